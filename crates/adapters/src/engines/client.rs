@@ -1,0 +1,359 @@
+//! Talks to one engine: finds out what it is, runs its free checks, and sends the probe.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::json;
+use sha2::{Digest, Sha256};
+use tokio::time::Instant;
+use wattchdog_control::evidence::{Blindness, Fault, Identity, Observation, Outcome, ProbeReport, Reading, Route};
+use wattchdog_control::sentinel::Check;
+use wattchdog_text::duration::show;
+
+use super::counters::{self, Unit};
+use super::identify::{self, SIGNS, read_route};
+use super::metrics::PAGE_LIMIT;
+use super::request::{self, Kind, Recipe, Target};
+use super::sleep::{self, Loaded};
+use super::{ApiKey, Engine, MODELS, reply};
+use crate::http::{Call, Client, End, Failure, Reply};
+use crate::secrets::scrub;
+
+/// What a prompt and its chat template are taken to cost until a reply has counted them.
+const ASSUMED_PROMPT_TOKENS: u64 = 128;
+/// The nonce does not always make the same number of tokens.
+const NONCE_SLACK: u64 = 4;
+
+pub struct Settings {
+    pub server: Client,
+    pub engine: Option<Engine>,
+    pub model: Option<String>,
+    pub key: Option<ApiKey>,
+    pub recipe: Recipe,
+    pub metrics: Metrics,
+    /// The user says that the model sleeps, before we have seen it do so.
+    pub sleeps: bool,
+    pub check_timeout: Duration,
+    pub probe_timeout: Duration,
+}
+
+pub enum Metrics {
+    /// Where the engine keeps them.
+    Usual,
+    At(Box<Client>),
+    Off,
+}
+
+impl Settings {
+    /// Changes whenever a server could judge our probe differently. No secret goes into it.
+    pub fn digest(&self) -> String {
+        let Recipe { kind, prompt, max_tokens, expect, path, body } = &self.recipe;
+        let signed = (self.key.is_some(), self.server.address.has_credentials());
+        let parts = json!([self.engine.map(Engine::name), self.model, signed, kind.name(), prompt, max_tokens, expect, path, body]);
+        Sha256::digest(parts.to_string()).iter().take(12).map(|byte| format!("{byte:02x}")).collect()
+    }
+}
+
+pub struct EngineClient {
+    settings: Settings,
+    engine: Option<Engine>,
+    model: Option<String>,
+    /// Whether the server lists the user's model, if it has said.
+    listed: Option<bool>,
+    /// Ask again who is there before trusting the engine's routes to be free.
+    stale: bool,
+    /// `engine` comes from this very server's answers, and not from the store.
+    confirmed: bool,
+    /// How many of the engine's free routes, and of its metrics routes, turned out to be missing.
+    missing: (Cell<usize>, Cell<usize>),
+    unit: Option<Unit>,
+    prompt_tokens: u64,
+    ollama: Ollama,
+}
+
+#[derive(Default)]
+struct Ollama {
+    loaded: Option<Loaded>,
+    /// The server's own clock at that reading.
+    at: Timestamp,
+    just_probed: bool,
+    left_by_us: Option<Timestamp>,
+}
+
+/// What the engine says of its model, beside the free route.
+#[derive(Default)]
+struct Inside {
+    counters: Option<Reading>,
+    unit: Option<Unit>,
+    asleep: Option<bool>,
+    loading: bool,
+    /// The model that a server of many has loaded.
+    model: Option<String>,
+    ollama: Option<(Option<Loaded>, Timestamp)>,
+}
+
+impl EngineClient {
+    pub fn new(settings: Settings) -> Self {
+        Self {
+            engine: settings.engine,
+            model: settings.model.clone(),
+            listed: None,
+            stale: true,
+            confirmed: false,
+            missing: Default::default(),
+            unit: None,
+            prompt_tokens: ASSUMED_PROMPT_TOKENS,
+            ollama: Ollama::default(),
+            settings,
+        }
+    }
+
+    pub fn recall(&mut self, identity: &Identity) {
+        self.engine = self.engine.or(Engine::from_name(&identity.engine));
+        self.model = self.model.take().or(identity.model.clone());
+    }
+
+    pub fn expect_restart(&mut self) {
+        self.stale = true;
+        self.confirmed = false;
+    }
+
+    pub async fn check(&mut self, check: Check) -> Observation {
+        let patience = if check.patient { self.settings.probe_timeout } else { self.settings.check_timeout };
+        let deadline = Instant::now() + patience;
+        let mut unanswered = None;
+        if self.stale || self.engine.is_none() {
+            unanswered = Box::pin(self.identify(deadline)).await.err();
+            // One route that hangs must not keep us from the counters of an engine that we know.
+            self.stale &= unanswered.is_none() || !(self.confirmed || self.settings.engine.is_some());
+        }
+        let mut observation = match (self.engine, unanswered) {
+            (Some(engine), None) => self.check_engine(engine, check, deadline).await,
+            (_, unanswered) => {
+                let result = unanswered.unwrap_or(Err(Failure::Timeout));
+                let hangs = matches!(result, Err(Failure::Timeout | Failure::ConnectTimeout));
+                let counts = self.engine.is_some_and(|engine| self.expects_counters(engine));
+                Observation::of(read_route(MODELS, &result), if hangs && counts { Reading::Silent } else { Reading::Skipped })
+            }
+        };
+        if matches!(observation.route, Route::Refused(_)) {
+            self.expect_restart();
+        }
+        observation.identity = self.engine.map(|engine| Identity { engine: engine.name().to_owned(), model: self.model.as_deref().map(scrub) });
+        observation
+    }
+
+    fn embedding(&self) -> bool {
+        self.settings.recipe.kind == Kind::Embedding
+    }
+
+    fn expects_counters(&self, engine: Engine) -> bool {
+        match self.settings.metrics {
+            Metrics::Usual => !engine.metrics_routes().is_empty(),
+            // A page elsewhere that we have not read proves nothing by our silence.
+            Metrics::At(_) | Metrics::Off => false,
+        }
+    }
+
+    fn call<'a>(&'a self, path: &'a str, deadline: Instant) -> Call<'a> {
+        Call { path, json: None, authorization: self.settings.key.as_ref().map(ApiKey::header), deadline }
+    }
+
+    async fn get(&self, path: &str, deadline: Instant) -> Result<Reply, Failure> {
+        Box::pin(self.settings.server.fetch(self.call(path, deadline))).await
+    }
+
+    /// The error is the answer that left us unable to go on.
+    async fn identify(&mut self, deadline: Instant) -> Result<(), Result<Reply, Failure>> {
+        let listing = self.get(MODELS, deadline).await.map_err(Err)?;
+        // With a rejected key or a server in trouble, the other signs would be missing too.
+        let candid = !matches!(listing.status, 401 | 403 | 429 | 500 | 502..);
+        let mut engine = self.settings.engine.or(identify::engine_of(&listing));
+        if engine.is_none() && candid {
+            engine = match self.engine {
+                Some(known) if self.confirmed && SIGNS.iter().any(|sign| sign.engine == known) => Some(known),
+                _ => Some(self.read_signs(deadline).await.map_err(Err)?),
+            };
+        }
+        let Some(engine) = engine.or(self.engine) else { return Err(Ok(listing)) };
+
+        let json = listing.json();
+        let models = identify::models_of(&json);
+        match &self.settings.model {
+            Some(wanted) if listing.is_ok() => self.listed = Some(models.iter().any(|name| sleep::same_model(name, wanted))),
+            // Ollama lists what is on disk, and only what is loaded may be probed.
+            None if engine != Engine::Ollama => {
+                let picked = identify::pick_model(&models, self.model.as_deref(), self.embedding()).map(str::to_owned);
+                self.model = picked.or(self.model.take());
+            }
+            _ => {}
+        }
+        (self.engine, self.stale, self.confirmed, self.missing) = (Some(engine), !candid, candid, Default::default());
+        Ok(())
+    }
+
+    async fn read_signs(&self, deadline: Instant) -> Result<Engine, Failure> {
+        for sign in SIGNS {
+            match self.get(sign.route, deadline).await {
+                Ok(reply) if (sign.shows)(&reply.json()) => return Ok(sign.engine),
+                // Some servers hang up on a route that they do not know.
+                Ok(_) | Err(Failure::Lost(_)) => {}
+                Err(failure) => return Err(failure),
+            }
+        }
+        Ok(Engine::OpenAi)
+    }
+
+    async fn check_engine(&mut self, engine: Engine, check: Check, deadline: Instant) -> Observation {
+        let (route, inside) = tokio::join!(self.free_route(engine, deadline), self.look_inside(engine, check, deadline));
+        let counters = inside.counters.unwrap_or(Reading::Skipped);
+        // Counters that vanish may mean another engine, on which our route is not free.
+        self.stale |= counters == Reading::Absent && self.unit.take().is_some();
+        self.unit = inside.unit.or(self.unit);
+        self.model = self.settings.model.clone().or(inside.model).or(self.model.take());
+        if let Some((loaded, at)) = inside.ollama {
+            if std::mem::take(&mut self.ollama.just_probed) {
+                self.ollama.left_by_us = loaded.as_ref().and_then(|loaded| loaded.expires);
+            }
+            (self.ollama.loaded, self.ollama.at) = (loaded, at);
+        }
+        let route = if inside.loading { Route::NotReady("the model is loading".into()) } else { route };
+        Observation { asleep: inside.asleep, ..Observation::of(route, counters) }
+    }
+
+    async fn free_route(&self, engine: Engine, deadline: Instant) -> Route {
+        let (routes, missing) = (engine.free_routes(), &self.missing.0);
+        loop {
+            let route = routes[missing.get()];
+            match self.get(route, deadline).await {
+                Ok(reply) if reply.status == 404 && missing.get() + 1 < routes.len() => missing.set(missing.get() + 1),
+                result => return read_route(route, &result),
+            }
+        }
+    }
+
+    async fn look_inside(&self, engine: Engine, check: Check, deadline: Instant) -> Inside {
+        match engine {
+            Engine::Ollama => self.inside_ollama(deadline).await,
+            Engine::LlamaCpp => self.inside_llama(check, deadline).await,
+            _ => self.read_counters(engine, deadline).await,
+        }
+    }
+
+    async fn inside_ollama(&self, deadline: Instant) -> Inside {
+        let mut inside = Inside { counters: Some(Reading::Absent), ..Inside::default() };
+        let Ok(reply) = self.get("/api/ps", deadline).await else { return inside };
+        if let Some(running) = reply.json()["models"].as_array() {
+            let loaded = sleep::ollama_loaded(running, self.settings.model.as_deref(), self.model.as_deref(), self.embedding());
+            // A model that does not exist is not asleep: the probe will say that the name is wrong.
+            inside.asleep = Some(loaded.is_none() && self.listed != Some(false));
+            inside.model = loaded.as_ref().map(|loaded| loaded.model.clone());
+            let date = reply.header("date").and_then(|date| jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(date).ok());
+            inside.ollama = Some((loaded, date.unwrap_or_else(Timestamp::now)));
+        }
+        inside
+    }
+
+    /// Its `/metrics` wakes a sleeping model and keeps it awake, so `/props` is asked first.
+    async fn inside_llama(&self, check: Check, deadline: Instant) -> Inside {
+        let props = match self.get("/props", deadline).await {
+            Ok(reply) if reply.is_ok() || reply.status == 404 => reply.json(),
+            Err(Failure::Timeout | Failure::ConnectTimeout) if self.expects_counters(Engine::LlamaCpp) => {
+                return Inside { counters: Some(Reading::Silent), ..Inside::default() };
+            }
+            _ => return Inside::default(),
+        };
+        if props["role"] == "router" {
+            return self.inside_router(deadline).await;
+        }
+        let asleep = props["is_sleeping"] == true;
+        let let_sleep = check.routine && (check.seen_asleep || self.settings.sleeps);
+        let inside = match asleep || let_sleep {
+            true => Inside::default(),
+            false => self.read_counters(Engine::LlamaCpp, deadline).await,
+        };
+        Inside { asleep: Some(asleep), ..inside }
+    }
+
+    /// A router's `/metrics?model=` would load the model, so it has no counters for us.
+    async fn inside_router(&self, deadline: Instant) -> Inside {
+        let listing = self.get(MODELS, deadline).await.map(|reply| reply.json()).unwrap_or_default();
+        let routed = sleep::routed(&listing, self.settings.model.as_deref(), self.model.as_deref(), self.embedding());
+        Inside {
+            counters: Some(Reading::Absent),
+            asleep: routed.map(|(_, status)| matches!(status, "unloaded" | "sleeping")),
+            loading: routed.is_some_and(|(_, status)| status == "loading"),
+            model: routed.map(|(model, _)| model.to_owned()),
+            ..Inside::default()
+        }
+    }
+
+    async fn read_counters(&self, engine: Engine, deadline: Instant) -> Inside {
+        let only = |reading| Inside { counters: Some(reading), ..Inside::default() };
+        let (server, missing) = (&self.settings.server, &self.missing.1);
+        loop {
+            let (client, path) = match (&self.settings.metrics, engine.metrics_routes().get(missing.get())) {
+                (Metrics::At(client), _) => (&**client, ""),
+                (Metrics::Usual, Some(path)) => (server, *path),
+                (Metrics::Usual | Metrics::Off, _) => return only(Reading::Absent),
+            };
+            let usual = !path.is_empty();
+            let mut call = self.call(path, deadline);
+            // The key is the server's, and goes to no other host.
+            call.authorization = call.authorization.filter(|_| client.address.same_host(&server.address));
+            let mut scanner = counters::scanner();
+            let result = Box::pin(client.stream(call, PAGE_LIMIT, &mut |chunk| scanner.feed(chunk))).await;
+            let broken = |why: &str| only(Reading::Broken(format!("the metrics page: {why}")));
+            return match result {
+                Ok(reply) if usual && reply.status == 404 && missing.get() + 1 < engine.metrics_routes().len() => {
+                    missing.set(missing.get() + 1);
+                    continue;
+                }
+                Ok(reply) if usual && matches!(reply.status, 300..=499 | 501) => only(Reading::Absent),
+                Ok(reply) if !reply.is_ok() => broken(&format!("HTTP {}", reply.status)),
+                Ok(Reply { end: End::Complete, .. }) => match scanner.finish() {
+                    Some(samples) => {
+                        let read = counters::read(&samples, self.model.as_deref(), self.embedding());
+                        let (reading, unit) = read.map_or((Reading::Absent, None), |(read, unit)| (Reading::Read(read), Some(unit)));
+                        Inside { unit, asleep: Some(counters::asleep(&samples)), ..only(reading) }
+                    }
+                    None => broken("it has more series, or longer lines, than the limit"),
+                },
+                Ok(Reply { end: End::TooLarge, .. }) => broken(&format!("it is over the limit of {} MiB", PAGE_LIMIT >> 20)),
+                Ok(Reply { end: End::Cut, .. }) => broken("it was cut short"),
+                Ok(Reply { end: End::Stalled, .. }) | Err(Failure::Timeout) => only(Reading::Silent),
+                Err(Failure::ConnectTimeout) if usual => only(Reading::Silent),
+                Err(failure) => broken(&failure.to_string()),
+            };
+        }
+    }
+
+    pub async fn probe(&mut self) -> ProbeReport {
+        if let Some(key) = &mut self.settings.key {
+            key.refresh();
+        }
+        let Settings { recipe, probe_timeout, server, .. } = &self.settings;
+        let Ollama { loaded, at, left_by_us, .. } = &self.ollama;
+        let loaded = loaded.as_ref().map(|loaded| (loaded, sleep::keep_alive(loaded, *left_by_us, *at)));
+        let (path, body) = recipe.write(&Target { engine: self.engine, model: self.model.as_deref(), loaded }, &request::nonce());
+
+        let started = Instant::now();
+        let result = server.fetch(Call { json: Some(body.to_string()), ..self.call(path, started + *probe_timeout) }).await;
+        let (outcome, prompt_tokens) = match &result {
+            Ok(answer) => reply::judge(self.engine, recipe, answer),
+            Err(failure) => (reply::of_failure(failure, &show(*probe_timeout)), None),
+        };
+        self.prompt_tokens = prompt_tokens.map_or(self.prompt_tokens, |counted| counted.saturating_add(NONCE_SLACK));
+        let most = recipe.most_output_tokens();
+        let own_progress = match (&outcome, self.unit.unwrap_or(Unit::Steps)) {
+            (Outcome::Blind(..) | Outcome::Loading(_), _) => 0.0,
+            (_, unit) => unit.of_probe(self.prompt_tokens, most),
+        };
+        // The server may have another model by now, or be another server.
+        self.stale |= matches!(outcome, Outcome::Passed { .. } | Outcome::Blind(Blindness::RequestRejected, _) | Outcome::Failed(Fault::ServerError, _));
+        self.confirmed &= matches!(outcome, Outcome::Passed { .. });
+        self.ollama.just_probed = true;
+        ProbeReport { outcome, model: self.model.as_deref().map(scrub), own_progress, took: started.elapsed() }
+    }
+}

@@ -1,0 +1,63 @@
+//! LLM servers. Only `client` does I/O; the other modules read replies and write requests.
+
+mod client;
+pub mod counters;
+pub mod identify;
+mod key;
+pub mod metrics;
+pub mod reply;
+pub mod request;
+pub mod sleep;
+
+use wattchdog_control::named_enum;
+
+pub use client::{EngineClient, Metrics, Settings};
+pub use key::ApiKey;
+
+named_enum! {
+    pub enum Engine {
+        Vllm = "vllm",
+        Sglang = "sglang",
+        LlamaCpp = "llama.cpp",
+        Tgi = "tgi",
+        Ollama = "ollama",
+        Triton = "triton",
+        Nim = "nim",
+        LiteLlm = "litellm",
+        /// Any other server with OpenAI's routes.
+        OpenAi = "openai",
+    }
+}
+
+/// Free on every engine, which `/health` is not.
+const MODELS: &str = "/v1/models";
+
+impl Engine {
+    /// Routes that touch no GPU and wake no model. The first that exists is used.
+    fn free_routes(self) -> &'static [&'static str] {
+        match self {
+            Self::Vllm => &["/health", "/v1/health/ready", MODELS],
+            // Its /health generates a token.
+            Self::Sglang => &["/ready", MODELS],
+            Self::LlamaCpp => &["/health", MODELS],
+            // Its /health, /ping and / allocate on the GPU, and generate after a failure.
+            Self::Tgi => &["/info", MODELS],
+            Self::Ollama => &["/api/version", MODELS],
+            Self::Triton => &["/v2/health/ready", "/health/ready", MODELS],
+            Self::Nim => &["/v1/health/ready", MODELS],
+            // Its /health sends a completion upstream.
+            Self::LiteLlm => &["/health/liveliness", MODELS],
+            Self::OpenAi => &[MODELS],
+        }
+    }
+
+    fn metrics_routes(self) -> &'static [&'static str] {
+        match self {
+            // A NIM can pass for the vLLM that it wraps.
+            Self::Vllm => &["/metrics", "/v1/metrics"],
+            Self::Nim => &["/v1/metrics", "/metrics"],
+            Self::Sglang | Self::LlamaCpp | Self::Tgi | Self::Triton => &["/metrics"],
+            Self::Ollama | Self::LiteLlm | Self::OpenAi => &[],
+        }
+    }
+}

@@ -1,0 +1,134 @@
+use std::fmt;
+
+use base64::Engine;
+use hyper::header::HeaderValue;
+use percent_encoding::percent_decode_str;
+use url::{Host, Position, Url};
+
+use crate::secrets;
+
+/// An `http` or `https` URL, with its credentials taken out and kept apart.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Address {
+    url: Url,
+    basic_auth: Option<HeaderValue>,
+}
+
+impl Address {
+    /// A server's root, written with or without `/v1`. The errors never repeat `text`.
+    pub fn of_server(text: &str) -> Result<Self, String> {
+        let mut address = Self::of_page(text)?;
+        if address.url.query().is_some() {
+            return Err("a server's URL takes no query; give a key with --api-key-env or --api-key-file".into());
+        }
+        let path = address.url.path().trim_end_matches('/');
+        if let Some(route) = ["/health", "/completions", "/v1/models"].iter().find(|route| path.ends_with(**route)) {
+            return Err(format!("give the server's root, and not its {route} route"));
+        }
+        let root = path.strip_suffix("/v1").unwrap_or(path).to_owned();
+        address.url.set_path(&root);
+        Ok(address)
+    }
+
+    pub fn of_page(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        let parsed = if text.contains("://") { Url::parse(text) } else { Url::parse(&format!("http://{text}")) };
+        let mut url = parsed.map_err(|error| format!("this is not a URL like http://127.0.0.1:8080 ({error})"))?;
+        if !matches!(url.scheme(), "http" | "https") {
+            return Err("the URL must begin with http:// or https://".into());
+        }
+        if url[Position::BeforePath..].contains('@') {
+            return Err("percent-encode any / ? # or @ in the URL's password or path".into());
+        }
+        let basic_auth = (!url.username().is_empty() || url.password().is_some()).then(|| basic_auth(&url)).flatten();
+        let _ = (url.set_username(""), url.set_password(None));
+        url.set_fragment(None);
+        Ok(Self { url, basic_auth })
+    }
+
+    /// `host:port`, which names a subject by default.
+    pub fn host_and_port(&self) -> String {
+        format!("{}:{}", self.url.host_str().unwrap_or_default(), self.port())
+    }
+
+    pub fn same_host(&self, other: &Self) -> bool {
+        self.url.host() == other.url.host() && (self.is_https() || !other.is_https())
+    }
+
+    pub fn has_credentials(&self) -> bool {
+        self.basic_auth.is_some()
+    }
+
+    pub(super) fn basic_auth(&self) -> Option<&HeaderValue> {
+        self.basic_auth.as_ref()
+    }
+
+    pub(super) fn is_https(&self) -> bool {
+        self.url.scheme() == "https"
+    }
+
+    /// Without the brackets of an IPv6 address.
+    pub(super) fn host(&self) -> String {
+        match self.url.host() {
+            Some(Host::Ipv6(address)) => address.to_string(),
+            _ => self.url.host_str().unwrap_or_default().to_owned(),
+        }
+    }
+
+    pub(super) fn port(&self) -> u16 {
+        self.url.port_or_known_default().unwrap_or(80)
+    }
+
+    pub(super) fn authority(&self) -> &str {
+        &self.url[Position::BeforeHost..Position::AfterPort]
+    }
+
+    /// The request line's target. An empty `path` asks for this very page.
+    pub(super) fn target(&self, path: &str) -> String {
+        match path {
+            "" => self.url[Position::BeforePath..].to_owned(),
+            _ => format!("{}{path}", self.url.path().trim_end_matches('/')),
+        }
+    }
+}
+
+fn basic_auth(url: &Url) -> Option<HeaderValue> {
+    let decode = |part| percent_decode_str(part).decode_utf8_lossy();
+    let (user, password) = (decode(url.username()), decode(url.password().unwrap_or_default()));
+    let token = base64::engine::general_purpose::STANDARD.encode(format!("{user}:{password}"));
+    secrets::register(if password.is_empty() { &user } else { &password });
+    secrets::register(&token);
+    let mut value = HeaderValue::try_from(format!("Basic {token}")).ok()?;
+    value.set_sensitive(true);
+    Some(value)
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(self.url[..Position::AfterPath].trim_end_matches('/'))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_root_is_the_same_however_it_is_written() {
+        for text in ["http://gpu:8000", "http://gpu:8000/", "HTTP://GPU:8000/v1/", "gpu:8000/v1", "http://u:pass-word@gpu:8000"] {
+            let address = Address::of_server(text).unwrap();
+            assert_eq!(address.to_string(), "http://gpu:8000");
+            assert_eq!(address.target("/v1/models"), "/v1/models");
+            assert!(!format!("{address:?}").contains("pass-word"));
+        }
+        assert_eq!(Address::of_server("https://gpu/team/v1").unwrap().target("/health"), "/team/health");
+        assert_eq!(Address::of_server("https://[::1]").unwrap().host_and_port(), "[::1]:443");
+    }
+
+    #[test]
+    fn what_is_no_root_is_refused_without_repeating_it() {
+        for text in ["", "ftp://hush", "http://gpu?key=hush", "http://u:12/hush@gpu", "http://gpu/health", "http://gpu:hush"] {
+            assert!(!Address::of_server(text).unwrap_err().contains("hush"), "{text}");
+        }
+    }
+}

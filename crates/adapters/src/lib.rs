@@ -1,0 +1,12 @@
+//! One module for each outside system.
+
+pub mod commands;
+pub mod engines;
+pub mod files;
+pub mod host;
+pub mod http;
+pub mod rdma;
+pub mod secrets;
+mod watched;
+
+pub use watched::Watched;

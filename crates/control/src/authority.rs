@@ -1,0 +1,216 @@
+//! The one place that allows a destructive action.
+//!
+//! A store reads a [`Situation`] inside a write transaction, calls [`rule`], records the answer
+//! and commits. Only then does it turn the [`Grant`] into a [`Permit`].
+
+use std::marker::PhantomData;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::Moment;
+use crate::orders::StandDown;
+
+pub const BUDGET_WINDOW: Duration = Duration::from_secs(3600);
+/// Restores in a row that did not help, after which only `arm` allows another.
+pub const GIVE_UP_AFTER: u32 = 3;
+/// The fewest subjects whose failing together looks like a shared cause.
+pub const OUTAGE_MINIMUM: u32 = 3;
+/// Evidence and permits go stale after this, so a watcher that was paused cannot act on waking.
+pub const FRESH_FOR: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Request {
+    pub grounds: Grounds,
+    /// False for a watcher that only reports.
+    pub may_act: bool,
+    pub budget: u32,
+    pub time_limit: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Grounds {
+    Convicted {
+        failures: u32,
+        last_failure: String,
+        /// When the sentinel last looked at the server.
+        seen: Moment,
+        /// The [`Orders::serial`](crate::orders::Orders::serial) under which it counted.
+        serial: i64,
+    },
+    /// A person's word replaces the evidence and the breakers, but no stand-down or budget.
+    Operator { by: String, asked: Moment },
+}
+
+/// What the store knows about one subject and the fleet around it.
+#[derive(Clone, Debug, Default)]
+pub struct Situation {
+    pub stand_downs: Vec<StandDown>,
+    pub serial: i64,
+    /// The latest restores, finished or not, newest first. The budget's worth is enough.
+    pub restores: Vec<Moment>,
+    pub unconfirmed_restores: u32,
+    pub gave_up: bool,
+    /// This subject failed together with most others and has not recovered since.
+    pub in_outage: bool,
+    pub fleet: Fleet,
+}
+
+/// Counts the subjects with a running watcher, other than those asleep or stood down.
+#[derive(Clone, Debug, Default)]
+pub struct Fleet {
+    pub watched: u32,
+    pub failing: u32,
+    /// Another failing subject whose restore is not confirmed yet. One that we gave up on before
+    /// it became part of an outage is an old casualty, and is not named here.
+    pub awaited: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Refusal {
+    ObserveOnly,
+    StoodDown { until: Timestamp, by: String },
+    /// A `disarm` or `arm` came after the first failure.
+    OrdersChanged,
+    StaleEvidence { age: Duration },
+    GaveUp { restores: u32 },
+    BudgetSpent { budget: u32, frees_at: Timestamp },
+    Correlated { failing: u32, of: u32, awaited: String },
+    /// Never the authority's own answer: it could not be asked.
+    StoreUnwritable(String),
+}
+
+#[derive(Debug)]
+pub struct Ruling {
+    pub answer: Result<Grant, Refusal>,
+    /// Mark every failing subject as part of an outage. The mark stays until each recovers, so
+    /// the last few are restored one at a time too.
+    pub declare_outage: bool,
+    /// Remember to refuse until `arm`, even if the server gets better by itself.
+    pub give_up: bool,
+}
+
+pub fn rule(now: Moment, request: &Request, situation: &Situation) -> Ruling {
+    let Fleet { watched, failing, .. } = situation.fleet;
+    let outage = failing >= OUTAGE_MINIMUM && failing * 2 > watched;
+    let refusal = refusal(now, request, situation, outage);
+    Ruling {
+        declare_outage: outage,
+        give_up: matches!(refusal, Some(Refusal::GaveUp { .. })) && !situation.gave_up,
+        answer: match refusal {
+            Some(refusal) => Err(refusal),
+            None => Ok(Grant {
+                at: now,
+                attempt: situation.unconfirmed_restores + 1,
+                time_limit: request.time_limit,
+            }),
+        },
+    }
+}
+
+fn refusal(now: Moment, request: &Request, situation: &Situation, outage: bool) -> Option<Refusal> {
+    if !request.may_act {
+        return Some(Refusal::ObserveOnly);
+    }
+    if let Some(stand_down) = StandDown::longest(&situation.stand_downs, now) {
+        let until = now.wall_after(stand_down.remaining(now));
+        return Some(Refusal::StoodDown { until, by: stand_down.by.clone() });
+    }
+    let (Grounds::Convicted { seen: dated, .. } | Grounds::Operator { asked: dated, .. }) = request.grounds;
+    if now.since(dated) > FRESH_FOR {
+        return Some(Refusal::StaleEvidence { age: now.since(dated) });
+    }
+    if let Grounds::Convicted { serial, .. } = request.grounds {
+        if serial != situation.serial {
+            return Some(Refusal::OrdersChanged);
+        }
+        if situation.gave_up || situation.unconfirmed_restores >= GIVE_UP_AFTER {
+            return Some(Refusal::GaveUp { restores: situation.unconfirmed_restores.max(GIVE_UP_AFTER) });
+        }
+        if let Some(awaited) = situation.fleet.awaited.clone()
+            && (outage || situation.in_outage)
+        {
+            let Fleet { watched, failing, .. } = situation.fleet;
+            return Some(Refusal::Correlated { failing, of: watched, awaited });
+        }
+    }
+    let mut spent: Vec<Duration> = situation
+        .restores
+        .iter()
+        .map(|&restore| BUDGET_WINDOW.saturating_sub(now.since(restore)))
+        .filter(|left| !left.is_zero())
+        .collect();
+    spent.sort();
+    let excess = spent.len().checked_sub(request.budget as usize)?;
+    let frees_at = now.wall_after(spent.get(excess).copied().unwrap_or(BUDGET_WINDOW));
+    Some(Refusal::BudgetSpent { budget: request.budget, frees_at })
+}
+
+/// A yes that is not on record yet, and so allows nothing.
+#[derive(Debug)]
+pub struct Grant {
+    at: Moment,
+    attempt: u32,
+    time_limit: Duration,
+}
+
+impl Grant {
+    /// 1 for the first restore since the last completion that passed.
+    pub fn attempt(&self) -> u32 {
+        self.attempt
+    }
+
+    /// For stores only, once the transaction that inserted `action` has committed.
+    pub fn committed(self, action: i64) -> Permit<Restore> {
+        Permit { grant: self, action, kind: PhantomData }
+    }
+}
+
+#[derive(Debug)]
+pub enum Restore {}
+
+/// Leave to act once, soon. It cannot be cloned, and acting consumes it.
+#[derive(Debug)]
+pub struct Permit<Action> {
+    grant: Grant,
+    action: i64,
+    kind: PhantomData<Action>,
+}
+
+impl<Action> Permit<Action> {
+    pub fn action(&self) -> i64 {
+        self.action
+    }
+
+    pub fn attempt(&self) -> u32 {
+        self.grant.attempt
+    }
+
+    pub fn time_limit(&self) -> Duration {
+        self.grant.time_limit
+    }
+
+    pub fn expired(&self, now: Moment) -> bool {
+        now.since(self.grant.at) > FRESH_FOR
+    }
+}
+
+/// An action whose watcher ended before it could record the result.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Unfinished {
+    pub action: i64,
+    pub started: Moment,
+    pub time_limit: Duration,
+    /// A command is held until its process is on record, so `None` means that it never ran.
+    pub process: Option<String>,
+}
+
+impl Unfinished {
+    /// `running` is what this host can see of the process: `None` if it was started on another.
+    pub fn may_still_run(&self, now: Moment, running: Option<bool>) -> bool {
+        self.process.is_some() && running != Some(false) && now.since(self.started) < self.time_limit + FRESH_FOR
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,126 @@
+use super::*;
+
+const NOW: u64 = 10_000;
+
+fn request(grounds: Grounds) -> Request {
+    Request { grounds, may_act: true, budget: 3, time_limit: Duration::from_secs(300) }
+}
+
+fn convicted() -> Request {
+    let seen = Moment::at(NOW);
+    request(Grounds::Convicted { failures: 3, last_failure: "timeout".into(), seen, serial: 0 })
+}
+
+fn by_hand() -> Request {
+    request(Grounds::Operator { by: "ops".into(), asked: Moment::at(NOW) })
+}
+
+fn refused(request: &Request, situation: &Situation) -> Option<Refusal> {
+    rule(Moment::at(NOW), request, situation).answer.err()
+}
+
+fn restored(ages: &[u64]) -> Situation {
+    Situation { restores: ages.iter().map(|age| Moment::at(NOW - age)).collect(), ..Situation::default() }
+}
+
+fn stood_down(age: u64) -> Situation {
+    let (since, length) = (Moment::at(NOW - age), Duration::from_secs(100));
+    let stand_down = StandDown { id: 1, subject: None, since, length, by: "ops".into(), reason: None };
+    Situation { stand_downs: vec![stand_down], ..Situation::default() }
+}
+
+fn fleet(failing: u32, watched: u32) -> Situation {
+    Situation { fleet: Fleet { watched, failing, awaited: Some("first".into()) }, ..Situation::default() }
+}
+
+#[test]
+fn a_watcher_that_only_reports_gets_no_permit() {
+    let request = Request { may_act: false, ..convicted() };
+    assert_eq!(refused(&request, &Situation::default()), Some(Refusal::ObserveOnly));
+}
+
+#[test]
+fn a_stand_down_binds_operators_too_and_ends_on_time() {
+    let until = Moment::at(NOW + 1).wall;
+    for request in [convicted(), by_hand()] {
+        assert_eq!(refused(&request, &stood_down(99)), Some(Refusal::StoodDown { until, by: "ops".into() }));
+        assert_eq!(refused(&request, &stood_down(100)), None);
+    }
+}
+
+#[test]
+fn failures_from_before_an_order_do_not_count() {
+    let situation = Situation { serial: 1, ..Situation::default() };
+    assert_eq!(refused(&convicted(), &situation), Some(Refusal::OrdersChanged));
+}
+
+#[test]
+fn a_watcher_that_was_paused_cannot_act_on_waking() {
+    for request in [convicted(), by_hand()] {
+        let late = rule(Moment::at(NOW + 31), &request, &Situation::default());
+        assert_eq!(late.answer.unwrap_err(), Refusal::StaleEvidence { age: Duration::from_secs(31) });
+    }
+    let permit = rule(Moment::at(NOW), &convicted(), &Situation::default()).answer.unwrap().committed(1);
+    assert!(!permit.expired(Moment::at(NOW + 30)));
+    assert!(permit.expired(Moment::at(NOW + 31)));
+}
+
+#[test]
+fn the_fourth_restore_in_an_hour_waits_for_the_oldest_to_age() {
+    let frees_at = Moment::at(NOW + 1).wall;
+    for request in [convicted(), by_hand()] {
+        assert_eq!(refused(&request, &restored(&[10, 20])), None);
+        assert_eq!(refused(&request, &restored(&[10, 20, 3599])), Some(Refusal::BudgetSpent { budget: 3, frees_at }));
+        assert_eq!(refused(&request, &restored(&[10, 20, 3600])), None);
+    }
+}
+
+#[test]
+fn setting_the_clock_ahead_refills_no_budget() {
+    let now = Moment { wall: Moment::at(NOW + 86_400).wall, ..Moment::at(NOW) };
+    let ruling = rule(now, &convicted(), &restored(&[10, 20, 30]));
+    assert!(matches!(ruling.answer, Err(Refusal::BudgetSpent { .. })));
+}
+
+#[test]
+fn three_restores_that_did_not_help_stop_everything_but_an_operator() {
+    let after = |unconfirmed_restores| Situation { unconfirmed_restores, ..Situation::default() };
+    assert_eq!(rule(Moment::at(NOW), &convicted(), &after(2)).answer.unwrap().attempt(), 3);
+    assert!(rule(Moment::at(NOW), &convicted(), &after(3)).give_up);
+    assert_eq!(refused(&by_hand(), &after(3)), None);
+
+    let recovered_since = Situation { gave_up: true, ..Situation::default() };
+    let ruling = rule(Moment::at(NOW), &convicted(), &recovered_since);
+    assert_eq!(ruling.answer.unwrap_err(), Refusal::GaveUp { restores: 3 });
+    assert!(!ruling.give_up);
+}
+
+#[test]
+fn an_outage_needs_three_subjects_and_over_half() {
+    for (failing, watched, outage) in [(2, 2, false), (3, 6, false), (3, 5, true), (3, 3, true)] {
+        let ruling = rule(Moment::at(NOW), &convicted(), &fleet(failing, watched));
+        assert_eq!((ruling.declare_outage, ruling.answer.is_err()), (outage, outage), "{failing} of {watched}");
+    }
+}
+
+#[test]
+fn an_outage_is_restored_one_at_a_time_to_its_end() {
+    let mut first = fleet(4, 4);
+    first.fleet.awaited = None;
+    assert_eq!(refused(&convicted(), &first), None);
+
+    let last_two = Situation { in_outage: true, ..fleet(2, 4) };
+    let waiting = Refusal::Correlated { failing: 2, of: 4, awaited: "first".into() };
+    assert_eq!(refused(&convicted(), &last_two), Some(waiting));
+}
+
+#[test]
+fn an_orphaned_command_is_waited_for_only_while_it_may_run() {
+    let time_limit = Duration::from_secs(60);
+    let orphan = Unfinished { action: 1, started: Moment::at(0), time_limit, process: Some("p".into()) };
+    assert!(orphan.may_still_run(Moment::at(10), Some(true)));
+    assert!(orphan.may_still_run(Moment::at(10), None));
+    assert!(!orphan.may_still_run(Moment::at(10), Some(false)));
+    assert!(!orphan.may_still_run(Moment::at(90), None));
+    assert!(!Unfinished { process: None, ..orphan }.may_still_run(Moment::at(10), None));
+}

@@ -1,0 +1,152 @@
+//! What checks and probes can tell us. "Could not look" is always a value of its own.
+
+use std::time::Duration;
+
+use crate::named_enum;
+
+/// One round of the checks that touch no GPU.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Observation {
+    pub route: Route,
+    pub counters: Reading,
+    /// `None` if the engine did not say.
+    pub asleep: Option<bool>,
+    pub identity: Option<Identity>,
+    /// `None` where no number is expected; an error where the kernel could not be asked.
+    pub queue_pairs: Option<Result<u64, String>>,
+    /// How the user's own check failed, if it did.
+    pub command_failure: Option<String>,
+}
+
+impl Observation {
+    /// What is seen of a server when only its route and counters are.
+    pub fn of(route: Route, counters: Reading) -> Self {
+        Self { route, counters, asleep: None, identity: None, queue_pairs: None, command_failure: None }
+    }
+}
+
+/// The answer to a TCP connect and the engine's free route.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Route {
+    Answers,
+    /// Loading, warming up or paused, by the engine's own word.
+    NotReady(String),
+    /// Nothing listens.
+    Refused(String),
+    Failed(String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Reading {
+    Read(Counters),
+    /// This server publishes none.
+    Absent,
+    /// Not asked for, since asking could wake the model.
+    Skipped,
+    /// The page hangs, as llama.cpp's does on a zombie and during a long prefill.
+    Silent,
+    /// The page failed, or was too large.
+    Broken(String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Counters {
+    pub lanes: Vec<Lane>,
+    /// When the server's process started, on its own clock.
+    pub started: Option<f64>,
+}
+
+/// One engine behind the port. Data-parallel servers have several, and a sum would let a live
+/// one hide a stuck one.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Lane {
+    pub key: String,
+    pub progress: f64,
+    /// Requests running or queued.
+    pub demand: f64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Identity {
+    pub engine: String,
+    pub model: Option<String>,
+}
+
+/// One real completion.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ProbeReport {
+    pub outcome: Outcome,
+    /// The model that was asked for.
+    pub model: Option<String>,
+    /// The most that this probe can add to the progress counters.
+    pub own_progress: f64,
+    pub took: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Outcome {
+    /// `tokens` is `None` for replies that carry no count, such as an embedding.
+    Passed { tokens: Option<u64> },
+    Failed(Fault, String),
+    Loading(String),
+    Blind(Blindness, String),
+}
+
+named_enum! {
+    /// How a server failed a probe.
+    pub enum Fault {
+        /// Connected, then no reply in time.
+        Timeout = "timeout",
+        /// No answer to the connect itself.
+        ConnectTimeout = "connect_timeout",
+        /// A gateway gave up waiting for the engine behind it.
+        GatewayTimeout = "gateway_timeout",
+        /// Refused, reset or unreachable.
+        Connection = "connection",
+        ServerError = "server_error",
+        ErrorInReply = "error_in_reply",
+        NoTokens = "no_tokens",
+        /// The reply began and never ended, or was cut.
+        Unfinished = "unfinished",
+        /// A 200 that is not a completion.
+        Unreadable = "unreadable",
+        WrongAnswer = "wrong_answer",
+        LoadingTooLong = "loading_too_long",
+    }
+}
+
+named_enum! {
+    /// Why a probe says nothing about the server. None of these ever leads to a restore.
+    pub enum Blindness {
+        KeyRejected = "key_rejected",
+        /// The model, path or body.
+        RequestRejected = "request_rejected",
+        Overloaded = "overloaded",
+        Certificate = "certificate",
+        Dns = "dns",
+        /// Our own sockets, files or settings.
+        OurSide = "our_side",
+        /// A cache answered in the engine's place.
+        Cached = "cached",
+        /// A failure that a wrong setting would cause too, from a probe that has never passed.
+        NeverPassed = "never_passed",
+    }
+}
+
+/// How a restore command ended. Success here is not yet a recovery.
+#[derive(Clone, Debug, PartialEq)]
+pub struct CommandReport {
+    pub end: CommandEnd,
+    pub output: String,
+    /// The file that a process left running still writes to.
+    pub output_file: Option<String>,
+    pub took: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum CommandEnd {
+    Exited(i32),
+    Signalled(i32),
+    TimedOut,
+    NotStarted(String),
+}

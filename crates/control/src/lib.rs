@@ -1,0 +1,34 @@
+//! Every decision that wattchdog takes, as pure functions of values and the time.
+//!
+//! The [`sentinel`] judges one server and may ask for a restore. Only the [`authority`] can grant
+//! one. Nothing here is serialised: the journal and the store have shapes of their own.
+
+pub mod authority;
+pub mod evidence;
+pub mod orders;
+pub mod sentinel;
+mod time;
+
+pub use time::Moment;
+
+/// Declares an enum whose variants have stable names in the store and in JSON.
+#[macro_export]
+macro_rules! named_enum {
+    ($(#[$meta:meta])* pub enum $name:ident { $($(#[$doc:meta])* $variant:ident = $text:literal,)+ }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum $name { $($(#[$doc])* $variant,)+ }
+
+        impl $name {
+            pub const ALL: &[Self] = &[$(Self::$variant,)+];
+
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$variant => $text,)+ }
+            }
+
+            pub fn from_name(name: &str) -> Option<Self> {
+                Self::ALL.iter().copied().find(|variant| variant.name() == name)
+            }
+        }
+    };
+}

@@ -1,0 +1,47 @@
+//! What operators have told us: stand-downs, and the `arm` that lifts them.
+
+use std::time::Duration;
+
+use crate::Moment;
+
+pub const DEFAULT_STAND_DOWN: Duration = Duration::from_secs(3600);
+pub const DEFAULT_LONGEST_STAND_DOWN: Duration = Duration::from_secs(24 * 3600);
+
+/// A pause in probing and restoring. It has no "active" flag: that follows from the time.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StandDown {
+    pub id: i64,
+    /// `None` covers every subject.
+    pub subject: Option<String>,
+    pub since: Moment,
+    pub length: Duration,
+    pub by: String,
+    pub reason: Option<String>,
+}
+
+impl StandDown {
+    pub fn remaining(&self, now: Moment) -> Duration {
+        self.length.saturating_sub(now.since(self.since))
+    }
+
+    pub fn covers(&self, subject: &str) -> bool {
+        self.subject.as_deref().is_none_or(|named| named == subject)
+    }
+
+    /// Of those in force, the one that ends last.
+    pub fn longest<'a>(all: impl IntoIterator<Item = &'a Self>, now: Moment) -> Option<&'a Self> {
+        all.into_iter().filter(|one| !one.remaining(now).is_zero()).max_by_key(|one| one.remaining(now))
+    }
+}
+
+/// One subject's standing with the operators and the authority, read at every tick.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Orders {
+    /// Rises with every `disarm` and `arm`, so even one that came and went between two ticks
+    /// voids the failures before it.
+    pub serial: i64,
+    /// Those that nobody has closed yet; some may have run out.
+    pub stand_downs: Vec<StandDown>,
+    /// Restores since the last completion that passed.
+    pub unconfirmed_restores: u32,
+}

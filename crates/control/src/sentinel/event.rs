@@ -1,0 +1,95 @@
+//! What the sentinel has to say. The runtime words these for the journal.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::evidence::{Blindness, Fault, Identity};
+use crate::named_enum;
+use crate::orders::StandDown;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Event {
+    Identified(Identity),
+    /// The first of its kind since the last quiet spell.
+    Dirty(Trouble, String),
+    Clean,
+    QueuePairsUnknown(String),
+    Probed { trigger: Trigger, started: Timestamp, took: Duration, verdict: Verdict },
+    /// A probe fell due, and traffic had made it needless.
+    Deferred,
+    /// Traffic cancelled failures that were adding up to a restore.
+    Vetoed { failures: u32 },
+    /// Extra probes are changing nothing, and are now this far apart.
+    BackedOff { gap: Duration },
+    Restarted { sign: &'static str, grace: Duration },
+    Recovered { after: Duration },
+    Asleep,
+    Awake,
+    Disarmed { stand_down: StandDown, until: Timestamp },
+    Rearmed,
+}
+
+named_enum! {
+    /// Why a probe was sent.
+    pub enum Trigger {
+        Start = "start",
+        Interval = "interval",
+        /// To confirm a failure, or to follow a server through its grace period.
+        Confirm = "confirm",
+        /// A free check was dirty, or the last verdict was not healthy. These back off.
+        Extra = "extra",
+        Restore = "restore",
+        Rearm = "rearm",
+    }
+}
+
+named_enum! {
+    /// What a free check can find. Each is a reason to probe, and never more than that.
+    pub enum Trouble {
+        Refused = "refused",
+        Route = "route",
+        NotReady = "not_ready",
+        Counters = "counters",
+        Stalled = "stalled",
+        QueuePairs = "queue_pairs",
+        Command = "command",
+        Restarted = "restarted",
+        Loaded = "loaded",
+    }
+}
+
+/// A probe's outcome, weighed against everything else that we know.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Verdict {
+    Healthy { tokens: Option<u64> },
+    Busy { detail: String },
+    Loading { detail: String },
+    Blind { why: Blindness, detail: String },
+    /// A failure that does not count.
+    Excused { fault: Fault, detail: String, excuse: Excuse },
+    /// The `count`th in a row, where `of` convict.
+    Failed { fault: Fault, detail: String, count: u32, of: u32 },
+}
+
+named_enum! {
+    pub enum Excuse {
+        Grace = "grace",
+        /// A `disarm` or `arm` came while the probe was out.
+        Orders = "orders",
+        Asleep = "asleep",
+    }
+}
+
+impl Verdict {
+    pub fn detail(&self) -> &str {
+        match self {
+            Self::Healthy { .. } => "",
+            Self::Busy { detail }
+            | Self::Loading { detail }
+            | Self::Blind { detail, .. }
+            | Self::Excused { detail, .. }
+            | Self::Failed { detail, .. } => detail,
+        }
+    }
+}

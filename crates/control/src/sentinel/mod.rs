@@ -1,0 +1,414 @@
+//! Watches one server: when to probe it, what a probe means, and when to ask for a restore.
+//!
+//! [`Sentinel::decide`] takes what just happened and returns what to record and the one thing to
+//! do next, whose result is the next [`Input`]. Every probe is followed by a free check, and the
+//! two are judged together: that is how a timeout turns out to mean "busy".
+
+mod backoff;
+mod event;
+mod holds;
+mod judge;
+mod memory;
+mod observe;
+mod policy;
+mod schedule;
+mod streak;
+mod traffic;
+
+use std::mem::take;
+use std::time::Duration;
+
+pub use event::{Event, Excuse, Trigger, Trouble, Verdict};
+pub use memory::{Memory, Proof, Snapshot, State, Witness};
+pub use policy::{Mode, Policy};
+
+use crate::Moment;
+use crate::authority::{Grounds, Request};
+use crate::evidence::{Blindness, Observation, ProbeReport};
+use crate::orders::Orders;
+use backoff::Backoff;
+use holds::Holds;
+use streak::Streak;
+use traffic::Traffic;
+
+#[derive(Debug)]
+pub enum Input {
+    /// We have just started, or a wait is over.
+    Woke,
+    /// The orders are `None` if the store could not be read; the last ones then stand.
+    Checked(Observation, Option<Orders>),
+    Probed(ProbeReport),
+    /// An operator wants a restore. Whatever was under way has been dropped.
+    Asked { by: String, at: Moment },
+    /// The authority said no.
+    Refused,
+    /// The command has ended, well or badly.
+    Restored { attempt: u32 },
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Effect {
+    /// Do nothing until this uptime.
+    Wait(Duration),
+    /// Run the free checks, then read the orders.
+    Check(Check),
+    /// Send one real completion.
+    Probe,
+    /// Ask the authority, and run the command if it agrees.
+    Restore(Request),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Check {
+    /// No probe has just kept the model awake, so one that sleeps must be left to.
+    pub routine: bool,
+    pub seen_asleep: bool,
+    /// Wait as long as for a probe: llama.cpp serves its counters only between batches.
+    pub patient: bool,
+}
+
+#[derive(Debug)]
+pub struct Step {
+    pub events: Vec<Event>,
+    /// `None` on a quiet tick, which writes nothing.
+    pub snapshot: Option<Snapshot>,
+    /// A completion passed, which confirms every restore before it.
+    pub passed: bool,
+    /// Stand-downs that have run out, to be closed so that no clock can revive them.
+    pub expired: Vec<i64>,
+    pub effect: Effect,
+}
+
+/// Times of type `Duration` are uptimes.
+#[derive(Debug)]
+pub struct Sentinel {
+    policy: Policy,
+    memory: Memory,
+    traffic: Traffic,
+    streak: Streak,
+    backoff: Backoff,
+    holds: Holds,
+    /// The stand-down that we last reported as in force.
+    disarmed_by: Option<i64>,
+    serial: Option<i64>,
+    unconfirmed_restores: u32,
+    /// When the restore that no completion has confirmed yet ended.
+    restored: Option<Duration>,
+    grace: Option<Grace>,
+    loading_since: Option<Duration>,
+    route: RouteMemory,
+    asleep: bool,
+    /// What the last tick's free checks found.
+    dirt: Vec<(Trouble, String)>,
+    dirt_reported: bool,
+    queue_pairs_known: bool,
+    verdict: Option<Verdict>,
+    /// A probe to send whatever the traffic says, and not before this time.
+    owed_probe: Option<(Trigger, Duration)>,
+    last_probe: Option<(Trigger, Duration)>,
+    /// The last probe has no verdict yet.
+    probe_out: bool,
+    /// The last probe's report, until the check after it has been weighed with it.
+    unjudged: Option<ProbeReport>,
+    case: Case,
+    /// Traffic last made progress at some time after this.
+    alive_after: Option<Duration>,
+    /// It did so at the last check, which makes any probe needless.
+    deferred: bool,
+    /// The last check that we asked for, and when.
+    check: (Check, Duration),
+    next_tick: Duration,
+    /// What the store last heard: the state, and when the next probe was due.
+    published: Option<(State, Option<Duration>)>,
+    events: Vec<Event>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Grace {
+    until: Duration,
+    /// Probe at every tick, to see the server come up. Off when restarts keep coming.
+    eager: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+enum RouteMemory {
+    #[default]
+    Unknown,
+    Answers,
+    Refused,
+    NotReady,
+    /// Says "not ready" although a completion has passed since, so that is no excuse any more.
+    Discredited,
+}
+
+/// Where the case for a restore stands.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Case {
+    None,
+    /// Enough failures, and traffic has its last chance to testify.
+    Open,
+    Refused,
+}
+
+impl Sentinel {
+    pub fn new(now: Moment, policy: Policy, memory: Memory, orders: &Orders) -> Self {
+        let first_probe = now.uptime + memory.first_probe_wait(now, &policy);
+        let mut sentinel = Self {
+            policy,
+            memory,
+            traffic: Traffic::default(),
+            streak: Streak::default(),
+            backoff: Backoff::default(),
+            holds: Holds::default(),
+            disarmed_by: None,
+            serial: None,
+            unconfirmed_restores: orders.unconfirmed_restores,
+            restored: (orders.unconfirmed_restores > 0).then_some(now.uptime),
+            grace: None,
+            loading_since: None,
+            route: RouteMemory::default(),
+            asleep: false,
+            dirt: Vec::new(),
+            dirt_reported: false,
+            queue_pairs_known: true,
+            verdict: None,
+            owed_probe: Some((Trigger::Start, first_probe)),
+            last_probe: None,
+            probe_out: false,
+            unjudged: None,
+            case: Case::None,
+            alive_after: None,
+            deferred: false,
+            check: (Check::default(), now.uptime),
+            next_tick: now.uptime,
+            published: None,
+            events: Vec::new(),
+        };
+        sentinel.holds.update(now, orders.stand_downs.clone());
+        sentinel.start_grace(now, true);
+        sentinel
+    }
+
+    pub fn decide(&mut self, now: Moment, input: Input) -> Step {
+        let mut expired = Vec::new();
+        let effect = match input {
+            Input::Woke => self.tick(now),
+            Input::Checked(observation, orders) => {
+                let effect = self.checked(now, observation, orders);
+                expired = self.holds.expired(now);
+                effect
+            }
+            Input::Probed(report) => self.probed(now, report),
+            Input::Asked { by, at } => {
+                self.unjudged = None;
+                if take(&mut self.probe_out) {
+                    self.owed_probe = self.last_probe;
+                }
+                self.ask(Grounds::Operator { by, asked: at })
+            }
+            Input::Refused => {
+                if self.case == Case::Open {
+                    self.case = Case::Refused;
+                    self.published = None;
+                }
+                self.wait(now)
+            }
+            Input::Restored { attempt } => self.restored(now, attempt),
+        };
+        let events = take(&mut self.events);
+        let passed = events.iter().any(|event| matches!(event, Event::Probed { verdict: Verdict::Healthy { .. }, .. }));
+        let snapshot = self.publish(now, !events.is_empty());
+        Step { events, snapshot, passed, expired, effect }
+    }
+
+    fn tick(&mut self, now: Moment) -> Effect {
+        // Stay on the grid, which keeps a fleet's ticks staggered, and skip ticks that were missed.
+        if let Some(late) = now.uptime.checked_sub(self.next_tick) {
+            let into_tick = late.as_nanos() % self.policy.tick.as_nanos();
+            self.next_tick = now.uptime + self.policy.tick - Duration::from_nanos_u128(into_tick);
+        }
+        self.look(now, self.case == Case::Open)
+    }
+
+    fn look(&mut self, now: Moment, patient: bool) -> Effect {
+        let routine = self.unjudged.is_none() && !patient;
+        let check = Check { routine, seen_asleep: self.memory.sleeps, patient };
+        self.check = (check, now.uptime);
+        Effect::Check(check)
+    }
+
+    fn probed(&mut self, now: Moment, report: ProbeReport) -> Effect {
+        self.traffic.owe(report.own_progress);
+        self.unjudged = Some(report);
+        self.look(now, false)
+    }
+
+    fn checked(&mut self, now: Moment, observation: Observation, orders: Option<Orders>) -> Effect {
+        let orders_changed = self.obey(now, orders);
+        let report = self.unjudged.take();
+        self.probe_out = false;
+        let seen = self.observe(now, observation, report.is_some());
+        if let Some(report) = report {
+            self.judge(now, report, seen.alive, orders_changed);
+        }
+        self.deferred = seen.alive && self.traffic_defers();
+        let troubled = !self.dirt.is_empty() || self.unsettled();
+        self.backoff.tick(now.uptime, troubled, &self.policy);
+
+        if self.disarmed_by.is_some() || self.asleep {
+            return self.wait(now);
+        }
+        if self.case == Case::Open {
+            if self.streak.convicts_on_answers(&self.policy) {
+                return self.convict(now);
+            }
+            if seen.silent && !self.check.0.patient {
+                return self.look(now, true);
+            }
+            if seen.unsure {
+                // Send nothing for a tick. Our share of the movement is finite, so the counters
+                // either stop or prove to be someone else's.
+                self.next_tick = now.uptime + self.policy.tick;
+                return Effect::Wait(self.next_tick);
+            }
+            return self.convict(now);
+        }
+        self.probe_or_wait(now)
+    }
+
+    fn convict(&mut self, now: Moment) -> Effect {
+        self.ask(Grounds::Convicted {
+            failures: self.streak.len(),
+            last_failure: self.streak.last.clone(),
+            seen: now,
+            serial: self.serial.unwrap_or(-1),
+        })
+    }
+
+    fn ask(&self, grounds: Grounds) -> Effect {
+        let may_act = match self.policy.mode {
+            Mode::Restore => true,
+            Mode::Rehearse => matches!(grounds, Grounds::Operator { .. }),
+            Mode::Observe | Mode::Once => false,
+        };
+        let Policy { budget, restore_timeout: time_limit, .. } = self.policy;
+        Effect::Restore(Request { grounds, may_act, budget, time_limit })
+    }
+
+    fn restored(&mut self, now: Moment, attempt: u32) -> Effect {
+        self.unconfirmed_restores = attempt;
+        self.restored = Some(now.uptime);
+        self.new_incarnation(now, true);
+        self.backoff = Backoff::default();
+        self.route = RouteMemory::Unknown;
+        self.verdict = None;
+        self.owed_probe = Some((Trigger::Restore, now.uptime));
+        self.published = None;
+        self.tick(now)
+    }
+
+    /// Evidence follows the process that it was about.
+    fn new_incarnation(&mut self, now: Moment, eager: bool) -> Duration {
+        self.drop_case();
+        self.traffic.forget();
+        self.loading_since = None;
+        self.start_grace(now, eager)
+    }
+
+    fn start_grace(&mut self, now: Moment, eager: bool) -> Duration {
+        let did_not_help = self.unconfirmed_restores.saturating_sub(1).min(8);
+        let length = self.policy.grace * (1 << did_not_help);
+        self.grace = Some(Grace { until: now.uptime + length, eager });
+        length
+    }
+
+    fn grace_at(&self, uptime: Duration) -> Option<Grace> {
+        self.grace.filter(|grace| uptime < grace.until)
+    }
+
+    fn drop_case(&mut self) {
+        self.streak = Streak::default();
+        self.case = Case::None;
+    }
+
+    /// The last real verdict was not healthy.
+    fn unsettled(&self) -> bool {
+        !matches!(self.verdict, None | Some(Verdict::Healthy { .. }))
+    }
+
+    /// Returns whether a `disarm` or `arm` has come since the last check.
+    fn obey(&mut self, now: Moment, orders: Option<Orders>) -> bool {
+        let mut changed = false;
+        if let Some(orders) = orders {
+            changed = self.serial.replace(orders.serial).is_some_and(|serial| serial != orders.serial);
+            self.unconfirmed_restores = orders.unconfirmed_restores;
+            self.holds.update(now, orders.stand_downs);
+        }
+        let in_force = self.holds.in_force(now);
+        let before = std::mem::replace(&mut self.disarmed_by, in_force.map(|(stand_down, _)| stand_down.id));
+        match in_force {
+            Some((stand_down, ends)) if before != self.disarmed_by => {
+                self.events.push(Event::Disarmed { stand_down: stand_down.clone(), until: now.wall_at(*ends) });
+            }
+            None if before.is_some() => self.events.push(Event::Rearmed),
+            _ => {}
+        }
+        changed |= before != self.disarmed_by;
+        if changed {
+            if before.is_some() || self.unsettled() {
+                self.owed_probe.get_or_insert((Trigger::Rearm, now.uptime));
+            }
+            self.drop_case();
+            self.backoff = Backoff::default();
+        }
+        changed
+    }
+
+    fn alive_since_probe(&self) -> bool {
+        self.alive_after.zip(self.last_probe).is_some_and(|(alive, (_, probed))| alive >= probed)
+    }
+
+    fn state(&self) -> State {
+        if self.disarmed_by.is_some() {
+            return State::Disarmed;
+        }
+        if self.asleep {
+            return State::Asleep;
+        }
+        let outlived = self.alive_since_probe();
+        match self.verdict {
+            Some(Verdict::Healthy { .. }) => State::Healthy,
+            Some(Verdict::Blind { why: Blindness::Overloaded, .. }) if outlived => State::Busy,
+            Some(Verdict::Blind { .. }) => State::Blind,
+            Some(Verdict::Failed { .. }) if self.streak.len() > 0 => State::Failing,
+            Some(Verdict::Busy { .. }) => State::Busy,
+            Some(_) if outlived => State::Busy,
+            Some(Verdict::Loading { .. }) => State::Loading,
+            _ if self.restored.is_some() => State::Recovering,
+            _ => State::Starting,
+        }
+    }
+
+    fn publish(&mut self, now: Moment, eventful: bool) -> Option<Snapshot> {
+        let state = self.state();
+        if !eventful && self.published.is_some_and(|(published, _)| published == state) {
+            return None;
+        }
+        let next_probe = self.next_probe(now);
+        self.published = Some((state, next_probe));
+        let detail = match self.verdict.as_ref().map(Verdict::detail) {
+            _ if matches!(state, State::Disarmed | State::Asleep) => String::new(),
+            Some(detail) if !detail.is_empty() => detail.to_owned(),
+            _ => self.dirt.iter().map(|(_, detail)| detail.as_str()).collect::<Vec<_>>().join("; "),
+        };
+        let failed = matches!(self.verdict, Some(Verdict::Failed { .. } | Verdict::Excused { .. }));
+        Some(Snapshot {
+            state,
+            detail,
+            failing: failed && matches!(state, State::Failing | State::Starting | State::Recovering),
+            failures: self.streak.len(),
+            next_probe: next_probe.map(|at| now.wall_at(at)),
+            memory: self.memory.clone(),
+        })
+    }
+}

@@ -1,0 +1,51 @@
+use super::Policy;
+use crate::evidence::Fault;
+
+/// Failures in a row.
+#[derive(Debug, Default)]
+pub(super) struct Streak {
+    all: u32,
+    /// Those that a busy server would not have caused, or would have been seen to.
+    clear: u32,
+    wrong_answers: u32,
+    pub last: String,
+}
+
+impl Streak {
+    /// Returns the count and its threshold, for the report.
+    pub fn add(&mut self, fault: Fault, detail: &str, has_counters: bool, policy: &Policy) -> (u32, u32) {
+        self.all += 1;
+        self.wrong_answers += u32::from(fault == Fault::WrongAnswer);
+        self.last = detail.to_owned();
+        if matches!(fault, Fault::Timeout | Fault::ConnectTimeout | Fault::GatewayTimeout) && !has_counters {
+            return (self.all, timeouts(policy));
+        }
+        self.clear += 1;
+        (self.clear, policy.failures)
+    }
+
+    pub fn len(&self) -> u32 {
+        self.all
+    }
+
+    pub fn convicts(&self, policy: &Policy) -> bool {
+        self.clear >= policy.failures || self.all >= timeouts(policy)
+    }
+
+    /// No look at the counters could change this.
+    pub fn convicts_on_answers(&self, policy: &Policy) -> bool {
+        self.wrong_answers >= policy.failures
+    }
+
+    /// Drops what traffic excuses, and returns how many that was. Garbage moves counters too, so
+    /// wrong answers stay.
+    pub fn veto(&mut self) -> u32 {
+        let dropped = self.all - self.wrong_answers;
+        (self.all, self.clear) = (self.wrong_answers, self.wrong_answers);
+        dropped
+    }
+}
+
+fn timeouts(policy: &Policy) -> u32 {
+    policy.timeouts.max(policy.failures)
+}

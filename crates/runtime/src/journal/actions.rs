@@ -1,0 +1,137 @@
+//! Records of acting: operators' orders, the authority's answers and commands' results.
+
+use wattchdog_control::authority::{Grant, Grounds, Refusal, Request, Unfinished};
+use wattchdog_control::evidence::{CommandEnd, CommandReport};
+use wattchdog_control::orders::StandDown;
+use wattchdog_text::display::count;
+use wattchdog_text::duration::show;
+
+use super::Level::{Notice, Warning};
+use super::{Entry, clock};
+use crate::store::Armed;
+
+pub const RESTORE_STARTED: &str = "restore.started";
+pub const RESTORE_REFUSED: &str = "restore.refused";
+pub const RESTORE_FINISHED: &str = "restore.finished";
+/// The `result` of a command that exited 0.
+pub const SUCCEEDED: &str = "succeeded";
+pub const INTERRUPTED: &str = "interrupted";
+
+pub fn disarmed(stand_down: &StandDown) -> Entry {
+    let StandDown { by, reason, length, since, subject, .. } = stand_down;
+    let whom = if subject.is_some() { "this subject" } else { "every subject" };
+    let why = reason.as_ref().map_or(String::new(), |reason| format!(": {reason}"));
+    Entry::new("operator.disarm", Warning, format!("{by} stood {whom} down for {}{why}", show(*length)))
+        .with("by", by.as_str())
+        .with("reason", reason.clone())
+        .with_time("until", since.wall_after(*length))
+}
+
+pub fn armed(by: &str, armed: &Armed) -> Entry {
+    let lifted = count(armed.lifted.len() as u64, "stand-down");
+    let resumed = if armed.resumed.is_empty() { "" } else { ", and let restores go on" };
+    Entry::new("operator.arm", Notice, format!("{by} armed, lifting {lifted}{resumed}"))
+        .with("by", by)
+        .with("lifted", armed.lifted.len())
+        .with("resumed", armed.resumed.len())
+}
+
+pub fn asked(by: &str) -> Entry {
+    Entry::new("operator.restore", Notice, format!("{by} asked for a restore")).with("by", by)
+}
+
+/// Why a restore is wanted, as a clause.
+pub fn grounds(request: &Request) -> String {
+    match &request.grounds {
+        Grounds::Convicted { failures, last_failure, .. } => {
+            format!("{} in a row failed (the last: {last_failure})", count(*failures, "real completion"))
+        }
+        Grounds::Operator { by, .. } => format!("{by} asked for it"),
+    }
+}
+
+pub fn ruled(request: &Request, answer: Result<&Grant, &Refusal>) -> Entry {
+    let grounds = grounds(request);
+    let entry = match answer {
+        Ok(grant) => {
+            let attempt = grant.attempt();
+            let again = if attempt > 1 { format!(" (attempt {attempt})") } else { String::new() };
+            Entry::new(RESTORE_STARTED, Warning, format!("restoring{again}, because {grounds}")).with("attempt", attempt)
+        }
+        Err(refusal) => refused(&grounds, refusal),
+    };
+    match &request.grounds {
+        Grounds::Convicted { failures, .. } => entry.with("failures", *failures),
+        Grounds::Operator { by, .. } => entry.with("by", by.as_str()),
+    }
+}
+
+fn refused(grounds: &str, refusal: &Refusal) -> Entry {
+    let entry = |name: &str, why: &str| {
+        Entry::new(RESTORE_REFUSED, Warning, format!("not restoring, although {grounds}: {why}")).with("refusal", name)
+    };
+    match refusal {
+        Refusal::ObserveOnly => entry("observe_only", "this watcher only reports"),
+        Refusal::StoodDown { until, by } => {
+            entry("stood_down", &format!("{by} disarmed it until {}", clock(*until))).with_time("until", *until)
+        }
+        Refusal::OrdersChanged => entry("orders_changed", "a disarm or arm has voided those failures"),
+        Refusal::StaleEvidence { age } => {
+            entry("stale_evidence", &format!("that was {} ago", show(*age))).with_seconds("age_s", *age)
+        }
+        Refusal::GaveUp { restores } => {
+            entry("gave_up", &format!("{restores} restores in a row did not help; `wattchdog arm` allows more"))
+        }
+        Refusal::BudgetSpent { budget, frees_at } => {
+            let why = format!("the budget of {} an hour is spent until {}", count(*budget, "restore"), clock(*frees_at));
+            entry("budget_spent", &why).with_time("until", *frees_at)
+        }
+        Refusal::Correlated { failing, of, awaited } => {
+            let why = format!("most subjects failed together ({failing} of {of} still do), so {awaited} must recover first");
+            entry("correlated", &why).with("failing", *failing).with("of", *of).with("awaited", awaited.as_str())
+        }
+        Refusal::StoreUnwritable(error) => entry("store_unwritable", &format!("the store cannot record it ({error})")),
+    }
+}
+
+/// The stable name of a command's end.
+pub fn result(end: &CommandEnd) -> &'static str {
+    match end {
+        CommandEnd::Exited(0) => SUCCEEDED,
+        CommandEnd::Exited(_) | CommandEnd::Signalled(_) => "failed",
+        CommandEnd::TimedOut => "timed_out",
+        CommandEnd::NotStarted(_) => "not_started",
+    }
+}
+
+pub fn finished(report: CommandReport) -> Entry {
+    let took = show(report.took);
+    let (level, mut message, exit_code) = match &report.end {
+        CommandEnd::Exited(0) => (Notice, format!("the command succeeded in {took}; only a completion confirms it"), Some(0)),
+        CommandEnd::Exited(code) => (Warning, format!("the command failed with exit status {code} in {took}"), Some(*code)),
+        CommandEnd::Signalled(signal) => (Warning, format!("the command was ended by signal {signal}"), None),
+        CommandEnd::TimedOut => (Warning, format!("the command timed out and was stopped after {took}"), None),
+        CommandEnd::NotStarted(why) => (Warning, format!("the command was not started: {why}"), None),
+    };
+    if let Some(file) = &report.output_file {
+        message += &format!(" (what it left running writes to {file})");
+    }
+    Entry::new(RESTORE_FINISHED, level, message)
+        .with("result", result(&report.end))
+        .with("exit_code", exit_code)
+        .with_seconds("took_s", report.took)
+        .with("output", report.output)
+        .with("output_file", report.output_file)
+}
+
+pub fn awaiting_orphan(orphan: &Unfinished) -> Entry {
+    let message = format!("the restore of {} may still be running; waiting for it", clock(orphan.started.wall));
+    Entry::new("restore.orphaned", Warning, message).with_time("started", orphan.started.wall)
+}
+
+pub fn interrupted(orphan: &Unfinished) -> Entry {
+    let fate = if orphan.process.is_some() { "its result is unknown" } else { "the command never ran" };
+    let started = clock(orphan.started.wall);
+    let message = format!("the watcher ended during the restore of {started}: {fate}, and it counts as spent");
+    Entry::new(RESTORE_FINISHED, Warning, message).with("result", INTERRUPTED)
+}

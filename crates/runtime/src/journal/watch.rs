@@ -1,0 +1,152 @@
+//! Records of watching: checks, probes and who is on duty.
+
+use jiff::Timestamp;
+use wattchdog_control::evidence::{Blindness, Identity};
+use wattchdog_control::sentinel::{Event, Excuse, Mode, Policy, Trigger, Verdict};
+use wattchdog_text::display::count;
+use wattchdog_text::duration::show;
+
+use super::Level::{Notice, Routine, Warning};
+use super::{Entry, clock};
+
+pub fn started(url: &str, policy: &Policy) -> Entry {
+    let restores = policy.mode == Mode::Restore;
+    let then = match policy.mode {
+        Mode::Restore => format!("restores after {} in a row", count(policy.failures, "failure")),
+        Mode::Rehearse => "restores only on request".to_owned(),
+        Mode::Observe | Mode::Once => "reports only, with no restore command".to_owned(),
+    };
+    let (tick, slow) = (show(policy.tick), show(policy.probe_every));
+    Entry::new("watch.started", Notice, format!("watching {url}: free checks every {tick}, a completion every {slow}; {then}"))
+        .with("url", url)
+        .with("restores", restores)
+        .with_seconds("tick_s", policy.tick)
+        .with_seconds("probe_every_s", policy.probe_every)
+}
+
+pub fn standing_by(watcher: &str) -> Entry {
+    Entry::new("watch.standby", Warning, format!("already watched by {watcher}; standing by to take over"))
+        .with("watcher", watcher)
+}
+
+pub fn stopped() -> Entry {
+    Entry::new("watch.stopped", Notice, "the watcher was stopped")
+}
+
+pub fn forgotten(by: &str) -> Entry {
+    Entry::new("watch.forgotten", Notice, format!("taken off the list by {by}")).with("by", by)
+}
+
+pub fn store_failed(error: &str) -> Entry {
+    let message = format!("the store cannot be used, so nothing will be restored until it can: {error}");
+    Entry::new("store.failed", Warning, message).with("detail", error)
+}
+
+pub fn store_back(dropped: u64) -> Entry {
+    let loss = if dropped == 0 { String::new() } else { format!("; {} did not reach it", count(dropped, "record")) };
+    Entry::new("store.back", Notice, format!("the store works again{loss}")).with("dropped", dropped)
+}
+
+pub fn event(event: Event) -> Entry {
+    match event {
+        Event::Identified(Identity { engine, model }) => {
+            let serving = model.as_ref().map_or("with no model listed".to_owned(), |model| format!("serving {model}"));
+            Entry::new("engine.identified", Notice, format!("engine {engine}, {serving}"))
+                .with("engine", engine)
+                .with("model", model)
+        }
+        Event::Dirty(trouble, detail) => Entry::new("check.dirty", Warning, format!("free check: {detail}"))
+            .with("check", trouble.name())
+            .with("detail", detail),
+        Event::Clean => Entry::new("check.clean", Notice, "the free checks are clean again"),
+        Event::QueuePairsUnknown(why) => {
+            Entry::new("check.unknown", Warning, format!("the RDMA queue pairs cannot be counted: {why}"))
+                .with("check", "queue_pairs")
+                .with("detail", why)
+        }
+        Event::Probed { trigger, started, took, verdict } => probed(trigger, started, took, verdict),
+        Event::Deferred => Entry::new("probe.deferred", Routine, "no probe is needed: other requests are making progress"),
+        Event::Vetoed { failures } => {
+            let message = format!("other requests are making progress, which cancels {}", count(failures, "failure"));
+            Entry::new("restore.vetoed", Notice, message).with("failures", failures)
+        }
+        Event::BackedOff { gap } => {
+            let message = format!("extra probes are changing nothing; backing off to one every {}", show(gap));
+            Entry::new("probe.backoff", Warning, message).with_seconds("gap_s", gap)
+        }
+        Event::Restarted { sign, grace } => {
+            let message = format!("someone else started the server ({sign}); failures will not count for {}", show(grace));
+            Entry::new("server.restarted", Notice, message).with("sign", sign).with_seconds("grace_s", grace)
+        }
+        Event::Recovered { after } => {
+            let message = format!("recovered: a real completion passed {} after the restore", show(after));
+            Entry::new("restore.recovered", Notice, message).with_seconds("after_s", after)
+        }
+        Event::Asleep => Entry::new("model.asleep", Notice, "the model is asleep or unloaded, and will not be probed"),
+        Event::Awake => Entry::new("model.awake", Notice, "the model is no longer asleep"),
+        Event::Disarmed { stand_down, until } => {
+            let why = stand_down.reason.as_ref().map_or(String::new(), |reason| format!(" ({reason})"));
+            let message = format!("disarmed by {}{why}: no completions or restores until {}", stand_down.by, clock(until));
+            Entry::new("watch.disarmed", Warning, message)
+                .with("by", stand_down.by)
+                .with("reason", stand_down.reason)
+                .with_time("until", until)
+        }
+        Event::Rearmed => Entry::new("watch.rearmed", Notice, "the stand-down is over; earlier failures do not count"),
+    }
+}
+
+fn probed(trigger: Trigger, started: Timestamp, took: std::time::Duration, verdict: Verdict) -> Entry {
+    let detail = verdict.detail().to_owned();
+    let entry = match verdict {
+        Verdict::Healthy { tokens } => {
+            let level = if trigger == Trigger::Interval { Routine } else { Notice };
+            let what = tokens.map_or("answered".to_owned(), |tokens| count(tokens, "token"));
+            Entry::new("probe.healthy", level, format!("healthy: {what} in {}", show(took))).with("tokens", tokens)
+        }
+        Verdict::Busy { .. } => {
+            Entry::new("probe.busy", Notice, format!("busy: {detail}, while other requests made progress"))
+        }
+        Verdict::Loading { .. } => Entry::new("probe.loading", Notice, format!("loading: {detail}")),
+        Verdict::Blind { why, .. } => {
+            let message = format!("BLIND, and will not restore for this: {detail}; {}", advice(why));
+            Entry::new("probe.blind", Warning, message).with("cause", why.name())
+        }
+        Verdict::Excused { fault, excuse, .. } => {
+            let why = match excuse {
+                Excuse::Grace => "in the grace period",
+                Excuse::Orders => "across a disarm or arm",
+                Excuse::Asleep => "as the model went to sleep",
+            };
+            Entry::new("probe.excused", Notice, format!("failed {why}, which does not count: {detail}"))
+                .with("cause", fault.name())
+                .with("excuse", excuse.name())
+        }
+        Verdict::Failed { fault, count, of, .. } => {
+            let tally = if count > of { format!("{count} in a row") } else { format!("{count} of {of}") };
+            Entry::new("probe.failed", Warning, format!("failed ({tally}): {detail}"))
+                .with("cause", fault.name())
+                .with("failures", count)
+                .with("threshold", of)
+        }
+    };
+    entry
+        .with("trigger", trigger.name())
+        .with_time("started", started)
+        .with_seconds("took_s", took)
+        .with("detail", Some(detail).filter(|detail| !detail.is_empty()))
+}
+
+/// What the reader can do about a blind probe.
+pub fn advice(why: Blindness) -> &'static str {
+    match why {
+        Blindness::KeyRejected => "give the right key with --api-key-env or --api-key-file",
+        Blindness::RequestRejected => "check the URL, --model and --request",
+        Blindness::Overloaded => "the server is turning requests away, which says nothing about its engine",
+        Blindness::Certificate => "check the certificate, or name its authority with --ca-file",
+        Blindness::Dns => "check the host name",
+        Blindness::OurSide => "the trouble is on the watcher's side",
+        Blindness::Cached => "watch the engine itself, and not the proxy before it",
+        Blindness::NeverPassed => "this probe has never passed, so its settings may be at fault",
+    }
+}

@@ -1,0 +1,16 @@
+//! The loops that carry decisions out, over the traits [`Store`] and [`World`].
+//!
+//! Everything runs on one thread, inside a [`tokio::task::LocalSet`]: watching is all waiting.
+
+#![allow(async_fn_in_trait, reason = "the futures are local, so no caller needs a Send bound")]
+
+pub mod journal;
+pub mod once;
+mod service;
+pub mod store;
+mod subject;
+mod world;
+
+pub use service::{Subject, serve};
+pub use store::{Desk, Store};
+pub use world::{HeldCommand, Server, World};

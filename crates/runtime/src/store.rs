@@ -1,0 +1,216 @@
+//! What watchers and operators need from a store. Each method is one transaction.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use wattchdog_control::Moment;
+use wattchdog_control::authority::{Permit, Refusal, Request, Restore, Unfinished};
+use wattchdog_control::orders::{Orders, StandDown};
+use wattchdog_control::sentinel::{Memory, Snapshot};
+
+use crate::journal::Record;
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum StoreError {
+    #[error("another watcher has taken this subject")]
+    LeaseLost,
+    #[error("{0}")]
+    Failed(String),
+}
+
+pub type Result<T> = std::result::Result<T, StoreError>;
+
+/// One watcher's session. Dropping it without [`Store::resign`] is a crash.
+pub trait Store {
+    /// Takes each subject that is free, whose watcher has died, or whose watcher only reports
+    /// while we could restore. The answers are in the order of `wanted`.
+    async fn claim(&self, now: Moment, wanted: &[&Claim]) -> Result<Vec<Claimed>>;
+
+    /// Shows that we are alive, and collects operators' requests for our subjects.
+    async fn pulse(&self) -> Result<Vec<Asked>>;
+
+    async fn orders(&self, lease: &Lease) -> Result<Orders>;
+
+    async fn commit(&self, lease: &Lease, now: Moment, changes: &Changes) -> Result<()>;
+
+    /// Asks the authority and records its answer, whichever it is.
+    async fn authorise(&self, lease: &Lease, now: Moment, request: &Request) -> Result<Answer>;
+
+    async fn resign(&self, now: Moment) -> Result<()>;
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Claim {
+    pub name: String,
+    /// Without credentials. What is remembered of a subject is void once this changes.
+    pub url: String,
+    /// A digest of the settings that shape the probe. A pass is void once this changes.
+    pub recipe: String,
+    pub may_restore: bool,
+}
+
+impl Claim {
+    /// Someone having a look with `watch` must not keep the real watcher from restoring.
+    pub fn outranks(&self, holder_may_restore: bool) -> bool {
+        self.may_restore && !holder_may_restore
+    }
+
+    /// What still holds of a memory that was made under `url` and `recipe`.
+    pub fn inherits(&self, memory: Memory, url: &str, recipe: &str) -> Memory {
+        if url != self.url {
+            Memory::default()
+        } else if recipe != self.recipe {
+            Memory { identity: None, passed: None, first_probe: None, ..memory }
+        } else {
+            memory
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Claimed {
+    Ours(Box<Tenure>),
+    Theirs { watcher: String },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Tenure {
+    pub lease: Lease,
+    pub memory: Memory,
+    pub orders: Orders,
+    pub unfinished: Vec<Unfinished>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Lease {
+    pub subject: String,
+    /// Rises with every change of hands, which fences off the watchers before.
+    pub epoch: i64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Asked {
+    pub subject: String,
+    pub by: String,
+    pub at: Moment,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Changes {
+    pub records: Vec<Record>,
+    pub snapshot: Option<Snapshot>,
+    /// A completion passed: earlier restores are confirmed, and any outage is over for it.
+    pub passed: bool,
+    pub expired_stand_downs: Vec<i64>,
+    /// An action, and the process that is about to carry it out.
+    pub process: Option<(i64, String)>,
+    /// Actions that have ended, and how.
+    pub finished: Vec<(i64, &'static str)>,
+}
+
+impl Changes {
+    pub fn is_empty(&self) -> bool {
+        self.records.is_empty()
+            && self.snapshot.is_none()
+            && !self.passed
+            && self.expired_stand_downs.is_empty()
+            && self.process.is_none()
+            && self.finished.is_empty()
+    }
+}
+
+#[derive(Debug)]
+pub struct Answer {
+    pub permit: std::result::Result<Permit<Restore>, Refusal>,
+    /// As journalled.
+    pub record: Record,
+}
+
+/// The operator's side of a store. None of it needs a lease.
+pub trait Desk {
+    /// `stand_down.id` is ignored. Stand-downs add up: none replaces or shortens another.
+    async fn disarm(&self, stand_down: &StandDown) -> Result<()>;
+
+    /// Lifts the stand-downs in `scope`, and lets its subjects be restored again after we gave
+    /// up or while they hold up an outage. It refills no budget.
+    async fn arm(&self, now: Moment, scope: Scope<'_>, by: &str) -> Result<Armed>;
+
+    /// Leaves a request for the subject's watcher. Returns the journal's position just before it.
+    async fn ask_restore(&self, now: Moment, subject: &str, by: &str) -> Result<i64>;
+
+    /// Takes a subject that nobody watches off the list. Its journal and spent budget stay.
+    /// Returns whether there was such a subject.
+    async fn forget(&self, now: Moment, subject: &str, by: &str) -> Result<bool>;
+
+    /// Every subject by name, or the one asked for.
+    async fn subjects(&self, only: Option<&str>) -> Result<Vec<Standing>>;
+
+    /// Those that nobody has closed yet; some may have run out.
+    async fn stand_downs(&self) -> Result<Vec<StandDown>>;
+
+    /// The last records about `subject` or the whole fleet, oldest first, with their positions.
+    async fn journal(&self, subject: &str, page: Page) -> Result<Vec<(i64, Record)>>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Scope<'a> {
+    Subject(&'a str),
+    /// Every subject, but not the stand-downs that name one: someone may be working on it.
+    Fleet,
+    Everything,
+}
+
+impl<'a> Scope<'a> {
+    pub fn subject(self) -> Option<&'a str> {
+        match self {
+            Self::Subject(name) => Some(name),
+            Self::Fleet | Self::Everything => None,
+        }
+    }
+
+    pub fn lifts(self, stand_down: &StandDown) -> bool {
+        self == Self::Everything || self.subject() == stand_down.subject.as_deref()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Armed {
+    pub lifted: Vec<StandDown>,
+    /// The subjects that we had given up on.
+    pub resumed: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Page {
+    pub after: i64,
+    pub limit: u32,
+    pub routine: bool,
+}
+
+/// A subject as the store last heard of it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Standing {
+    pub name: String,
+    pub url: String,
+    pub may_restore: bool,
+    pub watcher: Watcher,
+    pub snapshot: Snapshot,
+    pub updated: Timestamp,
+    pub gave_up: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Watcher {
+    Running(String),
+    Died(String),
+    Stopped,
+}
+
+/// How long a loop waits for the store before it carries on without it.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub(crate) async fn in_time<T>(call: impl Future<Output = Result<T>>) -> Result<T> {
+    let late = || Err(StoreError::Failed(format!("no answer in {}s", PATIENCE.as_secs())));
+    // Boxed, so that thousands of idle subjects do not each carry room for a transaction.
+    tokio::time::timeout(PATIENCE, Box::pin(call)).await.unwrap_or_else(|_| late())
+}

@@ -1,0 +1,216 @@
+//! One subject's loop: decide, commit, perform. Each subject has its own, so none delays another.
+
+use std::convert::Infallible;
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::sleep;
+use wattchdog_control::authority::{Permit, Refusal, Request, Restore, Unfinished};
+use wattchdog_control::evidence::{CommandEnd, CommandReport};
+use wattchdog_control::orders::Orders;
+use wattchdog_control::sentinel::{Effect, Input, Sentinel};
+
+use crate::journal::{self, Entry};
+use crate::store::{Asked, Changes, Lease, StoreError, Tenure, in_time};
+use crate::{HeldCommand, Server, Store, Subject, World};
+
+/// Records held for a store that is away. Older ones have been announced, and are dropped.
+const BACKLOG: usize = 32;
+const ORPHAN_POLL: Duration = Duration::from_secs(1);
+
+struct LeaseLost;
+
+pub(crate) struct Duty<St, W, S> {
+    store: Rc<St>,
+    world: Rc<W>,
+    subject: Subject<S>,
+    lease: Lease,
+    inbox: watch::Receiver<Option<Asked>>,
+    /// What the store has not accepted yet.
+    unsaved: Changes,
+    /// While the store is failing: how, and how many records were dropped.
+    trouble: Option<(String, u64)>,
+}
+
+impl<St: Store, W: World, S: Server> Duty<St, W, S> {
+    pub fn new(store: Rc<St>, world: Rc<W>, subject: Subject<S>, lease: Lease, inbox: watch::Receiver<Option<Asked>>) -> Self {
+        Self { store, world, subject, lease, inbox, unsaved: Changes::default(), trouble: None }
+    }
+
+    pub async fn run(mut self, tenure: Box<Tenure>, delay: Duration) -> Subject<S> {
+        sleep(delay).await;
+        let Err(LeaseLost) = self.watch(*tenure).await;
+        self.subject
+    }
+
+    async fn watch(&mut self, tenure: Tenure) -> Result<Infallible, LeaseLost> {
+        self.note(journal::started(&self.subject.claim.url, &self.subject.policy));
+        for orphan in &tenure.unfinished {
+            self.outlast(orphan).await?;
+        }
+        if let Some(identity) = &tenure.memory.identity {
+            self.subject.server.recall(identity);
+        }
+        let mut sentinel = Sentinel::new(self.world.now(), self.subject.policy.clone(), tenure.memory, &tenure.orders);
+        let mut input = Input::Woke;
+        loop {
+            let step = sentinel.decide(self.world.now(), input);
+            for event in step.events {
+                self.note(journal::event(event));
+            }
+            self.unsaved.snapshot = step.snapshot.or(self.unsaved.snapshot.take());
+            self.unsaved.passed |= step.passed;
+            self.unsaved.expired_stand_downs = step.expired;
+            // A store that is away is tried once a cycle, so that it slows the watch down least.
+            if self.trouble.is_none() || matches!(step.effect, Effect::Wait(_) | Effect::Restore(_)) {
+                self.save().await?;
+            }
+            input = self.perform(step.effect).await?;
+        }
+    }
+
+    async fn perform(&mut self, effect: Effect) -> Result<Input, LeaseLost> {
+        let server = &mut self.subject.server;
+        Ok(match effect {
+            Effect::Wait(until) => {
+                let wait = sleep(until.saturating_sub(self.world.now().uptime));
+                unless_asked(&mut self.inbox, wait).await.map_or_else(|asked| asked, |()| Input::Woke)
+            }
+            Effect::Check(check) => match unless_asked(&mut self.inbox, Box::pin(server.check(check))).await {
+                Ok(observation) => Input::Checked(observation, self.orders().await?),
+                Err(asked) => asked,
+            },
+            Effect::Probe => {
+                unless_asked(&mut self.inbox, Box::pin(server.probe())).await.map_or_else(|asked| asked, Input::Probed)
+            }
+            Effect::Restore(request) => Box::pin(self.restore(&request)).await?,
+        })
+    }
+
+    async fn orders(&mut self) -> Result<Option<Orders>, LeaseLost> {
+        let result = in_time(self.store.orders(&self.lease)).await;
+        self.heed(result)
+    }
+
+    async fn restore(&mut self, request: &Request) -> Result<Input, LeaseLost> {
+        // The authority must not rule on a store that is behind us.
+        let mut answer = None;
+        if self.unsaved.is_empty() {
+            let result = in_time(self.store.authorise(&self.lease, self.world.now(), request)).await;
+            answer = self.heed(result)?;
+        }
+        let Some(answer) = answer else {
+            let refusal = Refusal::StoreUnwritable(self.store_error());
+            self.note(journal::ruled(request, Err(&refusal)));
+            return Ok(Input::Refused);
+        };
+        self.world.announce(&answer.record);
+        let Ok(permit) = answer.permit else { return Ok(Input::Refused) };
+
+        let (action, attempt) = (permit.action(), permit.attempt());
+        let report = self.run_command(permit, &journal::grounds(request)).await?.unwrap_or_else(|why| CommandReport {
+            end: CommandEnd::NotStarted(why),
+            output: String::new(),
+            output_file: None,
+            took: Duration::ZERO,
+        });
+        self.unsaved.finished.push((action, journal::result(&report.end)));
+        self.note(journal::finished(report));
+        // Whoever asked meanwhile has just had their restore.
+        self.inbox.mark_unchanged();
+        Ok(Input::Restored { attempt })
+    }
+
+    /// Records the process before it may run, so that after a crash we know what to look for.
+    async fn run_command(&mut self, permit: Permit<Restore>, reason: &str) -> Result<Result<CommandReport, String>, LeaseLost> {
+        let command = match self.subject.server.hold_restore(reason) {
+            Ok(command) => command,
+            Err(why) => return Ok(Err(why)),
+        };
+        self.unsaved.process = Some((permit.action(), command.process()));
+        self.save().await?;
+        Ok(if self.unsaved.process.take().is_some() {
+            Err(format!("the store cannot record it ({})", self.store_error()))
+        } else if permit.expired(self.world.now()) {
+            Err("its permit had expired".to_owned())
+        } else {
+            Ok(command.run(permit).await)
+        })
+    }
+
+    /// Lets a dead watcher's command end before anything else is tried on this subject.
+    async fn outlast(&mut self, orphan: &Unfinished) -> Result<(), LeaseLost> {
+        let world = self.world.clone();
+        let may_run = || orphan.may_still_run(world.now(), orphan.process.as_ref().and_then(|process| world.is_running(process)));
+        if may_run() {
+            self.note(journal::awaiting_orphan(orphan));
+            self.save().await?;
+        }
+        while may_run() {
+            sleep(ORPHAN_POLL.min(self.subject.policy.tick)).await;
+        }
+        self.inbox.mark_unchanged();
+        self.unsaved.finished.push((orphan.action, journal::INTERRUPTED));
+        self.note(journal::interrupted(orphan));
+        Ok(())
+    }
+
+    fn note(&mut self, entry: Entry) {
+        let record = entry.about(&*self.lease.subject, self.world.now());
+        self.world.announce(&record);
+        self.unsaved.records.push(record);
+        if let Some((_, dropped)) = &mut self.trouble
+            && self.unsaved.records.len() > BACKLOG
+        {
+            self.unsaved.records.remove(0);
+            *dropped += 1;
+        }
+    }
+
+    async fn save(&mut self) -> Result<(), LeaseLost> {
+        while !self.unsaved.is_empty() {
+            let result = in_time(self.store.commit(&self.lease, self.world.now(), &self.unsaved)).await;
+            if self.heed(result)?.is_none() {
+                break;
+            }
+            self.unsaved = Changes::default();
+            if let Some((_, dropped)) = self.trouble.take() {
+                self.note(journal::store_back(dropped));
+            }
+        }
+        Ok(())
+    }
+
+    /// `None` if the store failed, which is reported once and then outlasted.
+    fn heed<T>(&mut self, result: Result<T, StoreError>) -> Result<Option<T>, LeaseLost> {
+        match result {
+            Ok(value) => Ok(Some(value)),
+            Err(StoreError::LeaseLost) => Err(LeaseLost),
+            Err(StoreError::Failed(error)) => {
+                if self.trouble.is_none() {
+                    self.note(journal::store_failed(&error));
+                    self.trouble = Some((error, 0));
+                }
+                Ok(None)
+            }
+        }
+    }
+
+    fn store_error(&self) -> String {
+        self.trouble.as_ref().map_or_else(String::new, |(error, _)| error.clone())
+    }
+}
+
+/// Drops `work` if an operator asks for a restore first.
+async fn unless_asked<T>(inbox: &mut watch::Receiver<Option<Asked>>, work: impl Future<Output = T>) -> Result<T, Input> {
+    let asked = async {
+        inbox.changed().await.ok()?;
+        inbox.borrow_and_update().clone()
+    };
+    tokio::select! {
+        biased;
+        Some(Asked { by, at, .. }) = asked => Err(Input::Asked { by, at }),
+        result = work => Ok(result),
+    }
+}

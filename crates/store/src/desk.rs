@@ -1,0 +1,146 @@
+//! The operator's side of the store.
+
+use wattchdog_control::Moment;
+use wattchdog_control::orders::StandDown;
+use wattchdog_runtime::Desk;
+use wattchdog_runtime::journal::{self, Record};
+use wattchdog_runtime::store::{Armed, Page, Result, Scope, Standing, Watcher};
+
+use crate::rows::{self, BindMoment, Fields, micros, storable};
+use crate::{SqlStore, liveness, run};
+
+impl Desk for SqlStore {
+    async fn disarm(&self, stand_down: &StandDown) -> Result<()> {
+        run(async {
+            let StandDown { subject, since, length, by, reason, .. } = stand_down;
+            let mut tx = self.write().await?;
+            sqlx::query(
+                "INSERT INTO stand_downs (subject, since_at, since_boot, since_uptime, length, made_by, reason)
+                 VALUES ($1, $2, $3, $4, $5, $6, $7)",
+            )
+            .bind(subject.clone())
+            .bind_moment(*since)
+            .bind(micros(*length))
+            .bind(storable(by))
+            .bind(reason.as_deref().map(storable))
+            .execute(&mut *tx)
+            .await?;
+            let tell = "UPDATE subjects SET serial = serial + 1 WHERE name = coalesce($1, name)";
+            sqlx::query(tell).bind(subject.clone()).execute(&mut *tx).await?;
+            rows::append(&mut tx, &journal::disarmed(stand_down).about(subject.as_deref(), *since)).await?;
+            Ok(tx.commit().await?)
+        })
+        .await
+    }
+
+    async fn arm(&self, now: Moment, scope: Scope<'_>, by: &str) -> Result<Armed> {
+        run(async {
+            let subject = scope.subject().map(str::to_owned);
+            let mut tx = self.write().await?;
+            let mut lifted = rows::stand_downs(&mut tx, None).await?;
+            lifted.retain(|stand_down| scope.lifts(stand_down));
+            for stand_down in &lifted {
+                rows::close_stand_down(&mut tx, stand_down.id, now).await?;
+            }
+            lifted.retain(|stand_down| !stand_down.remaining(now).is_zero());
+
+            let stopped = "SELECT name FROM subjects WHERE gave_up = 1 AND name = coalesce($1, name)";
+            let mut resumed: Vec<String> = sqlx::query_scalar(stopped).bind(subject.clone()).fetch_all(&mut *tx).await?;
+            resumed.sort();
+            let tell = "UPDATE subjects SET serial = serial + 1, gave_up = 0, unconfirmed_restores = 0 WHERE name = coalesce($1, name)";
+            sqlx::query(tell).bind(subject).execute(&mut *tx).await?;
+
+            let armed = Armed { lifted, resumed };
+            rows::append(&mut tx, &journal::armed(by, &armed).about(scope.subject(), now)).await?;
+            tx.commit().await?;
+            Ok(armed)
+        })
+        .await
+    }
+
+    async fn ask_restore(&self, now: Moment, subject: &str, by: &str) -> Result<i64> {
+        run(async {
+            let mut tx = self.write().await?;
+            sqlx::query(
+                "INSERT INTO requests (subject, asked_by, asked_at, asked_boot, asked_uptime) VALUES ($1, $2, $3, $4, $5)
+                 ON CONFLICT (subject) DO UPDATE SET asked_by = $2, asked_at = $3, asked_boot = $4, asked_uptime = $5",
+            )
+            .bind(subject)
+            .bind(by)
+            .bind_moment(now)
+            .execute(&mut *tx)
+            .await?;
+            let position = rows::append(&mut tx, &journal::asked(by).about(subject, now)).await?;
+            tx.commit().await?;
+            Ok(position - 1)
+        })
+        .await
+    }
+
+    async fn forget(&self, now: Moment, subject: &str, by: &str) -> Result<bool> {
+        run(async {
+            let mut tx = self.write().await?;
+            let roll = liveness::roll(&mut tx, &self.backend).await?;
+            let find = sqlx::query_scalar("SELECT watcher FROM subjects WHERE name = $1");
+            let watcher = find.bind(subject).fetch_optional(&mut *tx).await?.map(|id| roll.watcher(id));
+            if matches!(watcher, None | Some(Watcher::Running(_))) {
+                return Ok(false);
+            }
+            sqlx::query("DELETE FROM subjects WHERE name = $1").bind(subject).execute(&mut *tx).await?;
+            rows::append(&mut tx, &journal::forgotten(by).about(subject, now)).await?;
+            tx.commit().await?;
+            Ok(true)
+        })
+        .await
+    }
+
+    async fn subjects(&self, only: Option<&str>) -> Result<Vec<Standing>> {
+        run(async {
+            let mut connection = self.readers.acquire().await?;
+            let query = match only {
+                Some(name) => sqlx::query("SELECT * FROM subjects WHERE name = $1").bind(name),
+                None => sqlx::query("SELECT * FROM subjects"),
+            };
+            let found = query.fetch_all(&mut *connection).await?;
+            let roll = liveness::roll(&mut connection, &self.backend).await?;
+            let mut subjects = Vec::with_capacity(found.len());
+            for row in &found {
+                let row = Fields(row);
+                subjects.push(Standing {
+                    name: row.text("name")?,
+                    url: row.text("url")?,
+                    may_restore: row.flag("may_restore")?,
+                    watcher: roll.watcher(row.maybe_int("watcher")?),
+                    snapshot: row.snapshot()?,
+                    updated: row.time("updated_at")?,
+                    gave_up: row.flag("gave_up")?,
+                });
+            }
+            // Here and not in SQL, where the order would follow the database's locale.
+            subjects.sort_by(|a, b| a.name.cmp(&b.name));
+            Ok(subjects)
+        })
+        .await
+    }
+
+    async fn stand_downs(&self) -> Result<Vec<StandDown>> {
+        run(async { Ok(rows::stand_downs(&mut *self.readers.acquire().await?, None).await?) }).await
+    }
+
+    async fn journal(&self, subject: &str, page: Page) -> Result<Vec<(i64, Record)>> {
+        run(async {
+            let newest_first = sqlx::query(
+                "SELECT * FROM journal WHERE (subject = $1 OR subject IS NULL) AND id > $2 AND ($3 = 1 OR level <> 'routine')
+                 ORDER BY id DESC LIMIT $4",
+            )
+            .bind(subject)
+            .bind(page.after)
+            .bind(i64::from(page.routine))
+            .bind(i64::from(page.limit))
+            .fetch_all(&self.readers)
+            .await?;
+            newest_first.iter().rev().map(Fields).map(|row| Ok((row.int("id")?, row.record()?))).collect()
+        })
+        .await
+    }
+}

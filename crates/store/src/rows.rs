@@ -1,0 +1,210 @@
+//! Values to columns and back, and the queries that more than one caller needs.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use sqlx::any::{AnyArguments, AnyRow};
+use sqlx::query::Query;
+use sqlx::{Any, AnyConnection, Row};
+use wattchdog_control::Moment;
+use wattchdog_control::evidence::Identity;
+use wattchdog_control::orders::StandDown;
+use wattchdog_control::sentinel::{Memory, Proof, Snapshot, State, Witness};
+use wattchdog_runtime::journal::{Level, Record};
+
+type Result<T> = std::result::Result<T, sqlx::Error>;
+type Sql<'q> = Query<'q, Any, AnyArguments>;
+
+pub(crate) fn micros(duration: Duration) -> i64 {
+    i64::try_from(duration.as_micros()).unwrap_or(i64::MAX)
+}
+
+/// PostgreSQL's text cannot hold a NUL, and a server's reply can.
+pub(crate) fn storable(text: &str) -> String {
+    text.replace('\0', "\u{FFFD}")
+}
+
+pub(crate) trait BindMoment {
+    /// Binds three parameters: the wall clock, the boot and the uptime.
+    fn bind_moment(self, moment: Moment) -> Self;
+}
+
+impl BindMoment for Sql<'_> {
+    fn bind_moment(self, moment: Moment) -> Self {
+        self.bind(moment.wall.as_microsecond()).bind(moment.boot).bind(micros(moment.uptime))
+    }
+}
+
+/// Typed access to a row, where a value that we never write is an error.
+pub(crate) struct Fields<'a>(pub &'a AnyRow);
+
+impl Fields<'_> {
+    fn valid<T>(column: &str, value: Option<T>) -> Result<T> {
+        value.ok_or_else(|| sqlx::Error::Decode(format!("the column {column} holds an impossible value").into()))
+    }
+
+    pub fn int(&self, column: &str) -> Result<i64> {
+        self.0.try_get(column)
+    }
+
+    pub fn maybe_int(&self, column: &str) -> Result<Option<i64>> {
+        self.0.try_get(column)
+    }
+
+    pub fn text(&self, column: &str) -> Result<String> {
+        self.0.try_get(column)
+    }
+
+    pub fn maybe_text(&self, column: &str) -> Result<Option<String>> {
+        self.0.try_get(column)
+    }
+
+    pub fn flag(&self, column: &str) -> Result<bool> {
+        Ok(self.int(column)? != 0)
+    }
+
+    pub fn count(&self, column: &str) -> Result<u32> {
+        Self::valid(column, self.int(column)?.try_into().ok())
+    }
+
+    pub fn duration(&self, column: &str) -> Result<Duration> {
+        Self::valid(column, self.int(column)?.try_into().ok().map(Duration::from_micros))
+    }
+
+    pub fn time(&self, column: &str) -> Result<Timestamp> {
+        Self::valid(column, Timestamp::from_microsecond(self.int(column)?).ok())
+    }
+
+    fn maybe_time(&self, column: &str) -> Result<Option<Timestamp>> {
+        self.maybe_int(column)?.map(|_| self.time(column)).transpose()
+    }
+
+    fn named<T>(&self, column: &str, from_name: fn(&str) -> Option<T>) -> Result<T> {
+        Self::valid(column, from_name(&self.text(column)?))
+    }
+
+    pub fn moment(&self, prefix: &str) -> Result<Moment> {
+        Ok(Moment {
+            wall: self.time(&format!("{prefix}_at"))?,
+            boot: self.int(&format!("{prefix}_boot"))?,
+            uptime: self.duration(&format!("{prefix}_uptime"))?,
+        })
+    }
+
+    pub fn snapshot(&self) -> Result<Snapshot> {
+        let model = self.maybe_text("model")?;
+        let proof = match self.maybe_time("proof_at")? {
+            Some(at) => Some(Proof { at, by: self.named("proof_by", Witness::from_name)? }),
+            None => None,
+        };
+        let quick_starts = self.count("quick_starts")?;
+        Ok(Snapshot {
+            state: self.named("state", State::from_name)?,
+            detail: self.text("detail")?,
+            failing: self.flag("failing")?,
+            failures: self.count("failures")?,
+            next_probe: self.maybe_time("next_probe_at")?,
+            memory: Memory {
+                identity: self.maybe_text("engine")?.map(|engine| Identity { engine, model }),
+                worked: self.flag("worked")?,
+                passed: self.flag("passed")?.then_some(self.maybe_text("passed_model")?),
+                sleeps: self.flag("sleeps")?,
+                proof,
+                first_probe: (quick_starts > 0).then_some((self.moment("first_probe")?, quick_starts)),
+            },
+        })
+    }
+
+    pub fn record(&self) -> Result<Record> {
+        Ok(Record {
+            time: self.time("at")?,
+            kind: self.text("kind")?,
+            subject: self.maybe_text("subject")?,
+            version: self.count("version")?,
+            level: self.named("level", Level::from_name)?,
+            message: self.text("message")?,
+            fields: Self::valid("fields", serde_json::from_str(&self.text("fields")?).ok())?,
+        })
+    }
+}
+
+pub(crate) async fn save_snapshot(connection: &mut AnyConnection, subject: &str, now: Moment, snapshot: &Snapshot) -> Result<()> {
+    let Snapshot { state, detail, failing, failures, next_probe, memory } = snapshot;
+    let Memory { identity, worked, passed, sleeps, proof, first_probe } = memory;
+    let (first_probe, quick_starts) = first_probe.unwrap_or((now, 0));
+    sqlx::query(
+        "UPDATE subjects SET state = $1, detail = $2, failing = $3, failures = $4, next_probe_at = $5, updated_at = $6,
+             engine = $7, model = $8, worked = $9, passed = $10, passed_model = $11, sleeps = $12, proof_at = $13,
+             proof_by = $14, quick_starts = $15, first_probe_at = $16, first_probe_boot = $17, first_probe_uptime = $18
+         WHERE name = $19",
+    )
+    .bind(state.name())
+    .bind(storable(detail))
+    .bind(i64::from(*failing))
+    .bind(i64::from(*failures))
+    .bind(next_probe.map(|at| at.as_microsecond()))
+    .bind(now.wall.as_microsecond())
+    .bind(identity.as_ref().map(|identity| identity.engine.clone()))
+    .bind(identity.as_ref().and_then(|identity| identity.model.as_deref()).map(storable))
+    .bind(i64::from(*worked))
+    .bind(i64::from(passed.is_some()))
+    .bind(passed.as_ref().and_then(Option::as_deref).map(storable))
+    .bind(i64::from(*sleeps))
+    .bind(proof.map(|proof| proof.at.as_microsecond()))
+    .bind(proof.map(|proof| proof.by.name().to_owned()))
+    .bind(i64::from(quick_starts))
+    .bind_moment(first_probe)
+    .bind(subject)
+    .execute(connection)
+    .await
+    .map(drop)
+}
+
+/// Returns the record's position.
+pub(crate) async fn append(connection: &mut AnyConnection, record: &Record) -> Result<i64> {
+    sqlx::query_scalar(
+        "INSERT INTO journal (at, subject, kind, version, level, message, fields)
+         VALUES ($1, $2, $3, $4, $5, $6, $7) RETURNING id",
+    )
+    .bind(record.time.as_microsecond())
+    .bind(record.subject.clone())
+    .bind(record.kind.as_str())
+    .bind(i64::from(record.version))
+    .bind(record.level.name())
+    .bind(storable(&record.message))
+    .bind(serde_json::Value::Object(record.fields.clone()).to_string())
+    .fetch_one(connection)
+    .await
+}
+
+/// The open stand-downs that cover `subject`, or all of them.
+pub(crate) async fn stand_downs(connection: &mut AnyConnection, subject: Option<&str>) -> Result<Vec<StandDown>> {
+    let query = match subject {
+        Some(subject) => sqlx::query(
+            "SELECT * FROM stand_downs WHERE closed_at IS NULL AND (subject IS NULL OR subject = $1) ORDER BY id",
+        )
+        .bind(subject),
+        None => sqlx::query("SELECT * FROM stand_downs WHERE closed_at IS NULL ORDER BY id"),
+    };
+    let read = |row: &AnyRow| {
+        let row = Fields(row);
+        Ok(StandDown {
+            id: row.int("id")?,
+            subject: row.maybe_text("subject")?,
+            since: row.moment("since")?,
+            length: row.duration("length")?,
+            by: row.text("made_by")?,
+            reason: row.maybe_text("reason")?,
+        })
+    };
+    query.fetch_all(connection).await?.iter().map(read).collect()
+}
+
+pub(crate) async fn close_stand_down(connection: &mut AnyConnection, id: i64, now: Moment) -> Result<()> {
+    sqlx::query("UPDATE stand_downs SET closed_at = $1 WHERE id = $2 AND closed_at IS NULL")
+        .bind(now.wall.as_microsecond())
+        .bind(id)
+        .execute(connection)
+        .await
+        .map(drop)
+}

@@ -1,0 +1,141 @@
+//! A watcher's side of the store.
+
+use sqlx::AnyConnection;
+use sqlx::any::AnyRow;
+use tokio::sync::Mutex;
+use wattchdog_control::Moment;
+use wattchdog_control::authority::Request;
+use wattchdog_control::orders::Orders;
+use wattchdog_runtime::Store;
+use wattchdog_runtime::store::{self, Answer, Asked, Changes, Claim, Claimed, Lease};
+
+use crate::liveness::Sign;
+use crate::rows::{self, Fields};
+use crate::{Error, Result, SqlStore, run};
+
+pub struct Session {
+    pub(crate) store: SqlStore,
+    pub(crate) id: i64,
+    description: String,
+    sign: Mutex<Sign>,
+}
+
+impl SqlStore {
+    /// `description` is how other watchers and `status` will name this process.
+    pub async fn enlist(&self, description: &str) -> store::Result<Session> {
+        run(async {
+            let mut tx = self.write().await?;
+            let id = sqlx::query_scalar("INSERT INTO watchers (description, renewed_at) VALUES ($1, 0) RETURNING id")
+                .bind(description)
+                .fetch_one(&mut *tx)
+                .await?;
+            let mut sign = Sign::raise(&self.backend, id).await?;
+            tx.commit().await?;
+            sign.renew(&self.backend, id, description).await?;
+            Ok(Session { store: self.clone(), id, description: description.to_owned(), sign: Mutex::new(sign) })
+        })
+        .await
+    }
+}
+
+impl Session {
+    /// The subject's standing, if the lease is still ours.
+    pub(crate) async fn fence(&self, connection: &mut AnyConnection, lease: &Lease) -> Result<AnyRow> {
+        sqlx::query(
+            "SELECT serial, unconfirmed_restores, gave_up, in_outage,
+                 (SELECT count(*) FROM stand_downs WHERE closed_at IS NULL AND subject IS NULL)
+                 + (SELECT count(*) FROM stand_downs WHERE closed_at IS NULL AND subject = $1) AS stand_downs
+             FROM subjects WHERE name = $1 AND watcher = $2 AND epoch = $3",
+        )
+        .bind(lease.subject.as_str())
+        .bind(self.id)
+        .bind(lease.epoch)
+        .fetch_optional(connection)
+        .await?
+        .ok_or(Error::LeaseLost)
+    }
+
+    async fn collect_requests(&self) -> Result<Vec<Asked>> {
+        let ours = "SELECT 1 FROM requests WHERE subject IN (SELECT name FROM subjects WHERE name = subject AND watcher = $1)";
+        if sqlx::query(ours).bind(self.id).fetch_optional(&self.store.readers).await?.is_none() {
+            return Ok(Vec::new());
+        }
+        let mut tx = self.store.write().await?;
+        let take = "DELETE FROM requests WHERE subject IN (SELECT name FROM subjects WHERE watcher = $1) RETURNING *";
+        let mut requests = Vec::new();
+        for row in sqlx::query(take).bind(self.id).fetch_all(&mut *tx).await? {
+            let row = Fields(&row);
+            requests.push(Asked { subject: row.text("subject")?, by: row.text("asked_by")?, at: row.moment("asked")? });
+        }
+        tx.commit().await?;
+        Ok(requests)
+    }
+}
+
+impl Store for Session {
+    async fn claim(&self, now: Moment, wanted: &[&Claim]) -> store::Result<Vec<Claimed>> {
+        run(self.take_leases(now, wanted)).await
+    }
+
+    async fn pulse(&self) -> store::Result<Vec<Asked>> {
+        run(async {
+            self.store.still_there()?;
+            self.sign.lock().await.renew(&self.store.backend, self.id, &self.description).await?;
+            self.collect_requests().await
+        })
+        .await
+    }
+
+    async fn orders(&self, lease: &Lease) -> store::Result<Orders> {
+        run(async {
+            self.store.still_there()?;
+            let mut connection = self.store.readers.acquire().await?;
+            let row = self.fence(&mut connection, lease).await?;
+            let row = Fields(&row);
+            let stand_downs = match row.flag("stand_downs")? {
+                true => rows::stand_downs(&mut connection, Some(&lease.subject)).await?,
+                false => Vec::new(),
+            };
+            Ok(Orders { serial: row.int("serial")?, stand_downs, unconfirmed_restores: row.count("unconfirmed_restores")? })
+        })
+        .await
+    }
+
+    async fn commit(&self, lease: &Lease, now: Moment, changes: &Changes) -> store::Result<()> {
+        run(async {
+            let mut tx = self.store.write().await?;
+            self.fence(&mut tx, lease).await?;
+            for record in &changes.records {
+                rows::append(&mut tx, record).await?;
+            }
+            if let Some(snapshot) = &changes.snapshot {
+                rows::save_snapshot(&mut tx, &lease.subject, now, snapshot).await?;
+            }
+            if changes.passed {
+                let confirm = "UPDATE subjects SET unconfirmed_restores = 0, in_outage = 0 WHERE name = $1";
+                sqlx::query(confirm).bind(lease.subject.as_str()).execute(&mut *tx).await?;
+            }
+            for &id in &changes.expired_stand_downs {
+                rows::close_stand_down(&mut tx, id, now).await?;
+            }
+            if let Some((action, process)) = &changes.process {
+                let start = "UPDATE actions SET process = $1 WHERE id = $2";
+                sqlx::query(start).bind(process.as_str()).bind(*action).execute(&mut *tx).await?;
+            }
+            for &(action, result) in &changes.finished {
+                let finish = "UPDATE actions SET finished_at = $1, result = $2 WHERE id = $3";
+                sqlx::query(finish).bind(now.wall.as_microsecond()).bind(result).bind(action).execute(&mut *tx).await?;
+            }
+            Ok(tx.commit().await?)
+        })
+        .await
+    }
+
+    async fn authorise(&self, lease: &Lease, now: Moment, request: &Request) -> store::Result<Answer> {
+        run(self.ask_authority(lease, now, request)).await
+    }
+
+    async fn resign(&self, now: Moment) -> store::Result<()> {
+        run(self.release_leases(now)).await
+    }
+}

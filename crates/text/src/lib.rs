@@ -1,0 +1,5 @@
+//! Text as people write and save it, and as it is safe to show them.
+
+pub mod duration;
+pub mod encoding;
+pub mod display;
