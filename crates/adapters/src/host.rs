@@ -12,7 +12,8 @@ use wattchdog_control::Moment;
 /// Where the kernel names no boot, each process counts as one, and the wall clock decides.
 static BOOT: LazyLock<i64> = LazyLock::new(|| {
     let id = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-    u128::from_str_radix(&id.trim().replace('-', ""), 16).map_or_else(|_| fastrand::i64(..), |id| (id ^ (id >> 64)) as i64)
+    u128::from_str_radix(&id.trim().replace('-', ""), 16)
+        .map_or_else(|_| fastrand::i64(..), |id| (id ^ (id >> 64)) as i64)
 });
 
 pub fn now() -> Moment {
@@ -36,7 +37,9 @@ fn name() -> String {
 
 /// `user@host`, with the person behind `sudo` and not root.
 pub fn operator() -> String {
-    let user = ["SUDO_USER", "USER", "LOGNAME"].iter().find_map(|key| std::env::var(key).ok().filter(|user| !user.is_empty()));
+    let user = ["SUDO_USER", "USER", "LOGNAME"]
+        .iter()
+        .find_map(|key| std::env::var(key).ok().filter(|user| !user.is_empty()));
     let uid = rustix::process::getuid();
     let unnamed = || if uid.is_root() { "root".to_owned() } else { format!("uid {}", uid.as_raw()) };
     format!("{}@{}", user.unwrap_or_else(unnamed), name())
@@ -71,7 +74,11 @@ pub(crate) fn process(pid: i32) -> Option<Process> {
     if *fields.first()? == "Z" {
         return None;
     }
-    Some(Process { parent: fields.get(1)?.parse().ok()?, group: fields.get(2)?.parse().ok()?, born: fields.get(19)?.parse().ok()? })
+    Some(Process {
+        parent: fields.get(1)?.parse().ok()?,
+        group: fields.get(2)?.parse().ok()?,
+        born: fields.get(19)?.parse().ok()?,
+    })
 }
 
 /// Pids mean the same only within one boot and one namespace.

@@ -23,7 +23,9 @@ pub fn count(output: &str, device: Option<&str>) -> Result<u64, String> {
     let mut devices: Vec<Value> = serde_json::from_str(output).map_err(|_| unreadable())?;
     devices.retain(|entry| device.is_none_or(|name| entry["ifname"] == name));
     if devices.is_empty() {
-        return Err(device.map_or("this host has no RDMA device".into(), |name| format!("this host has no RDMA device {name}")));
+        return Err(device.map_or("this host has no RDMA device".into(), |name| {
+            format!("this host has no RDMA device {name}")
+        }));
     }
     devices.iter().try_fold(0u64, |sum, entry| sum.checked_add(entry["qp"].as_u64()?)).ok_or_else(unreadable)
 }

@@ -29,15 +29,16 @@ impl Server for Watched {
     }
 
     async fn check(&mut self, check: Check) -> Observation {
-        let queue_pairs = async {
-            Some(rdma::queue_pairs(self.rdma.as_ref()?.as_deref(), self.check_timeout).await)
-        };
+        let queue_pairs =
+            async { Some(rdma::queue_pairs(self.rdma.as_ref()?.as_deref(), self.check_timeout).await) };
         let command_failure = async {
             let environment = [("WATTCHDOG_SUBJECT", &*self.name), ("WATTCHDOG_URL", &*self.url)];
-            let (end, output) = commands::check(self.check_command.as_ref()?, &environment, self.check_timeout).await;
+            let (end, output) =
+                commands::check(self.check_command.as_ref()?, &environment, self.check_timeout).await;
             (end != CommandEnd::Exited(0)).then(|| commands::failure("the check command", &end, &output))
         };
-        let (observation, queue_pairs, command_failure) = tokio::join!(self.engine.check(check), queue_pairs, command_failure);
+        let (observation, queue_pairs, command_failure) =
+            tokio::join!(self.engine.check(check), queue_pairs, command_failure);
         Observation { queue_pairs, command_failure, ..observation }
     }
 
@@ -49,7 +50,11 @@ impl Server for Watched {
         let command = self.restore_command.as_ref().ok_or("there is no restore command")?;
         // The reason quotes the server, and a NUL in it would keep the command from starting.
         let reason = wattchdog_text::display::inert(reason);
-        let environment = [("WATTCHDOG_SUBJECT", &*self.name), ("WATTCHDOG_URL", &*self.url), ("WATTCHDOG_REASON", &*reason)];
+        let environment = [
+            ("WATTCHDOG_SUBJECT", &*self.name),
+            ("WATTCHDOG_URL", &*self.url),
+            ("WATTCHDOG_REASON", &*reason),
+        ];
         self.engine.expect_restart();
         HeldRestore::new(command, &environment).map_err(|error| error.to_string())
     }

@@ -69,13 +69,27 @@ pub struct Fleet {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Refusal {
     ObserveOnly,
-    StoodDown { until: Timestamp, by: String },
+    StoodDown {
+        until: Timestamp,
+        by: String,
+    },
     /// A `disarm` or `arm` came after the first failure.
     OrdersChanged,
-    StaleEvidence { age: Duration },
-    GaveUp { restores: u32 },
-    BudgetSpent { budget: u32, frees_at: Timestamp },
-    Correlated { failing: u32, of: u32, awaited: String },
+    StaleEvidence {
+        age: Duration,
+    },
+    GaveUp {
+        restores: u32,
+    },
+    BudgetSpent {
+        budget: u32,
+        frees_at: Timestamp,
+    },
+    Correlated {
+        failing: u32,
+        of: u32,
+        awaited: String,
+    },
     /// Never the authority's own answer: it could not be asked.
     StoreUnwritable(String),
 }
@@ -208,7 +222,9 @@ pub struct Unfinished {
 impl Unfinished {
     /// `running` is what this host can see of the process: `None` if it was started on another.
     pub fn may_still_run(&self, now: Moment, running: Option<bool>) -> bool {
-        self.process.is_some() && running != Some(false) && now.since(self.started) < self.time_limit + FRESH_FOR
+        self.process.is_some()
+            && running != Some(false)
+            && now.since(self.started) < self.time_limit + FRESH_FOR
     }
 }
 

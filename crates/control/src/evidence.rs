@@ -86,7 +86,9 @@ pub struct ProbeReport {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
     /// `tokens` is `None` for replies that carry no count, such as an embedding.
-    Passed { tokens: Option<u64> },
+    Passed {
+        tokens: Option<u64>,
+    },
     Failed(Fault, String),
     Loading(String),
     Blind(Blindness, String),

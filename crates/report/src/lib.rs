@@ -1,0 +1,45 @@
+//! One view type for each answer. A view serialises to its JSON and displays as its terminal text.
+//!
+//! JSON field names are a public format, listed in `docs/commands.md`.
+
+pub mod demo;
+pub mod explain;
+pub mod orders;
+pub mod probe;
+pub mod status;
+
+use std::fmt::Display;
+
+use serde::Serialize;
+
+pub trait View: Serialize + Display {
+    fn exit(&self) -> Exit {
+        Exit::Good
+    }
+}
+
+/// In rising order of what matters most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Exit {
+    Good,
+    CouldNotTell,
+    /// Something is unhealthy, or was refused.
+    Bad,
+    /// Wrong usage, or input that cannot be read.
+    Unusable,
+}
+
+impl Exit {
+    pub fn code(self) -> u8 {
+        match self {
+            Self::Good => 0,
+            Self::Bad => 1,
+            Self::Unusable => 2,
+            Self::CouldNotTell => 3,
+        }
+    }
+}
+
+fn seconds(duration: std::time::Duration) -> f64 {
+    duration.as_millis() as f64 / 1000.0
+}

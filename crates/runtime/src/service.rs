@@ -14,8 +14,6 @@ use crate::store::{self, Asked, Claim, Claimed, in_time};
 use crate::subject::Duty;
 use crate::{Server, Store, World, journal};
 
-/// How often leases are renewed or sought, and requests collected.
-const PULSE: Duration = Duration::from_secs(1);
 /// A small fleet need not wait most of a tick for its first probes.
 const WIDEST_STAGGER: Duration = Duration::from_millis(20);
 
@@ -38,14 +36,20 @@ struct Service<St, W, S> {
 /// Watches until `stop` resolves. A restore command under way is left to finish by itself.
 ///
 /// Fails only if the store cannot be used at the start; later failures are reported and outlasted.
-pub async fn serve<St, W, S>(store: St, world: Rc<W>, subjects: Vec<Subject<S>>, stop: impl Future) -> store::Result<()>
+pub async fn serve<St, W, S>(
+    store: St,
+    world: Rc<W>,
+    subjects: Vec<Subject<S>>,
+    stop: impl Future,
+) -> store::Result<()>
 where
     St: Store + 'static,
     W: World + 'static,
     S: Server + 'static,
 {
     let waiting = subjects.into_iter().map(|subject| (subject, false)).collect();
-    let mut service = Service { store: Rc::new(store), world, waiting, duties: JoinSet::new(), inboxes: HashMap::new() };
+    let mut service =
+        Service { store: Rc::new(store), world, waiting, duties: JoinSet::new(), inboxes: HashMap::new() };
     service.claim().await?;
     tokio::select! {
         biased;
@@ -70,7 +74,7 @@ impl<St: Store + 'static, W: World + 'static, S: Server + 'static> Service<St, W
                 self.world.warn(&format!("the store cannot be used: {error}"));
             }
             failing = result.is_err();
-            sleep(PULSE).await;
+            sleep(St::PULSE).await;
         }
     }
 
@@ -95,18 +99,28 @@ impl<St: Store + 'static, W: World + 'static, S: Server + 'static> Service<St, W
         // No time limit: thousands of new subjects may take a distant database a while.
         let answers = self.store.claim(self.world.now(), &wanted).await?;
         let count = answers.len() as u32;
-        for (place, ((subject, said), answer)) in (0..).zip(std::mem::take(&mut self.waiting).into_iter().zip(answers)) {
+        for (place, ((subject, said), answer)) in
+            (0..).zip(std::mem::take(&mut self.waiting).into_iter().zip(answers))
+        {
             match answer {
                 Claimed::Ours(tenure) => {
                     let delay = (subject.policy.tick / count).min(WIDEST_STAGGER) * place;
                     let (sender, inbox) = watch::channel(None);
                     self.inboxes.insert(subject.claim.name.clone(), sender);
-                    let duty = Duty::new(self.store.clone(), self.world.clone(), subject, tenure.lease.clone(), inbox);
+                    let duty = Duty::new(
+                        self.store.clone(),
+                        self.world.clone(),
+                        subject,
+                        tenure.lease.clone(),
+                        inbox,
+                    );
                     self.duties.spawn_local(duty.run(tenure, delay));
                 }
                 Claimed::Theirs { watcher } => {
                     if !said {
-                        self.world.announce(&journal::standing_by(&watcher).about(&*subject.claim.name, self.world.now()));
+                        self.world.announce(
+                            &journal::standing_by(&watcher).about(&*subject.claim.name, self.world.now()),
+                        );
                     }
                     self.waiting.push((subject, true));
                 }

@@ -22,6 +22,9 @@ pub type Result<T> = std::result::Result<T, StoreError>;
 
 /// One watcher's session. Dropping it without [`Store::resign`] is a crash.
 pub trait Store {
+    /// How often to renew or seek leases, and to collect requests.
+    const PULSE: Duration;
+
     /// Takes each subject that is free, whose watcher has died, or whose watcher only reports
     /// while we could restore. The answers are in the order of `wanted`.
     async fn claim(&self, now: Moment, wanted: &[&Claim]) -> Result<Vec<Claimed>>;

@@ -34,7 +34,13 @@ pub(crate) struct Duty<St, W, S> {
 }
 
 impl<St: Store, W: World, S: Server> Duty<St, W, S> {
-    pub fn new(store: Rc<St>, world: Rc<W>, subject: Subject<S>, lease: Lease, inbox: watch::Receiver<Option<Asked>>) -> Self {
+    pub fn new(
+        store: Rc<St>,
+        world: Rc<W>,
+        subject: Subject<S>,
+        lease: Lease,
+        inbox: watch::Receiver<Option<Asked>>,
+    ) -> Self {
         Self { store, world, subject, lease, inbox, unsaved: Changes::default(), trouble: None }
     }
 
@@ -52,7 +58,8 @@ impl<St: Store, W: World, S: Server> Duty<St, W, S> {
         if let Some(identity) = &tenure.memory.identity {
             self.subject.server.recall(identity);
         }
-        let mut sentinel = Sentinel::new(self.world.now(), self.subject.policy.clone(), tenure.memory, &tenure.orders);
+        let mut sentinel =
+            Sentinel::new(self.world.now(), self.subject.policy.clone(), tenure.memory, &tenure.orders);
         let mut input = Input::Woke;
         loop {
             let step = sentinel.decide(self.world.now(), input);
@@ -77,13 +84,15 @@ impl<St: Store, W: World, S: Server> Duty<St, W, S> {
                 let wait = sleep(until.saturating_sub(self.world.now().uptime));
                 unless_asked(&mut self.inbox, wait).await.map_or_else(|asked| asked, |()| Input::Woke)
             }
-            Effect::Check(check) => match unless_asked(&mut self.inbox, Box::pin(server.check(check))).await {
-                Ok(observation) => Input::Checked(observation, self.orders().await?),
-                Err(asked) => asked,
-            },
-            Effect::Probe => {
-                unless_asked(&mut self.inbox, Box::pin(server.probe())).await.map_or_else(|asked| asked, Input::Probed)
+            Effect::Check(check) => {
+                match unless_asked(&mut self.inbox, Box::pin(server.check(check))).await {
+                    Ok(observation) => Input::Checked(observation, self.orders().await?),
+                    Err(asked) => asked,
+                }
             }
+            Effect::Probe => unless_asked(&mut self.inbox, Box::pin(server.probe()))
+                .await
+                .map_or_else(|asked| asked, Input::Probed),
             Effect::Restore(request) => Box::pin(self.restore(&request)).await?,
         })
     }
@@ -109,12 +118,13 @@ impl<St: Store, W: World, S: Server> Duty<St, W, S> {
         let Ok(permit) = answer.permit else { return Ok(Input::Refused) };
 
         let (action, attempt) = (permit.action(), permit.attempt());
-        let report = self.run_command(permit, &journal::grounds(request)).await?.unwrap_or_else(|why| CommandReport {
-            end: CommandEnd::NotStarted(why),
-            output: String::new(),
-            output_file: None,
-            took: Duration::ZERO,
-        });
+        let report =
+            self.run_command(permit, &journal::grounds(request)).await?.unwrap_or_else(|why| CommandReport {
+                end: CommandEnd::NotStarted(why),
+                output: String::new(),
+                output_file: None,
+                took: Duration::ZERO,
+            });
         self.unsaved.finished.push((action, journal::result(&report.end)));
         self.note(journal::finished(report));
         // Whoever asked meanwhile has just had their restore.
@@ -123,7 +133,11 @@ impl<St: Store, W: World, S: Server> Duty<St, W, S> {
     }
 
     /// Records the process before it may run, so that after a crash we know what to look for.
-    async fn run_command(&mut self, permit: Permit<Restore>, reason: &str) -> Result<Result<CommandReport, String>, LeaseLost> {
+    async fn run_command(
+        &mut self,
+        permit: Permit<Restore>,
+        reason: &str,
+    ) -> Result<Result<CommandReport, String>, LeaseLost> {
         let command = match self.subject.server.hold_restore(reason) {
             Ok(command) => command,
             Err(why) => return Ok(Err(why)),
@@ -142,7 +156,12 @@ impl<St: Store, W: World, S: Server> Duty<St, W, S> {
     /// Lets a dead watcher's command end before anything else is tried on this subject.
     async fn outlast(&mut self, orphan: &Unfinished) -> Result<(), LeaseLost> {
         let world = self.world.clone();
-        let may_run = || orphan.may_still_run(world.now(), orphan.process.as_ref().and_then(|process| world.is_running(process)));
+        let may_run = || {
+            orphan.may_still_run(
+                world.now(),
+                orphan.process.as_ref().and_then(|process| world.is_running(process)),
+            )
+        };
         if may_run() {
             self.note(journal::awaiting_orphan(orphan));
             self.save().await?;
@@ -203,7 +222,10 @@ impl<St: Store, W: World, S: Server> Duty<St, W, S> {
 }
 
 /// Drops `work` if an operator asks for a restore first.
-async fn unless_asked<T>(inbox: &mut watch::Receiver<Option<Asked>>, work: impl Future<Output = T>) -> Result<T, Input> {
+async fn unless_asked<T>(
+    inbox: &mut watch::Receiver<Option<Asked>>,
+    work: impl Future<Output = T>,
+) -> Result<T, Input> {
     let asked = async {
         inbox.changed().await.ok()?;
         inbox.borrow_and_update().clone()

@@ -1,0 +1,24 @@
+//! A simulated fleet and store that drive the real runtime on a virtual clock.
+//!
+//! Nothing here reads the real time, so a scenario plays the same way each time it is run.
+
+mod clock;
+pub mod demo;
+mod fleet;
+mod fuse;
+mod server;
+mod store;
+
+pub use fleet::{Fleet, WatcherHandle, simulate};
+pub use server::{Condition, Fact, Machine, Plant};
+pub use store::MemoryStore;
+
+use std::time::Duration;
+
+pub const fn minutes(count: u64) -> Duration {
+    Duration::from_secs(60 * count)
+}
+
+pub const fn hours(count: u64) -> Duration {
+    minutes(60 * count)
+}

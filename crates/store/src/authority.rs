@@ -10,7 +10,12 @@ use crate::rows::{self, BindMoment, Fields, micros};
 use crate::{Result, Session, liveness};
 
 impl Session {
-    pub(crate) async fn ask_authority(&self, lease: &Lease, now: Moment, request: &Request) -> Result<Answer> {
+    pub(crate) async fn ask_authority(
+        &self,
+        lease: &Lease,
+        now: Moment,
+        request: &Request,
+    ) -> Result<Answer> {
         let subject = lease.subject.as_str();
         let mut tx = self.store.write().await?;
         let situation = self.situation(&mut tx, lease, request).await?;
@@ -21,7 +26,10 @@ impl Session {
             sqlx::query(mark).execute(&mut *tx).await?;
         }
         if ruling.give_up {
-            sqlx::query("UPDATE subjects SET gave_up = 1 WHERE name = $1").bind(subject).execute(&mut *tx).await?;
+            sqlx::query("UPDATE subjects SET gave_up = 1 WHERE name = $1")
+                .bind(subject)
+                .execute(&mut *tx)
+                .await?;
         }
         let record = journal::ruled(request, ruling.answer.as_ref()).about(subject, now);
         rows::append(&mut tx, &record).await?;
@@ -36,15 +44,20 @@ impl Session {
     async fn situation(&self, tx: &mut AnyConnection, lease: &Lease, request: &Request) -> Result<Situation> {
         let row = self.fence(tx, lease).await?;
         let row = Fields(&row);
-        let restores = sqlx::query("SELECT * FROM actions WHERE subject = $1 AND kind = 'restore' ORDER BY id DESC LIMIT $2")
-            .bind(lease.subject.as_str())
-            .bind(i64::from(request.budget))
-            .fetch_all(&mut *tx)
-            .await?;
+        let restores = sqlx::query(
+            "SELECT * FROM actions WHERE subject = $1 AND kind = 'restore' ORDER BY id DESC LIMIT $2",
+        )
+        .bind(lease.subject.as_str())
+        .bind(i64::from(request.budget))
+        .fetch_all(&mut *tx)
+        .await?;
         Ok(Situation {
             stand_downs: rows::stand_downs(tx, Some(&lease.subject)).await?,
             serial: row.int("serial")?,
-            restores: restores.iter().map(|row| Fields(row).moment("started")).collect::<sqlx::Result<_>>()?,
+            restores: restores
+                .iter()
+                .map(|row| Fields(row).moment("started"))
+                .collect::<sqlx::Result<_>>()?,
             unconfirmed_restores: row.count("unconfirmed_restores")?,
             gave_up: row.flag("gave_up")?,
             in_outage: row.flag("in_outage")?,

@@ -87,7 +87,11 @@ impl Session {
             memory,
             orders: Orders {
                 serial: row.int("serial")?,
-                stand_downs: stand_downs.iter().filter(|stand_down| stand_down.covers(&claim.name)).cloned().collect(),
+                stand_downs: stand_downs
+                    .iter()
+                    .filter(|stand_down| stand_down.covers(&claim.name))
+                    .cloned()
+                    .collect(),
                 unconfirmed_restores: row.count("unconfirmed_restores")?,
             },
             unfinished,
@@ -107,7 +111,8 @@ impl Session {
 
     /// Removes a watcher that is gone, unless a subject still has to show that it died.
     async fn sweep(&self, tx: &mut AnyConnection, id: i64) -> Result<()> {
-        let delete = "DELETE FROM watchers WHERE id = $1 AND NOT EXISTS (SELECT 1 FROM subjects WHERE watcher = $1)";
+        let delete =
+            "DELETE FROM watchers WHERE id = $1 AND NOT EXISTS (SELECT 1 FROM subjects WHERE watcher = $1)";
         if sqlx::query(delete).bind(id).execute(tx).await?.rows_affected() > 0 {
             liveness::remove_lock(&self.store.backend, id);
         }

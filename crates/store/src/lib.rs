@@ -17,6 +17,7 @@ use sqlx::{Any, AnyPool, Transaction};
 use wattchdog_runtime::store::StoreError;
 
 pub use location::Location;
+pub use migrate::{MIGRATIONS, Migration};
 pub use open::OpenError;
 pub use session::Session;
 
@@ -32,8 +33,13 @@ pub struct SqlStore {
 #[derive(Clone)]
 enum Backend {
     /// The folder, and the inode that its database had when we opened it.
-    Sqlite { folder: std::path::PathBuf, inode: u64 },
-    Postgres { url: String },
+    Sqlite {
+        folder: std::path::PathBuf,
+        inode: u64,
+    },
+    Postgres {
+        url: String,
+    },
 }
 
 type Tx = Transaction<'static, Any>;
@@ -69,7 +75,9 @@ impl SqlStore {
     /// A watcher on a deleted file would never see another stand-down.
     fn still_there(&self) -> Result<()> {
         match &self.backend {
-            Backend::Sqlite { folder, inode } if open::inode(folder).ok() != Some(*inode) => Err(Error::Replaced),
+            Backend::Sqlite { folder, inode } if open::inode(folder).ok() != Some(*inode) => {
+                Err(Error::Replaced)
+            }
             _ => Ok(()),
         }
     }
@@ -86,7 +94,9 @@ impl Backend {
         match self {
             Self::Sqlite { .. } => "BEGIN IMMEDIATE",
             // The isolation level is spelled out because a snapshot must not predate the lock.
-            Self::Postgres { .. } => "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(2003071079, 0)",
+            Self::Postgres { .. } => {
+                "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(2003071079, 0)"
+            }
         }
     }
 }

@@ -31,9 +31,12 @@ impl Location {
     pub fn secrets(&self) -> Vec<String> {
         let Self::Postgres(url) = self else { return Vec::new() };
         let written = url.password().into_iter();
-        let in_query = url.query_pairs().filter(|(key, _)| key == "password").map(|(_, value)| value.into_owned());
+        let in_query =
+            url.query_pairs().filter(|(key, _)| key == "password").map(|(_, value)| value.into_owned());
         written
-            .flat_map(|password| [password.to_owned(), percent_decode_str(password).decode_utf8_lossy().into_owned()])
+            .flat_map(|password| {
+                [password.to_owned(), percent_decode_str(password).decode_utf8_lossy().into_owned()]
+            })
             .chain(in_query)
             .collect()
     }

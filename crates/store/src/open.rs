@@ -16,6 +16,11 @@ use crate::{Backend, Error, Location, SqlStore};
 
 const DATABASE: &str = "wattchdog.db";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// A `disarm` must not wait for a year of records to be read, and no decision rests on them.
+const CHECK_WHOLE_UP_TO: u64 = 32 << 20;
+const CHECK_ALL_BUT_JOURNAL: &str =
+    "SELECT quick_check FROM sqlite_schema, pragma_quick_check(sqlite_schema.name)
+    WHERE type = 'table' AND name <> 'journal'";
 const SQLITE_SETUP: &str = "PRAGMA busy_timeout = 5000; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON";
 /// A client that is paused or cut off in mid-transaction must not keep the write lock.
 const POSTGRES_SETUP: &str = "SET idle_in_transaction_session_timeout = '10s'; SET statement_timeout = '30s'";
@@ -71,7 +76,8 @@ impl SqlStore {
         Self::open_with(location, MIGRATIONS).await
     }
 
-    pub(crate) async fn open_with(location: &Location, migrations: &[Migration]) -> Result<Self, OpenError> {
+    /// Opens as a release with these migrations would, which lets tests play a later one.
+    pub async fn open_with(location: &Location, migrations: &[Migration]) -> Result<Self, OpenError> {
         sqlx::any::install_default_drivers();
         match location {
             Location::Folder(folder) => open_sqlite(folder, migrations).await,
@@ -96,9 +102,11 @@ async fn open_sqlite(folder: &Path, migrations: &[Migration]) -> Result<SqlStore
         readers: pool(&url, 1, SQLITE_SETUP)?,
         writers: pool(&url, 1, SQLITE_SETUP)?,
     };
-    // From here on the log file exists, which tells later openers that the store is in use.
+    let store = store.upgrade_from(version, migrations).await?;
+    // From here on the log file exists, which tells later openers that the store is in use. It
+    // comes after the upgrade, since a connection that has seen the old schema misreads `SELECT *`.
     sqlx::query("SELECT 1 FROM watchers").fetch_optional(&store.readers).await?;
-    store.upgrade_from(version, migrations).await
+    Ok(store)
 }
 
 async fn lock_folder(folder: &File) -> Result<(), OpenError> {
@@ -134,7 +142,8 @@ async fn create_sqlite(folder: &Path, migrations: &[Migration]) -> Result<(), Op
 
 async fn inspect_sqlite(folder: &Path, migrations: &[Migration]) -> Result<i64, OpenError> {
     let path = folder.join(DATABASE);
-    if fs::metadata(&path)?.len() == 0 {
+    let size = fs::metadata(&path)?.len();
+    if size == 0 {
         return Err(OpenError::Damaged(format!("{DATABASE} is empty")));
     }
     // Even a reader creates log files, unless told that nobody writes. With no log, nobody does.
@@ -145,10 +154,11 @@ async fn inspect_sqlite(folder: &Path, migrations: &[Migration]) -> Result<i64, 
         let stamped: i64 = sqlx::query_scalar("PRAGMA user_version").fetch_one(&mut connection).await?;
         migrate::refuse_newer(stamped, migrations)?;
         let version = migrate::version(&mut connection, migrations).await?;
-        let verdict: String = sqlx::query_scalar("PRAGMA quick_check(1)").fetch_one(&mut connection).await?;
-        match verdict.lines().last() {
-            Some("ok") => Ok(version),
-            flaw => Err(OpenError::Damaged(flaw.unwrap_or_default().to_owned())),
+        let check = if size <= CHECK_WHOLE_UP_TO { "PRAGMA quick_check(1)" } else { CHECK_ALL_BUT_JOURNAL };
+        let verdicts: Vec<String> = sqlx::query_scalar(check).fetch_all(&mut connection).await?;
+        match verdicts.iter().find(|verdict| *verdict != "ok") {
+            None => Ok(version),
+            Some(flaw) => Err(OpenError::Damaged(flaw.lines().last().unwrap_or_default().to_owned())),
         }
     }
     .await;
@@ -181,7 +191,9 @@ fn pool(url: &str, size: u32, setup: &'static str) -> Result<AnyPool, sqlx::Erro
         .idle_timeout(None)
         .max_lifetime(None)
         .test_before_acquire(url.starts_with("postgres"))
-        .after_connect(move |connection, _| Box::pin(async move { sqlx::raw_sql(setup).execute(connection).await.map(drop) }))
+        .after_connect(move |connection, _| {
+            Box::pin(async move { sqlx::raw_sql(setup).execute(connection).await.map(drop) })
+        })
         .connect_lazy(url)
 }
 

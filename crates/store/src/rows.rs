@@ -40,7 +40,9 @@ pub(crate) struct Fields<'a>(pub &'a AnyRow);
 
 impl Fields<'_> {
     fn valid<T>(column: &str, value: Option<T>) -> Result<T> {
-        value.ok_or_else(|| sqlx::Error::Decode(format!("the column {column} holds an impossible value").into()))
+        value.ok_or_else(|| {
+            sqlx::Error::Decode(format!("the column {column} holds an impossible value").into())
+        })
     }
 
     pub fn int(&self, column: &str) -> Result<i64> {
@@ -128,7 +130,12 @@ impl Fields<'_> {
     }
 }
 
-pub(crate) async fn save_snapshot(connection: &mut AnyConnection, subject: &str, now: Moment, snapshot: &Snapshot) -> Result<()> {
+pub(crate) async fn save_snapshot(
+    connection: &mut AnyConnection,
+    subject: &str,
+    now: Moment,
+    snapshot: &Snapshot,
+) -> Result<()> {
     let Snapshot { state, detail, failing, failures, next_probe, memory } = snapshot;
     let Memory { identity, worked, passed, sleeps, proof, first_probe } = memory;
     let (first_probe, quick_starts) = first_probe.unwrap_or((now, 0));
@@ -178,7 +185,10 @@ pub(crate) async fn append(connection: &mut AnyConnection, record: &Record) -> R
 }
 
 /// The open stand-downs that cover `subject`, or all of them.
-pub(crate) async fn stand_downs(connection: &mut AnyConnection, subject: Option<&str>) -> Result<Vec<StandDown>> {
+pub(crate) async fn stand_downs(
+    connection: &mut AnyConnection,
+    subject: Option<&str>,
+) -> Result<Vec<StandDown>> {
     let query = match subject {
         Some(subject) => sqlx::query(
             "SELECT * FROM stand_downs WHERE closed_at IS NULL AND (subject IS NULL OR subject = $1) ORDER BY id",

@@ -1,5 +1,7 @@
 //! A watcher's side of the store.
 
+use std::time::Duration;
+
 use sqlx::AnyConnection;
 use sqlx::any::AnyRow;
 use tokio::sync::Mutex;
@@ -25,14 +27,21 @@ impl SqlStore {
     pub async fn enlist(&self, description: &str) -> store::Result<Session> {
         run(async {
             let mut tx = self.write().await?;
-            let id = sqlx::query_scalar("INSERT INTO watchers (description, renewed_at) VALUES ($1, 0) RETURNING id")
-                .bind(description)
-                .fetch_one(&mut *tx)
-                .await?;
+            let id = sqlx::query_scalar(
+                "INSERT INTO watchers (description, renewed_at) VALUES ($1, 0) RETURNING id",
+            )
+            .bind(description)
+            .fetch_one(&mut *tx)
+            .await?;
             let mut sign = Sign::raise(&self.backend, id).await?;
             tx.commit().await?;
             sign.renew(&self.backend, id, description).await?;
-            Ok(Session { store: self.clone(), id, description: description.to_owned(), sign: Mutex::new(sign) })
+            Ok(Session {
+                store: self.clone(),
+                id,
+                description: description.to_owned(),
+                sign: Mutex::new(sign),
+            })
         })
         .await
     }
@@ -65,7 +74,11 @@ impl Session {
         let mut requests = Vec::new();
         for row in sqlx::query(take).bind(self.id).fetch_all(&mut *tx).await? {
             let row = Fields(&row);
-            requests.push(Asked { subject: row.text("subject")?, by: row.text("asked_by")?, at: row.moment("asked")? });
+            requests.push(Asked {
+                subject: row.text("subject")?,
+                by: row.text("asked_by")?,
+                at: row.moment("asked")?,
+            });
         }
         tx.commit().await?;
         Ok(requests)
@@ -73,6 +86,8 @@ impl Session {
 }
 
 impl Store for Session {
+    const PULSE: Duration = Duration::from_secs(1);
+
     async fn claim(&self, now: Moment, wanted: &[&Claim]) -> store::Result<Vec<Claimed>> {
         run(self.take_leases(now, wanted)).await
     }
@@ -96,7 +111,11 @@ impl Store for Session {
                 true => rows::stand_downs(&mut connection, Some(&lease.subject)).await?,
                 false => Vec::new(),
             };
-            Ok(Orders { serial: row.int("serial")?, stand_downs, unconfirmed_restores: row.count("unconfirmed_restores")? })
+            Ok(Orders {
+                serial: row.int("serial")?,
+                stand_downs,
+                unconfirmed_restores: row.count("unconfirmed_restores")?,
+            })
         })
         .await
     }
@@ -124,7 +143,12 @@ impl Store for Session {
             }
             for &(action, result) in &changes.finished {
                 let finish = "UPDATE actions SET finished_at = $1, result = $2 WHERE id = $3";
-                sqlx::query(finish).bind(now.wall.as_microsecond()).bind(result).bind(action).execute(&mut *tx).await?;
+                sqlx::query(finish)
+                    .bind(now.wall.as_microsecond())
+                    .bind(result)
+                    .bind(action)
+                    .execute(&mut *tx)
+                    .await?;
             }
             Ok(tx.commit().await?)
         })

@@ -1,5 +1,5 @@
 //! Text as people write and save it, and as it is safe to show them.
 
+pub mod display;
 pub mod duration;
 pub mod encoding;
-pub mod display;

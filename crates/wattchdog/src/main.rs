@@ -1,1 +1,24 @@
-fn main(){}
+//! Arguments, config and wiring.
+
+mod args;
+mod commands;
+mod config;
+mod console;
+mod error;
+mod settings;
+mod state;
+mod subject;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+fn main() -> ExitCode {
+    let cli = args::Cli::parse();
+    let json = cli.global.json;
+    let exit = commands::run(cli).unwrap_or_else(|error| {
+        error.report(json);
+        error.exit
+    });
+    exit.code().into()
+}

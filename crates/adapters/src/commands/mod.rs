@@ -34,7 +34,13 @@ impl Shell {
     fn spawn(arguments: &[&str], environment: Environment, input: Stdio, output: &File) -> io::Result<Self> {
         let (stdout, stderr) = (output.try_clone()?, output.try_clone()?);
         let mut command = tokio::process::Command::new("/bin/sh");
-        command.arg("-c").args(arguments).envs(environment.iter().copied()).stdin(input).stdout(stdout).stderr(stderr);
+        command
+            .arg("-c")
+            .args(arguments)
+            .envs(environment.iter().copied())
+            .stdin(input)
+            .stdout(stdout)
+            .stderr(stderr);
         let child = CommandWrap::from(command).wrap(ProcessSession).spawn()?;
         let pid = child.id().and_then(|id| Pid::from_raw(id as i32)).ok_or(io::ErrorKind::NotFound)?;
         Ok(Self { child, pid })
@@ -43,7 +49,9 @@ impl Shell {
     /// Waits for the shell alone. The wrapper's own wait would take in its whole group.
     async fn wait(&mut self, time_limit: Duration) -> CommandEnd {
         match tokio::time::timeout(time_limit, self.child.inner_mut().wait()).await {
-            Ok(Ok(status)) => status.code().map_or(CommandEnd::Signalled(status.signal().unwrap_or(0)), CommandEnd::Exited),
+            Ok(Ok(status)) => {
+                status.code().map_or(CommandEnd::Signalled(status.signal().unwrap_or(0)), CommandEnd::Exited)
+            }
             Ok(Err(error)) => CommandEnd::NotStarted(error.to_string()),
             Err(_) => CommandEnd::TimedOut,
         }
@@ -65,7 +73,11 @@ impl Drop for Check {
 }
 
 /// Runs a free check, and returns how it ended and what it printed.
-pub async fn check(command: &str, environment: Environment<'_>, time_limit: Duration) -> (CommandEnd, String) {
+pub async fn check(
+    command: &str,
+    environment: Environment<'_>,
+    time_limit: Duration,
+) -> (CommandEnd, String) {
     let start = || {
         let output = tempfile::tempfile()?;
         Ok::<_, io::Error>((Shell::spawn(&[command], environment, Stdio::null(), &output)?, output))

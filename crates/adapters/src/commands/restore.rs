@@ -26,7 +26,8 @@ pub struct HeldRestore {
 
 impl HeldRestore {
     pub fn new(command: &str, environment: Environment) -> io::Result<Self> {
-        let file = tempfile::Builder::new().prefix("wattchdog-restore-").suffix(".log").append(true).tempfile()?;
+        let file =
+            tempfile::Builder::new().prefix("wattchdog-restore-").suffix(".log").append(true).tempfile()?;
         // Everything that inherits the file shares this lock, and the last to close it frees it.
         file.as_file().lock()?;
         let shell = Shell::spawn(&[GATE, "sh", command], environment, Stdio::piped(), file.as_file())?;
@@ -48,7 +49,8 @@ impl HeldRestore {
         };
         signal(Signal::TERM);
         let deadline = Instant::now() + TERM_GRACE;
-        while Instant::now() < deadline && stuck.iter().any(|(_, name)| host::is_running(name) != Some(false)) {
+        while Instant::now() < deadline && stuck.iter().any(|(_, name)| host::is_running(name) != Some(false))
+        {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
         signal(Signal::KILL);
@@ -76,7 +78,12 @@ impl HeldCommand for HeldRestore {
         if !in_use {
             let _ = fs::remove_file(&self.output);
         }
-        CommandReport { end, output, output_file: in_use.then(|| self.output.display().to_string()), took: started.elapsed() }
+        CommandReport {
+            end,
+            output,
+            output_file: in_use.then(|| self.output.display().to_string()),
+            took: started.elapsed(),
+        }
     }
 }
 
@@ -94,10 +101,17 @@ impl Drop for HeldRestore {
 /// A shell gives `/dev/null` as input to what it starts with `&`, and a daemon leaves the group;
 /// both are spared with all their children.
 fn foreground(shell: Pid) -> Vec<(Pid, String)> {
-    let pids = fs::read_dir("/proc").into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    let pids = fs::read_dir("/proc")
+        .into_iter()
+        .flatten()
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
     let attached: Vec<(i32, i32)> = pids
-        .filter_map(|pid| Some((pid, host::process(pid).filter(|process| process.group == shell.as_raw_pid())?.parent)))
-        .filter(|(pid, _)| fs::read_link(format!("/proc/{pid}/fd/0")).is_ok_and(|input| input != Path::new("/dev/null")))
+        .filter_map(|pid| {
+            Some((pid, host::process(pid).filter(|process| process.group == shell.as_raw_pid())?.parent))
+        })
+        .filter(|(pid, _)| {
+            fs::read_link(format!("/proc/{pid}/fd/0")).is_ok_and(|input| input != Path::new("/dev/null"))
+        })
         .collect();
     let mut found = vec![shell.as_raw_pid()];
     let mut next = 0;

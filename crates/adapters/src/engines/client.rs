@@ -7,7 +7,9 @@ use jiff::Timestamp;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use tokio::time::Instant;
-use wattchdog_control::evidence::{Blindness, Fault, Identity, Observation, Outcome, ProbeReport, Reading, Route};
+use wattchdog_control::evidence::{
+    Blindness, Fault, Identity, Observation, Outcome, ProbeReport, Reading, Route,
+};
 use wattchdog_control::sentinel::Check;
 use wattchdog_text::duration::show;
 
@@ -50,7 +52,17 @@ impl Settings {
     pub fn digest(&self) -> String {
         let Recipe { kind, prompt, max_tokens, expect, path, body } = &self.recipe;
         let signed = (self.key.is_some(), self.server.address.has_credentials());
-        let parts = json!([self.engine.map(Engine::name), self.model, signed, kind.name(), prompt, max_tokens, expect, path, body]);
+        let parts = json!([
+            self.engine.map(Engine::name),
+            self.model,
+            signed,
+            kind.name(),
+            prompt,
+            max_tokens,
+            expect,
+            path,
+            body
+        ]);
         Sha256::digest(parts.to_string()).iter().take(12).map(|byte| format!("{byte:02x}")).collect()
     }
 }
@@ -134,13 +146,19 @@ impl EngineClient {
                 let result = unanswered.unwrap_or(Err(Failure::Timeout));
                 let hangs = matches!(result, Err(Failure::Timeout | Failure::ConnectTimeout));
                 let counts = self.engine.is_some_and(|engine| self.expects_counters(engine));
-                Observation::of(read_route(MODELS, &result), if hangs && counts { Reading::Silent } else { Reading::Skipped })
+                Observation::of(
+                    read_route(MODELS, &result),
+                    if hangs && counts { Reading::Silent } else { Reading::Skipped },
+                )
             }
         };
         if matches!(observation.route, Route::Refused(_)) {
             self.expect_restart();
         }
-        observation.identity = self.engine.map(|engine| Identity { engine: engine.name().to_owned(), model: self.model.as_deref().map(scrub) });
+        observation.identity = self.engine.map(|engine| Identity {
+            engine: engine.name().to_owned(),
+            model: self.model.as_deref().map(scrub),
+        });
         observation
     }
 
@@ -181,15 +199,19 @@ impl EngineClient {
         let json = listing.json();
         let models = identify::models_of(&json);
         match &self.settings.model {
-            Some(wanted) if listing.is_ok() => self.listed = Some(models.iter().any(|name| sleep::same_model(name, wanted))),
+            Some(wanted) if listing.is_ok() => {
+                self.listed = Some(models.iter().any(|name| sleep::same_model(name, wanted)))
+            }
             // Ollama lists what is on disk, and only what is loaded may be probed.
             None if engine != Engine::Ollama => {
-                let picked = identify::pick_model(&models, self.model.as_deref(), self.embedding()).map(str::to_owned);
+                let picked =
+                    identify::pick_model(&models, self.model.as_deref(), self.embedding()).map(str::to_owned);
                 self.model = picked.or(self.model.take());
             }
             _ => {}
         }
-        (self.engine, self.stale, self.confirmed, self.missing) = (Some(engine), !candid, candid, Default::default());
+        (self.engine, self.stale, self.confirmed, self.missing) =
+            (Some(engine), !candid, candid, Default::default());
         Ok(())
     }
 
@@ -206,7 +228,8 @@ impl EngineClient {
     }
 
     async fn check_engine(&mut self, engine: Engine, check: Check, deadline: Instant) -> Observation {
-        let (route, inside) = tokio::join!(self.free_route(engine, deadline), self.look_inside(engine, check, deadline));
+        let (route, inside) =
+            tokio::join!(self.free_route(engine, deadline), self.look_inside(engine, check, deadline));
         let counters = inside.counters.unwrap_or(Reading::Skipped);
         // Counters that vanish may mean another engine, on which our route is not free.
         self.stale |= counters == Reading::Absent && self.unit.take().is_some();
@@ -227,7 +250,9 @@ impl EngineClient {
         loop {
             let route = routes[missing.get()];
             match self.get(route, deadline).await {
-                Ok(reply) if reply.status == 404 && missing.get() + 1 < routes.len() => missing.set(missing.get() + 1),
+                Ok(reply) if reply.status == 404 && missing.get() + 1 < routes.len() => {
+                    missing.set(missing.get() + 1)
+                }
                 result => return read_route(route, &result),
             }
         }
@@ -245,11 +270,18 @@ impl EngineClient {
         let mut inside = Inside { counters: Some(Reading::Absent), ..Inside::default() };
         let Ok(reply) = self.get("/api/ps", deadline).await else { return inside };
         if let Some(running) = reply.json()["models"].as_array() {
-            let loaded = sleep::ollama_loaded(running, self.settings.model.as_deref(), self.model.as_deref(), self.embedding());
+            let loaded = sleep::ollama_loaded(
+                running,
+                self.settings.model.as_deref(),
+                self.model.as_deref(),
+                self.embedding(),
+            );
             // A model that does not exist is not asleep: the probe will say that the name is wrong.
             inside.asleep = Some(loaded.is_none() && self.listed != Some(false));
             inside.model = loaded.as_ref().map(|loaded| loaded.model.clone());
-            let date = reply.header("date").and_then(|date| jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(date).ok());
+            let date = reply
+                .header("date")
+                .and_then(|date| jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(date).ok());
             inside.ollama = Some((loaded, date.unwrap_or_else(Timestamp::now)));
         }
         inside
@@ -279,7 +311,8 @@ impl EngineClient {
     /// A router's `/metrics?model=` would load the model, so it has no counters for us.
     async fn inside_router(&self, deadline: Instant) -> Inside {
         let listing = self.get(MODELS, deadline).await.map(|reply| reply.json()).unwrap_or_default();
-        let routed = sleep::routed(&listing, self.settings.model.as_deref(), self.model.as_deref(), self.embedding());
+        let routed =
+            sleep::routed(&listing, self.settings.model.as_deref(), self.model.as_deref(), self.embedding());
         Inside {
             counters: Some(Reading::Absent),
             asleep: routed.map(|(_, status)| matches!(status, "unloaded" | "sleeping")),
@@ -306,7 +339,9 @@ impl EngineClient {
             let result = Box::pin(client.stream(call, PAGE_LIMIT, &mut |chunk| scanner.feed(chunk))).await;
             let broken = |why: &str| only(Reading::Broken(format!("the metrics page: {why}")));
             return match result {
-                Ok(reply) if usual && reply.status == 404 && missing.get() + 1 < engine.metrics_routes().len() => {
+                Ok(reply)
+                    if usual && reply.status == 404 && missing.get() + 1 < engine.metrics_routes().len() =>
+                {
                     missing.set(missing.get() + 1);
                     continue;
                 }
@@ -315,12 +350,16 @@ impl EngineClient {
                 Ok(Reply { end: End::Complete, .. }) => match scanner.finish() {
                     Some(samples) => {
                         let read = counters::read(&samples, self.model.as_deref(), self.embedding());
-                        let (reading, unit) = read.map_or((Reading::Absent, None), |(read, unit)| (Reading::Read(read), Some(unit)));
+                        let (reading, unit) = read.map_or((Reading::Absent, None), |(read, unit)| {
+                            (Reading::Read(read), Some(unit))
+                        });
                         Inside { unit, asleep: Some(counters::asleep(&samples)), ..only(reading) }
                     }
                     None => broken("it has more series, or longer lines, than the limit"),
                 },
-                Ok(Reply { end: End::TooLarge, .. }) => broken(&format!("it is over the limit of {} MiB", PAGE_LIMIT >> 20)),
+                Ok(Reply { end: End::TooLarge, .. }) => {
+                    broken(&format!("it is over the limit of {} MiB", PAGE_LIMIT >> 20))
+                }
                 Ok(Reply { end: End::Cut, .. }) => broken("it was cut short"),
                 Ok(Reply { end: End::Stalled, .. }) | Err(Failure::Timeout) => only(Reading::Silent),
                 Err(Failure::ConnectTimeout) if usual => only(Reading::Silent),
@@ -336,24 +375,38 @@ impl EngineClient {
         let Settings { recipe, probe_timeout, server, .. } = &self.settings;
         let Ollama { loaded, at, left_by_us, .. } = &self.ollama;
         let loaded = loaded.as_ref().map(|loaded| (loaded, sleep::keep_alive(loaded, *left_by_us, *at)));
-        let (path, body) = recipe.write(&Target { engine: self.engine, model: self.model.as_deref(), loaded }, &request::nonce());
+        let (path, body) = recipe
+            .write(&Target { engine: self.engine, model: self.model.as_deref(), loaded }, &request::nonce());
 
         let started = Instant::now();
-        let result = server.fetch(Call { json: Some(body.to_string()), ..self.call(path, started + *probe_timeout) }).await;
+        let result = server
+            .fetch(Call { json: Some(body.to_string()), ..self.call(path, started + *probe_timeout) })
+            .await;
         let (outcome, prompt_tokens) = match &result {
             Ok(answer) => reply::judge(self.engine, recipe, answer),
             Err(failure) => (reply::of_failure(failure, &show(*probe_timeout)), None),
         };
-        self.prompt_tokens = prompt_tokens.map_or(self.prompt_tokens, |counted| counted.saturating_add(NONCE_SLACK));
+        self.prompt_tokens =
+            prompt_tokens.map_or(self.prompt_tokens, |counted| counted.saturating_add(NONCE_SLACK));
         let most = recipe.most_output_tokens();
         let own_progress = match (&outcome, self.unit.unwrap_or(Unit::Steps)) {
             (Outcome::Blind(..) | Outcome::Loading(_), _) => 0.0,
             (_, unit) => unit.of_probe(self.prompt_tokens, most),
         };
         // The server may have another model by now, or be another server.
-        self.stale |= matches!(outcome, Outcome::Passed { .. } | Outcome::Blind(Blindness::RequestRejected, _) | Outcome::Failed(Fault::ServerError, _));
+        self.stale |= matches!(
+            outcome,
+            Outcome::Passed { .. }
+                | Outcome::Blind(Blindness::RequestRejected, _)
+                | Outcome::Failed(Fault::ServerError, _)
+        );
         self.confirmed &= matches!(outcome, Outcome::Passed { .. });
         self.ollama.just_probed = true;
-        ProbeReport { outcome, model: self.model.as_deref().map(scrub), own_progress, took: started.elapsed() }
+        ProbeReport {
+            outcome,
+            model: self.model.as_deref().map(scrub),
+            own_progress,
+            took: started.elapsed(),
+        }
     }
 }

@@ -62,7 +62,8 @@ const LANE_LIMIT: usize = 256;
 
 pub fn scanner() -> Scanner {
     static NAMES: std::sync::LazyLock<Vec<&str>> = std::sync::LazyLock::new(|| {
-        let families = FAMILIES.iter().flat_map(|family| family.demand.iter().copied().chain([family.progress]));
+        let families =
+            FAMILIES.iter().flat_map(|family| family.demand.iter().copied().chain([family.progress]));
         let mut names: Vec<_> = families.chain([STARTED, SLEEP_STATE]).collect();
         names.sort_unstable();
         names.dedup();
@@ -72,13 +73,16 @@ pub fn scanner() -> Scanner {
 }
 
 pub fn asleep(samples: &[Sample]) -> bool {
-    samples.iter().any(|sample| sample.name == SLEEP_STATE && sample.label("sleep_state") == Some("awake") && sample.value == 0.0)
+    samples.iter().any(|sample| {
+        sample.name == SLEEP_STATE && sample.label("sleep_state") == Some("awake") && sample.value == 0.0
+    })
 }
 
 /// `None` if the page has no progress counter that speaks for `model`.
 pub fn read(samples: &[Sample], model: Option<&str>, embedding: bool) -> Option<(Counters, Unit)> {
     // Triton serves many models, and another's traffic proves nothing about ours.
-    let ours = |sample: &&Sample| sample.label("model").zip(model).is_none_or(|(theirs, ours)| theirs == ours);
+    let ours =
+        |sample: &&Sample| sample.label("model").zip(model).is_none_or(|(theirs, ours)| theirs == ours);
     let samples = || samples.iter().filter(ours);
     let family = FAMILIES
         .iter()
@@ -86,8 +90,11 @@ pub fn read(samples: &[Sample], model: Option<&str>, embedding: bool) -> Option<
         .find(|family| samples().any(|sample| sample.name == family.progress))?;
 
     // Every rank of one model reports the same tokens, so the first speaks for all.
-    let rank = |sample: &Sample| ["tp_rank", "pp_rank"].map(|label| sample.label(label).and_then(|rank| rank.parse::<u32>().ok()));
-    let key = |sample: &Sample| format!("{} {}", family.progress, sample.label(family.lane).unwrap_or_default());
+    let rank = |sample: &Sample| {
+        ["tp_rank", "pp_rank"].map(|label| sample.label(label).and_then(|rank| rank.parse::<u32>().ok()))
+    };
+    let key =
+        |sample: &Sample| format!("{} {}", family.progress, sample.label(family.lane).unwrap_or_default());
     let mut progress: Vec<&Sample> = samples().filter(|sample| sample.name == family.progress).collect();
     progress.sort_by_key(|sample| rank(sample));
     let mut lanes: Vec<(Lane, _)> = Vec::new();

@@ -50,9 +50,13 @@ pub fn models_of(listing: &Value) -> Vec<&str> {
 
 /// Stays with the model that we have been probing, or takes the first that suits the request.
 pub fn pick_model<'a>(models: &[&'a str], current: Option<&str>, embedding: bool) -> Option<&'a str> {
-    let embeds = |name: &str| ["embed", "bge-", "minilm", "rerank"].iter().any(|hint| name.to_lowercase().contains(hint));
+    let embeds = |name: &str| {
+        ["embed", "bge-", "minilm", "rerank"].iter().any(|hint| name.to_lowercase().contains(hint))
+    };
     let find = |wanted: &dyn Fn(&str) -> bool| models.iter().copied().find(|name| wanted(name));
-    find(&|name| Some(name) == current).or(find(&|name| embeds(name) == embedding)).or(models.first().copied())
+    find(&|name| Some(name) == current)
+        .or(find(&|name| embeds(name) == embedding))
+        .or(models.first().copied())
 }
 
 pub fn read_route(route: &str, result: &Result<Reply, Failure>) -> Route {

@@ -64,7 +64,9 @@ impl Scanner {
         let Some(name) = self.names.iter().find(|name| name.as_bytes() == &line[..end]) else { return };
         if line.len() > LINE_LIMIT || self.samples.len() == SAMPLE_LIMIT {
             self.overflowed = true;
-        } else if let Some(sample) = str::from_utf8(&line[end..]).ok().and_then(|rest| self.sample(name, rest)) {
+        } else if let Some(sample) =
+            str::from_utf8(&line[end..]).ok().and_then(|rest| self.sample(name, rest))
+        {
             self.samples.push(sample);
         }
     }
@@ -80,7 +82,9 @@ impl Scanner {
                 }
                 let (key, quoted) = inside.split_once('=')?;
                 let (value, after) = unquote(quoted.trim_start())?;
-                labels.extend(self.labels.iter().find(|label| **label == key.trim()).map(|label| (*label, value)));
+                labels.extend(
+                    self.labels.iter().find(|label| **label == key.trim()).map(|label| (*label, value)),
+                );
                 inside = after;
             };
         }
@@ -108,7 +112,13 @@ mod tests {
     fn scan(chunks: &[&[u8]]) -> Option<Vec<(Option<String>, f64)>> {
         let mut scanner = Scanner::new(&["a:b"], &["m"]);
         chunks.iter().for_each(|chunk| scanner.feed(chunk));
-        Some(scanner.finish()?.iter().map(|sample| (sample.label("m").map(str::to_owned), sample.value)).collect())
+        Some(
+            scanner
+                .finish()?
+                .iter()
+                .map(|sample| (sample.label("m").map(str::to_owned), sample.value))
+                .collect(),
+        )
     }
 
     #[test]
@@ -116,7 +126,11 @@ mod tests {
         let page = b"# HELP a:b x\na:b_sum 9\na:b{x=\"} 7\",m=\"q\\\"r\",} 1.5e3 1700000000\r\na:b NaN\na:b{m=\"open 3\na:b 2";
         for at in 0..page.len() {
             let (first, second) = page.split_at(at);
-            assert_eq!(scan(&[first, second]), Some(vec![(Some("q\"r".into()), 1500.0), (None, 2.0)]), "{at}");
+            assert_eq!(
+                scan(&[first, second]),
+                Some(vec![(Some("q\"r".into()), 1500.0), (None, 2.0)]),
+                "{at}"
+            );
         }
     }
 

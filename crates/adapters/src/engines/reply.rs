@@ -17,7 +17,9 @@ pub fn of_failure(failure: &Failure, waited: &str) -> Outcome {
         Failure::NotHttp => Outcome::Blind(Blindness::RequestRejected, detail),
         Failure::Refused | Failure::Lost(_) => Outcome::Failed(Fault::Connection, detail),
         Failure::ConnectTimeout => Outcome::Failed(Fault::ConnectTimeout, detail),
-        Failure::Timeout => Outcome::Failed(Fault::Timeout, format!("the completion timed out after {waited}")),
+        Failure::Timeout => {
+            Outcome::Failed(Fault::Timeout, format!("the completion timed out after {waited}"))
+        }
     }
 }
 
@@ -61,20 +63,30 @@ fn of_success(engine: Option<Engine>, recipe: &Recipe, reply: &Reply, body: &Bod
         return of_error_inside(engine, error);
     }
     match reply.end {
-        End::Complete if body.unfinished => return failed(Fault::Unfinished, "the stream ended before the completion did"),
+        End::Complete if body.unfinished => {
+            return failed(Fault::Unfinished, "the stream ended before the completion did");
+        }
         End::Complete => {}
         End::Stalled => return failed(Fault::Unfinished, "the reply began and never ended"),
         End::Cut => return failed(Fault::Unfinished, "the reply was cut short"),
-        End::TooLarge => return failed(Fault::Unreadable, &format!("the reply is over the limit of {} MiB", REPLY_LIMIT >> 20)),
+        End::TooLarge => {
+            return failed(
+                Fault::Unreadable,
+                &format!("the reply is over the limit of {} MiB", REPLY_LIMIT >> 20),
+            );
+        }
     }
     if reply.body.trim_ascii().is_empty() {
         return failed(Fault::NoTokens, "the reply is empty");
     }
     let raw = String::from_utf8_lossy(&reply.body);
-    let unreadable = || failed(Fault::Unreadable, &format!("the reply is not a {}: {}", recipe.kind.name(), quote(&raw)));
+    let unreadable =
+        || failed(Fault::Unreadable, &format!("the reply is not a {}: {}", recipe.kind.name(), quote(&raw)));
     if recipe.kind == Kind::Embedding {
         return match body.find(&["/data/0/embedding", "/embeddings/0"]) {
-            Some(Value::Array(vector)) if !vector.is_empty() && vector.iter().all(Value::is_number) => Outcome::Passed { tokens: None },
+            Some(Value::Array(vector)) if !vector.is_empty() && vector.iter().all(Value::is_number) => {
+                Outcome::Passed { tokens: None }
+            }
             Some(Value::String(encoded)) if !encoded.is_empty() => Outcome::Passed { tokens: None },
             Some(_) => failed(Fault::NoTokens, "the embedding is empty or not numbers"),
             None if recipe.body.is_some() => Outcome::Passed { tokens: None },
@@ -85,7 +97,9 @@ fn of_success(engine: Option<Engine>, recipe: &Recipe, reply: &Reply, body: &Bod
     let tokens = body.number(TOKEN_COUNTS);
     let text = body.text();
     match (tokens, text.as_deref()) {
-        (Some(0), None | Some("")) | (None, Some("")) => return failed(Fault::NoTokens, "the reply has no tokens"),
+        (Some(0), None | Some("")) | (None, Some("")) => {
+            return failed(Fault::NoTokens, "the reply has no tokens");
+        }
         // A gateway that never counts looks like this from its first reply, and must not be restored.
         (Some(0), _) => return failed(Fault::Unreadable, "the reply has text and counts no tokens"),
         (None, None) if recipe.body.is_none() => return unreadable(),
@@ -144,14 +158,19 @@ fn says(detail: &str, phrases: &[&str]) -> bool {
 }
 
 pub(super) fn says_loading(detail: &str) -> bool {
-    says(detail, &["loading", "starting", "initializing", "warming up"]) && !says(detail, &["error loading", "failed"])
+    says(detail, &["loading", "starting", "initializing", "warming up"])
+        && !says(detail, &["error loading", "failed"])
 }
 
 fn says_overloaded(detail: &str) -> bool {
-    says(detail, &["overloaded", "queue is full", "queue full", "server busy", "too many requests", "rate limit"])
+    says(
+        detail,
+        &["overloaded", "queue is full", "queue full", "server busy", "too many requests", "rate limit"],
+    )
 }
 
-const TOKEN_COUNTS: &[&str] = &["/usage/completion_tokens", "/usage/output_tokens", "/eval_count", "/tokens_predicted"];
+const TOKEN_COUNTS: &[&str] =
+    &["/usage/completion_tokens", "/usage/output_tokens", "/eval_count", "/tokens_predicted"];
 
 /// Where engines put generated text. A reasoning model may leave `content` empty.
 const TEXTS: &[&str] = &[
@@ -203,8 +222,11 @@ impl Body {
 
     /// `None` if nothing here looks like a completion.
     fn text(&self) -> Option<String> {
-        let parts: Vec<&str> =
-            self.events.iter().flat_map(|event| TEXTS.iter().filter_map(|pointer| event.pointer(pointer)?.as_str())).collect();
+        let parts: Vec<&str> = self
+            .events
+            .iter()
+            .flat_map(|event| TEXTS.iter().filter_map(|pointer| event.pointer(pointer)?.as_str()))
+            .collect();
         (!parts.is_empty() || self.find(&["/choices"]).is_some()).then(|| parts.concat())
     }
 }

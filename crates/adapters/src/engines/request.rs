@@ -34,7 +34,14 @@ pub struct Recipe {
 
 impl Default for Recipe {
     fn default() -> Self {
-        Self { kind: Kind::Chat, prompt: None, max_tokens: DEFAULT_MAX_TOKENS, expect: None, path: None, body: None }
+        Self {
+            kind: Kind::Chat,
+            prompt: None,
+            max_tokens: DEFAULT_MAX_TOKENS,
+            expect: None,
+            path: None,
+            body: None,
+        }
     }
 }
 
@@ -64,7 +71,11 @@ impl Recipe {
         if let Some(body) = &self.body {
             return (path, fill(body.clone(), target.model.unwrap_or_default(), nonce));
         }
-        let prompt = self.prompt.as_deref().unwrap_or(if self.kind == Kind::Completion { "1, 2, 3, 4," } else { "Say hello." });
+        let prompt = self.prompt.as_deref().unwrap_or(if self.kind == Kind::Completion {
+            "1, 2, 3, 4,"
+        } else {
+            "Say hello."
+        });
         // The nonce goes first, where it also defeats a prefix cache.
         let prompt = format!("[{nonce}]\n{prompt}");
         let mut body = if ollama { self.for_ollama(prompt, target) } else { self.for_openai(prompt) };
@@ -95,7 +106,9 @@ impl Recipe {
         let options = json!({ "num_predict": self.max_tokens, "temperature": 0 });
         let mut body = match self.kind {
             Kind::Embedding => json!({ "input": prompt }),
-            kind => json!({ "prompt": prompt, "raw": kind == Kind::Completion, "stream": false, "options": options }),
+            kind => {
+                json!({ "prompt": prompt, "raw": kind == Kind::Completion, "stream": false, "options": options })
+            }
         };
         if let Some((loaded, keep_alive)) = target.loaded {
             if let Some(length) = loaded.context_length {
@@ -119,8 +132,18 @@ impl Recipe {
 }
 
 fn token_limit(body: &Value) -> Option<u64> {
-    let names = ["max_tokens", "max_completion_tokens", "max_output_tokens", "max_new_tokens", "n_predict", "num_predict"];
-    names.iter().find_map(|name| body[name].as_u64()).or_else(|| body.as_object()?.values().find_map(token_limit))
+    let names = [
+        "max_tokens",
+        "max_completion_tokens",
+        "max_output_tokens",
+        "max_new_tokens",
+        "n_predict",
+        "num_predict",
+    ];
+    names
+        .iter()
+        .find_map(|name| body[name].as_u64())
+        .or_else(|| body.as_object()?.values().find_map(token_limit))
 }
 
 /// Fills values and not source text, so a model's name cannot break out of its string.
@@ -128,7 +151,9 @@ fn fill(body: Value, model: &str, nonce: &str) -> Value {
     match body {
         Value::String(text) => text.replace("{{nonce}}", nonce).replace("{{model}}", model).into(),
         Value::Array(items) => items.into_iter().map(|item| fill(item, model, nonce)).collect(),
-        Value::Object(fields) => Value::Object(fields.into_iter().map(|(key, value)| (key, fill(value, model, nonce))).collect()),
+        Value::Object(fields) => {
+            Value::Object(fields.into_iter().map(|(key, value)| (key, fill(value, model, nonce))).collect())
+        }
         other => other,
     }
 }

@@ -26,7 +26,12 @@ pub fn same_model(a: &str, b: &str) -> bool {
 }
 
 /// `wanted` is the user's choice, and `current` our own last one.
-pub fn ollama_loaded(running: &[Value], wanted: Option<&str>, current: Option<&str>, embedding: bool) -> Option<Loaded> {
+pub fn ollama_loaded(
+    running: &[Value],
+    wanted: Option<&str>,
+    current: Option<&str>,
+    embedding: bool,
+) -> Option<Loaded> {
     let names: Vec<&str> = running.iter().filter_map(|entry| entry["name"].as_str()).collect();
     let model = match wanted {
         Some(wanted) => names.iter().copied().find(|name| same_model(name, wanted))?,
@@ -56,13 +61,25 @@ pub fn keep_alive(loaded: &Loaded, left_by_us: Option<Timestamp>, now: Timestamp
 
 /// A model behind llama.cpp's router, and its status: `loaded`, `loading`, `sleeping`, `unloaded`.
 /// `None` if this is a plain server's list, or `wanted` is not on it.
-pub fn routed<'a>(listing: &'a Value, wanted: Option<&str>, current: Option<&str>, embedding: bool) -> Option<(&'a str, &'a str)> {
-    let entry = |entry: &'a Value| Some((entry["id"].as_str()?, entry["status"]["value"].as_str()?, &entry["aliases"]));
+pub fn routed<'a>(
+    listing: &'a Value,
+    wanted: Option<&str>,
+    current: Option<&str>,
+    embedding: bool,
+) -> Option<(&'a str, &'a str)> {
+    let entry = |entry: &'a Value| {
+        Some((entry["id"].as_str()?, entry["status"]["value"].as_str()?, &entry["aliases"]))
+    };
     let all: Vec<_> = listing["data"].as_array()?.iter().filter_map(entry).collect();
-    let loaded: Vec<&str> = all.iter().filter(|(_, status, _)| *status == "loaded").map(|(name, ..)| *name).collect();
+    let loaded: Vec<&str> =
+        all.iter().filter(|(_, status, _)| *status == "loaded").map(|(name, ..)| *name).collect();
     let model = wanted.or(pick_model(&loaded, current, embedding)).or(all.first().map(|(name, ..)| *name))?;
-    let named = |aliases: &Value| aliases.as_array().is_some_and(|aliases| aliases.iter().any(|alias| alias == model));
-    all.into_iter().find(|(name, _, aliases)| *name == model || named(aliases)).map(|(name, status, _)| (name, status))
+    let named = |aliases: &Value| {
+        aliases.as_array().is_some_and(|aliases| aliases.iter().any(|alias| alias == model))
+    };
+    all.into_iter()
+        .find(|(name, _, aliases)| *name == model || named(aliases))
+        .map(|(name, status, _)| (name, status))
 }
 
 #[cfg(test)]

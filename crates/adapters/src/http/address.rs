@@ -19,10 +19,14 @@ impl Address {
     pub fn of_server(text: &str) -> Result<Self, String> {
         let mut address = Self::of_page(text)?;
         if address.url.query().is_some() {
-            return Err("a server's URL takes no query; give a key with --api-key-env or --api-key-file".into());
+            return Err(
+                "a server's URL takes no query; give a key with --api-key-env or --api-key-file".into()
+            );
         }
         let path = address.url.path().trim_end_matches('/');
-        if let Some(route) = ["/health", "/completions", "/v1/models"].iter().find(|route| path.ends_with(**route)) {
+        if let Some(route) =
+            ["/health", "/completions", "/v1/models"].iter().find(|route| path.ends_with(**route))
+        {
             return Err(format!("give the server's root, and not its {route} route"));
         }
         let root = path.strip_suffix("/v1").unwrap_or(path).to_owned();
@@ -32,15 +36,18 @@ impl Address {
 
     pub fn of_page(text: &str) -> Result<Self, String> {
         let text = text.trim();
-        let parsed = if text.contains("://") { Url::parse(text) } else { Url::parse(&format!("http://{text}")) };
-        let mut url = parsed.map_err(|error| format!("this is not a URL like http://127.0.0.1:8080 ({error})"))?;
+        let parsed =
+            if text.contains("://") { Url::parse(text) } else { Url::parse(&format!("http://{text}")) };
+        let mut url =
+            parsed.map_err(|error| format!("this is not a URL like http://127.0.0.1:8080 ({error})"))?;
         if !matches!(url.scheme(), "http" | "https") {
             return Err("the URL must begin with http:// or https://".into());
         }
         if url[Position::BeforePath..].contains('@') {
             return Err("percent-encode any / ? # or @ in the URL's password or path".into());
         }
-        let basic_auth = (!url.username().is_empty() || url.password().is_some()).then(|| basic_auth(&url)).flatten();
+        let basic_auth =
+            (!url.username().is_empty() || url.password().is_some()).then(|| basic_auth(&url)).flatten();
         let _ = (url.set_username(""), url.set_password(None));
         url.set_fragment(None);
         Ok(Self { url, basic_auth })
@@ -115,7 +122,13 @@ mod tests {
 
     #[test]
     fn a_root_is_the_same_however_it_is_written() {
-        for text in ["http://gpu:8000", "http://gpu:8000/", "HTTP://GPU:8000/v1/", "gpu:8000/v1", "http://u:pass-word@gpu:8000"] {
+        for text in [
+            "http://gpu:8000",
+            "http://gpu:8000/",
+            "HTTP://GPU:8000/v1/",
+            "gpu:8000/v1",
+            "http://u:pass-word@gpu:8000",
+        ] {
             let address = Address::of_server(text).unwrap();
             assert_eq!(address.to_string(), "http://gpu:8000");
             assert_eq!(address.target("/v1/models"), "/v1/models");
@@ -127,7 +140,14 @@ mod tests {
 
     #[test]
     fn what_is_no_root_is_refused_without_repeating_it() {
-        for text in ["", "ftp://hush", "http://gpu?key=hush", "http://u:12/hush@gpu", "http://gpu/health", "http://gpu:hush"] {
+        for text in [
+            "",
+            "ftp://hush",
+            "http://gpu?key=hush",
+            "http://u:12/hush@gpu",
+            "http://gpu/health",
+            "http://gpu:hush",
+        ] {
             assert!(!Address::of_server(text).unwrap_err().contains("hush"), "{text}");
         }
     }

@@ -12,7 +12,11 @@ use super::{Address, Failure};
 pub(super) trait Socket: AsyncRead + AsyncWrite + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Unpin> Socket for T {}
 
-pub(super) async fn connect(address: &Address, tls: Option<&TlsConnector>, deadline: Instant) -> Result<Box<dyn Socket>, Failure> {
+pub(super) async fn connect(
+    address: &Address,
+    tls: Option<&TlsConnector>,
+    deadline: Instant,
+) -> Result<Box<dyn Socket>, Failure> {
     let host = address.host();
     // Half the time at most, so that a slow resolver cannot make the server look slow.
     let patience = deadline.saturating_duration_since(Instant::now()) / 2;
@@ -59,9 +63,10 @@ pub(super) fn failure(error: &io::Error) -> Failure {
         ErrorKind::ConnectionRefused => Failure::Refused,
         ErrorKind::TimedOut => Failure::ConnectTimeout,
         ErrorKind::HostUnreachable => Failure::Lost("the host is unreachable".into()),
-        ErrorKind::ConnectionReset | ErrorKind::ConnectionAborted | ErrorKind::BrokenPipe | ErrorKind::UnexpectedEof => {
-            Failure::Lost("the connection was reset".into())
-        }
+        ErrorKind::ConnectionReset
+        | ErrorKind::ConnectionAborted
+        | ErrorKind::BrokenPipe
+        | ErrorKind::UnexpectedEof => Failure::Lost("the connection was reset".into()),
         _ => Failure::Local(error.to_string()),
     }
 }

@@ -89,7 +89,11 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn new(address: Address, trust: &mut Trust, ca_file: Option<&std::path::Path>) -> Result<Self, String> {
+    pub fn new(
+        address: Address,
+        trust: &mut Trust,
+        ca_file: Option<&std::path::Path>,
+    ) -> Result<Self, String> {
         let tls = (address.is_https() || ca_file.is_some()).then(|| trust.connector(ca_file)).transpose()?;
         Ok(Self { tls: tls.filter(|_| address.is_https()), address })
     }
@@ -101,15 +105,24 @@ impl Client {
     }
 
     /// Hands the body to `sink` as it comes, up to `limit` bytes.
-    pub async fn stream(&self, call: Call<'_>, limit: usize, sink: &mut dyn FnMut(&[u8])) -> Result<Reply, Failure> {
+    pub async fn stream(
+        &self,
+        call: Call<'_>,
+        limit: usize,
+        sink: &mut dyn FnMut(&[u8]),
+    ) -> Result<Reply, Failure> {
         let deadline = call.deadline;
         let request = self.request(call).map_err(|error| Failure::Local(error.to_string()))?;
         let socket = connect::connect(&self.address, self.tls.as_ref(), deadline).await?;
-        let (mut sender, connection) =
-            http1::Builder::new().max_buf_size(BUFFER).handshake(TokioIo::new(socket)).await.map_err(|error| failure(&error))?;
+        let (mut sender, connection) = http1::Builder::new()
+            .max_buf_size(BUFFER)
+            .handshake(TokioIo::new(socket))
+            .await
+            .map_err(|error| failure(&error))?;
 
         let mut exchange = pin!(async move {
-            let head = timeout_at(deadline, sender.send_request(request)).await.map_err(|_| Failure::Timeout)?;
+            let head =
+                timeout_at(deadline, sender.send_request(request)).await.map_err(|_| Failure::Timeout)?;
             let (head, mut body) = head.map_err(|error| failure(&error))?.into_parts();
             let mut size = 0;
             let end = loop {

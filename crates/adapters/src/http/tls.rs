@@ -32,11 +32,15 @@ impl Trust {
                 Vec::new()
             }
         };
-        #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is small and is what the store uses")]
+        #[allow(
+            deprecated,
+            reason = "ring has no post-quantum key exchange, but is small and is what the store uses"
+        )]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let usual = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone())
-            .build()
-            .map_err(|_| "this host trusts no certificate authority; install ca-certificates, or pass --ca-file")?;
+        let usual =
+            WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone()).build().map_err(
+                |_| "this host trusts no certificate authority; install ca-certificates, or pass --ca-file",
+            )?;
         let config = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
             .map_err(|error| error.to_string())?
@@ -49,8 +53,12 @@ impl Trust {
 
 fn read_certificates(path: &Path, roots: &mut RootCertStore) -> Result<Vec<CertificateDer<'static>>, String> {
     let text = files::read_text(path, CA_FILE_LIMIT)?;
-    let unreadable = || format!("{}: this is not a file of PEM certificates (-----BEGIN CERTIFICATE-----)", path.display());
-    let certificates: Vec<_> = CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<_, _>>().map_err(|_| unreadable())?;
+    let unreadable = || {
+        format!("{}: this is not a file of PEM certificates (-----BEGIN CERTIFICATE-----)", path.display())
+    };
+    let certificates: Vec<_> = CertificateDer::pem_slice_iter(text.as_bytes())
+        .collect::<Result<_, _>>()
+        .map_err(|_| unreadable())?;
     match roots.add_parsable_certificates(certificates.iter().cloned()) {
         (0, _) => Err(unreadable()),
         _ => Ok(certificates),
@@ -80,11 +88,21 @@ impl ServerCertVerifier for Verifier {
         self.usual.verify_server_cert(server, chain, name, ocsp, now)
     }
 
-    fn verify_tls12_signature(&self, message: &[u8], server: &CertificateDer<'_>, signed: &DigitallySignedStruct) -> Result<HandshakeSignatureValid, Error> {
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        server: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
         self.usual.verify_tls12_signature(message, server, signed)
     }
 
-    fn verify_tls13_signature(&self, message: &[u8], server: &CertificateDer<'_>, signed: &DigitallySignedStruct) -> Result<HandshakeSignatureValid, Error> {
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        server: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
         self.usual.verify_tls13_signature(message, server, signed)
     }
 

@@ -70,7 +70,10 @@ fn the_fourth_restore_in_an_hour_waits_for_the_oldest_to_age() {
     let frees_at = Moment::at(NOW + 1).wall;
     for request in [convicted(), by_hand()] {
         assert_eq!(refused(&request, &restored(&[10, 20])), None);
-        assert_eq!(refused(&request, &restored(&[10, 20, 3599])), Some(Refusal::BudgetSpent { budget: 3, frees_at }));
+        assert_eq!(
+            refused(&request, &restored(&[10, 20, 3599])),
+            Some(Refusal::BudgetSpent { budget: 3, frees_at })
+        );
         assert_eq!(refused(&request, &restored(&[10, 20, 3600])), None);
     }
 }
@@ -99,7 +102,11 @@ fn three_restores_that_did_not_help_stop_everything_but_an_operator() {
 fn an_outage_needs_three_subjects_and_over_half() {
     for (failing, watched, outage) in [(2, 2, false), (3, 6, false), (3, 5, true), (3, 3, true)] {
         let ruling = rule(Moment::at(NOW), &convicted(), &fleet(failing, watched));
-        assert_eq!((ruling.declare_outage, ruling.answer.is_err()), (outage, outage), "{failing} of {watched}");
+        assert_eq!(
+            (ruling.declare_outage, ruling.answer.is_err()),
+            (outage, outage),
+            "{failing} of {watched}"
+        );
     }
 }
 

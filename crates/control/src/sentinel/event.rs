@@ -15,18 +15,35 @@ pub enum Event {
     Dirty(Trouble, String),
     Clean,
     QueuePairsUnknown(String),
-    Probed { trigger: Trigger, started: Timestamp, took: Duration, verdict: Verdict },
+    Probed {
+        trigger: Trigger,
+        started: Timestamp,
+        took: Duration,
+        verdict: Verdict,
+    },
     /// A probe fell due, and traffic had made it needless.
     Deferred,
     /// Traffic cancelled failures that were adding up to a restore.
-    Vetoed { failures: u32 },
+    Vetoed {
+        failures: u32,
+    },
     /// Extra probes are changing nothing, and are now this far apart.
-    BackedOff { gap: Duration },
-    Restarted { sign: &'static str, grace: Duration },
-    Recovered { after: Duration },
+    BackedOff {
+        gap: Duration,
+    },
+    Restarted {
+        sign: &'static str,
+        grace: Duration,
+    },
+    Recovered {
+        after: Duration,
+    },
     Asleep,
     Awake,
-    Disarmed { stand_down: StandDown, until: Timestamp },
+    Disarmed {
+        stand_down: StandDown,
+        until: Timestamp,
+    },
     Rearmed,
 }
 
@@ -62,14 +79,32 @@ named_enum! {
 /// A probe's outcome, weighed against everything else that we know.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Verdict {
-    Healthy { tokens: Option<u64> },
-    Busy { detail: String },
-    Loading { detail: String },
-    Blind { why: Blindness, detail: String },
+    Healthy {
+        tokens: Option<u64>,
+    },
+    Busy {
+        detail: String,
+    },
+    Loading {
+        detail: String,
+    },
+    Blind {
+        why: Blindness,
+        detail: String,
+    },
     /// A failure that does not count.
-    Excused { fault: Fault, detail: String, excuse: Excuse },
+    Excused {
+        fault: Fault,
+        detail: String,
+        excuse: Excuse,
+    },
     /// The `count`th in a row, where `of` convict.
-    Failed { fault: Fault, detail: String, count: u32, of: u32 },
+    Failed {
+        fault: Fault,
+        detail: String,
+        count: u32,
+        of: u32,
+    },
 }
 
 named_enum! {

@@ -18,7 +18,12 @@ impl Sentinel {
             Verdict::Failed { .. } | Verdict::Busy { .. } => {}
             _ => self.drop_case(),
         }
-        self.events.push(Event::Probed { trigger, started: now.wall_at(started), took, verdict: verdict.clone() });
+        self.events.push(Event::Probed {
+            trigger,
+            started: now.wall_at(started),
+            took,
+            verdict: verdict.clone(),
+        });
         if matches!(verdict, Verdict::Healthy { .. }) {
             self.passed(now, model);
         }
@@ -28,7 +33,9 @@ impl Sentinel {
         if trigger == Trigger::Extra
             && let Some(gap) = self.backoff.widen(&self.policy)
             && !news
-            && (!self.dirt.is_empty() || !matches!(verdict, Verdict::Healthy { .. }) || gap > 2 * self.policy.tick)
+            && (!self.dirt.is_empty()
+                || !matches!(verdict, Verdict::Healthy { .. })
+                || gap > 2 * self.policy.tick)
         {
             self.events.push(Event::BackedOff { gap });
         }
@@ -49,7 +56,14 @@ impl Sentinel {
         }
     }
 
-    fn weigh(&mut self, now: Moment, started: Duration, report: ProbeReport, alive: bool, orders_changed: bool) -> Verdict {
+    fn weigh(
+        &mut self,
+        now: Moment,
+        started: Duration,
+        report: ProbeReport,
+        alive: bool,
+        orders_changed: bool,
+    ) -> Verdict {
         let not_ready = self.route == RouteMemory::NotReady;
         let loading_since = self.loading_since.take().unwrap_or(started);
         let (fault, detail) = match report.outcome {

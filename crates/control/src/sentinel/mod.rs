@@ -39,11 +39,16 @@ pub enum Input {
     Checked(Observation, Option<Orders>),
     Probed(ProbeReport),
     /// An operator wants a restore. Whatever was under way has been dropped.
-    Asked { by: String, at: Moment },
+    Asked {
+        by: String,
+        at: Moment,
+    },
     /// The authority said no.
     Refused,
     /// The command has ended, well or badly.
-    Restored { attempt: u32 },
+    Restored {
+        attempt: u32,
+    },
 }
 
 #[derive(Debug, PartialEq)]
@@ -206,27 +211,24 @@ impl Sentinel {
                 }
                 self.ask(Grounds::Operator { by, asked: at })
             }
-            Input::Refused => {
-                if self.case == Case::Open {
-                    self.case = Case::Refused;
-                    self.published = None;
-                }
+            Input::Refused if self.case == Case::Open => {
+                self.case = Case::Refused;
+                self.published = None;
                 self.wait(now)
             }
+            // An operator's request was refused, so take up again what it interrupted.
+            Input::Refused => self.tick(now),
             Input::Restored { attempt } => self.restored(now, attempt),
         };
         let events = take(&mut self.events);
-        let passed = events.iter().any(|event| matches!(event, Event::Probed { verdict: Verdict::Healthy { .. }, .. }));
+        let passed = events
+            .iter()
+            .any(|event| matches!(event, Event::Probed { verdict: Verdict::Healthy { .. }, .. }));
         let snapshot = self.publish(now, !events.is_empty());
         Step { events, snapshot, passed, expired, effect }
     }
 
     fn tick(&mut self, now: Moment) -> Effect {
-        // Stay on the grid, which keeps a fleet's ticks staggered, and skip ticks that were missed.
-        if let Some(late) = now.uptime.checked_sub(self.next_tick) {
-            let into_tick = late.as_nanos() % self.policy.tick.as_nanos();
-            self.next_tick = now.uptime + self.policy.tick - Duration::from_nanos_u128(into_tick);
-        }
         self.look(now, self.case == Case::Open)
     }
 
@@ -244,6 +246,7 @@ impl Sentinel {
     }
 
     fn checked(&mut self, now: Moment, observation: Observation, orders: Option<Orders>) -> Effect {
+        self.skip_ticks_before(now.uptime + self.policy.tick / 2);
         let orders_changed = self.obey(now, orders);
         let report = self.unjudged.take();
         self.probe_out = false;
@@ -348,7 +351,8 @@ impl Sentinel {
         let before = std::mem::replace(&mut self.disarmed_by, in_force.map(|(stand_down, _)| stand_down.id));
         match in_force {
             Some((stand_down, ends)) if before != self.disarmed_by => {
-                self.events.push(Event::Disarmed { stand_down: stand_down.clone(), until: now.wall_at(*ends) });
+                self.events
+                    .push(Event::Disarmed { stand_down: stand_down.clone(), until: now.wall_at(*ends) });
             }
             None if before.is_some() => self.events.push(Event::Rearmed),
             _ => {}

@@ -24,7 +24,9 @@ impl Sentinel {
         let mut dirt = Vec::new();
         let silent = counters == Reading::Silent;
         match (&route, &counters) {
-            (Route::Answers, Reading::Silent) => dirt.push((Trouble::Counters, "the metrics page hangs".into())),
+            (Route::Answers, Reading::Silent) => {
+                dirt.push((Trouble::Counters, "the metrics page hangs".into()))
+            }
             (Route::Answers, Reading::Broken(why)) => dirt.push((Trouble::Counters, why.clone())),
             _ => {}
         }
@@ -32,7 +34,10 @@ impl Sentinel {
         let testimony = self.traffic.read(self.check.1, counters.clone());
         // Straight after a probe, the request that still shows as running may be our own.
         if testimony.stalled && !after_probe && !self.asleep {
-            dirt.push((Trouble::Stalled, "requests are waiting and the progress counters stand still".into()));
+            dirt.push((
+                Trouble::Stalled,
+                "requests are waiting and the progress counters stand still".into(),
+            ));
         }
         dirt.extend(self.count_queue_pairs(queue_pairs));
         dirt.extend(command_failure.map(|failure| (Trouble::Command, failure)));
@@ -93,7 +98,9 @@ impl Sentinel {
         }
         match (before, self.route) {
             (Was::Refused, Was::Answers | Was::NotReady) => Some("its port opened again"),
-            (Was::Answers, Was::NotReady) if self.loading_since.is_none() => Some("it says that it is loading"),
+            (Was::Answers, Was::NotReady) if self.loading_since.is_none() => {
+                Some("it says that it is loading")
+            }
             (Was::NotReady, Was::Answers) => {
                 dirt.push((Trouble::Loaded, "the server has finished loading".into()));
                 None

@@ -53,7 +53,10 @@ impl Sentinel {
             }
             _ => {
                 let promised = self.published.and_then(|(_, next_probe)| next_probe);
-                if self.alive_since_probe() && self.events.is_empty() && promised.is_some_and(|at| at <= now.uptime) {
+                if self.alive_since_probe()
+                    && self.events.is_empty()
+                    && promised.is_some_and(|at| at <= now.uptime)
+                {
                     self.events.push(Event::Deferred);
                 }
                 self.wait(now)
@@ -68,8 +71,17 @@ impl Sentinel {
         Some(outlook.unwrap_or(at).max(now.uptime))
     }
 
+    /// Counters that were read a moment ago would seem to stand still, so checks keep their
+    /// distance. Staying on the grid keeps a fleet's ticks staggered.
+    pub(super) fn skip_ticks_before(&mut self, earliest: Duration) {
+        if let Some(behind) = earliest.checked_sub(self.next_tick) {
+            let tick = self.policy.tick.as_nanos();
+            self.next_tick += Duration::from_nanos_u128(behind.as_nanos().div_ceil(tick) * tick);
+        }
+    }
+
     pub(super) fn wait(&self, now: Moment) -> Effect {
-        let due = self.due().map(|(_, at)| at).filter(|&at| at > now.uptime);
+        let due = self.due().map(|(_, at)| at).filter(|&at| at > now.uptime && !self.deferred);
         Effect::Wait(due.map_or(self.next_tick, |at| at.min(self.next_tick)))
     }
 }

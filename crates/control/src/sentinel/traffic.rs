@@ -61,7 +61,8 @@ impl Traffic {
     }
 
     fn compare(&mut self, then: Duration, before: &Counters, now: &Counters) -> Testimony {
-        let mut restarted = before.started.zip(now.started).is_some_and(|(a, b)| (a - b).abs() > START_TIME_WOBBLE);
+        let mut restarted =
+            before.started.zip(now.started).is_some_and(|(a, b)| (a - b).abs() > START_TIME_WOBBLE);
         let (mut moved, mut waiting, mut stuck) = (0.0, false, false);
         for lane in &now.lanes {
             let Some(earlier) = before.lanes.iter().find(|earlier| earlier.key == lane.key) else {

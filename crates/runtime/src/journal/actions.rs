@@ -56,7 +56,8 @@ pub fn ruled(request: &Request, answer: Result<&Grant, &Refusal>) -> Entry {
         Ok(grant) => {
             let attempt = grant.attempt();
             let again = if attempt > 1 { format!(" (attempt {attempt})") } else { String::new() };
-            Entry::new(RESTORE_STARTED, Warning, format!("restoring{again}, because {grounds}")).with("attempt", attempt)
+            Entry::new(RESTORE_STARTED, Warning, format!("restoring{again}, because {grounds}"))
+                .with("attempt", attempt)
         }
         Err(refusal) => refused(&grounds, refusal),
     };
@@ -68,29 +69,43 @@ pub fn ruled(request: &Request, answer: Result<&Grant, &Refusal>) -> Entry {
 
 fn refused(grounds: &str, refusal: &Refusal) -> Entry {
     let entry = |name: &str, why: &str| {
-        Entry::new(RESTORE_REFUSED, Warning, format!("not restoring, although {grounds}: {why}")).with("refusal", name)
+        Entry::new(RESTORE_REFUSED, Warning, format!("not restoring, although {grounds}: {why}"))
+            .with("refusal", name)
     };
     match refusal {
         Refusal::ObserveOnly => entry("observe_only", "this watcher only reports"),
         Refusal::StoodDown { until, by } => {
-            entry("stood_down", &format!("{by} disarmed it until {}", clock(*until))).with_time("until", *until)
+            entry("stood_down", &format!("{by} disarmed it until {}", clock(*until)))
+                .with_time("until", *until)
         }
         Refusal::OrdersChanged => entry("orders_changed", "a disarm or arm has voided those failures"),
         Refusal::StaleEvidence { age } => {
             entry("stale_evidence", &format!("that was {} ago", show(*age))).with_seconds("age_s", *age)
         }
-        Refusal::GaveUp { restores } => {
-            entry("gave_up", &format!("{restores} restores in a row did not help; `wattchdog arm` allows more"))
-        }
+        Refusal::GaveUp { restores } => entry(
+            "gave_up",
+            &format!("{restores} restores in a row did not help; `wattchdog arm` allows more"),
+        ),
         Refusal::BudgetSpent { budget, frees_at } => {
-            let why = format!("the budget of {} an hour is spent until {}", count(*budget, "restore"), clock(*frees_at));
+            let why = format!(
+                "the budget of {} an hour is spent until {}",
+                count(*budget, "restore"),
+                clock(*frees_at)
+            );
             entry("budget_spent", &why).with_time("until", *frees_at)
         }
         Refusal::Correlated { failing, of, awaited } => {
-            let why = format!("most subjects failed together ({failing} of {of} still do), so {awaited} must recover first");
-            entry("correlated", &why).with("failing", *failing).with("of", *of).with("awaited", awaited.as_str())
+            let why = format!(
+                "most subjects failed together ({failing} of {of} still do), so {awaited} must recover first"
+            );
+            entry("correlated", &why)
+                .with("failing", *failing)
+                .with("of", *of)
+                .with("awaited", awaited.as_str())
         }
-        Refusal::StoreUnwritable(error) => entry("store_unwritable", &format!("the store cannot record it ({error})")),
+        Refusal::StoreUnwritable(error) => {
+            entry("store_unwritable", &format!("the store cannot record it ({error})"))
+        }
     }
 }
 
@@ -107,10 +122,16 @@ pub fn result(end: &CommandEnd) -> &'static str {
 pub fn finished(report: CommandReport) -> Entry {
     let took = show(report.took);
     let (level, mut message, exit_code) = match &report.end {
-        CommandEnd::Exited(0) => (Notice, format!("the command succeeded in {took}; only a completion confirms it"), Some(0)),
-        CommandEnd::Exited(code) => (Warning, format!("the command failed with exit status {code} in {took}"), Some(*code)),
+        CommandEnd::Exited(0) => {
+            (Notice, format!("the command succeeded in {took}; only a completion confirms it"), Some(0))
+        }
+        CommandEnd::Exited(code) => {
+            (Warning, format!("the command failed with exit status {code} in {took}"), Some(*code))
+        }
         CommandEnd::Signalled(signal) => (Warning, format!("the command was ended by signal {signal}"), None),
-        CommandEnd::TimedOut => (Warning, format!("the command timed out and was stopped after {took}"), None),
+        CommandEnd::TimedOut => {
+            (Warning, format!("the command timed out and was stopped after {took}"), None)
+        }
         CommandEnd::NotStarted(why) => (Warning, format!("the command was not started: {why}"), None),
     };
     if let Some(file) = &report.output_file {
@@ -125,13 +146,15 @@ pub fn finished(report: CommandReport) -> Entry {
 }
 
 pub fn awaiting_orphan(orphan: &Unfinished) -> Entry {
-    let message = format!("the restore of {} may still be running; waiting for it", clock(orphan.started.wall));
+    let message =
+        format!("the restore of {} may still be running; waiting for it", clock(orphan.started.wall));
     Entry::new("restore.orphaned", Warning, message).with_time("started", orphan.started.wall)
 }
 
 pub fn interrupted(orphan: &Unfinished) -> Entry {
     let fate = if orphan.process.is_some() { "its result is unknown" } else { "the command never ran" };
     let started = clock(orphan.started.wall);
-    let message = format!("the watcher ended during the restore of {started}: {fate}, and it counts as spent");
+    let message =
+        format!("the watcher ended during the restore of {started}: {fate}, and it counts as spent");
     Entry::new(RESTORE_FINISHED, Warning, message).with("result", INTERRUPTED)
 }

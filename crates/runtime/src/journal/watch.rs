@@ -17,11 +17,15 @@ pub fn started(url: &str, policy: &Policy) -> Entry {
         Mode::Observe | Mode::Once => "reports only, with no restore command".to_owned(),
     };
     let (tick, slow) = (show(policy.tick), show(policy.probe_every));
-    Entry::new("watch.started", Notice, format!("watching {url}: free checks every {tick}, a completion every {slow}; {then}"))
-        .with("url", url)
-        .with("restores", restores)
-        .with_seconds("tick_s", policy.tick)
-        .with_seconds("probe_every_s", policy.probe_every)
+    Entry::new(
+        "watch.started",
+        Notice,
+        format!("watching {url}: free checks every {tick}, a completion every {slow}; {then}"),
+    )
+    .with("url", url)
+    .with("restores", restores)
+    .with_seconds("tick_s", policy.tick)
+    .with_seconds("probe_every_s", policy.probe_every)
 }
 
 pub fn standing_by(watcher: &str) -> Entry {
@@ -43,14 +47,16 @@ pub fn store_failed(error: &str) -> Entry {
 }
 
 pub fn store_back(dropped: u64) -> Entry {
-    let loss = if dropped == 0 { String::new() } else { format!("; {} did not reach it", count(dropped, "record")) };
+    let loss =
+        if dropped == 0 { String::new() } else { format!("; {} did not reach it", count(dropped, "record")) };
     Entry::new("store.back", Notice, format!("the store works again{loss}")).with("dropped", dropped)
 }
 
 pub fn event(event: Event) -> Entry {
     match event {
         Event::Identified(Identity { engine, model }) => {
-            let serving = model.as_ref().map_or("with no model listed".to_owned(), |model| format!("serving {model}"));
+            let serving =
+                model.as_ref().map_or("with no model listed".to_owned(), |model| format!("serving {model}"));
             Entry::new("engine.identified", Notice, format!("engine {engine}, {serving}"))
                 .with("engine", engine)
                 .with("model", model)
@@ -65,34 +71,49 @@ pub fn event(event: Event) -> Entry {
                 .with("detail", why)
         }
         Event::Probed { trigger, started, took, verdict } => probed(trigger, started, took, verdict),
-        Event::Deferred => Entry::new("probe.deferred", Routine, "no probe is needed: other requests are making progress"),
+        Event::Deferred => {
+            Entry::new("probe.deferred", Routine, "no probe is needed: other requests are making progress")
+        }
         Event::Vetoed { failures } => {
-            let message = format!("other requests are making progress, which cancels {}", count(failures, "failure"));
+            let message =
+                format!("other requests are making progress, which cancels {}", count(failures, "failure"));
             Entry::new("restore.vetoed", Notice, message).with("failures", failures)
         }
         Event::BackedOff { gap } => {
-            let message = format!("extra probes are changing nothing; backing off to one every {}", show(gap));
+            let message =
+                format!("extra probes are changing nothing; backing off to one every {}", show(gap));
             Entry::new("probe.backoff", Warning, message).with_seconds("gap_s", gap)
         }
         Event::Restarted { sign, grace } => {
-            let message = format!("someone else started the server ({sign}); failures will not count for {}", show(grace));
+            let message = format!(
+                "someone else started the server ({sign}); failures will not count for {}",
+                show(grace)
+            );
             Entry::new("server.restarted", Notice, message).with("sign", sign).with_seconds("grace_s", grace)
         }
         Event::Recovered { after } => {
             let message = format!("recovered: a real completion passed {} after the restore", show(after));
             Entry::new("restore.recovered", Notice, message).with_seconds("after_s", after)
         }
-        Event::Asleep => Entry::new("model.asleep", Notice, "the model is asleep or unloaded, and will not be probed"),
+        Event::Asleep => {
+            Entry::new("model.asleep", Notice, "the model is asleep or unloaded, and will not be probed")
+        }
         Event::Awake => Entry::new("model.awake", Notice, "the model is no longer asleep"),
         Event::Disarmed { stand_down, until } => {
             let why = stand_down.reason.as_ref().map_or(String::new(), |reason| format!(" ({reason})"));
-            let message = format!("disarmed by {}{why}: no completions or restores until {}", stand_down.by, clock(until));
+            let message = format!(
+                "disarmed by {}{why}: no completions or restores until {}",
+                stand_down.by,
+                clock(until)
+            );
             Entry::new("watch.disarmed", Warning, message)
                 .with("by", stand_down.by)
                 .with("reason", stand_down.reason)
                 .with_time("until", until)
         }
-        Event::Rearmed => Entry::new("watch.rearmed", Notice, "the stand-down is over; earlier failures do not count"),
+        Event::Rearmed => {
+            Entry::new("watch.rearmed", Notice, "the stand-down is over; earlier failures do not count")
+        }
     }
 }
 
@@ -102,7 +123,8 @@ fn probed(trigger: Trigger, started: Timestamp, took: std::time::Duration, verdi
         Verdict::Healthy { tokens } => {
             let level = if trigger == Trigger::Interval { Routine } else { Notice };
             let what = tokens.map_or("answered".to_owned(), |tokens| count(tokens, "token"));
-            Entry::new("probe.healthy", level, format!("healthy: {what} in {}", show(took))).with("tokens", tokens)
+            Entry::new("probe.healthy", level, format!("healthy: {what} in {}", show(took)))
+                .with("tokens", tokens)
         }
         Verdict::Busy { .. } => {
             Entry::new("probe.busy", Notice, format!("busy: {detail}, while other requests made progress"))

@@ -15,7 +15,9 @@ fn reply(status: u16, body: &str) -> Reply {
 }
 
 fn chat(content: &str, tokens: u32) -> String {
-    format!(r#"{{"choices":[{{"message":{{"content":{content}}}}}],"usage":{{"completion_tokens":{tokens}}},"error":null}}"#)
+    format!(
+        r#"{{"choices":[{{"message":{{"content":{content}}}}}],"usage":{{"completion_tokens":{tokens}}},"error":null}}"#
+    )
 }
 
 #[test]
@@ -36,7 +38,10 @@ fn a_200_is_judged_by_what_is_in_it() {
         (chunk.into(), "unfinished"),
         (format!("{chunk}\n\ndata: {{\"error\":\"CUDA error\"}}\n\ndata: [DONE]\n"), "error_in_reply"),
         (r#"{"object":"error","message":"NCCL timeout"}"#.into(), "error_in_reply"),
-        (r#"{"choices":[{"finish_reason":"error"}],"usage":{"completion_tokens":1}}"#.into(), "error_in_reply"),
+        (
+            r#"{"choices":[{"finish_reason":"error"}],"usage":{"completion_tokens":1}}"#.into(),
+            "error_in_reply",
+        ),
         (r#"{"error":{"message":"bad key","code":"401"}}"#.into(), "key_rejected"),
         (r#"{"error":"Model is overloaded"}"#.into(), "overloaded"),
         ("<!doctype html><title>Sign in</title>".into(), "request_rejected"),
@@ -67,13 +72,19 @@ fn a_status_is_judged_with_each_engines_exceptions() {
         (Vllm, 422, "", "request_rejected"),
         (LlamaCpp, 501, "", "request_rejected"),
     ] {
-        assert_eq!(name(judge(Some(engine), &Recipe::default(), &reply(status, body)).0), expected, "{engine:?} {status}");
+        assert_eq!(
+            name(judge(Some(engine), &Recipe::default(), &reply(status, body)).0),
+            expected,
+            "{engine:?} {status}"
+        );
     }
 }
 
 #[test]
 fn a_reply_that_does_not_end_fails_whatever_it_holds() {
-    for (end, expected) in [(End::Stalled, "unfinished"), (End::Cut, "unfinished"), (End::TooLarge, "unreadable")] {
+    for (end, expected) in
+        [(End::Stalled, "unfinished"), (End::Cut, "unfinished"), (End::TooLarge, "unreadable")]
+    {
         let reply = Reply { end, ..reply(200, &chat(r#""Hi""#, 2)) };
         assert_eq!(name(judge(None, &Recipe::default(), &reply).0), expected);
     }

@@ -1,0 +1,131 @@
+use std::fmt::{self, Display, Formatter};
+use std::time::Duration;
+
+use serde::Serialize;
+use wattchdog_runtime::journal::{Level, Record};
+use wattchdog_sim::demo::{self, CARDS, FLOOR_WATTS, IDLE_FOR, Story};
+use wattchdog_text::duration::show;
+
+use crate::{View, seconds};
+
+#[derive(Serialize)]
+pub struct Demo {
+    simulated: bool,
+    cards: u32,
+    floor_w: f64,
+    health_checks: u32,
+    health_checks_passed: u32,
+    idle_s: f64,
+    costs: Vec<Cost>,
+    disarmed_w: f64,
+    idle_zombie: Scene,
+    zombie_with_users: Scene,
+    busy: Scene,
+    stand_down: Scene,
+}
+
+#[derive(Serialize)]
+struct Cost {
+    probe_every_s: f64,
+    excess_w: f64,
+}
+
+#[derive(Serialize)]
+struct Scene {
+    began_s: f64,
+    restored_after_s: Option<f64>,
+    records: Vec<Record>,
+}
+
+impl From<Story> for Demo {
+    fn from(story: Story) -> Self {
+        let scene = |mut scene: demo::Scene| {
+            scene.records.retain(|record| record.level != Level::Routine);
+            Scene {
+                began_s: seconds(scene.began),
+                restored_after_s: scene.restored_after.map(seconds),
+                records: scene.records,
+            }
+        };
+        Self {
+            simulated: true,
+            cards: CARDS,
+            floor_w: FLOOR_WATTS,
+            health_checks: story.green_checks.1,
+            health_checks_passed: story.green_checks.0,
+            idle_s: seconds(IDLE_FOR),
+            costs: story
+                .costs
+                .iter()
+                .map(|&(every, excess_w)| Cost { probe_every_s: seconds(every), excess_w })
+                .collect(),
+            disarmed_w: story.disarmed_watts,
+            idle_zombie: scene(story.idle_zombie),
+            zombie_with_users: scene(story.zombie_with_users),
+            busy: scene(story.busy),
+            stand_down: scene(story.stand_down),
+        }
+    }
+}
+
+impl View for Demo {}
+
+fn time(seconds: f64) -> String {
+    show(Duration::from_secs_f64(seconds))
+}
+
+impl Scene {
+    fn outcome(&self) -> String {
+        self.restored_after_s
+            .map_or("never restored".into(), |after| format!("restored after {}", time(after)))
+    }
+
+    fn timeline(&self, out: &mut Formatter<'_>, wanted: impl Fn(&str) -> bool) -> fmt::Result {
+        let mut shown = self.records.iter().filter(|record| wanted(&record.kind));
+        shown.try_for_each(|record| {
+            writeln!(out, "     {}  {}", record.time.strftime("%H:%M:%S"), record.message)
+        })
+    }
+}
+
+impl Display for Demo {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        writeln!(
+            out,
+            "This is simulated: wattchdog's real decision code, on a model of {} GPUs that idle at {} W.\n",
+            self.cards, self.floor_w
+        )?;
+        writeln!(out, "1. A server stops completing anything, and still answers /health.")?;
+        writeln!(
+            out,
+            "   In ten hours, {} of {} health checks pass.\n",
+            self.health_checks_passed, self.health_checks
+        )?;
+
+        writeln!(out, "2. Only a real completion finds that, and each keeps the cards hot for 20 s.")?;
+        writeln!(out, "   Over {} of idling, that costs:", time(self.idle_s))?;
+        for Cost { probe_every_s, excess_w } in &self.costs {
+            let bar = "#".repeat((excess_w / 5.0).round() as usize);
+            writeln!(out, "     one every {:<4}{excess_w:6.1} W  {bar}", time(*probe_every_s))?;
+        }
+        writeln!(out, "     {:<14}{:6.1} W\n", "disarmed", self.disarmed_w)?;
+
+        writeln!(out, "3. So wattchdog runs free checks every minute, and a completion every ten.")?;
+        writeln!(
+            out,
+            "   An idle server turns zombie just after a probe, at 01:00:01, and is {}:",
+            self.idle_zombie.outcome()
+        )?;
+        self.idle_zombie.timeline(out, |kind| kind.starts_with("restore.") || kind.starts_with("probe."))?;
+
+        writeln!(out, "\n4. Real traffic testifies.")?;
+        writeln!(out, "   A zombie with users waiting is {}.", self.zombie_with_users.outcome())?;
+        writeln!(out, "   A server too busy to answer a probe is {}.\n", self.busy.outcome())?;
+
+        writeln!(out, "5. A stand-down sends no completion, and ends even if everyone forgets it:")?;
+        self.stand_down.timeline(out, |kind| {
+            kind.starts_with("watch.") || matches!(kind, "restore.started" | "restore.recovered")
+        })?;
+        writeln!(out, "\nOn a real server:  wattchdog probe http://127.0.0.1:8080")
+    }
+}

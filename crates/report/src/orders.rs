@@ -1,0 +1,170 @@
+//! Answers to an operator's orders.
+
+use std::fmt::{self, Display, Formatter};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Serialize;
+use wattchdog_control::Moment;
+use wattchdog_control::orders::StandDown;
+use wattchdog_runtime::journal::clock;
+use wattchdog_text::display::{count, inert};
+use wattchdog_text::duration::show;
+
+use crate::{Exit, View, seconds};
+
+/// A stand-down.
+#[derive(Serialize)]
+pub struct Hold {
+    /// `None` for every subject.
+    subject: Option<String>,
+    since: Timestamp,
+    until: Timestamp,
+    remaining_s: f64,
+    by: String,
+    reason: Option<String>,
+}
+
+impl Hold {
+    pub fn new(stand_down: &StandDown, now: Moment) -> Self {
+        let StandDown { subject, since, by, reason, .. } = stand_down.clone();
+        let remaining = stand_down.remaining(now);
+        Self {
+            subject,
+            since: since.wall,
+            until: now.wall_after(remaining),
+            remaining_s: seconds(remaining),
+            by,
+            reason,
+        }
+    }
+
+    pub fn in_force<'a>(all: impl IntoIterator<Item = &'a StandDown>, now: Moment) -> Vec<Self> {
+        all.into_iter().filter(|one| !one.remaining(now).is_zero()).map(|one| Self::new(one, now)).collect()
+    }
+
+    pub(crate) fn left(&self) -> String {
+        show(Duration::from_secs_f64(self.remaining_s))
+    }
+}
+
+fn whom(subject: &Option<String>) -> String {
+    subject.as_deref().map_or("every subject".into(), inert)
+}
+
+impl Display for Hold {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        write!(
+            out,
+            "{} for {} (until {}), by {}",
+            whom(&self.subject),
+            self.left(),
+            clock(self.until),
+            inert(&self.by)
+        )?;
+        self.reason.iter().try_for_each(|reason| write!(out, ": {}", inert(reason)))
+    }
+}
+
+#[derive(Serialize)]
+pub struct Disarmed {
+    pub store: String,
+    #[serde(flatten)]
+    pub stand_down: Hold,
+    /// How many of the subjects that it covers have a running watcher.
+    pub watched: usize,
+    /// Other stand-downs that will still cover them when this one ends.
+    pub outlasted_by: Vec<Hold>,
+    pub warnings: Vec<String>,
+}
+
+impl View for Disarmed {}
+
+impl Display for Disarmed {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        writeln!(out, "Disarmed {}", self.stand_down)?;
+        self.outlasted_by
+            .iter()
+            .try_for_each(|hold| writeln!(out, "A longer stand-down holds too: {hold}"))?;
+        writeln!(out, "Store: {}", inert(&self.store))
+    }
+}
+
+#[derive(Serialize)]
+pub struct Armed {
+    pub store: String,
+    pub subject: Option<String>,
+    pub lifted: Vec<Hold>,
+    pub resumed: Vec<String>,
+    /// Stand-downs that this order did not reach.
+    pub still_disarmed: Vec<Hold>,
+    pub warnings: Vec<String>,
+}
+
+impl View for Armed {
+    /// A subject that was named and is still disarmed is not what was asked for.
+    fn exit(&self) -> Exit {
+        if self.subject.is_some() && !self.still_disarmed.is_empty() { Exit::Bad } else { Exit::Good }
+    }
+}
+
+impl Display for Armed {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        let lifted = count(self.lifted.len() as u64, "stand-down");
+        match (&self.subject, self.still_disarmed.is_empty()) {
+            (_, true) => writeln!(out, "Armed {}, lifting {lifted}.", whom(&self.subject)),
+            (Some(name), false) => {
+                writeln!(out, "{} is still disarmed: `wattchdog arm` without a name lifts this.", inert(name))
+            }
+            (None, false) => writeln!(
+                out,
+                "Armed the fleet, lifting {lifted}. These stay until `wattchdog arm NAME` or `arm --all`:"
+            ),
+        }?;
+        self.still_disarmed.iter().try_for_each(|hold| writeln!(out, "  {hold}"))?;
+        self.resumed.iter().try_for_each(|name| writeln!(out, "{} may be restored again.", inert(name)))?;
+        writeln!(out, "Store: {}", inert(&self.store))
+    }
+}
+
+#[derive(Serialize)]
+pub struct Forgotten {
+    pub store: String,
+    pub subject: String,
+}
+
+impl View for Forgotten {}
+
+impl Display for Forgotten {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        writeln!(
+            out,
+            "Took {} off the list; its journal stays.\nStore: {}",
+            inert(&self.subject),
+            inert(&self.store)
+        )
+    }
+}
+
+#[derive(Serialize)]
+pub struct Validated {
+    pub file: String,
+    pub valid: bool,
+    pub subjects: Vec<String>,
+    /// How many have a restore command.
+    pub restoring: usize,
+}
+
+impl View for Validated {}
+
+impl Display for Validated {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        let subjects = count(self.subjects.len() as u64, "subject");
+        writeln!(
+            out,
+            "{} is valid: {subjects}, {} with a restore command.",
+            inert(&self.file),
+            self.restoring
+        )
+    }
+}

@@ -1,0 +1,232 @@
+use std::fmt::{self, Display, Formatter};
+use std::time::Duration;
+
+use comfy_table::{Table, presets};
+use jiff::Timestamp;
+use serde::Serialize;
+use wattchdog_control::Moment;
+use wattchdog_control::orders::StandDown;
+use wattchdog_control::sentinel::State;
+use wattchdog_runtime::store::{Standing, Watcher};
+use wattchdog_text::display::{count, inert};
+use wattchdog_text::duration::show;
+
+use crate::orders::Hold;
+use crate::{Exit, View};
+
+#[derive(Serialize)]
+pub struct Status {
+    store: String,
+    time: Timestamp,
+    subjects: Vec<Subject>,
+    stand_downs: Vec<Hold>,
+}
+
+#[derive(Serialize)]
+pub struct Subject {
+    name: String,
+    url: String,
+    engine: Option<String>,
+    model: Option<String>,
+    /// `unwatched` without a running watcher, whatever that last saw.
+    state: &'static str,
+    last_state: &'static str,
+    detail: Option<String>,
+    failures: u32,
+    last_proof: Option<Proof>,
+    next_probe: Option<Timestamp>,
+    stand_down: Option<Hold>,
+    restores: bool,
+    gave_up: bool,
+    watcher: Option<String>,
+    watcher_state: &'static str,
+    updated: Timestamp,
+    #[serde(skip)]
+    exit: Exit,
+    #[serde(skip)]
+    now: Timestamp,
+}
+
+#[derive(Serialize)]
+struct Proof {
+    time: Timestamp,
+    by: &'static str,
+}
+
+impl Status {
+    pub fn new(store: String, now: Moment, subjects: Vec<Standing>, stand_downs: &[StandDown]) -> Self {
+        let subjects =
+            subjects.into_iter().map(|standing| Subject::new(now, standing, stand_downs)).collect();
+        Self { store, time: now.wall, subjects, stand_downs: Hold::in_force(stand_downs, now) }
+    }
+}
+
+impl Subject {
+    pub fn new(now: Moment, standing: Standing, stand_downs: &[StandDown]) -> Self {
+        let Standing { name, url, may_restore, watcher, snapshot, updated, gave_up } = standing;
+        let stand_down =
+            StandDown::longest(stand_downs.iter().filter(|stand_down| stand_down.covers(&name)), now);
+        // A stand-down begins and ends by the clock, and the watcher hears of it at its next tick.
+        let state = match snapshot.state {
+            State::Restoring => State::Restoring,
+            _ if stand_down.is_some() => State::Disarmed,
+            State::Disarmed => State::Starting,
+            state => state,
+        };
+        let exit = match state {
+            _ if gave_up => Exit::Bad,
+            State::Failing | State::Restoring | State::Recovering => Exit::Bad,
+            State::Blind | State::Loading | State::Starting => Exit::CouldNotTell,
+            State::Healthy | State::Busy | State::Asleep | State::Disarmed => Exit::Good,
+        };
+        let (watcher, watcher_state, state, exit) = match watcher {
+            Watcher::Running(watcher) => (Some(watcher), "running", Some(state), exit),
+            Watcher::Died(watcher) => (Some(watcher), "died", None, Exit::CouldNotTell),
+            Watcher::Stopped => (None, "stopped", None, Exit::Good),
+        };
+        let (engine, model) =
+            snapshot.memory.identity.map(|identity| (identity.engine, identity.model)).unzip();
+        Self {
+            name,
+            url,
+            engine,
+            model: model.flatten(),
+            state: state.map_or("unwatched", State::name),
+            last_state: snapshot.state.name(),
+            detail: Some(snapshot.detail).filter(|detail| !detail.is_empty()),
+            failures: snapshot.failures,
+            last_proof: snapshot.memory.proof.map(|proof| Proof { time: proof.at, by: proof.by.name() }),
+            next_probe: snapshot.next_probe.filter(|_| state.is_some_and(|state| state != State::Disarmed)),
+            stand_down: stand_down.map(|stand_down| Hold::new(stand_down, now)),
+            restores: may_restore,
+            gave_up,
+            watcher,
+            watcher_state,
+            updated,
+            exit,
+            now: now.wall,
+        }
+    }
+
+    fn proof(&self) -> String {
+        self.last_proof.as_ref().map_or("none yet".into(), |proof| {
+            format!("{} ago ({})", between(proof.time, self.now), proof.by)
+        })
+    }
+
+    fn next(&self) -> String {
+        match self.next_probe {
+            Some(at) if at > self.now => format!("in {}", between(self.now, at)),
+            Some(at) => format!("due {} ago", between(at, self.now)),
+            None => "-".into(),
+        }
+    }
+
+    fn restoring(&self) -> String {
+        match &self.stand_down {
+            _ if self.watcher_state != "running" => "no".into(),
+            Some(hold) => format!("in {}", hold.left()),
+            None if self.gave_up => "GAVE UP".into(),
+            None if self.restores => "armed".into(),
+            None => "reports only".into(),
+        }
+    }
+
+    /// What a person should know beyond the table.
+    fn remarks(&self) -> Vec<String> {
+        let name = inert(&self.name);
+        let watcher = inert(self.watcher.as_deref().unwrap_or_default());
+        let last = format!("last seen {}, {} ago", self.last_state, between(self.updated, self.now));
+        let mut remarks = Vec::new();
+        match self.watcher_state {
+            "died" => remarks.push(format!(
+                "its watcher ({watcher}) died; {last}. Start it again, or run `wattchdog forget {name}`"
+            )),
+            "stopped" => remarks.push(format!("its watcher was stopped; {last}")),
+            _ => remarks.extend(self.detail.as_deref().map(inert)),
+        }
+        if self.gave_up {
+            remarks.push(format!("restores did not help, and are off until `wattchdog arm {name}`"));
+        }
+        remarks
+    }
+}
+
+fn between(from: Timestamp, to: Timestamp) -> String {
+    let gap = to.duration_since(from).as_secs_f64().max(0.0);
+    show(Duration::from_secs(gap.round() as u64))
+}
+
+impl View for Status {
+    fn exit(&self) -> Exit {
+        self.subjects.iter().map(|subject| subject.exit).max().unwrap_or(Exit::Good)
+    }
+}
+
+impl Display for Status {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        if self.subjects.is_empty() {
+            writeln!(out, "Nothing is being watched.")?;
+        } else {
+            // What needs a person comes first.
+            let mut subjects: Vec<&Subject> = self.subjects.iter().collect();
+            subjects.sort_by_key(|subject| (std::cmp::Reverse(subject.exit), subject.state));
+            let tally = subjects
+                .chunk_by(|a, b| a.state == b.state)
+                .map(|same| format!("{} {}", same.len(), same[0].state));
+            writeln!(
+                out,
+                "{}: {}.\n",
+                count(subjects.len() as u64, "subject"),
+                tally.collect::<Vec<_>>().join(", ")
+            )?;
+
+            let mut table = Table::new();
+            table.load_style(presets::NOTHING).set_header([
+                "NAME",
+                "STATE",
+                "LAST PROOF OF LIFE",
+                "NEXT PROBE",
+                "RESTORES",
+            ]);
+            for subject in &subjects {
+                table.add_row([
+                    inert(&subject.name),
+                    subject.state.into(),
+                    subject.proof(),
+                    subject.next(),
+                    subject.restoring(),
+                ]);
+            }
+            for column in table.column_iter_mut() {
+                column.set_padding((0, 2));
+            }
+            writeln!(out, "{}\n", table.trim_fmt())?;
+            for subject in subjects {
+                subject
+                    .remarks()
+                    .iter()
+                    .try_for_each(|remark| writeln!(out, "{}: {remark}", inert(&subject.name)))?;
+            }
+        }
+        self.stand_downs.iter().try_for_each(|hold| writeln!(out, "Disarmed: {hold}"))?;
+        writeln!(out, "Store: {}", inert(&self.store))
+    }
+}
+
+/// One subject in full, as `explain` begins.
+impl Display for Subject {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        writeln!(out, "{} is {}.", inert(&self.name), self.state)?;
+        self.remarks().iter().try_for_each(|remark| writeln!(out, "  {remark}"))?;
+        let engine = [self.engine.as_deref(), self.model.as_deref()]
+            .into_iter()
+            .flatten()
+            .map(|part| format!(", {}", inert(part)));
+        writeln!(out, "  Server:             {}{}", self.url, engine.collect::<String>())?;
+        writeln!(out, "  Last proof of life: {}", self.proof())?;
+        writeln!(out, "  Next probe:         {}", self.next())?;
+        writeln!(out, "  Restores:           {}", self.restoring())?;
+        self.stand_down.iter().try_for_each(|hold| writeln!(out, "  Disarmed:           {hold}"))
+    }
+}

@@ -1,0 +1,90 @@
+//! When most subjects fail together, the cause is probably shared.
+
+use wattchdog_runtime::store::Scope;
+
+use super::*;
+
+async fn fail_together(fleet: &Fleet, failing: usize, of: usize, restarts_as: Condition) -> Vec<Machine> {
+    let plant = Plant { restarts_as, load_takes: minutes(15), ..Plant::default() };
+    let servers: Vec<Machine> = (0..of).map(|n| fleet.add(&format!("s{n}"), plant.clone())).collect();
+    fleet.watch(&restoring());
+    fleet.pass(hours(1) + SECOND).await;
+    servers[..failing].iter().for_each(|server| server.set(Condition::Zombie));
+    servers
+}
+
+fn all_restores(servers: &[Machine]) -> Vec<Duration> {
+    let mut restores: Vec<Duration> = servers.iter().flat_map(Machine::restores).collect();
+    restores.sort();
+    restores
+}
+
+#[test]
+fn an_outage_is_restored_one_at_a_time_to_the_last_server() {
+    simulate(async |fleet| {
+        let servers = fail_together(fleet, 5, 5, Condition::Healthy).await;
+        fleet.pass(hours(4)).await;
+        let restores = all_restores(&servers);
+        assert_eq!(restores.len(), 5);
+        assert!(restores.windows(2).all(|pair| pair[1] - pair[0] > minutes(15)), "{restores:?}");
+    });
+}
+
+#[test]
+fn if_the_first_does_not_recover_the_others_are_left_alone_until_arm() {
+    simulate(async |fleet| {
+        let servers = fail_together(fleet, 4, 5, Condition::Zombie).await;
+        fleet.pass(hours(12)).await;
+        assert_eq!(servers.iter().map(|server| server.restores().len()).collect::<Vec<_>>(), [3, 0, 0, 0, 0]);
+        assert!(refused(fleet, "correlated"));
+
+        servers.iter().for_each(|server| server.change(|plant| plant.restarts_as = Condition::Healthy));
+        fleet.arm(Scope::Fleet).await;
+        fleet.pass(hours(3)).await;
+        assert_eq!(said(fleet, "restore.recovered"), 4);
+    });
+}
+
+#[test]
+fn a_minority_is_restored_all_at_once() {
+    for (failing, of) in [(2, 2), (3, 6)] {
+        simulate(async |fleet| {
+            let servers = fail_together(fleet, failing, of, Condition::Healthy).await;
+            fleet.pass(minutes(14)).await;
+            assert_eq!(all_restores(&servers).len(), failing);
+        });
+    }
+}
+
+#[test]
+fn an_old_casualty_does_not_hold_up_a_later_outage() {
+    simulate(async |fleet| {
+        let servers = fail_together(fleet, 1, 4, Condition::Zombie).await;
+        fleet.pass(hours(6)).await;
+        for server in &servers[1..] {
+            server.change(|plant| {
+                (plant.condition, plant.restarts_as) = (Condition::Zombie, Condition::Healthy)
+            });
+        }
+        fleet.pass(hours(3)).await;
+        assert_eq!(said(fleet, "restore.recovered"), 3);
+    });
+}
+
+#[test]
+fn ticks_are_staggered_and_no_hang_makes_another_late() {
+    simulate(async |fleet| {
+        let hung = Plant { condition: Condition::Zombie, metrics_delay: hours(1), ..Plant::default() };
+        for n in 0..50 {
+            fleet.add(&format!("hung{n}"), hung.clone());
+        }
+        let (first, second) = (fleet.add("a", Plant::default()), fleet.add("b", Plant::default()));
+        fleet.watch(&Policy::default());
+        fleet.pass(minutes(31)).await;
+        assert!(first.probes()[0] < second.probes()[0]);
+        assert_eq!(
+            first.probes().windows(2).map(|pair| (pair[1] - pair[0]).as_secs()).collect::<Vec<_>>(),
+            [600; 3]
+        );
+    });
+}

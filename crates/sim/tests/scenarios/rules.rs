@@ -1,0 +1,79 @@
+//! The promises, checked against what was really done. No code is shared with the decisions.
+
+use std::ops::Range;
+
+use wattchdog_sim::Fact;
+
+use super::*;
+
+/// What the scenario knows that the machine does not.
+#[derive(Default)]
+pub struct History {
+    pub stand_downs: Vec<Range<Duration>>,
+    pub watcher_starts: Vec<Duration>,
+    pub arms: Vec<Duration>,
+}
+
+pub fn check(server: &Machine, history: &History, context: &str) {
+    use Condition::*;
+    let facts = server.facts();
+    let (mut failures, mut unhelpful, mut running): (Vec<Duration>, Vec<Duration>, bool) = Default::default();
+    let mut last_pass = None;
+    let mut last_restore_end = Duration::ZERO;
+    for &fact in &facts {
+        let broke = |rule: &str| format!("{context}: {rule}, at {fact:?}");
+        match fact {
+            Fact::Check { .. } => {}
+            Fact::Probe { at, met } => {
+                assert!(met != Asleep, "{}", broke("a sleeping model was probed"));
+                assert!(
+                    !history.stand_downs.iter().any(|span| span.contains(&at)),
+                    "{}",
+                    broke("a probe while disarmed")
+                );
+                match met {
+                    Healthy => (failures, unhelpful, last_pass) = (vec![], vec![], Some(at)),
+                    WrongKey | Overloaded => failures.clear(),
+                    _ => failures.push(at),
+                }
+            }
+            Fact::Restore { at, .. } => {
+                assert!(!running, "{}", broke("two restore commands at once"));
+                assert!(
+                    !history.stand_downs.iter().any(|span| span.contains(&at)),
+                    "{}",
+                    broke("a restore while disarmed")
+                );
+
+                // Failures count only after the last stand-down, and after a grace period or a pass.
+                let stood_down =
+                    history.stand_downs.iter().map(|span| span.end).filter(|&end| end <= at).max();
+                let began = history
+                    .watcher_starts
+                    .iter()
+                    .copied()
+                    .filter(|&start| start <= at)
+                    .max()
+                    .unwrap()
+                    .max(last_restore_end);
+                let grace_end = last_pass.filter(|&pass| pass >= began).unwrap_or(began + minutes(10));
+                let counted = failures
+                    .iter()
+                    .filter(|&&failed| failed >= grace_end && Some(failed) >= stood_down)
+                    .count();
+                assert!(counted >= 3, "{}", broke("a restore without three real failures"));
+
+                unhelpful.retain(|&restore| !history.arms.iter().any(|&arm| restore <= arm && arm <= at));
+                assert!(unhelpful.len() < 3, "{}", broke("a fourth restore that did not help"));
+                unhelpful.push(at);
+                (failures, running) = (vec![], true);
+            }
+            Fact::RestoreEnded { at } => (running, last_restore_end) = (false, at),
+        }
+    }
+    let restores = server.restores();
+    assert!(
+        restores.windows(4).all(|four| four[3] - four[0] >= hours(1)),
+        "{context}: over budget: {restores:?}"
+    );
+}

@@ -1,0 +1,143 @@
+//! Traffic can defer a probe or veto a restore, and never convicts.
+
+use super::*;
+
+#[test]
+fn counters_that_move_leave_only_the_first_probe() {
+    after_a_good_hour(in_use(), restoring(), async |fleet, server| {
+        fleet.pass(minutes(5)).await;
+        assert_eq!(server.probes().len(), 1);
+        let snapshot = fleet.store.subjects(None).await.unwrap().remove(0).snapshot;
+        assert!(snapshot.next_probe.unwrap() > fleet.now().wall, "status must not call the probe overdue");
+        assert!(fleet.store.writes() < 12, "{}", fleet.store.writes());
+    });
+}
+
+#[test]
+fn a_zombie_with_users_is_restored_within_five_minutes() {
+    for offset in [0, 20, 58] {
+        after_a_good_hour(in_use(), restoring(), async |fleet, server| {
+            fleet.pass(SECOND * offset).await;
+            server.set(Condition::Zombie);
+            fleet.pass(minutes(5)).await;
+            assert_eq!(server.restores().len(), 1);
+        });
+    }
+}
+
+#[test]
+fn a_zombie_whose_users_have_left_is_restored_within_fourteen_minutes() {
+    after_a_good_hour(in_use(), restoring(), async |fleet, server| {
+        server.change(|plant| *plant = Plant { condition: Condition::Zombie, ..Plant::default() });
+        fleet.pass(minutes(13) + SECOND).await;
+        assert_eq!(server.restores().len(), 1);
+    });
+}
+
+#[test]
+fn waiting_requests_never_convict_a_server_that_completes() {
+    after_a_good_hour(Plant::default(), restoring(), async |fleet, server| {
+        server.change(|plant| plant.stuck_lane = true);
+        fleet.pass(hours(1)).await;
+        assert_eq!((later(server.probes())[0], server.restores()), (62, vec![]));
+    });
+}
+
+#[test]
+fn a_probe_that_times_out_while_counters_move_means_busy() {
+    simulate(async |fleet| {
+        let server = fleet.add("a", Plant { condition: Condition::Saturated, ..in_use() });
+        fleet.watch(&Policy { grace: Duration::ZERO, failures: 1, ..restoring() });
+        fleet.pass(hours(3)).await;
+        assert_eq!((server.probes().len(), server.restores(), state(fleet).await), (1, vec![], State::Busy));
+    });
+}
+
+#[test]
+fn traffic_that_resumes_cancels_the_failures_before_it() {
+    after_a_good_hour(Plant::default(), restoring(), async |fleet, server| {
+        server.set(Condition::Erroring);
+        fleet.pass(minutes(11)).await;
+        server.change(|plant| plant.tokens_per_minute = 100.0);
+        fleet.pass(minutes(1)).await;
+        server.change(|plant| plant.tokens_per_minute = 0.0);
+        fleet.pass(minutes(4)).await;
+        assert_eq!(later(server.probes())[..5], [70, 71, 74, 75, 76]);
+        assert_eq!((said(fleet, "restore.vetoed"), later(server.restores())), (1, vec![76]));
+    });
+}
+
+#[test]
+fn our_own_tokens_are_not_progress() {
+    after_a_good_hour(Plant::default(), restoring(), async |fleet, server| {
+        assert_eq!(server.probes().len(), 7);
+        server.set(Condition::Mute);
+        fleet.pass(minutes(14)).await;
+        assert_eq!((server.restores().len(), said(fleet, "probe.busy")), (1, 0));
+    });
+}
+
+#[test]
+fn work_slower_than_our_own_probe_still_vetoes() {
+    after_a_good_hour(Plant::default(), restoring(), async |fleet, server| {
+        server.change(|plant| (plant.condition, plant.tokens_per_minute) = (Condition::Saturated, 2.0));
+        fleet.pass(hours(3)).await;
+        assert_eq!(server.restores(), []);
+    });
+}
+
+#[test]
+fn a_long_prefill_that_hangs_the_metrics_page_gets_a_patient_look() {
+    after_a_good_hour(Plant::default(), restoring(), async |fleet, server| {
+        server.change(|plant| {
+            *plant = Plant { condition: Condition::Saturated, metrics_delay: 30 * SECOND, ..in_use() }
+        });
+        fleet.pass(hours(3)).await;
+        assert!(server.restores().is_empty() && said(fleet, "restore.vetoed") > 0);
+
+        server.change(|plant| (plant.condition, plant.metrics_delay) = (Condition::Zombie, hours(1)));
+        fleet.pass(minutes(15)).await;
+        assert_eq!(server.restores().len(), 1);
+    });
+}
+
+#[test]
+fn a_live_engine_does_not_hide_a_stuck_one() {
+    after_a_good_hour(in_use(), restoring(), async |fleet, server| {
+        server.change(|plant| (plant.condition, plant.stuck_lane) = (Condition::Saturated, true));
+        fleet.pass(minutes(6)).await;
+        assert_eq!(server.restores().len(), 1);
+    });
+}
+
+#[test]
+fn with_an_expected_text_traffic_defers_nothing_and_excuses_no_wrong_answer() {
+    after_a_good_hour(in_use(), Policy { expects_text: true, ..restoring() }, async |fleet, server| {
+        assert_eq!(server.probes().len(), 7);
+        server.set(Condition::Saturated);
+        fleet.pass(hours(1)).await;
+        assert_eq!(server.restores(), []);
+        server.set(Condition::Garbage);
+        fleet.pass(minutes(13)).await;
+        assert_eq!(server.restores().len(), 1);
+    });
+}
+
+#[test]
+fn without_counters_it_takes_ten_timeouts_but_three_errors() {
+    for (condition, probes) in [(Condition::Zombie, 10), (Condition::Erroring, 3)] {
+        after_a_good_hour(
+            Plant { has_counters: false, ..Plant::default() },
+            restoring(),
+            async |fleet, server| {
+                server.set(condition);
+                fleet.pass(minutes(25)).await;
+                let restored = server.restores()[0];
+                assert_eq!(
+                    later(server.probes().into_iter().filter(|&at| at < restored).collect()).len(),
+                    probes
+                );
+            },
+        );
+    }
+}

@@ -1,0 +1,112 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::settings::{Name, ProbeSettings, Time, WatchSettings};
+
+/// Catches LLM servers that answer /health and complete nothing, without keeping their GPUs hot.
+#[derive(Parser)]
+#[command(version, max_term_width = 100)]
+#[command(after_help = "Start with `wattchdog demo`, which needs no GPU, network or config.\n\n\
+    Exit status: 0 good or done; 1 unhealthy or refused; 2 wrong usage or unreadable input; 3 could not tell.")]
+pub struct Cli {
+    #[command(flatten)]
+    pub global: Global,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Everywhere")]
+pub struct Global {
+    /// The store: a folder for SQLite, or a postgres:// URL [default: $WATTCHDOG_STATE, then the config's, then your XDG state folder]
+    #[arg(long, global = true, value_name = "DIR-OR-URL")]
+    pub state: Option<String>,
+    /// The config file [default: /etc/wattchdog/config.toml, if it exists]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// Print one JSON object, or one event a line
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Tell the story on a simulated fleet
+    Demo,
+    /// Send one real completion, and say what it shows
+    Probe(Box<ProbeSettings>),
+    /// Watch one server, and restore it when it has become a zombie
+    Watch {
+        #[command(flatten)]
+        probe: Box<ProbeSettings>,
+        #[command(flatten)]
+        watch: Box<WatchSettings>,
+    },
+    /// Run every job in the config file
+    Run,
+    /// Check a config file, and the keys and files that it names
+    Validate {
+        /// [default: the config file]
+        file: Option<PathBuf>,
+    },
+    /// Show each subject's state, last proof of life, next probe and any stand-down
+    Status,
+    /// Tell why each action on a subject was taken or refused
+    Explain(Explain),
+    /// Stop probing and restoring for a while
+    Disarm(Disarm),
+    /// End a stand-down, and allow restores again after they have stopped helping
+    Arm(Arm),
+    /// Rehearse a subject's restore command for real, and confirm the recovery
+    Restore(Restore),
+    /// Take a subject that is no longer watched off the status list
+    Forget {
+        /// The subject
+        name: Name,
+    },
+}
+
+#[derive(Args)]
+pub struct Explain {
+    /// The subject
+    pub name: Name,
+    /// Include routine probes that passed
+    #[arg(long)]
+    pub all: bool,
+    /// How many of the latest records to show
+    #[arg(long, default_value_t = 50, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    pub limit: u32,
+}
+
+#[derive(Args)]
+pub struct Disarm {
+    /// The subject [default: every subject]
+    pub name: Option<Name>,
+    /// How long; at most 24h, or the config's max_disarm [default: 1h]
+    #[arg(long = "for", value_name = "TIME", allow_hyphen_values = true)]
+    pub length: Option<String>,
+    /// Why, for whoever reads the status
+    #[arg(long, value_name = "TEXT")]
+    pub reason: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Arm {
+    /// The subject [default: the fleet, which leaves stand-downs that name a subject in force]
+    pub name: Option<Name>,
+    /// Lift every stand-down, also those that name a subject
+    #[arg(long, conflicts_with = "name")]
+    pub all: bool,
+}
+
+#[derive(Args)]
+pub struct Restore {
+    /// The subject
+    pub name: Name,
+    /// How long to wait for a completion after the command [default: until the grace period is over]
+    #[arg(long, value_name = "TIME")]
+    pub wait: Option<Time>,
+}

@@ -1,0 +1,67 @@
+//! One function for each subcommand.
+
+mod inspect;
+mod orders;
+mod restore;
+mod watch;
+
+use tokio::task::LocalSet;
+use wattchdog_report::Exit;
+use wattchdog_report::demo::Demo;
+use wattchdog_runtime::Desk;
+use wattchdog_runtime::store::Standing;
+use wattchdog_store::SqlStore;
+
+use crate::args::{Cli, Command};
+use crate::console;
+use crate::error::{Error, Result};
+use crate::state::State;
+
+pub fn run(Cli { global, command }: Cli) -> Result<Exit> {
+    let global = &global;
+    match command {
+        Command::Demo => Ok(console::show(&Demo::from(wattchdog_sim::demo::story()), global.json)),
+        Command::Validate { file } => watch::validate(global, file),
+        Command::Probe(probe) => block_on(watch::probe(global, *probe)),
+        Command::Watch { probe, watch } => block_on(watch::watch(global, *probe, *watch)),
+        Command::Run => block_on(watch::run(global)),
+        Command::Status => block_on(inspect::status(global)),
+        Command::Explain(args) => block_on(inspect::explain(global, args)),
+        Command::Disarm(args) => block_on(orders::disarm(global, args)),
+        Command::Arm(args) => block_on(orders::arm(global, args)),
+        Command::Forget { name } => block_on(orders::forget(global, name.0)),
+        Command::Restore(args) => block_on(restore::restore(global, args)),
+    }
+}
+
+fn block_on(command: impl Future<Output = Result<Exit>>) -> Result<Exit> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.map_err(|error| Error::new(format!("cannot start: {error}")))?;
+    let result = runtime.block_on(async { LocalSet::new().run_until(Box::pin(command)).await });
+    // A name lookup that hangs must not keep us from exiting.
+    runtime.shutdown_background();
+    result
+}
+
+/// Opens the watcher's store for one command, and closes it however that ends.
+async fn at_desk(state: &State, command: impl AsyncFnOnce(&SqlStore) -> Result<Exit>) -> Result<Exit> {
+    let store = state.open_existing().await?;
+    let result = command(&store).await;
+    store.close().await;
+    result
+}
+
+/// A few names, to show what a store does hold.
+fn some_names(subjects: &[Standing]) -> String {
+    let names: Vec<&str> = subjects.iter().take(8).map(|subject| subject.name.as_str()).collect();
+    match subjects.len() - names.len() {
+        _ if names.is_empty() => "it has no subjects; is it the watcher's store?".to_owned(),
+        0 => format!("it has {}", names.join(", ")),
+        more => format!("it has {} and {more} more", names.join(", ")),
+    }
+}
+
+async fn unknown_subject(state: &State, store: &SqlStore, name: &str) -> Error {
+    let help = some_names(&store.subjects(None).await.unwrap_or_default());
+    Error::new(format!("the store {} has no subject {name:?}", state.name())).help(help)
+}

@@ -1,0 +1,48 @@
+use std::io::Write;
+
+use wattchdog_adapters::secrets::scrub;
+use wattchdog_report::Exit;
+use wattchdog_runtime::store::StoreError;
+use wattchdog_text::display::inert;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// What went wrong, and what the reader can do next.
+#[derive(Debug)]
+pub struct Error {
+    message: String,
+    help: Option<String>,
+    pub exit: Exit,
+}
+
+impl Error {
+    pub fn new(message: impl Into<String>) -> Self {
+        Self { message: message.into(), help: None, exit: Exit::Unusable }
+    }
+
+    pub fn help(self, help: impl Into<String>) -> Self {
+        Self { help: Some(help.into()), ..self }
+    }
+
+    pub fn exit(self, exit: Exit) -> Self {
+        Self { exit, ..self }
+    }
+
+    pub fn report(&self, json: bool) {
+        let help = self.help.as_ref().map_or(String::new(), |help| format!("\n  help: {}", inert(help)));
+        let _ = writeln!(std::io::stderr(), "error: {}{help}", inert(&self.message));
+        if json {
+            let _ = writeln!(
+                std::io::stdout(),
+                "{}",
+                serde_json::json!({ "error": self.message, "help": self.help })
+            );
+        }
+    }
+}
+
+impl From<StoreError> for Error {
+    fn from(error: StoreError) -> Self {
+        Self::new(format!("the store failed: {}", scrub(&error.to_string()))).exit(Exit::CouldNotTell)
+    }
+}

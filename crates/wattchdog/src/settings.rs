@@ -1,0 +1,166 @@
+//! A subject's settings as written. One definition serves the flags and the keys of `[[watch]]`.
+
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use clap::Args;
+use serde::Deserialize;
+use serde::de::{self, Deserializer};
+use wattchdog_text::{display, duration};
+
+const LONGEST_NAME: usize = 253;
+
+#[derive(Args, Deserialize)]
+pub struct ProbeSettings {
+    /// The server's root, with or without /v1
+    pub url: String,
+    /// One deadline for a completion's whole reply [default: 60s]
+    #[arg(long, value_name = "TIME")]
+    pub probe_timeout: Option<Time>,
+    /// The deadline for a round of free checks [default: 5s, or the probe timeout if shorter]
+    #[arg(long, value_name = "TIME")]
+    pub check_timeout: Option<Time>,
+
+    /// vllm, sglang, llama.cpp, tgi, ollama, triton, nim, litellm or openai [default: ask the server]
+    #[arg(long, help_heading = "Server")]
+    pub engine: Option<String>,
+    /// The model to probe [default: the first that is served]
+    #[arg(long, help_heading = "Server")]
+    pub model: Option<String>,
+    /// The environment variable that holds the API key [default: WATTCHDOG_API_KEY, if it is set]
+    #[arg(long, value_name = "VARIABLE", help_heading = "Server")]
+    pub api_key_env: Option<String>,
+    /// A file that holds the API key; it is read again for each probe
+    #[arg(long, value_name = "FILE", help_heading = "Server")]
+    pub api_key_file: Option<PathBuf>,
+    /// A private CA, or the server's self-signed certificate, as PEM
+    #[arg(long, value_name = "FILE", help_heading = "Server")]
+    pub ca_file: Option<PathBuf>,
+    /// Where the progress counters are if not in the usual place, or "off"
+    #[arg(long, value_name = "URL", help_heading = "Server")]
+    pub metrics_url: Option<String>,
+    /// This llama.cpp server sleeps when idle, so leave out the checks that would keep it awake
+    #[arg(long, help_heading = "Server")]
+    #[serde(default)]
+    pub sleeps: bool,
+
+    /// chat, completion or embedding [default: chat, or completion for --expect without --prompt]
+    #[arg(long, value_name = "KIND", help_heading = "Request")]
+    pub request: Option<String>,
+    /// What to ask [default: a greeting, or "1, 2, 3, 4," for a completion]
+    #[arg(long, value_name = "TEXT", help_heading = "Request")]
+    pub prompt: Option<String>,
+    /// Text that the answer must contain; 5 suits the default prompt
+    #[arg(long, value_name = "TEXT", help_heading = "Request")]
+    pub expect: Option<String>,
+    /// How many tokens to ask for [default: 4]
+    #[arg(long, value_name = "N", help_heading = "Request")]
+    pub max_tokens: Option<u32>,
+    /// The route to POST to, below the server's root
+    #[arg(long, value_name = "PATH", help_heading = "Request")]
+    pub request_path: Option<String>,
+    /// Your own JSON body, or @FILE; {{model}} and {{nonce}} are filled in
+    #[arg(long, value_name = "JSON", help_heading = "Request")]
+    pub request_body: Option<String>,
+}
+
+#[derive(Args, Default, Deserialize)]
+#[command(next_help_heading = "Watching")]
+pub struct WatchSettings {
+    /// The subject's name, which budgets and stand-downs follow [default: host:port]
+    #[arg(long)]
+    pub name: Option<Name>,
+    /// How often the free checks run [default: 60s]
+    #[arg(long, value_name = "TIME")]
+    pub tick: Option<Time>,
+    /// How often a real completion is sent while nothing is wrong [default: 10m]
+    #[arg(long, value_name = "TIME")]
+    pub probe_every: Option<Time>,
+    /// A free check of your own, run by `sh -c` at every tick; a failure calls for a probe
+    #[arg(long, value_name = "COMMAND")]
+    pub check_command: Option<String>,
+    /// This host's RDMA queue pairs when all is well; fewer call for a probe
+    #[arg(long, value_name = "N")]
+    pub rdma_queue_pairs: Option<u64>,
+    /// Count the queue pairs of this device alone
+    #[arg(long, value_name = "DEVICE")]
+    pub rdma_device: Option<String>,
+
+    /// The command that restores the server, run by `sh -c` [default: only report]
+    #[arg(long, value_name = "COMMAND", help_heading = "Restoring")]
+    pub restore: Option<String>,
+    /// Real completions that must fail in a row [default: 3]
+    #[arg(long, value_name = "N", help_heading = "Restoring")]
+    pub failures: Option<u32>,
+    /// The same for timeouts, where no progress counters tell busy from dead [default: 10]
+    #[arg(long, value_name = "N", help_heading = "Restoring")]
+    pub timeouts: Option<u32>,
+    /// How long failures do not count after a start or a restore [default: 10m]
+    #[arg(long, value_name = "TIME", help_heading = "Restoring")]
+    pub grace: Option<Time>,
+    /// How long a server may say that it is loading [default: 1h]
+    #[arg(long, value_name = "TIME", help_heading = "Restoring")]
+    pub load_timeout: Option<Time>,
+    /// The restore command's time limit [default: 5m]
+    #[arg(long, value_name = "TIME", help_heading = "Restoring")]
+    pub restore_timeout: Option<Time>,
+    /// The most restores in any hour [default: 3]
+    #[arg(long, value_name = "N", help_heading = "Restoring")]
+    pub restores_per_hour: Option<u32>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Time(pub Duration);
+
+impl FromStr for Time {
+    type Err = duration::DurationError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        duration::parse(text).map(Self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Time {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Visitor;
+        impl de::Visitor<'_> for Visitor {
+            type Value = Time;
+
+            fn expecting(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+                out.write_str("a duration in quotes, like \"90s\" or \"10m\"")
+            }
+
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<Time, E> {
+                text.parse().map_err(E::custom)
+            }
+        }
+        deserializer.deserialize_str(Visitor)
+    }
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Name(pub String);
+
+impl TryFrom<String> for Name {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        name.parse()
+    }
+}
+
+impl FromStr for Name {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        if name.is_empty() || name.len() > LONGEST_NAME {
+            Err(format!("a name has 1 to {LONGEST_NAME} bytes"))
+        } else if name.trim() != name || name.chars().any(display::steers) {
+            Err("a name has no control characters, and no space at either end".into())
+        } else {
+            Ok(Self(name.to_owned()))
+        }
+    }
+}

@@ -1,0 +1,227 @@
+//! Turns settings as written into a checked subject, once, at the edge.
+
+use std::path::Path;
+use std::time::Duration;
+
+use wattchdog_adapters::engines::request::{DEFAULT_MAX_TOKENS, Kind, Recipe};
+use wattchdog_adapters::engines::{ApiKey, Engine, EngineClient, Metrics, Settings};
+use wattchdog_adapters::http::{Address, Client, Trust};
+use wattchdog_adapters::{Watched, files};
+use wattchdog_control::sentinel::{Mode, Policy};
+use wattchdog_runtime::Subject;
+use wattchdog_runtime::store::Claim;
+
+use crate::settings::{ProbeSettings, Time, WatchSettings};
+
+const DEFAULT_KEY_VARIABLE: &str = "WATTCHDOG_API_KEY";
+const PROBE_TIMEOUT: Duration = Duration::from_secs(60);
+const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
+const SHORTEST: Duration = Duration::from_millis(10);
+const BODY_LIMIT: u64 = 1 << 20;
+
+/// A setting that cannot be used. `key` is spelled as in the config.
+pub struct Invalid {
+    pub key: &'static str,
+    pub why: String,
+}
+
+type Result<T> = std::result::Result<T, Invalid>;
+
+fn invalid<T>(key: &'static str, why: impl Into<String>) -> Result<T> {
+    Err(Invalid { key, why: why.into() })
+}
+
+fn blame(key: &'static str) -> impl Fn(String) -> Invalid {
+    move |why| Invalid { key, why }
+}
+
+/// Relative paths start from `base`.
+pub fn build(
+    probe: ProbeSettings,
+    watch: WatchSettings,
+    base: &Path,
+    trust: &mut Trust,
+) -> Result<Subject<Watched>> {
+    let settings = engine_settings(probe, base, trust)?;
+    let policy = policy(&watch, settings.recipe.expect.is_some())?;
+    if watch.rdma_device.is_some() && watch.rdma_queue_pairs.is_none() {
+        return invalid("rdma_device", "this needs the number of queue pairs to expect as well");
+    }
+    let address = &settings.server.address;
+    let (name, url) =
+        (watch.name.map_or_else(|| address.host_and_port(), |name| name.0), address.to_string());
+    Ok(Subject {
+        claim: Claim {
+            name: name.clone(),
+            url: url.clone(),
+            recipe: settings.digest(),
+            may_restore: watch.restore.is_some(),
+        },
+        policy,
+        server: Watched {
+            name,
+            url,
+            check_timeout: settings.check_timeout,
+            check_command: text("check_command", watch.check_command)?,
+            rdma: watch.rdma_queue_pairs.map(|_| watch.rdma_device),
+            restore_command: text("restore", watch.restore)?,
+            engine: EngineClient::new(settings),
+        },
+    })
+}
+
+fn policy(watch: &WatchSettings, expects_text: bool) -> Result<Policy> {
+    let usual = Policy::default();
+    let tick = positive("tick", watch.tick)?;
+    let probe_every = positive("probe_every", watch.probe_every)?
+        .unwrap_or(usual.probe_every.max(tick.unwrap_or_default()));
+    if tick.is_some_and(|tick| tick > probe_every) {
+        return invalid(
+            "probe_every",
+            "this is shorter than the tick, and a probe is only ever sent at a tick",
+        );
+    }
+    Ok(Policy {
+        tick: tick.unwrap_or(usual.tick.min(probe_every)),
+        probe_every,
+        failures: some("failures", watch.failures)?.unwrap_or(usual.failures),
+        timeouts: some("timeouts", watch.timeouts)?.unwrap_or(usual.timeouts),
+        grace: watch.grace.map_or(usual.grace, |time| time.0),
+        load_limit: watch.load_timeout.map_or(usual.load_limit, |time| time.0),
+        expects_text,
+        queue_pairs: watch.rdma_queue_pairs,
+        mode: if watch.restore.is_some() { Mode::Restore } else { Mode::Observe },
+        budget: some("restores_per_hour", watch.restores_per_hour)?.unwrap_or(usual.budget),
+        restore_timeout: positive("restore_timeout", watch.restore_timeout)?.unwrap_or(usual.restore_timeout),
+    })
+}
+
+fn engine_settings(probe: ProbeSettings, base: &Path, trust: &mut Trust) -> Result<Settings> {
+    let address = Address::of_server(&probe.url).map_err(blame("url"))?;
+    let key = api_key(&probe, &address, base)?;
+    let ca_file = probe.ca_file.as_ref().map(|file| base.join(file));
+    let mut client = |address| Client::new(address, trust, ca_file.as_deref()).map_err(blame("ca_file"));
+    let metrics = match probe.metrics_url.as_deref() {
+        None => Metrics::Usual,
+        Some(off) if off.eq_ignore_ascii_case("off") => Metrics::Off,
+        Some(url) if !url.contains("://") => {
+            return invalid("metrics_url", "this is a whole URL, or \"off\"");
+        }
+        Some(url) => Metrics::At(Box::new(client(Address::of_page(url).map_err(blame("metrics_url"))?)?)),
+    };
+    let probe_timeout = positive("probe_timeout", probe.probe_timeout)?.unwrap_or(PROBE_TIMEOUT);
+    Ok(Settings {
+        server: client(address)?,
+        engine: choice("engine", probe.engine.as_deref(), Engine::ALL, Engine::name)?,
+        key,
+        metrics,
+        sleeps: probe.sleeps,
+        check_timeout: positive("check_timeout", probe.check_timeout)?
+            .unwrap_or(CHECK_TIMEOUT.min(probe_timeout)),
+        probe_timeout,
+        model: text("model", probe.model.clone())?,
+        recipe: recipe(probe, base)?,
+    })
+}
+
+fn api_key(probe: &ProbeSettings, address: &Address, base: &Path) -> Result<Option<ApiKey>> {
+    let from_env = |variable| ApiKey::from_env(variable).map(Some).map_err(blame("api_key_env"));
+    match (&probe.api_key_env, &probe.api_key_file) {
+        (Some(_), Some(_)) => invalid("api_key_file", "give the key in a variable or in a file, not both"),
+        (None, None) if address.has_credentials() => Ok(None),
+        _ if address.has_credentials() => {
+            invalid("url", "give a password in the URL or an API key, not both")
+        }
+        (Some(variable), None) => from_env(variable),
+        (None, Some(file)) => ApiKey::from_file(base.join(file)).map(Some).map_err(blame("api_key_file")),
+        (None, None) if std::env::var_os(DEFAULT_KEY_VARIABLE).is_some_and(|key| !key.is_empty()) => {
+            from_env(DEFAULT_KEY_VARIABLE)
+        }
+        (None, None) => Ok(None),
+    }
+}
+
+fn recipe(probe: ProbeSettings, base: &Path) -> Result<Recipe> {
+    let counting = probe.expect.is_some() && probe.prompt.is_none() && probe.request_body.is_none();
+    let usual = if counting { Kind::Completion } else { Kind::Chat };
+    let kind = choice("request", probe.request.as_deref(), Kind::ALL, Kind::name)?.unwrap_or(usual);
+    if kind == Kind::Embedding && probe.expect.is_some() {
+        return invalid("expect", "an embedding has no text to expect");
+    }
+    if probe.request_body.is_some() && (probe.prompt.is_some() || probe.max_tokens.is_some()) {
+        return invalid(
+            "request_body",
+            "your own body holds the prompt and the token limit; leave those settings out",
+        );
+    }
+    let is_path = |path: &str| {
+        path.starts_with('/') && path.bytes().all(|byte| byte.is_ascii_graphic() && !b"<>#`".contains(&byte))
+    };
+    if probe.request_path.as_deref().is_some_and(|path| !is_path(path)) {
+        return invalid(
+            "request_path",
+            "this is a path like /v2/models/ensemble/generate, percent-encoded where needed",
+        );
+    }
+    Ok(Recipe {
+        kind,
+        prompt: text("prompt", probe.prompt)?,
+        max_tokens: some("max_tokens", probe.max_tokens)?.unwrap_or(DEFAULT_MAX_TOKENS),
+        expect: text("expect", probe.expect)?,
+        path: probe.request_path,
+        body: probe
+            .request_body
+            .map(|body| json_body(body, base))
+            .transpose()
+            .map_err(blame("request_body"))?,
+    })
+}
+
+fn json_body(body: String, base: &Path) -> std::result::Result<serde_json::Value, String> {
+    let (source, json) = match body.strip_prefix('@').map(|file| base.join(file)) {
+        Some(file) => (file.display().to_string(), files::read_text(&file, BODY_LIMIT)?),
+        None => ("this".to_owned(), body),
+    };
+    serde_json::from_str(&json).map_err(|error| format!("{source} is not JSON: {error}"))
+}
+
+/// Letter case and punctuation do not matter: `vLLM`, `llamacpp`.
+fn choice<T: Copy>(
+    key: &'static str,
+    given: Option<&str>,
+    all: &[T],
+    name: fn(T) -> &'static str,
+) -> Result<Option<T>> {
+    let plain = |text: &str| text.to_lowercase().replace(['.', '-', '_', ' '], "");
+    let Some(given) = given else { return Ok(None) };
+    match all.iter().find(|&&option| plain(name(option)) == plain(given)) {
+        Some(&option) => Ok(Some(option)),
+        None => invalid(
+            key,
+            format!(
+                "{given:?} is not one of {}",
+                all.iter().map(|&option| name(option)).collect::<Vec<_>>().join(", ")
+            ),
+        ),
+    }
+}
+
+fn positive(key: &'static str, time: Option<Time>) -> Result<Option<Duration>> {
+    match time {
+        Some(Time(time)) if time < SHORTEST => invalid(key, "this must be at least 10ms"),
+        _ => Ok(time.map(|time| time.0)),
+    }
+}
+
+fn some(key: &'static str, count: Option<u32>) -> Result<Option<u32>> {
+    if count == Some(0) { invalid(key, "this must be at least 1") } else { Ok(count) }
+}
+
+/// An empty value is most often a shell variable that was not set.
+fn text(key: &'static str, text: Option<String>) -> Result<Option<String>> {
+    match text {
+        Some(text) if text.trim().is_empty() => invalid(key, "this is empty"),
+        Some(text) if text.contains('\0') => invalid(key, "this has a NUL character"),
+        text => Ok(text),
+    }
+}

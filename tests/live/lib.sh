@@ -1,0 +1,38 @@
+# shellcheck shell=bash
+# Shared by the scripts that install and start real servers.
+
+# Downloads and logs; kept between runs.
+export WATTCHDOG_LIVE=${WATTCHDOG_LIVE:-$HOME/.cache/wattchdog-live}
+export AWS_EC2_METADATA_DISABLED=true
+mkdir -p "$WATTCHDOG_LIVE"
+
+die() {
+    echo "${0##*/}: $*" >&2
+    exit 1
+}
+
+# apt_install PACKAGE...: installs from Debian, and lets no package start its service.
+apt_install() (
+    ((EUID == 0)) || die "install these packages first, or run as root: $*"
+    if [[ ! -e /usr/sbin/policy-rc.d ]]; then
+        trap 'rm -f /usr/sbin/policy-rc.d' EXIT
+        printf '#!/bin/sh\nexit 101\n' | install /dev/stdin /usr/sbin/policy-rc.d
+    fi
+    apt-get -qq update || echo "apt-get update failed: using the lists at hand" >&2
+    DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 \
+        install --no-install-recommends "$@" >/dev/null
+)
+
+# python_tools FOLDER REQUIREMENT...: a virtual environment under $WATTCHDOG_LIVE, built once.
+python_tools() {
+    local folder=$WATTCHDOG_LIVE/$1
+    shift
+    [[ $(cat "$folder/.done" 2>/dev/null) != "$*" ]] || return 0
+    python3 -m venv --clear "$folder"
+    "$folder/bin/python" -m pip install -q --disable-pip-version-check "$@"
+    echo "$*" >"$folder/.done"
+}
+
+free_port() {
+    python3 -c 'import socket; s = socket.socket(); s.bind(("127.0.0.1", 0)); print(s.getsockname()[1])'
+}

@@ -1,0 +1,7 @@
+//! The binary against real servers. `tests/live/run` installs them and runs these tests.
+
+mod gateways;
+mod llama;
+#[path = "../../crates/wattchdog/tests/cli/sandbox.rs"]
+mod sandbox;
+mod servers;
