@@ -1,0 +1,173 @@
+"""Measure what watching costs the watcher, beside Prometheus's blackbox exporter.
+
+Both are run in turn against the same mock vLLM servers on loopback. The exporter
+is asked, at the same pace, for the two pages that a tick reads. It is the nearest
+tool in common use, and does less: it needs a Prometheus to drive it, parses no
+counters and keeps no state. Linux only.
+"""
+
+from __future__ import annotations
+
+import argparse
+import asyncio
+import contextlib
+import itertools
+import json
+import os
+import resource
+import shutil
+import socket
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from pathlib import Path
+
+TICK = 60.0
+CHECK_TIMEOUT = 5
+HUNG_EVERY = 5  # one server in five accepts connections and never answers
+
+MODELS = json.dumps({"data": [{"id": "model", "owned_by": "vllm"}]})
+COMPLETION = json.dumps({"choices": [{"text": "Hi"}], "usage": {"completion_tokens": 4}})
+# As long as a real vLLM's page, 54 kB, most of which is histograms.
+METRICS = 'vllm:generation_tokens_total{engine="0",model_name="model"} 1.0\n' + "".join(
+    f'vllm:time_to_first_token_seconds_bucket{{engine="0",le="{n}.0",model_name="model"}} 0.0\n'
+    for n in range(620)
+)
+PAGES = {"v1/models": MODELS, "v1/chat/completions": COMPLETION, "health": "", "metrics": METRICS}
+
+
+class Fleet:
+    """Server N lives under the path /N. Remembers when each was checked."""
+
+    def __init__(self) -> None:
+        self.checks: dict[int, list[float]] = defaultdict(list)
+        self.port = 0
+
+    def url(self, server: int) -> str:
+        return f"http://127.0.0.1:{self.port}/{server}"
+
+    async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with contextlib.suppress(OSError, EOFError), contextlib.closing(writer):
+            head = (await reader.readuntil(b"\r\n\r\n")).decode().lower()
+            _, server, page = head.split(" ")[1].split("/", 2)
+            if int(server) % HUNG_EVERY == HUNG_EVERY - 1 and page != "v1/models":
+                await reader.read()
+                return
+            if "content-length: " in head:
+                await reader.readexactly(int(head.split("content-length: ")[1].split("\r")[0]))
+            if page == "health":
+                self.checks[int(server)].append(time.monotonic())
+            body = PAGES[page]
+            writer.write(f"HTTP/1.1 200 OK\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())
+            await writer.drain()
+
+    def lateness(self) -> list[float]:
+        """How much longer than a tick each healthy server waited for each check, sorted."""
+        now = time.monotonic()
+        gaps = (b - a for times in self.checks.values() for a, b in itertools.pairwise([*times, now]))
+        return sorted(max(0.0, gap - TICK) for gap in gaps if gap > TICK / 2) or [0.0]
+
+
+@dataclass
+class Cost:
+    peak_mb: float
+    core_percent: float
+
+
+def cost_of(pid: int, seconds: float) -> Cost:
+    status = Path(f"/proc/{pid}/status").read_text()
+    peak_kb = int(status.split("VmHWM:")[1].split()[0])
+    fields = Path(f"/proc/{pid}/stat").read_text().rsplit(") ", 1)[1].split()
+    cpu = (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+    return Cost(peak_kb * 1024 / 1e6, 100 * cpu / seconds)
+
+
+@contextlib.asynccontextmanager
+async def running(*command: str) -> AsyncIterator[int]:
+    quiet = asyncio.subprocess.DEVNULL
+    process = await asyncio.create_subprocess_exec(*command, stdout=quiet, stderr=quiet)
+    try:
+        yield process.pid
+    finally:
+        process.terminate()
+        await process.wait()
+
+
+async def wattchdog(binary: str, fleet: Fleet, servers: int, seconds: float, folder: Path) -> Cost:
+    tables = (f'[[watch]]\nname = "s{n}"\nurl = "{fleet.url(n)}"\n' for n in range(servers))
+    config = folder / "config.toml"
+    config.write_text("".join(tables))
+    state = str(folder / f"state-{servers}")
+    async with running(binary, "run", "--config", str(config), "--state", state) as pid:
+        await asyncio.sleep(seconds)
+        return cost_of(pid, seconds)
+
+
+async def blackbox(binary: str, fleet: Fleet, servers: int, seconds: float, folder: Path) -> Cost:
+    config = folder / "blackbox.yml"
+    module = {"prober": "http", "timeout": f"{CHECK_TIMEOUT}s"}
+    config.write_text(json.dumps({"modules": {"http": module}}))
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        port = spare.getsockname()[1]
+
+    async def scrape(target: str) -> None:
+        reader, writer = await asyncio.open_connection("127.0.0.1", port)
+        with contextlib.closing(writer):
+            writer.write(f"GET /probe?module=http&target={target} HTTP/1.0\r\n\r\n".encode())
+            await reader.read()
+
+    listen = f"--web.listen-address=127.0.0.1:{port}"
+    async with running(binary, f"--config.file={config}", listen) as pid:
+        await asyncio.sleep(1)
+        started = time.monotonic()
+        async with asyncio.TaskGroup() as scrapes:
+            for turn in range(int(seconds / TICK * servers)):
+                await asyncio.sleep(started + turn * TICK / servers - time.monotonic())
+                for page in ("health", "metrics"):
+                    scrapes.create_task(scrape(f"{fleet.url(turn % servers)}/{page}"))
+        return cost_of(pid, seconds)
+
+
+async def measure(binary: str, peer: str, servers: int, seconds: float) -> None:
+    fleet = Fleet()
+    listener = await asyncio.start_server(fleet.serve, "127.0.0.1", 0, backlog=4096)
+    fleet.port = listener.sockets[0].getsockname()[1]
+    healthy = servers - servers // HUNG_EVERY
+    with tempfile.TemporaryDirectory() as folder, contextlib.closing(listener):
+        ours = await wattchdog(binary, fleet, servers, seconds, Path(folder))
+        if len(fleet.checks) != healthy:
+            raise SystemExit(f"only {len(fleet.checks)} of {healthy} servers were checked")
+        late = fleet.lateness()
+        theirs = await blackbox(peer, fleet, servers, seconds, Path(folder))
+
+    print(f"{servers} watched, {servers - healthy} of them hung, for {seconds:.0f} s")
+    for name, cost in (("wattchdog", ours), ("blackbox exporter", theirs)):
+        print(f"  {name:18} {cost.peak_mb:6.1f} MB at most, {cost.core_percent:5.2f}% of a core")
+    ratios = f"{ours.peak_mb / theirs.peak_mb:.2f} of its memory"
+    if servers > 1:
+        ratios += f", {ours.core_percent / theirs.core_percent:.2f} of its CPU time"
+    print(f"  {'ratio':18} {ratios}")
+    p99, worst = 1000 * late[len(late) * 99 // 100], 1000 * late[-1]
+    print(f"  {len(late)} ticks late by: {p99:.0f} ms at the 99th percentile, {worst:.0f} ms at most")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--binary", default="target/release/wattchdog")
+    parser.add_argument("--peer", default="prometheus-blackbox-exporter")
+    parser.add_argument("--servers", type=int, nargs="+", default=[1, 5000])
+    parser.add_argument("--seconds", type=float, default=4 * TICK, help="for each measurement")
+    args = parser.parse_args()
+    for program in (args.binary, args.peer):
+        if shutil.which(program) is None:
+            raise SystemExit(f"{program} is missing: see docs/benchmarks.md")
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    for servers in args.servers:
+        asyncio.run(measure(args.binary, args.peer, servers, args.seconds))
+
+
+if __name__ == "__main__":
+    main()
