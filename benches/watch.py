@@ -31,7 +31,9 @@ HUNG_EVERY = 5  # one server in five accepts connections and never answers
 MODELS = json.dumps({"data": [{"id": "model", "owned_by": "vllm"}]})
 COMPLETION = json.dumps({"choices": [{"text": "Hi"}], "usage": {"completion_tokens": 4}})
 # As long as a real vLLM's page, 54 kB, most of which is histograms.
-METRICS = 'vllm:generation_tokens_total{engine="0",model_name="model"} 1.0\n' + "".join(
+METRICS = """vllm:generation_tokens_total{engine="0",model_name="model"} 1.0
+vllm:engine_sleep_state{engine="0",model_name="model",sleep_state="awake"} 1.0
+""" + "".join(
     f'vllm:time_to_first_token_seconds_bucket{{engine="0",le="{n}.0",model_name="model"}} 0.0\n'
     for n in range(620)
 )

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use wattchdog_adapters::engines::request::Recipe;
-use wattchdog_adapters::engines::{Engine, counters, identify, reply, sleep};
+use wattchdog_adapters::engines::{Engine, counters, identify, models, reply};
 use wattchdog_adapters::http::Reply;
 use wattchdog_adapters::rdma;
 use wattchdog_control::evidence::{Outcome, Route};
@@ -26,7 +26,7 @@ fn reply(file: &str) -> Reply {
 }
 
 fn verdict(engine: Engine, recipe: &Recipe, reply: &Reply) -> &'static str {
-    match reply::judge(Some(engine), recipe, reply).0 {
+    match reply::judge(engine.into(), recipe, reply).0 {
         Outcome::Passed { .. } => "passed",
         Outcome::Loading(_) => "loading",
         Outcome::Failed(fault, _) => fault.name(),
@@ -106,7 +106,7 @@ fn real_listings_give_the_engine_and_the_model() {
     ] {
         let listing = reply(file);
         assert_eq!(
-            (identify::engine_of(&listing), identify::models_of(&listing.json())),
+            (identify::engine_of(&listing), models::listed(&listing.json())),
             (engine, vec![model]),
             "{file}"
         );
@@ -125,7 +125,7 @@ fn real_listings_give_the_engine_and_the_model() {
     ));
 
     let loaded = |file| {
-        sleep::ollama_loaded(reply(file).json()["models"].as_array().unwrap(), Some("smol"), None, false)
+        models::ollama_loaded(reply(file).json()["models"].as_array().unwrap(), Some("smol"), None, false)
     };
     assert_eq!(loaded("ollama-0.24.0/ps-empty.json"), None);
     let model = loaded("ollama-0.24.0/ps-loaded.json").unwrap();
@@ -151,6 +151,10 @@ fn real_metrics_pages_give_progress_and_demand() {
         let samples = scanner.finish().unwrap();
         let lanes = counters::read(&samples, model, false).unwrap().0.lanes;
         let found: Vec<_> = lanes.iter().map(|lane| (lane.progress, lane.demand)).collect();
-        assert_eq!((found, counters::asleep(&samples)), (vec![(progress, demand)], false), "{file}");
+        assert_eq!(
+            (found, counters::asleep(&samples) == Some(true)),
+            (vec![(progress, demand)], false),
+            "{file}"
+        );
     }
 }

@@ -28,11 +28,22 @@ pub struct Request {
     pub time_limit: Duration,
 }
 
+impl Request {
+    pub fn onset(&self) -> Timestamp {
+        match self.grounds {
+            Grounds::Convicted { onset, .. } => onset,
+            Grounds::Operator { asked, .. } => asked.wall,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Grounds {
     Convicted {
         failures: u32,
         last_failure: String,
+        /// About when they began. A sign of life from before then says nothing of a shared cause.
+        onset: Timestamp,
         /// When the sentinel last looked at the server.
         seen: Moment,
         /// The [`Orders::serial`](crate::orders::Orders::serial) under which it counted.
@@ -61,8 +72,11 @@ pub struct Situation {
 pub struct Fleet {
     pub watched: u32,
     pub failing: u32,
-    /// Another failing subject whose restore is not confirmed yet. One that we gave up on before
-    /// it became part of an outage is an old casualty, and is not named here.
+    /// Not failing, and with no sign of life since the request's onset. Idle servers are probed
+    /// minutes apart, so most of an outage is still unknown when its first members are convicted.
+    pub unheard: u32,
+    /// The subject with the latest restore that is not confirmed yet, unless that is this one. One
+    /// that we gave up on before it became part of an outage is an old casualty, and is passed over.
     pub awaited: Option<String>,
 }
 
@@ -106,10 +120,9 @@ pub struct Ruling {
 
 pub fn rule(now: Moment, request: &Request, situation: &Situation) -> Ruling {
     let Fleet { watched, failing, .. } = situation.fleet;
-    let outage = failing >= OUTAGE_MINIMUM && failing * 2 > watched;
-    let refusal = refusal(now, request, situation, outage);
+    let refusal = refusal(now, request, situation);
     Ruling {
-        declare_outage: outage,
+        declare_outage: is_outage(failing, watched),
         give_up: matches!(refusal, Some(Refusal::GaveUp { .. })) && !situation.gave_up,
         answer: match refusal {
             Some(refusal) => Err(refusal),
@@ -122,7 +135,11 @@ pub fn rule(now: Moment, request: &Request, situation: &Situation) -> Ruling {
     }
 }
 
-fn refusal(now: Moment, request: &Request, situation: &Situation, outage: bool) -> Option<Refusal> {
+fn is_outage(failing: u32, of: u32) -> bool {
+    failing >= OUTAGE_MINIMUM && failing * 2 > of
+}
+
+fn refusal(now: Moment, request: &Request, situation: &Situation) -> Option<Refusal> {
     if !request.may_act {
         return Some(Refusal::ObserveOnly);
     }
@@ -141,11 +158,10 @@ fn refusal(now: Moment, request: &Request, situation: &Situation, outage: bool) 
         if situation.gave_up || situation.unconfirmed_restores >= GIVE_UP_AFTER {
             return Some(Refusal::GaveUp { restores: situation.unconfirmed_restores.max(GIVE_UP_AFTER) });
         }
-        if let Some(awaited) = situation.fleet.awaited.clone()
-            && (outage || situation.in_outage)
-        {
-            let Fleet { watched, failing, .. } = situation.fleet;
-            return Some(Refusal::Correlated { failing, of: watched, awaited });
+        let Fleet { watched, failing, unheard, awaited } = situation.fleet.clone();
+        let of = watched.saturating_sub(unheard);
+        if let Some(awaited) = awaited.filter(|_| situation.in_outage || is_outage(failing, of)) {
+            return Some(Refusal::Correlated { failing, of, awaited });
         }
     }
     let mut spent: Vec<Duration> = situation

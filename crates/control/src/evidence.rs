@@ -11,6 +11,8 @@ pub struct Observation {
     pub counters: Reading,
     /// `None` if the engine did not say.
     pub asleep: Option<bool>,
+    /// This engine loads a sleeping model for any request, where others hold the request.
+    pub wakes: bool,
     pub identity: Option<Identity>,
     /// `None` where no number is expected; an error where the kernel could not be asked.
     pub queue_pairs: Option<Result<u64, String>>,
@@ -21,7 +23,15 @@ pub struct Observation {
 impl Observation {
     /// What is seen of a server when only its route and counters are.
     pub fn of(route: Route, counters: Reading) -> Self {
-        Self { route, counters, asleep: None, identity: None, queue_pairs: None, command_failure: None }
+        Self {
+            route,
+            counters,
+            asleep: None,
+            wakes: false,
+            identity: None,
+            queue_pairs: None,
+            command_failure: None,
+        }
     }
 }
 

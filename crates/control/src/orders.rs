@@ -44,4 +44,6 @@ pub struct Orders {
     pub stand_downs: Vec<StandDown>,
     /// Restores since the last completion that passed.
     pub unconfirmed_restores: u32,
+    /// An outage is waiting for no other subject's restore, and this one comes next.
+    pub next_in_outage: bool,
 }

@@ -29,15 +29,13 @@ pub struct Probe {
 impl Probe {
     pub fn new(url: String, finding: Finding) -> Self {
         let (judged, took) = finding.probe.unzip();
-        let (verdict, cause, exit) = match &judged {
-            Some(Verdict::Healthy { .. }) => ("healthy", None, Exit::Good),
-            Some(Verdict::Busy { .. }) => ("busy", None, Exit::Good),
-            Some(Verdict::Failed { fault, .. } | Verdict::Excused { fault, .. }) => {
-                ("failed", Some(fault.name()), Exit::Bad)
-            }
-            Some(Verdict::Blind { why, .. }) => ("blind", Some(why.name()), Exit::CouldNotTell),
-            Some(Verdict::Loading { .. }) => ("loading", None, Exit::CouldNotTell),
-            None => ("asleep", None, Exit::CouldNotTell),
+        let (verdict, exit) = match &judged {
+            Some(Verdict::Healthy { .. }) => ("healthy", Exit::Good),
+            Some(Verdict::Busy { .. }) => ("busy", Exit::Good),
+            Some(Verdict::Failed { .. } | Verdict::Excused { .. }) => ("failed", Exit::Bad),
+            Some(Verdict::Blind { .. }) => ("blind", Exit::CouldNotTell),
+            Some(Verdict::Loading { .. }) => ("loading", Exit::CouldNotTell),
+            None => ("asleep", Exit::CouldNotTell),
         };
         let (engine, model) = finding.identity.map(|identity| (identity.engine, identity.model)).unzip();
         Self {
@@ -45,7 +43,7 @@ impl Probe {
             engine,
             model: model.flatten(),
             verdict,
-            cause,
+            cause: judged.as_ref().and_then(Verdict::cause),
             detail: judged
                 .as_ref()
                 .map(|verdict| verdict.detail().to_owned())

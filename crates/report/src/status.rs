@@ -5,8 +5,10 @@ use comfy_table::{Table, presets};
 use jiff::Timestamp;
 use serde::Serialize;
 use wattchdog_control::Moment;
+use wattchdog_control::evidence::Blindness;
 use wattchdog_control::orders::StandDown;
 use wattchdog_control::sentinel::State;
+use wattchdog_runtime::journal::advice;
 use wattchdog_runtime::store::{Standing, Watcher};
 use wattchdog_text::display::{count, inert};
 use wattchdog_text::duration::show;
@@ -32,6 +34,8 @@ pub struct Subject {
     state: &'static str,
     last_state: &'static str,
     detail: Option<String>,
+    cause: Option<String>,
+    refusal: Option<String>,
     failures: u32,
     last_proof: Option<Proof>,
     next_probe: Option<Timestamp>,
@@ -94,6 +98,8 @@ impl Subject {
             state: state.map_or("unwatched", State::name),
             last_state: snapshot.state.name(),
             detail: Some(snapshot.detail).filter(|detail| !detail.is_empty()),
+            cause: snapshot.cause,
+            refusal: snapshot.refusal,
             failures: snapshot.failures,
             last_proof: snapshot.memory.proof.map(|proof| Proof { time: proof.at, by: proof.by.name() }),
             next_probe: snapshot.next_probe.filter(|_| state.is_some_and(|state| state != State::Disarmed)),
@@ -125,8 +131,9 @@ impl Subject {
     fn restoring(&self) -> String {
         match &self.stand_down {
             _ if self.watcher_state != "running" => "no".into(),
-            Some(hold) => format!("in {}", hold.left()),
+            Some(hold) => format!("off for {}", hold.left()),
             None if self.gave_up => "GAVE UP".into(),
+            None if self.restores && self.refusal.is_some() => "REFUSED".into(),
             None if self.restores => "armed".into(),
             None => "reports only".into(),
         }
@@ -143,7 +150,17 @@ impl Subject {
                 "its watcher ({watcher}) died; {last}. Start it again, or run `wattchdog forget {name}`"
             )),
             "stopped" => remarks.push(format!("its watcher was stopped; {last}")),
-            _ => remarks.extend(self.detail.as_deref().map(inert)),
+            _ => {
+                let help = self
+                    .cause
+                    .as_deref()
+                    .and_then(Blindness::from_name)
+                    .map(|why| format!("; {}", advice(why)));
+                remarks
+                    .extend(self.detail.as_deref().map(|detail| inert(detail) + &help.unwrap_or_default()));
+                let refusal = self.refusal.as_deref().filter(|_| !self.gave_up);
+                remarks.extend(refusal.map(|why| format!("not restoring: {}", inert(why))));
+            }
         }
         if self.gave_up {
             remarks.push(format!("restores did not help, and are off until `wattchdog arm {name}`"));

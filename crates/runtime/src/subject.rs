@@ -112,10 +112,13 @@ impl<St: Store, W: World, S: Server> Duty<St, W, S> {
         let Some(answer) = answer else {
             let refusal = Refusal::StoreUnwritable(self.store_error());
             self.note(journal::ruled(request, Err(&refusal)));
-            return Ok(Input::Refused);
+            return Ok(Input::Refused(journal::why(&refusal)));
         };
         self.world.announce(&answer.record);
-        let Ok(permit) = answer.permit else { return Ok(Input::Refused) };
+        let permit = match answer.permit {
+            Ok(permit) => permit,
+            Err(refusal) => return Ok(Input::Refused(journal::why(&refusal))),
+        };
 
         let (action, attempt) = (permit.action(), permit.attempt());
         let report =
@@ -125,11 +128,14 @@ impl<St: Store, W: World, S: Server> Duty<St, W, S> {
                 output_file: None,
                 took: Duration::ZERO,
             });
-        self.unsaved.finished.push((action, journal::result(&report.end)));
+        let result = journal::result(&report.end);
+        let failure = (result != journal::SUCCEEDED)
+            .then(|| format!("the restore command {}", result.replace('_', " ")));
+        self.unsaved.finished.push((action, result));
         self.note(journal::finished(report));
         // Whoever asked meanwhile has just had their restore.
         self.inbox.mark_unchanged();
-        Ok(Input::Restored { attempt })
+        Ok(Input::Restored { attempt, failure })
     }
 
     /// Records the process before it may run, so that after a crash we know what to look for.

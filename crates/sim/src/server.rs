@@ -59,6 +59,10 @@ pub struct Plant {
     pub metrics_delay: Duration,
     /// The free route says "not ready", whatever the condition.
     pub says_not_ready: bool,
+    /// The free checks cannot tell whether it is asleep.
+    pub hides_sleep: bool,
+    /// Any request wakes it.
+    pub wakes: bool,
     pub check_fails: bool,
     pub queue_pairs: Option<Result<u64, String>>,
     pub model: &'static str,
@@ -77,6 +81,8 @@ impl Default for Plant {
             stuck_lane: false,
             metrics_delay: Duration::ZERO,
             says_not_ready: false,
+            hides_sleep: false,
+            wakes: false,
             check_fails: false,
             queue_pairs: None,
             model: "big-model",
@@ -236,7 +242,8 @@ impl Machine {
         Observation {
             route: self.route(),
             counters,
-            asleep: up.then_some(plant.condition == Condition::Asleep),
+            asleep: (up && !plant.hides_sleep).then_some(plant.condition == Condition::Asleep),
+            wakes: plant.wakes,
             identity: up.then(|| Identity { engine: "simulated".into(), model: Some(plant.model.into()) }),
             queue_pairs: plant.queue_pairs,
             command_failure: plant.check_fails.then(|| "the check command exited with status 1".into()),
@@ -260,6 +267,9 @@ impl Machine {
             WrongKey => (CHECK, Outcome::Blind(Blindness::KeyRejected, "HTTP 401".into())),
             Overloaded => (CHECK, Outcome::Blind(Blindness::Overloaded, "HTTP 429".into())),
         };
+        if condition == Asleep {
+            self.set(Healthy);
+        }
         if matches!(condition, Healthy | Garbage | Mute) {
             self.inner.borrow_mut().progress += PROBE_TOKENS;
         }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use wattchdog_control::Moment;
 use wattchdog_control::authority::{self, Fleet, Request, Situation, Unfinished};
 use wattchdog_control::orders::{Orders, StandDown};
@@ -97,10 +98,34 @@ impl Tables {
     }
 
     fn orders(&self, subject: &str) -> Orders {
-        let Row { serial, unconfirmed_restores, .. } = self.subjects[subject];
+        let Row { serial, unconfirmed_restores, in_outage, .. } = self.subjects[subject];
         let stand_downs =
             self.stand_downs.iter().filter(|stand_down| stand_down.covers(subject)).cloned().collect();
-        Orders { serial, stand_downs, unconfirmed_restores }
+        let waiting = |row: &&Row| {
+            row.in_outage
+                && row.snapshot.state == State::Failing
+                && row.claim.may_restore
+                && row.watcher.is_some()
+        };
+        let next =
+            self.awaited().or_else(|| self.subjects.values().find(waiting).map(|row| &*row.claim.name));
+        Orders {
+            serial,
+            stand_downs,
+            unconfirmed_restores,
+            next_in_outage: in_outage && next == Some(subject),
+        }
+    }
+
+    fn awaited(&self) -> Option<&str> {
+        let open = |row: &Row| {
+            row.unconfirmed_restores > 0 && row.watcher.is_some() && (row.in_outage || !row.gave_up)
+        };
+        self.actions
+            .iter()
+            .rev()
+            .map(|(subject, ..)| &**subject)
+            .find(|subject| self.subjects.get(*subject).is_some_and(open))
     }
 
     fn in_scope(&mut self, subject: Option<&str>) -> impl Iterator<Item = &mut Row> {
@@ -117,6 +142,8 @@ impl Tables {
         let starting = |memory| Snapshot {
             state: State::Starting,
             detail: String::new(),
+            cause: None,
+            refusal: None,
             failing: false,
             failures: 0,
             next_probe: None,
@@ -163,19 +190,19 @@ impl Tables {
         Ok(())
     }
 
-    fn situation(&self, subject: &str) -> Situation {
-        let Orders { serial, stand_downs, unconfirmed_restores } = self.orders(subject);
+    fn situation(&self, subject: &str, onset: Timestamp) -> Situation {
+        let Orders { serial, stand_downs, unconfirmed_restores, .. } = self.orders(subject);
         let Row { gave_up, in_outage, .. } = self.subjects[subject];
-        let mut fleet = Fleet::default();
-        for row in self.subjects.values().filter(|row| row.watcher.is_some()) {
+        let awaited = self.awaited().filter(|name| *name != subject).map(str::to_owned);
+        let mut fleet = Fleet { awaited, ..Fleet::default() };
+        for row in self.subjects.values() {
             if matches!(self.watcher(row), Watcher::Running(_))
                 && !matches!(row.snapshot.state, State::Asleep | State::Disarmed)
             {
                 fleet.watched += 1;
                 fleet.failing += u32::from(row.in_trouble());
-            }
-            if row.claim.name != subject && row.unconfirmed_restores > 0 && (row.in_outage || !row.gave_up) {
-                fleet.awaited.get_or_insert_with(|| row.claim.name.clone());
+                let heard = row.snapshot.memory.proof.is_some_and(|proof| proof.at >= onset);
+                fleet.unheard += u32::from(!row.in_trouble() && !heard);
             }
         }
         let restores = self
@@ -190,7 +217,7 @@ impl Tables {
 
     fn authorise(&mut self, watcher: usize, lease: &Lease, now: Moment, request: &Request) -> Result<Answer> {
         self.held(watcher, lease)?;
-        let ruling = authority::rule(now, request, &self.situation(&lease.subject));
+        let ruling = authority::rule(now, request, &self.situation(&lease.subject, request.onset()));
         for row in self.subjects.values_mut() {
             row.in_outage |= ruling.declare_outage && row.in_trouble() && !row.gave_up;
         }
@@ -200,6 +227,7 @@ impl Tables {
         row.gave_up |= ruling.give_up;
         if ruling.answer.is_ok() {
             row.unconfirmed_restores += 1;
+            row.snapshot.refusal = None;
             (row.snapshot.state, row.snapshot.next_probe, row.updated) = (State::Restoring, None, now);
         }
         let permit = ruling.answer.map(|grant| {

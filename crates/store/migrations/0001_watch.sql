@@ -24,12 +24,15 @@ CREATE TABLE subjects (
     -- Operators and the authority.
     serial               BIGINT NOT NULL DEFAULT 0,
     unconfirmed_restores BIGINT NOT NULL DEFAULT 0,
+    last_restore         BIGINT NOT NULL DEFAULT 0,  -- the id of an action
     gave_up              BIGINT NOT NULL DEFAULT 0,
     in_outage            BIGINT NOT NULL DEFAULT 0,
 
     -- The sentinel's last word.
     state         TEXT   NOT NULL DEFAULT 'starting',
     detail        TEXT   NOT NULL DEFAULT '',
+    cause         TEXT,
+    refusal       TEXT,
     failing       BIGINT NOT NULL DEFAULT 0,
     failures      BIGINT NOT NULL DEFAULT 0,
     next_probe_at BIGINT,
@@ -49,6 +52,8 @@ CREATE TABLE subjects (
     first_probe_boot   BIGINT NOT NULL DEFAULT 0,
     first_probe_uptime BIGINT NOT NULL DEFAULT 0
 );
+CREATE INDEX subjects_in_outage ON subjects (name) WHERE in_outage = 1;
+CREATE INDEX subjects_unconfirmed ON subjects (last_restore) WHERE unconfirmed_restores > 0;
 
 CREATE TABLE stand_downs (
     id           {id},

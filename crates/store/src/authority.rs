@@ -2,12 +2,12 @@
 
 use sqlx::AnyConnection;
 use wattchdog_control::Moment;
-use wattchdog_control::authority::{self, Fleet, Request, Situation};
+use wattchdog_control::authority::{self, Request, Situation};
 use wattchdog_runtime::journal;
 use wattchdog_runtime::store::{Answer, Lease};
 
 use crate::rows::{self, BindMoment, Fields, micros};
-use crate::{Result, Session, liveness};
+use crate::{Result, Session, outage};
 
 impl Session {
     pub(crate) async fn ask_authority(
@@ -22,8 +22,7 @@ impl Session {
         let ruling = authority::rule(now, request, &situation);
 
         if ruling.declare_outage {
-            let mark = "UPDATE subjects SET in_outage = 1 WHERE in_outage = 0 AND gave_up = 0 AND failing + unconfirmed_restores > 0";
-            sqlx::query(mark).execute(&mut *tx).await?;
+            outage::declare(&mut tx).await?;
         }
         if ruling.give_up {
             sqlx::query("UPDATE subjects SET gave_up = 1 WHERE name = $1")
@@ -61,44 +60,13 @@ impl Session {
             unconfirmed_restores: row.count("unconfirmed_restores")?,
             gave_up: row.flag("gave_up")?,
             in_outage: row.flag("in_outage")?,
-            fleet: self.fleet(tx, &lease.subject).await?,
+            fleet: self.fleet(tx, &lease.subject, request.onset()).await?,
         })
-    }
-
-    async fn fleet(&self, tx: &mut AnyConnection, subject: &str) -> Result<Fleet> {
-        let roll = liveness::roll(tx, &self.store.backend).await?;
-        let by_watcher = sqlx::query(
-            "SELECT watcher,
-                 count(*) FILTER (WHERE state NOT IN ('asleep', 'disarmed')) AS watched,
-                 count(*) FILTER (WHERE state NOT IN ('asleep', 'disarmed') AND failing + unconfirmed_restores > 0) AS failing,
-                 min(name) FILTER (WHERE name <> $1 AND unconfirmed_restores > 0 AND (in_outage = 1 OR gave_up = 0)) AS awaited
-             FROM subjects WHERE watcher IS NOT NULL GROUP BY watcher ORDER BY watcher",
-        );
-        let mut fleet = Fleet::default();
-        for row in by_watcher.bind(subject).fetch_all(tx).await? {
-            let row = Fields(&row);
-            let watcher = row.int("watcher")?;
-            if watcher == self.id || roll.is_alive(watcher) {
-                fleet.watched += row.count("watched")?;
-                fleet.failing += row.count("failing")?;
-            }
-            // A restore stays unconfirmed when its watcher crashes.
-            fleet.awaited = fleet.awaited.or(row.maybe_text("awaited")?);
-        }
-        Ok(fleet)
     }
 }
 
 /// Returns the new action's id.
 async fn spend(tx: &mut AnyConnection, lease: &Lease, now: Moment, request: &Request) -> Result<i64> {
-    sqlx::query(
-        "UPDATE subjects SET unconfirmed_restores = unconfirmed_restores + 1, state = 'restoring', next_probe_at = NULL, updated_at = $1
-         WHERE name = $2",
-    )
-    .bind(now.wall.as_microsecond())
-    .bind(lease.subject.as_str())
-    .execute(&mut *tx)
-    .await?;
     let row = sqlx::query(
         "INSERT INTO actions (kind, subject, epoch, started_at, started_boot, started_uptime, time_limit)
          VALUES ('restore', $1, $2, $3, $4, $5, $6) RETURNING id",
@@ -107,7 +75,18 @@ async fn spend(tx: &mut AnyConnection, lease: &Lease, now: Moment, request: &Req
     .bind(lease.epoch)
     .bind_moment(now)
     .bind(micros(request.time_limit))
-    .fetch_one(tx)
+    .fetch_one(&mut *tx)
     .await?;
-    Ok(Fields(&row).int("id")?)
+    let action = Fields(&row).int("id")?;
+    sqlx::query(
+        "UPDATE subjects SET unconfirmed_restores = unconfirmed_restores + 1, last_restore = $1,
+             state = 'restoring', refusal = NULL, next_probe_at = NULL, updated_at = $2
+         WHERE name = $3",
+    )
+    .bind(action)
+    .bind(now.wall.as_microsecond())
+    .bind(lease.subject.as_str())
+    .execute(tx)
+    .await?;
+    Ok(action)
 }

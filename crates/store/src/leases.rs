@@ -57,7 +57,7 @@ impl Session {
         let row = sqlx::query(
             "INSERT INTO subjects (name, url, recipe, may_restore, watcher, epoch, updated_at) VALUES ($1, $2, $3, $4, $5, 1, $6)
              ON CONFLICT (name) DO UPDATE SET may_restore = $4, watcher = $5, epoch = subjects.epoch + 1, updated_at = $6,
-                 state = 'starting', detail = '', failing = 0, failures = 0, next_probe_at = NULL
+                 state = 'starting', detail = '', cause = NULL, refusal = NULL, failing = 0, failures = 0, next_probe_at = NULL
              RETURNING *",
         )
         .bind(claim.name.as_str())
@@ -93,6 +93,7 @@ impl Session {
                     .cloned()
                     .collect(),
                 unconfirmed_restores: row.count("unconfirmed_restores")?,
+                next_in_outage: false,
             },
             unfinished,
         })

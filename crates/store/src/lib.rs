@@ -4,12 +4,14 @@
 //! budget and then spends it needs no further care.
 
 mod authority;
+mod connect;
 mod desk;
 mod leases;
 mod liveness;
 mod location;
 mod migrate;
 mod open;
+mod outage;
 mod rows;
 mod session;
 

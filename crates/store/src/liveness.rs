@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use sqlx::{AnyConnection, Row};
 use wattchdog_runtime::store::Watcher;
 
-use crate::open::connect_postgres;
+use crate::connect::connect_postgres;
 use crate::{Backend, Result};
 
 const POSTGRES_ROLL: &str = "

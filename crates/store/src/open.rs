@@ -8,14 +8,13 @@ use std::path::Path;
 use std::time::Duration;
 
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
-use sqlx::any::AnyPoolOptions;
-use sqlx::{AnyConnection, AnyPool, Connection};
+use sqlx::{AnyConnection, Connection};
 
+use crate::connect::{connect_postgres, pool};
 use crate::migrate::{self, MIGRATIONS, Migration};
 use crate::{Backend, Error, Location, SqlStore};
 
 const DATABASE: &str = "wattchdog.db";
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A `disarm` must not wait for a year of records to be read, and no decision rests on them.
 const CHECK_WHOLE_UP_TO: u64 = 32 << 20;
 const CHECK_ALL_BUT_JOURNAL: &str =
@@ -177,24 +176,6 @@ async fn open_postgres(url: &str, migrations: &[Migration]) -> Result<SqlStore, 
         writers: pool(url, 1, POSTGRES_SETUP)?,
     };
     store.upgrade_from(version?, migrations).await
-}
-
-pub(crate) async fn connect_postgres(url: &str) -> Result<AnyConnection, Error> {
-    let late = |_| io::Error::new(io::ErrorKind::TimedOut, "the database did not answer");
-    Ok(tokio::time::timeout(CONNECT_TIMEOUT, AnyConnection::connect(url)).await.map_err(late)??)
-}
-
-fn pool(url: &str, size: u32, setup: &'static str) -> Result<AnyPool, sqlx::Error> {
-    AnyPoolOptions::new()
-        .max_connections(size)
-        .acquire_timeout(CONNECT_TIMEOUT)
-        .idle_timeout(None)
-        .max_lifetime(None)
-        .test_before_acquire(url.starts_with("postgres"))
-        .after_connect(move |connection, _| {
-            Box::pin(async move { sqlx::raw_sql(setup).execute(connection).await.map(drop) })
-        })
-        .connect_lazy(url)
 }
 
 fn sqlite_url(path: &Path, options: &str) -> String {

@@ -103,6 +103,8 @@ impl Fields<'_> {
         Ok(Snapshot {
             state: self.named("state", State::from_name)?,
             detail: self.text("detail")?,
+            cause: self.maybe_text("cause")?,
+            refusal: self.maybe_text("refusal")?,
             failing: self.flag("failing")?,
             failures: self.count("failures")?,
             next_probe: self.maybe_time("next_probe_at")?,
@@ -136,14 +138,15 @@ pub(crate) async fn save_snapshot(
     now: Moment,
     snapshot: &Snapshot,
 ) -> Result<()> {
-    let Snapshot { state, detail, failing, failures, next_probe, memory } = snapshot;
+    let Snapshot { state, detail, cause, refusal, failing, failures, next_probe, memory } = snapshot;
     let Memory { identity, worked, passed, sleeps, proof, first_probe } = memory;
     let (first_probe, quick_starts) = first_probe.unwrap_or((now, 0));
     sqlx::query(
         "UPDATE subjects SET state = $1, detail = $2, failing = $3, failures = $4, next_probe_at = $5, updated_at = $6,
              engine = $7, model = $8, worked = $9, passed = $10, passed_model = $11, sleeps = $12, proof_at = $13,
-             proof_by = $14, quick_starts = $15, first_probe_at = $16, first_probe_boot = $17, first_probe_uptime = $18
-         WHERE name = $19",
+             proof_by = $14, quick_starts = $15, first_probe_at = $16, first_probe_boot = $17, first_probe_uptime = $18,
+             cause = $19, refusal = $20
+         WHERE name = $21",
     )
     .bind(state.name())
     .bind(storable(detail))
@@ -161,6 +164,8 @@ pub(crate) async fn save_snapshot(
     .bind(proof.map(|proof| proof.by.name().to_owned()))
     .bind(i64::from(quick_starts))
     .bind_moment(first_probe)
+    .bind(cause.clone())
+    .bind(refusal.as_deref().map(storable))
     .bind(subject)
     .execute(connection)
     .await

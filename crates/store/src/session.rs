@@ -13,7 +13,7 @@ use wattchdog_runtime::store::{self, Answer, Asked, Changes, Claim, Claimed, Lea
 
 use crate::liveness::Sign;
 use crate::rows::{self, Fields};
-use crate::{Error, Result, SqlStore, run};
+use crate::{Error, Result, SqlStore, outage, run};
 
 pub struct Session {
     pub(crate) store: SqlStore,
@@ -115,6 +115,8 @@ impl Store for Session {
                 serial: row.int("serial")?,
                 stand_downs,
                 unconfirmed_restores: row.count("unconfirmed_restores")?,
+                next_in_outage: row.flag("in_outage")?
+                    && outage::is_next(&mut connection, &lease.subject).await?,
             })
         })
         .await

@@ -31,7 +31,7 @@ pub struct ProbeSettings {
     /// The environment variable that holds the API key [default: WATTCHDOG_API_KEY, if it is set]
     #[arg(long, value_name = "VARIABLE", help_heading = "Server")]
     pub api_key_env: Option<String>,
-    /// A file that holds the API key; it is read again for each probe
+    /// A file that holds the API key; it is read again at every tick
     #[arg(long, value_name = "FILE", help_heading = "Server")]
     pub api_key_file: Option<PathBuf>,
     /// A private CA, or the server's self-signed certificate, as PEM

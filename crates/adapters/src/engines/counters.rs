@@ -72,10 +72,12 @@ pub fn scanner() -> Scanner {
     Scanner::new(&NAMES, &["engine", "dp_rank", "tp_rank", "pp_rank", "model", "sleep_state"])
 }
 
-pub fn asleep(samples: &[Sample]) -> bool {
-    samples.iter().any(|sample| {
-        sample.name == SLEEP_STATE && sample.label("sleep_state") == Some("awake") && sample.value == 0.0
-    })
+/// `None` if the page does not say.
+pub fn asleep(samples: &[Sample]) -> Option<bool> {
+    let gauges = samples
+        .iter()
+        .filter(|sample| sample.name == SLEEP_STATE && sample.label("sleep_state") == Some("awake"));
+    gauges.map(|awake| awake.value == 0.0).max()
 }
 
 /// `None` if the page has no progress counter that speaks for `model`.

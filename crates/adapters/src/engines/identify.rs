@@ -1,4 +1,4 @@
-//! Tells engines apart, picks a model, and reads the free route.
+//! Tells engines apart, and reads the free route.
 
 use serde_json::Value;
 use wattchdog_control::evidence::Route;
@@ -6,9 +6,6 @@ use wattchdog_control::evidence::Route;
 use super::reply::{complaint, says_loading};
 use super::{Engine, MODELS};
 use crate::http::{Failure, Reply};
-
-/// Longer names are not names.
-const LONGEST_MODEL_NAME: usize = 512;
 
 /// What the reply to `/v1/models` gives away, even if it is an error.
 pub fn engine_of(listing: &Reply) -> Option<Engine> {
@@ -42,22 +39,6 @@ pub const SIGNS: &[Sign] = &[
     Sign { engine: Engine::Nim, route: "/v1/version", shows: |reply| reply["release"].is_string() },
     Sign { engine: Engine::Triton, route: "/v2", shows: |reply| reply["name"] == "triton" },
 ];
-
-pub fn models_of(listing: &Value) -> Vec<&str> {
-    let names = listing["data"].as_array().into_iter().flatten().filter_map(|model| model["id"].as_str());
-    names.filter(|name| !name.is_empty() && name.len() <= LONGEST_MODEL_NAME && !name.contains('*')).collect()
-}
-
-/// Stays with the model that we have been probing, or takes the first that suits the request.
-pub fn pick_model<'a>(models: &[&'a str], current: Option<&str>, embedding: bool) -> Option<&'a str> {
-    let embeds = |name: &str| {
-        ["embed", "bge-", "minilm", "rerank"].iter().any(|hint| name.to_lowercase().contains(hint))
-    };
-    let find = |wanted: &dyn Fn(&str) -> bool| models.iter().copied().find(|name| wanted(name));
-    find(&|name| Some(name) == current)
-        .or(find(&|name| embeds(name) == embedding))
-        .or(models.first().copied())
-}
 
 pub fn read_route(route: &str, result: &Result<Reply, Failure>) -> Route {
     let reply = match result {

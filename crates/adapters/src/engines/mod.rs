@@ -5,9 +5,9 @@ pub mod counters;
 pub mod identify;
 mod key;
 pub mod metrics;
+pub mod models;
 pub mod reply;
 pub mod request;
-pub mod sleep;
 
 use wattchdog_control::named_enum;
 

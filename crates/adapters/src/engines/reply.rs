@@ -8,6 +8,20 @@ use super::request::{Kind, Recipe};
 use crate::http::{End, Failure, REPLY_LIMIT, Reply};
 use crate::secrets::quote;
 
+/// What we know of the server that replied.
+#[derive(Clone, Copy, Default)]
+pub struct Judged {
+    pub engine: Option<Engine>,
+    /// Its free route has just said that its engine is dead.
+    pub says_dead: bool,
+}
+
+impl From<Engine> for Judged {
+    fn from(engine: Engine) -> Self {
+        Self { engine: Some(engine), says_dead: false }
+    }
+}
+
 pub fn of_failure(failure: &Failure, waited: &str) -> Outcome {
     let detail = failure.to_string();
     match failure {
@@ -24,26 +38,28 @@ pub fn of_failure(failure: &Failure, waited: &str) -> Outcome {
 }
 
 /// The outcome, and the prompt's length in tokens if the reply gave it.
-pub fn judge(engine: Option<Engine>, recipe: &Recipe, reply: &Reply) -> (Outcome, Option<u64>) {
+pub fn judge(server: Judged, recipe: &Recipe, reply: &Reply) -> (Outcome, Option<u64>) {
     if !reply.is_ok() {
-        return (of_status(engine, reply.status, complaint(reply)), None);
+        return (of_status(server, reply.status, complaint(reply)), None);
     }
     let body = Body::read(&reply.body);
     let prompt_tokens = body.number(&["/usage/prompt_tokens", "/prompt_eval_count"]);
-    (of_success(engine, recipe, reply, &body), prompt_tokens)
+    (of_success(server, recipe, reply, &body), prompt_tokens)
 }
 
-fn of_status(engine: Option<Engine>, status: u16, detail: String) -> Outcome {
+fn of_status(server: Judged, status: u16, detail: String) -> Outcome {
     match status {
         401 | 403 => Outcome::Blind(Blindness::KeyRejected, detail),
         429 | 529 => Outcome::Blind(Blindness::Overloaded, detail),
-        408 if engine == Some(Engine::LiteLlm) => Outcome::Failed(Fault::GatewayTimeout, detail),
-        424 if engine == Some(Engine::Tgi) => Outcome::Failed(Fault::ServerError, detail),
+        408 if server.engine == Some(Engine::LiteLlm) => Outcome::Failed(Fault::GatewayTimeout, detail),
+        424 if server.engine == Some(Engine::Tgi) => Outcome::Failed(Fault::ServerError, detail),
         ..=499 | 501 | 505 | 511 => Outcome::Blind(Blindness::RequestRejected, detail),
         _ if says_overloaded(&detail) => Outcome::Blind(Blindness::Overloaded, detail),
         503 if says_loading(&detail) => Outcome::Loading(detail),
         // A bare 503 is how most servers shed load, so it takes plain words to make it a failure.
-        503 if !says(&detail, &["dead", "no healthy upstream", "upstream connect error", "cuda error"]) => {
+        503 if !server.says_dead
+            && !says(&detail, &["dead", "no healthy upstream", "upstream connect error", "cuda error"]) =>
+        {
             Outcome::Blind(Blindness::Overloaded, detail)
         }
         504 | 524 => Outcome::Failed(Fault::GatewayTimeout, detail),
@@ -51,7 +67,7 @@ fn of_status(engine: Option<Engine>, status: u16, detail: String) -> Outcome {
     }
 }
 
-fn of_success(engine: Option<Engine>, recipe: &Recipe, reply: &Reply, body: &Body) -> Outcome {
+fn of_success(server: Judged, recipe: &Recipe, reply: &Reply, body: &Body) -> Outcome {
     let failed = |fault, detail: &str| Outcome::Failed(fault, detail.to_owned());
     if reply.body.trim_ascii_start().starts_with(b"<") {
         return Outcome::Blind(Blindness::RequestRejected, "the reply is a web page".into());
@@ -60,7 +76,7 @@ fn of_success(engine: Option<Engine>, recipe: &Recipe, reply: &Reply, body: &Bod
         return Outcome::Blind(Blindness::Cached, "LiteLLM answered from its cache".into());
     }
     if let Some(error) = body.events.iter().find_map(error_in) {
-        return of_error_inside(engine, error);
+        return of_error_inside(server, error);
     }
     match reply.end {
         End::Complete if body.unfinished => {
@@ -114,13 +130,20 @@ fn of_success(engine: Option<Engine>, recipe: &Recipe, reply: &Reply, body: &Bod
     }
 }
 
-fn of_error_inside(engine: Option<Engine>, error: &Value) -> Outcome {
+fn of_error_inside(server: Judged, error: &Value) -> Outcome {
     let detail = format!("an error inside a 200: {}", quote(&message_of(error)));
     let code = [&error["code"], &error["http_status_code"]]
         .into_iter()
         .find_map(|code| code.as_u64().or_else(|| code.as_str()?.parse().ok()))
         .filter(|code| (400..600).contains(code));
-    match of_status(engine, code.unwrap_or(500) as u16, detail) {
+    let label = format!("{} {} {}", error["code"], error["type"], message_of(error));
+    let by_name = [
+        (401, &["api key", "authentication", "unauthorized", "permission"][..]),
+        (429, &["rate limit", "quota"]),
+        (400, &["invalid request", "not found", "validation"]),
+    ];
+    let named = by_name.iter().find(|(_, words)| says(&label, words)).map(|(code, _)| *code);
+    match of_status(server, code.or(named).unwrap_or(500) as u16, detail) {
         Outcome::Failed(Fault::ServerError, detail) => Outcome::Failed(Fault::ErrorInReply, detail),
         other => other,
     }

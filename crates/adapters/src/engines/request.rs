@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use wattchdog_control::named_enum;
 
 use super::Engine;
-use super::sleep::Loaded;
+use super::models::Loaded;
 
 /// One token would exercise only the prefill.
 pub const DEFAULT_MAX_TOKENS: u32 = 4;
@@ -68,27 +68,23 @@ impl Recipe {
             (Kind::Completion, _) => "/v1/completions",
             (Kind::Embedding, _) => "/v1/embeddings",
         });
-        if let Some(body) = &self.body {
-            return (path, fill(body.clone(), target.model.unwrap_or_default(), nonce));
-        }
-        let prompt = self.prompt.as_deref().unwrap_or(if self.kind == Kind::Completion {
-            "1, 2, 3, 4,"
-        } else {
-            "Say hello."
-        });
+        let mut body = match &self.body {
+            Some(body) => fill(body.clone(), target.model.unwrap_or_default(), nonce),
+            None => self.usual_body(target.model, ollama, nonce),
+        };
+        protect(&mut body, target, path);
+        (path, body)
+    }
+
+    fn usual_body(&self, model: Option<&str>, ollama: bool, nonce: &str) -> Value {
+        let usual = if self.kind == Kind::Completion { "1, 2, 3, 4," } else { "Say hello." };
         // The nonce goes first, where it also defeats a prefix cache.
-        let prompt = format!("[{nonce}]\n{prompt}");
-        let mut body = if ollama { self.for_ollama(prompt, target) } else { self.for_openai(prompt) };
-        if let Some(model) = target.model {
+        let prompt = format!("[{nonce}]\n{}", self.prompt.as_deref().unwrap_or(usual));
+        let mut body = if ollama { self.for_ollama(prompt) } else { self.for_openai(prompt) };
+        if let Some(model) = model {
             body["model"] = model.into();
         }
-        if target.engine == Some(Engine::LiteLlm) {
-            // Its cache, retries and fallbacks can each hide a dead engine.
-            body["cache"] = json!({ "no-cache": true, "no-store": true });
-            body["num_retries"] = 0.into();
-            body["disable_fallbacks"] = true.into();
-        }
-        (path, body)
+        body
     }
 
     fn for_openai(&self, prompt: String) -> Value {
@@ -102,23 +98,14 @@ impl Recipe {
     }
 
     /// Its OpenAI routes cannot name a context length, and always apply the chat template.
-    fn for_ollama(&self, prompt: String, target: &Target) -> Value {
+    fn for_ollama(&self, prompt: String) -> Value {
         let options = json!({ "num_predict": self.max_tokens, "temperature": 0 });
-        let mut body = match self.kind {
+        match self.kind {
             Kind::Embedding => json!({ "input": prompt }),
             kind => {
                 json!({ "prompt": prompt, "raw": kind == Kind::Completion, "stream": false, "options": options })
             }
-        };
-        if let Some((loaded, keep_alive)) = target.loaded {
-            if let Some(length) = loaded.context_length {
-                body["options"]["num_ctx"] = length.into();
-            }
-            if let Some(seconds) = keep_alive {
-                body["keep_alive"] = seconds.into();
-            }
         }
-        body
     }
 
     /// The most that this request can generate.
@@ -128,6 +115,26 @@ impl Recipe {
             Some(body) => token_limit(body).unwrap_or(ASSUMED_CUSTOM_TOKENS),
             None => self.max_tokens.into(),
         }
+    }
+}
+
+/// Adds what keeps a probe honest and harmless, unless the user's own body has settled it.
+fn protect(body: &mut Value, target: &Target, path: &str) {
+    let Some(body) = body.as_object_mut() else { return };
+    if target.engine == Some(Engine::LiteLlm) {
+        // Its cache, retries and fallbacks can each hide a dead engine.
+        body.entry("cache").or_insert(json!({ "no-cache": true, "no-store": true }));
+        body.entry("num_retries").or_insert(0.into());
+        body.entry("disable_fallbacks").or_insert(true.into());
+    }
+    let Some((loaded, keep_alive)) = target.loaded.filter(|_| path.starts_with("/api/")) else { return };
+    if let Some(seconds) = keep_alive {
+        body.entry("keep_alive").or_insert(seconds.into());
+    }
+    if let Some(length) = loaded.context_length
+        && let Some(options) = body.entry("options").or_insert(json!({})).as_object_mut()
+    {
+        options.entry("num_ctx").or_insert(length.into());
     }
 }
 

@@ -1,6 +1,7 @@
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 
+use rustls::CertificateError::{Other, UnknownIssuer};
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, lookup_host};
@@ -57,7 +58,13 @@ async fn first_to_answer(addresses: &[SocketAddr], deadline: Instant) -> Result<
 /// Only errors that the far end is known to cause are put down to it.
 pub(super) fn failure(error: &io::Error) -> Failure {
     if let Some(error) = error.get_ref().and_then(|inner| inner.downcast_ref::<rustls::Error>()) {
-        return Failure::Tls(error.to_string());
+        return Failure::Tls(match error {
+            rustls::Error::InvalidCertificate(Other(_) | UnknownIssuer) => {
+                "its certificate is not trusted".into()
+            }
+            rustls::Error::InvalidMessage(_) => "the reply is not TLS; try http://".into(),
+            error => error.to_string(),
+        });
     }
     match error.kind() {
         ErrorKind::ConnectionRefused => Failure::Refused,

@@ -8,7 +8,13 @@ fn request(grounds: Grounds) -> Request {
 
 fn convicted() -> Request {
     let seen = Moment::at(NOW);
-    request(Grounds::Convicted { failures: 3, last_failure: "timeout".into(), seen, serial: 0 })
+    request(Grounds::Convicted {
+        failures: 3,
+        last_failure: "timeout".into(),
+        onset: seen.wall,
+        seen,
+        serial: 0,
+    })
 }
 
 fn by_hand() -> Request {
@@ -30,7 +36,10 @@ fn stood_down(age: u64) -> Situation {
 }
 
 fn fleet(failing: u32, watched: u32) -> Situation {
-    Situation { fleet: Fleet { watched, failing, awaited: Some("first".into()) }, ..Situation::default() }
+    Situation {
+        fleet: Fleet { watched, failing, unheard: 0, awaited: Some("first".into()) },
+        ..Situation::default()
+    }
 }
 
 #[test]
@@ -108,6 +117,16 @@ fn an_outage_needs_three_subjects_and_over_half() {
             "{failing} of {watched}"
         );
     }
+}
+
+#[test]
+fn subjects_not_heard_from_hold_restores_back_and_declare_no_outage() {
+    let mut situation = fleet(3, 10);
+    situation.fleet.unheard = 5;
+    let ruling = rule(Moment::at(NOW), &convicted(), &situation);
+    assert_eq!((ruling.declare_outage, ruling.answer.is_err()), (false, true));
+    situation.fleet.unheard = 4;
+    assert_eq!(refused(&convicted(), &situation), None);
 }
 
 #[test]

@@ -73,6 +73,8 @@ named_enum! {
         Command = "command",
         Restarted = "restarted",
         Loaded = "loaded",
+        /// Not a check's finding: an outage has come round to this subject.
+        Turn = "turn",
     }
 }
 
@@ -117,6 +119,14 @@ named_enum! {
 }
 
 impl Verdict {
+    pub fn cause(&self) -> Option<&'static str> {
+        match self {
+            Self::Blind { why, .. } => Some(why.name()),
+            Self::Excused { fault, .. } | Self::Failed { fault, .. } => Some(fault.name()),
+            Self::Healthy { .. } | Self::Busy { .. } | Self::Loading { .. } => None,
+        }
+    }
+
     pub fn detail(&self) -> &str {
         match self {
             Self::Healthy { .. } => "",

@@ -1,7 +1,46 @@
+//! Takes in the operators' orders.
+
 use std::time::Duration;
 
+use super::{Backoff, Case, Event, Sentinel, Trigger, Trouble};
 use crate::Moment;
-use crate::orders::StandDown;
+use crate::orders::{Orders, StandDown};
+
+impl Sentinel {
+    /// Returns whether a `disarm` or `arm` has come since the last check.
+    pub(super) fn obey(&mut self, now: Moment, orders: Option<Orders>) -> bool {
+        let mut changed = false;
+        if let Some(orders) = orders {
+            changed = self.serial.replace(orders.serial).is_some_and(|serial| serial != orders.serial);
+            self.unconfirmed_restores = orders.unconfirmed_restores;
+            self.holds.update(now, orders.stand_downs);
+            if orders.next_in_outage && self.case == Case::Refused {
+                self.backoff.note(Trouble::Turn);
+            }
+        }
+        let in_force = self.holds.in_force(now);
+        let before = std::mem::replace(&mut self.disarmed_by, in_force.map(|(stand_down, _)| stand_down.id));
+        match in_force {
+            Some((stand_down, ends)) if before != self.disarmed_by => {
+                self.events
+                    .push(Event::Disarmed { stand_down: stand_down.clone(), until: now.wall_at(*ends) });
+            }
+            None if before.is_some() => self.events.push(Event::Rearmed),
+            _ => {}
+        }
+        changed |= before != self.disarmed_by;
+        if changed {
+            if before.is_some() || self.unsettled() {
+                self.owed_probe.get_or_insert((Trigger::Rearm, now.uptime));
+            }
+            self.drop_case();
+            // No probe has followed the server meanwhile, so this may be another load.
+            self.loading_since = None;
+            self.backoff = Backoff::default();
+        }
+        changed
+    }
+}
 
 /// The stand-downs on one subject, each pinned to our uptime when first seen.
 ///

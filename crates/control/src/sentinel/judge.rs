@@ -44,6 +44,8 @@ impl Sentinel {
 
     fn passed(&mut self, now: Moment, model: Option<String>) {
         self.grace = None;
+        self.may_wake = false;
+        self.command_failure = None;
         self.unconfirmed_restores = 0;
         self.memory.worked = true;
         self.memory.passed = Some(model);
@@ -64,25 +66,31 @@ impl Sentinel {
         alive: bool,
         orders_changed: bool,
     ) -> Verdict {
-        let not_ready = self.route == RouteMemory::NotReady;
         let loading_since = self.loading_since.take().unwrap_or(started);
-        let (fault, detail) = match report.outcome {
-            Outcome::Passed { tokens } => return Verdict::Healthy { tokens },
-            Outcome::Loading(detail) => (Fault::LoadingTooLong, detail),
-            Outcome::Failed(_, detail) | Outcome::Blind(Blindness::Overloaded, detail) if not_ready => {
-                (Fault::LoadingTooLong, format!("the server says that it is not ready ({detail})"))
+        let not_ready = self.route == RouteMemory::NotReady;
+        let loading = match &report.outcome {
+            Outcome::Passed { .. } => None,
+            Outcome::Loading(detail) => Some(detail.clone()),
+            Outcome::Failed(_, detail) | Outcome::Blind(Blindness::Overloaded, detail) => {
+                not_ready.then(|| format!("the server last said that it is not ready ({detail})"))
             }
-            Outcome::Failed(fault, detail) => (fault, detail),
-            Outcome::Blind(why, detail) => return Verdict::Blind { why, detail },
+            Outcome::Blind(..) => None,
         };
-        if alive && fault != Fault::WrongAnswer {
-            return Verdict::Busy { detail };
-        }
-        if fault == Fault::LoadingTooLong {
+        // Loading only postpones: when its time is up, the outcome is weighed as it is.
+        if let Some(detail) = loading.filter(|_| !alive) {
             self.loading_since = Some(loading_since);
             if started.saturating_sub(loading_since) < self.policy.load_limit {
                 return Verdict::Loading { detail };
             }
+        }
+        let (fault, detail) = match report.outcome {
+            Outcome::Passed { tokens } => return Verdict::Healthy { tokens },
+            Outcome::Blind(why, detail) => return Verdict::Blind { why, detail },
+            Outcome::Loading(detail) => (Fault::LoadingTooLong, detail),
+            Outcome::Failed(fault, detail) => (fault, detail),
+        };
+        if alive && fault != Fault::WrongAnswer {
+            return Verdict::Busy { detail };
         }
         if self.policy.mode != Mode::Once && !self.memory.vouches_for(fault, &report.model) {
             return Verdict::Blind { why: Blindness::NeverPassed, detail };
@@ -94,6 +102,7 @@ impl Sentinel {
         } else if self.grace_at(started).is_some() {
             Excuse::Grace
         } else {
+            self.streak.time(started, report.took);
             let (count, of) = self.streak.add(fault, &detail, self.traffic.has_counters(), &self.policy);
             return Verdict::Failed { fault, detail, count, of };
         };

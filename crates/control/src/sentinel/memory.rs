@@ -31,9 +31,11 @@ impl Memory {
     pub(super) fn vouches_for(&self, fault: Fault, model: &Option<String>) -> bool {
         use Fault::*;
         match fault {
-            Timeout | ErrorInReply | NoTokens | Unfinished | LoadingTooLong => true,
+            Timeout | Unfinished | LoadingTooLong => true,
             Connection | ConnectTimeout => self.worked,
-            GatewayTimeout | ServerError | Unreadable | WrongAnswer => self.passed.as_ref() == Some(model),
+            GatewayTimeout | ServerError | ErrorInReply | NoTokens | Unreadable | WrongAnswer => {
+                self.passed.as_ref() == Some(model)
+            }
         }
     }
 
@@ -90,6 +92,10 @@ named_enum! {
 pub struct Snapshot {
     pub state: State,
     pub detail: String,
+    /// The name of the last probe's fault or blindness.
+    pub cause: Option<String>,
+    /// Why a restore that is called for is not happening.
+    pub refusal: Option<String>,
     /// Counts toward an outage: the last probe failed, within a grace period or not.
     pub failing: bool,
     pub failures: u32,

@@ -11,6 +11,8 @@ mod judge;
 mod memory;
 mod observe;
 mod policy;
+mod publish;
+mod restore;
 mod schedule;
 mod streak;
 mod traffic;
@@ -24,7 +26,7 @@ pub use policy::{Mode, Policy};
 
 use crate::Moment;
 use crate::authority::{Grounds, Request};
-use crate::evidence::{Blindness, Observation, ProbeReport};
+use crate::evidence::{Observation, ProbeReport};
 use crate::orders::Orders;
 use backoff::Backoff;
 use holds::Holds;
@@ -43,11 +45,12 @@ pub enum Input {
         by: String,
         at: Moment,
     },
-    /// The authority said no.
-    Refused,
+    /// The authority said no, for this reason.
+    Refused(String),
     /// The command has ended, well or badly.
     Restored {
         attempt: u32,
+        failure: Option<String>,
     },
 }
 
@@ -99,10 +102,16 @@ pub struct Sentinel {
     unconfirmed_restores: u32,
     /// When the restore that no completion has confirmed yet ended.
     restored: Option<Duration>,
+    /// How its command failed, if it did.
+    command_failure: Option<String>,
+    /// Our restore has unloaded a model that was awake, so one probe may load it again.
+    may_wake: bool,
     grace: Option<Grace>,
     loading_since: Option<Duration>,
     route: RouteMemory,
     asleep: bool,
+    /// Checks in a row that could not tell whether it is.
+    sleep_unknown: u32,
     /// What the last tick's free checks found.
     dirt: Vec<(Trouble, String)>,
     dirt_reported: bool,
@@ -169,10 +178,13 @@ impl Sentinel {
             serial: None,
             unconfirmed_restores: orders.unconfirmed_restores,
             restored: (orders.unconfirmed_restores > 0).then_some(now.uptime),
+            command_failure: None,
+            may_wake: false,
             grace: None,
             loading_since: None,
             route: RouteMemory::default(),
             asleep: false,
+            sleep_unknown: 0,
             dirt: Vec::new(),
             dirt_reported: false,
             queue_pairs_known: true,
@@ -211,14 +223,8 @@ impl Sentinel {
                 }
                 self.ask(Grounds::Operator { by, asked: at })
             }
-            Input::Refused if self.case == Case::Open => {
-                self.case = Case::Refused;
-                self.published = None;
-                self.wait(now)
-            }
-            // An operator's request was refused, so take up again what it interrupted.
-            Input::Refused => self.tick(now),
-            Input::Restored { attempt } => self.restored(now, attempt),
+            Input::Refused(why) => self.refused(now, why),
+            Input::Restored { attempt, failure } => self.restored(now, attempt, failure),
         };
         let events = take(&mut self.events);
         let passed = events
@@ -254,6 +260,9 @@ impl Sentinel {
         if let Some(report) = report {
             self.judge(now, report, seen.alive, orders_changed);
         }
+        if seen.unsure {
+            self.streak.doubt(now.uptime, &self.policy);
+        }
         self.deferred = seen.alive && self.traffic_defers();
         let troubled = !self.dirt.is_empty() || self.unsettled();
         self.backoff.tick(now.uptime, troubled, &self.policy);
@@ -262,52 +271,9 @@ impl Sentinel {
             return self.wait(now);
         }
         if self.case == Case::Open {
-            if self.streak.convicts_on_answers(&self.policy) {
-                return self.convict(now);
-            }
-            if seen.silent && !self.check.0.patient {
-                return self.look(now, true);
-            }
-            if seen.unsure {
-                // Send nothing for a tick. Our share of the movement is finite, so the counters
-                // either stop or prove to be someone else's.
-                self.next_tick = now.uptime + self.policy.tick;
-                return Effect::Wait(self.next_tick);
-            }
-            return self.convict(now);
+            return self.hear_traffic(now, seen.silent);
         }
         self.probe_or_wait(now)
-    }
-
-    fn convict(&mut self, now: Moment) -> Effect {
-        self.ask(Grounds::Convicted {
-            failures: self.streak.len(),
-            last_failure: self.streak.last.clone(),
-            seen: now,
-            serial: self.serial.unwrap_or(-1),
-        })
-    }
-
-    fn ask(&self, grounds: Grounds) -> Effect {
-        let may_act = match self.policy.mode {
-            Mode::Restore => true,
-            Mode::Rehearse => matches!(grounds, Grounds::Operator { .. }),
-            Mode::Observe | Mode::Once => false,
-        };
-        let Policy { budget, restore_timeout: time_limit, .. } = self.policy;
-        Effect::Restore(Request { grounds, may_act, budget, time_limit })
-    }
-
-    fn restored(&mut self, now: Moment, attempt: u32) -> Effect {
-        self.unconfirmed_restores = attempt;
-        self.restored = Some(now.uptime);
-        self.new_incarnation(now, true);
-        self.backoff = Backoff::default();
-        self.route = RouteMemory::Unknown;
-        self.verdict = None;
-        self.owed_probe = Some((Trigger::Restore, now.uptime));
-        self.published = None;
-        self.tick(now)
     }
 
     /// Evidence follows the process that it was about.
@@ -339,80 +305,7 @@ impl Sentinel {
         !matches!(self.verdict, None | Some(Verdict::Healthy { .. }))
     }
 
-    /// Returns whether a `disarm` or `arm` has come since the last check.
-    fn obey(&mut self, now: Moment, orders: Option<Orders>) -> bool {
-        let mut changed = false;
-        if let Some(orders) = orders {
-            changed = self.serial.replace(orders.serial).is_some_and(|serial| serial != orders.serial);
-            self.unconfirmed_restores = orders.unconfirmed_restores;
-            self.holds.update(now, orders.stand_downs);
-        }
-        let in_force = self.holds.in_force(now);
-        let before = std::mem::replace(&mut self.disarmed_by, in_force.map(|(stand_down, _)| stand_down.id));
-        match in_force {
-            Some((stand_down, ends)) if before != self.disarmed_by => {
-                self.events
-                    .push(Event::Disarmed { stand_down: stand_down.clone(), until: now.wall_at(*ends) });
-            }
-            None if before.is_some() => self.events.push(Event::Rearmed),
-            _ => {}
-        }
-        changed |= before != self.disarmed_by;
-        if changed {
-            if before.is_some() || self.unsettled() {
-                self.owed_probe.get_or_insert((Trigger::Rearm, now.uptime));
-            }
-            self.drop_case();
-            self.backoff = Backoff::default();
-        }
-        changed
-    }
-
     fn alive_since_probe(&self) -> bool {
         self.alive_after.zip(self.last_probe).is_some_and(|(alive, (_, probed))| alive >= probed)
-    }
-
-    fn state(&self) -> State {
-        if self.disarmed_by.is_some() {
-            return State::Disarmed;
-        }
-        if self.asleep {
-            return State::Asleep;
-        }
-        let outlived = self.alive_since_probe();
-        match self.verdict {
-            Some(Verdict::Healthy { .. }) => State::Healthy,
-            Some(Verdict::Blind { why: Blindness::Overloaded, .. }) if outlived => State::Busy,
-            Some(Verdict::Blind { .. }) => State::Blind,
-            Some(Verdict::Failed { .. }) if self.streak.len() > 0 => State::Failing,
-            Some(Verdict::Busy { .. }) => State::Busy,
-            Some(_) if outlived => State::Busy,
-            Some(Verdict::Loading { .. }) => State::Loading,
-            _ if self.restored.is_some() => State::Recovering,
-            _ => State::Starting,
-        }
-    }
-
-    fn publish(&mut self, now: Moment, eventful: bool) -> Option<Snapshot> {
-        let state = self.state();
-        if !eventful && self.published.is_some_and(|(published, _)| published == state) {
-            return None;
-        }
-        let next_probe = self.next_probe(now);
-        self.published = Some((state, next_probe));
-        let detail = match self.verdict.as_ref().map(Verdict::detail) {
-            _ if matches!(state, State::Disarmed | State::Asleep) => String::new(),
-            Some(detail) if !detail.is_empty() => detail.to_owned(),
-            _ => self.dirt.iter().map(|(_, detail)| detail.as_str()).collect::<Vec<_>>().join("; "),
-        };
-        let failed = matches!(self.verdict, Some(Verdict::Failed { .. } | Verdict::Excused { .. }));
-        Some(Snapshot {
-            state,
-            detail,
-            failing: failed && matches!(state, State::Failing | State::Starting | State::Recovering),
-            failures: self.streak.len(),
-            next_probe: next_probe.map(|at| now.wall_at(at)),
-            memory: self.memory.clone(),
-        })
     }
 }

@@ -1,8 +1,10 @@
 //! Takes in one round of free checks.
 
-use super::{Case, Event, Proof, RouteMemory, Sentinel, Trouble, Witness};
+use super::{Case, Event, Proof, RouteMemory, Sentinel, Trigger, Trouble, Witness};
 use crate::Moment;
 use crate::evidence::{Observation, Reading, Route};
+
+const SLEEP_UNKNOWN_LIMIT: u32 = 3;
 
 /// What the counters had to say in this round.
 pub(super) struct Seen {
@@ -13,13 +15,13 @@ pub(super) struct Seen {
 
 impl Sentinel {
     pub(super) fn observe(&mut self, now: Moment, observation: Observation, after_probe: bool) -> Seen {
-        let Observation { route, counters, asleep, identity, queue_pairs, command_failure } = observation;
+        let Observation { route, counters, asleep, wakes, identity, queue_pairs, command_failure } =
+            observation;
         if let Some(identity) = identity.filter(|identity| self.memory.identity.as_ref() != Some(identity)) {
             self.memory.identity = Some(identity.clone());
             self.events.push(Event::Identified(identity));
         }
-        // A sleeper stays one until it says otherwise, or stops answering.
-        self.set_asleep(asleep.unwrap_or(self.asleep && route == Route::Answers));
+        self.follow_sleep(now, asleep, wakes, &route);
 
         let mut dirt = Vec::new();
         let silent = counters == Reading::Silent;
@@ -65,7 +67,19 @@ impl Sentinel {
         Seen { alive: alive_after.is_some(), unsure: testimony.unsure, silent }
     }
 
-    fn set_asleep(&mut self, asleep: bool) {
+    fn follow_sleep(&mut self, now: Moment, asleep: Option<bool>, wakes: bool, route: &Route) {
+        self.sleep_unknown = if asleep.is_some() { 0 } else { self.sleep_unknown.saturating_add(1) };
+        let asleep = match asleep {
+            Some(true) if wakes && std::mem::take(&mut self.may_wake) => {
+                self.owed_probe = Some((Trigger::Restore, now.uptime));
+                false
+            }
+            Some(asleep) => asleep,
+            // One slow check must not wake a sleeper, and a zombie must not hide as one for good.
+            None => {
+                self.asleep && self.sleep_unknown < SLEEP_UNKNOWN_LIMIT && !matches!(route, Route::Refused(_))
+            }
+        };
         if asleep == self.asleep {
             return;
         }
@@ -99,9 +113,10 @@ impl Sentinel {
         match (before, self.route) {
             (Was::Refused, Was::Answers | Was::NotReady) => Some("its port opened again"),
             (Was::Answers, Was::NotReady) if self.loading_since.is_none() => {
-                Some("it says that it is loading")
+                Some("it has begun to say that it is not ready")
             }
             (Was::NotReady, Was::Answers) => {
+                self.loading_since = None;
                 dirt.push((Trouble::Loaded, "the server has finished loading".into()));
                 None
             }

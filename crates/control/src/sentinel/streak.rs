@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use super::Policy;
 use crate::evidence::Fault;
 
@@ -9,6 +11,13 @@ pub(super) struct Streak {
     clear: u32,
     wrong_answers: u32,
     pub last: String,
+    /// The uptime at which the first one started.
+    pub began: Duration,
+    longest: Duration,
+    /// The counters have moved, perhaps only for us, and must stand still until this uptime.
+    pub doubt_until: Duration,
+    /// Why the authority last refused to act on these.
+    pub refusal: Option<String>,
 }
 
 impl Streak {
@@ -22,6 +31,20 @@ impl Streak {
         }
         self.clear += 1;
         (self.clear, policy.failures)
+    }
+
+    pub fn time(&mut self, started: Duration, took: Duration) {
+        if self.all == 0 {
+            self.began = started;
+        }
+        self.longest = self.longest.max(took);
+    }
+
+    /// Two rounds of probing, so that work slower than one step a probe still shows.
+    pub fn doubt(&mut self, now: Duration, policy: &Policy) {
+        if self.all > 0 {
+            self.doubt_until = now + 2 * self.longest.max(policy.tick) - policy.tick / 2;
+        }
     }
 
     pub fn len(&self) -> u32 {
@@ -42,6 +65,7 @@ impl Streak {
     pub fn veto(&mut self) -> u32 {
         let dropped = self.all - self.wrong_answers;
         (self.all, self.clear) = (self.wrong_answers, self.wrong_answers);
+        self.refusal = None;
         dropped
     }
 }

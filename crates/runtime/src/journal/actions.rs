@@ -68,44 +68,39 @@ pub fn ruled(request: &Request, answer: Result<&Grant, &Refusal>) -> Entry {
 }
 
 fn refused(grounds: &str, refusal: &Refusal) -> Entry {
-    let entry = |name: &str, why: &str| {
-        Entry::new(RESTORE_REFUSED, Warning, format!("not restoring, although {grounds}: {why}"))
-            .with("refusal", name)
-    };
+    let message = format!("not restoring, although {grounds}: {}", why(refusal));
+    let entry = |name: &str| Entry::new(RESTORE_REFUSED, Warning, message).with("refusal", name);
     match refusal {
-        Refusal::ObserveOnly => entry("observe_only", "this watcher only reports"),
-        Refusal::StoodDown { until, by } => {
-            entry("stood_down", &format!("{by} disarmed it until {}", clock(*until)))
-                .with_time("until", *until)
-        }
-        Refusal::OrdersChanged => entry("orders_changed", "a disarm or arm has voided those failures"),
-        Refusal::StaleEvidence { age } => {
-            entry("stale_evidence", &format!("that was {} ago", show(*age))).with_seconds("age_s", *age)
-        }
-        Refusal::GaveUp { restores } => entry(
-            "gave_up",
-            &format!("{restores} restores in a row did not help; `wattchdog arm` allows more"),
-        ),
-        Refusal::BudgetSpent { budget, frees_at } => {
-            let why = format!(
-                "the budget of {} an hour is spent until {}",
-                count(*budget, "restore"),
-                clock(*frees_at)
-            );
-            entry("budget_spent", &why).with_time("until", *frees_at)
-        }
+        Refusal::ObserveOnly => entry("observe_only"),
+        Refusal::StoodDown { until, .. } => entry("stood_down").with_time("until", *until),
+        Refusal::OrdersChanged => entry("orders_changed"),
+        Refusal::StaleEvidence { age } => entry("stale_evidence").with_seconds("age_s", *age),
+        Refusal::GaveUp { .. } => entry("gave_up"),
+        Refusal::BudgetSpent { frees_at, .. } => entry("budget_spent").with_time("until", *frees_at),
         Refusal::Correlated { failing, of, awaited } => {
-            let why = format!(
-                "most subjects failed together ({failing} of {of} still do), so {awaited} must recover first"
-            );
-            entry("correlated", &why)
-                .with("failing", *failing)
-                .with("of", *of)
-                .with("awaited", awaited.as_str())
+            entry("correlated").with("failing", *failing).with("of", *of).with("awaited", awaited.as_str())
         }
-        Refusal::StoreUnwritable(error) => {
-            entry("store_unwritable", &format!("the store cannot record it ({error})"))
+        Refusal::StoreUnwritable(_) => entry("store_unwritable"),
+    }
+}
+
+/// A refusal as a clause.
+pub fn why(refusal: &Refusal) -> String {
+    match refusal {
+        Refusal::ObserveOnly => "this watcher only reports".into(),
+        Refusal::StoodDown { until, by } => format!("{by} disarmed it until {}", clock(*until)),
+        Refusal::OrdersChanged => "a disarm or arm has voided those failures".into(),
+        Refusal::StaleEvidence { age } => format!("that was {} ago", show(*age)),
+        Refusal::GaveUp { restores } => {
+            format!("{restores} restores in a row did not help; `wattchdog arm` allows more")
         }
+        Refusal::BudgetSpent { budget, frees_at } => {
+            format!("the budget of {} an hour is spent until {}", count(*budget, "restore"), clock(*frees_at))
+        }
+        Refusal::Correlated { failing, of, awaited } => format!(
+            "most subjects failed together ({failing} of the {of} heard from are failing), so {awaited} must recover first"
+        ),
+        Refusal::StoreUnwritable(error) => format!("the store cannot record it ({error})"),
     }
 }
 

@@ -86,7 +86,7 @@ pub fn event(event: Event) -> Entry {
         }
         Event::Restarted { sign, grace } => {
             let message = format!(
-                "someone else started the server ({sign}); failures will not count for {}",
+                "someone else seems to have restarted the server ({sign}); failures will not count for {}",
                 show(grace)
             );
             Entry::new("server.restarted", Notice, message).with("sign", sign).with_seconds("grace_s", grace)
@@ -165,7 +165,9 @@ pub fn advice(why: Blindness) -> &'static str {
         Blindness::KeyRejected => "give the right key with --api-key-env or --api-key-file",
         Blindness::RequestRejected => "check the URL, --model and --request",
         Blindness::Overloaded => "the server is turning requests away, which says nothing about its engine",
-        Blindness::Certificate => "check the certificate, or name its authority with --ca-file",
+        Blindness::Certificate => {
+            "check that the port speaks TLS, and name a private authority with --ca-file"
+        }
         Blindness::Dns => "check the host name",
         Blindness::OurSide => "the trouble is on the watcher's side",
         Blindness::Cached => "watch the engine itself, and not the proxy before it",

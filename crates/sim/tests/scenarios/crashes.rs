@@ -61,7 +61,7 @@ fn seeded_chaos_breaks_no_rule_and_ends_with_every_server_well() {
         let mut random = fastrand::Rng::with_seed(seed);
         simulate(async |fleet| {
             let plant = |n: u64| Plant {
-                tokens_per_minute: if n % 2 == 0 { 0.0 } else { 600.0 },
+                tokens_per_minute: if n.is_multiple_of(2) { 0.0 } else { 600.0 },
                 has_counters: n != 2,
                 ..Plant::default()
             };

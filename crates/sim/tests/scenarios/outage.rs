@@ -26,7 +26,10 @@ fn an_outage_is_restored_one_at_a_time_to_the_last_server() {
         fleet.pass(hours(4)).await;
         let restores = all_restores(&servers);
         assert_eq!(restores.len(), 5);
-        assert!(restores.windows(2).all(|pair| pair[1] - pair[0] > minutes(15)), "{restores:?}");
+        assert!(
+            restores.windows(2).all(|pair| (minutes(15)..minutes(20)).contains(&(pair[1] - pair[0]))),
+            "{restores:?}"
+        );
     });
 }
 
@@ -42,6 +45,24 @@ fn if_the_first_does_not_recover_the_others_are_left_alone_until_arm() {
         fleet.arm(Scope::Fleet).await;
         fleet.pass(hours(3)).await;
         assert_eq!(said(fleet, "restore.recovered"), 4);
+    });
+}
+
+#[test]
+fn an_outage_is_seen_although_its_servers_are_probed_minutes_apart() {
+    simulate(async |fleet| {
+        let plant = Plant { restarts_as: Condition::Erroring, ..in_use() };
+        let servers: Vec<Machine> = (0..100).map(|n| fleet.add(&format!("s{n}"), plant.clone())).collect();
+        fleet.watch(&restoring());
+        fleet.pass(hours(1)).await;
+        for server in &servers {
+            server.change(|plant| plant.tokens_per_minute = 0.0);
+            fleet.pass(6 * SECOND).await;
+        }
+        fleet.pass(minutes(25)).await;
+        servers.iter().for_each(|server| server.set(Condition::Erroring));
+        fleet.pass(hours(3)).await;
+        assert_eq!(servers.iter().filter(|server| !server.restores().is_empty()).count(), 1);
     });
 }
 

@@ -72,18 +72,20 @@ fn our_own_tokens_are_not_progress() {
     after_a_good_hour(Plant::default(), restoring(), async |fleet, server| {
         assert_eq!(server.probes().len(), 7);
         server.set(Condition::Mute);
-        fleet.pass(minutes(14)).await;
+        fleet.pass(minutes(15)).await;
         assert_eq!((server.restores().len(), said(fleet, "probe.busy")), (1, 0));
     });
 }
 
 #[test]
 fn work_slower_than_our_own_probe_still_vetoes() {
-    after_a_good_hour(Plant::default(), restoring(), async |fleet, server| {
-        server.change(|plant| (plant.condition, plant.tokens_per_minute) = (Condition::Saturated, 2.0));
-        fleet.pass(hours(3)).await;
-        assert_eq!(server.restores(), []);
-    });
+    for rate in [0.6, 1.0, 2.0, 4.0] {
+        after_a_good_hour(Plant::default(), restoring(), async |fleet, server| {
+            server.change(|plant| (plant.condition, plant.tokens_per_minute) = (Condition::Saturated, rate));
+            fleet.pass(hours(3)).await;
+            assert_eq!(server.restores(), [], "{rate} tokens a minute");
+        });
+    }
 }
 
 #[test]

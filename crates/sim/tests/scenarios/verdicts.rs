@@ -146,3 +146,58 @@ fn not_ready_excuses_timeouts_unless_a_completion_has_passed_in_spite_of_it() {
         });
     }
 }
+
+#[test]
+fn not_ready_never_turns_a_blind_probe_into_a_failure() {
+    for condition in [Condition::Overloaded, Condition::Erroring] {
+        simulate(async |fleet| {
+            let server = fleet.add("a", Plant { condition, says_not_ready: true, ..Plant::default() });
+            fleet.watch(&restoring());
+            fleet.pass(hours(3)).await;
+            assert_eq!((server.restores(), state(fleet).await), (vec![], State::Blind));
+        });
+    }
+}
+
+#[test]
+fn a_load_during_a_stand_down_is_not_timed_from_an_earlier_one() {
+    after_a_good_hour(Plant::default(), restoring(), async |fleet, server| {
+        server.set(Condition::Loading);
+        fleet.pass(minutes(2)).await;
+        fleet.disarm(None, hours(2), "work").await;
+        fleet.pass(hours(2) + minutes(50)).await;
+        assert_eq!((server.restores(), state(fleet).await), (vec![], State::Loading));
+    });
+}
+
+#[test]
+fn a_check_that_cannot_see_a_sleeper_neither_wakes_it_at_once_nor_trusts_it_for_good() {
+    after_a_good_hour(Plant::default(), restoring(), async |fleet, server| {
+        server.set(Condition::Asleep);
+        for (hides_sleep, ticks) in [(false, 20), (true, 2), (false, 1), (true, 2)] {
+            server.change(|plant| plant.hides_sleep = hides_sleep);
+            fleet.pass(minutes(ticks)).await;
+        }
+        assert_eq!(later(server.probes()).len(), 0);
+        server.set(Condition::Zombie);
+        fleet.pass(minutes(5)).await;
+        assert_eq!(server.restores().len(), 1);
+    });
+}
+
+#[test]
+fn a_model_that_our_restore_unloaded_is_loaded_once_to_confirm_it() {
+    for (wakes, recoveries) in [(true, 1), (false, 0)] {
+        let plant = Plant { wakes, restarts_as: Condition::Asleep, ..Plant::default() };
+        after_a_good_hour(plant, restoring(), async |fleet, server| {
+            server.set(Condition::Zombie);
+            fleet.pass(minutes(20)).await;
+            assert_eq!(said(fleet, "restore.recovered"), recoveries);
+            server.set(Condition::Asleep);
+            fleet.pass(minutes(1)).await;
+            fleet.ask_restore("a").await;
+            fleet.pass(hours(1)).await;
+            assert_eq!(server.plant().condition, Condition::Asleep);
+        });
+    }
+}

@@ -18,6 +18,7 @@ on_both_databases! {
     the_budget_counts_unfinished_restores_and_outlives_the_subject,
     giving_up_lasts_until_arm,
     an_outage_waits_for_its_first_restore_to_be_confirmed,
+    subjects_not_heard_from_do_not_count_as_well_and_the_latest_restore_leads,
     a_stand_down_is_seen_by_the_authority_without_a_tick,
     arming_the_fleet_leaves_a_named_stand_down,
     a_request_reaches_the_subjects_own_watcher_once,
@@ -30,6 +31,8 @@ fn snapshot(state: State) -> Snapshot {
     Snapshot {
         state,
         detail: "it's \"odd\"; -- ü".into(),
+        cause: Some("timeout".into()),
+        refusal: Some("no budget".into()),
         failing: state == State::Failing,
         failures: 2,
         next_probe: Some(at(600).wall),
@@ -56,7 +59,13 @@ async fn publish(watcher: &impl Store, lease: &Lease, snapshot: Snapshot) {
 }
 
 fn request(time: u64, serial: i64) -> Request {
-    let grounds = Grounds::Convicted { failures: 3, last_failure: "timeout".into(), seen: at(time), serial };
+    let grounds = Grounds::Convicted {
+        failures: 3,
+        last_failure: "timeout".into(),
+        onset: at(0).wall,
+        seen: at(time),
+        serial,
+    };
     Request { grounds, may_act: true, budget: 3, time_limit: Duration::from_secs(300) }
 }
 
@@ -194,10 +203,35 @@ async fn an_outage_waits_for_its_first_restore_to_be_confirmed(bench: impl Bench
         |failing, awaited: &str| Err(Refusal::Correlated { failing, of: 4, awaited: awaited.into() });
     convict(&one, &leases[0], 10).await.unwrap();
     assert_eq!(convict(&two, &leases[1], 11).await, waiting(3, "a"));
+    let is_next = async |n: usize| two.orders(&leases[n]).await.unwrap().next_in_outage;
+    assert!(!is_next(1).await);
     publish(&one, &leases[0], snapshot(State::Healthy)).await;
+    assert!(is_next(1).await && !is_next(2).await);
     convict(&two, &leases[1], 12).await.unwrap();
     assert_eq!(convict(&two, &leases[2], 13).await, waiting(2, "b"));
     assert!(convict(&one, &leases[0], 14).await.is_ok(), "for one that has recovered, the outage is over");
+}
+
+async fn subjects_not_heard_from_do_not_count_as_well_and_the_latest_restore_leads(bench: impl Bench) {
+    let watcher = bench.watcher("w").await;
+    let mut leases = Vec::new();
+    for n in 0..7 {
+        leases.push(take(&watcher, &claim(&format!("s{n}"))).await.lease);
+    }
+    for lease in &leases[..2] {
+        publish(&watcher, lease, snapshot(State::Failing)).await;
+        convict(&watcher, lease, 10).await.unwrap();
+    }
+    publish(&watcher, &leases[2], snapshot(State::Failing)).await;
+    for lease in [&leases[0], &leases[2]] {
+        let waiting = Refusal::Correlated { failing: 3, of: 3, awaited: "s1".into() };
+        assert_eq!(convict(&watcher, lease, 11).await, Err(waiting));
+    }
+    assert!(convict(&watcher, &leases[1], 12).await.is_ok());
+    for lease in &leases[3..6] {
+        publish(&watcher, lease, snapshot(State::Healthy)).await;
+    }
+    assert!(convict(&watcher, &leases[2], 13).await.is_ok());
 }
 
 async fn a_stand_down_is_seen_by_the_authority_without_a_tick(bench: impl Bench) {

@@ -56,8 +56,8 @@ fn some_names(subjects: &[Standing]) -> String {
     let names: Vec<&str> = subjects.iter().take(8).map(|subject| subject.name.as_str()).collect();
     match subjects.len() - names.len() {
         _ if names.is_empty() => "it has no subjects; is it the watcher's store?".to_owned(),
-        0 => format!("it has {}", names.join(", ")),
-        more => format!("it has {} and {more} more", names.join(", ")),
+        0 => format!("its subjects are: {}", names.join(", ")),
+        more => format!("its subjects are: {} and {more} more", names.join(", ")),
     }
 }
 

@@ -1,5 +1,6 @@
 //! `probe`, `watch`, `run` and `validate`.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -9,7 +10,8 @@ use wattchdog_adapters::{Watched, host};
 use wattchdog_report::Exit;
 use wattchdog_report::orders::Validated;
 use wattchdog_report::probe::Probe;
-use wattchdog_runtime::{Subject, once, serve};
+use wattchdog_runtime::store::{Claim, Standing, Watcher};
+use wattchdog_runtime::{Desk, Subject, once, serve};
 
 use crate::args::Global;
 use crate::config::Config;
@@ -50,9 +52,25 @@ pub fn validate(global: &Global, file: Option<PathBuf>) -> Result<Exit> {
     if subjects.is_empty() {
         console::warn(&format!("{file} has no [[watch]] table, so `wattchdog run` would have nothing to do"));
     }
+    warn_of_twins(&subjects, &[]);
     let restoring = subjects.iter().filter(|subject| subject.claim.may_restore).count();
     let subjects = subjects.into_iter().map(|subject| subject.claim.name).collect();
     Ok(console::show(&Validated { file, valid: true, subjects, restoring }, global.json))
+}
+
+/// Leases and budgets follow the name, so one server under two names could be restored twice at once.
+fn warn_of_twins(ours: &[Subject<Watched>], stored: &[Standing]) {
+    let running =
+        stored.iter().filter(|other| other.may_restore && matches!(other.watcher, Watcher::Running(_)));
+    let mut names: HashMap<&str, &str> = running.map(|other| (&*other.url, &*other.name)).collect();
+    for Claim { name, url, .. } in ours.iter().map(|subject| &subject.claim).filter(|claim| claim.may_restore)
+    {
+        if let Some(twin) = names.insert(url, name).filter(|twin| twin != name) {
+            console::warn(&format!(
+                "{name} and {twin} are both {url}, and each may restore it; give only one a restore command"
+            ));
+        }
+    }
 }
 
 fn from_flags(probe: ProbeSettings, watch: WatchSettings) -> Result<Subject<Watched>> {
@@ -86,6 +104,7 @@ async fn serve_until_stopped(
         }
     };
     let store = state.open().await?;
+    warn_of_twins(&subjects, &store.subjects(None).await?);
     let session = store.enlist(&host::this_process()).await?;
     console::note(&format!("Store: {}", state.name()));
     let world = Rc::new(Host::new(if global.json { Style::Json } else { Style::Text }));

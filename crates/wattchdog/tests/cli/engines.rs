@@ -155,6 +155,24 @@ fn a_metrics_page_that_fails_cannot_tell_busy_from_dead() {
 }
 
 #[test]
+fn a_metrics_page_elsewhere_that_hangs_cannot_either() {
+    let (sandbox, mock, exporter) = (Sandbox::new(), Mock::vllm(), Mock::listen(None));
+    mock.set(CHAT, Answer::Hang);
+    exporter.set("/", Answer::Hang);
+    let flags = ["--probe-timeout", "100ms", "--check-timeout", "1s", "--metrics-url", &exporter.url];
+    assert_eq!(sandbox.watch(&mock.url, &flags).wait_for("probe.failed")["threshold"], 10);
+}
+
+#[test]
+fn a_bare_503_is_a_failure_once_vllm_says_that_its_engine_is_dead() {
+    let mock = Mock::vllm();
+    mock.set(CHAT, status(503));
+    assert_eq!(probe(&mock, &[]).1["cause"], "overloaded");
+    mock.set("/health", status(503));
+    assert_eq!(probe(&mock, &[]).1["cause"], "server_error");
+}
+
+#[test]
 fn sleeping_models_are_left_asleep() {
     let vllm = Mock::vllm();
     vllm.set("/metrics", ok("vllm:engine_sleep_state{sleep_state=\"awake\"} 0.0\n"));
@@ -163,7 +181,9 @@ fn sleeping_models_are_left_asleep() {
     let unloaded =
         json!({ "data": [{ "id": "m", "owned_by": "llamacpp", "status": { "value": "unloaded" } }] });
     let router = server(&[("/v1/models", ok(unloaded)), ("/props", ok(json!({ "role": "router" })))]);
-    for mock in [&vllm, &llama, &router, &ollama(json!([]))] {
+    let old_vllm = Mock::vllm();
+    old_vllm.set("/is_sleeping", ok(json!({ "is_sleeping": true })));
+    for mock in [&vllm, &old_vllm, &llama, &router, &ollama(json!([]))] {
         let (code, found) = probe(mock, &[]);
         assert_eq!((code, &found["verdict"]), (3, &json!("asleep")));
         assert_eq!(mock.asked(CHAT).len() + mock.asked("/api/generate").len(), 0);
@@ -199,6 +219,8 @@ fn ollama_is_probed_on_its_loaded_model_without_reloading_it() {
         (&body["model"], &body["options"]["num_ctx"], &body["keep_alive"]),
         (&json!("m:latest"), &json!(8192), &json!(-1))
     );
+    probe(&mock, &["--request-path", "/api/generate", "--request-body", r#"{"options": {"num_gpu": 9}}"#]);
+    assert_eq!(mock.asked("/api/generate")[1].body["options"], json!({ "num_ctx": 8192, "num_gpu": 9 }));
     assert_eq!(probe(&mock, &["--model", "cold"]).1["verdict"], "asleep");
     mock.set("/api/generate", status(404));
     assert_eq!(probe(&mock, &["--model", "misspelt"]).1["verdict"], "blind");

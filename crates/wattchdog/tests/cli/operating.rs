@@ -72,7 +72,11 @@ fn a_disarm_never_misses_silently() {
     let watcher = sandbox.watch(&mock.url, &[]);
     watcher.wait_for("probe.healthy");
     let typo = sandbox.run(&["disarm", "aa"]);
-    assert!(typo.err.contains("nothing is watching aa") && typo.err.contains("it has a"), "{}", typo.err);
+    assert!(
+        typo.err.contains("nothing is watching aa") && typo.err.contains("its subjects are: a"),
+        "{}",
+        typo.err
+    );
     assert!(typo.out.contains(sandbox.path("state").to_str().unwrap()));
     drop(watcher);
     assert!(sandbox.run(&["disarm", "a"]).err.contains("no watcher is running"));
@@ -120,8 +124,9 @@ fn status_is_not_green_once_the_watcher_has_died() {
 #[test]
 fn a_failing_subject_makes_status_exit_1() {
     let (sandbox, mock) = (Sandbox::new(), Mock::vllm());
-    mock.set(CHAT, ok(json!({ "error": "CUDA error" })));
     let watcher = sandbox.watch(&mock.url, &[]);
+    watcher.wait_for("probe.healthy");
+    mock.set(CHAT, ok(json!({ "error": "CUDA error" })));
     assert_eq!(watcher.wait_for("restore.refused")["refusal"], "observe_only");
     assert_eq!(sandbox.run(&["status"]).code, 1);
     assert!(sandbox.run(&["restore", "a"]).err.contains("no restore command"));

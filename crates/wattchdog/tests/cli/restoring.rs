@@ -90,6 +90,8 @@ fn the_budget_is_remembered_across_kill_9() {
     }
     assert_eq!(watch_failing(&sandbox, &mock, &flags).wait_for("restore.refused")["refusal"], "budget_spent");
     assert_eq!(sandbox.read("restores").len(), 3);
+    let _watcher = watch_failing(&sandbox, &mock, &flags);
+    assert!(comes_true(|| sandbox.run(&["status"]).out.contains("a: not restoring: the budget")));
 }
 
 #[test]
@@ -147,6 +149,32 @@ fn a_pass_with_other_settings_does_not_vouch_for_this_probe() {
     assert_eq!(watcher.nth(4, "probe.blind")["cause"], "never_passed");
     assert!(!sandbox.path("restored").exists() && watcher.output().contains("a: BLIND"));
     assert_eq!(sandbox.run(&["status"]).code, 3);
+}
+
+#[test]
+fn an_empty_or_erring_200_that_has_never_passed_is_blind() {
+    for answer in [ok(""), ok(json!({ "error": "boom" }))] {
+        let (sandbox, mock) = (Sandbox::new(), Mock::vllm());
+        mock.set(CHAT, answer);
+        assert_eq!(sandbox.watch(&mock.url, &[]).wait_for("probe.blind")["cause"], "never_passed");
+    }
+}
+
+#[test]
+fn a_command_that_failed_shows_in_the_status() {
+    let (sandbox, mock) = (Sandbox::new(), Mock::vllm());
+    let _watcher = watch_failing(&sandbox, &mock, &["--restore", "exit 7", "--grace", "1h"]);
+    assert!(comes_true(|| sandbox.run(&["status"]).out.contains("the restore command failed")));
+}
+
+#[test]
+fn one_server_under_two_names_is_warned_of() {
+    let (sandbox, mock) = (Sandbox::new(), Mock::vllm());
+    let first = sandbox.watch(&mock.url, &["--restore", "true"]);
+    first.wait_for("watch.started");
+    let second = sandbox.start(&["watch", &mock.url, "--name", "b", "--restore", "true"]);
+    second.wait_for("watch.started");
+    assert!(second.output().contains("b and a are both"));
 }
 
 #[test]

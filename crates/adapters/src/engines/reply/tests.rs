@@ -43,10 +43,16 @@ fn a_200_is_judged_by_what_is_in_it() {
             "error_in_reply",
         ),
         (r#"{"error":{"message":"bad key","code":"401"}}"#.into(), "key_rejected"),
+        (r#"{"error":{"message":"No","code":"invalid_api_key"}}"#.into(), "key_rejected"),
+        (r#"{"error":{"message":"No","type":"model_not_found"}}"#.into(), "request_rejected"),
         (r#"{"error":"Model is overloaded"}"#.into(), "overloaded"),
         ("<!doctype html><title>Sign in</title>".into(), "request_rejected"),
     ] {
-        assert_eq!(name(judge(None, &Recipe::default(), &reply(200, &body)).0), expected, "{body}");
+        assert_eq!(
+            name(judge(Judged::default(), &Recipe::default(), &reply(200, &body)).0),
+            expected,
+            "{body}"
+        );
     }
 }
 
@@ -73,7 +79,7 @@ fn a_status_is_judged_with_each_engines_exceptions() {
         (LlamaCpp, 501, "", "request_rejected"),
     ] {
         assert_eq!(
-            name(judge(Some(engine), &Recipe::default(), &reply(status, body)).0),
+            name(judge(engine.into(), &Recipe::default(), &reply(status, body)).0),
             expected,
             "{engine:?} {status}"
         );
@@ -86,15 +92,15 @@ fn a_reply_that_does_not_end_fails_whatever_it_holds() {
         [(End::Stalled, "unfinished"), (End::Cut, "unfinished"), (End::TooLarge, "unreadable")]
     {
         let reply = Reply { end, ..reply(200, &chat(r#""Hi""#, 2)) };
-        assert_eq!(name(judge(None, &Recipe::default(), &reply).0), expected);
+        assert_eq!(name(judge(Judged::default(), &Recipe::default(), &reply).0), expected);
     }
 }
 
 #[test]
 fn an_expected_text_is_looked_for_in_the_answer_and_not_its_envelope() {
     let recipe = Recipe { expect: Some("4".into()), ..Recipe::default() };
-    assert_eq!(name(judge(None, &recipe, &reply(200, &chat(r#""....""#, 4))).0), "wrong_answer");
-    assert_eq!(name(judge(None, &recipe, &reply(200, &chat(r#"" 4,""#, 2))).0), "passed");
+    assert_eq!(name(judge(Judged::default(), &recipe, &reply(200, &chat(r#""....""#, 4))).0), "wrong_answer");
+    assert_eq!(name(judge(Judged::default(), &recipe, &reply(200, &chat(r#"" 4,""#, 2))).0), "passed");
 }
 
 #[test]
@@ -102,15 +108,15 @@ fn an_embedding_must_be_numbers() {
     let recipe = Recipe { kind: Kind::Embedding, ..Recipe::default() };
     for (vector, expected) in [("[0.1,-2]", "passed"), ("[null,null]", "no_tokens"), ("[]", "no_tokens")] {
         let body = format!(r#"{{"data":[{{"embedding":{vector}}}]}}"#);
-        assert_eq!(name(judge(None, &recipe, &reply(200, &body)).0), expected);
+        assert_eq!(name(judge(Judged::default(), &recipe, &reply(200, &body)).0), expected);
     }
 }
 
 #[test]
 fn a_custom_request_may_have_any_reply_but_an_error() {
     let recipe = Recipe { body: Some(Value::Null), ..Recipe::default() };
-    assert_eq!(name(judge(None, &recipe, &reply(200, r#"{"outputs":[1]}"#)).0), "passed");
-    assert_eq!(name(judge(None, &recipe, &reply(200, r#"{"error":"no"}"#)).0), "error_in_reply");
+    assert_eq!(name(judge(Judged::default(), &recipe, &reply(200, r#"{"outputs":[1]}"#)).0), "passed");
+    assert_eq!(name(judge(Judged::default(), &recipe, &reply(200, r#"{"error":"no"}"#)).0), "error_in_reply");
 }
 
 #[test]

@@ -1,14 +1,31 @@
-//! Engines that unload models on purpose: which one is loaded, and how to probe without changing that.
+//! Which model to probe, and, where models are loaded on demand, how to do so without changing that.
 
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
-use super::identify::pick_model;
+/// Longer names are not names.
+const LONGEST_MODEL_NAME: usize = 512;
 
 /// Ollama reports "for ever" as a date centuries away.
 const PINNED: SignedDuration = SignedDuration::from_hours(24 * 365 * 10);
+
+pub fn listed(listing: &Value) -> Vec<&str> {
+    let names = listing["data"].as_array().into_iter().flatten().filter_map(|model| model["id"].as_str());
+    names.filter(|name| !name.is_empty() && name.len() <= LONGEST_MODEL_NAME && !name.contains('*')).collect()
+}
+
+/// Stays with the model that we have been probing, or takes the first that suits the request.
+pub fn pick<'a>(models: &[&'a str], current: Option<&str>, embedding: bool) -> Option<&'a str> {
+    let embeds = |name: &str| {
+        ["embed", "bge-", "minilm", "rerank"].iter().any(|hint| name.to_lowercase().contains(hint))
+    };
+    let find = |wanted: &dyn Fn(&str) -> bool| models.iter().copied().find(|name| wanted(name));
+    find(&|name| Some(name) == current)
+        .or(find(&|name| embeds(name) == embedding))
+        .or(models.first().copied())
+}
 
 /// A model in Ollama's `/api/ps`.
 #[derive(Clone, Debug, PartialEq)]
@@ -35,7 +52,7 @@ pub fn ollama_loaded(
     let names: Vec<&str> = running.iter().filter_map(|entry| entry["name"].as_str()).collect();
     let model = match wanted {
         Some(wanted) => names.iter().copied().find(|name| same_model(name, wanted))?,
-        None => pick_model(&names, current, embedding)?,
+        None => pick(&names, current, embedding)?,
     };
     let entry = running.iter().find(|entry| entry["name"] == model)?;
     Some(Loaded {
@@ -73,7 +90,8 @@ pub fn routed<'a>(
     let all: Vec<_> = listing["data"].as_array()?.iter().filter_map(entry).collect();
     let loaded: Vec<&str> =
         all.iter().filter(|(_, status, _)| *status == "loaded").map(|(name, ..)| *name).collect();
-    let model = wanted.or(pick_model(&loaded, current, embedding)).or(all.first().map(|(name, ..)| *name))?;
+    let model =
+        wanted.or(pick(&loaded, current, embedding)).or(current).or(all.first().map(|(name, ..)| *name))?;
     let named = |aliases: &Value| {
         aliases.as_array().is_some_and(|aliases| aliases.iter().any(|alias| alias == model))
     };

@@ -1,5 +1,7 @@
 //! Talks to one engine: finds out what it is, runs its free checks, and sends the probe.
 
+mod inside;
+
 use std::cell::Cell;
 use std::time::Duration;
 
@@ -13,13 +15,13 @@ use wattchdog_control::evidence::{
 use wattchdog_control::sentinel::Check;
 use wattchdog_text::duration::show;
 
-use super::counters::{self, Unit};
+use super::counters::Unit;
 use super::identify::{self, SIGNS, read_route};
-use super::metrics::PAGE_LIMIT;
+use super::models::{self, Loaded};
+use super::reply::Judged;
 use super::request::{self, Kind, Recipe, Target};
-use super::sleep::{self, Loaded};
 use super::{ApiKey, Engine, MODELS, reply};
-use crate::http::{Call, Client, End, Failure, Reply};
+use crate::http::{Call, Client, Failure, Reply};
 use crate::secrets::scrub;
 
 /// What a prompt and its chat template are taken to cost until a reply has counted them.
@@ -77,11 +79,20 @@ pub struct EngineClient {
     stale: bool,
     /// `engine` comes from this very server's answers, and not from the store.
     confirmed: bool,
-    /// How many of the engine's free routes, and of its metrics routes, turned out to be missing.
-    missing: (Cell<usize>, Cell<usize>),
+    missing: Missing,
+    /// vLLM's health route has said 503, which it does only once its engine is dead.
+    says_dead: Cell<bool>,
     unit: Option<Unit>,
     prompt_tokens: u64,
     ollama: Ollama,
+}
+
+/// Routes that turned out not to exist: how many of each list, from its start.
+#[derive(Default)]
+struct Missing {
+    free_routes: Cell<usize>,
+    metrics_routes: Cell<usize>,
+    sleep_route: Cell<bool>,
 }
 
 #[derive(Default)]
@@ -93,18 +104,6 @@ struct Ollama {
     left_by_us: Option<Timestamp>,
 }
 
-/// What the engine says of its model, beside the free route.
-#[derive(Default)]
-struct Inside {
-    counters: Option<Reading>,
-    unit: Option<Unit>,
-    asleep: Option<bool>,
-    loading: bool,
-    /// The model that a server of many has loaded.
-    model: Option<String>,
-    ollama: Option<(Option<Loaded>, Timestamp)>,
-}
-
 impl EngineClient {
     pub fn new(settings: Settings) -> Self {
         Self {
@@ -114,6 +113,7 @@ impl EngineClient {
             stale: true,
             confirmed: false,
             missing: Default::default(),
+            says_dead: Cell::new(false),
             unit: None,
             prompt_tokens: ASSUMED_PROMPT_TOKENS,
             ollama: Ollama::default(),
@@ -132,6 +132,9 @@ impl EngineClient {
     }
 
     pub async fn check(&mut self, check: Check) -> Observation {
+        if let Some(key) = &mut self.settings.key {
+            key.refresh();
+        }
         let patience = if check.patient { self.settings.probe_timeout } else { self.settings.check_timeout };
         let deadline = Instant::now() + patience;
         let mut unanswered = None;
@@ -197,15 +200,15 @@ impl EngineClient {
         let Some(engine) = engine.or(self.engine) else { return Err(Ok(listing)) };
 
         let json = listing.json();
-        let models = identify::models_of(&json);
+        let listed = models::listed(&json);
         match &self.settings.model {
             Some(wanted) if listing.is_ok() => {
-                self.listed = Some(models.iter().any(|name| sleep::same_model(name, wanted)))
+                self.listed = Some(listed.iter().any(|name| models::same_model(name, wanted)))
             }
             // Ollama lists what is on disk, and only what is loaded may be probed.
             None if engine != Engine::Ollama => {
                 let picked =
-                    identify::pick_model(&models, self.model.as_deref(), self.embedding()).map(str::to_owned);
+                    models::pick(&listed, self.model.as_deref(), self.embedding()).map(str::to_owned);
                 self.model = picked.or(self.model.take());
             }
             _ => {}
@@ -242,139 +245,31 @@ impl EngineClient {
             (self.ollama.loaded, self.ollama.at) = (loaded, at);
         }
         let route = if inside.loading { Route::NotReady("the model is loading".into()) } else { route };
-        Observation { asleep: inside.asleep, ..Observation::of(route, counters) }
+        let wakes = matches!(engine, Engine::Ollama | Engine::LlamaCpp);
+        Observation { asleep: inside.asleep, wakes, ..Observation::of(route, counters) }
     }
 
     async fn free_route(&self, engine: Engine, deadline: Instant) -> Route {
-        let (routes, missing) = (engine.free_routes(), &self.missing.0);
+        let (routes, missing) = (engine.free_routes(), &self.missing.free_routes);
         loop {
             let route = routes[missing.get()];
             match self.get(route, deadline).await {
                 Ok(reply) if reply.status == 404 && missing.get() + 1 < routes.len() => {
                     missing.set(missing.get() + 1)
                 }
-                result => return read_route(route, &result),
-            }
-        }
-    }
-
-    async fn look_inside(&self, engine: Engine, check: Check, deadline: Instant) -> Inside {
-        match engine {
-            Engine::Ollama => self.inside_ollama(deadline).await,
-            Engine::LlamaCpp => self.inside_llama(check, deadline).await,
-            _ => self.read_counters(engine, deadline).await,
-        }
-    }
-
-    async fn inside_ollama(&self, deadline: Instant) -> Inside {
-        let mut inside = Inside { counters: Some(Reading::Absent), ..Inside::default() };
-        let Ok(reply) = self.get("/api/ps", deadline).await else { return inside };
-        if let Some(running) = reply.json()["models"].as_array() {
-            let loaded = sleep::ollama_loaded(
-                running,
-                self.settings.model.as_deref(),
-                self.model.as_deref(),
-                self.embedding(),
-            );
-            // A model that does not exist is not asleep: the probe will say that the name is wrong.
-            inside.asleep = Some(loaded.is_none() && self.listed != Some(false));
-            inside.model = loaded.as_ref().map(|loaded| loaded.model.clone());
-            let date = reply
-                .header("date")
-                .and_then(|date| jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(date).ok());
-            inside.ollama = Some((loaded, date.unwrap_or_else(Timestamp::now)));
-        }
-        inside
-    }
-
-    /// Its `/metrics` wakes a sleeping model and keeps it awake, so `/props` is asked first.
-    async fn inside_llama(&self, check: Check, deadline: Instant) -> Inside {
-        let props = match self.get("/props", deadline).await {
-            Ok(reply) if reply.is_ok() || reply.status == 404 => reply.json(),
-            Err(Failure::Timeout | Failure::ConnectTimeout) if self.expects_counters(Engine::LlamaCpp) => {
-                return Inside { counters: Some(Reading::Silent), ..Inside::default() };
-            }
-            _ => return Inside::default(),
-        };
-        if props["role"] == "router" {
-            return self.inside_router(deadline).await;
-        }
-        let asleep = props["is_sleeping"] == true;
-        let let_sleep = check.routine && (check.seen_asleep || self.settings.sleeps);
-        let inside = match asleep || let_sleep {
-            true => Inside::default(),
-            false => self.read_counters(Engine::LlamaCpp, deadline).await,
-        };
-        Inside { asleep: Some(asleep), ..inside }
-    }
-
-    /// A router's `/metrics?model=` would load the model, so it has no counters for us.
-    async fn inside_router(&self, deadline: Instant) -> Inside {
-        let listing = self.get(MODELS, deadline).await.map(|reply| reply.json()).unwrap_or_default();
-        let routed =
-            sleep::routed(&listing, self.settings.model.as_deref(), self.model.as_deref(), self.embedding());
-        Inside {
-            counters: Some(Reading::Absent),
-            asleep: routed.map(|(_, status)| matches!(status, "unloaded" | "sleeping")),
-            loading: routed.is_some_and(|(_, status)| status == "loading"),
-            model: routed.map(|(model, _)| model.to_owned()),
-            ..Inside::default()
-        }
-    }
-
-    async fn read_counters(&self, engine: Engine, deadline: Instant) -> Inside {
-        let only = |reading| Inside { counters: Some(reading), ..Inside::default() };
-        let (server, missing) = (&self.settings.server, &self.missing.1);
-        loop {
-            let (client, path) = match (&self.settings.metrics, engine.metrics_routes().get(missing.get())) {
-                (Metrics::At(client), _) => (&**client, ""),
-                (Metrics::Usual, Some(path)) => (server, *path),
-                (Metrics::Usual | Metrics::Off, _) => return only(Reading::Absent),
-            };
-            let usual = !path.is_empty();
-            let mut call = self.call(path, deadline);
-            // The key is the server's, and goes to no other host.
-            call.authorization = call.authorization.filter(|_| client.address.same_host(&server.address));
-            let mut scanner = counters::scanner();
-            let result = Box::pin(client.stream(call, PAGE_LIMIT, &mut |chunk| scanner.feed(chunk))).await;
-            let broken = |why: &str| only(Reading::Broken(format!("the metrics page: {why}")));
-            return match result {
-                Ok(reply)
-                    if usual && reply.status == 404 && missing.get() + 1 < engine.metrics_routes().len() =>
-                {
-                    missing.set(missing.get() + 1);
-                    continue;
+                result => {
+                    let unavailable = result.as_ref().is_ok_and(|reply| reply.status == 503);
+                    self.says_dead.set(engine == Engine::Vllm && route == "/health" && unavailable);
+                    return read_route(route, &result);
                 }
-                Ok(reply) if usual && matches!(reply.status, 300..=499 | 501) => only(Reading::Absent),
-                Ok(reply) if !reply.is_ok() => broken(&format!("HTTP {}", reply.status)),
-                Ok(Reply { end: End::Complete, .. }) => match scanner.finish() {
-                    Some(samples) => {
-                        let read = counters::read(&samples, self.model.as_deref(), self.embedding());
-                        let (reading, unit) = read.map_or((Reading::Absent, None), |(read, unit)| {
-                            (Reading::Read(read), Some(unit))
-                        });
-                        Inside { unit, asleep: Some(counters::asleep(&samples)), ..only(reading) }
-                    }
-                    None => broken("it has more series, or longer lines, than the limit"),
-                },
-                Ok(Reply { end: End::TooLarge, .. }) => {
-                    broken(&format!("it is over the limit of {} MiB", PAGE_LIMIT >> 20))
-                }
-                Ok(Reply { end: End::Cut, .. }) => broken("it was cut short"),
-                Ok(Reply { end: End::Stalled, .. }) | Err(Failure::Timeout) => only(Reading::Silent),
-                Err(Failure::ConnectTimeout) if usual => only(Reading::Silent),
-                Err(failure) => broken(&failure.to_string()),
-            };
+            }
         }
     }
 
     pub async fn probe(&mut self) -> ProbeReport {
-        if let Some(key) = &mut self.settings.key {
-            key.refresh();
-        }
         let Settings { recipe, probe_timeout, server, .. } = &self.settings;
         let Ollama { loaded, at, left_by_us, .. } = &self.ollama;
-        let loaded = loaded.as_ref().map(|loaded| (loaded, sleep::keep_alive(loaded, *left_by_us, *at)));
+        let loaded = loaded.as_ref().map(|loaded| (loaded, models::keep_alive(loaded, *left_by_us, *at)));
         let (path, body) = recipe
             .write(&Target { engine: self.engine, model: self.model.as_deref(), loaded }, &request::nonce());
 
@@ -383,7 +278,9 @@ impl EngineClient {
             .fetch(Call { json: Some(body.to_string()), ..self.call(path, started + *probe_timeout) })
             .await;
         let (outcome, prompt_tokens) = match &result {
-            Ok(answer) => reply::judge(self.engine, recipe, answer),
+            Ok(answer) => {
+                reply::judge(Judged { engine: self.engine, says_dead: self.says_dead.take() }, recipe, answer)
+            }
             Err(failure) => (reply::of_failure(failure, &show(*probe_timeout)), None),
         };
         self.prompt_tokens =

@@ -1,0 +1,60 @@
+//! What the store, and so `status`, gets to hear.
+
+use super::{Sentinel, Snapshot, State, Verdict};
+use crate::Moment;
+use crate::evidence::Blindness;
+
+impl Sentinel {
+    fn state(&self) -> State {
+        if self.disarmed_by.is_some() {
+            return State::Disarmed;
+        }
+        if self.asleep {
+            return State::Asleep;
+        }
+        let outlived = self.alive_since_probe();
+        match self.verdict {
+            Some(Verdict::Healthy { .. }) => State::Healthy,
+            Some(Verdict::Blind { why: Blindness::Overloaded, .. }) if outlived => State::Busy,
+            Some(Verdict::Blind { .. }) => State::Blind,
+            Some(Verdict::Failed { .. }) if self.streak.len() > 0 => State::Failing,
+            Some(Verdict::Busy { .. }) => State::Busy,
+            Some(_) if outlived => State::Busy,
+            Some(Verdict::Loading { .. }) => State::Loading,
+            _ if self.restored.is_some() => State::Recovering,
+            _ => State::Starting,
+        }
+    }
+
+    pub(super) fn publish(&mut self, now: Moment, eventful: bool) -> Option<Snapshot> {
+        let state = self.state();
+        if !eventful && self.published.is_some_and(|(published, _)| published == state) {
+            return None;
+        }
+        let next_probe = self.next_probe(now);
+        self.published = Some((state, next_probe));
+        let resting = matches!(state, State::Disarmed | State::Asleep);
+        let detail = match self.verdict.as_ref().map(Verdict::detail) {
+            _ if resting => String::new(),
+            Some(detail) if !detail.is_empty() => detail.to_owned(),
+            _ => self.dirt.iter().map(|(_, detail)| detail.as_str()).collect::<Vec<_>>().join("; "),
+        };
+        let detail = match &self.command_failure {
+            Some(failure) if detail.is_empty() => failure.clone(),
+            Some(failure) => format!("{detail}; {failure}"),
+            None => detail,
+        };
+        let cause = self.verdict.as_ref().and_then(Verdict::cause).filter(|_| !resting);
+        let failed = matches!(self.verdict, Some(Verdict::Failed { .. } | Verdict::Excused { .. }));
+        Some(Snapshot {
+            state,
+            detail,
+            cause: cause.map(str::to_owned),
+            refusal: self.streak.refusal.clone(),
+            failing: failed && matches!(state, State::Failing | State::Starting | State::Recovering),
+            failures: self.streak.len(),
+            next_probe: next_probe.map(|at| now.wall_at(at)),
+            memory: self.memory.clone(),
+        })
+    }
+}

@@ -1,0 +1,69 @@
+//! From enough failures to a request for a restore, and what follows it.
+
+use super::{Backoff, Case, Effect, Mode, Policy, RouteMemory, Sentinel, Trigger};
+use crate::Moment;
+use crate::authority::{Grounds, Request};
+
+impl Sentinel {
+    /// Gives traffic its last chance to veto, and then asks.
+    pub(super) fn hear_traffic(&mut self, now: Moment, silent: bool) -> Effect {
+        if self.streak.convicts_on_answers(&self.policy) {
+            return self.convict(now);
+        }
+        if silent && !self.check.0.patient {
+            return self.look(now, true);
+        }
+        if now.uptime < self.streak.doubt_until {
+            // Send nothing. Our share of the movement is finite, so the counters either stop or
+            // prove to be someone else's.
+            return Effect::Wait(self.next_tick);
+        }
+        self.convict(now)
+    }
+
+    pub(super) fn refused(&mut self, now: Moment, why: String) -> Effect {
+        if self.case != Case::Open {
+            // It was an operator's request, so take up again what that interrupted.
+            return self.tick(now);
+        }
+        self.case = Case::Refused;
+        self.streak.refusal = Some(why);
+        self.published = None;
+        self.wait(now)
+    }
+
+    fn convict(&mut self, now: Moment) -> Effect {
+        self.ask(Grounds::Convicted {
+            failures: self.streak.len(),
+            last_failure: self.streak.last.clone(),
+            // A tick earlier, since subjects that are probed together are never quite in step.
+            onset: now.wall_at(self.streak.began.saturating_sub(self.policy.tick)),
+            seen: now,
+            serial: self.serial.unwrap_or(-1),
+        })
+    }
+
+    pub(super) fn ask(&self, grounds: Grounds) -> Effect {
+        let may_act = match self.policy.mode {
+            Mode::Restore => true,
+            Mode::Rehearse => matches!(grounds, Grounds::Operator { .. }),
+            Mode::Observe | Mode::Once => false,
+        };
+        let Policy { budget, restore_timeout: time_limit, .. } = self.policy;
+        Effect::Restore(Request { grounds, may_act, budget, time_limit })
+    }
+
+    pub(super) fn restored(&mut self, now: Moment, attempt: u32, failure: Option<String>) -> Effect {
+        self.unconfirmed_restores = attempt;
+        self.restored = Some(now.uptime);
+        self.command_failure = failure;
+        self.may_wake = !self.asleep;
+        self.new_incarnation(now, true);
+        self.backoff = Backoff::default();
+        self.route = RouteMemory::Unknown;
+        self.verdict = None;
+        self.owed_probe = Some((Trigger::Restore, now.uptime));
+        self.published = None;
+        self.tick(now)
+    }
+}
