@@ -26,7 +26,6 @@ from pathlib import Path
 
 TICK = 60.0
 CHECK_TIMEOUT = 5
-HUNG_EVERY = 5  # one server in five accepts connections and never answers
 
 MODELS = json.dumps({"data": [{"id": "model", "owned_by": "vllm"}]})
 COMPLETION = json.dumps({"choices": [{"text": "Hi"}], "usage": {"completion_tokens": 4}})
@@ -41,9 +40,10 @@ PAGES = {"v1/models": MODELS, "v1/chat/completions": COMPLETION, "health": "", "
 
 
 class Fleet:
-    """Server N lives under the path /N. Remembers when each was checked."""
+    """Server N lives under the path /N. A hung one only lists its model."""
 
-    def __init__(self) -> None:
+    def __init__(self, hung_every: int) -> None:
+        self.hung_every = hung_every
         self.checks: dict[int, list[float]] = defaultdict(list)
         self.port = 0
 
@@ -54,7 +54,7 @@ class Fleet:
         with contextlib.suppress(OSError, EOFError), contextlib.closing(writer):
             head = (await reader.readuntil(b"\r\n\r\n")).decode().lower()
             _, server, page = head.split(" ")[1].split("/", 2)
-            if int(server) % HUNG_EVERY == HUNG_EVERY - 1 and page != "v1/models":
+            if (int(server) + 1) % self.hung_every == 0 and page != "v1/models":
                 await reader.read()
                 return
             if "content-length: " in head:
@@ -68,22 +68,31 @@ class Fleet:
     def lateness(self) -> list[float]:
         """How much longer than a tick each healthy server waited for each check, sorted."""
         now = time.monotonic()
-        gaps = (b - a for times in self.checks.values() for a, b in itertools.pairwise([*times, now]))
+        rounds = ([*times, now] for times in self.checks.values())
+        gaps = (after - before for times in rounds for before, after in itertools.pairwise(times))
         return sorted(max(0.0, gap - TICK) for gap in gaps if gap > TICK / 2) or [0.0]
 
 
 @dataclass
 class Cost:
     peak_mb: float
+    first_tick_percent: float
     core_percent: float
 
 
-def cost_of(pid: int, seconds: float) -> Cost:
-    status = Path(f"/proc/{pid}/status").read_text()
-    peak_kb = int(status.split("VmHWM:")[1].split()[0])
+def cpu_seconds(pid: int) -> float:
     fields = Path(f"/proc/{pid}/stat").read_text().rsplit(") ", 1)[1].split()
-    cpu = (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-    return Cost(peak_kb * 1024 / 1e6, 100 * cpu / seconds)
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+async def cost_of(pid: int, ticks: int) -> Cost:
+    """The first tick, in which every server is identified and probed, is counted apart."""
+    await asyncio.sleep(TICK)
+    first = cpu_seconds(pid)
+    await asyncio.sleep(ticks * TICK)
+    rest = cpu_seconds(pid) - first
+    peak_kb = int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0])
+    return Cost(peak_kb * 1024 / 1e6, 100 * first / TICK, 100 * rest / (ticks * TICK))
 
 
 @contextlib.asynccontextmanager
@@ -97,17 +106,16 @@ async def running(*command: str) -> AsyncIterator[int]:
         await process.wait()
 
 
-async def wattchdog(binary: str, fleet: Fleet, servers: int, seconds: float, folder: Path) -> Cost:
+async def wattchdog(binary: str, fleet: Fleet, servers: int, ticks: int, folder: Path) -> Cost:
     tables = (f'[[watch]]\nname = "s{n}"\nurl = "{fleet.url(n)}"\n' for n in range(servers))
     config = folder / "config.toml"
     config.write_text("".join(tables))
     state = str(folder / f"state-{servers}")
     async with running(binary, "run", "--config", str(config), "--state", state) as pid:
-        await asyncio.sleep(seconds)
-        return cost_of(pid, seconds)
+        return await cost_of(pid, ticks)
 
 
-async def blackbox(binary: str, fleet: Fleet, servers: int, seconds: float, folder: Path) -> Cost:
+async def blackbox(binary: str, fleet: Fleet, servers: int, ticks: int, folder: Path) -> Cost:
     config = folder / "blackbox.yml"
     module = {"prober": "http", "timeout": f"{CHECK_TIMEOUT}s"}
     config.write_text(json.dumps({"modules": {"http": module}}))
@@ -125,34 +133,39 @@ async def blackbox(binary: str, fleet: Fleet, servers: int, seconds: float, fold
         await asyncio.sleep(1)
         started = time.monotonic()
         async with asyncio.TaskGroup() as scrapes:
-            for turn in range(int(seconds / TICK * servers)):
+            cost = scrapes.create_task(cost_of(pid, ticks))
+            for turn in range((1 + ticks) * servers):
                 await asyncio.sleep(started + turn * TICK / servers - time.monotonic())
                 for page in ("health", "metrics"):
                     scrapes.create_task(scrape(f"{fleet.url(turn % servers)}/{page}"))
-        return cost_of(pid, seconds)
+        return cost.result()
 
 
-async def measure(binary: str, peer: str, servers: int, seconds: float) -> None:
-    fleet = Fleet()
+async def measure(binary: str, peer: str, servers: int, hung_every: int, ticks: int) -> None:
+    fleet = Fleet(hung_every)
     listener = await asyncio.start_server(fleet.serve, "127.0.0.1", 0, backlog=4096)
     fleet.port = listener.sockets[0].getsockname()[1]
-    healthy = servers - servers // HUNG_EVERY
+    healthy = servers - servers // hung_every
     with tempfile.TemporaryDirectory() as folder, contextlib.closing(listener):
-        ours = await wattchdog(binary, fleet, servers, seconds, Path(folder))
+        ours = await wattchdog(binary, fleet, servers, ticks, Path(folder))
         if len(fleet.checks) != healthy:
             raise SystemExit(f"only {len(fleet.checks)} of {healthy} servers were checked")
         late = fleet.lateness()
-        theirs = await blackbox(peer, fleet, servers, seconds, Path(folder))
+        theirs = await blackbox(peer, fleet, servers, min(ticks, 2), Path(folder))
 
-    print(f"{servers} watched, {servers - healthy} of them hung, for {seconds:.0f} s")
+    print(f"{servers} watched, {servers - healthy} of them hung, for 1 + {ticks} ticks")
     for name, cost in (("wattchdog", ours), ("blackbox exporter", theirs)):
-        print(f"  {name:18} {cost.peak_mb:6.1f} MB at most, {cost.core_percent:5.2f}% of a core")
+        print(
+            f"  {name:18} {cost.peak_mb:6.1f} MB at most, {cost.core_percent:5.2f}% of a core",
+            end="",
+        )
+        print(f" ({cost.first_tick_percent:.2f}% in the first tick)")
     ratios = f"{ours.peak_mb / theirs.peak_mb:.2f} of its memory"
     if servers > 1:
         ratios += f", {ours.core_percent / theirs.core_percent:.2f} of its CPU time"
     print(f"  {'ratio':18} {ratios}")
     p99, worst = 1000 * late[len(late) * 99 // 100], 1000 * late[-1]
-    print(f"  {len(late)} ticks late by: {p99:.0f} ms at the 99th percentile, {worst:.0f} ms at most")
+    print(f"  {len(late)} ticks were late by {p99:.0f} ms (99th percentile), {worst:.0f} ms (most)")
 
 
 def main() -> None:
@@ -160,7 +173,8 @@ def main() -> None:
     parser.add_argument("--binary", default="target/release/wattchdog")
     parser.add_argument("--peer", default="prometheus-blackbox-exporter")
     parser.add_argument("--servers", type=int, nargs="+", default=[1, 5000])
-    parser.add_argument("--seconds", type=float, default=4 * TICK, help="for each measurement")
+    parser.add_argument("--ticks", type=int, default=10, help="to measure, after the first")
+    parser.add_argument("--hung-every", type=int, default=5, help="one server in so many hangs")
     args = parser.parse_args()
     for program in (args.binary, args.peer):
         if shutil.which(program) is None:
@@ -168,7 +182,7 @@ def main() -> None:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     for servers in args.servers:
-        asyncio.run(measure(args.binary, args.peer, servers, args.seconds))
+        asyncio.run(measure(args.binary, args.peer, servers, args.hung_every, args.ticks))
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@
 
 pub mod journal;
 pub mod once;
+mod pace;
 mod service;
 pub mod store;
 mod subject;

@@ -3,19 +3,16 @@
 use std::collections::HashMap;
 use std::pin::pin;
 use std::rc::Rc;
-use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 use wattchdog_control::sentinel::Policy;
 
+use crate::pace::Pace;
 use crate::store::{self, Asked, Claim, Claimed, in_time};
 use crate::subject::Duty;
 use crate::{Server, Store, World, journal};
-
-/// A small fleet need not wait most of a tick for its first probes.
-const WIDEST_STAGGER: Duration = Duration::from_millis(20);
 
 pub struct Subject<S> {
     pub claim: Claim,
@@ -104,17 +101,18 @@ impl<St: Store + 'static, W: World + 'static, S: Server + 'static> Service<St, W
         {
             match answer {
                 Claimed::Ours(tenure) => {
-                    let delay = (subject.policy.tick / count).min(WIDEST_STAGGER) * place;
+                    let pace = Pace::new(subject.policy.tick, place, count);
                     let (sender, inbox) = watch::channel(None);
                     self.inboxes.insert(subject.claim.name.clone(), sender);
                     let duty = Duty::new(
                         self.store.clone(),
                         self.world.clone(),
                         subject,
+                        pace,
                         tenure.lease.clone(),
                         inbox,
                     );
-                    self.duties.spawn_local(duty.run(tenure, delay));
+                    self.duties.spawn_local(duty.run(tenure));
                 }
                 Claimed::Theirs { watcher } => {
                     if !said {

@@ -12,6 +12,7 @@ use wattchdog_control::orders::Orders;
 use wattchdog_control::sentinel::{Effect, Input, Sentinel};
 
 use crate::journal::{self, Entry};
+use crate::pace::Pace;
 use crate::store::{Asked, Changes, Lease, StoreError, Tenure, in_time};
 use crate::{HeldCommand, Server, Store, Subject, World};
 
@@ -25,6 +26,7 @@ pub(crate) struct Duty<St, W, S> {
     store: Rc<St>,
     world: Rc<W>,
     subject: Subject<S>,
+    pace: Pace,
     lease: Lease,
     inbox: watch::Receiver<Option<Asked>>,
     /// What the store has not accepted yet.
@@ -38,14 +40,16 @@ impl<St: Store, W: World, S: Server> Duty<St, W, S> {
         store: Rc<St>,
         world: Rc<W>,
         subject: Subject<S>,
+        pace: Pace,
         lease: Lease,
         inbox: watch::Receiver<Option<Asked>>,
     ) -> Self {
-        Self { store, world, subject, lease, inbox, unsaved: Changes::default(), trouble: None }
+        Self { store, world, subject, pace, lease, inbox, unsaved: Changes::default(), trouble: None }
     }
 
-    pub async fn run(mut self, tenure: Box<Tenure>, delay: Duration) -> Subject<S> {
-        sleep(delay).await;
+    pub async fn run(mut self, tenure: Box<Tenure>) -> Subject<S> {
+        let now = self.world.now().uptime;
+        sleep(self.pace.wait(now, now + self.pace.delay)).await;
         let Err(LeaseLost) = self.watch(*tenure).await;
         self.subject
     }
@@ -62,6 +66,7 @@ impl<St: Store, W: World, S: Server> Duty<St, W, S> {
             Sentinel::new(self.world.now(), self.subject.policy.clone(), tenure.memory, &tenure.orders);
         let mut input = Input::Woke;
         loop {
+            let woke = matches!(input, Input::Woke);
             let step = sentinel.decide(self.world.now(), input);
             for event in step.events {
                 self.note(journal::event(event));
@@ -69,8 +74,11 @@ impl<St: Store, W: World, S: Server> Duty<St, W, S> {
             self.unsaved.snapshot = step.snapshot.or(self.unsaved.snapshot.take());
             self.unsaved.passed |= step.passed;
             self.unsaved.expired_stand_downs = step.expired;
-            // A store that is away is tried once a cycle, so that it slows the watch down least.
-            if self.trouble.is_none() || matches!(step.effect, Effect::Wait(_) | Effect::Restore(_)) {
+            // What there is on waking can wait for the check's result. A store that is away is
+            // tried once a cycle, so that it slows the watch down least.
+            if (self.trouble.is_none() && !woke)
+                || matches!(step.effect, Effect::Wait(_) | Effect::Restore(_))
+            {
                 self.save().await?;
             }
             input = self.perform(step.effect).await?;
@@ -81,7 +89,7 @@ impl<St: Store, W: World, S: Server> Duty<St, W, S> {
         let server = &mut self.subject.server;
         Ok(match effect {
             Effect::Wait(until) => {
-                let wait = sleep(until.saturating_sub(self.world.now().uptime));
+                let wait = sleep(self.pace.wait(self.world.now().uptime, until));
                 unless_asked(&mut self.inbox, wait).await.map_or_else(|asked| asked, |()| Input::Woke)
             }
             Effect::Check(check) => {

@@ -172,7 +172,7 @@ async fn open_postgres(url: &str, migrations: &[Migration]) -> Result<SqlStore, 
     let _ = connection.close().await;
     let store = SqlStore {
         backend: Backend::Postgres { url: url.to_owned() },
-        readers: pool(url, 4, POSTGRES_SETUP)?,
+        readers: pool(url, 1, POSTGRES_SETUP)?,
         writers: pool(url, 1, POSTGRES_SETUP)?,
     };
     store.upgrade_from(version?, migrations).await

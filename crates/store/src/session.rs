@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use sqlx::AnyConnection;
 use sqlx::any::AnyRow;
+use sqlx::{AnyConnection, Connection};
 use tokio::sync::Mutex;
 use wattchdog_control::Moment;
 use wattchdog_control::authority::Request;
@@ -20,6 +20,8 @@ pub struct Session {
     pub(crate) id: i64,
     description: String,
     sign: Mutex<Sign>,
+    /// For the orders at every tick. A pool would ping it before and after each.
+    reader: Mutex<Option<AnyConnection>>,
 }
 
 impl SqlStore {
@@ -41,6 +43,7 @@ impl SqlStore {
                 id,
                 description: description.to_owned(),
                 sign: Mutex::new(sign),
+                reader: Mutex::default(),
             })
         })
         .await
@@ -104,20 +107,27 @@ impl Store for Session {
     async fn orders(&self, lease: &Lease) -> store::Result<Orders> {
         run(async {
             self.store.still_there()?;
-            let mut connection = self.store.readers.acquire().await?;
+            // Taken out while in use, so that an error or a timeout gets a new one.
+            let mut slot = self.reader.lock().await;
+            let mut connection = match slot.take() {
+                Some(connection) => connection,
+                None => self.store.readers.acquire().await?.detach(),
+            };
             let row = self.fence(&mut connection, lease).await?;
             let row = Fields(&row);
             let stand_downs = match row.flag("stand_downs")? {
                 true => rows::stand_downs(&mut connection, Some(&lease.subject)).await?,
                 false => Vec::new(),
             };
-            Ok(Orders {
+            let orders = Orders {
                 serial: row.int("serial")?,
                 stand_downs,
                 unconfirmed_restores: row.count("unconfirmed_restores")?,
                 next_in_outage: row.flag("in_outage")?
                     && outage::is_next(&mut connection, &lease.subject).await?,
-            })
+            };
+            *slot = Some(connection);
+            Ok(orders)
         })
         .await
     }
@@ -162,6 +172,9 @@ impl Store for Session {
     }
 
     async fn resign(&self, now: Moment) -> store::Result<()> {
+        if let Some(reader) = self.reader.lock().await.take() {
+            let _ = reader.close().await;
+        }
         run(self.release_leases(now)).await
     }
 }
