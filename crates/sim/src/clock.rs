@@ -13,11 +13,12 @@ const START: Timestamp = Timestamp::constant(1_767_225_600, 0);
 pub(crate) struct Clock {
     started: Instant,
     error: Rc<Cell<SignedDuration>>,
+    suspended: Rc<Cell<Duration>>,
 }
 
 impl Clock {
     pub fn start() -> Self {
-        Self { started: Instant::now(), error: Rc::default() }
+        Self { started: Instant::now(), error: Rc::default(), suspended: Rc::default() }
     }
 
     pub fn elapsed(&self) -> Duration {
@@ -25,8 +26,12 @@ impl Clock {
     }
 
     pub fn now(&self) -> Moment {
-        let uptime = self.elapsed();
+        let uptime = self.elapsed() + self.suspended.get();
         Moment { wall: START + uptime + self.error.get(), boot: 1, uptime }
+    }
+
+    pub fn suspend(&self, time: Duration) {
+        self.suspended.set(self.suspended.get() + time);
     }
 
     pub fn jump(&self, by: SignedDuration) {

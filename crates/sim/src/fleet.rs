@@ -108,6 +108,12 @@ impl Fleet {
         self.scene.clock.jump(by);
     }
 
+    /// Calling the result makes `time` pass for the watchers in no time, as a suspend does.
+    pub fn suspender(&self, time: Duration) -> impl FnOnce() + use<> {
+        let clock = self.scene.clock.clone();
+        move || clock.suspend(time)
+    }
+
     /// Everything that the watchers have said, whether or not the store took it.
     pub fn announced(&self) -> Vec<Record> {
         self.scene.announced.borrow().clone()

@@ -25,6 +25,7 @@ pub struct MemoryStore(Rc<RefCell<Tables>>);
 #[derive(Default)]
 struct Tables {
     down: bool,
+    after_permit: Option<Box<dyn FnOnce()>>,
     writes: u64,
     watchers: Vec<(String, Rc<Fuse>)>,
     subjects: BTreeMap<String, Row>,
@@ -68,6 +69,11 @@ impl MemoryStore {
     /// While it is down, every call fails.
     pub fn set_down(&self, down: bool) {
         self.0.borrow_mut().down = down;
+    }
+
+    /// Runs `mishap` between the next permit and the command that it is for.
+    pub fn after_permit(&self, mishap: impl FnOnce() + 'static) {
+        self.0.borrow_mut().after_permit = Some(Box::new(mishap));
     }
 
     /// How many of the watchers' commits it has taken.
@@ -290,7 +296,10 @@ impl Store for MemorySession {
     }
 
     async fn authorise(&self, lease: &Lease, now: Moment, request: &Request) -> Result<Answer> {
-        self.transact(|tables| tables.authorise(self.id, lease, now, request)).await
+        let answer = self.transact(|tables| tables.authorise(self.id, lease, now, request)).await?;
+        let mishap = self.store.0.borrow_mut().after_permit.take_if(|_| answer.permit.is_ok());
+        mishap.into_iter().for_each(|mishap| mishap());
+        Ok(answer)
     }
 
     async fn resign(&self, now: Moment) -> Result<()> {

@@ -201,3 +201,20 @@ fn traffic_does_not_confirm_a_recovery() {
         },
     );
 }
+
+#[test]
+fn a_permit_is_not_used_after_a_pause_or_without_its_process_on_record() {
+    for paused in [true, false] {
+        after_a_good_hour(Plant::default(), restoring(), async |fleet, server| {
+            let store = fleet.store.clone();
+            match paused {
+                true => fleet.store.after_permit(fleet.suspender(minutes(1))),
+                false => fleet.store.after_permit(move || store.set_down(true)),
+            }
+            server.set(Condition::Zombie);
+            fleet.pass(minutes(15)).await;
+            assert!(fleet.announced().iter().any(|record| record.text("result") == Some("not_started")));
+            assert_eq!(server.restores(), []);
+        });
+    }
+}

@@ -128,6 +128,15 @@ fn replies_and_metrics_pages_have_a_size_limit() {
 }
 
 #[test]
+fn the_size_limit_of_a_reply_is_exact() {
+    let (mock, body) = (Mock::vllm(), r#"{"choices":[{"text":"Hi"}]}"#);
+    for (size, code) in [(4 << 20, 0), ((4 << 20) + 1, 1)] {
+        mock.set(CHAT, ok(body.to_owned() + &" ".repeat(size - body.len())));
+        assert_eq!(probe(&mock, &[]).0, code);
+    }
+}
+
+#[test]
 fn a_timeout_while_counters_move_is_busy_wherever_they_are_served() {
     let (mock, elsewhere, tokens) = (Mock::vllm(), Mock::listen(None), AtomicU64::new(0));
     let page = computed(move |_| {
