@@ -14,6 +14,7 @@ fn a_stand_down_sends_nothing_expires_and_forgets_the_failures_before_it() {
             fleet.disarm(subject, hours(1), "work").await;
             fleet.pass(minutes(59)).await;
             assert_eq!((later(server.probes()), state(fleet).await), (vec![70, 71], State::Disarmed));
+            assert_eq!(fleet.store.subjects(None).await.unwrap()[0].snapshot.next_probe, None);
             fleet.pass(minutes(4)).await;
             assert_eq!(
                 (&later(server.probes())[2..5], later(server.restores())),
