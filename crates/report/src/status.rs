@@ -123,6 +123,7 @@ impl Subject {
     fn next(&self) -> String {
         match self.next_probe {
             Some(at) if at > self.now => format!("in {}", between(self.now, at)),
+            Some(at) if self.now.duration_since(at).as_secs() < 1 => "now".into(),
             Some(at) => format!("due {} ago", between(at, self.now)),
             None => "-".into(),
         }
