@@ -85,8 +85,9 @@ fn a_check_command_that_hangs_is_killed_with_its_children() {
 fn the_budget_is_remembered_across_kill_9() {
     let (sandbox, mock) = (Sandbox::new(), Mock::vllm());
     let flags = ["--restore", "echo >>restores", "--grace", "1h"];
-    for _ in 0..3 {
-        watch_failing(&sandbox, &mock, &flags).wait_for("restore.finished");
+    for restores in 1..=3 {
+        let _watcher = watch_failing(&sandbox, &mock, &flags);
+        assert!(comes_true(|| sandbox.read("restores").len() == restores));
     }
     assert_eq!(watch_failing(&sandbox, &mock, &flags).wait_for("restore.refused")["refusal"], "budget_spent");
     assert_eq!(sandbox.read("restores").len(), 3);
