@@ -45,7 +45,7 @@ impl Sentinel {
     fn passed(&mut self, now: Moment, model: Option<String>) {
         self.grace = None;
         self.may_wake = false;
-        self.command_failure = None;
+        self.restore_failure = None;
         self.unconfirmed_restores = 0;
         self.memory.worked = true;
         self.memory.passed = Some(model);

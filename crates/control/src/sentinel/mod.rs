@@ -103,7 +103,7 @@ pub struct Sentinel {
     /// When the restore that no completion has confirmed yet ended.
     restored: Option<Duration>,
     /// How its command failed, if it did.
-    command_failure: Option<String>,
+    restore_failure: Option<String>,
     /// Our restore has unloaded a model that was awake, so one probe may load it again.
     may_wake: bool,
     grace: Option<Grace>,
@@ -178,7 +178,7 @@ impl Sentinel {
             serial: None,
             unconfirmed_restores: orders.unconfirmed_restores,
             restored: (orders.unconfirmed_restores > 0).then_some(now.uptime),
-            command_failure: None,
+            restore_failure: None,
             may_wake: false,
             grace: None,
             loading_since: None,

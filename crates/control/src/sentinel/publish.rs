@@ -39,7 +39,7 @@ impl Sentinel {
             Some(detail) if !detail.is_empty() => detail.to_owned(),
             _ => self.dirt.iter().map(|(_, detail)| detail.as_str()).collect::<Vec<_>>().join("; "),
         };
-        let detail = match &self.command_failure {
+        let detail = match &self.restore_failure {
             Some(failure) if detail.is_empty() => failure.clone(),
             Some(failure) => format!("{detail}; {failure}"),
             None => detail,

@@ -56,7 +56,7 @@ impl Sentinel {
     pub(super) fn restored(&mut self, now: Moment, attempt: u32, failure: Option<String>) -> Effect {
         self.unconfirmed_restores = attempt;
         self.restored = Some(now.uptime);
-        self.command_failure = failure;
+        self.restore_failure = failure;
         self.may_wake = !self.asleep;
         self.new_incarnation(now, true);
         self.backoff = Backoff::default();
