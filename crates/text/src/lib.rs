@@ -3,3 +3,7 @@
 pub mod display;
 pub mod duration;
 pub mod encoding;
+pub mod number;
+pub mod stamp;
+pub mod stream;
+pub mod table;

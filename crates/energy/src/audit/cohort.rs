@@ -1,0 +1,148 @@
+//! Cards that move together, and their readings pooled.
+//!
+//! One sum over the fleet would drown a source on a few cards, and hosts that beat out of step would
+//! cancel in it.
+
+use rayon::prelude::*;
+use realfft::num_complex::Complex32;
+
+use super::card::Card;
+use super::spectrum::{Analyser, Spectrum};
+
+const SIGNATURE_BINS: usize = 48;
+/// The cosine between two cards' signatures that puts them together.
+const ALIKE: f32 = 0.85;
+
+type Members<'a> = Vec<&'a Card<'a>>;
+
+/// The strongest bins of a card's spectrum, in order and of length 1 together.
+struct Signature(Vec<(usize, Complex32)>);
+
+impl Signature {
+    fn of(spectrum: &Spectrum) -> Option<Self> {
+        spectrum.lines().next()?;
+        // Weighted so that a daily cycle, which every card shares, does not decide.
+        let mut bins: Vec<_> =
+            spectrum.raised().map(|at| (at, spectrum.bins[at] * (at as f32).sqrt())).collect();
+        if bins.len() > SIGNATURE_BINS {
+            bins.select_nth_unstable_by(SIGNATURE_BINS, |a, b| b.1.norm_sqr().total_cmp(&a.1.norm_sqr()));
+        }
+        let bins = &mut bins[..].iter().take(SIGNATURE_BINS).copied().collect::<Vec<_>>();
+        bins.sort_unstable_by_key(|bin| bin.0);
+        let length = bins.iter().map(|bin| bin.1.norm_sqr()).sum::<f32>().sqrt();
+        Some(Self(bins.iter().map(|(at, value)| (*at, value / length)).collect()))
+    }
+
+    fn cosine(&self, other: &Self) -> f32 {
+        let (mut theirs, mut sum) = (other.0.iter().peekable(), 0.0);
+        for (at, value) in &self.0 {
+            while theirs.next_if(|bin| bin.0 < *at).is_some() {}
+            sum += theirs.next_if(|bin| bin.0 == *at).map_or(0.0, |bin| (value * bin.1.conj()).re);
+        }
+        sum
+    }
+}
+
+/// The cohorts, and the cards that show no line of their own.
+pub fn form<'a>(cards: &'a [Card<'a>], analyser: &Analyser) -> (Vec<Members<'a>>, Members<'a>) {
+    let batches = cards.par_chunks(cards.len().div_ceil(rayon::current_num_threads()).max(1));
+    let signatures: Vec<Option<Signature>> = (batches.flat_map_iter(|cards| {
+        let mut spectrum = Spectrum::default();
+        cards.iter().map(move |card| {
+            let points = card.points().map(|(time, watts)| (time, card.soften(watts)));
+            analyser.analyse(points, card.interval, 4.5 * card.interval, &mut spectrum);
+            Signature::of(&spectrum)
+        })
+    }))
+    .collect();
+
+    let (mut leaders, mut cohorts, mut quiet) = (Vec::<Signature>::new(), Vec::<Members>::new(), Vec::new());
+    for (card, signature) in cards.iter().zip(signatures) {
+        let Some(signature) = signature else {
+            quiet.push(card);
+            continue;
+        };
+        match leaders.iter().rposition(|leader| leader.cosine(&signature) >= ALIKE) {
+            Some(at) => cohorts[at].push(card),
+            None => {
+                leaders.push(signature);
+                cohorts.push(vec![card]);
+            }
+        }
+    }
+    (cohorts, quiet)
+}
+
+/// Softened readings, averaged over the cards within each cell of the grid, at their true mean time.
+#[derive(Clone, Default)]
+pub struct Pool {
+    pub times: Vec<f64>,
+    pub values: Vec<f32>,
+    pub interval: f64,
+    pub pace: f64,
+}
+
+impl Pool {
+    pub fn of(cards: &[&Card<'_>], analyser: &Analyser) -> Self {
+        let Some(finest) = cards.iter().min_by(|a, b| a.interval.total_cmp(&b.interval)) else {
+            return Self::default();
+        };
+        // Seconds from the cell's middle, value, and count.
+        let add_up = |cards: &[&Card]| {
+            let mut cells = vec![[0.0_f32; 3]; if cards.is_empty() { 0 } else { analyser.cells }];
+            for card in cards {
+                card.points().for_each(|(time, watts)| {
+                    let at = analyser.cell(time);
+                    let [offset, value, count] = &mut cells[at];
+                    *offset += (time - at as i32 as f64 * analyser.step) as f32;
+                    *value += card.soften(watts);
+                    *count += 1.0;
+                });
+            }
+            cells
+        };
+        let (first, second) = cards.split_at(cards.len().div_ceil(2));
+        let (cells, more) = rayon::join(|| add_up(first), || add_up(second));
+        let mut pool =
+            Self { interval: finest.interval.max(analyser.step), pace: finest.pace(), ..Self::default() };
+        for (at, own) in cells.iter().enumerate() {
+            let other = more.get(at).unwrap_or(&[0.0; 3]);
+            let [offset, value, count] = [0, 1, 2].map(|part| own[part] + other[part]);
+            if count > 0.0 {
+                pool.times.push((at as f64 * analyser.step + f64::from(offset / count)).max(0.0));
+                pool.values.push(value / count);
+            }
+        }
+        pool
+    }
+
+    #[inline]
+    pub fn points(&self) -> impl Iterator<Item = (f64, f32)> + Clone {
+        self.times.iter().copied().zip(self.values.iter().copied())
+    }
+
+    pub fn with(&self, points: impl Iterator<Item = (f64, f32)>) -> Self {
+        let (times, values) = points.unzip();
+        Self { times, values, interval: self.interval, pace: self.pace }
+    }
+
+    /// Each reading less the mean of the three cycles around it, which leaves nothing of a long busy
+    /// stretch.
+    pub fn against_surroundings(&self, period: f64) -> Self {
+        let (mut from, mut to, mut sum) = (0, 0, 0.0);
+        self.with(self.points().map(|(time, value)| {
+            while self.times.get(to).is_some_and(|later| *later <= time + 1.5 * period) {
+                (sum, to) = (sum + f64::from(self.values[to]), to + 1);
+            }
+            while self.times[from] < time - 1.5 * period {
+                (sum, from) = (sum - f64::from(self.values[from]), from + 1);
+            }
+            (time, value - (sum / (to - from) as f64) as f32)
+        }))
+    }
+
+    /// At most so many of its points.
+    pub fn thinned(&self, most: usize) -> Self {
+        self.with(crate::stats::spread(self.times.len(), most).map(|at| (self.times[at], self.values[at])))
+    }
+}

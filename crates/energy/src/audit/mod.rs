@@ -1,0 +1,187 @@
+//! Finds what repeats in a trace, and what it costs.
+//!
+//! Cards that move together form a [`cohort`]. The [`search`] finds each cohort's beats, every card is
+//! then folded on its own raw times to [`measure`] its share, and the shares make a [`Source`].
+
+pub(crate) mod beat;
+mod card;
+mod change;
+mod cohort;
+mod drift;
+mod fold;
+mod measure;
+mod pulse;
+mod search;
+mod source;
+mod spectrum;
+mod spells;
+mod suspect;
+mod timeline;
+mod tune;
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+
+use crate::stats;
+use crate::trace::{Device, Level};
+use crate::units::{Joules, Seconds, Watts};
+use card::Card;
+use measure::Share;
+use search::Found;
+use source::Part;
+
+pub use change::Change;
+pub use source::{CELLS, Compute, Member, Nature, Source};
+pub use suspect::Suspect;
+pub use timeline::timeline;
+
+/// Fewer repeats than this could be chance.
+pub const FEWEST_CYCLES: f64 = 10.0;
+/// Anything slower is the rhythm of a day or a week, and no timer.
+pub const LONGEST_PERIOD: Seconds = Seconds(6.5 * 3600.0);
+/// How many of the fleet's beats are tried on the cards that show none of their own.
+const BEATS_TRIED_ON_ALL: usize = 6;
+
+pub struct Audit {
+    /// In microseconds.
+    pub span: Range<i64>,
+    /// One for each device, in their order.
+    pub levels: Vec<Level>,
+    /// The usual time between a device's readings.
+    pub interval: Seconds,
+    /// How often the readings really change, where that is less often than they were taken.
+    pub refresh: Option<Seconds>,
+    /// `None` if the trace is too short for any.
+    pub periods_searched: Option<Range<Seconds>>,
+    /// The part of the span that was searched. A stretch far from the rest is left out.
+    pub searched: Range<i64>,
+    /// Costliest first.
+    pub sources: Vec<Source>,
+    /// What repeats, and is not waste.
+    pub work: Vec<Source>,
+    /// Something repeats this slowly: with the day, or too few times to judge.
+    pub slow_rhythm: Option<Seconds>,
+    /// The control group: devices that take part in nothing, and stay at their floors.
+    pub flat: Vec<usize>,
+}
+
+impl Audit {
+    pub fn of(devices: &[Device]) -> Self {
+        let effort = (2_000_000 / devices.len().max(1)).clamp(400, 8000);
+        let levels: Vec<Level> = devices.par_iter().map(|device| Level::of(device, effort)).collect();
+        let span = devices
+            .iter()
+            .map(Device::span)
+            .reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
+            .unwrap_or(0..0);
+        let searched = card::dense_span(devices, &levels);
+        let cards: Vec<Card> = (0..devices.len())
+            .into_par_iter()
+            .filter_map(|index| Card::new(index, &devices[index], &levels[index], &searched))
+            .collect();
+        let intervals = devices
+            .iter()
+            .map(|device| device.power.times.interval() as f64 / 1e6)
+            .filter(|step| *step > 0.0);
+        let held = cards.iter().filter(|card| card.is_held()).map(|card| card.interval);
+        let mut audit = Self {
+            interval: Seconds(stats::median(intervals).unwrap_or(0.0)),
+            refresh: stats::median(held.clone()).filter(|_| held.count() * 2 >= cards.len()).map(Seconds),
+            span,
+            levels,
+            searched,
+            periods_searched: None,
+            sources: Vec::new(),
+            work: Vec::new(),
+            slow_rhythm: None,
+            flat: Vec::new(),
+        };
+        audit.search(&cards);
+
+        let mut beating = vec![false; devices.len()];
+        audit
+            .sources
+            .iter()
+            .chain(&audit.work)
+            .flat_map(|source| &source.members)
+            .for_each(|member| beating[member.device] = true);
+        let is_flat = |level: &Level| {
+            level.measured.0 > 0.0 && (level.mean - level.floor).0 <= (0.05 * level.floor.0).max(1.0)
+        };
+        audit.flat =
+            (0..devices.len()).filter(|&index| !beating[index] && is_flat(&audit.levels[index])).collect();
+        audit
+    }
+
+    fn search(&mut self, cards: &[Card<'_>]) {
+        let length = Seconds::of_micros(self.searched.end - self.searched.start).0;
+        let Some(analyser) = spectrum::Analyser::new(cards, length) else { return };
+        let longest = (length / FEWEST_CYCLES).min(LONGEST_PERIOD.0);
+        self.periods_searched = Some(Seconds(analyser.shortest_period())..Seconds(longest));
+
+        let (cohorts, quiet) = cohort::form(cards, &analyser);
+        let searches: Vec<_> = (cohorts.par_iter().chain([&quiet]))
+            .map(|members| search::beats(cohort::Pool::of(members, &analyser), &analyser))
+            .collect();
+        self.slow_rhythm = searches.iter().find_map(|search| search.slow_rhythm).map(Seconds);
+
+        let measure = |found: &Found, cards: &[&Card]| -> Vec<Share> {
+            cards.par_iter().filter_map(|card| Share::of(card, found, length)).collect()
+        };
+        let beats: Vec<_> = searches
+            .into_iter()
+            .zip(cohorts.iter().chain([&quiet]))
+            .flat_map(|(search, members)| search.found.into_iter().map(move |found| (found, members)))
+            .collect();
+        let mut parts: Vec<Part> = beats
+            .into_par_iter()
+            .map(|(found, members)| Part { shares: measure(&found, members), found })
+            .collect();
+        parts.retain(|part| !part.shares.is_empty());
+        parts.sort_by(|a, b| b.excess().total_cmp(&a.excess()));
+
+        // A known beat shows on a card where a blind search would miss it.
+        for at in 0..parts.len().min(BEATS_TRIED_ON_ALL) {
+            let alike =
+                parts.iter().filter(|other| other.found.beat.has_period_of(&parts[at].found.beat, length));
+            let taken: foldhash::HashSet<usize> =
+                alike.flat_map(|part| &part.shares).map(|share| share.device).collect();
+            let others: Vec<&Card> =
+                quiet.iter().copied().filter(|card| !taken.contains(&card.device)).collect();
+            let more = measure(&parts[at].found, &others);
+            parts[at].shares.extend(more);
+        }
+        let all = source::gather(parts, &self.searched);
+        (self.sources, self.work) = all.into_iter().partition(|source| source.nature == Nature::Waste);
+    }
+
+    pub fn duration(&self) -> Seconds {
+        Seconds::of_micros(self.span.end - self.span.start)
+    }
+
+    pub fn floor(&self) -> Watts {
+        self.levels.iter().map(|level| level.floor).sum()
+    }
+
+    pub fn mean(&self) -> Watts {
+        self.levels.iter().map(|level| level.mean).sum()
+    }
+
+    pub fn energy(&self) -> Joules {
+        self.levels.iter().map(Level::energy).sum()
+    }
+
+    /// The share of all the devices' time that was measured.
+    pub fn coverage(&self) -> f64 {
+        let measured: Seconds = self.levels.iter().map(|level| level.measured).sum();
+        measured.0 / (self.duration().0 * self.levels.len() as f64)
+    }
+
+    /// Power above the floor that nothing periodic accounts for.
+    pub fn unexplained(&self) -> Watts {
+        let explained =
+            self.sources.iter().chain(&self.work).map(|source| source.excess * source.active_share).sum();
+        Watts((self.mean() - self.floor() - explained).0.max(0.0))
+    }
+}

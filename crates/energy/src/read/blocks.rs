@@ -1,0 +1,155 @@
+//! Parses a file's blocks on every core, and stores their readings in the file's order.
+
+use std::sync::{Condvar, Mutex, PoisonError};
+
+use wattchdog_text::display::count;
+use wattchdog_text::stream::{self, Stream};
+
+use super::Options;
+use super::series::{Collector, Reading, lock};
+use crate::Fault;
+
+/// Reading the file is then what takes the time.
+const MOST_THREADS: usize = 8;
+
+/// What one block held.
+#[derive(Default)]
+pub struct Batch {
+    pub readings: Vec<Reading>,
+    skip_bad_rows: bool,
+    /// Lines before this one are above the data.
+    first_line: usize,
+    /// The file's last line, if it stops without a line end.
+    unfinished: Option<usize>,
+    skipped: u64,
+    first_skipped: Option<Fault>,
+}
+
+impl Batch {
+    /// Reads one line with `read`, and says whether its fault stops the file.
+    #[inline]
+    pub fn line(
+        &mut self,
+        line: usize,
+        read: impl FnOnce(&mut Vec<Reading>) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        if line < self.first_line {
+            return Ok(());
+        }
+        let before = self.readings.len();
+        let Err(fault) = read(&mut self.readings) else { return Ok(()) };
+        self.readings.truncate(before);
+        // A logger that is still running, or was killed, leaves half a line.
+        if !self.skip_bad_rows && self.unfinished != Some(line) {
+            return Err(fault.after(line));
+        }
+        self.skipped += 1;
+        self.first_skipped.get_or_insert(fault.after(line));
+        Ok(())
+    }
+}
+
+#[derive(Default)]
+struct Progress {
+    next_block: usize,
+    fault: Option<Fault>,
+    skipped: u64,
+    first_skipped: Option<Fault>,
+}
+
+pub struct Shape {
+    pub first_line: usize,
+    /// Whether a line end may stand inside quotes.
+    pub quoted: bool,
+}
+
+/// Returns a note if lines were skipped. `parser` makes one parser for each thread.
+pub fn read<P: FnMut(&[u8], &mut Batch) -> Result<(), Fault>>(
+    stream: Stream<'_>,
+    shape: Shape,
+    options: &Options,
+    collector: &Collector,
+    parser: impl Fn() -> P + Sync,
+) -> Result<Vec<String>, Fault> {
+    // The stream, and how many blocks and lines it has given.
+    let source = Mutex::new((stream, 0, 0));
+    let (progress, turn) = (Mutex::new(Progress::default()), Condvar::new());
+    let work = || {
+        let (mut parse, mut block, mut readings) = (parser(), Vec::new(), Vec::new());
+        loop {
+            let (number, before, lines, more) = {
+                let (stream, blocks, lines) = &mut *lock(&source);
+                let more = stream.next_block(&mut block, shape.quoted);
+                stream::mend_line_ends(&mut block);
+                let own = memchr::memchr_iter(b'\n', &block).count();
+                (*blocks, *lines) = (*blocks + 1, *lines + own);
+                (*blocks - 1, *lines - own, own, more)
+            };
+            readings.clear();
+            let mut batch = Batch {
+                readings,
+                skip_bad_rows: options.skip_bad_rows,
+                first_line: shape.first_line.saturating_sub(before),
+                unfinished: (!block.ends_with(b"\n") && before + lines > shape.first_line).then_some(lines),
+                ..Batch::default()
+            };
+            let parsed = match more {
+                Ok(more) => parse(&block, &mut batch).map(|()| more),
+                Err(error) => Err(Fault::from(error).after(lines)),
+            };
+            let waited = turn.wait_while(lock(&progress), |progress| progress.next_block != number);
+            let progress = &mut *waited.unwrap_or_else(PoisonError::into_inner);
+            progress.next_block += 1;
+            turn.notify_all();
+            match parsed
+                .map_err(|fault| fault.after(before))
+                .and_then(|more| collector.store(&batch.readings).map(|()| more))
+            {
+                Ok(true) if progress.fault.is_none() => {}
+                Ok(_) => return,
+                Err(fault) => {
+                    progress.fault.get_or_insert(fault);
+                    return;
+                }
+            }
+            progress.skipped += batch.skipped;
+            progress.first_skipped =
+                progress.first_skipped.take().or(batch.first_skipped.map(|fault| fault.after(before)));
+            readings = batch.readings;
+        }
+    };
+    std::thread::scope(|scope| {
+        for _ in 1..rayon::current_num_threads().min(MOST_THREADS) {
+            scope.spawn(work);
+        }
+        work();
+    });
+
+    let Progress { fault, skipped, first_skipped, .. } = std::mem::take(&mut *lock(&progress));
+    match fault {
+        Some(fault) if fault.advice().is_none() && !options.skip_bad_rows => {
+            Err(fault.help("mend that line, or pass --skip-bad-rows to leave out and count such lines"))
+        }
+        Some(fault) => Err(fault),
+        None => Ok(Vec::from_iter(first_skipped.map(|first| {
+            format!("Left out {} that could not be read; first, {first}.", count(skipped, "line"))
+        }))),
+    }
+}
+
+/// The same, for a format with one record on each line.
+pub fn read_lines<P: FnMut(&[u8], &mut Vec<Reading>) -> Result<(), Fault>>(
+    stream: Stream<'_>,
+    first_line: usize,
+    options: &Options,
+    collector: &Collector,
+    parser: impl Fn() -> P + Sync,
+) -> Result<Vec<String>, Fault> {
+    read(stream, Shape { first_line, quoted: false }, options, collector, || {
+        let mut parse = parser();
+        move |block: &[u8], batch: &mut Batch| {
+            stream::lines(block)
+                .try_for_each(|(number, line)| batch.line(number, |readings| parse(line, readings)))
+        }
+    })
+}

@@ -1,0 +1,48 @@
+//! CSV and its relatives: long, wide, nvidia-smi's, AMD's and Grafana's.
+
+use std::sync::Arc;
+
+use wattchdog_text::number::Mark;
+use wattchdog_text::stream::Stream;
+use wattchdog_text::table::{Layout, for_each_row};
+
+use super::blocks::{self, Batch, Shape};
+use super::plan::Columns;
+use super::rows::Rows;
+use super::series::Collector;
+use super::{Content, Options, totals};
+use crate::Fault;
+
+pub fn read(stream: Stream<'_>, head: &str, options: &Options) -> Result<Content, Fault> {
+    let layout = Layout::find(head);
+    if layout.sample.is_empty() {
+        return Err(Fault::new("this has no rows of readings, in any format that is known here")
+            .help("the plainest is CSV with the header timestamp,device,watts"));
+    }
+    // Where semicolons separate, a point is as likely to mark thousands.
+    let mark = if layout.separator == b';' { Mark::Unknown } else { Mark::LikelyPoint };
+    if let Some(kind) = totals::Kind::of(&layout.header) {
+        return totals::read(stream, &layout, kind, options.decimal.unwrap_or(mark)).map(Content::Totals);
+    }
+    let mut names = layout.header.clone();
+    names.resize(layout.width(), String::new());
+    let columns = Columns { names, sample: &layout.sample, mark, strict: false };
+    let listing = columns.listing();
+    let plan = Arc::new(columns.plan(options).map_err(|fault| fault.after(layout.header_line))?);
+    if !plan.has_power() {
+        let fault = Fault::new("this has no power column").after(layout.header_line);
+        return Err(fault.help(format!("{listing}; name one with --power-column, or log power.draw too")));
+    }
+
+    let collector = Collector::default();
+    let shape = Shape { first_line: layout.first_line, quoted: true };
+    let skipped = blocks::read(stream, shape, options, &collector, || {
+        let mut rows = Rows::new(plan.clone(), &collector, options);
+        move |block: &[u8], batch: &mut Batch| {
+            for_each_row(block, layout.separator, |line, cells| {
+                batch.line(line, |readings| rows.row(cells, readings))
+            })
+        }
+    })?;
+    Ok(Content::Log(collector.finish("CSV", [plan.notes.clone(), skipped].concat())))
+}

@@ -1,0 +1,90 @@
+//! Recognises a file by its content, and reads it into series.
+
+mod aligned;
+mod blocks;
+mod delimited;
+mod exposition;
+mod identity;
+pub(crate) mod json;
+mod lines;
+pub mod metrics;
+mod plan;
+pub mod prometheus;
+mod rows;
+mod series;
+mod totals;
+pub(crate) mod vocabulary;
+
+use std::io::Read;
+use std::time::Duration;
+
+use jiff::tz::TimeZone;
+use wattchdog_text::number::Mark;
+use wattchdog_text::stamp::DateOrder;
+use wattchdog_text::stream::Stream;
+
+use crate::Fault;
+
+pub use identity::Identity;
+pub(crate) use series::{Series, Values};
+pub use totals::Totals;
+pub use vocabulary::{Meaning, Quantity, Scope, Unit};
+
+/// What users may say of a file that it does not say of itself.
+#[derive(Clone, Default)]
+pub struct Options {
+    /// Each is a name, or a number from 1.
+    pub time_column: Option<String>,
+    pub device_columns: Vec<String>,
+    pub power_columns: Vec<String>,
+    pub utilisation_column: Option<String>,
+    pub unit: Option<Unit>,
+    pub decimal: Option<Mark>,
+    pub date_order: Option<DateOrder>,
+    pub zone: Option<TimeZone>,
+    pub interval: Option<Duration>,
+    /// How many cards take turns in a log that does not name them.
+    pub cards: Option<usize>,
+    pub skip_bad_rows: bool,
+}
+
+pub enum Content {
+    Log(Log),
+    Totals(Totals),
+}
+
+/// One file's series, as they were written.
+pub struct Log {
+    pub format: &'static str,
+    pub(crate) series: Vec<Series>,
+    /// What is known of the pace of readings that have no times.
+    pub(crate) usual_interval: Option<Duration>,
+    pub notes: Vec<String>,
+}
+
+impl Log {
+    /// Whether it holds power or energy.
+    pub fn has_power(&self) -> bool {
+        self.series.iter().any(|series| series.meaning.quantity.is_draw() && series.has_readings())
+    }
+}
+
+pub fn read(source: impl Read + Send, options: &Options) -> Result<Content, Fault> {
+    let stream = Stream::open(source)?;
+    let head = stream.head();
+    if head.trim().is_empty() {
+        return Err(Fault::new("this is empty"));
+    }
+    let log = if json::begins(&head) {
+        json::read(stream, &head, options)?
+    } else if let Some(format) = lines::Format::of(&head) {
+        lines::read(stream, format, &head, options)?
+    } else if exposition::is(&head) {
+        exposition::read(stream, options)?
+    } else if let Some(table) = aligned::Table::find(&head) {
+        aligned::read(stream, &table, options)?
+    } else {
+        return delimited::read(stream, &head, options);
+    };
+    Ok(Content::Log(log))
+}

@@ -1,0 +1,87 @@
+//! Small statistics that several steps share.
+
+use statrs::distribution::{ContinuousCDF, StudentsT};
+
+/// Reorders `values`. `None` if there are none.
+pub fn quantile<T: Copy + Into<f64>>(values: &mut [T], share: f64) -> Option<f64> {
+    let at = ((values.len().checked_sub(1)?) as f64 * share).round() as usize;
+    Some((*values.select_nth_unstable_by(at, |a, b| (*a).into().total_cmp(&(*b).into())).1).into())
+}
+
+pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
+    quantile(&mut values.into_iter().collect::<Vec<_>>(), 0.5)
+}
+
+pub fn mean(values: impl IntoIterator<Item = f64>) -> Option<f64> {
+    let mut tally = Tally::default();
+    values.into_iter().for_each(|value| tally.add(value));
+    tally.mean()
+}
+
+/// At most `most` indices below `length`, in order. They are spread evenly, but not at even steps,
+/// which could fall in with a period.
+pub fn spread(length: usize, most: usize) -> impl Iterator<Item = usize> + Clone {
+    let count = length.min(most);
+    (0..count).map(move |index| {
+        let (from, to) = (index * length / count, (index + 1) * length / count);
+        from + (((scramble(index as u64) >> 32) * (to - from) as u64) >> 32) as usize
+    })
+}
+
+#[inline]
+pub fn scramble(number: u64) -> u64 {
+    let mixed = number.wrapping_mul(0x9E37_79B9_7F4A_7C15);
+    (mixed ^ (mixed >> 29)).wrapping_mul(0xBF58_476D_1CE4_E5B9)
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tally {
+    pub sum: f64,
+    pub count: f64,
+}
+
+impl Tally {
+    #[inline]
+    pub fn add(&mut self, value: f64) {
+        self.sum += value;
+        self.count += 1.0;
+    }
+
+    pub fn mean(&self) -> Option<f64> {
+        (self.count > 0.0).then(|| self.sum / self.count)
+    }
+}
+
+/// The mean of some independent figures, and how well it is known.
+#[derive(Clone, Copy, Debug)]
+pub struct Estimate {
+    pub mean: f64,
+    pub deviation: f64,
+    count: f64,
+}
+
+impl Estimate {
+    /// `None` for fewer than three.
+    pub fn of(values: &[f64]) -> Option<Self> {
+        let (count, mean) =
+            (values.len() as f64, mean(values.iter().copied()).filter(|_| values.len() >= 3)?);
+        let variance = values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (count - 1.0);
+        Some(Self { mean, deviation: variance.sqrt(), count })
+    }
+
+    /// The chance of a mean this far above zero, if the true one is zero.
+    pub fn chance(&self) -> f64 {
+        let t = self.mean / (self.deviation / self.count.sqrt()).max(1e-12);
+        StudentsT::new(0.0, 1.0, self.count - 1.0).map_or(1.0, |law| law.sf(t))
+    }
+
+    /// How far from the mean the truth may lie, on one side, but for this chance.
+    pub fn margin(&self, chance: f64) -> f64 {
+        student(self.count - 1.0, chance) * self.deviation / self.count.sqrt()
+    }
+}
+
+/// The value of Student's t that is passed with this chance.
+pub fn student(freedom: f64, chance: f64) -> f64 {
+    StudentsT::new(0.0, 1.0, freedom).map_or(f64::INFINITY, |law| law.inverse_cdf(1.0 - chance))
+}

@@ -1,0 +1,240 @@
+//! Picks, from all that was read, the series that can be added up: one for each device, and no totals.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use wattchdog_text::display::excerpt;
+use wattchdog_text::stamp::Clock;
+
+use super::clean::Clean;
+use super::counter::Counter;
+use super::{Activity, Counts, Device, Samples, Trace};
+use crate::read::vocabulary::Words;
+use crate::read::{Identity, Quantity, Scope, Series, Values};
+use crate::stats;
+use crate::units::{figure, percent};
+
+pub fn devices(mut all: Vec<Clean>, clock: Option<Clock>, mut notes: Vec<String>) -> Trace {
+    all.iter_mut().for_each(|clean| read_label(&mut clean.series));
+    let (mut draws, others): (Vec<_>, Vec<_>) =
+        all.into_iter().partition(|clean| clean.series.meaning.quantity.is_draw());
+    let is_usable =
+        |clean: &Clean| clean.counts.used > u64::from(clean.series.meaning.quantity == Quantity::Energy);
+    let silent: Vec<Clean> = draws.extract_if(.., |clean| !is_usable(clean)).collect();
+
+    let scope_of = |clean: &Clean| clean.series.meaning.scope;
+    let scope = draws.iter().map(scope_of).min().unwrap_or(Scope::Unnamed);
+    let mut wider: Vec<Clean> =
+        draws.extract_if(.., |clean| scope_of(clean) > scope.max(Scope::Unnamed)).collect();
+    wider.extend(sum_of_others(&draws).map(|at| draws.remove(at)));
+    if !wider.is_empty() {
+        let name = |clean: &Clean| {
+            let Series { identity, meaning, .. } = &clean.series;
+            if Words::of(&identity.label).scope() > Scope::Unnamed {
+                identity.label.clone()
+            } else {
+                meaning.name.clone()
+            }
+        };
+        notes.push(format!("Left out {}: it totals or contains the others.", list(wider.iter().map(name))));
+    }
+
+    let mut by_device = BTreeMap::<String, Vec<Clean>>::new();
+    draws.into_iter().for_each(|clean| by_device.entry(clean.series.identity.key()).or_default().push(clean));
+    let mut readings = Counts::default();
+    let unheard: Vec<&Clean> =
+        silent.iter().filter(|clean| !by_device.contains_key(&clean.series.identity.key())).collect();
+    unheard.iter().for_each(|clean| readings += Counts { used: 0, ..clean.counts });
+    let unheard =
+        list(unheard.iter().map(|clean| name(&clean.series.identity, true)).filter(|name| !name.is_empty()));
+    if !unheard.is_empty() {
+        notes.push(format!("There is no power reading for {unheard}, which is missing from every total."));
+    }
+
+    let activities = activities(others);
+    let (mut devices, mut read_from, mut counted) = (Vec::new(), BTreeSet::new(), Vec::new());
+    for mut candidates in by_device.into_values() {
+        let fullest = candidates.iter().map(|clean| clean.counts.used).max().unwrap_or(0);
+        candidates.sort_by_key(|clean| {
+            (clean.counts.used * 2 < fullest, clean.series.meaning.quantity, clean.series.meaning.rank)
+        });
+        let counter = candidates.iter().find(|clean| clean.series.meaning.quantity == Quantity::Energy);
+        counted.push(
+            counter
+                .filter(|_| candidates[0].series.meaning.quantity == Quantity::Power)
+                .map(|clean| Counter::of(clean.series.readings()).0.energy()),
+        );
+        let (best, identity) =
+            (candidates[0].series.meaning.name.clone(), candidates[0].series.identity.clone());
+        candidates.retain(|clean| clean.series.meaning.name == best);
+        candidates.iter().for_each(|clean| readings += clean.counts);
+        read_from.insert(best);
+
+        let of_host = Identity { host: identity.host.clone(), ..Identity::default() }.key();
+        let keys = [identity.key(), of_host, Identity::default().key()];
+        let activity =
+            keys.iter().filter_map(|key| activities.get(key)).min_by_key(|activity| activity.basis).cloned();
+        let (power, counter) = add_parts(candidates, &mut readings);
+        devices.push((identity, Device { id: String::new(), power, counter, activity }));
+    }
+    if readings.conflicting * 100 > readings.used {
+        notes.push(format!(
+            "{} of the readings ({}) differ from another of the same device and time, and were averaged. If they are of different cards, the totals are too low: name those with --device-column.",
+            percent(readings.conflicting as f64 / (readings.used + readings.repeated) as f64),
+            figure(readings.conflicting as f64, 1)
+        ));
+    }
+    let counter_energy = counted.into_iter().sum();
+    Trace {
+        devices: named(devices, scope),
+        scope,
+        clock,
+        read_from: read_from.into_iter().collect(),
+        readings,
+        counter_energy,
+        notes,
+    }
+}
+
+/// In a long table, it is the device's name that says `total` or `cpu`.
+fn read_label(series: &mut Series) {
+    let Series { identity, meaning, .. } = series;
+    let words = Words::of(&identity.label);
+    if meaning.quantity == Quantity::Power && words.is_cpu() {
+        meaning.quantity = Quantity::CpuPower;
+    }
+    if meaning.scope <= Scope::Unnamed {
+        meaning.scope = match words.scope() {
+            Scope::Unnamed if !identity.uuid.is_empty() || identity.label.parse::<u16>().is_ok() => {
+                Scope::Card
+            }
+            Scope::Unnamed => meaning.scope,
+            // `node1:0` and `rack2-a100` are cards, named after where they are.
+            Scope::Node | Scope::Rack
+                if words.joined().split(' ').count() > 2 && !words.has(&["bmc", "ipmi", "pdu", "psu"]) =>
+            {
+                meaning.scope
+            }
+            scope => scope,
+        };
+    }
+}
+
+/// A series that equals the sum of all the others is their total, whatever it is called.
+fn sum_of_others(draws: &[Clean]) -> Option<usize> {
+    let length = draws.first()?.series.values.len();
+    let in_step = |clean: &Clean| {
+        clean.series.values.len() == length && clean.series.meaning.quantity == Quantity::Power
+    };
+    if draws.len() < 3 || length < 3 || !draws.iter().all(in_step) {
+        return None;
+    }
+    let largest = (0..draws.len())
+        .max_by(|a, b| draws[*a].series.values.get(0).total_cmp(&draws[*b].series.values.get(0)))?;
+    let own = |at| draws[largest].series.values.get(at);
+    let others = |at| draws.iter().map(|clean| clean.series.values.get(at)).sum::<f64>() - own(at);
+    let mut some = stats::spread(length, 200);
+    let varies = some.clone().any(|at| own(at) != own(0));
+    (varies && some.all(|at| (own(at) - others(at)).abs() <= 0.005 * own(at))).then_some(largest)
+}
+
+fn levels(series: Series) -> Samples {
+    match series.values {
+        Values::Levels(values) => Samples { times: series.times, values },
+        Values::Totals(_) => Counter::of(series.readings()).0.power(),
+    }
+}
+
+fn add_parts(parts: Vec<Clean>, readings: &mut Counts) -> (Samples, Option<Counter>) {
+    if parts[0].series.meaning.quantity == Quantity::Energy {
+        let counters = parts.iter().map(|part| Counter::of(part.series.readings()));
+        let mut counters = counters.map(|(counter, falls)| (readings.counter_resets += falls, counter).1);
+        let mut whole = counters.next().unwrap_or_default();
+        counters.for_each(|part| whole.add(&part));
+        return (whole.power(), Some(whole));
+    }
+    let mut parts = parts.into_iter().map(|part| levels(part.series));
+    let mut whole = parts.next().unwrap_or_default();
+    for part in parts {
+        let times: Vec<i64> = part.times.iter().collect();
+        for (time, value) in whole.times.iter().zip(&mut whole.values) {
+            *value += part.values[times.partition_point(|own| *own < time).min(times.len() - 1)];
+        }
+    }
+    (whole, None)
+}
+
+/// The best sign of work for each device, by its key. A CPU speaks for all the cards of its host.
+fn activities(mut others: Vec<Clean>) -> BTreeMap<String, Arc<Activity>> {
+    others.retain(|clean| clean.counts.used > 1);
+    others.sort_by_key(|clean| (clean.series.meaning.quantity, clean.series.meaning.rank));
+    let mut found = BTreeMap::new();
+    for Clean { series, .. } in others {
+        let basis = series.meaning.quantity;
+        let key = match basis {
+            Quantity::CpuPower => {
+                Identity { host: series.identity.host.clone(), ..Identity::default() }.key()
+            }
+            _ => series.identity.key(),
+        };
+        if found.contains_key(&key) {
+            continue;
+        }
+        let mut busy = levels(series);
+        let mut some: Vec<f32> = stats::spread(busy.values.len(), 2001).map(|at| busy.values[at]).collect();
+        let mut level = |share| stats::quantile(&mut some, share).unwrap_or(0.0) as f32;
+        let threshold = match basis {
+            // A resident server is always one process, which says nothing of its work.
+            Quantity::Processes
+                if busy.values.iter().all(|count| *count == busy.values[0] && *count > 0.0) =>
+            {
+                continue;
+            }
+            Quantity::Processes => Some(level(0.05)),
+            Quantity::CpuPower => {
+                Some(level(0.05) + (level(0.2) - level(0.02)).mul_add(4.0, 3.0).max(0.1 * level(0.05)))
+            }
+            _ => None,
+        };
+        for value in &mut busy.values {
+            *value = threshold.map_or(*value / 100.0, |threshold| f32::from(*value > threshold));
+        }
+        found.insert(key, Arc::new(Activity { basis, busy }));
+    }
+    found
+}
+
+fn name(identity: &Identity, with_host: bool) -> String {
+    let own = if identity.label.is_empty() { &identity.uuid } else { &identity.label };
+    match (&identity.host, own) {
+        (host, own) if own.is_empty() => host.clone(),
+        (host, own) if with_host && !host.is_empty() => format!("{host}/{own}"),
+        (_, own) => own.clone(),
+    }
+}
+
+/// With the shortest ids that tell them apart, in the order in which people count.
+fn named(devices: Vec<(Identity, Device)>, scope: Scope) -> Vec<Device> {
+    let with_host = devices.iter().any(|(identity, _)| identity.host != devices[0].0.host);
+    let mut uses = BTreeMap::<String, usize>::new();
+    devices.iter().for_each(|(identity, _)| *uses.entry(name(identity, with_host)).or_default() += 1);
+    let mut devices = Vec::from_iter(devices.into_iter().map(|(identity, device)| {
+        let id = match name(&identity, with_host) {
+            name if name.is_empty() => if scope == Scope::Node { "node" } else { "0" }.into(),
+            name if uses[&name] > 1 => format!("{name} ({})", identity.uuid),
+            name => name,
+        };
+        Device { id, ..device }
+    }));
+    devices.sort_by_cached_key(|device| {
+        let runs = device.id.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
+        runs.map(|run| (if run[0].is_ascii_digit() { run.len() } else { usize::MAX }, run.to_vec()))
+            .collect::<Vec<_>>()
+    });
+    devices
+}
+
+fn list(names: impl Iterator<Item = String>) -> String {
+    let names: BTreeSet<String> = names.map(|name| format!("{name:?}")).collect();
+    excerpt(&names.into_iter().collect::<Vec<_>>().join(", "), 120)
+}

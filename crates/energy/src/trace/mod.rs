@@ -1,0 +1,166 @@
+//! One clean trace of devices, from the series of any number of files.
+
+mod choose;
+mod clean;
+mod clocks;
+mod counter;
+mod level;
+mod merge;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use wattchdog_text::stamp::Clock;
+
+use crate::Fault;
+use crate::read::{Log, Options, Quantity, Scope};
+use crate::times::Times;
+use crate::units::Joules;
+
+pub use level::Level;
+
+pub struct Trace {
+    pub devices: Vec<Device>,
+    pub scope: Scope,
+    /// `None` for one poll that has no time.
+    pub clock: Option<Clock>,
+    /// The columns or metrics that gave the power.
+    pub read_from: Vec<String>,
+    pub readings: Counts,
+    /// What energy counters say, where power was read beside them.
+    pub counter_energy: Option<Joules>,
+    /// What was assumed or left out.
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Counts {
+    pub used: u64,
+    pub missing: u64,
+    pub impossible: u64,
+    /// Another reading of the same device at the same time.
+    pub repeated: u64,
+    /// Of those, the ones that disagree with the first.
+    pub conflicting: u64,
+    pub out_of_order: u64,
+    pub counter_resets: u64,
+}
+
+impl std::ops::AddAssign for Counts {
+    fn add_assign(&mut self, other: Self) {
+        self.used += other.used;
+        self.missing += other.missing;
+        self.impossible += other.impossible;
+        self.repeated += other.repeated;
+        self.conflicting += other.conflicting;
+        self.out_of_order += other.out_of_order;
+        self.counter_resets += other.counter_resets;
+    }
+}
+
+#[derive(Clone)]
+pub struct Device {
+    pub id: String,
+    pub power: Samples,
+    /// Where the power was worked out from a counter, which misses nothing between its readings.
+    pub(crate) counter: Option<counter::Counter>,
+    pub(crate) activity: Option<Arc<Activity>>,
+}
+
+/// Readings in order of time, no two at once.
+#[derive(Clone, Default)]
+pub struct Samples {
+    pub(crate) times: Times,
+    pub(crate) values: Vec<f32>,
+}
+
+/// How busy a device was, from 0 to 1.
+pub(crate) struct Activity {
+    pub basis: Quantity,
+    pub busy: Samples,
+}
+
+impl Samples {
+    #[inline]
+    pub fn iter(&self) -> impl Iterator<Item = (i64, f32)> + Clone {
+        self.times.iter().zip(self.values.iter().copied())
+    }
+
+    pub(crate) fn push(&mut self, time: i64, value: f32) {
+        self.times.push(time);
+        self.values.push(value);
+    }
+
+    /// A longer step than this, in microseconds, is a gap.
+    pub(crate) fn longest_step(&self) -> i64 {
+        (self.times.interval() * 9 / 2).max(2_000_000)
+    }
+}
+
+impl FromIterator<(i64, f32)> for Samples {
+    fn from_iter<I: IntoIterator<Item = (i64, f32)>>(all: I) -> Self {
+        let mut samples = Self::default();
+        all.into_iter().for_each(|(time, value)| samples.push(time, value));
+        samples
+    }
+}
+
+/// A fault, and the file that it is in.
+pub type Refusal = (String, Fault);
+
+impl Trace {
+    /// Each log comes with the name of its file.
+    pub fn assemble(logs: Vec<(String, Log)>, options: &Options) -> Result<Self, Refusal> {
+        let (mut notes, mut files) = (Vec::new(), Vec::new());
+        let several = logs.len() > 1;
+        for (name, mut log) in logs {
+            if !log.has_power() {
+                let fault = Fault::new(format!("this {} has no power readings", log.format));
+                return Err((
+                    name,
+                    fault.help("is the power missing from every line? --power-column names a field"),
+                ));
+            }
+            clocks::settle(&mut log, options).map_err(|fault| (name.clone(), fault))?;
+            notes.extend(
+                log.notes.drain(..).map(|note| if several { format!("{name}: {note}") } else { note }),
+            );
+            files.push(clean::file(name, log.series, &mut notes)?);
+        }
+        let clock = clocks::common(&files, &mut notes)?;
+        if clock == Some(Clock::Local) {
+            notes.push("The times name no zone, and were read as UTC; --time-zone gives another.".into());
+        }
+        let series = merge::files(files, &mut notes);
+        Ok(choose::devices(series, clock, notes))
+    }
+
+    /// First and last time, in microseconds.
+    pub fn span(&self) -> Range<i64> {
+        let spans = self.devices.iter().map(Device::span);
+        spans.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or(0..0)
+    }
+
+    pub fn has_wall_clock(&self) -> bool {
+        self.clock.is_some_and(|clock| clock <= Clock::Local)
+    }
+
+    /// The devices that have readings in this time, with only those.
+    pub fn within(&self, span: Range<i64>) -> Vec<Device> {
+        let cut = |device: &Device| Device {
+            id: device.id.clone(),
+            power: device.power.iter().filter(|(time, _)| span.contains(time)).collect(),
+            counter: None,
+            activity: device.activity.clone(),
+        };
+        self.devices.iter().map(cut).filter(|device| device.power.values.len() > 1).collect()
+    }
+}
+
+impl Device {
+    pub fn span(&self) -> Range<i64> {
+        self.counter
+            .as_ref()
+            .map_or(self.power.times.first()..self.power.times.last(), |counter| counter.span.clone())
+    }
+}

@@ -1,0 +1,175 @@
+//! A file of any size as blocks of whole lines, whether it is gzipped, UTF-16 or has old line ends.
+
+use std::borrow::Cow;
+use std::io::{self, Cursor, Read};
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::read::MultiGzDecoder;
+use memchr::{memchr, memchr_iter, memrchr};
+
+const BLOCK: usize = 512 << 10;
+pub const LINE_LIMIT: usize = 8 << 20;
+
+type Source<'a> = Box<dyn Read + Send + 'a>;
+
+pub struct Stream<'a> {
+    source: Source<'a>,
+    /// Read, and not yet handed out.
+    held: Vec<u8>,
+    ended: bool,
+}
+
+impl<'a> Stream<'a> {
+    pub fn open(source: impl Read + Send + 'a) -> io::Result<Self> {
+        let (mut magic, mut source) = peek(Box::new(source))?;
+        if magic.starts_with(&[0x1F, 0x8B]) {
+            (magic, source) = peek(Box::new(MultiGzDecoder::new(source)))?;
+        }
+        let refusal = match magic[..] {
+            [b'P', b'K', 3, 4] | [0xD0, 0xCF, 0x11, 0xE0] => {
+                "this is a workbook or a zip file; save it as CSV"
+            }
+            [0x28, 0xB5, 0x2F, 0xFD] | [0xFD, b'7', b'z', b'X'] | [b'B', b'Z', b'h', _] => {
+                "only gzip is unpacked here; unpack this file, and pipe it in"
+            }
+            [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] | [0xEF, 0xBB, 0xBF, ..] => {
+                source = Box::new(
+                    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source),
+                );
+                ""
+            }
+            _ => "",
+        };
+        if !refusal.is_empty() {
+            return Err(io::Error::other(refusal));
+        }
+        let mut stream = Self { source, held: Vec::new(), ended: false };
+        stream.ended = (&mut stream.source).take(BLOCK as u64).read_to_end(&mut stream.held)? < BLOCK;
+        if memchr(0, &stream.held[..stream.held.len().min(16)]).is_some() {
+            return Err(io::Error::other("this is not UTF-8 or UTF-16 text; save the file as UTF-8"));
+        }
+        Ok(stream)
+    }
+
+    /// The start of the file, in whole lines where it has any, for telling what it is.
+    pub fn head(&self) -> String {
+        let whole = memchr::memrchr2(b'\n', b'\r', &self.held).filter(|_| !self.ended);
+        let mut head = self.held[..whole.map_or(self.held.len(), |at| at + 1)].to_vec();
+        mend_line_ends(&mut head);
+        head.split_inclusive(|byte| *byte == b'\n').map(text).collect()
+    }
+
+    /// Fills `block` with the next lines, and says whether there were any. With `quoted`, a line end
+    /// inside quotes does not end a block.
+    pub fn next_block(&mut self, block: &mut Vec<u8>, quoted: bool) -> io::Result<bool> {
+        block.clear();
+        block.append(&mut self.held);
+        while !self.ended {
+            self.ended = (&mut self.source).take(BLOCK as u64).read_to_end(block)? < BLOCK;
+            if self.ended {
+                break;
+            }
+            if let Some(end) = last_line_end(block, quoted) {
+                self.held.extend_from_slice(&block[end + 1..]);
+                block.truncate(end + 1);
+                break;
+            }
+            if block.len() > LINE_LIMIT {
+                return Err(io::Error::other(format!("a line is longer than {} MiB", LINE_LIMIT >> 20)));
+            }
+        }
+        Ok(!block.is_empty())
+    }
+
+    /// All that is left, for a format that has no lines.
+    pub fn rest(mut self, limit: usize) -> io::Result<Vec<u8>> {
+        self.source.take(limit.saturating_sub(self.held.len()) as u64 + 1).read_to_end(&mut self.held)?;
+        if self.held.len() > limit {
+            return Err(io::Error::other(format!("this is larger than the limit of {} MiB", limit >> 20)));
+        }
+        Ok(self.held)
+    }
+}
+
+fn peek(mut source: Source<'_>) -> io::Result<(Vec<u8>, Source<'_>)> {
+    let mut magic = Vec::new();
+    (&mut source).take(4).read_to_end(&mut magic)?;
+    Ok((magic.clone(), Box::new(Cursor::new(magic).chain(source))))
+}
+
+fn last_line_end(block: &[u8], quoted: bool) -> Option<usize> {
+    let last = memrchr(b'\n', block).or_else(|| memrchr(b'\r', &block[..block.len() - 1]))?;
+    let quotes = |bytes| memchr_iter(b'"', bytes).count();
+    if !quoted || quotes(&block[..last]) % 2 == 0 {
+        return Some(last);
+    }
+    let opening = memrchr(b'"', &block[..last])?;
+    let before =
+        memchr::memrchr_iter(b'\n', &block[..opening]).take(64).find(|&at| quotes(&block[..at]) % 2 == 0);
+    before.or(Some(last))
+}
+
+/// Makes a lone CR an LF. The CR of a CRLF stays, for trimming.
+pub fn mend_line_ends(block: &mut [u8]) {
+    let mut from = 0;
+    while let Some(found) = memchr(b'\r', &block[from..]) {
+        from += found + 1;
+        if block.get(from) != Some(&b'\n') {
+            block[from - 1] = b'\n';
+        }
+    }
+}
+
+/// UTF-8, or else Latin-1, which is what a spreadsheet on Windows saves.
+pub fn text(bytes: &[u8]) -> Cow<'_, str> {
+    str::from_utf8(bytes).map_or_else(|_| bytes.iter().copied().map(char::from).collect(), Cow::Borrowed)
+}
+
+/// Each line of a block with its number from 0, trimmed. Empty ones are left out.
+pub fn lines(block: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
+    let mut start = 0;
+    let ends = memchr_iter(b'\n', block).chain([block.len()]);
+    let all = ends.map(move |end| block[std::mem::replace(&mut start, end + 1)..end].trim_ascii());
+    all.enumerate().filter(|(_, line)| !line.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    fn blocks(bytes: &[u8]) -> io::Result<Vec<Vec<u8>>> {
+        let (mut stream, mut block, mut all) = (Stream::open(bytes)?, Vec::new(), Vec::new());
+        while stream.next_block(&mut block, true)? {
+            mend_line_ends(&mut block);
+            all.push(block.clone());
+        }
+        Ok(all)
+    }
+
+    #[test]
+    fn every_wrapping_gives_the_same_text() {
+        let utf16: Vec<u8> = "\u{feff}é\rb".encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        gzip.write_all(&utf16).unwrap();
+        for bytes in [&utf16, &gzip.finish().unwrap(), "\u{feff}é\nb".as_bytes()] {
+            assert_eq!(blocks(bytes).unwrap().concat(), "é\nb".as_bytes());
+        }
+    }
+
+    #[test]
+    fn no_block_ends_inside_a_row() {
+        let file = "1,\"two\nlines\nor three\",3\n".repeat(BLOCK / 4);
+        let blocks = blocks(file.as_bytes()).unwrap();
+        assert!(blocks.len() > 3 && blocks.iter().all(|block| block.ends_with(b",3\n")));
+        assert_eq!(blocks.concat(), file.as_bytes());
+    }
+
+    #[test]
+    fn a_line_without_end_is_refused() {
+        let mut endless = Stream::open(io::repeat(b'x')).unwrap();
+        assert!(endless.next_block(&mut Vec::new(), false).unwrap_err().to_string().contains("8 MiB"));
+        assert!(Stream::open(io::repeat(b'x')).unwrap().rest(1 << 20).is_err());
+    }
+}
