@@ -5,6 +5,7 @@
 
 pub mod audit;
 mod fault;
+pub mod money;
 pub mod read;
 pub mod requests;
 mod stats;

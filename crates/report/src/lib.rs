@@ -2,7 +2,9 @@
 //!
 //! JSON field names are a public format, listed in `docs/commands.md`.
 
+pub mod audit;
 pub mod demo;
+pub mod document;
 pub mod explain;
 pub mod orders;
 pub mod probe;

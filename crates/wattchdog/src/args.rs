@@ -4,9 +4,10 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
+use crate::commands::audit;
 use crate::settings::{Name, ProbeSettings, Time, WatchSettings};
 
-/// Catches LLM servers that answer /health and complete nothing, without keeping their GPUs hot.
+/// Catches LLM servers that answer /health and complete nothing, and finds what keeps idle GPUs hot.
 #[derive(Parser)]
 #[command(version, max_term_width = 100)]
 #[command(after_help = "Start with `wattchdog demo`, which needs no GPU, network or config.\n\n\
@@ -67,6 +68,8 @@ pub enum Command {
         /// The subject
         name: Name,
     },
+    /// Find periodic power waste in telemetry that you already have, and name its source
+    Audit(Box<audit::Arguments>),
 }
 
 #[derive(Args)]

@@ -5,9 +5,11 @@ mod commands;
 mod config;
 mod console;
 mod error;
+mod export;
 mod settings;
 mod state;
 mod subject;
+mod telemetry;
 
 use std::process::ExitCode;
 

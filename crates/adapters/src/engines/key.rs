@@ -41,7 +41,7 @@ impl ApiKey {
         }
     }
 
-    pub(super) fn header(&self) -> &HeaderValue {
+    pub(crate) fn header(&self) -> &HeaderValue {
         &self.header
     }
 }

@@ -34,6 +34,19 @@ impl Address {
         Ok(address)
     }
 
+    /// A Prometheus, written with or without the route of its API or of its own page.
+    pub fn of_prometheus(text: &str) -> Result<Self, String> {
+        let mut address = Self::of_page(text)?;
+        if address.url.query().is_some() {
+            return Err("the URL takes no query; give the metric with --selector".into());
+        }
+        let path = address.url.path().trim_end_matches('/');
+        let routes = ["/api/v1/query_range", "/api/v1/query", "/api/v1", "/graph", "/query"];
+        let root = routes.iter().find_map(|route| path.strip_suffix(route)).unwrap_or(path).to_owned();
+        address.url.set_path(&root);
+        Ok(address)
+    }
+
     pub fn of_page(text: &str) -> Result<Self, String> {
         let text = text.trim();
         let parsed =

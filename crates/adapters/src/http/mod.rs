@@ -1,4 +1,4 @@
-//! HTTP for probing: one request on one new connection, under one deadline.
+//! HTTP: one request on one new connection, under one deadline.
 //!
 //! It is built on hyper directly because the stage that fails decides whether we may restore: a
 //! name, a certificate or our own sockets never count, and a refusal or a stall may. There are no
@@ -6,6 +6,7 @@
 
 mod address;
 mod connect;
+mod headers;
 mod tls;
 
 use std::error::Error;
@@ -20,6 +21,7 @@ use hyper_util::rt::TokioIo;
 use tokio::time::{Instant, timeout_at};
 
 pub use address::Address;
+pub use headers::Headers;
 pub use tls::Trust;
 
 pub const REPLY_LIMIT: usize = 4 << 20;
@@ -86,6 +88,7 @@ pub struct Call<'a> {
 pub struct Client {
     pub address: Address,
     tls: Option<tokio_rustls::TlsConnector>,
+    headers: Headers,
 }
 
 impl Client {
@@ -95,7 +98,11 @@ impl Client {
         ca_file: Option<&std::path::Path>,
     ) -> Result<Self, String> {
         let tls = (address.is_https() || ca_file.is_some()).then(|| trust.connector(ca_file)).transpose()?;
-        Ok(Self { tls: tls.filter(|_| address.is_https()), address })
+        Ok(Self { tls: tls.filter(|_| address.is_https()), address, headers: Headers::default() })
+    }
+
+    pub fn with_headers(self, headers: Headers) -> Self {
+        Self { headers, ..self }
     }
 
     pub async fn fetch(&self, call: Call<'_>) -> Result<Reply, Failure> {
@@ -165,6 +172,9 @@ impl Client {
         }
         if call.json.is_some() {
             request = request.method(Method::POST).header(header::CONTENT_TYPE, "application/json");
+        }
+        if let Some(headers) = request.headers_mut() {
+            headers.extend(self.headers.0.clone());
         }
         request.body(call.json.unwrap_or_default().into())
     }

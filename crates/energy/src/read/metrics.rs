@@ -64,8 +64,29 @@ pub(super) fn known(name: &str) -> Option<Meaning> {
     })
 }
 
+/// What to ask a server for. Each of those `given` is a metric, `{labels}`, or both.
+pub fn selectors(given: &[String], available: &[String]) -> Vec<String> {
+    let (usual, mut all) = ([String::new()], Vec::new());
+    for selector in if given.is_empty() { &usual } else { given } {
+        let (name, labels) = selector.split_at(selector.find('{').unwrap_or(selector.len()));
+        let names = match name.trim() {
+            "" if labels.contains("__name__") => vec![""],
+            "" => choose(available),
+            name => [name].into_iter().chain(companion(name, available)).collect(),
+        };
+        all.extend(names.iter().map(|name| format!("{name}{labels}")));
+    }
+    all
+}
+
+/// A few metrics whose names suggest power, to offer when none is known.
+pub fn likely(available: &[String]) -> Vec<&str> {
+    let is_draw = |name: &&str| Meaning::of(name).is_some_and(|meaning| meaning.quantity.is_draw());
+    available.iter().map(String::as_str).filter(is_draw).take(6).collect()
+}
+
 /// Which of a server's metrics to read: the best for each maker's cards, and what shows their work.
-pub fn choose(available: &[String]) -> Vec<&'static str> {
+fn choose(available: &[String]) -> Vec<&'static str> {
     let best = |maker, draw| {
         let mut fitting = METRICS.iter().filter(|metric| metric.3 == maker && metric.1.is_draw() == draw);
         fitting.find(|metric| available.iter().any(|name| name == metric.0)).map(|metric| metric.0)
@@ -80,7 +101,7 @@ pub fn choose(available: &[String]) -> Vec<&'static str> {
 }
 
 /// The metric that shows the work of the cards that `power` describes.
-pub fn companion(power: &str, available: &[String]) -> Option<&'static str> {
+fn companion(power: &str, available: &[String]) -> Option<&'static str> {
     let maker = METRICS.iter().find(|metric| metric.0 == power)?.3;
     let mut fitting = METRICS.iter().filter(|metric| metric.3 == maker && !metric.1.is_draw());
     fitting.find(|metric| available.iter().any(|name| name == metric.0)).map(|metric| metric.0)

@@ -8,6 +8,7 @@ mod identity;
 pub(crate) mod json;
 mod lines;
 pub mod metrics;
+pub mod paging;
 mod plan;
 pub mod prometheus;
 mod rows;

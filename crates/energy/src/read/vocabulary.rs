@@ -33,6 +33,31 @@ pub enum Scope {
     Total,
 }
 
+impl Scope {
+    /// Its name in JSON.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Card => "cards",
+            Self::Unnamed => "unknown",
+            Self::Module => "modules",
+            Self::Node => "nodes",
+            Self::Rack => "racks",
+            Self::Total => "total",
+        }
+    }
+
+    pub fn meaning(self) -> &'static str {
+        match self {
+            Self::Card => "the cards only, without their hosts",
+            Self::Unnamed => "it does not say whether of cards or at the wall",
+            Self::Module => "whole modules, with their CPUs",
+            Self::Node => "whole nodes, at the wall",
+            Self::Rack => "whole racks",
+            Self::Total => "a total",
+        }
+    }
+}
+
 /// So many watts or joules.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Unit {

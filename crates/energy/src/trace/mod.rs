@@ -141,6 +141,10 @@ impl Trace {
         spans.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or(0..0)
     }
 
+    pub fn is_one_poll(&self) -> bool {
+        self.devices.iter().all(|device| device.span().is_empty())
+    }
+
     pub fn has_wall_clock(&self) -> bool {
         self.clock.is_some_and(|clock| clock <= Clock::Local)
     }

@@ -1,5 +1,6 @@
 //! One function for each subcommand.
 
+pub mod audit;
 mod inspect;
 mod orders;
 mod restore;
@@ -24,6 +25,7 @@ pub fn run(Cli { global, command }: Cli) -> Result<Exit> {
         Command::Validate { file } => watch::validate(global, file),
         Command::Probe(probe) => block_on(watch::probe(global, *probe)),
         Command::Watch { probe, watch } => block_on(watch::watch(global, *probe, *watch)),
+        Command::Audit(args) => block_on(audit::audit(global, *args)),
         Command::Run => block_on(watch::run(global)),
         Command::Status => block_on(inspect::status(global)),
         Command::Explain(args) => block_on(inspect::explain(global, args)),

@@ -1,0 +1,32 @@
+//! Headers that users add to every request.
+
+use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
+
+use crate::engines::ApiKey;
+use crate::secrets;
+
+#[derive(Default)]
+pub struct Headers(pub(super) HeaderMap);
+
+impl Headers {
+    /// From `Name: value`. Any value may be a secret, so an error never repeats the line.
+    pub fn add(&mut self, line: &str) -> Result<(), &'static str> {
+        let (name, value) = line.split_once(':').ok_or("a header is written 'Name: value'")?;
+        let name = HeaderName::try_from(name.trim()).map_err(|_| "a header's name is one word")?;
+        // The word before it is a scheme, like Bearer.
+        secrets::register(value.split_whitespace().last().unwrap_or_default());
+        let mut value =
+            HeaderValue::try_from(value.trim()).map_err(|_| "a header's value is one line of text")?;
+        value.set_sensitive(true);
+        self.0.append(name, value);
+        Ok(())
+    }
+
+    pub fn add_key(&mut self, key: &ApiKey) {
+        self.0.append(header::AUTHORIZATION, key.header().clone());
+    }
+
+    pub fn authorizations(&self) -> usize {
+        self.0.get_all(header::AUTHORIZATION).iter().count()
+    }
+}

@@ -1,0 +1,70 @@
+//! A document as one page that loads nothing and runs nothing.
+
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+use wattchdog_text::display::inert;
+
+use super::{Block, Document, Table, svg};
+
+impl Document {
+    pub fn html(&self) -> String {
+        let page = html! {
+            (DOCTYPE)
+            html lang="en" {
+                head {
+                    meta charset="utf-8";
+                    meta name="viewport" content="width=device-width, initial-scale=1";
+                    meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
+                    title { (inert(&self.title)) }
+                    style { (PreEscaped(include_str!("page.css"))) }
+                }
+                body {
+                    header { h1 { (inert(&self.title)) } }
+                    main { (blocks(&self.blocks)) }
+                    footer { "wattchdog " (env!("CARGO_PKG_VERSION")) }
+                }
+            }
+        };
+        page.into_string()
+    }
+}
+
+fn blocks(all: &[Block]) -> Markup {
+    html! {
+        @for block in all {
+            @match block {
+                Block::Answer(lines) => div.answer {
+                    @for (at, line) in lines.iter().enumerate() {
+                        @if at == 0 { h2 { (inert(line)) } } @else { p { (inert(line)) } }
+                    }
+                },
+                Block::Lines(lines) => @for line in lines { p { (inert(line)) } },
+                Block::Caveat(text) => p.caveat { (inert(text)) },
+                Block::Heading(text) => h3 { (inert(text)) },
+                Block::Facts(facts) => dl { @for (name, text) in facts { dt { (name) } dd { (inert(text)) } } },
+                Block::Table(own) => (table(own)),
+                Block::Chart(chart) => (svg::chart(chart)),
+                Block::HeatMap(map) => (svg::heat_map(map)),
+                Block::PageOnly(inner) => (blocks(inner)),
+            }
+        }
+    }
+}
+
+fn table(table: &Table) -> Markup {
+    html! {
+        div.table tabindex="0" {
+            table {
+                thead { tr {
+                    @for (at, name) in table.head.iter().enumerate() {
+                        th.figure[at >= table.words] scope="col" { (inert(name)) }
+                    }
+                } }
+                tbody {
+                    @for row in &table.rows {
+                        tr { @for (at, cell) in row.iter().enumerate() { td.figure[at >= table.words] { (inert(cell)) } } }
+                    }
+                }
+            }
+        }
+    }
+}

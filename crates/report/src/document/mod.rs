@@ -1,0 +1,118 @@
+//! A report as blocks, so that the terminal and the page say the same things in the same words.
+//!
+//! Blocks hold plain text. Each renderer makes it safe for its own medium.
+
+mod axis;
+mod html;
+mod svg;
+mod text;
+
+pub use axis::Axis;
+
+#[derive(Default)]
+pub struct Document {
+    pub title: String,
+    pub blocks: Vec<Block>,
+}
+
+pub enum Block {
+    /// An answer, and the lines that complete it.
+    Answer(Vec<String>),
+    Lines(Vec<String>),
+    /// Something that limits how far the answer can be trusted.
+    Caveat(String),
+    Heading(String),
+    Facts(Vec<(&'static str, String)>),
+    Table(Table),
+    Chart(Chart),
+    HeatMap(HeatMap),
+    /// Too long or too detailed for a terminal.
+    PageOnly(Vec<Block>),
+}
+
+pub struct Table {
+    pub head: Vec<String>,
+    pub rows: Vec<Vec<String>>,
+    /// How many columns hold words. The rest hold figures, and are set flush right.
+    pub words: usize,
+}
+
+pub struct Chart {
+    pub title: String,
+    pub x: Axis,
+    pub y: Axis,
+    /// A terminal shows the first.
+    pub series: Vec<Series>,
+    /// Labelled places on the x axis.
+    pub rules: Vec<(f64, String)>,
+}
+
+pub struct Series {
+    pub name: String,
+    pub style: Style,
+    /// A value that is not known breaks the line.
+    pub points: Vec<(f64, Option<f64>)>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Style {
+    Main,
+    Second,
+    Reference,
+    Dots,
+    Marker,
+}
+
+pub struct HeatMap {
+    pub title: String,
+    pub x: Axis,
+    /// Each cell is from 0 to 1.
+    pub rows: Vec<(String, Vec<f64>)>,
+    /// What 0 and 1 stand for.
+    pub scale: [String; 2],
+}
+
+impl Document {
+    pub fn push(&mut self, block: Block) {
+        self.blocks.push(block);
+    }
+
+    pub fn heading(&mut self, text: impl Into<String>) {
+        self.push(Block::Heading(text.into()));
+    }
+
+    pub fn line(&mut self, text: impl Into<String>) {
+        match self.blocks.last_mut() {
+            Some(Block::Lines(lines)) => lines.push(text.into()),
+            _ => self.push(Block::Lines(vec![text.into()])),
+        }
+    }
+
+    pub fn caveat(&mut self, text: impl Into<String>) {
+        self.push(Block::Caveat(text.into()));
+    }
+}
+
+impl Table {
+    pub fn new(head: &[&str], words: usize) -> Self {
+        Self { head: head.iter().map(|name| (*name).to_owned()).collect(), rows: Vec::new(), words }
+    }
+}
+
+impl Series {
+    /// Values at the middles of equal columns from 0 to `length`.
+    pub fn even(name: &str, style: Style, length: f64, values: Vec<Option<f64>>) -> Self {
+        let width = length / values.len() as f64;
+        let points = values.into_iter().enumerate().map(|(at, value)| ((at as f64 + 0.5) * width, value));
+        Self { name: name.into(), style, points: points.collect() }
+    }
+
+    pub fn level(name: &str, x: &Axis, value: f64) -> Self {
+        let points = vec![(x.range.start, Some(value)), (x.range.end, Some(value))];
+        Self { name: name.into(), style: Style::Reference, points }
+    }
+
+    pub fn highest(all: &[Self]) -> f64 {
+        all.iter().flat_map(|series| &series.points).filter_map(|point| point.1).fold(0.0, f64::max)
+    }
+}

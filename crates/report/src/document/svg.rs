@@ -1,0 +1,101 @@
+//! Plots. The marks are SVG that stretches, and the labels are HTML that keeps its size on a phone.
+
+use std::fmt::Write;
+
+use maud::{Markup, html};
+use wattchdog_text::display::inert;
+
+use super::{Axis, Chart, HeatMap, Series, Style};
+
+const SIDE: f64 = 1000.0;
+const SHADES: usize = 8;
+
+fn offset(side: &str, share: f64) -> String {
+    format!("{side}:{:.2}%", share * 100.0)
+}
+
+fn class(style: Style) -> &'static str {
+    match style {
+        Style::Main => "main",
+        Style::Second => "second",
+        Style::Reference => "reference",
+        Style::Dots => "dots",
+        Style::Marker => "marker",
+    }
+}
+
+fn x_labels(axis: &Axis) -> Markup {
+    html! { div.x { @for (place, label) in &axis.ticks { span style=(offset("left", axis.share(*place))) { (label) } } } }
+}
+
+/// A point alone is a line of no length, which round caps show as a dot.
+fn path(series: &Series, chart: &Chart) -> String {
+    let (mut path, mut is_down) = (String::new(), false);
+    for (x, y) in &series.points {
+        if let Some(y) = y {
+            let (x, y) = (chart.x.share(*x) * SIDE, (1.0 - chart.y.share(*y).min(50.0)) * SIDE);
+            let _ = if is_down { write!(path, "L{x:.1} {y:.0}") } else { write!(path, "M{x:.1} {y:.0}h0") };
+        }
+        is_down = y.is_some() && !matches!(series.style, Style::Dots | Style::Marker);
+    }
+    path
+}
+
+pub fn chart(chart: &Chart) -> Markup {
+    let across = |tick: &(f64, String)| format!("M0 {:.0}H{SIDE}", (1.0 - chart.y.share(tick.0)) * SIDE);
+    html! {
+        figure {
+            figcaption {
+                b { (inert(&chart.title)) }
+                @for series in &chart.series { span { i class=(class(series.style)) {} (inert(&series.name)) } }
+            }
+            div.plot {
+                div.y {
+                    @for (place, label) in &chart.y.ticks {
+                        span style=(offset("bottom", chart.y.share(*place))) { (inert(label)) }
+                    }
+                }
+                div.area {
+                    svg viewBox="0 0 1000 1000" preserveAspectRatio="none" role="img" aria-label=(inert(&chart.title)) {
+                        path.grid d=(String::from_iter(chart.y.ticks.iter().map(across))) {}
+                        @for series in &chart.series { path class=(class(series.style)) d=(path(series, chart)) {} }
+                    }
+                    @for (place, label) in &chart.rules {
+                        span.rule style=(offset("left", chart.x.share(*place))) { (label) }
+                    }
+                }
+                (x_labels(&chart.x))
+            }
+        }
+    }
+}
+
+pub fn heat_map(map: &HeatMap) -> Markup {
+    let mut shades = vec![String::new(); SHADES + 1];
+    for (row, (_, cells)) in map.rows.iter().enumerate() {
+        let cells =
+            Vec::from_iter(cells.iter().map(|cell| (cell.clamp(0.0, 1.0) * SHADES as f64).round() as usize));
+        let mut column = 0;
+        for run in cells.chunk_by(|a, b| a == b) {
+            let _ = write!(shades[run[0]], "M{column} {row}.06h{0}v.88h-{0}z", run.len());
+            column += run.len();
+        }
+    }
+    let columns = map.rows.first().map_or(1, |row| row.1.len());
+    html! {
+        figure {
+            figcaption { b { (inert(&map.title)) } span { (map.scale[0]) " " i.ramp {} (map.scale[1]) } }
+            div.plot.heat {
+                div.rows { @for (name, _) in &map.rows { span title=(inert(name)) { bdi { (inert(name)) } } } }
+                div.area {
+                    svg viewBox=(format!("0 0 {columns} {}", map.rows.len())) preserveAspectRatio="none" role="img" aria-label=(inert(&map.title)) {
+                        @for (shade, path) in shades.iter().enumerate() {
+                            path d=(path) fill-opacity=(format!("{:.2}", 0.07 + 0.93 * shade as f64 / SHADES as f64)) {}
+                        }
+                    }
+                }
+                (x_labels(&map.x))
+            }
+        }
+    }
+}

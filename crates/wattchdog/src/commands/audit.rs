@@ -1,0 +1,162 @@
+//! `audit`.
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use jiff::tz::TimeZone;
+use wattchdog_energy::audit::{Audit, Change, Suspect};
+use wattchdog_energy::money::Price;
+use wattchdog_energy::read::Options;
+use wattchdog_energy::requests::{self, Naming, RequestLog};
+use wattchdog_energy::trace::Trace;
+use wattchdog_energy::units::Seconds;
+use wattchdog_report::Exit;
+use wattchdog_report::audit::{Findings, Report, Setting};
+use wattchdog_text::{duration, stamp};
+
+use crate::args::Global;
+use crate::error::{Error, Result};
+use crate::settings::Time;
+use crate::telemetry::args::{Reading, Server, moment, positive};
+use crate::telemetry::server::Session;
+use crate::telemetry::{self, Input, Power};
+use crate::{console, export};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// Power logs in any known format, gzipped or not; - is standard input
+    #[arg(value_name = "FILE", required_unless_present = "prometheus", conflicts_with = "prometheus")]
+    files: Vec<PathBuf>,
+    #[command(flatten)]
+    questions: Questions,
+    /// Also write one self-contained page
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// What a kWh costs, with or without a currency sign
+    #[arg(long, value_name = "PRICE", allow_negative_numbers = true)]
+    price_per_kwh: Option<Price>,
+    /// The intervals to price each source at
+    #[arg(long, value_name = "TIMES", value_delimiter = ',', value_parser = positive)]
+    #[arg(default_value = "10s,30s,1m,5m,10m,30m,1h")]
+    what_if: Vec<Time>,
+    #[command(flatten)]
+    reading: Reading,
+    #[command(flatten)]
+    server: Server,
+}
+
+#[derive(Args)]
+struct Questions {
+    /// A request log in which to look for each source's cause
+    #[arg(long, value_name = "FILE")]
+    requests: Option<PathBuf>,
+    /// When the request log began, if its times count from there
+    #[arg(long, value_name = "TIME", requires = "requests")]
+    requests_start: Option<String>,
+    /// A suspect timer, for an upper bound on its cost; may be repeated
+    #[arg(long, value_name = "TIME", value_parser = positive)]
+    period: Vec<Time>,
+    /// Compare before and after this moment: a date and time, or a time into the trace like 90m
+    #[arg(long, value_name = "TIME")]
+    change_at: Option<String>,
+}
+
+pub async fn audit(global: &Global, args: Arguments) -> Result<Exit> {
+    let Arguments { files, questions, html, price_per_kwh, what_if, reading, server } = args;
+    let (options, inputs) = (reading.options(), || files.iter().chain(&questions.requests));
+    if inputs().filter(|path| *path == "-").count() > 1 {
+        return Err(Error::new("standard input can be read only once"));
+    }
+    html.as_ref().map(|path| export::check_page(path, inputs())).transpose()?;
+    let Input { origin, formats, power } = match &server.prometheus {
+        Some(url) => Session::open(url, &server, &options).await?.power(&server.selector, &options).await?,
+        None => telemetry::from_files(&files, &options)?,
+    };
+    let setting = Setting {
+        origin,
+        formats,
+        price_per_kwh,
+        what_if: what_if.iter().map(|interval| Seconds(interval.0.as_secs_f64())).collect(),
+        zone: options.zone.clone().unwrap_or(TimeZone::UTC),
+        for_page: html.is_some(),
+    };
+    let report = match power {
+        Power::Trace(trace) if !trace.is_one_poll() => questions.answer(trace, &setting, &options)?,
+        _ if questions.are_asked() => {
+            let cause = "this is no trace, so --requests, --period and --change-at have nothing to work on";
+            return Err(Error::new(format!("{}: {cause}", setting.origin)));
+        }
+        Power::Trace(poll) => Report::of_poll(&poll, &setting),
+        Power::Totals(totals) => Report::of_totals(&totals, &setting),
+    };
+    html.map(|path| export::write(&path, &report.document.html())).transpose()?;
+    Ok(console::show(&report, global.json))
+}
+
+impl Questions {
+    fn are_asked(&self) -> bool {
+        self.requests.is_some() || !self.period.is_empty() || self.change_at.is_some()
+    }
+
+    fn answer(&self, mut trace: Trace, setting: &Setting, options: &Options) -> Result<Report> {
+        let change = self.change_at.as_ref().map(|text| change(text, &trace, options)).transpose()?;
+        let mut log =
+            self.requests.as_ref().map(|path| self.read_requests(path, &trace, options)).transpose()?;
+        trace.notes.extend(log.iter_mut().flat_map(|log| log.notes.drain(..)));
+        let (audit, devices) = (Audit::of(&trace.devices), &trace.devices);
+        let suspect = |period: &Time| Suspect::of_period(Seconds(period.0.as_secs_f64()), devices, &audit);
+        Ok(Report::of(&Findings {
+            setting,
+            trace: &trace,
+            audit: &audit,
+            naming: log.map(|log| Naming::of(&log, devices, &audit)),
+            suspects: self.period.iter().map(suspect).collect(),
+            change,
+        }))
+    }
+
+    fn read_requests(&self, path: &Path, trace: &Trace, options: &Options) -> Result<RequestLog> {
+        if !trace.has_wall_clock() {
+            return Err(Error::new("the power log has no dates, so requests cannot be matched to it")
+                .help("log the power with timestamps, or test the requests' interval with --period"));
+        }
+        let start = self.requests_start.as_ref().map(|text| moment("--requests-start", text, options));
+        let options = requests::Options {
+            zone: options.zone.clone(),
+            date_order: options.date_order,
+            year: stamp::show(trace.span().start, &TimeZone::UTC, "%Y").parse().ok(),
+            start: start.transpose()?,
+            skip_bad_rows: options.skip_bad_rows,
+        };
+        let log = telemetry::read_file(path, |source| RequestLog::read(source, &options))?;
+        let (own, span) = (log.span(), trace.span());
+        if own.end < span.start || own.start > span.end {
+            let (name, own, span) =
+                (telemetry::name_of(path), telemetry::times(&own), telemetry::times(&span));
+            return Err(Error::new(format!("{name}: the requests are {own}, and the power {span}"))
+                .help("they must overlap; --time-zone gives the zone of times that name none"));
+        }
+        Ok(log)
+    }
+}
+
+fn change(text: &str, trace: &Trace, options: &Options) -> Result<Change> {
+    let span = trace.span();
+    let at = match duration::parse(text) {
+        // `14:30:00` is also a duration, but is not meant as one.
+        Ok(after) if !text.contains(':') => span.start + after.as_micros() as i64,
+        _ if trace.has_wall_clock() => moment("--change-at", text, options)?,
+        _ => {
+            return Err(Error::new("--change-at: the log has no dates").help("give a time into it, like 90s"));
+        }
+    };
+    Change::at(at, trace).ok_or_else(|| {
+        let extent = if trace.has_wall_clock() {
+            format!("runs {}", telemetry::times(&span))
+        } else {
+            format!("is {} long", Seconds::of_micros(span.end - span.start))
+        };
+        Error::new(format!("--change-at: no device has readings on both sides of {text}"))
+            .help(format!("the trace {extent}"))
+    })
+}

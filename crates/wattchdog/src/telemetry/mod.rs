@@ -1,0 +1,109 @@
+//! Gets power readings from users' files or from their Prometheus.
+
+pub mod args;
+mod progress;
+pub mod server;
+
+use std::fs::File;
+use std::io::{IsTerminal, Read, stdin};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use jiff::tz::TimeZone;
+use wattchdog_energy::Fault;
+use wattchdog_energy::read::{self, Content, Log, Options, Totals};
+use wattchdog_energy::trace::Trace;
+use wattchdog_text::stamp;
+
+use crate::error::{Error, Result};
+use progress::Progress;
+
+pub struct Input {
+    /// What to call the files or the server.
+    pub origin: String,
+    pub formats: Vec<String>,
+    pub power: Power,
+}
+
+pub enum Power {
+    Trace(Trace),
+    Totals(Totals),
+}
+
+pub fn name_of(path: &Path) -> String {
+    if path == "-" { "standard input".into() } else { path.display().to_string() }
+}
+
+/// `from A to B`, for errors.
+pub fn times(span: &Range<i64>) -> String {
+    let [start, end] = [span.start, span.end].map(|time| stamp::show(time, &TimeZone::UTC, "%FT%TZ"));
+    format!("from {start} to {end}")
+}
+
+pub fn refusal(name: &str, fault: &Fault) -> Error {
+    let error = Error::new(fault.in_file(name));
+    match fault.advice() {
+        Some(help) => error.help(help),
+        None => error,
+    }
+}
+
+/// Opens a file, or standard input for `-`, and shows how far `reader` has come if it takes long.
+pub fn read_file<T>(
+    path: &Path,
+    reader: impl FnOnce(&mut (dyn Read + Send)) -> std::result::Result<T, Fault>,
+) -> Result<T> {
+    let name = name_of(path);
+    let result = if path == "-" {
+        if stdin().is_terminal() {
+            return Err(Error::new("standard input is a terminal").help("pipe a log in, or name a file"));
+        }
+        reader(&mut Progress::of_bytes(&name, None).counting(stdin()))
+    } else {
+        File::open(path).map_err(Fault::from).and_then(|file| match file.metadata()? {
+            about if about.is_dir() => Err(Fault::new("this is a folder").help("name the files in it")),
+            about => {
+                reader(&mut Progress::of_bytes(&name, about.is_file().then_some(about.len())).counting(file))
+            }
+        })
+    };
+    result.map_err(|fault| refusal(&name, &fault))
+}
+
+pub fn from_files(paths: &[PathBuf], options: &Options) -> Result<Input> {
+    let origin = match paths {
+        [one] => name_of(one),
+        _ => format!("{} files", paths.len()),
+    };
+    let mut logs = Vec::new();
+    for path in paths {
+        match read_file(path, |source| read::read(source, options))? {
+            Content::Log(log) => logs.push((name_of(path), log)),
+            Content::Totals(totals) if paths.len() == 1 => {
+                return Ok(Input {
+                    origin,
+                    formats: vec![totals.format.into()],
+                    power: Power::Totals(totals),
+                });
+            }
+            Content::Totals(_) => {
+                let fault =
+                    Fault::new("this holds the totals of runs, which cannot be joined to other files");
+                return Err(refusal(&name_of(path), &fault.help("give it alone")));
+            }
+        }
+    }
+    assemble(origin, logs, options)
+}
+
+pub fn assemble(origin: String, logs: Vec<(String, Log)>, options: &Options) -> Result<Input> {
+    let mut formats = Vec::from_iter(logs.iter().map(|(_, log)| log.format.to_owned()));
+    formats.sort();
+    formats.dedup();
+    let trace = Trace::assemble(logs, options).map_err(|(name, fault)| refusal(&name, &fault))?;
+    if trace.devices.is_empty() {
+        let fault = Fault::new("there is no usable power reading");
+        return Err(refusal(&origin, &fault.help("an energy counter needs two readings; is --unit right?")));
+    }
+    Ok(Input { origin, formats, power: Power::Trace(trace) })
+}

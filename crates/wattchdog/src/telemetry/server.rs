@@ -1,0 +1,146 @@
+//! Reads raw samples from a Prometheus, page by page.
+
+use std::ops::Range;
+use std::path::Path;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use wattchdog_adapters::engines::ApiKey;
+use wattchdog_adapters::http::{Address, Client, Headers, Trust};
+use wattchdog_adapters::prometheus::{Prometheus, Refusal};
+use wattchdog_adapters::{files, secrets};
+use wattchdog_energy::Fault;
+use wattchdog_energy::read::paging::Pager;
+use wattchdog_energy::read::prometheus::Pages;
+use wattchdog_energy::read::{Options, metrics};
+
+use super::args::{Server, moment};
+use super::progress::Progress;
+use super::{Input, assemble, times};
+use crate::error::{Error, Result};
+
+const TOKEN_VARIABLE: &str = "WATTCHDOG_PROMETHEUS_TOKEN";
+const USUAL_SPAN: Duration = Duration::from_secs(24 * 3600);
+const HEADER_FILE_LIMIT: u64 = 64 << 10;
+
+pub struct Session {
+    prometheus: Prometheus,
+    pub name: String,
+    pub span: Range<i64>,
+    pub metrics: Vec<String>,
+}
+
+impl Session {
+    pub async fn open(url: &str, args: &Server, options: &Options) -> Result<Self> {
+        let address =
+            Address::of_prometheus(url).map_err(|why| Error::new(format!("--prometheus: {why}")))?;
+        let (span, headers, name) = (span(args, options)?, headers(args, &address)?, address.to_string());
+        let client =
+            Client::new(address, &mut Trust::default(), args.ca_file.as_deref()).map_err(Error::new)?;
+        let prometheus = Prometheus(client.with_headers(headers));
+        let metrics = prometheus.metric_names(&span).await.map_err(|why| refusal(&name, why))?;
+        Ok(Self { prometheus, name, span, metrics })
+    }
+
+    pub async fn power(&self, given: &[String], options: &Options) -> Result<Input> {
+        let selectors = metrics::selectors(given, &self.metrics);
+        if selectors.is_empty() {
+            let likely = metrics::likely(&self.metrics);
+            let hint =
+                if likely.is_empty() { String::new() } else { format!("; it has {}", likely.join(", ")) };
+            return Err(Error::new(format!("{} has no known power metric {}", self.name, times(&self.span)))
+                .help(format!("check the times, or name the metric with --selector{hint}")));
+        }
+        let mut pages = Pages::new(options);
+        for selector in &selectors {
+            self.read(selector, |json, page| pages.add(json, page.start + 1..=page.end)).await?;
+        }
+        let mut log = pages.finish();
+        log.notes.iter_mut().for_each(|note| *note = secrets::scrub(note));
+        if !log.has_power() {
+            return Err(Error::new(format!(
+                "{} has no power samples of {} {}",
+                self.name,
+                selectors[0],
+                times(&self.span)
+            ))
+            .help("check the labels, and the times: --since, or --start and --end"));
+        }
+        assemble(self.name.clone(), vec![(self.name.clone(), log)], options)
+    }
+
+    /// Hands each page to `take`, which says how many samples it held.
+    pub async fn read(
+        &self,
+        selector: &str,
+        mut take: impl FnMut(&[u8], &Range<i64>) -> std::result::Result<usize, Fault>,
+    ) -> Result<()> {
+        let mut progress = Progress::of_steps(selector, (self.span.end - self.span.start) as u64);
+        let mut pager = Pager::new(&self.span);
+        while let Some(page) = pager.page() {
+            match self.prometheus.samples(selector, &page).await {
+                Ok(json) => {
+                    let fail = |fault| Error::new(secrets::scrub(&format!("{}: {fault}", self.name)));
+                    pager.advance(take(&json, &page).map_err(fail)?);
+                    progress.advance((page.end - page.start) as u64);
+                }
+                Err(Refusal::TooMuch(_)) if pager.shorten() => {}
+                Err(why) => return Err(refusal(&self.name, why)),
+            }
+        }
+        Ok(())
+    }
+}
+
+fn span(args: &Server, options: &Options) -> Result<Range<i64>> {
+    let time =
+        |flag, text: &Option<String>| text.as_ref().map(|text| moment(flag, text, options)).transpose();
+    let end = time("--end", &args.end)?.unwrap_or_else(|| Timestamp::now().as_microsecond());
+    let length = args.since.map_or(USUAL_SPAN, |since| since.0).as_micros() as i64;
+    let start = time("--start", &args.start)?.unwrap_or(end - length);
+    if start >= end {
+        return Err(Error::new("--start must come before --end, which is now unless it is given"));
+    }
+    Ok(start..end)
+}
+
+fn headers(args: &Server, address: &Address) -> Result<Headers> {
+    let mut headers = Headers::default();
+    for given in &args.header {
+        let Some(path) = given.strip_prefix('@') else {
+            headers.add(given).map_err(|why| Error::new(format!("--header: {why}")))?;
+            continue;
+        };
+        let text = files::read_text(Path::new(path), HEADER_FILE_LIMIT).map_err(Error::new)?;
+        for (at, line) in text.lines().enumerate().filter(|(_, line)| !line.trim().is_empty()) {
+            headers.add(line).map_err(|why| Error::new(format!("{path}, line {}: {why}", at + 1)))?;
+        }
+    }
+    let others = headers.authorizations() + usize::from(address.has_credentials());
+    let usual = std::env::var_os(TOKEN_VARIABLE).filter(|token| !token.is_empty() && others == 0);
+    let key = match (&args.bearer_token_file, &args.bearer_token_env) {
+        (Some(path), _) => Some(ApiKey::from_file(path.clone())),
+        (None, Some(variable)) => Some(ApiKey::from_env(variable)),
+        (None, None) => usual.map(|_| ApiKey::from_env(TOKEN_VARIABLE)),
+    };
+    let key = key.transpose().map_err(Error::new)?;
+    if others + usize::from(key.is_some()) > 1 {
+        return Err(Error::new(
+            "give one of a bearer token, a password in the URL and an Authorization header",
+        ));
+    }
+    key.inspect(|key| headers.add_key(key));
+    Ok(headers)
+}
+
+fn refusal(name: &str, refusal: Refusal) -> Error {
+    let (why, help) = match refusal {
+        Refusal::TooMuch(why) => (why, "even the shortest page is too much; narrow it with --selector"),
+        Refusal::Denied(why) => (why, "give --bearer-token-file, user:password@ in the URL, or --header"),
+        Refusal::BadQuery(why) => (why, "a selector is a metric and {labels}, with no function or range"),
+        Refusal::NotPrometheus(why) => (why, "give the URL under which /api/v1/query is served"),
+        Refusal::Unavailable(why) => (why, "it was asked four times; try again later"),
+        Refusal::Unreachable(why) => (why, "check the URL; --ca-file gives a private CA"),
+    };
+    Error::new(format!("{name}: {why}")).help(help)
+}
