@@ -141,6 +141,22 @@ impl Pool {
         }))
     }
 
+    /// As if its floor had stood still. Softening flattens a pulse on a raised floor, so it is undone
+    /// while the floor is taken out.
+    pub fn levelled(&self, period: f64) -> Self {
+        let hard =
+            self.with(self.points().map(|(time, value)| (time, value / (1.0 - value.abs()).max(0.01))));
+        let mut pool = hard.against_surroundings(period);
+        let floor = crate::stats::quantile(&mut pool.thinned(4000).values, 0.3).unwrap_or(0.0) as f32;
+        pool.values.iter_mut().for_each(|value| *value = (*value - floor) / ((*value - floor).abs() + 1.0));
+        pool
+    }
+
+    pub fn variance(&self) -> f64 {
+        let values = Vec::from_iter(self.thinned(4000).values.into_iter().map(f64::from));
+        crate::stats::Estimate::of(&values).map_or(0.0, |estimate| estimate.deviation.powi(2))
+    }
+
     /// At most so many of its points.
     pub fn thinned(&self, most: usize) -> Self {
         self.with(crate::stats::spread(self.times.len(), most).map(|at| (self.times[at], self.values[at])))

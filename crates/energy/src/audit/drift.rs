@@ -42,7 +42,7 @@ impl Levels {
 
 /// A beat that drifts, if it predicts unseen cycles clearly better than the steady one.
 pub fn follow(pool: &Pool, steady: &Beat, levels: Levels, length: f64) -> Option<Beat> {
-    let width = pulse_width(pool, levels).filter(|width| *width < 0.9 * steady.period)?;
+    let width = pulse_width(pool, levels)?;
     let tracker = Tracker::new(pool, steady.period, width, levels, length)?;
     // Traffic is hotter than a pulse, and must not be worth more.
     let capped = pool.with(pool.points().map(|(time, value)| (time, value.min(levels.hot))));
@@ -98,7 +98,7 @@ impl Tracker {
     fn new(pool: &Pool, period: f64, width: f64, levels: Levels, length: f64) -> Option<Self> {
         let cycle = (16.0 * period / width).clamp(96.0, 1024.0).min(MOST_CELLS * period / length) as usize;
         let cell = period / cycle as f64;
-        (cycle >= 16).then(|| Self {
+        (cycle >= 16 && width < 0.9 * period).then(|| Self {
             period,
             cycle,
             pulse: ((width / cell).round() as usize).max(1),

@@ -56,7 +56,7 @@ impl Share {
         let ceiling = (rest + 1.3 * height) as f32;
         let is_disturbed = contrast.core.iter().chain(&contrast.cold).any(|watts| *watts > ceiling);
         let profile = (is_disturbed && card.len() < AMPLE || busy > 0.05)
-            .then(|| without_traffic(card, found, ceiling, cold))
+            .then(|| without_traffic(card, found, [rest as f32, ceiling], cold))
             .flatten()
             .unwrap_or(profile);
         let mean_height = mean_in(Zone::Core, &profile, pulse)? - cold;
@@ -89,19 +89,32 @@ fn mean_in(zone: Zone, profile: &[f64], pulse: &Pulse) -> Option<f64> {
 fn without_traffic(
     card: &Card<'_>,
     Found { beat, pulse, .. }: &Found,
-    ceiling: f32,
+    [rest, ceiling]: [f32; 2],
     cold: f64,
 ) -> Option<Vec<f64>> {
     let (mut clock, mut bins) = (beat.clock(), vec![Tally::default(); pulse.zones.len()]);
     let (mut peaks, mut was_above) = ([0.0; 3], false);
-    card.points().for_each(|(time, watts)| {
-        let Some((_, bin)) = clock.bin(time, bins.len()) else { return };
-        bins[bin].add(watts.min(ceiling).into());
-        if watts > ceiling && !was_above {
-            peaks[pulse.zones[bin] as usize] += 1.0;
+    let stretch = beat.period * (8.0 * card.interval / beat.period).ceil();
+    let (mut readings, mut until) = (Vec::new(), stretch);
+    // A floor that is raised for a whole stretch is no request, and the pulses may ride on it.
+    let mut take = |readings: &mut Vec<(usize, f32)>| {
+        let lift = (readings.iter().map(|reading| reading.1).fold(f32::MAX, f32::min) - rest).max(0.0);
+        for (bin, watts) in readings.drain(..) {
+            bins[bin].add((watts - lift).min(ceiling).into());
+            if watts - lift > ceiling && !was_above {
+                peaks[pulse.zones[bin] as usize] += 1.0;
+            }
+            was_above = watts - lift > ceiling;
         }
-        was_above = watts > ceiling;
+    };
+    card.points().for_each(|(time, watts)| {
+        if time > until {
+            take(&mut readings);
+            until = time + stretch;
+        }
+        readings.extend(clock.bin(time, pulse.zones.len()).map(|(_, bin)| (bin, watts)));
     });
+    take(&mut readings);
     let (all, share): (f64, f64) = (peaks.iter().sum(), pulse.share(Zone::Cold));
     if all * share - peaks[Zone::Cold as usize] > 3.5 * (all * share * (1.0 - share)).sqrt() + 1.0 {
         return None;

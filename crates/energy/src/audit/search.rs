@@ -13,6 +13,8 @@ use super::tune::{self, QUICK};
 use super::{FEWEST_CYCLES, LONGEST_PERIOD, spells};
 
 const MOST_BEATS: usize = 8;
+/// In one cycle. More is the fold of something slower.
+const MOST_PULSES: usize = 6;
 /// How many lines are compared at once, and how many may fail in all.
 const RIVALS: usize = 4;
 const MOST_FAILURES: usize = 8;
@@ -86,7 +88,7 @@ impl Search {
                 if rivals[at].explained > 1.05 * rivals[best].explained { at } else { best }
             })?;
             let Candidate { line, beat, .. } = rivals.remove(best);
-            match confirm(pool, &quick, beat, length)
+            match confirm_on_a_level(pool, &quick, beat, length)
                 .filter(|found| !self.accounts_for(1.0 / found.beat.period, length))
             {
                 Some(found) => return Some(found),
@@ -136,6 +138,31 @@ fn is_harmonic(frequency: f64, beat: &Beat, length: f64) -> bool {
     multiple > 0.5 && (multiple - multiple.round()).abs() < slack
 }
 
+/// A floor that moves more than the pulse does is levelled first.
+fn confirm_on_a_level(pool: &Pool, quick: &Pool, beat: Beat, length: f64) -> Option<Found> {
+    // At an even pace of readings, a slow cycle folds into a false pulse at some short periods.
+    let levelled = pool.against_surroundings(beat.period);
+    let [level, raw] =
+        [&levelled, pool].map(|pool| tune::explained(&pool.with(pool.points().take(5 * QUICK)), &beat));
+    if level < 0.2 * raw - 1e-4 {
+        return None;
+    }
+    if levelled.variance() > 0.6 * pool.variance() {
+        return confirm(pool, quick, beat, length);
+    }
+    let levelled = pool.levelled(beat.period);
+    let quick = levelled.thinned(QUICK);
+    let mut found = confirm(&levelled, &quick, tune::sharpen(&quick, &beat, length, 0.6), length)?;
+    // Levelling leaves a ripple between the pulses that the readings do not have.
+    let Pulse { zones, profile, .. } = &mut found.pulse;
+    profile
+        .iter_mut()
+        .zip(zones)
+        .filter(|(_, zone)| **zone == Zone::Cold)
+        .for_each(|(level, _)| *level = 0.0);
+    profile.iter().any(|level| *level > 0.15).then_some(found)
+}
+
 /// Settles a beat's clock, and keeps it only if its pulse is there cycle after cycle.
 fn confirm(pool: &Pool, quick: &Pool, mut beat: Beat, length: f64) -> Option<Found> {
     let fold_on = |beat: &Beat| Fold::of(pool.points(), beat, fold::bins_for(beat.period, pool.interval));
@@ -145,13 +172,6 @@ fn confirm(pool: &Pool, quick: &Pool, mut beat: Beat, length: f64) -> Option<Fou
         && tune::explained(quick, &beat) < 0.01 * f64::from(levels.hot - levels.cold).powi(2)
     {
         beat = tune::sharpen(&pool.thinned(20 * QUICK), &beat, length, 0.6);
-    }
-    // At an even pace of readings, a slow cycle folds into a false pulse at some short periods.
-    let local = pool.with(pool.points().take(5 * QUICK));
-    if tune::explained(&local.against_surroundings(beat.period), &beat)
-        < 0.2 * tune::explained(&local, &beat) - 1e-4
-    {
-        return None;
     }
     beat = tune::centre(pool, beat, levels, length);
     let mut alias;
@@ -182,6 +202,7 @@ fn confirm(pool: &Pool, quick: &Pool, mut beat: Beat, length: f64) -> Option<Fou
     let (_, height) = contrast.undisturbed(contrast.busy(levels.middle().into()));
     let is_real = contrast.chance < 1e-5
         && height > 0.3 * peak
+        && pulse.count() <= MOST_PULSES
         && beat.active_time(length) >= (FEWEST_CYCLES - 0.5) * beat.period;
     is_real.then(|| Found {
         blind: fold::blind_share(&contrast.bins),

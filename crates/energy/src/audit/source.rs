@@ -117,10 +117,13 @@ impl Part {
             stats::mean(busy().map(|busy| busy.hot)).zip(stats::mean(busy().map(|busy| busy.cold)));
         // Only the card's own utilisation can clear a shape that looks like work.
         let is_sure = busy().any(|busy| busy.basis == Quantity::Utilisation);
+        // So small a swing is a ping only on a floor that the device never goes below.
+        let is_ripple = height < 0.2 * rest;
         match computing {
             Some((hot, cold)) if cold > 0.85 || hot - cold > 0.25 * (1.0 - cold) => Nature::Computing,
             Some(_) if is_sure => Nature::Waste,
-            _ if shape.duty > 0.75 => Nature::Dips,
+            _ if shape.duty > if is_ripple { 0.5 } else { 0.75 } => Nature::Dips,
+            _ if is_ripple && rest - floor > 0.5 * height => Nature::OnALoad,
             _ if rest > 2.0 * floor && rest - floor > height => Nature::OnALoad,
             _ => Nature::Waste,
         }

@@ -1,6 +1,9 @@
 //! The most that a timer with a known period can be costing.
 
+use std::collections::BTreeMap;
+
 use rayon::prelude::*;
+use statrs::distribution::{Binomial, DiscreteCDF};
 
 use super::beat::Beat;
 use super::{Audit, Source, fold};
@@ -54,7 +57,7 @@ impl Suspect {
         }
         let cycles_a_block = (beat.active_time(length) / beat.period / BLOCKS).ceil().max(1.0) as usize;
         let bound = |(device, known): (&Device, &Vec<(&Beat, &super::Share)>)| {
-            let mut blocks = std::collections::BTreeMap::<usize, [Tally; SECTORS]>::new();
+            let mut readings = Vec::new();
             let mut known: Vec<_> = known.iter().map(|(beat, share)| (beat.clock(), share)).collect();
             let (mut clock, mut bins) = (beat.clock(), vec![Tally::default(); BINS]);
             for (time, watts) in device
@@ -67,10 +70,13 @@ impl Suspect {
                 let theirs = known.iter_mut().filter_map(|(clock, share)| {
                     Some(f64::from(share.profile[clock.bin(time, share.profile.len())?.1]) - share.cold)
                 });
-                blocks.entry(cycle / cycles_a_block).or_default()[bin * SECTORS / BINS]
-                    .add(f64::from(watts) - theirs.sum::<f64>());
+                let watts = f64::from(watts) - theirs.sum::<f64>();
+                readings.push(Reading { block: cycle / cycles_a_block, sector: bin * SECTORS / BINS, watts });
                 bins[bin].add(0.0);
             }
+            drop_strays(&mut readings);
+            let mut blocks = BTreeMap::<usize, [Tally; SECTORS]>::new();
+            readings.iter().for_each(|own| blocks.entry(own.block).or_default()[own.sector].add(own.watts));
             // Whatever its phase and shape, a timer costs the mean less the coolest part of its cycle.
             let shortfalls = (0..SECTORS).filter_map(|sector| {
                 let below_mean = |block: &[Tally; SECTORS]| {
@@ -93,5 +99,36 @@ impl Suspect {
             near,
             unseen: blind.filter(|blind| *blind > (0.02 * beat.period).max(2.0)).map(Seconds),
         }
+    }
+}
+
+/// What is left of a reading once the known sources are taken out.
+struct Reading {
+    block: usize,
+    sector: usize,
+    watts: f64,
+}
+
+/// A few real requests would decide the bound by where they happened to fall. Readings far from the
+/// rest are dropped, unless they favour one part of the cycle, as a timer's do.
+fn drop_strays(readings: &mut Vec<Reading>) {
+    let some = || stats::spread(readings.len(), 4000).map(|at| readings[at].watts);
+    let Some(usual) = stats::median(some()) else { return };
+    let reach = 8.0 * stats::median(some().map(|watts| (watts - usual).abs())).unwrap_or(0.0) + 2.0;
+    let (mut rises, mut all) = ([0_u64; SECTORS], [0.0; SECTORS]);
+    for pair in readings.windows(2) {
+        rises[pair[1].sector] += u64::from(pair[1].watts > usual + reach && pair[0].watts <= usual + reach);
+        all[pair[1].sector] += 1.0 / readings.len() as f64;
+    }
+    let is_favoured = |first: usize| {
+        let pair = [first, (first + 1) % SECTORS];
+        let (count, share) = (rises[pair[0]] + rises[pair[1]], all[pair[0]] + all[pair[1]]);
+        count > 0 && Binomial::new(share, rises.iter().sum()).is_ok_and(|law| law.sf(count - 1) < 0.002)
+    };
+    let is_stray = |reading: &Reading| (reading.watts - usual).abs() > reach;
+    let are_few = readings.iter().filter(|reading| is_stray(reading)).count() * 10 < readings.len();
+    let cycles_are_many = readings.last().is_some_and(|last| last.block >= 10);
+    if are_few && cycles_are_many && !(0..SECTORS).any(is_favoured) {
+        readings.retain(|reading| !is_stray(reading));
     }
 }

@@ -81,9 +81,8 @@ impl Tool {
         match self {
             _ if words.first()?.starts_with(b"#") => return None,
             // Other entities are a card's MIG slices, or no card.
-            Self::Dcgmi => {
-                drop(words.drain(..1).next().filter(|entity| entity.eq_ignore_ascii_case(b"GPU"))?)
-            }
+            Self::Dcgmi if words.remove(0).eq_ignore_ascii_case(b"GPU") => {}
+            Self::Dcgmi => return None,
             _ if !words.iter().any(has_digit) => return None,
             Self::NvidiaSmi => {}
             Self::Other => {

@@ -85,6 +85,10 @@ fn floor(mut values: Vec<f32>) -> f64 {
             ..values.partition_point(|watts| *watts <= centre + reach)];
         centre = cluster[(cluster.len() - 1) / 2];
     }
+    // Under a load that never rests there is no cluster, and the search climbs into the load.
+    if centre > at(0.03) + reach {
+        return at(0.03).into();
+    }
     // Its middle half: as steady as the median, and finer where readings are whole watts.
     let quarter = cluster.len() / 4;
     stats::mean(cluster[quarter..cluster.len() - quarter].iter().map(|watts| f64::from(*watts)))
