@@ -3,6 +3,8 @@
 //! It finds the chain of pulses, about a period apart, that covers the most heat, and pays for each
 //! cycle that is longer or shorter.
 
+use rayon::prelude::*;
+
 use super::beat::Beat;
 use super::cohort::Pool;
 use super::fold::half_of;
@@ -10,6 +12,7 @@ use super::tune::explained;
 use crate::stats;
 
 const MOST_CELLS: f64 = 3e6;
+const SCREENED_CYCLES: f64 = 400.0;
 /// Of the period. Cycles that differ more are no timer's.
 const WIDEST_SPREAD: f64 = 0.16;
 /// What it costs to move a pulse, against the heat that the move may gain in one cycle.
@@ -40,26 +43,50 @@ impl Levels {
     }
 }
 
-/// A beat that drifts, if it predicts unseen cycles clearly better than the steady one.
-pub fn follow(pool: &Pool, steady: &Beat, levels: Levels, length: f64) -> Option<Beat> {
-    let width = pulse_width(pool, levels)?;
-    let tracker = Tracker::new(pool, steady.period, width, levels, length)?;
-    // Traffic is hotter than a pulse, and must not be worth more.
-    let capped = pool.with(pool.points().map(|(time, value)| (time, value.min(levels.hot))));
-    let (raw, pool) = (pool, &capped.against_surroundings(steady.period));
-    let is_lesson = |time: f64| half_of((time / steady.period) as usize + 7) == 0;
-    let (lesson, test) = (
-        tracker.heat(pool.points().filter(|point| is_lesson(point.0))),
-        pool.with(pool.points().filter(|point| !is_lesson(point.0))),
-    );
-    let trials = STIFFNESS.map(|stiffness| (explained(&test, &tracker.chain(&lesson, stiffness)), stiffness));
-    let (best, stiffness) = trials.into_iter().max_by(|a, b| a.0.total_cmp(&b.0))?;
+/// How well the best chain predicts cycles that it has not seen.
+struct Trial {
+    stiffness: f32,
+    explained: f64,
+    /// The same for the steady beat, and all that there is to explain.
+    steady: f64,
+    variance: f64,
+}
 
-    let mean = stats::mean(test.values.iter().map(|value| f64::from(*value)))?;
-    let variance = stats::mean(test.values.iter().map(|value| (f64::from(*value) - mean).powi(2)))?;
-    if best < 1.08 * explained(&test, steady) || best < 0.08 * variance {
+/// The pool that chains are fitted to. Traffic is hotter than a pulse, and must not be worth more.
+fn capped(pool: &Pool, period: f64, levels: Levels) -> Pool {
+    pool.with(pool.points().map(|(time, value)| (time, value.min(levels.hot)))).against_surroundings(period)
+}
+
+fn trial(pool: &Pool, tracker: &Tracker, steady: &Beat) -> Option<Trial> {
+    let is_lesson = |time: f64| half_of((time / steady.period) as usize + 7) == 0;
+    let lesson = tracker.heat(pool.points().filter(|point| is_lesson(point.0)));
+    let test = pool.with(pool.points().filter(|point| !is_lesson(point.0)));
+    let fit = |stiffness: &f32| (explained(&test, &tracker.chain(&lesson, *stiffness)), *stiffness);
+    let (best, stiffness) = STIFFNESS.par_iter().map(fit).max_by(|a, b| a.0.total_cmp(&b.0))?;
+    Some(Trial { stiffness, explained: best, steady: explained(&test, steady), variance: test.variance() })
+}
+
+/// Whether a long trace is worth following, going by a stretch from where it is hot.
+fn is_promising(pool: &Pool, steady: &Beat, width: f64, levels: Levels) -> Option<bool> {
+    let hot = pool.points().filter(|point| point.1 > levels.middle()).map(|point| point.0);
+    let (middle, length) = (stats::median(hot)?, SCREENED_CYCLES * steady.period);
+    let shifted = pool.points().map(|(time, value)| (time - middle + length / 2.0, value));
+    let stretch =
+        capped(&pool.with(shifted.filter(|point| (0.0..length).contains(&point.0))), steady.period, levels);
+    let tracker = Tracker::new(&stretch, steady.period, width, levels, length)?;
+    trial(&stretch, &tracker, steady).map(|trial| trial.explained > 0.04 * trial.variance)
+}
+
+/// A beat that drifts, if it predicts unseen cycles clearly better than the steady one.
+pub fn follow(raw: &Pool, steady: &Beat, levels: Levels, length: f64) -> Option<Beat> {
+    let width = pulse_width(raw, levels)?;
+    let tracker = Tracker::new(raw, steady.period, width, levels, length)?;
+    if length > 4.0 * SCREENED_CYCLES * steady.period && !is_promising(raw, steady, width, levels)? {
         return None;
     }
+    let pool = &capped(raw, steady.period, levels);
+    let Trial { stiffness, .. } = trial(pool, &tracker, steady)
+        .filter(|trial| trial.explained >= 1.08 * trial.steady && trial.explained >= 0.08 * trial.variance)?;
     let rough = tracker.chain(&tracker.heat(pool.points()), stiffness);
     let (period, spread) = mean_period(&rough, raw, levels);
     let tracker =
