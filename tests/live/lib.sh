@@ -33,6 +33,15 @@ python_tools() {
     echo "$*" >"$folder/.done"
 }
 
+# conda_tools FOLDER PACKAGE: a conda-forge environment under $WATTCHDOG_LIVE, built once.
+conda_tools() {
+    local folder=$WATTCHDOG_LIVE/$1
+    [[ $(cat "$folder/.done" 2>/dev/null) != "$2" ]] || return 0
+    rm -rf "$folder"
+    micromamba create -y -q -r "$WATTCHDOG_LIVE/mamba" -p "$folder" -c conda-forge "$2"
+    echo "$2" >"$folder/.done"
+}
+
 free_port() {
     python3 -c 'import socket; s = socket.socket(); s.bind(("127.0.0.1", 0)); print(s.getsockname()[1])'
 }

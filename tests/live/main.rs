@@ -2,6 +2,8 @@
 
 mod gateways;
 mod llama;
+mod prometheus;
+mod request_logs;
 #[path = "../../crates/wattchdog/tests/cli/sandbox.rs"]
 mod sandbox;
 mod servers;

@@ -55,6 +55,10 @@ impl Llama {
         file.split(' ').next().unwrap().to_owned()
     }
 
+    pub fn log(&self) -> PathBuf {
+        installed(&format!("run/{}/log", self.port))
+    }
+
     pub fn completions(&self) -> usize {
         self.engine("completions", &[]).trim().parse().unwrap()
     }

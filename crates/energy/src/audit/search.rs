@@ -53,11 +53,11 @@ pub fn beats(mut pool: Pool, analyser: &Analyser) -> Search {
         let Some(found) = search.next(&pool, &spectrum, analyser.length) else { break };
         let (mut clock, Pulse { zones, profile, .. }) = (found.beat.clock(), &found.pulse);
         let hot = 1.0 - found.pulse.share(Zone::Cold);
-        pool = pool.with(pool.points().filter_map(|(time, value)| match clock.bin(time, zones.len()) {
+        // Nothing else shows in a load that hardly pauses.
+        let points = pool.points().filter(|_| hot <= 0.8);
+        pool = pool.with(points.filter_map(|(time, value)| match clock.bin(time, zones.len()) {
             None => Some((time, value)),
-            Some((_, bin)) if zones[bin] == Zone::Cold || hot > 0.8 => {
-                Some((time, value - profile[bin] as f32))
-            }
+            Some((_, bin)) if zones[bin] == Zone::Cold => Some((time, value - profile[bin] as f32)),
             Some(_) => None,
         }));
         bridge += hot * found.beat.period;

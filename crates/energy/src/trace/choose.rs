@@ -1,14 +1,15 @@
 //! Picks, from all that was read, the series that can be added up: one for each device, and no totals.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use wattchdog_text::display::excerpt;
 use wattchdog_text::stamp::Clock;
 
+use super::activity::activities;
 use super::clean::Clean;
 use super::counter::Counter;
-use super::{Activity, Counts, Device, Samples, Trace};
+use super::names::{name, named};
+use super::{Counts, Device, Samples, Trace};
 use crate::read::vocabulary::Words;
 use crate::read::{Identity, Quantity, Scope, Series, Values};
 use crate::stats;
@@ -138,7 +139,7 @@ fn sum_of_others(draws: &[Clean]) -> Option<usize> {
     (varies && some.all(|at| (own(at) - others(at)).abs() <= 0.005 * own(at))).then_some(largest)
 }
 
-fn levels(series: Series) -> Samples {
+pub fn levels(series: Series) -> Samples {
     match series.values {
         Values::Levels(values) => Samples { times: series.times, values },
         Values::Totals(_) => Counter::of(series.readings()).0.power(),
@@ -162,76 +163,6 @@ fn add_parts(parts: Vec<Clean>, readings: &mut Counts) -> (Samples, Option<Count
         }
     }
     (whole, None)
-}
-
-/// The best sign of work for each device, by its key. A CPU speaks for all the cards of its host.
-fn activities(mut others: Vec<Clean>) -> BTreeMap<String, Arc<Activity>> {
-    others.retain(|clean| clean.counts.used > 1);
-    others.sort_by_key(|clean| (clean.series.meaning.quantity, clean.series.meaning.rank));
-    let mut found = BTreeMap::new();
-    for Clean { series, .. } in others {
-        let basis = series.meaning.quantity;
-        let key = match basis {
-            Quantity::CpuPower => {
-                Identity { host: series.identity.host.clone(), ..Identity::default() }.key()
-            }
-            _ => series.identity.key(),
-        };
-        if found.contains_key(&key) {
-            continue;
-        }
-        let mut busy = levels(series);
-        let mut some: Vec<f32> = stats::spread(busy.values.len(), 2001).map(|at| busy.values[at]).collect();
-        let mut level = |share| stats::quantile(&mut some, share).unwrap_or(0.0) as f32;
-        let threshold = match basis {
-            // A resident server is always one process, which says nothing of its work.
-            Quantity::Processes
-                if busy.values.iter().all(|count| *count == busy.values[0] && *count > 0.0) =>
-            {
-                continue;
-            }
-            Quantity::Processes => Some(level(0.05)),
-            Quantity::CpuPower => {
-                Some(level(0.05) + (level(0.2) - level(0.02)).mul_add(4.0, 3.0).max(0.1 * level(0.05)))
-            }
-            _ => None,
-        };
-        for value in &mut busy.values {
-            *value = threshold.map_or(*value / 100.0, |threshold| f32::from(*value > threshold));
-        }
-        found.insert(key, Arc::new(Activity { basis, busy }));
-    }
-    found
-}
-
-fn name(identity: &Identity, with_host: bool) -> String {
-    let own = if identity.label.is_empty() { &identity.uuid } else { &identity.label };
-    match (&identity.host, own) {
-        (host, own) if own.is_empty() => host.clone(),
-        (host, own) if with_host && !host.is_empty() => format!("{host}/{own}"),
-        (_, own) => own.clone(),
-    }
-}
-
-/// With the shortest ids that tell them apart, in the order in which people count.
-fn named(devices: Vec<(Identity, Device)>, scope: Scope) -> Vec<Device> {
-    let with_host = devices.iter().any(|(identity, _)| identity.host != devices[0].0.host);
-    let mut uses = BTreeMap::<String, usize>::new();
-    devices.iter().for_each(|(identity, _)| *uses.entry(name(identity, with_host)).or_default() += 1);
-    let mut devices = Vec::from_iter(devices.into_iter().map(|(identity, device)| {
-        let id = match name(&identity, with_host) {
-            name if name.is_empty() => if scope == Scope::Node { "node" } else { "0" }.into(),
-            name if uses[&name] > 1 => format!("{name} ({})", identity.uuid),
-            name => name,
-        };
-        Device { id, ..device }
-    }));
-    devices.sort_by_cached_key(|device| {
-        let runs = device.id.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
-        runs.map(|run| (if run[0].is_ascii_digit() { run.len() } else { usize::MAX }, run.to_vec()))
-            .collect::<Vec<_>>()
-    });
-    devices
 }
 
 fn list(names: impl Iterator<Item = String>) -> String {

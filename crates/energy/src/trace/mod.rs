@@ -1,11 +1,13 @@
 //! One clean trace of devices, from the series of any number of files.
 
+mod activity;
 mod choose;
 mod clean;
 mod clocks;
 mod counter;
 mod level;
 mod merge;
+mod names;
 
 use std::ops::Range;
 use std::sync::Arc;

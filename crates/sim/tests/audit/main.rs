@@ -1,6 +1,8 @@
 //! The audit, on generated traces whose sources are known. `WATTCHDOG_SEEDS` sets how many of each.
 
 mod accuracy;
+mod judging;
+mod naming;
 mod nothing;
 
 use std::ops::Range;

@@ -1,9 +1,11 @@
-//! The binary, as users run it, against mock engines on loopback.
+//! The binary, as users run it, against mock servers on loopback.
 
+mod audit;
 mod config;
 mod engines;
 mod mock;
 mod operating;
+mod prometheus;
 mod restoring;
 mod sandbox;
 mod secrets;

@@ -46,6 +46,8 @@ pub fn listing(model: &str, owner: &str) -> Answer {
 #[derive(Clone)]
 pub struct Asked {
     pub path: String,
+    pub query: String,
+    pub head: Vec<String>,
     pub authorization: String,
     pub body: Value,
 }
@@ -108,8 +110,12 @@ impl Mock {
         let header = |name: &str| head.iter().find_map(|line| line.strip_prefix(name)).unwrap_or_default();
         let mut body = vec![0; header("content-length: ").parse().unwrap_or(0)];
         reader.read_exact(&mut body).ok()?;
+        let target = head.first()?.split(' ').nth(1)?;
+        let (path, query) = target.split_once('?').unwrap_or((target, ""));
         let asked = Asked {
-            path: head.first()?.split(' ').nth(1)?.into(),
+            path: path.into(),
+            query: query.into(),
+            head: head.clone(),
             authorization: header("authorization: ").into(),
             body: serde_json::from_slice(&body).unwrap_or_default(),
         };

@@ -24,10 +24,31 @@ pub struct Ran {
 }
 
 impl Ran {
+    /// Whatever the line breaks.
+    #[track_caller]
+    pub fn says(&self, code: i32, parts: &[&str]) {
+        let said = Vec::from_iter(self.out.split_whitespace().chain(self.err.split_whitespace())).join(" ");
+        let missing = parts.iter().find(|part| !said.contains(**part));
+        assert!(
+            self.code == code && missing.is_none(),
+            "{}, {missing:?}:\n{}{}",
+            self.code,
+            self.out,
+            self.err
+        );
+    }
+
     pub fn json(&self) -> Value {
         serde_json::from_str(&self.out)
             .unwrap_or_else(|_| panic!("not one JSON value: {}\n{}", self.out, self.err))
     }
+}
+
+/// Within a share of what is expected.
+#[track_caller]
+pub fn assert_near(found: &Value, expected: f64, share: f64) {
+    let is_near = |found: f64| (found - expected).abs() <= share * expected.abs();
+    assert!(found.as_f64().is_some_and(is_near), "{found} is not {expected}");
 }
 
 impl Sandbox {
@@ -75,6 +96,11 @@ impl Sandbox {
         let output = self.command(args).output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
         Ran { code: output.status.code().unwrap(), out: text(output.stdout), err: text(output.stderr) }
+    }
+
+    /// The words of `line` are the arguments.
+    pub fn line(&self, line: &str) -> Ran {
+        self.run(&Vec::from_iter(line.split_whitespace()))
     }
 
     /// Starts a long-running command with `--json`.

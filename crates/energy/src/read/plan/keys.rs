@@ -1,0 +1,59 @@
+//! Which columns say what device a row is of.
+
+use wattchdog_text::number::{self, Mark};
+
+use super::Columns;
+use crate::Fault;
+use crate::read::Options;
+use crate::read::identity::{Key, is_card};
+use crate::read::vocabulary::Words;
+
+impl Columns<'_> {
+    pub(super) fn keys(&self, free: &[usize], options: &Options) -> Result<Vec<(usize, Key)>, Fault> {
+        if let Some((last, others)) = options.device_columns.split_last() {
+            let hosts = others.iter().map(|name| Ok(self.find(name)?.map(|at| (at, Key::Host(0)))));
+            let keys = hosts.chain([self.find(last).map(|at| at.map(|at| (at, Key::Index(0))))]);
+            return keys.filter_map(Result::transpose).collect();
+        }
+        let key = |at: usize| match Key::of(&self.names[at]) {
+            None if self.mostly(at, |cell| cell.starts_with("GPU-") && cell.len() == 40) => Some(Key::Uuid),
+            // A row number, as pandas writes one; or a wide table's column for the whole node.
+            Some(Key::Index(_) | Key::Name | Key::Host(_)) if self.is_measured(at) => None,
+            key => key,
+        };
+        Ok(free.iter().filter_map(|&at| Some((at, key(at)?))).collect())
+    }
+
+    /// Whether a column is numbers that never repeat, or that are no whole numbers.
+    fn is_measured(&self, at: usize) -> bool {
+        let numbers: Vec<f64> =
+            self.cells(at).filter_map(|cell| Some(number::parse(cell, Mark::Point).ok()??.0)).collect();
+        let counts_rows = matches!(&*self.names[at].to_lowercase(), "index" | "id" | "idx")
+            && numbers.len() > 64
+            && numbers.windows(2).all(|pair| pair[1] > pair[0])
+            && self.names.iter().enumerate().any(|(other, name)| other != at && Key::of(name).is_some());
+        let fractional = self.is_numeric(at) && numbers.iter().any(|number| number.fract() != 0.0);
+        counts_rows || fractional || self.unit_in_cells(at).is_some()
+    }
+
+    /// A column that no name marks as the device's, but whose few values take turns.
+    pub(super) fn unnamed_key(&self, spare: &[usize], time_at: usize) -> Option<(usize, Key)> {
+        let takes_turns = |&at: &usize| {
+            let cells: Vec<&str> = self.cells(at).collect();
+            let Some(round) = cells.iter().skip(1).position(|cell| *cell == cells[0]).map(|at| at + 1) else {
+                return false;
+            };
+            let in_turn = cells.iter().zip(&cells[round..]).filter(|(a, b)| a == b).count() * 10
+                >= (cells.len() - round) * 8;
+            let counts_up = cells[..round].iter().enumerate().all(|(index, cell)| cell.parse() == Ok(index));
+            let shares_times = self.cells(time_at).zip(self.cells(time_at).skip(1)).any(|(a, b)| a == b);
+            round > 1
+                && in_turn
+                && if self.is_numeric(at) { counts_up } else { shares_times || self.names[at].is_empty() }
+        };
+        let mut plausible = spare.iter().filter(|&&at| {
+            !Words::of(&self.names[at]).is_other_measure() && self.unit_in_cells(at).is_none()
+        });
+        plausible.find(|at| takes_turns(at) || self.mostly(**at, is_card)).map(|&at| (at, Key::Index(0)))
+    }
+}

@@ -1,0 +1,86 @@
+//! Which column holds the times.
+
+use wattchdog_text::stamp::{self, Clock, SmallNumbers, StampError};
+
+use super::{Columns, Time};
+use crate::Fault;
+use crate::read::vocabulary::Words;
+use crate::read::{Meaning, Options};
+
+impl Columns<'_> {
+    fn clock(&self, at: usize, format: stamp::Format) -> Option<Clock> {
+        let clock = |cell: &str| match format.parse(cell.as_bytes()) {
+            Ok(stamp) => Some(stamp.clock),
+            Err(StampError::Unreadable) => None,
+            Err(_) => Some(Clock::Local),
+        };
+        let mut clocks = [Clock::Absolute, Clock::Local, Clock::TimeOfDay, Clock::Elapsed].into_iter();
+        clocks.find(|wanted| self.mostly(at, |cell| clock(cell) == Some(*wanted)))
+    }
+
+    pub(super) fn time(&self, options: &Options) -> Result<Option<Time>, Fault> {
+        let column = |at: usize| {
+            let words = Words::of(&self.names[at]);
+            let ticks = [
+                (["ms", "millis"], 1e3),
+                (["us", "micros"], 1.0),
+                (["ns", "nanos"], 1e-3),
+                (["min", "minutes"], 6e7),
+                (["h", "hours"], 3.6e9),
+            ];
+            let tick = ticks.iter().find(|(names, _)| words.has(names));
+            let small_numbers = tick.map_or(SmallNumbers::Seconds, |tick| SmallNumbers::Ticks(tick.1));
+            let format = stamp::Format { order: options.date_order, year: None, small_numbers };
+            let format = format.learn(self.sample.iter().filter_map(|row| row.get(at)).map(String::as_str));
+            Some(Time { at, date_at: None, format, clock: self.clock(at, format)? })
+        };
+        let all = || 0..self.names.len();
+        let is_named = |at: &usize| {
+            let words = Words::of(&self.names[*at]);
+            words.has(&["timestamp", "time", "datetime", "date", "ts", "epoch", "unix", "elapsed", "zeit"])
+                || matches!(&*words.joined(), "t" | "t s" | "t ms" | "seconds" | "sec" | "secs")
+        };
+        let is_dated = |time: &Time| time.clock <= Clock::Local;
+        let is_spelled = |time: &Time| !self.is_numeric(time.at) || time.at == 0 && !self.strict;
+        let found = match &options.time_column {
+            Some(wanted) => self.find(wanted)?.map(|at| (at, column(at))),
+            None => (all().filter(is_named).filter_map(column).find(is_dated))
+                .or_else(|| {
+                    all()
+                        .filter(|at| Meaning::of(&self.names[*at]).is_none())
+                        .filter_map(column)
+                        .find(|time| time.clock != Clock::Elapsed && is_spelled(time))
+                })
+                .or_else(|| all().filter(is_named).find_map(column))
+                .map(|time| (time.at, Some(time)))
+                .or_else(|| {
+                    Some((
+                        all().find(|at| {
+                            matches!(&*Words::of(&self.names[*at]).joined(), "timestamp" | "time")
+                        })?,
+                        None,
+                    ))
+                }),
+        };
+        // A time column that cannot be read is kept, so that the first row says why.
+        let unread =
+            |at| Time { at, date_at: None, format: stamp::Format::default(), clock: Clock::Absolute };
+        Ok(found.map(|(at, time)| {
+            let time = time.unwrap_or_else(|| unread(at));
+            let date_alone = is_dated(&time)
+                && self.cells(at).all(|cell| !cell.contains(':') && cell.len() <= 11)
+                && (time.clock == Clock::Local && !self.is_numeric(at));
+            let compact_date = time.clock == Clock::Elapsed && self.mostly(at, |cell| cell.len() == 8);
+            let hours = |at| column(at).filter(|time| time.clock == Clock::TimeOfDay);
+            let dated = |date_at, at| Time { at, date_at: Some(date_at), clock: Clock::Local, ..time };
+            match all().find_map(hours) {
+                Some(hours) if date_alone || compact_date => dated(at, hours.at),
+                Some(_) if time.clock == Clock::TimeOfDay => {
+                    let date = all().find(|&at| Words::of(&self.names[at]).joined() == "date");
+                    date.filter(|date| *date != at).map_or(Time { ..time }, |date| dated(date, at))
+                }
+                _ => time,
+            }
+        }))
+    }
+}

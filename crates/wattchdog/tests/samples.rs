@@ -1,0 +1,49 @@
+//! Real power logs, read where they lie: set `WATTCHDOG_SAMPLES` to their folder.
+
+#[path = "cli/sandbox.rs"]
+mod sandbox;
+
+use sandbox::{Sandbox, assert_near};
+use serde_json::{Map, Value};
+
+fn sample(name: &str) -> String {
+    let folder = std::env::var("WATTCHDOG_SAMPLES").expect("WATTCHDOG_SAMPLES names the folder of samples");
+    format!("{folder}/power/{name}")
+}
+
+#[test]
+#[ignore = "needs the samples"]
+fn every_power_log_gives_its_expected_figures_and_none_is_waste() {
+    let all: Map<String, Value> =
+        serde_json::from_slice(&std::fs::read(sample("expected.json")).unwrap()).unwrap();
+    assert!(all.len() > 30);
+    for (name, expected) in all.iter().filter(|(name, _)| !name.starts_with('_')) {
+        println!("{name}");
+        let (path, interval) = (sample(name), format!("{}s", expected["assumed_interval_s"]));
+        let flags = if name.starts_with("dcgmi/") { &["--interval", &interval][..] } else { &[] };
+        let ran = Sandbox::without_state().run(&[&["audit", &path, "--json"], flags].concat());
+        if expected["devices"] == 0 {
+            ran.says(2, &[name, if name.contains("error") { "11,000 points" } else { "no power column" }]);
+            continue;
+        }
+        let found = ran.json();
+        for field in ["duration_s", "mean_w", "energy_wh", "instant_w", "counter_energy_wh"] {
+            match expected.get(field).map(Value::as_f64) {
+                Some(Some(figure)) => assert_near(&found[field], figure, 1e-3),
+                Some(None) => assert!(found[field].is_null(), "{field}"),
+                None => {}
+            }
+        }
+        let devices = found["devices"].as_array().unwrap();
+        assert_eq!(devices.len(), expected["devices"]);
+        for (id, mean) in expected["device_mean_w"].as_object().into_iter().flatten() {
+            assert_near(
+                &devices.iter().find(|device| device["id"] == *id).unwrap()["mean_w"],
+                mean.as_f64().unwrap(),
+                1e-4,
+            );
+        }
+        assert!(found["kind"] == "totals" || found["readings"]["used"] == expected["samples"]);
+        assert_eq!(found["sources"], Value::Array(Vec::new()));
+    }
+}
