@@ -19,7 +19,7 @@ fn now() -> f64 {
 #[ignore = "needs real servers"]
 fn nginx_and_llama_cpp_each_name_the_timer_that_pings_them() {
     let (sandbox, port) = (Sandbox::without_state(), free_port());
-    let (llama, started) = (Llama::start(&["--log-timestamps"]), now());
+    let (llama, started) = (Llama::start(&[]), now());
     let temporary =
         ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path {kind};"));
     let server = format!("server {{ listen 127.0.0.1:{port}; location / {{ proxy_pass {}; }} }}", llama.url);

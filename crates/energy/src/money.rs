@@ -21,7 +21,7 @@ impl Price {
     pub fn show(&self, amount: f64) -> String {
         let digits = match amount.abs() {
             0.0 => 1,
-            size if size >= 100.0 || size < 1.0 => 3,
+            size if !(1.0..100.0).contains(&size) => 3,
             size => 3 + i32::from(size >= 10.0),
         };
         let mut text = figure(amount.abs(), digits);

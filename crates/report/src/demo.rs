@@ -1,11 +1,17 @@
 use std::fmt::{self, Display, Formatter};
 use std::time::Duration;
 
+use jiff::tz::TimeZone;
 use serde::Serialize;
+use wattchdog_energy::audit::Audit;
+use wattchdog_energy::requests::{Naming, RequestLog};
 use wattchdog_runtime::journal::{Level, Record};
 use wattchdog_sim::demo::{self, CARDS, FLOOR_WATTS, IDLE_FOR, Story};
+use wattchdog_sim::power::Scenario;
 use wattchdog_text::duration::show;
 
+use crate::audit::{Findings, Report, Setting};
+use crate::document::Block;
 use crate::{View, seconds};
 
 #[derive(Serialize)]
@@ -22,6 +28,7 @@ pub struct Demo {
     zombie_with_users: Scene,
     busy: Scene,
     stand_down: Scene,
+    audit: Report,
 }
 
 #[derive(Serialize)]
@@ -64,8 +71,37 @@ impl From<Story> for Demo {
             zombie_with_users: scene(story.zombie_with_users),
             busy: scene(story.busy),
             stand_down: scene(story.stand_down),
+            audit: audit(),
         }
     }
+}
+
+fn audit() -> Report {
+    let scenario = Scenario::example();
+    let (trace, requests) = (scenario.trace(), scenario.request_log());
+    let (audit, log) =
+        (Audit::of(&trace.devices), RequestLog::read(requests.as_bytes(), &Default::default()));
+    let setting = Setting {
+        origin: "a generated trace".into(),
+        formats: vec!["CSV".into()],
+        price_per_kwh: None,
+        what_if: Vec::new(),
+        zone: TimeZone::UTC,
+        for_page: false,
+    };
+    let naming = log.ok().map(|log| Naming::of(&log, &trace.devices, &audit));
+    let findings = Findings {
+        setting: &setting,
+        trace: &trace,
+        audit: &audit,
+        naming,
+        suspects: Vec::new(),
+        change: None,
+    };
+    let mut report = Report::of(&findings);
+    let blocks = &mut report.document.blocks;
+    blocks.truncate(blocks.iter().take_while(|block| !matches!(block, Block::Table(_))).count());
+    report
 }
 
 impl View for Demo {}
@@ -126,6 +162,12 @@ impl Display for Demo {
         self.stand_down.timeline(out, |kind| {
             kind.starts_with("watch.") || matches!(kind, "restore.started" | "restore.recovered")
         })?;
-        writeln!(out, "\nOn a real server:  wattchdog probe http://127.0.0.1:8080")
+        writeln!(
+            out,
+            "\n6. Someone else's ping is found in the power log, and named from the request log:\n"
+        )?;
+        writeln!(out, "{}", self.audit)?;
+        writeln!(out, "On a real server:   wattchdog probe http://127.0.0.1:8080")?;
+        writeln!(out, "On your telemetry:  wattchdog audit --prometheus http://127.0.0.1:9090")
     }
 }

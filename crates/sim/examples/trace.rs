@@ -5,18 +5,12 @@
 
 use std::io::{BufWriter, Write, stdout};
 
-use wattchdog_sim::power::{HOUR, Scenario, Timer};
+use wattchdog_sim::power::{Scenario, Timer};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let args: Vec<String> = std::env::args().skip(1).collect();
     let mut out = BufWriter::with_capacity(1 << 20, stdout().lock());
-    let example = Scenario {
-        length: 3.0 * HOUR,
-        gaps: 1,
-        traffic: 0.004,
-        with_utilisation: true,
-        ..Scenario::pinged(3, 15.0)
-    };
+    let example = Scenario::example();
     match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["example"] => {
             writeln!(out, "# Generated, not measured: cargo run -p wattchdog-sim --example trace example")?;

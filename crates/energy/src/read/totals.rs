@@ -46,8 +46,9 @@ impl Kind {
             });
         }
         let card = |name: &str| Some(format!("gpu{}", name.strip_prefix("gpu ")?.strip_suffix(" energy")?));
-        let devices: Vec<_> =
+        let mut devices: Vec<_> =
             names.iter().enumerate().filter_map(|(at, name)| Some((card(name)?, at))).collect();
+        devices.sort_by_key(|(id, _)| (id.len(), id.clone()));
         let duration = at("elapsed time").filter(|_| at("window name").is_some() && !devices.is_empty())?;
         Some(Self { format: "Zeus windows", duration, run_id: None, devices, joules: 1.0 })
     }

@@ -82,7 +82,7 @@ fn stretch(title: String, span: Range<i64>, Findings { trace, audit, setting, ..
     let x = if trace.has_wall_clock() { Axis::clock(&span, &setting.zone) } else { Axis::elapsed(length) };
     // Columns that hold a part of a cycle more or less would show a beat that is not there.
     let cycles =
-        audit.sources.first().map(|source| length.0 / source.period.0).filter(|cycles| *cycles > 60.0);
+        audit.sources.first().map(|source| length.0 / source.period.0).filter(|cycles| *cycles > 200.0);
     let columns =
         cycles.map_or(COLUMNS, |cycles| (cycles / (cycles / COLUMNS as f64).ceil()).round() as usize);
     let name = match length.0 / columns as f64 {

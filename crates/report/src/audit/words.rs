@@ -151,6 +151,13 @@ impl Findings<'_> {
                 self.moment(audit.searched.end)
             ));
         }
+        let overall = audit.energy().per(audit.duration());
+        if audit.mean() > overall * 1.03 && self.trace.readings.used > 10 * audit.levels.len() as u64 {
+            notes.push(format!(
+                "Some devices were there for only part of the trace, and the watts here add them up as if all ran \
+                 at once. The energy does not: over the whole time it comes to {overall}."
+            ));
+        }
         notes.extend(audit.refresh.map(|refresh| {
             format!("The readings change only every {refresh}, so the search left out the repeats.")
         }));

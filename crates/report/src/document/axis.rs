@@ -40,7 +40,7 @@ impl Axis {
     /// From 0 to a round number at or above `highest`. `label` is given each number as text.
     pub fn up_to(highest: f64, label: impl Fn(String) -> String) -> Self {
         let highest = if highest > 0.0 && highest.is_finite() { highest } else { 1.0 };
-        let step = round_step(highest / 5.0);
+        let step = round_step(highest / 6.0);
         let end = (highest / step - 1e-9).ceil() * step;
         Self { range: 0.0..end, ticks: ticks(0.0, step, end, |value| label(plain(value))) }
     }
@@ -92,7 +92,7 @@ mod tests {
 
     #[test]
     fn ticks_fall_on_round_numbers_and_round_times() {
-        assert_eq!(labels(Axis::watts(1012.0)), "0 W|500 W|1,000 W|1,500 W");
+        assert_eq!(labels(Axis::watts(1012.0)), "0 W|200 W|400 W|600 W|800 W|1,000 W|1,200 W");
         assert_eq!(labels(Axis::elapsed(Seconds(60.78))), "0 s|15 s|30 s|45 s|60 s");
         let evening = 1_772_409_600_000_000 - 7_000_000_000;
         let span = evening..evening + 4 * 3_600_000_000;

@@ -94,6 +94,11 @@ fn normal(rng: &mut Rng) -> f64 {
 }
 
 impl Scenario {
+    /// What `examples/` holds and the demo audits.
+    pub fn example() -> Self {
+        Self { length: 3.0 * HOUR, gaps: 1, traffic: 0.004, with_utilisation: true, ..Self::pinged(3, 15.0) }
+    }
+
     /// 16 of 22 idle cards, pinged every 60.78 s for 31 hours, with a few real requests.
     pub fn pinged(seed: u64, interval: f64) -> Self {
         Self {

@@ -102,6 +102,14 @@ fn what_is_no_trace_gets_what_can_be_said_of_it() {
 }
 
 #[test]
+fn cards_that_come_and_go_are_not_passed_off_as_one_fleet() {
+    let rows = (0..100).map(|second| format!("{},gpu{},100\n", 1_772_409_600 + second, second / 50));
+    let sandbox = Sandbox::without_state();
+    sandbox.write("p.csv", format!("timestamp,device,watts\n{}", String::from_iter(rows)));
+    sandbox.line("audit p.csv").says(0, &["No periodic waste", "only part of the trace", "comes to 99.0 W"]);
+}
+
+#[test]
 fn requests_from_another_time_are_refused() {
     let sandbox = with_examples();
     sandbox.write("old.log", sandbox.read("requests.log").replace("/2026:", "/2025:"));
