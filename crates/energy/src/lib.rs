@@ -1,11 +1,13 @@
-//! From power logs to floors and periodic sources.
+//! From power logs to floors, periodic sources and the cost of a token.
 //!
 //! [`read`] turns files into series, [`trace`] makes those into one clean trace of devices, and
-//! [`audit`] and [`requests`] say what is in it.
+//! [`audit`] and [`requests`] say what is in it. [`cost`] and [`plan`] set it against tokens.
 
 pub mod audit;
+pub mod cost;
 mod fault;
 pub mod money;
+pub mod plan;
 pub mod read;
 pub mod requests;
 mod stats;

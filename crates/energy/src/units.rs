@@ -3,6 +3,11 @@
 use std::fmt;
 use std::iter::Sum;
 use std::ops::{Add, Mul, Sub};
+use std::str::FromStr;
+
+use wattchdog_text::number::{self, Mark, NumberError};
+
+use crate::read::{Quantity, Unit};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
 pub struct Watts(pub f64);
@@ -42,6 +47,24 @@ impl Watts {
 
     pub fn a_day(self) -> Joules {
         self.over(Seconds(86_400.0))
+    }
+}
+
+impl FromStr for Watts {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (value, unit) = match number::parse(text, Mark::LikelyPoint) {
+            Ok(Some(parsed)) => parsed,
+            Err(error @ NumberError::Ambiguous) => return Err(format!("this {error}")),
+            _ => (f64::NAN, ""),
+        };
+        let unit = Unit::of_cell(if unit.is_empty() { "W" } else { unit });
+        match unit.filter(|unit| unit.quantity == Quantity::Power).map(|unit| value * unit.size) {
+            Some(watts) if watts < 0.0 => Err("power cannot be negative".into()),
+            Some(watts) if watts < 1e12 => Ok(Self(watts.abs())),
+            _ => Err("power is written like 700W or 2.4kW".into()),
+        }
     }
 }
 

@@ -3,20 +3,40 @@
 //! JSON field names are a public format, listed in `docs/commands.md`.
 
 pub mod audit;
+pub mod cost;
 pub mod demo;
 pub mod document;
 pub mod explain;
 pub mod orders;
+pub mod plan;
 pub mod probe;
+mod spreadsheet;
 pub mod status;
 
-use std::fmt::Display;
+use std::fmt::{self, Display, Formatter};
 
 use serde::Serialize;
 
 pub trait View: Serialize + Display {
     fn exit(&self) -> Exit {
         Exit::Good
+    }
+}
+
+/// An answer that also has a page.
+#[derive(Serialize)]
+pub struct Report<J> {
+    #[serde(flatten)]
+    json: J,
+    #[serde(skip)]
+    pub document: document::Document,
+}
+
+impl<J: Serialize> View for Report<J> {}
+
+impl<J> Display for Report<J> {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        self.document.fmt(out)
     }
 }
 

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
-use crate::commands::audit;
+use crate::commands::{audit, cost, plan};
 use crate::settings::{Name, ProbeSettings, Time, WatchSettings};
 
-/// Catches LLM servers that answer /health and complete nothing, and finds what keeps idle GPUs hot.
+/// Catches LLM servers that answer /health and complete nothing, finds what keeps idle GPUs hot, and prices tokens.
 #[derive(Parser)]
 #[command(version, max_term_width = 100)]
 #[command(after_help = "Start with `wattchdog demo`, which needs no GPU, network or config.\n\n\
@@ -70,6 +70,10 @@ pub enum Command {
     },
     /// Find periodic power waste in telemetry that you already have, and name its source
     Audit(Box<audit::Arguments>),
+    /// Price a million tokens, with the idle floor included
+    Cost(Box<cost::Arguments>),
+    /// Compare fleet sizes, scaling and batch sizes on your traffic
+    Plan(Box<plan::Arguments>),
 }
 
 #[derive(Args)]

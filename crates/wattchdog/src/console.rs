@@ -17,9 +17,12 @@ use wattchdog_text::display::inert;
 const QUEUE: usize = 4096;
 
 pub fn show(view: &impl View, json: bool) -> Exit {
-    let text = if json { json_line(view) } else { view.to_string() };
-    let _ = stdout().write_all(text.as_bytes());
+    print(&if json { json_line(view) } else { view.to_string() });
     view.exit()
+}
+
+pub fn print(text: &str) {
+    let _ = stdout().write_all(text.as_bytes());
 }
 
 pub fn note(message: &str) {

@@ -1,6 +1,7 @@
 use std::io::Write;
 
 use wattchdog_adapters::secrets::scrub;
+use wattchdog_energy::Fault;
 use wattchdog_report::Exit;
 use wattchdog_runtime::store::StoreError;
 use wattchdog_text::display::inert;
@@ -38,6 +39,12 @@ impl Error {
                 serde_json::json!({ "error": self.message, "help": self.help })
             );
         }
+    }
+}
+
+impl From<Fault> for Error {
+    fn from(fault: Fault) -> Self {
+        Self { help: fault.advice().map(String::from), ..Self::new(fault.to_string()) }
     }
 }
 

@@ -6,6 +6,8 @@ mod config;
 mod console;
 mod error;
 mod export;
+mod mlperf;
+mod pricing;
 mod settings;
 mod state;
 mod subject;

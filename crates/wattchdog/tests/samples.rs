@@ -47,3 +47,17 @@ fn every_power_log_gives_its_expected_figures_and_none_is_waste() {
         assert_eq!(found["sources"], Value::Array(Vec::new()));
     }
 }
+
+#[test]
+#[ignore = "needs the samples"]
+fn mlperfs_results_give_what_its_own_method_does() {
+    for (scenario, loaded, joules, idle) in
+        [("Offline", 6152.98, 0.2436, 2433.6), ("Server", 6280.21, 0.2717, 2493.6)]
+    {
+        let folder = sample(&format!("mlperf-h200/llama2-70b/{scenario}"));
+        let found = Sandbox::without_state().run(&["cost", "--mlperf", &folder, "--json"]).json();
+        assert_near(&found["loaded_w"], loaded, 1e-6);
+        assert_near(&found["joules_per_token"], joules, 2e-4);
+        assert_near(&found["idle_w"], idle, 1e-4);
+    }
+}

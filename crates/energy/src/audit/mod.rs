@@ -16,7 +16,7 @@ mod source;
 mod spectrum;
 mod spells;
 mod suspect;
-mod timeline;
+pub(crate) mod timeline;
 mod tune;
 
 use std::ops::Range;

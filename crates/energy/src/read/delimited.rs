@@ -16,8 +16,9 @@ use crate::Fault;
 pub fn read(stream: Stream<'_>, head: &str, options: &Options) -> Result<Content, Fault> {
     let layout = Layout::find(head);
     if layout.sample.is_empty() {
+        let header = if options.tokens.is_some() { "timestamp,tokens" } else { "timestamp,device,watts" };
         return Err(Fault::new("this has no rows of readings, in any format that is known here")
-            .help("the plainest is CSV with the header timestamp,device,watts"));
+            .help(format!("the plainest is CSV with the header {header}")));
     }
     // Where semicolons separate, a point is as likely to mark thousands.
     let mark = if layout.separator == b';' { Mark::Unknown } else { Mark::LikelyPoint };
@@ -29,7 +30,10 @@ pub fn read(stream: Stream<'_>, head: &str, options: &Options) -> Result<Content
     let columns = Columns { names, sample: &layout.sample, mark, strict: false };
     let listing = columns.listing();
     let plan = Arc::new(columns.plan(options).map_err(|fault| fault.after(layout.header_line))?);
-    if !plan.has_power() {
+    if options.tokens.is_some() && plan.values.is_empty() {
+        let fault = Fault::new("this has no column of tokens").after(layout.header_line);
+        return Err(fault.help(format!("{listing}; name one with --tokens-column")));
+    } else if options.tokens.is_none() && !plan.has_power() {
         let fault = Fault::new("this has no power column").after(layout.header_line);
         return Err(fault.help(format!("{listing}; name one with --power-column, or log power.draw too")));
     }

@@ -70,7 +70,7 @@ pub fn read(stream: Stream<'_>, options: &Options) -> Result<Log, Fault> {
             let line = text(line);
             let name = line.split(['{', ' ', '\t']).next().unwrap_or_default();
             if !meanings.contains_key(name) {
-                meanings.insert(name.into(), Meaning::of(name).map(|meaning| meaning.in_unit(options.unit)));
+                meanings.insert(name.into(), options.meaning_of_metric(name));
             }
             let Some(meaning) = &meanings[name] else { return Ok(()) };
             let unreadable = || Fault::cell(&line, "is not a Prometheus sample");
@@ -87,7 +87,7 @@ pub fn read(stream: Stream<'_>, options: &Options) -> Result<Log, Fault> {
                 let labels = labels.iter().map(|(name, value)| (*name, &**value));
                 slots.insert(
                     series.into(),
-                    slot_of(collector, meaning, labels, time.map(|_| Clock::Absolute))?,
+                    slot_of(collector, meaning, labels, time.map(|_| Clock::Absolute), options)?,
                 );
             }
             readings.push(Reading {

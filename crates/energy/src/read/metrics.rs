@@ -66,15 +66,24 @@ pub(super) fn known(name: &str) -> Option<Meaning> {
 
 /// What to ask a server for. Each of those `given` is a metric, `{labels}`, or both.
 pub fn selectors(given: &[String], available: &[String]) -> Vec<String> {
+    expand(given, |name| {
+        let names = if name.is_empty() {
+            choose(available)
+        } else {
+            [name].into_iter().chain(companion(name, available)).collect()
+        };
+        names.into_iter().map(String::from).collect()
+    })
+}
+
+/// Each selector's labels, on every metric that `names` gives for its own, which may be empty.
+pub(super) fn expand(given: &[String], names: impl Fn(&str) -> Vec<String>) -> Vec<String> {
     let (usual, mut all) = ([String::new()], Vec::new());
     for selector in if given.is_empty() { &usual } else { given } {
-        let (name, labels) = selector.split_at(selector.find('{').unwrap_or(selector.len()));
-        let names = match name.trim() {
-            "" if labels.contains("__name__") => vec![""],
-            "" => choose(available),
-            name => [name].into_iter().chain(companion(name, available)).collect(),
-        };
-        all.extend(names.iter().map(|name| format!("{name}{labels}")));
+        match selector.split_at(selector.find('{').unwrap_or(selector.len())) {
+            ("", labels) if labels.contains("__name__") => all.push(labels.into()),
+            (name, labels) => all.extend(names(name.trim()).into_iter().map(|name| name + labels)),
+        }
     }
     all
 }

@@ -13,6 +13,7 @@ mod plan;
 pub mod prometheus;
 mod rows;
 mod series;
+pub mod tokens;
 mod totals;
 pub(crate) mod vocabulary;
 
@@ -27,6 +28,7 @@ use wattchdog_text::stream::Stream;
 use crate::Fault;
 
 pub use identity::Identity;
+pub(crate) use rows::is_no_data;
 pub(crate) use series::{Series, Values};
 pub use totals::Totals;
 pub use vocabulary::{Meaning, Quantity, Scope, Unit};
@@ -47,6 +49,16 @@ pub struct Options {
     /// How many cards take turns in a log that does not name them.
     pub cards: Option<usize>,
     pub skip_bad_rows: bool,
+    pub tokens: Option<tokens::Tokens>,
+}
+
+impl Options {
+    fn meaning_of_metric(&self, name: &str) -> Option<Meaning> {
+        match self.tokens {
+            Some(_) => tokens::meaning(name),
+            None => Meaning::of(name).map(|meaning| meaning.in_unit(self.unit)),
+        }
+    }
 }
 
 pub enum Content {
@@ -64,6 +76,10 @@ pub struct Log {
 }
 
 impl Log {
+    pub fn is_empty(&self) -> bool {
+        self.series.is_empty()
+    }
+
     /// Whether it holds power or energy.
     pub fn has_power(&self) -> bool {
         self.series.iter().any(|series| series.meaning.quantity.is_draw() && series.has_readings())
@@ -82,7 +98,7 @@ pub fn read(source: impl Read + Send, options: &Options) -> Result<Content, Faul
         lines::read(stream, format, &head, options)?
     } else if exposition::is(&head) {
         exposition::read(stream, options)?
-    } else if let Some(table) = aligned::Table::find(&head) {
+    } else if let Some(table) = aligned::Table::find(&head).filter(|_| options.tokens.is_none()) {
         aligned::read(stream, &table, options)?
     } else {
         return delimited::read(stream, &head, options);

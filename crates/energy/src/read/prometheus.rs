@@ -10,7 +10,7 @@ use wattchdog_text::display::excerpt;
 use wattchdog_text::stamp::Clock;
 
 use super::series::{Collector, Reading};
-use super::{Identity, Log, Meaning, Options};
+use super::{Identity, Log, Meaning, Options, Quantity};
 use crate::Fault;
 use crate::units::Seconds;
 
@@ -86,7 +86,11 @@ pub(super) fn slot_of<'a>(
     meaning: &Meaning,
     labels: impl Iterator<Item = (&'a str, &'a str)> + Clone,
     clock: Option<Clock>,
+    options: &Options,
 ) -> Result<u32, Fault> {
+    if let Some(tokens) = &options.tokens {
+        return collector.slot(meaning, tokens.identity(labels), "", clock);
+    }
     let apart: String = labels.clone().flat_map(|(name, value)| [name, "=", value, ","]).collect();
     collector.slot(meaning, Identity::of_labels(labels), &apart, clock)
 }
@@ -143,8 +147,14 @@ impl<'a> Pages<'a> {
             .clone()
             .find(|label| label.0 == "__name__")
             .map_or(Cow::Borrowed("the query's result"), |label| label.1.into());
-        let meaning = match Meaning::of(&name) {
+        let meaning = match self.options.meaning_of_metric(&name) {
             Some(meaning) => meaning,
+            None if self.options.tokens.is_some() => {
+                self.note(format!(
+                    "Nothing says what {name} is, so it was read as a running total of output tokens."
+                ));
+                super::tokens::counter(&name, Quantity::OutputTokens, u8::MAX)
+            }
             None if self.options.unit.is_none() && super::vocabulary::Words::of(&name).is_other_measure() => {
                 return Ok(0);
             }
@@ -156,7 +166,7 @@ impl<'a> Pages<'a> {
             }
         };
         let meaning = meaning.in_unit(self.options.unit);
-        let slot = slot_of(&self.collector, &meaning, labels, Some(Clock::Absolute))?;
+        let slot = slot_of(&self.collector, &meaning, labels, Some(Clock::Absolute), self.options)?;
         let mut readings = Vec::with_capacity(values.len());
         for (Figure(time), Figure(value)) in values.into_iter().chain(value) {
             if !(0.0..1e10).contains(&time) {
@@ -184,7 +194,7 @@ impl<'a> Pages<'a> {
 pub(super) fn read(json: &[u8], options: &Options) -> Result<Log, Fault> {
     let mut pages = Pages::new(options);
     pages.add(json, i64::MIN..=i64::MAX)?;
-    let resampled = pages.resampled;
+    let resampled = pages.resampled && options.tokens.is_none();
     let mut log = Log { format: "Prometheus JSON", ..pages.finish() };
     let Some(series) = log.series.iter().find(|series| resampled && series.values.len() > 2) else {
         return Ok(log);

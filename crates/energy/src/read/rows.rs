@@ -9,7 +9,7 @@ use wattchdog_text::stream::text;
 
 use super::plan::{Columns, Plan, Time};
 use super::series::{Collector, Reading};
-use super::{Identity, Meaning, Options, Quantity, Unit};
+use super::{Identity, Meaning, Options, Quantity, Unit, exposition};
 use crate::Fault;
 
 const SHAPE_LIMIT: usize = 10_000;
@@ -101,21 +101,8 @@ impl<'a> Rows<'a> {
         Ok(())
     }
 
-    /// An empty row, a comment, the header again, or a spreadsheet's totals.
-    #[cold]
     fn is_no_data(&self, cells: &[&[u8]]) -> bool {
-        let texts = || cells.iter().map(|cell| text(cell).trim().to_lowercase());
-        let Some(first) = texts().find(|cell| !cell.chars().all(|c| "-=:_*`".contains(c))) else {
-            return true;
-        };
-        let mut names =
-            self.plan.names.iter().zip(texts()).filter(|(_, cell)| cell.starts_with(char::is_alphabetic));
-        let sums = ["total", "totals", "grand total", "sum", "average", "mean", "min", "max"];
-        first.starts_with('#') && !number::is_missing(&first)
-            || self.plan.time.is_some()
-                && sums.contains(&first.trim_end_matches(':'))
-                && texts().next() == Some(first)
-            || names.any(|(name, cell)| name.to_lowercase() == cell)
+        is_no_data(&self.plan.names, self.plan.time.is_some(), cells)
     }
 
     #[inline]
@@ -200,6 +187,12 @@ impl<'a> Rows<'a> {
                 None => {}
             }
             identity.anonymous &= value.device.is_none();
+            if let Some(tokens) = &self.options.tokens {
+                let in_name = exposition::labels_in(&plan.names[value.at]).unwrap_or_default();
+                let in_row = plan.keys.iter().zip(&texts).map(|(key, text)| (&*plan.names[key.0], &*text.1));
+                identity =
+                    tokens.identity(in_row.chain(in_name.iter().map(|(name, value)| (*name, &**value))));
+            }
             let slot =
                 self.collector.slot(&meaning, identity, "", plan.time.as_ref().map(|time| time.clock))?;
             let (scale, quantity) = (meaning.scale.unwrap_or(1.0), meaning.quantity);
@@ -208,6 +201,20 @@ impl<'a> Rows<'a> {
         let nameless = plan.always_named && texts.iter().all(|(_, text)| text.trim().is_empty());
         Ok(Device { cells: Vec::new(), next: 0, targets, nameless })
     }
+}
+
+/// An empty row, a comment, the header again, or a spreadsheet's totals.
+#[cold]
+pub fn is_no_data(header: &[String], may_have_sums: bool, cells: &[&[u8]]) -> bool {
+    let texts = || cells.iter().map(|cell| text(cell).trim().to_lowercase());
+    let Some(first) = texts().find(|cell| !cell.chars().all(|c| "-=:_*`".contains(c))) else {
+        return true;
+    };
+    let mut names = header.iter().zip(texts()).filter(|(_, cell)| cell.starts_with(char::is_alphabetic));
+    let sums = ["total", "totals", "grand total", "sum", "average", "mean", "min", "max"];
+    first.starts_with('#') && !number::is_missing(&first)
+        || may_have_sums && sums.contains(&first.trim_end_matches(':')) && texts().next() == Some(first)
+        || names.any(|(name, cell)| name.to_lowercase() == cell)
 }
 
 #[cold]

@@ -57,7 +57,7 @@ impl Values {
 impl Series {
     pub fn new(meaning: Meaning, identity: Identity, clock: Option<Clock>) -> Self {
         let values = match meaning.quantity {
-            Quantity::Energy => Values::Totals(Vec::new()),
+            Quantity::Energy | Quantity::OutputTokens | Quantity::InputTokens => Values::Totals(Vec::new()),
             _ => Values::Levels(Vec::new()),
         };
         Self { meaning, identity, clock, times: Times::default(), values }

@@ -13,6 +13,11 @@ pub enum Quantity {
     Processes,
     /// Watts.
     CpuPower,
+    /// Running totals.
+    OutputTokens,
+    InputTokens,
+    /// Output tokens a second.
+    TokenRate,
 }
 
 impl Quantity {
@@ -49,7 +54,7 @@ impl Scope {
     pub fn meaning(self) -> &'static str {
         match self {
             Self::Card => "the cards only, without their hosts",
-            Self::Unnamed => "it does not say whether of cards or at the wall",
+            Self::Unnamed => "not stated whether cards or whole nodes",
             Self::Module => "whole modules, with their CPUs",
             Self::Node => "whole nodes, at the wall",
             Self::Rack => "whole racks",

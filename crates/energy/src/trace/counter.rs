@@ -18,6 +18,8 @@ pub struct Counter {
     /// In order. Time that none covers is unknown.
     pub rises: Vec<Rise>,
     pub span: Range<i64>,
+    /// The steps in which it was reset, each with the total that it showed afterwards.
+    pub restarts: Vec<Rise>,
 }
 
 impl Counter {
@@ -38,14 +40,19 @@ impl Counter {
                 if readings.peek().is_some_and(|next| next.1 >= last.1) {
                     continue;
                 }
+                counter.restarts.push(Rise { from: last.0, to: time, amount: total });
             }
             last = (time, total);
         }
         (counter, falls)
     }
 
+    pub fn total(&self) -> f64 {
+        self.rises.iter().map(|rise| rise.amount).sum()
+    }
+
     pub fn energy(&self) -> Joules {
-        Joules(self.rises.iter().map(|rise| rise.amount).sum())
+        Joules(self.total())
     }
 
     /// What it gained in this time, and how much of the time it covers.

@@ -8,6 +8,7 @@ mod counter;
 mod level;
 mod merge;
 mod names;
+mod tokens;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -20,6 +21,7 @@ use crate::times::Times;
 use crate::units::Joules;
 
 pub use level::Level;
+pub use tokens::TokenLog;
 
 pub struct Trace {
     pub devices: Vec<Device>,

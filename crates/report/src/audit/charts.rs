@@ -6,7 +6,7 @@ use wattchdog_energy::audit::{CELLS, Source, timeline};
 use wattchdog_energy::units::{Seconds, Watts};
 
 use super::{Findings, words};
-use crate::document::{Axis, Chart, HeatMap, Series, Style};
+use crate::document::{Axis, Chart, HeatMap, Mark, Series, Style};
 
 const COLUMNS: usize = 480;
 /// Of a heat map: devices that take part, and those that do not.
@@ -34,7 +34,7 @@ pub fn fold(source: &Source, findings: &Findings<'_>) -> Chart {
         series.push(through(&format!("control group of {}", audit.flat.len()), Style::Second, total));
     }
     let title = format!("Every cycle, folded on {}", words::period(source.period));
-    Chart { title, y: Axis::watts(Series::highest(&series)), x, series, rules: Vec::new() }
+    Chart { title, y: Axis::watts(Series::highest(&series)), x, series, marks: Vec::new() }
 }
 
 pub fn heat_map(source: &Source, Findings { trace, audit, .. }: &Findings<'_>) -> HeatMap {
@@ -65,7 +65,7 @@ pub fn timelines(findings: &Findings<'_>) -> Vec<Chart> {
     let audit = findings.audit;
     let mut whole = stretch("Total power".into(), audit.span.clone(), findings);
     let change = findings.change.as_ref().map(|change| Seconds::of_micros(change.at - audit.span.start));
-    whole.rules.extend(change.map(|at| (at.0, "change".into())));
+    whole.marks.extend(change.map(|at| Mark { x: at.0, y: None, label: "change".into() }));
     let close_up = audit.sources.first().and_then(|source| {
         let start = source.spells.first().unwrap_or(&audit.searched).start;
         let length = (source.period.0 * CYCLES_CLOSE_UP * 1e6) as i64;
@@ -91,5 +91,5 @@ fn stretch(title: String, span: Range<i64>, Findings { trace, audit, setting, ..
     };
     let total = Series::even(&name, Style::Main, length.0, timeline(&trace.devices, span, columns));
     let series = vec![total, Series::level("floor", &x, audit.floor().0)];
-    Chart { title, y: Axis::watts(Series::highest(&series)), x, series, rules: Vec::new() }
+    Chart { title, y: Axis::watts(Series::highest(&series)), x, series, marks: Vec::new() }
 }

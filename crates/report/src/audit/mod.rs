@@ -7,10 +7,7 @@ mod summary;
 mod untraced;
 mod words;
 
-use std::fmt::{self, Display, Formatter};
-
 use jiff::tz::TimeZone;
-use serde::Serialize;
 use wattchdog_energy::audit::{Audit, Change, Suspect};
 use wattchdog_energy::money::Price;
 use wattchdog_energy::read::Totals;
@@ -18,7 +15,6 @@ use wattchdog_energy::requests::Naming;
 use wattchdog_energy::trace::Trace;
 use wattchdog_energy::units::Seconds;
 
-use crate::View;
 use crate::document::Document;
 
 /// What the reader asked for, and how the input was come by.
@@ -42,13 +38,7 @@ pub struct Findings<'a> {
     pub change: Option<Change>,
 }
 
-#[derive(Serialize)]
-pub struct Report {
-    #[serde(flatten)]
-    json: json::Audit,
-    #[serde(skip)]
-    pub document: Document,
-}
+pub type Report = crate::Report<json::Audit>;
 
 impl Report {
     pub fn of(findings: &Findings<'_>) -> Self {
@@ -67,13 +57,5 @@ impl Report {
 impl Setting {
     fn document(&self) -> Document {
         Document { title: format!("Power audit of {}", self.origin), blocks: Vec::new() }
-    }
-}
-
-impl View for Report {}
-
-impl Display for Report {
-    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
-        self.document.fmt(out)
     }
 }

@@ -43,8 +43,14 @@ pub struct Chart {
     pub y: Axis,
     /// A terminal shows the first.
     pub series: Vec<Series>,
-    /// Labelled places on the x axis.
-    pub rules: Vec<(f64, String)>,
+    pub marks: Vec<Mark>,
+}
+
+/// A labelled point, or without `y` a labelled rule.
+pub struct Mark {
+    pub x: f64,
+    pub y: Option<f64>,
+    pub label: String,
 }
 
 pub struct Series {
@@ -60,7 +66,6 @@ pub enum Style {
     Second,
     Reference,
     Dots,
-    Marker,
 }
 
 pub struct HeatMap {
@@ -88,6 +93,12 @@ impl Document {
         }
     }
 
+    pub fn caveats(&self) -> impl Iterator<Item = &str> {
+        self.blocks
+            .iter()
+            .filter_map(|block| if let Block::Caveat(text) = block { Some(&**text) } else { None })
+    }
+
     pub fn caveat(&mut self, text: impl Into<String>) {
         self.push(Block::Caveat(text.into()));
     }
@@ -96,6 +107,20 @@ impl Document {
 impl Table {
     pub fn new(head: &[&str], words: usize) -> Self {
         Self { head: head.iter().map(|name| (*name).to_owned()).collect(), rows: Vec::new(), words }
+    }
+
+    /// From rows of cells, each under its heading. A column that no row has a value for is left out.
+    pub fn of_known(rows: Vec<Vec<(&str, Option<String>)>>, words: usize) -> Self {
+        let first = rows.first().map_or(&[][..], Vec::as_slice);
+        let kept = Vec::from_iter((0..first.len()).filter(|at| rows.iter().any(|row| row[*at].1.is_some())));
+        let cells = |row: &Vec<(&str, Option<String>)>| {
+            kept.iter().map(|at| row[*at].1.clone().unwrap_or("-".into())).collect()
+        };
+        Self {
+            head: kept.iter().map(|at| first[*at].0.into()).collect(),
+            rows: rows.iter().map(cells).collect(),
+            words,
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use maud::{Markup, html};
 use wattchdog_text::display::inert;
 
-use super::{Axis, Chart, HeatMap, Series, Style};
+use super::{Axis, Chart, HeatMap, Mark, Series, Style};
 
 const SIDE: f64 = 1000.0;
 const SHADES: usize = 8;
@@ -20,7 +20,6 @@ fn class(style: Style) -> &'static str {
         Style::Second => "second",
         Style::Reference => "reference",
         Style::Dots => "dots",
-        Style::Marker => "marker",
     }
 }
 
@@ -36,7 +35,7 @@ fn path(series: &Series, chart: &Chart) -> String {
             let (x, y) = (chart.x.share(*x) * SIDE, (1.0 - chart.y.share(*y).min(50.0)) * SIDE);
             let _ = if is_down { write!(path, "L{x:.1} {y:.0}") } else { write!(path, "M{x:.1} {y:.0}h0") };
         }
-        is_down = y.is_some() && !matches!(series.style, Style::Dots | Style::Marker);
+        is_down = y.is_some() && series.style != Style::Dots;
     }
     path
 }
@@ -60,8 +59,12 @@ pub fn chart(chart: &Chart) -> Markup {
                         path.grid d=(String::from_iter(chart.y.ticks.iter().map(across))) {}
                         @for series in &chart.series { path class=(class(series.style)) d=(path(series, chart)) {} }
                     }
-                    @for (place, label) in &chart.rules {
-                        span.rule style=(offset("left", chart.x.share(*place))) { (label) }
+                    @for Mark { x, y, label } in &chart.marks {
+                        @let (left, is_far) = (offset("left", chart.x.share(*x)), chart.x.share(*x) > 0.7);
+                        @match y {
+                            Some(y) => span.point.far[is_far] style={ (left) ";" (offset("bottom", chart.y.share(*y))) } { b { (inert(label)) } },
+                            None => span.rule style=(left) { (inert(label)) },
+                        }
                     }
                 }
                 (x_labels(&chart.x))

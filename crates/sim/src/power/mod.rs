@@ -1,6 +1,7 @@
 //! Power traces with known sources, from a seed. They feed the demo, the tests and the benchmark.
 
 mod requests;
+mod serving;
 
 use std::f64::consts::TAU;
 use std::io::{self, Write};
@@ -9,6 +10,8 @@ use std::ops::Range;
 use fastrand::Rng;
 use wattchdog_energy::read::{self, Content, Options};
 use wattchdog_energy::trace::Trace;
+
+pub use serving::{Poll, Serving};
 
 /// 2026-03-02T00:00:00Z.
 pub const START: f64 = 1_772_409_600.0;
@@ -180,7 +183,7 @@ impl Scenario {
                     events.requests.get(events.requests.partition_point(|request| request.end < read_at));
                 let is_busy = request.is_some_and(|request| request.start <= read_at);
                 let ages = Vec::from_iter(events.pulses.iter().map(|starts| since(starts, read_at)));
-                for card in first..self.cards.min(first + self.cards_a_host) {
+                for (card, held) in held.iter_mut().enumerate().skip(first).take(self.cards_a_host) {
                     let own =
                         || self.timers.iter().zip(&ages).filter(|(timer, _)| timer.cards.contains(&card));
                     let (is_working, hot) =
@@ -189,16 +192,15 @@ impl Scenario {
                     let above = hot
                         .map(|(timer, _)| timer.watts)
                         .fold(TRAFFIC_W * f64::from(is_busy && is_working), f64::max);
-                    if held[card].0 != read_at {
+                    if held.0 != read_at {
                         let level = FLOOR_W + above + background * f64::from(is_working);
-                        held[card] = (
+                        *held = (
                             read_at,
                             level + noise[usize::from(rng.u16(..))] * if above > 0.0 { 3.0 } else { 1.0 },
                         );
                     }
-                    let computes =
-                        is_busy && is_working || own().any(|(timer, age)| **&age < timer.computing);
-                    reading(time, card, held[card].1.max(0.1), 100.0 * f64::from(computes))?;
+                    let computes = is_busy && is_working || own().any(|(timer, age)| *age < timer.computing);
+                    reading(time, card, held.1.max(0.1), 100.0 * f64::from(computes))?;
                 }
             }
         }

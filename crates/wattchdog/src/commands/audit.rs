@@ -12,12 +12,12 @@ use wattchdog_energy::trace::Trace;
 use wattchdog_energy::units::Seconds;
 use wattchdog_report::Exit;
 use wattchdog_report::audit::{Findings, Report, Setting};
-use wattchdog_text::{duration, stamp};
+use wattchdog_text::stamp;
 
 use crate::args::Global;
 use crate::error::{Error, Result};
 use crate::settings::Time;
-use crate::telemetry::args::{Reading, Server, moment, positive};
+use crate::telemetry::args::{PowerServer, Reading, moment, moment_within, positive};
 use crate::telemetry::server::Session;
 use crate::telemetry::{self, Input, Power};
 use crate::{console, export};
@@ -42,7 +42,7 @@ pub struct Arguments {
     #[command(flatten)]
     reading: Reading,
     #[command(flatten)]
-    server: Server,
+    server: PowerServer,
 }
 
 #[derive(Args)]
@@ -64,12 +64,10 @@ struct Questions {
 pub async fn audit(global: &Global, args: Arguments) -> Result<Exit> {
     let Arguments { files, questions, html, price_per_kwh, what_if, reading, server } = args;
     let (options, inputs) = (reading.options(), || files.iter().chain(&questions.requests));
-    if inputs().filter(|path| *path == "-").count() > 1 {
-        return Err(Error::new("standard input can be read only once"));
-    }
+    telemetry::check_inputs(inputs())?;
     html.as_ref().map(|path| export::check_page(path, inputs())).transpose()?;
-    let Input { origin, formats, power } = match &server.prometheus {
-        Some(url) => Session::open(url, &server, &options).await?.power(&server.selector, &options).await?,
+    let Input { origin, formats, power } = match Session::open(&server.server, &options).await? {
+        Some(session) => session.power(&server.selector, &options).await?,
         None => telemetry::from_files(&files, &options)?,
     };
     let setting = Setting {
@@ -141,22 +139,7 @@ impl Questions {
 }
 
 fn change(text: &str, trace: &Trace, options: &Options) -> Result<Change> {
-    let span = trace.span();
-    let at = match duration::parse(text) {
-        // `14:30:00` is also a duration, but is not meant as one.
-        Ok(after) if !text.contains(':') => span.start + after.as_micros() as i64,
-        _ if trace.has_wall_clock() => moment("--change-at", text, options)?,
-        _ => {
-            return Err(Error::new("--change-at: the log has no dates").help("give a time into it, like 90s"));
-        }
-    };
-    Change::at(at, trace).ok_or_else(|| {
-        let extent = if trace.has_wall_clock() {
-            format!("runs {}", telemetry::times(&span))
-        } else {
-            format!("is {} long", Seconds::of_micros(span.end - span.start))
-        };
-        Error::new(format!("--change-at: no device has readings on both sides of {text}"))
-            .help(format!("the trace {extent}"))
-    })
+    let at = moment_within("--change-at", text, &trace.span(), trace.has_wall_clock(), options)?;
+    Change::at(at, trace)
+        .ok_or_else(|| Error::new(format!("--change-at: no device has two readings on each side of {text}")))
 }

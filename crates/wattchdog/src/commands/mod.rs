@@ -1,8 +1,10 @@
 //! One function for each subcommand.
 
 pub mod audit;
+pub mod cost;
 mod inspect;
 mod orders;
+pub mod plan;
 mod restore;
 mod watch;
 
@@ -26,6 +28,8 @@ pub fn run(Cli { global, command }: Cli) -> Result<Exit> {
         Command::Probe(probe) => block_on(watch::probe(global, *probe)),
         Command::Watch { probe, watch } => block_on(watch::watch(global, *probe, *watch)),
         Command::Audit(args) => block_on(audit::audit(global, *args)),
+        Command::Cost(args) => block_on(cost::cost(global, *args)),
+        Command::Plan(args) => block_on(plan::plan(global, *args)),
         Command::Run => block_on(watch::run(global)),
         Command::Status => block_on(inspect::status(global)),
         Command::Explain(args) => block_on(inspect::explain(global, args)),

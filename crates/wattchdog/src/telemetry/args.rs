@@ -1,11 +1,14 @@
 //! The flags that say where power readings are, and how to read them.
 
 use std::num::NonZeroUsize;
+use std::ops::Range;
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
 use jiff::tz::{Offset, TimeZone};
 use wattchdog_energy::read::{Options, Unit};
+use wattchdog_energy::units::Seconds;
+use wattchdog_text::duration;
 use wattchdog_text::number::Mark;
 use wattchdog_text::stamp::{Clock, DateOrder, Format, Localiser};
 
@@ -30,6 +33,19 @@ pub struct Reading {
     /// W, mW or kW; for a running total, J, mJ, Wh or kWh [default: what the file says, or W]
     #[arg(long, value_parser = unit)]
     unit: Option<Unit>,
+    /// The time between polls, for a log that has no times
+    #[arg(long, value_name = "TIME", value_parser = positive)]
+    interval: Option<Time>,
+    /// How many cards take turns in a log that does not name them
+    #[arg(long, value_name = "N")]
+    cards: Option<NonZeroUsize>,
+    #[command(flatten)]
+    spelling: Spelling,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Reading files")]
+pub struct Spelling {
     /// The decimal mark, where a number like 1,234 leaves it open
     #[arg(long, value_name = "MARK")]
     decimal: Option<Decimal>,
@@ -39,12 +55,6 @@ pub struct Reading {
     /// The zone of times that name none: Europe/Berlin, +02:00 or local [default: UTC]
     #[arg(long, aliases = ["timezone", "tz"], value_name = "ZONE", value_parser = zone, allow_hyphen_values = true)]
     time_zone: Option<TimeZone>,
-    /// The time between polls, for a log that has no times
-    #[arg(long, value_name = "TIME", value_parser = positive)]
-    interval: Option<Time>,
-    /// How many cards take turns in a log that does not name them
-    #[arg(long, value_name = "N")]
-    cards: Option<NonZeroUsize>,
     /// Leave out and count rows that cannot be read [default: refuse the file]
     #[arg(long)]
     skip_bad_rows: bool,
@@ -65,9 +75,6 @@ pub struct Server {
     /// Where to end [default: now]
     #[arg(long, value_name = "TIME", requires = "prometheus")]
     pub end: Option<String>,
-    /// A power metric, {labels} to match, or both; may be repeated [default: find the usual exporters' metrics]
-    #[arg(long, requires = "prometheus")]
-    pub selector: Vec<String>,
     /// The environment variable that holds a bearer token [default: WATTCHDOG_PROMETHEUS_TOKEN, if it is set]
     #[arg(long, value_name = "VARIABLE", requires = "prometheus", conflicts_with = "bearer_token_file")]
     pub bearer_token_env: Option<String>,
@@ -80,6 +87,15 @@ pub struct Server {
     /// A private CA, or the server's self-signed certificate, as PEM
     #[arg(long, value_name = "FILE", requires = "prometheus")]
     pub ca_file: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct PowerServer {
+    #[command(flatten)]
+    pub server: Server,
+    /// A power metric, {labels} to match, or both; may be repeated [default: find the usual exporters' metrics]
+    #[arg(long, requires = "prometheus")]
+    pub selector: Vec<String>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -121,6 +137,16 @@ impl Reading {
             power_columns: self.power_column,
             utilisation_column: self.utilisation_column,
             unit: self.unit,
+            interval: self.interval.map(|interval| interval.0),
+            cards: self.cards.map(NonZeroUsize::get),
+            ..self.spelling.options()
+        }
+    }
+}
+
+impl Spelling {
+    pub fn options(self) -> Options {
+        Options {
             decimal: self.decimal.map(|mark| match mark {
                 Decimal::Point => Mark::Point,
                 Decimal::Comma => Mark::Comma,
@@ -130,11 +156,36 @@ impl Reading {
                 Order::Mdy => DateOrder::MonthFirst,
             }),
             zone: self.time_zone,
-            interval: self.interval.map(|interval| interval.0),
-            cards: self.cards.map(NonZeroUsize::get),
             skip_bad_rows: self.skip_bad_rows,
+            ..Options::default()
         }
     }
+}
+
+/// A moment inside a span of microseconds: a date and time, or a time from the span's start.
+pub fn moment_within(
+    flag: &str,
+    text: &str,
+    span: &Range<i64>,
+    has_dates: bool,
+    options: &Options,
+) -> Result<i64> {
+    let at = match duration::parse(text) {
+        // `14:30:00` is also a duration, but is not meant as one.
+        Ok(after) if !text.contains(':') => span.start + after.as_micros() as i64,
+        _ if has_dates => moment(flag, text, options)?,
+        _ => {
+            return Err(
+                Error::new(format!("{flag}: the log has no dates")).help("give a time into it, like 90s")
+            );
+        }
+    };
+    if at > span.start && at < span.end {
+        return Ok(at);
+    }
+    let length = Seconds::of_micros(span.end - span.start);
+    let extent = if has_dates { format!("run {}", super::times(span)) } else { format!("are {length} long") };
+    Err(Error::new(format!("{flag}: {text} is outside the readings, which {extent}")))
 }
 
 /// A flag's date and time in microseconds, read as those in the files are.

@@ -3,6 +3,7 @@
 pub mod args;
 mod progress;
 pub mod server;
+pub mod tokens;
 
 use std::fs::File;
 use std::io::{IsTerminal, Read, stdin};
@@ -28,6 +29,22 @@ pub struct Input {
 pub enum Power {
     Trace(Trace),
     Totals(Totals),
+}
+
+impl Input {
+    pub fn into_trace(self) -> Result<Trace> {
+        match self.power {
+            Power::Trace(trace) if !trace.is_one_poll() => Ok(trace),
+            _ => Err(Error::new(format!("{}: this is no trace of power through time", self.origin))),
+        }
+    }
+}
+
+pub fn check_inputs<'a>(paths: impl Iterator<Item = &'a PathBuf>) -> Result<()> {
+    match paths.filter(|path| *path == "-").count() {
+        0 | 1 => Ok(()),
+        _ => Err(Error::new("standard input can be read only once")),
+    }
 }
 
 pub fn name_of(path: &Path) -> String {

@@ -9,10 +9,9 @@ use wattchdog_adapters::engines::ApiKey;
 use wattchdog_adapters::http::{Address, Client, Headers, Trust};
 use wattchdog_adapters::prometheus::{Prometheus, Refusal};
 use wattchdog_adapters::{files, secrets};
-use wattchdog_energy::Fault;
 use wattchdog_energy::read::paging::Pager;
 use wattchdog_energy::read::prometheus::Pages;
-use wattchdog_energy::read::{Options, metrics};
+use wattchdog_energy::read::{Log, Options, metrics};
 
 use super::args::{Server, moment};
 use super::progress::Progress;
@@ -31,7 +30,9 @@ pub struct Session {
 }
 
 impl Session {
-    pub async fn open(url: &str, args: &Server, options: &Options) -> Result<Self> {
+    /// `None` if no server was named.
+    pub async fn open(args: &Server, options: &Options) -> Result<Option<Self>> {
+        let Some(url) = &args.prometheus else { return Ok(None) };
         let address =
             Address::of_prometheus(url).map_err(|why| Error::new(format!("--prometheus: {why}")))?;
         let (span, headers, name) = (span(args, options)?, headers(args, &address)?, address.to_string());
@@ -39,7 +40,11 @@ impl Session {
             Client::new(address, &mut Trust::default(), args.ca_file.as_deref()).map_err(Error::new)?;
         let prometheus = Prometheus(client.with_headers(headers));
         let metrics = prometheus.metric_names(&span).await.map_err(|why| refusal(&name, why))?;
-        Ok(Self { prometheus, name, span, metrics })
+        Ok(Some(Self { prometheus, name, span, metrics }))
+    }
+
+    pub fn has_power(&self, given: &[String]) -> bool {
+        !metrics::selectors(given, &self.metrics).is_empty()
     }
 
     pub async fn power(&self, given: &[String], options: &Options) -> Result<Input> {
@@ -51,12 +56,7 @@ impl Session {
             return Err(Error::new(format!("{} has no known power metric {}", self.name, times(&self.span)))
                 .help(format!("check the times, or name the metric with --selector{hint}")));
         }
-        let mut pages = Pages::new(options);
-        for selector in &selectors {
-            self.read(selector, |json, page| pages.add(json, page.start + 1..=page.end)).await?;
-        }
-        let mut log = pages.finish();
-        log.notes.iter_mut().for_each(|note| *note = secrets::scrub(note));
+        let log = self.read(&selectors, options).await?;
         if !log.has_power() {
             return Err(Error::new(format!(
                 "{} has no power samples of {} {}",
@@ -69,19 +69,24 @@ impl Session {
         assemble(self.name.clone(), vec![(self.name.clone(), log)], options)
     }
 
-    /// Hands each page to `take`, which says how many samples it held.
-    pub async fn read(
-        &self,
-        selector: &str,
-        mut take: impl FnMut(&[u8], &Range<i64>) -> std::result::Result<usize, Fault>,
-    ) -> Result<()> {
+    pub async fn read(&self, selectors: &[String], options: &Options) -> Result<Log> {
+        let mut pages = Pages::new(options);
+        for selector in selectors {
+            self.read_pages(selector, &mut pages).await?;
+        }
+        let mut log = pages.finish();
+        log.notes.iter_mut().for_each(|note| *note = secrets::scrub(note));
+        Ok(log)
+    }
+
+    async fn read_pages(&self, selector: &str, pages: &mut Pages<'_>) -> Result<()> {
         let mut progress = Progress::of_steps(selector, (self.span.end - self.span.start) as u64);
         let mut pager = Pager::new(&self.span);
         while let Some(page) = pager.page() {
             match self.prometheus.samples(selector, &page).await {
                 Ok(json) => {
                     let fail = |fault| Error::new(secrets::scrub(&format!("{}: {fault}", self.name)));
-                    pager.advance(take(&json, &page).map_err(fail)?);
+                    pager.advance(pages.add(&json, page.start + 1..=page.end).map_err(fail)?);
                     progress.advance((page.end - page.start) as u64);
                 }
                 Err(Refusal::TooMuch(_)) if pager.shorten() => {}

@@ -84,7 +84,9 @@ fn a_change_is_given_by_the_clock_or_as_a_time_into_the_trace() {
         );
     }
     sandbox.line("audit p.csv --change-at 1h").says(0, &["to 451 W. That saves", "W none"]);
-    sandbox.line("audit p.csv --change-at 2026-03-03T00:00:00Z").says(2, &["both sides", "to 2026-03-02T0"]);
+    sandbox
+        .line("audit p.csv --change-at 2026-03-03T00:00:00Z")
+        .says(2, &["outside the readings", "to 2026-03-02T0"]);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod audit;
 mod config;
+mod cost;
 mod engines;
 mod mock;
 mod operating;

@@ -2,6 +2,7 @@
 
 mod keys;
 mod time;
+mod tokens;
 mod values;
 
 use wattchdog_text::display::excerpt;
@@ -103,6 +104,9 @@ impl Columns<'_> {
     }
 
     pub fn plan(self, options: &Options) -> Result<Plan, Fault> {
+        if let Some(wanted) = &options.tokens {
+            return self.plan_tokens(wanted, options);
+        }
         let time = self.time(options)?;
         let is_time =
             |at: &usize| time.as_ref().is_some_and(|time| time.at == *at || time.date_at == Some(*at));
@@ -148,20 +152,7 @@ impl Columns<'_> {
             values.extend(guessed.into_iter().map(|at| (at, Meaning::power(&self.names[at]))));
         }
 
-        let shared_mark =
-            options.decimal.or_else(|| number::mark_of(free.iter().flat_map(|&at| self.cells(at).take(50))));
-        let mut values: Vec<Value> = Vec::from_iter(values.into_iter().map(|(at, meaning)| {
-            Value {
-                at,
-                mark: options
-                    .decimal
-                    .or_else(|| number::mark_of(self.cells(at)))
-                    .or(shared_mark)
-                    .unwrap_or(self.mark),
-                meaning: Meaning { name: self.title(at), ..meaning }.in_unit(options.unit),
-                device: None,
-            }
-        }));
+        let mut values = self.values(values, &free, options);
         self.name_devices(&mut values);
         let always_named = keys.iter().any(|key| self.cells(key.0).count() * 2 > self.sample.len().min(400));
         Ok(Plan { names: self.names, time, keys, always_named, metric, values, notes })

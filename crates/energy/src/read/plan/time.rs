@@ -27,6 +27,7 @@ impl Columns<'_> {
                 (["ns", "nanos"], 1e-3),
                 (["min", "minutes"], 6e7),
                 (["h", "hours"], 3.6e9),
+                (["hr", "hour"], 3.6e9),
             ];
             let tick = ticks.iter().find(|(names, _)| words.has(names));
             let small_numbers = tick.map_or(SmallNumbers::Seconds, |tick| SmallNumbers::Ticks(tick.1));

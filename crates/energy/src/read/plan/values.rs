@@ -60,6 +60,29 @@ impl Columns<'_> {
         Ok(found)
     }
 
+    /// Each with its decimal mark and its unit.
+    pub(super) fn values(
+        &self,
+        values: Vec<(usize, Meaning)>,
+        free: &[usize],
+        options: &Options,
+    ) -> Vec<Value> {
+        let shared_mark =
+            options.decimal.or_else(|| number::mark_of(free.iter().flat_map(|&at| self.cells(at).take(50))));
+        Vec::from_iter(values.into_iter().map(|(at, meaning)| {
+            Value {
+                at,
+                mark: options
+                    .decimal
+                    .or_else(|| number::mark_of(self.cells(at)))
+                    .or(shared_mark)
+                    .unwrap_or(self.mark),
+                meaning: Meaning { name: self.title(at), ..meaning }.in_unit(options.unit),
+                device: None,
+            }
+        }))
+    }
+
     /// Columns of bare numbers that are named like devices, or the only one there is.
     pub(super) fn unnamed_power(&self, spare: &[usize]) -> Vec<usize> {
         let numeric: Vec<usize> = spare.iter().copied().filter(|&at| self.is_numeric(at)).collect();

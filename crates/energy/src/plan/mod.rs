@@ -1,0 +1,92 @@
+//! What one stream of demand costs on fleets of different sizes.
+
+mod demand;
+mod scaling;
+pub mod settings;
+
+use crate::Fault;
+use crate::cost::{Load, Machine, Point, Share};
+use crate::units::{Seconds, Watts};
+
+pub use demand::Demand;
+
+const MOST_NODES: f64 = 1e7;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Policy {
+    /// The share of the capacity that is kept free.
+    pub headroom: Share,
+    /// From ordering a node until it serves. It is paid for, and idles, all that time.
+    pub start_up: Seconds,
+    /// How long a node must be spare before it goes.
+    pub scale_down_after: Seconds,
+    pub fewest_nodes: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Strategy {
+    Present(u32),
+    Peak,
+    Headroom,
+    Scaling,
+}
+
+pub struct Fleet {
+    pub strategy: Strategy,
+    /// The fewest and the most nodes at any time. `point.rented` is their mean.
+    pub nodes: [u32; 2],
+    /// Means over the demand's whole time.
+    pub point: Point,
+    /// Of the tokens that were asked for. They are lost, and not queued.
+    pub unserved: f64,
+    /// Tokens a second that it could serve, through the time in equal steps.
+    pub capacity: Vec<f64>,
+}
+
+impl Fleet {
+    /// `node` needs its full-load rate.
+    pub fn of(strategy: Strategy, node: &Machine, demand: &Demand, policy: &Policy) -> Result<Self, Fault> {
+        let full_rate =
+            node.full_rate.ok_or_else(|| Fault::new("a node's rate at full load is not known"))?;
+        let usable = full_rate * (1.0 - policy.headroom.get());
+        if demand.peak() / usable > MOST_NODES {
+            return Err(Fault::new("this demand would take more than 10,000,000 nodes")
+                .help("is it in tokens a second?"));
+        }
+        let needed = |rate: f64, each: f64| (rate / each - 1e-9).ceil().max(0.0) as u32;
+        let fixed = |nodes: u32| (demand.rates.clone(), vec![[nodes; 2]; demand.rates.len()]);
+        // For each step: the demand, and how many nodes are paid for and how many serve.
+        let (rates, nodes) = match strategy {
+            Strategy::Present(nodes) => fixed(nodes),
+            Strategy::Peak => fixed(needed(demand.peak(), full_rate).max(1)),
+            Strategy::Headroom => fixed(needed(demand.peak(), usable).max(1)),
+            Strategy::Scaling => {
+                scaling::follow(demand, policy, |rate| needed(rate, usable).max(policy.fewest_nodes))
+            }
+        };
+        let capacity = Vec::from_iter(nodes.iter().map(|[_, ready]| f64::from(*ready) * full_rate));
+        let mean = |values: &mut dyn Iterator<Item = f64>| values.sum::<f64>() / rates.len() as f64;
+        let served = mean(&mut rates.iter().zip(&capacity).map(|(rate, most)| rate.min(*most)));
+        let (asked, paid) =
+            (mean(&mut rates.iter().copied()), mean(&mut nodes.iter().map(|own| own[0].into())));
+
+        let utilisation =
+            Share::new(if paid > 0.0 { served / (paid * full_rate) } else { 0.0 }).unwrap_or(Share::ALL);
+        let one = node.at(utilisation);
+        let all = |power: Option<Watts>| power.map(|power| power * paid);
+        let counts = || nodes.iter().map(|own| own[0]);
+        Ok(Self {
+            strategy,
+            nodes: [counts().min().unwrap_or(0), counts().max().unwrap_or(0)],
+            point: Point {
+                load: Load { rate: Some(served), ..one.load },
+                power: all(one.power),
+                idle: all(one.idle),
+                naive_power: all(one.naive_power),
+                rented: paid,
+            },
+            unserved: if asked > served { 1.0 - served / asked } else { 0.0 },
+            capacity,
+        })
+    }
+}

@@ -1,0 +1,60 @@
+//! The columns of a table of token counts.
+
+use wattchdog_text::number::{self, Mark};
+
+use super::{Columns, Plan};
+use crate::Fault;
+use crate::read::identity::Key;
+use crate::read::tokens::{self, Tokens};
+use crate::read::vocabulary::Words;
+use crate::read::{Options, Quantity};
+
+const NUMBERED: &[&str] =
+    &["engine", "replica", "rank", "shard", "worker", "pod", "port", "gpu", "node", "instance"];
+
+impl Columns<'_> {
+    pub(super) fn plan_tokens(self, wanted: &Tokens, options: &Options) -> Result<Plan, Fault> {
+        let hour = self.names.iter().find(|name| matches!(&*Words::of(name).joined(), "hour" | "hours"));
+        let time = match self.time(options)? {
+            None if hour.is_some() => {
+                self.time(&Options { time_column: hour.cloned(), ..options.clone() })?
+            }
+            time => time,
+        };
+        let is_time =
+            |at: &usize| time.as_ref().is_some_and(|time| time.at == *at || time.date_at == Some(*at));
+        let free = Vec::from_iter((0..self.names.len()).filter(|at| !is_time(at)));
+
+        let named = wanted.column.as_ref().map(|name| self.find(name)).transpose()?.flatten();
+        let meaning = |at: usize| match tokens::meaning(self.names[at].split('{').next().unwrap_or_default())
+        {
+            Some(own) if named == Some(at) || named.is_none() || own.quantity == Quantity::InputTokens => {
+                Some(own)
+            }
+            _ => (named == Some(at)).then(|| tokens::counter("", Quantity::OutputTokens, 0)),
+        };
+        let values = Vec::from_iter(free.iter().filter_map(|&at| Some((at, meaning(at)?))));
+
+        // A column of remarks is mostly empty, and must not cut a counter in two.
+        let is_label = |&at: &usize| {
+            let is_text = self.mostly(at, |cell| number::parse(cell, Mark::Point).is_err());
+            let is_filled = self.cells(at).count() * 10 >= self.sample.len().min(400) * 9;
+            let is_numbered = NUMBERED
+                .iter()
+                .any(|name| Words::of(&self.names[at]).joined().trim_end_matches(" id").ends_with(name));
+            values.iter().all(|value| value.0 != at)
+                && (wanted.splits_by(&self.names[at]) || is_filled && (is_text || is_numbered))
+        };
+        let keys = free.iter().copied().filter(is_label).map(|at| (at, Key::Part)).collect();
+        let values = self.values(values, &free, options);
+        Ok(Plan {
+            names: self.names,
+            time,
+            keys,
+            always_named: false,
+            metric: None,
+            values,
+            notes: Vec::new(),
+        })
+    }
+}

@@ -1,0 +1,130 @@
+//! What names and labels mean in a log of token counts.
+
+use super::vocabulary::Words;
+use super::{Identity, Meaning, Quantity, Scope};
+
+/// Asks a reader for token counts in place of power.
+#[derive(Clone, Default)]
+pub struct Tokens {
+    /// The label or column to split by.
+    pub by: Option<String>,
+    /// The column with the output tokens, where its name does not say so.
+    pub column: Option<String>,
+}
+
+/// The counters of output and of input tokens, and their rank. A gateway counts the engines' tokens again.
+const METRICS: &[(&str, &str, u8)] = &[
+    ("vllm:generation_tokens_total", "vllm:prompt_tokens_total", 0),
+    ("sglang:generation_tokens_total", "sglang:prompt_tokens_total", 0),
+    ("llamacpp:tokens_predicted_total", "llamacpp:prompt_tokens_total", 0),
+    ("tgi_request_generated_tokens_sum", "tgi_request_input_length_sum", 0),
+    ("generation_tokens_total", "prompt_tokens_total", 0),
+    ("litellm_output_tokens_metric_total", "litellm_input_tokens_metric_total", 1),
+];
+const OUTPUT: &[&str] = &["output", "out", "generation", "generated", "completion", "predicted", "decode"];
+const INPUT: &[&str] = &["input", "in", "prompt", "prefill"];
+const NO_COUNT: &[&str] =
+    &["max", "limit", "cached", "cache", "draft", "accepted", "bucket", "created", "latency", "cost", "ms"];
+/// Labels that differ where one counter is scraped twice.
+const SCRAPER: &[&str] = &["prometheus", "prometheus_replica", "job", "service", "endpoint"];
+
+/// Some collectors write `_` for `:`.
+fn is_metric(name: &str, metric: &str) -> bool {
+    name.replace(':', "_").eq_ignore_ascii_case(&metric.replace(':', "_"))
+}
+
+pub(super) fn counter(name: &str, quantity: Quantity, rank: u8) -> Meaning {
+    Meaning {
+        name: name.into(),
+        quantity,
+        scale: Some(1.0),
+        rank,
+        scope: Scope::Unnamed,
+        rest: String::new(),
+    }
+}
+
+pub(crate) fn meaning(name: &str) -> Option<Meaning> {
+    for (output, input, rank) in METRICS {
+        for (metric, quantity) in [(output, Quantity::OutputTokens), (input, Quantity::InputTokens)] {
+            if is_metric(name, metric) {
+                return Some(counter(name, quantity, *rank));
+            }
+        }
+    }
+    let words = Words::of(name);
+    if !words.has(&["tokens", "token", "tok", "tps"]) || words.has(NO_COUNT) {
+        return None;
+    }
+    let is_rate = words.has(&["tps", "rate", "throughput", "second", "sec", "s"]);
+    let quantity = match (is_rate, words.has(INPUT)) {
+        (false, _) if words.has(&["per"]) => return None,
+        (true, true) => return None,
+        (true, false) => Quantity::TokenRate,
+        (false, true) => Quantity::InputTokens,
+        (false, false) => Quantity::OutputTokens,
+    };
+    let rank = if words.has(OUTPUT) || words.has(INPUT) { 2 } else { 3 + u8::from(words.has(&["total"])) };
+    Some(counter(name, quantity, rank))
+}
+
+/// What to ask a server for. Each of those `given` is a metric, `{labels}`, or both.
+pub fn selectors(given: &[String], available: &[String]) -> Vec<String> {
+    let rank = |name: &String| meaning(name).map(|meaning| meaning.rank).filter(|rank| *rank < 2);
+    let best = available.iter().filter_map(rank).min();
+    super::metrics::expand(given, |name| {
+        let input = METRICS.iter().find(|metric| is_metric(name, metric.0)).map_or("", |metric| metric.1);
+        let found = available.iter().filter(|own| match name {
+            "" => best.is_some() && rank(own) == best,
+            _ => is_metric(own, input),
+        });
+        Some(name)
+            .filter(|name| !name.is_empty())
+            .into_iter()
+            .chain(found.map(String::as_str))
+            .map(String::from)
+            .collect()
+    })
+}
+
+impl Tokens {
+    /// `model` also finds `model_name`.
+    pub(super) fn splits_by(&self, label: &str) -> bool {
+        let (label, by) = (Words::of(label).joined(), self.by.as_ref().map(|by| Words::of(by).joined()));
+        by.is_some_and(|by| label == by || label.strip_suffix(" name") == Some(&by))
+    }
+
+    /// Its `label` is its group, and its `part` tells it from every other counter.
+    pub(super) fn identity<'a>(&self, labels: impl Iterator<Item = (&'a str, &'a str)> + Clone) -> Identity {
+        let group = labels.clone().find(|label| self.splits_by(label.0)).map_or("", |label| label.1.trim());
+        let has_instance = labels.clone().any(|label| label.0 == "instance");
+        let own = labels.filter(|(name, _)| *name != "__name__" && !(has_instance && SCRAPER.contains(name)));
+        let part = own.flat_map(|(_, value)| [value.trim(), "\0"]).collect::<String>().to_lowercase();
+        Identity { label: group.into(), part, ..Identity::default() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_gateway_is_read_only_where_no_engine_is() {
+        let mut all = Vec::from_iter(
+            [
+                "up",
+                "litellm_output_tokens_metric_total",
+                "vllm:generation_tokens_total",
+                "vllm:prompt_tokens_total",
+            ]
+            .map(String::from),
+        );
+        assert_eq!(selectors(&[], &all), all[2..]);
+        assert_eq!(
+            selectors(&[format!("{}{{a=\"b\"}}", all[2])], &all)[1],
+            "vllm:prompt_tokens_total{a=\"b\"}"
+        );
+        all.truncate(2);
+        assert_eq!(selectors(&[], &all), all[1..]);
+    }
+}

@@ -1,0 +1,85 @@
+use wattchdog_energy::cost::{Machine, Share};
+use wattchdog_energy::plan::{Demand, Fleet, Policy, Strategy, settings};
+use wattchdog_energy::units::{Seconds, Watts};
+
+use crate::{assert_near, seeds, tokens};
+
+const NODE: Machine =
+    Machine { idle: Some(Watts(1000.0)), loaded: Some(Watts(3000.0)), full_rate: Some(100.0) };
+
+fn policy(headroom: f64, start_up: f64, scale_down_after: f64) -> Policy {
+    let (start_up, scale_down_after) = (Seconds(start_up), Seconds(scale_down_after));
+    Policy { headroom: Share::new(headroom).unwrap(), start_up, scale_down_after, fewest_nodes: 1 }
+}
+
+#[test]
+fn a_day_of_two_halves_comes_out_as_on_paper() {
+    let (day, policy) = (Demand::of_day(vec![400.0, 80.0]).unwrap(), policy(0.2, 1800.0, 3600.0));
+    // Nodes on average, watts, and tokens a second that are lost. The scaler pays for 4 spare nodes for an
+    // hour, and is 300 tokens a second short for half an hour after midnight.
+    for (strategy, nodes, watts, lost) in [
+        (Strategy::Present(3), 3.0, 3000.0 + 190.0 * 20.0, 50.0),
+        (Strategy::Peak, 4.0, 4000.0 + 240.0 * 20.0, 0.0),
+        (Strategy::Headroom, 5.0, 5000.0 + 240.0 * 20.0, 0.0),
+        (Strategy::Scaling, 3.0 + 4.0 / 24.0, 3000.0 + 4000.0 / 24.0 + 233.75 * 20.0, 6.25),
+    ] {
+        let fleet = Fleet::of(strategy, &NODE, &day, &policy).unwrap();
+        assert_near(fleet.point.rented, nodes, 1e-9);
+        assert_near(fleet.point.power.unwrap().0, watts, 1e-9);
+        assert_near(fleet.unserved * 240.0, lost, 1e-9);
+    }
+}
+
+#[test]
+fn a_slower_start_never_serves_more_and_all_demand_is_accounted_for() {
+    for seed in seeds(40) {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let day =
+            Demand::of_day((0..rng.usize(1..100)).map(|_| rng.f64().powi(3) * 5000.0).collect()).unwrap();
+        let headroom = rng.f64() * 0.5;
+        let unserved = [0.0, 60.0, 600.0, 7200.0].map(|start_up| {
+            let fleet =
+                Fleet::of(Strategy::Scaling, &NODE, &day, &policy(headroom, start_up, 300.0)).unwrap();
+            assert_near(fleet.point.load.rate.unwrap() + fleet.unserved * day.mean(), day.mean(), 1e-9);
+            fleet.unserved
+        });
+        assert!(unserved[0] == 0.0 && unserved.is_sorted(), "seed {seed}: {unserved:?}");
+    }
+}
+
+#[test]
+fn a_file_of_hours_is_a_typical_day() {
+    for file in ["hour,tokens_per_second\n0,400\n12,80\n", "time,tokens/s\n00:00,400\n12:00,80\n"] {
+        let demand = Demand::of_log(&tokens(file, None).unwrap());
+        assert!(demand.repeats && demand.rates == [400.0, 80.0], "{:?}", demand.rates);
+    }
+}
+
+#[test]
+fn settings_are_ranked_by_energy_within_the_limit_and_on_the_traffic() {
+    let file = "Batch;Power (kW);Tokens/s;p99 latency (ms)\n1;1,2;100;20\n16;2,0;900;80\n64;3,9;2000;200\n256;4,0;2500;900\n512;4,0;2600;\n";
+    let ranked = |limit: Option<f64>, demand: Option<&Demand>| {
+        let (all, policy) = (settings::read(file.as_bytes(), None, None).unwrap(), policy(0.0, 0.0, 0.0));
+        let ranked = settings::rank(
+            all,
+            limit.map(Seconds),
+            Some(Watts(1000.0)),
+            demand.map(|demand| (demand, &policy)),
+        );
+        Vec::from_iter(
+            ranked.unwrap().into_iter().filter(|own| own.is_fast_enough).map(|own| own.setting.name),
+        )
+        .join(", ")
+    };
+    assert!(ranked(None, None).starts_with("batch 512, batch 256"));
+    assert_eq!(ranked(Some(0.2), None), "batch 64, batch 16, batch 1");
+    assert_eq!(ranked(Some(0.2), Demand::of_day(vec![500.0]).as_ref()), "batch 16, batch 64, batch 1");
+
+    let refusal = |file: &str| settings::read(file.as_bytes(), None, None).err().unwrap().to_string();
+    assert!(
+        refusal("batch,watts,tokens_per_second,latency\n1,500,10,20\n")
+            .contains("line 2: \"20\" under \"latency\" has no unit")
+    );
+    assert!(refusal("batch,watts,tokens_per_second\n1,500,0\n").contains("above 0"));
+    assert!(refusal("batch,watts,tps,ttft_ms,tpot_ms\n1,500,10,2,3\n").contains("could each be the latency"));
+}

@@ -1,0 +1,59 @@
+use wattchdog_energy::plan::Demand;
+
+use crate::tokens;
+
+/// All the output tokens, or why they cannot be read.
+fn total(file: &str) -> String {
+    tokens(file, None).map_or_else(
+        |error| error,
+        |log| {
+            let demand = Demand::of_log(&log);
+            format!("{:.0}", demand.mean() * demand.duration().0)
+        },
+    )
+}
+
+fn running(totals: &[u32]) -> String {
+    let rows =
+        totals.iter().zip(0..).map(|(total, minute)| format!("{},{total}\n", 1_772_409_600 + minute * 60));
+    format!("timestamp,tokens\n{}", String::from_iter(rows))
+}
+
+#[test]
+fn every_format_counts_the_output_once() {
+    let files = [
+        "Time;Tokens\r\n14.03.2026 13:00:00;1.000.000\r\n;\r\n14.03.2026 13:01:00;1.006.000\r\n",
+        "timestamp,prompt_tokens,completion_tokens,total_tokens,cached_tokens\n1772409600,0,0,0,0\n1772409660,50,6000,6050,9\n",
+        "timestamp,engine,tokens,remark\n1772409600,0,10,\n1772409600,1,900,\n1772409660,0,4010,slow\n1772409660,1,2900,\n",
+        "timestamp,tokens_per_second\n1772409600,40\n1772409660,60\n",
+        "{\"ts\":1772409600,\"model\":\"a\",\"output_tokens\":5}\n{\"ts\":1772409660,\"model\":\"a\",\"output_tokens\":6005}\n",
+        "vllm:generation_tokens_total{engine=\"0\"} 0 1772409600000\nvllm:iteration_tokens_total_sum{engine=\"0\"} 0 1772409600000\n\
+         vllm:generation_tokens_total{engine=\"0\"} 6000 1772409660000\nvllm:iteration_tokens_total_sum{engine=\"0\"} 9000 1772409660000\n",
+        r#"{"data":{"resultType":"matrix","result":[
+            {"metric":{"__name__":"vllm:generation_tokens_total","instance":"a","job":"x"},"values":[[1772409600,"0"],[1772409660,"6000"]]},
+            {"metric":{"__name__":"vllm:generation_tokens_total","instance":"a","job":"y"},"values":[[1772409630,"3000"],[1772409660,"6000"]]}]}}"#,
+    ];
+    for file in files {
+        assert_eq!(total(file), "6000", "{file}");
+    }
+}
+
+#[test]
+fn a_reset_adds_what_was_counted_since_unless_that_cannot_be() {
+    assert_eq!(total(&running(&[9000, 9100, 9200, 30, 130])), "330");
+    assert_eq!(total(&running(&[9000, 9100, 9200, 5000, 5100])), "400");
+    assert_eq!(total(&running(&[9000, 9100, 0, 9300])), "300");
+}
+
+#[test]
+fn what_is_no_running_total_is_refused() {
+    assert!(total(&running(&[50, 90, 40, 30, 80, 20, 10, 70, 30, 20, 10])).contains("falls too often"));
+    assert!(
+        total("timestamp,tokens\n1772409600,1\n1772409600,900\n1772409660,5\n1772409660,950\n")
+            .contains("same times")
+    );
+    assert!(total("timestamp,prompt_tokens\n1772409600,1\n1772409660,5\n").contains("no count of output"));
+    assert!(total("timestamp,requests\n1772409600,1\n1772409660,5\n").contains("no column of tokens"));
+    assert!(total(&running(&[1, 2, 3]).replace(",2", ",two")).contains("line 3"));
+    assert!(tokens(&running(&[1, 2]), Some("model")).err().unwrap().contains("\"model\""));
+}

@@ -1,0 +1,196 @@
+//! `cost`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use wattchdog_energy::cost::{Comparison, Machine, Measured, Point, Share, Split, Tariff};
+use wattchdog_energy::read::{Options, Scope};
+use wattchdog_energy::trace::{TokenLog, Trace};
+use wattchdog_energy::units::percent;
+use wattchdog_report::Exit;
+use wattchdog_report::cost::{Basis, Estimate, Fleet};
+
+use crate::args::Global;
+use crate::error::{Error, Result};
+use crate::pricing::{self, Described, MachineFlags, Output, Prices};
+use crate::telemetry::args::{PowerServer, Reading, moment_within};
+use crate::telemetry::server::Session;
+use crate::telemetry::tokens::TokenFlags;
+use crate::telemetry::{self, times};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// Power logs, to go with --tokens
+    #[arg(value_name = "FILE", requires = "tokens", conflicts_with_all = ["prometheus", "mlperf"])]
+    files: Vec<PathBuf>,
+    /// The token rate over that at full load, like 15%; never the driver's GPU-busy figure [default: 100%]
+    #[arg(long, alias = "utilization", value_name = "SHARE", allow_hyphen_values = true)]
+    #[arg(conflicts_with_all = ["tokens", "prometheus"])]
+    utilisation: Option<Share>,
+    #[command(flatten)]
+    questions: Questions,
+    #[command(flatten)]
+    machine: MachineFlags,
+    #[command(flatten)]
+    prices: Prices,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    tokens: TokenFlags,
+    #[command(flatten)]
+    reading: Reading,
+    #[command(flatten)]
+    server: PowerServer,
+}
+
+#[derive(Args)]
+struct Questions {
+    /// Split the cost by this label or column of the token counts, like model
+    #[arg(long, value_name = "LABEL")]
+    by: Option<String>,
+    /// What an input token counts for in that split, where an output token is 1 [default: fitted, or 0.25]
+    #[arg(long, value_name = "WEIGHT", requires = "by", allow_negative_numbers = true, value_parser = pricing::amount)]
+    input_weight: Option<f64>,
+    /// Compare before and after this moment, and say why the cost changed
+    #[arg(long, value_name = "TIME")]
+    change_at: Option<String>,
+}
+
+pub async fn cost(global: &Global, args: Arguments) -> Result<Exit> {
+    let Arguments { files, utilisation, questions, machine, prices, output, tokens, reading, server } = args;
+    let (options, inputs) = (reading.options(), || files.iter().chain(&tokens.tokens));
+    telemetry::check_inputs(inputs())?;
+    output.check(global.json, inputs())?;
+    let (tariff, described) = (prices.tariff()?, machine.describe()?);
+    if machine.mlperf.is_some() && (tokens.tokens.is_some() || server.server.prometheus.is_some()) {
+        return Err(Error::new("an MLPerf result is of another machine than these token counts")
+            .help("`wattchdog plan --mlperf FOLDER` prices your traffic on such nodes"));
+    }
+    let session = Session::open(&server.server, &options).await?;
+    let estimate = match tokens.read(session.as_ref(), questions.by.clone(), &options).await? {
+        None if questions.by.is_some() || questions.change_at.is_some() => {
+            return Err(Error::new("--by and --change-at need token counts")
+                .help("give --tokens FILE or --prometheus URL"));
+        }
+        None => of_figures(described, utilisation.unwrap_or(Share::ALL), tariff, machine.mlperf)?,
+        Some(log) => {
+            let power = match &session {
+                // Rent needs no power data.
+                Some(session) if tariff.per_hour.is_some() && !session.has_power(&server.selector) => None,
+                Some(session) => Some(session.power(&server.selector, &options).await?),
+                None if files.is_empty() => None,
+                None => Some(telemetry::from_files(&files, &options)?),
+            };
+            let origin = power.as_ref().map(|input| input.origin.clone());
+            let power = power.map(telemetry::Input::into_trace).transpose()?;
+            Estimate { origin, ..questions.measure(power, log, described, tariff, &options)? }
+        }
+    };
+    output.show(estimate.report(), || estimate.csv(), global.json)
+}
+
+fn estimate(described: Described, point: Point, curve: Vec<Point>, tariff: Tariff, basis: Basis) -> Estimate {
+    let Described { machine, scope, notes, .. } = described;
+    let (bill, curve) = (tariff.bill(point), curve.into_iter().map(|point| tariff.bill(point)).collect());
+    Estimate { origin: None, scope, machine, tariff, bill, curve, basis, notes }
+}
+
+fn of_figures(
+    mut described: Described,
+    utilisation: Share,
+    tariff: Tariff,
+    folder: Option<PathBuf>,
+) -> Result<Estimate> {
+    let (machine, point) = (described.machine, described.machine.at(utilisation));
+    match machine {
+        Machine { loaded: Some(_), .. } if point.power.is_none() => {
+            return Err(Error::new(format!(
+                "the power at {} depends on the idle floor, which is not known",
+                point.load
+            ))
+            .help("give --idle, as measured on this machine; another's share does not carry over"));
+        }
+        Machine { loaded: None, idle: Some(_), .. } => {
+            return Err(Error::new("--idle needs --loaded, the draw at full load"));
+        }
+        Machine { loaded: None, full_rate, .. } if full_rate.is_none() || tariff.per_hour.is_none() => {
+            return Err(Error::new("there is nothing to price").help(
+                "give --idle and --loaded; --price-per-hour and --tokens-per-second; --mlperf FOLDER; \
+                 FILE --tokens FILE; or --prometheus URL",
+            ));
+        }
+        Machine { loaded: None, .. } => pricing::need_no_power(&tariff, "give --idle and --loaded")?,
+        _ => {}
+    }
+    let basis = described.mlperf.take().map_or(Basis::Figures, Basis::Mlperf);
+    let origin = folder.map(|folder| folder.display().to_string());
+    Ok(Estimate { origin, ..estimate(described, point, machine.curve(), tariff, basis) })
+}
+
+impl Questions {
+    fn measure(
+        self,
+        power: Option<Trace>,
+        log: TokenLog,
+        mut described: Described,
+        tariff: Tariff,
+        options: &Options,
+    ) -> Result<Estimate> {
+        let known = described.machine;
+        match &power {
+            Some(trace) => {
+                described.notes.extend(overlap(trace, &log)?.into_iter().chain(trace.notes.clone()))
+            }
+            None if tariff.per_hour.is_none() || known.idle.is_some() || known.loaded.is_some() => {
+                return Err(Error::new("token counts alone can price only rent")
+                    .help("add a power log, or give --price-per-hour and no watts; `wattchdog plan` prices traffic on figures"));
+            }
+            None => pricing::need_no_power(&tariff, "add a power log")?,
+        }
+        let measure = |within| Measured::of(power.as_ref(), &log, within, known);
+        let measured = measure(i64::MIN..i64::MAX)?;
+        let compare = |text: &String| -> Result<Comparison> {
+            let at = moment_within("--change-at", text, &measured.span, log.has_wall_clock, options)?;
+            Ok(Comparison::of([&measure(i64::MIN..at)?, &measure(at..i64::MAX)?], &tariff))
+        };
+        let comparison = self.change_at.as_ref().map(compare).transpose()?;
+        let split = self
+            .by
+            .map(|by| (by, Split::of(&log, &measured, &tariff.bill(measured.point), self.input_weight)));
+
+        described.machine = measured.machine;
+        described.notes.extend(log.notes);
+        if let Some(scope) = power.map(|trace| trace.scope).filter(|_| described.scope == Scope::Unnamed) {
+            described.scope = scope;
+        }
+        let (point, curve) = (measured.point, measured.curve());
+        Ok(estimate(
+            described,
+            point,
+            curve,
+            tariff,
+            Basis::Measured(Box::new(Fleet { measured, split, comparison })),
+        ))
+    }
+}
+
+/// Refuses logs that do not overlap, and gives a note for those that hardly do.
+fn overlap(power: &Trace, tokens: &TokenLog) -> Result<Option<String>> {
+    if power.has_wall_clock() != tokens.has_wall_clock {
+        return Err(Error::new("only one of the power and the tokens has dates, so they cannot be lined up"));
+    }
+    let (own, other) = (power.span(), &tokens.span);
+    let shared = own.end.min(other.end) - own.start.max(other.start);
+    if shared <= 0 {
+        return Err(Error::new(format!(
+            "the power and the tokens do not overlap in time: they run {} and {}",
+            times(&own),
+            times(other)
+        ))
+        .help("--time-zone gives the zone of times that name none"));
+    }
+    let share = shared as f64 / (own.end - own.start).max(other.end - other.start) as f64;
+    Ok((share < 0.9).then(|| {
+        format!("The two logs share only {} of the longer one's time, and only that is used.", percent(share))
+    }))
+}

@@ -1,0 +1,129 @@
+//! `plan`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use wattchdog_energy::cost::Share;
+use wattchdog_energy::plan::{Demand, Fleet, Policy, Strategy, settings};
+use wattchdog_energy::units::Seconds;
+use wattchdog_report::Exit;
+use wattchdog_report::plan::Plan;
+
+use crate::args::Global;
+use crate::error::{Error, Result};
+use crate::pricing::{self, Described, MachineFlags, Output, Prices};
+use crate::settings::Time;
+use crate::telemetry::args::{Server, Spelling};
+use crate::telemetry::server::Session;
+use crate::telemetry::tokens::TokenFlags;
+use crate::telemetry::{self, name_of, refusal};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// A typical day: tokens a second in each of its equal parts, like 2000,500,9000,30000
+    #[arg(long, value_name = "RATES", value_delimiter = ',', allow_hyphen_values = true, value_parser = pricing::amount)]
+    #[arg(conflicts_with_all = ["tokens", "prometheus"])]
+    day: Vec<f64>,
+    /// How many nodes the present fleet has; the machine and its hourly price are one node's
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    nodes: Option<u32>,
+    /// The share of the capacity to keep free
+    #[arg(long, value_name = "SHARE", default_value = "20%", allow_hyphen_values = true)]
+    headroom: Share,
+    /// From ordering a node until it serves
+    #[arg(long, alias = "startup", value_name = "TIME", default_value = "10m")]
+    start_up: Time,
+    /// How long a node is spare before a scaler lets it go
+    #[arg(long, value_name = "TIME", default_value = "10m")]
+    scale_down_after: Time,
+    /// The fewest nodes that a scaler keeps
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    min_nodes: u32,
+    /// A node's watts, tokens a second and latency at several batch sizes or concurrencies, as CSV
+    #[arg(long, value_name = "FILE")]
+    points: Option<PathBuf>,
+    /// The latency that a point must keep to
+    #[arg(long, value_name = "TIME", requires = "points")]
+    max_latency: Option<Time>,
+    /// Which latency is meant, if the points have several
+    #[arg(long, value_name = "COLUMN", requires = "points")]
+    latency_column: Option<String>,
+    #[command(flatten)]
+    machine: MachineFlags,
+    #[command(flatten)]
+    prices: Prices,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    tokens: TokenFlags,
+    #[command(flatten)]
+    spelling: Spelling,
+    #[command(flatten)]
+    server: Server,
+}
+
+pub async fn plan(global: &Global, args: Arguments) -> Result<Exit> {
+    let seconds = |time: Time| Seconds(time.0.as_secs_f64());
+    let (options, inputs) = (args.spelling.options(), || args.tokens.tokens.iter().chain(&args.points));
+    telemetry::check_inputs(inputs())?;
+    args.output.check(global.json, inputs())?;
+    if args.headroom.get() > 0.99 {
+        return Err(Error::new("--headroom must leave some capacity to serve with"));
+    }
+    let policy = Policy {
+        headroom: args.headroom,
+        start_up: seconds(args.start_up),
+        scale_down_after: seconds(args.scale_down_after),
+        fewest_nodes: args.min_nodes,
+    };
+    let (tariff, Described { machine: mut node, scope, mlperf, mut notes }) =
+        (args.prices.tariff()?, args.machine.describe()?);
+    if mlperf.is_some_and(|run| run.is_floor_from_ranging) {
+        notes.push("The floor is an upper bound, from the ends of MLPerf's ranging run.".into());
+    }
+
+    let session = Session::open(&args.server, &options).await?;
+    let log = args.tokens.read(session.as_ref(), None, &options).await?;
+    let demand = log.as_ref().map(Demand::of_log).or(Demand::of_day(args.day));
+    notes.extend(log.into_iter().flat_map(|log| {
+        let served =
+            "A history shows the tokens that were served. Wherever the fleet was full, more was asked for.";
+        log.has_wall_clock.then(|| served.to_owned()).into_iter().chain(log.notes)
+    }));
+
+    let max_latency = args.max_latency.map(seconds);
+    let rank = |path: &PathBuf| {
+        let points = telemetry::read_file(path, |source| {
+            settings::read(source, args.latency_column.as_deref(), options.decimal)
+        })?;
+        let traffic = demand.as_ref().map(|demand| (demand, &policy));
+        settings::rank(points, max_latency, node.idle, traffic)
+            .map_err(|fault| refusal(&name_of(path), &fault))
+    };
+    let settings = args.points.as_ref().map(rank).transpose()?.unwrap_or_default();
+    let best = settings.first().filter(|best| best.is_fast_enough && best.fleet.is_some());
+    if let Some(best) = best.filter(|_| node.loaded.is_none() && node.full_rate.is_none()) {
+        node = best.setting.node(node.idle);
+        notes.push(format!("The fleets are of nodes at {}.", best.setting.name));
+    }
+
+    let mut fleets = Vec::new();
+    if let Some(demand) = demand.as_ref().filter(|_| settings.is_empty() || node.full_rate.is_some()) {
+        if node.full_rate.is_none_or(|rate| rate == 0.0) || node.idle.is_some() != node.loaded.is_some() {
+            return Err(Error::new("a node needs its rate at full load, and either both of its watts or neither")
+                .help("give --tokens-per-second, --idle and --loaded; or --mlperf FOLDER; or --idle and --points FILE"));
+        }
+        if node.loaded.is_none() {
+            pricing::need_no_power(&tariff, "give --idle and --loaded")?;
+        }
+        let others = [Strategy::Peak, Strategy::Headroom, Strategy::Scaling];
+        for strategy in args.nodes.map(Strategy::Present).into_iter().chain(others) {
+            fleets.push(Fleet::of(strategy, &node, demand, &policy)?);
+        }
+    } else if settings.is_empty() {
+        return Err(Error::new("there is no traffic to plan for")
+            .help("give --day RATES, --tokens FILE or --prometheus URL; or --points FILE to rank"));
+    }
+    let plan = Plan { node, scope, tariff, policy, demand, fleets, settings, max_latency, notes };
+    args.output.show(plan.report(), || plan.csv(), global.json)
+}
