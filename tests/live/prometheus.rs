@@ -61,7 +61,7 @@ fn card(name: &str, card: usize) -> String {
 }
 
 #[test]
-#[ignore = "needs real servers"]
+#[ignore = "needs real servers: run tests/live/run"]
 fn a_trace_gives_the_same_answer_from_prometheus_as_from_its_file() {
     let scenario =
         Scenario { length: 8.0 * HOUR, cards_a_host: 8, with_utilisation: true, ..Scenario::pinged(5, 15.0) };
@@ -96,7 +96,7 @@ fn a_trace_gives_the_same_answer_from_prometheus_as_from_its_file() {
 }
 
 #[test]
-#[ignore = "needs real servers"]
+#[ignore = "needs real servers: run tests/live/run"]
 fn a_fleets_floor_and_slope_are_the_same_from_prometheus_as_from_its_files() {
     let (serving, sandbox, mut metrics) = (Serving::day(7), Sandbox::without_state(), Metrics::default());
     for poll in serving.polls() {
@@ -131,12 +131,15 @@ fn a_fleets_floor_and_slope_are_the_same_from_prometheus_as_from_its_files() {
     {
         assert_near(stored.pointer(field).unwrap(), filed.pointer(field).unwrap().as_f64().unwrap(), 1e-6);
     }
+    sandbox
+        .line(&format!("cost {server} --selector {{gpu=\"0\"}}"))
+        .says(2, &["only one of the power and the tokens"]);
     let plan = sandbox.line(&format!("plan {server} --tokens-per-second 3000 --json")).json();
     assert_eq!(plan["fleets"][0]["most_nodes"], 3, "{plan}");
 }
 
 #[test]
-#[ignore = "needs real servers"]
+#[ignore = "needs real servers: run tests/live/run"]
 fn the_tokens_that_a_scraped_llama_cpp_served_are_counted_across_its_restart() {
     let (sandbox, llama) = (Sandbox::without_state(), Llama::start(&[]));
     let target = llama.url.trim_start_matches("http://");

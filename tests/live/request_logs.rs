@@ -16,7 +16,7 @@ fn now() -> f64 {
 }
 
 #[test]
-#[ignore = "needs real servers"]
+#[ignore = "needs real servers: run tests/live/run"]
 fn nginx_and_llama_cpp_each_name_the_timer_that_pings_them() {
     let (sandbox, port) = (Sandbox::without_state(), free_port());
     let (llama, started) = (Llama::start(&[]), now());

@@ -67,7 +67,11 @@ impl fmt::Display for Fault {
 
 impl From<std::io::Error> for Fault {
     fn from(error: std::io::Error) -> Self {
-        Self::new(error.to_string())
+        match error.kind() {
+            std::io::ErrorKind::UnexpectedEof => Self::new("this gzip file is cut off")
+                .help("`zcat FILE | wattchdog audit -` reads what there is"),
+            _ => Self::new(error.to_string()),
+        }
     }
 }
 

@@ -51,6 +51,14 @@ impl Times {
         self.last
     }
 
+    /// The longest step that it keeps to for a while, as when a logger was set to poll less often.
+    pub fn slowest_pace(&self) -> i64 {
+        let runs =
+            stats::spread(self.steps.len().saturating_sub(5), 501).map(|at| &self.steps[at + 1..at + 6]);
+        let paces = runs.filter_map(|run| run.iter().copied().min()).filter(|pace| *pace != JUMP);
+        self.interval().max(paces.max().unwrap_or(0).into())
+    }
+
     /// The median step, or 0 if there is none.
     pub fn interval(&self) -> i64 {
         let steps = self.steps.get(1..).unwrap_or_default();

@@ -59,6 +59,9 @@ impl FromStr for Watts {
             Err(error @ NumberError::Ambiguous) => return Err(format!("this {error}")),
             _ => (f64::NAN, ""),
         };
+        if unit.is_empty() && value > 0.0 && value < 20.0 {
+            return Err(format!("{value} alone could be watts or kilowatts; add W or kW"));
+        }
         let unit = Unit::of_cell(if unit.is_empty() { "W" } else { unit });
         match unit.filter(|unit| unit.quantity == Quantity::Power).map(|unit| value * unit.size) {
             Some(watts) if watts < 0.0 => Err("power cannot be negative".into()),
@@ -138,7 +141,7 @@ impl fmt::Display for Seconds {
             ..259_200.0 => (self.0 / 3600.0, "h"),
             _ => (self.0 / 86_400.0, "days"),
         };
-        out.pad(&format!("{} {unit}", figure(count, 2).trim_end_matches(".0")))
+        out.pad(&format!("{} {unit}", figure(count, 2).trim_end_matches(".00").trim_end_matches(".0")))
     }
 }
 

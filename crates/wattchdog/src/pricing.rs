@@ -17,7 +17,7 @@ use crate::error::{Error, Result};
 use crate::{console, export, mlperf};
 
 #[derive(Args)]
-#[command(next_help_heading = "The machine")]
+#[command(next_help_heading = "The machine (for cost, all that is priced; for plan, one node)")]
 pub struct MachineFlags {
     /// Its draw with no traffic, like 2.4kW
     #[arg(long, value_name = "POWER", allow_hyphen_values = true)]
@@ -120,7 +120,11 @@ impl Prices {
 /// Refuses a price or an intensity that has no watts to apply to.
 pub fn need_no_power(tariff: &Tariff, help: &str) -> Result<()> {
     match tariff.per_kwh.is_some() || tariff.grams_per_kwh.is_some() {
-        true => Err(Fault::new("electricity cannot be priced without power").help(help).into()),
+        true => {
+            Err(Fault::new("--price-per-kwh and --carbon-intensity have nothing to apply to without power")
+                .help(help)
+                .into())
+        }
         false => Ok(()),
     }
 }

@@ -12,7 +12,7 @@ fn sample(name: &str) -> String {
 }
 
 #[test]
-#[ignore = "needs the samples"]
+#[ignore = "needs WATTCHDOG_SAMPLES"]
 fn every_power_log_gives_its_expected_figures_and_none_is_waste() {
     let all: Map<String, Value> =
         serde_json::from_slice(&std::fs::read(sample("expected.json")).unwrap()).unwrap();
@@ -49,7 +49,7 @@ fn every_power_log_gives_its_expected_figures_and_none_is_waste() {
 }
 
 #[test]
-#[ignore = "needs the samples"]
+#[ignore = "needs WATTCHDOG_SAMPLES"]
 fn mlperfs_results_give_what_its_own_method_does() {
     for (scenario, loaded, joules, idle) in
         [("Offline", 6152.98, 0.2436, 2433.6), ("Server", 6280.21, 0.2717, 2493.6)]

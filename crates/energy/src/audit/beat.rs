@@ -41,6 +41,17 @@ impl Beat {
         }
     }
 
+    /// With no stretches it stays as it is.
+    pub fn confine_to(&mut self, stretches: &[Range<f64>]) {
+        let spells = if self.spells.is_empty() { stretches } else { &self.spells };
+        let shared =
+            spells.iter().flat_map(|a| stretches.iter().map(|b| a.start.max(b.start)..a.end.min(b.end)));
+        let shared = Vec::from_iter(shared.filter(|spell| !spell.is_empty()));
+        if !shared.is_empty() {
+            self.spells = shared;
+        }
+    }
+
     pub fn is_active(&self, time: f64) -> bool {
         let next = self.spells.partition_point(|spell| spell.end < time);
         self.spells.is_empty() || self.spells.get(next).is_some_and(|spell| spell.start <= time)

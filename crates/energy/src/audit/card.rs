@@ -17,6 +17,10 @@ pub struct Card<'a> {
     pub origin: i64,
     pub interval: f64,
     pub floor: f32,
+    /// Its floor in the whole trace, where this is a part of it.
+    pub lowest: f32,
+    /// The seconds that it has, where this is a part.
+    pub stretches: Vec<Range<f64>>,
     softness: f32,
 }
 
@@ -39,8 +43,24 @@ impl<'a> Card<'a> {
             activity: device.activity.as_deref(),
             origin: span.start,
             floor,
-            softness: (0.75 * floor).max(5.0),
+            lowest: floor,
+            stretches: Vec::new(),
+            softness: softness(floor),
         })
+    }
+
+    /// Its quieter and its busier stretches, each with a floor of its own.
+    pub fn regimes(&self) -> Option<[Self; 2]> {
+        let part = |places: Vec<Range<usize>>| {
+            let times = Vec::from_iter(self.samples.times.iter());
+            let samples: Samples =
+                places.iter().cloned().flatten().map(|at| (times[at], self.samples.values[at])).collect();
+            let seconds = |at: usize| (times[at] - self.origin) as f64 * 1e-6;
+            let stretches = places.iter().map(|own| seconds(own.start)..seconds(own.end - 1)).collect();
+            let floor = samples.floor(4000) as f32;
+            Self { samples: Cow::Owned(samples), floor, softness: softness(floor), stretches, ..*self }
+        };
+        Some(super::regimes::of(&self.samples)?.map(part))
     }
 
     pub fn is_held(&self) -> bool {
@@ -74,6 +94,10 @@ impl<'a> Card<'a> {
             .fold((0.0, 0.0), |(time, polls), step| (time + step, polls + (step / self.interval).round()));
         if polls > 0.0 { time / polls } else { self.interval }
     }
+}
+
+fn softness(floor: f32) -> f32 {
+    (0.75 * floor).max(5.0)
 }
 
 /// An exporter that is scraped faster than it refreshes repeats each value. The repeats would show

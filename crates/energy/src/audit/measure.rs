@@ -15,6 +15,8 @@ pub struct Share {
     /// Mean watts at each phase.
     pub profile: Vec<f32>,
     pub floor: f64,
+    /// Of the whole trace.
+    pub lowest: f64,
     /// Mean watts between pulses, and the same with nothing else running.
     pub cold: f64,
     pub rest: f64,
@@ -69,6 +71,7 @@ impl Share {
             device: card.device,
             profile,
             floor,
+            lowest: card.lowest.into(),
             cold,
             rest,
             height,

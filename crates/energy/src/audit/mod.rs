@@ -11,6 +11,7 @@ mod drift;
 mod fold;
 mod measure;
 mod pulse;
+mod regimes;
 mod search;
 mod source;
 mod spectrum;
@@ -120,11 +121,30 @@ impl Audit {
         let longest = (length / FEWEST_CYCLES).min(LONGEST_PERIOD.0);
         self.periods_searched = Some(Seconds(analyser.shortest_period())..Seconds(longest));
 
-        let (cohorts, quiet) = cohort::form(cards, &analyser);
+        let whole;
+        (whole, self.slow_rhythm) = self.sources_on(cards, &analyser);
+        let (quieter, busier): (Vec<_>, Vec<_>) =
+            cards.par_iter().filter_map(Card::regimes).map(<(_, _)>::from).unzip();
+        let parts = [quieter, busier].into_iter().filter(|cards| !cards.is_empty());
+        let parts = parts.flat_map(|cards| self.sources_on(&cards, &analyser).0).collect();
+        let all = regimes::overrule(whole, parts, length);
+        (self.sources, self.work) = all.into_iter().partition(|source| source.nature == Nature::Waste);
+    }
+
+    /// Also gives any slow rhythm.
+    fn sources_on(
+        &self,
+        cards: &[Card<'_>],
+        analyser: &spectrum::Analyser,
+    ) -> (Vec<Source>, Option<Seconds>) {
+        let length = analyser.length;
+        let (cohorts, quiet) = cohort::form(cards, analyser);
         let searches: Vec<_> = (cohorts.par_iter().chain([&quiet]))
-            .map(|members| search::beats(cohort::Pool::of(members, &analyser), &analyser))
+            .map(|members| search::beats(cohort::Pool::of(members, analyser), analyser))
             .collect();
-        self.slow_rhythm = searches.iter().find_map(|search| search.slow_rhythm).map(Seconds);
+        // What is left of a beat has slow swings of its own.
+        let slow_rhythm =
+            searches.iter().filter(|own| own.found.is_empty()).find_map(|own| own.slow_rhythm).map(Seconds);
 
         let measure = |found: &Found, cards: &[&Card]| -> Vec<Share> {
             cards.par_iter().filter_map(|card| Share::of(card, found, length)).collect()
@@ -152,8 +172,11 @@ impl Audit {
             let more = measure(&parts[at].found, &others);
             parts[at].shares.extend(more);
         }
-        let all = source::gather(parts, &self.searched);
-        (self.sources, self.work) = all.into_iter().partition(|source| source.nature == Nature::Waste);
+        for part in &mut parts {
+            let card = cards.iter().find(|card| card.device == part.shares[0].device);
+            part.found.beat.confine_to(card.map_or(&[], |card| &card.stretches));
+        }
+        (source::gather(parts, &self.searched), slow_rhythm)
     }
 
     pub fn duration(&self) -> Seconds {

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::beat::Beat;
 use super::fold;
 use super::measure::Share;
 use super::search::Found;
@@ -12,6 +13,9 @@ use crate::units::{Joules, Seconds, Watts};
 
 /// How many cells a fold is shown in.
 pub const CELLS: usize = 120;
+
+/// What raised clocks add to an idle card. Real work adds more.
+const PING_AT_MOST_W: f64 = 150.0;
 
 /// One beat, and the cards that keep it.
 pub(crate) struct Part {
@@ -86,7 +90,7 @@ impl Part {
         self.shares.iter().map(|share| share.excess).sum()
     }
 
-    pub(crate) fn beat(&self) -> &super::beat::Beat {
+    pub(crate) fn beat(&self) -> &Beat {
         &self.found.beat
     }
 
@@ -108,22 +112,32 @@ impl Part {
         }
     }
 
+    /// When a pulse near the middle of the trace begins.
+    fn moment(&self, shape: Shape, length: f64) -> f64 {
+        let Beat { period, marks, .. } = self.beat();
+        let cycles =
+            marks.get(marks.len() / 2).map_or((length / 2.0 / period).floor(), |mark| mark / period - 0.5);
+        (cycles + shape.onset) * period
+    }
+
     fn nature(&self, shape: Shape) -> Nature {
         let busy = || self.shares.iter().filter_map(|share| share.activity);
         let mean = |of: fn(&Share) -> f64| stats::mean(self.shares.iter().map(of)).unwrap_or(0.0);
         let (floor, rest, height) =
-            (mean(|share| share.floor), mean(|share| share.rest), mean(|share| share.height));
+            (mean(|share| share.lowest), mean(|share| share.rest), mean(|share| share.height));
         let computing =
             stats::mean(busy().map(|busy| busy.hot)).zip(stats::mean(busy().map(|busy| busy.cold)));
         // Only the card's own utilisation can clear a shape that looks like work.
         let is_sure = busy().any(|busy| busy.basis == Quantity::Utilisation);
         // So small a swing is a ping only on a floor that the device never goes below.
         let is_ripple = height < 0.2 * rest;
+        let is_like_a_ping = !is_ripple && height < PING_AT_MOST_W && rest - floor < 0.2 * height;
         match computing {
             Some((hot, cold)) if cold > 0.85 || hot - cold > 0.25 * (1.0 - cold) => Nature::Computing,
             Some(_) if is_sure => Nature::Waste,
+            _ if is_like_a_ping && shape.duty < 0.9 => Nature::Waste,
             _ if shape.duty > if is_ripple { 0.5 } else { 0.75 } => Nature::Dips,
-            _ if is_ripple && rest - floor > 0.5 * height => Nature::OnALoad,
+            _ if is_ripple && (rest - floor).abs() > 0.3 * height => Nature::OnALoad,
             _ if rest > 2.0 * floor && rest - floor > height => Nature::OnALoad,
             _ => Nature::Waste,
         }
@@ -138,7 +152,10 @@ pub(super) fn gather(parts: Vec<Part>, searched: &Range<i64>) -> Vec<Source> {
         let shape = part.shape();
         let nature = part.nature(shape);
         let is_alike = |(first, other): &(Part, Shape)| {
-            first.beat().has_period_of(part.beat(), length) && (0.4..2.5).contains(&(other.duty / shape.duty))
+            let begin_together =
+                apart(first.moment(*other, length), part.moment(shape, length), part.beat().period) < 0.05;
+            first.beat().has_period_of(part.beat(), length)
+                && (begin_together || (0.4..2.5).contains(&(other.duty / shape.duty)))
         };
         match groups.iter_mut().find(|(own, group)| *own == nature && is_alike(&group[0])) {
             Some((_, group)) => group.push((part, shape)),
@@ -157,6 +174,11 @@ fn cells(profile: &[f32], start: f64) -> Vec<f64> {
     let mean =
         |cell| stats::mean((bin(cell)..bin(cell + 1)).map(|at| f64::from(profile[at % profile.len()])));
     (0..CELLS).map(|cell| mean(cell).unwrap_or(0.0)).collect()
+}
+
+/// In cycles, either way round.
+fn apart(a: f64, b: f64, period: f64) -> f64 {
+    (((a - b) / period + 0.5).rem_euclid(1.0) - 0.5).abs()
 }
 
 fn lead(shape: Shape) -> f64 {
@@ -185,12 +207,8 @@ impl Source {
         members.sort_by_key(|member| member.device);
         let mut moments: Vec<f64> = Vec::new();
         for (part, shape) in &parts {
-            let middle = part.beat().marks.get(part.beat().marks.len() / 2).copied();
-            let moment = middle.map_or((length / 2.0 / part.beat().period).floor() + shape.onset, |mark| {
-                mark / part.beat().period - 0.5 + shape.onset
-            }) * part.beat().period;
-            let is_in_step =
-                |other: &f64| (((moment - other) / period + 0.5).rem_euclid(1.0) - 0.5).abs() < duty / 4.0;
+            let moment = part.moment(*shape, length);
+            let is_in_step = |other: &f64| apart(moment, *other, period) < duty / 4.0;
             if !moments.iter().any(is_in_step) {
                 moments.push(moment);
             }
@@ -208,9 +226,12 @@ impl Source {
             event: Watts(shares().map(|share| share.alone).sum()).over(Seconds(period)),
             floor: Watts(shares().map(|share| share.floor).sum()),
             members,
-            compute: stats::mean(busy().map(|busy| busy.all))
-                .zip(busy().map(|busy| busy.basis).min())
-                .map(|(duty, basis)| Compute { duty, basis }),
+            // What the cards compute between the pulses is not this source's.
+            compute: stats::mean(
+                busy().map(|busy| (busy.all - busy.cold * f64::from(nature == Nature::Waste)).max(0.0)),
+            )
+            .zip(busy().map(|busy| busy.basis).min())
+            .map(|(duty, basis)| Compute { duty, basis }),
             drift: main.beat.drifts().then_some(Seconds(main.spread)),
             spells: main.beat.spells.iter().map(|spell| micros(spell.start)..micros(spell.end)).collect(),
             active_share: weighted(&|part, _| part.beat().active_time(length) / length),
@@ -251,10 +272,12 @@ impl Source {
     /// always meet in the same way.
     pub fn is_locked_to(&self, other: &Self) -> bool {
         let ratio = (self.period.0 / other.period.0).max(other.period.0 / self.period.0);
-        let shares_cards = self
-            .members
+        ratio > 1.5 && (ratio / ratio.round() - 1.0).abs() < 1e-4 && self.shares_cards_with(other)
+    }
+
+    pub(super) fn shares_cards_with(&self, other: &Self) -> bool {
+        self.members
             .iter()
-            .any(|own| other.members.binary_search_by_key(&own.device, |member| member.device).is_ok());
-        ratio > 1.5 && (ratio / ratio.round() - 1.0).abs() < 1e-4 && shares_cards
+            .any(|own| other.members.binary_search_by_key(&own.device, |member| member.device).is_ok())
     }
 }

@@ -76,7 +76,7 @@ pub fn find(pool: &Pool, beat: &Beat, pulse: &Pulse, length: f64) -> Vec<Range<f
     runs.filter_map(|(running, spell)| running.then_some(spell)).collect()
 }
 
-fn flip_short_runs(states: &mut [bool], state: bool, shortest: usize) {
+pub fn flip_short_runs(states: &mut [bool], state: bool, shortest: usize) {
     states
         .chunk_by_mut(|a, b| a == b)
         .filter(|run| run[0] == state && run.len() < shortest)

@@ -31,7 +31,10 @@ pub struct Measured {
     /// The mean over `duration`.
     pub point: Point,
     pub machine: Machine,
+    /// On average; and the fewest and the most.
     pub devices: f64,
+    pub device_range: [f64; 2],
+    pub token_sources: Vec<String>,
     pub output_tokens: f64,
     pub input_tokens: Option<f64>,
     /// Tokens a second in the busiest windows.
@@ -78,6 +81,7 @@ impl Measured {
             ))
             .help("it must be of the same devices as the power readings"));
         }
+        fit.as_ref().filter(|_| is_straight).map_or(Ok(()), |fit| agrees(known, fit))?;
         let machine = complete(Machine { idle, ..known }, fit.as_ref().filter(|_| is_straight)).checked()?;
         let utilisation = machine.full_rate.map(|full| {
             Share::new(rate / full).or((rate < 1.005 * full).then_some(Share::ALL)).ok_or_else(|| {
@@ -97,11 +101,14 @@ impl Measured {
             naive_power: machine.loaded.zip(utilisation).map(|(loaded, share)| loaded * share.get()),
             rented: 1.0,
         };
-        let mut rates = Vec::from_iter(windows.iter().map(|own| own.output));
+        let mut rates = Vec::from_iter(windows.iter().map(|own| own.output * devices / own.devices));
+        let counts = || windows.iter().map(|own| own.devices);
         Ok(Self {
             output_tokens: rate * duration.0,
             input_tokens: Some(mean(|own| own.input)? * duration.0).filter(|_| tokens.has_input()),
             peak_rate: stats::quantile(&mut rates, 0.995).unwrap_or(rate).max(rate),
+            device_range: [counts().fold(devices, f64::min), counts().fold(devices, f64::max)],
+            token_sources: tokens.read_from.clone(),
             stretches,
             span,
             duration,
@@ -136,6 +143,14 @@ impl Measured {
         match &self.fit {
             None if self.point.power.is_none() => rates.map(|rate| at(rate, None)).collect(),
             None => Vec::new(),
+            // Below the loads that were seen, the line may miss a floor that was given.
+            Some(fit) if self.is_straight && self.floor == Floor::Given => {
+                let (low, idle) = (fit.range().0.max(1e-9), self.machine.idle.unwrap_or_default());
+                let power = |rate: f64| {
+                    if rate < low { idle + (fit.power(low) - idle) * (rate / low) } else { fit.power(rate) }
+                };
+                rates.map(|rate| at(rate, Some(power(rate)))).collect()
+            }
             Some(fit) if self.is_straight && self.floor != Floor::Unknown => {
                 rates.map(|rate| at(rate, Some(fit.power(rate)))).collect()
             }
@@ -158,7 +173,7 @@ fn lowest(trace: &Trace, span: &Range<i64>) -> Watts {
 fn is_straight(fit: &Fit, lowest: Watts, mean: Watts) -> bool {
     // Cards that stay hot after every request lift the whole line above the level that they rest at.
     let is_lifted = fit.idle.value - fit.idle.margin > 1.15 * lowest.0;
-    let rises = fit.slope.value > fit.slope.margin;
+    let rises = fit.slope.value > fit.slope.margin && fit.r_squared > 0.25;
     let has_floor = fit.idle.value + fit.idle.margin > -0.02 * mean.0;
     rises && has_floor && !is_lifted && !fit.bands.iter().any(|band| band.is_off)
 }
@@ -173,6 +188,24 @@ fn floor(fit: Option<&Fit>, is_straight: bool, lowest: Option<Watts>) -> (Floor,
         Some(resting) if resting < lowest * 1.15 => (Floor::Measured, Some(resting)),
         _ if idles || fitted > lowest * 1.15 => (Floor::Measured, Some(lowest)),
         _ => (Floor::Unknown, None),
+    }
+}
+
+/// Figures that were given must not contradict what the readings plainly show.
+fn agrees(known: Machine, line: &Fit) -> Result<(), Fault> {
+    let (low, high) = line.range();
+    let idle = known.idle.filter(|_| low <= 0.05 * high).map(|idle| ("idle", idle, line.power(0.0)));
+    let loaded = known.loaded.zip(known.full_rate).map(|(loaded, rate)| ("loaded", loaded, line.power(rate)));
+    match idle
+        .into_iter()
+        .chain(loaded)
+        .find(|(_, given, seen)| (given.0 - seen.0).abs() > 0.15 * seen.0 + line.idle.margin)
+    {
+        Some((name, given, seen)) => {
+            Err(Fault::new(format!("the {name} power given is {given}, and the readings put it at {seen}"))
+                .help(format!("leave out --{name}, or give it for the same devices as the readings")))
+        }
+        None => Ok(()),
     }
 }
 

@@ -6,7 +6,7 @@ use wattchdog_text::stamp::SECOND;
 
 use crate::audit::timeline;
 use crate::stats;
-use crate::trace::{Device, TokenLog};
+use crate::trace::{Count, Device, TokenLog};
 
 /// Long enough that a request's tokens and its watts mostly fall in the same window.
 const SHORTEST: i64 = 60 * SECOND;
@@ -49,9 +49,16 @@ impl Grid {
             ((2 * length / count + interval / 2) / interval).clamp(1, MOST_CELLS / count) as usize;
         let count = count as usize;
 
-        let vague = vague_shares(tokens, &span, count);
+        let vague = shares(tokens, &span, count, |own| {
+            let Range { start, end } = own.counter.span;
+            [own.vague.clone(), vec![start - tokens.interval..start, end..end + tokens.interval]].concat()
+        });
+        let lost = shares(tokens, &span, count, |own| own.lost.clone());
         let columns = timeline::columns(devices, span.clone(), count);
-        let power = Vec::from_iter(columns.iter().zip(vague).map(|(column, vague)| {
+        let power = Vec::from_iter(columns.iter().zip(vague).zip(lost).map(|((column, vague), lost)| {
+            if lost > 0.05 {
+                return None;
+            }
             let watts = if devices.is_empty() { 0.0 } else { column.total()? };
             let is_clear = vague < 0.02 && column.covered >= 0.9 * column.devices();
             Some(Window { watts, devices: column.devices().max(1.0), output: 0.0, input: 0.0, is_clear })
@@ -91,8 +98,13 @@ impl Grid {
     }
 }
 
-/// For each window, how much of the usual traffic is with counters that begin, end, restart or pause in it.
-fn vague_shares(tokens: &TokenLog, span: &Range<i64>, count: usize) -> Vec<f64> {
+/// For each window, how much of the usual traffic is with counters that have such a stretch in it.
+fn shares(
+    tokens: &TokenLog,
+    span: &Range<i64>,
+    count: usize,
+    stretches: impl Fn(&Count) -> Vec<Range<i64>>,
+) -> Vec<f64> {
     let outputs = || tokens.counters.iter().filter(|own| !own.is_input);
     let all =
         outputs().map(|own| own.counter.total()).sum::<f64>() / (tokens.span.end - tokens.span.start) as f64;
@@ -100,8 +112,7 @@ fn vague_shares(tokens: &TokenLog, span: &Range<i64>, count: usize) -> Vec<f64> 
     for own in outputs() {
         let Range { start, end } = own.counter.span;
         let share = own.counter.total() / (end - start) as f64 / all.max(f64::MIN_POSITIVE);
-        let ends = [start - tokens.interval..start, end..end + tokens.interval];
-        for vague in own.vague.iter().chain(&ends) {
+        for vague in stretches(own) {
             let [from, to] = [vague.start, vague.end].map(|time| (time - span.start) as f64 / width);
             shares.iter_mut().take(to.ceil() as usize).skip(from as usize).for_each(|sum| *sum += share);
         }

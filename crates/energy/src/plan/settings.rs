@@ -154,7 +154,9 @@ pub fn read(
             let refuse = |why: &dyn std::fmt::Display| {
                 Fault::cell(&cell, format_args!("under {name:?} {why}")).after(line)
             };
-            match number::parse(&cell, mark).map_err(|error| refuse(&error))? {
+            match number::parse(&cell, mark).map_err(|error| {
+                refuse(&error).help("--decimal point or --decimal comma gives the decimal mark")
+            })? {
                 Some((value, _)) if !(1e-9..1e12).contains(&value) => Err(refuse(&"must be above 0")),
                 Some((value, "")) => scale
                     .map(|scale| Some(value * scale))

@@ -14,6 +14,10 @@ use super::{Content, Options, totals};
 use crate::Fault;
 
 pub fn read(stream: Stream<'_>, head: &str, options: &Options) -> Result<Content, Fault> {
+    if head.lines().take(20).any(|line| line.contains(" HTTP/1.")) {
+        return Err(Fault::new("this is a log of requests")
+            .help("`audit` takes one with --requests, beside a power log"));
+    }
     let layout = Layout::find(head);
     if layout.sample.is_empty() {
         let header = if options.tokens.is_some() { "timestamp,tokens" } else { "timestamp,device,watts" };
@@ -32,7 +36,7 @@ pub fn read(stream: Stream<'_>, head: &str, options: &Options) -> Result<Content
     let plan = Arc::new(columns.plan(options).map_err(|fault| fault.after(layout.header_line))?);
     if options.tokens.is_some() && plan.values.is_empty() {
         let fault = Fault::new("this has no column of tokens").after(layout.header_line);
-        return Err(fault.help(format!("{listing}; name one with --tokens-column")));
+        return Err(fault.help(format!("{listing}; name each that has output tokens with --tokens-column")));
     } else if options.tokens.is_none() && !plan.has_power() {
         let fault = Fault::new("this has no power column").after(layout.header_line);
         return Err(fault.help(format!("{listing}; name one with --power-column, or log power.draw too")));

@@ -17,6 +17,8 @@ pub struct Identity {
 /// Fields that say which device, in the order in which they are preferred.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Key {
+    /// Where the host is, since hosts in two places may have one name.
+    Site,
     Host(u8),
     Uuid,
     Index(u8),
@@ -88,6 +90,7 @@ impl Key {
         let name = ["tags ", "labels "].iter().find_map(|group| name.strip_prefix(group)).unwrap_or(&name);
         let place = |names: &[&str]| names.iter().position(|known| *known == name).map(|at| at as u8);
         match name {
+            "cluster" | "site" | "region" | "datacenter" | "datacentre" => Some(Self::Site),
             "uuid" | "gpu uuid" => Some(Self::Uuid),
             "name" | "gpu name" | "device name" | "series" | "label" | "id" => Some(Self::Name),
             _ => place(HOSTS).map(Self::Host).or_else(|| place(INDICES).map(Self::Index)),
@@ -113,9 +116,10 @@ impl Identity {
         };
         let uuid =
             Some(first(|key| *key == Key::Uuid)).filter(|uuid| !wattchdog_text::number::is_missing(uuid));
+        let place = [first(|key| *key == Key::Site), first(|key| matches!(key, Key::Host(_)))];
         let label = if index.is_empty() && uuid.is_none() { name } else { whole(index) };
         Self {
-            host: first(|key| matches!(key, Key::Host(_))).into(),
+            host: place.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("/"),
             uuid: uuid.unwrap_or_default().into(),
             label: label.into(),
             part: first(|key| *key == Key::Part).into(),

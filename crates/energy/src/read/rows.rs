@@ -121,7 +121,7 @@ impl<'a> Rows<'a> {
         let stamp = format.parse(bytes).map_err(|error| Fault::time(&text(bytes), &error))?;
         let alike = self.options.zone.is_none() && stamp.clock.max(*clock) <= Clock::Local;
         if stamp.clock != *clock && !alike {
-            return Err(Fault::cell(&text(bytes), "is another kind of time than those above it"));
+            return Err(Fault::cell(&text(bytes), "is another kind of time than the others in its column"));
         }
         self.last_time.0.clear();
         self.last_time.0.extend_from_slice(bytes);

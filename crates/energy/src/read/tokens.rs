@@ -8,8 +8,8 @@ use super::{Identity, Meaning, Quantity, Scope};
 pub struct Tokens {
     /// The label or column to split by.
     pub by: Option<String>,
-    /// The column with the output tokens, where its name does not say so.
-    pub column: Option<String>,
+    /// The columns with output tokens, where their names do not say so.
+    pub columns: Vec<String>,
 }
 
 /// The counters of output and of input tokens, and their rank. A gateway counts the engines' tokens again.
@@ -21,6 +21,8 @@ const METRICS: &[(&str, &str, u8)] = &[
     ("generation_tokens_total", "prompt_tokens_total", 0),
     ("litellm_output_tokens_metric_total", "litellm_input_tokens_metric_total", 1),
 ];
+/// The rank of a column of all tokens.
+pub(crate) const WITH_INPUT: u8 = 4;
 const OUTPUT: &[&str] = &["output", "out", "generation", "generated", "completion", "predicted", "decode"];
 const INPUT: &[&str] = &["input", "in", "prompt", "prefill"];
 const NO_COUNT: &[&str] =
@@ -53,10 +55,19 @@ pub(crate) fn meaning(name: &str) -> Option<Meaning> {
         }
     }
     let words = Words::of(name);
-    if !words.has(&["tokens", "token", "tok", "tps"]) || words.has(NO_COUNT) {
+    if !words.has(&["tokens", "token", "tok", "tps", "tpm"]) || words.has(NO_COUNT) {
         return None;
     }
-    let is_rate = words.has(&["tps", "rate", "throughput", "second", "sec", "s"]);
+    let sizes: [(&[&str], f64); 5] = [
+        (&["minute", "min", "tpm"], 1.0 / 60.0),
+        (&["hour", "hr", "h"], 1.0 / 3600.0),
+        (&["thousand", "thousands", "k"], 1e3),
+        (&["million", "millions"], 1e6),
+        (&["billion", "billions"], 1e9),
+    ];
+    let sizes = sizes.into_iter().filter(|size| words.has(size.0)).map(|size| size.1);
+    let is_rate = words.has(&["tps", "rate", "throughput", "second", "sec", "s"])
+        || sizes.clone().any(|size| size < 1.0);
     let quantity = match (is_rate, words.has(INPUT)) {
         (false, _) if words.has(&["per"]) => return None,
         (true, true) => return None,
@@ -64,8 +75,12 @@ pub(crate) fn meaning(name: &str) -> Option<Meaning> {
         (false, true) => Quantity::InputTokens,
         (false, false) => Quantity::OutputTokens,
     };
-    let rank = if words.has(OUTPUT) || words.has(INPUT) { 2 } else { 3 + u8::from(words.has(&["total"])) };
-    Some(counter(name, quantity, rank))
+    let rank = match words.has(&["total"]) {
+        _ if words.has(OUTPUT) || words.has(INPUT) => 2,
+        false => 3,
+        true => WITH_INPUT,
+    };
+    Some(Meaning { scale: Some(sizes.product()), ..counter(name, quantity, rank) })
 }
 
 /// What to ask a server for. Each of those `given` is a metric, `{labels}`, or both.

@@ -54,7 +54,7 @@ impl Scope {
     pub fn meaning(self) -> &'static str {
         match self {
             Self::Card => "the cards only, without their hosts",
-            Self::Unnamed => "not stated whether cards or whole nodes",
+            Self::Unnamed => "cards or whole nodes; the input does not say",
             Self::Module => "whole modules, with their CPUs",
             Self::Node => "whole nodes, at the wall",
             Self::Rack => "whole racks",

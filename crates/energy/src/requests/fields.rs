@@ -16,6 +16,13 @@ pub struct Signature {
     pub agent: String,
 }
 
+impl Signature {
+    /// Such a request is answered at once, and seldom touches a GPU.
+    pub fn is_read_only(&self) -> bool {
+        matches!(&*self.method, "GET" | "HEAD")
+    }
+}
+
 /// Anything else that a request has. Its value is kept only if it is safe to show.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Detail {

@@ -2,6 +2,7 @@
 
 mod access;
 mod fields;
+mod hidden;
 mod metronome;
 mod read;
 
@@ -38,15 +39,20 @@ pub enum Verdict {
     Aliased {
         source: usize,
     },
+    /// One period is a whole multiple of the other, as when pings go to several replicas in turn.
+    Locked {
+        source: usize,
+    },
     Unrelated,
 }
 
 impl Verdict {
     pub fn source(self) -> Option<usize> {
         match self {
-            Self::Causes { source, .. } | Self::OutOfPhase { source, .. } | Self::Aliased { source } => {
-                Some(source)
-            }
+            Self::Causes { source, .. }
+            | Self::OutOfPhase { source, .. }
+            | Self::Aliased { source }
+            | Self::Locked { source } => Some(source),
             Self::Unrelated => None,
         }
     }
@@ -61,6 +67,12 @@ pub struct Timer {
     pub verdict: Verdict,
     /// The power, folded on an unrelated timer's own requests.
     pub tested: Option<Suspect>,
+}
+
+impl Timer {
+    fn is_read_only(&self) -> bool {
+        self.metronome.signature.is_read_only()
+    }
 }
 
 pub struct Naming {
@@ -82,10 +94,28 @@ impl Naming {
             let verdict = verdicts.min_by_key(Verdict::is_weak).unwrap_or(Verdict::Unrelated);
             Timer { metronome, verdict, tested: None }
         }));
-        timers.sort_by_key(|Timer { metronome, verdict, .. }| {
-            let rank = (verdict.source().unwrap_or(usize::MAX), verdict.is_weak());
+        for (index, source) in audit.sources.iter().enumerate() {
+            let is_named = |timer: &Timer| {
+                timer.verdict.source() == Some(index) && !timer.verdict.is_weak() && !timer.is_read_only()
+            };
+            if !timers.iter().any(is_named) {
+                let new =
+                    Vec::from_iter(hidden::on_beat(log, source, audit).into_iter().filter_map(|metronome| {
+                        let verdict = judge(&metronome, index, source, audit)?;
+                        let is_known = |own: &Timer| {
+                            own.metronome.signature.path == metronome.signature.path
+                                && own.verdict.source() == Some(index)
+                                && !matches!(own.verdict, Verdict::Locked { .. })
+                        };
+                        (!timers.iter().any(is_known)).then_some(Timer { metronome, verdict, tested: None })
+                    }));
+                timers.extend(new);
+            }
+        }
+        timers.sort_by_key(|timer| {
+            let rank = (timer.verdict.source().unwrap_or(usize::MAX), timer.verdict.is_weak());
             // A script that checks /health and then asks for a completion sends both on the beat.
-            (rank, metronome.signature.method == "GET", std::cmp::Reverse(metronome.times.len()))
+            (rank, timer.is_read_only(), std::cmp::Reverse(timer.metronome.times.len()))
         });
         let unrelated: Vec<&mut Timer> =
             timers.iter_mut().filter(|timer| timer.verdict == Verdict::Unrelated).take(MOST_TESTED).collect();
@@ -96,7 +126,10 @@ impl Naming {
     }
 
     pub fn cause_of(&self, index: usize) -> Option<&Timer> {
-        self.timers.iter().find(|timer| timer.verdict.source() == Some(index))
+        // Any scrape is locked to a timer of round minutes.
+        let is_likely =
+            |timer: &&Timer| !(matches!(timer.verdict, Verdict::Locked { .. }) && timer.is_read_only());
+        self.timers.iter().filter(is_likely).find(|timer| timer.verdict.source() == Some(index))
     }
 }
 
@@ -119,10 +152,13 @@ fn judge(metronome: &Metronome, source: usize, of: &Source, audit: &Audit) -> Op
     if !is_period(of.period) {
         // Readings this coarse cannot show the phase, but the log can tell the period from its alias.
         let beats = |period: f64| (1.0 / period - 1.0 / metronome.period.0).abs() * of.period.0 < 0.01;
-        return of
-            .alias
-            .filter(|alias| beats(alias.0) || beats(1.0 / (1.0 / alias.0 + 2.0 / of.period.0)))
-            .map(|_| Verdict::Aliased { source });
+        let is_alias =
+            of.alias.is_some_and(|alias| beats(alias.0) || beats(1.0 / (1.0 / alias.0 + 2.0 / of.period.0)));
+        let ratio = (of.period.0 / metronome.period.0).max(metronome.period.0 / of.period.0);
+        let is_locked = ratio < 32.5 && (ratio / ratio.round() - 1.0).abs() < 5e-4;
+        return is_alias
+            .then_some(Verdict::Aliased { source })
+            .or(is_locked.then_some(Verdict::Locked { source }));
     }
     let verdicts = of.parts.iter().filter_map(|(part, shape)| {
         let mut clock = part.beat().clock();
@@ -140,7 +176,8 @@ fn judge(metronome: &Metronome, source: usize, of: &Source, audit: &Audit) -> Op
         let early = ((3.0 + audit.refresh.unwrap_or_default().0 + audit.interval.0 / 4.0) / of.period.0)
             .min((1.0 - shape.duty) / 2.0);
         let lag = (usual + early).rem_euclid(1.0) - early;
-        let is_inside = lag <= shape.duty + 2.0 / of.period.0;
+        let latest = if metronome.signature.is_read_only() { early } else { shape.duty };
+        let is_inside = lag <= latest + 2.0 / of.period.0;
         let lag = Seconds(of.period.0 * if is_inside { lag } else { usual });
         Some(if is_inside { Verdict::Causes { source, lag } } else { Verdict::OutOfPhase { source, lag } })
     });

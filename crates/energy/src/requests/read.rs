@@ -53,6 +53,7 @@ struct Reader<'a> {
     /// llama.cpp's tasks, which are used if it logged no requests.
     tasks: RequestLog,
     count: usize,
+    assumed_utc: bool,
     last: i64,
     roles: HashMap<String, Role>,
     skipped: (u64, Option<Fault>),
@@ -69,6 +70,7 @@ impl RequestLog {
             log: Self::default(),
             tasks: Self::default(),
             count: 0,
+            assumed_utc: false,
             last: options.start.unwrap_or(0),
             roles: HashMap::default(),
             skipped: (0, None),
@@ -223,6 +225,7 @@ impl Reader<'_> {
         let time = match (clock, self.options.start) {
             (Clock::Absolute, _) => micros,
             (Clock::Local, _) => {
+                self.assumed_utc |= self.localiser.is_none();
                 self.localiser.as_mut().map_or(micros, |localiser| localiser.absolute(micros))
             }
             (Clock::Elapsed, Some(start)) => start + micros,
@@ -261,6 +264,9 @@ impl Reader<'_> {
             })),
             (false, (lines, first)) => {
                 log.notes.extend(first.map(|first| format!("Left out {} of the request log; first, {first}.", count(lines, "line"))));
+                if self.assumed_utc {
+                    log.notes.push("The request log's times name no zone, and were read as UTC; --requests-time-zone gives another.".into());
+                }
                 Ok(log)
             }
         }

@@ -27,17 +27,28 @@ pub fn devices(mut all: Vec<Clean>, clock: Option<Clock>, mut notes: Vec<String>
     let scope = draws.iter().map(scope_of).min().unwrap_or(Scope::Unnamed);
     let mut wider: Vec<Clean> =
         draws.extract_if(.., |clean| scope_of(clean) > scope.max(Scope::Unnamed)).collect();
+    // Beside named cards, what names no card is their host, their sum or their mean.
+    let names_a_card =
+        |clean: &Clean| !(clean.series.identity.label.is_empty() && clean.series.identity.uuid.is_empty());
+    if draws.iter().any(names_a_card) {
+        wider.extend(draws.extract_if(.., |clean| scope_of(clean) == Scope::Unnamed && !names_a_card(clean)));
+    }
     wider.extend(sum_of_others(&draws).map(|at| draws.remove(at)));
     if !wider.is_empty() {
         let name = |clean: &Clean| {
             let Series { identity, meaning, .. } = &clean.series;
             if Words::of(&identity.label).scope() > Scope::Unnamed {
                 identity.label.clone()
+            } else if identity.label.is_empty() && !identity.host.is_empty() {
+                format!("{} of {}", meaning.name, identity.host)
             } else {
                 meaning.name.clone()
             }
         };
-        notes.push(format!("Left out {}: it totals or contains the others.", list(wider.iter().map(name))));
+        notes.push(format!(
+            "Left out {}: it seems to total or contain the others.",
+            list(wider.iter().map(name))
+        ));
     }
 
     let mut by_device = BTreeMap::<String, Vec<Clean>>::new();
@@ -84,6 +95,12 @@ pub fn devices(mut all: Vec<Clean>, clock: Option<Clock>, mut notes: Vec<String>
             percent(readings.conflicting as f64 / (readings.used + readings.repeated) as f64),
             figure(readings.conflicting as f64, 1)
         ));
+    }
+    let is_coarse = |counter: &Counter| {
+        counter.rises.iter().filter(|rise| rise.amount == 0.0).count() * 4 > counter.rises.len() * 3
+    };
+    if devices.iter().any(|(_, device)| device.counter.as_ref().is_some_and(is_coarse)) {
+        notes.push("The energy counter stands still at most readings, so it gives the power only between its steps. The energy holds, and the steps can blur or invent a period.".into());
     }
     let counter_energy = counted.into_iter().sum();
     Trace {

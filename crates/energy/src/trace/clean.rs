@@ -43,6 +43,11 @@ pub fn file(name: String, mut all: Vec<Series>, notes: &mut Vec<String>) -> Resu
     });
     settle_units(&mut all, notes).map_err(|fault| (name.clone(), fault))?;
 
+    if all.iter().any(|series| is_draw(series) && runs_over_itself(series)) {
+        let note = "its times run back over a stretch that it has already given. If it is several hosts' logs one after the other, their cards were merged and the totals are too low: give them as separate files.";
+        notes.push(format!("{name}: {note}"));
+    }
+
     // Several series of one device are its MIG slices, or it under the names of the pods that used it.
     let mut by_device = BTreeMap::<_, Vec<Series>>::new();
     for series in all {
@@ -72,6 +77,21 @@ pub fn file(name: String, mut all: Vec<Series>, notes: &mut Vec<String>) -> Resu
         return Err((name, Fault::new(cause)));
     }
     Ok(File { name, series })
+}
+
+/// Whether it passes through the same time more than once, with other readings.
+fn runs_over_itself(series: &Series) -> bool {
+    if series.times.is_ordered() {
+        return false;
+    }
+    let mut times = Vec::from_iter(series.times.iter());
+    let steps = || times.windows(2).map(|pair| pair[1] - pair[0]);
+    let (forward, rewinds) =
+        (steps().map(|step| step.max(0) as f64).sum::<f64>(), steps().filter(|step| *step < 0).count());
+    times.sort_unstable();
+    times.dedup();
+    let is_new = times.len() * 10 > series.values.len() * 9;
+    is_new && rewinds * 20 < times.len() && forward > 1.8 * (times[times.len() - 1] - times[0]) as f64
 }
 
 fn typical(series: &Series, share: f64) -> Option<f64> {

@@ -63,10 +63,25 @@ fn split_cards(log: &mut Log, cards: Option<usize>) -> Result<(), Fault> {
     };
     let mixed: Vec<Series> = log.series.extract_if(.., |series| cards > 1 && is_anonymous(series)).collect();
     for series in mixed {
+        refuse_if_uneven(&series, cards)?;
         log.series.extend((0..cards.min(series.values.len())).map(|card| Series {
             identity: Identity { label: card.to_string(), anonymous: false, ..series.identity.clone() },
             ..series.with(series.readings().skip(card).step_by(cards))
         }));
+    }
+    Ok(())
+}
+
+/// One card that drops out would pass its place to the next, and mix them all.
+fn refuse_if_uneven(series: &Series, cards: usize) -> Result<(), Fault> {
+    let times = Vec::from_iter(series.times.iter());
+    let steps = |round: &[i64]| 2 * (round[cards - 1] - round[0]) > round[cards] - round[cards - 1];
+    let astride = times.windows(cards + 1).step_by(cards).filter(|round| steps(round)).count();
+    if rows_a_poll(series) == Some(cards) && astride * 20 > times.len() / cards {
+        return Err(Fault::new(format!(
+            "some polls do not have {cards} rows, so the cards cannot be told apart"
+        ))
+        .help("cut the log where that begins, or log each card's index too"));
     }
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use wattchdog_text::stamp::DAY;
 
-use super::Device;
+use super::{Device, Samples};
 use crate::stats;
 use crate::units::{Joules, Seconds, Watts};
 
@@ -49,7 +49,7 @@ impl Level {
         } else {
             values.first().map_or(0.0, |watts| (*watts).into())
         };
-        let floor = floor(stats::spread(values.len(), effort).map(|at| values[at]).collect());
+        let floor = device.power.floor(effort);
         Self {
             floor: Watts(floor.min(mean)),
             mean: Watts(mean),
@@ -66,6 +66,12 @@ impl Level {
     pub fn energy(&self) -> Joules {
         let bridged = self.gaps.iter().map(|gap| gap.end - gap.start).filter(|length| *length <= DAY);
         self.mean.over(self.measured + Seconds::of_micros(bridged.sum()))
+    }
+}
+
+impl Samples {
+    pub(crate) fn floor(&self, effort: usize) -> f64 {
+        floor(stats::spread(self.values.len(), effort).map(|at| self.values[at]).collect())
     }
 }
 

@@ -4,6 +4,7 @@ mod activity;
 mod choose;
 mod clean;
 mod clocks;
+mod count;
 mod counter;
 mod level;
 mod merge;
@@ -20,6 +21,7 @@ use crate::read::{Log, Options, Quantity, Scope};
 use crate::times::Times;
 use crate::units::Joules;
 
+pub(crate) use count::Count;
 pub use level::Level;
 pub use tokens::TokenLog;
 
@@ -97,7 +99,7 @@ impl Samples {
 
     /// A longer step than this, in microseconds, is a gap.
     pub(crate) fn longest_step(&self) -> i64 {
-        (self.times.interval() * 9 / 2).max(2_000_000)
+        (self.times.slowest_pace() * 9 / 2).max(2_000_000)
     }
 }
 
@@ -151,6 +153,13 @@ impl Trace {
 
     pub fn has_wall_clock(&self) -> bool {
         self.clock.is_some_and(|clock| clock <= Clock::Local)
+    }
+
+    /// Keeps only this time, with both its ends.
+    pub fn cut(&mut self, span: &Range<i64>) {
+        self.devices = self.within(span.start..span.end + 1);
+        self.readings.used = self.devices.iter().map(|device| device.power.values.len() as u64).sum();
+        self.counter_energy = None;
     }
 
     /// The devices that have readings in this time, with only those.

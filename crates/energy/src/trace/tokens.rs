@@ -5,9 +5,9 @@ use std::ops::Range;
 use wattchdog_text::display::count;
 use wattchdog_text::stamp::Clock;
 
-use super::counter::{Counter, Rise};
-use super::{clean, clocks};
+use super::{Count, clean, clocks};
 use crate::read::{Log, Options, Quantity, Series};
+use crate::units::{Seconds, percent};
 use crate::{Fault, stats};
 
 pub struct TokenLog {
@@ -20,14 +20,6 @@ pub struct TokenLog {
     pub notes: Vec<String>,
 }
 
-pub(crate) struct Count {
-    pub group: String,
-    pub is_input: bool,
-    pub counter: Counter,
-    /// Where its total is known better than when the tokens came: restarts and gaps.
-    pub vague: Vec<Range<i64>>,
-}
-
 impl TokenLog {
     pub fn assemble(mut log: Log, options: &Options) -> Result<Self, Fault> {
         if log.series.iter().any(|series| series.clock.is_none()) {
@@ -36,16 +28,7 @@ impl TokenLog {
         clocks::settle(&mut log, options)?;
         let Log { series: mut all, mut notes, .. } = log;
         all.retain(Series::has_readings);
-        // Two names for the same tokens would count them twice.
-        let kind = |series: &Series| {
-            let quantity = series.meaning.quantity;
-            (quantity == Quantity::InputTokens, quantity == Quantity::TokenRate, series.meaning.rank)
-        };
-        let best = [false, true].map(|is_input| all.iter().map(kind).filter(|own| own.0 == is_input).min());
-        all.retain(|series| best.contains(&Some(kind(series))));
-        if best[0].is_none() {
-            return Err(Fault::new("this has no count of output tokens").help(PLAINEST));
-        }
+        choose(&mut all, &mut notes)?;
         let by = options.tokens.as_ref().and_then(|tokens| tokens.by.as_ref());
         if let Some(by) = by.filter(|_| all.iter().all(|series| series.identity.label.is_empty())) {
             return Err(Fault::new(format!("no token count has a label or a column {by:?} to split by")));
@@ -55,28 +38,23 @@ impl TokenLog {
         let mut read_from = Vec::from_iter(all.iter().map(|series| series.meaning.name.clone()));
         read_from.sort();
         read_from.dedup();
-        let (mut counters, mut intervals, mut restarts, mut dropped) = (Vec::new(), Vec::new(), 0, 0);
+        let (mut counters, mut dropped) = (Vec::new(), 0);
         for series in all {
             refuse_if_mixed(&series)?;
             let Some(clean::Clean { series, counts }) = clean::join(vec![series]) else { continue };
             dropped += counts.impossible;
             if counts.used > 1 {
-                let (own, falls) = Count::of(&series)?;
-                intervals.push(series.times.interval() as f64);
-                restarts += falls * u64::from(!own.is_input);
-                counters.push(own);
+                counters.push(Count::of(&series)?);
             }
         }
         let spans = counters.iter().filter(|own| !own.is_input).map(|own| own.counter.span.clone());
         let span = spans.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
         let span = span.ok_or_else(|| Fault::new("no counter of tokens has two readings").help(PLAINEST))?;
-        if restarts > 0 {
-            notes.push(format!("The token counters were reset {}.", count(restarts, "time")));
-        }
+        notes.extend(remarks(&counters));
         if dropped > 0 {
             notes.push(format!("Left out {}.", count(dropped, "impossible token count")));
         }
-        let interval = stats::median(intervals).unwrap_or(0.0) as i64;
+        let interval = stats::median(counters.iter().map(|own| own.interval as f64)).unwrap_or(0.0) as i64;
         Ok(Self { counters, span, interval, has_wall_clock, read_from, notes })
     }
 
@@ -106,46 +84,60 @@ fn refuse_if_mixed(series: &Series) -> Result<(), Fault> {
     let clashes = pairs.filter(|(a, b)| a.0 == b.0 && (a.1 - b.1).abs() > 0.0).count();
     if clashes * 10 > series.values.len() {
         return Err(Fault::cell(&series.meaning.name, "has different counts at the same times")
-            .help("several counters need a column that tells them apart, like model or instance"));
+            .help("several counters need a column of names, or a numbered one named with --by; or a spreadsheet has dropped the seconds"));
     }
     Ok(())
 }
 
-impl Count {
-    /// Also returns how often it was reset.
-    fn of(series: &Series) -> Result<(Self, u64), Fault> {
-        let interval = series.times.interval();
-        let (mut counter, falls) = match series.meaning.quantity {
-            Quantity::TokenRate => (held(series, interval), 0),
-            _ => Counter::of(series.readings()),
-        };
-        if falls * 5 > series.values.len().max(10) as u64 {
-            return Err(Fault::cell(&series.meaning.name, "falls too often to be a running total")
-                .help("give the total so far, or a rate in a column named tokens_per_second"));
+/// Keeps each token once, and the input apart.
+fn choose(all: &mut Vec<Series>, notes: &mut Vec<String>) -> Result<(), Fault> {
+    let says = |series: &Series, words: &[&str]| {
+        series.identity.part.split('\0').any(|value| words.contains(&value))
+    };
+    let is_sum = |series: &Series| says(series, &["total", "sum", "all", "grand total"]);
+    if !all.iter().all(is_sum) && all.extract_if(.., |series| is_sum(series)).count() > 0 {
+        notes.push("Left out the token counts that total the others.".into());
+    }
+    all.retain(|series| !says(series, &["cached", "cache_read"]));
+    all.retain(|series| {
+        !(series.meaning.quantity == Quantity::TokenRate && says(series, &["input", "prompt"]))
+    });
+    for series in all.iter_mut().filter(|series| says(series, &["input", "prompt"])) {
+        series.meaning.quantity = Quantity::InputTokens;
+    }
+    let kind = |series: &Series| {
+        let quantity = series.meaning.quantity;
+        (quantity == Quantity::InputTokens, quantity == Quantity::TokenRate, series.meaning.rank)
+    };
+    let best = [false, true].map(|is_input| all.iter().map(kind).filter(|own| own.0 == is_input).min());
+    all.retain(|series| best.contains(&Some(kind(series))));
+    match best {
+        [None, _] => Err(Fault::new("this has no count of output tokens").help(PLAINEST)),
+        [Some((.., crate::read::tokens::WITH_INPUT)), Some(_)] => {
+            Err(Fault::new("this has the input tokens and a total, and not the output")
+                .help("add a column of output_tokens"))
         }
-        let pace = |rise: &Rise| rise.amount / (rise.to - rise.from) as f64;
-        let fastest = counter.rises.iter().map(pace).fold(0.0, f64::max);
-        let usual = stats::mean(counter.rises.iter().map(pace)).unwrap_or(0.0);
-        let gaps = counter.rises.iter().filter(|rise| rise.to - rise.from > interval * 9 / 2);
-        let vague = gaps.chain(&counter.restarts).map(|rise| rise.from..rise.to).collect();
-        let restarts = std::mem::take(&mut counter.restarts);
-        let resets = restarts.len() as u64;
-        // A sum of counters falls when one restarts, and not to what it has counted since.
-        counter.rises.extend(restarts.into_iter().map(|rise| match pace(&rise) > 1.5 * fastest {
-            true => Rise { amount: usual * (rise.to - rise.from) as f64, ..rise },
-            false => rise,
-        }));
-        counter.rises.sort_by_key(|rise| rise.from);
-        let is_input = series.meaning.quantity == Quantity::InputTokens;
-        Ok((Self { group: series.identity.label.clone(), is_input, counter, vague }, resets))
+        _ => Ok(()),
     }
 }
 
-/// Each rate holds until the next, and the last for the usual interval.
-fn held(rates: &Series, interval: i64) -> Counter {
-    let span = rates.times.first()..rates.times.last() + interval;
-    let ends = rates.times.iter().skip(1).chain([span.end]);
-    let rise =
-        |((from, rate), to): ((i64, f64), i64)| Rise { from, to, amount: rate * (to - from) as f64 / 1e6 };
-    Counter { rises: rates.readings().zip(ends).map(rise).collect(), span, restarts: Vec::new() }
+fn remarks(counters: &[Count]) -> impl Iterator<Item = String> {
+    let outputs = || counters.iter().filter(|own| !own.is_input);
+    let resets: u64 = outputs().map(|own| own.resets).sum();
+    let longest = |of: fn(&Count) -> &Vec<Range<i64>>| {
+        let lengths = outputs().flat_map(|own| {
+            of(own).iter().map(|gap| gap.end - gap.start).filter(|length| *length > 4 * own.interval)
+        });
+        lengths.max().map(Seconds::of_micros)
+    };
+    let rises = || outputs().flat_map(|own| &own.counter.rises).map(|rise| rise.amount);
+    let largest = rises().fold(0.0, f64::max) / rises().sum::<f64>();
+    let remarks = [
+        (resets > 0).then(|| format!("The token counters were reset {}.", count(resets, "time"))),
+        longest(|own| &own.vague).map(|gap| format!("The token counts have gaps of up to {gap}, in which no peak can be seen.")),
+        longest(|own| &own.lost).map(|gap| format!("A counter was reset within a gap of {gap}, so the tokens of that time are not known.")),
+        outputs().any(|own| own.is_rounded).then(|| "The token counts have lost their last digits, as in a spreadsheet, so only slow changes show.".into()),
+        (largest > 0.3 && rises().count() > 100).then(|| format!("One step holds {} of all the tokens; check that it is real.", percent(largest))),
+    ];
+    remarks.into_iter().flatten()
 }

@@ -61,6 +61,7 @@ fn what_totals_or_contains_the_cards_is_not_added_to_them() {
     }
     let named = "time,gpu0_w,gpu1_w,node_watts\n1772409600,20,100,700\n1772409610,40,110,750\n";
     assert_eq!(plain(named), "gpu0 30.0, gpu1 105.0 in 10 s");
+    assert_eq!(plain(named.replace("node_watts", "avg_power")), "gpu0 30.0, gpu1 105.0 in 10 s");
     let long = "timestamp,device,watts\n1772409600,gpu0,20\n1772409600,total,500\n1772409610,gpu0,40\n1772409610,total,520\n";
     assert_eq!(plain(long), "gpu0 30.0 in 10 s");
     let wall = "Time,07-17-2024 08:40:40.000,Watts,300.0,Volts,200.0,Ch1,Watts,100.0\n\
@@ -104,5 +105,26 @@ fn cards_that_take_turns_without_names_are_not_read_as_one() {
     });
     let file = format!("timestamp, power.draw [W]\n{}", String::from_iter(polls));
     assert_says(plain(&file), &["--cards 2"]);
-    assert_eq!(with(&Options { cards: Some(2), ..Options::default() }, file), TWO);
+    assert_eq!(with(&Options { cards: Some(2), ..Options::default() }, &file), TWO);
+    let polls = (0..3000).map(|second| {
+        format!("{}, {} W\n", 1_772_409_600 + second, 30 + second % 7).repeat(if second < 1500 {
+            2
+        } else {
+            1
+        })
+    });
+    let dropped =
+        format!("timestamp, power.draw [W]\n{}", String::from_iter(polls).replacen("30 W", "90 W", 1));
+    assert_says(with(&Options { cards: Some(2), ..Options::default() }, dropped), &["do not have 2 rows"]);
+}
+
+#[test]
+fn cards_of_one_name_in_two_places_stay_two() {
+    for place in ["cluster", "box"] {
+        let polls = (0..=10).map(|second| format!("{0},east,0,30\n{0},west,0,105\n", 1_772_409_600 + second));
+        assert_eq!(
+            plain(format!("time,{place},gpu,watts\n{}", String::from_iter(polls))),
+            "east/0 30.0, west/0 105.0 in 10 s"
+        );
+    }
 }

@@ -103,3 +103,20 @@ fn no_damage_to_a_file_makes_a_reader_panic() {
     }
     assert!(read > 500, "{read}");
 }
+
+#[test]
+fn a_logger_that_slows_down_leaves_no_gaps() {
+    let file = rows((0..300).map(|second| (second, "100")).chain((20..=60).map(|poll| (poll * 15, "100"))));
+    assert_eq!(
+        Audit::of(&assemble(&[file.as_bytes()], &Options::default()).unwrap().devices).coverage(),
+        1.0
+    );
+}
+
+#[test]
+fn two_hosts_logs_in_one_file_get_a_warning() {
+    let host = |offset: i64| (0..50).map(move |poll| (poll * 10 + offset, "20"));
+    let notes = |file: String| assemble(&[file.as_bytes()], &Options::default()).unwrap().notes.concat();
+    assert_says(notes(rows(host(0).chain(host(2)))), &["separate files"]);
+    assert_eq!(notes(rows(host(0).chain(host(0)))), "");
+}

@@ -269,6 +269,7 @@ impl Timer {
             Verdict::Causes { lag, .. } => ("causes", Some(lag.0)),
             Verdict::OutOfPhase { lag, .. } => ("out_of_phase", Some(lag.0)),
             Verdict::Aliased { .. } => ("aliased", None),
+            Verdict::Locked { .. } => ("locked", None),
             Verdict::Unrelated => ("unrelated", None),
         };
         Self {

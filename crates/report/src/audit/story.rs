@@ -13,6 +13,8 @@ use crate::document::{Block, Document, Table};
 /// The rest get a row of a table each.
 const TOLD_IN_FULL: usize = 4;
 const MOST_TIMERS: usize = 8;
+/// Cards may stay hot this long, so a faster timer need leave no pulse.
+const COOLING: Seconds = Seconds(30.0);
 
 pub fn tell(findings: &Findings<'_>) -> Document {
     let (mut document, audit) = (findings.setting.document(), findings.audit);
@@ -29,7 +31,7 @@ pub fn tell(findings: &Findings<'_>) -> Document {
         smaller(&mut document, rest, findings);
     }
     if !audit.work.is_empty() {
-        document.heading("Periodic, and not waste");
+        document.heading("Periodic, and not counted as waste");
         for source in audit.work.iter().take(2 * TOLD_IN_FULL) {
             document.line(work(source, findings));
             findings.caveats(source, None).into_iter().for_each(|caveat| document.caveat(caveat));
@@ -143,7 +145,9 @@ fn evidence(source: &Source, cause: Option<&Timer>, findings: &Findings<'_>) -> 
         let share = percent(source.active_share);
         facts.push((
             "When",
-            format!("{share} of the trace, in {spells} from {from} to {to}; the cost is while it runs"),
+            format!(
+                "seen in {share} of the trace, in {spells} from {from} to {to}; the cost is while it is seen"
+            ),
         ));
     }
     facts
@@ -159,6 +163,9 @@ fn named(Timer { metronome, verdict, .. }: &Timer, naming: &Naming) -> String {
             Seconds(lag.0.abs()),
             if lag.0 < 0.0 { "before" } else { "after" }
         ),
+        Verdict::Locked { .. } => {
+            ". One period is a multiple of the other, as when pings go to replicas in turn".into()
+        }
         Verdict::Aliased { .. } | Verdict::Unrelated => String::new(),
     };
     format!(
@@ -208,25 +215,34 @@ fn smaller(document: &mut Document, sources: &[Source], findings: &Findings<'_>)
 
 fn work(source: &Source, findings: &Findings<'_>) -> String {
     let (every, who) = (period(source.period), findings.some(source.members.len()));
-    match (source.nature, source.compute) {
+    let text = match (source.nature, source.compute) {
+        (Nature::Computing, Some(compute)) => {
+            let (hot, computing) = (percent(source.duty()), percent(compute.duty));
+            return format!(
+                "Every {every}, there is real work on {who}: hot {hot} of the time, and computing {computing}."
+            );
+        }
         (Nature::Dips, _) => format!(
-            "Every {every}, the load on {who} dips for {}. These are pauses in real work, such as checkpoints.",
+            "Every {every}, the load on {who} dips for {}. That looks like pauses in real work, such as checkpoints.",
             source.period - source.hot
         ),
-        (Nature::Computing, Some(compute)) => format!(
-            "Every {every}, there is real work on {who}: hot {} of the time, and computing {}.",
-            percent(source.duty()),
-            percent(compute.duty)
-        ),
         _ => format!(
-            "Every {every}, the load on {who} rises for {}, and stays far above idle between.",
+            "Every {every}, the draw of {who} rises for {}, and not from an idle floor. That looks like a swing in a load, or in the cooling.",
             source.hot
         ),
-    }
+    };
+    let timers = findings.naming.iter().flat_map(|naming| &naming.timers).map(|timer| &timer.metronome);
+    let alike = timers.into_iter().find(|timer| (timer.period.0 / source.period.0 - 1.0).abs() < 0.005);
+    let suspect = alike.map(|timer| format!(" The log has {} at this very period.", words::requests(timer)));
+    format!(
+        "{text} Without utilisation that is a guess: if it is a ping, it costs {}.{}",
+        source.excess,
+        suspect.unwrap_or_default()
+    )
 }
 
 fn suspect(suspect: &Suspect, findings: &Findings<'_>) -> String {
-    let (every, sources) = (suspect.period, &findings.audit.sources);
+    let (every, sources) = (period(suspect.period), &findings.audit.sources);
     let mut text = match (suspect.source, suspect.at_most) {
         (Some(source), _) => {
             return format!("Every {every}: that is the source of {}.", sources[source].excess);
@@ -242,6 +258,9 @@ fn suspect(suspect: &Suspect, findings: &Findings<'_>) -> String {
         text += &format!(
             " No reading ever falls in a stretch of {unseen} of its cycle, where a shorter pulse could hide."
         );
+    }
+    if suspect.period < COOLING {
+        text += " That is above the floor: a timer that comes before the cards have cooled raises the floor itself.";
     }
     if let Some(near) = suspect.near {
         let near = period(sources[near].period);
@@ -260,14 +279,18 @@ fn other_timers(document: &mut Document, naming: &Naming) {
     };
     let others: Vec<&Timer> = naming.timers.iter().filter(|timer| !is_named(timer)).collect();
     if naming.timers.is_empty() {
-        let requests = count(naming.requests as u64, "request");
-        return document.line(format!("Of {requests} in this time, none come at a steady interval."));
+        let requests = figure(naming.requests as f64, 1);
+        return document.line(format!("No requests come at a steady interval, of {requests} in this time."));
     } else if others.is_empty() {
         return;
     }
     let mut table = Table::new(&["Request", "Every", "Count", "Costs"], 1);
     table.rows.extend(others.iter().take(MOST_TIMERS).map(|Timer { metronome, verdict, tested }| {
         let cost = match (verdict, tested.as_ref().and_then(|tested| tested.at_most)) {
+            (Verdict::Unrelated, _) if metronome.period < COOLING && !metronome.signature.is_read_only() => {
+                "may hide in the floor".into()
+            }
+            (Verdict::Locked { .. }, _) => "locked to a source".into(),
             (Verdict::Unrelated, Some(most)) => format!("at most {most}"),
             (Verdict::Unrelated, None) => "cannot tell".into(),
             _ => "on a source's beat".into(),

@@ -122,8 +122,8 @@ impl Findings<'_> {
                 period(real)
             )),
             (Some(alias), _) => Some(format!(
-                "Readings {pace} apart are too coarse to tell this period from its alias, {}. The watts hold either \
-                 way. Finer readings or --requests would decide.",
+                "Readings {pace} apart are too coarse to tell this period from its alias, {}. The watts are about the \
+                 same either way. Finer readings or --requests would decide.",
                 period(alias)
             )),
         };

@@ -53,7 +53,7 @@ pub fn curve(curve: &[Bill], own: &[(String, Bill)], tariff: &Tariff) -> Option<
             "{what}, by {}",
             figures::load(last.point.load).0.to_lowercase().replace("gpu", "GPU")
         ),
-        x: Axis::up_to(if in_percent { 100.0 } else { place(last) }, |number| {
+        x: Axis::up_to(marks.iter().map(|mark| mark.x).fold(place(last), f64::max), |number| {
             if in_percent { number + "%" } else { number }
         }),
         y: Axis::up_to(highest, |number| format!("{sign}{number}{unit}")),

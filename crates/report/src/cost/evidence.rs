@@ -4,6 +4,8 @@ use wattchdog_energy::cost::{Fit, Floor, Load, Measured};
 use wattchdog_energy::read::Scope;
 use wattchdog_energy::units::{Watts, figure, percent};
 
+use wattchdog_text::display::{count, excerpt};
+
 use super::figures::{self, joules, tokens};
 use super::{Basis, Estimate, charts};
 use crate::document::{Block, Document, Table};
@@ -12,7 +14,7 @@ impl Estimate {
     pub(super) fn evidence(&self, document: &mut Document) {
         let (machine, mut facts) = (&self.machine, Vec::new());
         if self.bill.point.power.is_some() {
-            facts.push(("Watts of", self.scope.meaning().to_owned()));
+            facts.push(("Measures", self.scope.meaning().to_owned()));
         }
         facts.extend(machine.idle.map(|idle| {
             let share =
@@ -36,7 +38,7 @@ impl Estimate {
             Basis::Measured(fleet) => facts.extend(measured(&fleet.measured)),
         }
         facts.extend(self.bill.total.map(|total| {
-            let floor = self.bill.floor.map(|floor| {
+            let floor = self.bill.floor.filter(|floor| *floor < total).map(|floor| {
                 format!(", of which {} is paid before the first token", self.tariff.show(floor))
             });
             ("An hour", format!("{}{}", self.tariff.show(total), floor.unwrap_or_default()))
@@ -85,21 +87,18 @@ fn measured(measured: &Measured) -> Vec<(&'static str, String)> {
     let input = measured
         .input_tokens
         .map(|input| format!(", and {} of input, whose cost falls on the output", tokens(input)));
-    let mut facts = vec![(
-        "Tokens",
-        format!(
-            "{} of output in {}{}",
-            tokens(measured.output_tokens),
-            measured.duration,
-            input.unwrap_or_default()
-        ),
-    )];
+    let (output, sources) =
+        (tokens(measured.output_tokens), excerpt(&measured.token_sources.join(", "), 120));
+    let counted =
+        format!("{output} output tokens in {}{} ({sources})", measured.duration, input.unwrap_or_default());
+    let mut facts = vec![("Counted", counted)];
     facts.extend(measured.point.power.map(|power| {
-        let coverage = percent(measured.coverage());
+        let (coverage, devices) =
+            (percent(measured.coverage()), count(measured.device_range[1] as u64, "device"));
         (
             "Energy",
             format!(
-                "{} in that time, which is {coverage} of what both logs span",
+                "{} on {devices} in that time, which is {coverage} of what both logs span",
                 power.over(measured.duration)
             ),
         )
@@ -111,7 +110,7 @@ fn measured(measured: &Measured) -> Vec<(&'static str, String)> {
             Watts(fit.idle.value),
             Watts(fit.idle.margin),
             joules(fit.slope.value),
-            figure(fit.slope.margin, 2),
+            figure(fit.slope.margin.max(1e-4 * fit.slope.value.abs()), 2),
             fit.r_squared,
             figures::load(load_at(measured, low)).1,
             load_at(measured, high)
@@ -139,11 +138,19 @@ fn limits(measured: &Measured) -> Vec<String> {
     if measured.output_tokens == 0.0 {
         return all;
     }
-    if let Some(fit) = measured.fit.as_ref().filter(|_| !measured.is_straight) {
-        let is_lifted = measured.machine.idle.is_some_and(|idle| fit.idle.value > 1.05 * idle.0);
-        let why = if is_lifted { ", as it does when cards stay hot after sparse requests" } else { "" };
+    if measured.fit.is_some() && !measured.is_straight {
+        all.push(
+            "A straight line fits badly, so the figures above are the measured ones. Cards that stay hot after sparse \
+             requests do that. So does a change of engine, or logs whose clocks or machines differ."
+                .into(),
+        );
+    }
+    if let [fewest, most] = measured.device_range
+        && most > 1.05 * fewest
+    {
         all.push(format!(
-            "A straight line fits badly{why}. The figures above are measured, and none comes from the line."
+            "From {fewest} to {most} devices have readings. Those without are taken to be off, and any hourly \
+             price to stay the same."
         ));
     }
     let lowest = measured.fit.as_ref().map(|fit| load_at(measured, fit.range().0));
@@ -166,7 +173,7 @@ fn limits(measured: &Measured) -> Vec<String> {
     all.extend(match measured.machine.full_rate {
         None => Some(format!(
             "Nothing shows whether the fleet ever fills up: its highest load is {peak}. Its utilisation, its loaded \
-             power and the naive figure cannot be known without --tokens-per-second, the rate at full load."
+             power and the naive figure cannot be known without --tokens-per-second, the whole fleet's rate at full load."
         )),
         Some(full) if measured.peak_rate > 1.05 * full => {
             Some(format!("At its busiest the fleet ran at {} of the full-load rate, which must be too low.", percent(measured.peak_rate / full)))

@@ -104,7 +104,7 @@ pub fn caveats(tariff: &Tariff) -> Vec<String> {
         ),
         (None, None) => None,
     };
-    let pue = (tariff.pue > 1.0).then(|| {
+    let pue = (tariff.pue > 1.0 && (tariff.per_kwh.is_some() || tariff.grams_per_kwh.is_some())).then(|| {
         format!(
             "A PUE of {} multiplies the electricity's price and carbon, and not the watts or joules.",
             tariff.pue

@@ -88,16 +88,19 @@ fn naive(bill: &Bill, tariff: &Tariff) -> Option<String> {
         bill.point.naive_power.map(|power| power.to_string()),
     ];
     let parts = Vec::from_iter(parts.into_iter().flatten());
-    let (truth, naive) = own.money.zip(own.naive_money).or(bill
-        .point
-        .power
-        .zip(bill.point.naive_power)
-        .map(|(a, b)| (a.0, b.0)))?;
-    let (last, others) = parts.split_last().filter(|_| truth > 1.005 * naive && naive > 0.0)?;
+    let times = |name: &str, both: Option<(f64, f64)>| {
+        let (truth, naive) = both.filter(|(truth, naive)| *truth > 1.005 * naive && *naive > 0.0)?;
+        Some(format!("{name} is {} times that", figure(truth / naive, 2)))
+    };
+    let draws = bill.point.power.zip(bill.point.naive_power).map(|(a, b)| (a.0, b.0));
+    let ratios =
+        [times("cost", own.money.zip(own.naive_money).filter(|_| bill.rent.is_some())), times("draw", draws)];
+    let ratios = Vec::from_iter(ratios.into_iter().flatten());
+    let (last, others) = parts.split_last().filter(|_| !ratios.is_empty())?;
     let list = if others.is_empty() { last.clone() } else { format!("{} and {last}", others.join(", ")) };
     Some(format!(
-        "The naive model, without a floor, says {list}. The truth is {} times that.",
-        figure(truth / naive, 2)
+        "The naive model, without a floor, says {list}. The true {}.",
+        ratios.join(", and the true ")
     ))
 }
 
@@ -154,7 +157,7 @@ fn groups(
             ("Output", Some(tokens(group.output_tokens))),
             ("Input", has_input.then(|| tokens(group.input_tokens))),
             ("Share", Some(percent(group.share))),
-            ("Cost", bill.total.map(|hourly| tariff.show(hourly * hours * group.share))),
+            ("Cost in all", bill.total.map(|hourly| tariff.show(hourly * hours * group.share))),
             ("An output token", own.joules.map(joules)),
             ("A million", own.money.map(|amount| tariff.show(amount))),
         ]
@@ -201,6 +204,11 @@ fn compare(document: &mut Document, comparison: &Comparison, tariff: &Tariff) {
                 ],
                 |reasons| explain(reasons, &show),
             ));
+            let unpriced = comparison.joules.filter(|_| tariff.is_priced() && tariff.per_kwh.is_none());
+            if let Some(energy) = unpriced {
+                lines.push("The engine's energy does not change the rent. In energy a token:".into());
+                lines.extend(explain(energy, &joules));
+            }
             lines
         }
     };
@@ -214,15 +222,17 @@ fn compare(document: &mut Document, comparison: &Comparison, tariff: &Tariff) {
 }
 
 fn explain(reasons: Reasons, show: &dyn Fn(f64) -> String) -> Vec<String> {
-    let line = |amount: f64, subject: &str, [lower, higher]: [&str; 2]| match amount {
-        0.0 => format!("{subject} made no difference."),
-        ..0.0 => format!("{subject} was {lower}, which saved {}.", show(-amount)),
-        _ => format!("{subject} was {higher}, which added {}.", show(amount)),
-    };
-    let mut lines = vec![
-        line(reasons.busier, "The fleet", ["busier", "less busy"]),
-        line(reasons.engine, "The engine", ["more efficient", "less efficient"]),
+    let parts = [
+        (reasons.busier, "The fleet", ["busier", "less busy"]),
+        (reasons.engine, "The engine", ["more efficient", "less efficient"]),
+        (reasons.floor, "The idle floor", ["lower", "higher"]),
     ];
-    lines.extend((reasons.floor != 0.0).then(|| line(reasons.floor, "The idle floor", ["lower", "higher"])));
-    lines
+    let lines =
+        parts.into_iter().filter(|part| part.0 != 0.0).map(
+            |(amount, subject, [lower, higher])| match amount {
+                ..0.0 => format!("{subject} was {lower}, which saved {}.", show(-amount)),
+                _ => format!("{subject} was {higher}, which added {}.", show(amount)),
+            },
+        );
+    lines.collect()
 }

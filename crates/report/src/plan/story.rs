@@ -3,7 +3,6 @@
 use wattchdog_energy::cost::{Bill, PerToken};
 use wattchdog_energy::plan::{Demand, Fleet, Strategy};
 use wattchdog_energy::units::{figure, percent};
-use wattchdog_text::display::count;
 
 use super::{Plan, name_of};
 use crate::cost::charts;
@@ -28,7 +27,7 @@ pub fn tell(plan: &Plan) -> Document {
 
 fn title(fleet: &Fleet, plan: &Plan) -> String {
     match fleet.strategy {
-        Strategy::Present(_) => "The present fleet".into(),
+        Strategy::Present(_) => "At present".into(),
         Strategy::Peak => "Sized for the peak".into(),
         Strategy::Headroom => format!("With {} headroom", percent(plan.policy.headroom.get())),
         Strategy::Scaling => "Scaling with demand".into(),
@@ -36,9 +35,10 @@ fn title(fleet: &Fleet, plan: &Plan) -> String {
 }
 
 fn nodes(fleet: &Fleet) -> String {
-    match fleet.nodes {
-        [fewest, most] if fewest == most => count(most, "node"),
-        [fewest, most] => format!("{fewest} to {}", count(most, "node")),
+    match fleet.nodes.map(|nodes| figure(nodes.into(), 1)) {
+        _ if fleet.nodes == [1, 1] => "1 node".into(),
+        [fewest, most] if fewest == most => format!("{most} nodes"),
+        [fewest, most] => format!("{fewest} to {most} nodes"),
     }
 }
 
@@ -51,6 +51,12 @@ fn cells(bill: &Bill, is_daily: bool, plan: &Plan) -> Vec<(&'static str, Option<
         ("A day", bill.point.power.filter(|_| is_daily).map(|power| power.a_day().to_string())),
         ("Cost a day", bill.total.filter(|_| is_daily).map(|hourly| plan.tariff.show(hourly * 24.0))),
         ("A token", own.joules.map(joules)),
+        ("Naive", own.naive_joules.map(joules).filter(|_| is_daily)),
+        ("Floor", bill.point.idle_share().map(percent).filter(|_| is_daily)),
+        (
+            "CO2 a day",
+            bill.grams.filter(|_| is_daily).map(|grams| format!("{} kg", figure(grams * 24.0 / 1e3, 2))),
+        ),
         ("A million", own.money.map(|amount| plan.tariff.show(amount))),
     ]
 }
@@ -124,12 +130,14 @@ fn answer(plan: &Plan) -> Vec<String> {
     };
     let serving = plan.fleets.iter().filter(|fleet| fleet.unserved <= TOLERATED);
     let Some(best) = serving.min_by(|a, b| size(a).total_cmp(&size(b))) else { return Vec::new() };
-    let name = title(best, plan).to_lowercase();
+    let name = title(best, plan).to_lowercase().replace("at present", "as at present");
     let mut lines = vec![
         format!("The cheapest way to serve this is {}, {name}.", nodes(best)),
         format!("That {}, at {}.", bill(best), best.point.load),
     ];
-    for fleet in plan.fleets.iter().filter(|fleet| fleet.strategy != best.strategy) {
+    let mut others = Vec::from_iter(plan.fleets.iter().filter(|fleet| fleet.strategy != best.strategy));
+    others.sort_by_key(|fleet| fleet.strategy != Strategy::Headroom);
+    for fleet in others {
         let unserved = format!("leaves {} of the demand unserved", percent(fleet.unserved));
         let against = percent((size(fleet) / size(best) - 1.0).abs());
         lines.extend(match fleet.strategy {
@@ -138,6 +146,13 @@ fn answer(plan: &Plan) -> Vec<String> {
             }
             Strategy::Present(_) if size(best) > 0.0 => {
                 Some(format!("The present fleet costs {against} more, at {}.", fleet.point.load))
+            }
+            Strategy::Headroom if fleet.nodes[1] > best.nodes[1] && size(best) > 0.0 => {
+                let headroom = percent(plan.policy.headroom.get());
+                Some(format!(
+                    "It has less than {headroom} headroom. Keeping that takes {}, and costs {against} more.",
+                    nodes(fleet)
+                ))
             }
             Strategy::Scaling if size(fleet) < size(best) => {
                 Some(format!("Scaling with demand costs {against} less, and {unserved}."))
@@ -171,7 +186,7 @@ fn timeline(demand: &Demand, plan: &Plan) -> Chart {
 
 fn settings(document: &mut Document, plan: &Plan) {
     let (best, limit) = (&plan.settings[0], plan.max_latency);
-    let within = limit.map_or(String::new(), |limit| format!(" within {limit}"));
+    let within = limit.map_or(String::new(), |limit| format!(" within {} ms", figure(limit.0 * 1e3, 2)));
     let bill = plan.bill_of(best);
     let figures = bill.per_token.as_ref().and_then(|figures| {
         let (own, load) = figures.with_load();
@@ -184,6 +199,7 @@ fn settings(document: &mut Document, plan: &Plan) {
         false => format!("No setting is{within}."),
     }];
     answer.push(match best.fleet {
+        None if plan.demand.is_some() => "These hold for a node that never idles. Ranking them on the traffic needs --idle.".into(),
         Some(_) => format!("Each is on the fewest nodes that keep {} headroom.", percent(plan.policy.headroom.get())),
         None => "These hold for a node that never idles. --idle, with --day or --tokens, ranks them on your traffic.".into(),
     });

@@ -230,14 +230,16 @@ impl Scenario {
         csv
     }
 
-    /// Read back as a user's file would be.
     pub fn trace(&self) -> Trace {
-        let options = Options::default();
-        let Ok(Content::Log(log)) = read::read(&self.csv()[..], &options) else {
-            unreachable!("it is plain CSV")
-        };
-        Trace::assemble(vec![("generated".into(), log)], &options).expect("it is plain CSV")
+        read_back(&self.csv())
     }
+}
+
+/// Generated CSV, read as a user's file would be.
+pub fn read_back(csv: &[u8]) -> Trace {
+    let options = Options::default();
+    let Ok(Content::Log(log)) = read::read(csv, &options) else { unreachable!("it is plain CSV") };
+    Trace::assemble(vec![("generated".into(), log)], &options).expect("it is plain CSV")
 }
 
 fn timestamp(time: f64) -> jiff::Timestamp {

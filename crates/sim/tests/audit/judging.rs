@@ -118,3 +118,31 @@ fn any_trace_gives_figures_that_add_up() {
         }
     }
 }
+
+#[test]
+fn a_ping_is_found_on_cards_that_spend_much_of_the_day_at_another_level() {
+    // The watts above idle before a share of the day, and after it, when the ping begins.
+    for (share, before, after) in [(0.4, 500.0, 0.0), (0.8, 500.0, 0.0), (0.5, 0.0, 50.0)] {
+        let (mut csv, mut rng) = (String::from("timestamp,device,watts\n"), fastrand::Rng::with_seed(1));
+        for card in 0..8 {
+            for time in (0..5760).map(|poll| f64::from(poll * 15 + card)) {
+                let (level, pings) = if time < share * 24.0 * HOUR { (before, false) } else { (after, true) };
+                let pulse = 80.0 * f64::from(pings && time % 60.78 < 20.0);
+                let watts =
+                    78.0 + pulse + level * (0.9 + 0.2 * f64::from(level > 100.0) * rng.f64()) + rng.f64();
+                csv += &format!("{},gpu{card},{watts:.1}\n", START + time);
+            }
+        }
+        let audit = Audit::of(&wattchdog_sim::power::read_back(csv.as_bytes()).devices);
+        let [source] = &audit.sources[..] else { panic!("{share}: {}", summary(&audit)) };
+        let saved = source.excess.0 * source.active_share / (210.6 * (1.0 - share));
+        let is_right = (source.period.0 - 60.78).abs() < 0.03 && source.members.len() == 8;
+        assert!(is_right && (0.85..1.05).contains(&saved), "{share}: {}", summary(&audit));
+    }
+}
+
+#[test]
+fn a_ping_that_hardly_lets_the_cards_cool_is_still_waste() {
+    let audit = audit(&with_timer(Timer { hot: 24.0, ..Timer::every(30.4) }));
+    assert!(audit.sources.len() == 1 && audit.work.is_empty(), "{}", summary(&audit));
+}

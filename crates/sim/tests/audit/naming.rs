@@ -96,3 +96,48 @@ fn a_request_log_tells_a_period_from_its_alias() {
     assert_eq!(naming.timers[0].verdict, Verdict::Aliased { source: 0 });
     assert_eq!(naming.timers[0].metronome.signature.client, "192.0.2.10");
 }
+
+#[test]
+fn pings_are_found_among_real_requests_and_from_changing_addresses() {
+    let (scenario, mut rng) = (pinged(), fastrand::Rng::with_seed(1));
+    let line = |time: f64, client: u64| {
+        format!(
+            r#"{{"time":{time:.3},"method":"POST","path":"/v1/completions","client":"192.0.2.{client}"}}"#
+        )
+    };
+    let real = String::from_iter((0..400).map(|_| line(START + rng.f64() * scenario.length, 1) + "\n"));
+    let pings = scenario.events().pulses[0].len();
+    for log in [
+        log_of(&scenario, 0.5, |time, _| line(time, 1)) + &real,
+        log_of(&scenario, 0.5, |time, _| line(time, time as u64 % 199)),
+    ] {
+        let naming = name(&scenario, &log, &Options::default());
+        let timer = naming.cause_of(0).unwrap();
+        assert!(
+            matches!(timer.verdict, Verdict::Causes { .. }) && timer.metronome.count().abs_diff(pings) < 3
+        );
+    }
+    assert!(name(&scenario, &real.repeat(3), &Options::default()).timers.is_empty());
+}
+
+#[test]
+fn a_timer_that_is_locked_to_a_source_is_never_cleared() {
+    let quarter = Scenario { timers: vec![Timer::every(60.78 / 4.0)], ..pinged() };
+    let log = log_of(&quarter, 0.5, |time, _| {
+        format!(r#"{{"time":{time:.3},"method":"POST","path":"/v1/completions"}}"#)
+    });
+    let naming = name(&pinged(), &log, &Options::default());
+    assert!(naming.timers.iter().any(|timer| timer.verdict == Verdict::Locked { source: 0 }));
+    assert!(naming.timers.iter().all(|timer| timer.tested.is_none()));
+}
+
+#[test]
+fn a_scrape_that_happens_to_fall_in_a_pulse_is_no_cause() {
+    let log = log_of(&pinged(), 15.0, |time, _| {
+        format!(r#"{{"time":{time:.3},"method":"GET","path":"/metrics"}}"#)
+    });
+    assert!(matches!(
+        name(&pinged(), &log, &Options::default()).timers[0].verdict,
+        Verdict::OutOfPhase { .. }
+    ));
+}

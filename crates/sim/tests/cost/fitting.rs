@@ -153,3 +153,25 @@ fn a_fleet_that_grows_is_no_floor_that_rises() {
     assert!(measured.is_straight && measured.devices < 5.5);
     assert_near(measured.machine.idle.unwrap().0 / measured.devices, 80.0, 0.02);
 }
+
+#[test]
+fn time_whose_tokens_were_lost_is_not_priced() {
+    let mut files = ["timestamp,device,watts\n", "timestamp,tokens\n"].map(String::from);
+    for minute in 0..600 {
+        files[0] += &format!("{},gpu0,500\n", 1_772_409_600 + minute * 60);
+        if !(200..400).contains(&minute) {
+            files[1] += &format!("{},{}\n", 1_772_409_600 + minute * 60, minute % 399 * 60_000);
+        }
+    }
+    let measured = measure(&files, Machine::default());
+    assert_near(measured.point.load.rate.unwrap(), 1000.0, 1e-9);
+    assert_near(measured.coverage(), 2.0 / 3.0, 0.05);
+}
+
+#[test]
+fn counts_that_a_spreadsheet_rounded_show_no_false_peak() {
+    let rows = (0..2000)
+        .map(|minute| format!("{},{:.5E}\n", 1_772_409_600 + minute * 60, 1.2e11 + f64::from(minute) * 6e4));
+    let log = tokens(&format!("timestamp,tokens\n{}", String::from_iter(rows)), None).unwrap();
+    assert_near(wattchdog_energy::plan::Demand::of_log(&log).peak(), 1000.0, 0.15);
+}

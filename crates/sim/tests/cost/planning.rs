@@ -53,6 +53,9 @@ fn a_file_of_hours_is_a_typical_day() {
         let demand = Demand::of_log(&tokens(file, None).unwrap());
         assert!(demand.repeats && demand.rates == [400.0, 80.0], "{:?}", demand.rates);
     }
+    let uneven =
+        Demand::of_log(&tokens("hour,tokens_per_second\n0,10\n7,5000\n8,10\n20,10\n", None).unwrap());
+    assert_eq!((uneven.peak(), uneven.duration().0), (5000.0, 86_400.0));
 }
 
 #[test]

@@ -25,6 +25,10 @@ fn every_format_counts_the_output_once() {
         "Time;Tokens\r\n14.03.2026 13:00:00;1.000.000\r\n;\r\n14.03.2026 13:01:00;1.006.000\r\n",
         "timestamp,prompt_tokens,completion_tokens,total_tokens,cached_tokens\n1772409600,0,0,0,0\n1772409660,50,6000,6050,9\n",
         "timestamp,engine,tokens,remark\n1772409600,0,10,\n1772409600,1,900,\n1772409660,0,4010,slow\n1772409660,1,2900,\n",
+        "timestamp,type,tokens\n1772409600,input,0\n1772409600,output,0\n1772409600,Total,0\n\
+         1772409660,input,50\n1772409660,output,6000\n1772409660,Total,6050\n",
+        "timestamp,tokens (thousands)\n1772409600,1.5\n1772409660,7.5\n",
+        "timestamp,tokens_per_minute\n1772409600,2000\n1772409660,4000\n",
         "timestamp,tokens_per_second\n1772409600,40\n1772409660,60\n",
         "{\"ts\":1772409600,\"model\":\"a\",\"output_tokens\":5}\n{\"ts\":1772409660,\"model\":\"a\",\"output_tokens\":6005}\n",
         "vllm:generation_tokens_total{engine=\"0\"} 0 1772409600000\nvllm:iteration_tokens_total_sum{engine=\"0\"} 0 1772409600000\n\
@@ -43,6 +47,7 @@ fn a_reset_adds_what_was_counted_since_unless_that_cannot_be() {
     assert_eq!(total(&running(&[9000, 9100, 9200, 30, 130])), "330");
     assert_eq!(total(&running(&[9000, 9100, 9200, 5000, 5100])), "400");
     assert_eq!(total(&running(&[9000, 9100, 0, 9300])), "300");
+    assert_eq!(total(&running(&[9000, 9100, 4000, 4050, 9400, 9500])), "500");
 }
 
 #[test]
@@ -55,5 +60,12 @@ fn what_is_no_running_total_is_refused() {
     assert!(total("timestamp,prompt_tokens\n1772409600,1\n1772409660,5\n").contains("no count of output"));
     assert!(total("timestamp,requests\n1772409600,1\n1772409660,5\n").contains("no column of tokens"));
     assert!(total(&running(&[1, 2, 3]).replace(",2", ",two")).contains("line 3"));
+    let joined =
+        Vec::from_iter((0..100).map(|minute| minute * 100 + if minute > 50 { 9_000_000 } else { 0 }));
+    assert!(total(&running(&joined)).contains("leaps by 9,000,100"));
+    assert!(
+        total("timestamp,prompt_tokens,total_tokens\n1772409600,1,2\n1772409660,5,9\n")
+            .contains("not the output")
+    );
     assert!(tokens(&running(&[1, 2]), Some("model")).err().unwrap().contains("\"model\""));
 }

@@ -17,7 +17,7 @@ use wattchdog_text::stamp;
 use crate::args::Global;
 use crate::error::{Error, Result};
 use crate::settings::Time;
-use crate::telemetry::args::{PowerServer, Reading, moment, moment_within, positive};
+use crate::telemetry::args::{PowerServer, Reading, moment, moment_within, positive, zone};
 use crate::telemetry::server::Session;
 use crate::telemetry::{self, Input, Power};
 use crate::{console, export};
@@ -53,6 +53,9 @@ struct Questions {
     /// When the request log began, if its times count from there
     #[arg(long, value_name = "TIME", requires = "requests")]
     requests_start: Option<String>,
+    /// The zone of the request log's times, if it is not that of the power's
+    #[arg(long, value_name = "ZONE", requires = "requests", value_parser = zone, allow_hyphen_values = true)]
+    requests_time_zone: Option<TimeZone>,
     /// A suspect timer, for an upper bound on its cost; may be repeated
     #[arg(long, value_name = "TIME", value_parser = positive)]
     period: Vec<Time>,
@@ -66,10 +69,20 @@ pub async fn audit(global: &Global, args: Arguments) -> Result<Exit> {
     let (options, inputs) = (reading.options(), || files.iter().chain(&questions.requests));
     telemetry::check_inputs(inputs())?;
     html.as_ref().map(|path| export::check_page(path, inputs())).transpose()?;
-    let Input { origin, formats, power } = match Session::open(&server.server, &options).await? {
+    let Input { origin, formats, mut power } = match Session::open(&server.server, &options).await? {
         Some(session) => session.power(&server.selector, &options).await?,
         None => telemetry::from_files(&files, &options)?,
     };
+    if let (Power::Trace(trace), true) = (&mut power, server.server.cuts_files()) {
+        let whole = trace.span();
+        trace.cut(&server.server.window(whole.clone(), &options)?);
+        if trace.devices.is_empty() {
+            return Err(Error::new(format!(
+                "{origin}: no readings are in that time; they run {}",
+                telemetry::times(&whole)
+            )));
+        }
+    }
     let setting = Setting {
         origin,
         formats,
@@ -120,7 +133,7 @@ impl Questions {
         }
         let start = self.requests_start.as_ref().map(|text| moment("--requests-start", text, options));
         let options = requests::Options {
-            zone: options.zone.clone(),
+            zone: self.requests_time_zone.clone().or(options.zone.clone()),
             date_order: options.date_order,
             year: stamp::show(trace.span().start, &TimeZone::UTC, "%Y").parse().ok(),
             start: start.transpose()?,
@@ -132,7 +145,7 @@ impl Questions {
             let (name, own, span) =
                 (telemetry::name_of(path), telemetry::times(&own), telemetry::times(&span));
             return Err(Error::new(format!("{name}: the requests are {own}, and the power {span}"))
-                .help("they must overlap; --time-zone gives the zone of times that name none"));
+                .help("they must overlap; --requests-time-zone gives the zone of times that name none"));
         }
         Ok(log)
     }

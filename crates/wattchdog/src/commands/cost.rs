@@ -1,5 +1,6 @@
 //! `cost`.
 
+use std::ops::Range;
 use std::path::PathBuf;
 
 use clap::Args;
@@ -68,8 +69,8 @@ pub async fn cost(global: &Global, args: Arguments) -> Result<Exit> {
     }
     let session = Session::open(&server.server, &options).await?;
     let estimate = match tokens.read(session.as_ref(), questions.by.clone(), &options).await? {
-        None if questions.by.is_some() || questions.change_at.is_some() => {
-            return Err(Error::new("--by and --change-at need token counts")
+        None if questions.by.is_some() || questions.change_at.is_some() || server.server.cuts_files() => {
+            return Err(Error::new("--by, --change-at, --since, --start and --end need token counts")
                 .help("give --tokens FILE or --prometheus URL"));
         }
         None => of_figures(described, utilisation.unwrap_or(Share::ALL), tariff, machine.mlperf)?,
@@ -81,9 +82,22 @@ pub async fn cost(global: &Global, args: Arguments) -> Result<Exit> {
                 None if files.is_empty() => None,
                 None => Some(telemetry::from_files(&files, &options)?),
             };
+            let window = if server.server.cuts_files() {
+                server.server.window(log.span.clone(), &options)?
+            } else {
+                i64::MIN..i64::MAX
+            };
+            let narrows = |selectors: &[String]| selectors.iter().any(|selector| selector.contains('{'));
+            if power.is_some()
+                && tokens.tokens.is_none()
+                && narrows(&server.selector) != narrows(&tokens.tokens_selector)
+            {
+                return Err(Error::new("labels narrow only one of the power and the tokens, so they may be of different machines")
+                    .help("give both --selector and --tokens-selector; {} takes all"));
+            }
             let origin = power.as_ref().map(|input| input.origin.clone());
             let power = power.map(telemetry::Input::into_trace).transpose()?;
-            Estimate { origin, ..questions.measure(power, log, described, tariff, &options)? }
+            Estimate { origin, ..questions.measure(power, log, window, described, tariff, &options)? }
         }
     };
     output.show(estimate.report(), || estimate.csv(), global.json)
@@ -132,6 +146,7 @@ impl Questions {
         self,
         power: Option<Trace>,
         log: TokenLog,
+        window: Range<i64>,
         mut described: Described,
         tariff: Tariff,
         options: &Options,
@@ -148,10 +163,10 @@ impl Questions {
             None => pricing::need_no_power(&tariff, "add a power log")?,
         }
         let measure = |within| Measured::of(power.as_ref(), &log, within, known);
-        let measured = measure(i64::MIN..i64::MAX)?;
+        let measured = measure(window.clone())?;
         let compare = |text: &String| -> Result<Comparison> {
             let at = moment_within("--change-at", text, &measured.span, log.has_wall_clock, options)?;
-            Ok(Comparison::of([&measure(i64::MIN..at)?, &measure(at..i64::MAX)?], &tariff))
+            Ok(Comparison::of([&measure(window.start..at)?, &measure(at..window.end)?], &tariff))
         };
         let comparison = self.change_at.as_ref().map(compare).transpose()?;
         let split = self

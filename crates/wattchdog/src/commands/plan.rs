@@ -21,7 +21,7 @@ use crate::telemetry::{self, name_of, refusal};
 #[derive(Args)]
 pub struct Arguments {
     /// A typical day: tokens a second in each of its equal parts, like 2000,500,9000,30000
-    #[arg(long, value_name = "RATES", value_delimiter = ',', allow_hyphen_values = true, value_parser = pricing::amount)]
+    #[arg(long, value_name = "RATES", value_delimiter = ',', allow_hyphen_values = true, value_parser = rate)]
     #[arg(conflicts_with_all = ["tokens", "prometheus"])]
     day: Vec<f64>,
     /// How many nodes the present fleet has; the machine and its hourly price are one node's
@@ -62,6 +62,13 @@ pub struct Arguments {
     server: Server,
 }
 
+fn rate(text: &str) -> std::result::Result<f64, String> {
+    match text.trim().as_bytes() {
+        [b'0', b'0'..=b'9', ..] => Err("commas part the rates, so write them without thousands marks".into()),
+        _ => pricing::amount(text),
+    }
+}
+
 pub async fn plan(global: &Global, args: Arguments) -> Result<Exit> {
     let seconds = |time: Time| Seconds(time.0.as_secs_f64());
     let (options, inputs) = (args.spelling.options(), || args.tokens.tokens.iter().chain(&args.points));
@@ -83,7 +90,15 @@ pub async fn plan(global: &Global, args: Arguments) -> Result<Exit> {
     }
 
     let session = Session::open(&args.server, &options).await?;
-    let log = args.tokens.read(session.as_ref(), None, &options).await?;
+    let mut log = args.tokens.read(session.as_ref(), None, &options).await?;
+    if let Some(log) = log.as_mut().filter(|_| args.server.cuts_files()) {
+        let window = args.server.window(log.span.clone(), &options)?;
+        let own = window.start.max(log.span.start)..window.end.min(log.span.end);
+        let outside = || {
+            Error::new(format!("no token counts are in that time; they run {}", telemetry::times(&log.span)))
+        };
+        log.span = Some(own).filter(|own| !own.is_empty()).ok_or_else(outside)?;
+    }
     let demand = log.as_ref().map(Demand::of_log).or(Demand::of_day(args.day));
     notes.extend(log.into_iter().flat_map(|log| {
         let served =
@@ -123,6 +138,10 @@ pub async fn plan(global: &Global, args: Arguments) -> Result<Exit> {
     } else if settings.is_empty() {
         return Err(Error::new("there is no traffic to plan for")
             .help("give --day RATES, --tokens FILE or --prometheus URL; or --points FILE to rank"));
+    }
+    if args.nodes.is_some() && fleets.is_empty() && settings.iter().any(|own| own.is_fast_enough) {
+        return Err(Error::new("--nodes needs traffic and a floor to price the fleet on")
+            .help("add --idle, and --day or --tokens"));
     }
     let plan = Plan { node, scope, tariff, policy, demand, fleets, settings, max_latency, notes };
     args.output.show(plan.report(), || plan.csv(), global.json)

@@ -66,14 +66,14 @@ pub struct Server {
     /// Read from this server; user:password@ in the URL is basic auth
     #[arg(long, value_name = "URL")]
     pub prometheus: Option<String>,
-    /// How far back to read [default: 24h]
-    #[arg(long, value_name = "TIME", requires = "prometheus", conflicts_with = "start", value_parser = positive)]
+    /// How far back from the end to read [default: 24h, or the whole of a file]
+    #[arg(long, value_name = "TIME", conflicts_with = "start", value_parser = positive)]
     pub since: Option<Time>,
     /// Where to begin: RFC 3339 or Unix seconds
-    #[arg(long, value_name = "TIME", requires = "prometheus")]
+    #[arg(long, value_name = "TIME")]
     pub start: Option<String>,
-    /// Where to end [default: now]
-    #[arg(long, value_name = "TIME", requires = "prometheus")]
+    /// Where to end [default: now, or a file's end]
+    #[arg(long, value_name = "TIME")]
     pub end: Option<String>,
     /// The environment variable that holds a bearer token [default: WATTCHDOG_PROMETHEUS_TOKEN, if it is set]
     #[arg(long, value_name = "VARIABLE", requires = "prometheus", conflicts_with = "bearer_token_file")]
@@ -94,7 +94,7 @@ pub struct PowerServer {
     #[command(flatten)]
     pub server: Server,
     /// A power metric, {labels} to match, or both; may be repeated [default: find the usual exporters' metrics]
-    #[arg(long, requires = "prometheus")]
+    #[arg(long, requires = "prometheus", conflicts_with = "files")]
     pub selector: Vec<String>,
 }
 
@@ -114,7 +114,7 @@ fn unit(text: &str) -> std::result::Result<Unit, &'static str> {
     Unit::of_cell(text).ok_or("this is no unit of power or energy")
 }
 
-fn zone(text: &str) -> std::result::Result<TimeZone, &'static str> {
+pub fn zone(text: &str) -> std::result::Result<TimeZone, &'static str> {
     let fixed = || jiff::fmt::strtime::parse("%:::z", text).ok()?.offset().map(Offset::to_time_zone);
     let compact = || jiff::fmt::strtime::parse("%z", text).ok()?.offset().map(Offset::to_time_zone);
     let named = || match text {
@@ -141,6 +141,27 @@ impl Reading {
             cards: self.cards.map(NonZeroUsize::get),
             ..self.spelling.options()
         }
+    }
+}
+
+impl Server {
+    /// The microseconds to read, where `whole` is what would be read without any flag.
+    pub fn window(&self, whole: Range<i64>, options: &Options) -> Result<Range<i64>> {
+        let time =
+            |flag, text: &Option<String>| text.as_ref().map(|text| moment(flag, text, options)).transpose();
+        let end = time("--end", &self.end)?.unwrap_or(whole.end);
+        let length = self.since.map_or(whole.end - whole.start, |since| since.0.as_micros() as i64);
+        match time("--start", &self.start)?.unwrap_or(end - length) {
+            start if start < end => Ok(start..end),
+            _ => Err(Error::new(
+                "--start must come before --end, which by default is now, or the end of the file",
+            )),
+        }
+    }
+
+    /// Whether files are to be cut to a window.
+    pub fn cuts_files(&self) -> bool {
+        self.prometheus.is_none() && (self.since.is_some() || self.start.is_some() || self.end.is_some())
     }
 }
 

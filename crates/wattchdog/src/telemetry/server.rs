@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 use std::path::Path;
-use std::time::Duration;
 
 use jiff::Timestamp;
 use wattchdog_adapters::engines::ApiKey;
@@ -12,14 +11,14 @@ use wattchdog_adapters::{files, secrets};
 use wattchdog_energy::read::paging::Pager;
 use wattchdog_energy::read::prometheus::Pages;
 use wattchdog_energy::read::{Log, Options, metrics};
+use wattchdog_text::stamp::DAY;
 
-use super::args::{Server, moment};
+use super::args::Server;
 use super::progress::Progress;
 use super::{Input, assemble, times};
 use crate::error::{Error, Result};
 
 const TOKEN_VARIABLE: &str = "WATTCHDOG_PROMETHEUS_TOKEN";
-const USUAL_SPAN: Duration = Duration::from_secs(24 * 3600);
 const HEADER_FILE_LIMIT: u64 = 64 << 10;
 
 pub struct Session {
@@ -35,7 +34,9 @@ impl Session {
         let Some(url) = &args.prometheus else { return Ok(None) };
         let address =
             Address::of_prometheus(url).map_err(|why| Error::new(format!("--prometheus: {why}")))?;
-        let (span, headers, name) = (span(args, options)?, headers(args, &address)?, address.to_string());
+        let now = Timestamp::now().as_microsecond();
+        let (span, headers, name) =
+            (args.window(now - DAY..now, options)?, headers(args, &address)?, address.to_string());
         let client =
             Client::new(address, &mut Trust::default(), args.ca_file.as_deref()).map_err(Error::new)?;
         let prometheus = Prometheus(client.with_headers(headers));
@@ -95,18 +96,6 @@ impl Session {
         }
         Ok(())
     }
-}
-
-fn span(args: &Server, options: &Options) -> Result<Range<i64>> {
-    let time =
-        |flag, text: &Option<String>| text.as_ref().map(|text| moment(flag, text, options)).transpose();
-    let end = time("--end", &args.end)?.unwrap_or_else(|| Timestamp::now().as_microsecond());
-    let length = args.since.map_or(USUAL_SPAN, |since| since.0).as_micros() as i64;
-    let start = time("--start", &args.start)?.unwrap_or(end - length);
-    if start >= end {
-        return Err(Error::new("--start must come before --end, which is now unless it is given"));
-    }
-    Ok(start..end)
 }
 
 fn headers(args: &Server, address: &Address) -> Result<Headers> {

@@ -17,12 +17,12 @@ pub struct TokenFlags {
     /// Times with a running total of tokens, or with tokens_per_second
     #[arg(long, value_name = "FILE")]
     pub tokens: Option<PathBuf>,
-    /// The column with the output tokens [default: by the header]
+    /// A column with output tokens; may be repeated [default: by the header]
     #[arg(long, value_name = "COLUMN")]
-    tokens_column: Option<String>,
+    tokens_column: Vec<String>,
     /// A counter of output tokens, {labels} to match, or both; may be repeated [default: the engines' own]
     #[arg(long, value_name = "SELECTOR", conflicts_with = "tokens")]
-    tokens_selector: Vec<String>,
+    pub tokens_selector: Vec<String>,
 }
 
 impl TokenFlags {
@@ -34,7 +34,7 @@ impl TokenFlags {
         power: &Options,
     ) -> Result<Option<TokenLog>> {
         let options = Options {
-            tokens: Some(tokens::Tokens { by, column: self.tokens_column.clone() }),
+            tokens: Some(tokens::Tokens { by, columns: self.tokens_column.clone() }),
             decimal: power.decimal,
             date_order: power.date_order,
             zone: power.zone.clone(),

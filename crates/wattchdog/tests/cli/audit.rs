@@ -83,6 +83,10 @@ fn a_change_is_given_by_the_clock_or_as_a_time_into_the_trace() {
             0.03,
         );
     }
+    sandbox.line("audit p.csv --since 50m").says(0, &["No periodic waste", "Over 50 min"]);
+    sandbox
+        .line("audit p.csv --start 2026-04-01 --end 2026-04-02")
+        .says(2, &["no readings are in that time"]);
     sandbox.line("audit p.csv --change-at 1h").says(0, &["to 451 W. That saves", "W none"]);
     sandbox
         .line("audit p.csv --change-at 2026-03-03T00:00:00Z")

@@ -95,6 +95,12 @@ fn what_cannot_be_or_could_be_two_things_is_refused() {
         ("--idle 6kW --loaded 5806W".into(), "is above the loaded power"),
         ("--idle 2kWh --loaded 5806W".into(), "written like 700W"),
         ("--loaded 5806W --utilisation 15%".into(), "depends on the idle floor"),
+        ("--idle 2.4 --loaded 5806W".into(), "watts or kilowatts"),
+        ("power.csv --tokens tokens.csv --idle 900W".into(), "the readings put it at 4"),
+        (
+            "power.csv --tokens tokens.csv --loaded 9kW --tokens-per-second 9000".into(),
+            "the readings put it at 4,0",
+        ),
         (String::new(), "nothing to price"),
         ("power.csv --tokens late.csv".into(), "do not overlap in time"),
         ("power.csv --tokens tokens.csv --tokens-per-second 900".into(), "is a utilisation of"),
@@ -164,6 +170,12 @@ fn a_fleets_own_logs_give_its_floor_its_models_and_its_limits() {
     ];
     sandbox.line("cost power.csv --tokens tokens.csv").says(0, &said);
 
+    assert_near(
+        &sandbox.line("cost power.csv --tokens tokens.csv --since 2h --json").json()["measured"]["duration_s"],
+        7200.0,
+        0.15,
+    );
+
     let hot = with_fleet(&Serving {
         swing: [-0.1, 0.3],
         unrest: 0.05,
@@ -217,6 +229,7 @@ fn a_plan_compares_four_fleets_on_a_day_or_a_history() {
     let ran = sandbox.line(&format!("{node} --tokens tokens.csv --csv --html p.html"));
     assert!(ran.out.lines().nth(1).unwrap().starts_with("fleet,peak,9.0,"), "{}{}", ran.out, ran.err);
     assert_eq!(sandbox.read("p.html").matches("<svg").count(), 2);
+    sandbox.line(&format!("{node} --day 20,000,9,000")).says(2, &["thousands marks"]);
     sandbox.line(node).says(2, &["no traffic"]);
     sandbox.line(&format!("{node} --day 1 --headroom 100%")).says(2, &["--headroom"]);
     sandbox.line("plan --day 1 --loaded 3kW --tokens-per-second 9").says(2, &["both of its watts"]);

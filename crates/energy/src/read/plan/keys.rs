@@ -36,6 +36,22 @@ impl Columns<'_> {
         counts_rows || fractional || self.unit_in_cells(at).is_some()
     }
 
+    /// A column of a few words that change from each of a device's rows to the next. Those rows are
+    /// then of different devices, whatever the column is called.
+    pub(super) fn further_key(&self, spare: &[usize], keys: &[(usize, Key)]) -> Option<(usize, Key)> {
+        let first = self.sample.first().filter(|_| !keys.is_empty())?;
+        let rows =
+            || self.sample.iter().filter(|row| keys.iter().all(|key| row.get(key.0) == first.get(key.0)));
+        let takes_turns = |at: &&usize| {
+            let cells = Vec::from_iter(rows().filter_map(|row| row.get(**at)));
+            let changes = cells.windows(2).filter(|pair| pair[0] != pair[1]).count();
+            let kinds = std::collections::BTreeSet::from_iter(&cells).len();
+            let is_text = self.mostly(**at, |cell| number::parse(cell, Mark::Point).is_err());
+            is_text && cells.len() >= 8 && changes * 10 >= (cells.len() - 1) * 9 && kinds * 3 <= cells.len()
+        };
+        spare.iter().find(takes_turns).map(|at| (*at, Key::Site))
+    }
+
     /// A column that no name marks as the device's, but whose few values take turns.
     pub(super) fn unnamed_key(&self, spare: &[usize], time_at: usize) -> Option<(usize, Key)> {
         let takes_turns = |&at: &usize| {

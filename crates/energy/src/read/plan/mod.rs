@@ -134,6 +134,9 @@ impl Columns<'_> {
         if keys.is_empty() && time.is_some() && !self.strict {
             keys.extend(self.unnamed_key(&spare(&keys, &values), time.as_ref().map_or(0, |time| time.at)));
         }
+        if options.device_columns.is_empty() && !self.strict {
+            keys.extend(self.further_key(&spare(&keys, &values), &keys));
+        }
         let narrowest =
             values.iter().filter(|value| value.1.quantity.is_draw()).map(|value| value.1.scope).min();
         if !self.strict

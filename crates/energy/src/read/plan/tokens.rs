@@ -7,10 +7,12 @@ use crate::Fault;
 use crate::read::identity::Key;
 use crate::read::tokens::{self, Tokens};
 use crate::read::vocabulary::Words;
-use crate::read::{Options, Quantity};
+use crate::read::{Meaning, Options, Quantity};
 
-const NUMBERED: &[&str] =
-    &["engine", "replica", "rank", "shard", "worker", "pod", "port", "gpu", "node", "instance"];
+const NUMBERED: &[&str] = &[
+    "engine", "replica", "rank", "shard", "worker", "pod", "port", "gpu", "node", "instance", "tenant",
+    "team",
+];
 
 impl Columns<'_> {
     pub(super) fn plan_tokens(self, wanted: &Tokens, options: &Options) -> Result<Plan, Fault> {
@@ -25,13 +27,17 @@ impl Columns<'_> {
             |at: &usize| time.as_ref().is_some_and(|time| time.at == *at || time.date_at == Some(*at));
         let free = Vec::from_iter((0..self.names.len()).filter(|at| !is_time(at)));
 
-        let named = wanted.column.as_ref().map(|name| self.find(name)).transpose()?.flatten();
+        let named = wanted
+            .columns
+            .iter()
+            .filter_map(|name| self.find(name).transpose())
+            .collect::<Result<Vec<_>, _>>()?;
         let meaning = |at: usize| match tokens::meaning(self.names[at].split('{').next().unwrap_or_default())
         {
-            Some(own) if named == Some(at) || named.is_none() || own.quantity == Quantity::InputTokens => {
-                Some(own)
+            own if named.contains(&at) => {
+                Some(Meaning { rank: 0, ..own.unwrap_or(tokens::counter("", Quantity::OutputTokens, 0)) })
             }
-            _ => (named == Some(at)).then(|| tokens::counter("", Quantity::OutputTokens, 0)),
+            own => own.filter(|own| named.is_empty() || own.quantity == Quantity::InputTokens),
         };
         let values = Vec::from_iter(free.iter().filter_map(|&at| Some((at, meaning(at)?))));
 
