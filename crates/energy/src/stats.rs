@@ -85,3 +85,10 @@ impl Estimate {
 pub fn student(freedom: f64, chance: f64) -> f64 {
     StudentsT::new(0.0, 1.0, freedom).map_or(f64::INFINITY, |law| law.inverse_cdf(1.0 - chance))
 }
+
+pub fn flip_short_runs(states: &mut [bool], state: bool, shortest: usize) {
+    states
+        .chunk_by_mut(|a, b| a == b)
+        .filter(|run| run[0] == state && run.len() < shortest)
+        .for_each(|run| run.fill(!state));
+}

@@ -7,8 +7,6 @@ use std::str::FromStr;
 
 use wattchdog_text::number::{self, Mark, NumberError};
 
-use crate::read::{Quantity, Unit};
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
 pub struct Watts(pub f64);
 
@@ -62,8 +60,12 @@ impl FromStr for Watts {
         if unit.is_empty() && value > 0.0 && value < 20.0 {
             return Err(format!("{value} alone could be watts or kilowatts; add W or kW"));
         }
-        let unit = Unit::of_cell(if unit.is_empty() { "W" } else { unit });
-        match unit.filter(|unit| unit.quantity == Quantity::Power).map(|unit| value * unit.size) {
+        let size = match &*unit.to_lowercase() {
+            "" | "w" => Some(1.0),
+            "kw" => Some(1e3),
+            _ => (unit == "MW").then_some(1e6),
+        };
+        match size.map(|size| value * size) {
             Some(watts) if watts < 0.0 => Err("power cannot be negative".into()),
             Some(watts) if watts < 1e12 => Ok(Self(watts.abs())),
             _ => Err("power is written like 700W or 2.4kW".into()),

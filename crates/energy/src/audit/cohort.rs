@@ -162,3 +162,28 @@ impl Pool {
         self.with(crate::stats::spread(self.times.len(), most).map(|at| (self.times[at], self.values[at])))
     }
 }
+
+/// The levels of a pool that is either hot or cold.
+#[derive(Clone, Copy)]
+pub struct Levels {
+    pub cold: f32,
+    pub hot: f32,
+}
+
+impl Levels {
+    pub fn of(pool: &Pool) -> Option<Self> {
+        let mut some = pool.thinned(4000).values;
+        some.sort_unstable_by(f32::total_cmp);
+        let mut levels =
+            Self { cold: *some.get(some.len() / 20)?, hot: some[some.len() - 1 - some.len() / 500] };
+        for _ in 0..3 {
+            let (cold, hot) = some.split_at(some.partition_point(|value| *value <= levels.middle()));
+            levels = Self { cold: *cold.get(cold.len() / 2)?, hot: *hot.get(hot.len() / 4)? };
+        }
+        Some(levels)
+    }
+
+    pub fn middle(self) -> f32 {
+        self.cold.midpoint(self.hot)
+    }
+}

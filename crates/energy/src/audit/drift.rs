@@ -6,7 +6,7 @@
 use rayon::prelude::*;
 
 use super::beat::Beat;
-use super::cohort::Pool;
+use super::cohort::{Levels, Pool};
 use super::fold::half_of;
 use super::tune::explained;
 use crate::stats;
@@ -17,31 +17,6 @@ const SCREENED_CYCLES: f64 = 400.0;
 const WIDEST_SPREAD: f64 = 0.16;
 /// What it costs to move a pulse, against the heat that the move may gain in one cycle.
 const STIFFNESS: [f32; 4] = [0.15, 0.6, 2.5, 10.0];
-
-/// The levels of a pool that is either hot or cold.
-#[derive(Clone, Copy)]
-pub struct Levels {
-    pub cold: f32,
-    pub hot: f32,
-}
-
-impl Levels {
-    pub fn of(pool: &Pool) -> Option<Self> {
-        let mut some = pool.thinned(4000).values;
-        some.sort_unstable_by(f32::total_cmp);
-        let mut levels =
-            Self { cold: *some.get(some.len() / 20)?, hot: some[some.len() - 1 - some.len() / 500] };
-        for _ in 0..3 {
-            let (cold, hot) = some.split_at(some.partition_point(|value| *value <= levels.middle()));
-            levels = Self { cold: *cold.get(cold.len() / 2)?, hot: *hot.get(hot.len() / 4)? };
-        }
-        Some(levels)
-    }
-
-    pub fn middle(self) -> f32 {
-        self.cold.midpoint(self.hot)
-    }
-}
 
 /// How well the best chain predicts cycles that it has not seen.
 struct Trial {

@@ -33,7 +33,7 @@ pub fn of(samples: &Samples) -> Option<[Vec<Range<usize>>; 2]> {
     }
     let mut is_high = Vec::from_iter(means.iter().map(|mean| *mean > border));
     for state in [true, false] {
-        super::spells::flip_short_runs(&mut is_high, state, SHORTEST_RUN);
+        stats::flip_short_runs(&mut is_high, state, SHORTEST_RUN);
     }
     let (mut stretches, mut end) = ([Vec::new(), Vec::new()], 0);
     for run in is_high.chunk_by(|a, b| a == b) {

@@ -4,8 +4,8 @@
 //! or it is not, so two sources do not add, and what is left of them beats at their sum and difference.
 
 use super::beat::Beat;
-use super::cohort::Pool;
-use super::drift::{self, Levels};
+use super::cohort::{Levels, Pool};
+use super::drift;
 use super::fold::{self, Fold};
 use super::pulse::{Contrast, Pulse, Zone};
 use super::spectrum::{Analyser, Line, Spectrum};

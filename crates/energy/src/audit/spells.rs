@@ -54,8 +54,8 @@ pub fn find(pool: &Pool, beat: &Beat, pulse: &Pulse, length: f64) -> Vec<Range<f
         latest = state(block).unwrap_or(latest);
         latest
     }));
-    flip_short_runs(&mut running, false, 3);
-    flip_short_runs(&mut running, true, (FEWEST_CYCLES * beat.period / size).ceil() as usize);
+    stats::flip_short_runs(&mut running, false, 3);
+    stats::flip_short_runs(&mut running, true, (FEWEST_CYCLES * beat.period / size).ceil() as usize);
 
     let missed = |state: bool| {
         let chosen =
@@ -74,11 +74,4 @@ pub fn find(pool: &Pool, beat: &Beat, pulse: &Pulse, length: f64) -> Vec<Range<f
         (run[0], start..end)
     });
     runs.filter_map(|(running, spell)| running.then_some(spell)).collect()
-}
-
-pub fn flip_short_runs(states: &mut [bool], state: bool, shortest: usize) {
-    states
-        .chunk_by_mut(|a, b| a == b)
-        .filter(|run| run[0] == state && run.len() < shortest)
-        .for_each(|run| run.fill(!state));
 }

@@ -1,8 +1,7 @@
 //! From a line in the spectrum to the period behind it.
 
 use super::beat::Beat;
-use super::cohort::Pool;
-use super::drift::Levels;
+use super::cohort::{Levels, Pool};
 use super::fold::{self, Fold};
 use super::spectrum::{Line, Spectrum};
 use crate::stats::{self, Tally};

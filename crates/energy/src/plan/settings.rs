@@ -180,11 +180,9 @@ pub fn read(
             return Err(Fault::new("this row lacks its watts or its tokens a second").after(line));
         };
         let latency = columns.latency.map(|column| figure(column, seconds_in)).transpose()?.flatten();
-        let part = |at: &usize| match cell(*at) {
-            number if number.parse::<f64>().is_ok() => {
-                format!("{} {number}", layout.header[*at].to_lowercase())
-            }
-            name => name,
+        let part = |at: &usize| match cell(*at).parse::<f64>() {
+            Ok(number) => format!("{} {number}", Words::of(&layout.header[*at]).joined()),
+            Err(_) => cell(*at),
         };
         let name = Vec::from_iter(columns.names.iter().map(part)).join(", ");
         settings.push(Setting { name, loaded: Watts(watts), rate, latency: latency.map(Seconds) });

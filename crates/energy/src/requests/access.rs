@@ -5,22 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use wattchdog_text::stamp::{Clock, Format, Stamp, StampError};
 
-use super::fields::{Request, Role};
-
-const METHODS: [&str; 7] = ["POST", "GET", "HEAD", "PUT", "DELETE", "PATCH", "OPTIONS"];
-
-/// The method, the target, and where in the line they begin.
-pub fn route(line: &str) -> Option<(&str, &str, usize)> {
-    let found = METHODS.iter().flat_map(|method| line.match_indices(method)).filter_map(|(at, method)| {
-        let target = line[at + method.len()..].strip_prefix(' ')?.trim_start_matches([' ', '"']);
-        let target = target
-            .split([' ', '"'])
-            .next()
-            .filter(|target| target.starts_with('/') || target.starts_with("http"))?;
-        Some((method, target, at))
-    });
-    found.min_by_key(|route| route.2)
-}
+use super::fields::{Request, Role, route};
 
 /// The request, if the line is one, and the part of the line that may hold its time.
 pub fn request(line: &str) -> Option<(Request, &str)> {

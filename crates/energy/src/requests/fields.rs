@@ -104,8 +104,8 @@ impl Request {
                 fill(path, local.split(['?', '#', ';']).next().unwrap_or_default());
             }
             Role::Agent => fill(agent, value),
-            Role::Line if super::access::route(value).is_some() => {
-                let (verb, target, _) = super::access::route(value).unwrap_or_default();
+            Role::Line if route(value).is_some() => {
+                let (verb, target, _) = route(value).unwrap_or_default();
                 self.set(Role::Method, name, verb);
                 self.set(Role::Path, name, target);
             }
@@ -120,6 +120,21 @@ impl Request {
             }),
         }
     }
+}
+
+const METHODS: [&str; 7] = ["POST", "GET", "HEAD", "PUT", "DELETE", "PATCH", "OPTIONS"];
+
+/// The method, the target, and where in the line they begin.
+pub fn route(line: &str) -> Option<(&str, &str, usize)> {
+    let found = METHODS.iter().flat_map(|method| line.match_indices(method)).filter_map(|(at, method)| {
+        let target = line[at + method.len()..].strip_prefix(' ')?.trim_start_matches([' ', '"']);
+        let target = target
+            .split([' ', '"'])
+            .next()
+            .filter(|target| target.starts_with('/') || target.starts_with("http"))?;
+        Some((method, target, at))
+    });
+    found.min_by_key(|route| route.2)
 }
 
 /// Each connection has a new port.

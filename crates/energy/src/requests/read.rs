@@ -12,7 +12,7 @@ use wattchdog_text::stream::{self, Stream, text};
 use wattchdog_text::table::{Layout, for_each_row};
 
 use super::access;
-use super::fields::{Detail, Request, Role, Signature};
+use super::fields::{Detail, Request, Role, Signature, route};
 use crate::Fault;
 use crate::read::json::{self, Fields};
 
@@ -76,7 +76,7 @@ impl RequestLog {
             skipped: (0, None),
         };
         let layout = Layout::find(&head);
-        let is_name = |name: &String| name.len() < 40 && access::route(name).is_none();
+        let is_name = |name: &String| name.len() < 40 && route(name).is_none();
         let time_at = layout
             .header
             .iter()

@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Activity;
-use super::choose::levels;
-use super::clean::Clean;
+use super::clean::{Clean, levels};
 use crate::read::{Identity, Quantity};
 use crate::stats;
 

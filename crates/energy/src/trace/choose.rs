@@ -6,12 +6,12 @@ use wattchdog_text::display::excerpt;
 use wattchdog_text::stamp::Clock;
 
 use super::activity::activities;
-use super::clean::Clean;
+use super::clean::{Clean, levels};
 use super::counter::Counter;
 use super::names::{name, named};
 use super::{Counts, Device, Samples, Trace};
 use crate::read::vocabulary::Words;
-use crate::read::{Identity, Quantity, Scope, Series, Values};
+use crate::read::{Identity, Quantity, Scope, Series};
 use crate::stats;
 use crate::units::{figure, percent};
 
@@ -154,13 +154,6 @@ fn sum_of_others(draws: &[Clean]) -> Option<usize> {
     let mut some = stats::spread(length, 200);
     let varies = some.clone().any(|at| own(at) != own(0));
     (varies && some.all(|at| (own(at) - others(at)).abs() <= 0.005 * own(at))).then_some(largest)
-}
-
-pub fn levels(series: Series) -> Samples {
-    match series.values {
-        Values::Levels(values) => Samples { times: series.times, values },
-        Values::Totals(_) => Counter::of(series.readings()).0.power(),
-    }
 }
 
 fn add_parts(parts: Vec<Clean>, readings: &mut Counts) -> (Samples, Option<Counter>) {

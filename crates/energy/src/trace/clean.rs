@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rayon::prelude::*;
 
 use super::counter::Counter;
-use super::{Counts, Refusal};
+use super::{Counts, Refusal, Samples};
 use crate::read::{Quantity, Series, Values, metrics};
 use crate::units::figure;
 use crate::{Fault, stats};
@@ -187,4 +187,11 @@ pub fn join(mut repeats: Vec<Series>) -> Option<Clean> {
     }
     counts.used = series.values.len() as u64;
     Some(Clean { series, counts })
+}
+
+pub fn levels(series: Series) -> Samples {
+    match series.values {
+        Values::Levels(values) => Samples { times: series.times, values },
+        Values::Totals(_) => Counter::of(series.readings()).0.power(),
+    }
 }

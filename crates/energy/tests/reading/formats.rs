@@ -53,7 +53,7 @@ fn grafana_mixes_units_in_one_column() {
 
 #[test]
 fn what_totals_or_contains_the_cards_is_not_added_to_them() {
-    for name in ["total", "Total (W)", "bmc", "pdu", "anything"] {
+    for name in ["total", "Total (W)", "bmc", "pdu", "anything", "meter7"] {
         let wide = format!(
             "time,gpu0,gpu1,{name}\n1772409600,20,100,120\n1772409605,30,105,135\n1772409610,40,110,150\n"
         );

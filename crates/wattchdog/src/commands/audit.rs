@@ -14,7 +14,6 @@ use wattchdog_report::Exit;
 use wattchdog_report::audit::{Findings, Report, Setting};
 use wattchdog_text::stamp;
 
-use crate::args::Global;
 use crate::error::{Error, Result};
 use crate::settings::Time;
 use crate::telemetry::args::{PowerServer, Reading, moment, moment_within, positive, zone};
@@ -64,7 +63,7 @@ struct Questions {
     change_at: Option<String>,
 }
 
-pub async fn audit(global: &Global, args: Arguments) -> Result<Exit> {
+pub async fn audit(args: Arguments, json: bool) -> Result<Exit> {
     let Arguments { files, questions, html, price_per_kwh, what_if, reading, server } = args;
     let (options, inputs) = (reading.options(), || files.iter().chain(&questions.requests));
     telemetry::check_inputs(inputs())?;
@@ -101,7 +100,7 @@ pub async fn audit(global: &Global, args: Arguments) -> Result<Exit> {
         Power::Totals(totals) => Report::of_totals(&totals, &setting),
     };
     html.map(|path| export::write(&path, &report.document.html())).transpose()?;
-    Ok(console::show(&report, global.json))
+    Ok(console::show(&report, json))
 }
 
 impl Questions {

@@ -11,7 +11,6 @@ use wattchdog_energy::units::percent;
 use wattchdog_report::Exit;
 use wattchdog_report::cost::{Basis, Estimate, Fleet};
 
-use crate::args::Global;
 use crate::error::{Error, Result};
 use crate::pricing::{self, Described, MachineFlags, Output, Prices};
 use crate::telemetry::args::{PowerServer, Reading, moment_within};
@@ -57,11 +56,11 @@ struct Questions {
     change_at: Option<String>,
 }
 
-pub async fn cost(global: &Global, args: Arguments) -> Result<Exit> {
+pub async fn cost(args: Arguments, json: bool) -> Result<Exit> {
     let Arguments { files, utilisation, questions, machine, prices, output, tokens, reading, server } = args;
     let (options, inputs) = (reading.options(), || files.iter().chain(&tokens.tokens));
     telemetry::check_inputs(inputs())?;
-    output.check(global.json, inputs())?;
+    output.check(json, inputs())?;
     let (tariff, described) = (prices.tariff()?, machine.describe()?);
     if machine.mlperf.is_some() && (tokens.tokens.is_some() || server.server.prometheus.is_some()) {
         return Err(Error::new("an MLPerf result is of another machine than these token counts")
@@ -100,7 +99,7 @@ pub async fn cost(global: &Global, args: Arguments) -> Result<Exit> {
             Estimate { origin, ..questions.measure(power, log, window, described, tariff, &options)? }
         }
     };
-    output.show(estimate.report(), || estimate.csv(), global.json)
+    output.show(estimate.report(), || estimate.csv(), json)
 }
 
 fn estimate(described: Described, point: Point, curve: Vec<Point>, tariff: Tariff, basis: Basis) -> Estimate {

@@ -9,7 +9,6 @@ use wattchdog_energy::units::Seconds;
 use wattchdog_report::Exit;
 use wattchdog_report::plan::Plan;
 
-use crate::args::Global;
 use crate::error::{Error, Result};
 use crate::pricing::{self, Described, MachineFlags, Output, Prices};
 use crate::settings::Time;
@@ -69,11 +68,11 @@ fn rate(text: &str) -> std::result::Result<f64, String> {
     }
 }
 
-pub async fn plan(global: &Global, args: Arguments) -> Result<Exit> {
+pub async fn plan(args: Arguments, json: bool) -> Result<Exit> {
     let seconds = |time: Time| Seconds(time.0.as_secs_f64());
     let (options, inputs) = (args.spelling.options(), || args.tokens.tokens.iter().chain(&args.points));
     telemetry::check_inputs(inputs())?;
-    args.output.check(global.json, inputs())?;
+    args.output.check(json, inputs())?;
     if args.headroom.get() > 0.99 {
         return Err(Error::new("--headroom must leave some capacity to serve with"));
     }
@@ -144,5 +143,5 @@ pub async fn plan(global: &Global, args: Arguments) -> Result<Exit> {
             .help("add --idle, and --day or --tokens"));
     }
     let plan = Plan { node, scope, tariff, policy, demand, fleets, settings, max_latency, notes };
-    args.output.show(plan.report(), || plan.csv(), global.json)
+    args.output.show(plan.report(), || plan.csv(), json)
 }

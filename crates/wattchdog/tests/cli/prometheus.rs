@@ -17,12 +17,10 @@ fn range(asked: &Asked) -> (f64, f64) {
     (rest.rsplit_once("%5B").unwrap().1.parse().unwrap(), end.parse().unwrap())
 }
 
-/// 100 W every 10 s, at both ends of the range too.
+/// 100 W every second, at both ends of the range too.
 fn samples(asked: &Asked) -> Answer {
     let (length, end) = range(asked);
-    let values = Vec::from_iter(
-        (((end - length) / 10.0).ceil() as i64..=(end / 10.0) as i64).map(|tick| json!([tick * 10, "100"])),
-    );
+    let values = Vec::from_iter(((end - length).ceil() as i64..=end as i64).map(|tick| json!([tick, "100"])));
     let metric = json!({ "__name__": "DCGM_FI_DEV_POWER_USAGE", "gpu": "0" });
     ok(json!({ "status": "success", "data": { "result": [{ "metric": metric, "values": values }] } }))
 }
@@ -54,7 +52,7 @@ fn every_sample_is_read_once_through_limits_and_outages() {
         }),
     );
     let json = audit(&Sandbox::without_state(), &format!("{}/api/v1/", mock.url), &[]).json();
-    assert_eq!([&json["readings"]["used"], &json["readings"]["repeated"]], [361, 0], "{json}");
+    assert_eq!([&json["readings"]["used"], &json["readings"]["repeated"]], [3601, 0], "{json}");
     assert_eq!(json["energy_wh"], 100.0);
 }
 
