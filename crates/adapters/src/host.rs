@@ -31,7 +31,7 @@ pub fn now() -> Moment {
     }
 }
 
-fn name() -> String {
+pub fn name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 

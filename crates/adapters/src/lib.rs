@@ -5,6 +5,7 @@ pub mod engines;
 pub mod files;
 pub mod host;
 pub mod http;
+pub mod machine;
 pub mod prometheus;
 pub mod rdma;
 pub mod secrets;

@@ -3,10 +3,12 @@
 //! JSON field names are a public format, listed in `docs/commands.md`.
 
 pub mod audit;
+pub mod check;
 pub mod cost;
 pub mod demo;
 pub mod document;
 pub mod explain;
+pub mod ledger;
 pub mod orders;
 pub mod plan;
 pub mod probe;

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 /// A spreadsheet would run a cell that begins like a formula.
-fn text(name: &str) -> String {
+pub fn text(name: &str) -> String {
     let name = wattchdog_text::display::inert(name);
     if name.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{name}") } else { name }
 }
@@ -20,6 +20,15 @@ pub fn write<R: Serialize>(named: impl IntoIterator<Item = (&'static str, String
         writer
             .serialize((Name { row, name: text(&name) }, figures))
             .expect("rows are flat, and memory takes any write");
+    }
+    String::from_utf8_lossy(&writer.into_inner().unwrap_or_default()).into_owned()
+}
+
+/// Its cells must have been through [`text`] where they hold anyone's words.
+pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    for row in [header.map(String::from)].into_iter().chain(rows) {
+        writer.write_record(row).expect("memory takes any write");
     }
     String::from_utf8_lossy(&writer.into_inner().unwrap_or_default()).into_owned()
 }

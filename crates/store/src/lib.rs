@@ -7,6 +7,7 @@ mod authority;
 mod connect;
 mod desk;
 mod leases;
+mod ledger;
 mod liveness;
 mod location;
 mod migrate;
@@ -18,6 +19,7 @@ mod session;
 use sqlx::{Any, AnyPool, Transaction};
 use wattchdog_runtime::store::StoreError;
 
+pub use ledger::digest;
 pub use location::Location;
 pub use migrate::{MIGRATIONS, Migration};
 pub use open::OpenError;

@@ -11,10 +11,16 @@ pub struct Migration {
     pub proof: &'static str,
 }
 
-pub const MIGRATIONS: &[Migration] = &[Migration {
-    sql: include_str!("../migrations/0001_watch.sql"),
-    proof: "SELECT 1 FROM watchers, subjects, stand_downs, requests, actions, journal WHERE 1 = 0",
-}];
+pub const MIGRATIONS: &[Migration] = &[
+    Migration {
+        sql: include_str!("../migrations/0001_watch.sql"),
+        proof: "SELECT 1 FROM watchers, subjects, stand_downs, requests, actions, journal WHERE 1 = 0",
+    },
+    Migration {
+        sql: include_str!("../migrations/0002_ledger.sql"),
+        proof: "SELECT 1 FROM watchers, subjects, stand_downs, requests, actions, journal, gpus, gpu_events, gpu_evidence WHERE 1 = 0",
+    },
+];
 
 pub(crate) fn refuse_newer(found: i64, migrations: &[Migration]) -> Result<(), OpenError> {
     let known = migrations.len() as i64;

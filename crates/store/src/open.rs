@@ -15,11 +15,12 @@ use crate::migrate::{self, MIGRATIONS, Migration};
 use crate::{Backend, Error, Location, SqlStore};
 
 const DATABASE: &str = "wattchdog.db";
-/// A `disarm` must not wait for a year of records to be read, and no decision rests on them.
+/// A `disarm` must not wait for a year of records or a million GPUs to be read. No decision rests on
+/// the journal, and damage to the ledger fails the lookup that meets it.
 const CHECK_WHOLE_UP_TO: u64 = 32 << 20;
-const CHECK_ALL_BUT_JOURNAL: &str =
+const CHECK_SMALL_TABLES: &str =
     "SELECT quick_check FROM sqlite_schema, pragma_quick_check(sqlite_schema.name)
-    WHERE type = 'table' AND name <> 'journal'";
+    WHERE type = 'table' AND name NOT IN ('journal', 'gpus', 'gpu_events', 'gpu_evidence')";
 const SQLITE_SETUP: &str = "PRAGMA busy_timeout = 5000; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON";
 /// A client that is paused or cut off in mid-transaction must not keep the write lock.
 const POSTGRES_SETUP: &str = "SET idle_in_transaction_session_timeout = '10s'; SET statement_timeout = '30s'";
@@ -153,7 +154,7 @@ async fn inspect_sqlite(folder: &Path, migrations: &[Migration]) -> Result<i64, 
         let stamped: i64 = sqlx::query_scalar("PRAGMA user_version").fetch_one(&mut connection).await?;
         migrate::refuse_newer(stamped, migrations)?;
         let version = migrate::version(&mut connection, migrations).await?;
-        let check = if size <= CHECK_WHOLE_UP_TO { "PRAGMA quick_check(1)" } else { CHECK_ALL_BUT_JOURNAL };
+        let check = if size <= CHECK_WHOLE_UP_TO { "PRAGMA quick_check(1)" } else { CHECK_SMALL_TABLES };
         let verdicts: Vec<String> = sqlx::query_scalar(check).fetch_all(&mut connection).await?;
         match verdicts.iter().find(|verdict| *verdict != "ok") {
             None => Ok(version),

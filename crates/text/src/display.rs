@@ -35,6 +35,16 @@ pub fn count(number: impl Into<u64>, noun: &str) -> String {
     }
 }
 
+/// Without the escape codes that colour a terminal.
+pub fn without_colours(line: &str) -> String {
+    let mut parts = line.split("\x1b[");
+    parts
+        .next()
+        .into_iter()
+        .chain(parts.map(|part| part.split_once('m').map_or(part, |(_, text)| text)))
+        .collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

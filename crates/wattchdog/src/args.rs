@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
-use crate::commands::{audit, cost, plan};
+use crate::commands::{audit, check, cost, ledger, plan};
 use crate::settings::{Name, ProbeSettings, Time, WatchSettings};
 
-/// Catches LLM servers that answer /health and complete nothing, finds what keeps idle GPUs hot, and prices tokens.
+/// Catches LLM servers that answer /health and complete nothing, finds what keeps idle GPUs hot, prices tokens, and remembers broken GPUs.
 #[derive(Parser)]
 #[command(version, max_term_width = 100)]
 #[command(after_help = "Start with `wattchdog demo`, which needs no GPU, network or config.\n\n\
@@ -74,6 +74,14 @@ pub enum Command {
     Cost(Box<cost::Arguments>),
     /// Compare fleet sizes, scaling and batch sizes on your traffic
     Plan(Box<plan::Arguments>),
+    /// Judge this machine's GPUs, or saved output of their tools
+    Check(Box<check::Arguments>),
+    /// Remember bad GPUs by what they are, whatever instance they come back in
+    #[command(subcommand)]
+    Ledger(ledger::Command),
+    /// Print what NVML says; `check` runs this as a child, which it can abandon
+    #[command(hide = true)]
+    Nvml,
 }
 
 #[derive(Args)]

@@ -18,18 +18,20 @@ use wattchdog_runtime::Subject;
 use wattchdog_store::Location;
 use wattchdog_text::encoding::line_at;
 
+use crate::check::settings::Settings;
 use crate::error::{Error, Result};
 use crate::settings::{ProbeSettings, Time, WatchSettings};
 use crate::subject;
 
 const DEFAULT_PATH: &str = "/etc/wattchdog/config.toml";
 const LIMIT: u64 = 8 << 20;
-const TOP_KEYS: &[&str] = &["state", "max_disarm", "watch"];
+const TOP_KEYS: &[&str] = &["state", "max_disarm", "check", "watch"];
 
 pub struct Config {
     source: Source,
     pub state: Option<Location>,
     pub max_disarm: Duration,
+    pub check: Settings,
     entries: Vec<Entry>,
 }
 
@@ -67,6 +69,7 @@ impl Config {
         source.refuse_unknown(&top, TOP_KEYS)?;
 
         let (mut state, mut max_disarm, mut entries) = (None, DEFAULT_LONGEST_STAND_DOWN, Vec::new());
+        let mut check = Settings::default();
         for (key, value) in top {
             let wrong = |why: &str| source.error(key.span().start, &format!("{}: {why}", key.get_ref()));
             match (key.get_ref().as_ref(), value.get_ref()) {
@@ -77,6 +80,7 @@ impl Config {
                         if is_folder { source.folder().join(text).display().to_string() } else { text };
                     state = Some(Location::parse(&text).map_err(wrong)?);
                 }
+                ("check", _) => check = source.read(value)?,
                 ("max_disarm", _) => {
                     max_disarm = Some(source.read::<Time>(value)?.0)
                         .filter(|time| !time.is_zero())
@@ -90,7 +94,7 @@ impl Config {
                 }
             }
         }
-        Ok(Self { source, state, max_disarm, entries })
+        Ok(Self { source, state, max_disarm, check, entries })
     }
 
     pub fn path(&self) -> String {

@@ -1,7 +1,7 @@
 //! Standard output and standard error. A reader that has gone away never stops us.
 
 use std::cell::Cell;
-use std::io::{Write, stderr, stdout};
+use std::io::{ErrorKind, Write, stderr, stdout};
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::Duration;
 
@@ -13,6 +13,8 @@ use wattchdog_runtime::World;
 use wattchdog_runtime::journal::{Level, Record};
 use wattchdog_text::display::inert;
 
+use crate::error::{Error, Result};
+
 /// Lines that may wait for a slow reader. The journal has those that are dropped beyond it.
 const QUEUE: usize = 4096;
 
@@ -23,6 +25,16 @@ pub fn show(view: &impl View, json: bool) -> Exit {
 
 pub fn print(text: &str) {
     let _ = stdout().write_all(text.as_bytes());
+}
+
+/// For output that is someone's copy of their data, where a full disk must not pass unseen.
+pub fn deliver(text: &str) -> Result<Exit> {
+    match stdout().write_all(text.as_bytes()).and_then(|()| stdout().flush()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            Err(Error::new(format!("standard output: {error}")))
+        }
+        _ => Ok(Exit::Good),
+    }
 }
 
 pub fn note(message: &str) {
@@ -37,7 +49,7 @@ pub fn progress(record: &Record) {
     let _ = write!(stderr(), "{}", Line { record, with_subject: false });
 }
 
-fn json_line(value: &impl serde::Serialize) -> String {
+pub fn json_line(value: &impl serde::Serialize) -> String {
     serde_json::to_string(value).expect("views and records have only string keys") + "\n"
 }
 

@@ -25,6 +25,10 @@ impl Error {
         Self { help: Some(help.into()), ..self }
     }
 
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
     pub fn exit(self, exit: Exit) -> Self {
         Self { exit, ..self }
     }

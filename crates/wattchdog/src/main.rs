@@ -1,6 +1,7 @@
 //! Arguments, config and wiring.
 
 mod args;
+mod check;
 mod commands;
 mod config;
 mod console;

@@ -72,7 +72,7 @@ pub struct Output {
     /// Print CSV
     #[arg(long)]
     csv: bool,
-    /// Also write one self-contained page, with the curve of cost against load
+    /// Also write one self-contained page
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
 }
@@ -148,7 +148,6 @@ impl Output {
             return Ok(console::show(&report, json));
         }
         report.document.caveats().for_each(console::warn);
-        console::print(&csv());
-        Ok(Exit::Good)
+        console::deliver(&csv())
     }
 }

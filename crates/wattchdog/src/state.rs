@@ -50,16 +50,22 @@ impl State {
         self.location.to_string()
     }
 
+    /// Whether it was named, or is the default one and exists.
+    pub fn is_there(&self) -> bool {
+        !matches!(&self.location, Location::Folder(folder) if self.is_default && !SqlStore::exists_in(folder))
+    }
+
     /// For commands that speak to a watcher. A default store made here would be one that no
     /// watcher reads, and an order left in it would miss without a sound.
     pub async fn open_existing(&self) -> Result<SqlStore> {
-        match &self.location {
-            Location::Folder(folder) if self.is_default && !SqlStore::exists_in(folder) => Err(Error::new(
-                format!("there is no store at {}, so nothing is being watched from there", self.location),
-            )
-            .help(format!("name the watcher's store with --state, {VARIABLE} or --config"))),
-            _ => self.open().await,
+        if self.is_there() {
+            return self.open().await;
         }
+        Err(Error::new(format!(
+            "there is no store at {}, so nothing is being watched from there",
+            self.location
+        ))
+        .help(format!("name the watcher's store with --state, {VARIABLE} or --config")))
     }
 
     pub async fn open(&self) -> Result<SqlStore> {

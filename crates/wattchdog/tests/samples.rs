@@ -1,4 +1,4 @@
-//! Real power logs, read where they lie: set `WATTCHDOG_SAMPLES` to their folder.
+//! Real power logs and GPU tools' output, read where they lie: set `WATTCHDOG_SAMPLES` to their folder.
 
 #[path = "cli/sandbox.rs"]
 mod sandbox;
@@ -8,18 +8,22 @@ use serde_json::{Map, Value};
 
 fn sample(name: &str) -> String {
     let folder = std::env::var("WATTCHDOG_SAMPLES").expect("WATTCHDOG_SAMPLES names the folder of samples");
-    format!("{folder}/power/{name}")
+    format!("{folder}/{name}")
+}
+
+fn expectations(kind: &str) -> Map<String, Value> {
+    serde_json::from_slice(&std::fs::read(sample(&format!("{kind}/expected.json"))).unwrap()).unwrap()
 }
 
 #[test]
 #[ignore = "needs WATTCHDOG_SAMPLES"]
 fn every_power_log_gives_its_expected_figures_and_none_is_waste() {
-    let all: Map<String, Value> =
-        serde_json::from_slice(&std::fs::read(sample("expected.json")).unwrap()).unwrap();
+    let all = expectations("power");
     assert!(all.len() > 30);
     for (name, expected) in all.iter().filter(|(name, _)| !name.starts_with('_')) {
         println!("{name}");
-        let (path, interval) = (sample(name), format!("{}s", expected["assumed_interval_s"]));
+        let (path, interval) =
+            (sample(&format!("power/{name}")), format!("{}s", expected["assumed_interval_s"]));
         let flags = if name.starts_with("dcgmi/") { &["--interval", &interval][..] } else { &[] };
         let ran = Sandbox::without_state().run(&[&["audit", &path, "--json"], flags].concat());
         if expected["devices"] == 0 {
@@ -54,10 +58,46 @@ fn mlperfs_results_give_what_its_own_method_does() {
     for (scenario, loaded, joules, idle) in
         [("Offline", 6152.98, 0.2436, 2433.6), ("Server", 6280.21, 0.2717, 2493.6)]
     {
-        let folder = sample(&format!("mlperf-h200/llama2-70b/{scenario}"));
+        let folder = sample(&format!("power/mlperf-h200/llama2-70b/{scenario}"));
         let found = Sandbox::without_state().run(&["cost", "--mlperf", &folder, "--json"]).json();
         assert_near(&found["loaded_w"], loaded, 1e-6);
         assert_near(&found["joules_per_token"], joules, 2e-4);
         assert_near(&found["idle_w"], idle, 1e-4);
     }
+}
+
+#[test]
+#[ignore = "needs WATTCHDOG_SAMPLES"]
+fn every_gpu_tools_output_gets_its_identities_and_its_verdict() {
+    let (all, mut wrong) = (expectations("gpu"), Vec::new());
+    for (name, expected) in &all {
+        let found = Sandbox::without_state()
+            .run(&["check", "--from", &sample(&format!("gpu/{name}")), "--json"])
+            .json();
+        // One label has the end of its JSON line stuck to the UUID.
+        let label = |value: &Value| value.as_str().map(|text| text.trim_end_matches("\"}").to_owned());
+        let agrees = |found: &Value, expected: &Value| {
+            expected["verdict"].is_null() || found["verdict"] == expected["verdict"]
+        };
+        let is_named = |(found, expected): (&Value, &Value)| {
+            agrees(found, expected)
+                && ["uuid", "serial", "model"]
+                    .iter()
+                    .all(|field| label(&found[field]) == label(&expected[field]))
+        };
+        let gpus = found["gpus"].as_array().unwrap();
+        let are_named = expected["gpus"]
+            .as_array()
+            .is_none_or(|all| all.len() == gpus.len() && gpus.iter().zip(all).all(is_named));
+        let passes =
+            found["verdict"] == "ok" && expected["why"].as_str().unwrap().starts_with("Must not pass");
+        if !agrees(&found, expected)
+            || !are_named
+            || passes
+            || found["verdict"] == "condemn" && expected["verdict"] != "condemn"
+        {
+            wrong.push(format!("{name}: {} {} {}", found["verdict"], found["findings"][0], found["gpus"][0]));
+        }
+    }
+    assert!(all.len() > 90 && wrong.is_empty(), "{}", wrong.join("\n"));
 }

@@ -21,6 +21,7 @@ pub use restore::HeldRestore;
 
 /// How much of the end of a command's output is kept.
 const OUTPUT_KEPT: usize = 16 * 1024;
+const CAPTURE_LIMIT: u64 = 64 << 20;
 
 /// Values reach a command only as these, so no name or reply is ever read as shell.
 pub type Environment<'a> = &'a [(&'a str, &'a str)];
@@ -72,11 +73,36 @@ impl Drop for Check {
     }
 }
 
-/// Runs a free check, and returns how it ended and what it printed.
+/// Runs a free check, and returns how it ended and the end of what it printed.
 pub async fn check(
     command: &str,
     environment: Environment<'_>,
     time_limit: Duration,
+) -> (CommandEnd, String) {
+    run(command, environment, time_limit, tail).await
+}
+
+/// Runs a tool, and returns all that it printed, up to a limit. One that overruns is killed and never
+/// waited for, since a process in a hung driver cannot die.
+pub async fn capture(
+    command: &str,
+    environment: Environment<'_>,
+    time_limit: Duration,
+) -> (CommandEnd, String) {
+    run(command, environment, time_limit, |output| {
+        let length = output.metadata().map_or(0, |metadata| metadata.len());
+        let mut bytes = vec![0; length.min(CAPTURE_LIMIT) as usize];
+        let is_whole = output.read_exact_at(&mut bytes, 0).is_ok() && length <= CAPTURE_LIMIT;
+        String::from_utf8_lossy(&bytes).into_owned() + if is_whole { "" } else { "\n[truncated]\n" }
+    })
+    .await
+}
+
+async fn run(
+    command: &str,
+    environment: Environment<'_>,
+    time_limit: Duration,
+    read: fn(&File) -> String,
 ) -> (CommandEnd, String) {
     let start = || {
         let output = tempfile::tempfile()?;
@@ -89,7 +115,7 @@ pub async fn check(
     let mut check = Check { shell, ended: false };
     let end = check.shell.wait(time_limit).await;
     check.ended = end != CommandEnd::TimedOut;
-    (end, tail(&output))
+    (end, read(&output))
 }
 
 /// One line on how a check failed.

@@ -6,7 +6,7 @@ use std::ops::Range;
 use foldhash::HashMap;
 use jiff::tz::TimeZone;
 use serde_json::Value;
-use wattchdog_text::display::count;
+use wattchdog_text::display::{count, without_colours};
 use wattchdog_text::stamp::{Clock, DAY, DateOrder, Format, Localiser, Stamp};
 use wattchdog_text::stream::{self, Stream, text};
 use wattchdog_text::table::{Layout, for_each_row};
@@ -271,13 +271,4 @@ impl Reader<'_> {
             }
         }
     }
-}
-
-fn without_colours(line: &str) -> String {
-    let mut parts = line.split("\x1b[");
-    parts
-        .next()
-        .into_iter()
-        .chain(parts.map(|part| part.split_once('m').map_or(part, |(_, text)| text)))
-        .collect()
 }

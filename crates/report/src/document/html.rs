@@ -44,6 +44,10 @@ fn blocks(all: &[Block]) -> Markup {
                 Block::Table(own) => (table(own)),
                 Block::Chart(chart) => (svg::chart(chart)),
                 Block::HeatMap(map) => (svg::heat_map(map)),
+                Block::Raw(title, text) => details {
+                    summary { (title) }
+                    pre { @for line in text.lines() { (inert(&line.replace('\t', "  "))) "\n" } }
+                },
                 Block::PageOnly(inner) => (blocks(inner)),
             }
         }

@@ -26,6 +26,8 @@ pub enum Block {
     Table(Table),
     Chart(Chart),
     HeatMap(HeatMap),
+    /// A title, and a tool's output, which a page folds away.
+    Raw(&'static str, String),
     /// Too long or too detailed for a terminal.
     PageOnly(Vec<Block>),
 }

@@ -27,7 +27,7 @@ impl Display for Document {
                 }
                 Block::Table(own) => table(own),
                 Block::Chart(chart) => plot(chart),
-                Block::HeatMap(_) | Block::PageOnly(_) => continue,
+                Block::HeatMap(_) | Block::Raw(..) | Block::PageOnly(_) => continue,
             };
             if !follows && !matches!(block, Block::Caveat(_)) {
                 writeln!(out)?;

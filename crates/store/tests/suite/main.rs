@@ -2,6 +2,7 @@
 
 mod behaviour;
 mod formats;
+mod ledger;
 mod sqlite_files;
 
 use std::time::Duration;

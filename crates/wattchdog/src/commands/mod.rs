@@ -1,8 +1,10 @@
 //! One function for each subcommand.
 
 pub mod audit;
+pub mod check;
 pub mod cost;
 mod inspect;
+pub mod ledger;
 mod orders;
 pub mod plan;
 mod restore;
@@ -16,6 +18,7 @@ use wattchdog_runtime::store::Standing;
 use wattchdog_store::SqlStore;
 
 use crate::args::{Cli, Command};
+use crate::config::Config;
 use crate::console;
 use crate::error::{Error, Result};
 use crate::state::State;
@@ -30,6 +33,12 @@ pub fn run(Cli { global, command }: Cli) -> Result<Exit> {
         Command::Audit(args) => block_on(audit::audit(*args, global.json)),
         Command::Cost(args) => block_on(cost::cost(*args, global.json)),
         Command::Plan(args) => block_on(plan::plan(*args, global.json)),
+        Command::Check(args) => {
+            let config = Config::find(global.config.as_deref())?;
+            block_on(check::check(*args, State::find_with(global, config.as_ref())?, config, global.json))
+        }
+        Command::Ledger(command) => block_on(ledger::ledger(command, State::find(global)?, global.json)),
+        Command::Nvml => check::nvml(),
         Command::Run => block_on(watch::run(global)),
         Command::Status => block_on(inspect::status(global)),
         Command::Explain(args) => block_on(inspect::explain(global, args)),

@@ -105,9 +105,18 @@ enum Decimal {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Order {
+pub enum Order {
     Dmy,
     Mdy,
+}
+
+impl From<Order> for DateOrder {
+    fn from(order: Order) -> Self {
+        match order {
+            Order::Dmy => Self::DayFirst,
+            Order::Mdy => Self::MonthFirst,
+        }
+    }
 }
 
 fn unit(text: &str) -> std::result::Result<Unit, &'static str> {
@@ -172,10 +181,7 @@ impl Spelling {
                 Decimal::Point => Mark::Point,
                 Decimal::Comma => Mark::Comma,
             }),
-            date_order: self.date_order.map(|order| match order {
-                Order::Dmy => DateOrder::DayFirst,
-                Order::Mdy => DateOrder::MonthFirst,
-            }),
+            date_order: self.date_order.map(Into::into),
             zone: self.time_zone,
             skip_bad_rows: self.skip_bad_rows,
             ..Options::default()

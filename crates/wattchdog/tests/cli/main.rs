@@ -1,9 +1,11 @@
 //! The binary, as users run it, against mock servers on loopback.
 
 mod audit;
+mod check;
 mod config;
 mod cost;
 mod engines;
+mod ledger;
 mod mock;
 mod operating;
 mod prometheus;

@@ -1,0 +1,160 @@
+//! Everything that is known of one machine, before any of it is weighed.
+
+use std::collections::BTreeSet;
+
+use wattchdog_text::display::excerpt;
+
+use crate::{GpuUuid, PciAddress, Phase, Serial};
+
+/// More cards than this are no one machine's.
+pub(crate) const MOST_CARDS: usize = 1024;
+
+#[derive(Clone, Debug, Default)]
+pub struct Card {
+    pub uuid: Option<GpuUuid>,
+    pub serial: Option<Serial>,
+    pub model: Option<String>,
+    pub pci: Option<PciAddress>,
+    pub index: Option<u32>,
+    /// A tool listed it, and did not only mention its address in an error.
+    pub is_listed: bool,
+    /// Something was read of its health; it passed a test of its hardware.
+    pub is_examined: bool,
+    pub is_tested: bool,
+    pub is_in_use: bool,
+    pub pcie_width: Option<u32>,
+    pub active_nvlinks: Option<u32>,
+}
+
+pub struct Observation {
+    pub rule: String,
+    /// Its place among the cards.
+    pub card: Option<usize>,
+    pub evidence: String,
+    pub count: usize,
+}
+
+#[derive(Default)]
+pub struct Host {
+    pub cpus: Option<u32>,
+    pub memory_gib: Option<f64>,
+    pub disk_free_gib: Option<f64>,
+}
+
+pub struct Port {
+    pub name: String,
+    pub state: String,
+    pub is_up: bool,
+    pub is_disabled: bool,
+    pub gbps: f64,
+}
+
+/// The largest message of an nccl-tests run that finished.
+pub struct Bandwidth {
+    pub bytes: f64,
+    pub bus_gbps: f64,
+    pub is_all_reduce: bool,
+    pub ranks: usize,
+    pub hosts: usize,
+    pub model: String,
+}
+
+#[derive(Default)]
+pub struct Case {
+    pub cards: Vec<Card>,
+    pub observations: Vec<Observation>,
+    /// Those that there is evidence for.
+    pub phases: BTreeSet<Phase>,
+    /// Some tool listed all the GPUs that it could see.
+    pub has_roll: bool,
+    pub host: Host,
+    pub ports: Option<Vec<Port>>,
+    pub bandwidths: Vec<Bandwidth>,
+    /// The boot that a log names.
+    pub boot: Option<String>,
+}
+
+impl Card {
+    /// `GPU 3 (GPU-…)`, or whatever is known.
+    pub fn name(&self) -> String {
+        let id = self.uuid.as_ref().map(|uuid| uuid.as_str().to_owned());
+        let id = id.or(self.serial.as_ref().map(|serial| format!("serial {}", serial.as_str())));
+        match (self.index, id.or(self.pci.map(|pci| format!("at {pci}")))) {
+            (Some(index), Some(id)) => format!("GPU {index} ({id})"),
+            (Some(index), None) => format!("GPU {index}"),
+            (None, Some(id)) if id.starts_with("GPU-") => id,
+            (None, id) => format!("GPU {}", id.unwrap_or_default()),
+        }
+    }
+
+    fn absorb(&mut self, other: Self) {
+        *self = Self {
+            uuid: self.uuid.take().or(other.uuid),
+            serial: self.serial.take().or(other.serial),
+            model: self.model.take().or(other.model),
+            pci: self.pci.or(other.pci),
+            index: self.index.or(other.index),
+            is_listed: self.is_listed || other.is_listed,
+            is_examined: self.is_examined || other.is_examined,
+            is_tested: self.is_tested || other.is_tested,
+            is_in_use: self.is_in_use || other.is_in_use,
+            pcie_width: other.pcie_width.or(self.pcie_width),
+            active_nvlinks: other.active_nvlinks.or(self.active_nvlinks),
+        };
+    }
+}
+
+/// `None` unless both are known.
+fn same<T: PartialEq>(a: &Option<T>, b: &Option<T>) -> Option<bool> {
+    Some(a.as_ref()? == b.as_ref()?)
+}
+
+impl Case {
+    /// Joins it to the one known card that it must be, or adds it. Where two could be meant it stays
+    /// apart, since a fault must never land on a neighbour.
+    pub fn card(&mut self, new: Card) -> Option<usize> {
+        let only = |fits: &dyn Fn(&Card) -> bool| {
+            let mut fitting = self.cards.iter().enumerate().filter(|(_, old)| fits(old)).map(|(at, _)| at);
+            fitting.next().filter(|_| fitting.next().is_none())
+        };
+        let could_be = |old: &Card| {
+            ![same(&old.uuid, &new.uuid), same(&old.serial, &new.serial), same(&old.pci, &new.pci)]
+                .contains(&Some(false))
+        };
+        let at = only(&|old| same(&old.uuid, &new.uuid) == Some(true))
+            .or_else(|| only(&|old| could_be(old) && same(&old.pci, &new.pci) == Some(true)))
+            .or_else(|| only(&|old| could_be(old) && same(&old.index, &new.index) == Some(true)))
+            .or_else(|| {
+                // Two tools may number the cards differently, but one tool's two numbers are two GPUs.
+                let are_of_one_tool = |old: &Card| old.uuid.is_some() == new.uuid.is_some();
+                let on_board = only(&|old| same(&old.serial, &new.serial) == Some(true))?;
+                Some(on_board).filter(|at| {
+                    could_be(&self.cards[*at])
+                        && !are_of_one_tool(&self.cards[*at])
+                        && !self.cards[*at].is_tested
+                })
+            });
+        match at {
+            Some(at) => self.cards[at].absorb(new),
+            None if self.cards.len() < MOST_CARDS => self.cards.push(new),
+            None => {
+                self.note("report.mangled", None, &format!("it names more than {MOST_CARDS} GPUs"));
+                return None;
+            }
+        }
+        at.or(Some(self.cards.len() - 1))
+    }
+
+    /// The first evidence for each rule and card is kept, and the rest counted.
+    pub fn note(&mut self, rule: &str, card: Option<usize>, evidence: &str) {
+        match self.observations.iter_mut().rev().find(|old| old.card == card && old.rule == rule) {
+            Some(old) => old.count += 1,
+            None => self.observations.push(Observation {
+                rule: rule.into(),
+                card,
+                evidence: excerpt(evidence, 400),
+                count: 1,
+            }),
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Weighs a case.
+
+use std::collections::BTreeMap;
+
+use crate::{Case, Phase, Profile, Verdict, rules};
+
+#[derive(Default)]
+pub struct Judge {
+    pub profile: Profile,
+    /// The user's verdicts for rules, and for commands of their own as `custom.NAME`.
+    pub verdicts: BTreeMap<String, Verdict>,
+    pub custom_phases: BTreeMap<String, Phase>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Finding {
+    pub rule: String,
+    pub phase: Phase,
+    pub verdict: Verdict,
+    /// Its place among the case's cards.
+    pub card: Option<usize>,
+    pub meaning: &'static str,
+    pub evidence: String,
+    pub count: usize,
+    pub action: &'static str,
+}
+
+pub struct Judgement {
+    pub verdict: Verdict,
+    /// Worst first.
+    pub findings: Vec<Finding>,
+    /// One for each of the case's cards.
+    pub cards: Vec<Verdict>,
+}
+
+impl Judge {
+    pub fn weigh(&self, case: &Case) -> Judgement {
+        let observed = case
+            .observations
+            .iter()
+            .map(|own| self.finding(&own.rule, own.card, own.evidence.clone(), own.count));
+        let short = self
+            .profile
+            .shortfalls(case)
+            .into_iter()
+            .map(|(rule, card, evidence)| self.finding(rule, card, evidence, 1));
+        let mut findings = Vec::from_iter(observed.chain(short));
+
+        let unexamined = case.cards.iter().filter(|card| card.is_listed && !card.is_examined).count();
+        if findings.iter().all(|finding| finding.verdict == Verdict::Ok)
+            && (unexamined > 0 || case.phases.is_empty())
+        {
+            findings.push(self.finding(
+                "report.silent",
+                None,
+                format!("GPUs without a health field: {unexamined}"),
+                1,
+            ));
+        }
+        findings.sort_by_key(|finding| (std::cmp::Reverse(finding.verdict), finding.phase));
+        let cards = case.cards.iter().enumerate().map(|(at, card)| {
+            let own =
+                findings.iter().filter(|finding| finding.card == Some(at)).map(|finding| finding.verdict);
+            own.fold(if card.is_examined { Verdict::Ok } else { Verdict::Inconclusive }, Verdict::max)
+        });
+        Judgement {
+            verdict: findings.first().map_or(Verdict::Ok, |worst| worst.verdict),
+            cards: cards.collect(),
+            findings,
+        }
+    }
+
+    fn finding(&self, id: &str, card: Option<usize>, evidence: String, count: usize) -> Finding {
+        let rule = rules::find(id);
+        let changed = self.verdicts.get(id).or_else(|| {
+            self.verdicts.get(rule?.ids).filter(|_| rule.is_some_and(|rule| rule.ids.ends_with('*')))
+        });
+        let verdict = changed.copied().or(rule.map(|rule| rule.verdict)).unwrap_or(Verdict::Inconclusive);
+        let (meaning, action) = rule
+            .map_or(("A check of your own failed", "See its output."), |rule| (rule.meaning, rule.action));
+        // Only the card at fault is condemned, so what names none condemns none.
+        let is_blind = verdict == Verdict::Condemn && card.is_none();
+        Finding {
+            rule: id.into(),
+            phase: rule
+                .map(|rule| rule.phase)
+                .or(self.custom_phases.get(id).copied())
+                .unwrap_or(Phase::Hardware),
+            verdict: if is_blind { Verdict::Inconclusive } else { verdict },
+            action: if is_blind { "It names no card. Test the cards one by one." } else { action },
+            card,
+            meaning,
+            evidence,
+            count,
+        }
+    }
+}
+
+impl Judgement {
+    /// Whether the check should stop after this phase.
+    pub fn fails_by(&self, phase: Phase) -> bool {
+        self.findings.iter().any(|finding| finding.phase <= phase && finding.verdict > Verdict::Inconclusive)
+    }
+}

@@ -1,0 +1,172 @@
+//! What the ledger adds to a check, and what a check adds to the ledger.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{Entries, Event, Kind, Place, Status};
+use crate::{Case, Id, Judgement, Verdict};
+
+#[derive(Clone, Copy)]
+pub struct Policy {
+    /// Boots with a failure that condemn a card, if they lie within `window`. 0 is never.
+    pub strikes: usize,
+    pub window: Duration,
+    pub parole: Option<Duration>,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self { strikes: 3, window: Duration::from_secs(90 * 86_400), parole: None }
+    }
+}
+
+/// Notes the cards that the ledger refuses, and returns the places of those on parole.
+pub fn consult(case: &mut Case, entries: &Entries, now: Timestamp) -> Vec<usize> {
+    let mut paroled = Vec::new();
+    for (at, card) in case.cards.clone().iter().enumerate() {
+        let (mut ruling, mut rule) =
+            (entries.ruling(card.uuid.as_ref(), card.serial.as_ref()), "ledger.condemned");
+        if let (None, Some(serial), false) =
+            (&card.uuid, &card.serial, ruling.is_some_and(|own| own.is_condemned))
+        {
+            ruling = entries
+                .on_board(serial)
+                .filter_map(|entry| entry.ruling.as_ref())
+                .find(|own| own.is_condemned);
+            if case.cards.iter().filter(|other| other.serial.as_ref() == Some(serial)).count() > 1 {
+                rule = "ledger.board";
+            }
+        }
+        match (Status::of(ruling, now), ruling) {
+            (Status::Condemned, Some(ruling)) => {
+                case.note(rule, Some(at), &format!("since {:.0}: {}", ruling.time, ruling.reason))
+            }
+            (Status::Parole, _) => paroled.push(at),
+            _ => {}
+        }
+    }
+    paroled
+}
+
+fn is_strike(case: &Case, judgement: &Judgement, card: usize) -> bool {
+    let all_failed = case.cards.len() > 1 && judgement.cards.iter().all(|verdict| *verdict > Verdict::Config);
+    judgement.cards[card].is_strike() && !all_failed
+}
+
+/// Notes a card whose failure now is one too many. `history` is that card's, and `boot` is empty if it
+/// is not known: the same report, judged three times, is one failure.
+pub fn strikes(
+    case: &mut Case,
+    judgement: &Judgement,
+    card: usize,
+    history: &[Event],
+    boot: &str,
+    policy: Policy,
+    now: Timestamp,
+) {
+    let pardoned = history.iter().filter(|event| event.kind == Kind::Pardon).map(|event| event.time).max();
+    let since = pardoned.max(now.checked_sub(policy.window).ok());
+    let earlier = history
+        .iter()
+        .filter(|event| event.strike && Some(event.time) > since)
+        .filter_map(|event| event.place.as_ref());
+    let mut boots = BTreeSet::from_iter(earlier.map(|place| &*place.boot).chain([boot]));
+    boots.remove("");
+    if policy.strikes > 0
+        && boots.len() >= policy.strikes
+        && !boot.is_empty()
+        && is_strike(case, judgement, card)
+    {
+        let evidence = format!(
+            "it needed a reset or was lost in {} boots within {} days",
+            boots.len(),
+            policy.window.as_secs() / 86_400
+        );
+        case.note("ledger.strikes", Some(card), &evidence);
+    }
+}
+
+/// One check, ready to be written.
+pub struct Check<'a> {
+    pub case: &'a Case,
+    pub judgement: &'a Judgement,
+    pub entries: &'a Entries,
+    pub place: Place,
+    pub by: String,
+    pub evidence: String,
+    pub now: Timestamp,
+    pub policy: Policy,
+}
+
+impl Check<'_> {
+    /// Also returns the places of the condemned cards that have no name of their own to be kept under.
+    pub fn events(&self) -> (Vec<Event>, Vec<usize>) {
+        let Self { case, judgement, entries, now, .. } = self;
+        let (mut events, mut unnamed) = (Vec::new(), Vec::new());
+        for (at, (card, verdict)) in case.cards.iter().zip(&judgement.cards).enumerate() {
+            let own = || {
+                judgement
+                    .findings
+                    .iter()
+                    .filter(move |finding| finding.card == Some(at) && finding.verdict == *verdict)
+            };
+            let is_new_fault =
+                *verdict == Verdict::Condemn && own().any(|finding| finding.rule != "ledger.condemned");
+            // A serial that two GPUs share would condemn both.
+            let on_board = |serial| {
+                case.cards
+                    .iter()
+                    .filter(|other| other.serial.as_ref() == Some(serial))
+                    .count()
+                    .max(entries.on_board(serial).count())
+            };
+            if card.uuid.is_none() && card.serial.as_ref().is_none_or(|serial| on_board(serial) > 1) {
+                unnamed.extend(is_new_fault.then_some(at));
+                continue;
+            }
+            let reasons = own().filter(|finding| !is_new_fault || finding.rule != "ledger.condemned");
+            let seen = Event {
+                time: *now,
+                uuid: card.uuid.clone(),
+                serial: card.serial.clone(),
+                model: card.model.clone(),
+                pci: card.pci.map(|pci| pci.to_string()),
+                place: Some(self.place.clone()),
+                verdict: Some(*verdict),
+                strike: is_strike(case, judgement, at),
+                reason: Vec::from_iter(
+                    reasons.map(|finding| format!("{} ({})", finding.meaning, finding.evidence)),
+                )
+                .join("; "),
+                by: self.by.clone(),
+                evidence: Some(self.evidence.clone()),
+                ..Event::default()
+            };
+            let ruling =
+                Event { time: entries.time_after(*now), verdict: None, strike: false, ..seen.clone() };
+            match Status::of(entries.ruling(card.uuid.as_ref(), card.serial.as_ref()), *now) {
+                Status::Condemned => {}
+                _ if is_new_fault => {
+                    let parole = self.policy.parole.and_then(|time| now.checked_add(time).ok());
+                    events.push(Event { kind: Kind::Condemn, parole, ..ruling });
+                }
+                Status::Parole if judgement.verdict == Verdict::Ok && card.is_tested => {
+                    let pardon = Event {
+                        kind: Kind::Pardon,
+                        reason: "It passed the full tests on parole.".into(),
+                        ..ruling
+                    };
+                    let id = card.uuid.clone().map(Id::Uuid).or(card.serial.clone().map(Id::Serial));
+                    let cleared =
+                        id.map(|id| entries.pardons(&id, &pardon)).filter(|cleared| !cleared.is_empty());
+                    events.extend(cleared.unwrap_or(vec![pardon]));
+                }
+                _ => {}
+            }
+            events.push(seen);
+        }
+        (events, unnamed)
+    }
+}

@@ -1,0 +1,113 @@
+//! What a machine of one type should have.
+
+use serde::Deserialize;
+
+use crate::case::{Bandwidth, Case};
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Profile {
+    pub gpus: Option<u32>,
+    pub cpus: Option<u32>,
+    pub memory_gib: Option<f64>,
+    pub disk_free_gib: Option<f64>,
+    pub pcie_width: Option<u32>,
+    pub nvlinks: Option<u32>,
+    pub ports: Option<usize>,
+    pub port_gbps: Option<f64>,
+    /// In GB/s, at nccl-tests' largest message.
+    pub bus_bandwidth: Option<f64>,
+    pub price_per_hour: Option<f64>,
+}
+
+/// Firmware and the kernel keep some memory back.
+const MEMORY_SEEN: f64 = 0.9;
+const LARGE_MESSAGE: f64 = (8_u64 << 30) as f64;
+/// All-reduce on one node, as Azure's health checks have it: words of the model, cards, and GB/s.
+const FLOORS: [(&[&str], usize, f64); 5] = [
+    (&["A100", "SXM"], 8, 228.0),
+    (&["H100", "HBM3"], 8, 460.0),
+    (&["H200"], 8, 431.0),
+    (&["MI300X"], 8, 314.0),
+    (&["A100", "PCIE"], 4, 25.0),
+];
+
+/// A rule, the card that it is about, and the evidence.
+type Shortfall = (&'static str, Option<usize>, String);
+
+impl Profile {
+    pub(crate) fn shortfalls(&self, case: &Case) -> Vec<Shortfall> {
+        let below = |rule, card, found: Option<f64>, least: Option<f64>, share: f64, unit: &str| {
+            let (found, least) = found.zip(least).filter(|(found, least)| *found < least * share)?;
+            Some((rule, card, format!("{found:.0} {unit}, where the profile has {least}")))
+        };
+        let number = |count: Option<u32>| count.map(f64::from);
+        let is_whole = case.has_roll
+            && !case
+                .observations
+                .iter()
+                .any(|own| own.rule.starts_with("report.") || own.rule == "gpu.unlisted");
+        let listed = is_whole.then(|| case.cards.iter().filter(|card| card.is_listed).count() as f64);
+        let machine = [
+            below("gpu.count", None, listed, number(self.gpus), 1.0, "GPUs"),
+            below("host.cpus", None, number(case.host.cpus), number(self.cpus), 1.0, "CPUs"),
+            below("host.memory", None, case.host.memory_gib, self.memory_gib, MEMORY_SEEN, "GiB"),
+            below("host.disk", None, case.host.disk_free_gib, self.disk_free_gib, 1.0, "GiB free"),
+        ];
+        let cards = case.cards.iter().enumerate().flat_map(|(at, card)| {
+            [
+                below("pcie.width", Some(at), number(card.pcie_width), number(self.pcie_width), 1.0, "lanes"),
+                below(
+                    "nvlink.down",
+                    Some(at),
+                    number(card.active_nvlinks),
+                    number(self.nvlinks),
+                    1.0,
+                    "links are active",
+                ),
+            ]
+        });
+        let runs = case.bandwidths.iter().map(|run| self.bandwidth(run));
+        machine.into_iter().chain(cards).chain(runs).chain([self.ports(case)]).flatten().collect()
+    }
+
+    fn ports(&self, case: &Case) -> Option<Shortfall> {
+        let ports = case.ports.as_ref()?;
+        let good =
+            ports.iter().filter(|port| port.is_up && port.gbps >= self.port_gbps.unwrap_or(0.0)).count();
+        // A machine may have spare ports, which are switched off.
+        let down = ports.iter().filter(|port| !port.is_up && (!port.is_disabled || good == 0));
+        let down = Vec::from_iter(down.map(|port| format!("{} is {}", port.name, port.state))).join(", ");
+        match self.ports {
+            Some(least) if good < least => {
+                Some(("port.count", None, format!("{good} ports, where the profile has {least}. {down}")))
+            }
+            None if !down.is_empty() => Some(("port.down", None, down)),
+            _ => None,
+        }
+    }
+
+    fn bandwidth(&self, run: &Bandwidth) -> Option<Shortfall> {
+        let model = run.model.to_uppercase();
+        let fits = |(words, ranks, _): &&(&[&str], usize, f64)| {
+            run.is_all_reduce
+                && run.hosts == 1
+                && run.ranks == *ranks
+                && words.iter().all(|word| model.contains(word))
+                && !model.contains("NVL")
+        };
+        let seen = format!(
+            "{:.0} GB/s at {:.3} GiB, on {} x {}",
+            run.bus_gbps,
+            run.bytes / f64::from(1 << 30),
+            run.ranks,
+            run.model
+        );
+        match self.bus_bandwidth.or(FLOORS.iter().find(fits).map(|floor| floor.2)) {
+            Some(floor) if run.bus_gbps >= floor => None,
+            _ if run.bytes < 0.99 * LARGE_MESSAGE => Some(("nccl.small", None, seen)),
+            Some(floor) => Some(("nccl.slow", None, format!("{seen}; the floor is {floor} GB/s"))),
+            None => Some(("nccl.no_floor", None, seen)),
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! The JSON of amd-smi (`list`, `static`, `metric`) and of rocm-smi.
+
+use serde_json::Value;
+use wattchdog_text::number;
+
+use super::json::{self, items};
+use crate::{Card, Case, GpuUuid, PciAddress, Phase, Serial};
+
+pub fn read(text: &str, case: &mut Case) -> bool {
+    if !["\"gpu\"", "\"gpu_data\"", "\"card0\""].iter().any(|key| text.contains(key)) {
+        return false;
+    }
+    let ((documents, has_failed), before) = (json::documents(text), case.cards.len());
+    let mut found = false;
+    for document in &documents {
+        let gpus = items(document.get("gpu_data").unwrap_or(document))
+            .chain([document])
+            .filter(|gpu| gpu["gpu"].is_u64());
+        // The further partitions of a card are slices of it.
+        for gpu in gpus.filter(|gpu| gpu["partition_id"].as_u64().is_none_or(|partition| partition == 0)) {
+            found |= amd_smi(gpu, case).is_some();
+        }
+        let cards = document.as_object().into_iter().flatten();
+        let mut cards = Vec::from_iter(
+            cards.filter_map(|(name, card)| Some((name.strip_prefix("card")?.parse::<u32>().ok()?, card))),
+        );
+        cards.sort_by_key(|card| card.0);
+        for (index, card) in cards {
+            found |= rocm_smi(index, card, case).is_some();
+        }
+    }
+    if has_failed {
+        case.note("report.cut", None, "the JSON is not whole");
+    }
+    case.has_roll |= case.cards.len() > before;
+    found || has_failed
+}
+
+fn known(value: &Value) -> Option<String> {
+    json::text(value).filter(|text| !number::is_missing(text))
+}
+
+fn add(card: Card, case: &mut Case) -> Option<usize> {
+    case.phases.extend((card.uuid.is_some() || card.serial.is_some()).then_some(Phase::Identity));
+    case.card(Card { is_listed: true, ..card })
+}
+
+fn amd_smi(gpu: &Value, case: &mut Case) -> Option<usize> {
+    let card = Card {
+        uuid: known(&gpu["uuid"]).as_deref().and_then(GpuUuid::parse),
+        serial: known(&gpu["board"]["product_serial"]).as_deref().and_then(Serial::parse),
+        model: known(&gpu["asic"]["market_name"]),
+        pci: known(&gpu["bdf"]).or(known(&gpu["bus"]["bdf"])).as_deref().and_then(PciAddress::find),
+        index: gpu["gpu"].as_u64().map(|index| index as u32),
+        ..Card::default()
+    };
+    let at = add(card, case)?;
+    for (name, value) in gpu["ecc"]
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(name, _)| name.contains("uncorrectable") || name.contains("deferred"))
+    {
+        let Some(count) = known(value) else { continue };
+        match count.parse::<u64>() {
+            Ok(0) => {}
+            Ok(_) => case.note("amd.uncorrectable", Some(at), &format!("{name}: {count}")),
+            Err(_) => case.note("report.mangled", Some(at), &format!("{name}: {count}")),
+        }
+        case.cards[at].is_examined = true;
+        case.phases.insert(Phase::Hardware);
+    }
+    Some(at)
+}
+
+fn rocm_smi(index: u32, fields: &Value, case: &mut Case) -> Option<usize> {
+    let get = |wanted: &str| {
+        known(fields.as_object()?.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted))?.1)
+    };
+    let card = Card {
+        uuid: get("Unique ID").as_deref().and_then(GpuUuid::parse),
+        serial: get("Serial Number").as_deref().and_then(Serial::parse),
+        model: get("Card series"),
+        pci: get("PCI Bus").as_deref().and_then(PciAddress::find),
+        index: Some(index),
+        ..Card::default()
+    };
+    add(card, case)
+}

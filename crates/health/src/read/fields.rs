@@ -1,0 +1,193 @@
+//! One NVIDIA GPU's fields, which XML, text and CSV spell differently and drivers rename.
+
+use wattchdog_text::number;
+
+use super::{leading_number, squash};
+use crate::{Card, Case, GpuUuid, PciAddress, Phase, Serial};
+
+/// DCGM's limit.
+const MOST_RETIRED_PAGES: f64 = 63.0;
+/// An idle card keeps a little memory for itself.
+const IDLE_MIB: f64 = 600.0;
+
+/// The path of each, as it was written, and its value.
+pub type Fields = Vec<(String, String)>;
+
+#[derive(Clone, Copy)]
+enum Health {
+    /// The rule for a yes.
+    Flag(&'static str),
+    Uncorrected,
+    /// For single-bit errors, or for double.
+    Retired(usize),
+    Recovery,
+    FabricState,
+    /// The values that are well.
+    Fabric(&'static [&'static str]),
+}
+
+fn health(path: &str) -> Option<Health> {
+    let has = |words: &[&str]| words.iter().any(|word| path.contains(word));
+    let ends = |words: &[&str]| words.iter().any(|word| path.ends_with(word));
+    Some(match () {
+        _ if has(&["remap"]) && has(&["failure"]) => Health::Flag("remap.failure"),
+        _ if has(&["remap", "retiredpages", "repair"]) && has(&["pending"]) => Health::Flag("remap.pending"),
+        _ if ends(&["thresholdexceeded"]) => Health::Flag("sram.threshold"),
+        _ if ends(&["unrepairablememory"]) => Health::Flag("memory.unrepairable"),
+        _ if ends(&["resetrequired", "drainandresetrecommended"]) => Health::Flag("recovery.reset"),
+        _ if ends(&["hwslowdown", "hwthermalslowdown", "hwpowerbrakeslowdown"]) && !has(&["counters"]) => {
+            Health::Flag("throttle.hardware")
+        }
+        _ if path.starts_with("fabric") && ends(&["routeunhealthy"]) => Health::Flag("fabric.unhealthy"),
+        _ if path.starts_with("retiredpages") && !has(&["list", "address"]) => {
+            Health::Retired(usize::from(has(&["double", "dbe"])))
+        }
+        _ if path.starts_with("eccerrors") && has(&["volatile"]) && has(&["uncorrect", "doublebit"]) => {
+            Health::Uncorrected
+        }
+        _ if ends(&["recoveryaction"]) => Health::Recovery,
+        _ if path == "fabricstate" => Health::FabricState,
+        _ if path == "fabricstatus" => Health::Fabric(&["success"]),
+        _ if path == "fabrichealthsummary" => Health::Fabric(&["healthy"]),
+        _ if path == "fabrichealthbandwidth" => Health::Fabric(&["full"]),
+        _ => return None,
+    })
+}
+
+/// The rule for an action that the driver names. `Ok(None)` if it names none.
+pub fn recovery(action: &str) -> Result<Option<&'static str>, ()> {
+    match &*squash(action) {
+        "none" => Ok(None),
+        "drainp2p" => Ok(Some("recovery.drain")),
+        action if action.contains("reboot") => Ok(Some("recovery.reboot")),
+        action if action.contains("reset") => Ok(Some("recovery.reset")),
+        _ => Err(()),
+    }
+}
+
+/// `GRID A100-4C`, `NVIDIA A10-24Q`, or a Jetson's.
+pub fn is_virtual(model: &str) -> bool {
+    let size = model.rsplit_once('-').and_then(|(_, last)| last.strip_suffix(['A', 'B', 'C', 'Q']));
+    model.starts_with("GRID ")
+        || model.contains("(nvgpu)")
+        || size.is_some_and(|size| size.parse::<u8>().is_ok())
+}
+
+/// `known` is what the format says of the card outside its fields. Returns the card's place.
+pub fn judge(fields: &Fields, known: Card, case: &mut Case) -> Option<usize> {
+    let squashed = Vec::from_iter(fields.iter().map(|(path, value)| (squash(path), value.trim())));
+    let get = |names: &[&str]| squashed.iter().find(|field| names.contains(&&*field.0)).map(|field| field.1);
+    let (uuid, model) = (
+        get(&["uuid", "gpuuuid"]),
+        get(&["productname", "name", "gpuname"]).filter(|name| !number::is_missing(name)),
+    );
+    let mode = get(&["gpuvirtualizationmodevirtualizationmode"]);
+    let is_real =
+        !mode.is_some_and(|mode| mode.eq_ignore_ascii_case("vgpu")) && !model.is_some_and(is_virtual);
+    let figure = |names: &[&str]| get(names).and_then(leading_number);
+    let at = case.card(Card {
+        uuid: uuid.and_then(GpuUuid::parse).filter(|_| is_real),
+        serial: get(&["serial", "serialnumber", "gpuserial"]).and_then(Serial::parse).filter(|_| is_real),
+        model: model.map(String::from),
+        pci: known.pci.or(get(&["pcibusid", "gpubusid"]).and_then(PciAddress::find)),
+        index: figure(&["index"]).map(|index| index as u32).or(known.index),
+        is_listed: true,
+        is_in_use: squashed.iter().any(|(path, _)| path.starts_with("processes") && path.ends_with("id"))
+            || figure(&["fbmemoryusageused", "memoryusedmib", "memoryused"])
+                .is_some_and(|used| used > IDLE_MIB)
+            || figure(&["utilizationgpuutil", "utilizationgpu", "processcount"])
+                .is_some_and(|busy| busy > 0.0),
+        pcie_width: figure(&[
+            "pcipcigpulinkinfolinkwidthscurrentlinkwidth",
+            "pcigpulinkinfolinkwidthcurrent",
+            "pcielinkwidthcurrent",
+        ])
+        .map(|lanes| lanes as u32),
+        active_nvlinks: figure(&["nvlinkactive"]).map(|links| links as u32),
+        ..known
+    })?;
+    case.phases.insert(Phase::Identity);
+    if let Some(uuid) = uuid.filter(|uuid| GpuUuid::is_damaged(uuid)) {
+        case.note("report.mangled", Some(at), &format!("UUID: {uuid}"));
+    } else if uuid.is_some() && case.cards[at].uuid.is_none() && case.cards[at].serial.is_none() {
+        case.note(
+            "gpu.unnamed",
+            Some(at),
+            &format!("{}: {}", model.unwrap_or("UUID"), uuid.unwrap_or_default()),
+        );
+    }
+
+    let (mut retired, mut is_examined) = ([0.0_f64; 2], false);
+    for ((name, _), (path, value)) in fields.iter().zip(&squashed) {
+        let (kind, plain) = (health(path), squash(value));
+        let rule = match kind {
+            _ if plain == "gpuislost" => Some("gpu.lost"),
+            _ if plain == "gpurequiresreset" => Some("recovery.reset"),
+            None => None,
+            Some(_) if plain == "unknownerror" || plain == "err" => Some("gpu.field_error"),
+            Some(_)
+                if plain.contains("deprecated")
+                    || number::is_missing(value) && plain != "none" && !plain.is_empty() =>
+            {
+                None
+            }
+            Some(kind) => {
+                is_examined = true;
+                weigh(kind, value, &plain, &mut retired).unwrap_or(Some("report.mangled"))
+            }
+        };
+        rule.inspect(|rule| case.note(rule, Some(at), &format!("{name}: {value}")));
+    }
+    if retired[0] + retired[1] >= MOST_RETIRED_PAGES {
+        case.note(
+            "pages.full",
+            Some(at),
+            &format!("retired pages: {} for single-bit errors, {} for double", retired[0], retired[1]),
+        );
+    }
+    if get(&["eccmodecurrentecc", "eccmodecurrent"]) == Some("Disabled") {
+        case.note("ecc.off", Some(at), "ECC mode: Disabled");
+    }
+    let has_remap = squashed.iter().any(|(path, value)| {
+        path.contains("remap") && path.contains("failure") && !number::is_missing(value)
+    });
+    if get(&["migmodecurrentmig", "migmodecurrent"]) == Some("Enabled") && !has_remap {
+        case.note("remap.hidden", Some(at), "MIG mode: Enabled");
+    }
+    case.cards[at].is_examined |= is_examined;
+    case.phases.extend(is_examined.then_some(Phase::Hardware));
+    Some(at)
+}
+
+/// The rule that a value calls for. An error if the field cannot have that value.
+fn weigh(kind: Health, value: &str, plain: &str, retired: &mut [f64; 2]) -> Result<Option<&'static str>, ()> {
+    let count = || value.parse::<u64>().map(|count| count as f64).map_err(drop);
+    match kind {
+        Health::Flag(rule) => match plain {
+            "yes" | "true" | "active" | "1" => Ok(Some(rule)),
+            "no" | "false" | "notactive" | "0" => Ok(None),
+            _ => Err(()),
+        },
+        Health::Uncorrected => count().map(|count| (count > 0.0).then_some("ecc.volatile")),
+        Health::Retired(cause) => {
+            retired[cause] = retired[cause].max(count()?);
+            Ok(None)
+        }
+        Health::Recovery => recovery(value),
+        Health::FabricState => Ok((plain != "completed").then_some("fabric.waiting")),
+        Health::Fabric(well) => Ok((!well.contains(&plain)).then_some("fabric.unhealthy")),
+    }
+}
+
+/// A report counts the GPUs in its head.
+pub fn check_count(attached: Option<f64>, listed: usize, case: &mut Case) {
+    case.has_roll = true;
+    match attached {
+        Some(attached) if attached > listed as f64 => {
+            case.note("gpu.unlisted", None, &format!("it counts {attached} GPUs, and lists {listed}"))
+        }
+        Some(0.0) => case.note("gpu.lost", None, "it counts no GPU"),
+        _ if listed == 0 => case.note("report.cut", None, "it lists no GPU"),
+        _ => {}
+    }
+}

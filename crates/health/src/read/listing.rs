@@ -1,0 +1,79 @@
+//! nvidia-smi's single lines: `-L`, `nvlink --status`, and its errors, which may stand among any output.
+
+use super::fields;
+use crate::{Card, Case, PciAddress};
+
+/// The first that a line holds decides.
+const FAILURES: [(&str, &str); 15] = [
+    ("unable to determine the device handle", "gpu.lost"),
+    ("no devices were found", "gpu.lost"),
+    ("no devices found.", "gpu.lost"),
+    ("couldn't communicate with the nvidia driver", "driver.missing"),
+    ("couldn't find libnvidia-ml", "driver.missing"),
+    ("nvml: driver not loaded", "driver.missing"),
+    ("nvidia-smi: command not found", "driver.missing"),
+    ("nvidia-smi: not found", "driver.missing"),
+    ("driver/library version mismatch", "driver.mismatch"),
+    ("nvml: insufficient permissions", "driver.permission"),
+    ("gpu access blocked by the operating system", "driver.permission"),
+    ("inforom is corrupted", "gpu.needs_a_person"),
+    ("external power cables", "gpu.needs_a_person"),
+    ("failed to initialize nvml", "driver.error"),
+    ("is not a valid field to query", "driver.error"),
+];
+
+pub fn failure(line: &str) -> Option<&'static str> {
+    let line = line.to_lowercase().replace('’', "'");
+    FAILURES.iter().find(|failure| line.contains(failure.0)).map(|failure| failure.1)
+}
+
+pub fn read(text: &str, case: &mut Case) -> bool {
+    let (mut found, mut last) = (false, None);
+    // For each card: the links that are up, and those that are down.
+    let mut links = std::collections::BTreeMap::<usize, [u32; 2]>::new();
+    for line in text.lines().map(str::trim) {
+        let listed = line
+            .strip_prefix("GPU ")
+            .and_then(|rest| rest.split_once(": "))
+            .filter(|(index, _)| index.parse::<u16>().is_ok());
+        if let Some(rule) = failure(line) {
+            let card =
+                PciAddress::find(line).and_then(|pci| case.card(Card { pci: Some(pci), ..Card::default() }));
+            case.note(rule, card, line);
+        } else if let Some((index, rest)) = listed {
+            match rest.strip_suffix(')').and_then(|rest| rest.split_once(" (UUID: ")) {
+                Some((name, uuid)) => {
+                    let named = [("index", index), ("name", name), ("uuid", uuid)]
+                        .map(|(name, value)| (name.into(), value.into()));
+                    (last, case.has_roll) = (fields::judge(&named.into(), Card::default(), case), true);
+                }
+                None if last.is_some() || rest.contains("(UUID") => case.note("report.cut", None, line),
+                None => continue,
+            }
+        } else if let Some(card) = last
+            .filter(|_| line.starts_with("Link ") && (line.ends_with("GB/s") || line.ends_with("<inactive>")))
+        {
+            links.entry(card).or_default()[usize::from(line.ends_with('>'))] += 1;
+        } else if let Some(card) = last.filter(|_| line.contains("all links are inActive")) {
+            links.entry(card).or_default();
+        } else if line.starts_with("| NVIDIA-SMI") {
+            case.note("report.silent", None, "nvidia-smi's summary table has no ids and no health flags");
+        } else {
+            continue;
+        }
+        found = true;
+    }
+    // A card without a bridge has all its links down, and a pair with one bridge has most of them down.
+    let most = links.values().map(|[up, _]| *up).max().unwrap_or(0);
+    for (card, [up, _]) in links {
+        case.cards[card].active_nvlinks = Some(up);
+        if up < most && up > 0 {
+            case.note(
+                "nvlink.down",
+                Some(card),
+                &format!("{up} links are active, and {most} on another card"),
+            );
+        }
+    }
+    found
+}

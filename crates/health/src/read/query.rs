@@ -1,0 +1,114 @@
+//! `nvidia-smi --query-gpu --format=csv`, and `--query-remapped-rows`.
+
+use wattchdog_text::table::for_each_row;
+
+use super::fields::{self, Fields};
+use super::{leading_number, squash};
+use crate::{Card, Case, GpuUuid, Serial};
+
+const NAMES: [&str; 9] = [
+    "uuid",
+    "gpuuuid",
+    "serial",
+    "gpuserial",
+    "pcibusid",
+    "gpubusid",
+    "gpuname",
+    "gpurecoveryaction",
+    "driverversion",
+];
+const FAMILIES: [&str; 5] =
+    ["remapped_rows.", "ecc.errors.", "retired_pages.", "clocks_event_reasons.", "clocks_throttle_reasons."];
+
+fn cells(line: &str, separator: char) -> Vec<String> {
+    let mut row = Vec::new();
+    let _ = for_each_row(line.as_bytes(), separator as u8, |_, cells| {
+        row.extend(cells.iter().map(|cell| String::from_utf8_lossy(cell).trim().to_owned()));
+        Ok::<_, ()>(())
+    });
+    row
+}
+
+fn separator(line: &str) -> char {
+    ['\t', ';', ','].into_iter().max_by_key(|own| line.matches(*own).count()).unwrap_or(',')
+}
+
+fn header(line: &str) -> Option<Vec<String>> {
+    let lower = line.to_ascii_lowercase();
+    let is_likely = FAMILIES
+        .iter()
+        .chain(&["uuid", "serial", "bus_id", "recovery_action"])
+        .any(|word| lower.contains(word));
+    let names = Some(line).filter(|_| is_likely).map(|line| cells(line, separator(line)))?;
+    let is_known = |name: &String| {
+        NAMES.contains(&&*squash(name))
+            || FAMILIES.iter().any(|family| name.to_lowercase().starts_with(family))
+    };
+    let is_name =
+        |name: &String| !name.split(" [").next().unwrap_or_default().contains([' ', ':', '=', '<', '{', '"']);
+    (names.iter().any(is_known) && names.iter().all(is_name) && !line.contains("GPU-")).then_some(names)
+}
+
+pub fn read(text: &str, case: &mut Case) -> bool {
+    let (mut lines, mut found) = (text.lines().map(str::trim).peekable(), false);
+    while let Some(line) = lines.next() {
+        let Some(names) = header(line) else {
+            found |= without_header(line, case);
+            continue;
+        };
+        let (mut rows, mut attached) = (0, None);
+        let is_end = |line: &str| line.starts_with(['`', '$', '#']) || header(line).is_some();
+        while let Some(row) = lines.next_if(|row| !is_end(row)) {
+            let mut values = cells(row, separator(line));
+            let (is_empty, is_prose) =
+                (values.iter().all(String::is_empty), values.len() == 1 && GpuUuid::find(row).is_none());
+            if is_empty || super::listing::failure(row).is_some() {
+                continue;
+            } else if is_prose && row.contains(' ') {
+                break;
+            }
+            rows += 1;
+            if values.len() != names.len() {
+                case.note(
+                    "report.cut",
+                    None,
+                    &format!("this row has {} cells for {} columns: {row}", values.len(), names.len()),
+                );
+                // What is left may be shifted or half a value, and must not condemn anything.
+                values.clear();
+            } else {
+                let fields: Fields = names.iter().cloned().zip(values).collect();
+                attached =
+                    fields.iter().find(|field| field.0 == "count").and_then(|field| leading_number(&field.1));
+                fields::judge(&fields, Card::default(), case);
+            }
+        }
+        if rows > 0 || names.len() > 1 {
+            found = true;
+            fields::check_count(attached, rows, case);
+        }
+    }
+    found
+}
+
+/// Without a header, only the identities can be told from their look.
+fn without_header(line: &str, case: &mut Case) -> bool {
+    let Some(uuid) = GpuUuid::find(line) else { return false };
+    let values = cells(line, separator(line));
+    if !values.iter().any(|value| GpuUuid::parse(value).is_some()) {
+        return false;
+    }
+    let serial = values.iter().filter(|value| value.len() == 13).find_map(|value| Serial::parse(value));
+    let model = values.iter().find(|value| {
+        ["NVIDIA", "Tesla", "Quadro", "GeForce", "GRID"].iter().any(|make| value.starts_with(make))
+    });
+    let named = [
+        ("uuid", Some(uuid.as_str())),
+        ("serial", serial.as_ref().map(Serial::as_str)),
+        ("name", model.map(String::as_str)),
+    ];
+    let fields =
+        Vec::from_iter(named.into_iter().filter_map(|(name, value)| Some((name.into(), value?.into()))));
+    case.has_roll = true;
+    fields::judge(&fields, Card::default(), case).is_some()
+}

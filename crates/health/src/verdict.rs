@@ -1,0 +1,50 @@
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// From best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Ok,
+    Inconclusive,
+    Config,
+    Reset,
+    Reboot,
+    Lost,
+    Condemn,
+}
+
+/// Cheapest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Phase {
+    Identity,
+    Host,
+    Hardware,
+    Diagnostics,
+    Network,
+}
+
+impl Verdict {
+    /// Whether enough of these, on one card alone, condemn it.
+    pub fn is_strike(self) -> bool {
+        matches!(self, Self::Reset | Self::Reboot | Self::Lost)
+    }
+}
+
+impl Phase {
+    pub const ALL: [Self; 5] = [Self::Identity, Self::Host, Self::Hardware, Self::Diagnostics, Self::Network];
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(out)
+    }
+}
+
+impl fmt::Display for Phase {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(out)
+    }
+}

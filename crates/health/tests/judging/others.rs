@@ -1,0 +1,119 @@
+use wattchdog_health::{Judge, Profile};
+
+use crate::{case, dcgm, uuid, verdicts, with, xml};
+
+pub const NCCL: &str = "# nThread 1 nGpus 2 minBytes 8 maxBytes 8589934592\n\
+    #  Rank  0 Group  0 Pid 1 on a device  0 [0000:19:00] NVIDIA H100\n#  Rank  1 Group  0 Pid 1 on a device  1 [0000:3b:00] NVIDIA H100\n\
+    8 2 float sum -1 30.0 0.00 0.00 0 30.0 0.00 0.00 0\n8589934592 2147483648 float sum -1 28000 300.0 300.0 0 28000 300.0 300.0 0\n\
+    # Out of bounds values : 0 OK\n# Avg bus bandwidth    : 90.1\n";
+
+fn xid(number: u32, text: &str) -> String {
+    format!("[  812.5] NVRM: Xid (PCI:0000:11:00): {number}, {text}\n")
+}
+
+#[test]
+fn an_xid_falls_on_the_card_at_its_address_and_never_condemns() {
+    let on_two = |log: &str| with(&Judge::default(), &[log, &xml(&["", ""])]);
+    for (number, verdict) in [
+        (13, "ok"),
+        (94, "ok"),
+        (48, "reset"),
+        (79, "lost"),
+        (151, "reboot"),
+        (74, "inconclusive"),
+        (999, "inconclusive"),
+    ] {
+        assert_eq!(on_two(&xid(number, "pid=1")), format!("{verdict}: {verdict} ok"));
+    }
+    assert!((0..300).all(|number| !on_two(&xid(number, "pid=1")).contains("condemn")));
+    let action = |to: &str| xid(154, &format!("GPU recovery action changed from 0x0 (None) to 0x2 ({to})"));
+    assert_eq!(verdicts(&(xid(149, "Fatal") + &action("Node Reboot Required"))), "reboot:");
+    assert_eq!(verdicts(&(xid(149, "Fatal") + &action("GPU Reset Required") + &action("None"))), "ok:");
+    assert_eq!(verdicts(&(xid(79, "gone") + "[    0.000000] Linux version 6.8\n")), "ok:");
+    assert_eq!(verdicts("[  812.5] NVRM: Xid (PCI:0000:11:00): 7"), "inconclusive:");
+}
+
+#[test]
+fn dcgm_is_judged_by_its_error_ids() {
+    let second =
+        |status, error| verdicts(&dcgm(&[("1650000000100", "Pass", 0), ("1650000000101", status, error)]));
+    for (status, error, verdict) in [
+        ("Fail", 58, "condemn"),
+        ("Fail", 29, "config"),
+        ("Fail", 85, "reset"),
+        ("Fail", 45, "inconclusive"),
+        ("Skip", 58, "inconclusive"),
+        ("Warn", 58, "ok"),
+    ] {
+        assert_eq!(second(status, error), format!("{verdict}: ok {verdict}"), "{status} {error}");
+    }
+    let all =
+        dcgm(&[("1650000000100", "Fail", 58), ("1650000000101", "Fail", 58), ("1650000000102", "Fail", 58)]);
+    assert!(!verdicts(&all).contains("condemn"));
+    let old = r#"{"DCGM GPU Diagnostic":{"test_categories":[{"category":"Hardware","tests":[{"name":"Memory","results":[
+        {"gpu_id":"0","status":"Pass"},{"status":"Fail","warnings":[{"error_id":52,"warning":"somewhere"}]}]}]}]}}"#;
+    assert_eq!(verdicts(old), "inconclusive: ok");
+}
+
+#[test]
+fn a_failed_test_finds_its_own_gpu_on_a_board_of_two() {
+    let board = xml(&["", "<serial>1650000000100</serial>"]);
+    let test = dcgm(&[("1650000000100", "Pass", 0), ("1650000000100", "Fail", 58)]);
+    for texts in [[&*board, &*test], [&*test, &*board]] {
+        assert_eq!(with(&Judge::default(), &texts), "condemn: ok condemn");
+        assert_eq!(case(&texts).cards[1].uuid.as_ref().unwrap().as_str(), uuid(1));
+    }
+    let renumbered = dcgm(&[("1650000000101", "Fail", 58), ("1650000000100", "Pass", 0)]);
+    assert_eq!(with(&Judge::default(), &[&xml(&["", ""]), &renumbered]), "condemn: ok condemn");
+}
+
+#[test]
+fn amd_cards_are_named_and_judged_across_their_tools_files() {
+    let list = r#"[{"gpu":0,"uuid":"11ff74a1-0000-1000-80ec-eb66ffc86f01"},{"gpu":1,"uuid":"22ff74a1-0000-1000-80ec-eb66ffc86f02"}]"#;
+    let ecc = r#"{"gpu_data":[{"gpu":0,"ecc":{"total_uncorrectable_count":0}},{"gpu":1,"ecc":{"total_uncorrectable_count":2}}]}"#;
+    assert_eq!(with(&Judge::default(), &[list, ecc]), "reset: ok reset");
+    assert_eq!(verdicts(&ecc[..70]), "inconclusive:");
+    let rocm = case(&[r#"{"card0":{"Unique ID":"0x04edfb117a17a07d","Serial Number":"0"},"system":{}}"#]);
+    assert!(rocm.cards[0].uuid.is_some() && rocm.cards[0].serial.is_none());
+}
+
+#[test]
+fn bandwidth_is_judged_at_the_largest_message_against_a_floor() {
+    let floor = |bus_bandwidth, log: &str| {
+        with(&Judge { profile: Profile { bus_bandwidth, ..Profile::default() }, ..Judge::default() }, &[log])
+    };
+    assert_eq!(
+        [Some(290.0), Some(310.0), None].map(|least| floor(least, NCCL)),
+        ["ok:", "config:", "inconclusive:"]
+    );
+    assert_eq!(floor(Some(290.0), &NCCL.replace("300.0 0 28000", "300.0 96 28000")), "config:");
+    assert_eq!(floor(Some(290.0), &NCCL[..NCCL.len() - 40]), "inconclusive:");
+    assert_eq!(floor(Some(310.0), &NCCL.replace("\n8589934592", "\n1048576")), "inconclusive:");
+}
+
+#[test]
+fn ports_and_the_host_are_held_to_the_profile() {
+    let port = |name: &str, state: &str, physical: &str, rate: u32| {
+        format!(
+            "CA '{name}'\n\tNumber of ports: 1\n\tPort 1:\n\t\tState: {state}\n\t\tPhysical state: {physical}\n\t\tRate: {rate}\n\t\tLink layer: InfiniBand\n"
+        )
+    };
+    let (good, slow) = (port("a", "Active", "LinkUp", 400), port("b", "Active", "LinkUp", 100));
+    assert_eq!(verdicts(&(good.clone() + &port("c", "Down", "Disabled", 10))), "ok:");
+    assert_eq!(
+        [verdicts(&(good.clone() + &port("c", "Down", "Polling", 10))), verdicts(&good[..good.len() - 30])],
+        ["inconclusive:"; 2]
+    );
+    let profile = Profile {
+        ports: Some(2),
+        port_gbps: Some(400.0),
+        cpus: Some(96),
+        memory_gib: Some(64.0),
+        ..Profile::default()
+    };
+    let judge = Judge { profile, ..Judge::default() };
+    assert_eq!([good.clone() + &good, good + &slow].map(|text| with(&judge, &[&text])), ["ok:", "config:"]);
+    let hosts =
+        ["CPU(s): 96\nMemTotal: 64000000 kB", "CPU(s): 48", "MemTotal: 32000000 kB", "mc0/ue_count:1"];
+    assert_eq!(hosts.map(|text| with(&judge, &[text])), ["ok:", "config:", "config:", "config:"]);
+}

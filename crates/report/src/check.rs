@@ -1,0 +1,256 @@
+//! What `check` answers. Its JSON fields are listed in `docs/check.md`.
+
+use std::fmt::{self, Display, Formatter};
+
+use serde::Serialize;
+use wattchdog_health::{Case, GpuUuid, Judge, Judgement, Phase, Serial, Verdict, rules};
+use wattchdog_text::display::count;
+
+use crate::document::{Block, Document, Table};
+use crate::{Exit, Report, View};
+
+const MOST_FINDINGS: usize = 12;
+
+#[derive(Serialize)]
+pub struct Check {
+    verdict: Verdict,
+    gpus: Vec<Gpu>,
+    findings: Vec<Finding>,
+    phases: Vec<PhaseResult>,
+    #[serde(flatten)]
+    conduct: Conduct,
+}
+
+/// How the check went, apart from what it found.
+#[derive(Default, Serialize)]
+pub struct Conduct {
+    pub read: Vec<&'static str>,
+    pub profile: Option<String>,
+    pub ledger: Ledger,
+    pub store: Option<String>,
+    /// `None` if nothing was to be written.
+    pub recorded: Option<bool>,
+    pub warnings: Vec<String>,
+    #[serde(skip)]
+    pub not_run: Vec<(Phase, String)>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Ledger {
+    #[default]
+    None,
+    Empty,
+    Consulted,
+    Unreadable,
+}
+
+#[derive(Serialize)]
+struct Gpu {
+    uuid: Option<GpuUuid>,
+    serial: Option<Serial>,
+    model: Option<String>,
+    verdict: Verdict,
+    index: Option<u32>,
+    pci: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Finding {
+    rule: String,
+    phase: Phase,
+    verdict: Verdict,
+    gpu: Option<String>,
+    uuid: Option<GpuUuid>,
+    meaning: &'static str,
+    evidence: String,
+    count: usize,
+    action: &'static str,
+}
+
+#[derive(Serialize)]
+struct PhaseResult {
+    phase: Phase,
+    /// `None` if it did not run.
+    verdict: Option<Verdict>,
+    why_not: Option<String>,
+}
+
+impl Check {
+    pub fn new(case: &Case, judgement: Judgement, conduct: Conduct) -> Self {
+        let phases = Phase::ALL.map(|phase| {
+            let worst = judgement
+                .findings
+                .iter()
+                .filter(|own| own.phase == phase && own.rule != "phase.not_run")
+                .map(|own| own.verdict)
+                .max();
+            let why_not = conduct.not_run.iter().find(|own| own.0 == phase).map(|own| own.1.clone());
+            let has_run = case.phases.contains(&phase) && why_not.is_none();
+            let verdict = worst.filter(|worst| *worst > Verdict::Ok).or(has_run.then_some(Verdict::Ok));
+            PhaseResult { phase, verdict, why_not: why_not.filter(|_| verdict.is_none()) }
+        });
+        let gpus = case.cards.iter().zip(&judgement.cards).filter(|(card, _)| card.is_listed).map(
+            |(card, verdict)| Gpu {
+                uuid: card.uuid.clone(),
+                serial: card.serial.clone(),
+                model: card.model.clone(),
+                verdict: *verdict,
+                index: card.index,
+                pci: card.pci.map(|pci| pci.to_string()),
+            },
+        );
+        let findings = judgement.findings.iter().cloned().map(|own| Finding {
+            gpu: own.card.map(|at| case.cards[at].name()),
+            uuid: own.card.and_then(|at| case.cards[at].uuid.clone()),
+            rule: own.rule,
+            phase: own.phase,
+            verdict: own.verdict,
+            meaning: own.meaning,
+            evidence: own.evidence,
+            count: own.count,
+            action: own.action,
+        });
+        Self {
+            verdict: judgement.verdict,
+            gpus: gpus.collect(),
+            findings: findings.collect(),
+            phases: phases.into(),
+            conduct,
+        }
+    }
+
+    fn tell(&self) -> Document {
+        let mut document = Document::default();
+        let answer = match self.findings.first().filter(|_| self.verdict > Verdict::Ok) {
+            Some(worst) => format!("{}: {}.", self.verdict, worst.meaning),
+            None if self.gpus.is_empty() => "ok: nothing that was checked stands in the way of work.".into(),
+            None => format!("ok: no fault was found on {}.", count(self.gpus.len() as u64, "GPU")),
+        };
+        document.push(Block::Answer(vec![answer]));
+        let mut rules: Vec<Vec<&Finding>> = Vec::new();
+        for finding in &self.findings {
+            match rules
+                .iter_mut()
+                .find(|alike| (&alike[0].rule, alike[0].verdict) == (&finding.rule, finding.verdict))
+            {
+                Some(alike) => alike.push(finding),
+                None => rules.push(vec![finding]),
+            }
+        }
+        for alike in rules.iter().take(MOST_FINDINGS) {
+            let first = alike[0];
+            document.heading(format!("{} ({}, {})", first.meaning, first.rule, first.verdict));
+            let gpus = Vec::from_iter(alike.iter().filter_map(|own| own.gpu.clone()).take(16));
+            let times = if first.count > 1 {
+                format!(" (and {} more like it)", first.count - 1)
+            } else {
+                String::new()
+            };
+            let facts = [
+                ("On", gpus.join(", ")),
+                ("Evidence", first.evidence.clone() + &times),
+                ("Next", first.action.into()),
+            ];
+            document.push(Block::Facts(facts.into_iter().filter(|fact| !fact.1.is_empty()).collect()));
+        }
+        if rules.len() > MOST_FINDINGS {
+            document.line(format!("--json has {} more.", rules.len() - MOST_FINDINGS));
+        }
+        let rows = Vec::from_iter(self.gpus.iter().map(|gpu| {
+            vec![
+                ("GPU", gpu.index.map(|index| index.to_string())),
+                ("UUID", gpu.uuid.as_ref().map(|uuid| uuid.as_str().into())),
+                ("Serial", gpu.serial.as_ref().map(|serial| serial.as_str().into())),
+                ("Model", gpu.model.clone()),
+                ("Verdict", Some(gpu.verdict.to_string())),
+            ]
+        }));
+        document.blocks.extend((!rows.is_empty()).then(|| Block::Table(Table::of_known(rows, 5))));
+        let names = ["identity", "host", "hardware", "diagnostics", "network"];
+        let mut facts = Vec::from_iter(names.into_iter().zip(&self.phases).map(|(name, phase)| {
+            let why = phase.why_not.as_ref().map_or(String::new(), |why| format!(": {why}"));
+            (name, phase.verdict.map_or(format!("not run{why}"), |verdict| verdict.to_string()))
+        }));
+        facts.push((
+            "profile",
+            self.conduct
+                .profile
+                .clone()
+                .unwrap_or("none, so the GPUs, CPUs, memory and ports are not counted".into()),
+        ));
+        facts.push(("ledger", self.conduct.ledger_in_words()));
+        document.push(Block::Facts(facts));
+        self.conduct.warnings.iter().for_each(|warning| document.caveat(warning));
+        document
+    }
+}
+
+impl Conduct {
+    fn ledger_in_words(&self) -> String {
+        let store = self.store.as_deref().unwrap_or_default();
+        let read = match self.ledger {
+            Ledger::None => return "there was no ledger to consult; --state names one".into(),
+            Ledger::Empty => format!("{store} was empty, so there was no ledger to consult"),
+            Ledger::Consulted => format!("consulted {store}"),
+            Ledger::Unreadable => "it cannot be read".into(),
+        };
+        read + self.recorded.map_or("", |recorded| {
+            if recorded { "; this check is recorded" } else { "; this check was NOT recorded" }
+        })
+    }
+}
+
+impl View for Check {
+    fn exit(&self) -> Exit {
+        match self.verdict {
+            // A verdict that was to be kept and was not must not pass for one that is.
+            _ if self.conduct.recorded == Some(false) => Exit::CouldNotTell,
+            Verdict::Ok => Exit::Good,
+            Verdict::Inconclusive => Exit::CouldNotTell,
+            _ => Exit::Bad,
+        }
+    }
+}
+
+impl Display for Check {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        self.tell().fmt(out)
+    }
+}
+
+/// The table of rules, with the user's changes.
+pub fn rules(judge: &Judge) -> Report<impl Serialize + use<>> {
+    #[derive(Serialize)]
+    struct Rule {
+        ids: String,
+        verdict: Verdict,
+        meaning: &'static str,
+        changed: bool,
+    }
+    let own = judge.verdicts.iter().map(|(id, verdict)| Rule {
+        ids: id.clone(),
+        verdict: *verdict,
+        meaning: rules::find(id).map_or("A check of your own", |rule| rule.meaning),
+        changed: true,
+    });
+    let usual = rules::RULES.iter().map(|rule| Rule {
+        ids: rule.ids.into(),
+        verdict: rule.verdict,
+        meaning: rule.meaning,
+        changed: false,
+    });
+    let (all, mut table) = (Vec::from_iter(own.chain(usual)), Table::new(&["Verdict", "Rule", "Meaning"], 3));
+    let row = |rule: &Rule| {
+        vec![
+            format!("{}{}", rule.verdict, if rule.changed { " (yours)" } else { "" }),
+            rule.ids.clone(),
+            rule.meaning.into(),
+        ]
+    };
+    table.rows.extend(all.iter().map(row));
+    Report {
+        json: std::collections::BTreeMap::from([("rules", all)]),
+        document: Document { title: String::new(), blocks: vec![Block::Table(table)] },
+    }
+}

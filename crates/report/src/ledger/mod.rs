@@ -1,0 +1,151 @@
+//! What the `ledger` commands answer. Their JSON fields are listed in `docs/ledger.md`.
+
+pub mod claim;
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::Serialize;
+use wattchdog_health::ledger::{Entries, Event, Kind, Status};
+use wattchdog_health::{GpuUuid, Id, Serial};
+use wattchdog_text::display::{count, excerpt};
+
+use crate::document::{Block, Document, Table};
+use crate::{Report, spreadsheet};
+
+const MOST_ROWS: usize = 100;
+
+#[derive(Serialize)]
+pub struct Gpu {
+    uuid: Option<GpuUuid>,
+    serial: Option<Serial>,
+    pub status: Status,
+    model: Option<String>,
+    since: Option<Timestamp>,
+    reason: Option<String>,
+    parole: Option<Timestamp>,
+    last_seen: Option<Timestamp>,
+}
+
+fn minute(time: Timestamp) -> String {
+    time.strftime("%F %R").to_string()
+}
+
+impl Gpu {
+    /// Those to refuse come first.
+    pub fn all(entries: &Entries, now: Timestamp) -> Vec<Self> {
+        let mut all = Vec::from_iter(entries.shown().map(|entry| {
+            let ruling = entries.ruling(entry.uuid.as_ref(), entry.serial.as_ref());
+            Self {
+                uuid: entry.uuid.clone(),
+                serial: entry.serial.clone(),
+                status: Status::of(ruling, now),
+                model: entry.model.clone(),
+                since: ruling.map(|ruling| ruling.time),
+                reason: ruling.map(|ruling| ruling.reason.clone()),
+                parole: ruling.and_then(|ruling| ruling.parole),
+                last_seen: entry.last_seen,
+            }
+        }));
+        all.sort_by_key(|gpu| gpu.status);
+        all
+    }
+
+    pub fn is(&self, id: &Id) -> bool {
+        id.names(self.uuid.as_ref(), self.serial.as_ref())
+    }
+}
+
+fn table(gpus: &[Gpu]) -> Option<Block> {
+    let rows = Vec::from_iter(gpus.iter().take(MOST_ROWS).map(|gpu| {
+        vec![
+            ("UUID", gpu.uuid.as_ref().map(|uuid| uuid.as_str().into())),
+            ("Serial", gpu.serial.as_ref().map(|serial| serial.as_str().into())),
+            ("Status", Some(gpu.status.to_string())),
+            ("Since (UTC)", gpu.since.map(minute)),
+            ("Parole", gpu.parole.map(minute)),
+            ("Reason", gpu.reason.as_ref().map(|reason| excerpt(reason, 60))),
+        ]
+    }));
+    (!rows.is_empty()).then(|| Block::Table(Table::of_known(rows, 6)))
+}
+
+#[derive(Default, Serialize)]
+pub struct Listing {
+    pub store: String,
+    pub gpus: Vec<Gpu>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub events: Option<Vec<Event>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub evidence: Option<BTreeMap<String, String>>,
+    /// How many events were written.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub added: Option<u64>,
+    pub warnings: Vec<String>,
+}
+
+impl Listing {
+    /// `answer` leads, or else a count of the GPUs.
+    pub fn report(self, answer: Option<String>) -> Report<Self> {
+        let mut document = Document::default();
+        let condemned = self.gpus.iter().filter(|gpu| gpu.status == Status::Condemned).count();
+        let usual = || {
+            format!(
+                "{condemned} of {} in {} are condemned.",
+                count(self.gpus.len() as u64, "GPU"),
+                self.store
+            )
+        };
+        document.push(Block::Answer(vec![answer.unwrap_or_else(usual)]));
+        document.blocks.extend(table(&self.gpus));
+        if self.gpus.len() > MOST_ROWS {
+            document.line(format!("--json has {} more.", self.gpus.len() - MOST_ROWS));
+        }
+        document.blocks.extend(self.events.as_deref().map(history));
+        Report { json: self, document }
+    }
+
+    /// As `ledger import` reads it.
+    pub fn csv(&self) -> String {
+        let rows = self.gpus.iter().map(|gpu| {
+            let text = |text: &Option<String>| spreadsheet::text(text.as_deref().unwrap_or_default());
+            let time = |time: Option<Timestamp>| time.map(|time| time.to_string()).unwrap_or_default();
+            let (uuid, serial) = (
+                gpu.uuid.as_ref().map_or("", GpuUuid::as_str),
+                gpu.serial.as_ref().map_or("", Serial::as_str),
+            );
+            [
+                uuid.into(),
+                serial.into(),
+                gpu.status.to_string(),
+                text(&gpu.model),
+                time(gpu.since),
+                time(gpu.parole),
+                text(&gpu.reason),
+            ]
+        });
+        spreadsheet::table(["uuid", "serial", "status", "model", "since", "parole", "reason"], rows)
+    }
+}
+
+fn history(events: &[Event]) -> Block {
+    let rows = events[events.len().saturating_sub(MOST_ROWS)..].iter().map(|event| {
+        let place =
+            event.place.as_ref().map(|place| [&place.node, &place.instance, &place.provider, &place.zone]);
+        let place =
+            Vec::from_iter(place.into_iter().flatten().filter(|part| !part.is_empty()).cloned()).join(", ");
+        let what = match event.kind {
+            Kind::Check => event.verdict.map_or("seen".into(), |verdict| format!("checked: {verdict}")),
+            Kind::Condemn => format!("condemned by {}", event.by),
+            Kind::Pardon => format!("pardoned by {}", event.by),
+        };
+        let known = |text: String| Some(text).filter(|text| !text.is_empty());
+        vec![
+            ("Time (UTC)", Some(minute(event.time))),
+            ("Event", Some(what)),
+            ("Where", known(place)),
+            ("Why", known(excerpt(&event.reason, 160))),
+        ]
+    });
+    Block::Table(Table::of_known(rows.collect(), 4))
+}

@@ -1,0 +1,247 @@
+//! The ledger's SQL. A row that cannot be read is an error, and never a card that is not there.
+
+use std::collections::BTreeSet;
+use std::io::{Read, Write};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use flate2::Compression;
+use flate2::read::GzDecoder;
+use flate2::write::GzEncoder;
+use jiff::Timestamp;
+use sha2::{Digest, Sha256};
+use sqlx::any::AnyRow;
+use sqlx::{Any, AnyConnection, AssertSqlSafe, Executor, Row};
+use wattchdog_health::ledger::{self, Batch, Entries, Entry, Event, Kind, Ruling};
+use wattchdog_health::{GpuUuid, Serial};
+use wattchdog_runtime::store::Result;
+
+use crate::rows::storable;
+use crate::{SqlStore, run};
+
+const ENTRY: &str = "gpu, serial_key, serial, model, ruling, ruled_at, reason, parole_at, seen_at";
+const ROWS_A_STATEMENT: usize = 500;
+
+pub fn digest(evidence: &str) -> String {
+    Sha256::digest(evidence).iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+fn damaged(why: impl ToString) -> sqlx::Error {
+    sqlx::Error::Decode(format!("the ledger is damaged: {}", why.to_string()).into())
+}
+
+/// Keys are written into the statement, which is then one message with nothing to prepare. They are
+/// made only from parsed ids, so they hold no quote.
+fn list<'a>(keys: impl IntoIterator<Item = &'a str>) -> String {
+    let is_plain = |key: &&str| key.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-:".contains(&byte));
+    let keys = BTreeSet::from_iter(keys.into_iter().inspect(|key| assert!(is_plain(key))).chain(["-"]));
+    format!("('{}')", Vec::from_iter(keys).join("','"))
+}
+
+/// `($1, $2), ($3, $4)`.
+fn places(rows: usize, columns: usize) -> String {
+    let row = |row: usize| {
+        format!(
+            "({})",
+            Vec::from_iter((1..=columns).map(|column| format!("${}", row * columns + column))).join(",")
+        )
+    };
+    Vec::from_iter((0..rows).map(row)).join(",")
+}
+
+fn entry(row: &AnyRow) -> sqlx::Result<(String, Entry)> {
+    let (text, time) = (
+        |at: usize| row.try_get::<String, _>(at),
+        |at: usize| Timestamp::from_microsecond(row.try_get(at)?).map_err(damaged),
+    );
+    let known = |at: usize| time(at).map(|time| Some(time).filter(|time| *time != Timestamp::UNIX_EPOCH));
+    let (key, ruling) = (text(0)?, text(4)?);
+    let entry = Entry {
+        uuid: GpuUuid::parse(&key),
+        serial: Serial::parse(&text(2)?),
+        model: Some(text(3)?).filter(|model| !model.is_empty()),
+        ruling: match &*ruling {
+            "" => None,
+            "condemned" | "pardoned" => Some(Ruling {
+                is_condemned: ruling == "condemned",
+                time: time(5)?,
+                reason: text(6)?,
+                parole: known(7)?,
+            }),
+            other => return Err(damaged(other)),
+        },
+        last_seen: known(8)?,
+    };
+    Ok((key, entry))
+}
+
+async fn entries<'a>(database: impl Executor<'a, Database = Any>, condition: &str) -> sqlx::Result<Entries> {
+    let rows = sqlx::raw_sql(AssertSqlSafe(format!("SELECT {ENTRY} FROM gpus WHERE {condition}")))
+        .fetch_all(database)
+        .await?;
+    rows.iter().map(entry).collect::<sqlx::Result<_>>().map(Entries)
+}
+
+fn events(texts: Vec<String>) -> sqlx::Result<Vec<Event>> {
+    texts.iter().map(|text| serde_json::from_str(text).map_err(damaged)).collect()
+}
+
+impl SqlStore {
+    /// The entries of these UUIDs, of these serials, and of every GPU that shares a serial with either,
+    /// in one round trip.
+    pub async fn look_up(&self, uuids: &[&GpuUuid], serials: &[&Serial]) -> Result<Entries> {
+        run(async {
+            self.still_there()?;
+            let (uuids, serials) = (list(uuids.iter().map(|uuid| uuid.as_str())), list(serials.iter().map(|serial| serial.key())));
+            let condition = format!(
+                "serial_key IN {serials} UNION ALL SELECT {ENTRY} FROM gpus WHERE gpu IN {uuids} AND serial_key = ''
+                 UNION ALL SELECT {ENTRY} FROM gpus WHERE serial_key IN
+                     (SELECT serial_key FROM gpus WHERE gpu IN {uuids} AND serial_key <> '' AND serial_key NOT IN {serials})"
+            );
+            // The pool would first test an idle connection, which is a round trip too.
+            if let Some(mut idle) = self.readers.try_acquire()
+                && let Ok(found) = entries(&mut *idle, &condition).await
+            {
+                return Ok(found);
+            }
+            Ok(entries(&self.readers, &condition).await?)
+        })
+        .await
+    }
+
+    /// All of them, or those that were ever condemned or pardoned.
+    pub async fn entries(&self, only_ruled: bool) -> Result<Entries> {
+        let ruled = "ruling <> '' OR serial_key IN (SELECT serial_key FROM gpus WHERE ruling <> '' AND serial_key <> '')";
+        run(async { Ok(entries(&self.readers, if only_ruled { ruled } else { "1 = 1" }).await?) }).await
+    }
+
+    pub async fn has_ledger_entries(&self) -> Result<bool> {
+        run(async {
+            Ok(sqlx::query("SELECT 1 FROM gpus LIMIT 1").fetch_optional(&self.readers).await?.is_some())
+        })
+        .await
+    }
+
+    /// The events under these keys, or all, in order of time.
+    pub async fn history(&self, keys: Option<&[String]>) -> Result<Vec<Event>> {
+        run(async {
+            let only = keys.map_or(String::new(), |keys| {
+                format!("WHERE gpu IN {}", list(keys.iter().map(String::as_str)))
+            });
+            let query =
+                AssertSqlSafe(format!("SELECT event FROM gpu_events {only} ORDER BY at, kind, gpu, node"));
+            Ok(events(sqlx::query_scalar(query).fetch_all(&self.readers).await?)?)
+        })
+        .await
+    }
+
+    /// The latest checks that saw this GPU, each with the GPUs that it saw beside it.
+    pub async fn neighbours(&self, uuid: &GpuUuid) -> Result<Vec<Event>> {
+        run(async {
+            let query = "SELECT other.event FROM
+                    (SELECT at, node FROM gpu_events WHERE gpu = $1 AND kind = 'check' ORDER BY at DESC LIMIT 20) AS own
+                JOIN gpu_events AS other ON other.at = own.at AND other.node = own.node AND other.kind = 'check'
+                ORDER BY other.at DESC";
+            Ok(events(sqlx::query_scalar(query).bind(uuid.as_str()).fetch_all(&self.readers).await?)?)
+        })
+        .await
+    }
+
+    pub async fn evidence(&self, digest: &str) -> Result<Option<String>> {
+        run(async {
+            let query = sqlx::query_scalar("SELECT packed FROM gpu_evidence WHERE digest = $1")
+                .bind(storable(digest));
+            let Some(packed): Option<String> = query.fetch_optional(&self.readers).await? else {
+                return Ok(None);
+            };
+            let mut text = String::new();
+            GzDecoder::new(&STANDARD.decode(packed).map_err(damaged)?[..]).read_to_string(&mut text)?;
+            Ok(Some(text))
+        })
+        .await
+    }
+
+    /// All of it or none, and on disk when this returns. Gives the number of events that were new.
+    pub async fn record(&self, batch: &Batch) -> Result<u64> {
+        run(async {
+            let pack = |text: &String| {
+                let mut packer = GzEncoder::new(Vec::new(), Compression::default());
+                packer
+                    .write_all(text.as_bytes())
+                    .and_then(|()| packer.finish())
+                    .map(|packed| STANDARD.encode(packed))
+            };
+            let packed = batch.evidence.values().map(pack).collect::<std::io::Result<Vec<_>>>()?;
+            let (mut tx, mut added) = (self.write().await?, 0);
+            for (digest, packed) in batch.evidence.keys().zip(packed) {
+                let insert = sqlx::query(
+                    "INSERT INTO gpu_evidence (digest, packed) VALUES ($1, $2) ON CONFLICT DO NOTHING",
+                );
+                insert.bind(storable(digest)).bind(packed).execute(&mut *tx).await?;
+            }
+            for events in batch.events.chunks(ROWS_A_STATEMENT) {
+                added += append(&mut tx, events).await?;
+            }
+            tx.commit().await?;
+            Ok(added)
+        })
+        .await
+    }
+}
+
+async fn append(connection: &mut AnyConnection, events: &[Event]) -> sqlx::Result<u64> {
+    let keys = events
+        .iter()
+        .map(|event| event.key().ok_or_else(|| damaged("an event names no GPU")))
+        .collect::<sqlx::Result<Vec<_>>>()?;
+    let statement = format!(
+        "INSERT INTO gpu_events (gpu, at, kind, node, event) VALUES {} ON CONFLICT DO NOTHING",
+        places(events.len(), 5)
+    );
+    let mut insert = sqlx::query(AssertSqlSafe(statement));
+    let Entries(mut changed) =
+        entries(&mut *connection, &format!("gpu IN {}", list(keys.iter().map(String::as_str)))).await?;
+    for (key, event) in keys.into_iter().zip(events) {
+        let kind = match event.kind {
+            Kind::Check => "check",
+            Kind::Condemn => "condemn",
+            Kind::Pardon => "pardon",
+        };
+        let (node, json) = (
+            event.place.as_ref().map_or("", |place| &place.node),
+            serde_json::to_string(event).map_err(damaged)?,
+        );
+        insert = insert
+            .bind(key.clone())
+            .bind(event.time.as_microsecond())
+            .bind(kind)
+            .bind(storable(node))
+            .bind(json);
+        changed.entry(key).or_default().apply(event);
+    }
+    let added = insert.execute(&mut *connection).await?.rows_affected();
+
+    let updates =
+        Vec::from_iter(ENTRY.split(", ").skip(1).map(|column| format!("{column} = excluded.{column}")))
+            .join(", ");
+    let statement = format!(
+        "INSERT INTO gpus ({ENTRY}) VALUES {} ON CONFLICT (gpu) DO UPDATE SET {updates}",
+        places(changed.len(), 9)
+    );
+    let (mut upsert, micros) = (sqlx::query(AssertSqlSafe(statement)), |time: Option<Timestamp>| {
+        time.map_or(0, |time| time.as_microsecond())
+    });
+    for Entry { uuid, serial, model, ruling, last_seen } in changed.into_values() {
+        let ruling = ruling.as_ref();
+        upsert = (upsert.bind(ledger::key(uuid.as_ref(), serial.as_ref()).unwrap_or_default()))
+            .bind(serial.as_ref().map_or("", Serial::key).to_owned())
+            .bind(serial.as_ref().map_or("", Serial::as_str).to_owned())
+            .bind(storable(&model.unwrap_or_default()))
+            .bind(ruling.map_or("", |ruling| if ruling.is_condemned { "condemned" } else { "pardoned" }))
+            .bind(micros(ruling.map(|ruling| ruling.time)))
+            .bind(storable(ruling.map_or("", |ruling| &ruling.reason)))
+            .bind(micros(ruling.and_then(|ruling| ruling.parole)))
+            .bind(micros(last_seen));
+    }
+    upsert.execute(connection).await.map(|_| added)
+}

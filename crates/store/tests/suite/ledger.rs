@@ -1,0 +1,165 @@
+//! The ledger's tables.
+
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use wattchdog_health::ledger::{Batch, Event, Kind, Place};
+use wattchdog_health::{GpuUuid, Serial};
+use wattchdog_store::{MIGRATIONS, digest};
+
+use super::*;
+
+on_both_databases! {
+    what_is_recorded_comes_back_whole_and_only_once,
+    a_lookup_finds_a_gpu_its_serial_and_its_board,
+    a_batch_that_fails_leaves_nothing,
+    writers_at_once_lose_no_ruling,
+    a_store_of_format_1_keeps_its_data_and_gains_a_ledger,
+}
+
+fn event(card: u32, kind: Kind, second: u64) -> Event {
+    Event {
+        time: at(second).wall,
+        kind,
+        uuid: GpuUuid::parse(&format!("{card:08x}-5f60-7182-93a4-b5c6d7e8f901")),
+        serial: Serial::parse(&format!("0165{:09}", card / 2 + 1)),
+        reason: "it's \0 <bad>".into(),
+        ..Event::default()
+    }
+}
+
+fn batch(events: impl IntoIterator<Item = Event>) -> Batch {
+    Batch { events: events.into_iter().collect(), ..Batch::default() }
+}
+
+async fn what_is_recorded_comes_back_whole_and_only_once(site: Site) {
+    let (store, raw) = (site.open().await, "raw \0 output ".repeat(1000));
+    let place = Some(Place { node: "n\0'1".into(), price_per_hour: Some(9.5), ..Place::default() });
+    let events = [
+        Event { place, evidence: Some(digest(&raw)), ..event(1, Kind::Check, 1) },
+        event(1, Kind::Condemn, 2),
+    ];
+    let batch = Batch { evidence: [(digest(&raw), raw.clone())].into(), ..batch(events) };
+    assert_eq!([store.record(&batch).await.unwrap(), store.record(&batch).await.unwrap()], [2, 0]);
+    assert_eq!(site.open().await.history(None).await.unwrap(), batch.events);
+    assert_eq!(store.evidence(&digest(&raw)).await.unwrap(), Some(raw));
+}
+
+async fn a_lookup_finds_a_gpu_its_serial_and_its_board(site: Site) {
+    let (store, wanted) = (site.open().await, event(4, Kind::Check, 1));
+    let others = [
+        Event { uuid: None, ..event(4, Kind::Condemn, 2) },
+        Event { serial: None, ..event(5000, Kind::Condemn, 2) },
+    ];
+    store
+        .record(&batch((0..1200).map(|card| event(card, Kind::Check, 1)).chain(others.clone())))
+        .await
+        .unwrap();
+    let (uuid, serial) = (wanted.uuid.as_ref().unwrap(), wanted.serial.as_ref().unwrap());
+    for (uuids, serials) in [(&[uuid][..], &[][..]), (&[], &[serial]), (&[uuid], &[serial])] {
+        let entries = store.look_up(uuids, serials).await.unwrap();
+        assert!(entries.0.len() == 3 && entries.ruling(Some(uuid), None).unwrap().is_condemned);
+    }
+    assert_eq!(store.look_up(&[others[1].uuid.as_ref().unwrap()], &[]).await.unwrap().0.len(), 1);
+    assert_eq!(
+        [store.entries(true).await.unwrap().0.len(), store.look_up(&[], &[]).await.unwrap().0.len()],
+        [4, 0]
+    );
+}
+
+async fn a_batch_that_fails_leaves_nothing(site: Site) {
+    let store = site.open().await;
+    assert!(
+        store
+            .record(&batch((0..1200).map(|card| event(card, Kind::Condemn, 1)).chain([Event::default()])))
+            .await
+            .is_err()
+    );
+    assert!(!store.has_ledger_entries().await.unwrap() && store.history(None).await.unwrap().is_empty());
+}
+
+async fn writers_at_once_lose_no_ruling(site: Site) {
+    let write = async |kind: Kind, second: u64| {
+        let store = site.open().await;
+        for card in 0..30 {
+            store.record(&batch([event(card, kind, second)])).await.unwrap();
+        }
+    };
+    tokio::join!(write(Kind::Check, 3), write(Kind::Condemn, 2), write(Kind::Pardon, 1));
+    let entries = site.open().await.entries(false).await.unwrap().0;
+    assert!(
+        entries.len() == 30
+            && entries
+                .values()
+                .all(|own| own.last_seen.is_some() && own.ruling.as_ref().unwrap().is_condemned)
+    );
+}
+
+async fn a_store_of_format_1_keeps_its_data_and_gains_a_ledger(site: Site) {
+    let old = SqlStore::open_with(&site.location, &MIGRATIONS[..1]).await.unwrap();
+    let watcher = old.enlist("old").await.unwrap();
+    take(&watcher, &claim("a")).await;
+    old.ask_restore(at(1), "a", "me").await.unwrap();
+    watcher.resign(at(2)).await.unwrap();
+    let page = wattchdog_runtime::store::Page { after: 0, limit: 9, routine: true };
+    let content = async |store: &SqlStore| {
+        format!("{:?} {:?}", store.subjects(None).await.unwrap(), store.journal("a", page).await.unwrap())
+    };
+    let before = content(&old).await;
+    old.close().await;
+    let store = site.open().await;
+    assert!(content(&store).await == before && before.contains("me"));
+    assert_eq!(store.record(&batch([event(1, Kind::Condemn, 1)])).await.unwrap(), 1);
+}
+
+/// Counts the times that the client speaks after the server has, and notes which of them held a GPU.
+fn counting_proxy(server: String, turns: Arc<[AtomicUsize; 2]>) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    std::thread::spawn(move || {
+        for client in listener.incoming().flatten() {
+            let (server, has_answered) =
+                (TcpStream::connect(&server).unwrap(), Arc::new(AtomicUsize::new(1)));
+            for (is_client, mut from, mut to) in
+                [(true, client.try_clone().unwrap(), server.try_clone().unwrap()), (false, server, client)]
+            {
+                let (turns, has_answered, mut buffer) =
+                    (turns.clone(), has_answered.clone(), vec![0; 1 << 16]);
+                std::thread::spawn(move || {
+                    while let Ok(length @ 1..) = from.read(&mut buffer) {
+                        if has_answered.swap((!is_client).into(), Ordering::SeqCst) == 1 && is_client {
+                            let turn = turns[0].fetch_add(1, Ordering::SeqCst) + 1;
+                            turns[1].fetch_max(
+                                if buffer[..length].windows(4).any(|own| own == b"gpus") { turn } else { 0 },
+                                Ordering::SeqCst,
+                            );
+                        }
+                        let _ = to.write_all(&buffer[..length]);
+                    }
+                });
+            }
+        }
+    });
+    address
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run tests/live/run"]
+async fn on_postgres_8000_gpus_are_looked_up_in_one_round_trip() {
+    let (site, all) = (Site::postgres().await, batch((0..8000).map(|card| event(card, Kind::Condemn, 1))));
+    site.open().await.record(&all).await.unwrap();
+    let (server, turns) =
+        (site.url.split(['@', '/']).rev().nth(1).unwrap(), Arc::<[AtomicUsize; 2]>::default());
+    let url = site.url.replace(server, &counting_proxy(server.into(), turns.clone()));
+    let store = SqlStore::open(&Location::parse(&url).unwrap()).await.unwrap();
+    store.has_ledger_entries().await.unwrap();
+    tokio::time::sleep(Duration::from_millis(500)).await;
+
+    let (uuids, serials): (Vec<_>, Vec<_>) =
+        all.events.iter().filter_map(|own| own.uuid.as_ref().zip(own.serial.as_ref())).unzip();
+    let before = turns[0].load(Ordering::SeqCst);
+    assert_eq!(store.look_up(&uuids, &serials).await.unwrap().0.len(), 8000);
+    assert_eq!(turns.each_ref().map(|turn| turn.load(Ordering::SeqCst)), [before + 1; 2]);
+}

@@ -1,0 +1,110 @@
+//! A check's dealings with the ledger.
+
+use jiff::Timestamp;
+use wattchdog_adapters::host;
+use wattchdog_health::ledger::{self, Batch, Check, Entries, Place, Policy};
+use wattchdog_health::{Case, Judge, PciAddress};
+use wattchdog_report::check::{Conduct, Ledger};
+use wattchdog_runtime::store::Result;
+use wattchdog_store::SqlStore;
+
+use super::Inquiry;
+
+pub struct Memory<'a> {
+    pub store: &'a SqlStore,
+    pub policy: Policy,
+    pub place: Place,
+}
+
+fn now() -> Timestamp {
+    host::now().wall
+}
+
+impl Memory<'_> {
+    async fn entries(&self, case: &Case) -> Result<Entries> {
+        let uuids = Vec::from_iter(case.cards.iter().filter_map(|card| card.uuid.as_ref()));
+        self.store
+            .look_up(&uuids, &Vec::from_iter(case.cards.iter().filter_map(|card| card.serial.as_ref())))
+            .await
+    }
+
+    /// Returns the places of the cards on parole.
+    pub async fn consult(&self, case: &mut Case, conduct: &mut Conduct) -> Result<Vec<usize>> {
+        let entries = self.entries(case).await?;
+        conduct.ledger =
+            if self.store.has_ledger_entries().await? { Ledger::Consulted } else { Ledger::Empty };
+        case.observations.retain(|own| !["ledger.condemned", "ledger.board"].contains(&&*own.rule));
+        Ok(ledger::consult(case, &entries, now()))
+    }
+
+    /// A lost GPU gives no UUID. It is the one that was last seen at its address, beside these same
+    /// neighbours, in this same instance.
+    pub async fn name_the_lost(&self, case: &mut Case) -> Result<()> {
+        let is_nameless =
+            |card: &wattchdog_health::Card| card.uuid.is_none() && !card.is_listed && card.pci.is_some();
+        let Some(witness) = case
+            .cards
+            .iter()
+            .find_map(|card| card.uuid.clone())
+            .filter(|_| case.cards.iter().any(is_nameless))
+        else {
+            return Ok(());
+        };
+        let is_here = |place: &Place| {
+            (&place.node, &place.instance) == (&self.place.node, &self.place.instance)
+                && !place.node.is_empty()
+        };
+        for seen in self
+            .store
+            .neighbours(&witness)
+            .await?
+            .into_iter()
+            .filter(|seen| seen.place.as_ref().is_some_and(is_here))
+        {
+            let is_elsewhere = case.cards.iter().any(|card| card.uuid == seen.uuid);
+            let pci = seen.pci.as_deref().and_then(PciAddress::find);
+            if let Some(card) =
+                case.cards.iter_mut().find(|card| is_nameless(card) && card.pci == pci && !is_elsewhere)
+            {
+                (card.uuid, card.serial, card.model, card.is_listed) =
+                    (seen.uuid, seen.serial, seen.model, true);
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn count_strikes(&self, case: &mut Case, judge: &Judge) -> Result<()> {
+        let judgement = judge.weigh(case);
+        for card in (0..case.cards.len()).filter(|card| judgement.cards[*card].is_strike()) {
+            let Some(key) = ledger::key(case.cards[card].uuid.as_ref(), None) else { continue };
+            let history = self.store.history(Some(&[key])).await?;
+            ledger::strikes(case, &judgement, card, &history, &self.place.boot, self.policy, now());
+        }
+        Ok(())
+    }
+
+    pub async fn record(&self, Inquiry { case, raw, conduct }: &mut Inquiry, judge: &Judge) -> Result<()> {
+        let (judgement, entries, evidence) =
+            (judge.weigh(case), self.entries(case).await?, wattchdog_store::digest(raw));
+        let (place, by) = (self.place.clone(), host::operator());
+        let check = Check {
+            case,
+            judgement: &judgement,
+            entries: &entries,
+            place,
+            by,
+            evidence: evidence.clone(),
+            now: now(),
+            policy: self.policy,
+        };
+        let (events, unnamed) = check.events();
+        conduct.warnings.extend(unnamed.into_iter().map(|at| {
+            format!("{} has no id of its own, so the ledger cannot remember it. Add the output of `nvidia-smi -q -x`.", case.cards[at].name())
+        }));
+        if !events.is_empty() {
+            self.store.record(&Batch { events, evidence: [(evidence, raw.clone())].into() }).await?;
+            conduct.recorded = Some(true);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,203 @@
+//! `check`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+use serde::Deserialize;
+use serde::de::value::{Error as NameError, StrDeserializer};
+use wattchdog_adapters::machine::{Machine, nvml};
+use wattchdog_adapters::{files, host, secrets};
+use wattchdog_energy::money::Price;
+use wattchdog_health::ledger::Place;
+use wattchdog_health::{Phase, Profile};
+use wattchdog_report::Exit;
+use wattchdog_report::check::{self, Check};
+
+use crate::check::Inquiry;
+use crate::check::live::{Live, NOT_FOUND};
+use crate::check::memory::Memory;
+use crate::check::settings::Settings;
+use crate::config::Config;
+use crate::error::{Error, Result};
+use crate::settings::Time;
+use crate::state::State;
+use crate::{console, telemetry};
+
+const FILE_LIMIT: u64 = 64 << 20;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// Judge saved output of one machine's tools, in place of this machine; - is standard input
+    #[arg(long, value_name = "FILE", num_args = 1..)]
+    from: Vec<PathBuf>,
+    /// Write the result to the ledger, as a check of this machine does wherever there is one
+    #[arg(long)]
+    record: bool,
+    /// Write nothing to the ledger
+    #[arg(long, conflicts_with = "record")]
+    no_record: bool,
+    /// The level of `dcgmi diag`, or 0 for none; it makes that phase required [default: 1, if DCGM is there]
+    #[arg(long, value_name = "LEVEL", conflicts_with = "from", value_parser = clap::value_parser!(u8).range(0..=4))]
+    diagnostics: Option<u8>,
+    /// Phases without which the verdict is inconclusive [default: identity,host,hardware; none with --from]
+    #[arg(long, value_name = "PHASES", value_delimiter = ',', value_parser = phase)]
+    require: Vec<Phase>,
+    /// One time limit for every phase [default: 1m; longer for diagnostics and the network]
+    #[arg(long, value_name = "TIME", conflicts_with = "from")]
+    timeout: Option<Time>,
+    /// The profile in the config to hold the machine to [default: its firmware's product name]
+    #[arg(long, alias = "instance-type", value_name = "NAME")]
+    profile: Option<String>,
+    /// How many GPUs it should have [default: the profile's]
+    #[arg(long, value_name = "N")]
+    gpus: Option<u32>,
+    /// Where the host's /proc, /sys and /dev are, from inside a container
+    #[arg(long, value_name = "DIR", default_value = "/", conflicts_with = "from")]
+    root: PathBuf,
+    /// List the rules, and check nothing
+    #[arg(long)]
+    rules: bool,
+    #[command(flatten)]
+    sighting: Sighting,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "For the ledger")]
+struct Sighting {
+    /// The machine's name [default: this host's]
+    #[arg(long, value_name = "NAME")]
+    node: Option<String>,
+    /// The provider's id for it [default: on AWS, its firmware's]
+    #[arg(long, alias = "instance", value_name = "ID")]
+    instance_id: Option<String>,
+    /// Who it is rented from
+    #[arg(long, value_name = "NAME")]
+    provider: Option<String>,
+    /// Where it is
+    #[arg(long, value_name = "NAME")]
+    zone: Option<String>,
+    /// Which boot saved output is from; without it, a failure there is not counted towards a condemnation
+    #[arg(long, value_name = "ID")]
+    boot_id: Option<String>,
+    /// What it costs, for claims [default: the profile's]
+    #[arg(long, value_name = "PRICE", allow_hyphen_values = true)]
+    price_per_hour: Option<Price>,
+}
+
+fn phase(name: &str) -> std::result::Result<Phase, NameError> {
+    Phase::deserialize(StrDeserializer::new(name))
+}
+
+/// The child process that reads NVML.
+pub fn nvml() -> ! {
+    let found = nvml::query().inspect(|text| console::print(text));
+    std::process::exit(if found.is_some() { 0 } else { NOT_FOUND.into() })
+}
+
+pub async fn check(args: Arguments, state: State, config: Option<Config>, json: bool) -> Result<Exit> {
+    let mut settings = config.map(|config| config.check).unwrap_or_default();
+    settings.timeouts.extend(args.timeout.iter().flat_map(|time| Phase::ALL.map(|phase| (phase, *time))));
+    let machine = args.from.is_empty().then(|| Machine(args.root.clone()));
+    let mut inquiry = Inquiry::default();
+    let profile = profile(&args, &settings, machine.as_ref(), &mut inquiry)?;
+    let judge = settings.judge(profile);
+    if args.rules {
+        return Ok(console::show(&check::rules(&judge), json));
+    }
+    telemetry::check_inputs(args.from.iter())?;
+    for path in &args.from {
+        inquiry
+            .take_file(&telemetry::name_of(path), &files::read_output(path, FILE_LIMIT).map_err(Error::new)?);
+    }
+
+    let state = Some(state).filter(|state| args.record || state.is_there());
+    let writes = state.is_some() && (args.record || machine.is_some() && !args.no_record);
+    let store = match &state {
+        Some(state) => state.open().await.inspect_err(|error| inquiry.unreadable(error.message())).ok(),
+        None => None,
+    };
+    inquiry.conduct.store = state.map(|state| state.name());
+    let place = args.sighting.place(machine.as_ref(), &judge.profile, inquiry.case.boot.clone());
+    let memory = store.as_ref().map(|store| Memory { store, policy: settings.policy(), place });
+
+    let (mut required, level) =
+        (args.require, args.diagnostics.or(settings.diagnostics_level.map(|level| level.0)));
+    if let Some(machine) = &machine {
+        if required.is_empty() {
+            required =
+                settings.require.clone().unwrap_or(vec![Phase::Identity, Phase::Host, Phase::Hardware]);
+            required.extend(settings.nccl_command.as_ref().map(|_| Phase::Network));
+            required.extend(settings.commands.iter().map(|custom| custom.phase));
+        }
+        required.extend(
+            (level > Some(0) || settings.diagnostics_command.is_some()).then_some(Phase::Diagnostics),
+        );
+        required.sort();
+        required.dedup();
+        inquiry.examine(Live::new(machine, &settings, level), &judge, memory.as_ref()).await;
+    }
+    inquiry.conclude(&required, &judge, memory.as_ref()).await;
+    let failure = match memory.filter(|_| writes) {
+        Some(memory) => {
+            memory.record(&mut inquiry, &judge).await.err().map(|error| secrets::scrub(&error.to_string()))
+        }
+        None => writes.then(|| "the store cannot be opened".into()),
+    };
+    if let Some(why) = failure {
+        inquiry.conduct.recorded = Some(false);
+        inquiry.conduct.warnings.push(format!("This check was not recorded: {why}."));
+    }
+    if let Some(store) = store {
+        store.close().await;
+    }
+    Ok(console::show(&Check::new(&inquiry.case, judge.weigh(&inquiry.case), inquiry.conduct), json))
+}
+
+fn profile(
+    args: &Arguments,
+    settings: &Settings,
+    machine: Option<&Machine>,
+    inquiry: &mut Inquiry,
+) -> Result<Profile> {
+    let own = || machine?.dmi("product_name").filter(|name| settings.profiles.contains_key(name));
+    let name = args
+        .profile
+        .clone()
+        .or_else(own)
+        .or(Some("default".to_owned()).filter(|name| settings.profiles.contains_key(name)));
+    let named = name.as_ref().map(|name| {
+        settings.profiles.get(name).cloned().ok_or_else(|| {
+            Error::new(format!("there is no profile {name:?}"))
+                .help(format!("add [check.profiles.{name:?}] to the config"))
+        })
+    });
+    let profile = named.transpose()?.unwrap_or_default();
+    inquiry.conduct.profile = name.or(args.gpus.map(|gpus| format!("{gpus} GPUs")));
+    Ok(Profile { gpus: args.gpus.or(profile.gpus), ..profile })
+}
+
+impl Sighting {
+    /// Saved output is of some other machine, so nothing of this one is filled in for it.
+    fn place(self, machine: Option<&Machine>, profile: &Profile, logged_boot: Option<String>) -> Place {
+        let on_aws = machine.filter(|machine| machine.dmi("sys_vendor").as_deref() == Some("Amazon EC2"));
+        let up = machine
+            .and_then(Machine::seconds_up)
+            .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        Place {
+            node: self.node.or(machine.map(|_| host::name())).unwrap_or_default(),
+            instance: self.instance_id.or_else(|| on_aws?.dmi("board_asset_tag")).unwrap_or_default(),
+            provider: self.provider.or(on_aws.map(|_| "aws".into())).unwrap_or_default(),
+            zone: self.zone.unwrap_or_default(),
+            // The journal writes it without dashes.
+            boot: self
+                .boot_id
+                .or_else(|| machine?.boot_id())
+                .or(logged_boot)
+                .unwrap_or_default()
+                .replace('-', ""),
+            booted: up.and_then(|up| host::now().wall.checked_sub(up).ok()),
+            price_per_hour: self.price_per_hour.map(|price| price.amount).or(profile.price_per_hour),
+        }
+    }
+}

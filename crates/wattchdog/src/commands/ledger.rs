@@ -1,0 +1,339 @@
+//! `ledger`.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use clap::Subcommand;
+use wattchdog_adapters::{files, host};
+use wattchdog_energy::money::Price;
+use wattchdog_health::Id;
+use wattchdog_health::ledger::claim::Claim;
+use wattchdog_health::ledger::import::{self, EXPORT_FORMAT, Export};
+use wattchdog_health::ledger::{self, Batch, Entries, Event, Kind, Status};
+use wattchdog_report::Exit;
+use wattchdog_report::ledger::claim::Claims;
+use wattchdog_report::ledger::{Gpu, Listing};
+use wattchdog_store::SqlStore;
+use wattchdog_text::display::{count, inert};
+
+use crate::error::{Error, Result};
+use crate::pricing::Output;
+use crate::settings::Time;
+use crate::state::State;
+use crate::telemetry::args::Order;
+use crate::{console, telemetry};
+
+const IMPORT_LIMIT: u64 = 1 << 30;
+const MOST_WARNINGS: usize = 20;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Refuse a GPU from now on
+    Condemn {
+        /// Its UUID, or its board's serial number
+        id: Id,
+        /// What is wrong with it
+        #[arg(long, value_name = "TEXT", allow_hyphen_values = true, value_parser = reason)]
+        reason: String,
+        /// Let it take the full tests again after this time
+        #[arg(long, value_name = "TIME")]
+        parole: Option<Time>,
+    },
+    /// Stop refusing a GPU
+    Pardon {
+        /// Its UUID, or a serial number for every GPU on that board
+        id: Id,
+        /// Why it can be trusted again
+        #[arg(long, value_name = "TEXT", allow_hyphen_values = true, value_parser = reason)]
+        reason: String,
+    },
+    /// List the GPUs, with those to refuse first
+    List {
+        /// Leave out those that are not refused
+        #[arg(long)]
+        condemned: bool,
+    },
+    /// Show a GPU's whole history
+    Show {
+        /// Its UUID or serial number
+        id: Id,
+        /// Add the tools' raw output
+        #[arg(long)]
+        evidence: bool,
+    },
+    /// Add a list of bad cards, or another ledger's export: all of it, or none
+    Import {
+        /// CSV, one id a line, or an export; - is standard input
+        file: PathBuf,
+        /// For rows that give none [default: the file's name]
+        #[arg(long, value_name = "TEXT", value_parser = reason)]
+        reason: Option<String>,
+        /// Whether the day or the month comes first, where 03/04 leaves it open
+        #[arg(long, value_name = "ORDER")]
+        date_order: Option<Order>,
+    },
+    /// Print the whole ledger, for `ledger import`
+    Export {
+        /// Print each GPU's state as CSV, without its history
+        #[arg(long)]
+        csv: bool,
+    },
+    /// Write the evidence for a provider: each card's fault, where it came back, and what that cost
+    Claim {
+        /// Only these cards [default: all that are condemned]
+        ids: Vec<Id>,
+        /// Only this provider's machines
+        #[arg(long, value_name = "NAME")]
+        provider: Option<String>,
+        /// For machines that were recorded without a price
+        #[arg(long, value_name = "PRICE", allow_hyphen_values = true)]
+        price_per_hour: Option<Price>,
+        /// The least time that a machine is billed for
+        #[arg(long, value_name = "TIME", default_value = "1m")]
+        minimum: Time,
+        #[command(flatten)]
+        output: Output,
+    },
+}
+
+fn reason(text: &str) -> std::result::Result<String, &'static str> {
+    Some(text.trim().to_owned())
+        .filter(|text| (1..=4000).contains(&text.len()))
+        .ok_or("a reason has 1 to 4,000 bytes")
+}
+
+struct Clerk<'a> {
+    store: &'a SqlStore,
+    name: String,
+    json: bool,
+}
+
+pub async fn ledger(command: Command, state: State, json: bool) -> Result<Exit> {
+    if !state.is_there() && !matches!(command, Command::Condemn { .. } | Command::Import { .. }) {
+        return Err(Error::new(format!("there is no ledger at {}", state.name()))
+            .help("name a store with --state, WATTCHDOG_STATE or --config"));
+    }
+    let store = state.open().await?;
+    let result = Clerk { store: &store, name: state.name(), json }.run(command).await;
+    store.close().await;
+    result
+}
+
+impl Clerk<'_> {
+    async fn run(&self, command: Command) -> Result<Exit> {
+        let now = host::now().wall;
+        let ruling =
+            |kind, reason| Event { time: now, kind, reason, by: host::operator(), ..Event::default() };
+        match command {
+            Command::Condemn { id, reason, parole } => {
+                let ((uuid, serial), time) = (id.parts(), self.look_up(&id).await?.time_after(now));
+                let parole = parole.and_then(|parole| now.checked_add(parole.0).ok());
+                let event = Event {
+                    uuid: uuid.cloned(),
+                    serial: serial.cloned(),
+                    time,
+                    parole,
+                    ..ruling(Kind::Condemn, reason)
+                };
+                self.rule(&id, vec![event], "condemned").await
+            }
+            Command::Pardon { id, reason } => {
+                let entries = self.look_up(&id).await?;
+                match entries
+                    .pardons(&id, &Event { time: entries.time_after(now), ..ruling(Kind::Pardon, reason) })
+                {
+                    events if events.is_empty() => {
+                        Err(Error::new(format!("{id} is not condemned in {}", self.name)).exit(Exit::Bad))
+                    }
+                    events => self.rule(&id, events, "pardoned").await,
+                }
+            }
+            Command::List { condemned } => {
+                let mut gpus = Gpu::all(&self.store.entries(condemned).await?, now);
+                gpus.retain(|gpu| !condemned || gpu.status == Status::Condemned);
+                Ok(console::show(&Listing { gpus, ..self.listing() }.report(None), self.json))
+            }
+            Command::Show { id, evidence } => self.show(&id, evidence).await,
+            Command::Import { file, reason, date_order } => {
+                let reason = reason.unwrap_or(format!(
+                    "listed in {}",
+                    telemetry::name_of(Path::new(file.file_name().unwrap_or_default()))
+                ));
+                self.import(&file, ruling(Kind::Condemn, reason), date_order).await
+            }
+            Command::Export { csv: true } if !self.json => console::deliver(
+                &Listing { gpus: Gpu::all(&self.store.entries(false).await?, now), ..self.listing() }.csv(),
+            ),
+            Command::Export { .. } => {
+                let events = self.store.history(None).await?;
+                let batch = Batch { evidence: self.evidence(&events).await?, events };
+                console::deliver(&console::json_line(&Export { wattchdog_ledger: EXPORT_FORMAT, batch }))
+            }
+            Command::Claim { ids, provider, price_per_hour, minimum, output } => {
+                output.check(self.json, [])?;
+                let claims =
+                    Claims::new(self.claims(&ids, provider.as_deref(), minimum).await?, price_per_hour);
+                let csv = claims.csv();
+                output.show(claims.report(), || csv, self.json)
+            }
+        }
+    }
+
+    fn listing(&self) -> Listing {
+        Listing { store: self.name.clone(), ..Listing::default() }
+    }
+
+    async fn look_up(&self, id: &Id) -> Result<Entries> {
+        let (uuid, serial) = id.parts();
+        Ok(self.store.look_up(uuid.as_slice(), serial.as_slice()).await?)
+    }
+
+    async fn gpus(&self, id: &Id) -> Result<Vec<Gpu>> {
+        Ok(Gpu::all(&self.look_up(id).await?, host::now().wall)
+            .into_iter()
+            .filter(|gpu| gpu.is(id))
+            .collect())
+    }
+
+    async fn rule(&self, id: &Id, events: Vec<Event>, verb: &str) -> Result<Exit> {
+        let added = Some(self.store.record(&Batch { events, ..Batch::default() }).await?);
+        let gpus = self.gpus(id).await.unwrap_or_default();
+        let board = if matches!(id, Id::Serial(_)) { "Every GPU with the serial " } else { "" };
+        Ok(console::show(
+            &Listing { gpus, added, ..self.listing() }
+                .report(Some(format!("{board}{id} is {verb} in {}.", self.name))),
+            self.json,
+        ))
+    }
+
+    async fn evidence(&self, events: &[Event]) -> Result<BTreeMap<String, String>> {
+        let mut all = BTreeMap::new();
+        for digest in
+            std::collections::BTreeSet::from_iter(events.iter().filter_map(|event| event.evidence.as_ref()))
+        {
+            all.extend(self.store.evidence(digest).await?.map(|text| (digest.clone(), text)));
+        }
+        Ok(all)
+    }
+
+    /// A GPU's own events, and those of its serial alone.
+    async fn history(&self, entries: &Entries, id: &Id) -> Result<Vec<Event>> {
+        let (uuid, _) = id.parts();
+        let own = entries
+            .0
+            .iter()
+            .filter(|(_, entry)| uuid.is_none() || entry.uuid.is_none() || entry.uuid.as_ref() == uuid);
+        Ok(self.store.history(Some(&Vec::from_iter(own.map(|(key, _)| key.clone())))).await?)
+    }
+
+    async fn show(&self, id: &Id, with_evidence: bool) -> Result<Exit> {
+        let (gpus, events) = (self.gpus(id).await?, self.history(&self.look_up(id).await?, id).await?);
+        let Some(status) = gpus.first().map(|gpu| gpu.status) else {
+            return Err(Error::new(format!("{} does not know {id}", self.name)));
+        };
+        let evidence = if with_evidence { Some(self.evidence(&events).await?) } else { None };
+        let raw = String::from_iter(
+            evidence
+                .iter()
+                .flatten()
+                .flat_map(|(_, text)| text.lines())
+                .map(|line| inert(&line.replace('\t', "    ")) + "\n"),
+        );
+        let exit = console::show(
+            &Listing { gpus, events: Some(events), evidence, ..self.listing() }
+                .report(Some(format!("{id}: {status}"))),
+            self.json,
+        );
+        console::print(if self.json { "" } else { &raw });
+        Ok(exit)
+    }
+
+    async fn import(&self, file: &Path, template: Event, order: Option<Order>) -> Result<Exit> {
+        let (name, text) =
+            (telemetry::name_of(file), files::read_output(file, IMPORT_LIMIT).map_err(Error::new)?);
+        let refuse =
+            |(line, why)| Error::new(format!("{name}, line {line}: {why}")).help("nothing was imported");
+        let import::Imported { mut batch, mut warnings, is_list } =
+            import::read(&text, &template, order.map(Into::into)).map_err(refuse)?;
+        let rows = batch.events.len() as u64;
+        if batch.evidence.iter().any(|(digest, text)| *digest != wattchdog_store::digest(text)) {
+            return Err(refuse((1, "some evidence has been changed since it was exported".into())));
+        }
+        if is_list {
+            // A list that is imported again must not undo a pardon, nor repeat itself in the history.
+            let known = self.store.entries(true).await?;
+            batch.events.retain(|event| {
+                match known
+                    .ruling(event.uuid.as_ref(), event.serial.as_ref())
+                    .filter(|_| event.kind == Kind::Condemn)
+                {
+                    Some(ruling)
+                        if !ruling.is_condemned
+                            && (event.time == template.time || event.time <= ruling.time) =>
+                    {
+                        warnings.push(format!(
+                            "{} has been pardoned, and stays so; `ledger condemn` overrules that",
+                            event.key().unwrap_or_default()
+                        ));
+                        false
+                    }
+                    Some(ruling) => {
+                        !ruling.is_condemned
+                            || Status::of(Some(ruling), template.time) == Status::Parole
+                                && event.time != template.time
+                    }
+                    None => true,
+                }
+            });
+        }
+        let added = self.store.record(&batch).await?;
+        warnings.iter().take(MOST_WARNINGS).for_each(|warning| console::warn(&format!("{name}, {warning}")));
+        if warnings.len() > MOST_WARNINGS {
+            console::warn(&format!("--json has {} more warnings", warnings.len() - MOST_WARNINGS));
+        }
+        let answer = format!(
+            "Read {} of {name}, and added {added} to {}.",
+            count(rows, if is_list { "row" } else { "event" }),
+            self.name
+        );
+        Ok(console::show(
+            &Listing { added: Some(added), warnings, ..self.listing() }.report(Some(answer)),
+            self.json,
+        ))
+    }
+
+    async fn claims(
+        &self,
+        ids: &[Id],
+        provider: Option<&str>,
+        minimum: Time,
+    ) -> Result<Vec<(Claim, Option<String>)>> {
+        let (entries, mut claims) = (self.store.entries(true).await?, Vec::new());
+        for entry in entries.shown() {
+            let (uuid, serial) = (entry.uuid.as_ref(), entry.serial.as_ref());
+            let is_asked = ids.is_empty() || ids.iter().any(|id| id.names(uuid, serial));
+            let Some(ruling) = entries.ruling(uuid, serial).filter(|ruling| ruling.is_condemned && is_asked)
+            else {
+                continue;
+            };
+            let keys =
+                Vec::from_iter([ledger::key(uuid, None), ledger::key(None, serial)].into_iter().flatten());
+            let mut claim =
+                Claim::of(entry.clone(), ruling.clone(), &self.store.history(Some(&keys)).await?, minimum.0);
+            claim.stays.retain(|stay| {
+                provider.is_none_or(|provider| stay.place.provider.eq_ignore_ascii_case(provider))
+            });
+            if provider.is_none() || !claim.stays.is_empty() {
+                let raw = self.store.evidence(claim.evidence.as_deref().unwrap_or_default()).await?;
+                claims.push((claim, raw));
+            }
+        }
+        match ids.iter().find(|id| {
+            !claims.iter().any(|(own, _)| id.names(own.entry.uuid.as_ref(), own.entry.serial.as_ref()))
+        }) {
+            Some(id) => Err(Error::new(format!("there is nothing to claim for {id}"))
+                .help("only a condemned card has a claim")),
+            None => Ok(claims),
+        }
+    }
+}
