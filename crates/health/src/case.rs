@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use wattchdog_text::display::excerpt;
 
-use crate::{GpuUuid, PciAddress, Phase, Serial};
+use crate::{GpuUuid, PciAddress, Phase, Serial, Verdict, rules};
 
 /// More cards than this are no one machine's.
 pub(crate) const MOST_CARDS: usize = 1024;
@@ -143,6 +143,21 @@ impl Case {
             }
         }
         at.or(Some(self.cards.len() - 1))
+    }
+
+    /// Where it is not sure whose these readings are, they hold the machine and condemn no card.
+    pub fn doubt(&mut self, cards: &[usize], why: &str) {
+        let condemns = |rule: &str| {
+            rules::find(rule).is_some_and(|rule| rule.verdict == Verdict::Condemn)
+                && !rule.starts_with("ledger.")
+        };
+        for own in self
+            .observations
+            .iter_mut()
+            .filter(|own| own.card.is_some_and(|card| cards.contains(&card)) && condemns(&own.rule))
+        {
+            (own.rule, own.evidence) = ("report.doubtful".into(), format!("{}, but {why}", own.evidence));
+        }
     }
 
     /// The first evidence for each rule and card is kept, and the rest counted.

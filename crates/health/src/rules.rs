@@ -52,6 +52,7 @@ pub const RULES: &[Rule] = &[
     rule("report.unknown", Identity, Inconclusive, "This is no output of a tool that is known here", "Give `nvidia-smi -q -x`, the kernel log, `dcgmi diag -j`, `ibstat` or an nccl-tests log."),
     rule("report.cut", Identity, Inconclusive, "The output is cut off", AGAIN),
     rule("report.mangled", Identity, Inconclusive, "Part of the output cannot be read", AGAIN),
+    rule("report.doubtful", Identity, Inconclusive, "The output shows a fault, and it is not sure of which card", "Save the whole output of one machine again, unedited."),
     rule("report.silent", Hardware, Inconclusive, "The output names cards, and says nothing of their health", "Add the output of `nvidia-smi -q -x`, or of `amd-smi metric --ecc --json`."),
     rule("phase.not_run", Identity, Inconclusive, "A required phase did not run", "Install its tool or free the GPUs, and check again."),
 

@@ -20,7 +20,8 @@ use crate::rows::storable;
 use crate::{SqlStore, run};
 
 const ENTRY: &str = "gpu, serial_key, serial, model, ruling, ruled_at, reason, parole_at, seen_at";
-const ROWS_A_STATEMENT: usize = 500;
+/// SQLite looks up each parameter by name, so a long statement is slow.
+const ROWS_A_STATEMENT: usize = 32;
 
 pub fn digest(evidence: &str) -> String {
     Sha256::digest(evidence).iter().map(|byte| format!("{byte:02x}")).collect()

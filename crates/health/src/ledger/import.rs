@@ -40,6 +40,8 @@ enum Column {
     Reason,
     Date,
     Status,
+    /// Yes or no.
+    IsBad,
     Model,
     Parole,
     Other,
@@ -75,7 +77,8 @@ impl Column {
             {
                 Self::Reason
             }
-            _ if has(&["status", "state"]) => Self::Status,
+            _ if has(&["status", "state", "result", "verdict", "health"]) => Self::Status,
+            _ if words.len() == 1 && has(&["condemned", "bad", "faulty", "broken", "failed"]) => Self::IsBad,
             _ if has(&["model", "product", "type"]) || words == ["name"] => Self::Model,
             _ if matches!(words[..], ["id" | "gpu" | "card"] | ["gpu" | "card", "id"]) => Self::Id,
             _ => Self::Other,
@@ -186,8 +189,15 @@ fn row(
     warn: &mut dyn FnMut(String),
 ) -> Result<Event, String> {
     let (mut event, mut reasons, mut rounded) = (template.clone(), Vec::new(), None);
+    if columns.contains(&Column::IsBad) {
+        event.kind = Kind::Check;
+    }
     for (at, cell) in cells.iter().enumerate().filter(|(_, cell)| !cell.is_empty()) {
-        let guess = if columns.is_empty() && looks_like_id(cell) { Column::Id } else { Column::Reason };
+        let guess = match columns.is_empty() {
+            true if looks_like_id(cell) => Column::Id,
+            true if kind(cell).is_some_and(|kind| kind != Kind::Condemn) => Column::Status,
+            _ => Column::Reason,
+        };
         let refuse = |why: &dyn std::fmt::Display| format!("{:?} {why}", excerpt(cell, 60));
         let time = || match format.parse(cell.as_bytes()) {
             Ok(stamp) if stamp.clock <= Clock::Local => {
@@ -199,6 +209,11 @@ fn row(
             }
         };
         match columns.get(at).copied().unwrap_or(guess) {
+            Column::Other if kind(cell).is_some_and(|kind| kind != Kind::Condemn) => {
+                warn(refuse(
+                    &"is in a column that is not read; name it status if it says that the card is well",
+                ));
+            }
             Column::Other => {}
             _ if is_missing(cell) => {}
             Column::Reason => reasons.push(&**cell),
@@ -214,6 +229,11 @@ fn row(
                 event.kind = kind(cell)
                     .ok_or_else(|| refuse(&"is no known status; use condemned, pardoned or seen"))?
             }
+            Column::IsBad => match &*cell.to_lowercase() {
+                "yes" | "y" | "true" | "1" | "x" => event.kind = Kind::Condemn,
+                "no" | "n" | "false" | "0" => {}
+                _ => return Err(refuse(&"is neither yes nor no")),
+            },
             _ if is_rounded(cell) => {
                 rounded = Some(refuse(&"is a serial that a spreadsheet has rounded, and its digits are lost"))
             }
@@ -254,10 +274,10 @@ fn latest(now: Timestamp) -> Timestamp {
 
 fn kind(status: &str) -> Option<Kind> {
     match &*status.to_lowercase() {
-        "condemned" | "parole" | "bad" | "faulty" | "failed" | "broken" | "dead" | "defective" | "rma"
-        | "blocked" | "banned" => Some(Kind::Condemn),
+        "condemned" | "parole" | "bad" | "faulty" | "fail" | "failed" | "broken" | "dead" | "defective"
+        | "rma" | "blocked" | "banned" => Some(Kind::Condemn),
         "pardoned" | "repaired" | "fixed" | "cleared" => Some(Kind::Pardon),
-        "seen" | "ok" | "good" | "healthy" => Some(Kind::Check),
+        "seen" | "ok" | "good" | "healthy" | "pass" | "passed" => Some(Kind::Check),
         _ => None,
     }
 }

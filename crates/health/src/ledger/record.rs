@@ -26,6 +26,22 @@ impl Default for Policy {
 pub fn consult(case: &mut Case, entries: &Entries, now: Timestamp) -> Vec<usize> {
     let mut paroled = Vec::new();
     for (at, card) in case.cards.clone().iter().enumerate() {
+        let known = super::key(card.uuid.as_ref(), None)
+            .and_then(|key| entries.0.get(&key))
+            .filter(|known| known.last_seen.is_some());
+        if let Some(serial) = known
+            .and_then(|known| known.serial.as_ref())
+            .filter(|known| card.serial.as_ref().is_some_and(|own| own != *known))
+        {
+            case.doubt(
+                &[at],
+                &format!(
+                    "the ledger has the serial {} for this UUID, so the files may be of two machines",
+                    serial.as_str()
+                ),
+            );
+            case.cards[at].serial = None;
+        }
         let (mut ruling, mut rule) =
             (entries.ruling(card.uuid.as_ref(), card.serial.as_ref()), "ledger.condemned");
         if let (None, Some(serial), false) =
@@ -114,7 +130,11 @@ impl Check<'_> {
             };
             let is_new_fault =
                 *verdict == Verdict::Condemn && own().any(|finding| finding.rule != "ledger.condemned");
-            // A serial that two GPUs share would condemn both.
+            // A serial that two GPUs share would condemn both, and part of a machine may hide the other.
+            let is_part = case
+                .cards
+                .iter()
+                .any(|own| own.index.is_some_and(|index| index as usize >= case.cards.len()));
             let on_board = |serial| {
                 case.cards
                     .iter()
@@ -122,7 +142,9 @@ impl Check<'_> {
                     .count()
                     .max(entries.on_board(serial).count())
             };
-            if card.uuid.is_none() && card.serial.as_ref().is_none_or(|serial| on_board(serial) > 1) {
+            if card.uuid.is_none()
+                && card.serial.as_ref().is_none_or(|serial| is_part || on_board(serial) > 1)
+            {
                 unnamed.extend(is_new_fault.then_some(at));
                 continue;
             }

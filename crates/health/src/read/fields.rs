@@ -179,6 +179,14 @@ fn weigh(kind: Health, value: &str, plain: &str, retired: &mut [f64; 2]) -> Resu
     }
 }
 
+/// With several cards listed and more counted, a piece may be gone from between two of them. One card
+/// alone is what `-i` gives.
+pub fn check_gaps(attached: Option<f64>, cards: &[usize], case: &mut Case) {
+    if cards.len() > 1 && attached.is_some_and(|attached| attached > cards.len() as f64) {
+        case.doubt(cards, "the report lacks some of its GPUs");
+    }
+}
+
 /// A report counts the GPUs in its head.
 pub fn check_count(attached: Option<f64>, listed: usize, case: &mut Case) {
     case.has_roll = true;
@@ -189,5 +197,21 @@ pub fn check_count(attached: Option<f64>, listed: usize, case: &mut Case) {
         Some(0.0) => case.note("gpu.lost", None, "it counts no GPU"),
         _ if listed == 0 => case.note("report.cut", None, "it lists no GPU"),
         _ => {}
+    }
+}
+
+/// For a whole report of one card. A cut from its middle joins its name to the next card's flags.
+pub fn check_whole(fields: &Fields, card: usize, is_spliced: bool, case: &mut Case) {
+    let find = |wanted: &dyn Fn(&str) -> bool| fields.iter().find(|field| wanted(&squash(&field.0)));
+    let own = find(&|path| path == "pcipcibusid" || path == "pcibusid")
+        .and_then(|field| PciAddress::find(&field.1));
+    if is_spliced || own.is_some_and(|own| Some(own) != case.cards[card].pci) {
+        case.note("report.cut", Some(card), "a part of its report is missing");
+        case.doubt(&[card], "a part of the report is missing");
+    }
+    let has_rows =
+        find(&|path| path.starts_with("remappedrows") && path.len() > "remappedrows".len()).is_some();
+    if has_rows && find(&|path| path.contains("remap") && path.contains("failure")).is_none() {
+        case.note("report.mangled", Some(card), "its remapped rows lack their failure flag");
     }
 }

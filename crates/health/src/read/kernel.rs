@@ -26,6 +26,17 @@ fn starts_a_boot(line: &str) -> bool {
 }
 
 pub fn read(text: &str, case: &mut Case) -> bool {
+    // A mail program wraps a line wherever it has a space.
+    let text = [
+        ("NVRM:\n", "NVRM: "),
+        ("Xid\n", "Xid "),
+        ("):\n", "): "),
+        ("fallen\n", "fallen "),
+        ("fallen off\n", "fallen off "),
+        ("off the\n", "off the "),
+    ]
+    .iter()
+    .fold(text.replace(" \n", "\n"), |text, (wrapped, joined)| text.replace(wrapped, joined));
     let lines = Vec::from_iter(text.lines().map(str::trim));
     let boot_of = |line: &str| Some(line.split_once("\"_BOOT_ID\":\"")?.1.get(..32)?.to_owned());
     let boot = lines.iter().rev().find_map(|line| boot_of(line));
@@ -66,7 +77,7 @@ pub fn read(text: &str, case: &mut Case) -> bool {
             if let Some(card) = named.take().map(|at| &mut case.cards[at]) {
                 card.serial = card.serial.take().or(Serial::parse(serial));
             }
-        } else if message.contains("Xid (") {
+        } else if message.contains("Xid (") || message.starts_with("NVRM: Xid") {
             let (is_switch, rest) = (
                 message.starts_with("SXid"),
                 message.split_once("): ").and_then(|(_, rest)| rest.split_once(',')),

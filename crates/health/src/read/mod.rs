@@ -35,11 +35,9 @@ const READERS: [(&str, Reader); 10] = [
     ("nccl-tests", nccl::read),
 ];
 
-/// Returns the kinds of output that the text holds, which may be none.
-pub fn known(text: &str, case: &mut Case) -> Vec<&'static str> {
+fn clean(text: &str) -> String {
     let mut clean = String::with_capacity(text.len());
-    for line in text.split("\r\n").flat_map(|part| part.split(['\r', '\n'])) {
-        let mut line = line;
+    for mut line in text.split("\r\n").flat_map(|part| part.split(['\r', '\n'])) {
         // As an email quotes it.
         while let Some(rest) = line.strip_prefix("> ").or(line.strip_prefix('>')) {
             line = rest;
@@ -47,27 +45,54 @@ pub fn known(text: &str, case: &mut Case) -> Vec<&'static str> {
         clean += &without_colours(line).replace('\u{a0}', " ");
         clean.push('\n');
     }
-    let kinds = Vec::from_iter(READERS.iter().filter(|(_, read)| read(&clean, case)).map(|reader| reader.0));
-    let is_elision = |line: &&str| {
-        let line =
-            line.trim().trim_matches(['-', '[', ']', '<', '>', '(', ')', '.', '…', ' ']).to_lowercase();
-        ["output truncated", "truncated", "snip"].contains(&&*line)
-    };
-    if let Some(line) = clean.lines().find(is_elision).filter(|_| !kinds.is_empty()) {
-        case.note("report.cut", None, line);
+    clean
+}
+
+/// For each text, the kinds of output that it holds, which may be none. Each reader goes through all
+/// the texts in turn, so their order decides nothing.
+pub fn known(texts: &[&str], case: &mut Case) -> Vec<Vec<&'static str>> {
+    let (texts, mut kinds) =
+        (Vec::from_iter(texts.iter().map(|text| clean(text))), vec![Vec::new(); texts.len()]);
+    for (kind, read) in READERS {
+        texts.iter().zip(&mut kinds).for_each(|(text, kinds)| kinds.extend(read(text, case).then_some(kind)));
+    }
+    for (text, _) in texts.iter().zip(&kinds).filter(|(_, kinds)| !kinds.is_empty()) {
+        text.lines().find(|line| is_elision(line)).inspect(|line| case.note("report.cut", None, line));
+        let is_flag = |line: &&str| {
+            line.ends_with("Yes")
+                && ["remappingfailureoccurredyes", "sramthresholdexceededyes"].contains(&&*squash(line))
+        };
+        let is_placed = case
+            .observations
+            .iter()
+            .any(|own| ["remap.failure", "sram.threshold", "report.doubtful"].contains(&&*own.rule));
+        text.lines()
+            .map(str::trim)
+            .find(is_flag)
+            .filter(|_| !is_placed)
+            .inspect(|line| case.note("report.doubtful", None, line));
     }
     kinds
 }
 
-/// As [`known`], where text of no known kind is itself a finding about `name`.
-pub fn all(name: &str, text: &str, case: &mut Case) -> Vec<&'static str> {
-    let kinds = known(text, case);
-    match text.lines().find(|line| !line.trim().is_empty()) {
-        _ if !kinds.is_empty() => {}
-        Some(first) => case.note("report.unknown", None, &format!("{name} begins: {first}")),
-        None => case.note("report.empty", None, name),
+/// As [`known`], for files with their names. One of no known kind is itself a finding.
+pub fn all(files: &[(&str, &str)], case: &mut Case) -> Vec<Vec<&'static str>> {
+    let kinds = known(&Vec::from_iter(files.iter().map(|file| file.1)), case);
+    for ((name, text), _) in files.iter().zip(&kinds).filter(|(_, kinds)| kinds.is_empty()) {
+        match text.lines().find(|line| !line.trim().is_empty()) {
+            Some(first) => case.note("report.unknown", None, &format!("{name} begins: {first}")),
+            None => case.note("report.empty", None, name),
+        }
     }
     kinds
+}
+
+/// A mark that someone, or something, has left a part out.
+fn is_elision(line: &str) -> bool {
+    let line = line.trim();
+    let words = line.trim_matches(['-', '[', ']', '<', '>', '(', ')', '.', '…', ' ']);
+    words.is_empty() && (line.contains("...") || line.contains('…'))
+        || ["output truncated", "truncated", "snip"].iter().any(|mark| words.eq_ignore_ascii_case(mark))
 }
 
 /// Letters and digits alone, in lower case, so that `Row Remap` and `row_remap` are one name.

@@ -4,10 +4,18 @@ use super::leading_number;
 use crate::case::Port;
 use crate::{Case, Phase};
 
+/// The last line of each port has one.
+const LAYERS: [&str; 5] = ["InfiniBand", "Ethernet", "Unknown", "Unspecified", "iWARP"];
+
 pub fn read(text: &str, case: &mut Case) -> bool {
     let error = text.lines().find(|line| line.trim().starts_with("ibpanic:"));
     error.inspect(|line| case.note("port.error", None, line));
     let devices = Vec::from_iter(text.split("CA '").skip(1).filter_map(|device| device.split_once("'\n")));
+    if !devices.is_empty()
+        && text.lines().filter(|line| line.trim().starts_with("CA '")).count() > devices.len()
+    {
+        case.note("report.cut", None, "it ends in a device's name");
+    }
     for (device, text) in &devices {
         let field = |text: &str, name: &str| {
             Some(text.lines().find_map(|line| line.trim().strip_prefix(name))?.trim().to_owned())
@@ -18,8 +26,10 @@ pub fn read(text: &str, case: &mut Case) -> bool {
                 .filter(|(number, _)| number.parse::<u16>().is_ok()),
         );
         let expected = field(text, "Number of ports:").as_deref().and_then(leading_number);
-        // It is the last line of each port.
-        if expected != Some(ports.len() as f64) || text.matches("Link layer:").count() < ports.len() {
+        let is_last = |line: &&str| {
+            line.contains("Link layer:") && LAYERS.iter().any(|layer| line.trim_end().ends_with(layer))
+        };
+        if expected != Some(ports.len() as f64) || text.lines().filter(is_last).count() < ports.len() {
             case.note("report.cut", None, &format!("{device} lacks a port, or part of one"));
         }
         for (number, text) in ports {

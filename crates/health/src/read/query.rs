@@ -56,10 +56,10 @@ pub fn read(text: &str, case: &mut Case) -> bool {
             found |= without_header(line, case);
             continue;
         };
-        let (mut rows, mut attached) = (0, None);
+        let (mut rows, mut attached, mut indexes) = (0, None, Vec::new());
         let is_end = |line: &str| line.starts_with(['`', '$', '#']) || header(line).is_some();
         while let Some(row) = lines.next_if(|row| !is_end(row)) {
-            let mut values = cells(row, separator(line));
+            let values = cells(row, separator(line));
             let (is_empty, is_prose) =
                 (values.iter().all(String::is_empty), values.len() == 1 && GpuUuid::find(row).is_none());
             if is_empty || super::listing::failure(row).is_some() {
@@ -74,17 +74,20 @@ pub fn read(text: &str, case: &mut Case) -> bool {
                     None,
                     &format!("this row has {} cells for {} columns: {row}", values.len(), names.len()),
                 );
-                // What is left may be shifted or half a value, and must not condemn anything.
-                values.clear();
             } else {
                 let fields: Fields = names.iter().cloned().zip(values).collect();
                 attached =
                     fields.iter().find(|field| field.0 == "count").and_then(|field| leading_number(&field.1));
-                fields::judge(&fields, Card::default(), case);
+                indexes.extend(
+                    fields::judge(&fields, Card::default(), case).and_then(|card| case.cards[card].index),
+                );
             }
         }
         if rows > 0 || names.len() > 1 {
             found = true;
+            if let Some(pair) = indexes.windows(2).find(|pair| pair[1].saturating_sub(pair[0]) > 1) {
+                case.note("gpu.unlisted", None, &format!("GPU {} follows GPU {}", pair[1], pair[0]));
+            }
             fields::check_count(attached, rows, case);
         }
     }

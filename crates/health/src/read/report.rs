@@ -13,6 +13,7 @@ struct Section {
     fields: Fields,
     /// Its last line is a heading with nothing under it.
     ends_open: bool,
+    is_spliced: bool,
     headings: Vec<String>,
 }
 
@@ -21,7 +22,13 @@ fn indent(line: &str) -> usize {
 }
 
 fn section(pci: PciAddress, lines: &[&str]) -> Section {
-    let mut section = Section { pci, fields: Vec::new(), ends_open: false, headings: Vec::new() };
+    let mut section = Section {
+        pci,
+        fields: Vec::new(),
+        ends_open: false,
+        is_spliced: lines.iter().any(|line| super::is_elision(line)),
+        headings: Vec::new(),
+    };
     let mut path: Vec<(usize, &str)> = Vec::new();
     for line in lines {
         let (name, value) = line
@@ -60,8 +67,9 @@ pub fn read(text: &str, case: &mut Case) -> bool {
     if sections.is_empty() && !text.contains("NVSMI LOG") {
         return false;
     }
+    let (mut cards, mut ends_whole) = (Vec::new(), false);
     let longest = sections.iter().map(|own| own.headings.len()).max().unwrap_or(0);
-    for (index, Section { pci, fields, ends_open, headings }) in sections.iter().enumerate() {
+    for (index, Section { pci, fields, ends_open, is_spliced, headings }) in sections.iter().enumerate() {
         let index = Some(index as u32).filter(|_| attached == Some(sections.len() as f64));
         let card = fields::judge(fields, Card { pci: Some(*pci), index, ..Card::default() }, case);
         let lacks = |name: &&&str| !headings.contains(&name.to_lowercase());
@@ -73,10 +81,16 @@ pub fn read(text: &str, case: &mut Case) -> bool {
             }
             _ => ends_open.then(|| format!("the report of {pci} ends in mid-line")),
         };
+        card.inspect(|card| fields::check_whole(fields, *card, *is_spliced, case));
+        cards.extend(card);
+        ends_whole = why.is_none();
         why.inspect(|why| case.note("report.cut", card, why));
     }
     if attached.is_none() {
         case.note("report.cut", None, "there is no line with Attached GPUs");
+    }
+    if ends_whole {
+        fields::check_gaps(attached, &cards, case);
     }
     fields::check_count(attached, sections.len(), case);
     true

@@ -24,7 +24,7 @@ pub fn read(text: &str, case: &mut Case) -> bool {
         // Each GPU is parsed alone, so damage to one hides nothing that the others show.
         let mut parts = body.unwrap_or(report).split("<gpu ");
         let attached = parts.next().and_then(|head| leading_number(head.split_once("<attached_gpus>")?.1));
-        let parts = Vec::from_iter(parts);
+        let (parts, mut cards) = (Vec::from_iter(parts), Vec::new());
         for (index, part) in parts.iter().enumerate() {
             let index = Some(index as u32).filter(|_| attached == Some(parts.len() as f64));
             let whole = part
@@ -32,11 +32,17 @@ pub fn read(text: &str, case: &mut Case) -> bool {
                 .map(|(own, _)| format!("<gpu {own}</gpu>"))
                 .filter(|own| is_shallow(own));
             match whole.as_deref().map(Document::parse) {
-                Some(Ok(document)) => gpu(document.root_element(), index, case),
+                Some(Ok(document)) => cards.extend(gpu(
+                    document.root_element(),
+                    index,
+                    part.lines().any(super::is_elision),
+                    case,
+                )),
                 Some(Err(error)) => case.note("report.mangled", None, &format!("in a GPU's XML: {error}")),
                 None => case.note("report.cut", None, "a GPU's XML does not end"),
             }
         }
+        body.inspect(|_| fields::check_gaps(attached, &cards, case));
         fields::check_count(attached, parts.len(), case);
     }
     !reports.is_empty()
@@ -55,7 +61,7 @@ fn is_shallow(xml: &str) -> bool {
     })
 }
 
-fn gpu(root: Node, index: Option<u32>, case: &mut Case) {
+fn gpu(root: Node, index: Option<u32>, is_spliced: bool, case: &mut Case) -> Option<usize> {
     let leaves =
         root.descendants().skip(1).filter(|node| node.is_element() && node.first_element_child().is_none());
     let fields: Fields = Vec::from_iter(leaves.map(|leaf| {
@@ -69,5 +75,6 @@ fn gpu(root: Node, index: Option<u32>, case: &mut Case) {
         &fields,
         Card { pci: root.attribute("id").and_then(PciAddress::find), index, ..Card::default() },
         case,
-    );
+    )
+    .inspect(|card| fields::check_whole(&fields, *card, is_spliced, case))
 }

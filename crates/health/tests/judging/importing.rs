@@ -69,3 +69,17 @@ fn one_bad_row_refuses_them_all() {
         assert!(read(list).contains(cause), "{list}: {}", read(list));
     }
 }
+
+#[test]
+fn a_row_that_says_that_its_card_is_well_condemns_nothing() {
+    let template = Event { kind: Kind::Condemn, ..Event::default() };
+    for (header, well, bad) in
+        [("uuid,Condemned?\n", "FALSE", "TRUE"), ("uuid,Result\n", "PASS", "FAIL"), ("", "ok", "hot")]
+    {
+        let list = format!("{header}{},{well}\n{},{bad}\n", uuid(0), uuid(1));
+        let kinds = Vec::from_iter(
+            import::read(&list, &template, None).unwrap().batch.events.iter().map(|event| event.kind),
+        );
+        assert_eq!(kinds, [Kind::Check, Kind::Condemn], "{list}");
+    }
+}

@@ -13,7 +13,7 @@ fn uuid(card: usize) -> String {
 
 fn case(texts: &[&str]) -> Case {
     let mut case = Case::default();
-    texts.iter().for_each(|text| drop(read::all("file", text, &mut case)));
+    read::all(&Vec::from_iter(texts.iter().map(|text| ("file", *text))), &mut case);
     case
 }
 

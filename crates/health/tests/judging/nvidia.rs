@@ -30,7 +30,11 @@ fn only_the_vendors_criteria_condemn_and_only_the_card_at_fault() {
         ("ecc_errors/aggregate/sram_threshold_exceeded=Yes", "condemn"),
         ("retired_pages/double_bit_retirement/retired_count=63", "condemn"),
         ("retired_pages/double_bit_retirement/retired_count=62", "ok"),
-        ("remapped_rows/remapped_row_unc=400", "ok"),
+        (
+            "remapped_rows=<remapped_row_unc>400</remapped_row_unc><remapped_row_failure>No</remapped_row_failure>",
+            "ok",
+        ),
+        ("remapped_rows/remapped_row_unc=400", "inconclusive"),
         ("remapped_rows/remapped_row_failure=N/A", "ok"),
         ("remapped_rows/remapped_row_pending=Yes", "reset"),
         ("ecc_errors/volatile/dram_uncorrectable=1", "reset"),
@@ -154,4 +158,25 @@ fn a_rule_can_be_changed_and_still_condemns_no_one_it_does_not_name() {
         "condemn: reset condemn"
     );
     assert_eq!(with(&judge, &["nvidia-nvswitch1: SXid (PCI:0000:84:00.0): 999, Fatal"]), "inconclusive:");
+}
+
+#[test]
+fn a_cut_from_the_middle_pins_no_fault_on_the_card_before() {
+    let whole = xml(&["", "", ""]).replace("</gpu>\n</nvidia", &format!("{REMAP_FAILED}</gpu>\n</nvidia"));
+    let (from, to) = (whole.find(&uuid(1)).unwrap() + 48, whole.find(&uuid(2)).unwrap() + 48);
+    assert_eq!(verdicts(&whole), "condemn: ok ok condemn");
+    assert_eq!(verdicts(&format!("{}{}", &whole[..from], &whole[to..])), "inconclusive: ok inconclusive");
+    let from = whole.find(&uuid(0)).unwrap() + 48;
+    assert_eq!(
+        verdicts(&format!("{}\n[... snip ...]\n{}", &whole[..from], &whole[to..])),
+        "inconclusive: inconclusive"
+    );
+}
+
+#[test]
+fn a_flag_that_is_gone_or_stands_alone_is_no_pass() {
+    let lacking = text_report("Yes").replace("Remapping Failure Occurred : Yes", "Pending : No");
+    let apart = text_report("No") + "On the other node:\nRemapping Failure Occurred : Yes\n";
+    let gap = format!("index, uuid, remapped_rows.failure\n0, {}, No\n2, {}, No\n", uuid(0), uuid(2));
+    assert!([lacking, apart, gap].iter().all(|text| verdicts(text).starts_with("inconclusive")));
 }

@@ -23,13 +23,16 @@ fn an_xid_falls_on_the_card_at_its_address_and_never_condemns() {
         (74, "inconclusive"),
         (999, "inconclusive"),
     ] {
-        assert_eq!(on_two(&xid(number, "pid=1")), format!("{verdict}: {verdict} ok"));
+        assert_eq!(on_two(&xid(number, "pid=1")), format!("{verdict}: ok {verdict}"));
     }
     assert!((0..300).all(|number| !on_two(&xid(number, "pid=1")).contains("condemn")));
     let action = |to: &str| xid(154, &format!("GPU recovery action changed from 0x0 (None) to 0x2 ({to})"));
     assert_eq!(verdicts(&(xid(149, "Fatal") + &action("Node Reboot Required"))), "reboot:");
     assert_eq!(verdicts(&(xid(149, "Fatal") + &action("GPU Reset Required") + &action("None"))), "ok:");
     assert_eq!(verdicts(&(xid(79, "gone") + "[    0.000000] Linux version 6.8\n")), "ok:");
+    for space in [" Xid", " (PCI", " 119"] {
+        assert_eq!(verdicts(&xid(119, "pid=1").replace(space, &space.replace(' ', "\n"))), "reset:");
+    }
     assert_eq!(verdicts("[  812.5] NVRM: Xid (PCI:0000:11:00): 7"), "inconclusive:");
 }
 

@@ -182,3 +182,11 @@ fn a_claim_counts_from_the_fault_and_from_each_returns_boot() {
         Vec::from_iter(claim.stays.iter().map(|stay| (&*stay.place.instance, stay.is_return, stay.hours)));
     assert_eq!(stays, [("a", false, 1.0), ("b", true, 1.5), ("c", true, 0.75)]);
 }
+
+#[test]
+fn another_machines_test_condemns_no_card_that_the_ledger_knows_better() {
+    let (mut ledger, list) = (Ledger::default(), format!("GPU 0: NVIDIA H100 (UUID: {})", uuid(0)));
+    ledger.check("a", &[&xml(&[""])]);
+    assert_eq!(ledger.check("a", &[&list, &dcgm(&[("1659999999901", "Fail", 58)])]), [Inconclusive]);
+    assert_eq!(ledger.check("a", &[&list, &dcgm(&[("1650000000100", "Fail", 58)])]), [Condemn]);
+}

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde::Serialize;
-use wattchdog_health::ledger::{Entries, Event, Kind, Status};
+use wattchdog_health::ledger::{Entries, Entry, Event, Kind, Status};
 use wattchdog_health::{GpuUuid, Id, Serial};
 use wattchdog_text::display::{count, excerpt};
 
@@ -34,7 +34,11 @@ fn minute(time: Timestamp) -> String {
 impl Gpu {
     /// Those to refuse come first.
     pub fn all(entries: &Entries, now: Timestamp) -> Vec<Self> {
-        let mut all = Vec::from_iter(entries.shown().map(|entry| {
+        Self::of(entries.shown(), entries, now)
+    }
+
+    pub fn of<'a>(chosen: impl Iterator<Item = &'a Entry>, entries: &Entries, now: Timestamp) -> Vec<Self> {
+        let mut all = Vec::from_iter(chosen.map(|entry| {
             let ruling = entries.ruling(entry.uuid.as_ref(), entry.serial.as_ref());
             Self {
                 uuid: entry.uuid.clone(),
@@ -88,10 +92,11 @@ impl Listing {
     /// `answer` leads, or else a count of the GPUs.
     pub fn report(self, answer: Option<String>) -> Report<Self> {
         let mut document = Document::default();
-        let condemned = self.gpus.iter().filter(|gpu| gpu.status == Status::Condemned).count();
+        let [condemned, paroled] = [Status::Condemned, Status::Parole]
+            .map(|status| self.gpus.iter().filter(|gpu| gpu.status == status).count());
         let usual = || {
             format!(
-                "{condemned} of {} in {} are condemned.",
+                "{} in {}: {condemned} condemned, {paroled} on parole.",
                 count(self.gpus.len() as u64, "GPU"),
                 self.store
             )

@@ -258,7 +258,15 @@ impl<'a> Live<'a> {
                     })
                 };
                 let named = Vec::from_iter(output.lines().filter_map(|line| Some((Some(card(line)?), line))));
-                let notes = if named.is_empty() { vec![(None, &*how)] } else { named };
+                // A tool that lists its devices and then fails has blamed none of them.
+                let names_all = inquiry.case.cards.len() > 1
+                    && inquiry
+                        .case
+                        .cards
+                        .iter()
+                        .flat_map(|card| &card.uuid)
+                        .all(|uuid| output.to_lowercase().contains(&uuid.as_str().to_lowercase()));
+                let notes = if named.is_empty() || names_all { vec![(None, &*how)] } else { named };
                 notes
                     .into_iter()
                     .for_each(|(card, evidence)| inquiry.case.note(&custom.rule(), card, evidence));

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use wattchdog_adapters::host;
-use wattchdog_health::ledger::{self, Batch, Check, Entries, Place, Policy};
+use wattchdog_health::ledger::{self, Batch, Check, Entries, Kind, Place, Policy};
 use wattchdog_health::{Case, Judge, PciAddress};
 use wattchdog_report::check::{Conduct, Ledger};
 use wattchdog_runtime::store::Result;
@@ -98,12 +98,19 @@ impl Memory<'_> {
             policy: self.policy,
         };
         let (events, unnamed) = check.events();
+        let by_serial = events
+            .iter()
+            .filter(|event| event.kind == Kind::Condemn && event.uuid.is_none())
+            .filter_map(|event| event.serial.as_ref());
+        conduct.warnings.extend(by_serial.map(|serial| {
+            format!("There is no UUID, so every GPU with the serial {} is condemned.", serial.as_str())
+        }));
+        conduct.recorded = (!events.is_empty() || !unnamed.is_empty()).then_some(unnamed.is_empty());
         conduct.warnings.extend(unnamed.into_iter().map(|at| {
             format!("{} has no id of its own, so the ledger cannot remember it. Add the output of `nvidia-smi -q -x`.", case.cards[at].name())
         }));
         if !events.is_empty() {
             self.store.record(&Batch { events, evidence: [(evidence, raw.clone())].into() }).await?;
-            conduct.recorded = Some(true);
         }
         Ok(())
     }

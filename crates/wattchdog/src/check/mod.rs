@@ -47,13 +47,15 @@ impl Inquiry {
 
     /// Returns whether it was any tool's output.
     fn take(&mut self, name: &str, text: &str) -> bool {
-        let kinds = read::known(text, &mut self.case);
+        let kinds = read::known(&[text], &mut self.case).concat();
         self.has_read(name, text, kinds)
     }
 
-    pub fn take_file(&mut self, name: &str, text: &str) {
-        let kinds = read::all(name, text, &mut self.case);
-        self.has_read(name, text, kinds);
+    /// Each with its name.
+    pub fn take_files(&mut self, files: &[(&str, &str)]) {
+        for ((name, text), kinds) in files.iter().zip(read::all(files, &mut self.case)) {
+            self.has_read(name, text, kinds);
+        }
     }
 
     pub fn unreadable(&mut self, why: &str) {

@@ -106,10 +106,11 @@ pub async fn check(args: Arguments, state: State, config: Option<Config>, json: 
         return Ok(console::show(&check::rules(&judge), json));
     }
     telemetry::check_inputs(args.from.iter())?;
-    for path in &args.from {
-        inquiry
-            .take_file(&telemetry::name_of(path), &files::read_output(path, FILE_LIMIT).map_err(Error::new)?);
-    }
+    let read = |path: &PathBuf| {
+        Ok((telemetry::name_of(path), files::read_output(path, FILE_LIMIT).map_err(Error::new)?))
+    };
+    let saved = args.from.iter().map(read).collect::<Result<Vec<_>>>()?;
+    inquiry.take_files(&Vec::from_iter(saved.iter().map(|(name, text)| (&**name, &**text))));
 
     let state = Some(state).filter(|state| args.record || state.is_there());
     let writes = state.is_some() && (args.record || machine.is_some() && !args.no_record);
@@ -195,7 +196,8 @@ impl Sighting {
                 .or_else(|| machine?.boot_id())
                 .or(logged_boot)
                 .unwrap_or_default()
-                .replace('-', ""),
+                .replace(['-', ' '], "")
+                .to_lowercase(),
             booted: up.and_then(|up| host::now().wall.checked_sub(up).ok()),
             price_per_hour: self.price_per_hour.map(|price| price.amount).or(profile.price_per_hour),
         }

@@ -142,9 +142,14 @@ impl Clerk<'_> {
                 match entries
                     .pardons(&id, &Event { time: entries.time_after(now), ..ruling(Kind::Pardon, reason) })
                 {
-                    events if events.is_empty() => {
-                        Err(Error::new(format!("{id} is not condemned in {}", self.name)).exit(Exit::Bad))
-                    }
+                    events if events.is_empty() => Err(Error::new(format!(
+                        "{id} is not condemned in {}",
+                        self.name
+                    ))
+                    .help(
+                        "a ruling on a serial reaches a UUID only once a check has recorded the two together",
+                    )
+                    .exit(Exit::Bad)),
                     events => self.rule(&id, events, "pardoned").await,
                 }
             }
@@ -161,9 +166,12 @@ impl Clerk<'_> {
                 ));
                 self.import(&file, ruling(Kind::Condemn, reason), date_order).await
             }
-            Command::Export { csv: true } if !self.json => console::deliver(
-                &Listing { gpus: Gpu::all(&self.store.entries(false).await?, now), ..self.listing() }.csv(),
-            ),
+            Command::Export { csv: true } if !self.json => {
+                let entries = self.store.entries(false).await?;
+                console::deliver(
+                    &Listing { gpus: Gpu::of(entries.0.values(), &entries, now), ..self.listing() }.csv(),
+                )
+            }
             Command::Export { .. } => {
                 let events = self.store.history(None).await?;
                 let batch = Batch { evidence: self.evidence(&events).await?, events };
@@ -291,9 +299,11 @@ impl Clerk<'_> {
         if warnings.len() > MOST_WARNINGS {
             console::warn(&format!("--json has {} more warnings", warnings.len() - MOST_WARNINGS));
         }
+        let condemned = batch.events.iter().filter(|event| event.kind == Kind::Condemn).count() as u64;
+        let read = count(rows, if is_list { "row" } else { "event" });
         let answer = format!(
-            "Read {} of {name}, and added {added} to {}.",
-            count(rows, if is_list { "row" } else { "event" }),
+            "Read {read} of {name}, with {}, and added {added} to {}.",
+            count(condemned, "condemnation"),
             self.name
         );
         Ok(console::show(
@@ -333,6 +343,10 @@ impl Clerk<'_> {
         }) {
             Some(id) => Err(Error::new(format!("there is nothing to claim for {id}"))
                 .help("only a condemned card has a claim")),
+            None if claims.is_empty() && provider.is_some() => {
+                Err(Error::new("no condemned card was seen at that provider")
+                    .help("without --provider, each machine's is shown"))
+            }
             None => Ok(claims),
         }
     }

@@ -210,6 +210,8 @@ fn a_users_command_and_rules_take_part() {
         config(command);
         node.check("").says(code, &[said]);
     }
+    config("nvidia-smi -q; exit 1");
+    node.check("").says(3, &["names no card"]);
     node.check("--rules").says(0, &["reset (yours) xid.13"]);
     config(&format!("echo {} melted; exit 1", uuid(2)));
     let json = node.check("--json").json();

@@ -96,7 +96,7 @@ fn a_claim_has_the_fault_every_return_and_the_money() {
             && page.contains("&lt;remapped_row_failure&gt;Yes")
             && page.contains("3 times")
     );
-    sandbox.line(&format!("{claim} --provider gcp")).says(0, &["0 faulty GPUs"]);
+    sandbox.line(&format!("{claim} --provider gcp")).says(2, &["at that provider"]);
 }
 
 #[test]
