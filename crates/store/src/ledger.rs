@@ -17,7 +17,7 @@ use wattchdog_health::{GpuUuid, Serial};
 use wattchdog_runtime::store::Result;
 
 use crate::rows::storable;
-use crate::{SqlStore, run};
+use crate::{Backend, SqlStore, run};
 
 const ENTRY: &str = "gpu, serial_key, serial, model, ruling, ruled_at, reason, parole_at, seen_at";
 /// SQLite looks up each parameter by name, so a long statement is slow.
@@ -88,9 +88,23 @@ fn events(texts: Vec<String>) -> sqlx::Result<Vec<Event>> {
 }
 
 impl SqlStore {
-    /// The entries of these UUIDs, of these serials, and of every GPU that shares a serial with either,
-    /// in one round trip.
+    /// The entries of these UUIDs, of these serials, and of every GPU that shares a serial with either.
+    /// On PostgreSQL that is one round trip.
     pub async fn look_up(&self, uuids: &[&GpuUuid], serials: &[&Serial]) -> Result<Entries> {
+        if !matches!(self.backend, Backend::Sqlite { .. }) {
+            return self.look_up_at_once(uuids, serials).await;
+        }
+        // In a file the pages cost and the statements do not, and a card that its serial has found
+        // need not be sought again by UUID.
+        let mut found = self.look_up_at_once(&[], serials).await?;
+        let rest = Vec::from_iter(uuids.iter().copied().filter(|uuid| !found.0.contains_key(uuid.as_str())));
+        if !rest.is_empty() {
+            found.0.extend(self.look_up_at_once(&rest, &[]).await?.0);
+        }
+        Ok(found)
+    }
+
+    async fn look_up_at_once(&self, uuids: &[&GpuUuid], serials: &[&Serial]) -> Result<Entries> {
         run(async {
             self.still_there()?;
             let (uuids, serials) = (list(uuids.iter().map(|uuid| uuid.as_str())), list(serials.iter().map(|serial| serial.key())));
