@@ -10,8 +10,7 @@ use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use jiff::Timestamp;
 use sha2::{Digest, Sha256};
-use sqlx::any::AnyRow;
-use sqlx::{Any, AnyConnection, AssertSqlSafe, Executor, Row};
+use sqlx::{Any, AnyConnection, AnyPool, AssertSqlSafe, Executor, FromRow, Row};
 use wattchdog_health::ledger::{self, Batch, Entries, Entry, Event, Kind, Ruling};
 use wattchdog_health::{GpuUuid, Serial};
 use wattchdog_runtime::store::Result;
@@ -50,28 +49,30 @@ fn places(rows: usize, columns: usize) -> String {
     Vec::from_iter((0..rows).map(row)).join(",")
 }
 
-fn entry(row: &AnyRow) -> sqlx::Result<(String, Entry)> {
-    let (text, time) = (
-        |at: usize| row.try_get::<String, _>(at),
-        |at: usize| Timestamp::from_microsecond(row.try_get(at)?).map_err(damaged),
-    );
-    let known = |at: usize| time(at).map(|time| Some(time).filter(|time| *time != Timestamp::UNIX_EPOCH));
-    let (key, ruling) = (text(0)?, text(4)?);
+/// The columns of [`ENTRY`].
+type Cells = (String, String, String, String, String, i64, String, i64, i64);
+
+fn entry(
+    (key, _, serial, model, ruling, ruled_at, reason, parole_at, seen_at): Cells,
+) -> sqlx::Result<(String, Entry)> {
+    let time = |micros: i64| Timestamp::from_microsecond(micros).map_err(damaged);
+    let known =
+        |micros: i64| time(micros).map(|time| Some(time).filter(|time| *time != Timestamp::UNIX_EPOCH));
     let entry = Entry {
         uuid: GpuUuid::parse(&key),
-        serial: Serial::parse(&text(2)?),
-        model: Some(text(3)?).filter(|model| !model.is_empty()),
+        serial: Serial::parse(&serial),
+        model: Some(model).filter(|model| !model.is_empty()),
         ruling: match &*ruling {
             "" => None,
             "condemned" | "pardoned" => Some(Ruling {
                 is_condemned: ruling == "condemned",
-                time: time(5)?,
-                reason: text(6)?,
-                parole: known(7)?,
+                time: time(ruled_at)?,
+                reason,
+                parole: known(parole_at)?,
             }),
             other => return Err(damaged(other)),
         },
-        last_seen: known(8)?,
+        last_seen: known(seen_at)?,
     };
     Ok((key, entry))
 }
@@ -80,7 +81,29 @@ async fn entries<'a>(database: impl Executor<'a, Database = Any>, condition: &st
     let rows = sqlx::raw_sql(AssertSqlSafe(format!("SELECT {ENTRY} FROM gpus WHERE {condition}")))
         .fetch_all(database)
         .await?;
-    rows.iter().map(entry).collect::<sqlx::Result<_>>().map(Entries)
+    rows.iter().map(|row| entry(Cells::from_row(row)?)).collect::<sqlx::Result<_>>().map(Entries)
+}
+
+/// As [`entries`], for SQLite. Its driver hands each row across threads, which costs more than finding
+/// the row, so they come as one.
+async fn entries_in_one_row(database: &AnyPool, condition: &str) -> sqlx::Result<Entries> {
+    let query = format!(
+        "SELECT json_group_array(json_array({ENTRY})) FROM (SELECT {ENTRY} FROM gpus WHERE {condition})"
+    );
+    let row = sqlx::raw_sql(AssertSqlSafe(query)).fetch_one(database).await?;
+    let rows: Vec<Cells> = serde_json::from_str(row.try_get(0)?).map_err(damaged)?;
+    rows.into_iter().map(entry).collect::<sqlx::Result<_>>().map(Entries)
+}
+
+/// The rest of a query for what [`SqlStore::look_up`] gives.
+fn related(uuids: &[&GpuUuid], serials: &[&Serial]) -> String {
+    let uuids = list(uuids.iter().map(|uuid| uuid.as_str()));
+    let serials = list(serials.iter().map(|serial| serial.key()));
+    format!(
+        "serial_key IN {serials} UNION ALL SELECT {ENTRY} FROM gpus WHERE gpu IN {uuids} AND serial_key = ''
+         UNION ALL SELECT {ENTRY} FROM gpus WHERE serial_key IN
+             (SELECT serial_key FROM gpus WHERE gpu IN {uuids} AND serial_key <> '' AND serial_key NOT IN {serials})"
+    )
 }
 
 fn events(texts: Vec<String>) -> sqlx::Result<Vec<Event>> {
@@ -91,28 +114,20 @@ impl SqlStore {
     /// The entries of these UUIDs, of these serials, and of every GPU that shares a serial with either.
     /// On PostgreSQL that is one round trip.
     pub async fn look_up(&self, uuids: &[&GpuUuid], serials: &[&Serial]) -> Result<Entries> {
-        if !matches!(self.backend, Backend::Sqlite { .. }) {
-            return self.look_up_at_once(uuids, serials).await;
-        }
-        // In a file the pages cost and the statements do not, and a card that its serial has found
-        // need not be sought again by UUID.
-        let mut found = self.look_up_at_once(&[], serials).await?;
-        let rest = Vec::from_iter(uuids.iter().copied().filter(|uuid| !found.0.contains_key(uuid.as_str())));
-        if !rest.is_empty() {
-            found.0.extend(self.look_up_at_once(&rest, &[]).await?.0);
-        }
-        Ok(found)
-    }
-
-    async fn look_up_at_once(&self, uuids: &[&GpuUuid], serials: &[&Serial]) -> Result<Entries> {
         run(async {
             self.still_there()?;
-            let (uuids, serials) = (list(uuids.iter().map(|uuid| uuid.as_str())), list(serials.iter().map(|serial| serial.key())));
-            let condition = format!(
-                "serial_key IN {serials} UNION ALL SELECT {ENTRY} FROM gpus WHERE gpu IN {uuids} AND serial_key = ''
-                 UNION ALL SELECT {ENTRY} FROM gpus WHERE serial_key IN
-                     (SELECT serial_key FROM gpus WHERE gpu IN {uuids} AND serial_key <> '' AND serial_key NOT IN {serials})"
-            );
+            if matches!(self.backend, Backend::Sqlite { .. }) {
+                // In a file the pages cost and the statements do not, and a card that its serial has
+                // found need not be sought again by UUID.
+                let mut found = entries_in_one_row(&self.readers, &related(&[], serials)).await?;
+                let rest =
+                    Vec::from_iter(uuids.iter().copied().filter(|uuid| !found.0.contains_key(uuid.as_str())));
+                if !rest.is_empty() {
+                    found.0.extend(entries_in_one_row(&self.readers, &related(&rest, &[])).await?.0);
+                }
+                return Ok(found);
+            }
+            let condition = related(uuids, serials);
             // The pool would first test an idle connection, which is a round trip too.
             if let Some(mut idle) = self.readers.try_acquire()
                 && let Ok(found) = entries(&mut *idle, &condition).await
