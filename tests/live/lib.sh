@@ -33,13 +33,14 @@ python_tools() {
     echo "$*" >"$folder/.done"
 }
 
-# conda_tools FOLDER PACKAGE: a conda-forge environment under $WATTCHDOG_LIVE, built once.
+# conda_tools FOLDER PACKAGE...: a conda-forge environment under $WATTCHDOG_LIVE, built once.
 conda_tools() {
     local folder=$WATTCHDOG_LIVE/$1
-    [[ $(cat "$folder/.done" 2>/dev/null) != "$2" ]] || return 0
+    shift
+    [[ $(cat "$folder/.done" 2>/dev/null) != "$*" ]] || return 0
     rm -rf "$folder"
-    micromamba create -y -q -r "$WATTCHDOG_LIVE/mamba" -p "$folder" -c conda-forge "$2"
-    echo "$2" >"$folder/.done"
+    micromamba create -y -q -r "$WATTCHDOG_LIVE/mamba" -p "$folder" -c conda-forge "$@"
+    echo "$*" >"$folder/.done"
 }
 
 free_port() {

@@ -1,14 +1,17 @@
 //! One module for each outside system.
 
+pub mod aws;
 pub mod commands;
 pub mod engines;
 pub mod files;
 pub mod host;
 pub mod http;
+pub mod kubernetes;
 pub mod machine;
 pub mod prometheus;
 pub mod rdma;
 pub mod secrets;
+pub mod site;
 mod watched;
 
 pub use watched::Watched;

@@ -3,7 +3,8 @@
 //! A store reads a [`Situation`] inside a write transaction, calls [`rule`], records the answer
 //! and commits. Only then does it turn the [`Grant`] into a [`Permit`].
 
-use std::marker::PhantomData;
+pub mod gate;
+
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -164,16 +165,17 @@ fn refusal(now: Moment, request: &Request, situation: &Situation) -> Option<Refu
             return Some(Refusal::Correlated { failing, of, awaited });
         }
     }
-    let mut spent: Vec<Duration> = situation
-        .restores
-        .iter()
-        .map(|&restore| BUDGET_WINDOW.saturating_sub(now.since(restore)))
-        .filter(|left| !left.is_zero())
-        .collect();
-    spent.sort();
-    let excess = spent.len().checked_sub(request.budget as usize)?;
-    let frees_at = now.wall_after(spent.get(excess).copied().unwrap_or(BUDGET_WINDOW));
+    let frees_at = frees_at(now, request.budget, situation.restores.iter().copied())?;
     Some(Refusal::BudgetSpent { budget: request.budget, frees_at })
+}
+
+/// When a budget will have room again, if it has none now.
+fn frees_at(now: Moment, budget: u32, spent: impl Iterator<Item = Moment>) -> Option<Timestamp> {
+    let left = spent.map(|action| BUDGET_WINDOW.saturating_sub(now.since(action)));
+    let mut left = Vec::from_iter(left.filter(|left| !left.is_zero()));
+    let excess = left.len().checked_sub(budget as usize)?;
+    left.sort();
+    Some(now.wall_after(left.get(excess).copied().unwrap_or(BUDGET_WINDOW)))
 }
 
 /// A yes that is not on record yet, and so allows nothing.
@@ -192,22 +194,27 @@ impl Grant {
 
     /// For stores only, once the transaction that inserted `action` has committed.
     pub fn committed(self, action: i64) -> Permit<Restore> {
-        Permit { grant: self, action, kind: PhantomData }
+        Permit { grant: self, action, on: Restore }
     }
 }
 
 #[derive(Debug)]
-pub enum Restore {}
+pub struct Restore;
 
 /// Leave to act once, soon. It cannot be cloned, and acting consumes it.
 #[derive(Debug)]
 pub struct Permit<Action> {
     grant: Grant,
     action: i64,
-    kind: PhantomData<Action>,
+    on: Action,
 }
 
 impl<Action> Permit<Action> {
+    /// What it allows, and on what.
+    pub fn on(&self) -> &Action {
+        &self.on
+    }
+
     pub fn action(&self) -> i64 {
         self.action
     }

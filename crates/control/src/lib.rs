@@ -1,10 +1,12 @@
 //! Every decision that wattchdog takes, as pure functions of values and the time.
 //!
-//! The [`sentinel`] judges one server and may ask for a restore. Only the [`authority`] can grant
-//! one. Nothing here is serialised: the journal and the store have shapes of their own.
+//! The [`sentinel`] judges one server and may ask for a restore. The [`gate`] judges new nodes, and may
+//! ask to admit, condemn or terminate. Only the [`authority`] can grant any of that. Nothing
+//! here is serialised: the journal and the store have shapes of their own.
 
 pub mod authority;
 pub mod evidence;
+pub mod gate;
 pub mod orders;
 pub mod sentinel;
 mod time;

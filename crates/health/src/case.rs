@@ -26,6 +26,7 @@ pub struct Card {
     pub active_nvlinks: Option<u32>,
 }
 
+#[derive(Clone)]
 pub struct Observation {
     pub rule: String,
     /// Its place among the cards.
@@ -34,13 +35,14 @@ pub struct Observation {
     pub count: usize,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Host {
     pub cpus: Option<u32>,
     pub memory_gib: Option<f64>,
     pub disk_free_gib: Option<f64>,
 }
 
+#[derive(Clone)]
 pub struct Port {
     pub name: String,
     pub state: String,
@@ -50,6 +52,7 @@ pub struct Port {
 }
 
 /// The largest message of an nccl-tests run that finished.
+#[derive(Clone)]
 pub struct Bandwidth {
     pub bytes: f64,
     pub bus_gbps: f64,
@@ -59,7 +62,7 @@ pub struct Bandwidth {
     pub model: String,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Case {
     pub cards: Vec<Card>,
     pub observations: Vec<Observation>,
@@ -110,6 +113,10 @@ fn same<T: PartialEq>(a: &Option<T>, b: &Option<T>) -> Option<bool> {
 }
 
 impl Case {
+    pub fn has(&self, rule: &str) -> bool {
+        self.observations.iter().any(|own| own.rule == rule)
+    }
+
     /// Joins it to the one known card that it must be, or adds it. Where two could be meant it stays
     /// apart, since a fault must never land on a neighbour.
     pub fn card(&mut self, new: Card) -> Option<usize> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::{Case, Phase, Profile, Verdict, rules};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Judge {
     pub profile: Profile,
     /// The user's verdicts for rules, and for commands of their own as `custom.NAME`.

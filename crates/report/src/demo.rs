@@ -7,6 +7,7 @@ use wattchdog_energy::audit::Audit;
 use wattchdog_energy::requests::{Naming, RequestLog};
 use wattchdog_runtime::journal::{Level, Record};
 use wattchdog_sim::demo::{self, CARDS, FLOOR_WATTS, IDLE_FOR, Story};
+use wattchdog_sim::gate::{DIAGNOSTICS_FAIL, DIAGNOSTICS_PASS, demo as gate};
 use wattchdog_sim::power::Scenario;
 use wattchdog_text::duration::show;
 
@@ -29,6 +30,26 @@ pub struct Demo {
     busy: Scene,
     stand_down: Scene,
     audit: Report,
+    gate: GateStory,
+}
+
+#[derive(Serialize)]
+struct GateStory {
+    nodes: usize,
+    price_per_hour: f64,
+    without_ledger: Loop,
+    with_ledger: Loop,
+    with_hold: Loop,
+    saved: f64,
+}
+
+#[derive(Serialize)]
+struct Loop {
+    instances: usize,
+    tests: usize,
+    billed_s: f64,
+    cost: f64,
+    complete_after_s: f64,
 }
 
 #[derive(Serialize)]
@@ -72,7 +93,66 @@ impl From<Story> for Demo {
             busy: scene(story.busy),
             stand_down: scene(story.stand_down),
             audit: audit(),
+            gate: gate::story().into(),
         }
+    }
+}
+
+impl From<gate::Story> for GateStory {
+    fn from(story: gate::Story) -> Self {
+        let [without_ledger, with_ledger, with_hold] =
+            [story.without_ledger, story.with_ledger, story.with_hold].map(|own| Loop {
+                instances: own.instances,
+                tests: own.tests,
+                billed_s: seconds(own.billed),
+                cost: own.billed.as_secs_f64() / 3600.0 * gate::PRICE_PER_HOUR,
+                complete_after_s: seconds(own.complete_after),
+            });
+        let saved = without_ledger.cost - with_ledger.cost;
+        Self {
+            nodes: gate::NODES,
+            price_per_hour: gate::PRICE_PER_HOUR,
+            without_ledger,
+            with_ledger,
+            with_hold,
+            saved,
+        }
+    }
+}
+
+impl Display for GateStory {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        let Self { nodes, price_per_hour, saved, .. } = self;
+        writeln!(
+            out,
+            "7. Of {nodes} new nodes at ${price_per_hour} an hour, one has a broken card. The cloud hands it back"
+        )?;
+        let [boot, fails, passes] = [gate::BOOT, DIAGNOSTICS_FAIL, DIAGNOSTICS_PASS].map(show);
+        writeln!(
+            out,
+            "   {} times. A node boots in {boot}, and its test takes {fails} to fail or {passes} to pass.\n",
+            gate::RETURNS
+        )?;
+        writeln!(
+            out,
+            "     {:34}{:>9}{:>7}{:>9}{:>7}{:>16}",
+            "The broken card", "instances", "tests", "billed", "cost", "fleet is whole"
+        )?;
+        for (name, own) in [
+            ("without the ledger", &self.without_ledger),
+            ("with it", &self.with_ledger),
+            ("and held until it is replaced", &self.with_hold),
+        ] {
+            let Loop { instances, tests, cost, .. } = own;
+            let [billed, whole] =
+                [own.billed_s, own.complete_after_s].map(|seconds| time(60.0 * (seconds / 60.0).round()));
+            writeln!(
+                out,
+                "       {name:32}{instances:9}{tests:7}{billed:>9}{:>7}{whole:>16}",
+                format!("${cost:.0}")
+            )?;
+        }
+        writeln!(out, "\n   The ledger saves ${saved:.0} on this one card.")
     }
 }
 
@@ -167,6 +247,7 @@ impl Display for Demo {
             "\n6. Someone else's ping is found in the power log, and named from the request log:\n"
         )?;
         writeln!(out, "{}", self.audit)?;
+        writeln!(out, "{}", self.gate)?;
         writeln!(out, "On a real server:   wattchdog probe http://127.0.0.1:8080")?;
         writeln!(out, "On your telemetry:  wattchdog audit --prometheus http://127.0.0.1:9090")
     }

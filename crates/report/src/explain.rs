@@ -4,6 +4,7 @@ use serde::Serialize;
 use wattchdog_runtime::journal::{Record, clock};
 use wattchdog_text::display::inert;
 
+use crate::gate::{Gate, Node};
 use crate::status::Subject;
 use crate::{Exit, View};
 
@@ -16,6 +17,9 @@ pub struct Explanation {
     pub name: String,
     /// `None` for a subject that only the journal knows.
     pub subject: Option<Subject>,
+    /// Every node that has had this name, oldest first.
+    pub nodes: Vec<Node>,
+    pub gates: Vec<Gate>,
     pub records: Vec<Record>,
     /// There are records before these.
     pub more: bool,
@@ -27,8 +31,11 @@ impl Display for Explanation {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
         match &self.subject {
             Some(subject) => writeln!(out, "{subject}")?,
+            None if !self.nodes.is_empty() || !self.gates.is_empty() => {}
             None => writeln!(out, "Nothing on this store watches {}.\n", inert(&self.name))?,
         }
+        self.gates.iter().try_for_each(|gate| writeln!(out, "{gate}"))?;
+        self.nodes.iter().try_for_each(|node| writeln!(out, "{node}"))?;
         if self.more {
             writeln!(out, "(--limit shows earlier records)")?;
         }

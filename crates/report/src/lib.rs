@@ -8,6 +8,7 @@ pub mod cost;
 pub mod demo;
 pub mod document;
 pub mod explain;
+pub mod gate;
 pub mod ledger;
 pub mod orders;
 pub mod plan;
@@ -16,8 +17,12 @@ mod spreadsheet;
 pub mod status;
 
 use std::fmt::{self, Display, Formatter};
+use std::time::Duration;
 
+use comfy_table::{Table, presets};
+use jiff::Timestamp;
 use serde::Serialize;
+use wattchdog_text::duration::show;
 
 pub trait View: Serialize + Display {
     fn exit(&self) -> Exit {
@@ -64,6 +69,20 @@ impl Exit {
     }
 }
 
-fn seconds(duration: std::time::Duration) -> f64 {
+fn seconds(duration: Duration) -> f64 {
     duration.as_millis() as f64 / 1000.0
+}
+
+fn between(from: Timestamp, to: Timestamp) -> String {
+    let gap = to.duration_since(from).as_secs_f64().max(0.0);
+    show(Duration::from_secs(gap.round() as u64))
+}
+
+fn columns<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    table.trim_fmt()
 }

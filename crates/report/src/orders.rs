@@ -153,6 +153,14 @@ pub struct Validated {
     pub subjects: Vec<String>,
     /// How many have a restore command.
     pub restoring: usize,
+    pub gate: Option<ValidatedGate>,
+}
+
+#[derive(Serialize)]
+pub struct ValidatedGate {
+    pub name: String,
+    pub enforce: bool,
+    pub phases: Vec<wattchdog_health::Phase>,
 }
 
 impl View for Validated {}
@@ -165,6 +173,14 @@ impl Display for Validated {
             "{} is valid: {subjects}, {} with a restore command.",
             inert(&self.file),
             self.restoring
-        )
+        )?;
+        self.gate.iter().try_for_each(|gate| {
+            let phases = Vec::from_iter(gate.phases.iter().map(ToString::to_string)).join(", ");
+            writeln!(
+                out,
+                "Its gate {}, with the phases {phases}.",
+                if gate.enforce { "enforces" } else { "only reports" }
+            )
+        })
     }
 }

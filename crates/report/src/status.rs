@@ -1,26 +1,26 @@
 use std::fmt::{self, Display, Formatter};
-use std::time::Duration;
 
-use comfy_table::{Table, presets};
 use jiff::Timestamp;
 use serde::Serialize;
 use wattchdog_control::Moment;
 use wattchdog_control::evidence::Blindness;
 use wattchdog_control::orders::StandDown;
 use wattchdog_control::sentinel::State;
+use wattchdog_runtime::gate::GateStanding;
 use wattchdog_runtime::journal::advice;
 use wattchdog_runtime::store::{Standing, Watcher};
 use wattchdog_text::display::{count, inert};
-use wattchdog_text::duration::show;
 
+use crate::gate::Gate;
 use crate::orders::Hold;
-use crate::{Exit, View};
+use crate::{Exit, View, between, columns};
 
 #[derive(Serialize)]
 pub struct Status {
     store: String,
     time: Timestamp,
     subjects: Vec<Subject>,
+    gates: Vec<Gate>,
     stand_downs: Vec<Hold>,
 }
 
@@ -58,10 +58,17 @@ struct Proof {
 }
 
 impl Status {
-    pub fn new(store: String, now: Moment, subjects: Vec<Standing>, stand_downs: &[StandDown]) -> Self {
+    pub fn new(
+        store: String,
+        now: Moment,
+        subjects: Vec<Standing>,
+        gates: Vec<GateStanding>,
+        stand_downs: &[StandDown],
+    ) -> Self {
         let subjects =
             subjects.into_iter().map(|standing| Subject::new(now, standing, stand_downs)).collect();
-        Self { store, time: now.wall, subjects, stand_downs: Hold::in_force(stand_downs, now) }
+        let gates = gates.into_iter().map(|gate| Gate::new(now, gate)).collect();
+        Self { store, time: now.wall, subjects, gates, stand_downs: Hold::in_force(stand_downs, now) }
     }
 }
 
@@ -170,22 +177,22 @@ impl Subject {
     }
 }
 
-fn between(from: Timestamp, to: Timestamp) -> String {
-    let gap = to.duration_since(from).as_secs_f64().max(0.0);
-    show(Duration::from_secs(gap.round() as u64))
-}
-
 impl View for Status {
     fn exit(&self) -> Exit {
-        self.subjects.iter().map(|subject| subject.exit).max().unwrap_or(Exit::Good)
+        self.subjects
+            .iter()
+            .map(|subject| subject.exit)
+            .chain(self.gates.iter().map(Gate::exit))
+            .max()
+            .unwrap_or(Exit::Good)
     }
 }
 
 impl Display for Status {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
-        if self.subjects.is_empty() {
+        if self.subjects.is_empty() && self.gates.is_empty() {
             writeln!(out, "Nothing is being watched.")?;
-        } else {
+        } else if !self.subjects.is_empty() {
             // What needs a person comes first.
             let mut subjects: Vec<&Subject> = self.subjects.iter().collect();
             subjects.sort_by_key(|subject| (std::cmp::Reverse(subject.exit), subject.state));
@@ -199,27 +206,11 @@ impl Display for Status {
                 tally.collect::<Vec<_>>().join(", ")
             )?;
 
-            let mut table = Table::new();
-            table.load_style(presets::NOTHING).set_header([
-                "NAME",
-                "STATE",
-                "LAST PROOF OF LIFE",
-                "NEXT PROBE",
-                "RESTORES",
-            ]);
-            for subject in &subjects {
-                table.add_row([
-                    inert(&subject.name),
-                    subject.state.into(),
-                    subject.proof(),
-                    subject.next(),
-                    subject.restoring(),
-                ]);
-            }
-            for column in table.column_iter_mut() {
-                column.set_padding((0, 2));
-            }
-            writeln!(out, "{}\n", table.trim_fmt())?;
+            let row = |own: &&Subject| {
+                [inert(&own.name), own.state.into(), own.proof(), own.next(), own.restoring()]
+            };
+            let header = ["NAME", "STATE", "LAST PROOF OF LIFE", "NEXT PROBE", "RESTORES"];
+            writeln!(out, "{}\n", columns(header, subjects.iter().map(row)))?;
             for subject in subjects {
                 subject
                     .remarks()
@@ -227,6 +218,7 @@ impl Display for Status {
                     .try_for_each(|remark| writeln!(out, "{}: {remark}", inert(&subject.name)))?;
             }
         }
+        self.gates.iter().try_for_each(|gate| writeln!(out, "{gate}"))?;
         self.stand_downs.iter().try_for_each(|hold| writeln!(out, "Disarmed: {hold}"))?;
         writeln!(out, "Store: {}", inert(&self.store))
     }

@@ -21,11 +21,15 @@ use crate::{Machine, MemoryStore, Plant};
 const OPERATOR: &str = "operator";
 
 /// Plays `scenario` on a clock that jumps ahead whenever everything is waiting.
-pub fn simulate<T>(scenario: impl AsyncFnOnce(&Fleet) -> T) -> T {
+pub(crate) fn on_virtual_time<T>(scenario: impl Future<Output = T>) -> T {
     let mut builder = tokio::runtime::Builder::new_current_thread();
     let runtime =
         builder.enable_time().start_paused(true).build().expect("a runtime without I/O needs no resources");
-    LocalSet::new().block_on(&runtime, async {
+    LocalSet::new().block_on(&runtime, scenario)
+}
+
+pub fn simulate<T>(scenario: impl AsyncFnOnce(&Fleet) -> T) -> T {
+    on_virtual_time(async {
         let scene =
             Scene { clock: Clock::start(), machines: RefCell::default(), announced: RefCell::default() };
         scenario(&Fleet { store: MemoryStore::default(), scene: Rc::new(scene) }).await
@@ -144,6 +148,10 @@ pub struct WatcherHandle {
 }
 
 impl WatcherHandle {
+    pub(crate) fn new(fuse: Rc<Fuse>, task: JoinHandle<()>) -> Self {
+        Self { fuse, task }
+    }
+
     /// `kill -9`.
     pub fn kill(&self) {
         self.fuse.blow();

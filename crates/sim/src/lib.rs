@@ -6,6 +6,7 @@ mod clock;
 pub mod demo;
 mod fleet;
 mod fuse;
+pub mod gate;
 pub mod power;
 mod server;
 mod store;

@@ -106,14 +106,19 @@ impl Session {
         for name in &names {
             rows::append(&mut tx, &journal::stopped().about(name.as_str(), now)).await?;
         }
+        sqlx::query("UPDATE gates SET watcher = NULL WHERE watcher = $1")
+            .bind(self.id)
+            .execute(&mut *tx)
+            .await?;
         self.sweep(&mut tx, self.id).await?;
         Ok(tx.commit().await?)
     }
 
-    /// Removes a watcher that is gone, unless a subject still has to show that it died.
-    async fn sweep(&self, tx: &mut AnyConnection, id: i64) -> Result<()> {
+    /// Removes a watcher that is gone, unless a subject or a gate still has to show that it died.
+    pub(crate) async fn sweep(&self, tx: &mut AnyConnection, id: i64) -> Result<()> {
         let delete =
-            "DELETE FROM watchers WHERE id = $1 AND NOT EXISTS (SELECT 1 FROM subjects WHERE watcher = $1)";
+            "DELETE FROM watchers WHERE id = $1 AND NOT EXISTS (SELECT 1 FROM subjects WHERE watcher = $1)
+             AND NOT EXISTS (SELECT 1 FROM gates WHERE watcher = $1)";
         if sqlx::query(delete).bind(id).execute(tx).await?.rows_affected() > 0 {
             liveness::remove_lock(&self.store.backend, id);
         }

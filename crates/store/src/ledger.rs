@@ -9,22 +9,15 @@ use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use jiff::Timestamp;
-use sha2::{Digest, Sha256};
 use sqlx::{Any, AnyConnection, AnyPool, AssertSqlSafe, Executor, FromRow, Row};
 use wattchdog_health::ledger::{self, Batch, Entries, Entry, Event, Kind, Ruling};
 use wattchdog_health::{GpuUuid, Serial};
 use wattchdog_runtime::store::Result;
 
-use crate::rows::storable;
+use crate::rows::{ROWS_A_STATEMENT, places, storable};
 use crate::{Backend, SqlStore, run};
 
-const ENTRY: &str = "gpu, serial_key, serial, model, ruling, ruled_at, reason, parole_at, seen_at";
-/// SQLite looks up each parameter by name, so a long statement is slow.
-const ROWS_A_STATEMENT: usize = 32;
-
-pub fn digest(evidence: &str) -> String {
-    Sha256::digest(evidence).iter().map(|byte| format!("{byte:02x}")).collect()
-}
+const ENTRY: &str = "gpu, serial_key, serial, model, ruling, ruled_at, reason, parole_at, seen_at, suspended";
 
 fn damaged(why: impl ToString) -> sqlx::Error {
     sqlx::Error::Decode(format!("the ledger is damaged: {}", why.to_string()).into())
@@ -38,22 +31,11 @@ fn list<'a>(keys: impl IntoIterator<Item = &'a str>) -> String {
     format!("('{}')", Vec::from_iter(keys).join("','"))
 }
 
-/// `($1, $2), ($3, $4)`.
-fn places(rows: usize, columns: usize) -> String {
-    let row = |row: usize| {
-        format!(
-            "({})",
-            Vec::from_iter((1..=columns).map(|column| format!("${}", row * columns + column))).join(",")
-        )
-    };
-    Vec::from_iter((0..rows).map(row)).join(",")
-}
-
 /// The columns of [`ENTRY`].
-type Cells = (String, String, String, String, String, i64, String, i64, i64);
+type Cells = (String, String, String, String, String, i64, String, i64, i64, i64);
 
 fn entry(
-    (key, _, serial, model, ruling, ruled_at, reason, parole_at, seen_at): Cells,
+    (key, _, serial, model, ruling, ruled_at, reason, parole_at, seen_at, suspended): Cells,
 ) -> sqlx::Result<(String, Entry)> {
     let time = |micros: i64| Timestamp::from_microsecond(micros).map_err(damaged);
     let known =
@@ -66,6 +48,7 @@ fn entry(
             "" => None,
             "condemned" | "pardoned" => Some(Ruling {
                 is_condemned: ruling == "condemned",
+                is_suspended: suspended != 0,
                 time: time(ruled_at)?,
                 reason,
                 parole: known(parole_at)?,
@@ -194,29 +177,59 @@ impl SqlStore {
     /// All of it or none, and on disk when this returns. Gives the number of events that were new.
     pub async fn record(&self, batch: &Batch) -> Result<u64> {
         run(async {
-            let pack = |text: &String| {
-                let mut packer = GzEncoder::new(Vec::new(), Compression::default());
-                packer
-                    .write_all(text.as_bytes())
-                    .and_then(|()| packer.finish())
-                    .map(|packed| STANDARD.encode(packed))
-            };
-            let packed = batch.evidence.values().map(pack).collect::<std::io::Result<Vec<_>>>()?;
-            let (mut tx, mut added) = (self.write().await?, 0);
-            for (digest, packed) in batch.evidence.keys().zip(packed) {
-                let insert = sqlx::query(
-                    "INSERT INTO gpu_evidence (digest, packed) VALUES ($1, $2) ON CONFLICT DO NOTHING",
-                );
-                insert.bind(storable(digest)).bind(packed).execute(&mut *tx).await?;
-            }
-            for events in batch.events.chunks(ROWS_A_STATEMENT) {
-                added += append(&mut tx, events).await?;
-            }
+            let packed = Packed::new(batch)?;
+            let mut tx = self.write().await?;
+            let added = packed.write(&mut tx).await?;
             tx.commit().await?;
             Ok(added)
         })
         .await
     }
+}
+
+/// A batch with its evidence compressed, which is done before the write lock is taken.
+pub(crate) struct Packed<'a>(&'a Batch, Vec<String>);
+
+impl<'a> Packed<'a> {
+    pub fn new(batch: &'a Batch) -> std::io::Result<Self> {
+        let pack = |text: &String| {
+            let mut packer = GzEncoder::new(Vec::new(), Compression::default());
+            packer
+                .write_all(text.as_bytes())
+                .and_then(|()| packer.finish())
+                .map(|packed| STANDARD.encode(packed))
+        };
+        Ok(Self(batch, batch.evidence.values().map(pack).collect::<std::io::Result<_>>()?))
+    }
+
+    pub async fn write(self, tx: &mut AnyConnection) -> sqlx::Result<u64> {
+        for (digest, packed) in self.0.evidence.keys().zip(self.1) {
+            let insert = sqlx::query(
+                "INSERT INTO gpu_evidence (digest, packed) VALUES ($1, $2) ON CONFLICT DO NOTHING",
+            );
+            insert.bind(storable(digest)).bind(packed).execute(&mut *tx).await?;
+        }
+        append_all(tx, &self.0.events).await
+    }
+}
+
+pub(crate) async fn append_all(tx: &mut AnyConnection, events: &[Event]) -> sqlx::Result<u64> {
+    let mut added = 0;
+    for events in events.chunks(ROWS_A_STATEMENT) {
+        added += append(tx, events).await?;
+    }
+    Ok(added)
+}
+
+/// Of the entries that [`SqlStore::look_up`] gives, those with a ruling of their own or on their serial.
+pub(crate) async fn rulings(
+    tx: &mut AnyConnection,
+    uuids: &[&GpuUuid],
+    serials: &[&Serial],
+) -> sqlx::Result<Entries> {
+    let related = format!("SELECT {ENTRY} FROM gpus WHERE {}", related(uuids, serials));
+    let ruled = "ruling <> '' OR EXISTS (SELECT 1 FROM gpus AS board WHERE board.gpu = 'serial:' || related.serial_key)";
+    entries(tx, &format!("gpu IN (SELECT gpu FROM ({related}) AS related WHERE {ruled})")).await
 }
 
 async fn append(connection: &mut AnyConnection, events: &[Event]) -> sqlx::Result<u64> {
@@ -256,7 +269,7 @@ async fn append(connection: &mut AnyConnection, events: &[Event]) -> sqlx::Resul
             .join(", ");
     let statement = format!(
         "INSERT INTO gpus ({ENTRY}) VALUES {} ON CONFLICT (gpu) DO UPDATE SET {updates}",
-        places(changed.len(), 9)
+        places(changed.len(), 10)
     );
     let (mut upsert, micros) = (sqlx::query(AssertSqlSafe(statement)), |time: Option<Timestamp>| {
         time.map_or(0, |time| time.as_microsecond())
@@ -271,7 +284,8 @@ async fn append(connection: &mut AnyConnection, events: &[Event]) -> sqlx::Resul
             .bind(micros(ruling.map(|ruling| ruling.time)))
             .bind(storable(ruling.map_or("", |ruling| &ruling.reason)))
             .bind(micros(ruling.and_then(|ruling| ruling.parole)))
-            .bind(micros(last_seen));
+            .bind(micros(last_seen))
+            .bind(i64::from(ruling.is_some_and(|ruling| ruling.is_suspended)));
     }
     upsert.execute(connection).await.map(|_| added)
 }

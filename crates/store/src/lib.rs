@@ -6,6 +6,7 @@
 mod authority;
 mod connect;
 mod desk;
+mod gate;
 mod leases;
 mod ledger;
 mod liveness;
@@ -19,7 +20,6 @@ mod session;
 use sqlx::{Any, AnyPool, Transaction};
 use wattchdog_runtime::store::StoreError;
 
-pub use ledger::digest;
 pub use location::Location;
 pub use migrate::{MIGRATIONS, Migration};
 pub use open::OpenError;

@@ -20,6 +20,11 @@ pub const MIGRATIONS: &[Migration] = &[
         sql: include_str!("../migrations/0002_ledger.sql"),
         proof: "SELECT 1 FROM watchers, subjects, stand_downs, requests, actions, journal, gpus, gpu_events, gpu_evidence WHERE 1 = 0",
     },
+    Migration {
+        sql: include_str!("../migrations/0003_gate.sql"),
+        proof: "SELECT 1 FROM watchers, subjects, stand_downs, requests, actions, journal, gpus, gpu_events, gpu_evidence,
+            gates, nodes, gate_orders, gate_spending WHERE 1 = 0",
+    },
 ];
 
 pub(crate) fn refuse_newer(found: i64, migrations: &[Migration]) -> Result<(), OpenError> {

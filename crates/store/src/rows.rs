@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use sqlx::any::{AnyArguments, AnyRow};
 use sqlx::query::Query;
-use sqlx::{Any, AnyConnection, Row};
+use sqlx::{Any, AnyConnection, AssertSqlSafe, Row};
 use wattchdog_control::Moment;
 use wattchdog_control::evidence::Identity;
 use wattchdog_control::orders::StandDown;
@@ -13,7 +13,7 @@ use wattchdog_control::sentinel::{Memory, Proof, Snapshot, State, Witness};
 use wattchdog_runtime::journal::{Level, Record};
 
 type Result<T> = std::result::Result<T, sqlx::Error>;
-type Sql<'q> = Query<'q, Any, AnyArguments>;
+pub(crate) type Sql<'q> = Query<'q, Any, AnyArguments>;
 
 pub(crate) fn micros(duration: Duration) -> i64 {
     i64::try_from(duration.as_micros()).unwrap_or(i64::MAX)
@@ -39,7 +39,7 @@ impl BindMoment for Sql<'_> {
 pub(crate) struct Fields<'a>(pub &'a AnyRow);
 
 impl Fields<'_> {
-    fn valid<T>(column: &str, value: Option<T>) -> Result<T> {
+    pub fn valid<T>(column: &str, value: Option<T>) -> Result<T> {
         value.ok_or_else(|| {
             sqlx::Error::Decode(format!("the column {column} holds an impossible value").into())
         })
@@ -77,11 +77,11 @@ impl Fields<'_> {
         Self::valid(column, Timestamp::from_microsecond(self.int(column)?).ok())
     }
 
-    fn maybe_time(&self, column: &str) -> Result<Option<Timestamp>> {
+    pub fn maybe_time(&self, column: &str) -> Result<Option<Timestamp>> {
         self.maybe_int(column)?.map(|_| self.time(column)).transpose()
     }
 
-    fn named<T>(&self, column: &str, from_name: fn(&str) -> Option<T>) -> Result<T> {
+    pub fn named<T>(&self, column: &str, from_name: fn(&str) -> Option<T>) -> Result<T> {
         Self::valid(column, from_name(&self.text(column)?))
     }
 
@@ -172,21 +172,45 @@ pub(crate) async fn save_snapshot(
     .map(drop)
 }
 
+const APPEND: &str = "INSERT INTO journal (at, subject, kind, version, level, message, fields) VALUES";
+
+fn bind_record<'q>(query: Sql<'q>, record: &Record) -> Sql<'q> {
+    query
+        .bind(record.time.as_microsecond())
+        .bind(record.subject.clone())
+        .bind(record.kind.clone())
+        .bind(i64::from(record.version))
+        .bind(record.level.name())
+        .bind(storable(&record.message))
+        .bind(serde_json::Value::Object(record.fields.clone()).to_string())
+}
+
 /// Returns the record's position.
 pub(crate) async fn append(connection: &mut AnyConnection, record: &Record) -> Result<i64> {
-    sqlx::query_scalar(
-        "INSERT INTO journal (at, subject, kind, version, level, message, fields)
-         VALUES ($1, $2, $3, $4, $5, $6, $7) RETURNING id",
-    )
-    .bind(record.time.as_microsecond())
-    .bind(record.subject.clone())
-    .bind(record.kind.as_str())
-    .bind(i64::from(record.version))
-    .bind(record.level.name())
-    .bind(storable(&record.message))
-    .bind(serde_json::Value::Object(record.fields.clone()).to_string())
-    .fetch_one(connection)
-    .await
+    let query = sqlx::query(AssertSqlSafe(format!("{APPEND} {} RETURNING id", places(1, 7))));
+    bind_record(query, record).fetch_one(connection).await?.try_get(0)
+}
+
+pub(crate) async fn append_all(connection: &mut AnyConnection, records: &[Record]) -> Result<()> {
+    for records in records.chunks(ROWS_A_STATEMENT) {
+        let query = sqlx::query(AssertSqlSafe(format!("{APPEND} {}", places(records.len(), 7))));
+        records.iter().fold(query, bind_record).execute(&mut *connection).await?;
+    }
+    Ok(())
+}
+
+/// SQLite looks up each parameter by name, so a long statement is slow.
+pub(crate) const ROWS_A_STATEMENT: usize = 32;
+
+/// `($1, $2), ($3, $4)`.
+pub(crate) fn places(rows: usize, columns: usize) -> String {
+    let row = |row: usize| {
+        format!(
+            "({})",
+            Vec::from_iter((1..=columns).map(|column| format!("${}", row * columns + column))).join(",")
+        )
+    };
+    Vec::from_iter((0..rows).map(row)).join(",")
 }
 
 /// The open stand-downs that cover `subject`, or all of them.

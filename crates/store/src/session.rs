@@ -51,6 +51,11 @@ impl SqlStore {
 }
 
 impl Session {
+    pub(crate) async fn show_life(&self) -> Result<()> {
+        self.store.still_there()?;
+        self.sign.lock().await.renew(&self.store.backend, self.id, &self.description).await
+    }
+
     /// The subject's standing, if the lease is still ours.
     pub(crate) async fn fence(&self, connection: &mut AnyConnection, lease: &Lease) -> Result<AnyRow> {
         sqlx::query(
@@ -97,8 +102,7 @@ impl Store for Session {
 
     async fn pulse(&self) -> store::Result<Vec<Asked>> {
         run(async {
-            self.store.still_there()?;
-            self.sign.lock().await.renew(&self.store.backend, self.id, &self.description).await?;
+            self.show_life().await?;
             self.collect_requests().await
         })
         .await

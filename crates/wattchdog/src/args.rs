@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
-use crate::commands::{audit, check, cost, ledger, plan};
+use crate::commands::{audit, check, cost, gate, ledger, plan};
+use crate::global::Global;
 use crate::settings::{Name, ProbeSettings, Time, WatchSettings};
 
 /// Catches LLM servers that answer /health and complete nothing, finds what keeps idle GPUs hot, prices tokens, and remembers broken GPUs.
@@ -17,20 +18,6 @@ pub struct Cli {
     pub global: Global,
     #[command(subcommand)]
     pub command: Command,
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Everywhere")]
-pub struct Global {
-    /// The store: a folder for SQLite, or a postgres:// URL [default: $WATTCHDOG_STATE, then the config's, then your XDG state folder]
-    #[arg(long, global = true, value_name = "DIR-OR-URL")]
-    pub state: Option<String>,
-    /// The config file [default: /etc/wattchdog/config.toml, if it exists]
-    #[arg(long, global = true, value_name = "FILE")]
-    pub config: Option<PathBuf>,
-    /// Print one JSON object, or one event a line
-    #[arg(long, global = true)]
-    pub json: bool,
 }
 
 #[derive(Subcommand)]
@@ -53,17 +40,17 @@ pub enum Command {
         /// [default: the config file]
         file: Option<PathBuf>,
     },
-    /// Show each subject's state, last proof of life, next probe and any stand-down
+    /// Show each server's and each node's state, and any stand-down
     Status,
-    /// Tell why each action on a subject was taken or refused
+    /// Tell why each action on a server or a node was taken or refused
     Explain(Explain),
-    /// Stop probing and restoring for a while
+    /// Stop probing, restoring and terminating for a while
     Disarm(Disarm),
     /// End a stand-down, and allow restores again after they have stopped helping
     Arm(Arm),
     /// Rehearse a subject's restore command for real, and confirm the recovery
     Restore(Restore),
-    /// Take a subject that is no longer watched off the status list
+    /// Take a subject that is no longer watched, or a gate that no longer runs, off the status list
     Forget {
         /// The subject
         name: Name,
@@ -79,6 +66,8 @@ pub enum Command {
     /// Remember bad GPUs by what they are, whatever instance they come back in
     #[command(subcommand)]
     Ledger(ledger::Command),
+    /// Retest, admit or hold a node by hand, or reset the gate's breaker
+    Gate(gate::Arguments),
     /// Print what NVML says; `check` runs this as a child, which it can abandon
     #[command(hide = true)]
     Nvml,
@@ -86,7 +75,7 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct Explain {
-    /// The subject
+    /// The subject, node or gate
     pub name: Name,
     /// Include routine probes that passed
     #[arg(long)]
@@ -98,7 +87,7 @@ pub struct Explain {
 
 #[derive(Args)]
 pub struct Disarm {
-    /// The subject [default: every subject]
+    /// The subject or node [default: all of them]
     pub name: Option<Name>,
     /// How long; at most 24h, or the config's max_disarm [default: 1h]
     #[arg(long = "for", value_name = "TIME", allow_hyphen_values = true)]

@@ -21,17 +21,18 @@ use wattchdog_text::encoding::line_at;
 use crate::check::settings::Settings;
 use crate::error::{Error, Result};
 use crate::settings::{ProbeSettings, Time, WatchSettings};
-use crate::subject;
+use crate::{gate, subject};
 
 const DEFAULT_PATH: &str = "/etc/wattchdog/config.toml";
 const LIMIT: u64 = 8 << 20;
-const TOP_KEYS: &[&str] = &["state", "max_disarm", "check", "watch"];
+const TOP_KEYS: &[&str] = &["state", "max_disarm", "check", "gate", "watch"];
 
 pub struct Config {
     source: Source,
     pub state: Option<Location>,
     pub max_disarm: Duration,
     pub check: Settings,
+    pub gate: Option<gate::Plan>,
     entries: Vec<Entry>,
 }
 
@@ -69,7 +70,7 @@ impl Config {
         source.refuse_unknown(&top, TOP_KEYS)?;
 
         let (mut state, mut max_disarm, mut entries) = (None, DEFAULT_LONGEST_STAND_DOWN, Vec::new());
-        let mut check = Settings::default();
+        let (mut check, mut gate) = (Settings::default(), None);
         for (key, value) in top {
             let wrong = |why: &str| source.error(key.span().start, &format!("{}: {why}", key.get_ref()));
             match (key.get_ref().as_ref(), value.get_ref()) {
@@ -81,6 +82,8 @@ impl Config {
                     state = Some(Location::parse(&text).map_err(wrong)?);
                 }
                 ("check", _) => check = source.read(value)?,
+                ("gate", DeValue::Table(_)) => gate = Some(value),
+                ("gate", _) => return Err(wrong("this is one table, which begins with [gate]")),
                 ("max_disarm", _) => {
                     max_disarm = Some(source.read::<Time>(value)?.0)
                         .filter(|time| !time.is_zero())
@@ -94,7 +97,8 @@ impl Config {
                 }
             }
         }
-        Ok(Self { source, state, max_disarm, check, entries })
+        let gate = gate.map(|table| source.gate(table, &check)).transpose()?;
+        Ok(Self { source, state, max_disarm, check, gate, entries })
     }
 
     pub fn path(&self) -> String {
@@ -146,6 +150,14 @@ impl Source {
     fn read<'a, T: Deserialize<'a>>(&self, value: Spanned<DeValue<'a>>) -> Result<T> {
         let span = value.span();
         T::deserialize(value.into_deserializer()).map_err(|error| self.toml_error(&error, span))
+    }
+
+    fn gate(&self, table: Spanned<DeValue>, check: &Settings) -> Result<gate::Plan> {
+        let settings: gate::Settings = self.read(table.clone())?;
+        settings.plan(check).map_err(|(key, why)| {
+            let own = table.get_ref().get(key).unwrap_or(&table);
+            self.error(own.span().start, &format!("{key}: {why}"))
+        })
     }
 
     fn entries(&self, tables: &[Spanned<DeValue>]) -> Result<Vec<Entry>> {

@@ -7,6 +7,8 @@ mod config;
 mod console;
 mod error;
 mod export;
+mod gate;
+mod global;
 mod mlperf;
 mod pricing;
 mod settings;

@@ -11,10 +11,16 @@ use wattchdog_energy::trace::Trace;
 use wattchdog_report::cost::Mlperf;
 
 use crate::error::{Error, Result};
-use crate::pricing::Described;
 use crate::telemetry::{self, refusal};
 
 const DETAIL_LIMIT: u64 = 256 << 20;
+
+pub struct Described {
+    pub machine: Machine,
+    pub scope: Scope,
+    pub mlperf: Option<Mlperf>,
+    pub notes: Vec<String>,
+}
 
 /// What is `given` goes before what the result says.
 pub fn read(folder: &Path, given: Machine) -> Result<Described> {

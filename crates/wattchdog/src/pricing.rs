@@ -9,12 +9,12 @@ use wattchdog_energy::cost::{Machine, Tariff};
 use wattchdog_energy::money::Price;
 use wattchdog_energy::read::Scope;
 use wattchdog_energy::units::Watts;
-use wattchdog_report::cost::Mlperf;
 use wattchdog_report::{Exit, Report};
 use wattchdog_text::number::{self, Mark};
 
 use crate::error::{Error, Result};
-use crate::{console, export, mlperf};
+use crate::mlperf::{self, Described};
+use crate::{console, export, telemetry};
 
 #[derive(Args)]
 #[command(next_help_heading = "The machine (for cost, all that is priced; for plan, one node)")]
@@ -40,13 +40,6 @@ pub struct MachineFlags {
 enum Measures {
     Cards,
     Wall,
-}
-
-pub struct Described {
-    pub machine: Machine,
-    pub scope: Scope,
-    pub mlperf: Option<Mlperf>,
-    pub notes: Vec<String>,
 }
 
 #[derive(Args)]
@@ -130,7 +123,8 @@ pub fn need_no_power(tariff: &Tariff, help: &str) -> Result<()> {
 }
 
 impl Output {
-    pub fn check<'a>(&self, json: bool, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {
+    pub fn check<'a>(&self, json: bool, inputs: impl Iterator<Item = &'a PathBuf> + Clone) -> Result<()> {
+        telemetry::check_inputs(inputs.clone())?;
         if self.csv && json {
             return Err(Error::new("give --csv or --json, and not both"));
         }

@@ -5,9 +5,9 @@ use etcetera::base_strategy::Xdg;
 use wattchdog_adapters::secrets;
 use wattchdog_store::{Location, OpenError, SqlStore};
 
-use crate::args::Global;
 use crate::config::Config;
 use crate::error::{Error, Result};
+use crate::global::Global;
 
 const VARIABLE: &str = "WATTCHDOG_STATE";
 

@@ -3,6 +3,8 @@
 //! Output goes to a file and never a pipe: a server that inherited a pipe would keep us waiting,
 //! and would die of SIGPIPE when we closed it.
 
+mod batch;
+mod labelled;
 mod restore;
 
 use std::fs::File;
@@ -17,6 +19,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use wattchdog_control::evidence::CommandEnd;
 
 use crate::secrets::{quote, scrub};
+pub use batch::{Commands, Timed};
 pub use restore::HeldRestore;
 
 /// How much of the end of a command's output is kept.
@@ -32,8 +35,13 @@ struct Shell {
 }
 
 impl Shell {
-    fn spawn(arguments: &[&str], environment: Environment, input: Stdio, output: &File) -> io::Result<Self> {
-        let (stdout, stderr) = (output.try_clone()?, output.try_clone()?);
+    fn spawn(
+        arguments: &[&str],
+        environment: Environment,
+        input: Stdio,
+        [out, err]: [&File; 2],
+    ) -> io::Result<Self> {
+        let (stdout, stderr) = (out.try_clone()?, err.try_clone()?);
         let mut command = tokio::process::Command::new("/bin/sh");
         command
             .arg("-c")
@@ -106,7 +114,7 @@ async fn run(
 ) -> (CommandEnd, String) {
     let start = || {
         let output = tempfile::tempfile()?;
-        Ok::<_, io::Error>((Shell::spawn(&[command], environment, Stdio::null(), &output)?, output))
+        Ok::<_, io::Error>((Shell::spawn(&[command], environment, Stdio::null(), [&output; 2])?, output))
     };
     let (shell, output) = match start() {
         Ok(started) => started,

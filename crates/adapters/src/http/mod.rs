@@ -22,7 +22,7 @@ use tokio::time::{Instant, timeout_at};
 
 pub use address::Address;
 pub use headers::Headers;
-pub use tls::Trust;
+pub use tls::{Trust, crypto};
 
 pub const REPLY_LIMIT: usize = 4 << 20;
 /// Also the longest head that a reply may have.

@@ -17,6 +17,14 @@ const CA_FILE_LIMIT: u64 = 4 << 20;
 #[derive(Default)]
 pub struct Trust(HashMap<Option<PathBuf>, TlsConnector>);
 
+#[allow(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but is small and is what the store uses"
+)]
+pub fn crypto() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
 impl Trust {
     /// Trusts `ca_file` alone if there is one, and otherwise what the system trusts.
     pub(super) fn connector(&mut self, ca_file: Option<&Path>) -> Result<TlsConnector, String> {
@@ -32,11 +40,7 @@ impl Trust {
                 Vec::new()
             }
         };
-        #[allow(
-            deprecated,
-            reason = "ring has no post-quantum key exchange, but is small and is what the store uses"
-        )]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let provider = Arc::new(crypto());
         let usual =
             WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone()).build().map_err(
                 |_| "this host trusts no certificate authority; install ca-certificates, or pass --ca-file",

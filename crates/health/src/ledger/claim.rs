@@ -40,7 +40,7 @@ impl Claim {
     pub fn of(entry: Entry, ruling: Ruling, history: &[Event], minimum: Duration) -> Self {
         let pardoned = history
             .iter()
-            .filter(|event| event.kind == Kind::Pardon && event.time < ruling.time)
+            .filter(|event| event.kind == Kind::Pardon && !event.suspends && event.time < ruling.time)
             .map(|event| event.time)
             .max();
         let mut since = history.iter().filter(|event| Some(event.time) > pardoned);

@@ -276,7 +276,7 @@ fn kind(status: &str) -> Option<Kind> {
     match &*status.to_lowercase() {
         "condemned" | "parole" | "bad" | "faulty" | "fail" | "failed" | "broken" | "dead" | "defective"
         | "rma" | "blocked" | "banned" => Some(Kind::Condemn),
-        "pardoned" | "repaired" | "fixed" | "cleared" => Some(Kind::Pardon),
+        "pardoned" | "suspended" | "repaired" | "fixed" | "cleared" => Some(Kind::Pardon),
         "seen" | "ok" | "good" | "healthy" | "pass" | "passed" => Some(Kind::Check),
         _ => None,
     }

@@ -12,6 +12,7 @@ use std::fmt;
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 use crate::{GpuUuid, Id, Serial, Verdict};
 
@@ -61,10 +62,13 @@ pub struct Event {
     pub parole: Option<Timestamp>,
     /// The digest of the tools' raw output.
     pub evidence: Option<String>,
+    /// A pardon that lasts only until someone has judged the test that condemned the card.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub suspends: bool,
 }
 
 /// Events with the raw output that they refer to, by its digest.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Batch {
     pub events: Vec<Event>,
     #[serde(default)]
@@ -85,6 +89,7 @@ pub struct Entry {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Ruling {
     pub is_condemned: bool,
+    pub is_suspended: bool,
     pub time: Timestamp,
     pub reason: String,
     pub parole: Option<Timestamp>,
@@ -95,8 +100,14 @@ pub struct Ruling {
 pub enum Status {
     Condemned,
     Parole,
+    Suspended,
     Pardoned,
     Seen,
+}
+
+/// What evidence is filed under.
+pub fn digest(evidence: &str) -> String {
+    Sha256::digest(evidence).iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// What the store files an entry and its events under.
@@ -145,6 +156,7 @@ impl Entry {
         {
             self.ruling = Some(Ruling {
                 is_condemned,
+                is_suspended: event.suspends && !is_condemned,
                 time: event.time,
                 reason: event.reason.clone(),
                 parole: event.parole,
@@ -157,6 +169,7 @@ impl Status {
     pub fn of(ruling: Option<&Ruling>, now: Timestamp) -> Self {
         match ruling {
             None => Self::Seen,
+            Some(ruling) if ruling.is_suspended => Self::Suspended,
             Some(ruling) if !ruling.is_condemned => Self::Pardoned,
             Some(ruling) if ruling.parole.is_some_and(|parole| parole <= now) => Self::Parole,
             Some(_) => Self::Condemned,
@@ -171,7 +184,7 @@ impl fmt::Display for Status {
 }
 
 /// Some of the ledger's entries, by their keys.
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct Entries(pub BTreeMap<String, Entry>);
 
 impl Entries {
@@ -185,6 +198,21 @@ impl Entries {
         // Pardoning a board does not clear a GPU that was condemned by name.
         let board = board.filter(|board| board.is_condemned || own.is_none());
         own.into_iter().chain(board).max_by_key(|ruling| (ruling.time, ruling.is_condemned))
+    }
+
+    /// As [`Self::ruling`]. A card without a UUID also answers for any GPU that is known on its board.
+    pub fn ruling_against(&self, uuid: Option<&GpuUuid>, serial: Option<&Serial>) -> Option<&Ruling> {
+        let own = self.ruling(uuid, serial);
+        match (uuid, serial) {
+            (None, Some(serial)) if !own.is_some_and(|own| own.is_condemned) => {
+                let board = self
+                    .0
+                    .values()
+                    .filter(|entry| entry.uuid.is_some() && entry.serial.as_ref() == Some(serial));
+                board.filter_map(|entry| entry.ruling.as_ref()).find(|own| own.is_condemned).or(own)
+            }
+            _ => own,
+        }
     }
 
     /// A serial's own entry is left out once its GPUs are known.
@@ -209,10 +237,11 @@ impl Entries {
             .fold(now, Timestamp::max)
     }
 
-    /// The events that clear an id, made from `pardon`. None if it is not condemned.
+    /// The events that clear an id, made from `pardon`. None if it is neither condemned nor suspended.
     pub fn pardons(&self, id: &Id, pardon: &Event) -> Vec<Event> {
         let is_condemned = |entry: &&Entry| {
-            self.ruling(entry.uuid.as_ref(), entry.serial.as_ref()).is_some_and(|own| own.is_condemned)
+            self.ruling(entry.uuid.as_ref(), entry.serial.as_ref())
+                .is_some_and(|own| own.is_condemned || own.is_suspended)
         };
         let is_meant = |entry: &&Entry| match (id, &entry.uuid) {
             (Id::Serial(serial), _) => entry.serial.as_ref() == Some(serial),

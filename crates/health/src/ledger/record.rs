@@ -42,19 +42,14 @@ pub fn consult(case: &mut Case, entries: &Entries, now: Timestamp) -> Vec<usize>
             );
             case.cards[at].serial = None;
         }
-        let (mut ruling, mut rule) =
-            (entries.ruling(card.uuid.as_ref(), card.serial.as_ref()), "ledger.condemned");
-        if let (None, Some(serial), false) =
-            (&card.uuid, &card.serial, ruling.is_some_and(|own| own.is_condemned))
-        {
-            ruling = entries
-                .on_board(serial)
-                .filter_map(|entry| entry.ruling.as_ref())
-                .find(|own| own.is_condemned);
-            if case.cards.iter().filter(|other| other.serial.as_ref() == Some(serial)).count() > 1 {
-                rule = "ledger.board";
-            }
-        }
+        let (uuid, serial) = (card.uuid.as_ref(), card.serial.as_ref());
+        let ruling = entries.ruling_against(uuid, serial);
+        let is_shared = case.cards.iter().filter(|other| other.serial.as_ref() == serial).count() > 1;
+        let rule = if is_shared && ruling != entries.ruling(uuid, serial) {
+            "ledger.board"
+        } else {
+            "ledger.condemned"
+        };
         match (Status::of(ruling, now), ruling) {
             (Status::Condemned, Some(ruling)) => {
                 case.note(rule, Some(at), &format!("since {:.0}: {}", ruling.time, ruling.reason))

@@ -62,10 +62,8 @@ pub fn known(texts: &[&str], case: &mut Case) -> Vec<Vec<&'static str>> {
             line.ends_with("Yes")
                 && ["remappingfailureoccurredyes", "sramthresholdexceededyes"].contains(&&*squash(line))
         };
-        let is_placed = case
-            .observations
-            .iter()
-            .any(|own| ["remap.failure", "sram.threshold", "report.doubtful"].contains(&&*own.rule));
+        let is_placed =
+            ["remap.failure", "sram.threshold", "report.doubtful"].iter().any(|rule| case.has(rule));
         text.lines()
             .map(str::trim)
             .find(is_flag)

@@ -142,6 +142,7 @@ fn history(events: &[Event]) -> Block {
         let what = match event.kind {
             Kind::Check => event.verdict.map_or("seen".into(), |verdict| format!("checked: {verdict}")),
             Kind::Condemn => format!("condemned by {}", event.by),
+            Kind::Pardon if event.suspends => format!("suspended by {}", event.by),
             Kind::Pardon => format!("pardoned by {}", event.by),
         };
         let known = |text: String| Some(text).filter(|text| !text.is_empty());

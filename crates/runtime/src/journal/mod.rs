@@ -4,6 +4,7 @@
 //! free; any other change needs a new `version`.
 
 mod actions;
+mod gate;
 mod watch;
 
 use std::time::Duration;
@@ -14,6 +15,7 @@ use serde_json::{Map, Value};
 use wattchdog_control::{Moment, named_enum};
 
 pub use actions::*;
+pub use gate::*;
 pub use watch::*;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

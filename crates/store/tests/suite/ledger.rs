@@ -5,9 +5,10 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use wattchdog_health::ledger::digest;
 use wattchdog_health::ledger::{Batch, Event, Kind, Place};
 use wattchdog_health::{GpuUuid, Serial};
-use wattchdog_store::{MIGRATIONS, digest};
+use wattchdog_store::MIGRATIONS;
 
 use super::*;
 

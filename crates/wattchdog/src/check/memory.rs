@@ -85,7 +85,7 @@ impl Memory<'_> {
 
     pub async fn record(&self, Inquiry { case, raw, conduct }: &mut Inquiry, judge: &Judge) -> Result<()> {
         let (judgement, entries, evidence) =
-            (judge.weigh(case), self.entries(case).await?, wattchdog_store::digest(raw));
+            (judge.weigh(case), self.entries(case).await?, ledger::digest(raw));
         let (place, by) = (self.place.clone(), host::operator());
         let check = Check {
             case,

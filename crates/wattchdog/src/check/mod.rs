@@ -90,10 +90,9 @@ impl Inquiry {
             if phase == Phase::Identity && !self.consult(memory).await.is_empty() {
                 live.level = live.level.max(Some(FULL_LEVEL));
             }
-            let has = |rule: &str| self.case.observations.iter().any(|own| own.rule == rule);
-            if self.case.cards.is_empty() && !has("gpu.lost") {
+            if self.case.cards.is_empty() && !self.case.has("gpu.lost") {
                 // A driver that hangs or fails often says why there.
-                if !has("gpu.none") {
+                if !self.case.has("gpu.none") {
                     live.kernel_log(self);
                 }
                 stopped = Some("no GPU answered".into());
@@ -124,9 +123,7 @@ impl Inquiry {
                 "its health flags and a test of its hardware are both needed",
             );
         }
-        if judge.weigh(&self.case).fails_by(Phase::Network)
-            || self.case.observations.iter().any(|own| own.rule == "gpu.none")
-        {
+        if judge.weigh(&self.case).fails_by(Phase::Network) || self.case.has("gpu.none") {
             return;
         }
         let missing = required.iter().filter_map(|phase| {

@@ -12,7 +12,8 @@ use wattchdog_report::Exit;
 use wattchdog_report::cost::{Basis, Estimate, Fleet};
 
 use crate::error::{Error, Result};
-use crate::pricing::{self, Described, MachineFlags, Output, Prices};
+use crate::mlperf::Described;
+use crate::pricing::{self, MachineFlags, Output, Prices};
 use crate::telemetry::args::{PowerServer, Reading, moment_within};
 use crate::telemetry::server::Session;
 use crate::telemetry::tokens::TokenFlags;
@@ -59,7 +60,6 @@ struct Questions {
 pub async fn cost(args: Arguments, json: bool) -> Result<Exit> {
     let Arguments { files, utilisation, questions, machine, prices, output, tokens, reading, server } = args;
     let (options, inputs) = (reading.options(), || files.iter().chain(&tokens.tokens));
-    telemetry::check_inputs(inputs())?;
     output.check(json, inputs())?;
     let (tariff, described) = (prices.tariff()?, machine.describe()?);
     if machine.mlperf.is_some() && (tokens.tokens.is_some() || server.server.prometheus.is_some()) {

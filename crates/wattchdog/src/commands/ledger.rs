@@ -178,7 +178,7 @@ impl Clerk<'_> {
                 console::deliver(&console::json_line(&Export { wattchdog_ledger: EXPORT_FORMAT, batch }))
             }
             Command::Claim { ids, provider, price_per_hour, minimum, output } => {
-                output.check(self.json, [])?;
+                output.check(self.json, std::iter::empty())?;
                 let claims =
                     Claims::new(self.claims(&ids, provider.as_deref(), minimum).await?, price_per_hour);
                 let csv = claims.csv();
@@ -264,7 +264,7 @@ impl Clerk<'_> {
         let import::Imported { mut batch, mut warnings, is_list } =
             import::read(&text, &template, order.map(Into::into)).map_err(refuse)?;
         let rows = batch.events.len() as u64;
-        if batch.evidence.iter().any(|(digest, text)| *digest != wattchdog_store::digest(text)) {
+        if batch.evidence.iter().any(|(digest, text)| *digest != wattchdog_health::ledger::digest(text)) {
             return Err(refuse((1, "some evidence has been changed since it was exported".into())));
         }
         if is_list {

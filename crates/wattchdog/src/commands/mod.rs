@@ -3,11 +3,13 @@
 pub mod audit;
 pub mod check;
 pub mod cost;
+pub mod gate;
 mod inspect;
 pub mod ledger;
 mod orders;
 pub mod plan;
 mod restore;
+mod run;
 mod watch;
 
 use tokio::task::LocalSet;
@@ -27,7 +29,7 @@ pub fn run(Cli { global, command }: Cli) -> Result<Exit> {
     let global = &global;
     match command {
         Command::Demo => Ok(console::show(&Demo::from(wattchdog_sim::demo::story()), global.json)),
-        Command::Validate { file } => watch::validate(global, file),
+        Command::Validate { file } => run::validate(global, file),
         Command::Probe(probe) => block_on(watch::probe(global, *probe)),
         Command::Watch { probe, watch } => block_on(watch::watch(global, *probe, *watch)),
         Command::Audit(args) => block_on(audit::audit(*args, global.json)),
@@ -38,8 +40,9 @@ pub fn run(Cli { global, command }: Cli) -> Result<Exit> {
             block_on(check::check(*args, State::find_with(global, config.as_ref())?, config, global.json))
         }
         Command::Ledger(command) => block_on(ledger::ledger(command, State::find(global)?, global.json)),
+        Command::Gate(args) => block_on(gate::order(global, args)),
         Command::Nvml => check::nvml(),
-        Command::Run => block_on(watch::run(global)),
+        Command::Run => block_on(run::run(global)),
         Command::Status => block_on(inspect::status(global)),
         Command::Explain(args) => block_on(inspect::explain(global, args)),
         Command::Disarm(args) => block_on(orders::disarm(global, args)),

@@ -8,14 +8,17 @@ use wattchdog_control::sentinel;
 use wattchdog_report::Exit;
 use wattchdog_report::orders::{Armed, Disarmed, Forgotten, Hold};
 use wattchdog_runtime::Desk;
+use wattchdog_runtime::gate::GateStanding;
 use wattchdog_runtime::store::{Scope, Standing, Watcher};
+use wattchdog_store::SqlStore;
 use wattchdog_text::duration::{self, show};
 
 use super::{at_desk, some_names, unknown_subject};
-use crate::args::{Arm, Disarm, Global};
+use crate::args::{Arm, Disarm};
 use crate::config::Config;
 use crate::console;
 use crate::error::{Error, Result};
+use crate::global::Global;
 use crate::state::State;
 
 const LONGEST_REASON: usize = 1000;
@@ -36,7 +39,7 @@ pub async fn disarm(global: &Global, Disarm { name, length, reason }: Disarm) ->
         store.disarm(&stand_down).await?;
 
         let (subject, subjects) = (stand_down.subject.as_deref(), store.subjects(None).await?);
-        let mut warnings = Vec::from_iter(missed(&state, subject, &subjects));
+        let mut warnings = Vec::from_iter(missed(&state, store, subject, &subjects).await?);
         let restoring = watched(subject, &subjects)
             .filter(|subject| subject.snapshot.state == sentinel::State::Restoring);
         warnings.extend(restoring.map(|subject| {
@@ -82,13 +85,22 @@ fn watched<'a>(name: Option<&'a str>, subjects: &'a [Standing]) -> impl Iterator
     subjects.iter().filter(named).filter(|subject| matches!(subject.watcher, Watcher::Running(_)))
 }
 
-/// A warning, if no running watcher will read this order.
-fn missed(state: &State, name: Option<&str>, subjects: &[Standing]) -> Option<String> {
-    watched(name, subjects).next().is_none().then(|| {
+/// A warning, if no running watcher or gate will read this order.
+async fn missed(
+    state: &State,
+    store: &SqlStore,
+    name: Option<&str>,
+    subjects: &[Standing],
+) -> Result<Option<String>> {
+    let heeds = |gate: &GateStanding| {
+        matches!(gate.watcher, Watcher::Running(_)) && (name.is_none() || !gate.nodes.is_empty())
+    };
+    let is_gated = store.gates(Some(name.unwrap_or_default())).await?.iter().any(heeds);
+    Ok((!is_gated && watched(name, subjects).next().is_none()).then(|| {
         let known = subjects.iter().any(|subject| name.is_none_or(|name| name == subject.name));
         let why = if known { "no watcher is running".to_owned() } else { some_names(subjects) };
         format!("nothing is watching {} on the store {} ({why})", name.unwrap_or("any subject"), state.name())
-    })
+    }))
 }
 
 pub async fn arm(global: &Global, Arm { name, all }: Arm) -> Result<Exit> {
@@ -99,7 +111,8 @@ pub async fn arm(global: &Global, Arm { name, all }: Arm) -> Result<Exit> {
             subject.as_deref().map_or(if all { Scope::Everything } else { Scope::Fleet }, Scope::Subject);
         let armed = store.arm(now, scope, &host::operator()).await?;
 
-        let warnings = Vec::from_iter(missed(&state, scope.subject(), &store.subjects(None).await?));
+        let warnings =
+            Vec::from_iter(missed(&state, store, scope.subject(), &store.subjects(None).await?).await?);
         warnings.iter().for_each(|warning| console::warn(warning));
         let mut left = store.stand_downs().await?;
         left.retain(|stand_down| scope.subject().is_none_or(|name| stand_down.covers(name)));
@@ -115,10 +128,13 @@ pub async fn arm(global: &Global, Arm { name, all }: Arm) -> Result<Exit> {
 pub async fn forget(global: &Global, subject: String) -> Result<Exit> {
     let state = State::find(global)?;
     at_desk(&state, async |store| {
-        if store.forget(host::now(), &subject, &host::operator()).await? {
+        if store.forget(host::now(), &subject, &host::operator()).await?
+            || store.forget_gate(&subject).await? > 0
+        {
             return Ok(console::show(&Forgotten { store: state.name(), subject }, global.json));
         }
-        match store.subjects(Some(&subject)).await?.is_empty() {
+        let is_gate = store.gates(Some("")).await?.iter().any(|gate| gate.name == subject);
+        match !is_gate && store.subjects(Some(&subject)).await?.is_empty() {
             true => Err(unknown_subject(&state, store, &subject).await),
             false => Err(Error::new(format!("{subject} is being watched"))
                 .help("stop its watcher first")

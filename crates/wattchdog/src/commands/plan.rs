@@ -10,7 +10,8 @@ use wattchdog_report::Exit;
 use wattchdog_report::plan::Plan;
 
 use crate::error::{Error, Result};
-use crate::pricing::{self, Described, MachineFlags, Output, Prices};
+use crate::mlperf::Described;
+use crate::pricing::{self, MachineFlags, Output, Prices};
 use crate::settings::Time;
 use crate::telemetry::args::{Server, Spelling};
 use crate::telemetry::server::Session;
@@ -71,7 +72,6 @@ fn rate(text: &str) -> std::result::Result<f64, String> {
 pub async fn plan(args: Arguments, json: bool) -> Result<Exit> {
     let seconds = |time: Time| Seconds(time.0.as_secs_f64());
     let (options, inputs) = (args.spelling.options(), || args.tokens.tokens.iter().chain(&args.points));
-    telemetry::check_inputs(inputs())?;
     args.output.check(json, inputs())?;
     if args.headroom.get() > 0.99 {
         return Err(Error::new("--headroom must leave some capacity to serve with"));

@@ -20,10 +20,11 @@ use wattchdog_runtime::{Desk, Subject, serve};
 use wattchdog_store::SqlStore;
 
 use super::{at_desk, unknown_subject};
-use crate::args::{Global, Restore};
+use crate::args::Restore;
 use crate::config::Config;
 use crate::console::{self, Host, Style};
 use crate::error::{Error, Result};
+use crate::global::Global;
 use crate::state::State;
 
 const POLL: Duration = Duration::from_millis(100);

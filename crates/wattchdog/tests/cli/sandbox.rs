@@ -161,8 +161,12 @@ impl Running {
         self.nth(1, kind)
     }
 
+    pub fn pid(&self) -> String {
+        self.child.id().to_string()
+    }
+
     pub fn signal(&self, name: &str) {
-        signal(name, &self.child.id().to_string());
+        signal(name, &self.pid());
     }
 
     /// Returns the exit status after a TERM.

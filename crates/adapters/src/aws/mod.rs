@@ -1,0 +1,343 @@
+//! EC2 and Auto Scaling, as the gate's provider.
+
+mod query;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use wattchdog_control::authority::Permit;
+use wattchdog_control::authority::gate::Terminate;
+use wattchdog_control::gate::{Ending, Target};
+use wattchdog_runtime::gate::Provider;
+
+use crate::host;
+use query::{AUTO_SCALING, EC2, Failure, Parameters, Query, Service, text};
+
+/// The most that DescribeAutoScalingInstances takes. The other calls take more.
+const IDS_A_CALL: usize = 50;
+/// Within one permit. After that the gate backs off, and asks for another.
+const PAUSES_MS: [u64; 3] = [500, 1000, 2000];
+const GROUP_TAG: &str = "aws:autoscaling:groupName";
+
+#[derive(Default)]
+pub struct Aws {
+    /// In place of each instance's own, which follows from its zone.
+    region: Option<String>,
+    query: Query,
+}
+
+/// One region's share of a call.
+struct Errand<'a> {
+    aws: &'a Aws,
+    region: String,
+    /// Nothing is sent once one of these has expired.
+    permits: &'a [Permit<Terminate>],
+}
+
+type Endings = BTreeMap<String, Ending>;
+
+enum Instance {
+    Running { is_tagged: bool },
+    Ending,
+    Gone,
+}
+
+/// The region and the instance of `aws:///us-west-2-lax-1a/i-0123`.
+fn parse(provider_id: &str) -> Option<(Option<String>, &str)> {
+    let path = provider_id.strip_prefix("aws://")?;
+    let (zone, id) = path.rsplit_once('/')?;
+    let digits = id.strip_prefix("i-")?;
+    let zone = zone.trim_matches('/');
+    let end = zone
+        .find(|own: char| own.is_ascii_digit())
+        .map(|at| at + zone[at..].bytes().take_while(u8::is_ascii_digit).count());
+    let region = end.map(|end| &zone[..end]).filter(|region| is_region(region));
+    (matches!(digits.len(), 8 | 17) && digits.bytes().all(|byte| byte.is_ascii_hexdigit()))
+        .then(|| (region.map(String::from), id))
+}
+
+/// It becomes part of a host name, and a kubelet may have chosen it.
+pub fn is_region(text: &str) -> bool {
+    text.matches('-').count() >= 2
+        && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+}
+
+fn numbered(prefix: &str, ids: &[String]) -> Parameters {
+    (1..).zip(ids).map(|(number, id)| (format!("{prefix}.{number}"), id.clone())).collect()
+}
+
+fn with(mut parameters: Parameters, more: &[(&str, &str)]) -> Parameters {
+    parameters.extend(more.iter().map(|(name, value)| (name.to_string(), value.to_string())));
+    parameters
+}
+
+fn all(ids: &[String], ending: &Ending) -> Endings {
+    ids.iter().map(|id| (id.clone(), ending.clone())).collect()
+}
+
+impl From<Failure> for Ending {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Busy(why) => Self::Throttled(why),
+            Failure::Refused(why) => Self::Failed(why),
+        }
+    }
+}
+
+impl Aws {
+    pub fn new(region: Option<String>) -> Self {
+        Self { region, query: Query::default() }
+    }
+
+    pub async fn has_credentials(&self) -> Result<(), String> {
+        self.query.credentials(self.region.as_deref().unwrap_or("us-east-1")).await.map(drop)
+    }
+
+    /// Runs `errand` on the nodes of each region, and gives every node its ending.
+    async fn by_region<'a>(
+        &'a self,
+        nodes: &[&Target],
+        permits: &'a [Permit<Terminate>],
+        errand: impl AsyncFn(&Errand<'a>, &[String]) -> Result<Endings, Failure>,
+    ) -> Vec<Ending> {
+        let place = |node: &&Target| {
+            let (region, id) = parse(&node.provider_id)?;
+            let usual = || std::env::var("AWS_REGION").ok();
+            Some((self.region.clone().or(region).or_else(usual)?, id.to_owned()))
+        };
+        let (places, mut regions) = (Vec::from_iter(nodes.iter().map(place)), BTreeMap::<_, Vec<_>>::new());
+        places
+            .iter()
+            .flatten()
+            .for_each(|(region, id)| regions.entry(region.clone()).or_default().push(id.clone()));
+        let mut endings = Endings::new();
+        for (region, ids) in regions {
+            let own = Errand { aws: self, region, permits };
+            for ids in ids.chunks(IDS_A_CALL) {
+                endings.extend(errand(&own, ids).await.unwrap_or_else(|failure| all(ids, &failure.into())));
+            }
+        }
+        let ending = |(place, node): (Option<(String, String)>, &&Target)| {
+            let unknown = || {
+                Ending::Failed(format!(
+                    "its provider id {:?} names no EC2 instance and region",
+                    node.provider_id
+                ))
+            };
+            place.and_then(|(_, id)| endings.get(&id).cloned()).unwrap_or_else(unknown)
+        };
+        places.into_iter().zip(nodes).map(ending).collect()
+    }
+}
+
+impl Errand<'_> {
+    async fn once(
+        &self,
+        service: &Service,
+        action: &str,
+        parameters: &Parameters,
+    ) -> Result<String, Failure> {
+        if self.permits.iter().any(|permit| permit.expired(host::now())) {
+            return Err(Failure::Busy("its permit had expired".into()));
+        }
+        self.aws.query.call(service, &self.region, action, parameters).await
+    }
+
+    async fn call(&self, service: &Service, action: &str, parameters: Parameters) -> Result<String, Failure> {
+        for pause in PAUSES_MS {
+            match self.once(service, action, &parameters).await {
+                Err(Failure::Busy(_)) => {
+                    tokio::time::sleep(Duration::from_millis(fastrand::u64(pause / 2..=pause))).await
+                }
+                result => return result,
+            }
+        }
+        self.once(service, action, &parameters).await
+    }
+
+    /// By a filter, with which an unknown id is only missing and no error.
+    async fn describe(&self, ids: &[String]) -> Result<BTreeMap<String, Instance>, Failure> {
+        let filter = with(numbered("Filter.1.Value", ids), &[("Filter.1.Name", "instance-id")]);
+        let reply = self.call(&EC2, "DescribeInstances", filter).await?;
+        let instance = |item: roxmltree::Node| {
+            let child = |name: &str| item.children().find(|own| own.tag_name().name() == name);
+            let tags = child("tagSet").into_iter().flat_map(|tags| tags.children());
+            let instance = match text(child("instanceState")?, "name")? {
+                "terminated" => Instance::Gone,
+                "shutting-down" => Instance::Ending,
+                _ => Instance::Running {
+                    is_tagged: tags.into_iter().any(|tag| text(tag, "key") == Some(GROUP_TAG)),
+                },
+            };
+            Some((child("instanceId")?.text()?.to_owned(), instance))
+        };
+        Ok(roxmltree::Document::parse(&reply)
+            .iter()
+            .flat_map(|all| all.descendants())
+            .filter_map(instance)
+            .collect())
+    }
+
+    /// Each one's group and life-cycle state. A tag outlives a detachment, so the group is asked.
+    async fn memberships(
+        &self,
+        found: &BTreeMap<String, Instance>,
+    ) -> Result<BTreeMap<String, (String, String)>, Failure> {
+        let tagged = found.iter().filter(|(_, own)| matches!(own, Instance::Running { is_tagged: true }));
+        let ids = Vec::from_iter(tagged.map(|(id, _)| id.clone()));
+        if ids.is_empty() {
+            return Ok(BTreeMap::new());
+        }
+        let reply = self
+            .call(&AUTO_SCALING, "DescribeAutoScalingInstances", numbered("InstanceIds.member", &ids))
+            .await?;
+        let member = |item: roxmltree::Node| {
+            let field =
+                |name| text(item, name).map(String::from).filter(|_| item.tag_name().name() == "member");
+            Some((field("InstanceId")?, (field("AutoScalingGroupName")?, field("LifecycleState")?)))
+        };
+        Ok(roxmltree::Document::parse(&reply)
+            .iter()
+            .flat_map(|all| all.descendants())
+            .filter_map(member)
+            .collect())
+    }
+
+    async fn terminate(&self, ids: &[String]) -> Result<Endings, Failure> {
+        let found = self.describe(ids).await?;
+        let groups = self.memberships(&found).await;
+        let (mut endings, mut plain) = (Endings::new(), Vec::new());
+        for id in ids {
+            let ending = match (found.get(id), groups.as_ref().map(|groups| groups.get(id))) {
+                // It may be running in another account, so this is never "gone".
+                (None, _) => {
+                    Ending::Failed(format!("this AWS account has no instance {id} in {}", self.region))
+                }
+                (Some(Instance::Gone), _) => Ending::Done,
+                (Some(Instance::Ending), _) => Ending::Begun,
+                (Some(Instance::Running { is_tagged: true }), Err(failure)) => failure.clone().into(),
+                (_, Ok(Some((_, state)))) if state.starts_with("Terminat") => Ending::Begun,
+                (_, Ok(Some((_, state)))) if !state.starts_with("Detach") => {
+                    let keep_size =
+                        with(Vec::new(), &[("InstanceId", id), ("ShouldDecrementDesiredCapacity", "false")]);
+                    let reply =
+                        self.call(&AUTO_SCALING, "TerminateInstanceInAutoScalingGroup", keep_size).await;
+                    reply.map_or_else(Ending::from, |_| Ending::Begun)
+                }
+                _ => {
+                    plain.push(id.clone());
+                    continue;
+                }
+            };
+            endings.insert(id.clone(), ending);
+        }
+        // One id that is refused fails its whole call, so a refused call is halved.
+        let mut calls = vec![&plain[..]];
+        while let Some(ids) = calls.pop().filter(|ids| !ids.is_empty()) {
+            match self.call(&EC2, "TerminateInstances", numbered("InstanceId", ids)).await {
+                Err(Failure::Refused(_)) if ids.len() > 1 => calls.extend(ids.chunks(ids.len().div_ceil(2))),
+                reply => endings.extend(all(ids, &reply.map_or_else(Ending::from, |_| Ending::Begun))),
+            }
+        }
+        Ok(endings)
+    }
+
+    /// Out of its group, with the group's size kept, an instance is replaced while it still runs.
+    async fn detach(&self, ids: &[String]) -> Result<Endings, Failure> {
+        let mut endings = all(ids, &Ending::Done);
+        for (id, (group, _)) in self.memberships(&self.describe(ids).await?).await? {
+            let more = [
+                ("AutoScalingGroupName", &*group),
+                ("InstanceIds.member.1", &id),
+                ("ShouldDecrementDesiredCapacity", "false"),
+            ];
+            if let Err(failure) = self.call(&AUTO_SCALING, "DetachInstances", with(Vec::new(), &more)).await {
+                endings.insert(id, failure.into());
+            }
+        }
+        Ok(endings)
+    }
+
+    /// One call each, as each has a description of its own, and never a second try.
+    async fn report(&self, id: &String) -> (String, Ending) {
+        let permit = self.permits.iter().find(|permit| permit.on().target.provider_id.ends_with(id));
+        let reason = permit.map_or("", |permit| &permit.on().reason);
+        let description = wattchdog_text::display::excerpt(&format!("GPU fault: {reason}"), 250);
+        let fault = [
+            ("InstanceId.1", &**id),
+            ("Status", "impaired"),
+            ("ReasonCode.1", "other"),
+            ("Description", &description),
+        ];
+        let reply = self.once(&EC2, "ReportInstanceStatus", &with(Vec::new(), &fault)).await;
+        (id.clone(), reply.map_or_else(Ending::from, |_| Ending::Done))
+    }
+}
+
+fn targets(permits: &[Permit<Terminate>]) -> Vec<&Target> {
+    permits.iter().map(|permit| &permit.on().target).collect()
+}
+
+impl Provider for Aws {
+    async fn report(&self, permits: &[Permit<Terminate>], send_replacements: bool) -> Vec<Ending> {
+        let errand = async |errand: &Errand, ids: &[String]| {
+            let mut endings = Endings::from_iter(join_all(ids.iter().map(|id| errand.report(id))).await);
+            if send_replacements {
+                endings.extend(
+                    errand.detach(ids).await?.into_iter().filter(|(_, ending)| *ending != Ending::Done),
+                );
+            }
+            Ok(endings)
+        };
+        self.by_region(&targets(permits), permits, errand).await
+    }
+
+    async fn terminate(&self, permits: &[Permit<Terminate>]) -> Vec<Ending> {
+        self.by_region(&targets(permits), permits, Errand::terminate).await
+    }
+
+    async fn confirm(&self, nodes: &[Target]) -> Vec<Ending> {
+        let errand = async |errand: &Errand, ids: &[String]| {
+            let found = errand.describe(ids).await?;
+            // EC2 forgets an instance about an hour after its end.
+            let ending = |id| {
+                if matches!(found.get(id), None | Some(Instance::Gone)) {
+                    Ending::Done
+                } else {
+                    Ending::Begun
+                }
+            };
+            Ok(ids.iter().map(|id| (id.clone(), ending(id))).collect())
+        };
+        self.by_region(&Vec::from_iter(nodes), &[], errand).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_provider_id_gives_its_region_and_nothing_else_passes_for_one() {
+        const ID: &str = "i-0123456789abcdef0";
+        for (zone, region) in [
+            ("us-east-1a", Some("us-east-1")),
+            ("us-west-2-lax-1a", Some("us-west-2")),
+            ("us-gov-west-1b", Some("us-gov-west-1")),
+            ("", None),
+            ("example.org?a-b-1a", None),
+        ] {
+            assert_eq!(parse(&format!("aws:///{zone}/{ID}")), Some((region.map(String::from), ID)));
+        }
+        for other in [
+            "",
+            ID,
+            "gce://project/zone/i-01234567",
+            "aws:///us-east-1a/i-*",
+            "aws:///us-east-1a/fargate-ip-10",
+        ] {
+            assert_eq!(parse(other), None);
+        }
+    }
+}

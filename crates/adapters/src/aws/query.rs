@@ -1,0 +1,181 @@
+//! Signed calls to AWS's query APIs. The SDK finds the credentials; its EC2 client is far larger than
+//! the five calls that we make.
+
+use std::time::{Duration, SystemTime};
+
+use aws_config::{BehaviorVersion, Region, SdkConfig};
+use aws_credential_types::Credentials;
+use aws_credential_types::provider::ProvideCredentials;
+use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, sign};
+use aws_sigv4::sign::v4::SigningParams;
+use aws_smithy_http_client::proxy::ProxyConfig;
+use aws_smithy_http_client::tls::Provider::Rustls;
+use aws_smithy_http_client::tls::rustls_provider::CryptoMode::Ring;
+use aws_smithy_http_client::{Builder, Connector};
+use aws_smithy_runtime_api::client::http::HttpConnector;
+use aws_smithy_types::body::SdkBody;
+use http_body_util::{BodyExt, Limited};
+use hyper::header::CONTENT_TYPE;
+use tokio::sync::{Mutex, OnceCell};
+
+use crate::kubernetes::in_full;
+use crate::secrets::{self, quote};
+
+const DEADLINE: Duration = Duration::from_secs(10);
+const REPLY_LIMIT: usize = 32 << 20;
+const FORM: &str = "application/x-www-form-urlencoded; charset=utf-8";
+/// Credentials are fetched again after this, or this long before they expire.
+const RENEW: Duration = Duration::from_secs(300);
+const THROTTLES: [&str; 5] = [
+    "RequestLimitExceeded",
+    "Throttling",
+    "ThrottlingException",
+    "ResourceContention",
+    "ScalingActivityInProgress",
+];
+
+pub(super) struct Service {
+    name: &'static str,
+    version: &'static str,
+    endpoint_variable: &'static str,
+}
+
+pub(super) const EC2: Service =
+    Service { name: "ec2", version: "2016-11-15", endpoint_variable: "AWS_ENDPOINT_URL_EC2" };
+pub(super) const AUTO_SCALING: Service = Service {
+    name: "autoscaling",
+    version: "2011-01-01",
+    endpoint_variable: "AWS_ENDPOINT_URL_AUTO_SCALING",
+};
+
+#[derive(Clone, Debug)]
+pub(super) enum Failure {
+    /// AWS wants fewer calls, or is not there. Nothing in the request is at fault.
+    Busy(String),
+    Refused(String),
+}
+
+pub(super) type Parameters = Vec<(String, String)>;
+
+#[derive(Default)]
+pub(super) struct Query {
+    sdk: OnceCell<(SdkConfig, Connector)>,
+    credentials: Mutex<Option<(Credentials, SystemTime)>>,
+}
+
+fn connector() -> Connector {
+    Connector::builder().proxy_config(ProxyConfig::from_env()).tls_provider(Rustls(Ring)).build()
+}
+
+/// The text of the first element below `node` with this name.
+pub(super) fn text<'a>(node: roxmltree::Node<'a, '_>, name: &str) -> Option<&'a str> {
+    node.descendants().find(|own| own.tag_name().name() == name)?.text().map(str::trim)
+}
+
+impl Query {
+    async fn sdk(&self, region: &str) -> &(SdkConfig, Connector) {
+        let load = async || {
+            let own = aws_config::environment::EnvironmentVariableRegionProvider::new();
+            let region = aws_config::meta::region::RegionProviderChain::first_try(own)
+                .or_else(Region::new(region.to_owned()));
+            let http = Builder::new().tls_provider(Rustls(Ring)).build_https();
+            (
+                aws_config::defaults(BehaviorVersion::latest()).http_client(http).region(region).load().await,
+                connector(),
+            )
+        };
+        self.sdk.get_or_init(load).await
+    }
+
+    pub async fn credentials(&self, region: &str) -> Result<Credentials, String> {
+        let (mut kept, now) = (self.credentials.lock().await, SystemTime::now());
+        if let Some((credentials, _)) = kept.as_ref().filter(|(_, until)| now < *until) {
+            return Ok(credentials.clone());
+        }
+        let provider =
+            self.sdk(region).await.0.credentials_provider().ok_or("AWS has no source of credentials")?;
+        // The causes are left out, since they may quote what a credential process printed.
+        let fresh = provider
+            .provide_credentials()
+            .await
+            .map_err(|error| format!("there are no AWS credentials: {error}"))?;
+        fresh.session_token().into_iter().for_each(secrets::register);
+        let until = fresh.expiry().map_or(now + RENEW, |expiry| expiry - RENEW);
+        Ok(kept.insert((fresh, until)).0.clone())
+    }
+
+    /// Gives the reply's XML.
+    pub async fn call(
+        &self,
+        service: &Service,
+        region: &str,
+        action: &str,
+        parameters: &Parameters,
+    ) -> Result<String, Failure> {
+        let exchange =
+            tokio::time::timeout(DEADLINE, self.exchange(service, region, action, parameters)).await;
+        let (status, reply) = exchange
+            .unwrap_or_else(|_| Err(format!("no answer in {}s", DEADLINE.as_secs())))
+            .map_err(|why| Failure::Busy(format!("{action}: {why}")))?;
+        let document = roxmltree::Document::parse(&reply).ok();
+        let root = document.as_ref().map(|document| document.root_element());
+        if status == 200 && root.is_some_and(|root| root.tag_name().name() == format!("{action}Response")) {
+            return Ok(reply);
+        }
+        let [code, message] = ["Code", "Message"].map(|name| root.and_then(|root| text(root, name)));
+        let why = match code {
+            Some(code) => quote(&format!("{action}: {code}: {}", message.unwrap_or_default())),
+            None => format!("{action}: HTTP {status}, and no reply of AWS's"),
+        };
+        let is_busy = code.is_none_or(|code| THROTTLES.contains(&code)) || status >= 500;
+        Err(if is_busy { Failure::Busy(why) } else { Failure::Refused(why) })
+    }
+
+    async fn exchange(
+        &self,
+        service: &Service,
+        region: &str,
+        action: &str,
+        parameters: &Parameters,
+    ) -> Result<(u16, String), String> {
+        let (identity, (sdk, connector)) = (self.credentials(region).await?.into(), self.sdk(region).await);
+        let domain = if region.starts_with("cn-") { "amazonaws.com.cn" } else { "amazonaws.com" };
+        let url = (std::env::var(service.endpoint_variable).ok().filter(|url| !url.is_empty()))
+            .or(sdk.endpoint_url().map(String::from))
+            .unwrap_or_else(|| format!("https://{}.{region}.{domain}", service.name));
+        let url = format!("{}/", url.trim_end_matches('/'));
+        let mut body = url::form_urlencoded::Serializer::new(String::new());
+        let body = body
+            .append_pair("Action", action)
+            .append_pair("Version", service.version)
+            .extend_pairs(parameters)
+            .finish();
+
+        let signing = SigningParams::builder().identity(&identity).region(region).name(service.name);
+        let signing = signing
+            .time(SystemTime::now())
+            .settings(SigningSettings::default())
+            .build()
+            .map_err(|error| in_full(&error))?;
+        let signature = SignableRequest::new(
+            "POST",
+            &url,
+            [(CONTENT_TYPE.as_str(), FORM)].into_iter(),
+            SignableBody::Bytes(body.as_bytes()),
+        )
+        .and_then(|signable| sign(signable, &signing.into()))
+        .map_err(|error| in_full(&error))?;
+        let request = hyper::Request::post(&url).header(CONTENT_TYPE, FORM).body(SdkBody::from(body));
+        let mut request = request.map_err(|error| in_full(&error))?;
+        signature.into_parts().0.apply_to_request_http1x(&mut request);
+
+        let reply = connector
+            .call(request.try_into().map_err(|error| in_full(&error))?)
+            .await
+            .map_err(|error| in_full(&error))?;
+        let status = reply.status().as_u16();
+        let body =
+            Limited::new(reply.into_body(), REPLY_LIMIT).collect().await.map_err(|error| in_full(&*error))?;
+        Ok((status, String::from_utf8_lossy(&body.to_bytes()).into_owned()))
+    }
+}

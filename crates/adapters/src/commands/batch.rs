@@ -1,0 +1,205 @@
+//! The gate's commands. Each runs once for a batch, whose nodes it reads from standard input.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, BufReader, Read, Seek, Write};
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::Mutex;
+use wattchdog_control::authority::Permit;
+use wattchdog_control::authority::gate::{Remedy, Terminate};
+use wattchdog_control::evidence::CommandEnd;
+use wattchdog_control::gate::{CallEnd, Ending, Input, Report, Target, Ticket};
+use wattchdog_health::Phase;
+use wattchdog_runtime::gate::{Inbox, Transport};
+use wattchdog_text::display::excerpt;
+
+use super::labelled::{NODE_LIMIT, Sorter};
+use super::{Check, Environment, Shell, failure, tail};
+use crate::secrets::scrub;
+
+const POLL: Duration = Duration::from_millis(250);
+
+#[derive(Clone)]
+pub struct Timed {
+    pub command: String,
+    pub time_limit: Duration,
+}
+
+#[derive(Default)]
+pub struct Commands {
+    pub phases: BTreeMap<Phase, Timed>,
+    pub remedy: Option<Timed>,
+    pub report: Option<Timed>,
+    pub terminate: Option<Timed>,
+    /// A command that prints nothing for this long is in a lull. Zero is never.
+    pub linger: Duration,
+    /// One batch's output is in memory at a time.
+    pub reading: Mutex<()>,
+}
+
+/// Apart, so that a warning cannot land in the middle of a report.
+struct Outputs([File; 2]);
+
+/// Reads a file without moving the offset that the command writes at.
+struct From<'a>(&'a File, u64);
+
+impl Read for From<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read_at(buffer, self.1).inspect(|count| self.1 += *count as u64)
+    }
+}
+
+impl Outputs {
+    fn size(&self) -> u64 {
+        self.0.iter().map(|file| file.metadata().map_or(0, |metadata| metadata.len())).sum()
+    }
+
+    fn sort(&self, names: &[String], limit: u64) -> io::Result<Sorter> {
+        let mut sorter = Sorter::new(names);
+        for file in &self.0 {
+            sorter.read(BufReader::with_capacity(64 << 10, From(file, 0).take(limit)))?;
+        }
+        Ok(sorter)
+    }
+}
+
+/// Input is a file, so a command that does not read it cannot block us.
+fn start(
+    command: &str,
+    environment: Environment,
+    lines: impl Iterator<Item = String>,
+) -> io::Result<(Shell, Outputs)> {
+    let (mut input, outputs) =
+        (tempfile::tempfile()?, Outputs([tempfile::tempfile()?, tempfile::tempfile()?]));
+    input.write_all(String::from_iter(lines.map(|line| line + "\n")).as_bytes())?;
+    input.rewind()?;
+    Ok((Shell::spawn(&[command], environment, input.into(), outputs.0.each_ref())?, outputs))
+}
+
+/// Runs a command that acts. One that overruns is killed, and one that we leave behind runs on.
+async fn act(
+    what: &str,
+    timed: Option<&Timed>,
+    environment: Environment<'_>,
+    lines: impl Iterator<Item = String>,
+) -> Ending {
+    let what = format!("the {what} command");
+    let Some(timed) = timed else { return Ending::Failed(format!("{what} is not configured")) };
+    match start(&timed.command, environment, lines) {
+        Ok((mut shell, Outputs(files))) => match shell.wait(timed.time_limit).await {
+            CommandEnd::Exited(0) => Ending::Done,
+            end => {
+                drop(Check { shell, ended: end != CommandEnd::TimedOut });
+                Ending::Failed(failure(&what, &end, &files.each_ref().map(tail).join("\n")))
+            }
+        },
+        Err(error) => Ending::Failed(format!("{what} could not start ({error})")),
+    }
+}
+
+impl Commands {
+    pub async fn report(&self, permits: &[Permit<Terminate>]) -> Vec<Ending> {
+        Self::on_instances("report", self.report.as_ref(), permits, |own| {
+            format!("\t{}", excerpt(&own.reason, 500))
+        })
+        .await
+    }
+
+    pub async fn terminate(&self, permits: &[Permit<Terminate>]) -> Vec<Ending> {
+        Self::on_instances("terminate", self.terminate.as_ref(), permits, |_| String::new()).await
+    }
+
+    async fn on_instances(
+        what: &str,
+        timed: Option<&Timed>,
+        permits: &[Permit<Terminate>],
+        more: fn(&Terminate) -> String,
+    ) -> Vec<Ending> {
+        // A kubelet chooses its own provider id, and must not be able to add a line or a column.
+        let is_plain = |own: &&Terminate| {
+            own.target.provider_id.chars().all(|own| !own.is_control() && !own.is_whitespace())
+        };
+        let line = |own: &Terminate| format!("{}\t{}{}", own.target.name, own.target.provider_id, more(own));
+        let lines = Vec::from_iter(permits.iter().map(Permit::on).filter(is_plain).map(line));
+        let ending =
+            if lines.is_empty() { Ending::Done } else { act(what, timed, &[], lines.into_iter()).await };
+        let unfit = Ending::Failed("its provider id holds a space or a control character".into());
+        permits.iter().map(|permit| if is_plain(&permit.on()) { &ending } else { &unfit }.clone()).collect()
+    }
+
+    /// Sends what each node has printed so far. Gives the last line that was no node's.
+    async fn deliver(
+        &self,
+        ticket: Ticket,
+        nodes: &[Target],
+        outputs: &Arc<Outputs>,
+        inbox: &Inbox,
+    ) -> io::Result<String> {
+        let _turn = self.reading.lock().await;
+        let (names, outputs) = (Vec::from_iter(nodes.iter().map(|node| node.name.clone())), outputs.clone());
+        let sorter = tokio::task::spawn_blocking(move || outputs.sort(&names, limit(names.len()))).await??;
+        for (node, Report { text, remark, is_final }) in nodes.iter().zip(sorter.reports) {
+            if !text.is_empty() || remark.is_some() {
+                let report = Report { text: scrub(&text), remark: remark.as_deref().map(scrub), is_final };
+                inbox.send(Input::Reported(ticket, node.uid.clone(), report)).await;
+            }
+        }
+        Ok(sorter.stray)
+    }
+}
+
+/// Of a whole command's output.
+fn limit(nodes: usize) -> u64 {
+    (nodes as u64 + 1) * NODE_LIMIT as u64
+}
+
+impl Transport for Commands {
+    async fn run(&self, ticket: Ticket, phase: Phase, nodes: &[Target], inbox: &Inbox) -> CallEnd {
+        let what = format!("the {phase} command");
+        let Some(timed) = self.phases.get(&phase) else {
+            return CallEnd::NotStarted(format!("{what} is not configured"));
+        };
+        let names = nodes.iter().map(|node| node.name.clone());
+        let (mut check, outputs) =
+            match start(&timed.command, &[("WATTCHDOG_PHASE", &phase.to_string())], names) {
+                Ok((shell, outputs)) => (Check { shell, ended: false }, Arc::new(outputs)),
+                Err(error) => return CallEnd::NotStarted(format!("{what} could not start ({error})")),
+            };
+        let (started, mut size, mut grew) = (Instant::now(), 0, None);
+        let end = loop {
+            let left = timed.time_limit.saturating_sub(started.elapsed());
+            match check.shell.wait(left.min(POLL)).await {
+                CommandEnd::TimedOut if !left.is_zero() && size <= limit(nodes.len()) => {}
+                end => break end,
+            }
+            if std::mem::replace(&mut size, outputs.size()) != size {
+                grew = Some(Instant::now());
+            } else if grew.take_if(|at| !self.linger.is_zero() && at.elapsed() >= self.linger).is_some()
+                && self.deliver(ticket, nodes, &outputs, inbox).await.is_ok()
+            {
+                inbox.send(Input::Lull(ticket)).await;
+            }
+        };
+        check.ended = end != CommandEnd::TimedOut;
+        drop(check);
+        let how = |stray: &str| failure(&what, &end, stray);
+        match (self.deliver(ticket, nodes, &outputs, inbox).await, &end) {
+            (Err(error), _) => CallEnd::NotStarted(format!("the output of {what} cannot be read ({error})")),
+            _ if outputs.size() > limit(nodes.len()) => CallEnd::TimedOut(format!("{what} printed too much")),
+            (Ok(stray), CommandEnd::Exited(126 | 127) | CommandEnd::NotStarted(_)) => {
+                CallEnd::NotStarted(how(&stray))
+            }
+            (Ok(stray), CommandEnd::TimedOut | CommandEnd::Signalled(_)) => CallEnd::TimedOut(how(&stray)),
+            (Ok(stray), CommandEnd::Exited(_)) => CallEnd::Ended(how(&stray)),
+        }
+    }
+
+    async fn remedy(&self, permits: &[Permit<Remedy>]) -> Ending {
+        let verdict = permits.first().map(|permit| permit.on().verdict.to_string()).unwrap_or_default();
+        let names = permits.iter().map(|permit| permit.on().target.name.clone());
+        act("remedy", self.remedy.as_ref(), &[("WATTCHDOG_VERDICT", &verdict)], names).await
+    }
+}

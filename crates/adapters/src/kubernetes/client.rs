@@ -1,0 +1,113 @@
+//! Calls to the API server, each under a deadline.
+
+use std::error::Error;
+use std::time::Duration;
+
+use hyper::header::{CONTENT_TYPE, HeaderValue, USER_AGENT};
+use hyper::{Method, Request};
+use kube::config::KubeConfigOptions;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::secrets::quote;
+
+const DEADLINE: Duration = Duration::from_secs(15);
+
+#[derive(Clone)]
+pub struct Client {
+    pub(super) inner: kube::Client,
+    /// Without credentials.
+    pub server: String,
+}
+
+pub(super) struct Failure {
+    /// 0 if the server did not answer.
+    pub status: u16,
+    pub why: String,
+}
+
+/// An error with its causes, as one line.
+pub(crate) fn in_full(error: &dyn Error) -> String {
+    let mut line = error.to_string();
+    for cause in std::iter::successors(error.source(), |cause| (*cause).source()).map(ToString::to_string) {
+        if !line.contains(&cause) {
+            line = format!("{line}: {cause}");
+        }
+    }
+    quote(&line)
+}
+
+impl From<kube::Error> for Failure {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => Self { status: status.code, why: quote(&status.message) },
+            // Its text may quote what a credential plugin printed.
+            kube::Error::Auth(_) => {
+                Self { status: 0, why: "the kubeconfig's credentials cannot be had".into() }
+            }
+            error => Self { status: 0, why: in_full(&error) },
+        }
+    }
+}
+
+impl From<Failure> for String {
+    fn from(failure: Failure) -> Self {
+        failure.why
+    }
+}
+
+impl Client {
+    /// From `KUBECONFIG`, `~/.kube/config` or the Pod's service account. It makes no call.
+    pub async fn new(context: Option<String>) -> Result<Self, String> {
+        let _ = crate::http::crypto().install_default();
+        // A kubeconfig that was asked for and cannot be read must not fall back to another cluster.
+        let is_named =
+            context.is_some() || std::env::var_os("KUBECONFIG").is_some_and(|path| !path.is_empty());
+        // Only the first line: a parser goes on to quote the file, which holds keys.
+        let first_line = |error: &dyn Error| quote(error.to_string().lines().next().unwrap_or_default());
+        let mut config = match is_named {
+            true => kube::Config::from_kubeconfig(&KubeConfigOptions { context, ..Default::default() })
+                .await
+                .map_err(|error| first_line(&error))?,
+            false => kube::Config::infer().await.map_err(|error| first_line(&error))?,
+        };
+        config
+            .headers
+            .push((USER_AGENT, HeaderValue::from_static(concat!("wattchdog/", env!("CARGO_PKG_VERSION")))));
+        // A retry is the gate's to decide: the client's own could outlast a permit.
+        config.default_retry = false;
+        let url = &config.cluster_url;
+        let server = format!("{}:{}", url.host().unwrap_or_default(), url.port_u16().unwrap_or(443));
+        Ok(Self { inner: kube::Client::try_from(config).map_err(Failure::from)?, server })
+    }
+
+    pub(super) async fn call<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<(&str, &Value)>,
+    ) -> Result<T, Failure> {
+        let (kind, body) =
+            body.map_or(("application/json", Vec::new()), |(kind, body)| (kind, body.to_string().into()));
+        let request = Request::builder().method(method).uri(path).header(CONTENT_TYPE, kind).body(body);
+        let request = request.map_err(|error| Failure { status: 0, why: error.to_string() })?;
+        match tokio::time::timeout(DEADLINE, self.inner.request(request)).await {
+            Ok(reply) => Ok(reply?),
+            Err(_) => Err(Failure {
+                status: 0,
+                why: format!("the API server did not answer in {}s", DEADLINE.as_secs()),
+            }),
+        }
+    }
+
+    pub(super) async fn list<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        fields: &str,
+        labels: &str,
+    ) -> Result<Vec<T>, Failure> {
+        let mut query = url::form_urlencoded::Serializer::new(String::new());
+        let query = query.append_pair("fieldSelector", fields).append_pair("labelSelector", labels).finish();
+        Ok(self.call::<super::objects::List<T>>(Method::GET, &format!("{path}?{query}"), None).await?.items)
+    }
+}

@@ -1,0 +1,232 @@
+//! The cluster's nodes: watching them, our taints and condition on them, and deleting one.
+
+mod client;
+mod objects;
+
+use std::pin::pin;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use hyper::Method;
+use kube::Api;
+use kube::runtime::watcher::{self, Event};
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+use wattchdog_control::gate::{Ending, Input, Inspection, Node, Notice, Taints, Target};
+use wattchdog_runtime::gate::{Cluster, Inbox};
+
+use crate::host;
+pub use client::Client;
+use client::Failure;
+pub(crate) use client::in_full;
+use objects::{NodeObject, PodObject};
+
+pub const CONDITION: &str = "GPUsHealthy";
+const NODES: &str = "/api/v1/nodes";
+/// Times that a patch is made again on a fresh reading, after losing a race.
+const RACES: usize = 5;
+/// In seconds. A connection that has died in silence is noticed after this.
+const WATCH_FOR: u32 = 60;
+const PAGE: u32 = 250;
+
+#[derive(Clone)]
+pub struct TaintKeys {
+    pub gate: String,
+    pub held: String,
+}
+
+impl Default for TaintKeys {
+    fn default() -> Self {
+        Self { gate: "health-check-NotStarted".into(), held: "wattchdog/held".into() }
+    }
+}
+
+#[derive(Clone)]
+pub struct Nodes {
+    pub client: Client,
+    /// A label selector, or empty for every node.
+    pub selector: String,
+    pub keys: TaintKeys,
+}
+
+impl Nodes {
+    /// `spec.taints` is one list, so any other kind of patch would erase what others have just added.
+    /// This one names our entries by their place, and fails if they have moved.
+    fn patch(&self, node: &Node, change: &Taints) -> Vec<Value> {
+        let TaintKeys { gate, held } = &self.keys;
+        let (mut remove, add) = match change {
+            Taints::Admit(_) => (vec![(node.gate_taint, gate), (node.held_taint, held)], None),
+            Taints::Unhold => (vec![(node.held_taint, held)], None),
+            Taints::Recall => (vec![], node.gate_taint.is_none().then_some(gate)),
+            Taints::Hold => (vec![], node.held_taint.is_none().then_some(held)),
+        };
+        remove.sort_by_key(|(place, _)| std::cmp::Reverse(*place));
+        let mut steps = Vec::new();
+        for (place, key) in remove.into_iter().filter_map(|(place, key)| Some((place?, key))) {
+            let path = format!("/spec/taints/{place}");
+            steps.push(json!({"op": "test", "path": format!("{path}/key"), "value": key}));
+            steps.push(json!({"op": "test", "path": format!("{path}/effect"), "value": "NoSchedule"}));
+            steps.push(json!({"op": "remove", "path": path}));
+        }
+        match add.map(|key| json!({"key": key, "effect": "NoSchedule"})) {
+            Some(taint) if node.taints > 0 => {
+                steps.push(json!({"op": "add", "path": "/spec/taints/-", "value": taint}))
+            }
+            Some(taint) => steps.extend([
+                json!({"op": "test", "path": "/metadata/resourceVersion", "value": node.version.to_string()}),
+                json!({"op": "add", "path": "/spec/taints", "value": [taint]}),
+            ]),
+            None => {}
+        }
+        if !steps.is_empty() {
+            steps.insert(0, json!({"op": "test", "path": "/metadata/uid", "value": &*node.target.uid.0}));
+        }
+        steps
+    }
+
+    async fn write(&self, path: &str, kind: &str, body: &Value) -> Result<Node, Failure> {
+        let path = format!("{NODES}/{path}?fieldManager=wattchdog");
+        Ok(self.client.call::<NodeObject>(Method::PATCH, &path, Some((kind, body))).await?.read(&self.keys))
+    }
+
+    /// The node of ours that has this name now.
+    async fn named(&self, name: &str) -> Result<Option<Node>, Failure> {
+        let mut found =
+            self.client.list::<NodeObject>(NODES, &format!("metadata.name={name}"), &self.selector).await?;
+        Ok(found.pop().map(|node| node.read(&self.keys)))
+    }
+
+    async fn same(&self, target: &Target) -> Result<Option<Node>, Failure> {
+        Ok(self.named(&target.name).await?.filter(|node| node.target.uid == target.uid))
+    }
+
+    /// Karpenter then drains it and ends its instance, before it lets the Node go.
+    pub async fn delete(&self, target: &Target) -> Ending {
+        let options = json!({"preconditions": {"uid": &*target.uid.0}});
+        let path = format!("{NODES}/{}", target.name);
+        match self
+            .client
+            .call::<IgnoredAny>(Method::DELETE, &path, Some(("application/json", &options)))
+            .await
+        {
+            Ok(_) | Err(Failure { status: 404 | 409, .. }) => Ending::Begun,
+            Err(Failure { status: 429, why }) => Ending::Throttled(why),
+            Err(failure) => Ending::Failed(failure.why),
+        }
+    }
+
+    pub async fn is_gone(&self, target: &Target) -> Ending {
+        match self.same(target).await {
+            Ok(None) => Ending::Done,
+            Ok(Some(_)) => Ending::Begun,
+            Err(failure) => Ending::Failed(failure.why),
+        }
+    }
+}
+
+impl Cluster for Nodes {
+    async fn follow(&self, inbox: &Inbox) {
+        let config = watcher::Config::default().labels(&self.selector).timeout(WATCH_FOR).page_size(PAGE);
+        let mut listing = Vec::new();
+        for failures in 0_u32.. {
+            let mut events =
+                pin!(watcher::watcher(Api::<NodeObject>::all(self.client.inner.clone()), config.clone()));
+            let mut has_listed = false;
+            while let Some(event) = events.next().await {
+                match event {
+                    Ok(Event::Init) => listing.clear(),
+                    Ok(Event::InitApply(node)) => listing.push(node.read(&self.keys)),
+                    Ok(Event::InitDone) => {
+                        has_listed = true;
+                        inbox.send(Input::Listed(std::mem::take(&mut listing))).await;
+                    }
+                    Ok(Event::Apply(node)) => inbox.send(Input::Seen(Box::new(node.read(&self.keys)))).await,
+                    Ok(Event::Delete(node)) => {
+                        inbox.send(Input::Gone(node.read(&self.keys).target.uid)).await
+                    }
+                    // The watch has expired, and the watcher lists afresh by itself.
+                    Err(watcher::Error::WatchError(status)) if status.code == 410 => {}
+                    Err(error) => {
+                        inbox.send(Input::Blind(blindness(error))).await;
+                        break;
+                    }
+                }
+            }
+            // A new list, and no resumed watch: after a restore from backup, our place means nothing.
+            let pause = if has_listed { 1 } else { failures.clamp(1, 5) };
+            tokio::time::sleep(Duration::from_secs(pause.into()).mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+        }
+    }
+
+    async fn taint(&self, node: &Node, change: &Taints) -> Result<Option<Node>, String> {
+        let (mut node, mut why) = (node.clone(), String::new());
+        for _ in 0..RACES {
+            let steps = self.patch(&node, change);
+            if steps.is_empty() {
+                return Ok(Some(node));
+            } else if matches!(change, Taints::Admit(permit) if permit.expired(host::now())) {
+                return Err("its permit had expired".into());
+            }
+            match self.write(&node.target.name, "application/json-patch+json", &steps.into()).await {
+                Ok(node) => return Ok(Some(node)),
+                // A failed test is a 422, with no more said.
+                Err(Failure { status: 404 | 409 | 422, why: lost }) => why = lost,
+                Err(failure) => return Err(failure.why),
+            }
+            let Some(fresh) = self.same(&node.target).await? else { return Ok(None) };
+            node = fresh;
+        }
+        Err(why)
+    }
+
+    async fn show(&self, node: &Node, notice: &Notice) -> Result<Option<Node>, String> {
+        let (Target { uid, name, .. }, now) = (&node.target, format!("{:.0}", host::now().wall));
+        let Notice { is_healthy, reason, message } = notice;
+        let status = is_healthy.map_or("Unknown", |is_healthy| if is_healthy { "True" } else { "False" });
+        let mut condition = json!({"type": CONDITION, "status": status, "reason": reason, "message": message, "lastHeartbeatTime": now});
+        if node.notice.as_ref().is_none_or(|old| old.is_healthy != *is_healthy) {
+            condition["lastTransitionTime"] = now.as_str().into();
+        }
+        // Only a strategic patch merges conditions by type.
+        let patch = json!({"metadata": {"uid": &*uid.0}, "status": {"conditions": [condition]}});
+        let after = match self
+            .write(&format!("{name}/status"), "application/strategic-merge-patch+json", &patch)
+            .await
+        {
+            Ok(after) => after,
+            Err(Failure { status: 404 | 409 | 422, .. }) if self.same(&node.target).await?.is_none() => {
+                return Ok(None);
+            }
+            Err(failure) => return Err(failure.why),
+        };
+        if reason != "Testing" {
+            let event = json!({
+                "metadata": {"name": format!("{uid}.{:x}", fastrand::u64(..))},
+                "involvedObject": {"apiVersion": "v1", "kind": "Node", "name": name, "uid": &*uid.0},
+                "type": if *is_healthy == Some(true) { "Normal" } else { "Warning" },
+                "reason": reason, "message": message, "source": {"component": "wattchdog"},
+                "firstTimestamp": now, "lastTimestamp": now, "count": 1,
+            });
+            let path = "/api/v1/namespaces/default/events";
+            self.client.call::<IgnoredAny>(Method::POST, path, Some(("application/json", &event))).await?;
+        }
+        Ok(Some(after))
+    }
+
+    async fn inspect(&self, name: &str) -> Result<Inspection, String> {
+        let pods =
+            self.client.list::<PodObject>("/api/v1/pods", &format!("spec.nodeName={name}"), "").await?;
+        Ok(Inspection {
+            node: self.named(name).await?,
+            pods: pods.into_iter().map(PodObject::read).collect(),
+        })
+    }
+}
+
+fn blindness(error: watcher::Error) -> String {
+    use watcher::Error::{InitialListFailed, WatchFailed, WatchStartFailed};
+    match error {
+        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => Failure::from(error).why,
+        error => in_full(&error),
+    }
+}

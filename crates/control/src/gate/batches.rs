@@ -1,0 +1,277 @@
+//! Cuts the waiting nodes into batches, and takes each batch through the phases.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::time::Duration;
+
+use wattchdog_health::ledger::Entries;
+use wattchdog_health::{Judge, Phase};
+
+use super::exam::{Blame, Exam, Result as Outcome, Trouble};
+use super::{Effect, Gate, Report, State, Ticket, Uid, Work};
+
+/// A node that is older than this when its test begins may not have had the taint from birth.
+const YOUNG: Duration = Duration::from_secs(3600);
+const LEDGER_RETRY: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Debug)]
+pub enum CallEnd {
+    /// It ended by itself. Some nodes may have answered, however it ended.
+    Ended(String),
+    TimedOut(String),
+    /// It could not be started, which is no node's fault.
+    NotStarted(String),
+}
+
+#[derive(Default)]
+pub(super) struct Dispatch {
+    /// By order of arrival, with the time that each was queued.
+    queue: BTreeMap<u64, (Uid, Duration)>,
+    pub next_cut: Option<Duration>,
+    batches: BTreeMap<u64, Vec<Uid>>,
+    calls: BTreeMap<Ticket, Call>,
+    lookups: BTreeMap<Ticket, Vec<Uid>>,
+    /// Phases whose command has been seen to pause in the middle of a node's output.
+    pausing: BTreeSet<Phase>,
+}
+
+struct Call {
+    batch: u64,
+    phase: Phase,
+    nodes: Vec<Uid>,
+    /// Each node's exam as it would stand with its report so far, and that report's size.
+    drafts: BTreeMap<Uid, (Exam, usize)>,
+    /// Nodes that went ahead in a lull, and the size of the report that they went on.
+    ahead: BTreeMap<Uid, usize>,
+}
+
+impl Dispatch {
+    pub fn is_running(&self, ticket: Ticket) -> bool {
+        self.calls.contains_key(&ticket)
+    }
+}
+
+impl Gate {
+    pub(super) fn enqueue(&mut self, uid: &Uid) {
+        let entry = self.entry(uid);
+        entry.work = Work::Queued;
+        let arrival = entry.arrival;
+        self.dispatch.queue.insert(arrival, (uid.clone(), self.now.uptime));
+    }
+
+    fn is_queued(&self, uid: &Uid) -> bool {
+        let is_failure = |uid| self.breaker.unsettled.contains_key(uid);
+        self.entries
+            .get(uid)
+            .is_some_and(|own| own.work == Work::Queued && own.exam.is_none() && !is_failure(uid))
+    }
+
+    pub(super) fn dispatch(&mut self) {
+        for (batch, mut nodes) in std::mem::take(&mut self.dispatch.batches) {
+            nodes.retain(|uid| {
+                self.entries.get(uid).is_some_and(|own| own.batch == batch && own.exam.is_some())
+            });
+            self.carry_on(batch, &nodes);
+            if !nodes.is_empty() || self.dispatch.calls.values().any(|call| call.batch == batch) {
+                self.dispatch.batches.insert(batch, nodes);
+            }
+        }
+        self.dispatch.next_cut = None;
+        while self.dispatch.batches.len() < self.policy.parallel
+            && let Some(nodes) = self.cut()
+        {
+            let batch = self.next_serial();
+            nodes.iter().for_each(|uid| self.start(uid, batch));
+            self.carry_on(batch, &nodes);
+            self.dispatch.batches.insert(batch, nodes);
+        }
+    }
+
+    fn cut(&mut self) -> Option<Vec<Uid>> {
+        let mut waiting = self.dispatch.queue.iter().filter(|(_, (uid, _))| self.is_queued(uid)).peekable();
+        let Some((_, (first, since))) = waiting.peek() else {
+            self.dispatch.queue.clear();
+            return None;
+        };
+        let (company, due) = (self.entries[first].shared_failures, *since + self.policy.gather);
+        let size = self.policy.batch_size.checked_shr(2 * company).unwrap_or(0).max(1);
+        let alike = waiting.filter(|(_, (uid, _))| self.entries[uid].shared_failures == company);
+        let places = Vec::from_iter(alike.map(|(place, _)| *place).take(size));
+        if places.len() < size && self.now.uptime < due {
+            self.dispatch.next_cut = Some(due);
+            return None;
+        }
+        Some(places.iter().filter_map(|place| Some(self.dispatch.queue.remove(place)?.0)).collect())
+    }
+
+    fn start(&mut self, uid: &Uid, batch: u64) {
+        let entry = &self.entries[uid];
+        let judge = Judge { profile: self.policy.profile(&entry.node), ..self.policy.judge.clone() };
+        let is_young = entry.node.created.is_some_and(|created| self.now.wall < created + YOUNG);
+        let exam = Exam::new(judge, is_young && !entry.dossier.flags.has_served);
+        if entry.dossier.trial.is_none() && self.policy.enforce {
+            self.begin_trial(uid);
+        }
+        self.enter(uid, State::Testing);
+        let entry = self.entry(uid);
+        (entry.work, entry.exam, entry.batch) = (Work::Queued, Some(Box::new(exam)), batch);
+    }
+
+    /// One effect for all of a batch's nodes that need the same thing next.
+    fn carry_on(&mut self, batch: u64, nodes: &[Uid]) {
+        let (mut unknown, mut unseen, mut ready) =
+            (Vec::new(), Vec::new(), BTreeMap::<Phase, Vec<Uid>>::new());
+        for uid in nodes {
+            let entry = &self.entries[uid];
+            let is_due = matches!(entry.work, Work::Rest(until) if until <= self.now.uptime);
+            let Some(exam) = entry.exam.as_ref().filter(|_| entry.work == Work::Queued || is_due) else {
+                continue;
+            };
+            let phase = self.policy.phases[exam.step];
+            match exam.in_use().filter(|_| !phase.is_cheap()) {
+                _ if exam.is_identified && exam.ledger.is_none() => unknown.push(uid.clone()),
+                Some(card) => self.keep_busy_node_back(uid, &format!("{card} is in use")),
+                None if !phase.is_cheap() && !exam.is_idle => unseen.push(uid.clone()),
+                None => ready.entry(phase).or_default().push(uid.clone()),
+            }
+        }
+        if !unknown.is_empty() {
+            let gpus = unknown.iter().flat_map(|uid| self.entries[uid].dossier.gpus.clone()).collect();
+            let ticket = self.ticket(&unknown);
+            self.dispatch.lookups.insert(ticket, unknown);
+            self.out.effects.push(Effect::LookUp(ticket, gpus));
+        }
+        self.inspect(&unseen);
+        for (phase, nodes) in ready {
+            nodes.iter().for_each(|uid| self.edit(uid).phase = Some(phase));
+            let ticket = self.ticket(&nodes);
+            self.out.effects.push(Effect::Run(ticket, phase, self.targets(&nodes)));
+            let (drafts, ahead) = Default::default();
+            self.dispatch.calls.insert(ticket, Call { batch, phase, nodes, drafts, ahead });
+        }
+    }
+
+    /// A test takes all of a card, so someone's job would die of it.
+    pub(super) fn keep_busy_node_back(&mut self, uid: &Uid, why: &str) {
+        let reason = format!("its tests would disturb someone's work: {why}");
+        self.keep_back(uid, Trouble::new("gate.in_use", reason, Blame::Ours));
+    }
+
+    pub(super) fn reported(&mut self, ticket: Ticket, uid: &Uid, report: Report) {
+        let awaits = self.awaits(uid, ticket);
+        let Some(call) = self.dispatch.calls.get_mut(&ticket) else { return };
+        if call.ahead.get(uid).is_some_and(|size| *size != report.size()) {
+            let phase = call.phase;
+            call.ahead.remove(uid);
+            self.dispatch.pausing.insert(phase);
+            let is_trusted =
+                |state| matches!(state, State::Testing | State::Passed | State::Admitted | State::WouldAdmit);
+            if self.entries.get(uid).is_some_and(|own| is_trusted(own.dossier.state) && own.dossier.is_live())
+            {
+                self.start_over(
+                    uid,
+                    &format!("it printed more in the {phase} phase after it had gone ahead"),
+                );
+            }
+        } else if let Some(exam) = self.entries.get(uid).and_then(|own| own.exam.as_ref()).filter(|_| awaits)
+        {
+            let (size, is_final) = (report.size(), report.is_final);
+            let draft = exam.with(&self.policy, report);
+            if is_final {
+                return self.accept(uid, draft, ticket);
+            }
+            call.drafts.insert(uid.clone(), (draft, size));
+        }
+    }
+
+    /// Whether some node's silence or broken-off report accounts for a call that does not end.
+    fn has_straggler(&self, call: &Call) -> bool {
+        let is_whole =
+            |uid| call.ahead.contains_key(uid) || call.drafts.get(uid).is_some_and(|own| own.0.looks_whole);
+        !call.nodes.iter().all(is_whole)
+    }
+
+    /// The nodes that have passed need not wait for one that hangs. A failure does.
+    pub(super) fn lull(&mut self, ticket: Ticket) {
+        let Some(mut call) = self.dispatch.calls.remove(&ticket) else { return };
+        let may_go = self.has_straggler(&call) && !self.dispatch.pausing.contains(&call.phase);
+        for (uid, (draft, size)) in std::mem::take(&mut call.drafts) {
+            let passes = draft.looks_whole && matches!(draft.result(&self.policy), Outcome::Pass);
+            if may_go && passes && self.awaits(&uid, ticket) {
+                self.accept(&uid, draft, ticket);
+                call.ahead.insert(uid, size);
+            }
+        }
+        self.dispatch.calls.insert(ticket, call);
+    }
+
+    pub(super) fn ended(&mut self, ticket: Ticket, end: &CallEnd) {
+        let Some(mut call) = self.dispatch.calls.remove(&ticket) else { return };
+        let (phase, is_explained) = (call.phase, self.has_straggler(&call));
+        let is_trusted = is_explained && !self.dispatch.pausing.contains(&phase);
+        for uid in Vec::from_iter(call.nodes.into_iter().filter(|uid| self.awaits(uid, ticket))) {
+            let silence = |how: &str| format!("it gave no answer in the {phase} phase ({how})");
+            let trouble = match (call.drafts.remove(&uid).map(|own| own.0), end) {
+                (None, CallEnd::NotStarted(how)) => Trouble::new("gate.no_command", how.clone(), Blame::Ours),
+                (None, CallEnd::Ended(how) | CallEnd::TimedOut(how)) => {
+                    Trouble::new("gate.no_answer", silence(how), Blame::Unknown)
+                }
+                // Any of them may be the one that was cut off.
+                (Some(draft), CallEnd::TimedOut(how))
+                    if !(is_trusted && draft.looks_whole)
+                        && matches!(draft.result(&self.policy), Outcome::Pass) =>
+                {
+                    let is_alone =
+                        self.policy.batch_size.checked_shr(2 * self.entries[&uid].shared_failures) <= Some(1);
+                    self.entry(&uid).shared_failures += u32::from(!is_alone);
+                    let reason = format!("its {phase} output may not be whole ({how})");
+                    Trouble::new(
+                        "gate.timed_out",
+                        reason,
+                        if is_alone { Blame::Unknown } else { Blame::Ours },
+                    )
+                }
+                (Some(draft), _) => {
+                    self.accept(&uid, draft, ticket);
+                    continue;
+                }
+            };
+            self.keep_back(&uid, trouble);
+        }
+    }
+
+    fn accept(&mut self, uid: &Uid, exam: Exam, call: Ticket) {
+        let gpus = Some(exam.gpus()).filter(|_| exam.step == 0);
+        let entry = self.entry(uid);
+        (entry.work, entry.exam) = (Work::Queued, Some(Box::new(exam)));
+        match gpus {
+            // Whatever else is wrong with it, the ledger is asked first.
+            Some(gpus) if !gpus.is_empty() => self.identify(uid, gpus),
+            Some(_) => self.consulted(uid, Rc::default()),
+            None => self.conclude(uid, Some(call)),
+        }
+    }
+
+    pub(super) fn looked_up(&mut self, ticket: Ticket, entries: Result<Entries, String>) {
+        self.hindered("read the ledger, so nodes wait", entries.as_ref().err().map(String::as_str));
+        let entries = entries.map(Rc::new);
+        for uid in self.dispatch.lookups.remove(&ticket).unwrap_or_default() {
+            match &entries {
+                _ if !self.awaits(&uid, ticket) => {}
+                Ok(entries) => self.consulted(&uid, entries.clone()),
+                Err(_) => self.rest(&uid, LEDGER_RETRY),
+            }
+        }
+    }
+
+    fn consulted(&mut self, uid: &Uid, entries: Rc<Entries>) {
+        if self.keep_twins_back(uid) {
+            return;
+        }
+        let now = self.now.wall;
+        self.entry(uid).exam.iter_mut().for_each(|exam| exam.consult(entries.clone(), now));
+        let call =
+            self.dispatch.calls.iter().find(|(_, call)| call.nodes.contains(uid)).map(|(ticket, _)| *ticket);
+        self.conclude(uid, call);
+    }
+}

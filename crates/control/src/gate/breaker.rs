@@ -1,0 +1,241 @@
+//! When most nodes fail, the test or the image is more likely at fault than their cards.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use wattchdog_health::ledger;
+
+use super::{Dossier, Event, Gate, Grounds, Kind, Outcome, State, Ticket, Uid, Work};
+use crate::authority::gate::Revision;
+
+const WINDOW: usize = 20;
+const FEWEST_FAILURES: usize = 3;
+/// A node that has gone stays in the order of starts until this many have started after it.
+const HISTORY: i64 = 1000;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Trip {
+    pub at: Timestamp,
+    pub reason: String,
+}
+
+pub(super) struct Breaker {
+    pub trip: Option<Trip>,
+    /// In the order that they were started.
+    trials: BTreeMap<i64, Uid>,
+    /// Failed cards that are not condemned yet, with the call that they failed in and the latest start by then.
+    pub unsettled: BTreeMap<Uid, (Option<Ticket>, i64)>,
+    /// Nodes that have just failed without a card to blame, and whether each is to be replaced.
+    pub strays: Vec<(Uid, bool)>,
+    /// Nodes that have gone and are not forgotten yet.
+    pub departed: BTreeSet<Uid>,
+}
+
+impl Breaker {
+    pub fn new(trip: Option<Trip>) -> Self {
+        let (trials, unsettled, strays, departed) = Default::default();
+        Self { trip, trials, unsettled, strays, departed }
+    }
+
+    pub fn recall(&mut self, dossier: &Dossier) {
+        self.trials.extend(dossier.trial.map(|(place, _)| (place, dossier.target.uid.clone())));
+    }
+
+    fn latest(&self) -> i64 {
+        self.trials.last_key_value().map_or(0, |(place, _)| *place)
+    }
+
+    pub fn needs(&self, dossier: &Dossier) -> bool {
+        dossier.flags.is_suspended || dossier.trial.is_some_and(|(place, _)| place + HISTORY > self.latest())
+    }
+
+    /// The worst run of starts around `place`, if too many of them failed. Every run that holds it is
+    /// weighed, since a wave is over before its first batch's failures are in. Starts after `horizon`
+    /// are left out: they have had no time to fail.
+    fn suspect(
+        &self,
+        place: i64,
+        horizon: i64,
+        has_failed: impl Fn(&Uid) -> bool,
+    ) -> Option<Vec<(Uid, bool)>> {
+        let mut near = Vec::from_iter(self.trials.range(..place).rev().take(WINDOW - 1));
+        near.reverse();
+        near.extend(self.trials.range(place..=horizon.max(place)).take(WINDOW));
+        let near = Vec::from_iter(near.into_iter().map(|(_, uid)| (uid.clone(), has_failed(uid))));
+        let failures = |run: &[(Uid, bool)]| run.iter().filter(|own| own.1).count();
+        let worst = near.windows(WINDOW.min(near.len()).max(1)).max_by_key(|run| failures(run))?;
+        (failures(worst) >= FEWEST_FAILURES && 2 * failures(worst) > worst.len()).then(|| worst.to_vec())
+    }
+}
+
+impl Gate {
+    pub(super) fn begin_trial(&mut self, uid: &Uid) {
+        let place = self.breaker.latest() + 1;
+        self.breaker.trials.insert(place, uid.clone());
+        self.edit(uid).trial = Some((place, Outcome::Pending));
+    }
+
+    /// `None` takes it out of the count.
+    pub(super) fn count(&mut self, uid: &Uid, outcome: Option<Outcome>) {
+        if outcome.is_some() && self.entries[uid].dossier.trial.is_none() {
+            self.begin_trial(uid);
+        }
+        let Some((place, _)) = self.entries[uid].dossier.trial else { return };
+        self.edit(uid).trial = outcome.map(|outcome| (place, outcome));
+        if outcome.is_none() {
+            self.breaker.trials.remove(&place);
+        }
+    }
+
+    pub(super) fn count_if_pending(&mut self, uid: &Uid, outcome: Outcome) {
+        if self.outcome(uid) == Some(Outcome::Pending) {
+            self.count(uid, Some(outcome));
+        }
+    }
+
+    fn outcome(&self, uid: &Uid) -> Option<Outcome> {
+        self.entries[uid].dossier.trial.map(|(_, outcome)| outcome)
+    }
+
+    pub(super) fn weigh_failure(&mut self, uid: &Uid, call: Option<Ticket>) {
+        self.entry(uid).work = Work::Queued;
+        self.breaker.unsettled.insert(uid.clone(), (call, self.breaker.latest()));
+    }
+
+    /// Trips if the failures around this node call for it. Returns whether they still might, were every
+    /// node to fail for which `is_open` holds.
+    fn is_in_doubt(&mut self, uid: &Uid, horizon: i64, is_open: impl Fn(&Self, &Uid) -> bool) -> bool {
+        // An operator has upheld a failure that has no place.
+        let Some((place, _)) = self.entries[uid].dossier.trial else { return false };
+        let has_failed = |uid: &Uid| self.outcome(uid) == Some(Outcome::Failed);
+        if let Some(run) = self.breaker.suspect(place, horizon, has_failed) {
+            self.trip(&run);
+            return true;
+        }
+        self.breaker.suspect(place, horizon, |uid| has_failed(uid) || is_open(self, uid)).is_some()
+    }
+
+    /// Failures finish sooner than passes. So each waits for the nodes in its own call, and for any
+    /// others whose results could still trip the breaker.
+    pub(super) fn settle(&mut self) {
+        for (uid, is_to_go) in std::mem::take(&mut self.breaker.strays) {
+            let is_open = |gate: &Self, uid: &Uid| {
+                matches!(
+                    gate.entries[uid].dossier.state,
+                    State::Waiting | State::Testing | State::KeptBack | State::Remedy
+                )
+            };
+            let is_in_doubt = self.is_in_doubt(&uid, self.breaker.latest(), is_open);
+            if is_to_go && !is_in_doubt && self.entries[&uid].dossier.state == State::KeptBack {
+                self.enter(&uid, State::Rejected).grounds = Some(Grounds::Overdue);
+            }
+        }
+        for (uid, (call, horizon)) in self.breaker.unsettled.clone() {
+            if call.is_some_and(|call| self.dispatch.is_running(call)) {
+                continue;
+            }
+            let phase = self.entries[&uid].dossier.phase;
+            let is_open = |gate: &Self, uid: &Uid| {
+                gate.outcome(uid) == Some(Outcome::Pending) && gate.entries[uid].dossier.phase <= phase
+            };
+            let is_in_doubt = self.is_in_doubt(&uid, horizon, is_open);
+            if self.breaker.trip.is_some() {
+                self.breaker.unsettled.remove(&uid);
+                self.refuse_for_breaker(&uid);
+            } else if !is_in_doubt {
+                self.breaker.unsettled.remove(&uid);
+                self.put_forward(&uid, None);
+            }
+        }
+    }
+
+    fn trip(&mut self, run: &[(Uid, bool)]) {
+        let failed = Vec::from_iter(run.iter().filter(|own| own.1).map(|own| &own.0));
+        if self.breaker.trip.is_none() {
+            let reason =
+                format!("{} of {} nodes that were started in a row have failed", failed.len(), run.len());
+            let message = format!(
+                "{reason}, which points at the test or the image. Nothing more is condemned or terminated until `wattchdog gate reset`"
+            );
+            self.out.events.push(Event::new(Kind::Tripped, message));
+            self.breaker.trip = Some(Trip { at: self.now.wall, reason });
+            self.out.changes.breaker = Some(self.breaker.trip.clone());
+        }
+        for uid in failed {
+            let dossier = &self.entries[uid].dossier;
+            let Some(of) = dossier.condemned_at.filter(|_| !dossier.flags.is_suspended) else { continue };
+            let reason = "Suspended: the breaker tripped, so the test may be at fault.";
+            let suspend = |event| ledger::Event {
+                kind: ledger::Kind::Pardon,
+                suspends: true,
+                reason: reason.into(),
+                ..event
+            };
+            let revisions = self
+                .condemnations(uid, of)
+                .into_iter()
+                .map(|event| Revision { of: Some(of), event: suspend(event) });
+            self.out.changes.revisions.extend(revisions);
+            self.edit(uid).flags.is_suspended = true;
+            self.say(uid, Kind::Suspended, "the condemnation of its card is suspended".into());
+        }
+    }
+
+    /// The ledger's events for a node's faulty cards.
+    pub(super) fn condemnations(&self, uid: &Uid, time: Timestamp) -> Vec<ledger::Event> {
+        let super::Entry { dossier, node, .. } = &self.entries[uid];
+        let event = |gpu: &super::Gpu| ledger::Event {
+            time,
+            kind: ledger::Kind::Condemn,
+            uuid: gpu.uuid.clone(),
+            serial: gpu.serial.clone(),
+            place: (!dossier.flags.is_gone).then(|| node.place(self.policy.profile(node).price_per_hour)),
+            reason: gpu.fault.clone().unwrap_or_default(),
+            by: self.policy.name.clone(),
+            parole: self.policy.ledger.parole.and_then(|wait| time.checked_add(wait).ok()),
+            evidence: dossier.evidence.clone(),
+            ..ledger::Event::default()
+        };
+        dossier.faulty().map(event).collect()
+    }
+
+    /// The failures so far no longer count. If they are not upheld, their cards are cleared and their
+    /// nodes tested again.
+    pub(super) fn reset(&mut self, uphold: bool, by: &str, why: &str) {
+        (self.breaker.trip, self.out.changes.breaker) = (None, Some(None));
+        for uid in Vec::from_iter(self.entries.keys().cloned()) {
+            let dossier = &self.entries[&uid].dossier;
+            let (state, flags) = (dossier.state, dossier.flags);
+            if flags.is_suspended {
+                let settle = |event: ledger::Event| match uphold {
+                    true => ledger::Event { by: by.into(), ..event },
+                    false => {
+                        let reason = format!("The test that condemned it was at fault: {why}");
+                        ledger::Event {
+                            kind: ledger::Kind::Pardon,
+                            by: by.into(),
+                            reason,
+                            parole: None,
+                            ..event
+                        }
+                    }
+                };
+                let events = self.condemnations(&uid, self.now.wall).into_iter();
+                self.out
+                    .changes
+                    .revisions
+                    .extend(events.map(|event| Revision { of: None, event: settle(event) }));
+                self.edit(&uid).flags.is_suspended = false;
+            }
+            if self.outcome(&uid) == Some(Outcome::Failed) {
+                self.count(&uid, None);
+            }
+            match state {
+                _ if flags.is_gone => {}
+                State::Failed if !uphold => self.start_over(&uid, &format!("{by} has reset the breaker")),
+                State::Failed | State::KeptBack => _ = self.enter(&uid, state),
+                _ => {}
+            }
+        }
+    }
+}

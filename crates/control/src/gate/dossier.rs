@@ -1,0 +1,178 @@
+//! What the gate keeps of a node across a restart.
+
+use jiff::Timestamp;
+use wattchdog_health::{GpuUuid, Phase, Serial, ledger};
+
+use super::{Notice, Target};
+use crate::{Moment, named_enum};
+
+named_enum! {
+    pub enum State {
+        /// It has never had the taint. This is not stored.
+        Outside = "outside",
+        Waiting = "waiting",
+        Testing = "testing",
+        /// Its taint is about to go.
+        Passed = "passed",
+        Admitted = "admitted",
+        /// Someone else took the taint off.
+        Released = "released",
+        /// It will be tested again.
+        KeptBack = "kept_back",
+        /// By an operator, until another order.
+        Held = "held",
+        Remedy = "remedy",
+        /// A card failed, and is not condemned yet.
+        Failed = "failed",
+        /// It is to be terminated.
+        Rejected = "rejected",
+        /// Rejected, and left running until its replacement has come.
+        Quarantined = "quarantined",
+        Terminating = "terminating",
+        Terminated = "terminated",
+        WouldAdmit = "would_admit",
+        WouldKeepBack = "would_keep_back",
+        WouldTerminate = "would_terminate",
+    }
+}
+
+named_enum! {
+    /// Why a node is to be terminated.
+    pub enum Grounds {
+        Failed = "failed",
+        /// It came with a card that the ledger condemns.
+        Returner = "returner",
+        Overdue = "overdue",
+    }
+}
+
+named_enum! {
+    /// How a node counts towards the breaker.
+    pub enum Outcome {
+        Pending = "pending",
+        Passed = "passed",
+        /// Kept back with no test failed: most nodes that are still booting are.
+        Unsure = "unsure",
+        Failed = "failed",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Gpu {
+    pub uuid: Option<GpuUuid>,
+    pub serial: Option<Serial>,
+    /// What condemns it.
+    pub fault: Option<String>,
+}
+
+/// The `cause` of what an operator ordered.
+pub const BY_HAND: &str = "operator";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Dossier {
+    pub target: Target,
+    pub state: State,
+    pub since: Moment,
+    /// The latest that was begun.
+    pub phase: Option<Phase>,
+    /// A rule's id, or one of the gate's own.
+    pub cause: String,
+    pub reason: String,
+    /// Why the next step is not being taken.
+    pub refusal: Option<String>,
+    /// The digest of the output that the ledger keeps.
+    pub evidence: Option<String>,
+    pub gpus: Vec<Gpu>,
+    pub grounds: Option<Grounds>,
+    /// The time on the condemnations that we asked for.
+    pub condemned_at: Option<Timestamp>,
+    /// Its place in the order of starts.
+    pub trial: Option<(i64, Outcome)>,
+    pub kept_since: Option<Moment>,
+    /// Tests that ended in its being kept back.
+    pub attempts: u32,
+    pub flags: Flags,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Flags {
+    /// It has been in service, so it may have work on it.
+    pub has_served: bool,
+    /// We are putting the taint back, so its absence releases nothing.
+    pub owes_taint: bool,
+    pub is_overdue: bool,
+    pub is_remedied: bool,
+    /// The provider has been told of the fault.
+    pub is_reported: bool,
+    /// The provider has accepted its termination.
+    pub is_ending: bool,
+    pub is_suspended: bool,
+    /// The cluster no longer has it.
+    pub is_gone: bool,
+}
+
+impl Gpu {
+    pub fn key(&self) -> Option<String> {
+        ledger::key(self.uuid.as_ref(), self.serial.as_ref())
+    }
+
+    pub fn name(&self) -> String {
+        let serial = self.serial.as_ref().map(|serial| format!("serial {}", serial.as_str()));
+        self.uuid.as_ref().map(|uuid| uuid.as_str().to_owned()).or(serial).unwrap_or_default()
+    }
+}
+
+impl Dossier {
+    pub fn new(target: Target, now: Moment) -> Self {
+        Self {
+            target,
+            state: State::Outside,
+            since: now,
+            phase: None,
+            cause: String::new(),
+            reason: String::new(),
+            refusal: None,
+            evidence: None,
+            gpus: Vec::new(),
+            grounds: None,
+            condemned_at: None,
+            trial: None,
+            kept_since: None,
+            attempts: 0,
+            flags: Flags::default(),
+        }
+    }
+
+    pub fn faulty(&self) -> impl Iterator<Item = &Gpu> {
+        self.gpus.iter().filter(|gpu| gpu.fault.is_some())
+    }
+
+    /// Whether its cards can be nowhere else.
+    pub fn is_live(&self) -> bool {
+        !self.flags.is_gone && !matches!(self.state, State::Terminating | State::Terminated)
+    }
+
+    /// What its condition should say. `None` leaves it as it is.
+    pub fn notice(&self) -> Option<Notice> {
+        let rejection = match self.grounds {
+            Some(Grounds::Returner) => "CondemnedGPU",
+            Some(Grounds::Overdue) => "Overdue",
+            _ => "HardwareFailed",
+        };
+        let (is_healthy, reason) = match self.state {
+            State::Admitted if self.cause == BY_HAND => (Some(true), "AdmittedByHand"),
+            State::Admitted => (Some(true), "Passed"),
+            State::Released => (None, "Released"),
+            State::Held => (None, "HeldByHand"),
+            State::Remedy => (Some(false), "Remedy"),
+            State::KeptBack => (Some(false), if self.flags.is_overdue { "Overdue" } else { "KeptBack" }),
+            State::Failed | State::Rejected | State::Quarantined | State::Terminating => {
+                (Some(false), rejection)
+            }
+            State::Terminated => (Some(false), "Terminated"),
+            _ => return None,
+        };
+        let refusal = self.refusal.as_ref().map_or(String::new(), |why| format!("; {why}"));
+        Some(Notice { is_healthy, reason: reason.into(), message: format!("{}{refusal}", self.reason) })
+    }
+}

@@ -1,0 +1,270 @@
+//! One node's way through the phases: what it printed, and what that comes to.
+
+use std::rc::Rc;
+
+use jiff::Timestamp;
+use wattchdog_health::ledger::{self, Batch, Check, Entries, Place};
+use wattchdog_health::{Card, Case, Finding, Judge, Phase, Verdict, read};
+use wattchdog_text::display::excerpt;
+
+use super::{Gpu, Policy};
+
+/// Of an identity that passed, this much is kept to stand beside a later phase's evidence.
+const IDENTITY_KEPT: usize = 16 << 10;
+const TAIL: usize = 2 << 10;
+
+/// What one node printed in one phase, whatever carried it.
+#[derive(Clone, Debug, Default)]
+pub struct Report {
+    pub text: String,
+    /// What the carrier says went wrong on this node, such as an exit status.
+    pub remark: Option<String>,
+    /// The carrier knows that no more will come, so the node need not wait for the others.
+    pub is_final: bool,
+}
+
+impl Report {
+    /// Changes if more is printed.
+    pub(super) fn size(&self) -> usize {
+        self.text.len() + self.remark.as_ref().map_or(0, String::len)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Blame {
+    /// A test ran, and the node failed it.
+    Test,
+    /// It may only be slow to boot.
+    Unknown,
+    /// The fault is in our data or our commands, so a new node would fare no better.
+    Ours,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Trouble {
+    pub cause: String,
+    pub reason: String,
+    pub verdict: Verdict,
+    pub blame: Blame,
+}
+
+impl Trouble {
+    pub fn new(cause: &str, reason: String, blame: Blame) -> Self {
+        Self { cause: cause.into(), reason, verdict: Verdict::Inconclusive, blame }
+    }
+}
+
+pub(super) enum Result {
+    Pass,
+    /// The ledger condemns a card.
+    Returner,
+    /// A card has failed; its rule.
+    Fault(String),
+    Trouble(Trouble),
+}
+
+#[derive(Clone)]
+pub(super) struct Exam {
+    judge: Rc<Judge>,
+    case: Case,
+    /// Its place among the policy's phases.
+    pub step: usize,
+    pub is_identified: bool,
+    /// How many of the case's cards the identity phase named. Only those can be condemned.
+    identified: usize,
+    identity: Rc<str>,
+    /// Of the latest phase, unless that passed.
+    output: String,
+    /// What is wrong with the latest report, apart from what it says.
+    flaw: Option<Trouble>,
+    /// The latest report holds evidence of the very phase that was asked for, and is not cut off.
+    pub looks_whole: bool,
+    /// The ledger's answer, and its time.
+    pub ledger: Option<(Rc<Entries>, Timestamp)>,
+    paroled: Vec<usize>,
+    /// It is known to have no work on it.
+    pub is_idle: bool,
+}
+
+impl Exam {
+    pub fn new(judge: Judge, is_idle: bool) -> Self {
+        Self {
+            judge: Rc::new(judge),
+            case: Case::default(),
+            step: 0,
+            is_identified: false,
+            identified: 0,
+            identity: "".into(),
+            output: String::new(),
+            flaw: None,
+            looks_whole: false,
+            ledger: None,
+            paroled: Vec::new(),
+            is_idle,
+        }
+    }
+
+    /// This exam as it would stand with the report taken.
+    pub fn with(&self, policy: &Policy, report: Report) -> Self {
+        let (mut next, phase) = (self.clone(), policy.phases[self.step]);
+        let earlier = std::mem::take(&mut next.case.phases);
+        let is_known = !read::known(&[&report.text], &mut next.case).concat().is_empty();
+        let has_evidence = match phase {
+            Phase::Identity => next.case.cards.iter().any(|card| card.is_listed),
+            _ => is_known && next.case.phases.iter().any(|own| *own != Phase::Identity),
+        };
+        let is_named = phase == Phase::Identity || next.case.phases.contains(&phase);
+        next.looks_whole = has_evidence && is_named && !next.case.has("report.cut");
+        next.case.phases.extend(earlier);
+        if phase == Phase::Identity {
+            (next.identified, next.case.has_roll) = (next.case.cards.len(), has_evidence);
+            next.is_identified = true;
+            next.identity = report.text[..report.text.floor_char_boundary(IDENTITY_KEPT)].into();
+        }
+
+        let last_line = report.text.lines().rfind(|line| !line.trim().is_empty());
+        let said =
+            Vec::from_iter(last_line.filter(|_| !has_evidence).into_iter().chain(report.remark.as_deref()));
+        let said = excerpt(&said.join("; "), 300);
+        let flaw = |cause, reason| Some(Trouble::new(cause, reason, Blame::Unknown));
+        next.flaw = match (has_evidence, last_line, &report.remark) {
+            (true, _, None) => None,
+            (true, _, Some(_)) => {
+                flaw("command.failed", format!("the {phase} command failed on it ({said})"))
+            }
+            (false, None, _) => {
+                flaw("gate.no_answer", format!("it gave no answer in the {phase} phase ({said})"))
+            }
+            (false, Some(_), _) => flaw("phase.not_run", format!("the {phase} phase did not run ({said})")),
+        };
+        next.output = report.text;
+        if matches!(next.result(policy), Result::Pass) {
+            next.output = String::new();
+        }
+        next
+    }
+
+    pub fn consult(&mut self, entries: Rc<Entries>, now: Timestamp) {
+        self.paroled = ledger::consult(&mut self.case, &entries, now);
+        self.ledger = Some((entries, now));
+    }
+
+    fn own_cards(&self) -> &[Card] {
+        &self.case.cards[..self.identified]
+    }
+
+    pub fn gpus(&self) -> Vec<Gpu> {
+        let gpu = |(at, card): (usize, &Card)| {
+            let against = self
+                .case
+                .observations
+                .iter()
+                .find(|own| own.card == Some(at) && own.rule == "ledger.condemned");
+            Gpu {
+                uuid: card.uuid.clone(),
+                serial: card.serial.clone(),
+                fault: against.map(|own| own.evidence.clone()),
+            }
+        };
+        self.own_cards().iter().enumerate().map(gpu).filter(|gpu| gpu.key().is_some()).collect()
+    }
+
+    pub fn in_use(&self) -> Option<String> {
+        self.case.cards.iter().find(|card| card.is_in_use).map(Card::name)
+    }
+
+    /// A card that a later phase names and the identity did not: the name has reached two machines.
+    fn stranger(&self) -> Option<&Card> {
+        let own = self.own_cards();
+        let is_strange = |card: &&Card| {
+            card.uuid.is_some()
+                || card.serial.is_some()
+                    && own.iter().all(|own| own.serial.is_some() && own.serial != card.serial)
+        };
+        self.case.cards[self.identified..].iter().find(is_strange)
+    }
+
+    pub fn result(&self, policy: &Policy) -> Result {
+        let (phase, is_last) = (policy.phases[self.step], self.step + 1 == policy.phases.len());
+        if self.case.has("ledger.condemned") {
+            return Result::Returner;
+        }
+        if let Some(card) = self.stranger() {
+            let reason = format!("the {phase} phase shows {}, which its identity did not", card.name());
+            return Result::Trouble(Trouble::new("gate.changed", reason, Blame::Unknown));
+        }
+        // Only the phases that were configured can be missed.
+        let wants_health =
+            policy.phases.iter().any(|own| matches!(own, Phase::Hardware | Phase::Diagnostics));
+        let counts = |finding: &Finding| {
+            finding.verdict > Verdict::Ok
+                && (finding.rule != "report.silent" || is_last && wants_health && self.flaw.is_none())
+        };
+        let worst = self.judge.weigh(&self.case).findings.into_iter().find(counts);
+        let is_untested =
+            |at: &&usize| !(self.case.cards[**at].is_tested && self.case.phases.contains(&Phase::Hardware));
+        match (worst, &self.flaw, self.paroled.iter().find(is_untested)) {
+            (Some(finding), _, _) if finding.verdict == Verdict::Condemn => Result::Fault(finding.rule),
+            (Some(finding), _, _) => Result::Trouble(self.trouble(phase, finding)),
+            (None, Some(flaw), _) => Result::Trouble(flaw.clone()),
+            (None, None, Some(at)) if is_last && policy.enforce => {
+                let card = self.case.cards[*at].name();
+                let reason = format!("{card} is on parole, and needs the hardware and diagnostics phases");
+                Result::Trouble(Trouble::new("ledger.parole", reason, Blame::Ours))
+            }
+            (None, None, _) => Result::Pass,
+        }
+    }
+
+    fn trouble(&self, phase: Phase, finding: Finding) -> Trouble {
+        let Finding { rule, verdict, card, meaning, evidence, .. } = finding;
+        let card = card.map_or(String::new(), |at| format!("{}: ", self.case.cards[at].name()));
+        let is_failed_run = rule.strip_prefix("dcgm.").is_some_and(|id| id.parse::<u32>().is_ok())
+            || ["dcgm.all_alike", "nccl.failed"].contains(&&*rule);
+        // A driver or a fabric that is still coming up fails the first phases for a while.
+        let is_settling = phase == Phase::Identity || rule.starts_with("driver.");
+        let is_failure = is_failed_run || verdict > Verdict::Inconclusive && !is_settling;
+        Trouble {
+            reason: format!("{card}{meaning} ({evidence})"),
+            cause: rule,
+            verdict,
+            blame: if is_failure { Blame::Test } else { Blame::Unknown },
+        }
+    }
+
+    pub fn tail(&self) -> Option<String> {
+        let from = self.output.ceil_char_boundary(self.output.len().saturating_sub(TAIL));
+        Some(self.output[from..].to_owned()).filter(|tail| !tail.is_empty())
+    }
+
+    /// What the ledger would learn: sightings, and any rulings. Output is kept only for a bad card.
+    pub fn record(&self, policy: &Policy, place: Place, now: Timestamp) -> Batch {
+        let Some((entries, _)) = self.ledger.as_ref().filter(|_| self.stranger().is_none()) else {
+            return Batch::default();
+        };
+        let mut judgement = self.judge.weigh(&self.case);
+        // The rest are what a tool mentioned and we could not match to a card of this node.
+        let case = Case { cards: self.own_cards().to_vec(), ..Case::default() };
+        judgement.cards.truncate(self.identified);
+        let raw = (judgement.verdict == Verdict::Condemn).then(|| match self.step {
+            0 if !self.output.is_empty() => format!("$ identity\n{}", self.output),
+            0 => format!("$ identity\n{}", self.identity),
+            _ => format!("$ identity\n{}\n$ {}\n{}", self.identity, policy.phases[self.step], self.output),
+        });
+        let digest = raw.as_deref().map(ledger::digest);
+        let (by, evidence) = (policy.name.clone(), String::new());
+        let check = Check {
+            case: &case,
+            judgement: &judgement,
+            entries,
+            place,
+            by,
+            evidence,
+            now,
+            policy: policy.ledger,
+        };
+        let mut events = check.events().0;
+        events.iter_mut().for_each(|event| event.evidence = digest.clone());
+        Batch { events, evidence: digest.zip(raw).into_iter().collect() }
+    }
+}

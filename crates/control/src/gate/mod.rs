@@ -1,0 +1,372 @@
+//! The gate: which new nodes are tested, admitted, kept back or terminated.
+//!
+//! [`Gate::take`] notes what has happened, and [`Gate::step`] proposes what follows. A step's
+//! [`Changes`] are committed before any of its effects, and [`Input::Ruled`] comes next after it.
+
+mod acting;
+mod batches;
+mod breaker;
+mod dossier;
+mod event;
+mod exam;
+mod marks;
+mod node;
+mod orders;
+mod policy;
+mod roster;
+mod verdicts;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use wattchdog_health::ledger::{Batch, Entries};
+use wattchdog_health::{Phase, Verdict};
+
+use crate::Moment;
+use crate::authority::Permit;
+use crate::authority::gate::{Admit, Answers, Remedy, Request, Revision, Terminate};
+pub use acting::Ending;
+pub use batches::CallEnd;
+pub use breaker::Trip;
+pub use dossier::{BY_HAND, Dossier, Flags, Gpu, Grounds, Outcome, State};
+pub use event::{Event, Kind};
+use exam::Exam;
+pub use exam::Report;
+pub use node::{Inspection, Node, Notice, Pod, Target, Uid};
+pub use orders::{Order, Verb};
+pub use policy::{Allowance, Policy};
+
+/// Ties a result to the effect that it answers. One that comes after the node has moved on is dropped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket(u64);
+
+#[derive(Debug)]
+pub enum Input {
+    /// Every node of ours. Nothing is decided before the first of these.
+    Listed(Vec<Node>),
+    Seen(Box<Node>),
+    Gone(Uid),
+    /// The watch has failed, and is being tried again.
+    Blind(String),
+    Reported(Ticket, Uid, Report),
+    /// A call has gone quiet without ending. The reports so far have just been sent.
+    Lull(Ticket),
+    Ended(Ticket, CallEnd),
+    LookedUp(Ticket, Result<Entries, String>),
+    /// With the time at which the inspections began.
+    Inspected(Ticket, Moment, Vec<(Uid, Result<Inspection, String>)>),
+    Ruled(Answers),
+    /// The node after our write, or `None` if it has gone.
+    Marked(Uid, Result<Option<Box<Node>>, String>),
+    Acted(Ticket, Vec<(Uid, Ending)>),
+    Ordered(Vec<Order>),
+}
+
+#[derive(Debug)]
+pub enum Effect {
+    /// Run one phase on these nodes.
+    Run(Ticket, Phase, Vec<Target>),
+    LookUp(Ticket, Vec<Gpu>),
+    Inspect(Ticket, Vec<Target>),
+    Taint(Box<Node>, Taints),
+    /// Set our condition, and add an event that says the same.
+    Show(Box<Node>, Notice),
+    Remedy(Ticket, Vec<Permit<Remedy>>),
+    /// Tell the provider of the faults. With `true`, have it send replacements while these run on.
+    Report(Ticket, Vec<Permit<Terminate>>, bool),
+    Terminate(Ticket, Vec<Permit<Terminate>>),
+    /// Ask whether these instances are gone.
+    Confirm(Ticket, Vec<Target>),
+}
+
+/// A change to our own two taints.
+#[derive(Debug)]
+pub enum Taints {
+    /// Take both off.
+    Admit(Permit<Admit>),
+    /// Put the gate's taint back.
+    Recall,
+    Hold,
+    Unhold,
+}
+
+/// For one transaction, in this order.
+#[derive(Debug, Default)]
+pub struct Changes {
+    pub dossiers: Vec<Dossier>,
+    /// Nodes that no later start needs to load.
+    pub closed: Vec<Uid>,
+    pub ledger: Batch,
+    /// `Some(None)` resets it.
+    pub breaker: Option<Option<Trip>>,
+    /// Every order up to this one has been carried out or declined.
+    pub obeyed: Option<i64>,
+    pub revisions: Vec<Revision>,
+    pub requests: Vec<Request>,
+}
+
+#[derive(Debug, Default)]
+pub struct Step {
+    pub events: Vec<Event>,
+    pub changes: Changes,
+    pub effects: Vec<Effect>,
+    /// The uptime at which to step again, if nothing happens before.
+    pub wake: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Work {
+    /// Nothing is under way, and nothing begins before this uptime.
+    Rest(Duration),
+    /// For a batch, for its batch's next call, or for the breaker to be sure.
+    Queued,
+    Busy(Ticket),
+    /// The authority is being asked.
+    Asking,
+}
+
+const NOW: Work = Work::Rest(Duration::ZERO);
+
+struct Entry {
+    dossier: Dossier,
+    /// Only a node that has gone, or is not listed yet, has a default one.
+    node: Node,
+    work: Work,
+    exam: Option<Box<Exam>>,
+    /// The batch that it was last in.
+    batch: u64,
+    /// Calls for it that failed with nobody to blame. Each puts it in smaller company.
+    shared_failures: u32,
+    failed_calls: u32,
+    /// A condemnation must be dated after the rulings that it overturns, whatever their clocks said.
+    ruled_after: Timestamp,
+    /// What the remedy is for.
+    remedy: Verdict,
+    marks: marks::Marks,
+    /// Counted from its first sight, so that nodes are tested in the order that they came.
+    arrival: u64,
+}
+
+pub struct Gate {
+    policy: Policy,
+    now: Moment,
+    is_listed: bool,
+    entries: BTreeMap<Uid, Entry>,
+    /// The nodes that last reported each identity.
+    holders: HashMap<String, Vec<Uid>>,
+    /// To be looked at in the next step; and to be saved.
+    touched: BTreeSet<Uid>,
+    edited: BTreeSet<Uid>,
+    timers: BTreeSet<(Duration, Uid)>,
+    dispatch: batches::Dispatch,
+    breaker: breaker::Breaker,
+    /// To be put to the authority, with the time of their inspection.
+    due: BTreeMap<Uid, Option<Moment>>,
+    held: marks::Held,
+    quarantined: BTreeSet<Uid>,
+    /// What is failing just now, each said once.
+    hindrances: BTreeSet<&'static str>,
+    obeyed: i64,
+    serial: u64,
+    out: Step,
+}
+
+impl Changes {
+    pub fn is_empty(&self) -> bool {
+        self.dossiers.is_empty()
+            && self.closed.is_empty()
+            && self.ledger.events.is_empty()
+            && self.breaker.is_none()
+            && self.obeyed.is_none()
+            && self.revisions.is_empty()
+            && self.requests.is_empty()
+    }
+}
+
+impl Gate {
+    pub fn new(now: Moment, mut policy: Policy, dossiers: Vec<Dossier>, trip: Option<Trip>) -> Self {
+        policy.phases.retain(|phase| policy.enforce || phase.is_cheap());
+        let mut gate = Self {
+            policy,
+            now,
+            is_listed: false,
+            entries: BTreeMap::new(),
+            holders: HashMap::new(),
+            touched: BTreeSet::new(),
+            edited: BTreeSet::new(),
+            timers: BTreeSet::new(),
+            dispatch: batches::Dispatch::default(),
+            breaker: breaker::Breaker::new(trip),
+            due: BTreeMap::new(),
+            held: marks::Held::default(),
+            quarantined: BTreeSet::new(),
+            hindrances: BTreeSet::new(),
+            obeyed: 0,
+            serial: 0,
+            out: Step::default(),
+        };
+        dossiers.into_iter().for_each(|dossier| gate.recall(dossier));
+        gate
+    }
+
+    pub fn take(&mut self, now: Moment, input: Input) {
+        self.now = now;
+        match input {
+            Input::Listed(nodes) => self.listed(nodes),
+            Input::Seen(node) => self.seen(*node),
+            Input::Gone(uid) => self.gone(&uid),
+            Input::Blind(why) => self.hindered(roster::WATCH, Some(&why)),
+            Input::Reported(ticket, uid, report) => self.reported(ticket, &uid, report),
+            Input::Lull(ticket) => self.lull(ticket),
+            Input::Ended(ticket, end) => self.ended(ticket, &end),
+            Input::LookedUp(ticket, entries) => self.looked_up(ticket, entries),
+            Input::Inspected(ticket, at, found) => self.inspected(ticket, at, found),
+            Input::Ruled(answers) => self.ruled(answers),
+            Input::Marked(uid, result) => self.marked(&uid, result),
+            Input::Acted(ticket, endings) => self.acted(ticket, endings),
+            Input::Ordered(orders) if self.is_listed => orders.into_iter().for_each(|order| self.obey(order)),
+            Input::Ordered(_) => {}
+        }
+    }
+
+    pub fn step(&mut self, now: Moment) -> Step {
+        self.now = now;
+        if self.is_listed {
+            while let Some((_, uid)) = self.timers.first().filter(|(at, _)| *at <= now.uptime).cloned() {
+                self.timers.pop_first();
+                self.touched.insert(uid);
+            }
+            // One node's change may move another: a twin, or the next in line for the second taint.
+            let mut confirm = Vec::new();
+            loop {
+                while let Some(uid) = self.touched.pop_first() {
+                    self.advance(&uid, &mut confirm);
+                }
+                self.dispatch();
+                self.settle();
+                if self.touched.is_empty() {
+                    break;
+                }
+            }
+            self.confirm(confirm);
+            self.ask();
+            self.prune();
+        }
+        let edited = std::mem::take(&mut self.edited);
+        let dossiers = edited.iter().filter_map(|uid| Some(&self.entries.get(uid)?.dossier));
+        self.out.changes.dossiers.extend(dossiers.filter(|own| own.state != State::Outside).cloned());
+        let timer = self.timers.first().map(|(at, _)| *at).filter(|_| self.is_listed);
+        self.out.wake = timer.into_iter().chain(self.dispatch.next_cut).min();
+        std::mem::take(&mut self.out)
+    }
+
+    /// Whatever a node's state and the cluster's view of it call for. It may be called at any time.
+    fn advance(&mut self, uid: &Uid, confirm: &mut Vec<Uid>) {
+        if !self.entries.contains_key(uid) {
+            return;
+        }
+        self.follow_taint(uid);
+        let entry = &self.entries[uid];
+        match entry.work {
+            Work::Rest(until) if until > self.now.uptime => self.wake(uid, until),
+            Work::Rest(_) if entry.dossier.state == State::Terminating && entry.dossier.flags.is_ending => {
+                confirm.push(uid.clone());
+            }
+            Work::Rest(_) if !entry.dossier.flags.is_gone && !entry.dossier.flags.owes_taint => {
+                self.begin(uid)
+            }
+            _ => {}
+        }
+        self.mark(uid);
+    }
+
+    fn begin(&mut self, uid: &Uid) {
+        match self.entries[uid].dossier.state {
+            State::Waiting | State::KeptBack => self.enqueue(uid),
+            State::WouldAdmit | State::WouldKeepBack | State::WouldTerminate => self.enqueue(uid),
+            State::Failed => self.weigh_failure(uid, None),
+            State::Passed | State::Remedy | State::Rejected | State::Terminating => {
+                self.put_forward(uid, None)
+            }
+            State::Quarantined => self.serve_quarantine(uid),
+            State::Terminated => self.look_for_lingering(uid),
+            State::Outside | State::Testing | State::Admitted | State::Released | State::Held => {}
+        }
+    }
+
+    fn entry(&mut self, uid: &Uid) -> &mut Entry {
+        self.entries.get_mut(uid).expect("a node is forgotten only once nothing refers to it")
+    }
+
+    fn edit(&mut self, uid: &Uid) -> &mut Dossier {
+        self.edited.insert(uid.clone());
+        self.touched.insert(uid.clone());
+        &mut self.entry(uid).dossier
+    }
+
+    /// Abandons whatever was under way.
+    fn enter(&mut self, uid: &Uid, state: State) -> &mut Dossier {
+        let now = self.now;
+        self.due.remove(uid);
+        self.breaker.unsettled.remove(uid);
+        self.quarantined.remove(uid);
+        let entry = self.entry(uid);
+        (entry.work, entry.exam) = (NOW, None);
+        let dossier = self.edit(uid);
+        (dossier.state, dossier.since, dossier.refusal) = (state, now, None);
+        dossier
+    }
+
+    fn rest(&mut self, uid: &Uid, time: Duration) {
+        self.entry(uid).work = Work::Rest(self.now.uptime.saturating_add(time));
+        self.touched.insert(uid.clone());
+    }
+
+    fn wake(&mut self, uid: &Uid, at: Duration) {
+        self.timers.extend((at < Duration::MAX).then(|| (at, uid.clone())));
+    }
+
+    fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+
+    /// Sets these nodes to wait for one effect.
+    fn ticket(&mut self, uids: &[Uid]) -> Ticket {
+        let ticket = Ticket(self.next_serial());
+        uids.iter().for_each(|uid| self.entry(uid).work = Work::Busy(ticket));
+        ticket
+    }
+
+    fn awaits(&self, uid: &Uid, ticket: Ticket) -> bool {
+        self.entries.get(uid).is_some_and(|entry| entry.work == Work::Busy(ticket))
+    }
+
+    fn targets(&self, uids: &[Uid]) -> Vec<Target> {
+        uids.iter().map(|uid| self.entries[uid].dossier.target.clone()).collect()
+    }
+
+    fn say(&mut self, uid: &Uid, kind: Kind, message: String) -> &mut Event {
+        let dossier = &self.entries[uid].dossier;
+        self.out.events.push_mut(Event {
+            node: Some(dossier.target.clone()),
+            cause: dossier.cause.clone(),
+            gpus: dossier.faulty().map(Gpu::name).collect(),
+            evidence: dossier.evidence.clone(),
+            ..Event::new(kind, message)
+        })
+    }
+
+    /// Says when `what` begins to fail, and when it works again.
+    fn hindered(&mut self, what: &'static str, why: Option<&str>) {
+        let event = match why {
+            Some(why) if self.hindrances.insert(what) => {
+                Event::new(Kind::Hindered, format!("cannot {what}: {why}"))
+            }
+            None if self.hindrances.remove(what) => Event::new(Kind::Unhindered, format!("can {what} again")),
+            _ => return,
+        };
+        self.out.events.push(event);
+    }
+}

@@ -1,0 +1,126 @@
+//! A node as the cluster shows it.
+
+use std::fmt;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use wattchdog_health::ledger::Place;
+
+/// One Node object. Another under the same name is another machine.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Uid(pub Arc<str>);
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Target {
+    pub uid: Uid,
+    pub name: String,
+    /// Empty if no cloud has set one.
+    pub provider_id: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Node {
+    pub target: Target,
+    /// Rises with every write.
+    pub version: u64,
+    /// How many taints it has, and the places of ours among them.
+    pub taints: usize,
+    pub gate_taint: Option<usize>,
+    pub held_taint: Option<usize>,
+    pub is_deleted: bool,
+    pub is_ready: bool,
+    pub has_gpus: bool,
+    /// How many cards it should have, where the cluster knows.
+    pub gpus: Option<u32>,
+    pub instance_type: String,
+    pub zone: String,
+    pub boot: String,
+    pub created: Option<Timestamp>,
+    pub notice: Option<Notice>,
+}
+
+/// Our condition on a node.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Notice {
+    pub is_healthy: Option<bool>,
+    pub reason: String,
+    pub message: String,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Pod {
+    pub name: String,
+    /// The kind of its controller.
+    pub owner: Option<String>,
+    pub is_static: bool,
+    pub has_our_label: bool,
+    pub is_finished: bool,
+}
+
+/// A fresh reading, past every cache.
+#[derive(Clone, Debug)]
+pub struct Inspection {
+    /// `None` if no node of that name is ours.
+    pub node: Option<Node>,
+    pub pods: Vec<Pod>,
+}
+
+impl Node {
+    pub fn is_gated(&self) -> bool {
+        self.gate_taint.is_some()
+    }
+
+    pub fn place(&self, price_per_hour: Option<f64>) -> Place {
+        let id = &self.target.provider_id;
+        let (provider, path) = id.split_once("://").unwrap_or(("", id));
+        // Elsewhere the last part is a name, which the next machine may be given too.
+        let instance = if provider == "aws" { path.rsplit('/').next().unwrap_or(path) } else { path };
+        Place {
+            node: self.target.name.clone(),
+            instance: instance.to_owned(),
+            provider: provider.to_owned(),
+            zone: self.zone.clone(),
+            boot: if self.boot.is_empty() { &self.target.uid.0[..] } else { &self.boot[..] }.replace('-', ""),
+            booted: self.created,
+            price_per_hour,
+        }
+    }
+}
+
+impl Pod {
+    fn is_workload(&self) -> bool {
+        let owner = self.owner.as_deref();
+        let is_ours = self.has_our_label && owner == Some("Job");
+        !(self.is_finished || self.is_static || is_ours || owner == Some("DaemonSet"))
+    }
+}
+
+impl Inspection {
+    /// Why nothing drastic may be done to `target`.
+    pub fn objection(&self, target: &Target) -> Option<String> {
+        let Some(node) = self.node.as_ref().filter(|node| node.target.uid == target.uid && !node.is_deleted)
+        else {
+            return Some("it has gone, or another node has its name".into());
+        };
+        let mut work = self.pods.iter().filter(|pod| pod.is_workload());
+        match (work.next(), work.count()) {
+            _ if node.target.provider_id != target.provider_id => Some("its provider id has changed".into()),
+            _ if !node.is_gated() => Some("someone has taken its taint off".into()),
+            (Some(pod), 0) => Some(format!("it is running the pod {}", pod.name)),
+            (Some(pod), more) => Some(format!("it is running the pod {} and {more} more", pod.name)),
+            (None, _) => None,
+        }
+    }
+}
+
+impl fmt::Display for Uid {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.0)
+    }
+}
+
+impl From<&str> for Uid {
+    fn from(text: &str) -> Self {
+        Self(text.into())
+    }
+}

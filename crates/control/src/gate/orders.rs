@@ -1,0 +1,97 @@
+//! What operators ask of the gate.
+
+use super::{BY_HAND, Event, Gate, Kind, State, Uid, Work};
+use crate::named_enum;
+
+named_enum! {
+    pub enum Verb {
+        Retest = "retest",
+        Admit = "admit",
+        Hold = "hold",
+        /// The test or the image was at fault.
+        Reset = "reset",
+        /// The failures were real.
+        Uphold = "uphold",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Order {
+    pub id: i64,
+    pub verb: Verb,
+    /// Empty for the breaker.
+    pub node: String,
+    /// The node that had this name when the order was given, if the store knew one.
+    pub uid: Option<Uid>,
+    pub by: String,
+    pub reason: String,
+}
+
+impl Gate {
+    pub(super) fn obey(&mut self, order: Order) {
+        // An order stays in the store until the step that obeys it is committed.
+        if order.id <= self.obeyed {
+            return;
+        }
+        (self.obeyed, self.out.changes.obeyed) = (order.id, Some(order.id));
+        let named = |uid: &&Uid| {
+            let dossier = &self.entries[*uid].dossier;
+            dossier.target.name == order.node
+                && !dossier.flags.is_gone
+                && order.uid.as_ref().is_none_or(|own| own == *uid)
+        };
+        let uid = self.entries.keys().find(named).cloned();
+        let result = match (order.verb, &uid) {
+            (Verb::Reset | Verb::Uphold, _) => self.obey_reset(&order),
+            (_, None) => {
+                Err(format!("the cluster has no node {} of ours, or it has been replaced", order.node))
+            }
+            (_, Some(uid)) => self.obey_on(uid, &order),
+        };
+        let (kind, message) = match result {
+            Ok(message) => (Kind::Obeyed, message),
+            Err(why) => {
+                (Kind::Declined, format!("declined {}'s order to {}: {why}", order.by, order.verb.name()))
+            }
+        };
+        let event = match uid {
+            Some(uid) => self.say(&uid, kind, message),
+            None => self.out.events.push_mut(Event::new(kind, message)),
+        };
+        (event.order, event.cause) = (Some(order.id), order.verb.name().into());
+    }
+
+    fn obey_reset(&mut self, Order { verb, by, reason, .. }: &Order) -> Result<String, String> {
+        if self.breaker.trip.is_none() {
+            return Err("the breaker has not tripped".into());
+        }
+        self.reset(*verb == Verb::Uphold, by, reason);
+        let failures = if *verb == Verb::Uphold { "upheld" } else { "cleared" };
+        Ok(format!("{by} reset the breaker and {failures} the failures: {reason}"))
+    }
+
+    fn obey_on(&mut self, uid: &Uid, Order { verb, by, reason, .. }: &Order) -> Result<String, String> {
+        let entry = &self.entries[uid];
+        let (state, is_busy) = (entry.dossier.state, matches!(entry.work, Work::Busy(_)));
+        let is_gated = entry.node.is_gated() || entry.dossier.flags.owes_taint;
+        let done = |what: &str| format!("{by} {what}{}{reason}", if reason.is_empty() { "" } else { ": " });
+        let (next, said) = match verb {
+            _ if state == State::Terminating && (is_busy || entry.dossier.flags.is_ending) => {
+                return Err("its termination has begun".into());
+            }
+            Verb::Retest => (State::Waiting, done("asked for a retest")),
+            _ if !self.policy.enforce => return Err("without `enforce`, the gate changes nothing".into()),
+            Verb::Hold => (State::Held, done("held it")),
+            _ if !is_gated => return Err("it does not have the taint".into()),
+            _ if matches!(state, State::Terminating | State::Terminated) => {
+                return Err("it was terminated".into());
+            }
+            _ => (State::Passed, done("let it in")),
+        };
+        self.send_back(uid, next);
+        let dossier = self.edit(uid);
+        (dossier.cause, dossier.reason) = (BY_HAND.into(), said.clone());
+        dossier.flags.owes_taint &= next != State::Passed;
+        Ok(said)
+    }
+}

@@ -1,0 +1,93 @@
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use wattchdog_health::{Judge, Phase, Profile, ledger};
+
+use super::Node;
+
+#[derive(Clone)]
+pub struct Policy {
+    /// Signs what the gate writes to the ledger.
+    pub name: String,
+    pub enforce: bool,
+    /// In order, beginning with identity.
+    pub phases: Vec<Phase>,
+    pub batch_size: usize,
+    /// Batches at once.
+    pub parallel: usize,
+    /// How long a node waits for others to share its batch.
+    pub gather: Duration,
+    /// The first pause before a node that was kept back is tested again.
+    pub retry: Duration,
+    pub deadline: Duration,
+    pub replace: bool,
+    pub max_held: usize,
+    pub held_after: Duration,
+    pub hold_for_replacement: Option<Duration>,
+    pub terminations: Allowance,
+    pub returners: Allowance,
+    pub remedies: u32,
+    pub can_remedy: bool,
+    pub can_report: bool,
+    pub can_terminate: bool,
+    pub judge: Judge,
+    /// By instance type, or `default`.
+    pub profiles: BTreeMap<String, Profile>,
+    pub ledger: ledger::Policy,
+}
+
+/// Nodes an hour: a number, or a share of the fleet if that is more.
+#[derive(Clone, Copy, Debug)]
+pub struct Allowance {
+    pub nodes: u32,
+    pub share: f64,
+}
+
+impl Allowance {
+    pub fn of(self, fleet: usize) -> u32 {
+        self.nodes.max((self.share * fleet as f64 + 1e-9) as u32)
+    }
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            name: "gate".into(),
+            enforce: false,
+            phases: vec![Phase::Identity],
+            batch_size: 50,
+            parallel: 20,
+            gather: Duration::from_millis(500),
+            retry: Duration::from_secs(10),
+            deadline: Duration::from_secs(1800),
+            replace: false,
+            max_held: 10,
+            held_after: Duration::ZERO,
+            hold_for_replacement: None,
+            terminations: Allowance { nodes: 10, share: 0.05 },
+            returners: Allowance { nodes: 50, share: 0.25 },
+            remedies: 10,
+            can_remedy: false,
+            can_report: false,
+            can_terminate: false,
+            judge: Judge::default(),
+            profiles: BTreeMap::new(),
+            ledger: ledger::Policy::default(),
+        }
+    }
+}
+
+impl Policy {
+    pub(super) fn profile(&self, node: &Node) -> Profile {
+        let named = self.profiles.get(&node.instance_type).or(self.profiles.get("default"));
+        let profile = named.cloned().unwrap_or_default();
+        Profile { gpus: profile.gpus.or(node.gpus), ..profile }
+    }
+}
+
+/// Doubles with each failure after the first, up to five minutes or `first` if that is longer.
+pub(super) fn back_off(first: Duration, failures: u32) -> Duration {
+    first
+        .saturating_mul(2u32.saturating_pow(failures.saturating_sub(1)))
+        .min(first.max(Duration::from_secs(300)))
+}

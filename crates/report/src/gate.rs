@@ -1,0 +1,262 @@
+//! A gate and its nodes, and the answers to an operator's orders.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display, Formatter};
+
+use jiff::Timestamp;
+use serde::Serialize;
+use wattchdog_control::Moment;
+use wattchdog_control::gate::{Dossier, Grounds, State};
+use wattchdog_health::{GpuUuid, Phase, Serial};
+use wattchdog_runtime::gate::GateStanding;
+use wattchdog_runtime::journal::clock;
+use wattchdog_runtime::store::Watcher;
+use wattchdog_text::display::{count, excerpt, inert};
+
+use crate::{Exit, View, between, columns};
+
+const MOST_ROWS: usize = 40;
+
+#[derive(Serialize)]
+pub struct Gate {
+    name: String,
+    enforce: bool,
+    watcher: Option<String>,
+    watcher_state: &'static str,
+    /// `None` unless it has tripped.
+    breaker: Option<Breaker>,
+    counts: BTreeMap<&'static str, usize>,
+    /// What needs a person comes first.
+    nodes: Vec<Node>,
+}
+
+#[derive(Serialize)]
+struct Breaker {
+    since: Timestamp,
+    reason: String,
+}
+
+#[derive(Serialize)]
+pub struct Node {
+    name: String,
+    uid: String,
+    provider_id: Option<String>,
+    state: &'static str,
+    since: Timestamp,
+    phase: Option<Phase>,
+    cause: Option<String>,
+    reason: Option<String>,
+    refusal: Option<String>,
+    grounds: Option<&'static str>,
+    attempts: u32,
+    overdue: bool,
+    gone: bool,
+    gpus: Vec<Gpu>,
+    evidence: Option<String>,
+    #[serde(skip)]
+    exit: Exit,
+    #[serde(skip)]
+    is_settled: bool,
+    #[serde(skip)]
+    age: String,
+}
+
+#[derive(Serialize)]
+struct Gpu {
+    uuid: Option<GpuUuid>,
+    serial: Option<Serial>,
+    fault: Option<String>,
+}
+
+impl Node {
+    pub fn new(now: Moment, dossier: Dossier) -> Self {
+        let Dossier {
+            target,
+            state,
+            since,
+            phase,
+            cause,
+            reason,
+            refusal,
+            evidence,
+            gpus,
+            grounds,
+            attempts,
+            flags,
+            ..
+        } = dossier;
+        let known = |text: String| Some(text).filter(|text| !text.is_empty());
+        let is_bad =
+            matches!(state, State::KeptBack | State::Failed | State::WouldKeepBack | State::WouldTerminate)
+                || refusal.is_some()
+                || attempts > 0 && matches!(state, State::Waiting | State::Testing);
+        Self {
+            name: target.name,
+            uid: target.uid.to_string(),
+            provider_id: known(target.provider_id),
+            state: state.name(),
+            since: since.wall,
+            phase,
+            cause: known(cause),
+            reason: known(reason),
+            is_settled: !is_bad && matches!(state, State::Admitted | State::Released | State::WouldAdmit),
+            refusal,
+            grounds: grounds.map(Grounds::name),
+            attempts,
+            overdue: flags.is_overdue,
+            gone: flags.is_gone,
+            gpus: gpus
+                .into_iter()
+                .map(|gpu| Gpu { uuid: gpu.uuid, serial: gpu.serial, fault: gpu.fault })
+                .collect(),
+            evidence,
+            exit: if is_bad { Exit::Bad } else { Exit::Good },
+            age: between(since.wall, now.wall),
+        }
+    }
+
+    fn doing(&self) -> String {
+        match self.phase.filter(|_| self.state == State::Testing.name()) {
+            Some(phase) => format!("testing ({phase})"),
+            None if self.overdue && self.state == State::KeptBack.name() => "kept back, overdue".into(),
+            None => self.state.replace('_', " "),
+        }
+    }
+}
+
+impl Gate {
+    pub fn new(now: Moment, GateStanding { name, enforce, watcher, trip, nodes, .. }: GateStanding) -> Self {
+        let mut nodes = Vec::from_iter(nodes.into_iter().map(|dossier| Node::new(now, dossier)));
+        nodes.sort_by(|a, b| {
+            (b.exit, a.is_settled, a.state, &a.name).cmp(&(a.exit, b.is_settled, b.state, &b.name))
+        });
+        let mut counts = BTreeMap::new();
+        nodes.iter().for_each(|node| *counts.entry(node.state).or_default() += 1);
+        let (watcher, watcher_state) = match watcher {
+            Watcher::Running(watcher) => (Some(watcher), "running"),
+            Watcher::Died(watcher) => (Some(watcher), "died"),
+            Watcher::Stopped => (None, "stopped"),
+        };
+        let breaker = trip.map(|trip| Breaker { since: trip.at, reason: trip.reason });
+        Self { name, enforce, watcher, watcher_state, breaker, counts, nodes }
+    }
+
+    pub fn exit(&self) -> Exit {
+        match self.watcher_state {
+            _ if self.breaker.is_some() => Exit::Bad,
+            "running" => self.nodes.iter().map(|node| node.exit).max().unwrap_or(Exit::Good),
+            "died" => Exit::CouldNotTell,
+            _ => Exit::Good,
+        }
+    }
+}
+
+impl Display for Gate {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        let name = inert(&self.name);
+        let title = if name == "gate" { "The gate".to_owned() } else { format!("The gate {name}") };
+        let tally = Vec::from_iter(
+            self.counts.iter().map(|(state, nodes)| format!("{nodes} {}", state.replace('_', " "))),
+        );
+        let tally = if tally.is_empty() { String::new() } else { format!(": {}", tally.join(", ")) };
+        let mode = if self.enforce { "" } else { ", which only reports," };
+        writeln!(out, "{title}{mode} has {}{tally}.", count(self.nodes.len() as u64, "node"))?;
+        match self.watcher_state {
+            "running" => {}
+            "died" => {
+                writeln!(out, "It died, so this is old. Start it again, or run `wattchdog forget {name}`.")?
+            }
+            _ => writeln!(out, "It was stopped, so this is old.")?,
+        }
+        if let Some(Breaker { since, reason }) = &self.breaker {
+            writeln!(out, "ITS BREAKER TRIPPED at {}: {}.", clock(*since), inert(reason))?;
+            writeln!(out, "Nothing is condemned or terminated until `wattchdog gate reset`.")?;
+        }
+        let open = Vec::from_iter(self.nodes.iter().filter(|node| !node.is_settled));
+        let row = |node: &&Node| {
+            let why = Vec::from_iter(node.refusal.iter().chain(&node.reason).map(String::as_str)).join("; ");
+            [inert(&node.name), node.doing(), node.age.clone(), inert(&excerpt(&why, 110))]
+        };
+        if !open.is_empty() {
+            writeln!(
+                out,
+                "\n{}",
+                columns(["NODE", "STATE", "FOR", "WHY"], open.iter().take(MOST_ROWS).map(row))
+            )?;
+        }
+        match open.len().saturating_sub(MOST_ROWS) {
+            0 => Ok(()),
+            more => writeln!(out, "--json has {more} more."),
+        }
+    }
+}
+
+/// One node in full, as `explain` begins.
+impl Display for Node {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        let (name, doing, age) = (inert(&self.name), self.doing(), &self.age);
+        match self.gone {
+            true => writeln!(out, "{name} has left the cluster. Its last state: {doing}, {age} ago.")?,
+            false => writeln!(out, "{name}: {doing}, for {age}.")?,
+        }
+        self.reason.iter().chain(&self.refusal).try_for_each(|line| writeln!(out, "  {}", inert(line)))?;
+        let id = self.provider_id.as_deref().map_or(String::new(), |id| format!(", {}", inert(id)));
+        writeln!(out, "  Node:     UID {}{id}", inert(&self.uid))?;
+        for (place, Gpu { uuid, serial, fault }) in self.gpus.iter().enumerate() {
+            let ids =
+                uuid.as_ref().map(GpuUuid::as_str).into_iter().chain(serial.as_ref().map(Serial::as_str));
+            let (label, mark) =
+                (if place == 0 { "GPUs:" } else { "" }, if fault.is_some() { "  at fault" } else { "" });
+            writeln!(out, "  {label:10}{}{mark}", Vec::from_iter(ids).join("  "))?;
+        }
+        let faulty = self.gpus.iter().filter(|gpu| gpu.fault.is_some() && self.evidence.is_some());
+        let mut ids = faulty.filter_map(|gpu| {
+            gpu.uuid.as_ref().map(GpuUuid::as_str).or(gpu.serial.as_ref().map(Serial::as_str))
+        });
+        ids.try_for_each(|id| writeln!(out, "  Evidence: wattchdog ledger show {id} --evidence"))
+    }
+}
+
+#[derive(Serialize)]
+pub struct Orders {
+    pub store: String,
+    pub orders: Vec<Answer>,
+}
+
+#[derive(Serialize)]
+pub struct Answer {
+    pub gate: String,
+    pub node: Option<String>,
+    pub order: &'static str,
+    pub result: Reception,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Reception {
+    Obeyed,
+    Declined,
+    /// It waits in the store for the gate.
+    Queued,
+}
+
+impl View for Orders {
+    fn exit(&self) -> Exit {
+        let exit = |answer: &Answer| match answer.result {
+            Reception::Obeyed => Exit::Good,
+            Reception::Declined => Exit::Bad,
+            Reception::Queued => Exit::CouldNotTell,
+        };
+        self.orders.iter().map(exit).max().unwrap_or(Exit::Good)
+    }
+}
+
+impl Display for Orders {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        let mut orders = self.orders.iter();
+        orders.try_for_each(|own| {
+            writeln!(out, "{}: {}", inert(own.node.as_ref().unwrap_or(&own.gate)), inert(&own.message))
+        })
+    }
+}

@@ -1,0 +1,110 @@
+//! Carries one effect out, and sends its result back.
+
+use std::rc::Rc;
+
+use futures_util::future::join_all;
+use tokio::sync::Semaphore;
+use wattchdog_control::authority::Permit;
+use wattchdog_control::authority::gate::Terminate;
+use wattchdog_control::gate::{Effect, Ending, Input, Taints, Target, Uid};
+
+use super::{Cluster, GateStore, Inbox, Provider, Site, Transport};
+use crate::World;
+use crate::store::in_time;
+
+/// Calls to the cluster at once. Reads have places of their own, so that a wave of admissions cannot
+/// make an inspection stale.
+const WRITES: usize = 32;
+const READS: usize = 16;
+const EXPIRED: &str = "its permit had expired";
+
+pub(super) struct Hands<St, W, S> {
+    pub store: St,
+    pub world: Rc<W>,
+    site: S,
+    writes: Semaphore,
+    reads: Semaphore,
+}
+
+impl<St: GateStore, W: World, S: Site> Hands<St, W, S> {
+    pub fn new(store: St, world: Rc<W>, site: S) -> Self {
+        Self { store, world, site, writes: Semaphore::new(WRITES), reads: Semaphore::new(READS) }
+    }
+
+    pub async fn follow(self: Rc<Self>, inbox: Inbox) {
+        self.site.cluster().follow(&inbox).await;
+    }
+
+    /// The calls are boxed once they have their turn, so that thousands of waiting effects stay small.
+    pub async fn perform(self: Rc<Self>, effect: Effect, inbox: Inbox) {
+        let (cluster, provider) = (self.site.cluster(), self.site.provider());
+        let input = match effect {
+            Effect::Taint(node, change) => {
+                let _turn = self.writes.acquire().await;
+                let result = match &change {
+                    Taints::Admit(permit) if permit.expired(self.world.now()) => Err(EXPIRED.into()),
+                    _ => Box::pin(cluster.taint(&node, &change)).await,
+                };
+                Input::Marked(node.target.uid, result.map(|node| node.map(Box::new)))
+            }
+            Effect::Show(node, notice) => {
+                let _turn = self.writes.acquire().await;
+                let result = Box::pin(cluster.show(&node, &notice)).await;
+                Input::Marked(node.target.uid, result.map(|node| node.map(Box::new)))
+            }
+            Effect::Run(ticket, phase, nodes) => {
+                Input::Ended(ticket, Box::pin(self.site.transport().run(ticket, phase, &nodes, &inbox)).await)
+            }
+            Effect::LookUp(ticket, gpus) => Input::LookedUp(
+                ticket,
+                in_time(self.store.consult(&gpus)).await.map_err(|error| error.to_string()),
+            ),
+            Effect::Inspect(ticket, nodes) => {
+                let inspect = async |node: &Target| {
+                    let _turn = self.reads.acquire().await;
+                    (node.uid.clone(), Box::pin(cluster.inspect(&node.name)).await)
+                };
+                Input::Inspected(ticket, self.world.now(), join_all(nodes.iter().map(inspect)).await)
+            }
+            Effect::Remedy(ticket, permits) => {
+                let ending = match self.any_expired(&permits) {
+                    true => Ending::Failed(EXPIRED.into()),
+                    false => Box::pin(self.site.transport().remedy(&permits)).await,
+                };
+                Input::Acted(
+                    ticket,
+                    permits.iter().map(|own| (own.on().target.uid.clone(), ending.clone())).collect(),
+                )
+            }
+            Effect::Report(ticket, permits, send_replacements) => Input::Acted(
+                ticket,
+                self.in_time(&permits, Box::pin(provider.report(&permits, send_replacements))).await,
+            ),
+            Effect::Terminate(ticket, permits) => {
+                Input::Acted(ticket, self.in_time(&permits, Box::pin(provider.terminate(&permits))).await)
+            }
+            Effect::Confirm(ticket, nodes) => {
+                let endings = Box::pin(provider.confirm(&nodes)).await;
+                Input::Acted(ticket, nodes.into_iter().map(|node| node.uid).zip(endings).collect())
+            }
+        };
+        inbox.send(input).await;
+    }
+
+    fn any_expired<Action>(&self, permits: &[Permit<Action>]) -> bool {
+        permits.iter().any(|permit| permit.expired(self.world.now()))
+    }
+
+    /// Makes the call only if its permits still hold.
+    async fn in_time(
+        &self,
+        permits: &[Permit<Terminate>],
+        call: impl Future<Output = Vec<Ending>>,
+    ) -> Vec<(Uid, Ending)> {
+        let endings = match self.any_expired(permits) {
+            true => vec![Ending::Throttled(EXPIRED.into()); permits.len()],
+            false => call.await,
+        };
+        permits.iter().map(|permit| permit.on().target.uid.clone()).zip(endings).collect()
+    }
+}

@@ -1,0 +1,63 @@
+//! The outside, as the gate sees it. Each call ends within a time limit of its own.
+
+use tokio::sync::mpsc;
+use wattchdog_control::authority::Permit;
+use wattchdog_control::authority::gate::{Remedy, Terminate};
+use wattchdog_control::gate::{CallEnd, Ending, Input, Inspection, Node, Notice, Taints, Target, Ticket};
+use wattchdog_health::Phase;
+
+pub trait Site {
+    fn cluster(&self) -> &impl Cluster;
+    fn transport(&self) -> &impl Transport;
+    fn provider(&self) -> &impl Provider;
+}
+
+pub trait Cluster {
+    /// Sends the list of nodes and then every change, for ever, through any failure.
+    async fn follow(&self, inbox: &Inbox);
+
+    /// Gives the node as it then is, or `None` if it has gone. No other taint is touched.
+    async fn taint(&self, node: &Node, change: &Taints) -> Result<Option<Node>, String>;
+
+    async fn show(&self, node: &Node, notice: &Notice) -> Result<Option<Node>, String>;
+
+    async fn inspect(&self, name: &str) -> Result<Inspection, String>;
+}
+
+pub trait Transport {
+    /// Sends each node's report, and any lull, under `ticket`.
+    async fn run(&self, ticket: Ticket, phase: Phase, nodes: &[Target], inbox: &Inbox) -> CallEnd;
+
+    /// The permits are all for the same verdict.
+    async fn remedy(&self, permits: &[Permit<Remedy>]) -> Ending;
+}
+
+/// Each answer has one ending for each node, in order.
+pub trait Provider {
+    async fn report(&self, permits: &[Permit<Terminate>], send_replacements: bool) -> Vec<Ending>;
+
+    async fn terminate(&self, permits: &[Permit<Terminate>]) -> Vec<Ending>;
+
+    /// `Done` for an instance that is gone.
+    async fn confirm(&self, nodes: &[Target]) -> Vec<Ending>;
+}
+
+#[derive(Clone)]
+pub struct Inbox(mpsc::Sender<Input>);
+
+impl Inbox {
+    pub fn new(room: usize) -> (Self, mpsc::Receiver<Input>) {
+        let (sender, receiver) = mpsc::channel(room);
+        (Self(sender), receiver)
+    }
+
+    /// Waits while the gate is behind.
+    pub async fn send(&self, input: Input) {
+        let _ = self.0.send(input).await;
+    }
+
+    /// For what will be offered again.
+    pub(super) fn offer(&self, input: Input) {
+        let _ = self.0.try_send(input);
+    }
+}

@@ -1,0 +1,68 @@
+//! What the gate needs from a store. Each method is one transaction.
+
+use std::time::Duration;
+
+use wattchdog_control::Moment;
+use wattchdog_control::authority::gate::Answers;
+use wattchdog_control::gate::{Changes, Dossier, Gpu, Order, Trip};
+use wattchdog_health::ledger::Entries;
+
+use crate::journal::Record;
+use crate::store::{Result, Watcher};
+
+/// One process's session. Dropping it without [`GateStore::leave_gate`] is a crash.
+pub trait GateStore {
+    /// How often to renew or seek the lease, and to collect orders.
+    const PULSE: Duration;
+
+    /// A gate that only reports has a lease and nodes of its own, so having a look disturbs nothing.
+    async fn take_gate(&self, name: &str, enforce: bool) -> Result<Seat>;
+
+    /// Shows that we are alive, and gives the orders that are not obeyed yet, oldest first.
+    async fn gate_orders(&self, lease: &GateLease) -> Result<Vec<Order>>;
+
+    async fn consult(&self, gpus: &[Gpu]) -> Result<Entries>;
+
+    /// Writes the changes, asks the authority about their requests, and writes what that grants.
+    async fn commit_gate(
+        &self,
+        lease: &GateLease,
+        now: Moment,
+        changes: &Changes,
+        records: &[Record],
+    ) -> Result<Answers>;
+
+    async fn leave_gate(&self, now: Moment) -> Result<()>;
+}
+
+#[derive(Debug)]
+pub enum Seat {
+    Ours(Box<GateTenure>),
+    Theirs { watcher: String },
+}
+
+#[derive(Debug)]
+pub struct GateTenure {
+    pub lease: GateLease,
+    /// Those that are not closed.
+    pub dossiers: Vec<Dossier>,
+    pub trip: Option<Trip>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct GateLease {
+    pub gate: i64,
+    /// Rises with every change of hands, which fences off the holders before.
+    pub epoch: i64,
+}
+
+/// A gate as the store last heard of it.
+#[derive(Debug)]
+pub struct GateStanding {
+    pub id: i64,
+    pub name: String,
+    pub enforce: bool,
+    pub watcher: Watcher,
+    pub trip: Option<Trip>,
+    pub nodes: Vec<Dossier>,
+}

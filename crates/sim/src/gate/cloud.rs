@@ -1,0 +1,192 @@
+//! A cloud and a cluster on it. It keeps the facts that scenarios are checked against.
+
+use std::cell::{RefCell, RefMut};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::sync::mpsc::UnboundedSender;
+use tokio::task::spawn_local;
+use tokio::time::sleep;
+use wattchdog_control::gate::{Input, Node, Pod, Target, Uid};
+use wattchdog_health::Phase;
+
+use super::{Flaw, Host};
+use crate::clock::Clock;
+use crate::minutes;
+
+/// How long a Node outlasts its instance.
+const NODE_LINGERS: Duration = Duration::from_secs(40);
+
+#[derive(Clone)]
+pub struct Cloud {
+    pub(super) clock: Clock,
+    state: Rc<RefCell<Estate>>,
+}
+
+#[derive(Clone)]
+pub struct Instance {
+    pub host: Host,
+    pub node: Node,
+    pub pods: Vec<Pod>,
+    pub is_in_cluster: bool,
+    pub launched: Duration,
+    /// Each phase that was begun on it, and those that it answered in full.
+    pub begun: Vec<(Duration, Phase)>,
+    pub answered: Vec<Phase>,
+    pub remedies: u32,
+    pub reported: Option<Duration>,
+    pub admitted: Option<Duration>,
+    pub terminated: Option<Duration>,
+    pub writes: u32,
+    is_replaced: bool,
+}
+
+#[derive(Default)]
+pub struct Estate {
+    pub instances: BTreeMap<Uid, Instance>,
+    pub is_test_broken: bool,
+    pub is_api_down: bool,
+    /// The watch shows nothing, as if it lagged.
+    pub is_watch_stuck: bool,
+    /// A group launches another instance for each that is terminated.
+    pub replaces: bool,
+    /// How many more times a host that has just been freed is the one handed out next.
+    pub recycles: u32,
+    pub boot_time: Duration,
+    /// A call that names one of these nodes fails as a whole.
+    pub protected: Vec<String>,
+    /// A phase's command prints its second half this long after its first.
+    pub pauses: Option<Duration>,
+    /// The size of each call, by phase; `None` is a termination.
+    pub calls: Vec<(Option<Phase>, usize)>,
+    hosts: u32,
+    version: u64,
+    pub(super) watches: Vec<UnboundedSender<Input>>,
+}
+
+impl Estate {
+    pub fn named(&self, name: &str) -> Option<&Instance> {
+        self.instances.values().rfind(|own| own.node.target.name == name)
+    }
+
+    /// Changes a node, and tells the watches.
+    pub(super) fn write(&mut self, uid: &Uid, change: impl FnOnce(&mut Instance)) -> Option<Node> {
+        let instance = self.instances.get_mut(uid).filter(|own| own.is_in_cluster)?;
+        change(instance);
+        self.version += 1;
+        instance.node.version = self.version;
+        let (node, is_there) = (instance.node.clone(), instance.is_in_cluster);
+        let event = || if is_there { Input::Seen(Box::new(node.clone())) } else { Input::Gone(uid.clone()) };
+        self.watches.retain(|watch| self.is_watch_stuck || watch.send(event()).is_ok());
+        Some(node)
+    }
+}
+
+impl Cloud {
+    pub(super) fn new(clock: Clock) -> Self {
+        Self { clock, state: Rc::new(RefCell::new(Estate { boot_time: minutes(4), ..Estate::default() })) }
+    }
+
+    pub fn estate(&self) -> RefMut<'_, Estate> {
+        self.state.borrow_mut()
+    }
+
+    /// The latest to have had this name.
+    pub fn instance(&self, name: &str) -> Instance {
+        self.estate().named(name).unwrap_or_else(|| panic!("there has been no {name}")).clone()
+    }
+
+    pub fn instances(&self) -> Vec<Instance> {
+        self.estate().instances.values().cloned().collect()
+    }
+
+    pub fn new_host(&self, flaw: Flaw) -> Host {
+        let mut estate = self.estate();
+        estate.hosts += 1;
+        Host::new(estate.hosts, flaw)
+    }
+
+    /// A tainted node on a host that has never been seen. Returns its name.
+    pub fn join(&self, flaw: Flaw) -> String {
+        self.join_on(self.new_host(flaw), None)
+    }
+
+    /// It has booted already, and that time is billed.
+    pub fn join_on(&self, host: Host, name: Option<&str>) -> String {
+        let mut estate = self.estate();
+        let number = estate.instances.len() + 1;
+        let (uid, name) =
+            (Uid::from(&*format!("{number:08}")), name.map_or(format!("gpu-{number}"), String::from));
+        let node = Node {
+            target: Target {
+                uid: uid.clone(),
+                name: name.clone(),
+                provider_id: format!("aws:///us-east-1a/i-{number:017x}"),
+            },
+            taints: 1,
+            gate_taint: Some(0),
+            is_ready: true,
+            has_gpus: true,
+            gpus: Some(host.cards),
+            created: Some(self.clock.now().wall),
+            ..Node::default()
+        };
+        let (pods, begun, answered, remedies, reported, admitted, terminated, writes, is_replaced) =
+            Default::default();
+        let launched = self.clock.elapsed().saturating_sub(estate.boot_time);
+        let instance = Instance {
+            host,
+            node,
+            pods,
+            is_in_cluster: true,
+            launched,
+            begun,
+            answered,
+            remedies,
+            reported,
+            admitted,
+            terminated,
+            writes,
+            is_replaced,
+        };
+        estate.instances.insert(uid.clone(), instance);
+        estate.write(&uid, |_| {});
+        name
+    }
+
+    /// As someone else would.
+    pub fn change(&self, name: &str, change: impl FnOnce(&mut Instance)) {
+        let uid = self.instance(name).node.target.uid;
+        self.estate().write(&uid, change);
+    }
+
+    pub(super) fn terminate(&self, uid: &Uid) {
+        let now = self.clock.elapsed();
+        if self.estate().instances.get_mut(uid).is_some_and(|own| *own.terminated.get_or_insert(now) == now) {
+            self.replace(uid);
+            let (cloud, uid) = (self.clone(), uid.clone());
+            spawn_local(async move {
+                sleep(NODE_LINGERS).await;
+                cloud.estate().write(&uid, |own| own.is_in_cluster = false);
+            });
+        }
+    }
+
+    pub(super) fn replace(&self, uid: &Uid) {
+        let mut guard = self.estate();
+        let estate = &mut *guard;
+        let Some(old) = estate.instances.get_mut(uid).filter(|old| estate.replaces && !old.is_replaced)
+        else {
+            return;
+        };
+        old.is_replaced = true;
+        let same = Some(old.host).filter(|_| old.terminated.is_some() && estate.recycles > 0);
+        estate.recycles -= u32::from(same.is_some());
+        let (cloud, boot_time) = (self.clone(), estate.boot_time);
+        spawn_local(async move {
+            sleep(boot_time).await;
+            cloud.join_on(same.unwrap_or_else(|| cloud.new_host(Flaw::None)), None);
+        });
+    }
+}

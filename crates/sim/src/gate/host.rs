@@ -1,0 +1,110 @@
+//! A physical machine, and what its tools print.
+
+use wattchdog_health::Phase;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Flaw {
+    #[default]
+    None,
+    /// Its second card returns wrong data under test.
+    BadCard,
+    /// Its second card has a memory repair pending. A reset mends it if this is true.
+    NeedsReset(bool),
+    /// DCGM finds persistence mode off.
+    Setting,
+    /// Its collective fails, naming no card.
+    BadCollective,
+    MissingCard,
+    Silent,
+    /// It never answers in this phase, and keeps the command from ending.
+    Hangs(Phase),
+    /// DCGM is not installed.
+    NoDcgm,
+    /// From the hardware phase on, its name reaches this other host.
+    Misrouted(u32),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Host {
+    /// Its cards' identities follow from this.
+    pub number: u32,
+    pub cards: u32,
+    pub flaw: Flaw,
+}
+
+impl Host {
+    pub fn new(number: u32, flaw: Flaw) -> Self {
+        Self { number, cards: 8, flaw }
+    }
+
+    pub fn uuid(&self, card: u32) -> String {
+        let mixed = (u64::from(self.number) << 8 | u64::from(card))
+            .wrapping_add(1)
+            .wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        format!(
+            "GPU-{:08x}-{:04x}-4d1e-8a7b-{:08x}{card:02x}c7",
+            mixed >> 32,
+            mixed >> 16 & 0xffff,
+            self.number
+        )
+    }
+
+    pub fn serial(&self, card: u32) -> String {
+        format!("165{:08}{card:02}", self.number)
+    }
+
+    /// The one that a flaw is on.
+    pub fn suspect(&self) -> String {
+        self.uuid(1)
+    }
+
+    /// `is_test_broken` fails the second card of every host.
+    pub fn prints(&self, phase: Phase, is_test_broken: bool) -> Option<String> {
+        let cards = 0..self.cards - u32::from(self.flaw == Flaw::MissingCard);
+        let rows = |header: &str, row: &dyn Fn(u32) -> String| {
+            Vec::from_iter([header.to_owned()].into_iter().chain(cards.clone().map(row))).join("\n") + "\n"
+        };
+        Some(match (phase, self.flaw) {
+            (_, Flaw::Silent) => return None,
+            (_, Flaw::Hangs(own)) if own == phase => return None,
+            (Phase::Identity, _) => rows("uuid, serial, name", &|card| {
+                format!("{}, {}, NVIDIA H100 80GB HBM3", self.uuid(card), self.serial(card))
+            }),
+            (_, Flaw::Misrouted(number)) => return Self { number, flaw: Flaw::None, ..*self }.prints(phase, true),
+            (Phase::Host, _) => "CPU(s): 192\nMemTotal: 2113478656 kB\n".into(),
+            (Phase::Hardware, flaw) => rows("uuid, remapped_rows.pending, remapped_rows.failure", &|card| {
+                let is_pending = card == 1 && matches!(flaw, Flaw::NeedsReset(_));
+                format!("{}, {}, No", self.uuid(card), if is_pending { "Yes" } else { "No" })
+            }),
+            (Phase::Diagnostics, Flaw::NoDcgm) => "bash: line 1: dcgmi: command not found\n".into(),
+            (Phase::Diagnostics, Flaw::Setting) => self.dcgm(Some((29, "Persistence mode is off"))),
+            (Phase::Diagnostics, flaw) => {
+                let fails = is_test_broken || flaw == Flaw::BadCard;
+                self.dcgm(fails.then_some((58, "A memory mismatch was detected")))
+            }
+            (Phase::Network, Flaw::BadCollective) => {
+                "# nThread 1 nGpus 8 minBytes 8 maxBytes 8589934592\nnode: Test NCCL failure common.cu:1005 'unhandled system error'\n".into()
+            }
+            (Phase::Network, _) => "CA 'mlx5_0'\n\tNumber of ports: 1\n\tPort 1:\n\t\tState: Active\n\t\tPhysical state: LinkUp\n\t\tRate: 400\n\t\tLink layer: InfiniBand\n".into(),
+        })
+    }
+
+    fn dcgm(&self, error: Option<(u32, &str)>) -> String {
+        let each = |item: &dyn Fn(u32) -> String| Vec::from_iter((0..self.cards).map(item)).join(",\n");
+        let serials = each(&|card| format!(r#""{card}": "{}""#, self.serial(card)));
+        let results = each(&|card| match error.filter(|_| card == 1) {
+            Some((id, text)) => {
+                format!(
+                    r#"{{"gpu_id": "{card}", "status": "Fail", "warnings": [{{"error_id": {id}, "warning": "{text}"}}]}}"#
+                )
+            }
+            None => format!(r#"{{"gpu_id": "{card}", "status": "Pass"}}"#),
+        });
+        let tests = format!(
+            r#"[{{"category": "Hardware", "tests": [{{"name": "GPU Memory", "results": [{results}]}}]}}]"#
+        );
+        format!(
+            "{{\n\"DCGM GPU Diagnostic\": {{\"test_categories\": {tests}}},\n\"GPU Device Serials\": {{{serials}}}\n}}\n"
+        )
+    }
+}

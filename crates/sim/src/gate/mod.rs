@@ -1,0 +1,143 @@
+//! The stage for the gate's scenarios: a cloud, a store, an operator and the clock.
+
+mod cloud;
+pub mod demo;
+mod host;
+mod link;
+mod store;
+
+use std::cell::{Cell, RefCell, RefMut};
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::task::spawn_local;
+use wattchdog_control::Moment;
+use wattchdog_control::gate::{Order, Policy, Verb};
+use wattchdog_control::orders::StandDown;
+use wattchdog_health::ledger::{Event, Kind, Status};
+use wattchdog_health::{GpuUuid, Phase};
+use wattchdog_runtime::World;
+use wattchdog_runtime::gate::keep_gate;
+use wattchdog_runtime::journal::Record;
+
+use crate::WatcherHandle;
+use crate::clock::Clock;
+use crate::fleet::on_virtual_time;
+use crate::fuse::Fuse;
+pub use cloud::{Cloud, Estate, Instance};
+pub use host::{Flaw, Host};
+use link::Link;
+pub use link::{DIAGNOSTICS_FAIL, DIAGNOSTICS_PASS, TIME_LIMIT};
+pub use store::Tables;
+
+const OPERATOR: &str = "operator";
+
+pub fn simulate_gate<T>(scenario: impl AsyncFnOnce(&Yard) -> T) -> T {
+    on_virtual_time(async {
+        let cloud = Cloud::new(Clock::start());
+        scenario(&Yard { cloud, tables: Rc::default(), orders: Cell::new(0) }).await
+    })
+}
+
+/// Identity, hardware and diagnostics, with a provider that can terminate.
+pub fn enforcing() -> Policy {
+    let phases = vec![Phase::Identity, Phase::Hardware, Phase::Diagnostics];
+    Policy { enforce: true, can_terminate: true, phases, ..Policy::default() }
+}
+
+pub struct Yard {
+    pub cloud: Cloud,
+    tables: Rc<RefCell<Tables>>,
+    orders: Cell<i64>,
+}
+
+impl World for Clock {
+    fn now(&self) -> Moment {
+        Clock::now(self)
+    }
+
+    fn announce(&self, _: &Record) {}
+
+    fn warn(&self, _: &str) {}
+
+    fn is_running(&self, _: &str) -> Option<bool> {
+        None
+    }
+}
+
+impl Yard {
+    /// Starts the real runtime.
+    pub fn gate(&self, policy: &Policy) -> WatcherHandle {
+        let fuse = Rc::new(Fuse::default());
+        let session = store::Session { tables: self.tables.clone(), fuse: fuse.clone() };
+        let link = Link { cloud: self.cloud.clone(), fuse: fuse.clone() };
+        let gate = keep_gate(
+            session,
+            Rc::new(self.cloud.clock.clone()),
+            link,
+            policy.clone(),
+            std::future::pending::<()>(),
+        );
+        WatcherHandle::new(fuse, spawn_local(async { drop(gate.await) }))
+    }
+
+    pub fn tables(&self) -> RefMut<'_, Tables> {
+        self.tables.borrow_mut()
+    }
+
+    pub fn elapsed(&self) -> Duration {
+        self.cloud.clock.elapsed()
+    }
+
+    pub async fn pass(&self, time: Duration) {
+        tokio::time::sleep(time).await;
+    }
+
+    /// Calling the result makes `time` pass for the gate in no time, as a suspend does.
+    pub fn suspender(&self, time: Duration) -> impl FnOnce() + use<> {
+        let clock = self.cloud.clock.clone();
+        move || clock.suspend(time)
+    }
+
+    /// Every watch ends with it, as when an API server restarts.
+    pub fn set_api_down(&self, is_down: bool) {
+        let mut estate = self.cloud.estate();
+        (estate.is_api_down, estate.is_watch_stuck) = (is_down, false);
+        estate.watches.clear();
+    }
+
+    pub fn order(&self, verb: Verb, node: &str) {
+        self.orders.set(self.orders.get() + 1);
+        let (id, by, reason) = (self.orders.get(), OPERATOR.into(), "as agreed".into());
+        self.tables().orders.push(Order { id, verb, node: node.into(), uid: None, by, reason });
+    }
+
+    pub fn disarm(&self, node: Option<&str>, length: Duration) {
+        let (subject, since) = (node.map(String::from), self.cloud.clock.now());
+        self.tables().stand_downs.push(StandDown {
+            id: 0,
+            subject,
+            since,
+            length,
+            by: OPERATOR.into(),
+            reason: None,
+        });
+    }
+
+    /// An operator's condemnation or pardon.
+    pub fn rule(&self, kind: Kind, uuid: &str) {
+        let (time, uuid) = (self.cloud.clock.now().wall, GpuUuid::parse(uuid));
+        self.tables().append(&Event { time, kind, uuid, reason: "by hand".into(), ..Event::default() });
+    }
+
+    pub fn status(&self, uuid: &str) -> Status {
+        Status::of(
+            self.tables().ledger.ruling(GpuUuid::parse(uuid).as_ref(), None),
+            self.cloud.clock.now().wall,
+        )
+    }
+
+    pub fn records(&self, kind: &str) -> Vec<Record> {
+        self.tables().journal.iter().filter(|record| record.kind == kind).cloned().collect()
+    }
+}

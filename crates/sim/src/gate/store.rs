@@ -1,0 +1,140 @@
+//! One gate's tables in memory. Its rulings are the real authority's.
+
+use std::cell::{RefCell, RefMut};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use wattchdog_control::Moment;
+use wattchdog_control::authority::gate::{self as authority, Answers, Budget, Situation};
+use wattchdog_control::gate::{Changes, Dossier, Gpu, Order, Trip, Uid};
+use wattchdog_control::orders::StandDown;
+use wattchdog_health::ledger::{Entries, Event};
+use wattchdog_runtime::gate::{GateLease, GateStore, GateTenure, Seat};
+use wattchdog_runtime::journal::Record;
+use wattchdog_runtime::store::{Result, StoreError};
+
+use crate::fuse::Fuse;
+
+#[derive(Default)]
+pub struct Tables {
+    pub is_down: bool,
+    /// Lookups find nothing, as for a gate that keeps no ledger.
+    pub is_forgetful: bool,
+    pub dossiers: BTreeMap<Uid, Dossier>,
+    pub ledger: Entries,
+    pub events: Vec<Event>,
+    pub trip: Option<Trip>,
+    pub orders: Vec<Order>,
+    pub stand_downs: Vec<StandDown>,
+    pub journal: Vec<Record>,
+    pub lookups: usize,
+    /// Raising it takes the lease away.
+    pub epoch: i64,
+    /// Runs once, in the commit of the next record of this kind.
+    pub after: Option<(&'static str, Box<dyn FnOnce()>)>,
+    spent: BTreeMap<(Budget, Uid), Moment>,
+}
+
+impl Tables {
+    pub fn append(&mut self, event: &Event) {
+        self.ledger.0.entry(event.key().unwrap_or_default()).or_default().apply(event);
+        self.events.push(event.clone());
+    }
+
+    fn entries(&self, keys: impl Iterator<Item = Option<String>>) -> Entries {
+        Entries(
+            keys.filter_map(|key| self.ledger.0.get_key_value(&key?))
+                .map(|(key, own)| (key.clone(), own.clone()))
+                .collect(),
+        )
+    }
+}
+
+pub(super) struct Session {
+    pub tables: Rc<RefCell<Tables>>,
+    pub fuse: Rc<Fuse>,
+}
+
+impl Session {
+    fn open(&self, lease: Option<&GateLease>) -> Result<RefMut<'_, Tables>> {
+        match self.tables.borrow_mut() {
+            tables if tables.is_down => Err(StoreError::Failed("the database is down".into())),
+            tables if lease.is_some_and(|lease| lease.epoch != tables.epoch) => Err(StoreError::LeaseLost),
+            tables => Ok(tables),
+        }
+    }
+
+    fn commit(
+        &self,
+        lease: &GateLease,
+        now: Moment,
+        changes: &Changes,
+        records: &[Record],
+    ) -> Result<Answers> {
+        let tables = &mut *self.open(Some(lease))?;
+        tables.journal.extend_from_slice(records);
+        if let Some((_, mishap)) =
+            tables.after.take_if(|(kind, _)| records.iter().any(|own| own.kind == *kind))
+        {
+            mishap();
+        }
+        tables.dossiers.extend(changes.dossiers.iter().map(|own| (own.target.uid.clone(), own.clone())));
+        changes.closed.iter().for_each(|uid| _ = tables.dossiers.remove(uid));
+        changes.ledger.events.iter().for_each(|event| tables.append(event));
+        tables.trip = changes.breaker.clone().unwrap_or(tables.trip.take());
+        tables.orders.retain(|order| Some(order.id) > changes.obeyed);
+        let gpus = changes.requests.iter().flat_map(|request| &request.gpus).map(Gpu::key);
+        let situation = Situation {
+            stand_downs: tables.stand_downs.clone(),
+            is_tripped: tables.trip.is_some(),
+            spent: tables.spent.clone(),
+            ordered: tables.orders.iter().map(|order| order.node.clone()).collect(),
+            ledger: tables.entries(gpus.chain(changes.revisions.iter().map(|own| own.event.key()))),
+        };
+        let rulings = authority::rule(now, &changes.revisions, &changes.requests, situation);
+        rulings.events.iter().for_each(|event| tables.append(event));
+        rulings.lapsed.iter().for_each(|key| _ = tables.spent.remove(key));
+        tables.spent.extend(rulings.spend.iter().map(|key| (key.clone(), now)));
+        Ok(rulings.committed())
+    }
+}
+
+impl GateStore for Session {
+    const PULSE: Duration = Duration::from_secs(5);
+
+    async fn take_gate(&self, _: &str, _: bool) -> Result<Seat> {
+        let mut tables = self.open(None)?;
+        tables.epoch += 1;
+        let (lease, dossiers) =
+            (GateLease { gate: 1, epoch: tables.epoch }, tables.dossiers.values().cloned().collect());
+        Ok(Seat::Ours(Box::new(GateTenure { lease, dossiers, trip: tables.trip.clone() })))
+    }
+
+    async fn gate_orders(&self, lease: &GateLease) -> Result<Vec<Order>> {
+        Ok(self.open(Some(lease))?.orders.clone())
+    }
+
+    async fn consult(&self, gpus: &[Gpu]) -> Result<Entries> {
+        let look = async {
+            let mut tables = self.open(None)?;
+            tables.lookups += 1;
+            Ok(tables.entries(gpus.iter().filter(|_| !tables.is_forgetful).map(Gpu::key)))
+        };
+        self.fuse.around(look).await
+    }
+
+    async fn commit_gate(
+        &self,
+        lease: &GateLease,
+        now: Moment,
+        changes: &Changes,
+        records: &[Record],
+    ) -> Result<Answers> {
+        self.fuse.around(async { self.commit(lease, now, changes, records) }).await
+    }
+
+    async fn leave_gate(&self, _: Moment) -> Result<()> {
+        Ok(())
+    }
+}

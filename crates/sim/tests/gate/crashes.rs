@@ -1,0 +1,130 @@
+use super::*;
+
+fn policy() -> Policy {
+    Policy { can_remedy: true, can_report: true, ..enforcing() }
+}
+
+/// Starts the gate again whenever it has died.
+async fn supervise(
+    yard: &Yard,
+    mut gate: wattchdog_sim::WatcherHandle,
+    time: Duration,
+) -> wattchdog_sim::WatcherHandle {
+    let end = yard.elapsed() + time;
+    while yard.elapsed() < end {
+        if gate.is_dead() && !yard.tables().is_down {
+            gate.kill();
+            gate = yard.gate(&policy());
+        }
+        yard.pass(seconds(20)).await;
+    }
+    gate
+}
+
+/// Returns how many steps the first process took.
+fn story(crash_at: u64) -> u64 {
+    simulate_gate(async |yard| {
+        yard.cloud.estate().replaces = true;
+        yard.cloud.estate().recycles = 1;
+        for flaw in [Flaw::None, Flaw::BadCard, Flaw::NeedsReset(true), Flaw::None] {
+            yard.cloud.join_on(wattchdog_sim::gate::Host { cards: 2, ..yard.cloud.new_host(flaw) }, None);
+        }
+        let gate = yard.gate(&policy());
+        gate.crash_at(crash_at);
+        let gate = supervise(yard, gate, minutes(80)).await;
+        let what = format!("a crash at step {crash_at}");
+        rules::check_safety(yard, &what);
+        rules::check_progress(yard, &what);
+        assert_eq!(terminated(yard), 2, "{what}");
+        gate.steps()
+    })
+}
+
+#[test]
+fn a_crash_at_any_step_admits_nobody_untested_forgets_nobody_and_ends_no_good_node() {
+    let steps = story(u64::MAX);
+    assert!(steps > 150, "{steps}");
+    (0..steps).for_each(|step| _ = story(step));
+}
+
+#[test]
+fn a_pass_is_not_acted_on_after_a_restart() {
+    simulate_gate(async |yard| {
+        let name = yard.cloud.join(Flaw::None);
+        let gate = yard.gate(&enforcing());
+        yard.pass(minutes(1)).await;
+        yard.set_api_down(true);
+        yard.pass(minutes(20)).await;
+        assert_eq!(dossier(yard, &name).state, State::Passed);
+        gate.kill();
+        yard.set_api_down(false);
+        yard.cloud.change(&name, |own| own.host.flaw = Flaw::BadCard);
+        yard.gate(&enforcing());
+        yard.pass(minutes(20)).await;
+        assert_eq!((admitted(yard), terminated(yard)), (0, 1));
+    });
+}
+
+#[test]
+fn a_gate_that_was_paused_does_not_act_on_an_old_permit() {
+    simulate_gate(async |yard| {
+        let name = returner(yard);
+        yard.disarm(None, seconds(59));
+        yard.gate(&enforcing());
+        // It sleeps between the commit that says "terminating" and the call.
+        let (cloud, suspend, node) = (yard.cloud.clone(), yard.suspender(minutes(1)), name.clone());
+        let mishap = move || {
+            suspend();
+            cloud.change(&node, |own| own.pods.push(Default::default()));
+        };
+        yard.tables().after = Some(("gate.terminating", Box::new(mishap)));
+        yard.pass(minutes(10)).await;
+        assert_eq!(terminated(yard), 0);
+        assert_has(&yard.records("gate.terminate_failed")[0].message, "permit had expired");
+    });
+}
+
+#[test]
+fn seeded_chaos_breaks_no_rule() {
+    const FLAWS: [Flaw; 7] = [
+        Flaw::BadCard,
+        Flaw::BadCard,
+        Flaw::NeedsReset(true),
+        Flaw::Silent,
+        Flaw::MissingCard,
+        Flaw::Hangs(Phase::Hardware),
+        Flaw::Misrouted(9999),
+    ];
+    for seed in seeds(25) {
+        simulate_gate(async |yard| {
+            let mut random = fastrand::Rng::with_seed(seed);
+            yard.cloud.estate().replaces = true;
+            yard.cloud.estate().recycles = 5;
+            let mut gate = yard.gate(&policy());
+            yard.pass(seconds(1)).await;
+            for _ in 0..40 {
+                match random.u32(..9) {
+                    0 => gate.crash_at(gate.steps() + random.u64(..40)),
+                    1 => yard.tables().is_down = random.bool(),
+                    2 => yard.set_api_down(random.bool()),
+                    3 => yard.cloud.estate().is_watch_stuck = true,
+                    4 => yard.tables().epoch += 1,
+                    5 if !yard.cloud.instances().is_empty() => {
+                        let name = random.choice(yard.cloud.instances()).unwrap().node.target.name;
+                        yard.cloud.change(&name, |own| own.is_in_cluster = false);
+                        yard.cloud.join_on(yard.cloud.new_host(Flaw::None), Some(&name));
+                    }
+                    _ => _ = sprinkle(yard, 1, random.choice(FLAWS).unwrap()),
+                }
+                gate = supervise(yard, gate, seconds(random.u64(..400))).await;
+            }
+            yard.set_api_down(false);
+            yard.tables().is_down = false;
+            supervise(yard, gate, hours(4)).await;
+            rules::check_safety(yard, &format!("seed {seed}"));
+            if yard.tables().trip.is_none() {
+                rules::check_progress(yard, &format!("seed {seed}"));
+            }
+        });
+    }
+}

@@ -1,0 +1,87 @@
+//! The real gate and its runtime, on the simulated cloud.
+
+mod breaker;
+mod crashes;
+mod flow;
+mod keeping_back;
+mod operating;
+mod rules;
+mod terminating;
+
+use std::time::Duration;
+
+use wattchdog_control::gate::{Policy, State, Verb};
+use wattchdog_health::Phase;
+use wattchdog_health::ledger::{Kind, Status};
+use wattchdog_sim::gate::{Flaw, Yard, enforcing, simulate_gate};
+use wattchdog_sim::{hours, minutes};
+
+fn seconds(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+fn seeds(usual: u64) -> std::ops::Range<u64> {
+    0..std::env::var("WATTCHDOG_SEEDS").map_or(usual, |count| count.parse().unwrap())
+}
+
+fn join(yard: &Yard, count: usize, flaw: Flaw) -> Vec<String> {
+    (0..count).map(|_| yard.cloud.join(flaw)).collect()
+}
+
+/// Bad nodes, each with two good ones beside it, so that the breaker has no cause.
+fn sprinkle(yard: &Yard, count: usize, flaw: Flaw) -> Vec<String> {
+    (0..count).map(|_| join(yard, 2, Flaw::None)).map(|_| yard.cloud.join(flaw)).collect()
+}
+
+/// A node with a card that an operator has condemned.
+fn returner(yard: &Yard) -> String {
+    let host = yard.cloud.new_host(Flaw::BadCard);
+    yard.rule(Kind::Condemn, &host.suspect());
+    yard.cloud.join_on(host, None)
+}
+
+fn admitted(yard: &Yard) -> usize {
+    yard.cloud.instances().iter().filter(|own| !own.node.is_gated()).count()
+}
+
+fn terminated(yard: &Yard) -> usize {
+    yard.cloud.instances().iter().filter(|own| own.terminated.is_some()).count()
+}
+
+fn condemned(yard: &Yard) -> usize {
+    yard.tables()
+        .ledger
+        .0
+        .values()
+        .filter(|own| own.ruling.as_ref().is_some_and(|own| own.is_condemned))
+        .count()
+}
+
+fn card_of(yard: &Yard, name: &str) -> Status {
+    yard.status(&yard.cloud.instance(name).host.suspect())
+}
+
+fn dossier(yard: &Yard, name: &str) -> wattchdog_control::gate::Dossier {
+    yard.tables().dossiers[&yard.cloud.instance(name).node.target.uid].clone()
+}
+
+fn runs(yard: &Yard, name: &str, phase: Phase) -> usize {
+    yard.cloud.instance(name).begun.iter().filter(|own| own.1 == phase).count()
+}
+
+fn calls(yard: &Yard, phase: Option<Phase>) -> Vec<usize> {
+    yard.cloud.estate().calls.iter().filter(|call| call.0 == phase).map(|call| call.1).collect()
+}
+
+fn notice(yard: &Yard, name: &str) -> String {
+    yard.cloud
+        .instance(name)
+        .node
+        .notice
+        .map_or(String::new(), |own| format!("{}: {}", own.reason, own.message))
+}
+
+#[track_caller]
+fn assert_has(text: &str, part: &str) {
+    assert!(text.contains(part), "{part:?} is not in {text:?}");
+}

@@ -1,0 +1,55 @@
+-- The gate.
+
+-- A pardon that only suspends a condemnation.
+ALTER TABLE gpus ADD COLUMN suspended BIGINT NOT NULL DEFAULT 0;
+
+-- One that enforces and one that only reports are two gates, even under one name.
+CREATE TABLE gates (
+    id         {id},
+    name       TEXT   NOT NULL,
+    enforce    BIGINT NOT NULL,
+    watcher    BIGINT REFERENCES watchers (id),  -- the lease; none after a clean stop
+    epoch      BIGINT NOT NULL,
+    tripped_at BIGINT,                           -- the breaker
+    tripped_by TEXT,
+    UNIQUE (name, enforce)
+);
+
+-- One row for each Node object that a gate has dealt with.
+CREATE TABLE nodes (
+    gate         BIGINT NOT NULL,
+    uid          TEXT   NOT NULL,
+    name         TEXT   NOT NULL,
+    state        TEXT   NOT NULL,
+    since_at     BIGINT NOT NULL,
+    since_boot   BIGINT NOT NULL,
+    since_uptime BIGINT NOT NULL,
+    gone         BIGINT NOT NULL,
+    closed       BIGINT NOT NULL DEFAULT 0,  -- only `explain` still reads it
+    details      TEXT   NOT NULL,            -- a JSON object, to which fields may be added
+    PRIMARY KEY (gate, uid)
+);
+CREATE INDEX nodes_by_name ON nodes (name);
+CREATE INDEX nodes_open ON nodes (gate) WHERE closed = 0;
+
+-- Operators' orders, until their gate has obeyed or declined them.
+CREATE TABLE gate_orders (
+    id      {id},
+    gate    BIGINT NOT NULL,
+    verb    TEXT   NOT NULL,
+    node    TEXT   NOT NULL,
+    uid     TEXT,
+    made_by TEXT   NOT NULL,
+    reason  TEXT   NOT NULL
+);
+
+-- Each node's latest draw on each hourly budget, for that hour.
+CREATE TABLE gate_spending (
+    gate         BIGINT NOT NULL,
+    budget       TEXT   NOT NULL,
+    uid          TEXT   NOT NULL,
+    spent_at     BIGINT NOT NULL,
+    spent_boot   BIGINT NOT NULL,
+    spent_uptime BIGINT NOT NULL,
+    PRIMARY KEY (gate, budget, uid)
+);

@@ -1,0 +1,225 @@
+//! The gate's side of the store.
+
+mod desk;
+mod dossiers;
+
+use std::time::Duration;
+
+use sqlx::AnyConnection;
+use sqlx::any::AnyRow;
+use wattchdog_control::Moment;
+use wattchdog_control::authority::gate::{self as authority, Answers, Budget, Rulings, Situation};
+use wattchdog_control::gate::{Changes, Gpu, Order, Trip, Verb};
+use wattchdog_health::ledger::Entries;
+use wattchdog_runtime::gate::{GateLease, GateStore, GateTenure, Seat};
+use wattchdog_runtime::journal::Record;
+use wattchdog_runtime::store::{self, Watcher};
+
+use crate::ledger::{self, Packed};
+use crate::rows::{self, BindMoment, Fields, storable};
+use crate::{Error, Result, Session, liveness, run};
+
+fn trip(row: &Fields) -> sqlx::Result<Option<Trip>> {
+    Ok(row
+        .maybe_time("tripped_at")?
+        .zip(row.maybe_text("tripped_by")?)
+        .map(|(at, reason)| Trip { at, reason }))
+}
+
+async fn orders(connection: &mut AnyConnection, gate: i64) -> sqlx::Result<Vec<Order>> {
+    let read = |row: &AnyRow| {
+        let row = Fields(row);
+        Ok(Order {
+            id: row.int("id")?,
+            verb: row.named("verb", Verb::from_name)?,
+            node: row.text("node")?,
+            uid: row.maybe_text("uid")?.as_deref().map(Into::into),
+            by: row.text("made_by")?,
+            reason: row.text("reason")?,
+        })
+    };
+    let query = sqlx::query("SELECT * FROM gate_orders WHERE gate = $1 ORDER BY id").bind(gate);
+    query.fetch_all(connection).await?.iter().map(read).collect()
+}
+
+impl Session {
+    /// The breaker, if the lease is still ours.
+    async fn fence_gate(&self, connection: &mut AnyConnection, lease: &GateLease) -> Result<Option<Trip>> {
+        let query = sqlx::query(
+            "SELECT tripped_at, tripped_by FROM gates WHERE id = $1 AND watcher = $2 AND epoch = $3",
+        );
+        let row = query.bind(lease.gate).bind(self.id).bind(lease.epoch).fetch_optional(connection).await?;
+        Ok(trip(&Fields(&row.ok_or(Error::LeaseLost)?))?)
+    }
+
+    async fn seat(&self, name: &str, enforce: bool) -> Result<Seat> {
+        self.show_life().await?;
+        let mut tx = self.store.write().await?;
+        let roll = liveness::roll(&mut tx, &self.store.backend).await?;
+        let same = sqlx::query("SELECT id, enforce, watcher FROM gates WHERE name = $1").bind(name);
+        for row in same.fetch_all(&mut *tx).await? {
+            let row = Fields(&row);
+            let holder = roll.watcher(row.maybe_int("watcher")?.filter(|id| *id != self.id));
+            match (holder, row.flag("enforce")?) {
+                (Watcher::Running(watcher), theirs) if theirs == enforce => {
+                    return Ok(Seat::Theirs { watcher });
+                }
+                (Watcher::Died(_) | Watcher::Stopped, false) if enforce => {
+                    forget(&mut tx, row.int("id")?).await?
+                }
+                _ => {}
+            }
+        }
+        let row = sqlx::query(
+            "INSERT INTO gates (name, enforce, watcher, epoch) VALUES ($1, $2, $3, 1)
+             ON CONFLICT (name, enforce) DO UPDATE SET watcher = $3, epoch = gates.epoch + 1 RETURNING *",
+        );
+        let row = row.bind(name).bind(i64::from(enforce)).bind(self.id).fetch_one(&mut *tx).await?;
+        let row = Fields(&row);
+        let lease = GateLease { gate: row.int("id")?, epoch: row.int("epoch")? };
+        let open = sqlx::query("SELECT * FROM nodes WHERE gate = $1 AND closed = 0 ORDER BY since_at, name");
+        let dossiers = open.bind(lease.gate).try_map(|row| dossiers::read(&row)).fetch_all(&mut *tx).await?;
+        for dead in roll.dead().filter(|&id| id != self.id) {
+            self.sweep(&mut tx, dead).await?;
+        }
+        tx.commit().await?;
+        Ok(Seat::Ours(Box::new(GateTenure { lease, dossiers, trip: trip(&row)? })))
+    }
+
+    async fn transact(
+        &self,
+        lease: &GateLease,
+        now: Moment,
+        changes: &Changes,
+        records: &[Record],
+    ) -> Result<Answers> {
+        let (gate, packed) = (lease.gate, Packed::new(&changes.ledger)?);
+        let mut tx = self.store.write().await?;
+        let mut is_tripped = self.fence_gate(&mut tx, lease).await?.is_some();
+        rows::append_all(&mut tx, records).await?;
+        dossiers::save(&mut tx, gate, &changes.dossiers).await?;
+        for uid in &changes.closed {
+            let close = sqlx::query("UPDATE nodes SET closed = 1 WHERE gate = $1 AND uid = $2");
+            close.bind(gate).bind(storable(&uid.0)).execute(&mut *tx).await?;
+        }
+        packed.write(&mut tx).await?;
+        if let Some(trip) = &changes.breaker {
+            let (at, reason) = trip.clone().map(|trip| (trip.at.as_microsecond(), trip.reason)).unzip();
+            let set = sqlx::query("UPDATE gates SET tripped_at = $1, tripped_by = $2 WHERE id = $3");
+            set.bind(at).bind(reason).bind(gate).execute(&mut *tx).await?;
+            is_tripped = trip.is_some();
+        }
+        if let Some(last) = changes.obeyed {
+            let done = sqlx::query("DELETE FROM gate_orders WHERE gate = $1 AND id <= $2");
+            done.bind(gate).bind(last).execute(&mut *tx).await?;
+        }
+        let mut rulings = Rulings::default();
+        if !changes.requests.is_empty() || !changes.revisions.is_empty() {
+            let situation = Situation { is_tripped, ..situation(&mut tx, gate, changes).await? };
+            rulings = authority::rule(now, &changes.revisions, &changes.requests, situation);
+            enact(&mut tx, gate, now, &rulings).await?;
+        }
+        tx.commit().await?;
+        Ok(rulings.committed())
+    }
+}
+
+async fn situation(tx: &mut AnyConnection, gate: i64, changes: &Changes) -> sqlx::Result<Situation> {
+    let gpus = changes.requests.iter().flat_map(|request| &request.gpus).map(|gpu| (&gpu.uuid, &gpu.serial));
+    let gpus = gpus.chain(changes.revisions.iter().map(|own| (&own.event.uuid, &own.event.serial)));
+    let uuids = Vec::from_iter(gpus.clone().filter_map(|gpu| gpu.0.as_ref()));
+    let serials = Vec::from_iter(gpus.filter_map(|gpu| gpu.1.as_ref()));
+    let draw = |row: &AnyRow| {
+        let row = Fields(row);
+        Ok((
+            (row.named("budget", Budget::from_name)?, row.text("uid")?.as_str().into()),
+            row.moment("spent")?,
+        ))
+    };
+    let spent =
+        sqlx::query("SELECT * FROM gate_spending WHERE gate = $1").bind(gate).fetch_all(&mut *tx).await?;
+    Ok(Situation {
+        stand_downs: rows::stand_downs(tx, None).await?,
+        is_tripped: false,
+        spent: spent.iter().map(draw).collect::<sqlx::Result<_>>()?,
+        ordered: orders(tx, gate).await?.into_iter().map(|order| order.node).collect(),
+        ledger: ledger::rulings(tx, &uuids, &serials).await?,
+    })
+}
+
+async fn enact(tx: &mut AnyConnection, gate: i64, now: Moment, rulings: &Rulings) -> sqlx::Result<()> {
+    ledger::append_all(tx, &rulings.events).await?;
+    for (budget, uid) in rulings.lapsed.iter().chain(&rulings.spend) {
+        let delete = sqlx::query("DELETE FROM gate_spending WHERE gate = $1 AND budget = $2 AND uid = $3");
+        delete.bind(gate).bind(budget.name()).bind(storable(&uid.0)).execute(&mut *tx).await?;
+    }
+    for (budget, uid) in &rulings.spend {
+        let insert = sqlx::query(
+            "INSERT INTO gate_spending (gate, budget, uid, spent_at, spent_boot, spent_uptime) VALUES ($1, $2, $3, $4, $5, $6)",
+        );
+        insert
+            .bind(gate)
+            .bind(budget.name())
+            .bind(storable(&uid.0))
+            .bind_moment(now)
+            .execute(&mut *tx)
+            .await?;
+    }
+    Ok(())
+}
+
+/// Takes a gate and its nodes off the list. Their journal and the ledger stay.
+async fn forget(tx: &mut AnyConnection, gate: i64) -> sqlx::Result<()> {
+    for delete in [
+        "DELETE FROM nodes WHERE gate = $1",
+        "DELETE FROM gate_orders WHERE gate = $1",
+        "DELETE FROM gate_spending WHERE gate = $1",
+        "DELETE FROM gates WHERE id = $1",
+    ] {
+        sqlx::query(delete).bind(gate).execute(&mut *tx).await?;
+    }
+    Ok(())
+}
+
+impl GateStore for Session {
+    const PULSE: Duration = Duration::from_secs(1);
+
+    async fn take_gate(&self, name: &str, enforce: bool) -> store::Result<Seat> {
+        run(self.seat(name, enforce)).await
+    }
+
+    async fn gate_orders(&self, lease: &GateLease) -> store::Result<Vec<Order>> {
+        run(async {
+            self.show_life().await?;
+            let mut connection = self.store.readers.acquire().await?;
+            self.fence_gate(&mut connection, lease).await?;
+            Ok(orders(&mut connection, lease.gate).await?)
+        })
+        .await
+    }
+
+    async fn consult(&self, gpus: &[Gpu]) -> store::Result<Entries> {
+        let uuids = Vec::from_iter(gpus.iter().filter_map(|gpu| gpu.uuid.as_ref()));
+        self.store.look_up(&uuids, &Vec::from_iter(gpus.iter().filter_map(|gpu| gpu.serial.as_ref()))).await
+    }
+
+    async fn commit_gate(
+        &self,
+        lease: &GateLease,
+        now: Moment,
+        changes: &Changes,
+        records: &[Record],
+    ) -> store::Result<Answers> {
+        run(async {
+            // A connection that has silently died must not hold the gate for ever.
+            let call =
+                tokio::time::timeout(Duration::from_secs(60), self.transact(lease, now, changes, records));
+            call.await.unwrap_or_else(|_| Err(std::io::Error::from(std::io::ErrorKind::TimedOut).into()))
+        })
+        .await
+    }
+
+    async fn leave_gate(&self, now: Moment) -> store::Result<()> {
+        run(self.release_leases(now)).await
+    }
+}

@@ -1,0 +1,277 @@
+//! The config's `[gate]` table, and what is built from it.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use serde::Deserialize;
+use wattchdog_adapters::aws::{self, Aws};
+use wattchdog_adapters::commands::{Commands, Timed};
+use wattchdog_adapters::kubernetes::{Client, Nodes, TaintKeys};
+use wattchdog_adapters::site::{Kubernetes, Means};
+use wattchdog_control::gate::{Allowance, Policy};
+use wattchdog_energy::cost::Share;
+use wattchdog_health::{Phase, Profile};
+
+use crate::error::{Error, Result};
+use crate::settings::{Name, Time};
+use crate::{check, console};
+
+const LINGER: Duration = Duration::from_secs(10);
+const LONGEST_TIME: Duration = Duration::from_secs(30 * 86_400);
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    platform: Platform,
+    name: Option<Name>,
+    enforce: bool,
+    context: Option<String>,
+    selector: String,
+    taint: Option<String>,
+    held_taint: Option<String>,
+    batch_size: Option<usize>,
+    parallel: Option<usize>,
+    gather: Option<Time>,
+    linger: Option<Time>,
+    retry: Option<Time>,
+    deadline: Option<Time>,
+    replace: bool,
+    max_held: Option<usize>,
+    held_after: Option<Time>,
+    terminate_with: TerminateWith,
+    aws_region: Option<String>,
+    hold_for_replacement: Option<Time>,
+    budget: Option<u32>,
+    budget_share: Option<String>,
+    returner_budget: Option<u32>,
+    returner_budget_share: Option<String>,
+    remedy_budget: Option<u32>,
+    commands: BTreeMap<Step, String>,
+    timeouts: BTreeMap<Step, Time>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Platform {
+    #[default]
+    Kubernetes,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum TerminateWith {
+    Aws,
+    DeleteNode,
+    Command,
+    #[default]
+    None,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Step {
+    Identity,
+    Host,
+    Hardware,
+    Diagnostics,
+    Network,
+    Remedy,
+    Report,
+    Terminate,
+}
+
+/// A `[gate]` that has been checked. It has not looked for a cluster yet.
+pub struct Plan {
+    pub policy: Policy,
+    pub warnings: Vec<String>,
+    context: Option<String>,
+    selector: String,
+    keys: TaintKeys,
+    commands: Commands,
+    means: Means,
+}
+
+/// The key, and what is wrong with it.
+type Invalid = (&'static str, String);
+
+fn require(key: &'static str, holds: bool, why: &str) -> std::result::Result<(), Invalid> {
+    if holds { Ok(()) } else { Err((key, why.to_owned())) }
+}
+
+/// Our taints are `NoSchedule`, which may be spelt out.
+fn taint_key(key: &'static str, text: Option<&str>, usual: String) -> std::result::Result<String, Invalid> {
+    let Some(text) = text.map(|text| text.strip_suffix(":NoSchedule").unwrap_or(text)) else {
+        return Ok(usual);
+    };
+    let is_word = |word: &str, longest: usize| {
+        let is_edge = |own: char| own.is_ascii_alphanumeric();
+        word.len() <= longest
+            && word.starts_with(is_edge)
+            && word.ends_with(is_edge)
+            && word.chars().all(|own| is_edge(own) || "-_.".contains(own))
+    };
+    let (prefix, name) = text.split_once('/').unwrap_or(("a", text));
+    let is_key =
+        is_word(name, 63) && is_word(prefix, 253) && prefix == prefix.to_lowercase().replace('_', "");
+    require(key, is_key, "this is no taint's key, like example.com/gpu-check")?;
+    let is_taken = ["node.kubernetes.io", "node-role.kubernetes.io", "node.cloudprovider.kubernetes.io"]
+        .contains(&prefix);
+    require(key, !is_taken && text != "nvidia.com/gpu", "this taint is another controller's")?;
+    Ok(text.to_owned())
+}
+
+/// A number that is given alone is the whole budget.
+fn allowance(
+    key: &'static str,
+    nodes: Option<u32>,
+    share: Option<&str>,
+    usual: Allowance,
+) -> std::result::Result<Allowance, Invalid> {
+    let share = share.map(str::parse::<Share>).transpose().map_err(|why| (key, why))?;
+    let share = share.map_or(if nodes.is_some() { 0.0 } else { usual.share }, Share::get);
+    Ok(Allowance { nodes: nodes.unwrap_or(usual.nodes), share })
+}
+
+impl Settings {
+    fn timed(&self, step: Step) -> Option<Timed> {
+        let minutes = match step {
+            Step::Identity | Step::Host | Step::Hardware => 2,
+            Step::Diagnostics => 30,
+            Step::Network | Step::Remedy => 15,
+            Step::Report | Step::Terminate => 10,
+        };
+        let time_limit = self.timeouts.get(&step).map_or(Duration::from_secs(60 * minutes), |time| time.0);
+        Some(Timed { command: self.commands.get(&step)?.clone(), time_limit })
+    }
+
+    fn check(&self) -> std::result::Result<(), Invalid> {
+        let (Platform::Kubernetes, has) = (&self.platform, |step| self.commands.contains_key(&step));
+        require("commands", has(Step::Identity), "[gate.commands] needs an identity command")?;
+        require("commands", self.commands.values().all(|own| !own.trim().is_empty()), "a command is empty")?;
+        let is_sane = |time: &Time| !time.0.is_zero() && time.0 <= LONGEST_TIME;
+        require(
+            "timeouts",
+            self.timeouts.values().all(is_sane),
+            "each is more than zero, and at most 30 days",
+        )?;
+        for (key, time) in [
+            ("retry", self.retry),
+            ("deadline", self.deadline),
+            ("hold_for_replacement", self.hold_for_replacement),
+        ] {
+            require(key, time.as_ref().is_none_or(is_sane), "this is more than zero, and at most 30 days")?;
+        }
+        for (key, time) in [("gather", self.gather), ("linger", self.linger), ("held_after", self.held_after)]
+        {
+            require(key, time.is_none_or(|time| time.0 <= LONGEST_TIME), "this is at most 30 days")?;
+        }
+        for (key, count) in [("batch_size", self.batch_size), ("parallel", self.parallel)] {
+            require(key, count.is_none_or(|count| (1..=1000).contains(&count)), "this is from 1 to 1000")?;
+        }
+        let is_command = self.terminate_with == TerminateWith::Command;
+        require(
+            "terminate_with",
+            !is_command || has(Step::Terminate),
+            "[gate.commands] has no terminate command",
+        )?;
+        let why = "this needs a terminate_with other than \"none\"";
+        require("replace", !self.replace || self.terminate_with != TerminateWith::None, why)?;
+        require(
+            "aws_region",
+            self.aws_region.as_deref().is_none_or(aws::is_region),
+            "this is no region, like us-east-1",
+        )
+    }
+
+    pub fn plan(self, check: &check::settings::Settings) -> std::result::Result<Plan, Invalid> {
+        self.check()?;
+        let (usual, keys) = (Policy::default(), TaintKeys::default());
+        let keys = TaintKeys {
+            gate: taint_key("taint", self.taint.as_deref(), keys.gate)?,
+            held: taint_key("held_taint", self.held_taint.as_deref(), keys.held)?,
+        };
+        require(
+            if self.taint.is_some() { "taint" } else { "held_taint" },
+            keys.gate != keys.held,
+            "the two taints must differ",
+        )?;
+        let steps = [Step::Identity, Step::Host, Step::Hardware, Step::Diagnostics, Step::Network];
+        let commands = Commands {
+            phases: Phase::ALL
+                .into_iter()
+                .zip(steps)
+                .filter_map(|(phase, step)| Some((phase, self.timed(step)?)))
+                .collect(),
+            remedy: self.timed(Step::Remedy),
+            report: self.timed(Step::Report),
+            terminate: self.timed(Step::Terminate),
+            linger: self.linger.map_or(LINGER, |time| time.0),
+            ..Commands::default()
+        };
+        let time = |given: Option<Time>, usual| given.map_or(usual, |time| time.0);
+        let policy = Policy {
+            name: self.name.map_or(usual.name, |name| name.0),
+            enforce: self.enforce,
+            phases: commands.phases.keys().copied().collect(),
+            batch_size: self.batch_size.unwrap_or(usual.batch_size),
+            parallel: self.parallel.unwrap_or(usual.parallel),
+            gather: time(self.gather, usual.gather),
+            retry: time(self.retry, usual.retry),
+            deadline: time(self.deadline, usual.deadline),
+            replace: self.replace,
+            max_held: self.max_held.unwrap_or(usual.max_held),
+            held_after: time(self.held_after, usual.held_after),
+            hold_for_replacement: self.hold_for_replacement.map(|time| time.0),
+            terminations: allowance(
+                "budget_share",
+                self.budget,
+                self.budget_share.as_deref(),
+                usual.terminations,
+            )?,
+            returners: allowance(
+                "returner_budget_share",
+                self.returner_budget,
+                self.returner_budget_share.as_deref(),
+                usual.returners,
+            )?,
+            remedies: self.remedy_budget.unwrap_or(usual.remedies),
+            can_remedy: commands.remedy.is_some(),
+            can_report: commands.report.is_some() || self.terminate_with == TerminateWith::Aws,
+            can_terminate: self.terminate_with != TerminateWith::None,
+            judge: check.judge(Profile::default()),
+            profiles: check.profiles.clone(),
+            ledger: check.policy(),
+        };
+        let is_idle = commands.terminate.is_some() && self.terminate_with != TerminateWith::Command;
+        let warnings = Vec::from_iter(
+            is_idle.then(|| "the terminate command is not used unless terminate_with = \"command\"".into()),
+        );
+        let means = match self.terminate_with {
+            TerminateWith::Aws => Means::Aws(Rc::new(Aws::new(self.aws_region))),
+            TerminateWith::DeleteNode => Means::DeleteNode,
+            TerminateWith::Command | TerminateWith::None => Means::Command,
+        };
+        Ok(Plan { policy, warnings, context: self.context, selector: self.selector, keys, commands, means })
+    }
+}
+
+impl Plan {
+    pub async fn connect(self) -> Result<(Kubernetes, Policy)> {
+        let Self { policy, warnings, context, selector, keys, commands, means } = self;
+        warnings.iter().for_each(|warning| console::warn(warning));
+        let client = Client::new(context).await.map_err(|why| {
+            Error::new(format!("the gate cannot find its cluster: {why}"))
+                .help("set KUBECONFIG, or run it in a Pod that has a service account")
+        })?;
+        console::note(&format!("Cluster: {}", client.server));
+        if let (Means::Aws(aws), true) = (&means, policy.enforce) {
+            // Said now, and not only when the first bad node comes.
+            let aws = aws.clone();
+            tokio::task::spawn_local(async move {
+                aws.has_credentials().await.inspect_err(|why| console::warn(why))
+            });
+        }
+        Ok((Kubernetes { nodes: Nodes { client, selector, keys }, commands, means }, policy))
+    }
+}
