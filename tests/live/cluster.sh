@@ -77,8 +77,8 @@ start_all() {
     certificate server /CN=server "${signed[@]}" -addext subjectAltName=IP:127.0.0.1
     certificate admin /O=system:masters/CN=admin "${signed[@]}"
     openssl genrsa -out tokens.key 2048 2>>openssl.log
-    echo '{apiVersion: audit.k8s.io/v1, kind: Policy, omitStages: [RequestReceived],
-        rules: [{level: Metadata, userGroups: ["system:serviceaccounts"]}]}' >audit.yaml
+    printf '%s\n' 'apiVersion: audit.k8s.io/v1' 'kind: Policy' 'omitStages: [RequestReceived]' \
+        'rules: [{level: Metadata, userGroups: ["system:serviceaccounts"]}]' >audit.yaml
 
     echo "http://127.0.0.1:$(free_port)" >etcd.url
     peer=http://127.0.0.1:$(free_port)

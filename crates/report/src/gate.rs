@@ -23,6 +23,7 @@ pub struct Gate {
     enforce: bool,
     watcher: Option<String>,
     watcher_state: &'static str,
+    hindrances: Vec<String>,
     /// `None` unless it has tripped.
     breaker: Option<Breaker>,
     counts: BTreeMap<&'static str, usize>,
@@ -125,7 +126,10 @@ impl Node {
 }
 
 impl Gate {
-    pub fn new(now: Moment, GateStanding { name, enforce, watcher, trip, nodes, .. }: GateStanding) -> Self {
+    pub fn new(
+        now: Moment,
+        GateStanding { name, enforce, watcher, hindrances, trip, nodes, .. }: GateStanding,
+    ) -> Self {
         let mut nodes = Vec::from_iter(nodes.into_iter().map(|dossier| Node::new(now, dossier)));
         nodes.sort_by(|a, b| {
             (b.exit, a.is_settled, a.state, &a.name).cmp(&(a.exit, b.is_settled, b.state, &b.name))
@@ -138,13 +142,19 @@ impl Gate {
             Watcher::Stopped => (None, "stopped"),
         };
         let breaker = trip.map(|trip| Breaker { since: trip.at, reason: trip.reason });
-        Self { name, enforce, watcher, watcher_state, breaker, counts, nodes }
+        Self { name, enforce, watcher, watcher_state, hindrances, breaker, counts, nodes }
     }
 
     pub fn exit(&self) -> Exit {
         match self.watcher_state {
             _ if self.breaker.is_some() => Exit::Bad,
-            "running" => self.nodes.iter().map(|node| node.exit).max().unwrap_or(Exit::Good),
+            "running" => self
+                .nodes
+                .iter()
+                .map(|node| node.exit)
+                .chain(self.hindrances.iter().map(|_| Exit::CouldNotTell))
+                .max()
+                .unwrap_or(Exit::Good),
             "died" => Exit::CouldNotTell,
             _ => Exit::Good,
         }
@@ -162,7 +172,7 @@ impl Display for Gate {
         let mode = if self.enforce { "" } else { ", which only reports," };
         writeln!(out, "{title}{mode} has {}{tally}.", count(self.nodes.len() as u64, "node"))?;
         match self.watcher_state {
-            "running" => {}
+            "running" => self.hindrances.iter().try_for_each(|why| writeln!(out, "It {}", inert(why)))?,
             "died" => {
                 writeln!(out, "It died, so this is old. Start it again, or run `wattchdog forget {name}`.")?
             }

@@ -12,6 +12,7 @@ CREATE TABLE gates (
     epoch      BIGINT NOT NULL,
     tripped_at BIGINT,                           -- the breaker
     tripped_by TEXT,
+    hindrances TEXT   NOT NULL DEFAULT '',       -- what its holder cannot do just now, a line each
     UNIQUE (name, enforce)
 );
 

@@ -28,7 +28,7 @@ fn story(fatal: usize, takes_effect: bool) -> usize {
     let (hosts, instances) = ([Flaw::BadCard, Flaw::None].map(host), [launch(), launch()]);
     let [bad, good] = [0, 1].map(|at| pool.join_as(&at.to_string(), hosts[at], &instances[at]));
     let phases = ["identity", "diagnostics"]
-        .map(|phase| format!("commands.{phase} = 'curl -fsS {step}/readyz && {PDSH}'\n"));
+        .map(|phase| format!("commands.{phase} = 'curl -fsS -o /dev/null {step}/readyz && {PDSH}'\n"));
     let settings = format!("terminate_with = 'aws'\n{}", phases.concat());
 
     let mut gate = pool.start(&settings);

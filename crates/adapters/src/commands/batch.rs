@@ -163,11 +163,12 @@ impl Transport for Commands {
             return CallEnd::NotStarted(format!("{what} is not configured"));
         };
         let names = nodes.iter().map(|node| node.name.clone());
-        let (mut check, outputs) =
-            match start(&timed.command, &[("WATTCHDOG_PHASE", &phase.to_string())], names) {
-                Ok((shell, outputs)) => (Check { shell, ended: false }, Arc::new(outputs)),
-                Err(error) => return CallEnd::NotStarted(format!("{what} could not start ({error})")),
-            };
+        // clush would otherwise keep every answer to itself until its slowest node is done.
+        let environment = [("WATTCHDOG_PHASE", &*phase.to_string()), ("PYTHONUNBUFFERED", "1")];
+        let (mut check, outputs) = match start(&timed.command, &environment, names) {
+            Ok((shell, outputs)) => (Check { shell, ended: false }, Arc::new(outputs)),
+            Err(error) => return CallEnd::NotStarted(format!("{what} could not start ({error})")),
+        };
         let (started, mut size, mut grew) = (Instant::now(), 0, None);
         let end = loop {
             let left = timed.time_limit.saturating_sub(started.elapsed());

@@ -253,7 +253,7 @@ impl Gate {
     }
 
     pub(super) fn looked_up(&mut self, ticket: Ticket, entries: Result<Entries, String>) {
-        self.hindered("read the ledger, so nodes wait", entries.as_ref().err().map(String::as_str));
+        self.hindered("read the ledger", entries.as_ref().err().map(String::as_str));
         let entries = entries.map(Rc::new);
         for uid in self.dispatch.lookups.remove(&ticket).unwrap_or_default() {
             match &entries {

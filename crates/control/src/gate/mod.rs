@@ -100,6 +100,8 @@ pub struct Changes {
     pub ledger: Batch,
     /// `Some(None)` resets it.
     pub breaker: Option<Option<Trip>>,
+    /// All that is failing just now, if that has changed.
+    pub hindrances: Option<Vec<String>>,
     /// Every order up to this one has been carried out or declined.
     pub obeyed: Option<i64>,
     pub revisions: Vec<Revision>,
@@ -166,7 +168,7 @@ pub struct Gate {
     held: marks::Held,
     quarantined: BTreeSet<Uid>,
     /// What is failing just now, each said once.
-    hindrances: BTreeSet<&'static str>,
+    hindrances: BTreeMap<&'static str, String>,
     obeyed: i64,
     serial: u64,
     out: Step,
@@ -178,6 +180,7 @@ impl Changes {
             && self.closed.is_empty()
             && self.ledger.events.is_empty()
             && self.breaker.is_none()
+            && self.hindrances.is_none()
             && self.obeyed.is_none()
             && self.revisions.is_empty()
             && self.requests.is_empty()
@@ -201,7 +204,7 @@ impl Gate {
             due: BTreeMap::new(),
             held: marks::Held::default(),
             quarantined: BTreeSet::new(),
-            hindrances: BTreeSet::new(),
+            hindrances: BTreeMap::new(),
             obeyed: 0,
             serial: 0,
             out: Step::default(),
@@ -360,13 +363,17 @@ impl Gate {
 
     /// Says when `what` begins to fail, and when it works again.
     fn hindered(&mut self, what: &'static str, why: Option<&str>) {
-        let event = match why {
-            Some(why) if self.hindrances.insert(what) => {
-                Event::new(Kind::Hindered, format!("cannot {what}: {why}"))
+        let event = match why.map(|why| format!("cannot {what}: {why}")) {
+            Some(message) if !self.hindrances.contains_key(what) => {
+                self.hindrances.insert(what, message.clone());
+                Event::new(Kind::Hindered, message)
             }
-            None if self.hindrances.remove(what) => Event::new(Kind::Unhindered, format!("can {what} again")),
+            None if self.hindrances.remove(what).is_some() => {
+                Event::new(Kind::Unhindered, format!("can {what} again"))
+            }
             _ => return,
         };
         self.out.events.push(event);
+        self.out.changes.hindrances = Some(self.hindrances.values().cloned().collect());
     }
 }

@@ -63,6 +63,7 @@ pub struct GateStanding {
     pub name: String,
     pub enforce: bool,
     pub watcher: Watcher,
+    pub hindrances: Vec<String>,
     pub trip: Option<Trip>,
     pub nodes: Vec<Dossier>,
 }

@@ -35,7 +35,8 @@ impl SqlStore {
                     query.try_map(|row| dossiers::read(&row)).fetch_all(&mut *connection).await?;
                 let (name, enforce, watcher) =
                     (row.text("name")?, row.flag("enforce")?, roll.watcher(row.maybe_int("watcher")?));
-                gates.push(GateStanding { id, name, enforce, watcher, trip: trip(&row)?, nodes });
+                let hindrances = row.text("hindrances")?.lines().map(String::from).collect();
+                gates.push(GateStanding { id, name, enforce, watcher, hindrances, trip: trip(&row)?, nodes });
             }
             Ok(gates)
         })

@@ -72,7 +72,8 @@ impl Session {
         }
         let row = sqlx::query(
             "INSERT INTO gates (name, enforce, watcher, epoch) VALUES ($1, $2, $3, 1)
-             ON CONFLICT (name, enforce) DO UPDATE SET watcher = $3, epoch = gates.epoch + 1 RETURNING *",
+             ON CONFLICT (name, enforce) DO UPDATE SET watcher = $3, epoch = gates.epoch + 1, hindrances = ''
+             RETURNING *",
         );
         let row = row.bind(name).bind(i64::from(enforce)).bind(self.id).fetch_one(&mut *tx).await?;
         let row = Fields(&row);
@@ -108,6 +109,10 @@ impl Session {
             let set = sqlx::query("UPDATE gates SET tripped_at = $1, tripped_by = $2 WHERE id = $3");
             set.bind(at).bind(reason).bind(gate).execute(&mut *tx).await?;
             is_tripped = trip.is_some();
+        }
+        if let Some(hindrances) = &changes.hindrances {
+            let set = sqlx::query("UPDATE gates SET hindrances = $1 WHERE id = $2");
+            set.bind(storable(&hindrances.join("\n"))).bind(gate).execute(&mut *tx).await?;
         }
         if let Some(last) = changes.obeyed {
             let done = sqlx::query("DELETE FROM gate_orders WHERE gate = $1 AND id <= $2");

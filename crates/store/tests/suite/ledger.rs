@@ -99,19 +99,14 @@ async fn writers_at_once_lose_no_ruling(site: Site) {
 }
 
 async fn a_store_of_format_1_keeps_its_data_and_gains_a_ledger(site: Site) {
-    let old = SqlStore::open_with(&site.location, &MIGRATIONS[..1]).await.unwrap();
-    let watcher = old.enlist("old").await.unwrap();
-    take(&watcher, &claim("a")).await;
-    old.ask_restore(at(1), "a", "me").await.unwrap();
-    watcher.resign(at(2)).await.unwrap();
-    let page = wattchdog_runtime::store::Page { after: 0, limit: 9, routine: true };
-    let content = async |store: &SqlStore| {
-        format!("{:?} {:?}", store.subjects(None).await.unwrap(), store.journal("a", page).await.unwrap())
-    };
-    let before = content(&old).await;
-    old.close().await;
+    SqlStore::open_with(&site.location, &MIGRATIONS[..1]).await.unwrap().close().await;
+    let subject = "INSERT INTO subjects (name, url, recipe, may_restore, epoch, updated_at) VALUES ('a', 'http://gpu', '', 1, 1, 1);
+        INSERT INTO journal (at, subject, kind, version, level, message, fields) VALUES (1, 'a', 'operator.restore', 1, 'notice', 'asked', '{\"by\":\"me\"}')";
+    execute(&site.url, subject).await;
     let store = site.open().await;
-    assert!(content(&store).await == before && before.contains("me"));
+    let page = wattchdog_runtime::store::Page { after: 0, limit: 9, routine: true };
+    assert_eq!(store.subjects(None).await.unwrap()[0].url, "http://gpu");
+    assert_eq!(store.journal("a", page).await.unwrap()[0].1.text("by"), Some("me"));
     assert_eq!(store.record(&batch([event(1, Kind::Condemn, 1)])).await.unwrap(), 1);
 }
 

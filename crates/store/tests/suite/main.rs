@@ -2,6 +2,7 @@
 
 mod behaviour;
 mod formats;
+mod gate;
 mod ledger;
 mod sqlite_files;
 

@@ -5,6 +5,7 @@ mod check;
 mod config;
 mod cost;
 mod engines;
+mod gate;
 mod ledger;
 mod mock;
 mod operating;

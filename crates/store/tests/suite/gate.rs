@@ -1,0 +1,217 @@
+use wattchdog_control::authority::gate::{Act, Leave, Refusal, Request, Revision};
+use wattchdog_control::gate::{
+    Changes, Dossier, Flags, Gpu, Grounds, Order, Outcome, State, Target, Trip, Verb,
+};
+use wattchdog_control::orders::StandDown;
+use wattchdog_health::ledger::{Batch, Event, Kind, Status};
+use wattchdog_health::{GpuUuid, Phase, Serial};
+use wattchdog_runtime::gate::{GateLease, GateStore, GateTenure, Seat};
+use wattchdog_runtime::store::StoreError;
+use wattchdog_store::{MIGRATIONS, Session};
+
+use super::*;
+
+on_both_databases! {
+    a_dossier_and_the_breaker_come_back_whole_and_the_old_holder_is_fenced_off,
+    a_gate_that_only_reports_neither_blocks_nor_outlives_one_that_enforces,
+    the_authority_reads_the_budget_the_orders_and_the_stand_downs,
+    the_authority_reads_and_writes_the_ledger,
+    a_store_of_format_2_gains_the_gate_and_keeps_its_ledger,
+}
+
+const UUID: &str = "GPU-1b2c3d4e-5f60-7182-93a4-b5c6d7e8f901";
+
+fn gpu() -> Gpu {
+    Gpu {
+        uuid: GpuUuid::parse(UUID),
+        serial: Serial::parse("0322218049033"),
+        fault: Some("it's \0 bad".into()),
+    }
+}
+
+fn target(name: &str) -> Target {
+    Target { uid: name.into(), name: name.into(), provider_id: "aws:///a/i-1".into() }
+}
+
+async fn seat(site: &Site, enforce: bool) -> (Session, GateTenure) {
+    let session = site.open().await.enlist("a gate").await.unwrap();
+    for _ in 0..200 {
+        if let Seat::Ours(tenure) = session.take_gate("gate", enforce).await.unwrap() {
+            return (session, *tenure);
+        }
+        tokio::time::sleep(Duration::from_millis(25)).await;
+    }
+    panic!("the gate never became free")
+}
+
+async fn ask(
+    session: &Session,
+    lease: &GateLease,
+    now: Moment,
+    name: &str,
+    act: Act,
+    gpu: Gpu,
+) -> Result<Leave, Refusal> {
+    let request =
+        Request { target: target(name), act, gpus: vec![gpu], inspected: Some(now), budget: Some(2) };
+    let changes = Changes { requests: vec![request], ..Changes::default() };
+    session.commit_gate(lease, now, &changes, &[]).await.unwrap().remove(0).1
+}
+
+fn terminate(grounds: Grounds) -> Act {
+    Act::Terminate { grounds, reason: String::new() }
+}
+
+async fn a_dossier_and_the_breaker_come_back_whole_and_the_old_holder_is_fenced_off(site: Site) {
+    let (first, GateTenure { lease, .. }) = seat(&site, true).await;
+    let full = Dossier {
+        state: State::Quarantined,
+        phase: Some(Phase::Network),
+        cause: "dcgm.58".into(),
+        reason: "'; DROP TABLE nodes; \0".into(),
+        refusal: Some("why".into()),
+        evidence: Some("abc".into()),
+        gpus: vec![gpu()],
+        grounds: Some(Grounds::Returner),
+        condemned_at: Some(at(3).wall),
+        trial: Some((7, Outcome::Unsure)),
+        kept_since: Some(at(2)),
+        attempts: 4,
+        flags: Flags {
+            has_served: true,
+            is_remedied: true,
+            is_suspended: true,
+            is_gone: true,
+            ..Flags::default()
+        },
+        ..Dossier::new(target("a"), at(1))
+    };
+    let flags =
+        Flags { owes_taint: true, is_overdue: true, is_reported: true, is_ending: true, ..Flags::default() };
+    let dossiers =
+        vec![full, Dossier { flags, ..Dossier::new(target("b"), at(2)) }, Dossier::new(target("c"), at(3))];
+    let trip = Some(Trip { at: at(5).wall, reason: "most failed".into() });
+    let changes =
+        Changes { dossiers, closed: vec!["c".into()], breaker: Some(trip.clone()), ..Changes::default() };
+    first.commit_gate(&lease, at(5), &changes, &[]).await.unwrap();
+
+    let second = site.open().await.enlist("another").await.unwrap();
+    assert!(
+        matches!(second.take_gate("gate", true).await, Ok(Seat::Theirs { watcher }) if watcher == "a gate")
+    );
+    execute(&site.url, "UPDATE gates SET watcher = NULL").await;
+    let (_third, tenure) = seat(&site, true).await;
+    assert_eq!((&tenure.dossiers[..], tenure.trip), (&changes.dossiers[..2], trip));
+    assert_eq!(first.commit_gate(&lease, at(6), &changes, &[]).await.err(), Some(StoreError::LeaseLost));
+    assert_eq!(first.gate_orders(&lease).await, Err(StoreError::LeaseLost));
+    assert_eq!(site.open().await.gates(Some("c")).await.unwrap()[0].nodes.len(), 1);
+}
+
+async fn a_gate_that_only_reports_neither_blocks_nor_outlives_one_that_enforces(site: Site) {
+    let (store, (observer, _)) = (site.open().await, seat(&site, false).await);
+    let (enforcer, _) = seat(&site, true).await;
+    assert_eq!((store.gates(None).await.unwrap().len(), store.forget_gate("gate").await), (2, Ok(0)));
+    observer.leave_gate(at(1)).await.unwrap();
+    enforcer.leave_gate(at(1)).await.unwrap();
+    let (enforcer, _) = seat(&site, true).await;
+    assert_eq!(Vec::from_iter(store.gates(None).await.unwrap().iter().map(|gate| gate.enforce)), [true]);
+    enforcer.leave_gate(at(2)).await.unwrap();
+    assert_eq!(store.forget_gate("gate").await, Ok(1));
+}
+
+async fn the_authority_reads_the_budget_the_orders_and_the_stand_downs(site: Site) {
+    let (store, (session, GateTenure { lease, .. })) = (site.open().await, seat(&site, true).await);
+    let end = async |now, name| {
+        ask(&session, &lease, at(now), name, terminate(Grounds::Overdue), gpu()).await.err()
+    };
+    assert_eq!([end(1, "a").await, end(2, "b").await, end(100, "a").await], [None, None, None]);
+    assert!(
+        matches!(end(3601, "c").await, Some(Refusal::BudgetSpent { frees_at, .. }) if frees_at == at(3602).wall)
+    );
+    assert_eq!(end(3602, "c").await, None);
+
+    let order = Order {
+        id: 0,
+        verb: Verb::Hold,
+        node: "c".into(),
+        uid: Some("c".into()),
+        by: "me".into(),
+        reason: "x".into(),
+    };
+    let (id, _) = store.order(lease.gate, &order).await.unwrap();
+    assert_eq!(session.gate_orders(&lease).await.unwrap(), [Order { id, ..order }]);
+    assert_eq!(end(3603, "c").await, Some(Refusal::OrdersChanged));
+    session
+        .commit_gate(&lease, at(3604), &Changes { obeyed: Some(id), ..Changes::default() }, &[])
+        .await
+        .unwrap();
+
+    let length = Duration::from_secs(10);
+    store
+        .disarm(&StandDown { id: 0, subject: None, since: at(3605), length, by: "me".into(), reason: None })
+        .await
+        .unwrap();
+    assert!(matches!(end(3606, "c").await, Some(Refusal::StoodDown { .. })));
+    let trip =
+        Changes { breaker: Some(Some(Trip { at: at(1).wall, reason: String::new() })), ..Changes::default() };
+    session.commit_gate(&lease, at(3700), &trip, &[]).await.unwrap();
+    assert_eq!(end(3701, "c").await, Some(Refusal::Tripped));
+}
+
+async fn the_authority_reads_and_writes_the_ledger(site: Site) {
+    let (store, (session, GateTenure { lease, .. })) = (site.open().await, seat(&site, true).await);
+    let rule = async |act, gpu| ask(&session, &lease, at(9), "a", act, gpu).await.err();
+    let Gpu { uuid, serial, .. } = gpu();
+    let status =
+        async || Status::of(session.consult(&[gpu()]).await.unwrap().ruling(uuid.as_ref(), None), at(9).wall);
+    let event = Event {
+        time: at(1).wall,
+        kind: Kind::Condemn,
+        uuid: uuid.clone(),
+        serial: serial.clone(),
+        ..Event::default()
+    };
+    assert_eq!(rule(terminate(Grounds::Failed), gpu()).await, Some(Refusal::Cleared));
+    assert_eq!(
+        [rule(Act::Condemn(vec![event.clone()]), gpu()).await, rule(terminate(Grounds::Failed), gpu()).await],
+        [None, None]
+    );
+    assert_eq!(
+        rule(Act::Admit, Gpu { uuid: None, ..gpu() }).await,
+        Some(Refusal::Condemned("serial 0322218049033".into()))
+    );
+
+    for (of, then) in [(at(2).wall, Status::Condemned), (at(1).wall, Status::Suspended)] {
+        let revisions = vec![Revision {
+            of: Some(of),
+            event: Event { kind: Kind::Pardon, suspends: true, ..event.clone() },
+        }];
+        session.commit_gate(&lease, at(3), &Changes { revisions, ..Changes::default() }, &[]).await.unwrap();
+        assert_eq!(status().await, then);
+    }
+    // A ruling on the board reaches a card that gives only its UUID.
+    let other = GpuUuid::parse(&UUID.replace("1b", "2b"));
+    let seen = Event { kind: Kind::Check, uuid: other.clone(), ..event.clone() };
+    store
+        .record(&Batch { events: vec![seen, Event { uuid: None, ..event }], ..Batch::default() })
+        .await
+        .unwrap();
+    assert!(matches!(
+        rule(Act::Admit, Gpu { uuid: other, serial: None, fault: None }).await,
+        Some(Refusal::Condemned(_))
+    ));
+}
+
+async fn a_store_of_format_2_gains_the_gate_and_keeps_its_ledger(site: Site) {
+    SqlStore::open_with(&site.location, &MIGRATIONS[..2]).await.unwrap().close().await;
+    let event =
+        format!(r#"{{"time":"2026-01-01T00:00:00Z","kind":"condemn","uuid":"{UUID}","reason":"old"}}"#);
+    let rows = format!(
+        "INSERT INTO gpus VALUES ('{UUID}', '', '', '', 'condemned', 1767225600000000, 'old', 0, 0);
+         INSERT INTO gpu_events VALUES ('{UUID}', 1767225600000000, 'condemn', '', '{event}')"
+    );
+    execute(&site.url, &rows).await;
+    let (session, GateTenure { lease, .. }) = seat(&site, true).await;
+    assert!(matches!(ask(&session, &lease, at(1), "a", Act::Admit, gpu()).await, Err(Refusal::Condemned(_))));
+    assert_eq!(site.open().await.history(None).await.unwrap()[0].reason, "old");
+}
