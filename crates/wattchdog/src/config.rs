@@ -154,7 +154,7 @@ impl Source {
 
     fn gate(&self, table: Spanned<DeValue>, check: &Settings) -> Result<gate::Plan> {
         let settings: gate::Settings = self.read(table.clone())?;
-        settings.plan(check).map_err(|(key, why)| {
+        settings.plan(check, self.folder()).map_err(|(key, why)| {
             let own = table.get_ref().get(key).unwrap_or(&table);
             self.error(own.span().start, &format!("{key}: {why}"))
         })

@@ -1,6 +1,7 @@
 //! The config's `[gate]` table, and what is built from it.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -134,7 +135,7 @@ fn allowance(
 }
 
 impl Settings {
-    fn timed(&self, step: Step) -> Option<Timed> {
+    fn timed(&self, step: Step, folder: &Path) -> Option<Timed> {
         let minutes = match step {
             Step::Identity | Step::Host | Step::Hardware => 2,
             Step::Diagnostics => 30,
@@ -142,7 +143,11 @@ impl Settings {
             Step::Report | Step::Terminate => 10,
         };
         let time_limit = self.timeouts.get(&step).map_or(Duration::from_secs(60 * minutes), |time| time.0);
-        Some(Timed { command: self.commands.get(&step)?.clone(), time_limit })
+        Some(Timed {
+            command: self.commands.get(&step)?.clone(),
+            folder: Path::new(".").join(folder),
+            time_limit,
+        })
     }
 
     fn check(&self) -> std::result::Result<(), Invalid> {
@@ -184,7 +189,11 @@ impl Settings {
         )
     }
 
-    pub fn plan(self, check: &check::settings::Settings) -> std::result::Result<Plan, Invalid> {
+    pub fn plan(
+        self,
+        check: &check::settings::Settings,
+        folder: &Path,
+    ) -> std::result::Result<Plan, Invalid> {
         self.check()?;
         let (usual, keys) = (Policy::default(), TaintKeys::default());
         let keys = TaintKeys {
@@ -201,11 +210,11 @@ impl Settings {
             phases: Phase::ALL
                 .into_iter()
                 .zip(steps)
-                .filter_map(|(phase, step)| Some((phase, self.timed(step)?)))
+                .filter_map(|(phase, step)| Some((phase, self.timed(step, folder)?)))
                 .collect(),
-            remedy: self.timed(Step::Remedy),
-            report: self.timed(Step::Report),
-            terminate: self.timed(Step::Terminate),
+            remedy: self.timed(Step::Remedy, folder),
+            report: self.timed(Step::Report, folder),
+            terminate: self.timed(Step::Terminate, folder),
             linger: self.linger.map_or(LINGER, |time| time.0),
             ..Commands::default()
         };

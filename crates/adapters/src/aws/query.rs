@@ -1,5 +1,5 @@
 //! Signed calls to AWS's query APIs. The SDK finds the credentials; its EC2 client is far larger than
-//! the five calls that we make.
+//! the six calls that we make.
 
 use std::time::{Duration, SystemTime};
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, Write};
 use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -25,6 +26,7 @@ const POLL: Duration = Duration::from_millis(250);
 #[derive(Clone)]
 pub struct Timed {
     pub command: String,
+    pub folder: PathBuf,
     pub time_limit: Duration,
 }
 
@@ -68,7 +70,7 @@ impl Outputs {
 
 /// Input is a file, so a command that does not read it cannot block us.
 fn start(
-    command: &str,
+    timed: &Timed,
     environment: Environment,
     lines: impl Iterator<Item = String>,
 ) -> io::Result<(Shell, Outputs)> {
@@ -76,7 +78,16 @@ fn start(
         (tempfile::tempfile()?, Outputs([tempfile::tempfile()?, tempfile::tempfile()?]));
     input.write_all(String::from_iter(lines.map(|line| line + "\n")).as_bytes())?;
     input.rewind()?;
-    Ok((Shell::spawn(&[command], environment, input.into(), outputs.0.each_ref())?, outputs))
+    Ok((
+        Shell::spawn(
+            &[&timed.command],
+            environment,
+            Some(&timed.folder),
+            input.into(),
+            outputs.0.each_ref(),
+        )?,
+        outputs,
+    ))
 }
 
 /// Runs a command that acts. One that overruns is killed, and one that we leave behind runs on.
@@ -88,7 +99,7 @@ async fn act(
 ) -> Ending {
     let what = format!("the {what} command");
     let Some(timed) = timed else { return Ending::Failed(format!("{what} is not configured")) };
-    match start(&timed.command, environment, lines) {
+    match start(timed, environment, lines) {
         Ok((mut shell, Outputs(files))) => match shell.wait(timed.time_limit).await {
             CommandEnd::Exited(0) => Ending::Done,
             end => {
@@ -165,7 +176,7 @@ impl Transport for Commands {
         let names = nodes.iter().map(|node| node.name.clone());
         // clush would otherwise keep every answer to itself until its slowest node is done.
         let environment = [("WATTCHDOG_PHASE", &*phase.to_string()), ("PYTHONUNBUFFERED", "1")];
-        let (mut check, outputs) = match start(&timed.command, &environment, names) {
+        let (mut check, outputs) = match start(timed, &environment, names) {
             Ok((shell, outputs)) => (Check { shell, ended: false }, Arc::new(outputs)),
             Err(error) => return CallEnd::NotStarted(format!("{what} could not start ({error})")),
         };

@@ -11,6 +11,7 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -38,6 +39,7 @@ impl Shell {
     fn spawn(
         arguments: &[&str],
         environment: Environment,
+        folder: Option<&Path>,
         input: Stdio,
         [out, err]: [&File; 2],
     ) -> io::Result<Self> {
@@ -50,6 +52,9 @@ impl Shell {
             .stdin(input)
             .stdout(stdout)
             .stderr(stderr);
+        if let Some(folder) = folder {
+            command.current_dir(folder);
+        }
         let child = CommandWrap::from(command).wrap(ProcessSession).spawn()?;
         let pid = child.id().and_then(|id| Pid::from_raw(id as i32)).ok_or(io::ErrorKind::NotFound)?;
         Ok(Self { child, pid })
@@ -114,7 +119,10 @@ async fn run(
 ) -> (CommandEnd, String) {
     let start = || {
         let output = tempfile::tempfile()?;
-        Ok::<_, io::Error>((Shell::spawn(&[command], environment, Stdio::null(), [&output; 2])?, output))
+        Ok::<_, io::Error>((
+            Shell::spawn(&[command], environment, None, Stdio::null(), [&output; 2])?,
+            output,
+        ))
     };
     let (shell, output) = match start() {
         Ok(started) => started,

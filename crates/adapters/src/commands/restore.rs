@@ -30,7 +30,8 @@ impl HeldRestore {
             tempfile::Builder::new().prefix("wattchdog-restore-").suffix(".log").append(true).tempfile()?;
         // Everything that inherits the file shares this lock, and the last to close it frees it.
         file.as_file().lock()?;
-        let shell = Shell::spawn(&[GATE, "sh", command], environment, Stdio::piped(), [file.as_file(); 2])?;
+        let shell =
+            Shell::spawn(&[GATE, "sh", command], environment, None, Stdio::piped(), [file.as_file(); 2])?;
         Ok(Self { shell, output: file.keep()?.1 })
     }
 
