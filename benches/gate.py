@@ -44,14 +44,25 @@ class Run:
 
 def curl(calls: Iterable[Call], *flags: str, as_admin: bool = False) -> float:
     admin = f'cert "{CLUSTER}/admin.crt"\nkey "{CLUSTER}/admin.key"'
-    common = "\n".join(["fail", 'noproxy "*"', 'output "/dev/null"', f'cacert "{CLUSTER}/ca.crt"', *flags])
+    common = "\n".join(
+        ["fail", 'noproxy "*"', 'output "/dev/null"', f'cacert "{CLUSTER}/ca.crt"', *flags]
+    )
     common += "\n" + (admin if as_admin else f'header "Authorization: Bearer {TOKEN}"')
     config = "\nnext\n".join(
         f'{common}\nrequest {method}\nurl "{SERVER}{path}"\nheader "Content-Type: application/{kind}"\n'
         f"data {json.dumps(json.dumps(body))}"
         for method, path, kind, body in calls
     )
-    command = ["curl", "--no-progress-meter", "--fail-early", "--parallel", "--parallel-max", "32", "-K", "-"]
+    command = [
+        "curl",
+        "--no-progress-meter",
+        "--fail-early",
+        "--parallel",
+        "--parallel-max",
+        "32",
+        "-K",
+        "-",
+    ]
     started = time.monotonic()
     subprocess.run(command, input=config, text=True, check=True)
     return time.monotonic() - started
@@ -59,18 +70,26 @@ def curl(calls: Iterable[Call], *flags: str, as_admin: bool = False) -> float:
 
 def listed(pool: str) -> list[Any]:
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with opener.open(f"{os.environ['WATTCHDOG_TEST_API']}/api/v1/nodes?labelSelector=pool={pool}") as reply:
+    with opener.open(
+        f"{os.environ['WATTCHDOG_TEST_API']}/api/v1/nodes?labelSelector=pool={pool}"
+    ) as reply:
         return list(json.load(reply)["items"])
 
 
 def create(count: int) -> str:
     pool = next(POOLS)
-    status = {"capacity": {"nvidia.com/gpu": "8"}, "conditions": [{"type": "Ready", "status": "True"}]}
+    status = {
+        "capacity": {"nvidia.com/gpu": "8"},
+        "conditions": [{"type": "Ready", "status": "True"}],
+    }
     nodes = (
         {"metadata": {"name": f"{pool}-{n}", "labels": {"pool": pool}}, "spec": {"taints": [TAINT]}}
         for n in range(1, count + 1)
     )
-    curl((("POST", "/api/v1/nodes", "json", {**node, "status": status}) for node in nodes), as_admin=True)
+    curl(
+        (("POST", "/api/v1/nodes", "json", {**node, "status": status}) for node in nodes),
+        as_admin=True,
+    )
     # Until the controllers have lifted the not-ready taint, and have gone quiet.
     while any(len(node["spec"]["taints"]) > 1 for node in listed(pool)):
         time.sleep(2)
@@ -81,7 +100,10 @@ def create(count: int) -> str:
 def remove(pool: str) -> None:
     nodes = listed(pool)
     assert not any(node["spec"].get("taints") for node in nodes), "a node was left tainted"
-    curl((("DELETE", f"/api/v1/nodes/{node['metadata']['name']}", "json", {}) for node in nodes), as_admin=True)
+    curl(
+        (("DELETE", f"/api/v1/nodes/{node['metadata']['name']}", "json", {}) for node in nodes),
+        as_admin=True,
+    )
 
 
 def bare(count: int, protocol: str) -> float:
@@ -97,7 +119,11 @@ def bare(count: int, protocol: str) -> float:
             {"op": "remove", "path": "/spec/taints/0"},
         ]
         status = {"metadata": {"uid": uid}, "status": {"conditions": [condition]}}
-        event = {"metadata": {"name": uid}, "involvedObject": {"kind": "Node", "name": name, "uid": uid}, **said}
+        event = {
+            "metadata": {"name": uid},
+            "involvedObject": {"kind": "Node", "name": name, "uid": uid},
+            **said,
+        }
         calls += [
             ("PATCH", f"/api/v1/nodes/{name}", "json-patch+json", untaint),
             ("PATCH", f"/api/v1/nodes/{name}/status", "strategic-merge-patch+json", status),
@@ -122,7 +148,9 @@ def gate(binary: str, count: int, latency: float = 0, settings: str = "") -> Run
         audit.seek(0, os.SEEK_END)
         started, calls = time.monotonic(), ""
         command = [binary, "run", "--config", str(config)]
-        with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        with subprocess.Popen(
+            command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        ) as process:
             events = 0
             while events < count and process.poll() is None:
                 time.sleep(0.02)
@@ -135,7 +163,9 @@ def gate(binary: str, count: int, latency: float = 0, settings: str = "") -> Run
             process.terminate()
         calls += audit.read()
     remove(pool)
-    return Run(seconds, calls.count('"verb":"patch"') + calls.count('"verb":"create"'), int(peak) / 1000)
+    return Run(
+        seconds, calls.count('"verb":"patch"') + calls.count('"verb":"create"'), int(peak) / 1000
+    )
 
 
 def main() -> None:
@@ -150,13 +180,24 @@ def main() -> None:
         for _ in range(args.rounds):
             rounds.append((bare(1000, "http1.1"), bare(1000, "http2"), gate(args.binary, 1000)))
             print("  curl took {:.2f} s and {:.2f} s; {}".format(*rounds[-1]), flush=True)
-        floor = min(statistics.median(own[0] for own in rounds), statistics.median(own[1] for own in rounds))
-        ours, writes = statistics.median(own[2].seconds for own in rounds), max(own[2].writes for own in rounds)
-        print(f"1,000 nodes: {ours:.2f} s, {ours / floor:.2f} of curl's {floor:.2f} s; {writes / 1000} writes a node")
+        floor = min(
+            statistics.median(own[0] for own in rounds), statistics.median(own[1] for own in rounds)
+        )
+        ours, writes = (
+            statistics.median(own[2].seconds for own in rounds),
+            max(own[2].writes for own in rounds),
+        )
+        print(
+            f"1,000 nodes: {ours:.2f} s, {ours / floor:.2f} of curl's {floor:.2f} s; {writes / 1000} writes a node"
+        )
     if "latency" in args.parts:
         batched, sample = gate(args.binary, 1000, 2), 20
-        serial = gate(args.binary, sample, 2, "batch_size = 1\nparallel = 1").seconds * 1000 / sample
-        print(f"With 2 s a call: {batched.seconds:.1f} s, {serial / batched.seconds:.0f} times faster than")
+        serial = (
+            gate(args.binary, sample, 2, "batch_size = 1\nparallel = 1").seconds * 1000 / sample
+        )
+        print(
+            f"With 2 s a call: {batched.seconds:.1f} s, {serial / batched.seconds:.0f} times faster than"
+        )
         print(f"  one at a time, which takes {serial:.0f} s by a sample of {sample} nodes")
     if "memory" in args.parts:
         large = gate(args.binary, 10_000)

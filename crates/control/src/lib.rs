@@ -7,6 +7,7 @@
 pub mod authority;
 pub mod evidence;
 pub mod gate;
+mod node;
 pub mod orders;
 pub mod sentinel;
 mod time;

@@ -8,7 +8,7 @@ use wattchdog_health::Verdict;
 use wattchdog_health::ledger::{Entries, Event, Status};
 
 use super::{BUDGET_WINDOW, FRESH_FOR, Grant, Permit, frees_at};
-use crate::gate::{Gpu, Grounds, Target, Uid};
+use crate::node::{Gpu, Grounds, Target, Uid};
 use crate::orders::StandDown;
 use crate::{Moment, named_enum};
 

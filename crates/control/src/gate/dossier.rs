@@ -1,9 +1,9 @@
 //! What the gate keeps of a node across a restart.
 
 use jiff::Timestamp;
-use wattchdog_health::{GpuUuid, Phase, Serial, ledger};
+use wattchdog_health::Phase;
 
-use super::{Notice, Target};
+use crate::node::{Gpu, Grounds, Notice, Target};
 use crate::{Moment, named_enum};
 
 named_enum! {
@@ -37,16 +37,6 @@ named_enum! {
 }
 
 named_enum! {
-    /// Why a node is to be terminated.
-    pub enum Grounds {
-        Failed = "failed",
-        /// It came with a card that the ledger condemns.
-        Returner = "returner",
-        Overdue = "overdue",
-    }
-}
-
-named_enum! {
     /// How a node counts towards the breaker.
     pub enum Outcome {
         Pending = "pending",
@@ -55,14 +45,6 @@ named_enum! {
         Unsure = "unsure",
         Failed = "failed",
     }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Gpu {
-    pub uuid: Option<GpuUuid>,
-    pub serial: Option<Serial>,
-    /// What condemns it.
-    pub fault: Option<String>,
 }
 
 /// The `cause` of what an operator ordered.
@@ -109,17 +91,6 @@ pub struct Flags {
     pub is_suspended: bool,
     /// The cluster no longer has it.
     pub is_gone: bool,
-}
-
-impl Gpu {
-    pub fn key(&self) -> Option<String> {
-        ledger::key(self.uuid.as_ref(), self.serial.as_ref())
-    }
-
-    pub fn name(&self) -> String {
-        let serial = self.serial.as_ref().map(|serial| format!("serial {}", serial.as_str()));
-        self.uuid.as_ref().map(|uuid| uuid.as_str().to_owned()).or(serial).unwrap_or_default()
-    }
 }
 
 impl Dossier {

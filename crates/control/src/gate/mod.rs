@@ -3,17 +3,17 @@
 //! [`Gate::take`] notes what has happened, and [`Gate::step`] proposes what follows. A step's
 //! [`Changes`] are committed before any of its effects, and [`Input::Ruled`] comes next after it.
 
-mod acting;
+mod asking;
 mod batches;
 mod breaker;
 mod dossier;
 mod event;
 mod exam;
 mod marks;
-mod node;
 mod orders;
 mod policy;
 mod roster;
+mod terminating;
 mod verdicts;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -26,16 +26,16 @@ use wattchdog_health::{Phase, Verdict};
 use crate::Moment;
 use crate::authority::Permit;
 use crate::authority::gate::{Admit, Answers, Remedy, Request, Revision, Terminate};
-pub use acting::Ending;
+pub use crate::node::{Gpu, Grounds, Inspection, Node, Notice, Pod, Target, Uid};
 pub use batches::CallEnd;
 pub use breaker::Trip;
-pub use dossier::{BY_HAND, Dossier, Flags, Gpu, Grounds, Outcome, State};
+pub use dossier::{BY_HAND, Dossier, Flags, Outcome, State};
 pub use event::{Event, Kind};
 use exam::Exam;
 pub use exam::Report;
-pub use node::{Inspection, Node, Notice, Pod, Target, Uid};
 pub use orders::{Order, Verb};
 pub use policy::{Allowance, Policy};
+pub use terminating::Ending;
 
 /// Ties a result to the effect that it answers. One that comes after the node has moved on is dropped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -41,15 +41,18 @@ impl Gate {
             (state, _) => state,
         };
         self.breaker.recall(&dossier);
+        self.quarantined.extend((dossier.state == State::Quarantined).then(|| uid.clone()));
         self.add(dossier);
         self.identify(&uid, gpus);
         self.edited.clear();
     }
 
-    pub(super) fn listed(&mut self, nodes: Vec<Node>) {
+    pub(super) fn listed(&mut self, mut nodes: Vec<Node>) {
         let there = BTreeSet::from_iter(nodes.iter().map(|node| node.target.uid.clone()));
         let missing = Vec::from_iter(self.entries.keys().filter(|uid| !there.contains(uid)).cloned());
         missing.iter().for_each(|uid| self.gone(uid));
+        // Newcomers last, since each may replace a node that is known.
+        nodes.sort_by_key(|node| !self.entries.contains_key(&node.target.uid));
         nodes.into_iter().for_each(|node| self.seen(node));
         if !std::mem::replace(&mut self.is_listed, true) {
             // A pass that was never acted on may be any age by now.

@@ -16,6 +16,8 @@ use wattchdog_runtime::store::{Result, StoreError};
 
 use crate::fuse::Fuse;
 
+type Mishap = Box<dyn FnOnce()>;
+
 #[derive(Default)]
 pub struct Tables {
     pub is_down: bool,
@@ -32,7 +34,7 @@ pub struct Tables {
     /// Raising it takes the lease away.
     pub epoch: i64,
     /// Runs once, in the commit of the next record of this kind.
-    pub after: Option<(&'static str, Box<dyn FnOnce()>)>,
+    pub after: Option<(&'static str, Mishap)>,
     spent: BTreeMap<(Budget, Uid), Moment>,
 }
 

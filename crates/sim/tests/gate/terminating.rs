@@ -149,11 +149,12 @@ fn a_hold_ends_with_the_replacement_or_at_its_deadline() {
             let gate = yard.gate(&policy);
             yard.pass(minutes(2)).await;
             gate.kill();
+            yard.pass(minutes(3)).await;
             yard.gate(&policy);
             yard.pass(hours(1)).await;
             assert_eq!(
                 yard.cloud.instance(&name).terminated.unwrap().as_secs() / 60,
-                if replaces { 4 } else { 20 }
+                if replaces { 5 } else { 20 }
             );
         });
     }

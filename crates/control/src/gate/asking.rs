@@ -1,36 +1,20 @@
-//! Asks the authority, and carries out what it allows.
+//! Puts what is due to the authority, and follows its answers.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use wattchdog_health::Verdict;
-use wattchdog_text::duration::show;
 
 use super::policy::back_off;
 use super::{
-    BY_HAND, Effect, Entry, Gate, Grounds, Inspection, Kind, Node, State, Taints, Ticket, Uid, Work,
+    BY_HAND, Effect, Ending, Entry, Gate, Grounds, Inspection, Kind, State, Taints, Ticket, Uid, Work,
 };
 use crate::Moment;
-use crate::authority::Permit;
-use crate::authority::gate::{Act, Answers, Budget, Leave, Refusal, Request, Terminate};
+use crate::authority::gate::{Act, Answers, Budget, Leave, Refusal, Request};
 
 /// Refused nodes ask again together, on multiples of this, so that they share a call when they may go.
 const ASK_EVERY: Duration = Duration::from_secs(5);
 const INSPECT_EVERY: Duration = Duration::from_secs(15);
-const CONFIRM_EVERY: Duration = Duration::from_secs(10);
-/// An instance that is still there this long after its termination needs a person.
-const LINGERING: Duration = Duration::from_secs(900);
-
-/// What a command or a provider did with one node.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Ending {
-    Done,
-    /// Accepted, and not finished yet.
-    Begun,
-    Failed(String),
-    /// The provider wants fewer calls, so smaller ones would make it worse.
-    Throttled(String),
-}
 
 impl Refusal {
     /// Its stable name, and a clause that stays the same for as long as it holds.
@@ -160,31 +144,6 @@ impl Gate {
         self.call_provider(calls, Effect::Terminate);
     }
 
-    fn is_to_report(&self, uid: &Uid) -> bool {
-        let dossier = &self.entries[uid].dossier;
-        (self.policy.can_report || self.policy.hold_for_replacement.is_some())
-            && dossier.grounds != Some(Grounds::Overdue)
-            && !dossier.flags.is_reported
-    }
-
-    /// A node whose last call failed goes alone, so that one bad id cannot sink the rest again.
-    fn call_provider(
-        &mut self,
-        mut permits: Vec<Permit<Terminate>>,
-        effect: impl Fn(Ticket, Vec<Permit<Terminate>>) -> Effect,
-    ) {
-        let uid = |permit: &Permit<Terminate>| permit.on().target.uid.clone();
-        let alone = permits.extract_if(.., |permit| self.entries[&uid(permit)].shared_failures > 0);
-        let mut calls = Vec::from_iter(alone.map(|permit| vec![permit]));
-        while !permits.is_empty() {
-            calls.push(permits.drain(..permits.len().min(self.policy.batch_size)).collect());
-        }
-        for permits in calls {
-            let ticket = self.ticket(&Vec::from_iter(permits.iter().map(uid)));
-            self.out.effects.push(effect(ticket, permits));
-        }
-    }
-
     pub(super) fn refuse_for_breaker(&mut self, uid: &Uid) {
         self.refused(uid, &Refusal::Tripped);
     }
@@ -293,120 +252,5 @@ impl Gate {
                 _ => self.reported_to_provider(&uid, failure),
             }
         }
-    }
-
-    fn reported_to_provider(&mut self, uid: &Uid, failure: Option<&str>) {
-        self.enter(uid, State::Rejected).flags.is_reported = true;
-        match failure {
-            Some(why) => {
-                _ = self.say(
-                    uid,
-                    Kind::Reported,
-                    format!("the provider was not told, which blocks nothing: {why}"),
-                )
-            }
-            None if self.policy.can_report => {
-                _ = self.say(uid, Kind::Reported, "the provider has been told of the fault".into())
-            }
-            None => {}
-        }
-        if let Some(hold) = self.policy.hold_for_replacement {
-            self.enter(uid, State::Quarantined);
-            self.say(
-                uid,
-                Kind::Quarantined,
-                format!("it runs on until a replacement has come, for at most {}", show(hold)),
-            );
-        }
-    }
-
-    pub(super) fn serve_quarantine(&mut self, uid: &Uid) {
-        let served = self.now.since(self.entries[uid].dossier.since);
-        match self
-            .policy
-            .hold_for_replacement
-            .and_then(|hold| hold.checked_sub(served))
-            .filter(|left| !left.is_zero())
-        {
-            Some(left) => {
-                self.quarantined.insert(uid.clone());
-                self.rest(uid, left);
-            }
-            None => _ = self.enter(uid, State::Rejected),
-        }
-    }
-
-    /// Each newcomer stands in for the node of its type that has waited longest.
-    pub(super) fn welcome(&mut self, newcomer: &Node) {
-        let alike = self
-            .quarantined
-            .iter()
-            .filter(|uid| self.entries[*uid].node.instance_type == newcomer.instance_type);
-        let longest = alike.max_by_key(|uid| self.now.since(self.entries[*uid].dossier.since)).cloned();
-        if let Some(uid) = longest.filter(|_| newcomer.is_gated()) {
-            self.enter(&uid, State::Rejected);
-            self.say(&uid, Kind::Quarantined, format!("{} has come to replace it", newcomer.target.name));
-        }
-    }
-
-    fn terminated(&mut self, uid: &Uid, ending: Ending) {
-        let dossier = &self.entries[uid].dossier;
-        let (flags, waited) = (dossier.flags, self.now.since(dossier.since));
-        match ending {
-            Ending::Done => {
-                self.enter(uid, State::Terminated);
-                self.free_held(uid);
-                self.say(uid, Kind::Terminated, "terminated".into());
-            }
-            _ if flags.is_ending && waited >= LINGERING => {
-                self.enter(uid, State::Rejected).flags.is_ending = false;
-                self.say(
-                    uid,
-                    Kind::Lingers,
-                    format!("its instance is still there {} after its termination", show(LINGERING)),
-                );
-            }
-            _ if flags.is_ending => self.rest(uid, CONFIRM_EVERY),
-            Ending::Begun => {
-                self.edit(uid).flags.is_ending = true;
-                self.rest(uid, Duration::ZERO);
-            }
-            Ending::Failed(ref why) | Ending::Throttled(ref why) => {
-                let entry = self.entry(uid);
-                entry.shared_failures += u32::from(matches!(ending, Ending::Failed(_)));
-                entry.failed_calls += 1;
-                let pause = back_off(Duration::from_secs(2), entry.failed_calls);
-                // The call may have done its work for all that, so the card may come back.
-                self.edit(uid).refusal = Some(format!("not terminated: {why}"));
-                self.say(
-                    uid,
-                    Kind::TerminateFailed,
-                    format!("not terminated, and trying again in {}: {why}", show(pause)),
-                );
-                self.rest(uid, pause);
-            }
-        }
-    }
-
-    pub(super) fn confirm(&mut self, mut uids: Vec<Uid>) {
-        uids.sort();
-        uids.dedup();
-        uids.retain(|uid| self.entries[uid].dossier.state == State::Terminating);
-        if !uids.is_empty() {
-            let ticket = self.ticket(&uids);
-            self.out.effects.push(Effect::Confirm(ticket, self.targets(&uids)));
-        }
-    }
-
-    /// A command can only say that it has done its work. A kubelet that still reports says otherwise.
-    pub(super) fn look_for_lingering(&mut self, uid: &Uid) {
-        let Entry { dossier, node, .. } = &self.entries[uid];
-        let left = LINGERING.saturating_sub(self.now.since(dossier.since));
-        if left.is_zero() && node.is_ready && dossier.refusal.is_none() {
-            let warning = format!("it is still Ready {} after its termination", show(LINGERING));
-            self.edit(uid).refusal = Some(warning.clone());
-            self.say(uid, Kind::Lingers, warning);
-        }
-        self.rest(uid, if left.is_zero() { Duration::MAX } else { left });
     }
 }

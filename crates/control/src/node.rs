@@ -1,10 +1,13 @@
-//! A node as the cluster shows it.
+//! A node and its cards, as the gate and the authority both speak of them.
 
 use std::fmt;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use wattchdog_health::ledger::Place;
+use wattchdog_health::ledger::{self, Place};
+use wattchdog_health::{GpuUuid, Serial};
+
+use crate::named_enum;
 
 /// One Node object. Another under the same name is another machine.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -63,6 +66,35 @@ pub struct Inspection {
     /// `None` if no node of that name is ours.
     pub node: Option<Node>,
     pub pods: Vec<Pod>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Gpu {
+    pub uuid: Option<GpuUuid>,
+    pub serial: Option<Serial>,
+    /// What condemns it.
+    pub fault: Option<String>,
+}
+
+named_enum! {
+    /// Why a node is to be terminated.
+    pub enum Grounds {
+        Failed = "failed",
+        /// It came with a card that the ledger condemns.
+        Returner = "returner",
+        Overdue = "overdue",
+    }
+}
+
+impl Gpu {
+    pub fn key(&self) -> Option<String> {
+        ledger::key(self.uuid.as_ref(), self.serial.as_ref())
+    }
+
+    pub fn name(&self) -> String {
+        let serial = self.serial.as_ref().map(|serial| format!("serial {}", serial.as_str()));
+        self.uuid.as_ref().map(|uuid| uuid.as_str().to_owned()).or(serial).unwrap_or_default()
+    }
 }
 
 impl Node {
