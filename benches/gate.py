@@ -49,8 +49,8 @@ def curl(calls: Iterable[Call], *flags: str, as_admin: bool = False) -> float:
     )
     common += "\n" + (admin if as_admin else f'header "Authorization: Bearer {TOKEN}"')
     config = "\nnext\n".join(
-        f'{common}\nrequest {method}\nurl "{SERVER}{path}"\nheader "Content-Type: application/{kind}"\n'
-        f"data {json.dumps(json.dumps(body))}"
+        f'{common}\nrequest {method}\nurl "{SERVER}{path}"\n'
+        f'header "Content-Type: application/{kind}"\ndata {json.dumps(json.dumps(body))}'
         for method, path, kind, body in calls
     )
     command = [
@@ -187,17 +187,15 @@ def main() -> None:
             statistics.median(own[2].seconds for own in rounds),
             max(own[2].writes for own in rounds),
         )
-        print(
-            f"1,000 nodes: {ours:.2f} s, {ours / floor:.2f} of curl's {floor:.2f} s; {writes / 1000} writes a node"
-        )
+        print(f"1,000 nodes: {ours:.2f} s, {ours / floor:.2f} of curl's {floor:.2f} s")
+        print(f"  {writes / 1000} writes a node")
     if "latency" in args.parts:
         batched, sample = gate(args.binary, 1000, 2), 20
         serial = (
             gate(args.binary, sample, 2, "batch_size = 1\nparallel = 1").seconds * 1000 / sample
         )
-        print(
-            f"With 2 s a call: {batched.seconds:.1f} s, {serial / batched.seconds:.0f} times faster than"
-        )
+        gain = serial / batched.seconds
+        print(f"With 2 s a call: {batched.seconds:.1f} s, {gain:.0f} times faster than")
         print(f"  one at a time, which takes {serial:.0f} s by a sample of {sample} nodes")
     if "memory" in args.parts:
         large = gate(args.binary, 10_000)

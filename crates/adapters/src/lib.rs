@@ -1,5 +1,6 @@
 //! One module for each outside system.
 
+pub mod agent;
 pub mod aws;
 pub mod commands;
 pub mod engines;
@@ -12,6 +13,8 @@ pub mod prometheus;
 pub mod rdma;
 pub mod secrets;
 pub mod site;
+pub mod slurm;
+pub mod systemd;
 mod watched;
 
-pub use watched::Watched;
+pub use watched::{Restorer, Watched};

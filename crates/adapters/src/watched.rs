@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
-use wattchdog_control::evidence::{CommandEnd, Identity, Observation, ProbeReport};
+use wattchdog_control::authority::{Permit, Restore};
+use wattchdog_control::evidence::{CommandEnd, CommandReport, Identity, Observation, ProbeReport};
 use wattchdog_control::sentinel::Check;
-use wattchdog_runtime::Server;
+use wattchdog_runtime::{HeldCommand, Server};
 
 use crate::commands::{self, HeldRestore};
 use crate::engines::EngineClient;
-use crate::rdma;
+use crate::kubernetes::Deletion;
+use crate::{host, rdma};
 
 pub struct Watched {
     pub name: String,
@@ -18,11 +20,47 @@ pub struct Watched {
     pub check_command: Option<String>,
     /// Whether to count queue pairs, and on which device if not on all.
     pub rdma: Option<Option<String>>,
-    pub restore_command: Option<String>,
+    pub restorer: Option<Restorer>,
+    /// A pod's namespace and name, for its commands.
+    pub pod: [String; 2],
+}
+
+pub enum Restorer {
+    Command(String),
+    DeletePod(Box<Deletion>),
+}
+
+pub enum Held {
+    Command(HeldRestore),
+    Deletion(Box<Deletion>),
+}
+
+impl HeldCommand for Held {
+    fn process(&self) -> String {
+        match self {
+            Self::Command(command) => command.process(),
+            Self::Deletion(_) => host::process_name(std::process::id() as i32),
+        }
+    }
+
+    async fn run(self, permit: Permit<Restore>) -> CommandReport {
+        match self {
+            Self::Command(command) => command.run(permit).await,
+            Self::Deletion(deletion) => deletion.run(permit).await,
+        }
+    }
+}
+
+impl Watched {
+    fn environment<'a>(name: &'a str, url: &'a str, pod: &'a [String; 2]) -> Vec<(&'a str, &'a str)> {
+        let pod = ["WATTCHDOG_NAMESPACE", "WATTCHDOG_POD"].into_iter().zip(pod.iter().map(String::as_str));
+        let own = [("WATTCHDOG_SUBJECT", name), ("WATTCHDOG_URL", url)];
+        own.into_iter().chain(pod.filter(|(_, value)| !value.is_empty())).collect()
+    }
 }
 
 impl Server for Watched {
-    type Command = HeldRestore;
+    type Command = Held;
 
     fn recall(&mut self, identity: &Identity) {
         self.engine.recall(identity);
@@ -31,10 +69,13 @@ impl Server for Watched {
     async fn check(&mut self, check: Check) -> Observation {
         let queue_pairs =
             async { Some(rdma::queue_pairs(self.rdma.as_ref()?.as_deref(), self.check_timeout).await) };
+        let command = self
+            .check_command
+            .as_ref()
+            .map(|command| (command, Self::environment(&self.name, &self.url, &self.pod)));
         let command_failure = async {
-            let environment = [("WATTCHDOG_SUBJECT", &*self.name), ("WATTCHDOG_URL", &*self.url)];
-            let (end, output) =
-                commands::check(self.check_command.as_ref()?, &environment, self.check_timeout).await;
+            let (command, environment) = command?;
+            let (end, output) = commands::check(command, &environment, self.check_timeout).await;
             (end != CommandEnd::Exited(0)).then(|| commands::failure("the check command", &end, &output))
         };
         let (observation, queue_pairs, command_failure) =
@@ -46,16 +87,17 @@ impl Server for Watched {
         self.engine.probe().await
     }
 
-    fn hold_restore(&mut self, reason: &str) -> Result<HeldRestore, String> {
-        let command = self.restore_command.as_ref().ok_or("there is no restore command")?;
+    fn hold_restore(&mut self, reason: &str) -> Result<Held, String> {
+        let restorer = self.restorer.as_ref().ok_or("there is no restore command")?;
+        self.engine.expect_restart();
+        let command = match restorer {
+            Restorer::DeletePod(deletion) => return Ok(Held::Deletion(deletion.clone())),
+            Restorer::Command(command) => command,
+        };
         // The reason quotes the server, and a NUL in it would keep the command from starting.
         let reason = wattchdog_text::display::inert(reason);
-        let environment = [
-            ("WATTCHDOG_SUBJECT", &*self.name),
-            ("WATTCHDOG_URL", &*self.url),
-            ("WATTCHDOG_REASON", &*reason),
-        ];
-        self.engine.expect_restart();
-        HeldRestore::new(command, &environment).map_err(|error| error.to_string())
+        let mut environment = Self::environment(&self.name, &self.url, &self.pod);
+        environment.push(("WATTCHDOG_REASON", &reason));
+        HeldRestore::new(command, &environment).map(Held::Command).map_err(|error| error.to_string())
     }
 }

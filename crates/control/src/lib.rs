@@ -7,9 +7,11 @@
 pub mod authority;
 pub mod evidence;
 pub mod gate;
+pub mod news;
 mod node;
 pub mod orders;
 pub mod sentinel;
+pub mod slurm;
 mod time;
 
 pub use time::Moment;

@@ -40,6 +40,16 @@ pub struct Node {
     pub boot: String,
     pub created: Option<Timestamp>,
     pub notice: Option<Notice>,
+    pub alarms: Vec<Alarm>,
+}
+
+/// A condition of another monitor's that the user has chosen, while it holds.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Alarm {
+    pub kind: String,
+    pub message: String,
+    /// As written. It tells one occurrence from the next.
+    pub since: String,
 }
 
 /// Our condition on a node.
@@ -86,7 +96,26 @@ named_enum! {
     }
 }
 
+impl Alarm {
+    pub fn rule(kind: &str) -> String {
+        format!("condition.{kind}")
+    }
+
+    pub fn id(&self) -> String {
+        format!("{} {}", self.kind, self.since)
+    }
+}
+
 impl Gpu {
+    /// Two tools may give different parts of one card's identity.
+    pub fn are_same(these: &[Self], those: &[Self]) -> bool {
+        let is = |a: &Self, b: &Self| match (&a.uuid, &b.uuid) {
+            (Some(a), Some(b)) => a == b,
+            _ => a.serial == b.serial,
+        };
+        these.len() == those.len() && these.iter().all(|a| those.iter().any(|b| is(a, b)))
+    }
+
     pub fn key(&self) -> Option<String> {
         ledger::key(self.uuid.as_ref(), self.serial.as_ref())
     }

@@ -28,6 +28,11 @@ impl StandDown {
         self.subject.as_deref().is_none_or(|named| named == subject)
     }
 
+    /// A pod is covered by its workload's name too.
+    pub fn covers_pod(&self, subject: &str, workload: Option<&str>) -> bool {
+        self.covers(subject) || workload.is_some_and(|workload| self.covers(workload))
+    }
+
     /// Of those in force, the one that ends last.
     pub fn longest<'a>(all: impl IntoIterator<Item = &'a Self>, now: Moment) -> Option<&'a Self> {
         all.into_iter().filter(|one| !one.remaining(now).is_zero()).max_by_key(|one| one.remaining(now))

@@ -117,6 +117,17 @@ impl Case {
         self.observations.iter().any(|own| own.rule == rule)
     }
 
+    /// The places of the cards whose UUID or PCI address is in `text`.
+    pub fn named_in(&self, text: &str) -> Vec<usize> {
+        let lower = text.to_lowercase();
+        let addresses = Vec::from_iter(text.split([' ', ',', ';']).filter_map(PciAddress::find));
+        let is_named = |card: &Card| {
+            card.uuid.as_ref().is_some_and(|uuid| lower.contains(&uuid.as_str().to_lowercase()))
+                || card.pci.is_some_and(|pci| addresses.contains(&pci))
+        };
+        (0..self.cards.len()).filter(|at| is_named(&self.cards[*at])).collect()
+    }
+
     /// Joins it to the one known card that it must be, or adds it. Where two could be meant it stays
     /// apart, since a fault must never land on a neighbour.
     pub fn card(&mut self, new: Card) -> Option<usize> {

@@ -76,8 +76,11 @@ impl Judge {
             self.verdicts.get(rule?.ids).filter(|_| rule.is_some_and(|rule| rule.ids.ends_with('*')))
         });
         let verdict = changed.copied().or(rule.map(|rule| rule.verdict)).unwrap_or(Verdict::Inconclusive);
-        let (meaning, action) = rule
-            .map_or(("A check of your own failed", "See its output."), |rule| (rule.meaning, rule.action));
+        let (meaning, action) = match rule {
+            Some(rule) => (rule.meaning, rule.action),
+            None if id.starts_with("condition.") => ("Another monitor reports a fault", "See that monitor."),
+            None => ("A check of your own failed", "See its output."),
+        };
         // Only the card at fault is condemned, so what names none condemns none.
         let is_blind = verdict == Verdict::Condemn && card.is_none();
         Finding {
@@ -93,6 +96,13 @@ impl Judge {
             evidence,
             count,
         }
+    }
+}
+
+impl Finding {
+    pub fn in_words(&self, case: &Case) -> String {
+        let card = self.card.map_or(String::new(), |at| format!("{}: ", case.cards[at].name()));
+        format!("{card}{} ({})", self.meaning, self.evidence)
     }
 }
 

@@ -31,8 +31,39 @@ pub struct Conduct {
     /// `None` if nothing was to be written.
     pub recorded: Option<bool>,
     pub warnings: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slurm: Option<Slurm>,
     #[serde(skip)]
     pub not_run: Vec<(Phase, String)>,
+}
+
+#[derive(Serialize)]
+pub struct Slurm {
+    pub node: String,
+    /// `drained`, `resumed`, `none` or `failed`.
+    pub action: &'static str,
+    pub reason: Option<String>,
+}
+
+impl Slurm {
+    pub const NONE: &str = "none";
+
+    pub fn has_acted(&self) -> bool {
+        matches!(self.action, "drained" | "resumed")
+    }
+
+    fn in_words(&self) -> String {
+        let action = match self.action {
+            Self::NONE => "left as it is",
+            "failed" => "NOT changed",
+            action => action,
+        };
+        format!(
+            "{} was {action}{}",
+            self.node,
+            self.reason.as_ref().map_or(String::new(), |why| format!(": {why}"))
+        )
+    }
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize)]
@@ -180,6 +211,7 @@ impl Check {
                 .unwrap_or("none, so the GPUs, CPUs, memory and ports are not counted".into()),
         ));
         facts.push(("ledger", self.conduct.ledger_in_words()));
+        facts.extend(self.conduct.slurm.as_ref().map(|slurm| ("slurm", slurm.in_words())));
         document.push(Block::Facts(facts));
         self.conduct.warnings.iter().for_each(|warning| document.caveat(warning));
         document
@@ -204,6 +236,14 @@ impl Conduct {
 impl View for Check {
     fn exit(&self) -> Exit {
         match self.verdict {
+            // Slurm drains a node whose prolog fails.
+            verdict if self.conduct.slurm.is_some() => {
+                if verdict > Verdict::Inconclusive {
+                    Exit::Bad
+                } else {
+                    Exit::Good
+                }
+            }
             // A verdict that was to be kept and was not must not pass for one that is.
             _ if self.conduct.recorded == Some(false) => Exit::CouldNotTell,
             Verdict::Ok => Exit::Good,

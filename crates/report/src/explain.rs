@@ -17,6 +17,8 @@ pub struct Explanation {
     pub name: String,
     /// `None` for a subject that only the journal knows.
     pub subject: Option<Subject>,
+    /// Of a workload.
+    pub pods: Vec<Subject>,
     /// Every node that has had this name, oldest first.
     pub nodes: Vec<Node>,
     pub gates: Vec<Gate>,
@@ -31,15 +33,17 @@ impl Display for Explanation {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
         match &self.subject {
             Some(subject) => writeln!(out, "{subject}")?,
-            None if !self.nodes.is_empty() || !self.gates.is_empty() => {}
+            None if !self.pods.is_empty() || !self.nodes.is_empty() || !self.gates.is_empty() => {}
             None => writeln!(out, "Nothing on this store watches {}.\n", inert(&self.name))?,
         }
+        self.pods.iter().try_for_each(|pod| writeln!(out, "{pod}"))?;
         self.gates.iter().try_for_each(|gate| writeln!(out, "{gate}"))?;
         self.nodes.iter().try_for_each(|node| writeln!(out, "{node}"))?;
         if self.more {
             writeln!(out, "(--limit shows earlier records)")?;
         }
-        self.records.iter().try_for_each(|record| write!(out, "{}", Line { record, with_subject: false }))
+        let line = |record| Line { record, with_subject: record.subject.as_ref() != Some(&self.name) };
+        self.records.iter().try_for_each(|record| write!(out, "{}", line(record)))
     }
 }
 

@@ -184,3 +184,33 @@ impl Display for Validated {
         })
     }
 }
+
+#[derive(Serialize)]
+pub struct Moved {
+    pub from: String,
+    pub to: String,
+    /// By table.
+    pub rows: std::collections::BTreeMap<String, i64>,
+    /// It had been moved before, and nothing was done.
+    pub repeat: bool,
+}
+
+impl View for Moved {}
+
+impl Display for Moved {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        let (from, to) = (inert(&self.from), inert(&self.to));
+        match self.repeat {
+            true => writeln!(out, "{from} has been moved to {to} already.")?,
+            false => writeln!(
+                out,
+                "Copied {} from {from} to {to}.",
+                count(self.rows.values().sum::<i64>() as u64, "row")
+            )?,
+        }
+        writeln!(
+            out,
+            "Point the service and your commands there. The folder is unchanged, and is now only a backup."
+        )
+    }
+}

@@ -27,6 +27,7 @@ pub struct Status {
 #[derive(Serialize)]
 pub struct Subject {
     name: String,
+    workload: Option<String>,
     url: String,
     engine: Option<String>,
     model: Option<String>,
@@ -74,9 +75,11 @@ impl Status {
 
 impl Subject {
     pub fn new(now: Moment, standing: Standing, stand_downs: &[StandDown]) -> Self {
-        let Standing { name, url, may_restore, watcher, snapshot, updated, gave_up } = standing;
-        let stand_down =
-            StandDown::longest(stand_downs.iter().filter(|stand_down| stand_down.covers(&name)), now);
+        let Standing { name, workload, url, may_restore, watcher, snapshot, updated, gave_up } = standing;
+        let stand_down = StandDown::longest(
+            stand_downs.iter().filter(|stand_down| stand_down.covers_pod(&name, workload.as_deref())),
+            now,
+        );
         // A stand-down begins and ends by the clock, and the watcher hears of it at its next tick.
         let state = match snapshot.state {
             State::Restoring => State::Restoring,
@@ -99,6 +102,7 @@ impl Subject {
             snapshot.memory.identity.map(|identity| (identity.engine, identity.model)).unzip();
         Self {
             name,
+            workload,
             url,
             engine,
             model: model.flatten(),

@@ -13,6 +13,6 @@ pub mod store;
 mod subject;
 mod world;
 
-pub use service::{Subject, serve};
+pub use service::{Roster, Subject, serve, serve_rosters};
 pub use store::{Desk, Store};
 pub use world::{HeldCommand, Server, World};

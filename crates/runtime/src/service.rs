@@ -1,10 +1,10 @@
 //! Runs every subject: takes leases, staggers the ticks, and passes operators' requests on.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::pin::pin;
 use std::rc::Rc;
 
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 use wattchdog_control::sentinel::Policy;
@@ -20,14 +20,26 @@ pub struct Subject<S> {
     pub server: S,
 }
 
+/// All the pods that a workload has now.
+pub struct Roster<S> {
+    pub workload: String,
+    pub pods: Vec<Subject<S>>,
+}
+
 struct Service<St, W, S> {
     store: Rc<St>,
     world: Rc<W>,
     /// Those without a lease, and whether we have said so.
     waiting: Vec<(Subject<S>, bool)>,
-    /// Each ends, and hands its subject back, only on losing the lease.
+    /// Each ends, and hands its subject back, on losing the lease or its inbox.
     duties: JoinSet<Subject<S>>,
-    inboxes: HashMap<String, watch::Sender<Option<Asked>>>,
+    /// One for each duty. `None` once it has been told to end.
+    inboxes: HashMap<String, Option<watch::Sender<Option<Asked>>>>,
+    rosters: mpsc::UnboundedReceiver<Roster<S>>,
+    /// By workload, and then by name.
+    pods: HashMap<String, HashMap<String, Claim>>,
+    /// Workloads whose pods the store has yet to hear of.
+    changed: BTreeSet<String>,
 }
 
 /// Watches until `stop` resolves. A restore command under way is left to finish by itself.
@@ -44,9 +56,26 @@ where
     W: World + 'static,
     S: Server + 'static,
 {
+    serve_rosters(store, world, subjects, mpsc::unbounded_channel().1, stop).await
+}
+
+/// As [`serve`], and also watches pods as they come and go.
+pub async fn serve_rosters<St, W, S>(
+    store: St,
+    world: Rc<W>,
+    subjects: Vec<Subject<S>>,
+    rosters: mpsc::UnboundedReceiver<Roster<S>>,
+    stop: impl Future,
+) -> store::Result<()>
+where
+    St: Store + 'static,
+    W: World + 'static,
+    S: Server + 'static,
+{
     let waiting = subjects.into_iter().map(|subject| (subject, false)).collect();
+    let (duties, inboxes, pods, changed) = Default::default();
     let mut service =
-        Service { store: Rc::new(store), world, waiting, duties: JoinSet::new(), inboxes: HashMap::new() };
+        Service { store: Rc::new(store), world, waiting, duties, inboxes, rosters, pods, changed };
     service.claim().await?;
     tokio::select! {
         biased;
@@ -76,34 +105,60 @@ impl<St: Store + 'static, W: World + 'static, S: Server + 'static> Service<St, W
     }
 
     async fn pulse(&mut self) -> store::Result<()> {
+        while let Ok(roster) = self.rosters.try_recv() {
+            self.muster(roster);
+        }
         while let Some(ended) = self.duties.try_join_next() {
             let subject = ended.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
-            self.waiting.push((subject, false));
+            match self.inboxes.remove(&subject.claim.name).flatten() {
+                Some(_) => self.waiting.push((subject, false)),
+                None => self.changed.extend(subject.claim.workload),
+            }
         }
         for asked in in_time(self.store.pulse()).await? {
-            if let Some(inbox) = self.inboxes.get(&asked.subject) {
+            if let Some(Some(inbox)) = self.inboxes.get(&asked.subject) {
                 inbox.send_replace(Some(asked));
             }
+        }
+        while let Some(workload) = self.changed.first() {
+            let present = Vec::from_iter(self.pods[workload].keys().map(String::as_str));
+            in_time(self.store.retire(workload, &present)).await?;
+            self.changed.pop_first();
         }
         self.claim().await
     }
 
+    /// A pod whose claim has changed is another pod, or another process in it.
+    fn muster(&mut self, Roster { workload, pods }: Roster<S>) {
+        let present = HashMap::from_iter(pods.iter().map(|pod| (pod.claim.name.clone(), pod.claim.clone())));
+        let before = self.pods.remove(&workload).unwrap_or_default();
+        for (name, _) in before.iter().filter(|(name, claim)| present.get(*name) != Some(*claim)) {
+            self.waiting.retain(|(subject, _)| subject.claim.name != *name);
+            self.inboxes.get_mut(name).map(Option::take);
+        }
+        let new = pods.into_iter().filter(|pod| before.get(&pod.claim.name) != Some(&pod.claim));
+        self.waiting.extend(new.map(|pod| (pod, false)));
+        self.changed.insert(workload.clone());
+        self.pods.insert(workload, present);
+    }
+
     async fn claim(&mut self) -> store::Result<()> {
-        if self.waiting.is_empty() {
+        // The last pod of this name may be in the middle of its restore.
+        let is_free = |(subject, _): &(Subject<S>, bool)| !self.inboxes.contains_key(&subject.claim.name);
+        let wanted = Vec::from_iter(self.waiting.iter().filter(|own| is_free(own)).map(|own| &own.0.claim));
+        if wanted.is_empty() {
             return Ok(());
         }
-        let wanted: Vec<&Claim> = self.waiting.iter().map(|(subject, _)| &subject.claim).collect();
         // No time limit: thousands of new subjects may take a distant database a while.
         let answers = self.store.claim(self.world.now(), &wanted).await?;
         let count = answers.len() as u32;
-        for (place, ((subject, said), answer)) in
-            (0..).zip(std::mem::take(&mut self.waiting).into_iter().zip(answers))
-        {
+        let asked_for = Vec::from_iter(self.waiting.extract_if(.., |own| is_free(own)));
+        for (place, ((subject, said), answer)) in (0..).zip(asked_for.into_iter().zip(answers)) {
             match answer {
                 Claimed::Ours(tenure) => {
                     let pace = Pace::new(subject.policy.tick, place, count);
                     let (sender, inbox) = watch::channel(None);
-                    self.inboxes.insert(subject.claim.name.clone(), sender);
+                    self.inboxes.insert(subject.claim.name.clone(), Some(sender));
                     let duty = Duty::new(
                         self.store.clone(),
                         self.world.clone(),

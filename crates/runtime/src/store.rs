@@ -29,6 +29,10 @@ pub trait Store {
     /// while we could restore. The answers are in the order of `wanted`.
     async fn claim(&self, now: Moment, wanted: &[&Claim]) -> Result<Vec<Claimed>>;
 
+    /// Drops the workload's pods that are not among `present`. One whose restore is not confirmed yet
+    /// stays until a new pod is claimed, which takes that over.
+    async fn retire(&self, workload: &str, present: &[&str]) -> Result<()>;
+
     /// Shows that we are alive, and collects operators' requests for our subjects.
     async fn pulse(&self) -> Result<Vec<Asked>>;
 
@@ -45,6 +49,8 @@ pub trait Store {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Claim {
     pub name: String,
+    /// Of a pod. Its budget is the workload's, and it heeds the workload's stand-downs.
+    pub workload: Option<String>,
     /// Without credentials. What is remembered of a subject is void once this changes.
     pub url: String,
     /// A digest of the settings that shape the probe. A pass is void once this changes.
@@ -194,6 +200,7 @@ pub struct Page {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Standing {
     pub name: String,
+    pub workload: Option<String>,
     pub url: String,
     pub may_restore: bool,
     pub watcher: Watcher,
@@ -202,12 +209,24 @@ pub struct Standing {
     pub gave_up: bool,
 }
 
+impl Standing {
+    pub fn answers_to(&self, name: &str) -> bool {
+        self.name == name || self.workload.as_deref() == Some(name)
+    }
+}
+
+/// The `detail` of a pod that stays only for its restore to be confirmed.
+pub const DEPARTED: &str = "the pod has gone, and the next one's first completion will confirm the restore";
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Watcher {
     Running(String),
     Died(String),
     Stopped,
 }
+
+/// After the store has said that a lease is ours, nobody can take us for dead within this.
+pub const LEASE_HOLDS: Duration = Duration::from_secs(10);
 
 /// How long a loop waits for the store before it carries on without it.
 const PATIENCE: Duration = Duration::from_secs(10);

@@ -13,14 +13,15 @@ use wattchdog_control::sentinel::{Effect, Input, Sentinel};
 
 use crate::journal::{self, Entry};
 use crate::pace::Pace;
-use crate::store::{Asked, Changes, Lease, StoreError, Tenure, in_time};
+use crate::store::{Asked, Changes, LEASE_HOLDS, Lease, StoreError, Tenure, in_time};
 use crate::{HeldCommand, Server, Store, Subject, World};
 
 /// Records held for a store that is away. Older ones have been announced, and are dropped.
 const BACKLOG: usize = 32;
 const ORPHAN_POLL: Duration = Duration::from_secs(1);
 
-struct LeaseLost;
+/// The lease is lost, or the subject has gone.
+struct Relieved;
 
 pub(crate) struct Duty<St, W, S> {
     store: Rc<St>,
@@ -50,11 +51,11 @@ impl<St: Store, W: World, S: Server> Duty<St, W, S> {
     pub async fn run(mut self, tenure: Box<Tenure>) -> Subject<S> {
         let now = self.world.now().uptime;
         sleep(self.pace.wait(now, now + self.pace.delay)).await;
-        let Err(LeaseLost) = self.watch(*tenure).await;
+        let Err(Relieved) = self.watch(*tenure).await;
         self.subject
     }
 
-    async fn watch(&mut self, tenure: Tenure) -> Result<Infallible, LeaseLost> {
+    async fn watch(&mut self, tenure: Tenure) -> Result<Infallible, Relieved> {
         self.note(journal::started(&self.subject.claim.url, &self.subject.policy));
         for orphan in &tenure.unfinished {
             self.outlast(orphan).await?;
@@ -85,32 +86,32 @@ impl<St: Store, W: World, S: Server> Duty<St, W, S> {
         }
     }
 
-    async fn perform(&mut self, effect: Effect) -> Result<Input, LeaseLost> {
+    async fn perform(&mut self, effect: Effect) -> Result<Input, Relieved> {
         let server = &mut self.subject.server;
         Ok(match effect {
             Effect::Wait(until) => {
                 let wait = sleep(self.pace.wait(self.world.now().uptime, until));
-                unless_asked(&mut self.inbox, wait).await.map_or_else(|asked| asked, |()| Input::Woke)
+                unless_asked(&mut self.inbox, wait).await?.map_or_else(|asked| asked, |()| Input::Woke)
             }
             Effect::Check(check) => {
-                match unless_asked(&mut self.inbox, Box::pin(server.check(check))).await {
+                match unless_asked(&mut self.inbox, Box::pin(server.check(check))).await? {
                     Ok(observation) => Input::Checked(observation, self.orders().await?),
                     Err(asked) => asked,
                 }
             }
             Effect::Probe => unless_asked(&mut self.inbox, Box::pin(server.probe()))
-                .await
+                .await?
                 .map_or_else(|asked| asked, Input::Probed),
             Effect::Restore(request) => Box::pin(self.restore(&request)).await?,
         })
     }
 
-    async fn orders(&mut self) -> Result<Option<Orders>, LeaseLost> {
+    async fn orders(&mut self) -> Result<Option<Orders>, Relieved> {
         let result = in_time(self.store.orders(&self.lease)).await;
         self.heed(result)
     }
 
-    async fn restore(&mut self, request: &Request) -> Result<Input, LeaseLost> {
+    async fn restore(&mut self, request: &Request) -> Result<Input, Relieved> {
         // The authority must not rule on a store that is behind us.
         let mut answer = None;
         if self.unsaved.is_empty() {
@@ -151,24 +152,27 @@ impl<St: Store, W: World, S: Server> Duty<St, W, S> {
         &mut self,
         permit: Permit<Restore>,
         reason: &str,
-    ) -> Result<Result<CommandReport, String>, LeaseLost> {
+    ) -> Result<Result<CommandReport, String>, Relieved> {
         let command = match self.subject.server.hold_restore(reason) {
             Ok(command) => command,
             Err(why) => return Ok(Err(why)),
         };
         self.unsaved.process = Some((permit.action(), command.process()));
+        let fenced = self.world.now();
         self.save().await?;
         Ok(if self.unsaved.process.take().is_some() {
             Err(format!("the store cannot record it ({})", self.store_error()))
         } else if permit.expired(self.world.now()) {
             Err("its permit had expired".to_owned())
+        } else if self.world.now().since(fenced) > LEASE_HOLDS {
+            Err("the watcher was held up, and another may have taken over".to_owned())
         } else {
             Ok(command.run(permit).await)
         })
     }
 
     /// Lets a dead watcher's command end before anything else is tried on this subject.
-    async fn outlast(&mut self, orphan: &Unfinished) -> Result<(), LeaseLost> {
+    async fn outlast(&mut self, orphan: &Unfinished) -> Result<(), Relieved> {
         let world = self.world.clone();
         let may_run = || {
             orphan.may_still_run(
@@ -180,9 +184,10 @@ impl<St: Store, W: World, S: Server> Duty<St, W, S> {
             self.note(journal::awaiting_orphan(orphan));
             self.save().await?;
         }
-        while may_run() {
+        while may_run() && self.inbox.has_changed().is_ok() {
             sleep(ORPHAN_POLL.min(self.subject.policy.tick)).await;
         }
+        self.inbox.has_changed().map_err(|_| Relieved)?;
         self.inbox.mark_unchanged();
         self.unsaved.finished.push((orphan.action, journal::INTERRUPTED));
         self.note(journal::interrupted(orphan));
@@ -201,7 +206,7 @@ impl<St: Store, W: World, S: Server> Duty<St, W, S> {
         }
     }
 
-    async fn save(&mut self) -> Result<(), LeaseLost> {
+    async fn save(&mut self) -> Result<(), Relieved> {
         while !self.unsaved.is_empty() {
             let result = in_time(self.store.commit(&self.lease, self.world.now(), &self.unsaved)).await;
             if self.heed(result)?.is_none() {
@@ -216,10 +221,10 @@ impl<St: Store, W: World, S: Server> Duty<St, W, S> {
     }
 
     /// `None` if the store failed, which is reported once and then outlasted.
-    fn heed<T>(&mut self, result: Result<T, StoreError>) -> Result<Option<T>, LeaseLost> {
+    fn heed<T>(&mut self, result: Result<T, StoreError>) -> Result<Option<T>, Relieved> {
         match result {
             Ok(value) => Ok(Some(value)),
-            Err(StoreError::LeaseLost) => Err(LeaseLost),
+            Err(StoreError::LeaseLost) => Err(Relieved),
             Err(StoreError::Failed(error)) => {
                 if self.trouble.is_none() {
                     self.note(journal::store_failed(&error));
@@ -235,18 +240,15 @@ impl<St: Store, W: World, S: Server> Duty<St, W, S> {
     }
 }
 
-/// Drops `work` if an operator asks for a restore first.
+/// Drops `work` if an operator asks for a restore first, or the inbox is closed.
 async fn unless_asked<T>(
     inbox: &mut watch::Receiver<Option<Asked>>,
     work: impl Future<Output = T>,
-) -> Result<T, Input> {
-    let asked = async {
-        inbox.changed().await.ok()?;
-        inbox.borrow_and_update().clone()
-    };
+) -> Result<Result<T, Input>, Relieved> {
+    let asked = async { inbox.changed().await.ok().and_then(|()| inbox.borrow_and_update().clone()) };
     tokio::select! {
         biased;
-        Some(Asked { by, at, .. }) = asked => Err(Input::Asked { by, at }),
-        result = work => Ok(result),
+        asked = asked => asked.map(|Asked { by, at, .. }| Err(Input::Asked { by, at })).ok_or(Relieved),
+        result = work => Ok(Ok(result)),
     }
 }

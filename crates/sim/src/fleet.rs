@@ -80,6 +80,7 @@ impl Fleet {
         let subject = |(name, machine): &(String, Machine)| Subject {
             claim: Claim {
                 name: name.clone(),
+                workload: None,
                 url: format!("http://{name}"),
                 recipe: String::new(),
                 may_restore: policy.mode != Mode::Observe,

@@ -2,6 +2,7 @@
 
 use std::cell::{RefCell, RefMut};
 use std::collections::BTreeMap;
+use std::mem::take;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -12,8 +13,8 @@ use wattchdog_control::orders::{Orders, StandDown};
 use wattchdog_control::sentinel::{Memory, Snapshot, State};
 use wattchdog_runtime::journal::{self, Level, Record};
 use wattchdog_runtime::store::{
-    Answer, Armed, Asked, Changes, Claim, Claimed, Lease, Page, Result, Scope, Standing, StoreError, Tenure,
-    Watcher,
+    Answer, Armed, Asked, Changes, Claim, Claimed, DEPARTED, Lease, Page, Result, Scope, Standing,
+    StoreError, Tenure, Watcher,
 };
 use wattchdog_runtime::{Desk, Store};
 
@@ -34,6 +35,8 @@ struct Tables {
     requests: BTreeMap<String, Asked>,
     /// The subject, the action, and whether it has a result.
     actions: Vec<(String, Unfinished, bool)>,
+    /// Of every pod that there has been.
+    workloads: BTreeMap<String, String>,
     journal: Vec<Record>,
 }
 
@@ -45,6 +48,8 @@ struct Row {
     unconfirmed_restores: u32,
     gave_up: bool,
     in_outage: bool,
+    is_departed: bool,
+    last_restore: i64,
     snapshot: Snapshot,
     updated: Moment,
 }
@@ -105,8 +110,9 @@ impl Tables {
 
     fn orders(&self, subject: &str) -> Orders {
         let Row { serial, unconfirmed_restores, in_outage, .. } = self.subjects[subject];
+        let workload = self.workloads.get(subject).map(String::as_str);
         let stand_downs =
-            self.stand_downs.iter().filter(|stand_down| stand_down.covers(subject)).cloned().collect();
+            self.stand_downs.iter().filter(|own| own.covers_pod(subject, workload)).cloned().collect();
         let waiting = |row: &&Row| {
             row.in_outage
                 && row.snapshot.state == State::Failing
@@ -127,15 +133,53 @@ impl Tables {
         let open = |row: &Row| {
             row.unconfirmed_restores > 0 && row.watcher.is_some() && (row.in_outage || !row.gave_up)
         };
-        self.actions
-            .iter()
-            .rev()
-            .map(|(subject, ..)| &**subject)
-            .find(|subject| self.subjects.get(*subject).is_some_and(open))
+        self.subjects
+            .values()
+            .filter(|row| open(row))
+            .max_by_key(|row| row.last_restore)
+            .map(|row| &*row.claim.name)
     }
 
     fn in_scope(&mut self, subject: Option<&str>) -> impl Iterator<Item = &mut Row> {
-        self.subjects.values_mut().filter(move |row| subject.is_none_or(|name| name == row.claim.name))
+        let is_meant =
+            |name: &str, row: &Row| name == row.claim.name || Some(name) == row.claim.workload.as_deref();
+        self.subjects.values_mut().filter(move |row| subject.is_none_or(|name| is_meant(name, row)))
+    }
+
+    fn sweep(&mut self) {
+        let is_open =
+            |name: &String| self.actions.iter().any(|(subject, _, finished)| subject == name && !finished);
+        self.subjects.retain(|name, row| !row.is_departed || row.unconfirmed_restores > 0 || is_open(name));
+    }
+
+    fn retire(&mut self, watcher: usize, workload: &str, present: &[&str]) {
+        let is_absent = |row: &&mut Row| {
+            row.claim.workload.as_deref() == Some(workload) && !present.contains(&&*row.claim.name)
+        };
+        for row in self.subjects.values_mut().filter(is_absent) {
+            if row.watcher.is_none_or(|id| self.watchers[id].1.is_blown()) {
+                row.watcher = Some(watcher);
+                self.actions
+                    .iter_mut()
+                    .for_each(|(subject, _, finished)| *finished |= *subject == row.claim.name);
+            }
+            (row.is_departed, row.snapshot.state, row.snapshot.detail) =
+                (true, State::Recovering, DEPARTED.into());
+        }
+        self.sweep();
+    }
+
+    /// What a new pod takes over: unconfirmed restores, the last of them, having given up, and the outage.
+    fn legacy(&mut self, claim: &Claim) -> (u32, i64, bool, bool) {
+        let is_new = !self.subjects.contains_key(&claim.name);
+        let waits = |row: &&mut Row| {
+            is_new && row.is_departed && row.unconfirmed_restores > 0 && row.claim.workload == claim.workload
+        };
+        let eldest = self.subjects.values_mut().filter(waits).min_by_key(|row| row.last_restore);
+        let legacy = eldest.map(|row| {
+            (take(&mut row.unconfirmed_restores), row.last_restore, row.gave_up, take(&mut row.in_outage))
+        });
+        legacy.inspect(|_| self.sweep()).unwrap_or_default()
     }
 
     fn claim(&mut self, watcher: usize, now: Moment, claim: &Claim) -> Claimed {
@@ -155,21 +199,25 @@ impl Tables {
             next_probe: None,
             memory,
         };
+        self.workloads.extend(claim.workload.clone().map(|workload| (claim.name.clone(), workload)));
+        let (unconfirmed_restores, last_restore, gave_up, in_outage) = self.legacy(claim);
         let row = self.subjects.entry(claim.name.clone()).or_insert_with(|| Row {
             claim: claim.clone(),
             watcher: None,
             epoch: 0,
             serial: 0,
-            unconfirmed_restores: 0,
-            gave_up: false,
-            in_outage: false,
+            unconfirmed_restores,
+            gave_up,
+            in_outage,
+            is_departed: false,
+            last_restore,
             snapshot: starting(Memory::default()),
             updated: now,
         });
         let memory = claim.inherits(row.snapshot.memory.clone(), &row.claim.url, &row.claim.recipe);
         (row.claim, row.watcher, row.snapshot, row.updated) =
             (claim.clone(), Some(watcher), starting(memory.clone()), now);
-        row.epoch += 1;
+        (row.epoch, row.is_departed) = (row.epoch + 1, false);
         let lease = Lease { subject: claim.name.clone(), epoch: row.epoch };
         let open = self.actions.iter().filter(|(subject, _, finished)| *subject == claim.name && !finished);
         let unfinished = open.map(|(_, action, _)| action.clone()).collect();
@@ -211,11 +259,12 @@ impl Tables {
                 fleet.unheard += u32::from(!row.in_trouble() && !heard);
             }
         }
+        let workload = self.workloads.get(subject);
         let restores = self
             .actions
             .iter()
             .rev()
-            .filter(|(of, ..)| of == subject)
+            .filter(|(of, ..)| of == subject || workload.is_some() && self.workloads.get(of) == workload)
             .map(|(_, action, _)| action.started)
             .collect();
         Situation { stand_downs, serial, restores, unconfirmed_restores, gave_up, in_outage, fleet }
@@ -229,15 +278,15 @@ impl Tables {
         }
         let record = journal::ruled(request, ruling.answer.as_ref()).about(&*lease.subject, now);
         self.journal.push(record.clone());
+        let action = self.actions.len() as i64;
         let row = self.held(watcher, lease)?;
         row.gave_up |= ruling.give_up;
         if ruling.answer.is_ok() {
-            row.unconfirmed_restores += 1;
+            (row.unconfirmed_restores, row.last_restore) = (row.unconfirmed_restores + 1, action);
             row.snapshot.refusal = None;
             (row.snapshot.state, row.snapshot.next_probe, row.updated) = (State::Restoring, None, now);
         }
         let permit = ruling.answer.map(|grant| {
-            let action = self.actions.len() as i64;
             let unfinished =
                 Unfinished { action, started: now, time_limit: request.time_limit, process: None };
             self.actions.push((lease.subject.clone(), unfinished, false));
@@ -272,6 +321,14 @@ impl Store for MemorySession {
     async fn claim(&self, now: Moment, wanted: &[&Claim]) -> Result<Vec<Claimed>> {
         self.transact(|tables| Ok(wanted.iter().map(|claim| tables.claim(self.id, now, claim)).collect()))
             .await
+    }
+
+    async fn retire(&self, workload: &str, present: &[&str]) -> Result<()> {
+        self.transact(|tables| {
+            tables.retire(self.id, workload, present);
+            Ok(())
+        })
+        .await
     }
 
     /// Not a step of the fuse: it comes all the time, and a crash there changes nothing.
@@ -334,6 +391,7 @@ impl Desk for MemoryStore {
             armed.resumed.extend(row.gave_up.then(|| row.claim.name.clone()));
             (row.serial, row.gave_up, row.unconfirmed_restores) = (row.serial + 1, false, 0);
         }
+        tables.sweep();
         tables.journal.push(journal::armed(by, &armed).about(scope.subject(), now));
         Ok(armed)
     }
@@ -364,6 +422,7 @@ impl Desk for MemoryStore {
         let tables = self.tables()?;
         let standing = |row: &Row| Standing {
             name: row.claim.name.clone(),
+            workload: row.claim.workload.clone(),
             url: row.claim.url.clone(),
             may_restore: row.claim.may_restore,
             watcher: tables.watcher(row),

@@ -1,4 +1,4 @@
--- The gate.
+-- The gate, its agents, and pods as subjects.
 
 -- A pardon that only suspends a condemnation.
 ALTER TABLE gpus ADD COLUMN suspended BIGINT NOT NULL DEFAULT 0;
@@ -54,3 +54,32 @@ CREATE TABLE gate_spending (
     spent_uptime BIGINT NOT NULL,
     PRIMARY KEY (gate, budget, uid)
 );
+
+-- What each node's agent last said. A change is a new row, so that the gate can read on from a serial.
+CREATE TABLE agents (
+    serial {id},
+    gate   TEXT NOT NULL,  -- its name
+    node   TEXT NOT NULL,
+    uid    TEXT NOT NULL,  -- '' if the agent's token names none
+    news   TEXT NOT NULL,  -- a JSON object, to which fields may be added
+    UNIQUE (gate, node)
+);
+
+-- A gate's wish for one phase on one node, until it has read the answer or given up.
+CREATE TABLE agent_calls (
+    id      {id},
+    gate    TEXT   NOT NULL,
+    enforce BIGINT NOT NULL,
+    node    TEXT   NOT NULL,
+    uid     TEXT   NOT NULL,
+    phase   TEXT   NOT NULL,
+    remark  TEXT,
+    answer  TEXT
+);
+
+-- A pod is a subject of its own, whose budget and stand-downs are its workload's.
+ALTER TABLE subjects ADD COLUMN workload TEXT;
+-- The pod has gone, and the row waits to hand its unconfirmed restores to the next.
+ALTER TABLE subjects ADD COLUMN departed BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE actions ADD COLUMN workload TEXT;
+CREATE INDEX actions_by_workload ON actions (workload, id) WHERE workload IS NOT NULL;

@@ -44,10 +44,11 @@ impl Session {
         let row = self.fence(tx, lease).await?;
         let row = Fields(&row);
         let restores = sqlx::query(
-            "SELECT * FROM actions WHERE subject = $1 AND kind = 'restore' ORDER BY id DESC LIMIT $2",
+            "SELECT * FROM actions WHERE (subject = $1 OR workload = $3) AND kind = 'restore' ORDER BY id DESC LIMIT $2",
         )
         .bind(lease.subject.as_str())
         .bind(i64::from(request.budget))
+        .bind(row.maybe_text("workload")?)
         .fetch_all(&mut *tx)
         .await?;
         Ok(Situation {
@@ -68,8 +69,8 @@ impl Session {
 /// Returns the new action's id.
 async fn spend(tx: &mut AnyConnection, lease: &Lease, now: Moment, request: &Request) -> Result<i64> {
     let row = sqlx::query(
-        "INSERT INTO actions (kind, subject, epoch, started_at, started_boot, started_uptime, time_limit)
-         VALUES ('restore', $1, $2, $3, $4, $5, $6) RETURNING id",
+        "INSERT INTO actions (kind, subject, epoch, started_at, started_boot, started_uptime, time_limit, workload)
+         VALUES ('restore', $1, $2, $3, $4, $5, $6, (SELECT workload FROM subjects WHERE name = $1)) RETURNING id",
     )
     .bind(lease.subject.as_str())
     .bind(lease.epoch)

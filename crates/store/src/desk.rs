@@ -7,7 +7,7 @@ use wattchdog_runtime::journal::{self, Record};
 use wattchdog_runtime::store::{Armed, Page, Result, Scope, Standing, Watcher};
 
 use crate::rows::{self, BindMoment, Fields, micros, storable};
-use crate::{SqlStore, liveness, run};
+use crate::{SqlStore, liveness, pods, run};
 
 impl Desk for SqlStore {
     async fn disarm(&self, stand_down: &StandDown) -> Result<()> {
@@ -25,7 +25,7 @@ impl Desk for SqlStore {
             .bind(reason.as_deref().map(storable))
             .execute(&mut *tx)
             .await?;
-            let tell = "UPDATE subjects SET serial = serial + 1 WHERE name = coalesce($1, name)";
+            let tell = "UPDATE subjects SET serial = serial + 1 WHERE coalesce($1, name) IN (name, workload)";
             sqlx::query(tell).bind(subject.clone()).execute(&mut *tx).await?;
             rows::append(&mut tx, &journal::disarmed(stand_down).about(subject.as_deref(), *since)).await?;
             Ok(tx.commit().await?)
@@ -44,11 +44,12 @@ impl Desk for SqlStore {
             }
             lifted.retain(|stand_down| !stand_down.remaining(now).is_zero());
 
-            let stopped = "SELECT name FROM subjects WHERE gave_up = 1 AND name = coalesce($1, name)";
+            let stopped = "SELECT name FROM subjects WHERE gave_up = 1 AND coalesce($1, name) IN (name, workload)";
             let mut resumed: Vec<String> = sqlx::query_scalar(stopped).bind(subject.clone()).fetch_all(&mut *tx).await?;
             resumed.sort();
-            let tell = "UPDATE subjects SET serial = serial + 1, gave_up = 0, unconfirmed_restores = 0 WHERE name = coalesce($1, name)";
+            let tell = "UPDATE subjects SET serial = serial + 1, gave_up = 0, unconfirmed_restores = 0 WHERE coalesce($1, name) IN (name, workload)";
             sqlx::query(tell).bind(subject).execute(&mut *tx).await?;
+            pods::sweep(&mut tx).await?;
 
             let armed = Armed { lifted, resumed };
             rows::append(&mut tx, &journal::armed(by, &armed).about(scope.subject(), now)).await?;
@@ -108,6 +109,7 @@ impl Desk for SqlStore {
                 let row = Fields(row);
                 subjects.push(Standing {
                     name: row.text("name")?,
+                    workload: row.maybe_text("workload")?,
                     url: row.text("url")?,
                     may_restore: row.flag("may_restore")?,
                     watcher: roll.watcher(row.maybe_int("watcher")?),
@@ -128,11 +130,22 @@ impl Desk for SqlStore {
     }
 
     async fn journal(&self, subject: &str, page: Page) -> Result<Vec<(i64, Record)>> {
+        self.records("", subject, page).await
+    }
+}
+
+impl SqlStore {
+    /// As [`Desk::journal`], with the records of every pod that the workload has had.
+    pub async fn workload_journal(&self, workload: &str, page: Page) -> Result<Vec<(i64, Record)>> {
+        self.records("OR substr(subject, 1, length($1) + 1) = $1 || '/'", workload, page).await
+    }
+
+    async fn records(&self, more: &'static str, subject: &str, page: Page) -> Result<Vec<(i64, Record)>> {
         run(async {
-            let newest_first = sqlx::query(
-                "SELECT * FROM journal WHERE (subject = $1 OR subject IS NULL) AND id > $2 AND ($3 = 1 OR level <> 'routine')
-                 ORDER BY id DESC LIMIT $4",
-            )
+            let newest_first = sqlx::query(sqlx::AssertSqlSafe(format!(
+                "SELECT * FROM journal WHERE (subject = $1 OR subject IS NULL {more}) AND id > $2
+                     AND ($3 = 1 OR level <> 'routine') ORDER BY id DESC LIMIT $4"
+            )))
             .bind(subject)
             .bind(page.after)
             .bind(i64::from(page.routine))

@@ -11,7 +11,7 @@ use wattchdog_runtime::journal;
 use wattchdog_runtime::store::{Claim, Claimed, Lease, Tenure, Watcher};
 
 use crate::rows::{self, Fields};
-use crate::{Result, Session, liveness};
+use crate::{Result, Session, liveness, pods};
 
 impl Session {
     pub(crate) async fn take_leases(&self, now: Moment, wanted: &[&Claim]) -> Result<Vec<Claimed>> {
@@ -53,10 +53,15 @@ impl Session {
         stand_downs: &[StandDown],
         unfinished: Vec<Unfinished>,
     ) -> Result<Tenure> {
+        if let Some(workload) = &claim.workload {
+            pods::succeed(tx, claim, workload).await?;
+        }
         // This returns the url and recipe that the memory was made under.
         let row = sqlx::query(
-            "INSERT INTO subjects (name, url, recipe, may_restore, watcher, epoch, updated_at) VALUES ($1, $2, $3, $4, $5, 1, $6)
+            "INSERT INTO subjects (name, url, recipe, may_restore, watcher, epoch, updated_at, workload)
+             VALUES ($1, $2, $3, $4, $5, 1, $6, $7)
              ON CONFLICT (name) DO UPDATE SET may_restore = $4, watcher = $5, epoch = subjects.epoch + 1, updated_at = $6,
+                 workload = $7, departed = 0,
                  state = 'starting', detail = '', cause = NULL, refusal = NULL, failing = 0, failures = 0, next_probe_at = NULL
              RETURNING *",
         )
@@ -66,6 +71,7 @@ impl Session {
         .bind(i64::from(claim.may_restore))
         .bind(self.id)
         .bind(now.wall.as_microsecond())
+        .bind(claim.workload.clone())
         .fetch_one(&mut *tx)
         .await?;
         let row = Fields(&row);
@@ -89,7 +95,7 @@ impl Session {
                 serial: row.int("serial")?,
                 stand_downs: stand_downs
                     .iter()
-                    .filter(|stand_down| stand_down.covers(&claim.name))
+                    .filter(|stand_down| stand_down.covers_pod(&claim.name, claim.workload.as_deref()))
                     .cloned()
                     .collect(),
                 unconfirmed_restores: row.count("unconfirmed_restores")?,

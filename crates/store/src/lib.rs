@@ -14,15 +14,19 @@ mod location;
 mod migrate;
 mod open;
 mod outage;
+mod pods;
+mod relocate;
 mod rows;
 mod session;
 
 use sqlx::{Any, AnyPool, Transaction};
 use wattchdog_runtime::store::StoreError;
 
+pub use gate::agents::{Answer, OpenCall, Post};
 pub use location::Location;
 pub use migrate::{MIGRATIONS, Migration};
 pub use open::OpenError;
+pub use relocate::{MoveError, Moved};
 pub use session::Session;
 
 /// A handle on an open store, cheap to clone. It is the operator's [`Desk`](wattchdog_runtime::Desk).

@@ -23,7 +23,7 @@ pub const MIGRATIONS: &[Migration] = &[
     Migration {
         sql: include_str!("../migrations/0003_gate.sql"),
         proof: "SELECT 1 FROM watchers, subjects, stand_downs, requests, actions, journal, gpus, gpu_events, gpu_evidence,
-            gates, nodes, gate_orders, gate_spending WHERE 1 = 0",
+            gates, nodes, gate_orders, gate_spending, agents, agent_calls WHERE 1 = 0",
     },
 ];
 

@@ -220,7 +220,8 @@ pub(crate) async fn stand_downs(
 ) -> Result<Vec<StandDown>> {
     let query = match subject {
         Some(subject) => sqlx::query(
-            "SELECT * FROM stand_downs WHERE closed_at IS NULL AND (subject IS NULL OR subject = $1) ORDER BY id",
+            "SELECT * FROM stand_downs WHERE closed_at IS NULL
+                 AND (subject IS NULL OR subject IN ($1, (SELECT workload FROM subjects WHERE name = $1))) ORDER BY id",
         )
         .bind(subject),
         None => sqlx::query("SELECT * FROM stand_downs WHERE closed_at IS NULL ORDER BY id"),

@@ -59,9 +59,9 @@ impl Session {
     /// The subject's standing, if the lease is still ours.
     pub(crate) async fn fence(&self, connection: &mut AnyConnection, lease: &Lease) -> Result<AnyRow> {
         sqlx::query(
-            "SELECT serial, unconfirmed_restores, gave_up, in_outage,
+            "SELECT serial, unconfirmed_restores, gave_up, in_outage, workload,
                  (SELECT count(*) FROM stand_downs WHERE closed_at IS NULL AND subject IS NULL)
-                 + (SELECT count(*) FROM stand_downs WHERE closed_at IS NULL AND subject = $1) AS stand_downs
+                 + (SELECT count(*) FROM stand_downs WHERE closed_at IS NULL AND subject IN ($1, workload)) AS stand_downs
              FROM subjects WHERE name = $1 AND watcher = $2 AND epoch = $3",
         )
         .bind(lease.subject.as_str())
@@ -98,6 +98,10 @@ impl Store for Session {
 
     async fn claim(&self, now: Moment, wanted: &[&Claim]) -> store::Result<Vec<Claimed>> {
         run(self.take_leases(now, wanted)).await
+    }
+
+    async fn retire(&self, workload: &str, present: &[&str]) -> store::Result<()> {
+        run(self.retire_pods(workload, present)).await
     }
 
     async fn pulse(&self) -> store::Result<Vec<Asked>> {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
-use crate::commands::{audit, check, cost, gate, ledger, plan};
+use crate::commands::{agent, audit, check, cost, gate, ledger, plan, store};
 use crate::global::Global;
 use crate::settings::{Name, ProbeSettings, Time, WatchSettings};
 
@@ -68,6 +68,11 @@ pub enum Command {
     Ledger(ledger::Command),
     /// Retest, admit or hold a node by hand, or reset the gate's breaker
     Gate(gate::Arguments),
+    /// Speak for this node to the gate: its cards, its cheap checks, and its kernel's errors
+    Agent(Box<agent::Arguments>),
+    /// Move the store from SQLite to PostgreSQL
+    #[command(subcommand)]
+    Store(store::Command),
     /// Print what NVML says; `check` runs this as a child, which it can abandon
     #[command(hide = true)]
     Nvml,

@@ -11,17 +11,17 @@ use serde::Deserialize;
 use serde::de::IntoDeserializer;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
+use wattchdog_adapters::files;
 use wattchdog_adapters::http::Trust;
-use wattchdog_adapters::{Watched, files};
 use wattchdog_control::orders::DEFAULT_LONGEST_STAND_DOWN;
-use wattchdog_runtime::Subject;
 use wattchdog_store::Location;
 use wattchdog_text::encoding::line_at;
 
 use crate::check::settings::Settings;
 use crate::error::{Error, Result};
-use crate::settings::{ProbeSettings, Time, WatchSettings};
-use crate::{gate, subject};
+use crate::gate;
+use crate::settings::{Invalid, ProbeSettings, Time, WatchSettings};
+use crate::workload::Watches;
 
 const DEFAULT_PATH: &str = "/etc/wattchdog/config.toml";
 const LIMIT: u64 = 8 << 20;
@@ -106,27 +106,26 @@ impl Config {
     }
 
     /// Reads the keys and files that the subjects name. Only commands that probe need to.
-    pub fn subjects(self, only: Option<&str>) -> Result<Vec<Subject<Watched>>> {
+    pub fn watches(self, only: Option<&str>) -> Result<Watches> {
         let Self { source, entries, .. } = self;
         let mut trust = Trust::default();
         let mut seen = HashMap::new();
-        let mut subjects = Vec::with_capacity(entries.len());
+        let mut watches = Watches::default();
         for Entry { probe, watch, at, keys } in entries {
             if watch.name.as_ref().zip(only).is_some_and(|(name, only)| name.0 != only) {
                 continue;
             }
             let place = |key: &str| keys.iter().find(|(name, _)| name == key).map_or(at, |(_, at)| *at);
-            let subject = subject::build(probe, watch, source.folder(), &mut trust).map_err(|invalid| {
+            let name = watches.add(probe, watch, source.folder(), &mut trust).map_err(|invalid| {
                 source.error(place(invalid.key), &format!("{}: {}", invalid.key, invalid.why))
             })?;
-            if let Some(first) = seen.insert(subject.claim.name.clone(), at) {
-                let why =
-                    format!("the subject {:?} is on line {} already", subject.claim.name, source.line(first));
+            if let Some(first) = seen.insert(name.clone(), at) {
+                let why = format!("the subject {name:?} is on line {} already", source.line(first));
                 return Err(source.error(place("name"), &why).help("give each [[watch]] a name of its own"));
             }
-            subjects.extend(only.is_none_or(|only| only == subject.claim.name).then_some(subject));
         }
-        Ok(subjects)
+        watches.subjects.retain(|subject| only.is_none_or(|only| only == subject.claim.name));
+        Ok(watches)
     }
 }
 
@@ -154,7 +153,7 @@ impl Source {
 
     fn gate(&self, table: Spanned<DeValue>, check: &Settings) -> Result<gate::Plan> {
         let settings: gate::Settings = self.read(table.clone())?;
-        settings.plan(check, self.folder()).map_err(|(key, why)| {
+        settings.plan(check, self.folder()).map_err(|Invalid { key, why }| {
             let own = table.get_ref().get(key).unwrap_or(&table);
             self.error(own.span().start, &format!("{key}: {why}"))
         })

@@ -21,6 +21,11 @@ impl Error {
         Self { message: message.into(), help: None, exit: Exit::Unusable }
     }
 
+    pub fn no_cluster(who: &str, why: &str) -> Self {
+        Self::new(format!("{who} cannot find its cluster: {why}"))
+            .help("set KUBECONFIG, or run it in a Pod that has a service account")
+    }
+
     pub fn help(self, help: impl Into<String>) -> Self {
         Self { help: Some(help.into()), ..self }
     }

@@ -1,5 +1,6 @@
 //! Arguments, config and wiring.
 
+mod agent;
 mod args;
 mod check;
 mod commands;
@@ -12,9 +13,11 @@ mod global;
 mod mlperf;
 mod pricing;
 mod settings;
+mod signals;
 mod state;
 mod subject;
 mod telemetry;
+mod workload;
 
 use std::process::ExitCode;
 

@@ -11,7 +11,7 @@ use wattchdog_text::{display, duration};
 
 const LONGEST_NAME: usize = 253;
 
-#[derive(Args, Deserialize)]
+#[derive(Args, Clone, Deserialize)]
 pub struct ProbeSettings {
     /// The server's root, with or without /v1
     pub url: String,
@@ -65,7 +65,7 @@ pub struct ProbeSettings {
     pub request_body: Option<String>,
 }
 
-#[derive(Args, Default, Deserialize)]
+#[derive(Args, Clone, Default, Deserialize)]
 #[command(next_help_heading = "Watching")]
 pub struct WatchSettings {
     /// The subject's name, which budgets and stand-downs follow [default: host:port]
@@ -108,6 +108,37 @@ pub struct WatchSettings {
     /// The most restores in any hour [default: 3]
     #[arg(long, value_name = "N", help_heading = "Restoring")]
     pub restores_per_hour: Option<u32>,
+
+    /// Watch each pod that has these labels; the URL then has {ip} for its address
+    #[arg(long, value_name = "LABELS", help_heading = "Kubernetes")]
+    pub selector: Option<String>,
+    /// Where the pods are [default: the kubeconfig's, or our own]
+    #[arg(long, help_heading = "Kubernetes")]
+    pub namespace: Option<String>,
+    /// Of the kubeconfig [default: the current one]
+    #[arg(long, help_heading = "Kubernetes")]
+    pub context: Option<String>,
+    /// Restore a pod by deleting it
+    #[arg(long, help_heading = "Kubernetes")]
+    #[serde(default)]
+    pub delete_pods: bool,
+    /// Also delete the pods that share this label's value with it
+    #[arg(long, value_name = "KEY", help_heading = "Kubernetes")]
+    pub group_label: Option<String>,
+}
+
+/// A setting that cannot be used. `key` is spelled as in the config.
+pub struct Invalid {
+    pub key: &'static str,
+    pub why: String,
+}
+
+pub fn require(key: &'static str, holds: bool, why: &str) -> Result<(), Invalid> {
+    if holds { Ok(()) } else { Err(Invalid { key, why: why.to_owned() }) }
+}
+
+pub fn blame(key: &'static str) -> impl Fn(String) -> Invalid {
+    move |why| Invalid { key, why }
 }
 
 #[derive(Clone, Copy)]

@@ -32,8 +32,12 @@ impl State {
             })?;
             return Ok(Self { location: Location::Folder(folder.join("wattchdog")), is_default: true });
         };
+        Ok(Self::at(location))
+    }
+
+    pub fn at(location: Location) -> Self {
         location.secrets().iter().for_each(|secret| secrets::register(secret));
-        Ok(Self { location, is_default: false })
+        Self { location, is_default: false }
     }
 
     fn named(global: &Global) -> Result<Option<Location>> {

@@ -6,12 +6,12 @@ use std::time::Duration;
 use wattchdog_adapters::engines::request::{DEFAULT_MAX_TOKENS, Kind, Recipe};
 use wattchdog_adapters::engines::{ApiKey, Engine, EngineClient, Metrics, Settings};
 use wattchdog_adapters::http::{Address, Client, Trust};
-use wattchdog_adapters::{Watched, files};
+use wattchdog_adapters::{Restorer, Watched, files};
 use wattchdog_control::sentinel::{Mode, Policy};
 use wattchdog_runtime::Subject;
 use wattchdog_runtime::store::Claim;
 
-use crate::settings::{ProbeSettings, Time, WatchSettings};
+use crate::settings::{Invalid, ProbeSettings, Time, WatchSettings, blame};
 
 const DEFAULT_KEY_VARIABLE: &str = "WATTCHDOG_API_KEY";
 const PROBE_TIMEOUT: Duration = Duration::from_secs(60);
@@ -19,20 +19,10 @@ const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
 const SHORTEST: Duration = Duration::from_millis(10);
 const BODY_LIMIT: u64 = 1 << 20;
 
-/// A setting that cannot be used. `key` is spelled as in the config.
-pub struct Invalid {
-    pub key: &'static str,
-    pub why: String,
-}
-
 type Result<T> = std::result::Result<T, Invalid>;
 
 fn invalid<T>(key: &'static str, why: impl Into<String>) -> Result<T> {
     Err(Invalid { key, why: why.into() })
-}
-
-fn blame(key: &'static str) -> impl Fn(String) -> Invalid {
-    move |why| Invalid { key, why }
 }
 
 /// Relative paths start from `base`.
@@ -53,9 +43,10 @@ pub fn build(
     Ok(Subject {
         claim: Claim {
             name: name.clone(),
+            workload: None,
             url: url.clone(),
             recipe: settings.digest(),
-            may_restore: watch.restore.is_some(),
+            may_restore: policy.mode == Mode::Restore,
         },
         policy,
         server: Watched {
@@ -64,7 +55,8 @@ pub fn build(
             check_timeout: settings.check_timeout,
             check_command: text("check_command", watch.check_command)?,
             rdma: watch.rdma_queue_pairs.map(|_| watch.rdma_device),
-            restore_command: text("restore", watch.restore)?,
+            restorer: text("restore", watch.restore)?.map(Restorer::Command),
+            pod: Default::default(),
             engine: EngineClient::new(settings),
         },
     })
@@ -90,7 +82,7 @@ fn policy(watch: &WatchSettings, expects_text: bool) -> Result<Policy> {
         load_limit: watch.load_timeout.map_or(usual.load_limit, |time| time.0),
         expects_text,
         queue_pairs: watch.rdma_queue_pairs,
-        mode: if watch.restore.is_some() { Mode::Restore } else { Mode::Observe },
+        mode: if watch.restore.is_some() || watch.delete_pods { Mode::Restore } else { Mode::Observe },
         budget: some("restores_per_hour", watch.restores_per_hour)?.unwrap_or(usual.budget),
         restore_timeout: positive("restore_timeout", watch.restore_timeout)?.unwrap_or(usual.restore_timeout),
     })

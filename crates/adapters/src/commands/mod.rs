@@ -52,6 +52,9 @@ impl Shell {
             .stdin(input)
             .stdout(stdout)
             .stderr(stderr);
+        for variable in crate::systemd::VARIABLES {
+            command.env_remove(variable);
+        }
         if let Some(folder) = folder {
             command.current_dir(folder);
         }

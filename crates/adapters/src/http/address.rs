@@ -83,7 +83,7 @@ impl Address {
         self.basic_auth.as_ref()
     }
 
-    pub(super) fn is_https(&self) -> bool {
+    pub fn is_https(&self) -> bool {
         self.url.scheme() == "https"
     }
 

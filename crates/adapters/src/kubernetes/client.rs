@@ -6,7 +6,7 @@ use std::time::Duration;
 use hyper::header::{CONTENT_TYPE, HeaderValue, USER_AGENT};
 use hyper::{Method, Request};
 use kube::config::KubeConfigOptions;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 
 use crate::secrets::quote;
@@ -56,6 +56,11 @@ impl From<Failure> for String {
     }
 }
 
+async fn in_time<T>(call: impl Future<Output = Result<T, kube::Error>>) -> Result<T, Failure> {
+    let why = || format!("the API server did not answer in {}s", DEADLINE.as_secs());
+    Ok(tokio::time::timeout(DEADLINE, call).await.map_err(|_| Failure { status: 0, why: why() })??)
+}
+
 impl Client {
     /// From `KUBECONFIG`, `~/.kube/config` or the Pod's service account. It makes no call.
     pub async fn new(context: Option<String>) -> Result<Self, String> {
@@ -91,13 +96,36 @@ impl Client {
             body.map_or(("application/json", Vec::new()), |(kind, body)| (kind, body.to_string().into()));
         let request = Request::builder().method(method).uri(path).header(CONTENT_TYPE, kind).body(body);
         let request = request.map_err(|error| Failure { status: 0, why: error.to_string() })?;
-        match tokio::time::timeout(DEADLINE, self.inner.request(request)).await {
-            Ok(reply) => Ok(reply?),
-            Err(_) => Err(Failure {
-                status: 0,
-                why: format!("the API server did not answer in {}s", DEADLINE.as_secs()),
-            }),
+        in_time(self.inner.request(request)).await
+    }
+
+    pub(super) async fn text(&self, path: &str) -> Result<String, Failure> {
+        let request = Request::get(path).body(Vec::new());
+        let request = request.map_err(|error| Failure { status: 0, why: error.to_string() })?;
+        in_time(async {
+            let reply = self.inner.send(request.map(Into::into)).await?;
+            let (status, body) = (reply.status(), reply.into_body().collect_bytes().await?);
+            Ok((status, String::from_utf8_lossy(&body).into_owned()))
+        })
+        .await
+        .and_then(|(status, text)| match status.is_success() {
+            true => Ok(text),
+            false => Err(Failure { status: status.as_u16(), why: quote(&text) }),
+        })
+    }
+
+    /// Only if it is still that very object. One that has gone is no failure.
+    pub(super) async fn delete(&self, path: &str, uid: &str) -> Result<(), Failure> {
+        let options = serde_json::json!({"preconditions": {"uid": uid}, "propagationPolicy": "Background"});
+        match self.call::<IgnoredAny>(Method::DELETE, path, Some(("application/json", &options))).await {
+            Ok(_) | Err(Failure { status: 404 | 409, .. }) => Ok(()),
+            Err(failure) => Err(failure),
         }
+    }
+
+    /// The kubeconfig's, or the Pod's own.
+    pub fn namespace(&self) -> &str {
+        self.inner.default_namespace()
     }
 
     pub(super) async fn list<T: DeserializeOwned>(

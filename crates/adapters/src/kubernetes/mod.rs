@@ -1,15 +1,15 @@
-//! The cluster's nodes: watching them, our taints and condition on them, and deleting one.
+//! Kubernetes. This file has the cluster's nodes: watching them, our taints and condition, and deleting one.
 
 mod client;
+mod jobs;
+mod names;
 mod objects;
+mod pods;
+mod tokens;
+mod watch;
 
-use std::pin::pin;
-use std::time::Duration;
-
-use futures_util::StreamExt;
 use hyper::Method;
 use kube::Api;
-use kube::runtime::watcher::{self, Event};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use wattchdog_control::gate::{Ending, Input, Inspection, Node, Notice, Taints, Target};
@@ -19,25 +19,30 @@ use crate::host;
 pub use client::Client;
 use client::Failure;
 pub(crate) use client::in_full;
+pub use jobs::{JobSpec, Jobs};
+pub use names::{is_key, is_name, is_namespace};
 use objects::{NodeObject, PodObject};
+pub use pods::{Deletion, PodRef, Workload};
+pub use tokens::Bearer;
+use watch::Change;
 
 pub const CONDITION: &str = "GPUsHealthy";
 const NODES: &str = "/api/v1/nodes";
 /// Times that a patch is made again on a fresh reading, after losing a race.
 const RACES: usize = 5;
-/// In seconds. A connection that has died in silence is noticed after this.
-const WATCH_FOR: u32 = 60;
-const PAGE: u32 = 250;
 
+/// Our two taints, and the conditions that we heed.
 #[derive(Clone)]
-pub struct TaintKeys {
+pub struct Keys {
     pub gate: String,
     pub held: String,
+    /// Other monitors' conditions, each with the status that is a fault.
+    pub alarms: Vec<(String, String)>,
 }
 
-impl Default for TaintKeys {
+impl Default for Keys {
     fn default() -> Self {
-        Self { gate: "health-check-NotStarted".into(), held: "wattchdog/held".into() }
+        Self { gate: "health-check-NotStarted".into(), held: "wattchdog/held".into(), alarms: Vec::new() }
     }
 }
 
@@ -46,14 +51,14 @@ pub struct Nodes {
     pub client: Client,
     /// A label selector, or empty for every node.
     pub selector: String,
-    pub keys: TaintKeys,
+    pub keys: Keys,
 }
 
 impl Nodes {
     /// `spec.taints` is one list, so any other kind of patch would erase what others have just added.
     /// This one names our entries by their place, and fails if they have moved.
     fn patch(&self, node: &Node, change: &Taints) -> Vec<Value> {
-        let TaintKeys { gate, held } = &self.keys;
+        let Keys { gate, held, .. } = &self.keys;
         let (mut remove, add) = match change {
             Taints::Admit(_) => (vec![(node.gate_taint, gate), (node.held_taint, held)], None),
             Taints::Unhold => (vec![(node.held_taint, held)], None),
@@ -102,14 +107,8 @@ impl Nodes {
 
     /// Karpenter then drains it and ends its instance, before it lets the Node go.
     pub async fn delete(&self, target: &Target) -> Ending {
-        let options = json!({"preconditions": {"uid": &*target.uid.0}});
-        let path = format!("{NODES}/{}", target.name);
-        match self
-            .client
-            .call::<IgnoredAny>(Method::DELETE, &path, Some(("application/json", &options)))
-            .await
-        {
-            Ok(_) | Err(Failure { status: 404 | 409, .. }) => Ending::Begun,
+        match self.client.delete(&format!("{NODES}/{}", target.name), &target.uid.0).await {
+            Ok(()) => Ending::Begun,
             Err(Failure { status: 429, why }) => Ending::Throttled(why),
             Err(failure) => Ending::Failed(failure.why),
         }
@@ -126,36 +125,17 @@ impl Nodes {
 
 impl Cluster for Nodes {
     async fn follow(&self, inbox: &Inbox) {
-        let config = watcher::Config::default().labels(&self.selector).timeout(WATCH_FOR).page_size(PAGE);
-        let mut listing = Vec::new();
-        for failures in 0_u32.. {
-            let mut events =
-                pin!(watcher::watcher(Api::<NodeObject>::all(self.client.inner.clone()), config.clone()));
-            let mut has_listed = false;
-            while let Some(event) = events.next().await {
-                match event {
-                    Ok(Event::Init) => listing.clear(),
-                    Ok(Event::InitApply(node)) => listing.push(node.read(&self.keys)),
-                    Ok(Event::InitDone) => {
-                        has_listed = true;
-                        inbox.send(Input::Listed(std::mem::take(&mut listing))).await;
-                    }
-                    Ok(Event::Apply(node)) => inbox.send(Input::Seen(Box::new(node.read(&self.keys)))).await,
-                    Ok(Event::Delete(node)) => {
-                        inbox.send(Input::Gone(node.read(&self.keys).target.uid)).await
-                    }
-                    // The watch has expired, and the watcher lists afresh by itself.
-                    Err(watcher::Error::WatchError(status)) if status.code == 410 => {}
-                    Err(error) => {
-                        inbox.send(Input::Blind(blindness(error))).await;
-                        break;
-                    }
-                }
-            }
-            // A new list, and no resumed watch: after a restore from backup, our place means nothing.
-            let pause = if has_listed { 1 } else { failures.clamp(1, 5) };
-            tokio::time::sleep(Duration::from_secs(pause.into()).mul_f64(0.5 + fastrand::f64() / 2.0)).await;
-        }
+        let tell = async |change: Change<Node>| {
+            let input = match change {
+                Change::Listed(nodes) => Input::Listed(nodes),
+                Change::Seen(node) => Input::Seen(Box::new(node)),
+                Change::Gone(node) => Input::Gone(node.target.uid),
+                Change::Blind(why) => Input::Blind(why),
+            };
+            inbox.send(input).await;
+        };
+        let api = Api::<NodeObject>::all(self.client.inner.clone());
+        watch::follow(api, &self.selector, |node| node.read(&self.keys), tell).await;
     }
 
     async fn taint(&self, node: &Node, change: &Taints) -> Result<Option<Node>, String> {
@@ -220,13 +200,5 @@ impl Cluster for Nodes {
             node: self.named(name).await?,
             pods: pods.into_iter().map(PodObject::read).collect(),
         })
-    }
-}
-
-fn blindness(error: watcher::Error) -> String {
-    use watcher::Error::{InitialListFailed, WatchFailed, WatchStartFailed};
-    match error {
-        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => Failure::from(error).why,
-        error => in_full(&error),
     }
 }

@@ -6,26 +6,27 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use kube::Resource;
-use kube::core::{ClusterResourceScope, ObjectMeta};
+use kube::core::{ClusterResourceScope, NamespaceResourceScope, ObjectMeta};
 use serde::{Deserialize, Deserializer};
-use wattchdog_control::gate::{Node, Notice, Pod, Target};
+use wattchdog_control::gate::{Alarm, Node, Notice, Pod, Target};
+use wattchdog_text::display::excerpt;
 
-use super::{CONDITION, TaintKeys};
+use super::{CONDITION, Keys};
 
 /// On the Pods of our own Jobs.
-const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "wattchdog");
+pub(super) const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "wattchdog");
 
 type Strings = BTreeMap<String, String>;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Meta {
-    name: String,
+pub(super) struct Meta {
+    pub name: String,
     namespace: String,
-    uid: String,
+    pub uid: String,
     resource_version: String,
     creation_timestamp: Option<Timestamp>,
-    deletion_timestamp: Option<String>,
+    pub deletion_timestamp: Option<String>,
     labels: Strings,
     annotations: Annotations,
     owner_references: Vec<Owner>,
@@ -80,13 +81,15 @@ struct Taint {
 #[serde(default, rename_all = "camelCase")]
 struct NodeStatus {
     capacity: Strings,
+    allocatable: Strings,
     conditions: Vec<Condition>,
     node_info: NodeInfo,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Condition {
+    last_transition_time: Option<String>,
     r#type: String,
     status: String,
     reason: String,
@@ -100,37 +103,52 @@ struct NodeInfo {
     boot_id: String,
 }
 
-impl Resource for NodeObject {
-    type DynamicType = ();
-    type Scope = ClusterResourceScope;
+macro_rules! resource {
+    ($object:ty, $scope:ty, $kind:literal, $plural:literal) => {
+        impl Resource for $object {
+            type DynamicType = ();
+            type Scope = $scope;
 
-    fn kind((): &()) -> Cow<'_, str> {
-        "Node".into()
-    }
+            fn kind((): &()) -> Cow<'_, str> {
+                $kind.into()
+            }
 
-    fn group((): &()) -> Cow<'_, str> {
-        "".into()
-    }
+            fn group((): &()) -> Cow<'_, str> {
+                "".into()
+            }
 
-    fn version((): &()) -> Cow<'_, str> {
-        "v1".into()
-    }
+            fn version((): &()) -> Cow<'_, str> {
+                "v1".into()
+            }
 
-    fn plural((): &()) -> Cow<'_, str> {
-        "nodes".into()
-    }
+            fn plural((): &()) -> Cow<'_, str> {
+                $plural.into()
+            }
 
-    fn meta(&self) -> &ObjectMeta {
-        &self.metadata.1
-    }
+            fn meta(&self) -> &ObjectMeta {
+                &self.metadata.1
+            }
 
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.metadata.1
-    }
+            fn meta_mut(&mut self) -> &mut ObjectMeta {
+                &mut self.metadata.1
+            }
+        }
+    };
 }
 
+resource!(NodeObject, ClusterResourceScope, "Node", "nodes");
+resource!(PodObject, NamespaceResourceScope, "Pod", "pods");
+
 impl NodeObject {
-    pub fn read(self, keys: &TaintKeys) -> Node {
+    pub fn uid(&self) -> &str {
+        &self.metadata.0.uid
+    }
+
+    pub fn allocatable(&self, resource: &str) -> u32 {
+        self.status.allocatable.get(resource).and_then(|count| count.parse().ok()).unwrap_or(0)
+    }
+
+    pub fn read(self, keys: &Keys) -> Node {
         let Self { metadata, spec, status } = self;
         let meta = metadata.0;
         let label = |key: &str| meta.labels.get(key).map_or("", String::as_str);
@@ -148,7 +166,17 @@ impl NodeObject {
         let place =
             |key: &str| spec.taints.iter().position(|own| own.key == key && own.effect == "NoSchedule");
         let condition = |kind: &str| status.conditions.iter().find(|own| own.r#type == kind);
+        let alarm = |(kind, status): &(String, String)| {
+            let own = condition(kind).filter(|own| own.status == *status)?;
+            let message = excerpt(&format!("{} {}", own.reason, own.message), 1000);
+            Some(Alarm {
+                kind: kind.clone(),
+                message,
+                since: own.last_transition_time.clone().unwrap_or_default(),
+            })
+        };
         Node {
+            alarms: keys.alarms.iter().filter_map(alarm).collect(),
             version: meta.resource_version.parse().unwrap_or(0),
             taints: spec.taints.len(),
             gate_taint: place(&keys.gate),
@@ -176,28 +204,68 @@ pub(super) struct List<T> {
     pub items: Vec<T>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 pub(super) struct PodObject {
-    metadata: Meta,
+    #[serde(deserialize_with = "both_metas")]
+    metadata: Box<(Meta, ObjectMeta)>,
     #[serde(default)]
-    status: PodStatus,
+    pub status: PodStatus,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct PodStatus {
-    phase: String,
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct PodStatus {
+    pub phase: String,
+    pub reason: String,
+    pub message: String,
+    #[serde(rename = "podIP")]
+    pub ip: String,
+    pub container_statuses: Vec<ContainerStatus>,
+    pub init_container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct ContainerStatus {
+    pub name: String,
+    pub restart_count: u32,
+    /// One of `waiting`, `running` and `terminated`.
+    pub state: BTreeMap<String, ContainerState>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct ContainerState {
+    pub reason: String,
+    pub message: String,
+    pub exit_code: i32,
 }
 
 impl PodObject {
+    pub fn own(&self) -> &Meta {
+        &self.metadata.0
+    }
+
+    /// The kind of its controller.
+    pub fn owner(&self) -> Option<&str> {
+        self.own().owner_references.iter().find(|owner| owner.controller).map(|owner| &*owner.kind)
+    }
+
+    pub fn is_finished(&self) -> bool {
+        matches!(&*self.status.phase, "Succeeded" | "Failed")
+    }
+
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.own().labels.get(key).map(String::as_str)
+    }
+
     pub fn read(self) -> Pod {
-        let Meta { name, namespace, labels, annotations, owner_references, .. } = self.metadata;
         Pod {
-            name: format!("{namespace}/{name}"),
-            owner: owner_references.into_iter().find(|owner| owner.controller).map(|owner| owner.kind),
-            is_static: annotations.mirror.is_some(),
-            has_our_label: labels.get(MANAGED_BY.0).is_some_and(|value| value == MANAGED_BY.1),
-            is_finished: matches!(&*self.status.phase, "Succeeded" | "Failed"),
+            name: format!("{}/{}", self.own().namespace, self.own().name),
+            owner: self.owner().map(String::from),
+            is_static: self.own().annotations.mirror.is_some(),
+            has_our_label: self.label(MANAGED_BY.0) == Some(MANAGED_BY.1),
+            is_finished: self.is_finished(),
         }
     }
 }
@@ -213,7 +281,7 @@ mod tests {
         let expected = |labels: serde_json::Value| {
             let node =
                 json!({"metadata": {"labels": labels}, "status": {"capacity": {"nvidia.com/gpu": "56"}}});
-            serde_json::from_value::<NodeObject>(node).unwrap().read(&TaintKeys::default()).gpus
+            serde_json::from_value::<NodeObject>(node).unwrap().read(&Keys::default()).gpus
         };
         assert_eq!(
             expected(json!({"nvidia.com/mig.config": "all-disabled", "nvidia.com/gpu.replicas": "1"})),

@@ -1,12 +1,13 @@
 //! This machine, as `check` sees it. Everything comes back as the text that the usual tool prints, so
 //! one reader serves a live check and a saved one, and the ledger can keep it as evidence.
 
+pub mod kmsg;
 pub mod nvml;
+pub mod tools;
 
 use std::fmt::Write;
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, Read};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 /// The root under which `/proc`, `/sys` and `/dev` are. In a container it is where the host's is mounted.
@@ -82,8 +83,7 @@ impl Machine {
 
     /// The driver's lines in the kernel's ring buffer, and the buffer's first line.
     pub fn kernel_log(&self) -> io::Result<String> {
-        let flags = rustix::fs::OFlags::NONBLOCK.bits() as i32;
-        let mut device = File::options().read(true).custom_flags(flags).open(self.0.join("dev/kmsg"))?;
+        let mut device = self.open_kernel_log()?;
         let (mut all, mut record) = (Vec::new(), vec![0; 16 << 10]);
         while all.len() < KERNEL_LOG_LIMIT {
             match device.read(&mut record) {
@@ -96,9 +96,8 @@ impl Machine {
                 Err(error) => return Err(error),
             }
         }
-        // Other lines may hold secrets, as the kernel's command line does.
         let all = String::from_utf8_lossy(&all);
-        let own = all.lines().filter(|line| line.contains("NVRM") || line.contains("SXid"));
+        let own = all.lines().filter(|line| kmsg::is_the_drivers(line));
         let first = all.split_once(';').map(|(head, _)| format!("{head};(the first record)\n"));
         Ok(first.into_iter().chain(own.map(|line| format!("{line}\n"))).collect())
     }

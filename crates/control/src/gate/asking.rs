@@ -208,6 +208,9 @@ impl Gate {
                 continue;
             }
             let objection = match inspection {
+                Ok(Inspection { node: Some(node), .. }) if self.entries[&uid].dossier.has_rebooted(&node) => {
+                    Some("it has booted since its test".into())
+                }
                 Ok(inspection) => inspection.objection(&self.entries[&uid].dossier.target),
                 Err(why) => Some(format!("it cannot be inspected ({why})")),
             };
@@ -246,6 +249,9 @@ impl Gate {
                     let message = failure
                         .map_or("the remedy has run".into(), |why| format!("the remedy failed ({why})"));
                     self.enter(&uid, State::Waiting);
+                    if failure.is_none() {
+                        self.waive_log(&uid);
+                    }
                     self.say(&uid, Kind::Retest, format!("testing it again: {message}"));
                 }
                 State::Terminating => self.terminated(&uid, ending),

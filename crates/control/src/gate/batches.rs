@@ -8,6 +8,7 @@ use wattchdog_health::ledger::Entries;
 use wattchdog_health::{Judge, Phase};
 
 use super::exam::{Blame, Exam, Result as Outcome, Trouble};
+use super::hearsay::Hearsay;
 use super::{Effect, Gate, Report, State, Ticket, Uid, Work};
 
 /// A node that is older than this when its test begins may not have had the taint from birth.
@@ -112,7 +113,8 @@ impl Gate {
         if entry.dossier.trial.is_none() && self.policy.enforce {
             self.begin_trial(uid);
         }
-        self.enter(uid, State::Testing);
+        self.catch_up(uid);
+        self.enter(uid, State::Testing).boot = self.entries[uid].node.boot.clone();
         let entry = self.entry(uid);
         (entry.work, entry.exam, entry.batch) = (Work::Queued, Some(Box::new(exam)), batch);
     }
@@ -153,12 +155,16 @@ impl Gate {
 
     /// A test takes all of a card, so someone's job would die of it.
     pub(super) fn keep_busy_node_back(&mut self, uid: &Uid, why: &str) {
+        if self.entries[uid].dossier.flags.may_skip_tests {
+            return self.pass(uid);
+        }
         let reason = format!("its tests would disturb someone's work: {why}");
         self.keep_back(uid, Trouble::new("gate.in_use", reason, Blame::Ours));
     }
 
     pub(super) fn reported(&mut self, ticket: Ticket, uid: &Uid, report: Report) {
         let awaits = self.awaits(uid, ticket);
+        let hearsay = if awaits { self.hearsay(uid) } else { Hearsay::default() };
         let Some(call) = self.dispatch.calls.get_mut(&ticket) else { return };
         if call.ahead.get(uid).is_some_and(|size| *size != report.size()) {
             let phase = call.phase;
@@ -176,11 +182,17 @@ impl Gate {
         } else if let Some(exam) = self.entries.get(uid).and_then(|own| own.exam.as_ref()).filter(|_| awaits)
         {
             let (size, is_final) = (report.size(), report.is_final);
-            let draft = exam.with(&self.policy, report);
+            let draft = exam.with(&self.policy, report, &hearsay);
             if is_final {
                 return self.accept(uid, draft, ticket);
             }
             call.drafts.insert(uid.clone(), (draft, size));
+        }
+    }
+
+    pub(super) fn not_started(&mut self, ticket: Ticket, uid: &Uid, why: String) {
+        if self.awaits(uid, ticket) {
+            self.keep_back(uid, Trouble::new("gate.no_command", why, Blame::Ours));
         }
     }
 

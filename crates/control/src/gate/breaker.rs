@@ -37,7 +37,7 @@ impl Breaker {
         Self { trip, trials, unsettled, strays, departed }
     }
 
-    pub fn recall(&mut self, dossier: &Dossier) {
+    pub fn resume(&mut self, dossier: &Dossier) {
         self.trials.extend(dossier.trial.map(|(place, _)| (place, dossier.target.uid.clone())));
     }
 
@@ -200,13 +200,19 @@ impl Gate {
     }
 
     /// The failures so far no longer count. If they are not upheld, their cards are cleared and their
-    /// nodes tested again.
-    pub(super) fn reset(&mut self, uphold: bool, by: &str, why: &str) {
+    /// nodes tested again. Returns the cards that were suspended.
+    pub(super) fn reset(&mut self, uphold: bool, by: &str, why: &str) -> Vec<String> {
+        let (mut cards, mut in_service) = (Vec::new(), BTreeSet::new());
         (self.breaker.trip, self.out.changes.breaker) = (None, Some(None));
         for uid in Vec::from_iter(self.entries.keys().cloned()) {
             let dossier = &self.entries[&uid].dossier;
             let (state, flags) = (dossier.state, dossier.flags);
             if flags.is_suspended {
+                cards.extend(dossier.faulty().map(super::Gpu::name));
+                let holders = self
+                    .twins(&uid)
+                    .filter(|(gpu, twin)| gpu.fault.is_some() && twin.state == State::Admitted);
+                in_service.extend(holders.filter(|_| uphold).map(|(_, twin)| twin.target.uid.clone()));
                 let settle = |event: ledger::Event| match uphold {
                     true => ledger::Event { by: by.into(), ..event },
                     false => {
@@ -229,6 +235,7 @@ impl Gate {
             }
             if self.outcome(&uid) == Some(Outcome::Failed) {
                 self.count(&uid, None);
+                self.edit(&uid).flags.is_upheld = uphold;
             }
             match state {
                 _ if flags.is_gone => {}
@@ -237,5 +244,7 @@ impl Gate {
                 _ => {}
             }
         }
+        in_service.iter().for_each(|uid| self.start_over(uid, "one of its cards is condemned again"));
+        cards
     }
 }

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use wattchdog_health::Phase;
 
-use crate::node::{Gpu, Grounds, Notice, Target};
+use crate::node::{Gpu, Grounds, Node, Notice, Target};
 use crate::{Moment, named_enum};
 
 named_enum! {
@@ -49,6 +49,8 @@ named_enum! {
 
 /// The `cause` of what an operator ordered.
 pub const BY_HAND: &str = "operator";
+/// The `cause` of a node that was taken out of service, until its test has ended.
+pub const RECALLED: &str = "gate.recalled";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Dossier {
@@ -65,6 +67,8 @@ pub struct Dossier {
     /// The digest of the output that the ledger keeps.
     pub evidence: Option<String>,
     pub gpus: Vec<Gpu>,
+    /// The cluster's id for the boot in which it was last tested, if it has one.
+    pub boot: String,
     pub grounds: Option<Grounds>,
     /// The time on the condemnations that we asked for.
     pub condemned_at: Option<Timestamp>,
@@ -74,6 +78,19 @@ pub struct Dossier {
     /// Tests that ended in its being kept back.
     pub attempts: u32,
     pub flags: Flags,
+    pub heard: Heard,
+}
+
+/// How much of what came unasked has been dealt with.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Heard {
+    /// Of its agent's news.
+    pub serial: i64,
+    pub boot: String,
+    /// Kernel errors of that boot count from this line on.
+    pub log_from: u64,
+    /// The ids of the alarms that it was let in with.
+    pub waived: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -89,6 +106,10 @@ pub struct Flags {
     /// The provider has accepted its termination.
     pub is_ending: bool,
     pub is_suspended: bool,
+    /// An operator has said that its failure is real, so the breaker counts it no more.
+    pub is_upheld: bool,
+    /// It has only rebooted, so the cheap phases will do if its work is back already.
+    pub may_skip_tests: bool,
     /// The cluster no longer has it.
     pub is_gone: bool,
 }
@@ -105,17 +126,24 @@ impl Dossier {
             refusal: None,
             evidence: None,
             gpus: Vec::new(),
+            boot: String::new(),
             grounds: None,
             condemned_at: None,
             trial: None,
             kept_since: None,
             attempts: 0,
             flags: Flags::default(),
+            heard: Heard::default(),
         }
     }
 
     pub fn faulty(&self) -> impl Iterator<Item = &Gpu> {
         self.gpus.iter().filter(|gpu| gpu.fault.is_some())
+    }
+
+    /// Some providers put a new machine behind the old Node.
+    pub fn has_rebooted(&self, node: &Node) -> bool {
+        !self.boot.is_empty() && !node.boot.is_empty() && self.boot != node.boot
     }
 
     /// Whether its cards can be nowhere else.
@@ -131,6 +159,10 @@ impl Dossier {
             _ => "HardwareFailed",
         };
         let (is_healthy, reason) = match self.state {
+            State::Admitted | State::Released if self.refusal.is_some() => {
+                let message = self.refusal.clone()?;
+                return Some(Notice { is_healthy: None, reason: "RecallDue".into(), message });
+            }
             State::Admitted if self.cause == BY_HAND => (Some(true), "AdmittedByHand"),
             State::Admitted => (Some(true), "Passed"),
             State::Released => (None, "Released"),

@@ -8,6 +8,7 @@ named_enum! {
         Admitted = "gate.admitted",
         Released = "gate.released",
         Retest = "gate.retest",
+        Recalled = "gate.recalled",
         KeptBack = "gate.kept_back",
         Overdue = "gate.overdue",
         Remedy = "gate.remedy",

@@ -1,5 +1,6 @@
 //! One node's way through the phases: what it printed, and what that comes to.
 
+use std::mem::take;
 use std::rc::Rc;
 
 use jiff::Timestamp;
@@ -7,6 +8,7 @@ use wattchdog_health::ledger::{self, Batch, Check, Entries, Place};
 use wattchdog_health::{Card, Case, Finding, Judge, Phase, Verdict, read};
 use wattchdog_text::display::excerpt;
 
+use super::hearsay::Hearsay;
 use super::{Gpu, Policy};
 
 /// Of an identity that passed, this much is kept to stand beside a later phase's evidence.
@@ -105,14 +107,28 @@ impl Exam {
     }
 
     /// This exam as it would stand with the report taken.
-    pub fn with(&self, policy: &Policy, report: Report) -> Self {
+    pub fn with(&self, policy: &Policy, report: Report, hearsay: &Hearsay) -> Self {
         let (mut next, phase) = (self.clone(), policy.phases[self.step]);
-        let earlier = std::mem::take(&mut next.case.phases);
-        let is_known = !read::known(&[&report.text], &mut next.case).concat().is_empty();
+        let earlier = take(&mut next.case.phases);
+        let examined = Vec::from_iter(next.case.cards.iter_mut().map(|card| take(&mut card.is_examined)));
+        let kinds = read::known(&[&report.text], &mut next.case).concat();
         let has_evidence = match phase {
             Phase::Identity => next.case.cards.iter().any(|card| card.is_listed),
-            _ => is_known && next.case.phases.iter().any(|own| *own != Phase::Identity),
+            Phase::Host | Phase::Hardware => next.case.phases.iter().any(|own| *own != Phase::Identity),
+            // What only reads the cards stands in for no test of them.
+            _ => next.case.phases.last() >= Some(&phase),
         };
+        // A kernel log names only the cards that it has errors for.
+        let is_survey = phase != Phase::Identity
+            && kinds.iter().any(|kind| kind.contains("smi") || kind.contains("dcgm"));
+        let covered = next.case.cards.iter().filter(|card| is_survey && card.is_examined).count();
+        // DCGM gives no UUIDs, so without serials or indexes only the count says that it saw them all.
+        let is_all = covered > 0 && covered >= self.identified;
+        next.case
+            .cards
+            .iter_mut()
+            .zip(examined)
+            .for_each(|(card, before)| card.is_examined |= before || is_all);
         let is_named = phase == Phase::Identity || next.case.phases.contains(&phase);
         next.looks_whole = has_evidence && is_named && !next.case.has("report.cut");
         next.case.phases.extend(earlier);
@@ -127,7 +143,16 @@ impl Exam {
             Vec::from_iter(last_line.filter(|_| !has_evidence).into_iter().chain(report.remark.as_deref()));
         let said = excerpt(&said.join("; "), 300);
         let flaw = |cause, reason| Some(Trouble::new(cause, reason, Blame::Unknown));
+        let missing_tool = report.text.lines().find(|line| line.trim_end().ends_with(": command not found"));
         next.flaw = match (has_evidence, last_line, &report.remark) {
+            (true, _, None) if (1..self.identified).contains(&covered) => flaw(
+                "phase.not_run",
+                format!("the {phase} phase covered {covered} of its {} GPUs", self.identified),
+            ),
+            (true, _, None) if let Some(line) = missing_tool.filter(|_| !phase.is_cheap()) => flaw(
+                "phase.not_run",
+                format!("part of the {phase} phase did not run ({})", excerpt(line, 300)),
+            ),
             (true, _, None) => None,
             (true, _, Some(_)) => {
                 flaw("command.failed", format!("the {phase} command failed on it ({said})"))
@@ -138,6 +163,11 @@ impl Exam {
             (false, Some(_), _) => flaw("phase.not_run", format!("the {phase} phase did not run ({said})")),
         };
         next.output = report.text;
+        // Any sooner, it would end the test before the hardware phase could show something worse.
+        if !policy.phases.get(self.step + 1).is_some_and(|next| next.is_cheap()) {
+            hearsay.add_to(&mut next.case);
+            next.output += &hearsay.text();
+        }
         if matches!(next.result(policy), Result::Pass) {
             next.output = String::new();
         }
@@ -217,19 +247,13 @@ impl Exam {
     }
 
     fn trouble(&self, phase: Phase, finding: Finding) -> Trouble {
-        let Finding { rule, verdict, card, meaning, evidence, .. } = finding;
-        let card = card.map_or(String::new(), |at| format!("{}: ", self.case.cards[at].name()));
+        let (reason, Finding { rule, verdict, .. }) = (finding.in_words(&self.case), finding);
         let is_failed_run = rule.strip_prefix("dcgm.").is_some_and(|id| id.parse::<u32>().is_ok())
             || ["dcgm.all_alike", "nccl.failed"].contains(&&*rule);
         // A driver or a fabric that is still coming up fails the first phases for a while.
         let is_settling = phase == Phase::Identity || rule.starts_with("driver.");
         let is_failure = is_failed_run || verdict > Verdict::Inconclusive && !is_settling;
-        Trouble {
-            reason: format!("{card}{meaning} ({evidence})"),
-            cause: rule,
-            verdict,
-            blame: if is_failure { Blame::Test } else { Blame::Unknown },
-        }
+        Trouble { reason, cause: rule, verdict, blame: if is_failure { Blame::Test } else { Blame::Unknown } }
     }
 
     pub fn tail(&self) -> Option<String> {

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use super::dossier::RECALLED;
 use super::policy::back_off;
 use super::{Effect, Entry, Gate, NOW, Node, Notice, State, Taints, Uid, Work};
 
@@ -91,6 +92,13 @@ impl Gate {
         // Between two attempts, why it was kept back stays on show. An earlier pass does not.
         let left = match &node.notice {
             _ if dossier.attempts > 0 => return None,
+            _ if dossier.cause == RECALLED => {
+                return Some(Notice {
+                    is_healthy: None,
+                    reason: "Recalled".into(),
+                    message: dossier.reason.clone(),
+                });
+            }
             None if dossier.state == State::Waiting => return None,
             None => SHOW_TESTING_AFTER.saturating_sub(self.now.since(dossier.since)),
             Some(_) => Duration::ZERO,

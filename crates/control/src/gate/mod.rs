@@ -9,9 +9,11 @@ mod breaker;
 mod dossier;
 mod event;
 mod exam;
+mod hearsay;
 mod marks;
 mod orders;
 mod policy;
+mod recall;
 mod roster;
 mod terminating;
 mod verdicts;
@@ -26,10 +28,11 @@ use wattchdog_health::{Phase, Verdict};
 use crate::Moment;
 use crate::authority::Permit;
 use crate::authority::gate::{Admit, Answers, Remedy, Request, Revision, Terminate};
-pub use crate::node::{Gpu, Grounds, Inspection, Node, Notice, Pod, Target, Uid};
+use crate::news::News;
+pub use crate::node::{Alarm, Gpu, Grounds, Inspection, Node, Notice, Pod, Target, Uid};
 pub use batches::CallEnd;
 pub use breaker::Trip;
-pub use dossier::{BY_HAND, Dossier, Flags, Outcome, State};
+pub use dossier::{BY_HAND, Dossier, Flags, Heard, Outcome, State};
 pub use event::{Event, Kind};
 use exam::Exam;
 pub use exam::Report;
@@ -49,7 +52,11 @@ pub enum Input {
     Gone(Uid),
     /// The watch has failed, and is being tried again.
     Blind(String),
+    /// From agents, oldest first.
+    Heard(Vec<News>),
     Reported(Ticket, Uid, Report),
+    /// The phase could not be started on this node, which is not the node's fault.
+    NotStarted(Ticket, Uid, String),
     /// A call has gone quiet without ending. The reports so far have just been sent.
     Lull(Ticket),
     Ended(Ticket, CallEnd),
@@ -97,6 +104,8 @@ pub struct Changes {
     pub dossiers: Vec<Dossier>,
     /// Nodes that no later start needs to load.
     pub closed: Vec<Uid>,
+    /// Nodes whose agents' news is void.
+    pub unheard: Vec<Target>,
     pub ledger: Batch,
     /// `Some(None)` resets it.
     pub breaker: Option<Option<Trip>>,
@@ -167,6 +176,9 @@ pub struct Gate {
     due: BTreeMap<Uid, Option<Moment>>,
     held: marks::Held,
     quarantined: BTreeSet<Uid>,
+    /// By the node's name.
+    news: HashMap<String, News>,
+    capacity: Option<recall::Capacity>,
     /// What is failing just now, each said once.
     hindrances: BTreeMap<&'static str, String>,
     obeyed: i64,
@@ -178,6 +190,7 @@ impl Changes {
     pub fn is_empty(&self) -> bool {
         self.dossiers.is_empty()
             && self.closed.is_empty()
+            && self.unheard.is_empty()
             && self.ledger.events.is_empty()
             && self.breaker.is_none()
             && self.hindrances.is_none()
@@ -204,12 +217,14 @@ impl Gate {
             due: BTreeMap::new(),
             held: marks::Held::default(),
             quarantined: BTreeSet::new(),
+            news: HashMap::new(),
+            capacity: None,
             hindrances: BTreeMap::new(),
             obeyed: 0,
             serial: 0,
             out: Step::default(),
         };
-        dossiers.into_iter().for_each(|dossier| gate.recall(dossier));
+        dossiers.into_iter().for_each(|dossier| gate.resume(dossier));
         gate
     }
 
@@ -221,6 +236,8 @@ impl Gate {
             Input::Gone(uid) => self.gone(&uid),
             Input::Blind(why) => self.hindered(roster::WATCH, Some(&why)),
             Input::Reported(ticket, uid, report) => self.reported(ticket, &uid, report),
+            Input::Heard(news) => self.heard(news),
+            Input::NotStarted(ticket, uid, why) => self.not_started(ticket, &uid, why),
             Input::Lull(ticket) => self.lull(ticket),
             Input::Ended(ticket, end) => self.ended(ticket, &end),
             Input::LookedUp(ticket, entries) => self.looked_up(ticket, entries),
@@ -234,7 +251,7 @@ impl Gate {
     }
 
     pub fn step(&mut self, now: Moment) -> Step {
-        self.now = now;
+        (self.now, self.capacity) = (now, None);
         if self.is_listed {
             while let Some((_, uid)) = self.timers.first().filter(|(at, _)| *at <= now.uptime).cloned() {
                 self.timers.pop_first();
@@ -270,6 +287,7 @@ impl Gate {
             return;
         }
         self.follow_taint(uid);
+        self.heed(uid);
         let entry = &self.entries[uid];
         match entry.work {
             Work::Rest(until) if until > self.now.uptime => self.wake(uid, until),
@@ -285,7 +303,9 @@ impl Gate {
     }
 
     fn begin(&mut self, uid: &Uid) {
-        match self.entries[uid].dossier.state {
+        let state = self.entries[uid].dossier.state;
+        match state {
+            State::Waiting if self.awaits_agent(uid) => {}
             State::Waiting | State::KeptBack => self.enqueue(uid),
             State::WouldAdmit | State::WouldKeepBack | State::WouldTerminate => self.enqueue(uid),
             State::Failed => self.weigh_failure(uid, None),

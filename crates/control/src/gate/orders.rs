@@ -65,9 +65,11 @@ impl Gate {
         if self.breaker.trip.is_none() {
             return Err("the breaker has not tripped".into());
         }
-        self.reset(*verb == Verb::Uphold, by, reason);
-        let failures = if *verb == Verb::Uphold { "upheld" } else { "cleared" };
-        Ok(format!("{by} reset the breaker and {failures} the failures: {reason}"))
+        let cards = self.reset(*verb == Verb::Uphold, by, reason).join(", ");
+        let (failures, ruling) =
+            if *verb == Verb::Uphold { ("upheld", "Condemned again") } else { ("cleared", "Pardoned") };
+        let cards = if cards.is_empty() { cards } else { format!(". {ruling}: {cards}") };
+        Ok(format!("{by} reset the breaker and {failures} the failures: {reason}{cards}"))
     }
 
     fn obey_on(&mut self, uid: &Uid, Order { verb, by, reason, .. }: &Order) -> Result<String, String> {
@@ -89,6 +91,11 @@ impl Gate {
             _ => (State::Passed, done("let it in")),
         };
         self.send_back(uid, next);
+        match verb {
+            Verb::Admit => self.waive_all(uid),
+            Verb::Retest => self.waive_log(uid),
+            _ => {}
+        }
         let dossier = self.edit(uid);
         (dossier.cause, dossier.reason) = (BY_HAND.into(), said.clone());
         dossier.flags.owes_taint &= next != State::Passed;

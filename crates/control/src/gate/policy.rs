@@ -30,6 +30,10 @@ pub struct Policy {
     pub can_remedy: bool,
     pub can_report: bool,
     pub can_terminate: bool,
+    /// Where there are agents: how long a new node's may take to find its driver.
+    pub agent_wait: Option<Duration>,
+    /// The share of the nodes that have served which no recall may go below.
+    pub floor: f64,
     pub judge: Judge,
     /// By instance type, or `default`.
     pub profiles: BTreeMap<String, Profile>,
@@ -70,6 +74,8 @@ impl Default for Policy {
             can_remedy: false,
             can_report: false,
             can_terminate: false,
+            agent_wait: None,
+            floor: 0.8,
             judge: Judge::default(),
             profiles: BTreeMap::new(),
             ledger: ledger::Policy::default(),

@@ -32,7 +32,7 @@ impl Gate {
     }
 
     /// Takes up a node where an earlier process left it. No test that was under way counts.
-    pub(super) fn recall(&mut self, mut dossier: Dossier) {
+    pub(super) fn resume(&mut self, mut dossier: Dossier) {
         let (uid, gpus) = (dossier.target.uid.clone(), std::mem::take(&mut dossier.gpus));
         dossier.state = match (dossier.state, dossier.grounds) {
             (State::Testing | State::Remedy, _) | (State::Rejected, Some(Grounds::Overdue)) => State::Waiting,
@@ -40,7 +40,7 @@ impl Gate {
             (State::Failed, _) if dossier.condemned_at.is_some() => State::Rejected,
             (state, _) => state,
         };
-        self.breaker.recall(&dossier);
+        self.breaker.resume(&dossier);
         self.quarantined.extend((dossier.state == State::Quarantined).then(|| uid.clone()));
         self.add(dossier);
         self.identify(&uid, gpus);
@@ -109,7 +109,7 @@ impl Gate {
                 self.say(
                     uid,
                     Kind::Gone,
-                    format!("it left the cluster in the state {}{doubt}", state.name()),
+                    format!("it left the cluster, or our selector, in the state {}{doubt}", state.name()),
                 );
                 self.enter(uid, if state == State::Testing { State::Waiting } else { state });
             }
@@ -119,6 +119,7 @@ impl Gate {
         }
         self.edit(uid).flags.is_gone = true;
         self.entry(uid).node = Node::default();
+        self.forget_news(uid);
         self.free_held(uid);
     }
 
@@ -136,6 +137,20 @@ impl Gate {
             _ if dossier.flags.owes_taint => {}
             State::Outside if is_gated => _ = self.enter(uid, State::Waiting),
             State::Admitted | State::Released if is_gated => self.start_over(uid, "it has the taint again"),
+            State::Testing
+            | State::Passed
+            | State::Failed
+            | State::Rejected
+            | State::Quarantined
+            | State::Terminating
+            | State::Terminated
+                if is_gated
+                    && dossier.has_rebooted(node)
+                    && dossier.cause != BY_HAND
+                    && !matches!(work, Work::Busy(_)) =>
+            {
+                self.start_over(uid, "it has booted since its test, and may be another machine");
+            }
             State::Outside if !dossier.flags.has_served => self.entry(uid).dossier.flags.has_served = true,
             State::Outside | State::Admitted | State::Released | State::Terminated => {}
             State::Terminating if dossier.flags.is_ending || matches!(work, Work::Busy(_)) => {}
@@ -152,6 +167,7 @@ impl Gate {
                 (dossier.reason, dossier.flags.has_served) = (reason.clone(), true);
                 self.say(uid, Kind::Released, reason);
                 self.count_if_pending(uid, Outcome::Unsure);
+                self.waive_all(uid);
             }
         }
     }
@@ -207,6 +223,7 @@ impl Gate {
                     dossier.faulty().find(|old| old.key() == gpu.key()).and_then(|old| old.fault.clone());
             }
         }
+        dossier.flags.may_skip_tests &= dossier.gpus.is_empty() || Gpu::are_same(&dossier.gpus, &gpus);
         let keys = BTreeSet::from_iter(gpus.iter().filter_map(Gpu::key));
         for key in std::mem::replace(&mut dossier.gpus, gpus).iter().filter_map(Gpu::key) {
             let holders = self.holders.entry(key.clone()).or_default();

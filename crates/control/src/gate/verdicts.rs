@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use wattchdog_health::Verdict;
 use wattchdog_health::ledger::{self, Batch};
+use wattchdog_health::{Phase, Verdict};
 use wattchdog_text::display::{count, excerpt};
 use wattchdog_text::duration::show;
 
@@ -49,7 +49,7 @@ impl Gate {
     }
 
     /// Everything but condemnations, which need the authority.
-    fn write_down(&mut self, uid: &Uid, mut findings: Batch) {
+    pub(super) fn write_down(&mut self, uid: &Uid, mut findings: Batch) {
         findings.events.retain(|event| event.kind != ledger::Kind::Condemn);
         if self.policy.enforce {
             if let Some(digest) = findings.evidence.keys().next() {
@@ -60,11 +60,13 @@ impl Gate {
         }
     }
 
-    fn pass(&mut self, uid: &Uid) {
+    pub(super) fn pass(&mut self, uid: &Uid) {
         // Dated to the lookup, so that the end of a parole overturns no ruling that was made since.
         let looked_up =
             self.exam(uid).and_then(|exam| exam.ledger.as_ref()).map_or(self.now.wall, |own| own.1);
-        let phases = Vec::from_iter(self.policy.phases.iter().map(ToString::to_string)).join(", ");
+        let is_run = |phase: &&Phase| Some(**phase) <= self.entries[uid].dossier.phase;
+        let phases =
+            Vec::from_iter(self.policy.phases.iter().filter(is_run).map(Phase::to_string)).join(", ");
         let reason = format!(
             "it passed {phases}, with {}",
             count(self.entries[uid].dossier.gpus.len() as u64, "known GPU")
@@ -153,8 +155,11 @@ impl Gate {
 
     fn twin_trouble(&self, uid: &Uid) -> Option<Trouble> {
         let (gpu, twin) = self.twins(uid).next()?;
-        let reason =
-            format!("{} is on {} too, so one of the two reports is wrong", gpu.name(), twin.target.name);
+        let so = match self.entries[&twin.target.uid].node.is_ready {
+            true => "so one of the two reports is wrong",
+            false => "which is not Ready: delete that Node if its machine has gone",
+        };
+        let reason = format!("{} is on {} too, {so}", gpu.name(), twin.target.name);
         Some(Trouble::new("gate.duplicate", reason, Blame::Ours))
     }
 
@@ -164,6 +169,7 @@ impl Gate {
             (self.now, excerpt(&reason, LONGEST_REASON), self.exam(uid).and_then(Exam::tail));
         let dossier = self.edit(uid);
         dossier.attempts += 1;
+        dossier.flags.may_skip_tests &= blame != Blame::Test;
         let (kept_for, attempts) = (now.since(*dossier.kept_since.get_or_insert(now)), dossier.attempts);
         let (is_news, flags) = (dossier.cause != cause, dossier.flags);
         let pause = back_off(self.policy.retry, attempts);
@@ -194,7 +200,10 @@ impl Gate {
                 format!("still kept back after {}: {reason}", show(self.policy.deadline)),
             );
         }
-        self.count(uid, Some(if has_failed { Outcome::Failed } else { Outcome::Unsure }));
+        self.count(
+            uid,
+            (!flags.is_upheld).then_some(if has_failed { Outcome::Failed } else { Outcome::Unsure }),
+        );
         if self.entries[uid].dossier.state == State::Remedy {
             self.entry(uid).remedy = verdict;
             return;

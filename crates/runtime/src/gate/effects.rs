@@ -1,5 +1,6 @@
 //! Carries one effect out, and sends its result back.
 
+use std::pin::pin;
 use std::rc::Rc;
 
 use futures_util::future::join_all;
@@ -8,6 +9,7 @@ use wattchdog_control::authority::Permit;
 use wattchdog_control::authority::gate::Terminate;
 use wattchdog_control::gate::{Effect, Ending, Input, Taints, Target, Uid};
 
+use super::fence::Fence;
 use super::{Cluster, GateStore, Inbox, Provider, Site, Transport};
 use crate::World;
 use crate::store::in_time;
@@ -21,6 +23,7 @@ const EXPIRED: &str = "its permit had expired";
 pub(super) struct Hands<St, W, S> {
     pub store: St,
     pub world: Rc<W>,
+    pub fence: Fence,
     site: S,
     writes: Semaphore,
     reads: Semaphore,
@@ -28,17 +31,31 @@ pub(super) struct Hands<St, W, S> {
 
 impl<St: GateStore, W: World, S: Site> Hands<St, W, S> {
     pub fn new(store: St, world: Rc<W>, site: S) -> Self {
-        Self { store, world, site, writes: Semaphore::new(WRITES), reads: Semaphore::new(READS) }
+        Self {
+            store,
+            world,
+            site,
+            fence: Fence::default(),
+            writes: Semaphore::new(WRITES),
+            reads: Semaphore::new(READS),
+        }
     }
 
     pub async fn follow(self: Rc<Self>, inbox: Inbox) {
-        self.site.cluster().follow(&inbox).await;
+        tokio::join!(self.site.cluster().follow(&inbox), self.site.transport().follow(&inbox));
+    }
+
+    pub async fn perform(self: Rc<Self>, effect: Effect, inbox: Inbox) {
+        let (only_reads_store, work) =
+            (matches!(effect, Effect::LookUp(..)), pin!(self.carry_out(effect, &inbox)));
+        let input = if only_reads_store { work.await } else { self.fence.guard(&*self.world, work).await };
+        inbox.send(input).await;
     }
 
     /// The calls are boxed once they have their turn, so that thousands of waiting effects stay small.
-    pub async fn perform(self: Rc<Self>, effect: Effect, inbox: Inbox) {
+    async fn carry_out(&self, effect: Effect, inbox: &Inbox) -> Input {
         let (cluster, provider) = (self.site.cluster(), self.site.provider());
-        let input = match effect {
+        match effect {
             Effect::Taint(node, change) => {
                 let _turn = self.writes.acquire().await;
                 let result = match &change {
@@ -53,7 +70,7 @@ impl<St: GateStore, W: World, S: Site> Hands<St, W, S> {
                 Input::Marked(node.target.uid, result.map(|node| node.map(Box::new)))
             }
             Effect::Run(ticket, phase, nodes) => {
-                Input::Ended(ticket, Box::pin(self.site.transport().run(ticket, phase, &nodes, &inbox)).await)
+                Input::Ended(ticket, Box::pin(self.site.transport().run(ticket, phase, &nodes, inbox)).await)
             }
             Effect::LookUp(ticket, gpus) => Input::LookedUp(
                 ticket,
@@ -87,8 +104,7 @@ impl<St: GateStore, W: World, S: Site> Hands<St, W, S> {
                 let endings = Box::pin(provider.confirm(&nodes)).await;
                 Input::Acted(ticket, nodes.into_iter().map(|node| node.uid).zip(endings).collect())
             }
-        };
-        inbox.send(input).await;
+        }
     }
 
     fn any_expired<Action>(&self, permits: &[Permit<Action>]) -> bool {

@@ -1,6 +1,8 @@
 //! The gate's loop: take what has happened, decide, commit, and set the effects going.
 
+mod agents;
 mod effects;
+mod fence;
 mod site;
 mod store;
 
@@ -17,6 +19,7 @@ use wattchdog_control::gate::{Changes, Gate, Input, Policy};
 use crate::World;
 use crate::journal::{self, Record};
 use crate::store::{Result, StoreError, in_time};
+pub use agents::{Agents, Mailbox};
 use effects::Hands;
 pub use site::{Cluster, Inbox, Provider, Site, Transport};
 pub use store::{GateLease, GateStanding, GateStore, GateTenure, Seat};
@@ -91,7 +94,9 @@ impl<St: GateStore + 'static, W: World + 'static, S: Site + 'static> Keeper<St, 
     /// Also shows that we are alive.
     async fn read_orders(&self, lease: &GateLease, inbox: Inbox) -> LeaseLost {
         loop {
-            match in_time(self.hands.store.gate_orders(lease)).await {
+            let asked = self.hands.world.now().uptime;
+            let orders = in_time(self.hands.store.gate_orders(lease)).await;
+            match orders.inspect(|_| self.hands.fence.renew(asked)) {
                 // Never waited for, since the lease must be renewed however busy the loop is.
                 Ok(orders) if !orders.is_empty() => inbox.offer(Input::Ordered(orders)),
                 Err(StoreError::LeaseLost) => return LeaseLost,

@@ -25,6 +25,9 @@ pub trait Cluster {
 }
 
 pub trait Transport {
+    /// Sends what nodes say unasked, for ever, if this transport carries that.
+    async fn follow(&self, _: &Inbox) {}
+
     /// Sends each node's report, and any lull, under `ticket`.
     async fn run(&self, ticket: Ticket, phase: Phase, nodes: &[Target], inbox: &Inbox) -> CallEnd;
 

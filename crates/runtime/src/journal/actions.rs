@@ -153,3 +153,10 @@ pub fn interrupted(orphan: &Unfinished) -> Entry {
         format!("the watcher ended during the restore of {started}: {fate}, and it counts as spent");
     Entry::new(RESTORE_FINISHED, Warning, message).with("result", INTERRUPTED)
 }
+
+/// `latest` is the time of the old store's last record, in microseconds.
+pub fn moved(by: &str, rows: &std::collections::BTreeMap<String, i64>, latest: i64) -> Entry {
+    let rows = serde_json::Map::from_iter(rows.iter().map(|(table, count)| (table.clone(), (*count).into())));
+    let entry = Entry::new("store.moved", Notice, format!("{by} moved this store here from SQLite"));
+    entry.with("by", by).with("rows", rows).with("latest", latest)
+}

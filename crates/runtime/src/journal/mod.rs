@@ -4,6 +4,7 @@
 //! free; any other change needs a new `version`.
 
 mod actions;
+mod agent;
 mod gate;
 mod watch;
 
@@ -15,6 +16,7 @@ use serde_json::{Map, Value};
 use wattchdog_control::{Moment, named_enum};
 
 pub use actions::*;
+pub use agent::*;
 pub use gate::*;
 pub use watch::*;
 

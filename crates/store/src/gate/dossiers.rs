@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, AssertSqlSafe, Result};
 use wattchdog_control::Moment;
-use wattchdog_control::gate::{Dossier, Flags, Gpu, Grounds, Outcome, State, Target};
+use wattchdog_control::gate::{Dossier, Flags, Gpu, Grounds, Heard, Outcome, State, Target};
 use wattchdog_health::{GpuUuid, Phase, Serial};
 
 use crate::rows::{BindMoment, Fields, ROWS_A_STATEMENT, places, storable};
@@ -23,6 +23,7 @@ struct Details {
     evidence: Option<String>,
     /// UUID, serial and fault.
     gpus: Vec<(Option<GpuUuid>, Option<Serial>, Option<String>)>,
+    boot: String,
     grounds: Option<String>,
     condemned_at: Option<Timestamp>,
     trial: Option<(i64, String)>,
@@ -30,9 +31,11 @@ struct Details {
     kept_since: Option<(Timestamp, i64, u64)>,
     attempts: u32,
     flags: Vec<String>,
+    /// The serial, the boot, the first line that counts, and the alarms that do not.
+    heard: (i64, String, u64, Vec<String>),
 }
 
-fn named(flags: &mut Flags) -> [(&'static str, &mut bool); 7] {
+fn named(flags: &mut Flags) -> [(&'static str, &mut bool); 9] {
     let Flags {
         has_served,
         owes_taint,
@@ -41,6 +44,8 @@ fn named(flags: &mut Flags) -> [(&'static str, &mut bool); 7] {
         is_reported,
         is_ending,
         is_suspended,
+        is_upheld,
+        may_skip_tests,
         is_gone: _,
     } = flags;
     [
@@ -51,6 +56,8 @@ fn named(flags: &mut Flags) -> [(&'static str, &mut bool); 7] {
         ("reported", is_reported),
         ("ending", is_ending),
         ("suspended", is_suspended),
+        ("upheld", is_upheld),
+        ("may_skip_tests", may_skip_tests),
     ]
 }
 
@@ -63,12 +70,14 @@ fn details(dossier: &Dossier) -> String {
         refusal,
         evidence,
         gpus,
+        boot,
         grounds,
         condemned_at,
         trial,
         kept_since,
         attempts,
         mut flags,
+        heard,
         ..
     } = dossier.clone();
     let details = Details {
@@ -79,11 +88,13 @@ fn details(dossier: &Dossier) -> String {
         refusal,
         evidence,
         gpus: gpus.into_iter().map(|gpu| (gpu.uuid, gpu.serial, gpu.fault)).collect(),
+        boot,
         grounds: grounds.map(|grounds| grounds.name().into()),
         condemned_at,
         trial: trial.map(|(place, outcome)| (place, outcome.name().into())),
         kept_since: kept_since.map(|at| (at.wall, at.boot, at.uptime.as_micros() as u64)),
         attempts,
+        heard: (heard.serial, heard.boot, heard.log_from, heard.waived),
         flags: named(&mut flags).into_iter().filter(|flag| *flag.1).map(|flag| flag.0.into()).collect(),
     };
     serde_json::to_string(&details).expect("it has only string keys")
@@ -99,6 +110,7 @@ pub(super) fn read(row: &AnyRow) -> Result<Dossier> {
     let trial = |(place, outcome): (i64, String)| {
         Fields::valid("details", Outcome::from_name(&outcome).map(|own| (place, own)))
     };
+    let (serial, boot, log_from, waived) = details.heard;
     Ok(Dossier {
         target: Target {
             uid: row.text("uid")?.as_str().into(),
@@ -117,6 +129,7 @@ pub(super) fn read(row: &AnyRow) -> Result<Dossier> {
             .grounds
             .map(|name| Fields::valid("details", Grounds::from_name(&name)))
             .transpose()?,
+        boot: details.boot,
         condemned_at: details.condemned_at,
         trial: details.trial.map(trial).transpose()?,
         kept_since: details.kept_since.map(|(wall, boot, up)| Moment {
@@ -125,6 +138,7 @@ pub(super) fn read(row: &AnyRow) -> Result<Dossier> {
             uptime: Duration::from_micros(up),
         }),
         attempts: details.attempts,
+        heard: Heard { serial, boot, log_from, waived },
         flags,
     })
 }

@@ -1,5 +1,6 @@
 //! The gate's side of the store.
 
+pub mod agents;
 mod desk;
 mod dossiers;
 
@@ -103,6 +104,7 @@ impl Session {
             let close = sqlx::query("UPDATE nodes SET closed = 1 WHERE gate = $1 AND uid = $2");
             close.bind(gate).bind(storable(&uid.0)).execute(&mut *tx).await?;
         }
+        agents::forget(&mut tx, gate, &changes.unheard).await?;
         packed.write(&mut tx).await?;
         if let Some(trip) = &changes.breaker {
             let (at, reason) = trip.clone().map(|trip| (trip.at.as_microsecond(), trip.reason)).unzip();

@@ -89,7 +89,13 @@ fn at(seconds: u64) -> Moment {
 }
 
 fn claim(name: &str) -> Claim {
-    Claim { name: name.into(), url: "http://gpu".into(), recipe: "plain".into(), may_restore: true }
+    Claim {
+        name: name.into(),
+        workload: None,
+        url: "http://gpu".into(),
+        recipe: "plain".into(),
+        may_restore: true,
+    }
 }
 
 /// PostgreSQL takes a moment to notice that a session has ended.

@@ -5,6 +5,9 @@ use std::time::Instant;
 
 use wattchdog_adapters::commands::{self, failure};
 use wattchdog_adapters::machine::Machine;
+use wattchdog_adapters::machine::tools::{
+    AMD_ERRORS, AMD_IDENTITY, NVIDIA_LINKS, NVIDIA_REPORT, shows_links,
+};
 use wattchdog_control::evidence::CommandEnd;
 use wattchdog_health::{GpuUuid, Phase};
 
@@ -13,7 +16,6 @@ use super::settings::{Custom, Settings};
 
 /// The shell's status for a command that it cannot find. `nvml` ends with it too.
 pub const NOT_FOUND: u8 = 127;
-const AMD_IDENTITY: [&str; 2] = ["amd-smi list --json", "amd-smi static --asic --board --bus --json"];
 const ROCM_IDENTITY: &str = "rocm-smi --showuniqueid --showserial --showproductname --showbus --json";
 
 #[derive(Clone, Copy, PartialEq)]
@@ -102,7 +104,7 @@ impl<'a> Live<'a> {
     async fn identity(&mut self, inquiry: &mut Inquiry) -> Ran {
         // nvidia-smi is first since it shows more. This one reading also serves the hardware phase.
         let tools = [
-            (Tool::NvidiaSmi, "nvidia-smi -q -x"),
+            (Tool::NvidiaSmi, NVIDIA_REPORT),
             (Tool::Nvml, "\"$WATTCHDOG\" nvml"),
             (Tool::AmdSmi, AMD_IDENTITY[0]),
             (Tool::RocmSmi, ROCM_IDENTITY),
@@ -143,7 +145,7 @@ impl<'a> Live<'a> {
     async fn hardware(&self, inquiry: &mut Inquiry) -> Ran {
         match self.tool {
             Some(Tool::AmdSmi) => {
-                return if self.driver("amd-smi metric --ecc --json", inquiry).await {
+                return if self.driver(AMD_ERRORS, inquiry).await {
                     Ok(())
                 } else {
                     Err("amd-smi is gone".into())
@@ -151,20 +153,13 @@ impl<'a> Live<'a> {
             }
             Some(Tool::RocmSmi) => return Err("AMD's error counts need amd-smi".into()),
             Some(Tool::Nvml) => inquiry.case.note("nvml.partial", None, "nvidia-smi is not installed"),
-            Some(Tool::NvidiaSmi) if inquiry.case.cards.len() > 1 => {
-                // It fails on cards that have no NVLink.
-                match self.shell("nvidia-smi nvlink --status").await {
-                    (CommandEnd::Exited(0), links)
-                        if links.contains("Link ") || links.contains("inActive") =>
-                    {
-                        inquiry.take("nvidia-smi nvlink --status", &links);
-                    }
-                    (CommandEnd::TimedOut, _) => {
-                        inquiry.case.note("driver.hung", None, "nvidia-smi nvlink timed out")
-                    }
-                    _ => {}
+            Some(Tool::NvidiaSmi) if inquiry.case.cards.len() > 1 => match self.shell(NVIDIA_LINKS).await {
+                (end, links) if shows_links(&end, &links) => _ = inquiry.take(NVIDIA_LINKS, &links),
+                (CommandEnd::TimedOut, _) => {
+                    inquiry.case.note("driver.hung", None, "nvidia-smi nvlink timed out")
                 }
-            }
+                _ => {}
+            },
             _ => {}
         }
         self.kernel_log(inquiry);
@@ -259,13 +254,9 @@ impl<'a> Live<'a> {
                 };
                 let named = Vec::from_iter(output.lines().filter_map(|line| Some((Some(card(line)?), line))));
                 // A tool that lists its devices and then fails has blamed none of them.
-                let names_all = inquiry.case.cards.len() > 1
-                    && inquiry
-                        .case
-                        .cards
-                        .iter()
-                        .flat_map(|card| &card.uuid)
-                        .all(|uuid| output.to_lowercase().contains(&uuid.as_str().to_lowercase()));
+                let with_uuid = inquiry.case.cards.iter().filter(|card| card.uuid.is_some()).count();
+                let names_all =
+                    inquiry.case.cards.len() > 1 && inquiry.case.named_in(&output).len() >= with_uuid;
                 let notes = if named.is_empty() || names_all { vec![(None, &*how)] } else { named };
                 notes
                     .into_iter()

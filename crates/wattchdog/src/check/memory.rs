@@ -1,5 +1,7 @@
 //! A check's dealings with the ledger.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use wattchdog_adapters::host;
 use wattchdog_health::ledger::{self, Batch, Check, Entries, Kind, Place, Policy};
@@ -9,6 +11,8 @@ use wattchdog_runtime::store::Result;
 use wattchdog_store::SqlStore;
 
 use super::Inquiry;
+
+const LATELY: Duration = Duration::from_secs(7 * 86_400);
 
 pub struct Memory<'a> {
     pub store: &'a SqlStore,
@@ -83,7 +87,13 @@ impl Memory<'_> {
         Ok(())
     }
 
-    pub async fn record(&self, Inquiry { case, raw, conduct }: &mut Inquiry, judge: &Judge) -> Result<()> {
+    /// A routine check is left out if it has no ruling, and its cards have all been seen lately.
+    pub async fn record(
+        &self,
+        Inquiry { case, raw, conduct }: &mut Inquiry,
+        judge: &Judge,
+        is_routine: bool,
+    ) -> Result<()> {
         let (judgement, entries, evidence) =
             (judge.weigh(case), self.entries(case).await?, ledger::digest(raw));
         let (place, by) = (self.place.clone(), host::operator());
@@ -98,6 +108,13 @@ impl Memory<'_> {
             policy: self.policy,
         };
         let (events, unnamed) = check.events();
+        let is_known = |event: &ledger::Event| {
+            let seen = event.key().and_then(|key| entries.0.get(&key)?.last_seen);
+            event.kind == Kind::Check && seen.is_some_and(|seen| now() < seen + LATELY)
+        };
+        if is_routine && unnamed.is_empty() && events.iter().all(is_known) {
+            return Ok(());
+        }
         let by_serial = events
             .iter()
             .filter(|event| event.kind == Kind::Condemn && event.uuid.is_none())

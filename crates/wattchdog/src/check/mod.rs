@@ -3,6 +3,7 @@
 pub mod live;
 pub mod memory;
 pub mod settings;
+pub mod slurm;
 
 use wattchdog_adapters::secrets::scrub;
 use wattchdog_health::{Case, Judge, Phase, read};

@@ -14,10 +14,10 @@ use wattchdog_health::{Phase, Profile};
 use wattchdog_report::Exit;
 use wattchdog_report::check::{self, Check};
 
-use crate::check::Inquiry;
 use crate::check::live::{Live, NOT_FOUND};
 use crate::check::memory::Memory;
 use crate::check::settings::Settings;
+use crate::check::{Inquiry, slurm};
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::settings::Time;
@@ -60,6 +60,8 @@ pub struct Arguments {
     rules: bool,
     #[command(flatten)]
     sighting: Sighting,
+    #[command(flatten)]
+    pub slurm: slurm::Arguments,
 }
 
 #[derive(Args)]
@@ -95,8 +97,16 @@ pub fn nvml() -> ! {
     std::process::exit(if found.is_some() { 0 } else { NOT_FOUND.into() })
 }
 
-pub async fn check(args: Arguments, state: State, config: Option<Config>, json: bool) -> Result<Exit> {
+pub async fn check(mut args: Arguments, state: State, config: Option<Config>, json: bool) -> Result<Exit> {
     let mut settings = config.map(|config| config.check).unwrap_or_default();
+    let on_slurm = args.slurm.node(args.sighting.node.clone(), args.from.is_empty());
+    let on_slurm = on_slurm.map_err(|why| Error::new(format!("--slurm: {why}")))?;
+    if let Some(node) = &on_slurm {
+        args.sighting.node = Some(node.name.clone());
+        if args.diagnostics.is_none() {
+            slurm::keep_it_cheap(&mut settings);
+        }
+    }
     settings.timeouts.extend(args.timeout.iter().flat_map(|time| Phase::ALL.map(|phase| (phase, *time))));
     let machine = args.from.is_empty().then(|| Machine(args.root.clone()));
     let mut inquiry = Inquiry::default();
@@ -118,6 +128,10 @@ pub async fn check(args: Arguments, state: State, config: Option<Config>, json: 
         Some(state) => state.open().await.inspect_err(|error| inquiry.unreadable(error.message())).ok(),
         None => None,
     };
+    if on_slurm.is_some() && state.is_none() {
+        // Another node's `check` may have condemned a card, and a pass here would resume its node.
+        inquiry.unreadable("no store is named; give the cluster's with --state or in the config");
+    }
     inquiry.conduct.store = state.map(|state| state.name());
     let place = args.sighting.place(machine.as_ref(), &judge.profile, inquiry.case.boot.clone());
     let memory = store.as_ref().map(|store| Memory { store, policy: settings.policy(), place });
@@ -139,10 +153,17 @@ pub async fn check(args: Arguments, state: State, config: Option<Config>, json: 
         inquiry.examine(Live::new(machine, &settings, level), &judge, memory.as_ref()).await;
     }
     inquiry.conclude(&required, &judge, memory.as_ref()).await;
+    if let Some(node) = &on_slurm {
+        inquiry.conduct.slurm = Some(slurm::act(node, &inquiry.case, &judge.weigh(&inquiry.case)).await);
+    }
+    // It runs every few minutes on every node, and the ledger never forgets.
+    let is_routine = !args.record && inquiry.conduct.slurm.as_ref().is_some_and(|own| !own.has_acted());
     let failure = match memory.filter(|_| writes) {
-        Some(memory) => {
-            memory.record(&mut inquiry, &judge).await.err().map(|error| secrets::scrub(&error.to_string()))
-        }
+        Some(memory) => memory
+            .record(&mut inquiry, &judge, is_routine)
+            .await
+            .err()
+            .map(|error| secrets::scrub(&error.to_string())),
         None => writes.then(|| "the store cannot be opened".into()),
     };
     if let Some(why) = failure {

@@ -31,7 +31,14 @@ pub async fn explain(global: &Global, Explain { name, all, limit }: Explain) -> 
     let (state, name) = (State::find(global)?, name.0);
     at_desk(&state, async |store| {
         let (standing, stand_downs) = (store.subjects(Some(&name)).await?.pop(), store.stand_downs().await?);
-        let found = store.journal(&name, Page { after: 0, limit: limit + 1, routine: all }).await?;
+        let (mut pods, page) =
+            (store.subjects(None).await?, Page { after: 0, limit: limit + 1, routine: all });
+        pods.retain(|pod| pod.workload.as_ref() == Some(&name));
+        let found = match pods.is_empty() {
+            true => store.journal(&name, page).await?,
+            false => store.workload_journal(&name, page).await?,
+        };
+        let pods = Vec::from_iter(pods.into_iter().map(|pod| Subject::new(host::now(), pod, &stand_downs)));
         let (now, named) = (host::now(), store.gates(Some(&name)).await?);
         let is_gate = named.iter().any(|gate| gate.name == name);
         let gates = if is_gate { store.gates(None).await? } else { Vec::new() };
@@ -40,7 +47,10 @@ pub async fn explain(global: &Global, Explain { name, all, limit }: Explain) -> 
         );
         let nodes =
             Vec::from_iter(named.into_iter().flat_map(|gate| gate.nodes).map(|node| Node::new(now, node)));
-        if standing.is_none() && nodes.is_empty() && found.iter().all(|(_, record)| record.subject.is_none())
+        if standing.is_none()
+            && pods.is_empty()
+            && nodes.is_empty()
+            && found.iter().all(|(_, record)| record.subject.is_none())
         {
             return Err(unknown_subject(&state, store, &name).await);
         }
@@ -48,7 +58,16 @@ pub async fn explain(global: &Global, Explain { name, all, limit }: Explain) -> 
         let records = found.into_iter().skip(more.into()).map(|(_, record)| record).collect();
         let subject = standing.map(|standing| Subject::new(host::now(), standing, &stand_downs));
         Ok(console::show(
-            &Explanation { store: state.name(), name: name.clone(), subject, nodes, gates, records, more },
+            &Explanation {
+                store: state.name(),
+                name: name.clone(),
+                subject,
+                pods,
+                nodes,
+                gates,
+                records,
+                more,
+            },
             global.json,
         ))
     })

@@ -1,5 +1,6 @@
 //! One function for each subcommand.
 
+pub mod agent;
 pub mod audit;
 pub mod check;
 pub mod cost;
@@ -10,6 +11,7 @@ mod orders;
 pub mod plan;
 mod restore;
 mod run;
+pub mod store;
 mod watch;
 
 use tokio::task::LocalSet;
@@ -36,9 +38,15 @@ pub fn run(Cli { global, command }: Cli) -> Result<Exit> {
         Command::Cost(args) => block_on(cost::cost(*args, global.json)),
         Command::Plan(args) => block_on(plan::plan(*args, global.json)),
         Command::Check(args) => {
-            let config = Config::find(global.config.as_deref())?;
-            block_on(check::check(*args, State::find_with(global, config.as_ref())?, config, global.json))
+            let is_for_slurm = args.slurm.is_hook();
+            let result = Config::find(global.config.as_deref()).and_then(|config| {
+                block_on(check::check(*args, State::find_with(global, config.as_ref())?, config, global.json))
+            });
+            // Slurm drains a node whose prolog fails, and a mistake of ours is no node's fault.
+            result.map_err(|error| if is_for_slurm { error.exit(Exit::Good) } else { error })
         }
+        Command::Agent(args) => block_on(agent::agent(*args, global.json)),
+        Command::Store(command) => block_on(store::store(command, State::find(global)?, global.json)),
         Command::Ledger(command) => block_on(ledger::ledger(command, State::find(global)?, global.json)),
         Command::Gate(args) => block_on(gate::order(global, args)),
         Command::Nvml => check::nvml(),

@@ -81,7 +81,7 @@ fn stand_down_length(text: Option<&str>, longest: Duration) -> Result<Duration> 
 }
 
 fn watched<'a>(name: Option<&'a str>, subjects: &'a [Standing]) -> impl Iterator<Item = &'a Standing> {
-    let named = move |subject: &&Standing| name.is_none_or(|name| name == subject.name);
+    let named = move |subject: &&Standing| name.is_none_or(|name| subject.answers_to(name));
     subjects.iter().filter(named).filter(|subject| matches!(subject.watcher, Watcher::Running(_)))
 }
 
@@ -97,7 +97,7 @@ async fn missed(
     };
     let is_gated = store.gates(Some(name.unwrap_or_default())).await?.iter().any(heeds);
     Ok((!is_gated && watched(name, subjects).next().is_none()).then(|| {
-        let known = subjects.iter().any(|subject| name.is_none_or(|name| name == subject.name));
+        let known = subjects.iter().any(|subject| name.is_none_or(|name| subject.answers_to(name)));
         let why = if known { "no watcher is running".to_owned() } else { some_names(subjects) };
         format!("nothing is watching {} on the store {} ({why})", name.unwrap_or("any subject"), state.name())
     }))

@@ -46,9 +46,9 @@ pub async fn restore(global: &Global, Restore { name, wait }: Restore) -> Result
                 }
             }
             _ => match config
-                .map(|config| config.subjects(Some(&name)))
+                .map(|config| config.watches(Some(&name)))
                 .transpose()?
-                .and_then(|mut found| found.pop())
+                .and_then(|mut found| found.subjects.pop())
             {
                 Some(subject) => stand_in(store, subject, wait).await?,
                 None if standing.is_none() => return Err(unknown_subject(&state, store, &name).await),

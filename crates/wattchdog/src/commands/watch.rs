@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
+use wattchdog_adapters::host;
 use wattchdog_adapters::http::Trust;
-use wattchdog_adapters::{Watched, host};
 use wattchdog_report::Exit;
 use wattchdog_report::probe::Probe;
 use wattchdog_runtime::{Subject, once};
@@ -12,28 +12,25 @@ use super::run::serve_until_stopped;
 use crate::console;
 use crate::error::{Error, Result};
 use crate::global::Global;
-use crate::settings::{ProbeSettings, WatchSettings};
+use crate::settings::{Invalid, ProbeSettings, WatchSettings};
 use crate::state::State;
 use crate::subject;
+use crate::workload::Watches;
 
 pub async fn probe(global: &Global, probe: ProbeSettings) -> Result<Exit> {
-    let Subject { claim, policy, mut server } = from_flags(probe, WatchSettings::default())?;
+    let subject = subject::build(probe, WatchSettings::default(), Path::new(""), &mut Trust::default());
+    let Subject { claim, policy, mut server } = subject.map_err(as_flag)?;
     let finding = once::probe(&mut server, policy, host::now).await;
     Ok(console::show(&Probe::new(claim.url, finding), global.json))
 }
 
 pub async fn watch(global: &Global, probe: ProbeSettings, watch: WatchSettings) -> Result<Exit> {
-    let subject = from_flags(probe, watch)?;
-    serve_until_stopped(global, &State::find(global)?, vec![subject], None).await
+    let mut watches = Watches::default();
+    watches.add(probe, watch, Path::new(""), &mut Trust::default()).map_err(as_flag)?;
+    serve_until_stopped(global, &State::find(global)?, watches, None).await
 }
 
-fn from_flags(probe: ProbeSettings, watch: WatchSettings) -> Result<Subject<Watched>> {
-    subject::build(probe, watch, Path::new(""), &mut Trust::default()).map_err(|invalid| {
-        let flag = if invalid.key == "url" {
-            "URL".to_owned()
-        } else {
-            format!("--{}", invalid.key.replace('_', "-"))
-        };
-        Error::new(format!("{flag}: {}", invalid.why))
-    })
+fn as_flag(Invalid { key, why }: Invalid) -> Error {
+    let flag = if key == "url" { "URL".to_owned() } else { format!("--{}", key.replace('_', "-")) };
+    Error::new(format!("{flag}: {why}"))
 }

@@ -1,4 +1,8 @@
-//! The config's `[gate]` table, and what is built from it.
+//! The config's `[gate]` table.
+
+mod agents;
+mod jobs;
+mod plan;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -8,16 +12,17 @@ use std::time::Duration;
 use serde::Deserialize;
 use wattchdog_adapters::aws::{self, Aws};
 use wattchdog_adapters::commands::{Commands, Timed};
-use wattchdog_adapters::kubernetes::{Client, Nodes, TaintKeys};
-use wattchdog_adapters::site::{Kubernetes, Means};
-use wattchdog_control::gate::{Allowance, Policy};
+use wattchdog_adapters::kubernetes::{CONDITION, Keys, is_key};
+use wattchdog_adapters::site::Means;
+use wattchdog_control::gate::{Alarm, Allowance, Policy};
 use wattchdog_energy::cost::Share;
-use wattchdog_health::{Phase, Profile};
+use wattchdog_health::{Phase, Profile, Verdict};
 
-use crate::error::{Error, Result};
-use crate::settings::{Name, Time};
-use crate::{check, console};
+use crate::check;
+use crate::settings::{Invalid, Name, Time, blame, require};
+pub use plan::Plan;
 
+const STEPS: [Step; 5] = [Step::Identity, Step::Host, Step::Hardware, Step::Diagnostics, Step::Network];
 const LINGER: Duration = Duration::from_secs(10);
 const LONGEST_TIME: Duration = Duration::from_secs(30 * 86_400);
 
@@ -48,6 +53,10 @@ pub struct Settings {
     returner_budget: Option<u32>,
     returner_budget_share: Option<String>,
     remedy_budget: Option<u32>,
+    floor: Option<String>,
+    conditions: BTreeMap<String, Verdict>,
+    agents: Option<agents::Settings>,
+    jobs: Option<jobs::Settings>,
     commands: BTreeMap<Step, String>,
     timeouts: BTreeMap<Step, Time>,
 }
@@ -82,40 +91,13 @@ enum Step {
     Terminate,
 }
 
-/// A `[gate]` that has been checked. It has not looked for a cluster yet.
-pub struct Plan {
-    pub policy: Policy,
-    pub warnings: Vec<String>,
-    context: Option<String>,
-    selector: String,
-    keys: TaintKeys,
-    commands: Commands,
-    means: Means,
-}
-
-/// The key, and what is wrong with it.
-type Invalid = (&'static str, String);
-
-fn require(key: &'static str, holds: bool, why: &str) -> std::result::Result<(), Invalid> {
-    if holds { Ok(()) } else { Err((key, why.to_owned())) }
-}
-
 /// Our taints are `NoSchedule`, which may be spelt out.
-fn taint_key(key: &'static str, text: Option<&str>, usual: String) -> std::result::Result<String, Invalid> {
+fn taint_key(key: &'static str, text: Option<&str>, usual: String) -> Result<String, Invalid> {
     let Some(text) = text.map(|text| text.strip_suffix(":NoSchedule").unwrap_or(text)) else {
         return Ok(usual);
     };
-    let is_word = |word: &str, longest: usize| {
-        let is_edge = |own: char| own.is_ascii_alphanumeric();
-        word.len() <= longest
-            && word.starts_with(is_edge)
-            && word.ends_with(is_edge)
-            && word.chars().all(|own| is_edge(own) || "-_.".contains(own))
-    };
-    let (prefix, name) = text.split_once('/').unwrap_or(("a", text));
-    let is_key =
-        is_word(name, 63) && is_word(prefix, 253) && prefix == prefix.to_lowercase().replace('_', "");
-    require(key, is_key, "this is no taint's key, like example.com/gpu-check")?;
+    require(key, is_key(text), "this is no taint's key, like example.com/gpu-check")?;
+    let prefix = text.split_once('/').map_or("", |own| own.0);
     let is_taken = ["node.kubernetes.io", "node-role.kubernetes.io", "node.cloudprovider.kubernetes.io"]
         .contains(&prefix);
     require(key, !is_taken && text != "nvidia.com/gpu", "this taint is another controller's")?;
@@ -128,31 +110,49 @@ fn allowance(
     nodes: Option<u32>,
     share: Option<&str>,
     usual: Allowance,
-) -> std::result::Result<Allowance, Invalid> {
-    let share = share.map(str::parse::<Share>).transpose().map_err(|why| (key, why))?;
+) -> Result<Allowance, Invalid> {
+    let share = share.map(str::parse::<Share>).transpose().map_err(blame(key))?;
     let share = share.map_or(if nodes.is_some() { 0.0 } else { usual.share }, Share::get);
     Ok(Allowance { nodes: nodes.unwrap_or(usual.nodes), share })
 }
 
 impl Settings {
-    fn timed(&self, step: Step, folder: &Path) -> Option<Timed> {
+    fn time_limit(&self, step: Step) -> Duration {
         let minutes = match step {
             Step::Identity | Step::Host | Step::Hardware => 2,
             Step::Diagnostics => 30,
             Step::Network | Step::Remedy => 15,
             Step::Report | Step::Terminate => 10,
         };
-        let time_limit = self.timeouts.get(&step).map_or(Duration::from_secs(60 * minutes), |time| time.0);
-        Some(Timed {
-            command: self.commands.get(&step)?.clone(),
-            folder: Path::new(".").join(folder),
-            time_limit,
-        })
+        self.timeouts.get(&step).map_or(Duration::from_secs(60 * minutes), |time| time.0)
     }
 
-    fn check(&self) -> std::result::Result<(), Invalid> {
+    fn timed(&self, step: Step, folder: &Path) -> Option<Timed> {
+        let (command, folder) = (self.commands.get(&step)?.clone(), Path::new(".").join(folder));
+        Some(Timed { command, folder, time_limit: self.time_limit(step) })
+    }
+
+    /// Each condition's type, the status that is a fault, and its verdict.
+    fn alarms(&self) -> Result<Vec<(String, String, Verdict)>, Invalid> {
+        let alarm = |(text, verdict): (&String, &Verdict)| {
+            let (kind, status) = text.split_once('=').unwrap_or((text, "True"));
+            let why = "a key is a condition's type, with =False if that is its status in a fault";
+            require("conditions", is_key(kind) && ["True", "False"].contains(&status), why)?;
+            require("conditions", kind != CONDITION, "this condition is the gate's own")?;
+            let why = "a verdict here is config, reset, reboot, lost or condemn";
+            require("conditions", *verdict > Verdict::Inconclusive, why)?;
+            Ok((kind.to_owned(), status.to_owned(), *verdict))
+        };
+        self.conditions.iter().map(alarm).collect()
+    }
+
+    fn check(&self) -> Result<(), Invalid> {
         let (Platform::Kubernetes, has) = (&self.platform, |step| self.commands.contains_key(&step));
-        require("commands", has(Step::Identity), "[gate.commands] needs an identity command")?;
+        require(
+            "commands",
+            has(Step::Identity) || self.agents.is_some(),
+            "[gate.commands] needs an identity command, unless there is a [gate.agents]",
+        )?;
         require("commands", self.commands.values().all(|own| !own.trim().is_empty()), "a command is empty")?;
         let is_sane = |time: &Time| !time.0.is_zero() && time.0 <= LONGEST_TIME;
         require(
@@ -189,14 +189,12 @@ impl Settings {
         )
     }
 
-    pub fn plan(
-        self,
-        check: &check::settings::Settings,
-        folder: &Path,
-    ) -> std::result::Result<Plan, Invalid> {
+    pub fn plan(self, check: &check::settings::Settings, folder: &Path) -> Result<Plan, Invalid> {
         self.check()?;
-        let (usual, keys) = (Policy::default(), TaintKeys::default());
-        let keys = TaintKeys {
+        let (usual, keys) = (Policy::default(), Keys::default());
+        let alarms = self.alarms()?;
+        let keys = Keys {
+            alarms: alarms.iter().map(|(kind, status, _)| (kind.clone(), status.clone())).collect(),
             gate: taint_key("taint", self.taint.as_deref(), keys.gate)?,
             held: taint_key("held_taint", self.held_taint.as_deref(), keys.held)?,
         };
@@ -205,24 +203,35 @@ impl Settings {
             keys.gate != keys.held,
             "the two taints must differ",
         )?;
-        let steps = [Step::Identity, Step::Host, Step::Hardware, Step::Diagnostics, Step::Network];
+        let steps = || Phase::ALL.into_iter().zip(STEPS);
         let commands = Commands {
-            phases: Phase::ALL
-                .into_iter()
-                .zip(steps)
-                .filter_map(|(phase, step)| Some((phase, self.timed(step, folder)?)))
-                .collect(),
+            phases: steps().filter_map(|(phase, step)| Some((phase, self.timed(step, folder)?))).collect(),
             remedy: self.timed(Step::Remedy, folder),
             report: self.timed(Step::Report, folder),
             terminate: self.timed(Step::Terminate, folder),
             linger: self.linger.map_or(LINGER, |time| time.0),
             ..Commands::default()
         };
+        let mut limits = BTreeMap::from_iter(steps().map(|(phase, step)| (phase, self.time_limit(step))));
+        let jobs = self.jobs.map(|jobs| jobs.plan(folder, &limits).map_err(blame("jobs"))).transpose()?;
+        let as_jobs = Vec::from_iter(jobs.iter().flat_map(|jobs| jobs.phases.keys().copied()));
+        let why = "a phase is a Job or a command, not both";
+        require("jobs", as_jobs.iter().all(|phase| !commands.phases.contains_key(phase)), why)?;
+        limits.retain(|phase, _| {
+            self.agents.is_some() && phase.is_cheap() && !commands.phases.contains_key(phase)
+        });
+        let mut phases = Vec::from_iter(commands.phases.keys().chain(limits.keys()).copied().chain(as_jobs));
+        phases.sort();
+        let agents =
+            self.agents.map(|agents| agents.plan(folder, limits).map_err(blame("agents"))).transpose()?;
+        let mut judge = check.judge(Profile::default());
+        judge.verdicts.extend(alarms.into_iter().map(|(kind, _, verdict)| (Alarm::rule(&kind), verdict)));
+        let floor = self.floor.map(|share| share.parse::<Share>().map_err(blame("floor"))).transpose()?;
         let time = |given: Option<Time>, usual| given.map_or(usual, |time| time.0);
         let policy = Policy {
             name: self.name.map_or(usual.name, |name| name.0),
             enforce: self.enforce,
-            phases: commands.phases.keys().copied().collect(),
+            phases,
             batch_size: self.batch_size.unwrap_or(usual.batch_size),
             parallel: self.parallel.unwrap_or(usual.parallel),
             gather: time(self.gather, usual.gather),
@@ -248,39 +257,32 @@ impl Settings {
             can_remedy: commands.remedy.is_some(),
             can_report: commands.report.is_some() || self.terminate_with == TerminateWith::Aws,
             can_terminate: self.terminate_with != TerminateWith::None,
-            judge: check.judge(Profile::default()),
+            agent_wait: agents.as_ref().map(|agents| agents.wait),
+            floor: floor.map_or(usual.floor, Share::get),
+            judge,
             profiles: check.profiles.clone(),
             ledger: check.policy(),
         };
         let is_idle = commands.terminate.is_some() && self.terminate_with != TerminateWith::Command;
-        let warnings = Vec::from_iter(
+        let mut warnings = Vec::from_iter(
             is_idle.then(|| "the terminate command is not used unless terminate_with = \"command\"".into()),
         );
+        warnings.extend(agents.as_ref().and_then(agents::Plan::warning));
         let means = match self.terminate_with {
             TerminateWith::Aws => Means::Aws(Rc::new(Aws::new(self.aws_region))),
             TerminateWith::DeleteNode => Means::DeleteNode,
             TerminateWith::Command | TerminateWith::None => Means::Command,
         };
-        Ok(Plan { policy, warnings, context: self.context, selector: self.selector, keys, commands, means })
-    }
-}
-
-impl Plan {
-    pub async fn connect(self) -> Result<(Kubernetes, Policy)> {
-        let Self { policy, warnings, context, selector, keys, commands, means } = self;
-        warnings.iter().for_each(|warning| console::warn(warning));
-        let client = Client::new(context).await.map_err(|why| {
-            Error::new(format!("the gate cannot find its cluster: {why}"))
-                .help("set KUBECONFIG, or run it in a Pod that has a service account")
-        })?;
-        console::note(&format!("Cluster: {}", client.server));
-        if let (Means::Aws(aws), true) = (&means, policy.enforce) {
-            // Said now, and not only when the first bad node comes.
-            let aws = aws.clone();
-            tokio::task::spawn_local(async move {
-                aws.has_credentials().await.inspect_err(|why| console::warn(why))
-            });
-        }
-        Ok((Kubernetes { nodes: Nodes { client, selector, keys }, commands, means }, policy))
+        Ok(Plan {
+            policy,
+            warnings,
+            context: self.context,
+            selector: self.selector,
+            keys,
+            commands,
+            jobs,
+            agents,
+            means,
+        })
     }
 }

@@ -1,0 +1,306 @@
+//! The expensive phases as Jobs, one on each node. What the first container logs is the node's report.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::iter;
+use hyper::Method;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+use wattchdog_control::gate::{CallEnd, Input, Report, Target, Ticket};
+use wattchdog_health::Phase;
+use wattchdog_runtime::gate::Inbox;
+use wattchdog_text::duration::show;
+
+use super::client::Failure;
+use super::objects::{MANAGED_BY, NodeObject, PodObject};
+use super::{Client, NODES};
+use crate::agent::OUTPUT_LIMIT;
+use crate::secrets::{quote, scrub};
+
+const NODE_LABEL: &str = "wattchdog/node-uid";
+const JOB_LABEL: &str = "wattchdog/job";
+const POLL: Duration = Duration::from_secs(1);
+/// For each batch.
+const CALLS_AT_ONCE: usize = 4;
+/// For a Job to make its pod. Admission and quotas refuse one in silence.
+const POD_WAIT: Duration = Duration::from_secs(60);
+/// For the Jobs of a gate that died and never came back.
+const LEFT_FOR_S: u32 = 600;
+/// A kubelet gives these once it has tried and failed.
+const STUCK: [&str; 6] = [
+    "ImagePullBackOff",
+    "InvalidImageName",
+    "ErrImageNeverPull",
+    "CreateContainerConfigError",
+    "CreateContainerError",
+    "RunContainerError",
+];
+
+#[derive(Clone)]
+pub struct JobSpec {
+    /// The user's PodSpec.
+    pod: Value,
+    pub time_limit: Duration,
+}
+
+pub struct Jobs {
+    pub client: Client,
+    pub namespace: String,
+    /// All of the node's go to the first container. Empty asks for none.
+    pub resource: String,
+    pub phases: BTreeMap<Phase, JobSpec>,
+}
+
+impl JobSpec {
+    /// From YAML or JSON. An error has its line, where there is one.
+    pub fn parse(text: &str, time_limit: Duration) -> Result<Self, (Option<u64>, String)> {
+        let pod: Value = serde_saphyr::from_str(text).map_err(|error| {
+            (
+                error.location().map(|at| at.line()),
+                quote(error.without_snippet().to_string().lines().next().unwrap_or_default()),
+            )
+        })?;
+        let first = &pod["containers"][0];
+        let is_map = |value: &Value| value.is_null() || value.is_object();
+        if !first["image"].is_string()
+            || !is_map(&first["resources"])
+            || !is_map(&first["resources"]["limits"])
+        {
+            return Err((
+                None,
+                "this is a Pod's spec, which has `containers`, and an `image` in the first".into(),
+            ));
+        }
+        Ok(Self { pod, time_limit })
+    }
+
+    fn container(&self) -> &str {
+        self.pod["containers"][0]["name"].as_str().unwrap_or("test")
+    }
+
+    /// `nodeName` passes the scheduler by, and with it every `NoSchedule` taint.
+    fn job(&self, name: &str, node: &Target, gpus: Option<(&str, u32)>) -> Value {
+        let mut pod = self.pod.clone();
+        (pod["nodeName"], pod["restartPolicy"]) = (node.name.as_str().into(), "Never".into());
+        pod["containers"][0]["name"] = self.container().into();
+        for (key, usual) in [
+            ("tolerations", json!([{"operator": "Exists"}])),
+            ("automountServiceAccountToken", false.into()),
+            ("terminationGracePeriodSeconds", 5.into()),
+        ] {
+            if pod[key].is_null() {
+                pod[key] = usual;
+            }
+        }
+        if let Some((resource, count)) = gpus {
+            pod["containers"][0]["resources"]["limits"][resource] = count.into();
+        }
+        let labels = json!({MANAGED_BY.0: MANAGED_BY.1, NODE_LABEL: &*node.uid.0, JOB_LABEL: name});
+        let owner = json!({"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": &*node.uid.0});
+        json!({
+            "metadata": {"name": name, "labels": labels, "ownerReferences": [owner]},
+            "spec": {
+                "backoffLimit": 0, "ttlSecondsAfterFinished": LEFT_FOR_S,
+                // After our own limit, by which we have read how far it got.
+                "activeDeadlineSeconds": self.time_limit.as_secs() + 30,
+                // A sidecar that is injected would keep the pod from ending.
+                "template": {"metadata": {"labels": labels, "annotations": {"sidecar.istio.io/inject": "false", "linkerd.io/inject": "disabled"}}, "spec": pod},
+            },
+        })
+    }
+}
+
+/// One node's Job.
+struct Run<'a> {
+    node: &'a Target,
+    name: String,
+    created: Option<Instant>,
+    has_pod: bool,
+    /// Why its test is not running, if it is not.
+    hindrance: Option<String>,
+}
+
+enum Progress {
+    Running,
+    /// Not running yet.
+    Waiting(String),
+    /// It never will.
+    Failed(String),
+    /// The pod, and how its test failed.
+    Ended(String, Option<String>),
+}
+
+fn progress(pod: &PodObject, container: &str) -> Progress {
+    let status = &pod.status;
+    let all = status.init_container_statuses.iter().chain(&status.container_statuses);
+    let own = status.container_statuses.iter().find(|own| own.name == container);
+    let stuck = all.filter_map(|own| own.state.get("waiting")).find(|state| STUCK.contains(&&*state.reason));
+    match (own.and_then(|own| own.state.first_key_value()), stuck) {
+        (Some((state, end)), _) if state == "terminated" => match (&*end.reason, end.exit_code) {
+            ("StartError" | "ContainerCannotRun" | "ContainerStatusUnknown" | "OOMKilled", _)
+            | (_, 126 | 127) => {
+                Progress::Failed(format!("{}, status {}. {}", end.reason, end.exit_code, end.message))
+            }
+            (_, 0) => Progress::Ended(pod.own().name.clone(), None),
+            (_, code) => {
+                Progress::Ended(pod.own().name.clone(), Some(format!("its Job exited with status {code}")))
+            }
+        },
+        (_, Some(state)) => Progress::Failed(format!("{}: {}", state.reason, state.message)),
+        _ if pod.is_finished() => {
+            Progress::Failed(format!("its pod has failed. {} {}", status.reason, status.message))
+        }
+        (Some((state, _)), _) if state == "running" => Progress::Running,
+        (waiting, _) => {
+            Progress::Waiting(format!("its pod is pending. {}", waiting.map_or("", |own| &own.1.reason)))
+        }
+    }
+}
+
+impl Jobs {
+    fn jobs(&self) -> String {
+        format!("/apis/batch/v1/namespaces/{}/jobs", self.namespace)
+    }
+
+    fn pods(&self) -> String {
+        format!("/api/v1/namespaces/{}/pods", self.namespace)
+    }
+
+    async fn delete(&self, selector: &str) -> Result<(), Failure> {
+        let selector: String = url::form_urlencoded::byte_serialize(selector.as_bytes()).collect();
+        let path = format!("{}?propagationPolicy=Background&labelSelector={selector}", self.jobs());
+        self.client.call::<IgnoredAny>(Method::DELETE, &path, None).await.map(drop)
+    }
+
+    async fn create(&self, spec: &JobSpec, run: &mut Run<'_>) -> Result<Progress, Failure> {
+        let node: NodeObject =
+            self.client.call(Method::GET, &format!("{NODES}/{}", run.node.name), None).await?;
+        let (resource, count) = (&*self.resource, node.allocatable(&self.resource));
+        if node.uid() != &*run.node.uid.0 {
+            return Ok(Progress::Failed("another node has its name".into()));
+        } else if count == 0 && !resource.is_empty() {
+            return Ok(Progress::Failed(format!(
+                "the node offers no {resource} yet; does the device plugin tolerate the taint?"
+            )));
+        }
+        let job = spec.job(&run.name, run.node, Some((resource, count)).filter(|_| count > 0));
+        let path = format!("{}?fieldValidation=Strict", self.jobs());
+        match self.client.call::<IgnoredAny>(Method::POST, &path, Some(("application/json", &job))).await {
+            // An earlier try got through.
+            Ok(_) | Err(Failure { status: 409, .. }) => run.created = Some(Instant::now()),
+            Err(failure) => return Err(failure),
+        }
+        Ok(Progress::Waiting("its Job has made no pod".into()))
+    }
+
+    /// Gives what to tell the gate, once there is something.
+    async fn advance(
+        &self,
+        ticket: Ticket,
+        spec: &JobSpec,
+        run: &mut Run<'_>,
+        pods: &[PodObject],
+    ) -> Option<Input> {
+        let mut on_node = pods.iter().filter(|pod| pod.label(NODE_LABEL) == Some(&run.node.uid.0));
+        let progress = match (run.created, pods.iter().find(|pod| pod.label(JOB_LABEL) == Some(&run.name))) {
+            (_, Some(pod)) if pod.own().deletion_timestamp.is_some() => {
+                Progress::Failed("its pod was deleted".into())
+            }
+            (_, Some(pod)) => {
+                run.has_pod = true;
+                progress(pod, spec.container())
+            }
+            (None, None) if on_node.any(|pod| !pod.is_finished()) => {
+                Progress::Waiting("an earlier test's pod is still there".into())
+            }
+            (None, None) => self.create(spec, run).await.unwrap_or_else(|failure| match failure.status {
+                0 | 429 | 500.. => Progress::Waiting(failure.why),
+                _ => Progress::Failed(failure.why),
+            }),
+            (Some(_), None) if run.has_pod => Progress::Failed("its pod was deleted".into()),
+            (Some(at), None) if at.elapsed() > POD_WAIT => Progress::Failed(
+                "its Job made no pod; see the namespace's events, Pod Security level and quota".into(),
+            ),
+            (Some(_), None) => return None,
+        };
+        run.hindrance = match progress {
+            Progress::Running => None,
+            Progress::Waiting(why) => Some(why),
+            Progress::Failed(why) => return Some(not_started(ticket, run, &why)),
+            Progress::Ended(pod, remark) => {
+                let path = format!(
+                    "{}/{pod}/log?container={}&limitBytes={OUTPUT_LIMIT}",
+                    self.pods(),
+                    spec.container()
+                );
+                match self.client.text(&path).await {
+                    Ok(log) => {
+                        let cut = if log.len() >= OUTPUT_LIMIT { "\n[truncated]\n" } else { "" };
+                        let report = Report { text: scrub(&log) + cut, remark, is_final: true };
+                        return Some(Input::Reported(ticket, run.node.uid.clone(), report));
+                    }
+                    Err(failure) => Some(format!("its log cannot be read: {}", failure.why)),
+                }
+            }
+        };
+        None
+    }
+
+    pub async fn run(&self, ticket: Ticket, phase: Phase, nodes: &[Target], inbox: &Inbox) -> CallEnd {
+        let spec = &self.phases[&phase];
+        let (deadline, uids) =
+            (Instant::now() + spec.time_limit, Vec::from_iter(nodes.iter().map(|node| &*node.uid.0)));
+        let on_nodes = format!("{NODE_LABEL} in ({})", uids.join(","));
+        // An earlier attempt's, or an earlier leader's, would hold the GPUs.
+        if let Err(failure) = self.delete(&on_nodes).await {
+            return CallEnd::NotStarted(format!("Jobs cannot be run in {}: {}", self.namespace, failure.why));
+        }
+        let mut runs = Vec::from_iter(nodes.iter().map(|node| Run {
+            node,
+            name: format!("wattchdog-{phase}-{:016x}", fastrand::u64(..)),
+            created: None,
+            has_pod: false,
+            hindrance: Some("its Job has not been made".into()),
+        }));
+        while !runs.is_empty() {
+            let is_last = Instant::now() >= deadline;
+            let pods = self
+                .client
+                .list::<PodObject>(&self.pods(), "", &on_nodes)
+                .await
+                .map_err(|failure| failure.why);
+            let pods = &pods;
+            let step = async |mut run| {
+                let input = match pods {
+                    Ok(pods) => self.advance(ticket, spec, &mut run, pods).await,
+                    Err(why) => {
+                        run.hindrance = Some(format!("its pod cannot be seen: {why}"));
+                        None
+                    }
+                };
+                let late =
+                    run.hindrance.as_ref().filter(|_| is_last).map(|why| not_started(ticket, &run, why));
+                let is_over = is_last || input.is_some();
+                if is_over {
+                    // First, so that its pod is on its way out when the node is admitted.
+                    let _ = self.delete(&format!("{JOB_LABEL}={}", run.name)).await;
+                }
+                if let Some(input) = input.or(late) {
+                    inbox.send(input).await;
+                }
+                (!is_over).then_some(run)
+            };
+            let left: Vec<_> = iter(runs).map(step).buffer_unordered(CALLS_AT_ONCE).collect().await;
+            runs = left.into_iter().flatten().collect();
+            sleep(if runs.is_empty() { Duration::ZERO } else { POLL }).await;
+        }
+        CallEnd::TimedOut(format!("its Job did not end within {}", show(spec.time_limit)))
+    }
+}
+
+fn not_started(ticket: Ticket, run: &Run, why: &str) -> Input {
+    Input::NotStarted(ticket, run.node.uid.clone(), format!("its test could not be run ({})", quote(why)))
+}

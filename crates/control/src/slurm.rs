@@ -1,0 +1,112 @@
+//! What a check does to its Slurm node. A drain has one reason, which a second drain would overwrite, so
+//! the reason is how we know ours from an administrator's.
+
+use wattchdog_health::{Case, Judgement, Phase, Verdict};
+use wattchdog_text::display::excerpt;
+
+const MARK: &str = "wattchdog/";
+
+/// As the controller has it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Standing {
+    pub is_drained: bool,
+    /// Down or failing, which has a reason too.
+    pub is_down: bool,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    Drain(String),
+    Resume,
+    /// With why, where someone might have expected more.
+    Leave(Option<String>),
+}
+
+impl Standing {
+    /// The phase that failed and the rule, if the reason is ours.
+    fn ours(&self) -> Option<(Phase, &str)> {
+        let (phase, rest) = self.reason.strip_prefix(MARK)?.split_once(": ")?;
+        Some((Phase::ALL.into_iter().find(|own| own.to_string() == phase)?, rest.split(' ').next()?))
+    }
+}
+
+pub fn decide(case: &Case, judgement: &Judgement, standing: &Standing) -> Action {
+    let (ours, leave) = (standing.ours(), |why: String| Action::Leave(Some(why)));
+    if ours.is_none() && (standing.is_drained || standing.is_down) {
+        return leave(format!("someone else has it out of service: {}", excerpt(&standing.reason, 200)));
+    }
+    let ours = ours.filter(|_| standing.is_drained);
+    match (judgement.findings.first().filter(|worst| worst.verdict > Verdict::Inconclusive), ours) {
+        (Some(worst), Some((_, rule))) if rule == worst.rule => {
+            leave("it is drained for this already".into())
+        }
+        // The phase in the reason is what must pass before it resumes.
+        (Some(_), Some((phase, _))) if !case.phases.contains(&phase) => {
+            leave(format!("it is drained already, until its {phase} phase passes"))
+        }
+        (Some(worst), _) => {
+            let words = excerpt(&worst.in_words(case), 180).replace(['"', '\'', '[', ']'], "");
+            Action::Drain(format!("{MARK}{}: {} ({}) {words}", worst.phase, worst.rule, worst.verdict))
+        }
+        (None, None) => Action::Leave(None),
+        (None, Some(_)) if judgement.verdict > Verdict::Ok => {
+            leave("an inconclusive check resumes nothing".into())
+        }
+        (None, Some((phase, _))) if !case.phases.contains(&phase) => {
+            leave(format!("it stays drained until its {phase} phase has run and passed"))
+        }
+        (None, Some((_, rule))) if rule.contains("xid.") && case.has("kernel.unread") => {
+            leave("it stays drained, as the kernel log could not be read".into())
+        }
+        (None, Some(_)) => Action::Resume,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use wattchdog_health::Judge;
+
+    use super::*;
+
+    /// Of a check of the cheap phases that finds `rule`, on a node that is drained for `reason`.
+    fn action(rule: &str, reason: &str) -> Action {
+        let mut case = Case { phases: [Phase::Identity, Phase::Hardware].into(), ..Case::default() };
+        case.note(rule, None, "it said 'so'");
+        let standing = Standing { is_drained: !reason.is_empty(), is_down: false, reason: reason.into() };
+        decide(&case, &Judge::default().weigh(&case), &standing)
+    }
+
+    fn is_left(action: Action) -> bool {
+        matches!(action, Action::Leave(_))
+    }
+
+    #[test]
+    fn a_fault_drains_once_and_a_pass_resumes() {
+        let Action::Drain(reason) = action("xid.79", "") else { panic!() };
+        assert_eq!(reason, "wattchdog/hardware: xid.79 (lost) The GPU fell off the bus (it said so)");
+        assert!(is_left(action("xid.79", &reason)));
+        assert!(matches!(action("xid.48", &reason), Action::Drain(_)));
+        assert_eq!(action("xid.13", &reason), Action::Resume);
+        assert!(is_left(action("kernel.unread", &reason)));
+    }
+
+    #[test]
+    fn an_inconclusive_check_changes_nothing() {
+        assert!(is_left(action("driver.hung", "")));
+        assert!(is_left(action("ledger.unreadable", "wattchdog/identity: ledger.condemned (condemn)")));
+    }
+
+    #[test]
+    fn someone_elses_reason_is_neither_lifted_nor_overwritten() {
+        for reason in ["new fans", "wattchdog upgrade", "wattchdog/config: is being edited"] {
+            assert!(is_left(action("xid.13", reason)) && is_left(action("xid.79", reason)), "{reason}");
+        }
+    }
+
+    #[test]
+    fn a_cheap_check_does_not_lift_what_a_test_found() {
+        let reason = "wattchdog/diagnostics: dcgm.29 (config)";
+        assert!(is_left(action("xid.13", reason)) && is_left(action("xid.79", reason)));
+    }
+}

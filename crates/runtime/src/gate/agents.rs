@@ -1,0 +1,135 @@
+//! The agents as a transport. Calls and answers pass through the store, so an agent may speak to any replica.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::time::Duration;
+
+use tokio::sync::Notify;
+use tokio::sync::mpsc::{self, UnboundedSender};
+use tokio::time::{Instant, timeout, timeout_at};
+use wattchdog_control::gate::{CallEnd, Input, Report, Target, Ticket, Uid};
+use wattchdog_control::news::News;
+use wattchdog_health::Phase;
+use wattchdog_text::duration::show;
+
+use super::Inbox;
+use crate::store::{Result, in_time};
+
+const BUSY_POLL: Duration = Duration::from_millis(100);
+const IDLE_POLL: Duration = Duration::from_millis(500);
+/// Reports in memory at once.
+const ANSWERS_A_POLL: usize = 100;
+
+/// One gate's side of the store's tables for agents.
+pub trait Mailbox {
+    /// Withdraws the calls of those who had this gate before.
+    async fn clear(&self) -> Result<()>;
+
+    /// Withdraws these calls and makes those, in one transaction. Gives the new ones' ids, in order.
+    async fn call(&self, withdrawn: &[i64], calls: &[(&Target, Phase)]) -> Result<Vec<i64>>;
+
+    async fn answers(&self, most: usize) -> Result<Vec<(i64, Report)>>;
+
+    /// Oldest first.
+    async fn news(&self, after: i64) -> Result<Vec<News>>;
+}
+
+struct Call {
+    node: Target,
+    phase: Phase,
+    /// `None` tells that the call is in the store.
+    answers: UnboundedSender<Option<(Uid, Report)>>,
+}
+
+pub struct Agents<M> {
+    mailbox: M,
+    unsent: RefCell<Vec<Call>>,
+    called: Notify,
+}
+
+/// What the store is known to hold.
+#[derive(Default)]
+struct Posted {
+    calls: HashMap<i64, Call>,
+    done: Vec<i64>,
+    serial: i64,
+}
+
+impl<M: Mailbox> Agents<M> {
+    pub fn new(mailbox: M) -> Self {
+        Self { mailbox, unsent: RefCell::default(), called: Notify::new() }
+    }
+
+    /// Does all the talking to the store. That it is down is for the gate's own loop to say.
+    pub async fn follow(&self, inbox: &Inbox) {
+        while in_time(self.mailbox.clear()).await.is_err() {
+            tokio::time::sleep(IDLE_POLL).await;
+        }
+        let mut posted = Posted::default();
+        loop {
+            let pause = match self.exchange(&mut posted, inbox).await {
+                Ok(ANSWERS_A_POLL) => continue,
+                Ok(_) if !posted.calls.is_empty() => BUSY_POLL,
+                _ => IDLE_POLL,
+            };
+            let _ = timeout(pause, self.called.notified()).await;
+        }
+    }
+
+    /// Returns how many answers there were.
+    async fn exchange(&self, posted: &mut Posted, inbox: &Inbox) -> Result<usize> {
+        posted.done.extend(posted.calls.extract_if(|_, call| call.answers.is_closed()).map(|(id, _)| id));
+        let mut unsent = self.unsent.take();
+        unsent.retain(|call| !call.answers.is_closed());
+        if !unsent.is_empty() || !posted.done.is_empty() {
+            let calls = Vec::from_iter(unsent.iter().map(|call| (&call.node, call.phase)));
+            let ids = in_time(self.mailbox.call(&posted.done, &calls)).await;
+            let ids = ids.inspect_err(|_| self.unsent.borrow_mut().append(&mut unsent))?;
+            unsent.iter().for_each(|call| _ = call.answers.send(None));
+            posted.calls.extend(ids.into_iter().zip(unsent));
+            posted.done.clear();
+        }
+        let answers = match posted.calls.is_empty() {
+            true => Vec::new(),
+            false => in_time(self.mailbox.answers(ANSWERS_A_POLL)).await?,
+        };
+        // Read last and passed on first: an agent tells its news before it answers.
+        while let news @ [.., last] = &in_time(self.mailbox.news(posted.serial)).await?[..] {
+            posted.serial = last.serial;
+            inbox.send(Input::Heard(news.to_vec())).await;
+        }
+        let count = answers.len();
+        for (id, report) in answers {
+            if let Some(call) = posted.calls.remove(&id) {
+                let _ = call.answers.send(Some((call.node.uid, report)));
+            }
+            posted.done.push(id);
+        }
+        Ok(count)
+    }
+
+    pub async fn run(
+        &self,
+        ticket: Ticket,
+        phase: Phase,
+        nodes: &[Target],
+        time_limit: Duration,
+        inbox: &Inbox,
+    ) -> CallEnd {
+        let (sender, mut answers) = mpsc::unbounded_channel();
+        let call = move |node: &Target| Call { node: node.clone(), phase, answers: sender.clone() };
+        self.unsent.borrow_mut().extend(nodes.iter().map(call));
+        self.called.notify_one();
+        let (deadline, mut is_posted) = (Instant::now() + time_limit, false);
+        while let Ok(Some(answer)) = timeout_at(deadline, answers.recv()).await {
+            is_posted = true;
+            if let Some((uid, report)) = answer {
+                inbox.send(Input::Reported(ticket, uid, report)).await;
+            }
+        }
+        match is_posted {
+            true => CallEnd::Ended(format!("its agent was silent for {}", show(time_limit))),
+            false => CallEnd::NotStarted("the store did not take the call to its agent".into()),
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! Whose token it is, and which node that may speak for.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use axum::http::{HeaderMap, StatusCode, header};
+use sha2::{Digest, Sha256};
+use tokio::sync::Semaphore;
+use wattchdog_adapters::agent::read_token;
+use wattchdog_adapters::kubernetes::{Bearer, Client};
+use wattchdog_adapters::secrets;
+use wattchdog_control::gate::Uid;
+
+use crate::refusal::Refusal;
+
+/// A token is for us alone, so one that an agent shows us is worth nothing at the API server.
+const AUDIENCE: &str = "wattchdog";
+/// So long may the token of a pod that has been deleted still pass.
+const TRUSTED_FOR: Duration = Duration::from_secs(300);
+const REVIEWS_AT_ONCE: usize = 64;
+
+type Hash = [u8; 32];
+
+pub(super) struct Speaker {
+    pub node: String,
+    pub uid: Option<Uid>,
+}
+
+pub struct ServiceAccount {
+    client: Client,
+    user: String,
+    known: Mutex<HashMap<Hash, (Bearer, Instant)>>,
+    reviews: Semaphore,
+}
+
+pub struct Auth {
+    shared: Option<Hash>,
+    account: Option<ServiceAccount>,
+}
+
+/// Digests are compared, so the time that takes says nothing of a token.
+fn hash(token: &str) -> Hash {
+    Sha256::digest(token).into()
+}
+
+impl ServiceAccount {
+    pub fn new(client: Client, namespace: &str, name: &str) -> Self {
+        let user = format!("system:serviceaccount:{namespace}:{name}");
+        Self { client, user, known: Mutex::default(), reviews: Semaphore::new(REVIEWS_AT_ONCE) }
+    }
+
+    async fn bearer(&self, token: &str) -> Result<Option<Bearer>, Refusal> {
+        let (key, known) = (hash(token), || self.known.lock().unwrap_or_else(PoisonError::into_inner));
+        if let Some((bearer, _)) = known().get(&key).filter(|(_, at)| at.elapsed() < TRUSTED_FOR) {
+            return Ok(Some(bearer.clone()));
+        }
+        let _turn = self.reviews.acquire().await;
+        let bearer = Box::pin(self.client.review(token, AUDIENCE)).await;
+        let bearer = bearer.map_err(|why| Refusal::unavailable("the token cannot be checked", why))?;
+        // Any pod may ask for a token with our audience.
+        let bearer = bearer.filter(|bearer| bearer.user == self.user);
+        let mut known = known();
+        if known.len() == known.capacity() {
+            known.retain(|_, (_, at)| at.elapsed() < TRUSTED_FOR);
+        }
+        known.extend(bearer.clone().map(|bearer| (key, (bearer, Instant::now()))));
+        Ok(bearer)
+    }
+}
+
+impl Auth {
+    pub fn new(token_file: Option<&Path>) -> Result<Self, String> {
+        let token = token_file.map(read_token).transpose()?;
+        Ok(Self {
+            shared: token.inspect(|token| secrets::register(token)).as_deref().map(hash),
+            account: None,
+        })
+    }
+
+    pub fn with(self, account: Option<ServiceAccount>) -> Self {
+        Self { account, ..self }
+    }
+
+    pub(super) async fn speaker(&self, headers: &HeaderMap, node: String) -> Result<Speaker, Refusal> {
+        let token =
+            headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
+        let bearer = match (token, &self.account) {
+            (Some(token), _) if Some(hash(token)) == self.shared => return Ok(Speaker { node, uid: None }),
+            (Some(token), Some(account)) if token.split('.').count() == 3 => account.bearer(token).await?,
+            _ => None,
+        };
+        let forbidden = |why: String| Err(Refusal(StatusCode::FORBIDDEN, why));
+        match bearer {
+            None => Err(Refusal(StatusCode::UNAUTHORIZED, "this is no agent's token".into())),
+            Some(bearer) if bearer.node.is_empty() => {
+                forbidden("this token is not bound to a pod on a node".into())
+            }
+            Some(bearer) if bearer.node != node => {
+                forbidden(format!("this token speaks for {}, and not for {node}", bearer.node))
+            }
+            Some(Bearer { node_uid, .. }) => {
+                Ok(Speaker { node, uid: (!node_uid.is_empty()).then(|| node_uid.as_str().into()) })
+            }
+        }
+    }
+}

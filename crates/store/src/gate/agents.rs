@@ -1,0 +1,258 @@
+//! The tables through which a gate and its agents speak.
+
+use std::collections::HashMap;
+
+use serde::{Deserialize, Serialize};
+use sqlx::any::AnyRow;
+use sqlx::{AnyConnection, AssertSqlSafe};
+use wattchdog_control::gate::{Report, Target, Uid};
+use wattchdog_control::news::{KernelLog, News};
+use wattchdog_health::Phase;
+use wattchdog_runtime::gate::Mailbox;
+use wattchdog_runtime::store::Result;
+
+use crate::rows::{Fields, ROWS_A_STATEMENT, places, storable};
+use crate::{SqlStore, run};
+
+const NEWS_A_PAGE: i64 = 1000;
+
+/// For the gates of one name.
+#[derive(Clone)]
+pub struct Post {
+    store: SqlStore,
+    gate: String,
+    enforce: bool,
+}
+
+pub struct OpenCall {
+    pub id: i64,
+    pub node: String,
+    pub uid: Uid,
+    pub phase: Phase,
+}
+
+/// It is taken only if the call was made to this node.
+pub struct Answer {
+    pub call: i64,
+    pub node: String,
+    pub uid: Option<Uid>,
+    pub report: Report,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Stored {
+    boot: String,
+    identity: String,
+    refused: bool,
+    followed_from: u64,
+    log: Vec<(u64, String)>,
+}
+
+fn read_news(row: AnyRow) -> sqlx::Result<News> {
+    let row = Fields(&row);
+    let stored: Stored = Fields::valid("news", serde_json::from_str(&row.text("news")?).ok())?;
+    Ok(News {
+        serial: row.int("serial")?,
+        node: row.text("node")?,
+        uid: Some(row.text("uid")?).filter(|uid| !uid.is_empty()).as_deref().map(Into::into),
+        boot: stored.boot,
+        identity: stored.identity,
+        is_refused: stored.refused,
+        log: KernelLog::new(stored.followed_from, stored.log),
+    })
+}
+
+fn write_news(News { boot, identity, is_refused, log, .. }: &News) -> String {
+    let stored = Stored {
+        boot: boot.clone(),
+        identity: identity.clone(),
+        refused: *is_refused,
+        followed_from: log.followed_from,
+        log: log.lines().map(|(number, line)| (number, line.to_owned())).collect(),
+    };
+    serde_json::to_string(&stored).expect("it has only string keys")
+}
+
+fn uid_text(uid: &Option<Uid>) -> String {
+    uid.as_ref().map_or(String::new(), |uid| storable(&uid.0))
+}
+
+impl SqlStore {
+    pub fn post(&self, gate: &str, enforce: bool) -> Post {
+        Post { store: self.clone(), gate: gate.to_owned(), enforce }
+    }
+}
+
+impl Post {
+    /// Runs `statement`, which ends in `WHERE`, on the rows of these agents.
+    async fn on_agents(
+        &self,
+        tx: &mut AnyConnection,
+        statement: &str,
+        news: &[News],
+    ) -> sqlx::Result<Vec<News>> {
+        let mut found = Vec::new();
+        for news in news.chunks(ROWS_A_STATEMENT) {
+            let (names, gate) = (places(1, news.len()), news.len() + 1);
+            let query = sqlx::query(AssertSqlSafe(format!("{statement} node IN {names} AND gate = ${gate}")));
+            let query = news.iter().fold(query, |query, own| query.bind(storable(&own.node)));
+            found.extend(query.bind(self.gate.clone()).try_map(read_news).fetch_all(&mut *tx).await?);
+        }
+        Ok(found)
+    }
+
+    /// Those of `all` that change what is stored, each joined to that.
+    async fn changes(&self, tx: &mut AnyConnection, all: &[News]) -> sqlx::Result<Vec<News>> {
+        let stored = self.on_agents(tx, "SELECT * FROM agents WHERE", all).await?;
+        let stored = HashMap::<_, _>::from_iter(stored.iter().map(|news| (&news.node, news)));
+        let mut changed = HashMap::<&String, News>::new();
+        for news in all {
+            let old = changed.get(&news.node).or(stored.get(&news.node).copied());
+            changed.extend(news.clone().after(old).map(|new| (&news.node, new)));
+        }
+        Ok(changed.into_values().collect())
+    }
+
+    /// News that changes nothing writes nothing.
+    pub async fn hear(&self, all: &[News]) -> Result<()> {
+        run(async {
+            if self.changes(&mut *self.store.readers.acquire().await?, all).await?.is_empty() {
+                return Ok(());
+            }
+            let mut tx = self.store.write().await?;
+            let changed = self.changes(&mut tx, all).await?;
+            self.on_agents(&mut tx, "DELETE FROM agents WHERE", &changed).await?;
+            for all in changed.chunks(ROWS_A_STATEMENT) {
+                let rows = places(all.len(), 4);
+                let mut insert = sqlx::query(AssertSqlSafe(format!(
+                    "INSERT INTO agents (gate, node, uid, news) VALUES {rows}"
+                )));
+                for news in all {
+                    insert = insert.bind(self.gate.clone()).bind(storable(&news.node));
+                    insert = insert.bind(uid_text(&news.uid)).bind(write_news(news));
+                }
+                insert.execute(&mut *tx).await?;
+            }
+            Ok(tx.commit().await?)
+        })
+        .await
+    }
+
+    /// Those that have no answer yet, oldest first.
+    pub async fn open_calls(&self) -> Result<Vec<OpenCall>> {
+        let read = |row: AnyRow| {
+            let row = Fields(&row);
+            let phase =
+                row.named("phase", |name| Phase::ALL.into_iter().find(|own| own.to_string() == name))?;
+            Ok(OpenCall {
+                id: row.int("id")?,
+                node: row.text("node")?,
+                uid: row.text("uid")?.as_str().into(),
+                phase,
+            })
+        };
+        let open =
+            "SELECT id, node, uid, phase FROM agent_calls WHERE gate = $1 AND answer IS NULL ORDER BY id";
+        let open = sqlx::query(open).bind(self.gate.clone()).try_map(read);
+        run(async { Ok(open.fetch_all(&self.store.readers).await?) }).await
+    }
+
+    pub async fn answer(&self, answers: &[Answer]) -> Result<()> {
+        run(async {
+            let mut tx = self.store.write().await?;
+            for Answer { call, node, uid, report } in answers {
+                sqlx::query(
+                    "UPDATE agent_calls SET answer = $1, remark = $2
+                     WHERE id = $3 AND gate = $4 AND node = $5 AND $6 IN ('', uid) AND answer IS NULL",
+                )
+                .bind(storable(&report.text))
+                .bind(report.remark.as_deref().map(storable))
+                .bind(*call)
+                .bind(self.gate.clone())
+                .bind(storable(node))
+                .bind(uid_text(uid))
+                .execute(&mut *tx)
+                .await?;
+            }
+            Ok(tx.commit().await?)
+        })
+        .await
+    }
+}
+
+impl Mailbox for Post {
+    async fn clear(&self) -> Result<()> {
+        run(async {
+            let mut tx = self.store.write().await?;
+            let clear = sqlx::query("DELETE FROM agent_calls WHERE gate = $1 AND enforce = $2");
+            clear.bind(self.gate.clone()).bind(i64::from(self.enforce)).execute(&mut *tx).await?;
+            Ok(tx.commit().await?)
+        })
+        .await
+    }
+
+    async fn call(&self, withdrawn: &[i64], calls: &[(&Target, Phase)]) -> Result<Vec<i64>> {
+        run(async {
+            let mut tx = self.store.write().await?;
+            if !withdrawn.is_empty() {
+                let ids = Vec::from_iter(withdrawn.iter().map(i64::to_string)).join(",");
+                let withdraw = AssertSqlSafe(format!("DELETE FROM agent_calls WHERE id IN ({ids})"));
+                sqlx::query(withdraw).persistent(false).execute(&mut *tx).await?;
+            }
+            let mut ids = Vec::with_capacity(calls.len());
+            for calls in calls.chunks(ROWS_A_STATEMENT) {
+                let mut insert = sqlx::query_scalar::<_, i64>(AssertSqlSafe(format!(
+                    "INSERT INTO agent_calls (gate, enforce, node, uid, phase) VALUES {} RETURNING id",
+                    places(calls.len(), 5)
+                )));
+                for (node, phase) in calls {
+                    insert = insert.bind(self.gate.clone()).bind(i64::from(self.enforce));
+                    insert =
+                        insert.bind(storable(&node.name)).bind(storable(&node.uid.0)).bind(phase.to_string());
+                }
+                ids.extend(insert.fetch_all(&mut *tx).await?);
+            }
+            tx.commit().await?;
+            // They are given out in the order of the rows, and may come back in any.
+            ids.sort_unstable();
+            Ok(ids)
+        })
+        .await
+    }
+
+    async fn answers(&self, most: usize) -> Result<Vec<(i64, Report)>> {
+        let read = |row: AnyRow| {
+            let row = Fields(&row);
+            Ok((
+                row.int("id")?,
+                Report { text: row.text("answer")?, remark: row.maybe_text("remark")?, is_final: true },
+            ))
+        };
+        let answered = sqlx::query(
+            "SELECT id, remark, answer FROM agent_calls WHERE gate = $1 AND enforce = $2 AND answer IS NOT NULL
+             ORDER BY id LIMIT $3",
+        );
+        let answered = answered.bind(self.gate.clone()).bind(i64::from(self.enforce)).bind(most as i64);
+        run(async { Ok(answered.try_map(read).fetch_all(&self.store.readers).await?) }).await
+    }
+
+    async fn news(&self, after: i64) -> Result<Vec<News>> {
+        // The gate's name is kept from its index, by which a poll would read every agent.
+        let newer = sqlx::query(
+            "SELECT * FROM agents WHERE serial > $1 AND gate || '' = $2 ORDER BY serial LIMIT $3",
+        );
+        let newer = newer.bind(after).bind(self.gate.clone()).bind(NEWS_A_PAGE).try_map(read_news);
+        run(async { Ok(newer.fetch_all(&self.store.readers).await?) }).await
+    }
+}
+
+pub(super) async fn forget(tx: &mut AnyConnection, gate: i64, nodes: &[Target]) -> sqlx::Result<()> {
+    for node in nodes {
+        let delete = sqlx::query(
+            "DELETE FROM agents WHERE gate = (SELECT name FROM gates WHERE id = $1) AND node = $2 AND uid IN ('', $3)",
+        );
+        delete.bind(gate).bind(storable(&node.name)).bind(storable(&node.uid.0)).execute(&mut *tx).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,63 @@
+//! Pods as subjects. A restore deletes one, so it is the next one that shows whether that has helped.
+
+use sqlx::AnyConnection;
+use wattchdog_runtime::store::{Claim, DEPARTED};
+
+use crate::{Result, Session, liveness};
+
+impl Session {
+    pub(crate) async fn retire_pods(&self, workload: &str, present: &[&str]) -> Result<()> {
+        let mut tx = self.store.write().await?;
+        let roll = liveness::roll(&mut tx, &self.store.backend).await?;
+        let all = sqlx::query_as("SELECT name, watcher FROM subjects WHERE workload = $1").bind(workload);
+        let all: Vec<(String, Option<i64>)> = all.fetch_all(&mut *tx).await?;
+        for (name, watcher) in all.into_iter().filter(|(name, _)| !present.contains(&&**name)) {
+            // Its watcher keeps it, since that may still have a restore's result to write.
+            sqlx::query(
+                "UPDATE subjects SET departed = 1, watcher = $1, state = 'recovering', detail = $2, cause = NULL,
+                     refusal = NULL, next_probe_at = NULL WHERE name = $3",
+            )
+            .bind(watcher.filter(|id| roll.is_alive(*id)).unwrap_or(self.id))
+            .bind(DEPARTED)
+            .bind(name.clone())
+            .execute(&mut *tx)
+            .await?;
+            if !watcher.is_some_and(|id| id == self.id || roll.is_alive(id)) {
+                let close = "UPDATE actions SET result = 'interrupted' WHERE subject = $1 AND result IS NULL";
+                sqlx::query(close).bind(name).execute(&mut *tx).await?;
+            }
+        }
+        sweep(&mut tx).await?;
+        Ok(tx.commit().await?)
+    }
+}
+
+/// Removes the pods that have gone and left nothing open.
+pub(crate) async fn sweep(tx: &mut AnyConnection) -> sqlx::Result<()> {
+    let delete = "DELETE FROM subjects WHERE departed = 1 AND unconfirmed_restores = 0
+        AND name NOT IN (SELECT subject FROM actions WHERE result IS NULL)";
+    sqlx::query(delete).execute(tx).await.map(drop)
+}
+
+/// Makes a new pod's row from that of the pod which has waited longest for a successor, if there is one.
+pub(crate) async fn succeed(tx: &mut AnyConnection, claim: &Claim, workload: &str) -> sqlx::Result<()> {
+    let eldest = sqlx::query_scalar(
+        "SELECT name FROM subjects WHERE workload = $1 AND departed = 1 AND unconfirmed_restores > 0
+             AND NOT EXISTS (SELECT 1 FROM subjects WHERE name = $2)
+         ORDER BY last_restore LIMIT 1",
+    );
+    let eldest: Option<String> =
+        eldest.bind(workload).bind(claim.name.as_str()).fetch_optional(&mut *tx).await?;
+    let Some(eldest) = eldest else { return Ok(()) };
+    sqlx::query(
+        "INSERT INTO subjects (name, url, recipe, may_restore, updated_at, unconfirmed_restores, last_restore, gave_up, in_outage)
+         SELECT $1, '', '', 0, updated_at, unconfirmed_restores, last_restore, gave_up, in_outage FROM subjects WHERE name = $2",
+    )
+    .bind(claim.name.as_str())
+    .bind(eldest.clone())
+    .execute(&mut *tx)
+    .await?;
+    let settle = "UPDATE subjects SET unconfirmed_restores = 0, in_outage = 0, failing = 0 WHERE name = $1";
+    sqlx::query(settle).bind(eldest).execute(&mut *tx).await?;
+    sweep(tx).await
+}

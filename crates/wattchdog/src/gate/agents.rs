@@ -1,0 +1,120 @@
+//! The config's `[gate.agents]` table, and the listener that it asks for.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::Deserialize;
+use tokio::sync::oneshot;
+use wattchdog_adapters::kubernetes::{Client, is_name, is_namespace};
+use wattchdog_adapters::secrets::scrub;
+use wattchdog_control::gate::Policy;
+use wattchdog_health::Phase;
+use wattchdog_server::agents::{self, Auth, ServiceAccount};
+use wattchdog_server::{Listener, Tls};
+use wattchdog_store::SqlStore;
+
+use crate::console;
+use crate::error::Error;
+use crate::settings::Time;
+use crate::state::State;
+
+/// An agent holds one, and a second while it speaks.
+pub const CONNECTIONS: usize = 40_000;
+const WAIT: Duration = Duration::from_secs(600);
+const LONGEST_WAIT: Duration = Duration::from_secs(86_400);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    listen: SocketAddr,
+    service_account: Option<String>,
+    token_file: Option<PathBuf>,
+    tls_cert: Option<PathBuf>,
+    tls_key: Option<PathBuf>,
+    wait: Option<Time>,
+}
+
+pub struct Plan {
+    /// Those that the agents run, with their time limits.
+    pub phases: BTreeMap<Phase, Duration>,
+    pub wait: Duration,
+    listen: SocketAddr,
+    account: Option<(String, String)>,
+    token_file: Option<PathBuf>,
+    tls: Option<[PathBuf; 2]>,
+}
+
+impl Settings {
+    pub fn plan(self, folder: &Path, phases: BTreeMap<Phase, Duration>) -> Result<Plan, String> {
+        let account = |text: String| {
+            let parts =
+                text.split_once('/').filter(|(namespace, name)| is_namespace(namespace) && is_name(name));
+            parts
+                .map(|(namespace, name)| (namespace.into(), name.into()))
+                .ok_or("service_account is NAMESPACE/NAME")
+        };
+        let account = self.service_account.map(account).transpose()?;
+        if account.is_none() && self.token_file.is_none() {
+            return Err("give a service_account or a token_file, since an agent's word can end a node".into());
+        }
+        let tls = match (self.tls_cert, self.tls_key) {
+            (Some(certificate), Some(key)) => Some([certificate, key].map(|file| folder.join(file))),
+            (None, None) => None,
+            _ => return Err("tls_cert and tls_key go together".into()),
+        };
+        let usual = if phases.contains_key(&Phase::Identity) { WAIT } else { Duration::ZERO };
+        let wait = Some(self.wait.map_or(usual, |time| time.0)).filter(|wait| *wait <= LONGEST_WAIT);
+        let (wait, token_file) =
+            (wait.ok_or("wait is at most 24h")?, self.token_file.map(|file| folder.join(file)));
+        Ok(Plan { phases, wait, listen: self.listen, account, token_file, tls })
+    }
+}
+
+impl Plan {
+    pub fn warning(&self) -> Option<String> {
+        let is_exposed = self.tls.is_none() && !self.listen.ip().is_loopback();
+        is_exposed.then(|| "agents' tokens cross the network in the clear; set tls_cert and tls_key".into())
+    }
+
+    /// Only the service reads these: an operator's command shares its config, and may not.
+    pub fn secrets(&self) -> Result<(Auth, Option<Tls>), String> {
+        let tls = self.tls.clone().map(|[certificate, key]| Tls::new(certificate, key)).transpose()?;
+        Ok((Auth::new(self.token_file.as_deref())?, tls))
+    }
+
+    /// On a thread and with connections of its own, so that thousands of handshakes delay no tick and no
+    /// lease. Gives why it has ended, if it ever does.
+    pub fn listen(
+        self,
+        context: Option<String>,
+        state: &State,
+        policy: &Policy,
+    ) -> Result<oneshot::Receiver<String>, Error> {
+        let (auth, tls) = self.secrets().map_err(Error::new)?;
+        let failed = |error| Error::new(format!("cannot listen for agents on {}: {error}", self.listen));
+        let listener = Listener::bind(self.listen, tls, CONNECTIONS).map_err(failed)?;
+        console::note(&format!("Agents: {}", listener.url().map_err(failed)?));
+        let (location, name, judge) = (state.location.clone(), policy.name.clone(), policy.judge.clone());
+        let serve = async move || {
+            let account = match self.account {
+                Some((namespace, name)) => {
+                    Some(ServiceAccount::new(Client::new(context).await?, &namespace, &name))
+                }
+                None => None,
+            };
+            let store = SqlStore::open(&location).await.map_err(|error| scrub(&error.to_string()))?;
+            agents::serve(listener, store, &name, auth.with(account), judge)
+                .await
+                .map_err(|error| error.to_string())
+        };
+        let (sender, failure) = oneshot::channel();
+        std::thread::spawn(move || {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+            let Err(why) = runtime.map_err(|error| error.to_string()).and_then(|own| own.block_on(serve()));
+            let _ = sender.send(why);
+        });
+        Ok(failure)
+    }
+}

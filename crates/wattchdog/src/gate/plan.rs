@@ -1,0 +1,78 @@
+//! From a `[gate]` that has been checked to the cluster, the transports and the listener.
+
+use std::convert::Infallible;
+
+use tokio::sync::oneshot;
+use wattchdog_adapters::commands::Commands;
+use wattchdog_adapters::kubernetes::{Client, Keys, Nodes};
+use wattchdog_adapters::site::{Kubernetes, Means};
+use wattchdog_control::gate::Policy;
+use wattchdog_runtime::gate::Agents;
+use wattchdog_store::{Post, SqlStore};
+
+use super::{agents, jobs};
+use crate::console;
+use crate::error::{Error, Result};
+use crate::state::State;
+
+pub struct Plan {
+    pub policy: Policy,
+    pub warnings: Vec<String>,
+    pub(super) context: Option<String>,
+    pub(super) selector: String,
+    pub(super) keys: Keys,
+    pub(super) commands: Commands,
+    pub(super) jobs: Option<jobs::Plan>,
+    pub(super) agents: Option<agents::Plan>,
+    pub(super) means: Means,
+}
+
+impl Plan {
+    /// Sockets to the API server, files for the commands of many batches, and a socket for each agent.
+    pub fn files(&self) -> u64 {
+        4096 + self.agents.as_ref().map_or(0, |_| agents::CONNECTIONS as u64)
+    }
+
+    pub fn check_secrets(&self) -> Result<()> {
+        self.agents.iter().try_for_each(|agents| agents.secrets().map(drop)).map_err(Error::new)
+    }
+
+    /// It makes no call.
+    pub async fn cluster(&self) -> Result<Client> {
+        self.warnings.iter().for_each(|warning| console::warn(warning));
+        let client =
+            Client::new(self.context.clone()).await.map_err(|why| Error::no_cluster("the gate", &why))?;
+        console::note(&format!("Cluster: {}", client.server));
+        Ok(client)
+    }
+
+    /// The last part ends only if the agents' listener does.
+    pub fn start(
+        self,
+        client: Client,
+        state: &State,
+        store: &SqlStore,
+    ) -> Result<(Kubernetes<Post>, Policy, impl Future<Output = Result<Infallible>> + use<>)> {
+        let Self { policy, context, selector, keys, commands, jobs, agents, means, .. } = self;
+        if let (Means::Aws(aws), true) = (&means, policy.enforce) {
+            // Said now, and not only when the first bad node comes.
+            let aws = aws.clone();
+            tokio::task::spawn_local(async move {
+                aws.has_credentials().await.inspect_err(|why| console::warn(why))
+            });
+        }
+        let transport = agents
+            .as_ref()
+            .map(|own| (Agents::new(store.post(&policy.name, policy.enforce)), own.phases.clone()));
+        let failure: Option<oneshot::Receiver<String>> =
+            agents.map(|own| own.listen(context, state, &policy)).transpose()?;
+        let listening = async {
+            let Some(failure) = failure else { return std::future::pending().await };
+            Err(Error::new(format!("agents cannot be served: {}", failure.await.unwrap_or_default())))
+        };
+        let jobs = jobs.map(|jobs| jobs.on(&client));
+        let site =
+            Kubernetes { nodes: Nodes { client, selector, keys }, commands, jobs, agents: transport, means };
+        Ok((site, policy, listening))
+    }
+}

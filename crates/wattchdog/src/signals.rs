@@ -1,0 +1,16 @@
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::error::{Error, Result};
+
+/// It listens from this call on, and not from its first poll.
+pub fn stop() -> Result<impl Future<Output = ()>> {
+    let listen =
+        |kind| signal(kind).map_err(|error| Error::new(format!("cannot listen for signals: {error}")));
+    let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}

@@ -1,0 +1,171 @@
+//! What `watch` or a `[[watch]]` asks for: one server, or the pods that a selector finds.
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use tokio::sync::mpsc::UnboundedSender;
+use wattchdog_adapters::http::{Address, Trust};
+use wattchdog_adapters::kubernetes::{self, Client, Deletion, PodRef, is_key, is_namespace};
+use wattchdog_adapters::{Restorer, Watched};
+use wattchdog_runtime::{Roster, Subject, World};
+
+use crate::settings::{Invalid, Name, ProbeSettings, WatchSettings, blame, require};
+use crate::subject;
+
+const PLACEHOLDER: &str = "{ip}";
+
+#[derive(Default)]
+pub struct Watches {
+    pub subjects: Vec<Subject<Watched>>,
+    pub workloads: Vec<Workload>,
+}
+
+/// It has been checked, and has not looked for a cluster yet.
+pub struct Workload {
+    pub name: String,
+    probe: ProbeSettings,
+    watch: WatchSettings,
+    base: PathBuf,
+}
+
+impl Watches {
+    /// Relative paths start from `base`. Returns its name.
+    pub fn add(
+        &mut self,
+        probe: ProbeSettings,
+        watch: WatchSettings,
+        base: &Path,
+        trust: &mut Trust,
+    ) -> Result<String, Invalid> {
+        let (has_selector, has_ip) = (watch.selector.is_some(), probe.url.contains(PLACEHOLDER));
+        let for_pods = [
+            ("url", has_ip),
+            ("namespace", watch.namespace.is_some()),
+            ("context", watch.context.is_some()),
+            ("delete_pods", watch.delete_pods),
+            ("group_label", watch.group_label.is_some()),
+        ];
+        for (key, is_given) in for_pods {
+            require(key, has_selector || !is_given, "this is for pods, and needs a selector")?;
+        }
+        Ok(match has_selector {
+            true => self.workloads.push_mut(Workload::new(probe, watch, base, trust)?).name.clone(),
+            false => self.subjects.push_mut(subject::build(probe, watch, base, trust)?).claim.name.clone(),
+        })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.subjects.is_empty() && self.workloads.is_empty()
+    }
+}
+
+impl Workload {
+    fn new(
+        probe: ProbeSettings,
+        watch: WatchSettings,
+        base: &Path,
+        trust: &mut Trust,
+    ) -> Result<Self, Invalid> {
+        let selector = watch.selector.as_deref().unwrap_or_default().trim();
+        require("selector", !selector.is_empty(), "this is empty, which would be every pod")?;
+        require(
+            "namespace",
+            watch.namespace.as_deref().is_none_or(is_namespace),
+            "this is no namespace's name",
+        )?;
+        require(
+            "group_label",
+            watch.group_label.as_deref().is_none_or(is_key),
+            "this is a label's key, without a value",
+        )?;
+        require(
+            "group_label",
+            watch.group_label.is_none() || watch.delete_pods,
+            "this says what to delete, and pods are not deleted",
+        )?;
+        require(
+            "delete_pods",
+            !watch.delete_pods || watch.restore.is_none(),
+            "choose this or a restore command, not both",
+        )?;
+        let name = watch.name.clone().map_or_else(|| selector.parse::<Name>().map_err(blame("name")), Ok)?.0;
+        let workload = Self { name, probe, watch, base: base.to_owned() };
+
+        let ip = Ipv4Addr::new(192, 0, 2, 1).into();
+        let is_at_pod = |url: &str| {
+            Address::of_page(&at(url, ip)).is_ok_and(|own| own.host_and_port().starts_with("192.0.2.1:"))
+        };
+        let why = "this is like http://{ip}:8000, since a Service would answer from any of its pods";
+        require("url", is_at_pod(&workload.probe.url), why)?;
+        let metrics = workload.probe.metrics_url.as_deref().filter(|url| url.contains("://"));
+        require("metrics_url", metrics.is_none_or(is_at_pod), why)?;
+        workload.subject(&PodRef { name: String::new(), uid: String::new(), ip, restarts: 0 }, trust)?;
+        Ok(workload)
+    }
+
+    pub fn may_restore(&self) -> bool {
+        self.watch.delete_pods || self.watch.restore.is_some()
+    }
+
+    fn subject(&self, pod: &PodRef, trust: &mut Trust) -> Result<Subject<Watched>, Invalid> {
+        let (mut probe, name) = (self.probe.clone(), Some(Name(format!("{}/{}", self.name, pod.name))));
+        (probe.url, probe.metrics_url) =
+            (at(&probe.url, pod.ip), probe.metrics_url.map(|url| at(&url, pod.ip)));
+        let mut subject =
+            subject::build(probe, WatchSettings { name, ..self.watch.clone() }, &self.base, trust)?;
+        subject.claim.workload = Some(self.name.clone());
+        subject.claim.recipe += &format!(" {} {}", pod.uid, pod.restarts);
+        Ok(subject)
+    }
+
+    pub async fn connect(&self) -> Result<kubernetes::Workload, String> {
+        let WatchSettings { selector, namespace, context, group_label, .. } = self.watch.clone();
+        let client = Client::new(context).await?;
+        let namespace = namespace.unwrap_or_else(|| client.namespace().to_owned());
+        Ok(kubernetes::Workload { client, namespace, selector: selector.unwrap_or_default(), group_label })
+    }
+
+    /// Sends its pods at every change. While they cannot be seen, those last seen are watched.
+    pub async fn follow(
+        self,
+        cluster: kubernetes::Workload,
+        rosters: UnboundedSender<Roster<Watched>>,
+        world: Rc<impl World>,
+    ) {
+        let (cluster, mut trust, mut said) = (Rc::new(cluster), Trust::default(), None);
+        let mut subject = |pod: PodRef| {
+            let mut subject =
+                self.subject(&pod, &mut trust).map_err(|Invalid { key, why }| format!("{key}: {why}"))?;
+            subject.server.pod = [cluster.namespace.clone(), pod.name.clone()];
+            if self.watch.delete_pods {
+                subject.server.restorer =
+                    Some(Restorer::DeletePod(Deletion { workload: cluster.clone(), pod }.into()));
+            }
+            Ok(subject)
+        };
+        let tell = |pods: Result<Vec<PodRef>, String>| {
+            let pods =
+                pods.and_then(|pods| pods.into_iter().map(&mut subject).collect::<Result<Vec<_>, String>>());
+            let trouble = match &pods {
+                Ok(pods) if pods.is_empty() => {
+                    Some(format!("no running pod in {} has {}", cluster.namespace, cluster.selector))
+                }
+                Ok(_) => None,
+                Err(why) => Some(format!("its pods cannot be followed: {why}")),
+            };
+            if let Some(trouble) = trouble.as_ref().filter(|_| trouble != said) {
+                world.warn(&format!("{}: {trouble}", self.name));
+            }
+            said = trouble;
+            if let Ok(pods) = pods {
+                let _ = rosters.send(Roster { workload: self.name.clone(), pods });
+            }
+        };
+        cluster.follow(tell).await;
+    }
+}
+
+fn at(url: &str, ip: IpAddr) -> String {
+    url.replace(PLACEHOLDER, &if ip.is_ipv6() { format!("[{ip}]") } else { ip.to_string() })
+}
