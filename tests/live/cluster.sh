@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# A real Kubernetes control plane and an AWS emulator, on loopback. No kubelet runs.
+# A real Kubernetes control plane and an AWS emulator, on loopback. kubelet.sh adds a node that runs pods.
 #
 #   cluster.sh run COMMAND...   runs the command beside them, and removes them afterwards
 #   cluster.sh restart          from within that command: kills the API server, and starts it again
@@ -16,25 +16,9 @@ source "$here/lib.sh"
 export PATH=$WATTCHDOG_LIVE/kubernetes/bin:$PATH
 
 install_all() {
-    conda_tools kubernetes kubernetes-{server,client}=1.34.3 etcd=3.4 kubernetes-helm=4.2
+    conda_tools kubernetes kubernetes-{server,client,node}=1.34.3 etcd=3.4 kubernetes-helm=4.2
     python_tools moto 'moto[ec2,autoscaling]==5.2.7' flask flask-cors
     [[ -x /usr/bin/pdsh && -x /usr/bin/clush && -x /usr/bin/openssl ]] || apt_install pdsh clustershell openssl
-}
-
-# spawn NAME COMMAND...
-spawn() {
-    setsid "${@:2}" </dev/null >>"$1.log" 2>&1 &
-    echo $! >"$1.pid"
-    disown
-}
-
-# await NAME COMMAND...
-await() {
-    local deadline=$((SECONDS + 120))
-    until "${@:2}" >/dev/null 2>&1; do
-        ((SECONDS < deadline)) || die "$1 did not come up: $(tail -n 5 "$1.log")"
-        sleep 0.1
-    done
 }
 
 answers() { curl -fsS --noproxy '*' --max-time 5 "$@"; }
@@ -61,10 +45,11 @@ END
 start_api() {
     spawn api kube-apiserver --etcd-servers "$(<etcd.url)" --secure-port "$(<api.port)" \
         --bind-address 127.0.0.1 --advertise-address 127.0.0.1 --endpoint-reconciler-type none \
-        --service-cluster-ip-range 10.96.0.0/24 --authorization-mode Node,RBAC --allow-privileged \
+        --service-cluster-ip-range 127.0.0.0/24 --authorization-mode Node,RBAC --allow-privileged \
         --tls-cert-file server.crt --tls-private-key-file server.key --client-ca-file ca.crt \
         --service-account-issuer https://127.0.0.1 \
         --service-account-key-file tokens.key --service-account-signing-key-file tokens.key \
+        --kubelet-client-certificate admin.crt --kubelet-client-key admin.key \
         --audit-policy-file audit.yaml --audit-log-path audit.log --audit-log-maxsize 10000
     await api answers --cacert ca.crt "https://127.0.0.1:$(<api.port)/readyz"
 }
@@ -76,6 +61,7 @@ start_all() {
     certificate ca /CN=test-ca
     certificate server /CN=server "${signed[@]}" -addext subjectAltName=IP:127.0.0.1
     certificate admin /O=system:masters/CN=admin "${signed[@]}"
+    certificate kubelet /O=system:nodes/CN=system:node:real "${signed[@]}"
     openssl genrsa -out tokens.key 2048 2>>openssl.log
     printf '%s\n' 'apiVersion: audit.k8s.io/v1' 'kind: Policy' 'omitStages: [RequestReceived]' \
         'rules: [{level: Metadata, userGroups: ["system:serviceaccounts"]}]' >audit.yaml
@@ -88,6 +74,8 @@ start_all() {
     free_port >api.port
     start_api
     kubeconfig admin "client-certificate: $PWD/admin.crt, client-key: $PWD/admin.key"
+    kubeconfig kubelet "client-certificate: $PWD/kubelet.crt, client-key: $PWD/kubelet.key"
+    spawn scheduler kube-scheduler --kubeconfig admin.conf --secure-port 0 --leader-elect=false
     # It lifts the not-ready taint from new Nodes, which races with the gate as in a real cluster.
     spawn controllers kube-controller-manager --kubeconfig admin.conf --secure-port 0 --leader-elect=false \
         --root-ca-file ca.crt --service-account-private-key-file tokens.key --flex-volume-plugin-dir flex \
@@ -106,6 +94,7 @@ start_all() {
 stop_all() {
     local file
     for file in "$WATTCHDOG_TEST_CLUSTER"/*.pid; do kill -KILL "$(<"$file")" 2>/dev/null || true; done
+    if [[ -d $WATTCHDOG_TEST_CLUSTER/node ]]; then "$here/kubelet.sh" tidy; fi
     rm -rf "$WATTCHDOG_TEST_CLUSTER"
 }
 

@@ -46,3 +46,19 @@ conda_tools() {
 free_port() {
     python3 -c 'import socket; s = socket.socket(); s.bind(("127.0.0.1", 0)); print(s.getsockname()[1])'
 }
+
+# spawn NAME COMMAND...: leaves NAME.log and NAME.pid in the current folder.
+spawn() {
+    setsid "${@:2}" </dev/null >>"$1.log" 2>&1 &
+    echo $! >"$1.pid"
+    disown
+}
+
+# await NAME COMMAND...
+await() {
+    local deadline=$((SECONDS + 120))
+    until "${@:2}" >/dev/null 2>&1; do
+        ((SECONDS < deadline)) || die "$1 did not come up: $(tail -n 5 "$1.log")"
+        sleep 0.1
+    done
+}

@@ -2,8 +2,11 @@
 
 mod gateways;
 mod llama;
+#[path = "../../crates/wattchdog/tests/cli/machine.rs"]
+mod machine;
 mod prometheus;
 mod request_logs;
 #[path = "../../crates/wattchdog/tests/cli/sandbox.rs"]
 mod sandbox;
 mod servers;
+mod slurm;

@@ -1,11 +1,21 @@
-//! The gate against a real Kubernetes API server and an AWS emulator, which `tests/live/cluster.sh` starts.
+//! The gate and the fleet against a real Kubernetes API server and an AWS emulator, which `tests/live/cluster.sh` starts.
 
+mod agents;
 mod aws;
+mod chart;
 mod cluster;
 mod crashes;
 mod emulator;
+mod jobs;
+#[path = "../../../crates/wattchdog/tests/cli/machine.rs"]
+mod machine;
+#[path = "../../../crates/wattchdog/tests/cli/mock.rs"]
+mod mock;
+mod pods;
 mod pool;
 mod relay;
+mod release;
+mod replicas;
 #[path = "../../../crates/wattchdog/tests/cli/sandbox.rs"]
 mod sandbox;
 mod story;

@@ -32,7 +32,7 @@ pub fn create(path: &str, body: &Value) -> Value {
 }
 
 pub fn node(name: &str) -> Value {
-    api("GET", &format!("/api/v1/nodes/{name}"), "", &Value::Null)
+    get(&format!("/api/v1/nodes/{name}"))
 }
 
 pub fn delete(path: &str) {
@@ -57,18 +57,38 @@ pub fn condition(name: &str, kind: &str) -> String {
     format!("{status} {reason}: {message}")
 }
 
+/// Runs kubectl or helm. Gives whether it succeeded, and all that it printed.
+pub fn as_admin(program: &str, args: &[&str]) -> (bool, String) {
+    let (mut command, folder) = (Command::new(program), setting("CLUSTER"));
+    command.env("KUBECONFIG", format!("{folder}/admin.conf")).env("HOME", format!("{folder}/cache"));
+    let output = command.args(args).output().unwrap();
+    let errors = if output.status.success() { &[][..] } else { &output.stderr };
+    (output.status.success(), String::from_utf8([&output.stdout, errors].concat()).unwrap())
+}
+
+#[track_caller]
 pub fn kubectl(args: &[&str]) -> String {
-    let mut kubectl = Command::new("kubectl");
-    let folder = setting("CLUSTER");
-    kubectl.args([
-        "--kubeconfig",
-        &format!("{folder}/admin.conf"),
-        "--cache-dir",
-        &format!("{folder}/cache"),
-    ]);
-    let output = kubectl.args(args).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
+    let (is_done, output) = as_admin("kubectl", args);
+    assert!(is_done, "{output}");
+    output
+}
+
+pub fn get(path: &str) -> Value {
+    api("GET", path, "", &Value::Null)
+}
+
+/// PostgreSQL's URL for a new, empty database.
+pub fn database() -> String {
+    let (server, name) = (setting("POSTGRES"), format!("fleet_{:x}", fastrand::u32(..)));
+    let create = format!("CREATE DATABASE {name}");
+    assert!(
+        Command::new("psql")
+            .args(["-q", &format!("{server}/postgres"), "-c", &create])
+            .status()
+            .unwrap()
+            .success()
+    );
+    format!("{server}/{name}")
 }
 
 pub fn host(flaw: Flaw) -> Host {
@@ -77,7 +97,7 @@ pub fn host(flaw: Flaw) -> Host {
 
 pub struct Pool {
     pub sandbox: Sandbox,
-    label: String,
+    pub label: String,
 }
 
 impl Pool {
@@ -108,9 +128,9 @@ impl Pool {
 
     pub fn manifest(&self, name: &str, instance: &str) -> Value {
         json!({
-            "metadata": {"name": name, "labels": {"pool": self.label}},
+            "metadata": {"name": name, "labels": {"pool": self.label, &self.label: "", "kubernetes.io/os": "linux"}},
             "spec": {"providerID": format!("aws:///us-east-1a/{instance}"), "taints": [{"key": GATE, "effect": "NoSchedule"}]},
-            "status": {"capacity": {"nvidia.com/gpu": "8"}, "conditions": [{"type": "Ready", "status": "True", "reason": "Up"}]},
+            "status": {"capacity": {"nvidia.com/gpu": "8", "cpu": "8", "memory": "8Gi", "pods": "9"}, "conditions": [{"type": "Ready", "status": "True", "reason": "Up"}]},
         })
     }
 

@@ -176,12 +176,13 @@ impl Jobs {
     }
 
     async fn create(&self, spec: &JobSpec, run: &mut Run<'_>) -> Result<Progress, Failure> {
-        let node: NodeObject =
-            self.client.call(Method::GET, &format!("{NODES}/{}", run.node.name), None).await?;
+        let named =
+            self.client.list::<NodeObject>(NODES, &format!("metadata.name={}", run.node.name), "").await?;
+        let Some(node) = named.iter().find(|node| node.uid() == &*run.node.uid.0) else {
+            return Ok(Progress::Failed("the node has gone".into()));
+        };
         let (resource, count) = (&*self.resource, node.allocatable(&self.resource));
-        if node.uid() != &*run.node.uid.0 {
-            return Ok(Progress::Failed("another node has its name".into()));
-        } else if count == 0 && !resource.is_empty() {
+        if count == 0 && !resource.is_empty() {
             return Ok(Progress::Failed(format!(
                 "the node offers no {resource} yet; does the device plugin tolerate the taint?"
             )));

@@ -183,7 +183,12 @@ impl Gate {
         let mut case = Case { cards, ..Case::default() };
         hearsay.add_to(&mut case);
         let judgement = self.policy.judge.weigh(&case);
-        let worst = judgement.findings.first().filter(|worst| worst.verdict > Verdict::Inconclusive)?;
+        // One that would condemn and names no card is inconclusive, and still the user's choice of a fault.
+        let is_alarm = |rule: &str| hearsay.alarms.iter().any(|alarm| Alarm::rule(&alarm.kind) == rule);
+        let worst = judgement
+            .findings
+            .iter()
+            .find(|own| own.verdict > Verdict::Inconclusive || is_alarm(&own.rule))?;
 
         let raw = format!("$ identity\n{}\n{}", news.map_or("", |news| &news.identity), hearsay.text());
         let check = Check {

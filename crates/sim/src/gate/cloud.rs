@@ -9,6 +9,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use tokio::task::spawn_local;
 use tokio::time::sleep;
 use wattchdog_control::gate::{Input, Node, Pod, Target, Uid};
+use wattchdog_control::news::News;
 use wattchdog_health::Phase;
 
 use super::{Flaw, Host};
@@ -60,6 +61,8 @@ pub struct Estate {
     pub pauses: Option<Duration>,
     /// The size of each call, by phase; `None` is a termination.
     pub calls: Vec<(Option<Phase>, usize)>,
+    /// What each node's agent last said.
+    pub(super) news: BTreeMap<String, News>,
     hosts: u32,
     version: u64,
     pub(super) watches: Vec<UnboundedSender<Input>>,
@@ -159,6 +162,23 @@ impl Cloud {
     pub fn change(&self, name: &str, change: impl FnOnce(&mut Instance)) {
         let uid = self.instance(name).node.target.uid;
         self.estate().write(&uid, change);
+    }
+
+    /// The node's agent says what it said before, with this change. It first knows its boot and its cards.
+    pub fn tell(&self, name: &str, change: impl FnOnce(&mut News)) {
+        let (Instance { host, node, .. }, estate) = (self.instance(name), &mut *self.estate());
+        let first = || News {
+            node: name.into(),
+            uid: Some(node.target.uid),
+            boot: "first".into(),
+            identity: host.identity(),
+            ..News::default()
+        };
+        let news = estate.news.entry(name.into()).or_insert_with(first);
+        change(news);
+        estate.version += 1;
+        news.serial = estate.version as i64;
+        estate.watches.retain(|watch| watch.send(Input::Heard(vec![news.clone()])).is_ok());
     }
 
     pub(super) fn terminate(&self, uid: &Uid) {

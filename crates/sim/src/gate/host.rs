@@ -20,6 +20,10 @@ pub enum Flaw {
     Hangs(Phase),
     /// DCGM is not installed.
     NoDcgm,
+    /// Its diagnostics command prints this.
+    Prints(&'static str),
+    /// DCGM tests only its first card.
+    PartlyTested,
     /// From the hardware phase on, its name reaches this other host.
     Misrouted(u32),
 }
@@ -53,6 +57,23 @@ impl Host {
         format!("165{:08}{card:02}", self.number)
     }
 
+    /// As an agent asks for it.
+    pub fn identity(&self) -> String {
+        let row = |card| {
+            format!(
+                "{card}, {}, {}, 00000000:1{card}:00.0, NVIDIA H100\n",
+                self.uuid(card),
+                self.serial(card)
+            )
+        };
+        "index, uuid, serial, pci.bus_id, name\n".to_owned() + &String::from_iter((0..self.cards).map(row))
+    }
+
+    /// The kernel's record of an error on the second card.
+    pub fn xid(number: u64, code: u32) -> String {
+        format!("4,{number},5000,-;NVRM: Xid (PCI:0000:11:00): {code}, pid=7, name=python")
+    }
+
     /// The one that a flaw is on.
     pub fn suspect(&self) -> String {
         self.uuid(1)
@@ -77,6 +98,8 @@ impl Host {
                 format!("{}, {}, No", self.uuid(card), if is_pending { "Yes" } else { "No" })
             }),
             (Phase::Diagnostics, Flaw::NoDcgm) => "bash: line 1: dcgmi: command not found\n".into(),
+            (Phase::Diagnostics, Flaw::Prints(text)) => text.into(),
+            (Phase::Diagnostics, Flaw::PartlyTested) => Self { cards: 1, ..*self }.dcgm(None),
             (Phase::Diagnostics, Flaw::Setting) => self.dcgm(Some((29, "Persistence mode is off"))),
             (Phase::Diagnostics, flaw) => {
                 let fails = is_test_broken || flaw == Flaw::BadCard;

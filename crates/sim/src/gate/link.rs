@@ -76,6 +76,7 @@ impl Cluster for Link {
             let (watch, mut events) = unbounded_channel();
             let list = self.api(|| {
                 let mut estate = self.cloud.estate();
+                let _ = watch.send(Input::Heard(estate.news.values().cloned().collect()));
                 estate.watches.push(watch);
                 estate
                     .instances

@@ -171,3 +171,34 @@ fn waves_with_three_percent_truly_bad_rarely_trip_it() {
         assert!(100 * trips < runs, "{size} nodes: {trips} trips in {runs} runs");
     }
 }
+
+#[test]
+fn upheld_failures_that_name_no_card_do_not_trip_it_again() {
+    simulate_gate(async |yard| {
+        join(yard, 3, Flaw::Setting);
+        yard.gate(&Policy { replace: true, ..enforcing() });
+        yard.pass(hours(1)).await;
+        yard.order(Verb::Uphold, "");
+        yard.pass(hours(1)).await;
+        assert_eq!((yard.records("gate.tripped").len(), terminated(yard)), (1, 3));
+    });
+}
+
+#[test]
+fn a_card_that_was_let_in_while_suspended_is_recalled_when_that_is_upheld() {
+    simulate_gate(async |yard| {
+        let bad = yard.cloud.new_host(Flaw::BadCard);
+        yard.cloud.join_on(bad, None);
+        yard.gate(&enforcing());
+        yard.pass(minutes(20)).await;
+        join(yard, 2, Flaw::Setting);
+        yard.pass(minutes(20)).await;
+        let back = yard.cloud.join_on(wattchdog_sim::gate::Host { flaw: Flaw::None, ..bad }, None);
+        yard.pass(minutes(20)).await;
+        assert_eq!(admitted(yard), 1);
+        yard.order(Verb::Uphold, "");
+        yard.pass(minutes(1)).await;
+        assert_has(&yard.records("gate.obeyed")[0].message, &format!("Condemned again: {}", bad.suspect()));
+        assert!(yard.cloud.instance(&back).terminated.is_some());
+    });
+}

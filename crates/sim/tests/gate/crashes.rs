@@ -128,3 +128,19 @@ fn seeded_chaos_breaks_no_rule() {
         });
     }
 }
+
+#[test]
+fn a_gate_that_was_paused_and_has_been_replaced_does_not_use_a_permit_that_still_holds() {
+    simulate_gate(async |yard| {
+        returner(yard);
+        yard.gate(&enforcing());
+        yard.tables().after = Some(("gate.terminating", Box::new(yard.suspender(seconds(15)))));
+        while yard.records("gate.terminating").is_empty() {
+            yard.pass(Duration::from_millis(1)).await;
+        }
+        // It can learn nothing more, as if another had the lease.
+        yard.tables().is_down = true;
+        yard.pass(minutes(1)).await;
+        assert_eq!(terminated(yard), 0);
+    });
+}

@@ -177,3 +177,18 @@ fn a_card_on_parole_must_pass_the_full_tests() {
         });
     }
 }
+
+#[test]
+fn other_output_or_a_test_of_some_cards_is_no_diagnosis() {
+    let ports = "bash: all_reduce_perf: command not found\nCA 'mlx5_0'\n\tNumber of ports: 1\n\tPort 1:\n\t\tState: Active\n\t\tPhysical state: LinkUp\n\t\tRate: 400\n\t\tLink layer: InfiniBand\n";
+    for flaw in
+        [Flaw::Prints("[    1.200000] usb 1-1: new device\n"), Flaw::Prints(ports), Flaw::PartlyTested]
+    {
+        simulate_gate(async |yard| {
+            let name = yard.cloud.join(flaw);
+            yard.gate(&enforcing());
+            yard.pass(minutes(16)).await;
+            assert_eq!((admitted(yard), &*dossier(yard, &name).cause), (0, "phase.not_run"), "{flaw:?}");
+        });
+    }
+}

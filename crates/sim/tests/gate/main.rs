@@ -5,6 +5,7 @@ mod crashes;
 mod flow;
 mod keeping_back;
 mod operating;
+mod recalling;
 mod rules;
 mod terminating;
 

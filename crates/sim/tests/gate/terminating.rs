@@ -159,3 +159,20 @@ fn a_hold_ends_with_the_replacement_or_at_its_deadline() {
         });
     }
 }
+
+#[test]
+fn a_new_machine_behind_the_old_node_is_not_ended_for_the_old_ones_card() {
+    for is_watch_stuck in [false, true] {
+        simulate_gate(async |yard| {
+            let (name, good) = (returner(yard), yard.cloud.new_host(Flaw::None));
+            yard.cloud.change(&name, |own| own.node.boot = "first".into());
+            yard.disarm(None, minutes(5));
+            yard.gate(&enforcing());
+            yard.pass(minutes(1)).await;
+            yard.cloud.estate().is_watch_stuck = is_watch_stuck;
+            yard.cloud.change(&name, |own| (own.host, own.node.boot) = (good, "second".into()));
+            yard.pass(minutes(30)).await;
+            assert_eq!((terminated(yard), admitted(yard)), (0, 1));
+        });
+    }
+}

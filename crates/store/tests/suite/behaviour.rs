@@ -17,6 +17,8 @@ on_both_databases! {
     a_watcher_that_lost_its_lease_can_do_nothing,
     the_budget_counts_unfinished_restores_and_outlives_the_subject,
     giving_up_lasts_until_arm,
+    a_workload_has_one_budget_and_each_pod_takes_over_the_last_ones_restores,
+    a_workloads_stand_down_covers_its_pods_and_no_namesake,
     an_outage_waits_for_its_first_restore_to_be_confirmed,
     subjects_not_heard_from_do_not_count_as_well_and_the_latest_restore_leads,
     a_stand_down_is_seen_by_the_authority_without_a_tick,
@@ -314,4 +316,49 @@ async fn the_journal_pages_and_keeps_text_as_text(bench: impl Bench) {
     );
     assert_eq!(kinds(read(Page { limit: 1, ..ALL }).await), ["operator.disarm"]);
     assert_eq!(read(Page { after: all[1].0, ..ALL }).await, all[2..]);
+}
+
+fn pod(name: &str) -> Claim {
+    Claim { workload: Some("llm".into()), ..claim(name) }
+}
+
+async fn names(bench: &impl Bench) -> Vec<String> {
+    bench.desk().subjects(None).await.unwrap().into_iter().map(|subject| subject.name).collect()
+}
+
+async fn a_workload_has_one_budget_and_each_pod_takes_over_the_last_ones_restores(bench: impl Bench) {
+    let watcher = bench.watcher("a").await;
+    let (bystander, other) =
+        (take(&watcher, &pod("llm/z")).await.lease, take(&watcher, &claim("other")).await.lease);
+    for (before, name) in (0..).zip(["llm/a", "llm/b", "llm/c"]) {
+        let Tenure { lease, orders, .. } = take(&watcher, &pod(name)).await;
+        assert_eq!(orders.unconfirmed_restores, before);
+        let action = convict(&watcher, &lease, 10).await.unwrap();
+        // The pod goes before its restore's result is written.
+        watcher.retire("llm", &["llm/z"]).await.unwrap();
+        let finished = Changes { finished: vec![(action, "succeeded")], ..Changes::default() };
+        watcher.commit(&lease, at(11), &finished).await.unwrap();
+        assert_eq!(names(&bench).await, [name, "llm/z", "other"]);
+    }
+    let fourth = take(&watcher, &pod("llm/d")).await.lease;
+    assert_eq!(convict(&watcher, &fourth, 20).await, Err(Refusal::GaveUp { restores: 3 }));
+    assert!(matches!(convict(&watcher, &bystander, 20).await, Err(Refusal::BudgetSpent { .. })));
+    assert!(convict(&watcher, &other, 20).await.is_ok());
+
+    watcher.retire("llm", &[]).await.unwrap();
+    assert_eq!(names(&bench).await, ["llm/d", "other"]);
+    assert_eq!(bench.desk().arm(at(30), Scope::Subject("llm"), "ops").await.unwrap().resumed, ["llm/d"]);
+    assert_eq!(names(&bench).await, ["other"]);
+}
+
+async fn a_workloads_stand_down_covers_its_pods_and_no_namesake(bench: impl Bench) {
+    let watcher = bench.watcher("a").await;
+    let (old, apart) = (take(&watcher, &pod("llm/a")).await, take(&watcher, &claim("llm/apart")).await.lease);
+    bench.desk().disarm(&stand_down(Some("llm"), 60)).await.unwrap();
+    let orders = watcher.orders(&old.lease).await.unwrap();
+    assert_eq!((orders.stand_downs.len(), orders.serial), (1, old.orders.serial + 1));
+    let new = take(&watcher, &pod("llm/b")).await;
+    assert_eq!(new.orders.stand_downs.len(), 1);
+    assert!(matches!(convict(&watcher, &new.lease, 10).await, Err(Refusal::StoodDown { .. })));
+    assert!(convict(&watcher, &apart, 10).await.is_ok());
 }

@@ -1,6 +1,6 @@
 use wattchdog_control::authority::gate::{Act, Leave, Refusal, Request, Revision};
 use wattchdog_control::gate::{
-    Changes, Dossier, Flags, Gpu, Grounds, Order, Outcome, State, Target, Trip, Verb,
+    Changes, Dossier, Flags, Gpu, Grounds, Heard, Order, Outcome, State, Target, Trip, Verb,
 };
 use wattchdog_control::orders::StandDown;
 use wattchdog_health::ledger::{Batch, Event, Kind, Status};
@@ -29,11 +29,11 @@ fn gpu() -> Gpu {
     }
 }
 
-fn target(name: &str) -> Target {
+pub fn target(name: &str) -> Target {
     Target { uid: name.into(), name: name.into(), provider_id: "aws:///a/i-1".into() }
 }
 
-async fn seat(site: &Site, enforce: bool) -> (Session, GateTenure) {
+pub async fn seat(site: &Site, enforce: bool) -> (Session, GateTenure) {
     let session = site.open().await.enlist("a gate").await.unwrap();
     for _ in 0..200 {
         if let Seat::Ours(tenure) = session.take_gate("gate", enforce).await.unwrap() {
@@ -77,17 +77,26 @@ async fn a_dossier_and_the_breaker_come_back_whole_and_the_old_holder_is_fenced_
         trial: Some((7, Outcome::Unsure)),
         kept_since: Some(at(2)),
         attempts: 4,
+        boot: "b".into(),
+        heard: Heard { serial: 3, boot: "c".into(), log_from: u64::MAX, waived: vec!["Xid 1".into()] },
         flags: Flags {
             has_served: true,
             is_remedied: true,
+            is_upheld: true,
             is_suspended: true,
             is_gone: true,
             ..Flags::default()
         },
         ..Dossier::new(target("a"), at(1))
     };
-    let flags =
-        Flags { owes_taint: true, is_overdue: true, is_reported: true, is_ending: true, ..Flags::default() };
+    let flags = Flags {
+        owes_taint: true,
+        is_overdue: true,
+        is_reported: true,
+        is_ending: true,
+        may_skip_tests: true,
+        ..Flags::default()
+    };
     let dossiers =
         vec![full, Dossier { flags, ..Dossier::new(target("b"), at(2)) }, Dossier::new(target("c"), at(3))];
     let trip = Some(Trip { at: at(5).wall, reason: "most failed".into() });

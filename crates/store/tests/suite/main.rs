@@ -1,9 +1,11 @@
 //! One suite for SQLite, a real PostgreSQL, and the simulation's store in memory.
 
+mod agents;
 mod behaviour;
 mod formats;
 mod gate;
 mod ledger;
+mod moving;
 mod sqlite_files;
 
 use std::time::Duration;

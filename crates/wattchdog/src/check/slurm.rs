@@ -18,7 +18,7 @@ const PHASE_TIME: Duration = Duration::from_secs(15);
 
 #[derive(Args)]
 #[command(next_help_heading = "Slurm")]
-pub struct Arguments {
+pub struct Options {
     /// Drain this node for a fault, and resume it when that has gone; for HealthCheckProgram and Prolog
     #[arg(long)]
     slurm: bool,
@@ -27,7 +27,7 @@ pub struct Arguments {
     scontrol: Option<String>,
 }
 
-impl Arguments {
+impl Options {
     pub fn is_hook(&self) -> bool {
         self.slurm && std::env::var_os(NODE).is_some()
     }

@@ -61,7 +61,7 @@ pub struct Arguments {
     #[command(flatten)]
     sighting: Sighting,
     #[command(flatten)]
-    pub slurm: slurm::Arguments,
+    pub slurm: slurm::Options,
 }
 
 #[derive(Args)]

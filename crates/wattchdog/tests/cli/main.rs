@@ -1,5 +1,6 @@
 //! The binary, as users run it, against mock servers on loopback.
 
+mod agent;
 mod audit;
 mod check;
 mod config;
@@ -7,10 +8,13 @@ mod cost;
 mod engines;
 mod gate;
 mod ledger;
+mod machine;
 mod mock;
 mod operating;
 mod prometheus;
 mod restoring;
 mod sandbox;
 mod secrets;
+mod slurm;
+mod systemd;
 mod tls;

@@ -1,5 +1,7 @@
 //! A scriptable HTTP server on loopback that remembers what it was asked.
 
+#![allow(dead_code, reason = "the live suite and the command-line tests each use a part")]
+
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
@@ -62,7 +64,11 @@ pub struct Mock {
 impl Mock {
     /// A healthy, idle vLLM.
     pub fn vllm() -> Self {
-        let mock = Self::listen(None);
+        Self::vllm_at("127.0.0.1:0")
+    }
+
+    pub fn vllm_at(address: &str) -> Self {
+        let mock = Self::listen_at(address, None);
         mock.set("/v1/models", listing("big", "vllm")).set("/health", ok("")).set(CHAT, completion("Hi"));
         mock.set("/metrics", ok("vllm:generation_tokens_total{engine=\"0\"} 100\n"));
         mock
@@ -70,7 +76,11 @@ impl Mock {
 
     /// Every route is a 404 until it is set.
     pub fn listen(tls: Option<Arc<ServerConfig>>) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        Self::listen_at("127.0.0.1:0", tls)
+    }
+
+    fn listen_at(address: &str, tls: Option<Arc<ServerConfig>>) -> Self {
+        let listener = TcpListener::bind(address).unwrap();
         let url =
             format!("{}://{}", if tls.is_some() { "https" } else { "http" }, listener.local_addr().unwrap());
         let mock = Self { url, routes: Arc::default(), asked: Arc::default() };

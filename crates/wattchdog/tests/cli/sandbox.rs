@@ -77,6 +77,11 @@ impl Sandbox {
         fs::write(self.path(name), content).unwrap();
     }
 
+    pub fn script(&self, name: &str, body: &str) {
+        self.write(name, format!("#!/bin/sh\n{body}\n"));
+        fs::set_permissions(self.path(name), std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+    }
+
     pub fn read(&self, name: &str) -> String {
         String::from_utf8_lossy(&fs::read(self.path(name)).unwrap_or_default()).into_owned()
     }
@@ -105,13 +110,13 @@ impl Sandbox {
 
     /// Starts a long-running command with `--json`.
     pub fn start(&self, args: &[&str]) -> Running {
+        self.spawn(self.command(args))
+    }
+
+    pub fn spawn(&self, mut command: Command) -> Running {
         let log = || tempfile::NamedTempFile::new_in(self.folder.path()).unwrap().keep().unwrap();
         let ((out, events), (err, errors)): ((File, _), (File, _)) = (log(), log());
-        Running {
-            child: self.command(args).arg("--json").stdout(out).stderr(err).spawn().unwrap(),
-            events,
-            errors,
-        }
+        Running { child: command.arg("--json").stdout(out).stderr(err).spawn().unwrap(), events, errors }
     }
 
     /// Watches `url` as `a`, at a pace for tests.
@@ -161,6 +166,14 @@ impl Running {
         self.nth(1, kind)
     }
 
+    /// Where it listens for agents.
+    #[track_caller]
+    pub fn agents_url(&self) -> String {
+        let url = || Some(self.output().split_once("Agents: ")?.1.split_once('\n')?.0.to_owned());
+        assert!(comes_true(|| url().is_some()), "{}", self.output());
+        url().unwrap()
+    }
+
     pub fn pid(&self) -> String {
         self.child.id().to_string()
     }
@@ -197,4 +210,9 @@ pub fn comes_true(condition: impl Fn() -> bool) -> bool {
         std::thread::sleep(Duration::from_millis(10));
     }
     true
+}
+
+/// For a server that must come back at the same address.
+pub fn free_port() -> u16 {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }

@@ -1,0 +1,85 @@
+{{- define "wattchdog.name" -}}
+{{ ternary .Release.Name (printf "%s-wattchdog" .Release.Name) (contains "wattchdog" .Release.Name) | trunc 50 | trimSuffix "-" }}
+{{- end }}
+
+{{/* For what is outside the release's namespace. */}}
+{{- define "wattchdog.wideName" -}}
+{{ include "wattchdog.name" . }}-{{ .Release.Namespace }}
+{{- end }}
+
+{{/* Takes the root and a component. */}}
+{{- define "wattchdog.labels" -}}
+app.kubernetes.io/name: wattchdog
+app.kubernetes.io/instance: {{ (index . 0).Release.Name | quote }}
+app.kubernetes.io/component: {{ index . 1 }}
+{{- end }}
+
+{{- define "wattchdog.image" -}}
+image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion | toString) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- end }}
+
+{{- define "wattchdog.tlsSecret" -}}
+{{ .Values.tls.existingSecret | default (printf "%s-tls" (include "wattchdog.name" .)) }}
+{{- end }}
+
+{{/* A value as TOML. JSON's strings, numbers and booleans are TOML's too. */}}
+{{- define "wattchdog.value" -}}
+{{- if kindIs "map" . -}}
+{{- $pairs := list }}
+{{- range $key, $value := . }}{{ $pairs = append $pairs (printf "%s = %s" (toJson $key) (include "wattchdog.value" $value)) }}{{ end -}}
+{ {{ join ", " $pairs }} }
+{{- else if kindIs "slice" . -}}
+[{{ range . }}{{ include "wattchdog.value" . }}, {{ end }}]
+{{- else -}}
+{{ toJson . }}
+{{- end }}
+{{- end }}
+
+{{- define "wattchdog.keys" -}}
+{{- range $key, $value := . }}
+{{ toJson $key }} = {{ include "wattchdog.value" $value }}
+{{- end }}
+{{- end }}
+
+{{- define "wattchdog.config" -}}
+{{- $gate := deepCopy .Values.gate }}
+{{- if hasKey $gate "enforce" }}{{ fail "enforce is a value of its own, and not a key of gate" }}{{ end }}
+{{- $agents := dict
+    "listen" (printf "0.0.0.0:%d" (int .Values.service.port))
+    "service_account" (printf "%s/%s-agent" .Release.Namespace (include "wattchdog.name" .))
+    "tls_cert" "/etc/wattchdog-tls/tls.crt"
+    "tls_key" "/etc/wattchdog-tls/tls.key" }}
+{{- $jobs := dict "namespace" (.Values.jobs.namespace | default .Release.Namespace) "resource" .Values.jobs.resource }}
+{{- range $phase := list "diagnostics" "network" }}
+{{- if index $.Values.jobs $phase }}{{ $_ := set $jobs $phase (printf "%s.yaml" $phase) }}{{ end }}
+{{- end -}}
+[check]
+{{- include "wattchdog.keys" .Values.check }}
+
+[gate]
+enforce = {{ .Values.enforce }}
+{{- include "wattchdog.keys" (merge $gate (dict "agents" $agents "jobs" $jobs)) }}
+{{- range .Values.watch }}
+
+[[watch]]
+{{- include "wattchdog.keys" (ternary . (omit . "restore" "delete_pods" "group_label") $.Values.enforce) }}
+{{- end }}
+{{- end }}
+
+{{/* Takes the root, a name, a namespace or "", and rules. */}}
+{{- define "wattchdog.grant" -}}
+{{- $root := index . 0 }}{{ $name := index . 1 }}{{ $namespace := index . 2 }}
+{{- $kind := ternary "ClusterRole" "Role" (empty $namespace) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata: {name: {{ $name }}{{ with $namespace }}, namespace: {{ quote . }}{{ end }}}
+rules: {{ toJson (index . 3) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata: {name: {{ $name }}{{ with $namespace }}, namespace: {{ quote . }}{{ end }}}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $name }}}
+subjects: [{kind: ServiceAccount, name: {{ include "wattchdog.name" $root }}, namespace: {{ quote $root.Release.Namespace }}}]
+{{- end }}

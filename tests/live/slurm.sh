@@ -1,0 +1,63 @@
+#!/usr/bin/env bash
+# Runs a command beside a real Slurm on loopback, with the nodes gpu1 and gpu2. Needs root.
+#
+# The command finds SLURM_CONF, and in WATTCHDOG_TEST_SLURM a folder. Slurm runs the executables that are put
+# there as `health`, every two seconds, and as `prolog`.
+set -euo pipefail
+# shellcheck source-path=SCRIPTDIR
+source "$(dirname "$0")/lib.sh"
+(($#)) || die "usage: slurm.sh COMMAND..."
+[[ -x /usr/sbin/slurmctld && -x /usr/sbin/slurmd ]] || apt_install munge slurmctld slurmd slurm-client
+# It binds either every address, or that of the host's name.
+[[ $(getent ahostsv4 "$(hostname)") == 127.* ]] || die "the host's name must resolve to loopback"
+
+state=$(mktemp -d /var/tmp/wattchdog-slurm.XXXXXX)
+export SLURM_CONF=$state/slurm.conf WATTCHDOG_TEST_SLURM=$state/hooks
+stop_all() {
+    local file
+    for file in "$state"/*.pid; do kill -KILL "$(<"$file")" 2>/dev/null || true; done
+    rm -rf "$state"
+}
+trap stop_all EXIT
+all_idle() { [[ $(sinfo -h -o '%D %t') == '2 idle' ]]; }
+
+pushd "$state" >/dev/null
+chmod 755 .
+mkdir hooks controller gpu1 gpu2
+for hook in health prolog; do
+    # SLURM_CONF stands in for a real node's /etc/slurm.
+    printf '#!/bin/sh\nexport SLURM_CONF=%s\n[ ! -x %s ] || exec %s\n' "$SLURM_CONF" "$state/hooks/$hook"{,} |
+        install /dev/stdin "$hook"
+done
+cat >slurm.conf <<END
+ClusterName=test
+SlurmctldHost=$(hostname -s)(127.0.0.1)
+SlurmctldPort=$(free_port)
+CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
+SlurmUser=root
+AuthInfo=socket=$state/munge.sock
+StateSaveLocation=$state/controller
+SlurmdSpoolDir=$state/%n
+SlurmctldPidFile=$state/controller/pid
+SlurmdPidFile=$state/%n/pid
+SlurmdParameters=config_overrides
+ProctrackType=proctrack/linuxproc
+MpiDefault=none
+MailProg=/bin/true
+HealthCheckProgram=$state/health
+HealthCheckInterval=2
+Prolog=$state/prolog
+NodeName=gpu1 NodeAddr=127.0.0.1 Port=$(free_port)
+NodeName=gpu2 NodeAddr=127.0.0.1 Port=$(free_port)
+PartitionName=gpu Nodes=ALL Default=YES
+END
+mungekey --create --keyfile munge.key
+spawn munged munged --foreground --socket "$state/munge.sock" --key-file "$state/munge.key" \
+    --pid-file "$state/munge.own" --seed-file "$state/munge.seed"
+await munged munge --no-input --socket "$state/munge.sock"
+spawn slurmctld slurmctld -D -c
+await slurmctld grep -q 'Running as primary' slurmctld.log
+for node in gpu1 gpu2; do spawn "$node" slurmd -D -N "$node"; done
+await gpu1 all_idle
+popd >/dev/null
+"$@"
