@@ -13,7 +13,7 @@ use wattchdog_runtime::store::{self, Answer, Asked, Changes, Claim, Claimed, Lea
 
 use crate::liveness::Sign;
 use crate::rows::{self, Fields};
-use crate::{Error, Result, SqlStore, outage, run};
+use crate::{Backend, Error, Result, SqlStore, outage, run};
 
 pub struct Session {
     pub(crate) store: SqlStore,
@@ -29,15 +29,21 @@ impl SqlStore {
     pub async fn enlist(&self, description: &str) -> store::Result<Session> {
         run(async {
             let mut tx = self.write().await?;
-            let id = sqlx::query_scalar(
-                "INSERT INTO watchers (description, renewed_at) VALUES ($1, 0) RETURNING id",
-            )
+            // Alive from its commit on, or another watcher could sweep it away before its first claim.
+            let id = sqlx::query_scalar(match self.backend {
+                Backend::Sqlite { .. } => {
+                    "INSERT INTO watchers (description, renewed_at) VALUES ($1, 0) RETURNING id"
+                }
+                Backend::Postgres { .. } => {
+                    "INSERT INTO watchers (description, renewed_at)
+                     VALUES ($1, extract(epoch FROM clock_timestamp()) * 1e6) RETURNING id"
+                }
+            })
             .bind(description)
             .fetch_one(&mut *tx)
             .await?;
-            let mut sign = Sign::raise(&self.backend, id).await?;
+            let sign = Sign::raise(&self.backend, id).await?;
             tx.commit().await?;
-            sign.renew(&self.backend, id, description).await?;
             Ok(Session {
                 store: self.clone(),
                 id,

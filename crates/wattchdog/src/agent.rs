@@ -34,6 +34,7 @@ pub struct Agent {
     is_untold: Cell<bool>,
     changed: Notify,
     driver_loaded: Notify,
+    introduced: Notify,
     /// The service's last word. It is locked for the length of a telling.
     ruled: Mutex<Option<Ruled>>,
     is_cut_off: Cell<bool>,
@@ -55,9 +56,9 @@ fn about(time: Duration) -> Duration {
 
 impl Agent {
     pub fn new(link: Link, tools: Tools, host: Host, node: String, boot: String) -> Self {
-        let (is_untold, changed, driver_loaded, ruled, is_cut_off) = Default::default();
+        let (is_untold, changed, driver_loaded, introduced, ruled, is_cut_off) = Default::default();
         let news = RefCell::new(News { node, boot, ..News::default() });
-        Self { link, tools, host, news, is_untold, changed, driver_loaded, ruled, is_cut_off }
+        Self { link, tools, host, news, is_untold, changed, driver_loaded, introduced, ruled, is_cut_off }
     }
 
     fn say(&self, entry: Entry) {
@@ -73,7 +74,10 @@ impl Agent {
         let printed = self.tools.run(phase).await;
         if phase == Phase::Identity {
             let identity = Some(printed.text.clone()).filter(|text| !text.trim().is_empty());
-            let identity = cut(identity.or(printed.remark.clone()).unwrap_or_default(), IDENTITY_LIMIT);
+            let identity = cut(
+                identity.or(printed.remark.clone()).unwrap_or("its tool prints nothing".into()),
+                IDENTITY_LIMIT,
+            );
             if std::mem::replace(&mut self.news.borrow_mut().identity, identity.clone()) != identity {
                 self.note_change();
             }
@@ -117,7 +121,11 @@ impl Agent {
     /// Says when the service goes away, and when it is back.
     fn heed<T>(&self, result: Result<T, String>) -> Option<T> {
         match (&result, self.is_cut_off.replace(result.is_err())) {
-            (Err(why), false) => self.say(journal::agent_cut_off(why)),
+            (Err(why), false) => {
+                self.say(journal::agent_cut_off(why));
+                // It may come back with another store.
+                self.note_change();
+            }
             (Ok(_), true) => self.say(journal::agent_back()),
             _ => {}
         }
@@ -127,7 +135,7 @@ impl Agent {
     /// Returns whether the service has all the news.
     async fn tell(&self) -> bool {
         let mut last = self.ruled.lock().await;
-        if !self.is_untold.take() {
+        if self.news.borrow().identity.is_empty() || !self.is_untold.take() {
             return true;
         }
         let News { boot, identity, log, .. } = self.news.borrow().clone();
@@ -144,18 +152,20 @@ impl Agent {
             Ruled::Refused { reason } => self.say(journal::agent_refused(reason)),
         }
         *last = Some(ruled);
+        self.introduced.notify_one();
         true
     }
 
     async fn keep_telling(&self) -> Infallible {
-        self.changed.notified().await;
         loop {
             let mut pause = Duration::from_secs(1);
             while !self.tell().await {
                 sleep(about(pause)).await;
                 pause = LONGEST_RETRY.min(2 * pause);
             }
-            sleep(TELL_GAP).await;
+            if self.ruled.lock().await.is_some() {
+                sleep(TELL_GAP).await;
+            }
             if timeout(about(TELL_EVERY), self.changed.notified()).await.is_err() {
                 self.is_untold.set(true);
             }
@@ -173,6 +183,8 @@ impl Agent {
 
     async fn serve(&self) -> Infallible {
         let (mut pause, mut answered) = (Duration::from_secs(1), None::<(Call, Instant)>);
+        // When a fleet starts at once, the ledger's answers come first.
+        self.introduced.notified().await;
         loop {
             let round = async {
                 for call in self.heed(self.link.wait().await)?.calls {

@@ -1,8 +1,10 @@
 //! What `watch` or a `[[watch]]` asks for: one server, or the pods that a selector finds.
 
+use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc::UnboundedSender;
 use wattchdog_adapters::http::{Address, Trust};
@@ -13,6 +15,7 @@ use wattchdog_runtime::{Roster, Subject, World};
 use crate::settings::{Invalid, Name, ProbeSettings, WatchSettings, blame, require};
 use crate::subject;
 
+const WARN_EVERY: Duration = Duration::from_secs(600);
 const PLACEHOLDER: &str = "{ip}";
 
 #[derive(Default)]
@@ -133,7 +136,7 @@ impl Workload {
         rosters: UnboundedSender<Roster<Watched>>,
         world: Rc<impl World>,
     ) {
-        let (cluster, mut trust, mut said) = (Rc::new(cluster), Trust::default(), None);
+        let (cluster, mut trust, mut said) = (Rc::new(cluster), Trust::default(), HashMap::new());
         let mut subject = |pod: PodRef| {
             let mut subject =
                 self.subject(&pod, &mut trust).map_err(|Invalid { key, why }| format!("{key}: {why}"))?;
@@ -154,10 +157,11 @@ impl Workload {
                 Ok(_) => None,
                 Err(why) => Some(format!("its pods cannot be followed: {why}")),
             };
-            if let Some(trouble) = trouble.as_ref().filter(|_| trouble != said) {
+            said.retain(|_, at: &mut Instant| at.elapsed() < WARN_EVERY);
+            if let Some(trouble) = trouble.filter(|trouble| !said.contains_key(trouble)) {
                 world.warn(&format!("{}: {trouble}", self.name));
+                said.insert(trouble, Instant::now());
             }
-            said = trouble;
             if let Ok(pods) = pods {
                 let _ = rosters.send(Roster { workload: self.name.clone(), pods });
             }

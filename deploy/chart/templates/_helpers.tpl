@@ -63,7 +63,8 @@ enforce = {{ .Values.enforce }}
 {{- range .Values.watch }}
 
 [[watch]]
-{{- include "wattchdog.keys" (ternary . (omit . "restore" "delete_pods" "group_label") $.Values.enforce) }}
+{{- $watch := ternary . (omit . "restore" "delete_pods" "group_label") $.Values.enforce }}
+{{- include "wattchdog.keys" (merge (deepCopy $watch) (ternary (dict "namespace" $.Release.Namespace) dict (hasKey . "selector"))) }}
 {{- end }}
 {{- end }}
 

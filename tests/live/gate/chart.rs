@@ -99,7 +99,7 @@ fn replicas_need_postgres_and_the_examples_values_are_valid() {
             "--set",
             "replicas=0,enforce=true,gate.selector=no=node",
             "--set",
-            &format!("service.port={},agent.nodeLabels={{none}}", release.port),
+            "gate.agents.listen=127.0.0.1:0,agent.nodeLabels={none}",
         ],
     );
     assert!(is_done, "{output}");

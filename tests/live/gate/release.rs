@@ -42,7 +42,8 @@ impl<'a> Release<'a> {
         let (label, sandbox) = (&self.pool.label, &self.pool.sandbox);
         let usual = json!({
             "replicas": 0, "store": {"persistent": false}, "image": {"tag": "test"}, "service": {"port": self.port},
-            "gate": {"selector": format!("pool={label}"), "retry": "500ms", "gather": "100ms"},
+            "gate": {"selector": format!("pool={label}"), "retry": "500ms", "gather": "100ms",
+                "agents": {"listen": format!("127.0.0.1:{}", self.port)}},
             "agent": {"nodeLabels": [label], "url": self.url()},
         });
         let files = [("usual.json", &usual), ("own.json", values)].map(|(name, values)| {
@@ -81,10 +82,7 @@ impl<'a> Release<'a> {
         let sandbox = &self.pool.sandbox;
         let files = get(&format!("/api/v1/namespaces/{}/configmaps/wattchdog", self.pool.label));
         for (name, text) in files["data"].as_object().unwrap() {
-            sandbox.write(
-                name,
-                text.as_str().unwrap().replace("/etc/wattchdog-tls/", "").replace("0.0.0.0", "127.0.0.1"),
-            );
+            sandbox.write(name, text.as_str().unwrap().replace("/etc/wattchdog-tls/", ""));
         }
         for name in ["ca.crt", "tls.crt", "tls.key"] {
             let template = format!("go-template={{{{index .data {name:?} | base64decode}}}}");

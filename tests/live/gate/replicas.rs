@@ -44,9 +44,8 @@ fn fail_over(signal: &str) {
     let (pool, server) = (Pool::new().env("WATTCHDOG_STATE", &database()), Mock::vllm());
     wave(&pool);
     pool.sandbox.script("tool", TOOL);
-    // The wave stalls, with a third of it through, until the restore has begun.
-    let identity =
-        "echo >>batches; [ $(wc -l <batches) -le 7 ] || until [ -e restores ]; do sleep 0.1; done; ./tool";
+    // The wave waits for the restore to begin, which lasts until the signal.
+    let identity = "until [ -e restores ]; do sleep 0.1; done; ./tool";
     let restore = "echo >>restores; until [ -e signalled ]; do sleep 0.1; done; touch cured";
     let config = format!(
         "[gate]\nenforce = true\nselector = 'pool={}'\nparallel = 4\n{WITH_COMMAND}\n\
@@ -61,7 +60,6 @@ fn fail_over(signal: &str) {
     leader.wait_for("gate.started");
     let replica = start();
     replica.wait_for("gate.standby");
-    leader.nth(300, "gate.admitted");
     let cured = pool.sandbox.path("cured");
     server.set(CHAT, computed(move |_| if cured.exists() { completion("Hi") } else { status(500) }));
     leader.nth(400, "gate.admitted");

@@ -16,6 +16,7 @@ on_both_databases! {
     a_gate_that_only_reports_neither_blocks_nor_outlives_one_that_enforces,
     the_authority_reads_the_budget_the_orders_and_the_stand_downs,
     the_authority_reads_and_writes_the_ledger,
+    sessions_that_start_together_do_not_take_each_other_for_dead,
     a_store_of_format_2_gains_the_gate_and_keeps_its_ledger,
 }
 
@@ -223,4 +224,14 @@ async fn a_store_of_format_2_gains_the_gate_and_keeps_its_ledger(site: Site) {
     let (session, GateTenure { lease, .. }) = seat(&site, true).await;
     assert!(matches!(ask(&session, &lease, at(1), "a", Act::Admit, gpu()).await, Err(Refusal::Condemned(_))));
     assert_eq!(site.open().await.history(None).await.unwrap()[0].reason, "old");
+}
+
+async fn sessions_that_start_together_do_not_take_each_other_for_dead(site: Site) {
+    let store = site.open().await;
+    for round in 0..40 {
+        let name = format!("n{round}");
+        let start = async || store.enlist("a job").await?.claim(at(0), &[&claim(&name)]).await;
+        let (first, second, third) = tokio::join!(start(), start(), start());
+        assert_eq!([first.err(), second.err(), third.err()], [None, None, None]);
+    }
 }

@@ -24,6 +24,8 @@ use crate::workload::Watches;
 
 /// A subject whose checks all hang holds two sockets, and files for its commands.
 const FILES_PER_SUBJECT: u64 = 3;
+/// Sockets to the API server, and files for the commands of many batches.
+const FILES_FOR_A_GATE: u64 = 4096;
 const PODS_A_WORKLOAD: usize = 1000;
 
 pub async fn run(global: &Global) -> Result<Exit> {
@@ -101,10 +103,10 @@ pub async fn serve_until_stopped(
 ) -> Result<Exit> {
     let (has_watches, Watches { subjects, workloads }) = (!watches.is_empty(), watches);
     let servers = subjects.len() + PODS_A_WORKLOAD * workloads.len();
-    let files = 256 + FILES_PER_SUBJECT * servers as u64 + gate.as_ref().map_or(0, Plan::files);
+    let files = 256 + FILES_PER_SUBJECT * servers as u64 + gate.as_ref().map_or(0, |_| FILES_FOR_A_GATE);
     if let Err(limit) = host::allow_open_files(files) {
         console::warn(&format!(
-            "only {limit} files may be open, so probes will be blind if many servers hang or agents call; raise `ulimit -n`"
+            "only {limit} files may be open, so probes will be blind if many servers hang; raise `ulimit -n`"
         ));
     }
     let (stop_watching, stop_gating) = (signals::stop()?, signals::stop()?);
@@ -123,7 +125,7 @@ pub async fn serve_until_stopped(
     warn_of_twins(&subjects, &store.subjects(None).await?);
     warn_of_children(&subjects);
     console::note(&format!("Store: {}", state.name()));
-    let gate = gate.map(|(client, plan)| plan.start(client, state, &store)).transpose()?;
+    let gate = gate.map(|(client, plan)| plan.start(client, state, &store, files)).transpose()?;
     // Each job has a session of its own, and a lease that follows it.
     let enlist = async || store.enlist(&host::this_process()).await;
     let watching = async {

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use tokio::sync::oneshot;
+use wattchdog_adapters::host;
 use wattchdog_adapters::kubernetes::{Client, is_name, is_namespace};
 use wattchdog_adapters::secrets::scrub;
 use wattchdog_control::gate::Policy;
@@ -21,7 +22,8 @@ use crate::settings::Time;
 use crate::state::State;
 
 /// An agent holds one, and a second while it speaks.
-pub const CONNECTIONS: usize = 40_000;
+const CONNECTIONS: u64 = 40_000;
+const FEW_CONNECTIONS: u64 = 2000;
 const WAIT: Duration = Duration::from_secs(600);
 const LONGEST_WAIT: Duration = Duration::from_secs(86_400);
 
@@ -91,10 +93,17 @@ impl Plan {
         context: Option<String>,
         state: &State,
         policy: &Policy,
+        files: u64,
     ) -> Result<oneshot::Receiver<String>, Error> {
         let (auth, tls) = self.secrets().map_err(Error::new)?;
         let failed = |error| Error::new(format!("cannot listen for agents on {}: {error}", self.listen));
-        let listener = Listener::bind(self.listen, tls, CONNECTIONS).map_err(failed)?;
+        // Agents must not take the files that the store and the commands need.
+        let limit = host::allow_open_files(files + CONNECTIONS).err();
+        let connections = limit.map_or(CONNECTIONS, |limit| limit.saturating_sub(files).max(limit / 2));
+        if connections < FEW_CONNECTIONS {
+            console::warn(&format!("there is room for only {connections} agents; raise `ulimit -n`"));
+        }
+        let listener = Listener::bind(self.listen, tls, connections as usize).map_err(failed)?;
         console::note(&format!("Agents: {}", listener.url().map_err(failed)?));
         let (location, name, judge) = (state.location.clone(), policy.name.clone(), policy.judge.clone());
         let serve = async move || {

@@ -28,11 +28,6 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// Sockets to the API server, files for the commands of many batches, and a socket for each agent.
-    pub fn files(&self) -> u64 {
-        4096 + self.agents.as_ref().map_or(0, |_| agents::CONNECTIONS as u64)
-    }
-
     pub fn check_secrets(&self) -> Result<()> {
         self.agents.iter().try_for_each(|agents| agents.secrets().map(drop)).map_err(Error::new)
     }
@@ -46,12 +41,13 @@ impl Plan {
         Ok(client)
     }
 
-    /// The last part ends only if the agents' listener does.
+    /// `files` are those that the process needs apart from agents' sockets. The last part ends only if the agents' listener does.
     pub fn start(
         self,
         client: Client,
         state: &State,
         store: &SqlStore,
+        files: u64,
     ) -> Result<(Kubernetes<Post>, Policy, impl Future<Output = Result<Infallible>> + use<>)> {
         let Self { policy, context, selector, keys, commands, jobs, agents, means, .. } = self;
         if let (Means::Aws(aws), true) = (&means, policy.enforce) {
@@ -65,7 +61,7 @@ impl Plan {
             .as_ref()
             .map(|own| (Agents::new(store.post(&policy.name, policy.enforce)), own.phases.clone()));
         let failure: Option<oneshot::Receiver<String>> =
-            agents.map(|own| own.listen(context, state, &policy)).transpose()?;
+            agents.map(|own| own.listen(context, state, &policy, files)).transpose()?;
         let listening = async {
             let Some(failure) = failure else { return std::future::pending().await };
             Err(Error::new(format!("agents cannot be served: {}", failure.await.unwrap_or_default())))

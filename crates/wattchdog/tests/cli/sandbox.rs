@@ -149,7 +149,7 @@ impl Running {
         let whole_lines = text.split_inclusive('\n').filter(|line| line.ends_with('\n'));
         let events = whole_lines.map(|line| serde_json::from_str::<Value>(line).unwrap());
         events
-            .inspect(|event| assert!(event["time"].is_string() && event["subject"].is_string()))
+            .inspect(|event| assert!(event["time"].is_string() && event["subject"].is_string(), "{event}"))
             .filter(|event| event["kind"] == kind)
             .collect()
     }
