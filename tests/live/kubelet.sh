@@ -13,8 +13,8 @@ cluster=$WATTCHDOG_TEST_CLUSTER
 
 admin() { kubectl --kubeconfig "$cluster/admin.conf" --cache-dir "$cluster/cache" "$@"; }
 
-# image NAME FOLDER ENTRYPOINT-AS-JSON
-image() {
+# load NAME FOLDER ENTRYPOINT-AS-JSON
+load() {
     tar -C "$2" -cf layer.tar .
     cat >config.json <<END
 {"os": "linux", "architecture": "$(dpkg --print-architecture)",
@@ -90,11 +90,11 @@ start() {
     await ../node test -S containerd.sock
     cp /bin/busybox image/bin/
     chroot image /bin/busybox --install -s /bin
-    image pause:test image '["sleep", "inf"]'
-    image shell:test image '[]'
+    load pause:test image '["sleep", "inf"]'
+    load shell:test image '[]'
     strip -o image/usr/local/bin/wattchdog "$1"
     ldd "$1" | grep -o '/[^ ]*' | xargs cp -L --parents -t image
-    image wattchdog:test image '["wattchdog"]'
+    load wattchdog:test image '["wattchdog"]'
 
     # Pods read the API's address from this Service, and no kube-proxy runs to translate its port.
     admin patch service kubernetes --type json \
