@@ -29,6 +29,16 @@ check: {}
 #   profiles: {p5.48xlarge: {gpus: 8, pcie_width: 16}}
 watch: []
 #   - {name: llama, namespace: serving, selector: app=llama, url: "http://{ip}:8000", delete_pods: true}
+power: {}
+#   prometheus: http://prometheus.monitoring:9090
+notify: []
+#   - {kind: alertmanager, url: "http://alertmanager.monitoring:9093"}
+savings: {}
+
+pages:
+  # A Secret whose key `token` has 16 characters or more. With it, the Service has the pages and /metrics.
+  tokenSecret: ""
+  port: 9477
 
 # The expensive phases, each as a Pod's spec. deploy/examples/jobs.yaml has both.
 jobs:

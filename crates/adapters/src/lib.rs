@@ -9,6 +9,7 @@ pub mod host;
 pub mod http;
 pub mod kubernetes;
 pub mod machine;
+pub mod notify;
 pub mod prometheus;
 pub mod rdma;
 pub mod secrets;

@@ -52,8 +52,9 @@ impl Prometheus {
     }
 
     async fn get(&self, route: &str, parameters: &[(&str, String)]) -> Result<Vec<u8>, Refusal> {
-        let path =
-            format!("/api/v1/{route}?{}", Serializer::new(String::new()).extend_pairs(parameters).finish());
+        // A signature takes a `+` for itself, where the server takes it for a space.
+        let query = Serializer::new(String::new()).extend_pairs(parameters).finish().replace('+', "%20");
+        let path = format!("/api/v1/{route}?{query}");
         let mut pauses = PAUSES.into_iter();
         loop {
             let mut body = Vec::new();

@@ -17,6 +17,8 @@ pub const BUDGET_WINDOW: Duration = Duration::from_secs(3600);
 pub const GIVE_UP_AFTER: u32 = 3;
 /// The fewest subjects whose failing together looks like a shared cause.
 pub const OUTAGE_MINIMUM: u32 = 3;
+pub const RECHECK_AFTER: usize = 3;
+pub const RECHECK_WINDOW: Duration = Duration::from_secs(6 * 3600);
 /// Evidence and permits go stale after this, so a watcher that was paused cannot act on waking.
 pub const FRESH_FOR: Duration = Duration::from_secs(30);
 
@@ -66,6 +68,8 @@ pub struct Situation {
     /// This subject failed together with most others and has not recovered since.
     pub in_outage: bool,
     pub fleet: Fleet,
+    /// Its node, if a running gate sees that being drained or terminated.
+    pub leaving_node: Option<String>,
 }
 
 /// Counts the subjects with a running watcher, other than those asleep or stood down.
@@ -105,6 +109,7 @@ pub enum Refusal {
         of: u32,
         awaited: String,
     },
+    NodeLeaving(String),
     /// Never the authority's own answer: it could not be asked.
     StoreUnwritable(String),
 }
@@ -136,6 +141,12 @@ pub fn rule(now: Moment, request: &Request, situation: &Situation) -> Ruling {
     }
 }
 
+/// Whether the latest of these restores on one node, newest first, calls for a look at its GPUs.
+pub fn calls_for_recheck(now: Moment, restores: &[Moment]) -> bool {
+    let recent = restores.iter().filter(|at| now.since(**at) < RECHECK_WINDOW).count();
+    recent > 0 && recent.is_multiple_of(RECHECK_AFTER)
+}
+
 fn is_outage(failing: u32, of: u32) -> bool {
     failing >= OUTAGE_MINIMUM && failing * 2 > of
 }
@@ -155,6 +166,9 @@ fn refusal(now: Moment, request: &Request, situation: &Situation) -> Option<Refu
     if let Grounds::Convicted { serial, .. } = request.grounds {
         if serial != situation.serial {
             return Some(Refusal::OrdersChanged);
+        }
+        if let Some(node) = &situation.leaving_node {
+            return Some(Refusal::NodeLeaving(node.clone()));
         }
         if situation.gave_up || situation.unconfirmed_restores >= GIVE_UP_AFTER {
             return Some(Refusal::GaveUp { restores: situation.unconfirmed_restores.max(GIVE_UP_AFTER) });

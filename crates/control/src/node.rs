@@ -32,6 +32,8 @@ pub struct Node {
     pub held_taint: Option<usize>,
     pub is_deleted: bool,
     pub is_ready: bool,
+    /// Cordoned, or marked by an autoscaler that is removing it.
+    pub is_draining: bool,
     pub has_gpus: bool,
     /// How many cards it should have, where the cluster knows.
     pub gpus: Option<u32>,
@@ -129,6 +131,10 @@ impl Gpu {
 impl Node {
     pub fn is_gated(&self) -> bool {
         self.gate_taint.is_some()
+    }
+
+    pub fn takes_work(&self) -> bool {
+        self.is_ready && !self.is_draining
     }
 
     pub fn place(&self, price_per_hour: Option<f64>) -> Place {

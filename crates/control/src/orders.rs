@@ -51,4 +51,6 @@ pub struct Orders {
     pub unconfirmed_restores: u32,
     /// An outage is waiting for no other subject's restore, and this one comes next.
     pub next_in_outage: bool,
+    /// The upper end of a probe's measured price.
+    pub probe_joules: Option<f64>,
 }

@@ -29,9 +29,39 @@ impl Standing {
         let (phase, rest) = self.reason.strip_prefix(MARK)?.split_once(": ")?;
         Some((Phase::ALL.into_iter().find(|own| own.to_string() == phase)?, rest.split(' ').next()?))
     }
+
+    /// How many cards it had, and the start of its boot's id.
+    fn at_drain(&self) -> Option<(usize, &str)> {
+        let (cards, boot) = self.reason.rsplit_once("; gpus=")?.1.split_once(" boot=")?;
+        Some((cards.parse().ok()?, boot))
+    }
 }
 
-pub fn decide(case: &Case, judgement: &Judgement, standing: &Standing) -> Action {
+/// What a check knows beside its findings.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Circumstances<'a> {
+    /// Empty if it is not known.
+    pub boot: &'a str,
+    /// The ledger has pardoned one of the cards.
+    pub has_pardon: bool,
+}
+
+/// A sign can vanish while its fault stays: with the card, with the kernel's old lines, or with the ledger.
+fn doubt(rule: &str, standing: &Standing, cards: usize, now: Circumstances) -> Option<String> {
+    let (had, boot) = standing.at_drain()?;
+    let is_same_boot = !boot.is_empty() && now.boot.starts_with(boot);
+    match rule {
+        _ if cards < had => Some(format!("it stays drained, as it has {cards} of its {had} GPUs")),
+        "ledger.condemned" if is_same_boot && !now.has_pardon => {
+            Some("it stays drained until a pardon, or a reboot with another card".into())
+        }
+        _ if is_same_boot && rule.contains("xid.") => Some("it stays drained until a reboot".into()),
+        _ => None,
+    }
+}
+
+pub fn decide(case: &Case, judgement: &Judgement, standing: &Standing, now: Circumstances) -> Action {
+    let cards = case.cards.iter().filter(|card| card.is_listed).count();
     let (ours, leave) = (standing.ours(), |why: String| Action::Leave(Some(why)));
     if ours.is_none() && (standing.is_drained || standing.is_down) {
         return leave(format!("someone else has it out of service: {}", excerpt(&standing.reason, 200)));
@@ -47,7 +77,12 @@ pub fn decide(case: &Case, judgement: &Judgement, standing: &Standing) -> Action
         }
         (Some(worst), _) => {
             let words = excerpt(&worst.in_words(case), 180).replace(['"', '\'', '[', ']'], "");
-            Action::Drain(format!("{MARK}{}: {} ({}) {words}", worst.phase, worst.rule, worst.verdict))
+            let had = standing.at_drain().filter(|_| ours.is_some()).map_or(cards, |own| cards.max(own.0));
+            let boot = String::from_iter(now.boot.chars().filter(char::is_ascii_alphanumeric).take(8));
+            Action::Drain(format!(
+                "{MARK}{}: {} ({}) {words}; gpus={had} boot={boot}",
+                worst.phase, worst.rule, worst.verdict
+            ))
         }
         (None, None) => Action::Leave(None),
         (None, Some(_)) if judgement.verdict > Verdict::Ok => {
@@ -59,7 +94,7 @@ pub fn decide(case: &Case, judgement: &Judgement, standing: &Standing) -> Action
         (None, Some((_, rule))) if rule.contains("xid.") && case.has("kernel.unread") => {
             leave("it stays drained, as the kernel log could not be read".into())
         }
-        (None, Some(_)) => Action::Resume,
+        (None, Some((_, rule))) => doubt(rule, standing, cards, now).map_or(Action::Resume, leave),
     }
 }
 
@@ -71,10 +106,14 @@ mod tests {
 
     /// Of a check of the cheap phases that finds `rule`, on a node that is drained for `reason`.
     fn action(rule: &str, reason: &str) -> Action {
+        action_in(rule, reason, Circumstances::default())
+    }
+
+    fn action_in(rule: &str, reason: &str, now: Circumstances) -> Action {
         let mut case = Case { phases: [Phase::Identity, Phase::Hardware].into(), ..Case::default() };
         case.note(rule, None, "it said 'so'");
         let standing = Standing { is_drained: !reason.is_empty(), is_down: false, reason: reason.into() };
-        decide(&case, &Judge::default().weigh(&case), &standing)
+        decide(&case, &Judge::default().weigh(&case), &standing, now)
     }
 
     fn is_left(action: Action) -> bool {
@@ -84,11 +123,33 @@ mod tests {
     #[test]
     fn a_fault_drains_once_and_a_pass_resumes() {
         let Action::Drain(reason) = action("xid.79", "") else { panic!() };
-        assert_eq!(reason, "wattchdog/hardware: xid.79 (lost) The GPU fell off the bus (it said so)");
+        assert_eq!(
+            reason,
+            "wattchdog/hardware: xid.79 (lost) The GPU fell off the bus (it said so); gpus=0 boot="
+        );
         assert!(is_left(action("xid.79", &reason)));
         assert!(matches!(action("xid.48", &reason), Action::Drain(_)));
         assert_eq!(action("xid.13", &reason), Action::Resume);
         assert!(is_left(action("kernel.unread", &reason)));
+    }
+
+    #[test]
+    fn a_sign_that_has_only_vanished_resumes_nothing() {
+        let resumes = |reason: &str, boot, has_pardon| {
+            action_in("xid.13", &format!("wattchdog/hardware: {reason}"), Circumstances { boot, has_pardon })
+                == Action::Resume
+        };
+        assert!(!resumes("xid.79 (lost); gpus=8 boot=a1", "b2", false));
+        assert!(
+            !resumes("xid.79 (lost); gpus=0 boot=a1", "a1ff", false)
+                && resumes("xid.79 (lost); gpus=0 boot=a1", "b2", false)
+        );
+        let condemned = "ledger.condemned (condemn); gpus=0 boot=a1";
+        assert!(
+            !resumes(condemned, "a1", false)
+                && resumes(condemned, "a1", true)
+                && resumes(condemned, "b2", false)
+        );
     }
 
     #[test]

@@ -6,6 +6,7 @@
 pub mod audit;
 pub mod cost;
 mod fault;
+pub mod meter;
 pub mod money;
 pub mod plan;
 pub mod read;

@@ -48,6 +48,18 @@ impl Watts {
     }
 }
 
+impl FromStr for Joules {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (value, unit) = number::parse(text, Mark::LikelyPoint).ok().flatten().unwrap_or((f64::NAN, ""));
+        let size =
+            [("j", 1.0), ("kj", 1e3), ("wh", 3600.0)].iter().find(|own| unit.eq_ignore_ascii_case(own.0));
+        let joules = size.map(|own| value * own.1).filter(|joules| (0.0..1e12).contains(joules));
+        joules.map(Self).ok_or("energy is written like 3.7Wh or 500J".into())
+    }
+}
+
 impl FromStr for Watts {
     type Err = String;
 

@@ -17,11 +17,13 @@ pub struct Explanation {
     pub name: String,
     /// `None` for a subject that only the journal knows.
     pub subject: Option<Subject>,
-    /// Of a workload.
+    /// Of a workload, or the servers on a node.
     pub pods: Vec<Subject>,
     /// Every node that has had this name, oldest first.
     pub nodes: Vec<Node>,
     pub gates: Vec<Gate>,
+    /// The GPU that was asked for, or those of its nodes that have a ruling.
+    pub gpus: Vec<crate::ledger::Gpu>,
     pub records: Vec<Record>,
     /// There are records before these.
     pub more: bool,
@@ -33,12 +35,19 @@ impl Display for Explanation {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
         match &self.subject {
             Some(subject) => writeln!(out, "{subject}")?,
-            None if !self.pods.is_empty() || !self.nodes.is_empty() || !self.gates.is_empty() => {}
+            None if !self.gpus.is_empty()
+                || !self.pods.is_empty()
+                || !self.nodes.is_empty()
+                || !self.gates.is_empty() => {}
             None => writeln!(out, "Nothing on this store watches {}.\n", inert(&self.name))?,
         }
         self.pods.iter().try_for_each(|pod| writeln!(out, "{pod}"))?;
         self.gates.iter().try_for_each(|gate| writeln!(out, "{gate}"))?;
         self.nodes.iter().try_for_each(|node| writeln!(out, "{node}"))?;
+        for gpu in &self.gpus {
+            let why = gpu.reason.as_deref().map_or(String::new(), |why| format!(": {}", inert(why)));
+            writeln!(out, "{} is {}{why}\n", gpu.id(), gpu.status)?;
+        }
         if self.more {
             writeln!(out, "(--limit shows earlier records)")?;
         }

@@ -39,38 +39,39 @@ struct Breaker {
 
 #[derive(Serialize)]
 pub struct Node {
-    name: String,
-    uid: String,
-    provider_id: Option<String>,
-    state: &'static str,
-    since: Timestamp,
-    phase: Option<Phase>,
-    cause: Option<String>,
-    reason: Option<String>,
-    refusal: Option<String>,
-    grounds: Option<&'static str>,
-    attempts: u32,
-    overdue: bool,
-    gone: bool,
-    gpus: Vec<Gpu>,
-    evidence: Option<String>,
+    pub(crate) name: String,
+    pub(crate) uid: String,
+    pub(crate) provider_id: Option<String>,
+    pub(crate) state: &'static str,
+    pub(crate) since: Timestamp,
+    pub(crate) phase: Option<Phase>,
+    pub(crate) cause: Option<String>,
+    pub(crate) reason: Option<String>,
+    pub(crate) refusal: Option<String>,
+    pub(crate) grounds: Option<&'static str>,
+    pub(crate) attempts: u32,
+    pub(crate) overdue: bool,
+    pub(crate) gone: bool,
+    pub(crate) gpus: Vec<Gpu>,
+    pub(crate) evidence: Option<String>,
     #[serde(skip)]
-    exit: Exit,
+    pub(crate) exit: Exit,
     #[serde(skip)]
-    is_settled: bool,
+    pub(crate) is_settled: bool,
     #[serde(skip)]
-    age: String,
+    pub(crate) age: String,
 }
 
 #[derive(Serialize)]
-struct Gpu {
-    uuid: Option<GpuUuid>,
-    serial: Option<Serial>,
-    fault: Option<String>,
+pub(crate) struct Gpu {
+    pub(crate) uuid: Option<GpuUuid>,
+    pub(crate) serial: Option<Serial>,
+    pub(crate) fault: Option<String>,
 }
 
 impl Node {
     pub fn new(now: Moment, dossier: Dossier) -> Self {
+        let is_bad = dossier.needs_a_person();
         let Dossier {
             target,
             state,
@@ -87,10 +88,6 @@ impl Node {
             ..
         } = dossier;
         let known = |text: String| Some(text).filter(|text| !text.is_empty());
-        let is_bad =
-            matches!(state, State::KeptBack | State::Failed | State::WouldKeepBack | State::WouldTerminate)
-                || refusal.is_some()
-                || attempts > 0 && matches!(state, State::Waiting | State::Testing);
         Self {
             name: target.name,
             uid: target.uid.to_string(),
@@ -116,7 +113,7 @@ impl Node {
         }
     }
 
-    fn doing(&self) -> String {
+    pub(crate) fn doing(&self) -> String {
         match self.phase.filter(|_| self.state == State::Testing.name()) {
             Some(phase) => format!("testing ({phase})"),
             None if self.overdue && self.state == State::KeptBack.name() => "kept back, overdue".into(),

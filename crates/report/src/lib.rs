@@ -5,6 +5,7 @@
 pub mod audit;
 pub mod check;
 pub mod cost;
+pub mod dashboard;
 pub mod demo;
 pub mod document;
 pub mod explain;

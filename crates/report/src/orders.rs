@@ -17,12 +17,12 @@ use crate::{Exit, View, seconds};
 #[derive(Serialize)]
 pub struct Hold {
     /// `None` for every subject.
-    subject: Option<String>,
-    since: Timestamp,
-    until: Timestamp,
-    remaining_s: f64,
-    by: String,
-    reason: Option<String>,
+    pub(crate) subject: Option<String>,
+    pub(crate) since: Timestamp,
+    pub(crate) until: Timestamp,
+    pub(crate) remaining_s: f64,
+    pub(crate) by: String,
+    pub(crate) reason: Option<String>,
 }
 
 impl Hold {

@@ -26,36 +26,37 @@ pub struct Status {
 
 #[derive(Serialize)]
 pub struct Subject {
-    name: String,
-    workload: Option<String>,
-    url: String,
-    engine: Option<String>,
-    model: Option<String>,
+    pub(crate) name: String,
+    pub(crate) workload: Option<String>,
+    pub(crate) node: Option<String>,
+    pub(crate) url: String,
+    pub(crate) engine: Option<String>,
+    pub(crate) model: Option<String>,
     /// `unwatched` without a running watcher, whatever that last saw.
-    state: &'static str,
-    last_state: &'static str,
-    detail: Option<String>,
-    cause: Option<String>,
-    refusal: Option<String>,
-    failures: u32,
-    last_proof: Option<Proof>,
-    next_probe: Option<Timestamp>,
-    stand_down: Option<Hold>,
-    restores: bool,
-    gave_up: bool,
-    watcher: Option<String>,
-    watcher_state: &'static str,
-    updated: Timestamp,
+    pub(crate) state: &'static str,
+    pub(crate) last_state: &'static str,
+    pub(crate) detail: Option<String>,
+    pub(crate) cause: Option<String>,
+    pub(crate) refusal: Option<String>,
+    pub(crate) failures: u32,
+    pub(crate) last_proof: Option<Proof>,
+    pub(crate) next_probe: Option<Timestamp>,
+    pub(crate) stand_down: Option<Hold>,
+    pub(crate) restores: bool,
+    pub(crate) gave_up: bool,
+    pub(crate) watcher: Option<String>,
+    pub(crate) watcher_state: &'static str,
+    pub(crate) updated: Timestamp,
     #[serde(skip)]
-    exit: Exit,
+    pub(crate) exit: Exit,
     #[serde(skip)]
-    now: Timestamp,
+    pub(crate) now: Timestamp,
 }
 
 #[derive(Serialize)]
-struct Proof {
-    time: Timestamp,
-    by: &'static str,
+pub(crate) struct Proof {
+    pub(crate) time: Timestamp,
+    pub(crate) by: &'static str,
 }
 
 impl Status {
@@ -75,7 +76,8 @@ impl Status {
 
 impl Subject {
     pub fn new(now: Moment, standing: Standing, stand_downs: &[StandDown]) -> Self {
-        let Standing { name, workload, url, may_restore, watcher, snapshot, updated, gave_up } = standing;
+        let Standing { name, workload, node, url, may_restore, watcher, snapshot, updated, gave_up } =
+            standing;
         let stand_down = StandDown::longest(
             stand_downs.iter().filter(|stand_down| stand_down.covers_pod(&name, workload.as_deref())),
             now,
@@ -103,6 +105,7 @@ impl Subject {
         Self {
             name,
             workload,
+            node,
             url,
             engine,
             model: model.flatten(),
@@ -125,13 +128,13 @@ impl Subject {
         }
     }
 
-    fn proof(&self) -> String {
+    pub(crate) fn proof(&self) -> String {
         self.last_proof.as_ref().map_or("none yet".into(), |proof| {
             format!("{} ago ({})", between(proof.time, self.now), proof.by)
         })
     }
 
-    fn next(&self) -> String {
+    pub(crate) fn next(&self) -> String {
         match self.next_probe {
             Some(at) if at > self.now => format!("in {}", between(self.now, at)),
             Some(at) if self.now.duration_since(at).as_secs() < 1 => "now".into(),
@@ -140,7 +143,7 @@ impl Subject {
         }
     }
 
-    fn restoring(&self) -> String {
+    pub(crate) fn restoring(&self) -> String {
         match &self.stand_down {
             _ if self.watcher_state != "running" => "no".into(),
             Some(hold) => format!("off for {}", hold.left()),
@@ -152,7 +155,7 @@ impl Subject {
     }
 
     /// What a person should know beyond the table.
-    fn remarks(&self) -> Vec<String> {
+    pub(crate) fn remarks(&self) -> Vec<String> {
         let name = inert(&self.name);
         let watcher = inert(self.watcher.as_deref().unwrap_or_default());
         let last = format!("last seen {}, {} ago", self.last_state, between(self.updated, self.now));

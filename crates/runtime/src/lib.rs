@@ -4,6 +4,7 @@
 
 #![allow(async_fn_in_trait, reason = "the futures are local, so no caller needs a Send bound")]
 
+pub mod alerts;
 pub mod gate;
 pub mod journal;
 pub mod once;

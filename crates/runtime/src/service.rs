@@ -1,6 +1,7 @@
 //! Runs every subject: takes leases, staggers the ticks, and passes operators' requests on.
 
 use std::collections::{BTreeSet, HashMap};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::pin::pin;
 use std::rc::Rc;
 
@@ -18,11 +19,13 @@ pub struct Subject<S> {
     pub claim: Claim,
     pub policy: Policy,
     pub server: S,
+    /// Changes with its settings.
+    pub stamp: String,
 }
 
-/// All the pods that a workload has now.
+/// All the pods that a workload has now, or with no workload, all the other subjects.
 pub struct Roster<S> {
-    pub workload: String,
+    pub workload: Option<String>,
     pub pods: Vec<Subject<S>>,
 }
 
@@ -36,10 +39,10 @@ struct Service<St, W, S> {
     /// One for each duty. `None` once it has been told to end.
     inboxes: HashMap<String, Option<watch::Sender<Option<Asked>>>>,
     rosters: mpsc::UnboundedReceiver<Roster<S>>,
-    /// By workload, and then by name.
-    pods: HashMap<String, HashMap<String, Claim>>,
+    /// By workload, and then by name: a digest of each one's claim and settings.
+    pods: HashMap<Option<String>, HashMap<String, u64>>,
     /// Workloads whose pods the store has yet to hear of.
-    changed: BTreeSet<String>,
+    changed: BTreeSet<Option<String>>,
 }
 
 /// Watches until `stop` resolves. A restore command under way is left to finish by itself.
@@ -72,10 +75,11 @@ where
     W: World + 'static,
     S: Server + 'static,
 {
-    let waiting = subjects.into_iter().map(|subject| (subject, false)).collect();
-    let (duties, inboxes, pods, changed) = Default::default();
+    let (waiting, duties, inboxes, pods, changed) = Default::default();
     let mut service =
         Service { store: Rc::new(store), world, waiting, duties, inboxes, rosters, pods, changed };
+    service.muster(Roster { workload: None, pods: subjects });
+    service.changed.clear();
     service.claim().await?;
     tokio::select! {
         biased;
@@ -112,7 +116,7 @@ impl<St: Store + 'static, W: World + 'static, S: Server + 'static> Service<St, W
             let subject = ended.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
             match self.inboxes.remove(&subject.claim.name).flatten() {
                 Some(_) => self.waiting.push((subject, false)),
-                None => self.changed.extend(subject.claim.workload),
+                None => _ = self.changed.insert(subject.claim.workload),
             }
         }
         for asked in in_time(self.store.pulse()).await? {
@@ -122,7 +126,15 @@ impl<St: Store + 'static, W: World + 'static, S: Server + 'static> Service<St, W
         }
         while let Some(workload) = self.changed.first() {
             let present = Vec::from_iter(self.pods[workload].keys().map(String::as_str));
-            in_time(self.store.retire(workload, &present)).await?;
+            match workload {
+                Some(workload) => in_time(self.store.retire(workload, &present)).await?,
+                // One that is still in its restore has a result to write.
+                None => {
+                    let kept =
+                        Vec::from_iter(present.into_iter().chain(self.inboxes.keys().map(String::as_str)));
+                    in_time(self.store.release(self.world.now(), &kept)).await?;
+                }
+            }
             self.changed.pop_first();
         }
         self.claim().await
@@ -130,13 +142,15 @@ impl<St: Store + 'static, W: World + 'static, S: Server + 'static> Service<St, W
 
     /// A pod whose claim has changed is another pod, or another process in it.
     fn muster(&mut self, Roster { workload, pods }: Roster<S>) {
-        let present = HashMap::from_iter(pods.iter().map(|pod| (pod.claim.name.clone(), pod.claim.clone())));
+        let digest =
+            |pod: &Subject<S>| BuildHasherDefault::<DefaultHasher>::new().hash_one((&pod.claim, &pod.stamp));
+        let present = HashMap::from_iter(pods.iter().map(|pod| (pod.claim.name.clone(), digest(pod))));
         let before = self.pods.remove(&workload).unwrap_or_default();
         for (name, _) in before.iter().filter(|(name, claim)| present.get(*name) != Some(*claim)) {
             self.waiting.retain(|(subject, _)| subject.claim.name != *name);
             self.inboxes.get_mut(name).map(Option::take);
         }
-        let new = pods.into_iter().filter(|pod| before.get(&pod.claim.name) != Some(&pod.claim));
+        let new = pods.into_iter().filter(|pod| before.get(&pod.claim.name) != Some(&digest(pod)));
         self.waiting.extend(new.map(|pod| (pod, false)));
         self.changed.insert(workload.clone());
         self.pods.insert(workload, present);

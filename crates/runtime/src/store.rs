@@ -33,6 +33,9 @@ pub trait Store {
     /// stays until a new pod is claimed, which takes that over.
     async fn retire(&self, workload: &str, present: &[&str]) -> Result<()>;
 
+    /// Gives up those of our subjects that are no pods, and not among `kept`.
+    async fn release(&self, now: Moment, kept: &[&str]) -> Result<()>;
+
     /// Shows that we are alive, and collects operators' requests for our subjects.
     async fn pulse(&self) -> Result<Vec<Asked>>;
 
@@ -46,11 +49,13 @@ pub trait Store {
     async fn resign(&self, now: Moment) -> Result<()>;
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Claim {
     pub name: String,
     /// Of a pod. Its budget is the workload's, and it heeds the workload's stand-downs.
     pub workload: Option<String>,
+    /// Where it runs, as the gate names that.
+    pub node: Option<String>,
     /// Without credentials. What is remembered of a subject is void once this changes.
     pub url: String,
     /// A digest of the settings that shape the probe. A pass is void once this changes.
@@ -142,7 +147,7 @@ pub trait Desk {
 
     /// Lifts the stand-downs in `scope`, and lets its subjects be restored again after we gave
     /// up or while they hold up an outage. It refills no budget.
-    async fn arm(&self, now: Moment, scope: Scope<'_>, by: &str) -> Result<Armed>;
+    async fn arm(&self, now: Moment, scope: Scope<'_>, by: &str, reason: Option<&str>) -> Result<Armed>;
 
     /// Leaves a request for the subject's watcher. Returns the journal's position just before it.
     async fn ask_restore(&self, now: Moment, subject: &str, by: &str) -> Result<i64>;
@@ -201,6 +206,7 @@ pub struct Page {
 pub struct Standing {
     pub name: String,
     pub workload: Option<String>,
+    pub node: Option<String>,
     pub url: String,
     pub may_restore: bool,
     pub watcher: Watcher,

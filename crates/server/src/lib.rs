@@ -1,8 +1,11 @@
 //! Routes and authentication. Every replica serves them, from the store alone.
 
 pub mod agents;
+pub mod dashboard;
+pub mod findings;
 mod listen;
 mod refusal;
+pub mod story;
 mod tls;
 
 pub use listen::Listener;

@@ -44,6 +44,10 @@ impl Listener {
         Ok(Self { socket: socket.listen(BACKLOG)?.into_std()?, tls, connections })
     }
 
+    pub(crate) fn is_loopback(&self) -> bool {
+        self.socket.local_addr().is_ok_and(|address| address.ip().is_loopback())
+    }
+
     pub fn url(&self) -> io::Result<String> {
         Ok(format!("{}://{}", if self.tls.is_some() { "https" } else { "http" }, self.socket.local_addr()?))
     }

@@ -19,3 +19,9 @@ impl IntoResponse for Refusal {
         (self.0, Json(serde_json::json!({"error": self.1}))).into_response()
     }
 }
+
+impl From<wattchdog_runtime::store::StoreError> for Refusal {
+    fn from(error: wattchdog_runtime::store::StoreError) -> Self {
+        Self::unavailable("the store cannot be used", error)
+    }
+}

@@ -67,6 +67,25 @@ impl World for Scene {
     }
 }
 
+impl Machine {
+    pub(crate) fn subject(&self, name: &str, policy: Policy, fuse: Rc<Fuse>) -> Subject<Link> {
+        let (url, may_restore) = (format!("http://{name}"), policy.mode != Mode::Observe);
+        Subject {
+            claim: Claim {
+                name: name.into(),
+                workload: None,
+                node: None,
+                url,
+                recipe: String::new(),
+                may_restore,
+            },
+            policy,
+            stamp: String::new(),
+            server: Link { name: name.into(), machine: self.clone(), fuse },
+        }
+    }
+}
+
 impl Fleet {
     pub fn add(&self, name: &str, plant: Plant) -> Machine {
         let machine = Machine::new(self.scene.clock.clone(), plant);
@@ -77,17 +96,8 @@ impl Fleet {
     /// Starts the real runtime on every machine.
     pub fn watch(&self, policy: &Policy) -> WatcherHandle {
         let fuse = Rc::new(Fuse::default());
-        let subject = |(name, machine): &(String, Machine)| Subject {
-            claim: Claim {
-                name: name.clone(),
-                workload: None,
-                url: format!("http://{name}"),
-                recipe: String::new(),
-                may_restore: policy.mode != Mode::Observe,
-            },
-            policy: policy.clone(),
-            server: Link { name: name.clone(), machine: machine.clone(), fuse: fuse.clone() },
-        };
+        let subject =
+            |(name, machine): &(String, Machine)| machine.subject(name, policy.clone(), fuse.clone());
         let subjects = self.scene.machines.borrow().iter().map(subject).collect();
         let (session, scene) =
             (self.store.enlist_with("a simulated watcher", fuse.clone()), self.scene.clone());
@@ -134,7 +144,7 @@ impl Fleet {
     }
 
     pub async fn arm(&self, scope: Scope<'_>) -> bool {
-        self.store.arm(self.now(), scope, OPERATOR).await.is_ok()
+        self.store.arm(self.now(), scope, OPERATOR, None).await.is_ok()
     }
 
     pub async fn ask_restore(&self, subject: &str) -> bool {

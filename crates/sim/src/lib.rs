@@ -9,6 +9,7 @@ mod fuse;
 pub mod gate;
 pub mod power;
 mod server;
+pub mod stage;
 mod store;
 
 pub use fleet::{Fleet, WatcherHandle, simulate};

@@ -168,6 +168,23 @@ impl Machine {
             .collect()
     }
 
+    /// A power log's rows for `seconds` since the start: each card every 15 s, with noise. `heat` scales
+    /// what a probe adds, and `epoch` is the start in Unix seconds.
+    pub fn power_rows(&self, host: &str, seconds: std::ops::Range<u64>, heat: f64, epoch: i64) -> String {
+        let (probes, mut rows) = (self.probes(), String::new());
+        for second in seconds.filter(|second| second % 15 == 7) {
+            let (at, mut noise) = (Duration::from_secs(second), fastrand::Rng::with_seed(second));
+            let last = probes[..probes.partition_point(|probe| *probe <= at)].last();
+            let watts = FLOOR_WATTS
+                + if last.is_some_and(|probe| at < *probe + HOT_FOR) { heat * HOT_WATTS } else { 0.0 };
+            for card in 0..CARDS {
+                let watts = watts / f64::from(CARDS) + noise.f64() - 0.5;
+                rows += &format!("{},{host}/{card},{watts:.2}\n", epoch + second as i64);
+            }
+        }
+        rows
+    }
+
     pub fn restores(&self) -> Vec<Duration> {
         self.facts()
             .iter()

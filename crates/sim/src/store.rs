@@ -49,6 +49,7 @@ struct Row {
     gave_up: bool,
     in_outage: bool,
     is_departed: bool,
+    probe_joules: Option<f64>,
     last_restore: i64,
     snapshot: Snapshot,
     updated: Moment,
@@ -79,6 +80,10 @@ impl MemoryStore {
     /// Runs `mishap` between the next permit and the command that it is for.
     pub fn after_permit(&self, mishap: impl FnOnce() + 'static) {
         self.0.borrow_mut().after_permit = Some(Box::new(mishap));
+    }
+
+    pub fn set_probe_price(&self, subject: &str, joules: f64) {
+        self.0.borrow_mut().in_scope(Some(subject)).for_each(|row| row.probe_joules = Some(joules));
     }
 
     /// How many of the watchers' commits it has taken.
@@ -125,6 +130,7 @@ impl Tables {
             serial,
             stand_downs,
             unconfirmed_restores,
+            probe_joules: self.subjects[subject].probe_joules,
             next_in_outage: in_outage && next == Some(subject),
         }
     }
@@ -210,6 +216,7 @@ impl Tables {
             gave_up,
             in_outage,
             is_departed: false,
+            probe_joules: None,
             last_restore,
             snapshot: starting(Memory::default()),
             updated: now,
@@ -267,7 +274,16 @@ impl Tables {
             .filter(|(of, ..)| of == subject || workload.is_some() && self.workloads.get(of) == workload)
             .map(|(_, action, _)| action.started)
             .collect();
-        Situation { stand_downs, serial, restores, unconfirmed_restores, gave_up, in_outage, fleet }
+        Situation {
+            stand_downs,
+            serial,
+            restores,
+            unconfirmed_restores,
+            gave_up,
+            in_outage,
+            fleet,
+            leaving_node: None,
+        }
     }
 
     fn authorise(&mut self, watcher: usize, lease: &Lease, now: Moment, request: &Request) -> Result<Answer> {
@@ -303,6 +319,21 @@ pub struct MemorySession {
 }
 
 impl MemorySession {
+    async fn give_up(&self, now: Moment, is_meant: impl Fn(&Claim) -> bool) -> Result<()> {
+        self.transact(|tables| {
+            for row in tables
+                .subjects
+                .values_mut()
+                .filter(|row| row.watcher == Some(self.id) && is_meant(&row.claim))
+            {
+                row.watcher = None;
+                tables.journal.push(journal::stopped().about(&*row.claim.name, now));
+            }
+            Ok(())
+        })
+        .await
+    }
+
     async fn transact<T>(&self, body: impl FnOnce(&mut Tables) -> Result<T>) -> Result<T> {
         self.fuse.around(async { body(&mut *self.store.tables()?) }).await
     }
@@ -359,15 +390,12 @@ impl Store for MemorySession {
         Ok(answer)
     }
 
+    async fn release(&self, now: Moment, kept: &[&str]) -> Result<()> {
+        self.give_up(now, |claim| claim.workload.is_none() && !kept.contains(&&*claim.name)).await
+    }
+
     async fn resign(&self, now: Moment) -> Result<()> {
-        self.transact(|tables| {
-            for row in tables.subjects.values_mut().filter(|row| row.watcher == Some(self.id)) {
-                row.watcher = None;
-                tables.journal.push(journal::stopped().about(&*row.claim.name, now));
-            }
-            Ok(())
-        })
-        .await
+        self.give_up(now, |_| true).await
     }
 }
 
@@ -382,7 +410,7 @@ impl Desk for MemoryStore {
         Ok(())
     }
 
-    async fn arm(&self, now: Moment, scope: Scope<'_>, by: &str) -> Result<Armed> {
+    async fn arm(&self, now: Moment, scope: Scope<'_>, by: &str, reason: Option<&str>) -> Result<Armed> {
         let mut tables = self.tables()?;
         let closed = tables.stand_downs.extract_if(.., |stand_down| scope.lifts(stand_down));
         let lifted = closed.filter(|stand_down| !stand_down.remaining(now).is_zero()).collect();
@@ -392,7 +420,7 @@ impl Desk for MemoryStore {
             (row.serial, row.gave_up, row.unconfirmed_restores) = (row.serial + 1, false, 0);
         }
         tables.sweep();
-        tables.journal.push(journal::armed(by, &armed).about(scope.subject(), now));
+        tables.journal.push(journal::armed(by, reason, &armed).about(scope.subject(), now));
         Ok(armed)
     }
 
@@ -423,6 +451,7 @@ impl Desk for MemoryStore {
         let standing = |row: &Row| Standing {
             name: row.claim.name.clone(),
             workload: row.claim.workload.clone(),
+            node: row.claim.node.clone(),
             url: row.claim.url.clone(),
             may_restore: row.claim.may_restore,
             watcher: tables.watcher(row),

@@ -2,7 +2,7 @@
 
 use sqlx::AnyConnection;
 use wattchdog_control::Moment;
-use wattchdog_control::authority::{self, Request, Situation};
+use wattchdog_control::authority::{self, Grounds, Request, Situation};
 use wattchdog_runtime::journal;
 use wattchdog_runtime::store::{Answer, Lease};
 
@@ -36,6 +36,9 @@ impl Session {
             Ok(grant) => Ok((grant, spend(&mut tx, lease, now, request).await?)),
             Err(refusal) => Err(refusal),
         };
+        if granted.is_ok() && matches!(request.grounds, Grounds::Convicted { .. }) {
+            self.suspect_node(&mut tx, subject, now).await?;
+        }
         tx.commit().await?;
         Ok(Answer { permit: granted.map(|(grant, action)| grant.committed(action)), record })
     }
@@ -61,6 +64,7 @@ impl Session {
             unconfirmed_restores: row.count("unconfirmed_restores")?,
             gave_up: row.flag("gave_up")?,
             in_outage: row.flag("in_outage")?,
+            leaving_node: self.leaving(tx, row.maybe_text("node")?).await?,
             fleet: self.fleet(tx, &lease.subject, request.onset()).await?,
         })
     }
@@ -69,8 +73,9 @@ impl Session {
 /// Returns the new action's id.
 async fn spend(tx: &mut AnyConnection, lease: &Lease, now: Moment, request: &Request) -> Result<i64> {
     let row = sqlx::query(
-        "INSERT INTO actions (kind, subject, epoch, started_at, started_boot, started_uptime, time_limit, workload)
-         VALUES ('restore', $1, $2, $3, $4, $5, $6, (SELECT workload FROM subjects WHERE name = $1)) RETURNING id",
+        "INSERT INTO actions (kind, subject, epoch, started_at, started_boot, started_uptime, time_limit, workload, node)
+         VALUES ('restore', $1, $2, $3, $4, $5, $6, (SELECT workload FROM subjects WHERE name = $1),
+             (SELECT node FROM subjects WHERE name = $1)) RETURNING id",
     )
     .bind(lease.subject.as_str())
     .bind(lease.epoch)

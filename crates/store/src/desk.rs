@@ -1,5 +1,6 @@
 //! The operator's side of the store.
 
+use sqlx::AssertSqlSafe;
 use wattchdog_control::Moment;
 use wattchdog_control::orders::StandDown;
 use wattchdog_runtime::Desk;
@@ -33,7 +34,7 @@ impl Desk for SqlStore {
         .await
     }
 
-    async fn arm(&self, now: Moment, scope: Scope<'_>, by: &str) -> Result<Armed> {
+    async fn arm(&self, now: Moment, scope: Scope<'_>, by: &str, reason: Option<&str>) -> Result<Armed> {
         run(async {
             let subject = scope.subject().map(str::to_owned);
             let mut tx = self.write().await?;
@@ -52,7 +53,7 @@ impl Desk for SqlStore {
             pods::sweep(&mut tx).await?;
 
             let armed = Armed { lifted, resumed };
-            rows::append(&mut tx, &journal::armed(by, &armed).about(scope.subject(), now)).await?;
+            rows::append(&mut tx, &journal::armed(by, reason, &armed).about(scope.subject(), now)).await?;
             tx.commit().await?;
             Ok(armed)
         })
@@ -96,33 +97,15 @@ impl Desk for SqlStore {
     }
 
     async fn subjects(&self, only: Option<&str>) -> Result<Vec<Standing>> {
-        run(async {
-            let mut connection = self.readers.acquire().await?;
-            let query = match only {
-                Some(name) => sqlx::query("SELECT * FROM subjects WHERE name = $1").bind(name),
-                None => sqlx::query("SELECT * FROM subjects"),
-            };
-            let found = query.fetch_all(&mut *connection).await?;
-            let roll = liveness::roll(&mut connection, &self.backend).await?;
-            let mut subjects = Vec::with_capacity(found.len());
-            for row in &found {
-                let row = Fields(row);
-                subjects.push(Standing {
-                    name: row.text("name")?,
-                    workload: row.maybe_text("workload")?,
-                    url: row.text("url")?,
-                    may_restore: row.flag("may_restore")?,
-                    watcher: roll.watcher(row.maybe_int("watcher")?),
-                    snapshot: row.snapshot()?,
-                    updated: row.time("updated_at")?,
-                    gave_up: row.flag("gave_up")?,
-                });
-            }
-            // Here and not in SQL, where the order would follow the database's locale.
-            subjects.sort_by(|a, b| a.name.cmp(&b.name));
-            Ok(subjects)
-        })
-        .await
+        let query = match only {
+            Some(name) => sqlx::query("SELECT * FROM subjects WHERE name = $1").bind(storable(name)),
+            None => sqlx::query("SELECT * FROM subjects"),
+        };
+        let mut subjects =
+            run(async { self.standings(&mut *self.readers.acquire().await?, query).await }).await?;
+        // Here and not in SQL, where the order would follow the database's locale.
+        subjects.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(subjects)
     }
 
     async fn stand_downs(&self) -> Result<Vec<StandDown>> {
@@ -130,28 +113,15 @@ impl Desk for SqlStore {
     }
 
     async fn journal(&self, subject: &str, page: Page) -> Result<Vec<(i64, Record)>> {
-        self.records("", subject, page).await
-    }
-}
-
-impl SqlStore {
-    /// As [`Desk::journal`], with the records of every pod that the workload has had.
-    pub async fn workload_journal(&self, workload: &str, page: Page) -> Result<Vec<(i64, Record)>> {
-        self.records("OR substr(subject, 1, length($1) + 1) = $1 || '/'", workload, page).await
-    }
-
-    async fn records(&self, more: &'static str, subject: &str, page: Page) -> Result<Vec<(i64, Record)>> {
         run(async {
-            let newest_first = sqlx::query(sqlx::AssertSqlSafe(format!(
-                "SELECT * FROM journal WHERE (subject = $1 OR subject IS NULL {more}) AND id > $2
-                     AND ($3 = 1 OR level <> 'routine') ORDER BY id DESC LIMIT $4"
-            )))
-            .bind(subject)
-            .bind(page.after)
-            .bind(i64::from(page.routine))
-            .bind(i64::from(page.limit))
-            .fetch_all(&self.readers)
-            .await?;
+            // Apart, so that each is read backwards along an index and stops at the limit.
+            let part = |whose: &str| {
+                let level = if page.routine { "" } else { "AND level <> 'routine'" };
+                format!("SELECT * FROM (SELECT * FROM journal WHERE subject {whose} AND id > $2 {level} ORDER BY id DESC LIMIT $3) AS part")
+            };
+            let both = format!("{} UNION ALL {} ORDER BY id DESC LIMIT $3", part("= $1"), part("IS NULL"));
+            let query = sqlx::query(AssertSqlSafe(both)).bind(storable(subject)).bind(page.after).bind(i64::from(page.limit));
+            let newest_first = query.fetch_all(&self.readers).await?;
             newest_first.iter().rev().map(Fields).map(|row| Ok((row.int("id")?, row.record()?))).collect()
         })
         .await

@@ -58,10 +58,10 @@ impl Session {
         }
         // This returns the url and recipe that the memory was made under.
         let row = sqlx::query(
-            "INSERT INTO subjects (name, url, recipe, may_restore, watcher, epoch, updated_at, workload)
-             VALUES ($1, $2, $3, $4, $5, 1, $6, $7)
+            "INSERT INTO subjects (name, url, recipe, may_restore, watcher, epoch, updated_at, workload, node)
+             VALUES ($1, $2, $3, $4, $5, 1, $6, $7, $8)
              ON CONFLICT (name) DO UPDATE SET may_restore = $4, watcher = $5, epoch = subjects.epoch + 1, updated_at = $6,
-                 workload = $7, departed = 0,
+                 workload = $7, node = $8, departed = 0,
                  state = 'starting', detail = '', cause = NULL, refusal = NULL, failing = 0, failures = 0, next_probe_at = NULL
              RETURNING *",
         )
@@ -72,6 +72,7 @@ impl Session {
         .bind(self.id)
         .bind(now.wall.as_microsecond())
         .bind(claim.workload.clone())
+        .bind(claim.node.clone())
         .fetch_one(&mut *tx)
         .await?;
         let row = Fields(&row);
@@ -100,9 +101,24 @@ impl Session {
                     .collect(),
                 unconfirmed_restores: row.count("unconfirmed_restores")?,
                 next_in_outage: false,
+                probe_joules: row.probe_joules()?,
             },
             unfinished,
         })
+    }
+
+    pub(crate) async fn release_others(&self, now: Moment, kept: &[&str]) -> Result<()> {
+        let (mut tx, kept) = (self.store.write().await?, std::collections::HashSet::<_>::from_iter(kept));
+        let ours = sqlx::query_scalar("SELECT name FROM subjects WHERE watcher = $1 AND workload IS NULL");
+        let ours: Vec<String> = ours.bind(self.id).fetch_all(&mut *tx).await?;
+        for name in ours.into_iter().filter(|name| !kept.contains(&name.as_str())) {
+            rows::append(&mut tx, &journal::stopped().about(name.as_str(), now)).await?;
+            sqlx::query("UPDATE subjects SET watcher = NULL WHERE name = $1")
+                .bind(name)
+                .execute(&mut *tx)
+                .await?;
+        }
+        Ok(tx.commit().await?)
     }
 
     pub(crate) async fn release_leases(&self, now: Moment) -> Result<()> {

@@ -10,8 +10,9 @@ use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use jiff::Timestamp;
 use sqlx::{Any, AnyConnection, AnyPool, AssertSqlSafe, Executor, FromRow, Row};
+use wattchdog_health::ledger::claim::Claim;
 use wattchdog_health::ledger::{self, Batch, Entries, Entry, Event, Kind, Ruling};
-use wattchdog_health::{GpuUuid, Serial};
+use wattchdog_health::{GpuUuid, Id, Serial};
 use wattchdog_runtime::store::Result;
 
 use crate::rows::{ROWS_A_STATEMENT, places, storable};
@@ -126,6 +127,55 @@ impl SqlStore {
     pub async fn entries(&self, only_ruled: bool) -> Result<Entries> {
         let ruled = "ruling <> '' OR serial_key IN (SELECT serial_key FROM gpus WHERE ruling <> '' AND serial_key <> '')";
         run(async { Ok(entries(&self.readers, if only_ruled { ruled } else { "1 = 1" }).await?) }).await
+    }
+
+    /// Those with a ruling, by their keys.
+    pub async fn ruled_after(&self, after: &str, limit: u32) -> Result<Entries> {
+        let query = format!("SELECT {ENTRY} FROM gpus WHERE ruling <> '' AND gpu > $1 ORDER BY gpu LIMIT $2");
+        let query = sqlx::query_as(AssertSqlSafe(query)).bind(storable(after)).bind(i64::from(limit));
+        run(async {
+            Ok(Entries(
+                query.fetch_all(&self.readers).await?.into_iter().map(entry).collect::<sqlx::Result<_>>()?,
+            ))
+        })
+        .await
+    }
+
+    pub async fn condemned_count(&self) -> Result<u64> {
+        let query = sqlx::query_scalar::<_, i64>(
+            "SELECT count(*) FROM gpus WHERE ruling <> '' AND ruling = 'condemned'",
+        );
+        run(async { Ok(query.fetch_one(&self.readers).await? as u64) }).await
+    }
+
+    /// A GPU's own events, and those of its serial alone. `entries` are what its id looks up.
+    pub async fn history_of(&self, entries: &Entries, id: &Id) -> Result<Vec<Event>> {
+        let (uuid, _) = id.parts();
+        let own = entries
+            .0
+            .iter()
+            .filter(|(_, entry)| uuid.is_none() || entry.uuid.is_none() || entry.uuid.as_ref() == uuid);
+        self.history(Some(&Vec::from_iter(own.map(|(key, _)| key.clone())))).await
+    }
+
+    /// With the output that condemned it. A machine is counted for at least `minimum`.
+    pub async fn claim_of(
+        &self,
+        entry: &Entry,
+        ruling: &Ruling,
+        minimum: std::time::Duration,
+    ) -> Result<(Claim, Option<String>)> {
+        let keys = [
+            wattchdog_health::ledger::key(entry.uuid.as_ref(), None),
+            wattchdog_health::ledger::key(None, entry.serial.as_ref()),
+        ];
+        let history = self.history(Some(&Vec::from_iter(keys.into_iter().flatten()))).await?;
+        let claim = Claim::of(entry.clone(), ruling.clone(), &history, minimum);
+        let raw = match &claim.evidence {
+            Some(digest) => self.evidence(digest).await?,
+            None => None,
+        };
+        Ok((claim, raw))
     }
 
     pub async fn has_ledger_entries(&self) -> Result<bool> {

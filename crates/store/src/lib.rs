@@ -3,10 +3,13 @@
 //! Writers take turns (`BEGIN IMMEDIATE`, or one advisory lock), so a transaction that reads a
 //! budget and then spends it needs no further care.
 
+mod alerts;
 mod authority;
 mod connect;
 mod desk;
+mod findings;
 mod gate;
+mod hosts;
 mod leases;
 mod ledger;
 mod liveness;
@@ -18,16 +21,20 @@ mod pods;
 mod relocate;
 mod rows;
 mod session;
+mod survey;
 
 use sqlx::{Any, AnyPool, Transaction};
 use wattchdog_runtime::store::StoreError;
 
+pub use alerts::Notification;
+pub use findings::Finding;
 pub use gate::agents::{Answer, OpenCall, Post};
 pub use location::Location;
 pub use migrate::{MIGRATIONS, Migration};
 pub use open::OpenError;
 pub use relocate::{MoveError, Moved};
 pub use session::Session;
+pub use survey::NodeQuery;
 
 /// A handle on an open store, cheap to clone. It is the operator's [`Desk`](wattchdog_runtime::Desk).
 #[derive(Clone)]

@@ -119,6 +119,10 @@ impl Fields<'_> {
         })
     }
 
+    pub fn probe_joules(&self) -> Result<Option<f64>> {
+        Ok(self.maybe_int("probe_price")?.map(|millijoules| millijoules as f64 / 1000.0))
+    }
+
     pub fn record(&self) -> Result<Record> {
         Ok(Record {
             time: self.time("at")?,

@@ -65,7 +65,7 @@ impl Session {
     /// The subject's standing, if the lease is still ours.
     pub(crate) async fn fence(&self, connection: &mut AnyConnection, lease: &Lease) -> Result<AnyRow> {
         sqlx::query(
-            "SELECT serial, unconfirmed_restores, gave_up, in_outage, workload,
+            "SELECT serial, unconfirmed_restores, gave_up, in_outage, workload, node, probe_price,
                  (SELECT count(*) FROM stand_downs WHERE closed_at IS NULL AND subject IS NULL)
                  + (SELECT count(*) FROM stand_downs WHERE closed_at IS NULL AND subject IN ($1, workload)) AS stand_downs
              FROM subjects WHERE name = $1 AND watcher = $2 AND epoch = $3",
@@ -110,6 +110,10 @@ impl Store for Session {
         run(self.retire_pods(workload, present)).await
     }
 
+    async fn release(&self, now: Moment, kept: &[&str]) -> store::Result<()> {
+        run(self.release_others(now, kept)).await
+    }
+
     async fn pulse(&self) -> store::Result<Vec<Asked>> {
         run(async {
             self.show_life().await?;
@@ -136,6 +140,7 @@ impl Store for Session {
             let orders = Orders {
                 serial: row.int("serial")?,
                 stand_downs,
+                probe_joules: row.probe_joules()?,
                 unconfirmed_restores: row.count("unconfirmed_restores")?,
                 next_in_outage: row.flag("in_outage")?
                     && outage::is_next(&mut connection, &lease.subject).await?,

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
-use crate::commands::{agent, audit, check, cost, gate, ledger, plan, store};
+use crate::commands::{agent, audit, check, cost, demo, gate, ledger, plan, store};
 use crate::global::Global;
 use crate::settings::{Name, ProbeSettings, Time, WatchSettings};
 
@@ -23,7 +23,7 @@ pub struct Cli {
 #[derive(Subcommand)]
 pub enum Command {
     /// Tell the story on a simulated fleet
-    Demo,
+    Demo(demo::Arguments),
     /// Send one real completion, and say what it shows
     Probe(Box<ProbeSettings>),
     /// Watch one server, and restore it when it has become a zombie
@@ -33,7 +33,7 @@ pub enum Command {
         #[command(flatten)]
         watch: Box<WatchSettings>,
     },
-    /// Run every job in the config file
+    /// Run every job in the config file; SIGHUP reads it again
     Run,
     /// Check a config file, and the keys and files that it names
     Validate {
@@ -42,7 +42,7 @@ pub enum Command {
     },
     /// Show each server's and each node's state, and any stand-down
     Status,
-    /// Tell why each action on a server or a node was taken or refused
+    /// Tell the story of a server, a node or a GPU, and why each action was taken or refused
     Explain(Explain),
     /// Stop probing, restoring and terminating for a while
     Disarm(Disarm),
@@ -80,7 +80,7 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct Explain {
-    /// The subject, node or gate
+    /// A server, a node, a gate, or a GPU's UUID or serial number
     pub name: Name,
     /// Include routine probes that passed
     #[arg(long)]
@@ -109,6 +109,9 @@ pub struct Arm {
     /// Lift every stand-down, also those that name a subject
     #[arg(long, conflicts_with = "name")]
     pub all: bool,
+    /// Why, for the journal
+    #[arg(long, value_name = "TEXT")]
+    pub reason: Option<String>,
 }
 
 #[derive(Args)]

@@ -1,7 +1,7 @@
 //! The config file. An error names the file, the line and the cause, and never quotes the line,
 //! which may hold a password.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -20,12 +20,28 @@ use wattchdog_text::encoding::line_at;
 use crate::check::settings::Settings;
 use crate::error::{Error, Result};
 use crate::gate;
+use crate::service::power::{Metering, Power};
+use crate::service::{self, Jobs, Stamps};
 use crate::settings::{Invalid, ProbeSettings, Time, WatchSettings};
 use crate::workload::Watches;
 
 const DEFAULT_PATH: &str = "/etc/wattchdog/config.toml";
 const LIMIT: u64 = 8 << 20;
-const TOP_KEYS: &[&str] = &["state", "max_disarm", "check", "gate", "watch"];
+const TOP_KEYS: &[&str] = &[
+    "state",
+    "max_disarm",
+    "listen",
+    "token_file",
+    "tls_cert",
+    "tls_key",
+    "keep_routine",
+    "check",
+    "gate",
+    "power",
+    "savings",
+    "notify",
+    "watch",
+];
 
 pub struct Config {
     source: Source,
@@ -33,6 +49,10 @@ pub struct Config {
     pub max_disarm: Duration,
     pub check: Settings,
     pub gate: Option<gate::Plan>,
+    service: service::Settings,
+    stamps: Stamps,
+    /// Where each key of the top, and each `[[notify]]`, is in the text.
+    places: Vec<(String, usize)>,
     entries: Vec<Entry>,
 }
 
@@ -45,6 +65,7 @@ struct Source {
 struct Entry {
     probe: ProbeSettings,
     watch: WatchSettings,
+    metering: Metering,
     at: usize,
     keys: Vec<(String, usize)>,
 }
@@ -69,10 +90,19 @@ impl Config {
         let top = DeTable::parse(&source.text).map_err(|error| source.toml_error(&error, 0..0))?.into_inner();
         source.refuse_unknown(&top, TOP_KEYS)?;
 
+        let service = source.read(Spanned::new(0..0, DeValue::Table(top.clone())))?;
+        let (stamps, mut places) = (stamps(&top), Vec::new());
         let (mut state, mut max_disarm, mut entries) = (None, DEFAULT_LONGEST_STAND_DOWN, Vec::new());
         let (mut check, mut gate) = (Settings::default(), None);
         for (key, value) in top {
             let wrong = |why: &str| source.error(key.span().start, &format!("{}: {why}", key.get_ref()));
+            let items = value
+                .get_ref()
+                .as_array()
+                .map(|all| Vec::from_iter(all.iter().map(|item| item.span().start)));
+            places.extend(
+                items.unwrap_or(vec![key.span().start]).into_iter().map(|at| (key.get_ref().to_string(), at)),
+            );
             match (key.get_ref().as_ref(), value.get_ref()) {
                 ("state", _) => {
                     let text: String = source.read(value)?;
@@ -89,36 +119,57 @@ impl Config {
                         .filter(|time| !time.is_zero())
                         .ok_or_else(|| wrong("this must be more than zero"))?;
                 }
-                (_, DeValue::Array(tables)) => entries = source.entries(tables)?,
-                _ => {
+                ("watch", DeValue::Array(tables)) => entries = source.entries(tables)?,
+                ("watch", _) => {
                     return Err(wrong(
                         "each server is a table that begins with [[watch]], in double brackets",
                     ));
                 }
+                _ => {}
             }
         }
         let gate = gate.map(|table| source.gate(table, &check)).transpose()?;
-        Ok(Self { source, state, max_disarm, check, gate, entries })
+        Ok(Self { source, state, max_disarm, check, gate, service, stamps, places, entries })
     }
 
-    pub fn path(&self) -> String {
-        self.source.path.display().to_string()
+    /// Reads every key and file that is named, as only `run` and `validate` need to.
+    pub fn jobs(mut self) -> Result<Jobs> {
+        let settings = std::mem::take(&mut self.service);
+        let mut service = settings.plan(self.source.folder(), self.max_disarm).map_err(
+            |(index, Invalid { key, why })| {
+                let place = self.places.iter().filter(|(own, _)| own == key).nth(index);
+                self.source.error(place.map_or(0, |own| own.1), &format!("{key}: {why}"))
+            },
+        )?;
+        let watches = self.subjects(None, service.power.as_mut())?;
+        let Self { source, gate, stamps, .. } = self;
+        Ok(Jobs { file: Some(source.path), watches, gate, service, stamps })
     }
 
-    /// Reads the keys and files that the subjects name. Only commands that probe need to.
-    pub fn watches(self, only: Option<&str>) -> Result<Watches> {
-        let Self { source, entries, .. } = self;
+    /// Reads the keys and files that one subject names.
+    pub fn watch(mut self, name: &str) -> Result<Watches> {
+        let folder = self.source.folder();
+        let mut power = self.service.power.take().and_then(|power| power.plan(folder).ok());
+        self.subjects(Some(name), power.as_mut())
+    }
+
+    fn subjects(&mut self, only: Option<&str>, mut power: Option<&mut Power>) -> Result<Watches> {
+        let (source, entries) = (&self.source, std::mem::take(&mut self.entries));
         let mut trust = Trust::default();
         let mut seen = HashMap::new();
         let mut watches = Watches::default();
-        for Entry { probe, watch, at, keys } in entries {
+        for Entry { probe, mut watch, metering, at, keys } in entries {
             if watch.name.as_ref().zip(only).is_some_and(|(name, only)| name.0 != only) {
                 continue;
             }
             let place = |key: &str| keys.iter().find(|(name, _)| name == key).map_or(at, |(_, at)| *at);
-            let name = watches.add(probe, watch, source.folder(), &mut trust).map_err(|invalid| {
-                source.error(place(invalid.key), &format!("{}: {}", invalid.key, invalid.why))
-            })?;
+            let refuse = |Invalid { key, why }| source.error(place(key), &format!("{key}: {why}"));
+            watch.meter_window = metering.window(power.as_deref()).map_err(refuse)?;
+            watch.stamp += &format!("{:?}", watch.meter_window);
+            let name = watches.add(probe, watch, source.folder(), &mut trust).map_err(refuse)?;
+            if let Some(power) = power.as_deref_mut() {
+                power.add(&name, metering, source.folder());
+            }
             if let Some(first) = seen.insert(name.clone(), at) {
                 let why = format!("the subject {name:?} is on line {} already", source.line(first));
                 return Err(source.error(place("name"), &why).help("give each [[watch]] a name of its own"));
@@ -127,6 +178,33 @@ impl Config {
         watches.subjects.retain(|subject| only.is_none_or(|only| only == subject.claim.name));
         Ok(watches)
     }
+}
+
+/// The same for the same settings, wherever they stand and however they are laid out.
+fn stamp(value: &DeValue) -> String {
+    match value {
+        DeValue::Table(table) => {
+            format!(
+                "{:?}",
+                BTreeMap::from_iter(table.iter().map(|(key, own)| (key.get_ref(), stamp(own.get_ref()))))
+            )
+        }
+        DeValue::Array(all) => format!("{:?}", Vec::from_iter(all.iter().map(|own| stamp(own.get_ref())))),
+        plain => format!("{plain:?}"),
+    }
+}
+
+fn stamps(top: &DeTable) -> Stamps {
+    let of = |path: &str| {
+        let (first, second) = path.split_once('.').map_or((path, None), |own| (own.0, Some(own.1)));
+        let value = top.get(first).and_then(|own| second.map_or(Some(own), |key| own.get_ref().get(key)));
+        value.map(|own| stamp(own.get_ref())).unwrap_or_default()
+    };
+    // The agents' listener judges what they say, in the gate's name.
+    let for_agents =
+        ["gate.name", "gate.context", "check"].into_iter().filter(|_| !of("gate.agents").is_empty());
+    let fixed = ["state", "listen", "tls_cert", "tls_key", "gate.agents"].into_iter().chain(for_agents);
+    Stamps { fixed: fixed.map(|key| (key, of(key))).collect(), gate: of("gate") + &of("check") }
 }
 
 impl Source {
@@ -161,7 +239,8 @@ impl Source {
 
     fn entries(&self, tables: &[Spanned<DeValue>]) -> Result<Vec<Entry>> {
         let flags = WatchSettings::augment_args(ProbeSettings::augment_args(clap::Command::new("")));
-        let known: Vec<&str> = flags.get_arguments().map(|flag| flag.get_id().as_str()).collect();
+        let known: Vec<&str> =
+            flags.get_arguments().map(|flag| flag.get_id().as_str()).chain(Metering::KEYS).collect();
         let entry = |value: &Spanned<DeValue>| {
             let at = value.span().start;
             let table = value
@@ -170,7 +249,9 @@ impl Source {
                 .ok_or_else(|| self.error(at, "each server is a table that begins with [[watch]]"))?;
             self.refuse_unknown(table, &known)?;
             let keys = table.keys().map(|key| (key.get_ref().to_string(), key.span().start)).collect();
-            Ok(Entry { probe: self.read(value.clone())?, watch: self.read(value.clone())?, at, keys })
+            let probe = self.read(value.clone())?;
+            let watch = WatchSettings { stamp: stamp(value.get_ref()), ..self.read(value.clone())? };
+            Ok(Entry { probe, watch, metering: self.read(value.clone())?, at, keys })
         };
         tables.iter().map(entry).collect()
     }

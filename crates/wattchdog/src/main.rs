@@ -12,11 +12,13 @@ mod gate;
 mod global;
 mod mlperf;
 mod pricing;
+mod service;
 mod settings;
 mod signals;
 mod state;
 mod subject;
 mod telemetry;
+mod threads;
 mod workload;
 
 use std::process::ExitCode;

@@ -1,12 +1,13 @@
 //! A subject's settings as written. One definition serves the flags and the keys of `[[watch]]`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
 use clap::Args;
 use serde::Deserialize;
 use serde::de::{self, Deserializer};
+use wattchdog_energy::units::{Joules, Watts};
 use wattchdog_text::{display, duration};
 
 const LONGEST_NAME: usize = 253;
@@ -87,6 +88,20 @@ pub struct WatchSettings {
     #[arg(long, value_name = "DEVICE")]
     pub rdma_device: Option<String>,
 
+    /// The node that it runs on, as the gate names it [default: a pod's own]
+    #[arg(long, value_name = "NAME")]
+    pub node: Option<Name>,
+
+    /// What its probes may draw on average, like 10W; this sets the interval once a probe's price is known
+    #[arg(long, value_name = "POWER", help_heading = "A budget in watts")]
+    pub budget: Option<Parsed<Watts>>,
+    /// The longest time to find a zombie, which goes before the budget [default: 1h]
+    #[arg(long, value_name = "TIME", help_heading = "A budget in watts")]
+    pub detect_within: Option<Time>,
+    /// A probe's price, like 3.7Wh, until one is measured
+    #[arg(long, value_name = "ENERGY", help_heading = "A budget in watts")]
+    pub probe_energy: Option<Parsed<Joules>>,
+
     /// The command that restores the server, run by `sh -c` [default: only report]
     #[arg(long, value_name = "COMMAND", help_heading = "Restoring")]
     pub restore: Option<String>,
@@ -125,6 +140,37 @@ pub struct WatchSettings {
     /// Also delete the pods that share this label's value with it
     #[arg(long, value_name = "KEY", help_heading = "Kubernetes")]
     pub group_label: Option<String>,
+
+    /// Changes with any of these settings.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub stamp: String,
+    /// Where its cards' power is read.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub meter_window: Option<Duration>,
+}
+
+/// Text in a flag, and text or a number in the config.
+#[derive(Clone, Copy)]
+pub struct Parsed<T>(pub T);
+
+impl<T: FromStr> FromStr for Parsed<T> {
+    type Err = T::Err;
+
+    fn from_str(text: &str) -> Result<Self, T::Err> {
+        text.parse().map(Self)
+    }
+}
+
+impl<'de, T: FromStr<Err: std::fmt::Display>> Deserialize<'de> for Parsed<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match serde_json::Value::deserialize(deserializer)? {
+            serde_json::Value::String(text) => text.parse(),
+            other => other.to_string().parse(),
+        }
+        .map_err(de::Error::custom)
+    }
 }
 
 /// A setting that cannot be used. `key` is spelled as in the config.
@@ -139,6 +185,18 @@ pub fn require(key: &'static str, holds: bool, why: &str) -> Result<(), Invalid>
 
 pub fn blame(key: &'static str) -> impl Fn(String) -> Invalid {
     move |why| Invalid { key, why }
+}
+
+pub fn key_pair(
+    certificate: Option<PathBuf>,
+    key: Option<PathBuf>,
+    folder: &Path,
+) -> Result<Option<[PathBuf; 2]>, String> {
+    match (certificate, key) {
+        (Some(certificate), Some(key)) => Ok(Some([certificate, key].map(|file| folder.join(file)))),
+        (None, None) => Ok(None),
+        _ => Err("tls_cert and tls_key go together".into()),
+    }
 }
 
 #[derive(Clone, Copy)]

@@ -1,11 +1,13 @@
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::error::{Error, Result};
 
+pub fn listen(kind: SignalKind) -> Result<Signal> {
+    signal(kind).map_err(|error| Error::new(format!("cannot listen for signals: {error}")))
+}
+
 /// It listens from this call on, and not from its first poll.
 pub fn stop() -> Result<impl Future<Output = ()>> {
-    let listen =
-        |kind| signal(kind).map_err(|error| Error::new(format!("cannot listen for signals: {error}")));
     let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
     Ok(async move {
         tokio::select! {

@@ -7,15 +7,17 @@ use wattchdog_adapters::engines::request::{DEFAULT_MAX_TOKENS, Kind, Recipe};
 use wattchdog_adapters::engines::{ApiKey, Engine, EngineClient, Metrics, Settings};
 use wattchdog_adapters::http::{Address, Client, Trust};
 use wattchdog_adapters::{Restorer, Watched, files};
-use wattchdog_control::sentinel::{Mode, Policy};
+use wattchdog_control::sentinel::{Mode, Policy, WattBudget};
+use wattchdog_energy::units::Watts;
 use wattchdog_runtime::Subject;
 use wattchdog_runtime::store::Claim;
 
-use crate::settings::{Invalid, ProbeSettings, Time, WatchSettings, blame};
+use crate::settings::{Invalid, Parsed, ProbeSettings, Time, WatchSettings, blame, require};
 
 const DEFAULT_KEY_VARIABLE: &str = "WATTCHDOG_API_KEY";
 const PROBE_TIMEOUT: Duration = Duration::from_secs(60);
 const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
+const DETECT_WITHIN: Duration = Duration::from_secs(3600);
 const SHORTEST: Duration = Duration::from_millis(10);
 const BODY_LIMIT: u64 = 1 << 20;
 
@@ -33,7 +35,7 @@ pub fn build(
     trust: &mut Trust,
 ) -> Result<Subject<Watched>> {
     let settings = engine_settings(probe, base, trust)?;
-    let policy = policy(&watch, settings.recipe.expect.is_some())?;
+    let policy = policy(&watch, &settings)?;
     if watch.rdma_device.is_some() && watch.rdma_queue_pairs.is_none() {
         return invalid("rdma_device", "this needs the number of queue pairs to expect as well");
     }
@@ -44,11 +46,13 @@ pub fn build(
         claim: Claim {
             name: name.clone(),
             workload: None,
+            node: watch.node.map(|name| name.0),
             url: url.clone(),
             recipe: settings.digest(),
             may_restore: policy.mode == Mode::Restore,
         },
         policy,
+        stamp: watch.stamp,
         server: Watched {
             name,
             url,
@@ -62,7 +66,20 @@ pub fn build(
     })
 }
 
-fn policy(watch: &WatchSettings, expects_text: bool) -> Result<Policy> {
+fn watt_budget(watch: &WatchSettings, probe_timeout: Duration) -> Result<Option<WattBudget>> {
+    let (joules, within) =
+        (watch.probe_energy.map(|own| own.0.0), positive("detect_within", watch.detect_within)?);
+    let Some(Parsed(Watts(watts))) = watch.budget else {
+        require("probe_energy", joules.is_none(), "this needs a budget")?;
+        return require("detect_within", within.is_none(), "this needs a budget").map(|()| None);
+    };
+    require("budget", watts > 0.0, "this must be more than zero")?;
+    let why = "this needs a probe's price: probe_energy, or cards and a [power] table";
+    require("budget", joules.is_some() || watch.meter_window.is_some(), why)?;
+    Ok(Some(WattBudget { watts, detect_within: within.unwrap_or(DETECT_WITHIN), probe_timeout, joules }))
+}
+
+fn policy(watch: &WatchSettings, engine: &Settings) -> Result<Policy> {
     let usual = Policy::default();
     let tick = positive("tick", watch.tick)?;
     let probe_every = positive("probe_every", watch.probe_every)?
@@ -80,7 +97,9 @@ fn policy(watch: &WatchSettings, expects_text: bool) -> Result<Policy> {
         timeouts: some("timeouts", watch.timeouts)?.unwrap_or(usual.timeouts),
         grace: watch.grace.map_or(usual.grace, |time| time.0),
         load_limit: watch.load_timeout.map_or(usual.load_limit, |time| time.0),
-        expects_text,
+        expects_text: engine.recipe.expect.is_some(),
+        watt_budget: watt_budget(watch, engine.probe_timeout)?,
+        meter_window: watch.meter_window,
         queue_pairs: watch.rdma_queue_pairs,
         mode: if watch.restore.is_some() || watch.delete_pods { Mode::Restore } else { Mode::Observe },
         budget: some("restores_per_hour", watch.restores_per_hour)?.unwrap_or(usual.budget),

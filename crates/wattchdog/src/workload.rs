@@ -92,6 +92,7 @@ impl Workload {
             !watch.delete_pods || watch.restore.is_none(),
             "choose this or a restore command, not both",
         )?;
+        require("node", watch.node.is_none(), "each pod's node is known")?;
         let name = watch.name.clone().map_or_else(|| selector.parse::<Name>().map_err(blame("name")), Ok)?.0;
         let workload = Self { name, probe, watch, base: base.to_owned() };
 
@@ -103,7 +104,10 @@ impl Workload {
         require("url", is_at_pod(&workload.probe.url), why)?;
         let metrics = workload.probe.metrics_url.as_deref().filter(|url| url.contains("://"));
         require("metrics_url", metrics.is_none_or(is_at_pod), why)?;
-        workload.subject(&PodRef { name: String::new(), uid: String::new(), ip, restarts: 0 }, trust)?;
+        workload.subject(
+            &PodRef { name: String::new(), uid: String::new(), ip, restarts: 0, node: String::new() },
+            trust,
+        )?;
         Ok(workload)
     }
 
@@ -117,7 +121,8 @@ impl Workload {
             (at(&probe.url, pod.ip), probe.metrics_url.map(|url| at(&url, pod.ip)));
         let mut subject =
             subject::build(probe, WatchSettings { name, ..self.watch.clone() }, &self.base, trust)?;
-        subject.claim.workload = Some(self.name.clone());
+        (subject.claim.workload, subject.claim.node) =
+            (Some(self.name.clone()), Some(pod.node.clone()).filter(|node| !node.is_empty()));
         subject.claim.recipe += &format!(" {} {}", pod.uid, pod.restarts);
         Ok(subject)
     }
@@ -163,7 +168,7 @@ impl Workload {
                 said.insert(trouble, Instant::now());
             }
             if let Ok(pods) = pods {
-                let _ = rosters.send(Roster { workload: self.name.clone(), pods });
+                let _ = rosters.send(Roster { workload: Some(self.name.clone()), pods });
             }
         };
         cluster.follow(tell).await;

@@ -38,7 +38,9 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 
 {{- define "wattchdog.keys" -}}
 {{- range $key, $value := . }}
+{{- if not (kindIs "invalid" $value) }}
 {{ toJson $key }} = {{ include "wattchdog.value" $value }}
+{{- end }}
 {{- end }}
 {{- end }}
 
@@ -53,7 +55,15 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- $jobs := dict "namespace" (.Values.jobs.namespace | default .Release.Namespace) "resource" .Values.jobs.resource }}
 {{- range $phase := list "diagnostics" "network" }}
 {{- if index $.Values.jobs $phase }}{{ $_ := set $jobs $phase (printf "%s.yaml" $phase) }}{{ end }}
-{{- end -}}
+{{- end }}
+{{- if hasKey $gate "jobs" }}{{ fail "jobs is a value of its own, and not a key of gate" }}{{ end }}
+{{- $top := dict }}
+{{- range $key := list "power" "notify" "savings" }}{{ with index $.Values $key }}{{ $_ := set $top $key . }}{{ end }}{{ end }}
+{{- if .Values.pages.tokenSecret }}
+{{- $_ := set $top "listen" (printf "0.0.0.0:%d" (int .Values.pages.port)) }}
+{{- $_ := set $top "token_file" "/etc/wattchdog-pages/token" }}
+{{- end }}
+{{- include "wattchdog.keys" $top }}
 [check]
 {{- include "wattchdog.keys" .Values.check }}
 

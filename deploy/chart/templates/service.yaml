@@ -16,7 +16,11 @@ metadata:
   name: {{ $name }}
 spec:
   selector: {{- $labels | nindent 4 }}
-  ports: [{name: agents, port: {{ .Values.service.port }}, targetPort: agents}]
+  ports:
+    - {name: agents, port: {{ .Values.service.port }}, targetPort: agents}
+    {{- if .Values.pages.tokenSecret }}
+    - {name: pages, port: {{ .Values.pages.port }}}
+    {{- end }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -103,6 +107,9 @@ spec:
             - {name: config, mountPath: /etc/wattchdog, readOnly: true}
             - {name: tls, mountPath: /etc/wattchdog-tls, readOnly: true}
             - {name: tmp, mountPath: /tmp}
+            {{- if .Values.pages.tokenSecret }}
+            - {name: pages, mountPath: /etc/wattchdog-pages, readOnly: true}
+            {{- end }}
             {{- if not $store.postgresSecret }}
             - {name: store, mountPath: /var/lib/wattchdog}
             {{- end }}
@@ -113,6 +120,9 @@ spec:
         - {name: config, configMap: {name: {{ $name }}}}
         - {name: tls, secret: {secretName: {{ include "wattchdog.tlsSecret" . }}}}
         - {name: tmp, emptyDir: {}}
+        {{- with .Values.pages.tokenSecret }}
+        - {name: pages, secret: {secretName: {{ quote . }}}}
+        {{- end }}
         {{- if and $hasVolume $store.persistent }}
         - {name: store, persistentVolumeClaim: {claimName: {{ $name }}}}
         {{- else if $hasVolume }}

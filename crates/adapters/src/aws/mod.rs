@@ -1,6 +1,7 @@
 //! EC2 and Auto Scaling, as the gate's provider.
 
 mod query;
+mod signer;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -13,6 +14,7 @@ use wattchdog_runtime::gate::Provider;
 
 use crate::host;
 use query::{AUTO_SCALING, EC2, Failure, Parameters, Query, Service, text};
+pub use signer::Signer;
 
 /// The most that DescribeAutoScalingInstances takes. The other calls take more.
 const IDS_A_CALL: usize = 50;

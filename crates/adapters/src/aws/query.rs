@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_credential_types::Credentials;
 use aws_credential_types::provider::ProvideCredentials;
-use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, sign};
+use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningInstructions, SigningSettings, sign};
 use aws_sigv4::sign::v4::SigningParams;
 use aws_smithy_http_client::proxy::ProxyConfig;
 use aws_smithy_http_client::tls::Provider::Rustls;
@@ -131,6 +131,33 @@ impl Query {
         Err(if is_busy { Failure::Busy(why) } else { Failure::Refused(why) })
     }
 
+    /// For the POST of a form, or without one, for a GET.
+    pub async fn signature(
+        &self,
+        service: &str,
+        region: &str,
+        url: &str,
+        form: Option<&str>,
+    ) -> Result<SigningInstructions, String> {
+        let identity = self.credentials(region).await?.into();
+        let signing = SigningParams::builder().identity(&identity).region(region).name(service);
+        let signing = signing
+            .time(SystemTime::now())
+            .settings(SigningSettings::default())
+            .build()
+            .map_err(|error| in_full(&error))?;
+        let (method, headers) = (form.map_or("GET", |_| "POST"), form.map(|_| (CONTENT_TYPE.as_str(), FORM)));
+        SignableRequest::new(
+            method,
+            url,
+            headers.into_iter(),
+            SignableBody::Bytes(form.unwrap_or_default().as_bytes()),
+        )
+        .and_then(|signable| sign(signable, &signing.into()))
+        .map(|signed| signed.into_parts().0)
+        .map_err(|error| in_full(&error))
+    }
+
     async fn exchange(
         &self,
         service: &Service,
@@ -138,7 +165,7 @@ impl Query {
         action: &str,
         parameters: &Parameters,
     ) -> Result<(u16, String), String> {
-        let (identity, (sdk, connector)) = (self.credentials(region).await?.into(), self.sdk(region).await);
+        let (sdk, connector) = self.sdk(region).await;
         let domain = if region.starts_with("cn-") { "amazonaws.com.cn" } else { "amazonaws.com" };
         let url = (std::env::var(service.endpoint_variable).ok().filter(|url| !url.is_empty()))
             .or(sdk.endpoint_url().map(String::from))
@@ -151,23 +178,10 @@ impl Query {
             .extend_pairs(parameters)
             .finish();
 
-        let signing = SigningParams::builder().identity(&identity).region(region).name(service.name);
-        let signing = signing
-            .time(SystemTime::now())
-            .settings(SigningSettings::default())
-            .build()
-            .map_err(|error| in_full(&error))?;
-        let signature = SignableRequest::new(
-            "POST",
-            &url,
-            [(CONTENT_TYPE.as_str(), FORM)].into_iter(),
-            SignableBody::Bytes(body.as_bytes()),
-        )
-        .and_then(|signable| sign(signable, &signing.into()))
-        .map_err(|error| in_full(&error))?;
+        let signature = self.signature(service.name, region, &url, Some(&body)).await?;
         let request = hyper::Request::post(&url).header(CONTENT_TYPE, FORM).body(SdkBody::from(body));
         let mut request = request.map_err(|error| in_full(&error))?;
-        signature.into_parts().0.apply_to_request_http1x(&mut request);
+        signature.apply_to_request_http1x(&mut request);
 
         let reply = connector
             .call(request.try_into().map_err(|error| in_full(&error))?)

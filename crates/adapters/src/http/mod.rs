@@ -20,6 +20,7 @@ use hyper::{Method, Request};
 use hyper_util::rt::TokioIo;
 use tokio::time::{Instant, timeout_at};
 
+use crate::aws::Signer;
 pub use address::Address;
 pub use headers::Headers;
 pub use tls::{Trust, crypto};
@@ -89,6 +90,7 @@ pub struct Client {
     pub address: Address,
     tls: Option<tokio_rustls::TlsConnector>,
     headers: Headers,
+    signer: Option<Box<Signer>>,
 }
 
 impl Client {
@@ -98,11 +100,21 @@ impl Client {
         ca_file: Option<&std::path::Path>,
     ) -> Result<Self, String> {
         let tls = (address.is_https() || ca_file.is_some()).then(|| trust.connector(ca_file)).transpose()?;
-        Ok(Self { tls: tls.filter(|_| address.is_https()), address, headers: Headers::default() })
+        Ok(Self {
+            tls: tls.filter(|_| address.is_https()),
+            address,
+            headers: Headers::default(),
+            signer: None,
+        })
     }
 
     pub fn with_headers(self, headers: Headers) -> Self {
         Self { headers, ..self }
+    }
+
+    /// It signs only GETs.
+    pub fn with_signer(self, signer: Option<Signer>) -> Self {
+        Self { signer: signer.map(Box::new), ..self }
     }
 
     pub async fn fetch(&self, call: Call<'_>) -> Result<Reply, Failure> {
@@ -119,7 +131,18 @@ impl Client {
         sink: &mut dyn FnMut(&[u8]),
     ) -> Result<Reply, Failure> {
         let deadline = call.deadline;
-        let request = self.request(call).map_err(|error| Failure::Local(error.to_string()))?;
+        let mut request = self.request(call).map_err(|error| Failure::Local(error.to_string()))?;
+        if let Some(signer) = &self.signer {
+            let url = format!(
+                "http{}://{}{}",
+                if self.tls.is_some() { "s" } else { "" },
+                self.address.authority(),
+                request.uri()
+            );
+            request
+                .headers_mut()
+                .extend(Box::pin(signer.headers_to_get(&url)).await.map_err(Failure::Local)?);
+        }
         let socket = connect::connect(&self.address, self.tls.as_ref(), deadline).await?;
         let (mut sender, connection) = http1::Builder::new()
             .max_buf_size(BUFFER)

@@ -16,6 +16,9 @@ use super::{CONDITION, Keys};
 /// On the Pods of our own Jobs.
 pub(super) const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "wattchdog");
 
+/// What autoscalers put on a node that they are removing.
+const DRAINS: [&str; 2] = ["karpenter.sh/disrupted", "ToBeDeletedByClusterAutoscaler"];
+
 type Strings = BTreeMap<String, String>;
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -68,6 +71,7 @@ struct NodeSpec {
     #[serde(rename = "providerID")]
     provider_id: String,
     taints: Vec<Taint>,
+    unschedulable: bool,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -183,6 +187,7 @@ impl NodeObject {
             held_taint: place(&keys.held),
             is_deleted: meta.deletion_timestamp.is_some(),
             is_ready: condition("Ready").is_some_and(|ready| ready.status == "True"),
+            is_draining: spec.unschedulable || spec.taints.iter().any(|own| DRAINS.contains(&&*own.key)),
             has_gpus: sold.or(capacity).is_some() || label("nvidia.com/gpu.present") == "true",
             gpus: sold.or(capacity.filter(|_| !is_sliced)),
             instance_type: label("node.kubernetes.io/instance-type").into(),
@@ -210,6 +215,14 @@ pub(super) struct PodObject {
     metadata: Box<(Meta, ObjectMeta)>,
     #[serde(default)]
     pub status: PodStatus,
+    #[serde(default)]
+    pub spec: PodSpec,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct PodSpec {
+    pub node_name: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -28,6 +28,7 @@ pub struct Workload {
 pub struct PodRef {
     pub name: String,
     pub uid: String,
+    pub node: String,
     pub ip: IpAddr,
     pub restarts: u32,
 }
@@ -38,7 +39,7 @@ fn read(pod: PodObject) -> (String, Option<PodRef>) {
     let is_running = pod.status.phase == "Running" && pod.own().deletion_timestamp.is_none();
     let restarts = pod.status.container_statuses.iter().map(|container| container.restart_count).sum();
     let ip = pod.status.ip.parse().ok().filter(|_| is_running);
-    (name.clone(), ip.map(|ip| PodRef { name, uid, ip, restarts }))
+    (name.clone(), ip.map(|ip| PodRef { name, uid, node: pod.spec.node_name, ip, restarts }))
 }
 
 impl Workload {
@@ -93,7 +94,7 @@ impl Workload {
             }
             group.extend(members.into_iter().filter(|member| member.own().uid != pod.uid));
         }
-        match group.iter().find(|member| matches!(member.owner(), None | Some("Node"))) {
+        match group.iter().find(|member| matches!(member.owner(), None | Some("Node" | "Job"))) {
             Some(orphan) => Err(format!("no controller would replace {}", orphan.own().name)),
             None => Ok(group),
         }

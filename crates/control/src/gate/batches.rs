@@ -107,7 +107,11 @@ impl Gate {
 
     fn start(&mut self, uid: &Uid, batch: u64) {
         let entry = &self.entries[uid];
-        let judge = Judge { profile: self.policy.profile(&entry.node), ..self.policy.judge.clone() };
+        let mut judge = Judge { profile: self.policy.profile(&entry.node), ..self.policy.judge.clone() };
+        // The device plugin counts only the cards that are left.
+        let had =
+            Some(entry.dossier.gpus.len() as u32).filter(|had| *had > 0 && entry.dossier.flags.has_served);
+        judge.profile.gpus = judge.profile.gpus.max(had);
         let is_young = entry.node.created.is_some_and(|created| self.now.wall < created + YOUNG);
         let exam = Exam::new(judge, is_young && !entry.dossier.flags.has_served);
         if entry.dossier.trial.is_none() && self.policy.enforce {

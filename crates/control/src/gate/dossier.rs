@@ -108,7 +108,10 @@ pub struct Flags {
     pub is_suspended: bool,
     /// An operator has said that its failure is real, so the breaker counts it no more.
     pub is_upheld: bool,
-    /// It has only rebooted, so the cheap phases will do if its work is back already.
+    /// Its servers keep needing restores, and it has not been tested since.
+    pub is_suspect: bool,
+    pub is_draining: bool,
+    /// It has only rebooted, or is suspect, so the cheap phases will do if its work is back already.
     pub may_skip_tests: bool,
     /// The cluster no longer has it.
     pub is_gone: bool,
@@ -139,6 +142,17 @@ impl Dossier {
 
     pub fn faulty(&self) -> impl Iterator<Item = &Gpu> {
         self.gpus.iter().filter(|gpu| gpu.fault.is_some())
+    }
+
+    /// A restore there would be wasted.
+    pub fn is_leaving(&self) -> bool {
+        self.flags.is_draining || matches!(self.state, State::Terminating | State::Terminated)
+    }
+
+    pub fn needs_a_person(&self) -> bool {
+        matches!(self.state, State::KeptBack | State::Failed | State::WouldKeepBack | State::WouldTerminate)
+            || self.refusal.is_some()
+            || self.attempts > 0 && matches!(self.state, State::Waiting | State::Testing)
     }
 
     /// Some providers put a new machine behind the old Node.

@@ -6,6 +6,8 @@ use crate::named_enum;
 named_enum! {
     pub enum Verb {
         Retest = "retest",
+        /// A watcher's: within the floor, and with the cheap phases alone while it has work.
+        Recheck = "recheck",
         Admit = "admit",
         Hold = "hold",
         /// The test or the image was at fault.
@@ -81,7 +83,15 @@ impl Gate {
             _ if state == State::Terminating && (is_busy || entry.dossier.flags.is_ending) => {
                 return Err("its termination has begun".into());
             }
-            Verb::Retest => (State::Waiting, done("asked for a retest")),
+            Verb::Recheck if self.policy.enforce => {
+                if !matches!(state, State::Outside | State::Admitted | State::Released) {
+                    return Err("it is out of service already".into());
+                }
+                self.put_on_record(uid);
+                self.edit(uid).flags.is_suspect = true;
+                return Ok(done("asked for a recheck"));
+            }
+            Verb::Retest | Verb::Recheck => (State::Waiting, done("asked for a retest")),
             _ if !self.policy.enforce => return Err("without `enforce`, the gate changes nothing".into()),
             Verb::Hold => (State::Held, done("held it")),
             _ if !is_gated => return Err("it does not have the taint".into()),

@@ -12,6 +12,7 @@ use super::{Alarm, BY_HAND, Entry, Gate, Gpu, Kind, NOW, State, Uid, Work};
 use crate::news::News;
 
 const REBOOTED: &str = "gate.rebooted";
+const SUSPECT: &str = "gate.restores";
 const ASK_EVERY: Duration = Duration::from_secs(15);
 
 /// A reason to test a node again.
@@ -104,6 +105,12 @@ impl Gate {
     /// Someone has put it into service as it is.
     pub(super) fn waive_all(&mut self, uid: &Uid) {
         self.waive_log(uid);
+        if let Some(mut gpus) = self.news_of(uid).map(News::gpus) {
+            gpus.retain(|gpu| gpu.key().is_some());
+            if gpus.len() < self.entries[uid].dossier.gpus.len() {
+                self.set_cards(uid, gpus);
+            }
+        }
         self.edit(uid).heard.waived = self.entries[uid].node.alarms.iter().map(Alarm::id).collect();
     }
 
@@ -127,11 +134,28 @@ impl Gate {
         true
     }
 
+    /// Only a node that has a state of its own is stored, where `status` and the watchers can see it.
+    pub(super) fn put_on_record(&mut self, uid: &Uid) {
+        if self.entries[uid].dossier.state == State::Outside && self.policy.enforce {
+            let dossier = self.enter(uid, State::Released);
+            (dossier.reason, dossier.flags.has_served) =
+                ("it was in service before the gate saw it".into(), true);
+        }
+    }
+
     pub(super) fn heed(&mut self, uid: &Uid) {
+        let Entry { dossier, node, .. } = &self.entries[uid];
+        if dossier.flags.is_draining != node.is_draining && (node.has_gpus || dossier.state != State::Outside)
+        {
+            self.edit(uid).flags.is_draining ^= true;
+            self.put_on_record(uid);
+        }
         let Entry { dossier, node, work, .. } = &self.entries[uid];
         let is_quiet = self.unread(uid).is_none() && node.alarms.is_empty() && dossier.refusal.is_none();
         match dossier.state {
-            _ if is_quiet || dossier.flags.is_gone || dossier.flags.owes_taint => {}
+            _ if is_quiet && !dossier.flags.is_suspect
+                || dossier.flags.is_gone
+                || dossier.flags.owes_taint => {}
             State::Outside | State::Admitted | State::Released if self.policy.enforce => self.watch_over(uid),
             State::Passed if dossier.cause != BY_HAND => {
                 if let Some(concern) = self.concern(uid) {
@@ -165,8 +189,16 @@ impl Gate {
             Some(news) if news.is_refused => {
                 Some(Concern::new("ledger.condemned", "the ledger condemns one of its cards"))
             }
+            // A driver that is being replaced lists no cards either, and says something else.
+            Some(news)
+                if news.gpus().is_empty()
+                    && self.policy.judge.weigh(&news.case()).verdict == Verdict::Lost =>
+            {
+                Some(Concern::new("gpu.lost", "its driver has lost its GPUs"))
+            }
             Some(news) if has_changed(&news) => Some(Concern::new("gate.changed", "its GPUs have changed")),
             Some(news) if news.boot != dossier.heard.boot => Some(Concern::new(REBOOTED, "it has rebooted")),
+            _ if dossier.flags.is_suspect => Some(Concern::new(SUSPECT, "its servers keep needing restores")),
             _ => None,
         })
     }
@@ -225,9 +257,13 @@ impl Gate {
             }
             return;
         };
+        let is_serving = self.entries[uid].node.takes_work();
         let obstacle = match self.capacity() {
-            _ if self.breaker.trip.is_some() => Some(("tripped", "the breaker has tripped")),
-            capacity if !capacity.can_spare(self.policy.floor) => {
+            // With the tests in doubt, a node that is only to be looked at might never come back.
+            _ if self.breaker.trip.is_some() && cause.starts_with("gate.") => {
+                Some(("tripped", "the breaker has tripped"))
+            }
+            capacity if is_serving && !capacity.can_spare(self.policy.floor) => {
                 Some(("floor", "too few nodes would be left"))
             }
             _ => None,
@@ -237,9 +273,7 @@ impl Gate {
             self.write_down(uid, sightings);
         }
         if let Some((name, why)) = obstacle {
-            if self.entries[uid].dossier.state == State::Outside {
-                self.enter(uid, State::Released).reason = "it was in service before the gate saw it".into();
-            }
+            self.put_on_record(uid);
             let refusal = format!("{reason}; not tainted: {why}");
             if said.as_ref() != Some(&refusal) {
                 self.edit(uid).refusal = Some(refusal.clone());
@@ -249,11 +283,13 @@ impl Gate {
             let (now, every) = (self.now.uptime.as_secs(), ASK_EVERY.as_secs());
             return self.wake(uid, Duration::from_secs(now - now % every + every));
         }
-        self.capacity.iter_mut().for_each(|capacity| capacity.serving = capacity.serving.saturating_sub(1));
+        self.capacity
+            .iter_mut()
+            .for_each(|capacity| capacity.serving = capacity.serving.saturating_sub(is_serving.into()));
         self.send_back(uid, State::Waiting);
         let dossier = self.edit(uid);
         (dossier.cause, dossier.reason) = (RECALLED.into(), reason.clone());
-        dossier.flags.may_skip_tests = cause == REBOOTED;
+        dossier.flags.may_skip_tests = [REBOOTED, SUSPECT].contains(&&*cause);
         self.say(uid, Kind::Recalled, format!("tainted, and testing it again: {reason}")).cause = cause;
     }
 
@@ -265,7 +301,7 @@ impl Gate {
                 let is_in = matches!(dossier.state, State::Outside | State::Admitted | State::Released);
                 let is_in = is_in && !node.is_gated();
                 let has_gpus = node.has_gpus || !dossier.gpus.is_empty() || !dossier.heard.boot.is_empty();
-                capacity.serving += usize::from(has_gpus && is_in);
+                capacity.serving += usize::from(has_gpus && is_in && node.takes_work());
                 capacity.all += usize::from(has_gpus && (is_in || dossier.flags.has_served));
             }
             capacity

@@ -215,7 +215,18 @@ impl Gate {
         }
     }
 
-    pub(super) fn identify(&mut self, uid: &Uid, mut gpus: Vec<Gpu>) {
+    /// A node that has served is held to the cards that it had, so fewer do not take their place.
+    pub(super) fn identify(&mut self, uid: &Uid, gpus: Vec<Gpu>) {
+        let dossier = &self.entries[uid].dossier;
+        if !dossier.flags.has_served
+            || gpus.len() >= dossier.gpus.len()
+            || gpus.iter().any(|gpu| gpu.fault.is_some())
+        {
+            self.set_cards(uid, gpus);
+        }
+    }
+
+    pub(super) fn set_cards(&mut self, uid: &Uid, mut gpus: Vec<Gpu>) {
         let dossier = self.edit(uid);
         if dossier.flags.is_suspended {
             for gpu in gpus.iter_mut().filter(|gpu| gpu.fault.is_none()) {

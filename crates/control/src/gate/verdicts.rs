@@ -14,6 +14,7 @@ use super::{Dossier, Gate, Gpu, Grounds, Kind, Outcome, State, Ticket, Uid, Work
 
 /// Without `enforce`, how often a node that gave a clear answer is looked at again.
 const OBSERVE_EVERY: Duration = Duration::from_secs(3600);
+const HEARSAY: [&str; 4] = ["xid.", "sxid.", "condition.", "gpu."];
 const LONGEST_REASON: usize = 700;
 
 fn faults<'a>(gpus: impl IntoIterator<Item = &'a Gpu>, verb: &str) -> String {
@@ -200,9 +201,16 @@ impl Gate {
                 format!("still kept back after {}: {reason}", show(self.policy.deadline)),
             );
         }
+        // What happened to a node at work says nothing of our tests, and only the unlucky are called back.
+        let is_hearsay =
+            flags.has_served && HEARSAY.iter().any(|own| self.entries[uid].dossier.cause.starts_with(own));
         self.count(
             uid,
-            (!flags.is_upheld).then_some(if has_failed { Outcome::Failed } else { Outcome::Unsure }),
+            (!flags.is_upheld && !is_hearsay).then_some(if has_failed {
+                Outcome::Failed
+            } else {
+                Outcome::Unsure
+            }),
         );
         if self.entries[uid].dossier.state == State::Remedy {
             self.entry(uid).remedy = verdict;

@@ -45,6 +45,8 @@ pub enum Event {
         until: Timestamp,
     },
     Rearmed,
+    /// A budget in watts has set the slow interval.
+    Paced(super::Pace),
 }
 
 named_enum! {

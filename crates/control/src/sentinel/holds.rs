@@ -13,6 +13,7 @@ impl Sentinel {
         if let Some(orders) = orders {
             changed = self.serial.replace(orders.serial).is_some_and(|serial| serial != orders.serial);
             self.unconfirmed_restores = orders.unconfirmed_restores;
+            self.set_pace(orders.probe_joules);
             self.holds.update(now, orders.stand_downs);
             if orders.next_in_outage && self.case == Case::Refused {
                 self.backoff.note(Trouble::Turn);

@@ -10,6 +10,7 @@ mod holds;
 mod judge;
 mod memory;
 mod observe;
+mod pace;
 mod policy;
 mod publish;
 mod restore;
@@ -22,6 +23,7 @@ use std::time::Duration;
 
 pub use event::{Event, Excuse, Trigger, Trouble, Verdict};
 pub use memory::{Memory, Proof, Snapshot, State, Witness};
+pub use pace::{Pace, WattBudget};
 pub use policy::{Mode, Policy};
 
 use crate::Moment;
@@ -91,6 +93,10 @@ pub struct Step {
 #[derive(Debug)]
 pub struct Sentinel {
     policy: Policy,
+    /// As configured. A budget changes the policy's.
+    usual_interval: Duration,
+    pace_said: Option<Pace>,
+    probes: u32,
     memory: Memory,
     traffic: Traffic,
     streak: Streak,
@@ -168,6 +174,9 @@ impl Sentinel {
     pub fn new(now: Moment, policy: Policy, memory: Memory, orders: &Orders) -> Self {
         let first_probe = now.uptime + memory.first_probe_wait(now, &policy);
         let mut sentinel = Self {
+            usual_interval: policy.probe_every,
+            pace_said: None,
+            probes: 0,
             policy,
             memory,
             traffic: Traffic::default(),

@@ -20,6 +20,9 @@ pub struct Policy {
     /// Restores an hour.
     pub budget: u32,
     pub restore_timeout: Duration,
+    pub watt_budget: Option<super::WattBudget>,
+    /// Where its probes are priced: the time in which one's heat is over.
+    pub meter_window: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,6 +51,8 @@ impl Default for Policy {
             mode: Mode::Observe,
             budget: 3,
             restore_timeout: minutes(5),
+            watt_budget: None,
+            meter_window: None,
         }
     }
 }

@@ -28,7 +28,7 @@ impl Sentinel {
             return Some((Trigger::Extra, last + self.backoff.gap(&self.policy)));
         }
         let proof = self.alive_after.filter(|_| self.traffic_defers()).map_or(last, |alive| alive.max(last));
-        Some((Trigger::Interval, proof + self.policy.probe_every))
+        Some((Trigger::Interval, proof + self.slow_interval()))
     }
 
     /// Traffic proves life. It does not prove a right answer, a recovery, or that our key works.
@@ -46,6 +46,7 @@ impl Sentinel {
                 }
                 self.owed_probe = None;
                 self.probe_out = true;
+                self.probes = self.probes.wrapping_add(1);
                 self.last_probe = Some((trigger, now.uptime));
                 self.next_tick = now.uptime + self.policy.tick;
                 self.backoff.probed();

@@ -13,7 +13,7 @@ pub(super) struct Traffic {
     /// How much of the next movement may still be our last probe's.
     owed: f64,
     /// `None` until the metrics page has answered or hung once.
-    has_counters: Option<bool>,
+    pub has_counters: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

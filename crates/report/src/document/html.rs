@@ -15,7 +15,7 @@ impl Document {
                     meta name="viewport" content="width=device-width, initial-scale=1";
                     meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
                     title { (inert(&self.title)) }
-                    style { (PreEscaped(include_str!("page.css"))) }
+                    style { (PreEscaped(super::STYLE)) }
                 }
                 body {
                     header { h1 { (inert(&self.title)) } }
@@ -28,7 +28,7 @@ impl Document {
     }
 }
 
-fn blocks(all: &[Block]) -> Markup {
+pub(crate) fn blocks(all: &[Block]) -> Markup {
     html! {
         @for block in all {
             @match block {

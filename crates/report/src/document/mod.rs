@@ -8,6 +8,9 @@ mod svg;
 mod text;
 
 pub use axis::Axis;
+pub(crate) use html::blocks;
+
+pub(crate) const STYLE: &str = include_str!("page.css");
 
 #[derive(Default)]
 pub struct Document {
@@ -68,6 +71,8 @@ pub enum Style {
     Second,
     Reference,
     Dots,
+    /// Dots that stand out.
+    Faults,
 }
 
 pub struct HeatMap {

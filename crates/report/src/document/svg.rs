@@ -20,6 +20,7 @@ fn class(style: Style) -> &'static str {
         Style::Second => "second",
         Style::Reference => "reference",
         Style::Dots => "dots",
+        Style::Faults => "dots faults",
     }
 }
 
@@ -35,7 +36,7 @@ fn path(series: &Series, chart: &Chart) -> String {
             let (x, y) = (chart.x.share(*x) * SIDE, (1.0 - chart.y.share(*y).min(50.0)) * SIDE);
             let _ = if is_down { write!(path, "L{x:.1} {y:.0}") } else { write!(path, "M{x:.1} {y:.0}h0") };
         }
-        is_down = y.is_some() && series.style != Style::Dots;
+        is_down = y.is_some() && !matches!(series.style, Style::Dots | Style::Faults);
     }
     path
 }

@@ -17,14 +17,14 @@ const MOST_ROWS: usize = 100;
 
 #[derive(Serialize)]
 pub struct Gpu {
-    uuid: Option<GpuUuid>,
-    serial: Option<Serial>,
+    pub(crate) uuid: Option<GpuUuid>,
+    pub(crate) serial: Option<Serial>,
     pub status: Status,
-    model: Option<String>,
-    since: Option<Timestamp>,
-    reason: Option<String>,
-    parole: Option<Timestamp>,
-    last_seen: Option<Timestamp>,
+    pub(crate) model: Option<String>,
+    pub(crate) since: Option<Timestamp>,
+    pub(crate) reason: Option<String>,
+    pub(crate) parole: Option<Timestamp>,
+    pub(crate) last_seen: Option<Timestamp>,
 }
 
 fn minute(time: Timestamp) -> String {
@@ -53,6 +53,14 @@ impl Gpu {
         }));
         all.sort_by_key(|gpu| gpu.status);
         all
+    }
+
+    pub fn id(&self) -> &str {
+        self.uuid
+            .as_ref()
+            .map(GpuUuid::as_str)
+            .or(self.serial.as_ref().map(Serial::as_str))
+            .unwrap_or_default()
     }
 
     pub fn is(&self, id: &Id) -> bool {

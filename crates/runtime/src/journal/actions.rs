@@ -27,10 +27,12 @@ pub fn disarmed(stand_down: &StandDown) -> Entry {
         .with_time("until", since.wall_after(*length))
 }
 
-pub fn armed(by: &str, armed: &Armed) -> Entry {
+pub fn armed(by: &str, reason: Option<&str>, armed: &Armed) -> Entry {
     let lifted = count(armed.lifted.len() as u64, "stand-down");
     let resumed = if armed.resumed.is_empty() { "" } else { ", and let restores go on" };
-    Entry::new("operator.arm", Notice, format!("{by} armed, lifting {lifted}{resumed}"))
+    let why = reason.map_or(String::new(), |reason| format!(": {reason}"));
+    Entry::new("operator.arm", Notice, format!("{by} armed, lifting {lifted}{resumed}{why}"))
+        .with("reason", reason)
         .with("by", by)
         .with("lifted", armed.lifted.len())
         .with("resumed", armed.resumed.len())
@@ -80,6 +82,7 @@ fn refused(grounds: &str, refusal: &Refusal) -> Entry {
         Refusal::Correlated { failing, of, awaited } => {
             entry("correlated").with("failing", *failing).with("of", *of).with("awaited", awaited.as_str())
         }
+        Refusal::NodeLeaving(node) => entry("node_leaving").with("node", node.as_str()),
         Refusal::StoreUnwritable(_) => entry("store_unwritable"),
     }
 }
@@ -100,6 +103,7 @@ pub fn why(refusal: &Refusal) -> String {
         Refusal::Correlated { failing, of, awaited } => format!(
             "most subjects failed together ({failing} of the {of} heard from are failing), so {awaited} must recover first"
         ),
+        Refusal::NodeLeaving(node) => format!("its node {node} is being drained or terminated"),
         Refusal::StoreUnwritable(error) => format!("the store cannot record it ({error})"),
     }
 }

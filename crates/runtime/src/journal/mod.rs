@@ -6,6 +6,7 @@
 mod actions;
 mod agent;
 mod gate;
+mod service;
 mod watch;
 
 use std::time::Duration;
@@ -18,6 +19,7 @@ use wattchdog_control::{Moment, named_enum};
 pub use actions::*;
 pub use agent::*;
 pub use gate::*;
+pub use service::*;
 pub use watch::*;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

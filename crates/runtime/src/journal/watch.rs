@@ -111,10 +111,46 @@ pub fn event(event: Event) -> Entry {
                 .with("reason", stand_down.reason)
                 .with_time("until", until)
         }
+        Event::Paced(pace) => paced(&pace),
         Event::Rearmed => {
             Entry::new("watch.rearmed", Notice, "the stand-down is over; earlier failures do not count")
         }
     }
+}
+
+fn paced(pace: &wattchdog_control::sentinel::Pace) -> Entry {
+    let (budget, within) = (pace.budget.watts, show(pace.budget.detect_within));
+    let basis = match pace.price.zip(pace.watts()) {
+        Some(((joules, true), watts)) => {
+            format!("at most {watts:.1} W, as a probe is measured at up to {:.2} Wh", joules / 3600.0)
+        }
+        Some(((joules, false), watts)) => {
+            format!("{watts:.1} W at the {:.2} Wh that a probe is said to take", joules / 3600.0)
+        }
+        None => "a probe has no price yet".to_owned(),
+    };
+    let (gave_way, conflict) = match (pace.is_too_slow(), pace.is_over_budget()) {
+        (true, _) => (
+            Some("detection"),
+            format!("; the detection time of {within} gave way, as confirming a failure takes longer"),
+        ),
+        (_, true) => {
+            (Some("budget"), format!("; the budget of {budget} W gave way to the detection time of {within}"))
+        }
+        _ => (None, String::new()),
+    };
+    let whole =
+        |time: std::time::Duration| show(std::time::Duration::from_secs_f64(time.as_secs_f64().ceil()));
+    let message = format!(
+        "a probe every {}, which finds a zombie within {}: {basis}{conflict}",
+        whole(pace.every),
+        whole(pace.detects_in)
+    );
+    Entry::new("probe.paced", if gave_way.is_some() { Warning } else { Notice }, message)
+        .with_seconds("probe_every_s", pace.every)
+        .with_seconds("detects_in_s", pace.detects_in)
+        .with("watts", pace.watts())
+        .with("gave_way", gave_way)
 }
 
 fn probed(trigger: Trigger, started: Timestamp, took: std::time::Duration, verdict: Verdict) -> Entry {

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{HeaderMap, StatusCode};
 use sha2::{Digest, Sha256};
 use tokio::sync::Semaphore;
 use wattchdog_adapters::agent::read_token;
@@ -84,9 +84,7 @@ impl Auth {
     }
 
     pub(super) async fn speaker(&self, headers: &HeaderMap, node: String) -> Result<Speaker, Refusal> {
-        let token =
-            headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
-        let bearer = match (token, &self.account) {
+        let bearer = match (crate::dashboard::bearer(headers), &self.account) {
             (Some(token), _) if Some(hash(token)) == self.shared => return Ok(Speaker { node, uid: None }),
             (Some(token), Some(account)) if token.split('.').count() == 3 => account.bearer(token).await?,
             _ => None,

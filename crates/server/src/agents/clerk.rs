@@ -64,7 +64,7 @@ async fn in_batches<In, Out>(
                 replies.into_iter().zip(results).for_each(|(reply, result)| _ = reply.send(Ok(result)))
             }
             Err(error) => {
-                let refusal = Refusal::unavailable("the store cannot be used", error);
+                let refusal = Refusal::from(error);
                 replies.into_iter().for_each(|reply| _ = reply.send(Err(refusal.clone())));
             }
         }

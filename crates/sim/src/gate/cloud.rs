@@ -48,6 +48,8 @@ pub struct Estate {
     pub instances: BTreeMap<Uid, Instance>,
     pub is_test_broken: bool,
     pub is_api_down: bool,
+    /// A test's minutes take tenths of a second.
+    pub is_hurried: bool,
     /// The watch shows nothing, as if it lagged.
     pub is_watch_stuck: bool,
     /// A group launches another instance for each that is terminated.
@@ -87,7 +89,7 @@ impl Estate {
 }
 
 impl Cloud {
-    pub(super) fn new(clock: Clock) -> Self {
+    pub(crate) fn new(clock: Clock) -> Self {
         Self { clock, state: Rc::new(RefCell::new(Estate { boot_time: minutes(4), ..Estate::default() })) }
     }
 

@@ -24,7 +24,7 @@ pub const DIAGNOSTICS_FAIL: Duration = minutes(8);
 /// After which a command that hangs is killed.
 pub const TIME_LIMIT: Duration = minutes(30);
 
-pub(super) struct Link {
+pub(crate) struct Link {
     pub cloud: Cloud,
     pub fuse: Rc<Fuse>,
 }
@@ -158,7 +158,8 @@ impl Transport for Link {
                 inbox.send(Input::Reported(ticket, node.uid.clone(), report)).await;
             }
         };
-        sleep(takes).await;
+        let is_hurried = self.cloud.estate().is_hurried;
+        sleep(if is_hurried { takes / 600 } else { takes }).await;
         texts.iter().for_each(|(node, _)| self.reach(node, |own| own.answered.push(phase)));
         if let Some(wait) = hangs.then_some(TIME_LIMIT - takes).or(pauses) {
             sleep(LINGER).await;

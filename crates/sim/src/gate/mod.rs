@@ -26,7 +26,7 @@ use crate::fleet::on_virtual_time;
 use crate::fuse::Fuse;
 pub use cloud::{Cloud, Estate, Instance};
 pub use host::{Flaw, Host};
-use link::Link;
+pub(crate) use link::Link;
 pub use link::{DIAGNOSTICS_FAIL, DIAGNOSTICS_PASS, TIME_LIMIT};
 pub use store::Tables;
 

@@ -181,7 +181,7 @@ fn a_small_fleet_spares_one_node_but_not_its_last() {
 }
 
 #[test]
-fn a_tripped_breaker_recalls_nothing() {
+fn a_tripped_breaker_recalls_only_for_a_fault() {
     simulate_gate(async |yard| {
         let (names, _gate) = serving(yard, 3, &policy()).await;
         join(yard, 5, Flaw::BadCard).iter().for_each(|name| yard.cloud.tell(name, |_| {}));
@@ -189,6 +189,79 @@ fn a_tripped_breaker_recalls_nothing() {
         yard.cloud.tell(&names[0], |news| news.boot = "second".into());
         yard.pass(minutes(1)).await;
         assert_has(&notice(yard, &names[0]), "not tainted: the breaker has tripped");
+        log(yard, &names[1], 5, 79);
+        yard.pass(minutes(1)).await;
+        assert!(is_gated(yard, &names[1]));
+    });
+}
+
+#[test]
+fn faults_at_work_do_not_trip_the_breaker() {
+    simulate_gate(async |yard| {
+        let names = join(yard, 25, Flaw::None);
+        names.iter().for_each(|name| yard.cloud.change(name, |own| own.node.gate_taint = None));
+        names.iter().for_each(|name| yard.cloud.tell(name, |_| {}));
+        yard.gate(&policy());
+        for (name, xid) in names.iter().zip([79, 119, 95, 79]) {
+            yard.pass(minutes(5)).await;
+            log(yard, name, 5, xid);
+        }
+        yard.pass(hours(2)).await;
+        assert_eq!((admitted(yard), yard.records("gate.tripped").len()), (21, 0));
+    });
+}
+
+#[test]
+fn a_node_that_comes_back_with_fewer_cards_waits_for_an_operator() {
+    simulate_gate(async |yard| {
+        let name = &serving(yard, 5, &policy()).await.0[0];
+        yard.cloud.change(name, |own| (own.host.cards, own.node.gpus) = (7, Some(7)));
+        let identity = yard.cloud.instance(name).host.identity();
+        yard.cloud.tell(name, |news| (news.boot, news.identity) = ("second".into(), identity));
+        yard.pass(hours(3)).await;
+        assert!(is_gated(yard, name) && runs(yard, name, Phase::Identity) > 2);
+        yard.order(Verb::Admit, name);
+        yard.pass(minutes(1)).await;
+        yard.cloud.tell(name, |news| news.boot = "third".into());
+        yard.pass(hours(1)).await;
+        assert_has(&notice(yard, name), "with 7 known GPUs");
+    });
+}
+
+#[test]
+fn a_node_that_loses_every_card_is_recalled_and_one_whose_driver_is_being_replaced_is_not() {
+    simulate_gate(async |yard| {
+        let (names, _gate) = serving(yard, 20, &policy()).await;
+        yard.cloud.tell(&names[0], |news| news.identity = "No devices were found\n".into());
+        let unloaded = "NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver.\n";
+        yard.cloud.tell(&names[1], |news| news.identity = unloaded.into());
+        yard.pass(minutes(1)).await;
+        assert_eq!((is_gated(yard, &names[0]), is_gated(yard, &names[1])), (true, false));
+    });
+}
+
+#[test]
+fn nodes_that_take_no_work_are_no_capacity() {
+    simulate_gate(async |yard| {
+        let (names, _gate) = serving(yard, 5, &policy()).await;
+        names[1..].iter().for_each(|name| yard.cloud.change(name, |own| own.node.is_ready = false));
+        names[..2].iter().for_each(|name| log(yard, name, 5, 79));
+        yard.pass(minutes(1)).await;
+        assert_eq!((is_gated(yard, &names[0]), is_gated(yard, &names[1])), (false, true));
+    });
+}
+
+#[test]
+fn a_busy_node_that_is_recalled_for_a_fault_is_not_let_off_its_tests() {
+    simulate_gate(async |yard| {
+        let name = &serving(yard, 5, &policy()).await.0[0];
+        give_work(yard, name);
+        let alarm = Alarm { kind: "BadGpu".into(), message: "a GPU is bad".into(), since: "1".into() };
+        yard.cloud.change(name, |own| own.node.alarms.push(alarm));
+        yard.pass(Duration::from_millis(500)).await;
+        yard.cloud.change(name, |own| own.node.alarms.clear());
+        yard.pass(hours(1)).await;
+        assert_eq!(dossier(yard, name).cause, "gate.in_use");
     });
 }
 

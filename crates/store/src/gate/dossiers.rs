@@ -35,7 +35,7 @@ struct Details {
     heard: (i64, String, u64, Vec<String>),
 }
 
-fn named(flags: &mut Flags) -> [(&'static str, &mut bool); 9] {
+fn named(flags: &mut Flags) -> [(&'static str, &mut bool); 11] {
     let Flags {
         has_served,
         owes_taint,
@@ -45,6 +45,8 @@ fn named(flags: &mut Flags) -> [(&'static str, &mut bool); 9] {
         is_ending,
         is_suspended,
         is_upheld,
+        is_suspect,
+        is_draining,
         may_skip_tests,
         is_gone: _,
     } = flags;
@@ -57,6 +59,8 @@ fn named(flags: &mut Flags) -> [(&'static str, &mut bool); 9] {
         ("ending", is_ending),
         ("suspended", is_suspended),
         ("upheld", is_upheld),
+        ("suspect", is_suspect),
+        ("draining", is_draining),
         ("may_skip_tests", may_skip_tests),
     ]
 }
@@ -100,7 +104,16 @@ fn details(dossier: &Dossier) -> String {
     serde_json::to_string(&details).expect("it has only string keys")
 }
 
-pub(super) fn read(row: &AnyRow) -> Result<Dossier> {
+fn trouble(dossier: &Dossier) -> &'static str {
+    match &dossier.refusal {
+        _ if !dossier.needs_a_person() => "",
+        Some(why) if why.contains("budget for") => "budget",
+        _ if dossier.flags.is_overdue => "overdue",
+        _ => "other",
+    }
+}
+
+pub(crate) fn read(row: &AnyRow) -> Result<Dossier> {
     let row = Fields(row);
     let details: Details = Fields::valid("details", serde_json::from_str(&row.text("details")?).ok())?;
     let mut flags = Flags { is_gone: row.flag("gone")?, ..Flags::default() };
@@ -146,11 +159,13 @@ pub(super) fn read(row: &AnyRow) -> Result<Dossier> {
 pub(super) async fn save(tx: &mut AnyConnection, gate: i64, dossiers: &[Dossier]) -> Result<()> {
     for dossiers in dossiers.chunks(ROWS_A_STATEMENT) {
         let mut upsert = sqlx::query(AssertSqlSafe(format!(
-            "INSERT INTO nodes (gate, uid, name, state, since_at, since_boot, since_uptime, gone, details) VALUES {}
+            "INSERT INTO nodes (gate, uid, name, state, since_at, since_boot, since_uptime, gone, details,
+                 phase, trouble, leaving) VALUES {}
              ON CONFLICT (gate, uid) DO UPDATE SET state = excluded.state, since_at = excluded.since_at,
                  since_boot = excluded.since_boot, since_uptime = excluded.since_uptime, gone = excluded.gone,
-                 closed = 0, details = excluded.details",
-            places(dossiers.len(), 9)
+                 closed = 0, details = excluded.details, phase = excluded.phase, trouble = excluded.trouble,
+                 leaving = excluded.leaving",
+            places(dossiers.len(), 12)
         )));
         for dossier in dossiers {
             upsert = (upsert
@@ -160,7 +175,15 @@ pub(super) async fn save(tx: &mut AnyConnection, gate: i64, dossiers: &[Dossier]
             .bind(dossier.state.name())
             .bind_moment(dossier.since)
             .bind(i64::from(dossier.flags.is_gone))
-            .bind(details(dossier));
+            .bind(details(dossier))
+            .bind(
+                dossier
+                    .phase
+                    .filter(|_| dossier.state == State::Testing)
+                    .map_or(String::new(), |phase| phase.to_string()),
+            )
+            .bind(trouble(dossier))
+            .bind(i64::from(dossier.is_leaving()));
         }
         upsert.execute(&mut *tx).await?;
     }

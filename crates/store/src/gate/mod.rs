@@ -2,7 +2,7 @@
 
 pub mod agents;
 mod desk;
-mod dossiers;
+pub(crate) mod dossiers;
 
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ use crate::ledger::{self, Packed};
 use crate::rows::{self, BindMoment, Fields, storable};
 use crate::{Error, Result, Session, liveness, run};
 
-fn trip(row: &Fields) -> sqlx::Result<Option<Trip>> {
+pub(crate) fn trip(row: &Fields) -> sqlx::Result<Option<Trip>> {
     Ok(row
         .maybe_time("tripped_at")?
         .zip(row.maybe_text("tripped_by")?)

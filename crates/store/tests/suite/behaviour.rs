@@ -179,9 +179,9 @@ async fn giving_up_lasts_until_arm(bench: impl Bench) {
     }
     assert_eq!(convict(&watcher, &lease, 20_000).await, Err(Refusal::GaveUp { restores: 3 }));
     publish(&watcher, &lease, snapshot(State::Healthy)).await;
-    bench.desk().arm(at(20_000), Scope::Subject("b"), "ops").await.unwrap();
+    bench.desk().arm(at(20_000), Scope::Subject("b"), "ops", None).await.unwrap();
     assert!(convict(&watcher, &lease, 20_001).await.is_err());
-    assert_eq!(bench.desk().arm(at(20_002), Scope::Subject("a"), "ops").await.unwrap().resumed, ["a"]);
+    assert_eq!(bench.desk().arm(at(20_002), Scope::Subject("a"), "ops", None).await.unwrap().resumed, ["a"]);
     assert!(convict(&watcher, &lease, 20_003).await.is_ok());
 }
 
@@ -269,7 +269,7 @@ async fn arming_the_fleet_leaves_a_named_stand_down(bench: impl Bench) {
     for (scope, lifted, left) in
         [(Scope::Subject("a"), 1, 3), (Scope::Fleet, 1, 2), (Scope::Everything, 2, 0)]
     {
-        assert_eq!(desk.arm(at(1), scope, "ops").await.unwrap().lifted.len(), lifted);
+        assert_eq!(desk.arm(at(1), scope, "ops", None).await.unwrap().lifted.len(), lifted);
         assert_eq!(desk.stand_downs().await.unwrap().len(), left);
     }
 }
@@ -347,7 +347,10 @@ async fn a_workload_has_one_budget_and_each_pod_takes_over_the_last_ones_restore
 
     watcher.retire("llm", &[]).await.unwrap();
     assert_eq!(names(&bench).await, ["llm/d", "other"]);
-    assert_eq!(bench.desk().arm(at(30), Scope::Subject("llm"), "ops").await.unwrap().resumed, ["llm/d"]);
+    assert_eq!(
+        bench.desk().arm(at(30), Scope::Subject("llm"), "ops", None).await.unwrap().resumed,
+        ["llm/d"]
+    );
     assert_eq!(names(&bench).await, ["other"]);
 }
 

@@ -94,6 +94,7 @@ fn claim(name: &str) -> Claim {
     Claim {
         name: name.into(),
         workload: None,
+        node: None,
         url: "http://gpu".into(),
         recipe: "plain".into(),
         may_restore: true,

@@ -32,6 +32,11 @@ impl Memory<'_> {
             .await
     }
 
+    pub async fn has_pardon(&self, case: &Case) -> bool {
+        let entries = self.entries(case).await.unwrap_or_default();
+        entries.0.values().any(|entry| entry.ruling.as_ref().is_some_and(|ruling| !ruling.is_condemned))
+    }
+
     /// Returns the places of the cards on parole.
     pub async fn consult(&self, case: &mut Case, conduct: &mut Conduct) -> Result<Vec<usize>> {
         let entries = self.entries(case).await?;

@@ -5,10 +5,11 @@ use std::time::Duration;
 use clap::Args;
 use wattchdog_adapters::host;
 use wattchdog_adapters::slurm::SlurmNode;
-use wattchdog_control::slurm::{Action, decide};
+use wattchdog_control::slurm::{Action, Circumstances, decide};
 use wattchdog_health::{Case, Judgement, Phase};
 use wattchdog_report::check::Slurm;
 
+use super::memory::Memory;
 use super::settings::Settings;
 use crate::settings::Time;
 
@@ -55,9 +56,13 @@ pub fn keep_it_cheap(settings: &mut Settings) {
     }
 }
 
-pub async fn act(node: &SlurmNode, case: &Case, judgement: &Judgement) -> Slurm {
+pub async fn act(node: &SlurmNode, case: &Case, judgement: &Judgement, memory: Option<&Memory<'_>>) -> Slurm {
+    let now = match memory {
+        Some(memory) => Circumstances { boot: &memory.place.boot, has_pardon: memory.has_pardon(case).await },
+        None => Circumstances::default(),
+    };
     let done = async {
-        Ok::<_, String>(match decide(case, judgement, &node.standing().await?) {
+        Ok::<_, String>(match decide(case, judgement, &node.standing().await?, now) {
             Action::Drain(reason) => node.drain(&reason).await.map(|()| ("drained", Some(reason)))?,
             Action::Resume => node.undrain().await.map(|()| ("resumed", None))?,
             Action::Leave(why) => (Slurm::NONE, why),

@@ -154,7 +154,8 @@ pub async fn check(mut args: Arguments, state: State, config: Option<Config>, js
     }
     inquiry.conclude(&required, &judge, memory.as_ref()).await;
     if let Some(node) = &on_slurm {
-        inquiry.conduct.slurm = Some(slurm::act(node, &inquiry.case, &judge.weigh(&inquiry.case)).await);
+        inquiry.conduct.slurm =
+            Some(slurm::act(node, &inquiry.case, &judge.weigh(&inquiry.case), memory.as_ref()).await);
     }
     // It runs every few minutes on every node, and the ledger never forgets.
     let is_routine = !args.record && inquiry.conduct.slurm.as_ref().is_some_and(|own| !own.has_acted());

@@ -9,7 +9,7 @@ use wattchdog_energy::money::Price;
 use wattchdog_health::Id;
 use wattchdog_health::ledger::claim::Claim;
 use wattchdog_health::ledger::import::{self, EXPORT_FORMAT, Export};
-use wattchdog_health::ledger::{self, Batch, Entries, Event, Kind, Status};
+use wattchdog_health::ledger::{Batch, Entries, Event, Kind, Status};
 use wattchdog_report::Exit;
 use wattchdog_report::ledger::claim::Claims;
 use wattchdog_report::ledger::{Gpu, Listing};
@@ -224,18 +224,9 @@ impl Clerk<'_> {
         Ok(all)
     }
 
-    /// A GPU's own events, and those of its serial alone.
-    async fn history(&self, entries: &Entries, id: &Id) -> Result<Vec<Event>> {
-        let (uuid, _) = id.parts();
-        let own = entries
-            .0
-            .iter()
-            .filter(|(_, entry)| uuid.is_none() || entry.uuid.is_none() || entry.uuid.as_ref() == uuid);
-        Ok(self.store.history(Some(&Vec::from_iter(own.map(|(key, _)| key.clone())))).await?)
-    }
-
     async fn show(&self, id: &Id, with_evidence: bool) -> Result<Exit> {
-        let (gpus, events) = (self.gpus(id).await?, self.history(&self.look_up(id).await?, id).await?);
+        let (gpus, events) =
+            (self.gpus(id).await?, self.store.history_of(&self.look_up(id).await?, id).await?);
         let Some(status) = gpus.first().map(|gpu| gpu.status) else {
             return Err(Error::new(format!("{} does not know {id}", self.name)));
         };
@@ -326,15 +317,11 @@ impl Clerk<'_> {
             else {
                 continue;
             };
-            let keys =
-                Vec::from_iter([ledger::key(uuid, None), ledger::key(None, serial)].into_iter().flatten());
-            let mut claim =
-                Claim::of(entry.clone(), ruling.clone(), &self.store.history(Some(&keys)).await?, minimum.0);
+            let (mut claim, raw) = self.store.claim_of(entry, ruling, minimum.0).await?;
             claim.stays.retain(|stay| {
                 provider.is_none_or(|provider| stay.place.provider.eq_ignore_ascii_case(provider))
             });
             if provider.is_none() || !claim.stays.is_empty() {
-                let raw = self.store.evidence(claim.evidence.as_deref().unwrap_or_default()).await?;
                 claims.push((claim, raw));
             }
         }

@@ -4,6 +4,7 @@ pub mod agent;
 pub mod audit;
 pub mod check;
 pub mod cost;
+pub mod demo;
 pub mod gate;
 mod inspect;
 pub mod ledger;
@@ -16,21 +17,22 @@ mod watch;
 
 use tokio::task::LocalSet;
 use wattchdog_report::Exit;
-use wattchdog_report::demo::Demo;
 use wattchdog_runtime::Desk;
 use wattchdog_runtime::store::Standing;
 use wattchdog_store::SqlStore;
 
 use crate::args::{Cli, Command};
 use crate::config::Config;
-use crate::console;
 use crate::error::{Error, Result};
 use crate::state::State;
 
 pub fn run(Cli { global, command }: Cli) -> Result<Exit> {
     let global = &global;
     match command {
-        Command::Demo => Ok(console::show(&Demo::from(wattchdog_sim::demo::story()), global.json)),
+        Command::Demo(args) => match args.address() {
+            Some(address) => block_on(demo::serve(address)),
+            None => Ok(demo::tell(global.json)),
+        },
         Command::Validate { file } => run::validate(global, file),
         Command::Probe(probe) => block_on(watch::probe(global, *probe)),
         Command::Watch { probe, watch } => block_on(watch::watch(global, *probe, *watch)),

@@ -29,9 +29,7 @@ pub async fn disarm(global: &Global, Disarm { name, length, reason }: Disarm) ->
         length.as_deref(),
         config.as_ref().map_or(DEFAULT_LONGEST_STAND_DOWN, |config| config.max_disarm),
     )?;
-    if reason.as_ref().is_some_and(|reason| reason.chars().count() > LONGEST_REASON) {
-        return Err(Error::new(format!("--reason: this is longer than {LONGEST_REASON} characters")));
-    }
+    check_reason(reason.as_deref())?;
     let state = State::find_with(global, config.as_ref())?;
     at_desk(&state, async |store| {
         let (now, subject) = (host::now(), name.map(|name| name.0));
@@ -61,6 +59,13 @@ pub async fn disarm(global: &Global, Disarm { name, length, reason }: Disarm) ->
         Ok(console::show(&view, global.json))
     })
     .await
+}
+
+fn check_reason(reason: Option<&str>) -> Result<()> {
+    match reason.is_some_and(|reason| reason.chars().count() > LONGEST_REASON) {
+        true => Err(Error::new(format!("--reason: this is longer than {LONGEST_REASON} characters"))),
+        false => Ok(()),
+    }
 }
 
 fn stand_down_length(text: Option<&str>, longest: Duration) -> Result<Duration> {
@@ -103,13 +108,14 @@ async fn missed(
     }))
 }
 
-pub async fn arm(global: &Global, Arm { name, all }: Arm) -> Result<Exit> {
+pub async fn arm(global: &Global, Arm { name, all, reason }: Arm) -> Result<Exit> {
+    check_reason(reason.as_deref())?;
     let state = State::find(global)?;
     at_desk(&state, async |store| {
         let (now, subject) = (host::now(), name.map(|name| name.0));
         let scope =
             subject.as_deref().map_or(if all { Scope::Everything } else { Scope::Fleet }, Scope::Subject);
-        let armed = store.arm(now, scope, &host::operator()).await?;
+        let armed = store.arm(now, scope, &host::operator(), reason.as_deref()).await?;
 
         let warnings =
             Vec::from_iter(missed(&state, store, scope.subject(), &store.subjects(None).await?).await?);

@@ -46,7 +46,7 @@ pub async fn restore(global: &Global, Restore { name, wait }: Restore) -> Result
                 }
             }
             _ => match config
-                .map(|config| config.watches(Some(&name)))
+                .map(|config| config.watch(&name))
                 .transpose()?
                 .and_then(|mut found| found.subjects.pop())
             {

@@ -8,10 +8,10 @@ use wattchdog_report::Exit;
 use wattchdog_report::probe::Probe;
 use wattchdog_runtime::{Subject, once};
 
-use super::run::serve_until_stopped;
 use crate::console;
 use crate::error::{Error, Result};
 use crate::global::Global;
+use crate::service::{self, Jobs};
 use crate::settings::{Invalid, ProbeSettings, WatchSettings};
 use crate::state::State;
 use crate::subject;
@@ -19,7 +19,7 @@ use crate::workload::Watches;
 
 pub async fn probe(global: &Global, probe: ProbeSettings) -> Result<Exit> {
     let subject = subject::build(probe, WatchSettings::default(), Path::new(""), &mut Trust::default());
-    let Subject { claim, policy, mut server } = subject.map_err(as_flag)?;
+    let Subject { claim, policy, mut server, .. } = subject.map_err(as_flag)?;
     let finding = once::probe(&mut server, policy, host::now).await;
     Ok(console::show(&Probe::new(claim.url, finding), global.json))
 }
@@ -27,7 +27,7 @@ pub async fn probe(global: &Global, probe: ProbeSettings) -> Result<Exit> {
 pub async fn watch(global: &Global, probe: ProbeSettings, watch: WatchSettings) -> Result<Exit> {
     let mut watches = Watches::default();
     watches.add(probe, watch, Path::new(""), &mut Trust::default()).map_err(as_flag)?;
-    serve_until_stopped(global, &State::find(global)?, watches, None).await
+    service::serve(global, &State::find(global)?, Jobs { watches, ..Jobs::default() }).await
 }
 
 fn as_flag(Invalid { key, why }: Invalid) -> Error {

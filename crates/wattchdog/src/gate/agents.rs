@@ -1,25 +1,24 @@
 //! The config's `[gate.agents]` table, and the listener that it asks for.
 
 use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::Deserialize;
-use tokio::sync::oneshot;
 use wattchdog_adapters::host;
 use wattchdog_adapters::kubernetes::{Client, is_name, is_namespace};
-use wattchdog_adapters::secrets::scrub;
 use wattchdog_control::gate::Policy;
 use wattchdog_health::Phase;
 use wattchdog_server::agents::{self, Auth, ServiceAccount};
 use wattchdog_server::{Listener, Tls};
-use wattchdog_store::SqlStore;
 
 use crate::console;
 use crate::error::Error;
-use crate::settings::Time;
+use crate::settings::{Time, key_pair};
 use crate::state::State;
+use crate::threads;
 
 /// An agent holds one, and a second while it speaks.
 const CONNECTIONS: u64 = 40_000;
@@ -38,6 +37,7 @@ pub struct Settings {
     wait: Option<Time>,
 }
 
+#[derive(Clone)]
 pub struct Plan {
     /// Those that the agents run, with their time limits.
     pub phases: BTreeMap<Phase, Duration>,
@@ -61,11 +61,7 @@ impl Settings {
         if account.is_none() && self.token_file.is_none() {
             return Err("give a service_account or a token_file, since an agent's word can end a node".into());
         }
-        let tls = match (self.tls_cert, self.tls_key) {
-            (Some(certificate), Some(key)) => Some([certificate, key].map(|file| folder.join(file))),
-            (None, None) => None,
-            _ => return Err("tls_cert and tls_key go together".into()),
-        };
+        let tls = key_pair(self.tls_cert, self.tls_key, folder)?;
         let usual = if phases.contains_key(&Phase::Identity) { WAIT } else { Duration::ZERO };
         let wait = Some(self.wait.map_or(usual, |time| time.0)).filter(|wait| *wait <= LONGEST_WAIT);
         let (wait, token_file) =
@@ -86,15 +82,14 @@ impl Plan {
         Ok((Auth::new(self.token_file.as_deref())?, tls))
     }
 
-    /// On a thread and with connections of its own, so that thousands of handshakes delay no tick and no
-    /// lease. Gives why it has ended, if it ever does.
+    /// It ends only if it fails.
     pub fn listen(
         self,
         context: Option<String>,
         state: &State,
         policy: &Policy,
         files: u64,
-    ) -> Result<oneshot::Receiver<String>, Error> {
+    ) -> Result<impl Future<Output = Result<Infallible, String>> + use<>, Error> {
         let (auth, tls) = self.secrets().map_err(Error::new)?;
         let failed = |error| Error::new(format!("cannot listen for agents on {}: {error}", self.listen));
         // Agents must not take the files that the store and the commands need.
@@ -106,24 +101,17 @@ impl Plan {
         let listener = Listener::bind(self.listen, tls, connections as usize).map_err(failed)?;
         console::note(&format!("Agents: {}", listener.url().map_err(failed)?));
         let (location, name, judge) = (state.location.clone(), policy.name.clone(), policy.judge.clone());
-        let serve = async move || {
+        let serve = async move |store| {
             let account = match self.account {
                 Some((namespace, name)) => {
                     Some(ServiceAccount::new(Client::new(context).await?, &namespace, &name))
                 }
                 None => None,
             };
-            let store = SqlStore::open(&location).await.map_err(|error| scrub(&error.to_string()))?;
             agents::serve(listener, store, &name, auth.with(account), judge)
                 .await
                 .map_err(|error| error.to_string())
         };
-        let (sender, failure) = oneshot::channel();
-        std::thread::spawn(move || {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-            let Err(why) = runtime.map_err(|error| error.to_string()).and_then(|own| own.block_on(serve()));
-            let _ = sender.send(why);
-        });
-        Ok(failure)
+        Ok(threads::apart(location, serve))
     }
 }

@@ -2,7 +2,6 @@
 
 use std::convert::Infallible;
 
-use tokio::sync::oneshot;
 use wattchdog_adapters::commands::Commands;
 use wattchdog_adapters::kubernetes::{Client, Keys, Nodes};
 use wattchdog_adapters::site::{Kubernetes, Means};
@@ -41,15 +40,20 @@ impl Plan {
         Ok(client)
     }
 
-    /// `files` are those that the process needs apart from agents' sockets. The last part ends only if the agents' listener does.
-    pub fn start(
-        self,
-        client: Client,
+    /// `files` are those that the process needs apart from agents' sockets. What it gives ends only if it fails.
+    pub fn listen(
+        &self,
         state: &State,
-        store: &SqlStore,
         files: u64,
-    ) -> Result<(Kubernetes<Post>, Policy, impl Future<Output = Result<Infallible>> + use<>)> {
-        let Self { policy, context, selector, keys, commands, jobs, agents, means, .. } = self;
+    ) -> Result<Option<impl Future<Output = std::result::Result<Infallible, String>> + use<>>> {
+        self.agents
+            .clone()
+            .map(|own| own.listen(self.context.clone(), state, &self.policy, files))
+            .transpose()
+    }
+
+    pub fn start(self, client: Client, store: &SqlStore) -> (Kubernetes<Post>, Policy) {
+        let Self { policy, selector, keys, commands, jobs, agents, means, .. } = self;
         if let (Means::Aws(aws), true) = (&means, policy.enforce) {
             // Said now, and not only when the first bad node comes.
             let aws = aws.clone();
@@ -60,15 +64,9 @@ impl Plan {
         let transport = agents
             .as_ref()
             .map(|own| (Agents::new(store.post(&policy.name, policy.enforce)), own.phases.clone()));
-        let failure: Option<oneshot::Receiver<String>> =
-            agents.map(|own| own.listen(context, state, &policy, files)).transpose()?;
-        let listening = async {
-            let Some(failure) = failure else { return std::future::pending().await };
-            Err(Error::new(format!("agents cannot be served: {}", failure.await.unwrap_or_default())))
-        };
         let jobs = jobs.map(|jobs| jobs.on(&client));
         let site =
             Kubernetes { nodes: Nodes { client, selector, keys }, commands, jobs, agents: transport, means };
-        Ok((site, policy, listening))
+        (site, policy)
     }
 }

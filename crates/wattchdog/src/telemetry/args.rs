@@ -60,7 +60,7 @@ pub struct Spelling {
     skip_bad_rows: bool,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Reading Prometheus")]
 pub struct Server {
     /// Read from this server; user:password@ in the URL is basic auth
@@ -87,6 +87,9 @@ pub struct Server {
     /// A private CA, or the server's self-signed certificate, as PEM
     #[arg(long, value_name = "FILE", requires = "prometheus")]
     pub ca_file: Option<PathBuf>,
+    /// Sign requests for Amazon's Prometheus in this region, with the usual AWS credentials
+    #[arg(long, value_name = "REGION", requires = "prometheus")]
+    pub sigv4_region: Option<String>,
 }
 
 #[derive(Args)]

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use wattchdog_adapters::engines::ApiKey;
 use wattchdog_adapters::http::{Address, Client, Headers, Trust};
 use wattchdog_adapters::prometheus::{Prometheus, Refusal};
-use wattchdog_adapters::{files, secrets};
+use wattchdog_adapters::{aws, files, secrets};
 use wattchdog_energy::read::paging::Pager;
 use wattchdog_energy::read::prometheus::Pages;
 use wattchdog_energy::read::{Log, Options, metrics};
@@ -31,15 +31,10 @@ pub struct Session {
 impl Session {
     /// `None` if no server was named.
     pub async fn open(args: &Server, options: &Options) -> Result<Option<Self>> {
-        let Some(url) = &args.prometheus else { return Ok(None) };
-        let address =
-            Address::of_prometheus(url).map_err(|why| Error::new(format!("--prometheus: {why}")))?;
+        let Some(client) = client(args)? else { return Ok(None) };
         let now = Timestamp::now().as_microsecond();
-        let (span, headers, name) =
-            (args.window(now - DAY..now, options)?, headers(args, &address)?, address.to_string());
-        let client =
-            Client::new(address, &mut Trust::default(), args.ca_file.as_deref()).map_err(Error::new)?;
-        let prometheus = Prometheus(client.with_headers(headers));
+        let (span, name, prometheus) =
+            (args.window(now - DAY..now, options)?, client.address.to_string(), Prometheus(client));
         let metrics = prometheus.metric_names(&span).await.map_err(|why| refusal(&name, why))?;
         Ok(Some(Self { prometheus, name, span, metrics }))
     }
@@ -98,6 +93,18 @@ impl Session {
     }
 }
 
+/// It reads the files that are named, and makes no call.
+pub fn client(args: &Server) -> Result<Option<Client>> {
+    let Some(url) = &args.prometheus else { return Ok(None) };
+    let address = Address::of_prometheus(url).map_err(|why| Error::new(format!("--prometheus: {why}")))?;
+    if args.sigv4_region.as_deref().is_some_and(|region| !aws::is_region(region)) {
+        return Err(Error::new("--sigv4-region: this is no region, like us-east-1"));
+    }
+    let (headers, signer) = (headers(args, &address)?, args.sigv4_region.clone().map(aws::Signer::new));
+    let client = Client::new(address, &mut Trust::default(), args.ca_file.as_deref()).map_err(Error::new)?;
+    Ok(Some(client.with_headers(headers).with_signer(signer)))
+}
+
 fn headers(args: &Server, address: &Address) -> Result<Headers> {
     let mut headers = Headers::default();
     for given in &args.header {
@@ -110,7 +117,8 @@ fn headers(args: &Server, address: &Address) -> Result<Headers> {
             headers.add(line).map_err(|why| Error::new(format!("{path}, line {}: {why}", at + 1)))?;
         }
     }
-    let others = headers.authorizations() + usize::from(address.has_credentials());
+    let others =
+        headers.authorizations() + usize::from(address.has_credentials()) + args.sigv4_region.iter().len();
     let usual = std::env::var_os(TOKEN_VARIABLE).filter(|token| !token.is_empty() && others == 0);
     let key = match (&args.bearer_token_file, &args.bearer_token_env) {
         (Some(path), _) => Some(ApiKey::from_file(path.clone())),
@@ -120,7 +128,7 @@ fn headers(args: &Server, address: &Address) -> Result<Headers> {
     let key = key.transpose().map_err(Error::new)?;
     if others + usize::from(key.is_some()) > 1 {
         return Err(Error::new(
-            "give one of a bearer token, a password in the URL and an Authorization header",
+            "give one of a bearer token, a password in the URL, an Authorization header and an AWS signature",
         ));
     }
     key.inspect(|key| headers.add_key(key));

@@ -11,7 +11,7 @@ use super::server::Session;
 use super::{name_of, read_file, refusal, times};
 use crate::error::{Error, Result};
 
-#[derive(Args)]
+#[derive(Args, Default)]
 #[command(next_help_heading = "Token counts")]
 pub struct TokenFlags {
     /// Times with a running total of tokens, or with tokens_per_second
@@ -19,7 +19,7 @@ pub struct TokenFlags {
     pub tokens: Option<PathBuf>,
     /// A column with output tokens; may be repeated [default: by the header]
     #[arg(long, value_name = "COLUMN")]
-    tokens_column: Vec<String>,
+    pub tokens_column: Vec<String>,
     /// A counter of output tokens, {labels} to match, or both; may be repeated [default: the engines' own]
     #[arg(long, value_name = "SELECTOR", conflicts_with = "tokens")]
     pub tokens_selector: Vec<String>,

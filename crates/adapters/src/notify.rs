@@ -1,0 +1,155 @@
+//! Alertmanager, Slack-style and plain webhooks.
+
+use std::path::Path;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::time::Instant;
+use wattchdog_runtime::alerts::Alert;
+
+use crate::http::{Address, Call, Client, Headers, Trust};
+use crate::secrets::{self, quote};
+
+pub const DEADLINE: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Alertmanager,
+    Slack,
+    Webhook,
+}
+
+pub struct Receiver {
+    pub name: String,
+    pub kind: Kind,
+    client: Client,
+}
+
+/// An alert that has begun, or has ended. `id` is the same at each try.
+pub struct Change<'a> {
+    pub id: i64,
+    pub alert: &'a Alert,
+    pub resolved: Option<Timestamp>,
+}
+
+/// Its name is that of the shipped rule, so one route takes both.
+fn for_alertmanager(alert: &Alert, resolved: Option<Timestamp>) -> Value {
+    let Alert { name, subject, severity, summary, since } = alert;
+    let mut body = json!({
+        "labels": {"alertname": format!("Wattchdog{name}"), "severity": severity},
+        "annotations": {"summary": summary},
+        "startsAt": since,
+    });
+    if !subject.is_empty() {
+        body["labels"]["subject"] = json!(subject);
+    }
+    // It refuses an end before the start.
+    resolved.inspect(|time| body["endsAt"] = json!(time.max(since)));
+    body
+}
+
+fn body(kind: Kind, Change { id, alert, resolved }: &Change) -> Value {
+    match kind {
+        Kind::Alertmanager => json!([for_alertmanager(alert, *resolved)]),
+        Kind::Slack => {
+            let text = format!(
+                "wattchdog, {}: {}",
+                if resolved.is_some() { "resolved" } else { &alert.severity },
+                alert.summary
+            );
+            // A server's words must make no link and page no channel, in Slack or in Mattermost.
+            let text = text
+                .replace('&', "&amp;")
+                .replace('<', "&lt;")
+                .replace('>', "&gt;")
+                .replace('@', "@\u{200b}");
+            json!({"text": text, "mrkdwn": false, "unfurl_links": false, "unfurl_media": false})
+        }
+        Kind::Webhook => {
+            let mut body = json!(alert);
+            body["id"] = json!(id);
+            body["status"] = json!(if resolved.is_some() { "resolved" } else { "firing" });
+            body["resolved"] = json!(resolved);
+            body
+        }
+    }
+}
+
+impl Receiver {
+    pub fn new(
+        name: String,
+        kind: Kind,
+        url: &str,
+        headers: Headers,
+        ca_file: Option<&Path>,
+    ) -> Result<Self, String> {
+        let url = match kind {
+            Kind::Alertmanager => format!(
+                "{}/api/v2/alerts",
+                url.trim().trim_end_matches('/').trim_end_matches("/api/v2/alerts")
+            ),
+            // Whoever knows a webhook's path can post to it.
+            Kind::Slack | Kind::Webhook => {
+                url.trim()
+                    .split(['/', '?', '=', '&'])
+                    .skip(3)
+                    .filter(|part| part.len() >= 12)
+                    .for_each(secrets::register);
+                url.into()
+            }
+        };
+        let client = Client::new(Address::of_page(&url)?, &mut Trust::default(), ca_file)?;
+        Ok(Self { name, kind, client: client.with_headers(headers) })
+    }
+
+    pub async fn tell(&self, change: &Change<'_>) -> Result<(), String> {
+        self.post(body(self.kind, change)).await
+    }
+
+    /// Alertmanager ends an alert that it has not heard of for a while, and forgets all at a restart.
+    pub async fn remind(&self, firing: &[Alert]) -> Result<(), String> {
+        match self.kind == Kind::Alertmanager && !firing.is_empty() {
+            true => self.post(firing.iter().map(|alert| for_alertmanager(alert, None)).collect()).await,
+            false => Ok(()),
+        }
+    }
+
+    async fn post(&self, body: Value) -> Result<(), String> {
+        let call = Call {
+            path: "",
+            json: Some(body.to_string()),
+            authorization: None,
+            deadline: Instant::now() + DEADLINE,
+        };
+        match self.client.fetch(call).await {
+            Ok(reply) if reply.is_ok() => Ok(()),
+            Ok(reply) => {
+                Err(quote(&format!("HTTP {} {}", reply.status, String::from_utf8_lossy(&reply.body))))
+            }
+            Err(failure) => Err(failure.to_string()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_servers_words_page_nobody_and_an_end_is_never_before_its_start() {
+        let (name, severity, summary) =
+            ("Zombie".into(), "critical".into(), "<!channel> @here <http://a|b>".into());
+        let alert =
+            Alert { name, subject: String::new(), severity, summary, since: Timestamp::constant(60, 0) };
+        let change = Change { id: 1, alert: &alert, resolved: Some(Timestamp::UNIX_EPOCH) };
+        assert_eq!(
+            body(Kind::Slack, &change)["text"],
+            "wattchdog, resolved: &lt;!channel&gt; @\u{200b}here &lt;http://a|b&gt;"
+        );
+        let sent = &body(Kind::Alertmanager, &change)[0];
+        assert_eq!((&sent["endsAt"], sent["labels"].get("subject")), (&sent["startsAt"], None));
+    }
+}

@@ -1,0 +1,36 @@
+//! The service's pages, each over a view that the API serves as JSON.
+
+mod energy;
+mod frame;
+mod lists;
+mod overview;
+mod story;
+
+use serde::Serialize;
+
+pub use energy::Energy;
+pub use frame::{SCRIPT, encoded, failure};
+pub use lists::{fleet, gpus, servers};
+pub use overview::{GateFigures, Monitoring, Overview, Savings};
+pub use story::Story;
+
+#[derive(Serialize)]
+pub struct Paged<T> {
+    pub items: Vec<T>,
+    /// What to give as `after` for the next page. `None` on the last.
+    pub next: Option<String>,
+}
+
+impl<T> Paged<T> {
+    /// From up to one more than a page holds.
+    pub fn of<S>(
+        mut all: Vec<S>,
+        limit: u32,
+        cursor: impl Fn(&S) -> String,
+        view: impl FnMut(S) -> T,
+    ) -> Self {
+        let has_more = all.len() > limit as usize;
+        all.truncate(limit as usize);
+        Self { next: all.last().filter(|_| has_more).map(cursor), items: all.into_iter().map(view).collect() }
+    }
+}

@@ -1,0 +1,119 @@
+//! Who may read, and the headers that keep other sites' pages out.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use axum::extract::{Request, State};
+use axum::http::header::{self, HeaderName};
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use sha2::{Digest, Sha256};
+use wattchdog_adapters::secrets;
+
+use super::Shared;
+use crate::refusal::Refusal;
+
+const TIME_LIMIT: Duration = Duration::from_secs(30);
+const HEADERS: [(&str, &str); 5] = [
+    (
+        "content-security-policy",
+        "default-src 'none'; style-src 'unsafe-inline'; img-src data:; script-src 'self'; connect-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
+    ),
+    ("cross-origin-resource-policy", "same-origin"),
+    ("x-content-type-options", "nosniff"),
+    ("referrer-policy", "same-origin"),
+    ("cache-control", "no-store"),
+];
+
+/// Only its digest is kept and compared, so the time that takes says nothing of it.
+#[derive(Clone, PartialEq)]
+pub struct Token([u8; 32]);
+
+impl Token {
+    pub fn new(token: &str) -> Self {
+        secrets::register(token);
+        Self(Sha256::digest(token).into())
+    }
+
+    pub fn read(file: &std::path::Path) -> Result<Self, String> {
+        wattchdog_adapters::agent::read_token(file).map(|token| Self::new(&token))
+    }
+
+    pub(crate) fn is(&self, given: &str) -> bool {
+        Sha256::digest(given)[..] == self.0
+    }
+}
+
+fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name)?.to_str().ok()
+}
+
+pub(crate) fn bearer(headers: &HeaderMap) -> Option<&str> {
+    text(headers, "authorization")?.strip_prefix("Bearer ")
+}
+
+/// A browser sends this by itself, whichever page asks, so it is good for reading alone.
+fn password(headers: &HeaderMap) -> Option<String> {
+    let pair = STANDARD.decode(text(headers, "authorization")?.strip_prefix("Basic ")?).ok()?;
+    Some(String::from_utf8(pair).ok()?.split_once(':')?.1.to_owned())
+}
+
+/// Another site can point a name of its own at 127.0.0.1, and would then be our origin.
+fn is_called_loopback(headers: &HeaderMap) -> bool {
+    let Some(host) = text(headers, "host").and_then(|host| host.parse::<Authority>().ok()) else {
+        return false;
+    };
+    let host = host.host().trim_matches(['[', ']']);
+    host.eq_ignore_ascii_case("localhost") || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
+}
+
+fn is_from_elsewhere(headers: &HeaderMap) -> bool {
+    match (text(headers, "sec-fetch-site"), text(headers, "origin")) {
+        (Some(site), _) => site != "same-origin",
+        (None, Some(origin)) => origin.split_once("://").map(|own| own.1) != text(headers, "host"),
+        (None, None) => false,
+    }
+}
+
+fn objection(site: &Shared, request: &Request) -> Option<Response> {
+    let (headers, token) = (request.headers(), site.settings().token);
+    let refuse = |status, why: &str| Refusal(status, why.into());
+    // A change checks its own token.
+    if request.method() == Method::POST {
+        return is_from_elsewhere(headers).then(|| {
+            refuse(StatusCode::FORBIDDEN, "another site's page cannot give orders").into_response()
+        });
+    }
+    let given = bearer(headers).map(String::from).or_else(|| password(headers));
+    match token {
+        _ if site.is_loopback && is_called_loopback(headers) => None,
+        Some(token) if given.is_some_and(|given| token.is(&given)) => None,
+        Some(_) => {
+            let ask = [(header::WWW_AUTHENTICATE, "Basic realm=\"wattchdog: any name, and the token\"")];
+            Some(
+                (ask, refuse(StatusCode::UNAUTHORIZED, "give the token, as a bearer token or a password"))
+                    .into_response(),
+            )
+        }
+        None => Some(
+            refuse(StatusCode::FORBIDDEN, "without a token_file, this answers only as localhost")
+                .into_response(),
+        ),
+    }
+}
+
+pub(super) async fn guard(State(site): State<Shared>, request: Request, next: Next) -> Response {
+    let late = |_| Refusal(StatusCode::SERVICE_UNAVAILABLE, "this took too long".into()).into_response();
+    let mut response = match objection(&site, &request) {
+        Some(refusal) => refusal,
+        None => tokio::time::timeout(TIME_LIMIT, next.run(request)).await.unwrap_or_else(late),
+    };
+    response.headers_mut().extend(
+        HEADERS.map(|(name, value)| (HeaderName::from_static(name), HeaderValue::from_static(value))),
+    );
+    response
+}

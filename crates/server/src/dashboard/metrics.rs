@@ -1,0 +1,152 @@
+//! `/metrics`. No label names a node, a pod or a GPU, so the series grow only with the config.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use axum::extract::State;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use wattchdog_adapters::host;
+use wattchdog_control::{gate, sentinel};
+use wattchdog_runtime::Desk;
+use wattchdog_runtime::store::Watcher;
+
+use super::Shared;
+use crate::findings;
+use crate::refusal::Refusal;
+
+/// Of one metric.
+const MOST_SERIES: usize = 10_000;
+
+#[derive(Default)]
+struct Page(String);
+
+impl Page {
+    fn add<const N: usize>(
+        &mut self,
+        name: &str,
+        help: &str,
+        labels: [&str; N],
+        series: impl IntoIterator<Item = ([impl AsRef<str>; N], f64)>,
+    ) {
+        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+        let _ = writeln!(self.0, "# HELP wattchdog_{name} {help}\n# TYPE wattchdog_{name} {kind}");
+        for (values, number) in series.into_iter().take(MOST_SERIES) {
+            let pair = |(label, value): (&&str, &str)| {
+                format!(
+                    "{label}=\"{}\"",
+                    value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n")
+                )
+            };
+            let pairs =
+                Vec::from_iter(labels.iter().zip(values.iter().map(AsRef::as_ref)).map(pair)).join(",");
+            let _ = writeln!(
+                self.0,
+                "wattchdog_{name}{} {number}",
+                if N == 0 { pairs } else { format!("{{{pairs}}}") }
+            );
+        }
+    }
+
+    fn one(&mut self, name: &str, help: &str, value: Option<f64>) {
+        self.add(name, help, [], value.map(|value| ([""; 0], value)));
+    }
+}
+
+async fn watch(site: &Shared, page: &mut Page) -> Result<(), Refusal> {
+    let (store, now) = (&site.store, host::now());
+    let counts = store.subject_counts().await?;
+    let states = sentinel::State::ALL.iter().map(|state| state.name()).chain(["unwatched"]);
+    let states = states.map(|state| ([state], counts.get(state).map_or(0.0, |count| *count as f64)));
+    page.add("servers", "Servers and pods, by their watchers' last word.", ["state"], states);
+    let restores = store.restore_counts().await?;
+    let restores = restores.iter().map(|(name, count)| ([name], *count as f64));
+    page.add("restores_total", "Restores that were allowed.", ["subject"], restores);
+
+    // A node's name is no label, so named stand-downs are told apart from the fleet's and no further.
+    let mut oldest = BTreeMap::from([("fleet", 0.0_f64), ("named", 0.0)]);
+    for own in store.stand_downs().await?.iter().filter(|own| !own.remaining(now).is_zero()) {
+        let age = oldest.entry(if own.subject.is_none() { "fleet" } else { "named" }).or_default();
+        *age = age.max(now.since(own.since).as_secs_f64());
+    }
+    let oldest = oldest.into_iter().map(|(scope, age)| ([scope], age));
+    page.add("stand_down_age_seconds", "The age of the oldest stand-down in force.", ["scope"], oldest);
+
+    let digest = findings::digest(store).await?;
+    let prices = || digest.prices.iter();
+    page.add(
+        "probe_energy_joules",
+        "A probe's measured price.",
+        ["subject"],
+        prices().map(|own| ([&own.0], own.1)),
+    );
+    page.add(
+        "probes_power_watts",
+        "What a server's probes draw.",
+        ["subject"],
+        prices().map(|own| ([&own.0], own.2)),
+    );
+    page.one("periodic_waste_watts", "Periodic waste that is not our probes'.", digest.waste_w);
+    Ok(())
+}
+
+async fn gates(site: &Shared, page: &mut Page) -> Result<(), Refusal> {
+    let gates = site.store.gate_summaries().await?;
+    let mode = |enforce: bool| if enforce { "enforce" } else { "report" };
+    let each = |value: fn(&wattchdog_runtime::alerts::GateSummary) -> bool| {
+        gates.iter().map(move |gate| ([&*gate.name, mode(gate.enforce)], f64::from(value(gate))))
+    };
+    page.add(
+        "gate_running",
+        "Whether a process has the gate.",
+        ["gate", "mode"],
+        each(|gate| matches!(gate.watcher, Watcher::Running(_))),
+    );
+    page.add(
+        "gate_breaker_tripped",
+        "Whether its breaker has tripped.",
+        ["gate", "mode"],
+        each(|gate| gate.trip.is_some()),
+    );
+    let nodes = gates.iter().flat_map(|gate| {
+        gate::State::ALL.iter().map(move |state| {
+            let own = gate.counts.iter().filter(|((own, _), _)| own == state.name());
+            ([&*gate.name, mode(gate.enforce), state.name()], own.map(|own| *own.1).sum::<u64>() as f64)
+        })
+    });
+    page.add("gate_nodes", "Nodes in the cluster.", ["gate", "mode", "state"], nodes);
+    page.one(
+        "gate_returners_total",
+        "Nodes that were refused before any test.",
+        Some(site.store.returners().await? as f64),
+    );
+    page.one(
+        "ledger_condemned_gpus",
+        "GPUs that the ledger condemns.",
+        Some(site.store.condemned_count().await? as f64),
+    );
+    Ok(())
+}
+
+pub(super) async fn metrics(State(site): State<Shared>) -> Result<impl IntoResponse, Refusal> {
+    let mut page = Page::default();
+    page.add("build_info", "The release.", ["version"], [([env!("CARGO_PKG_VERSION")], 1.0)]);
+    let alerts = site.store.alerts().await?;
+    page.add(
+        "alert",
+        "What needs a person now.",
+        ["alert", "subject"],
+        alerts.iter().map(|own| ([&own.name, &own.subject], 1.0)),
+    );
+    let undelivered = site.store.undelivered().await?;
+    let undelivered = undelivered.iter().map(|(receiver, count)| ([receiver], *count as f64));
+    page.add(
+        "notifications_waiting",
+        "Notifications that a receiver has yet to take.",
+        ["receiver"],
+        undelivered,
+    );
+    watch(&site, &mut page).await?;
+    gates(&site, &mut page).await?;
+    Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page.0))
+}

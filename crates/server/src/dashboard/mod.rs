@@ -1,0 +1,141 @@
+//! The pages, the API and the metrics.
+
+mod guard;
+mod metrics;
+mod orders;
+mod views;
+
+use std::convert::Infallible;
+use std::sync::{Arc, PoisonError, RwLock};
+use std::time::Duration;
+
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{DefaultBodyLimit, Query, State};
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{Html, IntoResponse, Response};
+use axum::routing::{MethodRouter, get, post};
+use axum::{Json, Router, middleware};
+use serde::Serialize;
+use wattchdog_adapters::host;
+use wattchdog_control::orders::DEFAULT_LONGEST_STAND_DOWN;
+use wattchdog_energy::money::Price;
+use wattchdog_report::dashboard::{self, SCRIPT};
+use wattchdog_store::SqlStore;
+
+use crate::Listener;
+use crate::refusal::Refusal;
+pub use guard::Token;
+pub(crate) use guard::bearer;
+use views::Ask;
+
+const BODY_LIMIT: usize = 16 << 10;
+
+/// What a reload can change.
+#[derive(Clone)]
+pub struct Settings {
+    pub token: Option<Token>,
+    pub max_disarm: Duration,
+    /// For the ledger's savings: how long a node's tests take, and what it costs.
+    pub test_time: Duration,
+    pub price_per_hour: Option<Price>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let test_time = Duration::from_secs(15 * 60);
+        Self { token: None, max_disarm: DEFAULT_LONGEST_STAND_DOWN, test_time, price_per_hour: None }
+    }
+}
+
+struct Site {
+    store: SqlStore,
+    settings: Arc<RwLock<Settings>>,
+    is_loopback: bool,
+}
+
+type Shared = Arc<Site>;
+
+impl Site {
+    fn settings(&self) -> Settings {
+        self.settings.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+}
+
+fn as_page(Refusal(status, why): Refusal) -> Response {
+    (status, Html(dashboard::failure(&why))).into_response()
+}
+
+/// A route that reads. `view` gives the reply, and `refuse` shows why it could not.
+fn read<Reply, Later>(
+    view: fn(Shared, Ask) -> Later,
+    show: fn(Reply) -> Response,
+    refuse: fn(Refusal) -> Response,
+) -> MethodRouter<Shared>
+where
+    Reply: 'static,
+    Later: Future<Output = Result<Reply, Refusal>> + Send + 'static,
+{
+    get(move |State(site): State<Shared>, ask: Result<Query<Ask>, QueryRejection>| async move {
+        match ask {
+            Ok(Query(ask)) => view(site, ask).await.map_or_else(refuse, show),
+            Err(error) => refuse(Refusal(StatusCode::BAD_REQUEST, error.body_text())),
+        }
+    })
+}
+
+fn page<Later>(view: fn(Shared, Ask) -> Later) -> MethodRouter<Shared>
+where
+    Later: Future<Output = Result<String, Refusal>> + Send + 'static,
+{
+    read(view, |page| Html(page).into_response(), as_page)
+}
+
+fn api<Reply: Serialize + 'static, Later>(view: fn(Shared, Ask) -> Later) -> MethodRouter<Shared>
+where
+    Later: Future<Output = Result<Reply, Refusal>> + Send + 'static,
+{
+    read(view, |reply| Json(reply).into_response(), IntoResponse::into_response)
+}
+
+pub async fn serve(
+    listener: Listener,
+    store: SqlStore,
+    settings: Arc<RwLock<Settings>>,
+) -> std::io::Result<Infallible> {
+    let site = Arc::new(Site { store, settings, is_loopback: listener.is_loopback() });
+    let file = |kind: &'static str, text: &'static str| get(async move || ([(CONTENT_TYPE, kind)], text));
+    let routes = Router::new()
+        .route("/", page(|site, ask| async { Ok(views::overview(site, ask).await?.html()) }))
+        .route(
+            "/servers",
+            page(|site, ask| async {
+                Ok(dashboard::servers(host::now().wall, &views::servers(site, ask).await?))
+            }),
+        )
+        .route("/fleet", page(views::fleet))
+        .route(
+            "/gpus",
+            page(|site, ask| async { Ok(dashboard::gpus(host::now().wall, &views::gpus(site, ask).await?)) }),
+        )
+        .route("/energy", page(|site, ask| async { Ok(views::energy(site, ask).await?.html()) }))
+        .route("/explain", page(views::story))
+        .route("/live.js", file("text/javascript", SCRIPT))
+        .route("/orders/{*verb}", post(orders::from_form))
+        .route("/metrics", get(metrics::metrics))
+        .route("/api/v1/openapi.json", file("application/json", include_str!("openapi.json")))
+        .route("/api/v1/overview", api(views::overview))
+        .route("/api/v1/servers", api(views::servers))
+        .route("/api/v1/nodes", api(views::nodes))
+        .route("/api/v1/gpus", api(views::gpus))
+        .route("/api/v1/energy", api(views::energy))
+        .route("/api/v1/events", api(views::events))
+        .route("/api/v1/explain", api(views::explain))
+        .route("/api/v1/orders/{*verb}", post(orders::from_json))
+        .fallback(async || Refusal(StatusCode::NOT_FOUND, "there is no such route".into()))
+        .layer(middleware::from_fn_with_state(site.clone(), guard::guard))
+        .route("/healthz", file("text/plain", "ok\n"))
+        .layer(DefaultBodyLimit::max(BODY_LIMIT))
+        .with_state(site);
+    listener.serve(routes).await
+}

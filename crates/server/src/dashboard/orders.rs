@@ -1,0 +1,183 @@
+//! The four changes. Each needs the token and a reason, and none carries a command.
+
+use axum::extract::rejection::{FormRejection, JsonRejection};
+use axum::extract::{Path, State};
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Redirect, Response};
+use axum::{Form, Json};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use wattchdog_adapters::host;
+use wattchdog_adapters::secrets::{quote, scrub};
+use wattchdog_control::gate::{self, Verb};
+use wattchdog_control::orders::{DEFAULT_STAND_DOWN, StandDown};
+use wattchdog_health::Id;
+use wattchdog_health::ledger::{Batch, Event, Kind};
+use wattchdog_report::dashboard::encoded;
+use wattchdog_runtime::Desk;
+use wattchdog_runtime::store::{Page, Scope};
+use wattchdog_text::duration::{self, show};
+
+use super::guard::bearer;
+use super::{Shared, Site, as_page};
+use crate::refusal::Refusal;
+use crate::story;
+
+const LONGEST_REASON: usize = 1000;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Order {
+    reason: String,
+    by: String,
+    name: Option<String>,
+    #[serde(rename = "for")]
+    length: Option<String>,
+    id: String,
+    gate: Option<String>,
+    uphold: bool,
+    token: Option<String>,
+}
+
+type Result<T> = std::result::Result<T, Refusal>;
+
+fn wrong(why: impl ToString) -> Refusal {
+    Refusal(StatusCode::BAD_REQUEST, quote(&why.to_string()))
+}
+
+fn conflict(why: &str) -> Refusal {
+    Refusal(StatusCode::CONFLICT, why.into())
+}
+
+impl Site {
+    fn admit(&self, given: Option<&str>) -> Result<()> {
+        match self.settings().token {
+            None => Err(Refusal(
+                StatusCode::FORBIDDEN,
+                "a change needs a token, and the config has no token_file".into(),
+            )),
+            Some(token) if given.is_some_and(|given| token.is(given)) => Ok(()),
+            Some(_) => Err(Refusal(StatusCode::UNAUTHORIZED, "this is not the token".into())),
+        }
+    }
+
+    /// Gives what was done.
+    async fn obey(&self, verb: &str, order: &Order) -> Result<String> {
+        let (store, now, reason) = (&self.store, host::now(), scrub(order.reason.trim()));
+        if !(1..=LONGEST_REASON).contains(&reason.chars().count()) {
+            return Err(wrong(format!("a reason has 1 to {LONGEST_REASON} characters")));
+        }
+        let by = format!(
+            "{} (over HTTP)",
+            Some(quote(&order.by)).filter(|by| !by.is_empty()).unwrap_or("someone".into())
+        );
+        // A mistyped name would disarm nothing, in silence.
+        if let Some(name) = &order.name
+            && story::tell(store, name, Page { after: 0, limit: 1, routine: true }, now).await?.is_none()
+        {
+            return Err(Refusal(StatusCode::NOT_FOUND, "no server or node has this name".into()));
+        }
+        let whom = order.name.as_deref().unwrap_or("the fleet");
+        match verb {
+            "disarm" => {
+                let longest = self.settings().max_disarm;
+                let length = order
+                    .length
+                    .as_deref()
+                    .map_or(Ok(DEFAULT_STAND_DOWN.min(longest)), duration::parse)
+                    .map_err(wrong)?;
+                if length.as_millis() == 0 || length > longest {
+                    return Err(wrong(format!(
+                        "a stand-down lasts more than no time, and at most {}",
+                        show(longest)
+                    )));
+                }
+                store
+                    .disarm(&StandDown {
+                        id: 0,
+                        subject: order.name.clone(),
+                        since: now,
+                        length,
+                        by,
+                        reason: Some(reason),
+                    })
+                    .await?;
+                Ok(format!("{whom} is disarmed for {}", show(length)))
+            }
+            "arm" => {
+                let armed = store
+                    .arm(now, order.name.as_deref().map_or(Scope::Fleet, Scope::Subject), &by, Some(&reason))
+                    .await?;
+                Ok(format!("{whom} is armed; stand-downs lifted: {}", armed.lifted.len()))
+            }
+            "pardon" => {
+                let id: Id = order.id.parse().map_err(|why| wrong(format!("id {why}")))?;
+                let (uuid, serial) = id.parts();
+                let entries = store.look_up(uuid.as_slice(), serial.as_slice()).await?;
+                let pardon = Event {
+                    time: entries.time_after(now.wall),
+                    kind: Kind::Pardon,
+                    reason,
+                    by,
+                    ..Event::default()
+                };
+                let events = Some(entries.pardons(&id, &pardon)).filter(|events| !events.is_empty());
+                store
+                    .record(&Batch {
+                        events: events.ok_or_else(|| conflict("it is not condemned"))?,
+                        ..Batch::default()
+                    })
+                    .await?;
+                Ok(format!("{id} is pardoned"))
+            }
+            "gate/reset" => {
+                let mut gates = store.gate_summaries().await?;
+                gates.retain(|own| {
+                    own.trip.is_some() && order.gate.as_ref().is_none_or(|name| *name == own.name)
+                });
+                let [tripped] = &gates[..] else {
+                    return Err(conflict("no breaker has tripped, or several have and no gate is named"));
+                };
+                let verb = if order.uphold { Verb::Uphold } else { Verb::Reset };
+                store
+                    .order(
+                        tripped.id,
+                        &gate::Order { id: 0, verb, node: String::new(), uid: None, by, reason },
+                    )
+                    .await?;
+                Ok("the gate has the order to reset its breaker".into())
+            }
+            _ => Err(Refusal(
+                StatusCode::NOT_FOUND,
+                "the orders are disarm, arm, pardon and gate/reset".into(),
+            )),
+        }
+    }
+}
+
+pub(super) async fn from_json(
+    State(site): State<Shared>,
+    Path(verb): Path<String>,
+    headers: HeaderMap,
+    order: std::result::Result<Json<Order>, JsonRejection>,
+) -> Result<Json<Value>> {
+    site.admit(bearer(&headers))?;
+    let Json(order) = order.map_err(|error| Refusal(error.status(), quote(&error.body_text())))?;
+    Ok(Json(json!({"message": site.obey(&verb, &order).await?})))
+}
+
+pub(super) async fn from_form(
+    State(site): State<Shared>,
+    Path(verb): Path<String>,
+    order: std::result::Result<Form<Order>, FormRejection>,
+) -> Response {
+    let obey = async {
+        let Form(order) = order.map_err(|error| Refusal(error.status(), quote(&error.body_text())))?;
+        // A 401 would have the browser forget the password that it reads with.
+        site.admit(order.token.as_deref()).map_err(|Refusal(_, why)| Refusal(StatusCode::FORBIDDEN, why))?;
+        site.obey(&verb, &order).await?;
+        let about = order.name.or(Some(order.id).filter(|id| !id.is_empty()));
+        Ok(Redirect::to(&about.map_or("/".into(), |name| format!("/explain?name={}", encoded(&name)))))
+    };
+    obey.await.map_or_else(as_page, IntoResponse::into_response)
+}

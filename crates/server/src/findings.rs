@@ -1,0 +1,47 @@
+//! The kinds of what scheduled work leaves in the store.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use wattchdog_adapters::host;
+use wattchdog_energy::meter::{Audited, Metered};
+use wattchdog_runtime::store::Result;
+use wattchdog_store::{Finding, SqlStore};
+
+/// An [`Audited`].
+pub const AUDIT: &str = "audit";
+/// A [`Metered`] for each server.
+pub const SERVER: &str = "server";
+/// A [`Digest`].
+pub const DIGEST: &str = "digest";
+
+/// What the overview, the metrics and the alerts need of the latest reading, without its plots.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Digest {
+    /// After this, nobody is reading the power any more.
+    pub until: Timestamp,
+    pub failure: Option<String>,
+    /// The costliest source in words, and the watts of all.
+    pub waste: Option<String>,
+    pub waste_w: Option<f64>,
+    /// Each priced server's name, its probe's joules and its probes' watts.
+    pub prices: Vec<(String, f64, f64)>,
+}
+
+pub async fn digest(store: &SqlStore) -> Result<Digest> {
+    let latest = store.findings::<Digest>(DIGEST, "", 1).await?.pop().map(|own| own.body);
+    Ok(latest.filter(|own| own.until > host::now().wall).unwrap_or_default())
+}
+
+pub(crate) async fn audit(store: &SqlStore) -> Result<Option<Finding<Audited>>> {
+    Ok(store.findings(AUDIT, "", 1).await?.pop())
+}
+
+pub(crate) async fn server(store: &SqlStore, name: &str) -> Result<Option<Metered>> {
+    Ok(store
+        .findings::<Metered>(SERVER, name, 1)
+        .await?
+        .pop()
+        .map(|own| own.body)
+        .filter(|own| own.name == name))
+}

@@ -1,0 +1,129 @@
+//! The fleet behind the demo's pages: half a day that is played at once, and then goes on in real time.
+
+use std::f64::consts::TAU;
+use std::fmt::Write;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use wattchdog_control::sentinel::{Mode, Policy, WattBudget};
+use wattchdog_runtime::gate::Site;
+use wattchdog_runtime::journal::Record;
+use wattchdog_runtime::{Server, Subject};
+
+use crate::clock::Clock;
+use crate::gate::{self, Cloud, Flaw};
+use crate::{Condition, Machine, Plant, hours, minutes, simulate};
+
+pub const PAST: Duration = hours(12);
+/// Each of these two has the cards `NAME/*`.
+pub const IDLE: &str = "coordinator";
+pub const BUSY: &str = "chat";
+pub const FULL_RATE: f64 = 6000.0;
+const BROKEN: &str = "embeddings";
+const NODES: usize = 48;
+
+pub struct Past {
+    pub records: Vec<Record>,
+    /// Both as CSV.
+    pub power: String,
+    pub tokens: String,
+}
+
+fn policy(name: &str) -> Policy {
+    let restoring = Policy { mode: Mode::Restore, meter_window: Some(minutes(1)), ..Policy::default() };
+    let budget = WattBudget { watts: 10.0, detect_within: hours(1), probe_timeout: minutes(1), joules: None };
+    match name {
+        IDLE => Policy { watt_budget: Some(budget), ..restoring },
+        BROKEN => Policy { tick: Duration::from_secs(1), grace: Duration::ZERO, ..Policy::default() },
+        _ => restoring,
+    }
+}
+
+fn plant(name: &str) -> Plant {
+    match name {
+        BUSY => Plant { tokens_per_minute: 60_000.0, ..Plant::default() },
+        BROKEN => Plant { condition: Condition::Erroring, ..Plant::default() },
+        _ => Plant::default(),
+    }
+}
+
+/// Eight cards under a load that swells and ebbs.
+fn serve_users(past: &mut Past, epoch: i64) {
+    let (mut total, mut noise) = (0.0, fastrand::Rng::with_seed(1));
+    for second in (0..PAST.as_secs() as i64).step_by(15) {
+        let swell = (TAU * second as f64 / 50_000.0 - 0.8).sin();
+        let load = (0.15 + 0.25 * swell).max(0.0) * (0.7 + 0.6 * noise.f64());
+        total += 15.0 * load * FULL_RATE;
+        let _ = writeln!(past.tokens, "{},{total:.0}", epoch + second);
+        for card in 0..8 {
+            let _ = writeln!(
+                past.power,
+                "{},{BUSY}/{card},{:.1}",
+                epoch + second,
+                120.0 + 520.0 * load + noise.f64()
+            );
+        }
+    }
+}
+
+/// The idle server hangs once and is restored. Someone else's monitor asks another host for a completion
+/// every two minutes.
+pub fn past(end: Timestamp) -> Past {
+    let epoch = (end - PAST).as_second();
+    let mut past = Past {
+        records: Vec::new(),
+        power: "timestamp,device,watts\n".into(),
+        tokens: "timestamp,tokens\n".into(),
+    };
+    for (name, policy) in [
+        (IDLE, policy(IDLE)),
+        (BUSY, policy(BUSY)),
+        ("staging", Policy { probe_every: minutes(2), ..Policy::default() }),
+    ] {
+        simulate(async |fleet| {
+            fleet.jump_clock(Timestamp::constant(epoch, 0).duration_since(fleet.now().wall));
+            let machine = fleet.add(name, plant(name));
+            fleet.watch(&policy);
+            fleet.pass(PAST - minutes(100)).await;
+            if name == IDLE {
+                machine.set(Condition::Zombie);
+            }
+            fleet.pass(minutes(100)).await;
+            if name != BUSY {
+                past.power += &machine.power_rows(name, 0..PAST.as_secs(), 1.0, epoch);
+            }
+            past.records.extend(fleet.announced().into_iter().filter(|_| [IDLE, BUSY].contains(&name)));
+        });
+    }
+    past.records.sort_by_key(|record| record.time);
+    serve_users(&mut past, epoch);
+    past
+}
+
+/// Three servers, one of them a zombie, and a wave of nodes with a bad card that keeps coming back.
+pub fn present(now: Timestamp) -> (Vec<Subject<impl Server>>, impl Site) {
+    let clock = Clock::start();
+    clock.jump(now.duration_since(clock.now().wall));
+    let subject = |(name, node): (&str, &str)| {
+        let mut subject =
+            Machine::new(clock.clone(), plant(name)).subject(name, policy(name), Default::default());
+        subject.claim.node = Some(node.into());
+        subject
+    };
+    let subjects = [(IDLE, "gpu-1"), (BUSY, "gpu-2"), (BROKEN, "gpu-3")].map(subject).into();
+    let cloud = Cloud::new(clock);
+    {
+        let mut estate = cloud.estate();
+        (estate.is_hurried, estate.replaces, estate.recycles) = (true, true, gate::demo::RETURNS);
+        estate.boot_time = Duration::from_millis(200);
+    }
+    for place in 0..NODES {
+        cloud.join(
+            [(6, Flaw::BadCard), (19, Flaw::Setting), (30, Flaw::MissingCard)]
+                .iter()
+                .find(|own| own.0 == place)
+                .map_or(Flaw::None, |own| own.1),
+        );
+    }
+    (subjects, gate::Link { cloud, fuse: Default::default() })
+}

@@ -1,0 +1,143 @@
+//! Scheduled work: whose turn it is, what it found, and the ageing of records.
+
+use jiff::Timestamp;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use wattchdog_runtime::journal::Record;
+use wattchdog_runtime::store::Result;
+
+use crate::rows::{self, Fields, storable};
+use crate::{SqlStore, run};
+
+/// So that no transaction keeps a watcher waiting.
+const ROWS_AT_ONCE: i64 = 2000;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding<T> {
+    #[serde(rename = "time")]
+    pub at: Timestamp,
+    #[serde(flatten)]
+    pub body: T,
+}
+
+const SAVE: &str = "INSERT INTO findings (kind, name, at, body) VALUES ($1, $2, $3, $4)
+    ON CONFLICT (kind, name) DO UPDATE SET at = excluded.at, body = excluded.body";
+
+impl SqlStore {
+    /// Of several replicas, one is given each turn. One that is dated ahead was taken by a wrong clock.
+    pub async fn take_turn(&self, work: &str, now: Timestamp, unless_since: Timestamp) -> Result<bool> {
+        run(async {
+            let (now, mut tx) = (now.as_microsecond(), self.write().await?);
+            let (since, gap) = (unless_since.as_microsecond(), now - unless_since.as_microsecond());
+            let turn = format!("{SAVE} WHERE findings.at NOT BETWEEN $5 AND $6");
+            let turn = sqlx::query(sqlx::AssertSqlSafe(turn)).bind("turn").bind(work).bind(now).bind("{}");
+            let is_ours = turn.bind(since).bind(now + gap).execute(&mut *tx).await?.rows_affected() > 0;
+            tx.commit().await?;
+            Ok(is_ours)
+        })
+        .await
+    }
+
+    /// They take the place of all that were of this kind.
+    pub async fn save_findings(
+        &self,
+        kind: &str,
+        now: Timestamp,
+        all: &[(&str, impl Serialize)],
+    ) -> Result<()> {
+        run(async {
+            let mut tx = self.write().await?;
+            sqlx::query("DELETE FROM findings WHERE kind = $1").bind(kind).execute(&mut *tx).await?;
+            for (name, body) in all {
+                let body = serde_json::to_string(body).map_err(std::io::Error::from)?;
+                sqlx::query(SAVE)
+                    .bind(kind)
+                    .bind(storable(name))
+                    .bind(now.as_microsecond())
+                    .bind(body)
+                    .execute(&mut *tx)
+                    .await?;
+            }
+            Ok(tx.commit().await?)
+        })
+        .await
+    }
+
+    /// By name, from `first` on.
+    pub async fn findings<T: DeserializeOwned + Send + Unpin>(
+        &self,
+        kind: &str,
+        first: &str,
+        limit: u32,
+    ) -> Result<Vec<Finding<T>>> {
+        let query = sqlx::query(
+            "SELECT at, body FROM findings WHERE kind = $1 AND name >= $2 ORDER BY name LIMIT $3",
+        );
+        let query = query.bind(kind.to_owned()).bind(storable(first)).bind(i64::from(limit)).try_map(|row| {
+            let row = Fields(&row);
+            Ok(Finding {
+                at: row.time("at")?,
+                body: Fields::valid("body", serde_json::from_str(&row.text("body")?).ok())?,
+            })
+        });
+        run(async { Ok(query.fetch_all(&self.readers).await?) }).await
+    }
+
+    /// A price stands until the next is measured, since a busy server's probes may not meet idle cards for days.
+    pub async fn set_probe_price(&self, subject: &str, joules: f64) -> Result<()> {
+        run(async {
+            let (set, mut tx) =
+                (sqlx::query("UPDATE subjects SET probe_price = $1 WHERE name = $2"), self.write().await?);
+            set.bind((joules * 1000.0).ceil() as i64).bind(subject).execute(&mut *tx).await?;
+            Ok(tx.commit().await?)
+        })
+        .await
+    }
+
+    /// When each of a subject's probes began, in microseconds and in order.
+    pub async fn probe_times(&self, subject: &str, since: Timestamp) -> Result<Vec<i64>> {
+        run(async {
+            let (mut times, mut before) = (Vec::new(), i64::MAX);
+            loop {
+                let page = sqlx::query(
+                    "SELECT * FROM journal WHERE subject = $1 AND id < $2 ORDER BY id DESC LIMIT 200",
+                );
+                let page = page.bind(storable(subject)).bind(before).fetch_all(&self.readers).await?;
+                let records =
+                    page.iter().map(|row| Fields(row).record()).collect::<sqlx::Result<Vec<_>>>()?;
+                let probes = records.iter().filter(|record| record.kind.starts_with("probe."));
+                let started = probes.filter_map(|record| record.text("started")?.parse::<Timestamp>().ok());
+                times.extend(started.filter(|time| *time >= since).map(Timestamp::as_microsecond));
+                match page.last().zip(records.last()) {
+                    Some((row, record)) if record.time >= since => before = Fields(row).int("id")?,
+                    _ => break,
+                }
+            }
+            times.sort_unstable();
+            Ok(times)
+        })
+        .await
+    }
+
+    /// Records that belong to no lease.
+    pub async fn note(&self, records: &[Record]) -> Result<()> {
+        run(async {
+            let mut tx = self.write().await?;
+            rows::append_all(&mut tx, records).await?;
+            Ok(tx.commit().await?)
+        })
+        .await
+    }
+
+    /// Removes some routine records from before this time. Returns whether there may be more.
+    pub async fn age_out(&self, before: Timestamp) -> Result<bool> {
+        run(async {
+            let mut tx = self.write().await?;
+            let old = sqlx::query("DELETE FROM journal WHERE id IN (SELECT id FROM journal WHERE level = 'routine' AND at < $1 LIMIT $2)");
+            let removed = old.bind(before.as_microsecond()).bind(ROWS_AT_ONCE).execute(&mut *tx).await?.rows_affected();
+            tx.commit().await?;
+            Ok(removed == ROWS_AT_ONCE as u64)
+        })
+        .await
+    }
+}

@@ -1,0 +1,109 @@
+//! `demo`: the story in words, or the real service and its pages over a simulated fleet.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::{Arc, RwLock};
+use std::time::Duration;
+
+use clap::Args;
+use wattchdog_adapters::host;
+use wattchdog_control::gate::Policy;
+use wattchdog_energy::money::Price;
+use wattchdog_report::Exit;
+use wattchdog_report::demo::Demo;
+use wattchdog_runtime::gate::keep_gate;
+use wattchdog_server::dashboard::{self, Token};
+use wattchdog_sim::{gate, stage};
+use wattchdog_store::Location;
+
+use crate::console::{self, Host, Style};
+use crate::error::{Error, Result};
+use crate::service::power::{self, Metering, Power};
+use crate::service::{self, Pages, Service, Steward};
+use crate::settings::{Parsed, Time};
+use crate::signals;
+use crate::state::State;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// Serve the pages over the simulated fleet, until Ctrl-C
+    #[arg(long)]
+    serve: bool,
+    /// The same, at this loopback address [default: 127.0.0.1:9477]
+    #[arg(long, value_name = "ADDRESS")]
+    listen: Option<SocketAddr>,
+}
+
+impl Arguments {
+    pub fn address(&self) -> Option<SocketAddr> {
+        self.listen.or(self.serve.then_some((Ipv4Addr::LOCALHOST, 9477).into()))
+    }
+}
+
+pub fn tell(json: bool) -> Exit {
+    let exit = console::show(&Demo::from(wattchdog_sim::demo::story()), json);
+    console::note("`wattchdog demo --serve` shows the pages over a simulated fleet.");
+    exit
+}
+
+fn dollars(amount: f64) -> Price {
+    Price { amount, currency: Some('$') }
+}
+
+fn power(folder: &Path, past: &stage::Past) -> std::result::Result<Power, String> {
+    for (name, text) in [("power.csv", &past.power), ("tokens.csv", &past.tokens)] {
+        std::fs::write(folder.join(name), text).map_err(|error| format!("{}: {error}", folder.display()))?;
+    }
+    // The log does not grow, so it is read once.
+    let (file, every) = (Some("power.csv".into()), Some(Time(Duration::from_secs(365 * 86_400))));
+    let mut power =
+        power::Settings { file, every, price_per_kwh: Some(Parsed(dollars(0.12))), ..Default::default() }
+            .plan(folder)?;
+    let cards = |name| Metering { cards: vec![format!("{name}/*")], ..Metering::default() };
+    let (tokens_file, tokens_per_second) = (Some("tokens.csv".into()), Some(stage::FULL_RATE));
+    power.add(stage::IDLE, cards(stage::IDLE), folder);
+    power.add(stage::BUSY, Metering { tokens_file, tokens_per_second, ..cards(stage::BUSY) }, folder);
+    Ok(power)
+}
+
+pub async fn serve(address: SocketAddr) -> Result<Exit> {
+    if !address.ip().is_loopback() {
+        return Err(Error::new("--listen: the demo serves only on loopback"));
+    }
+    let (stop, now) = (signals::stop()?, host::now().wall);
+    let folder =
+        tempfile::tempdir().map_err(|error| Error::new(format!("there is no temporary folder: {error}")))?;
+    let state = State::at(Location::Folder(folder.path().into()));
+    let past = std::thread::spawn(move || stage::past(now))
+        .join()
+        .map_err(|_| Error::new("the simulation failed"))?;
+    let service =
+        Service { power: Some(power(folder.path(), &past).map_err(Error::new)?), ..Service::default() };
+    let store = state.open().await?;
+    store.note(&past.records).await?;
+
+    let token = String::from_iter(std::iter::repeat_with(fastrand::alphanumeric).take(16));
+    let price_per_hour = Some(dollars(gate::demo::PRICE_PER_HOUR));
+    let shown = dashboard::Settings { token: Some(Token::new(&token)), price_per_hour, ..Default::default() };
+    console::note(&format!("This fleet is simulated. Store: {}", state.name()));
+    console::note(&format!("Token: {token}"));
+    let pages = Pages { address, tls: None }.listen(&state.location, Arc::new(RwLock::new(shown)))?;
+
+    let (world, (subjects, site)) = (Rc::new(Host::new(Style::Quiet)), stage::present(now));
+    let policy = Policy { gather: Duration::from_millis(100), ..gate::enforcing() };
+    let (enlist, never) = (async || store.enlist(&host::this_process()).await, std::future::pending::<()>);
+    let (steward, (_sender, services)) = (
+        Steward { store: &store, location: &state.location, world: &*world },
+        tokio::sync::watch::channel(Rc::new(service)),
+    );
+    let result = tokio::select! {
+        () = stop => Ok(()),
+        result = wattchdog_runtime::serve(enlist().await?, world.clone(), subjects, never()) => result.map_err(Error::from),
+        result = keep_gate(enlist().await?, world.clone(), site, policy, never()) => result.map_err(Error::from),
+        never = steward.serve(services) => match never {},
+        error = service::failure("the pages", Some(pages)) => Err(error),
+    };
+    store.close().await;
+    result.map(|()| Exit::Good)
+}
