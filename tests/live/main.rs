@@ -1,9 +1,13 @@
 //! The binary against real servers. `tests/live/run` installs them and runs these tests.
 
+mod browser;
 mod gateways;
 mod llama;
 #[path = "../../crates/wattchdog/tests/cli/machine.rs"]
 mod machine;
+#[path = "../../crates/wattchdog/tests/cli/mock.rs"]
+mod mock;
+mod monitoring;
 mod prometheus;
 mod request_logs;
 #[path = "../../crates/wattchdog/tests/cli/sandbox.rs"]

@@ -42,7 +42,7 @@ impl Metrics {
 }
 
 /// Returns the server and its URL.
-fn serve(sandbox: &Sandbox, config: &str, flags: &[&str]) -> (Process, String) {
+pub fn serve(sandbox: &Sandbox, config: &str, flags: &[&str]) -> (Process, String) {
     sandbox.write("prometheus.yml", config);
     let address = format!("127.0.0.1:{}", free_port());
     let settings = "--config.file prometheus.yml --storage.tsdb.path data --storage.tsdb.retention.time 100y";

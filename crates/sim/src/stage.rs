@@ -20,6 +20,7 @@ pub const IDLE: &str = "coordinator";
 pub const BUSY: &str = "chat";
 pub const FULL_RATE: f64 = 6000.0;
 const BROKEN: &str = "embeddings";
+const QUICK: Duration = Duration::from_secs(1);
 const NODES: usize = 48;
 
 pub struct Past {
@@ -34,7 +35,7 @@ fn policy(name: &str) -> Policy {
     let budget = WattBudget { watts: 10.0, detect_within: hours(1), probe_timeout: minutes(1), joules: None };
     match name {
         IDLE => Policy { watt_budget: Some(budget), ..restoring },
-        BROKEN => Policy { tick: Duration::from_secs(1), grace: Duration::ZERO, ..Policy::default() },
+        BROKEN => Policy { tick: QUICK, probe_every: QUICK, grace: Duration::ZERO, ..Policy::default() },
         _ => restoring,
     }
 }
@@ -42,7 +43,7 @@ fn policy(name: &str) -> Policy {
 fn plant(name: &str) -> Plant {
     match name {
         BUSY => Plant { tokens_per_minute: 60_000.0, ..Plant::default() },
-        BROKEN => Plant { condition: Condition::Erroring, ..Plant::default() },
+
         _ => Plant::default(),
     }
 }
@@ -105,8 +106,14 @@ pub fn present(now: Timestamp) -> (Vec<Subject<impl Server>>, impl Site) {
     let clock = Clock::start();
     clock.jump(now.duration_since(clock.now().wall));
     let subject = |(name, node): (&str, &str)| {
-        let mut subject =
-            Machine::new(clock.clone(), plant(name)).subject(name, policy(name), Default::default());
+        let machine = Machine::new(clock.clone(), plant(name));
+        let mut subject = machine.subject(name, policy(name), Default::default());
+        if name == BROKEN {
+            tokio::task::spawn_local(async move {
+                tokio::time::sleep(3 * QUICK).await;
+                machine.set(Condition::Erroring);
+            });
+        }
         subject.claim.node = Some(node.into());
         subject
     };

@@ -28,7 +28,7 @@ pub const MIGRATIONS: &[Migration] = &[
     Migration {
         sql: include_str!("../migrations/0004_service.sql"),
         proof: "SELECT 1 FROM watchers, subjects, stand_downs, requests, actions, journal, gpus, gpu_events, gpu_evidence,
-            gates, nodes, gate_orders, gate_spending, agents, agent_calls, findings, alerts, outbox WHERE 1 = 0",
+            gates, nodes, gate_orders, gate_spending, agents, agent_calls, findings, alerts, receivers, outbox WHERE 1 = 0",
     },
 ];
 

@@ -70,6 +70,8 @@ fn replicas_need_postgres_and_the_examples_values_are_valid() {
     for (values, why) in [
         ("replicas=2", "needs store.postgresSecret"),
         ("enfroce=true", "enfroce"),
+        ("store.postgressSecret=a", "postgressSecret"),
+        ("gate.jobs.namespace=a", "of its own"),
         ("gate.enforce=true", "of its own"),
     ] {
         let (is_done, output) = as_admin("helm", &["template", &chart, "--set", values]);
@@ -99,7 +101,7 @@ fn replicas_need_postgres_and_the_examples_values_are_valid() {
             "--set",
             "replicas=0,enforce=true,gate.selector=no=node",
             "--set",
-            "gate.agents.listen=127.0.0.1:0,agent.nodeLabels={none}",
+            "gate.agents.listen=127.0.0.1:0,agent.nodeLabels={none},savings.price_per_hour=98",
         ],
     );
     assert!(is_done, "{output}");

@@ -192,3 +192,14 @@ fn other_output_or_a_test_of_some_cards_is_no_diagnosis() {
         });
     }
 }
+
+#[test]
+fn a_fault_in_our_own_data_replaces_no_node() {
+    simulate_gate(async |yard| {
+        let host = yard.cloud.new_host(Flaw::None);
+        [(); 2].map(|()| yard.cloud.join_on(host, None)).iter().for_each(|_| _ = join(yard, 5, Flaw::None));
+        yard.gate(&Policy { replace: true, ..enforcing() });
+        yard.pass(hours(12)).await;
+        assert_eq!((admitted(yard), terminated(yard)), (10, 0));
+    });
+}

@@ -346,3 +346,15 @@ fn without_enforce_a_fault_in_service_is_only_reported() {
         assert!(yard.tables().events.is_empty());
     });
 }
+
+#[test]
+fn a_host_whose_servers_keep_failing_is_retested_and_only_cheaply_while_it_is_in_use() {
+    simulate_gate(async |yard| {
+        let (names, _gate) = serving(yard, 20, &policy()).await;
+        give_work(yard, &names[0]);
+        names[..2].iter().for_each(|name| yard.order(Verb::Recheck, name));
+        yard.pass(minutes(30)).await;
+        let counts = |name| [Phase::Hardware, Phase::Diagnostics].map(|phase| runs(yard, name, phase));
+        assert_eq!((counts(&names[0]), counts(&names[1]), admitted(yard)), ([2, 1], [2, 2], 20));
+    });
+}

@@ -9,6 +9,7 @@ mod rules;
 mod stand_downs;
 mod traffic;
 mod verdicts;
+mod watts;
 
 use std::time::Duration;
 

@@ -29,7 +29,7 @@ on_both_databases! {
 
 const ALL: Page = Page { after: 0, limit: 1000, routine: true };
 
-fn snapshot(state: State) -> Snapshot {
+pub fn snapshot(state: State) -> Snapshot {
     Snapshot {
         state,
         detail: "it's \"odd\"; -- ü".into(),
@@ -54,7 +54,7 @@ fn stand_down(subject: Option<&str>, seconds: u64) -> StandDown {
     StandDown { id: 0, subject, since: at(0), length, by: "ops@host".into(), reason: Some("why".into()) }
 }
 
-async fn publish(watcher: &impl Store, lease: &Lease, snapshot: Snapshot) {
+pub async fn publish(watcher: &impl Store, lease: &Lease, snapshot: Snapshot) {
     let changes =
         Changes { passed: snapshot.state == State::Healthy, snapshot: Some(snapshot), ..Changes::default() };
     watcher.commit(lease, at(9), &changes).await.unwrap();
@@ -72,7 +72,7 @@ fn request(time: u64, serial: i64) -> Request {
 }
 
 /// The action's id, or the refusal.
-async fn convict(watcher: &impl Store, lease: &Lease, time: u64) -> Result<i64, Refusal> {
+pub async fn convict(watcher: &impl Store, lease: &Lease, time: u64) -> Result<i64, Refusal> {
     let serial = watcher.orders(lease).await.unwrap().serial;
     watcher
         .authorise(lease, at(time), &request(time, serial))

@@ -6,6 +6,7 @@ mod formats;
 mod gate;
 mod ledger;
 mod moving;
+mod service;
 mod sqlite_files;
 
 use std::time::Duration;

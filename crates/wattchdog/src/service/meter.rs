@@ -43,7 +43,7 @@ impl Power {
         let input = telemetry::from_files(self.file.as_slice(), &self.options)?;
         let (origin, mut trace) = (input.origin.clone(), input.into_trace()?);
         let whole = trace.span();
-        trace.cut(&(since.as_microsecond()..i64::MAX));
+        trace.cut(&(since.as_microsecond()..host::now().wall.as_microsecond()));
         match trace.devices.is_empty() || !trace.has_wall_clock() {
             true => Err(Error::new(format!("{origin} has no recent readings; they run {}", times(&whole)))),
             false => Ok(trace),

@@ -169,9 +169,15 @@ impl Running {
     /// Where it listens for agents.
     #[track_caller]
     pub fn agents_url(&self) -> String {
-        let url = || Some(self.output().split_once("Agents: ")?.1.split_once('\n')?.0.to_owned());
-        assert!(comes_true(|| url().is_some()), "{}", self.output());
-        url().unwrap()
+        self.said("Agents: ")
+    }
+
+    /// Waits for the line that has `start`, and gives the rest of it.
+    #[track_caller]
+    pub fn said(&self, start: &str) -> String {
+        let rest = || Some(self.output().split_once(start)?.1.split_once('\n')?.0.to_owned());
+        assert!(comes_true(|| rest().is_some()), "{}", self.output());
+        rest().unwrap()
     }
 
     pub fn pid(&self) -> String {

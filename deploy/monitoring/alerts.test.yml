@@ -1,0 +1,98 @@
+# promtool test rules alerts.test.yml
+rule_files: [alerts.yml]
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'wattchdog_alert{alert="Zombie",subject="a",instance="x"}', values: _ _ 1x20}
+      - {series: 'wattchdog_alert{alert="Zombie",subject="a",instance="y"}', values: _ _ 1x20}
+    alert_rule_test:
+      - {alertname: WattchdogZombie, eval_time: 1m}
+      - alertname: WattchdogZombie
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {subject: a, severity: critical}
+            exp_annotations: {summary: "a answers its health route and completes nothing."}
+  - interval: 1m
+    input_series:
+      - {series: 'wattchdog_alert{alert="ProbeBlind",subject="a",instance="x"}', values: _ _ 1x20}
+      - {series: 'wattchdog_alert{alert="ProbeBlind",subject="a",instance="y"}', values: _ _ 1x20}
+    alert_rule_test:
+      - {alertname: WattchdogProbeBlind, eval_time: 10m}
+      - alertname: WattchdogProbeBlind
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {subject: a, severity: warning}
+            exp_annotations: {summary: "The probe says nothing of a, so it would not be restored."}
+  - interval: 1m
+    input_series:
+      - {series: 'wattchdog_alert{alert="BudgetSpent",subject="a",instance="x"}', values: _ _ 1x20}
+      - {series: 'wattchdog_alert{alert="BudgetSpent",subject="a",instance="y"}', values: _ _ 1x20}
+    alert_rule_test:
+      - {alertname: WattchdogBudgetSpent, eval_time: 1m}
+      - alertname: WattchdogBudgetSpent
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {subject: a, severity: critical}
+            exp_annotations: {summary: "a has spent its budget, and needs more."}
+  - interval: 1m
+    input_series:
+      - {series: 'wattchdog_alert{alert="GaveUp",subject="a",instance="x"}', values: _ _ 1x20}
+      - {series: 'wattchdog_alert{alert="GaveUp",subject="a",instance="y"}', values: _ _ 1x20}
+    alert_rule_test:
+      - {alertname: WattchdogGaveUp, eval_time: 1m}
+      - alertname: WattchdogGaveUp
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {subject: a, severity: critical}
+            exp_annotations: {summary: "Restores did not help a, and are off until it is armed."}
+  - interval: 1m
+    input_series:
+      - {series: 'wattchdog_stand_down_age_seconds{scope="fleet"}', values: 0+60x300}
+    alert_rule_test:
+      - {alertname: WattchdogLongStandDown, eval_time: 4h}
+      - alertname: WattchdogLongStandDown
+        eval_time: 250m
+        exp_alerts:
+          - exp_labels: {scope: fleet, severity: warning}
+            exp_annotations: {summary: "A stand-down (fleet) has lasted over 4 hours."}
+  - interval: 1m
+    input_series:
+      - {series: 'wattchdog_gate_breaker_tripped{gate="gate"}', values: 0 0 1 1}
+    alert_rule_test:
+      - {alertname: WattchdogBreakerTripped, eval_time: 1m}
+      - alertname: WattchdogBreakerTripped
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {gate: gate, severity: critical}
+            exp_annotations: {summary: "The breaker of gate has tripped, and waits for an operator."}
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="wattchdog",instance="x"}', values: 0x30}
+      - {series: 'up{job="wattchdog",instance="y"}', values: 1x10 0x20}
+    alert_rule_test:
+      - {alertname: WattchdogQuiet, eval_time: 12m}
+      - alertname: WattchdogQuiet
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: "No wattchdog answers, so nothing is restored and new nodes wait."}
+  - interval: 1m
+    input_series:
+      - {series: 'wattchdog_alert{alert="WatcherDied"}', values: 1x10}
+    alert_rule_test:
+      - {alertname: WattchdogWatcherDied, eval_time: 2m}
+      - alertname: WattchdogWatcherDied
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: "A watcher or a gate has died, and no other has taken over."}
+  - interval: 1m
+    input_series:
+      - {series: 'wattchdog_notifications_waiting{receiver="slack"}', values: 2x30}
+    alert_rule_test:
+      - {alertname: WattchdogNotificationsWaiting, eval_time: 10m}
+      - alertname: WattchdogNotificationsWaiting
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {receiver: slack, severity: warning}
+            exp_annotations: {summary: "slack is not taking notifications."}
