@@ -65,7 +65,7 @@ fn a_zombie_reaches_alertmanager_by_both_ways_and_then_resolves() {
         labels.contains(&own)
             && labels.iter().any(|other| other["by"] == "rule" && other["subject"] == own["subject"])
     };
-    service.wait_for("probe.passed");
+    service.wait_for("probe.healthy");
     server.set(CHAT, status(500));
     assert!(comes_true(|| heard("firing")), "{}", service.output());
     sandbox.write(

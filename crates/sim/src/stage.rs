@@ -21,6 +21,7 @@ pub const BUSY: &str = "chat";
 pub const FULL_RATE: f64 = 6000.0;
 const BROKEN: &str = "embeddings";
 const QUICK: Duration = Duration::from_secs(1);
+const OTHERS: Duration = Duration::from_secs(121);
 const NODES: usize = 48;
 
 pub struct Past {
@@ -79,7 +80,7 @@ pub fn past(end: Timestamp) -> Past {
     for (name, policy) in [
         (IDLE, policy(IDLE)),
         (BUSY, policy(BUSY)),
-        ("staging", Policy { probe_every: minutes(2), ..Policy::default() }),
+        ("staging", Policy { tick: OTHERS, probe_every: OTHERS, ..Policy::default() }),
     ] {
         simulate(async |fleet| {
             fleet.jump_clock(Timestamp::constant(epoch, 0).duration_since(fleet.now().wall));
@@ -107,7 +108,7 @@ pub fn present(now: Timestamp) -> (Vec<Subject<impl Server>>, impl Site) {
     clock.jump(now.duration_since(clock.now().wall));
     let subject = |(name, node): (&str, &str)| {
         let machine = Machine::new(clock.clone(), plant(name));
-        let mut subject = machine.subject(name, policy(name), Default::default());
+        let mut subject = machine.subject(name, Policy { tick: QUICK, ..policy(name) }, Default::default());
         if name == BROKEN {
             tokio::task::spawn_local(async move {
                 tokio::time::sleep(3 * QUICK).await;

@@ -96,7 +96,6 @@ pub struct Sentinel {
     /// As configured. A budget changes the policy's.
     usual_interval: Duration,
     pace_said: Option<Pace>,
-    probes: u32,
     memory: Memory,
     traffic: Traffic,
     streak: Streak,
@@ -176,7 +175,6 @@ impl Sentinel {
         let mut sentinel = Self {
             usual_interval: policy.probe_every,
             pace_said: None,
-            probes: 0,
             policy,
             memory,
             traffic: Traffic::default(),

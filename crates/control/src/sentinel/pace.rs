@@ -68,8 +68,14 @@ impl Policy {
 }
 
 impl Sentinel {
+    /// Each probe falls a golden step later in the beat than the last, so a few cover it evenly.
     pub(super) fn slow_interval(&self) -> Duration {
-        self.policy.probe_every + self.policy.dither().mul_f64((f64::from(self.probes) * GOLDEN).fract())
+        let (every, beat) = (self.policy.probe_every, self.policy.dither());
+        if beat.is_zero() {
+            every
+        } else {
+            beat.mul_f64((every.div_duration_f64(beat) - GOLDEN).ceil() + GOLDEN)
+        }
     }
 
     pub(super) fn set_pace(&mut self, measured: Option<f64>) {

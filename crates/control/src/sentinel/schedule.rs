@@ -46,7 +46,6 @@ impl Sentinel {
                 }
                 self.owed_probe = None;
                 self.probe_out = true;
-                self.probes = self.probes.wrapping_add(1);
                 self.last_probe = Some((trigger, now.uptime));
                 self.next_tick = now.uptime + self.policy.tick;
                 self.backoff.probed();

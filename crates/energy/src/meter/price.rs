@@ -12,6 +12,9 @@ const FEWEST: usize = 8;
 /// Cards count as idle up to this far above their floor.
 const IDLE: f64 = 1.15;
 
+/// A hundredth of a watt-hour.
+const NEGLIGIBLE: f64 = 36.0;
+
 /// In joules, with its 95% interval.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Price {
@@ -24,7 +27,7 @@ pub struct Price {
 
 impl Price {
     pub fn is_about_zero(&self) -> bool {
-        self.low_joules <= 0.0
+        self.low_joules <= 0.0 || self.high_joules < NEGLIGIBLE
     }
 }
 
@@ -91,7 +94,7 @@ pub fn price(devices: &[Device], probes: &[i64], window: i64) -> Result<Price, S
     let Some(mut estimate) = stats::Estimate::of(&energies).filter(|_| idle.len() >= FEWEST) else {
         let (all, read, idle) = (probes.len(), measured.len(), idle.len());
         return Err(format!(
-            "of {all} probes, {read} stood alone with readings around them and {idle} met idle cards; a price takes {FEWEST}"
+            "A probe has no price yet. That takes {FEWEST} that meet idle cards, and {idle} did (probes: {all}; alone, with readings around them: {read})."
         ));
     };
     // Rounding to whole readings scatters the results, even where these happen to agree.

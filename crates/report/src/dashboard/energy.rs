@@ -113,7 +113,7 @@ impl Energy {
                 @if audit.sources.is_empty() { p { "No periodic waste was found, apart from any of our own." } }
                 @for source in &audit.sources {
                     p { b { (Self::waste_in_words(source)) } }
-                    p.soft { "On " (inert(&excerpt(&source.device_ids.join(", "), 300))) ". `wattchdog audit --requests` names its cause." }
+                    p.soft { "On " (inert(&excerpt(&source.device_ids.join(", "), 300))) ". " code { "wattchdog audit --requests" } " names its cause." }
                 }
                 p.soft {
                     (count(audit.devices as u64, "device")) " drew " (Watts(audit.mean_w)) " on average, over a floor of "

@@ -160,7 +160,8 @@ pub(super) async fn story(site: Shared, ask: Ask) -> Result<String> {
             (latest.into_iter().map(|own| own.1).collect(), findings::server(store, name).await?);
     } else if let Ok(id) = name.parse::<Id>() {
         let claims = Some(story::claims(store, &id).await?).filter(|claims| !claims.is_empty());
-        story.claim = claims.map(|claims| Claims::new(claims, None).report().document);
+        story.claim =
+            claims.map(|claims| Claims::new(claims, site.settings().price_per_hour).report().document);
     }
     Ok(story.html())
 }

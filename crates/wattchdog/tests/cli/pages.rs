@@ -44,7 +44,7 @@ fn serve(sandbox: &Sandbox, top: &str, names: &[&str]) -> Running {
     sandbox.write("token", format!("\u{feff}{TOKEN}\r\n"));
     sandbox.write("a.toml", format!("listen = '127.0.0.1:0'\n{top}\n{watches}"));
     let service = sandbox.start(&["run", "--config", "a.toml"]);
-    service.nth(names.len(), "probe.passed");
+    service.nth(names.len(), "probe.healthy");
     service
 }
 

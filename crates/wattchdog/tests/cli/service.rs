@@ -34,7 +34,7 @@ fn each_change_is_told_once_and_in_order_across_an_outage_and_a_crash() {
     );
     let config = notify + &watch("a", &server);
     let first = run(&sandbox, &config);
-    first.wait_for("probe.passed");
+    first.wait_for("probe.healthy");
     server.set(CHAT, status(500));
     first.wait_for("alert.firing");
     server.set(CHAT, completion("Hi"));
@@ -93,12 +93,12 @@ fn a_growing_log_prices_the_probes_and_the_price_sets_their_pace() {
         + "cards = ['{node}/*']\nnode = 'n1'\nbudget = '0.01W'\n";
     let service = run(&sandbox, &format!("{power}{own}"));
     assert_eq!(service.wait_for("alert.firing")["alert"], "PowerUnread");
-    service.nth(14, "probe.passed");
+    service.nth(14, "probe.healthy");
 
     let micros = |event: &Value| {
         event["started"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap().as_microsecond()
     };
-    let probes = Vec::from_iter(service.events("probe.passed").iter().map(micros));
+    let probes = Vec::from_iter(service.events("probe.healthy").iter().map(micros));
     let row = |at: i64| {
         let is_hot = probes.iter().any(|probe| (*probe..probe + 50_000).contains(&at));
         format!("{}.{:06},n1/0,{}\n", at / 1_000_000, at % 1_000_000, if is_hot { 300 } else { 100 })
