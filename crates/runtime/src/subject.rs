@@ -248,7 +248,10 @@ async fn unless_asked<T>(
     let asked = async { inbox.changed().await.ok().and_then(|()| inbox.borrow_and_update().clone()) };
     tokio::select! {
         biased;
-        asked = asked => asked.map(|Asked { by, at, .. }| Err(Input::Asked { by, at })).ok_or(Relieved),
+        asked = asked => {
+            let Asked { by, at, .. } = asked.ok_or(Relieved)?;
+            Ok(Err(Input::Asked { by, at }))
+        }
         result = work => Ok(Ok(result)),
     }
 }

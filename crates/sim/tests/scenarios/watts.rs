@@ -17,7 +17,7 @@ fn budget(watts: f64, joules: Option<f64>) -> Policy {
 
 fn trace(rows: &str) -> Trace {
     let (text, options) = (format!("timestamp,device,watts\n{rows}"), Options::default());
-    let Ok(Content::Log(log)) = read::read(&mut text.as_bytes(), &options) else { panic!() };
+    let Ok(Content::Log(log)) = read::read(text.as_bytes(), &options) else { panic!() };
     Trace::assemble(vec![(String::new(), log)], &options).ok().unwrap()
 }
 
