@@ -20,7 +20,7 @@ fn ollama_is_neither_woken_nor_reloaded_nor_kept_awake() {
     let _server = Process::serve(&mut ollama(&["serve"]), &format!("{url}/api/version"));
     sandbox.write("Modelfile", format!("FROM {}", installed("healthy.gguf").display()));
     assert!(
-        ollama(&["create", "smol", "-f", sandbox.path("Modelfile").to_str().unwrap()])
+        ollama(&["create", "small", "-f", sandbox.path("Modelfile").to_str().unwrap()])
             .output()
             .unwrap()
             .status
@@ -30,7 +30,7 @@ fn ollama_is_neither_woken_nor_reloaded_nor_kept_awake() {
     let load = |keep_alive: i64| {
         ask(
             &format!("{url}/api/generate"),
-            Some(json!({ "model": "smol", "keep_alive": keep_alive, "options": { "num_ctx": 768 } })),
+            Some(json!({ "model": "small", "keep_alive": keep_alive, "options": { "num_ctx": 768 } })),
         )
     };
 
@@ -56,7 +56,7 @@ fn a_llama_router_is_probed_only_once_a_user_has_loaded_its_model() {
     let (sandbox, port) = (Sandbox::new(), free_port().to_string());
     let url = format!("http://127.0.0.1:{port}");
     std::fs::create_dir(sandbox.path("models")).unwrap();
-    std::os::unix::fs::symlink(installed("healthy.gguf"), sandbox.path("models/smol.gguf")).unwrap();
+    std::os::unix::fs::symlink(installed("healthy.gguf"), sandbox.path("models/small.gguf")).unwrap();
     let mut router = Command::new(installed("llama/bin/llama-server"));
     router
         .args(["--offline", "--host", "127.0.0.1", "--port", &port, "-t", "1", "--models-dir"])
@@ -65,7 +65,7 @@ fn a_llama_router_is_probed_only_once_a_user_has_loaded_its_model() {
 
     assert_eq!(sandbox.run(&["probe", &url, "--json"]).json()["verdict"], "asleep");
     assert_eq!(ask(&format!("{url}/v1/models"), None)["data"][0]["status"]["value"], "unloaded");
-    ask(&format!("{url}/v1/completions"), Some(json!({ "model": "smol", "prompt": "Hi", "max_tokens": 1 })));
+    ask(&format!("{url}/v1/completions"), Some(json!({ "model": "small", "prompt": "Hi", "max_tokens": 1 })));
     assert_eq!(sandbox.run(&["probe", &url, "--json"]).json()["verdict"], "healthy");
 }
 
@@ -74,9 +74,9 @@ fn a_llama_router_is_probed_only_once_a_user_has_loaded_its_model() {
 fn litellm_costs_one_completion_a_probe_and_hides_no_frozen_engine() {
     let (sandbox, llama, port) = (Sandbox::new(), Llama::start(&[]), free_port().to_string());
     let url = format!("http://127.0.0.1:{port}");
-    let upstream = json!({ "model": "openai/smol", "api_base": format!("{}/v1", llama.url), "api_key": "none", "timeout": 10 });
+    let upstream = json!({ "model": "openai/small", "api_base": format!("{}/v1", llama.url), "api_key": "none", "timeout": 10 });
     let settings = json!({ "cache": true, "cache_params": { "type": "local" }, "telemetry": false });
-    sandbox.write("c.yaml", json!({ "model_list": [{ "model_name": "smol", "litellm_params": upstream }], "litellm_settings": settings }).to_string());
+    sandbox.write("c.yaml", json!({ "model_list": [{ "model_name": "small", "litellm_params": upstream }], "litellm_settings": settings }).to_string());
     let mut proxy = Command::new(installed("litellm/bin/litellm"));
     proxy.args(["--host", "127.0.0.1", "--port", &port, "--config"]).arg(sandbox.path("c.yaml"));
     proxy.env("LITELLM_LOCAL_MODEL_COST_MAP", "true").env("LITELLM_MASTER_KEY", "sk-test-only-master-key");
