@@ -6,3 +6,6 @@ extraArgs:
   # Longer than a boot, the driver and all the phases together.
   max-node-provision-time: 45m
   scale-down-unready-time: 45m
+  # A tainted node counts as on its way for its first 15 minutes, with or without the second taint, and then
+  # as unready. Where your release has this flag, set it above the time that a good node takes to pass.
+  # max-node-startup-time: 30m

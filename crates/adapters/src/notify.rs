@@ -66,6 +66,11 @@ fn body(kind: Kind, Change { id, alert, resolved }: &Change) -> Value {
                 .replace('<', "&lt;")
                 .replace('>', "&gt;")
                 .replace('@', "@\u{200b}");
+            // Mattermost renders Markdown whatever `mrkdwn` says, and both make links of bare addresses.
+            let text = text
+                .replace("](", "]\u{200b}(")
+                .replace("://", ":\u{200b}//")
+                .replace("www.", "www\u{200b}.");
             json!({"text": text, "mrkdwn": false, "unfurl_links": false, "unfurl_media": false})
         }
         Kind::Webhook => {
@@ -86,6 +91,9 @@ impl Receiver {
         headers: Headers,
         ca_file: Option<&Path>,
     ) -> Result<Self, String> {
+        if !url.contains("://") {
+            return Err("the URL begins with https:// or http://".into());
+        }
         let url = match kind {
             Kind::Alertmanager => format!(
                 "{}/api/v2/alerts",
@@ -141,13 +149,13 @@ mod tests {
     #[test]
     fn a_servers_words_page_nobody_and_an_end_is_never_before_its_start() {
         let (name, severity, summary) =
-            ("Zombie".into(), "critical".into(), "<!channel> @here <http://a|b>".into());
+            ("Zombie".into(), "critical".into(), "<!channel> @here <http://a|b> [a](b)".into());
         let alert =
             Alert { name, subject: String::new(), severity, summary, since: Timestamp::constant(60, 0) };
         let change = Change { id: 1, alert: &alert, resolved: Some(Timestamp::UNIX_EPOCH) };
         assert_eq!(
             body(Kind::Slack, &change)["text"],
-            "wattchdog, resolved: &lt;!channel&gt; @\u{200b}here &lt;http://a|b&gt;"
+            "wattchdog, resolved: &lt;!channel&gt; @\u{200b}here &lt;http:\u{200b}//a|b&gt; [a]\u{200b}(b)"
         );
         let sent = &body(Kind::Alertmanager, &change)[0];
         assert_eq!((&sent["endsAt"], sent["labels"].get("subject")), (&sent["startsAt"], None));

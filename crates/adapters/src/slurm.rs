@@ -16,7 +16,7 @@ pub struct SlurmNode {
 }
 
 /// `scontrol` has no JSON in every version. The reason is free text, on the last of the lines that matter.
-fn read(shown: &str) -> Option<Standing> {
+pub fn read(shown: &str) -> Option<Standing> {
     let field = |name: &str| shown.lines().find_map(|line| line.trim_start().strip_prefix(name));
     let state = field("State=")?.split(' ').next()?;
     let reason = field("Reason=").unwrap_or_default().trim_end();

@@ -33,7 +33,8 @@ impl Standing {
     /// How many cards it had, and the start of its boot's id.
     fn at_drain(&self) -> Option<(usize, &str)> {
         let (cards, boot) = self.reason.rsplit_once("; gpus=")?.1.split_once(" boot=")?;
-        Some((cards.parse().ok()?, boot))
+        // Slurm appends its own news, such as " : Not responding".
+        Some((cards.parse().ok()?, boot.split(' ').next()?))
     }
 }
 
@@ -144,6 +145,7 @@ mod tests {
             !resumes("xid.79 (lost); gpus=0 boot=a1", "a1ff", false)
                 && resumes("xid.79 (lost); gpus=0 boot=a1", "b2", false)
         );
+        assert!(!resumes("xid.79 (lost); gpus=0 boot=a1 : Not responding", "a1ff", false));
         let condemned = "ledger.condemned (condemn); gpus=0 boot=a1";
         assert!(
             !resumes(condemned, "a1", false)

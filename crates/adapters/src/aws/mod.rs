@@ -219,6 +219,9 @@ impl Errand<'_> {
                 (Some(Instance::Gone), _) => Ending::Done,
                 (Some(Instance::Ending), _) => Ending::Begun,
                 (Some(Instance::Running { is_tagged: true }), Err(failure)) => failure.clone().into(),
+                (_, Ok(Some((_, state)))) if state.ends_with(":Retained") => {
+                    Ending::Failed(format!("its group's lifecycle policy retains {id}"))
+                }
                 (_, Ok(Some((_, state)))) if state.starts_with("Terminat") => Ending::Begun,
                 (_, Ok(Some((_, state)))) if !state.starts_with("Detach") => {
                     let keep_size =

@@ -8,11 +8,13 @@ use aws_credential_types::Credentials;
 use aws_credential_types::provider::ProvideCredentials;
 use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningInstructions, SigningSettings, sign};
 use aws_sigv4::sign::v4::SigningParams;
+use aws_smithy_http_client::Connector;
 use aws_smithy_http_client::proxy::ProxyConfig;
 use aws_smithy_http_client::tls::Provider::Rustls;
 use aws_smithy_http_client::tls::rustls_provider::CryptoMode::Ring;
-use aws_smithy_http_client::{Builder, Connector};
-use aws_smithy_runtime_api::client::http::HttpConnector;
+use aws_smithy_runtime_api::client::http::{
+    HttpConnector, SharedHttpClient, SharedHttpConnector, http_client_fn,
+};
 use aws_smithy_types::body::SdkBody;
 use http_body_util::{BodyExt, Limited};
 use hyper::header::CONTENT_TYPE;
@@ -67,6 +69,23 @@ fn connector() -> Connector {
     Connector::builder().proxy_config(ProxyConfig::from_env()).tls_provider(Rustls(Ring)).build()
 }
 
+/// For STS and the other sources of credentials. The SDK's ready-made client for ring uses no proxy.
+fn client() -> SharedHttpClient {
+    http_client_fn(|settings, parts| {
+        let mut own = Connector::builder().proxy_config(ProxyConfig::from_env());
+        own.set_connector_settings(Some(settings.clone())).set_sleep_impl(parts.sleep_impl());
+        SharedHttpConnector::new(own.tls_provider(Rustls(Ring)).build())
+    })
+}
+
+fn domain(region: &str) -> &'static str {
+    match region.split('-').next() {
+        Some("cn") => "amazonaws.com.cn",
+        Some("eusc") => "amazonaws.eu",
+        _ => "amazonaws.com",
+    }
+}
+
 /// The text of the first element below `node` with this name.
 pub(super) fn text<'a>(node: roxmltree::Node<'a, '_>, name: &str) -> Option<&'a str> {
     node.descendants().find(|own| own.tag_name().name() == name)?.text().map(str::trim)
@@ -78,9 +97,13 @@ impl Query {
             let own = aws_config::environment::EnvironmentVariableRegionProvider::new();
             let region = aws_config::meta::region::RegionProviderChain::first_try(own)
                 .or_else(Region::new(region.to_owned()));
-            let http = Builder::new().tls_provider(Rustls(Ring)).build_https();
+
             (
-                aws_config::defaults(BehaviorVersion::latest()).http_client(http).region(region).load().await,
+                aws_config::defaults(BehaviorVersion::latest())
+                    .http_client(client())
+                    .region(region)
+                    .load()
+                    .await,
                 connector(),
             )
         };
@@ -166,10 +189,10 @@ impl Query {
         parameters: &Parameters,
     ) -> Result<(u16, String), String> {
         let (sdk, connector) = self.sdk(region).await;
-        let domain = if region.starts_with("cn-") { "amazonaws.com.cn" } else { "amazonaws.com" };
+
         let url = (std::env::var(service.endpoint_variable).ok().filter(|url| !url.is_empty()))
             .or(sdk.endpoint_url().map(String::from))
-            .unwrap_or_else(|| format!("https://{}.{region}.{domain}", service.name));
+            .unwrap_or_else(|| format!("https://{}.{region}.{}", service.name, domain(region)));
         let url = format!("{}/", url.trim_end_matches('/'));
         let mut body = url::form_urlencoded::Serializer::new(String::new());
         let body = body

@@ -9,7 +9,7 @@ use wattchdog_control::gate::Report;
 pub(super) const NODE_LIMIT: usize = 8 << 20;
 const CUT: &str = "\n[truncated]\n";
 
-pub(super) struct Sorter {
+pub struct Sorter {
     /// `None` for a short name that two nodes share.
     places: HashMap<String, Option<usize>>,
     pub reports: Vec<Report>,

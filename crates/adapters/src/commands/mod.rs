@@ -4,7 +4,7 @@
 //! and would die of SIGPIPE when we closed it.
 
 mod batch;
-mod labelled;
+pub mod labelled;
 mod restore;
 
 use std::fs::File;

@@ -55,6 +55,10 @@ fn of_status(server: Judged, status: u16, detail: String) -> Outcome {
         424 if server.engine == Some(Engine::Tgi) => Outcome::Failed(Fault::ServerError, detail),
         ..=499 | 501 | 505 | 511 => Outcome::Blind(Blindness::RequestRejected, detail),
         _ if says_overloaded(&detail) => Outcome::Blind(Blindness::Overloaded, detail),
+        // The model did generate, and llama.cpp could not parse what `max_tokens` had cut short.
+        _ if says(&detail, &["failed to parse input", "output that does not match the expected"]) => {
+            Outcome::Blind(Blindness::RequestRejected, detail)
+        }
         503 if says_loading(&detail) => Outcome::Loading(detail),
         // A bare 503 is how most servers shed load, so it takes plain words to make it a failure.
         503 if !server.says_dead
@@ -181,15 +185,13 @@ fn says(detail: &str, phrases: &[&str]) -> bool {
 }
 
 pub(super) fn says_loading(detail: &str) -> bool {
-    says(detail, &["loading", "starting", "initializing", "warming up"])
+    says(detail, &["loading", "starting", "initializing", "warming up", "currently scaling"])
         && !says(detail, &["error loading", "failed"])
 }
 
 fn says_overloaded(detail: &str) -> bool {
-    says(
-        detail,
-        &["overloaded", "queue is full", "queue full", "server busy", "too many requests", "rate limit"],
-    )
+    let full = ["queue is full", "queue full", "context size has been exceeded"];
+    says(detail, &["overloaded", "server busy", "too many requests", "rate limit"]) || says(detail, &full)
 }
 
 const TOKEN_COUNTS: &[&str] =

@@ -25,7 +25,8 @@ struct Reply {
 
 #[derive(Default, Deserialize)]
 struct Data {
-    result: Vec<Entry>,
+    /// Old servers send `null` for nothing.
+    result: Option<Vec<Entry>>,
 }
 
 #[derive(Deserialize)]
@@ -124,7 +125,7 @@ impl<'a> Pages<'a> {
             for warning in warnings {
                 self.note(format!("Prometheus warned: {}", excerpt(&warning, 300)));
             }
-            for entry in data.result {
+            for entry in data.result.unwrap_or_default() {
                 count += self.entry(entry, &within)?;
             }
         }

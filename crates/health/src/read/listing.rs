@@ -67,7 +67,9 @@ pub fn read(text: &str, case: &mut Case) -> bool {
     let most = links.values().map(|[up, _]| *up).max().unwrap_or(0);
     for (card, [up, _]) in links {
         case.cards[card].active_nvlinks = Some(up);
-        if up < most && up > 0 {
+        // An SXM card of 18 links has no bridge to lack, and keeps its links under MIG.
+        let is_sxm = |model: &str| most >= 18 && !model.contains("PCIe") && !model.contains("NVL");
+        if up < most && (up > 0 || case.cards[card].model.as_deref().is_some_and(is_sxm)) {
             case.note(
                 "nvlink.down",
                 Some(card),

@@ -145,6 +145,18 @@ fn a_profile_counts_gpus_lanes_and_links() {
         with(&Judge::default(), &[&report, &(links(0, "26.562 GB/s") + &links(1, "<inactive>"))]),
         "config: ok config"
     );
+    for (model, verdicts) in [("NVIDIA B200", "config: ok config"), ("NVIDIA H200 NVL", "ok: ok ok")] {
+        let (head, all) = (
+            |card| format!("GPU {card}: {model} (UUID: {})\n", uuid(card)),
+            "\t Link 0: 50 GB/s\n".repeat(18),
+        );
+        let links = format!(
+            "{}{all}{}NVML: Unable to retrieve NVLink information as all links are inActive\n",
+            head(0),
+            head(1)
+        );
+        assert_eq!(with(&Judge::default(), &[&links, &report]), verdicts);
+    }
 }
 
 #[test]

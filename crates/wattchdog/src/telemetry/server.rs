@@ -138,7 +138,10 @@ fn headers(args: &Server, address: &Address) -> Result<Headers> {
 fn refusal(name: &str, refusal: Refusal) -> Error {
     let (why, help) = match refusal {
         Refusal::TooMuch(why) => (why, "even the shortest page is too much; narrow it with --selector"),
-        Refusal::Denied(why) => (why, "give --bearer-token-file, user:password@ in the URL, or --header"),
+        Refusal::Denied(why) => (
+            why,
+            "give --bearer-token-file, user:password@ in the URL, or --header; on AWS, --sigv4-region needs aps:QueryMetrics and aps:GetLabels",
+        ),
         Refusal::BadQuery(why) => (why, "a selector is a metric and {labels}, with no function or range"),
         Refusal::NotPrometheus(why) => (why, "give the URL under which /api/v1/query is served"),
         Refusal::Unavailable(why) => (why, "it was asked four times; try again later"),

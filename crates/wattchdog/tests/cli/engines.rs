@@ -192,7 +192,10 @@ fn sleeping_models_are_left_asleep() {
     let router = server(&[("/v1/models", ok(unloaded)), ("/props", ok(json!({ "role": "router" })))]);
     let old_vllm = Mock::vllm();
     old_vllm.set("/is_sleeping", ok(json!({ "is_sleeping": true })));
-    for mock in [&vllm, &old_vllm, &llama, &router, &ollama(json!([]))] {
+    let paused = Mock::vllm();
+    paused.set("/metrics", ok("vllm:engine_sleep_state{sleep_state=\"awake\"} 1.0\n"));
+    paused.set("/is_paused", ok(json!({ "is_paused": true })));
+    for mock in [&vllm, &old_vllm, &paused, &llama, &router, &ollama(json!([]))] {
         let (code, found) = probe(mock, &[]);
         assert_eq!((code, &found["verdict"]), (3, &json!("asleep")));
         assert_eq!(mock.asked(CHAT).len() + mock.asked("/api/generate").len(), 0);

@@ -107,19 +107,23 @@ fn example(script: &str, tool: &str, stand_in: &str, input: &str) -> (Option<i32
 
 #[test]
 fn the_example_commands_reach_every_instance_and_fail_if_one_does() {
-    let listing = "case $* in *'instances list'*grouped*) echo a zones/z/instanceGroupManagers/pool ;; *'instances list'*gone*) ;; *'instances list'*) echo a ;; esac";
-    let (status, calls) = example(
-        "terminate-gcp",
-        "gcloud",
-        listing,
-        "a\tgce://p/z/stuck\nb\tgce://p/z/grouped\nc\tgce://p/z/gone\nd\tgce://p/z/lone\n",
-    );
-    assert_eq!((status, calls.lines().count()), (Some(1), 6), "{calls}");
-    assert!(
-        calls.contains("recreate-instances pool --instances grouped --zone z")
-            && calls.contains("instances delete lone"),
-        "{calls}"
-    );
+    let gcloud = "case $* in
+        *describe*gone*) echo \"The resource 'projects/p/zones/z/instances/gone' was not found\" >&2; exit 1 ;;
+        *describe*grouped* | *describe*stray*) echo zones/z/instanceGroupManagers/pool ;;
+        *recreate*grouped*) echo SUCCESS ;;
+        *recreate*) echo MEMBER_NOT_FOUND ;;
+    esac";
+    let on_gcp = |names: &[&str]| {
+        let lines = String::from_iter(names.iter().map(|name| format!("a\tgce://p/z/{name}\n")));
+        example("terminate-gcp", "gcloud", gcloud, &lines)
+    };
+    let (status, calls) = on_gcp(&["grouped", "gone", "lone"]);
+    assert_eq!((status, calls.lines().count()), (Some(0), 5), "{calls}");
+    assert!(calls.contains("recreate-instances pool --instances grouped --zone z"), "{calls}");
+    for failing in ["stuck", "stray"] {
+        let (status, calls) = on_gcp(&[failing, "lone"]);
+        assert!(status == Some(1) && calls.contains("instances delete lone"), "{calls}");
+    }
     let (status, calls) = example("report-gcp", "gcloud", "", "a\tgce://p/z/one\ta, b=c\n");
     assert!(status == Some(0) && calls.contains("report-host-as-faulty one --project p --zone z"), "{calls}");
 
@@ -136,6 +140,14 @@ fn the_example_commands_reach_every_instance_and_fail_if_one_does() {
             && calls.contains("vm delete --yes --ids /subscriptions/s/"),
         "{calls}"
     );
+
+    let member = format!("a\t{group}/virtualMachineScaleSets/set/virtualMachines/3\n");
+    for (said, status) in [("3 is not an active Virtual Machine Scale Set VM instanceId", 0), ("Denied", 1)] {
+        assert_eq!(
+            example("terminate-azure", "az", &format!("echo {said} >&2; exit 1"), &member).0,
+            Some(status)
+        );
+    }
 
     let (status, calls) = example("terminate-oci", "oci", "", "a\toci://ocid1.instance.oc1.a\nb\t\n");
     assert!(

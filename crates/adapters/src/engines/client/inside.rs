@@ -1,5 +1,7 @@
 //! The free checks that differ by engine: counters, and whether the model is asleep.
 
+use std::cell::Cell;
+
 use jiff::Timestamp;
 use tokio::time::Instant;
 use wattchdog_control::evidence::Reading;
@@ -34,15 +36,22 @@ impl EngineClient {
         }
     }
 
-    /// Without its sleep gauge, only a route of its development mode can say that it sleeps.
+    /// Only routes of its development mode can say that it is paused or, without its gauge, that it sleeps.
     async fn inside_vllm(&self, deadline: Instant) -> Inside {
         let mut inside = self.read_counters(Engine::Vllm, deadline).await;
-        if inside.asleep.is_none()
-            && !self.missing.sleep_route.get()
-            && let Ok(reply) = self.get("/is_sleeping", deadline).await
-        {
-            inside.asleep = reply.json()["is_sleeping"].as_bool();
-            self.missing.sleep_route.set(reply.status == 404);
+        let ask = async |what: &str, is_missing: &Cell<bool>| {
+            if is_missing.get() {
+                return None;
+            }
+            let reply = self.get(&format!("/{what}"), deadline).await.ok()?;
+            is_missing.set(reply.status == 404);
+            reply.json()[what].as_bool()
+        };
+        if inside.asleep.is_none() {
+            inside.asleep = ask("is_sleeping", &self.missing.sleep_route).await;
+        }
+        if inside.asleep != Some(true) {
+            inside.asleep = ask("is_paused", &self.missing.pause_route).await.or(inside.asleep);
         }
         inside
     }

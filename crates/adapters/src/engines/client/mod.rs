@@ -93,6 +93,7 @@ struct Missing {
     free_routes: Cell<usize>,
     metrics_routes: Cell<usize>,
     sleep_route: Cell<bool>,
+    pause_route: Cell<bool>,
 }
 
 #[derive(Default)]
