@@ -47,23 +47,23 @@ tests:
             exp_annotations: {summary: "Restores did not help a, and are off until it is armed."}
   - interval: 1m
     input_series:
-      - {series: 'wattchdog_stand_down_age_seconds{scope="fleet"}', values: 0+60x300}
+      - {series: 'wattchdog_alert{alert="LongStandDown"}', values: _x245 1x10}
     alert_rule_test:
       - {alertname: WattchdogLongStandDown, eval_time: 4h}
       - alertname: WattchdogLongStandDown
         eval_time: 250m
         exp_alerts:
-          - exp_labels: {scope: fleet, severity: warning}
-            exp_annotations: {summary: "A stand-down (fleet) has lasted over 4 hours."}
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "The fleet has been disarmed for over 4 hours."}
   - interval: 1m
     input_series:
-      - {series: 'wattchdog_gate_breaker_tripped{gate="gate"}', values: 0 0 1 1}
+      - {series: 'wattchdog_alert{alert="BreakerTripped",subject="gate"}', values: _ _ 1 1}
     alert_rule_test:
       - {alertname: WattchdogBreakerTripped, eval_time: 1m}
       - alertname: WattchdogBreakerTripped
         eval_time: 3m
         exp_alerts:
-          - exp_labels: {gate: gate, severity: critical}
+          - exp_labels: {subject: gate, severity: critical}
             exp_annotations: {summary: "The breaker of gate has tripped, and waits for an operator."}
   - interval: 1m
     input_series:

@@ -1,4 +1,5 @@
 # For Prometheus. They expect the job to be named wattchdog. Every replica says the same, hence `max`.
+# Their names and labels are those that [[notify]] sends, so Alertmanager keeps one of each.
 groups:
   - name: wattchdog
     rules:
@@ -24,15 +25,15 @@ groups:
         annotations:
           summary: "Restores did not help {{ $labels.subject }}, and are off until it is armed."
       - alert: WattchdogLongStandDown
-        expr: max by (scope) (wattchdog_stand_down_age_seconds) > 4 * 3600
+        expr: max by (subject) (wattchdog_alert{alert="LongStandDown"})
         labels: {severity: warning}
         annotations:
-          summary: "A stand-down ({{ $labels.scope }}) has lasted over 4 hours."
+          summary: "{{ or $labels.subject `The fleet` }} has been disarmed for over 4 hours."
       - alert: WattchdogBreakerTripped
-        expr: max by (gate) (wattchdog_gate_breaker_tripped) == 1
+        expr: max by (subject) (wattchdog_alert{alert="BreakerTripped"})
         labels: {severity: critical}
         annotations:
-          summary: "The breaker of {{ $labels.gate }} has tripped, and waits for an operator."
+          summary: "The breaker of {{ $labels.subject }} has tripped, and waits for an operator."
       - alert: WattchdogQuiet
         expr: absent(up{job="wattchdog"} == 1)
         for: 5m
@@ -40,7 +41,7 @@ groups:
         annotations:
           summary: "No wattchdog answers, so nothing is restored and new nodes wait."
       - alert: WattchdogWatcherDied
-        expr: max(wattchdog_alert{alert="WatcherDied"})
+        expr: max by (subject) (wattchdog_alert{alert="WatcherDied"})
         for: 5m
         labels: {severity: critical}
         annotations:

@@ -47,7 +47,7 @@ fn a_zombie_reaches_alertmanager_by_both_ways_and_then_resolves() {
     sandbox.write(
         "a.toml",
         format!(
-            "listen = '127.0.0.1:0'\n[[notify]]\nkind = 'alertmanager'\nurl = '{address}'\n[[watch]]\n{watch}"
+            "listen = '127.0.0.1:0'\n[[notify]]\nkind = 'alertmanager'\nurl = 'http://{address}'\n[[watch]]\n{watch}"
         ),
     );
     let service = sandbox.start(&["run", "--config", "a.toml"]);
@@ -67,13 +67,14 @@ fn a_zombie_reaches_alertmanager_by_both_ways_and_then_resolves() {
     };
     service.wait_for("probe.healthy");
     server.set(CHAT, status(500));
-    assert!(comes_true(|| heard("firing")), "{}", service.output());
+    let told = || json!(Vec::from_iter(pager.asked("/page").into_iter().map(|own| own.body)));
+    assert!(comes_true(|| heard("firing")), "{}", told());
     sandbox.write(
         "metrics",
         curl(&format!("{}/metrics", service.said("Pages: ")), None).output().unwrap().stdout,
     );
     server.set(CHAT, completion("Hi"));
-    assert!(comes_true(|| heard("resolved")), "{}", service.output());
+    assert!(comes_true(|| heard("resolved")), "{}", told());
 
     let page = std::fs::File::open(sandbox.path("metrics")).unwrap();
     assert!(Command::new("promtool").args(["check", "metrics"]).stdin(page).status().unwrap().success());

@@ -28,9 +28,9 @@ impl StandDown {
         self.subject.as_deref().is_none_or(|named| named == subject)
     }
 
-    /// A pod is covered by its workload's name too.
-    pub fn covers_pod(&self, subject: &str, workload: Option<&str>) -> bool {
-        self.covers(subject) || workload.is_some_and(|workload| self.covers(workload))
+    /// A server is covered by its workload's name and its node's too.
+    pub fn covers_server(&self, subject: &str, wholes: [&Option<String>; 2]) -> bool {
+        self.covers(subject) || wholes.into_iter().flatten().any(|whole| self.covers(whole))
     }
 
     /// Of those in force, the one that ends last.

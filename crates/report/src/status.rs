@@ -79,7 +79,7 @@ impl Subject {
         let Standing { name, workload, node, url, may_restore, watcher, snapshot, updated, gave_up } =
             standing;
         let stand_down = StandDown::longest(
-            stand_downs.iter().filter(|stand_down| stand_down.covers_pod(&name, workload.as_deref())),
+            stand_downs.iter().filter(|stand_down| stand_down.covers_server(&name, [&workload, &node])),
             now,
         );
         // A stand-down begins and ends by the clock, and the watcher hears of it at its next tick.

@@ -12,7 +12,7 @@ use wattchdog_control::sentinel::State;
 use wattchdog_text::display::{count, excerpt};
 use wattchdog_text::duration::show;
 
-use crate::store::{Standing, Watcher};
+use crate::store::{REMOVED, Standing, Watcher};
 
 pub const LONG_STAND_DOWN: Duration = Duration::from_secs(4 * 3600);
 
@@ -49,6 +49,8 @@ pub struct Survey {
     pub subjects: Vec<Standing>,
     /// Those restored a moment ago, which may be well again between two looks.
     pub restored: Vec<String>,
+    /// Those whose restore no completion has confirmed. Neither list has an operator's rehearsals.
+    pub unconfirmed: Vec<String>,
     pub stand_downs: Vec<StandDown>,
     pub gates: Vec<GateSummary>,
     /// The costliest source of periodic waste, in words.
@@ -57,14 +59,10 @@ pub struct Survey {
 }
 
 const ZOMBIE: &str = "Zombie";
+const SPENT: &str = "BudgetSpent";
 const BLIND: &str = "ProbeBlind";
 
 impl Standing {
-    /// It has been convicted, or restored and not confirmed.
-    pub fn is_zombie(&self) -> bool {
-        self.snapshot.refusal.is_some() || matches!(self.snapshot.state, State::Restoring | State::Recovering)
-    }
-
     pub fn is_over_budget(&self) -> bool {
         self.snapshot.refusal.as_ref().is_some_and(|why| why.starts_with("the budget"))
     }
@@ -92,7 +90,8 @@ impl Survey {
             all.entry((!is_critical, new.name.clone(), new.subject.clone())).or_insert(old.unwrap_or(new));
         };
         for standing in self.subjects.iter().filter(|own| {
-            own.watcher != Watcher::Stopped || firing.iter().any(|old| old.subject == own.key())
+            own.watcher != Watcher::Stopped
+                || own.snapshot.detail != REMOVED && firing.iter().any(|old| old.subject == own.key())
         }) {
             let (Standing { name, snapshot, .. }, key) = (standing, standing.key());
             // A restart of ours, or a stand-down, is no recovery: only a verdict is.
@@ -108,7 +107,8 @@ impl Survey {
                     .cloned(),
             )
             .join("; ");
-            if standing.is_zombie() || self.restored.contains(name) || lasts(ZOMBIE) {
+            let is_restored = self.restored.contains(name);
+            if snapshot.refusal.is_some() || is_restored || self.unconfirmed.contains(name) || lasts(ZOMBIE) {
                 let what =
                     if snapshot.refusal.is_some() { "is not being restored" } else { "is being restored" };
                 raise(ZOMBIE, key, true, format!("{name} completes nothing, and {what}. {detail}"));
@@ -116,8 +116,8 @@ impl Survey {
             if snapshot.state == State::Blind || lasts(BLIND) && snapshot.state != State::Failing {
                 raise(BLIND, key, false, format!("our probe says nothing of {name}: {detail}"));
             }
-            if standing.is_over_budget() {
-                raise("BudgetSpent", key, true, format!("{name} is not being restored: {detail}"));
+            if standing.is_over_budget() || lasts(SPENT) && !is_restored && snapshot.refusal.is_none() {
+                raise(SPENT, key, true, format!("{name} is not being restored: {detail}"));
             }
             if standing.gave_up {
                 raise(
@@ -178,7 +178,7 @@ impl Survey {
             }
             if *over_budget > 0 && *watcher != Watcher::Stopped {
                 raise(
-                    "BudgetSpent",
+                    SPENT,
                     name,
                     true,
                     format!("the gate's budget is spent, with {} waiting", count(*over_budget, "node")),

@@ -104,7 +104,7 @@ impl<St: Store + 'static, W: World + 'static, S: Server + 'static> Service<St, W
                 self.world.warn(&format!("the store cannot be used: {error}"));
             }
             failing = result.is_err();
-            sleep(St::PULSE).await;
+            sleep(self.store.beat()).await;
         }
     }
 

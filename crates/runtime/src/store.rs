@@ -23,7 +23,7 @@ pub type Result<T> = std::result::Result<T, StoreError>;
 /// One watcher's session. Dropping it without [`Store::resign`] is a crash.
 pub trait Store {
     /// How often to renew or seek leases, and to collect requests.
-    const PULSE: Duration;
+    fn beat(&self) -> Duration;
 
     /// Takes each subject that is free, whose watcher has died, or whose watcher only reports
     /// while we could restore. The answers are in the order of `wanted`.
@@ -217,10 +217,12 @@ pub struct Standing {
 
 impl Standing {
     pub fn answers_to(&self, name: &str) -> bool {
-        self.name == name || self.workload.as_deref() == Some(name)
+        [Some(&*self.name), self.workload.as_deref(), self.node.as_deref()].contains(&Some(name))
     }
 }
 
+/// The `detail` of a subject that a reload has dropped.
+pub const REMOVED: &str = "the config no longer has it";
 /// The `detail` of a pod that stays only for its restore to be confirmed.
 pub const DEPARTED: &str = "the pod has gone, and the next one's first completion will confirm the restore";
 

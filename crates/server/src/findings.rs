@@ -24,7 +24,7 @@ pub struct Digest {
     /// The costliest source in words, and the watts of all.
     pub waste: Option<String>,
     pub waste_w: Option<f64>,
-    /// Each priced server's name, its probe's joules and its probes' watts.
+    /// Each priced server's name (a pod's workload's), its probe's joules and its probes' watts.
     pub prices: Vec<(String, f64, f64)>,
 }
 

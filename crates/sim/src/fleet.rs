@@ -134,6 +134,12 @@ impl Fleet {
         self.scene.announced.borrow().clone()
     }
 
+    /// The same, which is then forgotten with the journal, so that a year takes little memory.
+    pub fn take_announced(&self) -> Vec<Record> {
+        self.store.forget_journal();
+        self.scene.announced.take()
+    }
+
     /// Each of an operator's calls returns whether the store took it.
     pub async fn disarm(&self, subject: Option<&str>, length: Duration, reason: &str) -> bool {
         let (subject, reason) = (subject.map(str::to_owned), Some(reason.to_owned()));
@@ -179,6 +185,7 @@ impl WatcherHandle {
     }
 
     pub fn is_dead(&self) -> bool {
+        assert!(self.fuse.is_blown() || !self.task.is_finished(), "it has panicked");
         self.fuse.is_blown()
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! Nothing here reads the real time, so a scenario plays the same way each time it is run.
 
+pub mod campaign;
 mod clock;
 pub mod demo;
 mod fleet;
@@ -11,10 +12,12 @@ pub mod power;
 mod server;
 pub mod stage;
 mod store;
+mod weather;
 
 pub use fleet::{Fleet, WatcherHandle, simulate};
 pub use server::{Condition, Fact, Machine, Plant};
 pub use store::MemoryStore;
+pub use weather::{LATEST, Weather};
 
 use std::time::Duration;
 

@@ -57,6 +57,8 @@ pub struct Plant {
     pub stuck_lane: bool,
     /// The metrics page takes this long, as llama.cpp's does during a long prefill.
     pub metrics_delay: Duration,
+    /// A completion that passes takes this much longer.
+    pub lateness: Duration,
     /// The free route says "not ready", whatever the condition.
     pub says_not_ready: bool,
     /// The free checks cannot tell whether it is asleep.
@@ -80,6 +82,7 @@ impl Default for Plant {
             tokens_per_minute: 0.0,
             stuck_lane: false,
             metrics_delay: Duration::ZERO,
+            lateness: Duration::ZERO,
             says_not_ready: false,
             hides_sleep: false,
             wakes: false,
@@ -159,6 +162,10 @@ impl Machine {
 
     pub fn facts(&self) -> Vec<Fact> {
         self.inner.borrow().facts.clone()
+    }
+
+    pub fn forget_facts(&self) {
+        self.inner.borrow_mut().facts.clear();
     }
 
     pub fn probes(&self) -> Vec<Duration> {
@@ -269,11 +276,13 @@ impl Machine {
 
     async fn complete(&self) -> ProbeReport {
         use Condition::*;
-        let Plant { condition, model, .. } = self.plant();
+        let Plant { condition, model, lateness, .. } = self.plant();
         self.note(Fact::Probe { at: self.clock.elapsed(), met: condition });
         let failed = |fault, detail: &str| Outcome::Failed(fault, detail.into());
         let (took, outcome) = match condition {
-            Healthy | Asleep => (COMPLETION, Outcome::Passed { tokens: Some(PROBE_TOKENS as u64) }),
+            Healthy | Asleep => {
+                (COMPLETION + lateness, Outcome::Passed { tokens: Some(PROBE_TOKENS as u64) })
+            }
             Saturated | Zombie | Mute => {
                 (PROBE_TIMEOUT, failed(Fault::Timeout, "the completion timed out after 1m"))
             }

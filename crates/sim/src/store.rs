@@ -18,6 +18,7 @@ use wattchdog_runtime::store::{
 };
 use wattchdog_runtime::{Desk, Store};
 
+use crate::Weather;
 use crate::fuse::Fuse;
 
 #[derive(Clone, Default)]
@@ -26,6 +27,7 @@ pub struct MemoryStore(Rc<RefCell<Tables>>);
 #[derive(Default)]
 struct Tables {
     down: bool,
+    weather: Weather,
     after_permit: Option<Box<dyn FnOnce()>>,
     writes: u64,
     watchers: Vec<(String, Rc<Fuse>)>,
@@ -72,6 +74,15 @@ impl MemoryStore {
         MemorySession { store: self.clone(), id: watchers.len() - 1, fuse }
     }
 
+    /// Of the watchers' calls.
+    pub fn weather(&self) -> Weather {
+        self.0.borrow().weather.clone()
+    }
+
+    pub(crate) fn forget_journal(&self) {
+        self.0.borrow_mut().journal.clear();
+    }
+
     /// While it is down, every call fails.
     pub fn set_down(&self, down: bool) {
         self.0.borrow_mut().down = down;
@@ -115,9 +126,13 @@ impl Tables {
 
     fn orders(&self, subject: &str) -> Orders {
         let Row { serial, unconfirmed_restores, in_outage, .. } = self.subjects[subject];
-        let workload = self.workloads.get(subject).map(String::as_str);
-        let stand_downs =
-            self.stand_downs.iter().filter(|own| own.covers_pod(subject, workload)).cloned().collect();
+        let Claim { workload, node, .. } = &self.subjects[subject].claim;
+        let stand_downs = self
+            .stand_downs
+            .iter()
+            .filter(|own| own.covers_server(subject, [workload, node]))
+            .cloned()
+            .collect();
         let waiting = |row: &&Row| {
             row.in_outage
                 && row.snapshot.state == State::Failing
@@ -147,8 +162,10 @@ impl Tables {
     }
 
     fn in_scope(&mut self, subject: Option<&str>) -> impl Iterator<Item = &mut Row> {
-        let is_meant =
-            |name: &str, row: &Row| name == row.claim.name || Some(name) == row.claim.workload.as_deref();
+        let is_meant = |name: &str, row: &Row| {
+            [Some(&*row.claim.name), row.claim.workload.as_deref(), row.claim.node.as_deref()]
+                .contains(&Some(name))
+        };
         self.subjects.values_mut().filter(move |row| subject.is_none_or(|name| is_meant(name, row)))
     }
 
@@ -335,19 +352,26 @@ impl MemorySession {
     }
 
     async fn transact<T>(&self, body: impl FnOnce(&mut Tables) -> Result<T>) -> Result<T> {
-        self.fuse.around(async { body(&mut *self.store.tables()?) }).await
+        let call = async { body(&mut *self.store.tables()?) };
+        let reply = self.fuse.around(self.store.weather().carry(call)).await;
+        reply.unwrap_or_else(|| Err(StoreError::Failed("the connection was reset".into())))
     }
 }
 
 impl Drop for MemorySession {
     fn drop(&mut self) {
-        self.fuse.blow();
+        // A panic must not pass for one of the scenario's crashes.
+        if !std::thread::panicking() {
+            self.fuse.blow();
+        }
     }
 }
 
 impl Store for MemorySession {
     /// Slower than a real store's, or pulses would be most of what is simulated.
-    const PULSE: Duration = Duration::from_secs(20);
+    fn beat(&self) -> Duration {
+        self.store.weather().beat(Duration::from_secs(20))
+    }
 
     async fn claim(&self, now: Moment, wanted: &[&Claim]) -> Result<Vec<Claimed>> {
         self.transact(|tables| Ok(wanted.iter().map(|claim| tables.claim(self.id, now, claim)).collect()))

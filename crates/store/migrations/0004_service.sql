@@ -4,6 +4,7 @@
 ALTER TABLE subjects ADD COLUMN node TEXT;
 ALTER TABLE subjects ADD COLUMN probe_price BIGINT;
 ALTER TABLE actions ADD COLUMN node TEXT;
+ALTER TABLE actions ADD COLUMN by_hand BIGINT NOT NULL DEFAULT 0;
 CREATE INDEX actions_by_node ON actions (node, id) WHERE node IS NOT NULL;
 CREATE INDEX actions_by_time ON actions (started_at);
 

@@ -53,9 +53,16 @@ impl SqlStore {
         more: &Survey,
     ) -> crate::Result<Vec<(Alert, bool)>> {
         let lately = now.wall.as_microsecond() - micros(JUST_RESTORED);
-        let restored = sqlx::query_scalar("SELECT subject FROM actions WHERE started_at > $1").bind(lately);
+        let restored =
+            sqlx::query_scalar("SELECT subject FROM actions WHERE started_at > $1 AND by_hand = 0")
+                .bind(lately);
+        let unconfirmed = sqlx::query_scalar(
+            "SELECT name FROM subjects JOIN actions ON actions.id = last_restore
+             WHERE state IN ('restoring', 'recovering') AND by_hand = 0",
+        );
         let survey = Survey {
             restored: restored.fetch_all(&mut *connection).await?,
+            unconfirmed: unconfirmed.fetch_all(&mut *connection).await?,
             subjects: self.troubled(connection, lately).await?,
             stand_downs: rows::stand_downs(connection, None).await?,
             gates: self.summaries(connection).await?,

@@ -73,14 +73,15 @@ impl Session {
 /// Returns the new action's id.
 async fn spend(tx: &mut AnyConnection, lease: &Lease, now: Moment, request: &Request) -> Result<i64> {
     let row = sqlx::query(
-        "INSERT INTO actions (kind, subject, epoch, started_at, started_boot, started_uptime, time_limit, workload, node)
-         VALUES ('restore', $1, $2, $3, $4, $5, $6, (SELECT workload FROM subjects WHERE name = $1),
+        "INSERT INTO actions (kind, subject, epoch, started_at, started_boot, started_uptime, time_limit, by_hand, workload, node)
+         VALUES ('restore', $1, $2, $3, $4, $5, $6, $7, (SELECT workload FROM subjects WHERE name = $1),
              (SELECT node FROM subjects WHERE name = $1)) RETURNING id",
     )
     .bind(lease.subject.as_str())
     .bind(lease.epoch)
     .bind_moment(now)
     .bind(micros(request.time_limit))
+.bind(i64::from(matches!(request.grounds, Grounds::Operator { .. })))
     .fetch_one(&mut *tx)
     .await?;
     let action = Fields(&row).int("id")?;

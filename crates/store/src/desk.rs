@@ -26,7 +26,7 @@ impl Desk for SqlStore {
             .bind(reason.as_deref().map(storable))
             .execute(&mut *tx)
             .await?;
-            let tell = "UPDATE subjects SET serial = serial + 1 WHERE coalesce($1, name) IN (name, workload)";
+            let tell = "UPDATE subjects SET serial = serial + 1 WHERE coalesce($1, name) IN (name, workload, node)";
             sqlx::query(tell).bind(subject.clone()).execute(&mut *tx).await?;
             rows::append(&mut tx, &journal::disarmed(stand_down).about(subject.as_deref(), *since)).await?;
             Ok(tx.commit().await?)
@@ -45,10 +45,10 @@ impl Desk for SqlStore {
             }
             lifted.retain(|stand_down| !stand_down.remaining(now).is_zero());
 
-            let stopped = "SELECT name FROM subjects WHERE gave_up = 1 AND coalesce($1, name) IN (name, workload)";
+            let stopped = "SELECT name FROM subjects WHERE gave_up = 1 AND coalesce($1, name) IN (name, workload, node)";
             let mut resumed: Vec<String> = sqlx::query_scalar(stopped).bind(subject.clone()).fetch_all(&mut *tx).await?;
             resumed.sort();
-            let tell = "UPDATE subjects SET serial = serial + 1, gave_up = 0, unconfirmed_restores = 0 WHERE coalesce($1, name) IN (name, workload)";
+            let tell = "UPDATE subjects SET serial = serial + 1, gave_up = 0, unconfirmed_restores = 0 WHERE coalesce($1, name) IN (name, workload, node)";
             sqlx::query(tell).bind(subject).execute(&mut *tx).await?;
             pods::sweep(&mut tx).await?;
 

@@ -8,7 +8,7 @@ use wattchdog_control::authority::Unfinished;
 use wattchdog_control::orders::{Orders, StandDown};
 use wattchdog_control::sentinel::{Snapshot, State};
 use wattchdog_runtime::journal;
-use wattchdog_runtime::store::{Claim, Claimed, Lease, Tenure, Watcher};
+use wattchdog_runtime::store::{Claim, Claimed, Lease, REMOVED, Tenure, Watcher};
 
 use crate::rows::{self, Fields};
 use crate::{Result, Session, liveness, pods};
@@ -82,7 +82,7 @@ impl Session {
         if (&url, &recipe) != (&claim.url, &claim.recipe) {
             let snapshot = Snapshot { state: State::Starting, memory: memory.clone(), ..stored };
             rows::save_snapshot(tx, &claim.name, now, &snapshot).await?;
-            sqlx::query("UPDATE subjects SET url = $1, recipe = $2 WHERE name = $3")
+            sqlx::query("UPDATE subjects SET url = $1, recipe = $2, probe_price = NULL WHERE name = $3")
                 .bind(claim.url.as_str())
                 .bind(claim.recipe.as_str())
                 .bind(claim.name.as_str())
@@ -96,7 +96,9 @@ impl Session {
                 serial: row.int("serial")?,
                 stand_downs: stand_downs
                     .iter()
-                    .filter(|stand_down| stand_down.covers_pod(&claim.name, claim.workload.as_deref()))
+                    .filter(|stand_down| {
+                        stand_down.covers_server(&claim.name, [&claim.workload, &claim.node])
+                    })
                     .cloned()
                     .collect(),
                 unconfirmed_restores: row.count("unconfirmed_restores")?,
@@ -113,7 +115,8 @@ impl Session {
         let ours: Vec<String> = ours.bind(self.id).fetch_all(&mut *tx).await?;
         for name in ours.into_iter().filter(|name| !kept.contains(&name.as_str())) {
             rows::append(&mut tx, &journal::stopped().about(name.as_str(), now)).await?;
-            sqlx::query("UPDATE subjects SET watcher = NULL WHERE name = $1")
+            sqlx::query("UPDATE subjects SET watcher = NULL, detail = $1 WHERE name = $2")
+                .bind(REMOVED)
                 .bind(name)
                 .execute(&mut *tx)
                 .await?;

@@ -225,7 +225,8 @@ pub(crate) async fn stand_downs(
     let query = match subject {
         Some(subject) => sqlx::query(
             "SELECT * FROM stand_downs WHERE closed_at IS NULL
-                 AND (subject IS NULL OR subject IN ($1, (SELECT workload FROM subjects WHERE name = $1))) ORDER BY id",
+                 AND (subject IS NULL OR subject IN ($1, (SELECT workload FROM subjects WHERE name = $1),
+                     (SELECT node FROM subjects WHERE name = $1))) ORDER BY id",
         )
         .bind(subject),
         None => sqlx::query("SELECT * FROM stand_downs WHERE closed_at IS NULL ORDER BY id"),

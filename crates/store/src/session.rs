@@ -67,7 +67,7 @@ impl Session {
         sqlx::query(
             "SELECT serial, unconfirmed_restores, gave_up, in_outage, workload, node, probe_price,
                  (SELECT count(*) FROM stand_downs WHERE closed_at IS NULL AND subject IS NULL)
-                 + (SELECT count(*) FROM stand_downs WHERE closed_at IS NULL AND subject IN ($1, workload)) AS stand_downs
+                 + (SELECT count(*) FROM stand_downs WHERE closed_at IS NULL AND subject IN ($1, workload, node)) AS stand_downs
              FROM subjects WHERE name = $1 AND watcher = $2 AND epoch = $3",
         )
         .bind(lease.subject.as_str())
@@ -100,7 +100,9 @@ impl Session {
 }
 
 impl Store for Session {
-    const PULSE: Duration = Duration::from_secs(1);
+    fn beat(&self) -> Duration {
+        Duration::from_secs(1)
+    }
 
     async fn claim(&self, now: Moment, wanted: &[&Claim]) -> store::Result<Vec<Claimed>> {
         run(self.take_leases(now, wanted)).await

@@ -27,7 +27,7 @@ pub(super) struct Breaker {
     pub unsettled: BTreeMap<Uid, (Option<Ticket>, i64)>,
     /// Nodes that have just failed without a card to blame, and whether each is to be replaced.
     pub strays: Vec<(Uid, bool)>,
-    /// Nodes that have gone and are not forgotten yet.
+    /// Nodes that have gone, and may be due to be forgotten.
     pub departed: BTreeSet<Uid>,
 }
 
@@ -45,8 +45,8 @@ impl Breaker {
         self.trials.last_key_value().map_or(0, |(place, _)| *place)
     }
 
-    pub fn needs(&self, dossier: &Dossier) -> bool {
-        dossier.flags.is_suspended || dossier.trial.is_some_and(|(place, _)| place + HISTORY > self.latest())
+    pub fn is_history(&self, dossier: &Dossier) -> bool {
+        dossier.trial.is_some_and(|(place, _)| place + HISTORY > self.latest())
     }
 
     /// The worst run of starts around `place`, if too many of them failed. Every run that holds it is
@@ -73,6 +73,8 @@ impl Gate {
         let place = self.breaker.latest() + 1;
         self.breaker.trials.insert(place, uid.clone());
         self.edit(uid).trial = Some((place, Outcome::Pending));
+        let oldest = self.breaker.trials.get(&(place - HISTORY));
+        self.breaker.departed.extend(oldest.filter(|uid| self.entries[*uid].dossier.flags.is_gone).cloned());
     }
 
     /// `None` takes it out of the count.
@@ -84,6 +86,7 @@ impl Gate {
         self.edit(uid).trial = outcome.map(|outcome| (place, outcome));
         if outcome.is_none() {
             self.breaker.trials.remove(&place);
+            self.breaker.departed.extend(self.entries[uid].dossier.flags.is_gone.then(|| uid.clone()));
         }
     }
 

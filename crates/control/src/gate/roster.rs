@@ -260,16 +260,20 @@ impl Gate {
 
     /// Drops the nodes that have gone, once neither the breaker nor a termination needs them.
     pub(super) fn prune(&mut self) {
+        // One that is kept only as history comes up again when it drops out of that.
+        let mut departed = std::mem::take(&mut self.breaker.departed);
+        departed.retain(|uid| !self.breaker.is_history(&self.entries[uid].dossier));
+        self.breaker.departed = departed;
         let is_done = |uid: &&Uid| {
             let dossier = &self.entries[*uid].dossier;
             dossier.flags.is_gone
                 && dossier.state != State::Terminating
-                && !self.breaker.needs(dossier)
+                && !dossier.flags.is_suspended
                 && !self.edited.contains(uid)
         };
         for uid in Vec::from_iter(self.breaker.departed.iter().filter(is_done).cloned()) {
             self.count(&uid, None);
-            self.identify(&uid, Vec::new());
+            self.set_cards(&uid, Vec::new());
             self.breaker.departed.remove(&uid);
             self.entries.remove(&uid);
             self.out.changes.closed.push(uid);

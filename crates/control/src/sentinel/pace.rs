@@ -80,6 +80,8 @@ impl Sentinel {
 
     pub(super) fn set_pace(&mut self, measured: Option<f64>) {
         let Some(budget) = self.policy.watt_budget else { return };
+        // What was measured is kept up no more.
+        let measured = measured.filter(|_| self.policy.meter_window.is_some());
         let has_counters = self.traffic.has_counters != Some(false);
         let pace = Pace::of(&self.policy, budget, self.usual_interval, measured, has_counters);
         self.policy.probe_every = pace.every;

@@ -12,6 +12,8 @@ use crate::cost::{Machine, Measured, Point, Tariff};
 use crate::trace::{Device, TokenLog, Trace};
 pub use price::{Price, price};
 
+/// So many probes give the pace, which a budget may have changed.
+const LATEST: usize = 8;
 const COLUMNS: usize = 480;
 /// A server's plot shows this much, in which a probe can still be seen.
 const CLOSE_UP: i64 = 3 * 3_600_000_000;
@@ -31,7 +33,7 @@ pub struct Metered {
     pub name: String,
     pub cards: usize,
     pub price: Option<Price>,
-    /// What its probes drew on average, all at that price.
+    /// What its latest probes drew on average, all at that price.
     pub probes_w: Option<f64>,
     pub cost: Option<Cost>,
     /// Why a figure is missing.
@@ -83,7 +85,7 @@ pub struct Waste {
 /// A server's cards, and when we probed it, in microseconds and in order.
 pub struct Probed {
     pub name: String,
-    /// Devices' ids, in which `*` stands for anything.
+    /// Devices' ids, in which `*` stands for anything. Empty if they are not known.
     pub cards: Vec<String>,
     pub probes: Vec<i64>,
 }
@@ -138,6 +140,7 @@ impl Probed {
         }
         let probes = Vec::from_iter(self.probes.iter().copied().filter(|at| span.contains(at)));
         let price = price(&own.devices, &probes, window);
+        let probes = &probes[probes.len().saturating_sub(LATEST)..];
         let gaps = probes.first().zip(probes.last()).map(|(first, last)| (last - first) as f64 / 1e6);
         Metered {
             name,
@@ -154,20 +157,26 @@ impl Probed {
         }
     }
 
-    /// Another timer on the same cards is told from ours by its period.
-    fn causes(&self, source: &Source, devices: &[Device]) -> bool {
+    fn keeps_time_with(&self, source: &Source) -> bool {
+        // Without its cards, the period is all that tells another timer from ours.
+        let leeway = if self.cards.is_empty() { 0.02 } else { 0.1 };
         let gaps = self.probes.windows(2).map(|pair| (pair[1] - pair[0]) as f64 / 1e6);
-        let alike = gaps.filter(|gap| (gap / source.period.0 - 1.0).abs() < 0.1).count();
-        let own = source.members.iter().filter(|member| self.has(&devices[member.device].id)).count();
-        alike >= 5 && 2 * own > source.members.len()
+        gaps.filter(|gap| (gap / source.period.0 - 1.0).abs() < leeway).count() >= 5
     }
+}
+
+/// Servers that are probed at one pace make one source between them.
+fn is_ours(source: &Source, ours: &[Probed], devices: &[Device]) -> bool {
+    let alike = Vec::from_iter(ours.iter().filter(|own| own.keeps_time_with(source)));
+    let is_probed = |id: &str| alike.iter().any(|own| own.cards.is_empty() || own.has(id));
+    2 * source.members.iter().filter(|member| is_probed(&devices[member.device].id)).count()
+        > source.members.len()
 }
 
 impl Audited {
     pub fn of(trace: &Trace, ours: &[Probed]) -> Self {
         let (audit, devices) = (Audit::of(&trace.devices), &trace.devices);
-        let others =
-            audit.sources.iter().filter(|source| !ours.iter().any(|own| own.causes(source, devices)));
+        let others = audit.sources.iter().filter(|source| !is_ours(source, ours, devices));
         let waste = |source: &Source| Waste {
             period_s: source.period.0,
             hot_s: source.hot.0,

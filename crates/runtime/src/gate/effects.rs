@@ -58,10 +58,11 @@ impl<St: GateStore, W: World, S: Site> Hands<St, W, S> {
         match effect {
             Effect::Taint(node, change) => {
                 let _turn = self.writes.acquire().await;
-                let result = match &change {
-                    Taints::Admit(permit) if permit.expired(self.world.now()) => Err(EXPIRED.into()),
-                    _ => Box::pin(cluster.taint(&node, &change)).await,
-                };
+                let has_expired =
+                    || matches!(&change, Taints::Admit(permit) if permit.expired(self.world.now()));
+                let result =
+                    self.fence.unless_stale(has_expired, Box::pin(cluster.taint(&node, &change))).await;
+                let result = result.unwrap_or_else(|| Err(EXPIRED.into()));
                 Input::Marked(node.target.uid, result.map(|node| node.map(Box::new)))
             }
             Effect::Show(node, notice) => {
@@ -117,10 +118,8 @@ impl<St: GateStore, W: World, S: Site> Hands<St, W, S> {
         permits: &[Permit<Terminate>],
         call: impl Future<Output = Vec<Ending>>,
     ) -> Vec<(Uid, Ending)> {
-        let endings = match self.any_expired(permits) {
-            true => vec![Ending::Throttled(EXPIRED.into()); permits.len()],
-            false => call.await,
-        };
+        let endings = self.fence.unless_stale(|| self.any_expired(permits), call).await;
+        let endings = endings.unwrap_or_else(|| vec![Ending::Throttled(EXPIRED.into()); permits.len()]);
         permits.iter().map(|permit| permit.on().target.uid.clone()).zip(endings).collect()
     }
 }

@@ -86,7 +86,7 @@ impl<St: GateStore + 'static, W: World + 'static, S: Site + 'static> Keeper<St, 
                 }
                 Ok(Seat::Theirs { .. }) | Err(_) => {}
             }
-            sleep(St::PULSE).await;
+            sleep(store.beat()).await;
             seat = store.take_gate(name, *enforce).await;
         }
     }
@@ -96,13 +96,14 @@ impl<St: GateStore + 'static, W: World + 'static, S: Site + 'static> Keeper<St, 
         loop {
             let asked = self.hands.world.now().uptime;
             let orders = in_time(self.hands.store.gate_orders(lease)).await;
-            match orders.inspect(|_| self.hands.fence.renew(asked)) {
+            let (now, until) = (self.hands.world.now().uptime, asked + self.hands.store.holds_for());
+            match orders.inspect(|_| self.hands.fence.renew(now, until)) {
                 // Never waited for, since the lease must be renewed however busy the loop is.
                 Ok(orders) if !orders.is_empty() => inbox.offer(Input::Ordered(orders)),
                 Err(StoreError::LeaseLost) => return LeaseLost,
                 Ok(_) | Err(_) => {}
             }
-            sleep(St::PULSE).await;
+            sleep(self.hands.store.beat()).await;
         }
     }
 
@@ -171,7 +172,7 @@ impl<St: GateStore + 'static, W: World + 'static, S: Site + 'static> Keeper<St, 
                 }
                 Err(StoreError::Failed(_)) => {}
             }
-            sleep(St::PULSE).await;
+            sleep(store.beat()).await;
         }
         Ok(None)
     }

@@ -8,12 +8,17 @@ use wattchdog_control::gate::{Changes, Dossier, Gpu, Order, Trip};
 use wattchdog_health::ledger::Entries;
 
 use crate::journal::Record;
-use crate::store::{Result, Watcher};
+use crate::store::{LEASE_HOLDS, Result, Watcher};
 
 /// One process's session. Dropping it without [`GateStore::leave_gate`] is a crash.
 pub trait GateStore {
     /// How often to renew or seek the lease, and to collect orders.
-    const PULSE: Duration;
+    fn beat(&self) -> Duration;
+
+    /// For how long after its word nobody can take us for dead.
+    fn holds_for(&self) -> Duration {
+        LEASE_HOLDS
+    }
 
     /// A gate that only reports has a lease and nodes of its own, so having a look disturbs nothing.
     async fn take_gate(&self, name: &str, enforce: bool) -> Result<Seat>;

@@ -1,4 +1,4 @@
-//! `/metrics`. No label names a node, a pod or a GPU, so the series grow only with the config.
+//! `/metrics`. The series grow with the config and with long stand-downs, and never with the fleet.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -73,18 +73,22 @@ async fn watch(site: &Shared, page: &mut Page) -> Result<(), Refusal> {
     page.add("stand_down_age_seconds", "The age of the oldest stand-down in force.", ["scope"], oldest);
 
     let digest = findings::digest(store).await?;
-    let prices = || digest.prices.iter();
+    let mut prices = BTreeMap::<_, (f64, f64)>::new();
+    for (name, joules, watts) in &digest.prices {
+        let own = prices.entry(name).or_default();
+        *own = (own.0.max(*joules), own.1 + watts);
+    }
     page.add(
         "probe_energy_joules",
-        "A probe's measured price.",
+        "A probe's measured price; of a workload's pods, the highest.",
         ["subject"],
-        prices().map(|own| ([&own.0], own.1)),
+        prices.iter().map(|(name, own)| ([name], own.0)),
     );
     page.add(
         "probes_power_watts",
         "What a server's probes draw.",
         ["subject"],
-        prices().map(|own| ([&own.0], own.2)),
+        prices.iter().map(|(name, own)| ([name], own.1)),
     );
     page.one("periodic_waste_watts", "Periodic waste that is not our probes'.", digest.waste_w);
     Ok(())

@@ -71,6 +71,16 @@ impl Site {
             "{} (over HTTP)",
             Some(quote(&order.by)).filter(|by| !by.is_empty()).unwrap_or("someone".into())
         );
+        // With its name in the wrong field, an order would be one for the whole fleet.
+        let fields = [
+            ("name", order.name.is_some(), verb.ends_with("arm")),
+            ("for", order.length.is_some(), verb == "disarm"),
+            ("id", !order.id.is_empty(), verb == "pardon"),
+            ("gate or uphold", order.gate.is_some() || order.uphold, verb == "gate/reset"),
+        ];
+        if let Some((field, ..)) = fields.iter().find(|(_, is_given, is_taken)| *is_given && !is_taken) {
+            return Err(wrong(format!("this order takes no {field}")));
+        }
         // A mistyped name would disarm nothing, in silence.
         if let Some(name) = &order.name
             && story::tell(store, name, Page { after: 0, limit: 1, routine: true }, now).await?.is_none()
@@ -108,7 +118,12 @@ impl Site {
                 let armed = store
                     .arm(now, order.name.as_deref().map_or(Scope::Fleet, Scope::Subject), &by, Some(&reason))
                     .await?;
-                Ok(format!("{whom} is armed; stand-downs lifted: {}", armed.lifted.len()))
+                let holds = |own: &StandDown| own.subject.is_none() && !own.remaining(now).is_zero();
+                let state = match store.stand_downs().await?.iter().any(holds) {
+                    true => "stays disarmed with the fleet",
+                    false => "is armed",
+                };
+                Ok(format!("{whom} {state}; stand-downs lifted: {}", armed.lifted.len()))
             }
             "pardon" => {
                 let id: Id = order.id.parse().map_err(|why| wrong(format!("id {why}")))?;

@@ -14,7 +14,7 @@ use wattchdog_health::Phase;
 
 use super::{Flaw, Host};
 use crate::clock::Clock;
-use crate::minutes;
+use crate::{Weather, minutes};
 
 /// How long a Node outlasts its instance.
 const NODE_LINGERS: Duration = Duration::from_secs(40);
@@ -22,6 +22,8 @@ const NODE_LINGERS: Duration = Duration::from_secs(40);
 #[derive(Clone)]
 pub struct Cloud {
     pub(super) clock: Clock,
+    /// Of the gate's calls to the cluster, the provider and the store.
+    pub weather: Weather,
     state: Rc<RefCell<Estate>>,
 }
 
@@ -32,12 +34,14 @@ pub struct Instance {
     pub pods: Vec<Pod>,
     pub is_in_cluster: bool,
     pub launched: Duration,
-    /// Each phase that was begun on it, and those that it answered in full.
+    /// Each phase that was begun on it, and those that it answered in full since it was last tainted.
     pub begun: Vec<(Duration, Phase)>,
     pub answered: Vec<Phase>,
     pub remedies: u32,
     pub reported: Option<Duration>,
     pub admitted: Option<Duration>,
+    /// Each time that the gate took its taint off, with its flaw and its answers then.
+    pub admissions: Vec<(Duration, Flaw, Vec<Phase>)>,
     pub terminated: Option<Duration>,
     pub writes: u32,
     is_replaced: bool,
@@ -57,8 +61,12 @@ pub struct Estate {
     /// How many more times a host that has just been freed is the one handed out next.
     pub recycles: u32,
     pub boot_time: Duration,
+    /// Before a termination takes effect, as for the calls that lead up to it.
+    pub provider_takes: Duration,
     /// A call that names one of these nodes fails as a whole.
     pub protected: Vec<String>,
+    /// In rough weather, a node's answer to a phase may be lost too.
+    pub loses_answers: bool,
     /// A phase's command prints its second half this long after its first.
     pub pauses: Option<Duration>,
     /// The size of each call, by phase; `None` is a termination.
@@ -90,7 +98,11 @@ impl Estate {
 
 impl Cloud {
     pub(crate) fn new(clock: Clock) -> Self {
-        Self { clock, state: Rc::new(RefCell::new(Estate { boot_time: minutes(4), ..Estate::default() })) }
+        Self {
+            clock,
+            weather: Weather::default(),
+            state: Rc::new(RefCell::new(Estate { boot_time: minutes(4), ..Estate::default() })),
+        }
     }
 
     pub fn estate(&self) -> RefMut<'_, Estate> {
@@ -151,6 +163,7 @@ impl Cloud {
             remedies,
             reported,
             admitted,
+            admissions: Vec::new(),
             terminated,
             writes,
             is_replaced,

@@ -18,6 +18,7 @@ use crate::fuse::Fuse;
 use crate::minutes;
 
 const LATENCY: Duration = Duration::from_millis(20);
+const LOST: &str = "the connection was reset";
 const LINGER: Duration = Duration::from_secs(10);
 pub const DIAGNOSTICS_PASS: Duration = minutes(15);
 pub const DIAGNOSTICS_FAIL: Duration = minutes(8);
@@ -47,9 +48,17 @@ impl Link {
     async fn api<T>(&self, call: impl FnOnce() -> T) -> Result<T, String> {
         sleep(LATENCY).await;
         let is_down = || self.cloud.estate().is_api_down;
-        self.fuse
-            .around(async { if is_down() { Err("the connection was refused".into()) } else { Ok(call()) } })
-            .await
+        let call = async { if is_down() { Err("the connection was refused".into()) } else { Ok(call()) } };
+        self.carry(call).await.unwrap_or_else(|| Err(LOST.into()))
+    }
+
+    async fn carry<T>(&self, call: impl Future<Output = T>) -> Option<T> {
+        self.fuse.around(self.cloud.weather.carry(call)).await
+    }
+
+    /// One ending for each of `count` nodes.
+    async fn ask(&self, count: usize, call: impl Future<Output = Vec<Ending>>) -> Vec<Ending> {
+        self.carry(call).await.unwrap_or_else(|| vec![Ending::Failed(LOST.into()); count])
     }
 
     async fn write(&self, node: &Node, change: impl FnOnce(&mut Instance)) -> Result<Option<Node>, String> {
@@ -87,12 +96,24 @@ impl Cluster for Link {
             });
             match list.await {
                 Ok(nodes) => inbox.send(Input::Listed(nodes)).await,
-                Err(why) => inbox.send(Input::Blind(why)).await,
+                Err(why) => {
+                    events.close();
+                    while events.try_recv().is_ok() {}
+                    inbox.send(Input::Blind(why)).await;
+                }
             }
             while let Some(event) = events.recv().await {
                 // Later than the reply to a write, as on a real server.
                 if events.is_empty() {
                     sleep(3 * LATENCY).await;
+                }
+                if let Some(delay) = self.cloud.weather.befalls("event late") {
+                    sleep(delay).await;
+                }
+                if let Input::Seen(node) = &event
+                    && self.cloud.weather.befalls("event repeated").is_some()
+                {
+                    inbox.send(Input::Seen(node.clone())).await;
                 }
                 inbox.send(event).await;
             }
@@ -101,12 +122,15 @@ impl Cluster for Link {
     }
 
     async fn taint(&self, node: &Node, change: &Taints) -> Result<Option<Node>, String> {
-        let now = self.cloud.clock.elapsed() + LATENCY;
         let apply = |own: &mut Instance| match change {
             Taints::Admit(_) => {
+                let now = self.cloud.clock.elapsed();
+                own.admissions
+                    .extend(own.node.gate_taint.map(|_| (now, own.host.flaw, own.answered.clone())));
                 (own.node.gate_taint, own.node.held_taint, own.admitted) = (None, None, Some(now))
             }
-            Taints::Recall => own.node.gate_taint = Some(0),
+            Taints::Recall if own.node.gate_taint.replace(0).is_none() => own.answered.clear(),
+            Taints::Recall => {}
             Taints::Hold => own.node.held_taint = Some(1),
             Taints::Unhold => own.node.held_taint = None,
         };
@@ -149,12 +173,18 @@ impl Transport for Link {
                 texts.extend(own.host.prints(phase, is_broken).map(|text| (node, text)));
             });
         }
+        if self.cloud.estate().loses_answers {
+            texts.retain(|_| self.cloud.weather.befalls("answer lost").is_none());
+        }
         for (_, text) in texts.iter().filter(|_| phase == Phase::Diagnostics) {
             takes = takes.max(if text.contains("Fail") { DIAGNOSTICS_FAIL } else { DIAGNOSTICS_PASS });
         }
         let deliver = async |texts: &[(&Target, String)]| {
             for (node, text) in texts {
                 let report = Report { text: text.clone(), ..Report::default() };
+                if self.cloud.weather.befalls("answer repeated").is_some() {
+                    inbox.send(Input::Reported(ticket, node.uid.clone(), report.clone())).await;
+                }
                 inbox.send(Input::Reported(ticket, node.uid.clone(), report)).await;
             }
         };
@@ -187,11 +217,11 @@ impl Transport for Link {
                 own.host.flaw = Flaw::None;
             }
         };
-        self.fuse
-            .around(async { permits.iter().for_each(|permit| self.reach(&permit.on().target, mend)) })
+        let reply = self
+            .carry(async { permits.iter().for_each(|permit| self.reach(&permit.on().target, mend)) })
             .await;
         sleep(minutes(1)).await;
-        Ending::Done
+        reply.map_or(Ending::Failed(LOST.into()), |()| Ending::Done)
     }
 }
 
@@ -209,11 +239,15 @@ impl Provider for Link {
             }
             Ending::Done
         };
-        self.fuse.around(async { uids(permits).map(report).collect() }).await
+        self.ask(permits.len(), async { uids(permits).map(report).collect() }).await
     }
 
     async fn terminate(&self, permits: &[Permit<Terminate>]) -> Vec<Ending> {
         let call = async {
+            let takes = self.cloud.estate().provider_takes;
+            if !takes.is_zero() {
+                sleep(takes).await;
+            }
             self.cloud.estate().calls.push((None, permits.len()));
             if permits.iter().any(|permit| self.cloud.estate().protected.contains(&permit.on().target.name)) {
                 return Ending::Failed("an instance is protected".into());
@@ -221,15 +255,14 @@ impl Provider for Link {
             uids(permits).for_each(|uid| self.cloud.terminate(uid));
             Ending::Begun
         };
-        vec![self.fuse.around(call).await; permits.len()]
+        self.ask(permits.len(), async { vec![call.await; permits.len()] }).await
     }
 
     async fn confirm(&self, nodes: &[Target]) -> Vec<Ending> {
         let is_gone = |node: &Target| self.cloud.estate().instances[&node.uid].terminated.is_some();
-        self.fuse
-            .around(async {
-                nodes.iter().map(|node| if is_gone(node) { Ending::Done } else { Ending::Begun }).collect()
-            })
-            .await
+        self.ask(nodes.len(), async {
+            nodes.iter().map(|node| if is_gone(node) { Ending::Done } else { Ending::Begun }).collect()
+        })
+        .await
     }
 }

@@ -69,7 +69,8 @@ impl Yard {
     /// Starts the real runtime.
     pub fn gate(&self, policy: &Policy) -> WatcherHandle {
         let fuse = Rc::new(Fuse::default());
-        let session = store::Session { tables: self.tables.clone(), fuse: fuse.clone() };
+        let (clock, weather) = (self.cloud.clock.clone(), self.cloud.weather.clone());
+        let session = store::Session { tables: self.tables.clone(), fuse: fuse.clone(), clock, weather };
         let link = Link { cloud: self.cloud.clone(), fuse: fuse.clone() };
         let gate = keep_gate(
             session,
@@ -78,7 +79,12 @@ impl Yard {
             policy.clone(),
             std::future::pending::<()>(),
         );
-        WatcherHandle::new(fuse, spawn_local(async { drop(gate.await) }))
+        let ended = fuse.clone();
+        let task = spawn_local(async move {
+            let _ = gate.await;
+            ended.blow();
+        });
+        WatcherHandle::new(fuse, task)
     }
 
     pub fn tables(&self) -> RefMut<'_, Tables> {
@@ -97,6 +103,11 @@ impl Yard {
     pub fn suspender(&self, time: Duration) -> impl FnOnce() + use<> {
         let clock = self.cloud.clock.clone();
         move || clock.suspend(time)
+    }
+
+    /// Sets the wall clock forward or back.
+    pub fn jump_clock(&self, by: jiff::SignedDuration) {
+        self.cloud.clock.jump(by);
     }
 
     /// Every watch ends with it, as when an API server restarts.
@@ -126,8 +137,12 @@ impl Yard {
 
     /// An operator's condemnation or pardon.
     pub fn rule(&self, kind: Kind, uuid: &str) {
-        let (time, uuid) = (self.cloud.clock.now().wall, GpuUuid::parse(uuid));
-        self.tables().append(&Event { time, kind, uuid, reason: "by hand".into(), ..Event::default() });
+        let before = self.tables().entries([Some(uuid.to_owned())].into_iter());
+        let (time, uuid) = (before.time_after(self.cloud.clock.now().wall), GpuUuid::parse(uuid));
+        self.tables().append(
+            self.elapsed(),
+            &Event { time, kind, uuid, reason: "by hand".into(), ..Event::default() },
+        );
     }
 
     pub fn status(&self, uuid: &str) -> Status {

@@ -14,6 +14,8 @@ use wattchdog_runtime::gate::{GateLease, GateStore, GateTenure, Seat};
 use wattchdog_runtime::journal::Record;
 use wattchdog_runtime::store::{Result, StoreError};
 
+use crate::Weather;
+use crate::clock::Clock;
 use crate::fuse::Fuse;
 
 type Mishap = Box<dyn FnOnce()>;
@@ -25,7 +27,8 @@ pub struct Tables {
     pub is_forgetful: bool,
     pub dossiers: BTreeMap<Uid, Dossier>,
     pub ledger: Entries,
-    pub events: Vec<Event>,
+    /// Each with the time since the start at which it was really written.
+    pub events: Vec<(Duration, Event)>,
     pub trip: Option<Trip>,
     pub orders: Vec<Order>,
     pub stand_downs: Vec<StandDown>,
@@ -39,12 +42,12 @@ pub struct Tables {
 }
 
 impl Tables {
-    pub fn append(&mut self, event: &Event) {
+    pub fn append(&mut self, at: Duration, event: &Event) {
         self.ledger.0.entry(event.key().unwrap_or_default()).or_default().apply(event);
-        self.events.push(event.clone());
+        self.events.push((at, event.clone()));
     }
 
-    fn entries(&self, keys: impl Iterator<Item = Option<String>>) -> Entries {
+    pub(super) fn entries(&self, keys: impl Iterator<Item = Option<String>>) -> Entries {
         Entries(
             keys.filter_map(|key| self.ledger.0.get_key_value(&key?))
                 .map(|(key, own)| (key.clone(), own.clone()))
@@ -56,9 +59,18 @@ impl Tables {
 pub(super) struct Session {
     pub tables: Rc<RefCell<Tables>>,
     pub fuse: Rc<Fuse>,
+    pub clock: Clock,
+    pub weather: Weather,
 }
 
 impl Session {
+    async fn carry<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
+        self.weather
+            .carry(call)
+            .await
+            .unwrap_or_else(|| Err(StoreError::Failed("the connection was reset".into())))
+    }
+
     fn open(&self, lease: Option<&GateLease>) -> Result<RefMut<'_, Tables>> {
         match self.tables.borrow_mut() {
             tables if tables.is_down => Err(StoreError::Failed("the database is down".into())),
@@ -83,7 +95,7 @@ impl Session {
         }
         tables.dossiers.extend(changes.dossiers.iter().map(|own| (own.target.uid.clone(), own.clone())));
         changes.closed.iter().for_each(|uid| _ = tables.dossiers.remove(uid));
-        changes.ledger.events.iter().for_each(|event| tables.append(event));
+        changes.ledger.events.iter().for_each(|event| tables.append(self.clock.elapsed(), event));
         tables.trip = changes.breaker.clone().unwrap_or(tables.trip.take());
         tables.orders.retain(|order| Some(order.id) > changes.obeyed);
         let gpus = changes.requests.iter().flat_map(|request| &request.gpus).map(Gpu::key);
@@ -95,7 +107,7 @@ impl Session {
             ledger: tables.entries(gpus.chain(changes.revisions.iter().map(|own| own.event.key()))),
         };
         let rulings = authority::rule(now, &changes.revisions, &changes.requests, situation);
-        rulings.events.iter().for_each(|event| tables.append(event));
+        rulings.events.iter().for_each(|event| tables.append(self.clock.elapsed(), event));
         rulings.lapsed.iter().for_each(|key| _ = tables.spent.remove(key));
         tables.spent.extend(rulings.spend.iter().map(|key| (key.clone(), now)));
         Ok(rulings.committed())
@@ -103,7 +115,13 @@ impl Session {
 }
 
 impl GateStore for Session {
-    const PULSE: Duration = Duration::from_secs(5);
+    fn beat(&self) -> Duration {
+        self.weather.beat(Duration::from_secs(5))
+    }
+
+    fn holds_for(&self) -> Duration {
+        2 * self.beat()
+    }
 
     async fn take_gate(&self, _: &str, _: bool) -> Result<Seat> {
         let mut tables = self.open(None)?;
@@ -114,7 +132,7 @@ impl GateStore for Session {
     }
 
     async fn gate_orders(&self, lease: &GateLease) -> Result<Vec<Order>> {
-        Ok(self.open(Some(lease))?.orders.clone())
+        self.carry(async { Ok(self.open(Some(lease))?.orders.clone()) }).await
     }
 
     async fn consult(&self, gpus: &[Gpu]) -> Result<Entries> {
@@ -123,7 +141,7 @@ impl GateStore for Session {
             tables.lookups += 1;
             Ok(tables.entries(gpus.iter().filter(|_| !tables.is_forgetful).map(Gpu::key)))
         };
-        self.fuse.around(look).await
+        self.fuse.around(self.carry(look)).await
     }
 
     async fn commit_gate(
@@ -133,7 +151,7 @@ impl GateStore for Session {
         changes: &Changes,
         records: &[Record],
     ) -> Result<Answers> {
-        self.fuse.around(async { self.commit(lease, now, changes, records) }).await
+        self.fuse.around(self.carry(async { self.commit(lease, now, changes, records) })).await
     }
 
     async fn leave_gate(&self, _: Moment) -> Result<()> {

@@ -85,51 +85,6 @@ fn a_gate_that_was_paused_does_not_act_on_an_old_permit() {
 }
 
 #[test]
-fn seeded_chaos_breaks_no_rule() {
-    const FLAWS: [Flaw; 7] = [
-        Flaw::BadCard,
-        Flaw::BadCard,
-        Flaw::NeedsReset(true),
-        Flaw::Silent,
-        Flaw::MissingCard,
-        Flaw::Hangs(Phase::Hardware),
-        Flaw::Misrouted(9999),
-    ];
-    for seed in seeds(25) {
-        simulate_gate(async |yard| {
-            let mut random = fastrand::Rng::with_seed(seed);
-            yard.cloud.estate().replaces = true;
-            yard.cloud.estate().recycles = 5;
-            let mut gate = yard.gate(&policy());
-            yard.pass(seconds(1)).await;
-            for _ in 0..40 {
-                match random.u32(..9) {
-                    0 => gate.crash_at(gate.steps() + random.u64(..40)),
-                    1 => yard.tables().is_down = random.bool(),
-                    2 => yard.set_api_down(random.bool()),
-                    3 => yard.cloud.estate().is_watch_stuck = true,
-                    4 => yard.tables().epoch += 1,
-                    5 if !yard.cloud.instances().is_empty() => {
-                        let name = random.choice(yard.cloud.instances()).unwrap().node.target.name;
-                        yard.cloud.change(&name, |own| own.is_in_cluster = false);
-                        yard.cloud.join_on(yard.cloud.new_host(Flaw::None), Some(&name));
-                    }
-                    _ => _ = sprinkle(yard, 1, random.choice(FLAWS).unwrap()),
-                }
-                gate = supervise(yard, gate, seconds(random.u64(..400))).await;
-            }
-            yard.set_api_down(false);
-            yard.tables().is_down = false;
-            supervise(yard, gate, hours(4)).await;
-            rules::check_safety(yard, &format!("seed {seed}"));
-            if yard.tables().trip.is_none() {
-                rules::check_progress(yard, &format!("seed {seed}"));
-            }
-        });
-    }
-}
-
-#[test]
 fn a_gate_that_was_paused_and_has_been_replaced_does_not_use_a_permit_that_still_holds() {
     simulate_gate(async |yard| {
         returner(yard);
@@ -142,5 +97,41 @@ fn a_gate_that_was_paused_and_has_been_replaced_does_not_use_a_permit_that_still
         yard.tables().is_down = true;
         yard.pass(minutes(1)).await;
         assert_eq!(terminated(yard), 0);
+    });
+}
+
+#[test]
+fn a_termination_that_was_held_halfway_does_not_go_on_with_an_old_permit() {
+    simulate_gate(async |yard| {
+        let name = returner(yard);
+        yard.cloud.estate().provider_takes = seconds(20);
+        yard.gate(&enforcing());
+        while yard.records("gate.terminating").is_empty() {
+            yard.pass(seconds(1)).await;
+        }
+        yard.tables().is_down = true;
+        yard.pass(minutes(5)).await;
+        yard.cloud.change(&name, |own| own.pods.push(Default::default()));
+        yard.tables().is_down = false;
+        yard.pass(minutes(5)).await;
+        assert_eq!(terminated(yard), 0);
+    });
+}
+
+#[test]
+fn a_card_may_come_back_after_the_node_that_it_served_in_is_forgotten() {
+    simulate_gate(async |yard| {
+        let name = yard.cloud.join(Flaw::None);
+        yard.gate(&Policy { phases: vec![Phase::Identity], ..enforcing() });
+        yard.pass(minutes(1)).await;
+        yard.cloud.change(&name, |own| own.is_in_cluster = false);
+        for (count, kept) in [(999, 1000), (1, 1000)] {
+            join(yard, count, Flaw::None);
+            yard.pass(minutes(1)).await;
+            assert_eq!(yard.tables().dossiers.len(), kept);
+        }
+        let again = yard.cloud.join_on(yard.cloud.instance(&name).host, None);
+        yard.pass(minutes(1)).await;
+        assert!(yard.cloud.instance(&again).admitted.is_some());
     });
 }

@@ -165,9 +165,9 @@ fn a_card_on_parole_must_pass_the_full_tests() {
         simulate_gate(async |yard| {
             let name = yard.cloud.join(Flaw::None);
             yard.rule(Kind::Condemn, &yard.cloud.instance(&name).host.suspect());
-            let mut event = yard.tables().events[0].clone();
+            let mut event = yard.tables().events[0].1.clone();
             event.parole = Some(event.time);
-            yard.tables().append(&event);
+            yard.tables().append(yard.elapsed(), &event);
             yard.gate(&Policy { phases, ..enforcing() });
             yard.pass(minutes(20)).await;
             assert_eq!(

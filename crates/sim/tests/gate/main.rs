@@ -1,6 +1,7 @@
 //! The real gate and its runtime, on the simulated cloud.
 
 mod breaker;
+mod chaos;
 mod crashes;
 mod flow;
 mod keeping_back;
@@ -14,15 +15,12 @@ use std::time::Duration;
 use wattchdog_control::gate::{Policy, State, Verb};
 use wattchdog_health::Phase;
 use wattchdog_health::ledger::{Kind, Status};
+use wattchdog_sim::campaign::seeds;
 use wattchdog_sim::gate::{Flaw, Yard, enforcing, simulate_gate};
 use wattchdog_sim::{hours, minutes};
 
 fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
-}
-
-fn seeds(usual: u64) -> std::ops::Range<u64> {
-    0..std::env::var("WATTCHDOG_SEEDS").map_or(usual, |count| count.parse().unwrap())
 }
 
 fn join(yard: &Yard, count: usize, flaw: Flaw) -> Vec<String> {

@@ -76,7 +76,10 @@ fn a_fault_in_service_taints_and_is_recorded_and_an_applications_xid_does_not() 
         assert_has(&notice(yard, &names[0]), "fell off the bus");
         let suspect = yard.cloud.instance(&names[0]).host.suspect();
         assert!(
-            yard.tables().events.iter().any(|event| event.strike && event.key().as_ref() == Some(&suspect))
+            yard.tables()
+                .events
+                .iter()
+                .any(|(_, event)| event.strike && event.key().as_ref() == Some(&suspect))
         );
         yard.pass(hours(2)).await;
         assert_eq!((admitted(yard), terminated(yard), condemned(yard)), (4, 0, 0));

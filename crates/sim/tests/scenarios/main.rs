@@ -1,6 +1,7 @@
 //! The real runtime and decisions against the simulated fleet. Assertions are on what was really
 //! done to the machines wherever they can be, and not on what the watcher says it did.
 
+mod chaos;
 mod cost;
 mod crashes;
 mod outage;

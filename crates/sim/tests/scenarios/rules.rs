@@ -10,6 +10,8 @@ use super::*;
 #[derive(Default)]
 pub struct History {
     pub stand_downs: Vec<Range<Duration>>,
+    /// Those that a watcher may not have been able to read. They stop restores, and may not stop probes.
+    pub unread: Vec<Range<Duration>>,
     pub watcher_starts: Vec<Duration>,
     pub arms: Vec<Duration>,
 }
@@ -40,14 +42,19 @@ pub fn check(server: &Machine, history: &History, context: &str) {
             Fact::Restore { at, .. } => {
                 assert!(!running, "{}", broke("two restore commands at once"));
                 assert!(
-                    !history.stand_downs.iter().any(|span| span.contains(&at)),
+                    !history.stand_downs.iter().chain(&history.unread).any(|span| span.contains(&at)),
                     "{}",
                     broke("a restore while disarmed")
                 );
 
                 // Failures count only after the last stand-down, and after a grace period or a pass.
-                let stood_down =
-                    history.stand_downs.iter().map(|span| span.end).filter(|&end| end <= at).max();
+                let stood_down = history
+                    .stand_downs
+                    .iter()
+                    .chain(&history.unread)
+                    .map(|span| span.end)
+                    .filter(|&end| end <= at)
+                    .max();
                 let began = history
                     .watcher_starts
                     .iter()

@@ -119,3 +119,35 @@ fn the_audit_leaves_our_own_probes_out() {
         },
     );
 }
+
+#[test]
+fn so_it_does_where_servers_share_a_pace_or_their_cards_are_not_named() {
+    simulate(async |fleet| {
+        let servers = ["a", "b", "c"].map(|name| (name, fleet.add(name, Plant::default())));
+        fleet.watch(&Policy { probe_every: minutes(2), ..restoring() });
+        fleet.pass(hours(3)).await;
+        let rows =
+            servers.each_ref().map(|(name, server)| server.power_rows(name, last_day(fleet), 1.0, EPOCH));
+        let named =
+            servers.each_ref().map(|(name, own)| Probed { cards: vec![format!("{name}/*")], ..probed(own) });
+        let (power, unnamed) =
+            (trace(&rows.concat()), [Probed { cards: Vec::new(), ..probed(&servers[0].1) }]);
+        assert_eq!(
+            [&named[..1], &named, &unnamed].map(|ours| Audited::of(&power, ours).sources.len()),
+            [1, 0, 0]
+        );
+    });
+}
+
+#[test]
+fn a_price_that_is_no_longer_measured_gives_way_to_one_by_hand() {
+    after_a_good_hour(
+        Plant::default(),
+        Policy { meter_window: None, ..budget(10.0, Some(JOULES)) },
+        async |fleet, server| {
+            fleet.store.set_probe_price("a", 1.0);
+            fleet.pass(hours(48)).await;
+            assert!(watts_since(fleet, server, hours(1)) < 10.1);
+        },
+    );
+}

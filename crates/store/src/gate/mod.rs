@@ -189,7 +189,9 @@ async fn forget(tx: &mut AnyConnection, gate: i64) -> sqlx::Result<()> {
 }
 
 impl GateStore for Session {
-    const PULSE: Duration = Duration::from_secs(1);
+    fn beat(&self) -> Duration {
+        Duration::from_secs(1)
+    }
 
     async fn take_gate(&self, name: &str, enforce: bool) -> store::Result<Seat> {
         run(self.seat(name, enforce)).await

@@ -1,7 +1,8 @@
 //! What joins the jobs: hosts, alerts, turns and ageing.
 
-use wattchdog_control::authority::Refusal;
+use wattchdog_control::authority::{Grounds, Refusal, Request};
 use wattchdog_control::gate::{self, Dossier, Flags, Verb};
+use wattchdog_control::orders::StandDown;
 use wattchdog_control::sentinel::{Snapshot, State};
 use wattchdog_runtime::alerts::Survey;
 use wattchdog_runtime::gate::GateStore;
@@ -16,6 +17,9 @@ on_both_databases! {
     a_node_that_is_leaving_holds_restores_back_and_three_ask_for_a_recheck,
     a_change_is_kept_for_each_receiver_and_given_to_one_sender_in_order,
     routine_records_age_out_and_one_replica_has_each_turn,
+    a_nodes_stand_down_covers_its_servers_and_no_others,
+    an_alert_outlasts_a_restart_and_ends_with_its_subject,
+    a_rehearsal_is_no_zombie,
 }
 
 async fn a_node_that_is_leaving_holds_restores_back_and_three_ask_for_a_recheck(site: Site) {
@@ -80,4 +84,52 @@ async fn routine_records_age_out_and_one_replica_has_each_turn(site: Site) {
     for (time, is_ours) in [(100, true), (130, false), (161, true)] {
         assert_eq!(store.take_turn("a", at(time).wall, at(time - 60).wall).await.unwrap(), is_ours);
     }
+}
+
+async fn a_nodes_stand_down_covers_its_servers_and_no_others(site: Site) {
+    let store = site.open().await;
+    let watcher = store.enlist("a watcher").await.unwrap();
+    let here = take(&watcher, &Claim { node: Some("n".into()), ..claim("a") }).await.lease;
+    let elsewhere = take(&watcher, &claim("b")).await.lease;
+    let (subject, length) = (Some("n".into()), Duration::from_secs(60));
+    store
+        .disarm(&StandDown { id: 0, subject, since: at(0), length, by: "ops".into(), reason: None })
+        .await
+        .unwrap();
+    let orders = watcher.orders(&here).await.unwrap();
+    assert_eq!((orders.stand_downs.len(), orders.serial), (1, 1));
+    assert!(matches!(convict(&watcher, &here, 10).await, Err(Refusal::StoodDown { .. })));
+    assert!(convict(&watcher, &elsewhere, 10).await.is_ok());
+}
+
+async fn firing(store: &SqlStore, time: u64) -> Vec<String> {
+    store.review_alerts(at(time), &Survey::default()).await.unwrap();
+    store.alerts().await.unwrap().into_iter().map(|alert| alert.name).collect()
+}
+
+async fn an_alert_outlasts_a_restart_and_ends_with_its_subject(site: Site) {
+    let store = site.open().await;
+    let watcher = store.enlist("a watcher").await.unwrap();
+    let lease = take(&watcher, &claim("a")).await.lease;
+    convict(&watcher, &lease, 0).await.unwrap();
+    let refusal = Some("the budget of 1 an hour is spent".into());
+    publish(&watcher, &lease, Snapshot { refusal, ..snapshot(State::Failing) }).await;
+    assert_eq!(firing(&store, 100).await, ["BudgetSpent", "Zombie"]);
+    let lease = take(&watcher, &claim("a")).await.lease;
+    publish(&watcher, &lease, Snapshot { refusal: None, ..snapshot(State::Recovering) }).await;
+    assert_eq!(firing(&store, 101).await, ["BudgetSpent", "Zombie"]);
+    watcher.release(at(102), &[]).await.unwrap();
+    assert!(firing(&store, 103).await.is_empty());
+}
+
+async fn a_rehearsal_is_no_zombie(site: Site) {
+    let store = site.open().await;
+    let watcher = store.enlist("a watcher").await.unwrap();
+    let (lease, grounds) =
+        (take(&watcher, &claim("a")).await.lease, Grounds::Operator { by: "ops".into(), asked: at(5) });
+    let request = Request { grounds, may_act: true, budget: 1, time_limit: Duration::from_secs(9) };
+    watcher.authorise(&lease, at(5), &request).await.unwrap().permit.unwrap();
+    assert!(firing(&store, 6).await.is_empty());
+    convict(&watcher, &lease, 5000).await.unwrap();
+    assert_eq!(firing(&store, 6000).await, ["Zombie"]);
 }

@@ -93,8 +93,9 @@ pub async fn serve(address: SocketAddr) -> Result<Exit> {
     let (world, (subjects, site)) = (Rc::new(Host::new(Style::Quiet)), stage::present(now));
     let policy = Policy { gather: Duration::from_millis(100), ..gate::enforcing() };
     let (enlist, never) = (async || store.enlist(&host::this_process()).await, std::future::pending::<()>);
+    let sending = service::Sending::default();
     let (steward, (_sender, services)) = (
-        Steward { store: &store, location: &state.location, world: &*world },
+        Steward { store: &store, location: &state.location, world: &*world, sending: &sending },
         tokio::sync::watch::channel(Rc::new(service)),
     );
     let result = tokio::select! {

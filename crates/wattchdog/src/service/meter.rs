@@ -72,8 +72,16 @@ impl Power {
         let (session, since) = (Session::open(&self.server, &self.options).await?, now - self.history);
         let trace = self.trace(session.as_ref(), since).await?;
         let (mut ours, mut servers) = (Vec::new(), Vec::<Metered>::new());
+        let (mut unmetered, mut prices) = (std::collections::HashSet::new(), Vec::new());
         for server in store.subjects(None).await? {
-            let Some(own) = self.servers.get(server.key()) else { continue };
+            let Some(own) = self.servers.get(server.key()) else {
+                // One pod stands for its workload, as they have one pace.
+                if unmetered.insert(server.key().to_owned()) {
+                    let probes = store.probe_times(&server.name, since).await?;
+                    ours.push(Probed { name: server.name, cards: Vec::new(), probes });
+                }
+                continue;
+            };
             let cards = own.cards.iter().map(|text| filled(text, &server)).collect();
             let probed = Probed {
                 name: server.name.clone(),
@@ -85,6 +93,12 @@ impl Power {
             if let Some(price) = &metered.price {
                 store.set_probe_price(&server.name, price.high_joules).await?;
             }
+            prices.extend(
+                metered
+                    .price
+                    .zip(metered.probes_w)
+                    .map(|(price, watts)| (server.key().to_owned(), price.joules, watts)),
+            );
             if metered.cards > 0 {
                 match self.cost(session.as_ref(), &server, own, &cards).await {
                     Ok(cost) => metered.cost = cost,
@@ -104,10 +118,7 @@ impl Power {
         Ok(Digest {
             waste: audit.sources.first().map(Energy::waste_in_words),
             waste_w: Some(audit.sources.iter().fold(0.0, |sum, source| sum + source.excess_w)),
-            prices: servers
-                .into_iter()
-                .filter_map(|own| Some((own.name, own.price?.joules, own.probes_w?)))
-                .collect(),
+            prices,
             ..Digest::default()
         })
     }

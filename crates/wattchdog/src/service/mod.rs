@@ -28,7 +28,7 @@ use crate::workload::Watches;
 use crate::{gate, signals};
 use reload::Running;
 pub use settings::{Pages, Service, Settings};
-pub use steward::Steward;
+pub use steward::{Sending, Steward};
 
 /// A subject whose checks all hang holds two sockets, and files for its commands.
 const FILES_PER_SUBJECT: u64 = 3;
@@ -166,10 +166,15 @@ pub async fn serve(global: &Global, state: &State, jobs: Jobs) -> Result<Exit> {
         Ok(serve_rosters(store.enlist(&host::this_process()).await?, world.clone(), subjects, rosters, stop)
             .await?)
     };
-    let jobs = async { tokio::try_join!(watching, keep_gates(&store, &world, gate, gate_changes)) };
+    let sending = Sending::default();
+    let jobs = async {
+        let result = tokio::try_join!(watching, keep_gates(&store, &world, gate, gate_changes));
+        sending.pause().await;
+        result
+    };
     let around = async {
         let Some((file, hangups)) = file.zip(hangups) else { return std::future::pending().await };
-        let steward = Steward { store: &store, location: &state.location, world: &*world };
+        let steward = Steward { store: &store, location: &state.location, world: &*world, sending: &sending };
         tokio::select! {
             never = Box::pin(running.reload_at(hangups, &file, &store)) => match never {},
             never = Box::pin(steward.serve(services)) => match never {},

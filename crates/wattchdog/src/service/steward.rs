@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tokio::sync::watch;
+use tokio::sync::{RwLock, watch};
 use tokio::time::{Instant, sleep};
 use wattchdog_adapters::notify::{Change, DEADLINE, Receiver};
 use wattchdog_runtime::World;
@@ -28,6 +28,18 @@ pub struct Steward<'a, W> {
     pub store: &'a SqlStore,
     pub location: &'a Location,
     pub world: &'a W,
+    pub sending: &'a Sending,
+}
+
+/// A notification that is cut off halfway would be sent again.
+#[derive(Default)]
+pub struct Sending(RwLock<()>);
+
+impl Sending {
+    /// Waits for those that are under way, and lets none begin while the result is kept.
+    pub async fn pause(&self) -> impl Sized {
+        tokio::time::timeout(2 * DEADLINE, self.0.write()).await
+    }
 }
 
 fn names(service: &Service) -> Vec<&str> {
@@ -42,6 +54,11 @@ impl<W: World> Steward<'_, W> {
             let service = services.borrow_and_update().clone();
             let (kept, mut dropped) = (names(&service), names(&last));
             dropped.retain(|name| !kept.contains(name));
+            if last.power.is_some() && service.power.is_none() {
+                let nothing = [("", findings::Digest::default())];
+                // If this fails, what was found lapses by itself.
+                let _ = self.store.save_findings(findings::DIGEST, self.world.now().wall, &nothing).await;
+            }
             let enrol = self.repeat("the receivers cannot be noted", HOUR, async || {
                 Ok(self.store.enrol(self.world.now().wall, &kept, &std::mem::take(&mut dropped)).await?)
             });
@@ -58,7 +75,7 @@ impl<W: World> Steward<'_, W> {
             };
             tokio::select! {
                 (never, ..) = work => match never {},
-                Ok(()) = services.changed() => {}
+                Some(_) = async { services.changed().await.ok()?; Some(self.sending.pause().await) } => {}
             }
             last = service;
         }
@@ -131,7 +148,10 @@ impl<W: World> Steward<'_, W> {
     async fn deliver(&self, receiver: &Receiver) {
         let (now, mut reminded) = (|| self.world.now().wall, Instant::now());
         let send = async || {
-            while let Some(next) = self.store.take_notification(&receiver.name, now(), 3 * DEADLINE).await? {
+            while let (_turn, Some(next)) = (
+                self.sending.0.read().await,
+                self.store.take_notification(&receiver.name, now(), 3 * DEADLINE).await?,
+            ) {
                 let failure = receiver
                     .tell(&Change { id: next.id, alert: &next.alert, resolved: next.resolved })
                     .await

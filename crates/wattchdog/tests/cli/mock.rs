@@ -117,7 +117,11 @@ impl Mock {
         let mut reader = BufReader::new(socket);
         let head: Vec<String> =
             reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-        let header = |name: &str| head.iter().find_map(|line| line.strip_prefix(name)).unwrap_or_default();
+        let header = |name: &str| {
+            let value =
+                |line: &String| line.get(..name.len()).is_some_and(|own| own.eq_ignore_ascii_case(name));
+            head.iter().find(|line| value(line)).map_or("", |line| &line[name.len()..])
+        };
         let mut body = vec![0; header("content-length: ").parse().unwrap_or(0)];
         reader.read_exact(&mut body).ok()?;
         let target = head.first()?.split(' ').nth(1)?;

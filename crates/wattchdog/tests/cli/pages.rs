@@ -13,7 +13,7 @@ const BEARER: &str = "Authorization: Bearer a-token-of-sixteen-letters";
 const JSON: &str = "Content-Type: application/json";
 
 /// A request with a body is a POST. Gives the status, and the whole reply.
-fn call(service: &Running, path: &str, headers: &[&str], body: &str) -> (u16, String) {
+pub fn call(service: &Running, path: &str, headers: &[&str], body: &str) -> (u16, String) {
     let address = service.said("Pages: http://");
     let (mut socket, method) =
         (TcpStream::connect(&address).unwrap(), if body.is_empty() { "GET" } else { "POST" });
@@ -99,6 +99,7 @@ fn a_change_needs_the_token_a_reason_and_our_own_page() {
         (json!({"name": "a"}), 400),
         (json!({"reason": "a", "for": "25h"}), 400),
         (json!({"reason": "a", "name": "b"}), 404),
+        (json!({"reason": "a", "id": "a"}), 400),
         (json!({"reason": "a", "command": "true"}), 422),
         (json!({"reason": "a".repeat(17_000)}), 413),
     ] {

@@ -59,6 +59,27 @@ fn each_change_is_told_once_and_in_order_across_an_outage_and_a_crash() {
 }
 
 #[test]
+fn a_reload_and_a_shutdown_let_a_notification_finish() {
+    let (sandbox, server, receiver) = (Sandbox::new(), Mock::vllm(), Mock::listen(None));
+    let slow = crate::mock::computed(|_| {
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        ok("")
+    });
+    receiver.set("/hook", slow);
+    let notify =
+        format!("listen = '127.0.0.1:0'\n[[notify]]\nkind = 'webhook'\nurl = '{}/hook'\n", receiver.url);
+    let mut service = run(&sandbox, &(notify.clone() + &watch("a", &server)));
+    service.wait_for("probe.healthy");
+    server.set(CHAT, status(500));
+    assert!(comes_true(|| receiver.asked("/hook").len() == 1));
+    service.signal("HUP");
+    server.set(CHAT, completion("Hi"));
+    assert!(comes_true(|| receiver.asked("/hook").len() == 2));
+    assert_eq!((service.stop(), &receiver.asked("/hook")[1].body["status"]), (Some(0), &json!("resolved")));
+    assert_eq!(api(&run(&sandbox, &notify), "overview")["undelivered"], json!({}));
+}
+
+#[test]
 fn a_reload_keeps_what_has_not_changed_and_a_bad_file_changes_nothing() {
     let (sandbox, [a, b, c]) = (Sandbox::new(), [(); 3].map(|()| Mock::vllm()));
     let mut service = run(&sandbox, &(watch("a", &a) + &watch("b", &b)));
@@ -127,7 +148,8 @@ fn settings_that_could_do_nothing_are_refused_at_their_lines() {
         (format!("{one}probe_energy = '3'"), ["line 3", "like 3.7Wh"]),
         ("\n[power]\nevery = '1h'".into(), ["line 2", "a file or a prometheus"]),
         ("keep_routine = '2h'\n[power]\nfile = 'a'".into(), ["line 1", "power's history"]),
-        ("[[notify]]\nkind = 'slack'\nurl = 'a'\n".repeat(2), ["line 4", "a name of its own"]),
+        ("[[notify]]\nkind = 'slack'\nurl = 'http://a'\n".repeat(2), ["line 4", "a name of its own"]),
+        ("[[notify]]\nkind = 'slack'\nurl = 'a/b'".into(), ["line 1", "begins with https://"]),
     ] {
         sandbox.write("a.toml", config);
         sandbox.line("validate a.toml").says(2, &parts);

@@ -1,0 +1,98 @@
+//! Many seeded runs, and a count of what they reached.
+//!
+//! `WATTCHDOG_SEEDS` is a count, or a range like `17..18`. With `WATTCHDOG_WEEKS`, each seed lives
+//! that long, with a storm a week. Otherwise it has two storms, and no calm between them.
+
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::Range;
+use std::panic::{RefUnwindSafe, catch_unwind};
+use std::time::Duration;
+
+use wattchdog_runtime::journal::Record;
+
+use crate::Weather;
+
+#[derive(Clone, Copy)]
+pub struct Life {
+    pub seed: u64,
+    pub storms: u32,
+    /// From one storm's start to the next one's, at least.
+    pub week: Duration,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Tally {
+    pub lived: Duration,
+    counts: BTreeMap<String, u64>,
+    longest: BTreeMap<&'static str, Duration>,
+    /// Of every record, with its time and its words.
+    digest: u64,
+}
+
+impl Tally {
+    pub fn add(&mut self, what: &str, count: u64) {
+        match self.counts.get_mut(what) {
+            Some(own) => *own += count,
+            None => _ = self.counts.insert(what.into(), count),
+        }
+    }
+
+    pub fn time(&mut self, what: &'static str, time: Duration) {
+        let longest = self.longest.entry(what).or_default();
+        *longest = time.max(*longest);
+    }
+
+    pub fn note(&mut self, records: &[Record]) {
+        let mut digest = DefaultHasher::new();
+        for record in records {
+            (self.digest, record.time, &record.subject, &record.message).hash(&mut digest);
+            match ["refusal", "excuse", "result", "cause"].iter().find_map(|field| record.text(field)) {
+                Some(why) if !why.is_empty() => self.add(&format!("{} {why}", record.kind), 1),
+                _ => self.add(&record.kind, 1),
+            }
+        }
+        self.digest = digest.finish();
+    }
+
+    pub fn note_weather(&mut self, weather: &Weather) {
+        weather.mishaps().into_iter().for_each(|(mishap, count)| self.add(mishap, count));
+    }
+}
+
+pub fn seeds(usual: u64) -> Range<u64> {
+    let Ok(text) = std::env::var("WATTCHDOG_SEEDS") else { return 0..usual };
+    let (from, to) = text.split_once("..").unwrap_or(("0", &text));
+    let [from, to] = [from, to].map(|own| own.parse().expect("WATTCHDOG_SEEDS is a count or a range"));
+    from..to
+}
+
+/// Panics if a seed does, if the first one goes differently a second time, or if none reaches one of `rare`.
+pub fn run(usual_seeds: u64, rare: &[&str], play: impl Fn(Life) -> Tally + RefUnwindSafe) {
+    let weeks =
+        std::env::var("WATTCHDOG_WEEKS").ok().map(|own| own.parse().expect("WATTCHDOG_WEEKS is a count"));
+    let week = weeks.map_or(Duration::ZERO, |_| crate::hours(7 * 24));
+    let (seeds, life) = (seeds(usual_seeds), |seed| Life { seed, storms: weeks.unwrap_or(2), week });
+    let mut total = Tally::default();
+    let mut failed = Vec::new();
+    for seed in seeds.clone() {
+        let Ok(own) = catch_unwind(|| play(life(seed))) else {
+            eprintln!("To replay that: WATTCHDOG_SEEDS={seed}..{}", seed + 1);
+            failed.push(seed);
+            // A few are enough to work on.
+            assert!(failed.len() < 5 || weeks.is_some(), "the seeds {failed:?} have failed");
+            continue;
+        };
+        assert!(seed != seeds.start || own == play(life(seed)), "seed {seed} does not replay");
+        total.lived += own.lived;
+        own.counts.iter().for_each(|(what, count)| total.add(what, *count));
+        own.longest.iter().for_each(|(what, time)| total.time(what, *time));
+    }
+    println!("{:.2} years", total.lived.as_secs_f64() / (365.0 * 86_400.0));
+    total.counts.iter().for_each(|(what, count)| println!("{count:>12}  {what}"));
+    total.longest.iter().for_each(|(what, time)| println!("{:>10} s  at most: {what}", time.as_secs()));
+    assert!(failed.is_empty(), "the seeds {failed:?} have failed");
+    let missed =
+        Vec::from_iter(rare.iter().filter(|own| !total.counts.keys().any(|key| key.starts_with(**own))));
+    assert!(missed.is_empty() || seeds.end - seeds.start < usual_seeds, "no seed reached {missed:?}");
+}
