@@ -73,6 +73,13 @@ pub enum Command {
     /// Move the store from SQLite to PostgreSQL
     #[command(subcommand)]
     Store(store::Command),
+    /// Print the script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages
+    Manual {
+        /// Such as /usr/local/share/man/man1; it is created if missing
+        folder: PathBuf,
+    },
     /// Print what NVML says; `check` runs this as a child, which it can abandon
     #[command(hide = true)]
     Nvml,
@@ -122,3 +129,6 @@ pub struct Restore {
     #[arg(long, value_name = "TIME")]
     pub wait: Option<Time>,
 }
+
+#[cfg(test)]
+mod tests;

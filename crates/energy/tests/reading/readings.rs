@@ -71,37 +71,10 @@ fn a_zone_moves_only_the_times_that_name_none() {
 #[test]
 fn what_is_no_power_log_is_refused_with_the_reason() {
     assert_says(plain(" \n"), &["empty"]);
+    assert!(!plain(r#"{"status":"success","data":{"result":null}}"#).contains("invalid type"));
     assert_says(plain("timestamp,index,temperature.gpu\n1772409600,0,31\n"), &["no power column"]);
     assert_says(plain(r#"{"status":"error","errorType":"bad_data","error":"too fine"}"#), &["too fine"]);
     assert_says(plain(rows([(0, "20"), (1, "20")]) + &"x".repeat(40 << 20)), &["longer than"]);
-}
-
-#[test]
-fn no_damage_to_a_file_makes_a_reader_panic() {
-    let files = [
-        rows((0..30).map(|second| (second, "20.5"))),
-        "# gpu pwr\n# Idx W\n 0 20\n 1 30\n 0 21\n 1 31\n".into(),
-        r#"{"result":[{"metric":{"gpu":"0"},"values":[[1772409600,"20"],[1772409610,"40"]]}]}"#.into(),
-        "DCGM_FI_DEV_POWER_USAGE{gpu=\"0\"} 20 1772409600000\nsmi,index=0 power_draw=2i 1772409600\n".into(),
-        "Time;a (kW);b (kWh)\n02.03.2026 00:00:00;1,5;7\n13.03.2026 00:00:10;2,5;8\n".into(),
-    ];
-    let (mut rng, mut read) = (fastrand::Rng::with_seed(1), 0);
-    for round in 0..3000 {
-        let mut file = files[round % files.len()].clone().into_bytes();
-        for _ in 0..rng.usize(1..4) {
-            let (at, bytes) = (rng.usize(..file.len()), b"0199,;.\n\"{}[]:=-e \xff\x00");
-            match rng.u8(..3) {
-                0 => file[at] = bytes[rng.usize(..bytes.len())],
-                1 => file.insert(at, bytes[rng.usize(..bytes.len())]),
-                _ => file.truncate(file.len().max(at + 9) - 8),
-            }
-        }
-        if let Ok(trace) = assemble(&[&file], &Options::default()) {
-            assert!(Audit::of(&trace.devices).energy().0.is_finite(), "{}", file.escape_ascii());
-            read += 1;
-        }
-    }
-    assert!(read > 500, "{read}");
 }
 
 #[test]

@@ -155,7 +155,7 @@ fn a_profile_counts_gpus_lanes_and_links() {
             head(0),
             head(1)
         );
-        assert_eq!(with(&Judge::default(), &[&links, &report]), verdicts);
+        assert_eq!(with(&Judge::default(), &[&links, &report.replace("NVIDIA H100", model)]), verdicts);
     }
 }
 

@@ -8,6 +8,7 @@ pub mod demo;
 pub mod gate;
 mod inspect;
 pub mod ledger;
+mod manual;
 mod orders;
 pub mod plan;
 mod restore;
@@ -51,6 +52,8 @@ pub fn run(Cli { global, command }: Cli) -> Result<Exit> {
         Command::Store(command) => block_on(store::store(command, State::find(global)?, global.json)),
         Command::Ledger(command) => block_on(ledger::ledger(command, State::find(global)?, global.json)),
         Command::Gate(args) => block_on(gate::order(global, args)),
+        Command::Completions { shell } => Ok(manual::completions(shell)),
+        Command::Manual { folder } => manual::write(&folder),
         Command::Nvml => check::nvml(),
         Command::Run => block_on(run::run(global)),
         Command::Status => block_on(inspect::status(global)),

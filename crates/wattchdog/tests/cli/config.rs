@@ -73,6 +73,44 @@ fn a_mistake_is_named_with_its_file_line_and_cause() {
 }
 
 #[test]
+fn what_a_word_processor_or_chance_does_to_a_config_is_refused_at_its_line() {
+    let (sandbox, clean) = (
+        Sandbox::new(),
+        "keep_routine = \"2h\"\n[gate]\nbudget_share = \"5%\"\ncommands.identity = \"a\"\n\
+        [[watch]]\nurl = \"http://127.0.0.1:1\"\nbudget = \"5W\"\nprobe_energy = \"3.7Wh\"\nfailures = 3\n",
+    );
+    let validate = |text: &[u8]| {
+        sandbox.write("a.toml", text);
+        sandbox.line("validate a.toml")
+    };
+    for harmless in [
+        clean.replace(" = ", "\t=\t"),
+        clean.replace('\n', "  \n\n"),
+        clean.replace("5W", "5 W"),
+        clean.replace('\n', "\r"),
+    ] {
+        validate(harmless.as_bytes()).says(0, &[]);
+    }
+    for (from, to) in [("\"2h\"", "“2h”"), ("keep_routine ", "keep_routine\u{a0}"), ("keep_", "Keep_")] {
+        validate(clean.replace(from, to).as_bytes()).says(2, &["a.toml, line 1"]);
+    }
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..200 {
+        let (mut bytes, at) = (clean.as_bytes().to_vec(), random.usize(..clean.len()));
+        let piece =
+            random.choice(["", "0", "-", ",", "\"", "\n", "[", "e999", "99999999999999999999", "é"]).unwrap();
+        bytes.splice(at..at + random.usize(..2), piece.bytes());
+        let ran = validate(&bytes);
+        assert!(
+            ran.code == 0 || ran.code == 2 && ran.err.contains("a.toml, line"),
+            "{}\n{}",
+            bytes.escape_ascii(),
+            ran.err
+        );
+    }
+}
+
+#[test]
 fn a_config_that_is_endless_missing_or_empty_runs_nothing() {
     let sandbox = Sandbox::new();
     sandbox.write("empty.toml", "");
