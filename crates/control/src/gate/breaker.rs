@@ -122,12 +122,7 @@ impl Gate {
     /// others whose results could still trip the breaker.
     pub(super) fn settle(&mut self) {
         for (uid, is_to_go) in std::mem::take(&mut self.breaker.strays) {
-            let is_open = |gate: &Self, uid: &Uid| {
-                matches!(
-                    gate.entries[uid].dossier.state,
-                    State::Waiting | State::Testing | State::KeptBack | State::Remedy
-                )
-            };
+            let is_open = |gate: &Self, uid: &Uid| gate.entries[uid].dossier.is_undecided();
             let is_in_doubt = self.is_in_doubt(&uid, self.breaker.latest(), is_open);
             if is_to_go && !is_in_doubt && self.entries[&uid].dossier.state == State::KeptBack {
                 self.enter(&uid, State::Rejected).grounds = Some(Grounds::Overdue);
@@ -139,7 +134,13 @@ impl Gate {
             }
             let phase = self.entries[&uid].dossier.phase;
             let is_open = |gate: &Self, uid: &Uid| {
-                gate.outcome(uid) == Some(Outcome::Pending) && gate.entries[uid].dossier.phase <= phase
+                let other = &gate.entries[uid].dossier;
+                match gate.outcome(uid) {
+                    Some(Outcome::Pending) => other.phase <= phase,
+                    // Its answer may only have been lost, and its next test may fail like this one.
+                    Some(Outcome::Unsure) => other.is_undecided() && !other.flags.is_overdue,
+                    _ => false,
+                }
             };
             let is_in_doubt = self.is_in_doubt(&uid, horizon, is_open);
             if self.breaker.trip.is_some() {

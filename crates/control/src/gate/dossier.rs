@@ -149,6 +149,10 @@ impl Dossier {
         self.flags.is_draining || matches!(self.state, State::Terminating | State::Terminated)
     }
 
+    pub fn is_undecided(&self) -> bool {
+        matches!(self.state, State::Waiting | State::Testing | State::KeptBack | State::Remedy)
+    }
+
     pub fn needs_a_person(&self) -> bool {
         matches!(self.state, State::KeptBack | State::Failed | State::WouldKeepBack | State::WouldTerminate)
             || self.refusal.is_some()

@@ -9,8 +9,8 @@ use super::{Policy, Trouble};
 #[derive(Debug, Default)]
 pub(super) struct Backoff {
     doublings: u32,
-    /// One bit for each kind of trouble in this spell.
-    seen: u16,
+    /// Each kind of trouble in this spell. Not a bit mask: at opt-level 3, Rust 1.95 then sets `news` always.
+    seen: Vec<Trouble>,
     /// A new kind has appeared since the last probe. There are few kinds, so this is bounded.
     news: bool,
     last_trouble: Duration,
@@ -28,10 +28,11 @@ impl Backoff {
 
     /// Returns whether this kind is new in this spell.
     pub fn note(&mut self, trouble: Trouble) -> bool {
-        let bit = 1 << trouble as u16;
-        let new = self.seen & bit == 0;
-        self.seen |= bit;
-        self.news |= new;
+        let new = !self.seen.contains(&trouble);
+        if new {
+            self.seen.push(trouble);
+            self.news = true;
+        }
         new
     }
 

@@ -54,6 +54,30 @@ fn a_failure_waits_for_the_rest_of_its_call() {
     });
 }
 
+#[test]
+fn a_failure_waits_for_neighbours_whose_answers_were_lost_but_not_past_their_deadline() {
+    for comes_back in [true, false] {
+        simulate_gate(async |yard| {
+            yard.cloud.estate().is_test_broken = comes_back;
+            yard.cloud.join(Flaw::BadCard);
+            let silent = join(yard, 3, Flaw::Silent);
+            // One that is busy never counts as failed.
+            for name in silent.iter().filter(|_| !comes_back) {
+                yard.cloud.change(name, |own| {
+                    (own.host.flaw, own.node.created) = (Flaw::None, None);
+                    own.pods.push(Default::default());
+                });
+            }
+            yard.gate(&enforcing());
+            yard.pass(minutes(15)).await;
+            assert_eq!(condemned(yard), 0);
+            silent.iter().for_each(|name| yard.cloud.change(name, |own| own.host.flaw = Flaw::None));
+            yard.pass(minutes(20)).await;
+            assert_eq!((is_tripped(yard), terminated(yard)), (comes_back, usize::from(!comes_back)));
+        });
+    }
+}
+
 /// Three nodes fail one after another, and a fourth after them.
 async fn trickle(yard: &Yard, flaw: Flaw) -> Vec<String> {
     let mut names = Vec::new();

@@ -60,10 +60,10 @@ impl Play<'_> {
     }
 
     /// With a store that works until the watcher has had time to read it. Returns its end.
-    async fn disarm(&mut self) -> Duration {
+    async fn disarm(&mut self, least: Duration) -> Duration {
         self.mend_store();
         self.pass(3 * LATEST).await;
-        let (now, length) = (self.fleet.elapsed(), SECOND * self.random.u32(1..3600));
+        let (now, length) = (self.fleet.elapsed(), least + SECOND * self.random.u32(1..3600));
         assert!(self.fleet.disarm(None, length, "chaos").await);
         self.history.stand_downs.push(now..now + length);
         self.pass(self.policy.tick + 3 * PROBE_TIMEOUT).await;
@@ -97,7 +97,7 @@ impl Play<'_> {
             12 => server.restart(),
             13 | 14 => self.watcher.crash_at(self.watcher.steps() + self.random.u64(..60)),
             15 => self.jump_clock(),
-            16 => _ = self.disarm().await,
+            16 => _ = self.disarm(Duration::ZERO).await,
             17 => {
                 let (now, length) =
                     (fleet.elapsed(), LATEST + SECOND * self.random.u32(LATEST.as_secs() as u32..3600));
@@ -167,7 +167,8 @@ impl Play<'_> {
     }
 
     async fn a_stand_down_ends_on_time(&mut self) {
-        let end = self.disarm().await;
+        // One that falls between two ticks is never seen, and calls for no probe.
+        let end = self.disarm(2 * self.policy.tick).await;
         self.jump_clock();
         if self.random.bool() {
             self.restart();
