@@ -10,7 +10,6 @@ from __future__ import annotations
 import argparse
 import json
 import os
-import socket
 import subprocess
 import tempfile
 import time
@@ -22,32 +21,12 @@ from pathlib import Path
 from typing import Any
 
 from gate import CLUSTER, create, curl
+from processes import free_port, megabytes, running
 
 AGENTS = 10_000
 CONDEMNED = 300
 TOKEN = "a-shared-token-for-the-benchmark"
 OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return int(server.getsockname()[1])
-
-
-def megabytes(pid: int, field: str) -> float:
-    return int(Path(f"/proc/{pid}/status").read_text().split(f"{field}:")[1].split()[0]) / 1000
-
-
-@contextmanager
-def running(*command: str) -> Iterator[int]:
-    environment = {**os.environ, "KUBECONFIG": str(CLUSTER / "admin.conf")}
-    quiet = subprocess.DEVNULL
-    with subprocess.Popen(command, env=environment, stdout=quiet, stderr=quiet) as process:
-        time.sleep(2)
-        try:
-            yield process.pid
-        finally:
-            process.terminate()
 
 
 @contextmanager
@@ -74,7 +53,7 @@ def nginx(fleet: str) -> float:
     port = free_port()
     Path("nginx.conf").write_text(
         "daemon off; master_process off; pid nginx.pid; worker_rlimit_nofile 20000;"
-        "events { worker_connections 19000; } http { access_log off; server {"
+        "events { worker_connections 19000; multi_accept on; } http { access_log off; server {"
         f"listen 127.0.0.1:{port} ssl backlog=16384; ssl_protocols TLSv1.3;"
         f"ssl_certificate {CLUSTER}/server.crt; ssl_certificate_key {CLUSTER}/server.key;"
         """return 200 '{"verdict": "go", "calls": []}'; } }"""
@@ -128,6 +107,7 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, default=Path("target/release"))
     parser.add_argument("parts", nargs="*", default=["idle", "sqlite", "postgres", "bound"])
     args = parser.parse_args()
+    os.environ["KUBECONFIG"] = str(CLUSTER / "admin.conf")
     binary, fleet = (str(args.folder.resolve() / name) for name in ["wattchdog", "examples/fleet"])
 
     with tempfile.TemporaryDirectory() as folder:

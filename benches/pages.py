@@ -19,7 +19,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import pairwise
 from pathlib import Path
 
-from agents import free_port, running
+from processes import free_port, running
 
 NODES, GONE, SERVERS, CLIENTS = 10_000, 110_000, 16, 2
 YEAR = 365 * 86_400 * 10**6

@@ -50,7 +50,7 @@ class Mutant:
     new: str
     # The offsets of its function's braces. A constant has none.
     body: tuple[int, int] | None
-    is_boxed: bool
+    is_iterator: bool
     line: int
     key: str
     function: int = 0
@@ -87,9 +87,9 @@ def read_mutant(number: int, listed: Any) -> Mutant:
     change = f"{before}«{text[start:end].splitlines()[0][:60]} → {new}»{after}".strip()
     change = f"returns {new}" if listed["genre"] == "FnValue" else change
     key = f"{function['function_name'] if function else listed['file']}: {change}"
-    is_boxed = bool(function) and "impl Iterator" in function["return_type"]
+    is_iterator = bool(function) and "impl Iterator" in function["return_type"]
     line = listed["span"]["start"]["line"]
-    return Mutant(number, listed["file"], start, end, new, body, is_boxed, line, key)
+    return Mutant(number, listed["file"], start, end, new, body, is_iterator, line, key)
 
 
 def rewrite(text: str, mutants: list[Mutant]) -> tuple[str, dict[int, Mutant]]:
@@ -99,7 +99,7 @@ def rewrite(text: str, mutants: list[Mutant]) -> tuple[str, dict[int, Mutant]]:
         if first < done:  # It is inside the last.
             continue
         inside = [own for own in mutants if own.body and first <= own.start < last]
-        form = "Box::new({}) as Box<dyn Iterator<Item = _>>" if inside[0].is_boxed else "{}"
+        form = "Vec::from_iter({}).into_iter()" if inside[0].is_iterator else "{}"
         out += f"{text[done:first]}{{ match crate::mutant({inside[0].number}) {{\n"
         for own in inside:
             body = text[first : own.start] + own.new + text[own.end : last]

@@ -1,7 +1,7 @@
 //! Many seeded runs, and a count of what they reached.
 //!
-//! `WATTCHDOG_SEEDS` is a count, or a range like `17..18`. With `WATTCHDOG_WEEKS`, each seed lives
-//! that long, with a storm a week. Otherwise it has two storms, and no calm between them.
+//! `WATTCHDOG_SEEDS` is a count, or a range like `17..18`. With `WATTCHDOG_MONTHS`, each seed lives
+//! that long, with a storm a month. Otherwise it has two storms, and no calm between them.
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -18,7 +18,7 @@ pub struct Life {
     pub seed: u64,
     pub storms: u32,
     /// From one storm's start to the next one's, at least.
-    pub week: Duration,
+    pub month: Duration,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -69,10 +69,10 @@ pub fn seeds(usual: u64) -> Range<u64> {
 
 /// Panics if a seed does, if the first one goes differently a second time, or if none reaches one of `rare`.
 pub fn run(usual_seeds: u64, rare: &[&str], play: impl Fn(Life) -> Tally + RefUnwindSafe) {
-    let weeks =
-        std::env::var("WATTCHDOG_WEEKS").ok().map(|own| own.parse().expect("WATTCHDOG_WEEKS is a count"));
-    let week = weeks.map_or(Duration::ZERO, |_| crate::hours(7 * 24));
-    let (seeds, life) = (seeds(usual_seeds), |seed| Life { seed, storms: weeks.unwrap_or(2), week });
+    let months =
+        std::env::var("WATTCHDOG_MONTHS").ok().map(|own| own.parse().expect("WATTCHDOG_MONTHS is a count"));
+    let month = months.map_or(Duration::ZERO, |_| crate::hours(730));
+    let (seeds, life) = (seeds(usual_seeds), |seed| Life { seed, storms: months.unwrap_or(2), month });
     let mut total = Tally::default();
     let mut failed = Vec::new();
     for seed in seeds.clone() {
@@ -80,7 +80,7 @@ pub fn run(usual_seeds: u64, rare: &[&str], play: impl Fn(Life) -> Tally + RefUn
             eprintln!("To replay that: WATTCHDOG_SEEDS={seed}..{}", seed + 1);
             failed.push(seed);
             // A few are enough to work on.
-            assert!(failed.len() < 5 || weeks.is_some(), "the seeds {failed:?} have failed");
+            assert!(failed.len() < 5 || months.is_some(), "the seeds {failed:?} have failed");
             continue;
         };
         assert!(seed != seeds.start || own == play(life(seed)), "seed {seed} does not replay");

@@ -12,7 +12,8 @@ CREATE INDEX actions_by_time ON actions (started_at);
 ALTER TABLE nodes ADD COLUMN phase TEXT NOT NULL DEFAULT '';
 ALTER TABLE nodes ADD COLUMN trouble TEXT NOT NULL DEFAULT '';
 ALTER TABLE nodes ADD COLUMN leaving BIGINT NOT NULL DEFAULT 0;
-CREATE INDEX nodes_present ON nodes (gate, state, phase, trouble, name) WHERE gone = 0;
+CREATE INDEX nodes_present ON nodes (gate, state, phase, trouble) WHERE gone = 0;
+CREATE INDEX nodes_in_order ON nodes (gate, name, state, phase, trouble) WHERE gone = 0;
 
 CREATE INDEX gpus_ruled ON gpus (gpu) WHERE ruling <> '';
 CREATE INDEX journal_routine ON journal (at) WHERE level = 'routine';

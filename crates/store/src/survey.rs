@@ -141,10 +141,8 @@ impl SqlStore {
         NodeQuery { state, phase, is_troubled, after, limit }: NodeQuery<'_>,
     ) -> Result<Vec<Dossier>> {
         let query = sqlx::query(
-            "SELECT * FROM nodes WHERE gate = $1 AND gone = 0 AND name IN (
-                 SELECT name FROM nodes WHERE gate = $1 AND gone = 0 AND $2 IN ('', state) AND $3 IN ('', phase)
-                     AND ($4 = 0 OR trouble <> '') AND name > $5 ORDER BY name LIMIT $6)
-             ORDER BY name",
+            "SELECT * FROM nodes WHERE gate = $1 AND gone = 0 AND $2 IN ('', state) AND $3 IN ('', phase)
+                 AND ($4 = 0 OR trouble <> '') AND name > $5 ORDER BY name LIMIT $6",
         );
         let query = query.bind(gate).bind(storable(state)).bind(storable(phase)).bind(i64::from(is_troubled));
         let query = query.bind(storable(after)).bind(i64::from(limit)).try_map(|row| dossiers::read(&row));

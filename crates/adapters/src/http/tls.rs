@@ -22,7 +22,10 @@ pub struct Trust(HashMap<Option<PathBuf>, TlsConnector>);
     reason = "ring has no post-quantum key exchange, but is small and is what the store uses"
 )]
 pub fn crypto() -> rustls::crypto::CryptoProvider {
-    rustls::crypto::ring::default_provider()
+    use rustls::crypto::ring::{default_provider, kx_group};
+    // ring's own first choice is P-384, which makes a handshake several times as costly.
+    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
+    rustls::crypto::CryptoProvider { kx_groups, ..default_provider() }
 }
 
 impl Trust {

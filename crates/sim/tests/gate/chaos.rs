@@ -29,7 +29,7 @@ struct Play<'a> {
     gate: WatcherHandle,
     /// Hosts that have been given back, for the cloud to hand out again.
     pool: Vec<Host>,
-    /// How many instances there had been when this week began.
+    /// How many instances there had been when this month began.
     old: usize,
     history: History,
     tally: Tally,
@@ -271,7 +271,7 @@ impl Play<'_> {
     }
 }
 
-fn play(Life { seed, storms, week }: Life) -> Tally {
+fn play(Life { seed, storms, month }: Life) -> Tally {
     simulate_gate(async |yard| {
         let mut random = Rng::with_seed(seed);
         let policy = Policy {
@@ -301,7 +301,7 @@ fn play(Life { seed, storms, week }: Life) -> Tally {
             let journal = std::mem::take(&mut yard.tables().journal);
             play.tally.note(&journal);
             yard.tables().stand_downs.clear();
-            if let Some(calm) = (week * storm).checked_sub(yard.elapsed() + hours(1)) {
+            if let Some(calm) = (month * storm).checked_sub(yard.elapsed() + hours(1)) {
                 yard.cloud.weather.set_still(true);
                 yard.pass(calm).await;
                 yard.cloud.weather.set_still(false);

@@ -225,11 +225,14 @@ impl Play<'_> {
     }
 }
 
-fn play(Life { seed, storms, week }: Life) -> Tally {
+fn play(Life { seed, storms, month }: Life) -> Tally {
     simulate(async |fleet| {
         // A year at the default tick takes long, so most long lives have a slower one.
-        let ticks: &[u64] =
-            if week.is_zero() { &[1, 1, 1, 5] } else { &[1, 5, 10, 10, 15, 15, 20, 20, 30, 30] };
+        let ticks: &[u64] = if month.is_zero() {
+            &[1, 1, 1, 5]
+        } else {
+            &[1, 5, 5, 10, 10, 10, 15, 15, 15, 15, 20, 20, 20, 20, 30, 30, 30, 30, 30, 30]
+        };
         let tick = minutes(ticks[seed as usize % ticks.len()]);
         let policy = Policy { tick, probe_every: tick.max(minutes(10)), ..restoring() };
         let servers =
@@ -238,16 +241,15 @@ fn play(Life { seed, storms, week }: Life) -> Tally {
             (fleet.watch(&policy), History { watcher_starts: vec![Duration::ZERO], ..History::default() });
         let (random, tally) = (Rng::with_seed(seed), Tally::default());
         let mut play = Play { fleet, random, policy, servers, watcher, history, tally };
+        // No other watcher wants the subjects.
+        fleet.store.weather().set_still(true);
         play.pass(minutes(11)).await;
         for storm in 1..=storms {
             play.storm().await;
             play.recover().await;
             play.a_stand_down_ends_on_time().await;
             play.a_lone_zombie_is_restored_on_time().await;
-            fleet.store.weather().set_still(!week.is_zero());
-            play.pass((week * storm).saturating_sub(fleet.elapsed() + hours(1))).await;
-            fleet.store.weather().set_still(false);
-            play.pass(hours(1)).await;
+            play.pass((month * storm).saturating_sub(fleet.elapsed())).await;
             play.settle_accounts();
         }
         play.tally.note_weather(&fleet.store.weather());
