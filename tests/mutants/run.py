@@ -101,12 +101,15 @@ def rewrite(text: str, mutants: list[Mutant]) -> tuple[str, dict[int, Mutant]]:
         inside = [own for own in mutants if own.body and first <= own.start < last]
         form = "Vec::from_iter({}).into_iter()" if inside[0].is_iterator else "{}"
         out += f"{text[done:first]}{{ match crate::mutant({inside[0].number}) {{\n"
+        # The original comes first, so that a mutant of another type gets the blame.
+        numbers = "|".join(str(own.number) for own in inside)
+        out += f"n if !matches!(n, {numbers}) => {form.format(text[first:last])},\n"
         for own in inside:
             body = text[first : own.start] + own.new + text[own.end : last]
             arm, line = f"{own.number} => {form.format(body)},\n", out.count("\n") + 1
             owners.update(dict.fromkeys(range(line, line + arm.count("\n")), own))
             own.function, out = inside[0].number, out + arm
-        out, done = f"{out}_ => {form.format(text[first:last])},\n}} }}", last
+        out, done = out + "_ => unreachable!() } }", last
     return out + text[done:], owners
 
 

@@ -30,6 +30,17 @@ pub fn quote(text: &str) -> String {
     wattchdog_text::display::excerpt(&scrub(text), 240)
 }
 
+/// An error with its causes, as one line.
+pub(crate) fn in_full(error: &dyn std::error::Error) -> String {
+    let mut line = error.to_string();
+    for cause in std::iter::successors(error.source(), |cause| (*cause).source()).map(ToString::to_string) {
+        if !line.contains(&cause) {
+            line = format!("{line}: {cause}");
+        }
+    }
+    quote(&line)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

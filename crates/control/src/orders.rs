@@ -7,6 +7,9 @@ use crate::Moment;
 pub const DEFAULT_STAND_DOWN: Duration = Duration::from_secs(3600);
 pub const DEFAULT_LONGEST_STAND_DOWN: Duration = Duration::from_secs(24 * 3600);
 
+/// In characters.
+pub const LONGEST_REASON: usize = 1000;
+
 /// A pause in probing and restoring. It has no "active" flag: that follows from the time.
 #[derive(Clone, Debug, PartialEq)]
 pub struct StandDown {

@@ -64,7 +64,7 @@ const BLIND: &str = "ProbeBlind";
 
 impl Standing {
     pub fn is_over_budget(&self) -> bool {
-        self.snapshot.refusal.as_ref().is_some_and(|why| why.starts_with("the budget"))
+        self.snapshot.refusal.as_ref().is_some_and(|why| why.starts_with(crate::journal::OVER_BUDGET))
     }
 
     /// Pods come and go, so a workload's share one name.

@@ -41,10 +41,10 @@ pub struct Agent {
 }
 
 fn cut(mut text: String, limit: usize) -> String {
-    const MARK: &str = "\n[truncated]\n";
+    use wattchdog_health::read::CUT;
     if text.len() > limit {
-        text.truncate(text.floor_char_boundary(limit - MARK.len()));
-        text += MARK;
+        text.truncate(text.floor_char_boundary(limit - CUT.len()));
+        text += CUT;
     }
     text
 }

@@ -20,8 +20,7 @@ use http_body_util::{BodyExt, Limited};
 use hyper::header::CONTENT_TYPE;
 use tokio::sync::{Mutex, OnceCell};
 
-use crate::kubernetes::in_full;
-use crate::secrets::{self, quote};
+use crate::secrets::{self, in_full, quote};
 
 const DEADLINE: Duration = Duration::from_secs(10);
 const REPLY_LIMIT: usize = 32 << 20;

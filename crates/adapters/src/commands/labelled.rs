@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::io::{self, BufRead, Read};
 
 use wattchdog_control::gate::Report;
+use wattchdog_health::read::CUT;
 
 /// Of one node in one phase. An XML report of eight GPUs has about 250 kB.
 pub(super) const NODE_LIMIT: usize = 8 << 20;
-const CUT: &str = "\n[truncated]\n";
 
 pub struct Sorter {
     /// `None` for a short name that two nodes share.

@@ -109,7 +109,7 @@ pub async fn capture(
         let length = output.metadata().map_or(0, |metadata| metadata.len());
         let mut bytes = vec![0; length.min(CAPTURE_LIMIT) as usize];
         let is_whole = output.read_exact_at(&mut bytes, 0).is_ok() && length <= CAPTURE_LIMIT;
-        String::from_utf8_lossy(&bytes).into_owned() + if is_whole { "" } else { "\n[truncated]\n" }
+        String::from_utf8_lossy(&bytes).into_owned() + if is_whole { "" } else { wattchdog_health::read::CUT }
     })
     .await
 }

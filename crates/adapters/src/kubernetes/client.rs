@@ -1,6 +1,5 @@
 //! Calls to the API server, each under a deadline.
 
-use std::error::Error;
 use std::time::Duration;
 
 use hyper::header::{CONTENT_TYPE, HeaderValue, USER_AGENT};
@@ -9,7 +8,7 @@ use kube::config::KubeConfigOptions;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 
-use crate::secrets::quote;
+use crate::secrets::{in_full, quote};
 
 const DEADLINE: Duration = Duration::from_secs(15);
 
@@ -24,17 +23,6 @@ pub(super) struct Failure {
     /// 0 if the server did not answer.
     pub status: u16,
     pub why: String,
-}
-
-/// An error with its causes, as one line.
-pub(crate) fn in_full(error: &dyn Error) -> String {
-    let mut line = error.to_string();
-    for cause in std::iter::successors(error.source(), |cause| (*cause).source()).map(ToString::to_string) {
-        if !line.contains(&cause) {
-            line = format!("{line}: {cause}");
-        }
-    }
-    quote(&line)
 }
 
 impl From<kube::Error> for Failure {
@@ -69,7 +57,8 @@ impl Client {
         let is_named =
             context.is_some() || std::env::var_os("KUBECONFIG").is_some_and(|path| !path.is_empty());
         // Only the first line: a parser goes on to quote the file, which holds keys.
-        let first_line = |error: &dyn Error| quote(error.to_string().lines().next().unwrap_or_default());
+        let first_line =
+            |error: &dyn std::error::Error| quote(error.to_string().lines().next().unwrap_or_default());
         let mut config = match is_named {
             true => kube::Config::from_kubeconfig(&KubeConfigOptions { context, ..Default::default() })
                 .await

@@ -239,7 +239,7 @@ impl Jobs {
                 );
                 match self.client.text(&path).await {
                     Ok(log) => {
-                        let cut = if log.len() >= OUTPUT_LIMIT { "\n[truncated]\n" } else { "" };
+                        let cut = if log.len() >= OUTPUT_LIMIT { wattchdog_health::read::CUT } else { "" };
                         let report = Report { text: scrub(&log) + cut, remark, is_final: true };
                         return Some(Input::Reported(ticket, run.node.uid.clone(), report));
                     }

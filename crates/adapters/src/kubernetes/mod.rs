@@ -18,7 +18,6 @@ use wattchdog_runtime::gate::{Cluster, Inbox};
 use crate::host;
 pub use client::Client;
 use client::Failure;
-pub(crate) use client::in_full;
 pub use jobs::{JobSpec, Jobs};
 pub use names::{is_key, is_name, is_namespace};
 use objects::{NodeObject, PodObject};

@@ -9,7 +9,8 @@ use kube::runtime::watcher::{self, Event};
 use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
 
-use super::client::{Failure, in_full};
+use super::client::Failure;
+use crate::secrets::in_full;
 
 /// In seconds. A connection that has died in silence is noticed after this.
 const WATCH_FOR: u32 = 60;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use wattchdog_health::Verdict;
 
+use super::dossier::OVER_BUDGET;
 use super::policy::back_off;
 use super::{
     BY_HAND, Effect, Ending, Entry, Gate, Grounds, Inspection, Kind, State, Taints, Ticket, Uid, Work,
@@ -30,7 +31,7 @@ impl Refusal {
             }
             Self::BudgetSpent { kind, .. } => {
                 let kind = if *kind == Budget::Returners { "known-bad returners" } else { kind.name() };
-                ("budget_spent", format!("this hour's budget for {kind} is spent"))
+                ("budget_spent", format!("{OVER_BUDGET} {kind} is spent"))
             }
             Self::Uninspected => ("uninspected", "it has not been inspected".into()),
         }

@@ -52,6 +52,9 @@ pub const BY_HAND: &str = "operator";
 /// The `cause` of a node that was taken out of service, until its test has ended.
 pub const RECALLED: &str = "gate.recalled";
 
+/// In a stored refusal, by which an alert knows it.
+pub(super) const OVER_BUDGET: &str = "this hour's budget for";
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Dossier {
     pub target: Target,
@@ -151,6 +154,10 @@ impl Dossier {
 
     pub fn is_undecided(&self) -> bool {
         matches!(self.state, State::Waiting | State::Testing | State::KeptBack | State::Remedy)
+    }
+
+    pub fn is_over_budget(&self) -> bool {
+        self.refusal.as_ref().is_some_and(|why| why.contains(OVER_BUDGET))
     }
 
     pub fn needs_a_person(&self) -> bool {

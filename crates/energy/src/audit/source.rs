@@ -73,8 +73,6 @@ pub struct Source {
     pub pulses: usize,
     /// How many groups of its cards pulse at different moments.
     pub groups: usize,
-    /// How long before the pulse the folds begin.
-    pub lead: Seconds,
     pub(crate) parts: Vec<(Part, Shape)>,
 }
 
@@ -239,7 +237,6 @@ impl Source {
             unseen: (main.blind > duty / 4.0).then_some(Seconds(main.blind * period)),
             pulses: main.pulse.count(),
             groups: moments.len(),
-            lead: Seconds(lead(*main_shape) * period),
             parts,
         }
     }

@@ -5,7 +5,7 @@ mod scaling;
 pub mod settings;
 
 use crate::Fault;
-use crate::cost::{Load, Machine, Point, Share};
+use crate::cost::{Load, Machine, Point, Share, Tariff};
 use crate::units::{Seconds, Watts};
 
 pub use demand::Demand;
@@ -44,6 +44,20 @@ pub struct Fleet {
 }
 
 impl Fleet {
+    /// One that leaves more of the demand unserved is not offered as the answer.
+    pub fn is_enough(&self) -> bool {
+        self.unserved <= 0.001
+    }
+
+    /// In money where there is a price, or else in watts, or else in nodes.
+    pub fn burden(&self, tariff: &Tariff) -> f64 {
+        tariff.bill(self.point).total.or(self.point.power.map(|power| power.0)).unwrap_or(self.point.rented)
+    }
+
+    pub fn cheapest<'a>(all: &'a [Self], tariff: &Tariff) -> Option<&'a Self> {
+        all.iter().filter(|own| own.is_enough()).min_by(|a, b| a.burden(tariff).total_cmp(&b.burden(tariff)))
+    }
+
     /// `node` needs its full-load rate.
     pub fn of(strategy: Strategy, node: &Machine, demand: &Demand, policy: &Policy) -> Result<Self, Fault> {
         let full_rate =

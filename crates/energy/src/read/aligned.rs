@@ -6,7 +6,7 @@ use std::time::Duration;
 use wattchdog_text::number::{self, Mark};
 use wattchdog_text::stream::{Stream, text};
 
-use super::plan::Columns;
+use super::columns::Columns;
 use super::rows::Rows;
 use super::series::Collector;
 use super::{Log, Meaning, Options, blocks};

@@ -7,7 +7,7 @@ use wattchdog_text::stream::Stream;
 use wattchdog_text::table::{Layout, for_each_row};
 
 use super::blocks::{self, Batch, Shape};
-use super::plan::Columns;
+use super::columns::Columns;
 use super::rows::Rows;
 use super::series::Collector;
 use super::{Content, Options, totals};

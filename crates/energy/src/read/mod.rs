@@ -2,6 +2,7 @@
 
 mod aligned;
 mod blocks;
+mod columns;
 mod delimited;
 mod exposition;
 mod identity;
@@ -9,7 +10,6 @@ pub(crate) mod json;
 mod lines;
 pub mod metrics;
 pub mod paging;
-mod plan;
 pub mod prometheus;
 mod rows;
 mod series;

@@ -7,7 +7,7 @@ use wattchdog_text::number::{self, Mark, NumberError};
 use wattchdog_text::stamp::Clock;
 use wattchdog_text::stream::text;
 
-use super::plan::{Columns, Plan, Time};
+use super::columns::{Columns, Plan, Time};
 use super::series::{Collector, Reading};
 use super::{Identity, Meaning, Options, Quantity, Unit, exposition};
 use crate::Fault;

@@ -7,7 +7,7 @@ use wattchdog_text::number::is_missing;
 use wattchdog_text::stamp::{Clock, DateOrder, Format};
 use wattchdog_text::table::for_each_row;
 
-use super::{Batch, Event, Kind};
+use super::{Batch, Entries, Event, Kind, Status};
 use crate::{GpuUuid, Id, Serial};
 
 pub const EXPORT_FORMAT: u32 = 1;
@@ -26,6 +26,32 @@ pub struct Imported {
     pub warnings: Vec<String>,
     /// It is a list, whose rows may have no dates, and no history.
     pub is_list: bool,
+}
+
+impl Imported {
+    /// A list that is imported again must not undo a pardon, nor repeat itself in the history.
+    /// Its rows without a date have the time `now`.
+    pub fn keep_what_is_news(&mut self, known: &Entries, now: Timestamp) {
+        self.batch.events.retain(|event| {
+            match known
+                .ruling(event.uuid.as_ref(), event.serial.as_ref())
+                .filter(|_| event.kind == Kind::Condemn)
+            {
+                Some(ruling) if !ruling.is_condemned && (event.time == now || event.time <= ruling.time) => {
+                    self.warnings.push(format!(
+                        "{} has been pardoned, and stays so; `ledger condemn` overrules that",
+                        event.key().unwrap_or_default()
+                    ));
+                    false
+                }
+                Some(ruling) => {
+                    !ruling.is_condemned
+                        || Status::of(Some(ruling), now) == Status::Parole && event.time != now
+                }
+                None => true,
+            }
+        });
+    }
 }
 
 /// The line, from 1, and the cause.
@@ -92,6 +118,14 @@ impl Column {
 
 /// `template` gives a listed card its time, its reason and who imported it.
 pub fn read(text: &str, template: &Event, order: Option<DateOrder>) -> Result<Imported, Refusal> {
+    let imported = parse(text, template, order)?;
+    match imported.batch.evidence.iter().all(|(digest, text)| *digest == super::digest(text)) {
+        true => Ok(imported),
+        false => Err((1, "some evidence has been changed since it was exported".into())),
+    }
+}
+
+fn parse(text: &str, template: &Event, order: Option<DateOrder>) -> Result<Imported, Refusal> {
     if text.trim_start().starts_with('{') {
         return export(text, template.time);
     }

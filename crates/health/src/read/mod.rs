@@ -18,6 +18,9 @@ use wattchdog_text::display::without_colours;
 
 use crate::Case;
 
+/// Whoever cuts a tool's output short puts this there, so that it cannot pass for whole.
+pub const CUT: &str = "\n[truncated]\n";
+
 /// Notes what it finds, and says whether it found its tool's output.
 type Reader = fn(&str, &mut Case) -> bool;
 

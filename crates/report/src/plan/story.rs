@@ -10,8 +10,6 @@ use crate::cost::figures::{self, covers, joules, tokens};
 use crate::document::{Axis, Block, Chart, Document, Series, Style, Table};
 
 const COLUMNS: usize = 480;
-/// A fleet that leaves more of the demand unserved is not offered as the answer.
-const TOLERATED: f64 = 0.001;
 
 pub fn tell(plan: &Plan) -> Document {
     let mut document = Document { title: "Capacity plan".into(), blocks: Vec::new() };
@@ -118,8 +116,7 @@ fn fleets(document: &mut Document, demand: &Demand, plan: &Plan) {
 fn answer(plan: &Plan) -> Vec<String> {
     let tariff = &plan.tariff;
     let daily = |fleet: &Fleet| tariff.bill(fleet.point).total.map(|hourly| hourly * 24.0);
-    let size =
-        |fleet: &Fleet| daily(fleet).or(fleet.point.power.map(|power| power.0)).unwrap_or(fleet.point.rented);
+    let size = |fleet: &Fleet| fleet.burden(tariff);
     let bill = |fleet: &Fleet| match (daily(fleet).map(|amount| tariff.show(amount)), fleet.point.power) {
         (Some(money), Some(power)) => {
             format!("costs {money} a day{} and takes {}", covers(tariff), power.a_day())
@@ -128,8 +125,7 @@ fn answer(plan: &Plan) -> Vec<String> {
         (None, Some(power)) => format!("takes {} a day", power.a_day()),
         (None, None) => format!("takes {} node-hours a day", figure(fleet.point.rented * 24.0, 2)),
     };
-    let serving = plan.fleets.iter().filter(|fleet| fleet.unserved <= TOLERATED);
-    let Some(best) = serving.min_by(|a, b| size(a).total_cmp(&size(b))) else { return Vec::new() };
+    let Some(best) = Fleet::cheapest(&plan.fleets, tariff) else { return Vec::new() };
     let name = title(best, plan).to_lowercase().replace("at present", "as at present");
     let mut lines = vec![
         format!("The cheapest way to serve this is {}, {name}.", nodes(best)),
@@ -141,9 +137,7 @@ fn answer(plan: &Plan) -> Vec<String> {
         let unserved = format!("leaves {} of the demand unserved", percent(fleet.unserved));
         let against = percent((size(fleet) / size(best) - 1.0).abs());
         lines.extend(match fleet.strategy {
-            Strategy::Present(_) if fleet.unserved > TOLERATED => {
-                Some(format!("The present fleet {unserved}."))
-            }
+            Strategy::Present(_) if !fleet.is_enough() => Some(format!("The present fleet {unserved}.")),
             Strategy::Present(_) if size(best) > 0.0 => {
                 Some(format!("The present fleet costs {against} more, at {}.", fleet.point.load))
             }

@@ -52,6 +52,9 @@ pub fn grounds(request: &Request) -> String {
     }
 }
 
+/// How a stored refusal begins, by which an alert knows it.
+pub const OVER_BUDGET: &str = "the budget of";
+
 pub fn ruled(request: &Request, answer: Result<&Grant, &Refusal>) -> Entry {
     let grounds = grounds(request);
     let entry = match answer {
@@ -98,7 +101,7 @@ pub fn why(refusal: &Refusal) -> String {
             format!("{restores} restores in a row did not help; `wattchdog arm` allows more")
         }
         Refusal::BudgetSpent { budget, frees_at } => {
-            format!("the budget of {} an hour is spent until {}", count(*budget, "restore"), clock(*frees_at))
+            format!("{OVER_BUDGET} {} an hour is spent until {}", count(*budget, "restore"), clock(*frees_at))
         }
         Refusal::Correlated { failing, of, awaited } => format!(
             "most subjects failed together ({failing} of the {of} heard from are failing), so {awaited} must recover first"

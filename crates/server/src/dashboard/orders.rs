@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use wattchdog_adapters::host;
 use wattchdog_adapters::secrets::{quote, scrub};
 use wattchdog_control::gate::{self, Verb};
-use wattchdog_control::orders::{DEFAULT_STAND_DOWN, StandDown};
+use wattchdog_control::orders::{DEFAULT_STAND_DOWN, LONGEST_REASON, StandDown};
 use wattchdog_health::Id;
 use wattchdog_health::ledger::{Batch, Event, Kind};
 use wattchdog_report::dashboard::encoded;
@@ -22,8 +22,6 @@ use super::guard::bearer;
 use super::{Shared, Site, as_page};
 use crate::refusal::Refusal;
 use crate::story;
-
-const LONGEST_REASON: usize = 1000;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -105,9 +105,9 @@ fn details(dossier: &Dossier) -> String {
 }
 
 fn trouble(dossier: &Dossier) -> &'static str {
-    match &dossier.refusal {
+    match () {
         _ if !dossier.needs_a_person() => "",
-        Some(why) if why.contains("budget for") => "budget",
+        _ if dossier.is_over_budget() => "budget",
         _ if dossier.flags.is_overdue => "overdue",
         _ => "other",
     }

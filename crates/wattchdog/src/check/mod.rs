@@ -30,8 +30,9 @@ impl Inquiry {
     fn keep(&mut self, name: &str, text: &str) {
         let text = match text.len().checked_sub(KEPT).filter(|end| *end > KEPT) {
             Some(end) => format!(
-                "{}\n[truncated]\n{}",
+                "{}{}{}",
                 &text[..text.floor_char_boundary(KEPT)],
+                read::CUT,
                 &text[text.ceil_char_boundary(end)..]
             ),
             None => text.to_owned(),
@@ -88,7 +89,8 @@ impl Inquiry {
             if let Err(why) = live.run(phase, self).await {
                 self.conduct.not_run.push((phase, why));
             }
-            if phase == Phase::Identity && !self.consult(memory).await.is_empty() {
+            // A card on parole takes the full tests, unless all tests have been ruled out.
+            if phase == Phase::Identity && !self.consult(memory).await.is_empty() && live.level != Some(0) {
                 live.level = live.level.max(Some(FULL_LEVEL));
             }
             if self.case.cards.is_empty() && !self.case.has("gpu.lost") {

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use clap::{Args, Subcommand};
 use wattchdog_adapters::host;
 use wattchdog_control::gate::{Dossier, Kind, Order, Verb};
+use wattchdog_control::orders::LONGEST_REASON;
 use wattchdog_health::ledger::Status;
 use wattchdog_report::Exit;
 use wattchdog_report::gate::{Answer, Orders, Reception};
@@ -21,7 +22,6 @@ use crate::settings::Name;
 use crate::state::State;
 
 const PATIENCE: Duration = Duration::from_secs(15);
-const LONGEST_REASON: usize = 500;
 
 #[derive(Args)]
 pub struct Arguments {

@@ -252,39 +252,12 @@ impl Clerk<'_> {
             (telemetry::name_of(file), files::read_output(file, IMPORT_LIMIT).map_err(Error::new)?);
         let refuse =
             |(line, why)| Error::new(format!("{name}, line {line}: {why}")).help("nothing was imported");
-        let import::Imported { mut batch, mut warnings, is_list } =
-            import::read(&text, &template, order.map(Into::into)).map_err(refuse)?;
-        let rows = batch.events.len() as u64;
-        if batch.evidence.iter().any(|(digest, text)| *digest != wattchdog_health::ledger::digest(text)) {
-            return Err(refuse((1, "some evidence has been changed since it was exported".into())));
+        let mut imported = import::read(&text, &template, order.map(Into::into)).map_err(refuse)?;
+        let rows = imported.batch.events.len() as u64;
+        if imported.is_list {
+            imported.keep_what_is_news(&self.store.entries(true).await?, template.time);
         }
-        if is_list {
-            // A list that is imported again must not undo a pardon, nor repeat itself in the history.
-            let known = self.store.entries(true).await?;
-            batch.events.retain(|event| {
-                match known
-                    .ruling(event.uuid.as_ref(), event.serial.as_ref())
-                    .filter(|_| event.kind == Kind::Condemn)
-                {
-                    Some(ruling)
-                        if !ruling.is_condemned
-                            && (event.time == template.time || event.time <= ruling.time) =>
-                    {
-                        warnings.push(format!(
-                            "{} has been pardoned, and stays so; `ledger condemn` overrules that",
-                            event.key().unwrap_or_default()
-                        ));
-                        false
-                    }
-                    Some(ruling) => {
-                        !ruling.is_condemned
-                            || Status::of(Some(ruling), template.time) == Status::Parole
-                                && event.time != template.time
-                    }
-                    None => true,
-                }
-            });
-        }
+        let import::Imported { batch, warnings, is_list } = imported;
         let added = self.store.record(&batch).await?;
         warnings.iter().take(MOST_WARNINGS).for_each(|warning| console::warn(&format!("{name}, {warning}")));
         if warnings.len() > MOST_WARNINGS {

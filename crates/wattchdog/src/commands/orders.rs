@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use wattchdog_adapters::host;
-use wattchdog_control::orders::{DEFAULT_LONGEST_STAND_DOWN, DEFAULT_STAND_DOWN, StandDown};
+use wattchdog_control::orders::{DEFAULT_LONGEST_STAND_DOWN, DEFAULT_STAND_DOWN, LONGEST_REASON, StandDown};
 use wattchdog_control::sentinel;
 use wattchdog_report::Exit;
 use wattchdog_report::orders::{Armed, Disarmed, Forgotten, Hold};
@@ -20,8 +20,6 @@ use crate::console;
 use crate::error::{Error, Result};
 use crate::global::Global;
 use crate::state::State;
-
-const LONGEST_REASON: usize = 1000;
 
 pub async fn disarm(global: &Global, Disarm { name, length, reason }: Disarm) -> Result<Exit> {
     let config = Config::find(global.config.as_deref())?;

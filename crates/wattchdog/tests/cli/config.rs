@@ -124,7 +124,7 @@ fn a_config_that_is_endless_missing_or_empty_runs_nothing() {
 #[test]
 fn the_example_is_valid_and_the_docs_name_every_setting() {
     let root = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
-    let sandbox = Sandbox::new().env("VLLM_API_KEY", "sk-example");
+    let sandbox = Sandbox::new();
     assert_eq!(sandbox.run(&["validate", &format!("{root}/examples/config.toml")]).code, 0);
 
     let docs = std::fs::read_to_string(format!("{root}/docs/configuration.md")).unwrap();

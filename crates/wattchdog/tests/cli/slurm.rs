@@ -47,6 +47,8 @@ fn routine_checks_test_no_card_and_do_not_fill_the_ledger() {
     sandbox.write("a.toml", "[check]\ndiagnostics_level = 2\nnccl_command = 'dcgmi'\n");
     (0..3).for_each(|_| check(&sandbox, "--config a.toml").says(0, &["ok:", "left as it is"]));
     assert_eq!(sandbox.line("ledger export").json()["events"].as_array().unwrap().len(), 8);
+    sandbox.line(&format!("ledger condemn {} --reason a --parole 1ms", Host::new(1, Flaw::None).suspect()));
+    check(&sandbox, "").says(0, &["on parole"]);
     assert!(!sandbox.path("tested").exists());
     check(&sandbox, "--diagnostics 1");
     assert!(sandbox.path("tested").exists());
