@@ -24,6 +24,8 @@ jobs:
         run: test "v$(cargo pkgid wattchdog | sed 's/.*[#@]//')" = "$GITHUB_REF_NAME"
       - run: cargo install --locked cargo-deny@0.19.0 && cargo deny --locked check
       - run: cargo test --locked
+      - name: The decisions hold when they are built for speed, too
+        run: cargo test --locked --profile soak -p wattchdog-sim --test gate --test scenarios
       - run: .ci/release
       - uses: actions/upload-artifact@v4
         with:

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{NamedGroup, ServerConfig};
 use tokio_rustls::TlsAcceptor;
 use wattchdog_adapters::{files, http};
 
@@ -27,7 +27,10 @@ fn load(certificate: &Path, key: &Path) -> Result<TlsAcceptor, String> {
         chain.ok().filter(|chain| !chain.is_empty()).ok_or_else(|| not_pem(certificate, "certificate"))?;
     let secret = PrivateKeyDer::from_pem_slice(files::read_text(key, FILE_LIMIT)?.as_bytes());
     let secret = secret.map_err(|_| not_pem(key, "private key"))?;
-    let mut config = ServerConfig::builder_with_provider(http::crypto().into())
+    // Given the choice, rustls insists on P-384, at several times the cost and a second round trip.
+    let mut crypto = http::crypto();
+    crypto.kx_groups.retain(|group| group.name() != NamedGroup::secp384r1);
+    let mut config = ServerConfig::builder_with_provider(crypto.into())
         .with_safe_default_protocol_versions()
         .and_then(|config| config.with_no_client_auth().with_single_cert(chain, secret))
         .map_err(|error| format!("{} and {}: {error}", certificate.display(), key.display()))?;

@@ -1,7 +1,8 @@
 //! Many seeded runs, and a count of what they reached.
 //!
 //! `WATTCHDOG_SEEDS` is a count, or a range like `17..18`. With `WATTCHDOG_MONTHS`, each seed lives
-//! that long, with a storm a month. Otherwise it has two storms, and no calm between them.
+//! that long, with a storm a month. Otherwise it has two storms, and no calm between them. `WATTCHDOG_TELL`
+//! prints the journal.
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -44,8 +45,16 @@ impl Tally {
     }
 
     pub fn note(&mut self, records: &[Record]) {
-        let mut digest = DefaultHasher::new();
+        let (mut digest, is_told) = (DefaultHasher::new(), std::env::var_os("WATTCHDOG_TELL").is_some());
         for record in records {
+            if is_told {
+                println!(
+                    "{} {}: {}",
+                    record.time,
+                    record.subject.as_deref().unwrap_or_default(),
+                    record.message
+                );
+            }
             (self.digest, record.time, &record.subject, &record.message).hash(&mut digest);
             match ["refusal", "excuse", "result", "cause"].iter().find_map(|field| record.text(field)) {
                 Some(why) if !why.is_empty() => self.add(&format!("{} {why}", record.kind), 1),

@@ -49,23 +49,28 @@ impl Breaker {
         dossier.trial.is_some_and(|(place, _)| place + HISTORY > self.latest())
     }
 
-    /// The worst run of starts around `place`, if too many of them failed. Every run that holds it is
+    /// The runs of starts around `place` of which too many failed, the worst last. Every run that holds it is
     /// weighed, since a wave is over before its first batch's failures are in. Starts after `horizon`
     /// are left out: they have had no time to fail.
-    fn suspect(
-        &self,
-        place: i64,
-        horizon: i64,
-        has_failed: impl Fn(&Uid) -> bool,
-    ) -> Option<Vec<(Uid, bool)>> {
+    fn suspects(&self, place: i64, horizon: i64, has_failed: impl Fn(&Uid) -> bool) -> Vec<Run> {
         let mut near = Vec::from_iter(self.trials.range(..place).rev().take(WINDOW - 1));
         near.reverse();
         near.extend(self.trials.range(place..=horizon.max(place)).take(WINDOW));
-        let near = Vec::from_iter(near.into_iter().map(|(_, uid)| (uid.clone(), has_failed(uid))));
-        let failures = |run: &[(Uid, bool)]| run.iter().filter(|own| own.1).count();
-        let worst = near.windows(WINDOW.min(near.len()).max(1)).max_by_key(|run| failures(run))?;
-        (failures(worst) >= FEWEST_FAILURES && 2 * failures(worst) > worst.len()).then(|| worst.to_vec())
+        let near = Vec::from_iter(near.into_iter().map(|(_, uid)| Some(uid).filter(|uid| has_failed(uid))));
+        let run = |run: &[Option<&Uid>]| Run {
+            failed: run.iter().flatten().copied().cloned().collect(),
+            of: run.len(),
+        };
+        let mut runs = Vec::from_iter(near.windows(WINDOW.min(near.len()).max(1)).map(run));
+        runs.retain(|run| run.failed.len() >= FEWEST_FAILURES && 2 * run.failed.len() > run.of);
+        runs.sort_by_key(|run| run.failed.len());
+        runs
     }
+}
+
+struct Run {
+    failed: Vec<Uid>,
+    of: usize,
 }
 
 impl Gate {
@@ -111,11 +116,11 @@ impl Gate {
         // An operator has upheld a failure that has no place.
         let Some((place, _)) = self.entries[uid].dossier.trial else { return false };
         let has_failed = |uid: &Uid| self.outcome(uid) == Some(Outcome::Failed);
-        if let Some(run) = self.breaker.suspect(place, horizon, has_failed) {
-            self.trip(&run);
-            return true;
-        }
-        self.breaker.suspect(place, horizon, |uid| has_failed(uid) || is_open(self, uid)).is_some()
+        let is_in_doubt =
+            !self.breaker.suspects(place, horizon, |uid| has_failed(uid) || is_open(self, uid)).is_empty();
+        // The worst gives the reason. Its start may be past a broken test's first victims, which the others hold.
+        self.breaker.suspects(place, horizon, has_failed).iter().rev().for_each(|run| self.trip(run));
+        is_in_doubt
     }
 
     /// Failures finish sooner than passes. So each waits for the nodes in its own call, and for any
@@ -153,11 +158,9 @@ impl Gate {
         }
     }
 
-    fn trip(&mut self, run: &[(Uid, bool)]) {
-        let failed = Vec::from_iter(run.iter().filter(|own| own.1).map(|own| &own.0));
+    fn trip(&mut self, Run { failed, of }: &Run) {
         if self.breaker.trip.is_none() {
-            let reason =
-                format!("{} of {} nodes that were started in a row have failed", failed.len(), run.len());
+            let reason = format!("{} of {of} nodes that were started in a row have failed", failed.len());
             let message = format!(
                 "{reason}, which points at the test or the image. Nothing more is condemned or terminated until `wattchdog gate reset`"
             );

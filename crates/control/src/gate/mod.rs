@@ -16,6 +16,8 @@ mod policy;
 mod recall;
 mod roster;
 mod terminating;
+#[cfg(test)]
+mod tests;
 mod verdicts;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};

@@ -78,6 +78,20 @@ fn a_failure_waits_for_neighbours_whose_answers_were_lost_but_not_past_their_dea
     }
 }
 
+#[test]
+fn a_trip_by_a_whole_wave_suspends_the_lone_victims_before_it() {
+    simulate_gate(async |yard| {
+        yard.gate(&enforcing());
+        for (count, is_broken) in [(20, false), (2, true), (25, true)] {
+            yard.cloud.estate().is_test_broken = is_broken;
+            join(yard, count, Flaw::None);
+            yard.pass(minutes(20)).await;
+        }
+        assert_eq!((terminated(yard), condemned(yard)), (2, 0));
+        assert_has(&yard.records("gate.tripped")[0].message, "20 of 20");
+    });
+}
+
 /// Three nodes fail one after another, and a fourth after them.
 async fn trickle(yard: &Yard, flaw: Flaw) -> Vec<String> {
     let mut names = Vec::new();

@@ -1,0 +1,130 @@
+//! The cluster's word on its nodes, and ours to it.
+
+use super::*;
+use Phase::Hardware;
+
+#[test]
+fn a_gate_at_rest_writes_nothing_and_a_node_that_is_not_ours_is_left_alone() {
+    let mut rig = Rig::new(policy(), "a").started();
+    rig.change("b", |own| own.gate_taint = None);
+    assert!(rig.gate.step(rig.moment()).changes.is_empty());
+    assert!(
+        rig.of("b").state == State::Outside && rig.of("b").flags.has_served && !rig.of("a").needs_a_person()
+    );
+    rig.remove("a");
+    assert!(rig.said(Kind::Gone).is_empty());
+}
+
+#[test]
+fn a_hindrance_is_said_once_and_so_is_its_end() {
+    let mut rig = Rig::new(policy(), "").started();
+    (0..2).for_each(|_| rig.take(Input::Blind("refused".into())));
+    assert_eq!(rig.saved.hindrances, Some(vec!["cannot watch the cluster's nodes: refused".into()]));
+    rig.take(Input::Listed(Vec::new()));
+    assert_eq!((rig.said(Kind::Hindered).len(), rig.said(Kind::Unhindered).len()), (1, 1));
+}
+
+#[test]
+fn an_older_version_is_an_echo_for_five_minutes_and_then_a_restored_cluster() {
+    for (wait, tests) in [(0, 1), (299, 1), (300, 2), (301, 2)] {
+        let mut rig = Rig::new(policy(), "a").started();
+        rig.pass(wait);
+        rig.take(Input::Seen(Box::new(node("a"))));
+        assert_eq!(rig.asked("identity").len(), tests, "{wait}");
+    }
+}
+
+#[test]
+fn a_node_that_leaves_in_mid_test_and_comes_back_is_tested_anew_under_its_present_id() {
+    let mut rig = Rig::new(policy(), "a").holding(&["hardware"]).started();
+    rig.change("a", |own| own.target.provider_id = "aws:///zone/i-set".into());
+    assert_eq!(rig.of("a").target.provider_id, "aws:///zone/i-set");
+    rig.gate.take(rig.moment(), Input::Gone("a".into()));
+    assert_eq!(rig.of("a").state, State::Waiting);
+    rig.change("a", |_| {});
+    assert_eq!((rig.asked("identity").len(), rig.of("a").flags.is_gone), (2, false));
+}
+
+#[test]
+fn a_node_that_has_gone_is_not_released_and_is_forgotten_only_once_that_is_saved() {
+    let mut rig = Rig::new(Policy { can_terminate: false, ..policy() }, "a").condemning("a").started();
+    rig.remove("a");
+    assert_eq!(
+        (rig.saved.dossiers.last().map(|own| (own.state, own.flags.is_gone)), rig.saved.closed.len()),
+        (Some((State::Rejected, true)), 0)
+    );
+    rig.pass(0);
+    assert_eq!(rig.saved.closed, ["a".into()]);
+}
+
+#[test]
+fn a_node_that_has_gone_stays_for_a_thousand_starts() {
+    let mut rig = Rig::new(policy(), "a b").started();
+    rig.remove("b");
+    rig.pass(0);
+    for (place, closed) in [(1000, 0), (1001, 1)] {
+        let dossier = Dossier {
+            state: State::Held,
+            trial: Some((place, Outcome::Passed)),
+            ..Dossier::new(node("z").target, Moment::at(0))
+        };
+        rig.gate.resume(dossier);
+        rig.gate.begin_trial(&"z".into());
+        (0..2).for_each(|_| rig.pass(0));
+        assert_eq!(rig.saved.closed.len(), closed);
+    }
+}
+
+#[test]
+fn a_retest_that_overtakes_an_admission_puts_the_taint_back() {
+    let mut rig = Rig::new(policy(), "a").holding(&["admit"]).started();
+    rig.order(Verb::Retest, "a");
+    assert!(rig.of("a").flags.has_served);
+    rig.release();
+    assert_eq!(
+        (rig.asked("recall").len(), rig.said(Kind::Released).len(), &*rig.states()),
+        (1, 0, "admitted")
+    );
+
+    let mut rig = Rig::new(policy(), "a").answer("a", Hardware, "").holding(&["hold"]).started();
+    rig.order(Verb::Retest, "a");
+    assert!(!rig.of("a").flags.has_served);
+}
+
+#[test]
+fn only_a_long_first_test_is_shown() {
+    let mut rig =
+        Rig::new(Policy { batch_size: 1, parallel: 1, ..policy() }, "a b").holding(&["hardware"]).started();
+    rig.pass(29);
+    assert!(rig.asked("show").is_empty());
+    rig.pass(1);
+    assert_eq!((rig.asked("show"), rig.of("a").needs_a_person()), (vec!["show a Testing"], false));
+
+    let mut rig = Rig::new(policy(), "a").answer("a", Hardware, "").started().holding(&["hardware"]);
+    rig.pass(99);
+    assert_eq!((rig.asked("show"), rig.of("a").needs_a_person()), (vec!["show a KeptBack"], true));
+}
+
+#[test]
+fn a_place_and_a_card_are_named_by_what_lasts() {
+    let target = Target { provider_id: "gce://project/zone/name".into(), ..node("a").target };
+    assert_eq!(
+        (Node { target, ..node("a") }.place(None).instance, Uid::from("a").to_string()),
+        ("project/zone/name".into(), "a".into())
+    );
+    let card = |own: Option<&str>, board| {
+        [Gpu {
+            uuid: own.and_then(|own| GpuUuid::parse(&uuid(own))),
+            serial: Serial::parse(&serial(board)),
+            fault: None,
+        }]
+    };
+    let pairs = [(Some("b"), "a"), (None, "a"), (None, "b")];
+    assert_eq!(
+        pairs.map(|(own, board)| Gpu::are_same(&card(Some("a"), "a"), &card(own, board))),
+        [false, true, false]
+    );
+    let inspection =
+        Inspection { node: Some(node("a")), pods: vec![Pod { name: "work".into(), ..Pod::default() }] };
+    assert_eq!(inspection.objection(&node("a").target).unwrap(), "it is running the pod work");
+}

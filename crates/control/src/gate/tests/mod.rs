@@ -1,0 +1,365 @@
+//! The gate with each reply under the test's control, for the races and limits that a simulated cloud seldom meets.
+
+mod acting;
+mod examining;
+mod following;
+mod recalling;
+
+use wattchdog_health::ledger::{self, Event as Ruling};
+use wattchdog_health::{GpuUuid, Serial};
+
+use super::*;
+use crate::authority::gate::{self as authority, Situation};
+
+const ALL_GO: [Phase; 3] = [Phase::Identity, Phase::Hardware, Phase::Diagnostics];
+
+/// A node's name is one letter, and it has one card.
+fn uuid(name: &str) -> String {
+    format!("GPU-1b2c3d4e-5f60-4d1e-8a7b-b5c6d7e8f9{:02x}", name.as_bytes()[0])
+}
+
+fn serial(name: &str) -> String {
+    format!("1650000000{:03}", name.as_bytes()[0])
+}
+
+fn identity(name: &str) -> String {
+    format!("uuid, serial\n{}, {}\n", uuid(name), serial(name))
+}
+
+fn hardware(name: &str, field: &str, value: &str) -> String {
+    format!("uuid, remapped_rows.pending, {field}\n{}, No, {value}\n", uuid(name))
+}
+
+fn broken(name: &str) -> String {
+    hardware(name, "remapped_rows.failure", "Yes")
+}
+
+fn needs(name: &str, action: &str) -> String {
+    hardware(name, "gpu_recovery_action", action)
+}
+
+fn diagnosis(serial: &str, error: Option<u32>) -> String {
+    let result = error.map_or(r#""Pass""#.into(), |id| {
+        format!(r#""Fail", "warnings": [{{"error_id": {id}, "warning": "a"}}]"#)
+    });
+    let tests = format!(r#"[{{"name": "GPU Memory", "results": [{{"gpu_id": "0", "status": {result}}}]}}]"#);
+    format!(
+        r#"{{"DCGM GPU Diagnostic": {{"test_categories": [{{"category": "Hardware", "tests": {tests}}}]}}, "GPU Device Serials": {{"0": "{serial}"}}}}"#
+    )
+}
+
+fn policy() -> Policy {
+    let phases = vec![Phase::Identity, Phase::Hardware];
+    Policy { enforce: true, can_terminate: true, phases, gather: Duration::ZERO, ..Policy::default() }
+}
+
+fn node(name: &str) -> Node {
+    let target = Target { uid: name.into(), name: name.into(), provider_id: format!("aws:///zone/i-{name}") };
+    let created = Some(Timestamp::UNIX_EPOCH);
+    Node {
+        target,
+        version: 5,
+        gate_taint: Some(0),
+        is_ready: true,
+        has_gpus: true,
+        created,
+        ..Node::default()
+    }
+}
+
+fn text(text: impl Into<String>) -> Report {
+    Report { text: text.into(), ..Report::default() }
+}
+
+/// A world that answers at once, but for the effects that are `held`.
+struct Rig {
+    gate: Gate,
+    now: Duration,
+    wake: Option<Duration>,
+    nodes: BTreeMap<String, Node>,
+    /// In place of a pass.
+    answers: BTreeMap<(&'static str, Phase), Report>,
+    /// The starts of the effects' names.
+    held: Vec<&'static str>,
+    waiting: Vec<Effect>,
+    busy: Vec<&'static str>,
+    ordered: BTreeSet<String>,
+    /// What the provider says of a termination, and then when asked again.
+    endings: [Ending; 2],
+    asked: Vec<String>,
+    events: Vec<Event>,
+    rulings: Vec<Ruling>,
+    /// All the steps' together.
+    saved: Changes,
+}
+
+fn name_of(effect: &Effect) -> String {
+    fn of<'a>(what: impl ToString, targets: impl Iterator<Item = &'a Target>) -> String {
+        targets.fold(what.to_string(), |line, target| format!("{line} {}", target.name))
+    }
+    match effect {
+        Effect::Run(_, phase, nodes) => of(phase, nodes.iter()),
+        Effect::LookUp(..) => "look up".into(),
+        Effect::Inspect(_, nodes) => of("inspect", nodes.iter()),
+        Effect::Taint(node, Taints::Admit(_)) => format!("admit {}", node.target.name),
+        Effect::Taint(node, change) => format!("{change:?} {}", node.target.name).to_lowercase(),
+        Effect::Show(node, notice) => format!("show {} {}", node.target.name, notice.reason),
+        Effect::Remedy(_, permits) => of("remedy", permits.iter().map(|own| &own.on().target)),
+        Effect::Report(_, permits, _) => of("report", permits.iter().map(|own| &own.on().target)),
+        Effect::Terminate(_, permits) => of("terminate", permits.iter().map(|own| &own.on().target)),
+        Effect::Confirm(_, nodes) => of("confirm", nodes.iter()),
+    }
+}
+
+impl Rig {
+    /// Its nodes are listed at the first `pass`.
+    fn new(policy: Policy, names: &str) -> Self {
+        let (now, wake, answers, held, waiting, busy, ordered, asked, events, rulings, saved) =
+            Default::default();
+        let gate = Gate::new(Moment::at(0), policy, Vec::new(), None);
+        let nodes = names.split_whitespace().map(|name| (name.into(), node(name))).collect();
+        let endings = [Ending::Done, Ending::Done];
+        Self {
+            gate,
+            now,
+            wake,
+            nodes,
+            answers,
+            held,
+            waiting,
+            busy,
+            ordered,
+            endings,
+            asked,
+            events,
+            rulings,
+            saved,
+        }
+    }
+
+    fn answer(mut self, name: &'static str, phase: Phase, output: impl Into<String>) -> Self {
+        self.answers.insert((name, phase), text(output));
+        self
+    }
+
+    fn holding(self, held: &[&'static str]) -> Self {
+        Self { held: held.into(), ..self }
+    }
+
+    fn condemning(mut self, name: &str) -> Self {
+        self.rulings.push(Ruling {
+            kind: ledger::Kind::Condemn,
+            uuid: GpuUuid::parse(&uuid(name)),
+            ..Ruling::default()
+        });
+        self
+    }
+
+    fn started(mut self) -> Self {
+        self.pass(0);
+        self
+    }
+
+    fn moment(&self) -> Moment {
+        Moment { wall: Timestamp::UNIX_EPOCH + self.now, boot: 1, uptime: self.now }
+    }
+
+    fn ledger(&self) -> Entries {
+        let mut entries = Entries::default();
+        self.rulings.iter().for_each(|event| entries.0.entry(event.key().unwrap()).or_default().apply(event));
+        entries
+    }
+
+    fn pass(&mut self, seconds: u64) {
+        if !self.gate.is_listed {
+            self.gate.take(self.moment(), Input::Listed(self.nodes.values().cloned().collect()));
+        }
+        let end = self.now + Duration::from_secs(seconds);
+        self.settle();
+        while let Some(at) = self.wake.filter(|at| *at <= end) {
+            self.now = self.now.max(at);
+            self.settle();
+        }
+        self.now = end;
+    }
+
+    fn take(&mut self, input: Input) {
+        self.gate.take(self.moment(), input);
+        self.settle();
+    }
+
+    fn release(&mut self) {
+        self.held.clear();
+        self.settle();
+    }
+
+    fn settle(&mut self) {
+        for _ in 0..1000 {
+            let Step { events, changes, effects, wake } = self.gate.step(self.moment());
+            self.asked.extend(effects.iter().map(name_of));
+            self.waiting.extend(effects);
+            self.events.extend(events);
+            self.wake = wake;
+            let answers = self.commit(changes);
+            let is_free = |effect: &Effect| !self.held.iter().any(|held| name_of(effect).starts_with(held));
+            match self.waiting.iter().position(is_free) {
+                _ if !answers.is_empty() => self.gate.take(self.moment(), Input::Ruled(answers)),
+                Some(at) => {
+                    let effect = self.waiting.remove(at);
+                    self.perform(effect).into_iter().for_each(|input| self.gate.take(self.moment(), input));
+                }
+                None => return,
+            }
+        }
+        panic!("it does not come to rest: {:?}", self.asked.last());
+    }
+
+    fn commit(&mut self, changes: Changes) -> Answers {
+        self.rulings.extend(changes.ledger.events);
+        self.saved.ledger.evidence.extend(changes.ledger.evidence);
+        self.saved.dossiers.extend(changes.dossiers);
+        self.saved.closed.extend(changes.closed);
+        self.saved.unheard.extend(changes.unheard);
+        self.saved.hindrances = changes.hindrances.or(self.saved.hindrances.take());
+        let (is_tripped, ordered) = (self.gate.breaker.trip.is_some(), self.ordered.clone());
+        let situation = Situation { is_tripped, ordered, ledger: self.ledger(), ..Situation::default() };
+        let rulings = authority::rule(self.moment(), &changes.revisions, &changes.requests, situation);
+        self.rulings.extend(rulings.events.iter().cloned());
+        rulings.committed()
+    }
+
+    fn write(&mut self, name: &str, change: impl FnOnce(&mut Node)) -> Option<Box<Node>> {
+        let node = self.nodes.get_mut(name)?;
+        change(node);
+        node.version += 1;
+        Some(Box::new(node.clone()))
+    }
+
+    fn perform(&mut self, effect: Effect) -> Vec<Input> {
+        let acted = |ticket, uids: Vec<Uid>, ending: &Ending| {
+            vec![Input::Acted(ticket, uids.into_iter().map(|uid| (uid, ending.clone())).collect())]
+        };
+        let uids =
+            |permits: Vec<Permit<Terminate>>| permits.iter().map(|own| own.on().target.uid.clone()).collect();
+        match effect {
+            Effect::Run(ticket, phase, nodes) => {
+                let report = |Target { uid, name, .. }| {
+                    let pass = match phase {
+                        Phase::Identity => identity(&name),
+                        Phase::Diagnostics => diagnosis(&serial(&name), None),
+                        _ => needs(&name, "None"),
+                    };
+                    let own = self.answers.iter().find(|(key, _)| **key == (&*name, phase));
+                    Input::Reported(ticket, uid, own.map_or(text(pass), |own| own.1.clone()))
+                };
+                nodes
+                    .into_iter()
+                    .map(report)
+                    .chain([Input::Ended(ticket, CallEnd::Ended("it ended".into()))])
+                    .collect()
+            }
+            Effect::LookUp(ticket, _) => vec![Input::LookedUp(ticket, Ok(self.ledger()))],
+            Effect::Inspect(ticket, nodes) => {
+                let look = |Target { uid, name, .. }| {
+                    let pods = self
+                        .busy
+                        .iter()
+                        .filter(|own| **own == name)
+                        .map(|_| Pod { name: "work".into(), ..Pod::default() });
+                    (uid, Ok(Inspection { node: self.nodes.get(&name).cloned(), pods: pods.collect() }))
+                };
+                vec![Input::Inspected(ticket, self.moment(), nodes.into_iter().map(look).collect())]
+            }
+            Effect::Taint(node, change) => {
+                let after = self.write(&node.target.name, |own| match change {
+                    Taints::Admit(_) => (own.gate_taint, own.held_taint) = (None, None),
+                    Taints::Recall => own.gate_taint = Some(0),
+                    Taints::Hold => own.held_taint = Some(1),
+                    Taints::Unhold => own.held_taint = None,
+                });
+                vec![Input::Marked(node.target.uid, Ok(after))]
+            }
+            Effect::Show(node, notice) => {
+                vec![Input::Marked(
+                    node.target.uid,
+                    Ok(self.write(&node.target.name, |own| own.notice = Some(notice))),
+                )]
+            }
+            Effect::Remedy(ticket, permits) => {
+                acted(ticket, permits.iter().map(|own| own.on().target.uid.clone()).collect(), &Ending::Done)
+            }
+            Effect::Report(ticket, permits, _) => acted(ticket, uids(permits), &Ending::Done),
+            Effect::Terminate(ticket, permits) => acted(ticket, uids(permits), &self.endings[0]),
+            Effect::Confirm(ticket, nodes) => {
+                acted(ticket, nodes.into_iter().map(|own| own.uid).collect(), &self.endings[1])
+            }
+        }
+    }
+
+    /// Takes a held phase's call over.
+    fn call(&mut self) -> Ticket {
+        let at = self.waiting.iter().position(|own| matches!(own, Effect::Run(..))).unwrap();
+        let Effect::Run(ticket, ..) = self.waiting.remove(at) else { unreachable!() };
+        ticket
+    }
+
+    /// As someone else would. A node that is not there joins.
+    fn change(&mut self, name: &str, change: impl FnOnce(&mut Node)) {
+        self.nodes.entry(name.into()).or_insert(node(name));
+        let node = self.write(name, change).unwrap();
+        self.take(Input::Seen(node));
+    }
+
+    fn remove(&mut self, name: &str) {
+        self.nodes.remove(name);
+        self.take(Input::Gone(name.into()));
+    }
+
+    /// Returns the gate's word on it.
+    fn order(&mut self, verb: Verb, name: &str) -> String {
+        let (id, uid) = (self.gate.obeyed + 1, Some(name.into()));
+        self.take(Input::Ordered(vec![Order {
+            id,
+            verb,
+            node: name.into(),
+            uid,
+            by: "ops".into(),
+            reason: "why".into(),
+        }]));
+        self.events.iter().find(|event| event.order == Some(id)).unwrap().message.clone()
+    }
+
+    fn tell(&mut self, name: &str, change: impl FnOnce(&mut News)) {
+        let first =
+            || News { node: name.into(), boot: "one".into(), identity: identity(name), ..News::default() };
+        let mut news = self.gate.news.get(name).cloned().unwrap_or_else(first);
+        change(&mut news);
+        news.serial += 1;
+        self.take(Input::Heard(vec![news]));
+    }
+
+    fn restart(&mut self) {
+        let latest =
+            BTreeMap::from_iter(self.saved.dossiers.iter().map(|own| (own.target.uid.clone(), own.clone())));
+        let (policy, trip) = (self.gate.policy.clone(), self.gate.breaker.trip.clone());
+        (self.gate, self.waiting) =
+            (Gate::new(self.moment(), policy, latest.into_values().collect(), trip), Vec::new());
+        self.pass(0);
+    }
+
+    fn of(&self, name: &str) -> &Dossier {
+        &self.gate.entries[&name.into()].dossier
+    }
+
+    fn states(&self) -> String {
+        Vec::from_iter(self.gate.entries.values().map(|own| own.dossier.state.name())).join(" ")
+    }
+
+    fn asked(&self, start: &str) -> Vec<&str> {
+        self.asked.iter().map(String::as_str).filter(|own| own.starts_with(start)).collect()
+    }
+
+    fn said(&self, kind: Kind) -> Vec<&str> {
+        self.events.iter().filter(|own| own.kind == kind).map(|own| &*own.message).collect()
+    }
+}
