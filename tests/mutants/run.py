@@ -25,13 +25,15 @@ from typing import Any
 ROOT = Path(__file__).resolve().parents[2]
 FILES = ["crates/control/**", "crates/health/src/{judge,profile,rules,verdict}.rs"]
 PACKAGES = ["-pwattchdog-control", "-pwattchdog-health"]
-SUITES = [*PACKAGES, "-pwattchdog-sim", "--lib", "--test=gate", "--test=scenarios", "--test=judging"]
+OWN_TESTS = [*PACKAGES, "--lib", "--test=judging"]
+ALL_TESTS = [*OWN_TESTS, "-pwattchdog-sim", "--test=gate", "--test=scenarios"]
 # These take seconds each. Without them a mutant has a better chance.
 SLOW = re.compile("chaos::|at_any_step|every_single_step|waves|within_a_twentieth")
 SWITCH = """
 pub(crate) fn mutant(function: usize) -> usize {
     use std::sync::{LazyLock, atomic::{AtomicBool, Ordering}};
-    static CHOSEN: LazyLock<usize> = LazyLock::new(|| std::env::var("MUTANT").unwrap().parse().unwrap());
+    static CHOSEN: LazyLock<usize> =
+        LazyLock::new(|| std::env::var("MUTANT").unwrap().parse().unwrap());
     static SAID: [AtomicBool; 10_000] = [const { AtomicBool::new(false) }; 10_000];
     if *CHOSEN == 0 && !SAID[function].swap(true, Ordering::Relaxed) {
         eprintln!("reached {function}");
@@ -139,9 +141,11 @@ def lay_out(tree: Path, mutants: list[Mutant], constant: Mutant | None) -> dict[
     return owners
 
 
-def build(tree: Path, mutants: list[Mutant], constant: Mutant | None = None) -> list[str]:
+def build(
+    tree: Path, suites: list[str], mutants: list[Mutant], constant: Mutant | None
+) -> list[str]:
     """Drop the mutants that do not compile, and return the tests' programs."""
-    for step in [["check", *PACKAGES], ["test", "--no-run", *SUITES]]:
+    for step in [["check", *PACKAGES], ["test", "--no-run", *suites]]:
         while True:
             owners, said = lay_out(tree, mutants, constant), cargo(tree, *step)
             errors = [own["message"] for own in said if "message" in own]
@@ -215,10 +219,11 @@ def main() -> None:
     left = [own for own in mutants if own.fate == "survived"]
 
     for constant in [own for own in left if not own.body and not args.no_constants]:
-        if not all(test.passes for test in survey(build(args.tree, [], constant))):
+        builds = (build(args.tree, suites, [], constant) for suites in [OWN_TESTS, ALL_TESTS])
+        if not all(test.passes for programs in builds for test in survey(programs)):
             constant.fate = "caught"
     left = [own for own in left if own.body]
-    tests = survey(build(args.tree, left))
+    tests = survey(build(args.tree, ALL_TESTS, left, None))
     if failing := [test.command for test in tests if not test.passes]:
         sys.exit(f"These fail without a mutant: {failing}")
     resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))

@@ -150,6 +150,11 @@ mod tests {
     }
 
     #[test]
+    fn an_older_line_does_not_replace_a_newer_of_its_kind() {
+        assert_eq!(numbers(&KernelLog::new(0, [xid(9, 1, 79), xid(5, 1, 79)])), [9]);
+    }
+
+    #[test]
     fn a_restarted_agent_loses_no_line_and_a_reboot_keeps_none() {
         let news = |boot: &str, log| News { boot: boot.into(), log, ..News::default() };
         let old = news("a", KernelLog::new(3, [xid(5, 1, 79)]));

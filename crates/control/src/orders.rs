@@ -57,3 +57,8 @@ pub struct Orders {
     /// The upper end of a probe's measured price.
     pub probe_joules: Option<f64>,
 }
+
+#[test]
+fn a_stand_down_lasts_an_hour_and_at_most_a_day() {
+    assert_eq!([DEFAULT_STAND_DOWN, DEFAULT_LONGEST_STAND_DOWN], [1, 24].map(Duration::from_hours));
+}

@@ -145,8 +145,44 @@ fn an_orphaned_command_is_waited_for_only_while_it_may_run() {
     let time_limit = Duration::from_secs(60);
     let orphan = Unfinished { action: 1, started: Moment::at(0), time_limit, process: Some("p".into()) };
     assert!(orphan.may_still_run(Moment::at(10), Some(true)));
-    assert!(orphan.may_still_run(Moment::at(10), None));
+    assert!(orphan.may_still_run(Moment::at(89), None));
     assert!(!orphan.may_still_run(Moment::at(10), Some(false)));
     assert!(!orphan.may_still_run(Moment::at(90), None));
     assert!(!Unfinished { process: None, ..orphan }.may_still_run(Moment::at(10), None));
+}
+
+#[test]
+fn every_third_restore_within_six_hours_calls_for_a_look_at_the_gpus() {
+    let calls = |at: &[u64]| {
+        calls_for_recheck(Moment::at(6 * 3600), &Vec::from_iter(at.iter().map(|at| Moment::at(*at))))
+    };
+    assert_eq!([0, 1, 2, 3, 4, 5, 6].map(|count| u8::from(calls(&vec![1; count]))), [0, 0, 0, 1, 0, 0, 1]);
+    assert!(!calls(&[1, 1, 0]));
+}
+
+#[test]
+fn evidence_of_thirty_seconds_earns_a_permit_for_that_action_and_its_time() {
+    let permit = rule(Moment::at(NOW + 30), &convicted(), &Situation::default()).answer.unwrap().committed(7);
+    assert_eq!((permit.action(), permit.time_limit()), (7, Duration::from_secs(300)));
+}
+
+#[test]
+fn a_termination_needs_a_look_within_fifteen_seconds_and_a_card_that_is_still_condemned() {
+    use gate::Refusal::{Cleared, Uninspected};
+    let refused = |grounds, age: u64, is_tripped| {
+        let request = gate::Request {
+            target: crate::node::Target::default(),
+            act: gate::Act::Terminate { grounds, reason: String::new() },
+            gpus: Vec::new(),
+            inspected: Some(Moment::at(NOW - age)),
+            budget: Some(1),
+        };
+        let situation = gate::Situation { is_tripped, ..gate::Situation::default() };
+        gate::rule(Moment::at(NOW), &[], &[request], situation).committed().remove(0).1.err()
+    };
+    let overdue = [15, 16].map(|age| refused(crate::node::Grounds::Overdue, age, false));
+    assert_eq!(overdue, [None, Some(Uninspected)]);
+    for is_tripped in [false, true] {
+        assert_eq!(refused(crate::node::Grounds::Failed, 0, is_tripped), Some(Cleared));
+    }
 }

@@ -16,6 +16,8 @@ mod publish;
 mod restore;
 mod schedule;
 mod streak;
+#[cfg(test)]
+mod tests;
 mod traffic;
 
 use std::mem::take;

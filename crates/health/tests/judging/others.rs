@@ -1,4 +1,5 @@
-use wattchdog_health::{Judge, Profile};
+use wattchdog_health::rules::may_override;
+use wattchdog_health::{Case, Judge, Phase, Profile};
 
 use crate::{case, dcgm, uuid, verdicts, with, xml};
 
@@ -92,6 +93,75 @@ fn bandwidth_is_judged_at_the_largest_message_against_a_floor() {
     assert_eq!(floor(Some(290.0), &NCCL.replace("300.0 0 28000", "300.0 96 28000")), "config:");
     assert_eq!(floor(Some(290.0), &NCCL[..NCCL.len() - 40]), "inconclusive:");
     assert_eq!(floor(Some(310.0), &NCCL.replace("\n8589934592", "\n1048576")), "inconclusive:");
+}
+
+fn rules(judge: &Judge, text: &str) -> Vec<String> {
+    judge.weigh(&case(&[text])).findings.into_iter().map(|finding| finding.rule).collect()
+}
+
+#[test]
+fn a_built_in_floor_is_for_one_kind_of_card_and_all_of_them_on_one_host() {
+    let found = |model: &str, ranks: usize, hosts: usize, bytes: u64| {
+        let rank = |at| {
+            format!("#  Rank  {at} Group  0 Pid 1 on n{} device  {at} [0000:1{at}:00] {model}\n", at % hosts)
+        };
+        let log = format!(
+            "# nThread 1 nGpus 8 minBytes 8 maxBytes {bytes}\n{}\
+             {bytes} 8 float sum -1 1 200.0 350.0 0 1 200.0 350.0 0\n\
+             # Out of bounds values : 0 OK\n# Avg bus bandwidth    : 90.1\n",
+            String::from_iter((0..ranks).map(rank))
+        );
+        rules(&Judge::default(), &log).join(" ")
+    };
+    assert_eq!(found("NVIDIA H200", 8, 1, 8 << 30), "nccl.slow");
+    assert_eq!(found("NVIDIA H200", 8, 1, 4 << 30), "nccl.small");
+    for (model, ranks, hosts) in [("H200 NVL", 8, 1), ("H200", 4, 1), ("H200", 8, 2), ("L40S", 8, 1)] {
+        assert_eq!(found(model, ranks, hosts, 8 << 30), "nccl.no_floor", "{ranks} x {model} on {hosts}");
+    }
+}
+
+#[test]
+fn cards_are_counted_only_in_a_whole_list() {
+    let judge = Judge { profile: Profile { gpus: Some(8), ..Profile::default() }, ..Judge::default() };
+    assert_eq!(rules(&judge, &xml(&[""]).replace("gpus>1<", "gpus>8<")), ["gpu.unlisted"]);
+    let mut noted = case(&[&xml(&[""])]);
+    noted.note("xid.13", Some(0), "");
+    assert_eq!(judge.weigh(&noted).findings[0].rule, "gpu.count");
+}
+
+#[test]
+fn a_card_of_unread_health_is_inconclusive_unless_something_worse_is_known() {
+    let list = format!("GPU 0: NVIDIA H100 (UUID: {})\n", uuid(0));
+    assert_eq!(rules(&Judge::default(), &list), ["report.silent"]);
+    let judge = Judge { profile: Profile { gpus: Some(8), ..Profile::default() }, ..Judge::default() };
+    assert_eq!(rules(&judge, &list), ["gpu.count"]);
+}
+
+#[test]
+fn a_check_stops_after_the_phase_of_a_fault_and_not_for_a_doubt() {
+    let stops = |rule: &str| {
+        let mut case = case(&[&xml(&[""])]);
+        case.note(rule, Some(0), "");
+        let judgement = Judge::default().weigh(&case);
+        let own = judgement.findings[0].phase;
+        Vec::from_iter(Phase::ALL.iter().map(|phase| (*phase >= own, judgement.fails_by(*phase))))
+    };
+    assert!(stops("dcgm.58").iter().all(|(is_reached, stops)| is_reached == stops));
+    assert!(stops("report.cut").iter().all(|(_, stops)| !stops));
+}
+
+#[test]
+fn another_monitors_finding_is_told_from_a_check_of_the_users_own() {
+    let mut case = Case::default();
+    ["condition.Wedged", "custom.fans"].iter().for_each(|rule| case.note(rule, None, ""));
+    let actions = Judge::default().weigh(&case).findings.into_iter().map(|finding| finding.action);
+    assert_eq!(Vec::from_iter(actions), ["See that monitor.", "See its output."]);
+}
+
+#[test]
+fn no_setting_changes_a_rule_of_the_ledger_or_of_missing_evidence() {
+    let may = ["xid.79", "ledger.condemned", "report.cut", "nonsense"].map(|id| may_override(id).is_ok());
+    assert_eq!(may, [true, false, false, false]);
 }
 
 #[test]
