@@ -112,7 +112,8 @@ fn a_stand_down_is_reported_once_hides_the_last_fault_and_ends_on_the_second() {
     bench.until(600);
     assert_eq!(bench.status(), (State::Failing, "no reply", Some("timeout"), true));
     let stand_down = bench.disarm(180);
-    assert_eq!(bench.until(779), [Event::Disarmed { stand_down, until: Moment::at(780).wall }]);
+    assert_eq!(bench.until(660), [Event::Disarmed { stand_down, until: Moment::at(780).wall }]);
+    assert_eq!(bench.until(779), []);
     assert_eq!(bench.status(), (State::Disarmed, "", None, false));
     assert_eq!(bench.until(780), [Event::Rearmed]);
     assert_eq!(bench.probes, [0, 600, 780]);

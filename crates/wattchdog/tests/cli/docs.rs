@@ -73,3 +73,17 @@ fn the_commands_work_in_the_order_of_their_pages() {
         }
     }
 }
+
+#[test]
+fn the_tests_that_the_safety_page_names_exist() {
+    let folders = ["crates", "tests"].map(|folder| format!("{ROOT}/{folder}"));
+    let found = Command::new("grep").args(["-rhoE", "--include=*.rs", r"fn \w+\("]).args(folders).output();
+    let functions = String::from_utf8(found.unwrap().stdout).unwrap();
+    let page = std::fs::read_to_string(format!("{ROOT}/docs/safety.md")).unwrap();
+    let is_name = |text: &&str| text.contains('_') && !text.contains([' ', '/']);
+    let names = Vec::from_iter(page.split('`').skip(1).step_by(2).filter(is_name));
+    assert!(names.len() > 20);
+    for name in names {
+        assert!(functions.contains(&format!("fn {name}(")), "{name}");
+    }
+}

@@ -339,3 +339,17 @@ fn a_node_that_someone_lets_in_during_its_test_is_waited_for_no_more() {
         [Some((1, Outcome::Unsure)), Some((2, Outcome::Failed))]
     );
 }
+
+#[test]
+fn a_replacement_that_came_while_the_gate_was_down_ends_the_hold() {
+    let hold_for_replacement = Some(Duration::from_secs(900));
+    let mut rig =
+        Rig::new(Policy { can_report: true, hold_for_replacement, ..policy() }, "b").condemning("b");
+    let large = |name| Node { instance_type: "large".into(), ..node(name) };
+    rig.nodes.insert("b".into(), large("b"));
+    rig.pass(0);
+    assert_eq!(rig.states(), "quarantined");
+    rig.nodes.insert("a".into(), large("a"));
+    rig.restart();
+    assert_eq!(rig.asked("terminate"), ["terminate b"]);
+}

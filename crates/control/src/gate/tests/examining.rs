@@ -254,3 +254,31 @@ fn without_enforce_it_says_what_it_could_do_and_backs_off_as_it_would() {
         assert_eq!(rig.of("b").attempts, 3);
     }
 }
+
+#[test]
+fn a_survey_of_one_card_does_not_vouch_for_the_other() {
+    let both = format!("{}{}, {}\n", identity("a"), uuid("b"), serial("b"));
+    assert_eq!(Rig::new(policy(), "a").answer("a", Phase::Identity, both).started().states(), "kept_back");
+}
+
+#[test]
+fn of_two_cards_that_are_known_by_serial_only_the_failed_one_is_blamed() {
+    let both = format!("index, serial\n0, {}\n1, {}\n", serial("a"), serial("b"));
+    let survey = format!(
+        "uuid, serial, remapped_rows.failure\n{}, {}, No\n{}, {}, Yes\n",
+        uuid("a"),
+        serial("a"),
+        uuid("b"),
+        serial("b")
+    );
+    let rig = Rig::new(policy(), "a").answer("a", Phase::Identity, both);
+    let rig = rig.answer("a", Phase::Hardware, survey).started();
+    assert_eq!(Vec::from_iter(rig.of("a").faulty().map(Gpu::name)), [uuid("b")]);
+}
+
+#[test]
+fn the_evidence_of_a_fault_in_the_first_phase_is_kept_whole() {
+    let long = format!("{}\n{}", "a banner\n".repeat(2000), broken("a"));
+    let rig = Rig::new(policy(), "a").answer("a", Phase::Identity, long).started();
+    assert!(rig.saved.ledger.evidence.values().any(|text| text.contains(&broken("a"))));
+}

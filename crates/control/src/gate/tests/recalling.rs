@@ -153,3 +153,21 @@ fn a_node_that_is_let_in_keeps_the_cards_that_were_tested_and_one_that_shows_non
     rig.order(Verb::Admit, "a");
     assert_eq!(rig.of("a").gpus[0].name(), uuid("a"));
 }
+
+#[test]
+fn a_node_that_leaves_while_it_waits_to_be_recalled_is_left_at_that() {
+    let mut rig = Rig::new(Policy { agent_wait: Some(Duration::ZERO), ..policy() }, "a").started();
+    rig.order(Verb::Recheck, "a");
+    assert!(rig.of("a").flags.is_suspect);
+    let said = rig.events.len();
+    rig.remove("a");
+    assert_eq!(rig.events.len(), said);
+}
+
+#[test]
+fn a_condition_that_only_raises_a_doubt_goes_in_no_ledger() {
+    let mut rig = with_agents(policy(), "a").started().holding(&["identity"]);
+    let written = rig.rulings.len();
+    rig.change("a", |own| own.alarms = vec![Alarm { kind: "Odd".into(), ..alarm(&uuid("a")).remove(0) }]);
+    assert_eq!((rig.asked("recall").len(), rig.rulings.len()), (1, written));
+}
