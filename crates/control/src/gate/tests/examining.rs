@@ -258,22 +258,21 @@ fn without_enforce_it_says_what_it_could_do_and_backs_off_as_it_would() {
 #[test]
 fn a_survey_of_one_card_does_not_vouch_for_the_other() {
     let both = format!("{}{}, {}\n", identity("a"), uuid("b"), serial("b"));
-    assert_eq!(Rig::new(policy(), "a").answer("a", Phase::Identity, both).started().states(), "kept_back");
+    let states = |second: &str| {
+        let survey = format!("{}{}, {second}\n", needs("a", "None"), uuid("b"));
+        let rig = Rig::new(policy(), "a").answer("a", Identity, &both);
+        rig.answer("a", Hardware, survey).started().states()
+    };
+    assert_eq!(["No, None", "[N/A], [N/A]"].map(states), ["admitted", "kept_back"]);
 }
 
 #[test]
 fn of_two_cards_that_are_known_by_serial_only_the_failed_one_is_blamed() {
-    let both = format!("index, serial\n0, {}\n1, {}\n", serial("a"), serial("b"));
-    let survey = format!(
-        "uuid, serial, remapped_rows.failure\n{}, {}, No\n{}, {}, Yes\n",
-        uuid("a"),
-        serial("a"),
-        uuid("b"),
-        serial("b")
-    );
-    let rig = Rig::new(policy(), "a").answer("a", Phase::Identity, both);
-    let rig = rig.answer("a", Phase::Hardware, survey).started();
-    assert_eq!(Vec::from_iter(rig.of("a").faulty().map(Gpu::name)), [uuid("b")]);
+    let (good, bad) = (serial("a"), serial("b"));
+    let survey = format!("index, serial, remapped_rows.failure\n0, {good}, No\n1, {bad}, Yes\n");
+    let rig = Rig::new(policy(), "a").answer("a", Identity, format!("index, serial\n0, {good}\n1, {bad}\n"));
+    let rig = rig.answer("a", Hardware, survey).started();
+    assert_eq!(Vec::from_iter(rig.of("a").faulty().map(Gpu::name)), [format!("serial {bad}")]);
 }
 
 #[test]
