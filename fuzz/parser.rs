@@ -11,4 +11,6 @@ static PARSER: LazyLock<Parser> = LazyLock::new(|| {
     ALL.iter().find(|own| own.0 == name).expect("WATTCHDOG_PARSER names a folder of the seeds").1
 });
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = PARSER(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    PARSER(bytes);
+});
