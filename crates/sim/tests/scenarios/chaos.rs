@@ -88,7 +88,11 @@ impl Play<'_> {
             Overloaded,
         ];
         match self.random.u32(..30) {
-            0..8 => server.set(self.random.choice(conditions).unwrap()),
+            0..8 => {
+                let condition = self.random.choice(conditions).unwrap();
+                self.history.naps.extend((condition == Asleep).then(|| fleet.elapsed()));
+                server.set(condition);
+            }
             8 => self.servers.iter().for_each(|server| server.set(Crashed)),
             9 | 10 => server.change(|plant| {
                 plant.restarts_as = self.random.choice([Healthy, Healthy, Crashed, Zombie]).unwrap()

@@ -14,27 +14,30 @@ pub struct History {
     pub unread: Vec<Range<Duration>>,
     pub watcher_starts: Vec<Duration>,
     pub arms: Vec<Duration>,
+    /// When a model fell asleep. No watcher can know of that before its next check.
+    pub naps: Vec<Duration>,
 }
 
 pub fn check(server: &Machine, history: &History, context: &str) {
     use Condition::*;
     let facts = server.facts();
     let (mut failures, mut unhelpful, mut running): (Vec<Duration>, Vec<Duration>, bool) = Default::default();
-    let mut last_pass = None;
+    let (mut last_pass, mut last_check) = (None, Duration::ZERO);
     let mut last_restore_end = Duration::ZERO;
     for &fact in &facts {
         let broke = |rule: &str| format!("{context}: {rule}, at {fact:?}");
         match fact {
-            Fact::Check { .. } => {}
+            Fact::Check { at } => last_check = at,
             Fact::Probe { at, met } => {
-                assert!(met != Asleep, "{}", broke("a sleeping model was probed"));
+                let has_just_slept = history.naps.iter().any(|&nap| last_check < nap && nap <= at);
+                assert!(met != Asleep || has_just_slept, "{}", broke("a sleeping model was probed"));
                 assert!(
                     !history.stand_downs.iter().any(|span| span.contains(&at)),
                     "{}",
                     broke("a probe while disarmed")
                 );
                 match met {
-                    Healthy => (failures, unhelpful, last_pass) = (vec![], vec![], Some(at)),
+                    Healthy | Asleep => (failures, unhelpful, last_pass) = (vec![], vec![], Some(at)),
                     WrongKey | Overloaded => failures.clear(),
                     _ => failures.push(at),
                 }
