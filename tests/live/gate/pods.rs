@@ -92,6 +92,8 @@ fn the_zombie_alone_is_deleted_and_the_budget_is_the_workloads() {
     let (serving, release) = Serving::install(&pool, json!({"restores_per_hour": 1}));
     serving.replicate("server", "a", 2);
     let (service, zombie, other) = (release.serve(), serving.start("server", 1), serving.start("server", 2));
+    // A pod that is first seen after the deletion counts as the successor.
+    until_said(&service, "probe.healthy", &other.0);
     kill(&service, &zombie);
     until_said(&service, "restore.finished", &zombie.0);
     assert_eq!(serving.deleted(), [&*zombie.0]);
