@@ -71,6 +71,8 @@ fn fail_over(signal: &str) {
     replica.wait_for("gate.started");
     eprintln!("after {signal}, the replica took over in {:.1?}", signalled.elapsed());
     if signal == "STOP" {
+        // The server is taken over apart from the gate, and a leader that woke in between would keep it.
+        replica.wait_for("watch.started");
         leader.signal("CONT");
         leader.wait_for("gate.standby");
         let output = leader.output();
