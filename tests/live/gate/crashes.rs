@@ -2,9 +2,10 @@
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
 
+use serde_json::Value;
 use wattchdog_sim::gate::Flaw;
 
 use crate::emulator::{is_running, launch};
@@ -70,4 +71,31 @@ fn a_kill_at_any_call_admits_nobody_untested_forgets_nobody_and_ends_no_good_nod
             scope.spawn(move || (1..=calls).for_each(|fatal| _ = story(fatal, takes_effect)));
         }
     });
+}
+
+/// A paused gate sends it on waking, and a network that was cut delivers it when it is whole again.
+#[test]
+#[ignore = "needs a cluster: run tests/live/run"]
+fn an_untainting_that_arrives_after_a_successor_has_kept_the_node_back_is_refused() {
+    let delayed = Arc::new(Mutex::new(None::<Value>));
+    let noted = delayed.clone();
+    let pool = Pool::new().with_api_relay(move |request| {
+        let patch = request.split_once("\r\n\r\n")?.1;
+        patch.contains(r#""remove""#).then(|| {
+            *noted.lock().unwrap() = serde_json::from_str(patch).ok();
+            (503, String::new())
+        })
+    });
+    let name = pool.join("a", host(Flaw::None));
+    let gate = pool.start("");
+    until(&gate, "only our taint is left", || node(&name)["spec"]["taints"][1].is_null());
+    *delayed.lock().unwrap() = None;
+    until(&gate, "it has sent the patch", || delayed.lock().unwrap().is_some());
+    drop(gate);
+
+    let successor = pool.start("commands.hardware = 'true'");
+    until_shown(&successor, &name, "KeptBack");
+    let patch = delayed.lock().unwrap().take().unwrap();
+    let reply = api("PATCH", &format!("/api/v1/nodes/{name}"), "json-patch+json", &patch);
+    assert!(reply["code"] == 422 && taints(&name).contains(&GATE.into()), "{reply}");
 }

@@ -56,6 +56,9 @@ pub struct Nodes {
 impl Nodes {
     /// `spec.taints` is one list, so any other kind of patch would erase what others have just added.
     /// This one names our entries by their place, and fails if they have moved.
+    ///
+    /// An admission fails after any write at all. A pause or a cut network can deliver it at any later
+    /// time, and only the API server can still refuse it then.
     fn patch(&self, node: &Node, change: &Taints) -> Vec<Value> {
         let Keys { gate, held, .. } = &self.keys;
         let (mut remove, add) = match change {
@@ -65,7 +68,12 @@ impl Nodes {
             Taints::Hold => (vec![], node.held_taint.is_none().then_some(held)),
         };
         remove.sort_by_key(|(place, _)| std::cmp::Reverse(*place));
+        let unchanged =
+            json!({"op": "test", "path": "/metadata/resourceVersion", "value": node.version.to_string()});
         let mut steps = Vec::new();
+        if matches!(change, Taints::Admit(_)) && node.is_gated() {
+            steps.push(unchanged.clone());
+        }
         for (place, key) in remove.into_iter().filter_map(|(place, key)| Some((place?, key))) {
             let path = format!("/spec/taints/{place}");
             steps.push(json!({"op": "test", "path": format!("{path}/key"), "value": key}));
@@ -76,10 +84,9 @@ impl Nodes {
             Some(taint) if node.taints > 0 => {
                 steps.push(json!({"op": "add", "path": "/spec/taints/-", "value": taint}))
             }
-            Some(taint) => steps.extend([
-                json!({"op": "test", "path": "/metadata/resourceVersion", "value": node.version.to_string()}),
-                json!({"op": "add", "path": "/spec/taints", "value": [taint]}),
-            ]),
+            Some(taint) => {
+                steps.extend([unchanged, json!({"op": "add", "path": "/spec/taints", "value": [taint]})])
+            }
             None => {}
         }
         if !steps.is_empty() {

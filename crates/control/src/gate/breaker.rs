@@ -57,12 +57,16 @@ impl Breaker {
         near.reverse();
         near.extend(self.trials.range(place..=horizon.max(place)).take(WINDOW));
         let near = Vec::from_iter(near.into_iter().map(|(_, uid)| Some(uid).filter(|uid| has_failed(uid))));
+        let is_suspect = |run: &&[Option<&Uid>]| {
+            let failed = run.iter().flatten().count();
+            failed >= FEWEST_FAILURES && 2 * failed > run.len()
+        };
         let run = |run: &[Option<&Uid>]| Run {
             failed: run.iter().flatten().copied().cloned().collect(),
             of: run.len(),
         };
-        let mut runs = Vec::from_iter(near.windows(WINDOW.min(near.len()).max(1)).map(run));
-        runs.retain(|run| run.failed.len() >= FEWEST_FAILURES && 2 * run.failed.len() > run.of);
+        let mut runs =
+            Vec::from_iter(near.windows(WINDOW.min(near.len()).max(1)).filter(is_suspect).map(run));
         runs.sort_by_key(|run| run.failed.len());
         runs
     }

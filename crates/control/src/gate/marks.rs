@@ -18,6 +18,8 @@ pub(super) struct Marks {
     pub written: Option<Duration>,
     /// Without `enforce`: we have said that it has the taint.
     pub is_stranded: bool,
+    /// An untainting, ours or an earlier process's, has had no reply and may yet arrive. Any write voids it.
+    pub may_be_untainted: bool,
     failures: u32,
     not_before: Duration,
 }
@@ -85,9 +87,12 @@ impl Gate {
     }
 
     fn notice(&mut self, uid: &Uid) -> Option<Notice> {
-        let Entry { dossier, node, .. } = &self.entries[uid];
+        let Entry { dossier, node, marks, .. } = &self.entries[uid];
         if !matches!(dossier.state, State::Waiting | State::Testing) {
             return dossier.notice();
+        } else if marks.may_be_untainted {
+            let message = "its GPUs are being tested again, as its last pass was not acted on".into();
+            return Some(Notice { is_healthy: None, reason: "Testing".into(), message });
         }
         // Between two attempts, why it was kept back stays on show. An earlier pass does not.
         let left = match &node.notice {
@@ -113,6 +118,7 @@ impl Gate {
     pub(super) fn taint(&mut self, uid: &Uid, change: Taints) {
         let entry = self.entry(uid);
         entry.marks.is_busy = true;
+        entry.marks.may_be_untainted |= matches!(change, Taints::Admit(_));
         let node = Box::new(entry.node.clone());
         self.out.effects.push(Effect::Taint(node, change));
     }
@@ -144,6 +150,7 @@ impl Gate {
             && !has_left
         {
             marks.written = Some(now);
+            marks.may_be_untainted &= !node.is_gated();
             self.seen(*node);
         }
     }

@@ -64,6 +64,7 @@ impl Gate {
             let stale = self.entries.values().filter(is_stale).map(|entry| entry.dossier.target.uid.clone());
             for uid in Vec::from_iter(stale) {
                 self.enter(&uid, State::Waiting);
+                self.entry(&uid).marks.may_be_untainted = true;
             }
         }
         self.hindered(WATCH, None);
@@ -156,10 +157,17 @@ impl Gate {
             State::Terminating if dossier.flags.is_ending || matches!(work, Work::Busy(_)) => {}
             _ if is_gated => {}
             State::Passed => {
+                self.entry(uid).marks.may_be_untainted = false;
                 let dossier = self.enter(uid, State::Admitted);
                 dossier.flags.has_served = true;
                 let message = format!("admitted: {}", dossier.reason);
                 self.say(uid, Kind::Admitted, message);
+            }
+            _ if marks.may_be_untainted => {
+                let flags = &mut self.edit(uid).flags;
+                (flags.owes_taint, flags.has_served) = (true, true);
+                let message = "an admission that no longer holds arrived late; tainting it again".into();
+                self.say(uid, Kind::Recalled, message).cause = "gate.late_admission".into();
             }
             _ => {
                 let reason = format!("someone else took its taint off, in the state {}", state.name());

@@ -128,3 +128,50 @@ fn a_place_and_a_card_are_named_by_what_lasts() {
         Inspection { node: Some(node("a")), pods: vec![Pod { name: "work".into(), ..Pod::default() }] };
     assert_eq!(inspection.objection(&node("a").target).unwrap(), "it is running the pod work");
 }
+
+/// The gate has ended with its untainting of `a` on the way.
+fn succeeded(held: &[&'static str]) -> Rig {
+    let mut rig = Rig::new(policy(), "a").holding(&["admit"]).started().holding(held);
+    rig.restart();
+    rig
+}
+
+#[test]
+fn an_earlier_gates_untainting_that_arrives_before_our_first_write_is_undone() {
+    for is_seen in [true, false] {
+        let mut rig = succeeded(&["show", "identity"]);
+        assert_eq!(rig.asked("show"), ["show a Testing"]);
+        let after = rig.write("a", |own| own.gate_taint = None).unwrap();
+        if is_seen {
+            rig.take(Input::Seen(after));
+        }
+        rig.held = vec!["identity"];
+        rig.pass(0);
+        assert!(rig.nodes["a"].is_gated() && rig.of("a").flags.has_served);
+        assert_eq!((&*rig.states(), rig.said(Kind::Recalled).len()), ("testing", 1));
+        rig.release();
+        assert_eq!((&*rig.states(), rig.asked("hardware").len()), ("admitted", 2));
+    }
+}
+
+#[test]
+fn so_is_our_own_that_timed_out_before_an_operator_held_the_node() {
+    let mut rig = Rig::new(policy(), "a").holding(&["admit", "hold"]).started();
+    rig.waiting.clear();
+    rig.take(Input::Marked("a".into(), Err("no answer".into())));
+    rig.order(Verb::Hold, "a");
+    rig.change("a", |own| own.gate_taint = None);
+    rig.release();
+    rig.pass(1);
+    assert!(rig.states() == "held" && rig.nodes["a"].is_gated());
+}
+
+#[test]
+fn once_an_untainting_is_void_or_done_a_taint_that_goes_is_someone_elses_doing() {
+    let mut done = Rig::new(policy(), "a").started().holding(&["show", "identity"]);
+    done.change("a", |own| own.gate_taint = Some(0));
+    for mut rig in [succeeded(&["identity"]), done] {
+        rig.change("a", |own| own.gate_taint = None);
+        assert_eq!(rig.states(), "released");
+    }
+}
