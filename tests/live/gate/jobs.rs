@@ -68,13 +68,17 @@ fn a_job_that_overruns_or_whose_gate_has_died_is_removed() {
         json!({"retry": "1h", "timeouts": {"diagnostics": "15s"}}),
     );
     let (first, jobs) = (release.serve(), || release.kubectl("get jobs -o name"));
-    until(&first, "its test runs", || release.kubectl("get pods").contains("Running"));
-    let orphan = jobs();
+    let running = || release.kubectl("get pods --field-selector status.phase=Running -o name");
+    until(&first, "its test runs", || !running().is_empty());
+    let (orphan, its_pod) = (jobs(), running());
     drop(first);
 
     let second = release.serve();
-    until(&second, "a new Job has taken its place", || jobs().lines().count() == 1 && jobs() != orphan);
-    assert_eq!(release.kubectl("get pods").matches("Running").count(), 0);
+    until(&second, "a new Job has taken its place", || {
+        let jobs = jobs();
+        jobs.lines().count() == 1 && jobs != orphan
+    });
+    assert!(!running().contains(&its_pod));
     until_shown(&second, "real", "its Job did not end within 15s");
     assert_eq!(jobs(), "");
 }
