@@ -12,9 +12,10 @@ use wattchdog_runtime::gate::Mailbox;
 use wattchdog_runtime::store::Result;
 
 use crate::rows::{Fields, ROWS_A_STATEMENT, places, storable};
-use crate::{SqlStore, run};
+use crate::{Backend, SqlStore, run};
 
 const NEWS_A_PAGE: i64 = 1000;
+const NAMES_A_STATEMENT_ON_POSTGRES: usize = 1000;
 
 /// For the gates of one name.
 #[derive(Clone)]
@@ -92,11 +93,16 @@ impl Post {
         statement: &str,
         news: &[News],
     ) -> sqlx::Result<Vec<News>> {
+        // A wave fills the table before PostgreSQL has its statistics, and until then each statement reads all of
+        // a gate's agents. So it gets few statements, planned afresh, which lets it hash their names.
+        let is_postgres = matches!(self.store.backend, Backend::Postgres { .. });
         let mut found = Vec::new();
-        for news in news.chunks(ROWS_A_STATEMENT) {
+        for news in news.chunks(if is_postgres { NAMES_A_STATEMENT_ON_POSTGRES } else { ROWS_A_STATEMENT }) {
             let (names, gate) = (places(1, news.len()), news.len() + 1);
             let query = sqlx::query(AssertSqlSafe(format!("{statement} node IN {names} AND gate = ${gate}")));
-            let query = news.iter().fold(query, |query, own| query.bind(storable(&own.node)));
+            let query = news
+                .iter()
+                .fold(query.persistent(!is_postgres), |query, own| query.bind(storable(&own.node)));
             found.extend(query.bind(self.gate.clone()).try_map(read_news).fetch_all(&mut *tx).await?);
         }
         Ok(found)
