@@ -1,8 +1,8 @@
 """Measure 10,000 agents that start together, and one that is idle.
 
 Run it as `tests/live/postgres.sh tests/live/cluster.sh run python3 benches/agents.py`. The
-peers are nginx, which gives the same client a fixed answer over the same TLS, and
-Prometheus's node exporter. Linux only.
+peers are nginx, which gives the same client a fixed answer over the same TLS, curl, which
+only has the tokens reviewed, and Prometheus's node exporter. Linux only.
 """
 
 from __future__ import annotations
@@ -84,6 +84,14 @@ def bind_tokens() -> None:
     time.sleep(30)
 
 
+def reviews() -> float:
+    """What the API server needs to review the bound tokens, with nothing else to do."""
+    files = (Path(line.split()[1]) for line in Path("bound").read_text().splitlines())
+    asks = ({"spec": {"token": own.read_text(), "audiences": ["wattchdog"]}} for own in files)
+    path = "/apis/authentication.k8s.io/v1/tokenreviews"
+    return curl((("POST", path, "json", ask) for ask in asks), as_admin=True)
+
+
 def idle(binary: str) -> None:
     cards = (f"{n}, GPU-1b2c3d4e-5f60-4d1e-8a7b-b5c6d7e8f90{n}\n" for n in range(8))
     Path("nvidia-smi").write_text(f"#!/bin/sh\necho 'index, uuid\n{''.join(cards)}'")
@@ -131,6 +139,9 @@ def main() -> None:
                 assert run["refused"] == CONDEMNED, run
                 print(f"{part}: the last after {run['last_s']:.1f} s, nginx's after {floor:.1f} s;")
                 print(f"  a peak of {megabytes(pid, 'VmHWM'):.0f} MB; {run}", flush=True)
+            if part == "bound":
+                time.sleep(15)  # until the API server has forgotten its answers
+                print(f"  curl has the same tokens reviewed in {reviews():.1f} s", flush=True)
 
 
 if __name__ == "__main__":

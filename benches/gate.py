@@ -112,9 +112,10 @@ def bare(count: int, protocol: str) -> float:
     condition = {"type": "GPUsHealthy", "status": "True", "lastHeartbeatTime": now, **said}
     calls: list[Call] = []
     for node in listed(pool):
-        name, uid = node["metadata"]["name"], node["metadata"]["uid"]
+        name, uid, version = (node["metadata"][key] for key in ["name", "uid", "resourceVersion"])
         untaint = [
             {"op": "test", "path": "/metadata/uid", "value": uid},
+            {"op": "test", "path": "/metadata/resourceVersion", "value": version},
             {"op": "test", "path": "/spec/taints/0/key", "value": TAINT["key"]},
             {"op": "remove", "path": "/spec/taints/0"},
         ]

@@ -99,10 +99,21 @@ impl Default for Plant {
 /// Times are since the start of the simulation.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fact {
-    Check { at: Duration },
-    Probe { at: Duration, met: Condition },
-    Restore { at: Duration, met: Condition },
-    RestoreEnded { at: Duration },
+    /// When it read the server's state, which is at its end.
+    Check {
+        at: Duration,
+    },
+    Probe {
+        at: Duration,
+        met: Condition,
+    },
+    Restore {
+        at: Duration,
+        met: Condition,
+    },
+    RestoreEnded {
+        at: Duration,
+    },
 }
 
 #[derive(Default)]
@@ -251,10 +262,10 @@ impl Machine {
     }
 
     async fn observe(&self, check: Check) -> Observation {
-        self.note(Fact::Check { at: self.clock.elapsed() });
         let patience = if check.patient { PROBE_TIMEOUT } else { CHECK_TIMEOUT };
         let delay = self.plant().metrics_delay;
         sleep(CHECK + delay.min(patience)).await;
+        self.note(Fact::Check { at: self.clock.elapsed() });
         let plant = self.plant();
         let up = !matches!(plant.condition, Condition::Crashed | Condition::Loading);
         let counters = match plant.has_counters {

@@ -122,8 +122,10 @@ impl Gate {
         let has_failed = |uid: &Uid| self.outcome(uid) == Some(Outcome::Failed);
         let is_in_doubt =
             !self.breaker.suspects(place, horizon, |uid| has_failed(uid) || is_open(self, uid)).is_empty();
-        // The worst gives the reason. Its start may be past a broken test's first victims, which the others hold.
-        self.breaker.suspects(place, horizon, has_failed).iter().rev().for_each(|run| self.trip(run));
+        if is_in_doubt {
+            // The worst gives the reason. Its start may be past a broken test's first victims, which the others hold.
+            self.breaker.suspects(place, horizon, has_failed).iter().rev().for_each(|run| self.trip(run));
+        }
         is_in_doubt
     }
 
