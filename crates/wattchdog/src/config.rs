@@ -20,9 +20,12 @@ use wattchdog_text::encoding::line_at;
 use crate::check::settings::Settings;
 use crate::error::{Error, Result};
 use crate::gate;
+use crate::global::Global;
+use crate::service::jobs::{Jobs, Stamps};
 use crate::service::power::{Metering, Power};
-use crate::service::{self, Jobs, Stamps};
+use crate::service::settings::Settings as ServiceSettings;
 use crate::settings::{Invalid, ProbeSettings, Time, WatchSettings};
+use crate::state::State;
 use crate::workload::Watches;
 
 const DEFAULT_PATH: &str = "/etc/wattchdog/config.toml";
@@ -45,11 +48,11 @@ const TOP_KEYS: &[&str] = &[
 
 pub struct Config {
     source: Source,
-    pub state: Option<Location>,
+    state: Option<Location>,
     pub max_disarm: Duration,
     pub check: Settings,
     pub gate: Option<gate::Plan>,
-    service: service::Settings,
+    service: ServiceSettings,
     stamps: Stamps,
     /// Where each key of the top, and each `[[notify]]`, is in the text.
     places: Vec<(String, usize)>,
@@ -68,6 +71,13 @@ struct Entry {
     metering: Metering,
     at: usize,
     keys: Vec<(String, usize)>,
+}
+
+/// The default config is read only if nothing before it names a store.
+pub fn find_state(global: &Global) -> Result<State> {
+    let needed = global.config.is_some() || State::named(global)?.is_none();
+    let config = if needed { Config::find(global.config.as_deref())? } else { None };
+    State::find(global, config.and_then(|config| config.state))
 }
 
 impl Config {
@@ -130,6 +140,10 @@ impl Config {
         }
         let gate = gate.map(|table| source.gate(table, &check)).transpose()?;
         Ok(Self { source, state, max_disarm, check, gate, service, stamps, places, entries })
+    }
+
+    pub fn state(&self) -> Option<Location> {
+        self.state.clone()
     }
 
     /// Reads every key and file that is named, as only `run` and `validate` need to.

@@ -5,7 +5,6 @@ use etcetera::base_strategy::Xdg;
 use wattchdog_adapters::secrets;
 use wattchdog_store::{Location, OpenError, SqlStore};
 
-use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::global::Global;
 
@@ -18,14 +17,9 @@ pub struct State {
 }
 
 impl State {
-    /// The default config is read only if nothing before it names a store.
-    pub fn find(global: &Global) -> Result<Self> {
-        let needed = global.config.is_some() || Self::named(global)?.is_none();
-        Self::find_with(global, if needed { Config::find(global.config.as_deref())? } else { None }.as_ref())
-    }
-
-    pub fn find_with(global: &Global, config: Option<&Config>) -> Result<Self> {
-        let Some(location) = Self::named(global)?.or_else(|| config?.state.clone()) else {
+    /// `configured` is the config's, which the command line and the environment overrule.
+    pub fn find(global: &Global, configured: Option<Location>) -> Result<Self> {
+        let Some(location) = Self::named(global)?.or(configured) else {
             let folder = Xdg::new().ok().and_then(|folders| folders.state_dir());
             let folder = folder.ok_or_else(|| {
                 Error::new("there is no home folder to keep a store in").help("name one with --state")
@@ -40,7 +34,7 @@ impl State {
         Self { location, is_default: false }
     }
 
-    fn named(global: &Global) -> Result<Option<Location>> {
+    pub fn named(global: &Global) -> Result<Option<Location>> {
         let from_env = || Some((VARIABLE, std::env::var(VARIABLE).ok().filter(|text| !text.is_empty())?));
         let named = global.state.clone().map(|text| ("--state", text)).or_else(from_env);
         named

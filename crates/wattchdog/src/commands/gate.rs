@@ -15,6 +15,7 @@ use wattchdog_runtime::store::{Page, Watcher};
 use wattchdog_store::SqlStore;
 
 use super::at_desk;
+use crate::config::find_state;
 use crate::console;
 use crate::error::{Error, Result};
 use crate::global::Global;
@@ -80,7 +81,7 @@ pub async fn order(global: &Global, Arguments { command, gate }: Arguments) -> R
             (if uphold { Verb::Uphold } else { Verb::Reset }, vec![String::new()], reason)
         }
     };
-    let state = State::find(global)?;
+    let state = find_state(global)?;
     at_desk(&state, async |store| {
         let mut drafts = Vec::new();
         for node in nodes {

@@ -23,7 +23,7 @@ use wattchdog_runtime::store::Standing;
 use wattchdog_store::SqlStore;
 
 use crate::args::{Cli, Command};
-use crate::config::Config;
+use crate::config::{Config, find_state};
 use crate::error::{Error, Result};
 use crate::state::State;
 
@@ -43,14 +43,19 @@ pub fn run(Cli { global, command }: Cli) -> Result<Exit> {
         Command::Check(args) => {
             let is_for_slurm = args.slurm.is_hook();
             let result = Config::find(global.config.as_deref()).and_then(|config| {
-                block_on(check::check(*args, State::find_with(global, config.as_ref())?, config, global.json))
+                block_on(check::check(
+                    *args,
+                    State::find(global, config.as_ref().and_then(Config::state))?,
+                    config,
+                    global.json,
+                ))
             });
             // Slurm drains a node whose prolog fails, and a mistake of ours is no node's fault.
             result.map_err(|error| if is_for_slurm { error.exit(Exit::Good) } else { error })
         }
         Command::Agent(args) => block_on(agent::agent(*args, global.json)),
-        Command::Store(command) => block_on(store::store(command, State::find(global)?, global.json)),
-        Command::Ledger(command) => block_on(ledger::ledger(command, State::find(global)?, global.json)),
+        Command::Store(command) => block_on(store::store(command, find_state(global)?, global.json)),
+        Command::Ledger(command) => block_on(ledger::ledger(command, find_state(global)?, global.json)),
         Command::Gate(args) => block_on(gate::order(global, args)),
         Command::Completions { shell } => Ok(manual::completions(shell)),
         Command::Manual { folder } => manual::write(&folder),

@@ -15,7 +15,7 @@ use wattchdog_text::duration::{self, show};
 
 use super::{at_desk, some_names, unknown_subject};
 use crate::args::{Arm, Disarm};
-use crate::config::Config;
+use crate::config::{Config, find_state};
 use crate::console;
 use crate::error::{Error, Result};
 use crate::global::Global;
@@ -28,7 +28,7 @@ pub async fn disarm(global: &Global, Disarm { name, length, reason }: Disarm) ->
         config.as_ref().map_or(DEFAULT_LONGEST_STAND_DOWN, |config| config.max_disarm),
     )?;
     check_reason(reason.as_deref())?;
-    let state = State::find_with(global, config.as_ref())?;
+    let state = State::find(global, config.as_ref().and_then(Config::state))?;
     at_desk(&state, async |store| {
         let (now, subject) = (host::now(), name.map(|name| name.0));
         let stand_down = StandDown { id: 0, subject, since: now, length, by: host::operator(), reason };
@@ -108,7 +108,7 @@ async fn missed(
 
 pub async fn arm(global: &Global, Arm { name, all, reason }: Arm) -> Result<Exit> {
     check_reason(reason.as_deref())?;
-    let state = State::find(global)?;
+    let state = find_state(global)?;
     at_desk(&state, async |store| {
         let (now, subject) = (host::now(), name.map(|name| name.0));
         let scope =
@@ -130,7 +130,7 @@ pub async fn arm(global: &Global, Arm { name, all, reason }: Arm) -> Result<Exit
 }
 
 pub async fn forget(global: &Global, subject: String) -> Result<Exit> {
-    let state = State::find(global)?;
+    let state = find_state(global)?;
     at_desk(&state, async |store| {
         if store.forget(host::now(), &subject, &host::operator()).await?
             || store.forget_gate(&subject).await? > 0

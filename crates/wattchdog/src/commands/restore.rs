@@ -32,7 +32,7 @@ const POLL: Duration = Duration::from_millis(100);
 pub async fn restore(global: &Global, Restore { name, wait }: Restore) -> Result<Exit> {
     let (name, wait) = (name.0, wait.map(|time| time.0));
     let config = Config::find(global.config.as_deref())?;
-    let state = State::find_with(global, config.as_ref())?;
+    let state = State::find(global, config.as_ref().and_then(Config::state))?;
     at_desk(&state, async |store| {
         let standing = store.subjects(Some(&name)).await?.pop();
         let (result, records) = match standing {

@@ -10,13 +10,14 @@ use crate::console;
 use crate::error::Result;
 use crate::gate::Plan;
 use crate::global::Global;
-use crate::service::{self, Jobs, warnings};
+use crate::service::jobs::Jobs;
+use crate::service::{self, warnings};
 use crate::state::State;
 use crate::workload::Watches;
 
 pub async fn run(global: &Global) -> Result<Exit> {
     let config = Config::require(global.config.as_deref())?;
-    let (state, jobs) = (State::find_with(global, Some(&config))?, config.jobs()?);
+    let (state, jobs) = (State::find(global, config.state())?, config.jobs()?);
     jobs.require_work()?;
     service::serve(global, &state, jobs).await
 }

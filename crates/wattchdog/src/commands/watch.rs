@@ -8,12 +8,13 @@ use wattchdog_report::Exit;
 use wattchdog_report::probe::Probe;
 use wattchdog_runtime::{Subject, once};
 
+use crate::config::find_state;
 use crate::console;
 use crate::error::{Error, Result};
 use crate::global::Global;
-use crate::service::{self, Jobs};
+use crate::service;
+use crate::service::jobs::Jobs;
 use crate::settings::{Invalid, ProbeSettings, WatchSettings};
-use crate::state::State;
 use crate::subject;
 use crate::workload::Watches;
 
@@ -27,7 +28,7 @@ pub async fn probe(global: &Global, probe: ProbeSettings) -> Result<Exit> {
 pub async fn watch(global: &Global, probe: ProbeSettings, watch: WatchSettings) -> Result<Exit> {
     let mut watches = Watches::default();
     watches.add(probe, watch, Path::new(""), &mut Trust::default()).map_err(as_flag)?;
-    service::serve(global, &State::find(global)?, Jobs { watches, ..Jobs::default() }).await
+    service::serve(global, &find_state(global)?, Jobs { watches, ..Jobs::default() }).await
 }
 
 fn as_flag(Invalid { key, why }: Invalid) -> Error {

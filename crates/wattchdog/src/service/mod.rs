@@ -1,13 +1,13 @@
 //! Runs the jobs until a signal stops them.
 
+pub mod jobs;
 mod meter;
 pub mod power;
 mod reload;
-mod settings;
+pub mod settings;
 mod steward;
 pub mod warnings;
 
-use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::{Arc, RwLock};
 
@@ -26,64 +26,11 @@ use crate::global::Global;
 use crate::state::State;
 use crate::workload::Watches;
 use crate::{gate, signals};
+use jobs::Jobs;
 use reload::Running;
-pub use settings::{Pages, Service, Settings};
 pub use steward::{Sending, Steward};
 
-/// A subject whose checks all hang holds two sockets, and files for its commands.
-const FILES_PER_SUBJECT: u64 = 3;
-/// Sockets to the API server, and files for the commands of many batches.
-const FILES_FOR_A_GATE: u64 = 4096;
-const PODS_A_WORKLOAD: usize = 1000;
-
-#[derive(Default)]
-pub struct Jobs {
-    /// Without one, this is `watch`, which does nothing else.
-    pub file: Option<PathBuf>,
-    pub watches: Watches,
-    pub gate: Option<gate::Plan>,
-    pub service: Service,
-    pub stamps: Stamps,
-}
-
-/// What tells a reload that a part of the config has changed.
-#[derive(Default)]
-pub struct Stamps {
-    /// The keys that only a restart can change.
-    pub fixed: Vec<(&'static str, String)>,
-    pub gate: String,
-}
-
 type Gate = Option<(Client, gate::Plan)>;
-
-impl Jobs {
-    pub fn name(&self) -> String {
-        self.file.clone().unwrap_or_default().display().to_string()
-    }
-
-    pub fn require_work(&self) -> Result<()> {
-        match self.watches.is_empty() && self.gate.is_none() && self.service.is_idle() {
-            true => Err(Error::new(format!("{} has no job to run", self.name()))
-                .help("add a [[watch]] table with a url, or a [gate]")),
-            false => Ok(()),
-        }
-    }
-
-    /// Returns how many it needs.
-    fn allow_files(&self) -> u64 {
-        let servers = self.watches.subjects.len() + PODS_A_WORKLOAD * self.watches.workloads.len();
-        let files = 256
-            + FILES_PER_SUBJECT * servers as u64
-            + self.gate.as_ref().map_or(0, |_| FILES_FOR_A_GATE)
-            + self.service.pages.as_ref().map_or(0, |_| Pages::CONNECTIONS as u64);
-        if let Err(limit) = host::allow_open_files(files) {
-            console::warn(&format!(
-                "only {limit} files may be open, so probes will be blind if many servers hang; raise `ulimit -n`"
-            ));
-        }
-        files
-    }
-}
 
 async fn connect(plan: Option<gate::Plan>) -> Result<Gate> {
     let Some(plan) = plan else { return Ok(None) };

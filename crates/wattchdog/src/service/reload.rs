@@ -13,7 +13,9 @@ use wattchdog_runtime::{Roster, World, journal};
 use wattchdog_server::dashboard;
 use wattchdog_store::SqlStore;
 
-use super::{Gate, Jobs, Service, Stamps, warnings};
+use super::jobs::{Jobs, Stamps};
+use super::settings::Service;
+use super::{Gate, warnings};
 use crate::config::Config;
 use crate::console::Host;
 use crate::error::{Error, Result};

@@ -14,8 +14,8 @@ use wattchdog_runtime::alerts::Survey;
 use wattchdog_server::findings;
 use wattchdog_store::{Location, SqlStore};
 
-use super::Service;
 use super::power::Power;
+use super::settings::Service;
 use crate::error::{Error, Result};
 use crate::threads;
 
