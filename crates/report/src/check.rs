@@ -274,7 +274,7 @@ pub fn rules(judge: &Judge) -> Report<impl Serialize + use<>> {
         meaning: rules::find(id).map_or("A check of your own", |rule| rule.meaning),
         changed: true,
     });
-    let usual = rules::RULES.iter().map(|rule| Rule {
+    let usual = rules::all().map(|rule| Rule {
         ids: rule.ids.into(),
         verdict: rule.verdict,
         meaning: rule.meaning,

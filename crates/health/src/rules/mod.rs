@@ -1,6 +1,9 @@
 //! What each observation means. Users may change any verdict here.
 
-use crate::Phase::{self, Diagnostics, Hardware, Host, Identity, Network};
+mod kernel;
+mod load_tests;
+
+use crate::Phase::{self, Hardware, Host, Identity, Network};
 use crate::Verdict::{self, Condemn, Config, Inconclusive, Lost, Ok, Reboot, Reset};
 
 pub struct Rule {
@@ -35,7 +38,7 @@ const FABRIC: &str = "Check Fabric Manager and the switches; no one card is at f
 const PORTS: &str = "Check the cables, the switch and the subnet manager.";
 
 #[rustfmt::skip]
-pub const RULES: &[Rule] = &[
+const RULES: &[Rule] = &[
     rule("ledger.condemned", Identity, Condemn, "The ledger has condemned this card", "Refuse the machine. `wattchdog ledger show` has its history."),
     rule("ledger.board", Identity, Inconclusive, "A GPU on this board is condemned, and there is no UUID to say which", "Add the output of `nvidia-smi -L`."),
     rule("ledger.parole", Identity, Inconclusive, "The card is on parole, and has not passed the full tests", "Check it while it is idle, with DCGM or a diagnostics command."),
@@ -84,47 +87,10 @@ pub const RULES: &[Rule] = &[
     rule("fabric.waiting", Hardware, Inconclusive, "The GPU has not joined the fabric yet", "Wait a minute. If it stays so, check that Fabric Manager runs."),
     rule("fabric.unhealthy", Hardware, Config, "The NVLink fabric is unhealthy", FABRIC),
     rule("nvml.partial", Hardware, Ok, "Without nvidia-smi, the SRAM threshold and the fabric's state are not read", "Install nvidia-smi."),
-    rule("kernel.unread", Hardware, Ok, "The kernel log was not read, so no Xid was seen", "Run this as root."),
-    rule("kernel.earlier_boot", Hardware, Ok, "Errors from before the last boot were left out", "To judge them, cut the log at that boot."),
-
-    rule("xid.8,11,13,25,31,32,43,69", Hardware, Ok, "An application's fault", "Look at the job; the card is not at fault."),
-    rule("xid.45", Hardware, Ok, "Clean-up after another error, or after a job was killed", "If it comes alone and often, restart Fabric Manager."),
-    rule("xid.63,92,94", Hardware, Ok, "A memory error that was corrected or contained", "nvidia-smi's flags say whether a reset is due."),
-    rule("xid.48,64,95,140", Hardware, Reset, "A memory error that was not contained or repaired", RESET),
-    rule("xid.46,62,109,110,119,120,136,143,155,156,158", Hardware, Reset, "The GPU or its firmware stopped answering", RESET),
-    rule("xid.79", Hardware, Lost, "The GPU fell off the bus", POWER_CYCLE),
-    rule("xid.151", Hardware, Reboot, "Key rotation failed", REBOOT),
-    rule("xid.54", Hardware, Config, "Auxiliary power is missing", "Have the power cables looked at."),
-    rule("xid.74,144,145,146,147,148,149,150", Hardware, Inconclusive, "An NVLink error", "nvidia-smi's recovery action says what is due."),
-    rule("xid.nonfatal", Hardware, Ok, "An NVLink error that the driver calls non-fatal", NOTHING),
-    rule("xid.*", Hardware, Inconclusive, "An Xid that has no rule", "Look it up in NVIDIA's Xid catalogue, and give it a rule."),
-    rule("sxid.12020,22003,22011", Hardware, Reboot, "An NVSwitch error that stops the whole fabric", POWER_CYCLE),
-    rule("sxid.12028", Hardware, Reset, "An NVSwitch error that stalls traffic", "Reset all the GPUs and switches together."),
-    rule("sxid.22013,nonfatal", Hardware, Ok, "A harmless NVSwitch error", NOTHING),
-    rule("sxid.*", Hardware, Inconclusive, "An NVSwitch error that has no rule", FABRIC),
-
-    rule("dcgm.7,80,118", Diagnostics, Condemn, "DCGM finds NVIDIA's criteria for replacement met", REPLACE),
-    rule("dcgm.52,58,79", Diagnostics, Condemn, "The card returned wrong data under test", REPLACE),
-    rule("dcgm.6,85,125,128", Diagnostics, Reset, "DCGM finds a reset due", RESET),
-    rule("dcgm.126", Diagnostics, Reboot, "DCGM finds a reboot due", REBOOT),
-    rule("dcgm.120", Diagnostics, Lost, "DCGM finds the GPU off the bus", POWER_CYCLE),
-    rule("dcgm.18,22,23,29", Diagnostics, Config, "DCGM finds a setting or a library wrong", "Change what it names."),
-    rule("dcgm.all_alike", Diagnostics, Inconclusive, "Every card failed the same test, which points at the test or the host", "Check the driver and DCGM, and test again."),
-    rule("dcgm.not_run", Diagnostics, Inconclusive, "The diagnostic did not run", "Start nv-hostengine, or mend what the error names."),
-    rule("dcgm.skipped", Diagnostics, Inconclusive, "No test of the hardware ran on this card", "See DCGM's log for why; GeForce cards and MIG are not supported."),
-    rule("dcgm.some_skipped,warning", Diagnostics, Ok, "A test was skipped, or passed with a warning", NOTHING),
-    rule("dcgm.*", Diagnostics, Inconclusive, "A test failed, for a reason that need not be the card's", "Read the message. `dcgmi diag -j` gives an error id, which can have a rule."),
-    rule("command.failed", Diagnostics, Inconclusive, "The command failed, and its output does not say why", "Run it by hand."),
 
     rule("port.count", Network, Config, "Too few network ports are up at their full rate", PORTS),
     rule("port.down", Network, Inconclusive, "A port is down, and no profile says how many should be up", "Give `ports` in the profile."),
     rule("port.error", Network, Inconclusive, "A network device could not be read", "Check its driver."),
-    rule("nccl.slow", Network, Config, "The bus bandwidth is below the floor for this hardware", "Check NCCL's settings, the topology and the links; no one card is named."),
-    rule("nccl.wrong", Network, Config, "A collective gave wrong values, and names no card", "Run `dcgmi diag -r 3` to find it."),
-    rule("nccl.setup", Network, Config, "The test could not start on this driver", "Use a build of nccl-tests that suits the driver."),
-    rule("nccl.failed", Network, Inconclusive, "The test failed, and names no card", "Run it again with NCCL_DEBUG=WARN."),
-    rule("nccl.small", Network, Inconclusive, "The messages are too small to show the bandwidth", "Run it up to 8 GiB, with -e 8G."),
-    rule("nccl.no_floor", Network, Inconclusive, "There is no floor for this hardware and collective", "Give `bus_bandwidth` in the profile."),
 ];
 
 impl Rule {
@@ -135,15 +101,16 @@ impl Rule {
     }
 }
 
+pub fn all() -> impl Iterator<Item = &'static Rule> {
+    RULES.iter().chain(kernel::RULES).chain(load_tests::RULES)
+}
+
 pub fn find(id: &str) -> Option<&'static Rule> {
     let any = id
         .split_once('.')
         .filter(|(_, name)| name.parse::<u32>().is_ok())
         .map(|(family, _)| format!("{family}.*"));
-    RULES
-        .iter()
-        .find(|rule| rule.has(id))
-        .or_else(|| RULES.iter().find(|rule| Some(rule.ids) == any.as_deref()))
+    all().find(|rule| rule.has(id)).or_else(|| all().find(|rule| Some(rule.ids) == any.as_deref()))
 }
 
 /// Missing evidence cannot be made into a pass or a fault, nor a condemned card into a good one.
