@@ -3,6 +3,7 @@
 //! [`read`] notes in a [`Case`] what the tools show. A [`Judge`] weighs that by the [`rules`], a
 //! [`Profile`] and what the [`ledger`] remembers.
 
+mod bandwidth;
 mod case;
 mod identity;
 mod judge;

@@ -2,7 +2,8 @@
 
 use serde::Deserialize;
 
-use crate::case::{Bandwidth, Case};
+use crate::bandwidth;
+use crate::case::Case;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -22,18 +23,9 @@ pub struct Profile {
 
 /// Firmware and the kernel keep some memory back.
 const MEMORY_SEEN: f64 = 0.9;
-const LARGE_MESSAGE: f64 = (8_u64 << 30) as f64;
-/// All-reduce on one node, as Azure's health checks have it: words of the model, cards, and GB/s.
-const FLOORS: [(&[&str], usize, f64); 5] = [
-    (&["A100", "SXM"], 8, 228.0),
-    (&["H100", "HBM3"], 8, 460.0),
-    (&["H200"], 8, 431.0),
-    (&["MI300X"], 8, 314.0),
-    (&["A100", "PCIE"], 4, 25.0),
-];
 
 /// A rule, the card that it is about, and the evidence.
-type Shortfall = (&'static str, Option<usize>, String);
+pub(crate) type Shortfall = (&'static str, Option<usize>, String);
 
 impl Profile {
     pub(crate) fn shortfalls(&self, case: &Case) -> Vec<Shortfall> {
@@ -67,7 +59,7 @@ impl Profile {
                 ),
             ]
         });
-        let runs = case.bandwidths.iter().map(|run| self.bandwidth(run));
+        let runs = case.bandwidths.iter().map(|run| bandwidth::shortfall(run, self.bus_bandwidth));
         machine.into_iter().chain(cards).chain(runs).chain([self.ports(case)]).flatten().collect()
     }
 
@@ -84,30 +76,6 @@ impl Profile {
             }
             None if !down.is_empty() => Some(("port.down", None, down)),
             _ => None,
-        }
-    }
-
-    fn bandwidth(&self, run: &Bandwidth) -> Option<Shortfall> {
-        let model = run.model.to_uppercase();
-        let fits = |(words, ranks, _): &&(&[&str], usize, f64)| {
-            run.is_all_reduce
-                && run.hosts == 1
-                && run.ranks == *ranks
-                && words.iter().all(|word| model.contains(word))
-                && !model.contains("NVL")
-        };
-        let seen = format!(
-            "{:.0} GB/s at {:.3} GiB, on {} x {}",
-            run.bus_gbps,
-            run.bytes / f64::from(1 << 30),
-            run.ranks,
-            run.model
-        );
-        match self.bus_bandwidth.or(FLOORS.iter().find(fits).map(|floor| floor.2)) {
-            Some(floor) if run.bus_gbps >= floor => None,
-            _ if run.bytes < 0.99 * LARGE_MESSAGE => Some(("nccl.small", None, seen)),
-            Some(floor) => Some(("nccl.slow", None, format!("{seen}; the floor is {floor} GB/s"))),
-            None => Some(("nccl.no_floor", None, seen)),
         }
     }
 }
