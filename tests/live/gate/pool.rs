@@ -128,7 +128,8 @@ impl Pool {
 
     pub fn manifest(&self, name: &str, instance: &str) -> Value {
         json!({
-            "metadata": {"name": name, "labels": {"pool": self.label, &self.label: "", "kubernetes.io/os": "linux"}},
+            "metadata": {"name": name, "labels": {"pool": self.label, &self.label: "", "kubernetes.io/os": "linux",
+                "karpenter.k8s.aws/instance-gpu-count": "8"}},
             "spec": {"providerID": format!("aws:///us-east-1a/{instance}"), "taints": [{"key": GATE, "effect": "NoSchedule"}]},
             "status": {"capacity": {"nvidia.com/gpu": "8", "cpu": "8", "memory": "8Gi", "pods": "9"}, "conditions": [{"type": "Ready", "status": "True", "reason": "Up"}]},
         })

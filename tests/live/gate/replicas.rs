@@ -23,7 +23,7 @@ fn wave(pool: &Pool) {
             scope.spawn(move || {
                 for number in (first..=WAVE).step_by(4) {
                     let mut manifest = pool.manifest(&pool.name(&number.to_string()), &format!("i-{number}"));
-                    manifest["status"]["capacity"]["nvidia.com/gpu"] = "2".into();
+                    manifest["metadata"]["labels"]["karpenter.k8s.aws/instance-gpu-count"] = "2".into();
                     create("/api/v1/nodes", &manifest);
                 }
             });

@@ -22,6 +22,8 @@ use crate::secrets::{quote, scrub};
 
 const NODE_LABEL: &str = "wattchdog/node-uid";
 const JOB_LABEL: &str = "wattchdog/job";
+/// As `Jobs::resource`. No real resource of a device has a name without a slash.
+const ANY_GPU: &str = "auto";
 const POLL: Duration = Duration::from_secs(1);
 /// For each batch.
 const CALLS_AT_ONCE: usize = 4;
@@ -49,7 +51,7 @@ pub struct JobSpec {
 pub struct Jobs {
     pub client: Client,
     pub namespace: String,
-    /// All of the node's go to the first container. Empty asks for none.
+    /// All of the node's go to the first container. Empty asks for none, and `auto` for the GPUs of any vendor.
     pub resource: String,
     pub phases: BTreeMap<Phase, JobSpec>,
 }
@@ -82,7 +84,7 @@ impl JobSpec {
     }
 
     /// `nodeName` passes the scheduler by, and with it every `NoSchedule` taint.
-    fn job(&self, name: &str, node: &Target, gpus: Option<(&str, u32)>) -> Value {
+    fn job(&self, name: &str, node: &Target, gpus: &[(&str, u32)]) -> Value {
         let mut pod = self.pod.clone();
         (pod["nodeName"], pod["restartPolicy"]) = (node.name.as_str().into(), "Never".into());
         pod["containers"][0]["name"] = self.container().into();
@@ -95,7 +97,7 @@ impl JobSpec {
                 pod[key] = usual;
             }
         }
-        if let Some((resource, count)) = gpus {
+        for &(resource, count) in gpus {
             pod["containers"][0]["resources"]["limits"][resource] = count.into();
         }
         let labels = json!({MANAGED_BY.0: MANAGED_BY.1, NODE_LABEL: &*node.uid.0, JOB_LABEL: name});
@@ -160,6 +162,24 @@ fn progress(pod: &PodObject, container: &str) -> Progress {
     }
 }
 
+/// What a Job on this node asks for, or why it cannot run there yet.
+fn gpus_to_request<'a>(resource: &'a str, node: &'a NodeObject) -> Result<Vec<(&'a str, u32)>, String> {
+    // A Job tolerates every taint, so it would hold the cards that the operator needs free.
+    if let Some(taint) = node.maintenance_taint() {
+        return Err(format!("AMD's GPU operator is working on the node, which has the taint {taint}"));
+    }
+    let (name, mut gpus) = match resource {
+        "" => return Ok(Vec::new()),
+        ANY_GPU => ("GPU", node.allocatable_gpus()),
+        _ => (resource, vec![(resource, node.allocatable(resource))]),
+    };
+    gpus.retain(|(_, count)| *count > 0);
+    if gpus.is_empty() {
+        return Err(format!("the node offers no {name} yet; does the device plugin tolerate the taint?"));
+    }
+    Ok(gpus)
+}
+
 impl Jobs {
     fn jobs(&self) -> String {
         format!("/apis/batch/v1/namespaces/{}/jobs", self.namespace)
@@ -181,13 +201,10 @@ impl Jobs {
         let Some(node) = named.iter().find(|node| node.uid() == &*run.node.uid.0) else {
             return Ok(Progress::Failed("the node has gone".into()));
         };
-        let (resource, count) = (&*self.resource, node.allocatable(&self.resource));
-        if count == 0 && !resource.is_empty() {
-            return Ok(Progress::Failed(format!(
-                "the node offers no {resource} yet; does the device plugin tolerate the taint?"
-            )));
-        }
-        let job = spec.job(&run.name, run.node, Some((resource, count)).filter(|_| count > 0));
+        let job = match gpus_to_request(&self.resource, node) {
+            Ok(gpus) => spec.job(&run.name, run.node, &gpus),
+            Err(why) => return Ok(Progress::Failed(why)),
+        };
         let path = format!("{}?fieldValidation=Strict", self.jobs());
         match self.client.call::<IgnoredAny>(Method::POST, &path, Some(("application/json", &job))).await {
             // An earlier try got through.
@@ -304,4 +321,37 @@ impl Jobs {
 
 fn not_started(ticket: Ticket, run: &Run, why: &str) -> Input {
     Input::NotStarted(ticket, run.node.uid.clone(), format!("its test could not be run ({})", quote(why)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn node(allocatable: Value, taint: &str) -> NodeObject {
+        let spec = json!({"taints": [{"key": taint, "effect": "NoExecute"}]});
+        serde_json::from_value(json!({"metadata": {}, "spec": spec, "status": {"allocatable": allocatable}}))
+            .unwrap()
+    }
+
+    #[test]
+    fn a_job_asks_for_the_gpus_that_its_node_offers() {
+        let mixed =
+            node(json!({"amd.com/spx_nps1": "5", "amd.com/cpx_nps1": "24", "amd.com/nic": "8"}), "team");
+        assert_eq!(
+            gpus_to_request("auto", &mixed),
+            Ok(vec![("amd.com/cpx_nps1", 24), ("amd.com/spx_nps1", 5)])
+        );
+        assert_eq!(gpus_to_request("amd.com/spx_nps1", &mixed), Ok(vec![("amd.com/spx_nps1", 5)]));
+        assert_eq!(gpus_to_request("", &mixed), Ok(vec![]));
+        assert!(gpus_to_request("nvidia.com/gpu", &mixed).unwrap_err().contains("no nvidia.com/gpu yet"));
+
+        let without_plugin = node(json!({"nvidia.com/gpu": "0"}), "team");
+        assert!(gpus_to_request("auto", &without_plugin).unwrap_err().contains("no GPU yet"));
+    }
+
+    #[test]
+    fn no_job_starts_while_the_cards_are_being_partitioned() {
+        let partitioning = node(json!({"amd.com/gpu": "8"}), "amd-dcm");
+        assert!(gpus_to_request("auto", &partitioning).unwrap_err().contains("amd-dcm"));
+    }
 }

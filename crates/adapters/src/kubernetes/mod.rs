@@ -1,6 +1,7 @@
 //! Kubernetes. This file has the cluster's nodes: watching them, our taints and condition, and deleting one.
 
 mod client;
+mod gpu_nodes;
 mod jobs;
 mod names;
 mod objects;

@@ -11,13 +11,15 @@ use serde::{Deserialize, Deserializer};
 use wattchdog_control::gate::{Alarm, Node, Notice, Pod, Target};
 use wattchdog_text::display::excerpt;
 
-use super::{CONDITION, Keys};
+use super::{CONDITION, Keys, gpu_nodes};
 
 /// On the Pods of our own Jobs.
 pub(super) const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "wattchdog");
 
 /// What autoscalers put on a node that they are removing.
 const DRAINS: [&str; 2] = ["karpenter.sh/disrupted", "ToBeDeletedByClusterAutoscaler"];
+/// What AMD's GPU operator puts on a node that it empties: to partition its cards, to change its driver or to repair it.
+const AMD_MAINTENANCE: [&str; 3] = ["amd-dcm", "amd-gpu-driver-upgrade", "amd-gpu-unhealthy"];
 
 type Strings = BTreeMap<String, String>;
 
@@ -72,6 +74,12 @@ struct NodeSpec {
     provider_id: String,
     taints: Vec<Taint>,
     unschedulable: bool,
+}
+
+impl NodeSpec {
+    fn taint_among(&self, keys: &[&str]) -> Option<&str> {
+        self.taints.iter().map(|taint| taint.key.as_str()).find(|key| keys.contains(key))
+    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -152,21 +160,20 @@ impl NodeObject {
         self.status.allocatable.get(resource).and_then(|count| count.parse().ok()).unwrap_or(0)
     }
 
+    /// The GPUs and parts of GPUs that pods can ask for, by resource.
+    pub fn allocatable_gpus(&self) -> Vec<(&str, u32)> {
+        gpu_nodes::gpu_resources(&self.status.allocatable)
+    }
+
+    /// The taint by which AMD's GPU operator asks that nothing use the cards.
+    pub fn maintenance_taint(&self) -> Option<&str> {
+        self.spec.taint_among(&AMD_MAINTENANCE)
+    }
+
     pub fn read(self, keys: &Keys) -> Node {
         let Self { metadata, spec, status } = self;
         let meta = metadata.0;
         let label = |key: &str| meta.labels.get(key).map_or("", String::as_str);
-        let count = |text: &str| text.parse::<u32>().ok().filter(|count| *count > 0);
-        let capacity =
-            ["nvidia.com/gpu", "amd.com/gpu"].iter().find_map(|key| count(status.capacity.get(*key)?));
-        // MIG and time-slicing offer more GPUs than there are cards.
-        let is_sliced = count(label("nvidia.com/gpu.replicas")) > Some(1)
-            || ["-MIG-", "-SHARED"].iter().any(|mark| label("nvidia.com/gpu.product").contains(mark))
-            || !["", "all-disabled"].contains(&label("nvidia.com/mig.config"))
-            || ["cloud.google.com/gke-gpu-partition-size", "cloud.google.com/gke-gpu-sharing-strategy"]
-                .iter()
-                .any(|key| !label(key).is_empty());
-        let sold = count(label("karpenter.k8s.aws/instance-gpu-count"));
         let place =
             |key: &str| spec.taints.iter().position(|own| own.key == key && own.effect == "NoSchedule");
         let condition = |kind: &str| status.conditions.iter().find(|own| own.r#type == kind);
@@ -187,10 +194,12 @@ impl NodeObject {
             held_taint: place(&keys.held),
             is_deleted: meta.deletion_timestamp.is_some(),
             is_ready: condition("Ready").is_some_and(|ready| ready.status == "True"),
-            is_draining: spec.unschedulable || spec.taints.iter().any(|own| DRAINS.contains(&&*own.key)),
-            has_gpus: sold.or(capacity).is_some() || label("nvidia.com/gpu.present") == "true",
-            gpus: sold.or(capacity.filter(|_| !is_sliced)),
-            instance_type: label("node.kubernetes.io/instance-type").into(),
+            is_draining: spec.unschedulable
+                || spec.taint_among(&DRAINS).is_some()
+                || spec.taint_among(&AMD_MAINTENANCE).is_some(),
+            has_gpus: gpu_nodes::has_gpus(&meta.labels, &spec.provider_id, &status.capacity),
+            gpus: gpu_nodes::cards_sold(&meta.labels),
+            instance_type: label(gpu_nodes::INSTANCE_TYPE).into(),
             zone: label("topology.kubernetes.io/zone").into(),
             created: meta.creation_timestamp,
             notice: condition(CONDITION).map(|own| Notice {
@@ -289,22 +298,30 @@ mod tests {
 
     use super::*;
 
+    fn read(node: serde_json::Value) -> Node {
+        serde_json::from_value::<NodeObject>(node).unwrap().read(&Keys::default())
+    }
+
     #[test]
-    fn slices_of_cards_are_not_counted_as_cards() {
-        let expected = |labels: serde_json::Value| {
-            let node =
-                json!({"metadata": {"labels": labels}, "status": {"capacity": {"nvidia.com/gpu": "56"}}});
-            serde_json::from_value::<NodeObject>(node).unwrap().read(&Keys::default()).gpus
+    fn capacity_is_not_a_count_of_cards() {
+        // One card of eight is lost; eight cards are in CPX mode.
+        for capacity in [json!({"nvidia.com/gpu": "7"}), json!({"amd.com/gpu": "64"})] {
+            let node = read(json!({"metadata": {}, "status": {"capacity": capacity}}));
+            assert_eq!((node.has_gpus, node.gpus), (true, None));
+
+            let labels = json!({"eks.amazonaws.com/instance-gpu-count": "8"});
+            let node = read(json!({"metadata": {"labels": labels}, "status": {"capacity": capacity}}));
+            assert_eq!(node.gpus, Some(8));
+        }
+    }
+
+    #[test]
+    fn a_node_that_amds_operator_is_working_on_is_draining() {
+        let is_draining = |key: &str| {
+            read(json!({"metadata": {}, "spec": {"taints": [{"key": key, "effect": "NoSchedule"}]}}))
+                .is_draining
         };
-        assert_eq!(
-            expected(json!({"nvidia.com/mig.config": "all-disabled", "nvidia.com/gpu.replicas": "1"})),
-            Some(56)
-        );
-        assert_eq!(expected(json!({"nvidia.com/mig.config": "all-1g.10gb"})), None);
-        assert_eq!(expected(json!({"nvidia.com/gpu.replicas": "7"})), None);
-        assert_eq!(
-            expected(json!({"nvidia.com/gpu.replicas": "7", "karpenter.k8s.aws/instance-gpu-count": "8"})),
-            Some(8)
-        );
+        assert!(is_draining("amd-gpu-driver-upgrade"));
+        assert!(!is_draining("amd.com/gpu"));
     }
 }
