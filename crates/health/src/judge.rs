@@ -107,6 +107,12 @@ impl Finding {
 }
 
 impl Judgement {
+    /// Short names of what could not be read, such as "the kernel log". The verdict does not cover these.
+    pub fn unread(&self) -> Vec<&'static str> {
+        let is_found = |rule: &str| self.findings.iter().any(|finding| finding.rule == rule);
+        rules::UNREAD.iter().filter(|(rule, _)| is_found(rule)).map(|(_, name)| *name).collect()
+    }
+
     /// Whether the check should stop after this phase.
     pub fn fails_by(&self, phase: Phase) -> bool {
         self.findings.iter().any(|finding| finding.phase <= phase && finding.verdict > Verdict::Inconclusive)

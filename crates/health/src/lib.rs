@@ -6,6 +6,7 @@
 mod bandwidth;
 mod case;
 mod identity;
+mod instance_types;
 mod judge;
 pub mod ledger;
 mod profile;

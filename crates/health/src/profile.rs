@@ -2,8 +2,8 @@
 
 use serde::Deserialize;
 
-use crate::bandwidth;
 use crate::case::Case;
+use crate::{bandwidth, instance_types};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -28,6 +28,29 @@ const MEMORY_SEEN: f64 = 0.9;
 pub(crate) type Shortfall = (&'static str, Option<usize>, String);
 
 impl Profile {
+    /// For a cloud's instance type, as the label `node.kubernetes.io/instance-type` names it.
+    pub fn built_in(instance_type: &str) -> Option<Self> {
+        let gpus = instance_types::gpu_count(instance_type)?;
+        Some(Self { gpus: Some(gpus), ..Self::default() })
+    }
+
+    /// Takes from `fallback` each field that this profile leaves out.
+    #[must_use]
+    pub fn or(self, fallback: Self) -> Self {
+        Self {
+            gpus: self.gpus.or(fallback.gpus),
+            cpus: self.cpus.or(fallback.cpus),
+            memory_gib: self.memory_gib.or(fallback.memory_gib),
+            disk_free_gib: self.disk_free_gib.or(fallback.disk_free_gib),
+            pcie_width: self.pcie_width.or(fallback.pcie_width),
+            nvlinks: self.nvlinks.or(fallback.nvlinks),
+            ports: self.ports.or(fallback.ports),
+            port_gbps: self.port_gbps.or(fallback.port_gbps),
+            bus_bandwidth: self.bus_bandwidth.or(fallback.bus_bandwidth),
+            price_per_hour: self.price_per_hour.or(fallback.price_per_hour),
+        }
+    }
+
     pub(crate) fn shortfalls(&self, case: &Case) -> Vec<Shortfall> {
         let below = |rule, card, found: Option<f64>, least: Option<f64>, share: f64, unit: &str| {
             let (found, least) = found.zip(least).filter(|(found, least)| *found < least * share)?;

@@ -93,6 +93,17 @@ const RULES: &[Rule] = &[
     rule("port.error", Network, Inconclusive, "A network device could not be read", "Check its driver."),
 ];
 
+/// The rules that mean that something was not read, each with a short name for what that is.
+pub(crate) const UNREAD: &[(&str, &str)] = &[
+    ("kernel.unread", "the kernel log"),
+    ("nvml.partial", "the SRAM threshold and the fabric's state"),
+    ("remap.hidden", "the row-remapping flags"),
+    ("dcgm.some_skipped", "the tests that DCGM skipped"),
+    ("dcgm.skipped", "DCGM's tests of the hardware"),
+    ("port.error", "a network device"),
+    ("ledger.unreadable", "the ledger"),
+];
+
 impl Rule {
     fn has(&self, id: &str) -> bool {
         let (own, wanted) =

@@ -3,6 +3,7 @@
 mod importing;
 mod nvidia;
 mod others;
+mod profiles;
 mod remembering;
 
 use wattchdog_health::{Case, Judge, read};
