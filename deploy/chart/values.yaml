@@ -43,7 +43,8 @@ pages:
 # The expensive phases, each as a Pod's spec. deploy/examples/jobs.yaml has both.
 jobs:
   namespace: "" # the release's
-  resource: nvidia.com/gpu
+  # A Job takes all that its node has of this. auto is its GPUs, MIG slices or partitions, NVIDIA's or AMD's.
+  resource: auto
   diagnostics: {}
   network: {}
 
@@ -68,15 +69,42 @@ service:
   tolerations: []
 
 agent:
-  # A node with any one of these labels gets an agent. With none listed, every Linux node does.
+  # A node that matches any one of these gets an agent. With none listed, every Linux node does.
+  # Each is a label that the node has, or an expression as in a node affinity.
   nodeLabels:
-    - nvidia.com/gpu.present
+    # NVIDIA's GPU Operator, GPU Feature Discovery and Node Feature Discovery
+    - {key: nvidia.com/gpu.present, operator: In, values: ["true"]}
+    - nvidia.com/gpu.product
     - feature.node.kubernetes.io/pci-10de.present
+    - feature.node.kubernetes.io/pci-0300_10de.present
+    - feature.node.kubernetes.io/pci-0302_10de.present
+    # AMD's GPU Operator and node labeller
     - feature.node.kubernetes.io/amd-gpu
-    - karpenter.k8s.aws/instance-gpu-count
-    - k8s.amazonaws.com/accelerator
+    - feature.node.kubernetes.io/amd-vgpu
+    - amd.com/gpu.device-id
+    # GKE
     - cloud.google.com/gke-accelerator
+    # AKS. Its node auto-provisioning gives the count to every node.
     - kubernetes.azure.com/accelerator
+    - {key: karpenter.azure.com/sku-gpu-count, operator: Gt, values: ["0"]}
+    # EKS: Karpenter, Auto Mode, and the Cluster Autoscaler's label
+    - karpenter.k8s.aws/instance-gpu-count
+    - eks.amazonaws.com/instance-gpu-count
+    - k8s.amazonaws.com/accelerator
+    # EKS: a node group's nodes may have no GPU label at all, on Amazon Linux and on Bottlerocket.
+    - key: node.kubernetes.io/instance-type
+      operator: In
+      values: [
+        p3.2xlarge, p3.8xlarge, p3.16xlarge, p3dn.24xlarge, p4d.24xlarge, p4de.24xlarge, p5.4xlarge, p5.48xlarge,
+        p5e.48xlarge, p5en.48xlarge, p6-b200.48xlarge, p6-b300.48xlarge, p6e-gb200.36xlarge, g4ad.xlarge,
+        g4ad.2xlarge, g4ad.4xlarge, g4ad.8xlarge, g4ad.16xlarge, g4dn.xlarge, g4dn.2xlarge, g4dn.4xlarge,
+        g4dn.8xlarge, g4dn.12xlarge, g4dn.16xlarge, g4dn.metal, g5.xlarge, g5.2xlarge, g5.4xlarge, g5.8xlarge,
+        g5.12xlarge, g5.16xlarge, g5.24xlarge, g5.48xlarge, g5g.xlarge, g5g.2xlarge, g5g.4xlarge, g5g.8xlarge,
+        g5g.16xlarge, g5g.metal, g6.xlarge, g6.2xlarge, g6.4xlarge, g6.8xlarge, g6.12xlarge, g6.16xlarge,
+        g6.24xlarge, g6.48xlarge, g6e.xlarge, g6e.2xlarge, g6e.4xlarge, g6e.8xlarge, g6e.12xlarge, g6e.16xlarge,
+        g6e.24xlarge, g6e.48xlarge, g6f.large, g6f.xlarge, g6f.2xlarge, g6f.4xlarge, gr6.4xlarge, gr6.8xlarge,
+        gr6f.4xlarge, g7.2xlarge, g7.4xlarge, g7.8xlarge, g7.12xlarge, g7.24xlarge, g7.48xlarge, g7e.2xlarge,
+        g7e.4xlarge, g7e.8xlarge, g7e.12xlarge, g7e.24xlarge, g7e.48xlarge]
   hostRoot: /
   # The host's folder whose free space a profile's disk_free_gib is about.
   disk: /

@@ -1,4 +1,4 @@
-# Chart values for the two expensive phases. Put in images of your own that suit your driver.
+# Chart values for the two expensive phases, on NVIDIA's cards. Put in images of your own that suit your driver.
 jobs:
   diagnostics:
     containers:

@@ -1,4 +1,5 @@
-# A part of a NodePool. Use it with the chart's gate.terminate_with: delete-node.
+# A part of a NodePool, of Karpenter or of EKS Auto Mode.
+# Use it with the chart's gate.terminate_with: delete-node.
 #
 # WARNING: adding this to a pool that has nodes makes Karpenter REPLACE them all, as they have then drifted
 # from their template. Make a new pool, or first give the pool a disruption budget of 0 for Drifted.

@@ -32,7 +32,11 @@ spec:
           requiredDuringSchedulingIgnoredDuringExecution:
             nodeSelectorTerms:
               {{- range . }}
+              {{- if kindIs "map" . }}
+              - matchExpressions: [{{ toJson . }}]
+              {{- else }}
               - matchExpressions: [{key: {{ quote . }}, operator: Exists}]
+              {{- end }}
               {{- end }}
       {{- end }}
       containers:

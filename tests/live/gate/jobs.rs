@@ -97,7 +97,7 @@ fn a_job_is_pinned_and_asks_for_all_the_nodes_gpus() {
     offer("0");
     let release = Release::install(&pool, &values);
     let service = release.serve();
-    until_shown(&service, &name, "offers no nvidia.com/gpu yet");
+    until_shown(&service, &name, "offers no GPU yet");
     offer("8");
     let pod = || get(&format!("/api/v1/namespaces/{}/pods", pool.label))["items"][0]["spec"].clone();
     until(&service, "it has a pod", || !pod().is_null());

@@ -11,6 +11,7 @@ mod jobs;
 mod machine;
 #[path = "../../../crates/wattchdog/tests/cli/mock.rs"]
 mod mock;
+mod platforms;
 mod pods;
 mod pool;
 mod relay;

@@ -17,8 +17,8 @@ const NVIDIA_IDENTITY: &str = "nvidia-smi --query-gpu=index,uuid,serial,pci.bus_
 
 /// Where the GPU Operator mounts its driver container.
 const OPERATOR_ROOT: &str = "run/nvidia/driver";
-/// With the folders of GKE's driver and of ROCm.
-const HOST_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/home/kubernetes/bin/nvidia/bin:/opt/rocm/bin";
+/// With the folders of GKE's driver, of Bottlerocket's and of ROCm.
+const HOST_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/home/kubernetes/bin/nvidia/bin:/usr/libexec/nvidia/tesla/bin:/opt/rocm/bin";
 const HOST_LIBRARIES: &str = "/home/kubernetes/bin/nvidia/lib64";
 const TIME_LIMIT: Duration = Duration::from_secs(45);
 
