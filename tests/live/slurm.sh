@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs a command beside a real Slurm on loopback, with the nodes gpu1 and gpu2. Needs root.
+# Runs a command beside a real Slurm on loopback, with the nodes gpu1 to gpu10 and cpu1 to cpu5. Needs root.
 #
 # The command finds SLURM_CONF, and in WATTCHDOG_TEST_SLURM a folder. Slurm runs the executables that are put
 # there as `health`, every two seconds, and as `prolog`.
@@ -11,6 +11,7 @@ source "$(dirname "$0")/lib.sh"
 # It binds either every address, or that of the host's name.
 [[ $(getent ahostsv4 "$(hostname)") == 127.* ]] || die "the host's name must resolve to loopback"
 
+nodes=(gpu{1..10} cpu{1..5})
 state=$(mktemp -d /var/tmp/wattchdog-slurm.XXXXXX)
 export SLURM_CONF=$state/slurm.conf WATTCHDOG_TEST_SLURM=$state/hooks
 stop_all() {
@@ -19,11 +20,11 @@ stop_all() {
     rm -rf "$state"
 }
 trap stop_all EXIT
-all_idle() { [[ $(sinfo -h -o '%D %t') == '2 idle' ]]; }
+all_idle() { [[ $(sinfo -h -p all -o '%D %t') == "${#nodes[@]} idle" ]]; }
 
 pushd "$state" >/dev/null
 chmod 755 .
-mkdir hooks controller gpu1 gpu2
+mkdir hooks controller "${nodes[@]}"
 for hook in health prolog; do
     # SLURM_CONF stands in for a real node's /etc/slurm.
     printf '#!/bin/sh\nexport SLURM_CONF=%s\n[ ! -x %s ] || exec %s\n' "$SLURM_CONF" "$state/hooks/$hook"{,} |
@@ -47,17 +48,20 @@ MailProg=/bin/true
 HealthCheckProgram=$state/health
 HealthCheckInterval=2
 Prolog=$state/prolog
-NodeName=gpu1 NodeAddr=127.0.0.1 Port=$(free_port)
-NodeName=gpu2 NodeAddr=127.0.0.1 Port=$(free_port)
-PartitionName=gpu Nodes=ALL Default=YES
+GresTypes=gpu
+$(for node in gpu{1..10}; do echo "NodeName=$node NodeAddr=127.0.0.1 Port=$(free_port) Gres=gpu:1"; done)
+$(for node in cpu{1..5}; do echo "NodeName=$node NodeAddr=127.0.0.1 Port=$(free_port)"; done)
+PartitionName=gpu Nodes=gpu[1-10] Default=YES
+PartitionName=all Nodes=ALL
 END
+echo 'NodeName=gpu[1-10] Name=gpu File=/dev/null' >gres.conf
 mungekey --create --keyfile munge.key
 spawn munged munged --foreground --socket "$state/munge.sock" --key-file "$state/munge.key" \
     --pid-file "$state/munge.own" --seed-file "$state/munge.seed"
 await munged munge --no-input --socket "$state/munge.sock"
 spawn slurmctld slurmctld -D -c
 await slurmctld grep -q 'Running as primary' slurmctld.log
-for node in gpu1 gpu2; do spawn "$node" slurmd -D -N "$node"; done
+for node in "${nodes[@]}"; do spawn "$node" slurmd -D -N "$node"; done
 await gpu1 all_idle
 popd >/dev/null
 "$@"

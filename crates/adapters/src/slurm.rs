@@ -1,25 +1,32 @@
-//! One node's drain, through `scontrol`.
+//! One node's drain, and the state of the others, through `scontrol`.
 
 use std::time::Duration;
 
 use wattchdog_control::evidence::CommandEnd;
-use wattchdog_control::slurm::Standing;
+use wattchdog_control::slurm::{Availability, ClusterNode, Standing};
 
 use crate::commands::{capture, failure};
 
-/// Slurm ends a health check after a minute.
-const TIME_LIMIT: Duration = Duration::from_secs(10);
+/// Slurm ends a health check after a minute. A drain must also end before PostgreSQL takes back the store's lock,
+/// which it does after 10 s of silence.
+const TIME_LIMIT: Duration = Duration::from_secs(8);
+/// In the state of a node that the controller cannot reach. Older versions write a star.
+const SILENT: [&str; 3] = ["NOT_RESPONDING", "*", "UNKNOWN"];
 
 pub struct SlurmNode {
     scontrol: String,
     pub name: String,
 }
 
+/// The rest of the first line that begins with `name`.
+fn field<'a>(shown: &'a str, name: &str) -> Option<&'a str> {
+    shown.lines().find_map(|line| line.trim_start().strip_prefix(name))
+}
+
 /// `scontrol` has no JSON in every version. The reason is free text, on the last of the lines that matter.
 pub fn read(shown: &str) -> Option<Standing> {
-    let field = |name: &str| shown.lines().find_map(|line| line.trim_start().strip_prefix(name));
-    let state = field("State=")?.split(' ').next()?;
-    let reason = field("Reason=").unwrap_or_default().trim_end();
+    let state = field(shown, "State=")?.split(' ').next()?;
+    let reason = field(shown, "Reason=").unwrap_or_default().trim_end();
     // It ends in who gave it, and when.
     let reason =
         reason.rsplit_once(" [").filter(|(_, stamp)| stamp.contains('@')).map_or(reason, |own| own.0);
@@ -29,6 +36,34 @@ pub fn read(shown: &str) -> Option<Standing> {
             .iter()
             .any(|word| state.split('+').any(|own| own.starts_with(word))),
         reason: reason.to_owned(),
+    })
+}
+
+/// Reads `scontrol show node`, which has a paragraph for each node. `None` if one of them has no state.
+pub fn read_cluster(shown: &str) -> Option<Vec<ClusterNode>> {
+    shown.strip_prefix("NodeName=")?.split("\nNodeName=").map(read_cluster_node).collect()
+}
+
+fn read_cluster_node(shown: &str) -> Option<ClusterNode> {
+    let standing = read(shown)?;
+    let state = field(shown, "State=")?.split(' ').next()?;
+    let availability = if standing.is_drained {
+        // Even if it has been switched off since, or each drained node would make room for the next.
+        Availability::OutOfService
+    } else if state.contains("POWER") || state.contains("FUTURE") {
+        Availability::Dormant
+    } else if standing.is_down || SILENT.iter().any(|mark| state.contains(mark)) {
+        Availability::OutOfService
+    } else {
+        Availability::InService
+    };
+    // As in `Gres=gpu:h100:8(S:0-1),nic:4`.
+    let mut resources = field(shown, "Gres=").unwrap_or_default().split(',');
+    Some(ClusterNode {
+        name: shown.split_whitespace().next()?.to_owned(),
+        has_gpus: resources.any(|resource| resource.trim_end().split(':').next() == Some("gpu")),
+        partitions: field(shown, "Partitions=").unwrap_or_default().trim_end().to_owned(),
+        availability,
     })
 }
 
@@ -59,6 +94,13 @@ impl SlurmNode {
         read(&shown).ok_or_else(|| "scontrol shows no state for it".into())
     }
 
+    /// Every node of the cluster. `None` if the controller does not list them.
+    pub async fn cluster(&self) -> Option<Vec<ClusterNode>> {
+        let shown = self.scontrol("show node", "").await.ok()?;
+        // Warnings about slurm.conf come first.
+        read_cluster(&shown[shown.find("NodeName=")?..])
+    }
+
     pub async fn drain(&self, reason: &str) -> Result<(), String> {
         self.scontrol(r#"update nodename="$NODE" state=drain reason="$REASON""#, reason).await.map(drop)
     }
@@ -82,5 +124,37 @@ mod tests {
         let drained = shown("MIXED+DRAIN", "   Reason=fan [2] is DOWN [root@2026-01-01T00:00:00]\n");
         assert_eq!(drained, Standing { is_drained: true, is_down: false, reason: "fan [2] is DOWN".into() });
         assert!(shown("DOWN*", "").is_down && shown("ALLOCATED+REBOOT_REQUESTED", "").is_down);
+    }
+
+    #[test]
+    fn each_node_of_a_listing_has_its_own_state_and_resources() {
+        use Availability::{Dormant, InService, OutOfService};
+        let nodes = [
+            ("MIXED", "nic:4,gpu:h100:8(S:0-1)", true, InService),
+            ("IDLE+CLOUD", "gpu:8", true, InService),
+            ("IDLE", "(null)", false, InService),
+            ("IDLE", "gpu_memory:80G", false, InService),
+            ("ALLOCATED+DRAIN", "gpu:8", true, OutOfService),
+            ("IDLE+NOT_RESPONDING", "gpu:8", true, OutOfService),
+            ("DOWN", "gpu:8", true, OutOfService),
+            ("IDLE+CLOUD+DRAIN+POWERED_DOWN", "gpu:8", true, OutOfService),
+            ("IDLE+CLOUD+POWERED_DOWN", "gpu:8", true, Dormant),
+        ];
+        let mut shown = String::new();
+        let mut expected = Vec::new();
+        for (number, (state, gres, has_gpus, availability)) in nodes.into_iter().enumerate() {
+            shown += &format!(
+                "NodeName=n{number} Arch=x86_64 \n   Gres={gres}\n   State={state} ThreadsPerCore=1\n"
+            );
+            shown += "   Partitions=a,b \n   Comment=was NodeName=old State=DOWN\n\n";
+            expected.push(ClusterNode {
+                name: format!("n{number}"),
+                has_gpus,
+                partitions: "a,b".into(),
+                availability,
+            });
+        }
+        assert_eq!(read_cluster(&shown), Some(expected));
+        assert_eq!(read_cluster(&format!("{shown}NodeName=cut Arch=")), None);
     }
 }

@@ -1,8 +1,14 @@
 //! What a check does to its Slurm node. A drain has one reason, which a second drain would overwrite, so
 //! the reason is how we know ours from an administrator's.
 
-use wattchdog_health::{Case, Judgement, Phase, Verdict};
+mod guard;
+
+use wattchdog_health::{Case, Finding, Judgement, Phase, Verdict};
 use wattchdog_text::display::excerpt;
+
+pub use guard::{
+    Availability, Capacity, ClusterNode, DEFAULT_FLOOR, Hold, Orders, fails_prolog, guard, is_under_floor,
+};
 
 const MARK: &str = "wattchdog/";
 
@@ -17,10 +23,55 @@ pub struct Standing {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
-    Drain(String),
+    /// With the reason to give Slurm.
+    Drain(Fault, String),
+    /// A drain is due, and may not be carried out.
+    Hold(Fault, Hold),
     Resume,
     /// With why, where someone might have expected more.
     Leave(Option<String>),
+}
+
+/// The finding that a node is drained for.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Fault {
+    pub rule: String,
+    pub words: String,
+    pub certainty: Certainty,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Certainty {
+    /// A card is lost or condemned, so a job that lands on the node is likely to fail.
+    Certain,
+    /// The node may well still work, or the mistake may be ours.
+    Doubt,
+}
+
+impl Certainty {
+    fn of(finding: &Finding) -> Self {
+        // A wrong profile or a broken command of the user's says `lost` of every node.
+        let may_be_misconfigured = finding.rule == "gpu.count" || finding.rule.starts_with("custom.");
+        if finding.verdict >= Verdict::Lost && !may_be_misconfigured { Self::Certain } else { Self::Doubt }
+    }
+}
+
+/// The worst finding that is certain, or else the worst that is a fault at all.
+fn worst_fault(judgement: &Judgement) -> Option<&Finding> {
+    let certain = judgement.findings.iter().find(|finding| Certainty::of(finding) == Certainty::Certain);
+    certain.or(judgement.findings.first().filter(|worst| worst.verdict > Verdict::Inconclusive))
+}
+
+impl Fault {
+    pub fn find(case: &Case, judgement: &Judgement) -> Option<Self> {
+        worst_fault(judgement).map(|finding| Self::new(case, finding))
+    }
+
+    fn new(case: &Case, finding: &Finding) -> Self {
+        let words =
+            format!("{} ({}) {}", finding.rule, finding.verdict, excerpt(&finding.in_words(case), 180));
+        Self { rule: finding.rule.clone(), words, certainty: Certainty::of(finding) }
+    }
 }
 
 impl Standing {
@@ -61,6 +112,7 @@ fn doubt(rule: &str, standing: &Standing, cards: usize, now: Circumstances) -> O
     }
 }
 
+/// What the check calls for. It goes through [`guard`] before it is carried out.
 pub fn decide(case: &Case, judgement: &Judgement, standing: &Standing, now: Circumstances) -> Action {
     let cards = case.cards.iter().filter(|card| card.is_listed).count();
     let (ours, leave) = (standing.ours(), |why: String| Action::Leave(Some(why)));
@@ -68,7 +120,7 @@ pub fn decide(case: &Case, judgement: &Judgement, standing: &Standing, now: Circ
         return leave(format!("someone else has it out of service: {}", excerpt(&standing.reason, 200)));
     }
     let ours = ours.filter(|_| standing.is_drained);
-    match (judgement.findings.first().filter(|worst| worst.verdict > Verdict::Inconclusive), ours) {
+    match (worst_fault(judgement), ours) {
         (Some(worst), Some((_, rule))) if rule == worst.rule => {
             leave("it is drained for this already".into())
         }
@@ -77,13 +129,11 @@ pub fn decide(case: &Case, judgement: &Judgement, standing: &Standing, now: Circ
             leave(format!("it is drained already, until its {phase} phase passes"))
         }
         (Some(worst), _) => {
-            let words = excerpt(&worst.in_words(case), 180).replace(['"', '\'', '[', ']'], "");
+            let fault = Fault::new(case, worst);
+            let words = fault.words.replace(['"', '\'', '[', ']'], "");
             let had = standing.at_drain().filter(|_| ours.is_some()).map_or(cards, |own| cards.max(own.0));
             let boot = String::from_iter(now.boot.chars().filter(char::is_ascii_alphanumeric).take(8));
-            Action::Drain(format!(
-                "{MARK}{}: {} ({}) {words}; gpus={had} boot={boot}",
-                worst.phase, worst.rule, worst.verdict
-            ))
+            Action::Drain(fault, format!("{MARK}{}: {words}; gpus={had} boot={boot}", worst.phase))
         }
         (None, None) => Action::Leave(None),
         (None, Some(_)) if judgement.verdict > Verdict::Ok => {
@@ -123,15 +173,35 @@ mod tests {
 
     #[test]
     fn a_fault_drains_once_and_a_pass_resumes() {
-        let Action::Drain(reason) = action("xid.79", "") else { panic!() };
+        let Action::Drain(_, reason) = action("xid.79", "") else { panic!() };
         assert_eq!(
             reason,
             "wattchdog/hardware: xid.79 (lost) The GPU fell off the bus (it said so); gpus=0 boot="
         );
         assert!(is_left(action("xid.79", &reason)));
-        assert!(matches!(action("xid.48", &reason), Action::Drain(_)));
+        assert!(matches!(action("xid.48", &reason), Action::Drain(..)));
         assert_eq!(action("xid.13", &reason), Action::Resume);
         assert!(is_left(action("kernel.unread", &reason)));
+    }
+
+    #[test]
+    fn a_count_that_is_short_is_a_doubt_and_hides_no_lost_card() {
+        let fault = |rules: &[&str]| {
+            let mut case = Case { phases: [Phase::Hardware].into(), ..Case::default() };
+            for rule in rules {
+                case.note(rule, None, "");
+            }
+            let judge =
+                Judge { verdicts: [("custom.mine".into(), Verdict::Lost)].into(), ..Judge::default() };
+            let fault = Fault::find(&case, &judge.weigh(&case)).unwrap();
+            (fault.rule, fault.certainty)
+        };
+        for rule in ["gpu.count", "custom.mine", "remap.pending", "host.cpus"] {
+            assert_eq!(fault(&[rule]), (rule.into(), Certainty::Doubt));
+        }
+        for rule in ["xid.79", "gpu.lost"] {
+            assert_eq!(fault(&["gpu.count", rule]), (rule.into(), Certainty::Certain));
+        }
     }
 
     #[test]

@@ -104,7 +104,10 @@ fn replies(bytes: &[u8]) -> bool {
 fn commands(bytes: &[u8]) -> bool {
     let (text, mut sorter) = (String::from_utf8_lossy(bytes), Sorter::new(&["a".into(), "b.example".into()]));
     sorter.read(bytes).expect("memory can be read");
-    !sorter.reports[0].text.is_empty() | slurm::read(&text).is_some() | rdma::count(&text, None).is_ok()
+    !sorter.reports[0].text.is_empty()
+        | slurm::read(&text).is_some()
+        | slurm::read_cluster(&text).is_some()
+        | rdma::count(&text, None).is_ok()
 }
 
 /// Flags and cells, one a line.

@@ -40,22 +40,26 @@ pub struct Conduct {
 #[derive(Serialize)]
 pub struct Slurm {
     pub node: String,
-    /// `drained`, `resumed`, `none` or `failed`.
+    /// `drained`, `resumed`, `held`, `none` or `failed`.
     pub action: &'static str,
     pub reason: Option<String>,
+    /// What holds the drain back.
+    pub cause: Option<&'static str>,
+    #[serde(skip)]
+    pub fails_prolog: bool,
+    /// The node was drained or resumed, or its drain was held back for the first time.
+    #[serde(skip)]
+    pub is_news: bool,
 }
 
 impl Slurm {
     pub const NONE: &str = "none";
 
-    pub fn has_acted(&self) -> bool {
-        matches!(self.action, "drained" | "resumed")
-    }
-
     fn in_words(&self) -> String {
         let action = match self.action {
             Self::NONE => "left as it is",
             "failed" => "NOT changed",
+            "held" => "NOT drained",
             action => action,
         };
         format!(
@@ -237,13 +241,8 @@ impl View for Check {
     fn exit(&self) -> Exit {
         match self.verdict {
             // Slurm drains a node whose prolog fails.
-            verdict if self.conduct.slurm.is_some() => {
-                if verdict > Verdict::Inconclusive {
-                    Exit::Bad
-                } else {
-                    Exit::Good
-                }
-            }
+            _ if self.conduct.slurm.as_ref().is_some_and(|slurm| slurm.fails_prolog) => Exit::Bad,
+            _ if self.conduct.slurm.is_some() => Exit::Good,
             // A verdict that was to be kept and was not must not pass for one that is.
             _ if self.conduct.recorded == Some(false) => Exit::CouldNotTell,
             Verdict::Ok => Exit::Good,

@@ -21,6 +21,7 @@ mod pods;
 mod relocate;
 mod rows;
 mod session;
+mod slurm;
 mod survey;
 
 use sqlx::{Any, AnyPool, Transaction};
@@ -34,6 +35,7 @@ pub use migrate::{MIGRATIONS, Migration};
 pub use open::OpenError;
 pub use relocate::{MoveError, Moved};
 pub use session::Session;
+pub use slurm::{DrainLock, SlurmNodeState};
 pub use survey::NodeQuery;
 
 /// A handle on an open store, cheap to clone. It is the operator's [`Desk`](wattchdog_runtime::Desk).

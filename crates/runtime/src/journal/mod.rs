@@ -7,6 +7,7 @@ mod actions;
 mod agent;
 mod gate;
 mod service;
+mod slurm;
 mod watch;
 
 use std::time::Duration;
@@ -20,6 +21,7 @@ pub use actions::*;
 pub use agent::*;
 pub use gate::*;
 pub use service::*;
+pub use slurm::*;
 pub use watch::*;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

@@ -25,6 +25,7 @@ pub struct Settings {
     pub profiles: BTreeMap<String, Profile>,
     rules: BTreeMap<RuleId, Verdict>,
     pub commands: Vec<Custom>,
+    pub slurm_floor: super::slurm::Floor,
 }
 
 #[derive(Deserialize)]

@@ -1,21 +1,43 @@
 //! `check --slurm`.
 
+mod drain;
+
 use std::time::Duration;
 
 use clap::Args;
+use serde::Deserialize;
 use wattchdog_adapters::host;
 use wattchdog_adapters::slurm::SlurmNode;
-use wattchdog_control::slurm::{Action, Circumstances, decide};
-use wattchdog_health::{Case, Judgement, Phase};
-use wattchdog_report::check::Slurm;
+use wattchdog_control::slurm::DEFAULT_FLOOR;
+use wattchdog_energy::cost::Share;
+use wattchdog_health::{Judge, Phase, Verdict, rules};
 
-use super::memory::Memory;
 use super::settings::Settings;
 use crate::settings::Time;
+pub use drain::act;
 
 const NODE: &str = "SLURMD_NODENAME";
 /// Slurm ends a health check after a minute, and a job is waiting for its prolog.
 const PHASE_TIME: Duration = Duration::from_secs(15);
+
+/// The share of the GPU nodes that no doubt takes out of service.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Floor(f64);
+
+impl Default for Floor {
+    fn default() -> Self {
+        Self(DEFAULT_FLOOR)
+    }
+}
+
+impl TryFrom<String> for Floor {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        Ok(Self(text.parse::<Share>()?.get()))
+    }
+}
 
 #[derive(Args)]
 #[command(next_help_heading = "Slurm")]
@@ -56,18 +78,17 @@ pub fn keep_it_cheap(settings: &mut Settings) {
     }
 }
 
-pub async fn act(node: &SlurmNode, case: &Case, judgement: &Judgement, memory: Option<&Memory<'_>>) -> Slurm {
-    let now = match memory {
-        Some(memory) => Circumstances { boot: &memory.place.boot, has_pardon: memory.has_pardon(case).await },
-        None => Circumstances::default(),
-    };
-    let done = async {
-        Ok::<_, String>(match decide(case, judgement, &node.standing().await?, now) {
-            Action::Drain(reason) => node.drain(&reason).await.map(|()| ("drained", Some(reason)))?,
-            Action::Resume => node.undrain().await.map(|()| ("resumed", None))?,
-            Action::Leave(why) => (Slurm::NONE, why),
-        })
-    };
-    let (action, reason) = done.await.unwrap_or_else(|why| ("failed", Some(why)));
-    Slurm { node: node.name.clone(), action, reason }
+/// The judge that says when a check stops, and nothing else.
+///
+/// A check stops at the first phase that fails. But the floor may keep a node with too few CPUs in service, and
+/// then its hardware phase must still run, or a card could be lost there unseen.
+pub fn past_early_doubts(judge: &Judge) -> Judge {
+    let early_rules =
+        rules::all().filter(|rule| rule.phase < Phase::Hardware && rule.verdict < Verdict::Lost);
+    let early_commands = judge.custom_phases.iter().filter(|(_, phase)| **phase < Phase::Hardware);
+    let mut lenient = judge.clone();
+    for id in early_rules.map(|rule| rule.ids).chain(early_commands.map(|(id, _)| id.as_str())) {
+        lenient.verdicts.insert(id.to_owned(), Verdict::Inconclusive);
+    }
+    lenient
 }

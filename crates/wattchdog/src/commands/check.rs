@@ -150,15 +150,16 @@ pub async fn check(mut args: Arguments, state: State, config: Option<Config>, js
         );
         required.sort();
         required.dedup();
+        let is_cheap_on_slurm = on_slurm.is_some() && args.diagnostics.is_none();
+        let judge = if is_cheap_on_slurm { slurm::past_early_doubts(&judge) } else { judge.clone() };
         inquiry.examine(Live::new(machine, &settings, level), &judge, memory.as_ref()).await;
     }
     inquiry.conclude(&required, &judge, memory.as_ref()).await;
     if let Some(node) = &on_slurm {
-        inquiry.conduct.slurm =
-            Some(slurm::act(node, &inquiry.case, &judge.weigh(&inquiry.case), memory.as_ref()).await);
+        slurm::act(node, &mut inquiry, &judge, memory.as_ref(), settings.slurm_floor).await;
     }
     // It runs every few minutes on every node, and the ledger never forgets.
-    let is_routine = !args.record && inquiry.conduct.slurm.as_ref().is_some_and(|own| !own.has_acted());
+    let is_routine = !args.record && inquiry.conduct.slurm.as_ref().is_some_and(|slurm| !slurm.is_news);
     let failure = match memory.filter(|_| writes) {
         Some(memory) => memory
             .record(&mut inquiry, &judge, is_routine)

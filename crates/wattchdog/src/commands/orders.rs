@@ -88,7 +88,7 @@ fn watched<'a>(name: Option<&'a str>, subjects: &'a [Standing]) -> impl Iterator
     subjects.iter().filter(named).filter(|subject| matches!(subject.watcher, Watcher::Running(_)))
 }
 
-/// A warning, if no running watcher or gate will read this order.
+/// A warning, if no running watcher, gate or Slurm node will read this order.
 async fn missed(
     state: &State,
     store: &SqlStore,
@@ -99,7 +99,11 @@ async fn missed(
         matches!(gate.watcher, Watcher::Running(_)) && (name.is_none() || !gate.nodes.is_empty())
     };
     let is_gated = store.gates(Some(name.unwrap_or_default())).await?.iter().any(heeds);
-    Ok((!is_gated && watched(name, subjects).next().is_none()).then(|| {
+    let is_on_slurm = match name {
+        Some(name) => store.slurm_node(name).await?.is_some(),
+        None => store.has_slurm_nodes().await?,
+    };
+    Ok((!is_gated && !is_on_slurm && watched(name, subjects).next().is_none()).then(|| {
         let known = subjects.iter().any(|subject| name.is_none_or(|name| subject.answers_to(name)));
         let why = if known { "no watcher is running".to_owned() } else { some_names(subjects) };
         format!("nothing is watching {} on the store {} ({why})", name.unwrap_or("any subject"), state.name())

@@ -1,0 +1,285 @@
+//! What holds a drain back: a stand-down, or the floor.
+
+use std::fmt::{self, Display, Formatter};
+
+use wattchdog_text::display::excerpt;
+
+use super::{Action, Certainty, Fault, Standing};
+use crate::orders::StandDown;
+
+/// The share of the GPU nodes that stays in service. It is the gate's too.
+pub const DEFAULT_FLOOR: f64 = 0.8;
+/// In floating point, `(1.0 - 0.8) * 10.0` is just below 2.
+const ROUNDING: f64 = 1e-9;
+
+/// A node of the cluster, as the controller lists it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ClusterNode {
+    pub name: String,
+    /// Its `Gres` has a GPU.
+    pub has_gpus: bool,
+    /// The names of its partitions, as one text.
+    pub partitions: String,
+    pub availability: Availability,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Availability {
+    InService,
+    /// Drained, down, rebooting or not responding.
+    OutOfService,
+    /// Switched off to save power, or only defined for later. It is no capacity, and no loss of any.
+    Dormant,
+}
+
+/// The nodes that the floor is a share of.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Capacity {
+    pub in_service: usize,
+    pub all: usize,
+}
+
+impl Capacity {
+    /// Counts the GPU nodes. Where `name` has no GPU in its `Gres`, it counts the nodes with the same partitions.
+    ///
+    /// `None` if there is no such node.
+    pub fn around(name: &str, cluster: &[ClusterNode]) -> Option<Self> {
+        let this = cluster.iter().find(|node| node.name == name)?;
+        // This node is running a check, so it is up, whatever the controller has last heard.
+        let mut capacity = Self { in_service: 1, all: 1 };
+        for node in cluster.iter().filter(|node| node.name != name) {
+            let is_peer = if this.has_gpus { node.has_gpus } else { node.partitions == this.partitions };
+            if is_peer && node.availability != Availability::Dormant {
+                capacity.all += 1;
+                capacity.in_service += usize::from(node.availability == Availability::InService);
+            }
+        }
+        Some(capacity)
+    }
+
+    /// In a small cluster one node may go below the floor, unless it is the last.
+    fn can_spare(self, floor: f64) -> bool {
+        let most_out = ((1.0 - floor) * self.all as f64 + ROUNDING) as usize;
+        self.in_service > 1 && self.all - self.in_service < most_out.max(1)
+    }
+}
+
+/// Why a node that has a fault stays in service.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Hold {
+    StoodDown {
+        by: String,
+        reason: Option<String>,
+    },
+    Floor(Capacity),
+    /// Without the store, nodes cannot take turns, and all would see room under the floor at once.
+    NoStore,
+    /// The controller did not list its nodes.
+    Uncounted,
+}
+
+impl Hold {
+    /// Its name in JSON and in the journal.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::StoodDown { .. } => "stood_down",
+            Self::Floor(_) => "floor",
+            Self::NoStore => "no_store",
+            Self::Uncounted => "uncounted",
+        }
+    }
+}
+
+impl Display for Hold {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::StoodDown { by, reason: None } => write!(out, "{} has disarmed it", excerpt(by, 100)),
+            Self::StoodDown { by, reason: Some(reason) } => {
+                write!(out, "{} has disarmed it ({})", excerpt(by, 100), excerpt(reason, 200))
+            }
+            Self::Floor(Capacity { in_service, all }) => {
+                write!(out, "too few nodes would be left, with {in_service} of {all} in service")
+            }
+            Self::NoStore => write!(out, "the floor cannot be kept without the store"),
+            Self::Uncounted => write!(out, "the floor cannot be kept, as scontrol did not list the nodes"),
+        }
+    }
+}
+
+/// What the store says of a node.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Orders {
+    Armed,
+    StoodDown(StandDown),
+    /// There is no store, or it does not answer.
+    Unknown,
+}
+
+impl Orders {
+    fn hold(&self) -> Option<Hold> {
+        let Self::StoodDown(StandDown { by, reason, .. }) = self else { return None };
+        Some(Hold::StoodDown { by: by.clone(), reason: reason.clone() })
+    }
+}
+
+/// Whether the floor has a say in this action. If so, the caller counts the nodes for [`guard`], and lets no other
+/// node drain between that count and its own drain.
+pub fn is_under_floor(action: &Action, standing: &Standing, floor: f64) -> bool {
+    let is_doubt = matches!(action, Action::Drain(Fault { certainty: Certainty::Doubt, .. }, _));
+    is_doubt && !standing.is_drained && floor > 0.0
+}
+
+/// Gives the action that may be carried out, of the one that [`decide`](super::decide) proposed.
+pub fn guard(
+    action: Action,
+    standing: &Standing,
+    orders: &Orders,
+    capacity: Option<Capacity>,
+    floor: f64,
+) -> Action {
+    let floor_hold = match (orders, capacity) {
+        _ if !is_under_floor(&action, standing, floor) => None,
+        (Orders::Unknown, _) => Some(Hold::NoStore),
+        (_, None) => Some(Hold::Uncounted),
+        (_, Some(capacity)) if capacity.can_spare(floor) => None,
+        (_, Some(capacity)) => Some(Hold::Floor(capacity)),
+    };
+    match (action, orders.hold().or(floor_hold)) {
+        // A node that is drained already only gets a new reason, which takes nothing out of service.
+        (Action::Drain(fault, _), Some(hold)) if !standing.is_drained => Action::Hold(fault, hold),
+        (Action::Resume, Some(hold)) => Action::Leave(Some(format!("it stays drained, as {hold}"))),
+        (Action::Resume, None) if *orders == Orders::Unknown => {
+            Action::Leave(Some("it stays drained, as the store cannot say whether it is disarmed".into()))
+        }
+        (action, _) => action,
+    }
+}
+
+/// Whether the check exits with a failure. Slurm drains a node whose prolog fails, so a failure is a drain too.
+///
+/// `is_drained` is how the check leaves the node. If it is not drained, a failure is the last means to stop a job
+/// from landing on a lost card, as when `scontrol` does not work. That means knows no floor, so a doubt never uses it.
+pub fn fails_prolog(fault: Option<&Fault>, is_drained: bool, orders: &Orders) -> bool {
+    let Some(fault) = fault else { return false };
+    is_drained || fault.certainty == Certainty::Certain && orders.hold().is_none()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::Moment;
+
+    const IN_SERVICE: Standing = Standing { is_drained: false, is_down: false, reason: String::new() };
+    const DRAINED: Standing = Standing { is_drained: true, is_down: false, reason: String::new() };
+    const AT_FLOOR: Option<Capacity> = Some(Capacity { in_service: 8, all: 10 });
+
+    fn fault(certainty: Certainty) -> Fault {
+        Fault { rule: "a.rule".into(), words: String::new(), certainty }
+    }
+
+    fn drain(certainty: Certainty) -> Action {
+        Action::Drain(fault(certainty), String::new())
+    }
+
+    fn disarmed() -> Orders {
+        let length = Duration::from_secs(60);
+        Orders::StoodDown(StandDown {
+            id: 1,
+            subject: None,
+            since: Moment::at(0),
+            length,
+            by: "root".into(),
+            reason: None,
+        })
+    }
+
+    /// The name of what holds back the drain of a node in service.
+    fn held_by(
+        certainty: Certainty,
+        orders: &Orders,
+        capacity: Option<Capacity>,
+        floor: f64,
+    ) -> Option<&'static str> {
+        match guard(drain(certainty), &IN_SERVICE, orders, capacity, floor) {
+            Action::Hold(_, hold) => Some(hold.name()),
+            action => {
+                assert_eq!(action, drain(certainty));
+                None
+            }
+        }
+    }
+
+    #[test]
+    fn a_doubt_on_every_node_drains_down_to_the_floor_and_no_further() {
+        for (all, floor, expected) in
+            [(1, 0.8, 0), (2, 0.8, 1), (9, 0.8, 1), (10, 0.8, 2), (100, 0.8, 20), (4, 0.5, 2), (4, 0.0, 4)]
+        {
+            let mut capacity = Capacity { in_service: all, all };
+            for _ in 0..all {
+                if held_by(Certainty::Doubt, &Orders::Armed, Some(capacity), floor).is_none() {
+                    capacity.in_service -= 1;
+                }
+            }
+            assert_eq!(all - capacity.in_service, expected, "of {all}, with a floor of {floor}");
+        }
+    }
+
+    #[test]
+    fn a_doubt_drains_nothing_where_the_floor_cannot_be_kept() {
+        let roomy = Some(Capacity { in_service: 10, all: 10 });
+        assert_eq!(held_by(Certainty::Doubt, &Orders::Unknown, roomy, 0.8), Some("no_store"));
+        assert_eq!(held_by(Certainty::Doubt, &Orders::Armed, None, 0.8), Some("uncounted"));
+        assert_eq!(held_by(Certainty::Doubt, &Orders::Unknown, None, 0.0), None);
+    }
+
+    #[test]
+    fn only_a_stand_down_holds_back_a_lost_card() {
+        assert_eq!(held_by(Certainty::Certain, &Orders::Armed, AT_FLOOR, 0.8), None);
+        assert_eq!(held_by(Certainty::Certain, &Orders::Unknown, None, 0.8), None);
+        assert_eq!(held_by(Certainty::Certain, &disarmed(), None, 0.8), Some("stood_down"));
+        assert_eq!(held_by(Certainty::Doubt, &disarmed(), None, 0.0), Some("stood_down"));
+    }
+
+    #[test]
+    fn a_drained_node_gets_a_new_reason_and_is_resumed_only_while_it_is_armed() {
+        let guarded = |action, orders| guard(action, &DRAINED, &orders, AT_FLOOR, 0.8);
+        assert_eq!(guarded(drain(Certainty::Doubt), disarmed()), drain(Certainty::Doubt));
+        assert_eq!(guarded(Action::Resume, Orders::Armed), Action::Resume);
+        assert!(matches!(guarded(Action::Resume, disarmed()), Action::Leave(_)));
+        assert!(matches!(guarded(Action::Resume, Orders::Unknown), Action::Leave(_)));
+    }
+
+    #[test]
+    fn a_prolog_does_not_drain_what_was_held_back() {
+        let (doubt, certain) = (fault(Certainty::Doubt), fault(Certainty::Certain));
+        assert!(!fails_prolog(Some(&doubt), false, &Orders::Armed));
+        assert!(!fails_prolog(Some(&certain), false, &disarmed()));
+        assert!(!fails_prolog(None, true, &Orders::Armed));
+        assert!(fails_prolog(Some(&doubt), true, &Orders::Armed));
+        assert!(fails_prolog(Some(&certain), false, &Orders::Unknown));
+    }
+
+    #[test]
+    fn the_floor_is_of_the_gpu_nodes_that_are_switched_on() {
+        let node = |name: &str, has_gpus, partitions: &str, availability| ClusterNode {
+            name: name.into(),
+            has_gpus,
+            partitions: partitions.into(),
+            availability,
+        };
+        let cluster = [
+            node("gpu1", true, "a", Availability::Dormant),
+            node("gpu2", true, "b", Availability::InService),
+            node("gpu3", true, "a", Availability::OutOfService),
+            node("gpu4", true, "a", Availability::Dormant),
+            node("undeclared1", false, "c", Availability::InService),
+            node("undeclared2", false, "c", Availability::InService),
+            node("cpu1", false, "a", Availability::InService),
+        ];
+        assert_eq!(Capacity::around("gpu1", &cluster), Some(Capacity { in_service: 2, all: 3 }));
+        assert_eq!(Capacity::around("undeclared1", &cluster), Some(Capacity { in_service: 2, all: 2 }));
+        assert_eq!(Capacity::around("gpu5", &cluster), None);
+    }
+}

@@ -1,0 +1,44 @@
+//! Records of what `check --slurm` did to its node, and of what it was kept from doing.
+
+use serde::{Deserialize, Serialize};
+use wattchdog_control::slurm::Action;
+use wattchdog_health::Verdict;
+
+use super::Entry;
+use super::Level::{Notice, Warning};
+
+/// Kept from one check to the next, so that a drain that stays held back is recorded once.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HeldDrain {
+    /// The rule that would drain the node.
+    rule: String,
+    /// The name of what holds the drain back.
+    cause: String,
+}
+
+/// Gives the drain that is held back after this check, and a record if anything has changed.
+pub fn slurm_news(
+    action: &Action,
+    verdict: Verdict,
+    was_held: Option<HeldDrain>,
+) -> (Option<HeldDrain>, Option<Entry>) {
+    match action {
+        Action::Drain(fault, _) => {
+            let entry = Entry::new("slurm.drained", Warning, format!("drained: {}", fault.words));
+            (None, Some(entry.with("rule", fault.rule.as_str())))
+        }
+        Action::Hold(fault, hold) => {
+            let held = Some(HeldDrain { rule: fault.rule.clone(), cause: hold.name().into() });
+            if held == was_held {
+                return (held, None);
+            }
+            let entry = Entry::new("slurm.held", Warning, format!("not drained, as {hold}: {}", fault.words));
+            (held, Some(entry.with("rule", fault.rule.as_str()).with("cause", hold.name())))
+        }
+        Action::Resume => (None, Some(Entry::new("slurm.resumed", Notice, "resumed: it passes its check"))),
+        Action::Leave(_) if was_held.is_some() && verdict == Verdict::Ok => {
+            (None, Some(Entry::new("slurm.cleared", Notice, "the fault whose drain was held back has gone")))
+        }
+        Action::Leave(_) => (was_held, None),
+    }
+}
