@@ -37,12 +37,7 @@ pub fn count(number: impl Into<u64>, noun: &str) -> String {
 
 /// Without the escape codes that colour a terminal.
 pub fn without_colours(line: &str) -> String {
-    let mut parts = line.split("\x1b[");
-    parts
-        .next()
-        .into_iter()
-        .chain(parts.map(|part| part.split_once('m').map_or(part, |(_, text)| text)))
-        .collect()
+    anstream::adapter::strip_str(line).collect()
 }
 
 #[cfg(test)]
@@ -52,6 +47,11 @@ mod tests {
     #[test]
     fn escape_sequences_stay_text() {
         assert_eq!(inert("é\x1b[2J\n\u{202E}"), r"é\u{1b}[2J\n\u{202e}");
+    }
+
+    #[test]
+    fn greps_colours_take_no_text_with_them() {
+        assert_eq!(without_colours("\x1b[01;31m\x1b[KXid\x1b[m\x1b[K 48,\tname=é"), "Xid 48,\tname=é");
     }
 
     #[test]

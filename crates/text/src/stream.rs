@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::io::{self, Cursor, Read};
 
+use encoding_rs::WINDOWS_1252;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 use memchr::{memchr, memchr_iter, memrchr};
@@ -120,9 +121,9 @@ pub fn mend_line_ends(block: &mut [u8]) {
     }
 }
 
-/// UTF-8, or else Latin-1, which is what a spreadsheet on Windows saves.
+/// UTF-8, or else Windows-1252, which is what a spreadsheet on Windows saves.
 pub fn text(bytes: &[u8]) -> Cow<'_, str> {
-    str::from_utf8(bytes).map_or_else(|_| bytes.iter().copied().map(char::from).collect(), Cow::Borrowed)
+    str::from_utf8(bytes).map_or_else(|_| WINDOWS_1252.decode_without_bom_handling(bytes).0, Cow::Borrowed)
 }
 
 /// Each line of a block with its number from 0, trimmed. Empty ones are left out.
@@ -156,6 +157,11 @@ mod tests {
         for bytes in [&utf16, &gzip.finish().unwrap(), "\u{feff}é\nb".as_bytes()] {
             assert_eq!(blocks(bytes).unwrap().concat(), "é\nb".as_bytes());
         }
+    }
+
+    #[test]
+    fn a_spreadsheets_plain_csv_keeps_its_dashes_and_currency() {
+        assert_eq!(text(b"caf\xE9 \x96 \x80 50"), "café – € 50");
     }
 
     #[test]

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use wattchdog_text::display::excerpt;
 use wattchdog_text::number::is_missing;
-use wattchdog_text::stamp::{Clock, DateOrder, Format};
+use wattchdog_text::stamp::{Clock, DateOrder, Format, SECOND, SmallNumbers};
 use wattchdog_text::table::for_each_row;
 
 use super::{Batch, Entries, Event, Kind, Status};
@@ -13,6 +13,8 @@ use crate::{GpuUuid, Id, Serial};
 pub const EXPORT_FORMAT: u32 = 1;
 /// How far down the header may be.
 const TITLE_ROWS: usize = 30;
+/// The start of the year 2000. A smaller count of a spreadsheet's days is some other number, such as a year.
+const EARLIEST_MICROS: i64 = 946_684_800 * SECOND;
 
 #[derive(Serialize, Deserialize)]
 pub struct Export {
@@ -171,7 +173,9 @@ fn parse(text: &str, template: &Event, order: Option<DateOrder>) -> Result<Impor
     }
     let dates =
         rows.iter().filter_map(|(_, cells)| cells.get(columns.iter().position(|own| *own == Column::Date)?));
-    let format = Format { order, ..Format::default() }.learn(dates.map(String::as_str));
+    // A spreadsheet saves a date that has lost its format as a count of days.
+    let format = Format { order, small_numbers: SmallNumbers::Days, ..Format::default() };
+    let format = format.learn(dates.map(String::as_str));
 
     let mut imported = Imported { batch: Batch::default(), warnings: Vec::new(), is_list: true };
     for (line, cells) in rows.iter().filter(|(_, cells)| cells != names) {
@@ -234,7 +238,7 @@ fn row(
         };
         let refuse = |why: &dyn std::fmt::Display| format!("{:?} {why}", excerpt(cell, 60));
         let time = || match format.parse(cell.as_bytes()) {
-            Ok(stamp) if stamp.clock <= Clock::Local => {
+            Ok(stamp) if stamp.clock <= Clock::Local && stamp.micros >= EARLIEST_MICROS => {
                 Timestamp::from_microsecond(stamp.micros).map_err(|error| refuse(&error))
             }
             Ok(_) => Err(refuse(&"is no date")),

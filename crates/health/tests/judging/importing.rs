@@ -53,6 +53,16 @@ fn what_a_spreadsheet_did_to_a_serial_is_pointed_out() {
 }
 
 #[test]
+fn a_spreadsheets_count_of_days_is_a_date() {
+    let template = Event { time: "2026-06-01T00:00:00Z".parse().unwrap(), ..Event::default() };
+    let list = format!("uuid,date,parole\n{},46084,46200.5\n", uuid(0));
+    let event = import::read(&list, &template, None).unwrap().batch.events.remove(0);
+    assert_eq!(event.time.to_string(), "2026-03-03T00:00:00Z");
+    assert_eq!(event.parole.unwrap().to_string(), "2026-06-27T12:00:00Z");
+    assert!(read("uuid,date\nUUID0,2026\n").contains("is no date"));
+}
+
+#[test]
 fn one_bad_row_refuses_them_all() {
     for (list, cause) in [
         ("uuid\nUUID0\nGPU-1b2c3d4e\n", "refused at 3"),
