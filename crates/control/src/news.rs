@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use wattchdog_health::read::kernel::Topic;
 use wattchdog_health::{Case, Judge, Verdict, read};
 
 use crate::node::{Gpu, Uid};
@@ -31,19 +32,13 @@ pub struct News {
 pub struct KernelLog {
     /// Lines before this one were there already when an agent first looked.
     pub followed_from: u64,
-    lines: BTreeMap<u64, String>,
+    lines: BTreeMap<u64, Line>,
 }
 
-/// What makes two lines the same news. `None` for one that says nothing of the hardware: a version
-/// mismatch, for one, may be any container's.
-fn kind(line: &str) -> Option<(&str, bool)> {
-    let message = &line[["NVRM: ", "SXid ("].iter().find_map(|mark| line.find(mark))?..];
-    if message.contains("Xid (") {
-        let is_mild = ["nonfatal", "non-fatal"].iter().any(|word| message.to_lowercase().contains(word));
-        return Some((message.split(',').next()?, is_mild));
-    }
-    let marks = ["GPU at PCI", "GPU Board Serial Number", "fallen off the bus"];
-    marks.iter().any(|mark| message.contains(mark)).then_some((message, false))
+#[derive(Clone, Debug, PartialEq)]
+struct Line {
+    topic: Topic,
+    text: String,
 }
 
 impl KernelLog {
@@ -57,20 +52,20 @@ impl KernelLog {
     pub fn add(&mut self, number: u64, line: &str) -> bool {
         let line = line.lines().next().unwrap_or_default();
         let line = &line[..line.floor_char_boundary(LONGEST_LINE)];
-        let Some(own) = kind(line) else { return false };
-        let twin = self.lines.iter().find(|(_, old)| kind(old) == Some(own)).map(|(number, _)| *number);
-        match twin {
+        let Some(topic) = Topic::of(line) else { return false };
+        let repeated = self.lines.iter().find(|(_, old)| old.topic == topic).map(|(number, _)| *number);
+        match repeated {
             Some(later) if later >= number => return false,
             Some(earlier) => _ = self.lines.remove(&earlier),
             None if self.lines.len() >= MOST_LINES => _ = self.lines.pop_first(),
             None => {}
         }
-        self.lines.insert(number, line.to_owned());
-        twin.is_none()
+        self.lines.insert(number, Line { topic, text: line.to_owned() });
+        repeated.is_none()
     }
 
     pub fn lines(&self) -> impl Iterator<Item = (u64, &str)> {
-        self.lines.iter().map(|(number, line)| (*number, line.as_str()))
+        self.lines.iter().map(|(number, line)| (*number, line.text.as_str()))
     }
 
     pub fn end(&self) -> u64 {
@@ -79,19 +74,19 @@ impl KernelLog {
 
     /// The errors from `number` on. The lines that name their cards are written once a boot, so they stay.
     pub fn since(&self, number: u64) -> String {
-        let is_error = |line: &str| line.contains("Xid (") || line.contains("fallen off the bus");
-        if !self.lines.range(number..).any(|(_, line)| is_error(line)) {
+        if self.lines.range(number..).all(|(_, line)| line.topic.names_a_card()) {
             return String::new();
         }
-        let kept = self.lines().filter(|(own, line)| *own >= number || !is_error(line));
-        kept.flat_map(|(_, line)| [line, "\n"]).collect()
+        let kept =
+            self.lines.iter().filter(|(sequence, line)| **sequence >= number || line.topic.names_a_card());
+        kept.flat_map(|(_, line)| [&line.text, "\n"]).collect()
     }
 
     /// Drops what applications cause, of which a job that keeps crashing has no end.
     pub fn drop_harmless(&mut self, judge: &Judge) {
         self.lines.retain(|_, line| {
             let mut case = Case::default();
-            read::known(&[line], &mut case);
+            read::known(&[&line.text], &mut case);
             let findings = judge.weigh(&case).findings;
             case.observations.is_empty() || findings.iter().any(|finding| finding.verdict > Verdict::Ok)
         });
@@ -147,6 +142,56 @@ mod tests {
         log.drop_harmless(&Judge::default());
         assert_eq!(numbers(&log), [1]);
         assert_eq!(KernelLog::new(0, (0..999).map(|at| xid(at, 1, at as u32))).lines().count(), MOST_LINES);
+    }
+
+    fn log_of(messages: &[&str]) -> KernelLog {
+        let record = |(number, message)| (number, format!("4,{number},9,-;{message}"));
+        KernelLog::new(0, (0..).zip(messages).map(record))
+    }
+
+    fn verdict(text: &str) -> Verdict {
+        let mut case = Case::default();
+        read::known(&[text], &mut case);
+        Judge::default().weigh(&case).verdict
+    }
+
+    #[test]
+    fn what_an_agent_keeps_is_judged_as_check_judges_the_whole_log() {
+        let fatal_link = "NVRM: Xid (PCI:0000:11:00): 149, NETIR_LINK_EVT Fatal XC0 i0 Link 03";
+        let mild_link = "NVRM: Xid (PCI:0000:11:00): 149, NETIR_LINK_EVT Nonfatal XC0 i0 Link 03";
+        let recovered =
+            "NVRM: Xid (PCI:0000:11:00): 154, GPU recovery action changed from 0x1 (Reset) to 0x0 (None)";
+        let caused = "NVRM: Xid (PCI:0000:11:00): 45, Ch 00000001 caused by previous Xid 95";
+        let logs: [(&[&str], Verdict); 8] = [
+            (&["NVRM: GPU 0000:11:00.0: RmInitAdapter failed! (0x62:0x65:1792)"], Verdict::Lost),
+            (&["NVRM: nvCheck: Reset required [NV_ERR_RESET_REQUIRED] (0x00000062)"], Verdict::Reset),
+            (&["amdgpu 0000:26:00.0: 2 uncorrectable hardware errors detected in umc block"], Verdict::Reset),
+            (&["NVRM: kflcnWaitForHalt_TU102: Timeout waiting for Falcon to halt"], Verdict::Inconclusive),
+            (&[fatal_link, mild_link], Verdict::Reset),
+            (&[fatal_link, recovered], Verdict::Ok),
+            (&[caused, "NVRM: Xid (PCI:0000:11:00): 45, Ch 00000002"], Verdict::Reset),
+            (&["nvidia-nvswitch1: SXid (PCI:0000:84:00.0): 20034, Fatal, Link 12"], Verdict::Reset),
+        ];
+        for (messages, expected) in logs {
+            let mut log = log_of(messages);
+            log.drop_harmless(&Judge::default());
+            assert_eq!(
+                [verdict(&log.since(0)), verdict(&messages.join("\n"))],
+                [expected; 2],
+                "{messages:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn routine_lines_are_no_news_and_unknown_ones_take_one_place() {
+        let routine =
+            ["NVRM: loading NVIDIA UNIX x86_64 Kernel Module", "amdgpu 0000:26:00.0: MEM ECC is active."];
+        assert_eq!(log_of(&routine), KernelLog::default());
+        let unknown = Vec::from_iter((0..2 * MOST_LINES).map(|at| format!("NVRM: step{at}: it went wrong")));
+        let mut messages = vec!["NVRM: Xid (PCI:0000:11:00): 79, GPU has fallen off the bus."];
+        messages.extend(unknown.iter().map(String::as_str));
+        assert_eq!(numbers(&log_of(&messages)), [0, 2 * MOST_LINES as u64]);
     }
 
     #[test]

@@ -3,7 +3,13 @@
 use crate::case::Bandwidth;
 use crate::profile::Shortfall;
 
-const LARGE_MESSAGE: f64 = (8_u64 << 30) as f64;
+const GIB: f64 = (1_u64 << 30) as f64;
+/// The floors are for messages of 8 GiB. nccl-tests rounds a size down to whole elements on each rank.
+const LARGE_MESSAGE: f64 = 0.99 * 8.0 * GIB;
+/// Where the cards' memory holds no such message, one of this size comes near the same bandwidth.
+const REDUCED_MESSAGE: f64 = 0.99 * GIB;
+/// The share of the floor that a reduced message must reach.
+const REDUCED_SHARE: f64 = 0.9;
 /// All-reduce on one node, as Azure's health checks have it: words of the model, cards, and GB/s.
 const FLOORS: [(&[&str], usize, f64); 5] = [
     (&["A100", "SXM"], 8, 228.0),
@@ -23,17 +29,23 @@ pub fn shortfall(run: &Bandwidth, floor: Option<f64>) -> Option<Shortfall> {
             && words.iter().all(|word| model.contains(word))
             && !model.contains("NVL")
     };
-    let seen = format!(
-        "{:.0} GB/s at {:.3} GiB, on {} x {}",
-        run.bus_gbps,
-        run.bytes / f64::from(1 << 30),
-        run.ranks,
-        run.model
-    );
-    match floor.or(FLOORS.iter().find(fits).map(|floor| floor.2)) {
-        Some(floor) if run.bus_gbps >= floor => None,
-        _ if run.bytes < 0.99 * LARGE_MESSAGE => Some(("nccl.small", None, seen)),
-        Some(floor) => Some(("nccl.slow", None, format!("{seen}; the floor is {floor} GB/s"))),
-        None => Some(("nccl.no_floor", None, seen)),
+    let seen =
+        format!("{:.0} GB/s at {:.3} GiB, on {} x {}", run.bus_gbps, run.bytes / GIB, run.ranks, run.model);
+    // One GPU sends nothing, so its bus bandwidth is zero.
+    let floor = floor.or(FLOORS.iter().find(fits).map(|floor| floor.2)).filter(|_| run.ranks > 1);
+    let Some(mut floor) = floor else {
+        return Some((if run.is_checked { "nccl.no_floor" } else { "nccl.unchecked" }, None, seen));
+    };
+    let mut is_large = run.bytes >= LARGE_MESSAGE;
+    if !is_large && run.is_reduced && run.bytes >= REDUCED_MESSAGE {
+        floor *= REDUCED_SHARE;
+        is_large = true;
+    }
+    if run.bus_gbps >= floor {
+        None
+    } else if is_large {
+        Some(("nccl.slow", None, format!("{seen}; the floor is {floor:.0} GB/s")))
+    } else {
+        Some(("nccl.small", None, seen))
     }
 }

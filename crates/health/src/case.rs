@@ -57,6 +57,10 @@ pub struct Bandwidth {
     pub bytes: f64,
     pub bus_gbps: f64,
     pub is_all_reduce: bool,
+    /// The test cut its largest message down to what the cards' memory holds.
+    pub is_reduced: bool,
+    /// The test compared the results with the right values.
+    pub is_checked: bool,
     pub ranks: usize,
     pub hosts: usize,
     pub model: String,

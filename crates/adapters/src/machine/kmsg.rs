@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use rustix::fs::{OFlags, fcntl_setfl};
 use tokio::sync::mpsc;
+use wattchdog_health::read::kernel;
 
 use super::Machine;
 
@@ -44,7 +45,7 @@ fn read(device: &mut BufReader<File>, record: &mut Vec<u8>) -> io::Result<Option
 
 /// Other lines may hold secrets, as the kernel's command line does.
 pub(super) fn is_the_drivers(line: &str) -> bool {
-    line.contains("NVRM") || line.contains("SXid")
+    kernel::is_from_gpu_driver(line)
 }
 
 impl Machine {

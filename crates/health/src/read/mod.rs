@@ -2,11 +2,13 @@
 //! own, so a support ticket may hold several, with prose between.
 
 mod amd;
+mod bug_report;
+mod burn;
 mod dcgm;
 mod fields;
 mod host;
 mod json;
-mod kernel;
+pub mod kernel;
 mod listing;
 mod nccl;
 mod ports;
@@ -16,7 +18,7 @@ mod xml;
 
 use wattchdog_text::display::without_colours;
 
-use crate::Case;
+use crate::{Case, Verdict, rules};
 
 /// Whoever cuts a tool's output short puts this there, so that it cannot pass for whole.
 pub const CUT: &str = "\n[truncated]\n";
@@ -25,13 +27,14 @@ pub const CUT: &str = "\n[truncated]\n";
 type Reader = fn(&str, &mut Case) -> bool;
 
 /// Those that name cards fully come first.
-const READERS: [(&str, Reader); 10] = [
+const READERS: &[(&str, Reader)] = &[
     ("nvidia-smi -q -x", xml::read),
     ("nvidia-smi -q", report::read),
     ("nvidia-smi --query-gpu", query::read),
-    ("nvidia-smi", listing::read),
+    ("nvidia-smi", |text, case| listing::read(&burn::without_results(text), case)),
     ("amd-smi or rocm-smi", amd::read),
     ("dcgmi diag", dcgm::read),
+    ("gpu-burn", burn::read),
     ("kernel log", kernel::read),
     ("host", host::read),
     ("ibstat", ports::read),
@@ -48,7 +51,7 @@ fn clean(text: &str) -> String {
         clean += &without_colours(line).replace('\u{a0}', " ");
         clean.push('\n');
     }
-    clean
+    bug_report::relevant_parts(&clean).unwrap_or(clean)
 }
 
 /// For each text, the kinds of output that it holds, which may be none. Each reader goes through all
@@ -56,7 +59,7 @@ fn clean(text: &str) -> String {
 pub fn known(texts: &[&str], case: &mut Case) -> Vec<Vec<&'static str>> {
     let (texts, mut kinds) =
         (Vec::from_iter(texts.iter().map(|text| clean(text))), vec![Vec::new(); texts.len()]);
-    for (kind, read) in READERS {
+    for &(kind, read) in READERS {
         texts.iter().zip(&mut kinds).for_each(|(text, kinds)| kinds.extend(read(text, case).then_some(kind)));
     }
     for (text, _) in texts.iter().zip(&kinds).filter(|(_, kinds)| !kinds.is_empty()) {
@@ -94,6 +97,11 @@ fn is_elision(line: &str) -> bool {
     let words = line.trim_matches(['-', '[', ']', '<', '>', '(', ')', '.', '…', ' ']);
     words.is_empty() && (line.contains("...") || line.contains('…'))
         || ["output truncated", "truncated", "snip"].iter().any(|mark| words.eq_ignore_ascii_case(mark))
+}
+
+/// A rule's verdict before the user's settings. Readers use it to choose between rules, and never to judge.
+fn default_verdict(rule: &str) -> Verdict {
+    rules::find(rule).map_or(Verdict::Inconclusive, |rule| rule.verdict)
 }
 
 /// Letters and digits alone, in lower case, so that `Row Remap` and `row_remap` are one name.

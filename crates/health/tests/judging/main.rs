@@ -1,6 +1,10 @@
 //! Tools' output, and what is made of it.
 
+mod bug_report;
+mod diagnostics;
 mod importing;
+mod kernel_log;
+mod load_tests;
 mod nvidia;
 mod others;
 mod profiles;

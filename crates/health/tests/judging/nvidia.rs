@@ -169,7 +169,10 @@ fn a_rule_can_be_changed_and_still_condemns_no_one_it_does_not_name() {
         with(&judge, &[&xml(&[REMAP_FAILED, ""]), "NVRM: Xid (PCI:0000:11:00): 13, x"]),
         "condemn: reset condemn"
     );
-    assert_eq!(with(&judge, &["nvidia-nvswitch1: SXid (PCI:0000:84:00.0): 999, Fatal"]), "inconclusive:");
+    assert_eq!(
+        with(&judge, &["nvidia-nvswitch1: SXid (PCI:0000:84:00.0): 999, IO failure"]),
+        "inconclusive:"
+    );
 }
 
 #[test]

@@ -43,11 +43,11 @@ fn dcgm_is_judged_by_its_error_ids() {
         |status, error| verdicts(&dcgm(&[("1650000000100", "Pass", 0), ("1650000000101", status, error)]));
     for (status, error, verdict) in [
         ("Fail", 58, "condemn"),
-        ("Fail", 29, "config"),
+        ("Fail", 22, "config"),
         ("Fail", 85, "reset"),
         ("Fail", 45, "inconclusive"),
         ("Skip", 58, "inconclusive"),
-        ("Warn", 58, "ok"),
+        ("Warn", 58, "inconclusive"),
     ] {
         assert_eq!(second(status, error), format!("{verdict}: ok {verdict}"), "{status} {error}");
     }
@@ -86,10 +86,7 @@ fn bandwidth_is_judged_at_the_largest_message_against_a_floor() {
     let floor = |bus_bandwidth, log: &str| {
         with(&Judge { profile: Profile { bus_bandwidth, ..Profile::default() }, ..Judge::default() }, &[log])
     };
-    assert_eq!(
-        [Some(290.0), Some(310.0), None].map(|least| floor(least, NCCL)),
-        ["ok:", "config:", "inconclusive:"]
-    );
+    assert_eq!([Some(290.0), Some(310.0), None].map(|least| floor(least, NCCL)), ["ok:", "config:", "ok:"]);
     assert_eq!(floor(Some(290.0), &NCCL.replace("300.0 0 28000", "300.0 96 28000")), "config:");
     assert_eq!(floor(Some(290.0), &NCCL[..NCCL.len() - 40]), "inconclusive:");
     assert_eq!(floor(Some(310.0), &NCCL.replace("\n8589934592", "\n1048576")), "inconclusive:");

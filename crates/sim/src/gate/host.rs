@@ -10,7 +10,7 @@ pub enum Flaw {
     BadCard,
     /// Its second card has a memory repair pending. A reset mends it if this is true.
     NeedsReset(bool),
-    /// DCGM finds persistence mode off.
+    /// DCGM cannot open a library.
     Setting,
     /// Its collective fails, naming no card.
     BadCollective,
@@ -100,7 +100,7 @@ impl Host {
             (Phase::Diagnostics, Flaw::NoDcgm) => "bash: line 1: dcgmi: command not found\n".into(),
             (Phase::Diagnostics, Flaw::Prints(text)) => text.into(),
             (Phase::Diagnostics, Flaw::PartlyTested) => Self { cards: 1, ..*self }.dcgm(None),
-            (Phase::Diagnostics, Flaw::Setting) => self.dcgm(Some((29, "Persistence mode is off"))),
+            (Phase::Diagnostics, Flaw::Setting) => self.dcgm(Some((22, "Cannot open library libcuda.so.1"))),
             (Phase::Diagnostics, flaw) => {
                 let fails = is_test_broken || flaw == Flaw::BadCard;
                 self.dcgm(fails.then_some((58, "A memory mismatch was detected")))

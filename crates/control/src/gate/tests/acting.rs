@@ -328,7 +328,7 @@ fn a_node_that_someone_lets_in_during_its_test_is_waited_for_no_more() {
     let mut rig = Rig::new(Policy { phases: ALL_GO.into(), ..policy() }, "a b").answer(
         "b",
         Diagnostics,
-        diagnosis(&serial("b"), Some(29)),
+        diagnosis(&serial("b"), Some(22)),
     );
     rig.held.push("diagnostics a");
     rig.gate.policy.batch_size = 1;

@@ -1,0 +1,103 @@
+//! Follows one boot's messages, to find the errors that still stand at its end.
+
+use super::message::{Meaning, Message};
+use crate::read::default_verdict;
+use crate::{Card, Case, PciAddress, Verdict};
+
+/// Far more than the distinct errors of one machine. It bounds the time that a log of anything else takes.
+const MOST_EVENTS: usize = 1024;
+
+/// All the lines of one rule on one device.
+pub struct Event<'a> {
+    pub rule: String,
+    pub gpu: Option<PciAddress>,
+    switch: Option<PciAddress>,
+    /// The first of them.
+    pub line: &'a str,
+    pub count: usize,
+}
+
+/// What nvidia-smi or amd-smi showed, before the log adds cards of its own.
+pub struct Answers {
+    /// A tool reached the driver.
+    driver: bool,
+    /// A tool read the health of the GPUs at these addresses.
+    gpus: Vec<PciAddress>,
+}
+
+impl Answers {
+    pub fn of(case: &Case) -> Self {
+        // Only a tool knows a card's model, or lists all the cards.
+        let is_from_tool = |card: &&Card| card.is_listed && (card.model.is_some() || case.has_roll);
+        let cards = Vec::from_iter(case.cards.iter().filter(is_from_tool));
+        let examined = cards.iter().filter(|card| card.is_examined);
+        Self { driver: !cards.is_empty(), gpus: examined.filter_map(|card| card.pci).collect() }
+    }
+}
+
+pub fn standing<'a>(messages: &[(Message, &'a str)], tools: &Answers) -> Vec<Event<'a>> {
+    let mut events = Vec::<Event>::new();
+    let mut last_address = None;
+    for (message, line) in messages {
+        let mut gpu = message.gpu;
+        let answers = gpu.is_some_and(|pci| tools.gpus.contains(&pci));
+        let rule = match &message.meaning {
+            Meaning::Routine | Meaning::Uuid(_) | Meaning::Serial(_) => None,
+            Meaning::Error(rule) => Some(rule.as_str()),
+            Meaning::Repeat(rule) => Some(rule.as_str()).filter(|rule| !has(&events, rule, message)),
+            Meaning::OffBus => {
+                // The message at probe time takes three lines, and only the first has the address.
+                gpu = gpu.or(last_address);
+                let has_xid = events.iter().any(|event| event.rule == "xid.79" && event.gpu == gpu);
+                (!has_xid).then_some("gpu.lost")
+            }
+            Meaning::InitFailed if answers => Some("kernel.init_retried"),
+            Meaning::InitFailed => Some("kernel.init_failed"),
+            Meaning::Setup(_) if tools.driver => Some("kernel.driver_works"),
+            Meaning::Setup(rule) => Some(*rule),
+            Meaning::Update { replaces, rule } => {
+                events.retain(|event| !(event.may_be_on(message) && replaces.contains(&&*event.rule)));
+                *rule
+            }
+        };
+        last_address = message.gpu;
+        if let Some(rule) = rule {
+            add(&mut events, Event { rule: rule.into(), gpu, switch: message.switch, line, count: 1 });
+        }
+    }
+    drop_symptoms(&mut events);
+    events
+}
+
+impl Event<'_> {
+    /// An event that names no GPU may be any GPU's.
+    fn may_be_on(&self, message: &Message) -> bool {
+        self.switch == message.switch && (self.gpu.is_none() || self.gpu == message.gpu)
+    }
+}
+
+fn has(events: &[Event], rule: &str, message: &Message) -> bool {
+    events.iter().any(|event| event.rule == rule && event.may_be_on(message))
+}
+
+fn add<'a>(events: &mut Vec<Event<'a>>, mut new: Event<'a>) {
+    if events.len() >= MOST_EVENTS {
+        new = Event { rule: "report.mangled".into(), gpu: None, switch: None, ..new };
+    }
+    let is_same = |old: &&mut Event| old.rule == new.rule && old.gpu == new.gpu && old.switch == new.switch;
+    match events.iter_mut().find(is_same) {
+        Some(old) => old.count += 1,
+        None => events.push(new),
+    }
+}
+
+/// Once a card has failed, every call into the driver logs a line that names no card. Those lines must
+/// not make one card's fault look like the whole machine's.
+fn drop_symptoms(events: &mut Vec<Event>) {
+    let on_cards = events.iter().filter(|event| event.gpu.is_some());
+    let worst = on_cards.map(|event| default_verdict(&event.rule)).max().unwrap_or(Verdict::Ok);
+    events.retain(|event| {
+        let is_symptom = event.gpu.is_none() && ["recovery.reset", "gpu.lost"].contains(&&*event.rule);
+        !(is_symptom && default_verdict(&event.rule) <= worst)
+    });
+}

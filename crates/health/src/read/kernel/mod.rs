@@ -1,0 +1,90 @@
+//! The kernel log, from dmesg, /dev/kmsg, syslog or the journal.
+//!
+//! This is the only grammar of the GPU drivers' messages. `check` judges a log with it, and an agent
+//! chooses the lines that it keeps with [`is_from_gpu_driver`] and [`Topic`].
+
+mod amd;
+mod boots;
+mod events;
+mod message;
+mod nvidia;
+mod record;
+mod xid;
+
+pub use message::{Topic, is_from_gpu_driver};
+
+use super::default_verdict;
+use crate::{Card, Case, PciAddress, Phase};
+use events::{Answers, Event};
+use message::{Meaning, Message};
+use record::Record;
+
+/// A mail program wraps a line at any space. These are the breaks that would hide an error.
+const WRAPPED: [&str; 6] = ["NVRM:\n", "Xid\n", "):\n", "fallen\n", "fallen off\n", "off the\n"];
+
+pub(super) fn read(text: &str, case: &mut Case) -> bool {
+    let text = unwrapped(text);
+    let records = Vec::from_iter(text.lines().map(Record::parse));
+    if !records.iter().any(|record| record.is_kernel) {
+        return false;
+    }
+    let boots = boots::split(&records);
+    let boot_id = records.iter().rev().find_map(|record| record.boot_id.clone());
+    case.boot = case.boot.take().or(boot_id);
+    case.phases.insert(Phase::Hardware);
+
+    let tools = Answers::of(case);
+    let current = messages(boots.current);
+    name_cards(&current, case);
+    let standing = events::standing(&current, &tools);
+    for event in &standing {
+        let card = event.gpu.and_then(|pci| case.card(examined_at(pci)));
+        for _ in 0..event.count {
+            case.note(&event.rule, card, event.line);
+        }
+    }
+
+    let earlier = boots.earlier.into_iter().flat_map(|boot| events::standing(&messages(boot), &tools));
+    // A bug report has the last boot twice, once among the earlier ones.
+    let is_new = |old: &Event| !standing.iter().any(|event| event.rule == old.rule && event.gpu == old.gpu);
+    if let Some(worst) = earlier.filter(is_new).max_by_key(|event| default_verdict(&event.rule)) {
+        case.note("kernel.earlier_boot", None, worst.line);
+    }
+    true
+}
+
+fn unwrapped(text: &str) -> String {
+    let mut text = text.replace(" \n", "\n");
+    for wrapped in WRAPPED {
+        text = text.replace(wrapped, &wrapped.replace('\n', " "));
+    }
+    text
+}
+
+fn messages<'a>(boot: Vec<&'a Record>) -> Vec<(Message, &'a str)> {
+    let parse = |record: &'a Record| Some((Message::parse(record)?, &*record.text));
+    boot.into_iter().filter_map(parse).collect()
+}
+
+fn examined_at(pci: PciAddress) -> Card {
+    Card { pci: Some(pci), is_examined: true, ..Card::default() }
+}
+
+/// Before a card's first Xid the driver logs its UUID, and on the next line its serial.
+fn name_cards(messages: &[(Message, &str)], case: &mut Case) {
+    let mut last_named = None;
+    for (message, _) in messages {
+        match (&message.meaning, message.gpu) {
+            (Meaning::Uuid(uuid), Some(pci)) => {
+                last_named =
+                    case.card(Card { uuid: Some(uuid.clone()), is_listed: true, ..examined_at(pci) });
+            }
+            (Meaning::Serial(serial), _) => {
+                if let Some(card) = last_named.take().map(|at| &mut case.cards[at]) {
+                    card.serial = card.serial.take().or(serial.clone());
+                }
+            }
+            _ => {}
+        }
+    }
+}

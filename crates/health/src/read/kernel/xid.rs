@@ -1,0 +1,147 @@
+//! NVIDIA's numbered errors: a GPU's Xids and an NVSwitch's SXids.
+
+use super::message::{Meaning, Message};
+use crate::read::{default_verdict, fields};
+use crate::{PciAddress, Verdict};
+
+/// Each of these stands for many errors, and its line says whether this one is fatal.
+const NVLINK_XIDS: [u32; 8] = [74, 144, 145, 146, 147, 148, 149, 150];
+const RECOVERY_ACTION_CHANGED: u32 = 154;
+/// The driver's latest word on what a GPU needs takes the place of these.
+#[rustfmt::skip]
+const SETTLED_BY_RECOVERY: &[&str] = &[
+    "recovery.reset", "recovery.reboot", "recovery.drain", "recovery.imex", "xid.154", "xid.caused", "xid.nvlink",
+    "xid.74", "xid.144", "xid.145", "xid.146", "xid.147", "xid.148", "xid.149", "xid.150",
+];
+/// The kernel keeps this many bytes of a process's name.
+const LONGEST_PROCESS_NAME: usize = 15;
+
+/// The driver calls these non-fatal, and Fabric Manager's guide says that they stall a GPU's traffic.
+const STALLING_SXIDS: [u32; 2] = [11004, 12028];
+const THERMAL_EVENT_END: u32 = 10005;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Severity {
+    Fatal,
+    /// Non-fatal, or correctable.
+    Mild,
+    Unstated,
+}
+
+impl Severity {
+    fn of(text: &str) -> Self {
+        let text = text.to_lowercase().replace("non-fatal", "nonfatal");
+        let says =
+            |wanted: &str| text.split(|letter: char| !letter.is_alphabetic()).any(|word| word == wanted);
+        if says("fatal") {
+            Self::Fatal
+        } else if says("nonfatal") || says("correctable") {
+            Self::Mild
+        } else {
+            Self::Unstated
+        }
+    }
+}
+
+/// `NVRM: Xid (PCI:0000:3b:00): 79, text` or `SXid (PCI:0000:84:00.0): 12020, text`.
+pub fn parse(line: &str) -> Option<Message> {
+    let start = line.find("NVRM: Xid").or_else(|| line.find("SXid ("))?;
+    let message = &line[start..];
+    let Some((pci, number, text)) = fields_of(message) else {
+        return Some(Message { gpu: None, switch: None, meaning: Meaning::error("report.mangled") });
+    };
+    Some(if message.starts_with("SXid") {
+        Message { gpu: None, switch: Some(pci), meaning: switch_error(number, text) }
+    } else {
+        Message { gpu: Some(pci), switch: None, meaning: gpu_error(number, without_process(text)) }
+    })
+}
+
+fn fields_of(message: &str) -> Option<(PciAddress, u32, &str)> {
+    let (device, rest) = message.split_once("): ")?;
+    let (number, text) = rest.split_once(',')?;
+    Some((PciAddress::find(device)?, number.parse().ok()?, text.trim()))
+}
+
+/// A job chooses its own name, which must not be read as the driver's words.
+fn without_process(text: &str) -> &str {
+    let Some((_, named)) = text.split_once(", name=") else { return text };
+    let commas = named.match_indices(',').take_while(|(at, _)| *at <= LONGEST_PROCESS_NAME);
+    commas.last().map_or(named, |(at, _)| &named[at..])
+}
+
+fn gpu_error(number: u32, text: &str) -> Meaning {
+    if number == RECOVERY_ACTION_CHANGED {
+        return recovery_action(text);
+    }
+    let rule = format!("xid.{number}");
+    let severity = Severity::of(text);
+    if NVLINK_XIDS.contains(&number) {
+        return match severity {
+            Severity::Fatal => Meaning::Error(rule),
+            Severity::Mild => Meaning::error("xid.nonfatal"),
+            Severity::Unstated => Meaning::error("xid.nvlink"),
+        };
+    }
+    if default_verdict(&rule) > Verdict::Inconclusive {
+        Meaning::Error(rule)
+    } else if let Some((_, cause)) = text.split_once("caused by previous Xid") {
+        consequence_of(cause)
+    } else if severity == Severity::Fatal {
+        Meaning::error("xid.fatal")
+    } else if text.contains("RST: Yes") {
+        // A contained memory error says whether it needs a reset, or a drain and a reset.
+        Meaning::error("recovery.reset")
+    } else {
+        Meaning::Error(rule)
+    }
+}
+
+/// The clean-up after an error may be all that is left of it in the log. It is judged as its cause where
+/// the number alone shows a fault.
+fn consequence_of(cause: &str) -> Meaning {
+    let digits = cause.trim_start().split(|letter: char| !letter.is_ascii_digit()).next();
+    let number = digits.and_then(|digits| digits.parse::<u32>().ok());
+    let rule = number.filter(|number| !NVLINK_XIDS.contains(number)).map(|number| format!("xid.{number}"));
+    match rule {
+        Some(rule) if default_verdict(&rule) > Verdict::Inconclusive => Meaning::Repeat(rule),
+        _ => Meaning::error("xid.caused"),
+    }
+}
+
+/// `GPU recovery action changed from 0x0 (None) to 0x1 (GPU Reset Required)`.
+fn recovery_action(text: &str) -> Meaning {
+    let action = text.rsplit_once(" to ").and_then(|(_, to)| to.split_once('(')?.1.split_once(')'));
+    match action.and_then(|(action, _)| fields::recovery(action).ok()) {
+        Some(rule) => Meaning::Update { replaces: SETTLED_BY_RECOVERY, rule },
+        None => Meaning::error("xid.154"),
+    }
+}
+
+/// An error's own line is followed by `Severity 1 Engine instance …` and `Data {…}`.
+fn switch_error(number: u32, text: &str) -> Meaning {
+    if number == THERMAL_EVENT_END {
+        Meaning::Update { replaces: &["sxid.10004"], rule: None }
+    } else if text.starts_with("Data {") {
+        Meaning::Routine
+    } else if let Some(level) = text.strip_prefix("Severity ") {
+        let severity = if level.starts_with('0') { Severity::Mild } else { Severity::Fatal };
+        Meaning::Repeat(switch_rule(number, severity))
+    } else {
+        let (first_field, _) = text.split_once(',').unwrap_or((text, ""));
+        Meaning::Error(switch_rule(number, Severity::of(first_field)))
+    }
+}
+
+fn switch_rule(number: u32, severity: Severity) -> String {
+    let rule = format!("sxid.{number}");
+    let verdict = default_verdict(&rule);
+    let is_listed = crate::rules::find(&rule).is_some_and(|found| found.ids != "sxid.*");
+    // Those that call for a reset do so only where they were fatal.
+    let depends_on_line = !is_listed || verdict == Verdict::Reset && !STALLING_SXIDS.contains(&number);
+    match severity {
+        Severity::Fatal if verdict < Verdict::Reset => "sxid.fatal".into(),
+        Severity::Mild if depends_on_line => "sxid.nonfatal".into(),
+        _ => rule,
+    }
+}

@@ -1,0 +1,265 @@
+//! The kernel log. The lines follow the formats in the drivers' source.
+
+use wattchdog_health::read::kernel::is_from_gpu_driver;
+use wattchdog_health::{Judge, rules};
+
+use crate::{case, uuid, verdicts, with, xml};
+
+/// As dmesg prints them, all in one second.
+fn dmesg(messages: &[&str]) -> String {
+    messages.iter().map(|message| format!("[  812.500000] {message}\n")).collect()
+}
+
+fn verdict(messages: &[&str]) -> String {
+    Judge::default().weigh(&case(&[&dmesg(messages)])).verdict.to_string()
+}
+
+fn rules_of(text: &str) -> Vec<String> {
+    Judge::default().weigh(&case(&[text])).findings.into_iter().map(|finding| finding.rule).collect()
+}
+
+/// On the second card of `xml`.
+fn xid(number: u32, text: &str) -> String {
+    format!("NVRM: Xid (PCI:0000:11:00): {number}, {text}")
+}
+
+fn sxid(number: u32, text: &str) -> String {
+    format!("nvidia-nvswitch1: SXid (PCI:0000:84:00.0): {number}, {text}")
+}
+
+fn amdgpu(text: &str) -> String {
+    format!("amdgpu 0000:26:00.0: amdgpu: {text}")
+}
+
+fn recovery(action: &str) -> String {
+    xid(154, &format!("GPU recovery action changed from 0x1 (GPU Reset Required) to 0x0 ({action})"))
+}
+
+#[test]
+fn each_xid_has_the_class_that_nvidia_gives_it() {
+    let ignored = [37, 38, 43, 44, 63, 66, 67, 92, 93, 106, 107, 121, 137, 141, 152, 153, 160];
+    let engines = [39..=41, 68..=72, 75..=77, 82..=86, 88..=89, 96..=105, 126..=135].into_iter().flatten();
+    let restart_job = engines.chain([8, 11, 13, 25, 31, 32, 60, 80, 94, 139]);
+    let reset = [46, 48, 62, 64, 95, 109, 110, 119, 120, 136, 140, 143, 155, 156, 158, 167, 169, 173, 175];
+    let classes: [(Vec<u32>, &str); 4] = [
+        (restart_job.chain(ignored).collect(), "ok"),
+        (reset.into(), "reset"),
+        (vec![54, 78], "config"),
+        (vec![1, 61, 142, 157, 159, 161, 177], "inconclusive"),
+    ];
+    for (numbers, expected) in classes {
+        for number in numbers {
+            assert_eq!(verdict(&[&xid(number, "pid=1, name=python, Ch 00000008")]), expected, "{number}");
+        }
+    }
+}
+
+#[test]
+fn no_id_has_two_rules() {
+    let ids = rules::all().flat_map(|rule| {
+        let (family, names) = rule.ids.split_once('.').unwrap();
+        names.split(',').map(move |name| (family, name))
+    });
+    let mut seen = std::collections::BTreeSet::new();
+    for id in ids {
+        assert!(seen.insert(id), "{id:?}");
+    }
+}
+
+#[test]
+fn an_xid_is_as_bad_as_its_line_says() {
+    for (number, text, expected) in [
+        (149, "NETIR_LINK_EVT Fatal XC0 i0 Link 03 (0x025001c6)", "reset"),
+        (145, "pid=7, name=python3, RLW_RXPIPE Nonfatal XC0 i0 Link 03 (0x00000006)", "ok"),
+        (74, "pid=7, name=a, NVLink: fatal error detected on link 0(0x0, 0x0)", "reset"),
+        (999, "Fatal, of a later driver", "reset"),
+        (94, "pid=7, name=python3, Contained: SM (0x1). RST: No, D-RST: Yes", "reset"),
+        (93, "Non-fatal violation of the wear limit", "ok"),
+        (31, "pid=7, name=a, Fatal, Ch 00000008", "ok"),
+        (149, "pid=7, name=nonfatal, NETIR_LINK_EVT", "inconclusive"),
+    ] {
+        assert_eq!(verdict(&[&xid(number, text)]), expected, "{text}");
+    }
+}
+
+#[test]
+fn an_xid_that_names_its_cause_is_never_ok() {
+    let caused =
+        |cause: u32| xid(45, &format!("pid=7, name=python3, Ch 00000001 caused by previous Xid {cause}"));
+    assert_eq!(
+        [95, 79, 149, 31].map(|cause| verdict(&[&caused(cause)])),
+        ["reset", "lost", "inconclusive", "inconclusive"]
+    );
+    assert_eq!(verdict(&[&xid(149, "NETIR_LINK_EVT Fatal"), &caused(149), &recovery("None")]), "ok");
+}
+
+#[test]
+fn an_sxid_is_judged_by_its_number_and_its_line_and_not_by_the_lines_that_follow() {
+    for (number, text, level, expected) in [
+        (20034, "Fatal, Link 12 LTSSM Fault Up", 1, "reset"),
+        (11013, "Fatal, Link 12 ingress header DBE", 1, "reset"),
+        (11012, "Fatal, Link 12 ingress header ECC", 1, "reset"),
+        (23017, "Fatal, Link 02 ingress credit parity error", 1, "reboot"),
+        (12028, "Non-fatal, Link 40 egress non-posted PRIV error (First)", 0, "reset"),
+        (20034, "Non-fatal, Link 12 LTSSM Fault Up", 0, "ok"),
+        (10001, "Non-fatal, PRI WRITE SYS error, instance=0, chiplet=0", 0, "ok"),
+        (20031, "Correctable, Link 12 RX CRC counter", 0, "ok"),
+        (19084, "Non-fatal, Link 12 AN1 Heartbeat Timeout Error", 0, "inconclusive"),
+        (27005, "Module 3 faulty", 0, "inconclusive"),
+    ] {
+        let severity = sxid(number, &format!("Severity {level} Engine instance 12 Sub-engine instance 00"));
+        let data = sxid(number, "Data {0x00000000, 0x00000001}");
+        assert_eq!(verdict(&[&sxid(number, text), &severity, &data]), expected, "{number} {text}");
+    }
+    let alone = |level| verdict(&[&sxid(11013, &format!("Severity {level} Engine instance 12"))]);
+    assert_eq!([alone(0), alone(1)], ["ok", "reset"]);
+    let hot = sxid(10004, "NVSWITCH Temperature 102C | TSENSE WARN Threshold 102C");
+    assert_eq!(
+        [verdict(&[&hot]), verdict(&[&hot, &sxid(10005, "Thermal slowdown Disengaged")])],
+        ["inconclusive", "ok"]
+    );
+}
+
+#[test]
+fn an_error_of_the_drivers_that_has_no_rule_is_never_ok() {
+    for message in [
+        "NVRM: knvlinkDiscoverPostRxDetLinks_GH100: Getting peer0's postRxDetLinkMask failed!",
+        "NVRM: GPU3 nvAssertFailedNoLog: Assertion failed: 0 @ kernel_gsp.c:1476",
+        "NVRM nvAssertFailedNoLog: Assertion failed: status == NV_ERR_GPU_IS_LOST @ rs_client.c:1",
+        "NVRM: Going over RM unhandled interrupt threshold for irq 90",
+        "nvidia-modeset: ERROR: GPU:0: Idling display engine timed out",
+        "[drm:psp_hw_start [amdgpu]] *ERROR* PSP create ring failed!",
+        &amdgpu("Failed to send message 0x26, response 0x0"),
+    ] {
+        assert_eq!(rules_of(&dmesg(&[message])), ["kernel.unknown"], "{message}");
+    }
+    let at_level = |level: u8| verdicts(&format!("{level},7,9,-;{}", amdgpu("SMU: I'm not done")));
+    assert_eq!([at_level(3), at_level(6)], ["inconclusive:", "ok:"]);
+}
+
+#[test]
+fn what_healthy_machines_log_is_no_finding() {
+    let log = dmesg(&[
+        "nvidia: module verification failed: signature and/or required key missing - tainting kernel",
+        "nvidia-nvlink: Nvlink Core is being initialized, major device number 235",
+        "NVRM: loading NVIDIA UNIX Open Kernel Module for x86_64  580.95.05",
+        "nvidia-nvswitch0: using MSI",
+        "NVRM: Persistence mode is deprecated and will be removed in a future release.",
+        "NVRM: gpuClearFbhubPoisonIntrForBug2924523_GA100: FBHUB Interrupt detected. Clearing it.",
+        "NVRM: kbifInitLtr_GB202: LTR is disabled in the hierarchy",
+        "NVRM: nvCheckOkFailedNoLog: Check failed: Out of memory [NV_ERR_NO_MEMORY] (0x00000051) returned from f",
+        "nvidia-peermem nv_get_p2p_free_callback:127 ERROR detected invalid context",
+        &amdgpu("MEM ECC is active."),
+        &amdgpu("RAS: optional ras ta ucode is not available"),
+        "amdgpu 0000:26:00.0: Direct firmware load for amdgpu/vega20_ta.bin failed with error -2",
+        &amdgpu("socket: 0, die: 1, 0 uncorrectable hardware errors detected in total in umc block"),
+    ]);
+    assert_eq!(rules_of(&log), [""; 0]);
+}
+
+#[test]
+fn no_other_line_is_taken_for_a_drivers() {
+    for line in [
+        "6,1,0,-;Command line: root=/dev/sda amdgpu.noretry=1 modprobe.blacklist=amdgpu token=secret",
+        "4,9,0,-; amdgpu_device_init+0x12/0x80 [amdgpu]",
+        "the NVRM lines are below",
+    ] {
+        assert!(!is_from_gpu_driver(line), "{line}");
+    }
+}
+
+#[test]
+fn a_gpu_that_did_not_start_is_lost_unless_it_answers_now() {
+    let log = dmesg(&["NVRM: GPU 0000:11:00.0: RmInitAdapter failed! (0x62:0x65:1792)"]);
+    assert_eq!(verdicts(&log), "lost:");
+    assert_eq!(with(&Judge::default(), &[&xml(&[""]), &log]), "lost: ok");
+    assert_eq!(with(&Judge::default(), &[&xml(&["", ""]), &log]), "inconclusive: ok inconclusive");
+    let named_only = format!("uuid, pci.bus_id, name\n{}, 00000000:11:00.0, NVIDIA H100\n", uuid(1));
+    assert_eq!(with(&Judge::default(), &[&named_only, &log]), "lost: lost");
+}
+
+#[test]
+fn a_call_that_returns_reset_required_is_a_reset_and_yields_to_the_card_that_is_named() {
+    let call =
+        "NVRM: nvAssertOkFailedNoLog: Assertion failed: Reset required [NV_ERR_RESET_REQUIRED] (0x00000062)";
+    assert_eq!(verdict(&[call]), "reset");
+    assert_eq!(verdict(&[call, &xid(13, "pid=1")]), "reset");
+    assert_eq!(rules_of(&dmesg(&[&xid(119, "pid=1"), call])), ["xid.119"]);
+    assert_eq!(verdict(&[call, &recovery("None")]), "ok");
+    let other = recovery("None").replace(":11:", ":10:");
+    assert_eq!(verdict(&[&recovery("GPU Reset Required"), &other]), "reset");
+}
+
+#[test]
+fn a_clients_library_is_harmless_where_the_hosts_tool_works() {
+    let log = dmesg(&[
+        "NVRM: API mismatch: the client 'python' (pid 4242)",
+        "NVRM: has the version 535.54.03, but this kernel module has",
+        "NVRM: the version 580.95.05.  Please make sure that this",
+        "NVRM: kernel module and all NVIDIA driver components",
+        "NVRM: have the same version.",
+    ]);
+    assert_eq!(rules_of(&log), ["driver.mismatch"]);
+    assert_eq!(with(&Judge::default(), &[&log, &xml(&[""])]), "ok: ok");
+}
+
+#[test]
+fn amds_messages_have_their_classes() {
+    let begin = "GPU reset begin!";
+    let logs: [(&[&str], &str); 13] = [
+        (&["{1}uncorrectable hardware error(ERREVENT_ATHUB_INTERRUPT) detected!"], "reset"),
+        (&["socket: 0, die: 1, 10 new uncorrectable hardware errors detected in umc block"], "reset"),
+        (&["{2}socket: 0, die: 1, 3 new correctable hardware errors detected in umc block"], "ok"),
+        (&["{1}[Hardware Error]: aca entry[00].STATUS=0x98000800003e0000"], "ok"),
+        (&["{1}[Hardware Error]: aca entry[00].STATUS=0xba000800003e0000"], "inconclusive"),
+        (&["Fatal error during GPU init"], "lost"),
+        (&["device lost from bus!"], "lost"),
+        (&["Saved bad pages 130 reaches threshold value 128"], "reset"),
+        (&["[gfxhub0] retry page fault (src_id:0 ring:0 vmid:3)", "\t WALKER_ERROR: 0x0"], "ok"),
+        (&["ring sdma0 timeout, signaled seq=1, emitted seq=3"], "inconclusive"),
+        (&[begin], "inconclusive"),
+        (&[begin, "GPU reset(1) succeeded!"], "ok"),
+        (&[begin, "GPU reset(1) failed"], "reboot"),
+    ];
+    for (texts, expected) in logs {
+        let lines = Vec::from_iter(texts.iter().map(|text| amdgpu(text)));
+        assert_eq!(verdict(&Vec::from_iter(lines.iter().map(String::as_str))), expected, "{texts:?}");
+    }
+}
+
+fn syslog(day: u8, uptime: f64, message: &str) -> String {
+    format!("Feb {day:2} 10:00:00 node kernel: [{uptime:12.6}] {message}\n")
+}
+
+#[test]
+fn a_reboot_is_known_by_its_uptime_falling_and_the_worst_before_it_is_shown() {
+    let boot =
+        |day, number| syslog(day, 4.0, "NVRM: loading NVIDIA UNIX") + &syslog(day, 7000.0, &xid(number, "x"));
+    let log = [boot(1, 13), boot(2, 79), boot(3, 62), "Feb  4 10:00:00 node cron: ran\n".into(), boot(4, 31)]
+        .concat();
+    let judgement = Judge::default().weigh(&case(&[&log]));
+    assert_eq!(judgement.verdict.to_string(), "ok");
+    let earlier = judgement.findings.iter().find(|finding| finding.rule == "kernel.earlier_boot").unwrap();
+    assert!(earlier.evidence.contains("): 79,"), "{}", earlier.evidence);
+}
+
+#[test]
+fn an_uptime_that_falls_for_another_reason_hides_no_error() {
+    let lost = xid(79, "GPU has fallen off the bus.");
+    let loading = "NVRM: loading NVIDIA UNIX";
+    let rotated = format!("kern.log:{}kern.log.1:{}", syslog(9, 7000.0, &lost), syslog(2, 4.0, loading));
+    for log in [
+        format!("[ 7000.500000] {lost}\n[ 7000.400000] {loading}\n"),
+        format!("[ 7000.500000] {lost}\nAnd this is from when it started:\n[    4.000000] {loading}\n"),
+        syslog(9, 7000.0, &lost) + &syslog(9, 4.0, loading).replace("10:00", "08:03"),
+        rotated,
+    ] {
+        assert_eq!(verdicts(&log), "lost:", "{log}");
+    }
+}
+
+#[test]
+fn colours_hide_no_error() {
+    let coloured = xid(48, "pid=1").replace("Xid", "\x1b[01;31m\x1b[KXid\x1b[m\x1b[K");
+    assert_eq!(verdict(&[&coloured]), "reset");
+}
