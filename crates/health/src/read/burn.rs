@@ -99,12 +99,13 @@ fn judge(lines: &[&str], case: &mut Case) {
     if (tested.is_some() || !workers.is_empty()) && tested != Some(results) {
         case.note("report.cut", None, "gpu-burn's output lacks some of its results");
     }
-    let has_progress = lines.iter().any(|line| line.contains(PROGRESS));
+    // A run that ends before its first result calls every GPU OK. A paste of the results alone cannot show that.
+    let shows_work = lines.iter().any(|line| line.contains(PROGRESS) || line.contains("Initialized device "));
     let cards = cards(&workers, case);
     for (number, worker) in workers.iter().enumerate() {
         let card = cards.get(number).copied();
         let idle = format!("GPU {number} computed nothing");
-        let stopped = worker.died.or((has_progress && !worker.has_computed).then_some(&idle));
+        let stopped = worker.died.or((shows_work && !worker.has_computed).then_some(&idle));
         match (worker.wrong, stopped) {
             (Some(line), _) => case.note("burn.faulty", card, line),
             (None, Some(line)) => case.note("burn.not_run", card, line),

@@ -18,6 +18,8 @@ const SETUP_ERRORS: [&str; 4] = [
     "system not yet initialized",
     "unsupported display driver",
 ];
+/// More than any launcher puts before a line. It bounds the time that other text takes.
+const MOST_LABEL_WORDS: usize = 16;
 /// How far the ratio of the two bandwidths may be from all-reduce's, since both are rounded.
 const RATIO_SLACK: f64 = 0.03;
 
@@ -46,7 +48,7 @@ pub fn read(text: &str, case: &mut Case) -> bool {
 /// shows how many words that takes.
 fn without_labels<'a>(run: &[&'a str]) -> Vec<&'a str> {
     let label = run.iter().find_map(|line| line.split_once(HEAD).or(line.split_once(FOOTER)));
-    let words = label.map_or(0, |(label, _)| label.split_whitespace().count());
+    let words = label.map_or(0, |(label, _)| label.split_whitespace().count().min(MOST_LABEL_WORDS));
     let strip = |line: &&'a str| {
         let mut rest = line.trim();
         for _ in 0..words {

@@ -56,7 +56,7 @@ pub const RULES: &[Rule] = &[
     rule("sxid.10003,10006,10007,10008,10009", Hardware, Reboot, "An NVSwitch shut down, or did not start", POWER_CYCLE),
     rule("sxid.11004,12028", Hardware, Reset, "An NVSwitch error that stalls traffic", RESET_FABRIC),
     rule("sxid.20034", Hardware, Reset, "A link of an NVSwitch went down", RESET_FABRIC),
-    rule("sxid.26001,26002,26003,26006,26007,26008", Hardware, Reset, "An NVSwitch's firmware stopped", RESET_FABRIC),
+    rule("sxid.26001,26002,26006,26007,26008", Hardware, Reset, "An NVSwitch's firmware stopped", RESET_FABRIC),
     rule("sxid.fatal", Hardware, Reset, "An NVSwitch error that the driver calls fatal", RESET_FABRIC),
     rule("sxid.19084,20012,22012", Hardware, Inconclusive, "An NVSwitch lost a link, by a bad connection or an abrupt shutdown", FABRIC),
     rule("sxid.10004", Hardware, Inconclusive, "An NVSwitch is too hot, and has slowed its links", HOST),

@@ -153,3 +153,11 @@ fn a_table_passes_only_if_it_is_whole_and_some_test_ran() {
     assert_eq!(verdicts(&table("Hardware", &[("GPU Memory", "Skip - All")])), "inconclusive:");
     assert_eq!(verdicts(&(table("Hardware", &[("GPU Memory", "Fail - All")]) + &passed)), "inconclusive:");
 }
+
+#[test]
+fn the_rows_that_failed_are_judged_without_the_rest_of_their_table() {
+    let hot = "GPU 0 Thermal violations totaling 13.3 seconds started at 9.7 seconds into the test for GPU 0";
+    let whole = table("Hardware", &[("GPU Memory", "Fail - GPU: 0"), ("Warning", hot)]);
+    assert_eq!(verdicts(&whole[whole.find("| GPU Memory").unwrap()..]), "config: config");
+    assert_eq!(verdicts("| GPU Memory | Pass - All |\n+---+---+\n"), "inconclusive:");
+}

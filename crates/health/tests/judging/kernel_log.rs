@@ -113,6 +113,7 @@ fn an_sxid_is_judged_by_its_number_and_its_line_and_not_by_the_lines_that_follow
     }
     let alone = |level| verdict(&[&sxid(11013, &format!("Severity {level} Engine instance 12"))]);
     assert_eq!([alone(0), alone(1)], ["ok", "reset"]);
+    assert_eq!(verdict(&[&sxid(12028, "Data {0x000001c0, 0x00bd5c8a}")]), "reset");
     let hot = sxid(10004, "NVSWITCH Temperature 102C | TSENSE WARN Threshold 102C");
     assert_eq!(
         [verdict(&[&hot]), verdict(&[&hot, &sxid(10005, "Thermal slowdown Disengaged")])],
@@ -129,6 +130,7 @@ fn an_error_of_the_drivers_that_has_no_rule_is_never_ok() {
         "NVRM: Going over RM unhandled interrupt threshold for irq 90",
         "nvidia-modeset: ERROR: GPU:0: Idling display engine timed out",
         "[drm:psp_hw_start [amdgpu]] *ERROR* PSP create ring failed!",
+        &amdgpu("trn=2 ACK should not assert! wait again !"),
         &amdgpu("Failed to send message 0x26, response 0x0"),
     ] {
         assert_eq!(rules_of(&dmesg(&[message])), ["kernel.unknown"], "{message}");
@@ -146,6 +148,9 @@ fn what_healthy_machines_log_is_no_finding() {
         "nvidia-nvswitch0: using MSI",
         "NVRM: Persistence mode is deprecated and will be removed in a future release.",
         "NVRM: gpuClearFbhubPoisonIntrForBug2924523_GA100: FBHUB Interrupt detected. Clearing it.",
+        "NVRM: GPU0 kbifCacheVFInfo_GB100: Unable to read NV_PF0_INITIAL_AND_TOTAL_VFS",
+        "NVRM: --- last print repeated 4 times ---",
+        &amdgpu(" for process GPU reset begin pid 7 thread a pid 7)"),
         "NVRM: kbifInitLtr_GB202: LTR is disabled in the hierarchy",
         "NVRM: nvCheckOkFailedNoLog: Check failed: Out of memory [NV_ERR_NO_MEMORY] (0x00000051) returned from f",
         "nvidia-peermem nv_get_p2p_free_callback:127 ERROR detected invalid context",
@@ -185,6 +190,9 @@ fn a_call_that_returns_reset_required_is_a_reset_and_yields_to_the_card_that_is_
     assert_eq!(verdict(&[call]), "reset");
     assert_eq!(verdict(&[call, &xid(13, "pid=1")]), "reset");
     assert_eq!(rules_of(&dmesg(&[&xid(119, "pid=1"), call])), ["xid.119"]);
+    let reboot = "NVRM: uvm encountered global fatal error 0x60, requiring os reboot to recover.";
+    assert_eq!(verdict(&[reboot]), "reboot");
+    assert_eq!(rules_of(&dmesg(&[&xid(79, "gone"), reboot])), ["xid.79"]);
     assert_eq!(verdict(&[call, &recovery("None")]), "ok");
     let other = recovery("None").replace(":11:", ":10:");
     assert_eq!(verdict(&[&recovery("GPU Reset Required"), &other]), "reset");
@@ -252,10 +260,17 @@ fn an_uptime_that_falls_for_another_reason_hides_no_error() {
         format!("[ 7000.500000] {lost}\n[ 7000.400000] {loading}\n"),
         format!("[ 7000.500000] {lost}\nAnd this is from when it started:\n[    4.000000] {loading}\n"),
         syslog(9, 7000.0, &lost) + &syslog(9, 4.0, loading).replace("10:00", "08:03"),
+        format!("4,8,7000000000,-;{lost}\n4,9,4000000,-;{loading}\n"),
         rotated,
     ] {
         assert_eq!(verdicts(&log), "lost:", "{log}");
     }
+}
+
+#[test]
+fn an_xid_counts_though_its_address_was_blanked() {
+    assert_eq!(verdict(&["NVRM: Xid (PCI:...): 79, GPU has fallen off the bus."]), "lost");
+    assert_eq!(verdict(&["SXid (): 23001,[7]: segfault at 0"]), "inconclusive");
 }
 
 #[test]

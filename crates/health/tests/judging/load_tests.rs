@@ -112,6 +112,8 @@ fn gpu_burn_passes_only_the_cards_that_computed_right_values() {
     assert_eq!(verdicts(&burn("A40", 9100, "0  (DIED!)", "OK")), "inconclusive: ok inconclusive");
     assert_eq!(verdicts(&burn("A40", 0, "0 ", "OK")), "inconclusive: ok inconclusive");
     assert!(verdicts(&good[..good.find("Killing").unwrap()]).starts_with("inconclusive"));
+    let too_short = "Initialized device 0 with 7866 MB of memory\ndone\n\nTested 1 GPUs:\n\tGPU 0: OK\n";
+    assert_eq!(verdicts(too_short), "inconclusive:");
     let stopped = burn("A40", 9100, "1742  (WARNING!)", "FAULTY");
     assert_eq!(verdicts(&stopped[..stopped.find("Killing").unwrap()]), "config: ok config");
 }

@@ -23,7 +23,8 @@ struct Entry {
 pub fn read(text: &str, case: &mut Case) -> bool {
     let mut lines = text.lines().map(str::trim).filter(|line| !line.is_empty()).peekable();
     let mut found = false;
-    while let Some(first) = lines.find(|line| is_header(line) || category(line).is_some()) {
+    while let Some(first) = lines.find(|line| is_header(line) || category(line).is_some() || is_result(line))
+    {
         let mut rows = vec![first];
         while let Some(row) = lines.next_if(|line| line.starts_with(['|', '+']) && !is_header(line)) {
             rows.push(row);
@@ -44,6 +45,12 @@ pub fn read(text: &str, case: &mut Case) -> bool {
 
 fn is_header(line: &str) -> bool {
     line.starts_with('|') && squash(line) == "diagnosticresult"
+}
+
+/// A row that no other table would have. People often paste only the rows that failed.
+fn is_result(line: &str) -> bool {
+    line.starts_with('|')
+        && ["| Pass - ", "| Fail - ", "| Warning: GPU"].iter().any(|cell| line.contains(cell))
 }
 
 fn is_border(line: &str) -> bool {

@@ -30,6 +30,9 @@ const ERRORS: [(&str, &str); 19] = [
 const INIT_FAILURES: [&str; 3] =
     ["Fatal error during GPU init", "amdgpu: probe of ", "probe with driver amdgpu failed"];
 
+/// These lines name the job that faulted. A job chooses its own name, so nothing else in them is read.
+const PROCESS_LINES: [&str; 3] = [":  for process ", ":  in process ", ":  Process "];
+
 /// Lines that read like errors, and that healthy machines log.
 const ROUTINE: &[&str] = &[
     // Optional firmware. The lack of any other ends in a failure to start.
@@ -39,9 +42,11 @@ const ROUTINE: &[&str] = &[
     "ucode is not available",
     // A card in a server or a virtual machine has no option ROM, and the driver looks elsewhere.
     "Invalid PCI ROM",
+    // A program asked for more memory than there is, or gave a bad address.
+    "Failed to get user pages",
+    "exceeds resident system memory limit",
+    "Not enough memory for command submission",
     // The details of a page fault.
-    "for process ",
-    " in process ",
     "in page starting at",
     "PROTECTION_FAULT_",
     "Faulty UTCL2 client",
@@ -75,7 +80,9 @@ pub fn parse(record: &Record) -> Option<Message> {
 }
 
 fn meaning(text: &str, record: &Record) -> Meaning {
-    if has_any(text, &INIT_FAILURES) {
+    if has_any(text, &PROCESS_LINES) {
+        Meaning::Routine
+    } else if has_any(text, &INIT_FAILURES) {
         Meaning::InitFailed
     } else if text.contains("GPU reset(") && text.contains("succeeded") {
         Meaning::Update { replaces: &["amdgpu.resetting"], rule: None }

@@ -48,6 +48,10 @@ fn announces_boot(record: &Record) -> bool {
 }
 
 fn uptime_falls(last: &Record, next: &Record) -> bool {
+    // A virtual machine's clock can jump back.
+    if last.sequence.is_some() && next.sequence > last.sequence {
+        return false;
+    }
     let times = last.uptime.zip(next.uptime);
     last.is_syslog == next.is_syslog && times.is_some_and(|(last, next)| next < last - UPTIME_SLACK_SECONDS)
 }

@@ -7,6 +7,9 @@ use crate::{Card, Case, PciAddress, Verdict};
 /// Far more than the distinct errors of one machine. It bounds the time that a log of anything else takes.
 const MOST_EVENTS: usize = 1024;
 
+/// The rules of the lines that any call into the driver may log once a card has failed.
+const SYMPTOMS: [&str; 3] = ["recovery.reset", "recovery.reboot", "gpu.lost"];
+
 /// All the lines of one rule on one device.
 pub struct Event<'a> {
     pub rule: String,
@@ -97,7 +100,7 @@ fn drop_symptoms(events: &mut Vec<Event>) {
     let on_cards = events.iter().filter(|event| event.gpu.is_some());
     let worst = on_cards.map(|event| default_verdict(&event.rule)).max().unwrap_or(Verdict::Ok);
     events.retain(|event| {
-        let is_symptom = event.gpu.is_none() && ["recovery.reset", "gpu.lost"].contains(&&*event.rule);
+        let is_symptom = event.gpu.is_none() && SYMPTOMS.contains(&&*event.rule);
         !(is_symptom && default_verdict(&event.rule) <= worst)
     });
 }

@@ -5,7 +5,19 @@ use super::{amd, nvidia, xid};
 use crate::{GpuUuid, PciAddress, Serial};
 
 /// The drivers that log much when all is well mark their errors with these, in any case.
-const ERROR_WORDS: [&str; 7] = ["error", "fail", "fatal", "timeout", "timed out", "hang ", "hung"];
+const ERROR_WORDS: &[&str] = &[
+    "error",
+    "fail",
+    "fatal",
+    "timeout",
+    "timed out",
+    "hang ",
+    "hung",
+    "should not",
+    "unrecoverable",
+    "blacklisted",
+    "storm",
+];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Message {

@@ -20,8 +20,9 @@ const ERRORS: [(&str, &str); 5] = [
 ];
 
 /// The same, for what a container's library or a first try at loading the driver causes.
-const SETUP_ERRORS: [(&str, &str); 5] = [
+const SETUP_ERRORS: [(&str, &str); 6] = [
     ("API mismatch", "driver.mismatch"),
+    ("nvidia-nvswitch: Version mismatch", "driver.mismatch"),
     ("probe routine was not called", "driver.missing"),
     ("is already bound to", "driver.missing"),
     ("No NVIDIA GPU found", "driver.missing"),
@@ -43,6 +44,9 @@ const ROUTINE: &[&str] = &[
     // The platform lacks something that the driver can do without.
     "LTR is disabled in the hierarchy",
     "Unrecognized AMD processor",
+    "Unable to read NV_PF0_INITIAL_AND_TOTAL_VFS",
+    "while searching for NVIDIA DVSEC",
+    "ceEncodeLceTypeMetadataForPcie unknown",
     "Chipset not recognized",
     "has not been qualified on this platform",
     "DSM called before",
@@ -69,6 +73,7 @@ const REFUSALS: &[&str] = &[
 
 /// The later lines of messages whose first line is judged.
 const CONTINUATIONS: &[&str] = &[
+    "last print repeated",
     // API mismatch.
     "has the version",
     "Please make sure that this",

@@ -25,6 +25,8 @@ pub struct Record<'a> {
     pub is_error_level: bool,
     /// Seconds since the boot.
     pub uptime: Option<f64>,
+    /// Its number in `/dev/kmsg`, which only a reboot resets.
+    pub sequence: Option<u64>,
     pub boot_id: Option<String>,
 }
 
@@ -56,12 +58,13 @@ impl<'a> Record<'a> {
         let (head, _) = line.split_once(';')?;
         let mut numbers = head.split(',').map(|field| field.parse::<u64>().ok());
         let priority = numbers.next()??;
-        let _sequence = numbers.next()??;
+        let sequence = numbers.next()??;
         let micros = numbers.next()??;
         Some(Self {
             text: line.into(),
             is_kernel: true,
             is_error_level: priority & LEVEL_BITS <= ERROR_LEVEL,
+            sequence: Some(sequence),
             uptime: Some(micros as f64 / 1e6),
             ..Self::default()
         })
@@ -85,7 +88,7 @@ impl<'a> Record<'a> {
             is_error_level: decoded
                 .is_some_and(|(level, _)| ["err", "crit", "alert", "emerg"].contains(&level.trim())),
             uptime,
-            boot_id: None,
+            ..Self::default()
         }
     }
 

@@ -2,7 +2,7 @@
 
 use super::message::{Meaning, Message};
 use crate::read::{default_verdict, fields};
-use crate::{PciAddress, Verdict};
+use crate::{PciAddress, Verdict, rules};
 
 /// Each of these stands for many errors, and its line says whether this one is fatal.
 const NVLINK_XIDS: [u32; 8] = [74, 144, 145, 146, 147, 148, 149, 150];
@@ -51,16 +51,21 @@ pub fn parse(line: &str) -> Option<Message> {
         return Some(Message { gpu: None, switch: None, meaning: Meaning::error("report.mangled") });
     };
     Some(if message.starts_with("SXid") {
-        Message { gpu: None, switch: Some(pci), meaning: switch_error(number, text) }
+        Message { gpu: None, switch: pci, meaning: switch_error(number, text) }
     } else {
-        Message { gpu: Some(pci), switch: None, meaning: gpu_error(number, without_process(text)) }
+        Message { gpu: pci, switch: None, meaning: gpu_error(number, without_process(text)) }
     })
 }
 
-fn fields_of(message: &str) -> Option<(PciAddress, u32, &str)> {
+fn fields_of(message: &str) -> Option<(Option<PciAddress>, u32, &str)> {
     let (device, rest) = message.split_once("): ")?;
     let (number, text) = rest.split_once(',')?;
-    Some((PciAddress::find(device)?, number.parse().ok()?, text.trim()))
+    // People blank an address before they share a log. The error still stands, on no card.
+    let pci = PciAddress::find(device);
+    if pci.is_none() && !device.contains("(PCI:") {
+        return None;
+    }
+    Some((pci, number.parse().ok()?, text.trim()))
 }
 
 /// A job chooses its own name, which must not be read as the driver's words.
@@ -123,7 +128,7 @@ fn switch_error(number: u32, text: &str) -> Meaning {
     if number == THERMAL_EVENT_END {
         Meaning::Update { replaces: &["sxid.10004"], rule: None }
     } else if text.starts_with("Data {") {
-        Meaning::Routine
+        if depends_on_line(number) { Meaning::Routine } else { Meaning::Repeat(format!("sxid.{number}")) }
     } else if let Some(level) = text.strip_prefix("Severity ") {
         let severity = if level.starts_with('0') { Severity::Mild } else { Severity::Fatal };
         Meaning::Repeat(switch_rule(number, severity))
@@ -135,13 +140,15 @@ fn switch_error(number: u32, text: &str) -> Meaning {
 
 fn switch_rule(number: u32, severity: Severity) -> String {
     let rule = format!("sxid.{number}");
-    let verdict = default_verdict(&rule);
-    let is_listed = crate::rules::find(&rule).is_some_and(|found| found.ids != "sxid.*");
-    // Those that call for a reset do so only where they were fatal.
-    let depends_on_line = !is_listed || verdict == Verdict::Reset && !STALLING_SXIDS.contains(&number);
     match severity {
-        Severity::Fatal if verdict < Verdict::Reset => "sxid.fatal".into(),
-        Severity::Mild if depends_on_line => "sxid.nonfatal".into(),
+        Severity::Fatal if default_verdict(&rule) < Verdict::Reset => "sxid.fatal".into(),
+        Severity::Mild if depends_on_line(number) => "sxid.nonfatal".into(),
         _ => rule,
     }
+}
+
+/// Whether the driver's word decides how bad an SXid is, and not its number.
+fn depends_on_line(number: u32) -> bool {
+    let listed = rules::find(&format!("sxid.{number}")).filter(|rule| rule.ids != "sxid.*");
+    listed.is_none_or(|rule| rule.verdict == Verdict::Reset && !STALLING_SXIDS.contains(&number))
 }
