@@ -37,7 +37,7 @@ pub struct Change<'a> {
 
 /// Its name is that of the shipped rule, so one route takes both.
 fn for_alertmanager(alert: &Alert, resolved: Option<Timestamp>) -> Value {
-    let Alert { name, subject, severity, summary, since } = alert;
+    let Alert { name, subject, severity, summary, since, .. } = alert;
     let mut body = json!({
         "labels": {"alertname": format!("Wattchdog{name}"), "severity": severity},
         "annotations": {"summary": summary},
@@ -151,7 +151,7 @@ mod tests {
         let (name, severity, summary) =
             ("Zombie".into(), "critical".into(), "<!channel> @here <http://a|b> [a](b)".into());
         let alert =
-            Alert { name, subject: String::new(), severity, summary, since: Timestamp::constant(60, 0) };
+            Alert { name, subject: String::new(), severity, summary, since: Timestamp::constant(60, 0), updated: None };
         let change = Change { id: 1, alert: &alert, resolved: Some(Timestamp::UNIX_EPOCH) };
         assert_eq!(
             body(Kind::Slack, &change)["text"],

@@ -110,12 +110,15 @@ impl Alarm {
 
 impl Gpu {
     /// Two tools may give different parts of one card's identity.
+    pub fn is(&self, other: &Self) -> bool {
+        match (&self.uuid, &other.uuid) {
+            (Some(own), Some(other)) => own == other,
+            _ => self.serial == other.serial,
+        }
+    }
+
     pub fn are_same(these: &[Self], those: &[Self]) -> bool {
-        let is = |a: &Self, b: &Self| match (&a.uuid, &b.uuid) {
-            (Some(a), Some(b)) => a == b,
-            _ => a.serial == b.serial,
-        };
-        these.len() == those.len() && these.iter().all(|a| those.iter().any(|b| is(a, b)))
+        these.len() == those.len() && these.iter().all(|a| those.iter().any(|b| a.is(b)))
     }
 
     pub fn key(&self) -> Option<String> {
@@ -163,6 +166,12 @@ impl Pod {
 }
 
 impl Inspection {
+    /// Whether `target` is there, and runs nobody's work.
+    pub fn is_idle(&self, target: &Target) -> bool {
+        let is_there = self.node.as_ref().is_some_and(|node| node.target.uid == target.uid && !node.is_deleted);
+        is_there && !self.pods.iter().any(Pod::is_workload)
+    }
+
     /// Why nothing drastic may be done to `target`.
     pub fn objection(&self, target: &Target) -> Option<String> {
         let Some(node) = self.node.as_ref().filter(|node| node.target.uid == target.uid && !node.is_deleted)

@@ -6,7 +6,7 @@ use std::fmt::{self, Display, Formatter};
 use jiff::Timestamp;
 use serde::Serialize;
 use wattchdog_control::Moment;
-use wattchdog_control::gate::{Dossier, Grounds, State};
+use wattchdog_control::gate::{AGENT_GONE, Dossier, Grounds, State};
 use wattchdog_health::{GpuUuid, Phase, Serial};
 use wattchdog_runtime::gate::GateStanding;
 use wattchdog_runtime::journal::clock;
@@ -39,6 +39,8 @@ struct Breaker {
 
 #[derive(Serialize)]
 pub struct Node {
+    /// It stands for the cluster.
+    pub(crate) gate: String,
     pub(crate) name: String,
     pub(crate) uid: String,
     pub(crate) provider_id: Option<String>,
@@ -52,6 +54,7 @@ pub struct Node {
     pub(crate) attempts: u32,
     pub(crate) overdue: bool,
     pub(crate) gone: bool,
+    pub(crate) agent_gone: bool,
     pub(crate) gpus: Vec<Gpu>,
     pub(crate) evidence: Option<String>,
     #[serde(skip)]
@@ -70,12 +73,14 @@ pub(crate) struct Gpu {
 }
 
 impl Node {
-    pub fn new(now: Moment, dossier: Dossier) -> Self {
+    pub fn new(now: Moment, gate: &str, dossier: Dossier) -> Self {
         let is_bad = dossier.needs_a_person();
+        let since = dossier.troubled_since();
+        let gone = dossier.has_left_the_cluster();
+        let agent_gone = dossier.has_lost_its_agent();
         let Dossier {
             target,
             state,
-            since,
             phase,
             cause,
             reason,
@@ -102,7 +107,9 @@ impl Node {
             grounds: grounds.map(Grounds::name),
             attempts,
             overdue: flags.is_overdue,
-            gone: flags.is_gone,
+            gone,
+            agent_gone,
+            gate: gate.into(),
             gpus: gpus
                 .into_iter()
                 .map(|gpu| Gpu { uuid: gpu.uuid, serial: gpu.serial, fault: gpu.fault })
@@ -111,6 +118,12 @@ impl Node {
             exit: if is_bad { Exit::Bad } else { Exit::Good },
             age: between(since.wall, now.wall),
         }
+    }
+
+    /// What stands in its way, and then why it is in its state.
+    pub(crate) fn whys(&self) -> impl Iterator<Item = &str> {
+        let agent = self.agent_gone.then_some(AGENT_GONE);
+        agent.into_iter().chain(self.refusal.as_deref()).chain(self.reason.as_deref())
     }
 
     pub(crate) fn doing(&self) -> String {
@@ -127,7 +140,7 @@ impl Gate {
         now: Moment,
         GateStanding { name, enforce, watcher, hindrances, trip, nodes, .. }: GateStanding,
     ) -> Self {
-        let mut nodes = Vec::from_iter(nodes.into_iter().map(|dossier| Node::new(now, dossier)));
+        let mut nodes = Vec::from_iter(nodes.into_iter().map(|dossier| Node::new(now, &name, dossier)));
         nodes.sort_by(|a, b| {
             (b.exit, a.is_settled, a.state, &a.name).cmp(&(a.exit, b.is_settled, b.state, &b.name))
         });
@@ -181,8 +194,8 @@ impl Display for Gate {
         }
         let open = Vec::from_iter(self.nodes.iter().filter(|node| !node.is_settled));
         let row = |node: &&Node| {
-            let why = Vec::from_iter(node.refusal.iter().chain(&node.reason).map(String::as_str)).join("; ");
-            [inert(&node.name), node.doing(), node.age.clone(), inert(&excerpt(&why, 110))]
+            let why = Vec::from_iter(node.whys()).join("; ");
+            [inert(&node.name), node.doing(), node.age.clone(), inert(&excerpt(&why, 200))]
         };
         if !open.is_empty() {
             writeln!(
@@ -206,9 +219,10 @@ impl Display for Node {
             true => writeln!(out, "{name} has left the cluster. Its last state: {doing}, {age} ago.")?,
             false => writeln!(out, "{name}: {doing}, for {age}.")?,
         }
-        self.reason.iter().chain(&self.refusal).try_for_each(|line| writeln!(out, "  {}", inert(line)))?;
+        self.whys().try_for_each(|line| writeln!(out, "  {}", inert(line)))?;
         let id = self.provider_id.as_deref().map_or(String::new(), |id| format!(", {}", inert(id)));
-        writeln!(out, "  Node:     UID {}{id}", inert(&self.uid))?;
+        let gate = if self.gate == "gate" { String::new() } else { format!(", of the gate {}", inert(&self.gate)) };
+        writeln!(out, "  Node:     UID {}{id}{gate}", inert(&self.uid))?;
         for (place, Gpu { uuid, serial, fault }) in self.gpus.iter().enumerate() {
             let ids =
                 uuid.as_ref().map(GpuUuid::as_str).into_iter().chain(serial.as_ref().map(Serial::as_str));

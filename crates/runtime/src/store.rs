@@ -56,6 +56,8 @@ pub struct Claim {
     pub workload: Option<String>,
     /// Where it runs, as the gate names that.
     pub node: Option<String>,
+    /// The name of the gate whose cluster that node is in, if that is known.
+    pub gate: Option<String>,
     /// Without credentials. What is remembered of a subject is void once this changes.
     pub url: String,
     /// A digest of the settings that shape the probe. A pass is void once this changes.

@@ -20,8 +20,8 @@ const MOST_SERVERS: u32 = 50;
 const MOST_NODES: usize = 5;
 
 /// The cards of these nodes that have a ruling or a strike, and their notable events.
-async fn cards_of(store: &SqlStore, nodes: &[Dossier], now: Moment) -> Result<(Vec<Gpu>, Vec<Event>)> {
-    let cards = || nodes.iter().flat_map(|node| &node.gpus);
+async fn cards_of(store: &SqlStore, nodes: &[(String, Dossier)], now: Moment) -> Result<(Vec<Gpu>, Vec<Event>)> {
+    let cards = || nodes.iter().flat_map(|(_, node)| &node.gpus);
     let keys = Vec::from_iter(cards().filter_map(|gpu| gpu.key()));
     if keys.is_empty() {
         return Ok(Default::default());
@@ -58,7 +58,7 @@ pub async fn tell(store: &SqlStore, name: &str, page: Page, now: Moment) -> Resu
     for host in &hosts {
         for gate in store.gates(Some(host)).await? {
             is_gate |= gate.name == name;
-            nodes.extend(gate.nodes);
+            nodes.extend(gate.nodes.into_iter().map(|node| (gate.name.clone(), node)));
         }
         // A server's story has its node's, and not its neighbours'.
         if standing.is_none() {
@@ -90,7 +90,7 @@ pub async fn tell(store: &SqlStore, name: &str, page: Page, now: Moment) -> Resu
         name: name.into(),
         subject: standing.map(|standing| Subject::new(now, standing, &stand_downs)),
         pods: servers.into_iter().map(|server| Subject::new(now, server, &stand_downs)).collect(),
-        nodes: nodes.into_iter().map(|node| Node::new(now, node)).collect(),
+        nodes: nodes.into_iter().map(|(gate, node)| Node::new(now, &gate, node)).collect(),
         gates: gates.into_iter().filter(|gate| gate.name == name).map(|gate| Gate::new(now, gate)).collect(),
         gpus,
         more: records.len() > limit,

@@ -72,6 +72,7 @@ impl Machine {
         let (url, may_restore) = (format!("http://{name}"), policy.mode != Mode::Observe);
         Subject {
             claim: Claim {
+                gate: None,
                 name: name.into(),
                 workload: None,
                 node: None,

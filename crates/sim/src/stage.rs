@@ -133,5 +133,5 @@ pub fn present(now: Timestamp) -> (Vec<Subject<impl Server>>, impl Site) {
                 .map_or(Flaw::None, |own| own.1),
         );
     }
-    (subjects, gate::Link { cloud, fuse: Default::default() })
+    (subjects, gate::Link { cloud, fuse: Default::default(), may_change: true })
 }

@@ -10,6 +10,7 @@ use wattchdog_runtime::alerts::{Alert, Survey};
 use wattchdog_runtime::journal::{self, Record};
 use wattchdog_runtime::store::Result;
 
+use crate::gate::dossiers;
 use crate::rows::{self, Fields, micros, storable};
 use crate::{SqlStore, run};
 
@@ -24,6 +25,17 @@ pub struct Notification {
     pub resolved: Option<Timestamp>,
     /// With this one.
     pub attempts: u32,
+}
+
+/// What has become of an alert since the last look.
+#[derive(Clone, Copy, PartialEq)]
+enum Change {
+    Began,
+    Ended,
+    /// Its receivers are told again.
+    Updated,
+    /// Only the pages show it.
+    Reworded,
 }
 
 fn read(row: &Fields) -> sqlx::Result<Alert> {
@@ -45,13 +57,12 @@ impl SqlStore {
         run(async { Ok(firing(&mut *self.readers.acquire().await?).await?) }).await
     }
 
-    /// Each alert that begins or ends, with whether it begins.
     async fn changes(
         &self,
         connection: &mut AnyConnection,
         now: Moment,
         more: &Survey,
-    ) -> crate::Result<Vec<(Alert, bool)>> {
+    ) -> crate::Result<Vec<(Alert, Change)>> {
         let lately = now.wall.as_microsecond() - micros(JUST_RESTORED);
         let restored =
             sqlx::query_scalar("SELECT subject FROM actions WHERE started_at > $1 AND by_hand = 0")
@@ -60,21 +71,31 @@ impl SqlStore {
             "SELECT name FROM subjects JOIN actions ON actions.id = last_restore
              WHERE state IN ('restoring', 'recovering') AND by_hand = 0",
         );
+        let gates = self.summaries(connection).await?;
         let survey = Survey {
+            nodes: dossiers::alerting(connection, &gates, now.wall).await?,
             restored: restored.fetch_all(&mut *connection).await?,
             unconfirmed: unconfirmed.fetch_all(&mut *connection).await?,
             subjects: self.troubled(connection, lately).await?,
             stand_downs: rows::stand_downs(connection, None).await?,
-            gates: self.summaries(connection).await?,
+            gates,
             waste: more.waste.clone(),
             meter_failure: more.meter_failure.clone(),
         };
         let before = firing(connection).await?;
         let after = survey.alerts(now, &before);
-        let ended = before.iter().filter(|alert| !after.contains(alert)).map(|alert| (alert.clone(), false));
-        Ok(ended
-            .chain(after.iter().filter(|alert| !before.contains(alert)).map(|alert| (alert.clone(), true)))
-            .collect())
+        let is_same = |a: &Alert, b: &Alert| (&a.name, &a.subject) == (&b.name, &b.subject);
+        let ended = before.iter().filter(|old| !after.iter().any(|new| is_same(old, new)));
+        let mut changes = Vec::from_iter(ended.map(|old| (old.clone(), Change::Ended)));
+        for new in after {
+            match before.iter().find(|old| is_same(old, &new)) {
+                None => changes.push((new, Change::Began)),
+                Some(old) if old.updated != new.updated => changes.push((new, Change::Updated)),
+                Some(old) if *old != new => changes.push((new, Change::Reworded)),
+                Some(_) => {}
+            }
+        }
+        Ok(changes)
     }
 
     /// `more` has what the store cannot work out. Returns the records of what changed; a quiet look writes nothing.
@@ -84,13 +105,20 @@ impl SqlStore {
                 return Ok(Vec::new());
             }
             let (mut tx, mut records) = (self.write().await?, Vec::new());
-            for (alert, begins) in self.changes(&mut tx, now, more).await? {
+            for (alert, change) in self.changes(&mut tx, now, more).await? {
                 let json = serde_json::to_string(&alert).map_err(std::io::Error::from)?;
-                let change = match begins {
-                    true => sqlx::query("INSERT INTO alerts (alert, name, subject) VALUES ($1, $2, $3)").bind(json.clone()),
-                    false => sqlx::query("DELETE FROM alerts WHERE name = $1 AND subject = $2"),
+                let begins = change != Change::Ended;
+                let write = match change {
+                    Change::Began => sqlx::query("INSERT INTO alerts (alert, name, subject) VALUES ($1, $2, $3)").bind(json.clone()),
+                    Change::Updated | Change::Reworded => {
+                        sqlx::query("UPDATE alerts SET alert = $1 WHERE name = $2 AND subject = $3").bind(json.clone())
+                    }
+                    Change::Ended => sqlx::query("DELETE FROM alerts WHERE name = $1 AND subject = $2"),
                 };
-                change.bind(alert.name.clone()).bind(storable(&alert.subject)).execute(&mut *tx).await?;
+                write.bind(alert.name.clone()).bind(storable(&alert.subject)).execute(&mut *tx).await?;
+                if change == Change::Reworded {
+                    continue;
+                }
                 let post = sqlx::query("INSERT INTO outbox (receiver, alert, resolved_at) SELECT name, $1, nullif($2, 0) FROM receivers");
                 post.bind(json).bind(if begins { 0 } else { now.wall.as_microsecond() }).execute(&mut *tx).await?;
                 let subject = if alert.subject.is_empty() { journal::SERVICE } else { &alert.subject };

@@ -64,7 +64,7 @@ impl Session {
             unconfirmed_restores: row.count("unconfirmed_restores")?,
             gave_up: row.flag("gave_up")?,
             in_outage: row.flag("in_outage")?,
-            leaving_node: self.leaving(tx, row.maybe_text("node")?).await?,
+            leaving_node: self.leaving(tx, row.maybe_text("node")?, row.maybe_text("gate")?).await?,
             fleet: self.fleet(tx, &lease.subject, request.onset()).await?,
         })
     }
@@ -73,9 +73,9 @@ impl Session {
 /// Returns the new action's id.
 async fn spend(tx: &mut AnyConnection, lease: &Lease, now: Moment, request: &Request) -> Result<i64> {
     let row = sqlx::query(
-        "INSERT INTO actions (kind, subject, epoch, started_at, started_boot, started_uptime, time_limit, by_hand, workload, node)
+        "INSERT INTO actions (kind, subject, epoch, started_at, started_boot, started_uptime, time_limit, by_hand, workload, node, gate)
          VALUES ('restore', $1, $2, $3, $4, $5, $6, $7, (SELECT workload FROM subjects WHERE name = $1),
-             (SELECT node FROM subjects WHERE name = $1)) RETURNING id",
+             (SELECT node FROM subjects WHERE name = $1), (SELECT gate FROM subjects WHERE name = $1)) RETURNING id",
     )
     .bind(lease.subject.as_str())
     .bind(lease.epoch)

@@ -58,10 +58,10 @@ impl Session {
         }
         // This returns the url and recipe that the memory was made under.
         let row = sqlx::query(
-            "INSERT INTO subjects (name, url, recipe, may_restore, watcher, epoch, updated_at, workload, node)
-             VALUES ($1, $2, $3, $4, $5, 1, $6, $7, $8)
+            "INSERT INTO subjects (name, url, recipe, may_restore, watcher, epoch, updated_at, workload, node, gate)
+             VALUES ($1, $2, $3, $4, $5, 1, $6, $7, $8, $9)
              ON CONFLICT (name) DO UPDATE SET may_restore = $4, watcher = $5, epoch = subjects.epoch + 1, updated_at = $6,
-                 workload = $7, node = $8, departed = 0,
+                 workload = $7, node = $8, gate = $9, departed = 0,
                  state = 'starting', detail = '', cause = NULL, refusal = NULL, failing = 0, failures = 0, next_probe_at = NULL
              RETURNING *",
         )
@@ -73,6 +73,7 @@ impl Session {
         .bind(now.wall.as_microsecond())
         .bind(claim.workload.clone())
         .bind(claim.node.clone())
+        .bind(claim.gate.clone())
         .fetch_one(&mut *tx)
         .await?;
         let row = Fields(&row);

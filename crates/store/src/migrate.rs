@@ -30,6 +30,12 @@ pub const MIGRATIONS: &[Migration] = &[
         proof: "SELECT 1 FROM watchers, subjects, stand_downs, requests, actions, journal, gpus, gpu_events, gpu_evidence,
             gates, nodes, gate_orders, gate_spending, agents, agent_calls, findings, alerts, receivers, outbox WHERE 1 = 0",
     },
+    Migration {
+        sql: include_str!("../migrations/0005_fleet.sql"),
+        proof: "SELECT 1 FROM watchers, subjects, stand_downs, requests, actions, journal, gpus, gpu_events, gpu_evidence,
+            gates, nodes, gate_orders, gate_spending, agents, agent_calls, findings, alerts, receivers, outbox,
+            agent_heartbeats WHERE 1 = 0",
+    },
 ];
 
 pub(crate) fn refuse_newer(found: i64, migrations: &[Migration]) -> Result<(), OpenError> {

@@ -111,6 +111,7 @@ impl SqlStore {
                 hindrances: row.text("hindrances")?.lines().map(String::from).collect(),
                 trip: trip(&row)?,
                 counts: BTreeMap::new(),
+                troubled: 0,
                 overdue: 0,
                 over_budget: 0,
             };
@@ -121,6 +122,7 @@ impl SqlStore {
                 counts.bind(gate.id).fetch_all(&mut *connection).await?;
             for (state, phase, trouble, count) in counts {
                 *gate.counts.entry((state, phase)).or_default() += count as u64;
+                gate.troubled += if trouble.is_empty() { 0 } else { count as u64 };
                 gate.overdue += if trouble == "overdue" { count as u64 } else { 0 };
                 gate.over_budget += if trouble == "budget" { count as u64 } else { 0 };
             }

@@ -24,7 +24,7 @@ use crate::global::Global;
 use crate::service::jobs::{Jobs, Stamps};
 use crate::service::power::{Metering, Power};
 use crate::service::settings::Settings as ServiceSettings;
-use crate::settings::{Invalid, ProbeSettings, Time, WatchSettings};
+use crate::settings::{Invalid, Name, ProbeSettings, Time, WatchSettings};
 use crate::state::State;
 use crate::workload::Watches;
 
@@ -179,7 +179,9 @@ impl Config {
             let place = |key: &str| keys.iter().find(|(name, _)| name == key).map_or(at, |(_, at)| *at);
             let refuse = |Invalid { key, why }| source.error(place(key), &format!("{key}: {why}"));
             watch.meter_window = metering.window(power.as_deref()).map_err(refuse)?;
-            watch.stamp += &format!("{:?}", watch.meter_window);
+            let own_gate = self.gate.as_ref().filter(|gate| watch.selector.is_none() || gate.context == watch.context);
+            watch.gate = watch.gate.or(own_gate.map(|gate| Name(gate.policy.name.clone())));
+            watch.stamp += &format!("{:?} {:?}", watch.meter_window, watch.gate.as_ref().map(|gate| &gate.0));
             let name = watches.add(probe, watch, source.folder(), &mut trust).map_err(refuse)?;
             if let Some(power) = power.as_deref_mut() {
                 power.add(&name, metering, source.folder());

@@ -91,6 +91,9 @@ pub struct WatchSettings {
     /// The node that it runs on, as the gate names it [default: a pod's own]
     #[arg(long, value_name = "NAME")]
     pub node: Option<Name>,
+    /// The gate of its node's cluster, where several gates share the store
+    #[arg(long, value_name = "NAME")]
+    pub gate: Option<Name>,
 
     /// What its probes may draw on average, like 10W; this sets the interval once a probe's price is known
     #[arg(long, value_name = "POWER", help_heading = "A budget in watts")]

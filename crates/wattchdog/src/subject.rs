@@ -47,6 +47,7 @@ pub fn build(
             name: name.clone(),
             workload: None,
             node: watch.node.map(|name| name.0),
+            gate: watch.gate.map(|name| name.0),
             url: url.clone(),
             recipe: settings.digest(),
             may_restore: policy.mode == Mode::Restore,

@@ -103,9 +103,17 @@ impl Nodes {
 
     /// The node of ours that has this name now.
     async fn named(&self, name: &str) -> Result<Option<Node>, Failure> {
-        let mut found =
-            self.client.list::<NodeObject>(NODES, &format!("metadata.name={name}"), &self.selector).await?;
+        self.named_in(&self.selector, name).await
+    }
+
+    async fn named_in(&self, selector: &str, name: &str) -> Result<Option<Node>, Failure> {
+        let mut found = self.client.list::<NodeObject>(NODES, &format!("metadata.name={name}"), selector).await?;
         Ok(found.pop().map(|node| node.read(&self.keys)))
+    }
+
+    /// In the selector or outside it.
+    async fn anywhere(&self, target: &Target) -> Result<Option<Node>, Failure> {
+        Ok(self.named_in("", &target.name).await?.filter(|node| node.target.uid == target.uid))
     }
 
     async fn same(&self, target: &Target) -> Result<Option<Node>, Failure> {
@@ -122,7 +130,7 @@ impl Nodes {
     }
 
     pub async fn is_gone(&self, target: &Target) -> Ending {
-        match self.same(target).await {
+        match self.anywhere(target).await {
             Ok(None) => Ending::Done,
             Ok(Some(_)) => Ending::Begun,
             Err(failure) => Ending::Failed(failure.why),
@@ -198,6 +206,11 @@ impl Cluster for Nodes {
             self.client.call::<IgnoredAny>(Method::POST, path, Some(("application/json", &event))).await?;
         }
         Ok(Some(after))
+    }
+
+    async fn is_tainted(&self, target: &Target) -> Result<bool, String> {
+        let node = self.anywhere(target).await?.filter(|node| !node.is_deleted);
+        Ok(node.is_some_and(|node| node.is_gated() || node.held_taint.is_some()))
     }
 
     async fn inspect(&self, name: &str) -> Result<Inspection, String> {

@@ -29,7 +29,12 @@ pub enum Act {
     Admit,
     Condemn(Vec<Event>),
     Remedy(Verdict),
-    Terminate { grounds: Grounds, reason: String },
+    Terminate {
+        grounds: Grounds,
+        reason: String,
+        /// For the cards that a node is replaced for. They are written only if it may be.
+        condemnations: Vec<Event>,
+    },
 }
 
 named_enum! {
@@ -178,7 +183,8 @@ fn grant(now: Moment, request: &Request, events: &mut Vec<Event>) -> Leave {
             Leave::Condemned
         }
         Act::Remedy(verdict) => Leave::Remedy(permit(at, Remedy { target, verdict: *verdict })),
-        Act::Terminate { reason, .. } => {
+        Act::Terminate { reason, condemnations, .. } => {
+            events.extend(condemnations.iter().cloned());
             Leave::Terminate(permit(at, Terminate { target, reason: reason.clone() }))
         }
     }

@@ -172,7 +172,7 @@ fn a_termination_needs_a_look_within_fifteen_seconds_and_a_card_that_is_still_co
     let refused = |grounds, age: u64, is_tripped| {
         let request = gate::Request {
             target: crate::node::Target::default(),
-            act: gate::Act::Terminate { grounds, reason: String::new() },
+            act: gate::Act::Terminate { grounds, reason: String::new(), condemnations: Vec::new() },
             gpus: Vec::new(),
             inspected: Some(Moment::at(NOW - age)),
             budget: Some(1),

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use wattchdog_health::Verdict;
+use wattchdog_health::{Verdict, ledger};
 
 use super::dossier::OVER_BUDGET;
 use super::policy::back_off;
@@ -80,12 +80,7 @@ impl Gate {
         match (entry.dossier.state, entry.dossier.grounds) {
             (State::Passed, _) => (Act::Admit, None),
             (State::Remedy, _) => (Act::Remedy(entry.remedy), Some(self.policy.remedies)),
-            (State::Failed, _) => {
-                // Saved with the request, so that after a crash the breaker can still find the ruling.
-                let time = self.now.wall.max(entry.ruled_after);
-                self.edit(uid).condemned_at = Some(time);
-                (Act::Condemn(self.condemnations(uid, time)), None)
-            }
+            (State::Failed, _) => (Act::Condemn(self.date_condemnations(uid)), None),
             (_, grounds) => {
                 let is_fleet =
                     |own: &&Entry| own.dossier.is_live() && (own.node.has_gpus || own.node.is_gated());
@@ -96,10 +91,31 @@ impl Gate {
                 } else {
                     self.policy.terminations
                 };
-                let act = Act::Terminate { grounds, reason: entry.dossier.reason.clone() };
+                let reason = entry.dossier.reason.clone();
+                let condemnations =
+                    if self.is_replaced_for_a_card(uid) { self.date_condemnations(uid) } else { Vec::new() };
+                let act = Act::Terminate { grounds, reason, condemnations };
                 (act, self.policy.can_terminate.then(|| allowance.of(fleet)))
             }
         }
+    }
+
+    /// The time is saved with the request, so that after a crash the breaker can still find the ruling.
+    fn date_condemnations(&mut self, uid: &Uid) -> Vec<ledger::Event> {
+        let time = self.now.wall.max(self.entries[uid].ruled_after);
+        self.edit(uid).condemned_at = Some(time);
+        self.condemnations(uid, time)
+    }
+
+    /// Such a card is condemned as its node goes, or it would come back and wait out the deadline again.
+    fn is_replaced_for_a_card(&self, uid: &Uid) -> bool {
+        let dossier = &self.entries[uid].dossier;
+        dossier.state == State::Rejected && dossier.grounds == Some(Grounds::Overdue) && dossier.faulty().next().is_some()
+    }
+
+    fn say_condemned(&mut self, uid: &Uid) {
+        let names = Vec::from_iter(self.entries[uid].dossier.faulty().map(super::Gpu::name));
+        self.say(uid, Kind::Condemned, format!("the ledger now condemns {}", names.join(", ")));
     }
 
     pub(super) fn ruled(&mut self, answers: Answers) {
@@ -108,9 +124,9 @@ impl Gate {
             match answer {
                 Ok(Leave::Admit(permit)) => self.taint(&uid, Taints::Admit(permit)),
                 Ok(Leave::Condemned) => {
-                    let names =
-                        Vec::from_iter(self.enter(&uid, State::Rejected).faulty().map(super::Gpu::name));
-                    self.say(&uid, Kind::Condemned, format!("the ledger now condemns {}", names.join(", ")));
+                    self.controls.forget(&uid);
+                    self.enter(&uid, State::Rejected).flags.has_failed_card = false;
+                    self.say_condemned(&uid);
                 }
                 Ok(Leave::Remedy(permit)) => {
                     self.edit(&uid).flags.is_remedied = true;
@@ -123,6 +139,10 @@ impl Gate {
                 }
                 Ok(Leave::Terminate(permit)) if self.is_to_report(&uid) => reports.push(permit),
                 Ok(Leave::Terminate(permit)) => {
+                    if self.is_replaced_for_a_card(&uid) {
+                        self.say_condemned(&uid);
+                    }
+                    self.controls.forget(&uid);
                     self.enter(&uid, State::Terminating);
                     self.say(&uid, Kind::Terminating, format!("terminating: {}", permit.on().reason));
                     calls.push(permit);
@@ -151,7 +171,8 @@ impl Gate {
 
     fn refused(&mut self, uid: &Uid, refusal: &Refusal) {
         let ((name, why), state) = (refusal.words(), self.entries[uid].dossier.state);
-        if state == State::Failed && self.entries[uid].dossier.condemned_at.is_some() {
+        let was_to_condemn = state == State::Failed || self.is_replaced_for_a_card(uid);
+        if was_to_condemn && self.entries[uid].dossier.condemned_at.is_some() {
             self.edit(uid).condemned_at = None;
         }
         match refusal {
@@ -174,7 +195,7 @@ impl Gate {
             State::Remedy => ("remedied", true),
             _ => ("terminated", dossier.grounds == Some(Grounds::Overdue)),
         };
-        let (refusal, attempts) = (Some(format!("not {step}: {why}")), dossier.attempts);
+        let (refusal, attempts) = (format!("not {step}: {why}"), dossier.attempts);
         if may_mend {
             // Its tests go on meanwhile, and it may yet pass.
             self.enter(uid, State::KeptBack).grounds = None;
@@ -185,9 +206,13 @@ impl Gate {
             let past = Duration::from_nanos_u128(self.now.uptime.as_nanos() % every.as_nanos());
             self.rest(uid, every - past);
         }
-        if self.entries[uid].dossier.refusal != refusal {
-            self.edit(uid).refusal = refusal.clone();
-            self.say(uid, Kind::Refused, refusal.unwrap_or_default()).cause = name.into();
+        self.show_refusal(uid, name, refusal);
+    }
+
+    pub(super) fn show_refusal(&mut self, uid: &Uid, name: &str, refusal: String) {
+        if self.entries[uid].dossier.refusal.as_ref() != Some(&refusal) {
+            self.edit(uid).refusal = Some(refusal.clone());
+            self.say(uid, Kind::Refused, refusal).cause = name.into();
         }
     }
 

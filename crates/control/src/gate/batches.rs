@@ -7,13 +7,16 @@ use std::time::Duration;
 use wattchdog_health::ledger::Entries;
 use wattchdog_health::{Judge, Phase};
 
+use super::controls::PhaseRun;
 use super::exam::{Blame, Exam, Result as Outcome, Trouble};
 use super::hearsay::Hearsay;
-use super::{Effect, Gate, Report, State, Ticket, Uid, Work};
+use super::{Effect, Entry, Gate, Report, State, Ticket, Uid, Work};
 
 /// A node that is older than this when its test begins may not have had the taint from birth.
 const YOUNG: Duration = Duration::from_secs(3600);
-const LEDGER_RETRY: Duration = Duration::from_secs(2);
+pub(super) const LEDGER_RETRY: Duration = Duration::from_secs(2);
+/// The `cause` of a node that is only busy.
+pub(super) const IN_USE: &str = "gate.in_use";
 
 #[derive(Clone, Debug)]
 pub enum CallEnd {
@@ -27,13 +30,26 @@ pub enum CallEnd {
 #[derive(Default)]
 pub(super) struct Dispatch {
     /// By order of arrival, with the time that each was queued.
-    queue: BTreeMap<u64, (Uid, Duration)>,
+    queues: BTreeMap<Lane, BTreeMap<u64, (Uid, Duration)>>,
     pub next_cut: Option<Duration>,
-    batches: BTreeMap<u64, Vec<Uid>>,
+    batches: BTreeMap<u64, Batch>,
     calls: BTreeMap<Ticket, Call>,
-    lookups: BTreeMap<Ticket, Vec<Uid>>,
+    pub lookups: BTreeMap<Ticket, Vec<Uid>>,
     /// Phases whose command has been seen to pause in the middle of a node's output.
     pausing: BTreeSet<Phase>,
+}
+
+/// Routine checks have batches of their own, so that a large fleet in service holds up no new node.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Lane {
+    Test,
+    Routine,
+}
+
+struct Batch {
+    lane: Lane,
+    /// Those that are still under test.
+    nodes: Vec<Uid>,
 }
 
 struct Call {
@@ -50,48 +66,68 @@ impl Dispatch {
     pub fn is_running(&self, ticket: Ticket) -> bool {
         self.calls.contains_key(&ticket)
     }
+
+    /// Whether this batch has a call under way for this phase or an earlier one.
+    pub fn is_in_phase(&self, batch: u64, phase: Phase) -> bool {
+        self.calls.values().any(|call| call.batch == batch && call.phase <= phase)
+    }
+
+    /// Routine checks leave half of the places free.
+    fn has_room(&self, lane: Lane, parallel: usize) -> bool {
+        let routine = self.batches.values().filter(|batch| batch.lane == Lane::Routine).count();
+        self.batches.len() < parallel && (lane == Lane::Test || routine < parallel.div_ceil(2))
+    }
+}
+
+impl Entry {
+    fn lane(&self) -> Lane {
+        if self.dossier.is_in_service() { Lane::Routine } else { Lane::Test }
+    }
 }
 
 impl Gate {
     pub(super) fn enqueue(&mut self, uid: &Uid) {
         let entry = self.entry(uid);
         entry.work = Work::Queued;
-        let arrival = entry.arrival;
-        self.dispatch.queue.insert(arrival, (uid.clone(), self.now.uptime));
+        let (arrival, lane) = (entry.arrival, entry.lane());
+        self.dispatch.queues.entry(lane).or_default().insert(arrival, (uid.clone(), self.now.uptime));
     }
 
-    fn is_queued(&self, uid: &Uid) -> bool {
+    fn is_queued(&self, uid: &Uid, lane: Lane) -> bool {
         let is_failure = |uid| self.breaker.unsettled.contains_key(uid);
         self.entries
             .get(uid)
-            .is_some_and(|own| own.work == Work::Queued && own.exam.is_none() && !is_failure(uid))
+            .is_some_and(|own| own.work == Work::Queued && own.exam.is_none() && own.lane() == lane && !is_failure(uid))
     }
 
     pub(super) fn dispatch(&mut self) {
-        for (batch, mut nodes) in std::mem::take(&mut self.dispatch.batches) {
-            nodes.retain(|uid| {
-                self.entries.get(uid).is_some_and(|own| own.batch == batch && own.exam.is_some())
-            });
-            self.carry_on(batch, &nodes);
-            if !nodes.is_empty() || self.dispatch.calls.values().any(|call| call.batch == batch) {
-                self.dispatch.batches.insert(batch, nodes);
+        for (id, mut batch) in std::mem::take(&mut self.dispatch.batches) {
+            batch.nodes.retain(|uid| self.entries.get(uid).is_some_and(|own| own.batch == id && own.exam.is_some()));
+            self.carry_on(id, &batch.nodes);
+            if !batch.nodes.is_empty() || self.dispatch.calls.values().any(|call| call.batch == id) {
+                self.dispatch.batches.insert(id, batch);
+            } else {
+                self.controls.batch_ended(id);
             }
         }
         self.dispatch.next_cut = None;
-        while self.dispatch.batches.len() < self.policy.parallel
-            && let Some(nodes) = self.cut()
-        {
-            let batch = self.next_serial();
-            nodes.iter().for_each(|uid| self.start(uid, batch));
-            self.carry_on(batch, &nodes);
-            self.dispatch.batches.insert(batch, nodes);
+        for lane in [Lane::Test, Lane::Routine] {
+            while self.dispatch.has_room(lane, self.policy.parallel)
+                && let Some(nodes) = self.cut(lane)
+            {
+                let id = self.next_serial();
+                nodes.iter().for_each(|uid| self.start(uid, id));
+                self.carry_on(id, &nodes);
+                self.dispatch.batches.insert(id, Batch { lane, nodes });
+            }
         }
     }
 
-    fn cut(&mut self) -> Option<Vec<Uid>> {
-        let mut waiting = self.dispatch.queue.iter().filter(|(_, (uid, _))| self.is_queued(uid)).peekable();
+    fn cut(&mut self, lane: Lane) -> Option<Vec<Uid>> {
+        let queue = self.dispatch.queues.get(&lane)?;
+        let mut waiting = queue.iter().filter(|(_, (uid, _))| self.is_queued(uid, lane)).peekable();
         let Some((_, (first, since))) = waiting.peek() else {
-            self.dispatch.queue.clear();
+            self.dispatch.queues.remove(&lane);
             return None;
         };
         let (company, due) = (self.entries[first].shared_failures, *since + self.policy.gather);
@@ -99,34 +135,39 @@ impl Gate {
         let alike = waiting.filter(|(_, (uid, _))| self.entries[uid].shared_failures == company);
         let places = Vec::from_iter(alike.map(|(place, _)| *place).take(size));
         if places.len() < size && self.now.uptime < due {
-            self.dispatch.next_cut = Some(due);
+            self.dispatch.next_cut = Some(self.dispatch.next_cut.map_or(due, |other| other.min(due)));
             return None;
         }
-        Some(places.iter().filter_map(|place| Some(self.dispatch.queue.remove(place)?.0)).collect())
+        let queue = self.dispatch.queues.get_mut(&lane)?;
+        Some(places.iter().filter_map(|place| Some(queue.remove(place)?.0)).collect())
     }
 
     fn start(&mut self, uid: &Uid, batch: u64) {
-        let entry = &self.entries[uid];
-        let mut judge = Judge { profile: self.policy.profile(&entry.node), ..self.policy.judge.clone() };
-        // The device plugin counts only the cards that are left.
-        let had =
-            Some(entry.dossier.gpus.len() as u32).filter(|had| *had > 0 && entry.dossier.flags.has_served);
+        let Entry { dossier, node, .. } = &self.entries[uid];
+        let mut judge = Judge { profile: self.policy.profile(node), ..self.policy.judge.clone() };
+        // A node that has served must still have as many cards as it had.
+        let had = Some(dossier.gpus.len() as u32).filter(|had| *had > 0 && dossier.flags.has_served);
         judge.profile.gpus = judge.profile.gpus.max(had);
-        let is_young = entry.node.created.is_some_and(|created| self.now.wall < created + YOUNG);
-        let exam = Exam::new(judge, is_young && !entry.dossier.flags.has_served);
-        if entry.dossier.trial.is_none() && self.policy.enforce {
-            self.begin_trial(uid);
-        }
-        self.catch_up(uid);
-        self.enter(uid, State::Testing).boot = self.entries[uid].node.boot.clone();
+        let exam = if dossier.is_in_service() {
+            Exam::routine(judge, self.place(uid), dossier.findings.clone())
+        } else {
+            let is_young = node.created.is_some_and(|created| self.now.wall < created + YOUNG);
+            let exam = Exam::new(judge, self.place(uid), is_young && !dossier.flags.has_served);
+            if dossier.trial.is_none() && self.policy.enforce {
+                self.begin_trial(uid);
+            }
+            self.catch_up(uid);
+            self.enter(uid, State::Testing).boot = self.entries[uid].node.boot.clone();
+            exam
+        };
         let entry = self.entry(uid);
-        (entry.work, entry.exam, entry.batch) = (Work::Queued, Some(Box::new(exam)), batch);
+        (entry.work, entry.exam, entry.batch, entry.run) = (Work::Queued, Some(Box::new(exam)), batch, None);
     }
 
     /// One effect for all of a batch's nodes that need the same thing next.
     fn carry_on(&mut self, batch: u64, nodes: &[Uid]) {
-        let (mut unknown, mut unseen, mut ready) =
-            (Vec::new(), Vec::new(), BTreeMap::<Phase, Vec<Uid>>::new());
+        let (mut unknown, mut struck, mut unseen) = (Vec::new(), Vec::new(), Vec::new());
+        let mut ready = BTreeMap::<Phase, Vec<Uid>>::new();
         for uid in nodes {
             let entry = &self.entries[uid];
             let is_due = matches!(entry.work, Work::Rest(until) if until <= self.now.uptime);
@@ -136,20 +177,28 @@ impl Gate {
             let phase = self.policy.phases[exam.step];
             match exam.in_use().filter(|_| !phase.is_cheap()) {
                 _ if exam.is_identified && exam.ledger.is_none() => unknown.push(uid.clone()),
+                _ if exam.needs_history => struck.push(uid.clone()),
                 Some(card) => self.keep_busy_node_back(uid, &format!("{card} is in use")),
                 None if !phase.is_cheap() && !exam.is_idle => unseen.push(uid.clone()),
                 None => ready.entry(phase).or_default().push(uid.clone()),
             }
         }
         if !unknown.is_empty() {
-            let gpus = unknown.iter().flat_map(|uid| self.entries[uid].dossier.gpus.clone()).collect();
+            let exams = unknown.iter().filter_map(|uid| self.entries[uid].exam.as_ref());
+            let gpus = exams.flat_map(|exam| exam.gpus()).collect();
             let ticket = self.ticket(&unknown);
             self.dispatch.lookups.insert(ticket, unknown);
             self.out.effects.push(Effect::LookUp(ticket, gpus));
         }
+        self.read_histories(struck);
         self.inspect(&unseen);
         for (phase, nodes) in ready {
-            nodes.iter().for_each(|uid| self.edit(uid).phase = Some(phase));
+            for uid in &nodes {
+                self.entry(uid).run = Some(PhaseRun { phase, batch, begun: self.now.uptime });
+                if !self.entries[uid].is_in_routine_check() {
+                    self.edit(uid).phase = Some(phase);
+                }
+            }
             let ticket = self.ticket(&nodes);
             self.out.effects.push(Effect::Run(ticket, phase, self.targets(&nodes)));
             let (drafts, ahead) = Default::default();
@@ -163,17 +212,21 @@ impl Gate {
             return self.pass(uid);
         }
         let reason = format!("its tests would disturb someone's work: {why}");
-        self.keep_back(uid, Trouble::new("gate.in_use", reason, Blame::Ours));
+        self.keep_back(uid, Trouble::new(IN_USE, reason, Blame::Ours));
     }
 
     pub(super) fn reported(&mut self, ticket: Ticket, uid: &Uid, report: Report) {
         let awaits = self.awaits(uid, ticket);
-        let hearsay = if awaits { self.hearsay(uid) } else { Hearsay::default() };
+        // In service, the kernel's errors and the conditions are weighed as they come.
+        let hearsay = if awaits && !self.entries[uid].is_in_routine_check() { self.hearsay(uid) } else { Hearsay::default() };
         let Some(call) = self.dispatch.calls.get_mut(&ticket) else { return };
         if call.ahead.get(uid).is_some_and(|size| *size != report.size()) {
-            let phase = call.phase;
+            let (phase, lane) = (call.phase, self.dispatch.batches.get(&call.batch).map(|batch| batch.lane));
             call.ahead.remove(uid);
             self.dispatch.pausing.insert(phase);
+            if lane == Some(Lane::Routine) {
+                return self.restart_routine_check(uid);
+            }
             let is_trusted =
                 |state| matches!(state, State::Testing | State::Passed | State::Admitted | State::WouldAdmit);
             if self.entries.get(uid).is_some_and(|own| is_trusted(own.dossier.state) && own.dossier.is_live())
@@ -187,6 +240,8 @@ impl Gate {
         {
             let (size, is_final) = (report.size(), report.is_final);
             let draft = exam.with(&self.policy, report, &hearsay);
+            let (model, equipment) = draft.equipment();
+            self.peers.note(uid, &self.entries[uid].node.instance_type, model, equipment);
             if is_final {
                 return self.accept(uid, draft, ticket);
             }
@@ -257,11 +312,12 @@ impl Gate {
     }
 
     fn accept(&mut self, uid: &Uid, exam: Exam, call: Ticket) {
-        let gpus = Some(exam.gpus()).filter(|_| exam.step == 0);
+        let (gpus, is_routine) = (Some(exam.gpus()).filter(|_| exam.step == 0), exam.is_routine);
         let entry = self.entry(uid);
         (entry.work, entry.exam) = (Work::Queued, Some(Box::new(exam)));
         match gpus {
             // Whatever else is wrong with it, the ledger is asked first.
+            Some(gpus) if !gpus.is_empty() && is_routine => self.learn_cards_in_service(uid),
             Some(gpus) if !gpus.is_empty() => self.identify(uid, gpus),
             Some(_) => self.consulted(uid, Rc::default()),
             None => self.conclude(uid, Some(call)),
@@ -281,7 +337,7 @@ impl Gate {
     }
 
     fn consulted(&mut self, uid: &Uid, entries: Rc<Entries>) {
-        if self.keep_twins_back(uid) {
+        if !self.entries[uid].is_in_routine_check() && self.keep_twins_back(uid) {
             return;
         }
         let now = self.now.wall;

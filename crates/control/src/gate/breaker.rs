@@ -3,9 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use wattchdog_health::ledger;
+use wattchdog_health::{Phase, ledger};
 
-use super::{Dossier, Event, Gate, Grounds, Kind, Outcome, State, Ticket, Uid, Work};
+use super::control_runs::waiting_for;
+use super::controls::Stage;
+use super::{Dossier, Entry, Event, Gate, NOW, Grounds, Kind, Outcome, State, Ticket, Uid, Work};
 use crate::authority::gate::Revision;
 
 const WINDOW: usize = 20;
@@ -135,7 +137,8 @@ impl Gate {
         for (uid, is_to_go) in std::mem::take(&mut self.breaker.strays) {
             let is_open = |gate: &Self, uid: &Uid| gate.entries[uid].dossier.is_undecided();
             let is_in_doubt = self.is_in_doubt(&uid, self.breaker.latest(), is_open);
-            if is_to_go && !is_in_doubt && self.entries[&uid].dossier.state == State::KeptBack {
+            let is_confirmed = self.control_stage(&uid) == Stage::Confirmed;
+            if is_to_go && is_confirmed && !is_in_doubt && self.entries[&uid].dossier.state == State::KeptBack {
                 self.enter(&uid, State::Rejected).grounds = Some(Grounds::Overdue);
             }
         }
@@ -157,11 +160,56 @@ impl Gate {
             if self.breaker.trip.is_some() {
                 self.breaker.unsettled.remove(&uid);
                 self.refuse_for_breaker(&uid);
-            } else if !is_in_doubt {
-                self.breaker.unsettled.remove(&uid);
-                self.put_forward(&uid, None);
+            } else {
+                self.settle_failed_card(&uid, is_in_doubt);
             }
         }
+    }
+
+    fn settle_failed_card(&mut self, uid: &Uid, is_in_doubt: bool) {
+        let Entry { dossier, batch, .. } = &self.entries[uid];
+        let phase = dossier.phase.unwrap_or(Phase::Identity);
+        let is_batch_pending = self.dispatch.is_in_phase(*batch, phase);
+        match self.control_stage(uid) {
+            Stage::Confirmed if is_in_doubt => {
+                let refusal = "not condemned: it waits for the nodes that started beside it, which could still trip the breaker";
+                self.show_refusal(uid, "neighbours", refusal.into());
+            }
+            Stage::Confirmed => {
+                self.breaker.unsettled.remove(uid);
+                self.put_forward(uid, None);
+            }
+            Stage::Retest(_) if is_batch_pending => {}
+            // It cannot be tested again. The ledger has the failure as a sighting, with its evidence.
+            _ if dossier.flags.is_gone && !is_batch_pending => {
+                self.controls.forget(uid);
+                self.breaker.unsettled.remove(uid);
+                self.entry(uid).work = NOW;
+            }
+            Stage::Retest(_) => self.retest_after_control(uid),
+            Stage::NoControl => self.show_refusal(uid, "no_control", format!("not condemned: {}", waiting_for(phase))),
+        }
+    }
+
+    /// Whether the breaker counts the failure of this node's present test.
+    ///
+    /// Nodes that fail in service are the only ones to be called back, so they fail in a row however good the
+    /// tests are. They count only if most nodes of their type have the same problem.
+    pub(super) fn counts_toward_breaker(&self, uid: &Uid) -> bool {
+        let Entry { dossier, node, .. } = &self.entries[uid];
+        if !dossier.flags.failed_in_service || dossier.phase.is_some_and(|phase| !phase.is_cheap()) {
+            return true;
+        }
+        let cause = |dossier: &Dossier| dossier.problem.as_ref().map(|problem| problem.cause.clone());
+        let (mut served, mut alike, own_cause) = (0, 0, cause(dossier));
+        for other in self.entries.values() {
+            let has_served = other.dossier.flags.has_served && other.dossier.is_live() && other.is_gpu_node();
+            if has_served && other.node.instance_type == node.instance_type {
+                served += 1;
+                alike += usize::from(cause(&other.dossier) == own_cause);
+            }
+        }
+        alike >= FEWEST_FAILURES && 2 * alike > served
     }
 
     fn trip(&mut self, Run { failed, of }: &Run) {
@@ -196,13 +244,13 @@ impl Gate {
 
     /// The ledger's events for a node's faulty cards.
     pub(super) fn condemnations(&self, uid: &Uid, time: Timestamp) -> Vec<ledger::Event> {
-        let super::Entry { dossier, node, .. } = &self.entries[uid];
+        let dossier = &self.entries[uid].dossier;
         let event = |gpu: &super::Gpu| ledger::Event {
             time,
             kind: ledger::Kind::Condemn,
             uuid: gpu.uuid.clone(),
             serial: gpu.serial.clone(),
-            place: (!dossier.flags.is_gone).then(|| node.place(self.policy.profile(node).price_per_hour)),
+            place: (!dossier.flags.is_gone).then(|| self.place(uid)),
             reason: gpu.fault.clone().unwrap_or_default(),
             by: self.policy.name.clone(),
             parole: self.policy.ledger.parole.and_then(|wait| time.checked_add(wait).ok()),
@@ -252,7 +300,10 @@ impl Gate {
             }
             match state {
                 _ if flags.is_gone => {}
-                State::Failed if !uphold => self.start_over(&uid, &format!("{by} has reset the breaker")),
+                State::Failed if !uphold => {
+                    self.start_over(&uid, &format!("{by} has reset the breaker"));
+                    self.edit(&uid).flags.has_failed_card = false;
+                }
                 State::Failed | State::KeptBack => _ = self.enter(&uid, state),
                 _ => {}
             }

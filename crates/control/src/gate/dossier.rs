@@ -1,7 +1,7 @@
 //! What the gate keeps of a node across a restart.
 
 use jiff::Timestamp;
-use wattchdog_health::Phase;
+use wattchdog_health::{Phase, Verdict};
 
 use crate::node::{Gpu, Grounds, Node, Notice, Target};
 use crate::{Moment, named_enum};
@@ -52,6 +52,8 @@ pub const BY_HAND: &str = "operator";
 /// The `cause` of a node that was taken out of service, until its test has ended.
 pub const RECALLED: &str = "gate.recalled";
 
+pub const AGENT_GONE: &str = "its agent has stopped calling, so a fault would go unseen";
+
 /// In a stored refusal, by which an alert knows it.
 pub(super) const OVER_BUDGET: &str = "this hour's budget for";
 
@@ -82,6 +84,18 @@ pub struct Dossier {
     pub attempts: u32,
     pub flags: Flags,
     pub heard: Heard,
+    pub problem: Option<Problem>,
+    /// The findings of the last test that it did not pass. If it is let in by hand, they stand accepted.
+    pub findings: Vec<String>,
+}
+
+/// What is wrong with a node. It lasts through every retry, until the node is fit for service.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Problem {
+    pub since: Moment,
+    pub cause: String,
+    pub reason: String,
+    pub verdict: Verdict,
 }
 
 /// How much of what came unasked has been dealt with.
@@ -116,7 +130,22 @@ pub struct Flags {
     pub is_draining: bool,
     /// It has only rebooted, or is suspect, so the cheap phases will do if its work is back already.
     pub may_skip_tests: bool,
-    /// The cluster no longer has it.
+    /// A card has failed, and has neither been condemned nor passed since. No order lets the node in.
+    pub has_failed_card: bool,
+    /// The test that it failed may have been broken, or its fault may come and go. One pass is too few.
+    pub owes_second_pass: bool,
+    /// It was taken out of service to show whether a test works.
+    pub is_control: bool,
+    /// It was taken out of service for a fault.
+    pub failed_in_service: bool,
+    /// It is in service, and its routine checks give no verdict.
+    pub is_unchecked: bool,
+    pub is_agent_gone: bool,
+    /// It had a taint of ours when it went, and is not known to have been deleted.
+    pub may_be_stranded: bool,
+    /// It is known to be outside the selector, with a taint of ours.
+    pub is_stranded: bool,
+    /// The cluster, or our selector, no longer has it.
     pub is_gone: bool,
 }
 
@@ -140,7 +169,44 @@ impl Dossier {
             attempts: 0,
             flags: Flags::default(),
             heard: Heard::default(),
+            problem: None,
+            findings: Vec::new(),
         }
+    }
+
+    /// A test that gives no verdict does not hide the fault that an earlier one found.
+    pub(super) fn note_problem(&mut self, now: Moment, cause: &str, reason: &str, verdict: Verdict) {
+        let hides_fault = |known: &Problem| known.verdict > Verdict::Inconclusive && verdict <= Verdict::Inconclusive;
+        if !self.problem.as_ref().is_some_and(hides_fault) {
+            let since = self.problem.as_ref().map_or(now, |known| known.since);
+            self.problem = Some(Problem { since, cause: cause.into(), reason: reason.into(), verdict });
+        }
+    }
+
+    /// It is in service again, or would be.
+    pub(super) fn clear_problem(&mut self) {
+        self.problem = None;
+        self.flags.has_failed_card = false;
+        self.flags.owes_second_pass = false;
+        self.flags.is_control = false;
+        self.flags.failed_in_service = false;
+    }
+
+    /// When its problem began. For a node that has none, or has ended, when its state began.
+    pub fn troubled_since(&self) -> Moment {
+        match (&self.problem, self.state) {
+            (_, State::Held | State::Terminating | State::Terminated) | (None, _) => self.since,
+            (Some(problem), _) => problem.since,
+        }
+    }
+
+    pub fn is_in_service(&self) -> bool {
+        matches!(self.state, State::Outside | State::Admitted | State::Released)
+    }
+
+    /// Deleted, as far as the gate knows.
+    pub fn has_left_the_cluster(&self) -> bool {
+        self.flags.is_gone && !self.flags.is_stranded
     }
 
     pub fn faulty(&self) -> impl Iterator<Item = &Gpu> {
@@ -149,7 +215,7 @@ impl Dossier {
 
     /// A restore there would be wasted.
     pub fn is_leaving(&self) -> bool {
-        self.flags.is_draining || matches!(self.state, State::Terminating | State::Terminated)
+        self.flags.is_draining && !self.flags.is_stranded || matches!(self.state, State::Terminating | State::Terminated)
     }
 
     pub fn is_undecided(&self) -> bool {
@@ -158,12 +224,6 @@ impl Dossier {
 
     pub fn is_over_budget(&self) -> bool {
         self.refusal.as_ref().is_some_and(|why| why.contains(OVER_BUDGET))
-    }
-
-    pub fn needs_a_person(&self) -> bool {
-        matches!(self.state, State::KeptBack | State::Failed | State::WouldKeepBack | State::WouldTerminate)
-            || self.refusal.is_some()
-            || self.attempts > 0 && matches!(self.state, State::Waiting | State::Testing)
     }
 
     /// Some providers put a new machine behind the old Node.
@@ -185,8 +245,11 @@ impl Dossier {
         };
         let (is_healthy, reason) = match self.state {
             State::Admitted | State::Released if self.refusal.is_some() => {
-                let message = self.refusal.clone()?;
-                return Some(Notice { is_healthy: None, reason: "RecallDue".into(), message });
+                let reason = if self.flags.is_unchecked { "Unchecked" } else { "RecallDue" };
+                return Some(Notice { is_healthy: None, reason: reason.into(), message: self.refusal.clone()? });
+            }
+            State::Admitted | State::Released if self.has_lost_its_agent() => {
+                return Some(Notice { is_healthy: None, reason: "AgentGone".into(), message: AGENT_GONE.into() });
             }
             State::Admitted if self.cause == BY_HAND => (Some(true), "AdmittedByHand"),
             State::Admitted => (Some(true), "Passed"),

@@ -6,6 +6,10 @@ use crate::named_enum;
 named_enum! {
     pub enum Kind {
         Admitted = "gate.admitted",
+        Checked = "gate.checked",
+        Unchecked = "gate.unchecked",
+        AgentGone = "gate.agent_gone",
+        AgentBack = "gate.agent_back",
         Released = "gate.released",
         Retest = "gate.retest",
         Recalled = "gate.recalled",

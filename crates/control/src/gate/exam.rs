@@ -5,10 +5,11 @@ use std::rc::Rc;
 
 use jiff::Timestamp;
 use wattchdog_health::ledger::{self, Batch, Check, Entries, Place};
-use wattchdog_health::{Card, Case, Finding, Judge, Phase, Verdict, read};
+use wattchdog_health::{Card, Case, Finding, Judge, Phase, Profile, Verdict, read};
 use wattchdog_text::display::excerpt;
 
 use super::hearsay::Hearsay;
+use super::peers::Equipment;
 use super::{Gpu, Policy};
 
 /// Of an identity that passed, this much is kept to stand beside a later phase's evidence.
@@ -48,11 +49,15 @@ pub(super) struct Trouble {
     pub reason: String,
     pub verdict: Verdict,
     pub blame: Blame,
+    /// The driver is missing or does not answer.
+    pub is_driver: bool,
+    /// It has fewer cards than a profile says, and nothing else shows that one is lost.
+    pub is_short_of_profile: bool,
 }
 
 impl Trouble {
     pub fn new(cause: &str, reason: String, blame: Blame) -> Self {
-        Self { cause: cause.into(), reason, verdict: Verdict::Inconclusive, blame }
+        Self { cause: cause.into(), reason, verdict: Verdict::Inconclusive, blame, is_driver: false, is_short_of_profile: false }
     }
 }
 
@@ -60,15 +65,26 @@ pub(super) enum Result {
     Pass,
     /// The ledger condemns a card.
     Returner,
-    /// A card has failed; its rule.
-    Fault(String),
+    /// A card has failed.
+    Fault(Trouble),
     Trouble(Trouble),
 }
 
 #[derive(Clone)]
 pub(super) struct Exam {
     judge: Rc<Judge>,
+    /// The judge's profile before the node's peers filled its gaps.
+    profile: Rc<Profile>,
     case: Case,
+    pub place: Place,
+    /// The node is in service, and only the cheap phases run.
+    pub is_routine: bool,
+    /// The findings that an operator has let the node in with.
+    accepted: Vec<String>,
+    /// It has a fault that counts as a strike, so the ledger's history decides what follows.
+    pub needs_history: bool,
+    /// Of the first card, as the identity phase gave it.
+    model: String,
     /// Its place among the policy's phases.
     pub step: usize,
     pub is_identified: bool,
@@ -89,10 +105,16 @@ pub(super) struct Exam {
 }
 
 impl Exam {
-    pub fn new(judge: Judge, is_idle: bool) -> Self {
+    pub fn new(judge: Judge, place: Place, is_idle: bool) -> Self {
         Self {
+            profile: Rc::new(judge.profile.clone()),
             judge: Rc::new(judge),
             case: Case::default(),
+            place,
+            is_routine: false,
+            accepted: Vec::new(),
+            needs_history: false,
+            model: String::new(),
             step: 0,
             is_identified: false,
             identified: 0,
@@ -104,6 +126,14 @@ impl Exam {
             paroled: Vec::new(),
             is_idle,
         }
+    }
+
+    pub fn routine(judge: Judge, place: Place, accepted: Vec<String>) -> Self {
+        Self { is_routine: true, accepted, ..Self::new(judge, place, false) }
+    }
+
+    pub fn is_at_last_phase(&self, policy: &Policy) -> bool {
+        policy.phases.get(self.step + 1).is_none_or(|next| self.is_routine && !next.is_cheap())
     }
 
     /// This exam as it would stand with the report taken.
@@ -135,6 +165,7 @@ impl Exam {
         if phase == Phase::Identity {
             (next.identified, next.case.has_roll) = (next.case.cards.len(), has_evidence);
             next.is_identified = true;
+            next.model = next.case.cards.iter().find_map(|card| card.model.clone()).unwrap_or_default();
             next.identity = report.text[..report.text.floor_char_boundary(IDENTITY_KEPT)].into();
         }
 
@@ -199,6 +230,64 @@ impl Exam {
         self.own_cards().iter().enumerate().map(gpu).filter(|gpu| gpu.key().is_some()).collect()
     }
 
+    /// How many cards its identity lists.
+    pub fn listed(&self) -> usize {
+        self.own_cards().iter().filter(|card| card.is_listed).count()
+    }
+
+    /// Its model of GPU, and what there is to compare with other nodes.
+    pub fn equipment(&self) -> (&str, Equipment) {
+        let gpus = Some(self.listed() as u32).filter(|gpus| *gpus > 0);
+        let pcie_width = self.own_cards().iter().filter_map(|card| card.pcie_width).min();
+        (&self.model, Equipment { gpus, pcie_width })
+    }
+
+    pub fn compare_with_peers(&mut self, usual: Profile) {
+        let profile = Profile::clone(&self.profile).or(usual);
+        let current = &self.judge.profile;
+        if (profile.gpus, profile.pcie_width) != (current.gpus, current.pcie_width) {
+            Rc::make_mut(&mut self.judge).profile = profile;
+        }
+    }
+
+    pub fn unread(&self) -> Vec<&'static str> {
+        self.judge.weigh(&self.case).unread()
+    }
+
+    /// What makes two findings the same one. The host's readings, such as its free disk space, drift.
+    fn finding_id(&self, finding: &Finding) -> String {
+        let subject = match finding.card.map(|at| &self.case.cards[at]) {
+            Some(card) => ledger::key(card.uuid.as_ref(), card.serial.as_ref()).unwrap_or_else(|| card.name()),
+            None if finding.phase == Phase::Host => String::new(),
+            None => finding.evidence.clone(),
+        };
+        format!("{} {subject}", finding.rule)
+    }
+
+    /// The findings that an operator may accept, which a failed card is not.
+    pub fn finding_ids(&self) -> Vec<String> {
+        let findings = self.judge.weigh(&self.case).findings;
+        let acceptable = findings.iter().filter(|finding| !matches!(finding.verdict, Verdict::Ok | Verdict::Condemn));
+        acceptable.map(|finding| self.finding_id(finding)).collect()
+    }
+
+    /// The cards that its faults name, each with its fault. What every one of several cards has is the
+    /// host's fault or the image's.
+    pub fn blamed(&self) -> Vec<Gpu> {
+        let findings = self.judge.weigh(&self.case).findings;
+        let cards_with = |rule: &str| findings.iter().filter(|other| other.rule == rule && other.card.is_some()).count();
+        let is_cards_own = |finding: &&Finding| {
+            finding.verdict > Verdict::Inconclusive && (self.identified == 1 || cards_with(&finding.rule) < self.identified)
+        };
+        let blame = |(at, card): (usize, &Card)| {
+            let finding = findings.iter().filter(is_cards_own).find(|finding| finding.card == Some(at))?;
+            let fault = format!("{} ({})", finding.meaning, finding.evidence);
+            // A serial may be that of two GPUs.
+            Some(Gpu { uuid: Some(card.uuid.clone()?), serial: card.serial.clone(), fault: Some(fault) })
+        };
+        self.own_cards().iter().enumerate().filter_map(blame).collect()
+    }
+
     pub fn in_use(&self) -> Option<String> {
         self.case.cards.iter().find(|card| card.is_in_use).map(Card::name)
     }
@@ -215,7 +304,7 @@ impl Exam {
     }
 
     pub fn result(&self, policy: &Policy) -> Result {
-        let (phase, is_last) = (policy.phases[self.step], self.step + 1 == policy.phases.len());
+        let (phase, is_last) = (policy.phases[self.step], self.is_at_last_phase(policy));
         if self.case.has("ledger.condemned") {
             return Result::Returner;
         }
@@ -225,19 +314,20 @@ impl Exam {
         }
         // Only the phases that were configured can be missed.
         let wants_health =
-            policy.phases.iter().any(|own| matches!(own, Phase::Hardware | Phase::Diagnostics));
+            policy.phases[..=self.step].iter().any(|own| matches!(own, Phase::Hardware | Phase::Diagnostics));
         let counts = |finding: &Finding| {
             finding.verdict > Verdict::Ok
+                && (finding.verdict == Verdict::Condemn || !self.accepted.contains(&self.finding_id(finding)))
                 && (finding.rule != "report.silent" || is_last && wants_health && self.flaw.is_none())
         };
         let worst = self.judge.weigh(&self.case).findings.into_iter().find(counts);
         let is_untested =
             |at: &&usize| !(self.case.cards[**at].is_tested && self.case.phases.contains(&Phase::Hardware));
         match (worst, &self.flaw, self.paroled.iter().find(is_untested)) {
-            (Some(finding), _, _) if finding.verdict == Verdict::Condemn => Result::Fault(finding.rule),
+            (Some(finding), _, _) if finding.verdict == Verdict::Condemn => Result::Fault(self.trouble(phase, finding)),
             (Some(finding), _, _) => Result::Trouble(self.trouble(phase, finding)),
             (None, Some(flaw), _) => Result::Trouble(flaw.clone()),
-            (None, None, Some(at)) if is_last && policy.enforce => {
+            (None, None, Some(at)) if is_last && policy.enforce && !self.is_routine => {
                 let card = self.case.cards[*at].name();
                 let reason = format!("{card} is on parole, and needs the hardware and diagnostics phases");
                 Result::Trouble(Trouble::new("ledger.parole", reason, Blame::Ours))
@@ -251,9 +341,11 @@ impl Exam {
         let is_failed_run = rule.strip_prefix("dcgm.").is_some_and(|id| id.parse::<u32>().is_ok())
             || ["dcgm.all_alike", "nccl.failed"].contains(&&*rule);
         // A driver or a fabric that is still coming up fails the first phases for a while.
-        let is_settling = phase == Phase::Identity || rule.starts_with("driver.");
+        let is_driver = rule.starts_with("driver.");
+        let is_settling = phase == Phase::Identity || is_driver;
         let is_failure = is_failed_run || verdict > Verdict::Inconclusive && !is_settling;
-        Trouble { reason, cause: rule, verdict, blame: if is_failure { Blame::Test } else { Blame::Unknown } }
+        let blame = if is_failure { Blame::Test } else { Blame::Unknown };
+        Trouble { is_short_of_profile: rule == "gpu.count", is_driver, reason, cause: rule, verdict, blame }
     }
 
     pub fn tail(&self) -> Option<String> {
@@ -262,7 +354,7 @@ impl Exam {
     }
 
     /// What the ledger would learn: sightings, and any rulings. Output is kept only for a bad card.
-    pub fn record(&self, policy: &Policy, place: Place, now: Timestamp) -> Batch {
+    pub fn record(&self, policy: &Policy, now: Timestamp) -> Batch {
         let Some((entries, _)) = self.ledger.as_ref().filter(|_| self.stranger().is_none()) else {
             return Batch::default();
         };
@@ -281,7 +373,7 @@ impl Exam {
             case: &case,
             judgement: &judgement,
             entries,
-            place,
+            place: self.place.clone(),
             by,
             evidence,
             now,

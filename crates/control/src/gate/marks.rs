@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::dossier::RECALLED;
 use super::policy::back_off;
-use super::{Effect, Entry, Gate, NOW, Node, Notice, State, Taints, Uid, Work};
+use super::{Effect, Entry, Gate, Grounds, NOW, Node, Notice, State, Taints, Uid, Work};
 
 /// A test that is over sooner is not worth a write of its own.
 const SHOW_TESTING_AFTER: Duration = Duration::from_secs(30);
@@ -42,14 +42,13 @@ impl Held {
 impl Gate {
     pub(super) fn mark(&mut self, uid: &Uid) {
         let Entry { dossier, node, marks, work, .. } = &self.entries[uid];
-        let is_in_service = matches!(dossier.state, State::Outside | State::Admitted | State::Released);
         if !self.policy.enforce || dossier.flags.is_gone || marks.is_busy || dossier.state == State::Passed {
             return;
         }
         if marks.not_before > self.now.uptime {
             return self.wake(uid, marks.not_before);
         }
-        if is_in_service && node.held_taint.is_some() {
+        if dossier.is_in_service() && node.held_taint.is_some() {
             return self.taint(uid, Taints::Unhold);
         }
         if dossier.flags.owes_taint {
@@ -96,7 +95,7 @@ impl Gate {
         }
         // Between two attempts, why it was kept back stays on show. An earlier pass does not.
         let left = match &node.notice {
-            _ if dossier.attempts > 0 => return None,
+            _ if dossier.attempts > 0 || dossier.grounds == Some(Grounds::Failed) => return None,
             _ if dossier.cause == RECALLED => {
                 return Some(Notice {
                     is_healthy: None,

@@ -4,17 +4,24 @@
 //! [`Changes`] are committed before any of its effects, and [`Input::Ruled`] comes next after it.
 
 mod asking;
+mod attention;
 mod batches;
 mod breaker;
+mod control_runs;
+mod controls;
 mod dossier;
 mod event;
 mod exam;
 mod hearsay;
 mod marks;
 mod orders;
+mod peers;
 mod policy;
 mod recall;
 mod roster;
+mod routine;
+mod stranded;
+mod strikes;
 mod terminating;
 #[cfg(test)]
 mod tests;
@@ -24,7 +31,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use wattchdog_health::ledger::{Batch, Entries};
+use wattchdog_health::ledger::{self, Batch, Entries};
 use wattchdog_health::{Phase, Verdict};
 
 use crate::Moment;
@@ -32,9 +39,10 @@ use crate::authority::Permit;
 use crate::authority::gate::{Admit, Answers, Remedy, Request, Revision, Terminate};
 use crate::news::News;
 pub use crate::node::{Alarm, Gpu, Grounds, Inspection, Node, Notice, Pod, Target, Uid};
+pub use attention::{AlertKind, NodeAlert};
 pub use batches::CallEnd;
 pub use breaker::Trip;
-pub use dossier::{BY_HAND, Dossier, Flags, Heard, Outcome, State};
+pub use dossier::{AGENT_GONE, BY_HAND, Dossier, Flags, Heard, Outcome, Problem, State};
 pub use event::{Event, Kind};
 use exam::Exam;
 pub use exam::Report;
@@ -56,6 +64,8 @@ pub enum Input {
     Blind(String),
     /// From agents, oldest first.
     Heard(Vec<News>),
+    /// By the node's name: whether its agent still calls. It comes when that changes, or is first known.
+    AgentsCalling(HashMap<String, bool>),
     Reported(Ticket, Uid, Report),
     /// The phase could not be started on this node, which is not the node's fault.
     NotStarted(Ticket, Uid, String),
@@ -63,6 +73,9 @@ pub enum Input {
     Lull(Ticket),
     Ended(Ticket, CallEnd),
     LookedUp(Ticket, Result<Entries, String>),
+    HistoryRead(Ticket, Result<Vec<ledger::Event>, String>),
+    /// Whether the Node is still there with a taint of ours.
+    Located(Uid, Result<bool, String>),
     /// With the time at which the inspections began.
     Inspected(Ticket, Moment, Vec<(Uid, Result<Inspection, String>)>),
     Ruled(Answers),
@@ -77,6 +90,10 @@ pub enum Effect {
     /// Run one phase on these nodes.
     Run(Ticket, Phase, Vec<Target>),
     LookUp(Ticket, Vec<Gpu>),
+    /// Read the ledger's events for these cards.
+    ReadHistory(Ticket, Vec<Gpu>),
+    /// Look for a node that has gone, outside the selector too.
+    Locate(Target),
     Inspect(Ticket, Vec<Target>),
     Taint(Box<Node>, Taints),
     /// Set our condition, and add an event that says the same.
@@ -149,6 +166,15 @@ struct Entry {
     exam: Option<Box<Exam>>,
     /// The batch that it was last in.
     batch: u64,
+    /// The latest phase that its present test, or else its last one, has begun.
+    run: Option<controls::PhaseRun>,
+    routine: routine::Routine,
+    /// The uptime from which it may be taken out of service as a control.
+    control_from: Duration,
+    /// The uptime at which to look for it, if it may be stranded.
+    locate_at: Duration,
+    /// The boot in which the ledger was last told why it is kept back.
+    recorded_boot: String,
     /// Calls for it that failed with nobody to blame. Each puts it in smaller company.
     shared_failures: u32,
     failed_calls: u32,
@@ -174,6 +200,11 @@ pub struct Gate {
     timers: BTreeSet<(Duration, Uid)>,
     dispatch: batches::Dispatch,
     breaker: breaker::Breaker,
+    controls: controls::Controls,
+    search: control_runs::Search,
+    peers: peers::Peers,
+    /// Nodes that are due to be tainted, and stay in service since too few would be left.
+    held_by_floor: BTreeSet<Uid>,
     /// To be put to the authority, with the time of their inspection.
     due: BTreeMap<Uid, Option<Moment>>,
     held: marks::Held,
@@ -216,6 +247,10 @@ impl Gate {
             timers: BTreeSet::new(),
             dispatch: batches::Dispatch::default(),
             breaker: breaker::Breaker::new(trip),
+            controls: controls::Controls::default(),
+            search: control_runs::Search::default(),
+            peers: peers::Peers::default(),
+            held_by_floor: BTreeSet::new(),
             due: BTreeMap::new(),
             held: marks::Held::default(),
             quarantined: BTreeSet::new(),
@@ -243,6 +278,10 @@ impl Gate {
             Input::Lull(ticket) => self.lull(ticket),
             Input::Ended(ticket, end) => self.ended(ticket, &end),
             Input::LookedUp(ticket, entries) => self.looked_up(ticket, entries),
+            Input::AgentsCalling(agents) => self.agents_calling(&agents),
+            Input::HistoryRead(ticket, history) => self.history_read(ticket, history),
+            Input::Located(uid, is_tainted) => self.located(&uid, is_tainted),
+            Input::Inspected(ticket, _, found) if self.is_search(ticket) => self.searched(found),
             Input::Inspected(ticket, at, found) => self.inspected(ticket, at, found),
             Input::Ruled(answers) => self.ruled(answers),
             Input::Marked(uid, result) => self.marked(&uid, result),
@@ -267,6 +306,7 @@ impl Gate {
                 }
                 self.dispatch();
                 self.settle();
+                self.search_for_controls();
                 if self.touched.is_empty() {
                     break;
                 }
@@ -279,7 +319,7 @@ impl Gate {
         let dossiers = edited.iter().filter_map(|uid| Some(&self.entries.get(uid)?.dossier));
         self.out.changes.dossiers.extend(dossiers.filter(|own| own.state != State::Outside).cloned());
         let timer = self.timers.first().map(|(at, _)| *at).filter(|_| self.is_listed);
-        self.out.wake = timer.into_iter().chain(self.dispatch.next_cut).min();
+        self.out.wake = timer.into_iter().chain(self.dispatch.next_cut).chain(self.search.wake).min();
         std::mem::take(&mut self.out)
     }
 
@@ -290,11 +330,16 @@ impl Gate {
         }
         self.follow_taint(uid);
         self.heed(uid);
+        self.look_for_stranded(uid);
         let entry = &self.entries[uid];
         match entry.work {
             Work::Rest(until) if until > self.now.uptime => self.wake(uid, until),
             Work::Rest(_) if entry.dossier.state == State::Terminating && entry.dossier.flags.is_ending => {
                 confirm.push(uid.clone());
+            }
+            // Its card can be condemned without it.
+            Work::Rest(_) if entry.dossier.flags.is_gone && self.controls.stage(uid).is_some() => {
+                self.weigh_failure(uid, None);
             }
             Work::Rest(_) if !entry.dossier.flags.is_gone && !entry.dossier.flags.owes_taint => {
                 self.begin(uid)
@@ -310,13 +355,19 @@ impl Gate {
             State::Waiting if self.awaits_agent(uid) => {}
             State::Waiting | State::KeptBack => self.enqueue(uid),
             State::WouldAdmit | State::WouldKeepBack | State::WouldTerminate => self.enqueue(uid),
-            State::Failed => self.weigh_failure(uid, None),
+            State::Failed => {
+                if self.controls.stage(uid).is_none() {
+                    self.ask_for_control(uid, controls::Failure::Card);
+                }
+                self.weigh_failure(uid, None);
+            }
             State::Passed | State::Remedy | State::Rejected | State::Terminating => {
                 self.put_forward(uid, None)
             }
             State::Quarantined => self.serve_quarantine(uid),
             State::Terminated => self.look_for_lingering(uid),
-            State::Outside | State::Testing | State::Admitted | State::Released | State::Held => {}
+            State::Outside | State::Admitted | State::Released => self.plan_routine_check(uid),
+            State::Testing | State::Held => {}
         }
     }
 
@@ -336,10 +387,12 @@ impl Gate {
         self.due.remove(uid);
         self.breaker.unsettled.remove(uid);
         self.quarantined.remove(uid);
+        self.held_by_floor.remove(uid);
         let entry = self.entry(uid);
         (entry.work, entry.exam) = (NOW, None);
         let dossier = self.edit(uid);
         (dossier.state, dossier.since, dossier.refusal) = (state, now, None);
+        dossier.flags.is_unchecked = false;
         dossier
     }
 

@@ -84,7 +84,7 @@ impl Gate {
                 return Err("its termination has begun".into());
             }
             Verb::Recheck if self.policy.enforce => {
-                if !matches!(state, State::Outside | State::Admitted | State::Released) {
+                if !entry.dossier.is_in_service() {
                     return Err("it is out of service already".into());
                 }
                 self.put_on_record(uid);
@@ -97,6 +97,10 @@ impl Gate {
             _ if !is_gated => return Err("it does not have the taint".into()),
             _ if matches!(state, State::Terminating | State::Terminated) => {
                 return Err("it was terminated".into());
+            }
+            _ if state == State::Failed || entry.dossier.flags.has_failed_card => {
+                let why = entry.dossier.problem.as_ref().map_or(&entry.dossier.reason, |problem| &problem.reason);
+                return Err(format!("a card has failed ({why}). Only a pass lets it in: use `wattchdog gate retest`"));
             }
             _ => (State::Passed, done("let it in")),
         };

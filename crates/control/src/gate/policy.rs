@@ -87,7 +87,8 @@ impl Policy {
     pub(super) fn profile(&self, node: &Node) -> Profile {
         let named = self.profiles.get(&node.instance_type).or(self.profiles.get("default"));
         let profile = named.cloned().unwrap_or_default();
-        Profile { gpus: profile.gpus.or(node.gpus), ..profile }
+        let sold = Profile { gpus: node.gpus, ..Profile::default() };
+        profile.or(sold).or(Profile::built_in(&node.instance_type).unwrap_or_default())
     }
 }
 

@@ -1,31 +1,66 @@
 //! What agents and other monitors say of a node, and taking it out of service for that.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use wattchdog_health::ledger::{self, Batch, Check, Entries};
-use wattchdog_health::{Card, Case, Verdict};
+use wattchdog_health::{Card, Case, Verdict, read};
 use wattchdog_text::display::excerpt;
 
-use super::dossier::RECALLED;
+use super::controls::PhaseRun;
+use super::dossier::{AGENT_GONE, RECALLED};
 use super::hearsay::Hearsay;
-use super::{Alarm, BY_HAND, Entry, Gate, Gpu, Kind, NOW, State, Uid, Work};
+use super::{Alarm, BY_HAND, Dossier, Entry, Gate, Gpu, Kind, NOW, State, Uid, Work};
 use crate::news::News;
 
+const CONDEMNED: &str = "ledger.condemned";
 const REBOOTED: &str = "gate.rebooted";
 const SUSPECT: &str = "gate.restores";
 const ASK_EVERY: Duration = Duration::from_secs(15);
 
 /// A reason to test a node again.
-struct Concern {
-    cause: String,
+#[derive(Clone)]
+pub(super) struct Concern {
+    pub cause: String,
     reason: String,
+    verdict: Verdict,
+    pub certainty: Certainty,
+    /// The cheap phases will do, if the node has work.
+    pub may_skip_tests: bool,
     /// What the ledger is to learn at once, since a later test may find the card gone.
-    sightings: Batch,
+    pub sightings: Batch,
+}
+
+/// The floor holds back a doubt. A node with a lost or condemned card is no capacity to protect.
+#[derive(Clone, Copy)]
+pub(super) enum Certainty {
+    Doubt,
+    /// A card failed in this run. That is certain once the same phase has passed on another node.
+    AfterControl(PhaseRun),
+    Certain,
 }
 
 impl Concern {
-    fn new(cause: &str, reason: &str) -> Self {
-        Self { cause: cause.into(), reason: reason.into(), sightings: Batch::default() }
+    pub fn new(cause: &str, reason: &str, verdict: Verdict, certainty: Certainty) -> Self {
+        let sightings = Batch::default();
+        Self { cause: cause.into(), reason: reason.into(), verdict, certainty, may_skip_tests: false, sightings }
+    }
+
+    pub fn condemned() -> Self {
+        Self::new(CONDEMNED, "the ledger condemns one of its cards", Verdict::Condemn, Certainty::Certain)
+    }
+
+    pub fn changed() -> Self {
+        Self::new("gate.changed", "its GPUs have changed", Verdict::Inconclusive, Certainty::Doubt)
+    }
+
+    fn lost(reason: &str) -> Self {
+        Self::new("gpu.lost", reason, Verdict::Lost, Certainty::Certain)
+    }
+
+    /// Nothing is known against the node, and it is only to be looked at.
+    fn recheck(cause: &str, reason: &str) -> Self {
+        Self { may_skip_tests: true, ..Self::new(cause, reason, Verdict::Inconclusive, Certainty::Doubt) }
     }
 }
 
@@ -53,8 +88,26 @@ impl Gate {
         self.touched.extend(self.entries.iter().filter(|(_, own)| is_fresh(own)).map(|(uid, _)| uid.clone()));
     }
 
+    pub(super) fn agents_calling(&mut self, agents: &HashMap<String, bool>) {
+        let has_changed = |entry: &&Entry| {
+            let Dossier { target, flags, .. } = &entry.dossier;
+            !flags.is_gone && agents.get(&target.name) == Some(&flags.is_agent_gone)
+        };
+        for uid in Vec::from_iter(self.entries.values().filter(has_changed).map(|entry| entry.dossier.target.uid.clone())) {
+            self.put_on_record(&uid);
+            let dossier = self.edit(&uid);
+            dossier.flags.is_agent_gone ^= true;
+            if dossier.has_lost_its_agent() {
+                self.say(&uid, Kind::AgentGone, AGENT_GONE.into());
+            } else if !dossier.flags.is_agent_gone {
+                self.say(&uid, Kind::AgentBack, "its agent is calling again".into());
+                self.check_at_once(&uid);
+            }
+        }
+    }
+
     /// Not what the last machine with this name said.
-    fn news_of(&self, uid: &Uid) -> Option<&News> {
+    pub(super) fn news_of(&self, uid: &Uid) -> Option<&News> {
         let Entry { dossier, node, .. } = &self.entries[uid];
         self.news.get(&dossier.target.name).filter(|news| match &news.uid {
             Some(own) => own == uid,
@@ -150,8 +203,11 @@ impl Gate {
             self.edit(uid).flags.is_draining ^= true;
             self.put_on_record(uid);
         }
-        let Entry { dossier, node, work, .. } = &self.entries[uid];
-        let is_quiet = self.unread(uid).is_none() && node.alarms.is_empty() && dossier.refusal.is_none();
+        self.skip_old_errors(uid);
+        let Entry { dossier, node, work, routine, .. } = &self.entries[uid];
+        let has_routine_news = routine.concern().is_some() || routine.miss().is_some();
+        let is_quiet =
+            self.unread(uid).is_none() && node.alarms.is_empty() && dossier.refusal.is_none() && !has_routine_news;
         match dossier.state {
             _ if is_quiet && !dossier.flags.is_suspect
                 || dossier.flags.is_gone
@@ -179,32 +235,44 @@ impl Gate {
         }
     }
 
+    /// The worst reason that there is.
     fn concern(&self, uid: &Uid) -> Option<Concern> {
-        let (dossier, news) = (&self.entries[uid].dossier, self.unread(uid));
-        let has_changed = |news: &&News| {
-            let gpus = Vec::from_iter(news.gpus().into_iter().filter(|gpu| gpu.key().is_some()));
-            !gpus.is_empty() && !dossier.gpus.is_empty() && !Gpu::are_same(&gpus, &dossier.gpus)
-        };
-        self.fault(uid).or(match news {
-            Some(news) if news.is_refused => {
-                Some(Concern::new("ledger.condemned", "the ledger condemns one of its cards"))
-            }
-            // A driver that is being replaced lists no cards either, and says something else.
-            Some(news)
-                if news.gpus().is_empty()
-                    && self.policy.judge.weigh(&news.case()).verdict == Verdict::Lost =>
-            {
-                Some(Concern::new("gpu.lost", "its driver has lost its GPUs"))
-            }
-            Some(news) if has_changed(&news) => Some(Concern::new("gate.changed", "its GPUs have changed")),
-            Some(news) if news.boot != dossier.heard.boot => Some(Concern::new(REBOOTED, "it has rebooted")),
-            _ if dossier.flags.is_suspect => Some(Concern::new(SUSPECT, "its servers keep needing restores")),
-            _ => None,
-        })
+        let Entry { dossier, routine, .. } = &self.entries[uid];
+        let suspicion = dossier.flags.is_suspect.then(|| Concern::recheck(SUSPECT, "its servers keep needing restores"));
+        let all = [suspicion, routine.concern().cloned(), self.concern_in_news(uid), self.fault(uid)];
+        all.into_iter().flatten().max_by_key(|concern| (self.is_certain(concern), concern.verdict, !concern.may_skip_tests))
     }
 
-    fn fault(&self, uid: &Uid) -> Option<Concern> {
-        let (Entry { dossier, node, .. }, hearsay) = (&self.entries[uid], self.hearsay(uid));
+    fn is_certain(&self, concern: &Concern) -> bool {
+        match concern.certainty {
+            Certainty::Doubt => false,
+            Certainty::AfterControl(run) => self.controls.has_passed_since(run),
+            Certainty::Certain => true,
+        }
+    }
+
+    fn concern_in_news(&self, uid: &Uid) -> Option<Concern> {
+        let (dossier, news) = (&self.entries[uid].dossier, self.unread(uid)?);
+        let listed = news.gpus();
+        let gpus = Vec::from_iter(listed.iter().filter(|gpu| gpu.key().is_some()).cloned());
+        let has_changed = !gpus.is_empty() && !dossier.gpus.is_empty() && !Gpu::are_same(&gpus, &dossier.gpus);
+        if news.is_refused {
+            Some(Concern::condemned())
+        } else if listed.is_empty() && self.policy.judge.weigh(&news.case()).verdict == Verdict::Lost {
+            // A driver that is being replaced lists no cards either, and says something else.
+            Some(Concern::lost("its driver has lost its GPUs"))
+        } else if has_changed && gpus.len() < dossier.gpus.len() {
+            let missing = dossier.gpus.iter().filter(|known| !gpus.iter().any(|gpu| gpu.is(known)));
+            Some(Concern::lost(&format!("its driver no longer lists {}", Vec::from_iter(missing.map(Gpu::name)).join(", "))))
+        } else if has_changed {
+            Some(Concern::changed())
+        } else {
+            (news.boot != dossier.heard.boot).then(|| Concern::recheck(REBOOTED, "it has rebooted"))
+        }
+    }
+
+    pub(super) fn fault(&self, uid: &Uid) -> Option<Concern> {
+        let (Entry { dossier, .. }, hearsay) = (&self.entries[uid], self.hearsay(uid));
         if hearsay.is_empty() {
             return None;
         }
@@ -227,7 +295,7 @@ impl Gate {
             case: &case,
             judgement: &judgement,
             entries: &Entries::default(),
-            place: node.place(self.policy.profile(node).price_per_hour),
+            place: self.place(uid),
             by: self.policy.name.clone(),
             evidence: ledger::digest(&raw),
             now: self.now.wall,
@@ -237,72 +305,111 @@ impl Gate {
         let mut events = check.events().0;
         events.retain(|event| event.verdict > Some(Verdict::Inconclusive));
         let sightings = Batch { events, evidence: [(check.evidence, raw)].into() };
-        Some(Concern { cause: worst.rule.clone(), reason: worst.in_words(&case), sightings })
+        let certainty = if worst.verdict >= Verdict::Lost { Certainty::Certain } else { Certainty::Doubt };
+        // The user chose the condition as a fault, although it names no card.
+        let verdict = worst.verdict.max(Verdict::Config);
+        Some(Concern { sightings, ..Concern::new(&worst.rule, &worst.in_words(&case), verdict, certainty) })
+    }
+
+    /// A node that was in service before any agent looked may have had a reset since its old errors. No
+    /// reset mends one that calls for a reboot, so the log counts from the first of those.
+    fn skip_old_errors(&mut self, uid: &Uid) {
+        let Entry { dossier, node, .. } = &self.entries[uid];
+        let is_serving = !node.is_gated() && (dossier.is_in_service() || !self.policy.enforce);
+        let Some(news) = self.news_of(uid).filter(|_| is_serving && dossier.heard.boot.is_empty()) else { return };
+        let outlasts_reset = |line: &str| {
+            let mut case = Case::default();
+            read::known(&[line], &mut case);
+            self.policy.judge.weigh(&case).verdict >= Verdict::Reboot
+        };
+        let first = news.log.lines().find(|(_, line)| outlasts_reset(line)).map_or(u64::MAX, |(number, _)| number);
+        let (boot, log_from) = (news.boot.clone(), first.min(news.log.followed_from));
+        let heard = &mut self.edit(uid).heard;
+        (heard.boot, heard.log_from) = (boot, log_from);
     }
 
     /// Only the taint goes back on, so what is running there runs on.
     fn watch_over(&mut self, uid: &Uid) {
-        if self.entries[uid].dossier.heard.boot.is_empty()
-            && let Some((boot, from)) =
-                self.news_of(uid).map(|news| (news.boot.clone(), news.log.followed_from))
-        {
-            // It was in service before any agent looked, and old errors may have been dealt with.
-            let heard = &mut self.edit(uid).heard;
-            (heard.boot, heard.log_from) = (boot, from);
-        }
-        let Some(Concern { cause, reason, sightings }) = self.concern(uid) else {
+        let Some(concern) = self.concern(uid) else {
             self.catch_up(uid);
-            if self.entries[uid].dossier.refusal.is_some() {
-                self.edit(uid).refusal = None;
-            }
-            return;
+            self.held_by_floor.remove(uid);
+            return self.show_last_check(uid);
         };
-        let is_serving = self.entries[uid].node.takes_work();
-        let obstacle = match self.capacity() {
+        let (is_certain, is_serving) = (self.is_certain(&concern), self.entries[uid].node.takes_work());
+        let Concern { cause, reason, verdict, may_skip_tests, sightings, .. } = concern;
+        let obstacle = if self.breaker.trip.is_some() && verdict <= Verdict::Inconclusive {
             // With the tests in doubt, a node that is only to be looked at might never come back.
-            _ if self.breaker.trip.is_some() && cause.starts_with("gate.") => {
-                Some(("tripped", "the breaker has tripped"))
-            }
-            capacity if is_serving && !capacity.can_spare(self.policy.floor) => {
-                Some(("floor", "too few nodes would be left"))
-            }
-            _ => None,
+            Some(("tripped", "the breaker has tripped"))
+        } else if is_serving && !is_certain && !self.can_spare_a_node() {
+            Some(("floor", "too few nodes would be left"))
+        } else {
+            None
         };
-        let said = self.entries[uid].dossier.refusal.clone();
-        if !said.as_ref().is_some_and(|said| said.starts_with(&reason)) {
+        let (now, dossier) = (self.now, &self.entries[uid].dossier);
+        if !dossier.refusal.as_ref().is_some_and(|said| said.starts_with(&reason)) {
             self.write_down(uid, sightings);
+            if obstacle.is_some() || verdict > Verdict::Inconclusive {
+                self.edit(uid).note_problem(now, &cause, &reason, verdict);
+            }
         }
         if let Some((name, why)) = obstacle {
             self.put_on_record(uid);
-            let refusal = format!("{reason}; not tainted: {why}");
-            if said.as_ref() != Some(&refusal) {
-                self.edit(uid).refusal = Some(refusal.clone());
-                self.say(uid, Kind::Refused, refusal).cause = name.into();
-            }
+            self.entry(uid).dossier.flags.is_unchecked = false;
+            self.show_refusal(uid, name, format!("{reason}; not tainted: {why}"));
+            self.held_by_floor.insert(uid.clone());
             // On a grid, so that the timers of one node do not pile up.
             let (now, every) = (self.now.uptime.as_secs(), ASK_EVERY.as_secs());
             return self.wake(uid, Duration::from_secs(now - now % every + every));
         }
-        self.capacity
-            .iter_mut()
-            .for_each(|capacity| capacity.serving = capacity.serving.saturating_sub(is_serving.into()));
+        if let Some(capacity) = &mut self.capacity {
+            capacity.serving = capacity.serving.saturating_sub(is_serving.into());
+        }
         self.send_back(uid, State::Waiting);
         let dossier = self.edit(uid);
         (dossier.cause, dossier.reason) = (RECALLED.into(), reason.clone());
-        dossier.flags.may_skip_tests = [REBOOTED, SUSPECT].contains(&&*cause);
+        dossier.flags.may_skip_tests = may_skip_tests;
+        dossier.flags.failed_in_service = verdict > Verdict::Inconclusive;
+        dossier.flags.has_failed_card = verdict == Verdict::Condemn && cause != CONDEMNED;
         self.say(uid, Kind::Recalled, format!("tainted, and testing it again: {reason}")).cause = cause;
+    }
+
+    /// For a node in service that nothing is known against.
+    fn show_last_check(&mut self, uid: &Uid) {
+        let (now, entry) = (self.now, &self.entries[uid]);
+        if let Some(miss) = entry.routine.miss().cloned() {
+            let refusal = format!("not tainted, and not checked: {}", miss.reason);
+            if entry.dossier.refusal.as_ref() == Some(&refusal) {
+                return;
+            }
+            let is_news = !entry.dossier.flags.is_unchecked;
+            self.put_on_record(uid);
+            let dossier = self.edit(uid);
+            dossier.note_problem(now, &miss.cause, &miss.reason, Verdict::Inconclusive);
+            dossier.refusal = Some(refusal.clone());
+            dossier.flags.is_unchecked = true;
+            if is_news {
+                self.say(uid, Kind::Unchecked, refusal).cause = miss.cause;
+            }
+        } else if entry.dossier.refusal.is_some() && (entry.routine.has_passed() || !entry.is_gpu_node()) {
+            // After a restart, what was stored stands until a check has passed.
+            let dossier = self.edit(uid);
+            dossier.refusal = None;
+            dossier.flags.is_unchecked = false;
+            dossier.clear_problem();
+        }
+    }
+
+    pub(super) fn can_spare_a_node(&mut self) -> bool {
+        self.capacity().can_spare(self.policy.floor)
     }
 
     /// Counted once a step.
     fn capacity(&mut self) -> Capacity {
         *self.capacity.get_or_insert_with(|| {
             let mut capacity = Capacity { serving: 0, all: 0 };
-            for Entry { dossier, node, .. } in self.entries.values().filter(|own| own.dossier.is_live()) {
-                let is_in = matches!(dossier.state, State::Outside | State::Admitted | State::Released);
-                let is_in = is_in && !node.is_gated();
-                let has_gpus = node.has_gpus || !dossier.gpus.is_empty() || !dossier.heard.boot.is_empty();
-                capacity.serving += usize::from(has_gpus && is_in && node.takes_work());
-                capacity.all += usize::from(has_gpus && (is_in || dossier.flags.has_served));
+            for entry in self.entries.values().filter(|entry| entry.dossier.is_live() && entry.is_gpu_node()) {
+                capacity.serving += usize::from(entry.is_serving() && entry.node.takes_work());
+                capacity.all += usize::from(entry.is_serving() || entry.dossier.flags.has_served);
             }
             capacity
         })

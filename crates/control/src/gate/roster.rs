@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use wattchdog_health::Verdict;
 
+use super::routine::Routine;
 use super::{BY_HAND, Dossier, Entry, Flags, Gate, Gpu, Grounds, Kind, NOW, Node, Outcome, State, Uid, Work};
 
 pub(super) const WATCH: &str = "watch the cluster's nodes";
@@ -21,6 +22,11 @@ impl Gate {
             work: NOW,
             exam: None,
             batch: 0,
+            run: None,
+            routine: Routine::default(),
+            control_from: Duration::ZERO,
+            locate_at: Duration::ZERO,
+            recorded_boot: String::new(),
             shared_failures: 0,
             failed_calls: 0,
             ruled_after,
@@ -84,6 +90,14 @@ impl Gate {
         if node.version < entry.node.version && is_echo {
             return;
         }
+        if entry.dossier.flags.is_gone {
+            self.end_stranding(&uid);
+            // Nobody knows what was done to it meanwhile, so a test that was under way counts no more.
+            if self.entries[&uid].exam.is_some() {
+                self.enter(&uid, State::Waiting);
+            }
+        }
+        let entry = &self.entries[&uid];
         if entry.dossier.target != node.target || entry.dossier.flags.is_gone {
             let dossier = self.edit(&uid);
             (dossier.target, dossier.flags.is_gone) = (node.target.clone(), false);
@@ -101,8 +115,17 @@ impl Gate {
             return;
         }
         let (state, is_reported) = (dossier.state, dossier.flags.is_reported);
+        let is_out_of_service = !dossier.is_in_service() && !matches!(state, State::Terminating | State::Terminated);
+        if self.policy.enforce && is_out_of_service {
+            self.edit(uid).flags.may_be_stranded = true;
+            self.entry(uid).locate_at = Duration::ZERO;
+        }
         match state {
-            State::Outside | State::Admitted | State::Released | State::Terminated | State::WouldAdmit => {}
+            State::Outside | State::Admitted | State::Released | State::WouldAdmit => {
+                let entry = self.entry(uid);
+                (entry.work, entry.exam, entry.routine) = (NOW, None, Routine::default());
+            }
+            State::Terminated => {}
             // Only the provider can say whether the instance went with it.
             State::Terminating => self.edit(uid).flags.is_ending = true,
             _ => {
@@ -112,9 +135,21 @@ impl Gate {
                     Kind::Gone,
                     format!("it left the cluster, or our selector, in the state {}{doubt}", state.name()),
                 );
-                self.enter(uid, if state == State::Testing { State::Waiting } else { state });
+                match (state, self.entries[uid].work) {
+                    // What it has printed may yet show a failed card.
+                    (State::Testing, Work::Busy(call)) if self.dispatch.is_running(call) => {
+                        self.edit(uid).state = State::Waiting;
+                    }
+                    (State::Testing, _) => _ = self.enter(uid, State::Waiting),
+                    (State::Failed, _) => {}
+                    _ => _ = self.enter(uid, state),
+                }
             }
         }
+        if state != State::Failed {
+            self.controls.forget(uid);
+        }
+        self.peers.forget(uid);
         if matches!(self.entries[uid].dossier.trial, Some((_, Outcome::Pending | Outcome::Unsure))) {
             self.count(uid, None);
         }
@@ -160,6 +195,7 @@ impl Gate {
                 self.entry(uid).marks.may_be_untainted = false;
                 let dossier = self.enter(uid, State::Admitted);
                 dossier.flags.has_served = true;
+                dossier.clear_problem();
                 let message = format!("admitted: {}", dossier.reason);
                 self.say(uid, Kind::Admitted, message);
             }
@@ -173,6 +209,9 @@ impl Gate {
                 let reason = format!("someone else took its taint off, in the state {}", state.name());
                 let dossier = self.enter(uid, State::Released);
                 (dossier.reason, dossier.flags.has_served) = (reason.clone(), true);
+                dossier.clear_problem();
+                dossier.grounds = None;
+                self.controls.forget(uid);
                 self.say(uid, Kind::Released, reason);
                 self.count_if_pending(uid, Outcome::Unsure);
                 self.waive_all(uid);
@@ -206,14 +245,27 @@ impl Gate {
 
     pub(super) fn send_back(&mut self, uid: &Uid, state: State) {
         self.count(uid, None);
+        self.controls.forget(uid);
+        self.entry(uid).routine = Routine::default();
         let Entry { dossier, node, marks, .. } = &self.entries[uid];
         // An untainting that is under way would otherwise look like someone else's.
         let is_untainting = dossier.state == State::Passed && marks.is_busy;
         let owes_taint = self.policy.enforce && (!node.is_gated() || is_untainting);
         let dossier = self.enter(uid, state);
-        let Flags { has_served, is_suspended, is_gone, .. } = dossier.flags;
-        let has_served = has_served || owes_taint;
-        dossier.flags = Flags { has_served, owes_taint, is_suspended, is_gone, ..Flags::default() };
+        let (old, is_suspended) = (dossier.flags, dossier.flags.is_suspended);
+        dossier.flags = Flags {
+            has_served: old.has_served || owes_taint,
+            owes_taint,
+            is_suspended,
+            has_failed_card: old.has_failed_card,
+            failed_in_service: old.failed_in_service,
+            is_control: old.is_control,
+            is_agent_gone: old.is_agent_gone,
+            may_be_stranded: old.may_be_stranded,
+            is_stranded: old.is_stranded,
+            is_gone: old.is_gone,
+            ..Flags::default()
+        };
         (dossier.grounds, dossier.kept_since, dossier.attempts, dossier.phase) = (None, None, 0, None);
         dossier.cause.clear();
         // A suspension is settled from these.
@@ -223,10 +275,10 @@ impl Gate {
         }
     }
 
-    /// A node that has served is held to the cards that it had, so fewer do not take their place.
+    /// A node that has served, or has a failed card, is held to the cards that it had. Fewer do not take their place.
     pub(super) fn identify(&mut self, uid: &Uid, gpus: Vec<Gpu>) {
         let dossier = &self.entries[uid].dossier;
-        if !dossier.flags.has_served
+        if !(dossier.flags.has_served || dossier.flags.has_failed_card)
             || gpus.len() >= dossier.gpus.len()
             || gpus.iter().any(|gpu| gpu.fault.is_some())
         {
@@ -273,8 +325,11 @@ impl Gate {
         departed.retain(|uid| !self.breaker.is_history(&self.entries[uid].dossier));
         self.breaker.departed = departed;
         let is_done = |uid: &&Uid| {
-            let dossier = &self.entries[*uid].dossier;
+            let Entry { dossier, exam, .. } = &self.entries[*uid];
             dossier.flags.is_gone
+                && exam.is_none()
+                && self.controls.stage(uid).is_none()
+                && !dossier.flags.may_be_stranded
                 && dossier.state != State::Terminating
                 && !dossier.flags.is_suspended
                 && !self.edited.contains(uid)
@@ -283,6 +338,7 @@ impl Gate {
             self.count(&uid, None);
             self.set_cards(&uid, Vec::new());
             self.breaker.departed.remove(&uid);
+            self.held_by_floor.remove(&uid);
             self.entries.remove(&uid);
             self.out.changes.closed.push(uid);
         }

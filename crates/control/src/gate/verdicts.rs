@@ -8,12 +8,14 @@ use wattchdog_health::{Phase, Verdict};
 use wattchdog_text::display::{count, excerpt};
 use wattchdog_text::duration::show;
 
+use super::batches::IN_USE;
+use super::control_runs::waiting_for;
+use super::controls::{Failure, Stage};
 use super::exam::{Blame, Exam, Result, Trouble};
 use super::policy::back_off;
+use super::routine::{CHECK_EVERY, Routine};
 use super::{Dossier, Gate, Gpu, Grounds, Kind, Outcome, State, Ticket, Uid, Work};
 
-/// Without `enforce`, how often a node that gave a clear answer is looked at again.
-const OBSERVE_EVERY: Duration = Duration::from_secs(3600);
 const HEARSAY: [&str; 4] = ["xid.", "sxid.", "condition.", "gpu."];
 const LONGEST_REASON: usize = 700;
 
@@ -28,14 +30,41 @@ impl Gate {
     pub(super) fn conclude(&mut self, uid: &Uid, call: Option<Ticket>) {
         let entry = self.entries.get_mut(uid).expect("only a node under test is concluded");
         let Some(exam) = &mut entry.exam else { return };
-        match exam.result(&self.policy) {
-            Result::Pass if exam.step + 1 < self.policy.phases.len() => {
+        exam.compare_with_peers(self.peers.profile(uid));
+        let (result, is_routine) = (exam.result(&self.policy), exam.is_routine);
+        let counts_strikes = self.policy.ledger.strikes > 0 && !is_routine && !entry.dossier.flags.is_gone;
+        match result {
+            Result::Fault(trouble) if entry.dossier.flags.is_gone => self.fail_after_leaving(uid, trouble, call),
+            _ if entry.dossier.flags.is_gone => _ = self.enter(uid, State::Waiting),
+            Result::Pass if !exam.is_at_last_phase(&self.policy) => {
                 (exam.step, entry.work) = (exam.step + 1, Work::Queued);
+                self.offer_control(uid);
             }
-            Result::Pass => self.pass(uid),
+            Result::Pass if is_routine => {
+                self.offer_control(uid);
+                self.end_routine_check(uid, result);
+            }
+            _ if is_routine => self.end_routine_check(uid, result),
+            Result::Pass => {
+                self.offer_control(uid);
+                self.pass(uid);
+            }
             Result::Returner => self.refuse(uid),
-            Result::Fault(rule) => self.fail(uid, rule, call),
+            Result::Fault(trouble) => self.fail(uid, trouble.cause, call),
+            Result::Trouble(trouble) if trouble.verdict.is_strike() && counts_strikes => {
+                (exam.needs_history, entry.work) = (true, Work::Queued);
+            }
             Result::Trouble(trouble) => self.keep_back(uid, trouble),
+        }
+    }
+
+    /// Commands go by name, so if another node has that name now, the output may be its own.
+    fn fail_after_leaving(&mut self, uid: &Uid, trouble: Trouble, call: Option<Ticket>) {
+        let name = &self.entries[uid].dossier.target.name;
+        if self.entries.values().any(|other| other.dossier.target.name == *name && !other.dossier.flags.is_gone) {
+            self.enter(uid, State::Waiting);
+        } else {
+            self.fail(uid, trouble.cause, call);
         }
     }
 
@@ -43,10 +72,18 @@ impl Gate {
         self.entries[uid].exam.as_deref()
     }
 
-    fn findings(&self, uid: &Uid, time: jiff::Timestamp) -> Batch {
+    pub(super) fn findings(&self, uid: &Uid, time: jiff::Timestamp) -> Batch {
+        self.exam(uid).map(|exam| exam.record(&self.policy, time)).unwrap_or_default()
+    }
+
+    /// Where its cards are, for the ledger. An agent knows of a boot before the kubelet has told of it.
+    pub(super) fn place(&self, uid: &Uid) -> ledger::Place {
         let node = &self.entries[uid].node;
-        let place = || node.place(self.policy.profile(node).price_per_hour);
-        self.exam(uid).map(|exam| exam.record(&self.policy, place(), time)).unwrap_or_default()
+        let mut place = node.place(self.policy.profile(node).price_per_hour);
+        if let Some(news) = self.news_of(uid) {
+            place.boot = news.boot.replace('-', "");
+        }
+        place
     }
 
     /// Everything but condemnations, which need the authority.
@@ -65,36 +102,45 @@ impl Gate {
         // Dated to the lookup, so that the end of a parole overturns no ruling that was made since.
         let looked_up =
             self.exam(uid).and_then(|exam| exam.ledger.as_ref()).map_or(self.now.wall, |own| own.1);
-        let is_run = |phase: &&Phase| Some(**phase) <= self.entries[uid].dossier.phase;
-        let phases =
-            Vec::from_iter(self.policy.phases.iter().filter(is_run).map(Phase::to_string)).join(", ");
-        let reason = format!(
-            "it passed {phases}, with {}",
-            count(self.entries[uid].dossier.gpus.len() as u64, "known GPU")
-        );
+        let cards = count(self.entries[uid].dossier.gpus.len() as u64, "known GPU");
+        let reason = format!("it passed {}, with {cards}{}", self.phases_run(uid), self.unread_by(uid));
         if !self.policy.enforce {
-            return self.would(uid, State::WouldAdmit, "passed", reason, OBSERVE_EVERY);
+            return self.would(uid, State::WouldAdmit, "passed", reason, CHECK_EVERY);
+        }
+        if self.entries[uid].dossier.flags.owes_second_pass {
+            self.enter(uid, State::Waiting).flags.owes_second_pass = false;
+            let message = "testing it again: it has passed the test that it failed, and must do so twice";
+            self.say(uid, Kind::Retest, message.into());
+            return;
         }
         self.write_down(uid, self.findings(uid, looked_up));
+        self.controls.forget(uid);
+        self.entry(uid).routine = Routine::after_pass(self.now.uptime);
         self.count(uid, Some(Outcome::Passed));
         self.entry(uid).shared_failures = 0;
         let dossier = self.enter(uid, State::Passed);
         (dossier.cause, dossier.reason, dossier.grounds) = (String::new(), reason, None);
+        dossier.findings.clear();
+        dossier.flags.has_failed_card = false;
     }
 
     fn refuse(&mut self, uid: &Uid) {
         let gpus = self.exam(uid).map(Exam::gpus).unwrap_or_default();
         let reason = faults(&gpus, " is condemned");
         self.identify(uid, gpus);
+        let now = self.now;
+        self.edit(uid).note_problem(now, "ledger.condemned", &reason, Verdict::Condemn);
         if !self.policy.enforce {
-            return self.would(uid, State::WouldTerminate, "ledger.condemned", reason, OBSERVE_EVERY);
+            return self.would(uid, State::WouldTerminate, "ledger.condemned", reason, CHECK_EVERY);
         }
         self.write_down(uid, self.findings(uid, self.now.wall));
         self.count(uid, None);
+        self.controls.forget(uid);
         self.entry(uid).shared_failures = 0;
         let dossier = self.enter(uid, State::Rejected);
         (dossier.cause, dossier.reason) = ("ledger.condemned".into(), reason.clone());
         dossier.grounds = Some(Grounds::Returner);
+        dossier.flags.has_failed_card = false;
         self.say(uid, Kind::Returner, format!("refused before any test: {reason}"));
     }
 
@@ -111,25 +157,37 @@ impl Gate {
             gpu.uuid = gpu.uuid.take().or(event.as_ref().and_then(|event| event.uuid.clone()));
             gpu.fault = event.map(|event| event.reason);
         }
-        let reason = faults(&gpus, ":");
-        if reason.is_empty() {
+        if gpus.iter().all(|gpu| gpu.fault.is_none()) {
             let reason =
                 format!("a card failed ({rule}), and the output does not say which of its cards that is");
+            self.edit(uid).flags.has_failed_card = self.policy.enforce;
             return self.keep_back(uid, Trouble::new("gate.unnamed", reason, Blame::Test));
         }
+        self.fail_cards(uid, &rule, gpus, findings, call);
+    }
+
+    /// Some of `gpus` have a fault.
+    pub(super) fn fail_cards(&mut self, uid: &Uid, rule: &str, gpus: Vec<Gpu>, findings: Batch, call: Option<Ticket>) {
+        let (now, reason) = (self.now, faults(&gpus, ":"));
         self.identify(uid, gpus);
+        self.edit(uid).note_problem(now, rule, &reason, Verdict::Condemn);
         if !self.policy.enforce {
-            return self.would(uid, State::WouldTerminate, &rule, reason, OBSERVE_EVERY);
+            return self.would(uid, State::WouldTerminate, rule, reason, CHECK_EVERY);
         }
         self.entry(uid).ruled_after =
             findings.events.iter().map(|event| event.time).max().unwrap_or_default();
         self.write_down(uid, findings);
-        self.count(uid, Some(Outcome::Failed));
+        self.count(uid, self.counts_toward_breaker(uid).then_some(Outcome::Failed));
         self.entry(uid).shared_failures = 0;
         let dossier = self.enter(uid, State::Failed);
-        (dossier.cause, dossier.reason, dossier.grounds) = (rule, reason.clone(), Some(Grounds::Failed));
+        (dossier.cause, dossier.reason, dossier.grounds) = (rule.into(), reason.clone(), Some(Grounds::Failed));
+        dossier.flags.has_failed_card = true;
+        dossier.flags.may_skip_tests = false;
+        // What an operator upheld was an earlier failure.
+        dossier.flags.is_upheld = false;
         let phase = dossier.phase.map_or(String::new(), |phase| format!(" the {phase} phase"));
         self.say(uid, Kind::Failed, format!("failed{phase}: {reason}"));
+        self.ask_for_control(uid, Failure::Card);
         self.weigh_failure(uid, call);
     }
 
@@ -165,10 +223,22 @@ impl Gate {
     }
 
     pub(super) fn keep_back(&mut self, uid: &Uid, trouble: Trouble) {
-        let Trouble { cause, reason, verdict, blame } = trouble;
+        if self.entries[uid].dossier.flags.is_gone {
+            self.enter(uid, State::Waiting);
+            return;
+        } else if self.entries[uid].is_in_routine_check() {
+            return self.end_routine_check(uid, Result::Trouble(trouble));
+        }
+        let Trouble { cause, reason, verdict, blame, .. } = trouble;
         let (now, reason, output) =
             (self.now, excerpt(&reason, LONGEST_REASON), self.exam(uid).and_then(Exam::tail));
+        let findings = self.exam(uid).map(Exam::finding_ids).unwrap_or_default();
+        let blamed = self.exam(uid).map(Exam::blamed).unwrap_or_default();
         let dossier = self.edit(uid);
+        dossier.note_problem(now, &cause, &reason, verdict);
+        if !findings.is_empty() {
+            dossier.findings = findings;
+        }
         dossier.attempts += 1;
         dossier.flags.may_skip_tests &= blame != Blame::Test;
         let (kept_for, attempts) = (now.since(*dossier.kept_since.get_or_insert(now)), dossier.attempts);
@@ -177,8 +247,11 @@ impl Gate {
         if !self.policy.enforce {
             return self.would(uid, State::WouldKeepBack, &cause, reason, pause);
         }
-        if is_news && verdict > Verdict::Inconclusive {
-            self.write_down(uid, self.findings(uid, now.wall));
+        // Strikes are counted by boots, so the same fault is news again in each.
+        let boot = self.place(uid).boot;
+        if verdict > Verdict::Inconclusive && (is_news || boot != self.entries[uid].recorded_boot) {
+            self.write_down(uid, self.sightings(uid));
+            self.entry(uid).recorded_boot = boot;
         }
         let is_mendable = matches!(verdict, Verdict::Reset | Verdict::Reboot)
             && self.policy.can_remedy
@@ -188,7 +261,7 @@ impl Gate {
         let has_failed = !is_mendable && (blame == Blame::Test || is_overdue && blame != Blame::Ours);
 
         let dossier = self.enter(uid, if is_mendable { State::Remedy } else { State::KeptBack });
-        (dossier.cause, dossier.reason, dossier.grounds) = (cause, reason.clone(), None);
+        (dossier.cause, dossier.reason, dossier.grounds) = (cause.clone(), reason.clone(), None);
         (dossier.flags.is_overdue, dossier.condemned_at) =
             (is_overdue, dossier.condemned_at.filter(|_| flags.is_suspended));
         if is_news {
@@ -202,26 +275,48 @@ impl Gate {
             );
         }
         // What happened to a node at work says nothing of our tests, and only the unlucky are called back.
-        let is_hearsay =
-            flags.has_served && HEARSAY.iter().any(|own| self.entries[uid].dossier.cause.starts_with(own));
-        self.count(
-            uid,
-            (!flags.is_upheld && !is_hearsay).then_some(if has_failed {
-                Outcome::Failed
-            } else {
-                Outcome::Unsure
-            }),
-        );
+        let is_hearsay = flags.has_served && HEARSAY.iter().any(|own| cause.starts_with(own));
+        // A node that is only busy says nothing either, so no failure need wait for it.
+        let counts = !flags.is_upheld && !is_hearsay && cause != IN_USE && self.counts_toward_breaker(uid);
+        self.count(uid, counts.then_some(if has_failed { Outcome::Failed } else { Outcome::Unsure }));
         if self.entries[uid].dossier.state == State::Remedy {
             self.entry(uid).remedy = verdict;
             return;
         }
         // The deadline is met with a fresh test, so that no node is replaced on old news.
         self.rest(uid, if is_overdue { pause } else { pause.min(left) });
+        let is_to_go = is_overdue && self.policy.replace && blame != Blame::Ours;
         if has_failed {
-            self.breaker
-                .strays
-                .push((uid.clone(), is_overdue && self.policy.replace && blame != Blame::Ours));
+            self.breaker.strays.push((uid.clone(), is_to_go));
+        }
+        if is_to_go {
+            self.prepare_replacement(uid, cause, &blamed);
+        } else if blame == Blame::Ours {
+            self.controls.forget(uid);
+        }
+    }
+
+    fn prepare_replacement(&mut self, uid: &Uid, cause: String, blamed: &[Gpu]) {
+        let dossier = self.edit(uid);
+        if !dossier.flags.is_suspended {
+            for gpu in &mut dossier.gpus {
+                gpu.fault = blamed.iter().find(|card| card.is(gpu)).and_then(|card| card.fault.clone());
+            }
+        }
+        let was_waiting = self.controls.stage(uid) == Some(Stage::NoControl);
+        self.ask_for_control(uid, Failure::Overdue(cause));
+        match self.control_stage(uid) {
+            Stage::Confirmed => {}
+            Stage::Retest(_) => self.rest(uid, Duration::ZERO),
+            Stage::NoControl => {
+                let phase = self.entries[uid].dossier.phase.unwrap_or(Phase::Identity);
+                let refusal = format!("not terminated: {}", waiting_for(phase));
+                if was_waiting {
+                    self.edit(uid).refusal = Some(refusal);
+                } else {
+                    self.show_refusal(uid, "no_control", refusal);
+                }
+            }
         }
     }
 
@@ -231,6 +326,9 @@ impl Gate {
         dossier.reason = reason.clone();
         if state != State::WouldKeepBack {
             (dossier.attempts, dossier.kept_since) = (0, None);
+        }
+        if state == State::WouldAdmit {
+            dossier.clear_problem();
         }
         let (kind, would) = match state {
             State::WouldAdmit => (Kind::WouldAdmit, "admit it"),

@@ -16,7 +16,7 @@ use sha2::{Digest, Sha256};
 
 use crate::{GpuUuid, Id, Serial, Verdict};
 
-pub use record::{Check, Policy, consult, strikes};
+pub use record::{Check, Policy, consult, strikes, struck_out};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -68,7 +68,7 @@ pub struct Event {
 }
 
 /// Events with the raw output that they refer to, by its digest.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Batch {
     pub events: Vec<Event>,
     #[serde(default)]

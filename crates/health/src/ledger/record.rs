@@ -77,26 +77,25 @@ pub fn strikes(
     policy: Policy,
     now: Timestamp,
 ) {
+    if is_strike(case, judgement, card) {
+        let place = Place { boot: boot.into(), ..Place::default() };
+        let strike = Event { time: Timestamp::MAX, strike: true, place: Some(place), ..Event::default() };
+        if let Some(evidence) = struck_out(&[history, &[strike]].concat(), boot, policy, now) {
+            case.note("ledger.strikes", Some(card), &evidence);
+        }
+    }
+}
+
+/// The evidence, if a card's `history` has too many boots with a strike, and `boot` is one of them.
+pub fn struck_out(history: &[Event], boot: &str, policy: Policy, now: Timestamp) -> Option<String> {
     let pardoned = history.iter().filter(|event| event.kind == Kind::Pardon).map(|event| event.time).max();
     let since = pardoned.max(now.checked_sub(policy.window).ok());
-    let earlier = history
-        .iter()
-        .filter(|event| event.strike && Some(event.time) > since)
-        .filter_map(|event| event.place.as_ref());
-    let mut boots = BTreeSet::from_iter(earlier.map(|place| &*place.boot).chain([boot]));
+    let strikes = history.iter().filter(|event| event.strike && Some(event.time) > since);
+    let mut boots = BTreeSet::from_iter(strikes.filter_map(|event| Some(&*event.place.as_ref()?.boot)));
     boots.remove("");
-    if policy.strikes > 0
-        && boots.len() >= policy.strikes
-        && !boot.is_empty()
-        && is_strike(case, judgement, card)
-    {
-        let evidence = format!(
-            "it needed a reset or was lost in {} boots within {} days",
-            boots.len(),
-            policy.window.as_secs() / 86_400
-        );
-        case.note("ledger.strikes", Some(card), &evidence);
-    }
+    let days = policy.window.as_secs() / 86_400;
+    (policy.strikes > 0 && boots.len() >= policy.strikes && boots.contains(boot))
+        .then(|| format!("it needed a reset or was lost in {} boots within {days} days", boots.len()))
 }
 
 /// One check, ready to be written.

@@ -39,6 +39,8 @@ pub struct GateFigures {
     pub enforce: bool,
     pub running: bool,
     pub tripped: bool,
+    /// The nodes that need a person, as `status` counts them.
+    pub troubled: u64,
     pub counts: Vec<Count>,
 }
 
@@ -98,6 +100,7 @@ impl From<&GateSummary> for GateFigures {
             enforce: gate.enforce,
             running,
             tripped,
+            troubled: gate.troubled,
             counts: gate.counts.iter().map(count).collect(),
         }
     }
@@ -162,22 +165,31 @@ impl Overview {
     }
 
     pub fn html(&self) -> String {
-        let title = match self.alerts.len() {
+        let troubled = || self.gates.iter().filter(|gate| gate.running && gate.troubled > 0);
+        // A node that gives no verdict raises its alert only after some minutes.
+        let title = match self.alerts.len().max(troubled().count()) {
             0 => "Nothing needs a person.".to_owned(),
             1 => "1 thing needs a person.".to_owned(),
             many => format!("{many} things need a person."),
         };
         let is_gate = |name: &String| self.gates.iter().any(|gate| gate.name == *name);
+        let name_in = |subject: &'_ str| {
+            let node = self.gates.iter().find_map(|gate| subject.strip_prefix(&gate.name)?.strip_prefix('/'));
+            node.unwrap_or(subject).to_owned()
+        };
         let main = html! {
             h2 { (title) }
             ul.rows {
-                @for Alert { name, subject, severity, summary, since } in self.alerts.iter().take(MOST_ALERTS) {
+                @for Alert { name, subject, severity, summary, since, .. } in self.alerts.iter().take(MOST_ALERTS) {
                     li {
-                        span { @if subject.is_empty() { "The fleet" } @else if is_gate(subject) { a href="/fleet" { (inert(subject)) } } @else { (link(subject)) } }
+                        span { @if subject.is_empty() { "The fleet" } @else if is_gate(subject) { a href="/fleet" { (inert(subject)) } } @else { (link(&name_in(subject))) } }
                         span { b class=(if severity == "critical" { "bad" } else { "unsure" }) { (name) } }
                         span { (inert(summary)) " " time { "for " (between(*since, self.time)) } }
                     }
                 }
+            }
+            @for gate in troubled() {
+                p { a href=(gate.path()) { (count(gate.troubled, "node")) " of the gate" @if gate.name != "gate" { " " (inert(&gate.name)) } } @if gate.troubled == 1 { " needs" } @else { " need" } " a look." }
             }
             @if self.alerts.len() > MOST_ALERTS { p.soft { "The API has " (self.alerts.len() - MOST_ALERTS) " more." } }
             @for (receiver, waiting) in &self.undelivered { p.caveat { (inert(receiver)) " has yet to take " (count(*waiting as u64, "notification")) "." } }

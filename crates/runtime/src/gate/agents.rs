@@ -13,6 +13,7 @@ use wattchdog_health::Phase;
 use wattchdog_text::duration::show;
 
 use super::Inbox;
+use super::heartbeats::{self, Heartbeats};
 use crate::store::{Result, in_time};
 
 const BUSY_POLL: Duration = Duration::from_millis(100);
@@ -32,6 +33,9 @@ pub trait Mailbox {
 
     /// Oldest first.
     async fn news(&self, after: i64) -> Result<Vec<News>>;
+
+    /// For each node whose agent has told its news, a count that rises while it keeps calling.
+    async fn heartbeats(&self) -> Result<Vec<(String, i64)>>;
 }
 
 struct Call {
@@ -62,6 +66,23 @@ impl<M: Mailbox> Agents<M> {
 
     /// Does all the talking to the store. That it is down is for the gate's own loop to say.
     pub async fn follow(&self, inbox: &Inbox) {
+        tokio::join!(self.carry_calls(inbox), self.follow_heartbeats(inbox));
+    }
+
+    async fn follow_heartbeats(&self, inbox: &Inbox) {
+        let mut heartbeats = Heartbeats::default();
+        loop {
+            if let Ok(counts) = in_time(self.mailbox.heartbeats()).await {
+                let news = heartbeats.read(counts);
+                if !news.is_empty() {
+                    inbox.send(Input::AgentsCalling(news)).await;
+                }
+            }
+            tokio::time::sleep(heartbeats::READ_EVERY).await;
+        }
+    }
+
+    async fn carry_calls(&self, inbox: &Inbox) {
         while in_time(self.mailbox.clear()).await.is_err() {
             tokio::time::sleep(IDLE_POLL).await;
         }

@@ -47,7 +47,7 @@ impl<St: GateStore, W: World, S: Site> Hands<St, W, S> {
 
     pub async fn perform(self: Rc<Self>, effect: Effect, inbox: Inbox) {
         let (only_reads_store, work) =
-            (matches!(effect, Effect::LookUp(..)), pin!(self.carry_out(effect, &inbox)));
+            (matches!(effect, Effect::LookUp(..) | Effect::ReadHistory(..)), pin!(self.carry_out(effect, &inbox)));
         let input = if only_reads_store { work.await } else { self.fence.guard(&*self.world, work).await };
         inbox.send(input).await;
     }
@@ -77,6 +77,15 @@ impl<St: GateStore, W: World, S: Site> Hands<St, W, S> {
                 ticket,
                 in_time(self.store.consult(&gpus)).await.map_err(|error| error.to_string()),
             ),
+            Effect::ReadHistory(ticket, gpus) => {
+                let history = in_time(self.store.history(&gpus)).await;
+                Input::HistoryRead(ticket, history.map_err(|error| error.to_string()))
+            }
+            Effect::Locate(node) => {
+                let _turn = self.reads.acquire().await;
+                let is_tainted = Box::pin(cluster.is_tainted(&node)).await;
+                Input::Located(node.uid, is_tainted)
+            }
             Effect::Inspect(ticket, nodes) => {
                 let inspect = async |node: &Target| {
                     let _turn = self.reads.acquire().await;

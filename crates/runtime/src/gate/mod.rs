@@ -3,6 +3,7 @@
 mod agents;
 mod effects;
 mod fence;
+mod heartbeats;
 mod site;
 mod store;
 

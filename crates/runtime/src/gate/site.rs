@@ -22,6 +22,9 @@ pub trait Cluster {
     async fn show(&self, node: &Node, notice: &Notice) -> Result<Option<Node>, String>;
 
     async fn inspect(&self, name: &str) -> Result<Inspection, String>;
+
+    /// Whether this very Node is there with a taint of ours, in the selector or outside it.
+    async fn is_tainted(&self, node: &Target) -> Result<bool, String>;
 }
 
 pub trait Transport {

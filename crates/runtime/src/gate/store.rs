@@ -5,7 +5,7 @@ use std::time::Duration;
 use wattchdog_control::Moment;
 use wattchdog_control::authority::gate::Answers;
 use wattchdog_control::gate::{Changes, Dossier, Gpu, Order, Trip};
-use wattchdog_health::ledger::Entries;
+use wattchdog_health::ledger::{Entries, Event};
 
 use crate::journal::Record;
 use crate::store::{LEASE_HOLDS, Result, Watcher};
@@ -27,6 +27,9 @@ pub trait GateStore {
     async fn gate_orders(&self, lease: &GateLease) -> Result<Vec<Order>>;
 
     async fn consult(&self, gpus: &[Gpu]) -> Result<Entries>;
+
+    /// The ledger's events for these cards.
+    async fn history(&self, gpus: &[Gpu]) -> Result<Vec<Event>>;
 
     /// Writes the changes, asks the authority about their requests, and writes what that grants.
     async fn commit_gate(

@@ -10,7 +10,7 @@ pub fn gate_event(gate: &str, now: Moment, event: Event) -> Record {
     let Event { kind, node, message, cause, gpus, evidence, output, order } = event;
     let level = match kind {
         Kind::Admitted | Kind::Retest | Kind::Obeyed | Kind::WouldAdmit | Kind::Unhindered => Notice,
-        Kind::Reported | Kind::Quarantined | Kind::Terminated => Notice,
+        Kind::Checked | Kind::AgentBack | Kind::Reported | Kind::Quarantined | Kind::Terminated => Notice,
         _ => Warning,
     };
     let mut entry = Entry::new(kind.name(), level, message).with("gate", gate);

@@ -2,6 +2,7 @@
 
 mod auth;
 mod clerk;
+mod heartbeats;
 mod switchboard;
 
 use std::convert::Infallible;
@@ -32,6 +33,7 @@ use crate::refusal::Refusal;
 use auth::Speaker;
 pub use auth::{Auth, ServiceAccount};
 use clerk::Clerk;
+use heartbeats::Heartbeats;
 use switchboard::Switchboard;
 
 const NEWS_LIMIT: usize = 256 << 10;
@@ -44,6 +46,7 @@ struct Desk {
     judge: Judge,
     clerk: Clerk,
     switchboard: Switchboard,
+    heartbeats: Heartbeats,
     answering: Semaphore,
 }
 
@@ -87,6 +90,7 @@ async fn news(State(desk): State<Arc<Desk>>, speaker: Speaker, body: Body) -> Re
 async fn wait(State(desk): State<Arc<Desk>>, speaker: Speaker, body: Body) -> Result<Json<Calls>, Refusal> {
     // Only once the body is read is it noticed that the agent has hung up.
     read::<Value>(body, 1024).await?;
+    desk.heartbeats.note(&speaker.node);
     let calls = tokio::time::timeout(LONGEST_WAIT, desk.switchboard.wait(&speaker)).await;
     Ok(Json(Calls { calls: calls.unwrap_or_default() }))
 }
@@ -122,6 +126,7 @@ pub async fn serve(
         judge,
         clerk,
         switchboard: Switchboard::default(),
+        heartbeats: Heartbeats::default(),
         answering: Semaphore::new(ANSWERS_AT_ONCE),
     });
     let routes = Router::new()
@@ -134,6 +139,7 @@ pub async fn serve(
     tokio::select! {
         failed = listener.serve(routes) => failed,
         never = tray.work(&store, &mailbox) => Ok(never),
+        never = desk.heartbeats.keep_storing(&mailbox) => Ok(never),
         never = desk.switchboard.ring(&mailbox) => Ok(never),
     }
 }

@@ -32,7 +32,10 @@ pub struct Instance {
     pub host: Host,
     pub node: Node,
     pub pods: Vec<Pod>,
+    /// As far as the gate can see.
     pub is_in_cluster: bool,
+    /// It seems to have gone, and has only lost a label.
+    pub is_outside_selector: bool,
     pub launched: Duration,
     /// Each phase that was begun on it, and those that it answered in full since it was last tainted.
     pub begun: Vec<(Duration, Phase)>,
@@ -40,17 +43,35 @@ pub struct Instance {
     pub remedies: u32,
     pub reported: Option<Duration>,
     pub admitted: Option<Duration>,
-    /// Each time that the gate took its taint off, with its flaw and its answers then.
-    pub admissions: Vec<(Duration, Flaw, Vec<Phase>)>,
+    pub admissions: Vec<Admission>,
+    /// Each time that the gate put its taint back.
+    pub recalls: Vec<Duration>,
+    /// Since it was last tainted, the gate has looked for its pods and found some, or got no answer.
+    pub seemed_busy: bool,
     pub terminated: Option<Duration>,
     pub writes: u32,
     is_replaced: bool,
 }
 
+/// How a node stood when the gate took its taint off.
+#[derive(Clone)]
+pub struct Admission {
+    pub at: Duration,
+    pub flaw: Flaw,
+    pub answered: Vec<Phase>,
+    /// It had been in service, and seemed to have work again.
+    pub was_at_work: bool,
+}
+
 #[derive(Default)]
 pub struct Estate {
     pub instances: BTreeMap<Uid, Instance>,
+    /// The diagnostics fail the second card of every host.
     pub is_test_broken: bool,
+    /// So does the hardware phase.
+    pub is_reading_broken: bool,
+    /// Each node's agent calls as it joins.
+    pub has_agents: bool,
     pub is_api_down: bool,
     /// A test's minutes take tenths of a second.
     pub is_hurried: bool,
@@ -157,6 +178,7 @@ impl Cloud {
             node,
             pods,
             is_in_cluster: true,
+            is_outside_selector: false,
             launched,
             begun,
             answered,
@@ -164,12 +186,19 @@ impl Cloud {
             reported,
             admitted,
             admissions: Vec::new(),
+            recalls: Vec::new(),
+            seemed_busy: false,
             terminated,
             writes,
             is_replaced,
         };
         estate.instances.insert(uid.clone(), instance);
         estate.write(&uid, |_| {});
+        if estate.has_agents {
+            estate.news.remove(&name);
+            drop(estate);
+            self.tell(&name, |_| {});
+        }
         name
     }
 
@@ -194,6 +223,12 @@ impl Cloud {
         estate.version += 1;
         news.serial = estate.version as i64;
         estate.watches.retain(|watch| watch.send(Input::Heard(vec![news.clone()])).is_ok());
+    }
+
+    /// The node's agent has stopped calling, or is back.
+    pub fn set_agent_calling(&self, name: &str, is_calling: bool) {
+        let news = || Input::AgentsCalling([(name.to_owned(), is_calling)].into());
+        self.estate().watches.retain(|watch| watch.send(news()).is_ok());
     }
 
     pub(super) fn terminate(&self, uid: &Uid) {

@@ -2,6 +2,8 @@
 
 use wattchdog_health::Phase;
 
+const HARDWARE_FIELDS: &str = "uuid, remapped_rows.pending, remapped_rows.failure, pcie.link.width.current, pcie.link.width.max";
+
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Flaw {
     #[default]
@@ -10,7 +12,11 @@ pub enum Flaw {
     BadCard,
     /// Its second card has a memory repair pending. A reset mends it if this is true.
     NeedsReset(bool),
-    /// DCGM cannot open a library.
+    /// Its second card's row remapping has failed, which the hardware phase shows.
+    FailedRemap,
+    /// Its second card's PCIe link has 4 lanes of 16.
+    NarrowLink,
+    /// DCGM finds a driver that must not be loaded, and says so for every card.
     Setting,
     /// Its collective fails, naming no card.
     BadCollective,
@@ -93,14 +99,17 @@ impl Host {
             }),
             (_, Flaw::Misrouted(number)) => return Self { number, flaw: Flaw::None, ..*self }.prints(phase, true),
             (Phase::Host, _) => "CPU(s): 192\nMemTotal: 2113478656 kB\n".into(),
-            (Phase::Hardware, flaw) => rows("uuid, remapped_rows.pending, remapped_rows.failure", &|card| {
-                let is_pending = card == 1 && matches!(flaw, Flaw::NeedsReset(_));
-                format!("{}, {}, No", self.uuid(card), if is_pending { "Yes" } else { "No" })
+            (Phase::Hardware, flaw) => rows(HARDWARE_FIELDS, &|card| {
+                let flaw = if card == 1 { flaw } else { Flaw::None };
+                let pending = if matches!(flaw, Flaw::NeedsReset(_)) { "Yes" } else { "No" };
+                let failure = if flaw == Flaw::FailedRemap { "Yes" } else { "No" };
+                let lanes = if flaw == Flaw::NarrowLink { 4 } else { 16 };
+                format!("{}, {pending}, {failure}, {lanes}, 16", self.uuid(card))
             }),
             (Phase::Diagnostics, Flaw::NoDcgm) => "bash: line 1: dcgmi: command not found\n".into(),
             (Phase::Diagnostics, Flaw::Prints(text)) => text.into(),
             (Phase::Diagnostics, Flaw::PartlyTested) => Self { cards: 1, ..*self }.dcgm(None),
-            (Phase::Diagnostics, Flaw::Setting) => self.dcgm(Some((22, "Cannot open library libcuda.so.1"))),
+            (Phase::Diagnostics, Flaw::Setting) => self.dcgm(Some((23, "Found driver on the denylist: nouveau"))),
             (Phase::Diagnostics, flaw) => {
                 let fails = is_test_broken || flaw == Flaw::BadCard;
                 self.dcgm(fails.then_some((58, "A memory mismatch was detected")))
@@ -115,7 +124,7 @@ impl Host {
     fn dcgm(&self, error: Option<(u32, &str)>) -> String {
         let each = |item: &dyn Fn(u32) -> String| Vec::from_iter((0..self.cards).map(item)).join(",\n");
         let serials = each(&|card| format!(r#""{card}": "{}""#, self.serial(card)));
-        let results = each(&|card| match error.filter(|_| card == 1) {
+        let results = each(&|card| match error.filter(|_| card == 1 || self.flaw == Flaw::Setting) {
             Some((id, text)) => {
                 format!(
                     r#"{{"gpu_id": "{card}", "status": "Fail", "warnings": [{{"error_id": {id}, "warning": "{text}"}}]}}"#

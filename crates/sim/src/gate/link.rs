@@ -13,7 +13,7 @@ use wattchdog_control::gate::{
 use wattchdog_health::Phase;
 use wattchdog_runtime::gate::{Cluster, Inbox, Provider, Site, Transport};
 
-use super::{Cloud, Flaw, Instance};
+use super::{Admission, Cloud, Flaw, Host, Instance};
 use crate::fuse::Fuse;
 use crate::minutes;
 
@@ -28,6 +28,8 @@ pub const TIME_LIMIT: Duration = minutes(30);
 pub(crate) struct Link {
     pub cloud: Cloud,
     pub fuse: Rc<Fuse>,
+    /// A gate that only reports may not. Nor do its checks count as a test of the node.
+    pub may_change: bool,
 }
 
 impl Site for Link {
@@ -62,6 +64,7 @@ impl Link {
     }
 
     async fn write(&self, node: &Node, change: impl FnOnce(&mut Instance)) -> Result<Option<Node>, String> {
+        assert!(self.may_change, "a gate that only reports has written to {}", node.target.name);
         let counted = |own: &mut Instance| {
             own.writes += 1;
             change(own);
@@ -125,11 +128,18 @@ impl Cluster for Link {
         let apply = |own: &mut Instance| match change {
             Taints::Admit(_) => {
                 let now = self.cloud.clock.elapsed();
-                own.admissions
-                    .extend(own.node.gate_taint.map(|_| (now, own.host.flaw, own.answered.clone())));
+                if own.node.is_gated() {
+                    let (flaw, answered) = (own.host.flaw, own.answered.clone());
+                    let was_at_work = own.seemed_busy && !own.recalls.is_empty();
+                    own.admissions.push(Admission { at: now, flaw, answered, was_at_work });
+                }
                 (own.node.gate_taint, own.node.held_taint, own.admitted) = (None, None, Some(now))
             }
-            Taints::Recall if own.node.gate_taint.replace(0).is_none() => own.answered.clear(),
+            Taints::Recall if own.node.gate_taint.replace(0).is_none() => {
+                own.answered.clear();
+                own.recalls.push(self.cloud.clock.elapsed());
+                own.seemed_busy = false;
+            }
             Taints::Recall => {}
             Taints::Hold => own.node.held_taint = Some(1),
             Taints::Unhold => own.node.held_taint = None,
@@ -152,7 +162,17 @@ impl Cluster for Link {
             let (node, pods) = found.unzip();
             Inspection { node, pods: pods.unwrap_or_default() }
         };
-        self.api(look).await
+        let inspection = self.api(look).await;
+        let is_idle = inspection.as_ref().is_ok_and(|found| found.node.is_some() && found.pods.is_empty());
+        if let Some(instance) = self.cloud.estate().instances.values_mut().rfind(|own| own.node.target.name == name) {
+            instance.seemed_busy |= !is_idle;
+        }
+        inspection
+    }
+
+    async fn is_tainted(&self, node: &Target) -> Result<bool, String> {
+        let is_tainted = |own: &Instance| own.is_outside_selector && (own.node.is_gated() || own.node.held_taint.is_some());
+        self.api(|| self.cloud.estate().instances.get(&node.uid).is_some_and(is_tainted)).await
     }
 }
 
@@ -166,11 +186,16 @@ impl Transport for Link {
         });
         let (mut texts, mut takes, mut hangs) =
             (Vec::<(&Target, String)>::new(), Duration::from_secs(2), false);
+        assert!(self.may_change || phase.is_cheap(), "a gate that only reports has run {phase}");
+        let is_misread = phase == Phase::Hardware && self.cloud.estate().is_reading_broken;
         for node in nodes {
             self.reach(node, |own| {
-                own.begun.push((began, phase));
+                if self.may_change {
+                    own.begun.push((began, phase));
+                }
                 hangs |= own.host.flaw == Flaw::Hangs(phase);
-                texts.extend(own.host.prints(phase, is_broken).map(|text| (node, text)));
+                let host = if is_misread { Host { flaw: Flaw::FailedRemap, ..own.host } } else { own.host };
+                texts.extend(host.prints(phase, is_broken).map(|text| (node, text)));
             });
         }
         if self.cloud.estate().loses_answers {
@@ -190,7 +215,7 @@ impl Transport for Link {
         };
         let is_hurried = self.cloud.estate().is_hurried;
         sleep(if is_hurried { takes / 600 } else { takes }).await;
-        texts.iter().for_each(|(node, _)| self.reach(node, |own| own.answered.push(phase)));
+        texts.iter().filter(|_| self.may_change).for_each(|(node, _)| self.reach(node, |own| own.answered.push(phase)));
         if let Some(wait) = hangs.then_some(TIME_LIMIT - takes).or(pauses) {
             sleep(LINGER).await;
             deliver(&texts).await;

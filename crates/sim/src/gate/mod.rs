@@ -24,7 +24,7 @@ use crate::WatcherHandle;
 use crate::clock::Clock;
 use crate::fleet::on_virtual_time;
 use crate::fuse::Fuse;
-pub use cloud::{Cloud, Estate, Instance};
+pub use cloud::{Admission, Cloud, Estate, Instance};
 pub use host::{Flaw, Host};
 pub(crate) use link::Link;
 pub use link::{DIAGNOSTICS_FAIL, DIAGNOSTICS_PASS, TIME_LIMIT};
@@ -71,7 +71,7 @@ impl Yard {
         let fuse = Rc::new(Fuse::default());
         let (clock, weather) = (self.cloud.clock.clone(), self.cloud.weather.clone());
         let session = store::Session { tables: self.tables.clone(), fuse: fuse.clone(), clock, weather };
-        let link = Link { cloud: self.cloud.clone(), fuse: fuse.clone() };
+        let link = Link { cloud: self.cloud.clone(), fuse: fuse.clone(), may_change: policy.enforce };
         let gate = keep_gate(
             session,
             Rc::new(self.cloud.clock.clone()),
@@ -120,7 +120,10 @@ impl Yard {
     pub fn order(&self, verb: Verb, node: &str) {
         self.orders.set(self.orders.get() + 1);
         let (id, by, reason) = (self.orders.get(), OPERATOR.into(), "as agreed".into());
-        self.tables().orders.push(Order { id, verb, node: node.into(), uid: None, by, reason });
+        let tables = &mut *self.tables();
+        // As `wattchdog gate` does, it goes to the gate that enforces, if there has been one.
+        let orders = if tables.epoch > 0 { &mut tables.orders } else { &mut tables.reporting.orders };
+        orders.push(Order { id, verb, node: node.into(), uid: None, by, reason });
     }
 
     pub fn disarm(&self, node: Option<&str>, length: Duration) {

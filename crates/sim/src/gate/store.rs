@@ -1,4 +1,4 @@
-//! One gate's tables in memory. Its rulings are the real authority's.
+//! The tables of a gate that enforces and of one that reports, in memory. The rulings are the real authority's.
 
 use std::cell::{RefCell, RefMut};
 use std::collections::BTreeMap;
@@ -38,8 +38,20 @@ pub struct Tables {
     pub epoch: i64,
     /// Runs once, in the commit of the next record of this kind.
     pub after: Option<(&'static str, Mishap)>,
+    pub reporting: Reporting,
     spent: BTreeMap<(Budget, Uid), Moment>,
 }
+
+/// What a gate that only reports has of its own.
+#[derive(Default)]
+pub struct Reporting {
+    pub dossiers: BTreeMap<Uid, Dossier>,
+    pub orders: Vec<Order>,
+}
+
+/// The ids of the two gates.
+const ENFORCING: i64 = 1;
+const REPORTING: i64 = 2;
 
 impl Tables {
     pub fn append(&mut self, at: Duration, event: &Event) {
@@ -74,7 +86,7 @@ impl Session {
     fn open(&self, lease: Option<&GateLease>) -> Result<RefMut<'_, Tables>> {
         match self.tables.borrow_mut() {
             tables if tables.is_down => Err(StoreError::Failed("the database is down".into())),
-            tables if lease.is_some_and(|lease| lease.epoch != tables.epoch) => Err(StoreError::LeaseLost),
+            tables if lease.is_some_and(|lease| lease.gate == ENFORCING && lease.epoch != tables.epoch) => Err(StoreError::LeaseLost),
             tables => Ok(tables),
         }
     }
@@ -93,11 +105,17 @@ impl Session {
         {
             mishap();
         }
-        tables.dossiers.extend(changes.dossiers.iter().map(|own| (own.target.uid.clone(), own.clone())));
-        changes.closed.iter().for_each(|uid| _ = tables.dossiers.remove(uid));
+        let (dossiers, orders) = match lease.gate {
+            ENFORCING => (&mut tables.dossiers, &mut tables.orders),
+            _ => (&mut tables.reporting.dossiers, &mut tables.reporting.orders),
+        };
+        dossiers.extend(changes.dossiers.iter().map(|own| (own.target.uid.clone(), own.clone())));
+        changes.closed.iter().for_each(|uid| _ = dossiers.remove(uid));
+        orders.retain(|order| Some(order.id) > changes.obeyed);
+        let is_inert = changes.ledger.events.is_empty() && changes.requests.is_empty() && changes.breaker.is_none();
+        assert!(lease.gate == ENFORCING || is_inert, "a gate that only reports has acted: {changes:?}");
         changes.ledger.events.iter().for_each(|event| tables.append(self.clock.elapsed(), event));
         tables.trip = changes.breaker.clone().unwrap_or(tables.trip.take());
-        tables.orders.retain(|order| Some(order.id) > changes.obeyed);
         let gpus = changes.requests.iter().flat_map(|request| &request.gpus).map(Gpu::key);
         let situation = Situation {
             stand_downs: tables.stand_downs.clone(),
@@ -123,16 +141,25 @@ impl GateStore for Session {
         2 * self.beat()
     }
 
-    async fn take_gate(&self, _: &str, _: bool) -> Result<Seat> {
+    async fn take_gate(&self, _: &str, enforce: bool) -> Result<Seat> {
         let mut tables = self.open(None)?;
+        if !enforce {
+            let dossiers = tables.reporting.dossiers.values().cloned().collect();
+            let lease = GateLease { gate: REPORTING, epoch: 0 };
+            return Ok(Seat::Ours(Box::new(GateTenure { lease, dossiers, trip: None })));
+        }
         tables.epoch += 1;
         let (lease, dossiers) =
-            (GateLease { gate: 1, epoch: tables.epoch }, tables.dossiers.values().cloned().collect());
+            (GateLease { gate: ENFORCING, epoch: tables.epoch }, tables.dossiers.values().cloned().collect());
         Ok(Seat::Ours(Box::new(GateTenure { lease, dossiers, trip: tables.trip.clone() })))
     }
 
     async fn gate_orders(&self, lease: &GateLease) -> Result<Vec<Order>> {
-        self.carry(async { Ok(self.open(Some(lease))?.orders.clone()) }).await
+        let read = async {
+            let tables = self.open(Some(lease))?;
+            Ok(if lease.gate == ENFORCING { &tables.orders } else { &tables.reporting.orders }.clone())
+        };
+        self.carry(read).await
     }
 
     async fn consult(&self, gpus: &[Gpu]) -> Result<Entries> {
@@ -142,6 +169,15 @@ impl GateStore for Session {
             Ok(tables.entries(gpus.iter().filter(|_| !tables.is_forgetful).map(Gpu::key)))
         };
         self.fuse.around(self.carry(look)).await
+    }
+
+    async fn history(&self, gpus: &[Gpu]) -> Result<Vec<Event>> {
+        let read = async {
+            let (tables, keys) = (self.open(None)?, Vec::from_iter(gpus.iter().map(Gpu::key)));
+            let events = tables.events.iter().map(|(_, event)| event).filter(|event| keys.contains(&event.key()));
+            Ok(events.cloned().collect())
+        };
+        self.fuse.around(self.carry(read)).await
     }
 
     async fn commit_gate(

@@ -3,14 +3,19 @@
 
 use fastrand::Rng;
 use jiff::SignedDuration;
+use wattchdog_control::gate::Alarm;
+use wattchdog_control::news::KernelLog;
+use wattchdog_health::{Profile, Verdict};
 use wattchdog_sim::WatcherHandle;
 use wattchdog_sim::campaign::{self, Life, Tally};
-use wattchdog_sim::gate::{Host, Instance, TIME_LIMIT};
+use wattchdog_sim::gate::{DIAGNOSTICS_PASS, Host, Instance, TIME_LIMIT};
 
 use super::rules::History;
 use super::*;
 
-const FLAWS: [Flaw; 9] = [
+const FLAWS: [Flaw; 11] = [
+    Flaw::FailedRemap,
+    Flaw::NarrowLink,
     Flaw::BadCard,
     Flaw::BadCard,
     Flaw::BadCard,
@@ -22,11 +27,18 @@ const FLAWS: [Flaw; 9] = [
     Flaw::Misrouted(9_999_999),
 ];
 
+/// While the fleet recovers.
+const ARRIVAL_EVERY: Duration = minutes(30);
+
 struct Play<'a> {
     yard: &'a Yard,
     random: Rng,
     policy: Policy,
     gate: WatcherHandle,
+    /// The gate that runs just now only reports.
+    is_reporting: bool,
+    /// Nodes in service that must be tainted, whatever the floor says.
+    unfit: Vec<Instance>,
     /// Hosts that have been given back, for the cloud to hand out again.
     pool: Vec<Host>,
     /// How many instances there had been when this month began.
@@ -44,9 +56,26 @@ impl Play<'_> {
             if self.gate.is_dead() && !self.yard.tables().is_down {
                 self.gate.kill();
                 self.tally.add("crash", 1);
-                self.gate = self.yard.gate(&self.policy);
+                self.gate = self.yard.gate(&Policy { enforce: !self.is_reporting, ..self.policy.clone() });
             }
         }
+    }
+
+    fn set_reporting(&mut self, is_reporting: bool) {
+        self.gate.kill();
+        self.is_reporting = is_reporting;
+        self.gate = self.yard.gate(&Policy { enforce: !is_reporting, ..self.policy.clone() });
+    }
+
+    fn order(&mut self, verb: Verb, node: &Instance) {
+        self.tally.add(&format!("order to {}", verb.name()), 1);
+        *self.history.fresh_starts.entry(node.node.target.uid.clone()).or_default() += 1;
+        self.yard.order(verb, &node.node.target.name);
+    }
+
+    fn give_work(&mut self, node: &Instance) {
+        give_work(self.yard, &node.node.target.name);
+        self.history.work.push((node.node.target.provider_id.clone(), self.yard.elapsed()..Duration::MAX));
     }
 
     fn nodes(&self, is_meant: impl Fn(&Instance) -> bool) -> Vec<Instance> {
@@ -108,7 +137,10 @@ impl Play<'_> {
 
     /// Of nodes, and what people do to them.
     fn incident(&mut self) {
-        let (yard, kind) = (self.yard, self.random.u32(..12));
+        if self.random.u32(..3) == 0 {
+            return self.incident_in_service();
+        }
+        let (yard, kind) = (self.yard, self.random.u32(..15));
         let waiting = self.pick(|own| own.node.is_gated());
         let name = waiting.as_ref().map_or("", |own| &own.node.target.name);
         match (kind, &waiting) {
@@ -116,20 +148,21 @@ impl Play<'_> {
                 self.remove(node);
                 self.join(Flaw::None, Some(name));
             }
-            (1, Some(node)) => {
-                yard.cloud.change(name, |own| own.pods.push(Default::default()));
-                self.history.work.push((node.node.target.provider_id.clone(), yard.elapsed()..Duration::MAX));
-            }
+            (1, Some(node)) => self.give_work(node),
             (2, Some(node)) => {
                 yard.rule(Kind::Condemn, &node.host.suspect());
                 self.history.condemned_by_hand.insert(node.host.suspect());
             }
             (3, Some(_)) => yard.cloud.estate().protected.push(name.into()),
-            (4, _) => {
-                if let Some(node) = self.pick(|own| !own.node.is_gated() && own.remedies == 0) {
-                    yard.order(Verb::Retest, &node.node.target.name);
-                }
+            (4, Some(node)) => {
+                let verb = if self.random.bool() { Verb::Hold } else { Verb::Retest };
+                self.order(verb, node);
             }
+            (8, Some(node)) => self.try_to_let_in(node),
+            (9, Some(_)) => {
+                yard.cloud.change(name, |own| (own.is_in_cluster, own.is_outside_selector) = (false, true))
+            }
+            (10, Some(node)) => self.remove(node),
             (5 | 6, _) => self.recycle(),
             // A bad rack.
             (7, _) if self.random.u32(..6) == 0 => (0..12).for_each(|_| {
@@ -142,6 +175,59 @@ impl Play<'_> {
                     self.join(flaw, None);
                 }
             }
+        }
+    }
+
+    /// The operator has looked at `status` first.
+    fn try_to_let_in(&mut self, node: &Instance) {
+        let state = self.yard.tables().dossiers.get(&node.node.target.uid).map(|own| own.state);
+        match state {
+            Some(State::Failed) if node.host.flaw != Flaw::None => {}
+            Some(State::KeptBack) => _ = self.history.let_in.insert(node.node.target.uid.clone()),
+            _ => return,
+        }
+        self.order(Verb::Admit, node);
+    }
+
+    /// Of a good node in service.
+    fn incident_in_service(&mut self) {
+        let (yard, has_agents) = (self.yard, self.policy.agent_wait.is_some());
+        let untouched = |own: &Instance| !own.node.is_gated() && own.host.flaw == Flaw::None && own.recalls.is_empty();
+        let Some(node) = self.pick(untouched) else { return };
+        let (name, card) = (&node.node.target.name, node.host.suspect());
+        if self.history.fresh_starts.insert(node.node.target.uid.clone(), 1).is_some() {
+            // Something has befallen it already, which the gate may not have seen yet.
+            *self.history.fresh_starts.entry(node.node.target.uid.clone()).or_default() += 1;
+            return;
+        }
+        let alarm = |kind: &str| Alarm { kind: kind.into(), message: card.clone(), since: "now".into() };
+        match self.random.u32(..10) {
+            0 => self.order(Verb::Retest, &node),
+            1 => self.order(Verb::Recheck, &node),
+            2 => {
+                yard.rule(Kind::Condemn, &card);
+                self.history.condemned_by_hand.insert(card);
+                self.unfit.push(node);
+            }
+            3 => {
+                yard.cloud.change(name, |own| own.host.flaw = Flaw::FailedRemap);
+                self.history.faulted.insert(card);
+                self.unfit.push(node);
+            }
+            4 => {
+                let alarm = alarm(if self.random.bool() { "Worn" } else { "Broken" });
+                yard.cloud.change(name, |own| own.node.alarms.push(alarm));
+                self.history.faulted.insert(card);
+            }
+            5 | 6 if has_agents => {
+                let xid = self.random.choice([13, 79, 119]).unwrap();
+                yard.cloud.tell(name, |news| _ = news.log.add(5, &Host::xid(5, xid)));
+                self.history.faulted.extend((xid != 13).then_some(card));
+                self.unfit.extend((xid == 79).then_some(node));
+            }
+            7 if has_agents => yard.cloud.tell(name, |news| (news.boot, news.log) = ("second".into(), KernelLog::default())),
+            8 if has_agents => yard.cloud.set_agent_calling(name, false),
+            _ => self.give_work(&node),
         }
     }
 
@@ -170,51 +256,69 @@ impl Play<'_> {
         self.pass(minutes(2)).await;
     }
 
-    /// Every test fails until the breaker has tripped, and someone has mended the image and reset it.
+    /// A test fails every node until someone mends it, which may be before the breaker has tripped.
     async fn broken_image(&mut self, is_trickle: bool) {
-        let (yard, began) = (self.yard, self.yard.elapsed());
+        let yard = self.yard;
         self.tally.add(if is_trickle { "broken image, node by node" } else { "broken image, in a wave" }, 1);
-        yard.cloud.estate().is_test_broken = true;
+        if self.random.u32(..3) == 0 {
+            yard.cloud.estate().is_reading_broken = true;
+        } else {
+            yard.cloud.estate().is_test_broken = true;
+        }
         yard.cloud.estate().recycles = 0;
         (0..if is_trickle { 0 } else { 11 + self.random.u32(..10) })
             .for_each(|_| _ = self.join(Flaw::None, None));
-        self.storm(16, |play| _ = play.join(Flaw::None, None)).await;
-        self.end_faults().await;
-        for round in 0.. {
-            if yard.tables().trip.is_some() {
-                break;
-            }
-            assert!(round < 20, "the breaker has not tripped, from {began:?} on");
-            self.join(Flaw::None, None);
-            self.pass(minutes(10)).await;
-        }
+        let steps = self.random.u32(1..24);
+        self.storm(steps, |play| _ = play.join(Flaw::None, None)).await;
         yard.cloud.estate().is_test_broken = false;
+        yard.cloud.estate().is_reading_broken = false;
+        self.storm(4, |play| _ = play.join(Flaw::None, None)).await;
+        self.end_faults().await;
+        // The last runs of the broken test end.
         self.pass(minutes(20)).await;
-        yard.order(Verb::Reset, "");
-        self.pass(minutes(1)).await;
-        self.history.trickles.extend(is_trickle.then(|| began..yard.elapsed()));
     }
 
-    /// With an operator who upholds what trips the breaker.
-    async fn recover(&mut self) {
+    /// The gate only reports for a while, and nodes join without the taint.
+    async fn report_only(&mut self) {
+        self.set_reporting(true);
+        let join_untainted = |play: &mut Self| {
+            let flaw = play.random.choice([Flaw::None, Flaw::None, Flaw::FailedRemap, Flaw::NarrowLink]).unwrap();
+            let name = play.join(flaw, None);
+            play.yard.cloud.change(&name, |own| own.node.gate_taint = None);
+            play.unfit.extend((flaw == Flaw::FailedRemap).then(|| play.yard.cloud.instance(&name)));
+        };
+        self.storm(16, join_untainted).await;
+        self.set_reporting(false);
+        self.storm(4, Play::incident).await;
+    }
+
+    /// With an operator who lifts the holds, and answers a trip with `verdict`. A node joins now and then.
+    async fn recover(&mut self, verdict: Verb) {
         self.end_faults().await;
+        self.see_faults_in_service(verdict).await;
+        let is_held = |own: &Instance| self.yard.tables().dossiers.get(&own.node.target.uid).is_some_and(|own| own.state == State::Held);
+        for node in self.nodes(is_held) {
+            self.order(Verb::Retest, &node);
+        }
         let (yard, mut began) = (self.yard, self.yard.elapsed());
         began = self.history.stand_downs.iter().map(|span| span.end).fold(began, Duration::max);
         let by_hand = self.history.condemned_by_hand.clone();
-        let is_bad = |own: &Instance| own.host.flaw == Flaw::BadCard || by_hand.contains(&own.host.suspect());
-        let is_due = |own: &Instance| {
-            own.node.is_gated()
-                && (own.host.flaw == Flaw::None
-                    || own.host.flaw == Flaw::BadCard
-                    || own.node.notice.is_none())
-        };
+        let faulted = self.history.faulted.clone();
+        let has_failed_card = |own: &Instance| matches!(own.host.flaw, Flaw::BadCard | Flaw::FailedRemap);
+        let is_bad = |own: &Instance| has_failed_card(own) || by_hand.contains(&own.host.suspect());
+        let is_good = |own: &Instance| own.host.flaw == Flaw::None && !faulted.contains(&own.host.suspect());
+        let is_due = |own: &Instance| own.node.is_gated() && (is_good(own) || has_failed_card(own) || own.node.notice.is_none());
         let (mut due, mut good_took) = (self.nodes(is_due), Duration::ZERO);
-        // The pause before a retest and the time limits of two tests; for a bad node its peers' test, its hold and its budget too.
-        let good_limit = minutes(5) + 2 * (TIME_LIMIT + minutes(15));
+        // The pause before a retest and the time limits of two tests. A node that has failed one also waits for
+        // the next arrival, its control and its own retest. A bad node waits for its peers' test, its hold and its budget too.
+        let control = ARRIVAL_EVERY + 2 * DIAGNOSTICS_PASS;
+        let good_limit = minutes(5) + 2 * (TIME_LIMIT + minutes(15)) + if verdict == Verb::Reset { control } else { Duration::ZERO };
         let bad_limit = good_limit
+            + control
             + TIME_LIMIT
             + minutes(15)
             + hours(due.iter().filter(|own| is_bad(own)).count().div_ceil(10) as u64);
+        let mut next_arrival = yard.elapsed() + ARRIVAL_EVERY;
         let ended = began;
         while let Some(node) = due.iter().find(|own| !is_bad(own)).or(due.first()) {
             let took = yard.elapsed().saturating_sub(if is_bad(node) { began } else { ended });
@@ -226,8 +330,12 @@ impl Play<'_> {
             );
             good_took = if is_bad(node) { good_took } else { took };
             if yard.tables().trip.is_some() {
-                yard.order(Verb::Uphold, "");
+                yard.order(verdict, "");
                 began = began.max(yard.elapsed());
+            }
+            if yard.elapsed() >= next_arrival {
+                next_arrival += ARRIVAL_EVERY;
+                self.join(Flaw::None, None);
             }
             self.pass(minutes(2)).await;
             let estate = yard.cloud.estate();
@@ -243,20 +351,46 @@ impl Play<'_> {
         );
     }
 
+    /// Within one routine check, no node with a lost or condemned card is in service, and none that has
+    /// left the selector is tainted unseen.
+    async fn see_faults_in_service(&mut self, verdict: Verb) {
+        let (yard, deadline) = (self.yard, self.yard.elapsed() + hours(1) + TIME_LIMIT);
+        for node in std::mem::take(&mut self.unfit) {
+            let uid = &node.node.target.uid;
+            while yard.cloud.estate().instances[uid].recalls.is_empty() {
+                assert!(yard.elapsed() < deadline, "{} is in service: {:?}", node.node.target.name, yard.tables().dossiers.get(uid));
+                if yard.tables().trip.is_some() {
+                    yard.order(verdict, "");
+                }
+                self.pass(minutes(2)).await;
+            }
+        }
+        let estate = yard.cloud.estate();
+        let recent = estate.instances.values().rev().take(estate.instances.len() - self.old);
+        for node in recent.filter(|own| own.is_outside_selector && own.writes > 0 && own.node.is_gated() && own.reported.is_none()) {
+            let dossier = yard.tables().dossiers.get(&node.node.target.uid).cloned();
+            let is_shown = dossier.as_ref().is_some_and(|own| own.alert().is_some());
+            assert!(is_shown || node.terminated.is_some(), "{} is tainted unseen: {dossier:?}", node.node.target.name);
+        }
+    }
+
     /// The cluster is scaled down to nothing, and its hosts go back to the cloud.
-    async fn clear_out(&mut self) {
+    async fn clear_out(&mut self, verdict: Verb) {
         let yard = self.yard;
         yard.cloud.estate().replaces = false;
         self.pass(minutes(6)).await;
         if yard.tables().trip.is_some() {
-            yard.order(Verb::Uphold, "");
+            yard.order(verdict, "");
         }
+        yard.cloud.estate().instances.values_mut().for_each(|own| own.is_outside_selector = false);
         self.nodes(|_| true).iter().for_each(|node| self.remove(node));
         self.pass(minutes(2)).await;
         let mut estate = yard.cloud.estate();
         let hosts =
             estate.instances.values().rev().take(estate.instances.len() - self.old).map(|own| own.host);
-        let mut hosts = Vec::from_iter(hosts.filter(|host| matches!(host.flaw, Flaw::None | Flaw::BadCard)));
+        let mut hosts = Vec::from_iter(hosts.filter(|host| {
+            matches!(host.flaw, Flaw::None | Flaw::BadCard) && !self.history.faulted.contains(&host.suspect())
+        }));
         hosts.sort_by_key(|host| host.number);
         hosts.dedup();
         self.pool.extend(hosts);
@@ -274,7 +408,8 @@ impl Play<'_> {
 fn play(Life { seed, storms, month }: Life) -> Tally {
     simulate_gate(async |yard| {
         let mut random = Rng::with_seed(seed);
-        let policy = Policy {
+        let mut policy = Policy {
+            agent_wait: random.bool().then_some(minutes(10)),
             can_remedy: true,
             can_report: random.bool(),
             batch_size: if random.bool() { 4 } else { 50 },
@@ -282,22 +417,35 @@ fn play(Life { seed, storms, month }: Life) -> Tally {
             hold_for_replacement: (random.u32(..3) == 0).then_some(minutes(15)),
             ..enforcing()
         };
+        policy.judge.verdicts.insert(Alarm::rule("Worn"), Verdict::Reset);
+        policy.judge.verdicts.insert(Alarm::rule("Broken"), Verdict::Condemn);
+        policy.profiles.insert("default".into(), Profile { pcie_width: Some(16), ..Profile::default() });
+        yard.cloud.estate().has_agents = policy.agent_wait.is_some();
         // A node that never answers is the very one that `replace` is for.
         yard.cloud.estate().loses_answers = !policy.replace;
         yard.cloud.estate().replaces = true;
         let (gate, history) =
             (yard.gate(&policy), History { replaces: policy.replace, ..History::default() });
         let mut play =
-            Play { yard, random, policy, gate, pool: Vec::new(), old: 0, history, tally: Tally::default() };
+            Play { yard, random, policy, gate, is_reporting: false, unfit: Vec::new(), pool: Vec::new(), old: 0, history, tally: Tally::default() };
         for storm in 1..=storms {
             play.fair_day().await;
             yard.cloud.estate().recycles = 3;
-            match play.random.u32(..8) {
-                kind @ (0 | 1) => play.broken_image(kind == 0).await,
+            let kind = play.random.u32(..9);
+            match kind {
+                0..3 => play.broken_image(kind > 0).await,
+                3 => play.report_only().await,
+                4 => {
+                    let beside = yard.gate(&Policy { enforce: false, ..play.policy.clone() });
+                    play.storm(30, Play::incident).await;
+                    beside.kill();
+                }
                 _ => play.storm(30, Play::incident).await,
             }
-            play.recover().await;
-            play.clear_out().await;
+            // The operator finds out whether it was the test.
+            let verdict = if kind < 3 { Verb::Reset } else { Verb::Uphold };
+            play.recover(verdict).await;
+            play.clear_out(verdict).await;
             let journal = std::mem::take(&mut yard.tables().journal);
             play.tally.note(&journal);
             yard.tables().stand_downs.clear();
@@ -308,8 +456,7 @@ fn play(Life { seed, storms, month }: Life) -> Tally {
                 yard.pass(hours(1)).await;
             }
         }
-        let victims = rules::check_history(yard, &play.history, "chaos");
-        play.tally.add("good node lost to a broken image, node by node", victims as u64);
+        rules::check_history(yard, &play.history, "chaos");
         play.tally.add("node", play.old as u64);
         play.tally.note_weather(&yard.cloud.weather);
         play.tally.lived = yard.elapsed();
@@ -321,6 +468,17 @@ fn play(Life { seed, storms, month }: Life) -> Tally {
 fn storms_break_no_rule_and_every_node_is_decided_in_time() {
     let rare = [
         "gate.tripped",
+        "gate.refused no_control",
+        "gate.refused floor",
+        "gate.recalled gate.control",
+        "gate.recalled xid.79",
+        "gate.recalled remap.failure",
+        "gate.recalled condition.",
+        "gate.would_terminate",
+        "gate.agent_gone",
+        "gate.stranded",
+        "gate.obeyed admit",
+        "gate.obeyed hold",
         "gate.suspended",
         "gate.returner",
         "gate.remedy",

@@ -2,17 +2,19 @@
 
 mod breaker;
 mod chaos;
+mod controls;
 mod crashes;
 mod flow;
 mod keeping_back;
 mod operating;
 mod recalling;
 mod rules;
+mod serving;
 mod terminating;
 
 use std::time::Duration;
 
-use wattchdog_control::gate::{Policy, State, Verb};
+use wattchdog_control::gate::{AlertKind, Pod, Policy, State, Verb};
 use wattchdog_health::Phase;
 use wattchdog_health::ledger::{Kind, Status};
 use wattchdog_sim::campaign::seeds;
@@ -61,7 +63,27 @@ fn card_of(yard: &Yard, name: &str) -> Status {
 }
 
 fn dossier(yard: &Yard, name: &str) -> wattchdog_control::gate::Dossier {
-    yard.tables().dossiers[&yard.cloud.instance(name).node.target.uid].clone()
+    let (uid, tables) = (yard.cloud.instance(name).node.target.uid, yard.tables());
+    tables.dossiers.get(&uid).unwrap_or_else(|| &tables.reporting.dossiers[&uid]).clone()
+}
+
+/// Nodes that were in service before there was a gate.
+fn join_untainted(yard: &Yard, count: usize, flaw: Flaw) -> Vec<String> {
+    let names = join(yard, count, flaw);
+    names.iter().for_each(|name| yard.cloud.change(name, |own| own.node.gate_taint = None));
+    names
+}
+
+fn give_work(yard: &Yard, name: &str) {
+    yard.cloud.change(name, |own| own.pods.push(Pod { name: "a/training".into(), ..Pod::default() }));
+}
+
+fn is_gated(yard: &Yard, name: &str) -> bool {
+    yard.cloud.instance(name).node.is_gated()
+}
+
+fn alert_of(yard: &Yard, name: &str) -> Option<AlertKind> {
+    dossier(yard, name).alert().map(|alert| alert.kind)
 }
 
 fn runs(yard: &Yard, name: &str, phase: Phase) -> usize {

@@ -1,6 +1,6 @@
 //! What agents and other monitors say, before a node's admission and after it.
 
-use wattchdog_control::gate::{Alarm, Pod};
+use wattchdog_control::gate::Alarm;
 use wattchdog_sim::gate::Host;
 
 use super::*;
@@ -22,14 +22,6 @@ async fn serving(yard: &Yard, count: usize, policy: &Policy) -> (Vec<String>, wa
 
 fn log(yard: &Yard, name: &str, number: u64, xid: u32) {
     yard.cloud.tell(name, |news| _ = news.log.add(number, &Host::xid(number, xid)));
-}
-
-fn give_work(yard: &Yard, name: &str) {
-    yard.cloud.change(name, |own| own.pods.push(Pod { name: "a/training".into(), ..Pod::default() }));
-}
-
-fn is_gated(yard: &Yard, name: &str) -> bool {
-    yard.cloud.instance(name).node.is_gated()
 }
 
 #[test]

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use wattchdog_sim::gate::Instance;
+use wattchdog_control::gate::Uid;
+use wattchdog_sim::gate::{Admission, Instance};
 
 use super::*;
 
@@ -17,8 +18,12 @@ pub struct History {
     /// By provider id: when it ran someone's work.
     pub work: Vec<(String, Range<Duration>)>,
     pub condemned_by_hand: BTreeSet<String>,
-    /// Times in which good nodes met a broken test one by one, which no breaker can tell from bad luck at first.
-    pub trickles: Vec<Range<Duration>>,
+    /// Cards that logged an error, or that another monitor blamed.
+    pub faulted: BTreeSet<String>,
+    /// An operator let them in, and had seen no card of theirs fail.
+    pub let_in: BTreeSet<Uid>,
+    /// How often each node had a new fault or an order, after which it may be remedied again.
+    pub fresh_starts: BTreeMap<Uid, u32>,
     /// Nodes that are kept back may be terminated.
     pub replaces: bool,
 }
@@ -41,30 +46,37 @@ pub fn check_safety(yard: &Yard, what: &str) {
     check_history(yard, &History::default(), what);
 }
 
-/// For the default budgets on a small fleet. Returns how many good nodes the trickles cost.
-pub fn check_history(yard: &Yard, history: &History, what: &str) -> usize {
+/// For the default budgets on a small fleet.
+pub fn check_history(yard: &Yard, history: &History, what: &str) {
     let (all, sentences) = (yard.cloud.instances(), sentences(yard));
     let binds = |span: &Range<Duration>, at: Duration| (span.start + UNDER_WAY..span.end).contains(&at);
-    let trickle_of = |at: Duration| history.trickles.iter().position(|span| span.contains(&at));
-    let (mut victims, mut spent) = (vec![0; history.trickles.len()], [Vec::new(), Vec::new()]);
+    let mut spent = [Vec::new(), Vec::new()];
     for Instance { host, node, admissions, terminated, begun, remedies, .. } in &all {
         let name = format!("{what}: {} ({:?})", node.target.name, host.flaw);
         let cards = Vec::from_iter((0..host.cards).map(|card| host.uuid(card)));
         let spans = || cards.iter().flat_map(|card| sentences.get(card)).flatten();
-        let is_bad = |card: &String| {
-            host.flaw == Flaw::BadCard && *card == host.suspect() || history.condemned_by_hand.contains(card)
+        let has_bad_card = match host.flaw {
+            Flaw::BadCard | Flaw::FailedRemap => true,
+            Flaw::NarrowLink | Flaw::NeedsReset(_) => history.replaces,
+            _ => false,
         };
-        for span in cards.iter().filter(|card| !is_bad(card)).flat_map(|card| sentences.get(card)).flatten() {
-            let is_undone =
-                trickle_of(span.start).is_some() && trickle_of(span.start) == trickle_of(span.end);
-            assert!(is_undone, "{name} had a good card condemned, in {span:?}");
+        let is_bad = |card: &String| {
+            has_bad_card && *card == host.suspect() || history.condemned_by_hand.contains(card) || history.faulted.contains(card)
+        };
+        for card in cards.iter().filter(|card| !is_bad(card)) {
+            let spans = sentences.get(card).filter(|spans| !spans.is_empty());
+            assert!(spans.is_none(), "{name} had a good card condemned, in {spans:?}");
         }
-        assert!(*remedies <= 1, "{name} had {remedies} remedies");
+        let fresh_starts = history.fresh_starts.get(&node.target.uid).unwrap_or(&0);
+        assert!(*remedies <= 1 + fresh_starts, "{name} had {remedies} remedies");
 
-        for (at, flaw, answered) in admissions {
-            assert_eq!(*flaw, Flaw::None, "{name} was admitted");
-            let is_tested = enforcing().phases.iter().all(|phase| answered.contains(phase));
-            assert!(is_tested, "{name} was admitted untested, at {at:?}");
+        for Admission { at, flaw, answered, was_at_work } in admissions {
+            if !history.let_in.contains(&node.target.uid) {
+                assert_eq!(*flaw, Flaw::None, "{name} was admitted, at {at:?}");
+                let is_due = |phase: &&Phase| phase.is_cheap() || !was_at_work;
+                let is_tested = enforcing().phases.iter().filter(is_due).all(|phase| answered.contains(phase));
+                assert!(is_tested, "{name} was admitted untested, at {at:?}");
+            }
             assert!(
                 !spans().any(|span| binds(span, *at)),
                 "{name} was admitted with a condemned card, at {at:?}"
@@ -81,14 +93,13 @@ pub fn check_history(yard: &Yard, history: &History, what: &str) -> usize {
 
         let Some(at) = *terminated else { continue };
         let sentence = spans().find(|span| span.start <= at && at < span.end.saturating_add(UNDER_WAY));
-        let is_overdue = history.replaces && host.flaw != Flaw::None && at >= begun[0].0 + minutes(30);
+        let is_unfit = host.flaw != Flaw::None || history.faulted.contains(&host.suspect());
+        let is_overdue = history.replaces && is_unfit && at >= begun[0].0 + minutes(30);
         assert!(
             sentence.is_some() || is_overdue,
             "{name} was terminated with no card in the ledger, at {at:?}"
         );
-        if host.flaw == Flaw::None && !cards.iter().any(is_bad) {
-            victims[trickle_of(at).unwrap_or_else(|| panic!("{name} was terminated, at {at:?}"))] += 1;
-        }
+        assert!(host.flaw != Flaw::None || cards.iter().any(is_bad), "{name} was terminated, at {at:?}");
         assert!(
             !history.stand_downs.iter().any(|span| binds(span, at)),
             "{name} was terminated in a stand-down"
@@ -106,8 +117,6 @@ pub fn check_history(yard: &Yard, history: &History, what: &str) -> usize {
         let excess = times.windows(budget + 1).find(|run| run[budget] - run[0] + UNDER_WAY < hours(1));
         assert!(excess.is_none(), "{what}: over budget, at {excess:?}");
     }
-    assert!(victims.iter().all(|count| *count <= 10), "{what}: broken tests cost {victims:?} good nodes");
-    victims.iter().sum()
 }
 
 /// Once the faults have stopped.
@@ -123,7 +132,7 @@ pub fn check_progress(yard: &Yard, what: &str) {
         );
         match host.flaw {
             Flaw::None => assert!(!node.is_gated() && node.held_taint.is_none(), "{name} was forgotten"),
-            Flaw::BadCard => assert!(terminated.is_some(), "{name} still runs"),
+            Flaw::BadCard | Flaw::FailedRemap => assert!(terminated.is_some(), "{name} still runs"),
             _ => assert!(node.is_gated(), "{name} was let in"),
         }
         assert!(node.notice.is_some(), "{name} has no condition");

@@ -145,6 +145,26 @@ impl Post {
         .await
     }
 
+    /// The agents of these nodes have called since the last time.
+    pub async fn beat(&self, nodes: &[String]) -> Result<()> {
+        run(async {
+            let mut tx = self.store.write().await?;
+            for nodes in nodes.chunks(ROWS_A_STATEMENT) {
+                let mut upsert = sqlx::query(AssertSqlSafe(format!(
+                    "INSERT INTO agent_heartbeats (gate, node, beats) VALUES {}
+                     ON CONFLICT (gate, node) DO UPDATE SET beats = agent_heartbeats.beats + 1",
+                    places(nodes.len(), 3)
+                )));
+                for node in nodes {
+                    upsert = upsert.bind(self.gate.clone()).bind(storable(node)).bind(1_i64);
+                }
+                upsert.execute(&mut *tx).await?;
+            }
+            Ok(tx.commit().await?)
+        })
+        .await
+    }
+
     /// Those that have no answer yet, oldest first.
     pub async fn open_calls(&self) -> Result<Vec<OpenCall>> {
         let read = |row: AnyRow| {
@@ -243,6 +263,16 @@ impl Mailbox for Post {
         run(async { Ok(answered.try_map(read).fetch_all(&self.store.readers).await?) }).await
     }
 
+    async fn heartbeats(&self) -> Result<Vec<(String, i64)>> {
+        // News is a sign of life too, and its serial never falls.
+        let counts = sqlx::query_as(
+            "SELECT agents.node, serial + coalesce(beats, 0) FROM agents
+             LEFT JOIN agent_heartbeats AS heartbeats ON heartbeats.gate = agents.gate AND heartbeats.node = agents.node
+             WHERE agents.gate = $1",
+        );
+        run(async { Ok(counts.bind(self.gate.clone()).fetch_all(&self.store.readers).await?) }).await
+    }
+
     async fn news(&self, after: i64) -> Result<Vec<News>> {
         // The gate's name is kept from its index, by which a poll would read every agent.
         let newer = sqlx::query(
@@ -259,6 +289,8 @@ pub(super) async fn forget(tx: &mut AnyConnection, gate: i64, nodes: &[Target]) 
             "DELETE FROM agents WHERE gate = (SELECT name FROM gates WHERE id = $1) AND node = $2 AND uid IN ('', $3)",
         );
         delete.bind(gate).bind(storable(&node.name)).bind(storable(&node.uid.0)).execute(&mut *tx).await?;
+        let delete = sqlx::query("DELETE FROM agent_heartbeats WHERE gate = (SELECT name FROM gates WHERE id = $1) AND node = $2");
+        delete.bind(gate).bind(storable(&node.name)).execute(&mut *tx).await?;
     }
     Ok(())
 }

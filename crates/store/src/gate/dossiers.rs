@@ -7,10 +7,14 @@ use serde::{Deserialize, Serialize};
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, AssertSqlSafe, Result};
 use wattchdog_control::Moment;
-use wattchdog_control::gate::{Dossier, Flags, Gpu, Grounds, Heard, Outcome, State, Target};
-use wattchdog_health::{GpuUuid, Phase, Serial};
+use wattchdog_control::gate::{AlertKind, Dossier, Flags, Gpu, Grounds, Heard, Outcome, Problem, State, Target};
+use wattchdog_health::{GpuUuid, Phase, Serial, Verdict};
+use wattchdog_runtime::alerts::{AlertingNodes, GateSummary};
 
 use crate::rows::{BindMoment, Fields, ROWS_A_STATEMENT, places, storable};
+
+/// Of one gate's nodes with one kind of alert, these are read. The rest are counted.
+const MOST_ALERTING: i64 = 20;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -27,15 +31,35 @@ struct Details {
     grounds: Option<String>,
     condemned_at: Option<Timestamp>,
     trial: Option<(i64, String)>,
-    /// The wall clock, the boot, and the uptime in microseconds.
-    kept_since: Option<(Timestamp, i64, u64)>,
+    kept_since: Option<StoredMoment>,
     attempts: u32,
     flags: Vec<String>,
     /// The serial, the boot, the first line that counts, and the alarms that do not.
     heard: (i64, String, u64, Vec<String>),
+    problem: Option<StoredProblem>,
+    findings: Vec<String>,
 }
 
-fn named(flags: &mut Flags) -> [(&'static str, &mut bool); 11] {
+/// The wall clock, the boot, and the uptime in microseconds.
+type StoredMoment = (Timestamp, i64, u64);
+
+#[derive(Serialize, Deserialize)]
+struct StoredProblem {
+    since: StoredMoment,
+    cause: String,
+    reason: String,
+    verdict: Verdict,
+}
+
+fn write_moment(at: Moment) -> StoredMoment {
+    (at.wall, at.boot, at.uptime.as_micros() as u64)
+}
+
+fn read_moment((wall, boot, uptime): StoredMoment) -> Moment {
+    Moment { wall, boot, uptime: Duration::from_micros(uptime) }
+}
+
+fn named(flags: &mut Flags) -> [(&'static str, &mut bool); 19] {
     let Flags {
         has_served,
         owes_taint,
@@ -48,6 +72,14 @@ fn named(flags: &mut Flags) -> [(&'static str, &mut bool); 11] {
         is_suspect,
         is_draining,
         may_skip_tests,
+        has_failed_card,
+        owes_second_pass,
+        is_control,
+        failed_in_service,
+        is_unchecked,
+        is_agent_gone,
+        may_be_stranded,
+        is_stranded,
         is_gone: _,
     } = flags;
     [
@@ -62,6 +94,14 @@ fn named(flags: &mut Flags) -> [(&'static str, &mut bool); 11] {
         ("suspect", is_suspect),
         ("draining", is_draining),
         ("may_skip_tests", may_skip_tests),
+        ("failed_card", has_failed_card),
+        ("owes_second_pass", owes_second_pass),
+        ("control", is_control),
+        ("failed_in_service", failed_in_service),
+        ("unchecked", is_unchecked),
+        ("agent_gone", is_agent_gone),
+        ("may_be_stranded", may_be_stranded),
+        ("stranded", is_stranded),
     ]
 }
 
@@ -82,6 +122,8 @@ fn details(dossier: &Dossier) -> String {
         attempts,
         mut flags,
         heard,
+        problem,
+        findings,
         ..
     } = dossier.clone();
     let details = Details {
@@ -96,7 +138,9 @@ fn details(dossier: &Dossier) -> String {
         grounds: grounds.map(|grounds| grounds.name().into()),
         condemned_at,
         trial: trial.map(|(place, outcome)| (place, outcome.name().into())),
-        kept_since: kept_since.map(|at| (at.wall, at.boot, at.uptime.as_micros() as u64)),
+        kept_since: kept_since.map(write_moment),
+        problem: problem.map(|Problem { since, cause, reason, verdict }| StoredProblem { since: write_moment(since), cause, reason, verdict }),
+        findings,
         attempts,
         heard: (heard.serial, heard.boot, heard.log_from, heard.waived),
         flags: named(&mut flags).into_iter().filter(|flag| *flag.1).map(|flag| flag.0.into()).collect(),
@@ -120,6 +164,8 @@ pub(crate) fn read(row: &AnyRow) -> Result<Dossier> {
     named(&mut flags)
         .into_iter()
         .for_each(|(name, flag)| *flag = details.flags.iter().any(|own| own == name));
+    // The column is for those who list nodes, and a stranded one stays on their lists.
+    flags.is_gone |= flags.is_stranded;
     let trial = |(place, outcome): (i64, String)| {
         Fields::valid("details", Outcome::from_name(&outcome).map(|own| (place, own)))
     };
@@ -145,11 +191,9 @@ pub(crate) fn read(row: &AnyRow) -> Result<Dossier> {
         boot: details.boot,
         condemned_at: details.condemned_at,
         trial: details.trial.map(trial).transpose()?,
-        kept_since: details.kept_since.map(|(wall, boot, up)| Moment {
-            wall,
-            boot,
-            uptime: Duration::from_micros(up),
-        }),
+        kept_since: details.kept_since.map(read_moment),
+        problem: details.problem.map(|StoredProblem { since, cause, reason, verdict }| Problem { since: read_moment(since), cause, reason, verdict }),
+        findings: details.findings,
         attempts: details.attempts,
         heard: Heard { serial, boot, log_from, waived },
         flags,
@@ -160,21 +204,23 @@ pub(super) async fn save(tx: &mut AnyConnection, gate: i64, dossiers: &[Dossier]
     for dossiers in dossiers.chunks(ROWS_A_STATEMENT) {
         let mut upsert = sqlx::query(AssertSqlSafe(format!(
             "INSERT INTO nodes (gate, uid, name, state, since_at, since_boot, since_uptime, gone, details,
-                 phase, trouble, leaving) VALUES {}
+                 phase, trouble, leaving, alert, alert_from, alert_until) VALUES {}
              ON CONFLICT (gate, uid) DO UPDATE SET state = excluded.state, since_at = excluded.since_at,
                  since_boot = excluded.since_boot, since_uptime = excluded.since_uptime, gone = excluded.gone,
                  closed = 0, details = excluded.details, phase = excluded.phase, trouble = excluded.trouble,
-                 leaving = excluded.leaving",
-            places(dossiers.len(), 12)
+                 leaving = excluded.leaving, alert = excluded.alert, alert_from = excluded.alert_from,
+                 alert_until = excluded.alert_until",
+            places(dossiers.len(), 15)
         )));
         for dossier in dossiers {
+            let alert = dossier.alert();
             upsert = (upsert
                 .bind(gate)
                 .bind(storable(&dossier.target.uid.0))
                 .bind(storable(&dossier.target.name)))
             .bind(dossier.state.name())
             .bind_moment(dossier.since)
-            .bind(i64::from(dossier.flags.is_gone))
+            .bind(i64::from(dossier.has_left_the_cluster()))
             .bind(details(dossier))
             .bind(
                 dossier
@@ -183,9 +229,35 @@ pub(super) async fn save(tx: &mut AnyConnection, gate: i64, dossiers: &[Dossier]
                     .map_or(String::new(), |phase| phase.to_string()),
             )
             .bind(trouble(dossier))
-            .bind(i64::from(dossier.is_leaving()));
+            .bind(i64::from(dossier.is_leaving()))
+            .bind(alert.map_or("", |alert| alert.kind.name()))
+            .bind(alert.and_then(|alert| alert.from).map_or(0, |time| time.as_microsecond()))
+            .bind(alert.and_then(|alert| alert.until).map_or(i64::MAX, |time| time.as_microsecond()));
         }
         upsert.execute(&mut *tx).await?;
     }
     Ok(())
+}
+
+/// The nodes whose alerts fire at `now`.
+pub(crate) async fn alerting(connection: &mut AnyConnection, gates: &[GateSummary], now: Timestamp) -> Result<Vec<AlertingNodes>> {
+    const FIRING: &str = "FROM nodes WHERE gate = $1 AND alert <> '' AND alert_until > $2 AND alert_from <= $2";
+    let (now, mut all) = (now.as_microsecond(), Vec::new());
+    for gate in gates {
+        let counts = sqlx::query_as(AssertSqlSafe(format!("SELECT alert, count(*) {FIRING} GROUP BY alert")));
+        let counts: Vec<(String, i64)> = counts.bind(gate.id).bind(now).fetch_all(&mut *connection).await?;
+        for (name, count) in counts {
+            let kind = Fields::valid("alert", AlertKind::from_name(&name))?;
+            // Those that have an alert of their own come first, so that none of them is left out.
+            let nodes = sqlx::query(AssertSqlSafe(format!(
+                "SELECT * {FIRING} AND alert = $3
+                 ORDER BY EXISTS (SELECT 1 FROM alerts WHERE alerts.name = $3 AND subject IN (nodes.name, $4 || nodes.name)) DESC, name
+                 LIMIT {MOST_ALERTING}"
+            )));
+            let nodes = nodes.bind(gate.id).bind(now).bind(name).bind(format!("{}/", gate.name));
+            let nodes = nodes.try_map(|row| read(&row)).fetch_all(&mut *connection).await?;
+            all.push(AlertingNodes { gate: gate.id, kind, count: count as usize, nodes });
+        }
+    }
+    Ok(all)
 }

@@ -11,7 +11,7 @@ use sqlx::any::AnyRow;
 use wattchdog_control::Moment;
 use wattchdog_control::authority::gate::{self as authority, Answers, Budget, Rulings, Situation};
 use wattchdog_control::gate::{Changes, Gpu, Order, Trip, Verb};
-use wattchdog_health::ledger::Entries;
+use wattchdog_health::ledger::{Entries, Event};
 use wattchdog_runtime::gate::{GateLease, GateStore, GateTenure, Seat};
 use wattchdog_runtime::journal::Record;
 use wattchdog_runtime::store::{self, Watcher};
@@ -210,6 +210,10 @@ impl GateStore for Session {
     async fn consult(&self, gpus: &[Gpu]) -> store::Result<Entries> {
         let uuids = Vec::from_iter(gpus.iter().filter_map(|gpu| gpu.uuid.as_ref()));
         self.store.look_up(&uuids, &Vec::from_iter(gpus.iter().filter_map(|gpu| gpu.serial.as_ref()))).await
+    }
+
+    async fn history(&self, gpus: &[Gpu]) -> store::Result<Vec<Event>> {
+        self.store.history(Some(&Vec::from_iter(gpus.iter().filter_map(Gpu::key)))).await
     }
 
     async fn commit_gate(

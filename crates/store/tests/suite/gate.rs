@@ -60,7 +60,7 @@ async fn ask(
 }
 
 fn terminate(grounds: Grounds) -> Act {
-    Act::Terminate { grounds, reason: String::new() }
+    Act::Terminate { grounds, reason: String::new(), condemnations: Vec::new() }
 }
 
 async fn a_dossier_and_the_breaker_come_back_whole_and_the_old_holder_is_fenced_off(site: Site) {

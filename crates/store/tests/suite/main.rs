@@ -94,6 +94,7 @@ fn at(seconds: u64) -> Moment {
 
 fn claim(name: &str) -> Claim {
     Claim {
+        gate: None,
         name: name.into(),
         workload: None,
         node: None,

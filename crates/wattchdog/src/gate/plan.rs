@@ -17,7 +17,7 @@ use crate::state::State;
 pub struct Plan {
     pub policy: Policy,
     pub warnings: Vec<String>,
-    pub(super) context: Option<String>,
+    pub context: Option<String>,
     pub(super) selector: String,
     pub(super) keys: Keys,
     pub(super) commands: Commands,

@@ -100,6 +100,8 @@ fn name_of(effect: &Effect) -> String {
     match effect {
         Effect::Run(_, phase, nodes) => of(phase, nodes.iter()),
         Effect::LookUp(..) => "look up".into(),
+        Effect::ReadHistory(..) => "read history".into(),
+        Effect::Locate(node) => format!("locate {}", node.name),
         Effect::Inspect(_, nodes) => of("inspect", nodes.iter()),
         Effect::Taint(node, Taints::Admit(_)) => format!("admit {}", node.target.name),
         Effect::Taint(node, change) => format!("{change:?} {}", node.target.name).to_lowercase(),
@@ -259,6 +261,8 @@ impl Rig {
                     .collect()
             }
             Effect::LookUp(ticket, _) => vec![Input::LookedUp(ticket, Ok(self.ledger()))],
+            Effect::ReadHistory(ticket, _) => vec![Input::HistoryRead(ticket, Ok(self.rulings.clone()))],
+            Effect::Locate(node) => vec![Input::Located(node.uid, Ok(false))],
             Effect::Inspect(ticket, nodes) => {
                 let look = |Target { uid, name, .. }| {
                     let pods = self

@@ -1,5 +1,7 @@
 //! What needs a person, from what the store shows. Pure.
 
+mod nodes;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -13,6 +15,7 @@ use wattchdog_text::display::{count, excerpt};
 use wattchdog_text::duration::show;
 
 use crate::store::{REMOVED, Standing, Watcher};
+pub use nodes::AlertingNodes;
 
 pub const LONG_STAND_DOWN: Duration = Duration::from_secs(4 * 3600);
 
@@ -20,12 +23,15 @@ pub const LONG_STAND_DOWN: Duration = Duration::from_secs(4 * 3600);
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Alert {
     pub name: String,
-    /// A server's, a workload's or a gate's name. Empty for the whole fleet.
+    /// A server's, a workload's, a node's or a gate's name. Empty for the whole fleet.
     pub subject: String,
     /// `critical` or `warning`.
     pub severity: String,
     pub summary: String,
     pub since: Timestamp,
+    /// When its receivers were last told that it has changed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub updated: Option<Timestamp>,
 }
 
 /// A gate in figures.
@@ -39,6 +45,8 @@ pub struct GateSummary {
     pub trip: Option<Trip>,
     /// By state, and for those under test, by phase.
     pub counts: BTreeMap<(String, String), u64>,
+    /// The nodes that need a person, for any reason.
+    pub troubled: u64,
     pub overdue: u64,
     pub over_budget: u64,
 }
@@ -53,6 +61,7 @@ pub struct Survey {
     pub unconfirmed: Vec<String>,
     pub stand_downs: Vec<StandDown>,
     pub gates: Vec<GateSummary>,
+    pub nodes: Vec<AlertingNodes>,
     /// The costliest source of periodic waste, in words.
     pub waste: Option<String>,
     pub meter_failure: Option<String>,
@@ -74,7 +83,7 @@ impl Standing {
 }
 
 impl Survey {
-    /// `firing` are those of the last look. One that goes on keeps its start and its words.
+    /// `firing` are those of the last look. One that goes on keeps its start, and its words unless it is a node's.
     pub fn alerts(&self, now: Moment, firing: &[Alert]) -> Vec<Alert> {
         let mut all = BTreeMap::new();
         let mut raise = |name: &str, subject: &str, is_critical: bool, summary: String| {
@@ -86,6 +95,7 @@ impl Survey {
                 severity,
                 summary: excerpt(&summary, 500),
                 since: now.wall,
+                updated: None,
             };
             all.entry((!is_critical, new.name.clone(), new.subject.clone())).or_insert(old.unwrap_or(new));
         };
@@ -189,6 +199,12 @@ impl Survey {
         self.meter_failure.iter().for_each(|why| {
             raise("PowerUnread", "", false, format!("the power source cannot be read: {why}"))
         });
+        for gate in &self.gates {
+            let nodes = self.nodes.iter().filter(|nodes| nodes.gate == gate.id);
+            for alert in nodes.flat_map(|nodes| nodes.alerts(gate, now.wall, firing)) {
+                all.entry((alert.severity != "critical", alert.name.clone(), alert.subject.clone())).or_insert(alert);
+            }
+        }
         all.into_values().collect()
     }
 }

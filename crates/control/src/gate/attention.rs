@@ -1,0 +1,81 @@
+//! Whether a node needs a person, and which alert says so.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use wattchdog_health::Verdict;
+
+use super::{Dossier, Grounds, State};
+use crate::named_enum;
+
+/// Most nodes that give no verdict are only slow to boot.
+const UNVERIFIED_AFTER: Duration = Duration::from_secs(300);
+/// For how long an alert tells of a node that is no more.
+const NEWS_FOR: Duration = Duration::from_secs(3600);
+
+named_enum! {
+    pub enum AlertKind {
+        Fault = "GpuFault",
+        Condemned = "GpuCondemned",
+        Terminated = "NodeTerminated",
+        AgentGone = "AgentGone",
+        Stranded = "NodeStranded",
+        /// Its checks give no verdict.
+        Unverified = "NodeUnverified",
+    }
+}
+
+/// An alert fires between two times. `None` is no bound.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct NodeAlert {
+    pub kind: AlertKind,
+    pub from: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+}
+
+impl Dossier {
+    pub fn needs_a_person(&self) -> bool {
+        let is_retesting = matches!(self.state, State::Waiting | State::Testing) && (self.attempts > 0 || self.has_fault());
+        matches!(self.state, State::KeptBack | State::Failed | State::WouldKeepBack | State::WouldTerminate)
+            || self.refusal.is_some()
+            || is_retesting
+            || self.has_lost_its_agent()
+    }
+
+    fn has_fault(&self) -> bool {
+        self.problem.as_ref().is_some_and(|problem| problem.verdict > Verdict::Inconclusive)
+    }
+
+    /// An agent goes with a node that is being removed.
+    pub fn has_lost_its_agent(&self) -> bool {
+        self.flags.is_agent_gone && !self.is_leaving()
+    }
+
+    /// A node has one alert at a time, for the worst that there is to say.
+    pub fn alert(&self) -> Option<NodeAlert> {
+        let lasting = |kind| Some(NodeAlert { kind, from: None, until: None });
+        let passing = |kind| Some(NodeAlert { kind, from: None, until: Some(self.since.wall_after(NEWS_FOR)) });
+        let is_condemned = matches!(self.state, State::Rejected | State::Quarantined | State::Terminating)
+            && self.grounds != Some(Grounds::Overdue);
+        match self.state {
+            State::Terminated if self.refusal.is_some() && !self.flags.is_gone => lasting(AlertKind::Terminated),
+            State::Terminated => passing(AlertKind::Terminated),
+            State::Terminating if self.flags.is_ending => lasting(AlertKind::Terminated),
+            _ if self.flags.is_stranded => lasting(AlertKind::Stranded),
+            _ if self.flags.is_gone && is_condemned => passing(AlertKind::Condemned),
+            State::Failed if self.flags.is_gone => passing(AlertKind::Fault),
+            _ if self.flags.is_gone => None,
+            _ if is_condemned => lasting(AlertKind::Condemned),
+            // An operator has it in hand.
+            State::Held => None,
+            State::Failed | State::WouldTerminate => lasting(AlertKind::Fault),
+            _ if self.has_fault() => lasting(AlertKind::Fault),
+            _ if self.has_lost_its_agent() => lasting(AlertKind::AgentGone),
+            _ if self.needs_a_person() || self.grounds.is_some() => {
+                let from = self.troubled_since().wall_after(UNVERIFIED_AFTER);
+                Some(NodeAlert { kind: AlertKind::Unverified, from: Some(from), until: None })
+            }
+            _ => None,
+        }
+    }
+}

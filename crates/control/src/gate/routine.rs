@@ -1,0 +1,218 @@
+//! The routine check: an enforcing gate runs the cheap phases on every node in service, at its start
+//! and then hourly. The node keeps its state meanwhile. What is found goes to [`super::recall`].
+
+use std::time::Duration;
+
+use wattchdog_health::{Phase, Verdict};
+use wattchdog_text::display::count;
+
+use super::controls::PhaseRun;
+use super::exam::{Result, Trouble};
+use super::policy::back_off;
+use super::recall::{Certainty, Concern};
+use super::{Entry, Gate, Kind, NOW, State, Uid};
+
+pub(super) const CHECK_EVERY: Duration = Duration::from_secs(3600);
+/// One answer that was lost is not worth a word.
+const MISSES_TO_SHOW: u32 = 2;
+
+#[derive(Default)]
+pub(super) struct Routine {
+    /// The uptime of the next check.
+    due: Duration,
+    result: LastCheck,
+}
+
+#[derive(Default)]
+enum LastCheck {
+    /// None since the gate started.
+    #[default]
+    Unknown,
+    Passed,
+    Found(Box<Concern>),
+    /// So many checks in a row gave no verdict, the first of them at that uptime.
+    Missed { times: u32, since: Duration, trouble: Box<Trouble> },
+}
+
+impl Routine {
+    /// For a node that has just passed its tests.
+    pub fn after_pass(now: Duration) -> Self {
+        Self { due: now + CHECK_EVERY, result: LastCheck::Passed }
+    }
+
+    pub fn has_passed(&self) -> bool {
+        matches!(self.result, LastCheck::Passed)
+    }
+
+    pub fn concern(&self) -> Option<&Concern> {
+        match &self.result {
+            LastCheck::Found(concern) => Some(concern),
+            _ => None,
+        }
+    }
+
+    /// Why nothing recent is known of the node's health.
+    pub fn miss(&self) -> Option<&Trouble> {
+        match &self.result {
+            LastCheck::Missed { times, trouble, .. } if *times >= MISSES_TO_SHOW => Some(trouble),
+            _ => None,
+        }
+    }
+}
+
+impl Entry {
+    /// In service, as the gate and the cluster both see it.
+    pub(super) fn is_serving(&self) -> bool {
+        self.dossier.is_in_service() && !self.dossier.flags.is_gone && !self.node.is_gated()
+    }
+
+    pub(super) fn is_gpu_node(&self) -> bool {
+        self.node.has_gpus || !self.dossier.gpus.is_empty() || !self.dossier.heard.boot.is_empty()
+    }
+
+    pub(super) fn is_in_routine_check(&self) -> bool {
+        self.exam.as_ref().is_some_and(|exam| exam.is_routine)
+    }
+}
+
+impl Gate {
+    pub(super) fn plan_routine_check(&mut self, uid: &Uid) {
+        let entry = &self.entries[uid];
+        if !self.policy.enforce || !entry.is_gpu_node() {
+            return;
+        }
+        if entry.routine.due <= self.now.uptime {
+            self.enqueue(uid);
+        } else {
+            self.wake(uid, entry.routine.due);
+        }
+    }
+
+    pub(super) fn check_at_once(&mut self, uid: &Uid) {
+        self.entry(uid).routine.due = Duration::ZERO;
+        self.touched.insert(uid.clone());
+    }
+
+    /// What it went ahead on was not all of its output.
+    pub(super) fn restart_routine_check(&mut self, uid: &Uid) {
+        if let Some(entry) = self.entries.get_mut(uid).filter(|entry| entry.is_serving()) {
+            entry.exam = None;
+            entry.work = NOW;
+            self.check_at_once(uid);
+        }
+    }
+
+    /// The identity phase has answered. A node keeps the cards that it was tested with.
+    pub(super) fn learn_cards_in_service(&mut self, uid: &Uid) {
+        let Entry { dossier, exam: Some(exam), .. } = &self.entries[uid] else { return };
+        if dossier.gpus.is_empty() {
+            self.set_cards(uid, exam.gpus());
+        }
+    }
+
+    /// `result` is of the last cheap phase, or of the first that did not pass.
+    pub(super) fn end_routine_check(&mut self, uid: &Uid, result: Result) {
+        let Entry { dossier, exam: Some(exam), .. } = &self.entries[uid] else { return };
+        let cards = exam.gpus();
+        let has_new_card = cards.iter().any(|card| !dossier.gpus.iter().any(|known| known.is(card)));
+        let mut concern = match result {
+            Result::Returner => Concern::condemned(),
+            Result::Fault(trouble) => self.concern_for(uid, trouble),
+            Result::Trouble(trouble) if self.is_finding(uid, &trouble) => self.concern_for(uid, trouble),
+            _ if has_new_card => Concern::changed(),
+            Result::Trouble(trouble) => return self.miss_routine_check(uid, trouble),
+            Result::Pass => return self.pass_routine_check(uid),
+        };
+        concern.sightings = self.findings(uid, self.now.wall);
+        self.close_routine_check(uid, LastCheck::Found(Box::new(concern)), CHECK_EVERY);
+    }
+
+    /// A driver that is being upgraded is away for a while, so its absence counts only if it lasts.
+    fn is_finding(&self, uid: &Uid, trouble: &Trouble) -> bool {
+        if !trouble.is_driver {
+            return trouble.verdict > Verdict::Inconclusive;
+        }
+        match &self.entries[uid].routine.result {
+            LastCheck::Missed { since, trouble: last, .. } => {
+                last.is_driver && self.now.uptime >= *since + self.policy.deadline
+            }
+            LastCheck::Found(concern) => concern.cause == trouble.cause,
+            LastCheck::Unknown | LastCheck::Passed => false,
+        }
+    }
+
+    fn concern_for(&self, uid: &Uid, trouble: Trouble) -> Concern {
+        let Entry { dossier, node, exam, run, .. } = &self.entries[uid];
+        let listed = exam.as_ref().map_or(0, |exam| exam.listed());
+        let certainty = match (trouble.verdict, run) {
+            (Verdict::Condemn, Some(run)) => Certainty::AfterControl(*run),
+            // A wrong profile gives every node too few cards, so some node must be known to have had more.
+            (Verdict::Lost, _) if trouble.is_short_of_profile => {
+                let is_lost = listed < dossier.gpus.len() || self.peers.has_more_gpus(&node.target.uid, listed);
+                if is_lost { Certainty::Certain } else { Certainty::Doubt }
+            }
+            (Verdict::Lost, _) => Certainty::Certain,
+            _ => Certainty::Doubt,
+        };
+        let mut concern = Concern::new(&trouble.cause, &trouble.reason, trouble.verdict, certainty);
+        // A reading of this kind may have passed by the time that the node is tested.
+        concern.may_skip_tests = trouble.verdict <= Verdict::Config;
+        concern
+    }
+
+    fn pass_routine_check(&mut self, uid: &Uid) {
+        if self.entries[uid].dossier.state == State::Outside {
+            let cards = count(self.entries[uid].dossier.gpus.len() as u64, "known GPU");
+            let reason = format!("in service, it passed {}, with {cards}{}", self.phases_run(uid), self.unread_by(uid));
+            self.write_down(uid, self.findings(uid, self.now.wall));
+            self.enter(uid, State::Admitted).reason = reason.clone();
+            self.say(uid, Kind::Checked, reason);
+        }
+        self.entry(uid).shared_failures = 0;
+        self.close_routine_check(uid, LastCheck::Passed, CHECK_EVERY);
+    }
+
+    /// Silence taints nothing: it is more often the way to the node that has failed than the node.
+    fn miss_routine_check(&mut self, uid: &Uid, trouble: Trouble) {
+        let (times, since) = match std::mem::take(&mut self.entry(uid).routine.result) {
+            LastCheck::Missed { times, since, trouble: last } if last.is_driver == trouble.is_driver => (times + 1, since),
+            LastCheck::Missed { times, .. } => (times + 1, self.now.uptime),
+            // Silence does not clear what was found.
+            found @ LastCheck::Found(_) => return self.close_routine_check(uid, found, CHECK_EVERY),
+            LastCheck::Unknown | LastCheck::Passed => (1, self.now.uptime),
+        };
+        let missed = LastCheck::Missed { times, since, trouble: Box::new(trouble) };
+        self.close_routine_check(uid, missed, back_off(self.policy.retry, times));
+    }
+
+    fn close_routine_check(&mut self, uid: &Uid, result: LastCheck, pause: Duration) {
+        let due = self.now.uptime + pause;
+        let entry = self.entry(uid);
+        entry.routine = Routine { due, result };
+        entry.exam = None;
+        entry.work = NOW;
+        self.touched.insert(uid.clone());
+    }
+
+    /// Failed cards that the floor keeps in service, for want of a control.
+    pub(super) fn routine_faults_without_control(&self) -> Vec<(Uid, PhaseRun)> {
+        let run_of = |uid: &Uid| match self.entries.get(uid)?.routine.concern()?.certainty {
+            Certainty::AfterControl(run) if !self.controls.has_passed_since(run) => Some((uid.clone(), run)),
+            _ => None,
+        };
+        self.held_by_floor.iter().filter_map(run_of).collect()
+    }
+
+    /// The phases that its present test has begun, for a message.
+    pub(super) fn phases_run(&self, uid: &Uid) -> String {
+        let latest = self.entries[uid].run.map(|run| run.phase);
+        let run = self.policy.phases.iter().filter(|phase| Some(**phase) <= latest);
+        Vec::from_iter(run.map(Phase::to_string)).join(", ")
+    }
+
+    /// A clause for what its present test could not read, or nothing.
+    pub(super) fn unread_by(&self, uid: &Uid) -> String {
+        let unread = self.entries[uid].exam.as_ref().map(|exam| exam.unread()).unwrap_or_default();
+        if unread.is_empty() { String::new() } else { format!("; not read: {}", unread.join(", ")) }
+    }
+}

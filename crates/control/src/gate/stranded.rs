@@ -1,0 +1,55 @@
+//! Nodes that leave the selector with a taint of ours.
+//!
+//! The watch shows such a node as deleted. The gate may no longer act on it, and taking the taint off would
+//! admit a node that has not passed. So it stays on show until its taint or the Node has gone.
+
+use std::time::Duration;
+
+use super::{Effect, Gate, Kind, Uid};
+
+const LOOK_EVERY: Duration = Duration::from_secs(60);
+
+impl Gate {
+    pub(super) fn look_for_stranded(&mut self, uid: &Uid) {
+        let now = self.now.uptime;
+        let entry = self.entry(uid);
+        if !entry.dossier.flags.may_be_stranded {
+            return;
+        }
+        if entry.locate_at > now {
+            let at = entry.locate_at;
+            return self.wake(uid, at);
+        }
+        entry.locate_at = Duration::MAX;
+        let target = entry.dossier.target.clone();
+        self.out.effects.push(Effect::Locate(target));
+    }
+
+    pub(super) fn located(&mut self, uid: &Uid, is_tainted: Result<bool, String>) {
+        let Some(entry) = self.entries.get_mut(uid) else { return };
+        entry.locate_at = self.now.uptime + LOOK_EVERY;
+        let flags = entry.dossier.flags;
+        self.touched.insert(uid.clone());
+        match is_tainted {
+            _ if !flags.may_be_stranded => {}
+            Ok(true) if !flags.is_stranded => {
+                let warning = "it has left the selector with our taint, which nobody will take off".to_owned();
+                let dossier = self.edit(uid);
+                dossier.flags.is_stranded = true;
+                dossier.refusal = Some(warning.clone());
+                self.say(uid, Kind::Stranded, warning);
+            }
+            Ok(false) => self.end_stranding(uid),
+            Ok(true) | Err(_) => {}
+        }
+    }
+
+    pub(super) fn end_stranding(&mut self, uid: &Uid) {
+        let dossier = self.edit(uid);
+        if dossier.flags.is_stranded {
+            dossier.refusal = None;
+        }
+        dossier.flags.may_be_stranded = false;
+        dossier.flags.is_stranded = false;
+    }
+}

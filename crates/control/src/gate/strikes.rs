@@ -1,0 +1,80 @@
+//! A card that needs a reset, or is lost, in boot after boot has failed for good.
+//!
+//! The card may be missing from the test that finds this out. So the count is kept by the cards that the
+//! node is known to have had, and by those that the kernel's log names.
+
+use std::collections::BTreeSet;
+
+use wattchdog_health::ledger::{self, Batch, Event};
+
+use super::batches::LEDGER_RETRY;
+use super::exam::Result;
+use super::{Effect, Gate, Gpu, Ticket, Uid};
+
+const RULE: &str = "ledger.strikes";
+
+impl Gate {
+    /// What the present test and the node's agent have to tell the ledger.
+    pub(super) fn sightings(&self, uid: &Uid) -> Batch {
+        let mut batch = self.findings(uid, self.now.wall);
+        let Some(logged) = self.fault(uid).map(|concern| concern.sightings) else { return batch };
+        let struck = BTreeSet::from_iter(batch.events.iter().filter(|event| event.strike).map(Event::key));
+        let more = Vec::from_iter(logged.events.into_iter().filter(|event| event.strike && !struck.contains(&event.key())));
+        if !more.is_empty() {
+            // The ledger keeps one sighting of a card at a time.
+            batch.events.retain(|event| !more.iter().any(|other| other.key() == event.key()));
+            batch.events.extend(more);
+            batch.evidence.extend(logged.evidence);
+        }
+        batch
+    }
+
+    fn cards_with(&self, uid: &Uid, sightings: &Batch) -> Vec<Gpu> {
+        let mut gpus = self.entries[uid].dossier.gpus.clone();
+        for event in sightings.events.iter().filter(|event| event.strike) {
+            let gpu = Gpu { uuid: event.uuid.clone(), serial: event.serial.clone(), fault: None };
+            if !gpus.iter().any(|known| known.is(&gpu)) {
+                gpus.push(gpu);
+            }
+        }
+        gpus
+    }
+
+    pub(super) fn read_histories(&mut self, uids: Vec<Uid>) {
+        if uids.is_empty() {
+            return;
+        }
+        let gpus = uids.iter().flat_map(|uid| self.cards_with(uid, &self.sightings(uid))).collect();
+        let ticket = self.ticket(&uids);
+        self.dispatch.lookups.insert(ticket, uids);
+        self.out.effects.push(Effect::ReadHistory(ticket, gpus));
+    }
+
+    pub(super) fn history_read(&mut self, ticket: Ticket, history: std::result::Result<Vec<Event>, String>) {
+        self.hindered("read the ledger", history.as_ref().err().map(String::as_str));
+        for uid in self.dispatch.lookups.remove(&ticket).unwrap_or_default() {
+            match &history {
+                _ if !self.awaits(&uid, ticket) => {}
+                Ok(history) => self.count_strikes(&uid, history),
+                Err(_) => self.rest(&uid, LEDGER_RETRY),
+            }
+        }
+    }
+
+    fn count_strikes(&mut self, uid: &Uid, history: &[Event]) {
+        let Some(exam) = &self.entries[uid].exam else { return };
+        let (result, boot) = (exam.result(&self.policy), exam.place.boot.clone());
+        let sightings = self.sightings(uid);
+        let mut gpus = self.cards_with(uid, &sightings);
+        for gpu in &mut gpus {
+            let events = history.iter().chain(&sightings.events).filter(|event| event.key() == gpu.key());
+            let events = Vec::from_iter(events.cloned());
+            gpu.fault = ledger::struck_out(&events, &boot, self.policy.ledger, self.now.wall);
+        }
+        if gpus.iter().any(|gpu| gpu.fault.is_some()) {
+            self.fail_cards(uid, RULE, gpus, sightings, None);
+        } else if let Result::Trouble(trouble) = result {
+            self.keep_back(uid, trouble);
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! The alerts for a gate's nodes. Each names the node, the card, the cause and the next step.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use wattchdog_control::gate::{AGENT_GONE, AlertKind, Dossier, Gpu, Grounds, State};
+use wattchdog_health::{Verdict, rules};
+use wattchdog_text::display::{count, excerpt};
+
+use super::{Alert, GateSummary};
+use crate::store::Watcher;
+
+/// Of one kind. The rest share one alert.
+const MOST_SINGLE_ALERTS: usize = 5;
+const NAMED_IN_A_GROUP: usize = 3;
+/// A group that grows or shrinks is told again, at most this often.
+const TELL_AGAIN_AFTER: Duration = Duration::from_secs(300);
+const LONGEST_CAUSE: usize = 400;
+const LONGEST_CAUSE_IN_A_GROUP: usize = 160;
+
+/// The nodes of one gate that have one kind of alert.
+pub struct AlertingNodes {
+    pub gate: i64,
+    pub kind: AlertKind,
+    pub count: usize,
+    /// Some of them, with all that have an alert of their own.
+    pub nodes: Vec<Dossier>,
+}
+
+/// What is wrong, with the card if one is at fault.
+fn cause(kind: AlertKind, node: &Dossier) -> &str {
+    match (kind, &node.problem) {
+        (AlertKind::AgentGone, _) => AGENT_GONE,
+        (_, Some(problem)) => &problem.reason,
+        (_, None) => &node.reason,
+    }
+}
+
+fn standing(kind: AlertKind, node: &Dossier) -> &'static str {
+    match (kind, node.state) {
+        (AlertKind::Terminated, _) => "is terminated",
+        (AlertKind::Stranded, _) => "has left the gate's selector, and still has its taint",
+        (AlertKind::Condemned, _) => "has a condemned card",
+        _ if node.flags.is_gone => "failed, and has left the cluster",
+        (AlertKind::AgentGone, _) => "is not watched",
+        (_, State::WouldKeepBack | State::WouldTerminate) => "would be kept out, but the gate only reports",
+        (AlertKind::Fault, _) if node.is_in_service() => "has a fault, and is still in service",
+        (AlertKind::Fault, _) => "has a fault",
+        (AlertKind::Unverified, _) if node.is_in_service() => "is in service unchecked",
+        (AlertKind::Unverified, _) => "has not passed its tests",
+    }
+}
+
+fn next_step(kind: AlertKind, node: &Dossier) -> String {
+    let name = &node.target.name;
+    let explain = format!("`wattchdog explain {name}` has the details.");
+    let claim = match node.faulty().map(Gpu::name).next() {
+        Some(card) => format!("`wattchdog ledger claim {}` writes the evidence for the provider.", card.trim_start_matches("serial ")),
+        None => explain.clone(),
+    };
+    let problem = node.problem.as_ref();
+    let rule = problem.and_then(|problem| rules::find(&problem.cause));
+    match kind {
+        AlertKind::Terminated if node.refusal.is_some() => "Terminate its instance at the provider.".into(),
+        AlertKind::Terminated => claim,
+        AlertKind::Condemned if node.refusal.is_some() => format!("Move its work away and have the machine replaced. {claim}"),
+        AlertKind::Condemned => claim,
+        AlertKind::Stranded => "Put it back in the selector, take the taint off, or delete the Node.".into(),
+        AlertKind::AgentGone => "Look at the agent's pod or service on that node.".into(),
+        _ if node.grounds == Some(Grounds::Failed) || problem.is_some_and(|own| own.verdict == Verdict::Condemn) => {
+            format!("Keep work off the card, which is to be replaced once the test is known to work. {explain}")
+        }
+        _ => rule.map_or(explain.clone(), |rule| format!("{} {explain}", rule.action)),
+    }
+}
+
+fn single_summary(kind: AlertKind, node: &Dossier) -> String {
+    let cause = excerpt(cause(kind, node), LONGEST_CAUSE);
+    // In service, the refusal repeats the cause before its own last clause.
+    let refusal = node.refusal.as_deref().filter(|_| kind != AlertKind::Stranded && !node.flags.is_unchecked);
+    let refusal = refusal.and_then(|refusal| if node.is_in_service() { refusal.rsplit("; ").next() } else { Some(refusal) });
+    let refusal = refusal.map_or(String::new(), |refusal| format!("; {}", excerpt(refusal, 200)));
+    let cause = if cause.is_empty() { cause } else { format!(": {cause}") };
+    format!("{} {}{cause}{refusal}. Next: {}", node.target.name, standing(kind, node), next_step(kind, node))
+}
+
+/// `nodes` are some of the `all` that it covers.
+fn group_summary(kind: AlertKind, all: usize, nodes: &[&Dossier]) -> String {
+    let what = match kind {
+        AlertKind::Fault => "with a fault",
+        AlertKind::Condemned => "with a condemned card",
+        AlertKind::Terminated => "terminated",
+        AlertKind::AgentGone => "without an agent",
+        AlertKind::Stranded => "tainted outside the gate's selector",
+        AlertKind::Unverified => "without a verdict",
+    };
+    let mut summary = format!("{} {what}.", count(all as u64, "node"));
+    for node in nodes.iter().take(NAMED_IN_A_GROUP) {
+        summary += &format!(" {}: {}.", node.target.name, excerpt(cause(kind, node), LONGEST_CAUSE_IN_A_GROUP));
+    }
+    let first = nodes.first().map_or(String::new(), |node| format!(" Next, for {}: {}", node.target.name, next_step(kind, node)));
+    format!("{summary} `wattchdog status` lists them.{first}")
+}
+
+impl AlertingNodes {
+    /// A node that has an alert of its own keeps it when more join, so that it is not said to be resolved.
+    pub(super) fn alerts(&self, gate: &GateSummary, now: Timestamp, firing: &[Alert]) -> Vec<Alert> {
+        let name = self.kind.name();
+        let firing_for = |subject: &str| firing.iter().find(|old| old.name == name && old.subject == subject);
+        let subject_of = |node: &Dossier| match gate.name.as_str() {
+            "gate" => node.target.name.clone(),
+            gate => format!("{gate}/{}", node.target.name),
+        };
+        let is_critical = matches!(self.kind, AlertKind::Fault | AlertKind::Condemned);
+        let alert = |subject: String, summary: String| Alert {
+            name: name.into(),
+            severity: if is_critical { "critical" } else { "warning" }.into(),
+            since: firing_for(&subject).map_or(now, |old| old.since),
+            updated: None,
+            subject,
+            summary,
+        };
+        let (single, grouped): (Vec<_>, Vec<_>) = self
+            .nodes
+            .iter()
+            .partition(|node| self.count <= MOST_SINGLE_ALERTS || firing_for(&subject_of(node)).is_some());
+        let mut alerts = Vec::from_iter(single.iter().map(|node| alert(subject_of(node), single_summary(self.kind, node))));
+        if !grouped.is_empty() {
+            let group = alert(gate.name.clone(), group_summary(self.kind, self.count - single.len(), &grouped));
+            let was_just_told = |old: &Alert| now.duration_since(old.updated.unwrap_or(old.since)).unsigned_abs() < TELL_AGAIN_AFTER;
+            alerts.push(match firing_for(&gate.name) {
+                Some(old) if old.summary == group.summary || was_just_told(old) => old.clone(),
+                Some(_) => Alert { updated: Some(now), ..group },
+                None => group,
+            });
+        }
+        // A restart of an enforcing gate is no recovery. One that only reported has no more to say.
+        if gate.watcher == Watcher::Stopped {
+            alerts.retain(|alert| gate.enforce && firing_for(&alert.subject).is_some());
+        }
+        alerts
+    }
+}

@@ -1,0 +1,28 @@
+-- Alerts for nodes, agents' heartbeats, and the cluster that a server's node is in.
+
+-- The name of a node's alert, or '', and the times between which it fires.
+ALTER TABLE nodes ADD COLUMN alert TEXT NOT NULL DEFAULT '';
+ALTER TABLE nodes ADD COLUMN alert_from BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE nodes ADD COLUMN alert_until BIGINT NOT NULL DEFAULT 0;
+UPDATE nodes
+SET alert_until = 9223372036854775807,
+    alert = CASE
+        WHEN state IN ('rejected', 'quarantined', 'terminating') THEN 'GpuCondemned'
+        WHEN state IN ('failed', 'would_terminate') THEN 'GpuFault'
+        WHEN state = 'terminated' THEN 'NodeTerminated'
+        ELSE 'NodeUnverified'
+    END
+WHERE gone = 0 AND trouble <> '';
+CREATE INDEX nodes_alerting ON nodes (gate, alert_until) WHERE alert <> '';
+
+-- A count that rises for as long as an agent keeps calling. No two hosts need agree on the time.
+CREATE TABLE agent_heartbeats (
+    gate  TEXT   NOT NULL,  -- its name
+    node  TEXT   NOT NULL,
+    beats BIGINT NOT NULL,
+    PRIMARY KEY (gate, node)
+);
+
+-- Two clusters may have nodes of one name, and a cluster is known by its gate's name.
+ALTER TABLE subjects ADD COLUMN gate TEXT;
+ALTER TABLE actions ADD COLUMN gate TEXT;
