@@ -150,8 +150,14 @@ mod tests {
     fn a_servers_words_page_nobody_and_an_end_is_never_before_its_start() {
         let (name, severity, summary) =
             ("Zombie".into(), "critical".into(), "<!channel> @here <http://a|b> [a](b)".into());
-        let alert =
-            Alert { name, subject: String::new(), severity, summary, since: Timestamp::constant(60, 0), updated: None };
+        let alert = Alert {
+            name,
+            subject: String::new(),
+            severity,
+            summary,
+            since: Timestamp::constant(60, 0),
+            updated: None,
+        };
         let change = Change { id: 1, alert: &alert, resolved: Some(Timestamp::UNIX_EPOCH) };
         assert_eq!(
             body(Kind::Slack, &change)["text"],

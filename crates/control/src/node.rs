@@ -168,7 +168,8 @@ impl Pod {
 impl Inspection {
     /// Whether `target` is there, and runs nobody's work.
     pub fn is_idle(&self, target: &Target) -> bool {
-        let is_there = self.node.as_ref().is_some_and(|node| node.target.uid == target.uid && !node.is_deleted);
+        let is_there =
+            self.node.as_ref().is_some_and(|node| node.target.uid == target.uid && !node.is_deleted);
         is_there && !self.pods.iter().any(Pod::is_workload)
     }
 

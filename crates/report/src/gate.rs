@@ -221,7 +221,8 @@ impl Display for Node {
         }
         self.whys().try_for_each(|line| writeln!(out, "  {}", inert(line)))?;
         let id = self.provider_id.as_deref().map_or(String::new(), |id| format!(", {}", inert(id)));
-        let gate = if self.gate == "gate" { String::new() } else { format!(", of the gate {}", inert(&self.gate)) };
+        let gate =
+            if self.gate == "gate" { String::new() } else { format!(", of the gate {}", inert(&self.gate)) };
         writeln!(out, "  Node:     UID {}{id}{gate}", inert(&self.uid))?;
         for (place, Gpu { uuid, serial, fault }) in self.gpus.iter().enumerate() {
             let ids =

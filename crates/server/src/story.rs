@@ -20,7 +20,11 @@ const MOST_SERVERS: u32 = 50;
 const MOST_NODES: usize = 5;
 
 /// The cards of these nodes that have a ruling or a strike, and their notable events.
-async fn cards_of(store: &SqlStore, nodes: &[(String, Dossier)], now: Moment) -> Result<(Vec<Gpu>, Vec<Event>)> {
+async fn cards_of(
+    store: &SqlStore,
+    nodes: &[(String, Dossier)],
+    now: Moment,
+) -> Result<(Vec<Gpu>, Vec<Event>)> {
     let cards = || nodes.iter().flat_map(|(_, node)| &node.gpus);
     let keys = Vec::from_iter(cards().filter_map(|gpu| gpu.key()));
     if keys.is_empty() {

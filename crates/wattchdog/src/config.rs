@@ -179,7 +179,8 @@ impl Config {
             let place = |key: &str| keys.iter().find(|(name, _)| name == key).map_or(at, |(_, at)| *at);
             let refuse = |Invalid { key, why }| source.error(place(key), &format!("{key}: {why}"));
             watch.meter_window = metering.window(power.as_deref()).map_err(refuse)?;
-            let own_gate = self.gate.as_ref().filter(|gate| watch.selector.is_none() || gate.context == watch.context);
+            let own_gate =
+                self.gate.as_ref().filter(|gate| watch.selector.is_none() || gate.context == watch.context);
             watch.gate = watch.gate.or(own_gate.map(|gate| Name(gate.policy.name.clone())));
             watch.stamp += &format!("{:?} {:?}", watch.meter_window, watch.gate.as_ref().map(|gate| &gate.0));
             let name = watches.add(probe, watch, source.folder(), &mut trust).map_err(refuse)?;

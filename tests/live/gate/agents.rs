@@ -93,6 +93,10 @@ fn a_fault_while_the_service_is_away_a_reboot_and_another_monitor_each_bring_a_c
         "strategic-merge-patch+json",
         &json!({"status": {"conditions": [alarm]}}),
     );
+    until_shown(&service, name, "it waits for the hardware phase to pass on another node");
+    let control = join(&pool, "b", crate::pool::host(Flaw::None));
+    let _third =
+        agent(&pool, &release, &control, &bound("wattchdog-agent", &release.agent_pod(&control.name)));
     service.wait_for("gate.condemned");
     assert!(pool.card(host) == "condemned" && taints(name).contains(&GATE.to_owned()));
 }

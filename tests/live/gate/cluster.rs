@@ -48,7 +48,7 @@ fn a_taint_that_another_controller_adds_in_mid_write_stays() {
 fn a_node_replaced_under_the_same_name_inherits_neither_a_pass_nor_a_termination() {
     // The swap comes at the last moment: as the gate's own write or inspection is on its way.
     for (old, new, moment) in
-        [(Flaw::None, Flaw::BadCard, "json-patch"), (Flaw::BadCard, Flaw::None, "/pods?")]
+        [(Flaw::None, Flaw::BadCard, "-a?fieldManager"), (Flaw::BadCard, Flaw::None, "-a&labelSelector")]
     {
         let swap = Arc::new(Mutex::new(None::<Box<dyn FnOnce() + Send>>));
         let armed = swap.clone();
@@ -58,6 +58,9 @@ fn a_node_replaced_under_the_same_name_inherits_neither_a_pass_nor_a_termination
         });
         let (name, newcomer) = (pool.join_as("a", host(old), "i-old"), host(new));
         pool.equip("next", newcomer, false);
+        for control in ["one", "two", "three"] {
+            pool.join(control, host(Flaw::None));
+        }
         let (node, manifest, folder) =
             (name.clone(), pool.manifest(&name, "i-new"), pool.sandbox.path("nodes"));
         *swap.lock().unwrap() = Some(Box::new(move || {
@@ -73,9 +76,11 @@ fn a_node_replaced_under_the_same_name_inherits_neither_a_pass_nor_a_termination
         } else {
             until_shown(&gate, &name, "Terminated");
             assert_eq!(pool.sandbox.read("terminate.log"), format!("{name}\taws:///us-east-1a/i-new\n"));
-            assert!(gate.events("gate.admitted").is_empty() && taints(&name) == [GATE]);
+            assert!(gate.events("gate.admitted").iter().all(|event| event["subject"] != *name));
+            assert!(taints(&name).contains(&GATE.into()));
         }
-        assert_eq!(pool.runs("diagnostics", &name), 2);
+        // A bad newcomer comes alone, so it is tested again after its control.
+        assert_eq!(pool.runs("diagnostics", &name), if new == Flaw::None { 2 } else { 3 });
     }
 }
 

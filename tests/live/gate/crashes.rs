@@ -30,7 +30,8 @@ fn story(fatal: usize, takes_effect: bool) -> usize {
     let [bad, good] = [0, 1].map(|at| pool.join_as(&at.to_string(), hosts[at], &instances[at]));
     let phases = ["identity", "diagnostics"]
         .map(|phase| format!("commands.{phase} = 'curl -fsS -o /dev/null {step}/readyz && {PDSH}'\n"));
-    let settings = format!("terminate_with = 'aws'\n{}", phases.concat());
+    // After a restart, the one good node must serve as the control.
+    let settings = format!("terminate_with = 'aws'\nfloor = '0%'\n{}", phases.concat());
 
     let mut gate = pool.start(&settings);
     pid.set(gate.pid()).unwrap();

@@ -4,6 +4,7 @@ mod agents;
 mod aws;
 mod chart;
 mod cluster;
+mod controls;
 mod crashes;
 mod emulator;
 mod jobs;
@@ -19,6 +20,7 @@ mod release;
 mod replicas;
 #[path = "../../../crates/wattchdog/tests/cli/sandbox.rs"]
 mod sandbox;
+mod serving;
 mod story;
 
 fn setting(name: &str) -> String {

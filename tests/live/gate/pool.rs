@@ -147,6 +147,13 @@ impl Pool {
         self.join_as(short, host, &format!("i-0{:016x}", fastrand::u64(..)))
     }
 
+    /// A node that was in service before there was a gate.
+    pub fn join_untainted(&self, short: &str, host: Host) -> String {
+        let name = self.join(short, host);
+        kubectl(&["taint", "node", &name, &format!("{GATE}-")]);
+        name
+    }
+
     pub fn condemn(&self, host: Host) -> Host {
         self.sandbox.run(&["ledger", "condemn", &host.suspect(), "--reason", "known"]).says(0, &[]);
         host

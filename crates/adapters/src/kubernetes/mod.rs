@@ -107,7 +107,8 @@ impl Nodes {
     }
 
     async fn named_in(&self, selector: &str, name: &str) -> Result<Option<Node>, Failure> {
-        let mut found = self.client.list::<NodeObject>(NODES, &format!("metadata.name={name}"), selector).await?;
+        let mut found =
+            self.client.list::<NodeObject>(NODES, &format!("metadata.name={name}"), selector).await?;
         Ok(found.pop().map(|node| node.read(&self.keys)))
     }
 

@@ -110,7 +110,9 @@ impl Gate {
     /// Such a card is condemned as its node goes, or it would come back and wait out the deadline again.
     fn is_replaced_for_a_card(&self, uid: &Uid) -> bool {
         let dossier = &self.entries[uid].dossier;
-        dossier.state == State::Rejected && dossier.grounds == Some(Grounds::Overdue) && dossier.faulty().next().is_some()
+        dossier.state == State::Rejected
+            && dossier.grounds == Some(Grounds::Overdue)
+            && dossier.faulty().next().is_some()
     }
 
     fn say_condemned(&mut self, uid: &Uid) {

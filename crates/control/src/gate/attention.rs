@@ -35,7 +35,8 @@ pub struct NodeAlert {
 
 impl Dossier {
     pub fn needs_a_person(&self) -> bool {
-        let is_retesting = matches!(self.state, State::Waiting | State::Testing) && (self.attempts > 0 || self.has_fault());
+        let is_retesting =
+            matches!(self.state, State::Waiting | State::Testing) && (self.attempts > 0 || self.has_fault());
         matches!(self.state, State::KeptBack | State::Failed | State::WouldKeepBack | State::WouldTerminate)
             || self.refusal.is_some()
             || is_retesting
@@ -54,14 +55,17 @@ impl Dossier {
     /// A node has one alert at a time, for the worst that there is to say.
     pub fn alert(&self) -> Option<NodeAlert> {
         let lasting = |kind| Some(NodeAlert { kind, from: None, until: None });
-        let passing = |kind| Some(NodeAlert { kind, from: None, until: Some(self.since.wall_after(NEWS_FOR)) });
+        let passing =
+            |kind| Some(NodeAlert { kind, from: None, until: Some(self.since.wall_after(NEWS_FOR)) });
         let is_condemned = matches!(self.state, State::Rejected | State::Quarantined | State::Terminating)
             && self.grounds != Some(Grounds::Overdue);
         match self.state {
-            State::Terminated if self.refusal.is_some() && !self.flags.is_gone => lasting(AlertKind::Terminated),
+            State::Terminated if self.refusal.is_some() && !self.flags.is_gone => {
+                lasting(AlertKind::Terminated)
+            }
             State::Terminated => passing(AlertKind::Terminated),
-            State::Terminating if self.flags.is_ending => lasting(AlertKind::Terminated),
             _ if self.flags.is_stranded => lasting(AlertKind::Stranded),
+            State::Terminating if self.flags.is_ending => lasting(AlertKind::Terminated),
             _ if self.flags.is_gone && is_condemned => passing(AlertKind::Condemned),
             State::Failed if self.flags.is_gone => passing(AlertKind::Fault),
             _ if self.flags.is_gone => None,

@@ -95,14 +95,16 @@ impl Gate {
 
     fn is_queued(&self, uid: &Uid, lane: Lane) -> bool {
         let is_failure = |uid| self.breaker.unsettled.contains_key(uid);
-        self.entries
-            .get(uid)
-            .is_some_and(|own| own.work == Work::Queued && own.exam.is_none() && own.lane() == lane && !is_failure(uid))
+        self.entries.get(uid).is_some_and(|own| {
+            own.work == Work::Queued && own.exam.is_none() && own.lane() == lane && !is_failure(uid)
+        })
     }
 
     pub(super) fn dispatch(&mut self) {
         for (id, mut batch) in std::mem::take(&mut self.dispatch.batches) {
-            batch.nodes.retain(|uid| self.entries.get(uid).is_some_and(|own| own.batch == id && own.exam.is_some()));
+            batch
+                .nodes
+                .retain(|uid| self.entries.get(uid).is_some_and(|own| own.batch == id && own.exam.is_some()));
             self.carry_on(id, &batch.nodes);
             if !batch.nodes.is_empty() || self.dispatch.calls.values().any(|call| call.batch == id) {
                 self.dispatch.batches.insert(id, batch);
@@ -218,7 +220,11 @@ impl Gate {
     pub(super) fn reported(&mut self, ticket: Ticket, uid: &Uid, report: Report) {
         let awaits = self.awaits(uid, ticket);
         // In service, the kernel's errors and the conditions are weighed as they come.
-        let hearsay = if awaits && !self.entries[uid].is_in_routine_check() { self.hearsay(uid) } else { Hearsay::default() };
+        let hearsay = if awaits && !self.entries[uid].is_in_routine_check() {
+            self.hearsay(uid)
+        } else {
+            Hearsay::default()
+        };
         let Some(call) = self.dispatch.calls.get_mut(&ticket) else { return };
         if call.ahead.get(uid).is_some_and(|size| *size != report.size()) {
             let (phase, lane) = (call.phase, self.dispatch.batches.get(&call.batch).map(|batch| batch.lane));

@@ -7,7 +7,7 @@ use wattchdog_health::{Phase, ledger};
 
 use super::control_runs::waiting_for;
 use super::controls::Stage;
-use super::{Dossier, Entry, Event, Gate, NOW, Grounds, Kind, Outcome, State, Ticket, Uid, Work};
+use super::{Dossier, Entry, Event, Gate, Grounds, Kind, NOW, Outcome, State, Ticket, Uid, Work};
 use crate::authority::gate::Revision;
 
 const WINDOW: usize = 20;
@@ -138,7 +138,8 @@ impl Gate {
             let is_open = |gate: &Self, uid: &Uid| gate.entries[uid].dossier.is_undecided();
             let is_in_doubt = self.is_in_doubt(&uid, self.breaker.latest(), is_open);
             let is_confirmed = self.control_stage(&uid) == Stage::Confirmed;
-            if is_to_go && is_confirmed && !is_in_doubt && self.entries[&uid].dossier.state == State::KeptBack {
+            if is_to_go && is_confirmed && !is_in_doubt && self.entries[&uid].dossier.state == State::KeptBack
+            {
                 self.enter(&uid, State::Rejected).grounds = Some(Grounds::Overdue);
             }
         }
@@ -187,7 +188,9 @@ impl Gate {
                 self.entry(uid).work = NOW;
             }
             Stage::Retest(_) => self.retest_after_control(uid),
-            Stage::NoControl => self.show_refusal(uid, "no_control", format!("not condemned: {}", waiting_for(phase))),
+            Stage::NoControl => {
+                self.show_refusal(uid, "no_control", format!("not condemned: {}", waiting_for(phase)))
+            }
         }
     }
 

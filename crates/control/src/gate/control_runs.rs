@@ -78,7 +78,8 @@ impl Gate {
         for (uid, phase, since) in self.controls.wanted() {
             let Entry { dossier, batch, .. } = &self.entries[uid];
             // Its own batch may still bring one.
-            if !dossier.flags.is_gone && !dossier.flags.is_upheld && !self.dispatch.is_in_phase(*batch, phase) {
+            if !dossier.flags.is_gone && !dossier.flags.is_upheld && !self.dispatch.is_in_phase(*batch, phase)
+            {
                 wanted.entry(phase).or_insert((uid.clone(), since));
             }
         }
@@ -121,7 +122,10 @@ impl Gate {
     fn control_candidates(&self, suspect: &Uid, is_fit: impl Fn(&Entry) -> bool) -> Vec<Uid> {
         let instance_type = &self.entries[suspect].node.instance_type;
         let is_candidate = |entry: &&Entry| {
-            entry.is_serving() && entry.routine.has_passed() && entry.dossier.problem.is_none() && is_fit(entry)
+            entry.is_serving()
+                && entry.routine.has_passed()
+                && entry.dossier.problem.is_none()
+                && is_fit(entry)
         };
         let mut candidates = Vec::from_iter(self.entries.values().filter(is_candidate));
         candidates.sort_by_key(|entry| (entry.node.instance_type != *instance_type, entry.control_from));
@@ -139,7 +143,8 @@ impl Gate {
     fn look_for_idle_node(&mut self, suspect: &Uid) {
         let is_out = |entry: &&Entry| entry.dossier.flags.is_control && entry.dossier.is_live();
         let control_nodes = self.entries.values().filter(is_out).count();
-        if self.search.inspection.is_some() || control_nodes >= MOST_CONTROL_NODES || !self.can_spare_a_node() {
+        if self.search.inspection.is_some() || control_nodes >= MOST_CONTROL_NODES || !self.can_spare_a_node()
+        {
             return;
         }
         let now = self.now.uptime;
@@ -163,13 +168,16 @@ impl Gate {
         let mut idle = None;
         for (uid, inspection) in found {
             let Some(entry) = self.entries.get_mut(&uid) else { continue };
-            if inspection.is_ok_and(|inspection| inspection.is_idle(&entry.dossier.target)) && entry.is_serving() {
+            if inspection.is_ok_and(|inspection| inspection.is_idle(&entry.dossier.target))
+                && entry.is_serving()
+            {
                 idle.get_or_insert(uid);
             } else {
                 entry.control_from = self.now.uptime + ASK_AGAIN_AFTER;
             }
         }
-        let is_still_wanted = self.controls.stage(&suspect) == Some(Stage::NoControl) && self.breaker.trip.is_none();
+        let is_still_wanted =
+            self.controls.stage(&suspect) == Some(Stage::NoControl) && self.breaker.trip.is_none();
         self.capacity = None;
         if let Some(uid) = idle
             && is_still_wanted
@@ -190,6 +198,7 @@ impl Gate {
         dossier.reason = reason.clone();
         dossier.flags.is_control = true;
         dossier.flags.may_skip_tests = true;
-        self.say(uid, Kind::Recalled, format!("tainted, and testing it again: {reason}")).cause = "gate.control".into();
+        self.say(uid, Kind::Recalled, format!("tainted, and testing it again: {reason}")).cause =
+            "gate.control".into();
     }
 }

@@ -89,7 +89,8 @@ impl Controls {
     /// Notes a failure that calls for a condemnation or a termination.
     pub fn failed(&mut self, node: &Uid, run: PhaseRun, failure: Failure, now: Duration) {
         let earlier = self.suspects.remove(node);
-        let earlier = earlier.filter(|earlier| earlier.failure == failure && earlier.latest_run.phase == run.phase);
+        let earlier =
+            earlier.filter(|earlier| earlier.failure == failure && earlier.latest_run.phase == run.phase);
         let in_batch = self.by_batch.get(&(run.batch, run.phase));
         let (stage, since) = match earlier.map(|earlier| (earlier.stage, earlier.since)) {
             _ if in_batch.is_some_and(|span| span.contains(&run.begun)) => (Stage::Confirmed, run.begun),

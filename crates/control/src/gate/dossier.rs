@@ -141,6 +141,8 @@ pub struct Flags {
     /// It is in service, and its routine checks give no verdict.
     pub is_unchecked: bool,
     pub is_agent_gone: bool,
+    /// Someone took its taint off with a failed or condemned card, and is not overruled for that.
+    pub is_released_unfit: bool,
     /// It had a taint of ours when it went, and is not known to have been deleted.
     pub may_be_stranded: bool,
     /// It is known to be outside the selector, with a taint of ours.
@@ -176,7 +178,8 @@ impl Dossier {
 
     /// A test that gives no verdict does not hide the fault that an earlier one found.
     pub(super) fn note_problem(&mut self, now: Moment, cause: &str, reason: &str, verdict: Verdict) {
-        let hides_fault = |known: &Problem| known.verdict > Verdict::Inconclusive && verdict <= Verdict::Inconclusive;
+        let hides_fault =
+            |known: &Problem| known.verdict > Verdict::Inconclusive && verdict <= Verdict::Inconclusive;
         if !self.problem.as_ref().is_some_and(hides_fault) {
             let since = self.problem.as_ref().map_or(now, |known| known.since);
             self.problem = Some(Problem { since, cause: cause.into(), reason: reason.into(), verdict });
@@ -215,7 +218,8 @@ impl Dossier {
 
     /// A restore there would be wasted.
     pub fn is_leaving(&self) -> bool {
-        self.flags.is_draining && !self.flags.is_stranded || matches!(self.state, State::Terminating | State::Terminated)
+        self.flags.is_draining && !self.flags.is_stranded
+            || matches!(self.state, State::Terminating | State::Terminated)
     }
 
     pub fn is_undecided(&self) -> bool {
@@ -246,10 +250,18 @@ impl Dossier {
         let (is_healthy, reason) = match self.state {
             State::Admitted | State::Released if self.refusal.is_some() => {
                 let reason = if self.flags.is_unchecked { "Unchecked" } else { "RecallDue" };
-                return Some(Notice { is_healthy: None, reason: reason.into(), message: self.refusal.clone()? });
+                return Some(Notice {
+                    is_healthy: None,
+                    reason: reason.into(),
+                    message: self.refusal.clone()?,
+                });
             }
             State::Admitted | State::Released if self.has_lost_its_agent() => {
-                return Some(Notice { is_healthy: None, reason: "AgentGone".into(), message: AGENT_GONE.into() });
+                return Some(Notice {
+                    is_healthy: None,
+                    reason: "AgentGone".into(),
+                    message: AGENT_GONE.into(),
+                });
             }
             State::Admitted if self.cause == BY_HAND => (Some(true), "AdmittedByHand"),
             State::Admitted => (Some(true), "Passed"),

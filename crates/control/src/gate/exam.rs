@@ -57,7 +57,14 @@ pub(super) struct Trouble {
 
 impl Trouble {
     pub fn new(cause: &str, reason: String, blame: Blame) -> Self {
-        Self { cause: cause.into(), reason, verdict: Verdict::Inconclusive, blame, is_driver: false, is_short_of_profile: false }
+        Self {
+            cause: cause.into(),
+            reason,
+            verdict: Verdict::Inconclusive,
+            blame,
+            is_driver: false,
+            is_short_of_profile: false,
+        }
     }
 }
 
@@ -257,7 +264,9 @@ impl Exam {
     /// What makes two findings the same one. The host's readings, such as its free disk space, drift.
     fn finding_id(&self, finding: &Finding) -> String {
         let subject = match finding.card.map(|at| &self.case.cards[at]) {
-            Some(card) => ledger::key(card.uuid.as_ref(), card.serial.as_ref()).unwrap_or_else(|| card.name()),
+            Some(card) => {
+                ledger::key(card.uuid.as_ref(), card.serial.as_ref()).unwrap_or_else(|| card.name())
+            }
             None if finding.phase == Phase::Host => String::new(),
             None => finding.evidence.clone(),
         };
@@ -267,7 +276,8 @@ impl Exam {
     /// The findings that an operator may accept, which a failed card is not.
     pub fn finding_ids(&self) -> Vec<String> {
         let findings = self.judge.weigh(&self.case).findings;
-        let acceptable = findings.iter().filter(|finding| !matches!(finding.verdict, Verdict::Ok | Verdict::Condemn));
+        let acceptable =
+            findings.iter().filter(|finding| !matches!(finding.verdict, Verdict::Ok | Verdict::Condemn));
         acceptable.map(|finding| self.finding_id(finding)).collect()
     }
 
@@ -275,9 +285,11 @@ impl Exam {
     /// host's fault or the image's.
     pub fn blamed(&self) -> Vec<Gpu> {
         let findings = self.judge.weigh(&self.case).findings;
-        let cards_with = |rule: &str| findings.iter().filter(|other| other.rule == rule && other.card.is_some()).count();
+        let cards_with =
+            |rule: &str| findings.iter().filter(|other| other.rule == rule && other.card.is_some()).count();
         let is_cards_own = |finding: &&Finding| {
-            finding.verdict > Verdict::Inconclusive && (self.identified == 1 || cards_with(&finding.rule) < self.identified)
+            finding.verdict > Verdict::Inconclusive
+                && (self.identified == 1 || cards_with(&finding.rule) < self.identified)
         };
         let blame = |(at, card): (usize, &Card)| {
             let finding = findings.iter().filter(is_cards_own).find(|finding| finding.card == Some(at))?;
@@ -324,7 +336,9 @@ impl Exam {
         let is_untested =
             |at: &&usize| !(self.case.cards[**at].is_tested && self.case.phases.contains(&Phase::Hardware));
         match (worst, &self.flaw, self.paroled.iter().find(is_untested)) {
-            (Some(finding), _, _) if finding.verdict == Verdict::Condemn => Result::Fault(self.trouble(phase, finding)),
+            (Some(finding), _, _) if finding.verdict == Verdict::Condemn => {
+                Result::Fault(self.trouble(phase, finding))
+            }
             (Some(finding), _, _) => Result::Trouble(self.trouble(phase, finding)),
             (None, Some(flaw), _) => Result::Trouble(flaw.clone()),
             (None, None, Some(at)) if is_last && policy.enforce && !self.is_routine => {

@@ -1,5 +1,6 @@
 //! What operators ask of the gate.
 
+use super::routine::Routine;
 use super::{BY_HAND, Event, Gate, Kind, State, Uid, Work};
 use crate::named_enum;
 
@@ -99,14 +100,20 @@ impl Gate {
                 return Err("it was terminated".into());
             }
             _ if state == State::Failed || entry.dossier.flags.has_failed_card => {
-                let why = entry.dossier.problem.as_ref().map_or(&entry.dossier.reason, |problem| &problem.reason);
-                return Err(format!("a card has failed ({why}). Only a pass lets it in: use `wattchdog gate retest`"));
+                let why =
+                    entry.dossier.problem.as_ref().map_or(&entry.dossier.reason, |problem| &problem.reason);
+                return Err(format!(
+                    "a card has failed ({why}). Only a pass lets it in: use `wattchdog gate retest`"
+                ));
             }
             _ => (State::Passed, done("let it in")),
         };
         self.send_back(uid, next);
         match verb {
-            Verb::Admit => self.waive_all(uid),
+            Verb::Admit => {
+                self.waive_all(uid);
+                self.entry(uid).routine = Routine::after_order(self.now.uptime);
+            }
             Verb::Retest => self.waive_log(uid),
             _ => {}
         }

@@ -57,7 +57,8 @@ impl Tally {
 
     /// Among the others, for a node that has `own`.
     fn usual(&self, own: Option<u32>) -> Option<u32> {
-        let others = || self.0.iter().map(|(value, nodes)| (*value, nodes - usize::from(Some(*value) == own)));
+        let others =
+            || self.0.iter().map(|(value, nodes)| (*value, nodes - usize::from(Some(*value) == own)));
         let all: usize = others().map(|(_, nodes)| nodes).sum();
         let (value, nodes) = others().max_by_key(|(_, nodes)| *nodes)?;
         (nodes >= FEWEST_PEERS && 4 * nodes >= 3 * all).then_some(value)

@@ -43,7 +43,14 @@ pub(super) enum Certainty {
 impl Concern {
     pub fn new(cause: &str, reason: &str, verdict: Verdict, certainty: Certainty) -> Self {
         let sightings = Batch::default();
-        Self { cause: cause.into(), reason: reason.into(), verdict, certainty, may_skip_tests: false, sightings }
+        Self {
+            cause: cause.into(),
+            reason: reason.into(),
+            verdict,
+            certainty,
+            may_skip_tests: false,
+            sightings,
+        }
     }
 
     pub fn condemned() -> Self {
@@ -93,7 +100,9 @@ impl Gate {
             let Dossier { target, flags, .. } = &entry.dossier;
             !flags.is_gone && agents.get(&target.name) == Some(&flags.is_agent_gone)
         };
-        for uid in Vec::from_iter(self.entries.values().filter(has_changed).map(|entry| entry.dossier.target.uid.clone())) {
+        for uid in Vec::from_iter(
+            self.entries.values().filter(has_changed).map(|entry| entry.dossier.target.uid.clone()),
+        ) {
             self.put_on_record(&uid);
             let dossier = self.edit(&uid);
             dossier.flags.is_agent_gone ^= true;
@@ -206,8 +215,10 @@ impl Gate {
         self.skip_old_errors(uid);
         let Entry { dossier, node, work, routine, .. } = &self.entries[uid];
         let has_routine_news = routine.concern().is_some() || routine.miss().is_some();
-        let is_quiet =
-            self.unread(uid).is_none() && node.alarms.is_empty() && dossier.refusal.is_none() && !has_routine_news;
+        let is_quiet = self.unread(uid).is_none()
+            && node.alarms.is_empty()
+            && dossier.refusal.is_none()
+            && !has_routine_news;
         match dossier.state {
             _ if is_quiet && !dossier.flags.is_suspect
                 || dossier.flags.is_gone
@@ -238,9 +249,12 @@ impl Gate {
     /// The worst reason that there is.
     fn concern(&self, uid: &Uid) -> Option<Concern> {
         let Entry { dossier, routine, .. } = &self.entries[uid];
-        let suspicion = dossier.flags.is_suspect.then(|| Concern::recheck(SUSPECT, "its servers keep needing restores"));
+        let suspicion =
+            dossier.flags.is_suspect.then(|| Concern::recheck(SUSPECT, "its servers keep needing restores"));
         let all = [suspicion, routine.concern().cloned(), self.concern_in_news(uid), self.fault(uid)];
-        all.into_iter().flatten().max_by_key(|concern| (self.is_certain(concern), concern.verdict, !concern.may_skip_tests))
+        all.into_iter()
+            .flatten()
+            .max_by_key(|concern| (self.is_certain(concern), concern.verdict, !concern.may_skip_tests))
     }
 
     fn is_certain(&self, concern: &Concern) -> bool {
@@ -255,7 +269,8 @@ impl Gate {
         let (dossier, news) = (&self.entries[uid].dossier, self.unread(uid)?);
         let listed = news.gpus();
         let gpus = Vec::from_iter(listed.iter().filter(|gpu| gpu.key().is_some()).cloned());
-        let has_changed = !gpus.is_empty() && !dossier.gpus.is_empty() && !Gpu::are_same(&gpus, &dossier.gpus);
+        let has_changed =
+            !gpus.is_empty() && !dossier.gpus.is_empty() && !Gpu::are_same(&gpus, &dossier.gpus);
         if news.is_refused {
             Some(Concern::condemned())
         } else if listed.is_empty() && self.policy.judge.weigh(&news.case()).verdict == Verdict::Lost {
@@ -263,7 +278,10 @@ impl Gate {
             Some(Concern::lost("its driver has lost its GPUs"))
         } else if has_changed && gpus.len() < dossier.gpus.len() {
             let missing = dossier.gpus.iter().filter(|known| !gpus.iter().any(|gpu| gpu.is(known)));
-            Some(Concern::lost(&format!("its driver no longer lists {}", Vec::from_iter(missing.map(Gpu::name)).join(", "))))
+            Some(Concern::lost(&format!(
+                "its driver no longer lists {}",
+                Vec::from_iter(missing.map(Gpu::name)).join(", ")
+            )))
         } else if has_changed {
             Some(Concern::changed())
         } else {
@@ -316,13 +334,16 @@ impl Gate {
     fn skip_old_errors(&mut self, uid: &Uid) {
         let Entry { dossier, node, .. } = &self.entries[uid];
         let is_serving = !node.is_gated() && (dossier.is_in_service() || !self.policy.enforce);
-        let Some(news) = self.news_of(uid).filter(|_| is_serving && dossier.heard.boot.is_empty()) else { return };
+        let Some(news) = self.news_of(uid).filter(|_| is_serving && dossier.heard.boot.is_empty()) else {
+            return;
+        };
         let outlasts_reset = |line: &str| {
             let mut case = Case::default();
             read::known(&[line], &mut case);
             self.policy.judge.weigh(&case).verdict >= Verdict::Reboot
         };
-        let first = news.log.lines().find(|(_, line)| outlasts_reset(line)).map_or(u64::MAX, |(number, _)| number);
+        let first =
+            news.log.lines().find(|(_, line)| outlasts_reset(line)).map_or(u64::MAX, |(number, _)| number);
         let (boot, log_from) = (news.boot.clone(), first.min(news.log.followed_from));
         let heard = &mut self.edit(uid).heard;
         (heard.boot, heard.log_from) = (boot, log_from);
@@ -340,6 +361,9 @@ impl Gate {
         let obstacle = if self.breaker.trip.is_some() && verdict <= Verdict::Inconclusive {
             // With the tests in doubt, a node that is only to be looked at might never come back.
             Some(("tripped", "the breaker has tripped"))
+        } else if verdict == Verdict::Condemn && self.entries[uid].dossier.flags.is_released_unfit {
+            // It would be terminated, which is what they may have meant to prevent.
+            Some(("released", "someone took its taint off, and `wattchdog gate retest` puts that back"))
         } else if is_serving && !is_certain && !self.can_spare_a_node() {
             Some(("floor", "too few nodes would be left"))
         } else {
@@ -407,7 +431,8 @@ impl Gate {
     fn capacity(&mut self) -> Capacity {
         *self.capacity.get_or_insert_with(|| {
             let mut capacity = Capacity { serving: 0, all: 0 };
-            for entry in self.entries.values().filter(|entry| entry.dossier.is_live() && entry.is_gpu_node()) {
+            for entry in self.entries.values().filter(|entry| entry.dossier.is_live() && entry.is_gpu_node())
+            {
                 capacity.serving += usize::from(entry.is_serving() && entry.node.takes_work());
                 capacity.all += usize::from(entry.is_serving() || entry.dossier.flags.has_served);
             }

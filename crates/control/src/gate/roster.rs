@@ -115,7 +115,7 @@ impl Gate {
             return;
         }
         let (state, is_reported) = (dossier.state, dossier.flags.is_reported);
-        let is_out_of_service = !dossier.is_in_service() && !matches!(state, State::Terminating | State::Terminated);
+        let is_out_of_service = !dossier.is_in_service() && state != State::Terminated;
         if self.policy.enforce && is_out_of_service {
             self.edit(uid).flags.may_be_stranded = true;
             self.entry(uid).locate_at = Duration::ZERO;
@@ -207,7 +207,12 @@ impl Gate {
             }
             _ => {
                 let reason = format!("someone else took its taint off, in the state {}", state.name());
+                let is_unfit = dossier.flags.has_failed_card || dossier.faulty().next().is_some();
+                // An unfit node is checked at once, so that its card stays on show.
+                self.entry(uid).routine =
+                    if is_unfit { Routine::default() } else { Routine::after_order(self.now.uptime) };
                 let dossier = self.enter(uid, State::Released);
+                dossier.flags.is_released_unfit = is_unfit;
                 (dossier.reason, dossier.flags.has_served) = (reason.clone(), true);
                 dossier.clear_problem();
                 dossier.grounds = None;

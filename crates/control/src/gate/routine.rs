@@ -31,13 +31,22 @@ enum LastCheck {
     Passed,
     Found(Box<Concern>),
     /// So many checks in a row gave no verdict, the first of them at that uptime.
-    Missed { times: u32, since: Duration, trouble: Box<Trouble> },
+    Missed {
+        times: u32,
+        since: Duration,
+        trouble: Box<Trouble>,
+    },
 }
 
 impl Routine {
     /// For a node that has just passed its tests.
     pub fn after_pass(now: Duration) -> Self {
         Self { due: now + CHECK_EVERY, result: LastCheck::Passed }
+    }
+
+    /// For a node that someone has let in as it is.
+    pub fn after_order(now: Duration) -> Self {
+        Self { due: now + CHECK_EVERY, result: LastCheck::Unknown }
     }
 
     pub fn has_passed(&self) -> bool {
@@ -148,7 +157,8 @@ impl Gate {
             (Verdict::Condemn, Some(run)) => Certainty::AfterControl(*run),
             // A wrong profile gives every node too few cards, so some node must be known to have had more.
             (Verdict::Lost, _) if trouble.is_short_of_profile => {
-                let is_lost = listed < dossier.gpus.len() || self.peers.has_more_gpus(&node.target.uid, listed);
+                let is_lost =
+                    listed < dossier.gpus.len() || self.peers.has_more_gpus(&node.target.uid, listed);
                 if is_lost { Certainty::Certain } else { Certainty::Doubt }
             }
             (Verdict::Lost, _) => Certainty::Certain,
@@ -163,7 +173,11 @@ impl Gate {
     fn pass_routine_check(&mut self, uid: &Uid) {
         if self.entries[uid].dossier.state == State::Outside {
             let cards = count(self.entries[uid].dossier.gpus.len() as u64, "known GPU");
-            let reason = format!("in service, it passed {}, with {cards}{}", self.phases_run(uid), self.unread_by(uid));
+            let reason = format!(
+                "in service, it passed {}, with {cards}{}",
+                self.phases_run(uid),
+                self.unread_by(uid)
+            );
             self.write_down(uid, self.findings(uid, self.now.wall));
             self.enter(uid, State::Admitted).reason = reason.clone();
             self.say(uid, Kind::Checked, reason);
@@ -175,7 +189,9 @@ impl Gate {
     /// Silence taints nothing: it is more often the way to the node that has failed than the node.
     fn miss_routine_check(&mut self, uid: &Uid, trouble: Trouble) {
         let (times, since) = match std::mem::take(&mut self.entry(uid).routine.result) {
-            LastCheck::Missed { times, since, trouble: last } if last.is_driver == trouble.is_driver => (times + 1, since),
+            LastCheck::Missed { times, since, trouble: last } if last.is_driver == trouble.is_driver => {
+                (times + 1, since)
+            }
             LastCheck::Missed { times, .. } => (times + 1, self.now.uptime),
             // Silence does not clear what was found.
             found @ LastCheck::Found(_) => return self.close_routine_check(uid, found, CHECK_EVERY),

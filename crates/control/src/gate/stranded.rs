@@ -33,7 +33,8 @@ impl Gate {
         match is_tainted {
             _ if !flags.may_be_stranded => {}
             Ok(true) if !flags.is_stranded => {
-                let warning = "it has left the selector with our taint, which nobody will take off".to_owned();
+                let warning =
+                    "it has left the selector with our taint, which nobody will take off".to_owned();
                 let dossier = self.edit(uid);
                 dossier.flags.is_stranded = true;
                 dossier.refusal = Some(warning.clone());

@@ -19,7 +19,9 @@ impl Gate {
         let mut batch = self.findings(uid, self.now.wall);
         let Some(logged) = self.fault(uid).map(|concern| concern.sightings) else { return batch };
         let struck = BTreeSet::from_iter(batch.events.iter().filter(|event| event.strike).map(Event::key));
-        let more = Vec::from_iter(logged.events.into_iter().filter(|event| event.strike && !struck.contains(&event.key())));
+        let more = Vec::from_iter(
+            logged.events.into_iter().filter(|event| event.strike && !struck.contains(&event.key())),
+        );
         if !more.is_empty() {
             // The ledger keeps one sighting of a card at a time.
             batch.events.retain(|event| !more.iter().any(|other| other.key() == event.key()));

@@ -34,7 +34,9 @@ impl Gate {
         let (result, is_routine) = (exam.result(&self.policy), exam.is_routine);
         let counts_strikes = self.policy.ledger.strikes > 0 && !is_routine && !entry.dossier.flags.is_gone;
         match result {
-            Result::Fault(trouble) if entry.dossier.flags.is_gone => self.fail_after_leaving(uid, trouble, call),
+            Result::Fault(trouble) if entry.dossier.flags.is_gone => {
+                self.fail_after_leaving(uid, trouble, call)
+            }
             _ if entry.dossier.flags.is_gone => _ = self.enter(uid, State::Waiting),
             Result::Pass if !exam.is_at_last_phase(&self.policy) => {
                 (exam.step, entry.work) = (exam.step + 1, Work::Queued);
@@ -61,7 +63,11 @@ impl Gate {
     /// Commands go by name, so if another node has that name now, the output may be its own.
     fn fail_after_leaving(&mut self, uid: &Uid, trouble: Trouble, call: Option<Ticket>) {
         let name = &self.entries[uid].dossier.target.name;
-        if self.entries.values().any(|other| other.dossier.target.name == *name && !other.dossier.flags.is_gone) {
+        if self
+            .entries
+            .values()
+            .any(|other| other.dossier.target.name == *name && !other.dossier.flags.is_gone)
+        {
             self.enter(uid, State::Waiting);
         } else {
             self.fail(uid, trouble.cause, call);
@@ -167,7 +173,14 @@ impl Gate {
     }
 
     /// Some of `gpus` have a fault.
-    pub(super) fn fail_cards(&mut self, uid: &Uid, rule: &str, gpus: Vec<Gpu>, findings: Batch, call: Option<Ticket>) {
+    pub(super) fn fail_cards(
+        &mut self,
+        uid: &Uid,
+        rule: &str,
+        gpus: Vec<Gpu>,
+        findings: Batch,
+        call: Option<Ticket>,
+    ) {
         let (now, reason) = (self.now, faults(&gpus, ":"));
         self.identify(uid, gpus);
         self.edit(uid).note_problem(now, rule, &reason, Verdict::Condemn);
@@ -180,7 +193,8 @@ impl Gate {
         self.count(uid, self.counts_toward_breaker(uid).then_some(Outcome::Failed));
         self.entry(uid).shared_failures = 0;
         let dossier = self.enter(uid, State::Failed);
-        (dossier.cause, dossier.reason, dossier.grounds) = (rule.into(), reason.clone(), Some(Grounds::Failed));
+        (dossier.cause, dossier.reason, dossier.grounds) =
+            (rule.into(), reason.clone(), Some(Grounds::Failed));
         dossier.flags.has_failed_card = true;
         dossier.flags.may_skip_tests = false;
         // What an operator upheld was an earlier failure.

@@ -202,7 +202,8 @@ impl Survey {
         for gate in &self.gates {
             let nodes = self.nodes.iter().filter(|nodes| nodes.gate == gate.id);
             for alert in nodes.flat_map(|nodes| nodes.alerts(gate, now.wall, firing)) {
-                all.entry((alert.severity != "critical", alert.name.clone(), alert.subject.clone())).or_insert(alert);
+                all.entry((alert.severity != "critical", alert.name.clone(), alert.subject.clone()))
+                    .or_insert(alert);
             }
         }
         all.into_values().collect()

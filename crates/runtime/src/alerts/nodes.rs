@@ -55,7 +55,10 @@ fn next_step(kind: AlertKind, node: &Dossier) -> String {
     let name = &node.target.name;
     let explain = format!("`wattchdog explain {name}` has the details.");
     let claim = match node.faulty().map(Gpu::name).next() {
-        Some(card) => format!("`wattchdog ledger claim {}` writes the evidence for the provider.", card.trim_start_matches("serial ")),
+        Some(card) => format!(
+            "`wattchdog ledger claim {}` writes the evidence for the provider.",
+            card.trim_start_matches("serial ")
+        ),
         None => explain.clone(),
     };
     let problem = node.problem.as_ref();
@@ -63,12 +66,18 @@ fn next_step(kind: AlertKind, node: &Dossier) -> String {
     match kind {
         AlertKind::Terminated if node.refusal.is_some() => "Terminate its instance at the provider.".into(),
         AlertKind::Terminated => claim,
-        AlertKind::Condemned if node.refusal.is_some() => format!("Move its work away and have the machine replaced. {claim}"),
+        AlertKind::Condemned if node.refusal.is_some() => {
+            format!("Move its work away and have the machine replaced. {claim}")
+        }
         AlertKind::Condemned => claim,
         AlertKind::Stranded => "Put it back in the selector, take the taint off, or delete the Node.".into(),
         AlertKind::AgentGone => "Look at the agent's pod or service on that node.".into(),
-        _ if node.grounds == Some(Grounds::Failed) || problem.is_some_and(|own| own.verdict == Verdict::Condemn) => {
-            format!("Keep work off the card, which is to be replaced once the test is known to work. {explain}")
+        _ if node.grounds == Some(Grounds::Failed)
+            || problem.is_some_and(|own| own.verdict == Verdict::Condemn) =>
+        {
+            format!(
+                "Keep work off the card, which is to be replaced once the test is known to work. {explain}"
+            )
         }
         _ => rule.map_or(explain.clone(), |rule| format!("{} {explain}", rule.action)),
     }
@@ -78,7 +87,8 @@ fn single_summary(kind: AlertKind, node: &Dossier) -> String {
     let cause = excerpt(cause(kind, node), LONGEST_CAUSE);
     // In service, the refusal repeats the cause before its own last clause.
     let refusal = node.refusal.as_deref().filter(|_| kind != AlertKind::Stranded && !node.flags.is_unchecked);
-    let refusal = refusal.and_then(|refusal| if node.is_in_service() { refusal.rsplit("; ").next() } else { Some(refusal) });
+    let refusal = refusal
+        .and_then(|refusal| if node.is_in_service() { refusal.rsplit("; ").next() } else { Some(refusal) });
     let refusal = refusal.map_or(String::new(), |refusal| format!("; {}", excerpt(refusal, 200)));
     let cause = if cause.is_empty() { cause } else { format!(": {cause}") };
     format!("{} {}{cause}{refusal}. Next: {}", node.target.name, standing(kind, node), next_step(kind, node))
@@ -96,9 +106,12 @@ fn group_summary(kind: AlertKind, all: usize, nodes: &[&Dossier]) -> String {
     };
     let mut summary = format!("{} {what}.", count(all as u64, "node"));
     for node in nodes.iter().take(NAMED_IN_A_GROUP) {
-        summary += &format!(" {}: {}.", node.target.name, excerpt(cause(kind, node), LONGEST_CAUSE_IN_A_GROUP));
+        summary +=
+            &format!(" {}: {}.", node.target.name, excerpt(cause(kind, node), LONGEST_CAUSE_IN_A_GROUP));
     }
-    let first = nodes.first().map_or(String::new(), |node| format!(" Next, for {}: {}", node.target.name, next_step(kind, node)));
+    let first = nodes
+        .first()
+        .map_or(String::new(), |node| format!(" Next, for {}: {}", node.target.name, next_step(kind, node)));
     format!("{summary} `wattchdog status` lists them.{first}")
 }
 
@@ -124,10 +137,15 @@ impl AlertingNodes {
             .nodes
             .iter()
             .partition(|node| self.count <= MOST_SINGLE_ALERTS || firing_for(&subject_of(node)).is_some());
-        let mut alerts = Vec::from_iter(single.iter().map(|node| alert(subject_of(node), single_summary(self.kind, node))));
+        let mut alerts = Vec::from_iter(
+            single.iter().map(|node| alert(subject_of(node), single_summary(self.kind, node))),
+        );
         if !grouped.is_empty() {
-            let group = alert(gate.name.clone(), group_summary(self.kind, self.count - single.len(), &grouped));
-            let was_just_told = |old: &Alert| now.duration_since(old.updated.unwrap_or(old.since)).unsigned_abs() < TELL_AGAIN_AFTER;
+            let group =
+                alert(gate.name.clone(), group_summary(self.kind, self.count - single.len(), &grouped));
+            let was_just_told = |old: &Alert| {
+                now.duration_since(old.updated.unwrap_or(old.since)).unsigned_abs() < TELL_AGAIN_AFTER
+            };
             alerts.push(match firing_for(&gate.name) {
                 Some(old) if old.summary == group.summary || was_just_told(old) => old.clone(),
                 Some(_) => Alert { updated: Some(now), ..group },

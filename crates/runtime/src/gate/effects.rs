@@ -46,8 +46,10 @@ impl<St: GateStore, W: World, S: Site> Hands<St, W, S> {
     }
 
     pub async fn perform(self: Rc<Self>, effect: Effect, inbox: Inbox) {
-        let (only_reads_store, work) =
-            (matches!(effect, Effect::LookUp(..) | Effect::ReadHistory(..)), pin!(self.carry_out(effect, &inbox)));
+        let (only_reads_store, work) = (
+            matches!(effect, Effect::LookUp(..) | Effect::ReadHistory(..)),
+            pin!(self.carry_out(effect, &inbox)),
+        );
         let input = if only_reads_store { work.await } else { self.fence.guard(&*self.world, work).await };
         inbox.send(input).await;
     }

@@ -95,7 +95,12 @@ async fn nodes_of(site: &Shared, ask: &Ask, gate: Option<&GateSummary>) -> Resul
     let (limit, Ask { state, phase, after, trouble, .. }) = (ask.limit(100)?, ask);
     let query = NodeQuery { state, phase, is_troubled: *trouble, after, limit: limit + 1 };
     let all = site.store.nodes(gate.map_or(-1, |gate| gate.id), query).await?;
-    Ok(Paged::of(all, limit, |own| own.target.name.clone(), |own| Node::new(host::now(), gate.map_or("", |gate| &gate.name), own)))
+    Ok(Paged::of(
+        all,
+        limit,
+        |own| own.target.name.clone(),
+        |own| Node::new(host::now(), gate.map_or("", |gate| &gate.name), own),
+    ))
 }
 
 pub(super) async fn nodes(site: Shared, ask: Ask) -> Result<Paged<Node>> {

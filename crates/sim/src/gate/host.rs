@@ -2,7 +2,8 @@
 
 use wattchdog_health::Phase;
 
-const HARDWARE_FIELDS: &str = "uuid, remapped_rows.pending, remapped_rows.failure, pcie.link.width.current, pcie.link.width.max";
+const HARDWARE_FIELDS: &str =
+    "uuid, remapped_rows.pending, remapped_rows.failure, pcie.link.width.current, pcie.link.width.max";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Flaw {

@@ -164,14 +164,18 @@ impl Cluster for Link {
         };
         let inspection = self.api(look).await;
         let is_idle = inspection.as_ref().is_ok_and(|found| found.node.is_some() && found.pods.is_empty());
-        if let Some(instance) = self.cloud.estate().instances.values_mut().rfind(|own| own.node.target.name == name) {
+        if let Some(instance) =
+            self.cloud.estate().instances.values_mut().rfind(|own| own.node.target.name == name)
+        {
             instance.seemed_busy |= !is_idle;
         }
         inspection
     }
 
     async fn is_tainted(&self, node: &Target) -> Result<bool, String> {
-        let is_tainted = |own: &Instance| own.is_outside_selector && (own.node.is_gated() || own.node.held_taint.is_some());
+        let is_tainted = |own: &Instance| {
+            own.is_outside_selector && (own.node.is_gated() || own.node.held_taint.is_some())
+        };
         self.api(|| self.cloud.estate().instances.get(&node.uid).is_some_and(is_tainted)).await
     }
 }
@@ -215,7 +219,10 @@ impl Transport for Link {
         };
         let is_hurried = self.cloud.estate().is_hurried;
         sleep(if is_hurried { takes / 600 } else { takes }).await;
-        texts.iter().filter(|_| self.may_change).for_each(|(node, _)| self.reach(node, |own| own.answered.push(phase)));
+        texts
+            .iter()
+            .filter(|_| self.may_change)
+            .for_each(|(node, _)| self.reach(node, |own| own.answered.push(phase)));
         if let Some(wait) = hangs.then_some(TIME_LIMIT - takes).or(pauses) {
             sleep(LINGER).await;
             deliver(&texts).await;

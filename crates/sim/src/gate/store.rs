@@ -86,7 +86,9 @@ impl Session {
     fn open(&self, lease: Option<&GateLease>) -> Result<RefMut<'_, Tables>> {
         match self.tables.borrow_mut() {
             tables if tables.is_down => Err(StoreError::Failed("the database is down".into())),
-            tables if lease.is_some_and(|lease| lease.gate == ENFORCING && lease.epoch != tables.epoch) => Err(StoreError::LeaseLost),
+            tables if lease.is_some_and(|lease| lease.gate == ENFORCING && lease.epoch != tables.epoch) => {
+                Err(StoreError::LeaseLost)
+            }
             tables => Ok(tables),
         }
     }
@@ -112,7 +114,8 @@ impl Session {
         dossiers.extend(changes.dossiers.iter().map(|own| (own.target.uid.clone(), own.clone())));
         changes.closed.iter().for_each(|uid| _ = dossiers.remove(uid));
         orders.retain(|order| Some(order.id) > changes.obeyed);
-        let is_inert = changes.ledger.events.is_empty() && changes.requests.is_empty() && changes.breaker.is_none();
+        let is_inert =
+            changes.ledger.events.is_empty() && changes.requests.is_empty() && changes.breaker.is_none();
         assert!(lease.gate == ENFORCING || is_inert, "a gate that only reports has acted: {changes:?}");
         changes.ledger.events.iter().for_each(|event| tables.append(self.clock.elapsed(), event));
         tables.trip = changes.breaker.clone().unwrap_or(tables.trip.take());
@@ -174,7 +177,8 @@ impl GateStore for Session {
     async fn history(&self, gpus: &[Gpu]) -> Result<Vec<Event>> {
         let read = async {
             let (tables, keys) = (self.open(None)?, Vec::from_iter(gpus.iter().map(Gpu::key)));
-            let events = tables.events.iter().map(|(_, event)| event).filter(|event| keys.contains(&event.key()));
+            let events =
+                tables.events.iter().map(|(_, event)| event).filter(|event| keys.contains(&event.key()));
             Ok(events.cloned().collect())
         };
         self.fuse.around(self.carry(read)).await

@@ -36,7 +36,7 @@ fn it_takes_three_and_over_half() {
             yard.gate(&Policy { batch_size: 1, parallel: 50, ..enforcing() });
             yard.pass(minutes(30)).await;
             assert_eq!((is_tripped(yard), admitted(yard)), (trips, good), "{bad} and {good}");
-            assert_eq!(terminated(yard), 5 + if trips { 0 } else { bad });
+            assert_eq!(terminated(yard), 5 + if trips || good == 0 { 0 } else { bad });
         });
     }
 }
@@ -56,35 +56,29 @@ fn a_failure_waits_for_the_rest_of_its_call() {
 
 #[test]
 fn a_failure_waits_for_neighbours_whose_answers_were_lost_but_not_past_their_deadline() {
-    for comes_back in [true, false] {
+    for (comes_back, flaw) in [(true, Flaw::FailedRemap), (true, Flaw::None), (false, Flaw::Silent)] {
         simulate_gate(async |yard| {
-            yard.cloud.estate().is_test_broken = comes_back;
-            yard.cloud.join(Flaw::BadCard);
-            let silent = join(yard, 3, Flaw::Silent);
-            // One that is busy never counts as failed.
-            for name in silent.iter().filter(|_| !comes_back) {
-                yard.cloud.change(name, |own| {
-                    (own.host.flaw, own.node.created) = (Flaw::None, None);
-                    own.pods.push(Default::default());
-                });
-            }
+            yard.cloud.join(Flaw::FailedRemap);
+            let silent = join(yard, 2, Flaw::Silent);
+            yard.cloud.join(Flaw::None);
             yard.gate(&enforcing());
             yard.pass(minutes(15)).await;
             assert_eq!(condemned(yard), 0);
-            silent.iter().for_each(|name| yard.cloud.change(name, |own| own.host.flaw = Flaw::None));
-            yard.pass(minutes(20)).await;
-            assert_eq!((is_tripped(yard), terminated(yard)), (comes_back, usize::from(!comes_back)));
+            silent.iter().for_each(|name| yard.cloud.change(name, |own| own.host.flaw = flaw));
+            yard.pass(minutes(if comes_back { 6 } else { 16 })).await;
+            let is_fine = flaw == Flaw::None;
+            assert_eq!((is_tripped(yard), terminated(yard)), (!is_fine, usize::from(is_fine)), "{flaw:?}");
         });
     }
 }
 
 #[test]
-fn a_trip_by_a_whole_wave_suspends_the_lone_victims_before_it() {
+fn a_trip_by_a_whole_wave_suspends_the_condemnations_before_it() {
     simulate_gate(async |yard| {
         yard.gate(&enforcing());
-        for (count, is_broken) in [(20, false), (2, true), (25, true)] {
-            yard.cloud.estate().is_test_broken = is_broken;
-            join(yard, count, Flaw::None);
+        for (good, bad) in [(20, 0), (1, 2), (0, 25)] {
+            join(yard, good, Flaw::None);
+            join(yard, bad, Flaw::BadCard);
             yard.pass(minutes(20)).await;
         }
         assert_eq!((terminated(yard), condemned(yard)), (2, 0));
@@ -92,12 +86,13 @@ fn a_trip_by_a_whole_wave_suspends_the_lone_victims_before_it() {
     });
 }
 
-/// Three nodes fail one after another, and a fourth after them.
-async fn trickle(yard: &Yard, flaw: Flaw) -> Vec<String> {
+/// Three nodes fail one after another, and a fourth after them. A busy node is the control for each.
+async fn trickle(yard: &Yard) -> Vec<String> {
+    give_work(yard, &join_untainted(yard, 1, Flaw::None)[0]);
     let mut names = Vec::new();
     for _ in 0..4 {
         let gate = yard.gate(&enforcing());
-        names.push(yard.cloud.join(flaw));
+        names.push(yard.cloud.join(Flaw::FailedRemap));
         yard.pass(minutes(20)).await;
         gate.kill();
     }
@@ -108,24 +103,23 @@ async fn trickle(yard: &Yard, flaw: Flaw) -> Vec<String> {
 #[test]
 fn a_trip_suspends_the_windows_condemnations_and_waits_for_an_operator() {
     simulate_gate(async |yard| {
-        yard.cloud.estate().is_test_broken = true;
-        let names = trickle(yard, Flaw::None).await;
+        let names = trickle(yard).await;
         let cards = || Vec::from_iter(names.iter().map(|name| card_of(yard, name)));
         assert_eq!(
             (terminated(yard), cards()),
             (2, vec![Status::Suspended, Status::Suspended, Status::Seen, Status::Seen])
         );
 
-        yard.cloud.estate().is_test_broken = false;
+        names.iter().for_each(|name| yard.cloud.change(name, |own| own.host.flaw = Flaw::None));
         join(yard, 30, Flaw::None);
         returner(yard);
         yard.pass(hours(24)).await;
-        assert_eq!((is_tripped(yard), admitted(yard), terminated(yard)), (true, 30, 2));
+        assert_eq!((is_tripped(yard), admitted(yard), terminated(yard)), (true, 31, 2));
         assert_has(&notice(yard, &names[2]), "not condemned: the breaker has tripped");
 
         yard.order(Verb::Reset, "");
         yard.pass(minutes(20)).await;
-        assert_eq!((is_tripped(yard), admitted(yard), terminated(yard)), (false, 32, 3));
+        assert_eq!((is_tripped(yard), admitted(yard), terminated(yard)), (false, 33, 3));
         assert_eq!(cards()[..2], [Status::Pardoned; 2]);
     });
 }
@@ -133,15 +127,14 @@ fn a_trip_suspends_the_windows_condemnations_and_waits_for_an_operator() {
 #[test]
 fn failures_that_are_upheld_go_ahead_untested_but_overturn_no_operator() {
     simulate_gate(async |yard| {
-        let names = trickle(yard, Flaw::BadCard).await;
+        let names = trickle(yard).await;
+        let tests = || Vec::from_iter(names.iter().map(|name| runs(yard, name, Phase::Hardware)));
+        let before = tests();
         yard.rule(Kind::Pardon, &yard.cloud.instance(&names[0]).host.suspect());
         yard.order(Verb::Uphold, "");
         yard.pass(minutes(1)).await;
         assert_eq!((is_tripped(yard), terminated(yard), condemned(yard)), (false, 4, 3));
-        assert_eq!(
-            (card_of(yard, &names[0]), calls(yard, Some(Phase::Diagnostics)).len()),
-            (Status::Pardoned, 4)
-        );
+        assert_eq!((card_of(yard, &names[0]), tests()), (Status::Pardoned, before));
     });
 }
 
@@ -150,6 +143,7 @@ fn a_trip_suspends_no_ruling_of_an_operator() {
     simulate_gate(async |yard| {
         yard.gate(&enforcing());
         let first = yard.cloud.join(Flaw::BadCard);
+        yard.cloud.join(Flaw::None);
         yard.pass(minutes(20)).await;
         yard.rule(Kind::Condemn, &yard.cloud.instance(&first).host.suspect());
         join(yard, 2, Flaw::BadCard);
@@ -227,13 +221,14 @@ fn a_card_that_was_let_in_while_suspended_is_recalled_when_that_is_upheld() {
     simulate_gate(async |yard| {
         let bad = yard.cloud.new_host(Flaw::BadCard);
         yard.cloud.join_on(bad, None);
+        yard.cloud.join(Flaw::None);
         yard.gate(&enforcing());
         yard.pass(minutes(20)).await;
         join(yard, 2, Flaw::Setting);
         yard.pass(minutes(20)).await;
         let back = yard.cloud.join_on(wattchdog_sim::gate::Host { flaw: Flaw::None, ..bad }, None);
         yard.pass(minutes(20)).await;
-        assert_eq!(admitted(yard), 1);
+        assert_eq!(admitted(yard), 2);
         yard.order(Verb::Uphold, "");
         yard.pass(minutes(1)).await;
         assert_has(&yard.records("gate.obeyed")[0].message, &format!("Condemned again: {}", bad.suspect()));

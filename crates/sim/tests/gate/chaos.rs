@@ -192,7 +192,8 @@ impl Play<'_> {
     /// Of a good node in service.
     fn incident_in_service(&mut self) {
         let (yard, has_agents) = (self.yard, self.policy.agent_wait.is_some());
-        let untouched = |own: &Instance| !own.node.is_gated() && own.host.flaw == Flaw::None && own.recalls.is_empty();
+        let untouched =
+            |own: &Instance| !own.node.is_gated() && own.host.flaw == Flaw::None && own.recalls.is_empty();
         let Some(node) = self.pick(untouched) else { return };
         let (name, card) = (&node.node.target.name, node.host.suspect());
         if self.history.fresh_starts.insert(node.node.target.uid.clone(), 1).is_some() {
@@ -225,7 +226,9 @@ impl Play<'_> {
                 self.history.faulted.extend((xid != 13).then_some(card));
                 self.unfit.extend((xid == 79).then_some(node));
             }
-            7 if has_agents => yard.cloud.tell(name, |news| (news.boot, news.log) = ("second".into(), KernelLog::default())),
+            7 if has_agents => {
+                yard.cloud.tell(name, |news| (news.boot, news.log) = ("second".into(), KernelLog::default()))
+            }
             8 if has_agents => yard.cloud.set_agent_calling(name, false),
             _ => self.give_work(&node),
         }
@@ -282,7 +285,8 @@ impl Play<'_> {
     async fn report_only(&mut self) {
         self.set_reporting(true);
         let join_untainted = |play: &mut Self| {
-            let flaw = play.random.choice([Flaw::None, Flaw::None, Flaw::FailedRemap, Flaw::NarrowLink]).unwrap();
+            let flaw =
+                play.random.choice([Flaw::None, Flaw::None, Flaw::FailedRemap, Flaw::NarrowLink]).unwrap();
             let name = play.join(flaw, None);
             play.yard.cloud.change(&name, |own| own.node.gate_taint = None);
             play.unfit.extend((flaw == Flaw::FailedRemap).then(|| play.yard.cloud.instance(&name)));
@@ -296,7 +300,9 @@ impl Play<'_> {
     async fn recover(&mut self, verdict: Verb) {
         self.end_faults().await;
         self.see_faults_in_service(verdict).await;
-        let is_held = |own: &Instance| self.yard.tables().dossiers.get(&own.node.target.uid).is_some_and(|own| own.state == State::Held);
+        let is_held = |own: &Instance| {
+            self.yard.tables().dossiers.get(&own.node.target.uid).is_some_and(|own| own.state == State::Held)
+        };
         for node in self.nodes(is_held) {
             self.order(Verb::Retest, &node);
         }
@@ -307,12 +313,16 @@ impl Play<'_> {
         let has_failed_card = |own: &Instance| matches!(own.host.flaw, Flaw::BadCard | Flaw::FailedRemap);
         let is_bad = |own: &Instance| has_failed_card(own) || by_hand.contains(&own.host.suspect());
         let is_good = |own: &Instance| own.host.flaw == Flaw::None && !faulted.contains(&own.host.suspect());
-        let is_due = |own: &Instance| own.node.is_gated() && (is_good(own) || has_failed_card(own) || own.node.notice.is_none());
+        let is_due = |own: &Instance| {
+            own.node.is_gated() && (is_good(own) || has_failed_card(own) || own.node.notice.is_none())
+        };
         let (mut due, mut good_took) = (self.nodes(is_due), Duration::ZERO);
         // The pause before a retest and the time limits of two tests. A node that has failed one also waits for
         // the next arrival, its control and its own retest. A bad node waits for its peers' test, its hold and its budget too.
         let control = ARRIVAL_EVERY + 2 * DIAGNOSTICS_PASS;
-        let good_limit = minutes(5) + 2 * (TIME_LIMIT + minutes(15)) + if verdict == Verb::Reset { control } else { Duration::ZERO };
+        let good_limit = minutes(5)
+            + 2 * (TIME_LIMIT + minutes(15))
+            + if verdict == Verb::Reset { control } else { Duration::ZERO };
         let bad_limit = good_limit
             + control
             + TIME_LIMIT
@@ -358,7 +368,12 @@ impl Play<'_> {
         for node in std::mem::take(&mut self.unfit) {
             let uid = &node.node.target.uid;
             while yard.cloud.estate().instances[uid].recalls.is_empty() {
-                assert!(yard.elapsed() < deadline, "{} is in service: {:?}", node.node.target.name, yard.tables().dossiers.get(uid));
+                assert!(
+                    yard.elapsed() < deadline,
+                    "{} is in service: {:?}",
+                    node.node.target.name,
+                    yard.tables().dossiers.get(uid)
+                );
                 if yard.tables().trip.is_some() {
                     yard.order(verdict, "");
                 }
@@ -367,10 +382,16 @@ impl Play<'_> {
         }
         let estate = yard.cloud.estate();
         let recent = estate.instances.values().rev().take(estate.instances.len() - self.old);
-        for node in recent.filter(|own| own.is_outside_selector && own.writes > 0 && own.node.is_gated() && own.reported.is_none()) {
+        for node in recent.filter(|own| {
+            own.is_outside_selector && own.writes > 0 && own.node.is_gated() && own.reported.is_none()
+        }) {
             let dossier = yard.tables().dossiers.get(&node.node.target.uid).cloned();
             let is_shown = dossier.as_ref().is_some_and(|own| own.alert().is_some());
-            assert!(is_shown || node.terminated.is_some(), "{} is tainted unseen: {dossier:?}", node.node.target.name);
+            assert!(
+                is_shown || node.terminated.is_some(),
+                "{} is tainted unseen: {dossier:?}",
+                node.node.target.name
+            );
         }
     }
 
@@ -426,8 +447,18 @@ fn play(Life { seed, storms, month }: Life) -> Tally {
         yard.cloud.estate().replaces = true;
         let (gate, history) =
             (yard.gate(&policy), History { replaces: policy.replace, ..History::default() });
-        let mut play =
-            Play { yard, random, policy, gate, is_reporting: false, unfit: Vec::new(), pool: Vec::new(), old: 0, history, tally: Tally::default() };
+        let mut play = Play {
+            yard,
+            random,
+            policy,
+            gate,
+            is_reporting: false,
+            unfit: Vec::new(),
+            pool: Vec::new(),
+            old: 0,
+            history,
+            tally: Tally::default(),
+        };
         for storm in 1..=storms {
             play.fair_day().await;
             yard.cloud.estate().recycles = 3;

@@ -50,7 +50,10 @@ fn a_lone_bad_node_is_replaced_once_an_idle_node_has_passed_its_test() {
         let bad = yard.cloud.join(Flaw::BadCard);
         yard.pass(minutes(10)).await;
         assert_eq!((dossier(yard, &bad).state, condemned(yard)), (State::Failed, 0));
-        assert_has(&notice(yard, &bad), "it waits for the diagnostics phase to pass on an idle or a new node");
+        assert_has(
+            &notice(yard, &bad),
+            "it waits for the diagnostics phase to pass on an idle or a new node",
+        );
         assert!(is_gated(yard, &good[14]) && alert_of(yard, &good[14]).is_none());
         yard.pass(minutes(25)).await;
         assert_eq!((terminated(yard), card_of(yard, &bad)), (1, Status::Condemned));
@@ -167,7 +170,8 @@ fn a_failure_is_kept_when_its_node_leaves_before_its_batch_ends() {
             yard.pass(minutes(15)).await;
             assert_eq!(card_of(yard, &bad), if has_control { Status::Condemned } else { Status::Seen });
             let is_failure = |event: &wattchdog_health::ledger::Event| {
-                event.verdict == Some(wattchdog_health::Verdict::Condemn) && event.place.as_ref().unwrap().node == bad
+                event.verdict == Some(wattchdog_health::Verdict::Condemn)
+                    && event.place.as_ref().unwrap().node == bad
             };
             assert!(yard.tables().events.iter().any(|(_, event)| is_failure(event)));
             assert_eq!(terminated(yard), 0);

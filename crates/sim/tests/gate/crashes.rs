@@ -61,7 +61,7 @@ fn a_pass_is_not_acted_on_after_a_restart() {
         yard.cloud.change(&name, |own| own.host.flaw = Flaw::BadCard);
         yard.gate(&enforcing());
         yard.pass(minutes(20)).await;
-        assert_eq!((admitted(yard), terminated(yard)), (0, 1));
+        assert_eq!((admitted(yard), dossier(yard, &name).state), (0, State::Failed));
     });
 }
 

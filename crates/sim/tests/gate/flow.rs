@@ -130,7 +130,8 @@ fn a_node_replaced_under_the_same_name_inherits_neither_a_pass_nor_a_failure() {
                 yard.cloud.join_on(yard.cloud.new_host(new), Some(&name));
                 yard.pass(minutes(20)).await;
                 yard.set_api_down(false);
-                yard.pass(minutes(20)).await;
+                yard.cloud.join(Flaw::None);
+                yard.pass(minutes(30)).await;
                 assert_eq!(terminated(yard), usize::from(new == Flaw::BadCard));
                 rules::check_safety(yard, "");
                 rules::check_progress(yard, "");
@@ -203,7 +204,7 @@ fn the_demo_pays_for_one_test_with_the_ledger_and_for_each_without() {
     let demo::Story { without_ledger, with_ledger, with_hold } = demo::story();
     assert_eq!(
         [&without_ledger, &with_ledger, &with_hold].map(|own| (own.instances, own.tests)),
-        [(7, 7), (7, 1), (1, 1)]
+        [(7, 13), (7, 1), (1, 1)]
     );
     assert!(
         without_ledger.billed > with_ledger.billed + minutes(47) && with_ledger.billed > with_hold.billed

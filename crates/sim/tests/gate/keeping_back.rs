@@ -7,7 +7,7 @@ fn held(yard: &Yard) -> usize {
 #[test]
 fn nothing_but_a_failed_card_condemns() {
     for (flaw, cause) in [
-        (Flaw::Setting, "dcgm.22"),
+        (Flaw::Setting, "dcgm.23"),
         (Flaw::BadCollective, "nccl.failed"),
         (Flaw::MissingCard, "gpu.count"),
         (Flaw::NoDcgm, "dcgm.not_run"),

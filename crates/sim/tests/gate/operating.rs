@@ -63,7 +63,8 @@ fn whoever_takes_the_taint_off_has_admitted_the_node_and_whoever_puts_it_on_asks
             (dossier(yard, &name).state, yard.cloud.instance(&name).node.held_taint),
             (State::Released, None)
         );
-        assert_eq!(runs(yard, &name, Phase::Hardware), 0);
+        assert_eq!(runs(yard, &name, Phase::Diagnostics), 0);
+        yard.cloud.join(Flaw::None);
         yard.cloud.change(&name, |own| own.node.gate_taint = Some(0));
         yard.pass(minutes(20)).await;
         assert_eq!(terminated(yard), 1);

@@ -168,7 +168,7 @@ fn recalls_stop_at_the_floor_and_go_on_as_nodes_come_back() {
 fn a_small_fleet_spares_one_node_but_not_its_last() {
     for (count, left) in [(1, 1), (2, 1), (4, 3)] {
         simulate_gate(async |yard| {
-            serving(yard, count, &policy()).await.0.iter().for_each(|name| log(yard, name, 5, 79));
+            serving(yard, count, &policy()).await.0.iter().for_each(|name| log(yard, name, 5, 119));
             yard.pass(minutes(5)).await;
             assert_eq!(admitted(yard), left);
         });
@@ -240,7 +240,7 @@ fn nodes_that_take_no_work_are_no_capacity() {
     simulate_gate(async |yard| {
         let (names, _gate) = serving(yard, 5, &policy()).await;
         names[1..].iter().for_each(|name| yard.cloud.change(name, |own| own.node.is_ready = false));
-        names[..2].iter().for_each(|name| log(yard, name, 5, 79));
+        names[..2].iter().for_each(|name| log(yard, name, 5, 119));
         yard.pass(minutes(1)).await;
         assert_eq!((is_gated(yard, &names[0]), is_gated(yard, &names[1])), (false, true));
     });

@@ -61,7 +61,9 @@ pub fn check_history(yard: &Yard, history: &History, what: &str) {
             _ => false,
         };
         let is_bad = |card: &String| {
-            has_bad_card && *card == host.suspect() || history.condemned_by_hand.contains(card) || history.faulted.contains(card)
+            has_bad_card && *card == host.suspect()
+                || history.condemned_by_hand.contains(card)
+                || history.faulted.contains(card)
         };
         for card in cards.iter().filter(|card| !is_bad(card)) {
             let spans = sentences.get(card).filter(|spans| !spans.is_empty());
@@ -74,7 +76,8 @@ pub fn check_history(yard: &Yard, history: &History, what: &str) {
             if !history.let_in.contains(&node.target.uid) {
                 assert_eq!(*flaw, Flaw::None, "{name} was admitted, at {at:?}");
                 let is_due = |phase: &&Phase| phase.is_cheap() || !was_at_work;
-                let is_tested = enforcing().phases.iter().filter(is_due).all(|phase| answered.contains(phase));
+                let is_tested =
+                    enforcing().phases.iter().filter(is_due).all(|phase| answered.contains(phase));
                 assert!(is_tested, "{name} was admitted untested, at {at:?}");
             }
             assert!(

@@ -26,7 +26,10 @@ fn what_was_reported_is_acted_on_when_enforce_is_turned_on() {
         yard.gate(&enforcing());
         yard.pass(minutes(1)).await;
         assert_eq!((admitted(yard), condemned(yard), terminated(yard)), (10, 5, 4));
-        assert_eq!((alert_of(yard, &bad[0]), yard.tables().trip.is_some()), (Some(AlertKind::Condemned), false));
+        assert_eq!(
+            (alert_of(yard, &bad[0]), yard.tables().trip.is_some()),
+            (Some(AlertKind::Condemned), false)
+        );
         assert!(good.iter().all(|name| yard.cloud.instance(name).recalls.is_empty()));
         assert_has(&notice(yard, &good[0]), "Passed: in service, it passed identity, hardware");
     });
@@ -99,6 +102,7 @@ fn the_floor_holds_back_doubts_and_never_a_lost_or_condemned_card() {
             let names = join_untainted(yard, 10, Flaw::None);
             yard.gate(&Policy { agent_wait: Some(minutes(10)), ..enforcing() });
             yard.pass(minutes(1)).await;
+            names.iter().for_each(|name| give_work(yard, name));
             names[..6].iter().for_each(|name| fault(yard, name));
             yard.pass(hours(1)).await;
             assert_eq!(admitted(yard), left, "fault {place}");
@@ -140,12 +144,16 @@ fn what_an_operator_let_a_node_in_with_stands_and_a_new_fault_does_not() {
 
 #[test]
 fn a_node_is_held_to_its_type_and_to_the_others_of_that_type() {
-    for (instance_type, others, is_admitted) in [("p5.48xlarge", 0, false), ("rack-a", 2, false), ("rack-a", 1, true), ("", 2, true)] {
+    for (instance_type, others, is_admitted) in
+        [("p5.48xlarge", 0, false), ("rack-a", 2, false), ("rack-a", 1, true), ("", 2, true)]
+    {
         simulate_gate(async |yard| {
             let short = yard.cloud.join(Flaw::None);
             yard.cloud.change(&short, |own| own.host.cards = 7);
             for name in join(yard, others, Flaw::None).iter().chain([&short]) {
-                yard.cloud.change(name, |own| (own.node.instance_type, own.node.gpus) = (instance_type.into(), None));
+                yard.cloud.change(name, |own| {
+                    (own.node.instance_type, own.node.gpus) = (instance_type.into(), None)
+                });
             }
             yard.gate(&enforcing());
             yard.pass(minutes(20)).await;
@@ -163,7 +171,8 @@ fn a_card_that_falls_off_the_bus_in_three_boots_is_condemned_and_its_neighbours_
         yard.gate(&Policy { agent_wait: Some(minutes(10)), ..enforcing() });
         for boot in 1..=3 {
             set_flaw(yard, name, Flaw::None);
-            yard.cloud.tell(name, |news| (news.boot, news.log) = (format!("boot{boot}"), KernelLog::default()));
+            yard.cloud
+                .tell(name, |news| (news.boot, news.log) = (format!("boot{boot}"), KernelLog::default()));
             yard.pass(minutes(30)).await;
             assert_eq!((admitted(yard), condemned(yard)), (5, 0));
 
@@ -172,7 +181,10 @@ fn a_card_that_falls_off_the_bus_in_three_boots_is_condemned_and_its_neighbours_
                 news.log.add(5, &Host::xid(5, 79));
                 for card in 0..8 {
                     let action = "GPU recovery action changed from 0x0 (None) to 0x2 (Node Reboot Required)";
-                    news.log.add(6 + card, &format!("4,{},9,-;NVRM: Xid (PCI:0000:1{card}:00): 154, {action}", 6 + card));
+                    news.log.add(
+                        6 + card,
+                        &format!("4,{},9,-;NVRM: Xid (PCI:0000:1{card}:00): 154, {action}", 6 + card),
+                    );
                 }
             });
             yard.pass(minutes(5)).await;
@@ -207,10 +219,17 @@ fn a_node_that_leaves_the_selector_with_the_taint_stays_on_show_until_that_has_g
         yard.cloud.change(&deleted, |own| own.is_in_cluster = false);
         yard.gate(&enforcing());
         yard.pass(hours(2)).await;
-        assert_eq!((alert_of(yard, &left), yard.records("gate.stranded").len()), (Some(AlertKind::Stranded), 1));
+        assert_eq!(
+            (alert_of(yard, &left), yard.records("gate.stranded").len()),
+            (Some(AlertKind::Stranded), 1)
+        );
         assert!(dossier(yard, &left).needs_a_person() && yard.tables().dossiers.len() == 1);
 
-        yard.cloud.estate().instances.values_mut().for_each(|own| (own.node.gate_taint, own.node.held_taint) = (None, None));
+        yard.cloud
+            .estate()
+            .instances
+            .values_mut()
+            .for_each(|own| (own.node.gate_taint, own.node.held_taint) = (None, None));
         yard.pass(minutes(2)).await;
         assert!(yard.tables().dossiers.values().all(|own| own.has_left_the_cluster()));
     });
@@ -230,7 +249,10 @@ fn time_out_of_service_runs_from_the_fault_through_every_retry_and_restart() {
         set_flaw(yard, name, Flaw::Silent);
         yard.order(Verb::Retest, name);
         yard.pass(hours(1)).await;
-        assert_eq!((dossier(yard, name).troubled_since(), alert_of(yard, name)), (since, Some(AlertKind::Fault)));
+        assert_eq!(
+            (dossier(yard, name).troubled_since(), alert_of(yard, name)),
+            (since, Some(AlertKind::Fault))
+        );
     });
 }
 
@@ -239,7 +261,9 @@ fn an_agent_that_has_gone_is_shown_until_it_is_back_and_taints_nothing() {
     simulate_gate(async |yard| {
         let name = &join_untainted(yard, 2, Flaw::None)[0];
         yard.gate(&enforcing());
-        for (is_calling, alert, shown) in [(false, Some(AlertKind::AgentGone), "AgentGone"), (true, None, "Passed")] {
+        for (is_calling, alert, shown) in
+            [(false, Some(AlertKind::AgentGone), "AgentGone"), (true, None, "Passed")]
+        {
             yard.pass(minutes(1)).await;
             yard.cloud.set_agent_calling(name, is_calling);
             yard.pass(seconds(10)).await;

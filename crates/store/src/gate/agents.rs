@@ -289,7 +289,9 @@ pub(super) async fn forget(tx: &mut AnyConnection, gate: i64, nodes: &[Target]) 
             "DELETE FROM agents WHERE gate = (SELECT name FROM gates WHERE id = $1) AND node = $2 AND uid IN ('', $3)",
         );
         delete.bind(gate).bind(storable(&node.name)).bind(storable(&node.uid.0)).execute(&mut *tx).await?;
-        let delete = sqlx::query("DELETE FROM agent_heartbeats WHERE gate = (SELECT name FROM gates WHERE id = $1) AND node = $2");
+        let delete = sqlx::query(
+            "DELETE FROM agent_heartbeats WHERE gate = (SELECT name FROM gates WHERE id = $1) AND node = $2",
+        );
         delete.bind(gate).bind(storable(&node.name)).execute(&mut *tx).await?;
     }
     Ok(())

@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, AssertSqlSafe, Result};
 use wattchdog_control::Moment;
-use wattchdog_control::gate::{AlertKind, Dossier, Flags, Gpu, Grounds, Heard, Outcome, Problem, State, Target};
+use wattchdog_control::gate::{
+    AlertKind, Dossier, Flags, Gpu, Grounds, Heard, Outcome, Problem, State, Target,
+};
 use wattchdog_health::{GpuUuid, Phase, Serial, Verdict};
 use wattchdog_runtime::alerts::{AlertingNodes, GateSummary};
 
@@ -59,7 +61,7 @@ fn read_moment((wall, boot, uptime): StoredMoment) -> Moment {
     Moment { wall, boot, uptime: Duration::from_micros(uptime) }
 }
 
-fn named(flags: &mut Flags) -> [(&'static str, &mut bool); 19] {
+fn named(flags: &mut Flags) -> [(&'static str, &mut bool); 20] {
     let Flags {
         has_served,
         owes_taint,
@@ -80,6 +82,7 @@ fn named(flags: &mut Flags) -> [(&'static str, &mut bool); 19] {
         is_agent_gone,
         may_be_stranded,
         is_stranded,
+        is_released_unfit,
         is_gone: _,
     } = flags;
     [
@@ -101,6 +104,7 @@ fn named(flags: &mut Flags) -> [(&'static str, &mut bool); 19] {
         ("unchecked", is_unchecked),
         ("agent_gone", is_agent_gone),
         ("may_be_stranded", may_be_stranded),
+        ("released_unfit", is_released_unfit),
         ("stranded", is_stranded),
     ]
 }
@@ -139,7 +143,12 @@ fn details(dossier: &Dossier) -> String {
         condemned_at,
         trial: trial.map(|(place, outcome)| (place, outcome.name().into())),
         kept_since: kept_since.map(write_moment),
-        problem: problem.map(|Problem { since, cause, reason, verdict }| StoredProblem { since: write_moment(since), cause, reason, verdict }),
+        problem: problem.map(|Problem { since, cause, reason, verdict }| StoredProblem {
+            since: write_moment(since),
+            cause,
+            reason,
+            verdict,
+        }),
         findings,
         attempts,
         heard: (heard.serial, heard.boot, heard.log_from, heard.waived),
@@ -192,7 +201,12 @@ pub(crate) fn read(row: &AnyRow) -> Result<Dossier> {
         condemned_at: details.condemned_at,
         trial: details.trial.map(trial).transpose()?,
         kept_since: details.kept_since.map(read_moment),
-        problem: details.problem.map(|StoredProblem { since, cause, reason, verdict }| Problem { since: read_moment(since), cause, reason, verdict }),
+        problem: details.problem.map(|StoredProblem { since, cause, reason, verdict }| Problem {
+            since: read_moment(since),
+            cause,
+            reason,
+            verdict,
+        }),
         findings: details.findings,
         attempts: details.attempts,
         heard: Heard { serial, boot, log_from, waived },
@@ -240,8 +254,13 @@ pub(super) async fn save(tx: &mut AnyConnection, gate: i64, dossiers: &[Dossier]
 }
 
 /// The nodes whose alerts fire at `now`.
-pub(crate) async fn alerting(connection: &mut AnyConnection, gates: &[GateSummary], now: Timestamp) -> Result<Vec<AlertingNodes>> {
-    const FIRING: &str = "FROM nodes WHERE gate = $1 AND alert <> '' AND alert_until > $2 AND alert_from <= $2";
+pub(crate) async fn alerting(
+    connection: &mut AnyConnection,
+    gates: &[GateSummary],
+    now: Timestamp,
+) -> Result<Vec<AlertingNodes>> {
+    const FIRING: &str =
+        "FROM nodes WHERE gate = $1 AND alert <> '' AND alert_until > $2 AND alert_from <= $2";
     let (now, mut all) = (now.as_microsecond(), Vec::new());
     for gate in gates {
         let counts = sqlx::query_as(AssertSqlSafe(format!("SELECT alert, count(*) {FIRING} GROUP BY alert")));

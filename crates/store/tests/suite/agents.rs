@@ -12,6 +12,7 @@ use super::*;
 on_both_databases! {
     news_is_written_when_it_changes_and_read_on_from_a_serial,
     a_call_is_answered_once_and_only_by_its_own_node,
+    a_heartbeat_rises_with_each_beat_and_each_piece_of_news,
 }
 
 pub fn news(node: &str, lines: &[u64]) -> News {
@@ -88,4 +89,23 @@ async fn a_call_is_answered_once_and_only_by_its_own_node(site: Site) {
     assert_eq!((post.answers(9).await.unwrap().len(), post.open_calls().await.unwrap().len()), (0, 68));
     post.clear().await.unwrap();
     assert!(post.open_calls().await.unwrap().is_empty());
+}
+
+async fn a_heartbeat_rises_with_each_beat_and_each_piece_of_news(site: Site) {
+    let store = site.open().await;
+    let post = store.post("gate", true);
+    post.hear(&[news("a", &[]), news("b", &[]), news("c", &[])]).await.unwrap();
+    let counts = async || {
+        let mut counts = post.heartbeats().await.unwrap();
+        counts.sort();
+        Vec::from_iter(counts.into_iter().map(|(_, beats)| beats))
+    };
+    for round in 0..2 {
+        let before = counts().await;
+        post.beat(&["a".into()]).await.unwrap();
+        post.hear(&[news("b", &[3 + round])]).await.unwrap();
+        store.post("another", true).beat(&["c".into()]).await.unwrap();
+        let has_risen = counts().await.into_iter().zip(before).map(|(after, before)| after > before);
+        assert_eq!(Vec::from_iter(has_risen), [true, true, false]);
+    }
 }

@@ -1,10 +1,10 @@
 use wattchdog_control::authority::gate::{Act, Leave, Refusal, Request, Revision};
 use wattchdog_control::gate::{
-    Changes, Dossier, Flags, Gpu, Grounds, Heard, Order, Outcome, State, Target, Trip, Verb,
+    Changes, Dossier, Flags, Gpu, Grounds, Heard, Order, Outcome, Problem, State, Target, Trip, Verb,
 };
 use wattchdog_control::orders::StandDown;
 use wattchdog_health::ledger::{Batch, Event, Kind, Status};
-use wattchdog_health::{GpuUuid, Phase, Serial};
+use wattchdog_health::{GpuUuid, Phase, Serial, Verdict};
 use wattchdog_runtime::gate::{GateLease, GateStore, GateTenure, Seat};
 use wattchdog_runtime::store::StoreError;
 use wattchdog_store::{MIGRATIONS, Session};
@@ -78,6 +78,13 @@ async fn a_dossier_and_the_breaker_come_back_whole_and_the_old_holder_is_fenced_
         trial: Some((7, Outcome::Unsure)),
         kept_since: Some(at(2)),
         attempts: 4,
+        problem: Some(Problem {
+            since: at(1),
+            cause: "xid.79".into(),
+            reason: "lost".into(),
+            verdict: Verdict::Lost,
+        }),
+        findings: vec!["pcie.width GPU-1".into()],
         boot: "b".into(),
         heard: Heard { serial: 3, boot: "c".into(), log_from: u64::MAX, waived: vec!["Xid 1".into()] },
         flags: Flags {
@@ -86,6 +93,10 @@ async fn a_dossier_and_the_breaker_come_back_whole_and_the_old_holder_is_fenced_
             is_upheld: true,
             is_suspended: true,
             is_gone: true,
+            is_stranded: true,
+            may_be_stranded: true,
+            has_failed_card: true,
+            is_control: true,
             ..Flags::default()
         },
         ..Dossier::new(target("a"), at(1))
@@ -96,6 +107,11 @@ async fn a_dossier_and_the_breaker_come_back_whole_and_the_old_holder_is_fenced_
         is_reported: true,
         is_ending: true,
         may_skip_tests: true,
+        owes_second_pass: true,
+        failed_in_service: true,
+        is_unchecked: true,
+        is_agent_gone: true,
+        is_released_unfit: true,
         ..Flags::default()
     };
     let dossiers =

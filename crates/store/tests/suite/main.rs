@@ -6,6 +6,7 @@ mod formats;
 mod gate;
 mod ledger;
 mod moving;
+mod nodes;
 mod released;
 mod service;
 mod sqlite_files;

@@ -10,7 +10,10 @@ fn returner(policy: Policy) -> Rig {
 #[test]
 fn a_condemnation_says_who_what_where_and_on_what_evidence() {
     let ledger = ledger::Policy { parole: Some(Duration::from_secs(60)), ..Default::default() };
-    let rig = Rig::new(Policy { ledger, ..policy() }, "a").answer("a", Hardware, broken("a")).started();
+    let rig = Rig::new(Policy { ledger, ..policy() }, "a")
+        .answer("a", Hardware, broken("a"))
+        .with_control()
+        .started();
     let ruling = rig.rulings.iter().find(|own| own.kind == ledger::Kind::Condemn).unwrap();
     let place = ruling.place.as_ref().unwrap();
     assert_eq!((&*place.node, &*place.instance, &*ruling.by), ("a", "i-a", "gate"));
@@ -56,10 +59,14 @@ fn a_card_that_was_named_by_its_serial_alone_is_condemned_by_its_uuid_and_its_ne
 
 #[test]
 fn a_node_is_marked_before_it_is_ended_and_its_card_is_condemned_meanwhile() {
-    let mut rig = Rig::new(policy(), "a").answer("a", Hardware, broken("a")).holding(&["show"]).started();
-    assert_eq!((&*rig.states(), rig.asked("inspect").len()), ("rejected", 0));
+    let mut rig = Rig::new(policy(), "a")
+        .answer("a", Hardware, broken("a"))
+        .with_control()
+        .holding(&["show"])
+        .started();
+    assert_eq!((&*rig.states(), rig.asked("inspect").len()), ("rejected admitted", 0));
     rig.release();
-    assert_eq!(rig.asked("show"), ["show a HardwareFailed", "show a Terminated"]);
+    assert_eq!(rig.asked("show a"), ["show a HardwareFailed", "show a Terminated"]);
 }
 
 #[test]
@@ -78,12 +85,13 @@ fn a_pass_waits_for_its_own_write_and_holds_up_no_termination() {
 
 #[test]
 fn a_failure_waits_for_its_call_even_if_its_own_report_is_final() {
-    let mut rig = Rig::new(policy(), "a b").holding(&["hardware"]).started();
+    let mut rig = Rig::new(policy(), "a b").with_control().holding(&["hardware"]).started();
     let call = rig.call();
+    rig.take(Input::Reported(call, "z".into(), Report { is_final: true, ..text(needs("z", "None")) }));
     rig.take(Input::Reported(call, "a".into(), Report { is_final: true, ..text(broken("a")) }));
-    assert_eq!(rig.states(), "failed testing");
+    assert_eq!(rig.states(), "failed testing admitted");
     rig.take(Input::Ended(call, CallEnd::Ended("it ended".into())));
-    assert_eq!(rig.states(), "terminated kept_back");
+    assert_eq!(rig.states(), "terminated kept_back admitted");
 }
 
 #[test]
@@ -104,13 +112,14 @@ fn a_share_is_of_the_gpu_nodes_and_a_refused_node_asks_again_on_the_grid() {
 
 #[test]
 fn an_unread_order_holds_a_condemnation_back_in_silence() {
-    let mut rig =
-        Rig::new(Policy { can_terminate: false, ..policy() }, "a").answer("a", Hardware, broken("a"));
+    let mut rig = Rig::new(Policy { can_terminate: false, ..policy() }, "a")
+        .answer("a", Hardware, broken("a"))
+        .with_control();
     rig.ordered.insert("a".into());
     rig.pass(0);
     assert_eq!(
         (&*rig.states(), rig.of("a").condemned_at, rig.said(Kind::Refused).len()),
-        ("failed", None, 0)
+        ("failed admitted", None, 0)
     );
     rig.ordered.clear();
     rig.pass(1);
@@ -119,10 +128,10 @@ fn an_unread_order_holds_a_condemnation_back_in_silence() {
 
 #[test]
 fn a_condemnation_that_was_asked_for_before_a_crash_is_not_made_again() {
-    let mut rig = Rig::new(policy(), "a").answer("a", Hardware, broken("a")).started();
+    let mut rig = Rig::new(policy(), "a").answer("a", Hardware, broken("a")).with_control().started();
     rig.saved.dossiers.retain(|own| own.state == State::Failed);
     rig.restart();
-    assert_eq!((&*rig.states(), rig.said(Kind::Condemned).len()), ("terminated", 1));
+    assert_eq!((&*rig.states(), rig.said(Kind::Condemned).len()), ("terminated admitted", 1));
 }
 
 #[test]
@@ -223,8 +232,11 @@ fn nobody_can_take_back_a_termination_that_has_begun() {
     released.change("a", |own| own.gate_taint = None);
     assert_eq!(
         [held.asked("show").pop(), released.asked("show").pop()],
-        [Some("show a HeldByHand"), Some("show a Released")]
+        [Some("show a HeldByHand"), Some("show a RecallDue")]
     );
+    released.pass(7200);
+    assert_eq!((&*released.states(), released.asked("recall").len()), ("released", 0));
+    assert_eq!(released.of("a").alert().map(|alert| alert.kind), Some(AlertKind::Fault));
 }
 
 #[test]
@@ -254,15 +266,18 @@ fn an_order_needs_the_list_and_a_node_that_it_can_apply_to() {
 
 #[test]
 fn an_overdue_node_is_shown_as_that_when_it_is_replaced() {
-    let mut rig = Rig::new(Policy { replace: true, ..policy() }, "a").answer("a", Hardware, "");
+    let mut rig =
+        Rig::new(Policy { replace: true, ..policy() }, "a").answer("a", Hardware, "").with_control();
     rig.pass(1800);
-    assert_eq!(rig.asked("show"), ["show a KeptBack", "show a Overdue", "show a Terminated"]);
+    let mut shown = rig.asked("show a");
+    shown.dedup();
+    assert_eq!(shown, ["show a KeptBack", "show a Overdue", "show a Terminated"]);
 }
 
 /// `a` has been condemned, and then `b` and `c` have failed.
 fn tripped() -> Rig {
     let ledger = ledger::Policy { parole: Some(Duration::from_secs(9999)), ..Default::default() };
-    let rig = Rig::new(Policy { can_terminate: false, ledger, ..policy() }, "a");
+    let rig = Rig::new(Policy { can_terminate: false, ledger, ..policy() }, "a y");
     let mut rig =
         ["a", "b", "c"].into_iter().fold(rig, |rig, name| rig.answer(name, Hardware, broken(name))).started();
     rig.held.push("hardware");

@@ -8,7 +8,7 @@ fn fate(phases: &[Phase], answers: &[(Phase, &str)]) -> String {
     let rig = Rig::new(Policy { phases: phases.into(), ..policy() }, "a");
     let rig = answers.iter().fold(rig, |rig, (phase, output)| rig.answer("a", *phase, *output)).started();
     let Dossier { state, cause, trial, .. } = rig.of("a");
-    format!("{} {cause} {}", state.name(), trial.unwrap().1.name())
+    format!("{} {cause} {}", state.name(), trial.map_or("uncounted", |(_, outcome)| outcome.name()))
 }
 
 #[test]
@@ -75,7 +75,8 @@ fn what_a_node_printed_is_quoted_and_only_a_verdict_is_recorded() {
     );
     rig.answers.insert(("c", Hardware), Report { remark: Some("exit 1".into()), ..text(needs("c", "None")) });
     rig.pass(20);
-    let kept = Vec::from_iter(rig.events.iter().filter(|own| own.kind == Kind::KeptBack));
+    let mut kept = Vec::from_iter(rig.events.iter().filter(|own| own.kind == Kind::KeptBack));
+    kept.sort_by_key(|own| own.node.as_ref().map(|node| &node.name));
     assert_eq!(kept[0].message, "kept back: the hardware phase did not run (sh: no such tool)");
     assert_eq!(kept[0].output.as_deref(), Some("sh: no such tool\n"));
     assert_eq!(kept[2].message, "kept back: the hardware command failed on it (exit 1)");
@@ -89,7 +90,7 @@ fn what_a_node_printed_is_quoted_and_only_a_verdict_is_recorded() {
 #[test]
 fn no_test_takes_a_card_in_use_and_only_an_old_node_is_asked_for_its_pods() {
     let used = hardware("a", "utilization.gpu [%]", "90 %");
-    assert_eq!(fate(&ALL_GO, &[(Hardware, &used)]), "kept_back gate.in_use unsure");
+    assert_eq!(fate(&ALL_GO, &[(Hardware, &used)]), "kept_back gate.in_use uncounted");
     assert_eq!(fate(&[Identity, Hardware], &[(Identity, &used)]), "admitted  passed");
     for (age, inspections) in [(3599, 0), (3600, 1), (3601, 1)] {
         let rig = Rig {
@@ -159,7 +160,7 @@ fn after_a_timeout_a_pass_counts_only_if_it_is_whole_and_another_node_explains_t
     assert_eq!(cut_off(&a, None, 16).states(), "admitted kept_back");
     assert_eq!(cut_off(&a, Some(partial), 16).states(), "admitted kept_back");
     assert_eq!(cut_off(&a, Some(&(b.clone() + "[truncated]")), 16).states(), "admitted kept_back");
-    assert_eq!(cut_off(&broken("a"), Some(&b), 16).states(), "terminated kept_back");
+    assert_eq!(cut_off(&broken("a"), Some(&b), 16).states(), "failed kept_back");
     for (batch_size, doubts) in [(1, 0), (2, 1)] {
         let rig = cut_off(&a, Some(&b), batch_size);
         assert_eq!(

@@ -6,7 +6,7 @@ use Phase::Hardware;
 #[test]
 fn a_gate_at_rest_writes_nothing_and_a_node_that_is_not_ours_is_left_alone() {
     let mut rig = Rig::new(policy(), "a").started();
-    rig.change("b", |own| own.gate_taint = None);
+    rig.change("b", |own| (own.gate_taint, own.has_gpus) = (None, false));
     assert!(rig.gate.step(rig.moment()).changes.is_empty());
     assert!(
         rig.of("b").state == State::Outside && rig.of("b").flags.has_served && !rig.of("a").needs_a_person()

@@ -144,6 +144,12 @@ impl Rig {
         self
     }
 
+    /// Adds `z`, which passes in the same batch as the others.
+    fn with_control(mut self) -> Self {
+        self.nodes.insert("z".into(), node("z"));
+        self
+    }
+
     fn holding(self, held: &[&'static str]) -> Self {
         Self { held: held.into(), ..self }
     }
