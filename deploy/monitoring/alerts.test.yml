@@ -96,3 +96,42 @@ tests:
         exp_alerts:
           - exp_labels: {receiver: slack, severity: warning}
             exp_annotations: {summary: "slack is not taking notifications."}
+  - interval: 1m
+    input_series:
+      - {series: 'wattchdog_alert{alert="GpuFault",subject="gpu-0"}', values: 1x10}
+      - {series: 'wattchdog_alert{alert="GpuCondemned",subject="gpu-1"}', values: 1x10}
+      - {series: 'wattchdog_alert{alert="NodeTerminated",subject="gpu-2"}', values: 1x10}
+      - {series: 'wattchdog_alert{alert="AgentGone",subject="gpu-3"}', values: 1x10}
+      - {series: 'wattchdog_alert{alert="NodeUnverified",subject="gpu-4"}', values: 1x10}
+      - {series: 'wattchdog_alert{alert="NodeStranded",subject="gpu-5"}', values: 1x10}
+    alert_rule_test:
+      - alertname: WattchdogGpuFault
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {subject: gpu-0, severity: critical}
+            exp_annotations: {summary: "gpu-0 has a GPU fault. Run wattchdog status."}
+      - alertname: WattchdogGpuCondemned
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {subject: gpu-1, severity: critical}
+            exp_annotations: {summary: "gpu-1 has a condemned GPU. Run wattchdog status."}
+      - alertname: WattchdogNodeTerminated
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {subject: gpu-2, severity: warning}
+            exp_annotations: {summary: "gpu-2 has been terminated by the gate. Run wattchdog status."}
+      - alertname: WattchdogAgentGone
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {subject: gpu-3, severity: warning}
+            exp_annotations: {summary: "gpu-3 has lost its agent, so a fault would go unseen. Run wattchdog status."}
+      - alertname: WattchdogNodeUnverified
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {subject: gpu-4, severity: warning}
+            exp_annotations: {summary: "gpu-4 has given its checks no verdict. Run wattchdog status."}
+      - alertname: WattchdogNodeStranded
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {subject: gpu-5, severity: warning}
+            exp_annotations: {summary: "gpu-5 has left the gate's selector with its taint. Run wattchdog status."}

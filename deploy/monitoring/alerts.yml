@@ -34,6 +34,36 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The breaker of {{ $labels.subject }} has tripped, and waits for an operator."
+      - alert: WattchdogGpuFault
+        expr: max by (subject) (wattchdog_alert{alert="GpuFault"})
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.subject }} has a GPU fault. Run wattchdog status."
+      - alert: WattchdogGpuCondemned
+        expr: max by (subject) (wattchdog_alert{alert="GpuCondemned"})
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.subject }} has a condemned GPU. Run wattchdog status."
+      - alert: WattchdogNodeTerminated
+        expr: max by (subject) (wattchdog_alert{alert="NodeTerminated"})
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.subject }} has been terminated by the gate. Run wattchdog status."
+      - alert: WattchdogAgentGone
+        expr: max by (subject) (wattchdog_alert{alert="AgentGone"})
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.subject }} has lost its agent, so a fault would go unseen. Run wattchdog status."
+      - alert: WattchdogNodeUnverified
+        expr: max by (subject) (wattchdog_alert{alert="NodeUnverified"})
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.subject }} has given its checks no verdict. Run wattchdog status."
+      - alert: WattchdogNodeStranded
+        expr: max by (subject) (wattchdog_alert{alert="NodeStranded"})
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.subject }} has left the gate's selector with its taint. Run wattchdog status."
       - alert: WattchdogQuiet
         expr: absent(up{job="wattchdog"} == 1)
         for: 5m
