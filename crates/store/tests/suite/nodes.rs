@@ -1,5 +1,6 @@
 //! The alerts for nodes, and nodes of one name in two clusters.
 
+use wattchdog_control::authority::Refusal;
 use wattchdog_control::gate::{self, Changes, Dossier, Flags, Gpu, Grounds, Problem};
 use wattchdog_health::{GpuUuid, Verdict};
 use wattchdog_runtime::alerts::Survey;
