@@ -65,7 +65,7 @@ impl Session {
     /// The subject's standing, if the lease is still ours.
     pub(crate) async fn fence(&self, connection: &mut AnyConnection, lease: &Lease) -> Result<AnyRow> {
         sqlx::query(
-            "SELECT serial, unconfirmed_restores, gave_up, in_outage, workload, node, probe_price,
+            "SELECT serial, unconfirmed_restores, gave_up, in_outage, workload, node, gate, probe_price,
                  (SELECT count(*) FROM stand_downs WHERE closed_at IS NULL AND subject IS NULL)
                  + (SELECT count(*) FROM stand_downs WHERE closed_at IS NULL AND subject IN ($1, workload, node)) AS stand_downs
              FROM subjects WHERE name = $1 AND watcher = $2 AND epoch = $3",

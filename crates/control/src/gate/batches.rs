@@ -15,6 +15,8 @@ use super::{Effect, Entry, Gate, Report, State, Ticket, Uid, Work};
 /// A node that is older than this when its test begins may not have had the taint from birth.
 const YOUNG: Duration = Duration::from_secs(3600);
 pub(super) const LEDGER_RETRY: Duration = Duration::from_secs(2);
+/// How long a load test waits for the rest of its batch. Runs that begin together are controls for each other.
+const GATHER_FOR_LOAD: Duration = Duration::from_secs(3);
 /// The `cause` of a node that is only busy.
 pub(super) const IN_USE: &str = "gate.in_use";
 
@@ -50,6 +52,8 @@ struct Batch {
     lane: Lane,
     /// Those that are still under test.
     nodes: Vec<Uid>,
+    /// The uptime until which those that are ready for a load test wait for the others.
+    gathers_until: Option<Duration>,
 }
 
 struct Call {
@@ -70,6 +74,10 @@ impl Dispatch {
     /// Whether this batch has a call under way for this phase or an earlier one.
     pub fn is_in_phase(&self, batch: u64, phase: Phase) -> bool {
         self.calls.values().any(|call| call.batch == batch && call.phase <= phase)
+    }
+
+    fn wake_by(&mut self, uptime: Duration) {
+        self.next_cut = Some(self.next_cut.map_or(uptime, |other| other.min(uptime)));
     }
 
     /// Routine checks leave half of the places free.
@@ -101,26 +109,27 @@ impl Gate {
     }
 
     pub(super) fn dispatch(&mut self) {
+        self.dispatch.next_cut = None;
         for (id, mut batch) in std::mem::take(&mut self.dispatch.batches) {
             batch
                 .nodes
                 .retain(|uid| self.entries.get(uid).is_some_and(|own| own.batch == id && own.exam.is_some()));
-            self.carry_on(id, &batch.nodes);
+            self.carry_on(id, &mut batch);
             if !batch.nodes.is_empty() || self.dispatch.calls.values().any(|call| call.batch == id) {
                 self.dispatch.batches.insert(id, batch);
             } else {
                 self.controls.batch_ended(id);
             }
         }
-        self.dispatch.next_cut = None;
         for lane in [Lane::Test, Lane::Routine] {
             while self.dispatch.has_room(lane, self.policy.parallel)
                 && let Some(nodes) = self.cut(lane)
             {
                 let id = self.next_serial();
                 nodes.iter().for_each(|uid| self.start(uid, id));
-                self.carry_on(id, &nodes);
-                self.dispatch.batches.insert(id, Batch { lane, nodes });
+                let mut batch = Batch { lane, nodes, gathers_until: None };
+                self.carry_on(id, &mut batch);
+                self.dispatch.batches.insert(id, batch);
             }
         }
     }
@@ -137,7 +146,7 @@ impl Gate {
         let alike = waiting.filter(|(_, (uid, _))| self.entries[uid].shared_failures == company);
         let places = Vec::from_iter(alike.map(|(place, _)| *place).take(size));
         if places.len() < size && self.now.uptime < due {
-            self.dispatch.next_cut = Some(self.dispatch.next_cut.map_or(due, |other| other.min(due)));
+            self.dispatch.wake_by(due);
             return None;
         }
         let queue = self.dispatch.queues.get_mut(&lane)?;
@@ -167,10 +176,10 @@ impl Gate {
     }
 
     /// One effect for all of a batch's nodes that need the same thing next.
-    fn carry_on(&mut self, batch: u64, nodes: &[Uid]) {
+    fn carry_on(&mut self, id: u64, batch: &mut Batch) {
         let (mut unknown, mut struck, mut unseen) = (Vec::new(), Vec::new(), Vec::new());
         let mut ready = BTreeMap::<Phase, Vec<Uid>>::new();
-        for uid in nodes {
+        for uid in &batch.nodes {
             let entry = &self.entries[uid];
             let is_due = matches!(entry.work, Work::Rest(until) if until <= self.now.uptime);
             let Some(exam) = entry.exam.as_ref().filter(|_| entry.work == Work::Queued || is_due) else {
@@ -195,8 +204,11 @@ impl Gate {
         self.read_histories(struck);
         self.inspect(&unseen);
         for (phase, nodes) in ready {
+            if !phase.is_cheap() && self.is_gathering(id, batch, &nodes) {
+                continue;
+            }
             for uid in &nodes {
-                self.entry(uid).run = Some(PhaseRun { phase, batch, begun: self.now.uptime });
+                self.entry(uid).run = Some(PhaseRun { phase, batch: id, begun: self.now.uptime });
                 if !self.entries[uid].is_in_routine_check() {
                     self.edit(uid).phase = Some(phase);
                 }
@@ -204,8 +216,26 @@ impl Gate {
             let ticket = self.ticket(&nodes);
             self.out.effects.push(Effect::Run(ticket, phase, self.targets(&nodes)));
             let (drafts, ahead) = Default::default();
-            self.dispatch.calls.insert(ticket, Call { batch, phase, nodes, drafts, ahead });
+            self.dispatch.calls.insert(ticket, Call { batch: id, phase, nodes, drafts, ahead });
         }
+    }
+
+    /// Whether the nodes that are `ready` for a load test should wait for others of their batch.
+    fn is_gathering(&mut self, id: u64, batch: &mut Batch, ready: &[Uid]) -> bool {
+        let is_in_cheap_phase = |uid: &&Uid| {
+            let entry = &self.entries[*uid];
+            entry.exam.is_some() && entry.run.is_some_and(|run| run.phase.is_cheap())
+        };
+        let is_any_behind = batch.nodes.iter().filter(is_in_cheap_phase).any(|uid| !ready.contains(uid));
+        // Nodes that have gone ahead in a lull have waited already.
+        let has_lulled = self.dispatch.calls.values().any(|call| call.batch == id && !call.ahead.is_empty());
+        let until = batch.gathers_until.take().unwrap_or(self.now.uptime + GATHER_FOR_LOAD);
+        if !is_any_behind || has_lulled || until <= self.now.uptime {
+            return false;
+        }
+        batch.gathers_until = Some(until);
+        self.dispatch.wake_by(until);
+        true
     }
 
     /// A test takes all of a card, so someone's job would die of it.
@@ -343,7 +373,8 @@ impl Gate {
     }
 
     fn consulted(&mut self, uid: &Uid, entries: Rc<Entries>) {
-        if !self.entries[uid].is_in_routine_check() && self.keep_twins_back(uid) {
+        let entry = &self.entries[uid];
+        if !entry.is_in_routine_check() && !entry.dossier.flags.is_gone && self.keep_twins_back(uid) {
             return;
         }
         let now = self.now.wall;

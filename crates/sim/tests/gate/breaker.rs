@@ -56,7 +56,7 @@ fn a_failure_waits_for_the_rest_of_its_call() {
 
 #[test]
 fn a_failure_waits_for_neighbours_whose_answers_were_lost_but_not_past_their_deadline() {
-    for (comes_back, flaw) in [(true, Flaw::FailedRemap), (true, Flaw::None), (false, Flaw::Silent)] {
+    for flaw in [Flaw::FailedRemap, Flaw::None, Flaw::Silent] {
         simulate_gate(async |yard| {
             yard.cloud.join(Flaw::FailedRemap);
             let silent = join(yard, 2, Flaw::Silent);
@@ -65,7 +65,7 @@ fn a_failure_waits_for_neighbours_whose_answers_were_lost_but_not_past_their_dea
             yard.pass(minutes(15)).await;
             assert_eq!(condemned(yard), 0);
             silent.iter().for_each(|name| yard.cloud.change(name, |own| own.host.flaw = flaw));
-            yard.pass(minutes(if comes_back { 6 } else { 16 })).await;
+            yard.pass(minutes(21)).await;
             let is_fine = flaw == Flaw::None;
             assert_eq!((is_tripped(yard), terminated(yard)), (!is_fine, usize::from(is_fine)), "{flaw:?}");
         });

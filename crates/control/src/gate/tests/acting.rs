@@ -297,6 +297,7 @@ fn a_reset_is_signed_by_its_operator_and_finds_a_card_whose_node_was_tested_agai
         rig.order(Verb::Retest, "a");
         ["a", "b"].into_iter().for_each(|name| rig.remove(name));
         rig.pass(1);
+        rig.events.clear();
         rig.order(verb, "");
         let ruling = rig.rulings.iter().rfind(|own| own.uuid == GpuUuid::parse(&uuid("a"))).unwrap();
         assert_eq!(
