@@ -380,6 +380,8 @@ impl Play<'_> {
                 self.pass(minutes(2)).await;
             }
         }
+        // A gate that had died has only just been started.
+        self.pass(minutes(1)).await;
         let estate = yard.cloud.estate();
         let recent = estate.instances.values().rev().take(estate.instances.len() - self.old);
         for node in recent.filter(|own| {
