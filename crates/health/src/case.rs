@@ -1,10 +1,10 @@
 //! Everything that is known of one machine, before any of it is weighed.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use wattchdog_text::display::excerpt;
 
-use crate::{GpuUuid, PciAddress, Phase, Serial, Verdict, rules};
+use crate::{GpuUuid, PciAddress, Phase, Readings, Serial, Slowdown, Verdict, rules};
 
 /// More cards than this are no one machine's.
 pub(crate) const MOST_CARDS: usize = 1024;
@@ -24,6 +24,8 @@ pub struct Card {
     pub is_in_use: bool,
     pub pcie_width: Option<u32>,
     pub active_nvlinks: Option<u32>,
+    pub readings: Readings,
+    pub slowdown: Slowdown,
 }
 
 #[derive(Clone)]
@@ -44,11 +46,25 @@ pub struct Host {
 
 #[derive(Clone)]
 pub struct Port {
-    pub name: String,
+    /// The adapter's model and the link layer. Ports of one kind have one job.
+    pub kind: String,
+    /// The same for the ports of one physical adapter.
+    pub adapter: String,
+    pub link: Link,
+    /// As the tool wrote it.
     pub state: String,
-    pub is_up: bool,
-    pub is_disabled: bool,
     pub gbps: f64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Link {
+    Up,
+    /// It is switched off. An Ethernet port without a cable may show this too.
+    Disabled,
+    /// It is on, and finds nothing at the other end.
+    Polling,
+    /// It has a cable, and does not become active.
+    Stuck,
 }
 
 /// The largest message of an nccl-tests run that finished.
@@ -75,7 +91,14 @@ pub struct Case {
     /// Some tool listed all the GPUs that it could see.
     pub has_roll: bool,
     pub host: Host,
-    pub ports: Option<Vec<Port>>,
+    /// By name. `None` if the ports were not read.
+    pub ports: Option<BTreeMap<String, Port>>,
+    /// The version of the GPUs' driver.
+    pub driver: Option<String>,
+    /// Cards on the PCI bus that belong to a virtual machine, or that this container was not given.
+    pub gpus_out_of_reach: usize,
+    /// amd-smi's index for each further partition of a card, and that card's place.
+    pub partitions: BTreeMap<u32, usize>,
     pub bandwidths: Vec<Bandwidth>,
     /// The boot that a log names.
     pub boot: Option<String>,
@@ -107,6 +130,8 @@ impl Card {
             is_in_use: self.is_in_use || other.is_in_use,
             pcie_width: other.pcie_width.or(self.pcie_width),
             active_nvlinks: other.active_nvlinks.or(self.active_nvlinks),
+            readings: other.readings.or(self.readings),
+            slowdown: self.slowdown.and(other.slowdown),
         };
     }
 }
@@ -119,6 +144,12 @@ fn same<T: PartialEq>(a: &Option<T>, b: &Option<T>) -> Option<bool> {
 impl Case {
     pub fn has(&self, rule: &str) -> bool {
         self.observations.iter().any(|own| own.rule == rule)
+    }
+
+    /// Whether a tool listed all the GPUs that it could see, and none of that list is missing.
+    pub(crate) fn has_whole_roll(&self) -> bool {
+        let is_gap = |rule: &str| rule.starts_with("report.") || rule == "gpu.unlisted";
+        self.has_roll && !self.observations.iter().any(|observation| is_gap(&observation.rule))
     }
 
     /// The places of the cards whose UUID or PCI address is in `text`.

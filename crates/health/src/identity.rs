@@ -23,7 +23,7 @@ pub enum Id {
 }
 
 /// Domain, bus and device. It holds for one boot.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PciAddress([u32; 3]);
 
 fn is_hex(text: &str) -> bool {
@@ -49,6 +49,14 @@ impl GpuUuid {
             && !is_uniform(groups[4]);
         let is_amd = || groups[1..3] == ["0000", "1000"];
         is_real.then(|| Self(if is_amd() { bare.into() } else { format!("GPU-{bare}") }))
+    }
+
+    /// The UUID that amd-smi makes of amdgpu's `unique_id` and the PCI device id, so that a card has one
+    /// key in the ledger with that tool and without it.
+    pub fn of_amd(unique_id: u64, device_id: u16) -> Option<Self> {
+        let [first, second, ..] = unique_id.to_be_bytes();
+        let rest = unique_id & 0xffff_ffff_ffff;
+        Self::parse(&format!("{first:02x}ff{device_id:04x}-0000-1000-80{second:02x}-{rest:012x}"))
     }
 
     /// The first `GPU-…` in a line.
@@ -142,6 +150,11 @@ impl PciAddress {
             Some(Self([number(0)?, number(1)?, number(2)?]))
         })
     }
+
+    pub(crate) fn first_on_its_bus(self) -> Self {
+        let [domain, bus, _] = self.0;
+        Self([domain, bus, 0])
+    }
 }
 
 impl fmt::Display for PciAddress {
@@ -175,6 +188,13 @@ mod tests {
             PciAddress::find("GPU3: 00000000:9B:00.0").unwrap(),
             PciAddress::find("(PCI:0000:9b:00): 79").unwrap()
         );
+    }
+
+    #[test]
+    fn amdgpus_id_gives_the_uuid_that_amd_smi_prints() {
+        let uuid = GpuUuid::of_amd(0x5f0c_0b66_ffc8_6f38, 0x74a1).unwrap();
+        assert_eq!(uuid.as_str(), "5fff74a1-0000-1000-800c-0b66ffc86f38");
+        assert_eq!(GpuUuid::of_amd(0, 0x74a1), None);
     }
 
     #[test]

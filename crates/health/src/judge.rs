@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Case, Phase, Profile, Verdict, rules};
+use crate::{Case, Phase, Profile, Verdict, rules, siblings, slowdown};
 
 #[derive(Clone, Default)]
 pub struct Judge {
@@ -39,10 +39,14 @@ impl Judge {
             .observations
             .iter()
             .map(|own| self.finding(&own.rule, own.card, own.evidence.clone(), own.count));
-        let short = self
-            .profile
-            .shortfalls(case)
+        let shortfalls = [
+            self.profile.shortfalls(case),
+            siblings::shortfalls(case, &self.profile),
+            slowdown::shortfalls(case),
+        ];
+        let short = shortfalls
             .into_iter()
+            .flatten()
             .map(|(rule, card, evidence)| self.finding(rule, card, evidence, 1));
         let mut findings = Vec::from_iter(observed.chain(short));
 
@@ -50,12 +54,11 @@ impl Judge {
         if findings.iter().all(|finding| finding.verdict == Verdict::Ok)
             && (unexamined > 0 || case.phases.is_empty())
         {
-            findings.push(self.finding(
-                "report.silent",
-                None,
-                format!("GPUs without a health field: {unexamined}"),
-                1,
-            ));
+            let evidence = match unexamined {
+                0 => "it has no health field".into(),
+                _ => format!("GPUs without a health field: {unexamined}"),
+            };
+            findings.push(self.finding("report.silent", None, evidence, 1));
         }
         findings.sort_by_key(|finding| (std::cmp::Reverse(finding.verdict), finding.phase));
         let cards = case.cards.iter().enumerate().map(|(at, card)| {

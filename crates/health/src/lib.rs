@@ -4,18 +4,25 @@
 //! [`Profile`] and what the [`ledger`] remembers.
 
 mod bandwidth;
+mod bus;
 mod case;
 mod identity;
 mod instance_types;
 mod judge;
 pub mod ledger;
+mod ports;
 mod profile;
 pub mod read;
+mod readings;
 pub mod rules;
+mod siblings;
+mod slowdown;
 mod verdict;
 
 pub use case::{Card, Case};
 pub use identity::{GpuUuid, Id, PciAddress, Serial};
 pub use judge::{Finding, Judge, Judgement};
 pub use profile::Profile;
+pub use readings::Readings;
+pub use slowdown::Slowdown;
 pub use verdict::{Phase, Verdict};

@@ -3,12 +3,15 @@
 use serde::Deserialize;
 
 use crate::case::Case;
-use crate::{bandwidth, instance_types};
+use crate::{bandwidth, instance_types, ports};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Profile {
     pub gpus: Option<u32>,
+    /// `gpus` is an instance type's count. It then includes the cards that this container was not given.
+    #[serde(skip)]
+    pub counts_whole_machine: bool,
     pub cpus: Option<u32>,
     pub memory_gib: Option<f64>,
     pub disk_free_gib: Option<f64>,
@@ -31,7 +34,7 @@ impl Profile {
     /// For a cloud's instance type, as the label `node.kubernetes.io/instance-type` names it.
     pub fn built_in(instance_type: &str) -> Option<Self> {
         let gpus = instance_types::gpu_count(instance_type)?;
-        Some(Self { gpus: Some(gpus), ..Self::default() })
+        Some(Self { gpus: Some(gpus), counts_whole_machine: true, ..Self::default() })
     }
 
     /// Takes from `fallback` each field that this profile leaves out.
@@ -39,6 +42,10 @@ impl Profile {
     pub fn or(self, fallback: Self) -> Self {
         Self {
             gpus: self.gpus.or(fallback.gpus),
+            counts_whole_machine: match self.gpus {
+                Some(_) => self.counts_whole_machine,
+                None => fallback.counts_whole_machine,
+            },
             cpus: self.cpus.or(fallback.cpus),
             memory_gib: self.memory_gib.or(fallback.memory_gib),
             disk_free_gib: self.disk_free_gib.or(fallback.disk_free_gib),
@@ -57,14 +64,11 @@ impl Profile {
             Some((rule, card, format!("{found:.0} {unit}, where the profile has {least}")))
         };
         let number = |count: Option<u32>| count.map(f64::from);
-        let is_whole = case.has_roll
-            && !case
-                .observations
-                .iter()
-                .any(|own| own.rule.starts_with("report.") || own.rule == "gpu.unlisted");
-        let listed = is_whole.then(|| case.cards.iter().filter(|card| card.is_listed).count() as f64);
+        let listed = case.cards.iter().filter(|card| card.is_listed).count();
+        let out_of_reach = if self.counts_whole_machine { case.gpus_out_of_reach } else { 0 };
+        let present = case.has_whole_roll().then_some((listed + out_of_reach) as f64);
         let machine = [
-            below("gpu.count", None, listed, number(self.gpus), 1.0, "GPUs"),
+            below("gpu.count", None, present, number(self.gpus), 1.0, "GPUs"),
             below("host.cpus", None, number(case.host.cpus), number(self.cpus), 1.0, "CPUs"),
             below("host.memory", None, case.host.memory_gib, self.memory_gib, MEMORY_SEEN, "GiB"),
             below("host.disk", None, case.host.disk_free_gib, self.disk_free_gib, 1.0, "GiB free"),
@@ -83,22 +87,7 @@ impl Profile {
             ]
         });
         let runs = case.bandwidths.iter().map(|run| bandwidth::shortfall(run, self.bus_bandwidth));
-        machine.into_iter().chain(cards).chain(runs).chain([self.ports(case)]).flatten().collect()
-    }
-
-    fn ports(&self, case: &Case) -> Option<Shortfall> {
-        let ports = case.ports.as_ref()?;
-        let good =
-            ports.iter().filter(|port| port.is_up && port.gbps >= self.port_gbps.unwrap_or(0.0)).count();
-        // A machine may have spare ports, which are switched off.
-        let down = ports.iter().filter(|port| !port.is_up && (!port.is_disabled || good == 0));
-        let down = Vec::from_iter(down.map(|port| format!("{} is {}", port.name, port.state))).join(", ");
-        match self.ports {
-            Some(least) if good < least => {
-                Some(("port.count", None, format!("{good} ports, where the profile has {least}. {down}")))
-            }
-            None if !down.is_empty() => Some(("port.down", None, down)),
-            _ => None,
-        }
+        let ports = ports::shortfall(case, self);
+        machine.into_iter().chain(cards).chain(runs).chain([ports]).flatten().collect()
     }
 }

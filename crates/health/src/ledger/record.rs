@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::{Entries, Event, Kind, Place, Status};
-use crate::{Case, Id, Judgement, Verdict};
+use crate::{Case, Finding, Id, Judgement, Verdict};
 
 #[derive(Clone, Copy)]
 pub struct Policy {
@@ -61,9 +61,29 @@ pub fn consult(case: &mut Case, entries: &Entries, now: Timestamp) -> Vec<usize>
     paroled
 }
 
+/// After one card has failed, the driver asks every card of the machine for a reboot.
+const REBOOT_REQUESTS: [&str; 2] = ["recovery.reboot", "dcgm.126"];
+
+/// Whether the card failed on its own, and not along with the machine or because of a neighbour.
 fn is_strike(case: &Case, judgement: &Judgement, card: usize) -> bool {
-    let all_failed = case.cards.len() > 1 && judgement.cards.iter().all(|verdict| *verdict > Verdict::Config);
-    judgement.cards[card].is_strike() && !all_failed
+    if !judgement.cards[card].is_strike() {
+        return false;
+    }
+    let cards_with = |counts: &dyn Fn(&Finding) -> bool| {
+        let places =
+            judgement.findings.iter().filter(|finding| counts(finding)).filter_map(|finding| finding.card);
+        BTreeSet::from_iter(places.filter(|at| *at < case.cards.len()))
+    };
+    let has_failed = |finding: &Finding| finding.verdict > Verdict::Config;
+    // The first of these that any card has is the cause. A lost card also breaks its peers' NVLinks.
+    let suspects = [
+        cards_with(&|finding| finding.verdict == Verdict::Lost),
+        cards_with(&|finding| has_failed(finding) && !REBOOT_REQUESTS.contains(&&*finding.rule)),
+        cards_with(&has_failed),
+    ];
+    let at_fault = suspects.into_iter().find(|cards| !cards.is_empty()).unwrap_or_default();
+    let all_failed = case.cards.len() > 1 && at_fault.len() == case.cards.len();
+    at_fault.contains(&card) && !all_failed
 }
 
 /// Notes a card whose failure now is one too many. `history` is that card's, and `boot` is empty if it

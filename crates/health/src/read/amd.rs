@@ -4,7 +4,7 @@ use serde_json::Value;
 use wattchdog_text::number;
 
 use super::json::{self, items};
-use crate::{Card, Case, GpuUuid, PciAddress, Phase, Serial};
+use crate::{Card, Case, GpuUuid, PciAddress, Phase, Readings, Serial};
 
 pub fn read(text: &str, case: &mut Case) -> bool {
     if !["\"gpu\"", "\"gpu_data\"", "\"card0\""].iter().any(|key| text.contains(key)) {
@@ -16,8 +16,7 @@ pub fn read(text: &str, case: &mut Case) -> bool {
         let gpus = items(document.get("gpu_data").unwrap_or(document))
             .chain([document])
             .filter(|gpu| gpu["gpu"].is_u64());
-        // The further partitions of a card are slices of it.
-        for gpu in gpus.filter(|gpu| gpu["partition_id"].as_u64().is_none_or(|partition| partition == 0)) {
+        for gpu in gpus {
             found |= amd_smi(gpu, case).is_some();
         }
         let cards = document.as_object().into_iter().flatten();
@@ -45,16 +44,48 @@ fn add(card: Card, case: &mut Case) -> Option<usize> {
     case.card(Card { is_listed: true, ..card })
 }
 
-fn amd_smi(gpu: &Value, case: &mut Case) -> Option<usize> {
-    let card = Card {
+/// A number, which amd-smi gives bare or with its unit.
+fn figure(value: &Value) -> Option<f64> {
+    value.get("value").unwrap_or(value).as_f64()
+}
+
+fn amd_smi_card(gpu: &Value) -> Card {
+    let temperature = &gpu["temperature"];
+    Card {
         uuid: known(&gpu["uuid"]).as_deref().and_then(GpuUuid::parse),
         serial: known(&gpu["board"]["product_serial"]).as_deref().and_then(Serial::parse),
         model: known(&gpu["asic"]["market_name"]),
         pci: known(&gpu["bdf"]).or(known(&gpu["bus"]["bdf"])).as_deref().and_then(PciAddress::find),
         index: gpu["gpu"].as_u64().map(|index| index as u32),
+        pcie_width: figure(&gpu["pcie"]["width"]).map(|lanes| lanes as u32),
+        readings: Readings {
+            memory_mib: figure(&gpu["vram"]["size"]).map(|mib| mib as u64),
+            temperature_c: figure(&temperature["edge"]).or(figure(&temperature["hotspot"])),
+            power_limit_w: figure(&gpu["limit"]["socket_power"]),
+            ecc_corrected: gpu["ecc"]["total_correctable_count"].as_u64(),
+            ecc_uncorrected: gpu["ecc"]["total_uncorrectable_count"].as_u64(),
+            ..Readings::default()
+        },
         ..Card::default()
+    }
+}
+
+fn amd_smi(gpu: &Value, case: &mut Case) -> Option<usize> {
+    let card = amd_smi_card(gpu);
+    let index = card.index?;
+    // A card's further partitions follow it in `list`, and are slices of it. Only `list` says which they are.
+    if gpu["partition_id"].as_u64().is_some_and(|partition| partition > 0) {
+        let before = index.checked_sub(1)?;
+        let first = case.cards.iter().position(|card| card.index == Some(before));
+        case.partitions.insert(index, case.partitions.get(&before).copied().or(first)?);
+    }
+    let at = match case.partitions.get(&index) {
+        Some(at) => *at,
+        None => add(card, case)?,
     };
-    let at = add(card, case)?;
+    if let Some(version) = known(&gpu["driver"]["version"]) {
+        case.driver = Some(version);
+    }
     for (name, value) in gpu["ecc"]
         .as_object()
         .into_iter()

@@ -2,7 +2,7 @@
 
 use wattchdog_text::number;
 
-use super::{leading_number, squash};
+use super::{figures, leading_number, squash};
 use crate::{Card, Case, GpuUuid, PciAddress, Phase, Serial};
 
 /// DCGM's limit.
@@ -17,6 +17,8 @@ pub type Fields = Vec<(String, String)>;
 enum Health {
     /// The rule for a yes.
     Flag(&'static str),
+    /// A flag that is weighed with the card's other readings.
+    Slowdown,
     Uncorrected,
     /// For single-bit errors, or for double.
     Retired(usize),
@@ -36,7 +38,7 @@ fn health(path: &str) -> Option<Health> {
         _ if ends(&["unrepairablememory"]) => Health::Flag("memory.unrepairable"),
         _ if ends(&["resetrequired", "drainandresetrecommended"]) => Health::Flag("recovery.reset"),
         _ if ends(&["hwslowdown", "hwthermalslowdown", "hwpowerbrakeslowdown"]) && !has(&["counters"]) => {
-            Health::Flag("throttle.hardware")
+            Health::Slowdown
         }
         _ if path.starts_with("fabric") && ends(&["routeunhealthy"]) => Health::Flag("fabric.unhealthy"),
         _ if path.starts_with("retiredpages") && !has(&["list", "address"]) => {
@@ -59,10 +61,16 @@ pub fn recovery(action: &str) -> Result<Option<&'static str>, ()> {
     match &*squash(action) {
         "none" => Ok(None),
         "drainp2p" => Ok(Some("recovery.drain")),
+        action if action.contains("imex") => Ok(Some("recovery.imex")),
         action if action.contains("reboot") => Ok(Some("recovery.reboot")),
         action if action.contains("reset") => Ok(Some("recovery.reset")),
         _ => Err(()),
     }
+}
+
+/// `580.105.08`, and not `N/A` or a notice that the field is deprecated.
+pub fn is_version(text: &str) -> bool {
+    text.contains('.') && text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.')
 }
 
 /// `GRID A100-4C`, `NVIDIA A10-24Q`, or a Jetson's.
@@ -104,8 +112,13 @@ pub fn judge(fields: &Fields, known: Card, case: &mut Case) -> Option<usize> {
         ])
         .map(|lanes| lanes as u32),
         active_nvlinks: figure(&["nvlinkactive"]).map(|links| links as u32),
+        readings: figures::readings(&squashed),
+        slowdown: figures::slowdown(&squashed),
         ..known
     })?;
+    if let Some(version) = get(&["driverversion"]).filter(|version| is_version(version)) {
+        case.driver = Some(version.into());
+    }
     case.phases.insert(Phase::Identity);
     if let Some(uuid) = uuid.filter(|uuid| GpuUuid::is_damaged(uuid)) {
         case.note("report.mangled", Some(at), &format!("UUID: {uuid}"));
@@ -159,15 +172,21 @@ pub fn judge(fields: &Fields, known: Card, case: &mut Case) -> Option<usize> {
     Some(at)
 }
 
+/// Whether a squashed value says yes. `None` if it says neither yes nor no.
+pub fn flag(plain: &str) -> Option<bool> {
+    match plain {
+        "yes" | "true" | "active" | "1" => Some(true),
+        "no" | "false" | "notactive" | "0" => Some(false),
+        _ => None,
+    }
+}
+
 /// The rule that a value calls for. An error if the field cannot have that value.
 fn weigh(kind: Health, value: &str, plain: &str, retired: &mut [f64; 2]) -> Result<Option<&'static str>, ()> {
     let count = || value.parse::<u64>().map(|count| count as f64).map_err(drop);
     match kind {
-        Health::Flag(rule) => match plain {
-            "yes" | "true" | "active" | "1" => Ok(Some(rule)),
-            "no" | "false" | "notactive" | "0" => Ok(None),
-            _ => Err(()),
-        },
+        Health::Flag(rule) => Ok(flag(plain).ok_or(())?.then_some(rule)),
+        Health::Slowdown => flag(plain).map(|_| None).ok_or(()),
         Health::Uncorrected => count().map(|count| (count > 0.0).then_some("ecc.volatile")),
         Health::Retired(cause) => {
             retired[cause] = retired[cause].max(count()?);

@@ -1,7 +1,10 @@
-//! `lscpu`, `/proc/meminfo`, `df -Pk`, and `grep -r` of EDAC's `ue_count`.
+//! `lscpu`, `/proc/meminfo`, `df -Pk`, `grep -r` of EDAC's `ue_count`, and a refusal of the kernel's log.
 
 use super::leading_number;
 use crate::{Case, Phase};
+
+/// What `dmesg` says before the reason why it cannot read the log.
+pub const KERNEL_LOG_UNREAD: &str = "dmesg: read kernel buffer failed:";
 
 const KIB_IN_A_GIB: f64 = (1 << 20) as f64;
 
@@ -31,5 +34,9 @@ pub fn read(text: &str, case: &mut Case) -> bool {
         found = true;
     }
     case.phases.extend(found.then_some(Phase::Host));
-    found
+    let refusal = text.lines().find_map(|line| line.trim().strip_prefix(KERNEL_LOG_UNREAD));
+    if let Some(reason) = refusal {
+        case.note("kernel.unread", None, reason.trim());
+    }
+    found || refusal.is_some()
 }

@@ -56,8 +56,6 @@ pub fn read(text: &str, case: &mut Case) -> bool {
             links.entry(card).or_default()[usize::from(line.ends_with('>'))] += 1;
         } else if let Some(card) = last.filter(|_| line.contains("all links are inActive")) {
             links.entry(card).or_default();
-        } else if line.starts_with("| NVIDIA-SMI") {
-            case.note("report.silent", None, "nvidia-smi's summary table has no ids and no health flags");
         } else {
             continue;
         }

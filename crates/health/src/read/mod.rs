@@ -6,19 +6,26 @@ mod bug_report;
 mod burn;
 mod dcgm;
 mod fields;
+mod figures;
 mod host;
 mod json;
 pub mod kernel;
 mod listing;
 mod nccl;
+mod pci;
 mod ports;
 mod query;
 mod report;
+mod table;
 mod xml;
 
 use wattchdog_text::display::without_colours;
 
 use crate::{Case, Verdict, rules};
+
+pub use host::KERNEL_LOG_UNREAD;
+pub use pci::WITHHELD;
+pub use ports::NO_PORTS;
 
 /// Whoever cuts a tool's output short puts this there, so that it cannot pass for whole.
 pub const CUT: &str = "\n[truncated]\n";
@@ -32,7 +39,9 @@ const READERS: &[(&str, Reader)] = &[
     ("nvidia-smi -q", report::read),
     ("nvidia-smi --query-gpu", query::read),
     ("nvidia-smi", |text, case| listing::read(&burn::without_results(text), case)),
+    ("nvidia-smi's table", table::read),
     ("amd-smi or rocm-smi", amd::read),
+    ("lspci", pci::read),
     ("dcgmi diag", dcgm::read),
     ("gpu-burn", burn::read),
     ("kernel log", kernel::read),

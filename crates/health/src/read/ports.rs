@@ -1,8 +1,11 @@
 //! `ibstat`.
 
 use super::leading_number;
-use crate::case::Port;
+use crate::case::{Link, Port};
 use crate::{Case, Phase};
+
+/// `ibstat` prints nothing on a machine without ports, so a live reading says this.
+pub const NO_PORTS: &str = "There is no RDMA device in /sys/class/infiniband.";
 
 /// The last line of each port has one.
 const LAYERS: [&str; 5] = ["InfiniBand", "Ethernet", "Unknown", "Unspecified", "iWARP"];
@@ -32,6 +35,11 @@ pub fn read(text: &str, case: &mut Case) -> bool {
         if expected != Some(ports.len() as f64) || text.lines().filter(is_last).count() < ports.len() {
             case.note("report.cut", None, &format!("{device} lacks a port, or part of one"));
         }
+        let model = field(text, "CA type:").unwrap_or_default();
+        // Each port of an adapter may be a device of its own. They share this GUID, unless it is blanked.
+        let guid =
+            field(text, "System image GUID:").filter(|guid| guid.contains(|digit| !"0x:".contains(digit)));
+        let adapter = guid.unwrap_or_else(|| (*device).to_owned());
         for (number, text) in ports {
             let (Some(state), Some(physical), Some(rate)) =
                 (field(text, "State:"), field(text, "Physical state:"), field(text, "Rate:"))
@@ -39,15 +47,31 @@ pub fn read(text: &str, case: &mut Case) -> bool {
                 case.note("report.cut", None, &format!("{device} port {number} lacks its state or its rate"));
                 continue;
             };
-            case.ports.get_or_insert_default().push(Port {
-                name: format!("{device} port {number}"),
-                is_up: state.eq_ignore_ascii_case("active") && physical.eq_ignore_ascii_case("linkup"),
-                is_disabled: physical.eq_ignore_ascii_case("disabled"),
+            let link = match (&*state.to_lowercase(), &*physical.to_lowercase()) {
+                ("active", "linkup") => Link::Up,
+                (_, "disabled") => Link::Disabled,
+                (_, "polling") => Link::Polling,
+                _ => Link::Stuck,
+            };
+            let port = Port {
+                kind: format!("{model} {}", field(text, "Link layer:").unwrap_or_default()),
+                adapter: adapter.clone(),
+                link,
                 gbps: leading_number(&rate).unwrap_or(0.0),
                 state: format!("{state}, {physical}"),
-            });
+            };
+            // A port that is read twice counts once, and is up only if it was up both times.
+            let ports = case.ports.get_or_insert_default();
+            let known = ports.entry(format!("{device} port {number}")).or_insert_with(|| port.clone());
+            if known.link == Link::Up {
+                *known = port;
+            }
         }
         case.phases.insert(Phase::Network);
     }
-    error.is_some() || !devices.is_empty()
+    let has_none = text.lines().any(|line| line.trim() == NO_PORTS);
+    if has_none {
+        case.ports.get_or_insert_default();
+    }
+    error.is_some() || !devices.is_empty() || has_none
 }

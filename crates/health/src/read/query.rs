@@ -4,7 +4,7 @@ use wattchdog_text::table::for_each_row;
 
 use super::fields::{self, Fields};
 use super::{leading_number, squash};
-use crate::{Card, Case, GpuUuid, Serial};
+use crate::{Card, Case, GpuUuid, PciAddress, Serial};
 
 const NAMES: [&str; 9] = [
     "uuid",
@@ -19,6 +19,10 @@ const NAMES: [&str; 9] = [
 ];
 const FAMILIES: [&str; 5] =
     ["remapped_rows.", "ecc.errors.", "retired_pages.", "clocks_event_reasons.", "clocks_throttle_reasons."];
+
+/// What nvidia-smi prints in place of a value when the card has failed, and the rule for each.
+const FAULT_CELLS: [(&str, &str); 2] =
+    [("[GPU requires reset]", "recovery.reset"), ("[GPU is lost]", "gpu.lost")];
 
 fn cells(line: &str, separator: char) -> Vec<String> {
     let mut row = Vec::new();
@@ -94,13 +98,27 @@ pub fn read(text: &str, case: &mut Case) -> bool {
     found
 }
 
-/// Without a header, only the identities can be told from their look.
+/// Without a header, only the identities and the driver's errors can be told from their look.
 fn without_header(line: &str, case: &mut Case) -> bool {
-    let Some(uuid) = GpuUuid::find(line) else { return false };
-    let values = cells(line, separator(line));
-    if !values.iter().any(|value| GpuUuid::parse(value).is_some()) {
+    let fault = FAULT_CELLS.iter().find(|(cell, _)| line.contains(cell));
+    if fault.is_none() && GpuUuid::find(line).is_none() {
         return false;
     }
+    let values = cells(line, separator(line));
+    let listed = identity(&values, case);
+    let Some((_, rule)) = fault.filter(|(cell, _)| values.iter().any(|value| value == cell)) else {
+        return listed.is_some();
+    };
+    // A number in the row need not be the card's index, so only a UUID or an address names the card.
+    let pci = values.iter().find_map(|value| PciAddress::find(value));
+    let card = listed.or_else(|| case.card(Card { pci: Some(pci?), ..Card::default() }));
+    case.note(rule, card, line);
+    true
+}
+
+/// Lists the card whose UUID is one of the values, and returns its place.
+fn identity(values: &[String], case: &mut Case) -> Option<usize> {
+    let uuid = values.iter().find_map(|value| GpuUuid::parse(value).and(GpuUuid::find(value)))?;
     let serial = values.iter().filter(|value| value.len() == 13).find_map(|value| Serial::parse(value));
     let model = values.iter().find(|value| {
         ["NVIDIA", "Tesla", "Quadro", "GeForce", "GRID"].iter().any(|make| value.starts_with(make))
@@ -113,5 +131,5 @@ fn without_header(line: &str, case: &mut Case) -> bool {
     let fields =
         Vec::from_iter(named.into_iter().filter_map(|(name, value)| Some((name.into(), value?.into()))));
     case.has_roll = true;
-    fields::judge(&fields, Card::default(), case).is_some()
+    fields::judge(&fields, Card::default(), case)
 }

@@ -56,6 +56,12 @@ pub fn read(text: &str, case: &mut Case) -> bool {
         {
             attached = Some(attached.unwrap_or(0.0) + count);
         }
+        if let Some((name, version)) = line.split_once(':')
+            && ["Driver Version", "KMD Version"].contains(&name.trim())
+            && fields::is_version(version.trim())
+        {
+            case.driver = Some(version.trim().into());
+        }
         if let Some(pci) =
             line.trim().strip_prefix("GPU ").filter(|rest| !rest.contains(' ')).and_then(PciAddress::find)
         {

@@ -23,7 +23,16 @@ pub fn read(text: &str, case: &mut Case) -> bool {
         }
         // Each GPU is parsed alone, so damage to one hides nothing that the others show.
         let mut parts = body.unwrap_or(report).split("<gpu ");
-        let attached = parts.next().and_then(|head| leading_number(head.split_once("<attached_gpus>")?.1));
+        let head = parts.next().unwrap_or_default();
+        let in_head = |tag: &str| Some(head.split_once(tag)?.1.split_once('<')?.0.trim());
+        let attached = in_head("<attached_gpus>").and_then(leading_number);
+        if let Some(version) = ["<driver_version>", "<kmd_version>"]
+            .into_iter()
+            .filter_map(in_head)
+            .find(|text| fields::is_version(text))
+        {
+            case.driver = Some(version.into());
+        }
         let (parts, mut cards) = (Vec::from_iter(parts), Vec::new());
         for (index, part) in parts.iter().enumerate() {
             let index = Some(index as u32).filter(|_| attached == Some(parts.len() as f64));

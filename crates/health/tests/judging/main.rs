@@ -2,13 +2,17 @@
 
 mod bug_report;
 mod diagnostics;
+mod bus;
+mod degraded;
 mod importing;
 mod kernel_log;
 mod load_tests;
 mod nvidia;
 mod others;
+mod ports;
 mod profiles;
 mod remembering;
+mod table;
 
 use wattchdog_health::{Case, Judge, read};
 
@@ -28,6 +32,17 @@ fn with(judge: &Judge, texts: &[&str]) -> String {
     let judgement = judge.weigh(&case);
     let cards = case.cards.iter().zip(judgement.cards).filter(|(card, _)| card.is_listed);
     format!("{}:{}", judgement.verdict, String::from_iter(cards.map(|(_, verdict)| format!(" {verdict}"))))
+}
+
+/// Each finding's rule, with the index of its card if it has one, or else that card's address.
+fn findings(judge: &Judge, texts: &[&str]) -> Vec<String> {
+    let case = case(texts);
+    let name = |at: usize| match (case.cards[at].index, case.cards[at].pci) {
+        (Some(index), _) => format!(" {index}"),
+        (None, pci) => format!(" {}", pci.unwrap()),
+    };
+    let found = judge.weigh(&case).findings.into_iter();
+    found.map(|finding| finding.rule + &finding.card.map(name).unwrap_or_default()).collect()
 }
 
 fn verdicts(text: &str) -> String {

@@ -3,7 +3,7 @@ use wattchdog_health::{Judge, Profile, Verdict};
 use crate::{REMAP_FAILED, case, dcgm, uuid, verdicts, with, xml};
 
 /// `a/b=c` as nested elements.
-fn element(field: &str) -> String {
+pub fn element(field: &str) -> String {
     let (path, value) = field.split_once('=').unwrap();
     path.rsplit('/').fold(value.to_owned(), |inner, name| format!("<{name}>{inner}</{name}>"))
 }
@@ -40,9 +40,11 @@ fn only_the_vendors_criteria_condemn_and_only_the_card_at_fault() {
         ("ecc_errors/volatile/dram_uncorrectable=1", "reset"),
         ("ecc_errors/aggregate/dram_uncorrectable=90", "ok"),
         ("gpu_recovery_action=Reboot", "reboot"),
+        ("gpu_recovery_action=Recover IMEX Domain", "config"),
         ("gpu_reset_status/reset_required=Requested functionality has been deprecated", "ok"),
         ("pci/pci_gpu_link_info/pcie_gen/current_link_gen=1", "ok"),
-        ("clocks_throttle_reasons/clocks_throttle_reason_hw_slowdown=Active", "config"),
+        ("clocks_throttle_reasons/clocks_throttle_reason_hw_slowdown=Active", "ok"),
+        ("clocks_throttle_reasons/clocks_throttle_reason_hw_slowdown=Act", "inconclusive"),
         ("clocks_event_reasons/clocks_event_reason_sw_power_cap=Active", "ok"),
         ("fabric/state=In Progress", "inconclusive"),
         ("fan_speed=GPU is lost", "lost"),
@@ -194,4 +196,66 @@ fn a_flag_that_is_gone_or_stands_alone_is_no_pass() {
     let apart = text_report("No") + "On the other node:\nRemapping Failure Occurred : Yes\n";
     let gap = format!("index, uuid, remapped_rows.failure\n0, {}, No\n2, {}, No\n", uuid(0), uuid(2));
     assert!([lacking, apart, gap].iter().all(|text| verdicts(text).starts_with("inconclusive")));
+}
+
+#[test]
+fn a_drivers_error_in_a_row_without_a_header_is_a_fault_of_the_card_that_it_names() {
+    assert_eq!(verdicts("0, NVIDIA GeForce RTX 4090, 24564, [N/A], [GPU requires reset]"), "reset:");
+    assert_eq!(
+        verdicts(&format!("{}, 41\n{}, [GPU is lost]\n", uuid(0), uuid(1))),
+        "lost: inconclusive lost"
+    );
+    let beside_a_report = |row| with(&Judge::default(), &[&xml(&["", ""]), row]);
+    assert_eq!(beside_a_report("00000000:11:00.0, [GPU requires reset]"), "reset: ok reset");
+    assert_eq!(beside_a_report("0, NVIDIA H100, [GPU requires reset]"), "reset: ok ok");
+    assert_eq!(verdicts("It printed [GPU requires reset] last week, I think."), "inconclusive:");
+}
+
+#[test]
+fn every_format_gives_the_same_figures() {
+    let xml = xml(&[&[
+        "fb_memory_usage/total=81559 MiB",
+        "temperature/gpu_temp=41 C",
+        "module_power_readings/current_power_limit=2500.00 W",
+        "gpu_power_readings/current_power_limit=700.00 W",
+        "pci/pci_gpu_link_info/pcie_gen/current_link_gen=5",
+        "ecc_errors/volatile=<sram_correctable>1</sram_correctable><dram_correctable>2</dram_correctable>",
+        "ecc_errors/volatile/dram_uncorrectable=0",
+        "ecc_errors/aggregate/dram_correctable=90",
+    ]
+    .map(element)
+    .concat()])
+    .replace("<attached", "<driver_version>570.86.15</driver_version><attached");
+    let text = "Driver Version : 570.86.15
+Attached GPUs : 1
+GPU 00000000:10:00.0
+    PCI
+        GPU Link Info
+            PCIe Generation
+                Current : 5
+    FB Memory Usage
+        Total : 81559 MiB
+    ECC Errors
+        Volatile
+            Single Bit
+                Device Memory : 3
+                Total : 3
+            Double Bit
+                Total : 0
+    Temperature
+        GPU Current Temp : 41 C
+    Power Readings
+        Power Limit : 700.00 W
+";
+    let csv = "driver_version, memory.total [MiB], temperature.gpu, power.limit [W], pcie.link.gen.current, \
+        ecc.errors.corrected.volatile.device_memory, ecc.errors.corrected.volatile.dram, \
+        ecc.errors.uncorrected.volatile.total\n570.86.15, 81559 MiB, 41, 700.00 W, 5, 3, 3, 0\n";
+    for report in [&xml, text, csv] {
+        let case = case(&[report]);
+        let seen = case.cards[0].readings;
+        assert_eq!(case.driver.as_deref(), Some("570.86.15"), "{report}");
+        assert_eq!((seen.memory_mib, seen.pcie_generation), (Some(81559), Some(5)), "{report}");
+        assert_eq!((seen.temperature_c, seen.power_limit_w), (Some(41.0), Some(700.0)), "{report}");
+        assert_eq!((seen.ecc_corrected, seen.ecc_uncorrected), (Some(3), Some(0)), "{report}");
+    }
 }

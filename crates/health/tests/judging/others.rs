@@ -182,7 +182,10 @@ fn ports_and_the_host_are_held_to_the_profile() {
         ..Profile::default()
     };
     let judge = Judge { profile, ..Judge::default() };
-    assert_eq!([good.clone() + &good, good + &slow].map(|text| with(&judge, &[&text])), ["ok:", "config:"]);
+    assert_eq!(
+        [good.clone() + &good.replace("'a'", "'d'"), good + &slow].map(|text| with(&judge, &[&text])),
+        ["ok:", "config:"]
+    );
     let hosts =
         ["CPU(s): 96\nMemTotal: 64000000 kB", "CPU(s): 48", "MemTotal: 32000000 kB", "mc0/ue_count:1"];
     assert_eq!(hosts.map(|text| with(&judge, &[text])), ["ok:", "config:", "config:", "config:"]);

@@ -190,3 +190,31 @@ fn another_machines_test_condemns_no_card_that_the_ledger_knows_better() {
     assert_eq!(ledger.check("a", &[&list, &dcgm(&[("1659999999901", "Fail", 58)])]), [Inconclusive]);
     assert_eq!(ledger.check("a", &[&list, &dcgm(&[("1650000000100", "Fail", 58)])]), [Condemn]);
 }
+
+/// A kernel log in which `fault` comes on card 1, and then the driver asks all three cards for a reboot.
+fn reboot_after(fault: &str) -> String {
+    let request = "154, GPU recovery action changed from 0x0 (None) to 0x2 (Node Reboot Required)";
+    let requests = (0..3).map(|card| format!("NVRM: Xid (PCI:0000:1{card}:00): {request}\n"));
+    format!("NVRM: Xid (PCI:0000:11:00): {fault}\n{}", String::from_iter(requests))
+}
+
+#[test]
+fn a_reboot_that_every_card_is_asked_for_is_a_strike_only_against_the_card_that_failed() {
+    let struck = |texts: &[&str]| {
+        let mut ledger = Ledger::default();
+        ledger.check("a", texts);
+        [0, 1, 2].map(|card| ledger.history(card).iter().any(|event| event.strike))
+    };
+    let (well, fell) = (xml(&[""; 3]), reboot_after("79, GPU has fallen off the bus."));
+    assert_eq!(struck(&[&well, &fell]), [false, true, false]);
+    assert_eq!(struck(&[&well, &reboot_after("119, Timeout waiting for RPC")]), [false, true, false]);
+    assert_eq!(struck(&[&well, &reboot_after("13, Graphics Exception")]), [false; 3]);
+    assert_eq!(struck(&[&xml(&[REMAP_PENDING, "", REMAP_PENDING]), &fell]), [false, true, false]);
+    let all_fell = String::from_iter((0..3).map(|card| format!("NVRM: Xid (PCI:0000:1{card}:00): 79, x\n")));
+    assert_eq!(struck(&[&well, &all_fell]), [false; 3]);
+
+    let mut ledger = Ledger::default();
+    let verdicts = ["a", "b", "c"].map(|boot| ledger.check(boot, &[&well, &fell]));
+    assert_eq!(verdicts[1], [Verdict::Reboot, Verdict::Lost, Verdict::Reboot]);
+    assert_eq!(verdicts[2], [Verdict::Reboot, Condemn, Verdict::Reboot]);
+}

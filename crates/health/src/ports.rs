@@ -1,0 +1,65 @@
+//! Judges a machine's RDMA ports: tells a fabric port that is down from a spare one.
+
+use std::collections::BTreeMap;
+
+use crate::case::{Link, Port};
+use crate::profile::Shortfall;
+use crate::{Case, Profile};
+
+/// So many ports of one kind are a fabric with a port for each GPU, and no unused adapter.
+const FABRIC_PORTS: usize = 8;
+
+#[derive(Clone, Copy, Default)]
+struct Tally {
+    up: usize,
+    all: usize,
+}
+
+impl Tally {
+    fn add(&mut self, port: &Port) {
+        self.up += usize::from(port.link == Link::Up);
+        self.all += 1;
+    }
+}
+
+pub(crate) fn shortfall(case: &Case, profile: &Profile) -> Option<Shortfall> {
+    let ports = case.ports.as_ref()?;
+    let mut machine = Tally::default();
+    let mut kinds = BTreeMap::<&str, Tally>::new();
+    let mut adapters = BTreeMap::<&str, Tally>::new();
+    for port in ports.values() {
+        machine.add(port);
+        kinds.entry(&port.kind).or_default().add(port);
+        adapters.entry(&port.adapter).or_default().add(port);
+    }
+
+    let is_good = |port: &&Port| port.link == Link::Up && port.gbps >= profile.port_gbps.unwrap_or(0.0);
+    let good = ports.values().filter(is_good).count();
+    let is_too_few = profile.ports.is_some_and(|least| good < least);
+    let is_spare = |port: &Port| {
+        let kind = kinds[&*port.kind];
+        if 2 * kind.up > kind.all {
+            // Ports of another kind must not make up the profile's count for this one.
+            return profile.ports.is_some_and(|least| kind.up >= least);
+        }
+        if profile.ports.is_some() {
+            return !is_too_few;
+        }
+        let is_second_port = adapters[&*port.adapter].up > 0;
+        match port.link {
+            Link::Disabled => is_second_port || machine.up > 0 && kind.all < FABRIC_PORTS,
+            Link::Polling => is_second_port,
+            Link::Up | Link::Stuck => false,
+        }
+    };
+    let down = ports.iter().filter(|(_, port)| port.link != Link::Up && !is_spare(port));
+    let down = Vec::from_iter(down.map(|(name, port)| format!("{name} is {}", port.state))).join("; ");
+    match profile.ports {
+        Some(least) if is_too_few => {
+            let evidence = format!("{good} ports, where the profile has {least}. {down}");
+            Some(("port.count", None, evidence))
+        }
+        _ if down.is_empty() => None,
+        _ => Some(("port.down", None, down)),
+    }
+}
