@@ -3,17 +3,22 @@
 use std::fmt::{self, Display, Formatter};
 
 use serde::Serialize;
-use wattchdog_health::{Case, GpuUuid, Judge, Judgement, Phase, Serial, Verdict, rules};
+use wattchdog_health::{Card, Case, GpuUuid, Judge, Judgement, Phase, Serial, Verdict, rules};
 use wattchdog_text::display::count;
 
 use crate::document::{Block, Document, Table};
 use crate::{Exit, Report, View};
 
 const MOST_FINDINGS: usize = 12;
+/// Of the findings of one rule.
+const MOST_CARDS_SHOWN: usize = 16;
 
 #[derive(Serialize)]
 pub struct Check {
     verdict: Verdict,
+    /// What the verdict does not cover, since it could not be read.
+    unread: Vec<&'static str>,
+    driver: Option<String>,
     gpus: Vec<Gpu>,
     findings: Vec<Finding>,
     phases: Vec<PhaseResult>,
@@ -88,6 +93,64 @@ struct Gpu {
     verdict: Verdict,
     index: Option<u32>,
     pci: Option<String>,
+    memory_mib: Option<u64>,
+    temperature_c: Option<f64>,
+    power_limit_w: Option<f64>,
+    pcie_generation: Option<u32>,
+    pcie_width: Option<u32>,
+    ecc_corrected: Option<u64>,
+    ecc_uncorrected: Option<u64>,
+}
+
+type Row = Vec<(&'static str, Option<String>)>;
+
+impl Gpu {
+    fn new(card: &Card, verdict: Verdict) -> Self {
+        Self {
+            uuid: card.uuid.clone(),
+            serial: card.serial.clone(),
+            model: card.model.clone(),
+            verdict,
+            index: card.index,
+            pci: card.pci.map(|pci| pci.to_string()),
+            memory_mib: card.readings.memory_mib,
+            temperature_c: card.readings.temperature_c,
+            power_limit_w: card.readings.power_limit_w,
+            pcie_generation: card.readings.pcie_generation,
+            pcie_width: card.pcie_width,
+            ecc_corrected: card.readings.ecc_corrected,
+            ecc_uncorrected: card.readings.ecc_uncorrected,
+        }
+    }
+
+    fn identity(&self) -> Row {
+        vec![
+            ("GPU", self.index.map(|index| index.to_string())),
+            ("UUID", self.uuid.as_ref().map(|uuid| uuid.as_str().into())),
+            ("Serial", self.serial.as_ref().map(|serial| serial.as_str().into())),
+            ("Model", self.model.clone()),
+            ("Verdict", Some(self.verdict.to_string())),
+        ]
+    }
+
+    fn place(&self) -> Row {
+        vec![("GPU", self.index.map(|index| index.to_string())), ("Address", self.pci.clone())]
+    }
+
+    fn readings(&self) -> Row {
+        let generation = self.pcie_generation.map(|generation| format!("Gen{generation}"));
+        let width = self.pcie_width.map(|lanes| format!("x{lanes}"));
+        let link =
+            generation.into_iter().chain(width).reduce(|generation, width| format!("{generation} {width}"));
+        vec![
+            ("Memory", self.memory_mib.map(|mib| format!("{mib} MiB"))),
+            ("Temp", self.temperature_c.map(|degrees| format!("{degrees:.0} C"))),
+            ("Power limit", self.power_limit_w.map(|watts| format!("{watts:.0} W"))),
+            ("PCIe link", link),
+            ("ECC corrected", self.ecc_corrected.map(|errors| errors.to_string())),
+            ("ECC uncorrected", self.ecc_uncorrected.map(|errors| errors.to_string())),
+        ]
+    }
 }
 
 #[derive(Serialize)]
@@ -125,16 +188,8 @@ impl Check {
             let verdict = worst.filter(|worst| *worst > Verdict::Ok).or(has_run.then_some(Verdict::Ok));
             PhaseResult { phase, verdict, why_not: why_not.filter(|_| verdict.is_none()) }
         });
-        let gpus = case.cards.iter().zip(&judgement.cards).filter(|(card, _)| card.is_listed).map(
-            |(card, verdict)| Gpu {
-                uuid: card.uuid.clone(),
-                serial: card.serial.clone(),
-                model: card.model.clone(),
-                verdict: *verdict,
-                index: card.index,
-                pci: card.pci.map(|pci| pci.to_string()),
-            },
-        );
+        let listed = case.cards.iter().zip(&judgement.cards).filter(|(card, _)| card.is_listed);
+        let gpus = listed.map(|(card, verdict)| Gpu::new(card, *verdict));
         let findings = judgement.findings.iter().cloned().map(|own| Finding {
             gpu: own.card.map(|at| case.cards[at].name()),
             uuid: own.card.and_then(|at| case.cards[at].uuid.clone()),
@@ -148,6 +203,8 @@ impl Check {
         });
         Self {
             verdict: judgement.verdict,
+            unread: judgement.unread(),
+            driver: case.driver.clone(),
             gpus: gpus.collect(),
             findings: findings.collect(),
             phases: phases.into(),
@@ -155,14 +212,34 @@ impl Check {
         }
     }
 
-    fn tell(&self) -> Document {
-        let mut document = Document::default();
+    fn headline(&self) -> String {
         let answer = match self.findings.first().filter(|_| self.verdict > Verdict::Ok) {
             Some(worst) => format!("{}: {}.", self.verdict, worst.meaning),
             None if self.gpus.is_empty() => "ok: nothing that was checked stands in the way of work.".into(),
             None => format!("ok: no fault was found on {}.", count(self.gpus.len() as u64, "GPU")),
         };
-        document.push(Block::Answer(vec![answer]));
+        if self.unread.is_empty() {
+            answer
+        } else {
+            format!("{answer} Not read: {}.", self.unread.join("; "))
+        }
+    }
+
+    /// Which cards there are, and then their figures. One table would be too wide for a terminal.
+    fn tell_gpus(&self, document: &mut Document) {
+        if !self.gpus.is_empty() {
+            document.push(Block::Table(Table::of_known(self.gpus.iter().map(Gpu::identity).collect(), 5)));
+        }
+        if self.gpus.iter().flat_map(Gpu::readings).any(|(_, figure)| figure.is_some()) {
+            let places = Table::of_known(self.gpus.iter().map(Gpu::place).collect(), 0).head.len();
+            let rows = self.gpus.iter().map(|gpu| [gpu.place(), gpu.readings()].concat());
+            document.push(Block::Table(Table::of_known(rows.collect(), places)));
+        }
+    }
+
+    fn tell(&self) -> Document {
+        let mut document = Document::default();
+        document.push(Block::Answer(vec![self.headline()]));
         let mut rules: Vec<Vec<&Finding>> = Vec::new();
         for finding in &self.findings {
             match rules
@@ -176,50 +253,45 @@ impl Check {
         for alike in rules.iter().take(MOST_FINDINGS) {
             let first = alike[0];
             document.heading(format!("{} ({}, {})", first.meaning, first.rule, first.verdict));
-            let gpus = Vec::from_iter(alike.iter().filter_map(|own| own.gpu.clone()).take(16));
-            let times = if first.count > 1 {
-                format!(" (and {} more like it)", first.count - 1)
-            } else {
-                String::new()
-            };
-            let facts = [
-                ("On", gpus.join(", ")),
-                ("Evidence", first.evidence.clone() + &times),
-                ("Next", first.action.into()),
-            ];
-            document.push(Block::Facts(facts.into_iter().filter(|fact| !fact.1.is_empty()).collect()));
+            document.push(Block::Facts(facts_of(alike)));
         }
         if rules.len() > MOST_FINDINGS {
             document.line(format!("--json has {} more.", rules.len() - MOST_FINDINGS));
         }
-        let rows = Vec::from_iter(self.gpus.iter().map(|gpu| {
-            vec![
-                ("GPU", gpu.index.map(|index| index.to_string())),
-                ("UUID", gpu.uuid.as_ref().map(|uuid| uuid.as_str().into())),
-                ("Serial", gpu.serial.as_ref().map(|serial| serial.as_str().into())),
-                ("Model", gpu.model.clone()),
-                ("Verdict", Some(gpu.verdict.to_string())),
-            ]
-        }));
-        document.blocks.extend((!rows.is_empty()).then(|| Block::Table(Table::of_known(rows, 5))));
+        self.tell_gpus(&mut document);
         let names = ["identity", "host", "hardware", "diagnostics", "network"];
         let mut facts = Vec::from_iter(names.into_iter().zip(&self.phases).map(|(name, phase)| {
             let why = phase.why_not.as_ref().map_or(String::new(), |why| format!(": {why}"));
             (name, phase.verdict.map_or(format!("not run{why}"), |verdict| verdict.to_string()))
         }));
-        facts.push((
-            "profile",
-            self.conduct
-                .profile
-                .clone()
-                .unwrap_or("none, so the GPUs, CPUs, memory and ports are not counted".into()),
-        ));
+        facts.extend(self.driver.clone().map(|version| ("driver", version)));
+        let no_profile = || "none, so the CPUs, memory and ports are not counted".into();
+        facts.push(("profile", self.conduct.profile.clone().unwrap_or_else(no_profile)));
         facts.push(("ledger", self.conduct.ledger_in_words()));
         facts.extend(self.conduct.slurm.as_ref().map(|slurm| ("slurm", slurm.in_words())));
         document.push(Block::Facts(facts));
         self.conduct.warnings.iter().for_each(|warning| document.caveat(warning));
         document
     }
+}
+
+/// For the findings of one rule: each card on a line, the evidence wherever it changes, and the next step.
+fn facts_of(alike: &[&Finding]) -> Vec<(&'static str, String)> {
+    let mut facts = Vec::new();
+    let shown = &alike[..alike.len().min(MOST_CARDS_SHOWN)];
+    for group in shown.chunk_by(|a, b| a.evidence == b.evidence) {
+        for (at, gpu) in group.iter().filter_map(|finding| finding.gpu.clone()).enumerate() {
+            facts.push((if at == 0 { "On" } else { "" }, gpu));
+        }
+        let first = group[0];
+        match first.count {
+            _ if first.evidence.is_empty() => {}
+            0 | 1 => facts.push(("Evidence", first.evidence.clone())),
+            count => facts.push(("Evidence", format!("{} (and {} more like it)", first.evidence, count - 1))),
+        }
+    }
+    facts.push(("Next", alike[0].action.into()));
+    facts
 }
 
 impl Conduct {

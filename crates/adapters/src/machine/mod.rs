@@ -1,14 +1,19 @@
 //! This machine, as `check` sees it. Everything comes back as the text that the usual tool prints, so
 //! one reader serves a live check and a saved one, and the ledger can keep it as evidence.
 
+mod amdgpu;
+pub mod collector;
 pub mod kmsg;
 pub mod nvml;
+mod pci;
 pub mod tools;
 
 use std::fmt::Write;
 use std::fs;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+
+use wattchdog_health::read::{KERNEL_LOG_UNREAD, NO_PORTS};
 
 /// The root under which `/proc`, `/sys` and `/dev` are. In a container it is where the host's is mounted.
 pub struct Machine(pub PathBuf);
@@ -30,6 +35,11 @@ fn name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
+/// As `dmesg` says that it cannot read the log.
+pub fn kernel_log_refusal(error: &io::Error) -> String {
+    format!("{KERNEL_LOG_UNREAD} /dev/kmsg: {error}\n")
+}
+
 impl Machine {
     pub fn boot_id(&self) -> Option<String> {
         text(self.0.join("proc/sys/kernel/random/boot_id"))
@@ -46,13 +56,7 @@ impl Machine {
 
     /// The PCI address of a display or compute device of NVIDIA's or AMD's, with or without a driver.
     pub fn any_gpu(&self) -> Option<String> {
-        let is = |device: &Path, file: &str, starts: &[&str]| {
-            text(device.join(file)).is_some_and(|own| starts.iter().any(|start| own.starts_with(start)))
-        };
-        let is_gpu = |device: &&PathBuf| {
-            is(device, "vendor", &["0x10de", "0x1002"]) && is(device, "class", &["0x03", "0x12"])
-        };
-        children(self.0.join("sys/bus/pci/devices")).iter().find(is_gpu).map(|device| name(device))
+        self.pci_gpus().first().map(pci::PciGpu::address)
     }
 
     /// Whether any process has AMD's compute driver open. `None` if that cannot be seen.
@@ -102,12 +106,26 @@ impl Machine {
         Ok(first.into_iter().chain(own.map(|line| format!("{line}\n"))).collect())
     }
 
-    /// InfiniBand, RoCE and EFA ports, as `ibstat` gives them. Empty if there are none.
+    /// InfiniBand, RoCE and EFA ports, as `ibstat` gives them.
     pub fn ports(&self) -> String {
         let mut report = String::new();
         for device in children(self.0.join("sys/class/infiniband")) {
             let ports = children(device.join("ports"));
+            // A virtual function is down until a pod or a virtual machine takes it.
+            let is_virtual = device.join("device/physfn").symlink_metadata().is_ok();
+            let is_active =
+                |port: &PathBuf| text(port.join("state")).is_some_and(|state| state.ends_with("ACTIVE"));
+            if is_virtual && !ports.iter().any(is_active) {
+                continue;
+            }
             let _ = writeln!(report, "CA '{}'\n\tNumber of ports: {}", name(&device), ports.len());
+            if let Some(model) = text(device.join("hca_type")).or_else(|| text(device.join("device/device")))
+            {
+                let _ = writeln!(report, "\tCA type: {model}");
+            }
+            if let Some(guid) = text(device.join("sys_image_guid")) {
+                let _ = writeln!(report, "\tSystem image GUID: 0x{}", guid.replace(':', ""));
+            }
             for port in ports {
                 let _ = writeln!(report, "\tPort {}:", name(&port));
                 for (label, file) in [
@@ -122,6 +140,6 @@ impl Machine {
                 }
             }
         }
-        report
+        if report.is_empty() { format!("{NO_PORTS}\n") } else { report }
     }
 }

@@ -2,7 +2,7 @@
 //! process from ever exiting, so this runs only in a child that can be abandoned.
 
 use nvml_wrapper::bitmasks::device::ThrottleReasons;
-use nvml_wrapper::enum_wrappers::device::{EccCounter, MemoryError};
+use nvml_wrapper::enum_wrappers::device::{EccCounter, MemoryError, TemperatureSensor};
 use nvml_wrapper::enums::device::SampleValue;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::structs::device::FieldId;
@@ -32,7 +32,7 @@ pub fn query() -> Option<String> {
     for index in 0..count {
         match nvml.device_by_index(index) {
             Ok(device) => {
-                let (names, values): (Vec<_>, Vec<_>) = fields(index, &device).into_iter().unzip();
+                let (names, values): (Vec<_>, Vec<_>) = fields(index, &nvml, &device).into_iter().unzip();
                 header = names.join(", ") + "\n";
                 rows += &(values.join(", ") + "\n");
             }
@@ -60,7 +60,7 @@ fn cell(value: Result<impl ToString, NvmlError>) -> String {
     }
 }
 
-fn fields(index: u32, device: &Device) -> Vec<(&'static str, String)> {
+fn fields(index: u32, nvml: &Nvml, device: &Device) -> Vec<(&'static str, String)> {
     let field =
         |id: u32| match device.field_values_for(&[FieldId(id)])?.pop().ok_or(NvmlError::Unknown)??.value? {
             SampleValue::U32(value) => Ok(u64::from(value)),
@@ -68,12 +68,10 @@ fn fields(index: u32, device: &Device) -> Vec<(&'static str, String)> {
             SampleValue::I64(_) | SampleValue::F64(_) => Err(NvmlError::Unknown),
         };
     let flag = |id: u32| cell(field(id).map(|value| value != 0));
-    let actions = ["None", "Reset", "Reboot", "Drain P2P", "Drain and Reset"];
+    let actions = ["None", "Reset", "Reboot", "Drain P2P", "Drain and Reset", "Recover IMEX Domain"];
     let recovery = field(id::NVML_FI_DEV_GET_GPU_RECOVERY_ACTION)
         .and_then(|at| actions.get(at as usize).ok_or(NvmlError::Unknown));
-    let slowdown = ThrottleReasons::HW_SLOWDOWN
-        | ThrottleReasons::HW_THERMAL_SLOWDOWN
-        | ThrottleReasons::HW_POWER_BRAKE_SLOWDOWN;
+    let slowdown = |reason| cell(device.current_throttle_reasons().map(|reasons| reasons.contains(reason)));
     let links = (0..MOST_NVLINKS).map_while(|link| device.link_wrapper_for(link).is_active().ok());
     vec![
         ("index", index.to_string()),
@@ -95,10 +93,19 @@ fn fields(index: u32, device: &Device) -> Vec<(&'static str, String)> {
         ("remapped_rows.pending", flag(id::NVML_FI_DEV_REMAPPED_PENDING)),
         ("remapped_rows.failure", flag(id::NVML_FI_DEV_REMAPPED_FAILURE)),
         ("gpu_recovery_action", cell(recovery)),
+        ("clocks_event_reasons.hw_slowdown", slowdown(ThrottleReasons::HW_SLOWDOWN)),
+        ("clocks_event_reasons.hw_thermal_slowdown", slowdown(ThrottleReasons::HW_THERMAL_SLOWDOWN)),
+        ("clocks_event_reasons.hw_power_brake_slowdown", slowdown(ThrottleReasons::HW_POWER_BRAKE_SLOWDOWN)),
+        ("clocks_event_reasons.sw_thermal_slowdown", slowdown(ThrottleReasons::SW_THERMAL_SLOWDOWN)),
+        ("driver_version", cell(nvml.sys_driver_version())),
+        ("memory.total", cell(device.memory_info().map(|memory| memory.total >> 20))),
+        ("temperature.gpu", cell(device.temperature(TemperatureSensor::Gpu))),
+        ("enforced.power.limit", cell(device.enforced_power_limit().map(|milliwatts| milliwatts / 1000))),
         (
-            "clocks_event_reasons.hw_slowdown",
-            cell(device.current_throttle_reasons().map(|reasons| reasons.intersects(slowdown))),
+            "ecc.errors.corrected.volatile.total",
+            cell(device.total_ecc_errors(MemoryError::Corrected, EccCounter::Volatile)),
         ),
+        ("pcie.link.gen.current", cell(device.current_pcie_link_gen())),
         ("pcie.link.width.current", cell(device.current_pcie_link_width())),
         ("nvlink.active", links.filter(|is_active| *is_active).count().to_string()),
         ("memory.used", cell(device.memory_info().map(|memory| memory.used >> 20))),

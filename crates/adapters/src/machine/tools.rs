@@ -1,26 +1,16 @@
-//! The driver's tools, as an agent runs them: in a container they are the host's, or the driver container's.
+//! An agent's answer for each phase: what the collector reads, as one text.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use wattchdog_control::evidence::CommandEnd;
-use wattchdog_health::Phase;
+use wattchdog_health::{Case, Phase, read};
 
-use super::Machine;
-use crate::commands::{capture, failure};
+use super::collector::{Collector, Detail, Output, TimeLimit};
+use super::{Machine, kernel_log_refusal};
 
-pub const NVIDIA_REPORT: &str = "nvidia-smi -q -x";
-pub const NVIDIA_LINKS: &str = "nvidia-smi nvlink --status";
-pub const AMD_IDENTITY: [&str; 2] = ["amd-smi list --json", "amd-smi static --asic --board --bus --json"];
-pub const AMD_ERRORS: &str = "amd-smi metric --ecc --json";
-const NVIDIA_IDENTITY: &str = "nvidia-smi --query-gpu=index,uuid,serial,pci.bus_id,name --format=csv";
-
-/// Where the GPU Operator mounts its driver container.
-const OPERATOR_ROOT: &str = "run/nvidia/driver";
-/// With the folders of GKE's driver, of Bottlerocket's and of ROCm.
-const HOST_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/home/kubernetes/bin/nvidia/bin:/usr/libexec/nvidia/tesla/bin:/opt/rocm/bin";
-const HOST_LIBRARIES: &str = "/home/kubernetes/bin/nvidia/lib64";
 const TIME_LIMIT: Duration = Duration::from_secs(45);
+const NO_SOURCE: &str = "there is no nvidia-smi or amd-smi, and amdgpu drives no card";
 
 #[derive(Debug, Default)]
 pub struct Printed {
@@ -30,6 +20,29 @@ pub struct Printed {
     pub is_hung: bool,
 }
 
+impl Printed {
+    fn failed(why: String) -> Self {
+        Self { remark: Some(why), ..Self::default() }
+    }
+
+    fn add_text(&mut self, text: &str) {
+        if !self.text.is_empty() && !self.text.ends_with('\n') {
+            self.text.push('\n');
+        }
+        self.text += text;
+    }
+
+    fn add(&mut self, outputs: impl IntoIterator<Item = Output>) {
+        for output in outputs {
+            self.add_text(&output.text);
+            self.is_hung |= output.end == CommandEnd::TimedOut;
+            if !output.has_succeeded() {
+                self.remark.get_or_insert_with(|| output.failure());
+            }
+        }
+    }
+}
+
 pub struct Tools {
     pub machine: Machine,
     /// Run the tools that are under the machine's root, and not those on our own `PATH`.
@@ -37,70 +50,56 @@ pub struct Tools {
     pub disk: PathBuf,
 }
 
-/// The tool fails on cards that have no NVLink.
-pub fn shows_links(end: &CommandEnd, output: &str) -> bool {
-    *end == CommandEnd::Exited(0) && (output.contains("Link ") || output.contains("inActive"))
-}
-
 impl Tools {
-    async fn capture(&self, command: &str) -> (CommandEnd, String) {
-        if !self.chroot {
-            return capture(command, &[], TIME_LIMIT).await;
-        }
-        // Looked for each time, since it appears when the driver has been installed.
-        let operator = self.machine.0.join(OPERATOR_ROOT);
-        let root: &Path =
-            if operator.join("usr/bin/nvidia-smi").exists() { &operator } else { &self.machine.0 };
-        let environment =
-            [("ROOT", &*root.to_string_lossy()), ("PATH", HOST_PATH), ("LD_LIBRARY_PATH", HOST_LIBRARIES)];
-        capture(&format!("chroot \"$ROOT\" {command}"), &environment, TIME_LIMIT).await
-    }
-
-    /// `None` if there is no such tool.
-    async fn all_of(&self, commands: &[&str]) -> Option<Printed> {
-        let mut printed = Printed::default();
-        for command in commands {
-            let (end, output) = self.capture(command).await;
-            if end == CommandEnd::Exited(127) {
-                return None;
-            }
-            printed.text += &output;
-            if end != CommandEnd::Exited(0) {
-                let remark = Some(failure(command.split(' ').next()?, &end, &output));
-                return Some(Printed { remark, is_hung: end == CommandEnd::TimedOut, ..printed });
-            }
-        }
-        Some(printed)
-    }
-
-    async fn either(&self, nvidia: &str, amd: &[&str]) -> Printed {
-        let printed = match self.all_of(&[nvidia]).await {
-            None => self.all_of(amd).await,
-            printed => printed,
-        };
-        printed.unwrap_or(Printed {
-            remark: Some("there is no nvidia-smi or amd-smi".into()),
-            ..Printed::default()
-        })
-    }
-
     pub async fn run(&self, phase: Phase) -> Printed {
-        let failed = |why: String| Printed { remark: Some(why), ..Printed::default() };
         match phase {
-            Phase::Identity => self.either(NVIDIA_IDENTITY, &AMD_IDENTITY).await,
+            Phase::Identity => self.identity().await,
             Phase::Host => match self.machine.host(&self.disk) {
                 Ok(text) => Printed { text, ..Printed::default() },
-                Err(error) => failed(format!("/proc or {} cannot be read: {error}", self.disk.display())),
-            },
-            Phase::Hardware => {
-                let mut printed = self.either(NVIDIA_REPORT, &[AMD_IDENTITY[0], AMD_ERRORS]).await;
-                if printed.remark.is_none() && printed.text.matches("<gpu id=").count() > 1 {
-                    let (end, links) = self.capture(NVIDIA_LINKS).await;
-                    printed.text.extend(shows_links(&end, &links).then_some(links));
+                Err(error) => {
+                    Printed::failed(format!("/proc or {} cannot be read: {error}", self.disk.display()))
                 }
-                printed
+            },
+            Phase::Hardware => self.hardware().await,
+            Phase::Diagnostics | Phase::Network => {
+                Printed::failed(format!("an agent does not run the {phase} phase"))
             }
-            Phase::Diagnostics | Phase::Network => failed(format!("an agent does not run the {phase} phase")),
         }
+    }
+
+    fn collector(&self) -> Collector<'_> {
+        Collector { machine: &self.machine, chroot: self.chroot, time_limit: TimeLimit::EachTool(TIME_LIMIT) }
+    }
+
+    async fn identity(&self) -> Printed {
+        let Some((_, list)) = self.collector().list(Detail::Identity).await else {
+            return Printed::failed(NO_SOURCE.into());
+        };
+        let mut printed = Printed::default();
+        printed.add(list);
+        printed
+    }
+
+    /// It has the ports too, since they are cheap to read and the network phase is a Job's. The kernel's
+    /// errors travel as news, so only a failure to read them is told here.
+    async fn hardware(&self) -> Printed {
+        let collector = self.collector();
+        let Some((source, list)) = collector.list(Detail::Full).await else {
+            return Printed::failed(NO_SOURCE.into());
+        };
+        let mut printed = Printed::default();
+        printed.add(list);
+        if printed.remark.is_some() {
+            return printed;
+        }
+        let mut listed = Case::default();
+        read::known(&[&printed.text], &mut listed);
+        printed.add(collector.health(source, &listed.cards).await);
+        printed.add(collector.pci_bus());
+        printed.add_text(&self.machine.ports());
+        if let Err(error) = self.machine.open_kernel_log() {
+            printed.add_text(&kernel_log_refusal(&error));
+        }
+        printed
     }
 }

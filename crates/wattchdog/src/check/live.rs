@@ -4,34 +4,20 @@ use std::path::Path;
 use std::time::Instant;
 
 use wattchdog_adapters::commands::{self, failure};
-use wattchdog_adapters::machine::Machine;
-use wattchdog_adapters::machine::tools::{
-    AMD_ERRORS, AMD_IDENTITY, NVIDIA_LINKS, NVIDIA_REPORT, shows_links,
-};
+use wattchdog_adapters::machine::collector::{Collector, Detail, NOT_FOUND, Output, Source, TimeLimit};
+use wattchdog_adapters::machine::{Machine, kernel_log_refusal};
 use wattchdog_control::evidence::CommandEnd;
-use wattchdog_health::{GpuUuid, Phase};
+use wattchdog_health::{GpuUuid, Phase, Verdict, rules};
 
 use super::Inquiry;
 use super::settings::{Custom, Settings};
-
-/// The shell's status for a command that it cannot find. `nvml` ends with it too.
-pub const NOT_FOUND: u8 = 127;
-const ROCM_IDENTITY: &str = "rocm-smi --showuniqueid --showserial --showproductname --showbus --json";
-
-#[derive(Clone, Copy, PartialEq)]
-enum Tool {
-    NvidiaSmi,
-    Nvml,
-    AmdSmi,
-    RocmSmi,
-}
 
 pub struct Live<'a> {
     pub machine: &'a Machine,
     pub settings: &'a Settings,
     /// DCGM's, if one was chosen.
     pub level: Option<u8>,
-    tool: Option<Tool>,
+    source: Option<Source>,
     deadline: Instant,
 }
 
@@ -40,7 +26,7 @@ type Ran = Result<(), String>;
 
 impl<'a> Live<'a> {
     pub fn new(machine: &'a Machine, settings: &'a Settings, level: Option<u8>) -> Self {
-        Self { machine, settings, level, tool: None, deadline: Instant::now() }
+        Self { machine, settings, level, source: None, deadline: Instant::now() }
     }
 
     pub async fn run(&mut self, phase: Phase, inquiry: &mut Inquiry) -> Ran {
@@ -77,57 +63,26 @@ impl<'a> Live<'a> {
         .await
     }
 
-    /// Reads a tool's output into the case. `rules` are for one that hangs, and one that fails without
-    /// a word that we know. Returns whether there is such a tool.
-    async fn tool(&self, command: &str, rules: [&str; 2], inquiry: &mut Inquiry) -> bool {
-        let (end, output) = self.shell(command).await;
-        if end == CommandEnd::Exited(NOT_FOUND.into()) {
-            return false;
-        }
-        let before = inquiry.case.observations.len();
-        let is_known = inquiry.take(command, &output);
-        let has_spoken = is_known && inquiry.case.observations.len() > before;
-        let name = command.split(' ').next().unwrap_or_default().replace("\"$WATTCHDOG\"", "NVML");
-        match end {
-            CommandEnd::TimedOut => inquiry.case.note(rules[0], None, &failure(&name, &end, &output)),
-            CommandEnd::Exited(0) if is_known => {}
-            _ if has_spoken => {}
-            _ => inquiry.case.note(rules[1], None, &failure(&name, &end, &output)),
-        }
-        true
-    }
-
-    async fn driver(&self, command: &str, inquiry: &mut Inquiry) -> bool {
-        self.tool(command, ["driver.hung", "driver.error"], inquiry).await
+    fn collector(&self) -> Collector<'a> {
+        Collector { machine: self.machine, chroot: false, time_limit: TimeLimit::AllBy(self.deadline) }
     }
 
     async fn identity(&mut self, inquiry: &mut Inquiry) -> Ran {
-        // nvidia-smi is first since it shows more. This one reading also serves the hardware phase.
-        let tools = [
-            (Tool::NvidiaSmi, NVIDIA_REPORT),
-            (Tool::Nvml, "\"$WATTCHDOG\" nvml"),
-            (Tool::AmdSmi, AMD_IDENTITY[0]),
-            (Tool::RocmSmi, ROCM_IDENTITY),
-        ];
-        for (tool, command) in tools {
-            if self.driver(command, inquiry).await {
-                self.tool = Some(tool);
-                break;
+        // This one reading also serves the hardware phase.
+        let Some((source, list)) = self.collector().list(Detail::Full).await else {
+            match self.machine.any_gpu() {
+                Some(pci) => {
+                    let evidence =
+                        format!("there is a GPU at {pci}, and no nvidia-smi, NVML, amd-smi or rocm-smi");
+                    inquiry.case.note("driver.missing", None, &evidence);
+                }
+                None => inquiry.case.note("gpu.none", None, "there is none on the PCI bus, and no driver"),
             }
-        }
-        match (self.tool, self.machine.any_gpu()) {
-            (Some(Tool::AmdSmi), _) if !inquiry.case.cards.is_empty() => {
-                self.driver(AMD_IDENTITY[1], inquiry).await;
-            }
-            (Some(_), _) => {}
-            (None, Some(pci)) => inquiry.case.note(
-                "driver.missing",
-                None,
-                &format!("there is a GPU at {pci}, and no nvidia-smi, NVML, amd-smi or rocm-smi"),
-            ),
-            (None, None) => {
-                inquiry.case.note("gpu.none", None, "there is none on the PCI bus, and no driver")
-            }
+            return Ok(());
+        };
+        self.source = Some(source);
+        for output in list.iter().chain(&self.collector().pci_bus()) {
+            take_output(output, inquiry);
         }
         Ok(())
     }
@@ -143,41 +98,36 @@ impl<'a> Live<'a> {
     }
 
     async fn hardware(&self, inquiry: &mut Inquiry) -> Ran {
-        match self.tool {
-            Some(Tool::AmdSmi) => {
-                return if self.driver(AMD_ERRORS, inquiry).await {
-                    Ok(())
-                } else {
-                    Err("amd-smi is gone".into())
-                };
+        if let Some(source) = self.source {
+            for output in self.collector().health(source, &inquiry.case.cards).await {
+                take_output(&output, inquiry);
             }
-            Some(Tool::RocmSmi) => return Err("AMD's error counts need amd-smi".into()),
-            Some(Tool::Nvml) => inquiry.case.note("nvml.partial", None, "nvidia-smi is not installed"),
-            Some(Tool::NvidiaSmi) if inquiry.case.cards.len() > 1 => match self.shell(NVIDIA_LINKS).await {
-                (end, links) if shows_links(&end, &links) => _ = inquiry.take(NVIDIA_LINKS, &links),
-                (CommandEnd::TimedOut, _) => {
-                    inquiry.case.note("driver.hung", None, "nvidia-smi nvlink timed out")
-                }
-                _ => {}
-            },
-            _ => {}
         }
+        if self.source == Some(Source::Nvml) {
+            inquiry.case.note("nvml.partial", None, "nvidia-smi is not installed");
+        }
+        let has_health = inquiry.case.phases.contains(&Phase::Hardware);
         self.kernel_log(inquiry);
+        if self.is_amd() && !has_health {
+            return Err("neither amd-smi nor amdgpu gives error counts".into());
+        }
         Ok(())
     }
 
     pub fn kernel_log(&self, inquiry: &mut Inquiry) {
-        match self.machine.kernel_log() {
-            Ok(log) => _ = inquiry.take("/dev/kmsg", &log),
-            Err(error) => inquiry.case.note("kernel.unread", None, &format!("/dev/kmsg: {error}")),
-        }
+        let log = self.machine.kernel_log().unwrap_or_else(|error| kernel_log_refusal(&error));
+        inquiry.take("/dev/kmsg", &log);
+    }
+
+    fn is_amd(&self) -> bool {
+        self.source.is_some_and(Source::is_amd)
     }
 
     /// A test takes all of a card's memory and time, so someone's job would die of it.
     fn are_idle(&self, inquiry: &Inquiry) -> Ran {
-        match (self.tool, inquiry.case.cards.iter().find(|card| card.is_in_use)) {
-            (_, Some(card)) => Err(format!("{} is in use", card.name())),
-            (Some(Tool::AmdSmi | Tool::RocmSmi), _) if self.machine.is_amd_in_use() != Some(false) => {
+        match inquiry.case.cards.iter().find(|card| card.is_in_use) {
+            Some(card) => Err(format!("{} is in use", card.name())),
+            None if self.is_amd() && self.machine.is_amd_in_use() != Some(false) => {
                 Err("the GPUs may be in use".into())
             }
             _ if inquiry.case.observations.iter().any(|own| {
@@ -192,17 +142,10 @@ impl<'a> Live<'a> {
 
     async fn diagnostics(&self, inquiry: &mut Inquiry) -> Ran {
         let Some(command) = &self.settings.diagnostics_command else {
-            if self.level == Some(0) || matches!(self.tool, Some(Tool::AmdSmi | Tool::RocmSmi)) {
+            if self.level == Some(0) || self.is_amd() {
                 return Err("no diagnostics are chosen".into());
             }
-            let command = format!("dcgmi diag -r {} -j", self.level.unwrap_or(1));
-            if !self.tool(&command, ["driver.hung", "dcgm.not_run"], inquiry).await {
-                return Err("dcgmi is not installed".into());
-            }
-            let has_results = inquiry.case.phases.contains(&Phase::Diagnostics);
-            let mut refusals =
-                inquiry.case.observations.extract_if(.., |own| own.rule == "dcgm.not_run" && !has_results);
-            return refusals.next().map_or(Ok(()), |refusal| Err(refusal.evidence));
+            return self.dcgm(inquiry).await;
         };
         let (end, output) = self.shell(command).await;
         let before = inquiry.case.observations.len();
@@ -221,9 +164,30 @@ impl<'a> Live<'a> {
         Ok(())
     }
 
+    async fn dcgm(&self, inquiry: &mut Inquiry) -> Ran {
+        let command = format!("dcgmi diag -r {} -j", self.level.unwrap_or(1));
+        let (end, output) = self.shell(&command).await;
+        if end == CommandEnd::Exited(NOT_FOUND.into()) {
+            return Err("dcgmi is not installed".into());
+        }
+        let before = inquiry.case.observations.len();
+        let is_known = inquiry.take(&command, &output);
+        // dcgmi fails for any finding, even for persistence mode being off.
+        let is_explained = end == CommandEnd::Exited(0) || inquiry.case.observations.len() > before;
+        if end == CommandEnd::TimedOut {
+            inquiry.case.note("driver.hung", None, &failure("dcgmi", &end, &output));
+        } else if !(is_known && is_explained) {
+            inquiry.case.note("dcgm.not_run", None, &failure("dcgmi", &end, &output));
+        }
+        let has_results = inquiry.case.phases.contains(&Phase::Diagnostics);
+        let mut refusals =
+            inquiry.case.observations.extract_if(.., |noted| noted.rule == "dcgm.not_run" && !has_results);
+        refusals.next().map_or(Ok(()), |refusal| Err(refusal.evidence))
+    }
+
     async fn network(&self, inquiry: &mut Inquiry) -> Ran {
-        let has_ports = inquiry.take("/sys/class/infiniband", &self.machine.ports());
-        inquiry.case.ports.get_or_insert_default();
+        inquiry.take("/sys/class/infiniband", &self.machine.ports());
+        let has_ports = inquiry.case.ports.as_ref().is_some_and(|ports| !ports.is_empty());
         let Some(command) = &self.settings.nccl_command else {
             return if has_ports { Ok(()) } else { Err("there is no RDMA port, and no nccl_command".into()) };
         };
@@ -264,5 +228,18 @@ impl<'a> Live<'a> {
             }
             _ => inquiry.case.note("phase.not_run", None, &how),
         }
+    }
+}
+
+/// Reads the driver's output into the case, and notes a failure that the output itself does not explain.
+fn take_output(output: &Output, inquiry: &mut Inquiry) {
+    let before = inquiry.case.observations.len();
+    let is_known = inquiry.take(output.name, &output.text);
+    let is_bad = |rule: &str| rules::find(rule).is_some_and(|rule| rule.verdict > Verdict::Ok);
+    let is_explained = inquiry.case.observations.iter().skip(before).any(|noted| is_bad(&noted.rule));
+    if output.end == CommandEnd::TimedOut {
+        inquiry.case.note("driver.hung", None, &output.failure());
+    } else if !(is_known && (output.has_succeeded() || is_explained)) {
+        inquiry.case.note("driver.error", None, &output.failure());
     }
 }

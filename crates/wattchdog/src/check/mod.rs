@@ -42,8 +42,11 @@ impl Inquiry {
 
     fn has_read(&mut self, name: &str, text: &str, kinds: Vec<&'static str>) -> bool {
         self.keep(name, text);
-        self.conduct.read.extend(&kinds);
-        self.conduct.read.dedup();
+        for kind in &kinds {
+            if !self.conduct.read.contains(kind) {
+                self.conduct.read.push(kind);
+            }
+        }
         !kinds.is_empty()
     }
 

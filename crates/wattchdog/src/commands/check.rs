@@ -6,6 +6,7 @@ use std::time::Duration;
 use clap::Args;
 use serde::Deserialize;
 use serde::de::value::{Error as NameError, StrDeserializer};
+use wattchdog_adapters::machine::collector::NOT_FOUND;
 use wattchdog_adapters::machine::{Machine, nvml};
 use wattchdog_adapters::{files, host, secrets};
 use wattchdog_energy::money::Price;
@@ -14,7 +15,7 @@ use wattchdog_health::{Phase, Profile};
 use wattchdog_report::Exit;
 use wattchdog_report::check::{self, Check};
 
-use crate::check::live::{Live, NOT_FOUND};
+use crate::check::live::Live;
 use crate::check::memory::Memory;
 use crate::check::settings::Settings;
 use crate::check::{Inquiry, slurm};
@@ -46,7 +47,7 @@ pub struct Arguments {
     /// One time limit for every phase [default: 1m; longer for diagnostics and the network]
     #[arg(long, value_name = "TIME", conflicts_with = "from")]
     timeout: Option<Time>,
-    /// The profile in the config to hold the machine to [default: its firmware's product name]
+    /// A profile in the config, or a cloud's instance type, to hold the machine to [default: its firmware's product name]
     #[arg(long, alias = "instance-type", value_name = "NAME")]
     profile: Option<String>,
     /// How many GPUs it should have [default: the profile's]
@@ -178,27 +179,30 @@ pub async fn check(mut args: Arguments, state: State, config: Option<Config>, js
     Ok(console::show(&Check::new(&inquiry.case, judge.weigh(&inquiry.case), inquiry.conduct), json))
 }
 
+/// `--gpus`, over the user's profile, over the built-in one of the machine's instance type.
 fn profile(
     args: &Arguments,
     settings: &Settings,
     machine: Option<&Machine>,
     inquiry: &mut Inquiry,
 ) -> Result<Profile> {
-    let own = || machine?.dmi("product_name").filter(|name| settings.profiles.contains_key(name));
-    let name = args
-        .profile
-        .clone()
-        .or_else(own)
-        .or(Some("default".to_owned()).filter(|name| settings.profiles.contains_key(name)));
-    let named = name.as_ref().map(|name| {
-        settings.profiles.get(name).cloned().ok_or_else(|| {
-            Error::new(format!("there is no profile {name:?}"))
-                .help(format!("add [check.profiles.{name:?}] to the config"))
-        })
-    });
-    let profile = named.transpose()?.unwrap_or_default();
+    let instance_type = args.profile.clone().or_else(|| machine?.dmi("product_name"));
+    let built_in = instance_type.as_deref().and_then(Profile::built_in);
+    let configured = |name: &str| settings.profiles.get_key_value(name);
+    let of_type = instance_type.as_deref().and_then(configured);
+    if let (Some(name), None, None) = (&args.profile, &built_in, of_type) {
+        return Err(Error::new(format!("there is no profile {name:?}, in the config or built in"))
+            .help(format!("add [check.profiles.{name:?}] to the config")));
+    }
+    let configured = of_type.or(configured("default").filter(|_| args.profile.is_none()));
+    let name = match configured {
+        Some((name, _)) => Some(name.clone()),
+        None => instance_type.filter(|_| built_in.is_some()),
+    };
     inquiry.conduct.profile = name.or(args.gpus.map(|gpus| format!("{gpus} GPUs")));
-    Ok(Profile { gpus: args.gpus.or(profile.gpus), ..profile })
+    let profile = Profile { gpus: args.gpus, ..Profile::default() };
+    let configured = configured.map(|(_, profile)| profile.clone());
+    Ok(profile.or(configured.unwrap_or_default()).or(built_in.unwrap_or_default()))
 }
 
 impl Sighting {

@@ -3,11 +3,14 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
+use serde_json::json;
+use wattchdog_health::{Case, Judge, Profile, read};
 use wattchdog_sim::gate::{Flaw, Host};
 
 use crate::machine::{Machine, TOKEN};
-use crate::mock::{Answer, Mock};
+use crate::mock::{Answer, Mock, ok};
 use crate::sandbox::{Running, Sandbox, free_port};
+use crate::sysfs::Sysfs;
 
 const LEAST: &str = "[gate.agents]\nlisten = '127.0.0.1:0'\ntoken_file = 'token'\n";
 
@@ -59,6 +62,61 @@ fn findings_outlast_the_service_and_no_gpu_is_read_for_them() {
     assert_eq!(machine.readings(), 1);
     machine.log("4,9,5000,-;NVRM: loading NVIDIA UNIX x86_64 Kernel Module");
     assert!(crate::sandbox::comes_true(|| machine.readings() == 2));
+}
+
+/// The rules that an agent's identity and hardware answers come to, read one after another as the gate does.
+fn rules_of_answers(machine: &Machine, profile: Profile) -> Vec<String> {
+    let (service, route) = (Mock::listen(None), |what| format!("/agent/v1/nodes/{}/{what}", machine.name));
+    let calls = json!({ "calls": [{ "id": 1, "phase": "identity" }, { "id": 2, "phase": "hardware" }] });
+    service.set(&route("news"), ok(json!({ "verdict": "go" })));
+    service.set(&route("wait"), ok(calls)).set(&route("answer"), ok("{}"));
+    machine.agent(&service.url, &[]).nth(2, "agent.answered");
+    let mut case = Case::default();
+    for answer in &service.asked(&route("answer"))[..2] {
+        assert!(answer.body["remark"].is_null(), "{}", answer.body);
+        read::known(&[answer.body["output"].as_str().unwrap()], &mut case);
+    }
+    let findings = Judge { profile, ..Judge::default() }.weigh(&case).findings;
+    findings.into_iter().map(|finding| finding.rule).collect()
+}
+
+#[test]
+fn the_hardware_answer_has_the_ports_the_bus_and_an_unread_kernel_log() {
+    let sandbox = sandbox();
+    let machine = Machine::new(&sandbox, "a").equip(Host::new(1, Flaw::None));
+    machine.write("hardware", &crate::check::report(""));
+    machine.write("identity", &format!("uuid\n{}\n{}\n", crate::check::uuid(1), crate::check::uuid(2)));
+    let rules = |ports| rules_of_answers(&machine, Profile { ports, ..Profile::default() });
+    assert!(rules(None).is_empty());
+    assert_eq!(rules(Some(8)), ["port.count"]);
+
+    let sysfs = Sysfs { sandbox: &sandbox, root: "a" };
+    (0..8).for_each(|device| sysfs.port(device, true));
+    assert!(rules(Some(8)).is_empty());
+    sysfs.port(5, false);
+    assert_eq!([rules(Some(8)), rules(None)], [["port.count"], ["port.down"]]);
+
+    sysfs.port(5, true);
+    (1..=3).for_each(|card| sysfs.nvidia(&format!("0000:1{card}:00.0"), "nvidia"));
+    std::fs::remove_file(sandbox.path("a/dev/kmsg")).unwrap();
+    assert_eq!(rules(None), ["gpu.missing", "kernel.unread"]);
+}
+
+#[test]
+fn an_agent_needs_no_amd_smi() {
+    let sandbox = sandbox().env("LD_LIBRARY_PATH", "lib");
+    sandbox.write("lib/libnvidia-ml.so.1", "");
+    let machine = Machine::new(&sandbox, "a");
+    // Whatever tools this machine has, the agent finds none.
+    for tool in ["nvidia-smi", "amd-smi", "rocm-smi"] {
+        sandbox.script(&format!("a/usr/bin/{tool}"), "exit 127");
+    }
+    let sysfs = Sysfs { sandbox: &sandbox, root: "a" };
+    let [_, second] = [1, 2].map(|card| sysfs.amd(card));
+    let two = || Profile { gpus: Some(2), ..Profile::default() };
+    assert!(rules_of_answers(&machine, two()).is_empty());
+    sysfs.write(&second, &[("ras/gfx_err_count", "ue: 1\nce: 0")]);
+    assert_eq!(rules_of_answers(&machine, two()), ["amd.uncorrectable"]);
 }
 
 #[test]

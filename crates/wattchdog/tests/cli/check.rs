@@ -6,6 +6,7 @@ use std::process::Command;
 use serde_json::Value;
 
 use crate::sandbox::{Ran, Sandbox};
+use crate::sysfs::Sysfs;
 
 pub fn uuid(card: usize) -> String {
     format!("GPU-1b2c3d4e-5f60-7182-93a4-b5c6d7e8f90{card}")
@@ -69,6 +70,10 @@ impl Node {
     fn check(&self, flags: &str) -> Ran {
         self.0.write("calls", "");
         self.0.line(&format!("check --root root --config config.toml {flags}"))
+    }
+
+    fn sysfs(&self) -> Sysfs<'_> {
+        Sysfs { sandbox: &self.0, root: "root" }
     }
 
     /// The verdict, and each phase's.
@@ -252,4 +257,111 @@ fn a_card_on_parole_takes_the_full_tests() {
     node.check("").says(0, &[]);
     assert!(node.0.read("calls").ends_with("dcgmi diag -r 3 -j\n"));
     assert_eq!(node.0.line("ledger list --json").json()["gpus"][0]["status"], "pardoned");
+}
+
+#[test]
+fn a_cloud_type_is_known_without_a_config_and_a_users_profile_comes_first() {
+    let node = Node::with_gpus("");
+    node.0.line("check --from smi.xml --profile p5.48xlarge").says(1, &["2 GPUs, where the profile has 8"]);
+    node.0.write("root/sys/class/dmi/id/product_name", "g5.12xlarge\n");
+    node.check("--no-record").says(1, &["2 GPUs, where the profile has 4", "g5.12xlarge"]);
+    node.check("--no-record --gpus 2").says(0, &[]);
+    node.0.write("config.toml", "[check.profiles.default]\ncpus = 2\n");
+    node.check("--no-record").says(1, &["where the profile has 4"]);
+    node.0.write("config.toml", "[check.profiles.\"g5.12xlarge\"]\ngpus = 2\n");
+    node.check("--no-record").says(0, &[]);
+}
+
+#[test]
+fn a_card_on_the_bus_that_the_driver_lacks_is_lost_unless_it_was_withheld() {
+    let node = Node::with_gpus("");
+    let sysfs = node.sysfs();
+    sysfs.nvidia("0000:11:00.0", "nvidia");
+    sysfs.nvidia("0000:12:00.0", "nvidia");
+    sysfs.virtual_function("0000:11:01.0");
+    sysfs.write("dev", &[("nvidia0", ""), ("nvidia1", ""), ("nvidiactl", ""), ("nvidia-uvm", "")]);
+    node.check("").says(0, &["ok: no fault was found on 2 GPUs.\n"]);
+
+    sysfs.nvidia("0000:13:00.0", "nvidia");
+    sysfs.nvidia("0000:14:00.0", "vfio-pci");
+    sysfs.write("sys/class/dmi/id", &[("product_name", "g5.12xlarge")]);
+    let json = node.check("--json").json();
+    assert_eq!([&json["verdict"], &json["unread"][0]], ["ok", "the GPUs that cannot be used from here"]);
+
+    sysfs.write("dev", &[("nvidia2", "")]);
+    node.check("").says(1, &["lost: A GPU is on the PCI bus", "GPU at 0000:13:00", "lists 2 of 3"]);
+}
+
+#[test]
+fn a_slowdown_is_read_a_second_time() {
+    let node = Node::with_gpus(
+        "<clocks_event_reasons><clocks_event_reason_hw_power_brake_slowdown>Active\
+         </clocks_event_reason_hw_power_brake_slowdown></clocks_event_reasons>",
+    );
+    node.tool("nvidia-smi", "case $1 in -q) cat smi.xml;; --query-gpu=*hw_slowdown*) cat again.csv;; esac");
+    for (flag, code, said) in [("Not Active", 0, "1 of 2 readings"), ("Active", 1, "2 of 2 readings")] {
+        node.0.write(
+            "again.csv",
+            format!("pci.bus_id, clocks_event_reasons.hw_slowdown\n00000000:12:00.0, {flag}\n"),
+        );
+        node.check("").says(code, &[said]);
+    }
+}
+
+#[test]
+fn what_was_seen_is_shown_and_what_was_not_read_is_in_the_headline() {
+    let node = Node::with_gpus(
+        "<fb_memory_usage><total>81559 MiB</total></fb_memory_usage><temperature><gpu_temp>41 C</gpu_temp></temperature>\
+         <gpu_power_readings><current_power_limit>700.00 W</current_power_limit></gpu_power_readings>\
+         <pci><pci_gpu_link_info><pcie_gen><current_link_gen>5</current_link_gen></pcie_gen>\
+         <link_widths><current_link_width>16x</current_link_width></link_widths></pci_gpu_link_info></pci>\
+         <ecc_errors><volatile><dram_correctable>7</dram_correctable><dram_uncorrectable>0</dram_uncorrectable>\
+         </volatile></ecc_errors>",
+    );
+    let with_driver =
+        node.0.read("smi.xml").replace("<attached", "<driver_version>570.1.2</driver_version><attached");
+    node.0.write("smi.xml", with_driver);
+    std::fs::remove_file(node.0.path("root/dev/kmsg")).unwrap();
+    let shown = node.check("");
+    shown.says(0, &["81559 MiB 41 C 700 W Gen5 x16 7 0", "driver 570.1.2"]);
+    assert!(shown.out.starts_with("ok: no fault was found on 2 GPUs. Not read: the kernel log.\n"));
+    let json = node.check("--json").json();
+    assert_eq!([&json["driver"], &json["unread"][0]], ["570.1.2", "the kernel log"]);
+    let fields =
+        "memory_mib temperature_c power_limit_w pcie_generation pcie_width ecc_corrected ecc_uncorrected";
+    let figures = Vec::from_iter(fields.split(' ').map(|field| json["gpus"][1][field].as_f64().unwrap()));
+    assert_eq!(figures, [81559.0, 41.0, 700.0, 5.0, 16.0, 7.0, 0.0]);
+}
+
+#[test]
+fn a_tool_that_fails_after_a_harmless_report_is_no_pass() {
+    let node = Node::with_gpus("<ecc_mode><current_ecc>Disabled</current_ecc></ecc_mode>");
+    node.tool("nvidia-smi", "[ \"$1\" = -q ] && cat smi.xml; exit 255");
+    node.check("").says(3, &["nvidia-smi exited with status 255"]);
+}
+
+#[test]
+fn amd_cards_are_read_from_their_drivers_files_under_the_key_that_amd_smi_gives() {
+    let node = Node::new();
+    let sysfs = node.sysfs();
+    let [_, second] = [1, 2].map(|card| sysfs.amd(card));
+    let uuid = "11ff74a1-0000-1000-80ec-eb66ffc86f01";
+    node.check("").says(
+        0,
+        &[&format!("{uuid} 692251001121 AMD Instinct MI300X OAM ok"), "196592 MiB 41 C 750 W x16 3 0"],
+    );
+    for (counts, verdict) in [
+        ("ue: 1\nce: 0\nde: 0", "reset"),
+        ("ue: 0\nce: 0\nde: 4", "reset"),
+        ("Query currently inaccessible", "inconclusive"),
+    ] {
+        sysfs.write(&second, &[("ras/aca_umc", counts)]);
+        let json = node.check("--json").json();
+        assert_eq!([&json["gpus"][0]["verdict"], &json["gpus"][1]["verdict"]], ["ok", verdict], "{counts}");
+    }
+    sysfs.write("sys/module/amdgpu", &[("initstate", "coming")]);
+    node.check("").says(1, &["The driver is not loaded"]);
+    sysfs.write("sys/module/amdgpu", &[("initstate", "live")]);
+    sysfs.nvidia("0000:20:00.0", "nouveau");
+    node.check("").says(1, &["The driver is not loaded"]);
 }

@@ -21,5 +21,6 @@ mod sandbox;
 mod secrets;
 mod service;
 mod slurm;
+mod sysfs;
 mod systemd;
 mod tls;
