@@ -92,9 +92,15 @@ impl Tools {
         if printed.remark.is_some() {
             return printed;
         }
-        let mut listed = Case::default();
-        read::known(&[&printed.text], &mut listed);
-        printed.add(collector.health(source, &listed.cards).await);
+        let mut case = Case::default();
+        read::known(&[&printed.text], &mut case);
+        let health = collector.health(source, &case.cards).await;
+        read::known(&Vec::from_iter(health.iter().map(|output| &*output.text)), &mut case);
+        printed.add(health);
+        // The ports must not make an answer that says nothing of the cards look like a whole one.
+        if !case.phases.contains(&Phase::Hardware) {
+            return printed;
+        }
         printed.add(collector.pci_bus());
         printed.add_text(&self.machine.ports());
         if let Err(error) = self.machine.open_kernel_log() {

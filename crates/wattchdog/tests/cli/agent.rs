@@ -100,6 +100,9 @@ fn the_hardware_answer_has_the_ports_the_bus_and_an_unread_kernel_log() {
     (1..=3).for_each(|card| sysfs.nvidia(&format!("0000:1{card}:00.0"), "nvidia"));
     std::fs::remove_file(sandbox.path("a/dev/kmsg")).unwrap();
     assert_eq!(rules(None), ["gpu.missing", "kernel.unread"]);
+
+    machine.write("hardware", "");
+    assert_eq!(rules(Some(9)), ["report.silent"]);
 }
 
 #[test]

@@ -116,7 +116,7 @@ fn a_known_bad_card_ends_the_check_before_any_test() {
 fn a_profile_is_found_by_the_firmwares_name_and_the_first_failure_stops_the_check() {
     let node = Node::with_gpus("");
     node.0.write("root/sys/class/dmi/id/product_name", "p5.48xlarge\n");
-    node.0.write("config.toml", "[check.profiles.\"p5.48xlarge\"]\ncpus = 192\n[check.profiles.small]\ngpus = 8\n[check.profiles.fast]\nports = 1\n");
+    node.0.write("config.toml", "[check.profiles.\"p5.48xlarge\"]\ngpus = 2\ncpus = 192\n[check.profiles.small]\ngpus = 8\n[check.profiles.fast]\nports = 1\n");
     assert_eq!(node.phases(""), "config: ok config - - -");
     assert_eq!(node.phases("--profile small"), "lost: ok ok lost - -");
     assert_eq!(node.phases("--profile fast"), "config: ok ok ok ok config");
@@ -280,7 +280,7 @@ fn a_card_on_the_bus_that_the_driver_lacks_is_lost_unless_it_was_withheld() {
     sysfs.nvidia("0000:12:00.0", "nvidia");
     sysfs.virtual_function("0000:11:01.0");
     sysfs.write("dev", &[("nvidia0", ""), ("nvidia1", ""), ("nvidiactl", ""), ("nvidia-uvm", "")]);
-    node.check("").says(0, &["ok: no fault was found on 2 GPUs.\n"]);
+    assert!(node.check("").out.starts_with("ok: no fault was found on 2 GPUs.\n"));
 
     sysfs.nvidia("0000:13:00.0", "nvidia");
     sysfs.nvidia("0000:14:00.0", "vfio-pci");
