@@ -90,6 +90,9 @@ pub fn read(text: &str, case: &mut Case) -> bool {
         let first = pci.first_on_its_bus();
         *pci == first || !with_virtual_functions.contains(&first)
     });
+    if bus.devices.is_empty() {
+        return false;
+    }
     bus.compare(case);
-    !bus.devices.is_empty()
+    true
 }

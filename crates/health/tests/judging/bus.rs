@@ -75,7 +75,7 @@ fn cards_of_a_virtual_machine_or_of_another_container_are_not_lost() {
     assert_eq!(found(2, &live(0)), ["gpu.missing 0000:12:00", "gpu.missing 0000:13:00"]);
     assert_eq!(found(2, &lspci(&["nvidia"; 4])), ["gpu.unseen"]);
 
-    let counted = |profile| findings(&Judge { profile, ..Judge::default() }, &[&xml(&[""]), &live(3)]);
+    let counted = |profile| findings(&Judge { profile, ..Judge::default() }, &[&live(3), &xml(&[""])]);
     assert_eq!(counted(Profile::built_in("g5.12xlarge").unwrap()), ["gpu.withheld"]);
     assert_eq!(counted(Profile::built_in("g5.48xlarge").unwrap()), ["gpu.count", "gpu.withheld"]);
     let own = Profile { gpus: Some(4), ..Profile::default() };

@@ -1,9 +1,9 @@
 //! Tools' output, and what is made of it.
 
 mod bug_report;
-mod diagnostics;
 mod bus;
 mod degraded;
+mod diagnostics;
 mod importing;
 mod kernel_log;
 mod load_tests;
