@@ -113,6 +113,8 @@ impl Drop for Cluster {
             let _ = Command::new("flock").arg(self.sandbox.path(node)).arg("true").status();
             slurm(&format!("scontrol update nodename={node} state=undrain"));
         }
+        // Slurm stars an undrained node until it has answered, and a job sent before that waits two minutes.
+        comes_true(|| !slurm("sinfo -h -o %t").contains('*'));
     }
 }
 
