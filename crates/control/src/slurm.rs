@@ -199,7 +199,7 @@ mod tests {
         for rule in ["gpu.count", "custom.mine", "remap.pending", "host.cpus"] {
             assert_eq!(fault(&[rule]), (rule.into(), Certainty::Doubt));
         }
-        for rule in ["xid.79", "gpu.lost"] {
+        for rule in ["xid.79", "gpu.lost", "gpu.missing"] {
             assert_eq!(fault(&["gpu.count", rule]), (rule.into(), Certainty::Certain));
         }
     }
