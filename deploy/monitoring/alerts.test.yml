@@ -134,4 +134,4 @@ tests:
         eval_time: 1m
         exp_alerts:
           - exp_labels: {subject: gpu-5, severity: warning}
-            exp_annotations: {summary: "gpu-5 has left the gate's selector with its taint. Run wattchdog status."}
+            exp_annotations: {summary: "gpu-5 has a taint that the gate will not take off. Run wattchdog status."}

@@ -63,7 +63,7 @@ groups:
         expr: max by (subject) (wattchdog_alert{alert="NodeStranded"})
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.subject }} has left the gate's selector with its taint. Run wattchdog status."
+          summary: "{{ $labels.subject }} has a taint that the gate will not take off. Run wattchdog status."
       - alert: WattchdogQuiet
         expr: absent(up{job="wattchdog"} == 1)
         for: 5m

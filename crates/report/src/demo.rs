@@ -130,7 +130,7 @@ impl Display for GateStory {
         let [boot, fails, passes] = [gate::BOOT, DIAGNOSTICS_FAIL, DIAGNOSTICS_PASS].map(show);
         writeln!(
             out,
-            "   {} times. A node boots in {boot}, and its test takes {fails} to fail or {passes} to pass.\n",
+            "   {} times. A node boots in {boot}, and its test takes {fails} to fail or {passes} to pass.\n   A node that fails alone is tested again once another has passed.\n",
             gate::RETURNS
         )?;
         writeln!(

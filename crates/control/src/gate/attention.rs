@@ -75,6 +75,12 @@ impl Dossier {
             State::Failed | State::WouldTerminate => lasting(AlertKind::Fault),
             _ if self.has_fault() => lasting(AlertKind::Fault),
             _ if self.has_lost_its_agent() => lasting(AlertKind::AgentGone),
+            // It has the taint, and the gate only reports.
+            State::Waiting | State::Testing | State::WouldAdmit
+                if self.refusal.is_some() && self.problem.is_none() =>
+            {
+                lasting(AlertKind::Stranded)
+            }
             _ if self.needs_a_person() || self.grounds.is_some() => {
                 let from = self.troubled_since().wall_after(UNVERIFIED_AFTER);
                 Some(NodeAlert { kind: AlertKind::Unverified, from: Some(from), until: None })

@@ -160,7 +160,9 @@ impl Gate {
         let had = Some(dossier.gpus.len() as u32).filter(|had| *had > 0 && dossier.flags.has_served);
         judge.profile.gpus = judge.profile.gpus.max(had);
         let exam = if dossier.is_in_service() {
-            Exam::routine(judge, self.place(uid), dossier.findings.clone())
+            // What an operator accepted was the state of one boot.
+            let accepted = if dossier.has_rebooted(node) { Vec::new() } else { dossier.findings.clone() };
+            Exam::routine(judge, self.place(uid), accepted)
         } else {
             let is_young = node.created.is_some_and(|created| self.now.wall < created + YOUNG);
             let exam = Exam::new(judge, self.place(uid), is_young && !dossier.flags.has_served);
@@ -243,6 +245,9 @@ impl Gate {
         if self.entries[uid].dossier.flags.may_skip_tests {
             return self.pass(uid);
         }
+        // What failed in service was a cheap phase, which has now passed. So an operator may let it in.
+        let flags = &mut self.edit(uid).flags;
+        flags.has_failed_card &= !flags.failed_in_service;
         let reason = format!("its tests would disturb someone's work: {why}");
         self.keep_back(uid, Trouble::new(IN_USE, reason, Blame::Ours));
     }

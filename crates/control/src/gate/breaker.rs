@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use wattchdog_health::{Phase, ledger};
 
-use super::control_runs::waiting_for;
 use super::controls::Stage;
 use super::{Dossier, Entry, Event, Gate, Grounds, Kind, NOW, Outcome, State, Ticket, Uid, Work};
 use crate::authority::gate::Revision;
@@ -14,11 +13,18 @@ const WINDOW: usize = 20;
 const FEWEST_FAILURES: usize = 3;
 /// A node that has gone stays in the order of starts until this many have started after it.
 const HISTORY: i64 = 1000;
+const WAITS_FOR_NEIGHBOURS: &str =
+    "it waits for the nodes that started beside it, which could still trip the breaker";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Trip {
     pub at: Timestamp,
     pub reason: String,
+}
+
+/// Whether so many of `all` nodes have failed that it points at the test.
+pub(super) fn is_most(failed: usize, all: usize) -> bool {
+    failed >= FEWEST_FAILURES && 2 * failed > all
 }
 
 pub(super) struct Breaker {
@@ -59,10 +65,7 @@ impl Breaker {
         near.reverse();
         near.extend(self.trials.range(place..=horizon.max(place)).take(WINDOW));
         let near = Vec::from_iter(near.into_iter().map(|(_, uid)| Some(uid).filter(|uid| has_failed(uid))));
-        let is_suspect = |run: &&[Option<&Uid>]| {
-            let failed = run.iter().flatten().count();
-            failed >= FEWEST_FAILURES && 2 * failed > run.len()
-        };
+        let is_suspect = |run: &&[Option<&Uid>]| is_most(run.iter().flatten().count(), run.len());
         let run = |run: &[Option<&Uid>]| Run {
             failed: run.iter().flatten().copied().cloned().collect(),
             of: run.len(),
@@ -72,6 +75,14 @@ impl Breaker {
         runs.sort_by_key(|run| run.failed.len());
         runs
     }
+}
+
+/// Of the GPU nodes that have been in service, by instance type.
+#[derive(Default)]
+pub(super) struct Problems {
+    nodes: BTreeMap<String, usize>,
+    /// How many of them have a problem with each cause.
+    by_cause: BTreeMap<(String, String), usize>,
 }
 
 struct Run {
@@ -135,12 +146,19 @@ impl Gate {
     /// others whose results could still trip the breaker.
     pub(super) fn settle(&mut self) {
         for (uid, is_to_go) in std::mem::take(&mut self.breaker.strays) {
-            let is_open = |gate: &Self, uid: &Uid| gate.entries[uid].dossier.is_undecided();
+            let is_open = |gate: &Self, uid: &Uid| {
+                let other = &gate.entries[uid].dossier;
+                other.is_undecided() && !other.flags.is_overdue
+            };
             let is_in_doubt = self.is_in_doubt(&uid, self.breaker.latest(), is_open);
             let is_confirmed = self.control_stage(&uid) == Stage::Confirmed;
-            if is_to_go && is_confirmed && !is_in_doubt && self.entries[&uid].dossier.state == State::KeptBack
-            {
+            if !is_to_go || !is_confirmed || self.entries[&uid].dossier.state != State::KeptBack {
+                continue;
+            }
+            if !is_in_doubt {
                 self.enter(&uid, State::Rejected).grounds = Some(Grounds::Overdue);
+            } else if self.breaker.trip.is_none() {
+                self.show_refusal(&uid, "neighbours", format!("not terminated: {WAITS_FOR_NEIGHBOURS}"));
             }
         }
         for (uid, (call, horizon)) in self.breaker.unsettled.clone() {
@@ -173,8 +191,7 @@ impl Gate {
         let is_batch_pending = self.dispatch.is_in_phase(*batch, phase);
         match self.control_stage(uid) {
             Stage::Confirmed if is_in_doubt => {
-                let refusal = "not condemned: it waits for the nodes that started beside it, which could still trip the breaker";
-                self.show_refusal(uid, "neighbours", refusal.into());
+                self.show_refusal(uid, "neighbours", format!("not condemned: {WAITS_FOR_NEIGHBOURS}"));
             }
             Stage::Confirmed => {
                 self.breaker.unsettled.remove(uid);
@@ -188,9 +205,11 @@ impl Gate {
                 self.entry(uid).work = NOW;
             }
             Stage::Retest(_) => self.retest_after_control(uid),
-            Stage::NoControl => {
-                self.show_refusal(uid, "no_control", format!("not condemned: {}", waiting_for(phase)))
-            }
+            Stage::NoControl => self.show_refusal(
+                uid,
+                "no_control",
+                format!("not condemned: {}", self.waiting_for_control(uid)),
+            ),
         }
     }
 
@@ -198,21 +217,30 @@ impl Gate {
     ///
     /// Nodes that fail in service are the only ones to be called back, so they fail in a row however good the
     /// tests are. They count only if most nodes of their type have the same problem.
-    pub(super) fn counts_toward_breaker(&self, uid: &Uid) -> bool {
+    pub(super) fn counts_toward_breaker(&mut self, uid: &Uid) -> bool {
         let Entry { dossier, node, .. } = &self.entries[uid];
-        if !dossier.flags.failed_in_service || dossier.phase.is_some_and(|phase| !phase.is_cheap()) {
-            return true;
-        }
-        let cause = |dossier: &Dossier| dossier.problem.as_ref().map(|problem| problem.cause.clone());
-        let (mut served, mut alike, own_cause) = (0, 0, cause(dossier));
-        for other in self.entries.values() {
-            let has_served = other.dossier.flags.has_served && other.dossier.is_live() && other.is_gpu_node();
-            if has_served && other.node.instance_type == node.instance_type {
-                served += 1;
-                alike += usize::from(cause(&other.dossier) == own_cause);
+        let is_found_in_service =
+            dossier.flags.failed_in_service && dossier.phase.is_none_or(Phase::is_cheap);
+        let Some(problem) = dossier.problem.as_ref().filter(|_| is_found_in_service) else { return true };
+        let problems = self.problems.get_or_insert_with(|| {
+            let mut problems = Problems::default();
+            for other @ Entry { dossier, node, .. } in self.entries.values() {
+                if dossier.flags.has_served && dossier.is_live() && other.is_gpu_node() {
+                    *problems.nodes.entry(node.instance_type.clone()).or_default() += 1;
+                    if let Some(problem) = &dossier.problem {
+                        *problems
+                            .by_cause
+                            .entry((node.instance_type.clone(), problem.cause.clone()))
+                            .or_default() += 1;
+                    }
+                }
             }
-        }
-        alike >= FEWEST_FAILURES && 2 * alike > served
+            problems
+        });
+        let nodes = problems.nodes.get(&node.instance_type).copied().unwrap_or(0);
+        let alike =
+            problems.by_cause.get(&(node.instance_type.clone(), problem.cause.clone())).copied().unwrap_or(0);
+        is_most(alike, nodes)
     }
 
     fn trip(&mut self, Run { failed, of }: &Run) {
@@ -302,10 +330,14 @@ impl Gate {
                 self.edit(&uid).flags.is_upheld = uphold;
             }
             match state {
-                _ if flags.is_gone => {}
+                // Its card is condemned without it, or its failure is dropped.
+                State::Failed if flags.is_gone && uphold => _ = self.enter(&uid, state),
+                _ if flags.is_gone => self.controls.forget(&uid),
                 State::Failed if !uphold => {
                     self.start_over(&uid, &format!("{by} has reset the breaker"));
-                    self.edit(&uid).flags.has_failed_card = false;
+                    let dossier = self.edit(&uid);
+                    dossier.flags.has_failed_card = false;
+                    dossier.flags.may_skip_tests = flags.may_skip_tests;
                 }
                 State::Failed | State::KeptBack => _ = self.enter(&uid, state),
                 _ => {}

@@ -5,15 +5,16 @@ use std::time::Duration;
 
 use wattchdog_health::Phase;
 
-use super::controls::{Failure, PhaseRun, Stage};
+use super::controls::{Failure, PhaseRun, Stage, Suspect};
 use super::dossier::RECALLED;
 use super::{Effect, Entry, Gate, Inspection, Kind, NOW, State, Ticket, Uid, Work};
 
 const SEARCH_EVERY: Duration = Duration::from_secs(15);
 /// Each is two calls to the API server.
 const INSPECTIONS_A_SEARCH: usize = 10;
-/// How long a node is left alone after it was found busy, or was tried and gave no control.
+/// After a node was found busy.
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(120);
+/// After a node was taken out of service and gave no control.
 const TAINT_AGAIN_AFTER: Duration = Duration::from_secs(3600);
 /// A broken test keeps the control node out too. A second one allows for the first being bad.
 const MOST_CONTROL_NODES: usize = 2;
@@ -22,40 +23,67 @@ const MOST_CONTROL_NODES: usize = 2;
 pub(super) struct Search {
     /// The uptime of the next search, while a control is wanted.
     pub wake: Option<Duration>,
-    not_before: Duration,
     /// The inspection that looks for an idle node, and the node whose failure it is for.
     inspection: Option<(Ticket, Uid)>,
 }
 
-/// The clause for a node's `refusal`.
-pub(super) fn waiting_for(phase: Phase) -> String {
-    let node = if phase.is_cheap() { "another node" } else { "an idle or a new node" };
-    format!("it waits for the {phase} phase to pass on {node}, which would show that the test works")
-}
-
 impl Gate {
+    /// The clause for a node's `refusal`.
+    pub(super) fn waiting_for_control(&self, uid: &Uid) -> String {
+        let phase = self.entries[uid].dossier.phase.unwrap_or(Phase::Identity);
+        let node = if phase.is_cheap() { "another node" } else { "an idle or a new node" };
+        let scope = self.controls.suspect(uid).and_then(|suspect| suspect.scope.as_ref());
+        let of_type = scope
+            .filter(|name| !name.is_empty())
+            .map_or(String::new(), |name| format!(" of the type {name}"));
+        format!(
+            "it waits for the {phase} phase to pass on {node}{of_type}, which would show that the test works"
+        )
+    }
+
     /// The node's latest phase has passed.
     pub(super) fn offer_control(&mut self, uid: &Uid) {
-        let Some(run) = self.entries[uid].run else { return };
+        let entry = self.entries.get_mut(uid).expect("only a node under test passes");
+        let Some(run) = entry.run else { return };
+        if entry.is_in_routine_check() && !entry.dossier.findings.is_empty() {
+            // It passes only because an operator has accepted what the test finds.
+            return;
+        }
         if !run.phase.is_cheap() {
-            self.entry(uid).control_from = Duration::ZERO;
+            entry.control_from = Duration::ZERO;
         }
-        for suspect in self.controls.passed(uid, run, self.now.uptime) {
-            let entry = self.entry(&suspect);
-            if entry.dossier.state == State::KeptBack && matches!(entry.work, Work::Rest(_)) {
-                entry.work = NOW;
-            }
-            self.touched.insert(suspect);
+        for suspect in self.controls.passed(uid, &entry.node.instance_type, run, self.now.uptime) {
+            self.test_again_for_control(&suspect);
         }
+    }
+
+    /// A node in the state `Failed` is not tested from here, since it first waits for its batch.
+    pub(super) fn test_again_for_control(&mut self, uid: &Uid) {
+        let is_retest_due = matches!(self.controls.stage(uid), Some(Stage::Retest(_)));
+        let entry = self.entry(uid);
+        if entry.dossier.state == State::KeptBack && matches!(entry.work, Work::Rest(_)) {
+            entry.work = NOW;
+        } else if entry.dossier.is_in_service() && is_retest_due {
+            self.check_at_once(uid);
+        }
+        self.touched.insert(uid.clone());
     }
 
     /// The node's latest phase has failed, and that would cost a card or the node.
     pub(super) fn ask_for_control(&mut self, uid: &Uid, failure: Failure) {
-        let Entry { dossier, run, .. } = &self.entries[uid];
+        let Entry { dossier, node, run, .. } = &self.entries[uid];
         // After a restart the run is not known, and only a control that begins from now on counts.
         let phase = dossier.phase.unwrap_or(Phase::Identity);
         let run = run.unwrap_or(PhaseRun { phase, batch: 0, begun: self.now.uptime });
-        self.controls.failed(uid, run, failure, self.now.uptime);
+        let is_peer = |(other_uid, other): (&Uid, &Entry)| {
+            other_uid != uid
+                && other.dossier.is_live()
+                && other.node.instance_type == node.instance_type
+                && other.is_gpu_node()
+        };
+        let has_peers = !dossier.flags.is_gone && self.entries.iter().any(is_peer);
+        let scope = has_peers.then(|| node.instance_type.clone());
+        self.controls.failed(uid, scope, run, failure, self.now.uptime);
     }
 
     /// An operator who upholds a failure takes the place of its control.
@@ -74,61 +102,58 @@ impl Gate {
     }
 
     pub(super) fn search_for_controls(&mut self) {
-        let mut wanted = BTreeMap::new();
-        for (uid, phase, since) in self.controls.wanted() {
-            let Entry { dossier, batch, .. } = &self.entries[uid];
-            // Its own batch may still bring one.
-            if !dossier.flags.is_gone && !dossier.flags.is_upheld && !self.dispatch.is_in_phase(*batch, phase)
-            {
-                wanted.entry(phase).or_insert((uid.clone(), since));
-            }
-        }
-        for (uid, run) in self.routine_faults_without_control() {
-            wanted.entry(run.phase).or_insert((uid, run.begun));
-        }
-        self.search.wake = None;
-        if wanted.is_empty() || self.breaker.trip.is_some() {
-            self.search.not_before = Duration::ZERO;
+        if self.breaker.trip.is_some() || self.controls.without_control().next().is_none() {
+            self.search.wake = None;
+            return;
+        } else if self.search.wake.is_some_and(|at| at > self.now.uptime) {
             return;
         }
-        if self.search.not_before <= self.now.uptime {
-            self.search.not_before = self.now.uptime + SEARCH_EVERY;
-            for (phase, (suspect, since)) in wanted {
-                if phase.is_cheap() {
-                    self.check_a_serving_node(&suspect);
-                } else if !self.is_control_coming(phase, since) {
-                    self.look_for_idle_node(&suspect);
-                }
+        let mut wanted = BTreeMap::new();
+        for (uid, Suspect { latest_run: run, scope, .. }) in self.controls.without_control() {
+            let flags = self.entries[uid].dossier.flags;
+            // Its own batch may still bring one.
+            if !flags.is_gone && !flags.is_upheld && !self.dispatch.is_in_phase(run.batch, run.phase) {
+                wanted.entry((run.phase, scope.clone())).or_insert_with(|| uid.clone());
             }
         }
-        self.search.wake = Some(self.search.not_before);
+        self.search.wake = (!wanted.is_empty()).then(|| self.now.uptime + SEARCH_EVERY);
+        for ((phase, _), suspect) in wanted {
+            if phase.is_cheap() {
+                self.check_a_serving_node(&suspect);
+            } else if !self.is_control_coming(&suspect) {
+                self.look_for_idle_node(&suspect);
+            }
+        }
     }
 
-    /// Whether a node that is in its first test will run this phase, or began it late enough.
-    fn is_control_coming(&self, phase: Phase, since: Duration) -> bool {
-        self.entries.values().any(|Entry { dossier, run, work, .. }| {
+    /// Whether a node that is in its first test will run the suspect's phase, or began it late enough.
+    fn is_control_coming(&self, suspect: &Uid) -> bool {
+        let Some(suspect) = self.controls.suspect(suspect) else { return false };
+        let phase = suspect.latest_run.phase;
+        let is_in_time =
+            |run: PhaseRun| run.phase < phase || run.phase == phase && run.begun >= suspect.since;
+        self.entries.values().any(|Entry { dossier, node, run, work, .. }| {
             let is_first_test = dossier.is_live() && dossier.attempts == 0 && !dossier.flags.has_failed_card;
-            let is_in_time = |run: PhaseRun| run.phase < phase || run.phase == phase && run.begun >= since;
             match dossier.state {
-                State::Waiting => is_first_test && (*work == Work::Queued || dossier.flags.owes_taint),
-                State::Testing => is_first_test && run.is_none_or(is_in_time),
+                _ if !is_first_test || !suspect.accepts(&node.instance_type) => false,
+                State::Waiting => *work == Work::Queued || dossier.flags.owes_taint,
+                State::Testing => run.is_none_or(is_in_time),
                 _ => false,
             }
         })
     }
 
-    /// Nodes in service that passed their last check. Those of the suspect's type come first, and then
-    /// those that have been left alone longest.
+    /// Nodes in service that passed their last check, with those that have been left alone longest first.
     fn control_candidates(&self, suspect: &Uid, is_fit: impl Fn(&Entry) -> bool) -> Vec<Uid> {
-        let instance_type = &self.entries[suspect].node.instance_type;
+        let Some(suspect) = self.controls.suspect(suspect) else { return Vec::new() };
         let is_candidate = |entry: &&Entry| {
-            entry.is_serving()
-                && entry.routine.has_passed()
+            let is_well = entry.routine.has_passed()
                 && entry.dossier.problem.is_none()
-                && is_fit(entry)
+                && entry.dossier.findings.is_empty();
+            entry.is_serving() && is_well && suspect.accepts(&entry.node.instance_type) && is_fit(entry)
         };
         let mut candidates = Vec::from_iter(self.entries.values().filter(is_candidate));
-        candidates.sort_by_key(|entry| (entry.node.instance_type != *instance_type, entry.control_from));
+        candidates.sort_by_key(|entry| entry.control_from);
         candidates.into_iter().map(|entry| entry.dossier.target.uid.clone()).collect()
     }
 
@@ -141,15 +166,23 @@ impl Gate {
     }
 
     fn look_for_idle_node(&mut self, suspect: &Uid) {
-        let is_out = |entry: &&Entry| entry.dossier.flags.is_control && entry.dossier.is_live();
+        let is_out = |entry: &&Entry| {
+            let dossier = &entry.dossier;
+            dossier.flags.is_control
+                && dossier.is_live()
+                && (dossier.is_undecided() || dossier.state == State::Failed)
+        };
         let control_nodes = self.entries.values().filter(is_out).count();
         if self.search.inspection.is_some() || control_nodes >= MOST_CONTROL_NODES || !self.can_spare_a_node()
         {
             return;
         }
         let now = self.now.uptime;
-        let mut candidates =
-            self.control_candidates(suspect, |entry| entry.control_from <= now && !entry.node.is_draining);
+        // A node that someone let in keeps its cause. It might fail, and be kept back against their word.
+        let is_fit = |entry: &Entry| {
+            entry.control_from <= now && !entry.node.is_draining && entry.dossier.cause.is_empty()
+        };
+        let mut candidates = self.control_candidates(suspect, is_fit);
         candidates.truncate(INSPECTIONS_A_SEARCH);
         if candidates.is_empty() {
             return;

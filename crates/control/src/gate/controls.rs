@@ -1,6 +1,7 @@
 //! Tells a bad node from a broken test.
 //!
-//! A control is a pass of the same phase on another node. A failure is confirmed in one of two ways:
+//! A control is a pass of the same phase on another node. Where the fleet has other nodes of the failed one's
+//! instance type, it must be one of those. A failure is confirmed in one of two ways:
 //!
 //! 1. Nodes of its own batch passed, in runs that began with its run or on both sides of it.
 //! 2. A run that began later passed, and the node then failed again. Without that second failure, a
@@ -44,38 +45,63 @@ pub(super) enum Stage {
     Confirmed,
 }
 
-struct Suspect {
+/// The instance type whose passes count, or `None` for any.
+pub(super) type Scope = Option<String>;
+
+pub(super) struct Suspect {
     failure: Failure,
+    pub scope: Scope,
     /// A control must have begun at this uptime or later.
-    since: Duration,
-    latest_run: PhaseRun,
-    stage: Stage,
+    pub since: Duration,
+    pub latest_run: PhaseRun,
+    pub stage: Stage,
+}
+
+/// The runs that have passed in one scope.
+#[derive(Default)]
+struct Passes {
+    /// When the latest of each phase began.
+    latest: BTreeMap<Phase, Duration>,
+    /// When the first and the last of a batch's phase began.
+    by_batch: BTreeMap<(u64, Phase), RangeInclusive<Duration>>,
 }
 
 #[derive(Default)]
 pub(super) struct Controls {
-    /// When the latest passing run of each phase began.
-    latest: BTreeMap<Phase, Duration>,
-    /// When the first and the last passing run of a batch's phase began.
-    by_batch: BTreeMap<(u64, Phase), RangeInclusive<Duration>>,
+    passes: BTreeMap<Scope, Passes>,
     suspects: BTreeMap<Uid, Suspect>,
 }
 
-impl Controls {
-    /// Returns the nodes for which this pass is the control.
-    pub fn passed(&mut self, node: &Uid, run: PhaseRun, now: Duration) -> Vec<Uid> {
+impl Passes {
+    fn add(&mut self, run: PhaseRun) {
         let latest = self.latest.entry(run.phase).or_default();
         *latest = run.begun.max(*latest);
         let span = self.by_batch.entry((run.batch, run.phase)).or_insert(run.begun..=run.begun);
         *span = run.begun.min(*span.start())..=run.begun.max(*span.end());
+    }
+
+    fn surround(&self, run: PhaseRun) -> bool {
+        self.by_batch.get(&(run.batch, run.phase)).is_some_and(|span| span.contains(&run.begun))
+    }
+
+    fn follow(&self, run: PhaseRun) -> bool {
+        self.latest.get(&run.phase).is_some_and(|begun| *begun >= run.begun)
+    }
+}
+
+impl Controls {
+    /// Returns the nodes for which this pass is the control.
+    pub fn passed(&mut self, node: &Uid, instance_type: &str, run: PhaseRun, now: Duration) -> Vec<Uid> {
+        self.passes.entry(None).or_default().add(run);
+        self.passes.entry(Some(instance_type.into())).or_default().add(run);
 
         let mut controlled = Vec::new();
         for (uid, suspect) in &mut self.suspects {
-            let failed = suspect.latest_run;
-            if uid == node || failed.phase != run.phase || suspect.stage == Stage::Confirmed {
+            let is_open = suspect.latest_run.phase == run.phase && suspect.stage != Stage::Confirmed;
+            if !is_open || uid == node || !suspect.accepts(instance_type) {
                 continue;
             }
-            if failed.batch == run.batch && span.contains(&failed.begun) {
+            if self.passes[&suspect.scope].surround(suspect.latest_run) {
                 suspect.stage = Stage::Confirmed;
                 controlled.push(uid.clone());
             } else if suspect.stage == Stage::NoControl && run.begun >= suspect.since {
@@ -87,36 +113,32 @@ impl Controls {
     }
 
     /// Notes a failure that calls for a condemnation or a termination.
-    pub fn failed(&mut self, node: &Uid, run: PhaseRun, failure: Failure, now: Duration) {
-        let earlier = self.suspects.remove(node);
-        let earlier =
-            earlier.filter(|earlier| earlier.failure == failure && earlier.latest_run.phase == run.phase);
-        let in_batch = self.by_batch.get(&(run.batch, run.phase));
+    pub fn failed(&mut self, node: &Uid, scope: Scope, run: PhaseRun, failure: Failure, now: Duration) {
+        let is_same = |earlier: &Suspect| earlier.failure == failure && earlier.latest_run.phase == run.phase;
+        let earlier = self.suspects.remove(node).filter(is_same);
+        let passes = self.passes.entry(scope.clone()).or_default();
         let (stage, since) = match earlier.map(|earlier| (earlier.stage, earlier.since)) {
-            _ if in_batch.is_some_and(|span| span.contains(&run.begun)) => (Stage::Confirmed, run.begun),
+            _ if passes.surround(run) => (Stage::Confirmed, run.begun),
             // The run was already under way when its control passed.
             Some((Stage::Retest(at), since)) if run.begun < at => (Stage::Retest(at), since),
             Some((Stage::Retest(at), since)) if run.begun < at + CONTROL_LASTS => (Stage::Confirmed, since),
             Some((stage @ (Stage::Confirmed | Stage::NoControl), since)) => (stage, since),
-            _ if self.has_passed_since(run) => (Stage::Retest(now), run.begun),
+            _ if passes.follow(run) => (Stage::Retest(now), run.begun),
             _ => (Stage::NoControl, run.begun),
         };
-        self.suspects.insert(node.clone(), Suspect { failure, since, latest_run: run, stage });
+        self.suspects.insert(node.clone(), Suspect { failure, scope, since, latest_run: run, stage });
     }
 
-    /// Whether a run of the same phase has passed that began no earlier than this one.
-    pub fn has_passed_since(&self, run: PhaseRun) -> bool {
-        self.latest.get(&run.phase).is_some_and(|begun| *begun >= run.begun)
+    pub fn suspect(&self, node: &Uid) -> Option<&Suspect> {
+        self.suspects.get(node)
     }
 
     pub fn stage(&self, node: &Uid) -> Option<Stage> {
-        self.suspects.get(node).map(|suspect| suspect.stage)
+        self.suspect(node).map(|suspect| suspect.stage)
     }
 
-    /// The nodes that have no control yet, each with its phase and the earliest start that would count.
-    pub fn wanted(&self) -> impl Iterator<Item = (&Uid, Phase, Duration)> {
-        let waiting = self.suspects.iter().filter(|(_, suspect)| suspect.stage == Stage::NoControl);
-        waiting.map(|(uid, suspect)| (uid, suspect.latest_run.phase, suspect.since))
+    pub fn without_control(&self) -> impl Iterator<Item = (&Uid, &Suspect)> {
+        self.suspects.iter().filter(|(_, suspect)| suspect.stage == Stage::NoControl)
     }
 
     pub fn forget(&mut self, node: &Uid) {
@@ -124,9 +146,15 @@ impl Controls {
     }
 
     pub fn batch_ended(&mut self, batch: u64) {
-        for phase in Phase::ALL {
-            self.by_batch.remove(&(batch, phase));
+        for passes in self.passes.values_mut() {
+            passes.by_batch.retain(|(own, _), _| *own != batch);
         }
+    }
+}
+
+impl Suspect {
+    pub fn accepts(&self, instance_type: &str) -> bool {
+        self.scope.as_ref().is_none_or(|wanted| wanted == instance_type)
     }
 }
 
@@ -146,13 +174,13 @@ mod tests {
     fn after(passes: &[PhaseRun], passes_come_first: bool) -> Controls {
         let mut controls = Controls::default();
         if !passes_come_first {
-            controls.failed(&"bad".into(), run(1, 100), Failure::Card, at(500));
+            controls.failed(&"bad".into(), Some("big".into()), run(1, 100), Failure::Card, at(500));
         }
         for pass in passes {
-            controls.passed(&"good".into(), *pass, at(500));
+            controls.passed(&"good".into(), "big", *pass, at(500));
         }
         if passes_come_first {
-            controls.failed(&"bad".into(), run(1, 100), Failure::Card, at(500));
+            controls.failed(&"bad".into(), Some("big".into()), run(1, 100), Failure::Card, at(500));
         }
         controls
     }
@@ -187,14 +215,17 @@ mod tests {
             (500, overdue, Stage::NoControl),
         ] {
             let mut controls = after(&[run(2, 200)], false);
-            controls.failed(&"bad".into(), run(3, begun), failure, at(5000));
+            controls.failed(&"bad".into(), Some("big".into()), run(3, begun), failure, at(5000));
             assert_eq!(controls.stage(&"bad".into()), Some(stage), "{begun}");
         }
     }
 
     #[test]
-    fn a_node_is_not_its_own_control() {
+    fn neither_the_node_itself_nor_one_of_another_type_is_a_control() {
         let mut controls = after(&[], false);
-        assert!(controls.passed(&"bad".into(), run(2, 200), at(500)).is_empty());
+        assert!(controls.passed(&"bad".into(), "big", run(2, 200), at(500)).is_empty());
+        assert!(controls.passed(&"good".into(), "small", run(1, 100), at(500)).is_empty());
+        controls.failed(&"lone".into(), None, run(1, 100), Failure::Card, at(500));
+        assert_eq!(controls.stage(&"lone".into()), Some(Stage::Confirmed));
     }
 }

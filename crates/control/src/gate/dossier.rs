@@ -117,6 +117,8 @@ pub struct Flags {
     /// We are putting the taint back, so its absence releases nothing.
     pub owes_taint: bool,
     pub is_overdue: bool,
+    /// It is kept back for something that is not its fault, such as the work that it runs.
+    pub is_blameless: bool,
     pub is_remedied: bool,
     /// The provider has been told of the fault.
     pub is_reported: bool,
@@ -141,7 +143,7 @@ pub struct Flags {
     /// It is in service, and its routine checks give no verdict.
     pub is_unchecked: bool,
     pub is_agent_gone: bool,
-    /// Someone took its taint off with a failed or condemned card, and is not overruled for that.
+    /// Someone took its taint off with a failed or condemned card. The gate leaves it off for a day.
     pub is_released_unfit: bool,
     /// It had a taint of ours when it went, and is not known to have been deleted.
     pub may_be_stranded: bool,

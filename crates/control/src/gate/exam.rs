@@ -282,13 +282,13 @@ impl Exam {
     }
 
     /// The cards that its faults name, each with its fault. What every one of several cards has is the
-    /// host's fault or the image's.
+    /// host's fault or the image's. What a reset or a reboot should mend counts as a strike instead.
     pub fn blamed(&self) -> Vec<Gpu> {
         let findings = self.judge.weigh(&self.case).findings;
         let cards_with =
             |rule: &str| findings.iter().filter(|other| other.rule == rule && other.card.is_some()).count();
         let is_cards_own = |finding: &&Finding| {
-            finding.verdict > Verdict::Inconclusive
+            finding.verdict == Verdict::Config
                 && (self.identified == 1 || cards_with(&finding.rule) < self.identified)
         };
         let blame = |(at, card): (usize, &Card)| {

@@ -203,8 +203,8 @@ pub struct Gate {
     controls: controls::Controls,
     search: control_runs::Search,
     peers: peers::Peers,
-    /// Nodes that are due to be tainted, and stay in service since too few would be left.
-    held_by_floor: BTreeSet<Uid>,
+    /// Counted once a step, like `capacity`.
+    problems: Option<breaker::Problems>,
     /// To be put to the authority, with the time of their inspection.
     due: BTreeMap<Uid, Option<Moment>>,
     held: marks::Held,
@@ -250,7 +250,7 @@ impl Gate {
             controls: controls::Controls::default(),
             search: control_runs::Search::default(),
             peers: peers::Peers::default(),
-            held_by_floor: BTreeSet::new(),
+            problems: None,
             due: BTreeMap::new(),
             held: marks::Held::default(),
             quarantined: BTreeSet::new(),
@@ -292,7 +292,9 @@ impl Gate {
     }
 
     pub fn step(&mut self, now: Moment) -> Step {
-        (self.now, self.capacity) = (now, None);
+        self.now = now;
+        self.capacity = None;
+        self.problems = None;
         if self.is_listed {
             while let Some((_, uid)) = self.timers.first().filter(|(at, _)| *at <= now.uptime).cloned() {
                 self.timers.pop_first();
@@ -387,7 +389,6 @@ impl Gate {
         self.due.remove(uid);
         self.breaker.unsettled.remove(uid);
         self.quarantined.remove(uid);
-        self.held_by_floor.remove(uid);
         let entry = self.entry(uid);
         (entry.work, entry.exam) = (NOW, None);
         let dossier = self.edit(uid);

@@ -7,7 +7,8 @@ use wattchdog_health::ledger::{self, Batch, Check, Entries};
 use wattchdog_health::{Card, Case, Verdict, read};
 use wattchdog_text::display::excerpt;
 
-use super::controls::PhaseRun;
+use super::breaker::is_most;
+use super::controls::Stage;
 use super::dossier::{AGENT_GONE, RECALLED};
 use super::hearsay::Hearsay;
 use super::{Alarm, BY_HAND, Dossier, Entry, Gate, Gpu, Kind, NOW, State, Uid, Work};
@@ -16,6 +17,9 @@ use crate::news::News;
 const CONDEMNED: &str = "ledger.condemned";
 const REBOOTED: &str = "gate.rebooted";
 const SUSPECT: &str = "gate.restores";
+/// A node that someone has released with a bad card would be terminated if it were tainted again. They may
+/// have meant to prevent that, so they have this long to pardon the card or hold the node.
+const RELEASE_LASTS: Duration = Duration::from_secs(86_400);
 const ASK_EVERY: Duration = Duration::from_secs(15);
 
 /// A reason to test a node again.
@@ -32,11 +36,13 @@ pub(super) struct Concern {
 }
 
 /// The floor holds back a doubt. A node with a lost or condemned card is no capacity to protect.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Certainty {
     Doubt,
-    /// A card failed in this run. That is certain once the same phase has passed on another node.
-    AfterControl(PhaseRun),
+    /// A card failed a routine check. That is certain once a control has confirmed it.
+    AfterControl,
+    /// Another monitor says so. That is certain unless it says something of most nodes.
+    UnlessWidespread,
     Certain,
 }
 
@@ -76,6 +82,8 @@ impl Concern {
 pub(super) struct Capacity {
     serving: usize,
     all: usize,
+    /// With a condition of another monitor's.
+    alarmed: usize,
 }
 
 impl Capacity {
@@ -214,18 +222,17 @@ impl Gate {
         }
         self.skip_old_errors(uid);
         let Entry { dossier, node, work, routine, .. } = &self.entries[uid];
-        let has_routine_news = routine.concern().is_some() || routine.miss().is_some();
-        let is_quiet = self.unread(uid).is_none()
-            && node.alarms.is_empty()
-            && dossier.refusal.is_none()
-            && !has_routine_news;
+        let has_problem =
+            routine.concern().is_some() || routine.miss().is_some() || dossier.flags.has_failed_card;
+        let is_quiet =
+            self.unread(uid).is_none() && node.alarms.is_empty() && dossier.refusal.is_none() && !has_problem;
         match dossier.state {
             _ if is_quiet && !dossier.flags.is_suspect
                 || dossier.flags.is_gone
                 || dossier.flags.owes_taint => {}
             State::Outside | State::Admitted | State::Released if self.policy.enforce => self.watch_over(uid),
             State::Passed if dossier.cause != BY_HAND => {
-                if let Some(concern) = self.concern(uid) {
+                if let Some(concern) = self.concerns(uid).pop() {
                     self.start_over(uid, &concern.reason);
                 }
             }
@@ -237,7 +244,7 @@ impl Gate {
                         || !Gpu::are_same(&news.gpus(), &dossier.gpus)
                 };
                 let is_due = self.unread(uid).is_some_and(has_changed)
-                    || dossier.state == State::WouldAdmit && self.concern(uid).is_some();
+                    || dossier.state == State::WouldAdmit && !self.concerns(uid).is_empty();
                 if is_due && matches!(work, Work::Rest(_)) {
                     self.entry(uid).work = NOW;
                 }
@@ -246,22 +253,43 @@ impl Gate {
         }
     }
 
-    /// The worst reason that there is.
-    fn concern(&self, uid: &Uid) -> Option<Concern> {
+    fn concerns(&self, uid: &Uid) -> Vec<Concern> {
         let Entry { dossier, routine, .. } = &self.entries[uid];
         let suspicion =
             dossier.flags.is_suspect.then(|| Concern::recheck(SUSPECT, "its servers keep needing restores"));
-        let all = [suspicion, routine.concern().cloned(), self.concern_in_news(uid), self.fault(uid)];
-        all.into_iter()
+        let failure = dossier
+            .problem
+            .as_ref()
+            .filter(|_| dossier.flags.has_failed_card && dossier.state == State::Released);
+        let failure = failure.map(|failure| {
+            Concern::new(&failure.cause, &failure.reason, Verdict::Condemn, Certainty::Certain)
+        });
+        [suspicion, routine.concern().cloned(), failure, self.concern_in_news(uid), self.fault(uid)]
+            .into_iter()
             .flatten()
-            .max_by_key(|concern| (self.is_certain(concern), concern.verdict, !concern.may_skip_tests))
+            .collect()
     }
 
-    fn is_certain(&self, concern: &Concern) -> bool {
-        match concern.certainty {
+    /// Why the node is not tainted for this concern: a stable name, and a clause.
+    fn obstacle(&mut self, uid: &Uid, concern: &Concern) -> Option<(&'static str, &'static str)> {
+        let is_certain = match concern.certainty {
             Certainty::Doubt => false,
-            Certainty::AfterControl(run) => self.controls.has_passed_since(run),
+            Certainty::AfterControl => self.controls.stage(uid) == Some(Stage::Confirmed),
+            Certainty::UnlessWidespread => !is_most(self.capacity().alarmed, self.capacity().all),
             Certainty::Certain => true,
+        };
+        let Entry { dossier, node, .. } = &self.entries[uid];
+        let is_just_released =
+            dossier.flags.is_released_unfit && self.now.since(dossier.since) < RELEASE_LASTS;
+        if self.breaker.trip.is_some() && concern.verdict <= Verdict::Inconclusive {
+            // With the tests in doubt, a node that is only to be looked at might never come back.
+            Some(("tripped", "the breaker has tripped"))
+        } else if concern.verdict == Verdict::Condemn && is_just_released {
+            Some(("released", "someone took its taint off, which holds for a day"))
+        } else if node.takes_work() && !is_certain && !self.can_spare_a_node() {
+            Some(("floor", "too few nodes would be left"))
+        } else {
+            None
         }
     }
 
@@ -323,7 +351,11 @@ impl Gate {
         let mut events = check.events().0;
         events.retain(|event| event.verdict > Some(Verdict::Inconclusive));
         let sightings = Batch { events, evidence: [(check.evidence, raw)].into() };
-        let certainty = if worst.verdict >= Verdict::Lost { Certainty::Certain } else { Certainty::Doubt };
+        let certainty = match worst.verdict {
+            Verdict::Lost | Verdict::Condemn if is_alarm(&worst.rule) => Certainty::UnlessWidespread,
+            Verdict::Lost | Verdict::Condemn => Certainty::Certain,
+            _ => Certainty::Doubt,
+        };
         // The user chose the condition as a fault, although it names no card.
         let verdict = worst.verdict.max(Verdict::Config);
         Some(Concern { sightings, ..Concern::new(&worst.rule, &worst.in_words(&case), verdict, certainty) })
@@ -351,26 +383,20 @@ impl Gate {
 
     /// Only the taint goes back on, so what is running there runs on.
     fn watch_over(&mut self, uid: &Uid) {
-        let Some(concern) = self.concern(uid) else {
+        let weighed = self.concerns(uid).into_iter().map(|concern| (self.obstacle(uid, &concern), concern));
+        // The worst of those that nothing stands in the way of, or else the worst of all.
+        let worst = weighed
+            .max_by_key(|(obstacle, concern)| (obstacle.is_none(), concern.verdict, !concern.may_skip_tests));
+        let Some((obstacle, Concern { cause, reason, verdict, may_skip_tests, sightings, .. })) = worst
+        else {
             self.catch_up(uid);
-            self.held_by_floor.remove(uid);
             return self.show_last_check(uid);
         };
-        let (is_certain, is_serving) = (self.is_certain(&concern), self.entries[uid].node.takes_work());
-        let Concern { cause, reason, verdict, may_skip_tests, sightings, .. } = concern;
-        let obstacle = if self.breaker.trip.is_some() && verdict <= Verdict::Inconclusive {
-            // With the tests in doubt, a node that is only to be looked at might never come back.
-            Some(("tripped", "the breaker has tripped"))
-        } else if verdict == Verdict::Condemn && self.entries[uid].dossier.flags.is_released_unfit {
-            // It would be terminated, which is what they may have meant to prevent.
-            Some(("released", "someone took its taint off, and `wattchdog gate retest` puts that back"))
-        } else if is_serving && !is_certain && !self.can_spare_a_node() {
-            Some(("floor", "too few nodes would be left"))
-        } else {
-            None
-        };
-        let (now, dossier) = (self.now, &self.entries[uid].dossier);
-        if !dossier.refusal.as_ref().is_some_and(|said| said.starts_with(&reason)) {
+        let (now, Entry { dossier, node, .. }) = (self.now, &self.entries[uid]);
+        let is_serving = node.takes_work();
+        let is_known = dossier.problem.is_some()
+            && dossier.refusal.as_ref().is_some_and(|said| said.starts_with(&reason));
+        if !is_known {
             self.write_down(uid, sightings);
             if obstacle.is_some() || verdict > Verdict::Inconclusive {
                 self.edit(uid).note_problem(now, &cause, &reason, verdict);
@@ -380,7 +406,6 @@ impl Gate {
             self.put_on_record(uid);
             self.entry(uid).dossier.flags.is_unchecked = false;
             self.show_refusal(uid, name, format!("{reason}; not tainted: {why}"));
-            self.held_by_floor.insert(uid.clone());
             // On a grid, so that the timers of one node do not pile up.
             let (now, every) = (self.now.uptime.as_secs(), ASK_EVERY.as_secs());
             return self.wake(uid, Duration::from_secs(now - now % every + every));
@@ -393,7 +418,7 @@ impl Gate {
         (dossier.cause, dossier.reason) = (RECALLED.into(), reason.clone());
         dossier.flags.may_skip_tests = may_skip_tests;
         dossier.flags.failed_in_service = verdict > Verdict::Inconclusive;
-        dossier.flags.has_failed_card = verdict == Verdict::Condemn && cause != CONDEMNED;
+        dossier.flags.has_failed_card |= verdict == Verdict::Condemn && cause != CONDEMNED;
         self.say(uid, Kind::Recalled, format!("tainted, and testing it again: {reason}")).cause = cause;
     }
 
@@ -430,11 +455,12 @@ impl Gate {
     /// Counted once a step.
     fn capacity(&mut self) -> Capacity {
         *self.capacity.get_or_insert_with(|| {
-            let mut capacity = Capacity { serving: 0, all: 0 };
+            let mut capacity = Capacity { serving: 0, all: 0, alarmed: 0 };
             for entry in self.entries.values().filter(|entry| entry.dossier.is_live() && entry.is_gpu_node())
             {
                 capacity.serving += usize::from(entry.is_serving() && entry.node.takes_work());
                 capacity.all += usize::from(entry.is_serving() || entry.dossier.flags.has_served);
+                capacity.alarmed += usize::from(!entry.node.alarms.is_empty());
             }
             capacity
         })

@@ -47,10 +47,16 @@ impl Gate {
             (state, _) => state,
         };
         self.breaker.resume(&dossier);
-        self.quarantined.extend((dossier.state == State::Quarantined).then(|| uid.clone()));
+        if dossier.state == State::Quarantined && !dossier.flags.is_gone {
+            self.quarantined.insert(uid.clone());
+        }
+        let has_no_agents = self.policy.agent_wait.is_none() && dossier.flags.is_agent_gone;
         self.add(dossier);
         self.identify(&uid, gpus);
-        self.edited.clear();
+        self.edited.remove(&uid);
+        if has_no_agents {
+            self.edit(&uid).flags.is_agent_gone = false;
+        }
     }
 
     pub(super) fn listed(&mut self, mut nodes: Vec<Node>) {
@@ -214,7 +220,9 @@ impl Gate {
                 let dossier = self.enter(uid, State::Released);
                 dossier.flags.is_released_unfit = is_unfit;
                 (dossier.reason, dossier.flags.has_served) = (reason.clone(), true);
-                dossier.clear_problem();
+                if !dossier.flags.has_failed_card {
+                    dossier.clear_problem();
+                }
                 dossier.grounds = None;
                 self.controls.forget(uid);
                 self.say(uid, Kind::Released, reason);
@@ -258,6 +266,7 @@ impl Gate {
         let owes_taint = self.policy.enforce && (!node.is_gated() || is_untainting);
         let dossier = self.enter(uid, state);
         let (old, is_suspended) = (dossier.flags, dossier.flags.is_suspended);
+        // What is true of the node and its cards stays. What was true of its last test goes.
         dossier.flags = Flags {
             has_served: old.has_served || owes_taint,
             owes_taint,
@@ -343,7 +352,6 @@ impl Gate {
             self.count(&uid, None);
             self.set_cards(&uid, Vec::new());
             self.breaker.departed.remove(&uid);
-            self.held_by_floor.remove(&uid);
             self.entries.remove(&uid);
             self.out.changes.closed.push(uid);
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use wattchdog_health::{Phase, Verdict};
 use wattchdog_text::display::count;
 
-use super::controls::PhaseRun;
+use super::controls::Failure;
 use super::exam::{Result, Trouble};
 use super::policy::back_off;
 use super::recall::{Certainty, Concern};
@@ -133,7 +133,14 @@ impl Gate {
             Result::Pass => return self.pass_routine_check(uid),
         };
         concern.sightings = self.findings(uid, self.now.wall);
+        let needs_control = concern.certainty == Certainty::AfterControl;
         self.close_routine_check(uid, LastCheck::Found(Box::new(concern)), CHECK_EVERY);
+        if needs_control {
+            self.ask_for_control(uid, Failure::Card);
+            self.test_again_for_control(uid);
+        } else {
+            self.controls.forget(uid);
+        }
     }
 
     /// A driver that is being upgraded is away for a while, so its absence counts only if it lasts.
@@ -151,22 +158,22 @@ impl Gate {
     }
 
     fn concern_for(&self, uid: &Uid, trouble: Trouble) -> Concern {
-        let Entry { dossier, node, exam, run, .. } = &self.entries[uid];
+        let Entry { dossier, node, exam, .. } = &self.entries[uid];
         let listed = exam.as_ref().map_or(0, |exam| exam.listed());
-        let certainty = match (trouble.verdict, run) {
-            (Verdict::Condemn, Some(run)) => Certainty::AfterControl(*run),
+        let certainty = match trouble.verdict {
+            Verdict::Condemn => Certainty::AfterControl,
             // A wrong profile gives every node too few cards, so some node must be known to have had more.
-            (Verdict::Lost, _) if trouble.is_short_of_profile => {
+            Verdict::Lost if trouble.is_short_of_profile => {
                 let is_lost =
                     listed < dossier.gpus.len() || self.peers.has_more_gpus(&node.target.uid, listed);
                 if is_lost { Certainty::Certain } else { Certainty::Doubt }
             }
-            (Verdict::Lost, _) => Certainty::Certain,
+            Verdict::Lost => Certainty::Certain,
             _ => Certainty::Doubt,
         };
         let mut concern = Concern::new(&trouble.cause, &trouble.reason, trouble.verdict, certainty);
-        // A reading of this kind may have passed by the time that the node is tested.
-        concern.may_skip_tests = trouble.verdict <= Verdict::Config;
+        // If the next reading is good, this one was passing or wrong. A reset or a reboot calls for a load test.
+        concern.may_skip_tests = !trouble.verdict.is_strike();
         concern
     }
 
@@ -182,6 +189,12 @@ impl Gate {
             self.enter(uid, State::Admitted).reason = reason.clone();
             self.say(uid, Kind::Checked, reason);
         }
+        // An accepted finding that has gone is a new fault if it comes back.
+        let present = self.entries[uid].exam.as_ref().map(|exam| exam.finding_ids()).unwrap_or_default();
+        if !self.entries[uid].dossier.findings.iter().all(|finding| present.contains(finding)) {
+            self.edit(uid).findings.retain(|finding| present.contains(finding));
+        }
+        self.controls.forget(uid);
         self.entry(uid).shared_failures = 0;
         self.close_routine_check(uid, LastCheck::Passed, CHECK_EVERY);
     }
@@ -208,15 +221,6 @@ impl Gate {
         entry.exam = None;
         entry.work = NOW;
         self.touched.insert(uid.clone());
-    }
-
-    /// Failed cards that the floor keeps in service, for want of a control.
-    pub(super) fn routine_faults_without_control(&self) -> Vec<(Uid, PhaseRun)> {
-        let run_of = |uid: &Uid| match self.entries.get(uid)?.routine.concern()?.certainty {
-            Certainty::AfterControl(run) if !self.controls.has_passed_since(run) => Some((uid.clone(), run)),
-            _ => None,
-        };
-        self.held_by_floor.iter().filter_map(run_of).collect()
     }
 
     /// The phases that its present test has begun, for a message.

@@ -9,7 +9,6 @@ use wattchdog_text::display::{count, excerpt};
 use wattchdog_text::duration::show;
 
 use super::batches::IN_USE;
-use super::control_runs::waiting_for;
 use super::controls::{Failure, Stage};
 use super::exam::{Blame, Exam, Result, Trouble};
 use super::policy::back_off;
@@ -190,13 +189,17 @@ impl Gate {
         self.entry(uid).ruled_after =
             findings.events.iter().map(|event| event.time).max().unwrap_or_default();
         self.write_down(uid, findings);
-        self.count(uid, self.counts_toward_breaker(uid).then_some(Outcome::Failed));
+        let counts = self.counts_toward_breaker(uid);
+        self.count(uid, counts.then_some(Outcome::Failed));
         self.entry(uid).shared_failures = 0;
         let dossier = self.enter(uid, State::Failed);
         (dossier.cause, dossier.reason, dossier.grounds) =
             (rule.into(), reason.clone(), Some(Grounds::Failed));
         dossier.flags.has_failed_card = true;
-        dossier.flags.may_skip_tests = false;
+        if dossier.phase.is_some_and(|phase| !phase.is_cheap()) {
+            dossier.flags.may_skip_tests = false;
+            dossier.flags.failed_in_service = false;
+        }
         // What an operator upheld was an earlier failure.
         dossier.flags.is_upheld = false;
         let phase = dossier.phase.map_or(String::new(), |phase| format!(" the {phase} phase"));
@@ -253,6 +256,11 @@ impl Gate {
         if !findings.is_empty() {
             dossier.findings = findings;
         }
+        // The time for which it could not be tested is not held against it.
+        if dossier.flags.is_blameless && blame != Blame::Ours {
+            dossier.kept_since = None;
+        }
+        dossier.flags.is_blameless = blame == Blame::Ours;
         dossier.attempts += 1;
         dossier.flags.may_skip_tests &= blame != Blame::Test;
         let (kept_for, attempts) = (now.since(*dossier.kept_since.get_or_insert(now)), dossier.attempts);
@@ -299,7 +307,8 @@ impl Gate {
         }
         // The deadline is met with a fresh test, so that no node is replaced on old news.
         self.rest(uid, if is_overdue { pause } else { pause.min(left) });
-        let is_to_go = is_overdue && self.policy.replace && blame != Blame::Ours;
+        // A cause that is new may be one lost answer from a node that has just been mended.
+        let is_to_go = is_overdue && self.policy.replace && blame != Blame::Ours && !is_news;
         if has_failed {
             self.breaker.strays.push((uid.clone(), is_to_go));
         }
@@ -323,8 +332,7 @@ impl Gate {
             Stage::Confirmed => {}
             Stage::Retest(_) => self.rest(uid, Duration::ZERO),
             Stage::NoControl => {
-                let phase = self.entries[uid].dossier.phase.unwrap_or(Phase::Identity);
-                let refusal = format!("not terminated: {}", waiting_for(phase));
+                let refusal = format!("not terminated: {}", self.waiting_for_control(uid));
                 if was_waiting {
                     self.edit(uid).refusal = Some(refusal);
                 } else {

@@ -31,6 +31,7 @@ pub struct AlertingNodes {
 fn cause(kind: AlertKind, node: &Dossier) -> &str {
     match (kind, &node.problem) {
         (AlertKind::AgentGone, _) => AGENT_GONE,
+        (AlertKind::Stranded, _) => node.refusal.as_deref().unwrap_or_default(),
         (_, Some(problem)) => &problem.reason,
         (_, None) => &node.reason,
     }
@@ -39,7 +40,7 @@ fn cause(kind: AlertKind, node: &Dossier) -> &str {
 fn standing(kind: AlertKind, node: &Dossier) -> &'static str {
     match (kind, node.state) {
         (AlertKind::Terminated, _) => "is terminated",
-        (AlertKind::Stranded, _) => "has left the gate's selector, and still has its taint",
+        (AlertKind::Stranded, _) => "keeps the gate's taint",
         (AlertKind::Condemned, _) => "has a condemned card",
         _ if node.flags.is_gone => "failed, and has left the cluster",
         (AlertKind::AgentGone, _) => "is not watched",
@@ -51,7 +52,7 @@ fn standing(kind: AlertKind, node: &Dossier) -> &'static str {
     }
 }
 
-fn next_step(kind: AlertKind, node: &Dossier) -> String {
+fn next_step(gate: &GateSummary, kind: AlertKind, node: &Dossier) -> String {
     let name = &node.target.name;
     let explain = format!("`wattchdog explain {name}` has the details.");
     let claim = match node.faulty().map(Gpu::name).next() {
@@ -66,10 +67,14 @@ fn next_step(kind: AlertKind, node: &Dossier) -> String {
     match kind {
         AlertKind::Terminated if node.refusal.is_some() => "Terminate its instance at the provider.".into(),
         AlertKind::Terminated => claim,
+        AlertKind::Fault | AlertKind::Condemned if gate.trip.is_some() && node.grounds.is_some() => {
+            "The breaker has tripped. Find out whether the test works, and run `wattchdog gate reset`.".into()
+        }
         AlertKind::Condemned if node.refusal.is_some() => {
             format!("Move its work away and have the machine replaced. {claim}")
         }
         AlertKind::Condemned => claim,
+        AlertKind::Stranded if !gate.enforce => "Set `enforce = true`, or take the taint off.".into(),
         AlertKind::Stranded => "Put it back in the selector, take the taint off, or delete the Node.".into(),
         AlertKind::AgentGone => "Look at the agent's pod or service on that node.".into(),
         _ if node.grounds == Some(Grounds::Failed)
@@ -83,25 +88,31 @@ fn next_step(kind: AlertKind, node: &Dossier) -> String {
     }
 }
 
-fn single_summary(kind: AlertKind, node: &Dossier) -> String {
+fn single_summary(gate: &GateSummary, kind: AlertKind, node: &Dossier) -> String {
     let cause = excerpt(cause(kind, node), LONGEST_CAUSE);
-    // In service, the refusal repeats the cause before its own last clause.
-    let refusal = node.refusal.as_deref().filter(|_| kind != AlertKind::Stranded && !node.flags.is_unchecked);
-    let refusal = refusal
-        .and_then(|refusal| if node.is_in_service() { refusal.rsplit("; ").next() } else { Some(refusal) });
-    let refusal = refusal.map_or(String::new(), |refusal| format!("; {}", excerpt(refusal, 200)));
+    let refusal = match &node.refusal {
+        // The standing says it already.
+        _ if node.is_in_service() || kind == AlertKind::Stranded => String::new(),
+        Some(refusal) => format!("; {}", excerpt(refusal, LONGEST_CAUSE)),
+        None => String::new(),
+    };
     let cause = if cause.is_empty() { cause } else { format!(": {cause}") };
-    format!("{} {}{cause}{refusal}. Next: {}", node.target.name, standing(kind, node), next_step(kind, node))
+    format!(
+        "{} {}{cause}{refusal}. Next: {}",
+        node.target.name,
+        standing(kind, node),
+        next_step(gate, kind, node)
+    )
 }
 
 /// `nodes` are some of the `all` that it covers.
-fn group_summary(kind: AlertKind, all: usize, nodes: &[&Dossier]) -> String {
+fn group_summary(gate: &GateSummary, kind: AlertKind, all: usize, nodes: &[&Dossier]) -> String {
     let what = match kind {
         AlertKind::Fault => "with a fault",
         AlertKind::Condemned => "with a condemned card",
         AlertKind::Terminated => "terminated",
         AlertKind::AgentGone => "without an agent",
-        AlertKind::Stranded => "tainted outside the gate's selector",
+        AlertKind::Stranded => "left with the taint",
         AlertKind::Unverified => "without a verdict",
     };
     let mut summary = format!("{} {what}.", count(all as u64, "node"));
@@ -109,9 +120,9 @@ fn group_summary(kind: AlertKind, all: usize, nodes: &[&Dossier]) -> String {
         summary +=
             &format!(" {}: {}.", node.target.name, excerpt(cause(kind, node), LONGEST_CAUSE_IN_A_GROUP));
     }
-    let first = nodes
-        .first()
-        .map_or(String::new(), |node| format!(" Next, for {}: {}", node.target.name, next_step(kind, node)));
+    let first = nodes.first().map_or(String::new(), |node| {
+        format!(" Next, for {}: {}", node.target.name, next_step(gate, kind, node))
+    });
     format!("{summary} `wattchdog status` lists them.{first}")
 }
 
@@ -138,11 +149,11 @@ impl AlertingNodes {
             .iter()
             .partition(|node| self.count <= MOST_SINGLE_ALERTS || firing_for(&subject_of(node)).is_some());
         let mut alerts = Vec::from_iter(
-            single.iter().map(|node| alert(subject_of(node), single_summary(self.kind, node))),
+            single.iter().map(|node| alert(subject_of(node), single_summary(gate, self.kind, node))),
         );
         if !grouped.is_empty() {
             let group =
-                alert(gate.name.clone(), group_summary(self.kind, self.count - single.len(), &grouped));
+                alert(gate.name.clone(), group_summary(gate, self.kind, self.count - single.len(), &grouped));
             let was_just_told = |old: &Alert| {
                 now.duration_since(old.updated.unwrap_or(old.since)).unsigned_abs() < TELL_AGAIN_AFTER
             };

@@ -37,6 +37,8 @@ struct Play<'a> {
     gate: WatcherHandle,
     /// The gate that runs just now only reports.
     is_reporting: bool,
+    /// Every node is good, so whatever the gate taints is a doubt.
+    is_all_good: bool,
     /// Nodes in service that must be tainted, whatever the floor says.
     unfit: Vec<Instance>,
     /// Hosts that have been given back, for the cloud to hand out again.
@@ -53,6 +55,9 @@ impl Play<'_> {
         let end = self.yard.elapsed() + time;
         while let Some(left) = end.checked_sub(self.yard.elapsed()).filter(|left| !left.is_zero()) {
             self.yard.pass(left.min(minutes(2))).await;
+            if self.is_all_good {
+                rules::check_floor(self.yard, self.old);
+            }
             if self.gate.is_dead() && !self.yard.tables().is_down {
                 self.gate.kill();
                 self.tally.add("crash", 1);
@@ -183,7 +188,9 @@ impl Play<'_> {
         let state = self.yard.tables().dossiers.get(&node.node.target.uid).map(|own| own.state);
         match state {
             Some(State::Failed) if node.host.flaw != Flaw::None => {}
-            Some(State::KeptBack) => _ = self.history.let_in.insert(node.node.target.uid.clone()),
+            Some(State::KeptBack) => {
+                *self.history.let_in.entry(node.node.target.uid.clone()).or_default() += 1
+            }
             _ => return,
         }
         self.order(Verb::Admit, node);
@@ -212,12 +219,13 @@ impl Play<'_> {
             }
             3 => {
                 yard.cloud.change(name, |own| own.host.flaw = Flaw::FailedRemap);
-                self.history.faulted.insert(card);
                 self.unfit.push(node);
             }
             4 => {
-                let alarm = alarm(if self.random.bool() { "Worn" } else { "Broken" });
+                let is_broken = self.random.bool();
+                let alarm = alarm(if is_broken { "Broken" } else { "Worn" });
                 yard.cloud.change(name, |own| own.node.alarms.push(alarm));
+                self.history.broken.extend(is_broken.then(|| card.clone()));
                 self.history.faulted.insert(card);
             }
             5 | 6 if has_agents => {
@@ -455,6 +463,7 @@ fn play(Life { seed, storms, month }: Life) -> Tally {
             policy,
             gate,
             is_reporting: false,
+            is_all_good: false,
             unfit: Vec::new(),
             pool: Vec::new(),
             old: 0,
@@ -465,6 +474,7 @@ fn play(Life { seed, storms, month }: Life) -> Tally {
             play.fair_day().await;
             yard.cloud.estate().recycles = 3;
             let kind = play.random.u32(..9);
+            play.is_all_good = kind < 3;
             match kind {
                 0..3 => play.broken_image(kind > 0).await,
                 3 => play.report_only().await,
@@ -478,6 +488,7 @@ fn play(Life { seed, storms, month }: Life) -> Tally {
             // The operator finds out whether it was the test.
             let verdict = if kind < 3 { Verb::Reset } else { Verb::Uphold };
             play.recover(verdict).await;
+            play.is_all_good = false;
             play.clear_out(verdict).await;
             let journal = std::mem::take(&mut yard.tables().journal);
             play.tally.note(&journal);

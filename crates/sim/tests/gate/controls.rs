@@ -195,7 +195,9 @@ fn no_order_admits_a_card_that_has_failed() {
 
 #[test]
 fn a_slow_card_that_a_node_was_replaced_for_is_refused_when_it_comes_back() {
-    for (flaw, is_remembered) in [(Flaw::NarrowLink, true), (Flaw::Setting, false)] {
+    for (flaw, is_remembered) in
+        [(Flaw::NarrowLink, true), (Flaw::Setting, false), (Flaw::NeedsReset(true), false)]
+    {
         simulate_gate(async |yard| {
             yard.cloud.estate().replaces = true;
             yard.cloud.estate().recycles = 1;
@@ -204,9 +206,70 @@ fn a_slow_card_that_a_node_was_replaced_for_is_refused_when_it_comes_back() {
             yard.disarm(None, hours(2));
             yard.pass(minutes(119)).await;
             assert_eq!(condemned(yard), 0);
-            yard.pass(minutes(30)).await;
+            yard.pass(minutes(25)).await;
             assert_eq!(card_of(yard, &slow) == Status::Condemned, is_remembered);
             assert_eq!((terminated(yard), condemned(yard)), if is_remembered { (2, 1) } else { (1, 0) });
+        });
+    }
+}
+
+#[test]
+fn a_node_of_another_type_is_a_control_only_for_a_node_that_has_no_like() {
+    for (count, replaced) in [(1, 1), (2, 0)] {
+        simulate_gate(async |yard| {
+            join(yard, 5, Flaw::None);
+            for name in join(yard, count, Flaw::FailedRemap) {
+                yard.cloud.change(&name, |own| own.node.instance_type = "new".into());
+            }
+            yard.gate(&enforcing());
+            yard.pass(hours(2)).await;
+            assert_eq!((terminated(yard), condemned(yard)), (replaced, replaced));
+        });
+    }
+}
+
+#[test]
+fn a_node_that_was_let_in_by_hand_is_no_control() {
+    for flaw in [Flaw::NeedsReset(false), Flaw::Setting] {
+        simulate_gate(async |yard| {
+            let first = yard.cloud.join(flaw);
+            yard.gate(&Policy { replace: true, floor: 0.0, ..enforcing() });
+            yard.pass(minutes(10)).await;
+            yard.order(Verb::Admit, &first);
+            yard.cloud.join(flaw);
+            yard.pass(hours(5)).await;
+            assert_eq!((admitted(yard), terminated(yard), recalls(yard)), (1, 0, 0), "{flaw:?}");
+        });
+    }
+}
+
+#[test]
+fn the_time_for_which_a_node_was_busy_does_not_make_it_overdue() {
+    simulate_gate(async |yard| {
+        let name = &serving(yard, 5, &Policy { replace: true, ..enforcing() }).await[0];
+        give_work(yard, name);
+        yard.order(Verb::Retest, name);
+        yard.pass(hours(2)).await;
+        yard.cloud.change(name, |own| (own.host.flaw, own.pods) = (Flaw::Silent, Vec::new()));
+        yard.pass(minutes(29)).await;
+        assert_eq!(terminated(yard), 0);
+        yard.pass(minutes(10)).await;
+        assert_eq!(terminated(yard), 1);
+    });
+}
+
+#[test]
+fn the_card_of_a_failed_node_that_left_during_a_trip_is_condemned_if_the_failures_are_upheld() {
+    for (verb, status) in [(Verb::Uphold, Status::Condemned), (Verb::Reset, Status::Seen)] {
+        simulate_gate(async |yard| {
+            let name = &join(yard, 3, Flaw::BadCard)[0];
+            yard.gate(&enforcing());
+            yard.pass(minutes(10)).await;
+            yard.cloud.change(name, |own| own.is_in_cluster = false);
+            yard.pass(minutes(1)).await;
+            yard.order(verb, "");
+            yard.pass(minutes(1)).await;
+            assert_eq!(card_of(yard, name), status);
         });
     }
 }

@@ -18,10 +18,12 @@ pub struct History {
     /// By provider id: when it ran someone's work.
     pub work: Vec<(String, Range<Duration>)>,
     pub condemned_by_hand: BTreeSet<String>,
-    /// Cards that logged an error, or that another monitor blamed.
+    /// Cards that need a reset or a reboot. Their nodes may be replaced, and they may not be condemned.
     pub faulted: BTreeSet<String>,
-    /// An operator let them in, and had seen no card of theirs fail.
-    pub let_in: BTreeSet<Uid>,
+    /// Cards that another monitor has condemned.
+    pub broken: BTreeSet<String>,
+    /// How often an operator let each node in who had seen no card of it fail.
+    pub let_in: BTreeMap<Uid, usize>,
     /// How often each node had a new fault or an order, after which it may be remedied again.
     pub fresh_starts: BTreeMap<Uid, u32>,
     /// Nodes that are kept back may be terminated.
@@ -57,13 +59,13 @@ pub fn check_history(yard: &Yard, history: &History, what: &str) {
         let spans = || cards.iter().flat_map(|card| sentences.get(card)).flatten();
         let has_bad_card = match host.flaw {
             Flaw::BadCard | Flaw::FailedRemap => true,
-            Flaw::NarrowLink | Flaw::NeedsReset(_) => history.replaces,
+            Flaw::NarrowLink => history.replaces,
             _ => false,
         };
         let is_bad = |card: &String| {
             has_bad_card && *card == host.suspect()
                 || history.condemned_by_hand.contains(card)
-                || history.faulted.contains(card)
+                || history.broken.contains(card)
         };
         for card in cards.iter().filter(|card| !is_bad(card)) {
             let spans = sentences.get(card).filter(|spans| !spans.is_empty());
@@ -72,13 +74,16 @@ pub fn check_history(yard: &Yard, history: &History, what: &str) {
         let fresh_starts = history.fresh_starts.get(&node.target.uid).unwrap_or(&0);
         assert!(*remedies <= 1 + fresh_starts, "{name} had {remedies} remedies");
 
+        let mut by_hand = history.let_in.get(&node.target.uid).copied().unwrap_or(0);
         for Admission { at, flaw, answered, was_at_work } in admissions {
-            if !history.let_in.contains(&node.target.uid) {
-                assert_eq!(*flaw, Flaw::None, "{name} was admitted, at {at:?}");
-                let is_due = |phase: &&Phase| phase.is_cheap() || !was_at_work;
-                let is_tested =
-                    enforcing().phases.iter().filter(is_due).all(|phase| answered.contains(phase));
-                assert!(is_tested, "{name} was admitted untested, at {at:?}");
+            let is_due = |phase: &&Phase| phase.is_cheap() || !was_at_work;
+            let is_tested = enforcing().phases.iter().filter(is_due).all(|phase| answered.contains(phase));
+            if *flaw != Flaw::None || !is_tested {
+                assert!(
+                    by_hand > 0,
+                    "{name} was admitted at {at:?}, with {flaw:?} and answers to {answered:?}"
+                );
+                by_hand -= 1;
             }
             assert!(
                 !spans().any(|span| binds(span, *at)),
@@ -102,7 +107,7 @@ pub fn check_history(yard: &Yard, history: &History, what: &str) {
             sentence.is_some() || is_overdue,
             "{name} was terminated with no card in the ledger, at {at:?}"
         );
-        assert!(host.flaw != Flaw::None || cards.iter().any(is_bad), "{name} was terminated, at {at:?}");
+        assert!(is_overdue || cards.iter().any(is_bad), "{name} was terminated, at {at:?}");
         assert!(
             !history.stand_downs.iter().any(|span| binds(span, at)),
             "{name} was terminated in a stand-down"
@@ -120,6 +125,20 @@ pub fn check_history(yard: &Yard, history: &History, what: &str) {
         let excess = times.windows(budget + 1).find(|run| run[budget] - run[0] + UNDER_WAY < hours(1));
         assert!(excess.is_none(), "{what}: over budget, at {excess:?}");
     }
+}
+
+/// While no card is bad. The first `old` instances have gone.
+pub fn check_floor(yard: &Yard, old: usize) {
+    let estate = yard.cloud.estate();
+    let recent = estate.instances.values().rev().take(estate.instances.len() - old);
+    let served = Vec::from_iter(recent.filter(|own| own.admitted.is_some()));
+    let tainted = served.iter().filter(|own| own.node.is_gated()).count();
+    assert!(
+        5 * tainted <= served.len(),
+        "{tainted} of {} good nodes are tainted, at {:?}",
+        served.len(),
+        yard.elapsed()
+    );
 }
 
 /// Once the faults have stopped.

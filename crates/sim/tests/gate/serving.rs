@@ -1,7 +1,8 @@
 //! Nodes in service: their routine checks, their peers and their strikes.
 
+use wattchdog_control::gate::Alarm;
 use wattchdog_control::news::KernelLog;
-use wattchdog_health::Profile;
+use wattchdog_health::{Profile, Verdict};
 use wattchdog_sim::gate::Host;
 
 use super::*;
@@ -260,7 +261,7 @@ fn time_out_of_service_runs_from_the_fault_through_every_retry_and_restart() {
 fn an_agent_that_has_gone_is_shown_until_it_is_back_and_taints_nothing() {
     simulate_gate(async |yard| {
         let name = &join_untainted(yard, 2, Flaw::None)[0];
-        yard.gate(&enforcing());
+        let gate = yard.gate(&Policy { agent_wait: Some(Duration::ZERO), ..enforcing() });
         for (is_calling, alert, shown) in
             [(false, Some(AlertKind::AgentGone), "AgentGone"), (true, None, "Passed")]
         {
@@ -270,5 +271,87 @@ fn an_agent_that_has_gone_is_shown_until_it_is_back_and_taints_nothing() {
             assert_eq!((alert_of(yard, name), admitted(yard)), (alert, 2));
             assert_has(&notice(yard, name), shown);
         }
+        // A gate without agents misses none.
+        yard.cloud.set_agent_calling(name, false);
+        yard.pass(seconds(1)).await;
+        gate.kill();
+        yard.gate(&enforcing());
+        yard.pass(seconds(1)).await;
+        assert_eq!(alert_of(yard, name), None);
     });
+}
+
+#[test]
+fn mending_a_reading_that_failed_every_node_taints_no_more_and_gives_the_busy_ones_back() {
+    simulate_gate(async |yard| {
+        join_untainted(yard, 20, Flaw::None).iter().for_each(|name| give_work(yard, name));
+        yard.cloud.estate().is_reading_broken = true;
+        yard.gate(&enforcing());
+        yard.pass(minutes(10)).await;
+        yard.cloud.estate().is_reading_broken = false;
+        yard.order(Verb::Reset, "");
+        yard.pass(minutes(1)).await;
+        let recalls: usize = yard.cloud.instances().iter().map(|own| own.recalls.len()).sum();
+        assert!(admitted(yard) == 20 && recalls <= 8, "{} after {recalls}", admitted(yard));
+        assert!(yard.tables().dossiers.values().all(|own| own.alert().is_none()));
+    });
+}
+
+#[test]
+fn a_monitor_that_condemns_a_card_on_most_nodes_stops_at_the_floor() {
+    for (alarmed, left) in [(5, 5), (10, 8)] {
+        simulate_gate(async |yard| {
+            let names = join_untainted(yard, 10, Flaw::None);
+            let mut policy = Policy { can_terminate: false, ..enforcing() };
+            policy.judge.verdicts.insert(Alarm::rule("Bad"), Verdict::Condemn);
+            yard.gate(&policy);
+            yard.pass(minutes(1)).await;
+            for name in &names[..alarmed] {
+                let message = yard.cloud.instance(name).host.suspect();
+                yard.cloud.change(name, |own| {
+                    own.node.alarms.push(Alarm { kind: "Bad".into(), message, since: "1".into() })
+                });
+            }
+            yard.pass(minutes(5)).await;
+            assert_eq!(admitted(yard), left);
+        });
+    }
+}
+
+#[test]
+fn a_failed_card_that_someone_releases_stays_on_show_and_is_tainted_after_a_day() {
+    simulate_gate(async |yard| {
+        let name = yard.cloud.join(Flaw::BadCard);
+        yard.gate(&enforcing());
+        yard.pass(minutes(10)).await;
+        yard.cloud.change(&name, |own| own.node.gate_taint = None);
+        yard.pass(hours(23)).await;
+        assert_eq!((admitted(yard), alert_of(yard, &name)), (1, Some(AlertKind::Fault)));
+        yard.pass(hours(2)).await;
+        assert_eq!((admitted(yard), dossier(yard, &name).state), (0, State::Failed));
+    });
+}
+
+#[test]
+fn an_accepted_finding_counts_again_once_it_has_gone_or_the_node_has_rebooted() {
+    for has_rebooted in [true, false] {
+        simulate_gate(async |yard| {
+            let name = sprinkle(yard, 1, Flaw::NeedsReset(false)).remove(0);
+            yard.cloud.change(&name, |own| own.node.boot = "first".into());
+            yard.gate(&enforcing());
+            yard.pass(minutes(20)).await;
+            yard.order(Verb::Admit, &name);
+            if !has_rebooted {
+                set_flaw(yard, &name, Flaw::None);
+            }
+            yard.pass(minutes(90)).await;
+            assert!(!is_gated(yard, &name));
+            set_flaw(yard, &name, Flaw::NeedsReset(false));
+            if has_rebooted {
+                yard.cloud.change(&name, |own| own.node.boot = "second".into());
+            }
+            yard.pass(hours(1)).await;
+            assert!(is_gated(yard, &name));
+        });
+    }
 }

@@ -61,7 +61,7 @@ fn read_moment((wall, boot, uptime): StoredMoment) -> Moment {
     Moment { wall, boot, uptime: Duration::from_micros(uptime) }
 }
 
-fn named(flags: &mut Flags) -> [(&'static str, &mut bool); 20] {
+fn named(flags: &mut Flags) -> [(&'static str, &mut bool); 21] {
     let Flags {
         has_served,
         owes_taint,
@@ -83,6 +83,7 @@ fn named(flags: &mut Flags) -> [(&'static str, &mut bool); 20] {
         may_be_stranded,
         is_stranded,
         is_released_unfit,
+        is_blameless,
         is_gone: _,
     } = flags;
     [
@@ -105,6 +106,7 @@ fn named(flags: &mut Flags) -> [(&'static str, &mut bool); 20] {
         ("agent_gone", is_agent_gone),
         ("may_be_stranded", may_be_stranded),
         ("released_unfit", is_released_unfit),
+        ("blameless", is_blameless),
         ("stranded", is_stranded),
     ]
 }

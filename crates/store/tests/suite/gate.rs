@@ -110,6 +110,7 @@ async fn a_dossier_and_the_breaker_come_back_whole_and_the_old_holder_is_fenced_
         owes_second_pass: true,
         failed_in_service: true,
         is_unchecked: true,
+        is_blameless: true,
         is_agent_gone: true,
         is_released_unfit: true,
         ..Flags::default()

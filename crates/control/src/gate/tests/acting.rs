@@ -369,3 +369,16 @@ fn a_replacement_that_came_while_the_gate_was_down_ends_the_hold() {
     rig.restart();
     assert_eq!(rig.asked("terminate"), ["terminate b"]);
 }
+
+#[test]
+fn a_node_that_left_in_quarantine_is_not_replaced_after_a_restart() {
+    let policy =
+        Policy { can_report: true, hold_for_replacement: Some(Duration::from_secs(900)), ..policy() };
+    let mut rig = returner(policy).started().holding(&["locate"]);
+    rig.remove("a");
+    rig.held.clear();
+    rig.restart();
+    rig.pass(1);
+    rig.change("b", |_| {});
+    assert_eq!(rig.states(), "admitted");
+}
