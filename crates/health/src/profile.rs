@@ -61,7 +61,7 @@ impl Profile {
     pub(crate) fn shortfalls(&self, case: &Case) -> Vec<Shortfall> {
         let below = |rule, card, found: Option<f64>, least: Option<f64>, share: f64, unit: &str| {
             let (found, least) = found.zip(least).filter(|(found, least)| *found < least * share)?;
-            Some((rule, card, format!("{found:.0} {unit}, where the profile has {least}")))
+            Some((rule, card, format!("{found:.0} {unit}, where it should have {least}")))
         };
         let number = |count: Option<u32>| count.map(f64::from);
         let listed = case.cards.iter().filter(|card| card.is_listed).count();

@@ -6,7 +6,7 @@ use std::fmt::{self, Display, Formatter};
 use jiff::Timestamp;
 use serde::Serialize;
 use wattchdog_control::Moment;
-use wattchdog_control::gate::{AGENT_GONE, Dossier, Grounds, State};
+use wattchdog_control::gate::{AGENT_GONE, Dossier, Grounds, STRANDED, State};
 use wattchdog_health::{GpuUuid, Phase, Serial};
 use wattchdog_runtime::gate::GateStanding;
 use wattchdog_runtime::journal::clock;
@@ -58,6 +58,10 @@ pub struct Node {
     pub(crate) gpus: Vec<Gpu>,
     pub(crate) evidence: Option<String>,
     #[serde(skip)]
+    is_stranded: bool,
+    #[serde(skip)]
+    is_in_service: bool,
+    #[serde(skip)]
     pub(crate) exit: Exit,
     #[serde(skip)]
     pub(crate) is_settled: bool,
@@ -76,6 +80,7 @@ impl Node {
     pub fn new(now: Moment, gate: &str, dossier: Dossier) -> Self {
         let is_bad = dossier.needs_a_person();
         let since = dossier.troubled_since();
+        let is_in_service = dossier.is_in_service();
         let gone = dossier.has_left_the_cluster();
         let agent_gone = dossier.has_lost_its_agent();
         let Dossier {
@@ -109,6 +114,8 @@ impl Node {
             overdue: flags.is_overdue,
             gone,
             agent_gone,
+            is_stranded: flags.is_stranded,
+            is_in_service,
             gate: gate.into(),
             gpus: gpus
                 .into_iter()
@@ -120,10 +127,15 @@ impl Node {
         }
     }
 
-    /// What stands in its way, and then why it is in its state.
+    /// Why it is in its state, and what stands in its way.
     pub(crate) fn whys(&self) -> impl Iterator<Item = &str> {
-        let agent = self.agent_gone.then_some(AGENT_GONE);
-        agent.into_iter().chain(self.refusal.as_deref()).chain(self.reason.as_deref())
+        // How it came to be in service is no answer to what is wrong with it now.
+        let is_superseded = self.is_in_service && (self.refusal.is_some() || self.agent_gone);
+        let reason = self.reason.as_deref().filter(|_| !is_superseded);
+        let refusal = self.refusal.as_deref().filter(|_| !self.is_stranded);
+        [self.is_stranded.then_some(STRANDED), self.agent_gone.then_some(AGENT_GONE), reason, refusal]
+            .into_iter()
+            .flatten()
     }
 
     pub(crate) fn doing(&self) -> String {
@@ -194,8 +206,8 @@ impl Display for Gate {
         }
         let open = Vec::from_iter(self.nodes.iter().filter(|node| !node.is_settled));
         let row = |node: &&Node| {
-            let why = Vec::from_iter(node.whys()).join("; ");
-            [inert(&node.name), node.doing(), node.age.clone(), inert(&excerpt(&why, 200))]
+            let why = Vec::from_iter(node.whys().map(|why| excerpt(why, 200))).join("; ");
+            [inert(&node.name), node.doing(), node.age.clone(), inert(&why)]
         };
         if !open.is_empty() {
             writeln!(

@@ -45,7 +45,17 @@ fn a_lone_bad_node_is_replaced_after_a_control_on_an_idle_node_and_no_order_admi
     until_shown(&gate, &name, "it waits for the diagnostics phase");
     pool.sandbox.run(&["gate", "admit", &name]).says(1, &["a card has failed", "gate retest"]);
     assert_eq!(pool.card(bad), "seen");
+
+    // Nor under a new Node, whose test has not got that far.
+    delete(&format!("nodes/{name}"));
+    let name = pool.name("back");
+    pool.equip(&name, bad, false);
+    pool.sandbox.write(&format!("nodes/{name}/diagnostics"), "");
+    create("/api/v1/nodes", &pool.manifest(&name, "i-back"));
+    until_shown(&gate, &name, "KeptBack");
+    pool.sandbox.run(&["gate", "admit", &name]).says(1, &["failed its last test"]);
     drop(gate);
+    pool.equip(&name, bad, false);
 
     let [busy, idle] = ["busy", "idle"].map(|short| pool.join_untainted(short, host(Flaw::None)));
     let pod = serde_json::json!({"metadata": {"name": busy}, "spec": {"nodeName": busy, "containers": [{"name": "a", "image": "a"}]}});

@@ -28,17 +28,20 @@ fn script(script: &str) -> Value {
 
 #[test]
 #[ignore = "needs a cluster: run tests/live/run"]
-fn a_card_that_fails_its_job_is_condemned_and_gets_no_second_job() {
+fn a_card_that_fails_its_job_is_named_and_gets_no_second_job() {
     let (pool, host) = (Pool::new(), host(Flaw::BadCard));
     let test = script(&format!("echo '{}'; exit 226", host.prints(Phase::Diagnostics, false).unwrap()));
     let release = install(&pool, host, &test, json!({}));
     let service = release.serve();
-    service.wait_for("gate.terminated");
-    assert_eq!(pool.card(host), "condemned");
+    assert_eq!(service.wait_for("gate.failed")["gpus"], json!([host.suspect()]));
     until(&service, "its Job and its pod are gone", || release.kubectl("get jobs,pods -o name").is_empty());
 
+    // There is one kubelet, so there is no control, and an operator decides.
+    assert_eq!(service.wait_for("gate.refused")["cause"], "no_control");
+    pool.condemn(host);
     pool.sandbox.line("gate retest real").says(0, &[]);
     service.wait_for("gate.returner");
+    service.wait_for("gate.terminated");
     assert_eq!(
         release.kubectl("get events --field-selector reason=SuccessfulCreate -o name").lines().count(),
         1

@@ -161,7 +161,12 @@ impl Pool {
 
     /// `more` has keys of `[gate]`, which go before the usual ones.
     pub fn start(&self, more: &str) -> Running {
-        let mut config = format!("[gate]\nselector = 'pool={}'\n{more}\n", self.label);
+        self.start_with("", more)
+    }
+
+    /// `top` has keys of the service.
+    pub fn start_with(&self, top: &str, more: &str) -> Running {
+        let mut config = format!("{top}\n[gate]\nselector = 'pool={}'\n{more}\n", self.label);
         let phases = ["identity", "hardware", "diagnostics"]
             .map(|phase| (format!("commands.{phase}"), format!("'{PDSH}'")));
         let usual = [("enforce", "true"), ("retry", "'500ms'"), ("gather", "'100ms'")]

@@ -5,6 +5,9 @@ use wattchdog_sim::gate::Flaw;
 use crate::pool::*;
 use crate::sandbox::Running;
 
+/// Alerts are worked out only where someone can see them.
+const PAGES: &str = "listen = '127.0.0.1:0'";
+
 /// The latest alert of this name about this node.
 #[track_caller]
 fn until_alerted(gate: &Running, alert: &str, node: &str) -> String {
@@ -24,14 +27,14 @@ fn the_move_from_reporting_to_enforcing_hides_no_bad_card_and_taints_no_good_nod
     let (failed, known) = (host(Flaw::FailedRemap), pool.condemn(host(Flaw::None)));
     let good = ["a", "b", "c"].map(|short| pool.join_untainted(short, host(Flaw::None)));
     let bad = [("failed", failed), ("known", known)].map(|(short, host)| pool.join_untainted(short, host));
-    let mut reporting = pool.start("enforce = false");
+    let mut reporting = pool.start_with(PAGES, "enforce = false");
     reporting.nth(2, "gate.would_terminate");
     reporting.nth(3, "gate.would_admit");
     assert!(until_alerted(&reporting, "GpuFault", &bad[0]).contains(&failed.suspect()));
     assert_eq!(reporting.stop(), Some(0));
 
     // The floor would spare only one of the five.
-    let gate = pool.start("");
+    let gate = pool.start_with(PAGES, "");
     for (name, host) in bad.iter().zip([failed, known]) {
         assert!(until_alerted(&gate, "GpuCondemned", name).contains(&host.suspect()));
         assert!(taints(name).contains(&GATE.into()) && pool.card(host) == "condemned");
@@ -47,7 +50,7 @@ fn the_move_from_reporting_to_enforcing_hides_no_bad_card_and_taints_no_good_nod
 fn a_node_that_leaves_the_selector_with_the_taint_stays_on_show() {
     let pool = Pool::new();
     let [left, deleted] = ["left", "deleted"].map(|short| pool.join(short, host(Flaw::Silent)));
-    let gate = pool.start("");
+    let gate = pool.start_with(PAGES, "");
     [&left, &deleted].iter().for_each(|name| until_shown(&gate, name, "KeptBack"));
     delete(&format!("nodes/{deleted}"));
     kubectl(&["label", "node", &left, "pool-"]);

@@ -40,6 +40,7 @@ impl Dossier {
         matches!(self.state, State::KeptBack | State::Failed | State::WouldKeepBack | State::WouldTerminate)
             || self.refusal.is_some()
             || is_retesting
+            || self.flags.is_stranded
             || self.has_lost_its_agent()
     }
 

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use wattchdog_health::ledger::Entries;
-use wattchdog_health::{Judge, Phase};
+use wattchdog_health::{Judge, Phase, Verdict};
 
 use super::controls::PhaseRun;
 use super::exam::{Blame, Exam, Result as Outcome, Trouble};
@@ -18,7 +18,7 @@ pub(super) const LEDGER_RETRY: Duration = Duration::from_secs(2);
 /// How long a load test waits for the rest of its batch. Runs that begin together are controls for each other.
 const GATHER_FOR_LOAD: Duration = Duration::from_secs(3);
 /// The `cause` of a node that is only busy.
-pub(super) const IN_USE: &str = "gate.in_use";
+pub const IN_USE: &str = "gate.in_use";
 
 #[derive(Clone, Debug)]
 pub enum CallEnd {
@@ -246,8 +246,11 @@ impl Gate {
             return self.pass(uid);
         }
         // What failed in service was a cheap phase, which has now passed. So an operator may let it in.
-        let flags = &mut self.edit(uid).flags;
-        flags.has_failed_card &= !flags.failed_in_service;
+        let dossier = self.edit(uid);
+        dossier.flags.has_failed_card &= !dossier.flags.failed_in_service;
+        if let Some(problem) = dossier.problem.as_mut().filter(|_| dossier.flags.failed_in_service) {
+            problem.verdict = Verdict::Inconclusive;
+        }
         let reason = format!("its tests would disturb someone's work: {why}");
         self.keep_back(uid, Trouble::new(IN_USE, reason, Blame::Ours));
     }

@@ -12,7 +12,7 @@ use super::{Effect, Entry, Gate, Inspection, Kind, NOW, State, Ticket, Uid, Work
 const SEARCH_EVERY: Duration = Duration::from_secs(15);
 /// Each is two calls to the API server.
 const INSPECTIONS_A_SEARCH: usize = 10;
-/// After a node was found busy.
+/// After a node was found busy, or was checked again.
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(120);
 /// After a node was taken out of service and gave no control.
 const TAINT_AGAIN_AFTER: Duration = Duration::from_secs(3600);
@@ -161,7 +161,15 @@ impl Gate {
     fn check_a_serving_node(&mut self, suspect: &Uid) {
         let candidates = self.control_candidates(suspect, |entry| matches!(entry.work, Work::Rest(_)));
         if let Some(uid) = candidates.first() {
-            self.check_at_once(uid);
+            return self.check_at_once(uid);
+        }
+        // The test has failed every node in service. If it has been mended, any of them will now pass.
+        let now = self.now.uptime;
+        let is_due = |uid: &&Uid| self.entries[*uid].is_serving() && self.entries[*uid].control_from <= now;
+        let next = self.controls.without_control().map(|(uid, _)| uid).find(is_due).cloned();
+        if let Some(uid) = next {
+            self.entry(&uid).control_from = now + ASK_AGAIN_AFTER;
+            self.check_at_once(&uid);
         }
     }
 

@@ -114,7 +114,9 @@ impl Controls {
 
     /// Notes a failure that calls for a condemnation or a termination.
     pub fn failed(&mut self, node: &Uid, scope: Scope, run: PhaseRun, failure: Failure, now: Duration) {
-        let is_same = |earlier: &Suspect| earlier.failure == failure && earlier.latest_run.phase == run.phase;
+        let is_same = |earlier: &Suspect| {
+            earlier.failure == failure && earlier.latest_run.phase == run.phase && earlier.scope == scope
+        };
         let earlier = self.suspects.remove(node).filter(is_same);
         let passes = self.passes.entry(scope.clone()).or_default();
         let (stage, since) = match earlier.map(|earlier| (earlier.stage, earlier.since)) {

@@ -52,6 +52,7 @@ pub const BY_HAND: &str = "operator";
 /// The `cause` of a node that was taken out of service, until its test has ended.
 pub const RECALLED: &str = "gate.recalled";
 
+pub const STRANDED: &str = "it has left the selector with our taint, which nobody will take off";
 pub const AGENT_GONE: &str = "its agent has stopped calling, so a fault would go unseen";
 
 /// In a stored refusal, by which an alert knows it.
@@ -182,7 +183,9 @@ impl Dossier {
     pub(super) fn note_problem(&mut self, now: Moment, cause: &str, reason: &str, verdict: Verdict) {
         let hides_fault =
             |known: &Problem| known.verdict > Verdict::Inconclusive && verdict <= Verdict::Inconclusive;
-        if !self.problem.as_ref().is_some_and(hides_fault) {
+        // The first report of a lost card, such as its Xid, says more than that it has gone.
+        let is_same_loss = |known: &Problem| known.verdict == Verdict::Lost && verdict == Verdict::Lost;
+        if !self.problem.as_ref().is_some_and(|known| hides_fault(known) || is_same_loss(known)) {
             let since = self.problem.as_ref().map_or(now, |known| known.since);
             self.problem = Some(Problem { since, cause: cause.into(), reason: reason.into(), verdict });
         }

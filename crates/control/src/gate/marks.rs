@@ -42,7 +42,9 @@ impl Held {
 impl Gate {
     pub(super) fn mark(&mut self, uid: &Uid) {
         let Entry { dossier, node, marks, work, .. } = &self.entries[uid];
-        if !self.policy.enforce || dossier.flags.is_gone || marks.is_busy || dossier.state == State::Passed {
+        // A node can pass before a taint that it is owed has been put back. Its admission waits for that.
+        let is_being_admitted = dossier.state == State::Passed && !dossier.flags.owes_taint;
+        if !self.policy.enforce || dossier.flags.is_gone || marks.is_busy || is_being_admitted {
             return;
         }
         if marks.not_before > self.now.uptime {

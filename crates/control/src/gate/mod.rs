@@ -40,9 +40,9 @@ use crate::authority::gate::{Admit, Answers, Remedy, Request, Revision, Terminat
 use crate::news::News;
 pub use crate::node::{Alarm, Gpu, Grounds, Inspection, Node, Notice, Pod, Target, Uid};
 pub use attention::{AlertKind, NodeAlert};
-pub use batches::CallEnd;
+pub use batches::{CallEnd, IN_USE};
 pub use breaker::Trip;
-pub use dossier::{AGENT_GONE, BY_HAND, Dossier, Flags, Heard, Outcome, Problem, State};
+pub use dossier::{AGENT_GONE, BY_HAND, Dossier, Flags, Heard, Outcome, Problem, STRANDED, State};
 pub use event::{Event, Kind};
 use exam::Exam;
 pub use exam::Report;

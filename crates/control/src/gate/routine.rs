@@ -173,12 +173,21 @@ impl Gate {
         };
         let mut concern = Concern::new(&trouble.cause, &trouble.reason, trouble.verdict, certainty);
         // If the next reading is good, this one was passing or wrong. A reset or a reboot calls for a load test.
-        concern.may_skip_tests = !trouble.verdict.is_strike();
+        concern.may_skip_tests =
+            !trouble.verdict.is_strike() || trouble.is_short_of_profile && certainty == Certainty::Doubt;
         concern
     }
 
     fn pass_routine_check(&mut self, uid: &Uid) {
-        if self.entries[uid].dossier.state == State::Outside {
+        let Entry { dossier, exam: Some(exam), .. } = &self.entries[uid] else { return };
+        let is_untested = dossier.state == State::Outside
+            || dossier.state == State::Released && dossier.phase.is_none() && dossier.cause.is_empty();
+        // Only an operator's acceptance lets it pass with fewer cards than it had.
+        let cards = exam.gpus();
+        if cards.len() < dossier.gpus.len() {
+            self.set_cards(uid, cards);
+        }
+        if is_untested {
             let cards = count(self.entries[uid].dossier.gpus.len() as u64, "known GPU");
             let reason = format!(
                 "in service, it passed {}, with {cards}{}",
@@ -186,7 +195,9 @@ impl Gate {
                 self.unread_by(uid)
             );
             self.write_down(uid, self.findings(uid, self.now.wall));
-            self.enter(uid, State::Admitted).reason = reason.clone();
+            let dossier = self.enter(uid, State::Admitted);
+            dossier.reason = reason.clone();
+            dossier.clear_problem();
             self.say(uid, Kind::Checked, reason);
         }
         // An accepted finding that has gone is a new fault if it comes back.

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use super::{Effect, Gate, Kind, Uid};
+use super::{Effect, Gate, Kind, STRANDED, Uid};
 
 const LOOK_EVERY: Duration = Duration::from_secs(60);
 
@@ -33,12 +33,8 @@ impl Gate {
         match is_tainted {
             _ if !flags.may_be_stranded => {}
             Ok(true) if !flags.is_stranded => {
-                let warning =
-                    "it has left the selector with our taint, which nobody will take off".to_owned();
-                let dossier = self.edit(uid);
-                dossier.flags.is_stranded = true;
-                dossier.refusal = Some(warning.clone());
-                self.say(uid, Kind::Stranded, warning);
+                self.edit(uid).flags.is_stranded = true;
+                self.say(uid, Kind::Stranded, STRANDED.into());
             }
             Ok(false) => self.end_stranding(uid),
             Ok(true) | Err(_) => {}
@@ -47,9 +43,6 @@ impl Gate {
 
     pub(super) fn end_stranding(&mut self, uid: &Uid) {
         let dossier = self.edit(uid);
-        if dossier.flags.is_stranded {
-            dossier.refusal = None;
-        }
         dossier.flags.may_be_stranded = false;
         dossier.flags.is_stranded = false;
     }

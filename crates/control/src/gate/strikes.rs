@@ -5,11 +5,12 @@
 
 use std::collections::BTreeSet;
 
+use wattchdog_health::Verdict;
 use wattchdog_health::ledger::{self, Batch, Event};
 
 use super::batches::LEDGER_RETRY;
 use super::exam::Result;
-use super::{Effect, Gate, Gpu, Ticket, Uid};
+use super::{Effect, Entry, Gate, Gpu, Ticket, Uid};
 
 const RULE: &str = "ledger.strikes";
 
@@ -17,18 +18,48 @@ impl Gate {
     /// What the present test and the node's agent have to tell the ledger.
     pub(super) fn sightings(&self, uid: &Uid) -> Batch {
         let mut batch = self.findings(uid, self.now.wall);
-        let Some(logged) = self.fault(uid).map(|concern| concern.sightings) else { return batch };
-        let struck = BTreeSet::from_iter(batch.events.iter().filter(|event| event.strike).map(Event::key));
-        let more = Vec::from_iter(
-            logged.events.into_iter().filter(|event| event.strike && !struck.contains(&event.key())),
-        );
-        if !more.is_empty() {
-            // The ledger keeps one sighting of a card at a time.
-            batch.events.retain(|event| !more.iter().any(|other| other.key() == event.key()));
-            batch.events.extend(more);
-            batch.evidence.extend(logged.evidence);
+        let logged = self.fault(uid).map(|concern| concern.sightings).unwrap_or_default();
+        let mut struck =
+            BTreeSet::from_iter(batch.events.iter().filter(|event| event.strike).map(Event::key));
+        for strike in logged.events.into_iter().filter(|event| event.strike).chain(self.loss(uid)) {
+            if struck.insert(strike.key()) {
+                // The ledger keeps one sighting of a card at a time.
+                batch.events.retain(|event| event.key() != strike.key());
+                let evidence =
+                    strike.evidence.as_ref().and_then(|digest| logged.evidence.get_key_value(digest));
+                batch.evidence.extend(evidence.map(|(digest, text)| (digest.clone(), text.clone())));
+                batch.events.push(strike);
+            }
         }
         batch
+    }
+
+    /// The cards that the node has had, and that its present test does not list beside the others.
+    pub(super) fn missing_cards(&self, uid: &Uid) -> Vec<&Gpu> {
+        let Entry { dossier, exam, .. } = &self.entries[uid];
+        let listed = exam.as_ref().map(|exam| exam.gpus()).unwrap_or_default();
+        let is_missing = |known: &&Gpu| !listed.is_empty() && !listed.iter().any(|card| card.is(known));
+        dossier.gpus.iter().filter(is_missing).collect()
+    }
+
+    /// A lost card gives no UUID. If a tool says that one is lost, and one is missing, it is that one.
+    fn loss(&self, uid: &Uid) -> Option<Event> {
+        let exam = self.entries[uid].exam.as_ref()?;
+        let ([gpu], Result::Trouble(trouble)) = (&self.missing_cards(uid)[..], exam.result(&self.policy))
+        else {
+            return None;
+        };
+        (trouble.verdict == Verdict::Lost && !trouble.is_short_of_profile).then(|| Event {
+            time: self.now.wall,
+            uuid: gpu.uuid.clone(),
+            serial: gpu.serial.clone(),
+            place: Some(exam.place.clone()),
+            verdict: Some(Verdict::Lost),
+            strike: true,
+            reason: trouble.reason,
+            by: self.policy.name.clone(),
+            ..Event::default()
+        })
     }
 
     fn cards_with(&self, uid: &Uid, sightings: &Batch) -> Vec<Gpu> {

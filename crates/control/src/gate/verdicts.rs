@@ -246,7 +246,13 @@ impl Gate {
         } else if self.entries[uid].is_in_routine_check() {
             return self.end_routine_check(uid, Result::Trouble(trouble));
         }
-        let Trouble { cause, reason, verdict, blame, .. } = trouble;
+        // A wrong profile gives such findings too, and its mending calls for no load test.
+        let may_be_profile = trouble.verdict == Verdict::Config || trouble.is_short_of_profile;
+        let Trouble { cause, mut reason, verdict, blame, .. } = trouble;
+        let missing = Vec::from_iter(self.missing_cards(uid).into_iter().map(Gpu::name));
+        if verdict == Verdict::Lost && !missing.is_empty() {
+            reason += &format!("; missing: {}", missing.join(", "));
+        }
         let (now, reason, output) =
             (self.now, excerpt(&reason, LONGEST_REASON), self.exam(uid).and_then(Exam::tail));
         let findings = self.exam(uid).map(Exam::finding_ids).unwrap_or_default();
@@ -262,7 +268,10 @@ impl Gate {
         }
         dossier.flags.is_blameless = blame == Blame::Ours;
         dossier.attempts += 1;
-        dossier.flags.may_skip_tests &= blame != Blame::Test;
+        dossier.flags.may_skip_tests &= blame != Blame::Test
+            || may_be_profile
+                && dossier.flags.failed_in_service
+                && dossier.phase.is_some_and(Phase::is_cheap);
         let (kept_for, attempts) = (now.since(*dossier.kept_since.get_or_insert(now)), dossier.attempts);
         let (is_news, flags) = (dossier.cause != cause, dossier.flags);
         let pause = back_off(self.policy.retry, attempts);

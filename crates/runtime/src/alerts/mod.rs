@@ -166,7 +166,10 @@ impl Survey {
                     "BreakerTripped",
                     name,
                     true,
-                    format!("the gate's breaker has tripped: {}", trip.reason),
+                    format!(
+                        "the gate's breaker has tripped: {}. Next: find out whether the test works, and run `wattchdog gate reset`.",
+                        trip.reason
+                    ),
                 );
             }
             match (watcher, hindrances.first()) {

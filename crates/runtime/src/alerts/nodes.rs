@@ -1,9 +1,10 @@
 //! The alerts for a gate's nodes. Each names the node, the card, the cause and the next step.
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use wattchdog_control::gate::{AGENT_GONE, AlertKind, Dossier, Gpu, Grounds, State};
+use wattchdog_control::gate::{AGENT_GONE, AlertKind, Dossier, Gpu, Grounds, IN_USE, STRANDED, State};
 use wattchdog_health::{Verdict, rules};
 use wattchdog_text::display::{count, excerpt};
 
@@ -31,6 +32,7 @@ pub struct AlertingNodes {
 fn cause(kind: AlertKind, node: &Dossier) -> &str {
     match (kind, &node.problem) {
         (AlertKind::AgentGone, _) => AGENT_GONE,
+        (AlertKind::Stranded, _) if node.flags.is_stranded => STRANDED,
         (AlertKind::Stranded, _) => node.refusal.as_deref().unwrap_or_default(),
         (_, Some(problem)) => &problem.reason,
         (_, None) => &node.reason,
@@ -81,8 +83,11 @@ fn next_step(gate: &GateSummary, kind: AlertKind, node: &Dossier) -> String {
             || problem.is_some_and(|own| own.verdict == Verdict::Condemn) =>
         {
             format!(
-                "Keep work off the card, which is to be replaced once the test is known to work. {explain}"
+                "If the test was broken, mend it and run `wattchdog gate retest {name}`. Otherwise have the card replaced. {explain}"
             )
+        }
+        _ if node.cause == IN_USE => {
+            format!("Move its work away so that it can be tested, or run `wattchdog gate admit {name}`.")
         }
         _ => rule.map_or(explain.clone(), |rule| format!("{} {explain}", rule.action)),
     }
@@ -105,8 +110,14 @@ fn single_summary(gate: &GateSummary, kind: AlertKind, node: &Dossier) -> String
     )
 }
 
-/// `nodes` are some of the `all` that it covers.
-fn group_summary(gate: &GateSummary, kind: AlertKind, all: usize, nodes: &[&Dossier]) -> String {
+/// `nodes` are some of the `all` that it covers. `singles` more have alerts of their own.
+fn group_summary(
+    gate: &GateSummary,
+    kind: AlertKind,
+    all: usize,
+    singles: usize,
+    nodes: &[&Dossier],
+) -> String {
     let what = match kind {
         AlertKind::Fault => "with a fault",
         AlertKind::Condemned => "with a condemned card",
@@ -115,7 +126,8 @@ fn group_summary(gate: &GateSummary, kind: AlertKind, all: usize, nodes: &[&Doss
         AlertKind::Stranded => "left with the taint",
         AlertKind::Unverified => "without a verdict",
     };
-    let mut summary = format!("{} {what}.", count(all as u64, "node"));
+    let mut summary =
+        format!("{} {what}.", count(all as u64, if singles > 0 { "more node" } else { "node" }));
     for node in nodes.iter().take(NAMED_IN_A_GROUP) {
         summary +=
             &format!(" {}: {}.", node.target.name, excerpt(cause(kind, node), LONGEST_CAUSE_IN_A_GROUP));
@@ -123,7 +135,9 @@ fn group_summary(gate: &GateSummary, kind: AlertKind, all: usize, nodes: &[&Doss
     let first = nodes.first().map_or(String::new(), |node| {
         format!(" Next, for {}: {}", node.target.name, next_step(gate, kind, node))
     });
-    format!("{summary} `wattchdog status` lists them.{first}")
+    format!(
+        "{summary} `wattchdog status` lists them. If they share a cause, suspect the test or the profile.{first}"
+    )
 }
 
 impl AlertingNodes {
@@ -144,16 +158,19 @@ impl AlertingNodes {
             subject,
             summary,
         };
-        let (single, grouped): (Vec<_>, Vec<_>) = self
+        let (single, mut grouped): (Vec<_>, Vec<_>) = self
             .nodes
             .iter()
             .partition(|node| self.count <= MOST_SINGLE_ALERTS || firing_for(&subject_of(node)).is_some());
+        grouped.sort_by_key(|node| Reverse(node.problem.as_ref().map(|problem| problem.verdict)));
         let mut alerts = Vec::from_iter(
             single.iter().map(|node| alert(subject_of(node), single_summary(gate, self.kind, node))),
         );
         if !grouped.is_empty() {
-            let group =
-                alert(gate.name.clone(), group_summary(gate, self.kind, self.count - single.len(), &grouped));
+            let group = alert(
+                gate.name.clone(),
+                group_summary(gate, self.kind, self.count - single.len(), single.len(), &grouped),
+            );
             let was_just_told = |old: &Alert| {
                 now.duration_since(old.updated.unwrap_or(old.since)).unsigned_abs() < TELL_AGAIN_AFTER
             };

@@ -22,6 +22,8 @@ pub enum Flaw {
     /// Its collective fails, naming no card.
     BadCollective,
     MissingCard,
+    /// Its last card is missing, and nvidia-smi says that it cannot reach one.
+    LostCard,
     Silent,
     /// It never answers in this phase, and keeps the command from ending.
     Hangs(Phase),
@@ -88,13 +90,17 @@ impl Host {
 
     /// `is_test_broken` fails the second card of every host.
     pub fn prints(&self, phase: Phase, is_test_broken: bool) -> Option<String> {
-        let cards = 0..self.cards - u32::from(self.flaw == Flaw::MissingCard);
+        let cards = 0..self.cards - u32::from(matches!(self.flaw, Flaw::MissingCard | Flaw::LostCard));
         let rows = |header: &str, row: &dyn Fn(u32) -> String| {
             Vec::from_iter([header.to_owned()].into_iter().chain(cards.clone().map(row))).join("\n") + "\n"
         };
         Some(match (phase, self.flaw) {
             (_, Flaw::Silent) => return None,
             (_, Flaw::Hangs(own)) if own == phase => return None,
+            (Phase::Identity, Flaw::LostCard) => {
+                let lost = format!("Unable to determine the device handle for GPU0000:1{}:00.0: Unknown Error\n", cards.end);
+                Self { flaw: Flaw::MissingCard, ..*self }.prints(phase, false)? + &lost
+            }
             (Phase::Identity, _) => rows("uuid, serial, name", &|card| {
                 format!("{}, {}, NVIDIA H100 80GB HBM3", self.uuid(card), self.serial(card))
             }),

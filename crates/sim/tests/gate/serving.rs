@@ -355,3 +355,50 @@ fn an_accepted_finding_counts_again_once_it_has_gone_or_the_node_has_rebooted() 
         });
     }
 }
+
+#[test]
+fn a_card_that_only_nvidia_smi_shows_as_lost_is_named_and_gets_its_strikes() {
+    for (flaw, status) in [(Flaw::LostCard, Status::Condemned), (Flaw::MissingCard, Status::Seen)] {
+        simulate_gate(async |yard| {
+            let name = &join_untainted(yard, 5, Flaw::None)[0];
+            let card = yard.cloud.instance(name).host.uuid(7);
+            yard.gate(&enforcing());
+            yard.pass(minutes(1)).await;
+            for boot in 1..=3 {
+                assert_eq!(yard.status(&card), Status::Seen);
+                yard.cloud.change(name, |own| (own.host.flaw, own.node.boot) = (flaw, format!("boot{boot}")));
+                yard.pass(minutes(70)).await;
+                assert_has(&notice(yard, name), &card);
+            }
+            assert_eq!(yard.status(&card), status);
+        });
+    }
+}
+
+#[test]
+fn a_small_fleet_recovers_by_itself_when_a_reading_or_a_profile_is_mended() {
+    for is_reading_broken in [true, false] {
+        simulate_gate(async |yard| {
+            let names = join_untainted(yard, 6, Flaw::None);
+            names.iter().for_each(|name| give_work(yard, name));
+            yard.cloud.estate().is_reading_broken = is_reading_broken;
+            let mut policy = enforcing();
+            let gpus = Some(if is_reading_broken { 8 } else { 9 });
+            policy.profiles.insert("default".into(), Profile { gpus, ..Profile::default() });
+            let gate = yard.gate(&policy);
+            yard.pass(minutes(10)).await;
+            assert_eq!(admitted(yard), 5);
+            yard.cloud.estate().is_reading_broken = false;
+            if !is_reading_broken {
+                gate.kill();
+                yard.gate(&enforcing());
+            }
+            yard.pass(minutes(3)).await;
+            assert!(
+                names
+                    .iter()
+                    .all(|name| notice(yard, name).starts_with("Passed") && alert_of(yard, name).is_none())
+            );
+        });
+    }
+}

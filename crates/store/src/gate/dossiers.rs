@@ -16,7 +16,7 @@ use wattchdog_runtime::alerts::{AlertingNodes, GateSummary};
 use crate::rows::{BindMoment, Fields, ROWS_A_STATEMENT, places, storable};
 
 /// Of one gate's nodes with one kind of alert, these are read. The rest are counted.
-const MOST_ALERTING: i64 = 20;
+const MOST_ALERTING: i64 = 50;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]

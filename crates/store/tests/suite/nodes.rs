@@ -77,12 +77,12 @@ async fn many_faults_share_one_alert_and_resolve_none(site: Site) {
     assert_eq!(told(&store, 1).await.len(), 2);
     fail(10..50).await;
     let [(_, subject, true, summary)] = &told(&store, 2).await[..] else { panic!("not one new alert") };
-    assert!(subject == "gate" && summary.starts_with("40 nodes") && summary.contains(CARD), "{summary}");
+    assert!(subject == "gate" && summary.starts_with("40 more nodes") && summary.contains(CARD), "{summary}");
 
     fail(50..51).await;
     assert!(told(&store, 301).await.is_empty());
     let [(_, _, true, summary)] = &told(&store, 302).await[..] else { panic!("not one update") };
-    assert!(summary.starts_with("41 nodes"), "{summary}");
+    assert!(summary.starts_with("41 more nodes"), "{summary}");
 
     // Neither new words for one node nor a restart of the gate is news.
     save(&session, &tenure.lease, vec![Dossier { refusal: Some("not remedied".into()), ..faulty("n90") }])

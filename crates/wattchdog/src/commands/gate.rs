@@ -6,7 +6,8 @@ use clap::{Args, Subcommand};
 use wattchdog_adapters::host;
 use wattchdog_control::gate::{Dossier, Kind, Order, Verb};
 use wattchdog_control::orders::LONGEST_REASON;
-use wattchdog_health::ledger::Status;
+use wattchdog_health::Verdict;
+use wattchdog_health::ledger::{Event, Status};
 use wattchdog_report::Exit;
 use wattchdog_report::gate::{Answer, Orders, Reception};
 use wattchdog_runtime::Desk;
@@ -88,7 +89,10 @@ pub async fn order(global: &Global, Arguments { command, gate }: Arguments) -> R
             let gate = choose(&state, store.gates(Some(&node)).await?, gate.as_ref())?;
             let dossier = gate.nodes.iter().find(|own| !own.flags.is_gone);
             match verb {
-                Verb::Admit => refuse_condemned(store, dossier).await?,
+                Verb::Admit => {
+                    refuse_condemned(store, dossier).await?;
+                    refuse_failed_elsewhere(store, dossier).await?;
+                }
                 // One that waited in the store would reset a later trip that nobody has looked at.
                 Verb::Reset | Verb::Uphold if gate.trip.is_none() => {
                     return Err(Error::new("the breaker has not tripped").exit(Exit::Bad));
@@ -151,6 +155,28 @@ async fn refuse_condemned(store: &SqlStore, dossier: Option<&Dossier>) -> Result
             return Err(error
                 .help("if the card is good, run `wattchdog ledger pardon` first")
                 .exit(Exit::Bad));
+        }
+    }
+    Ok(())
+}
+
+/// The gate itself refuses a card that has failed on this node. One that failed just before its last node
+/// went is known only to the ledger.
+async fn refuse_failed_elsewhere(store: &SqlStore, dossier: Option<&Dossier>) -> Result<()> {
+    let Some(Dossier { target, gpus, problem, since, .. }) = dossier else { return Ok(()) };
+    let here_since = problem.as_ref().map_or(since.wall, |problem| problem.since.wall);
+    for gpu in gpus {
+        let history = store.history(Some(&Vec::from_iter(gpu.key()))).await?;
+        let is_unsettled =
+            |event: &&Event| event.verdict == Some(Verdict::Condemn) && event.time < here_since;
+        if let Some(failure) = history.last().filter(is_unsettled) {
+            let error = Error::new(format!(
+                "{} has {}, which failed its last test: {}",
+                target.name,
+                gpu.name(),
+                failure.reason
+            ));
+            return Err(error.help("only a pass lets it in").exit(Exit::Bad));
         }
     }
     Ok(())

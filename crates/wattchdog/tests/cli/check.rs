@@ -262,12 +262,12 @@ fn a_card_on_parole_takes_the_full_tests() {
 #[test]
 fn a_cloud_type_is_known_without_a_config_and_a_users_profile_comes_first() {
     let node = Node::with_gpus("");
-    node.0.line("check --from smi.xml --profile p5.48xlarge").says(1, &["2 GPUs, where the profile has 8"]);
+    node.0.line("check --from smi.xml --profile p5.48xlarge").says(1, &["2 GPUs, where it should have 8"]);
     node.0.write("root/sys/class/dmi/id/product_name", "g5.12xlarge\n");
-    node.check("--no-record").says(1, &["2 GPUs, where the profile has 4", "g5.12xlarge"]);
+    node.check("--no-record").says(1, &["2 GPUs, where it should have 4", "g5.12xlarge"]);
     node.check("--no-record --gpus 2").says(0, &[]);
     node.0.write("config.toml", "[check.profiles.default]\ncpus = 2\n");
-    node.check("--no-record").says(1, &["where the profile has 4"]);
+    node.check("--no-record").says(1, &["where it should have 4"]);
     node.0.write("config.toml", "[check.profiles.\"g5.12xlarge\"]\ngpus = 2\n");
     node.check("--no-record").says(0, &[]);
 }

@@ -175,3 +175,14 @@ fn once_an_untainting_is_void_or_done_a_taint_that_goes_is_someone_elses_doing()
         assert_eq!(rig.states(), "released");
     }
 }
+
+#[test]
+fn a_node_that_passes_before_a_late_untainting_is_undone_is_still_admitted() {
+    let mut rig = succeeded(&["show", "identity"]);
+    rig.change("a", |own| own.gate_taint = None);
+    rig.held = vec!["show"];
+    rig.pass(0);
+    assert_eq!(rig.states(), "passed");
+    rig.release();
+    assert_eq!(rig.states(), "admitted");
+}
