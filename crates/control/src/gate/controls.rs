@@ -114,11 +114,13 @@ impl Controls {
 
     /// Notes a failure that calls for a condemnation or a termination.
     pub fn failed(&mut self, node: &Uid, scope: Scope, run: PhaseRun, failure: Failure, now: Duration) {
-        let is_same = |earlier: &Suspect| {
-            earlier.failure == failure && earlier.latest_run.phase == run.phase && earlier.scope == scope
-        };
-        let earlier = self.suspects.remove(node).filter(is_same);
         let passes = self.passes.entry(scope.clone()).or_default();
+        let still_holds = |earlier: &Suspect| {
+            // A node of its type may have come since, and only such a node's pass then counts.
+            let is_in_scope = earlier.scope == scope || passes.follow(PhaseRun { begun: earlier.since, ..run });
+            earlier.failure == failure && earlier.latest_run.phase == run.phase && is_in_scope
+        };
+        let earlier = self.suspects.remove(node).filter(still_holds);
         let (stage, since) = match earlier.map(|earlier| (earlier.stage, earlier.since)) {
             _ if passes.surround(run) => (Stage::Confirmed, run.begun),
             // The run was already under way when its control passed.
@@ -229,5 +231,7 @@ mod tests {
         assert!(controls.passed(&"good".into(), "small", run(1, 100), at(500)).is_empty());
         controls.failed(&"lone".into(), None, run(1, 100), Failure::Card, at(500));
         assert_eq!(controls.stage(&"lone".into()), Some(Stage::Confirmed));
+        controls.failed(&"lone".into(), Some("new".into()), run(3, 600), Failure::Card, at(900));
+        assert_eq!(controls.stage(&"lone".into()), Some(Stage::NoControl));
     }
 }

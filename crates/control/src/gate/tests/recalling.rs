@@ -103,7 +103,7 @@ fn a_drain_of_a_gpu_node_is_put_on_record_and_so_is_its_end() {
     }
     assert_eq!(
         (&*rig.states(), ["a", "b", "c"].map(|name| rig.of(name).is_leaving())),
-        ("admitted released outside", [true, true, false])
+        ("admitted admitted outside", [true, true, false])
     );
     rig.change("b", |own| own.is_draining = false);
     assert!(!rig.of("b").is_leaving());
