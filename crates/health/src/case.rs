@@ -102,6 +102,8 @@ pub struct Case {
     pub bandwidths: Vec<Bandwidth>,
     /// The boot that a log names.
     pub boot: Option<String>,
+    /// Short names of what a live check reads, and the saved output lacks.
+    pub not_given: Vec<&'static str>,
 }
 
 impl Card {

@@ -1,4 +1,4 @@
-//! Judges a machine's RDMA ports: tells a fabric port that is down from a spare one.
+//! Judges a machine's RDMA ports: tells a fabric port that is down or slow from a spare one.
 
 use std::collections::BTreeMap;
 
@@ -59,7 +59,30 @@ pub(crate) fn shortfall(case: &Case, profile: &Profile) -> Option<Shortfall> {
             let evidence = format!("{good} ports, where the profile has {least}. {down}");
             Some(("port.count", None, evidence))
         }
-        _ if down.is_empty() => None,
+        _ if down.is_empty() => slow_ports(ports, profile),
         _ => Some(("port.down", None, down)),
     }
+}
+
+/// Storage ports may be of the fabric's kind, and slower by design. So slow ports count only where the
+/// fast ones are most of a fabric, and too few to be all of it.
+fn slow_ports(ports: &BTreeMap<String, Port>, profile: &Profile) -> Option<Shortfall> {
+    let mut kinds = BTreeMap::<&str, Vec<_>>::new();
+    for (name, port) in ports.iter().filter(|(_, port)| port.link == Link::Up) {
+        kinds.entry(&port.kind).or_default().push((name, port.gbps));
+    }
+    let mut evidence = Vec::new();
+    for rates in kinds.values() {
+        let fastest = rates.iter().map(|(_, gbps)| *gbps).fold(0.0, f64::max);
+        let fast = rates.iter().filter(|(_, gbps)| *gbps >= fastest).count();
+        let needed = profile.ports.unwrap_or(FABRIC_PORTS);
+        if rates.len() < needed || fast >= needed || 2 * fast <= needed {
+            continue;
+        }
+        let least = profile.port_gbps.unwrap_or(fastest).min(fastest);
+        for (name, gbps) in rates.iter().filter(|(_, gbps)| *gbps < least) {
+            evidence.push(format!("{name} is at {gbps} Gb/s, beside {fast} of its kind at {fastest}"));
+        }
+    }
+    (!evidence.is_empty()).then(|| ("port.slow", None, evidence.join("; ")))
 }

@@ -201,9 +201,18 @@ impl Check {
             count: own.count,
             action: own.action,
         });
+        let mut unread = judgement.unread();
+        // A fault stands whatever else was saved, and a pass covers only what was.
+        if judgement.verdict == Verdict::Ok {
+            for name in &case.not_given {
+                if !unread.contains(name) {
+                    unread.push(name);
+                }
+            }
+        }
         Self {
             verdict: judgement.verdict,
-            unread: judgement.unread(),
+            unread,
             driver: case.driver.clone(),
             gpus: gpus.collect(),
             findings: findings.collect(),
@@ -363,5 +372,23 @@ pub fn rules(judge: &Judge) -> Report<impl Serialize + use<>> {
     Report {
         json: std::collections::BTreeMap::from([("rules", all)]),
         document: Document { title: String::new(), blocks: vec![Block::Table(table)] },
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn headline_of(log: &str) -> String {
+        let mut case = Case::default();
+        wattchdog_health::read::all(&[("dmesg.txt", log)], &mut case);
+        Check::new(&case, Judge::default().weigh(&case), Conduct::default()).headline()
+    }
+
+    #[test]
+    fn a_pass_of_saved_output_names_what_was_not_saved() {
+        assert!(headline_of("[ 1.500000] eth0: link up").ends_with("work. Not read: the GPUs' state."));
+        let lost = "[ 1.500000] NVRM: Xid (PCI:0000:11:00): 79, GPU has fallen off the bus.";
+        assert_eq!(headline_of(lost), "lost: The GPU fell off the bus.");
     }
 }

@@ -13,6 +13,8 @@ const REBOOT: &str = "\n-- Reboot --\n";
 enum Part {
     Ignored,
     Tool,
+    /// lspci's list of devices, with or without their details.
+    Bus,
     /// The driver's lines in syslog's files, of any number of boots.
     LogFiles,
     /// The driver's lines in the journal, of this boot or of one before.
@@ -35,17 +37,27 @@ impl Part {
             ("dmesg:", "") => Self::Dmesg,
             ("nvidia-smi", "" | "-q" | "--query" | "nvlink -s" | "nvlink --status") => Self::Tool,
             ("nvidia-smi", _) => Self::Ignored,
+            ("lspci", flags) if flags == "-nn" || flags.starts_with("-nnD") => Self::Bus,
+            ("lspci", flags) if flags.starts_with("-d \"10de:") => Self::Bus,
+            ("lspci", _) => Self::Ignored,
             ("ibstat", "" | "output:") | ("***", "/proc/meminfo") => Self::Tool,
             _ => return None,
         })
     }
 }
 
+/// Whether a line of lspci's begins a device, or names its driver. The other details hold devices' own text.
+fn is_device_or_driver(line: &str) -> bool {
+    let begins_with_address =
+        line.split(' ').next().is_some_and(|word| word.contains(':') && word.contains('.'));
+    line.trim_start().starts_with("Kernel driver in use:") || begins_with_address
+}
+
 /// `None` if the text holds no bug report. Text before and after the report stays.
 pub fn relevant_parts(text: &str) -> Option<String> {
     let (before, rest) = text.split_once(START)?;
     let (report, after) = rest.split_once(END).unwrap_or((rest, CUT));
-    let [mut tools, mut earlier, mut files, mut journal, mut dmesg] = [const { String::new() }; 5];
+    let [mut bus, mut tools, mut earlier, mut files, mut journal, mut dmesg] = [const { String::new() }; 6];
     let mut part = Part::Ignored;
     for line in report.split_inclusive('\n') {
         if let Some(next) = Part::begun_by(line, part) {
@@ -57,6 +69,8 @@ pub fn relevant_parts(text: &str) -> Option<String> {
         match part {
             Part::Ignored => {}
             Part::Tool => tools += line,
+            Part::Bus if is_device_or_driver(line) => bus += line,
+            Part::Bus => {}
             Part::LogFiles => files += line,
             Part::Journal { is_current: true } => journal += line,
             Part::Journal { is_current: false } => earlier += line,
@@ -72,5 +86,5 @@ pub fn relevant_parts(text: &str) -> Option<String> {
     } else {
         format!("{files}\n{dmesg}")
     };
-    Some(format!("{before}\n{tools}\n{earlier}{REBOOT}{logs}\n{}", after.trim_start_matches('.')))
+    Some(format!("{before}\n{bus}\n{tools}\n{earlier}{REBOOT}{logs}\n{}", after.trim_start_matches('.')))
 }

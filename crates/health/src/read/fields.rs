@@ -9,6 +9,10 @@ use crate::{Card, Case, GpuUuid, PciAddress, Phase, Serial};
 const MOST_RETIRED_PAGES: f64 = 63.0;
 /// An idle card keeps a little memory for itself.
 const IDLE_MIB: f64 = 600.0;
+/// The temperature and the performance state, in each format. A working card has no error for these,
+/// as it may for a fan's speed.
+const VITAL_SIGNS: [&str; 5] =
+    ["temperaturegputemp", "temperaturegpucurrenttemp", "temperaturegpu", "performancestate", "pstate"];
 
 /// The path of each, as it was written, and its value.
 pub type Fields = Vec<(String, String)>;
@@ -136,8 +140,9 @@ pub fn judge(fields: &Fields, known: Card, case: &mut Case) -> Option<usize> {
         let rule = match kind {
             _ if plain == "gpuislost" => Some("gpu.lost"),
             _ if plain == "gpurequiresreset" => Some("recovery.reset"),
+            None if !VITAL_SIGNS.contains(&&**path) => None,
+            _ if plain == "unknownerror" || plain == "err" => Some("gpu.field_error"),
             None => None,
-            Some(_) if plain == "unknownerror" || plain == "err" => Some("gpu.field_error"),
             Some(_)
                 if plain.contains("deprecated")
                     || number::is_missing(value) && plain != "none" && !plain.is_empty() =>

@@ -4,11 +4,12 @@ use super::fields;
 use crate::{Card, Case, PciAddress};
 
 /// The first that a line holds decides.
-const FAILURES: [(&str, &str); 15] = [
+const FAILURES: [(&str, &str); 16] = [
     ("unable to determine the device handle", "gpu.lost"),
     ("no devices were found", "gpu.lost"),
     ("no devices found.", "gpu.lost"),
     ("couldn't communicate with the nvidia driver", "driver.missing"),
+    ("couldn't communicate with nvidia driver", "driver.missing"),
     ("couldn't find libnvidia-ml", "driver.missing"),
     ("nvml: driver not loaded", "driver.missing"),
     ("nvidia-smi: command not found", "driver.missing"),

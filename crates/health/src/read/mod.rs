@@ -21,7 +21,7 @@ mod xml;
 
 use wattchdog_text::display::without_colours;
 
-use crate::{Case, Verdict, rules};
+use crate::{Case, Phase, Verdict, rules};
 
 pub use host::KERNEL_LOG_UNREAD;
 pub use pci::WITHHELD;
@@ -29,6 +29,8 @@ pub use ports::NO_PORTS;
 
 /// Whoever cuts a tool's output short puts this there, so that it cannot pass for whole.
 pub const CUT: &str = "\n[truncated]\n";
+
+const KERNEL_LOG: &str = "kernel log";
 
 /// Notes what it finds, and says whether it found its tool's output.
 type Reader = fn(&str, &mut Case) -> bool;
@@ -44,7 +46,7 @@ const READERS: &[(&str, Reader)] = &[
     ("lspci", pci::read),
     ("dcgmi diag", dcgm::read),
     ("gpu-burn", burn::read),
-    ("kernel log", kernel::read),
+    (KERNEL_LOG, kernel::read),
     ("host", host::read),
     ("ibstat", ports::read),
     ("nccl-tests", nccl::read),
@@ -97,7 +99,22 @@ pub fn all(files: &[(&str, &str)], case: &mut Case) -> Vec<Vec<&'static str>> {
             None => case.note("report.empty", None, name),
         }
     }
+    if !files.is_empty() {
+        case.not_given = not_given(&kinds.concat(), case);
+    }
     kinds
+}
+
+/// A verdict on saved output must not seem to cover what nobody saved.
+fn not_given(kinds: &[&str], case: &Case) -> Vec<&'static str> {
+    let mut lacking = Vec::new();
+    if !case.phases.contains(&Phase::Identity) && !case.has_roll {
+        lacking.push("the GPUs' state");
+    }
+    if !kinds.contains(&KERNEL_LOG) {
+        lacking.push("the kernel log");
+    }
+    lacking
 }
 
 /// A mark that someone, or something, has left a part out.

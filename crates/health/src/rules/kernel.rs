@@ -13,11 +13,14 @@ const RESET_FABRIC: &str = "Reset all the GPUs and switches together.";
 pub const RULES: &[Rule] = &[
     rule("kernel.unread", Hardware, Ok, "The kernel log was not read, so no Xid was seen", "Run this as root."),
     rule("kernel.earlier_boot", Hardware, Ok, "Errors from before the last boot were left out, and this is the worst", "To judge them, cut the log at that boot."),
-    rule("kernel.unknown", Hardware, Inconclusive, "The GPU driver logged an error that has no rule", "Read the kernel log around this line."),
+    rule("kernel.unknown", Hardware, Inconclusive, "The GPU driver logged an error that has no rule", "Read the kernel log around this line. If it is harmless, set this rule to ok in `[check.rules]`."),
     rule("kernel.init_failed", Hardware, Lost, "The driver could not start a GPU", POWER_CYCLE),
     rule("kernel.init_retried", Hardware, Inconclusive, "The driver failed to start a GPU that answers now", "Read the kernel log for the cause, and reboot to see whether it comes again."),
     rule("kernel.no_address_space", Hardware, Config, "The firmware gave a GPU no PCI address space", "Turn on decoding above 4 GB in the firmware, or give the virtual machine more MMIO space."),
     rule("kernel.driver_works", Hardware, Ok, "Some program could not use the driver, and the host's own tool can", "If a container fails, give it the host's driver libraries."),
+    rule("kernel.other_gpu", Hardware, Ok, "amdgpu logged an error, and the GPUs that were checked are NVIDIA's", "If jobs use an AMD GPU here too, add the output of `amd-smi metric --ecc --json`."),
+    rule("pcie.corrected", Hardware, Ok, "The GPU's PCIe link had an error that was corrected", "If it comes often, have the card reseated."),
+    rule("pcie.uncorrected", Hardware, Inconclusive, "The GPU's PCIe link, or a bridge above it, had an error that was not corrected", "Reboot. If it comes again, have the card, its slot and its riser looked at."),
 
     rule("xid.8,11,13,25,31,32,43,69,80,174", Hardware, Ok, "An application's fault", JOB),
     rule("xid.39,40,41,70,71,72,75,76,77,85", Hardware, Ok, "An application's fault in a copy engine", JOB),

@@ -101,6 +101,7 @@ const RULES: &[Rule] = &[
 
     rule("port.count", Network, Config, "Too few network ports are up at their full rate", PORTS),
     rule("port.down", Network, Inconclusive, "A network port is down, and does not look like a spare", "Check its cable and its switch. If it is a spare, give `ports` in the profile: how many of its kind are in use."),
+    rule("port.slow", Network, Inconclusive, "A network port is slower than most of its kind", "Check its cable and its switch. If it is slower by design, give its rate as `port_gbps` in the profile."),
     rule("port.error", Network, Inconclusive, "A network device could not be read", "Check its driver."),
 ];
 
@@ -110,6 +111,7 @@ pub(crate) const UNREAD: &[(&str, &str)] = &[
     ("nvml.partial", "the SRAM threshold and the fabric's state"),
     ("table.partial", "the UUIDs and the memory-repair flags"),
     ("gpu.withheld", "the GPUs that cannot be used from here"),
+    ("kernel.other_gpu", "an AMD GPU"),
     ("remap.hidden", "the row-remapping flags"),
     ("dcgm.some_skipped", "the tests that DCGM skipped"),
     ("dcgm.skipped", "DCGM's tests of the hardware"),

@@ -2,7 +2,7 @@
 
 use wattchdog_health::Judge;
 
-use crate::{case, uuid, verdicts};
+use crate::{case, findings, uuid, verdicts};
 
 const LOST: &str = "NVRM: Xid (PCI:0000:11:00): 79, GPU has fallen off the bus.";
 const LOADING: &str = "NVRM: loading NVIDIA UNIX x86_64 Kernel Module";
@@ -63,4 +63,31 @@ fn an_error_that_has_left_the_ring_buffer_is_found_in_the_other_logs() {
 fn one_that_is_cut_short_does_not_pass() {
     let whole = report(LOADING, None, WHOLE_DMESG);
     assert_eq!(verdicts(&whole[..whole.find("/usr/bin").unwrap()]), "inconclusive:");
+}
+
+#[test]
+fn a_card_that_only_lspci_shows_is_seen() {
+    let with_bus = |flags: &str, second_driver: &str| {
+        let device = |bus: u8, driver: &str| {
+            format!(
+                "{bus}:00.0 3D controller [0302]: NVIDIA Corporation GH100 [10de:2330] (rev a1)\n\
+                 \t\t...\n\tKernel driver in use: {driver}\n00: de 10 30 23\n\n"
+            )
+        };
+        let bus = format!("/usr/bin/lspci {flags}\n\n{}{}", device(10, "nvidia"), device(11, second_driver));
+        let report = report(LOADING, None, WHOLE_DMESG).replace("*** /var/log/Xorg.0.log\n", &bus);
+        findings(&Judge::default(), &[&report])
+    };
+    for flags in ["-nn", "-nnDvvvxxxx", "-d \"10de:*\" -v -xxx"] {
+        assert_eq!(with_bus(flags, "nvidia"), ["gpu.unseen"], "{flags}");
+        assert_eq!(with_bus(flags, "vfio-pci"), ["gpu.withheld"], "{flags}");
+    }
+}
+
+#[test]
+fn an_old_nvidia_smi_that_finds_no_driver_is_understood() {
+    let failure = "/usr/bin/nvidia-smi -q\n\nNVIDIA-SMI has failed because it couldn't communicate with NVIDIA driver.\n";
+    let report = report(LOADING, None, WHOLE_DMESG)
+        .replace("/usr/bin/nvidia-smi --query\n", &format!("{failure}nvidia-smi -u\n"));
+    assert_eq!(verdicts(&report), "config:");
 }

@@ -117,3 +117,14 @@ fn further_readings_say_whether_a_slowdown_lasts() {
     assert_eq!(readings(&["Not Active"]), ["throttle.passing 0"]);
     assert_eq!(readings(&["Not Active", "Active", "Not Active", "Not Active"]), ["throttle.passing 0"]);
 }
+
+#[test]
+fn a_card_whose_temperature_cannot_be_read_is_not_ok() {
+    for field in ["temperature/gpu_temp", "performance_state"] {
+        assert_eq!(
+            found(SXM, &[degrees(40), element(&format!("{field}=Unknown Error"))]),
+            ["gpu.field_error 1"]
+        );
+    }
+    assert_eq!(found(SXM, &[element("fan_speed=Unknown Error")]), NONE);
+}

@@ -3,7 +3,7 @@
 use wattchdog_health::read::kernel::is_from_gpu_driver;
 use wattchdog_health::{Judge, rules};
 
-use crate::{case, uuid, verdicts, with, xml};
+use crate::{case, findings, uuid, verdicts, with, xml};
 
 /// As dmesg prints them, all in one second.
 fn dmesg(messages: &[&str]) -> String {
@@ -277,4 +277,100 @@ fn an_xid_counts_though_its_address_was_blanked() {
 fn colours_hide_no_error() {
     let coloured = xid(48, "pid=1").replace("Xid", "\x1b[01;31m\x1b[KXid\x1b[m\x1b[K");
     assert_eq!(verdict(&[&coloured]), "reset");
+}
+
+#[test]
+fn amds_errors_are_known_as_its_source_spells_them() {
+    for (text, rule) in [
+        ("{14}poison is consumed by client 12, kick off gpu reset flow", "amd.uncorrectable"),
+        ("{3}Poison is created", "amd.uncorrectable"),
+        ("Poison detected in VCN0, sub_block0", "amd.uncorrectable"),
+        ("ERROR: GPU HW Critical Temperature Fault(aka CTF) detected!", "amdgpu.overheated"),
+        ("This GPU is in BAD status.", "amdgpu.bad_pages"),
+        ("GPU reset end with ret = -19", "amdgpu.reset_failed"),
+        ("GPU jobs stop begin!", "amdgpu.resetting"),
+        ("MES(1) failed to respond to msg=REMOVE_QUEUE", "amdgpu.hang"),
+        ("cp queue preemption time out.", "amdgpu.hang"),
+        ("SMU: I'm not done with your previous command: SMN_C2PMSG_66:0x0000000E", "kernel.unknown"),
+        ("SMU: response:0xFFFFFFFF for index:18 param:0x00000005", "kernel.unknown"),
+        (
+            "WARN: GPU thermal throttling temperature reached, expect performance decrease.",
+            "throttle.passing",
+        ),
+    ] {
+        assert_eq!(rules_of(&dmesg(&[&amdgpu(text)])), [rule], "{text}");
+    }
+}
+
+#[test]
+fn a_display_a_console_or_a_charger_keeps_no_machine_back() {
+    let log = dmesg(&[
+        "amdgpu 0000:6c:00.0: [drm] REG_WAIT timeout 1us * 100000 tries - optc31_disable_crtc line:136",
+        "amdgpu 0000:6c:00.0: [drm] *ERROR* No EDID read.",
+        "amdgpu 0000:6c:00.0: BAR 0: failed to assign [mem size 0x400000000 64bit pref]",
+        &amdgpu("Secure display: Generic Failure."),
+        &amdgpu("Process information: process failover pid 7 thread a pid 7"),
+        "NVRM: Your system is not currently configured to drive a VGA console",
+        "NVRM: on the primary VGA device. The NVIDIA Linux graphics driver",
+        "NVRM: requires the use of a text-mode VGA console. Use of other console",
+        "NVRM: drivers including, but not limited to, vesafb, may result in",
+        "NVRM: corruption and stability problems, and is not supported.",
+        "NVRM: objClInitPcieChipset: *** Chipset Setup Function Error!",
+        "NVRM: rm_power_source_change_event: Failed to handle Power Source change event, status=0x11",
+    ]);
+    assert_eq!(rules_of(&log), [""; 0]);
+}
+
+#[test]
+fn a_pcie_error_falls_on_its_card_and_is_as_bad_as_its_severity() {
+    for driver in ["nvidia", "amdgpu"] {
+        let line = |text: &str| format!("{driver} 0000:11:00.0: {text}");
+        let found = |texts: &[&str]| {
+            let log = String::from_iter(texts.iter().map(|text| dmesg(&[&line(text)])));
+            findings(&Judge::default(), &[&log])
+        };
+        let corrected = [
+            "PCIe Bus Error: severity=Corrected, type=Data Link Layer, (Transmitter ID)",
+            "  device [10de:2330] error status/mask=00001000/00002000",
+            "   [12] Timeout",
+        ];
+        assert_eq!(found(&corrected), ["pcie.corrected 0000:11:00"]);
+        for text in [
+            "PCIe Bus Error: severity=Uncorrectable (Non-Fatal), type=Transaction Layer, (Requester ID)",
+            "AER: can't recover (no error_detected callback)",
+        ] {
+            assert_eq!(found(&[text]), ["pcie.uncorrected 0000:11:00"]);
+            assert!(is_from_gpu_driver(&line(text)));
+        }
+        let asleep = "Unable to change power state from D3cold to D0, device inaccessible";
+        assert_eq!(found(&[asleep]), ["kernel.init_failed 0000:11:00"]);
+    }
+    assert_eq!(verdict(&["nvme 0000:11:00.0: AER: can't recover (no error_detected callback)"]), "ok");
+}
+
+#[test]
+fn a_cpus_graphics_do_not_fail_a_machine_of_nvidias_gpus() {
+    let log = dmesg(&[&amdgpu("Fatal error during GPU init")]);
+    let judgement = Judge::default().weigh(&case(&[&xml(&[""]), &log]));
+    assert_eq!(judgement.verdict.to_string(), "ok");
+    assert_eq!(judgement.unread(), ["an AMD GPU"]);
+    let poison = dmesg(&[&amdgpu("Poison is created")]);
+    assert_eq!(with(&Judge::default(), &[&xml(&[""]), &poison]), "reset: ok");
+    let amd = r#"[{"gpu": 0, "bdf": "0000:27:00.0", "uuid": "a1ff74a1-0000-1000-80b2-5c3d9e7f1a20"}]"#;
+    assert!(with(&Judge::default(), &[&xml(&[""]), amd, &log]).starts_with("lost:"));
+}
+
+#[test]
+fn a_record_of_kmsg_is_shown_as_dmesg_shows_it() {
+    let judgement = Judge::default().weigh(&case(&[&format!("4,1,12005000,-;{}", xid(48, "a;b"))]));
+    assert_eq!(judgement.findings[0].evidence, format!("[12.005000] {}", xid(48, "a;b")));
+}
+
+#[test]
+fn what_saved_output_lacks_is_named() {
+    let (gpus, log) = (xml(&[""]), dmesg(&["eth0: link up"]));
+    assert_eq!(case(&[&gpus]).not_given, ["the kernel log"]);
+    assert_eq!(case(&[&log]).not_given, ["the GPUs' state"]);
+    assert_eq!(case(&[&gpus, &log]).not_given, [""; 0]);
+    assert_eq!(case(&[]).not_given, [""; 0], "a live check has no files");
 }

@@ -68,3 +68,17 @@ fn a_port_that_is_read_twice_counts_once_and_a_machine_without_any_has_too_few()
     assert_eq!([found(None, &[&up, &down]), found(None, &[&down, &up])], [["port.down"]; 2]);
     assert_eq!(found(Some(8), &[NO_PORTS]), ["port.count"]);
 }
+
+#[test]
+fn a_fabric_port_that_trained_at_a_lower_rate_is_not_ok_and_a_storage_port_is() {
+    let with_slow = |all: usize, slow: usize| {
+        ibstat(4129, &vec!["u"; all].join(" ")).replacen("Rate: 400", "Rate: 100", slow)
+    };
+    assert_eq!(found(None, &[&with_slow(8, 1)]), ["port.slow"]);
+    assert_eq!(found(Some(8), &[&with_slow(8, 1)]), ["port.slow"]);
+    for (all, slow) in [(9, 1), (10, 2), (8, 4), (6, 1), (2, 1)] {
+        assert_eq!(found(None, &[&with_slow(all, slow)]), NONE, "{slow} of {all}");
+    }
+    let profile = Profile { port_gbps: Some(100.0), ..Profile::default() };
+    assert_eq!(findings(&Judge { profile, ..Judge::default() }, &[&with_slow(8, 1)]), NONE);
+}

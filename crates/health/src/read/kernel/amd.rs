@@ -1,29 +1,42 @@
 //! The lines of AMD's kernel module, amdgpu. It logs much when all is well, and numbers none of its errors.
 
-use super::message::{Meaning, Message, has_any};
+use super::message::{Meaning, Message, Vendor, has_any};
+use super::pcie;
 use super::record::Record;
 use crate::PciAddress;
 
-/// The first phrase that a line has gives its rule.
-const ERRORS: [(&str, &str); 19] = [
+/// The first phrase that a line has gives its rule. They are in lower case, and match any case.
+const ERRORS: &[(&str, &str)] = &[
     ("device lost from bus", "gpu.lost"),
     ("uncorrectable hardware error", "amd.uncorrectable"),
     ("deferred hardware error", "amd.uncorrectable"),
     ("poison consumption", "amd.uncorrectable"),
-    ("Poison is consumed", "amd.uncorrectable"),
+    ("poison is consumed", "amd.uncorrectable"),
+    ("poison is created", "amd.uncorrectable"),
+    ("poison detected in", "amd.uncorrectable"),
     ("correctable hardware error", "amdgpu.corrected"),
     ("reaches threshold value", "amdgpu.bad_pages"),
     ("exceed threshold", "amdgpu.bad_pages"),
-    ("ASIC reset failed", "amdgpu.reset_failed"),
-    ("GPU Recovery Failed", "amdgpu.reset_failed"),
-    ("GPU reset begin", "amdgpu.resetting"),
+    ("gpu is in bad status", "amdgpu.bad_pages"),
+    ("asic reset failed", "amdgpu.reset_failed"),
+    ("gpu recovery failed", "amdgpu.reset_failed"),
+    // The driver logs this only if the result is an error.
+    ("gpu reset end with ret", "amdgpu.reset_failed"),
+    ("gpu jobs stop begin", "amdgpu.resetting"),
+    ("gpu reset begin", "amdgpu.resetting"),
     ("timeout, signaled seq", "amdgpu.hang"),
     ("fence wait loop timeout expired", "amdgpu.hang"),
-    ("MES failed to respon", "amdgpu.hang"),
-    ("GPU over temperature range", "amdgpu.overheated"),
+    ("queue preemption time out", "amdgpu.hang"),
+    ("failed to respond to msg", "amdgpu.hang"),
+    ("mes failed to respon", "amdgpu.hang"),
+    // The driver logs these as errors, but they have no word that says so where the level is not shown.
+    ("not done with your previous command", "kernel.unknown"),
+    ("smu: response:", "kernel.unknown"),
+    ("thermal throttling temperature reached", "throttle.passing"),
+    ("gpu over temperature range", "amdgpu.overheated"),
     ("critical temperature fault", "amdgpu.overheated"),
     ("page fault", "amdgpu.application"),
-    ("GPU fault detected", "amdgpu.application"),
+    ("gpu fault detected", "amdgpu.application"),
     ("sq_intr: error", "amdgpu.application"),
 ];
 
@@ -31,7 +44,8 @@ const INIT_FAILURES: [&str; 3] =
     ["Fatal error during GPU init", "amdgpu: probe of ", "probe with driver amdgpu failed"];
 
 /// These lines name the job that faulted. A job chooses its own name, so nothing else in them is read.
-const PROCESS_LINES: [&str; 3] = [":  for process ", ":  in process ", ":  Process "];
+const PROCESS_LINES: [&str; 4] =
+    [":  for process ", ":  in process ", ":  Process ", ": Process information: process "];
 
 /// Lines that read like errors, and that healthy machines log.
 const ROUTINE: &[&str] = &[
@@ -42,6 +56,15 @@ const ROUTINE: &[&str] = &[
     "ucode is not available",
     // A card in a server or a virtual machine has no option ROM, and the driver looks elsewhere.
     "Invalid PCI ROM",
+    // The driver tries for a larger BAR, and goes on with the old one.
+    "]: failed to assign",
+    ": failed to assign [",
+    // The display engine, on which no job runs.
+    "REG_WAIT timeout",
+    "DMCUB error",
+    "No EDID read",
+    "Secure display: ",
+    "SECUREDISPLAY: ",
     // A program asked for more memory than there is, or gave a bad address.
     "Failed to get user pages",
     "exceeds resident system memory limit",
@@ -76,10 +99,12 @@ pub fn text(line: &str) -> Option<&str> {
 
 pub fn parse(record: &Record) -> Option<Message> {
     let text = text(&record.text)?;
-    Some(Message { gpu: PciAddress::find(text), switch: None, meaning: meaning(text, record) })
+    let gpu = PciAddress::find(text);
+    Some(Message { vendor: Vendor::Amd, gpu, switch: None, meaning: meaning(text, record) })
 }
 
 fn meaning(text: &str, record: &Record) -> Meaning {
+    let lower = text.to_lowercase();
     if has_any(text, &PROCESS_LINES) {
         Meaning::Routine
     } else if has_any(text, &INIT_FAILURES) {
@@ -90,8 +115,10 @@ fn meaning(text: &str, record: &Record) -> Meaning {
         Meaning::error("amdgpu.reset_failed")
     } else if counts_no_error(text) {
         Meaning::Routine
-    } else if let Some((_, rule)) = ERRORS.iter().find(|(phrase, _)| text.contains(phrase)) {
+    } else if let Some((_, rule)) = ERRORS.iter().find(|(phrase, _)| lower.contains(phrase)) {
         Meaning::error(rule)
+    } else if let Some(meaning) = pcie::meaning(text) {
+        meaning
     } else if machine_check_status(text).is_some_and(|status| status & UNCORRECTED_OR_DEFERRED != 0) {
         Meaning::error("amdgpu.machine_check")
     } else if has_any(text, ROUTINE) {

@@ -1,6 +1,6 @@
 //! Follows one boot's messages, to find the errors that still stand at its end.
 
-use super::message::{Meaning, Message};
+use super::message::{Meaning, Message, Vendor};
 use crate::read::default_verdict;
 use crate::{Card, Case, PciAddress, Verdict};
 
@@ -9,6 +9,9 @@ const MOST_EVENTS: usize = 1024;
 
 /// The rules of the lines that any call into the driver may log once a card has failed.
 const SYMPTOMS: [&str; 3] = ["recovery.reset", "recovery.reboot", "gpu.lost"];
+
+/// Only a card with ECC memory logs these, so they are never from a CPU's graphics.
+const ECC_ERRORS: [&str; 2] = ["amd.uncorrectable", "amdgpu.bad_pages"];
 
 /// All the lines of one rule on one device.
 pub struct Event<'a> {
@@ -26,6 +29,8 @@ pub struct Answers {
     driver: bool,
     /// A tool read the health of the GPUs at these addresses.
     gpus: Vec<PciAddress>,
+    /// The tools listed NVIDIA's GPUs alone, so amdgpu drives something else, such as a CPU's graphics.
+    are_all_nvidia: bool,
 }
 
 impl Answers {
@@ -34,7 +39,13 @@ impl Answers {
         let is_from_tool = |card: &&Card| card.is_listed && (card.model.is_some() || case.has_roll);
         let cards = Vec::from_iter(case.cards.iter().filter(is_from_tool));
         let examined = cards.iter().filter(|card| card.is_examined);
-        Self { driver: !cards.is_empty(), gpus: examined.filter_map(|card| card.pci).collect() }
+        let is_nvidia =
+            |card: &&Card| card.uuid.as_ref().is_some_and(|uuid| uuid.as_str().starts_with("GPU-"));
+        Self {
+            driver: !cards.is_empty(),
+            gpus: examined.filter_map(|card| card.pci).collect(),
+            are_all_nvidia: !cards.is_empty() && cards.iter().all(is_nvidia),
+        }
     }
 }
 
@@ -46,6 +57,11 @@ pub fn standing<'a>(messages: &[(Message, &'a str)], tools: &Answers) -> Vec<Eve
         let answers = gpu.is_some_and(|pci| tools.gpus.contains(&pci));
         let rule = match &message.meaning {
             Meaning::Routine | Meaning::Uuid(_) | Meaning::Serial(_) => None,
+            Meaning::Error(rule) if ECC_ERRORS.contains(&rule.as_str()) => Some(rule.as_str()),
+            _ if message.vendor == Vendor::Amd && tools.are_all_nvidia => {
+                gpu = None;
+                Some("kernel.other_gpu")
+            }
             Meaning::Error(rule) => Some(rule.as_str()),
             Meaning::Repeat(rule) => Some(rule.as_str()).filter(|rule| !has(&events, rule, message)),
             Meaning::OffBus => {

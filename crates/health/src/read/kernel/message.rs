@@ -21,9 +21,17 @@ const ERROR_WORDS: &[&str] = &[
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Message {
+    pub vendor: Vendor,
     pub gpu: Option<PciAddress>,
     pub switch: Option<PciAddress>,
     pub meaning: Meaning,
+}
+
+/// Whose driver a line is from.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Vendor {
+    Nvidia,
+    Amd,
 }
 
 #[derive(Clone, Debug, PartialEq)]

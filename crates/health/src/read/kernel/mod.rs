@@ -8,6 +8,7 @@ mod boots;
 mod events;
 mod message;
 mod nvidia;
+mod pcie;
 mod record;
 mod xid;
 

@@ -3,11 +3,14 @@
 //! A release build of the main module, which signs `NVRM`, logs only at its error level. So each of its
 //! lines is an error unless it is known to be routine. The other modules also log when all is well.
 
-use super::message::{Meaning, Message, has_any};
+use super::message::{Meaning, Message, Vendor, has_any};
+use super::pcie;
 use super::record::Record;
 use crate::{GpuUuid, PciAddress, Serial};
 
 const OTHER_MODULES: [&str; 4] = ["nvidia-uvm: ", "nvidia-modeset: ", "nvidia-nvlink: ", "nvidia-nvswitch"];
+/// The kernel's PCI code begins a line about one of the driver's GPUs with this and its address.
+const DEVICE_PREFIX: &str = "nvidia ";
 
 /// A phrase, and the rule for a line that has it. A status in brackets was returned; without them it is
 /// only part of a condition that the driver quotes.
@@ -53,6 +56,15 @@ const ROUTINE: &[&str] = &[
     "PlatformRequestHandler failed to get",
     "RmHandleDNotifierEvent",
     "Failed to enter state 1 (current state: 0, status: 0x00000056)",
+    "Chipset Setup Function Error",
+    // A laptop's charger was plugged in or out while the GPU slept.
+    "Failed to handle Power Source change event, status=0x11",
+    // The five lines of older drivers' warning about a framebuffer console.
+    "not currently configured to drive a VGA console",
+    "on the primary VGA device",
+    "requires the use of a text-mode VGA console",
+    "drivers including, but not limited to, vesafb",
+    "corruption and stability problems, and is not supported",
     // Debugging output that some releases left on.
     "memdescPrintMemdesc",
     "pendingEventNotifyCount == 0",
@@ -82,6 +94,7 @@ const CONTINUATIONS: &[&str] = &[
     // Off the bus.
     "installed in this system has",
     "GPU serial number is",
+    "GPU is on Board",
     "A GPU crash dump has been created",
     "nvidia-bug-report.sh as root",
     "the NVIDIA kernel module is unloaded",
@@ -99,21 +112,31 @@ pub fn text(line: &str) -> Option<&str> {
     // Drivers 515 to 530 write `NVRM function: text`.
     let names_function = |at: &usize| line[*at..].split(' ').nth(1).is_some_and(|word| word.ends_with(':'));
     let main = line.find("NVRM: ").or_else(|| line.find("NVRM ").filter(names_function));
-    let start = main.or_else(|| OTHER_MODULES.iter().find_map(|name| line.find(name)))?;
-    Some(&line[start..])
+    let start = main.or_else(|| OTHER_MODULES.iter().find_map(|name| line.find(name)));
+    start.map(|start| &line[start..]).or_else(|| pcie_text(line))
+}
+
+/// `nvidia 0000:3a:00.0: text`, if the text is about the PCIe link.
+fn pcie_text(line: &str) -> Option<&str> {
+    let text = &line[line.rfind(DEVICE_PREFIX)?..];
+    let (device, _) = text[DEVICE_PREFIX.len()..].split_once(": ")?;
+    let is_address = !device.contains(' ') && PciAddress::find(device).is_some();
+    (is_address && pcie::meaning(text).is_some()).then_some(text)
 }
 
 pub fn parse(record: &Record) -> Option<Message> {
     let text = text(&record.text)?;
-    let gpu = PciAddress::find(text).filter(|_| text.starts_with("NVRM"));
-    Some(Message { gpu, switch: None, meaning: meaning(text, record) })
+    let gpu = PciAddress::find(text).filter(|_| text.starts_with("NVRM") || text.starts_with(DEVICE_PREFIX));
+    Some(Message { vendor: Vendor::Nvidia, gpu, switch: None, meaning: meaning(text, record) })
 }
 
 fn meaning(text: &str, record: &Record) -> Meaning {
     let rule_in = |table: &[(&str, &'static str)]| {
         table.iter().find(|(phrase, _)| text.contains(phrase)).map(|(_, rule)| *rule)
     };
-    if text.contains("GPU at ") {
+    if text.starts_with(DEVICE_PREFIX) {
+        pcie::meaning(text).unwrap_or(Meaning::Routine)
+    } else if text.contains("GPU at ") {
         // People blank a UUID before they share a log.
         GpuUuid::find(text).map_or(Meaning::Routine, Meaning::Uuid)
     } else if let Some((_, serial)) = text.split_once("GPU Board Serial Number:") {

@@ -16,7 +16,8 @@ const ANY_YEAR: i16 = 2024;
 
 #[derive(Default)]
 pub struct Record<'a> {
-    /// The whole line, or the message of the journal's JSON.
+    /// The line as users see it. That is the message of the journal's JSON, and dmesg's form of a record
+    /// of `/dev/kmsg`.
     pub text: Cow<'a, str>,
     pub is_kernel: bool,
     /// The line has syslog's prefix, so its log may hold other programs' lines and several boots.
@@ -55,17 +56,18 @@ impl<'a> Record<'a> {
 
     /// `priority,sequence,microseconds,flags;message`.
     fn of_kmsg(line: &'a str) -> Option<Self> {
-        let (head, _) = line.split_once(';')?;
+        let (head, message) = line.split_once(';')?;
         let mut numbers = head.split(',').map(|field| field.parse::<u64>().ok());
         let priority = numbers.next()??;
         let sequence = numbers.next()??;
         let micros = numbers.next()??;
+        let uptime = micros as f64 / 1e6;
         Some(Self {
-            text: line.into(),
+            text: format!("[{uptime:.6}] {message}").into(),
             is_kernel: true,
             is_error_level: priority & LEVEL_BITS <= ERROR_LEVEL,
             sequence: Some(sequence),
-            uptime: Some(micros as f64 / 1e6),
+            uptime: Some(uptime),
             ..Self::default()
         })
     }

@@ -1,6 +1,6 @@
 //! NVIDIA's numbered errors: a GPU's Xids and an NVSwitch's SXids.
 
-use super::message::{Meaning, Message};
+use super::message::{Meaning, Message, Vendor};
 use crate::read::{default_verdict, fields};
 use crate::{PciAddress, Verdict, rules};
 
@@ -48,12 +48,22 @@ pub fn parse(line: &str) -> Option<Message> {
     let start = line.find("NVRM: Xid").or_else(|| line.find("SXid ("))?;
     let message = &line[start..];
     let Some((pci, number, text)) = fields_of(message) else {
-        return Some(Message { gpu: None, switch: None, meaning: Meaning::error("report.mangled") });
+        return Some(Message {
+            vendor: Vendor::Nvidia,
+            gpu: None,
+            switch: None,
+            meaning: Meaning::error("report.mangled"),
+        });
     };
     Some(if message.starts_with("SXid") {
-        Message { gpu: None, switch: pci, meaning: switch_error(number, text) }
+        Message { vendor: Vendor::Nvidia, gpu: None, switch: pci, meaning: switch_error(number, text) }
     } else {
-        Message { gpu: pci, switch: None, meaning: gpu_error(number, without_process(text)) }
+        Message {
+            vendor: Vendor::Nvidia,
+            gpu: pci,
+            switch: None,
+            meaning: gpu_error(number, without_process(text)),
+        }
     })
 }
 
