@@ -6,6 +6,7 @@
 
 pub mod authority;
 pub mod evidence;
+pub mod floor;
 pub mod gate;
 pub mod news;
 mod node;

@@ -6,9 +6,7 @@ mod guard;
 use wattchdog_health::{Case, Finding, Judgement, Phase, Verdict};
 use wattchdog_text::display::excerpt;
 
-pub use guard::{
-    Availability, Capacity, ClusterNode, DEFAULT_FLOOR, Hold, Orders, fails_prolog, guard, is_under_floor,
-};
+pub use guard::{Availability, Capacity, ClusterNode, Hold, Orders, fails_prolog, guard, is_under_floor};
 
 const MARK: &str = "wattchdog/";
 
@@ -98,6 +96,12 @@ pub struct Circumstances<'a> {
     pub has_pardon: bool,
 }
 
+/// Whether the kernel's log may be the only sign of this fault, which no reading of the cards then clears.
+fn is_only_logged(rule: &str) -> bool {
+    rule == "recovery.reboot"
+        || ["xid.", "sxid.", "kernel.", "amdgpu."].iter().any(|family| rule.starts_with(family))
+}
+
 /// A sign can vanish while its fault stays: with the card, with the kernel's old lines, or with the ledger.
 fn doubt(rule: &str, standing: &Standing, cards: usize, now: Circumstances) -> Option<String> {
     let (had, boot) = standing.at_drain()?;
@@ -107,7 +111,7 @@ fn doubt(rule: &str, standing: &Standing, cards: usize, now: Circumstances) -> O
         "ledger.condemned" if is_same_boot && !now.has_pardon => {
             Some("it stays drained until a pardon, or a reboot with another card".into())
         }
-        _ if is_same_boot && rule.contains("xid.") => Some("it stays drained until a reboot".into()),
+        _ if is_same_boot && is_only_logged(rule) => Some("it stays drained until a reboot".into()),
         _ => None,
     }
 }
@@ -142,7 +146,7 @@ pub fn decide(case: &Case, judgement: &Judgement, standing: &Standing, now: Circ
         (None, Some((phase, _))) if !case.phases.contains(&phase) => {
             leave(format!("it stays drained until its {phase} phase has run and passed"))
         }
-        (None, Some((_, rule))) if rule.contains("xid.") && case.has("kernel.unread") => {
+        (None, Some((_, rule))) if is_only_logged(rule) && case.has("kernel.unread") => {
             leave("it stays drained, as the kernel log could not be read".into())
         }
         (None, Some((_, rule))) => doubt(rule, standing, cards, now).map_or(Action::Resume, leave),
@@ -216,6 +220,10 @@ mod tests {
                 && resumes("xid.79 (lost); gpus=0 boot=a1", "b2", false)
         );
         assert!(!resumes("xid.79 (lost); gpus=0 boot=a1 : Not responding", "a1ff", false));
+        for rule in ["amdgpu.reset_failed", "recovery.reboot", "kernel.init_failed", "sxid.12028"] {
+            let reason = format!("{rule} (reboot); gpus=0 boot=a1");
+            assert!(!resumes(&reason, "a1", false) && resumes(&reason, "b2", false), "{rule}");
+        }
         let condemned = "ledger.condemned (condemn); gpus=0 boot=a1";
         assert!(
             !resumes(condemned, "a1", false)

@@ -186,9 +186,11 @@ impl Gate {
             return;
         }
         let now = self.now.uptime;
-        // A node that someone let in keeps its cause. It might fail, and be kept back against their word.
+        // A full test would keep back a node that someone has let in, or that has a doubtful line in its log.
         let is_fit = |entry: &Entry| {
-            entry.control_from <= now && !entry.node.is_draining && entry.dossier.cause.is_empty()
+            let is_clean =
+                entry.dossier.cause.is_empty() && self.hearsay(&entry.dossier.target.uid).is_empty();
+            entry.control_from <= now && !entry.node.is_draining && is_clean
         };
         let mut candidates = self.control_candidates(suspect, is_fit);
         candidates.truncate(INSPECTIONS_A_SEARCH);

@@ -117,7 +117,8 @@ impl Controls {
         let passes = self.passes.entry(scope.clone()).or_default();
         let still_holds = |earlier: &Suspect| {
             // A node of its type may have come since, and only such a node's pass then counts.
-            let is_in_scope = earlier.scope == scope || passes.follow(PhaseRun { begun: earlier.since, ..run });
+            let is_in_scope =
+                earlier.scope == scope || passes.follow(PhaseRun { begun: earlier.since, ..run });
             earlier.failure == failure && earlier.latest_run.phase == run.phase && is_in_scope
         };
         let earlier = self.suspects.remove(node).filter(still_holds);

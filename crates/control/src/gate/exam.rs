@@ -1,5 +1,6 @@
 //! One node's way through the phases: what it printed, and what that comes to.
 
+use std::cmp::Reverse;
 use std::mem::take;
 use std::rc::Rc;
 
@@ -14,6 +15,7 @@ use super::{Gpu, Policy};
 
 /// Of an identity that passed, this much is kept to stand beside a later phase's evidence.
 const IDENTITY_KEPT: usize = 16 << 10;
+const SHORT_OF_PROFILE: &str = "gpu.count";
 const TAIL: usize = 2 << 10;
 
 /// What one node printed in one phase, whatever carried it.
@@ -327,12 +329,17 @@ impl Exam {
         // Only the phases that were configured can be missed.
         let wants_health =
             policy.phases[..=self.step].iter().any(|own| matches!(own, Phase::Hardware | Phase::Diagnostics));
+        // The hardware phase shows the PCI bus, which tells a lost card from one that is only out of reach.
+        let is_hardware_to_come = policy.phases[self.step + 1..].contains(&Phase::Hardware);
         let counts = |finding: &Finding| {
             finding.verdict > Verdict::Ok
+                && (finding.rule != SHORT_OF_PROFILE || !is_hardware_to_come)
                 && (finding.verdict == Verdict::Condemn || !self.accepted.contains(&self.finding_id(finding)))
                 && (finding.rule != "report.silent" || is_last && wants_health && self.flaw.is_none())
         };
-        let worst = self.judge.weigh(&self.case).findings.into_iter().find(counts);
+        let findings = self.judge.weigh(&self.case).findings.into_iter().filter(counts);
+        let worst =
+            findings.min_by_key(|finding| (Reverse(finding.verdict), finding.rule == SHORT_OF_PROFILE));
         let is_untested =
             |at: &&usize| !(self.case.cards[**at].is_tested && self.case.phases.contains(&Phase::Hardware));
         match (worst, &self.flaw, self.paroled.iter().find(is_untested)) {
@@ -359,7 +366,14 @@ impl Exam {
         let is_settling = phase == Phase::Identity || is_driver;
         let is_failure = is_failed_run || verdict > Verdict::Inconclusive && !is_settling;
         let blame = if is_failure { Blame::Test } else { Blame::Unknown };
-        Trouble { is_short_of_profile: rule == "gpu.count", is_driver, reason, cause: rule, verdict, blame }
+        Trouble {
+            is_short_of_profile: rule == SHORT_OF_PROFILE,
+            is_driver,
+            reason,
+            cause: rule,
+            verdict,
+            blame,
+        }
     }
 
     pub fn tail(&self) -> Option<String> {

@@ -75,7 +75,7 @@ impl Default for Policy {
             can_report: false,
             can_terminate: false,
             agent_wait: None,
-            floor: 0.8,
+            floor: crate::floor::DEFAULT_FLOOR,
             judge: Judge::default(),
             profiles: BTreeMap::new(),
             ledger: ledger::Policy::default(),
@@ -87,7 +87,7 @@ impl Policy {
     pub(super) fn profile(&self, node: &Node) -> Profile {
         let named = self.profiles.get(&node.instance_type).or(self.profiles.get("default"));
         let profile = named.cloned().unwrap_or_default();
-        let sold = Profile { gpus: node.gpus, ..Profile::default() };
+        let sold = Profile { gpus: node.gpus, counts_whole_machine: true, ..Profile::default() };
         profile.or(sold).or(Profile::built_in(&node.instance_type).unwrap_or_default())
     }
 }

@@ -12,6 +12,7 @@ use super::controls::Stage;
 use super::dossier::{AGENT_GONE, RECALLED};
 use super::hearsay::Hearsay;
 use super::{Alarm, BY_HAND, Dossier, Entry, Gate, Gpu, Kind, NOW, State, Uid, Work};
+use crate::floor;
 use crate::news::News;
 
 const CONDEMNED: &str = "ledger.condemned";
@@ -84,14 +85,6 @@ pub(super) struct Capacity {
     all: usize,
     /// With a condition of another monitor's.
     alarmed: usize,
-}
-
-impl Capacity {
-    /// In a small fleet one node may go below the floor, unless it is the last.
-    fn can_spare(self, floor: f64) -> bool {
-        let most_out = ((1.0 - floor) * self.all as f64 + 1e-9) as usize;
-        floor == 0.0 || self.serving > 1 && self.all - self.serving < most_out.max(1)
-    }
 }
 
 impl Gate {
@@ -317,16 +310,28 @@ impl Gate {
         }
     }
 
+    /// The cards to read an agent's log or a condition beside.
+    fn known_cards(&self, uid: &Uid) -> Case {
+        let Some(news) = self.news_of(uid) else {
+            let card =
+                |gpu: &Gpu| Card { uuid: gpu.uuid.clone(), serial: gpu.serial.clone(), ..Card::default() };
+            return Case {
+                cards: self.entries[uid].dossier.gpus.iter().map(card).collect(),
+                ..Case::default()
+            };
+        };
+        // A card that the driver lists has started, even if the log says that one try failed.
+        let mut cards = news.case().cards;
+        cards.iter_mut().for_each(|card| card.is_examined = card.is_listed);
+        Case { cards, ..Case::default() }
+    }
+
     pub(super) fn fault(&self, uid: &Uid) -> Option<Concern> {
-        let (Entry { dossier, .. }, hearsay) = (&self.entries[uid], self.hearsay(uid));
+        let hearsay = self.hearsay(uid);
         if hearsay.is_empty() {
             return None;
         }
-        let known =
-            |gpu: &Gpu| Card { uuid: gpu.uuid.clone(), serial: gpu.serial.clone(), ..Card::default() };
-        let news = self.news_of(uid);
-        let cards = news.map_or_else(|| dossier.gpus.iter().map(known).collect(), |news| news.case().cards);
-        let mut case = Case { cards, ..Case::default() };
+        let (news, mut case) = (self.news_of(uid), self.known_cards(uid));
         hearsay.add_to(&mut case);
         let judgement = self.policy.judge.weigh(&case);
         // One that would condemn and names no card is inconclusive, and still the user's choice of a fault.
@@ -370,7 +375,7 @@ impl Gate {
             return;
         };
         let outlasts_reset = |line: &str| {
-            let mut case = Case::default();
+            let mut case = self.known_cards(uid);
             read::known(&[line], &mut case);
             self.policy.judge.weigh(&case).verdict >= Verdict::Reboot
         };
@@ -389,6 +394,10 @@ impl Gate {
             .max_by_key(|(obstacle, concern)| (obstacle.is_none(), concern.verdict, !concern.may_skip_tests));
         let Some((obstacle, Concern { cause, reason, verdict, may_skip_tests, sightings, .. })) = worst
         else {
+            // An error that is no fault by itself may be one beside a fresh reading of the cards.
+            if self.unread(uid).is_some() && !self.hearsay(uid).is_empty() {
+                self.check_soon(uid);
+            }
             self.catch_up(uid);
             return self.show_last_check(uid);
         };
@@ -449,7 +458,8 @@ impl Gate {
     }
 
     pub(super) fn can_spare_a_node(&mut self) -> bool {
-        self.capacity().can_spare(self.policy.floor)
+        let Capacity { serving, all, .. } = self.capacity();
+        floor::can_spare(serving, all, self.policy.floor)
     }
 
     /// Counted once a step.

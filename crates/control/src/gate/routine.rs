@@ -13,6 +13,8 @@ use super::recall::{Certainty, Concern};
 use super::{Entry, Gate, Kind, NOW, State, Uid};
 
 pub(super) const CHECK_EVERY: Duration = Duration::from_secs(3600);
+/// Not at once, or a flood of errors would keep a node under check.
+const SOON: Duration = Duration::from_secs(60);
 /// One answer that was lost is not worth a word.
 const MISSES_TO_SHOW: u32 = 2;
 
@@ -100,6 +102,12 @@ impl Gate {
     pub(super) fn check_at_once(&mut self, uid: &Uid) {
         self.entry(uid).routine.due = Duration::ZERO;
         self.touched.insert(uid.clone());
+    }
+
+    pub(super) fn check_soon(&mut self, uid: &Uid) {
+        let soon = self.now.uptime + SOON;
+        let routine = &mut self.entry(uid).routine;
+        routine.due = routine.due.min(soon);
     }
 
     /// What it went ahead on was not all of its output.

@@ -21,7 +21,16 @@ impl Gate {
         let logged = self.fault(uid).map(|concern| concern.sightings).unwrap_or_default();
         let mut struck =
             BTreeSet::from_iter(batch.events.iter().filter(|event| event.strike).map(Event::key));
-        for strike in logged.events.into_iter().filter(|event| event.strike).chain(self.loss(uid)) {
+        let mut strikes = Vec::from_iter(logged.events.into_iter().filter(|event| event.strike));
+        if !batch
+            .events
+            .iter()
+            .chain(&strikes)
+            .any(|event| event.strike && event.verdict == Some(Verdict::Lost))
+        {
+            strikes.extend(self.loss(uid));
+        }
+        for strike in strikes {
             if struck.insert(strike.key()) {
                 // The ledger keeps one sighting of a card at a time.
                 batch.events.retain(|event| event.key() != strike.key());

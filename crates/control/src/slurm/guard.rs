@@ -5,12 +5,8 @@ use std::fmt::{self, Display, Formatter};
 use wattchdog_text::display::excerpt;
 
 use super::{Action, Certainty, Fault, Standing};
+use crate::floor::can_spare;
 use crate::orders::StandDown;
-
-/// The share of the GPU nodes that stays in service. It is the gate's too.
-pub const DEFAULT_FLOOR: f64 = 0.8;
-/// In floating point, `(1.0 - 0.8) * 10.0` is just below 2.
-const ROUNDING: f64 = 1e-9;
 
 /// A node of the cluster, as the controller lists it.
 #[derive(Clone, Debug, PartialEq)]
@@ -55,12 +51,6 @@ impl Capacity {
             }
         }
         Some(capacity)
-    }
-
-    /// In a small cluster one node may go below the floor, unless it is the last.
-    fn can_spare(self, floor: f64) -> bool {
-        let most_out = ((1.0 - floor) * self.all as f64 + ROUNDING) as usize;
-        self.in_service > 1 && self.all - self.in_service < most_out.max(1)
     }
 }
 
@@ -141,7 +131,7 @@ pub fn guard(
         _ if !is_under_floor(&action, standing, floor) => None,
         (Orders::Unknown, _) => Some(Hold::NoStore),
         (_, None) => Some(Hold::Uncounted),
-        (_, Some(capacity)) if capacity.can_spare(floor) => None,
+        (_, Some(capacity)) if can_spare(capacity.in_service, capacity.all, floor) => None,
         (_, Some(capacity)) => Some(Hold::Floor(capacity)),
     };
     match (action, orders.hold().or(floor_hold)) {

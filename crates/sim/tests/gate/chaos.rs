@@ -219,6 +219,7 @@ impl Play<'_> {
             }
             3 => {
                 yard.cloud.change(name, |own| own.host.flaw = Flaw::FailedRemap);
+                self.history.broken.insert(card);
                 self.unfit.push(node);
             }
             4 => {

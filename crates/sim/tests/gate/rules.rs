@@ -20,7 +20,7 @@ pub struct History {
     pub condemned_by_hand: BTreeSet<String>,
     /// Cards that need a reset or a reboot. Their nodes may be replaced, and they may not be condemned.
     pub faulted: BTreeSet<String>,
-    /// Cards that another monitor has condemned.
+    /// Cards that broke in service, or that another monitor has condemned.
     pub broken: BTreeSet<String>,
     /// How often an operator let each node in who had seen no card of it fail.
     pub let_in: BTreeMap<Uid, usize>,

@@ -402,3 +402,19 @@ fn a_small_fleet_recovers_by_itself_when_a_reading_or_a_profile_is_mended() {
         });
     }
 }
+
+#[test]
+fn a_card_that_once_failed_to_start_is_lost_only_if_a_fresh_reading_lacks_it() {
+    for (followed_from, flaw) in [(0, Flaw::None), (9, Flaw::None), (0, Flaw::MissingCard)] {
+        simulate_gate(async |yard| {
+            let name = &join_untainted(yard, 5, Flaw::None)[0];
+            yard.gate(&Policy { agent_wait: Some(Duration::ZERO), ..enforcing() });
+            yard.pass(minutes(1)).await;
+            set_flaw(yard, name, flaw);
+            let line = "4,5,9,-;NVRM: GPU 0000:17:00.0: RmInitAdapter failed! (0x62:0x65:1792)";
+            yard.cloud.tell(name, |news| news.log = KernelLog::new(followed_from, [(5, line.to_owned())]));
+            yard.pass(minutes(2)).await;
+            assert_eq!(is_gated(yard, name), flaw != Flaw::None);
+        });
+    }
+}

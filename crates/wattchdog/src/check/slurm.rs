@@ -8,7 +8,7 @@ use clap::Args;
 use serde::Deserialize;
 use wattchdog_adapters::host;
 use wattchdog_adapters::slurm::SlurmNode;
-use wattchdog_control::slurm::DEFAULT_FLOOR;
+use wattchdog_control::floor::DEFAULT_FLOOR;
 use wattchdog_energy::cost::Share;
 use wattchdog_health::{Judge, Phase, Verdict, rules};
 

@@ -28,9 +28,9 @@ pub struct Plan {
 
 impl Settings {
     pub fn plan(self, folder: &Path, limits: &BTreeMap<Phase, Duration>) -> Result<Plan, String> {
-        let resource = self.resource.unwrap_or("nvidia.com/gpu".into());
+        let resource = self.resource.unwrap_or("auto".into());
         if !resource.is_empty() && !is_key(&resource) {
-            return Err("a resource is like nvidia.com/gpu, or \"\" for none".into());
+            return Err("a resource is like nvidia.com/gpu, or auto, or \"\" for none".into());
         } else if self.namespace.as_deref().is_some_and(|name| !is_namespace(name)) {
             return Err("the namespace's name is not valid".into());
         }

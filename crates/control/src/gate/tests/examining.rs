@@ -282,3 +282,21 @@ fn the_evidence_of_a_fault_in_the_first_phase_is_kept_whole() {
     let rig = Rig::new(policy(), "a").answer("a", Phase::Identity, long).started();
     assert!(rig.saved.ledger.evidence.values().any(|text| text.contains(&broken("a"))));
 }
+
+#[test]
+fn cards_are_counted_once_the_pci_bus_is_known() {
+    let device = |address: u32, driver: &str| {
+        format!(
+            "{address}:00.0 3D controller: NVIDIA Corporation GH100 (rev a1)\n\tKernel driver in use: {driver}\n"
+        )
+    };
+    let cards =
+        format!("uuid, pci.bus_id\n{}, 00000000:11:00.0\n{}, 00000000:12:00.0\n", uuid("a"), uuid("b"));
+    for (driver, cause) in [("vfio-pci", ""), ("nvidia", "gpu.missing")] {
+        let bus = [device(11, "nvidia"), device(12, "nvidia"), device(13, driver)].concat();
+        let readings = format!("{}{}, No, None\n\n{bus}", needs("a", "None"), uuid("b"));
+        let mut rig = Rig::new(policy(), "a").answer("a", Identity, &cards).answer("a", Hardware, readings);
+        rig.nodes.insert("a".into(), Node { gpus: Some(3), ..node("a") });
+        assert_eq!(rig.started().of("a").cause, cause);
+    }
+}
