@@ -13,6 +13,8 @@ use std::fs;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use wattchdog_health::read::kernel::FIRST_RECORD;
+
 use wattchdog_health::read::{KERNEL_LOG_UNREAD, NO_PORTS};
 
 /// The root under which `/proc`, `/sys` and `/dev` are. In a container it is where the host's is mounted.
@@ -102,7 +104,7 @@ impl Machine {
         }
         let all = String::from_utf8_lossy(&all);
         let own = all.lines().filter(|line| kmsg::is_the_drivers(line));
-        let first = all.split_once(';').map(|(head, _)| format!("{head};(the first record)\n"));
+        let first = all.split_once(';').map(|(head, _)| format!("{head};{FIRST_RECORD}\n"));
         Ok(first.into_iter().chain(own.map(|line| format!("{line}\n"))).collect())
     }
 

@@ -75,13 +75,16 @@ fn is_strike(case: &Case, judgement: &Judgement, card: usize) -> bool {
         BTreeSet::from_iter(places.filter(|at| *at < case.cards.len()))
     };
     let has_failed = |finding: &Finding| finding.verdict > Verdict::Config;
-    // The first of these that any card has is the cause. A lost card also breaks its peers' NVLinks.
-    let suspects = [
-        cards_with(&|finding| finding.verdict == Verdict::Lost),
-        cards_with(&|finding| has_failed(finding) && !REBOOT_REQUESTS.contains(&&*finding.rule)),
-        cards_with(&has_failed),
-    ];
-    let at_fault = suspects.into_iter().find(|cards| !cards.is_empty()).unwrap_or_default();
+    let with_own_fault =
+        cards_with(&|finding| has_failed(finding) && !REBOOT_REQUESTS.contains(&&*finding.rule));
+    let at_fault = if judgement.findings.iter().any(|finding| finding.verdict == Verdict::Lost) {
+        // A lost card breaks its peers' NVLinks, also where nothing says which card it is.
+        cards_with(&|finding| finding.verdict == Verdict::Lost)
+    } else if with_own_fault.is_empty() {
+        cards_with(&has_failed)
+    } else {
+        with_own_fault
+    };
     let all_failed = case.cards.len() > 1 && at_fault.len() == case.cards.len();
     at_fault.contains(&card) && !all_failed
 }

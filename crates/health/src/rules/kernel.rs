@@ -12,6 +12,7 @@ const RESET_FABRIC: &str = "Reset all the GPUs and switches together.";
 #[rustfmt::skip]
 pub const RULES: &[Rule] = &[
     rule("kernel.unread", Hardware, Ok, "The kernel log was not read, so no Xid was seen", "Run this as root."),
+    rule("kernel.overwritten", Hardware, Ok, "The kernel has overwritten its oldest lines, so an early Xid would not be seen", "`journalctl -k | wattchdog check --from -` judges the whole boot."),
     rule("kernel.earlier_boot", Hardware, Ok, "Errors from before the last boot were left out, and this is the worst", "To judge them, cut the log at that boot."),
     rule("kernel.unknown", Hardware, Inconclusive, "The GPU driver logged an error that has no rule", "Read the kernel log around this line. If it is harmless, set this rule to ok in `[check.rules]`."),
     rule("kernel.init_failed", Hardware, Lost, "The driver could not start a GPU", POWER_CYCLE),

@@ -108,6 +108,7 @@ const RULES: &[Rule] = &[
 /// The rules that mean that something was not read, each with a short name for what that is.
 pub(crate) const UNREAD: &[(&str, &str)] = &[
     ("kernel.unread", "the kernel log"),
+    ("kernel.overwritten", "the start of the kernel log"),
     ("nvml.partial", "the SRAM threshold and the fabric's state"),
     ("table.partial", "the UUIDs and the memory-repair flags"),
     ("gpu.withheld", "the GPUs that cannot be used from here"),

@@ -161,3 +161,10 @@ fn the_rows_that_failed_are_judged_without_the_rest_of_their_table() {
     assert_eq!(verdicts(&whole[whole.find("| GPU Memory").unwrap()..]), "config: config");
     assert_eq!(verdicts("| GPU Memory | Pass - All |\n+---+---+\n"), "inconclusive:");
 }
+
+#[test]
+fn a_cell_that_names_two_gpus_condemns_neither() {
+    let both = "GPU 0 Clocks are being throttled., GPU 3 Found 12 faulty memory elements on GPU 3";
+    let verdicts = verdicts(&table("Hardware", &[("Diagnostic", "Fail - GPUs: 0, 3"), ("Warning", both)]));
+    assert_eq!(verdicts, "inconclusive: inconclusive inconclusive");
+}

@@ -374,3 +374,42 @@ fn what_saved_output_lacks_is_named() {
     assert_eq!(case(&[&gpus, &log]).not_given, [""; 0]);
     assert_eq!(case(&[]).not_given, [""; 0], "a live check has no files");
 }
+
+#[test]
+fn a_line_that_names_a_gpu_is_not_routine_for_that() {
+    let limited = "NVRM: Rate limiting GSP RPC error prints for GPU at PCI:0000:11:00 (printing 1 of every 30).  The GPU likely needs to be reset.";
+    for (line, expected) in [
+        ("NVRM: GPU at 0000:11:00.0 has fallen off the bus.", "lost"),
+        (limited, "reset"),
+        ("NVRM: GPU at 0000:11:00.0 has software scheduler DISABLED with policy BEST_EFFORT on GR", "ok"),
+        ("NVRM: GPU at PCI:0000:11:00: GPU-xxxxxxxx", "ok"),
+    ] {
+        assert_eq!(verdict(&[line]), expected, "{line}");
+    }
+}
+
+#[test]
+fn times_between_lines_and_logs_with_the_newest_first_hide_no_error_of_this_boot() {
+    let lost = xid(79, "GPU has fallen off the bus.");
+    let entry = |boot: &str, time: u32, message: &str| {
+        format!(
+            r#"{{"_TRANSPORT":"kernel","_BOOT_ID":"{}","__REALTIME_TIMESTAMP":"{time}","MESSAGE":"{message}"}}"#,
+            boot.repeat(32)
+        )
+    };
+    for log in [
+        format!("[  +0.000001] {lost}\n[ +31.402113] docker0: up\n[  +0.000100] docker0: down\n"),
+        format!("[ 900.500000] {lost}\n[  60.500000] docker0: up\n[   0.000000] Linux version 6.8.0\n"),
+        format!("{}\n{}\n", entry("b", 200, &lost), entry("a", 100, "docker0: up")),
+    ] {
+        assert_eq!(rules_of(&log), ["xid.79"], "{log}");
+    }
+}
+
+#[test]
+fn a_ring_buffer_that_has_wrapped_is_named_among_what_was_not_read() {
+    for (first, unread) in [(0, 0), (5000, 1)] {
+        let judgement = Judge::default().weigh(&case(&[&format!("6,{first},9,-;(the first record)\n")]));
+        assert_eq!(judgement.unread().len(), unread);
+    }
+}

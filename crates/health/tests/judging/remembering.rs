@@ -212,6 +212,12 @@ fn a_reboot_that_every_card_is_asked_for_is_a_strike_only_against_the_card_that_
     assert_eq!(struck(&[&xml(&[REMAP_PENDING, "", REMAP_PENDING]), &fell]), [false, true, false]);
     let all_fell = String::from_iter((0..3).map(|card| format!("NVRM: Xid (PCI:0000:1{card}:00): 79, x\n")));
     assert_eq!(struck(&[&well, &all_fell]), [false; 3]);
+    let (link, unnamed_loss) =
+        ("NVRM: Xid (PCI:0000:10:00): 149, NETIR_LINK_EVT Fatal XC0 i0 Link 00\n", "No devices were found\n");
+    assert_eq!(
+        [struck(&[&well, link]), struck(&[&well, link, unnamed_loss])],
+        [[true, false, false], [false; 3]]
+    );
 
     let mut ledger = Ledger::default();
     let verdicts = ["a", "b", "c"].map(|boot| ledger.check(boot, &[&well, &fell]));

@@ -193,7 +193,8 @@ fn waves_with_three_percent_truly_bad_rarely_trip_it() {
                     yard.cloud.join_on(wattchdog_sim::gate::Host { cards: 2, ..host }, None);
                     yard.pass(Duration::from_millis(random.u64(..=2 * spread / size))).await;
                 }
-                yard.pass(minutes(17)).await;
+                // A lone failure waits for a control, and for its own retest.
+                yard.pass(minutes(45)).await;
                 assert!(is_tripped(yard) || admitted(yard) + condemned(yard) == size as usize);
                 is_tripped(yard)
             })

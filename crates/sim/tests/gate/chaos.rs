@@ -170,7 +170,7 @@ impl Play<'_> {
             (10, Some(node)) => self.remove(node),
             (5 | 6, _) => self.recycle(),
             // A bad rack.
-            (7, _) if self.random.u32(..6) == 0 => (0..12).for_each(|_| {
+            (7, _) if self.random.bool() => (0..12).for_each(|_| {
                 (0..self.random.u32(..3)).for_each(|_| _ = self.join(Flaw::None, None));
                 self.join(Flaw::BadCard, None);
             }),

@@ -273,3 +273,23 @@ fn the_card_of_a_failed_node_that_left_during_a_trip_is_condemned_if_the_failure
         });
     }
 }
+
+#[test]
+fn no_node_is_tainted_for_a_control_that_is_on_its_way_or_that_its_log_would_keep_back() {
+    for is_one_coming in [true, false] {
+        simulate_gate(async |yard| {
+            yard.cloud.estate().has_agents = true;
+            let good = serving(yard, 5, &Policy { agent_wait: Some(minutes(10)), ..enforcing() }).await;
+            yard.cloud.join(Flaw::BadCard);
+            yard.pass(minutes(1)).await;
+            if is_one_coming {
+                yard.cloud.join(Flaw::None);
+            } else {
+                let line = "3,5,9,-;NVRM: something that nobody has seen before";
+                good.iter().for_each(|name| yard.cloud.tell(name, |news| _ = news.log.add(5, line)));
+            }
+            yard.pass(hours(1)).await;
+            assert_eq!((recalls(yard), terminated(yard)), (0, is_one_coming.into()));
+        });
+    }
+}

@@ -418,3 +418,40 @@ fn a_card_that_once_failed_to_start_is_lost_only_if_a_fresh_reading_lacks_it() {
         });
     }
 }
+
+#[test]
+fn a_card_that_fails_on_most_nodes_in_service_trips_the_breaker_although_a_control_passes() {
+    simulate_gate(async |yard| {
+        join_untainted(yard, 2, Flaw::None);
+        join_untainted(yard, 8, Flaw::FailedRemap);
+        yard.gate(&enforcing());
+        yard.pass(hours(1)).await;
+        assert!(yard.tables().trip.is_some());
+        assert_eq!((condemned(yard), terminated(yard)), (0, 0));
+    });
+}
+
+#[test]
+fn a_node_in_service_that_prints_more_after_going_ahead_is_checked_again_and_not_tainted() {
+    simulate_gate(async |yard| {
+        let name = &join_untainted(yard, 1, Flaw::None)[0];
+        join_untainted(yard, 1, Flaw::Hangs(Phase::Hardware));
+        yard.cloud.estate().pauses = Some(minutes(5));
+        yard.gate(&enforcing());
+        yard.pass(minutes(35)).await;
+        assert_eq!((yard.cloud.instance(name).recalls.len(), runs(yard, name, Phase::Hardware)), (0, 2));
+    });
+}
+
+#[test]
+fn a_card_that_was_swapped_in_service_is_tested() {
+    simulate_gate(async |yard| {
+        let name = &join_untainted(yard, 5, Flaw::None)[0];
+        yard.gate(&enforcing());
+        yard.pass(minutes(1)).await;
+        let other = yard.cloud.new_host(Flaw::None);
+        yard.cloud.change(name, |own| own.host = other);
+        yard.pass(minutes(90)).await;
+        assert_eq!((admitted(yard), runs(yard, name, Phase::Diagnostics)), (5, 1));
+    });
+}

@@ -382,3 +382,34 @@ fn a_node_that_left_in_quarantine_is_not_replaced_after_a_restart() {
     rig.change("b", |_| {});
     assert_eq!(rig.states(), "admitted");
 }
+
+#[test]
+fn one_lost_answer_at_the_deadline_replaces_no_node() {
+    let policy = Policy { replace: true, ..policy() };
+    let mut rig = Rig::new(policy, "a").answer("a", Hardware, needs("a", "GPU Reset")).with_control();
+    rig.pass(1799);
+    rig = rig.answer("a", Hardware, "");
+    rig.pass(1);
+    assert_eq!((rig.of("a").flags.is_overdue, rig.asked("terminate").len()), (true, 0));
+    rig.answers.clear();
+    rig.pass(300);
+    assert_eq!(rig.states(), "admitted admitted");
+}
+
+#[test]
+fn output_for_a_name_that_another_node_now_has_condemns_no_card_of_the_one_that_left() {
+    for is_replaced in [true, false] {
+        let mut rig = Rig::new(policy(), "a")
+            .answer("a", Hardware, broken("a"))
+            .with_control()
+            .holding(&["hardware"])
+            .started();
+        rig.remove("a");
+        if is_replaced {
+            let target = Target { uid: "next".into(), ..node("a").target };
+            rig.take(Input::Seen(Box::new(Node { target, gate_taint: None, has_gpus: false, ..node("a") })));
+        }
+        rig.release();
+        assert_eq!(rig.said(Kind::Condemned).len(), usize::from(!is_replaced));
+    }
+}

@@ -171,3 +171,14 @@ fn a_condition_that_only_raises_a_doubt_goes_in_no_ledger() {
     rig.change("a", |own| own.alarms = vec![Alarm { kind: "Odd".into(), ..alarm(&uuid("a")).remove(0) }]);
     assert_eq!((rig.asked("recall").len(), rig.rulings.len()), (1, written));
 }
+
+#[test]
+fn a_driver_that_is_away_in_service_is_a_fault_only_after_the_deadline() {
+    let mismatch = "Failed to initialize NVML: Driver/library version mismatch";
+    let mut rig = with_agents(policy(), "").started().answer("a", Identity, mismatch);
+    rig.change("a", |own| own.gate_taint = None);
+    rig.pass(1799);
+    assert_eq!((rig.asked("recall").len(), rig.of("a").flags.is_unchecked), (0, true));
+    rig.pass(300);
+    assert_eq!(rig.asked("recall").len(), 1);
+}

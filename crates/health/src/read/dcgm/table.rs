@@ -104,9 +104,11 @@ fn outcome(value: &str) -> Option<(Status, Vec<u32>)> {
 
 /// The number after the first `GPU` in a label or a message.
 fn gpu_in(text: &str) -> Option<u32> {
-    text.split("GPU").skip(1).find_map(|after| {
-        after.trim_start().split(|letter: char| !letter.is_ascii_digit()).next()?.parse().ok()
-    })
+    let number =
+        |after: &str| after.trim_start().split(|letter: char| !letter.is_ascii_digit()).next()?.parse().ok();
+    let mut named = text.split("GPU").skip(1).filter_map(number);
+    // Of a message that names two, nothing says which is at fault.
+    named.next().filter(|first| named.all(|other| other == *first))
 }
 
 /// `entries` are those of one test.

@@ -12,6 +12,15 @@ pub struct Boots<'a> {
     pub current: Boot<'a>,
 }
 
+/// Whether dmesg's lines have been turned round, so that the uptime falls all the way and never rises.
+pub fn is_newest_first(records: &[Record]) -> bool {
+    let uptimes =
+        Vec::from_iter(records.iter().filter(|record| !record.is_syslog).filter_map(|record| record.uptime));
+    let falls = uptimes.windows(2).filter(|pair| pair[1] < pair[0]).count();
+    // One fall is a reboot.
+    falls > 1 && uptimes.is_sorted_by(|before, after| after <= before)
+}
+
 pub fn split<'a>(records: &'a [Record<'a>]) -> Boots<'a> {
     let mut boots = Vec::new();
     let mut boot = Boot::new();
@@ -63,5 +72,6 @@ fn ends_excerpt(last: &Record, next: &Record) -> bool {
 }
 
 fn end_of(boot: &Boot) -> Option<i64> {
-    boot.iter().rfind(|record| record.is_syslog)?.wall_clock()
+    let journal = boot.iter().filter_map(|record| record.realtime).max();
+    journal.or_else(|| boot.iter().rfind(|record| record.is_syslog)?.wall_clock())
 }

@@ -20,14 +20,29 @@ use events::{Answers, Event};
 use message::{Meaning, Message};
 use record::Record;
 
+/// A live check puts this in place of the message of the oldest record that the kernel still has.
+pub const FIRST_RECORD: &str = "(the first record)";
+
 /// A mail program wraps a line at any space. These are the breaks that would hide an error.
 const WRAPPED: [&str; 6] = ["NVRM:\n", "Xid\n", "):\n", "fallen\n", "fallen off\n", "off the\n"];
 
 pub(super) fn read(text: &str, case: &mut Case) -> bool {
     let text = unwrapped(text);
-    let records = Vec::from_iter(text.lines().map(Record::parse));
+    let mut records = Vec::from_iter(text.lines().map(Record::parse));
     if !records.iter().any(|record| record.is_kernel) {
         return false;
+    }
+    if boots::is_newest_first(&records) {
+        records.reverse();
+    }
+    if let Some(first) =
+        records.iter().find(|record| record.sequence > Some(0) && record.text.ends_with(FIRST_RECORD))
+    {
+        case.note(
+            "kernel.overwritten",
+            None,
+            &format!("{} records are gone", first.sequence.unwrap_or_default()),
+        );
     }
     let boots = boots::split(&records);
     let boot_id = records.iter().rev().find_map(|record| record.boot_id.clone());

@@ -14,7 +14,8 @@ const DEVICE_PREFIX: &str = "nvidia ";
 
 /// A phrase, and the rule for a line that has it. A status in brackets was returned; without them it is
 /// only part of a condition that the driver quotes.
-const ERRORS: [(&str, &str); 5] = [
+const ERRORS: [(&str, &str); 6] = [
+    ("likely needs to be reset", "recovery.reset"),
     ("[NV_ERR_RESET_REQUIRED]", "recovery.reset"),
     ("[NV_ERR_GPU_IS_LOST]", "gpu.lost"),
     ("requiring os reboot", "recovery.reboot"),
@@ -35,6 +36,8 @@ const SETUP_ERRORS: [(&str, &str); 6] = [
 /// What the driver logs on healthy machines as it starts and runs.
 const ROUTINE: &[&str] = &[
     "loading NVIDIA",
+    "has software scheduler",
+    "(HW passthrough mode)",
     "Persistence mode is deprecated",
     "nv-caps-imex channel0 created",
     "UnbindLock acquired",
@@ -136,7 +139,7 @@ fn meaning(text: &str, record: &Record) -> Meaning {
     };
     if text.starts_with(DEVICE_PREFIX) {
         pcie::meaning(text).unwrap_or(Meaning::Routine)
-    } else if text.contains("GPU at ") {
+    } else if text.starts_with("NVRM: GPU at PCI:") && !text.contains("fallen off the bus") {
         // People blank a UUID before they share a log.
         GpuUuid::find(text).map_or(Meaning::Routine, Meaning::Uuid)
     } else if let Some((_, serial)) = text.split_once("GPU Board Serial Number:") {

@@ -29,6 +29,8 @@ pub struct Record<'a> {
     /// Its number in `/dev/kmsg`, which only a reboot resets.
     pub sequence: Option<u64>,
     pub boot_id: Option<String>,
+    /// The journal's time of day, in microseconds.
+    pub realtime: Option<i64>,
 }
 
 impl<'a> Record<'a> {
@@ -50,6 +52,7 @@ impl<'a> Record<'a> {
             is_kernel: entry["_TRANSPORT"] == "kernel" || is_from_gpu_driver(text),
             is_error_level: level.is_some_and(|level| level <= ERROR_LEVEL),
             boot_id: entry["_BOOT_ID"].as_str().map(String::from),
+            realtime: entry["__REALTIME_TIMESTAMP"].as_str().and_then(|micros| micros.parse().ok()),
             ..Self::default()
         })
     }
@@ -79,10 +82,12 @@ impl<'a> Record<'a> {
         let decoded = line.strip_prefix("kern  :").and_then(|rest| rest.split_once(": "));
         let rest = after_syslog.or(decoded.map(|(_, rest)| rest)).unwrap_or(line);
         let time = bracketed(rest).or(bracketed(line));
-        let uptime = time.filter(|time| time.contains('.')).and_then(|time| time.trim().parse().ok());
+        let seconds = time.filter(|time| time.contains('.')).and_then(|time| time.trim().parse().ok());
+        // `dmesg -H` gives the time since the line before, as `[  +0.000100]`.
+        let uptime = seconds.filter(|_| !time.is_some_and(|time| time.contains('+')));
         // `dmesg -T` gives `[Sun Feb 23 16:24:18 2025]`.
         let has_date = time.is_some_and(|time| time.len() == 24 && time.matches(':').count() == 2);
-        let has_prefix = after_syslog.is_some() || decoded.is_some() || uptime.is_some() || has_date;
+        let has_prefix = after_syslog.is_some() || decoded.is_some() || seconds.is_some() || has_date;
         Self {
             text: line.into(),
             is_kernel: has_prefix || is_from_gpu_driver(line),
