@@ -56,7 +56,9 @@ pub fn check_history(yard: &Yard, history: &History, what: &str) {
     for Instance { host, node, admissions, terminated, begun, remedies, .. } in &all {
         let name = format!("{what}: {} ({:?})", node.target.name, host.flaw);
         let cards = Vec::from_iter((0..host.cards).map(|card| host.uuid(card)));
-        let spans = || cards.iter().flat_map(|card| sentences.get(card)).flatten();
+        // Nobody can know of a card that the driver does not list.
+        let listed = &cards[..cards.len() - usize::from(host.flaw == Flaw::MissingCard)];
+        let spans = || listed.iter().flat_map(|card| sentences.get(card)).flatten();
         let has_bad_card = match host.flaw {
             Flaw::BadCard | Flaw::FailedRemap => true,
             Flaw::NarrowLink => history.replaces,
