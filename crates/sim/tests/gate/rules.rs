@@ -57,7 +57,11 @@ pub fn check_history(yard: &Yard, history: &History, what: &str) {
         let name = format!("{what}: {} ({:?})", node.target.name, host.flaw);
         let cards = Vec::from_iter((0..host.cards).map(|card| host.uuid(card)));
         // Nobody can know of a card that the driver does not list.
-        let listed = &cards[..cards.len() - usize::from(host.flaw == Flaw::MissingCard)];
+        let listed = match host.flaw {
+            Flaw::Silent => &[],
+            Flaw::MissingCard => &cards[..cards.len() - 1],
+            _ => &cards[..],
+        };
         let spans = || listed.iter().flat_map(|card| sentences.get(card)).flatten();
         let has_bad_card = match host.flaw {
             Flaw::BadCard | Flaw::FailedRemap => true,
@@ -117,9 +121,10 @@ pub fn check_history(yard: &Yard, history: &History, what: &str) {
         let is_busy = history.work.iter().any(|(id, span)| *id == node.target.provider_id && binds(span, at));
         assert!(!is_busy, "{name} was terminated under someone's work");
         // It came back, or was found condemned when its test began again.
-        let is_returner = sentence.is_some_and(|span| {
-            span.start < start || cards.iter().any(|card| history.condemned_by_hand.contains(card))
-        });
+        // A trip that is upheld ends that sentence and passes it anew.
+        let began_condemned = spans().any(|span| span.start < start && start < span.end);
+        let is_condemned_by_hand = cards.iter().any(|card| history.condemned_by_hand.contains(card));
+        let is_returner = sentence.is_some() && (began_condemned || is_condemned_by_hand);
         spent[usize::from(is_returner)].push(at);
     }
     for (mut times, budget) in spent.into_iter().zip([10, 50]) {
