@@ -23,7 +23,11 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
-FILES = ["crates/control/**", "crates/health/src/{judge,profile,verdict}.rs", "crates/health/src/rules/**"]
+FILES = [
+    "crates/control/**",
+    "crates/health/src/{bandwidth,judge,ports,profile,verdict}.rs",
+    "crates/health/src/rules/**",
+]
 PACKAGES = ["-pwattchdog-control", "-pwattchdog-health"]
 OWN_TESTS = [*PACKAGES, "--lib", "--test=judging"]
 ALL_TESTS = [*OWN_TESTS, "-pwattchdog-sim", "--test=gate", "--test=scenarios"]
