@@ -290,6 +290,16 @@ impl Play<'_> {
         self.pass(minutes(20)).await;
     }
 
+    /// A few cards are condemned, and then so many more fail that the breaker doubts those too.
+    async fn failing_rack(&mut self) {
+        for count in [3, 11] {
+            self.join(Flaw::None, None);
+            (0..count).for_each(|_| _ = self.join(Flaw::BadCard, None));
+            self.storm(8, |_| ()).await;
+        }
+        self.storm(14, Play::incident).await;
+    }
+
     /// The gate only reports for a while, and nodes join without the taint.
     async fn report_only(&mut self) {
         self.set_reporting(true);
@@ -484,6 +494,7 @@ fn play(Life { seed, storms, month }: Life) -> Tally {
                     play.storm(30, Play::incident).await;
                     beside.kill();
                 }
+                5 => play.failing_rack().await,
                 _ => play.storm(30, Play::incident).await,
             }
             // The operator finds out whether it was the test.
