@@ -122,8 +122,15 @@ impl Yard {
         let (id, by, reason) = (self.orders.get(), OPERATOR.into(), "as agreed".into());
         let tables = &mut *self.tables();
         // As `wattchdog gate` does, it goes to the gate that enforces, if there has been one.
-        let orders = if tables.epoch > 0 { &mut tables.orders } else { &mut tables.reporting.orders };
-        orders.push(Order { id, verb, node: node.into(), uid: None, by, reason });
+        let (orders, dossiers) = if tables.epoch > 0 {
+            (&mut tables.orders, &tables.dossiers)
+        } else {
+            (&mut tables.reporting.orders, &tables.reporting.dossiers)
+        };
+        // The order is for the node that has the name now, and not for a later one.
+        let known = dossiers.values().find(|own| own.target.name == node && !own.flags.is_gone);
+        let uid = known.map(|own| own.target.uid.clone());
+        orders.push(Order { id, verb, node: node.into(), uid, by, reason });
     }
 
     pub fn disarm(&self, node: Option<&str>, length: Duration) {
