@@ -26,3 +26,11 @@ CREATE TABLE agent_heartbeats (
 -- Two clusters may have nodes of one name, and a cluster is known by its gate's name.
 ALTER TABLE subjects ADD COLUMN gate TEXT;
 ALTER TABLE actions ADD COLUMN gate TEXT;
+
+-- Whether a server has shown no life since a moment, and whether that has outlasted its excuse.
+ALTER TABLE subjects ADD COLUMN unproved BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE subjects ADD COLUMN unproved_at BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE subjects ADD COLUMN unproved_boot BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE subjects ADD COLUMN unproved_uptime BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE subjects ADD COLUMN overdue BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE subjects ADD COLUMN sleeps_on_purpose BIGINT NOT NULL DEFAULT 0;

@@ -9,7 +9,7 @@ use sqlx::{Any, AnyConnection, AssertSqlSafe, Row};
 use wattchdog_control::Moment;
 use wattchdog_control::evidence::Identity;
 use wattchdog_control::orders::StandDown;
-use wattchdog_control::sentinel::{Memory, Proof, Snapshot, State, Witness};
+use wattchdog_control::sentinel::{Memory, Proof, Snapshot, State, Unproved, Witness};
 use wattchdog_runtime::journal::{Level, Record};
 
 type Result<T> = std::result::Result<T, sqlx::Error>;
@@ -99,6 +99,10 @@ impl Fields<'_> {
             Some(at) => Some(Proof { at, by: self.named("proof_by", Witness::from_name)? }),
             None => None,
         };
+        let unproved = match self.flag("unproved")? {
+            true => Some(Unproved { since: self.moment("unproved")?, is_overdue: self.flag("overdue")? }),
+            false => None,
+        };
         let quick_starts = self.count("quick_starts")?;
         Ok(Snapshot {
             state: self.named("state", State::from_name)?,
@@ -113,7 +117,9 @@ impl Fields<'_> {
                 worked: self.flag("worked")?,
                 passed: self.flag("passed")?.then_some(self.maybe_text("passed_model")?),
                 sleeps: self.flag("sleeps")?,
+                sleeps_on_purpose: self.flag("sleeps_on_purpose")?,
                 proof,
+                unproved,
                 first_probe: (quick_starts > 0).then_some((self.moment("first_probe")?, quick_starts)),
             },
         })
@@ -143,14 +149,15 @@ pub(crate) async fn save_snapshot(
     snapshot: &Snapshot,
 ) -> Result<()> {
     let Snapshot { state, detail, cause, refusal, failing, failures, next_probe, memory } = snapshot;
-    let Memory { identity, worked, passed, sleeps, proof, first_probe } = memory;
+    let Memory { identity, worked, passed, sleeps, sleeps_on_purpose, proof, unproved, first_probe } = memory;
     let (first_probe, quick_starts) = first_probe.unwrap_or((now, 0));
     sqlx::query(
         "UPDATE subjects SET state = $1, detail = $2, failing = $3, failures = $4, next_probe_at = $5, updated_at = $6,
              engine = $7, model = $8, worked = $9, passed = $10, passed_model = $11, sleeps = $12, proof_at = $13,
              proof_by = $14, quick_starts = $15, first_probe_at = $16, first_probe_boot = $17, first_probe_uptime = $18,
-             cause = $19, refusal = $20
-         WHERE name = $21",
+             cause = $19, refusal = $20, sleeps_on_purpose = $21, unproved = $22, overdue = $23,
+             unproved_at = $24, unproved_boot = $25, unproved_uptime = $26
+         WHERE name = $27",
     )
     .bind(state.name())
     .bind(storable(detail))
@@ -170,6 +177,10 @@ pub(crate) async fn save_snapshot(
     .bind_moment(first_probe)
     .bind(cause.clone())
     .bind(refusal.as_deref().map(storable))
+    .bind(i64::from(*sleeps_on_purpose))
+    .bind(i64::from(unproved.is_some()))
+    .bind(i64::from(unproved.is_some_and(|unproved| unproved.is_overdue)))
+    .bind_moment(unproved.map_or(now, |unproved| unproved.since))
     .bind(subject)
     .execute(connection)
     .await

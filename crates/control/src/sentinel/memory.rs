@@ -21,7 +21,10 @@ pub struct Memory {
     pub passed: Option<Option<String>>,
     /// The model has been seen asleep.
     pub sleeps: bool,
+    /// Somebody put the model to sleep, and it has not been awake since.
+    pub sleeps_on_purpose: bool,
     pub proof: Option<Proof>,
+    pub unproved: Option<Unproved>,
     /// When a watcher last sent its first probe, and how many did so in quick succession.
     pub first_probe: Option<(Moment, u32)>,
 }
@@ -60,6 +63,14 @@ impl Memory {
 pub struct Proof {
     pub at: Timestamp,
     pub by: Witness,
+}
+
+/// A time in which a server has shown no life: it fails, loads, sleeps, or cannot be probed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Unproved {
+    pub since: Moment,
+    /// It has gone on for longer than its excuse allows. Only proof of life ends this.
+    pub is_overdue: bool,
 }
 
 named_enum! {

@@ -24,7 +24,7 @@ use std::mem::take;
 use std::time::Duration;
 
 pub use event::{Event, Excuse, Trigger, Trouble, Verdict};
-pub use memory::{Memory, Proof, Snapshot, State, Witness};
+pub use memory::{Memory, Proof, Snapshot, State, Unproved, Witness};
 pub use pace::{Pace, WattBudget};
 pub use policy::{Mode, Policy};
 

@@ -43,6 +43,8 @@ pub fn snapshot(state: State) -> Snapshot {
             worked: true,
             passed: Some(Some("org/model".into())),
             sleeps: true,
+            sleeps_on_purpose: true,
+            unproved: Some(wattchdog_control::sentinel::Unproved { since: at(6), is_overdue: true }),
             proof: Some(Proof { at: at(5).wall, by: Witness::Traffic }),
             first_probe: Some((at(1), 2)),
         },
