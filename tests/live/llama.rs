@@ -1,11 +1,22 @@
 //! A real llama.cpp server.
 
 use std::process::Stdio;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::json;
 
 use crate::sandbox::{Sandbox, comes_true, signal};
 use crate::servers::{Llama, Process, ask, curl};
+
+/// It has two slots.
+fn queue_up(llama: &Llama, users: usize, tokens: u32) -> Vec<Process> {
+    let long = json!({ "prompt": "Once", "max_tokens": tokens, "ignore_eos": true });
+    let mut request = curl(&format!("{}/v1/completions", llama.url), Some(long));
+    let before = llama.completions();
+    let queue = Vec::from_iter((0..users).map(|_| Process(request.stdout(Stdio::null()).spawn().unwrap())));
+    assert!(comes_true(|| llama.completions() == before + users));
+    queue
+}
 
 #[test]
 #[ignore = "needs real servers: run tests/live/run"]
@@ -57,17 +68,7 @@ fn a_wrong_key_is_loud_and_restores_nothing() {
 #[ignore = "needs real servers: run tests/live/run"]
 fn a_busy_server_is_left_alone() {
     let (sandbox, llama) = (Sandbox::new(), Llama::start(&[]));
-    let long = json!({ "prompt": "Once", "max_tokens": 3500, "ignore_eos": true });
-    let user = |_| {
-        Process(
-            curl(&format!("{}/v1/completions", llama.url), Some(long.clone()))
-                .stdout(Stdio::null())
-                .spawn()
-                .unwrap(),
-        )
-    };
-    let users = [1, 2, 3, 4].map(user);
-    assert!(comes_true(|| llama.completions() == users.len()));
+    let users = queue_up(&llama, 4, 3500);
 
     // An expected text keeps the probes coming, and each waits in vain for a slot.
     let watcher = llama
@@ -111,10 +112,79 @@ fn an_embedding_model_is_probed_as_one() {
 #[ignore = "needs real servers: run tests/live/run"]
 fn a_server_that_sleeps_falls_asleep_under_watch_and_stays_so() {
     let (sandbox, llama) = (Sandbox::new(), Llama::start(&["--", "--sleep-idle-seconds", "3"]));
-    let watcher = llama.watch(&sandbox, &["--sleeps", "--tick", "200ms", "--check-command", "echo >>ticks"]);
+    let watcher = llama.watch(&sandbox, &["--tick", "200ms", "--check-command", "echo >>ticks"]);
     watcher.wait_for("model.asleep");
     let (completions, ticks) = (llama.completions(), sandbox.read("ticks").len());
     assert!(comes_true(|| sandbox.read("ticks").len() > ticks + 60));
     assert_eq!((llama.completions(), watcher.events("model.awake").len()), (completions, 0));
     assert_eq!(ask(&format!("{}/props", llama.url), None)["is_sleeping"], true);
+}
+
+#[test]
+#[ignore = "needs real servers: run tests/live/run"]
+fn without_metrics_its_slots_show_a_queue_that_moves_and_one_that_does_not() {
+    let (sandbox, llama) = (Sandbox::new(), Llama::without_metrics(&[]));
+    let users = queue_up(&llama, 4, 3500);
+    let flags =
+        ["--grace", "0s", "--probe-timeout", "3s", "--probe-every", "3s", "--timeouts", "4", "--expect", "5"];
+    let watcher = llama.watch(&sandbox, &flags);
+    watcher.nth(6, "probe.busy");
+    assert_eq!(watcher.wait_for("watch.sight")["seen"], json!(["slots", "process"]));
+    assert_eq!(watcher.events("restore.started").len(), 0, "{}", watcher.output());
+    llama.engine("freeze", &[]);
+    watcher.wait_for("restore.recovered");
+    drop(users);
+}
+
+#[test]
+#[ignore = "needs real servers: run tests/live/run"]
+fn with_no_counters_at_all_a_probe_keeps_its_place_in_a_queue_that_never_empties() {
+    let (sandbox, llama) = (Sandbox::new(), Llama::without_metrics(&["--", "--no-slots"]));
+    let request = json!({ "prompt": "Once", "max_tokens": 60, "ignore_eos": true });
+    let is_over = AtomicBool::new(false);
+    let (passed, output) = std::thread::scope(|scope| {
+        for _ in 0..10 {
+            scope.spawn(|| {
+                while !is_over.load(Ordering::Relaxed) {
+                    ask(&format!("{}/v1/completions", llama.url), Some(request.clone()));
+                }
+            });
+        }
+        comes_true(|| llama.completions() >= 10);
+        let flags = ["--grace", "0s", "--probe-timeout", "1s", "--probe-every", "1s", "--timeouts", "80"];
+        let watcher = llama.watch(&sandbox, &flags);
+        let passed = comes_true(|| !watcher.events("probe.healthy").is_empty());
+        is_over.store(true, Ordering::Relaxed);
+        (passed, watcher.output())
+    });
+    assert!(passed && output.contains("probe.failed") && !output.contains("restore.started"), "{output}");
+}
+
+#[test]
+#[ignore = "needs real servers: run tests/live/run"]
+fn a_server_whose_timer_is_longer_than_our_interval_falls_asleep_too() {
+    let (sandbox, llama) = (Sandbox::new(), Llama::start(&["--", "--sleep-idle-seconds", "6"]));
+    let flags = ["--tick", "200ms", "--probe-every", "2s"];
+    llama.watch(&sandbox, &flags).wait_for("model.asleep");
+
+    // Behind a relay its arguments cannot be read, as on another host.
+    let relay = llama.relay();
+    assert!(
+        !ask(&format!("{relay}/v1/completions"), Some(json!({ "prompt": "Hi", "max_tokens": 1 }))).is_null()
+    );
+    let watcher = sandbox.watch(&relay, &[&flags[..], &["--sleeps"]].concat());
+    watcher.wait_for("model.asleep");
+    assert!(watcher.events("probe.healthy").len() >= 3, "{}", watcher.output());
+}
+
+#[test]
+#[ignore = "needs real servers: run tests/live/run"]
+fn a_sleeper_is_woken_now_and_then_and_restored_if_it_has_hung() {
+    let (sandbox, llama) = (Sandbox::new(), Llama::start(&["--", "--sleep-idle-seconds", "2"]));
+    let watcher = llama.watch(&sandbox, &["--wake-every", "8s", "--grace", "10s", "--timeouts", "3"]);
+    assert_eq!(watcher.nth(2, "probe.healthy")["trigger"], "wake");
+    watcher.nth(2, "model.asleep");
+    llama.engine("freeze", &[]);
+    assert_eq!(ask(&format!("{}/props", llama.url), None)["is_sleeping"], true);
+    watcher.wait_for("restore.recovered");
 }

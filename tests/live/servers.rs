@@ -1,6 +1,6 @@
 //! Starts and stops the real servers, on loopback.
 
-use std::net::TcpListener;
+use std::net::{Shutdown, TcpListener, TcpStream};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
@@ -38,6 +38,12 @@ pub struct Llama {
 
 impl Llama {
     pub fn start(args: &[&str]) -> Self {
+        let separator: &[&str] = if args.contains(&"--") { &[] } else { &["--"] };
+        Self::without_metrics(&[args, separator, &["--metrics"]].concat())
+    }
+
+    /// As llama.cpp is by default.
+    pub fn without_metrics(args: &[&str]) -> Self {
         let port = free_port();
         let llama = Self { url: format!("http://127.0.0.1:{port}"), port };
         llama.engine("start", args);
@@ -57,6 +63,26 @@ impl Llama {
 
     pub fn log(&self) -> PathBuf {
         installed(&format!("run/{}/log", self.port))
+    }
+
+    /// The URL of a port of this process that passes everything on.
+    pub fn relay(&self) -> String {
+        let (listener, port) = (TcpListener::bind("127.0.0.1:0").unwrap(), self.port);
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        std::thread::spawn(move || {
+            for client in listener.incoming().flatten() {
+                let Ok(server) = TcpStream::connect(("127.0.0.1", port)) else { continue };
+                for (mut from, mut to) in
+                    [(client.try_clone().unwrap(), server.try_clone().unwrap()), (server, client)]
+                {
+                    std::thread::spawn(move || {
+                        let _ = std::io::copy(&mut from, &mut to);
+                        let _ = to.shutdown(Shutdown::Both);
+                    });
+                }
+            }
+        });
+        url
     }
 
     pub fn completions(&self) -> usize {

@@ -10,6 +10,7 @@ pub mod http;
 pub mod kubernetes;
 pub mod machine;
 pub mod notify;
+mod processes;
 pub mod prometheus;
 pub mod rdma;
 pub mod secrets;
@@ -18,4 +19,5 @@ pub mod slurm;
 pub mod systemd;
 mod watched;
 
-pub use watched::{Restorer, Watched};
+pub use processes::LocalServer;
+pub use watched::{Place, Restorer, Watched};

@@ -2,15 +2,22 @@
 
 use std::time::Duration;
 
+use tokio::time::timeout;
 use wattchdog_control::authority::{Permit, Restore};
-use wattchdog_control::evidence::{CommandEnd, CommandReport, Identity, Observation, ProbeReport};
-use wattchdog_control::sentinel::Check;
+use wattchdog_control::evidence::{
+    CommandEnd, CommandReport, Identity, Observation, ProbeReport, Route, Startup,
+};
+use wattchdog_control::sentinel::{Check, Probe};
+use wattchdog_control::sight::Sight;
 use wattchdog_runtime::{HeldCommand, Server};
 
 use crate::commands::{self, HeldRestore};
 use crate::engines::EngineClient;
 use crate::kubernetes::Deletion;
-use crate::{host, rdma};
+use crate::{LocalServer, host, rdma};
+
+/// The command could not be run, or `ssh` could not connect.
+const SHELL_FAILURES: [i32; 3] = [126, 127, 255];
 
 pub struct Watched {
     pub name: String,
@@ -18,11 +25,20 @@ pub struct Watched {
     pub engine: EngineClient,
     pub check_timeout: Duration,
     pub check_command: Option<String>,
+    pub starting_command: Option<String>,
+    pub place: Place,
     /// Whether to count queue pairs, and on which device if not on all.
     pub rdma: Option<Option<String>>,
     pub restorer: Option<Restorer>,
     /// A pod's namespace and name, for its commands.
     pub pod: [String; 2],
+}
+
+/// Where a server runs, which decides whether we can see it start.
+pub enum Place {
+    ThisHost(LocalServer),
+    Pod,
+    Elsewhere,
 }
 
 pub enum Restorer {
@@ -57,6 +73,47 @@ impl Watched {
         let own = [("WATTCHDOG_SUBJECT", name), ("WATTCHDOG_URL", url)];
         own.into_iter().chain(pod.filter(|(_, value)| !value.is_empty())).collect()
     }
+
+    /// By its settings, and by its answers so far.
+    pub fn sight(&self) -> Vec<Sight> {
+        let startup = match &self.place {
+            _ if self.starting_command.is_some() => Sight::StartingCommand,
+            Place::ThisHost(server) if server.is_visible() != Some(false) => Sight::Process,
+            Place::Pod => Sight::Pod,
+            Place::ThisHost(_) | Place::Elsewhere => Sight::NoProcess,
+        };
+        let mut sight = self.engine.sight();
+        sight.push(startup);
+        sight.sort();
+        sight
+    }
+
+    async fn find_listener(&mut self) {
+        if let Place::ThisHost(server) = &mut self.place {
+            // It is looked for again at the next check.
+            let _ = timeout(self.check_timeout, server.find_listener()).await;
+            self.engine.known_idle_timer = server.idle_timer();
+        }
+    }
+
+    async fn startup(&mut self, route: &Route, check: Check) -> Startup {
+        if let Some(command) = &self.starting_command {
+            let environment = Self::environment(&self.name, &self.url, &self.pod);
+            match commands::check(command, &environment, self.check_timeout).await.0 {
+                CommandEnd::Exited(0) => return Startup::SaysStarting,
+                CommandEnd::Exited(code) if !SHELL_FAILURES.contains(&code) => return Startup::Gone,
+                _ => {}
+            }
+        }
+        match &mut self.place {
+            Place::ThisHost(server) => {
+                let search = server.startup(&self.name, route, check.new_process_within);
+                timeout(self.check_timeout, search).await.unwrap_or_default()
+            }
+            Place::Pod => Startup::Pod,
+            Place::Elsewhere => Startup::Unknown,
+        }
+    }
 }
 
 impl Server for Watched {
@@ -78,13 +135,21 @@ impl Server for Watched {
             let (end, output) = commands::check(command, &environment, self.check_timeout).await;
             (end != CommandEnd::Exited(0)).then(|| commands::failure("the check command", &end, &output))
         };
-        let (observation, queue_pairs, command_failure) =
+        let (mut observation, queue_pairs, command_failure) =
             tokio::join!(self.engine.check(check), queue_pairs, command_failure);
+        if observation.route == Route::Answers {
+            Box::pin(self.find_listener()).await;
+            if observation.identity.is_some() {
+                observation.sight = self.sight();
+            }
+        } else {
+            observation.startup = Box::pin(self.startup(&observation.route, check)).await;
+        }
         Observation { queue_pairs, command_failure, ..observation }
     }
 
-    async fn probe(&mut self) -> ProbeReport {
-        self.engine.probe().await
+    async fn probe(&mut self, probe: Probe) -> ProbeReport {
+        self.engine.probe(probe).await
     }
 
     fn hold_restore(&mut self, reason: &str) -> Result<Held, String> {

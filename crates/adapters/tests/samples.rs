@@ -30,6 +30,7 @@ fn verdict(engine: Engine, recipe: &Recipe, reply: &Reply) -> &'static str {
         Outcome::Passed { .. } => "passed",
         Outcome::Loading(_) => "loading",
         Outcome::Failed(fault, _) => fault.name(),
+        Outcome::QueueFull(_) => "queue_full",
         Outcome::Blind(why, _) => why.name(),
     }
 }
@@ -60,8 +61,8 @@ fn real_replies_are_judged_rightly() {
         (LiteLlm, litellm, "wrong-api-key.json wrong-model.json", "request_rejected"),
         (Tgi, "tgi/", "chat.json completion.json", "passed"),
         (Tgi, "built/", "tgi-generation-failed.json", "server_error"),
-        (Tgi, "built/", "tgi-overloaded.json", "overloaded"),
-        (Sglang, "built/", "sglang-queue-full.json", "overloaded"),
+        (Tgi, "built/", "tgi-overloaded.json", "queue_full"),
+        (Sglang, "built/", "sglang-queue-full.json", "queue_full"),
         (Vllm, "built/", "vllm-error-in-stream.sse", "error_in_reply"),
         (Vllm, "built/", "vllm-wrong-api-key.json", "key_rejected"),
         (Vllm, "built/", "vllm-wrong-model.json", "request_rejected"),

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::named_enum;
+use crate::sight::Sight;
 
 /// One round of the checks that touch no GPU.
 #[derive(Clone, Debug, PartialEq)]
@@ -10,10 +11,16 @@ pub struct Observation {
     pub route: Route,
     pub counters: Reading,
     /// `None` if the engine did not say.
-    pub asleep: Option<bool>,
+    pub sleep: Option<Sleep>,
     /// This engine loads a sleeping model for any request, where others hold the request.
     pub wakes: bool,
+    /// `None` if this check could not tell.
+    pub idle_timer: Option<IdleTimer>,
+    /// It is looked for only while the route does not answer.
+    pub startup: Startup,
     pub identity: Option<Identity>,
+    /// Empty until the server has answered.
+    pub sight: Vec<Sight>,
     /// `None` where no number is expected; an error where the kernel could not be asked.
     pub queue_pairs: Option<Result<u64, String>>,
     /// How the user's own check failed, if it did.
@@ -26,21 +33,69 @@ impl Observation {
         Self {
             route,
             counters,
-            asleep: None,
+            sleep: None,
             wakes: false,
+            idle_timer: None,
+            startup: Startup::Unknown,
             identity: None,
+            sight: Vec::new(),
             queue_pairs: None,
             command_failure: None,
         }
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sleep {
+    Awake,
+    /// It went to sleep by its own timer, and any request wakes it.
+    Idle,
+    /// It is not loaded, and loading it could put another model out.
+    Unloaded,
+    /// Somebody paused it, stopped it or put it to sleep.
+    OnPurpose,
+}
+
+/// Whether a server falls asleep after a time without requests. Our probes count as requests, and
+/// so does reading its counters.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum IdleTimer {
+    #[default]
+    None,
+    /// The engine can have one, and does not say.
+    Possible,
+    /// The user says that it has one.
+    Declared,
+    Known(Duration),
+}
+
+/// What there is behind a port that does not answer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Startup {
+    #[default]
+    Unknown,
+    /// We would see a new server, and there is none.
+    Gone,
+    /// A process that is newer than the server's last answer.
+    Process {
+        age: Duration,
+        /// What it and its children hold in memory, and have read from and written to disk.
+        loaded_bytes: u64,
+    },
+    /// A running pod. Each restart of a container makes it a new subject.
+    Pod,
+    /// The user's command says so.
+    SaysStarting,
+}
+
 /// The answer to a TCP connect and the engine's free route.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Route {
     Answers,
-    /// Loading, warming up or paused, by the engine's own word.
+    /// Loading or warming up, by the engine's own word.
     NotReady(String),
+    /// The same words, from an engine that also says them once it has failed a health check.
+    NotReadyOrUnhealthy(String),
     /// Nothing listens.
     Refused(String),
     Failed(String),
@@ -64,6 +119,20 @@ pub struct Counters {
     pub lanes: Vec<Lane>,
     /// When the server's process started, on its own clock.
     pub started: Option<f64>,
+    pub grain: Grain,
+    /// What has reached clients, where progress is counted at an earlier stage that can outlive it.
+    pub delivered: Option<f64>,
+}
+
+/// What makes a progress counter move.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Grain {
+    #[default]
+    Tokens,
+    /// It stands still during a long request.
+    Requests,
+    /// It may move on a dead engine that has clients.
+    Arrivals,
 }
 
 /// One engine behind the port. Data-parallel servers have several, and a sum would let a live
@@ -71,9 +140,14 @@ pub struct Counters {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Lane {
     pub key: String,
+    /// Of a data-parallel rank that has siblings: the number by which a request can ask for it.
+    pub rank: Option<u32>,
     pub progress: f64,
     /// Requests running or queued.
     pub demand: f64,
+    pub queued: f64,
+    /// A gauge that changes while the engine works, even in a prefill, such as the use of its cache.
+    pub activity: f64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -90,6 +164,8 @@ pub struct ProbeReport {
     pub model: Option<String>,
     /// The most that this probe can add to the progress counters.
     pub own_progress: f64,
+    /// Those of the ranks that were asked for which did not pass.
+    pub failed_ranks: Vec<u32>,
     pub took: Duration,
 }
 
@@ -101,6 +177,8 @@ pub enum Outcome {
     },
     Failed(Fault, String),
     Loading(String),
+    /// The engine itself says that it has no room for the request.
+    QueueFull(String),
     Blind(Blindness, String),
 }
 
@@ -124,6 +202,8 @@ named_enum! {
         Unreadable = "unreadable",
         WrongAnswer = "wrong_answer",
         LoadingTooLong = "loading_too_long",
+        /// The engine's queue is full, and its counters stand still.
+        QueueStuck = "queue_stuck",
     }
 }
 
@@ -142,6 +222,8 @@ named_enum! {
         Cached = "cached",
         /// A failure that a wrong setting would cause too, from a probe that has never passed.
         NeverPassed = "never_passed",
+        /// A data-parallel rank seems stuck, and our probes do not get to it.
+        RankUnreached = "rank_unreached",
     }
 }
 

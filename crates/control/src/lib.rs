@@ -12,6 +12,7 @@ pub mod news;
 mod node;
 pub mod orders;
 pub mod sentinel;
+pub mod sight;
 pub mod slurm;
 mod time;
 

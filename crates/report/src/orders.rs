@@ -154,6 +154,7 @@ pub struct Validated {
     /// How many have a restore command.
     pub restoring: usize,
     pub gate: Option<ValidatedGate>,
+    pub sight: Vec<crate::sight::SharedSight>,
 }
 
 #[derive(Serialize)]
@@ -174,6 +175,7 @@ impl Display for Validated {
             inert(&self.file),
             self.restoring
         )?;
+        self.sight.iter().try_for_each(|sight| writeln!(out, "  {sight}"))?;
         self.gate.iter().try_for_each(|gate| {
             let phases = Vec::from_iter(gate.phases.iter().map(ToString::to_string)).join(", ");
             writeln!(

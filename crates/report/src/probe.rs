@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 use wattchdog_control::sentinel::Verdict;
-use wattchdog_runtime::journal::advice;
+use wattchdog_runtime::journal::{SightWords, advice};
 use wattchdog_runtime::once::Finding;
 use wattchdog_text::display::{count, inert};
 use wattchdog_text::duration::show;
@@ -22,6 +22,7 @@ pub struct Probe {
     tokens: Option<u64>,
     took_s: Option<f64>,
     warnings: Vec<String>,
+    sight: Vec<SightWords>,
     #[serde(skip)]
     exit: Exit,
 }
@@ -52,6 +53,7 @@ impl Probe {
             tokens: if let Some(Verdict::Healthy { tokens }) = judged { tokens } else { None },
             took_s: took.map(seconds),
             warnings: finding.warnings,
+            sight: finding.sight.into_iter().map(SightWords::of).collect(),
             exit,
         }
     }
@@ -80,6 +82,7 @@ impl Display for Probe {
         let engine = self.engine.as_deref().unwrap_or("an unknown engine");
         let model = self.model.as_ref().map_or(String::new(), |model| format!(", serving {}", inert(model)));
         writeln!(out, "  {engine} at {}{model}", self.url)?;
-        self.warnings.iter().try_for_each(|warning| writeln!(out, "  free check: {}", inert(warning)))
+        self.warnings.iter().try_for_each(|warning| writeln!(out, "  free check: {}", inert(warning)))?;
+        self.sight.iter().try_for_each(|sight| writeln!(out, "  {}", sight.sentence()))
     }
 }

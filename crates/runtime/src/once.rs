@@ -6,12 +6,14 @@ use wattchdog_control::Moment;
 use wattchdog_control::evidence::Identity;
 use wattchdog_control::orders::Orders;
 use wattchdog_control::sentinel::{Effect, Event, Input, Memory, Mode, Policy, Sentinel, Verdict};
+use wattchdog_control::sight::Sight;
 
 use crate::Server;
 
 #[derive(Debug, Default)]
 pub struct Finding {
     pub identity: Option<Identity>,
+    pub sight: Vec<Sight>,
     /// What the free checks found wrong.
     pub warnings: Vec<String>,
     /// The verdict and the probe's time; `None` if the model is asleep and nothing was sent.
@@ -28,6 +30,7 @@ pub async fn probe(server: &mut impl Server, policy: Policy, now: impl Fn() -> M
         for event in step.events {
             match event {
                 Event::Identified(identity) => finding.identity = Some(identity),
+                Event::Sighted(sight) => finding.sight = sight,
                 Event::Dirty(_, detail) | Event::QueuePairsUnknown(detail) => finding.warnings.push(detail),
                 Event::Probed { verdict, took, .. } => finding.probe = Some((verdict, took)),
                 _ => {}
@@ -36,7 +39,7 @@ pub async fn probe(server: &mut impl Server, policy: Policy, now: impl Fn() -> M
         input = match step.effect {
             _ if finding.probe.is_some() => return finding,
             Effect::Check(check) => Input::Checked(server.check(check).await, Some(Orders::default())),
-            Effect::Probe => Input::Probed(server.probe().await),
+            Effect::Probe(probe) => Input::Probed(server.probe(probe).await),
             Effect::Wait(_) | Effect::Restore(_) => return finding,
         };
     }

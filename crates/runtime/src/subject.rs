@@ -99,7 +99,7 @@ impl<St: Store, W: World, S: Server> Duty<St, W, S> {
                     Err(asked) => asked,
                 }
             }
-            Effect::Probe => unless_asked(&mut self.inbox, Box::pin(server.probe()))
+            Effect::Probe(probe) => unless_asked(&mut self.inbox, Box::pin(server.probe(probe)))
                 .await?
                 .map_or_else(|asked| asked, Input::Probed),
             Effect::Restore(request) => Box::pin(self.restore(&request)).await?,

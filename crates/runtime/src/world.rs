@@ -4,7 +4,7 @@
 use wattchdog_control::Moment;
 use wattchdog_control::authority::{Permit, Restore};
 use wattchdog_control::evidence::{CommandReport, Identity, Observation, ProbeReport};
-use wattchdog_control::sentinel::Check;
+use wattchdog_control::sentinel::{Check, Probe};
 
 use crate::journal::Record;
 
@@ -30,7 +30,7 @@ pub trait Server {
 
     async fn check(&mut self, check: Check) -> Observation;
 
-    async fn probe(&mut self) -> ProbeReport;
+    async fn probe(&mut self, probe: Probe) -> ProbeReport;
 
     /// Creates the restore command's process, and holds it before its first instruction.
     fn hold_restore(&mut self, reason: &str) -> Result<Self::Command, String>;

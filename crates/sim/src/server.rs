@@ -7,10 +7,10 @@ use std::time::Duration;
 use tokio::time::sleep;
 use wattchdog_control::authority::{Permit, Restore};
 use wattchdog_control::evidence::{
-    Blindness, CommandEnd, CommandReport, Counters, Fault, Identity, Lane, Observation, Outcome, ProbeReport,
-    Reading, Route,
+    Blindness, CommandEnd, CommandReport, Counters, Fault, Grain, Identity, IdleTimer, Lane, Observation,
+    Outcome, ProbeReport, Reading, Route, Sleep, Startup,
 };
-use wattchdog_control::sentinel::Check;
+use wattchdog_control::sentinel::{Check, Probe};
 use wattchdog_runtime::{HeldCommand, Server};
 
 use crate::clock::Clock;
@@ -41,7 +41,26 @@ pub enum Condition {
     Erroring,
     Garbage,
     Loading,
+    /// Loading behind a closed port.
+    Booting,
+    /// On purpose.
     Asleep,
+    /// Asleep by its own timer.
+    Dozing,
+    /// Says that it dozes, and never wakes.
+    HungAsleep,
+    /// A zombie that turns requests away, as its queue is full.
+    QueueFull,
+    /// Its scheduler works through the requests, and no answer comes out.
+    Undelivered,
+    /// A zombie whose route says "not ready", since somebody's health check has failed.
+    Unready,
+    /// Its last rank is a zombie, and the others are well.
+    StuckRank,
+    /// Two zombies answer by turns.
+    DeadPair,
+    /// Alive, and answers a request once that has waited its turn.
+    Queued,
     WrongKey,
     Overloaded,
 }
@@ -51,6 +70,20 @@ pub enum Condition {
 pub struct Plant {
     pub condition: Condition,
     pub has_counters: bool,
+    pub grain: Grain,
+    /// Data-parallel ranks. Each gets the same share of the users.
+    pub ranks: u32,
+    pub heeds_rank: bool,
+    pub queue_takes: Duration,
+    /// It dozes after this long without a request or a reading of its counters.
+    pub dozes_after: Option<Duration>,
+    /// What the watcher can tell of that.
+    pub idle_timer: IdleTimer,
+    /// It is `Booting` and not `Loading` after a restart.
+    pub loads_closed: bool,
+    pub shows_process: bool,
+    /// How fast its process takes the model in.
+    pub load_bytes_per_second: u64,
     /// What users get out of it while it works. With any, a server that does not has a queue.
     pub tokens_per_minute: f64,
     /// A second engine behind the port holds requests and makes no progress.
@@ -79,6 +112,15 @@ impl Default for Plant {
         Self {
             condition: Condition::Healthy,
             has_counters: true,
+            grain: Grain::Tokens,
+            ranks: 1,
+            heeds_rank: true,
+            queue_takes: Duration::from_secs(400),
+            dozes_after: None,
+            idle_timer: IdleTimer::None,
+            loads_closed: false,
+            shows_process: true,
+            load_bytes_per_second: 0,
             tokens_per_minute: 0.0,
             stuck_lane: false,
             metrics_delay: Duration::ZERO,
@@ -120,6 +162,15 @@ pub enum Fact {
 struct Inner {
     plant: Plant,
     progress: f64,
+    /// The part of `progress` that no client got.
+    undelivered: f64,
+    /// The part that its last rank missed.
+    missed: f64,
+    readings: u64,
+    started: Duration,
+    last_touched: Duration,
+    /// Since when a probe has waited in its queue.
+    waiting_since: Option<Duration>,
     /// The time up to which users' tokens are in `progress`.
     counted_to: Duration,
     restarts: u32,
@@ -153,19 +204,20 @@ impl Machine {
 
     /// A new process: its counters start again, and it loads its model.
     pub fn restart(&self) {
-        self.set(Condition::Loading);
+        let loading = if self.plant().loads_closed { Condition::Booting } else { Condition::Loading };
+        self.set(loading);
         let incarnation = {
             let mut inner = self.inner.borrow_mut();
-            inner.progress = 0.0;
+            (inner.progress, inner.undelivered, inner.missed) = (0.0, 0.0, 0.0);
+            inner.started = self.clock.elapsed();
+            inner.waiting_since = None;
             inner.restarts += 1;
             inner.restarts
         };
         let machine = self.clone();
         tokio::task::spawn_local(async move {
             sleep(machine.plant().load_takes).await;
-            if machine.inner.borrow().restarts == incarnation
-                && machine.plant().condition == Condition::Loading
-            {
+            if machine.inner.borrow().restarts == incarnation && machine.plant().condition == loading {
                 machine.set(machine.plant().restarts_as);
             }
         });
@@ -232,25 +284,66 @@ impl Machine {
 
     fn count_traffic(&self) {
         let (now, mut inner) = (self.clock.elapsed(), self.inner.borrow_mut());
-        if serves_users(inner.plant.condition) {
-            inner.progress += inner.plant.tokens_per_minute * (now - inner.counted_to).as_secs_f64() / 60.0;
+        let Plant { condition, tokens_per_minute, grain, dozes_after, .. } = inner.plant;
+        let tokens = tokens_per_minute * (now - inner.counted_to).as_secs_f64() / 60.0;
+        let counts_arrivals = grain == Grain::Arrivals && condition == Condition::Zombie;
+        if serves_users(condition) || counts_arrivals {
+            inner.add_progress(tokens);
         }
         inner.counted_to = now;
+        if tokens_per_minute > 0.0 || condition != Condition::Healthy {
+            inner.last_touched = now;
+        }
+        if dozes_after.is_some_and(|timer| now >= inner.last_touched + timer) {
+            inner.plant.condition = Condition::Dozing;
+        }
     }
 
     fn counters(&self) -> Counters {
-        self.count_traffic();
-        let Inner { plant, progress, .. } = &*self.inner.borrow();
+        let inner = &mut *self.inner.borrow_mut();
+        inner.readings += 1;
+        inner.last_touched = self.clock.elapsed();
+        let Inner { plant, progress, undelivered, missed, readings, .. } = &*inner;
+        let is_other_replica = plant.condition == Condition::DeadPair && readings.is_multiple_of(2);
+        let progress = progress.floor() + if is_other_replica { 1000.0 } else { 0.0 };
         let demand = if plant.tokens_per_minute > 0.0 { 3.0 } else { 0.0 };
-        let mut lanes = vec![Lane { key: "0".into(), progress: progress.floor(), demand }];
-        lanes.extend(plant.stuck_lane.then(|| Lane { key: "1".into(), progress: 0.0, demand: 3.0 }));
-        Counters { lanes, started: None }
+        let lane = |number: u32| {
+            let is_last = number + 1 == plant.ranks;
+            // A stuck rank's gauges are as it last reported them, and it gets no more work.
+            let is_stuck = is_last && plant.condition == Condition::StuckRank;
+            Lane {
+                key: number.to_string(),
+                rank: Some(number).filter(|_| plant.ranks > 1),
+                progress: if is_last { progress - missed } else { progress },
+                demand: if is_stuck && plant.heeds_rank { 0.0 } else { demand },
+                ..Lane::default()
+            }
+        };
+        let mut lanes = Vec::from_iter((0..plant.ranks).map(lane));
+        lanes.extend(plant.stuck_lane.then(|| Lane { key: "stuck".into(), demand: 3.0, ..Lane::default() }));
+        Counters { lanes, started: None, grain: plant.grain, delivered: Some(progress - undelivered) }
+    }
+
+    fn startup(&self, check: Check) -> Startup {
+        let Inner { plant, started, .. } = &*self.inner.borrow();
+        let age = self.clock.elapsed() - *started;
+        match plant.condition {
+            _ if !plant.shows_process => Startup::Unknown,
+            Condition::Booting | Condition::Loading if age < check.new_process_within => {
+                Startup::Process { age, loaded_bytes: plant.load_bytes_per_second * age.as_secs() }
+            }
+            Condition::Booting | Condition::Crashed => Startup::Gone,
+            _ => Startup::Unknown,
+        }
     }
 
     /// What a plain `/health` would say.
     pub fn route(&self) -> Route {
         match self.plant() {
-            Plant { condition: Condition::Crashed, .. } => {
+            Plant { condition: Condition::Unready, .. } => {
+                Route::NotReadyOrUnhealthy("/ready: HTTP 503".into())
+            }
+            Plant { condition: Condition::Crashed | Condition::Booting, .. } => {
                 Route::Refused("the connection was refused".into())
             }
             Plant { condition: Condition::Loading, .. } => {
@@ -266,52 +359,85 @@ impl Machine {
         let delay = self.plant().metrics_delay;
         sleep(CHECK + delay.min(patience)).await;
         self.note(Fact::Check { at: self.clock.elapsed() });
+        self.count_traffic();
         let plant = self.plant();
-        let up = !matches!(plant.condition, Condition::Crashed | Condition::Loading);
+        let up = !matches!(plant.condition, Condition::Crashed | Condition::Loading | Condition::Booting);
+        let sleep = match plant.condition {
+            Condition::Asleep => Sleep::OnPurpose,
+            Condition::Dozing | Condition::HungAsleep => Sleep::Idle,
+            _ => Sleep::Awake,
+        };
         let counters = match plant.has_counters {
             false => Reading::Absent,
-            true if !up => Reading::Skipped,
+            true if !up || sleep == Sleep::Idle || check.let_sleep => Reading::Skipped,
             true if delay > patience => Reading::Silent,
             true => Reading::Read(self.counters()),
         };
         Observation {
             route: self.route(),
             counters,
-            asleep: (up && !plant.hides_sleep).then_some(plant.condition == Condition::Asleep),
+            sleep: (up && !plant.hides_sleep).then_some(sleep),
             wakes: plant.wakes,
+            idle_timer: Some(plant.idle_timer),
+            startup: self.startup(check),
+            sight: Vec::new(),
             identity: up.then(|| Identity { engine: "simulated".into(), model: Some(plant.model.into()) }),
             queue_pairs: plant.queue_pairs,
             command_failure: plant.check_fails.then(|| "the check command exited with status 1".into()),
         }
     }
 
-    async fn complete(&self) -> ProbeReport {
+    /// How long a probe waits in the queue, if it gets its turn before its timeout.
+    fn turn_in_queue(&self, probe: &Probe) -> Option<Duration> {
+        let (now, mut inner) = (self.clock.elapsed(), self.inner.borrow_mut());
+        let since = inner.waiting_since.take().filter(|_| probe.leave_waiting.is_some()).unwrap_or(now);
+        let wait = (since + inner.plant.queue_takes).saturating_sub(now);
+        if wait < PROBE_TIMEOUT {
+            return Some(wait);
+        }
+        inner.waiting_since = probe.leave_waiting.map(|_| since);
+        None
+    }
+
+    async fn complete(&self, probe: Probe) -> ProbeReport {
         use Condition::*;
-        let Plant { condition, model, lateness, .. } = self.plant();
-        self.note(Fact::Probe { at: self.clock.elapsed(), met: condition });
+        self.count_traffic();
+        let Plant { condition, model, lateness, ranks, heeds_rank, .. } = self.plant();
+        let misses_stuck_rank = ranks > 1 && !(heeds_rank && probe.ranks.contains(&(ranks - 1)));
+        let turn = (condition == Queued).then(|| self.turn_in_queue(&probe)).flatten();
+        let is_served = turn.is_some() || (condition == StuckRank && misses_stuck_rank);
+        let met = if is_served { Healthy } else { condition };
+        self.note(Fact::Probe { at: self.clock.elapsed(), met });
         let failed = |fault, detail: &str| Outcome::Failed(fault, detail.into());
-        let (took, outcome) = match condition {
-            Healthy | Asleep => {
-                (COMPLETION + lateness, Outcome::Passed { tokens: Some(PROBE_TOKENS as u64) })
-            }
-            Saturated | Zombie | Mute => {
-                (PROBE_TIMEOUT, failed(Fault::Timeout, "the completion timed out after 1m"))
-            }
-            Crashed => (CHECK, failed(Fault::Connection, "the connection was refused")),
+        let passed = Outcome::Passed { tokens: Some(PROBE_TOKENS as u64) };
+        let timed_out = (PROBE_TIMEOUT, failed(Fault::Timeout, "the completion timed out after 1m"));
+        let (took, outcome) = match met {
+            Healthy | Asleep | Dozing => (turn.unwrap_or(COMPLETION + lateness), passed),
+            Saturated | Zombie | Mute | HungAsleep | Undelivered | Unready | StuckRank | DeadPair
+            | Queued => timed_out,
+            Crashed | Booting => (CHECK, failed(Fault::Connection, "the connection was refused")),
             Erroring => (CHECK, failed(Fault::ServerError, "HTTP 500")),
             Garbage => (COMPLETION, failed(Fault::WrongAnswer, "the answer is wrong")),
             Loading => (CHECK, Outcome::Loading("HTTP 503 Loading model".into())),
+            QueueFull => (CHECK, Outcome::QueueFull("HTTP 503 The engine is currently busy".into())),
             WrongKey => (CHECK, Outcome::Blind(Blindness::KeyRejected, "HTTP 401".into())),
             Overloaded => (CHECK, Outcome::Blind(Blindness::Overloaded, "HTTP 429".into())),
         };
-        if condition == Asleep {
+        if matches!(condition, Asleep | Dozing) {
             self.set(Healthy);
         }
-        if matches!(condition, Healthy | Garbage | Mute) {
-            self.inner.borrow_mut().progress += PROBE_TOKENS;
+        if matches!(condition, Healthy | Garbage | Mute | Undelivered | StuckRank) {
+            self.inner.borrow_mut().add_progress(PROBE_TOKENS);
         }
+        self.inner.borrow_mut().last_touched = self.clock.elapsed();
+        let mut failed_ranks = probe.ranks;
+        failed_ranks.retain(|rank| match outcome {
+            Outcome::Passed { .. } => false,
+            _ => met != StuckRank || rank + 1 == ranks,
+        });
         sleep(took).await;
-        ProbeReport { outcome, model: Some(model.into()), own_progress: PROBE_TOKENS, took }
+        let own_progress = PROBE_TOKENS * f64::from(ranks);
+        ProbeReport { outcome, model: Some(model.into()), own_progress, failed_ranks, took }
     }
 
     async fn run_restore(self) {
@@ -322,9 +448,25 @@ impl Machine {
     }
 }
 
+impl Inner {
+    fn add_progress(&mut self, tokens: f64) {
+        let whole_tokens = (self.progress + tokens).floor() - self.progress.floor();
+        self.progress += tokens;
+        match self.plant.condition {
+            Condition::Undelivered => self.undelivered += whole_tokens,
+            Condition::StuckRank => self.missed += whole_tokens,
+            _ => {}
+        }
+    }
+}
+
+/// Whether its counters move for its users.
 fn serves_users(condition: Condition) -> bool {
     use Condition::*;
-    matches!(condition, Healthy | Saturated | Erroring | Garbage | WrongKey | Overloaded)
+    matches!(
+        condition,
+        Healthy | Saturated | Erroring | Garbage | WrongKey | Overloaded | Undelivered | StuckRank | Queued
+    )
 }
 
 /// One watcher's connection to a machine.
@@ -344,8 +486,8 @@ impl Server for Link {
         self.fuse.around(self.machine.observe(check)).await
     }
 
-    async fn probe(&mut self) -> ProbeReport {
-        self.fuse.around(self.machine.complete()).await
+    async fn probe(&mut self, probe: Probe) -> ProbeReport {
+        self.fuse.around(self.machine.complete(probe)).await
     }
 
     fn hold_restore(&mut self, _: &str) -> Result<Self, String> {

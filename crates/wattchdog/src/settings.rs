@@ -41,7 +41,7 @@ pub struct ProbeSettings {
     /// Where the progress counters are if not in the usual place, or "off"
     #[arg(long, value_name = "URL", help_heading = "Server")]
     pub metrics_url: Option<String>,
-    /// This llama.cpp server sleeps when idle, so leave out the checks that would keep it awake
+    /// This llama.cpp server sleeps when idle, so space the probes out until it does
     #[arg(long, help_heading = "Server")]
     #[serde(default)]
     pub sleeps: bool,
@@ -81,6 +81,9 @@ pub struct WatchSettings {
     /// A free check of your own, run by `sh -c` at every tick; a failure calls for a probe
     #[arg(long, value_name = "COMMAND")]
     pub check_command: Option<String>,
+    /// How long a model that fell asleep by itself is left so before a probe wakes it, or "off" [default: 6h]
+    #[arg(long, value_name = "TIME")]
+    pub wake_every: Option<Parsed<TimeOrOff>>,
     /// This host's RDMA queue pairs when all is well; fewer call for a probe
     #[arg(long, value_name = "N")]
     pub rdma_queue_pairs: Option<u64>,
@@ -111,13 +114,16 @@ pub struct WatchSettings {
     /// Real completions that must fail in a row [default: 3]
     #[arg(long, value_name = "N", help_heading = "Restoring")]
     pub failures: Option<u32>,
-    /// The same for timeouts, where no progress counters tell busy from dead [default: 10]
+    /// The same for timeouts, where no token counters tell busy from dead [default: 10]
     #[arg(long, value_name = "N", help_heading = "Restoring")]
     pub timeouts: Option<u32>,
     /// How long failures do not count after a start or a restore [default: 10m]
     #[arg(long, value_name = "TIME", help_heading = "Restoring")]
     pub grace: Option<Time>,
-    /// How long a server may say that it is loading [default: 1h]
+    /// Run by `sh -c` while the server does not answer; exit status 0 says that it is starting
+    #[arg(long, value_name = "COMMAND", help_heading = "Restoring")]
+    pub starting_command: Option<String>,
+    /// How long a server may load, unless its process is seen to get on [default: 1h]
     #[arg(long, value_name = "TIME", help_heading = "Restoring")]
     pub load_timeout: Option<Time>,
     /// The restore command's time limit [default: 5m]
@@ -228,6 +234,17 @@ impl<'de> Deserialize<'de> for Time {
             }
         }
         deserializer.deserialize_str(Visitor)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct TimeOrOff(pub Option<Time>);
+
+impl FromStr for TimeOrOff {
+    type Err = duration::DurationError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        if text.eq_ignore_ascii_case("off") { Ok(Self(None)) } else { text.parse().map(Some).map(Self) }
     }
 }
 

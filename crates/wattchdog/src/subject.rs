@@ -6,13 +6,13 @@ use std::time::Duration;
 use wattchdog_adapters::engines::request::{DEFAULT_MAX_TOKENS, Kind, Recipe};
 use wattchdog_adapters::engines::{ApiKey, Engine, EngineClient, Metrics, Settings};
 use wattchdog_adapters::http::{Address, Client, Trust};
-use wattchdog_adapters::{Restorer, Watched, files};
+use wattchdog_adapters::{LocalServer, Place, Restorer, Watched, files};
 use wattchdog_control::sentinel::{Mode, Policy, WattBudget};
 use wattchdog_energy::units::Watts;
 use wattchdog_runtime::Subject;
 use wattchdog_runtime::store::Claim;
 
-use crate::settings::{Invalid, Parsed, ProbeSettings, Time, WatchSettings, blame, require};
+use crate::settings::{Invalid, Parsed, ProbeSettings, Time, TimeOrOff, WatchSettings, blame, require};
 
 const DEFAULT_KEY_VARIABLE: &str = "WATTCHDOG_API_KEY";
 const PROBE_TIMEOUT: Duration = Duration::from_secs(60);
@@ -40,6 +40,10 @@ pub fn build(
         return invalid("rdma_device", "this needs the number of queue pairs to expect as well");
     }
     let address = &settings.server.address;
+    let place = match watch.selector {
+        Some(_) => Place::Pod,
+        None => LocalServer::at(address).map_or(Place::Elsewhere, Place::ThisHost),
+    };
     let (name, url) =
         (watch.name.map_or_else(|| address.host_and_port(), |name| name.0), address.to_string());
     Ok(Subject {
@@ -59,6 +63,8 @@ pub fn build(
             url,
             check_timeout: settings.check_timeout,
             check_command: text("check_command", watch.check_command)?,
+            starting_command: text("starting_command", watch.starting_command)?,
+            place,
             rdma: watch.rdma_queue_pairs.map(|_| watch.rdma_device),
             restorer: text("restore", watch.restore)?.map(Restorer::Command),
             pod: Default::default(),
@@ -98,6 +104,10 @@ fn policy(watch: &WatchSettings, engine: &Settings) -> Result<Policy> {
         timeouts: some("timeouts", watch.timeouts)?.unwrap_or(usual.timeouts),
         grace: watch.grace.map_or(usual.grace, |time| time.0),
         load_limit: watch.load_timeout.map_or(usual.load_limit, |time| time.0),
+        wake_every: match watch.wake_every {
+            Some(Parsed(TimeOrOff(time))) => positive("wake_every", time)?,
+            None => usual.wake_every,
+        },
         expects_text: engine.recipe.expect.is_some(),
         watt_budget: watt_budget(watch, engine.probe_timeout)?,
         meter_window: watch.meter_window,
@@ -123,7 +133,7 @@ fn engine_settings(probe: ProbeSettings, base: &Path, trust: &mut Trust) -> Resu
     };
     let probe_timeout = positive("probe_timeout", probe.probe_timeout)?.unwrap_or(PROBE_TIMEOUT);
     Ok(Settings {
-        server: client(address)?,
+        server: client(address)?.into(),
         engine: choice("engine", probe.engine.as_deref(), Engine::ALL, Engine::name)?,
         key,
         metrics,

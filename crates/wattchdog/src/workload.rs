@@ -10,6 +10,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use wattchdog_adapters::http::{Address, Trust};
 use wattchdog_adapters::kubernetes::{self, Client, Deletion, PodRef, is_key, is_namespace};
 use wattchdog_adapters::{Restorer, Watched};
+use wattchdog_control::sight::Sight;
 use wattchdog_runtime::{Roster, Subject, World};
 
 use crate::settings::{Invalid, Name, ProbeSettings, WatchSettings, blame, require};
@@ -96,7 +97,7 @@ impl Workload {
         let name = watch.name.clone().map_or_else(|| selector.parse::<Name>().map_err(blame("name")), Ok)?.0;
         let workload = Self { name, probe, watch, base: base.to_owned() };
 
-        let ip = Ipv4Addr::new(192, 0, 2, 1).into();
+        let ip = example_pod().ip;
         let is_at_pod = |url: &str| {
             Address::of_page(&at(url, ip)).is_ok_and(|own| own.host_and_port().starts_with("192.0.2.1:"))
         };
@@ -104,15 +105,18 @@ impl Workload {
         require("url", is_at_pod(&workload.probe.url), why)?;
         let metrics = workload.probe.metrics_url.as_deref().filter(|url| url.contains("://"));
         require("metrics_url", metrics.is_none_or(is_at_pod), why)?;
-        workload.subject(
-            &PodRef { name: String::new(), uid: String::new(), ip, restarts: 0, node: String::new() },
-            trust,
-        )?;
+        workload.subject(&example_pod(), trust)?;
         Ok(workload)
     }
 
     pub fn may_restore(&self) -> bool {
         self.watch.delete_pods || self.watch.restore.is_some()
+    }
+
+    /// Of any of its pods.
+    pub fn sight(&self) -> Vec<Sight> {
+        let pod = self.subject(&example_pod(), &mut Trust::default());
+        pod.map(|pod| pod.server.sight()).unwrap_or_default()
     }
 
     fn subject(&self, pod: &PodRef, trust: &mut Trust) -> Result<Subject<Watched>, Invalid> {
@@ -173,6 +177,11 @@ impl Workload {
         };
         cluster.follow(tell).await;
     }
+}
+
+fn example_pod() -> PodRef {
+    let ip = Ipv4Addr::new(192, 0, 2, 1).into();
+    PodRef { name: String::new(), uid: String::new(), ip, restarts: 0, node: String::new() }
 }
 
 fn at(url: &str, ip: IpAddr) -> String {

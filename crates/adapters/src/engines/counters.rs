@@ -1,6 +1,6 @@
 //! Finds progress and demand among an engine's metrics.
 
-use wattchdog_control::evidence::{Counters, Lane};
+use wattchdog_control::evidence::{Counters, Grain, Lane};
 
 use super::metrics::{Sample, Scanner};
 
@@ -31,29 +31,69 @@ impl Unit {
 struct Family {
     progress: &'static str,
     unit: Unit,
-    demand: &'static [&'static str],
+    grain: Grain,
+    engine: &'static Gauges,
+    /// The label that tells apart the engines behind one port.
     lane: &'static str,
 }
 
-const VLLM_DEMAND: &[&str] = &["vllm:num_requests_running", "vllm:num_requests_waiting"];
-const SGLANG_DEMAND: &[&str] = &["sglang:num_running_reqs", "sglang:num_queue_reqs"];
-const NIM_DEMAND: &[&str] = &["num_requests_running", "num_requests_waiting"];
+/// What an engine publishes beside its progress. An empty name is a gauge that it lacks.
+struct Gauges {
+    running: &'static str,
+    queued: &'static str,
+    activity: &'static str,
+    /// Counters of what has passed the detokenizer, where the scheduler can run on without that.
+    delivered: &'static [&'static str],
+}
+
+const VLLM: Gauges = Gauges {
+    running: "vllm:num_requests_running",
+    queued: "vllm:num_requests_waiting",
+    activity: "vllm:kv_cache_usage_perc",
+    delivered: &[],
+};
+const SGLANG: Gauges = Gauges {
+    running: "sglang:num_running_reqs",
+    queued: "sglang:num_queue_reqs",
+    activity: "sglang:num_used_tokens",
+    delivered: &[
+        SGLANG_STREAMED,
+        "sglang:time_to_first_token_seconds_count",
+        "sglang:generation_tokens_total",
+        "sglang:prompt_tokens_total",
+    ],
+};
+const LLAMA: Gauges = plain("llamacpp:requests_processing", "llamacpp:requests_deferred");
+const TGI: Gauges = plain("tgi_batch_current_size", "tgi_queue_size");
+const TRITON: Gauges = plain("", "nv_inference_pending_request_count");
+const NIM: Gauges = plain("num_requests_running", "num_requests_waiting");
+
+const fn plain(running: &'static str, queued: &'static str) -> Gauges {
+    Gauges { running, queued, activity: "", delivered: &[] }
+}
+
+/// Each token of a request but its first, counted in lumps if the request is not streamed.
+const SGLANG_STREAMED: &str = "sglang:inter_token_latency_seconds_count";
+const VLLM_RANK: &str = "engine";
+const SGLANG_RANK: &str = "dp_rank";
 
 /// The first whose progress counter is on the page is used.
 #[rustfmt::skip]
 const FAMILIES: &[Family] = &[
-    Family { progress: "vllm:generation_tokens_total", unit: Unit::OutputTokens, demand: VLLM_DEMAND, lane: "engine" },
-    Family { progress: "vllm:prompt_tokens_total", unit: Unit::PromptTokens, demand: VLLM_DEMAND, lane: "engine" },
-    Family { progress: "sglang:realtime_tokens_total", unit: Unit::AllTokens, demand: SGLANG_DEMAND, lane: "dp_rank" },
-    // These two move only as requests end, and know nothing of ranks.
-    Family { progress: "sglang:generation_tokens_total", unit: Unit::OutputTokens, demand: SGLANG_DEMAND, lane: "" },
-    Family { progress: "sglang:prompt_tokens_total", unit: Unit::PromptTokens, demand: SGLANG_DEMAND, lane: "" },
+    Family { progress: "vllm:generation_tokens_total", unit: Unit::OutputTokens, grain: Grain::Tokens, engine: &VLLM, lane: VLLM_RANK },
+    Family { progress: "vllm:prompt_tokens_total", unit: Unit::PromptTokens, grain: Grain::Tokens, engine: &VLLM, lane: VLLM_RANK },
+    Family { progress: "sglang:realtime_tokens_total", unit: Unit::AllTokens, grain: Grain::Tokens, engine: &SGLANG, lane: SGLANG_RANK },
+    // These three know nothing of ranks.
+    Family { progress: SGLANG_STREAMED, unit: Unit::OutputTokens, grain: Grain::Requests, engine: &SGLANG, lane: "" },
+    Family { progress: "sglang:generation_tokens_total", unit: Unit::OutputTokens, grain: Grain::Requests, engine: &SGLANG, lane: "" },
+    Family { progress: "sglang:prompt_tokens_total", unit: Unit::PromptTokens, grain: Grain::Requests, engine: &SGLANG, lane: "" },
     // Its tokens_predicted_total stands still during a request.
-    Family { progress: "llamacpp:n_decode_total", unit: Unit::Steps, demand: &["llamacpp:requests_processing", "llamacpp:requests_deferred"], lane: "" },
-    Family { progress: "tgi_batch_inference_success", unit: Unit::Steps, demand: &["tgi_batch_current_size", "tgi_queue_size"], lane: "" },
-    Family { progress: "nv_inference_exec_count", unit: Unit::Requests, demand: &["nv_inference_pending_request_count"], lane: "model" },
-    Family { progress: "generation_tokens_total", unit: Unit::OutputTokens, demand: NIM_DEMAND, lane: "" },
-    Family { progress: "prompt_tokens_total", unit: Unit::PromptTokens, demand: NIM_DEMAND, lane: "" },
+    Family { progress: "llamacpp:n_decode_total", unit: Unit::Steps, grain: Grain::Tokens, engine: &LLAMA, lane: "" },
+    Family { progress: "tgi_batch_inference_success", unit: Unit::Steps, grain: Grain::Tokens, engine: &TGI, lane: "" },
+    // A decoupled model, as every streaming one is, has "executed" a request once it has taken it in.
+    Family { progress: "nv_inference_exec_count", unit: Unit::Requests, grain: Grain::Arrivals, engine: &TRITON, lane: "model" },
+    Family { progress: "generation_tokens_total", unit: Unit::OutputTokens, grain: Grain::Tokens, engine: &NIM, lane: "" },
+    Family { progress: "prompt_tokens_total", unit: Unit::PromptTokens, grain: Grain::Tokens, engine: &NIM, lane: "" },
 ];
 
 const STARTED: &str = "process_start_time_seconds";
@@ -62,9 +102,12 @@ const LANE_LIMIT: usize = 256;
 
 pub fn scanner() -> Scanner {
     static NAMES: std::sync::LazyLock<Vec<&str>> = std::sync::LazyLock::new(|| {
-        let families =
-            FAMILIES.iter().flat_map(|family| family.demand.iter().copied().chain([family.progress]));
-        let mut names: Vec<_> = families.chain([STARTED, SLEEP_STATE]).collect();
+        let mut names = vec![STARTED, SLEEP_STATE];
+        for Family { progress, engine, .. } in FAMILIES {
+            names.extend([*progress, engine.running, engine.queued, engine.activity]);
+            names.extend(engine.delivered);
+        }
+        names.retain(|name| !name.is_empty());
         names.sort_unstable();
         names.dedup();
         names
@@ -105,20 +148,49 @@ pub fn read(samples: &[Sample], model: Option<&str>, embedding: bool) -> Option<
         match lanes.iter_mut().find(|(lane, _)| lane.key == key) {
             Some((lane, first)) if *first == rank(sample) => lane.progress += sample.value,
             Some(_) => {}
-            None => lanes.push((Lane { key, progress: sample.value, demand: 0.0 }, rank(sample))),
+            None => {
+                let number = sample.label(family.lane).and_then(|number| number.parse().ok());
+                let lane = Lane { key, rank: number, progress: sample.value, ..Lane::default() };
+                lanes.push((lane, rank(sample)));
+            }
         }
         if lanes.len() > LANE_LIMIT {
             return None;
         }
     }
-    for sample in samples().filter(|sample| family.demand.contains(&sample.name)) {
+    let mut lanes = Vec::from_iter(lanes.into_iter().map(|(lane, _)| lane));
+    let Gauges { running, queued, activity, delivered } = *family.engine;
+    for sample in samples().filter(|sample| [running, queued, activity].contains(&sample.name)) {
         let key = key(sample);
-        if let Some((lane, _)) = lanes.iter_mut().find(|(lane, _)| lane.key == key) {
-            lane.demand += sample.value;
+        let Some(lane) = lanes.iter_mut().find(|lane| lane.key == key) else { continue };
+        if sample.name == activity {
+            lane.activity += sample.value;
+            continue;
+        }
+        lane.demand += sample.value;
+        if sample.name == queued {
+            lane.queued += sample.value;
         }
     }
-    let started = samples().find(|sample| sample.name == STARTED).map(|sample| sample.value);
-    Some((Counters { lanes: lanes.into_iter().map(|(lane, _)| lane).collect(), started }, family.unit))
+    number_ranks(&mut lanes, family.lane);
+    let delivered = samples().filter(|sample| delivered.contains(&sample.name)).map(|sample| sample.value);
+    let counters = Counters {
+        lanes,
+        started: samples().find(|sample| sample.name == STARTED).map(|sample| sample.value),
+        grain: family.grain,
+        delivered: delivered.reduce(|sum, value| sum + value),
+    };
+    Some((counters, family.unit))
+}
+
+/// Turns the lanes' labels into the numbers by which a request asks for a rank.
+fn number_ranks(lanes: &mut [Lane], label: &str) {
+    let has_ranks = lanes.len() > 1 && [VLLM_RANK, SGLANG_RANK].contains(&label);
+    // One of several vLLM front ends labels its ranks across all of them, and counts its own from 0.
+    let first = lanes.iter().filter_map(|lane| lane.rank).min().filter(|_| label == VLLM_RANK).unwrap_or(0);
+    for lane in lanes {
+        lane.rank = lane.rank.filter(|_| has_ranks).map(|rank| rank - first);
+    }
 }
 
 #[cfg(test)]
@@ -139,6 +211,18 @@ mod tests {
                     vllm:prompt_tokens_total{engine=\"0\"} 900";
         assert_eq!(lanes(page, None, false), Some(vec![(70.0, 0.0), (8.0, 5.0)]));
         assert_eq!(lanes(page, None, true), Some(vec![(900.0, 0.0)]));
+    }
+
+    #[test]
+    fn a_vllm_front_end_counts_its_own_ranks_from_zero_and_a_lone_one_has_none() {
+        for (labels, expected) in [(&[4, 5][..], vec![Some(0), Some(1)]), (&[3], vec![None])] {
+            let mut scanner = scanner();
+            for label in labels {
+                scanner.feed(format!("vllm:generation_tokens_total{{engine=\"{label}\"}} 1\n").as_bytes());
+            }
+            let (counters, _) = read(&scanner.finish().unwrap(), None, false).unwrap();
+            assert_eq!(Vec::from_iter(counters.lanes.iter().map(|lane| lane.rank)), expected);
+        }
     }
 
     #[test]

@@ -51,6 +51,7 @@ pub fn read_route(route: &str, result: &Result<Reply, Failure>) -> Route {
     let detail = || format!("{route}: {}", complaint(reply));
     match reply.status {
         400 if triton => Route::NotReady(detail()),
+        503 if route == "/ready" => Route::NotReadyOrUnhealthy(detail()),
         503 if readiness || says_loading(&complaint(reply)) => Route::NotReady(detail()),
         500.. if reply.status != 501 => Route::Failed(detail()),
         // Something is there. If it dislikes our key or path, the probe will say so.

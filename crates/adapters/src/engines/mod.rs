@@ -8,6 +8,7 @@ pub mod metrics;
 pub mod models;
 pub mod reply;
 pub mod request;
+mod slots;
 
 use wattchdog_control::named_enum;
 

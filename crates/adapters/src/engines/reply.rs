@@ -50,6 +50,7 @@ pub fn judge(server: Judged, recipe: &Recipe, reply: &Reply) -> (Outcome, Option
 fn of_status(server: Judged, status: u16, detail: String) -> Outcome {
     match status {
         401 | 403 => Outcome::Blind(Blindness::KeyRejected, detail),
+        429 | 500.. if is_own_queue_full(server, &detail) => Outcome::QueueFull(detail),
         429 | 529 => Outcome::Blind(Blindness::Overloaded, detail),
         408 if server.engine == Some(Engine::LiteLlm) => Outcome::Failed(Fault::GatewayTimeout, detail),
         424 if server.engine == Some(Engine::Tgi) => Outcome::Failed(Fault::ServerError, detail),
@@ -61,9 +62,7 @@ fn of_status(server: Judged, status: u16, detail: String) -> Outcome {
         }
         503 if says_loading(&detail) => Outcome::Loading(detail),
         // A bare 503 is how most servers shed load, so it takes plain words to make it a failure.
-        503 if !server.says_dead
-            && !says(&detail, &["dead", "no healthy upstream", "upstream connect error", "cuda error"]) =>
-        {
+        503 if !server.says_dead && !says(&detail, DEAD_ENGINE) => {
             Outcome::Blind(Blindness::Overloaded, detail)
         }
         504 | 524 => Outcome::Failed(Fault::GatewayTimeout, detail),
@@ -189,10 +188,24 @@ pub(super) fn says_loading(detail: &str) -> bool {
         && !says(detail, &["error loading", "failed"])
 }
 
+/// In an engine's own words for it, which a rate limit before the engine does not use.
+fn is_own_queue_full(server: Judged, detail: &str) -> bool {
+    let phrases: &[&str] = match server.engine {
+        Some(Engine::Vllm | Engine::Nim) => &["currently busy", "prefill token backlog limit"],
+        Some(Engine::Sglang) => &["request queue is full"],
+        Some(Engine::Tgi) => &["model is overloaded"],
+        _ => &[],
+    };
+    says(detail, phrases)
+}
+
 fn says_overloaded(detail: &str) -> bool {
     let full = ["queue is full", "queue full", "context size has been exceeded"];
     says(detail, &["overloaded", "server busy", "too many requests", "rate limit"]) || says(detail, &full)
 }
+
+const DEAD_ENGINE: &[&str] =
+    &["dead", "engine has faulted", "no healthy upstream", "upstream connect error", "cuda error"];
 
 const TOKEN_COUNTS: &[&str] =
     &["/usage/completion_tokens", "/usage/output_tokens", "/eval_count", "/tokens_predicted"];

@@ -30,3 +30,12 @@ impl Headers {
         self.0.get_all(header::AUTHORIZATION).iter().count()
     }
 }
+
+impl super::Client {
+    /// The same server, with one more header in each request. They are not signed.
+    pub fn with_number(&self, header: &'static str, number: u32) -> Self {
+        let mut headers = self.headers.0.clone();
+        headers.insert(header, number.into());
+        Self { address: self.address.clone(), tls: self.tls.clone(), headers: Headers(headers), signer: None }
+    }
+}

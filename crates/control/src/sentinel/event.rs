@@ -7,10 +7,13 @@ use jiff::Timestamp;
 use crate::evidence::{Blindness, Fault, Identity};
 use crate::named_enum;
 use crate::orders::StandDown;
+use crate::sight::Sight;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
     Identified(Identity),
+    /// What we can and cannot see of the server: at first, and whenever that changes.
+    Sighted(Vec<Sight>),
     /// The first of its kind since the last quiet spell.
     Dirty(Trouble, String),
     Clean,
@@ -33,7 +36,14 @@ pub enum Event {
     },
     Restarted {
         sign: &'static str,
+        /// What is left of it.
         grace: Duration,
+        /// It has shown no life since an earlier restart, so the grace was not renewed.
+        is_repeat: bool,
+    },
+    /// The server has shown no life for longer than its excuse allows.
+    Overdue {
+        length: Duration,
     },
     Recovered {
         after: Duration,
@@ -60,6 +70,8 @@ named_enum! {
         Extra = "extra",
         Restore = "restore",
         Rearm = "rearm",
+        /// To see that a sleeping model can still wake.
+        Wake = "wake",
     }
 }
 
@@ -75,6 +87,7 @@ named_enum! {
         Command = "command",
         Restarted = "restarted",
         Loaded = "loaded",
+        Ended = "ended",
         /// Not a check's finding: an outage has come round to this subject.
         Turn = "turn",
     }

@@ -36,7 +36,7 @@ impl Sentinel {
             }
             self.drop_case();
             // No probe has followed the server meanwhile, so this may be another load.
-            self.loading_since = None;
+            self.load.since = None;
             self.backoff = Backoff::default();
         }
         changed

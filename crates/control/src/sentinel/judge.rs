@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Case, Event, Excuse, Mode, Proof, RouteMemory, Sentinel, Trigger, Verdict, Witness};
+use super::{Case, Event, Excuse, Mode, RouteMemory, Sentinel, Trigger, Verdict, Witness};
 use crate::Moment;
 use crate::evidence::{Blindness, Fault, Outcome, ProbeReport};
 
@@ -25,7 +25,10 @@ impl Sentinel {
             verdict: verdict.clone(),
         });
         if matches!(verdict, Verdict::Healthy { .. }) {
+            self.note_wait(trigger);
             self.passed(now, model);
+        } else if !alive {
+            self.lack_proof(now);
         }
         // The first failure after a dirty check is news, and gets confirmed at full pace. It still
         // widens the gap, or failing and passing by turns would be a probe a minute.
@@ -43,13 +46,14 @@ impl Sentinel {
     }
 
     fn passed(&mut self, now: Moment, model: Option<String>) {
+        self.prove(now, Witness::Completion);
         self.grace = None;
-        self.may_wake = false;
+        self.slumber.is_unloaded_by_us = false;
+        self.load.is_ours = false;
+        self.load.last_answer = Some(now.uptime);
         self.restore_failure = None;
         self.unconfirmed_restores = 0;
-        self.memory.worked = true;
         self.memory.passed = Some(model);
-        self.memory.proof = Some(Proof { at: now.wall, by: Witness::Completion });
         if self.route == RouteMemory::NotReady {
             self.route = RouteMemory::Discredited;
         }
@@ -66,26 +70,19 @@ impl Sentinel {
         alive: bool,
         orders_changed: bool,
     ) -> Verdict {
-        let loading_since = self.loading_since.take().unwrap_or(started);
-        let not_ready = self.route == RouteMemory::NotReady;
-        let loading = match &report.outcome {
-            Outcome::Passed { .. } => None,
-            Outcome::Loading(detail) => Some(detail.clone()),
-            Outcome::Failed(_, detail) | Outcome::Blind(Blindness::Overloaded, detail) => {
-                not_ready.then(|| format!("the server last said that it is not ready ({detail})"))
-            }
-            Outcome::Blind(..) => None,
-        };
+        let stirring = self.traffic.take_stirring();
         // Loading only postpones: when its time is up, the outcome is weighed as it is.
-        if let Some(detail) = loading.filter(|_| !alive) {
-            self.loading_since = Some(loading_since);
-            if started.saturating_sub(loading_since) < self.policy.load_limit {
-                return Verdict::Loading { detail };
-            }
+        if !alive && let Some(detail) = self.excuse_as_load(started, &report.outcome) {
+            return Verdict::Loading { detail };
         }
+        let is_queue_stuck = self.traffic.flat_for() >= self.policy.tick / 2;
         let (fault, detail) = match report.outcome {
-            Outcome::Passed { tokens } => return Verdict::Healthy { tokens },
+            Outcome::Passed { tokens } => return self.weigh_pass(now, tokens),
             Outcome::Blind(why, detail) => return Verdict::Blind { why, detail },
+            Outcome::QueueFull(detail) if is_queue_stuck => {
+                (Fault::QueueStuck, format!("its queue is full and does not move ({detail})"))
+            }
+            Outcome::QueueFull(detail) => return Verdict::Blind { why: Blindness::Overloaded, detail },
             Outcome::Loading(detail) => (Fault::LoadingTooLong, detail),
             Outcome::Failed(fault, detail) => (fault, detail),
         };
@@ -97,15 +94,29 @@ impl Sentinel {
         }
         let excuse = if orders_changed || self.holds.in_force(now).is_some() {
             Excuse::Orders
-        } else if self.asleep {
+        } else if self.slumber.is_asleep {
             Excuse::Asleep
         } else if self.grace_at(started).is_some() {
             Excuse::Grace
         } else {
             self.streak.time(started, report.took);
-            let (count, of) = self.streak.add(fault, &detail, self.traffic.has_counters(), &self.policy);
+            let (count, of) = self.streak.add(fault, &detail, stirring, &self.policy);
             return Verdict::Failed { fault, detail, count, of };
         };
         Verdict::Excused { fault, detail, excuse }
+    }
+
+    /// A probe that reaches a rank moves its counter. If that stays still, another rank has answered.
+    fn weigh_pass(&self, now: Moment, tokens: Option<u64>) -> Verdict {
+        let long_ago = now.uptime.checked_sub(self.policy.tick.saturating_mul(self.policy.failures));
+        match long_ago.and_then(|time| self.traffic.ranks.stuck_since(time)) {
+            Some(rank) => Verdict::Blind {
+                why: Blindness::RankUnreached,
+                detail: format!(
+                    "rank {rank} holds requests and makes no progress, and another rank answered our probe"
+                ),
+            },
+            None => Verdict::Healthy { tokens },
+        }
     }
 }

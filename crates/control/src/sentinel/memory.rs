@@ -36,9 +36,8 @@ impl Memory {
         match fault {
             Timeout | Unfinished | LoadingTooLong => true,
             Connection | ConnectTimeout => self.worked,
-            GatewayTimeout | ServerError | ErrorInReply | NoTokens | Unreadable | WrongAnswer => {
-                self.passed.as_ref() == Some(model)
-            }
+            GatewayTimeout | ServerError | ErrorInReply | NoTokens | Unreadable | WrongAnswer
+            | QueueStuck => self.passed.as_ref() == Some(model),
         }
     }
 

@@ -8,13 +8,18 @@ mod backoff;
 mod event;
 mod holds;
 mod judge;
+mod loading;
 mod memory;
 mod observe;
 mod pace;
 mod policy;
 mod publish;
+mod ranks;
+mod replicas;
 mod restore;
 mod schedule;
+mod silence;
+mod sleep;
 mod streak;
 #[cfg(test)]
 mod tests;
@@ -32,8 +37,12 @@ use crate::Moment;
 use crate::authority::{Grounds, Request};
 use crate::evidence::{Observation, ProbeReport};
 use crate::orders::Orders;
+use crate::sight::Sight;
 use backoff::Backoff;
 use holds::Holds;
+use loading::Load;
+use silence::Silence;
+use sleep::Slumber;
 use streak::Streak;
 use traffic::Traffic;
 
@@ -64,19 +73,29 @@ pub enum Effect {
     Wait(Duration),
     /// Run the free checks, then read the orders.
     Check(Check),
-    /// Send one real completion.
-    Probe,
+    /// Send a real completion.
+    Probe(Probe),
     /// Ask the authority, and run the command if it agrees.
     Restore(Request),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Check {
-    /// No probe has just kept the model awake, so one that sleeps must be left to.
-    pub routine: bool,
-    pub seen_asleep: bool,
+    /// Leave out whatever would restart the server's idle timer.
+    pub let_sleep: bool,
     /// Wait as long as for a probe: llama.cpp serves its counters only between batches.
     pub patient: bool,
+    /// If the route does not answer, look for a server's process that is younger than this.
+    pub new_process_within: Duration,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Probe {
+    /// Send one request to each of these data-parallel ranks. With none, send one to the server.
+    pub ranks: Vec<u32>,
+    /// A request that times out is to keep its place in the server's queue, unless an earlier one
+    /// has. Its answer passes a later probe, if it is no older than this.
+    pub leave_waiting: Option<Duration>,
 }
 
 #[derive(Debug)]
@@ -111,14 +130,14 @@ pub struct Sentinel {
     restored: Option<Duration>,
     /// How its command failed, if it did.
     restore_failure: Option<String>,
-    /// Our restore has unloaded a model that was awake, so one probe may load it again.
-    may_wake: bool,
     grace: Option<Grace>,
-    loading_since: Option<Duration>,
+    watched_since: Duration,
+    load: Load,
     route: RouteMemory,
-    asleep: bool,
-    /// Checks in a row that could not tell whether it is.
-    sleep_unknown: u32,
+    slumber: Slumber,
+    silence: Silence,
+    /// As last reported.
+    sight: Vec<Sight>,
     /// What the last tick's free checks found.
     dirt: Vec<(Trouble, String)>,
     dirt_reported: bool,
@@ -127,6 +146,8 @@ pub struct Sentinel {
     /// A probe to send whatever the traffic says, and not before this time.
     owed_probe: Option<(Trigger, Duration)>,
     last_probe: Option<(Trigger, Duration)>,
+    /// The ranks that the last probe went to.
+    probed_ranks: Vec<u32>,
     /// The last probe has no verdict yet.
     probe_out: bool,
     /// The last probe's report, until the check after it has been weighed with it.
@@ -177,6 +198,7 @@ impl Sentinel {
         let mut sentinel = Self {
             usual_interval: policy.probe_every,
             pace_said: None,
+            silence: Silence::resume(now, memory.unproved),
             policy,
             memory,
             traffic: Traffic::default(),
@@ -188,18 +210,19 @@ impl Sentinel {
             unconfirmed_restores: orders.unconfirmed_restores,
             restored: (orders.unconfirmed_restores > 0).then_some(now.uptime),
             restore_failure: None,
-            may_wake: false,
             grace: None,
-            loading_since: None,
+            watched_since: now.uptime,
+            load: Load::new(orders.unconfirmed_restores > 0),
             route: RouteMemory::default(),
-            asleep: false,
-            sleep_unknown: 0,
+            slumber: Slumber::default(),
+            sight: Vec::new(),
             dirt: Vec::new(),
             dirt_reported: false,
             queue_pairs_known: true,
             verdict: None,
             owed_probe: Some((Trigger::Start, first_probe)),
             last_probe: None,
+            probed_ranks: Vec::new(),
             probe_out: false,
             unjudged: None,
             case: Case::None,
@@ -221,6 +244,7 @@ impl Sentinel {
             Input::Woke => self.tick(now),
             Input::Checked(observation, orders) => {
                 let effect = self.checked(now, observation, orders);
+                self.time_silence(now);
                 expired = self.holds.expired(now);
                 effect
             }
@@ -249,13 +273,18 @@ impl Sentinel {
 
     fn look(&mut self, now: Moment, patient: bool) -> Effect {
         let routine = self.unjudged.is_none() && !patient;
-        let check = Check { routine, seen_asleep: self.memory.sleeps, patient };
+        let check = Check {
+            let_sleep: routine && self.lets_sleep(),
+            patient,
+            new_process_within: self.new_process_within(now),
+        };
         self.check = (check, now.uptime);
         Effect::Check(check)
     }
 
     fn probed(&mut self, now: Moment, report: ProbeReport) -> Effect {
         self.traffic.owe(report.own_progress);
+        self.traffic.ranks.probed(now.uptime, &self.probed_ranks, &report.failed_ranks);
         self.unjudged = Some(report);
         self.look(now, false)
     }
@@ -269,17 +298,17 @@ impl Sentinel {
         if let Some(report) = report {
             self.judge(now, report, seen.alive, orders_changed);
         }
+        if self.is_resting() && !seen.alive {
+            self.lack_proof(now);
+        }
         if seen.unsure {
             self.streak.doubt(now.uptime, &self.policy);
         }
-        self.deferred = seen.alive && self.traffic_defers();
+        self.deferred = seen.alive && self.traffic_defers() && !self.is_a_rank_due(now);
         let troubled = !self.dirt.is_empty() || self.unsettled();
         self.backoff.tick(now.uptime, troubled, &self.policy);
 
-        if self.disarmed_by.is_some() || self.asleep {
-            return self.wait(now);
-        }
-        if self.case == Case::Open {
+        if self.case == Case::Open && !self.is_resting() {
             return self.hear_traffic(now, seen.silent);
         }
         self.probe_or_wait(now)
@@ -289,7 +318,8 @@ impl Sentinel {
     fn new_incarnation(&mut self, now: Moment, eager: bool) -> Duration {
         self.drop_case();
         self.traffic.forget();
-        self.loading_since = None;
+        self.load.since = None;
+        self.slumber.waits_in_vain = 0;
         self.start_grace(now, eager)
     }
 
@@ -307,6 +337,10 @@ impl Sentinel {
     fn drop_case(&mut self) {
         self.streak = Streak::default();
         self.case = Case::None;
+    }
+
+    fn is_resting(&self) -> bool {
+        self.disarmed_by.is_some() || self.slumber.is_asleep
     }
 
     /// The last real verdict was not healthy.

@@ -1,10 +1,9 @@
 //! Takes in one round of free checks.
 
-use super::{Case, Event, Proof, RouteMemory, Sentinel, Trigger, Trouble, Witness};
+use super::{Case, Event, RouteMemory, Sentinel, Trouble, Witness};
 use crate::Moment;
 use crate::evidence::{Observation, Reading, Route};
-
-const SLEEP_UNKNOWN_LIMIT: u32 = 3;
+use crate::sight::Sight;
 
 /// What the counters had to say in this round.
 pub(super) struct Seen {
@@ -15,13 +14,23 @@ pub(super) struct Seen {
 
 impl Sentinel {
     pub(super) fn observe(&mut self, now: Moment, observation: Observation, after_probe: bool) -> Seen {
-        let Observation { route, counters, asleep, wakes, identity, queue_pairs, command_failure } =
-            observation;
+        let Observation {
+            route,
+            counters,
+            sleep,
+            wakes,
+            idle_timer,
+            startup,
+            identity,
+            sight,
+            queue_pairs,
+            command_failure,
+        } = observation;
         if let Some(identity) = identity.filter(|identity| self.memory.identity.as_ref() != Some(identity)) {
             self.memory.identity = Some(identity.clone());
             self.events.push(Event::Identified(identity));
         }
-        self.follow_sleep(now, asleep, wakes, &route);
+        self.follow_sleep(now, sleep, wakes, idle_timer, &route);
 
         let mut dirt = Vec::new();
         let silent = counters == Reading::Silent;
@@ -32,10 +41,19 @@ impl Sentinel {
             (Route::Answers, Reading::Broken(why)) => dirt.push((Trouble::Counters, why.clone())),
             _ => {}
         }
+        dirt.extend(self.follow_startup(now, &route, startup));
+        let may_be_loading = matches!(route, Route::NotReadyOrUnhealthy(_));
         let restart = self.follow_route(route, &mut dirt);
+        if counters == Reading::Skipped && self.check.0.let_sleep {
+            self.traffic.leave_out_reading();
+        }
         let testimony = self.traffic.read(self.check.1, counters.clone());
+        // Our own probe may still show as running.
+        let is_in_use = if after_probe { self.traffic.has_others_work } else { self.traffic.is_in_use };
+        self.slumber.is_disturbed |= is_in_use;
+        self.report_sight(sight);
         // Straight after a probe, the request that still shows as running may be our own.
-        if testimony.stalled && !after_probe && !self.asleep {
+        if testimony.stalled && !after_probe && !self.slumber.is_asleep {
             dirt.push((
                 Trouble::Stalled,
                 "requests are waiting and the progress counters stand still".into(),
@@ -44,14 +62,15 @@ impl Sentinel {
         dirt.extend(self.count_queue_pairs(queue_pairs));
         dirt.extend(command_failure.map(|failure| (Trouble::Command, failure)));
 
-        let restart = restart.or(testimony.restarted.then_some("its counters started again"));
+        if testimony.restarted && may_be_loading {
+            self.route = RouteMemory::NotReady;
+        }
         // While we wait for our own restore, a restart is that restore.
         let ours = self.restored.is_some() && self.grace_at(now.uptime).is_some();
+        let restart = restart.or(testimony.restarted.then_some("its counters started again"));
         if let Some(sign) = restart.filter(|_| !ours) {
-            let first = self.backoff.note(Trouble::Restarted);
-            let grace = self.new_incarnation(now, first);
+            self.follow_restart(now, sign);
             self.traffic.read(self.check.1, counters);
-            self.events.push(Event::Restarted { sign, grace });
             dirt.push((Trouble::Restarted, "the server was restarted".into()));
         }
         self.report_dirt(dirt, after_probe);
@@ -59,36 +78,39 @@ impl Sentinel {
         let alive_after = testimony.alive_after.filter(|_| restart.is_none());
         if let Some(after) = alive_after {
             self.alive_after = Some(after);
-            self.loading_since = None;
-            self.memory.worked = true;
-            self.memory.proof = Some(Proof { at: now.wall, by: Witness::Traffic });
+            self.load.since = None;
+            self.prove(now, Witness::Traffic);
             self.veto();
         }
         Seen { alive: alive_after.is_some(), unsure: testimony.unsure, silent }
     }
 
-    fn follow_sleep(&mut self, now: Moment, asleep: Option<bool>, wakes: bool, route: &Route) {
-        self.sleep_unknown = if asleep.is_some() { 0 } else { self.sleep_unknown.saturating_add(1) };
-        let asleep = match asleep {
-            Some(true) if wakes && std::mem::take(&mut self.may_wake) => {
-                self.owed_probe = Some((Trigger::Restore, now.uptime));
-                false
-            }
-            Some(asleep) => asleep,
-            // One slow check must not wake a sleeper, and a zombie must not hide as one for good.
-            None => {
-                self.asleep && self.sleep_unknown < SLEEP_UNKNOWN_LIMIT && !matches!(route, Route::Refused(_))
-            }
-        };
-        if asleep == self.asleep {
+    /// A server gets one grace period for each time that it has shown life.
+    fn follow_restart(&mut self, now: Moment, sign: &'static str) {
+        let is_first_in_spell = self.backoff.note(Trouble::Restarted);
+        let is_repeat = self.silence.restarts > 0;
+        let earlier_grace = self.grace;
+        self.silence.restarts += 1;
+        self.new_incarnation(now, is_first_in_spell);
+        if is_repeat {
+            self.grace = earlier_grace;
+        }
+        let grace =
+            self.grace.map_or(std::time::Duration::ZERO, |grace| grace.until.saturating_sub(now.uptime));
+        self.events.push(Event::Restarted { sign, grace, is_repeat });
+    }
+
+    fn report_sight(&mut self, mut sight: Vec<Sight>) {
+        if sight.is_empty() {
             return;
         }
-        self.asleep = asleep;
-        self.events.push(if asleep { Event::Asleep } else { Event::Awake });
-        if asleep {
-            self.memory.sleeps = true;
-            self.memory.worked = true;
-            self.drop_case();
+        if self.traffic.replicas.are_several() {
+            sight.retain(|sight| !matches!(sight, Sight::Tokens | Sight::Slots | Sight::Ranks));
+            sight.push(Sight::SeveralServers);
+        }
+        if sight != self.sight {
+            self.sight.clone_from(&sight);
+            self.events.push(Event::Sighted(sight));
         }
     }
 
@@ -102,7 +124,12 @@ impl Sentinel {
                 self.route = Was::Refused;
                 dirt.push((Trouble::Refused, why));
             }
-            Route::NotReady(why) => {
+            // A process that has been ready does not warm up again.
+            Route::NotReadyOrUnhealthy(why) if before == Was::Answers => {
+                self.route = Was::Discredited;
+                dirt.push((Trouble::NotReady, why));
+            }
+            Route::NotReady(why) | Route::NotReadyOrUnhealthy(why) => {
                 if before != Was::Discredited {
                     self.route = Was::NotReady;
                 }
@@ -111,12 +138,15 @@ impl Sentinel {
             Route::Answers => self.route = Was::Answers,
         }
         match (before, self.route) {
-            (Was::Refused, Was::Answers | Was::NotReady) => Some("its port opened again"),
-            (Was::Answers, Was::NotReady) if self.loading_since.is_none() => {
+            (Was::Refused, Was::Answers | Was::NotReady) => {
+                self.load.is_ours = false;
+                Some("its port opened again")
+            }
+            (Was::Answers, Was::NotReady) if self.load.since.is_none() => {
                 Some("it has begun to say that it is not ready")
             }
             (Was::NotReady, Was::Answers) => {
-                self.loading_since = None;
+                self.load.since = None;
                 dirt.push((Trouble::Loaded, "the server has finished loading".into()));
                 None
             }

@@ -31,6 +31,13 @@ impl Pace {
         self.price.map(|(joules, _)| joules / self.every.as_secs_f64())
     }
 
+    /// The interval that the budget alone would set. Zero without a price.
+    pub(super) fn affordable_interval(&self) -> Duration {
+        self.price.map_or(Duration::ZERO, |(joules, _)| {
+            Duration::try_from_secs_f64(joules / self.budget.watts).unwrap_or(Duration::MAX)
+        })
+    }
+
     pub fn is_over_budget(&self) -> bool {
         self.watts().is_some_and(|watts| watts > self.budget.watts * 1.001)
     }
@@ -82,7 +89,7 @@ impl Sentinel {
         let Some(budget) = self.policy.watt_budget else { return };
         // What was measured is kept up no more.
         let measured = measured.filter(|_| self.policy.meter_window.is_some());
-        let has_counters = self.traffic.has_counters != Some(false);
+        let has_counters = self.traffic.shows_tokens != Some(false);
         let pace = Pace::of(&self.policy, budget, self.usual_interval, measured, has_counters);
         self.policy.probe_every = pace.every;
         let is_alike = |old: &Pace| {

@@ -1,5 +1,8 @@
 use std::time::Duration;
 
+/// Four times a day.
+pub(super) const USUAL_WAKE_INTERVAL: Duration = Duration::from_secs(6 * 3600);
+
 /// How one subject is watched.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Policy {
@@ -8,11 +11,13 @@ pub struct Policy {
     pub probe_every: Duration,
     /// Failures in a row that convict.
     pub failures: u32,
-    /// The same for timeouts, on a server without progress counters.
+    /// The same for timeouts, on a server whose counters cannot tell busy from dead.
     pub timeouts: u32,
     pub grace: Duration,
-    /// How long a server may say that it is loading.
+    /// How long a server may load, unless its process is seen to get on.
     pub load_limit: Duration,
+    /// How long a model that fell asleep by itself is left so. `None` never wakes it.
+    pub wake_every: Option<Duration>,
     /// The probe checks the text of the answer, which traffic cannot vouch for.
     pub expects_text: bool,
     pub queue_pairs: Option<u64>,
@@ -46,6 +51,7 @@ impl Default for Policy {
             timeouts: 10,
             grace: minutes(10),
             load_limit: minutes(60),
+            wake_every: Some(USUAL_WAKE_INTERVAL),
             expects_text: false,
             queue_pairs: None,
             mode: Mode::Observe,

@@ -9,7 +9,7 @@ impl Sentinel {
         if self.disarmed_by.is_some() {
             return State::Disarmed;
         }
-        if self.asleep {
+        if self.slumber.is_asleep {
             return State::Asleep;
         }
         let outlived = self.alive_since_probe();

@@ -56,8 +56,9 @@ impl Sentinel {
     pub(super) fn restored(&mut self, now: Moment, attempt: u32, failure: Option<String>) -> Effect {
         self.unconfirmed_restores = attempt;
         self.restored = Some(now.uptime);
+        self.load.is_ours = failure.is_none();
         self.restore_failure = failure;
-        self.may_wake = !self.asleep;
+        self.slumber.is_unloaded_by_us = !self.slumber.is_asleep;
         self.new_incarnation(now, true);
         self.backoff = Backoff::default();
         self.route = RouteMemory::Unknown;

@@ -2,15 +2,18 @@
 
 use std::time::Duration;
 
-use super::{Case, Effect, Event, Sentinel, Trigger, Verdict};
+use super::{Case, Effect, Event, Mode, Probe, Sentinel, Trigger, Verdict};
 use crate::Moment;
 use crate::evidence::Blindness;
 
 impl Sentinel {
     /// `None` while no probe may be sent at all.
     pub(super) fn due(&self) -> Option<(Trigger, Duration)> {
-        if self.disarmed_by.is_some() || self.asleep {
+        if self.disarmed_by.is_some() {
             return None;
+        }
+        if self.slumber.is_asleep {
+            return self.slumber.wake_at.map(|at| (Trigger::Wake, at));
         }
         let (None, Some((_, last))) = (self.owed_probe, self.last_probe) else {
             return self.owed_probe;
@@ -28,7 +31,27 @@ impl Sentinel {
             return Some((Trigger::Extra, last + self.backoff.gap(&self.policy)));
         }
         let proof = self.alive_after.filter(|_| self.traffic_defers()).map_or(last, |alive| alive.max(last));
-        Some((Trigger::Interval, proof + self.slow_interval()))
+        let proof = self.traffic.ranks.oldest_proof().map_or(proof, |rank| rank.min(proof));
+        let interval = self.slow_interval().max(self.time_to_fall_asleep());
+        Some((Trigger::Interval, (proof + interval).max(confirm)))
+    }
+
+    /// Traffic on the other ranks does not stand in for this one's probe.
+    pub(super) fn is_a_rank_due(&self, now: Moment) -> bool {
+        self.traffic.ranks.oldest_proof().is_some_and(|proof| proof + self.slow_interval() <= now.uptime)
+    }
+
+    fn next_request(&self, now: Moment) -> Probe {
+        // Traffic vouches for no rank's answers.
+        let stale_after = if self.policy.expects_text { Duration::ZERO } else { self.slow_interval() / 2 };
+        let could_be_queued = self.traffic.shows_tokens != Some(true)
+            || self.streak.is_unclear()
+            || self.slumber.is_being_woken;
+        let is_followed_up = self.policy.mode != Mode::Once;
+        Probe {
+            ranks: self.traffic.ranks.unproved(self.check.1, now.uptime.saturating_sub(stale_after)),
+            leave_waiting: (could_be_queued && is_followed_up).then_some(2 * self.policy.tick),
+        }
     }
 
     /// Traffic proves life. It does not prove a right answer, a recovery, or that our key works.
@@ -44,16 +67,22 @@ impl Sentinel {
                     self.memory.note_first_probe(now, &self.policy);
                     self.published = None;
                 }
+                if trigger == Trigger::Wake {
+                    self.begin_waking(now);
+                }
                 self.owed_probe = None;
                 self.probe_out = true;
                 self.last_probe = Some((trigger, now.uptime));
                 self.next_tick = now.uptime + self.policy.tick;
                 self.backoff.probed();
-                Effect::Probe
+                let probe = self.next_request(now);
+                self.probed_ranks.clone_from(&probe.ranks);
+                Effect::Probe(probe)
             }
             _ => {
                 let promised = self.published.and_then(|(_, next_probe)| next_probe);
                 if self.alive_since_probe()
+                    && !self.is_resting()
                     && self.events.is_empty()
                     && promised.is_some_and(|at| at <= now.uptime)
                 {

@@ -1,7 +1,12 @@
 use std::time::Duration;
 
 use super::Policy;
+use super::traffic::Stirring;
 use crate::evidence::Fault;
+
+/// An engine that is seen at work gets this many times the timeouts: an hour by default, which is
+/// the longest prefill that has been reported.
+const PATIENCE_WHILE_WORKING: u32 = 6;
 
 /// Failures in a row.
 #[derive(Debug, Default)]
@@ -9,6 +14,8 @@ pub(super) struct Streak {
     all: u32,
     /// Those that a busy server would not have caused, or would have been seen to.
     clear: u32,
+    /// Those during which the engine was at work on something else.
+    while_working: u32,
     wrong_answers: u32,
     pub last: String,
     /// The uptime at which the first one started.
@@ -22,15 +29,25 @@ pub(super) struct Streak {
 
 impl Streak {
     /// Returns the count and its threshold, for the report.
-    pub fn add(&mut self, fault: Fault, detail: &str, has_counters: bool, policy: &Policy) -> (u32, u32) {
+    pub fn add(&mut self, fault: Fault, detail: &str, stirring: Stirring, policy: &Policy) -> (u32, u32) {
         self.all += 1;
         self.wrong_answers += u32::from(fault == Fault::WrongAnswer);
         self.last = detail.to_owned();
-        if matches!(fault, Fault::Timeout | Fault::ConnectTimeout | Fault::GatewayTimeout) && !has_counters {
-            return (self.all, timeouts(policy));
+        let could_be_load = matches!(
+            fault,
+            Fault::Timeout | Fault::ConnectTimeout | Fault::GatewayTimeout | Fault::QueueStuck
+        );
+        match stirring {
+            Stirring::Working if could_be_load => {
+                self.while_working += 1;
+                (self.all, timeouts_while_working(policy))
+            }
+            Stirring::Unclear if could_be_load => (self.all - self.while_working, timeouts(policy)),
+            _ => {
+                self.clear += 1;
+                (self.clear, policy.failures)
+            }
         }
-        self.clear += 1;
-        (self.clear, policy.failures)
     }
 
     pub fn time(&mut self, started: Duration, took: Duration) {
@@ -51,8 +68,15 @@ impl Streak {
         self.all
     }
 
+    /// Whether load could have caused some of them.
+    pub fn is_unclear(&self) -> bool {
+        self.clear < self.all
+    }
+
     pub fn convicts(&self, policy: &Policy) -> bool {
-        self.clear >= policy.failures || self.all >= timeouts(policy)
+        self.clear >= policy.failures
+            || self.all - self.while_working >= timeouts(policy)
+            || self.all >= timeouts_while_working(policy)
     }
 
     /// No look at the counters could change this.
@@ -65,6 +89,7 @@ impl Streak {
     pub fn veto(&mut self) -> u32 {
         let dropped = self.all - self.wrong_answers;
         (self.all, self.clear) = (self.wrong_answers, self.wrong_answers);
+        self.while_working = 0;
         self.refusal = None;
         dropped
     }
@@ -72,4 +97,8 @@ impl Streak {
 
 fn timeouts(policy: &Policy) -> u32 {
     policy.timeouts.max(policy.failures)
+}
+
+fn timeouts_while_working(policy: &Policy) -> u32 {
+    timeouts(policy).saturating_mul(PATIENCE_WHILE_WORKING)
 }

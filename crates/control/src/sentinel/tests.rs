@@ -1,7 +1,9 @@
 //! What a sentinel says, and its exact moments. The simulation tests what it does.
 
 use super::*;
-use crate::evidence::{Blindness, Counters, Fault, Identity, Lane, Outcome, Reading, Route};
+use crate::evidence::{
+    Blindness, Counters, Fault, Identity, IdleTimer, Lane, Outcome, Reading, Route, Sleep,
+};
 use crate::orders::StandDown;
 
 const PASS: Outcome = Outcome::Passed { tokens: Some(1) };
@@ -15,7 +17,11 @@ fn timeout() -> Outcome {
 }
 
 fn counters(progress: f64, demand: f64, started: Option<f64>) -> Reading {
-    Reading::Read(Counters { lanes: vec![Lane { key: String::new(), progress, demand }], started })
+    Reading::Read(Counters {
+        lanes: vec![Lane { progress, demand, ..Lane::default() }],
+        started,
+        ..Counters::default()
+    })
 }
 
 /// A server that answers at once, and the same until a test changes it.
@@ -75,13 +81,14 @@ impl Bench {
                     self.checks.push(*check);
                     Input::Checked(self.seen.clone(), Some(self.orders.clone()))
                 }
-                Effect::Probe => {
+                Effect::Probe(_) => {
                     self.probes.push(self.now);
                     let outcome = self.outcome.clone();
                     Input::Probed(ProbeReport {
                         outcome,
                         model: None,
                         own_progress: 1.0,
+                        failed_ranks: Vec::new(),
                         took: Duration::ZERO,
                     })
                 }
@@ -128,12 +135,14 @@ fn the_end_of_a_stand_down_brings_a_probe_even_to_a_healthy_server() {
 }
 
 #[test]
-fn only_a_check_that_follows_no_probe_is_routine() {
+fn only_a_check_that_follows_no_probe_lets_a_model_sleep() {
     let mut bench = Bench::new();
-    assert_eq!(Vec::from_iter(bench.checks.iter().map(|check| check.routine)), [true, false]);
-    (bench.outcome, bench.seen.counters) = (timeout(), Reading::Silent);
+    bench.seen.idle_timer = Some(IdleTimer::Declared);
     bench.until(600);
-    assert_eq!(bench.checks.last(), Some(&Check { routine: false, seen_asleep: false, patient: true }));
+    assert!(matches!(bench.checks[..], [.., Check { let_sleep: true, .. }, Check { let_sleep: false, .. }]));
+    (bench.outcome, bench.seen.counters) = (timeout(), Reading::Silent);
+    bench.until(3600);
+    assert!(matches!(bench.checks.last(), Some(Check { let_sleep: false, patient: true, .. })));
 }
 
 #[test]
@@ -215,9 +224,9 @@ fn a_route_that_learns_of_a_load_after_the_probe_did_shows_no_restart() {
 #[test]
 fn a_sleeper_that_stops_saying_so_is_awake_at_the_third_check() {
     let mut bench = Bench::new();
-    bench.seen.asleep = Some(true);
+    bench.seen.sleep = Some(Sleep::Idle);
     assert_eq!(bench.until(60), [Event::Asleep]);
-    bench.seen.asleep = None;
+    bench.seen.sleep = None;
     assert_eq!((bench.until(180), bench.until(240)), (vec![], vec![Event::Awake]));
 }
 
@@ -236,8 +245,13 @@ fn a_start_time_shows_a_restart_once_it_moves_more_than_it_wobbles() {
 #[test]
 fn a_request_is_stalled_when_nothing_moves_and_stuck_when_its_lane_held_one_before() {
     let read = |traffic: &mut Traffic, lanes: [(f64, f64); 2]| {
-        let lane = |at: usize| Lane { key: at.to_string(), progress: lanes[at].0, demand: lanes[at].1 };
-        let counters = Counters { lanes: vec![lane(0), lane(1)], started: None };
+        let lane = |at: usize| Lane {
+            key: at.to_string(),
+            progress: lanes[at].0,
+            demand: lanes[at].1,
+            ..Lane::default()
+        };
+        let counters = Counters { lanes: vec![lane(0), lane(1)], ..Counters::default() };
         let testimony = traffic.read(Duration::ZERO, Reading::Read(counters));
         (testimony.unsure, testimony.stalled, testimony.alive_after.is_some())
     };

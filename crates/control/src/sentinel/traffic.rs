@@ -2,18 +2,44 @@
 
 use std::time::Duration;
 
-use crate::evidence::{Counters, Reading};
+use super::ranks::Ranks;
+use super::replicas::Replicas;
+use crate::evidence::{Counters, Grain, Reading};
 
 /// A process's start time is derived from the host's boot time, which wobbles by a second.
-const START_TIME_WOBBLE: f64 = 2.0;
+pub(super) const START_TIME_WOBBLE: f64 = 2.0;
 
 #[derive(Debug, Default)]
 pub(super) struct Traffic {
     last: Option<(Duration, Counters)>,
+    /// Readings were left out since the last one, so what has moved may have done so long ago.
+    has_gap: bool,
     /// How much of the next movement may still be our last probe's.
     owed: f64,
     /// `None` until the metrics page has answered or hung once.
-    pub has_counters: Option<bool>,
+    pub shows_tokens: Option<bool>,
+    /// The last reading showed progress that was not our probe's.
+    pub has_others_work: bool,
+    /// It showed that, or requests that are running or queued.
+    pub is_in_use: bool,
+    /// The uptime of the first reading that had the counters where they are now.
+    flat_since: Option<Duration>,
+    /// The best sign short of proof since the last probe was judged.
+    stirring: Stirring,
+    pub ranks: Ranks,
+    pub replicas: Replicas,
+}
+
+/// What the counters say of a probe that timed out, where they prove no life.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Stirring {
+    /// A busy server would have shown it.
+    #[default]
+    Still,
+    /// A busy server could look the same.
+    Unclear,
+    /// The engine is at work on something long, and nothing has come of it yet.
+    Working,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -22,48 +48,87 @@ pub(super) struct Testimony {
     pub alive_after: Option<Duration>,
     /// Requests wait on counters that stand still.
     pub stalled: bool,
-    /// There may be progress: the counters moved no more than we could have moved them, or this
-    /// is the first reading.
+    /// There may be progress: the counters moved no more than we could have moved them, or there
+    /// is no recent reading to compare them with.
     pub unsure: bool,
     pub restarted: bool,
 }
 
 impl Traffic {
-    /// Whether a busy server would show as busy.
-    pub fn has_counters(&self) -> bool {
-        self.has_counters == Some(true)
-    }
-
     pub fn owe(&mut self, own_progress: f64) {
         self.owed = own_progress;
     }
 
     pub fn forget(&mut self) {
         self.last = None;
+        self.flat_since = None;
+    }
+
+    pub fn leave_out_reading(&mut self) {
+        self.has_gap = true;
+    }
+
+    /// How long the counters have been seen to stand still.
+    pub fn flat_for(&self) -> Duration {
+        match (&self.last, self.flat_since) {
+            (Some((at, _)), Some(since)) => at.saturating_sub(since),
+            _ => Duration::ZERO,
+        }
+    }
+
+    /// Each probe is judged on the signs since the one before.
+    pub fn take_stirring(&mut self) -> Stirring {
+        let least = if self.shows_tokens == Some(true) { Stirring::Still } else { Stirring::Unclear };
+        std::mem::take(&mut self.stirring).max(least)
     }
 
     pub fn read(&mut self, at: Duration, reading: Reading) -> Testimony {
         match reading {
             Reading::Read(counters) => {
-                self.has_counters = Some(true);
-                let testimony = match self.last.take() {
-                    Some((then, before)) => self.compare(then, &before, &counters),
-                    None => Testimony { unsure: true, ..Testimony::default() },
-                };
-                self.last = Some((at, counters));
-                return testimony;
+                self.replicas.note(&counters, self.owed);
+                if !self.replicas.are_several() {
+                    return self.take_in(at, counters);
+                }
+                self.go_without();
             }
-            Reading::Absent | Reading::Broken(_) => self.has_counters = Some(false),
-            Reading::Silent => self.has_counters = self.has_counters.or(Some(true)),
+            Reading::Absent | Reading::Broken(_) => self.go_without(),
+            Reading::Silent => self.shows_tokens = self.shows_tokens.or(Some(true)),
             Reading::Skipped => {}
         }
         Testimony::default()
     }
 
+    fn go_without(&mut self) {
+        self.shows_tokens = Some(false);
+        self.has_others_work = false;
+        self.is_in_use = false;
+        self.has_gap = true;
+        self.flat_since = None;
+        self.ranks = Ranks::default();
+    }
+
+    fn take_in(&mut self, at: Duration, counters: Counters) -> Testimony {
+        self.shows_tokens = Some(counters.grain == Grain::Tokens);
+        self.has_others_work = false;
+        self.is_in_use = counters.lanes.iter().any(|lane| lane.demand > 0.0);
+        self.ranks.read(at, &counters.lanes);
+        let testimony = match self.last.take() {
+            Some((then, before)) => self.compare(then, &before, &counters),
+            None => Testimony { unsure: true, ..Testimony::default() },
+        };
+        self.flat_since.get_or_insert(at);
+        self.has_gap = false;
+        self.last = Some((at, counters));
+        testimony
+    }
+
     fn compare(&mut self, then: Duration, before: &Counters, now: &Counters) -> Testimony {
         let mut restarted =
             before.started.zip(now.started).is_some_and(|(a, b)| (a - b).abs() > START_TIME_WOBBLE);
-        let (mut moved, mut waiting, mut stuck) = (0.0, false, false);
+        let mut moved = 0.0;
+        let mut waiting = false;
+        let mut stuck = false;
+        let mut is_active = false;
         for lane in &now.lanes {
             let Some(earlier) = before.lanes.iter().find(|earlier| earlier.key == lane.key) else {
                 continue;
@@ -75,17 +140,37 @@ impl Traffic {
                 waiting = true;
                 stuck |= earlier.demand > 0.0;
             }
+            is_active |= lane.activity != earlier.activity && self.ranks.speaks_for_probe(lane);
+        }
+        if restarted || moved > 0.0 {
+            self.flat_since = None;
         }
         if restarted {
             return Testimony { restarted, ..Testimony::default() };
         }
-        let others = moved > self.owed;
+        let is_others = moved > self.owed;
         self.owed = (self.owed - moved).max(0.0);
+        self.has_others_work = is_others;
+        self.is_in_use |= is_others;
+
+        let is_delivering = before.delivered.zip(now.delivered).is_none_or(|(before, now)| now > before);
+        if is_active || (is_others && !is_delivering) {
+            // With nothing queued, our probe went through the scheduler, and its answer was lost.
+            let is_held_up = now.delivered.is_none() || now.lanes.iter().any(|lane| lane.queued > 0.0);
+            let sign = if is_held_up { Stirring::Working } else { Stirring::Unclear };
+            self.stirring = self.stirring.max(sign);
+        }
+        if now.grain == Grain::Arrivals {
+            return Testimony { stalled: stuck, ..Testimony::default() };
+        }
+        // A live lane does not speak for one that has held requests through a whole interval, or
+        // that has failed a probe.
+        let is_whole = !stuck && !self.ranks.has_failing();
+        let is_proof = is_others && is_delivering && is_whole && !self.has_gap;
         Testimony {
-            // A live lane does not speak for one that has held requests through a whole interval.
-            alive_after: (others && !stuck).then_some(then),
+            alive_after: is_proof.then_some(then),
             stalled: stuck || (waiting && moved == 0.0),
-            unsure: moved > 0.0 && !others,
+            unsure: moved > 0.0 && (!is_others || self.has_gap) && is_whole,
             restarted,
         }
     }

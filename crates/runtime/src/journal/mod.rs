@@ -7,6 +7,7 @@ mod actions;
 mod agent;
 mod gate;
 mod service;
+mod sight;
 mod slurm;
 mod watch;
 
@@ -21,6 +22,7 @@ pub use actions::*;
 pub use agent::*;
 pub use gate::*;
 pub use service::*;
+pub use sight::*;
 pub use slurm::*;
 pub use watch::*;
 

@@ -61,6 +61,7 @@ pub fn event(event: Event) -> Entry {
                 .with("engine", engine)
                 .with("model", model)
         }
+        Event::Sighted(sight) => super::sighted(&sight),
         Event::Dirty(trouble, detail) => Entry::new("check.dirty", Warning, format!("free check: {detail}"))
             .with("check", trouble.name())
             .with("detail", detail),
@@ -84,19 +85,27 @@ pub fn event(event: Event) -> Entry {
                 format!("extra probes are changing nothing; backing off to one every {}", show(gap));
             Entry::new("probe.backoff", Warning, message).with_seconds("gap_s", gap)
         }
-        Event::Restarted { sign, grace } => {
-            let message = format!(
-                "someone else seems to have restarted the server ({sign}); failures will not count for {}",
-                show(grace)
-            );
-            Entry::new("server.restarted", Notice, message).with("sign", sign).with_seconds("grace_s", grace)
+        Event::Restarted { sign, grace, is_repeat } => {
+            let consequence = match is_repeat {
+                true => "it has shown no life since the last restart, so it gets no new grace period".into(),
+                false => format!("failures will not count for {}", show(grace)),
+            };
+            let message = format!("someone else seems to have restarted the server ({sign}); {consequence}");
+            Entry::new("server.restarted", if is_repeat { Warning } else { Notice }, message)
+                .with("sign", sign)
+                .with_seconds("grace_s", grace)
+        }
+        Event::Overdue { length } => {
+            let whole = std::time::Duration::from_secs(length.as_secs());
+            Entry::new("server.unproved", Warning, format!("it has shown no life for {}", show(whole)))
+                .with_seconds("for_s", length)
         }
         Event::Recovered { after } => {
             let message = format!("recovered: a real completion passed {} after the restore", show(after));
             Entry::new("restore.recovered", Notice, message).with_seconds("after_s", after)
         }
         Event::Asleep => {
-            Entry::new("model.asleep", Notice, "the model is asleep or unloaded, and will not be probed")
+            Entry::new("model.asleep", Notice, "the model is asleep or unloaded, and is left alone")
         }
         Event::Awake => Entry::new("model.awake", Notice, "the model is no longer asleep"),
         Event::Disarmed { stand_down, until } => {
@@ -208,5 +217,8 @@ pub fn advice(why: Blindness) -> &'static str {
         Blindness::OurSide => "the trouble is on the watcher's side",
         Blindness::Cached => "watch the engine itself, and not the proxy before it",
         Blindness::NeverPassed => "this probe has never passed, so its settings may be at fault",
+        Blindness::RankUnreached => {
+            "look at that rank; its server, or a proxy before it, ignores the header X-data-parallel-rank"
+        }
     }
 }

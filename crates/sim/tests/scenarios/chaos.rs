@@ -3,6 +3,7 @@
 
 use fastrand::Rng;
 use jiff::SignedDuration;
+use wattchdog_control::evidence::Grain;
 use wattchdog_runtime::store::Scope;
 use wattchdog_sim::campaign::{self, Life, Tally};
 use wattchdog_sim::{Fact, LATEST, WatcherHandle};
@@ -13,6 +14,8 @@ use Condition::*;
 
 const PROBE_TIMEOUT: Duration = minutes(1);
 const SERVERS: u32 = 4;
+/// The server that has ranks, and that may have a twin.
+const ODD_ONE: usize = 3;
 
 struct Play<'a> {
     fleet: &'a Fleet,
@@ -26,7 +29,8 @@ struct Play<'a> {
 
 fn plant(place: usize) -> Plant {
     let tokens_per_minute = if place.is_multiple_of(2) { 0.0 } else { 600.0 };
-    Plant { tokens_per_minute, has_counters: place != 2, ..Plant::default() }
+    let ranks = if place == ODD_ONE { 2 } else { 1 };
+    Plant { tokens_per_minute, has_counters: place != 2, ranks, ..Plant::default() }
 }
 
 impl Play<'_> {
@@ -84,13 +88,43 @@ impl Play<'_> {
     async fn fault(&mut self) {
         let (fleet, server) = (self.fleet, self.servers[self.random.usize(..self.servers.len())].clone());
         let conditions = [
-            Healthy, Zombie, Zombie, Crashed, Erroring, Saturated, Mute, Loading, Asleep, WrongKey,
+            Healthy,
+            Zombie,
+            Zombie,
+            Crashed,
+            Erroring,
+            Saturated,
+            Mute,
+            Loading,
+            Asleep,
+            WrongKey,
             Overloaded,
+            Dozing,
+            HungAsleep,
+            QueueFull,
+            Undelivered,
+            Unready,
+            Queued,
         ];
-        match self.random.u32(..30) {
+        match self.random.u32(..37) {
+            30..33 => server.set(self.random.choice([QueueFull, Undelivered, Unready, Queued]).unwrap()),
+            33 => self.servers[ODD_ONE].set(self.random.choice([StuckRank, DeadPair]).unwrap()),
+            34 => {
+                server.change(|plant| (plant.loads_closed, plant.load_takes) = (true, minutes(15)));
+                server.restart();
+            }
+            35 => server.change(|plant| plant.grain = Grain::Arrivals),
+            36 => {
+                self.tally.add("crash loop", 1);
+                server.change(|plant| plant.restarts_as = Erroring);
+                for _ in 0..4 {
+                    server.restart();
+                    self.pass(minutes(5)).await;
+                }
+            }
             0..8 => {
                 let condition = self.random.choice(conditions).unwrap();
-                self.history.naps.extend((condition == Asleep).then(|| fleet.elapsed()));
+                self.history.naps.extend(matches!(condition, Asleep | Dozing).then(|| fleet.elapsed()));
                 server.set(condition);
             }
             8 => self.servers.iter().for_each(|server| server.set(Crashed)),
@@ -271,6 +305,8 @@ fn storms_break_no_rule_and_every_zombie_is_restored_in_time() {
         "restore.refused store_unwritable",
         "restore.vetoed",
         "server.restarted",
+        "server.unproved",
+        "probe.loading",
         "probe.busy",
         "probe.excused orders",
         "reply lost",

@@ -4,9 +4,12 @@
 mod chaos;
 mod cost;
 mod crashes;
+mod disguises;
+mod loading;
 mod outage;
 mod restoring;
 mod rules;
+mod sleeping;
 mod stand_downs;
 mod traffic;
 mod verdicts;
@@ -57,4 +60,9 @@ fn refused(fleet: &Fleet, refusal: &str) -> bool {
 
 async fn state(fleet: &Fleet) -> State {
     fleet.store.subjects(Some("a")).await.unwrap()[0].snapshot.state
+}
+
+async fn is_overdue(fleet: &Fleet) -> bool {
+    let memory = fleet.store.subjects(Some("a")).await.unwrap().remove(0).snapshot.memory;
+    memory.unproved.is_some_and(|unproved| unproved.is_overdue)
 }

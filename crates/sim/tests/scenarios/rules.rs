@@ -24,6 +24,7 @@ pub fn check(server: &Machine, history: &History, context: &str) {
     let (mut failures, mut unhelpful, mut running): (Vec<Duration>, Vec<Duration>, bool) = Default::default();
     let (mut last_pass, mut last_check) = (None, Duration::ZERO);
     let mut last_restore_end = Duration::ZERO;
+    let mut last_met = Healthy;
     for &fact in &facts {
         let broke = |rule: &str| format!("{context}: {rule}, at {fact:?}");
         match fact {
@@ -31,18 +32,27 @@ pub fn check(server: &Machine, history: &History, context: &str) {
             Fact::Probe { at, met } => {
                 let has_just_slept = history.naps.iter().any(|&nap| last_check < nap && nap <= at);
                 assert!(met != Asleep || has_just_slept, "{}", broke("a sleeping model was probed"));
+                // A new watcher may not know of the last pass.
+                let may_be_woken = last_pass.is_none_or(|pass| {
+                    at >= pass + hours(6) || history.watcher_starts.iter().any(|&start| start >= pass)
+                });
+                assert!(met != Dozing || has_just_slept || may_be_woken, "{}", broke("woken too soon"));
+                last_met = met;
                 assert!(
                     !history.stand_downs.iter().any(|span| span.contains(&at)),
                     "{}",
                     broke("a probe while disarmed")
                 );
                 match met {
-                    Healthy | Asleep => (failures, unhelpful, last_pass) = (vec![], vec![], Some(at)),
+                    Healthy | Asleep | Dozing => {
+                        (failures, unhelpful, last_pass) = (vec![], vec![], Some(at))
+                    }
                     WrongKey | Overloaded => failures.clear(),
                     _ => failures.push(at),
                 }
             }
-            Fact::Restore { at, .. } => {
+            Fact::Restore { at, met } => {
+                assert!((last_met, met) != (Booting, Booting), "{}", broke("a load was cut short"));
                 assert!(!running, "{}", broke("two restore commands at once"));
                 assert!(
                     !history.stand_downs.iter().chain(&history.unread).any(|span| span.contains(&at)),

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use wattchdog_report::Exit;
 use wattchdog_report::orders::{Validated, ValidatedGate};
+use wattchdog_report::sight::SharedSight;
 
 use crate::config::Config;
 use crate::console;
@@ -42,7 +43,10 @@ pub fn validate(global: &Global, file: Option<PathBuf>) -> Result<Exit> {
     });
     let restoring = subjects.iter().filter(|subject| subject.claim.may_restore).count()
         + workloads.iter().filter(|workload| workload.may_restore()).count();
+    let of_servers = subjects.iter().map(|subject| (&*subject.claim.name, subject.server.sight()));
+    let of_pods = workloads.iter().map(|workload| (&*workload.name, workload.sight()));
+    let sight = SharedSight::group(of_servers.chain(of_pods));
     let subjects = subjects.into_iter().map(|subject| subject.claim.name);
     let subjects = subjects.chain(workloads.into_iter().map(|workload| workload.name)).collect();
-    Ok(console::show(&Validated { file, valid: true, subjects, restoring, gate }, global.json))
+    Ok(console::show(&Validated { file, valid: true, subjects, restoring, gate, sight }, global.json))
 }

@@ -21,6 +21,8 @@ mod sandbox;
 mod secrets;
 mod service;
 mod slurm;
+mod starting;
 mod sysfs;
 mod systemd;
 mod tls;
+mod zombies;

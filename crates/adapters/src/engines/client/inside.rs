@@ -2,28 +2,40 @@
 
 use std::cell::Cell;
 
-use jiff::Timestamp;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::Value;
 use tokio::time::Instant;
-use wattchdog_control::evidence::Reading;
+use wattchdog_control::evidence::{Grain, IdleTimer, Reading, Sleep};
 use wattchdog_control::sentinel::Check;
 
+use super::ollama::Running;
 use super::{EngineClient, Metrics};
+use crate::engines::Engine;
 use crate::engines::counters::{self, Unit};
 use crate::engines::metrics::PAGE_LIMIT;
-use crate::engines::models::{self, Loaded};
-use crate::engines::{Engine, MODELS};
 use crate::http::{End, Failure, Reply};
+
+const PATH_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 /// What the engine says of its model, beside the free route.
 #[derive(Default)]
 pub(super) struct Inside {
     pub counters: Option<Reading>,
+    /// llama.cpp's page, in place of counters.
+    pub slots: Option<Value>,
     pub unit: Option<Unit>,
-    pub asleep: Option<bool>,
+    pub sleep: Option<Sleep>,
+    pub idle_timer: Option<IdleTimer>,
     pub loading: bool,
+    pub is_router: bool,
     /// The model that a server of many has loaded.
     pub model: Option<String>,
-    pub ollama: Option<(Option<Loaded>, Timestamp)>,
+    pub ollama: Option<Running>,
+}
+
+/// For the engines that sleep only when they are told to.
+pub(super) fn on_purpose(is_asleep: bool) -> Sleep {
+    if is_asleep { Sleep::OnPurpose } else { Sleep::Awake }
 }
 
 impl EngineClient {
@@ -32,6 +44,8 @@ impl EngineClient {
             Engine::Ollama => self.inside_ollama(deadline).await,
             Engine::LlamaCpp => self.inside_llama(check, deadline).await,
             Engine::Vllm => self.inside_vllm(deadline).await,
+            Engine::Sglang => self.inside_sglang(deadline).await,
+            Engine::Triton => self.inside_triton(deadline).await,
             _ => self.read_counters(engine, deadline).await,
         }
     }
@@ -45,76 +59,41 @@ impl EngineClient {
             }
             let reply = self.get(&format!("/{what}"), deadline).await.ok()?;
             is_missing.set(reply.status == 404);
-            reply.json()[what].as_bool()
+            reply.json()[what].as_bool().map(on_purpose)
         };
-        if inside.asleep.is_none() {
-            inside.asleep = ask("is_sleeping", &self.missing.sleep_route).await;
+        if inside.sleep.is_none() {
+            inside.sleep = ask("is_sleeping", &self.missing.sleep_route).await;
         }
-        if inside.asleep != Some(true) {
-            inside.asleep = ask("is_paused", &self.missing.pause_route).await.or(inside.asleep);
-        }
-        inside
-    }
-
-    async fn inside_ollama(&self, deadline: Instant) -> Inside {
-        let mut inside = Inside { counters: Some(Reading::Absent), ..Inside::default() };
-        let Ok(reply) = self.get("/api/ps", deadline).await else { return inside };
-        if let Some(running) = reply.json()["models"].as_array() {
-            let loaded = models::ollama_loaded(
-                running,
-                self.settings.model.as_deref(),
-                self.model.as_deref(),
-                self.embedding(),
-            );
-            // A model that does not exist is not asleep: the probe will say that the name is wrong.
-            inside.asleep = Some(loaded.is_none() && self.listed != Some(false));
-            inside.model = loaded.as_ref().map(|loaded| loaded.model.clone());
-            let date = reply
-                .header("date")
-                .and_then(|date| jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(date).ok());
-            inside.ollama = Some((loaded, date.unwrap_or_else(Timestamp::now)));
+        if inside.sleep != Some(Sleep::OnPurpose) {
+            inside.sleep = ask("is_paused", &self.missing.pause_route).await.or(inside.sleep);
         }
         inside
     }
 
-    /// Its `/metrics` wakes a sleeping model and keeps it awake, so `/props` is asked first.
-    async fn inside_llama(&self, check: Check, deadline: Instant) -> Inside {
-        let props = match self.get("/props", deadline).await {
-            Ok(reply) if reply.is_ok() || reply.status == 404 => reply.json(),
-            Err(Failure::Timeout | Failure::ConnectTimeout) if self.expects_counters(Engine::LlamaCpp) => {
-                return Inside { counters: Some(Reading::Silent), ..Inside::default() };
+    /// Only the model's config tells whether its counter is of answers or of arrivals.
+    async fn inside_triton(&self, deadline: Instant) -> Inside {
+        let mut inside = self.read_counters(Engine::Triton, deadline).await;
+        let Some(Reading::Read(counters)) = &mut inside.counters else { return inside };
+        let Some(model) = self.model.as_deref().filter(|_| counters.grain == Grain::Arrivals) else {
+            return inside;
+        };
+        if self.counts_answers.get().is_none() {
+            let path = format!("/v2/models/{}/config", utf8_percent_encode(model, PATH_SEGMENT));
+            if let Ok(reply) = self.get(&path, deadline).await {
+                let config = reply.json();
+                let is_decoupled = config["model_transaction_policy"]["decoupled"] == true;
+                self.counts_answers.set(Some(config["name"].is_string() && !is_decoupled));
             }
-            _ => return Inside::default(),
-        };
-        if props["role"] == "router" {
-            return self.inside_router(deadline).await;
         }
-        let asleep = props["is_sleeping"] == true;
-        let let_sleep = check.routine && (check.seen_asleep || self.settings.sleeps);
-        let inside = match asleep || let_sleep {
-            true => Inside::default(),
-            false => self.read_counters(Engine::LlamaCpp, deadline).await,
-        };
-        Inside { asleep: Some(asleep), ..inside }
+        if self.counts_answers.get() == Some(true) {
+            counters.grain = Grain::Requests;
+        }
+        inside
     }
 
-    /// A router's `/metrics?model=` would load the model, so it has no counters for us.
-    async fn inside_router(&self, deadline: Instant) -> Inside {
-        let listing = self.get(MODELS, deadline).await.map(|reply| reply.json()).unwrap_or_default();
-        let routed =
-            models::routed(&listing, self.settings.model.as_deref(), self.model.as_deref(), self.embedding());
-        Inside {
-            counters: Some(Reading::Absent),
-            asleep: routed.map(|(_, status)| matches!(status, "unloaded" | "sleeping")),
-            loading: routed.is_some_and(|(_, status)| status == "loading"),
-            model: routed.map(|(model, _)| model.to_owned()),
-            ..Inside::default()
-        }
-    }
-
-    async fn read_counters(&self, engine: Engine, deadline: Instant) -> Inside {
+    pub(super) async fn read_counters(&self, engine: Engine, deadline: Instant) -> Inside {
         let only = |reading| Inside { counters: Some(reading), ..Inside::default() };
-        let (server, missing) = (&self.settings.server, &self.missing.metrics_routes);
+        let (server, missing) = (&*self.settings.server, &self.missing.metrics_routes);
         loop {
             let (client, path) = match (&self.settings.metrics, engine.metrics_routes().get(missing.get())) {
                 (Metrics::At(client), _) => (&**client, ""),
@@ -143,7 +122,7 @@ impl EngineClient {
                         let (reading, unit) = read.map_or((Reading::Absent, None), |(read, unit)| {
                             (Reading::Read(read), Some(unit))
                         });
-                        Inside { unit, asleep: counters::asleep(&samples), ..only(reading) }
+                        Inside { unit, sleep: counters::asleep(&samples).map(on_purpose), ..only(reading) }
                     }
                     None => broken("it has more series, or longer lines, than the limit"),
                 },

@@ -1,36 +1,37 @@
 //! Talks to one engine: finds out what it is, runs its free checks, and sends the probe.
 
 mod inside;
+mod llama;
+mod ollama;
+mod probe;
+mod sglang;
+mod sight;
 
 use std::cell::Cell;
+use std::rc::Rc;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use tokio::time::Instant;
-use wattchdog_control::evidence::{
-    Blindness, Fault, Identity, Observation, Outcome, ProbeReport, Reading, Route,
-};
+use wattchdog_control::evidence::{Identity, Observation, Reading, Route, Sleep};
 use wattchdog_control::sentinel::Check;
-use wattchdog_text::duration::show;
 
 use super::counters::Unit;
 use super::identify::{self, SIGNS, read_route};
-use super::models::{self, Loaded};
-use super::reply::Judged;
-use super::request::{self, Kind, Recipe, Target};
-use super::{ApiKey, Engine, MODELS, reply};
+use super::request::{Kind, Recipe};
+use super::slots::Slots;
+use super::{ApiKey, Engine, MODELS, models};
 use crate::http::{Call, Client, Failure, Reply};
 use crate::secrets::scrub;
+use ollama::Ollama;
+use sight::Progress;
 
 /// What a prompt and its chat template are taken to cost until a reply has counted them.
 const ASSUMED_PROMPT_TOKENS: u64 = 128;
-/// The nonce does not always make the same number of tokens.
-const NONCE_SLACK: u64 = 4;
 
 pub struct Settings {
-    pub server: Client,
+    pub server: Rc<Client>,
     pub engine: Option<Engine>,
     pub model: Option<String>,
     pub key: Option<ApiKey>,
@@ -85,6 +86,16 @@ pub struct EngineClient {
     unit: Option<Unit>,
     prompt_tokens: u64,
     ollama: Ollama,
+    slots: Slots,
+    is_router: bool,
+    /// llama.cpp's, from its process's arguments.
+    pub known_idle_timer: Option<Duration>,
+    /// Whether Triton's model counts a request only once it has answered it, if it has said.
+    counts_answers: Cell<Option<bool>>,
+    progress: Progress,
+    lacks_pause_route: bool,
+    route_answers: bool,
+    waiting: Option<probe::Waiting>,
 }
 
 /// Routes that turned out not to exist: how many of each list, from its start.
@@ -94,15 +105,8 @@ struct Missing {
     metrics_routes: Cell<usize>,
     sleep_route: Cell<bool>,
     pause_route: Cell<bool>,
-}
-
-#[derive(Default)]
-struct Ollama {
-    loaded: Option<Loaded>,
-    /// The server's own clock at that reading.
-    at: Timestamp,
-    just_probed: bool,
-    left_by_us: Option<Timestamp>,
+    /// SGLang has said that it cannot release its memory.
+    memory_saver: Cell<bool>,
 }
 
 impl EngineClient {
@@ -118,6 +122,14 @@ impl EngineClient {
             unit: None,
             prompt_tokens: ASSUMED_PROMPT_TOKENS,
             ollama: Ollama::default(),
+            slots: Slots::default(),
+            is_router: false,
+            known_idle_timer: None,
+            counts_answers: Cell::new(None),
+            progress: Progress::NotAsked,
+            lacks_pause_route: false,
+            route_answers: false,
+            waiting: None,
             settings,
         }
     }
@@ -130,6 +142,10 @@ impl EngineClient {
     pub fn expect_restart(&mut self) {
         self.stale = true;
         self.confirmed = false;
+        self.waiting = None;
+        self.lacks_pause_route = false;
+        self.ollama = Ollama::default();
+        self.counts_answers.set(None);
     }
 
     pub async fn check(&mut self, check: Check) -> Observation {
@@ -159,6 +175,7 @@ impl EngineClient {
         if matches!(observation.route, Route::Refused(_)) {
             self.expect_restart();
         }
+        self.route_answers = observation.route == Route::Answers;
         observation.identity = self.engine.map(|engine| Identity {
             engine: engine.name().to_owned(),
             model: self.model.as_deref().map(scrub),
@@ -234,20 +251,27 @@ impl EngineClient {
     async fn check_engine(&mut self, engine: Engine, check: Check, deadline: Instant) -> Observation {
         let (route, inside) =
             tokio::join!(self.free_route(engine, deadline), self.look_inside(engine, check, deadline));
-        let counters = inside.counters.unwrap_or(Reading::Skipped);
+        let counters = match &inside.slots {
+            Some(page) => self.slots.read(page).map_or(Reading::Absent, Reading::Read),
+            None => inside.counters.unwrap_or(Reading::Skipped),
+        };
+        self.progress = Progress::of(&counters, inside.slots.is_some()).unwrap_or(self.progress);
+        self.is_router |= inside.is_router;
+        self.lacks_pause_route |= self.missing.pause_route.get();
         // Counters that vanish may mean another engine, on which our route is not free.
         self.stale |= counters == Reading::Absent && self.unit.take().is_some();
         self.unit = inside.unit.or(self.unit);
         self.model = self.settings.model.clone().or(inside.model).or(self.model.take());
-        if let Some((loaded, at)) = inside.ollama {
-            if std::mem::take(&mut self.ollama.just_probed) {
-                self.ollama.left_by_us = loaded.as_ref().and_then(|loaded| loaded.expires);
-            }
-            (self.ollama.loaded, self.ollama.at) = (loaded, at);
+        let mut sleep = inside.sleep;
+        if let Some(running) = inside.ollama {
+            sleep = Some(self.follow_ollama(running));
         }
         let route = if inside.loading { Route::NotReady("the model is loading".into()) } else { route };
         let wakes = matches!(engine, Engine::Ollama | Engine::LlamaCpp);
-        Observation { asleep: inside.asleep, wakes, ..Observation::of(route, counters) }
+        if self.is_sglang_paused(&route, deadline).await {
+            sleep = Some(Sleep::OnPurpose);
+        }
+        Observation { sleep, wakes, idle_timer: inside.idle_timer, ..Observation::of(route, counters) }
     }
 
     async fn free_route(&self, engine: Engine, deadline: Instant) -> Route {
@@ -264,47 +288,6 @@ impl EngineClient {
                     return read_route(route, &result);
                 }
             }
-        }
-    }
-
-    pub async fn probe(&mut self) -> ProbeReport {
-        let Settings { recipe, probe_timeout, server, .. } = &self.settings;
-        let Ollama { loaded, at, left_by_us, .. } = &self.ollama;
-        let loaded = loaded.as_ref().map(|loaded| (loaded, models::keep_alive(loaded, *left_by_us, *at)));
-        let (path, body) = recipe
-            .write(&Target { engine: self.engine, model: self.model.as_deref(), loaded }, &request::nonce());
-
-        let started = Instant::now();
-        let result = server
-            .fetch(Call { json: Some(body.to_string()), ..self.call(path, started + *probe_timeout) })
-            .await;
-        let (outcome, prompt_tokens) = match &result {
-            Ok(answer) => {
-                reply::judge(Judged { engine: self.engine, says_dead: self.says_dead.take() }, recipe, answer)
-            }
-            Err(failure) => (reply::of_failure(failure, &show(*probe_timeout)), None),
-        };
-        self.prompt_tokens =
-            prompt_tokens.map_or(self.prompt_tokens, |counted| counted.saturating_add(NONCE_SLACK));
-        let most = recipe.most_output_tokens();
-        let own_progress = match (&outcome, self.unit.unwrap_or(Unit::Steps)) {
-            (Outcome::Blind(..) | Outcome::Loading(_), _) => 0.0,
-            (_, unit) => unit.of_probe(self.prompt_tokens, most),
-        };
-        // The server may have another model by now, or be another server.
-        self.stale |= matches!(
-            outcome,
-            Outcome::Passed { .. }
-                | Outcome::Blind(Blindness::RequestRejected, _)
-                | Outcome::Failed(Fault::ServerError, _)
-        );
-        self.confirmed &= matches!(outcome, Outcome::Passed { .. });
-        self.ollama.just_probed = true;
-        ProbeReport {
-            outcome,
-            model: self.model.as_deref().map(scrub),
-            own_progress,
-            took: started.elapsed(),
         }
     }
 }

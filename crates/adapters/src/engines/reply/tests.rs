@@ -6,6 +6,7 @@ fn name(outcome: Outcome) -> &'static str {
         Outcome::Passed { .. } => "passed",
         Outcome::Loading(_) => "loading",
         Outcome::Failed(fault, _) => fault.name(),
+        Outcome::QueueFull(_) => "queue_full",
         Outcome::Blind(why, _) => why.name(),
     }
 }
@@ -66,6 +67,11 @@ fn a_status_is_judged_with_each_engines_exceptions() {
         (Vllm, 503, "the engine is dead", "server_error"),
         (Vllm, 503, "deadline exceeded", "overloaded"),
         (Vllm, 503, "", "overloaded"),
+        (Vllm, 503, "The engine has faulted and cannot accept new requests.", "server_error"),
+        (Vllm, 503, "The engine is currently busy and cannot accept new requests.", "queue_full"),
+        (Vllm, 503, "The engine has reached its prefill token backlog limit.", "queue_full"),
+        (Vllm, 429, "Rate limit reached", "overloaded"),
+        (LiteLlm, 503, "The engine is currently busy and cannot accept new requests.", "overloaded"),
         (Vllm, 503, r#"{"error":"The model is currently scaling. Please try again later."}"#, "loading"),
         (LlamaCpp, 500, "Failed to parse input at pos 12: <think>", "request_rejected"),
         (

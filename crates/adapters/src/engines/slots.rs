@@ -1,0 +1,97 @@
+//! Makes a progress counter of llama.cpp's `/slots`, which is on by default while `/metrics` is not.
+
+use std::collections::VecDeque;
+
+use serde_json::Value;
+use wattchdog_control::evidence::{Counters, Grain, Lane};
+
+/// Pages that are remembered. One that comes again is from another server at the same URL.
+const REMEMBERED: usize = 8;
+const MOST_SLOTS: usize = 256;
+
+#[derive(Default)]
+pub struct Slots {
+    /// Newest last.
+    pages: VecDeque<Vec<Slot>>,
+    steps: f64,
+}
+
+/// A slot keeps its last task after that has ended.
+#[derive(Clone, Copy, PartialEq)]
+struct Slot {
+    task: Option<i64>,
+    decoded: u64,
+    /// Only later builds tell this.
+    prompt_processed: u64,
+}
+
+impl Slot {
+    fn read(slot: &Value) -> Self {
+        // `next_token` is an object in older builds, and a list of one in newer ones.
+        let next_token = slot["next_token"].get(0).unwrap_or(&slot["next_token"]);
+        Self {
+            task: slot["id_task"].as_i64().filter(|task| *task >= 0),
+            decoded: next_token["n_decoded"].as_u64().unwrap_or(0),
+            prompt_processed: slot["n_prompt_tokens_processed"].as_u64().unwrap_or(0),
+        }
+    }
+
+    /// One for a prompt and one for each token, as our own probe is reckoned.
+    fn steps_since(self, before: Self) -> u64 {
+        match self.task {
+            None => 0,
+            task if task != before.task => self.decoded.saturating_add(1),
+            // The count is the last task's until this one's prompt is done.
+            _ if self.decoded < before.decoded => self.decoded.saturating_add(1),
+            _ if self.decoded > before.decoded => self.decoded - before.decoded,
+            _ => u64::from(self.prompt_processed > before.prompt_processed),
+        }
+    }
+}
+
+impl Slots {
+    /// `None` if this is no list of slots.
+    pub fn read(&mut self, page: &Value) -> Option<Counters> {
+        let slots = page.as_array().filter(|slots| (1..=MOST_SLOTS).contains(&slots.len()))?;
+        let busy = slots.iter().filter(|slot| slot["is_processing"] == true).count();
+        let now = Vec::from_iter(slots.iter().map(Slot::read));
+        if !self.pages.contains(&now) {
+            for (slot, before) in now.iter().zip(self.pages.back().into_iter().flatten()) {
+                self.steps += slot.steps_since(*before) as f64;
+            }
+            if self.pages.len() == REMEMBERED {
+                self.pages.pop_front();
+            }
+            self.pages.push_back(now);
+        }
+        let lane = Lane { key: "slots".into(), progress: self.steps, demand: busy as f64, ..Lane::default() };
+        // A prefill may not show.
+        Some(Counters { lanes: vec![lane], grain: Grain::Requests, ..Counters::default() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn steps(tasks: &[(i64, u64)]) -> Vec<f64> {
+        let mut slots = Slots::default();
+        let mut read = |&(task, decoded): &(i64, u64)| {
+            let page = json!([{ "id_task": task, "next_token": [{ "n_decoded": decoded }] }, { "id": 1 }]);
+            slots.read(&page).unwrap().lanes[0].progress
+        };
+        tasks.iter().map(&mut read).collect()
+    }
+
+    #[test]
+    fn tokens_and_new_tasks_are_progress() {
+        assert_eq!(steps(&[(7, 20), (7, 20), (7, 50), (9, 4)]), [0.0, 0.0, 30.0, 35.0]);
+    }
+
+    #[test]
+    fn two_dead_servers_by_turns_make_progress_only_once() {
+        assert_eq!(steps(&[(7, 20), (90, 3), (7, 20), (90, 3), (7, 20)]), [0.0, 4.0, 4.0, 4.0, 4.0]);
+    }
+}

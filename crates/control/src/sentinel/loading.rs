@@ -1,0 +1,121 @@
+//! Tells a server that is loading from one that has crashed, and times the load.
+
+use std::time::Duration;
+
+use super::{RouteMemory, Sentinel, Trouble};
+use crate::Moment;
+use crate::evidence::{Blindness, Fault, Outcome, Route, Startup};
+
+/// A process that has taken in this much more is getting on with its load.
+const LEAST_GROWTH: u64 = 64 << 20;
+/// It may then go this long without, as when it compiles kernels.
+const GROWTH_LASTS: Duration = Duration::from_secs(600);
+/// Two estimates of one process's start differ by the time that a check takes.
+const SAME_START_WITHIN: Duration = Duration::from_secs(30);
+
+/// Times are uptimes.
+#[derive(Debug, Default)]
+pub(super) struct Load {
+    /// When the first probe that met this load was sent.
+    pub since: Option<Duration>,
+    startup: Startup,
+    route_answers: bool,
+    /// A process from before this time is not a new server.
+    pub last_answer: Option<Duration>,
+    /// Our restore has ended well, and the port has not opened since.
+    pub is_ours: bool,
+    /// When the loading process started.
+    process_start: Option<Duration>,
+    loaded_bytes: u64,
+    grew_at: Option<Duration>,
+}
+
+impl Load {
+    pub fn new(is_ours: bool) -> Self {
+        Self { is_ours, ..Self::default() }
+    }
+}
+
+impl Sentinel {
+    /// The age above which a process is no new server.
+    pub(super) fn new_process_within(&self, now: Moment) -> Duration {
+        match self.load.last_answer {
+            Some(answer) => now.uptime.saturating_sub(answer),
+            None => now.uptime.saturating_sub(self.watched_since) + self.policy.load_limit,
+        }
+    }
+
+    pub(super) fn follow_startup(
+        &mut self,
+        now: Moment,
+        route: &Route,
+        startup: Startup,
+    ) -> Option<(Trouble, String)> {
+        self.load.route_answers = *route == Route::Answers;
+        // The old server may answer for a while after our restore has started the new one.
+        if self.load.route_answers && self.restored.is_none() {
+            self.load.last_answer = Some(self.check.1);
+        }
+        let before = std::mem::replace(&mut self.load.startup, startup);
+        match (before, startup) {
+            (_, Startup::Process { age, loaded_bytes }) => self.follow_process(now, age, loaded_bytes),
+            (Startup::Process { .. } | Startup::SaysStarting, Startup::Gone) => {
+                return Some((Trouble::Ended, "the server that was starting has gone".into()));
+            }
+            _ => {}
+        }
+        None
+    }
+
+    fn follow_process(&mut self, now: Moment, age: Duration, loaded_bytes: u64) {
+        let start = now.uptime.saturating_sub(age);
+        let load = &mut self.load;
+        if load.process_start.is_none_or(|known| known.abs_diff(start) > SAME_START_WITHIN) {
+            load.process_start = Some(start);
+            load.loaded_bytes = loaded_bytes;
+            load.grew_at = None;
+            self.silence.process_starts += 1;
+        } else if loaded_bytes >= load.loaded_bytes.saturating_add(LEAST_GROWTH) {
+            load.loaded_bytes = loaded_bytes;
+            load.grew_at = Some(now.uptime);
+        }
+    }
+
+    /// Why this outcome looks like a load, unless the load has had its time.
+    pub(super) fn excuse_as_load(&mut self, sent: Duration, outcome: &Outcome) -> Option<String> {
+        let since = self.load.since.take().unwrap_or(sent);
+        let detail = self.sign_of_load(outcome)?;
+        self.load.since = Some(since);
+        let has_taken = match (self.load.startup, self.route) {
+            (Startup::Process { age, .. }, RouteMemory::Refused) => age,
+            _ => sent.saturating_sub(since),
+        };
+        let is_growing = self.load.grew_at.is_some_and(|at| sent < at + GROWTH_LASTS);
+        (has_taken < self.policy.load_limit || is_growing).then_some(detail)
+    }
+
+    fn sign_of_load(&self, outcome: &Outcome) -> Option<String> {
+        let (detail, is_closed) = match outcome {
+            Outcome::Loading(detail) => return Some(detail.clone()),
+            Outcome::Failed(Fault::Connection | Fault::ConnectTimeout, detail) => {
+                (detail, !self.load.route_answers)
+            }
+            Outcome::Failed(_, detail)
+            | Outcome::QueueFull(detail)
+            | Outcome::Blind(Blindness::Overloaded, detail) => (detail, false),
+            Outcome::Passed { .. } | Outcome::Blind(..) => return None,
+        };
+        let has_served = self.load.last_answer.is_some() || self.memory.passed.is_some();
+        let sign = match self.load.startup {
+            Startup::SaysStarting => "the starting command says that it is starting",
+            Startup::Process { .. } if is_closed => "its process is starting",
+            Startup::Pod if is_closed && !has_served => "its pod is starting",
+            Startup::Pod | Startup::Unknown if is_closed && self.load.is_ours => {
+                "its port has not opened since our restore"
+            }
+            _ if self.route == RouteMemory::NotReady => "the server last said that it is not ready",
+            _ => return None,
+        };
+        Some(format!("{sign} ({detail})"))
+    }
+}

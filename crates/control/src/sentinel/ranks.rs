@@ -1,0 +1,88 @@
+//! The data-parallel ranks behind one port. Each needs proof of its own: the server sends work to
+//! its least loaded rank, so neither traffic nor a plain probe says anything of a stuck one.
+
+use std::time::Duration;
+
+use crate::evidence::Lane;
+
+/// Empty for a server with one engine. Times are uptimes.
+#[derive(Debug, Default)]
+pub(super) struct Ranks(Vec<Rank>);
+
+#[derive(Debug)]
+struct Rank {
+    number: u32,
+    progress: f64,
+    /// It was last seen to work at or after this time.
+    proved: Option<Duration>,
+    first_seen: Duration,
+    /// Since when it has had requests and made no progress.
+    held_since: Option<Duration>,
+    /// It failed a probe, and has not moved since.
+    is_failing: bool,
+}
+
+impl Ranks {
+    pub fn read(&mut self, at: Duration, lanes: &[Lane]) {
+        let mut before = std::mem::take(&mut self.0);
+        for lane in lanes {
+            let Some(number) = lane.rank else { continue };
+            let mut rank = match before.iter().position(|rank| rank.number == number) {
+                Some(place) => before.swap_remove(place),
+                None => Rank::new(number, lane.progress, at),
+            };
+            if lane.progress < rank.progress {
+                rank = Rank::new(number, lane.progress, at);
+            }
+            if lane.progress > rank.progress {
+                rank = Rank { proved: Some(at), ..Rank::new(number, lane.progress, at) };
+            }
+            rank.held_since = rank.held_since.or(Some(at)).filter(|_| lane.demand > 0.0);
+            self.0.push(rank);
+        }
+    }
+
+    /// Those to probe: in doubt, or without proof since `fresh_after`.
+    pub fn unproved(&self, now: Duration, fresh_after: Duration) -> Vec<u32> {
+        let needs_probe = |rank: &&Rank| {
+            rank.is_failing
+                || rank.held_since.is_some() && rank.proved.is_none_or(|at| at < now)
+                || rank.proved.is_none_or(|at| at <= fresh_after)
+        };
+        self.0.iter().filter(needs_probe).map(|rank| rank.number).collect()
+    }
+
+    pub fn probed(&mut self, now: Duration, asked: &[u32], failed: &[u32]) {
+        for rank in self.0.iter_mut().filter(|rank| asked.contains(&rank.number)) {
+            rank.is_failing = failed.contains(&rank.number);
+            if !rank.is_failing {
+                rank.proved = Some(now);
+            }
+        }
+    }
+
+    /// The oldest of the ranks' last proofs.
+    pub fn oldest_proof(&self) -> Option<Duration> {
+        self.0.iter().map(|rank| rank.proved.unwrap_or(rank.first_seen)).min()
+    }
+
+    pub fn has_failing(&self) -> bool {
+        self.0.iter().any(|rank| rank.is_failing)
+    }
+
+    /// Whether this lane's activity could explain a failed probe.
+    pub fn speaks_for_probe(&self, lane: &Lane) -> bool {
+        lane.rank.is_none() || self.0.iter().any(|rank| Some(rank.number) == lane.rank && rank.is_failing)
+    }
+
+    /// A rank that has held requests without progress since this time or earlier.
+    pub fn stuck_since(&self, time: Duration) -> Option<u32> {
+        self.0.iter().find(|rank| rank.held_since.is_some_and(|since| since <= time)).map(|rank| rank.number)
+    }
+}
+
+impl Rank {
+    fn new(number: u32, progress: f64, at: Duration) -> Self {
+        Self { number, progress, proved: None, first_seen: at, held_since: None, is_failing: false }
+    }
+}

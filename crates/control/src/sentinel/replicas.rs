@@ -1,0 +1,65 @@
+//! Notices that several servers answer at one URL. Their counters come by turns, and the step from
+//! one server's to another's would read as progress or as a restart.
+
+use std::collections::VecDeque;
+
+use super::traffic::START_TIME_WOBBLE;
+use crate::evidence::Counters;
+
+/// The distinct readings that are remembered, and so the most servers that can be told apart.
+const REMEMBERED: usize = 32;
+/// Readings in a row that one server could have given, after which it is taken to be alone again.
+const TRUSTED_AFTER: u32 = 60;
+
+#[derive(Debug, Default)]
+pub(super) struct Replicas {
+    /// Oldest first.
+    readings: VecDeque<Reading>,
+    /// The readings that must still pass before the counters are believed.
+    distrust: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Reading {
+    progress: f64,
+    started: Option<f64>,
+}
+
+impl Reading {
+    /// `None` if either has no start time.
+    fn is_same_process(self, other: Self) -> Option<bool> {
+        self.started.zip(other.started).map(|(a, b)| (a - b).abs() <= START_TIME_WOBBLE)
+    }
+}
+
+impl Replicas {
+    pub fn are_several(&self) -> bool {
+        self.distrust > 0
+    }
+
+    /// `own_progress` is how far our probe may have moved the counters.
+    pub fn note(&mut self, counters: &Counters, own_progress: f64) {
+        let progress = counters.lanes.iter().map(|lane| lane.progress).sum();
+        let new = Reading { progress, started: counters.started };
+        let Some(&last) = self.readings.back() else { return self.readings.push_back(new) };
+        let has_fallen = new.progress < last.progress;
+        let has_come_back = match new.is_same_process(last) {
+            Some(false) => self.readings.iter().any(|old| new.is_same_process(*old) == Some(true)),
+            // After each restart, our probe takes one server's counters through the same values.
+            _ if new.progress - last.progress <= own_progress => false,
+            _ => self.readings.contains(&new),
+        };
+        if has_come_back || (has_fallen && self.are_several()) {
+            self.distrust = TRUSTED_AFTER;
+        } else {
+            self.distrust = self.distrust.saturating_sub(1);
+        }
+        if new == last {
+            return;
+        }
+        if self.readings.len() == REMEMBERED {
+            self.readings.pop_front();
+        }
+        self.readings.push_back(new);
+    }
+}

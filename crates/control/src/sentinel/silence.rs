@@ -1,0 +1,89 @@
+//! Times how long a server has shown no life. Every excuse for that runs out here.
+
+use std::time::Duration;
+
+use super::{Event, Proof, Sentinel, Unproved, Verdict, Witness};
+use crate::Moment;
+
+/// For a model that is asleep, or a server that is stood down.
+const LONGEST_REST: Duration = Duration::from_secs(24 * 3600);
+/// A server that has been restarted this often without showing life is in a crash loop.
+const CRASH_LOOP: u32 = 2;
+
+/// Times are uptimes.
+#[derive(Debug, Default)]
+pub(super) struct Silence {
+    /// When we took up timing it, and how long it had lasted by then.
+    timed: Option<(Duration, Duration)>,
+    /// When it was last asleep or stood down.
+    last_rest: Option<Duration>,
+    /// Someone else's restarts since the last proof of life.
+    pub restarts: u32,
+    /// New processes that were seen behind its closed port since then.
+    pub process_starts: u32,
+}
+
+impl Silence {
+    /// An earlier watcher's silence goes on.
+    pub fn resume(now: Moment, unproved: Option<Unproved>) -> Self {
+        Self { timed: unproved.map(|unproved| (now.uptime, now.since(unproved.since))), ..Self::default() }
+    }
+
+    pub fn length(&self, now: Moment) -> Duration {
+        self.timed.map_or(Duration::ZERO, |(from, before)| before + now.uptime.saturating_sub(from))
+    }
+}
+
+impl Sentinel {
+    pub(super) fn prove(&mut self, now: Moment, by: Witness) {
+        self.silence = Silence::default();
+        self.slumber.is_being_woken = false;
+        self.memory.worked = true;
+        self.memory.proof = Some(Proof { at: now.wall, by });
+        if self.memory.unproved.take().is_some() {
+            self.published = None;
+        }
+    }
+
+    pub(super) fn lack_proof(&mut self, now: Moment) {
+        if self.memory.unproved.is_none() {
+            self.memory.unproved = Some(Unproved { since: now, is_overdue: false });
+            self.silence.timed = Some((now.uptime, Duration::ZERO));
+            self.published = None;
+        }
+    }
+
+    pub(super) fn time_silence(&mut self, now: Moment) {
+        let is_resting = self.is_resting();
+        if is_resting {
+            self.silence.last_rest = Some(now.uptime);
+        }
+        // The server has its say first.
+        if self.verdict.is_none() && !is_resting {
+            return;
+        }
+        let length = self.silence.length(now);
+        let since_rest = self.silence.last_rest.map_or(length, |rest| now.uptime.saturating_sub(rest));
+        let allowed = self.longest_trouble();
+        let longest_rest = LONGEST_REST.max(self.wake_interval().unwrap_or_default().saturating_add(allowed));
+        let is_overdue = since_rest.min(length) >= allowed || length >= longest_rest;
+        if let Some(unproved) = &mut self.memory.unproved
+            && is_overdue
+            && !unproved.is_overdue
+        {
+            unproved.is_overdue = true;
+            self.events.push(Event::Overdue { length });
+        }
+    }
+
+    /// How long a server that we probe may show no life: a grace period and five rounds of
+    /// probing, or the load timeout for one that is loading.
+    fn longest_trouble(&self) -> Duration {
+        let usual = self.policy.grace.saturating_add(5 * self.policy.tick);
+        let is_looping = self.silence.restarts >= CRASH_LOOP || self.silence.process_starts > CRASH_LOOP;
+        match self.verdict {
+            Some(Verdict::Loading { .. }) if !is_looping => usual.max(self.policy.load_limit),
+            _ => usual,
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! Models that sleep: letting them fall asleep, and waking one now and then to see that it can.
+
+use std::time::Duration;
+
+use super::{Event, Sentinel, Trigger, Verdict};
+use crate::Moment;
+use crate::evidence::{IdleTimer, Route, Sleep};
+
+/// Checks in a row that may fail to tell whether a model still sleeps.
+const SLEEP_UNKNOWN_LIMIT: u32 = 3;
+
+#[derive(Debug, Default)]
+pub(super) struct Slumber {
+    /// The model is left alone.
+    pub is_asleep: bool,
+    /// Checks in a row that could not tell whether it is.
+    unknown_checks: u32,
+    /// Our restore has unloaded a model that was awake, so one probe may load it again.
+    pub is_unloaded_by_us: bool,
+    /// We have set out to wake it. Until it shows life, saying that it sleeps is no excuse.
+    pub is_being_woken: bool,
+    /// The uptime at which a sleeping model is due to be woken.
+    pub wake_at: Option<Duration>,
+    timer: IdleTimer,
+    /// Slow intervals through which the server was idle and untouched, and stayed awake.
+    pub waits_in_vain: u32,
+    /// Something has restarted its idle timer since the last probe.
+    pub is_disturbed: bool,
+}
+
+impl Sentinel {
+    pub(super) fn follow_sleep(
+        &mut self,
+        now: Moment,
+        sleep: Option<Sleep>,
+        wakes: bool,
+        timer: Option<IdleTimer>,
+        route: &Route,
+    ) {
+        let slumber = &mut self.slumber;
+        slumber.timer = timer.unwrap_or(slumber.timer);
+        slumber.unknown_checks = if sleep.is_some() { 0 } else { slumber.unknown_checks.saturating_add(1) };
+        let is_asleep = match sleep {
+            Some(Sleep::Awake) => false,
+            Some(_) if wakes && std::mem::take(&mut slumber.is_unloaded_by_us) => {
+                self.owed_probe = Some((Trigger::Restore, now.uptime));
+                slumber.is_being_woken = true;
+                false
+            }
+            Some(Sleep::Idle) => !slumber.is_being_woken,
+            Some(Sleep::Unloaded | Sleep::OnPurpose) => true,
+            // One slow check must not wake a sleeper, and a zombie must not hide as one for good.
+            None => {
+                slumber.is_asleep
+                    && slumber.unknown_checks < SLEEP_UNKNOWN_LIMIT
+                    && !matches!(route, Route::Refused(_))
+            }
+        };
+        match sleep {
+            Some(Sleep::Awake) => self.memory.sleeps_on_purpose = false,
+            Some(Sleep::OnPurpose) if is_asleep => self.memory.sleeps_on_purpose = true,
+            _ => {}
+        }
+        if is_asleep != self.slumber.is_asleep {
+            self.change_sleep(is_asleep);
+        }
+        let may_wake = is_asleep && sleep == Some(Sleep::Idle) && !self.memory.sleeps_on_purpose;
+        self.slumber.wake_at = self
+            .wake_interval()
+            .filter(|_| may_wake)
+            .map(|interval| now.uptime.saturating_add(interval.saturating_sub(self.silence.length(now))));
+    }
+
+    fn change_sleep(&mut self, is_asleep: bool) {
+        self.slumber.is_asleep = is_asleep;
+        self.slumber.is_disturbed = true;
+        self.events.push(if is_asleep { Event::Asleep } else { Event::Awake });
+        if is_asleep {
+            self.slumber.is_being_woken = false;
+            self.memory.sleeps = true;
+            self.memory.worked = true;
+            self.drop_case();
+        }
+    }
+
+    /// A budget in watts can only make it longer.
+    pub(super) fn wake_interval(&self) -> Option<Duration> {
+        let affordable = self.pace_said.map_or(Duration::ZERO, |pace| pace.affordable_interval());
+        self.policy.wake_every.map(|every| every.max(affordable))
+    }
+
+    /// The model has to load first, so its probes get a grace period.
+    pub(super) fn begin_waking(&mut self, now: Moment) {
+        self.slumber.is_asleep = false;
+        self.slumber.is_being_woken = true;
+        self.slumber.wake_at = None;
+        self.verdict = None;
+        self.start_grace(now, true);
+    }
+
+    /// Whether a routine check must leave out what would restart the server's idle timer.
+    pub(super) fn lets_sleep(&self) -> bool {
+        let may_sleep = match self.slumber.timer {
+            IdleTimer::None => false,
+            IdleTimer::Possible => self.memory.sleeps || self.slumber.waits_in_vain == 0,
+            IdleTimer::Declared | IdleTimer::Known(_) => true,
+        };
+        let is_in_doubt = matches!(
+            self.verdict,
+            Some(Verdict::Failed { .. } | Verdict::Excused { .. } | Verdict::Busy { .. })
+        );
+        may_sleep && !self.traffic.is_in_use && !is_in_doubt
+    }
+
+    /// Takes note of a probe that passed. One that follows an undisturbed wait shows that the wait
+    /// was too short for the model to fall asleep.
+    pub(super) fn note_wait(&mut self, trigger: Trigger) {
+        let was_disturbed = std::mem::take(&mut self.slumber.is_disturbed);
+        if trigger == Trigger::Interval && !was_disturbed {
+            self.slumber.waits_in_vain = self.slumber.waits_in_vain.saturating_add(1);
+        }
+    }
+
+    /// How long an idle server must go unprobed to fall asleep. Zero if it is not known to sleep.
+    pub(super) fn time_to_fall_asleep(&self) -> Duration {
+        let needed = match self.slumber.timer {
+            IdleTimer::Known(timer) => timer.saturating_add(2 * self.policy.tick),
+            IdleTimer::Declared => {
+                self.policy.probe_every.saturating_mul(2u32.saturating_pow(self.slumber.waits_in_vain))
+            }
+            IdleTimer::None | IdleTimer::Possible => Duration::ZERO,
+        };
+        let detect_within = self.policy.watt_budget.map_or(Duration::MAX, |budget| budget.detect_within);
+        needed.min(super::policy::USUAL_WAKE_INTERVAL).min(detect_within)
+    }
+}
