@@ -8,13 +8,13 @@ use std::time::{Duration, Instant};
 
 use procfs::net::TcpState;
 use procfs::process::{FDTarget, all_processes};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use crate::host;
 
-/// A reading is used for this many times as long as it took, which bounds its share of a core.
-const PROCESSES_LAST: u32 = 10;
-const LISTENERS_LAST: u32 = 200;
+/// After a reading, the next one waits this many times as long as that took. This bounds their share of a core.
+const PAUSE_AFTER_PROCESSES: u32 = 4;
+const PAUSE_AFTER_LISTENERS: u32 = 200;
 /// The kernel's own threads descend from it.
 const KTHREADD: i32 = 2;
 
@@ -34,7 +34,7 @@ pub struct Process {
 
 pub struct Reading<T> {
     pub began: Instant,
-    expires: Instant,
+    next_allowed: Instant,
     pub found: T,
 }
 
@@ -49,31 +49,41 @@ type Cache<T> = LazyLock<Arc<Mutex<Option<Arc<Reading<T>>>>>>;
 static PROCESSES: Cache<Vec<Process>> = LazyLock::new(Arc::default);
 static LISTENERS: Cache<Listeners> = LazyLock::new(Arc::default);
 
+/// A reading that begins after this call, as an older one could miss a server that has just started.
 pub async fn processes() -> Option<Arc<Reading<Vec<Process>>>> {
-    cached(&PROCESSES, PROCESSES_LAST, read_processes).await
+    let asked = Instant::now();
+    let latest = Arc::clone(&PROCESSES).lock_owned().await;
+    match &*latest {
+        Some(reading) if reading.began >= asked => return latest.clone(),
+        Some(reading) => tokio::time::sleep_until(reading.next_allowed.into()).await,
+        None => {}
+    }
+    renew(latest, PAUSE_AFTER_PROCESSES, read_processes).await
 }
 
+/// It may be an old reading.
 pub async fn listeners() -> Option<Arc<Reading<Listeners>>> {
-    cached(&LISTENERS, LISTENERS_LAST, read_listeners).await
-}
-
-async fn cached<T: Send + Sync + 'static>(
-    cache: &Cache<T>,
-    lasts: u32,
-    read: fn() -> Option<T>,
-) -> Option<Arc<Reading<T>>> {
-    // The thread keeps the lock, so a reading that hangs is never joined by a second.
-    let mut latest = Arc::clone(cache).lock_owned().await;
-    if latest.as_ref().is_some_and(|reading| Instant::now() < reading.expires) {
+    let latest = Arc::clone(&LISTENERS).lock_owned().await;
+    if latest.as_ref().is_some_and(|reading| Instant::now() < reading.next_allowed) {
         return latest.clone();
     }
-    let renew = move || {
+    renew(latest, PAUSE_AFTER_LISTENERS, read_listeners).await
+}
+
+/// The thread keeps the lock, so a reading that hangs is never joined by a second.
+async fn renew<T: Send + Sync + 'static>(
+    mut latest: OwnedMutexGuard<Option<Arc<Reading<T>>>>,
+    pause: u32,
+    read: fn() -> Option<T>,
+) -> Option<Arc<Reading<T>>> {
+    let work = move || {
         let began = Instant::now();
         let found = read()?;
-        *latest = Some(Arc::new(Reading { began, expires: began + began.elapsed() * lasts, found }));
+        let next_allowed = Instant::now() + began.elapsed() * pause;
+        *latest = Some(Arc::new(Reading { began, next_allowed, found }));
         latest.clone()
     };
-    tokio::task::spawn_blocking(renew).await.ok()?
+    tokio::task::spawn_blocking(work).await.ok()?
 }
 
 /// All but the kernel's, ourselves and our ancestors, whose arguments name what we watch.

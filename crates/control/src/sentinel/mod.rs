@@ -136,6 +136,8 @@ pub struct Sentinel {
     route: RouteMemory,
     slumber: Slumber,
     silence: Silence,
+    /// A silence has begun or ended, and the store has yet to hear of it.
+    has_news_of_silence: bool,
     /// As last reported.
     sight: Vec<Sight>,
     /// What the last tick's free checks found.
@@ -215,6 +217,7 @@ impl Sentinel {
             load: Load::new(orders.unconfirmed_restores > 0),
             route: RouteMemory::default(),
             slumber: Slumber::default(),
+            has_news_of_silence: false,
             sight: Vec::new(),
             dirt: Vec::new(),
             dirt_reported: false,
@@ -263,7 +266,8 @@ impl Sentinel {
         let passed = events
             .iter()
             .any(|event| matches!(event, Event::Probed { verdict: Verdict::Healthy { .. }, .. }));
-        let snapshot = self.publish(now, !events.is_empty());
+        let has_news = take(&mut self.has_news_of_silence) || !events.is_empty();
+        let snapshot = self.publish(now, has_news);
         Step { events, snapshot, passed, expired, effect }
     }
 

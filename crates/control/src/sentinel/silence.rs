@@ -40,16 +40,14 @@ impl Sentinel {
         self.slumber.is_being_woken = false;
         self.memory.worked = true;
         self.memory.proof = Some(Proof { at: now.wall, by });
-        if self.memory.unproved.take().is_some() {
-            self.published = None;
-        }
+        self.has_news_of_silence |= self.memory.unproved.take().is_some();
     }
 
     pub(super) fn lack_proof(&mut self, now: Moment) {
         if self.memory.unproved.is_none() {
             self.memory.unproved = Some(Unproved { since: now, is_overdue: false });
             self.silence.timed = Some((now.uptime, Duration::ZERO));
-            self.published = None;
+            self.has_news_of_silence = true;
         }
     }
 

@@ -37,6 +37,8 @@ impl Sentinel {
         timer: Option<IdleTimer>,
         route: &Route,
     ) {
+        // An engine that has died keeps the gauge that says that it sleeps.
+        let sleep = sleep.filter(|sleep| *sleep == Sleep::Awake || !matches!(route, Route::Failed(_)));
         let slumber = &mut self.slumber;
         slumber.timer = timer.unwrap_or(slumber.timer);
         slumber.unknown_checks = if sleep.is_some() { 0 } else { slumber.unknown_checks.saturating_add(1) };

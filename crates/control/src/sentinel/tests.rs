@@ -231,6 +231,16 @@ fn a_sleeper_that_stops_saying_so_is_awake_at_the_third_check() {
 }
 
 #[test]
+fn a_sleeper_whose_route_fails_is_awake_at_the_third_check() {
+    let mut bench = Bench::new();
+    bench.seen.sleep = Some(Sleep::OnPurpose);
+    bench.until(60);
+    bench.seen.route = Route::Failed("/health: HTTP 503".into());
+    assert!(!bench.until(180).contains(&Event::Awake));
+    assert!(bench.until(240).contains(&Event::Awake));
+}
+
+#[test]
 fn a_start_time_shows_a_restart_once_it_moves_more_than_it_wobbles() {
     for (started, is_restart) in [(1000.0, false), (1002.0, false), (1003.0, true), (997.0, true)] {
         let mut bench = Bench::new();

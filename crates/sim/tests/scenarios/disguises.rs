@@ -19,8 +19,9 @@ fn minutes_to_restore(plant: Plant, condition: Condition) -> Option<u64> {
 
 #[test]
 fn a_stuck_rank_is_found_whether_the_others_are_idle_or_busy() {
-    for plant in [Plant::default(), in_use()] {
-        assert_eq!(minutes_to_restore(with_ranks(plant), Condition::StuckRank), Some(13));
+    // Traffic is last seen at the check after the fault.
+    for (plant, minutes) in [(Plant::default(), 13), (in_use(), 14)] {
+        assert_eq!(minutes_to_restore(with_ranks(plant), Condition::StuckRank), Some(minutes));
     }
 }
 
@@ -57,7 +58,7 @@ fn a_full_queue_that_does_not_move_is_a_zombie_and_without_counters_it_is_blind(
 
 #[test]
 fn a_counter_of_arrivals_proves_nothing() {
-    assert_eq!(minutes_to_restore(Plant { grain: Grain::Arrivals, ..in_use() }, Condition::Zombie), Some(11));
+    assert_eq!(minutes_to_restore(Plant { grain: Grain::Arrivals, ..in_use() }, Condition::Zombie), Some(20));
 }
 
 #[test]
