@@ -140,18 +140,21 @@ fn without_metrics_its_slots_show_a_queue_that_moves_and_one_that_does_not() {
 #[ignore = "needs real servers: run tests/live/run"]
 fn with_no_counters_at_all_a_probe_keeps_its_place_in_a_queue_that_never_empties() {
     let (sandbox, llama) = (Sandbox::new(), Llama::without_metrics(&["--", "--no-slots"]));
-    let request = json!({ "prompt": "Once", "max_tokens": 60, "ignore_eos": true });
+    let request = json!({ "prompt": "Once", "max_tokens": 25, "ignore_eos": true });
     let is_over = AtomicBool::new(false);
     let (passed, output) = std::thread::scope(|scope| {
-        for _ in 0..10 {
+        for _ in 0..8 {
             scope.spawn(|| {
                 while !is_over.load(Ordering::Relaxed) {
                     ask(&format!("{}/v1/completions", llama.url), Some(request.clone()));
                 }
             });
         }
-        comes_true(|| llama.completions() >= 10);
-        let flags = ["--grace", "0s", "--probe-timeout", "1s", "--probe-every", "1s", "--timeouts", "80"];
+        comes_true(|| llama.completions() >= 8);
+        let mut flags = vec!["--grace", "0s", "--timeouts", "1000"];
+        for flag in ["--tick", "--probe-every", "--probe-timeout"] {
+            flags.extend([flag, "200ms"]);
+        }
         let watcher = llama.watch(&sandbox, &flags);
         let passed = comes_true(|| !watcher.events("probe.healthy").is_empty());
         is_over.store(true, Ordering::Relaxed);

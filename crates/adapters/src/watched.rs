@@ -107,7 +107,7 @@ impl Watched {
         }
         match &mut self.place {
             Place::ThisHost(server) => {
-                let search = server.startup(&self.name, route, check.new_process_within);
+                let search = server.startup(&self.name, route, check.new_process_since);
                 timeout(self.check_timeout, search).await.unwrap_or_default()
             }
             Place::Pod => Startup::Pod,

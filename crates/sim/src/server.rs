@@ -327,9 +327,10 @@ impl Machine {
     fn startup(&self, check: Check) -> Startup {
         let Inner { plant, started, .. } = &*self.inner.borrow();
         let age = self.clock.elapsed() - *started;
+        let is_new = self.clock.now().uptime.saturating_sub(age) >= check.new_process_since;
         match plant.condition {
             _ if !plant.shows_process => Startup::Unknown,
-            Condition::Booting | Condition::Loading if age < check.new_process_within => {
+            Condition::Booting | Condition::Loading if is_new => {
                 Startup::Process { age, loaded_bytes: plant.load_bytes_per_second * age.as_secs() }
             }
             Condition::Booting | Condition::Crashed => Startup::Gone,

@@ -14,6 +14,9 @@ use crate::host;
 use crate::http::Address;
 use table::Process;
 
+/// The kernel rounds a start time down to this.
+const CLOCK_TICK: Duration = Duration::from_millis(10);
+
 /// A server at an address of this host.
 pub struct LocalServer {
     port: u16,
@@ -102,7 +105,7 @@ impl LocalServer {
 
     /// Looks for a new server: by its port, by the last one's arguments, or as what our restore of
     /// `subject` has left running.
-    pub async fn startup(&mut self, subject: &str, route: &Route, younger_than: Duration) -> Startup {
+    pub async fn startup(&mut self, subject: &str, route: &Route, since: Duration) -> Startup {
         if matches!(route, Route::Refused(_)) {
             self.search = Search::NotBegun;
         }
@@ -112,7 +115,7 @@ impl LocalServer {
             let is_server = process.restores.as_deref() == Some(subject)
                 || arguments::serves_port(&process.arguments, self.port)
                 || self.listener.is_some_and(|last| last.arguments == digest(process));
-            is_server && now.saturating_sub(process.started) < younger_than
+            is_server && process.started + CLOCK_TICK >= since
         };
         let servers = Vec::from_iter(reading.found.iter().filter(is_new_server));
         if let Some(started) = servers.iter().map(|process| process.started).min() {

@@ -15,6 +15,7 @@ use crate::host;
 /// After a reading, the next one waits this many times as long as that took. This bounds their share of a core.
 const PAUSE_AFTER_PROCESSES: u32 = 4;
 const PAUSE_AFTER_LISTENERS: u32 = 200;
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// The kernel's own threads descend from it.
 const KTHREADD: i32 = 2;
 
@@ -79,7 +80,7 @@ async fn renew<T: Send + Sync + 'static>(
     let work = move || {
         let began = Instant::now();
         let found = read()?;
-        let next_allowed = Instant::now() + began.elapsed() * pause;
+        let next_allowed = Instant::now() + (began.elapsed() * pause).min(LONGEST_PAUSE);
         *latest = Some(Arc::new(Reading { began, next_allowed, found }));
         latest.clone()
     };

@@ -50,7 +50,7 @@ impl Sentinel {
         self.grace = None;
         self.slumber.is_unloaded_by_us = false;
         self.load.is_ours = false;
-        self.load.last_answer = Some(now.uptime);
+        self.load.last_answer = self.last_probe.map(|(_, sent)| sent);
         self.restore_failure = None;
         self.unconfirmed_restores = 0;
         self.memory.passed = Some(model);

@@ -37,12 +37,9 @@ impl Load {
 }
 
 impl Sentinel {
-    /// The age above which a process is no new server.
-    pub(super) fn new_process_within(&self, now: Moment) -> Duration {
-        match self.load.last_answer {
-            Some(answer) => now.uptime.saturating_sub(answer),
-            None => now.uptime.saturating_sub(self.watched_since) + self.policy.load_limit,
-        }
+    /// A process from before this uptime is no new server.
+    pub(super) fn new_process_since(&self) -> Duration {
+        self.load.last_answer.unwrap_or(self.watched_since.saturating_sub(self.policy.load_limit))
     }
 
     pub(super) fn follow_startup(

@@ -85,8 +85,8 @@ pub struct Check {
     pub let_sleep: bool,
     /// Wait as long as for a probe: llama.cpp serves its counters only between batches.
     pub patient: bool,
-    /// If the route does not answer, look for a server's process that is younger than this.
-    pub new_process_within: Duration,
+    /// If the route does not answer, look for a server's process that has started since this uptime.
+    pub new_process_since: Duration,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -280,7 +280,7 @@ impl Sentinel {
         let check = Check {
             let_sleep: routine && self.lets_sleep(),
             patient,
-            new_process_within: self.new_process_within(now),
+            new_process_since: self.new_process_since(),
         };
         self.check = (check, now.uptime);
         Effect::Check(check)

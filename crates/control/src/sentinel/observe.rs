@@ -44,6 +44,9 @@ impl Sentinel {
         dirt.extend(self.follow_startup(now, &route, startup));
         let may_be_loading = matches!(route, Route::NotReadyOrUnhealthy(_));
         let restart = self.follow_route(route, &mut dirt);
+        if restart.is_some() {
+            self.traffic.replicas.forget_readings();
+        }
         if counters == Reading::Skipped && self.check.0.let_sleep {
             self.traffic.leave_out_reading();
         }
@@ -51,6 +54,9 @@ impl Sentinel {
         // Our own probe may still show as running.
         let is_in_use = if after_probe { self.traffic.has_others_work } else { self.traffic.is_in_use };
         self.slumber.is_disturbed |= is_in_use;
+        if !self.check.0.let_sleep {
+            self.slumber.last_touched = now.uptime;
+        }
         self.report_sight(sight);
         // Straight after a probe, the request that still shows as running may be our own.
         if testimony.stalled && !after_probe && !self.slumber.is_asleep {

@@ -37,6 +37,12 @@ impl Replicas {
         self.distrust > 0
     }
 
+    /// For a restart that the counters are not the only sign of. Under a steady load, the new
+    /// process may count through the same values.
+    pub fn forget_readings(&mut self) {
+        self.readings.clear();
+    }
+
     /// `own_progress` is how far our probe may have moved the counters.
     pub fn note(&mut self, counters: &Counters, own_progress: f64) {
         let progress = counters.lanes.iter().map(|lane| lane.progress).sum();

@@ -32,8 +32,8 @@ impl Sentinel {
         }
         let proof = self.alive_after.filter(|_| self.traffic_defers()).map_or(last, |alive| alive.max(last));
         let proof = self.traffic.ranks.oldest_proof().map_or(proof, |rank| rank.min(proof));
-        let interval = self.slow_interval().max(self.time_to_fall_asleep());
-        Some((Trigger::Interval, (proof + interval).max(confirm)))
+        let earliest = self.undisturbed_until().unwrap_or_default().max(confirm);
+        Some((Trigger::Interval, (proof + self.slow_interval()).max(earliest)))
     }
 
     /// Traffic on the other ranks does not stand in for this one's probe.

@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
+use super::policy::USUAL_WAKE_INTERVAL;
 use super::{Event, Sentinel, Trigger, Verdict};
 use crate::Moment;
 use crate::evidence::{IdleTimer, Route, Sleep};
 
 /// Checks in a row that may fail to tell whether a model still sleeps.
 const SLEEP_UNKNOWN_LIMIT: u32 = 3;
+/// llama.cpp looks at its idle timer once a second.
+const TIMER_SLACK: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Default)]
 pub(super) struct Slumber {
@@ -26,6 +29,8 @@ pub(super) struct Slumber {
     pub waits_in_vain: u32,
     /// Something has restarted its idle timer since the last probe.
     pub is_disturbed: bool,
+    /// The uptime of the last check that may have restarted its idle timer.
+    pub last_touched: Duration,
 }
 
 impl Sentinel {
@@ -123,16 +128,18 @@ impl Sentinel {
         }
     }
 
-    /// How long an idle server must go unprobed to fall asleep. Zero if it is not known to sleep.
-    pub(super) fn time_to_fall_asleep(&self) -> Duration {
+    /// The uptime until which an idle server must go unprobed, if it is known to fall asleep.
+    pub(super) fn undisturbed_until(&self) -> Option<Duration> {
         let needed = match self.slumber.timer {
-            IdleTimer::Known(timer) => timer.saturating_add(2 * self.policy.tick),
+            // One in use is awake anyway.
+            _ if !self.lets_sleep() => return None,
+            IdleTimer::Known(timer) => timer.saturating_add(self.policy.tick + TIMER_SLACK),
             IdleTimer::Declared => {
                 self.policy.probe_every.saturating_mul(2u32.saturating_pow(self.slumber.waits_in_vain))
             }
-            IdleTimer::None | IdleTimer::Possible => Duration::ZERO,
+            IdleTimer::None | IdleTimer::Possible => return None,
         };
         let detect_within = self.policy.watt_budget.map_or(Duration::MAX, |budget| budget.detect_within);
-        needed.min(super::policy::USUAL_WAKE_INTERVAL).min(detect_within)
+        Some(self.slumber.last_touched + needed.min(USUAL_WAKE_INTERVAL).min(detect_within))
     }
 }

@@ -263,6 +263,13 @@ impl Play<'_> {
     }
 }
 
+/// A run that fails still tells its journal.
+impl Drop for Play<'_> {
+    fn drop(&mut self) {
+        self.tally.note(&self.fleet.take_announced());
+    }
+}
+
 fn play(Life { seed, storms, month }: Life) -> Tally {
     simulate(async |fleet| {
         // A year at the default tick takes long, so most long lives have a slower one.
@@ -292,7 +299,7 @@ fn play(Life { seed, storms, month }: Life) -> Tally {
         }
         play.tally.note_weather(&fleet.store.weather());
         play.tally.lived = fleet.elapsed();
-        play.tally
+        std::mem::take(&mut play.tally)
     })
 }
 
