@@ -97,7 +97,7 @@ impl Watched {
     }
 
     async fn startup(&mut self, route: &Route, check: Check) -> Startup {
-        if let Some(command) = &self.starting_command {
+        if let Some(command) = self.starting_command.as_ref().filter(|_| route.is_closed()) {
             let environment = Self::environment(&self.name, &self.url, &self.pod);
             match commands::check(command, &environment, self.check_timeout).await.0 {
                 CommandEnd::Exited(0) => return Startup::SaysStarting,
@@ -107,7 +107,7 @@ impl Watched {
         }
         match &mut self.place {
             Place::ThisHost(server) => {
-                let search = server.startup(&self.name, route, check.new_process_since);
+                let search = server.startup(&self.url, route, check.new_process_since);
                 timeout(self.check_timeout, search).await.unwrap_or_default()
             }
             Place::Pod => Startup::Pod,
@@ -142,7 +142,7 @@ impl Server for Watched {
             if observation.identity.is_some() {
                 observation.sight = self.sight();
             }
-        } else {
+        } else if !matches!(observation.route, Route::Failed(_)) {
             observation.startup = Box::pin(self.startup(&observation.route, check)).await;
         }
         Observation { queue_pairs, command_failure, ..observation }

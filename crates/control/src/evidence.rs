@@ -16,7 +16,7 @@ pub struct Observation {
     pub wakes: bool,
     /// `None` if this check could not tell.
     pub idle_timer: Option<IdleTimer>,
-    /// It is looked for only while the route does not answer.
+    /// It is looked for only while the route is closed or not ready.
     pub startup: Startup,
     pub identity: Option<Identity>,
     /// Empty until the server has answered.
@@ -98,7 +98,17 @@ pub enum Route {
     NotReadyOrUnhealthy(String),
     /// Nothing listens.
     Refused(String),
+    /// The host is unreachable, or what has the port finds no server behind it.
+    NoServer(String),
+    /// A server is there, and hangs or gives an error.
     Failed(String),
+}
+
+impl Route {
+    /// A server that loads behind a closed port looks like this.
+    pub fn is_closed(&self) -> bool {
+        matches!(self, Self::Refused(_) | Self::NoServer(_))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

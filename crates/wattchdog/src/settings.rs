@@ -120,7 +120,7 @@ pub struct WatchSettings {
     /// How long failures do not count after a start or a restore [default: 10m]
     #[arg(long, value_name = "TIME", help_heading = "Restoring")]
     pub grace: Option<Time>,
-    /// Run by `sh -c` while the server does not answer; exit status 0 says that it is starting
+    /// Run by `sh -c` while its port is closed; exit status 0 says that it is starting
     #[arg(long, value_name = "COMMAND", help_heading = "Restoring")]
     pub starting_command: Option<String>,
     /// How long a server may load, unless its process is seen to get on [default: 1h]

@@ -44,6 +44,9 @@ pub fn read_route(route: &str, result: &Result<Reply, Failure>) -> Route {
     let reply = match result {
         Ok(reply) => reply,
         Err(failure @ Failure::Refused) => return Route::Refused(failure.to_string()),
+        Err(failure @ (Failure::Lost(_) | Failure::ConnectTimeout)) => {
+            return Route::NoServer(format!("{route}: {failure}"));
+        }
         Err(failure) => return Route::Failed(format!("{route}: {failure}")),
     };
     let readiness = route != MODELS && route.ends_with("/ready");
@@ -53,6 +56,7 @@ pub fn read_route(route: &str, result: &Result<Reply, Failure>) -> Route {
         400 if triton => Route::NotReady(detail()),
         503 if route == "/ready" => Route::NotReadyOrUnhealthy(detail()),
         503 if readiness || says_loading(&complaint(reply)) => Route::NotReady(detail()),
+        502 => Route::NoServer(detail()),
         500.. if reply.status != 501 => Route::Failed(detail()),
         // Something is there. If it dislikes our key or path, the probe will say so.
         _ => Route::Answers,

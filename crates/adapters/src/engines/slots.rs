@@ -40,9 +40,10 @@ impl Slot {
     fn steps_since(self, before: Self) -> u64 {
         match self.task {
             None => 0,
-            task if task != before.task => self.decoded.saturating_add(1),
-            // The count is the last task's until this one's prompt is done.
-            _ if self.decoded < before.decoded => self.decoded.saturating_add(1),
+            // The count is the last task's until this one's prompt is done, and a task may fail before that.
+            _ if self.decoded == 0 && self.task != before.task => 0,
+            _ if self.decoded == before.decoded && self.task != before.task => 0,
+            _ if self.task != before.task || self.decoded < before.decoded => self.decoded.saturating_add(1),
             _ if self.decoded > before.decoded => self.decoded - before.decoded,
             _ => u64::from(self.prompt_processed > before.prompt_processed),
         }
@@ -88,6 +89,11 @@ mod tests {
     #[test]
     fn tokens_and_new_tasks_are_progress() {
         assert_eq!(steps(&[(7, 20), (7, 20), (7, 50), (9, 4)]), [0.0, 0.0, 30.0, 35.0]);
+    }
+
+    #[test]
+    fn tasks_that_fail_before_a_token_are_no_progress() {
+        assert_eq!(steps(&[(7, 20), (8, 20), (9, 20), (10, 0), (11, 0)]), [0.0; 5]);
     }
 
     #[test]

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use wattchdog_control::evidence::IdleTimer;
+
 /// Each engine's program or Python module, and the port that it takes when it is given none.
 const USUAL_PORTS: &[(&str, u16)] = &[
     ("vllm", 8000),
@@ -27,28 +29,44 @@ fn program(word: &str) -> &str {
     word.rsplit('/').next().unwrap_or(word)
 }
 
-/// A process that is wrongly taken for the server only puts a restore off.
-pub fn serves_port(arguments: &[String], port: u16) -> bool {
-    let words = words(arguments);
-    if words.first().is_none_or(|first| CLIENTS.contains(&program(first))) {
-        return false;
-    }
-    let number = port.to_string();
-    // As in `--port 8000`, `--port=8000`, `PORT=8000`, `0.0.0.0:8000` and `-p 8000:80`.
-    let names_port = |word: &&str| !word.contains('/') && word.split(['=', ':']).any(|part| part == number);
-    if words.iter().any(names_port) {
-        return true;
-    }
-    let has_other_port = words.iter().any(|word| word.starts_with("--") && word.contains("port"));
-    let takes_port = |word: &&str| USUAL_PORTS.contains(&(program(word), port));
-    !has_other_port && words.iter().take(PROGRAM_WITHIN).any(takes_port)
+fn is_port_flag(word: &str) -> bool {
+    word == "-p" || word.to_ascii_lowercase().ends_with("port")
 }
 
-/// llama.cpp's `--sleep-idle-seconds`. It is off below 1.
-pub fn idle_timer(arguments: &[String]) -> Option<Duration> {
-    let flag = arguments.iter().rposition(|argument| argument == "--sleep-idle-seconds")?;
-    let seconds = arguments.get(flag + 1)?.parse().ok().filter(|seconds| *seconds > 0)?;
-    Some(Duration::from_secs(seconds))
+/// The ports that it may be a server for. One that is wrongly among them only puts a restore off.
+pub fn ports(arguments: &[String]) -> Vec<u16> {
+    let words = words(arguments);
+    let is_client = words.first().is_none_or(|first| CLIENTS.contains(&program(first)))
+        || words.iter().take(PROGRAM_WITHIN).any(|word| word.contains("bench"));
+    if is_client {
+        return Vec::new();
+    }
+    let calls_client = words.iter().any(|word| CLIENTS.contains(&program(word)));
+    let mut ports = Vec::new();
+    for pair in words.windows(2) {
+        let (flag, value) = pair[1].split_once('=').unwrap_or((pair[0], pair[1]));
+        // As in `--bind 0.0.0.0:8000` and `serve.py 8000`, which a client in a script could have too.
+        let could_be_port = !calls_client && (value.contains(':') || !flag.starts_with('-'));
+        if is_port_flag(flag) || (could_be_port && !value.contains('/')) {
+            ports.extend(value.split(':').filter_map(|part| part.parse::<u16>().ok()));
+        }
+    }
+    let is_told_its_port =
+        words.iter().any(|word| word.starts_with("--port") || word.starts_with("--http-port"));
+    for word in words.iter().take(PROGRAM_WITHIN).filter(|_| !is_told_its_port) {
+        ports.extend(USUAL_PORTS.iter().filter(|(name, _)| *name == program(word)).map(|(_, port)| port));
+    }
+    ports
+}
+
+/// llama.cpp's `--sleep-idle-seconds`, which is off below 1. `None` for another program without it.
+pub fn idle_timer(arguments: &[String]) -> Option<IdleTimer> {
+    let Some(flag) = arguments.iter().rposition(|argument| argument == "--sleep-idle-seconds") else {
+        return (program(arguments.first()?) == "llama-server").then_some(IdleTimer::None);
+    };
+    let seconds =
+        arguments.get(flag + 1).and_then(|seconds| seconds.parse().ok()).filter(|seconds| *seconds > 0);
+    Some(seconds.map_or(IdleTimer::None, |seconds| IdleTimer::Known(Duration::from_secs(seconds))))
 }
 
 #[cfg(test)]
@@ -73,17 +91,30 @@ mod tests {
             ("server|--port|18000", false),
             ("python|bench.py|http://localhost:8000/v1", false),
             ("/usr/bin/curl|localhost:8000", false),
+            ("python3|-m|http.server|8000", true),
+            ("docker|run|-p|8000:80|image", true),
+            ("vllm|serve|org/model|--data-parallel-rpc-port|13345", true),
+            ("python|eval.py|--max-tokens|8000", false),
+            ("vllm|bench|serve|--port|8000", false),
+            ("sh|-c|until curl localhost:8000; do sleep 1; done", false),
             ("sleep|8000", false),
             ("", false),
         ] {
-            assert_eq!(serves_port(&split(line), 8000), serves, "{line}");
+            assert_eq!(ports(&split(line)).contains(&8000), serves, "{line}");
         }
     }
 
     #[test]
     fn an_idle_timer_is_a_positive_number_of_seconds() {
         let timer = |line| idle_timer(&split(line));
-        assert_eq!(timer("llama-server|--sleep-idle-seconds|900"), Some(Duration::from_secs(900)));
-        assert_eq!([timer("llama-server|--sleep-idle-seconds|-1"), timer("llama-server")], [None, None]);
+        assert_eq!(
+            timer("llama-server|--sleep-idle-seconds|900"),
+            Some(IdleTimer::Known(Duration::from_secs(900)))
+        );
+        assert_eq!(
+            [timer("llama-server|--sleep-idle-seconds|-1"), timer("llama-server")],
+            [Some(IdleTimer::None); 2]
+        );
+        assert_eq!(timer("docker-proxy"), None);
     }
 }

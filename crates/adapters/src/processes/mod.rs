@@ -4,11 +4,10 @@ mod arguments;
 mod table;
 
 use std::collections::HashSet;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::net::{IpAddr, UdpSocket};
 use std::time::{Duration, Instant};
 
-use wattchdog_control::evidence::{Route, Startup};
+use wattchdog_control::evidence::{IdleTimer, Route, Startup};
 
 use crate::host;
 use crate::http::Address;
@@ -29,7 +28,7 @@ pub struct LocalServer {
 struct Listener {
     pid: i32,
     arguments: u64,
-    idle_timer: Option<Duration>,
+    idle_timer: Option<IdleTimer>,
 }
 
 /// For the listener, once each time that the server comes up.
@@ -39,10 +38,6 @@ enum Search {
     /// Only a reading that began after this can have it.
     Since(Instant),
     Done,
-}
-
-fn digest(process: &Process) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::new().hash_one(&process.arguments)
 }
 
 impl LocalServer {
@@ -64,7 +59,7 @@ impl LocalServer {
         (self.listener.is_some() || self.search == Search::Done).then_some(self.listener.is_some())
     }
 
-    pub fn idle_timer(&self) -> Option<Duration> {
+    pub fn idle_timer(&self) -> Option<IdleTimer> {
         self.listener?.idle_timer
     }
 
@@ -90,31 +85,31 @@ impl LocalServer {
         // Another user's sockets are hidden from us, and its arguments usually are not.
         let found = match by_port.get(&self.port) {
             Some(pid) => processes.iter().find(|process| process.pid == *pid),
-            None => processes.iter().rfind(|process| arguments::serves_port(&process.arguments, self.port)),
+            None => processes.iter().rfind(|process| process.ports.contains(&self.port)),
         };
         let found = found.filter(|process| host::process(process.pid).is_some());
         if found.is_some() || reading.began >= since {
             self.search = Search::Done;
             self.listener = found.map(|process| Listener {
                 pid: process.pid,
-                arguments: digest(process),
-                idle_timer: arguments::idle_timer(&process.arguments),
+                arguments: process.arguments,
+                idle_timer: process.idle_timer,
             });
         }
     }
 
     /// Looks for a new server: by its port, by the last one's arguments, or as what our restore of
-    /// `subject` has left running.
-    pub async fn startup(&mut self, subject: &str, route: &Route, since: Duration) -> Startup {
+    /// `url` has left running.
+    pub async fn startup(&mut self, url: &str, route: &Route, since: Duration) -> Startup {
         if matches!(route, Route::Refused(_)) {
             self.search = Search::NotBegun;
         }
         let Some(reading) = table::processes().await else { return Startup::Unknown };
         let now = host::now().uptime;
         let is_new_server = |process: &&Process| {
-            let is_server = process.restores.as_deref() == Some(subject)
-                || arguments::serves_port(&process.arguments, self.port)
-                || self.listener.is_some_and(|last| last.arguments == digest(process));
+            let is_server = process.restores.as_deref() == Some(url)
+                || process.ports.contains(&self.port)
+                || self.listener.is_some_and(|last| last.arguments == process.arguments);
             is_server && process.started + CLOCK_TICK >= since
         };
         let servers = Vec::from_iter(reading.found.iter().filter(is_new_server));

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{RouteMemory, Sentinel, Trouble};
 use crate::Moment;
-use crate::evidence::{Blindness, Fault, Outcome, Route, Startup};
+use crate::evidence::{Blindness, Outcome, Route, Startup};
 
 /// A process that has taken in this much more is getting on with its load.
 const LEAST_GROWTH: u64 = 64 << 20;
@@ -19,7 +19,7 @@ pub(super) struct Load {
     /// When the first probe that met this load was sent.
     pub since: Option<Duration>,
     startup: Startup,
-    route_answers: bool,
+    is_closed: bool,
     /// A process from before this time is not a new server.
     pub last_answer: Option<Duration>,
     /// Our restore has ended well, and the port has not opened since.
@@ -48,10 +48,13 @@ impl Sentinel {
         route: &Route,
         startup: Startup,
     ) -> Option<(Trouble, String)> {
-        self.load.route_answers = *route == Route::Answers;
-        // The old server may answer for a while after our restore has started the new one.
-        if self.load.route_answers && self.restored.is_none() {
-            self.load.last_answer = Some(self.check.1);
+        self.load.is_closed = route.is_closed();
+        if *route == Route::Answers {
+            match self.restored {
+                None => self.load.last_answer = Some(self.check.1),
+                // The old server may answer for a moment after our restore has started the new one.
+                Some(restored) => self.load.is_ours &= now.uptime < restored + self.policy.grace / 2,
+            }
         }
         let before = std::mem::replace(&mut self.load.startup, startup);
         match (before, startup) {
@@ -71,7 +74,7 @@ impl Sentinel {
             load.process_start = Some(start);
             load.loaded_bytes = loaded_bytes;
             load.grew_at = None;
-            self.silence.process_starts += 1;
+            self.silence.note_process(start);
         } else if loaded_bytes >= load.loaded_bytes.saturating_add(LEAST_GROWTH) {
             load.loaded_bytes = loaded_bytes;
             load.grew_at = Some(now.uptime);
@@ -83,8 +86,12 @@ impl Sentinel {
         let since = self.load.since.take().unwrap_or(sent);
         let detail = self.sign_of_load(outcome)?;
         self.load.since = Some(since);
-        let has_taken = match (self.load.startup, self.route) {
-            (Startup::Process { age, .. }, RouteMemory::Refused) => age,
+        // A supervisor's restarts do not make it a new load.
+        if let Some(since) = self.silence.dying_in_loads_since() {
+            return (sent.saturating_sub(since) < self.policy.load_limit).then_some(detail);
+        }
+        let has_taken = match self.load.startup {
+            Startup::Process { age, .. } if self.load.is_closed => age,
             _ => sent.saturating_sub(since),
         };
         let is_growing = self.load.grew_at.is_some_and(|at| sent < at + GROWTH_LASTS);
@@ -92,19 +99,17 @@ impl Sentinel {
     }
 
     fn sign_of_load(&self, outcome: &Outcome) -> Option<String> {
-        let (detail, is_closed) = match outcome {
+        let detail = match outcome {
             Outcome::Loading(detail) => return Some(detail.clone()),
-            Outcome::Failed(Fault::Connection | Fault::ConnectTimeout, detail) => {
-                (detail, !self.load.route_answers)
-            }
             Outcome::Failed(_, detail)
             | Outcome::QueueFull(detail)
-            | Outcome::Blind(Blindness::Overloaded, detail) => (detail, false),
+            | Outcome::Blind(Blindness::Overloaded, detail) => detail,
             Outcome::Passed { .. } | Outcome::Blind(..) => return None,
         };
+        let is_closed = self.load.is_closed;
         let has_served = self.load.last_answer.is_some() || self.memory.passed.is_some();
         let sign = match self.load.startup {
-            Startup::SaysStarting => "the starting command says that it is starting",
+            Startup::SaysStarting if is_closed => "the starting command says that it is starting",
             Startup::Process { .. } if is_closed => "its process is starting",
             Startup::Pod if is_closed && !has_served => "its pod is starting",
             Startup::Pod | Startup::Unknown if is_closed && self.load.is_ours => {

@@ -125,7 +125,7 @@ impl Sentinel {
         use RouteMemory as Was;
         let before = self.route;
         match route {
-            Route::Failed(why) => dirt.push((Trouble::Route, why)),
+            Route::Failed(why) | Route::NoServer(why) => dirt.push((Trouble::Route, why)),
             Route::Refused(why) => {
                 self.route = Was::Refused;
                 dirt.push((Trouble::Refused, why));

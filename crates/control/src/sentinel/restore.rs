@@ -59,6 +59,7 @@ impl Sentinel {
         self.load.is_ours = failure.is_none();
         self.restore_failure = failure;
         self.slumber.is_unloaded_by_us = !self.slumber.is_asleep;
+        self.silence.processes = None;
         self.traffic.replicas.forget_readings();
         self.new_incarnation(now, true);
         self.backoff = Backoff::default();

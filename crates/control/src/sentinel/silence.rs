@@ -7,6 +7,8 @@ use crate::Moment;
 
 /// For a model that is asleep, or a server that is stood down.
 const LONGEST_REST: Duration = Duration::from_secs(24 * 3600);
+/// For one that is woken less often than that.
+const LONGEST_WAIT_FOR_WAKING: Duration = Duration::from_secs(7 * 24 * 3600);
 /// A server that has been restarted this often without showing life is in a crash loop.
 const CRASH_LOOP: u32 = 2;
 
@@ -19,14 +21,24 @@ pub(super) struct Silence {
     last_rest: Option<Duration>,
     /// Someone else's restarts since the last proof of life.
     pub restarts: u32,
-    /// New processes that were seen behind its closed port since then.
-    pub process_starts: u32,
+    /// New processes behind its closed port since then, or since our last restore: how many, and when
+    /// the first one started.
+    pub processes: Option<(u32, Duration)>,
 }
 
 impl Silence {
     /// An earlier watcher's silence goes on.
     pub fn resume(now: Moment, unproved: Option<Unproved>) -> Self {
         Self { timed: unproved.map(|unproved| (now.uptime, now.since(unproved.since))), ..Self::default() }
+    }
+
+    pub fn note_process(&mut self, start: Duration) {
+        let (count, first) = self.processes.unwrap_or((0, start));
+        self.processes = Some((count.saturating_add(1), first));
+    }
+
+    pub fn dying_in_loads_since(&self) -> Option<Duration> {
+        self.processes.filter(|(count, _)| *count > CRASH_LOOP).map(|(_, first)| first)
     }
 
     pub fn length(&self, now: Moment) -> Duration {
@@ -63,7 +75,8 @@ impl Sentinel {
         let length = self.silence.length(now);
         let since_rest = self.silence.last_rest.map_or(length, |rest| now.uptime.saturating_sub(rest));
         let allowed = self.longest_trouble();
-        let longest_rest = LONGEST_REST.max(self.wake_interval().unwrap_or_default().saturating_add(allowed));
+        let until_woken = self.wake_interval().unwrap_or_default().saturating_add(allowed);
+        let longest_rest = until_woken.clamp(LONGEST_REST, LONGEST_WAIT_FOR_WAKING);
         let is_overdue = since_rest.min(length) >= allowed || length >= longest_rest;
         if let Some(unproved) = &mut self.memory.unproved
             && is_overdue
@@ -78,7 +91,7 @@ impl Sentinel {
     /// probing, or the load timeout for one that is loading.
     fn longest_trouble(&self) -> Duration {
         let usual = self.policy.grace.saturating_add(5 * self.policy.tick);
-        let is_looping = self.silence.restarts >= CRASH_LOOP || self.silence.process_starts > CRASH_LOOP;
+        let is_looping = self.silence.restarts >= CRASH_LOOP || self.silence.dying_in_loads_since().is_some();
         match self.verdict {
             Some(Verdict::Loading { .. }) if !is_looping => usual.max(self.policy.load_limit),
             _ => usual,

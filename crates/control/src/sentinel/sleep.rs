@@ -9,6 +9,8 @@ use crate::evidence::{IdleTimer, Route, Sleep};
 
 /// Checks in a row that may fail to tell whether a model still sleeps.
 const SLEEP_UNKNOWN_LIMIT: u32 = 3;
+/// Without counters, a server that its users keep awake looks like one with a long timer.
+const MOST_DOUBLINGS_UNSEEN: u32 = 3;
 /// llama.cpp looks at its idle timer once a second.
 const TIMER_SLACK: Duration = Duration::from_secs(2);
 
@@ -43,7 +45,9 @@ impl Sentinel {
         route: &Route,
     ) {
         // An engine that has died keeps the gauge that says that it sleeps.
-        let sleep = sleep.filter(|sleep| *sleep == Sleep::Awake || !matches!(route, Route::Failed(_)));
+        let sleep = sleep.filter(|sleep| {
+            *sleep == Sleep::Awake || !matches!(route, Route::Failed(_) | Route::NoServer(_))
+        });
         let slumber = &mut self.slumber;
         slumber.timer = timer.unwrap_or(slumber.timer);
         slumber.unknown_checks = if sleep.is_some() { 0 } else { slumber.unknown_checks.saturating_add(1) };
@@ -123,7 +127,8 @@ impl Sentinel {
     /// was too short for the model to fall asleep.
     pub(super) fn note_wait(&mut self, trigger: Trigger) {
         let was_disturbed = std::mem::take(&mut self.slumber.is_disturbed);
-        if trigger == Trigger::Interval && !was_disturbed {
+        let may_double = self.traffic.has_reading() || self.slumber.waits_in_vain < MOST_DOUBLINGS_UNSEEN;
+        if trigger == Trigger::Interval && !was_disturbed && may_double {
             self.slumber.waits_in_vain = self.slumber.waits_in_vain.saturating_add(1);
         }
     }

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::evidence::{
-    Blindness, Counters, Fault, Identity, IdleTimer, Lane, Outcome, Reading, Route, Sleep,
+    Blindness, Counters, Fault, Identity, IdleTimer, Lane, Outcome, Reading, Route, Sleep, Startup,
 };
 use crate::orders::StandDown;
 
@@ -138,7 +138,7 @@ fn the_end_of_a_stand_down_brings_a_probe_even_to_a_healthy_server() {
 fn only_a_check_that_follows_no_probe_lets_a_model_sleep() {
     let mut bench = Bench::new();
     bench.seen.idle_timer = Some(IdleTimer::Declared);
-    bench.until(600);
+    bench.until(660);
     assert!(matches!(bench.checks[..], [.., Check { let_sleep: true, .. }, Check { let_sleep: false, .. }]));
     (bench.outcome, bench.seen.counters) = (timeout(), Reading::Silent);
     bench.until(3600);
@@ -284,6 +284,57 @@ fn traffic_makes_a_failed_or_turned_away_probe_busy() {
         bench.until(600);
         bench.seen.counters = counters(50.0, 0.0, None);
         assert_eq!((bench.until(660), bench.status().0, bench.status().3), (vetoes, State::Busy, false));
+    }
+}
+
+#[test]
+fn a_cache_that_fills_earns_patience_only_until_traffic_has_proved_life() {
+    let reading = |progress, activity| {
+        let lanes = vec![Lane { progress, activity, ..Lane::default() }];
+        Reading::Read(Counters { lanes, ..Counters::default() })
+    };
+    for (progress, stirring) in [(0.0, traffic::Stirring::Working), (50.0, traffic::Stirring::Still)] {
+        let mut traffic = Traffic::default();
+        traffic.read(seconds(0), reading(0.0, 0.1));
+        traffic.read(seconds(60), reading(progress, 0.2));
+        assert_eq!(traffic.take_stirring(), stirring);
+    }
+}
+
+#[test]
+fn a_page_that_fails_once_does_not_set_a_ranks_clock_back() {
+    let rank = |number| Lane { rank: Some(number), ..Lane::default() };
+    let reading = Reading::Read(Counters { lanes: vec![rank(0), rank(1)], ..Counters::default() });
+    let mut traffic = Traffic::default();
+    for (at, reading) in [(0, reading.clone()), (60, Reading::Broken("500".into())), (120, reading)] {
+        traffic.read(seconds(at), reading);
+    }
+    assert_eq!(traffic.ranks.oldest_proof(), Some(seconds(0)));
+}
+
+#[test]
+fn a_starting_command_excuses_only_a_closed_port() {
+    for (route, state) in
+        [(Route::NoServer("502".into()), State::Loading), (Route::Failed("503".into()), State::Failing)]
+    {
+        let mut bench = Bench { outcome: Outcome::Failed(Fault::ServerError, "5xx".into()), ..Bench::new() };
+        (bench.seen.route, bench.seen.startup) = (route, Startup::SaysStarting);
+        bench.until(60);
+        assert_eq!(bench.status().0, state);
+    }
+}
+
+#[test]
+fn a_pod_is_loading_only_until_it_has_answered() {
+    let refused = Outcome::Failed(Fault::Connection, "refused".into());
+    let mut served = Bench::new();
+    let mut new = Bench::new();
+    new.sentinel = Sentinel::new(Moment::at(0), Policy::default(), Memory::default(), &new.orders);
+    for (bench, state) in [(&mut served, State::Failing), (&mut new, State::Loading)] {
+        bench.outcome = refused.clone();
+        (bench.seen.route, bench.seen.startup) = (Route::Refused("refused".into()), Startup::Pod);
+        bench.until(1800);
+        assert_eq!(bench.status().0, state);
     }
 }
 

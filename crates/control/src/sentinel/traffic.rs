@@ -64,6 +64,10 @@ impl Traffic {
         self.flat_since = None;
     }
 
+    pub fn has_reading(&self) -> bool {
+        self.flat_since.is_some()
+    }
+
     pub fn leave_out_reading(&mut self) {
         self.has_gap = true;
     }
@@ -90,8 +94,13 @@ impl Traffic {
                     return self.take_in(at, counters);
                 }
                 self.go_without();
+                self.ranks = Ranks::default();
             }
-            Reading::Absent | Reading::Broken(_) => self.go_without(),
+            Reading::Absent => {
+                self.go_without();
+                self.ranks = Ranks::default();
+            }
+            Reading::Broken(_) => self.go_without(),
             Reading::Silent => self.shows_tokens = self.shows_tokens.or(Some(true)),
             Reading::Skipped => {}
         }
@@ -104,7 +113,6 @@ impl Traffic {
         self.is_in_use = false;
         self.has_gap = true;
         self.flat_since = None;
-        self.ranks = Ranks::default();
     }
 
     fn take_in(&mut self, at: Duration, counters: Counters) -> Testimony {
@@ -167,6 +175,9 @@ impl Traffic {
         // that has failed a probe.
         let is_whole = !stuck && !self.ranks.has_failing();
         let is_proof = is_others && is_delivering && is_whole && !self.has_gap;
+        if is_proof {
+            self.stirring = Stirring::Still;
+        }
         Testimony {
             alive_after: is_proof.then_some(then),
             stalled: stuck || (waiting && moved == 0.0),

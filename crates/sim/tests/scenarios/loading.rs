@@ -54,12 +54,18 @@ fn a_load_that_dies_is_a_crash_from_the_next_tick() {
 }
 
 #[test]
-fn a_server_that_dies_in_every_load_raises_the_alarm_before_the_load_timeout() {
+fn a_server_that_dies_in_every_load_raises_the_alarm_early_and_is_restored_after_the_load_timeout() {
     after_a_good_hour(slow_to_load(hours(5)), restoring(), async |fleet, server| {
         for _ in 0..4 {
             server.restart();
             fleet.pass(minutes(5)).await;
         }
-        assert!(is_overdue(fleet).await);
+        assert!(is_overdue(fleet).await && server.restores().is_empty());
+        while fleet.elapsed() < hours(2) + minutes(15) && server.restores().is_empty() {
+            server.restart();
+            fleet.pass(minutes(5)).await;
+        }
+        fleet.pass(minutes(50)).await;
+        assert_eq!(server.restores().len(), 1, "the load after our restore is a new one");
     });
 }

@@ -41,6 +41,16 @@ fn one_that_stays_awake_has_its_counters_read_at_every_tick_again() {
 }
 
 #[test]
+fn one_that_is_said_to_sleep_and_is_kept_awake_unseen_is_probed_every_80_minutes() {
+    let plant = Plant { has_counters: false, idle_timer: IdleTimer::Declared, ..in_use() };
+    after_a_good_hour(plant, restoring(), async |fleet, server| {
+        fleet.pass(hours(24)).await;
+        let longest_gap = server.probes().windows(2).map(|pair| pair[1] - pair[0]).max().unwrap();
+        assert_eq!(longest_gap.as_secs() / 60, 80);
+    });
+}
+
+#[test]
 fn a_sleeper_that_hangs_while_awake_is_probed_once_its_timer_has_run_out() {
     simulate(async |fleet| {
         let server = fleet.add("a", sleeper(minutes(30), IdleTimer::Known(minutes(30))));

@@ -219,6 +219,22 @@ fn ollama_is_woken_after_its_timer_and_not_after_a_stop_or_for_another_model() {
 }
 
 #[test]
+fn an_ollama_model_that_leaves_after_an_error_has_crashed_and_is_not_asleep() {
+    let (sandbox, mock) = (Sandbox::new(), Mock::listen(None));
+    mock.set("/v1/models", listing("m", "library")).set("/api/version", ok(json!({ "version": "0.24.0" })));
+    mock.set("/api/generate", ok(json!({ "response": "Hi", "eval_count": 4 })));
+    mock.set("/api/ps", ok(json!({ "models": [{ "name": "m", "expires_at": "2319-01-01T00:00:00Z" }] })));
+    let watcher = watch(&sandbox, &mock);
+    let server = mock.clone();
+    let crash = computed(move |_| {
+        server.set("/api/ps", ok(json!({ "models": [] })));
+        Answer::Body(500, json!({ "error": "llama runner process has terminated" }).to_string())
+    });
+    mock.set("/api/generate", crash);
+    watcher.wait_for("restore.started");
+}
+
+#[test]
 fn probe_validate_and_watch_say_what_they_cannot_see_and_what_would_help() {
     let (sandbox, mock) = (Sandbox::new(), sglang());
     mock.set("/metrics", status(404));

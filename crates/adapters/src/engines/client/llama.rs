@@ -35,8 +35,9 @@ impl EngineClient {
 
     fn idle_timer(&self, props: &Value) -> IdleTimer {
         match self.known_idle_timer {
-            Some(timer) => IdleTimer::Known(timer),
-            None if self.settings.sleeps => IdleTimer::Declared,
+            Some(known @ IdleTimer::Known(_)) => known,
+            _ if self.settings.sleeps => IdleTimer::Declared,
+            Some(timer) => timer,
             // A build that can sleep has this key, whether or not it was told to.
             None if props["is_sleeping"].is_boolean() => IdleTimer::Possible,
             None => IdleTimer::None,

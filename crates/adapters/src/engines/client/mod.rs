@@ -14,7 +14,7 @@ use std::time::Duration;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use tokio::time::Instant;
-use wattchdog_control::evidence::{Identity, Observation, Reading, Route, Sleep};
+use wattchdog_control::evidence::{Identity, IdleTimer, Observation, Reading, Route, Sleep};
 use wattchdog_control::sentinel::Check;
 
 use super::counters::Unit;
@@ -89,7 +89,7 @@ pub struct EngineClient {
     slots: Slots,
     is_router: bool,
     /// llama.cpp's, from its process's arguments.
-    pub known_idle_timer: Option<Duration>,
+    pub known_idle_timer: Option<IdleTimer>,
     /// Whether Triton's model counts a request only once it has answered it, if it has said.
     counts_answers: Cell<Option<bool>>,
     progress: Progress,

@@ -16,8 +16,20 @@ pub(super) struct Ollama {
     pub just_probed: bool,
     /// When the model was to expire after our last probe.
     pub left_by_us: Option<Timestamp>,
-    /// The model left an otherwise empty server before its timer had run out.
-    was_stopped: bool,
+    /// Our last probe met an error of the server's.
+    pub has_erred: bool,
+    departure: Departure,
+}
+
+/// How the model last left the server's memory.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Departure {
+    #[default]
+    Expired,
+    /// Before its timer had run out: somebody stopped it, or it made room for another.
+    Early,
+    /// The same, after an error. Its runner has died.
+    Crashed,
 }
 
 /// One reading of `/api/ps`.
@@ -53,12 +65,17 @@ impl EngineClient {
         if let Some(expires) = before.and_then(|loaded| loaded.expires) {
             // The `Date` header has whole seconds.
             let is_early = expires.as_second() > at.as_second() + 1;
-            ollama.was_stopped = ollama.loaded.is_none() && is_empty && is_early;
+            ollama.departure = match is_early {
+                true if ollama.has_erred => Departure::Crashed,
+                true => Departure::Early,
+                false => Departure::Expired,
+            };
         }
         match &self.model {
             // A model that does not exist is not asleep: the probe will say that the name is wrong.
             _ if ollama.loaded.is_some() || self.listed == Some(false) => Sleep::Awake,
-            _ if ollama.was_stopped => Sleep::OnPurpose,
+            _ if ollama.departure == Departure::Early => Sleep::OnPurpose,
+            _ if ollama.departure == Departure::Crashed && ollama.has_erred && is_empty => Sleep::Awake,
             Some(_) if is_empty => Sleep::Idle,
             _ => Sleep::Unloaded,
         }

@@ -59,6 +59,12 @@ impl EngineClient {
         );
         self.confirmed &= matches!(outcome, Outcome::Passed { .. });
         self.ollama.just_probed = true;
+        self.ollama.has_erred = match outcome {
+            // A model that has crashed takes time to load again.
+            Outcome::Failed(Fault::Timeout, _) => self.ollama.has_erred,
+            Outcome::Failed(..) => true,
+            _ => false,
+        };
         ProbeReport {
             outcome,
             model: self.model.as_deref().map(scrub),

@@ -1,6 +1,6 @@
 //! What we can and cannot see of an engine, by its settings and its answers so far.
 
-use wattchdog_control::evidence::{Grain, Reading};
+use wattchdog_control::evidence::{Grain, IdleTimer, Reading};
 use wattchdog_control::sight::Sight;
 
 use super::{EngineClient, Metrics};
@@ -40,8 +40,12 @@ impl EngineClient {
         let mut sight = self.sight_of_progress();
         let has_answered = self.progress != Progress::NotAsked;
         match self.engine {
-            Some(Engine::LlamaCpp) if self.known_idle_timer.is_some() => sight.push(Sight::IdleTimer),
-            Some(Engine::LlamaCpp) if !self.settings.sleeps => sight.push(Sight::NoIdleTimer),
+            Some(Engine::LlamaCpp) if matches!(self.known_idle_timer, Some(IdleTimer::Known(_))) => {
+                sight.push(Sight::IdleTimer)
+            }
+            Some(Engine::LlamaCpp) if !self.settings.sleeps && self.known_idle_timer.is_none() => {
+                sight.push(Sight::NoIdleTimer)
+            }
             Some(Engine::Vllm) if has_answered && self.lacks_pause_route => sight.push(Sight::NoVllmPause),
             Some(Engine::Sglang) if has_answered && self.lacks_pause_route => {
                 sight.push(Sight::NoSglangRelease)
