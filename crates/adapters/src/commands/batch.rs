@@ -2,10 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, Write};
+use std::io::{self, BufReader, PipeWriter, Read, Seek, Write};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::Mutex;
@@ -18,7 +17,8 @@ use wattchdog_runtime::gate::{Inbox, Transport};
 use wattchdog_text::display::excerpt;
 
 use super::labelled::{NODE_LIMIT, Sorter};
-use super::{Check, Environment, Shell, failure, tail};
+use super::sinks::{Spill, memory_file};
+use super::{Check, Environment, Output, Shell, Tail, failure};
 use crate::secrets::scrub;
 
 const POLL: Duration = Duration::from_millis(250);
@@ -43,9 +43,9 @@ pub struct Commands {
 }
 
 /// Apart, so that a warning cannot land in the middle of a report.
-struct Outputs([File; 2]);
+struct Outputs([Output<Spill>; 2]);
 
-/// Reads a file without moving the offset that the command writes at.
+/// Reads a file without moving the offset that is being written at.
 struct From<'a>(&'a File, u64);
 
 impl Read for From<'_> {
@@ -55,17 +55,27 @@ impl Read for From<'_> {
 }
 
 impl Outputs {
-    fn size(&self) -> u64 {
-        self.0.iter().map(|file| file.metadata().map_or(0, |metadata| metadata.len())).sum()
+    fn new(limit: u64) -> io::Result<(Self, [PipeWriter; 2])> {
+        let (stdout, stdout_writer) = Output::new(Spill::new(limit)?)?;
+        let (stderr, stderr_writer) = Output::new(Spill::new(limit)?)?;
+        Ok((Self([stdout, stderr]), [stdout_writer, stderr_writer]))
     }
 
-    fn sort(&self, names: &[String], limit: u64) -> io::Result<Sorter> {
-        let mut sorter = Sorter::new(names);
-        for file in &self.0 {
-            sorter.read(BufReader::with_capacity(64 << 10, From(file, 0).take(limit)))?;
-        }
-        Ok(sorter)
+    fn size(&self) -> u64 {
+        self.0.iter().map(|output| output.sink().received).sum()
     }
+
+    fn files(&self) -> io::Result<Vec<File>> {
+        self.0.iter().map(|output| output.sink().file()).collect()
+    }
+}
+
+fn sort(files: &[File], names: &[String]) -> io::Result<Sorter> {
+    let mut sorter = Sorter::new(names);
+    for file in files {
+        sorter.read(BufReader::with_capacity(64 << 10, From(file, 0)))?;
+    }
+    Ok(sorter)
 }
 
 /// Input is a file, so a command that does not read it cannot block us.
@@ -73,21 +83,12 @@ fn start(
     timed: &Timed,
     environment: Environment,
     lines: impl Iterator<Item = String>,
-) -> io::Result<(Shell, Outputs)> {
-    let (mut input, outputs) =
-        (tempfile::tempfile()?, Outputs([tempfile::tempfile()?, tempfile::tempfile()?]));
+    writers: [PipeWriter; 2],
+) -> io::Result<Shell> {
+    let mut input = memory_file().or_else(|_| tempfile::tempfile())?;
     input.write_all(String::from_iter(lines.map(|line| line + "\n")).as_bytes())?;
     input.rewind()?;
-    Ok((
-        Shell::spawn(
-            &[&timed.command],
-            environment,
-            Some(&timed.folder),
-            input.into(),
-            outputs.0.each_ref(),
-        )?,
-        outputs,
-    ))
+    Shell::spawn(&[&timed.command], environment, Some(&timed.folder), input.into(), writers)
 }
 
 /// Runs a command that acts. One that overruns is killed, and one that we leave behind runs on.
@@ -99,16 +100,24 @@ async fn act(
 ) -> Ending {
     let what = format!("the {what} command");
     let Some(timed) = timed else { return Ending::Failed(format!("{what} is not configured")) };
-    match start(timed, environment, lines) {
-        Ok((mut shell, Outputs(files))) => match shell.wait(timed.time_limit).await {
-            CommandEnd::Exited(0) => Ending::Done,
-            end => {
-                drop(Check { shell, ended: end != CommandEnd::TimedOut });
-                Ending::Failed(failure(&what, &end, &files.each_ref().map(tail).join("\n")))
-            }
-        },
-        Err(error) => Ending::Failed(format!("{what} could not start ({error})")),
+    let begin = || {
+        let (stdout, stdout_writer) = Output::outliving_us(Tail::default())?;
+        let (stderr, stderr_writer) = Output::outliving_us(Tail::default())?;
+        let shell = start(timed, environment, lines, [stdout_writer, stderr_writer])?;
+        Ok::<_, io::Error>((shell, [stdout, stderr]))
+    };
+    let (mut shell, mut outputs) = match begin() {
+        Ok(begun) => begun,
+        Err(error) => return Ending::Failed(format!("{what} could not start ({error})")),
+    };
+    let end = shell.wait(timed.time_limit).await;
+    if end == CommandEnd::Exited(0) {
+        return Ending::Done;
     }
+    drop(Check { shell, ended: end != CommandEnd::TimedOut });
+    outputs.iter_mut().for_each(Output::finish);
+    let text = outputs.each_ref().map(|output| output.sink().text()).join("\n");
+    Ending::Failed(failure(&what, &end, &text))
 }
 
 impl Commands {
@@ -146,12 +155,13 @@ impl Commands {
         &self,
         ticket: Ticket,
         nodes: &[Target],
-        outputs: &Arc<Outputs>,
+        outputs: &Outputs,
         inbox: &Inbox,
     ) -> io::Result<String> {
         let _turn = self.reading.lock().await;
-        let (names, outputs) = (Vec::from_iter(nodes.iter().map(|node| node.name.clone())), outputs.clone());
-        let sorter = tokio::task::spawn_blocking(move || outputs.sort(&names, limit(names.len()))).await??;
+        let names = Vec::from_iter(nodes.iter().map(|node| node.name.clone()));
+        let files = outputs.files()?;
+        let sorter = tokio::task::spawn_blocking(move || sort(&files, &names)).await??;
         for (node, Report { text, remark, is_final }) in nodes.iter().zip(sorter.reports) {
             if !text.is_empty() || remark.is_some() {
                 let report = Report { text: scrub(&text), remark: remark.as_deref().map(scrub), is_final };
@@ -176,8 +186,12 @@ impl Transport for Commands {
         let names = nodes.iter().map(|node| node.name.clone());
         // clush would otherwise keep every answer to itself until its slowest node is done.
         let environment = [("WATTCHDOG_PHASE", &*phase.to_string()), ("PYTHONUNBUFFERED", "1")];
-        let (mut check, outputs) = match start(timed, &environment, names) {
-            Ok((shell, outputs)) => (Check { shell, ended: false }, Arc::new(outputs)),
+        let begin = || {
+            let (outputs, writers) = Outputs::new(limit(nodes.len()))?;
+            Ok::<_, io::Error>((start(timed, &environment, names, writers)?, outputs))
+        };
+        let (mut check, mut outputs) = match begin() {
+            Ok((shell, outputs)) => (Check { shell, ended: false }, outputs),
             Err(error) => return CallEnd::NotStarted(format!("{what} could not start ({error})")),
         };
         let (started, mut size, mut grew) = (Instant::now(), 0, None);
@@ -197,6 +211,7 @@ impl Transport for Commands {
         };
         check.ended = end != CommandEnd::TimedOut;
         drop(check);
+        outputs.0.iter_mut().for_each(Output::finish);
         let how = |stray: &str| failure(&what, &end, stray);
         match (self.deliver(ticket, nodes, &outputs, inbox).await, &end) {
             (Err(error), _) => CallEnd::NotStarted(format!("the output of {what} cannot be read ({error})")),

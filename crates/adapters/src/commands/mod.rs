@@ -1,15 +1,12 @@
 //! Runs the user's commands through `sh -c`, each in a session of its own.
-//!
-//! Output goes to a file and never a pipe: a server that inherited a pipe would keep us waiting,
-//! and would die of SIGPIPE when we closed it.
 
 mod batch;
 pub mod labelled;
+mod output;
 mod restore;
+mod sinks;
 
-use std::fs::File;
-use std::io;
-use std::os::unix::fs::FileExt;
+use std::io::{self, PipeWriter};
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::Stdio;
@@ -19,13 +16,11 @@ use process_wrap::tokio::{ChildWrapper, CommandWrap, ProcessSession};
 use rustix::process::{Pid, Signal, kill_process_group};
 use wattchdog_control::evidence::CommandEnd;
 
-use crate::secrets::{quote, scrub};
+use crate::secrets::quote;
 pub use batch::{Commands, Timed};
+use output::{Output, Sink};
 pub use restore::HeldRestore;
-
-/// How much of the end of a command's output is kept.
-const OUTPUT_KEPT: usize = 16 * 1024;
-const CAPTURE_LIMIT: u64 = 64 << 20;
+use sinks::{Head, Tail};
 
 /// Values reach a command only as these, so no name or reply is ever read as shell.
 pub type Environment<'a> = &'a [(&'a str, &'a str)];
@@ -41,9 +36,8 @@ impl Shell {
         environment: Environment,
         folder: Option<&Path>,
         input: Stdio,
-        [out, err]: [&File; 2],
+        [stdout, stderr]: [PipeWriter; 2],
     ) -> io::Result<Self> {
-        let (stdout, stderr) = (out.try_clone()?, err.try_clone()?);
         let mut command = tokio::process::Command::new("/bin/sh");
         command
             .arg("-c")
@@ -95,7 +89,7 @@ pub async fn check(
     environment: Environment<'_>,
     time_limit: Duration,
 ) -> (CommandEnd, String) {
-    run(command, environment, time_limit, tail).await
+    run(command, environment, time_limit, Tail::text).await
 }
 
 /// Runs a tool, and returns all that it printed, up to a limit. One that overruns is killed and never
@@ -105,36 +99,31 @@ pub async fn capture(
     environment: Environment<'_>,
     time_limit: Duration,
 ) -> (CommandEnd, String) {
-    run(command, environment, time_limit, |output| {
-        let length = output.metadata().map_or(0, |metadata| metadata.len());
-        let mut bytes = vec![0; length.min(CAPTURE_LIMIT) as usize];
-        let is_whole = output.read_exact_at(&mut bytes, 0).is_ok() && length <= CAPTURE_LIMIT;
-        String::from_utf8_lossy(&bytes).into_owned() + if is_whole { "" } else { wattchdog_health::read::CUT }
-    })
-    .await
+    run(command, environment, time_limit, Head::text).await
 }
 
-async fn run(
+async fn run<S: Sink + Default>(
     command: &str,
     environment: Environment<'_>,
     time_limit: Duration,
-    read: fn(&File) -> String,
+    read: fn(&S) -> String,
 ) -> (CommandEnd, String) {
     let start = || {
-        let output = tempfile::tempfile()?;
-        Ok::<_, io::Error>((
-            Shell::spawn(&[command], environment, None, Stdio::null(), [&output; 2])?,
-            output,
-        ))
+        let (output, writer) = Output::new(S::default())?;
+        let shell =
+            Shell::spawn(&[command], environment, None, Stdio::null(), [writer.try_clone()?, writer])?;
+        Ok::<_, io::Error>((shell, output))
     };
-    let (shell, output) = match start() {
+    let (shell, mut output) = match start() {
         Ok(started) => started,
         Err(error) => return (CommandEnd::NotStarted(error.to_string()), String::new()),
     };
     let mut check = Check { shell, ended: false };
     let end = check.shell.wait(time_limit).await;
     check.ended = end != CommandEnd::TimedOut;
-    (end, read(&output))
+    output.finish();
+    let text = read(&output.sink());
+    (end, text)
 }
 
 /// One line on how a check failed.
@@ -148,18 +137,5 @@ pub fn failure(what: &str, end: &CommandEnd, output: &str) -> String {
     match output.lines().rfind(|line| !line.trim().is_empty()) {
         Some(line) => format!("{what} {how}: {}", quote(line)),
         None => format!("{what} {how}"),
-    }
-}
-
-fn tail(output: &File) -> String {
-    // Read more than is kept, so that a secret which the cut would split is still recognised.
-    let length = output.metadata().map_or(0, |metadata| metadata.len());
-    let from = length.saturating_sub(2 * OUTPUT_KEPT as u64);
-    let mut bytes = vec![0; (length - from) as usize];
-    let read = output.read_at(&mut bytes, from).unwrap_or(0);
-    let text = scrub(&String::from_utf8_lossy(&bytes[..read]));
-    match text.len().checked_sub(OUTPUT_KEPT) {
-        Some(excess) if excess > 0 => format!("…{}", &text[text.ceil_char_boundary(excess)..]),
-        _ => text,
     }
 }

@@ -1,8 +1,8 @@
 //! The restore command. Whatever it leaves running is neither waited for nor killed.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
@@ -12,7 +12,7 @@ use wattchdog_control::authority::{Permit, Restore};
 use wattchdog_control::evidence::{CommandEnd, CommandReport};
 use wattchdog_runtime::HeldCommand;
 
-use super::{Environment, Shell, tail};
+use super::{Environment, Output, Shell, Tail};
 use crate::host;
 
 /// Waits for one line. If we die first, the pipe closes and the command never runs.
@@ -21,18 +21,15 @@ const TERM_GRACE: Duration = Duration::from_secs(2);
 
 pub struct HeldRestore {
     shell: Shell,
-    output: PathBuf,
+    output: Output<Tail>,
 }
 
 impl HeldRestore {
     pub fn new(command: &str, environment: Environment) -> io::Result<Self> {
-        let file =
-            tempfile::Builder::new().prefix("wattchdog-restore-").suffix(".log").append(true).tempfile()?;
-        // Everything that inherits the file shares this lock, and the last to close it frees it.
-        file.as_file().lock()?;
-        let shell =
-            Shell::spawn(&[GATE, "sh", command], environment, None, Stdio::piped(), [file.as_file(); 2])?;
-        Ok(Self { shell, output: file.keep()?.1 })
+        let (output, writer) = Output::outliving_us(Tail::default())?;
+        let writers = [writer.try_clone()?, writer];
+        let shell = Shell::spawn(&[GATE, "sh", command], environment, None, Stdio::piped(), writers)?;
+        Ok(Self { shell, output })
     }
 
     async fn release(&mut self) -> io::Result<()> {
@@ -73,26 +70,10 @@ impl HeldCommand for HeldRestore {
         if end == CommandEnd::TimedOut {
             self.stop().await;
         }
-        let file = File::open(&self.output);
-        let output = file.as_ref().map(tail).unwrap_or_default();
-        let in_use = file.is_ok_and(|file| file.try_lock().is_err());
-        if !in_use {
-            let _ = fs::remove_file(&self.output);
-        }
-        CommandReport {
-            end,
-            output,
-            output_file: in_use.then(|| self.output.display().to_string()),
-            took: started.elapsed(),
-        }
-    }
-}
-
-impl Drop for HeldRestore {
-    fn drop(&mut self) {
-        if self.shell.child.stdin().is_some() {
-            let _ = fs::remove_file(&self.output);
-        }
+        self.output.finish();
+        let output = self.output.sink().text();
+        let output_file = self.output.log_the_rest(&output).map(|path| path.display().to_string());
+        CommandReport { end, output, output_file, took: started.elapsed() }
     }
 }
 
