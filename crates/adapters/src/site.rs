@@ -84,9 +84,7 @@ impl<M> Provider for Kubernetes<M> {
     async fn terminate(&self, permits: &[Permit<Terminate>]) -> Vec<Ending> {
         match &self.means {
             Means::Aws(aws) => aws.terminate(permits).await,
-            Means::DeleteNode => {
-                join_all(permits.iter().map(|permit| self.nodes.delete(&permit.on().target))).await
-            }
+            Means::DeleteNode => self.nodes.delete(permits).await,
             Means::Command => self.commands.terminate(permits).await,
         }
     }

@@ -241,6 +241,11 @@ impl<Action> Permit<Action> {
         self.grant.time_limit
     }
 
+    /// From when its [`FRESH_FOR`] counts.
+    pub fn dated(&self) -> Moment {
+        self.grant.at
+    }
+
     pub fn expired(&self, now: Moment) -> bool {
         now.since(self.grant.at) > FRESH_FOR
     }

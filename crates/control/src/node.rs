@@ -108,6 +108,12 @@ impl Alarm {
     }
 }
 
+impl Notice {
+    pub fn is_worth_an_event(&self) -> bool {
+        self.reason != "Testing"
+    }
+}
+
 impl Gpu {
     /// Two tools may give different parts of one card's identity.
     pub fn is(&self, other: &Self) -> bool {

@@ -12,7 +12,7 @@ use wattchdog_control::authority::gate::Terminate;
 use wattchdog_control::gate::{Ending, Target};
 use wattchdog_runtime::gate::Provider;
 
-use crate::host;
+use crate::http::SendGuard;
 use query::{AUTO_SCALING, EC2, Failure, Parameters, Query, Service, text};
 pub use signer::Signer;
 
@@ -33,8 +33,9 @@ pub struct Aws {
 struct Errand<'a> {
     aws: &'a Aws,
     region: String,
-    /// Nothing is sent once one of these has expired.
     permits: &'a [Permit<Terminate>],
+    /// `None` for an errand that only reads.
+    guard: Option<&'a SendGuard>,
 }
 
 type Endings = BTreeMap<String, Ending>;
@@ -101,6 +102,7 @@ impl Aws {
         &'a self,
         nodes: &[&Target],
         permits: &'a [Permit<Terminate>],
+        guard: Option<&'a SendGuard>,
         errand: impl AsyncFn(&Errand<'a>, &[String]) -> Result<Endings, Failure>,
     ) -> Vec<Ending> {
         let place = |node: &&Target| {
@@ -115,9 +117,10 @@ impl Aws {
             .for_each(|(region, id)| regions.entry(region.clone()).or_default().push(id.clone()));
         let mut endings = Endings::new();
         for (region, ids) in regions {
-            let own = Errand { aws: self, region, permits };
+            let regional = Errand { aws: self, region, permits, guard };
             for ids in ids.chunks(IDS_A_CALL) {
-                endings.extend(errand(&own, ids).await.unwrap_or_else(|failure| all(ids, &failure.into())));
+                endings
+                    .extend(errand(&regional, ids).await.unwrap_or_else(|failure| all(ids, &failure.into())));
             }
         }
         let ending = |(place, node): (Option<(String, String)>, &&Target)| {
@@ -140,16 +143,19 @@ impl Errand<'_> {
         action: &str,
         parameters: &Parameters,
     ) -> Result<String, Failure> {
-        if self.permits.iter().any(|permit| permit.expired(host::now())) {
-            return Err(Failure::Busy("its permit had expired".into()));
-        }
-        self.aws.query.call(service, &self.region, action, parameters).await
+        self.may_send()?;
+        self.aws.query.call(service, &self.region, action, parameters, self.guard).await
+    }
+
+    fn may_send(&self) -> Result<(), Failure> {
+        self.guard.map_or(Ok(()), SendGuard::check).map_err(|why| Failure::Busy(why.to_string()))
     }
 
     async fn call(&self, service: &Service, action: &str, parameters: Parameters) -> Result<String, Failure> {
         for pause in PAUSES_MS {
             match self.once(service, action, &parameters).await {
                 Err(Failure::Busy(_)) => {
+                    self.may_send()?;
                     tokio::time::sleep(Duration::from_millis(fastrand::u64(pause / 2..=pause))).await
                 }
                 result => return result,
@@ -295,11 +301,17 @@ impl Provider for Aws {
             }
             Ok(endings)
         };
-        self.by_region(&targets(permits), permits, errand).await
+        let nodes = targets(permits);
+        SendGuard::run(permits, async |guard| self.by_region(&nodes, permits, Some(guard), errand).await)
+            .await
     }
 
     async fn terminate(&self, permits: &[Permit<Terminate>]) -> Vec<Ending> {
-        self.by_region(&targets(permits), permits, Errand::terminate).await
+        let nodes = targets(permits);
+        SendGuard::run(permits, async |guard| {
+            self.by_region(&nodes, permits, Some(guard), Errand::terminate).await
+        })
+        .await
     }
 
     async fn confirm(&self, nodes: &[Target]) -> Vec<Ending> {
@@ -315,7 +327,7 @@ impl Provider for Aws {
             };
             Ok(ids.iter().map(|id| (id.clone(), ending(id))).collect())
         };
-        self.by_region(&Vec::from_iter(nodes), &[], errand).await
+        self.by_region(&Vec::from_iter(nodes), &[], None, errand).await
     }
 }
 

@@ -17,9 +17,10 @@ use aws_smithy_runtime_api::client::http::{
 };
 use aws_smithy_types::body::SdkBody;
 use http_body_util::{BodyExt, Limited};
-use hyper::header::CONTENT_TYPE;
+use hyper::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use tokio::sync::{Mutex, OnceCell};
 
+use crate::http::SendGuard;
 use crate::secrets::{self, in_full, quote};
 
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -133,9 +134,10 @@ impl Query {
         region: &str,
         action: &str,
         parameters: &Parameters,
+        guard: Option<&SendGuard>,
     ) -> Result<String, Failure> {
         let exchange =
-            tokio::time::timeout(DEADLINE, self.exchange(service, region, action, parameters)).await;
+            tokio::time::timeout(DEADLINE, self.exchange(service, region, action, parameters, guard)).await;
         let (status, reply) = exchange
             .unwrap_or_else(|_| Err(format!("no answer in {}s", DEADLINE.as_secs())))
             .map_err(|why| Failure::Busy(format!("{action}: {why}")))?;
@@ -186,6 +188,7 @@ impl Query {
         region: &str,
         action: &str,
         parameters: &Parameters,
+        guard: Option<&SendGuard>,
     ) -> Result<(u16, String), String> {
         let (sdk, connector) = self.sdk(region).await;
 
@@ -201,7 +204,14 @@ impl Query {
             .finish();
 
         let signature = self.signature(service.name, region, &url, Some(&body)).await?;
-        let request = hyper::Request::post(&url).header(CONTENT_TYPE, FORM).body(SdkBody::from(body));
+        let length = body.len();
+        // The action is in the body, so a head that leaves without it does nothing.
+        let body = match guard {
+            Some(guard) => SdkBody::from_body_1_x(guard.body(body.into())),
+            None => SdkBody::from(body),
+        };
+        let request =
+            hyper::Request::post(&url).header(CONTENT_TYPE, FORM).header(CONTENT_LENGTH, length).body(body);
         let mut request = request.map_err(|error| in_full(&error))?;
         signature.apply_to_request_http1x(&mut request);
 

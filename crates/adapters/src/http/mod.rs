@@ -7,6 +7,7 @@
 mod address;
 mod connect;
 mod headers;
+mod send_guard;
 mod tls;
 
 use std::error::Error;
@@ -23,6 +24,7 @@ use tokio::time::{Instant, timeout_at};
 use crate::aws::Signer;
 pub use address::Address;
 pub use headers::Headers;
+pub(crate) use send_guard::SendGuard;
 pub use tls::{Trust, crypto};
 
 pub const REPLY_LIMIT: usize = 4 << 20;

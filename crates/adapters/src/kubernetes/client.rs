@@ -1,13 +1,16 @@
 //! Calls to the API server, each under a deadline.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use hyper::header::{CONTENT_TYPE, HeaderValue, USER_AGENT};
 use hyper::{Method, Request};
+use kube::client::ClientBuilder;
 use kube::config::KubeConfigOptions;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 
+use crate::http::SendGuard;
 use crate::secrets::{in_full, quote};
 
 const DEADLINE: Duration = Duration::from_secs(15);
@@ -15,6 +18,7 @@ const DEADLINE: Duration = Duration::from_secs(15);
 #[derive(Clone)]
 pub struct Client {
     pub(super) inner: kube::Client,
+    config: Arc<kube::Config>,
     /// Without credentials.
     pub server: String,
 }
@@ -72,7 +76,18 @@ impl Client {
         config.default_retry = false;
         let url = &config.cluster_url;
         let server = format!("{}:{}", url.host().unwrap_or_default(), url.port_u16().unwrap_or(443));
-        Ok(Self { inner: kube::Client::try_from(config).map_err(Failure::from)?, server })
+        let inner = kube::Client::try_from(config.clone()).map_err(Failure::from)?;
+        Ok(Self { inner, config: Arc::new(config), server })
+    }
+
+    /// A client with connections of its own, on which nothing is written once `guard` says no.
+    pub(super) async fn guarded(&self, guard: &SendGuard) -> Result<GuardedClient, Failure> {
+        let parts = (kube::Config::clone(&self.config), guard.clone());
+        // It may run a credential plugin, and wait for it.
+        let build = tokio::task::spawn_blocking(|| ClientBuilder::try_from(parts).map(ClientBuilder::build));
+        let inner =
+            in_time(async { build.await.map_err(|error| kube::Error::Service(error.into()))? }).await?;
+        Ok(GuardedClient { client: Self { inner, ..self.clone() }, guard: guard.clone() })
     }
 
     pub(super) async fn call<T: DeserializeOwned>(
@@ -103,15 +118,6 @@ impl Client {
         })
     }
 
-    /// Only if it is still that very object. One that has gone is no failure.
-    pub(super) async fn delete(&self, path: &str, uid: &str) -> Result<(), Failure> {
-        let options = serde_json::json!({"preconditions": {"uid": uid}, "propagationPolicy": "Background"});
-        match self.call::<IgnoredAny>(Method::DELETE, path, Some(("application/json", &options))).await {
-            Ok(_) | Err(Failure { status: 404 | 409, .. }) => Ok(()),
-            Err(failure) => Err(failure),
-        }
-    }
-
     /// The kubeconfig's, or the Pod's own.
     pub fn namespace(&self) -> &str {
         self.inner.default_namespace()
@@ -126,5 +132,37 @@ impl Client {
         let mut query = url::form_urlencoded::Serializer::new(String::new());
         let query = query.append_pair("fieldSelector", fields).append_pair("labelSelector", labels).finish();
         Ok(self.call::<super::objects::List<T>>(Method::GET, &format!("{path}?{query}"), None).await?.items)
+    }
+}
+
+/// For the deletions that need a permit.
+pub(super) struct GuardedClient {
+    client: Client,
+    guard: SendGuard,
+}
+
+/// How a deletion ended, if it did not fail.
+pub(super) enum Deleted {
+    /// It was deleted, or had gone already.
+    Yes,
+    /// Someone has written to the object since it was read.
+    Conflict,
+}
+
+impl GuardedClient {
+    /// The API server refuses it unless the object is still as it was read. That also stops a request
+    /// that the network delivers late.
+    pub async fn delete(&self, path: &str, uid: &str, version: &str) -> Result<Deleted, Failure> {
+        let may_send = || self.guard.check().map_err(|why| Failure { status: 0, why: why.to_string() });
+        may_send()?;
+        let preconditions = serde_json::json!({"uid": uid, "resourceVersion": version});
+        let options = serde_json::json!({"preconditions": preconditions, "propagationPolicy": "Background"});
+        match self.client.call::<IgnoredAny>(Method::DELETE, path, Some(("application/json", &options))).await
+        {
+            Ok(_) | Err(Failure { status: 404, .. }) => Ok(Deleted::Yes),
+            Err(Failure { status: 409, .. }) => Ok(Deleted::Conflict),
+            Err(failure @ Failure { status: 0, .. }) => may_send().and(Err(failure)),
+            Err(failure) => Err(failure),
+        }
     }
 }

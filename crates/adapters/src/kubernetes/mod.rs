@@ -9,16 +9,20 @@ mod pods;
 mod tokens;
 mod watch;
 
+use futures_util::future::join_all;
 use hyper::Method;
 use kube::Api;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
+use wattchdog_control::authority::Permit;
+use wattchdog_control::authority::gate::Terminate;
 use wattchdog_control::gate::{Ending, Input, Inspection, Node, Notice, Taints, Target};
 use wattchdog_runtime::gate::{Cluster, Inbox};
 
 use crate::host;
+use crate::http::SendGuard;
 pub use client::Client;
-use client::Failure;
+use client::{Deleted, Failure, GuardedClient};
 pub use jobs::{JobSpec, Jobs};
 pub use names::{is_key, is_name, is_namespace};
 use objects::{NodeObject, PodObject};
@@ -121,13 +125,40 @@ impl Nodes {
         Ok(self.named(&target.name).await?.filter(|node| node.target.uid == target.uid))
     }
 
-    /// Karpenter then drains it and ends its instance, before it lets the Node go.
-    pub async fn delete(&self, target: &Target) -> Ending {
-        match self.client.delete(&format!("{NODES}/{}", target.name), &target.uid.0).await {
-            Ok(()) => Ending::Begun,
-            Err(Failure { status: 429, why }) => Ending::Throttled(why),
-            Err(failure) => Ending::Failed(failure.why),
+    /// Karpenter then drains each and ends its instance, before it lets the Node go.
+    pub async fn delete(&self, permits: &[Permit<Terminate>]) -> Vec<Ending> {
+        let failed = |failure| match failure {
+            Failure { status: 429, why } => Ending::Throttled(why),
+            Failure { why, .. } => Ending::Failed(why),
+        };
+        let delete_all = async |guard: &SendGuard| match self.client.guarded(guard).await {
+            Ok(client) => {
+                let results =
+                    join_all(permits.iter().map(|permit| self.delete_one(&client, &permit.on().target)));
+                results.await.into_iter().map(|result| result.unwrap_or_else(failed)).collect()
+            }
+            Err(failure) => vec![failed(failure); permits.len()],
+        };
+        SendGuard::run(permits, delete_all).await
+    }
+
+    /// Our own condition and the kubelet's status may be written meanwhile, so a conflict is settled by
+    /// reading the node again.
+    async fn delete_one(&self, client: &GuardedClient, target: &Target) -> Result<Ending, Failure> {
+        let path = format!("{NODES}/{}", target.name);
+        for _ in 0..RACES {
+            let Some(node) = self.anywhere(target).await?.filter(|node| !node.is_deleted) else {
+                return Ok(Ending::Begun);
+            };
+            if !node.is_gated() {
+                return Ok(Ending::Failed("someone has taken its taint off".into()));
+            }
+            match client.delete(&path, &target.uid.0, &node.version.to_string()).await? {
+                Deleted::Yes => return Ok(Ending::Begun),
+                Deleted::Conflict => {}
+            }
         }
+        Ok(Ending::Failed("the Node keeps changing".into()))
     }
 
     pub async fn is_gone(&self, target: &Target) -> Ending {
@@ -185,28 +216,29 @@ impl Cluster for Nodes {
         }
         // Only a strategic patch merges conditions by type.
         let patch = json!({"metadata": {"uid": &*uid.0}, "status": {"conditions": [condition]}});
-        let after = match self
-            .write(&format!("{name}/status"), "application/strategic-merge-patch+json", &patch)
-            .await
-        {
-            Ok(after) => after,
+        match self.write(&format!("{name}/status"), "application/strategic-merge-patch+json", &patch).await {
+            Ok(after) => Ok(Some(after)),
             Err(Failure { status: 404 | 409 | 422, .. }) if self.same(&node.target).await?.is_none() => {
-                return Ok(None);
+                Ok(None)
             }
-            Err(failure) => return Err(failure.why),
-        };
-        if reason != "Testing" {
-            let event = json!({
-                "metadata": {"name": format!("{uid}.{:x}", fastrand::u64(..))},
-                "involvedObject": {"apiVersion": "v1", "kind": "Node", "name": name, "uid": &*uid.0},
-                "type": if *is_healthy == Some(true) { "Normal" } else { "Warning" },
-                "reason": reason, "message": message, "source": {"component": "wattchdog"},
-                "firstTimestamp": now, "lastTimestamp": now, "count": 1,
-            });
-            let path = "/api/v1/namespaces/default/events";
-            self.client.call::<IgnoredAny>(Method::POST, path, Some(("application/json", &event))).await?;
+            Err(failure) => Err(failure.why),
         }
-        Ok(Some(after))
+    }
+
+    async fn add_event(&self, node: &Target, notice: &Notice) -> Result<(), String> {
+        let Target { uid, name, .. } = node;
+        let Notice { is_healthy, reason, message } = notice;
+        let now = format!("{:.0}", host::now().wall);
+        let event = json!({
+            "metadata": {"name": format!("{uid}.{:x}", fastrand::u64(..))},
+            "involvedObject": {"apiVersion": "v1", "kind": "Node", "name": name, "uid": &*uid.0},
+            "type": if *is_healthy == Some(true) { "Normal" } else { "Warning" },
+            "reason": reason, "message": message, "source": {"component": "wattchdog"},
+            "firstTimestamp": now, "lastTimestamp": now, "count": 1,
+        });
+        let path = "/api/v1/namespaces/default/events";
+        self.client.call::<IgnoredAny>(Method::POST, path, Some(("application/json", &event))).await?;
+        Ok(())
     }
 
     async fn is_tainted(&self, target: &Target) -> Result<bool, String> {

@@ -29,7 +29,7 @@ pub(super) struct Meta {
     pub name: String,
     namespace: String,
     pub uid: String,
-    resource_version: String,
+    pub resource_version: String,
     creation_timestamp: Option<Timestamp>,
     pub deletion_timestamp: Option<String>,
     labels: Strings,

@@ -10,10 +10,11 @@ use kube::Api;
 use wattchdog_control::authority::{Permit, Restore};
 use wattchdog_control::evidence::{CommandEnd, CommandReport};
 
-use super::Client;
+use super::client::{Deleted, GuardedClient};
 use super::objects::PodObject;
 use super::watch::{self, Change};
-use crate::host;
+use super::{Client, RACES};
+use crate::http::SendGuard;
 
 pub struct Workload {
     pub client: Client,
@@ -109,26 +110,63 @@ pub struct Deletion {
 
 impl Deletion {
     pub async fn run(self, permit: Permit<Restore>) -> CommandReport {
-        let (started, began, Self { workload, pod }) = (Instant::now(), host::now(), self);
-        let is_late = || {
-            host::now().since(began) > wattchdog_runtime::store::LEASE_HOLDS || permit.expired(host::now())
-        };
+        let started = Instant::now();
+        let (end, output) =
+            match SendGuard::run(&[permit], async |guard| self.delete_group(guard).await).await {
+                Err(why) => (CommandEnd::NotStarted(why), String::new()),
+                Ok(results) => {
+                    let end = CommandEnd::Exited(results.iter().any(Result::is_err).into());
+                    (end, results.into_iter().map(|line| line.unwrap_or_else(|line| line) + "\n").collect())
+                }
+            };
+        CommandReport { end, output, output_file: None, took: started.elapsed() }
+    }
+
+    /// Gives a line for each pod, or why none was deleted.
+    async fn delete_group(&self, guard: &SendGuard) -> Result<Vec<Result<String, String>>, String> {
+        let client = self.workload.client.guarded(guard).await?;
+        let group = self.workload.doomed(&self.pod).await?;
         let delete = async |member: &PodObject| {
-            let own = member.own();
-            let result = workload.client.delete(&format!("{}/{}", workload.path(), own.name), &own.uid).await;
-            result
-                .map(|()| format!("deleted {}", own.name))
-                .map_err(|failure| format!("{}: {}", own.name, failure.why))
-        };
-        let (end, output) = match workload.doomed(&pod).await {
-            Err(why) => (CommandEnd::NotStarted(why), String::new()),
-            Ok(_) if is_late() => (CommandEnd::NotStarted("its permit had expired".into()), String::new()),
-            Ok(group) => {
-                let results = join_all(group.iter().map(delete)).await;
-                let end = CommandEnd::Exited(results.iter().any(Result::is_err).into());
-                (end, results.into_iter().map(|line| line.unwrap_or_else(|line| line) + "\n").collect())
+            let name = &member.own().name;
+            match self.delete(&client, member.clone()).await {
+                Ok(()) => Ok(format!("deleted {name}")),
+                Err(why) => Err(format!("{name}: {why}")),
             }
         };
-        CommandReport { end, output, output_file: None, took: started.elapsed() }
+        let results = join_all(group.iter().map(delete)).await;
+        match guard.check() {
+            Err(withheld) if results.iter().all(Result::is_err) => Err(withheld.to_string()),
+            _ => Ok(results),
+        }
+    }
+
+    /// A kubelet writes a pod's status at any time, so a conflict is settled by reading the pod again.
+    async fn delete(&self, client: &GuardedClient, mut member: PodObject) -> Result<(), String> {
+        let pods = self.workload.path();
+        for _ in 0..RACES {
+            let meta = member.own();
+            let result =
+                client.delete(&format!("{pods}/{}", meta.name), &meta.uid, &meta.resource_version).await;
+            let failure = match result {
+                Ok(Deleted::Yes) => return Ok(()),
+                Ok(Deleted::Conflict) => None,
+                // The request may have arrived, and only its reply be lost.
+                Err(failure) if failure.status == 0 => Some(failure.why),
+                Err(failure) => return Err(failure.why),
+            };
+            let name = format!("metadata.name={}", meta.name);
+            let named = self.workload.client.list::<PodObject>(&pods, &name, "").await?;
+            let is_left =
+                |pod: &PodObject| pod.own().uid == meta.uid && pod.own().deletion_timestamp.is_none();
+            let Some(fresh) = named.into_iter().find(is_left) else { return Ok(()) };
+            if let Some(why) = failure {
+                return Err(why);
+            }
+            if meta.uid == self.pod.uid && read(fresh.clone()).1.as_ref() != Some(&self.pod) {
+                return Err("the pod has restarted since it was probed".into());
+            }
+            member = fresh;
+        }
+        Err("the pod keeps changing".into())
     }
 }

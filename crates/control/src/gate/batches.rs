@@ -10,6 +10,7 @@ use wattchdog_health::{Judge, Phase, Verdict};
 use super::controls::PhaseRun;
 use super::exam::{Blame, Exam, Result as Outcome, Trouble};
 use super::hearsay::Hearsay;
+use super::hindrances::Task;
 use super::{Effect, Entry, Gate, Report, State, Ticket, Uid, Work};
 
 /// A node that is older than this when its test begins may not have had the taint from birth.
@@ -369,7 +370,7 @@ impl Gate {
     }
 
     pub(super) fn looked_up(&mut self, ticket: Ticket, entries: Result<Entries, String>) {
-        self.hindered("read the ledger", entries.as_ref().err().map(String::as_str));
+        self.hindered(Task::ReadLedger, entries.as_ref().err().map(String::as_str));
         let entries = entries.map(Rc::new);
         for uid in self.dispatch.lookups.remove(&ticket).unwrap_or_default() {
             match &entries {

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::dossier::RECALLED;
+use super::hindrances::Task;
 use super::policy::back_off;
 use super::{Effect, Entry, Gate, Grounds, NOW, Node, Notice, State, Taints, Uid, Work};
 
 /// A test that is over sooner is not worth a write of its own.
 const SHOW_TESTING_AFTER: Duration = Duration::from_secs(30);
-const WRITE: &str = "write to nodes";
 
 #[derive(Default)]
 pub(super) struct Marks {
@@ -132,7 +132,7 @@ impl Gate {
     }
 
     pub(super) fn marked(&mut self, uid: &Uid, result: Result<Option<Box<Node>>, String>) {
-        self.hindered(WRITE, result.as_ref().err().map(String::as_str));
+        self.hindered(Task::WriteNodes, result.as_ref().err().map(String::as_str));
         let now = self.now.uptime;
         let Some(Entry { marks, dossier, work, .. }) = self.entries.get_mut(uid) else { return };
         let has_left = dossier.flags.is_gone;

@@ -13,6 +13,7 @@ mod dossier;
 mod event;
 mod exam;
 mod hearsay;
+mod hindrances;
 mod marks;
 mod orders;
 mod peers;
@@ -213,7 +214,7 @@ pub struct Gate {
     news: HashMap<String, News>,
     capacity: Option<recall::Capacity>,
     /// What is failing just now, each said once.
-    hindrances: BTreeMap<&'static str, String>,
+    hindrances: BTreeMap<hindrances::Task, hindrances::Hindrance>,
     obeyed: i64,
     serial: u64,
     out: Step,
@@ -271,7 +272,7 @@ impl Gate {
             Input::Listed(nodes) => self.listed(nodes),
             Input::Seen(node) => self.seen(*node),
             Input::Gone(uid) => self.gone(&uid),
-            Input::Blind(why) => self.hindered(roster::WATCH, Some(&why)),
+            Input::Blind(why) => self.hindered(hindrances::Task::Watch, Some(&why)),
             Input::Reported(ticket, uid, report) => self.reported(ticket, &uid, report),
             Input::Heard(news) => self.heard(news),
             Input::NotStarted(ticket, uid, why) => self.not_started(ticket, &uid, why),
@@ -317,11 +318,13 @@ impl Gate {
             self.ask();
             self.prune();
         }
+        let next_lapse = self.drop_old_hindrances();
         let edited = std::mem::take(&mut self.edited);
         let dossiers = edited.iter().filter_map(|uid| Some(&self.entries.get(uid)?.dossier));
         self.out.changes.dossiers.extend(dossiers.filter(|own| own.state != State::Outside).cloned());
         let timer = self.timers.first().map(|(at, _)| *at).filter(|_| self.is_listed);
-        self.out.wake = timer.into_iter().chain(self.dispatch.next_cut).chain(self.search.wake).min();
+        self.out.wake =
+            timer.into_iter().chain(self.dispatch.next_cut).chain(self.search.wake).chain(next_lapse).min();
         std::mem::take(&mut self.out)
     }
 
@@ -435,21 +438,5 @@ impl Gate {
             evidence: dossier.evidence.clone(),
             ..Event::new(kind, message)
         })
-    }
-
-    /// Says when `what` begins to fail, and when it works again.
-    fn hindered(&mut self, what: &'static str, why: Option<&str>) {
-        let event = match why.map(|why| format!("cannot {what}: {why}")) {
-            Some(message) if !self.hindrances.contains_key(what) => {
-                self.hindrances.insert(what, message.clone());
-                Event::new(Kind::Hindered, message)
-            }
-            None if self.hindrances.remove(what).is_some() => {
-                Event::new(Kind::Unhindered, format!("can {what} again"))
-            }
-            _ => return,
-        };
-        self.out.events.push(event);
-        self.out.changes.hindrances = Some(self.hindrances.values().cloned().collect());
     }
 }

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use wattchdog_health::Verdict;
 
+use super::hindrances::Task;
 use super::routine::Routine;
 use super::{BY_HAND, Dossier, Entry, Flags, Gate, Gpu, Grounds, Kind, NOW, Node, Outcome, State, Uid, Work};
 
-pub(super) const WATCH: &str = "watch the cluster's nodes";
 /// For this long after our own write, the watch may still show the node as it was before.
 const ECHO: Duration = Duration::from_secs(300);
 
@@ -79,7 +79,7 @@ impl Gate {
                 self.entry(&uid).marks.may_be_untainted = true;
             }
         }
-        self.hindered(WATCH, None);
+        self.hindered(Task::Watch, None);
     }
 
     pub(super) fn seen(&mut self, node: Node) {

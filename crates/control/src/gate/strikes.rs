@@ -10,6 +10,7 @@ use wattchdog_health::ledger::{self, Batch, Event};
 
 use super::batches::LEDGER_RETRY;
 use super::exam::Result;
+use super::hindrances::Task;
 use super::{Effect, Entry, Gate, Gpu, Ticket, Uid};
 
 const RULE: &str = "ledger.strikes";
@@ -93,7 +94,7 @@ impl Gate {
     }
 
     pub(super) fn history_read(&mut self, ticket: Ticket, history: std::result::Result<Vec<Event>, String>) {
-        self.hindered("read the ledger", history.as_ref().err().map(String::as_str));
+        self.hindered(Task::ReadLedger, history.as_ref().err().map(String::as_str));
         for uid in self.dispatch.lookups.remove(&ticket).unwrap_or_default() {
             match &history {
                 _ if !self.awaits(&uid, ticket) => {}

@@ -1,5 +1,6 @@
 //! Carries one effect out, and sends its result back.
 
+use std::cell::Cell;
 use std::pin::pin;
 use std::rc::Rc;
 
@@ -7,7 +8,7 @@ use futures_util::future::join_all;
 use tokio::sync::Semaphore;
 use wattchdog_control::authority::Permit;
 use wattchdog_control::authority::gate::Terminate;
-use wattchdog_control::gate::{Effect, Ending, Input, Taints, Target, Uid};
+use wattchdog_control::gate::{Effect, Ending, Input, Notice, Taints, Target, Uid};
 
 use super::fence::Fence;
 use super::{Cluster, GateStore, Inbox, Provider, Site, Transport};
@@ -27,6 +28,8 @@ pub(super) struct Hands<St, W, S> {
     site: S,
     writes: Semaphore,
     reads: Semaphore,
+    /// So that a run of lost events gets one warning.
+    was_event_lost: Cell<bool>,
 }
 
 impl<St: GateStore, W: World, S: Site> Hands<St, W, S> {
@@ -38,6 +41,7 @@ impl<St: GateStore, W: World, S: Site> Hands<St, W, S> {
             fence: Fence::default(),
             writes: Semaphore::new(WRITES),
             reads: Semaphore::new(READS),
+            was_event_lost: Cell::new(false),
         }
     }
 
@@ -70,6 +74,9 @@ impl<St: GateStore, W: World, S: Site> Hands<St, W, S> {
             Effect::Show(node, notice) => {
                 let _turn = self.writes.acquire().await;
                 let result = Box::pin(cluster.show(&node, &notice)).await;
+                if matches!(result, Ok(Some(_))) {
+                    Box::pin(self.add_event(&node.target, &notice)).await;
+                }
                 Input::Marked(node.target.uid, result.map(|node| node.map(Box::new)))
             }
             Effect::Run(ticket, phase, nodes) => {
@@ -116,6 +123,18 @@ impl<St: GateStore, W: World, S: Site> Hands<St, W, S> {
                 let endings = Box::pin(provider.confirm(&nodes)).await;
                 Input::Acted(ticket, nodes.into_iter().map(|node| node.uid).zip(endings).collect())
             }
+        }
+    }
+
+    /// Nothing rests on an event, and the node's condition says the same. So one that is lost hinders nothing.
+    async fn add_event(&self, node: &Target, notice: &Notice) {
+        if !notice.is_worth_an_event() {
+            return;
+        }
+        let failure = self.site.cluster().add_event(node, notice).await.err();
+        let is_warned_of = self.was_event_lost.replace(failure.is_some());
+        if let Some(why) = failure.filter(|_| !is_warned_of) {
+            self.world.warn(&format!("the gate could not add an event to {}: {why}", node.name));
         }
     }
 

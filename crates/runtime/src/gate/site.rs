@@ -21,6 +21,11 @@ pub trait Cluster {
 
     async fn show(&self, node: &Node, notice: &Notice) -> Result<Option<Node>, String>;
 
+    /// Adds an event that says what [`Self::show`] has just shown, if the cluster keeps events.
+    async fn add_event(&self, _: &Target, _: &Notice) -> Result<(), String> {
+        Ok(())
+    }
+
     async fn inspect(&self, name: &str) -> Result<Inspection, String>;
 
     /// Whether this very Node is there with a taint of ours, in the selector or outside it.

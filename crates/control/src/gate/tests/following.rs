@@ -25,6 +25,27 @@ fn a_hindrance_is_said_once_and_so_is_its_end() {
 }
 
 #[test]
+fn a_hindrance_ends_once_its_call_is_no_longer_tried_but_a_blind_watch_does_not() {
+    let failures: [fn() -> Input; 2] = [
+        || Input::Marked("gone".into(), Err("refused".into())),
+        || Input::LookedUp(Ticket(0), Err("refused".into())),
+    ];
+    for failure in failures {
+        let mut rig = Rig::new(policy(), "").started();
+        rig.take(Input::Blind("refused".into()));
+        for _ in 0..2 {
+            rig.take(failure());
+            rig.pass(119);
+            assert_eq!(rig.saved.hindrances.as_ref().unwrap().len(), 2);
+        }
+        let now = rig.moment();
+        assert_eq!(rig.gate.step(now).wake, Some(now.uptime + Duration::from_secs(1)));
+        rig.pass(1);
+        assert_eq!(rig.saved.hindrances, Some(vec!["cannot watch the cluster's nodes: refused".into()]));
+    }
+}
+
+#[test]
 fn an_older_version_is_an_echo_for_five_minutes_and_then_a_restored_cluster() {
     for (wait, tests) in [(0, 1), (299, 1), (300, 2), (301, 2)] {
         let mut rig = Rig::new(policy(), "a").started();
