@@ -42,6 +42,19 @@ impl StandDown {
     }
 }
 
+/// What a stand-down of some name would stop.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reach {
+    /// A running watcher, gate or Slurm node will heed it.
+    Watched,
+    /// The name is in use, and its watcher or gate is not running just now.
+    Unwatched,
+    /// It is a GPU's name. Nothing is ever done to a GPU but through its node.
+    Gpu,
+    /// Nothing has this name, or has it any more.
+    Nothing,
+}
+
 /// One subject's standing with the operators and the authority, read at every tick.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Orders {

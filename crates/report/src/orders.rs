@@ -13,6 +13,9 @@ use wattchdog_text::duration::show;
 
 use crate::{Exit, View, seconds};
 
+/// Begins every answer to a `disarm` that has stopped nothing.
+pub const NOT_DISARMED: &str = "NOT disarmed";
+
 /// A stand-down.
 #[derive(Serialize)]
 pub struct Hold {
@@ -76,13 +79,26 @@ pub struct Disarmed {
     /// Other stand-downs that will still cover them when this one ends.
     pub outlasted_by: Vec<Hold>,
     pub warnings: Vec<String>,
+    /// Why it stops nothing now. It is kept all the same, for what may come under its name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
 }
 
-impl View for Disarmed {}
+impl View for Disarmed {
+    fn exit(&self) -> Exit {
+        if self.error.is_some() { Exit::Bad } else { Exit::Good }
+    }
+}
 
 impl Display for Disarmed {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
-        writeln!(out, "Disarmed {}", self.stand_down)?;
+        match &self.error {
+            Some(error) => {
+                writeln!(out, "{}", inert(error))?;
+                writeln!(out, "In case it comes, a stand-down is kept for {}", self.stand_down)?;
+            }
+            None => writeln!(out, "Disarmed {}", self.stand_down)?,
+        }
         self.outlasted_by
             .iter()
             .try_for_each(|hold| writeln!(out, "A longer stand-down holds too: {hold}"))?;

@@ -26,8 +26,13 @@ pub fn write<R: Serialize>(named: impl IntoIterator<Item = (&'static str, String
 
 /// Its cells must have been through [`text`] where they hold anyone's words.
 pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    lines([header.map(String::from)].into_iter().chain(rows))
+}
+
+/// A part of a [`table`].
+pub fn lines<const N: usize>(rows: impl Iterator<Item = [String; N]>) -> String {
     let mut writer = csv::Writer::from_writer(Vec::new());
-    for row in [header.map(String::from)].into_iter().chain(rows) {
+    for row in rows {
         writer.write_record(row).expect("memory takes any write");
     }
     String::from_utf8_lossy(&writer.into_inner().unwrap_or_default()).into_owned()

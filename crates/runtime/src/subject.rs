@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 use wattchdog_control::authority::{Permit, Refusal, Request, Restore, Unfinished};
 use wattchdog_control::evidence::{CommandEnd, CommandReport};
-use wattchdog_control::orders::Orders;
+use wattchdog_control::orders::{Orders, StandDown};
 use wattchdog_control::sentinel::{Effect, Input, Sentinel};
 
 use crate::journal::{self, Entry};
@@ -160,8 +160,14 @@ impl<St: Store, W: World, S: Server> Duty<St, W, S> {
         self.unsaved.process = Some((permit.action(), command.process()));
         let fenced = self.world.now();
         self.save().await?;
-        Ok(if self.unsaved.process.take().is_some() {
-            Err(format!("the store cannot record it ({})", self.store_error()))
+        let is_recorded = self.unsaved.process.take().is_none();
+        // That write may have waited for the store, and a `disarm` may have passed it.
+        let orders = if is_recorded { self.orders().await? } else { None };
+        let Some(orders) = orders else {
+            return Ok(Err(format!("the store cannot record it ({})", self.store_error())));
+        };
+        Ok(if let Some(stand_down) = StandDown::longest(&orders.stand_downs, self.world.now()) {
+            Err(format!("{} has disarmed it", stand_down.by))
         } else if permit.expired(self.world.now()) {
             Err("its permit had expired".to_owned())
         } else if self.world.now().since(fenced) > LEASE_HOLDS {

@@ -7,6 +7,7 @@ use wattchdog_runtime::journal;
 use wattchdog_runtime::store::{Answer, Lease};
 
 use crate::rows::{self, BindMoment, Fields, micros};
+use crate::write_lock::Purpose;
 use crate::{Result, Session, outage};
 
 impl Session {
@@ -17,7 +18,7 @@ impl Session {
         request: &Request,
     ) -> Result<Answer> {
         let subject = lease.subject.as_str();
-        let mut tx = self.store.write().await?;
+        let mut tx = self.store.write_for(Purpose::Action).await?;
         let situation = self.situation(&mut tx, lease, request).await?;
         let ruling = authority::rule(now, request, &situation);
 

@@ -2,19 +2,59 @@
 
 use sqlx::AssertSqlSafe;
 use wattchdog_control::Moment;
-use wattchdog_control::orders::StandDown;
+use wattchdog_control::orders::{Reach, StandDown};
+use wattchdog_health::Id;
 use wattchdog_runtime::Desk;
 use wattchdog_runtime::journal::{self, Record};
-use wattchdog_runtime::store::{Armed, Page, Result, Scope, Standing, Watcher};
+use wattchdog_runtime::store::{Armed, Page, REMOVED, Result, Scope, Standing, Watcher};
 
 use crate::rows::{self, BindMoment, Fields, micros, storable};
+use crate::write_lock::Purpose;
 use crate::{SqlStore, liveness, pods, run};
+
+/// The watcher of each server, gate and node that a stand-down of `$1` covers. `NULL` is the fleet.
+const COVERED: &str = "
+    SELECT DISTINCT watcher FROM subjects
+        WHERE coalesce($1, name) IN (name, workload, node) AND detail <> $2 AND (departed = 0 OR workload = $1)
+    UNION SELECT watcher FROM gates
+        WHERE coalesce($1, name) = name OR id IN (SELECT gate FROM nodes WHERE name = $1 AND gone = 0)";
+
+impl SqlStore {
+    /// What a stand-down of this name would stop. `None` is the whole fleet.
+    pub async fn reach(&self, name: Option<&str>) -> Result<Reach> {
+        let watchers = run(async {
+            let mut connection = self.readers.acquire().await?;
+            let roll = liveness::roll(&mut connection, &self.backend).await?;
+            let covered = sqlx::query_scalar(COVERED).bind(name.map(storable)).bind(REMOVED);
+            let ids: Vec<Option<i64>> = covered.fetch_all(&mut *connection).await?;
+            Ok(Vec::from_iter(ids.into_iter().map(|id| roll.watcher(id))))
+        })
+        .await?;
+        let is_on_slurm = match name {
+            Some(name) => self.slurm_node(&storable(name)).await?.is_some(),
+            None => self.has_slurm_nodes().await?,
+        };
+        if is_on_slurm || watchers.iter().any(|watcher| matches!(watcher, Watcher::Running(_))) {
+            return Ok(Reach::Watched);
+        }
+        if !watchers.is_empty() {
+            return Ok(Reach::Unwatched);
+        }
+        // Many a server's name would pass for a serial, so only the ledger can tell.
+        let is_gpu = match name.and_then(|name| name.parse().ok()) {
+            Some(Id::Uuid(_)) => true,
+            Some(Id::Serial(serial)) => !self.look_up(&[], &[&serial]).await?.0.is_empty(),
+            None => false,
+        };
+        Ok(if is_gpu { Reach::Gpu } else { Reach::Nothing })
+    }
+}
 
 impl Desk for SqlStore {
     async fn disarm(&self, stand_down: &StandDown) -> Result<()> {
         run(async {
             let StandDown { subject, since, length, by, reason, .. } = stand_down;
-            let mut tx = self.write().await?;
+            let mut tx = self.write_for(Purpose::Order).await?;
             sqlx::query(
                 "INSERT INTO stand_downs (subject, since_at, since_boot, since_uptime, length, made_by, reason)
                  VALUES ($1, $2, $3, $4, $5, $6, $7)",
@@ -37,7 +77,7 @@ impl Desk for SqlStore {
     async fn arm(&self, now: Moment, scope: Scope<'_>, by: &str, reason: Option<&str>) -> Result<Armed> {
         run(async {
             let subject = scope.subject().map(str::to_owned);
-            let mut tx = self.write().await?;
+            let mut tx = self.write_for(Purpose::Order).await?;
             let mut lifted = rows::stand_downs(&mut tx, None).await?;
             lifted.retain(|stand_down| scope.lifts(stand_down));
             for stand_down in &lifted {

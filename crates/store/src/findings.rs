@@ -135,8 +135,9 @@ impl SqlStore {
             let mut tx = self.write().await?;
             let old = sqlx::query("DELETE FROM journal WHERE id IN (SELECT id FROM journal WHERE level = 'routine' AND at < $1 LIMIT $2)");
             let removed = old.bind(before.as_microsecond()).bind(ROWS_AT_ONCE).execute(&mut *tx).await?.rows_affected();
+            let has_more_output = crate::ledger::ageing::age_for_service(&mut tx, before).await?;
             tx.commit().await?;
-            Ok(removed == ROWS_AT_ONCE as u64)
+            Ok(removed == ROWS_AT_ONCE as u64 || has_more_output)
         })
         .await
     }

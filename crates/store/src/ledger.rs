@@ -1,5 +1,9 @@
 //! The ledger's SQL. A row that cannot be read is an error, and never a card that is not there.
 
+pub(crate) mod ageing;
+pub(crate) mod import;
+pub(crate) mod pages;
+
 use std::collections::BTreeSet;
 use std::io::{Read, Write};
 
@@ -16,6 +20,7 @@ use wattchdog_health::{GpuUuid, Id, Serial};
 use wattchdog_runtime::store::Result;
 
 use crate::rows::{ROWS_A_STATEMENT, places, storable};
+use crate::write_lock::Purpose;
 use crate::{Backend, SqlStore, run};
 
 const ENTRY: &str = "gpu, serial_key, serial, model, ruling, ruled_at, reason, parole_at, seen_at, suspended";
@@ -225,10 +230,13 @@ impl SqlStore {
     }
 
     /// All of it or none, and on disk when this returns. Gives the number of events that were new.
+    /// It holds the write lock throughout, so a large batch is for [`Self::import`].
     pub async fn record(&self, batch: &Batch) -> Result<u64> {
         run(async {
             let packed = Packed::new(batch)?;
-            let mut tx = self.write().await?;
+            // A pardon stops a termination, as a `disarm` does.
+            let has_pardon = batch.events.iter().any(|event| event.kind == Kind::Pardon);
+            let mut tx = self.write_for(if has_pardon { Purpose::Order } else { Purpose::Record }).await?;
             let added = packed.write(&mut tx).await?;
             tx.commit().await?;
             Ok(added)
@@ -237,19 +245,18 @@ impl SqlStore {
     }
 }
 
+fn pack(text: &str) -> std::io::Result<String> {
+    let mut packer = GzEncoder::new(Vec::new(), Compression::default());
+    packer.write_all(text.as_bytes())?;
+    Ok(STANDARD.encode(packer.finish()?))
+}
+
 /// A batch with its evidence compressed, which is done before the write lock is taken.
 pub(crate) struct Packed<'a>(&'a Batch, Vec<String>);
 
 impl<'a> Packed<'a> {
     pub fn new(batch: &'a Batch) -> std::io::Result<Self> {
-        let pack = |text: &String| {
-            let mut packer = GzEncoder::new(Vec::new(), Compression::default());
-            packer
-                .write_all(text.as_bytes())
-                .and_then(|()| packer.finish())
-                .map(|packed| STANDARD.encode(packed))
-        };
-        Ok(Self(batch, batch.evidence.values().map(pack).collect::<std::io::Result<_>>()?))
+        Ok(Self(batch, batch.evidence.values().map(|text| pack(text)).collect::<std::io::Result<_>>()?))
     }
 
     pub async fn write(self, tx: &mut AnyConnection) -> sqlx::Result<u64> {
@@ -264,6 +271,7 @@ impl<'a> Packed<'a> {
 }
 
 pub(crate) async fn append_all(tx: &mut AnyConnection, events: &[Event]) -> sqlx::Result<u64> {
+    ageing::note_uses(tx, events).await?;
     let mut added = 0;
     for events in events.chunks(ROWS_A_STATEMENT) {
         added += append(tx, events).await?;

@@ -1,7 +1,7 @@
 //! The store: schema, migrations and all SQL, for SQLite and PostgreSQL alike.
 //!
 //! Writers take turns (`BEGIN IMMEDIATE`, or one advisory lock), so a transaction that reads a
-//! budget and then spends it needs no further care.
+//! budget and then spends it needs no further care. `write_lock` says whose turn is next.
 
 mod alerts;
 mod authority;
@@ -23,6 +23,7 @@ mod rows;
 mod session;
 mod slurm;
 mod survey;
+mod write_lock;
 
 use sqlx::{Any, AnyPool, Transaction};
 use wattchdog_runtime::store::StoreError;
@@ -30,6 +31,8 @@ use wattchdog_runtime::store::StoreError;
 pub use alerts::Notification;
 pub use findings::Finding;
 pub use gate::agents::{Answer, OpenCall, Post};
+pub use ledger::import::Spool;
+pub use ledger::pages::EventCursor;
 pub use location::Location;
 pub use migrate::{MIGRATIONS, Migration};
 pub use open::OpenError;
@@ -37,6 +40,7 @@ pub use relocate::{MoveError, Moved};
 pub use session::Session;
 pub use slurm::{DrainLock, SlurmNodeState};
 pub use survey::NodeQuery;
+pub use write_lock::OrderFlag;
 
 /// A handle on an open store, cheap to clone. It is the operator's [`Desk`](wattchdog_runtime::Desk).
 #[derive(Clone)]
@@ -71,6 +75,8 @@ enum Error {
     Replaced,
     #[error("another watcher has taken this subject")]
     LeaseLost,
+    #[error("an operator's order is waiting for it, and goes first")]
+    OrderWaiting,
 }
 
 type Result<T> = std::result::Result<T, Error>;
@@ -84,11 +90,6 @@ async fn run<T>(body: impl Future<Output = Result<T>>) -> std::result::Result<T,
 }
 
 impl SqlStore {
-    async fn write(&self) -> Result<Tx> {
-        self.still_there()?;
-        Ok(self.writers.begin_with(self.backend.begin_write()).await?)
-    }
-
     /// A watcher on a deleted file would never see another stand-down.
     fn still_there(&self) -> Result<()> {
         match &self.backend {
@@ -103,17 +104,5 @@ impl SqlStore {
     pub async fn close(self) {
         self.readers.close().await;
         self.writers.close().await;
-    }
-}
-
-impl Backend {
-    fn begin_write(&self) -> &'static str {
-        match self {
-            Self::Sqlite { .. } => "BEGIN IMMEDIATE",
-            // The isolation level is spelled out because a snapshot must not predate the lock.
-            Self::Postgres { .. } => {
-                "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(2003071079, 0)"
-            }
-        }
     }
 }

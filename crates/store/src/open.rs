@@ -20,7 +20,8 @@ const DATABASE: &str = "wattchdog.db";
 const CHECK_WHOLE_UP_TO: u64 = 32 << 20;
 const CHECK_SMALL_TABLES: &str =
     "SELECT quick_check FROM sqlite_schema, pragma_quick_check(sqlite_schema.name)
-    WHERE type = 'table' AND name NOT IN ('journal', 'gpus', 'gpu_events', 'gpu_evidence', 'nodes', 'agents', 'agent_calls')";
+    WHERE type = 'table' AND name NOT IN ('journal', 'gpus', 'gpu_events', 'gpu_evidence', 'gpu_evidence_uses',
+        'nodes', 'agents', 'agent_calls')";
 const SQLITE_SETUP: &str = "PRAGMA busy_timeout = 5000; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON";
 /// A client that is paused or cut off in mid-transaction must not keep the write lock.
 const POSTGRES_SETUP: &str = "SET idle_in_transaction_session_timeout = '10s'; SET statement_timeout = '30s'";

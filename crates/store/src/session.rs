@@ -13,6 +13,7 @@ use wattchdog_runtime::store::{self, Answer, Asked, Changes, Claim, Claimed, Lea
 
 use crate::liveness::Sign;
 use crate::rows::{self, Fields};
+use crate::write_lock::Purpose;
 use crate::{Backend, Error, Result, SqlStore, outage, run};
 
 pub struct Session {
@@ -155,7 +156,8 @@ impl Store for Session {
 
     async fn commit(&self, lease: &Lease, now: Moment, changes: &Changes) -> store::Result<()> {
         run(async {
-            let mut tx = self.store.write().await?;
+            let purpose = if changes.process.is_some() { Purpose::Action } else { Purpose::Record };
+            let mut tx = self.store.write_for(purpose).await?;
             self.fence(&mut tx, lease).await?;
             for record in &changes.records {
                 rows::append(&mut tx, record).await?;

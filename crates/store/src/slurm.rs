@@ -2,15 +2,25 @@
 //!
 //! Each node has one row in `findings`, which is written only when it changes.
 
+use std::fs::{File, TryLockError};
+use std::io;
+use std::path::Path;
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
+use sqlx::{AnyConnection, Connection};
+use tokio::time::{Instant, sleep};
 use wattchdog_control::Moment;
 use wattchdog_control::orders::StandDown;
 use wattchdog_runtime::journal::{HeldDrain, Record};
 use wattchdog_runtime::store::Result;
 
-use crate::{SqlStore, Tx, rows, run};
+use crate::write_lock::Purpose;
+use crate::{Backend, SqlStore, rows, run};
 
 const KIND: &str = "slurm_node";
+const LOCK_PATIENCE: Duration = Duration::from_secs(5);
+const LOCK_RETRY: Duration = Duration::from_millis(10);
 
 /// What a node's last check left behind.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -18,24 +28,69 @@ pub struct SlurmNodeState {
     pub held: Option<HeldDrain>,
 }
 
-/// The store's write lock. While one node has it, no other drains on a doubt, and no `disarm` returns.
-pub struct DrainLock(Tx);
+/// While one node has it, no other drains on a doubt. It is held across calls to Slurm, which may be slow,
+/// so it is not the store's write lock.
+pub struct DrainLock {
+    store: SqlStore,
+    held: Held,
+}
+
+enum Held {
+    File(#[expect(dead_code, reason = "held for its lock")] File),
+    Transaction(AnyConnection),
+}
 
 impl DrainLock {
-    /// Fails if the lock has been lost: PostgreSQL takes it from a client that is silent for too long.
+    /// They include a `disarm` that was waiting for the store. Fails if the lock has been lost: PostgreSQL
+    /// takes it from a client that is silent for too long.
     pub async fn stand_downs(&mut self) -> Result<Vec<StandDown>> {
-        run(async { Ok(rows::stand_downs(&mut self.0, None).await?) }).await
+        run(async {
+            let mut tx = self.store.write_for(Purpose::Action).await?;
+            let stand_downs = rows::stand_downs(&mut tx, None).await?;
+            tx.rollback().await?;
+            if let Held::Transaction(connection) = &mut self.held {
+                sqlx::query("SELECT 1").execute(connection).await?;
+            }
+            Ok(stand_downs)
+        })
+        .await
     }
 
     pub async fn release(self) {
-        // Nothing was written, and an error means that the lock has gone already.
-        let _ = self.0.rollback().await;
+        if let Held::Transaction(connection) = self.held {
+            // An error means that the lock has gone already.
+            let _ = connection.close().await;
+        }
+    }
+}
+
+async fn lock_file(folder: &Path) -> io::Result<File> {
+    let path = folder.join("drains.lock");
+    let file = File::open(&path).or_else(|_| File::create(&path))?;
+    let started = Instant::now();
+    loop {
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) if started.elapsed() < LOCK_PATIENCE => sleep(LOCK_RETRY).await,
+            result => return Ok(result.map(|()| file)?),
+        }
     }
 }
 
 impl SqlStore {
     pub async fn lock_drains(&self) -> Result<DrainLock> {
-        run(async { Ok(DrainLock(self.write().await?)) }).await
+        run(async {
+            let held = match &self.backend {
+                Backend::Sqlite { folder, .. } => Held::File(lock_file(folder).await?),
+                Backend::Postgres { .. } => {
+                    let mut connection = self.readers.acquire().await?.detach();
+                    let lock = sqlx::raw_sql("BEGIN; SELECT pg_advisory_xact_lock(2003071082, 0)");
+                    lock.execute(&mut connection).await?;
+                    Held::Transaction(connection)
+                }
+            };
+            Ok(DrainLock { store: self.clone(), held })
+        })
+        .await
     }
 
     /// `None` if the node has never checked against this store.

@@ -99,7 +99,7 @@ pub struct Explain {
 
 #[derive(Args)]
 pub struct Disarm {
-    /// The subject or node [default: all of them]
+    /// The server, workload, node or gate [default: all of them]
     pub name: Option<Name>,
     /// How long; at most 24h, or the config's max_disarm [default: 1h]
     #[arg(long = "for", value_name = "TIME", allow_hyphen_values = true)]

@@ -1,6 +1,8 @@
 //! The config file. An error names the file, the line and the cause, and never quotes the line,
 //! which may hold a password.
 
+mod salvage;
+
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -18,6 +20,7 @@ use wattchdog_store::Location;
 use wattchdog_text::encoding::line_at;
 
 use crate::check::settings::Settings;
+use crate::console;
 use crate::error::{Error, Result};
 use crate::gate;
 use crate::global::Global;
@@ -49,7 +52,7 @@ const TOP_KEYS: &[&str] = &[
 pub struct Config {
     source: Source,
     state: Option<Location>,
-    pub max_disarm: Duration,
+    max_disarm: Duration,
     pub check: Settings,
     pub gate: Option<gate::Plan>,
     service: ServiceSettings,
@@ -78,6 +81,62 @@ pub fn find_state(global: &Global) -> Result<State> {
     let needed = global.config.is_some() || State::named(global)?.is_none();
     let config = if needed { Config::find(global.config.as_deref())? } else { None };
     State::find(global, config.and_then(|config| config.state))
+}
+
+/// All that an operator's command needs of the config.
+pub struct Essentials {
+    pub state: State,
+    pub max_disarm: Duration,
+}
+
+impl Essentials {
+    /// A mistake elsewhere in the config gets a warning, so that it never stands between an operator and
+    /// a running service. It is an error only if it leaves the store in doubt.
+    pub fn find(global: &Global) -> Result<Self> {
+        let mistake = match Config::find(global.config.as_deref()) {
+            Ok(config) => {
+                let max_disarm =
+                    config.as_ref().map_or(DEFAULT_LONGEST_STAND_DOWN, |config| config.max_disarm);
+                return Ok(Self {
+                    state: State::find(global, config.and_then(|config| config.state))?,
+                    max_disarm,
+                });
+            }
+            Err(mistake) => mistake,
+        };
+        let path = global.config.as_deref().unwrap_or(Path::new(DEFAULT_PATH));
+        let salvaged = salvage::read(path);
+        let configured = match salvaged.store {
+            _ if State::named(global)?.is_some() => None,
+            salvage::Store::Default => None,
+            salvage::Store::Named(text) => Some(location(path, &text).map_err(|_| Self::in_doubt(&mistake))?),
+            salvage::Store::InDoubt => return Err(Self::in_doubt(&mistake)),
+        };
+        console::warn(&format!("{}; this command does not depend on that", mistake.message()));
+        let max_disarm = salvaged.max_disarm.unwrap_or(DEFAULT_LONGEST_STAND_DOWN);
+        Ok(Self { state: State::find(global, configured)?, max_disarm })
+    }
+
+    fn in_doubt(mistake: &Error) -> Error {
+        Error::new(mistake.message())
+            .help("the config does not say for sure which store is meant; name it with --state")
+    }
+}
+
+/// As [`find_state`], for a command that only reads or steers what is in the store.
+pub fn find_state_despite_mistakes(global: &Global) -> Result<State> {
+    if global.config.is_none() && State::named(global)?.is_some() {
+        return State::find(global, None);
+    }
+    Ok(Essentials::find(global)?.state)
+}
+
+/// The `state` of the config at `path`. A folder is relative to the config's own.
+fn location(path: &Path, text: &str) -> std::result::Result<Location, &'static str> {
+    if text.contains("://") || text.trim().is_empty() {
+        return Location::parse(text);
+    }
+    Location::parse(&path.parent().unwrap_or(Path::new("")).join(text).display().to_string())
 }
 
 impl Config {
@@ -116,10 +175,7 @@ impl Config {
             match (key.get_ref().as_ref(), value.get_ref()) {
                 ("state", _) => {
                     let text: String = source.read(value)?;
-                    let is_folder = !text.contains("://") && !text.trim().is_empty();
-                    let text =
-                        if is_folder { source.folder().join(text).display().to_string() } else { text };
-                    state = Some(Location::parse(&text).map_err(wrong)?);
+                    state = Some(location(path, &text).map_err(wrong)?);
                 }
                 ("check", _) => check = source.read(value)?,
                 ("gate", DeValue::Table(_)) => gate = Some(value),
@@ -144,6 +200,12 @@ impl Config {
 
     pub fn state(&self) -> Option<Location> {
         self.state.clone()
+    }
+
+    /// How long the output of a check that passed is kept.
+    pub fn keep_routine(config: Option<&Self>) -> Duration {
+        config
+            .map_or_else(|| ServiceSettings::default().keep_routine(), |config| config.service.keep_routine())
     }
 
     /// Reads every key and file that is named, as only `run` and `validate` need to.

@@ -1,7 +1,8 @@
-//! Standard output and standard error. A reader that has gone away never stops us.
+//! Standard output and standard error. A reader that has gone away is no failure, and a full disk is one.
 
 use std::cell::Cell;
-use std::io::{ErrorKind, Write, stderr, stdout};
+use std::io::{self, ErrorKind, Write, stderr, stdout};
+use std::sync::OnceLock;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::Duration;
 
@@ -13,10 +14,10 @@ use wattchdog_runtime::World;
 use wattchdog_runtime::journal::{Level, Record};
 use wattchdog_text::display::inert;
 
-use crate::error::{Error, Result};
-
 /// Lines that may wait for a slow reader. The journal has those that are dropped beyond it.
 const QUEUE: usize = 4096;
+
+static LOST_OUTPUT: OnceLock<String> = OnceLock::new();
 
 pub fn show(view: &impl View, json: bool) -> Exit {
     print(&if json { json_line(view) } else { view.to_string() });
@@ -24,17 +25,22 @@ pub fn show(view: &impl View, json: bool) -> Exit {
 }
 
 pub fn print(text: &str) {
-    let _ = stdout().write_all(text.as_bytes());
+    let mut out = stdout().lock();
+    if let Err(error) = out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
+        note_lost_output(&error);
+    }
 }
 
-/// For output that is someone's copy of their data, where a full disk must not pass unseen.
-pub fn deliver(text: &str) -> Result<Exit> {
-    match stdout().write_all(text.as_bytes()).and_then(|()| stdout().flush()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
-            Err(Error::new(format!("standard output: {error}")))
-        }
-        _ => Ok(Exit::Good),
+/// The command goes on, and [`lost_output`] fails it at its end.
+pub fn note_lost_output(error: &io::Error) {
+    if error.kind() != ErrorKind::BrokenPipe {
+        LOST_OUTPUT.get_or_init(|| error.to_string());
     }
+}
+
+/// Why standard output is incomplete, if it is.
+pub fn lost_output() -> Option<&'static str> {
+    LOST_OUTPUT.get().map(String::as_str)
 }
 
 pub fn note(message: &str) {
@@ -69,7 +75,11 @@ pub struct Host {
 
 impl Host {
     pub fn new(style: Style) -> Self {
-        Self { style, out: Stream::to(stdout()), err: Stream::to(stderr()) }
+        Self {
+            style,
+            out: Stream::to(print),
+            err: Stream::to(|line| _ = stderr().write_all(line.as_bytes())),
+        }
     }
 }
 
@@ -112,11 +122,11 @@ struct Stream {
 }
 
 impl Stream {
-    fn to(mut sink: impl Write + Send + 'static) -> Self {
+    fn to(write: fn(&str)) -> Self {
         let (lines, queue) = mpsc::sync_channel::<String>(QUEUE);
         let (done, drained) = mpsc::channel();
         std::thread::spawn(move || {
-            queue.iter().for_each(|line| drop(sink.write_all(line.as_bytes())));
+            queue.iter().for_each(|line| write(&line));
             drop(done);
         });
         Self { lines: Some(lines), drained, dropped: Cell::new(0) }

@@ -30,6 +30,11 @@ impl Error {
         Self { help: Some(help.into()), ..self }
     }
 
+    /// Puts what it means for the reader before the cause.
+    pub fn meaning(self, meaning: &str) -> Self {
+        Self { message: format!("{meaning}: {}", self.message), ..self }
+    }
+
     pub fn message(&self) -> &str {
         &self.message
     }

@@ -142,6 +142,7 @@ impl Output {
             return Ok(console::show(&report, json));
         }
         report.document.caveats().for_each(console::warn);
-        console::deliver(&csv())
+        console::print(&csv());
+        Ok(Exit::Good)
     }
 }

@@ -56,6 +56,8 @@ pub struct Revision {
 /// What the store knows, inside the transaction.
 #[derive(Debug, Default)]
 pub struct Situation {
+    /// The name of the gate that asks. A stand-down of that name covers all its nodes.
+    pub gate: String,
     pub stand_downs: Vec<StandDown>,
     pub is_tripped: bool,
     /// Each node's latest draw on each budget.
@@ -214,7 +216,9 @@ fn refusal(now: Moment, request: &Request, situation: &Situation) -> Option<Refu
     }
     let kind = act.draws_on()?;
     let Some(budget) = *budget else { return Some(Refusal::NoProvider) };
-    let covering = situation.stand_downs.iter().filter(|stand_down| stand_down.covers(&target.name));
+    let covers =
+        |stand_down: &&StandDown| stand_down.covers(&target.name) || stand_down.covers(&situation.gate);
+    let covering = situation.stand_downs.iter().filter(covers);
     if let Some(stand_down) = StandDown::longest(covering, now) {
         let until = now.wall_after(stand_down.remaining(now));
         return Some(Refusal::StoodDown { until, by: stand_down.by.clone() });

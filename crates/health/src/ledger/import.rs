@@ -1,26 +1,23 @@
 //! Reads a list of bad cards as people keep it, or another ledger's export.
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 use wattchdog_text::display::excerpt;
 use wattchdog_text::number::is_missing;
 use wattchdog_text::stamp::{Clock, DateOrder, Format, SECOND, SmallNumbers};
 use wattchdog_text::table::for_each_row;
 
-use super::{Batch, Entries, Event, Kind, Status};
+use super::{Batch, Entries, Event, Kind, Status, export};
 use crate::{GpuUuid, Id, Serial};
 
-pub const EXPORT_FORMAT: u32 = 1;
 /// How far down the header may be.
 const TITLE_ROWS: usize = 30;
 /// The start of the year 2000. A smaller count of a spreadsheet's days is some other number, such as a year.
 const EARLIEST_MICROS: i64 = 946_684_800 * SECOND;
 
-#[derive(Serialize, Deserialize)]
-pub struct Export {
-    pub wattchdog_ledger: u32,
-    #[serde(flatten)]
-    pub batch: Batch,
+/// One part of what is imported.
+pub enum Item {
+    Event(Box<Event>),
+    Evidence { digest: String, text: String },
 }
 
 pub struct Imported {
@@ -120,16 +117,8 @@ impl Column {
 
 /// `template` gives a listed card its time, its reason and who imported it.
 pub fn read(text: &str, template: &Event, order: Option<DateOrder>) -> Result<Imported, Refusal> {
-    let imported = parse(text, template, order)?;
-    match imported.batch.evidence.iter().all(|(digest, text)| *digest == super::digest(text)) {
-        true => Ok(imported),
-        false => Err((1, "some evidence has been changed since it was exported".into())),
-    }
-}
-
-fn parse(text: &str, template: &Event, order: Option<DateOrder>) -> Result<Imported, Refusal> {
-    if text.trim_start().starts_with('{') {
-        return export(text, template.time);
+    if export::is_export(text) {
+        return read_export(text, template.time);
     }
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let count = |separator: &u8| {
@@ -306,7 +295,7 @@ fn row(
 }
 
 /// Another zone or another cluster's clock may be a little ahead.
-fn latest(now: Timestamp) -> Timestamp {
+pub(super) fn latest(now: Timestamp) -> Timestamp {
     now + jiff::SignedDuration::from_hours(24)
 }
 
@@ -320,17 +309,15 @@ fn kind(status: &str) -> Option<Kind> {
     }
 }
 
-fn export(text: &str, now: Timestamp) -> Result<Imported, Refusal> {
-    let Export { wattchdog_ledger, batch } = serde_json::from_str(text)
-        .map_err(|error| (error.line(), format!("this is no whole export: {error}")))?;
-    let why = if wattchdog_ledger > EXPORT_FORMAT {
-        "this is from a newer release"
-    } else if batch.events.iter().any(|event| event.key().is_none()) {
-        "an event names no GPU"
-    } else if batch.events.iter().any(|event| event.time > latest(now)) {
-        "an event is dated in the future; check the clocks"
-    } else {
-        return Ok(Imported { batch, warnings: Vec::new(), is_list: false });
-    };
-    Err((1, why.into()))
+/// For one that is in memory already. [`export::read`] takes any size.
+fn read_export(text: &str, now: Timestamp) -> Result<Imported, Refusal> {
+    let mut batch = Batch::default();
+    export::read(&mut text.as_bytes(), now, &mut |item| {
+        match item {
+            Item::Event(event) => batch.events.push(*event),
+            Item::Evidence { digest, text } => _ = batch.evidence.insert(digest, text),
+        }
+        Ok(())
+    })?;
+    Ok(Imported { batch, warnings: Vec::new(), is_list: false })
 }

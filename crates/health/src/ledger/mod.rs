@@ -4,6 +4,7 @@
 //! added to it and none changed.
 
 pub mod claim;
+pub mod export;
 pub mod import;
 mod record;
 
@@ -65,13 +66,15 @@ pub struct Event {
     /// A pardon that lasts only until someone has judged the test that condemned the card.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub suspends: bool,
+    /// Of the whole check, where this card passed and the check did not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node_verdict: Option<Verdict>,
 }
 
 /// Events with the raw output that they refer to, by its digest.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Batch {
     pub events: Vec<Event>,
-    #[serde(default)]
     pub evidence: BTreeMap<String, String>,
 }
 
@@ -134,6 +137,11 @@ impl Id {
 impl Event {
     pub fn key(&self) -> Option<String> {
         key(self.uuid.as_ref(), self.serial.as_ref())
+    }
+
+    /// Evidence that only such events refer to may be removed once it is old.
+    pub fn is_pass(&self) -> bool {
+        self.kind == Kind::Check && self.verdict == Some(Verdict::Ok) && self.node_verdict.is_none()
     }
 }
 

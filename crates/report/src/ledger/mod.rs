@@ -117,10 +117,14 @@ impl Listing {
         document.blocks.extend(self.events.as_deref().map(history));
         Report { json: self, document }
     }
+}
 
-    /// As `ledger import` reads it.
-    pub fn csv(&self) -> String {
-        let rows = self.gpus.iter().map(|gpu| {
+impl Gpu {
+    pub const CSV_HEADER: &str = "uuid,serial,status,model,since,parole,reason\n";
+
+    /// As `ledger import` reads them, below the header.
+    pub fn csv_rows(gpus: &[Self]) -> String {
+        let rows = gpus.iter().map(|gpu| {
             let text = |text: &Option<String>| spreadsheet::text(text.as_deref().unwrap_or_default());
             let time = |time: Option<Timestamp>| time.map(|time| time.to_string()).unwrap_or_default();
             let (uuid, serial) = (
@@ -137,7 +141,7 @@ impl Listing {
                 text(&gpu.reason),
             ]
         });
-        spreadsheet::table(["uuid", "serial", "status", "model", "since", "parole", "reason"], rows)
+        spreadsheet::lines(rows)
     }
 }
 

@@ -1,5 +1,7 @@
 //! The four changes. Each needs the token and a reason, and none carries a command.
 
+use std::time::Duration;
+
 use axum::extract::rejection::{FormRejection, JsonRejection};
 use axum::extract::{Path, State};
 use axum::http::{HeaderMap, StatusCode};
@@ -10,10 +12,11 @@ use serde_json::{Value, json};
 use wattchdog_adapters::host;
 use wattchdog_adapters::secrets::{quote, scrub};
 use wattchdog_control::gate::{self, Verb};
-use wattchdog_control::orders::{DEFAULT_STAND_DOWN, LONGEST_REASON, StandDown};
+use wattchdog_control::orders::{DEFAULT_STAND_DOWN, LONGEST_REASON, Reach, StandDown};
 use wattchdog_health::Id;
 use wattchdog_health::ledger::{Batch, Event, Kind};
 use wattchdog_report::dashboard::encoded;
+use wattchdog_report::orders::NOT_DISARMED;
 use wattchdog_runtime::Desk;
 use wattchdog_runtime::store::{Page, Scope};
 use wattchdog_text::duration::{self, show};
@@ -22,6 +25,9 @@ use super::guard::bearer;
 use super::{Shared, Site, as_page};
 use crate::refusal::Refusal;
 use crate::story;
+
+/// Less than any request is allowed, so that the answer to an order is ours.
+const TIME_LIMIT: Duration = Duration::from_secs(28);
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -45,6 +51,22 @@ fn wrong(why: impl ToString) -> Refusal {
 
 fn conflict(why: &str) -> Refusal {
     Refusal(StatusCode::CONFLICT, why.into())
+}
+
+const NO_SUCH_NAME: &str = "no server, workload, node or gate has this name now";
+
+fn unknown(why: &str) -> Refusal {
+    Refusal(StatusCode::NOT_FOUND, why.into())
+}
+
+/// Whatever goes wrong with a `disarm`, its answer says that nothing was stopped.
+async fn answer<T>(verb: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let late = |_| Err(Refusal::unavailable("the store cannot be used", "it did not answer in time"));
+    let result = tokio::time::timeout(TIME_LIMIT, work).await.unwrap_or_else(late);
+    result.map_err(|Refusal(status, why)| match verb {
+        "disarm" => Refusal(status, format!("{NOT_DISARMED}: {why}")),
+        _ => Refusal(status, why),
+    })
 }
 
 impl Site {
@@ -79,12 +101,6 @@ impl Site {
         if let Some((field, ..)) = fields.iter().find(|(_, is_given, is_taken)| *is_given && !is_taken) {
             return Err(wrong(format!("this order takes no {field}")));
         }
-        // A mistyped name would disarm nothing, in silence.
-        if let Some(name) = &order.name
-            && story::tell(store, name, Page { after: 0, limit: 1, routine: true }, now).await?.is_none()
-        {
-            return Err(Refusal(StatusCode::NOT_FOUND, "no server or node has this name".into()));
-        }
         let whom = order.name.as_deref().unwrap_or("the fleet");
         match verb {
             "disarm" => {
@@ -100,6 +116,12 @@ impl Site {
                         show(longest)
                     )));
                 }
+                let remark = match (store.reach(order.name.as_deref()).await?, &order.name) {
+                    (Reach::Watched, _) => "",
+                    (Reach::Unwatched, _) | (_, None) => "; nothing is watching it just now",
+                    (Reach::Gpu, Some(_)) => return Err(unknown("this is a GPU; disarm its node")),
+                    (Reach::Nothing, Some(_)) => return Err(unknown(NO_SUCH_NAME)),
+                };
                 store
                     .disarm(&StandDown {
                         id: 0,
@@ -110,9 +132,18 @@ impl Site {
                         reason: Some(reason),
                     })
                     .await?;
-                Ok(format!("{whom} is disarmed for {}", show(length)))
+                Ok(format!("{whom} is disarmed for {}{remark}", show(length)))
             }
             "arm" => {
+                // What has gone may still have a stand-down to lift.
+                if let Some(name) = &order.name
+                    && store.reach(Some(name)).await? == Reach::Nothing
+                    && story::tell(store, name, Page { after: 0, limit: 1, routine: true }, now)
+                        .await?
+                        .is_none()
+                {
+                    return Err(unknown(NO_SUCH_NAME));
+                }
                 let armed = store
                     .arm(now, order.name.as_deref().map_or(Scope::Fleet, Scope::Subject), &by, Some(&reason))
                     .await?;
@@ -174,9 +205,12 @@ pub(super) async fn from_json(
     headers: HeaderMap,
     order: std::result::Result<Json<Order>, JsonRejection>,
 ) -> Result<Json<Value>> {
-    site.admit(bearer(&headers))?;
-    let Json(order) = order.map_err(|error| Refusal(error.status(), quote(&error.body_text())))?;
-    Ok(Json(json!({"message": site.obey(&verb, &order).await?})))
+    let obey = async {
+        site.admit(bearer(&headers))?;
+        let Json(order) = order.map_err(|error| Refusal(error.status(), quote(&error.body_text())))?;
+        Ok(Json(json!({"message": site.obey(&verb, &order).await?})))
+    };
+    answer(&verb, obey).await
 }
 
 pub(super) async fn from_form(
@@ -192,5 +226,5 @@ pub(super) async fn from_form(
         let about = order.name.or(Some(order.id).filter(|id| !id.is_empty()));
         Ok(Redirect::to(&about.map_or("/".into(), |name| format!("/explain?name={}", encoded(&name)))))
     };
-    obey.await.map_or_else(as_page, IntoResponse::into_response)
+    answer(&verb, obey).await.map_or_else(as_page, IntoResponse::into_response)
 }

@@ -39,6 +39,8 @@ pub struct Tables {
     /// Runs once, in the commit of the next record of this kind.
     pub after: Option<(&'static str, Mishap)>,
     pub reporting: Reporting,
+    /// The name of the gate that enforces.
+    gate: String,
     spent: BTreeMap<(Budget, Uid), Moment>,
 }
 
@@ -121,6 +123,7 @@ impl Session {
         tables.trip = changes.breaker.clone().unwrap_or(tables.trip.take());
         let gpus = changes.requests.iter().flat_map(|request| &request.gpus).map(Gpu::key);
         let situation = Situation {
+            gate: tables.gate.clone(),
             stand_downs: tables.stand_downs.clone(),
             is_tripped: tables.trip.is_some(),
             spent: tables.spent.clone(),
@@ -144,7 +147,7 @@ impl GateStore for Session {
         2 * self.beat()
     }
 
-    async fn take_gate(&self, _: &str, enforce: bool) -> Result<Seat> {
+    async fn take_gate(&self, name: &str, enforce: bool) -> Result<Seat> {
         let mut tables = self.open(None)?;
         if !enforce {
             let dossiers = tables.reporting.dossiers.values().cloned().collect();
@@ -152,6 +155,7 @@ impl GateStore for Session {
             return Ok(Seat::Ours(Box::new(GateTenure { lease, dossiers, trip: None })));
         }
         tables.epoch += 1;
+        tables.gate = name.to_owned();
         let (lease, dossiers) =
             (GateLease { gate: ENFORCING, epoch: tables.epoch }, tables.dossiers.values().cloned().collect());
         Ok(Seat::Ours(Box::new(GateTenure { lease, dossiers, trip: tables.trip.clone() })))

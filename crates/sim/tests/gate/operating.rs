@@ -70,3 +70,17 @@ fn whoever_takes_the_taint_off_has_admitted_the_node_and_whoever_puts_it_on_asks
         assert_eq!(terminated(yard), 1);
     });
 }
+
+#[test]
+fn a_stand_down_of_the_gate_by_its_name_stops_its_terminations_and_another_gates_does_not() {
+    simulate_gate(async |yard| {
+        returner(yard);
+        yard.disarm(Some(&enforcing().name), hours(1));
+        yard.disarm(Some("another-gate"), hours(9));
+        yard.gate(&enforcing());
+        yard.pass(minutes(59)).await;
+        assert_eq!(terminated(yard), 0);
+        yard.pass(minutes(2)).await;
+        assert_eq!(terminated(yard), 1);
+    });
+}

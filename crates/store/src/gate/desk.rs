@@ -6,6 +6,7 @@ use wattchdog_runtime::store::{Result, Watcher};
 
 use super::{dossiers, forget, trip};
 use crate::rows::{Fields, storable};
+use crate::write_lock::Purpose;
 use crate::{SqlStore, liveness, run};
 
 impl SqlStore {
@@ -46,7 +47,7 @@ impl SqlStore {
     /// `order.id` is ignored. Returns the one that it was given, and the journal's position before it.
     pub async fn order(&self, gate: i64, order: &Order) -> Result<(i64, i64)> {
         run(async {
-            let mut tx = self.write().await?;
+            let mut tx = self.write_for(Purpose::Order).await?;
             let id = sqlx::query_scalar(
                 "INSERT INTO gate_orders (gate, verb, node, uid, made_by, reason) VALUES ($1, $2, $3, $4, $5, $6) RETURNING id",
             )

@@ -18,6 +18,7 @@ use wattchdog_runtime::store::{self, Watcher};
 
 use crate::ledger::{self, Packed};
 use crate::rows::{self, BindMoment, Fields, storable};
+use crate::write_lock::Purpose;
 use crate::{Error, Result, Session, liveness, run};
 
 pub(crate) fn trip(row: &Fields) -> sqlx::Result<Option<Trip>> {
@@ -96,7 +97,8 @@ impl Session {
         records: &[Record],
     ) -> Result<Answers> {
         let (gate, packed) = (lease.gate, Packed::new(&changes.ledger)?);
-        let mut tx = self.store.write().await?;
+        let purpose = if changes.requests.is_empty() { Purpose::Record } else { Purpose::Action };
+        let mut tx = self.store.write_for(purpose).await?;
         let mut is_tripped = self.fence_gate(&mut tx, lease).await?.is_some();
         rows::append_all(&mut tx, records).await?;
         dossiers::save(&mut tx, gate, &changes.dossiers).await?;
@@ -145,7 +147,9 @@ async fn situation(tx: &mut AnyConnection, gate: i64, changes: &Changes) -> sqlx
     };
     let spent =
         sqlx::query("SELECT * FROM gate_spending WHERE gate = $1").bind(gate).fetch_all(&mut *tx).await?;
+    let name = sqlx::query_scalar("SELECT name FROM gates WHERE id = $1").bind(gate);
     Ok(Situation {
+        gate: name.fetch_one(&mut *tx).await?,
         stand_downs: rows::stand_downs(tx, None).await?,
         is_tripped: false,
         spent: spent.iter().map(draw).collect::<sqlx::Result<_>>()?,

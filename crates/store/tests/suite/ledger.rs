@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use wattchdog_health::ledger::digest;
+use wattchdog_health::ledger::import::Item;
 use wattchdog_health::ledger::{Batch, Event, Kind, Place};
-use wattchdog_health::{GpuUuid, Serial};
-use wattchdog_store::MIGRATIONS;
+use wattchdog_health::{GpuUuid, Serial, Verdict};
+use wattchdog_store::{EventCursor, MIGRATIONS, Spool};
 
 use super::*;
 
@@ -18,6 +19,11 @@ on_both_databases! {
     a_batch_that_fails_leaves_nothing,
     writers_at_once_lose_no_ruling,
     a_store_of_format_1_keeps_its_data_and_gains_a_ledger,
+    only_the_output_of_old_passes_is_aged,
+    a_store_of_format_4_learns_which_output_it_may_age,
+    a_check_leaves_the_ageing_to_a_service,
+    an_import_that_breaks_off_leaves_no_ruling_that_its_file_overturns,
+    the_pages_of_an_export_miss_and_repeat_nothing,
 }
 
 fn event(card: u32, kind: Kind, second: u64) -> Event {
@@ -108,6 +114,125 @@ async fn a_store_of_format_1_keeps_its_data_and_gains_a_ledger(site: Site) {
     assert_eq!(store.subjects(None).await.unwrap()[0].url, "http://gpu");
     assert_eq!(store.journal("a", page).await.unwrap()[0].1.text("by"), Some("me"));
     assert_eq!(store.record(&batch([event(1, Kind::Condemn, 1)])).await.unwrap(), 1);
+}
+
+/// Each output is named for what refers to it.
+fn sightings() -> Batch {
+    let pass = |card, second| Event { verdict: Some(Verdict::Ok), ..event(card, Kind::Check, second) };
+    let failure = |card, second| Event { verdict: Some(Verdict::Reset), ..pass(card, second) };
+    let mut batch = Batch::default();
+    for (output, event) in [
+        ("old pass", pass(0, 1)),
+        ("new pass", pass(0, 100)),
+        ("passed again", pass(0, 101)),
+        ("passed again", pass(0, 2)),
+        ("failure", failure(0, 3)),
+        ("neighbour failed", failure(1, 4)),
+        ("neighbour failed", pass(0, 4)),
+        ("condemnation", event(10, Kind::Condemn, 5)),
+        ("claimed", pass(10, 6)),
+        ("suspension", Event { suspends: true, ..event(20, Kind::Pardon, 7) }),
+        ("board condemned", pass(30, 8)),
+    ] {
+        batch.events.push(Event { evidence: Some(digest(output)), ..event });
+        batch.evidence.insert(digest(output), output.into());
+    }
+    batch.events.push(Event { uuid: None, ..event(30, Kind::Condemn, 0) });
+    batch
+}
+
+async fn aged(store: &SqlStore, batch: &Batch) -> Vec<String> {
+    let mut gone = Vec::new();
+    for (digest, output) in &batch.evidence {
+        if store.evidence(digest).await.unwrap().is_none() {
+            gone.push(output.clone());
+        }
+    }
+    gone
+}
+
+async fn only_the_output_of_old_passes_is_aged(site: Site) {
+    let (store, all) = (site.open().await, sightings());
+    for event in &all.events {
+        store.record(&Batch { events: vec![event.clone()], ..all.clone() }).await.unwrap();
+    }
+    assert!(!store.age_out(at(50).wall).await.unwrap());
+    assert_eq!(aged(&store, &all).await, ["old pass"]);
+    assert_eq!(store.history(None).await.unwrap().len(), all.events.len());
+
+    let mut many = Batch::default();
+    for second in 200..320 {
+        let output = second.to_string();
+        let evidence = Some(digest(&output));
+        many.events.push(Event { verdict: Some(Verdict::Ok), evidence, ..event(0, Kind::Check, second) });
+        many.evidence.insert(digest(&output), output);
+    }
+    store.record(&many).await.unwrap();
+    while store.age_out(at(999).wall).await.unwrap() {}
+    assert_eq!(aged(&store, &many).await.len(), 120);
+}
+
+async fn a_store_of_format_4_learns_which_output_it_may_age(site: Site) {
+    SqlStore::open_with(&site.location, &MIGRATIONS[..4]).await.unwrap().close().await;
+    let mut old = sightings();
+    old.events.retain(|event| ![at(6).wall, at(8).wall].contains(&event.time));
+    let mut rows = String::new();
+    for event in &old.events {
+        let kind = serde_json::to_value(event.kind).unwrap();
+        rows += &format!(
+            "INSERT INTO gpu_events VALUES ('{}', {}, '{}', '', '{}');",
+            event.key().unwrap(),
+            event.time.as_microsecond(),
+            kind.as_str().unwrap(),
+            serde_json::to_string(event).unwrap().replace('\'', "''")
+        );
+    }
+    // An empty text, packed.
+    for digest in old.evidence.keys() {
+        rows += &format!("INSERT INTO gpu_evidence VALUES ('{digest}', 'H4sIAAAAAAAAAwMAAAAAAAAAAAA=');");
+    }
+    execute(&site.url, &rows).await;
+    let store = site.open().await;
+    store.age_out(at(50).wall).await.unwrap();
+    assert_eq!(aged(&store, &old).await, ["old pass"]);
+}
+
+async fn a_check_leaves_the_ageing_to_a_service(site: Site) {
+    let (store, all) = (site.open().await, sightings());
+    let now = Timestamp::now();
+    let old = Event { time: now - Duration::from_secs(60), ..all.events[0].clone() };
+    store.record(&Batch { events: vec![old], ..all.clone() }).await.unwrap();
+    store.age_out(Timestamp::UNIX_EPOCH).await.unwrap();
+    store.age_after_check(now, Duration::ZERO).await.unwrap();
+    assert!(aged(&store, &all).await.is_empty());
+    store.age_after_check(now + Duration::from_hours(8 * 24), Duration::ZERO).await.unwrap();
+    assert_eq!(aged(&store, &all).await, ["old pass"]);
+}
+
+async fn an_import_that_breaks_off_leaves_no_ruling_that_its_file_overturns(site: Site) {
+    let store = site.open().await;
+    let mut events = Vec::from_iter((0..1500).map(|card| event(card, Kind::Condemn, card.into())));
+    events.push(event(0, Kind::Pardon, 2000));
+    // The store refuses the middle of it.
+    events[700] = Event { kind: Kind::Condemn, ..Event::default() };
+    let mut spool = Spool::new(tempfile::tempfile().unwrap());
+    events.into_iter().for_each(|event| spool.push(&Item::Event(Box::new(event))).unwrap());
+    assert!(store.import(spool).await.is_err());
+    let entries = store.entries(false).await.unwrap();
+    assert!(!entries.ruling(event(0, Kind::Check, 0).uuid.as_ref(), None).unwrap().is_condemned);
+}
+
+async fn the_pages_of_an_export_miss_and_repeat_nothing(site: Site) {
+    let store = site.open().await;
+    let kinds = |card| [event(card, Kind::Condemn, 1), event(card, Kind::Check, 1)];
+    store.record(&batch((0..600).flat_map(kinds))).await.unwrap();
+    let (mut cursor, mut events, mut last, mut entries) =
+        (EventCursor::default(), vec![], String::new(), vec![]);
+    for _ in 0..4 {
+        events.extend(store.next_events(&mut cursor).await.unwrap());
+        entries.extend(store.next_entries(&mut last).await.unwrap().0);
+    }
+    assert!(events == store.history(None).await.unwrap() && entries.len() == 600);
 }
 
 /// Counts the times that the client speaks after the server has, and notes which of them held a GPU.

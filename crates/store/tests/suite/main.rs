@@ -7,6 +7,7 @@ mod gate;
 mod ledger;
 mod moving;
 mod nodes;
+mod precedence;
 mod released;
 mod service;
 mod sqlite_files;

@@ -99,6 +99,7 @@ pub fn nvml() -> ! {
 }
 
 pub async fn check(mut args: Arguments, state: State, config: Option<Config>, json: bool) -> Result<Exit> {
+    let keep_routine = Config::keep_routine(config.as_ref());
     let mut settings = config.map(|config| config.check).unwrap_or_default();
     let on_slurm = args.slurm.node(args.sighting.node.clone(), args.from.is_empty());
     let on_slurm = on_slurm.map_err(|why| Error::new(format!("--slurm: {why}")))?;
@@ -174,6 +175,10 @@ pub async fn check(mut args: Arguments, state: State, config: Option<Config>, js
         inquiry.conduct.warnings.push(format!("This check was not recorded: {why}."));
     }
     if let Some(store) = store {
+        if inquiry.conduct.recorded == Some(true) {
+            // The verdict does not depend on it, and the next check tries again.
+            let _ = store.age_after_check(host::now().wall, keep_routine).await;
+        }
         store.close().await;
     }
     Ok(console::show(&Check::new(&inquiry.case, judge.weigh(&inquiry.case), inquiry.conduct), json))

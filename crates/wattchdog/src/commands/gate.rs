@@ -13,10 +13,10 @@ use wattchdog_report::gate::{Answer, Orders, Reception};
 use wattchdog_runtime::Desk;
 use wattchdog_runtime::gate::GateStanding;
 use wattchdog_runtime::store::{Page, Watcher};
-use wattchdog_store::SqlStore;
+use wattchdog_store::{OrderFlag, SqlStore};
 
 use super::at_desk;
-use crate::config::find_state;
+use crate::config::find_state_despite_mistakes;
 use crate::console;
 use crate::error::{Error, Result};
 use crate::global::Global;
@@ -82,7 +82,8 @@ pub async fn order(global: &Global, Arguments { command, gate }: Arguments) -> R
             (if uphold { Verb::Uphold } else { Verb::Reset }, vec![String::new()], reason)
         }
     };
-    let state = find_state(global)?;
+    let state = find_state_despite_mistakes(global)?;
+    let flag = OrderFlag::raise(&state.location).await;
     at_desk(&state, async |store| {
         let mut drafts = Vec::new();
         for node in nodes {
@@ -112,6 +113,7 @@ pub async fn order(global: &Global, Arguments { command, gate }: Arguments) -> R
             let (id, after) = store.order(gate.id, &order).await?;
             given.push((gate, Order { id, ..order }, after));
         }
+        drop(flag);
         let (started, mut orders) = (Instant::now(), Vec::new());
         for (gate, order, after) in given {
             let (result, message) = reception(store, &gate, &order, after, started).await?;

@@ -10,13 +10,13 @@ use wattchdog_server::story;
 
 use super::{at_desk, unknown_subject};
 use crate::args::Explain;
-use crate::config::find_state;
+use crate::config::find_state_despite_mistakes;
 use crate::console;
 use crate::error::Result;
 use crate::global::Global;
 
 pub async fn status(global: &Global) -> Result<Exit> {
-    let state = find_state(global)?;
+    let state = find_state_despite_mistakes(global)?;
     at_desk(&state, async |store| {
         let (subjects, stand_downs) = (store.subjects(None).await?, store.stand_downs().await?);
         Ok(console::show(
@@ -28,7 +28,7 @@ pub async fn status(global: &Global) -> Result<Exit> {
 }
 
 pub async fn explain(global: &Global, Explain { name, all, limit }: Explain) -> Result<Exit> {
-    let (state, page) = (find_state(global)?, Page { after: 0, limit, routine: all });
+    let (state, page) = (find_state_despite_mistakes(global)?, Page { after: 0, limit, routine: all });
     at_desk(&state, async |store| match story::tell(store, &name.0, page, host::now()).await? {
         Some(told) => Ok(console::show(&Explanation { store: state.name(), ..told }, global.json)),
         None => Err(unknown_subject(&state, store, &name.0).await),

@@ -1,19 +1,21 @@
 //! `ledger`.
 
+mod export;
+mod import;
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use clap::Subcommand;
-use wattchdog_adapters::{files, host};
+use wattchdog_adapters::host;
 use wattchdog_energy::money::Price;
 use wattchdog_health::Id;
 use wattchdog_health::ledger::claim::Claim;
-use wattchdog_health::ledger::import::{self, EXPORT_FORMAT, Export};
 use wattchdog_health::ledger::{Batch, Entries, Event, Kind, Status};
 use wattchdog_report::Exit;
 use wattchdog_report::ledger::claim::Claims;
 use wattchdog_report::ledger::{Gpu, Listing};
-use wattchdog_store::SqlStore;
+use wattchdog_store::{Location, SqlStore};
 use wattchdog_text::display::{count, inert};
 
 use crate::error::{Error, Result};
@@ -23,7 +25,6 @@ use crate::state::State;
 use crate::telemetry::args::Order;
 use crate::{console, telemetry};
 
-const IMPORT_LIMIT: u64 = 1 << 30;
 const MOST_WARNINGS: usize = 20;
 
 #[derive(Subcommand)]
@@ -61,7 +62,7 @@ pub enum Command {
         #[arg(long)]
         evidence: bool,
     },
-    /// Add a list of bad cards, or another ledger's export: all of it, or none
+    /// Add a list of bad cards, or another ledger's export; a file with a mistake adds nothing
     Import {
         /// CSV, one id a line, or an export; - is standard input
         file: PathBuf,
@@ -104,6 +105,7 @@ fn reason(text: &str) -> std::result::Result<String, &'static str> {
 
 struct Clerk<'a> {
     store: &'a SqlStore,
+    location: &'a Location,
     name: String,
     json: bool,
 }
@@ -114,7 +116,8 @@ pub async fn ledger(command: Command, state: State, json: bool) -> Result<Exit> 
             .help("name a store with --state, WATTCHDOG_STATE or --config"));
     }
     let store = state.open().await?;
-    let result = Clerk { store: &store, name: state.name(), json }.run(command).await;
+    let result =
+        Clerk { store: &store, location: &state.location, name: state.name(), json }.run(command).await;
     store.close().await;
     result
 }
@@ -166,17 +169,8 @@ impl Clerk<'_> {
                 ));
                 self.import(&file, ruling(Kind::Condemn, reason), date_order).await
             }
-            Command::Export { csv: true } if !self.json => {
-                let entries = self.store.entries(false).await?;
-                console::deliver(
-                    &Listing { gpus: Gpu::of(entries.0.values(), &entries, now), ..self.listing() }.csv(),
-                )
-            }
-            Command::Export { .. } => {
-                let events = self.store.history(None).await?;
-                let batch = Batch { evidence: self.evidence(&events).await?, events };
-                console::deliver(&console::json_line(&Export { wattchdog_ledger: EXPORT_FORMAT, batch }))
-            }
+            Command::Export { csv: true } if !self.json => export::csv(self.store, now).await,
+            Command::Export { .. } => export::json(self.store).await,
             Command::Claim { ids, provider, price_per_hour, minimum, output } => {
                 output.check(self.json, std::iter::empty())?;
                 let claims =
@@ -231,6 +225,18 @@ impl Clerk<'_> {
             return Err(Error::new(format!("{} does not know {id}", self.name)));
         };
         let evidence = if with_evidence { Some(self.evidence(&events).await?) } else { None };
+        let is_aged = |event: &&Event| {
+            event
+                .evidence
+                .as_ref()
+                .zip(evidence.as_ref())
+                .is_some_and(|(digest, kept)| !kept.contains_key(digest))
+        };
+        let mut warnings = Vec::new();
+        if let aged @ 1.. = events.iter().filter(is_aged).count() {
+            warnings.push(format!("the output of {} is no longer kept", count(aged as u64, "old check")));
+        }
+        warnings.iter().for_each(|warning| console::warn(warning));
         let raw = String::from_iter(
             evidence
                 .iter()
@@ -239,7 +245,7 @@ impl Clerk<'_> {
                 .map(|line| inert(&line.replace('\t', "    ")) + "\n"),
         );
         let exit = console::show(
-            &Listing { gpus, events: Some(events), evidence, ..self.listing() }
+            &Listing { gpus, events: Some(events), evidence, warnings, ..self.listing() }
                 .report(Some(format!("{id}: {status}"))),
             self.json,
         );
@@ -248,26 +254,21 @@ impl Clerk<'_> {
     }
 
     async fn import(&self, file: &Path, template: Event, order: Option<Order>) -> Result<Exit> {
-        let (name, text) =
-            (telemetry::name_of(file), files::read_output(file, IMPORT_LIMIT).map_err(Error::new)?);
-        let refuse =
-            |(line, why)| Error::new(format!("{name}, line {line}: {why}")).help("nothing was imported");
-        let mut imported = import::read(&text, &template, order.map(Into::into)).map_err(refuse)?;
-        let rows = imported.batch.events.len() as u64;
-        if imported.is_list {
-            imported.keep_what_is_news(&self.store.entries(true).await?, template.time);
-        }
-        let import::Imported { batch, warnings, is_list } = imported;
-        let added = self.store.record(&batch).await?;
+        let name = telemetry::name_of(file);
+        let read = import::read(self.store, self.location, file, &template, order.map(Into::into)).await;
+        let import::Checked { spool, summary, warnings } =
+            read.map_err(|error| error.help("nothing was imported"))?;
+        let added = self.store.import(spool).await.map_err(|error| {
+            Error::from(error).help("a part may have been imported; run it again for the rest")
+        })?;
         warnings.iter().take(MOST_WARNINGS).for_each(|warning| console::warn(&format!("{name}, {warning}")));
         if warnings.len() > MOST_WARNINGS {
             console::warn(&format!("--json has {} more warnings", warnings.len() - MOST_WARNINGS));
         }
-        let condemned = batch.events.iter().filter(|event| event.kind == Kind::Condemn).count() as u64;
-        let read = count(rows, if is_list { "row" } else { "event" });
         let answer = format!(
-            "Read {read} of {name}, with {}, and added {added} to {}.",
-            count(condemned, "condemnation"),
+            "Read {} of {name}, with {}, and added {added} to {}.",
+            count(summary.events, summary.noun),
+            count(summary.condemnations, "condemnation"),
             self.name
         );
         Ok(console::show(

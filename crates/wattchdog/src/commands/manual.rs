@@ -1,6 +1,5 @@
 //! `completions` and `manual`, from the flags' own definitions.
 
-use std::io::Write;
 use std::path::Path;
 
 use clap::CommandFactory;
@@ -8,13 +7,13 @@ use clap_complete::Shell;
 use wattchdog_report::Exit;
 
 use crate::args::Cli;
+use crate::console;
 use crate::error::{Error, Result};
 
 pub fn completions(shell: Shell) -> Exit {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "wattchdog", &mut script);
-    // A reader that has gone, as `head` does, is no failure.
-    let _ = std::io::stdout().write_all(&script);
+    console::print(&String::from_utf8_lossy(&script));
     Exit::Good
 }
 

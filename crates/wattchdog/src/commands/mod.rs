@@ -18,12 +18,13 @@ mod watch;
 
 use tokio::task::LocalSet;
 use wattchdog_report::Exit;
+use wattchdog_report::orders::NOT_DISARMED;
 use wattchdog_runtime::Desk;
 use wattchdog_runtime::store::Standing;
 use wattchdog_store::SqlStore;
 
 use crate::args::{Cli, Command};
-use crate::config::{Config, find_state};
+use crate::config::{Config, find_state, find_state_despite_mistakes};
 use crate::error::{Error, Result};
 use crate::state::State;
 
@@ -55,7 +56,9 @@ pub fn run(Cli { global, command }: Cli) -> Result<Exit> {
         }
         Command::Agent(args) => block_on(agent::agent(*args, global.json)),
         Command::Store(command) => block_on(store::store(command, find_state(global)?, global.json)),
-        Command::Ledger(command) => block_on(ledger::ledger(command, find_state(global)?, global.json)),
+        Command::Ledger(command) => {
+            block_on(ledger::ledger(command, find_state_despite_mistakes(global)?, global.json))
+        }
         Command::Gate(args) => block_on(gate::order(global, args)),
         Command::Completions { shell } => Ok(manual::completions(shell)),
         Command::Manual { folder } => manual::write(&folder),
@@ -63,7 +66,9 @@ pub fn run(Cli { global, command }: Cli) -> Result<Exit> {
         Command::Run => block_on(run::run(global)),
         Command::Status => block_on(inspect::status(global)),
         Command::Explain(args) => block_on(inspect::explain(global, args)),
-        Command::Disarm(args) => block_on(orders::disarm(global, args)),
+        Command::Disarm(args) => {
+            block_on(orders::disarm(global, args)).map_err(|error| error.meaning(NOT_DISARMED))
+        }
         Command::Arm(args) => block_on(orders::arm(global, args)),
         Command::Forget { name } => block_on(orders::forget(global, name.0)),
         Command::Restore(args) => block_on(restore::restore(global, args)),

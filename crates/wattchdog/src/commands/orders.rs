@@ -3,60 +3,94 @@
 use std::time::Duration;
 
 use wattchdog_adapters::host;
-use wattchdog_control::orders::{DEFAULT_LONGEST_STAND_DOWN, DEFAULT_STAND_DOWN, LONGEST_REASON, StandDown};
+use wattchdog_control::orders::{DEFAULT_STAND_DOWN, LONGEST_REASON, Reach, StandDown};
 use wattchdog_control::sentinel;
 use wattchdog_report::Exit;
-use wattchdog_report::orders::{Armed, Disarmed, Forgotten, Hold};
+use wattchdog_report::orders::{Armed, Disarmed, Forgotten, Hold, NOT_DISARMED};
 use wattchdog_runtime::Desk;
-use wattchdog_runtime::gate::GateStanding;
 use wattchdog_runtime::store::{Scope, Standing, Watcher};
-use wattchdog_store::SqlStore;
+use wattchdog_store::{OrderFlag, SqlStore};
 use wattchdog_text::duration::{self, show};
 
 use super::{at_desk, some_names, unknown_subject};
 use crate::args::{Arm, Disarm};
-use crate::config::{Config, find_state};
+use crate::config::{Essentials, find_state_despite_mistakes};
 use crate::console;
 use crate::error::{Error, Result};
 use crate::global::Global;
 use crate::state::State;
 
+/// An error means that no stand-down was made.
 pub async fn disarm(global: &Global, Disarm { name, length, reason }: Disarm) -> Result<Exit> {
-    let config = Config::find(global.config.as_deref())?;
-    let length = stand_down_length(
-        length.as_deref(),
-        config.as_ref().map_or(DEFAULT_LONGEST_STAND_DOWN, |config| config.max_disarm),
-    )?;
+    let Essentials { state, max_disarm } = Essentials::find(global)?;
+    let length = stand_down_length(length.as_deref(), max_disarm)?;
     check_reason(reason.as_deref())?;
-    let state = State::find(global, config.as_ref().and_then(Config::state))?;
+    let flag = OrderFlag::raise(&state.location).await;
     at_desk(&state, async |store| {
-        let (now, subject) = (host::now(), name.map(|name| name.0));
-        let stand_down = StandDown { id: 0, subject, since: now, length, by: host::operator(), reason };
+        let subject = name.map(|name| name.0);
+        // A store that cannot answer this may still take the order.
+        if store.reach(subject.as_deref()).await == Ok(Reach::Gpu) {
+            return Err(Error::new("this is a GPU, and a stand-down is for a server, a node or a gate")
+                .help("disarm its node, which `wattchdog explain` names")
+                .exit(Exit::Bad));
+        }
+        let stand_down =
+            StandDown { id: 0, subject, since: host::now(), length, by: host::operator(), reason };
         store.disarm(&stand_down).await?;
+        drop(flag);
 
-        let (subject, subjects) = (stand_down.subject.as_deref(), store.subjects(None).await?);
-        let mut warnings = Vec::from_iter(missed(&state, store, subject, &subjects).await?);
-        let restoring = watched(subject, &subjects)
-            .filter(|subject| subject.snapshot.state == sentinel::State::Restoring);
-        warnings.extend(restoring.map(|subject| {
-            format!("a restore of {} has begun already, and will run to its end", subject.name)
-        }));
-        warnings.iter().for_each(|warning| console::warn(warning));
-
-        let mut longer = store.stand_downs().await?;
-        longer.retain(|other| {
-            (other.subject.is_none() || other.subject.as_deref() == subject) && other.remaining(now) > length
-        });
-        let view = Disarmed {
+        let mut view = Disarmed {
             store: state.name(),
-            stand_down: Hold::new(&stand_down, now),
-            watched: watched(subject, &subjects).count(),
-            outlasted_by: Hold::in_force(&longer, now),
-            warnings,
+            stand_down: Hold::new(&stand_down, stand_down.since),
+            watched: 0,
+            outlasted_by: Vec::new(),
+            warnings: Vec::new(),
+            error: None,
         };
+        if let Err(error) = describe(&state, store, &stand_down, &mut view).await {
+            view.warnings.push(format!("what the stand-down covers could not be read: {}", error.message()));
+        }
+        view.warnings.iter().for_each(|warning| console::warn(warning));
         Ok(console::show(&view, global.json))
     })
     .await
+}
+
+/// Adds what a stand-down that has just been made covers, and what it does not.
+async fn describe(
+    state: &State,
+    store: &SqlStore,
+    stand_down: &StandDown,
+    view: &mut Disarmed,
+) -> Result<()> {
+    let subject = stand_down.subject.as_deref();
+    let subjects = store.subjects(None).await?;
+    let reach = store.reach(subject).await?;
+    view.warnings.extend(missed(state, reach, subject, &subjects));
+    if let Some(name) = subject
+        && reach == Reach::Nothing
+        && knows_every_name(store).await?
+    {
+        view.error = Some(format!("{NOT_DISARMED}: no server, workload, node or gate is named {name:?} now"));
+    }
+    for server in watched(subject, &subjects) {
+        view.watched += 1;
+        if server.snapshot.state == sentinel::State::Restoring {
+            view.warnings
+                .push(format!("a restore of {} has begun already, and will run to its end", server.name));
+        }
+    }
+    let now = stand_down.since;
+    let mut longer = store.stand_downs().await?;
+    longer.retain(|other| other.subject.is_none() || other.subject.as_deref() == subject);
+    longer.retain(|other| other.remaining(now) > stand_down.length);
+    view.outlasted_by = Hold::in_force(&longer, now);
+    Ok(())
+}
+
+/// A store that nothing has used yet knows no name, and one of Slurm's knows a node only once it has checked.
+async fn knows_every_name(store: &SqlStore) -> Result<bool> {
+    Ok(store.reach(None).await? != Reach::Nothing && !store.has_slurm_nodes().await?)
 }
 
 fn check_reason(reason: Option<&str>) -> Result<()> {
@@ -89,38 +123,30 @@ fn watched<'a>(name: Option<&'a str>, subjects: &'a [Standing]) -> impl Iterator
 }
 
 /// A warning, if no running watcher, gate or Slurm node will read this order.
-async fn missed(
-    state: &State,
-    store: &SqlStore,
-    name: Option<&str>,
-    subjects: &[Standing],
-) -> Result<Option<String>> {
-    let heeds = |gate: &GateStanding| {
-        matches!(gate.watcher, Watcher::Running(_)) && (name.is_none() || !gate.nodes.is_empty())
+fn missed(state: &State, reach: Reach, name: Option<&str>, subjects: &[Standing]) -> Option<String> {
+    let why = match reach {
+        Reach::Watched => return None,
+        Reach::Unwatched => "no watcher is running".to_owned(),
+        Reach::Gpu | Reach::Nothing => some_names(subjects),
     };
-    let is_gated = store.gates(Some(name.unwrap_or_default())).await?.iter().any(heeds);
-    let is_on_slurm = match name {
-        Some(name) => store.slurm_node(name).await?.is_some(),
-        None => store.has_slurm_nodes().await?,
-    };
-    Ok((!is_gated && !is_on_slurm && watched(name, subjects).next().is_none()).then(|| {
-        let known = subjects.iter().any(|subject| name.is_none_or(|name| subject.answers_to(name)));
-        let why = if known { "no watcher is running".to_owned() } else { some_names(subjects) };
-        format!("nothing is watching {} on the store {} ({why})", name.unwrap_or("any subject"), state.name())
-    }))
+    Some(format!(
+        "nothing is watching {} on the store {} ({why})",
+        name.unwrap_or("any subject"),
+        state.name()
+    ))
 }
 
 pub async fn arm(global: &Global, Arm { name, all, reason }: Arm) -> Result<Exit> {
     check_reason(reason.as_deref())?;
-    let state = find_state(global)?;
+    let state = find_state_despite_mistakes(global)?;
     at_desk(&state, async |store| {
         let (now, subject) = (host::now(), name.map(|name| name.0));
         let scope =
             subject.as_deref().map_or(if all { Scope::Everything } else { Scope::Fleet }, Scope::Subject);
         let armed = store.arm(now, scope, &host::operator(), reason.as_deref()).await?;
 
-        let warnings =
-            Vec::from_iter(missed(&state, store, scope.subject(), &store.subjects(None).await?).await?);
+        let reach = store.reach(scope.subject()).await?;
+        let warnings = Vec::from_iter(missed(&state, reach, scope.subject(), &store.subjects(None).await?));
         warnings.iter().for_each(|warning| console::warn(warning));
         let mut left = store.stand_downs().await?;
         left.retain(|stand_down| scope.subject().is_none_or(|name| stand_down.covers(name)));
@@ -134,7 +160,7 @@ pub async fn arm(global: &Global, Arm { name, all, reason }: Arm) -> Result<Exit
 }
 
 pub async fn forget(global: &Global, subject: String) -> Result<Exit> {
-    let state = find_state(global)?;
+    let state = find_state_despite_mistakes(global)?;
     at_desk(&state, async |store| {
         if store.forget(host::now(), &subject, &host::operator()).await?
             || store.forget_gate(&subject).await? > 0

@@ -22,6 +22,7 @@ use crate::settings::{Invalid, Name, Parsed, Time, blame, key_pair, require};
 use crate::{console, threads};
 
 const DAY: Duration = Duration::from_secs(86_400);
+const KEEP_ROUTINE: Duration = DAY.saturating_mul(30);
 const FILE_LIMIT: u64 = 64 << 10;
 
 /// Read from the top of the config, whose other keys it passes over.
@@ -86,6 +87,10 @@ impl Notify {
 }
 
 impl Settings {
+    pub fn keep_routine(&self) -> Duration {
+        self.keep_routine.map_or(KEEP_ROUTINE, |time| time.0)
+    }
+
     /// An error says which of the tables under its key is meant.
     pub fn plan(mut self, folder: &Path, max_disarm: Duration) -> Result<Service, (usize, Invalid)> {
         let mut receivers: Vec<Receiver> = Vec::new();
@@ -113,7 +118,7 @@ impl Settings {
         pages.as_ref().map(Pages::tls).transpose().map_err(blame(key))?;
 
         let power = self.power.map(|power| power.plan(folder).map_err(blame("power"))).transpose()?;
-        let keep = self.keep_routine.map_or(30 * DAY, |time| time.0);
+        let keep = self.keep_routine.map_or(KEEP_ROUTINE, |time| time.0);
         let why =
             "this is at least 1h, and no less than the power's history, whose probes are routine records";
         require(

@@ -3,13 +3,17 @@
 mod agent;
 mod audit;
 mod check;
+mod cluster_calls;
+mod command_output;
 mod config;
 mod cost;
 mod docs;
+mod emergency_stop;
 mod engines;
 mod gate;
 mod interface;
 mod ledger;
+mod ledger_growth;
 mod machine;
 mod manual;
 mod mock;

@@ -52,6 +52,7 @@ pub struct Asked {
     pub head: Vec<String>,
     pub authorization: String,
     pub body: Value,
+    pub raw_body: String,
 }
 
 #[derive(Clone)]
@@ -132,6 +133,7 @@ impl Mock {
             head: head.clone(),
             authorization: header("authorization: ").into(),
             body: serde_json::from_slice(&body).unwrap_or_default(),
+            raw_body: String::from_utf8_lossy(&body).into_owned(),
         };
         self.asked.lock().unwrap().push(asked.clone());
 
@@ -143,7 +145,7 @@ impl Mock {
                 Answer::Body(code, body) => {
                     return write!(
                         socket,
-                        "HTTP/1.1 {code} X\r\nLocation: /elsewhere\r\nContent-Length: {}\r\n\r\n{body}",
+                        "HTTP/1.1 {code} X\r\nConnection: close\r\nLocation: /elsewhere\r\nContent-Length: {}\r\n\r\n{body}",
                         body.len()
                     )
                     .ok();

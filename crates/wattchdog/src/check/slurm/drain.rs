@@ -99,7 +99,7 @@ impl CheckedNode<'_> {
     }
 
     /// Every node runs its health check at the same moment, so a drain that the floor allows is decided again
-    /// under the store's lock. The first look takes no lock, so nodes that are held back do not queue for it.
+    /// under the drain lock. The first look takes no lock, so nodes that are held back do not queue for it.
     async fn settle(&self, orders: &Orders) -> Result<Outcome, String> {
         let first = self.propose().await?;
         let needs_lock = is_under_floor(&self.guarded(&first, orders), &first.standing, self.floor);
