@@ -100,3 +100,27 @@ fn an_untainting_that_arrives_after_a_successor_has_kept_the_node_back_is_refuse
     let reply = api("PATCH", &format!("/api/v1/nodes/{name}"), "json-patch+json", &patch);
     assert!(reply["code"] == 422 && taints(&name).contains(&GATE.into()), "{reply}");
 }
+
+#[test]
+#[ignore = "needs a cluster: run tests/live/run"]
+fn a_deletion_that_arrives_after_a_successor_has_held_the_node_is_refused() {
+    let delayed = Arc::new(Mutex::new(None::<Value>));
+    let noted = delayed.clone();
+    let pool = Pool::new().with_api_relay(move |request| {
+        let options = request.strip_prefix("DELETE /api/v1/nodes/")?.split_once("\r\n\r\n")?.1;
+        *noted.lock().unwrap() = serde_json::from_str(options).ok();
+        Some((503, String::new()))
+    });
+    let name = pool.join("a", pool.condemn(host(Flaw::BadCard)));
+    let gate = pool.start("terminate_with = 'delete-node'");
+    until(&gate, "it has sent the deletion", || delayed.lock().unwrap().is_some());
+    drop(gate);
+
+    let successor = pool.start("");
+    successor.wait_for("gate.started");
+    pool.sandbox.line(&format!("gate hold {name} --reason evidence")).says(0, &[]);
+    until_shown(&successor, &name, "evidence");
+    let options = delayed.lock().unwrap().take().unwrap();
+    let reply = api("DELETE", &format!("/api/v1/nodes/{name}"), "json", &options);
+    assert!(reply["code"] == 409 && taints(&name).contains(&GATE.into()), "{reply}");
+}
