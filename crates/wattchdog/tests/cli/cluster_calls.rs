@@ -111,13 +111,17 @@ fn deletions(api: &Mock, path: &str) -> Vec<Value> {
     deletions.map(|asked| asked.body["preconditions"].clone()).collect()
 }
 
-/// One tainted node, whose card the ledger condemns. It refuses every event, and the first deletion.
-fn cluster_with_a_returner(sandbox: &Sandbox) -> Mock {
-    let taints = json!([{"key": "health-check-NotStarted", "effect": "NoSchedule"}, {"key": "wattchdog/held", "effect": "NoSchedule"}]);
-    let node = Arc::new(Mutex::new(json!({
+fn tainted_node() -> Value {
+    let taints = ["health-check-NotStarted", "wattchdog/held"].map(|key| json!({"key": key, "effect": "NoSchedule"}));
+    json!({
         "metadata": {"name": "gpu-1", "uid": "uid-1", "resourceVersion": "7"},
         "spec": {"providerID": format!("aws:///us-east-1a/{INSTANCE}"), "taints": taints},
-    })));
+    })
+}
+
+/// One tainted node, whose card the ledger condemns. It refuses every event, and the first deletion.
+fn cluster_with_a_returner(sandbox: &Sandbox) -> Mock {
+    let node = Arc::new(Mutex::new(tainted_node()));
     let (api, listed, deleted) = (Mock::listen(None), node.clone(), AtomicUsize::new(0));
     api.set("/api/v1/nodes", computed(move |asked| list_or_watch(asked, json!([*listed.lock().unwrap()]))));
     api.set("/api/v1/pods", ok(json!({"items": []})));
@@ -186,6 +190,25 @@ fn a_node_is_deleted_only_as_it_was_read() {
     let gate = run_gate(&sandbox, "terminate_with = 'delete-node'");
     assert!(comes_true(|| deletions(&api, NODE).len() == 2), "{}", gate.output());
     assert_eq!(deletions(&api, NODE)[1], json!({"uid": "uid-1", "resourceVersion": "7"}));
+}
+
+#[test]
+fn a_node_whose_taint_goes_after_its_inspection_is_not_deleted() {
+    let sandbox = sandbox();
+    let api = cluster_with_a_returner(&sandbox);
+    let reads = AtomicUsize::new(0);
+    let list = move |asked: &Asked| {
+        let mut node = tainted_node();
+        // One inspection allows the deletion, and the next read is the deletion's own.
+        if asked.query.contains("metadata.name") && reads.fetch_add(1, SeqCst) >= 1 {
+            node["spec"]["taints"] = json!([]);
+        }
+        list_or_watch(asked, json!([node]))
+    };
+    api.set("/api/v1/nodes", computed(list));
+    let gate = run_gate(&sandbox, "terminate_with = 'delete-node'");
+    assert!(gate.wait_for("gate.terminate_failed")["message"].as_str().unwrap().contains("taken its taint off"));
+    assert!(deletions(&api, NODE).is_empty());
 }
 
 #[test]
