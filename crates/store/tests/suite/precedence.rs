@@ -8,6 +8,7 @@ use wattchdog_control::orders::{Reach, StandDown};
 use wattchdog_health::Verdict;
 use wattchdog_runtime::gate::GateStore;
 use wattchdog_runtime::store;
+use wattchdog_store::OrderFlag;
 
 use super::gate::{seat, target};
 use super::*;
@@ -68,6 +69,24 @@ async fn a_disarm_passes_a_restore_and_a_gate_that_have_waited_longer(site: Site
     let answers =
         race(&site, "gate", session.commit_gate(&tenure.lease, at(1), &changes, &[])).await.unwrap();
     assert!(matches!(answers[0].1, Err(gate::Refusal::StoodDown { .. })), "{answers:?}");
+}
+
+#[tokio::test]
+async fn neither_step_of_a_restore_is_taken_for_as_long_as_an_order_waits() {
+    let site = Site::sqlite().await;
+    let watcher = site.open().await.enlist("w").await.unwrap();
+    let lease = take(&watcher, &claim("a")).await.lease;
+    let grounds = Grounds::Operator { by: "ops".into(), asked: at(1) };
+    let request = Request { grounds, may_act: true, budget: 9, time_limit: Duration::from_secs(9) };
+    let permit = watcher.authorise(&lease, at(1), &request).await.unwrap().permit.unwrap();
+    let held = store::Changes { process: Some((permit.action(), "1".into())), ..Default::default() };
+
+    let _flag = OrderFlag::raise(&site.location).await;
+    let (asked, started) =
+        tokio::join!(watcher.authorise(&lease, at(1), &request), watcher.commit(&lease, at(1), &held));
+    for error in [asked.unwrap_err(), started.unwrap_err()] {
+        assert!(error.to_string().contains("order is waiting"), "{error}");
+    }
 }
 
 async fn a_node_that_is_being_drained_keeps_no_disarm_waiting(site: Site) {

@@ -112,7 +112,8 @@ fn deletions(api: &Mock, path: &str) -> Vec<Value> {
 }
 
 fn tainted_node() -> Value {
-    let taints = ["health-check-NotStarted", "wattchdog/held"].map(|key| json!({"key": key, "effect": "NoSchedule"}));
+    let taints =
+        ["health-check-NotStarted", "wattchdog/held"].map(|key| json!({"key": key, "effect": "NoSchedule"}));
     json!({
         "metadata": {"name": "gpu-1", "uid": "uid-1", "resourceVersion": "7"},
         "spec": {"providerID": format!("aws:///us-east-1a/{INSTANCE}"), "taints": taints},
@@ -207,7 +208,9 @@ fn a_node_whose_taint_goes_after_its_inspection_is_not_deleted() {
     };
     api.set("/api/v1/nodes", computed(list));
     let gate = run_gate(&sandbox, "terminate_with = 'delete-node'");
-    assert!(gate.wait_for("gate.terminate_failed")["message"].as_str().unwrap().contains("taken its taint off"));
+    assert!(
+        gate.wait_for("gate.terminate_failed")["message"].as_str().unwrap().contains("taken its taint off")
+    );
     assert!(deletions(&api, NODE).is_empty());
 }
 
