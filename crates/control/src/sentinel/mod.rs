@@ -47,6 +47,7 @@ use streak::Streak;
 use traffic::Traffic;
 
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "the largest is the commonest, and none is stored")]
 pub enum Input {
     /// We have just started, or a wait is over.
     Woke,
