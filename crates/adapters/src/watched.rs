@@ -16,6 +16,7 @@ use crate::engines::EngineClient;
 use crate::kubernetes::Deletion;
 use crate::{LocalServer, host, rdma};
 
+const PROCESSES_TIMEOUT: Duration = Duration::from_secs(5);
 /// The command could not be run, or `ssh` could not connect.
 const SHELL_FAILURES: [i32; 3] = [126, 127, 255];
 
@@ -91,24 +92,29 @@ impl Watched {
     async fn find_listener(&mut self) {
         if let Place::ThisHost(server) = &mut self.place {
             // It is looked for again at the next check.
-            let _ = timeout(self.check_timeout, server.find_listener()).await;
+            let _ = timeout(PROCESSES_TIMEOUT, server.find_listener()).await;
             self.engine.known_idle_timer = server.idle_timer();
         }
     }
 
-    async fn startup(&mut self, route: &Route, check: Check) -> Startup {
-        if let Some(command) = self.starting_command.as_ref().filter(|_| route.is_closed()) {
-            let environment = Self::environment(&self.name, &self.url, &self.pod);
-            match commands::check(command, &environment, self.check_timeout).await.0 {
-                CommandEnd::Exited(0) => return Startup::SaysStarting,
-                CommandEnd::Exited(code) if !SHELL_FAILURES.contains(&code) => return Startup::Gone,
-                _ => {}
-            }
+    /// The error is how the starting command failed to say anything.
+    async fn ask_if_starting(&self, route: &Route) -> Result<Option<Startup>, String> {
+        let Some(command) = self.starting_command.as_ref().filter(|_| route.is_closed()) else {
+            return Ok(None);
+        };
+        let environment = Self::environment(&self.name, &self.url, &self.pod);
+        match commands::check(command, &environment, self.check_timeout).await {
+            (CommandEnd::Exited(0), _) => Ok(Some(Startup::SaysStarting)),
+            (CommandEnd::Exited(code), _) if !SHELL_FAILURES.contains(&code) => Ok(Some(Startup::Gone)),
+            (end, output) => Err(commands::failure("the starting command", &end, &output)),
         }
+    }
+
+    async fn look_for_startup(&mut self, route: &Route, check: Check) -> Startup {
         match &mut self.place {
             Place::ThisHost(server) => {
                 let search = server.startup(&self.url, route, check.new_process_since);
-                timeout(self.check_timeout, search).await.unwrap_or_default()
+                timeout(PROCESSES_TIMEOUT, search).await.unwrap_or(Startup::NotSeenYet)
             }
             Place::Pod => Startup::Pod,
             Place::Elsewhere => Startup::Unknown,
@@ -135,7 +141,7 @@ impl Server for Watched {
             let (end, output) = commands::check(command, &environment, self.check_timeout).await;
             (end != CommandEnd::Exited(0)).then(|| commands::failure("the check command", &end, &output))
         };
-        let (mut observation, queue_pairs, command_failure) =
+        let (mut observation, queue_pairs, mut command_failure) =
             tokio::join!(self.engine.check(check), queue_pairs, command_failure);
         if observation.route == Route::Answers {
             Box::pin(self.find_listener()).await;
@@ -143,7 +149,12 @@ impl Server for Watched {
                 observation.sight = self.sight();
             }
         } else if !matches!(observation.route, Route::Failed(_)) {
-            observation.startup = Box::pin(self.startup(&observation.route, check)).await;
+            let answer = Box::pin(self.ask_if_starting(&observation.route)).await;
+            observation.startup = match answer {
+                Ok(Some(startup)) => startup,
+                _ => Box::pin(self.look_for_startup(&observation.route, check)).await,
+            };
+            command_failure = answer.err().or(command_failure);
         }
         Observation { queue_pairs, command_failure, ..observation }
     }

@@ -74,6 +74,8 @@ pub enum IdleTimer {
 pub enum Startup {
     #[default]
     Unknown,
+    /// We would see a new server, and the look did not end in time.
+    NotSeenYet,
     /// We would see a new server, and there is none.
     Gone,
     /// A process that is newer than the server's last answer.
@@ -176,6 +178,8 @@ pub struct ProbeReport {
     pub own_progress: f64,
     /// Those of the ranks that were asked for which did not pass.
     pub failed_ranks: Vec<u32>,
+    /// The engine itself has said that it is dead, which no wrong setting of ours makes it do.
+    pub is_admitted: bool,
     pub took: Duration,
 }
 

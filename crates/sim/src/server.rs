@@ -438,7 +438,14 @@ impl Machine {
         });
         sleep(took).await;
         let own_progress = PROBE_TOKENS * f64::from(ranks);
-        ProbeReport { outcome, model: Some(model.into()), own_progress, failed_ranks, took }
+        ProbeReport {
+            outcome,
+            model: Some(model.into()),
+            own_progress,
+            failed_ranks,
+            is_admitted: false,
+            took,
+        }
     }
 
     async fn run_restore(self) {

@@ -188,6 +188,12 @@ pub(super) fn says_loading(detail: &str) -> bool {
         && !says(detail, &["error loading", "failed"])
 }
 
+/// vLLM's own words for an engine that takes no more requests.
+pub(super) fn admits_death(server: Judged, outcome: &Outcome) -> bool {
+    let Outcome::Failed(Fault::ServerError, detail) = outcome else { return false };
+    server.says_dead || says(detail, &["engine has faulted"])
+}
+
 /// In an engine's own words for it, which a rate limit before the engine does not use.
 fn is_own_queue_full(server: Judged, detail: &str) -> bool {
     let phrases: &[&str] = match server.engine {

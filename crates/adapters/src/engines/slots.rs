@@ -14,6 +14,10 @@ pub struct Slots {
     /// Newest last.
     pages: VecDeque<Vec<Slot>>,
     steps: f64,
+    /// For each slot: its task has yet to make a token.
+    is_in_prefill: Vec<bool>,
+    /// The pages that have shown a prefill without its progress.
+    prefill_pages: f64,
 }
 
 /// A slot keeps its last task after that has ended.
@@ -57,15 +61,36 @@ impl Slots {
         let busy = slots.iter().filter(|slot| slot["is_processing"] == true).count();
         let now = Vec::from_iter(slots.iter().map(Slot::read));
         if !self.pages.contains(&now) {
-            for (slot, before) in now.iter().zip(self.pages.back().into_iter().flatten()) {
-                self.steps += slot.steps_since(*before) as f64;
+            self.is_in_prefill.resize(now.len(), false);
+            for (place, slot) in now.iter().enumerate() {
+                let Some(before) = self.pages.back().and_then(|page| page.get(place)) else {
+                    self.is_in_prefill[place] = slot.decoded == 0;
+                    continue;
+                };
+                let steps = slot.steps_since(*before);
+                self.steps += steps as f64;
+                self.is_in_prefill[place] =
+                    steps == 0 && (self.is_in_prefill[place] || slot.task != before.task);
             }
             if self.pages.len() == REMEMBERED {
                 self.pages.pop_front();
             }
             self.pages.push_back(now);
         }
-        let lane = Lane { key: "slots".into(), progress: self.steps, demand: busy as f64, ..Lane::default() };
+        // A build that does not count a prefill serves this page between two of its batches.
+        let hides_prefill = |(slot, is_in_prefill): (&Value, &bool)| {
+            *is_in_prefill && slot["is_processing"] == true && slot["n_prompt_tokens_processed"].is_null()
+        };
+        if slots.iter().zip(&self.is_in_prefill).any(hides_prefill) {
+            self.prefill_pages += 1.0;
+        }
+        let lane = Lane {
+            key: "slots".into(),
+            progress: self.steps,
+            demand: busy as f64,
+            activity: self.prefill_pages,
+            ..Lane::default()
+        };
         // A prefill may not show.
         Some(Counters { lanes: vec![lane], grain: Grain::Requests, ..Counters::default() })
     }
@@ -94,6 +119,17 @@ mod tests {
     #[test]
     fn tasks_that_fail_before_a_token_are_no_progress() {
         assert_eq!(steps(&[(7, 20), (8, 20), (9, 20), (10, 0), (11, 0)]), [0.0; 5]);
+    }
+
+    #[test]
+    fn a_page_that_is_served_during_a_prefill_is_activity() {
+        let mut slots = Slots::default();
+        let activity = [(7, 20), (7, 20), (8, 20), (8, 20), (8, 3), (8, 3)].map(|(task, decoded)| {
+            let page =
+                json!([{ "id_task": task, "is_processing": true, "next_token": { "n_decoded": decoded } }]);
+            slots.read(&page).unwrap().lanes[0].activity
+        });
+        assert_eq!(activity, [0.0, 0.0, 1.0, 2.0, 2.0, 2.0]);
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::traffic::Stirring;
 use super::{Case, Event, Excuse, Mode, RouteMemory, Sentinel, Trigger, Verdict, Witness};
 use crate::Moment;
 use crate::evidence::{Blindness, Fault, Outcome, ProbeReport};
@@ -75,7 +76,9 @@ impl Sentinel {
         if !alive && let Some(detail) = self.excuse_as_load(started, &report.outcome) {
             return Verdict::Loading { detail };
         }
-        let is_queue_stuck = self.traffic.flat_for() >= self.policy.tick / 2;
+        let last_tick = now.uptime.saturating_sub(self.policy.tick / 2);
+        let is_queue_stuck = self.traffic.flat_for() >= self.policy.tick / 2
+            || self.traffic.ranks.stuck_since(last_tick).is_some();
         let (fault, detail) = match report.outcome {
             Outcome::Passed { tokens } => return self.weigh_pass(now, tokens),
             Outcome::Blind(why, detail) => return Verdict::Blind { why, detail },
@@ -89,7 +92,8 @@ impl Sentinel {
         if alive && fault != Fault::WrongAnswer {
             return Verdict::Busy { detail };
         }
-        if self.policy.mode != Mode::Once && !self.memory.vouches_for(fault, &report.model) {
+        let is_its_fault = report.is_admitted || self.memory.vouches_for(fault, &report.model);
+        if self.policy.mode != Mode::Once && !is_its_fault {
             return Verdict::Blind { why: Blindness::NeverPassed, detail };
         }
         let excuse = if orders_changed || self.holds.in_force(now).is_some() {
@@ -101,6 +105,10 @@ impl Sentinel {
         } else {
             self.streak.time(started, report.took);
             let (count, of) = self.streak.add(fault, &detail, stirring, &self.policy);
+            let detail = match stirring {
+                Stirring::Working => format!("{detail}, while its engine is at work on something long"),
+                Stirring::Still | Stirring::Unclear => detail,
+            };
             return Verdict::Failed { fault, detail, count, of };
         };
         Verdict::Excused { fault, detail, excuse }

@@ -111,6 +111,7 @@ impl Sentinel {
         let sign = match self.load.startup {
             Startup::SaysStarting if is_closed => "the starting command says that it is starting",
             Startup::Process { .. } if is_closed => "its process is starting",
+            Startup::NotSeenYet if is_closed => "this host's processes could not be read in time",
             Startup::Pod if is_closed && !has_served => "its pod is starting",
             Startup::Pod | Startup::Unknown if is_closed && self.load.is_ours => {
                 "its port has not opened since our restore"

@@ -34,7 +34,7 @@ impl Memory {
     pub(super) fn vouches_for(&self, fault: Fault, model: &Option<String>) -> bool {
         use Fault::*;
         match fault {
-            Timeout | Unfinished | LoadingTooLong => true,
+            Timeout | Unfinished | LoadingTooLong | QueueStuck => true,
             Connection | ConnectTimeout => self.worked,
             GatewayTimeout | ServerError | ErrorInReply | NoTokens | Unreadable | WrongAnswer
             | QueueStuck => self.passed.as_ref() == Some(model),

@@ -35,6 +35,9 @@ impl Sentinel {
         self.published = Some((state, next_probe));
         let resting = matches!(state, State::Disarmed | State::Asleep);
         let detail = match self.verdict.as_ref().map(Verdict::detail) {
+            _ if state == State::Asleep && self.memory.sleeps_on_purpose => {
+                "it was paused, stopped or put to sleep, and we never wake it".to_owned()
+            }
             _ if resting => String::new(),
             Some(detail) if !detail.is_empty() => detail.to_owned(),
             _ => self.dirt.iter().map(|(_, detail)| detail.as_str()).collect::<Vec<_>>().join("; "),

@@ -1,5 +1,6 @@
 //! From enough failures to a request for a restore, and what follows it.
 
+use super::traffic::Stirring;
 use super::{Backoff, Case, Effect, Mode, Policy, RouteMemory, Sentinel, Trigger};
 use crate::Moment;
 use crate::authority::{Grounds, Request};
@@ -12,6 +13,13 @@ impl Sentinel {
         }
         if silent && !self.check.0.patient {
             return self.look(now, true);
+        }
+        if self.traffic.take_stirring() == Stirring::Working {
+            self.streak.credit_to_work();
+            if !self.streak.convicts(&self.policy) {
+                self.case = Case::None;
+                return self.probe_or_wait(now);
+            }
         }
         if now.uptime < self.streak.doubt_until {
             // Send nothing. Our share of the movement is finite, so the counters either stop or

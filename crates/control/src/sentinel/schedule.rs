@@ -54,10 +54,11 @@ impl Sentinel {
         }
     }
 
-    /// Traffic proves life. It does not prove a right answer, a recovery, or that our key works.
+    /// Traffic proves life. It does not prove a right answer, a recovery, or that our probe works.
     pub(super) fn traffic_defers(&self) -> bool {
         let blind = matches!(self.verdict, Some(Verdict::Blind { why, .. }) if why != Blindness::Overloaded);
-        !self.policy.expects_text && self.owed_probe.is_none() && self.restored.is_none() && !blind
+        let awaits_pass = self.restored.is_some() || self.memory.passed.is_none();
+        !self.policy.expects_text && self.owed_probe.is_none() && !awaits_pass && !blind
     }
 
     pub(super) fn probe_or_wait(&mut self, now: Moment) -> Effect {

@@ -50,6 +50,11 @@ impl Streak {
         }
     }
 
+    /// The engine turns out to have been at work through the timeouts that nothing explained.
+    pub fn credit_to_work(&mut self) {
+        self.while_working = self.all - self.clear;
+    }
+
     pub fn time(&mut self, started: Duration, took: Duration) {
         if self.all == 0 {
             self.began = started;

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::evidence::{
-    Blindness, Counters, Fault, Identity, IdleTimer, Lane, Outcome, Reading, Route, Sleep, Startup,
+    Blindness, Counters, Fault, Grain, Identity, IdleTimer, Lane, Outcome, Reading, Route, Sleep, Startup,
 };
 use crate::orders::StandDown;
 
@@ -30,6 +30,8 @@ struct Bench {
     now: u64,
     next: Effect,
     seen: Observation,
+    /// What a patient check reads, if that is something else.
+    patient_reading: Option<Reading>,
     outcome: Outcome,
     orders: Orders,
     events: Vec<Event>,
@@ -47,6 +49,7 @@ impl Bench {
             now: 0,
             next: Effect::Wait(Duration::ZERO),
             seen: Observation::of(Route::Answers, counters(0.0, 0.0, None)),
+            patient_reading: None,
             outcome: PASS,
             orders,
             events: Vec::new(),
@@ -79,7 +82,11 @@ impl Bench {
                 }
                 Effect::Check(check) => {
                     self.checks.push(*check);
-                    Input::Checked(self.seen.clone(), Some(self.orders.clone()))
+                    let mut seen = self.seen.clone();
+                    if check.patient {
+                        seen.counters = self.patient_reading.clone().unwrap_or(seen.counters);
+                    }
+                    Input::Checked(seen, Some(self.orders.clone()))
                 }
                 Effect::Probe(_) => {
                     self.probes.push(self.now);
@@ -89,6 +96,7 @@ impl Bench {
                         model: None,
                         own_progress: 1.0,
                         failed_ranks: Vec::new(),
+                        is_admitted: false,
                         took: Duration::ZERO,
                     })
                 }
@@ -321,6 +329,33 @@ fn a_starting_command_excuses_only_a_closed_port() {
         (bench.seen.route, bench.seen.startup) = (route, Startup::SaysStarting);
         bench.until(60);
         assert_eq!(bench.status().0, state);
+    }
+}
+
+#[test]
+fn a_look_at_the_processes_that_did_not_end_is_no_crash() {
+    let mut bench = Bench { outcome: Outcome::Failed(Fault::Connection, "refused".into()), ..Bench::new() };
+    (bench.seen.route, bench.seen.startup) = (Route::Refused("refused".into()), Startup::NotSeenYet);
+    bench.until(1800);
+    assert_eq!(bench.status().0, State::Loading);
+    bench.until(2 * 3600);
+    assert!(matches!(bench.next, Effect::Restore(_)));
+}
+
+#[test]
+fn work_that_only_the_patient_look_shows_puts_a_restore_off() {
+    let page = |activity| {
+        let lanes = vec![Lane { activity, ..Lane::default() }];
+        Reading::Read(Counters { lanes, grain: Grain::Requests, ..Counters::default() })
+    };
+    for (activity, is_restored) in [(0.0, true), (1.0, false)] {
+        let mut bench = Bench::new();
+        bench.seen.counters = page(0.0);
+        bench.until(60);
+        (bench.outcome, bench.seen.counters, bench.patient_reading) =
+            (timeout(), Reading::Silent, Some(page(activity)));
+        bench.until(900);
+        assert_eq!(matches!(bench.next, Effect::Restore(_)), is_restored);
     }
 }
 

@@ -21,7 +21,7 @@ impl SightWords {
         let progress = "its progress, so a long queue looks like a hang";
         match sight {
             Sight::Tokens => seen("its progress, token by token"),
-            Sight::Slots => seen("its progress, from /slots"),
+            Sight::Slots => seen("its progress from /slots, though --metrics would show a prefill better"),
             Sight::Ranks => seen("each of its data-parallel ranks"),
             Sight::Process => seen("its process, so a load is not taken for a crash"),
             Sight::Pod => seen("its pod, so a load is not taken for a crash"),
@@ -42,7 +42,7 @@ impl SightWords {
             Sight::TritonCountersElsewhere => unseen(progress, "pass --metrics-url http://HOST:8002/metrics"),
             Sight::NoCounters => unseen(
                 progress,
-                "pass --metrics-url if its engine has counters, or set --timeouts to outlast its longest queue",
+                "set --timeouts to outlast its longest queue; behind a proxy, pass the engine's --metrics-url",
             ),
             Sight::CountersIgnored => unseen(progress, "leave out --metrics-url off"),
             Sight::SeveralServers => unseen(

@@ -49,7 +49,22 @@ fn a_probe_that_times_out_while_counters_move_means_busy() {
         let server = fleet.add("a", Plant { condition: Condition::Saturated, ..in_use() });
         fleet.watch(&Policy { grace: Duration::ZERO, failures: 1, ..restoring() });
         fleet.pass(hours(3)).await;
-        assert_eq!((server.probes().len(), server.restores(), state(fleet).await), (1, vec![], State::Busy));
+        assert_eq!((server.restores(), state(fleet).await), (vec![], State::Busy));
+        assert!(server.probes().len() < 24, "they back off to the slow interval");
+    });
+}
+
+#[test]
+fn traffic_defers_no_probe_until_one_has_passed() {
+    simulate(async |fleet| {
+        let server = fleet.add("a", Plant { condition: Condition::Saturated, ..in_use() });
+        fleet.watch(&restoring());
+        fleet.pass(minutes(30)).await;
+        server.set(Condition::Healthy);
+        fleet.pass(minutes(11)).await;
+        server.change(|plant| (plant.condition, plant.tokens_per_minute) = (Condition::Erroring, 0.0));
+        fleet.pass(minutes(14)).await;
+        assert_eq!(server.restores().len(), 1);
     });
 }
 

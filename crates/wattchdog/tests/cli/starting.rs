@@ -114,3 +114,12 @@ fn a_command_can_say_that_it_is_starting_until_it_says_otherwise() {
     std::fs::remove_file(server.sandbox.path("starting")).unwrap();
     watcher.wait_for("restore.started");
 }
+
+#[test]
+fn a_starting_command_that_cannot_run_is_reported() {
+    let server = Server::up();
+    let watcher = server.watch(&["--starting-command", "no-such-command"]);
+    server.crash();
+    watcher.said("the starting command exited with status 127");
+    watcher.wait_for("probe.failed");
+}

@@ -84,6 +84,58 @@ fn a_faulted_vllm_and_a_hung_one_with_a_full_queue_are_restored() {
 }
 
 #[test]
+fn an_engine_that_says_that_it_has_faulted_needs_no_earlier_pass() {
+    let (sandbox, mock) = (Sandbox::new(), Mock::vllm());
+    mock.set(CHAT, unavailable("The engine has faulted and cannot accept new requests."));
+    sandbox.watch(&mock.url, &QUICK).wait_for("restore.started");
+}
+
+#[test]
+fn a_stuck_rank_that_fills_the_queue_is_restored_while_the_other_serves() {
+    let (sandbox, mock) = (Sandbox::new(), Mock::vllm());
+    let watcher = watch(&sandbox, &mock);
+    let page = "vllm:generation_tokens_total{engine=\"0\"} 1{n}00\nvllm:generation_tokens_total{engine=\"1\"} 7\n\
+                vllm:num_requests_running{engine=\"1\"} 5\n";
+    mock.set(CHAT, unavailable("The engine is currently busy and cannot accept new requests."));
+    mock.set("/metrics", rising(page));
+    watcher.wait_for("restore.started");
+}
+
+#[test]
+fn sglang_that_has_never_delivered_is_not_busy() {
+    let (sandbox, mock) = (Sandbox::new(), sglang());
+    mock.set("/metrics", rising("sglang:realtime_tokens_total {n}0\n")).set(CHAT, Answer::Hang);
+    sandbox.watch(&mock.url, &QUICK).wait_for("restore.started");
+}
+
+#[test]
+fn a_pause_of_sglang_outlasts_a_failed_health_check_and_ends_with_a_failed_checkpoint() {
+    let (sandbox, mock) = (Sandbox::new(), sglang());
+    mock.set("/checkpoint/status", checkpoint(""));
+    let watcher = watch(&sandbox, &mock);
+    mock.set("/ready", status(503)).set(CHAT, Answer::Hang);
+    watcher.wait_for("model.asleep");
+    mock.set("/ping", status(503)).await_more(10, "/ready");
+    assert_eq!(watcher.events("model.awake"), [] as [Value; 0]);
+    let failed = json!({ "state": "failed", "message": "Failed to restore the checkpoint" });
+    mock.set("/checkpoint/status", Answer::Body(500, failed.to_string()));
+    watcher.wait_for("restore.started");
+}
+
+#[test]
+fn one_answer_of_tritons_between_two_probes_that_timed_out_is_not_ours() {
+    let (sandbox, mock) = (Sandbox::new(), triton(json!({ "name": "m" })));
+    let server = mock.clone();
+    let page = computed(move |_| {
+        ok(format!("nv_inference_exec_count{{model=\"m\"}} {}\n", server.asked(CHAT).len() / 3))
+    });
+    mock.set("/metrics", page).set(CHAT, Answer::Hang);
+    let watcher = sandbox.watch(&mock.url, &QUICK);
+    watcher.nth(4, "restore.vetoed");
+    assert_eq!(watcher.events("restore.started"), [] as [Value; 0]);
+}
+
+#[test]
 fn a_full_queue_that_moves_is_left_alone() {
     let (sandbox, mock) = (Sandbox::new(), Mock::vllm());
     mock.set("/metrics", rising("vllm:generation_tokens_total {n}\n")).set(CHAT, completion("5"));

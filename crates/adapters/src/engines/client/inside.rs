@@ -28,6 +28,8 @@ pub(super) struct Inside {
     pub idle_timer: Option<IdleTimer>,
     pub loading: bool,
     pub is_router: bool,
+    /// SGLang is paused for a checkpoint that it cannot come back from.
+    pub has_failed: bool,
     /// The model that a server of many has loaded.
     pub model: Option<String>,
     pub ollama: Option<Running>,

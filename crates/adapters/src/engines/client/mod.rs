@@ -96,6 +96,12 @@ pub struct EngineClient {
     lacks_pause_route: bool,
     route_answers: bool,
     waiting: Option<probe::Waiting>,
+    /// How long the waiting request took, if that is what passed this probe.
+    waited: Option<Duration>,
+    /// A probe has passed since the server last started.
+    has_passed: bool,
+    /// SGLang was paused, and has not been ready since.
+    is_paused: bool,
 }
 
 /// Routes that turned out not to exist: how many of each list, from its start.
@@ -130,6 +136,9 @@ impl EngineClient {
             lacks_pause_route: false,
             route_answers: false,
             waiting: None,
+            waited: None,
+            has_passed: false,
+            is_paused: false,
             settings,
         }
     }
@@ -143,6 +152,7 @@ impl EngineClient {
         self.stale = true;
         self.confirmed = false;
         self.waiting = None;
+        self.has_passed = false;
         self.lacks_pause_route = false;
         self.ollama = Ollama::default();
         self.counts_answers.set(None);
@@ -268,7 +278,7 @@ impl EngineClient {
         }
         let route = if inside.loading { Route::NotReady("the model is loading".into()) } else { route };
         let wakes = matches!(engine, Engine::Ollama | Engine::LlamaCpp);
-        if self.is_sglang_paused(&route, deadline).await {
+        if self.is_sglang_paused(&route, inside.has_failed, deadline).await {
             sleep = Some(Sleep::OnPurpose);
         }
         Observation { sleep, wakes, idle_timer: inside.idle_timer, ..Observation::of(route, counters) }

@@ -1,5 +1,6 @@
 //! Sends the probe: to the server, or to each of some of its ranks.
 
+use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -28,8 +29,8 @@ const LONGEST_WAIT: Duration = Duration::from_secs(2 * 3600);
 type Sent = Result<Reply, Failure>;
 
 /// At most one request that has timed out and keeps its place in the server's queue. It gives its
-/// result, and the time of that. Dropping this closes the connection.
-pub(super) type Waiting = JoinSet<(Sent, Instant)>;
+/// result, and the times at which it was sent and ended. Dropping this closes the connection.
+pub(super) type Waiting = JoinSet<(Sent, Range<Instant>)>;
 
 impl EngineClient {
     pub async fn probe(&mut self, probe: Probe) -> ProbeReport {
@@ -44,10 +45,13 @@ impl EngineClient {
                 self.judge(&sent)
             }
         };
-        self.says_dead.set(false);
+        let is_admitted =
+            reply::admits_death(Judged { engine: self.engine, says_dead: self.says_dead.take() }, &outcome);
         let most = self.settings.recipe.most_output_tokens();
         let own_progress = match &outcome {
             Outcome::Blind(..) | Outcome::Loading(_) | Outcome::QueueFull(_) if probe.ranks.is_empty() => 0.0,
+            // Such a counter moves only for a request that has been answered.
+            Outcome::Failed(Fault::Timeout, _) if self.unit == Some(Unit::Requests) => 0.0,
             _ => self.unit.unwrap_or(Unit::Steps).of_probe(self.prompt_tokens, most),
         };
         // The server may have another model by now, or be another server.
@@ -58,6 +62,7 @@ impl EngineClient {
                 | Outcome::Failed(Fault::ServerError, _)
         );
         self.confirmed &= matches!(outcome, Outcome::Passed { .. });
+        self.has_passed |= matches!(outcome, Outcome::Passed { .. });
         self.ollama.just_probed = true;
         self.ollama.has_erred = match outcome {
             // A model that has crashed takes time to load again.
@@ -70,7 +75,8 @@ impl EngineClient {
             model: self.model.as_deref().map(scrub),
             own_progress: own_progress * probe.ranks.len().max(1) as f64,
             failed_ranks,
-            took: started.elapsed(),
+            is_admitted,
+            took: self.waited.take().unwrap_or(started.elapsed()),
         }
     }
 
@@ -135,10 +141,11 @@ impl EngineClient {
     /// A new request would go to the back of the queue at each timeout, and never be answered.
     async fn ask_and_keep_place(&mut self, fresh_for: Duration) -> Outcome {
         let mut waiting = self.waiting.take().unwrap_or_default();
-        if let Some(Ok((sent, at))) = waiting.try_join_next()
+        if let Some(Ok((sent, times))) = waiting.try_join_next()
             && let outcome @ Outcome::Passed { .. } = self.judge(&sent)
-            && at.elapsed() <= fresh_for
+            && times.end.elapsed() <= fresh_for
         {
+            self.waited = Some(times.end - times.start);
             return outcome;
         }
         // Where the route does not answer, it takes the stage that fails to tell whose fault that is.
@@ -155,7 +162,8 @@ impl EngineClient {
 
     async fn begin_waiting(&mut self, waiting: &mut Waiting) -> Outcome {
         let request = self.send(self.settings.server.clone(), LONGEST_WAIT.max(self.settings.probe_timeout));
-        waiting.spawn_local(async { (request.await, Instant::now()) });
+        let sent_at = Instant::now();
+        waiting.spawn_local(async move { (request.await, sent_at..Instant::now()) });
         match timeout(self.settings.probe_timeout, waiting.join_next()).await {
             Ok(Some(Ok((sent, _)))) => self.judge(&sent),
             _ => self.judge(&Err(Failure::Timeout)),
@@ -169,8 +177,9 @@ impl EngineClient {
         loop {
             tokio::select! {
                 sent = &mut request => return self.judge(&sent),
-                Some(Ok((sent, _))) = waiting.join_next() => {
+                Some(Ok((sent, times))) = waiting.join_next() => {
                     if let outcome @ Outcome::Passed { .. } = self.judge(&sent) {
+                        self.waited = Some(times.end - times.start);
                         return outcome;
                     }
                 }
