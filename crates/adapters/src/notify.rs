@@ -1,18 +1,20 @@
 //! Alertmanager, Slack-style and plain webhooks.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::Instant;
-use wattchdog_runtime::alerts::Alert;
+use wattchdog_runtime::alerts::{Alert, Notification};
 
 use crate::http::{Address, Call, Client, Headers, Trust};
 use crate::secrets::{self, quote};
 
-pub const DEADLINE: Duration = Duration::from_secs(10);
+/// A receiver that has not answered may still act on the request, so it is waited for rather than asked again.
+const DEADLINE: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -22,17 +24,11 @@ pub enum Kind {
     Webhook,
 }
 
+#[derive(Clone)]
 pub struct Receiver {
     pub name: String,
     pub kind: Kind,
-    client: Client,
-}
-
-/// An alert that has begun, or has ended. `id` is the same at each try.
-pub struct Change<'a> {
-    pub id: i64,
-    pub alert: &'a Alert,
-    pub resolved: Option<Timestamp>,
+    client: Arc<Client>,
 }
 
 /// Its name is that of the shipped rule, so one route takes both.
@@ -51,7 +47,7 @@ fn for_alertmanager(alert: &Alert, resolved: Option<Timestamp>) -> Value {
     body
 }
 
-fn body(kind: Kind, Change { id, alert, resolved }: &Change) -> Value {
+fn body(kind: Kind, Notification { id, alert, resolved, .. }: &Notification) -> Value {
     match kind {
         Kind::Alertmanager => json!([for_alertmanager(alert, *resolved)]),
         Kind::Slack => {
@@ -110,11 +106,11 @@ impl Receiver {
             }
         };
         let client = Client::new(Address::of_page(&url)?, &mut Trust::default(), ca_file)?;
-        Ok(Self { name, kind, client: client.with_headers(headers) })
+        Ok(Self { name, kind, client: Arc::new(client.with_headers(headers)) })
     }
 
-    pub async fn tell(&self, change: &Change<'_>) -> Result<(), String> {
-        self.post(body(self.kind, change)).await
+    pub async fn tell(&self, notification: &Notification) -> Result<(), String> {
+        self.post(body(self.kind, notification)).await
     }
 
     /// Alertmanager ends an alert that it has not heard of for a while, and forgets all at a restart.
@@ -157,8 +153,9 @@ mod tests {
             summary,
             since: Timestamp::constant(60, 0),
             updated: None,
+            stage: String::new(),
         };
-        let change = Change { id: 1, alert: &alert, resolved: Some(Timestamp::UNIX_EPOCH) };
+        let change = Notification { id: 1, alert, resolved: Some(Timestamp::UNIX_EPOCH), attempts: 1 };
         assert_eq!(
             body(Kind::Slack, &change)["text"],
             "wattchdog, resolved: &lt;!channel&gt; @\u{200b}here &lt;http:\u{200b}//a|b&gt; [a]\u{200b}(b)"

@@ -4,6 +4,7 @@
 //! and commits. Only then does it turn the [`Grant`] into a [`Permit`].
 
 pub mod gate;
+pub mod outage;
 
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use jiff::Timestamp;
 
 use crate::Moment;
 use crate::orders::StandDown;
+use outage::{Queue, Turn};
 
 pub const BUDGET_WINDOW: Duration = Duration::from_secs(3600);
 /// Restores in a row that did not help, after which only `arm` allows another.
@@ -59,9 +61,10 @@ pub enum Grounds {
 /// What the store knows about one subject and the fleet around it.
 #[derive(Clone, Debug, Default)]
 pub struct Situation {
+    pub subject: String,
     pub stand_downs: Vec<StandDown>,
     pub serial: i64,
-    /// The latest restores, finished or not, newest first. The budget's worth is enough.
+    /// The latest restores, newest first, but for those that never started. The budget's worth is enough.
     pub restores: Vec<Moment>,
     pub unconfirmed_restores: u32,
     pub gave_up: bool,
@@ -80,9 +83,7 @@ pub struct Fleet {
     /// Not failing, and with no sign of life since the request's onset. Idle servers are probed
     /// minutes apart, so most of an outage is still unknown when its first members are convicted.
     pub unheard: u32,
-    /// The subject with the latest restore that is not confirmed yet, unless that is this one. One
-    /// that we gave up on before it became part of an outage is an old casualty, and is passed over.
-    pub awaited: Option<String>,
+    pub queue: Queue,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -109,6 +110,10 @@ pub enum Refusal {
         of: u32,
         awaited: String,
     },
+    /// In an outage, restores of this many different servers in a row have cured none.
+    OutageUncured {
+        servers: usize,
+    },
     NodeLeaving(String),
     /// Never the authority's own answer: it could not be asked.
     StoreUnwritable(String),
@@ -122,6 +127,8 @@ pub struct Ruling {
     pub declare_outage: bool,
     /// Remember to refuse until `arm`, even if the server gets better by itself.
     pub give_up: bool,
+    /// Nothing but its turn in an outage keeps it from a restore.
+    pub is_queued: bool,
 }
 
 pub fn rule(now: Moment, request: &Request, situation: &Situation) -> Ruling {
@@ -130,6 +137,7 @@ pub fn rule(now: Moment, request: &Request, situation: &Situation) -> Ruling {
     Ruling {
         declare_outage: is_outage(failing, watched),
         give_up: matches!(refusal, Some(Refusal::GaveUp { .. })) && !situation.gave_up,
+        is_queued: matches!(refusal, Some(Refusal::Correlated { .. } | Refusal::OutageUncured { .. })),
         answer: match refusal {
             Some(refusal) => Err(refusal),
             None => Ok(Grant {
@@ -173,10 +181,14 @@ fn refusal(now: Moment, request: &Request, situation: &Situation) -> Option<Refu
         if situation.gave_up || situation.unconfirmed_restores >= GIVE_UP_AFTER {
             return Some(Refusal::GaveUp { restores: situation.unconfirmed_restores.max(GIVE_UP_AFTER) });
         }
-        let Fleet { watched, failing, unheard, awaited } = situation.fleet.clone();
+        let Fleet { watched, failing, unheard, ref queue } = situation.fleet;
         let of = watched.saturating_sub(unheard);
-        if let Some(awaited) = awaited.filter(|_| situation.in_outage || is_outage(failing, of)) {
-            return Some(Refusal::Correlated { failing, of, awaited });
+        if situation.in_outage || is_outage(failing, of) {
+            match queue.turn(now, &situation.subject) {
+                Turn::Now => {}
+                Turn::After(awaited) => return Some(Refusal::Correlated { failing, of, awaited }),
+                Turn::Stopped => return Some(Refusal::OutageUncured { servers: outage::STOP_AFTER }),
+            }
         }
     }
     let frees_at = frees_at(now, request.budget, situation.restores.iter().copied())?;

@@ -9,6 +9,7 @@ use wattchdog_control::Moment;
 use wattchdog_control::gate::{AGENT_GONE, Dossier, Grounds, STRANDED, State};
 use wattchdog_health::{GpuUuid, Phase, Serial};
 use wattchdog_runtime::gate::GateStanding;
+use wattchdog_runtime::heartbeat::Absence;
 use wattchdog_runtime::journal::clock;
 use wattchdog_runtime::store::Watcher;
 use wattchdog_text::display::{count, excerpt, inert};
@@ -23,6 +24,8 @@ pub struct Gate {
     enforce: bool,
     watcher: Option<String>,
     watcher_state: &'static str,
+    #[serde(skip)]
+    absence: Option<Absence>,
     hindrances: Vec<String>,
     /// `None` unless it has tripped.
     breaker: Option<Breaker>,
@@ -150,7 +153,7 @@ impl Node {
 impl Gate {
     pub fn new(
         now: Moment,
-        GateStanding { name, enforce, watcher, hindrances, trip, nodes, .. }: GateStanding,
+        GateStanding { name, enforce, watcher, heartbeat, hindrances, trip, nodes, .. }: GateStanding,
     ) -> Self {
         let mut nodes = Vec::from_iter(nodes.into_iter().map(|dossier| Node::new(now, &name, dossier)));
         nodes.sort_by(|a, b| {
@@ -158,27 +161,32 @@ impl Gate {
         });
         let mut counts = BTreeMap::new();
         nodes.iter().for_each(|node| *counts.entry(node.state).or_default() += 1);
-        let (watcher, watcher_state) = match watcher {
-            Watcher::Running(watcher) => (Some(watcher), "running"),
-            Watcher::Died(watcher) => (Some(watcher), "died"),
-            Watcher::Stopped => (None, "stopped"),
+        let absence = heartbeat.absence(&watcher, now);
+        let watcher_state = Absence::watcher_state(absence);
+        let watcher = match watcher {
+            Watcher::Running(watcher) | Watcher::Died(watcher) => Some(watcher),
+            Watcher::Stopped => None,
         };
         let breaker = trip.map(|trip| Breaker { since: trip.at, reason: trip.reason });
-        Self { name, enforce, watcher, watcher_state, hindrances, breaker, counts, nodes }
+        Self { name, enforce, watcher, watcher_state, absence, hindrances, breaker, counts, nodes }
+    }
+
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.absence == Some(Absence::Stopped)
     }
 
     pub fn exit(&self) -> Exit {
-        match self.watcher_state {
+        match self.absence {
             _ if self.breaker.is_some() => Exit::Bad,
-            "running" => self
+            None => self
                 .nodes
                 .iter()
                 .map(|node| node.exit)
                 .chain(self.hindrances.iter().map(|_| Exit::CouldNotTell))
                 .max()
                 .unwrap_or(Exit::Good),
-            "died" => Exit::CouldNotTell,
-            _ => Exit::Good,
+            Some(Absence::Stopped) => Exit::Good,
+            Some(_) => Exit::CouldNotTell,
         }
     }
 }
@@ -193,12 +201,12 @@ impl Display for Gate {
         let tally = if tally.is_empty() { String::new() } else { format!(": {}", tally.join(", ")) };
         let mode = if self.enforce { "" } else { ", which only reports," };
         writeln!(out, "{title}{mode} has {}{tally}.", count(self.nodes.len() as u64, "node"))?;
-        match self.watcher_state {
-            "running" => self.hindrances.iter().try_for_each(|why| writeln!(out, "It {}", inert(why)))?,
-            "died" => {
+        match self.absence {
+            None => self.hindrances.iter().try_for_each(|why| writeln!(out, "It {}", inert(why)))?,
+            Some(Absence::Died) => {
                 writeln!(out, "It died, so this is old. Start it again, or run `wattchdog forget {name}`.")?
             }
-            _ => writeln!(out, "It was stopped, so this is old.")?,
+            Some(absence) => writeln!(out, "It {}, so this is old.", absence.words())?,
         }
         if let Some(Breaker { since, reason }) = &self.breaker {
             writeln!(out, "ITS BREAKER TRIPPED at {}: {}.", clock(*since), inert(reason))?;

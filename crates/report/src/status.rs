@@ -7,6 +7,7 @@ use wattchdog_control::evidence::Blindness;
 use wattchdog_control::orders::StandDown;
 use wattchdog_control::sentinel::State;
 use wattchdog_runtime::gate::GateStanding;
+use wattchdog_runtime::heartbeat::{Absence, Shown};
 use wattchdog_runtime::journal::advice;
 use wattchdog_runtime::store::{Standing, Watcher};
 use wattchdog_text::display::{count, inert};
@@ -32,7 +33,7 @@ pub struct Subject {
     pub(crate) url: String,
     pub(crate) engine: Option<String>,
     pub(crate) model: Option<String>,
-    /// `unwatched` without a running watcher, whatever that last saw.
+    /// `unwatched` unless a watcher vouches for it, whatever that last saw.
     pub(crate) state: &'static str,
     pub(crate) last_state: &'static str,
     pub(crate) detail: Option<String>,
@@ -40,6 +41,9 @@ pub struct Subject {
     pub(crate) refusal: Option<String>,
     pub(crate) failures: u32,
     pub(crate) last_proof: Option<Proof>,
+    /// Since when it has shown no life, and whether that has outlasted its excuse.
+    pub(crate) unproved_since: Option<Timestamp>,
+    pub(crate) overdue: bool,
     pub(crate) next_probe: Option<Timestamp>,
     pub(crate) stand_down: Option<Hold>,
     pub(crate) restores: bool,
@@ -47,6 +51,8 @@ pub struct Subject {
     pub(crate) watcher: Option<String>,
     pub(crate) watcher_state: &'static str,
     pub(crate) updated: Timestamp,
+    #[serde(skip)]
+    pub(crate) absence: Option<Absence>,
     #[serde(skip)]
     pub(crate) exit: Exit,
     #[serde(skip)]
@@ -76,29 +82,23 @@ impl Status {
 
 impl Subject {
     pub fn new(now: Moment, standing: Standing, stand_downs: &[StandDown]) -> Self {
-        let Standing { name, workload, node, url, may_restore, watcher, snapshot, updated, gave_up } =
+        let absence = standing.absence(now);
+        let shown = standing.shown(now, stand_downs);
+        let stand_down = standing.stand_down(now, stand_downs);
+        let overdue = standing.is_overdue();
+        let Standing { name, workload, node, url, may_restore, watcher, snapshot, updated, gave_up, .. } =
             standing;
-        let stand_down = StandDown::longest(
-            stand_downs.iter().filter(|stand_down| stand_down.covers_server(&name, [&workload, &node])),
-            now,
-        );
-        // A stand-down begins and ends by the clock, and the watcher hears of it at its next tick.
-        let state = match snapshot.state {
-            State::Restoring => State::Restoring,
-            _ if stand_down.is_some() => State::Disarmed,
-            State::Disarmed => State::Starting,
-            state => state,
-        };
-        let exit = match state {
+        let exit = match shown {
+            Shown::Unwatched if absence == Some(Absence::Stopped) => Exit::Good,
+            Shown::Unwatched => Exit::CouldNotTell,
             _ if gave_up => Exit::Bad,
-            State::Failing | State::Restoring | State::Recovering => Exit::Bad,
-            State::Blind | State::Loading | State::Starting => Exit::CouldNotTell,
-            State::Healthy | State::Busy | State::Asleep | State::Disarmed => Exit::Good,
+            Shown::As(State::Failing | State::Restoring | State::Recovering) => Exit::Bad,
+            _ if shown.is_well() => Exit::Good,
+            _ => Exit::CouldNotTell,
         };
-        let (watcher, watcher_state, state, exit) = match watcher {
-            Watcher::Running(watcher) => (Some(watcher), "running", Some(state), exit),
-            Watcher::Died(watcher) => (Some(watcher), "died", None, Exit::CouldNotTell),
-            Watcher::Stopped => (None, "stopped", None, Exit::Good),
+        let watcher = match watcher {
+            Watcher::Running(watcher) | Watcher::Died(watcher) => Some(watcher),
+            Watcher::Stopped => None,
         };
         let (engine, model) =
             snapshot.memory.identity.map(|identity| (identity.engine, identity.model)).unzip();
@@ -109,20 +109,23 @@ impl Subject {
             url,
             engine,
             model: model.flatten(),
-            state: state.map_or("unwatched", State::name),
+            state: shown.name(),
             last_state: snapshot.state.name(),
             detail: Some(snapshot.detail).filter(|detail| !detail.is_empty()),
             cause: snapshot.cause,
             refusal: snapshot.refusal,
             failures: snapshot.failures,
             last_proof: snapshot.memory.proof.map(|proof| Proof { time: proof.at, by: proof.by.name() }),
-            next_probe: snapshot.next_probe.filter(|_| state.is_some_and(|state| state != State::Disarmed)),
+            unproved_since: snapshot.memory.unproved.map(|unproved| unproved.since.wall),
+            overdue,
+            next_probe: snapshot.next_probe.filter(|_| absence.is_none() && stand_down.is_none()),
             stand_down: stand_down.map(|stand_down| Hold::new(stand_down, now)),
             restores: may_restore,
             gave_up,
             watcher,
-            watcher_state,
+            watcher_state: Absence::watcher_state(absence),
             updated,
+            absence,
             exit,
             now: now.wall,
         }
@@ -145,7 +148,7 @@ impl Subject {
 
     pub(crate) fn restoring(&self) -> String {
         match &self.stand_down {
-            _ if self.watcher_state != "running" => "no".into(),
+            _ if self.absence.is_some() => "no".into(),
             Some(hold) => format!("off for {}", hold.left()),
             None if self.gave_up => "GAVE UP".into(),
             None if self.restores && self.refusal.is_some() => "REFUSED".into(),
@@ -160,12 +163,19 @@ impl Subject {
         let watcher = inert(self.watcher.as_deref().unwrap_or_default());
         let last = format!("last seen {}, {} ago", self.last_state, between(self.updated, self.now));
         let mut remarks = Vec::new();
-        match self.watcher_state {
-            "died" => remarks.push(format!(
+        match self.absence {
+            Some(Absence::Died) => remarks.push(format!(
                 "its watcher ({watcher}) died; {last}. Start it again, or run `wattchdog forget {name}`"
             )),
-            "stopped" => remarks.push(format!("its watcher was stopped; {last}")),
-            _ => {
+            Some(Absence::Stopped) => remarks.push(format!("its watcher was stopped; {last}")),
+            Some(stall) => remarks.push(format!("its watcher ({watcher}) {}; {last}", stall.words())),
+            None => {
+                if let Some(since) = self.unproved_since.filter(|_| self.overdue) {
+                    let (time, state) = (between(since, self.now), self.last_state);
+                    remarks.push(format!(
+                        "it has shown no life for {time}, longer than being {state} can excuse"
+                    ));
+                }
                 let help = self
                     .cause
                     .as_deref()
@@ -184,22 +194,31 @@ impl Subject {
     }
 }
 
+impl Status {
+    /// Also what a store looks like that was deleted under its watcher, and has just been made anew.
+    fn is_nothing_running(&self) -> bool {
+        self.subjects.iter().all(|subject| subject.absence == Some(Absence::Stopped))
+            && self.gates.iter().all(Gate::is_stopped)
+    }
+}
+
 impl View for Status {
     fn exit(&self) -> Exit {
+        let least = if self.is_nothing_running() { Exit::CouldNotTell } else { Exit::Good };
         self.subjects
             .iter()
             .map(|subject| subject.exit)
             .chain(self.gates.iter().map(Gate::exit))
-            .max()
-            .unwrap_or(Exit::Good)
+            .fold(least, Exit::max)
     }
 }
 
 impl Display for Status {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
-        if self.subjects.is_empty() && self.gates.is_empty() {
+        if self.is_nothing_running() {
             writeln!(out, "Nothing is being watched.")?;
-        } else if !self.subjects.is_empty() {
+        }
+        if !self.subjects.is_empty() {
             // What needs a person comes first.
             let mut subjects: Vec<&Subject> = self.subjects.iter().collect();
             subjects.sort_by_key(|subject| (std::cmp::Reverse(subject.exit), subject.state));

@@ -6,12 +6,14 @@
 
 pub mod alerts;
 pub mod gate;
+pub mod heartbeat;
 pub mod journal;
 pub mod once;
 mod pace;
 mod service;
 pub mod store;
 mod subject;
+pub mod vitals;
 mod world;
 
 pub use service::{Roster, Subject, serve, serve_rosters};

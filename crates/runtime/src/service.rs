@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::pin::pin;
 use std::rc::Rc;
+use std::time::Duration;
 
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
@@ -11,14 +12,17 @@ use tokio::time::sleep;
 use wattchdog_control::sentinel::Policy;
 
 use crate::pace::Pace;
-use crate::store::{self, Asked, Claim, Claimed, in_time};
+use crate::store::{self, Asked, Claim, Claimed, PATIENCE, in_time, time_for, within};
 use crate::subject::Duty;
+use crate::vitals::{Loop, Progress, Vitals};
 use crate::{Server, Store, World, journal};
 
 pub struct Subject<S> {
     pub claim: Claim,
     pub policy: Policy,
     pub server: S,
+    /// The longest that a check or a probe of it can take. A loop that is far past this is stuck.
+    pub call_limit: Duration,
     /// Changes with its settings.
     pub stamp: String,
 }
@@ -32,6 +36,7 @@ pub struct Roster<S> {
 struct Service<St, W, S> {
     store: Rc<St>,
     world: Rc<W>,
+    progress: Progress,
     /// Those without a lease, and whether we have said so.
     waiting: Vec<(Subject<S>, bool)>,
     /// Each ends, and hands its subject back, on losing the lease or its inbox.
@@ -59,13 +64,14 @@ where
     W: World + 'static,
     S: Server + 'static,
 {
-    serve_rosters(store, world, subjects, mpsc::unbounded_channel().1, stop).await
+    serve_rosters(store, world, &Vitals::default(), subjects, mpsc::unbounded_channel().1, stop).await
 }
 
-/// As [`serve`], and also watches pods as they come and go.
+/// As [`serve`], and also watches pods as they come and go, and reports to `vitals`.
 pub async fn serve_rosters<St, W, S>(
     store: St,
     world: Rc<W>,
+    vitals: &Vitals,
     subjects: Vec<Subject<S>>,
     rosters: mpsc::UnboundedReceiver<Roster<S>>,
     stop: impl Future,
@@ -76,16 +82,19 @@ where
     S: Server + 'static,
 {
     let (waiting, duties, inboxes, pods, changed) = Default::default();
+    let progress = vitals.follow(Loop::Leases);
     let mut service =
-        Service { store: Rc::new(store), world, waiting, duties, inboxes, rosters, pods, changed };
+        Service { store: Rc::new(store), world, progress, waiting, duties, inboxes, rosters, pods, changed };
     service.muster(Roster { workload: None, pods: subjects });
     service.changed.clear();
+    service.heartbeat().await?;
     service.claim().await?;
     tokio::select! {
         biased;
         _ = pin!(stop) => {}
         () = service.keep_going() => {}
     }
+    drop(service.progress);
     service.duties.shutdown().await;
     if let Err(error) = in_time(service.store.resign(service.world.now())).await {
         service.world.warn(&format!("could not tell the store that we have stopped: {error}"));
@@ -104,8 +113,38 @@ impl<St: Store + 'static, W: World + 'static, S: Server + 'static> Service<St, W
                 self.world.warn(&format!("the store cannot be used: {error}"));
             }
             failing = result.is_err();
+            self.progress.next_step_within(self.store.beat());
             sleep(self.store.beat()).await;
         }
+    }
+
+    /// Each call has a time limit, so a store that hangs never makes this loop look stuck.
+    async fn call<T>(
+        &self,
+        limit: Duration,
+        call: impl Future<Output = store::Result<T>>,
+    ) -> store::Result<T> {
+        self.progress.next_step_within(limit);
+        within(limit, call).await
+    }
+
+    async fn heartbeat(&self) -> store::Result<()> {
+        let (vitals, now) = (self.progress.vitals(), self.world.now());
+        if vitals.is_heartbeat_due(now) {
+            self.call(PATIENCE, self.store.heartbeat(now, &vitals.lagging_subjects())).await?;
+            vitals.heartbeat_written(now);
+        }
+        Ok(())
+    }
+
+    /// Renews the leases, hands operators' requests on, and writes a heartbeat if one is due.
+    async fn show_life(&self) -> store::Result<()> {
+        for asked in self.call(PATIENCE, self.store.pulse()).await? {
+            if let Some(Some(inbox)) = self.inboxes.get(&asked.subject) {
+                inbox.send_replace(Some(asked));
+            }
+        }
+        self.heartbeat().await
     }
 
     async fn pulse(&mut self) -> store::Result<()> {
@@ -119,20 +158,21 @@ impl<St: Store + 'static, W: World + 'static, S: Server + 'static> Service<St, W
                 None => _ = self.changed.insert(subject.claim.workload),
             }
         }
-        for asked in in_time(self.store.pulse()).await? {
-            if let Some(Some(inbox)) = self.inboxes.get(&asked.subject) {
-                inbox.send_replace(Some(asked));
-            }
+        if let Err(error) = self.show_life().await {
+            self.progress.vitals().heartbeat_failed(self.world.now(), &error.to_string());
+            return Err(error);
         }
         while let Some(workload) = self.changed.first() {
             let present = Vec::from_iter(self.pods[workload].keys().map(String::as_str));
             match workload {
-                Some(workload) => in_time(self.store.retire(workload, &present)).await?,
+                Some(workload) => {
+                    self.call(time_for(present.len()), self.store.retire(workload, &present)).await?
+                }
                 // One that is still in its restore has a result to write.
                 None => {
                     let kept =
                         Vec::from_iter(present.into_iter().chain(self.inboxes.keys().map(String::as_str)));
-                    in_time(self.store.release(self.world.now(), &kept)).await?;
+                    self.call(PATIENCE, self.store.release(self.world.now(), &kept)).await?;
                 }
             }
             self.changed.pop_first();
@@ -163,8 +203,7 @@ impl<St: Store + 'static, W: World + 'static, S: Server + 'static> Service<St, W
         if wanted.is_empty() {
             return Ok(());
         }
-        // No time limit: thousands of new subjects may take a distant database a while.
-        let answers = self.store.claim(self.world.now(), &wanted).await?;
+        let answers = self.call(time_for(wanted.len()), self.store.claim(self.world.now(), &wanted)).await?;
         let count = answers.len() as u32;
         let asked_for = Vec::from_iter(self.waiting.extract_if(.., |own| is_free(own)));
         for (place, ((subject, said), answer)) in (0..).zip(asked_for.into_iter().zip(answers)) {
@@ -176,6 +215,7 @@ impl<St: Store + 'static, W: World + 'static, S: Server + 'static> Service<St, W
                     let duty = Duty::new(
                         self.store.clone(),
                         self.world.clone(),
+                        self.progress.vitals(),
                         subject,
                         pace,
                         tenure.lease.clone(),

@@ -8,6 +8,7 @@ use wattchdog_control::authority::{Permit, Refusal, Request, Restore, Unfinished
 use wattchdog_control::orders::{Orders, StandDown};
 use wattchdog_control::sentinel::{Memory, Snapshot};
 
+use crate::heartbeat::{Heartbeat, Lag};
 use crate::journal::Record;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -39,8 +40,12 @@ pub trait Store {
     /// Shows that we are alive, and collects operators' requests for our subjects.
     async fn pulse(&self) -> Result<Vec<Asked>>;
 
+    /// Vouches for the rows of all our subjects but those in `lagging`. See [`crate::heartbeat`].
+    async fn heartbeat(&self, now: Moment, lagging: &[(String, Lag)]) -> Result<()>;
+
     async fn orders(&self, lease: &Lease) -> Result<Orders>;
 
+    /// It may be repeated, with more added, when its reply was lost.
     async fn commit(&self, lease: &Lease, now: Moment, changes: &Changes) -> Result<()>;
 
     /// Asks the authority and records its answer, whichever it is.
@@ -114,6 +119,8 @@ pub struct Asked {
 #[derive(Clone, Debug, Default)]
 pub struct Changes {
     pub records: Vec<Record>,
+    /// How many records came before these under this lease.
+    pub records_before: u64,
     pub snapshot: Option<Snapshot>,
     /// A completion passed: earlier restores are confirmed, and any outage is over for it.
     pub passed: bool,
@@ -122,9 +129,34 @@ pub struct Changes {
     pub process: Option<(i64, String)>,
     /// Actions that have ended, and how.
     pub finished: Vec<(i64, &'static str)>,
+    /// The command of any open restore under this lease never started, so that restore is taken back.
+    pub never_started: bool,
+}
+
+/// Records with their place among all those of a lease, by which a store knows the ones that it has.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Numbered<'a> {
+    pub before: u64,
+    pub records: &'a [Record],
+}
+
+impl<'a> Numbered<'a> {
+    /// Those that a store lacks, which has the lease's first `saved`.
+    pub fn after(self, saved: u64) -> &'a [Record] {
+        self.records.get(saved.saturating_sub(self.before) as usize..).unwrap_or_default()
+    }
+
+    /// How many it has with these.
+    pub fn end(self) -> u64 {
+        self.before + self.records.len() as u64
+    }
 }
 
 impl Changes {
+    pub fn numbered(&self) -> Numbered<'_> {
+        Numbered { before: self.records_before, records: &self.records }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.records.is_empty()
             && self.snapshot.is_none()
@@ -132,6 +164,7 @@ impl Changes {
             && self.expired_stand_downs.is_empty()
             && self.process.is_none()
             && self.finished.is_empty()
+            && !self.never_started
     }
 }
 
@@ -212,6 +245,7 @@ pub struct Standing {
     pub url: String,
     pub may_restore: bool,
     pub watcher: Watcher,
+    pub heartbeat: Heartbeat,
     pub snapshot: Snapshot,
     pub updated: Timestamp,
     pub gave_up: bool,
@@ -228,6 +262,7 @@ pub const REMOVED: &str = "the config no longer has it";
 /// The `detail` of a pod that stays only for its restore to be confirmed.
 pub const DEPARTED: &str = "the pod has gone, and the next one's first completion will confirm the restore";
 
+/// Who has the lease. Whether that process still does its work is told by its [`Heartbeat`].
 #[derive(Clone, Debug, PartialEq)]
 pub enum Watcher {
     Running(String),
@@ -239,10 +274,21 @@ pub enum Watcher {
 pub const LEASE_HOLDS: Duration = Duration::from_secs(10);
 
 /// How long a loop waits for the store before it carries on without it.
-const PATIENCE: Duration = Duration::from_secs(10);
+pub const PATIENCE: Duration = Duration::from_secs(10);
+/// A few round trips to a distant database.
+const TIME_PER_ROW: Duration = Duration::from_millis(50);
 
-pub(crate) async fn in_time<T>(call: impl Future<Output = Result<T>>) -> Result<T> {
-    let late = || Err(StoreError::Failed(format!("no answer in {}s", PATIENCE.as_secs())));
+/// The time limit of a call that writes this many rows.
+pub(crate) fn time_for(rows: usize) -> Duration {
+    PATIENCE + TIME_PER_ROW.saturating_mul(u32::try_from(rows).unwrap_or(u32::MAX))
+}
+
+pub async fn in_time<T>(call: impl Future<Output = Result<T>>) -> Result<T> {
+    within(PATIENCE, call).await
+}
+
+pub(crate) async fn within<T>(limit: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {
+    let late = || Err(StoreError::Failed(format!("no answer in {}s", limit.as_secs())));
     // Boxed, so that thousands of idle subjects do not each carry room for a transaction.
-    tokio::time::timeout(PATIENCE, Box::pin(call)).await.unwrap_or_else(|_| late())
+    tokio::time::timeout(limit, Box::pin(call)).await.unwrap_or_else(|_| late())
 }

@@ -13,12 +13,15 @@ use wattchdog_control::sentinel::{Effect, Input, Sentinel};
 
 use crate::journal::{self, Entry};
 use crate::pace::Pace;
-use crate::store::{Asked, Changes, LEASE_HOLDS, Lease, StoreError, Tenure, in_time};
+use crate::store::{Asked, Changes, LEASE_HOLDS, Lease, PATIENCE, StoreError, Tenure, in_time};
+use crate::vitals::{Loop, Progress, Vitals};
 use crate::{HeldCommand, Server, Store, Subject, World};
 
 /// Records held for a store that is away. Older ones have been announced, and are dropped.
 const BACKLOG: usize = 32;
 const ORPHAN_POLL: Duration = Duration::from_secs(1);
+/// What a restore may take beyond its time limit: to kill a command, or to read and delete pods.
+const COMMAND_OVERHEAD: Duration = Duration::from_secs(120);
 
 /// The lease is lost, or the subject has gone.
 struct Relieved;
@@ -26,6 +29,7 @@ struct Relieved;
 pub(crate) struct Duty<St, W, S> {
     store: Rc<St>,
     world: Rc<W>,
+    progress: Progress,
     subject: Subject<S>,
     pace: Pace,
     lease: Lease,
@@ -40,17 +44,31 @@ impl<St: Store, W: World, S: Server> Duty<St, W, S> {
     pub fn new(
         store: Rc<St>,
         world: Rc<W>,
+        vitals: &Vitals,
         subject: Subject<S>,
         pace: Pace,
         lease: Lease,
         inbox: watch::Receiver<Option<Asked>>,
     ) -> Self {
-        Self { store, world, subject, pace, lease, inbox, unsaved: Changes::default(), trouble: None }
+        let progress = vitals.follow(Loop::Subject(lease.subject.clone()));
+        Self {
+            store,
+            world,
+            progress,
+            subject,
+            pace,
+            lease,
+            inbox,
+            unsaved: Changes::default(),
+            trouble: None,
+        }
     }
 
     pub async fn run(mut self, tenure: Box<Tenure>) -> Subject<S> {
         let now = self.world.now().uptime;
-        sleep(self.pace.wait(now, now + self.pace.delay)).await;
+        let delay = self.pace.wait(now, now + self.pace.delay);
+        self.progress.next_step_within(delay);
+        sleep(delay).await;
         let Err(Relieved) = self.watch(*tenure).await;
         self.subject
     }
@@ -72,6 +90,9 @@ impl<St: Store, W: World, S: Server> Duty<St, W, S> {
             for event in step.events {
                 self.note(journal::event(event));
             }
+            if let Some(snapshot) = &step.snapshot {
+                self.progress.saw(self.world.now(), &self.subject.claim, snapshot);
+            }
             self.unsaved.snapshot = step.snapshot.or(self.unsaved.snapshot.take());
             self.unsaved.passed |= step.passed;
             self.unsaved.expired_stand_downs = step.expired;
@@ -87,12 +108,10 @@ impl<St: Store, W: World, S: Server> Duty<St, W, S> {
     }
 
     async fn perform(&mut self, effect: Effect) -> Result<Input, Relieved> {
+        self.progress.next_step_within(self.subject.call_limit);
         let server = &mut self.subject.server;
         Ok(match effect {
-            Effect::Wait(until) => {
-                let wait = sleep(self.pace.wait(self.world.now().uptime, until));
-                unless_asked(&mut self.inbox, wait).await?.map_or_else(|asked| asked, |()| Input::Woke)
-            }
+            Effect::Wait(until) => self.wait(until).await?,
             Effect::Check(check) => {
                 match unless_asked(&mut self.inbox, Box::pin(server.check(check))).await? {
                     Ok(observation) => Input::Checked(observation, self.orders().await?),
@@ -106,7 +125,29 @@ impl<St: Store, W: World, S: Server> Duty<St, W, S> {
         })
     }
 
+    /// A backlog is saved as soon as the store works again, since until then its row counts for nothing.
+    async fn wait(&mut self, until: Duration) -> Result<Input, Relieved> {
+        loop {
+            let left = self.pace.wait(self.world.now().uptime, until);
+            self.progress.next_step_within(left);
+            let (vitals, has_backlog) = (self.progress.vitals(), self.trouble.is_some());
+            let is_over = async {
+                tokio::select! {
+                    biased;
+                    () = sleep(left) => true,
+                    () = vitals.retry_invited(), if has_backlog => false,
+                }
+            };
+            match unless_asked(&mut self.inbox, is_over).await? {
+                Err(asked) => return Ok(asked),
+                Ok(true) => return Ok(Input::Woke),
+                Ok(false) => self.save().await?,
+            }
+        }
+    }
+
     async fn orders(&mut self) -> Result<Option<Orders>, Relieved> {
+        self.progress.next_step_within(PATIENCE);
         let result = in_time(self.store.orders(&self.lease)).await;
         self.heed(result)
     }
@@ -115,8 +156,11 @@ impl<St: Store, W: World, S: Server> Duty<St, W, S> {
         // The authority must not rule on a store that is behind us.
         let mut answer = None;
         if self.unsaved.is_empty() {
+            self.progress.next_step_within(PATIENCE);
             let result = in_time(self.store.authorise(&self.lease, self.world.now(), request)).await;
             answer = self.heed(result)?;
+            // It may have said yes, in a reply that was lost.
+            self.unsaved.never_started = answer.is_none();
         }
         let Some(answer) = answer else {
             let refusal = Refusal::StoreUnwritable(self.store_error());
@@ -137,13 +181,20 @@ impl<St: Store, W: World, S: Server> Duty<St, W, S> {
                 output_file: None,
                 took: Duration::ZERO,
             });
+        // Whoever asked meanwhile has just had their restore.
+        self.inbox.mark_unchanged();
+        if let CommandEnd::NotStarted(why) = &report.end {
+            // The server was not touched. As after any refusal, it stays convicted and is asked for again later.
+            let refusal = journal::not_started(why);
+            self.unsaved.never_started = true;
+            self.note(journal::finished(report));
+            return Ok(Input::Refused(refusal));
+        }
         let result = journal::result(&report.end);
         let failure = (result != journal::SUCCEEDED)
             .then(|| format!("the restore command {}", result.replace('_', " ")));
         self.unsaved.finished.push((action, result));
         self.note(journal::finished(report));
-        // Whoever asked meanwhile has just had their restore.
-        self.inbox.mark_unchanged();
         Ok(Input::Restored { attempt, failure })
     }
 
@@ -167,6 +218,7 @@ impl<St: Store, W: World, S: Server> Duty<St, W, S> {
         } else if self.world.now().since(fenced) > LEASE_HOLDS {
             Err("the watcher was held up, and another may have taken over".to_owned())
         } else {
+            self.progress.next_step_within(permit.time_limit().saturating_add(COMMAND_OVERHEAD));
             Ok(command.run(permit).await)
         })
     }
@@ -185,6 +237,7 @@ impl<St: Store, W: World, S: Server> Duty<St, W, S> {
             self.save().await?;
         }
         while may_run() && self.inbox.has_changed().is_ok() {
+            self.progress.next_step_within(ORPHAN_POLL);
             sleep(ORPHAN_POLL.min(self.subject.policy.tick)).await;
         }
         self.inbox.has_changed().map_err(|_| Relieved)?;
@@ -202,18 +255,22 @@ impl<St: Store, W: World, S: Server> Duty<St, W, S> {
             && self.unsaved.records.len() > BACKLOG
         {
             self.unsaved.records.remove(0);
+            self.unsaved.records_before += 1;
             *dropped += 1;
         }
     }
 
     async fn save(&mut self) -> Result<(), Relieved> {
         while !self.unsaved.is_empty() {
+            self.progress.next_step_within(PATIENCE);
             let result = in_time(self.store.commit(&self.lease, self.world.now(), &self.unsaved)).await;
             if self.heed(result)?.is_none() {
                 break;
             }
-            self.unsaved = Changes::default();
+            self.unsaved = Changes { records_before: self.unsaved.numbered().end(), ..Changes::default() };
             if let Some((_, dropped)) = self.trouble.take() {
+                self.progress.saved();
+                self.progress.vitals().invite_retry();
                 self.note(journal::store_back(dropped));
             }
         }
@@ -226,6 +283,7 @@ impl<St: Store, W: World, S: Server> Duty<St, W, S> {
             Ok(value) => Ok(Some(value)),
             Err(StoreError::LeaseLost) => Err(Relieved),
             Err(StoreError::Failed(error)) => {
+                self.progress.store_failed(self.world.now(), &error);
                 if self.trouble.is_none() {
                     self.note(journal::store_failed(&error));
                     self.trouble = Some((error, 0));

@@ -3,6 +3,7 @@
 pub mod agents;
 pub mod dashboard;
 pub mod findings;
+mod health;
 mod listen;
 mod refusal;
 pub mod story;

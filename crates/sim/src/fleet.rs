@@ -1,7 +1,10 @@
 //! The stage for a scenario: machines, watchers, an operator and the clock.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::rc::Rc;
+use std::task::Poll;
 use std::time::Duration;
 
 use jiff::SignedDuration;
@@ -9,9 +12,12 @@ use tokio::task::{JoinHandle, LocalSet, spawn_local};
 use wattchdog_control::Moment;
 use wattchdog_control::orders::StandDown;
 use wattchdog_control::sentinel::{Mode, Policy};
+use wattchdog_runtime::alerts::{Alert, Firing, Notification, Reviewer, Survey};
+use wattchdog_runtime::heartbeat::Shown;
 use wattchdog_runtime::journal::Record;
 use wattchdog_runtime::store::{Claim, Scope};
-use wattchdog_runtime::{Desk, Subject, World, serve};
+use wattchdog_runtime::vitals::Vitals;
+use wattchdog_runtime::{Desk, Subject, World, serve_rosters};
 
 use crate::clock::Clock;
 use crate::fuse::Fuse;
@@ -19,6 +25,9 @@ use crate::server::Link;
 use crate::{Machine, MemoryStore, Plant};
 
 const OPERATOR: &str = "operator";
+const RECEIVER: &str = "pager";
+/// As for a real server with the default timeouts.
+const CALL_LIMIT: Duration = Duration::from_secs(130);
 
 /// Plays `scenario` on a clock that jumps ahead whenever everything is waiting.
 pub(crate) fn on_virtual_time<T>(scenario: impl Future<Output = T>) -> T {
@@ -32,13 +41,25 @@ pub fn simulate<T>(scenario: impl AsyncFnOnce(&Fleet) -> T) -> T {
     on_virtual_time(async {
         let scene =
             Scene { clock: Clock::start(), machines: RefCell::default(), announced: RefCell::default() };
-        scenario(&Fleet { store: MemoryStore::default(), scene: Rc::new(scene) }).await
+        let (store, firing, told) = Default::default();
+        scenario(&Fleet { store, scene: Rc::new(scene), firing, told }).await
     })
 }
 
 pub struct Fleet {
     pub store: MemoryStore,
     scene: Rc<Scene>,
+    /// As of the last [`Fleet::showing`].
+    firing: RefCell<Firing>,
+    told: Rc<RefCell<Vec<Notification>>>,
+}
+
+/// What `status`, the pages and the metrics show.
+#[derive(Debug)]
+pub struct Showing {
+    /// By subject. Empty while the store cannot be read, since they then show nothing.
+    pub states: BTreeMap<String, Shown>,
+    pub alerts: Vec<Alert>,
 }
 
 struct Scene {
@@ -82,6 +103,7 @@ impl Machine {
             },
             policy,
             stamp: String::new(),
+            call_limit: CALL_LIMIT,
             server: Link { name: name.into(), machine: self.clone(), fuse },
         }
     }
@@ -96,15 +118,90 @@ impl Fleet {
 
     /// Starts the real runtime on every machine.
     pub fn watch(&self, policy: &Policy) -> WatcherHandle {
+        self.start(policy, None)
+    }
+
+    /// The same, as a service on `host` that also keeps the alerts and notifies. See [`Self::take_told`].
+    pub fn serve(&self, host: &str, policy: &Policy) -> WatcherHandle {
+        self.start(policy, Some(host))
+    }
+
+    fn start(&self, policy: &Policy, host: Option<&str>) -> WatcherHandle {
         let fuse = Rc::new(Fuse::default());
-        let subject =
-            |(name, machine): &(String, Machine)| machine.subject(name, policy.clone(), fuse.clone());
-        let subjects = self.scene.machines.borrow().iter().map(subject).collect();
-        let (session, scene) =
-            (self.store.enlist_with("a simulated watcher", fuse.clone()), self.scene.clone());
-        let task =
-            spawn_local(async { drop(serve(session, scene, subjects, std::future::pending::<()>()).await) });
-        WatcherHandle { fuse, task }
+        let (mut subjects, mut branches) = (Vec::new(), BTreeMap::new());
+        for (name, machine) in self.scene.machines.borrow().iter() {
+            let branch = fuse.branch();
+            subjects.push(machine.subject(name, policy.clone(), branch.clone()));
+            branches.insert(name.clone(), branch);
+        }
+        let session = self.store.enlist_with("a simulated watcher", fuse.clone());
+        let (scene, vitals) = (self.scene.clone(), Vitals::default());
+        let alerting =
+            host.map(|host| self.keep_alerting(Reviewer::new(host.into(), vitals.clone()), fuse.clone()));
+        let reported = vitals.clone();
+        let task = spawn_local(async move {
+            let no_pods = tokio::sync::mpsc::unbounded_channel().1;
+            let watching =
+                serve_rosters(session, scene, &reported, subjects, no_pods, std::future::pending::<()>());
+            let Some(alerting) = alerting else { return drop(watching.await) };
+            tokio::select! {
+                biased;
+                _ = watching => {}
+                () = alerting => {}
+            }
+        });
+        WatcherHandle { fuse, task, branches, vitals }
+    }
+
+    fn keep_alerting(&self, reviewer: Reviewer, fuse: Rc<Fuse>) -> impl Future<Output = ()> + use<> {
+        let (store, scene, told) = (self.store.clone(), self.scene.clone(), self.told.clone());
+        async move {
+            reviewer.set_receivers(vec![RECEIVER.into()]);
+            let deliver = async {
+                loop {
+                    while let Some(notification) = reviewer.take(RECEIVER, scene.now()) {
+                        reviewer.settle(RECEIVER, notification.id, None);
+                        told.borrow_mut().push(notification);
+                    }
+                    told.borrow_mut().extend(store.take_outbox());
+                    tokio::time::sleep(Duration::from_secs(1)).await;
+                }
+            };
+            let look = reviewer.keep_looking(&store, &*scene, async || Ok(Survey::default()));
+            let mut work = std::pin::pin!(async { tokio::join!(biased; look, deliver) });
+            // Not polled at all while it is paused, as under SIGSTOP.
+            loop {
+                fuse.unless_paused().await;
+                let until_paused =
+                    |context: &mut std::task::Context<'_>| match fuse.is_paused() || fuse.is_blown() {
+                        true => Poll::Ready(()),
+                        false => work.as_mut().poll(context).map(|_: (Infallible, Infallible)| ()),
+                    };
+                std::future::poll_fn(until_paused).await;
+                if fuse.is_blown() {
+                    return;
+                }
+            }
+        }
+    }
+
+    /// What the receiver has been told since the last call, by the services that [`Self::serve`] started.
+    pub fn take_told(&self) -> Vec<Notification> {
+        self.told.take()
+    }
+
+    /// Each subject's state and the alerts, as the real code makes them of the store's rows now. An alert
+    /// outlasts its cause as it would if a service had looked at each call of this, and at no other time.
+    pub async fn showing(&self) -> Showing {
+        let now = self.now();
+        let stand_downs = self.store.stand_downs().await.unwrap_or_default();
+        let subjects = self.store.subjects(None).await.unwrap_or_default();
+        let states =
+            subjects.iter().map(|subject| (subject.name.clone(), subject.shown(now, &stand_downs))).collect();
+        let firing = self.store.alerts_due(now, &self.firing.borrow());
+        let alerts = firing.by_severity();
+        self.firing.replace(firing);
+        Showing { states, alerts }
     }
 
     pub fn now(&self) -> Moment {
@@ -163,17 +260,35 @@ impl Fleet {
 pub struct WatcherHandle {
     fuse: Rc<Fuse>,
     task: JoinHandle<()>,
+    /// By subject.
+    branches: BTreeMap<String, Rc<Fuse>>,
+    vitals: Vitals,
 }
 
 impl WatcherHandle {
     pub(crate) fn new(fuse: Rc<Fuse>, task: JoinHandle<()>) -> Self {
-        Self { fuse, task }
+        Self { fuse, task, branches: BTreeMap::new(), vitals: Vitals::default() }
     }
 
     /// `kill -9`.
     pub fn kill(&self) {
         self.fuse.blow();
         self.task.abort();
+    }
+
+    /// SIGSTOP and SIGCONT: none of its calls goes out or comes back.
+    pub fn set_paused(&self, paused: bool) {
+        self.fuse.set_paused(paused);
+    }
+
+    /// The calls of one subject's loop never return, whatever their time limits.
+    pub fn set_stuck(&self, subject: &str, stuck: bool) {
+        self.branches[subject].set_paused(stuck);
+    }
+
+    /// What its health routes and its watchdog go by.
+    pub fn vitals(&self) -> &Vitals {
+        &self.vitals
     }
 
     /// Dies on reaching this step, counted from its start.

@@ -1,16 +1,28 @@
 use std::cell::Cell;
 use std::future::pending;
+use std::rc::Rc;
 
-/// Kills one watcher between two chosen steps. Every call to the store or a server passes it,
+use tokio::sync::Notify;
+
+/// Kills or pauses one watcher between two chosen steps. Every call to the store or a server passes it,
 /// both before it takes effect and after.
 #[derive(Default)]
 pub(crate) struct Fuse {
     steps: Cell<u64>,
     blows_at: Cell<Option<u64>>,
     blown: Cell<bool>,
+    paused: Cell<bool>,
+    resumed: Notify,
+    /// For one subject's calls: the fuse of its watcher.
+    main: Option<Rc<Fuse>>,
 }
 
 impl Fuse {
+    /// One that passes its steps on to this, and can be paused by itself.
+    pub fn branch(self: &Rc<Self>) -> Rc<Self> {
+        Rc::new(Self { main: Some(self.clone()), ..Self::default() })
+    }
+
     pub fn blow_at(&self, step: u64) {
         self.blows_at.set(Some(step));
     }
@@ -23,16 +35,34 @@ impl Fuse {
         self.blown.get()
     }
 
+    pub fn set_paused(&self, paused: bool) {
+        self.paused.set(paused);
+        self.resumed.notify_waiters();
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.paused.get()
+    }
+
     pub fn steps(&self) -> u64 {
         self.steps.get()
     }
 
+    pub async fn unless_paused(&self) {
+        while self.is_paused() {
+            self.resumed.notified().await;
+        }
+    }
+
     /// Never returns once the watcher is dead.
     pub async fn step(&self) {
-        if self.blows_at.get() == Some(self.steps.replace(self.steps.get() + 1)) {
-            self.blow();
+        self.unless_paused().await;
+        let main = self.main.as_deref().unwrap_or(self);
+        main.unless_paused().await;
+        if main.blows_at.get() == Some(main.steps.replace(main.steps.get() + 1)) {
+            main.blow();
         }
-        if self.is_blown() {
+        if main.is_blown() {
             pending().await
         }
     }

@@ -14,9 +14,9 @@ pub mod stage;
 mod store;
 mod weather;
 
-pub use fleet::{Fleet, WatcherHandle, simulate};
+pub use fleet::{Fleet, Showing, WatcherHandle, simulate};
 pub use server::{Condition, Fact, Machine, Plant};
-pub use store::MemoryStore;
+pub use store::{MemoryStore, Outage};
 pub use weather::{LATEST, Weather};
 
 use std::time::Duration;

@@ -1,5 +1,7 @@
 //! A store in memory. The store's test suite runs on this too, so it cannot drift from the real one.
 
+mod alerts;
+
 use std::cell::{RefCell, RefMut};
 use std::collections::BTreeMap;
 use std::mem::take;
@@ -8,9 +10,13 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use wattchdog_control::Moment;
-use wattchdog_control::authority::{self, Fleet, Request, Situation, Unfinished};
+use wattchdog_control::authority::outage::{Queue, Tried};
+use wattchdog_control::authority::{self, Fleet, Grounds, Request, Situation, Unfinished};
+use wattchdog_control::evidence::Fault;
 use wattchdog_control::orders::{Orders, StandDown};
 use wattchdog_control::sentinel::{Memory, Snapshot, State};
+use wattchdog_runtime::alerts::{Firing, Notification};
+use wattchdog_runtime::heartbeat::{Heartbeat, Lag, LastHeard};
 use wattchdog_runtime::journal::{self, Level, Record};
 use wattchdog_runtime::store::{
     Answer, Armed, Asked, Changes, Claim, Claimed, DEPARTED, Lease, Page, Result, Scope, Standing,
@@ -24,22 +30,71 @@ use crate::fuse::Fuse;
 #[derive(Clone, Default)]
 pub struct MemoryStore(Rc<RefCell<Tables>>);
 
+/// The ways in which a store dies.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Outage {
+    /// Every call fails.
+    Down,
+    /// Reads work, as on a full disk.
+    ReadOnly,
+    /// No call of a watcher's is answered.
+    Hung,
+    /// It takes heartbeats, and fails every commit.
+    RejectsCommits,
+}
+
 #[derive(Default)]
 struct Tables {
-    down: bool,
+    outage: Option<Outage>,
+    beat: Option<Duration>,
     weather: Weather,
     after_permit: Option<Box<dyn FnOnce()>>,
     writes: u64,
     watchers: Vec<(String, Rc<Fuse>)>,
+    heartbeats: BTreeMap<usize, Moment>,
     subjects: BTreeMap<String, Row>,
     stand_downs: Vec<StandDown>,
     last_stand_down: i64,
     requests: BTreeMap<String, Asked>,
-    /// The subject, the action, and whether it has a result.
-    actions: Vec<(String, Unfinished, bool)>,
+    actions: Vec<Action>,
     /// Of every pod that there has been.
     workloads: BTreeMap<String, String>,
     journal: Vec<Record>,
+    alerts: Firing,
+    /// Of the one receiver.
+    outbox: Vec<Notification>,
+}
+
+struct Action {
+    subject: String,
+    epoch: i64,
+    permit: Unfinished,
+    result: Option<&'static str>,
+    cause: Option<Fault>,
+    is_by_hand: bool,
+    /// The subject's `last_restore` before it.
+    previous: Option<i64>,
+}
+
+impl Action {
+    fn is_open(&self, subject: &str) -> bool {
+        self.subject == subject && self.result.is_none()
+    }
+
+    fn counts(&self) -> bool {
+        self.result != Some(journal::NOT_STARTED)
+    }
+}
+
+/// What a pod takes over from the one that was deleted for it.
+#[derive(Clone, Copy, Default)]
+struct Restores {
+    unconfirmed: u32,
+    last: Option<i64>,
+    convicted_after: Option<i64>,
+    gave_up: bool,
+    in_outage: bool,
+    in_streak: bool,
 }
 
 struct Row {
@@ -47,19 +102,19 @@ struct Row {
     watcher: Option<usize>,
     epoch: i64,
     serial: i64,
-    unconfirmed_restores: u32,
-    gave_up: bool,
-    in_outage: bool,
+    restores: Restores,
+    is_queued: bool,
+    lag: Option<Lag>,
+    records_saved: u64,
     is_departed: bool,
     probe_joules: Option<f64>,
-    last_restore: i64,
     snapshot: Snapshot,
     updated: Moment,
 }
 
 impl Row {
     fn in_trouble(&self) -> bool {
-        self.snapshot.failing || self.unconfirmed_restores > 0
+        self.snapshot.failing || self.restores.unconfirmed > 0
     }
 }
 
@@ -85,7 +140,16 @@ impl MemoryStore {
 
     /// While it is down, every call fails.
     pub fn set_down(&self, down: bool) {
-        self.0.borrow_mut().down = down;
+        self.set_outage(down.then_some(Outage::Down));
+    }
+
+    pub fn set_outage(&self, outage: Option<Outage>) {
+        self.0.borrow_mut().outage = outage;
+    }
+
+    /// Makes watchers call as often as on a real store, as a scenario about heartbeats needs.
+    pub fn beat_in_real_time(&self) {
+        self.0.borrow_mut().beat = Some(Duration::from_secs(1));
     }
 
     /// Runs `mishap` between the next permit and the command that it is for.
@@ -103,13 +167,56 @@ impl MemoryStore {
     }
 
     fn tables(&self) -> Result<RefMut<'_, Tables>> {
-        Some(self.0.borrow_mut())
-            .filter(|tables| !tables.down)
-            .ok_or(StoreError::Failed("the disk is full".into()))
+        match self.0.borrow_mut() {
+            tables if matches!(tables.outage, Some(Outage::Down | Outage::Hung)) => Err(disk_full()),
+            tables => Ok(tables),
+        }
+    }
+
+    /// A call that meets a hung store stays lost when that recovers.
+    async fn unless_hung(&self) {
+        if self.0.borrow().outage == Some(Outage::Hung) {
+            std::future::pending().await
+        }
     }
 }
 
+fn disk_full() -> StoreError {
+    StoreError::Failed("the disk is full".into())
+}
+
 impl Tables {
+    fn writable(&mut self) -> Result<&mut Self> {
+        if self.outage == Some(Outage::ReadOnly) { Err(disk_full()) } else { Ok(self) }
+    }
+
+    fn heartbeat(&self, row: &Row) -> Heartbeat {
+        let Some(id) = row.watcher else { return Heartbeat::default() };
+        let fuse = &self.watchers[id].1;
+        let is_beating = !fuse.is_blown() && !fuse.is_paused() && self.outage.is_none();
+        let last = match self.beat {
+            // Calls are too seldom for heartbeats to be in time, so they are taken as written.
+            None if is_beating => Some(LastHeard::Ago(Duration::ZERO)),
+            _ => self.heartbeats.get(&id).copied().map(LastHeard::At),
+        };
+        Heartbeat { last, lag: row.lag }
+    }
+
+    fn standing(&self, row: &Row) -> Standing {
+        Standing {
+            name: row.claim.name.clone(),
+            workload: row.claim.workload.clone(),
+            node: row.claim.node.clone(),
+            url: row.claim.url.clone(),
+            may_restore: row.claim.may_restore,
+            watcher: self.watcher(row),
+            heartbeat: self.heartbeat(row),
+            snapshot: row.snapshot.clone(),
+            updated: row.updated.wall,
+            gave_up: row.restores.gave_up,
+        }
+    }
+
     fn watcher(&self, row: &Row) -> Watcher {
         match row.watcher.map(|id| &self.watchers[id]) {
             Some((description, fuse)) if fuse.is_blown() => Watcher::Died(description.clone()),
@@ -125,7 +232,7 @@ impl Tables {
     }
 
     fn orders(&self, subject: &str) -> Orders {
-        let Row { serial, unconfirmed_restores, in_outage, .. } = self.subjects[subject];
+        let Row { serial, restores, .. } = self.subjects[subject];
         let Claim { workload, node, .. } = &self.subjects[subject].claim;
         let stand_downs = self
             .stand_downs
@@ -133,32 +240,34 @@ impl Tables {
             .filter(|own| own.covers_server(subject, [workload, node]))
             .cloned()
             .collect();
-        let waiting = |row: &&Row| {
-            row.in_outage
-                && row.snapshot.state == State::Failing
-                && row.claim.may_restore
-                && row.watcher.is_some()
-        };
-        let next =
-            self.awaited().or_else(|| self.subjects.values().find(waiting).map(|row| &*row.claim.name));
         Orders {
             serial,
             stand_downs,
-            unconfirmed_restores,
+            unconfirmed_restores: restores.unconfirmed,
             probe_joules: self.subjects[subject].probe_joules,
-            next_in_outage: in_outage && next == Some(subject),
+            next_in_outage: restores.in_outage && self.queue(|_| true).next() == Some(subject),
         }
     }
 
-    fn awaited(&self) -> Option<&str> {
-        let open = |row: &Row| {
-            row.unconfirmed_restores > 0 && row.watcher.is_some() && (row.in_outage || !row.gave_up)
-        };
-        self.subjects
-            .values()
-            .filter(|row| open(row))
-            .max_by_key(|row| row.last_restore)
-            .map(|row| &*row.claim.name)
+    fn queue(&self, is_present: impl Fn(&Row) -> bool) -> Queue {
+        let mut queue = Queue::default();
+        for row in self.subjects.values().filter(|row| row.watcher.is_some()) {
+            let Restores { unconfirmed, last, convicted_after, gave_up, in_outage, in_streak } = row.restores;
+            if let Some(restore) = last.filter(|_| unconfirmed > 0 && (in_outage || !gave_up)) {
+                queue.tried.push(Tried {
+                    name: row.claim.name.clone(),
+                    restore,
+                    started: self.actions[restore as usize].permit.started,
+                    is_convicted_again: convicted_after >= last,
+                    is_in_streak: in_streak,
+                    is_queued: row.is_queued,
+                });
+            }
+            if row.is_queued && unconfirmed == 0 && row.snapshot.state == State::Failing && is_present(row) {
+                queue.untried.get_or_insert_with(|| row.claim.name.clone());
+            }
+        }
+        queue
     }
 
     fn in_scope(&mut self, subject: Option<&str>) -> impl Iterator<Item = &mut Row> {
@@ -170,9 +279,8 @@ impl Tables {
     }
 
     fn sweep(&mut self) {
-        let is_open =
-            |name: &String| self.actions.iter().any(|(subject, _, finished)| subject == name && !finished);
-        self.subjects.retain(|name, row| !row.is_departed || row.unconfirmed_restores > 0 || is_open(name));
+        let is_open = |name: &String| self.actions.iter().any(|action| action.is_open(name));
+        self.subjects.retain(|name, row| !row.is_departed || row.restores.unconfirmed > 0 || is_open(name));
     }
 
     fn retire(&mut self, watcher: usize, workload: &str, present: &[&str]) {
@@ -182,9 +290,9 @@ impl Tables {
         for row in self.subjects.values_mut().filter(is_absent) {
             if row.watcher.is_none_or(|id| self.watchers[id].1.is_blown()) {
                 row.watcher = Some(watcher);
-                self.actions
-                    .iter_mut()
-                    .for_each(|(subject, _, finished)| *finished |= *subject == row.claim.name);
+                for action in self.actions.iter_mut().filter(|action| action.is_open(&row.claim.name)) {
+                    action.result = Some(journal::INTERRUPTED);
+                }
             }
             (row.is_departed, row.snapshot.state, row.snapshot.detail) =
                 (true, State::Recovering, DEPARTED.into());
@@ -192,16 +300,13 @@ impl Tables {
         self.sweep();
     }
 
-    /// What a new pod takes over: unconfirmed restores, the last of them, having given up, and the outage.
-    fn legacy(&mut self, claim: &Claim) -> (u32, i64, bool, bool) {
+    fn legacy(&mut self, claim: &Claim) -> Restores {
         let is_new = !self.subjects.contains_key(&claim.name);
         let waits = |row: &&mut Row| {
-            is_new && row.is_departed && row.unconfirmed_restores > 0 && row.claim.workload == claim.workload
+            is_new && row.is_departed && row.restores.unconfirmed > 0 && row.claim.workload == claim.workload
         };
-        let eldest = self.subjects.values_mut().filter(waits).min_by_key(|row| row.last_restore);
-        let legacy = eldest.map(|row| {
-            (take(&mut row.unconfirmed_restores), row.last_restore, row.gave_up, take(&mut row.in_outage))
-        });
+        let eldest = self.subjects.values_mut().filter(waits).min_by_key(|row| row.restores.last);
+        let legacy = eldest.map(|row| take(&mut row.restores));
         legacy.inspect(|_| self.sweep()).unwrap_or_default()
     }
 
@@ -223,18 +328,18 @@ impl Tables {
             memory,
         };
         self.workloads.extend(claim.workload.clone().map(|workload| (claim.name.clone(), workload)));
-        let (unconfirmed_restores, last_restore, gave_up, in_outage) = self.legacy(claim);
+        let restores = self.legacy(claim);
         let row = self.subjects.entry(claim.name.clone()).or_insert_with(|| Row {
             claim: claim.clone(),
             watcher: None,
             epoch: 0,
             serial: 0,
-            unconfirmed_restores,
-            gave_up,
-            in_outage,
+            restores,
+            is_queued: false,
+            lag: None,
+            records_saved: 0,
             is_departed: false,
             probe_joules: None,
-            last_restore,
             snapshot: starting(Memory::default()),
             updated: now,
         });
@@ -242,41 +347,74 @@ impl Tables {
         (row.claim, row.watcher, row.snapshot, row.updated) =
             (claim.clone(), Some(watcher), starting(memory.clone()), now);
         (row.epoch, row.is_departed) = (row.epoch + 1, false);
+        (row.is_queued, row.lag, row.records_saved) = (false, None, 0);
         let lease = Lease { subject: claim.name.clone(), epoch: row.epoch };
-        let open = self.actions.iter().filter(|(subject, _, finished)| *subject == claim.name && !finished);
-        let unfinished = open.map(|(_, action, _)| action.clone()).collect();
+        let open = self.actions.iter().filter(|action| action.is_open(&claim.name));
+        let unfinished = open.map(|action| action.permit.clone()).collect();
         Claimed::Ours(Box::new(Tenure { lease, memory, orders: self.orders(&claim.name), unfinished }))
     }
 
     fn commit(&mut self, watcher: usize, lease: &Lease, now: Moment, changes: &Changes) -> Result<()> {
+        if self.outage == Some(Outage::RejectsCommits) {
+            return Err(disk_full());
+        }
         let row = self.held(watcher, lease)?;
         if let Some(snapshot) = &changes.snapshot {
             (row.snapshot, row.updated) = (snapshot.clone(), now);
         }
-        if changes.passed {
-            (row.unconfirmed_restores, row.in_outage) = (0, false);
-        }
+        let records = changes.numbered().after(row.records_saved);
+        row.records_saved = row.records_saved.max(changes.numbered().end());
+        row.lag = None;
         self.writes += 1;
-        self.journal.extend(changes.records.iter().cloned());
+        self.journal.extend_from_slice(records);
+        if changes.never_started {
+            self.take_back(lease);
+        }
+        if changes.passed {
+            self.confirm(&lease.subject);
+        }
         self.stand_downs.retain(|stand_down| !changes.expired_stand_downs.contains(&stand_down.id));
         if let Some((action, process)) = &changes.process {
-            self.actions[*action as usize].1.process = Some(process.clone());
+            self.actions[*action as usize].permit.process = Some(process.clone());
         }
-        for &(action, _) in &changes.finished {
-            self.actions[action as usize].2 = true;
+        for &(action, result) in &changes.finished {
+            self.actions[action as usize].result = Some(result);
         }
         Ok(())
     }
 
-    fn situation(&self, subject: &str, onset: Timestamp) -> Situation {
+    fn take_back(&mut self, lease: &Lease) {
+        let Some(Row { restores, .. }) = self.subjects.get_mut(&lease.subject) else { return };
+        for action in &mut self.actions {
+            if action.is_open(&lease.subject) && action.epoch == lease.epoch {
+                action.result = Some(journal::NOT_STARTED);
+                restores.unconfirmed = restores.unconfirmed.saturating_sub(1);
+                restores.last = action.previous;
+            }
+        }
+    }
+
+    fn confirm(&mut self, subject: &str) {
+        let is_cure = self.subjects[subject].restores.unconfirmed > 0;
+        for (name, row) in &mut self.subjects {
+            row.restores.in_streak &= !is_cure;
+            if name == subject {
+                (row.restores.unconfirmed, row.restores.in_outage, row.is_queued) = (0, false, false);
+            }
+        }
+    }
+
+    fn situation(&self, subject: &str, now: Moment, onset: Timestamp) -> Situation {
         let Orders { serial, stand_downs, unconfirmed_restores, .. } = self.orders(subject);
-        let Row { gave_up, in_outage, .. } = self.subjects[subject];
-        let awaited = self.awaited().filter(|name| *name != subject).map(str::to_owned);
-        let mut fleet = Fleet { awaited, ..Fleet::default() };
+        let Row { watcher: asking, restores: Restores { gave_up, in_outage, .. }, .. } =
+            self.subjects[subject];
+        let is_present = |row: &Row| {
+            let is_alive = matches!(self.watcher(row), Watcher::Running(_));
+            row.watcher == asking || is_alive && !self.heartbeat(row).is_silent(now)
+        };
+        let mut fleet = Fleet { queue: self.queue(is_present), ..Fleet::default() };
         for row in self.subjects.values() {
-            if matches!(self.watcher(row), Watcher::Running(_))
-                && !matches!(row.snapshot.state, State::Asleep | State::Disarmed)
-            {
+            if is_present(row) && !matches!(row.snapshot.state, State::Asleep | State::Disarmed) {
                 fleet.watched += 1;
                 fleet.failing += u32::from(row.in_trouble());
                 let heard = row.snapshot.memory.proof.is_some_and(|proof| proof.at >= onset);
@@ -284,17 +422,15 @@ impl Tables {
             }
         }
         let workload = self.workloads.get(subject);
-        let restores = self
-            .actions
-            .iter()
-            .rev()
-            .filter(|(of, ..)| of == subject || workload.is_some() && self.workloads.get(of) == workload)
-            .map(|(_, action, _)| action.started)
-            .collect();
+        let shares_budget =
+            |other: &str| other == subject || workload.is_some() && self.workloads.get(other) == workload;
+        let spent =
+            self.actions.iter().rev().filter(|action| action.counts() && shares_budget(&action.subject));
         Situation {
+            subject: subject.to_owned(),
             stand_downs,
             serial,
-            restores,
+            restores: spent.map(|action| action.permit.started).collect(),
             unconfirmed_restores,
             gave_up,
             in_outage,
@@ -305,27 +441,39 @@ impl Tables {
 
     fn authorise(&mut self, watcher: usize, lease: &Lease, now: Moment, request: &Request) -> Result<Answer> {
         self.held(watcher, lease)?;
-        let ruling = authority::rule(now, request, &self.situation(&lease.subject, request.onset()));
+        let ruling = authority::rule(now, request, &self.situation(&lease.subject, now, request.onset()));
         for row in self.subjects.values_mut() {
-            row.in_outage |= ruling.declare_outage && row.in_trouble() && !row.gave_up;
+            row.restores.in_outage |= ruling.declare_outage && row.in_trouble() && !row.restores.gave_up;
         }
         let record = journal::ruled(request, ruling.answer.as_ref()).about(&*lease.subject, now);
         self.journal.push(record.clone());
-        let action = self.actions.len() as i64;
+        let id = self.actions.len() as i64;
         let row = self.held(watcher, lease)?;
-        row.gave_up |= ruling.give_up;
-        if ruling.answer.is_ok() {
-            (row.unconfirmed_restores, row.last_restore) = (row.unconfirmed_restores + 1, action);
-            row.snapshot.refusal = None;
-            (row.snapshot.state, row.snapshot.next_probe, row.updated) = (State::Restoring, None, now);
+        row.restores.gave_up |= ruling.give_up;
+        let is_by_hand = matches!(request.grounds, Grounds::Operator { .. });
+        if !is_by_hand {
+            row.restores.convicted_after = row.restores.last;
+            row.is_queued = ruling.is_queued;
         }
-        let permit = ruling.answer.map(|grant| {
-            let unfinished =
-                Unfinished { action, started: now, time_limit: request.time_limit, process: None };
-            self.actions.push((lease.subject.clone(), unfinished, false));
-            grant.committed(action)
-        });
-        Ok(Answer { permit, record })
+        let grant = match ruling.answer {
+            Ok(grant) => grant,
+            Err(refusal) => return Ok(Answer { permit: Err(refusal), record }),
+        };
+        let action = Action {
+            subject: lease.subject.clone(),
+            epoch: lease.epoch,
+            permit: Unfinished { action: id, started: now, time_limit: request.time_limit, process: None },
+            result: None,
+            cause: row.snapshot.cause.as_deref().and_then(Fault::from_name),
+            is_by_hand,
+            previous: row.restores.last.replace(id),
+        };
+        row.restores.in_streak |= row.restores.unconfirmed == 0;
+        row.restores.unconfirmed += 1;
+        (row.is_queued, row.snapshot.refusal) = (false, None);
+        (row.snapshot.state, row.snapshot.next_probe, row.updated) = (State::Restoring, None, now);
+        self.actions.push(action);
+        Ok(Answer { permit: Ok(grant.committed(id)), record })
     }
 }
 
@@ -352,7 +500,10 @@ impl MemorySession {
     }
 
     async fn transact<T>(&self, body: impl FnOnce(&mut Tables) -> Result<T>) -> Result<T> {
-        let call = async { body(&mut *self.store.tables()?) };
+        let call = async {
+            self.store.unless_hung().await;
+            body(&mut *self.store.tables()?)
+        };
         let reply = self.fuse.around(self.store.weather().carry(call)).await;
         reply.unwrap_or_else(|| Err(StoreError::Failed("the connection was reset".into())))
     }
@@ -370,17 +521,21 @@ impl Drop for MemorySession {
 impl Store for MemorySession {
     /// Slower than a real store's, or pulses would be most of what is simulated.
     fn beat(&self) -> Duration {
-        self.store.weather().beat(Duration::from_secs(20))
+        let beat = self.store.0.borrow().beat;
+        beat.unwrap_or_else(|| self.store.weather().beat(Duration::from_secs(20)))
     }
 
     async fn claim(&self, now: Moment, wanted: &[&Claim]) -> Result<Vec<Claimed>> {
-        self.transact(|tables| Ok(wanted.iter().map(|claim| tables.claim(self.id, now, claim)).collect()))
-            .await
+        self.transact(|tables| {
+            tables.writable()?;
+            Ok(wanted.iter().map(|claim| tables.claim(self.id, now, claim)).collect())
+        })
+        .await
     }
 
     async fn retire(&self, workload: &str, present: &[&str]) -> Result<()> {
         self.transact(|tables| {
-            tables.retire(self.id, workload, present);
+            tables.writable()?.retire(self.id, workload, present);
             Ok(())
         })
         .await
@@ -388,11 +543,26 @@ impl Store for MemorySession {
 
     /// Not a step of the fuse: it comes all the time, and a crash there changes nothing.
     async fn pulse(&self) -> Result<Vec<Asked>> {
+        self.fuse.unless_paused().await;
+        self.store.unless_hung().await;
         let Tables { requests, subjects, .. } = &mut *self.store.tables()?;
         let ours = |name: &String| {
             !self.fuse.is_blown() && subjects.get(name).is_some_and(|row| row.watcher == Some(self.id))
         };
         Ok(requests.extract_if(.., |name, _| ours(name)).map(|(_, asked)| asked).collect())
+    }
+
+    /// Nor is this.
+    async fn heartbeat(&self, now: Moment, lagging: &[(String, Lag)]) -> Result<()> {
+        if self.fuse.is_blown() {
+            return Ok(());
+        }
+        let mut tables = self.store.tables()?;
+        tables.writable()?.heartbeats.insert(self.id, now);
+        for (name, row) in tables.subjects.iter_mut().filter(|(_, row)| row.watcher == Some(self.id)) {
+            row.lag = lagging.iter().find(|(lagging, _)| lagging == name).map(|(_, lag)| *lag);
+        }
+        Ok(())
     }
 
     async fn orders(&self, lease: &Lease) -> Result<Orders> {
@@ -404,11 +574,12 @@ impl Store for MemorySession {
     }
 
     async fn commit(&self, lease: &Lease, now: Moment, changes: &Changes) -> Result<()> {
-        self.transact(|tables| tables.commit(self.id, lease, now, changes)).await
+        self.transact(|tables| tables.writable()?.commit(self.id, lease, now, changes)).await
     }
 
     async fn authorise(&self, lease: &Lease, now: Moment, request: &Request) -> Result<Answer> {
-        let answer = self.transact(|tables| tables.authorise(self.id, lease, now, request)).await?;
+        let answer =
+            self.transact(|tables| tables.writable()?.authorise(self.id, lease, now, request)).await?;
         let mishap = self.store.0.borrow_mut().after_permit.take_if(|_| answer.permit.is_ok());
         mishap.into_iter().for_each(|mishap| mishap());
         Ok(answer)
@@ -440,8 +611,8 @@ impl Desk for MemoryStore {
         let lifted = closed.filter(|stand_down| !stand_down.remaining(now).is_zero()).collect();
         let mut armed = Armed { lifted, resumed: Vec::new() };
         for row in tables.in_scope(scope.subject()) {
-            armed.resumed.extend(row.gave_up.then(|| row.claim.name.clone()));
-            (row.serial, row.gave_up, row.unconfirmed_restores) = (row.serial + 1, false, 0);
+            armed.resumed.extend(row.restores.gave_up.then(|| row.claim.name.clone()));
+            (row.serial, row.restores.gave_up, row.restores.unconfirmed) = (row.serial + 1, false, 0);
         }
         tables.sweep();
         tables.journal.push(journal::armed(by, reason, &armed).about(scope.subject(), now));
@@ -472,22 +643,11 @@ impl Desk for MemoryStore {
 
     async fn subjects(&self, only: Option<&str>) -> Result<Vec<Standing>> {
         let tables = self.tables()?;
-        let standing = |row: &Row| Standing {
-            name: row.claim.name.clone(),
-            workload: row.claim.workload.clone(),
-            node: row.claim.node.clone(),
-            url: row.claim.url.clone(),
-            may_restore: row.claim.may_restore,
-            watcher: tables.watcher(row),
-            snapshot: row.snapshot.clone(),
-            updated: row.updated.wall,
-            gave_up: row.gave_up,
-        };
         Ok(tables
             .subjects
             .values()
             .filter(|row| only.is_none_or(|name| name == row.claim.name))
-            .map(standing)
+            .map(|row| tables.standing(row))
             .collect())
     }
 

@@ -34,3 +34,37 @@ ALTER TABLE subjects ADD COLUMN unproved_boot BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE subjects ADD COLUMN unproved_uptime BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE subjects ADD COLUMN overdue BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE subjects ADD COLUMN sleeps_on_purpose BIGINT NOT NULL DEFAULT 0;
+
+-- A watcher's latest heartbeat. On PostgreSQL, `heartbeat_at` is on the database's clock.
+ALTER TABLE watchers ADD COLUMN heartbeat_at BIGINT;
+ALTER TABLE watchers ADD COLUMN heartbeat_boot BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE watchers ADD COLUMN heartbeat_uptime BIGINT NOT NULL DEFAULT 0;
+
+-- Why that heartbeat does not vouch for this row: 'stuck', 'unsaved' or 'rejected'.
+ALTER TABLE subjects ADD COLUMN lag TEXT;
+ALTER TABLE gates ADD COLUMN lag TEXT;
+CREATE INDEX subjects_lagging ON subjects (watcher) WHERE lag IS NOT NULL;
+
+-- How many records the journal has taken under this lease, so that a repeated commit adds none twice.
+ALTER TABLE subjects ADD COLUMN records_saved BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE gates ADD COLUMN records_saved BIGINT NOT NULL DEFAULT 0;
+
+-- The fault that a restore was for, and the subject's `last_restore` before it.
+ALTER TABLE actions ADD COLUMN cause TEXT;
+ALTER TABLE actions ADD COLUMN previous BIGINT NOT NULL DEFAULT 0;
+
+-- Turns in an outage: the restore after which it was last convicted, whether it waits for its turn, and
+-- whether no restore has cured any subject since its own first.
+ALTER TABLE subjects ADD COLUMN convicted_after BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE subjects ADD COLUMN queued BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE subjects ADD COLUMN in_streak BIGINT NOT NULL DEFAULT 0;
+UPDATE subjects SET convicted_after = last_restore WHERE gave_up = 1;
+CREATE INDEX subjects_queued ON subjects (name) WHERE queued = 1;
+
+-- The gist of what an alert's receivers last heard.
+ALTER TABLE alerts ADD COLUMN stage TEXT NOT NULL DEFAULT '';
+
+-- A receiver gets each subject's notifications in order. One from before this format has none, and
+-- goes before all that follow it.
+ALTER TABLE outbox ADD COLUMN subject TEXT;
+CREATE INDEX outbox_by_subject ON outbox (receiver, subject, id);

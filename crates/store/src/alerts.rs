@@ -1,229 +1,175 @@
-//! The alerts that are firing, and the notifications of their changes. A change and its notifications are
-//! one transaction, so any replica may look, and none is lost or made twice.
+//! The alerts that are firing. A change and its notifications are one transaction, so any replica may
+//! look, and none is lost or made twice.
 
-use std::time::Duration;
+use std::collections::{HashMap, HashSet};
 
-use jiff::Timestamp;
 use sqlx::AnyConnection;
 use wattchdog_control::Moment;
-use wattchdog_runtime::alerts::{Alert, Survey};
-use wattchdog_runtime::journal::{self, Record};
+use wattchdog_control::evidence::Fault;
+use wattchdog_runtime::alerts::{
+    Alert, AlertStore, Change, Firing, Handover, JUST_RESTORED, Restore, Review, Survey,
+};
+use wattchdog_runtime::journal::Record;
 use wattchdog_runtime::store::Result;
 
 use crate::gate::dossiers;
 use crate::rows::{self, Fields, micros, storable};
-use crate::{SqlStore, run};
+use crate::{SqlStore, outbox, run};
 
-/// Far longer than the time between two looks.
-const JUST_RESTORED: Duration = Duration::from_secs(15);
+/// So that no transaction keeps a watcher waiting. The rest are found again at the next look.
+const CHANGES_AT_ONCE: usize = 500;
 
-const ABANDONED: Duration = Duration::from_secs(7 * 86_400);
-
-pub struct Notification {
-    pub id: i64,
-    pub alert: Alert,
-    pub resolved: Option<Timestamp>,
-    /// With this one.
-    pub attempts: u32,
-}
-
-/// What has become of an alert since the last look.
-#[derive(Clone, Copy, PartialEq)]
-enum Change {
-    Began,
-    Ended,
-    /// Its receivers are told again.
-    Updated,
-    /// Only the pages show it.
-    Reworded,
-}
-
-fn read(row: &Fields) -> sqlx::Result<Alert> {
+pub(crate) fn read(row: &Fields) -> sqlx::Result<Alert> {
     Fields::valid("alert", serde_json::from_str(&row.text("alert")?).ok())
 }
 
-async fn firing(connection: &mut AnyConnection) -> sqlx::Result<Vec<Alert>> {
-    let mut all = sqlx::query("SELECT alert FROM alerts")
-        .try_map(|row| read(&Fields(&row)))
-        .fetch_all(connection)
-        .await?;
-    all.sort_by(|a, b| (&a.severity, &a.name, &a.subject).cmp(&(&b.severity, &b.name, &b.subject)));
+pub(crate) fn to_json(alert: &Alert) -> crate::Result<String> {
+    Ok(serde_json::to_string(alert).map_err(std::io::Error::from)?)
+}
+
+async fn firing(connection: &mut AnyConnection) -> sqlx::Result<Firing> {
+    let rows = sqlx::query("SELECT alert, stage FROM alerts").fetch_all(connection).await?;
+    rows.iter().map(Fields).map(|row| Ok(Alert { stage: row.text("stage")?, ..read(&row)? })).collect()
+}
+
+async fn save(tx: &mut AnyConnection, alert: &Alert, change: Change) -> crate::Result<()> {
+    let write = match change {
+        Change::Ended => sqlx::query("DELETE FROM alerts WHERE name = $1 AND subject = $2"),
+        Change::Began | Change::Updated | Change::Reworded => sqlx::query(
+            "INSERT INTO alerts (alert, stage, name, subject) VALUES ($1, $2, $3, $4)
+             ON CONFLICT (name, subject) DO UPDATE SET alert = excluded.alert, stage = excluded.stage",
+        )
+        .bind(to_json(alert)?)
+        .bind(storable(&alert.stage)),
+    };
+    write.bind(alert.name.clone()).bind(storable(&alert.subject)).execute(tx).await?;
+    Ok(())
+}
+
+/// By subject, those that began after `lately` and those that no completion has confirmed.
+async fn restores(connection: &mut AnyConnection, lately: i64) -> sqlx::Result<HashMap<String, Restore>> {
+    let unconfirmed = sqlx::query_as(
+        "SELECT name, actions.cause FROM subjects JOIN actions ON actions.id = last_restore
+         WHERE state IN ('restoring', 'recovering') AND by_hand = 0",
+    );
+    let recent = sqlx::query_as(
+        "SELECT subject, cause FROM actions
+         WHERE started_at > $1 AND by_hand = 0 AND coalesce(result, '') <> 'not_started' ORDER BY started_at",
+    );
+    let mut all = HashMap::new();
+    for (query, is_recent) in [(unconfirmed, false), (recent.bind(lately), true)] {
+        let found: Vec<(String, Option<String>)> = query.fetch_all(&mut *connection).await?;
+        for (subject, cause) in found {
+            all.insert(subject, Restore { cause: cause.as_deref().and_then(Fault::from_name), is_recent });
+        }
+    }
     Ok(all)
 }
 
 impl SqlStore {
     /// The critical ones first.
     pub async fn alerts(&self) -> Result<Vec<Alert>> {
-        run(async { Ok(firing(&mut *self.readers.acquire().await?).await?) }).await
+        run(async { Ok(firing(&mut *self.readers.acquire().await?).await?.by_severity()) }).await
     }
 
+    /// As [`AlertStore::review`]. Returns the records of what changed.
+    pub async fn review_alerts(&self, now: Moment, more: &Survey) -> Result<Vec<Record>> {
+        Ok(self.review(now, more).await?.records)
+    }
+
+    /// What is firing, and how that should change.
     async fn changes(
         &self,
         connection: &mut AnyConnection,
         now: Moment,
         more: &Survey,
-    ) -> crate::Result<Vec<(Alert, Change)>> {
+    ) -> crate::Result<(Firing, Vec<(Alert, Change)>)> {
         let lately = now.wall.as_microsecond() - micros(JUST_RESTORED);
-        let restored =
-            sqlx::query_scalar("SELECT subject FROM actions WHERE started_at > $1 AND by_hand = 0")
-                .bind(lately);
-        let unconfirmed = sqlx::query_scalar(
-            "SELECT name FROM subjects JOIN actions ON actions.id = last_restore
-             WHERE state IN ('restoring', 'recovering') AND by_hand = 0",
-        );
         let gates = self.summaries(connection).await?;
         let survey = Survey {
             nodes: dossiers::alerting(connection, &gates, now.wall).await?,
-            restored: restored.fetch_all(&mut *connection).await?,
-            unconfirmed: unconfirmed.fetch_all(&mut *connection).await?,
-            subjects: self.troubled(connection, lately).await?,
+            restores: restores(connection, lately).await?,
+            subjects: self.troubled(connection, now, lately).await?,
             stand_downs: rows::stand_downs(connection, None).await?,
             gates,
             waste: more.waste.clone(),
             meter_failure: more.meter_failure.clone(),
+            is_settling: more.is_settling,
         };
         let before = firing(connection).await?;
-        let after = survey.alerts(now, &before);
-        let is_same = |a: &Alert, b: &Alert| (&a.name, &a.subject) == (&b.name, &b.subject);
-        let ended = before.iter().filter(|old| !after.iter().any(|new| is_same(old, new)));
-        let mut changes = Vec::from_iter(ended.map(|old| (old.clone(), Change::Ended)));
-        for new in after {
-            match before.iter().find(|old| is_same(old, &new)) {
-                None => changes.push((new, Change::Began)),
-                Some(old) if old.updated != new.updated => changes.push((new, Change::Updated)),
-                Some(old) if *old != new => changes.push((new, Change::Reworded)),
-                Some(_) => {}
-            }
-        }
-        Ok(changes)
+        let changes = before.changes_to(&survey.alerts(now, &before));
+        Ok((before, changes))
     }
+}
 
-    /// `more` has what the store cannot work out. Returns the records of what changed; a quiet look writes nothing.
-    pub async fn review_alerts(&self, now: Moment, more: &Survey) -> Result<Vec<Record>> {
+impl AlertStore for SqlStore {
+    /// A quiet look writes nothing.
+    async fn review(&self, now: Moment, more: &Survey) -> Result<Review> {
         run(async {
-            if self.changes(&mut *self.readers.acquire().await?, now, more).await?.is_empty() {
-                return Ok(Vec::new());
+            self.still_there()?;
+            let (firing, changes) = self.changes(&mut *self.readers.acquire().await?, now, more).await?;
+            if changes.is_empty() {
+                return Ok(Review { records: Vec::new(), firing });
             }
-            let (mut tx, mut records) = (self.write().await?, Vec::new());
-            for (alert, change) in self.changes(&mut tx, now, more).await? {
-                let json = serde_json::to_string(&alert).map_err(std::io::Error::from)?;
-                let begins = change != Change::Ended;
-                let write = match change {
-                    Change::Began => sqlx::query("INSERT INTO alerts (alert, name, subject) VALUES ($1, $2, $3)").bind(json.clone()),
-                    Change::Updated | Change::Reworded => {
-                        sqlx::query("UPDATE alerts SET alert = $1 WHERE name = $2 AND subject = $3").bind(json.clone())
-                    }
-                    Change::Ended => sqlx::query("DELETE FROM alerts WHERE name = $1 AND subject = $2"),
-                };
-                write.bind(alert.name.clone()).bind(storable(&alert.subject)).execute(&mut *tx).await?;
-                if change == Change::Reworded {
-                    continue;
+            let mut tx = self.write().await?;
+            let (mut firing, changes) = self.changes(&mut tx, now, more).await?;
+            let mut records = Vec::new();
+            for (alert, change) in changes.into_iter().take(CHANGES_AT_ONCE) {
+                save(&mut tx, &alert, change).await?;
+                firing.apply(&alert, change);
+                if change.is_told() {
+                    outbox::post(&mut tx, None, &alert, change.resolved_at(now)).await?;
+                    records.push(change.record(&alert, now));
                 }
-                let post = sqlx::query("INSERT INTO outbox (receiver, alert, resolved_at) SELECT name, $1, nullif($2, 0) FROM receivers");
-                post.bind(json).bind(if begins { 0 } else { now.wall.as_microsecond() }).execute(&mut *tx).await?;
-                let subject = if alert.subject.is_empty() { journal::SERVICE } else { &alert.subject };
-                records.push(journal::alert(&alert.name, begins, &alert.summary).about(subject, now));
             }
             rows::append_all(&mut tx, &records).await?;
             tx.commit().await?;
-            Ok(records)
+            Ok(Review { records, firing })
         })
         .await
     }
 
-    /// From now on every change is kept for these, whichever process sees it. A new one is told what is
-    /// firing. One that is `dropped`, or that nobody has enrolled for a week, goes with what it has not taken.
-    pub async fn enrol(&self, now: Timestamp, receivers: &[&str], dropped: &[&str]) -> Result<()> {
+    async fn adopt(&self, now: Moment, handover: &Handover) -> Result<()> {
         run(async {
-            let (now, mut tx) = (now.as_microsecond(), self.write().await?);
-            for name in receivers {
-                let renew =
-                    sqlx::query("UPDATE receivers SET seen_at = $1 WHERE name = $2").bind(now).bind(*name);
-                if renew.execute(&mut *tx).await?.rows_affected() == 0 {
-                    sqlx::query("INSERT INTO receivers (name, seen_at) VALUES ($1, $2)")
-                        .bind(*name)
-                        .bind(now)
-                        .execute(&mut *tx)
-                        .await?;
-                    sqlx::query("INSERT INTO outbox (receiver, alert) SELECT $1, alert FROM alerts")
-                        .bind(*name)
-                        .execute(&mut *tx)
-                        .await?;
+            let mut tx = self.write().await?;
+            let receivers: Vec<String> =
+                sqlx::query_scalar("SELECT name FROM receivers").fetch_all(&mut *tx).await?;
+            let pending =
+                sqlx::query_as("SELECT DISTINCT receiver, subject FROM outbox").fetch_all(&mut *tx).await?;
+            let pending = HashSet::<(String, Option<String>)>::from_iter(pending);
+            let stored = firing(&mut tx).await?;
+
+            for (receiver, notifications) in &handover.unsent {
+                for notification in notifications {
+                    outbox::post(&mut tx, Some(receiver), &notification.alert, notification.resolved).await?;
                 }
             }
-            for name in dropped {
-                sqlx::query("DELETE FROM receivers WHERE name = $1").bind(*name).execute(&mut *tx).await?;
+            for (alert, change) in &handover.changes {
+                let is_stored = stored.has(&alert.name, &alert.subject);
+                let is_known = match change {
+                    Change::Began => is_stored,
+                    Change::Ended | Change::Updated | Change::Reworded => !is_stored,
+                };
+                if is_known {
+                    continue;
+                }
+                save(&mut tx, alert, *change).await?;
+                for receiver in receivers.iter().filter(|_| change.is_told()) {
+                    // An older notification that is still in the outbox would otherwise have the last word.
+                    let is_behind = [Some(alert.subject.clone()), None]
+                        .into_iter()
+                        .any(|subject| pending.contains(&(receiver.clone(), subject)));
+                    if is_behind || !handover.unsent.contains_key(receiver) {
+                        outbox::post(&mut tx, Some(receiver), alert, change.resolved_at(now)).await?;
+                    }
+                }
             }
-            sqlx::query("DELETE FROM receivers WHERE seen_at < $1")
-                .bind(now - micros(ABANDONED))
-                .execute(&mut *tx)
-                .await?;
-            sqlx::query("DELETE FROM outbox WHERE receiver NOT IN (SELECT name FROM receivers)")
-                .execute(&mut *tx)
-                .await?;
+            // The reply to an earlier try may have been lost.
+            for record in &handover.records {
+                rows::append_unless_there(&mut tx, record).await?;
+            }
             Ok(tx.commit().await?)
         })
         .await
-    }
-
-    /// The receiver's oldest, if that is due. Nobody else is given it, or any after it, for `hold`.
-    pub async fn take_notification(
-        &self,
-        receiver: &str,
-        now: Timestamp,
-        hold: Duration,
-    ) -> Result<Option<Notification>> {
-        run(async {
-            // One that is held further ahead than anything can be was dated by a wrong clock.
-            let due = "receiver = $1 AND id = (SELECT min(id) FROM outbox WHERE receiver = $1)
-                AND not_before NOT BETWEEN $2 + 1 AND $2 + 3600000000";
-            let look = sqlx::query(sqlx::AssertSqlSafe(format!("SELECT 1 FROM outbox WHERE {due}")));
-            if look.bind(receiver).bind(now.as_microsecond()).fetch_optional(&self.readers).await?.is_none() {
-                return Ok(None);
-            }
-            let take = format!(
-                "UPDATE outbox SET attempts = attempts + 1, not_before = $2 + $3 WHERE {due} RETURNING *"
-            );
-            let (take, mut tx) = (sqlx::query(sqlx::AssertSqlSafe(take)), self.write().await?);
-            let row = take
-                .bind(receiver)
-                .bind(now.as_microsecond())
-                .bind(micros(hold))
-                .fetch_optional(&mut *tx)
-                .await?;
-            tx.commit().await?;
-            let Some(row) = row.as_ref().map(Fields) else { return Ok(None) };
-            Ok(Some(Notification {
-                id: row.int("id")?,
-                alert: read(&row)?,
-                resolved: row.maybe_time("resolved_at")?,
-                attempts: row.count("attempts")?,
-            }))
-        })
-        .await
-    }
-
-    /// It was delivered, or is to be tried again at `retry`.
-    pub async fn settle_notification(&self, id: i64, retry: Option<Timestamp>) -> Result<()> {
-        run(async {
-            let (mut tx, settle) = (
-                self.write().await?,
-                match retry {
-                    Some(at) => sqlx::query("UPDATE outbox SET not_before = $1 WHERE id = $2")
-                        .bind(at.as_microsecond()),
-                    None => sqlx::query("DELETE FROM outbox WHERE id = $1"),
-                },
-            );
-            settle.bind(id).execute(&mut *tx).await?;
-            Ok(tx.commit().await?)
-        })
-        .await
-    }
-
-    /// How many each receiver has yet to take.
-    pub async fn undelivered(&self) -> Result<Vec<(String, i64)>> {
-        let query =
-            sqlx::query_as("SELECT receiver, count(*) FROM outbox GROUP BY receiver ORDER BY receiver");
-        run(async { Ok(query.fetch_all(&self.readers).await?) }).await
     }
 }

@@ -18,7 +18,7 @@ impl Session {
     ) -> Result<Answer> {
         let subject = lease.subject.as_str();
         let mut tx = self.store.write().await?;
-        let situation = self.situation(&mut tx, lease, request).await?;
+        let situation = self.situation(&mut tx, lease, now, request).await?;
         let ruling = authority::rule(now, request, &situation);
 
         if ruling.declare_outage {
@@ -30,24 +30,35 @@ impl Session {
                 .execute(&mut *tx)
                 .await?;
         }
+        let is_conviction = matches!(request.grounds, Grounds::Convicted { .. });
+        if is_conviction {
+            outage::note_conviction(&mut tx, subject, ruling.is_queued).await?;
+        }
         let record = journal::ruled(request, ruling.answer.as_ref()).about(subject, now);
         rows::append(&mut tx, &record).await?;
         let granted = match ruling.answer {
             Ok(grant) => Ok((grant, spend(&mut tx, lease, now, request).await?)),
             Err(refusal) => Err(refusal),
         };
-        if granted.is_ok() && matches!(request.grounds, Grounds::Convicted { .. }) {
+        if granted.is_ok() && is_conviction {
             self.suspect_node(&mut tx, subject, now).await?;
         }
         tx.commit().await?;
         Ok(Answer { permit: granted.map(|(grant, action)| grant.committed(action)), record })
     }
 
-    async fn situation(&self, tx: &mut AnyConnection, lease: &Lease, request: &Request) -> Result<Situation> {
+    async fn situation(
+        &self,
+        tx: &mut AnyConnection,
+        lease: &Lease,
+        now: Moment,
+        request: &Request,
+    ) -> Result<Situation> {
         let row = self.fence(tx, lease).await?;
         let row = Fields(&row);
         let restores = sqlx::query(
-            "SELECT * FROM actions WHERE (subject = $1 OR workload = $3) AND kind = 'restore' ORDER BY id DESC LIMIT $2",
+            "SELECT * FROM actions WHERE (subject = $1 OR workload = $3) AND kind = 'restore'
+                 AND coalesce(result, '') <> 'not_started' ORDER BY id DESC LIMIT $2",
         )
         .bind(lease.subject.as_str())
         .bind(i64::from(request.budget))
@@ -55,6 +66,7 @@ impl Session {
         .fetch_all(&mut *tx)
         .await?;
         Ok(Situation {
+            subject: lease.subject.clone(),
             stand_downs: rows::stand_downs(tx, Some(&lease.subject)).await?,
             serial: row.int("serial")?,
             restores: restores
@@ -65,7 +77,7 @@ impl Session {
             gave_up: row.flag("gave_up")?,
             in_outage: row.flag("in_outage")?,
             leaving_node: self.leaving(tx, row.maybe_text("node")?, row.maybe_text("gate")?).await?,
-            fleet: self.fleet(tx, &lease.subject, request.onset()).await?,
+            fleet: self.fleet(tx, now, request.onset()).await?,
         })
     }
 }
@@ -73,20 +85,22 @@ impl Session {
 /// Returns the new action's id.
 async fn spend(tx: &mut AnyConnection, lease: &Lease, now: Moment, request: &Request) -> Result<i64> {
     let row = sqlx::query(
-        "INSERT INTO actions (kind, subject, epoch, started_at, started_boot, started_uptime, time_limit, by_hand, workload, node, gate)
-         VALUES ('restore', $1, $2, $3, $4, $5, $6, $7, (SELECT workload FROM subjects WHERE name = $1),
-             (SELECT node FROM subjects WHERE name = $1), (SELECT gate FROM subjects WHERE name = $1)) RETURNING id",
+        "INSERT INTO actions (kind, subject, epoch, started_at, started_boot, started_uptime, time_limit, by_hand,
+             workload, node, gate, cause, previous)
+         SELECT 'restore', $1, $2, $3, $4, $5, $6, $7, workload, node, gate, cause, last_restore
+         FROM subjects WHERE name = $1 RETURNING id",
     )
     .bind(lease.subject.as_str())
     .bind(lease.epoch)
     .bind_moment(now)
     .bind(micros(request.time_limit))
-.bind(i64::from(matches!(request.grounds, Grounds::Operator { .. })))
+    .bind(i64::from(matches!(request.grounds, Grounds::Operator { .. })))
     .fetch_one(&mut *tx)
     .await?;
     let action = Fields(&row).int("id")?;
     sqlx::query(
-        "UPDATE subjects SET unconfirmed_restores = unconfirmed_restores + 1, last_restore = $1,
+        "UPDATE subjects SET unconfirmed_restores = unconfirmed_restores + 1, last_restore = $1, queued = 0,
+             in_streak = CASE WHEN unconfirmed_restores = 0 THEN 1 ELSE in_streak END,
              state = 'restoring', refusal = NULL, next_probe_at = NULL, updated_at = $2
          WHERE name = $3",
     )
@@ -96,4 +110,22 @@ async fn spend(tx: &mut AnyConnection, lease: &Lease, now: Moment, request: &Req
     .execute(tx)
     .await?;
     Ok(action)
+}
+
+/// Closes the lease's open restore, if it has one, as if that had never been allowed.
+pub(crate) async fn take_back(tx: &mut AnyConnection, lease: &Lease, now: Moment) -> Result<()> {
+    let close = sqlx::query_scalar(
+        "UPDATE actions SET result = 'not_started', finished_at = $1
+         WHERE result IS NULL AND subject = $2 AND epoch = $3 RETURNING previous",
+    );
+    let close = close.bind(now.wall.as_microsecond()).bind(lease.subject.as_str()).bind(lease.epoch);
+    let closed: Vec<i64> = close.fetch_all(&mut *tx).await?;
+    for previous in closed {
+        let undo = sqlx::query(
+            "UPDATE subjects SET unconfirmed_restores = unconfirmed_restores - 1, last_restore = $1
+             WHERE name = $2 AND unconfirmed_restores > 0",
+        );
+        undo.bind(previous).bind(lease.subject.as_str()).execute(&mut *tx).await?;
+    }
+    Ok(())
 }

@@ -55,6 +55,7 @@ impl Session {
         let latest = sqlx::query(
             "SELECT * FROM actions WHERE node = (SELECT node FROM subjects WHERE name = $1)
                  AND coalesce(gate, '') = (SELECT coalesce(gate, '') FROM subjects WHERE name = $1)
+                 AND coalesce(result, '') <> 'not_started'
              ORDER BY id DESC LIMIT 300",
         );
         let latest = latest.bind(subject).fetch_all(&mut *tx).await?;

@@ -61,7 +61,7 @@ impl Session {
             "INSERT INTO subjects (name, url, recipe, may_restore, watcher, epoch, updated_at, workload, node, gate)
              VALUES ($1, $2, $3, $4, $5, 1, $6, $7, $8, $9)
              ON CONFLICT (name) DO UPDATE SET may_restore = $4, watcher = $5, epoch = subjects.epoch + 1, updated_at = $6,
-                 workload = $7, node = $8, gate = $9, departed = 0,
+                 workload = $7, node = $8, gate = $9, departed = 0, lag = NULL, records_saved = 0, queued = 0,
                  state = 'starting', detail = '', cause = NULL, refusal = NULL, failing = 0, failures = 0, next_probe_at = NULL
              RETURNING *",
         )

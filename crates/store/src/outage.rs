@@ -2,21 +2,19 @@
 
 use jiff::Timestamp;
 use sqlx::AnyConnection;
+use wattchdog_control::Moment;
 use wattchdog_control::authority::Fleet;
+use wattchdog_control::authority::outage::{Queue, Tried};
 
+use crate::heartbeats::Watchers;
 use crate::rows::Fields;
-use crate::{Result, Session, liveness};
+use crate::{Result, Session};
 
 impl Session {
-    pub(crate) async fn fleet(
-        &self,
-        tx: &mut AnyConnection,
-        subject: &str,
-        onset: Timestamp,
-    ) -> Result<Fleet> {
-        let roll = liveness::roll(tx, &self.store.backend).await?;
-        let mut fleet =
-            Fleet { awaited: awaited(tx).await?.filter(|name| name != subject), ..Fleet::default() };
+    pub(crate) async fn fleet(&self, tx: &mut AnyConnection, now: Moment, onset: Timestamp) -> Result<Fleet> {
+        let watchers = Watchers::read(tx, &self.store.backend).await?;
+        let is_present = |watcher| watcher == self.id || watchers.is_present(watcher, now);
+        let mut fleet = Fleet { queue: queue(tx, is_present).await?, ..Fleet::default() };
         let by_watcher = sqlx::query(
             "SELECT watcher, count(*) AS watched,
                  count(*) FILTER (WHERE failing + unconfirmed_restores > 0) AS failing,
@@ -25,8 +23,7 @@ impl Session {
         );
         for row in by_watcher.bind(onset.as_microsecond()).fetch_all(tx).await? {
             let row = Fields(&row);
-            let watcher = row.int("watcher")?;
-            if watcher == self.id || roll.is_alive(watcher) {
+            if is_present(row.int("watcher")?) {
                 fleet.watched += row.count("watched")?;
                 fleet.failing += row.count("failing")?;
                 fleet.unheard += row.count("unheard")?;
@@ -36,27 +33,56 @@ impl Session {
     }
 }
 
-/// A restore stays unconfirmed when its watcher crashes, so a dead watcher's subjects count here.
-async fn awaited(connection: &mut AnyConnection) -> Result<Option<String>> {
-    let latest = "SELECT name FROM subjects
-        WHERE unconfirmed_restores > 0 AND watcher IS NOT NULL AND (in_outage = 1 OR gave_up = 0)
-        ORDER BY last_restore DESC LIMIT 1";
-    Ok(sqlx::query_scalar(latest).fetch_optional(connection).await?)
+/// A restore stays unconfirmed when its watcher crashes, so an absent watcher's subjects count as tried.
+/// They do not count as untried, since they will not take their turn.
+pub(crate) async fn queue(connection: &mut AnyConnection, is_present: impl Fn(i64) -> bool) -> Result<Queue> {
+    let mut queue = Queue::default();
+    let tried = sqlx::query(
+        "SELECT name, last_restore, convicted_after, in_streak, queued, started_at, started_boot, started_uptime
+         FROM subjects JOIN actions ON actions.id = last_restore
+         WHERE unconfirmed_restores > 0 AND watcher IS NOT NULL AND (in_outage = 1 OR gave_up = 0)",
+    );
+    for row in tried.fetch_all(&mut *connection).await?.iter().map(Fields) {
+        queue.tried.push(Tried {
+            name: row.text("name")?,
+            restore: row.int("last_restore")?,
+            started: row.moment("started")?,
+            is_convicted_again: row.int("convicted_after")? >= row.int("last_restore")?,
+            is_in_streak: row.flag("in_streak")?,
+            is_queued: row.flag("queued")?,
+        });
+    }
+    let untried = sqlx::query_as(
+        "SELECT min(name), watcher FROM subjects
+         WHERE queued = 1 AND unconfirmed_restores = 0 AND state = 'failing' AND watcher IS NOT NULL
+         GROUP BY watcher",
+    );
+    let untried: Vec<(String, i64)> = untried.fetch_all(connection).await?;
+    queue.untried =
+        untried.into_iter().filter(|(_, watcher)| is_present(*watcher)).map(|(name, _)| name).min();
+    Ok(queue)
+}
+
+/// The subject has been convicted, and the authority has ruled on it.
+pub(crate) async fn note_conviction(tx: &mut AnyConnection, subject: &str, is_queued: bool) -> Result<()> {
+    let note = sqlx::query("UPDATE subjects SET convicted_after = last_restore, queued = $1 WHERE name = $2");
+    note.bind(i64::from(is_queued)).bind(subject).execute(tx).await?;
+    Ok(())
+}
+
+/// A completion has passed. If that confirms a restore, it ends the streak of those that did not help.
+pub(crate) async fn confirm(tx: &mut AnyConnection, subject: &str) -> Result<()> {
+    let end_streak = "UPDATE subjects SET in_streak = 0 WHERE unconfirmed_restores > 0 AND in_streak = 1
+        AND (SELECT unconfirmed_restores FROM subjects WHERE name = $1) > 0";
+    let confirm = "UPDATE subjects SET unconfirmed_restores = 0, in_outage = 0, queued = 0 WHERE name = $1";
+    for statement in [end_streak, confirm] {
+        sqlx::query(statement).bind(subject).execute(&mut *tx).await?;
+    }
+    Ok(())
 }
 
 pub(crate) async fn declare(tx: &mut AnyConnection) -> Result<()> {
     let mark = "UPDATE subjects SET in_outage = 1
         WHERE in_outage = 0 AND gave_up = 0 AND failing + unconfirmed_restores > 0";
     Ok(sqlx::query(mark).execute(tx).await.map(drop)?)
-}
-
-/// Only a hint to probe now and not after a back-off. Whoever asks first may still go first.
-pub(crate) async fn is_next(connection: &mut AnyConnection, subject: &str) -> Result<bool> {
-    if let Some(awaited) = awaited(connection).await? {
-        return Ok(awaited == subject);
-    }
-    let first = "SELECT name FROM subjects
-        WHERE in_outage = 1 AND state = 'failing' AND may_restore = 1 AND watcher IS NOT NULL ORDER BY name LIMIT 1";
-    let first: Option<String> = sqlx::query_scalar(first).fetch_optional(connection).await?;
-    Ok(first.as_deref() == Some(subject))
 }

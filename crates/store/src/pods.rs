@@ -50,8 +50,10 @@ pub(crate) async fn succeed(tx: &mut AnyConnection, claim: &Claim, workload: &st
         eldest.bind(workload).bind(claim.name.as_str()).fetch_optional(&mut *tx).await?;
     let Some(eldest) = eldest else { return Ok(()) };
     sqlx::query(
-        "INSERT INTO subjects (name, url, recipe, may_restore, updated_at, unconfirmed_restores, last_restore, gave_up, in_outage)
-         SELECT $1, '', '', 0, updated_at, unconfirmed_restores, last_restore, gave_up, in_outage FROM subjects WHERE name = $2",
+        "INSERT INTO subjects (name, url, recipe, may_restore, updated_at, unconfirmed_restores, last_restore, gave_up, in_outage,
+             convicted_after, in_streak)
+         SELECT $1, '', '', 0, updated_at, unconfirmed_restores, last_restore, gave_up, in_outage,
+             convicted_after, in_streak FROM subjects WHERE name = $2",
     )
     .bind(claim.name.as_str())
     .bind(eldest.clone())

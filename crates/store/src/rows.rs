@@ -214,6 +214,19 @@ pub(crate) async fn append_all(connection: &mut AnyConnection, records: &[Record
     Ok(())
 }
 
+/// For a record that is not routine, and is not under a lease that could number it.
+pub(crate) async fn append_unless_there(connection: &mut AnyConnection, record: &Record) -> Result<()> {
+    let same = sqlx::query(
+        "SELECT 1 FROM journal WHERE subject = $1 AND level <> 'routine' AND at = $2 AND message = $3",
+    );
+    let same =
+        same.bind(record.subject.clone()).bind(record.time.as_microsecond()).bind(storable(&record.message));
+    if same.fetch_optional(&mut *connection).await?.is_none() {
+        append(connection, record).await?;
+    }
+    Ok(())
+}
+
 /// SQLite looks up each parameter by name, so a long statement is slow.
 pub(crate) const ROWS_A_STATEMENT: usize = 32;
 

@@ -9,11 +9,12 @@ use wattchdog_control::Moment;
 use wattchdog_control::authority::Request;
 use wattchdog_control::orders::Orders;
 use wattchdog_runtime::Store;
+use wattchdog_runtime::heartbeat::Lag;
 use wattchdog_runtime::store::{self, Answer, Asked, Changes, Claim, Claimed, Lease};
 
 use crate::liveness::Sign;
 use crate::rows::{self, Fields};
-use crate::{Backend, Error, Result, SqlStore, outage, run};
+use crate::{Backend, Error, Result, SqlStore, authority, outage, run};
 
 pub struct Session {
     pub(crate) store: SqlStore,
@@ -66,6 +67,7 @@ impl Session {
     pub(crate) async fn fence(&self, connection: &mut AnyConnection, lease: &Lease) -> Result<AnyRow> {
         sqlx::query(
             "SELECT serial, unconfirmed_restores, gave_up, in_outage, workload, node, gate, probe_price,
+                 records_saved,
                  (SELECT count(*) FROM stand_downs WHERE closed_at IS NULL AND subject IS NULL)
                  + (SELECT count(*) FROM stand_downs WHERE closed_at IS NULL AND subject IN ($1, workload, node)) AS stand_downs
              FROM subjects WHERE name = $1 AND watcher = $2 AND epoch = $3",
@@ -124,6 +126,10 @@ impl Store for Session {
         .await
     }
 
+    async fn heartbeat(&self, now: Moment, lagging: &[(String, Lag)]) -> store::Result<()> {
+        run(self.write_heartbeat(now, lagging, None)).await
+    }
+
     async fn orders(&self, lease: &Lease) -> store::Result<Orders> {
         run(async {
             self.store.still_there()?;
@@ -145,7 +151,7 @@ impl Store for Session {
                 probe_joules: row.probe_joules()?,
                 unconfirmed_restores: row.count("unconfirmed_restores")?,
                 next_in_outage: row.flag("in_outage")?
-                    && outage::is_next(&mut connection, &lease.subject).await?,
+                    && outage::queue(&mut connection, |_| true).await?.next() == Some(&lease.subject),
             };
             *slot = Some(connection);
             Ok(orders)
@@ -156,16 +162,23 @@ impl Store for Session {
     async fn commit(&self, lease: &Lease, now: Moment, changes: &Changes) -> store::Result<()> {
         run(async {
             let mut tx = self.store.write().await?;
-            self.fence(&mut tx, lease).await?;
-            for record in &changes.records {
-                rows::append(&mut tx, record).await?;
+            let row = self.fence(&mut tx, lease).await?;
+            let row = Fields(&row);
+            let (records, saved) = (changes.numbered(), row.int("records_saved")? as u64);
+            rows::append_all(&mut tx, records.after(saved)).await?;
+            sqlx::query("UPDATE subjects SET records_saved = $1, lag = NULL WHERE name = $2")
+                .bind(saved.max(records.end()) as i64)
+                .bind(lease.subject.as_str())
+                .execute(&mut *tx)
+                .await?;
+            if changes.never_started {
+                authority::take_back(&mut tx, lease, now).await?;
             }
             if let Some(snapshot) = &changes.snapshot {
                 rows::save_snapshot(&mut tx, &lease.subject, now, snapshot).await?;
             }
             if changes.passed {
-                let confirm = "UPDATE subjects SET unconfirmed_restores = 0, in_outage = 0 WHERE name = $1";
-                sqlx::query(confirm).bind(lease.subject.as_str()).execute(&mut *tx).await?;
+                outage::confirm(&mut tx, &lease.subject).await?;
             }
             for &id in &changes.expired_stand_downs {
                 rows::close_stand_down(&mut tx, id, now).await?;

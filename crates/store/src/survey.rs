@@ -3,14 +3,18 @@
 use std::collections::BTreeMap;
 
 use sqlx::{AnyConnection, AssertSqlSafe};
+use wattchdog_control::Moment;
 use wattchdog_control::gate::Dossier;
+use wattchdog_control::sentinel::State;
 use wattchdog_runtime::alerts::GateSummary;
+use wattchdog_runtime::heartbeat::Shown;
 use wattchdog_runtime::journal::Record;
 use wattchdog_runtime::store::{Result, Standing};
 
 use crate::gate::{dossiers, trip};
+use crate::heartbeats::Watchers;
 use crate::rows::{Fields, Sql, storable};
-use crate::{SqlStore, liveness, run};
+use crate::{SqlStore, run};
 
 /// An empty part asks for all.
 #[derive(Default)]
@@ -30,15 +34,17 @@ impl SqlStore {
         query: Sql<'_>,
     ) -> crate::Result<Vec<Standing>> {
         let found = query.fetch_all(&mut *connection).await?;
-        let roll = liveness::roll(connection, &self.backend).await?;
+        let watchers = Watchers::read(connection, &self.backend).await?;
         let read = |row: Fields| {
+            let (watcher, heartbeat) = watchers.of(&row)?;
             Ok(Standing {
                 name: row.text("name")?,
                 workload: row.maybe_text("workload")?,
                 node: row.maybe_text("node")?,
                 url: row.text("url")?,
                 may_restore: row.flag("may_restore")?,
-                watcher: roll.watcher(row.maybe_int("watcher")?),
+                watcher,
+                heartbeat,
                 snapshot: row.snapshot()?,
                 updated: row.time("updated_at")?,
                 gave_up: row.flag("gave_up")?,
@@ -71,43 +77,62 @@ impl SqlStore {
             .await
     }
 
-    /// Those that are not well, that have an alert, or that were restored after this time.
+    /// Those that are not well, that have an alert or that were restored after this time, and one of each
+    /// watcher that is absent.
     pub(crate) async fn troubled(
         &self,
         connection: &mut AnyConnection,
+        now: Moment,
         restored_after: i64,
     ) -> crate::Result<Vec<Standing>> {
-        let roll = liveness::roll(connection, &self.backend).await?;
-        let dead = Vec::from_iter(roll.dead().chain([-1]).map(|id| id.to_string())).join(",");
+        let watchers = Watchers::read(connection, &self.backend).await?;
+        let absent = Vec::from_iter(watchers.absent(now).chain([-1]).map(|id| id.to_string())).join(",");
         let query = sqlx::query(AssertSqlSafe(format!(
-            "SELECT * FROM subjects WHERE state IN ('restoring', 'recovering', 'blind') OR refusal IS NOT NULL OR gave_up = 1
+            "SELECT * FROM subjects WHERE state IN ('restoring', 'recovering', 'blind')
+                 OR refusal IS NOT NULL OR gave_up = 1 OR overdue = 1 OR lag IS NOT NULL
                  OR coalesce(workload, name) IN (SELECT subject FROM alerts)
                  OR name IN (SELECT subject FROM actions WHERE started_at > $1)
-                 OR name = (SELECT min(name) FROM subjects WHERE watcher IN ({dead}))"
+                 OR name IN (SELECT min(name) FROM subjects WHERE watcher IN ({absent}) GROUP BY watcher)"
         )));
         self.standings(connection, query.bind(restored_after)).await
     }
 
-    /// By their watchers' last word.
-    pub async fn subject_counts(&self) -> Result<BTreeMap<String, u64>> {
-        let query = sqlx::query_as(
-            "SELECT CASE WHEN watcher IS NULL THEN 'unwatched' ELSE state END, count(*) FROM subjects GROUP BY 1",
-        );
-        let counts: Vec<(String, i64)> = run(async { Ok(query.fetch_all(&self.readers).await?) }).await?;
-        Ok(counts.into_iter().map(|(state, count)| (state, count as u64)).collect())
+    /// By the name of the state in which they are [`Shown`].
+    pub async fn subject_counts(&self, now: Moment) -> Result<BTreeMap<String, u64>> {
+        run(async {
+            let mut connection = self.readers.acquire().await?;
+            let groups = sqlx::query(
+                "SELECT watcher, lag, state, overdue, count(*) AS subjects FROM subjects
+                 GROUP BY watcher, lag, state, overdue",
+            );
+            let groups = groups.fetch_all(&mut *connection).await?;
+            let watchers = Watchers::read(&mut connection, &self.backend).await?;
+            let mut counts = BTreeMap::new();
+            for group in groups.iter().map(Fields) {
+                let (watcher, heartbeat) = watchers.of(&group)?;
+                let state = group.named("state", State::from_name)?;
+                let shown = Shown::new(heartbeat.absence(&watcher, now), state, group.flag("overdue")?);
+                *counts.entry(shown.name().to_owned()).or_default() += u64::from(group.count("subjects")?);
+            }
+            Ok(counts)
+        })
+        .await
     }
 
     pub(crate) async fn summaries(&self, connection: &mut AnyConnection) -> crate::Result<Vec<GateSummary>> {
-        let (roll, mut gates) = (liveness::roll(connection, &self.backend).await?, Vec::new());
+        let watchers = Watchers::read(connection, &self.backend).await?;
+        let mut gates = Vec::new();
         for row in
             sqlx::query("SELECT * FROM gates ORDER BY enforce DESC, id").fetch_all(&mut *connection).await?
         {
             let row = Fields(&row);
+            let (watcher, heartbeat) = watchers.of(&row)?;
             let mut gate = GateSummary {
                 id: row.int("id")?,
                 name: row.text("name")?,
                 enforce: row.flag("enforce")?,
-                watcher: roll.watcher(row.maybe_int("watcher")?),
+                watcher,
+                heartbeat,
                 hindrances: row.text("hindrances")?.lines().map(String::from).collect(),
                 trip: trip(&row)?,
                 counts: BTreeMap::new(),

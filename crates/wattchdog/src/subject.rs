@@ -54,6 +54,7 @@ pub fn build(
         },
         policy,
         stamp: watch.stamp,
+        call_limit: 2 * (settings.probe_timeout + settings.check_timeout),
         server: Watched {
             name,
             url,

@@ -1,3 +1,4 @@
+use super::outage::Tried;
 use super::*;
 
 const NOW: u64 = 10_000;
@@ -35,11 +36,23 @@ fn stood_down(age: u64) -> Situation {
     Situation { stand_downs: vec![stand_down], ..Situation::default() }
 }
 
-fn fleet(failing: u32, watched: u32) -> Situation {
-    Situation {
-        fleet: Fleet { watched, failing, unheard: 0, awaited: Some("first".into()) },
-        ..Situation::default()
+/// Restored a minute ago, and convicted again.
+fn uncured(name: &str, restore: i64) -> Tried {
+    let started = Moment::at(NOW - 60);
+    Tried {
+        name: name.into(),
+        restore,
+        started,
+        is_convicted_again: true,
+        is_in_streak: true,
+        is_queued: false,
     }
+}
+
+fn fleet(failing: u32, watched: u32) -> Situation {
+    let queue =
+        Queue { tried: vec![Tried { is_convicted_again: false, ..uncured("first", 1) }], untried: None };
+    Situation { fleet: Fleet { watched, failing, unheard: 0, queue }, ..Situation::default() }
 }
 
 #[test]
@@ -132,12 +145,34 @@ fn subjects_not_heard_from_hold_restores_back_and_declare_no_outage() {
 #[test]
 fn an_outage_is_restored_one_at_a_time_to_its_end() {
     let mut first = fleet(4, 4);
-    first.fleet.awaited = None;
+    first.fleet.queue.tried.clear();
     assert_eq!(refused(&convicted(), &first), None);
 
     let last_two = Situation { in_outage: true, ..fleet(2, 4) };
     let waiting = Refusal::Correlated { failing: 2, of: 4, awaited: "first".into() };
     assert_eq!(refused(&convicted(), &last_two), Some(waiting));
+}
+
+#[test]
+fn in_an_outage_the_untried_go_before_any_retry_until_three_in_a_row_were_not_cured() {
+    let now = Moment::at(NOW);
+    let mut queue = Queue { tried: vec![uncured("a", 1), uncured("b", 2)], untried: Some("new".into()) };
+    assert_eq!((queue.turn(now, "new"), queue.next()), (Turn::Now, Some("new")));
+    assert_eq!(queue.turn(now, "b"), Turn::After("new".into()));
+
+    queue.tried.push(Tried { is_queued: true, ..uncured("c", 3) });
+    assert_eq!((queue.turn(now, "new"), queue.next()), (Turn::Stopped, Some("c")));
+    assert_eq!(queue.turn(now, "b"), Turn::Now);
+
+    queue.tried[0].is_in_streak = false;
+    assert_eq!(queue.turn(now, "new"), Turn::Now);
+}
+
+#[test]
+fn a_restore_that_gets_no_verdict_holds_an_outage_up_for_two_hours_at_most() {
+    let queue = fleet(4, 4).fleet.queue;
+    assert_eq!(queue.turn(Moment::at(NOW - 60 + 7199), "new"), Turn::After("first".into()));
+    assert_eq!(queue.turn(Moment::at(NOW - 60 + 7200), "new"), Turn::Now);
 }
 
 #[test]

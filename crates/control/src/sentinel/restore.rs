@@ -22,13 +22,14 @@ impl Sentinel {
     }
 
     pub(super) fn refused(&mut self, now: Moment, why: String) -> Effect {
+        // The store says `restoring` if the authority agreed and the command then never started.
+        self.published = None;
         if self.case != Case::Open {
             // It was an operator's request, so take up again what that interrupted.
             return self.tick(now);
         }
         self.case = Case::Refused;
         self.streak.refusal = Some(why);
-        self.published = None;
         self.wait(now)
     }
 

@@ -6,10 +6,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 use maud::{Markup, html};
 use serde::Serialize;
+use wattchdog_control::Moment;
 use wattchdog_energy::money::Price;
 use wattchdog_energy::units::{Watts, figure};
 use wattchdog_runtime::alerts::{Alert, GateSummary};
-use wattchdog_runtime::store::Watcher;
 use wattchdog_text::display::{count, inert};
 use wattchdog_text::duration::show;
 
@@ -87,14 +87,14 @@ impl Savings {
     }
 }
 
-impl From<&GateSummary> for GateFigures {
-    fn from(gate: &GateSummary) -> Self {
+impl GateFigures {
+    pub fn new(now: Moment, gate: &GateSummary) -> Self {
         let count = |((state, phase), nodes): (&(String, String), &u64)| Count {
             state: state.clone(),
             phase: Some(phase.clone()).filter(|phase| !phase.is_empty()),
             nodes: *nodes,
         };
-        let (running, tripped) = (matches!(gate.watcher, Watcher::Running(_)), gate.trip.is_some());
+        let (running, tripped) = (gate.is_running(now), gate.trip.is_some());
         Self {
             name: gate.name.clone(),
             enforce: gate.enforce,
@@ -104,9 +104,7 @@ impl From<&GateSummary> for GateFigures {
             counts: gate.counts.iter().map(count).collect(),
         }
     }
-}
 
-impl GateFigures {
     pub(super) fn path(&self) -> String {
         format!("/fleet?gate={}&enforce={}&", encoded(&self.name), self.enforce)
     }

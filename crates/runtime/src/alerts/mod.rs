@@ -1,37 +1,88 @@
-//! What needs a person, from what the store shows. Pure.
+//! What needs a person, from what the store shows. All but the [`Reviewer`] is pure.
 
+mod firing;
+mod memory;
 mod nodes;
+mod reviewer;
+mod servers;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use wattchdog_control::Moment;
+use wattchdog_control::evidence::Fault;
 use wattchdog_control::gate::Trip;
 use wattchdog_control::orders::StandDown;
-use wattchdog_control::sentinel::State;
+use wattchdog_control::{Moment, named_enum};
 use wattchdog_text::display::{count, excerpt};
 use wattchdog_text::duration::show;
 
-use crate::store::{REMOVED, Standing, Watcher};
+use crate::heartbeat::{Absence, Heartbeat};
+use crate::store::{Standing, Watcher};
+use Severity::{Critical, Warning};
+use firing::Look;
+pub use firing::{Change, Firing};
+pub use memory::Handover;
 pub use nodes::AlertingNodes;
+pub use reviewer::{AlertStore, Review, Reviewer};
 
 pub const LONG_STAND_DOWN: Duration = Duration::from_secs(4 * 3600);
+/// How long a restore keeps its alert firing, whatever follows. Far longer than the time between two looks.
+pub const JUST_RESTORED: Duration = Duration::from_secs(15);
+pub const WATCHER_DIED: &str = "WatcherDied";
+const BUDGET_SPENT: &str = "BudgetSpent";
+const LONGEST_REASON: usize = 400;
+
+named_enum! {
+    pub enum Severity {
+        Critical = "critical",
+        Warning = "warning",
+    }
+}
 
 /// Stored and served: a field may be added, and none changed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Alert {
     pub name: String,
-    /// A server's, a workload's, a node's or a gate's name. Empty for the whole fleet.
+    /// A server's, a workload's, a node's, a gate's or a host's name. Empty for the whole fleet.
     pub subject: String,
     /// `critical` or `warning`.
     pub severity: String,
+    /// Of the present state.
     pub summary: String,
     pub since: Timestamp,
     /// When its receivers were last told that it has changed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub updated: Option<Timestamp>,
+    /// The gist of what its receivers last heard. It is stored beside the rest, and never shown.
+    #[serde(skip)]
+    pub stage: String,
+}
+
+impl Alert {
+    pub fn new(name: &str, subject: &str, severity: Severity, summary: String, since: Timestamp) -> Self {
+        Self {
+            name: name.into(),
+            subject: subject.into(),
+            severity: severity.name().into(),
+            summary,
+            since,
+            updated: None,
+            stage: String::new(),
+        }
+    }
+}
+
+/// A change of an alert, on its way to one receiver.
+#[derive(Clone, Debug)]
+pub struct Notification {
+    /// The same at each try.
+    pub id: i64,
+    pub alert: Alert,
+    pub resolved: Option<Timestamp>,
+    /// With this one.
+    pub attempts: u32,
 }
 
 /// A gate in figures.
@@ -41,6 +92,7 @@ pub struct GateSummary {
     pub name: String,
     pub enforce: bool,
     pub watcher: Watcher,
+    pub heartbeat: Heartbeat,
     pub hindrances: Vec<String>,
     pub trip: Option<Trip>,
     /// By state, and for those under test, by phase.
@@ -51,106 +103,87 @@ pub struct GateSummary {
     pub over_budget: u64,
 }
 
+impl GateSummary {
+    pub fn is_running(&self, now: Moment) -> bool {
+        self.heartbeat.absence(&self.watcher, now).is_none()
+    }
+}
+
+/// A server's latest restore.
+#[derive(Clone, Copy, Debug)]
+pub struct Restore {
+    /// What it was convicted of.
+    pub cause: Option<Fault>,
+    /// It began within [`JUST_RESTORED`], so the server may have been unwell only between two looks.
+    pub is_recent: bool,
+}
+
+/// Periodic waste that is not our probes'.
+#[derive(Clone, Debug)]
+pub struct Waste {
+    /// The costliest source, in words.
+    pub summary: String,
+    /// Of all sources.
+    pub watts: f64,
+}
+
 #[derive(Default)]
 pub struct Survey {
-    /// At least those that are not well, and those that have an alert.
+    /// At least those that are not well, those that have an alert, and one of each watcher that is absent.
     pub subjects: Vec<Standing>,
-    /// Those restored a moment ago, which may be well again between two looks.
-    pub restored: Vec<String>,
-    /// Those whose restore no completion has confirmed. Neither list has an operator's rehearsals.
-    pub unconfirmed: Vec<String>,
+    /// By subject, those that are recent or unconfirmed. An operator's rehearsals are left out.
+    pub restores: HashMap<String, Restore>,
     pub stand_downs: Vec<StandDown>,
     pub gates: Vec<GateSummary>,
     pub nodes: Vec<AlertingNodes>,
-    /// The costliest source of periodic waste, in words.
-    pub waste: Option<String>,
+    pub waste: Option<Waste>,
     pub meter_failure: Option<String>,
-}
-
-const ZOMBIE: &str = "Zombie";
-const SPENT: &str = "BudgetSpent";
-const BLIND: &str = "ProbeBlind";
-
-impl Standing {
-    pub fn is_over_budget(&self) -> bool {
-        self.snapshot.refusal.as_ref().is_some_and(|why| why.starts_with(crate::journal::OVER_BUDGET))
-    }
-
-    /// Pods come and go, so a workload's share one name.
-    pub fn key(&self) -> &str {
-        self.workload.as_ref().unwrap_or(&self.name)
-    }
+    /// The store or this process has only just come back, so a watcher's silence proves nothing yet.
+    pub is_settling: bool,
 }
 
 impl Survey {
-    /// `firing` are those of the last look. One that goes on keeps its start, and its words unless it is a node's.
-    pub fn alerts(&self, now: Moment, firing: &[Alert]) -> Vec<Alert> {
-        let mut all = BTreeMap::new();
-        let mut raise = |name: &str, subject: &str, is_critical: bool, summary: String| {
-            let severity = if is_critical { "critical" } else { "warning" }.into();
-            let old = firing.iter().find(|old| old.name == name && old.subject == subject).cloned();
-            let new = Alert {
-                name: name.into(),
-                subject: subject.into(),
-                severity,
-                summary: excerpt(&summary, 500),
-                since: now.wall,
-                updated: None,
-            };
-            all.entry((!is_critical, new.name.clone(), new.subject.clone())).or_insert(old.unwrap_or(new));
-        };
-        for standing in self.subjects.iter().filter(|own| {
-            own.watcher != Watcher::Stopped
-                || own.snapshot.detail != REMOVED && firing.iter().any(|old| old.subject == own.key())
-        }) {
-            let (Standing { name, snapshot, .. }, key) = (standing, standing.key());
-            // A restart of ours, or a stand-down, is no recovery: only a verdict is.
-            let is_unsettled = !matches!(snapshot.state, State::Healthy | State::Busy | State::Asleep);
-            let lasts = |alert: &str| {
-                is_unsettled && firing.iter().any(|old| old.name == alert && old.subject == key)
-            };
-            let detail = Vec::from_iter(
-                [&snapshot.detail]
-                    .into_iter()
-                    .chain(&snapshot.refusal)
-                    .filter(|own| !own.is_empty())
-                    .cloned(),
-            )
-            .join("; ");
-            let is_restored = self.restored.contains(name);
-            if snapshot.refusal.is_some() || is_restored || self.unconfirmed.contains(name) || lasts(ZOMBIE) {
-                let what =
-                    if snapshot.refusal.is_some() { "is not being restored" } else { "is being restored" };
-                raise(ZOMBIE, key, true, format!("{name} completes nothing, and {what}. {detail}"));
-            }
-            if snapshot.state == State::Blind || lasts(BLIND) && snapshot.state != State::Failing {
-                raise(BLIND, key, false, format!("our probe says nothing of {name}: {detail}"));
-            }
-            if standing.is_over_budget() || lasts(SPENT) && !is_restored && snapshot.refusal.is_none() {
-                raise(SPENT, key, true, format!("{name} is not being restored: {detail}"));
-            }
-            if standing.gave_up {
-                raise(
-                    "GaveUp",
-                    key,
-                    true,
-                    format!("restores did not help {name}, and are off until it is armed"),
-                );
-            }
-            if let Watcher::Died(watcher) = &standing.watcher {
-                raise(
-                    "WatcherDied",
-                    "",
-                    true,
-                    format!("{watcher} has died, and nobody has taken over {name}"),
-                );
+    /// `before` are those of the last look.
+    pub fn alerts(&self, now: Moment, before: &Firing) -> Firing {
+        let mut look = Look::new(now, before);
+        servers::raise_all(&mut look, self);
+        self.raise_for_watchers(&mut look);
+        self.raise_for_stand_downs(&mut look);
+        self.raise_for_power(&mut look);
+        for gate in &self.gates {
+            self.raise_for_gate(&mut look, gate);
+            for nodes in self.nodes.iter().filter(|nodes| nodes.gate == gate.id) {
+                nodes.raise(&mut look, gate);
             }
         }
-        for stand_down in self
-            .stand_downs
+        look.after
+    }
+
+    fn raise_absence(&self, look: &mut Look, subject: &str, watcher: &Watcher, absence: Absence, cost: &str) {
+        let (Watcher::Running(watcher) | Watcher::Died(watcher)) = watcher else { return };
+        if !self.is_settling || look.before.has(WATCHER_DIED, subject) {
+            look.raise(WATCHER_DIED, subject, Critical, format!("{watcher} {}. {cost}.", absence.words()));
+        }
+    }
+
+    fn raise_for_watchers(&self, look: &mut Look) {
+        let now = look.now;
+        let absent = self
+            .subjects
             .iter()
-            .filter(|own| !own.remaining(now).is_zero() && now.since(own.since) > LONG_STAND_DOWN)
-        {
+            .filter_map(|server| Some((server, server.heartbeat.alarming_absence(&server.watcher, now)?)));
+        if let Some((server, absence)) = absent.min_by_key(|(server, _)| &server.name) {
+            let cost = format!("Nobody has taken over {}", server.name);
+            self.raise_absence(look, "", &server.watcher, absence, &cost);
+        }
+    }
+
+    fn raise_for_stand_downs(&self, look: &mut Look) {
+        for stand_down in &self.stand_downs {
+            if stand_down.remaining(look.now).is_zero() || look.now.since(stand_down.since) <= LONG_STAND_DOWN
+            {
+                continue;
+            }
             let subject = stand_down.subject.as_deref();
             let summary = format!(
                 "{} has been disarmed for over {}, by {}",
@@ -158,57 +191,47 @@ impl Survey {
                 show(LONG_STAND_DOWN),
                 stand_down.by
             );
-            raise("LongStandDown", subject.unwrap_or_default(), false, summary);
+            look.raise("LongStandDown", subject.unwrap_or_default(), Warning, summary);
         }
-        for GateSummary { name, watcher, hindrances, trip, overdue, over_budget, .. } in &self.gates {
-            if let Some(trip) = trip {
-                raise(
-                    "BreakerTripped",
-                    name,
-                    true,
-                    format!(
-                        "the gate's breaker has tripped: {}. Next: find out whether the test works, and run `wattchdog gate reset`.",
-                        trip.reason
-                    ),
-                );
-            }
-            match (watcher, hindrances.first()) {
-                (Watcher::Died(watcher), _) => {
-                    raise("WatcherDied", name, true, format!("{watcher} has died, so new nodes wait"))
-                }
-                (Watcher::Running(_), Some(why)) => {
-                    raise("GateHindered", name, true, format!("the gate {why}"))
-                }
-                _ => {}
-            }
-            if *overdue > 0 && *watcher != Watcher::Stopped {
-                raise(
-                    "NodesOverdue",
-                    name,
-                    false,
-                    format!("the gate has kept {} back past the deadline", count(*overdue, "node")),
-                );
-            }
-            if *over_budget > 0 && *watcher != Watcher::Stopped {
-                raise(
-                    SPENT,
-                    name,
-                    true,
-                    format!("the gate's budget is spent, with {} waiting", count(*over_budget, "node")),
-                );
-            }
+    }
+
+    fn raise_for_power(&self, look: &mut Look) {
+        if let Some(Waste { summary, watts }) = &self.waste {
+            // Receivers hear again when it has about halved or doubled.
+            let stage = watts.log2().round().to_string();
+            look.raise_at_stage("PeriodicWaste", "", Warning, &stage, excerpt(summary, LONGEST_REASON));
         }
-        self.waste.iter().for_each(|waste| raise("PeriodicWaste", "", false, waste.clone()));
-        self.meter_failure.iter().for_each(|why| {
-            raise("PowerUnread", "", false, format!("the power source cannot be read: {why}"))
-        });
-        for gate in &self.gates {
-            let nodes = self.nodes.iter().filter(|nodes| nodes.gate == gate.id);
-            for alert in nodes.flat_map(|nodes| nodes.alerts(gate, now.wall, firing)) {
-                all.entry((alert.severity != "critical", alert.name.clone(), alert.subject.clone()))
-                    .or_insert(alert);
-            }
+        if let Some(why) = &self.meter_failure {
+            let summary = format!("the power source cannot be read: {}", excerpt(why, LONGEST_REASON));
+            look.raise("PowerUnread", "", Warning, summary);
         }
-        all.into_values().collect()
+    }
+
+    fn raise_for_gate(&self, look: &mut Look, gate: &GateSummary) {
+        let GateSummary { name, watcher, heartbeat, hindrances, trip, overdue, over_budget, .. } = gate;
+        if let Some(trip) = trip {
+            let summary = format!(
+                "the gate's breaker has tripped: {}. \
+                 Next: find out whether the test works, and run `wattchdog gate reset`.",
+                excerpt(&trip.reason, LONGEST_REASON)
+            );
+            look.raise("BreakerTripped", name, Critical, summary);
+        }
+        if *watcher == Watcher::Stopped {
+            return;
+        }
+        if let Some(absence) = heartbeat.alarming_absence(watcher, look.now) {
+            self.raise_absence(look, name, watcher, absence, "New nodes wait");
+        } else if let Some(why) = hindrances.first() {
+            look.raise("GateHindered", name, Critical, format!("the gate {}", excerpt(why, LONGEST_REASON)));
+        }
+        if *overdue > 0 {
+            let summary = format!("the gate has kept {} back past the deadline", count(*overdue, "node"));
+            look.raise("NodesOverdue", name, Warning, summary);
+        }
+        if *over_budget > 0 {
+            let summary = format!("the gate's budget is spent, with {} waiting", count(*over_budget, "node"));
+            look.raise(BUDGET_SPENT, name, Critical, summary);
+        }
     }
 }

@@ -1,21 +1,18 @@
 //! The alerts for a gate's nodes. Each names the node, the card, the cause and the next step.
 
 use std::cmp::Reverse;
-use std::time::Duration;
 
-use jiff::Timestamp;
 use wattchdog_control::gate::{AGENT_GONE, AlertKind, Dossier, Gpu, Grounds, IN_USE, STRANDED, State};
 use wattchdog_health::{Verdict, rules};
 use wattchdog_text::display::{count, excerpt};
 
-use super::{Alert, GateSummary};
+use super::firing::Look;
+use super::{GateSummary, Severity};
 use crate::store::Watcher;
 
 /// Of one kind. The rest share one alert.
 const MOST_SINGLE_ALERTS: usize = 5;
 const NAMED_IN_A_GROUP: usize = 3;
-/// A group that grows or shrinks is told again, at most this often.
-const TELL_AGAIN_AFTER: Duration = Duration::from_secs(300);
 const LONGEST_CAUSE: usize = 400;
 const LONGEST_CAUSE_IN_A_GROUP: usize = 160;
 
@@ -142,48 +139,34 @@ fn group_summary(
 
 impl AlertingNodes {
     /// A node that has an alert of its own keeps it when more join, so that it is not said to be resolved.
-    pub(super) fn alerts(&self, gate: &GateSummary, now: Timestamp, firing: &[Alert]) -> Vec<Alert> {
-        let name = self.kind.name();
-        let firing_for = |subject: &str| firing.iter().find(|old| old.name == name && old.subject == subject);
+    pub(super) fn raise(&self, look: &mut Look, gate: &GateSummary) {
+        let (name, before) = (self.kind.name(), look.before);
         let subject_of = |node: &Dossier| match gate.name.as_str() {
             "gate" => node.target.name.clone(),
             gate => format!("{gate}/{}", node.target.name),
         };
-        let is_critical = matches!(self.kind, AlertKind::Fault | AlertKind::Condemned);
-        let alert = |subject: String, summary: String| Alert {
-            name: name.into(),
-            severity: if is_critical { "critical" } else { "warning" }.into(),
-            since: firing_for(&subject).map_or(now, |old| old.since),
-            updated: None,
-            subject,
-            summary,
+        // A restart of an enforcing gate is no recovery. One that only reported has no more to say.
+        let may_fire =
+            |subject: &str| gate.watcher != Watcher::Stopped || gate.enforce && before.has(name, subject);
+        let severity = match self.kind {
+            AlertKind::Fault | AlertKind::Condemned => Severity::Critical,
+            _ => Severity::Warning,
         };
         let (single, mut grouped): (Vec<_>, Vec<_>) = self
             .nodes
             .iter()
-            .partition(|node| self.count <= MOST_SINGLE_ALERTS || firing_for(&subject_of(node)).is_some());
-        grouped.sort_by_key(|node| Reverse(node.problem.as_ref().map(|problem| problem.verdict)));
-        let mut alerts = Vec::from_iter(
-            single.iter().map(|node| alert(subject_of(node), single_summary(gate, self.kind, node))),
-        );
-        if !grouped.is_empty() {
-            let group = alert(
-                gate.name.clone(),
-                group_summary(gate, self.kind, self.count - single.len(), single.len(), &grouped),
-            );
-            let was_just_told = |old: &Alert| {
-                now.duration_since(old.updated.unwrap_or(old.since)).unsigned_abs() < TELL_AGAIN_AFTER
-            };
-            alerts.push(match firing_for(&gate.name) {
-                Some(old) if old.summary == group.summary || was_just_told(old) => old.clone(),
-                Some(_) => Alert { updated: Some(now), ..group },
-                None => group,
-            });
+            .partition(|node| self.count <= MOST_SINGLE_ALERTS || before.has(name, &subject_of(node)));
+        for node in &single {
+            let subject = subject_of(node);
+            if may_fire(&subject) {
+                look.raise(name, &subject, severity, single_summary(gate, self.kind, node));
+            }
         }
-        // A restart of an enforcing gate is no recovery. One that only reported has no more to say.
-        if gate.watcher == Watcher::Stopped {
-            alerts.retain(|alert| gate.enforce && firing_for(&alert.subject).is_some());
+        if !grouped.is_empty() && may_fire(&gate.name) {
+            grouped.sort_by_key(|node| Reverse(node.problem.as_ref().map(|problem| problem.verdict)));
+            let summary = group_summary(gate, self.kind, self.count - single.len(), single.len(), &grouped);
+            // Any change of a group is news.
+            look.raise_at_stage(name, &gate.name, severity, &summary, summary.clone());
         }
-        alerts
     }
 }

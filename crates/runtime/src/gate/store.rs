@@ -7,8 +7,8 @@ use wattchdog_control::authority::gate::Answers;
 use wattchdog_control::gate::{Changes, Dossier, Gpu, Order, Trip};
 use wattchdog_health::ledger::{Entries, Event};
 
-use crate::journal::Record;
-use crate::store::{LEASE_HOLDS, Result, Watcher};
+use crate::heartbeat::{Heartbeat, Lag};
+use crate::store::{LEASE_HOLDS, Numbered, Result, Watcher};
 
 /// One process's session. Dropping it without [`GateStore::leave_gate`] is a crash.
 pub trait GateStore {
@@ -26,18 +26,22 @@ pub trait GateStore {
     /// Shows that we are alive, and gives the orders that are not obeyed yet, oldest first.
     async fn gate_orders(&self, lease: &GateLease) -> Result<Vec<Order>>;
 
+    /// Vouches for the row of our gate, unless that has a `lag`. See [`crate::heartbeat`].
+    async fn gate_heartbeat(&self, now: Moment, lag: Option<Lag>) -> Result<()>;
+
     async fn consult(&self, gpus: &[Gpu]) -> Result<Entries>;
 
     /// The ledger's events for these cards.
     async fn history(&self, gpus: &[Gpu]) -> Result<Vec<Event>>;
 
     /// Writes the changes, asks the authority about their requests, and writes what that grants.
+    /// It may be repeated when its reply was lost.
     async fn commit_gate(
         &self,
         lease: &GateLease,
         now: Moment,
         changes: &Changes,
-        records: &[Record],
+        records: Numbered<'_>,
     ) -> Result<Answers>;
 
     async fn leave_gate(&self, now: Moment) -> Result<()>;
@@ -71,6 +75,7 @@ pub struct GateStanding {
     pub name: String,
     pub enforce: bool,
     pub watcher: Watcher,
+    pub heartbeat: Heartbeat,
     pub hindrances: Vec<String>,
     pub trip: Option<Trip>,
     pub nodes: Vec<Dossier>,

@@ -15,6 +15,7 @@ pub const RESTORE_REFUSED: &str = "restore.refused";
 pub const RESTORE_FINISHED: &str = "restore.finished";
 /// The `result` of a command that exited 0.
 pub const SUCCEEDED: &str = "succeeded";
+pub const NOT_STARTED: &str = "not_started";
 pub const INTERRUPTED: &str = "interrupted";
 
 pub fn disarmed(stand_down: &StandDown) -> Entry {
@@ -85,6 +86,7 @@ fn refused(grounds: &str, refusal: &Refusal) -> Entry {
         Refusal::Correlated { failing, of, awaited } => {
             entry("correlated").with("failing", *failing).with("of", *of).with("awaited", awaited.as_str())
         }
+        Refusal::OutageUncured { servers } => entry("outage_uncured").with("servers", *servers),
         Refusal::NodeLeaving(node) => entry("node_leaving").with("node", node.as_str()),
         Refusal::StoreUnwritable(_) => entry("store_unwritable"),
     }
@@ -104,11 +106,19 @@ pub fn why(refusal: &Refusal) -> String {
             format!("{OVER_BUDGET} {} an hour is spent until {}", count(*budget, "restore"), clock(*frees_at))
         }
         Refusal::Correlated { failing, of, awaited } => format!(
-            "most subjects failed together ({failing} of the {of} heard from are failing), so {awaited} must recover first"
+            "most subjects failed together ({failing} of the {of} heard from are failing), so {awaited} goes first"
+        ),
+        Refusal::OutageUncured { servers } => format!(
+            "most subjects failed together, and restores cured none of {servers} in a row; `wattchdog arm` allows more"
         ),
         Refusal::NodeLeaving(node) => format!("its node {node} is being drained or terminated"),
         Refusal::StoreUnwritable(error) => format!("the store cannot record it ({error})"),
     }
+}
+
+/// Why a command did not run, as a clause like a refusal's.
+pub fn not_started(why: &str) -> String {
+    format!("the restore could not be started ({why})")
 }
 
 /// The stable name of a command's end.
@@ -117,7 +127,7 @@ pub fn result(end: &CommandEnd) -> &'static str {
         CommandEnd::Exited(0) => SUCCEEDED,
         CommandEnd::Exited(_) | CommandEnd::Signalled(_) => "failed",
         CommandEnd::TimedOut => "timed_out",
-        CommandEnd::NotStarted(_) => "not_started",
+        CommandEnd::NotStarted(_) => NOT_STARTED,
     }
 }
 

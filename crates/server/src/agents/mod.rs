@@ -13,7 +13,7 @@ use axum::body::{Body, to_bytes};
 use axum::extract::{FromRequestParts, Path, State};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
-use axum::routing::{get, post};
+use axum::routing::post;
 use axum::{Json, Router};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -26,6 +26,7 @@ use wattchdog_adapters::secrets::{quote, scrub};
 use wattchdog_control::gate::Report;
 use wattchdog_control::news::{KernelLog, News};
 use wattchdog_health::Judge;
+use wattchdog_runtime::vitals::Vitals;
 use wattchdog_store::{Answer, SqlStore};
 
 use crate::Listener;
@@ -119,6 +120,7 @@ pub async fn serve(
     gate: &str,
     auth: Auth,
     judge: Judge,
+    vitals: Vitals,
 ) -> std::io::Result<Infallible> {
     let (mailbox, (clerk, tray)) = (store.post(gate, false), Clerk::new());
     let desk = Arc::new(Desk {
@@ -130,7 +132,7 @@ pub async fn serve(
         answering: Semaphore::new(ANSWERS_AT_ONCE),
     });
     let routes = Router::new()
-        .route("/healthz", get(async || "ok\n"))
+        .merge(crate::health::routes(&vitals))
         .route(&route("{node}", "news"), post(news))
         .route(&route("{node}", "wait"), post(wait))
         .route(&route("{node}", "answer"), post(answer))

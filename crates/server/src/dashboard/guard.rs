@@ -14,7 +14,7 @@ use base64::engine::general_purpose::STANDARD;
 use sha2::{Digest, Sha256};
 use wattchdog_adapters::secrets;
 
-use super::Shared;
+use super::{Settings, Shared};
 use crate::refusal::Refusal;
 
 const TIME_LIMIT: Duration = Duration::from_secs(30);
@@ -80,7 +80,8 @@ fn is_from_elsewhere(headers: &HeaderMap) -> bool {
 }
 
 fn objection(site: &Shared, request: &Request) -> Option<Response> {
-    let (headers, token) = (request.headers(), site.settings().token);
+    let headers = request.headers();
+    let Settings { token, is_open_to_read, .. } = site.settings();
     let refuse = |status, why: &str| Refusal(status, why.into());
     // A change checks its own token.
     if request.method() == Method::POST {
@@ -89,8 +90,10 @@ fn objection(site: &Shared, request: &Request) -> Option<Response> {
         });
     }
     let given = bearer(headers).map(String::from).or_else(|| password(headers));
+    // `Host` is the caller's word, and a proxy in front of us may say localhost for anyone.
+    let is_open = token.is_none() || is_open_to_read;
     match token {
-        _ if site.is_loopback && is_called_loopback(headers) => None,
+        _ if is_open && site.is_loopback && is_called_loopback(headers) => None,
         Some(token) if given.is_some_and(|given| token.is(&given)) => None,
         Some(_) => {
             let ask = [(header::WWW_AUTHENTICATE, "Basic realm=\"wattchdog: any name, and the token\"")];

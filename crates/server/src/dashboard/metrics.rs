@@ -7,9 +7,9 @@ use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use wattchdog_adapters::host;
-use wattchdog_control::{gate, sentinel};
+use wattchdog_control::gate;
 use wattchdog_runtime::Desk;
-use wattchdog_runtime::store::Watcher;
+use wattchdog_runtime::heartbeat::Shown;
 
 use super::Shared;
 use crate::findings;
@@ -53,12 +53,32 @@ impl Page {
     }
 }
 
+/// The only figures that differ between replicas.
+fn this_process(site: &Shared, page: &mut Page) {
+    let (vitals, now) = (&site.vitals, host::now());
+    page.one(
+        "store_up",
+        "Whether the store takes this process's writes.",
+        Some(vitals.is_store_up(now).into()),
+    );
+    page.one(
+        "heartbeat_age_seconds",
+        "The time since the store took this process's last heartbeat.",
+        vitals.last_heartbeat(now).map(|age| age.as_secs_f64()),
+    );
+    page.one(
+        "loop_stuck",
+        "Whether a loop of this process is stuck.",
+        Some(vitals.stuck_loop().is_some().into()),
+    );
+}
+
 async fn watch(site: &Shared, page: &mut Page) -> Result<(), Refusal> {
     let (store, now) = (&site.store, host::now());
-    let counts = store.subject_counts().await?;
-    let states = sentinel::State::ALL.iter().map(|state| state.name()).chain(["unwatched"]);
+    let counts = store.subject_counts(now).await?;
+    let states = Shown::all().map(Shown::name);
     let states = states.map(|state| ([state], counts.get(state).map_or(0.0, |count| *count as f64)));
-    page.add("servers", "Servers and pods, by their watchers' last word.", ["state"], states);
+    page.add("servers", "Servers and pods. One that no watcher vouches for is unwatched.", ["state"], states);
     let restores = store.restore_counts().await?;
     let restores = restores.iter().map(|(name, count)| ([name], *count as f64));
     page.add("restores_total", "Restores that were allowed.", ["subject"], restores);
@@ -102,9 +122,9 @@ async fn gates(site: &Shared, page: &mut Page) -> Result<(), Refusal> {
     };
     page.add(
         "gate_running",
-        "Whether a process has the gate.",
+        "Whether a process has the gate, and does its work.",
         ["gate", "mode"],
-        each(|gate| matches!(gate.watcher, Watcher::Running(_))),
+        each(|gate| gate.is_running(host::now())),
     );
     page.add(
         "gate_breaker_tripped",
@@ -135,7 +155,8 @@ async fn gates(site: &Shared, page: &mut Page) -> Result<(), Refusal> {
 pub(super) async fn metrics(State(site): State<Shared>) -> Result<impl IntoResponse, Refusal> {
     let mut page = Page::default();
     page.add("build_info", "The release.", ["version"], [([env!("CARGO_PKG_VERSION")], 1.0)]);
-    let alerts = site.store.alerts().await?;
+    this_process(&site, &mut page);
+    let alerts = site.alerts().await?;
     page.add(
         "alert",
         "What needs a person now.",

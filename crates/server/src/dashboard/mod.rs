@@ -21,6 +21,8 @@ use wattchdog_adapters::host;
 use wattchdog_control::orders::DEFAULT_LONGEST_STAND_DOWN;
 use wattchdog_energy::money::Price;
 use wattchdog_report::dashboard::{self, SCRIPT};
+use wattchdog_runtime::alerts::{Alert, Severity, WATCHER_DIED};
+use wattchdog_runtime::vitals::Vitals;
 use wattchdog_store::SqlStore;
 
 use crate::Listener;
@@ -35,6 +37,8 @@ const BODY_LIMIT: usize = 16 << 10;
 #[derive(Clone)]
 pub struct Settings {
     pub token: Option<Token>,
+    /// For the demo, whose token is made up: only orders need it.
+    pub is_open_to_read: bool,
     pub max_disarm: Duration,
     /// For the ledger's savings: how long a node's tests take, and what it costs.
     pub test_time: Duration,
@@ -44,7 +48,13 @@ pub struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         let test_time = Duration::from_secs(15 * 60);
-        Self { token: None, max_disarm: DEFAULT_LONGEST_STAND_DOWN, test_time, price_per_hour: None }
+        Self {
+            token: None,
+            is_open_to_read: false,
+            max_disarm: DEFAULT_LONGEST_STAND_DOWN,
+            test_time,
+            price_per_hour: None,
+        }
     }
 }
 
@@ -52,6 +62,7 @@ struct Site {
     store: SqlStore,
     settings: Arc<RwLock<Settings>>,
     is_loopback: bool,
+    vitals: Vitals,
 }
 
 type Shared = Arc<Site>;
@@ -59,6 +70,23 @@ type Shared = Arc<Site>;
 impl Site {
     fn settings(&self) -> Settings {
         self.settings.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// The store's, or this process's own while the store cannot keep them. The critical ones first.
+    async fn alerts(&self) -> Result<Vec<Alert>, Refusal> {
+        let mut alerts = match self.vitals.alerts_from_memory() {
+            Some(alerts) => alerts,
+            None => self.store.alerts().await?,
+        };
+        // The loop that would raise this may be the one that is stuck.
+        if let Some((_, time)) = self.vitals.stuck_loop()
+            && alerts.iter().all(|alert| alert.name != WATCHER_DIED)
+        {
+            let summary = format!("{} has a loop that is stuck. Restart it.", host::this_process());
+            let since = host::now().wall - time;
+            alerts.insert(0, Alert::new(WATCHER_DIED, "", Severity::Critical, summary, since));
+        }
+        Ok(alerts)
     }
 }
 
@@ -102,8 +130,9 @@ pub async fn serve(
     listener: Listener,
     store: SqlStore,
     settings: Arc<RwLock<Settings>>,
+    vitals: Vitals,
 ) -> std::io::Result<Infallible> {
-    let site = Arc::new(Site { store, settings, is_loopback: listener.is_loopback() });
+    let site = Arc::new(Site { store, settings, is_loopback: listener.is_loopback(), vitals });
     let file = |kind: &'static str, text: &'static str| get(async move || ([(CONTENT_TYPE, kind)], text));
     let routes = Router::new()
         .route("/", page(|site, ask| async { Ok(views::overview(site, ask).await?.html()) }))
@@ -134,7 +163,7 @@ pub async fn serve(
         .route("/api/v1/orders/{*verb}", post(orders::from_json))
         .fallback(async || Refusal(StatusCode::NOT_FOUND, "there is no such route".into()))
         .layer(middleware::from_fn_with_state(site.clone(), guard::guard))
-        .route("/healthz", file("text/plain", "ok\n"))
+        .merge(crate::health::routes(&site.vitals))
         .layer(DefaultBodyLimit::max(BODY_LIMIT))
         .with_state(site);
     listener.serve(routes).await

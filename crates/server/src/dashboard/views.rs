@@ -67,10 +67,10 @@ pub(super) async fn overview(site: Shared, _: Ask) -> Result<Overview> {
     let prices = findings::digest(store).await?.prices;
     Ok(Overview {
         time: now.wall,
-        alerts: store.alerts().await?,
+        alerts: site.alerts().await?,
         stand_downs: Hold::in_force(&store.stand_downs().await?, now),
-        servers: store.subject_counts().await?,
-        gates: store.gate_summaries().await?.iter().map(GateFigures::from).collect(),
+        servers: store.subject_counts(now).await?,
+        gates: store.gate_summaries().await?.iter().map(|gate| GateFigures::new(now, gate)).collect(),
         monitoring: Monitoring {
             watts: prices.iter().map(|own| own.2).reduce(|a, b| a + b),
             priced_servers: prices.len(),
@@ -111,8 +111,8 @@ pub(super) async fn nodes(site: Shared, ask: Ask) -> Result<Paged<Node>> {
 pub(super) async fn fleet(site: Shared, ask: Ask) -> Result<String> {
     let (ask, gates) = (Ask { trouble: ask.state.is_empty(), ..ask }, site.store.gate_summaries().await?);
     let place = ask.gate(&gates)?.unwrap_or(0);
-    let (nodes, figures) =
-        (nodes_of(&site, &ask, gates.get(place)).await?, Vec::from_iter(gates.iter().map(GateFigures::from)));
+    let nodes = nodes_of(&site, &ask, gates.get(place)).await?;
+    let figures = Vec::from_iter(gates.iter().map(|gate| GateFigures::new(host::now(), gate)));
     Ok(dashboard::fleet(host::now().wall, &figures, place, [&ask.state, &ask.phase], &nodes))
 }
 

@@ -72,17 +72,9 @@ impl Yard {
         let (clock, weather) = (self.cloud.clock.clone(), self.cloud.weather.clone());
         let session = store::Session { tables: self.tables.clone(), fuse: fuse.clone(), clock, weather };
         let link = Link { cloud: self.cloud.clone(), fuse: fuse.clone(), may_change: policy.enforce };
-        let gate = keep_gate(
-            session,
-            Rc::new(self.cloud.clock.clone()),
-            link,
-            policy.clone(),
-            std::future::pending::<()>(),
-        );
-        let ended = fuse.clone();
+        let (world, policy) = (Rc::new(self.cloud.clock.clone()), policy.clone());
         let task = spawn_local(async move {
-            let _ = gate.await;
-            ended.blow();
+            keep_gate(session, world, &Default::default(), link, policy, std::future::pending::<()>()).await;
         });
         WatcherHandle::new(fuse, task)
     }

@@ -11,8 +11,9 @@ use wattchdog_control::gate::{Changes, Dossier, Gpu, Order, Trip, Uid};
 use wattchdog_control::orders::StandDown;
 use wattchdog_health::ledger::{Entries, Event};
 use wattchdog_runtime::gate::{GateLease, GateStore, GateTenure, Seat};
+use wattchdog_runtime::heartbeat::Lag;
 use wattchdog_runtime::journal::Record;
-use wattchdog_runtime::store::{Result, StoreError};
+use wattchdog_runtime::store::{Numbered, Result, StoreError};
 
 use crate::Weather;
 use crate::clock::Clock;
@@ -40,6 +41,8 @@ pub struct Tables {
     pub after: Option<(&'static str, Mishap)>,
     pub reporting: Reporting,
     spent: BTreeMap<(Budget, Uid), Moment>,
+    /// By gate, under its present lease.
+    records_saved: BTreeMap<i64, u64>,
 }
 
 /// What a gate that only reports has of its own.
@@ -98,9 +101,12 @@ impl Session {
         lease: &GateLease,
         now: Moment,
         changes: &Changes,
-        records: &[Record],
+        records: Numbered<'_>,
     ) -> Result<Answers> {
         let tables = &mut *self.open(Some(lease))?;
+        let saved = tables.records_saved.entry(lease.gate).or_default();
+        let (records, end) = (records.after(*saved), records.end());
+        *saved = end.max(*saved);
         tables.journal.extend_from_slice(records);
         if let Some((_, mishap)) =
             tables.after.take_if(|(kind, _)| records.iter().any(|own| own.kind == *kind))
@@ -146,6 +152,7 @@ impl GateStore for Session {
 
     async fn take_gate(&self, _: &str, enforce: bool) -> Result<Seat> {
         let mut tables = self.open(None)?;
+        tables.records_saved.remove(&if enforce { ENFORCING } else { REPORTING });
         if !enforce {
             let dossiers = tables.reporting.dossiers.values().cloned().collect();
             let lease = GateLease { gate: REPORTING, epoch: 0 };
@@ -163,6 +170,11 @@ impl GateStore for Session {
             Ok(if lease.gate == ENFORCING { &tables.orders } else { &tables.reporting.orders }.clone())
         };
         self.carry(read).await
+    }
+
+    /// Nobody reads it here.
+    async fn gate_heartbeat(&self, _: Moment, _: Option<Lag>) -> Result<()> {
+        self.open(None).map(drop)
     }
 
     async fn consult(&self, gpus: &[Gpu]) -> Result<Entries> {
@@ -189,7 +201,7 @@ impl GateStore for Session {
         lease: &GateLease,
         now: Moment,
         changes: &Changes,
-        records: &[Record],
+        records: Numbered<'_>,
     ) -> Result<Answers> {
         self.fuse.around(self.carry(async { self.commit(lease, now, changes, records) })).await
     }

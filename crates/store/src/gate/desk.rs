@@ -5,6 +5,7 @@ use wattchdog_runtime::gate::GateStanding;
 use wattchdog_runtime::store::{Result, Watcher};
 
 use super::{dossiers, forget, trip};
+use crate::heartbeats::Watchers;
 use crate::rows::{Fields, storable};
 use crate::{SqlStore, liveness, run};
 
@@ -14,7 +15,7 @@ impl SqlStore {
     pub async fn gates(&self, only: Option<&str>) -> Result<Vec<GateStanding>> {
         run(async {
             let mut connection = self.readers.acquire().await?;
-            let roll = liveness::roll(&mut connection, &self.backend).await?;
+            let watchers = Watchers::read(&mut connection, &self.backend).await?;
             let mut gates = Vec::new();
             for row in sqlx::query("SELECT * FROM gates ORDER BY enforce DESC, id")
                 .fetch_all(&mut *connection)
@@ -33,10 +34,19 @@ impl SqlStore {
                 };
                 let nodes: Vec<Dossier> =
                     query.try_map(|row| dossiers::read(&row)).fetch_all(&mut *connection).await?;
-                let (name, enforce, watcher) =
-                    (row.text("name")?, row.flag("enforce")?, roll.watcher(row.maybe_int("watcher")?));
+                let (name, enforce) = (row.text("name")?, row.flag("enforce")?);
+                let (watcher, heartbeat) = watchers.of(&row)?;
                 let hindrances = row.text("hindrances")?.lines().map(String::from).collect();
-                gates.push(GateStanding { id, name, enforce, watcher, hindrances, trip: trip(&row)?, nodes });
+                gates.push(GateStanding {
+                    id,
+                    name,
+                    enforce,
+                    watcher,
+                    heartbeat,
+                    hindrances,
+                    trip: trip(&row)?,
+                    nodes,
+                });
             }
             Ok(gates)
         })

@@ -13,8 +13,8 @@ use wattchdog_control::authority::gate::{self as authority, Answers, Budget, Rul
 use wattchdog_control::gate::{Changes, Gpu, Order, Trip, Verb};
 use wattchdog_health::ledger::{Entries, Event};
 use wattchdog_runtime::gate::{GateLease, GateStore, GateTenure, Seat};
-use wattchdog_runtime::journal::Record;
-use wattchdog_runtime::store::{self, Watcher};
+use wattchdog_runtime::heartbeat::Lag;
+use wattchdog_runtime::store::{self, Numbered, Watcher};
 
 use crate::ledger::{self, Packed};
 use crate::rows::{self, BindMoment, Fields, storable};
@@ -73,7 +73,8 @@ impl Session {
         }
         let row = sqlx::query(
             "INSERT INTO gates (name, enforce, watcher, epoch) VALUES ($1, $2, $3, 1)
-             ON CONFLICT (name, enforce) DO UPDATE SET watcher = $3, epoch = gates.epoch + 1, hindrances = ''
+             ON CONFLICT (name, enforce) DO UPDATE SET watcher = $3, epoch = gates.epoch + 1, hindrances = '',
+                 lag = NULL, records_saved = 0
              RETURNING *",
         );
         let row = row.bind(name).bind(i64::from(enforce)).bind(self.id).fetch_one(&mut *tx).await?;
@@ -93,12 +94,12 @@ impl Session {
         lease: &GateLease,
         now: Moment,
         changes: &Changes,
-        records: &[Record],
+        records: Numbered<'_>,
     ) -> Result<Answers> {
         let (gate, packed) = (lease.gate, Packed::new(&changes.ledger)?);
         let mut tx = self.store.write().await?;
         let mut is_tripped = self.fence_gate(&mut tx, lease).await?.is_some();
-        rows::append_all(&mut tx, records).await?;
+        append_new(&mut tx, gate, records).await?;
         dossiers::save(&mut tx, gate, &changes.dossiers).await?;
         for uid in &changes.closed {
             let close = sqlx::query("UPDATE nodes SET closed = 1 WHERE gate = $1 AND uid = $2");
@@ -129,6 +130,18 @@ impl Session {
         tx.commit().await?;
         Ok(rulings.committed())
     }
+}
+
+/// Leaves out those that an earlier try has saved.
+async fn append_new(tx: &mut AnyConnection, gate: i64, records: Numbered<'_>) -> sqlx::Result<()> {
+    if records.records.is_empty() {
+        return Ok(());
+    }
+    let saved = sqlx::query_scalar("SELECT records_saved FROM gates WHERE id = $1");
+    let saved: i64 = saved.bind(gate).fetch_one(&mut *tx).await?;
+    rows::append_all(tx, records.after(saved as u64)).await?;
+    let note = sqlx::query("UPDATE gates SET records_saved = $1, lag = NULL WHERE id = $2");
+    note.bind(saved.max(records.end() as i64)).bind(gate).execute(tx).await.map(drop)
 }
 
 async fn situation(tx: &mut AnyConnection, gate: i64, changes: &Changes) -> sqlx::Result<Situation> {
@@ -207,6 +220,10 @@ impl GateStore for Session {
         .await
     }
 
+    async fn gate_heartbeat(&self, now: Moment, lag: Option<Lag>) -> store::Result<()> {
+        run(self.write_heartbeat(now, &[], lag)).await
+    }
+
     async fn consult(&self, gpus: &[Gpu]) -> store::Result<Entries> {
         let uuids = Vec::from_iter(gpus.iter().filter_map(|gpu| gpu.uuid.as_ref()));
         self.store.look_up(&uuids, &Vec::from_iter(gpus.iter().filter_map(|gpu| gpu.serial.as_ref()))).await
@@ -221,15 +238,9 @@ impl GateStore for Session {
         lease: &GateLease,
         now: Moment,
         changes: &Changes,
-        records: &[Record],
+        records: Numbered<'_>,
     ) -> store::Result<Answers> {
-        run(async {
-            // A connection that has silently died must not hold the gate for ever.
-            let call =
-                tokio::time::timeout(Duration::from_secs(60), self.transact(lease, now, changes, records));
-            call.await.unwrap_or_else(|_| Err(std::io::Error::from(std::io::ErrorKind::TimedOut).into()))
-        })
-        .await
+        run(self.transact(lease, now, changes, records)).await
     }
 
     async fn leave_gate(&self, now: Moment) -> store::Result<()> {

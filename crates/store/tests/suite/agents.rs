@@ -47,7 +47,7 @@ async fn news_is_written_when_it_changes_and_read_on_from_a_serial(site: Site) {
     let (session, tenure) = seat(&site, true).await;
     let namesake = wattchdog_control::gate::Target { uid: "older".into(), ..target("n2") };
     let changes = Changes { unheard: vec![target("n1"), namesake], ..Changes::default() };
-    session.commit_gate(&tenure.lease, at(1), &changes, &[]).await.unwrap();
+    session.commit_gate(&tenure.lease, at(1), &changes, Default::default()).await.unwrap();
     assert_eq!(
         (post.news(0).await.unwrap().len(), store.post("another", true).news(0).await.unwrap().len()),
         (69, 1)

@@ -56,7 +56,7 @@ async fn ask(
     let request =
         Request { target: target(name), act, gpus: vec![gpu], inspected: Some(now), budget: Some(2) };
     let changes = Changes { requests: vec![request], ..Changes::default() };
-    session.commit_gate(lease, now, &changes, &[]).await.unwrap().remove(0).1
+    session.commit_gate(lease, now, &changes, Default::default()).await.unwrap().remove(0).1
 }
 
 fn terminate(grounds: Grounds) -> Act {
@@ -120,7 +120,7 @@ async fn a_dossier_and_the_breaker_come_back_whole_and_the_old_holder_is_fenced_
     let trip = Some(Trip { at: at(5).wall, reason: "most failed".into() });
     let changes =
         Changes { dossiers, closed: vec!["c".into()], breaker: Some(trip.clone()), ..Changes::default() };
-    first.commit_gate(&lease, at(5), &changes, &[]).await.unwrap();
+    first.commit_gate(&lease, at(5), &changes, Default::default()).await.unwrap();
 
     let second = site.open().await.enlist("another").await.unwrap();
     assert!(
@@ -129,7 +129,10 @@ async fn a_dossier_and_the_breaker_come_back_whole_and_the_old_holder_is_fenced_
     execute(&site.url, "UPDATE gates SET watcher = NULL").await;
     let (_third, tenure) = seat(&site, true).await;
     assert_eq!((&tenure.dossiers[..], tenure.trip), (&changes.dossiers[..2], trip));
-    assert_eq!(first.commit_gate(&lease, at(6), &changes, &[]).await.err(), Some(StoreError::LeaseLost));
+    assert_eq!(
+        first.commit_gate(&lease, at(6), &changes, Default::default()).await.err(),
+        Some(StoreError::LeaseLost)
+    );
     assert_eq!(first.gate_orders(&lease).await, Err(StoreError::LeaseLost));
     assert_eq!(site.open().await.gates(Some("c")).await.unwrap()[0].nodes.len(), 1);
 }
@@ -169,7 +172,12 @@ async fn the_authority_reads_the_budget_the_orders_and_the_stand_downs(site: Sit
     assert_eq!(session.gate_orders(&lease).await.unwrap(), [Order { id, ..order }]);
     assert_eq!(end(3603, "c").await, Some(Refusal::OrdersChanged));
     session
-        .commit_gate(&lease, at(3604), &Changes { obeyed: Some(id), ..Changes::default() }, &[])
+        .commit_gate(
+            &lease,
+            at(3604),
+            &Changes { obeyed: Some(id), ..Changes::default() },
+            Default::default(),
+        )
         .await
         .unwrap();
 
@@ -181,7 +189,7 @@ async fn the_authority_reads_the_budget_the_orders_and_the_stand_downs(site: Sit
     assert!(matches!(end(3606, "c").await, Some(Refusal::StoodDown { .. })));
     let trip =
         Changes { breaker: Some(Some(Trip { at: at(1).wall, reason: String::new() })), ..Changes::default() };
-    session.commit_gate(&lease, at(3700), &trip, &[]).await.unwrap();
+    session.commit_gate(&lease, at(3700), &trip, Default::default()).await.unwrap();
     assert_eq!(end(3701, "c").await, Some(Refusal::Tripped));
 }
 
@@ -213,7 +221,10 @@ async fn the_authority_reads_and_writes_the_ledger(site: Site) {
             of: Some(of),
             event: Event { kind: Kind::Pardon, suspends: true, ..event.clone() },
         }];
-        session.commit_gate(&lease, at(3), &Changes { revisions, ..Changes::default() }, &[]).await.unwrap();
+        session
+            .commit_gate(&lease, at(3), &Changes { revisions, ..Changes::default() }, Default::default())
+            .await
+            .unwrap();
         assert_eq!(status().await, then);
     }
     // A ruling on the board reaches a card that gives only its UUID.

@@ -51,7 +51,7 @@ async fn a_store_arrives_whole_and_goes_on_where_it_was() {
         },
         ..Changes::default()
     };
-    session.commit_gate(&tenure.lease, at(2), &changes, &[]).await.unwrap();
+    session.commit_gate(&tenure.lease, at(2), &changes, Default::default()).await.unwrap();
     let length = Duration::from_secs(60);
     from.disarm(&StandDown {
         id: 0,

@@ -27,7 +27,10 @@ fn faulty(name: &str) -> Dossier {
 }
 
 async fn save(session: &Session, lease: &GateLease, dossiers: Vec<Dossier>) {
-    session.commit_gate(lease, at(0), &Changes { dossiers, ..Changes::default() }, &[]).await.unwrap();
+    session
+        .commit_gate(lease, at(0), &Changes { dossiers, ..Changes::default() }, Default::default())
+        .await
+        .unwrap();
 }
 
 /// What a receiver is told at this time: the name, the subject, whether it fires, and the summary.

@@ -33,7 +33,7 @@ async fn a_node_that_is_leaving_holds_restores_back_and_three_ask_for_a_recheck(
             ..Dossier::new(target("n"), at(1))
         };
         let changes = gate::Changes { dossiers: vec![node], ..Default::default() };
-        gate.commit_gate(&tenure.lease, at(1), &changes, &[]).await.unwrap();
+        gate.commit_gate(&tenure.lease, at(1), &changes, Default::default()).await.unwrap();
         assert_eq!(
             matches!(convict(&watcher, &lease, 10).await, Err(Refusal::NodeLeaving { .. })),
             is_draining

@@ -13,6 +13,8 @@ use wattchdog_energy::money::Price;
 use wattchdog_report::Exit;
 use wattchdog_report::demo::Demo;
 use wattchdog_runtime::gate::keep_gate;
+use wattchdog_runtime::serve_rosters;
+use wattchdog_runtime::vitals::Vitals;
 use wattchdog_server::dashboard::{self, Token};
 use wattchdog_sim::{gate, stage};
 use wattchdog_store::Location;
@@ -86,23 +88,30 @@ pub async fn serve(address: SocketAddr) -> Result<Exit> {
 
     let token = String::from_iter(std::iter::repeat_with(fastrand::alphanumeric).take(16));
     let price_per_hour = Some(dollars(gate::demo::PRICE_PER_HOUR));
-    let shown = dashboard::Settings { token: Some(Token::new(&token)), price_per_hour, ..Default::default() };
+    let shown = dashboard::Settings {
+        token: Some(Token::new(&token)),
+        is_open_to_read: true,
+        price_per_hour,
+        ..Default::default()
+    };
     console::note(&format!("This fleet is simulated. Store: {}", state.name()));
     console::note(&format!("Token: {token}"));
-    let pages = Pages { address, tls: None }.listen(&state.location, Arc::new(RwLock::new(shown)))?;
+    let vitals = Vitals::default();
+    let pages =
+        Pages { address, tls: None }.listen(&state.location, Arc::new(RwLock::new(shown)), vitals.clone())?;
 
     let (world, (subjects, site)) = (Rc::new(Host::new(Style::Quiet)), stage::present(now));
     let policy = Policy { gather: Duration::from_millis(100), ..gate::enforcing() };
     let (enlist, never) = (async || store.enlist(&host::this_process()).await, std::future::pending::<()>);
-    let sending = service::Sending::default();
-    let (steward, (_sender, services)) = (
-        Steward { store: &store, location: &state.location, world: &*world, sending: &sending },
-        tokio::sync::watch::channel(Rc::new(service)),
-    );
+    let steward = Steward::new(&store, &state.location, world.clone(), &vitals);
+    let (_sender, services) = tokio::sync::watch::channel(Rc::new(service));
+    let no_pods = tokio::sync::mpsc::unbounded_channel().1;
+    let watching = serve_rosters(enlist().await?, world.clone(), &vitals, subjects, no_pods, never());
+    let gating = keep_gate(enlist().await?, world.clone(), &vitals, site, policy, never());
     let result = tokio::select! {
         () = stop => Ok(()),
-        result = wattchdog_runtime::serve(enlist().await?, world.clone(), subjects, never()) => result.map_err(Error::from),
-        result = keep_gate(enlist().await?, world.clone(), site, policy, never()) => result.map_err(Error::from),
+        result = watching => result.map_err(Error::from),
+        () = gating => Ok(()),
         never = steward.serve(services) => match never {},
         error = service::failure("the pages", Some(pages)) => Err(error),
     };

@@ -11,6 +11,7 @@ use wattchdog_adapters::host;
 use wattchdog_adapters::kubernetes::{Client, is_name, is_namespace};
 use wattchdog_control::gate::Policy;
 use wattchdog_health::Phase;
+use wattchdog_runtime::vitals::Vitals;
 use wattchdog_server::agents::{self, Auth, ServiceAccount};
 use wattchdog_server::{Listener, Tls};
 
@@ -89,6 +90,7 @@ impl Plan {
         state: &State,
         policy: &Policy,
         files: u64,
+        vitals: Vitals,
     ) -> Result<impl Future<Output = Result<Infallible, String>> + use<>, Error> {
         let (auth, tls) = self.secrets().map_err(Error::new)?;
         let failed = |error| Error::new(format!("cannot listen for agents on {}: {error}", self.listen));
@@ -108,7 +110,7 @@ impl Plan {
                 }
                 None => None,
             };
-            agents::serve(listener, store, &name, auth.with(account), judge)
+            agents::serve(listener, store, &name, auth.with(account), judge, vitals)
                 .await
                 .map_err(|error| error.to_string())
         };

@@ -45,10 +45,11 @@ impl Plan {
         &self,
         state: &State,
         files: u64,
+        vitals: &wattchdog_runtime::vitals::Vitals,
     ) -> Result<Option<impl Future<Output = std::result::Result<Infallible, String>> + use<>>> {
         self.agents
             .clone()
-            .map(|own| own.listen(self.context.clone(), state, &self.policy, files))
+            .map(|own| own.listen(self.context.clone(), state, &self.policy, files, vitals.clone()))
             .transpose()
     }
 

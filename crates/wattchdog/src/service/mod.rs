@@ -1,5 +1,6 @@
 //! Runs the jobs until a signal stops them.
 
+mod courier;
 pub mod jobs;
 mod meter;
 pub mod power;
@@ -10,6 +11,7 @@ pub mod warnings;
 
 use std::rc::Rc;
 use std::sync::{Arc, RwLock};
+use std::time::Duration;
 
 use tokio::signal::unix::SignalKind;
 use tokio::sync::{mpsc, watch};
@@ -17,8 +19,10 @@ use wattchdog_adapters::kubernetes::Client;
 use wattchdog_adapters::{host, systemd};
 use wattchdog_report::Exit;
 use wattchdog_runtime::gate::keep_gate;
-use wattchdog_runtime::{Desk, serve_rosters};
-use wattchdog_store::SqlStore;
+use wattchdog_runtime::store::in_time;
+use wattchdog_runtime::vitals::Vitals;
+use wattchdog_runtime::{Desk, World, serve_rosters};
+use wattchdog_store::{Session, SqlStore};
 
 use crate::console::{self, Host, Style};
 use crate::error::{Error, Result};
@@ -28,7 +32,9 @@ use crate::workload::Watches;
 use crate::{gate, signals};
 use jobs::Jobs;
 use reload::Running;
-pub use steward::{Sending, Steward};
+pub use steward::Steward;
+
+const ENLIST_AGAIN_AFTER: Duration = Duration::from_secs(1);
 
 type Gate = Option<(Client, gate::Plan)>;
 
@@ -37,34 +43,48 @@ async fn connect(plan: Option<gate::Plan>) -> Result<Gate> {
     Ok(Some((Box::pin(plan.cluster()).await?, plan)))
 }
 
+/// Waits for a store that is away, as it may be at a reload.
+async fn enlist_gate(store: &SqlStore, world: &Host) -> Session {
+    let mut has_warned = false;
+    loop {
+        match in_time(store.enlist(&host::this_process())).await {
+            Ok(session) => return session,
+            Err(error) if !has_warned => world.warn(&format!("the gate waits for the store: {error}")),
+            Err(_) => {}
+        }
+        has_warned = true;
+        tokio::time::sleep(ENLIST_AGAIN_AFTER).await;
+    }
+}
+
 /// A gate that is replaced stops as at a shutdown, and the next takes up its records.
 async fn keep_gates(
     store: &SqlStore,
     world: &Rc<Host>,
+    vitals: &Vitals,
     mut gate: Gate,
     mut changes: mpsc::UnboundedReceiver<Gate>,
 ) -> Result<()> {
     let mut stop = std::pin::pin!(signals::stop()?);
     loop {
         let mut next = None;
-        let end = async {
+        {
+            let mut end = std::pin::pin!(async {
+                tokio::select! {
+                    () = &mut stop => {}
+                    Some(gate) = changes.recv() => next = Some(gate),
+                }
+            });
+            let start = async {
+                let Some((client, plan)) = gate else { return std::future::pending().await };
+                (enlist_gate(store, world).await, plan.start(client, store))
+            };
             tokio::select! {
-                () = &mut stop => {}
-                Some(gate) = changes.recv() => next = Some(gate),
+                () = &mut end => {}
+                (session, (site, policy)) = start => {
+                    Box::pin(keep_gate(session, world.clone(), vitals, site, policy, end)).await;
+                }
             }
-        };
-        match gate.map(|(client, plan)| plan.start(client, store)) {
-            Some((site, policy)) => {
-                Box::pin(keep_gate(
-                    store.enlist(&host::this_process()).await?,
-                    world.clone(),
-                    site,
-                    policy,
-                    end,
-                ))
-                .await?;
-            }
-            None => end.await,
         }
         let Some(next) = next else { return Ok(()) };
         gate = next;
@@ -90,10 +110,14 @@ pub async fn serve(global: &Global, state: &State, jobs: Jobs) -> Result<Exit> {
     warnings::of_twins(&subjects, &store.subjects(None).await?);
     warnings::of_children(&subjects);
     console::note(&format!("Store: {}", state.name()));
-    let agents = gate.as_ref().map(|(_, plan)| plan.listen(state, files)).transpose()?.flatten();
+    let vitals = Vitals::default();
+    let agents = gate.as_ref().map(|(_, plan)| plan.listen(state, files, &vitals)).transpose()?.flatten();
     let shown = Arc::new(RwLock::new(service.shown.clone()));
-    let pages =
-        service.pages.as_ref().map(|pages| pages.listen(&state.location, shown.clone())).transpose()?;
+    let pages = service
+        .pages
+        .as_ref()
+        .map(|pages| pages.listen(&state.location, shown.clone(), vitals.clone()))
+        .transpose()?;
 
     let ((roster, rosters), (gate_change, gate_changes)) =
         (mpsc::unbounded_channel(), mpsc::unbounded_channel());
@@ -110,18 +134,24 @@ pub async fn serve(global: &Global, state: &State, jobs: Jobs) -> Result<Exit> {
     running.follow(workloads);
     // Each job has a session of its own, and a lease that follows it.
     let watching = async {
-        Ok(serve_rosters(store.enlist(&host::this_process()).await?, world.clone(), subjects, rosters, stop)
-            .await?)
+        Ok(serve_rosters(
+            store.enlist(&host::this_process()).await?,
+            world.clone(),
+            &vitals,
+            subjects,
+            rosters,
+            stop,
+        )
+        .await?)
     };
-    let sending = Sending::default();
+    let steward = Steward::new(&store, &state.location, world.clone(), &vitals);
     let jobs = async {
-        let result = tokio::try_join!(watching, keep_gates(&store, &world, gate, gate_changes));
-        sending.pause().await;
+        let result = tokio::try_join!(watching, keep_gates(&store, &world, &vitals, gate, gate_changes));
+        steward.finish().await;
         result
     };
     let around = async {
         let Some((file, hangups)) = file.zip(hangups) else { return std::future::pending().await };
-        let steward = Steward { store: &store, location: &state.location, world: &*world, sending: &sending };
         tokio::select! {
             never = Box::pin(running.reload_at(hangups, &file, &store)) => match never {},
             never = Box::pin(steward.serve(services)) => match never {},
@@ -129,7 +159,7 @@ pub async fn serve(global: &Global, state: &State, jobs: Jobs) -> Result<Exit> {
             error = failure("the pages", pages) => error,
         }
     };
-    let result = systemd::supervised(async {
+    let result = systemd::supervised_while(|| vitals.stuck_loop().is_none(), async {
         tokio::select! {
             biased;
             result = jobs => result.map(|_| Exit::Good),

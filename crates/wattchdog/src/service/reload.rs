@@ -9,6 +9,7 @@ use tokio::signal::unix::Signal;
 use tokio::sync::{mpsc, watch};
 use tokio::task::{JoinHandle, spawn_local};
 use wattchdog_adapters::{Watched, kubernetes, secrets};
+use wattchdog_runtime::store::in_time;
 use wattchdog_runtime::{Roster, World, journal};
 use wattchdog_server::dashboard;
 use wattchdog_store::SqlStore;
@@ -66,7 +67,7 @@ impl Running {
             };
             let record = entry.about(journal::SERVICE, self.world.now());
             self.world.announce(&record);
-            if let Err(error) = store.note(&[record]).await {
+            if let Err(error) = in_time(store.note(&[record])).await {
                 self.world.warn(&format!("the reload is not in the journal: {error}"));
             }
         }

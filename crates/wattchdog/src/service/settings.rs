@@ -12,6 +12,7 @@ use wattchdog_adapters::files;
 use wattchdog_adapters::http::Headers;
 use wattchdog_adapters::notify::{Kind, Receiver};
 use wattchdog_energy::money::Price;
+use wattchdog_runtime::vitals::Vitals;
 use wattchdog_server::dashboard::{self, Token};
 use wattchdog_server::{Listener, Tls};
 use wattchdog_store::Location;
@@ -125,6 +126,7 @@ impl Settings {
         let test_time = test_time.map_or(usual.test_time, |time| time.0);
         let shown = dashboard::Settings {
             token,
+            is_open_to_read: false,
             max_disarm,
             test_time,
             price_per_hour: price_per_hour.map(|price| price.0),
@@ -156,6 +158,7 @@ impl Pages {
         &self,
         store: &Location,
         shown: Arc<RwLock<dashboard::Settings>>,
+        vitals: Vitals,
     ) -> Result<impl Future<Output = Result<Infallible, String>> + use<>, Error> {
         self.warning().inspect(|warning| console::warn(warning));
         let failed = |error| Error::new(format!("cannot listen on {}: {error}", self.address));
@@ -163,7 +166,7 @@ impl Pages {
             .map_err(failed)?;
         console::note(&format!("Pages: {}", listener.url().map_err(failed)?));
         Ok(threads::apart(store.clone(), async |store| {
-            dashboard::serve(listener, store, shown).await.map_err(|error| error.to_string())
+            dashboard::serve(listener, store, shown, vitals).await.map_err(|error| error.to_string())
         }))
     }
 }

@@ -1,52 +1,56 @@
 //! The work beside the jobs: alerts, their notifications, the power's readings, and the ageing of records.
-//! All of it goes through the store, so any replica may do any of it.
+//! All of it goes through the store while that works, so any replica may do any of it.
 
 use std::convert::Infallible;
 use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tokio::sync::{RwLock, watch};
-use tokio::time::{Instant, sleep};
-use wattchdog_adapters::notify::{Change, DEADLINE, Receiver};
+use tokio::sync::watch;
+use tokio::time::sleep;
+use wattchdog_adapters::host;
 use wattchdog_runtime::World;
-use wattchdog_runtime::alerts::Survey;
+use wattchdog_runtime::alerts::{Reviewer, Survey, Waste};
+use wattchdog_runtime::store::in_time;
+use wattchdog_runtime::vitals::Vitals;
 use wattchdog_server::findings;
 use wattchdog_store::{Location, SqlStore};
 
+use super::courier::Courier;
 use super::power::Power;
 use super::settings::Service;
+use crate::console::Host;
 use crate::error::{Error, Result};
 use crate::threads;
 
 const SECOND: Duration = Duration::from_secs(1);
 const MINUTE: Duration = Duration::from_secs(60);
 const HOUR: Duration = Duration::from_secs(3600);
-const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 
-pub struct Steward<'a, W> {
-    pub store: &'a SqlStore,
-    pub location: &'a Location,
-    pub world: &'a W,
-    pub sending: &'a Sending,
-}
-
-/// A notification that is cut off halfway would be sent again.
-#[derive(Default)]
-pub struct Sending(RwLock<()>);
-
-impl Sending {
-    /// Waits for those that are under way, and lets none begin while the result is kept.
-    pub async fn pause(&self) -> impl Sized {
-        tokio::time::timeout(2 * DEADLINE, self.0.write()).await
-    }
+pub struct Steward<'a> {
+    store: &'a SqlStore,
+    location: &'a Location,
+    world: Rc<Host>,
+    reviewer: Rc<Reviewer>,
+    courier: Rc<Courier>,
 }
 
 fn names(service: &Service) -> Vec<&str> {
     service.receivers.iter().map(|own| &*own.name).collect()
 }
 
-impl<W: World> Steward<'_, W> {
+impl<'a> Steward<'a> {
+    pub fn new(store: &'a SqlStore, location: &'a Location, world: Rc<Host>, vitals: &Vitals) -> Self {
+        let reviewer = Rc::new(Reviewer::new(host::name(), vitals.clone()));
+        let courier = Rc::new(Courier::new(store.clone(), world.clone(), reviewer.clone()));
+        Self { store, location, world, reviewer, courier }
+    }
+
+    /// Before a shutdown.
+    pub async fn finish(&self) {
+        self.courier.finish().await;
+    }
+
     /// It begins anew with each change of the settings.
     pub async fn serve(&self, mut services: watch::Receiver<Rc<Service>>) -> Infallible {
         let mut last = services.borrow().clone();
@@ -57,10 +61,14 @@ impl<W: World> Steward<'_, W> {
             if last.power.is_some() && service.power.is_none() {
                 let nothing = [("", findings::Digest::default())];
                 // If this fails, what was found lapses by itself.
-                let _ = self.store.save_findings(findings::DIGEST, self.world.now().wall, &nothing).await;
+                let _ = in_time(self.store.save_findings(findings::DIGEST, self.world.now().wall, &nothing))
+                    .await;
             }
+            self.reviewer.set_receivers(kept.iter().map(|name| (*name).to_owned()).collect());
             let enrol = self.repeat("the receivers cannot be noted", HOUR, async || {
-                Ok(self.store.enrol(self.world.now().wall, &kept, &std::mem::take(&mut dropped)).await?)
+                self.store.enrol(self.world.now().wall, &kept, &dropped).await?;
+                dropped.clear();
+                Ok(())
             });
             let work = async {
                 tokio::join!(
@@ -70,12 +78,12 @@ impl<W: World> Steward<'_, W> {
                         .await),
                     self.review(&service),
                     self.meter(service.power.as_ref()),
-                    join_all(service.receivers.iter().map(|receiver| self.deliver(receiver))),
+                    join_all(service.receivers.iter().map(|receiver| self.courier.serve(receiver))),
                 )
             };
             tokio::select! {
                 (never, ..) = work => match never {},
-                Some(_) = async { services.changed().await.ok()?; Some(self.sending.pause().await) } => {}
+                Ok(()) = services.changed() => {}
             }
             last = service;
         }
@@ -108,17 +116,14 @@ impl<W: World> Steward<'_, W> {
     }
 
     async fn review(&self, service: &Service) {
-        let look = async || {
+        let findings = async || {
             let digest = findings::digest(self.store).await?;
-            let survey = Survey { waste: digest.waste, meter_failure: digest.failure, ..Survey::default() };
-            let records = self.store.review_alerts(self.world.now(), &survey).await?;
-            records.iter().for_each(|record| self.world.announce(record));
-            Ok(())
+            let watts = digest.waste_w.unwrap_or_default();
+            let waste = digest.waste.map(|summary| Waste { summary, watts });
+            Ok(Survey { waste, meter_failure: digest.failure, ..Survey::default() })
         };
         if !service.is_idle() {
-            // Until then, the subjects of the process before us still look abandoned.
-            sleep(SECOND).await;
-            self.repeat("alerts cannot be worked out", SECOND, look).await;
+            Box::pin(self.reviewer.keep_looking(self.store, &*self.world, findings)).await;
         }
     }
 
@@ -142,35 +147,5 @@ impl<W: World> Steward<'_, W> {
         };
         self.repeat("the power's reading cannot be kept", (power.every / 10).clamp(SECOND, MINUTE), read)
             .await;
-    }
-
-    /// In order, and at least once: only a crash between the receiver's answer and our note of it repeats one.
-    async fn deliver(&self, receiver: &Receiver) {
-        let (now, mut reminded) = (|| self.world.now().wall, Instant::now());
-        let send = async || {
-            while let (_turn, Some(next)) = (
-                self.sending.0.read().await,
-                self.store.take_notification(&receiver.name, now(), 3 * DEADLINE).await?,
-            ) {
-                let failure = receiver
-                    .tell(&Change { id: next.id, alert: &next.alert, resolved: next.resolved })
-                    .await
-                    .err();
-                let pause = LONGEST_PAUSE.min(SECOND * (1 << next.attempts.min(10)) / 2);
-                self.store.settle_notification(next.id, failure.as_ref().map(|_| now() + pause)).await?;
-                if let Some(why) = failure.filter(|_| next.attempts.is_power_of_two()) {
-                    self.world.warn(&format!(
-                        "{} did not take a notification, which is kept: {why}",
-                        receiver.name
-                    ));
-                }
-            }
-            if reminded.elapsed() >= MINUTE {
-                reminded = Instant::now();
-                receiver.remind(&self.store.alerts().await?).await.map_err(Error::new)?;
-            }
-            Ok(())
-        };
-        self.repeat(&format!("{} cannot be notified", receiver.name), SECOND, send).await;
     }
 }
