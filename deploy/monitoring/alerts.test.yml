@@ -85,7 +85,7 @@ tests:
         eval_time: 8m
         exp_alerts:
           - exp_labels: {severity: critical}
-            exp_annotations: {summary: "A watcher or a gate has died, and no other has taken over."}
+            exp_annotations: {summary: "A watcher or a gate has died or stalled, and no other has taken over."}
   - interval: 1m
     input_series:
       - {series: 'wattchdog_notifications_waiting{receiver="slack"}', values: 2x30}
@@ -135,3 +135,38 @@ tests:
         exp_alerts:
           - exp_labels: {subject: gpu-5, severity: warning}
             exp_annotations: {summary: "gpu-5 has a taint that the gate will not take off. Run wattchdog status."}
+  - interval: 1m
+    input_series:
+      - {series: 'wattchdog_alert{alert="ServerDown",subject="a",instance="x"}', values: 1x9}
+      - {series: 'wattchdog_alert{alert="NoProofOfLife",subject="b",instance="x"}', values: 1x9}
+      - {series: 'wattchdog_alert{alert="StoreDown",subject="host",instance="x"}', values: 1x9}
+      - {series: 'wattchdog_store_up{instance="x"}', values: 0x9}
+      - {series: 'wattchdog_loop_stuck{instance="x"}', values: 0x9}
+      - {series: 'wattchdog_store_up{instance="y"}', values: 1x9}
+      - {series: 'wattchdog_loop_stuck{instance="y"}', values: 1x9}
+      - {series: 'wattchdog_store_up{instance="z"}', values: 1x9}
+      - {series: 'wattchdog_loop_stuck{instance="z"}', values: 0x9}
+    alert_rule_test:
+      - alertname: WattchdogServerDown
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {subject: a, severity: critical}
+            exp_annotations: {summary: "a takes no connections."}
+      - alertname: WattchdogNoProofOfLife
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {subject: b, severity: warning}
+            exp_annotations: {summary: "b has shown no life for too long. Run wattchdog status."}
+      - alertname: WattchdogStoreDown
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {subject: host, severity: critical}
+            exp_annotations: {summary: "wattchdog on host cannot use its store, so it restores nothing."}
+      - {alertname: WattchdogUnhealthy, eval_time: 4m}
+      - alertname: WattchdogUnhealthy
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {instance: x, severity: warning}
+            exp_annotations: {summary: "x has a loop that is stuck, or cannot write to its store."}
+          - exp_labels: {instance: y, severity: warning}
+            exp_annotations: {summary: "y has a loop that is stuck, or cannot write to its store."}

@@ -1,4 +1,4 @@
-# For Prometheus. They expect the job to be named wattchdog. Every replica says the same, hence `max`.
+# For Prometheus. They expect the job to be named wattchdog. Replicas say the same, hence `max`.
 # Their names and labels are those that [[notify]] sends, so Alertmanager keeps one of each.
 groups:
   - name: wattchdog
@@ -8,6 +8,16 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.subject }} answers its health route and completes nothing."
+      - alert: WattchdogServerDown
+        expr: max by (subject) (wattchdog_alert{alert="ServerDown"})
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.subject }} takes no connections."
+      - alert: WattchdogNoProofOfLife
+        expr: max by (subject) (wattchdog_alert{alert="NoProofOfLife"})
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.subject }} has shown no life for too long. Run wattchdog status."
       - alert: WattchdogProbeBlind
         expr: max by (subject) (wattchdog_alert{alert="ProbeBlind"})
         for: 15m
@@ -75,7 +85,18 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "A watcher or a gate has died, and no other has taken over."
+          summary: "A watcher or a gate has died or stalled, and no other has taken over."
+      - alert: WattchdogStoreDown
+        expr: max by (subject) (wattchdog_alert{alert="StoreDown"})
+        labels: {severity: critical}
+        annotations:
+          summary: "wattchdog on {{ $labels.subject }} cannot use its store, so it restores nothing."
+      - alert: WattchdogUnhealthy
+        expr: max by (instance) (wattchdog_loop_stuck == 1 or 1 - wattchdog_store_up == 1)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has a loop that is stuck, or cannot write to its store."
       - alert: WattchdogNotificationsWaiting
         expr: max by (receiver) (wattchdog_notifications_waiting) > 0
         for: 15m

@@ -1,6 +1,7 @@
 //! The binary against real servers. `tests/live/run` installs them and runs these tests.
 
 mod browser;
+mod database;
 mod gateways;
 mod llama;
 #[path = "../../crates/wattchdog/tests/cli/machine.rs"]

@@ -3,8 +3,8 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::convert::Infallible;
+use std::future::pending;
 use std::rc::Rc;
-use std::task::Poll;
 use std::time::Duration;
 
 use jiff::SignedDuration;
@@ -136,24 +136,25 @@ impl Fleet {
         }
         let session = self.store.enlist_with("a simulated watcher", fuse.clone());
         let (scene, vitals) = (self.scene.clone(), Vitals::default());
-        let alerting =
-            host.map(|host| self.keep_alerting(Reviewer::new(host.into(), vitals.clone()), fuse.clone()));
-        let reported = vitals.clone();
+        let alerting = host.map(|host| self.keep_alerting(Reviewer::new(host.into(), vitals.clone())));
+        let (process, reported) = (fuse.clone(), vitals.clone());
         let task = spawn_local(async move {
             let no_pods = tokio::sync::mpsc::unbounded_channel().1;
-            let watching =
-                serve_rosters(session, scene, &reported, subjects, no_pods, std::future::pending::<()>());
-            let Some(alerting) = alerting else { return drop(watching.await) };
-            tokio::select! {
-                biased;
-                _ = watching => {}
-                () = alerting => {}
-            }
+            let watching = serve_rosters(session, scene, &reported, subjects, no_pods, pending::<()>());
+            let work = async {
+                let Some(alerting) = alerting else { return drop(watching.await) };
+                tokio::select! {
+                    biased;
+                    _ = watching => {}
+                    never = alerting => match never {},
+                }
+            };
+            process.run(work).await;
         });
         WatcherHandle { fuse, task, branches, vitals }
     }
 
-    fn keep_alerting(&self, reviewer: Reviewer, fuse: Rc<Fuse>) -> impl Future<Output = ()> + use<> {
+    fn keep_alerting(&self, reviewer: Reviewer) -> impl Future<Output = Infallible> + use<> {
         let (store, scene, told) = (self.store.clone(), self.scene.clone(), self.told.clone());
         async move {
             reviewer.set_receivers(vec![RECEIVER.into()]);
@@ -167,20 +168,10 @@ impl Fleet {
                     tokio::time::sleep(Duration::from_secs(1)).await;
                 }
             };
-            let look = reviewer.keep_looking(&store, &*scene, async || Ok(Survey::default()));
-            let mut work = std::pin::pin!(async { tokio::join!(biased; look, deliver) });
-            // Not polled at all while it is paused, as under SIGSTOP.
-            loop {
-                fuse.unless_paused().await;
-                let until_paused =
-                    |context: &mut std::task::Context<'_>| match fuse.is_paused() || fuse.is_blown() {
-                        true => Poll::Ready(()),
-                        false => work.as_mut().poll(context).map(|_: (Infallible, Infallible)| ()),
-                    };
-                std::future::poll_fn(until_paused).await;
-                if fuse.is_blown() {
-                    return;
-                }
+            tokio::select! {
+                biased;
+                never = reviewer.keep_looking(&store, &*scene, async || Ok(Survey::default())) => never,
+                never = deliver => never,
             }
         }
     }

@@ -1,6 +1,8 @@
 use std::cell::Cell;
-use std::future::pending;
+use std::future::{pending, poll_fn};
+use std::pin::pin;
 use std::rc::Rc;
+use std::task::Poll;
 
 use tokio::sync::Notify;
 
@@ -48,9 +50,25 @@ impl Fuse {
         self.steps.get()
     }
 
-    pub async fn unless_paused(&self) {
+    async fn unless_paused(&self) {
         while self.is_paused() {
             self.resumed.notified().await;
+        }
+    }
+
+    /// Does not poll `work` while the watcher is paused or dead, so that not even its timers fire.
+    pub async fn run(&self, work: impl Future<Output = ()>) {
+        let mut work = pin!(work);
+        loop {
+            self.unless_paused().await;
+            let has_ended = poll_fn(|context| match (self.is_blown(), self.is_paused()) {
+                (true, _) => Poll::Pending,
+                (false, true) => Poll::Ready(false),
+                (false, false) => work.as_mut().poll(context).map(|()| true),
+            });
+            if has_ended.await {
+                return;
+            }
         }
     }
 

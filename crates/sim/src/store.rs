@@ -49,6 +49,7 @@ struct Tables {
     beat: Option<Duration>,
     weather: Weather,
     after_permit: Option<Box<dyn FnOnce()>>,
+    loses_next_permit: bool,
     writes: u64,
     watchers: Vec<(String, Rc<Fuse>)>,
     heartbeats: BTreeMap<usize, Moment>,
@@ -155,6 +156,11 @@ impl MemoryStore {
     /// Runs `mishap` between the next permit and the command that it is for.
     pub fn after_permit(&self, mishap: impl FnOnce() + 'static) {
         self.0.borrow_mut().after_permit = Some(Box::new(mishap));
+    }
+
+    /// The next restore that it allows is on record, and the reply never arrives.
+    pub fn lose_next_permit(&self) {
+        self.0.borrow_mut().loses_next_permit = true;
     }
 
     pub fn set_probe_price(&self, subject: &str, joules: f64) {
@@ -543,7 +549,6 @@ impl Store for MemorySession {
 
     /// Not a step of the fuse: it comes all the time, and a crash there changes nothing.
     async fn pulse(&self) -> Result<Vec<Asked>> {
-        self.fuse.unless_paused().await;
         self.store.unless_hung().await;
         let Tables { requests, subjects, .. } = &mut *self.store.tables()?;
         let ours = |name: &String| {
@@ -554,9 +559,6 @@ impl Store for MemorySession {
 
     /// Nor is this.
     async fn heartbeat(&self, now: Moment, lagging: &[(String, Lag)]) -> Result<()> {
-        if self.fuse.is_blown() {
-            return Ok(());
-        }
         let mut tables = self.store.tables()?;
         tables.writable()?.heartbeats.insert(self.id, now);
         for (name, row) in tables.subjects.iter_mut().filter(|(_, row)| row.watcher == Some(self.id)) {
@@ -580,6 +582,9 @@ impl Store for MemorySession {
     async fn authorise(&self, lease: &Lease, now: Moment, request: &Request) -> Result<Answer> {
         let answer =
             self.transact(|tables| tables.writable()?.authorise(self.id, lease, now, request)).await?;
+        if answer.permit.is_ok() && take(&mut self.store.0.borrow_mut().loses_next_permit) {
+            return Err(StoreError::Failed("the connection was reset".into()));
+        }
         let mishap = self.store.0.borrow_mut().after_permit.take_if(|_| answer.permit.is_ok());
         mishap.into_iter().for_each(|mishap| mishap());
         Ok(answer)

@@ -56,7 +56,7 @@ impl Watchers {
     }
 
     /// Whether it is alive, and writes its heartbeats.
-    pub fn is_present(&self, id: i64, now: Moment) -> bool {
+    fn is_present(&self, id: i64, now: Moment) -> bool {
         self.roll.is_alive(id) && !self.heartbeat(id).is_silent(now)
     }
 

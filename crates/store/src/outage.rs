@@ -1,20 +1,20 @@
 //! The fleet around a subject: how much of it is failing, and whose turn it is.
 
 use jiff::Timestamp;
-use sqlx::AnyConnection;
+use sqlx::{AnyConnection, AssertSqlSafe};
 use wattchdog_control::Moment;
 use wattchdog_control::authority::Fleet;
 use wattchdog_control::authority::outage::{Queue, Tried};
 
 use crate::heartbeats::Watchers;
-use crate::rows::Fields;
+use crate::rows::{Fields, id_list};
 use crate::{Result, Session};
 
 impl Session {
     pub(crate) async fn fleet(&self, tx: &mut AnyConnection, now: Moment, onset: Timestamp) -> Result<Fleet> {
         let watchers = Watchers::read(tx, &self.store.backend).await?;
-        let is_present = |watcher| watcher == self.id || watchers.is_present(watcher, now);
-        let mut fleet = Fleet { queue: queue(tx, is_present).await?, ..Fleet::default() };
+        let absent = Vec::from_iter(watchers.absent(now).filter(|watcher| *watcher != self.id));
+        let mut fleet = Fleet { queue: queue(tx, &absent).await?, ..Fleet::default() };
         let by_watcher = sqlx::query(
             "SELECT watcher, count(*) AS watched,
                  count(*) FILTER (WHERE failing + unconfirmed_restores > 0) AS failing,
@@ -23,7 +23,7 @@ impl Session {
         );
         for row in by_watcher.bind(onset.as_microsecond()).fetch_all(tx).await? {
             let row = Fields(&row);
-            if is_present(row.int("watcher")?) {
+            if !absent.contains(&row.int("watcher")?) {
                 fleet.watched += row.count("watched")?;
                 fleet.failing += row.count("failing")?;
                 fleet.unheard += row.count("unheard")?;
@@ -35,7 +35,7 @@ impl Session {
 
 /// A restore stays unconfirmed when its watcher crashes, so an absent watcher's subjects count as tried.
 /// They do not count as untried, since they will not take their turn.
-pub(crate) async fn queue(connection: &mut AnyConnection, is_present: impl Fn(i64) -> bool) -> Result<Queue> {
+pub(crate) async fn queue(connection: &mut AnyConnection, absent: &[i64]) -> Result<Queue> {
     let mut queue = Queue::default();
     let tried = sqlx::query(
         "SELECT name, last_restore, convicted_after, in_streak, queued, started_at, started_boot, started_uptime
@@ -52,14 +52,12 @@ pub(crate) async fn queue(connection: &mut AnyConnection, is_present: impl Fn(i6
             is_queued: row.flag("queued")?,
         });
     }
-    let untried = sqlx::query_as(
-        "SELECT min(name), watcher FROM subjects
-         WHERE queued = 1 AND unconfirmed_restores = 0 AND state = 'failing' AND watcher IS NOT NULL
-         GROUP BY watcher",
+    let untried = format!(
+        "SELECT name FROM subjects WHERE queued = 1 AND unconfirmed_restores = 0 AND state = 'failing'
+             AND watcher NOT IN ({}) ORDER BY name LIMIT 1",
+        id_list(absent.iter().copied())
     );
-    let untried: Vec<(String, i64)> = untried.fetch_all(connection).await?;
-    queue.untried =
-        untried.into_iter().filter(|(_, watcher)| is_present(*watcher)).map(|(name, _)| name).min();
+    queue.untried = sqlx::query_scalar(AssertSqlSafe(untried)).fetch_optional(connection).await?;
     Ok(queue)
 }
 

@@ -230,6 +230,11 @@ pub(crate) async fn append_unless_there(connection: &mut AnyConnection, record: 
 /// SQLite looks up each parameter by name, so a long statement is slow.
 pub(crate) const ROWS_A_STATEMENT: usize = 32;
 
+/// For `IN (...)`, which must not be empty. No row has the id -1.
+pub(crate) fn id_list(ids: impl Iterator<Item = i64>) -> String {
+    Vec::from_iter(ids.chain([-1]).map(|id| id.to_string())).join(",")
+}
+
 /// `($1, $2), ($3, $4)`.
 pub(crate) fn places(rows: usize, columns: usize) -> String {
     let row = |row: usize| {

@@ -151,7 +151,7 @@ impl Store for Session {
                 probe_joules: row.probe_joules()?,
                 unconfirmed_restores: row.count("unconfirmed_restores")?,
                 next_in_outage: row.flag("in_outage")?
-                    && outage::queue(&mut connection, |_| true).await?.next() == Some(&lease.subject),
+                    && outage::queue(&mut connection, &[]).await?.next() == Some(&lease.subject),
             };
             *slot = Some(connection);
             Ok(orders)

@@ -13,7 +13,7 @@ use wattchdog_runtime::store::{Result, Standing};
 
 use crate::gate::{dossiers, trip};
 use crate::heartbeats::Watchers;
-use crate::rows::{Fields, Sql, storable};
+use crate::rows::{Fields, Sql, id_list, storable};
 use crate::{SqlStore, run};
 
 /// An empty part asks for all.
@@ -86,7 +86,7 @@ impl SqlStore {
         restored_after: i64,
     ) -> crate::Result<Vec<Standing>> {
         let watchers = Watchers::read(connection, &self.backend).await?;
-        let absent = Vec::from_iter(watchers.absent(now).chain([-1]).map(|id| id.to_string())).join(",");
+        let absent = id_list(watchers.absent(now));
         let query = sqlx::query(AssertSqlSafe(format!(
             "SELECT * FROM subjects WHERE state IN ('restoring', 'recovering', 'blind')
                  OR refusal IS NOT NULL OR gave_up = 1 OR overdue = 1 OR lag IS NOT NULL

@@ -94,13 +94,19 @@ spec:
           ports: [{name: agents, containerPort: {{ .Values.service.port }}}]
           # Patient, since an upgrade of the store comes first.
           startupProbe:
-            httpGet: {scheme: HTTPS, port: agents, path: /healthz}
+            httpGet: {scheme: HTTPS, port: agents, path: /livez}
             periodSeconds: 2
             failureThreshold: 300
+          # A loop is stuck. It passes while the store is away, since a restart would lose the alerts in memory.
           livenessProbe:
-            httpGet: {scheme: HTTPS, port: agents, path: /healthz}
+            httpGet: {scheme: HTTPS, port: agents, path: /livez}
             timeoutSeconds: 10
             failureThreshold: 6
+          # That, or the store takes no writes. Agents then call a replica that can still reach it.
+          readinessProbe:
+            httpGet: {scheme: HTTPS, port: agents, path: /healthz}
+            periodSeconds: 5
+            timeoutSeconds: 5
           resources: {{ toJson .Values.service.resources }}
           securityContext: {{ toJson $confined }}
           volumeMounts:

@@ -1,9 +1,12 @@
 //! The real runtime and decisions against the simulated fleet. Assertions are on what was really
 //! done to the machines wherever they can be, and not on what the watcher says it did.
 
+mod alerting;
 mod chaos;
 mod cost;
 mod crashes;
+mod false_green;
+mod lost_calls;
 mod outage;
 mod restoring;
 mod rules;

@@ -34,12 +34,45 @@ fn an_outage_is_restored_one_at_a_time_to_the_last_server() {
 }
 
 #[test]
-fn if_the_first_does_not_recover_the_others_are_left_alone_until_arm() {
+fn incurable_servers_leave_no_curable_one_untried_and_are_retried_last() {
+    for incurable in [&[0][..], &[0, 1], &[0, 1, 3, 4, 6]] {
+        simulate(async |fleet| {
+            let servers = fail_together(fleet, 8, 8, Condition::Healthy).await;
+            for place in incurable {
+                servers[*place].change(|plant| plant.restarts_as = Condition::Zombie);
+            }
+            fleet.pass(hours(24)).await;
+            assert_eq!(said(fleet, "restore.recovered"), 8 - incurable.len());
+            let last_first_try = servers.iter().map(|server| server.restores()[0]).max().unwrap();
+            for place in incurable {
+                let restores = servers[*place].restores();
+                assert!(restores.len() == 3 && restores[1] > last_first_try, "{incurable:?}: {restores:?}");
+            }
+            let restores = all_restores(&servers);
+            assert!(restores.windows(2).all(|pair| pair[1] - pair[0] >= minutes(15)), "{restores:?}");
+        });
+    }
+}
+
+#[test]
+fn a_server_that_comes_back_blind_holds_the_others_up_for_two_hours() {
+    simulate(async |fleet| {
+        let servers = fail_together(fleet, 4, 4, Condition::Healthy).await;
+        servers[0].change(|plant| plant.restarts_as = Condition::WrongKey);
+        fleet.pass(hours(2)).await;
+        assert_eq!(all_restores(&servers).len(), 1);
+        fleet.pass(hours(2)).await;
+        assert_eq!(said(fleet, "restore.recovered"), 3);
+    });
+}
+
+#[test]
+fn if_three_in_a_row_do_not_recover_the_others_are_left_alone_until_arm() {
     simulate(async |fleet| {
         let servers = fail_together(fleet, 4, 5, Condition::Zombie).await;
         fleet.pass(hours(12)).await;
-        assert_eq!(servers.iter().map(|server| server.restores().len()).collect::<Vec<_>>(), [3, 0, 0, 0, 0]);
-        assert!(refused(fleet, "correlated"));
+        assert_eq!(servers.iter().map(|server| server.restores().len()).collect::<Vec<_>>(), [3, 3, 3, 0, 0]);
+        assert!(refused(fleet, "correlated") && refused(fleet, "outage_uncured"));
 
         servers.iter().for_each(|server| server.change(|plant| plant.restarts_as = Condition::Healthy));
         fleet.arm(Scope::Fleet).await;
@@ -62,7 +95,7 @@ fn an_outage_is_seen_although_its_servers_are_probed_minutes_apart() {
         fleet.pass(minutes(25)).await;
         servers.iter().for_each(|server| server.set(Condition::Erroring));
         fleet.pass(hours(3)).await;
-        assert_eq!(servers.iter().filter(|server| !server.restores().is_empty()).count(), 1);
+        assert_eq!(servers.iter().filter(|server| !server.restores().is_empty()).count(), 3);
     });
 }
 

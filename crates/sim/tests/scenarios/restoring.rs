@@ -212,8 +212,11 @@ fn a_permit_is_not_used_after_a_pause_or_without_its_process_on_record() {
                 false => fleet.store.after_permit(move || store.set_down(true)),
             }
             server.set(Condition::Zombie);
-            fleet.pass(minutes(15)).await;
-            assert!(fleet.announced().iter().any(|record| record.text("result") == Some("not_started")));
+            // A later permit may be used.
+            while !fleet.announced().iter().any(|record| record.text("result") == Some("not_started")) {
+                assert!(fleet.elapsed() < hours(1) + minutes(15));
+                fleet.pass(10 * SECOND).await;
+            }
             assert_eq!(server.restores(), []);
         });
     }

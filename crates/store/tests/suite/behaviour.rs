@@ -231,11 +231,13 @@ async fn subjects_not_heard_from_do_not_count_as_well_and_the_latest_restore_lea
         let waiting = Refusal::Correlated { failing: 3, of: 3, awaited: "s1".into() };
         assert_eq!(convict(&watcher, lease, 11).await, Err(waiting));
     }
-    assert!(convict(&watcher, &leases[1], 12).await.is_ok());
+    let untried_first = Refusal::Correlated { failing: 3, of: 3, awaited: "s2".into() };
+    assert_eq!(convict(&watcher, &leases[1], 12).await, Err(untried_first));
+    assert!(convict(&watcher, &leases[2], 12).await.is_ok());
     for lease in &leases[3..6] {
         publish(&watcher, lease, snapshot(State::Healthy)).await;
     }
-    assert!(convict(&watcher, &leases[2], 13).await.is_ok());
+    assert!(convict(&watcher, &leases[1], 13).await.is_ok());
 }
 
 async fn a_stand_down_is_seen_by_the_authority_without_a_tick(bench: impl Bench) {

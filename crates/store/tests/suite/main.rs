@@ -4,6 +4,7 @@ mod agents;
 mod behaviour;
 mod formats;
 mod gate;
+mod health;
 mod ledger;
 mod moving;
 mod nodes;

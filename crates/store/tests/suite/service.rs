@@ -56,7 +56,8 @@ async fn a_change_is_kept_for_each_receiver_and_given_to_one_sender_in_order(sit
     assert_eq!((review(10).await, review(11).await), (1, 0));
     store.enrol(at(12).wall, &["x", "late"], &[]).await.unwrap();
     for (state, changes) in [(State::Starting, 0), (State::Healthy, 1)] {
-        publish(&watcher, &lease, Snapshot { refusal: None, ..snapshot(state) }).await;
+        publish(&watcher, &lease, Snapshot { refusal: None, memory: Default::default(), ..snapshot(state) })
+            .await;
         assert_eq!(review(13).await, changes);
     }
     assert_eq!(store.undelivered().await.unwrap(), [("late".into(), 2), ("x".into(), 2)]);

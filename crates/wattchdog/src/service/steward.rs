@@ -122,7 +122,8 @@ impl<'a> Steward<'a> {
             let waste = digest.waste.map(|summary| Waste { summary, watts });
             Ok(Survey { waste, meter_failure: digest.failure, ..Survey::default() })
         };
-        if !service.is_idle() {
+        // Alerts that are in memory must reach the store, even if a reload has left nobody to show them to.
+        if !service.is_idle() || self.reviewer.vitals().alerts_from_memory().is_some() {
             Box::pin(self.reviewer.keep_looking(self.store, &*self.world, findings)).await;
         }
     }

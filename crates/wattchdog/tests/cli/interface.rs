@@ -120,9 +120,18 @@ fn routes() {
     let (sandbox, mut lines) = (released(), BTreeSet::new());
     sandbox.write("a.toml", "listen = '127.0.0.1:0'\nkeep_routine = '365d'");
     let service = sandbox.start(&["run", "--config", "a.toml"]);
-    for page in
-        ["/", "/servers", "/fleet", "/gpus", "/energy", "/explain?name=coordinator", "/healthz", "/metrics"]
-    {
+    assert!(crate::sandbox::comes_true(|| call(&service, "/healthz", &[], "").0 == 200));
+    for page in [
+        "/",
+        "/servers",
+        "/fleet",
+        "/gpus",
+        "/energy",
+        "/explain?name=coordinator",
+        "/healthz",
+        "/livez",
+        "/metrics",
+    ] {
         lines.insert(format!("GET {page} {}", call(&service, page, &[], "").0));
     }
     let metrics = call(&service, "/metrics", &[], "").1;

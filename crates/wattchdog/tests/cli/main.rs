@@ -8,6 +8,7 @@ mod cost;
 mod docs;
 mod engines;
 mod gate;
+mod health;
 mod interface;
 mod ledger;
 mod machine;

@@ -117,7 +117,7 @@ fn status_is_not_green_once_the_watcher_has_died() {
 
     drop(watcher);
     assert_eq!((&subject(&sandbox)["state"], sandbox.run(&["status"]).code), (&json!("unwatched"), 3));
-    assert_eq!((sandbox.run(&["forget", name]).code, sandbox.run(&["status"]).code), (0, 0));
+    assert_eq!((sandbox.run(&["forget", name]).code, sandbox.run(&["status"]).code), (0, 3));
     assert_eq!((sandbox.run(&["explain", name]).code, sandbox.run(&["explain", "other"]).code), (0, 2));
 }
 

@@ -31,7 +31,7 @@ pub fn call(service: &Running, path: &str, headers: &[&str], body: &str) -> (u16
 }
 
 pub fn api(service: &Running, path: &str) -> Value {
-    let (status, reply) = call(service, &format!("/api/v1/{path}"), &[], "");
+    let (status, reply) = call(service, &format!("/api/v1/{path}"), &[BEARER], "");
     assert_eq!(status, 200, "{reply}");
     serde_json::from_str(reply.split_once("\r\n\r\n").unwrap().1).unwrap()
 }
@@ -164,5 +164,6 @@ fn the_demo_answers_every_route_that_the_api_describes_and_tells_a_cards_whole_s
     let story = api(&demo, &format!("explain?name={card}")).to_string();
     assert!(story.contains("ledger.condemned") && story.contains("gate.returner"), "{story}");
     assert!(api(&demo, "explain?name=gpu-1").to_string().contains("restore.started"));
+    assert_eq!(call(&demo, "/", &[], "").0, 200);
     assert_eq!(demo.stop(), Some(0));
 }
