@@ -39,6 +39,8 @@ class Fleet:
             return (500 if is_dead else 200), ""
         if page in PAGES:
             return 200, PAGES[page]
+        if page != "v1/chat/completions":
+            return 404, ""
         if self.fault == "blind":
             return 401, ""
         self.passed.add(server)

@@ -27,9 +27,20 @@ pub(crate) fn to_json(alert: &Alert) -> crate::Result<String> {
     Ok(serde_json::to_string(alert).map_err(std::io::Error::from)?)
 }
 
+fn read_with_stage(row: &Fields) -> sqlx::Result<Alert> {
+    Ok(Alert { stage: row.text("stage")?, ..read(row)? })
+}
+
+/// The one with this name and subject.
+async fn stored(tx: &mut AnyConnection, alert: &Alert) -> sqlx::Result<Option<Alert>> {
+    let find = sqlx::query("SELECT alert, stage FROM alerts WHERE name = $1 AND subject = $2");
+    let row = find.bind(alert.name.clone()).bind(storable(&alert.subject)).fetch_optional(tx).await?;
+    row.map(|row| read_with_stage(&Fields(&row))).transpose()
+}
+
 async fn firing(connection: &mut AnyConnection) -> sqlx::Result<Firing> {
     let rows = sqlx::query("SELECT alert, stage FROM alerts").fetch_all(connection).await?;
-    rows.iter().map(Fields).map(|row| Ok(Alert { stage: row.text("stage")?, ..read(&row)? })).collect()
+    rows.iter().map(|row| read_with_stage(&Fields(row))).collect()
 }
 
 async fn save(tx: &mut AnyConnection, alert: &Alert, change: Change) -> crate::Result<()> {
@@ -85,6 +96,8 @@ impl SqlStore {
         more: &Survey,
     ) -> crate::Result<(Firing, Vec<(Alert, Change)>)> {
         let lately = now.wall.as_microsecond() - micros(JUST_RESTORED);
+        // First, so that the rest is at least as new as what any of these was made from.
+        let before = firing(connection).await?;
         let gates = self.summaries(connection).await?;
         let survey = Survey {
             nodes: dossiers::alerting(connection, &gates, now.wall).await?,
@@ -96,25 +109,27 @@ impl SqlStore {
             meter_failure: more.meter_failure.clone(),
             is_settling: more.is_settling,
         };
-        let before = firing(connection).await?;
         let changes = before.changes_to(&survey.alerts(now, &before));
         Ok((before, changes))
     }
 }
 
 impl AlertStore for SqlStore {
-    /// A quiet look writes nothing.
+    /// The look itself holds no lock, and a quiet one writes nothing.
     async fn review(&self, now: Moment, more: &Survey) -> Result<Review> {
         run(async {
             self.still_there()?;
-            let (firing, changes) = self.changes(&mut *self.readers.acquire().await?, now, more).await?;
+            let (mut firing, changes) = self.changes(&mut *self.readers.acquire().await?, now, more).await?;
             if changes.is_empty() {
                 return Ok(Review { records: Vec::new(), firing });
             }
             let mut tx = self.write().await?;
-            let (mut firing, changes) = self.changes(&mut tx, now, more).await?;
             let mut records = Vec::new();
             for (alert, change) in changes.into_iter().take(CHANGES_AT_ONCE) {
+                // Another replica has changed it since we looked.
+                if stored(&mut tx, &alert).await?.as_ref() != firing.get(&alert.name, &alert.subject) {
+                    continue;
+                }
                 save(&mut tx, &alert, change).await?;
                 firing.apply(&alert, change);
                 if change.is_told() {
@@ -137,7 +152,6 @@ impl AlertStore for SqlStore {
             let pending =
                 sqlx::query_as("SELECT DISTINCT receiver, subject FROM outbox").fetch_all(&mut *tx).await?;
             let pending = HashSet::<(String, Option<String>)>::from_iter(pending);
-            let stored = firing(&mut tx).await?;
 
             for (receiver, notifications) in &handover.unsent {
                 for notification in notifications {
@@ -145,7 +159,7 @@ impl AlertStore for SqlStore {
                 }
             }
             for (alert, change) in &handover.changes {
-                let is_stored = stored.has(&alert.name, &alert.subject);
+                let is_stored = stored(&mut tx, alert).await?.is_some();
                 let is_known = match change {
                     Change::Began => is_stored,
                     Change::Ended | Change::Updated | Change::Reworded => !is_stored,

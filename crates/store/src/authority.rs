@@ -112,20 +112,20 @@ async fn spend(tx: &mut AnyConnection, lease: &Lease, now: Moment, request: &Req
     Ok(action)
 }
 
-/// Closes the lease's open restore, if it has one, as if that had never been allowed.
-pub(crate) async fn take_back(tx: &mut AnyConnection, lease: &Lease, now: Moment) -> Result<()> {
+/// Closes the lease's open restore, if it has one, as if that had never been allowed. Returns how many.
+pub(crate) async fn take_back(tx: &mut AnyConnection, lease: &Lease, now: Moment) -> Result<u32> {
     let close = sqlx::query_scalar(
         "UPDATE actions SET result = 'not_started', finished_at = $1
          WHERE result IS NULL AND subject = $2 AND epoch = $3 RETURNING previous",
     );
     let close = close.bind(now.wall.as_microsecond()).bind(lease.subject.as_str()).bind(lease.epoch);
     let closed: Vec<i64> = close.fetch_all(&mut *tx).await?;
-    for previous in closed {
+    for &previous in &closed {
         let undo = sqlx::query(
             "UPDATE subjects SET unconfirmed_restores = unconfirmed_restores - 1, last_restore = $1
              WHERE name = $2 AND unconfirmed_restores > 0",
         );
         undo.bind(previous).bind(lease.subject.as_str()).execute(&mut *tx).await?;
     }
-    Ok(())
+    Ok(closed.len() as u32)
 }

@@ -68,14 +68,14 @@ pub(crate) async fn note_conviction(tx: &mut AnyConnection, subject: &str, is_qu
     Ok(())
 }
 
-/// A completion has passed. If that confirms a restore, it ends the streak of those that did not help.
-pub(crate) async fn confirm(tx: &mut AnyConnection, subject: &str) -> Result<()> {
-    let end_streak = "UPDATE subjects SET in_streak = 0 WHERE unconfirmed_restores > 0 AND in_streak = 1
-        AND (SELECT unconfirmed_restores FROM subjects WHERE name = $1) > 0";
-    let confirm = "UPDATE subjects SET unconfirmed_restores = 0, in_outage = 0, queued = 0 WHERE name = $1";
-    for statement in [end_streak, confirm] {
-        sqlx::query(statement).bind(subject).execute(&mut *tx).await?;
+/// A completion has passed. If it was restored, that ends the streak of restores that did not help.
+pub(crate) async fn confirm(tx: &mut AnyConnection, subject: &str, was_restored: bool) -> Result<()> {
+    if was_restored {
+        let end_streak = "UPDATE subjects SET in_streak = 0 WHERE unconfirmed_restores > 0 AND in_streak = 1";
+        sqlx::query(end_streak).execute(&mut *tx).await?;
     }
+    let confirm = "UPDATE subjects SET unconfirmed_restores = 0, in_outage = 0, queued = 0 WHERE name = $1";
+    sqlx::query(confirm).bind(subject).execute(tx).await?;
     Ok(())
 }
 

@@ -23,6 +23,8 @@ pub struct Session {
     sign: Mutex<Sign>,
     /// For the orders at every tick. A pool would ping it before and after each.
     reader: Mutex<Option<AnyConnection>>,
+    /// Subjects' commits queue here and not at the pool, so that a heartbeat waits for one of them at most.
+    commit_turn: Mutex<()>,
 }
 
 impl SqlStore {
@@ -51,6 +53,7 @@ impl SqlStore {
                 description: description.to_owned(),
                 sign: Mutex::new(sign),
                 reader: Mutex::default(),
+                commit_turn: Mutex::default(),
             })
         })
         .await
@@ -161,6 +164,7 @@ impl Store for Session {
 
     async fn commit(&self, lease: &Lease, now: Moment, changes: &Changes) -> store::Result<()> {
         run(async {
+            let _turn = self.commit_turn.lock().await;
             let mut tx = self.store.write().await?;
             let row = self.fence(&mut tx, lease).await?;
             let row = Fields(&row);
@@ -171,14 +175,15 @@ impl Store for Session {
                 .bind(lease.subject.as_str())
                 .execute(&mut *tx)
                 .await?;
+            let mut unconfirmed = row.count("unconfirmed_restores")?;
             if changes.never_started {
-                authority::take_back(&mut tx, lease, now).await?;
+                unconfirmed = unconfirmed.saturating_sub(authority::take_back(&mut tx, lease, now).await?);
             }
             if let Some(snapshot) = &changes.snapshot {
                 rows::save_snapshot(&mut tx, &lease.subject, now, snapshot).await?;
             }
             if changes.passed {
-                outage::confirm(&mut tx, &lease.subject).await?;
+                outage::confirm(&mut tx, &lease.subject, unconfirmed > 0).await?;
             }
             for &id in &changes.expired_stand_downs {
                 rows::close_stand_down(&mut tx, id, now).await?;

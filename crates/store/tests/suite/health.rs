@@ -1,6 +1,8 @@
 //! Heartbeats, repeated commits, turns in an outage, and the alerts that rest on them.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use wattchdog_control::authority::Refusal;
 use wattchdog_control::gate;
@@ -123,6 +125,8 @@ on_both_databases! {
     zombie_and_server_down_hand_over_at_most_every_five_minutes,
     waste_shows_its_present_watts_and_is_told_again_when_they_halve,
     a_repeated_gate_commit_doubles_no_record,
+    a_heartbeat_does_not_queue_behind_a_fleets_commits,
+    replicas_that_look_at_once_tell_a_change_once,
     one_subjects_notification_holds_up_no_others,
     what_was_told_from_memory_is_not_told_again_and_the_rest_is,
 }
@@ -248,6 +252,39 @@ async fn a_repeated_gate_commit_doubles_no_record(site: Site) {
         panic!("the gate is another's")
     };
     assert_eq!(commit(&again.lease, 0).await, 3);
+}
+
+async fn a_heartbeat_does_not_queue_behind_a_fleets_commits(site: Site) {
+    let watcher = Rc::new(site.open().await.enlist("a watcher").await.unwrap());
+    let lease = take(&*watcher, &claim("a")).await.lease;
+    let commits = Rc::new(Cell::new(0));
+    let race = async {
+        for _ in 0..100 {
+            let (watcher, lease, commits) = (watcher.clone(), lease.clone(), commits.clone());
+            tokio::task::spawn_local(async move {
+                publish(&*watcher, &lease, seen(State::Healthy, None)).await;
+                commits.set(commits.get() + 1);
+            });
+        }
+        while commits.get() == 0 {
+            tokio::task::yield_now().await;
+        }
+        watcher.heartbeat(at(0), &[]).await.unwrap();
+        assert!(commits.get() < 50, "it waited for {} commits", commits.get());
+    };
+    tokio::task::LocalSet::new().run_until(race).await;
+}
+
+async fn replicas_that_look_at_once_tell_a_change_once(site: Site) {
+    let (store, replica) = (site.open().await, site.open().await);
+    let watcher = store.enlist("a watcher").await.unwrap();
+    let (lease, survey) = (take(&watcher, &claim("a")).await.lease, Survey::default());
+    for state in [State::Blind, State::Healthy].repeat(5) {
+        publish(&watcher, &lease, seen(state, None)).await;
+        let (ours, theirs) =
+            tokio::join!(store.review_alerts(at(1), &survey), replica.review_alerts(at(1), &survey));
+        assert_eq!(ours.unwrap().len() + theirs.unwrap().len(), 1);
+    }
 }
 
 /// Takes all that the receiver may be sent now, and delivers none.
