@@ -1,7 +1,7 @@
 """Measure how the service's CPU time grows with the number of alerts that are firing.
 
-Every server gets one alert: its key is rejected (blind), or its completions fail after one has passed
-(zombie). A webhook takes the notifications. Linux only.
+Every server gets one alert: its key is rejected (blind), or its completions fail after one has
+passed (zombie). A webhook takes the notifications. Linux only.
 """
 
 from __future__ import annotations
@@ -13,7 +13,6 @@ import json
 import resource
 import shutil
 import tempfile
-import time
 from collections import Counter
 from pathlib import Path
 
@@ -52,28 +51,26 @@ class Fleet:
             _, server, page = head.split(" ")[1].split("/", 2)
             length = head.partition("content-length: ")[2].partition("\r")[0]
             status, body = self.answer(server, page, await reader.readexactly(int(length or 0)))
-            writer.write(f"HTTP/1.1 {status} X\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())
+            reply = f"HTTP/1.1 {status} X\r\nContent-Length: {len(body)}\r\n\r\n{body}"
+            writer.write(reply.encode())
             await writer.drain()
 
 
 async def measure(args: argparse.Namespace, servers: int) -> tuple[float, float]:
-    """The CPU seconds until all were told, and the share of a core from then on."""
+    """The CPU seconds of the warm-up, in which all are told, and the share of a core after it."""
     fleet = Fleet(args.fault)
     listener = await asyncio.start_server(fleet.serve, "127.0.0.1", 0, backlog=4096)
     url = f"http://127.0.0.1:{listener.sockets[0].getsockname()[1]}"
-    restore = 'restore = "true"\n' if args.restore else ""
     tables = [f'[[notify]]\nkind = "webhook"\nurl = "{url}/hook/"\n']
-    tables += [f'[[watch]]\nname = "s{n}"\nurl = "{url}/{n}"\n{restore}' for n in range(servers)]
+    tables += [f'[[watch]]\nname = "s{n}"\nurl = "{url}/{n}"\n' for n in range(servers)]
     alert = "ProbeBlind" if args.fault == "blind" else "Zombie"
     with tempfile.TemporaryDirectory() as folder, contextlib.closing(listener):
         config = Path(folder, "config.toml")
         config.write_text("".join(tables))
         async with running(args.binary, "run", "--config", str(config), "--state", folder) as pid:
-            deadline = time.monotonic() + 900
-            while fleet.told[alert] < servers:
-                if time.monotonic() > deadline:
-                    raise SystemExit(f"of {servers} servers, only these were told: {fleet.told}")
-                await asyncio.sleep(0.5)
+            await asyncio.sleep(args.warm_up)
+            if fleet.told != {alert: servers}:
+                raise SystemExit(f"of {servers} servers, the receiver was told: {fleet.told}")
             raising = cpu_seconds(pid)
             await asyncio.sleep(args.seconds)
             return raising, (cpu_seconds(pid) - raising) / args.seconds
@@ -84,8 +81,8 @@ def main() -> None:
     parser.add_argument("--binary", default="target/release/wattchdog")
     parser.add_argument("--servers", type=int, nargs="+", default=[500, 5000])
     parser.add_argument("--fault", choices=["blind", "zombie"], default="blind")
-    parser.add_argument("--restore", action="store_true", help="give each server a restore command")
-    parser.add_argument("--seconds", type=int, default=120, help="to measure, once all were told")
+    parser.add_argument("--warm-up", type=int, default=360, help="seconds to raise and tell them")
+    parser.add_argument("--seconds", type=int, default=120, help="to measure after that")
     args = parser.parse_args()
     if shutil.which(args.binary) is None:
         raise SystemExit(f"{args.binary} is missing: see docs/benchmarks.md")
@@ -95,11 +92,9 @@ def main() -> None:
     for servers in args.servers:
         raising, share = asyncio.run(measure(args, servers))
         first = first or (raising, share)
-        print(
-            f"{servers:5} {args.fault}: {raising:6.1f} s of CPU to raise and tell them "
-            f"({raising / first[0]:4.1f}x), then {100 * share:5.2f}% of a core ({share / first[1]:4.1f}x)",
-            flush=True,
-        )
+        print(f"{servers:5} {args.fault}: {raising:6.1f} s of CPU in the warm-up", end=" ")
+        print(f"({raising / first[0]:.1f}x), then {100 * share:5.2f}% of a core", end=" ")
+        print(f"({share / first[1]:.1f}x)", flush=True)
 
 
 if __name__ == "__main__":

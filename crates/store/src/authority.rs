@@ -2,7 +2,7 @@
 
 use sqlx::AnyConnection;
 use wattchdog_control::Moment;
-use wattchdog_control::authority::{self, Grounds, Request, Situation};
+use wattchdog_control::authority::{Fleet, Grounds, Request, Situation};
 use wattchdog_runtime::journal;
 use wattchdog_runtime::store::{Answer, Lease};
 
@@ -17,9 +17,10 @@ impl Session {
         request: &Request,
     ) -> Result<Answer> {
         let subject = lease.subject.as_str();
+        let _turn = self.commit_turn.lock().await;
         let mut tx = self.store.write().await?;
-        let situation = self.situation(&mut tx, lease, now, request).await?;
-        let ruling = authority::rule(now, request, &situation);
+        let situation = self.situation(&mut tx, lease, request).await?;
+        let ruling = self.rule_in_fleet(&mut tx, now, request, situation).await?;
 
         if ruling.declare_outage {
             outage::declare(&mut tx).await?;
@@ -47,13 +48,8 @@ impl Session {
         Ok(Answer { permit: granted.map(|(grant, action)| grant.committed(action)), record })
     }
 
-    async fn situation(
-        &self,
-        tx: &mut AnyConnection,
-        lease: &Lease,
-        now: Moment,
-        request: &Request,
-    ) -> Result<Situation> {
+    /// Without the fleet.
+    async fn situation(&self, tx: &mut AnyConnection, lease: &Lease, request: &Request) -> Result<Situation> {
         let row = self.fence(tx, lease).await?;
         let row = Fields(&row);
         let restores = sqlx::query(
@@ -77,7 +73,7 @@ impl Session {
             gave_up: row.flag("gave_up")?,
             in_outage: row.flag("in_outage")?,
             leaving_node: self.leaving(tx, row.maybe_text("node")?, row.maybe_text("gate")?).await?,
-            fleet: self.fleet(tx, now, request.onset()).await?,
+            fleet: Fleet::default(),
         })
     }
 }

@@ -1,36 +1,85 @@
 //! The fleet around a subject: how much of it is failing, and whose turn it is.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use sqlx::{AnyConnection, AssertSqlSafe};
 use wattchdog_control::Moment;
-use wattchdog_control::authority::Fleet;
 use wattchdog_control::authority::outage::{Queue, Tried};
+use wattchdog_control::authority::{self, Fleet, Request, Ruling, Situation};
 
 use crate::heartbeats::Watchers;
 use crate::rows::{Fields, id_list};
 use crate::{Result, Session};
 
+/// Counting reads every subject, so in a fleet of this size each refusal doing so would add up.
+const LARGE_FLEET: u32 = 100;
+const RECOUNT_AFTER: Duration = Duration::from_secs(10);
+
+/// The figures of a [`Fleet`], and when they were counted.
+#[derive(Clone, Copy)]
+pub(crate) struct Census {
+    at: Moment,
+    watched: u32,
+    failing: u32,
+    unheard: u32,
+}
+
+impl Census {
+    fn fill_in(self, fleet: &mut Fleet) {
+        fleet.watched = self.watched;
+        fleet.failing = self.failing;
+        fleet.unheard = self.unheard;
+    }
+}
+
 impl Session {
-    pub(crate) async fn fleet(&self, tx: &mut AnyConnection, now: Moment, onset: Timestamp) -> Result<Fleet> {
+    /// Fills in the fleet, and asks the authority. A refusal may rest on a recent count, and a grant never does.
+    pub(crate) async fn rule_in_fleet(
+        &self,
+        tx: &mut AnyConnection,
+        now: Moment,
+        request: &Request,
+        mut situation: Situation,
+    ) -> Result<Ruling> {
         let watchers = Watchers::read(tx, &self.store.backend).await?;
         let absent = Vec::from_iter(watchers.absent(now).filter(|watcher| *watcher != self.id));
-        let mut fleet = Fleet { queue: queue(tx, &absent).await?, ..Fleet::default() };
-        let by_watcher = sqlx::query(
-            "SELECT watcher, count(*) AS watched,
-                 count(*) FILTER (WHERE failing + unconfirmed_restores > 0) AS failing,
-                 count(*) FILTER (WHERE failing + unconfirmed_restores = 0 AND coalesce(proof_at, 0) < $1) AS unheard
-             FROM subjects WHERE watcher IS NOT NULL AND state NOT IN ('asleep', 'disarmed') GROUP BY watcher",
-        );
-        for row in by_watcher.bind(onset.as_microsecond()).fetch_all(tx).await? {
-            let row = Fields(&row);
-            if !absent.contains(&row.int("watcher")?) {
-                fleet.watched += row.count("watched")?;
-                fleet.failing += row.count("failing")?;
-                fleet.unheard += row.count("unheard")?;
+        situation.fleet.queue = queue(tx, &absent).await?;
+
+        let mut last_census = self.census.lock().await;
+        if let Some(census) = *last_census
+            && census.watched >= LARGE_FLEET
+            && now.since(census.at) < RECOUNT_AFTER
+        {
+            census.fill_in(&mut situation.fleet);
+            let ruling = authority::rule(now, request, &situation);
+            if ruling.answer.is_err() {
+                return Ok(Ruling { declare_outage: false, ..ruling });
             }
         }
-        Ok(fleet)
+        let census = count(tx, now, request.onset(), &absent).await?;
+        *last_census = Some(census);
+        census.fill_in(&mut situation.fleet);
+        Ok(authority::rule(now, request, &situation))
     }
+}
+
+async fn count(tx: &mut AnyConnection, now: Moment, onset: Timestamp, absent: &[i64]) -> Result<Census> {
+    let query = sqlx::query(AssertSqlSafe(format!(
+        "SELECT count(*) AS watched,
+             count(*) FILTER (WHERE failing + unconfirmed_restores > 0) AS failing,
+             count(*) FILTER (WHERE failing + unconfirmed_restores = 0 AND coalesce(proof_at, 0) < $1) AS unheard
+         FROM subjects WHERE watcher NOT IN ({}) AND state NOT IN ('asleep', 'disarmed')",
+        id_list(absent.iter().copied())
+    )));
+    let row = query.bind(onset.as_microsecond()).fetch_one(tx).await?;
+    let row = Fields(&row);
+    Ok(Census {
+        at: now,
+        watched: row.count("watched")?,
+        failing: row.count("failing")?,
+        unheard: row.count("unheard")?,
+    })
 }
 
 /// A restore stays unconfirmed when its watcher crashes, so an absent watcher's subjects count as tried.

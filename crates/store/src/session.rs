@@ -23,8 +23,9 @@ pub struct Session {
     sign: Mutex<Sign>,
     /// For the orders at every tick. A pool would ping it before and after each.
     reader: Mutex<Option<AnyConnection>>,
-    /// Subjects' commits queue here and not at the pool, so that a heartbeat waits for one of them at most.
-    commit_turn: Mutex<()>,
+    /// Subjects' writes queue here and not at the pool, so that a heartbeat waits for one of them at most.
+    pub(crate) commit_turn: Mutex<()>,
+    pub(crate) census: Mutex<Option<outage::Census>>,
 }
 
 impl SqlStore {
@@ -54,6 +55,7 @@ impl SqlStore {
                 sign: Mutex::new(sign),
                 reader: Mutex::default(),
                 commit_turn: Mutex::default(),
+                census: Mutex::default(),
             })
         })
         .await

@@ -27,6 +27,7 @@ mod of_every_store {
         a_heartbeat_marks_the_subjects_that_lag_until_they_commit,
         a_repeated_commit_adds_only_what_is_new,
         a_restore_that_never_started_is_taken_back,
+        a_large_fleet_is_counted_afresh_for_every_grant,
         an_outage_goes_on_past_the_uncured_until_there_are_three_in_a_row,
     }
 
@@ -79,6 +80,21 @@ mod of_every_store {
             assert_eq!(watcher.orders(&lease).await.unwrap().unconfirmed_restores, 1);
         }
         assert_eq!(take(&watcher, &claim("a")).await.unfinished, []);
+    }
+
+    async fn a_large_fleet_is_counted_afresh_for_every_grant(bench: impl Bench) {
+        let watcher = bench.watcher("w").await;
+        let mut leases = Vec::new();
+        for number in 0..100 {
+            leases.push(take(&watcher, &claim(&format!("s{number}"))).await.lease);
+        }
+        publish(&watcher, &leases[0], snapshot(State::Failing)).await;
+        convict(&watcher, &leases[0], 10).await.unwrap();
+        for lease in &leases[1..4] {
+            publish(&watcher, lease, snapshot(State::Failing)).await;
+        }
+        let waiting = Refusal::Correlated { failing: 4, of: 4, awaited: "s0".into() };
+        assert_eq!(convict(&watcher, &leases[1], 11).await, Err(waiting));
     }
 
     async fn an_outage_goes_on_past_the_uncured_until_there_are_three_in_a_row(bench: impl Bench) {
