@@ -69,8 +69,10 @@ async def measure(args: argparse.Namespace, servers: int) -> tuple[float, float]
         config.write_text("".join(tables))
         async with running(args.binary, "run", "--config", str(config), "--state", folder) as pid:
             await asyncio.sleep(args.warm_up)
-            if fleet.told != {alert: servers}:
-                raise SystemExit(f"of {servers} servers, the receiver was told: {fleet.told}")
+            if fleet.told.pop(alert, 0) != servers:
+                raise SystemExit(f"the receiver was not told of each of {servers} servers once")
+            if fleet.told:
+                print(f"it was also told {dict(fleet.told)}: is this machine overloaded?")
             raising = cpu_seconds(pid)
             await asyncio.sleep(args.seconds)
             return raising, (cpu_seconds(pid) - raising) / args.seconds

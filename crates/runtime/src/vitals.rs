@@ -289,3 +289,26 @@ impl Drop for Progress {
         self.vitals.readings().loops.remove(&self.id);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(seconds: u64) -> Moment {
+        Moment { wall: jiff::Timestamp::UNIX_EPOCH, boot: 1, uptime: Duration::from_secs(seconds) }
+    }
+
+    #[test]
+    fn a_process_that_was_paused_blames_neither_the_store_nor_other_watchers() {
+        let vitals = Vitals::default();
+        for time in [0, 5, 10, 15] {
+            vitals.heartbeat_written(at(time));
+        }
+        assert!(vitals.has_settled(at(16)));
+
+        vitals.heartbeat_failed(at(100), "no answer");
+        assert_eq!((vitals.has_settled(at(100)), vitals.store_outage(at(100))), (false, None));
+        vitals.heartbeat_failed(at(105), "no answer");
+        assert_eq!(vitals.store_outage(at(105)).as_deref(), Some("no answer"));
+    }
+}

@@ -41,6 +41,8 @@ pub enum Outage {
     Hung,
     /// It takes heartbeats, and fails every commit.
     RejectsCommits,
+    /// All works but the look at the alerts, as when a row that it reads is damaged.
+    FailsReviews,
 }
 
 #[derive(Default)]
@@ -50,6 +52,7 @@ struct Tables {
     weather: Weather,
     after_permit: Option<Box<dyn FnOnce()>>,
     loses_next_permit: bool,
+    dies_in_next_commit: bool,
     writes: u64,
     watchers: Vec<(String, Rc<Fuse>)>,
     heartbeats: BTreeMap<usize, Moment>,
@@ -161,6 +164,11 @@ impl MemoryStore {
     /// The next restore that it allows is on record, and the reply never arrives.
     pub fn lose_next_permit(&self) {
         self.0.borrow_mut().loses_next_permit = true;
+    }
+
+    /// It goes down after it has taken the next commit, and before it has said so.
+    pub fn die_in_next_commit(&self) {
+        self.0.borrow_mut().dies_in_next_commit = true;
     }
 
     pub fn set_probe_price(&self, subject: &str, joules: f64) {
@@ -385,6 +393,10 @@ impl Tables {
         }
         for &(action, result) in &changes.finished {
             self.actions[action as usize].result = Some(result);
+        }
+        if take(&mut self.dies_in_next_commit) {
+            self.outage = Some(Outage::Down);
+            return Err(disk_full());
         }
         Ok(())
     }

@@ -17,7 +17,7 @@ impl Session {
         request: &Request,
     ) -> Result<Answer> {
         let subject = lease.subject.as_str();
-        let _turn = self.commit_turn.lock().await;
+        let _turn = self.wait_for_turn().await?;
         let mut tx = self.store.write().await?;
         let situation = self.situation(&mut tx, lease, request).await?;
         let ruling = self.rule_in_fleet(&mut tx, now, request, situation).await?;

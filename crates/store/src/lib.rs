@@ -70,6 +70,8 @@ enum Error {
     Io(#[from] std::io::Error),
     #[error("its file has been deleted or replaced; restart the watcher")]
     Replaced,
+    #[error("other writes have kept it busy for too long")]
+    Busy,
     #[error("another watcher has taken this subject")]
     LeaseLost,
 }

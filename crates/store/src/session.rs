@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Connection};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, MutexGuard};
 use wattchdog_control::Moment;
 use wattchdog_control::authority::Request;
 use wattchdog_control::orders::Orders;
@@ -16,6 +16,9 @@ use crate::liveness::Sign;
 use crate::rows::{self, Fields};
 use crate::{Backend, Error, Result, SqlStore, authority, outage, run};
 
+/// Less than the caller waits. A write that began later would be cut off halfway, and in a long queue all would.
+const LONGEST_QUEUE: Duration = Duration::from_secs(8);
+
 pub struct Session {
     pub(crate) store: SqlStore,
     pub(crate) id: i64,
@@ -24,7 +27,7 @@ pub struct Session {
     /// For the orders at every tick. A pool would ping it before and after each.
     reader: Mutex<Option<AnyConnection>>,
     /// Subjects' writes queue here and not at the pool, so that a heartbeat waits for one of them at most.
-    pub(crate) commit_turn: Mutex<()>,
+    commit_turn: Mutex<()>,
     pub(crate) census: Mutex<Option<outage::Census>>,
 }
 
@@ -66,6 +69,10 @@ impl Session {
     pub(crate) async fn show_life(&self) -> Result<()> {
         self.store.still_there()?;
         self.sign.lock().await.renew(&self.store.backend, self.id, &self.description).await
+    }
+
+    pub(crate) async fn wait_for_turn(&self) -> Result<MutexGuard<'_, ()>> {
+        tokio::time::timeout(LONGEST_QUEUE, self.commit_turn.lock()).await.map_err(|_| Error::Busy)
     }
 
     /// The subject's standing, if the lease is still ours.
@@ -166,7 +173,7 @@ impl Store for Session {
 
     async fn commit(&self, lease: &Lease, now: Moment, changes: &Changes) -> store::Result<()> {
         run(async {
-            let _turn = self.commit_turn.lock().await;
+            let _turn = self.wait_for_turn().await?;
             let mut tx = self.store.write().await?;
             let row = self.fence(&mut tx, lease).await?;
             let row = Fields(&row);

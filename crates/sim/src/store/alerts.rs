@@ -7,9 +7,9 @@ use wattchdog_control::sentinel::State;
 use wattchdog_runtime::alerts::{
     Alert, AlertStore, Change, Firing, Handover, JUST_RESTORED, Notification, Restore, Review, Survey,
 };
-use wattchdog_runtime::store::Result;
+use wattchdog_runtime::store::{Result, StoreError};
 
-use super::{MemoryStore, Tables};
+use super::{MemoryStore, Outage, Tables};
 
 impl Tables {
     fn survey(&self, now: Moment) -> Survey {
@@ -52,6 +52,9 @@ impl AlertStore for MemoryStore {
     async fn review(&self, now: Moment, more: &Survey) -> Result<Review> {
         self.unless_hung().await;
         let tables = &mut *self.tables()?;
+        if tables.outage == Some(Outage::FailsReviews) {
+            return Err(StoreError::Failed("a row is damaged".into()));
+        }
         let survey = Survey { is_settling: more.is_settling, ..tables.survey(now) };
         let mut records = Vec::new();
         for (alert, change) in tables.alerts.changes_to(&survey.alerts(now, &tables.alerts)) {

@@ -1,6 +1,7 @@
 //! What the alerts say, and when receivers hear of it.
 
 use wattchdog_runtime::alerts::Notification;
+use wattchdog_sim::Outage;
 
 use super::*;
 
@@ -69,4 +70,37 @@ fn an_alert_has_the_present_words_and_its_first_time_and_is_told_again_only_when
             assert_eq!((last.since, last.updated.is_some()), (first.since, true));
         },
     );
+}
+
+#[test]
+fn alerts_from_before_a_store_died_end_from_memory() {
+    // The first is well before the store's death is known, and the second never is.
+    for (condition, next) in [(Condition::Healthy, &[][..]), (Condition::Crashed, &["+ServerDown"])] {
+        with_a_service(Plant::default(), Policy::default(), async |fleet, server| {
+            server.set(Condition::WrongKey);
+            while fleet.take_told().is_empty() {
+                fleet.pass(SECOND).await;
+            }
+            fleet.pass(server.probes().last().unwrap().saturating_add(55 * SECOND) - fleet.elapsed()).await;
+            server.set(condition);
+            fleet.store.set_down(true);
+            fleet.pass(minutes(10)).await;
+            let mut told = signs(&fleet.take_told());
+            told.retain(|sign| sign != "+StoreDown");
+            assert_eq!(told, [&["-ProbeBlind"], next].concat());
+        });
+    }
+}
+
+#[test]
+fn a_store_that_takes_heartbeats_and_cannot_work_out_alerts_hides_none() {
+    with_a_service(Plant::default(), Policy::default(), async |fleet, server| {
+        fleet.store.set_outage(Some(Outage::FailsReviews));
+        server.set(Condition::Crashed);
+        fleet.pass(minutes(10)).await;
+        assert_eq!(signs(&fleet.take_told()), ["+StoreDown", "+ServerDown"]);
+        fleet.store.set_outage(None);
+        fleet.pass(minutes(10)).await;
+        assert_eq!(signs(&fleet.take_told()), ["-StoreDown"]);
+    });
 }

@@ -27,6 +27,20 @@ fn a_watchers_retried_commits_double_no_record() {
 }
 
 #[test]
+fn a_backlog_that_overflows_after_a_lost_reply_keeps_its_last_records() {
+    after_a_good_hour(Plant::default(), Policy::default(), async |fleet, _| {
+        fleet.store.die_in_next_commit();
+        fleet.pass(hours(12) + minutes(5)).await;
+        let announced = fleet.announced();
+        fleet.store.set_down(false);
+        fleet.pass(minutes(2)).await;
+        let journal = fleet.store.journal("a", Page { after: 0, limit: 1000, routine: true }).await.unwrap();
+        let count = |record| journal.iter().filter(|(_, saved)| saved == record).count();
+        assert_eq!(Vec::from_iter(announced.iter().rev().take(32).map(count)), [1; 32]);
+    });
+}
+
+#[test]
 fn a_gates_retried_commits_count_each_returner_once() {
     const RETURNERS: usize = 20;
     for seed in seeds(4) {

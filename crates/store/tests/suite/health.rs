@@ -140,6 +140,7 @@ on_both_databases! {
     an_overdue_server_is_not_counted_as_well_and_has_an_alert_unless_another_says_more,
     zombie_and_server_down_hand_over_at_most_every_five_minutes,
     waste_shows_its_present_watts_and_is_told_again_when_they_halve,
+    a_row_that_its_watcher_has_yet_to_update_neither_begins_nor_ends_an_alert,
     a_repeated_gate_commit_doubles_no_record,
     a_heartbeat_does_not_queue_behind_a_fleets_commits,
     replicas_that_look_at_once_tell_a_change_once,
@@ -250,6 +251,19 @@ async fn waste_shows_its_present_watts_and_is_told_again_when_they_halve(site: S
         let told = store.review_alerts(at(time), &Survey { waste, ..Survey::default() }).await.unwrap();
         let alert = store.alerts().await.unwrap().remove(0);
         assert_eq!((alert.summary, alert.since, told.len()), (format!("{watts} W"), at(0).wall, records));
+    }
+}
+
+async fn a_row_that_its_watcher_has_yet_to_update_neither_begins_nor_ends_an_alert(site: Site) {
+    let store = site.open().await;
+    let watcher = store.enlist("a watcher").await.unwrap();
+    let lease = take(&watcher, &claim("a")).await.lease;
+    for (state, while_it_lags, afterwards) in [(State::Blind, 0, 1), (State::Healthy, 1, 0)] {
+        publish(&watcher, &lease, seen(state, None)).await;
+        watcher.heartbeat(at(0), &[("a".into(), Lag::Unsaved)]).await.unwrap();
+        assert_eq!(look(&store, 1, &Survey::default()).await.len(), while_it_lags);
+        watcher.heartbeat(at(0), &[]).await.unwrap();
+        assert_eq!(look(&store, 1, &Survey::default()).await.len(), afterwards);
     }
 }
 
