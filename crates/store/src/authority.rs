@@ -7,6 +7,7 @@ use wattchdog_runtime::journal;
 use wattchdog_runtime::store::{Answer, Lease};
 
 use crate::rows::{self, BindMoment, Fields, micros};
+use crate::write_lock::Purpose;
 use crate::{Result, Session, outage};
 
 impl Session {
@@ -18,7 +19,7 @@ impl Session {
     ) -> Result<Answer> {
         let subject = lease.subject.as_str();
         let _turn = self.wait_for_turn().await?;
-        let mut tx = self.store.write().await?;
+        let mut tx = self.store.write_for(Purpose::Action).await?;
         let situation = self.situation(&mut tx, lease, request).await?;
         let ruling = self.rule_in_fleet(&mut tx, now, request, situation).await?;
 

@@ -14,6 +14,7 @@ use wattchdog_runtime::store::{self, Answer, Asked, Changes, Claim, Claimed, Lea
 
 use crate::liveness::Sign;
 use crate::rows::{self, Fields};
+use crate::write_lock::Purpose;
 use crate::{Backend, Error, Result, SqlStore, authority, outage, run};
 
 /// Less than the caller waits. A write that began later would be cut off halfway, and in a long queue all would.
@@ -174,7 +175,8 @@ impl Store for Session {
     async fn commit(&self, lease: &Lease, now: Moment, changes: &Changes) -> store::Result<()> {
         run(async {
             let _turn = self.wait_for_turn().await?;
-            let mut tx = self.store.write().await?;
+            let purpose = if changes.process.is_some() { Purpose::Action } else { Purpose::Record };
+            let mut tx = self.store.write_for(purpose).await?;
             let row = self.fence(&mut tx, lease).await?;
             let row = Fields(&row);
             let (records, saved) = (changes.numbered(), row.int("records_saved")? as u64);

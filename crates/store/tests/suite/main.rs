@@ -8,6 +8,7 @@ mod health;
 mod ledger;
 mod moving;
 mod nodes;
+mod precedence;
 mod released;
 mod service;
 mod sqlite_files;
