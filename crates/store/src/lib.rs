@@ -9,6 +9,7 @@ mod connect;
 mod desk;
 mod findings;
 mod gate;
+mod heartbeats;
 mod hosts;
 mod leases;
 mod ledger;
@@ -17,6 +18,7 @@ mod location;
 mod migrate;
 mod open;
 mod outage;
+mod outbox;
 mod pods;
 mod relocate;
 mod rows;
@@ -28,7 +30,6 @@ mod write_lock;
 use sqlx::{Any, AnyPool, Transaction};
 use wattchdog_runtime::store::StoreError;
 
-pub use alerts::Notification;
 pub use findings::Finding;
 pub use gate::agents::{Answer, OpenCall, Post};
 pub use ledger::import::Spool;
@@ -73,6 +74,8 @@ enum Error {
     Io(#[from] std::io::Error),
     #[error("its file has been deleted or replaced; restart the watcher")]
     Replaced,
+    #[error("other writes have kept it busy for too long")]
+    Busy,
     #[error("another watcher has taken this subject")]
     LeaseLost,
     #[error("an operator's order is waiting for it, and goes first")]

@@ -58,6 +58,7 @@ pub fn build(
         },
         policy,
         stamp: watch.stamp,
+        call_limit: 2 * settings.probe_timeout + 4 * settings.check_timeout,
         server: Watched {
             name,
             url,

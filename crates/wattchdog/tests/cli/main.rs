@@ -11,6 +11,7 @@ mod docs;
 mod emergency_stop;
 mod engines;
 mod gate;
+mod health;
 mod interface;
 mod ledger;
 mod ledger_growth;
