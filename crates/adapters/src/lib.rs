@@ -20,4 +20,4 @@ pub mod systemd;
 mod watched;
 
 pub use processes::LocalServer;
-pub use watched::{Place, Restorer, Watched};
+pub use watched::{PROCESSES_TIMEOUT, Place, Restorer, Watched};

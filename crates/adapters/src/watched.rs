@@ -16,7 +16,7 @@ use crate::engines::EngineClient;
 use crate::kubernetes::Deletion;
 use crate::{LocalServer, host, rdma};
 
-const PROCESSES_TIMEOUT: Duration = Duration::from_secs(5);
+pub const PROCESSES_TIMEOUT: Duration = Duration::from_secs(5);
 /// The command could not be run, or `ssh` could not connect.
 const SHELL_FAILURES: [i32; 3] = [126, 127, 255];
 

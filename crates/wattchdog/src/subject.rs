@@ -6,7 +6,7 @@ use std::time::Duration;
 use wattchdog_adapters::engines::request::{DEFAULT_MAX_TOKENS, Kind, Recipe};
 use wattchdog_adapters::engines::{ApiKey, Engine, EngineClient, Metrics, Settings};
 use wattchdog_adapters::http::{Address, Client, Trust};
-use wattchdog_adapters::{LocalServer, Place, Restorer, Watched, files};
+use wattchdog_adapters::{LocalServer, PROCESSES_TIMEOUT, Place, Restorer, Watched, files};
 use wattchdog_control::sentinel::{Mode, Policy, WattBudget};
 use wattchdog_energy::units::Watts;
 use wattchdog_runtime::Subject;
@@ -58,7 +58,7 @@ pub fn build(
         },
         policy,
         stamp: watch.stamp,
-        call_limit: 2 * settings.probe_timeout + 4 * settings.check_timeout,
+        call_limit: 2 * settings.probe_timeout + 4 * settings.check_timeout + PROCESSES_TIMEOUT,
         server: Watched {
             name,
             url,

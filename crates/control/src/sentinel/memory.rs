@@ -36,8 +36,9 @@ impl Memory {
         match fault {
             Timeout | Unfinished | LoadingTooLong | QueueStuck => true,
             Connection | ConnectTimeout => self.worked,
-            GatewayTimeout | ServerError | ErrorInReply | NoTokens | Unreadable | WrongAnswer
-            | QueueStuck => self.passed.as_ref() == Some(model),
+            GatewayTimeout | ServerError | ErrorInReply | NoTokens | Unreadable | WrongAnswer => {
+                self.passed.as_ref() == Some(model)
+            }
         }
     }
 

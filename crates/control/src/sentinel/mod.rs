@@ -201,10 +201,10 @@ impl Sentinel {
         let mut sentinel = Self {
             usual_interval: policy.probe_every,
             pace_said: None,
+            traffic: Traffic::new(memory.unproved.is_some()),
             silence: Silence::resume(now, memory.unproved),
             policy,
             memory,
-            traffic: Traffic::default(),
             streak: Streak::default(),
             backoff: Backoff::default(),
             holds: Holds::default(),

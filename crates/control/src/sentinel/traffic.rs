@@ -14,6 +14,8 @@ pub(super) struct Traffic {
     last: Option<(Duration, Counters)>,
     /// Readings were left out since the last one, so what has moved may have done so long ago.
     has_gap: bool,
+    /// The next rise may be the step from one dead replica to another, which an earlier watcher knew of.
+    doubts_next_rise: bool,
     /// How much of the next movement may still be our last probe's.
     owed: f64,
     /// `None` until the metrics page has answered or hung once.
@@ -55,6 +57,10 @@ pub(super) struct Testimony {
 }
 
 impl Traffic {
+    pub fn new(doubts_next_rise: bool) -> Self {
+        Self { doubts_next_rise, ..Self::default() }
+    }
+
     pub fn owe(&mut self, own_progress: f64) {
         self.owed = own_progress;
     }
@@ -174,14 +180,15 @@ impl Traffic {
         // A live lane does not speak for one that has held requests through a whole interval, or
         // that has failed a probe.
         let is_whole = !stuck && !self.ranks.has_failing();
-        let is_proof = is_others && is_delivering && is_whole && !self.has_gap;
+        let is_doubtful = is_others && (std::mem::take(&mut self.doubts_next_rise) || self.has_gap);
+        let is_proof = is_others && is_delivering && is_whole && !is_doubtful;
         if is_proof {
             self.stirring = Stirring::Still;
         }
         Testimony {
             alive_after: is_proof.then_some(then),
             stalled: stuck || (waiting && moved == 0.0),
-            unsure: moved > 0.0 && (!is_others || self.has_gap) && is_whole,
+            unsure: moved > 0.0 && (!is_others || is_doubtful) && is_whole,
             restarted,
         }
     }

@@ -5,6 +5,7 @@ mod alerting;
 mod chaos;
 mod cost;
 mod crashes;
+mod deaths;
 mod disguises;
 mod false_green;
 mod loading;

@@ -9,8 +9,8 @@ use crate::error::{Error, Result};
 use crate::workload::Watches;
 use crate::{console, gate};
 
-/// A subject whose checks all hang holds two sockets, and files for its commands.
-const FILES_PER_SUBJECT: u64 = 3;
+/// A subject whose checks all hang holds three sockets and a waiting probe, and pipes for its commands.
+const FILES_PER_SUBJECT: u64 = 8;
 /// Sockets to the API server, and files for the commands of many batches.
 const FILES_FOR_A_GATE: u64 = 4096;
 const PODS_A_WORKLOAD: usize = 1000;
