@@ -67,7 +67,9 @@ async fn a_disarm_passes_a_restore_and_a_gate_that_have_waited_longer(site: Site
         gate::Request { target: target("n"), act, gpus: vec![], inspected: Some(at(1)), budget: Some(9) };
     let changes = Changes { requests: vec![request], ..Changes::default() };
     let answers =
-        race(&site, "gate", session.commit_gate(&tenure.lease, at(1), &changes, &[])).await.unwrap();
+        race(&site, "gate", session.commit_gate(&tenure.lease, at(1), &changes, Default::default()))
+            .await
+            .unwrap();
     assert!(matches!(answers[0].1, Err(gate::Refusal::StoodDown { .. })), "{answers:?}");
 }
 
@@ -109,7 +111,7 @@ async fn a_name_reaches_only_what_is_there(site: Site) {
     let gone =
         Dossier { flags: Flags { is_gone: true, ..Flags::default() }, ..Dossier::new(target("gone"), at(0)) };
     let changes = Changes { dossiers: vec![Dossier::new(target("node"), at(0)), gone], ..Changes::default() };
-    session.commit_gate(&tenure.lease, at(0), &changes, &[]).await.unwrap();
+    session.commit_gate(&tenure.lease, at(0), &changes, Default::default()).await.unwrap();
     take(&session, &Claim { node: Some("host".into()), ..claim("server") }).await;
     take(&session, &claim("dropped")).await;
     session.release(at(1), &["server"]).await.unwrap();
