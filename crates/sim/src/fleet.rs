@@ -27,7 +27,7 @@ use crate::{Machine, MemoryStore, Plant};
 const OPERATOR: &str = "operator";
 const RECEIVER: &str = "pager";
 /// As for a real server with the default timeouts.
-const CALL_LIMIT: Duration = Duration::from_secs(140);
+const CALL_LIMIT: Duration = Duration::from_secs(145);
 
 /// Plays `scenario` on a clock that jumps ahead whenever everything is waiting.
 pub(crate) fn on_virtual_time<T>(scenario: impl Future<Output = T>) -> T {

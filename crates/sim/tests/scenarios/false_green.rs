@@ -14,7 +14,7 @@ const LOOKS_WELL: [&str; 4] = ["healthy", "busy", "asleep", "disarmed"];
 const SHOWN_WITHIN: Duration = Duration::from_secs(31);
 const TOLD_WITHIN: Duration = Duration::from_secs(60);
 /// A tick to its next call, that call's limit, the 30 s beyond it, and a heartbeat.
-const STUCK_WITHIN: Duration = Duration::from_secs(60 + 140 + 30 + 6);
+const STUCK_WITHIN: Duration = Duration::from_secs(60 + 145 + 30 + 6);
 /// A tick, and three probes a tick apart, each beside store calls that time out.
 const CRASH_TOLD_WITHIN: Duration = minutes(6);
 /// A store or a watcher that is away for less than this is no news.
