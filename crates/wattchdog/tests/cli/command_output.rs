@@ -86,6 +86,9 @@ fn full_disk() -> File {
 #[test]
 fn output_that_was_lost_fails_the_command_and_a_reader_that_has_gone_does_not() {
     let sandbox = Sandbox::new();
+    // With nothing watched, `status` would fail anyway.
+    let _watcher = sandbox.watch(&Mock::vllm().url, &[]);
+    assert!(comes_true(|| sandbox.line("status").code == 0));
     let lines =
         ["status --json", "status", "ledger export", "ledger export --csv", "completions bash", "--help"];
     for line in lines.into_iter().chain(["disarm --json"]) {

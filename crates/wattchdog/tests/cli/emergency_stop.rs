@@ -58,7 +58,7 @@ fn a_mistake_elsewhere_in_the_config_stops_no_order() {
         order("validate").says(2, &["c.toml, line"]);
         order("disarm").says(0, &["Disarmed every subject for 10m", "warning: etc/c.toml, line"]);
         assert_eq!(stand_downs(&sandbox, "--state etc/ours"), 1);
-        order("status").says(0, &["etc/ours"]);
+        order("status").says(3, &["Nothing is being watched", "etc/ours"]);
         order("gate hold gpu-1").says(2, &["no gate has run on the store"]);
         order("ledger list").says(0, &["etc/ours"]);
         order("arm").says(0, &["lifting 1 stand-down"]);
