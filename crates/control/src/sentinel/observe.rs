@@ -68,8 +68,14 @@ impl Sentinel {
         dirt.extend(self.count_queue_pairs(queue_pairs));
         dirt.extend(command_failure.map(|failure| (Trouble::Command, failure)));
 
-        if testimony.restarted && may_be_loading {
-            self.route = RouteMemory::NotReady;
+        if may_be_loading {
+            let has_served =
+                matches!(&counters, Reading::Read(read) if read.delivered.is_some_and(|sum| sum > 0.0));
+            if has_served {
+                self.route = RouteMemory::Discredited;
+            } else if testimony.restarted {
+                self.route = RouteMemory::NotReady;
+            }
         }
         // While we wait for our own restore, a restart is that restore.
         let ours = self.restored.is_some() && self.grace_at(now.uptime).is_some();
