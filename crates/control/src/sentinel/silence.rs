@@ -69,7 +69,7 @@ impl Sentinel {
             self.silence.last_rest = Some(now.uptime);
         }
         // The server has its say first.
-        if self.verdict.is_none() && !is_resting {
+        if self.verdict.is_none() && self.probe_out {
             return;
         }
         let length = self.silence.length(now);
