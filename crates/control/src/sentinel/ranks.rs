@@ -66,8 +66,9 @@ impl Ranks {
         self.0.iter().map(|rank| rank.proved.unwrap_or(rank.first_seen)).min()
     }
 
-    pub fn has_failing(&self) -> bool {
-        self.0.iter().any(|rank| rank.is_failing)
+    /// Whether each has been seen to work, and none has failed since.
+    pub fn are_all_proved(&self) -> bool {
+        self.0.iter().all(|rank| rank.proved.is_some() && !rank.is_failing)
     }
 
     /// Whether this lane's activity could explain a failed probe.

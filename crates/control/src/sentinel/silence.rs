@@ -19,6 +19,8 @@ pub(super) struct Silence {
     timed: Option<(Duration, Duration)>,
     /// When it was last asleep or stood down.
     last_rest: Option<Duration>,
+    /// An earlier watcher began timing it, and may have seen restarts that we know nothing of.
+    is_inherited: bool,
     /// Someone else's restarts since the last proof of life.
     pub restarts: u32,
     /// New processes behind its closed port since then, or since our last restore: how many, and when
@@ -29,7 +31,8 @@ pub(super) struct Silence {
 impl Silence {
     /// An earlier watcher's silence goes on.
     pub fn resume(now: Moment, unproved: Option<Unproved>) -> Self {
-        Self { timed: unproved.map(|unproved| (now.uptime, now.since(unproved.since))), ..Self::default() }
+        let timed = unproved.map(|unproved| (now.uptime, now.since(unproved.since)));
+        Self { timed, is_inherited: timed.is_some(), ..Self::default() }
     }
 
     pub fn note_process(&mut self, start: Duration) {
@@ -93,7 +96,9 @@ impl Sentinel {
         let usual = self.policy.grace.saturating_add(5 * self.policy.tick);
         let is_looping = self.silence.restarts >= CRASH_LOOP || self.silence.dying_in_loads_since().is_some();
         match self.verdict {
-            Some(Verdict::Loading { .. }) if !is_looping => usual.max(self.policy.load_limit),
+            Some(Verdict::Loading { .. }) if !is_looping && !self.silence.is_inherited => {
+                usual.max(self.policy.load_limit)
+            }
             _ => usual,
         }
     }

@@ -178,8 +178,8 @@ impl Traffic {
             return Testimony { stalled: stuck, ..Testimony::default() };
         }
         // A live lane does not speak for one that has held requests through a whole interval, or
-        // that has failed a probe.
-        let is_whole = !stuck && !self.ranks.has_failing();
+        // that has failed a probe or has yet to pass one.
+        let is_whole = !stuck && self.ranks.are_all_proved();
         let is_doubtful = is_others && (std::mem::take(&mut self.doubts_next_rise) || self.has_gap);
         let is_proof = is_others && is_delivering && is_whole && !is_doubtful;
         if is_proof {

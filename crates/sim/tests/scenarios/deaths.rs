@@ -14,6 +14,7 @@ const LOOKS_WELL: [&str; 3] = ["healthy", "busy", "asleep"];
 const SAMPLE_EVERY: Duration = Duration::from_secs(10);
 /// Failures do not count for a new watcher's grace period, and the excuse runs out five ticks after that.
 const EXCUSE: Duration = minutes(16);
+const FIRST_PROBE: Duration = minutes(1);
 
 struct Death {
     name: &'static str,
@@ -68,15 +69,20 @@ fn play(death: &Death, random: &mut Rng) -> BTreeSet<String> {
 
         server.set(death.dead);
         let kills_watcher = random.bool();
-        let told_within = if kills_watcher { death.shown_within + EXCUSE } else { death.told_within };
+        let mut told_within = if kills_watcher { death.shown_within + EXCUSE } else { death.told_within };
         let (mut age, mut alerts) = (Duration::ZERO, BTreeSet::new());
-        while age < told_within.max(death.told_within) + hours(1) {
+        let end = told_within.max(death.told_within) + hours(1);
+        while age < end {
             if death.restarted_every.is_some_and(|every| age.as_secs().is_multiple_of(every.as_secs())) {
                 server.restart();
             }
             if kills_watcher && age > death.shown_within && random.u8(..20) == 0 {
                 watcher.kill();
                 watcher = fleet.watch(&policy);
+                // A new watcher lets the server answer its first probe, unless the alert is firing already.
+                if alerts.is_empty() {
+                    told_within = told_within.max(age + FIRST_PROBE);
+                }
             }
             fleet.pass(SAMPLE_EVERY).await;
             age += SAMPLE_EVERY;
@@ -88,6 +94,7 @@ fn play(death: &Death, random: &mut Rng) -> BTreeSet<String> {
             assert!(!showing.alerts.is_empty() || age <= told_within + SAMPLE_EVERY, "untold: {}", context());
             alerts.extend(showing.alerts.into_iter().map(|alert| alert.name));
         }
+        assert!(!alerts.is_empty(), "{} was never told", death.name);
         alerts
     })
 }
