@@ -78,7 +78,11 @@ impl Heartbeat {
     pub fn alarming_absence(&self, watcher: &Watcher, now: Moment) -> Option<Absence> {
         self.absence(watcher, now).filter(|absence| match absence {
             Absence::Stopped | Absence::Lagging(Lag::Unsaved) => false,
-            Absence::Died => self.last.is_none() || self.is_silent(now),
+            Absence::Died => match self.last {
+                // After a reboot the wall clock may be behind.
+                Some(LastHeard::At(moment)) if moment.boot != now.boot => true,
+                last => last.is_none() || self.is_silent(now),
+            },
             Absence::Silent | Absence::Lagging(Lag::Stuck | Lag::Rejected) => true,
         })
     }

@@ -198,15 +198,28 @@ impl<St: Store + 'static, W: World + 'static, S: Server + 'static> Service<St, W
 
     async fn claim(&mut self) -> store::Result<()> {
         // The last pod of this name may be in the middle of its restore.
-        let is_free = |(subject, _): &(Subject<S>, bool)| !self.inboxes.contains_key(&subject.claim.name);
-        let wanted = Vec::from_iter(self.waiting.iter().filter(|own| is_free(own)).map(|own| &own.0.claim));
-        if wanted.is_empty() {
-            return Ok(());
+        let is_free = |(subject, _): &mut (Subject<S>, bool)| !self.inboxes.contains_key(&subject.claim.name);
+        let mut free = Vec::from_iter(self.waiting.extract_if(.., is_free));
+        let count = free.len() as u32;
+        let mut result = Ok(());
+        while !free.is_empty() && result.is_ok() {
+            result = self.claim_some(&mut free, count).await;
         }
+        self.waiting.append(&mut free);
+        result
+    }
+
+    /// Takes from `free`, which had `count` at first, those that the store has answered for.
+    async fn claim_some(&mut self, free: &mut Vec<(Subject<S>, bool)>, count: u32) -> store::Result<()> {
+        let first_place = count - free.len() as u32;
+        if first_place > 0 {
+            self.heartbeat().await?;
+        }
+        let wanted = Vec::from_iter(free.iter().map(|(subject, _)| &subject.claim));
         let answers = self.call(time_for(wanted.len()), self.store.claim(self.world.now(), &wanted)).await?;
-        let count = answers.len() as u32;
-        let asked_for = Vec::from_iter(self.waiting.extract_if(.., |own| is_free(own)));
-        for (place, ((subject, said), answer)) in (0..).zip(asked_for.into_iter().zip(answers)) {
+        for (place, ((subject, said), answer)) in
+            (first_place..).zip(free.drain(..answers.len()).zip(answers))
+        {
             match answer {
                 Claimed::Ours(tenure) => {
                     let pace = Pace::new(subject.policy.tick, place, count);

@@ -15,6 +15,9 @@ use crate::journal::Record;
 pub enum StoreError {
     #[error("another watcher has taken this subject")]
     LeaseLost,
+    /// It works, and this process has more to write than it takes just now.
+    #[error("it is busy with this watcher's other writes")]
+    Busy,
     #[error("{0}")]
     Failed(String),
 }
@@ -27,7 +30,8 @@ pub trait Store {
     fn beat(&self) -> Duration;
 
     /// Takes each subject that is free, whose watcher has died, or whose watcher only reports
-    /// while we could restore. The answers are in the order of `wanted`.
+    /// while we could restore. The answers are in the order of `wanted`. They may end early, so that
+    /// the store is not held for long.
     async fn claim(&self, now: Moment, wanted: &[&Claim]) -> Result<Vec<Claimed>>;
 
     /// Drops the workload's pods that are not among `present`. One whose restore is not confirmed yet

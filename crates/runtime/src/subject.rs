@@ -288,8 +288,12 @@ impl<St: Store, W: World, S: Server> Duty<St, W, S> {
         match result {
             Ok(value) => Ok(Some(value)),
             Err(StoreError::LeaseLost) => Err(Relieved),
-            Err(StoreError::Failed(error)) => {
-                self.progress.store_failed(self.world.now(), &error);
+            Err(failure) => {
+                let error = failure.to_string();
+                match failure {
+                    StoreError::Busy => self.progress.store_was_busy(self.world.now(), &error),
+                    _ => self.progress.store_failed(self.world.now(), &error),
+                }
                 if self.trouble.is_none() {
                     self.note(journal::store_failed(&error));
                     self.trouble = Some((error, 0));

@@ -256,6 +256,12 @@ impl Progress {
         self.update(|reading| Failures::add(&mut reading.failures, now, error));
     }
 
+    /// A store that is only slow has rejected nothing, however long that goes on.
+    pub(crate) fn store_was_busy(&self, now: Moment, error: &str) {
+        self.saved();
+        self.store_failed(now, error);
+    }
+
     pub(crate) fn saved(&self) {
         self.update(|reading| reading.failures = None);
     }
@@ -296,6 +302,20 @@ mod tests {
 
     fn at(seconds: u64) -> Moment {
         Moment { wall: jiff::Timestamp::UNIX_EPOCH, boot: 1, uptime: Duration::from_secs(seconds) }
+    }
+
+    #[test]
+    fn writes_that_wait_in_a_long_queue_are_not_rejected() {
+        let failed: fn(&Progress, Moment, &str) = Progress::store_failed;
+        for (note, lag) in [(failed, Lag::Rejected), (Progress::store_was_busy, Lag::Unsaved)] {
+            let vitals = Vitals::default();
+            let progress = vitals.follow(Loop::Subject("a".into()));
+            for time in (0..60).step_by(5) {
+                vitals.heartbeat_written(at(time));
+                note(&progress, at(time), "");
+            }
+            assert_eq!(vitals.lagging_subjects(), [("a".into(), lag)]);
+        }
     }
 
     #[test]

@@ -37,11 +37,11 @@ CREATE TABLE gpu_evidence_uses (
     last_at BIGINT NOT NULL,
     needed  BIGINT NOT NULL
 );
--- The two databases share no JSON function. Until this format, an event ends with its digest, or with `suspends` after it.
+-- Until this format, an event does not say whether the rest of its check passed, so all evidence is needed.
+-- The two databases share no JSON function. Such an event ends with its digest, or with `suspends` after it.
 INSERT INTO gpu_evidence_uses (digest, last_at, needed)
-SELECT substr(event, length(event) - 65, 64), max(at),
-       max(CASE WHEN kind = 'check' AND event LIKE '%,"verdict":"ok","strike":false,%' THEN 0 ELSE 1 END)
-FROM (SELECT at, kind, replace(event, ',"suspends":true', '') AS event FROM gpu_events) AS events
+SELECT substr(event, length(event) - 65, 64), max(at), 1
+FROM (SELECT at, replace(event, ',"suspends":true', '') AS event FROM gpu_events) AS events
 WHERE event LIKE '%,"evidence":"%'
 GROUP BY 1;
 CREATE INDEX gpu_evidence_of_passes ON gpu_evidence_uses (last_at) WHERE needed = 0;

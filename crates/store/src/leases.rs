@@ -13,6 +13,9 @@ use wattchdog_runtime::store::{Claim, Claimed, Lease, REMOVED, Tenure, Watcher};
 use crate::rows::{self, Fields};
 use crate::{Result, Session, liveness, pods};
 
+/// So that an order or a heartbeat waits for no more than these.
+const LEASES_AT_ONCE: usize = 250;
+
 impl Session {
     pub(crate) async fn take_leases(&self, now: Moment, wanted: &[&Claim]) -> Result<Vec<Claimed>> {
         let mut tx = self.store.write().await?;
@@ -29,10 +32,15 @@ impl Session {
         let mut orphans = unfinished(&mut tx).await?;
 
         let mut answers = Vec::with_capacity(wanted.len());
+        let mut taken = 0;
         for claim in wanted {
+            if taken == LEASES_AT_ONCE {
+                break;
+            }
             answers.push(match holders.remove(&claim.name) {
                 Some((watcher, restores)) if !claim.outranks(restores) => Claimed::Theirs { watcher },
                 _ => {
+                    taken += 1;
                     let unfinished = orphans.remove(&claim.name).unwrap_or_default();
                     Claimed::Ours(Box::new(self.take(&mut tx, now, claim, &stand_downs, unfinished).await?))
                 }

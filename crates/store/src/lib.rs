@@ -88,6 +88,7 @@ type Result<T> = std::result::Result<T, Error>;
 async fn run<T>(body: impl Future<Output = Result<T>>) -> std::result::Result<T, StoreError> {
     body.await.map_err(|error| match error {
         Error::LeaseLost => StoreError::LeaseLost,
+        Error::Busy => StoreError::Busy,
         error => StoreError::Failed(error.to_string()),
     })
 }

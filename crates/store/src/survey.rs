@@ -178,7 +178,10 @@ impl SqlStore {
 
     /// By server or workload, since the store was made.
     pub async fn restore_counts(&self) -> Result<Vec<(String, i64)>> {
-        let query = sqlx::query_as("SELECT coalesce(workload, subject), count(*) FROM actions GROUP BY 1");
+        let query = sqlx::query_as(
+            "SELECT coalesce(workload, subject), count(*) FROM actions
+             WHERE coalesce(result, '') <> 'not_started' GROUP BY 1",
+        );
         run(async { Ok(query.fetch_all(&self.readers).await?) }).await
     }
 

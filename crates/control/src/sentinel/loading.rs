@@ -10,6 +10,8 @@ use crate::evidence::{Blindness, Outcome, Route, Startup};
 const LEAST_GROWTH: u64 = 64 << 20;
 /// It may then go this long without, as when it compiles kernels.
 const GROWTH_LASTS: Duration = Duration::from_secs(600);
+/// Kubernetes and systemd try again sooner than this.
+const RETRIED_WITHIN: Duration = Duration::from_secs(360);
 /// Two estimates of one process's start differ by the time that a check takes.
 const SAME_START_WITHIN: Duration = Duration::from_secs(30);
 
@@ -26,6 +28,7 @@ pub(super) struct Load {
     pub is_ours: bool,
     /// When the loading process started.
     process_start: Option<Duration>,
+    process_seen: Option<Duration>,
     loaded_bytes: u64,
     grew_at: Option<Duration>,
 }
@@ -49,6 +52,11 @@ impl Sentinel {
         startup: Startup,
     ) -> Option<(Trouble, String)> {
         self.load.is_closed = route.is_closed();
+        // A load has ended well, or no supervisor is trying any more.
+        let is_left_alone = self.load.process_seen.is_some_and(|seen| now.uptime > seen + RETRIED_WITHIN);
+        if !self.load.is_closed || (startup == Startup::Gone && is_left_alone) {
+            self.silence.processes = None;
+        }
         if *route == Route::Answers {
             match self.restored {
                 None => self.load.last_answer = Some(self.check.1),
@@ -70,6 +78,7 @@ impl Sentinel {
     fn follow_process(&mut self, now: Moment, age: Duration, loaded_bytes: u64) {
         let start = now.uptime.saturating_sub(age);
         let load = &mut self.load;
+        load.process_seen = Some(now.uptime);
         if load.process_start.is_none_or(|known| known.abs_diff(start) > SAME_START_WITHIN) {
             load.process_start = Some(start);
             load.loaded_bytes = loaded_bytes;

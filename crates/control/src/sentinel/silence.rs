@@ -23,8 +23,8 @@ pub(super) struct Silence {
     is_inherited: bool,
     /// Someone else's restarts since the last proof of life.
     pub restarts: u32,
-    /// New processes behind its closed port since then, or since our last restore: how many, and when
-    /// the first one started.
+    /// Processes that have followed each other behind its closed port, with no restore of ours in
+    /// between: how many, and when the first one started.
     pub processes: Option<(u32, Duration)>,
 }
 

@@ -66,7 +66,7 @@ pub struct Event {
     /// A pardon that lasts only until someone has judged the test that condemned the card.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub suspends: bool,
-    /// Of the whole check, where this card passed and the check did not.
+    /// Of the whole check, where this card passed. Release 0.1.0 did not record it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node_verdict: Option<Verdict>,
 }
@@ -141,7 +141,9 @@ impl Event {
 
     /// Evidence that only such events refer to may be removed once it is old.
     pub fn is_pass(&self) -> bool {
-        self.kind == Kind::Check && self.verdict == Some(Verdict::Ok) && self.node_verdict.is_none()
+        self.kind == Kind::Check
+            && self.verdict == Some(Verdict::Ok)
+            && self.node_verdict == Some(Verdict::Ok)
     }
 }
 

@@ -166,7 +166,6 @@ impl Check<'_> {
                 continue;
             }
             let reasons = own().filter(|finding| !is_new_fault || finding.rule != "ledger.condemned");
-            let is_fault_elsewhere = *verdict == Verdict::Ok && judgement.verdict != Verdict::Ok;
             let seen = Event {
                 time: *now,
                 uuid: card.uuid.clone(),
@@ -175,7 +174,7 @@ impl Check<'_> {
                 pci: card.pci.map(|pci| pci.to_string()),
                 place: Some(self.place.clone()),
                 verdict: Some(*verdict),
-                node_verdict: is_fault_elsewhere.then_some(judgement.verdict),
+                node_verdict: (*verdict == Verdict::Ok).then_some(judgement.verdict),
                 strike: is_strike(case, judgement, at),
                 reason: Vec::from_iter(
                     reasons.map(|finding| format!("{} ({})", finding.meaning, finding.evidence)),

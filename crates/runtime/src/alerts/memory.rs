@@ -151,18 +151,19 @@ impl Memory {
         }
     }
 
-    /// `None` while a notification is on its way, which the store would send again.
-    pub fn handover(&self) -> Option<Handover> {
+    /// Whether a notification is on its way, which the store would send again.
+    pub fn is_sending(&self) -> bool {
+        self.queues.values().flatten().any(|waiting| waiting.not_before.is_none())
+    }
+
+    pub fn handover(&self) -> Handover {
         let mut unsent = BTreeMap::new();
         for (receiver, queue) in &self.queues {
-            if queue.iter().any(|waiting| waiting.not_before.is_none()) {
-                return None;
-            }
             unsent
                 .insert(receiver.clone(), queue.iter().map(|waiting| waiting.notification.clone()).collect());
         }
         let changes = self.stored.changes_to(&self.firing);
-        Some(Handover { changes, records: self.records.iter().cloned().collect(), unsent })
+        Handover { changes, records: self.records.iter().cloned().collect(), unsent }
     }
 
     pub fn handed_over(&mut self) {

@@ -16,6 +16,8 @@ use crate::vitals::{Failures, Loop, Progress, Vitals};
 const REVIEW_TIME: Duration = Duration::from_secs(20);
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// A receiver that hangs must not keep the alerts from the store. It may then be told twice.
+const LONGEST_WAIT_FOR_RECEIVER: Duration = Duration::from_secs(15);
 /// A look costs in proportion to the alerts that are firing, so with thousands it comes less often.
 const PAUSE_PER_ALERT: Duration = Duration::from_millis(1);
 
@@ -48,12 +50,24 @@ pub struct Reviewer {
     is_handing_over: Cell<bool>,
     /// For a notification that is on its way. No retry starts meanwhile, or it might wait for ever.
     is_handover_waiting: Cell<bool>,
+    /// The uptime since which it has waited.
+    handover_due: Cell<Option<Duration>>,
 }
 
 impl Reviewer {
     pub fn new(host: String, vitals: Vitals) -> Self {
         let (receivers, stored, failures, memory, is_handing_over, is_handover_waiting) = Default::default();
-        Self { host, vitals, receivers, stored, failures, memory, is_handing_over, is_handover_waiting }
+        Self {
+            host,
+            vitals,
+            receivers,
+            stored,
+            failures,
+            memory,
+            is_handing_over,
+            is_handover_waiting,
+            handover_due: Cell::new(None),
+        }
     }
 
     pub fn vitals(&self) -> &Vitals {
@@ -107,13 +121,19 @@ impl Reviewer {
         more: &impl AsyncFn() -> Result<Survey>,
         progress: &Progress,
     ) -> Result<()> {
-        let handover = self.memory.borrow().as_ref().map(Memory::handover);
-        match handover {
-            Some(None) => {
+        let is_sending = self.memory.borrow().as_ref().is_some_and(Memory::is_sending);
+        if is_sending {
+            let since = self.handover_due.get().unwrap_or(world.now().uptime);
+            self.handover_due.set(Some(since));
+            if world.now().uptime < since + LONGEST_WAIT_FOR_RECEIVER {
                 self.is_handover_waiting.set(true);
                 return Ok(());
             }
-            Some(Some(handover)) if handover.size() > 0 => {
+        }
+        self.handover_due.set(None);
+        let handover = self.memory.borrow().as_ref().map(Memory::handover);
+        match handover {
+            Some(handover) if handover.size() > 0 => {
                 let limit = time_for(handover.size());
                 progress.next_step_within(limit + REVIEW_TIME);
                 self.is_handing_over.set(true);

@@ -226,7 +226,8 @@ impl<St: GateStore + 'static, W: World + 'static, S: Site + 'static> Keeper<St, 
                     return Ok((!answers.is_empty()).then_some(Input::Ruled(answers)));
                 }
                 Err(StoreError::LeaseLost) => return Err(LeaseLost),
-                Err(StoreError::Failed(error)) => {
+                Err(failure @ (StoreError::Failed(_) | StoreError::Busy)) => {
+                    let error = failure.to_string();
                     self.progress.store_failed(world.now(), &error);
                     if !has_failed {
                         world.announce(&journal::gate_store_failed(&error).about(name, world.now()));

@@ -69,3 +69,18 @@ fn a_server_that_dies_in_every_load_raises_the_alarm_early_and_is_restored_after
         assert_eq!(server.restores().len(), 1, "the load after our restore is a new one");
     });
 }
+
+#[test]
+fn loads_that_ended_or_were_given_up_long_ago_do_not_shorten_the_next() {
+    for restarts_as in [Condition::Erroring, Condition::Crashed] {
+        let plant = Plant { restarts_as, ..slow_to_load(minutes(15)) };
+        after_a_good_hour(plant, Policy::default(), async |fleet, server| {
+            for _ in 0..4 {
+                server.restart();
+                fleet.pass(minutes(14)).await;
+                assert_eq!(state(fleet).await, State::Loading);
+                fleet.pass(minutes(46)).await;
+            }
+        });
+    }
+}

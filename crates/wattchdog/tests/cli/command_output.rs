@@ -42,7 +42,10 @@ fn neither_a_restore_nor_the_server_that_it_leaves_can_fill_the_disk() {
         text.ends_with(b"last-words\n") && sandbox.path("done").exists()
     }));
     sandbox.write("end", "");
-    assert!(comes_true(|| !log.exists()));
+    assert!(comes_true(|| {
+        let text = std::fs::read(log).unwrap();
+        text.len() <= 65_537 && text.ends_with(b"last-words\n")
+    }));
 }
 
 #[test]
