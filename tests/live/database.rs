@@ -96,7 +96,8 @@ fn a_read_only_postgres_shows_nothing_as_well_and_a_death_meanwhile_is_told_once
     assert_eq!(bench.sandbox.line("status").code, 3);
     bench.await_told(2);
 
-    bench.alter("RESET default_transaction_read_only");
+    // The sessions that began meanwhile stay read-only.
+    execute(&format!("ALTER DATABASE {} RESET default_transaction_read_only", bench.database));
     bench.await_told(3);
     bench.await_servers("failing");
     bench.server.set(CHAT, completion("Hi"));

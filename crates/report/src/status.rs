@@ -173,7 +173,7 @@ impl Subject {
                 if let Some(since) = self.unproved_since.filter(|_| self.overdue) {
                     let (time, state) = (between(since, self.now), self.last_state);
                     remarks.push(format!(
-                        "it has shown no life for {time}, longer than being {state} can excuse"
+                        "it has shown no life for {time}, which is too long whatever the reason; it is {state}"
                     ));
                 }
                 let help = self

@@ -44,6 +44,8 @@ struct Service<St, W, S> {
     /// One for each duty. `None` once it has been told to end.
     inboxes: HashMap<String, Option<watch::Sender<Option<Asked>>>>,
     rosters: mpsc::UnboundedReceiver<Roster<S>>,
+    /// A reload's servers. The old ones are watched until the store can give us the new ones' leases.
+    reloaded: Option<Roster<S>>,
     /// By workload, and then by name: a digest of each one's claim and settings.
     pods: HashMap<Option<String>, HashMap<String, u64>>,
     /// Workloads whose pods the store has yet to hear of.
@@ -83,8 +85,18 @@ where
 {
     let (waiting, duties, inboxes, pods, changed) = Default::default();
     let progress = vitals.follow(Loop::Leases);
-    let mut service =
-        Service { store: Rc::new(store), world, progress, waiting, duties, inboxes, rosters, pods, changed };
+    let mut service = Service {
+        store: Rc::new(store),
+        world,
+        progress,
+        waiting,
+        duties,
+        inboxes,
+        rosters,
+        reloaded: None,
+        pods,
+        changed,
+    };
     service.muster(Roster { workload: None, pods: subjects });
     service.changed.clear();
     service.heartbeat().await?;
@@ -149,7 +161,10 @@ impl<St: Store + 'static, W: World + 'static, S: Server + 'static> Service<St, W
 
     async fn pulse(&mut self) -> store::Result<()> {
         while let Ok(roster) = self.rosters.try_recv() {
-            self.muster(roster);
+            match roster.workload {
+                Some(_) => self.muster(roster),
+                None => self.reloaded = Some(roster),
+            }
         }
         while let Some(ended) = self.duties.try_join_next() {
             let subject = ended.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
@@ -161,6 +176,9 @@ impl<St: Store + 'static, W: World + 'static, S: Server + 'static> Service<St, W
         if let Err(error) = self.show_life().await {
             self.progress.vitals().heartbeat_failed(self.world.now(), &error.to_string());
             return Err(error);
+        }
+        if let Some(roster) = self.reloaded.take() {
+            self.muster(roster);
         }
         while let Some(workload) = self.changed.first() {
             let present = Vec::from_iter(self.pods[workload].keys().map(String::as_str));

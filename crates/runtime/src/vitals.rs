@@ -58,7 +58,9 @@ enum Server {
     /// There is no verdict yet, or this is no subject's loop.
     Unknown,
     /// A pod shares its alerts with its workload's other pods, which other watchers may have.
-    WellPod,
+    WellPod {
+        workload: String,
+    },
     Well,
     Unwell(Box<Standing>),
 }
@@ -95,6 +97,8 @@ pub(crate) struct Servers {
     pub unwell: Vec<Standing>,
     /// Without pods.
     pub well: BTreeSet<String>,
+    /// The workloads of the pods that are well.
+    pub well_workloads: BTreeSet<String>,
 }
 
 impl Vitals {
@@ -202,6 +206,7 @@ impl Vitals {
         for (id, reading) in &self.readings().loops {
             match (id, &reading.server) {
                 (Loop::Subject(name), Server::Well) => _ = servers.well.insert(name.clone()),
+                (_, Server::WellPod { workload }) => _ = servers.well_workloads.insert(workload.clone()),
                 (_, Server::Unwell(standing)) => servers.unwell.push(Standing::clone(standing)),
                 _ => {}
             }
@@ -271,7 +276,7 @@ impl Progress {
             && snapshot.refusal.is_none()
             && !snapshot.memory.unproved.is_some_and(|unproved| unproved.is_overdue);
         let server = match (is_well, &claim.workload) {
-            (true, Some(_)) => Server::WellPod,
+            (true, Some(workload)) => Server::WellPod { workload: workload.clone() },
             (true, None) => Server::Well,
             (false, _) => Server::Unwell(Box::new(Standing {
                 name: claim.name.clone(),

@@ -82,8 +82,9 @@ impl Memory {
 
     /// Returns the records of what has changed.
     pub fn look(&mut self, now: Moment, host: &str, error: &str, servers: Servers) -> Vec<Record> {
-        let Servers { unwell, well } = servers;
-        self.keys.extend(unwell.iter().map(|server| server.key().to_owned()));
+        let Servers { unwell, well, well_workloads } = servers;
+        let unwell_keys = BTreeSet::from_iter(unwell.iter().map(|server| server.key().to_owned()));
+        self.keys.extend(unwell_keys.iter().cloned());
 
         let mut look = Look::new(now, &self.firing);
         let summary = format!(
@@ -92,7 +93,10 @@ impl Memory {
         );
         look.raise(STORE_DOWN, host, Severity::Critical, summary);
         for alert in self.firing.iter() {
-            let is_our_server = self.keys.contains(&alert.subject) || well.contains(&alert.subject);
+            // Of a server that another watcher has taken over, we know nothing more.
+            let is_our_server = unwell_keys.contains(&alert.subject)
+                || well.contains(&alert.subject)
+                || (well_workloads.contains(&alert.subject) && self.keys.contains(&alert.subject));
             if !(is_our_server && servers::FROM_SIGHT.contains(&alert.name.as_str())) {
                 look.keep(&alert.name, &alert.subject);
             }
@@ -170,5 +174,25 @@ impl Memory {
         self.stored = self.firing.clone();
         self.records.clear();
         self.queues.values_mut().for_each(VecDeque::clear);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_alert_ends_when_its_server_is_well_and_not_when_its_loop_has_gone() {
+        let now = Moment { wall: jiff::Timestamp::UNIX_EPOCH, boot: 1, uptime: Duration::ZERO };
+        let nothing = Firing::default();
+        let mut look = Look::new(now, &nothing);
+        look.raise("Zombie", "a", Severity::Critical, String::new());
+        let mut memory = Memory::new(look.after);
+        memory.keys.insert("a".into());
+
+        memory.look(now, "host", "down", Servers::default());
+        assert!(memory.firing.has("Zombie", "a"));
+        memory.look(now, "host", "down", Servers { well: ["a".to_owned()].into(), ..Servers::default() });
+        assert!(!memory.firing.has("Zombie", "a"));
     }
 }

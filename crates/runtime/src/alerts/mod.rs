@@ -173,7 +173,7 @@ impl Survey {
             .iter()
             .filter_map(|server| Some((server, server.heartbeat.alarming_absence(&server.watcher, now)?)));
         if let Some((server, absence)) = absent.min_by_key(|(server, _)| &server.name) {
-            let cost = format!("Nobody has taken over {}", server.name);
+            let cost = format!("Nobody has taken over its servers, such as {}", server.name);
             self.raise_absence(look, "", &server.watcher, absence, &cost);
         }
     }

@@ -228,11 +228,14 @@ fn a_reload_while_the_store_is_away_starts_the_new_gate_when_it_is_back() {
     service.wait_for("gate.started");
     let (file, aside) = (sandbox.path("state/wattchdog.db"), sandbox.path("aside"));
     std::fs::rename(&file, &aside).unwrap();
+    let config = config.replace("[gate]", "failures = 7\n[gate]");
     sandbox.write("a.toml", format!("{config}selector = 'pool=new'\n{GATE}"));
     service.signal("HUP");
     service.said("the gate waits for the store");
-    server.await_more(3, "/health");
+    service.said("the store cannot be used");
+    server.await_more(40, "/health");
     std::fs::rename(&aside, &file).unwrap();
+    service.nth(2, "watch.started");
     service.nth(2, "gate.started");
     assert_eq!(service.stop(), Some(0));
 }
