@@ -20,7 +20,7 @@ on_both_databases! {
     writers_at_once_lose_no_ruling,
     a_store_of_format_1_keeps_its_data_and_gains_a_ledger,
     only_the_output_of_old_passes_is_aged,
-    a_store_of_format_4_learns_which_output_it_may_age,
+    a_store_of_format_4_keeps_all_its_output,
     a_check_leaves_the_ageing_to_a_service,
     an_import_that_breaks_off_leaves_no_ruling_that_its_file_overturns,
     the_pages_of_an_export_miss_and_repeat_nothing,
@@ -116,9 +116,12 @@ async fn a_store_of_format_1_keeps_its_data_and_gains_a_ledger(site: Site) {
     assert_eq!(store.record(&batch([event(1, Kind::Condemn, 1)])).await.unwrap(), 1);
 }
 
+fn pass(card: u32, second: u64) -> Event {
+    Event { verdict: Some(Verdict::Ok), node_verdict: Some(Verdict::Ok), ..event(card, Kind::Check, second) }
+}
+
 /// Each output is named for what refers to it.
 fn sightings() -> Batch {
-    let pass = |card, second| Event { verdict: Some(Verdict::Ok), ..event(card, Kind::Check, second) };
     let failure = |card, second| Event { verdict: Some(Verdict::Reset), ..pass(card, second) };
     let mut batch = Batch::default();
     for (output, event) in [
@@ -129,6 +132,8 @@ fn sightings() -> Batch {
         ("failure", failure(0, 3)),
         ("neighbour failed", failure(1, 4)),
         ("neighbour failed", pass(0, 4)),
+        ("port down", Event { node_verdict: Some(Verdict::Inconclusive), ..pass(2, 9) }),
+        ("from an old export", Event { node_verdict: None, ..pass(3, 10) }),
         ("condemnation", event(10, Kind::Condemn, 5)),
         ("claimed", pass(10, 6)),
         ("suspension", Event { suspends: true, ..event(20, Kind::Pardon, 7) }),
@@ -164,7 +169,7 @@ async fn only_the_output_of_old_passes_is_aged(site: Site) {
     for second in 200..320 {
         let output = second.to_string();
         let evidence = Some(digest(&output));
-        many.events.push(Event { verdict: Some(Verdict::Ok), evidence, ..event(0, Kind::Check, second) });
+        many.events.push(Event { evidence, ..pass(0, second) });
         many.evidence.insert(digest(&output), output);
     }
     store.record(&many).await.unwrap();
@@ -172,10 +177,11 @@ async fn only_the_output_of_old_passes_is_aged(site: Site) {
     assert_eq!(aged(&store, &many).await.len(), 120);
 }
 
-async fn a_store_of_format_4_learns_which_output_it_may_age(site: Site) {
+async fn a_store_of_format_4_keeps_all_its_output(site: Site) {
     SqlStore::open_with(&site.location, &MIGRATIONS[..4]).await.unwrap().close().await;
     let mut old = sightings();
     old.events.retain(|event| ![at(6).wall, at(8).wall].contains(&event.time));
+    old.events.iter_mut().for_each(|event| event.node_verdict = None);
     let mut rows = String::new();
     for event in &old.events {
         let kind = serde_json::to_value(event.kind).unwrap();
@@ -193,8 +199,10 @@ async fn a_store_of_format_4_learns_which_output_it_may_age(site: Site) {
     }
     execute(&site.url, &rows).await;
     let store = site.open().await;
+    let same_output = Event { evidence: Some(digest("old pass")), ..pass(0, 20) };
+    store.record(&Batch { events: vec![same_output], ..old.clone() }).await.unwrap();
     store.age_out(at(50).wall).await.unwrap();
-    assert_eq!(aged(&store, &old).await, ["old pass"]);
+    assert_eq!(aged(&store, &old).await, [] as [&str; 0]);
 }
 
 async fn a_check_leaves_the_ageing_to_a_service(site: Site) {
