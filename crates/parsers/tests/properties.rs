@@ -124,6 +124,19 @@ fn the_limits_hold_for_what_a_gzip_unpacks_to() {
 }
 
 #[test]
+fn a_json_list_is_not_held_as_a_tree() {
+    let _turn = TURN.lock();
+    let record = |second| format!(r#"{{"time":{},"gpu":0,"power":30,"path":"/v1"}}"#, 1_772_409_600 + second);
+    let list = format!("[{}]", Vec::from_iter((0..200_000).map(record)).join(","));
+    let read: Parser = |bytes| wattchdog_energy::read::read(bytes, &Default::default()).is_ok();
+    let requests: Parser =
+        |bytes| wattchdog_energy::requests::RequestLog::read(bytes, &Default::default()).is_ok();
+    assert!(parse_within(list.len(), "power", read, list.as_bytes()));
+    assert!(parse_within(list.len(), "requests", requests, list.as_bytes()));
+    assert!(parse_within(3 * list.len(), "wrapped", read, format!("{{\"data\":{list}}}").as_bytes()));
+}
+
+#[test]
 fn too_many_series_are_refused() {
     let _turn = TURN.lock();
     let rows = String::from_iter((0..510_000).map(|device| format!("1772409600,{device},20\n")));

@@ -72,7 +72,10 @@ pub fn is_missing(text: &str) -> bool {
     let bracketed =
         text.starts_with('[') && text.ends_with(']') && !text.contains(|c: char| c.is_ascii_digit());
     let spreadsheet_error = text.starts_with('#') && (text.ends_with(['!', '?']) || text == "#N/A");
-    bracketed || spreadsheet_error || WORDS.iter().any(|word| text.eq_ignore_ascii_case(word))
+    // rocm-smi's `N/A (Secondary die)`.
+    let explained =
+        text.ends_with(')') && text.get(..5).is_some_and(|start| start.eq_ignore_ascii_case("n/a ("));
+    bracketed || spreadsheet_error || explained || WORDS.iter().any(|word| text.eq_ignore_ascii_case(word))
 }
 
 /// A number and whatever unit follows it, or `None` for a cell that says it has no value.

@@ -82,6 +82,11 @@ impl<'a> Stream<'a> {
         Ok(!block.is_empty())
     }
 
+    /// All that is left, to be read piece by piece.
+    pub fn into_reader(self) -> impl Read + 'a {
+        Cursor::new(self.held).chain(self.source)
+    }
+
     /// All that is left, for a format that has no lines.
     pub fn rest(mut self, limit: usize) -> io::Result<Vec<u8>> {
         self.source.take(limit.saturating_sub(self.held.len()) as u64 + 1).read_to_end(&mut self.held)?;

@@ -68,6 +68,24 @@ fn mlperfs_results_give_what_its_own_method_does() {
 
 #[test]
 #[ignore = "needs WATTCHDOG_SAMPLES"]
+fn azures_requests_go_into_cost_and_plan_as_they_are() {
+    let path = sample("fleet/azure-llm-code-requests.csv");
+    let text = std::fs::read_to_string(&path).unwrap();
+    let column = |at: usize| -> f64 {
+        text.lines().skip(1).map(|row| row.split(',').nth(at).unwrap().parse::<f64>().unwrap()).sum()
+    };
+    let run = |command, flag| {
+        Sandbox::without_state().run(&[command, "--tokens", &path, flag, "36", "--json"]).json()
+    };
+    let cost = run("cost", "--price-per-hour");
+    assert_near(&cost["measured"]["input_tokens"], column(1), 1e-6);
+    assert_near(&cost["measured"]["output_tokens"], column(2), 1e-6);
+    let plan = run("plan", "--tokens-per-second");
+    assert_near(&plan["mean_tokens_per_second"], column(2) / plan["duration_s"].as_f64().unwrap(), 1e-6);
+}
+
+#[test]
+#[ignore = "needs WATTCHDOG_SAMPLES"]
 fn every_gpu_tools_output_gets_its_identities_and_its_verdict() {
     let (all, mut wrong) = (expectations("gpu"), Vec::new());
     for (name, expected) in &all {

@@ -9,6 +9,8 @@ use crate::stats::{self, Tally};
 
 /// In this many readings, a few real requests fall evenly over the cycle.
 const AMPLE: usize = 100_000;
+/// A card that computes for less of the time than this is at rest.
+pub(super) const RESTING: f32 = 0.05;
 
 pub struct Share {
     pub device: usize,
@@ -36,6 +38,8 @@ pub struct Busy {
     pub all: f64,
     pub hot: f64,
     pub cold: f64,
+    /// The share of the readings between pulses at which it was at rest.
+    pub resting: f64,
 }
 
 impl Share {
@@ -129,12 +133,16 @@ fn without_traffic(
 
 fn activity(card: &Card<'_>, Found { beat, pulse, .. }: &Found, length: f64) -> Option<Busy> {
     let (activity, mut clock, mut zones) = (card.activity?, beat.clock(), [Tally::default(); 3]);
+    let mut resting = Tally::default();
     for (time, busy) in activity.busy.iter() {
         let time = (time - card.origin) as f64 * 1e-6;
         if let Some((_, bin)) =
             (0.0..=length).contains(&time).then(|| clock.bin(time, pulse.zones.len())).flatten()
         {
             zones[pulse.zones[bin] as usize].add(busy.into());
+            if pulse.zones[bin] == Zone::Cold {
+                resting.add(f64::from(busy < RESTING));
+            }
         }
     }
     let [cold, edge, core] = zones;
@@ -142,5 +150,11 @@ fn activity(card: &Card<'_>, Found { beat, pulse, .. }: &Found, length: f64) -> 
     let hot =
         (core.sum + edge.sum - edge.count * cold.mean()?) / Some(core.count).filter(|count| *count > 0.0)?;
     let all = (cold.sum + edge.sum + core.sum) / (cold.count + edge.count + core.count);
-    Some(Busy { basis: activity.basis, all, hot: hot.clamp(0.0, 1.0), cold: cold.mean()? })
+    Some(Busy {
+        basis: activity.basis,
+        all,
+        hot: hot.clamp(0.0, 1.0),
+        cold: cold.mean()?,
+        resting: resting.mean()?,
+    })
 }

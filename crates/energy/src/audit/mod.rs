@@ -9,7 +9,9 @@ mod change;
 mod cohort;
 mod drift;
 mod fold;
+mod idle;
 mod measure;
+mod presence;
 mod pulse;
 mod regimes;
 mod search;
@@ -33,6 +35,7 @@ use search::Found;
 use source::Part;
 
 pub use change::Change;
+pub use idle::Idle;
 pub use source::{CELLS, Compute, Member, Nature, Source};
 pub use suspect::Suspect;
 pub use timeline::timeline;
@@ -49,6 +52,8 @@ pub struct Audit {
     pub span: Range<i64>,
     /// One for each device, in their order.
     pub levels: Vec<Level>,
+    /// For each device, the share of the fleet's time in which it was there.
+    pub presence: Vec<f64>,
     /// The usual time between a device's readings.
     pub interval: Seconds,
     /// How often the readings really change, where that is less often than they were taken.
@@ -63,8 +68,9 @@ pub struct Audit {
     pub work: Vec<Source>,
     /// Something repeats this slowly: with the day, or too few times to judge.
     pub slow_rhythm: Option<Seconds>,
-    /// The control group: devices that take part in nothing, and stay at their floors.
+    /// The control group: devices that take part in nothing, and stay cool at their floors.
     pub flat: Vec<usize>,
+    pub idle: Idle,
 }
 
 impl Audit {
@@ -90,6 +96,7 @@ impl Audit {
             interval: Seconds(stats::median(intervals).unwrap_or(0.0)),
             refresh: stats::median(held.clone()).filter(|_| held.count() * 2 >= cards.len()).map(Seconds),
             span,
+            presence: presence::of(devices, &levels),
             levels,
             searched,
             periods_searched: None,
@@ -97,6 +104,7 @@ impl Audit {
             work: Vec::new(),
             slow_rhythm: None,
             flat: Vec::new(),
+            idle: Idle::default(),
         };
         audit.search(&cards);
 
@@ -107,11 +115,13 @@ impl Audit {
             .chain(&audit.work)
             .flat_map(|source| &source.members)
             .for_each(|member| beating[member.device] = true);
+        audit.idle = Idle::of(devices, &audit, &beating);
         let is_flat = |level: &Level| {
             level.measured.0 > 0.0 && (level.mean - level.floor).0 <= (0.05 * level.floor.0).max(1.0)
         };
         audit.flat =
             (0..devices.len()).filter(|&index| !beating[index] && is_flat(&audit.levels[index])).collect();
+        audit.flat.retain(|device| audit.idle.hot.binary_search(device).is_err());
         audit
     }
 
@@ -184,11 +194,11 @@ impl Audit {
     }
 
     pub fn floor(&self) -> Watts {
-        self.levels.iter().map(|level| level.floor).sum()
+        self.levels.iter().zip(&self.presence).map(|(level, share)| level.floor * *share).sum()
     }
 
     pub fn mean(&self) -> Watts {
-        self.levels.iter().map(|level| level.mean).sum()
+        self.levels.iter().zip(&self.presence).map(|(level, share)| level.mean * *share).sum()
     }
 
     pub fn energy(&self) -> Joules {

@@ -16,6 +16,8 @@ pub const CELLS: usize = 120;
 
 /// What raised clocks add to an idle card. Real work adds more.
 const PING_AT_MOST_W: f64 = 150.0;
+/// Cards that rest for less of the time between pulses are under a steady load, which no ping wakes.
+const SELDOM_AT_REST: f64 = 0.1;
 
 /// One beat, and the cards that keep it.
 pub(crate) struct Part {
@@ -127,11 +129,14 @@ impl Part {
             stats::mean(busy().map(|busy| busy.hot)).zip(stats::mean(busy().map(|busy| busy.cold)));
         // Only the card's own utilisation can clear a shape that looks like work.
         let is_sure = busy().any(|busy| busy.basis == Quantity::Utilisation);
+        let never_rests =
+            stats::mean(busy().map(|busy| busy.resting)).is_some_and(|share| share < SELDOM_AT_REST);
         // So small a swing is a ping only on a floor that the device never goes below.
         let is_ripple = height < 0.2 * rest;
         let is_like_a_ping = !is_ripple && height < PING_AT_MOST_W && rest - floor < 0.2 * height;
         match computing {
             Some((hot, cold)) if cold > 0.85 || hot - cold > 0.25 * (1.0 - cold) => Nature::Computing,
+            Some(_) if is_sure && never_rests => Nature::OnALoad,
             Some(_) if is_sure => Nature::Waste,
             _ if is_like_a_ping && shape.duty < 0.9 => Nature::Waste,
             _ if shape.duty > if is_ripple { 0.5 } else { 0.75 } => Nature::Dips,

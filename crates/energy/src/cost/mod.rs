@@ -3,8 +3,10 @@
 //! A [`Machine`] from figures or from [`mlperf`], or a [`Measured`] fleet, gives a [`Point`]: so many
 //! watts at such a load. A [`Tariff`] makes that into a [`Bill`].
 
+mod claims;
 mod compare;
 mod fit;
+mod holdings;
 mod load;
 mod measured;
 pub mod mlperf;
@@ -19,7 +21,7 @@ pub use compare::{Comparison, Reasons};
 pub use fit::{Band, Fit, Interval};
 pub use load::{AtLoad, Load, Share};
 pub use measured::{Floor, Measured};
-pub use split::{Group, Split, Weight};
+pub use split::{Group, Payer, Split, Weight};
 pub use tariff::{Bill, PerToken, Tariff};
 
 /// One machine or fleet: `power = idle + utilisation x (loaded - idle)`. Any part may be unknown.

@@ -1,14 +1,17 @@
 //! What one stream of demand costs on fleets of different sizes.
 
 mod demand;
+mod fixed;
+mod probes;
 mod scaling;
 pub mod settings;
 
 use crate::Fault;
 use crate::cost::{Load, Machine, Point, Share, Tariff};
 use crate::units::{Seconds, Watts};
+use fixed::NodeRates;
 
-pub use demand::Demand;
+pub use demand::{Demand, ModelDemand};
 
 const MOST_NODES: f64 = 1e7;
 
@@ -43,6 +46,20 @@ pub struct Fleet {
     pub capacity: Vec<f64>,
 }
 
+/// A fleet during one short time. Demand is in tokens a second.
+#[derive(Clone, Copy, Default)]
+struct Tick {
+    asked: f64,
+    served: f64,
+    /// How many nodes are paid for, and how many of those serve.
+    paid: u32,
+    ready: u32,
+}
+
+fn nodes_for(rate: f64, each: f64) -> u32 {
+    (rate / each - 1e-9).ceil().max(0.0) as u32
+}
+
 impl Fleet {
     /// One that leaves more of the demand unserved is not offered as the answer.
     pub fn is_enough(&self) -> bool {
@@ -63,32 +80,29 @@ impl Fleet {
         let full_rate =
             node.full_rate.ok_or_else(|| Fault::new("a node's rate at full load is not known"))?;
         let usable = full_rate * (1.0 - policy.headroom.get());
-        if demand.peak() / usable > MOST_NODES {
+        if demand.models.iter().map(ModelDemand::peak).sum::<f64>() / usable > MOST_NODES {
             return Err(Fault::new("this demand would take more than 10,000,000 nodes")
                 .help("is it in tokens a second?"));
         }
-        let needed = |rate: f64, each: f64| (rate / each - 1e-9).ceil().max(0.0) as u32;
-        let fixed = |nodes: u32| (demand.rates.clone(), vec![[nodes; 2]; demand.rates.len()]);
-        // For each step: the demand, and how many nodes are paid for and how many serve.
-        let (rates, nodes) = match strategy {
-            Strategy::Present(nodes) => fixed(nodes),
-            Strategy::Peak => fixed(needed(demand.peak(), full_rate).max(1)),
-            Strategy::Headroom => fixed(needed(demand.peak(), usable).max(1)),
-            Strategy::Scaling => {
-                scaling::follow(demand, policy, |rate| needed(rate, usable).max(policy.fewest_nodes))
-            }
+        let flat_out = NodeRates { usable: full_rate, full: full_rate };
+        let with_headroom = NodeRates { usable, full: full_rate };
+        let ticks = match strategy {
+            Strategy::Present(nodes) => fixed::ticks(demand, flat_out, Some(nodes)),
+            Strategy::Peak => fixed::ticks(demand, flat_out, None),
+            Strategy::Headroom => fixed::ticks(demand, with_headroom, None),
+            Strategy::Scaling => scaling::ticks(demand, with_headroom, policy),
         };
-        let capacity = Vec::from_iter(nodes.iter().map(|[_, ready]| f64::from(*ready) * full_rate));
-        let mean = |values: &mut dyn Iterator<Item = f64>| values.sum::<f64>() / rates.len() as f64;
-        let served = mean(&mut rates.iter().zip(&capacity).map(|(rate, most)| rate.min(*most)));
-        let (asked, paid) =
-            (mean(&mut rates.iter().copied()), mean(&mut nodes.iter().map(|own| own[0].into())));
+        let capacity = Vec::from_iter(ticks.iter().map(|tick| f64::from(tick.ready) * full_rate));
+        let mean = |of: fn(&Tick) -> f64| ticks.iter().map(of).sum::<f64>() / ticks.len() as f64;
+        let served = mean(|tick| tick.served);
+        let asked = mean(|tick| tick.asked);
+        let paid = mean(|tick| tick.paid.into());
 
         let utilisation =
             Share::new(if paid > 0.0 { served / (paid * full_rate) } else { 0.0 }).unwrap_or(Share::ALL);
         let one = node.at(utilisation);
         let all = |power: Option<Watts>| power.map(|power| power * paid);
-        let counts = || nodes.iter().map(|own| own[0]);
+        let counts = || ticks.iter().map(|tick| tick.paid);
         Ok(Self {
             strategy,
             nodes: [counts().min().unwrap_or(0), counts().max().unwrap_or(0)],

@@ -61,6 +61,8 @@ pub struct Shape {
     pub first_line: usize,
     /// Whether a line end may stand inside quotes.
     pub quoted: bool,
+    /// Whether a line means something only after those above it. One parser then reads them all.
+    pub sequential: bool,
 }
 
 /// Returns a note if lines were skipped. `parser` makes one parser for each thread.
@@ -118,8 +120,9 @@ pub fn read<P: FnMut(&[u8], &mut Batch) -> Result<(), Fault>>(
             readings = batch.readings;
         }
     };
+    let threads = if shape.sequential { 1 } else { rayon::current_num_threads().min(MOST_THREADS) };
     std::thread::scope(|scope| {
-        for _ in 1..rayon::current_num_threads().min(MOST_THREADS) {
+        for _ in 1..threads {
             scope.spawn(work);
         }
         work();
@@ -145,7 +148,7 @@ pub fn read_lines<P: FnMut(&[u8], &mut Vec<Reading>) -> Result<(), Fault>>(
     collector: &Collector,
     parser: impl Fn() -> P + Sync,
 ) -> Result<Vec<String>, Fault> {
-    read(stream, Shape { first_line, quoted: false }, options, collector, || {
+    read(stream, Shape { first_line, quoted: false, sequential: false }, options, collector, || {
         let mut parse = parser();
         move |block: &[u8], batch: &mut Batch| {
             stream::lines(block)

@@ -43,7 +43,7 @@ pub fn read(stream: Stream<'_>, head: &str, options: &Options) -> Result<Content
     }
 
     let collector = Collector::default();
-    let shape = Shape { first_line: layout.first_line, quoted: true };
+    let shape = Shape { first_line: layout.first_line, quoted: true, sequential: false };
     let skipped = blocks::read(stream, shape, options, &collector, || {
         let mut rows = Rows::new(plan.clone(), &collector, options);
         move |block: &[u8], batch: &mut Batch| {

@@ -1,5 +1,6 @@
 //! Which device a row or a series describes.
 
+use super::Owner;
 use super::vocabulary::Words;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -8,10 +9,14 @@ pub struct Identity {
     pub uuid: String,
     /// What its host calls it.
     pub label: String,
+    /// Its make and model, where the log says.
+    pub model: String,
     /// Series of one device with different parts are added up. Other repeats are the same reading.
     pub part: String,
     /// Nothing here would tell two like cards of one host apart.
     pub anonymous: bool,
+    /// Whose readings these are, where that was asked for. It is no part of which device this is.
+    pub owner: Option<Box<Owner>>,
 }
 
 /// Fields that say which device, in the order in which they are preferred.
@@ -25,6 +30,8 @@ pub enum Key {
     /// A model, or a name that someone gave.
     Name,
     Part,
+    /// Says who holds the device, and not which it is.
+    Owner,
 }
 
 const HOSTS: &[&str] = &[
@@ -64,8 +71,11 @@ const INDICES: &[&str] = &[
     "serial number",
     "outlet",
     "sensor",
+    "sensor id",
     "channel",
 ];
+/// What a slip of the hand, or a spreadsheet, leaves at the end of a name.
+const STRAY_MARKS: [char; 7] = ['.', ',', ';', ':', '\'', '"', '`'];
 /// Labels that say who scraped a device or who is using it.
 const INCIDENTAL: &[&str] = &[
     "name",
@@ -118,12 +128,19 @@ impl Identity {
             Some(first(|key| *key == Key::Uuid)).filter(|uuid| !wattchdog_text::number::is_missing(uuid));
         let place = [first(|key| *key == Key::Site), first(|key| matches!(key, Key::Host(_)))];
         let label = if index.is_empty() && uuid.is_none() { name } else { whole(index) };
+        let label = label.trim_matches(STRAY_MARKS);
         Self {
             host: place.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("/"),
             uuid: uuid.unwrap_or_default().into(),
             label: label.into(),
+            model: if index.is_empty() && uuid.is_none() || is_card(name) {
+                String::new()
+            } else {
+                name.into()
+            },
             part: first(|key| *key == Key::Part).into(),
             anonymous: index.is_empty() && uuid.is_none() && !is_card(name),
+            owner: None,
         }
     }
 
@@ -131,6 +148,10 @@ impl Identity {
         let key = |name| if name == "mode" { Some(Key::Part) } else { Key::of(name) };
         let known = labels.clone().filter(|(name, _)| *name != "__name__");
         let mut identity = Self::of(known.filter_map(|(name, value)| Some((key(name)?, value))));
+        if let Some((_, model)) = labels.clone().find(|(name, _)| matches!(*name, "modelName" | "card_model"))
+        {
+            identity.model = model.into();
+        }
         if identity.anonymous {
             // An exporter that we do not know: whatever else tells its series apart names the device.
             let others = labels

@@ -50,8 +50,30 @@ const METRICS: &[(&str, Quantity, f64, Maker)] = &[
     ("all_smi_gpu_utilization", Utilisation, 1.0, Maker::Any),
 ];
 
+/// What dcgm-exporter calls a metric from version 4.9, what it called it before, and the new one's scale.
+/// The two share a rank, and a card's readings under both are one series.
+const RENAMED: &[(&str, &str, f64)] = &[
+    ("DCGM_FI_DEV_BOARD_POWER_WATTS", "DCGM_FI_DEV_POWER_USAGE", 1.0),
+    ("DCGM_FI_DEV_BOARD_POWER_RAW_WATTS", "DCGM_FI_DEV_POWER_USAGE_INSTANT", 1.0),
+    ("DCGM_FI_DEV_GPU_ENERGY_JOULES_TOTAL", "DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION", 1.0),
+    ("DCGM_FI_DEV_GPU_UTIL_RATIO", "DCGM_FI_DEV_GPU_UTIL", 100.0),
+    ("DCGM_FI_PROF_GR_ENGINE_UTIL_RATIO", "DCGM_FI_PROF_GR_ENGINE_ACTIVE", 100.0),
+];
+
+/// A metric's names in every version of its exporter, the oldest first.
+pub(crate) fn generations(name: &str) -> Vec<&str> {
+    match RENAMED.iter().find(|(new, old, _)| name == *new || name == *old) {
+        Some((new, old, _)) => vec![old, new],
+        None => vec![name],
+    }
+}
+
 pub(super) fn known(name: &str) -> Option<Meaning> {
-    let rank = METRICS.iter().position(|metric| metric.0.eq_ignore_ascii_case(name.trim()))?;
+    let name = name.trim();
+    if let Some((new, old, scale)) = RENAMED.iter().find(|metric| metric.0.eq_ignore_ascii_case(name)) {
+        return Some(Meaning { name: (*new).into(), scale: Some(*scale), ..known(old)? });
+    }
+    let rank = METRICS.iter().position(|metric| metric.0.eq_ignore_ascii_case(name))?;
     let (name, quantity, scale, maker) = METRICS[rank];
     let scope = if maker == Maker::Node { Scope::Node } else { Scope::Card };
     Some(Meaning {
@@ -67,11 +89,15 @@ pub(super) fn known(name: &str) -> Option<Meaning> {
 /// What to ask a server for. Each of those `given` is a metric, `{labels}`, or both.
 pub fn selectors(given: &[String], available: &[String]) -> Vec<String> {
     expand(given, |name| {
-        let names = if name.is_empty() {
-            choose(available)
-        } else {
-            [name].into_iter().chain(companion(name, available)).collect()
-        };
+        if name.is_empty() {
+            return choose(available).into_iter().map(String::from).collect();
+        }
+        let mut names = generations(name);
+        names.retain(|other| *other == name || available.iter().any(|metric| metric == other));
+        let maker = METRICS.iter().find(|metric| metric.0 == generations(name)[0]).map(|metric| metric.3);
+        if let Some(maker) = maker {
+            names.extend(best(available, maker, |quantity| !quantity.is_draw()));
+        }
         names.into_iter().map(String::from).collect()
     })
 }
@@ -96,24 +122,32 @@ pub fn likely(available: &[String]) -> Vec<&str> {
 
 /// Which of a server's metrics to read: the best for each maker's cards, and what shows their work.
 fn choose(available: &[String]) -> Vec<&'static str> {
-    let best = |maker, draw| {
-        let mut fitting = METRICS.iter().filter(|metric| metric.3 == maker && metric.1.is_draw() == draw);
-        fitting.find(|metric| available.iter().any(|name| name == metric.0)).map(|metric| metric.0)
-    };
-    let of = |makers: &[Maker]| -> Vec<_> {
-        let with_draw =
-            makers.iter().filter_map(|&maker| Some([Some(best(maker, true)?), best(maker, false)]));
-        with_draw.flatten().flatten().collect()
-    };
-    let choices = [of(&[Maker::Nvidia, Maker::Amd]), of(&[Maker::Any]), of(&[Maker::Node])];
-    choices.into_iter().find(|names| !names.is_empty()).unwrap_or_default()
+    for makers in [&[Maker::Nvidia, Maker::Amd][..], &[Maker::Any], &[Maker::Node]] {
+        let mut names = Vec::new();
+        for &maker in makers {
+            let draw = best(available, maker, Quantity::is_draw);
+            if !draw.is_empty() {
+                names.extend(draw);
+                names.extend(best(available, maker, |quantity| !quantity.is_draw()));
+            }
+        }
+        if !names.is_empty() {
+            return names;
+        }
+    }
+    Vec::new()
 }
 
-/// The metric that shows the work of the cards that `power` describes.
-fn companion(power: &str, available: &[String]) -> Option<&'static str> {
-    let maker = METRICS.iter().find(|metric| metric.0 == power)?.3;
-    let mut fitting = METRICS.iter().filter(|metric| metric.3 == maker && !metric.1.is_draw());
-    fitting.find(|metric| available.iter().any(|name| name == metric.0)).map(|metric| metric.0)
+/// The best of a maker's metrics that the server has, under each name that it has it by.
+fn best(available: &[String], maker: Maker, is_wanted: fn(Quantity) -> bool) -> Vec<&'static str> {
+    for metric in METRICS.iter().filter(|metric| metric.3 == maker && is_wanted(metric.1)) {
+        let mut names = generations(metric.0);
+        names.retain(|name| available.iter().any(|metric| metric == name));
+        if !names.is_empty() {
+            return names;
+        }
+    }
+    Vec::new()
 }
 
 #[cfg(test)]

@@ -9,9 +9,11 @@ mod identity;
 pub(crate) mod json;
 mod lines;
 pub mod metrics;
+mod owner;
 pub mod paging;
 pub mod prometheus;
 mod rows;
+mod screens;
 mod series;
 pub mod tokens;
 mod totals;
@@ -22,12 +24,14 @@ use std::time::Duration;
 
 use jiff::tz::TimeZone;
 use wattchdog_text::number::Mark;
-use wattchdog_text::stamp::DateOrder;
+use wattchdog_text::stamp::{DateOrder, TimeUnit};
 use wattchdog_text::stream::Stream;
 
 use crate::Fault;
 
 pub use identity::Identity;
+pub(crate) use identity::is_card;
+pub use owner::Owner;
 pub(crate) use rows::is_no_data;
 pub(crate) use series::{Series, Values};
 pub use totals::Totals;
@@ -45,11 +49,14 @@ pub struct Options {
     pub decimal: Option<Mark>,
     pub date_order: Option<DateOrder>,
     pub zone: Option<TimeZone>,
+    pub time_unit: Option<TimeUnit>,
     pub interval: Option<Duration>,
     /// How many cards take turns in a log that does not name them.
     pub cards: Option<usize>,
     pub skip_bad_rows: bool,
     pub tokens: Option<tokens::Tokens>,
+    /// Asks who held each card and when, for a split by this label.
+    pub owners_by: Option<String>,
 }
 
 impl Options {
@@ -72,12 +79,19 @@ pub struct Log {
     pub(crate) series: Vec<Series>,
     /// What is known of the pace of readings that have no times.
     pub(crate) usual_interval: Option<Duration>,
+    /// Its times are numbers, and neither the file nor the user says of what unit.
+    pub(crate) has_bare_times: bool,
     pub notes: Vec<String>,
 }
 
 impl Log {
     pub fn is_empty(&self) -> bool {
         self.series.is_empty()
+    }
+
+    /// Whether its series are metrics, whose counts are always running totals.
+    pub(crate) fn is_of_metrics(&self) -> bool {
+        self.format.starts_with(prometheus::FORMAT)
     }
 
     /// Whether it holds power or energy.
@@ -94,6 +108,8 @@ pub fn read(source: impl Read + Send, options: &Options) -> Result<Content, Faul
     }
     let log = if json::begins(&head) {
         json::read(stream, &head, options)?
+    } else if let Some(screen) = screens::Screen::of(&head).filter(|_| options.tokens.is_none()) {
+        screens::read(stream, screen, options)?
     } else if let Some(format) = lines::Format::of(&head) {
         lines::read(stream, format, &head, options)?
     } else if exposition::is(&head) {

@@ -10,9 +10,12 @@ use wattchdog_text::display::excerpt;
 use wattchdog_text::stamp::Clock;
 
 use super::series::{Collector, Reading};
-use super::{Identity, Log, Meaning, Options, Quantity};
+use super::{Identity, Log, Meaning, Options, Owner, Quantity};
 use crate::Fault;
 use crate::units::Seconds;
+
+/// The name of each of Prometheus's formats begins so.
+pub(super) const FORMAT: &str = "Prometheus";
 
 #[derive(Deserialize)]
 struct Reply {
@@ -93,7 +96,8 @@ pub(super) fn slot_of<'a>(
         return collector.slot(meaning, tokens.identity(labels), "", clock);
     }
     let apart: String = labels.clone().flat_map(|(name, value)| [name, "=", value, ","]).collect();
-    collector.slot(meaning, Identity::of_labels(labels), &apart, clock)
+    let owner = options.owners_by.as_deref().map(|by| Owner::of(labels.clone(), Some(by)).into());
+    collector.slot(meaning, Identity { owner, ..Identity::of_labels(labels) }, &apart, clock)
 }
 
 /// Gathers replies into one log.
@@ -187,7 +191,7 @@ impl<'a> Pages<'a> {
     }
 
     pub fn finish(self) -> Log {
-        self.collector.finish("Prometheus", self.notes)
+        self.collector.finish(FORMAT, self.notes)
     }
 }
 

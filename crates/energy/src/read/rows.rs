@@ -8,8 +8,9 @@ use wattchdog_text::stamp::Clock;
 use wattchdog_text::stream::text;
 
 use super::columns::{Columns, Plan, Time};
+use super::identity::Key;
 use super::series::{Collector, Reading};
-use super::{Identity, Meaning, Options, Quantity, Unit, exposition};
+use super::{Identity, Meaning, Options, Owner, Quantity, Unit, exposition};
 use crate::Fault;
 
 const SHAPE_LIMIT: usize = 10_000;
@@ -107,7 +108,7 @@ impl<'a> Rows<'a> {
 
     #[inline]
     fn time(&mut self, cells: &[&[u8]]) -> Result<i64, Fault> {
-        let Some(Time { at, date_at, format, clock }) = &self.plan.time else { return Ok(0) };
+        let Some(Time { at, date_at, format, clock, .. }) = &self.plan.time else { return Ok(0) };
         let mut bytes = cell(cells, *at);
         if let Some(date_at) = date_at {
             self.scratch.clear();
@@ -169,6 +170,12 @@ impl<'a> Rows<'a> {
         let plan = &*self.plan;
         let texts: Vec<_> = plan.keys.iter().map(|(at, key)| (*key, text(cell(cells, *at)))).collect();
         let of_row = Identity::of(texts.iter().map(|(key, text)| (*key, &**text)));
+        let mut names = texts.iter().filter(|(key, _)| *key != Key::Owner);
+        let is_keyed = names.clone().next().is_some();
+        let nameless = plan.always_named && names.all(|(_, text)| text.trim().is_empty());
+        if plan.time.as_ref().is_some_and(|time| time.is_bare) {
+            self.collector.note_bare_times();
+        }
         let mut targets = Vec::new();
         for value in &plan.values {
             let mut identity = of_row.clone();
@@ -179,7 +186,7 @@ impl<'a> Rows<'a> {
                 None => value.meaning.clone(),
             };
             match &value.device {
-                Some(device) if plan.keys.is_empty() => identity = device.clone(),
+                Some(device) if !is_keyed => identity = device.clone(),
                 Some(device) => identity.extend(&device.label),
                 None if plan.metric.is_some() && meaning.rest.contains(char::is_numeric) => {
                     identity.extend(&meaning.rest)
@@ -187,18 +194,19 @@ impl<'a> Rows<'a> {
                 None => {}
             }
             identity.anonymous &= value.device.is_none();
+            let in_name = exposition::labels_in(&plan.names[value.at]).unwrap_or_default();
+            let in_row = plan.keys.iter().zip(&texts).map(|(key, text)| (&*plan.names[key.0], &*text.1));
+            let labels = in_row.chain(in_name.iter().map(|(name, value)| (*name, &**value)));
             if let Some(tokens) = &self.options.tokens {
-                let in_name = exposition::labels_in(&plan.names[value.at]).unwrap_or_default();
-                let in_row = plan.keys.iter().zip(&texts).map(|(key, text)| (&*plan.names[key.0], &*text.1));
-                identity =
-                    tokens.identity(in_row.chain(in_name.iter().map(|(name, value)| (*name, &**value))));
+                identity = tokens.identity(labels);
+            } else if let Some(by) = &self.options.owners_by {
+                identity.owner = Some(Owner::of(labels, Some(by)).into());
             }
             let slot =
                 self.collector.slot(&meaning, identity, "", plan.time.as_ref().map(|time| time.clock))?;
             let (scale, quantity) = (meaning.scale.unwrap_or(1.0), meaning.quantity);
             targets.push(Target { at: value.at, slot, scale, mark: value.mark, quantity });
         }
-        let nameless = plan.always_named && texts.iter().all(|(_, text)| text.trim().is_empty());
         Ok(Device { cells: Vec::new(), next: 0, targets, nameless })
     }
 }

@@ -1,13 +1,16 @@
 //! Readings gathered by device and quantity, in the order in which they were written.
 
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use foldhash::HashMap;
 use wattchdog_text::stamp::Clock;
 
-use super::{Identity, Log, Meaning, Quantity};
+use super::{Identity, Log, Meaning, Owner, Quantity};
 use crate::Fault;
 use crate::times::Times;
+use crate::trace::Allocation;
 use crate::units::figure;
 
 const SERIES_LIMIT: usize = 500_000;
@@ -20,6 +23,10 @@ pub struct Series {
     pub clock: Option<Clock>,
     pub times: Times,
     pub values: Values,
+    /// Who held the device and when, once its series have been joined.
+    pub allocations: Vec<Allocation>,
+    /// Times in which a running total stands still because nothing was measured.
+    pub pauses: Vec<Range<i64>>,
 }
 
 /// In the quantity's own unit. NaN is a reading that was missing.
@@ -60,7 +67,15 @@ impl Series {
             Quantity::Energy | Quantity::OutputTokens | Quantity::InputTokens => Values::Totals(Vec::new()),
             _ => Values::Levels(Vec::new()),
         };
-        Self { meaning, identity, clock, times: Times::default(), values }
+        Self {
+            meaning,
+            identity,
+            clock,
+            times: Times::default(),
+            values,
+            allocations: Vec::new(),
+            pauses: Vec::new(),
+        }
     }
 
     #[inline]
@@ -99,11 +114,22 @@ pub struct Collector {
     // Apart, so that naming a series does not wait for a block to be stored.
     names: Mutex<Names>,
     stored: Mutex<(Vec<Series>, usize)>,
+    has_bare_times: AtomicBool,
+}
+
+/// What tells one series from another.
+#[derive(PartialEq, Eq, Hash)]
+struct SeriesKey {
+    name: String,
+    device: String,
+    part: String,
+    owner: Option<Box<Owner>>,
+    clock: Option<Clock>,
 }
 
 #[derive(Default)]
 struct Names {
-    slots: HashMap<(String, String, String, Option<Clock>), u32>,
+    slots: HashMap<SeriesKey, u32>,
     not_yet_stored: Vec<Series>,
 }
 
@@ -121,7 +147,14 @@ impl Collector {
         clock: Option<Clock>,
     ) -> Result<u32, Fault> {
         let names = &mut *lock(&self.names);
-        let key = (meaning.name.to_lowercase(), identity.key(), format!("{}/{apart}", identity.part), clock);
+        let key = SeriesKey {
+            name: meaning.name.to_lowercase(),
+            device: identity.key(),
+            part: format!("{}/{apart}", identity.part),
+            // A counter of tokens is told by its part alone, however often it is scraped.
+            owner: identity.owner.clone().filter(|_| meaning.quantity.is_draw()),
+            clock,
+        };
         let count = names.slots.len();
         if count > SERIES_LIMIT {
             return Err(over_limit(SERIES_LIMIT, "series").help("is the right column taken for the device?"));
@@ -130,6 +163,11 @@ impl Collector {
             names.not_yet_stored.push(Series::new(meaning.clone(), identity, clock));
             count as u32
         }))
+    }
+
+    /// Some times are numbers of no stated unit.
+    pub fn note_bare_times(&self) {
+        self.has_bare_times.store(true, Ordering::Relaxed);
     }
 
     pub fn store(&self, readings: &[Reading]) -> Result<(), Fault> {
@@ -148,7 +186,7 @@ impl Collector {
     pub fn finish(self, format: &'static str, notes: Vec<String>) -> Log {
         let (mut series, _) = self.stored.into_inner().unwrap_or_else(PoisonError::into_inner);
         series.retain(|series| series.values.len() > 0);
-        Log { format, series, usual_interval: None, notes }
+        Log { format, series, usual_interval: None, has_bare_times: self.has_bare_times.into_inner(), notes }
     }
 }
 

@@ -1,7 +1,7 @@
 //! What names and labels mean in a log of token counts.
 
 use super::vocabulary::Words;
-use super::{Identity, Meaning, Quantity, Scope};
+use super::{Identity, Meaning, Owner, Quantity, Scope};
 
 /// Asks a reader for token counts in place of power.
 #[derive(Clone, Default)]
@@ -21,12 +21,32 @@ const METRICS: &[(&str, &str, u8)] = &[
     ("generation_tokens_total", "prompt_tokens_total", 0),
     ("litellm_output_tokens_metric_total", "litellm_input_tokens_metric_total", 1),
 ];
+/// The rank of a name that says only `tokens`, or only whose length it is.
+const UNSPECIFIC: u8 = 3;
 /// The rank of a column of all tokens.
 pub(crate) const WITH_INPUT: u8 = 4;
-const OUTPUT: &[&str] = &["output", "out", "generation", "generated", "completion", "predicted", "decode"];
+const OUTPUT: &[&str] =
+    &["output", "out", "generation", "generated", "completion", "predicted", "decode", "response"];
 const INPUT: &[&str] = &["input", "in", "prompt", "prefill"];
-const NO_COUNT: &[&str] =
-    &["max", "limit", "cached", "cache", "draft", "accepted", "bucket", "created", "latency", "cost", "ms"];
+/// These mean the input, in a name that does not say that it is output.
+const ALSO_INPUT: &[&str] = &["context", "request"];
+/// Settings, timings, and parts of a count that stands beside them.
+const NO_COUNT: &[&str] = &[
+    "max",
+    "limit",
+    "cached",
+    "cache",
+    "draft",
+    "accepted",
+    "bucket",
+    "created",
+    "latency",
+    "cost",
+    "ms",
+    "first",
+    "details",
+    "reasoning",
+];
 /// Labels that differ where one counter is scraped twice.
 const SCRAPER: &[&str] = &["prometheus", "prometheus_replica", "job", "service", "endpoint"];
 
@@ -46,6 +66,14 @@ pub(super) fn counter(name: &str, quantity: Quantity, rank: u8) -> Meaning {
     }
 }
 
+/// `output_length` and the like, which are of one request.
+pub(crate) fn is_length(name: &str) -> bool {
+    let name = Words::of(name).joined();
+    let of = name.strip_suffix(" length").or(name.strip_suffix(" len"));
+    // A response's length is usually in bytes.
+    of.is_some_and(|of| of != "response" && (OUTPUT.contains(&of) || INPUT.contains(&of)))
+}
+
 pub(crate) fn meaning(name: &str) -> Option<Meaning> {
     for (output, input, rank) in METRICS {
         for (metric, quantity) in [(output, Quantity::OutputTokens), (input, Quantity::InputTokens)] {
@@ -55,6 +83,11 @@ pub(crate) fn meaning(name: &str) -> Option<Meaning> {
         }
     }
     let words = Words::of(name);
+    let is_input = words.has(INPUT) || words.has(ALSO_INPUT) && !words.has(OUTPUT);
+    if is_length(name) {
+        let quantity = if is_input { Quantity::InputTokens } else { Quantity::OutputTokens };
+        return Some(counter(name, quantity, UNSPECIFIC));
+    }
     if !words.has(&["tokens", "token", "tok", "tps", "tpm"]) || words.has(NO_COUNT) {
         return None;
     }
@@ -68,7 +101,7 @@ pub(crate) fn meaning(name: &str) -> Option<Meaning> {
     let sizes = sizes.into_iter().filter(|size| words.has(size.0)).map(|size| size.1);
     let is_rate = words.has(&["tps", "rate", "throughput", "second", "sec", "s"])
         || sizes.clone().any(|size| size < 1.0);
-    let quantity = match (is_rate, words.has(INPUT)) {
+    let quantity = match (is_rate, is_input) {
         (false, _) if words.has(&["per"]) => return None,
         (true, true) => return None,
         (true, false) => Quantity::TokenRate,
@@ -76,8 +109,8 @@ pub(crate) fn meaning(name: &str) -> Option<Meaning> {
         (false, false) => Quantity::OutputTokens,
     };
     let rank = match words.has(&["total"]) {
-        _ if words.has(OUTPUT) || words.has(INPUT) => 2,
-        false => 3,
+        _ if words.has(OUTPUT) || is_input => 2,
+        false => UNSPECIFIC,
         true => WITH_INPUT,
     };
     Some(Meaning { scale: Some(sizes.product()), ..counter(name, quantity, rank) })
@@ -111,11 +144,12 @@ impl Tokens {
 
     /// Its `label` is its group, and its `part` tells it from every other counter.
     pub(super) fn identity<'a>(&self, labels: impl Iterator<Item = (&'a str, &'a str)> + Clone) -> Identity {
-        let group = labels.clone().find(|label| self.splits_by(label.0)).map_or("", |label| label.1.trim());
+        let owner = Owner::of(labels.clone(), self.by.as_deref());
         let has_instance = labels.clone().any(|label| label.0 == "instance");
-        let own = labels.filter(|(name, _)| *name != "__name__" && !(has_instance && SCRAPER.contains(name)));
-        let part = own.flat_map(|(_, value)| [value.trim(), "\0"]).collect::<String>().to_lowercase();
-        Identity { label: group.into(), part, ..Identity::default() }
+        let telling =
+            labels.filter(|(name, _)| *name != "__name__" && !(has_instance && SCRAPER.contains(name)));
+        let part = telling.flat_map(|(_, value)| [value.trim(), "\0"]).collect::<String>().to_lowercase();
+        Identity { label: owner.group.clone(), part, owner: Some(owner.into()), ..Identity::default() }
     }
 }
 

@@ -18,6 +18,8 @@ pub enum Quantity {
     InputTokens,
     /// Output tokens a second.
     TokenRate,
+    /// The seconds that a row's energy was measured over.
+    Duration,
 }
 
 impl Quantity {
@@ -240,7 +242,7 @@ const FILLER: &[&str] = &[
     "last",
 ];
 const CARD: &[&str] = &["gpu", "card", "nvidia", "cuda", "dcgm", "amdgpu", "rocm", "gfx", "graphics", "xpu"];
-const CPU: &[&str] = &["cpu", "rapl", "pkg", "processor"];
+const CPU: &[&str] = &["cpu", "rapl", "pkg", "processor", "intelcpu", "amdcpu"];
 const TOTAL: &[&str] =
     &["total", "totals", "sum", "all", "overall", "cluster", "fleet", "aggregate", "combined"];
 const RACK: &[&str] = &["pdu", "rack", "ups", "facility", "mains"];

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use jiff::tz::TimeZone;
 use serde_json::Value;
 use wattchdog_text::display::{count, without_colours};
-use wattchdog_text::stamp::{Clock, DAY, DateOrder, Format, Localiser, Stamp};
+use wattchdog_text::stamp::{Clock, DAY, DateOrder, Format, Localiser, Stamp, TimeUnit};
 use wattchdog_text::stream::{self, Stream, text};
 use wattchdog_text::table::{Layout, for_each_row};
 
@@ -24,6 +24,7 @@ const DETAIL_LIMIT: usize = 500_000;
 pub struct Options {
     pub zone: Option<TimeZone>,
     pub date_order: Option<DateOrder>,
+    pub time_unit: Option<TimeUnit>,
     /// For dates that have none.
     pub year: Option<i16>,
     /// When the log began, in microseconds, if its times count from there.
@@ -65,7 +66,12 @@ impl RequestLog {
         let head = stream.head();
         let mut reader = Reader {
             options,
-            format: Format { order: options.date_order, year: options.year, ..Format::default() },
+            format: Format {
+                order: options.date_order,
+                year: options.year,
+                unit: options.time_unit,
+                ..Format::default()
+            },
             localiser: options.zone.as_ref().map(Localiser::new),
             log: Self::default(),
             tasks: Self::default(),
@@ -84,11 +90,10 @@ impl RequestLog {
             .filter(|_| layout.header.iter().all(is_name));
         let is_json = json::first_of_lines(&head).is_some();
         if json::begins(&head) && !is_json {
-            let document: Value =
-                serde_json::from_slice(&json::document(stream, &head, json::DOCUMENT_LIMIT)?)?;
-            let items =
-                document.as_array().ok_or_else(|| Fault::new("this JSON is not a list of requests"))?;
-            items.iter().try_for_each(|item| reader.record(&flatten(item)))?;
+            if !json::is_list(&head) {
+                return Err(Fault::new("this JSON is not a list of requests"));
+            }
+            json::items::for_each(stream, &head, &mut |item| reader.record(&flatten(&json::parse(item)?)))?;
             return reader.finish();
         }
         let time_at = time_at.filter(|_| !is_json);

@@ -15,6 +15,9 @@ use crate::read::{Identity, Quantity, Scope, Series};
 use crate::stats;
 use crate::units::{figure, percent};
 
+/// A name with so few readings, where the others have twenty times as many, is a slip and no device.
+const STRAY_READINGS: u64 = 3;
+
 pub fn devices(mut all: Vec<Clean>, clock: Option<Clock>, mut notes: Vec<String>) -> Trace {
     all.iter_mut().for_each(|clean| read_label(&mut clean.series));
     let (mut draws, others): (Vec<_>, Vec<_>) =
@@ -22,6 +25,8 @@ pub fn devices(mut all: Vec<Clean>, clock: Option<Clock>, mut notes: Vec<String>
     let is_usable =
         |clean: &Clean| clean.counts.used > u64::from(clean.series.meaning.quantity == Quantity::Energy);
     let silent: Vec<Clean> = draws.extract_if(.., |clean| !is_usable(clean)).collect();
+
+    leave_out_strays(&mut draws, &mut notes);
 
     let scope_of = |clean: &Clean| clean.series.meaning.scope;
     let scope = draws.iter().map(scope_of).min().unwrap_or(Scope::Unnamed);
@@ -86,8 +91,14 @@ pub fn devices(mut all: Vec<Clean>, clock: Option<Clock>, mut notes: Vec<String>
         let keys = [identity.key(), of_host, Identity::default().key()];
         let activity =
             keys.iter().filter_map(|key| activities.get(key)).min_by_key(|activity| activity.basis).cloned();
+        let allocations = std::mem::take(&mut candidates[0].series.allocations);
         let (power, counter) = add_parts(candidates, &mut readings);
-        devices.push((identity, Device { id: String::new(), power, counter, activity }));
+        let peer_group =
+            if identity.model.is_empty() { identity.host.clone() } else { identity.model.clone() };
+        devices.push((
+            identity,
+            Device { id: String::new(), peer_group, power, counter, activity, allocations },
+        ));
     }
     if readings.conflicting * 100 > readings.used {
         notes.push(format!(
@@ -111,6 +122,23 @@ pub fn devices(mut all: Vec<Clean>, clock: Option<Clock>, mut notes: Vec<String>
         readings,
         counter_energy,
         notes,
+    }
+}
+
+fn leave_out_strays(draws: &mut Vec<Clean>, notes: &mut Vec<String>) {
+    let fullest = draws.iter().map(|clean| clean.counts.used).max().unwrap_or(0);
+    let is_stray = |clean: &Clean| clean.counts.used <= STRAY_READINGS && clean.counts.used * 20 < fullest;
+    let real = draws.iter().filter(|clean| !is_stray(clean));
+    // Nobody types a UUID, and a meter that is seldom read is no slip.
+    let is_typed =
+        |clean: &Clean| clean.series.identity.uuid.is_empty() && !clean.series.identity.label.is_empty();
+    let columns = BTreeSet::from_iter(real.map(|clean| clean.series.meaning.name.clone()));
+    let strays = draws.extract_if(.., |clean| {
+        is_stray(clean) && is_typed(clean) && columns.contains(&clean.series.meaning.name)
+    });
+    let names = list(strays.map(|clean| name(&clean.series.identity, true)));
+    if !names.is_empty() {
+        notes.push(format!("Left out {names}: a name with so few readings seems to be mistyped."));
     }
 }
 
@@ -162,6 +190,8 @@ fn add_parts(parts: Vec<Clean>, readings: &mut Counts) -> (Samples, Option<Count
         let mut counters = counters.map(|(counter, falls)| (readings.counter_resets += falls, counter).1);
         let mut whole = counters.next().unwrap_or_default();
         counters.for_each(|part| whole.add(&part));
+        let pauses = BTreeSet::from_iter(parts[0].series.pauses.iter().map(|pause| pause.start));
+        whole.rises.retain(|rise| !pauses.contains(&rise.from));
         return (whole.power(), Some(whole));
     }
     let mut parts = parts.into_iter().map(|part| levels(part.series));

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use rayon::prelude::*;
 
 use super::counter::Counter;
-use super::{Counts, Refusal, Samples};
-use crate::read::{Quantity, Series, Values, metrics};
+use super::{Allocation, Counts, Refusal, Samples, per_row};
+use crate::read::vocabulary::Words;
+use crate::read::{Options, Quantity, Scope, Series, Values, is_card, metrics};
 use crate::units::figure;
 use crate::{Fault, stats};
 
@@ -16,6 +17,8 @@ const MOST_POWER: f64 = 1e9;
 const BLANK: f64 = 140_737_488_355_328.0;
 /// No card draws this many watts. Only above it is a reading compared with its neighbours.
 const BEYOND_A_CARD: f64 = 5000.0;
+/// No card usually draws this many watts, and a small one idles at as many milliwatts.
+const IMPLAUSIBLE_FOR_A_CARD: f64 = 3000.0;
 
 pub struct File {
     pub name: String,
@@ -27,7 +30,12 @@ pub struct Clean {
     pub counts: Counts,
 }
 
-pub fn file(name: String, mut all: Vec<Series>, notes: &mut Vec<String>) -> Result<File, Refusal> {
+pub fn file(
+    name: String,
+    mut all: Vec<Series>,
+    options: &Options,
+    notes: &mut Vec<String>,
+) -> Result<File, Refusal> {
     let is_draw = |series: &Series| series.meaning.quantity.is_draw();
     // A page of metrics has many that sound like power. Where one is known, the rest are not needed.
     if all
@@ -42,6 +50,10 @@ pub fn file(name: String, mut all: Vec<Series>, notes: &mut Vec<String>) -> Resu
         !(has_gauge && series.meaning.quantity == Quantity::Energy && series.meaning.scale.is_none())
     });
     settle_units(&mut all, notes).map_err(|fault| (name.clone(), fault))?;
+    if options.unit.is_none() {
+        all.iter().try_for_each(refuse_if_implausible).map_err(|fault| (name.clone(), fault))?;
+    }
+    per_row::accumulate(&mut all);
 
     if all.iter().any(|series| is_draw(series) && runs_over_itself(series)) {
         let note = "its times run back over a stretch that it has already given. If it is several hosts' logs one after the other, their cards were merged and the totals are too low: give them as separate files.";
@@ -51,10 +63,17 @@ pub fn file(name: String, mut all: Vec<Series>, notes: &mut Vec<String>) -> Resu
     // Several series of one device are its MIG slices, or it under the names of the pods that used it.
     let mut by_device = BTreeMap::<_, Vec<Series>>::new();
     for series in all {
-        let key = (series.meaning.name.to_lowercase(), series.identity.key(), series.identity.part.clone());
+        // A known metric has one rank, whatever its exporter's version calls it.
+        let rank = series.meaning.rank;
+        let guessed_name = (rank >= metrics::GUESSED).then(|| series.meaning.name.to_lowercase());
+        let key = (guessed_name, rank, series.identity.key(), series.identity.part.clone());
         by_device.entry(key).or_default().push(series);
     }
-    let mut series: Vec<Clean> = by_device.into_par_iter().filter_map(|(_, repeats)| join(repeats)).collect();
+    let join_device = |(_, mut repeats): (_, Vec<Series>)| {
+        repeats[0].allocations = Allocation::of(&repeats);
+        join(repeats)
+    };
+    let mut series: Vec<Clean> = by_device.into_par_iter().filter_map(join_device).collect();
 
     let is_erratic = |clean: &Clean| {
         clean.series.meaning.quantity == Quantity::Energy
@@ -63,7 +82,10 @@ pub fn file(name: String, mut all: Vec<Series>, notes: &mut Vec<String>) -> Resu
     if let Some(erratic) = series.extract_if(.., |clean| is_erratic(clean)).last().filter(|_| !has_gauge) {
         let fault =
             Fault::cell(&erratic.series.meaning.name, "falls too often to be a running total of energy");
-        return Err((name, fault.help("give power, or the total so far")));
+        return Err((
+            name,
+            fault.help("give power, the total so far, or a column named duration with each row's seconds"),
+        ));
     }
     if !series.iter().any(|clean| {
         is_draw(&clean.series)
@@ -97,6 +119,28 @@ fn runs_over_itself(series: &Series) -> bool {
 fn typical(series: &Series, share: f64) -> Option<f64> {
     let some = stats::spread(series.values.len(), 501).map(|at| series.values.get(at));
     stats::quantile(&mut some.filter(|value| *value >= 0.0).collect::<Vec<_>>(), share)
+}
+
+/// A logger may put NVML's milliwatts under a header that says watts.
+fn refuse_if_implausible(series: &Series) -> Result<(), Fault> {
+    let Series { meaning, identity, .. } = series;
+    let is_of_a_card = match meaning.scope {
+        Scope::Card => true,
+        Scope::Unnamed => is_card(&identity.label) || !identity.uuid.is_empty(),
+        _ => false,
+    };
+    let is_a_sum = Words::of(&identity.label).scope() > Scope::Unnamed;
+    if meaning.quantity != Quantity::Power || meaning.rank < metrics::GUESSED || !is_of_a_card || is_a_sum {
+        return Ok(());
+    }
+    // Still larger numbers are no milliwatts either, and are dropped as impossible.
+    let Some(watts) = typical(series, 0.5).filter(|watts| (IMPLAUSIBLE_FOR_A_CARD..1e7).contains(watts))
+    else {
+        return Ok(());
+    };
+    let cause = format!("is usually {} W, which no card draws", figure(watts, 1));
+    Err(Fault::cell(&meaning.name, cause)
+        .help("pass --unit mW if these are milliwatts, or --unit W if they are of several cards"))
 }
 
 /// For columns whose names give no unit.
@@ -149,6 +193,8 @@ pub fn join(mut repeats: Vec<Series>) -> Option<Clean> {
             as u64
     });
     let mut counts = Counts { out_of_order: out_of_order.sum(), ..Counts::default() };
+    let allocations = repeats.iter_mut().flat_map(|series| std::mem::take(&mut series.allocations)).collect();
+    let pauses = repeats.iter_mut().flat_map(|series| std::mem::take(&mut series.pauses)).collect();
     let mut series = match repeats.len() {
         0 | 1 => repeats.pop()?,
         _ => repeats[0].with(repeats.iter().flat_map(Series::readings)),
@@ -186,7 +232,7 @@ pub fn join(mut repeats: Vec<Series>) -> Option<Clean> {
         }));
     }
     counts.used = series.values.len() as u64;
-    Some(Clean { series, counts })
+    Some(Clean { series: Series { allocations, pauses, ..series }, counts })
 }
 
 pub fn levels(series: Series) -> Samples {

@@ -1,6 +1,6 @@
 //! Gives every reading of a file a device and a time on one clock, or says what is needed for that.
 
-use wattchdog_text::stamp::{Clock, DAY, Localiser};
+use wattchdog_text::stamp::{Clock, DAY, Localiser, SECOND};
 
 use super::Refusal;
 use super::clean::File;
@@ -8,6 +8,51 @@ use super::counter::Counter;
 use crate::read::{Identity, Log, Options, Quantity, Series};
 use crate::units::{Seconds, figure};
 use crate::{Fault, stats};
+
+/// The year 2001. An earlier time in a log counts from some start, such as the host's boot.
+const EARLIEST_DATE: i64 = 1_000_000_000 * SECOND;
+/// A step of this many is as likely to be in milliseconds, unless it is some minutes in seconds.
+const LONG_STEP: i64 = 100 * SECOND;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Rows {
+    Polls,
+    Requests,
+}
+
+/// Numbers that count from some start do not show their unit by their size. They are taken for seconds
+/// only where their steps make that likely.
+pub fn check_unit(log: &mut Log, rows: Rows) -> Result<(), Fault> {
+    let is_from_a_start = |series: &Series| series.times.first() < EARLIEST_DATE;
+    if !log.has_bare_times || !log.series.iter().all(is_from_a_start) {
+        return Ok(());
+    }
+    let mut times = match (rows, log.series.iter().max_by_key(|series| series.values.len())) {
+        (Rows::Polls, Some(longest)) => Vec::from_iter(longest.times.iter()),
+        _ => Vec::from_iter(log.series.iter().flat_map(|series| series.times.iter())),
+    };
+    times.sort_unstable();
+    times.dedup();
+    let Some(step) = stats::median(times.windows(2).map(|pair| (pair[1] - pair[0]) as f64)) else {
+        return Ok(());
+    };
+    let seconds = (step / 1e6).round() as i64;
+    let is_some_minutes = seconds % 60 == 0 && seconds % 1000 != 0;
+    let is_long = step as i64 >= LONG_STEP;
+    let is_open = match rows {
+        Rows::Polls => is_long && !is_some_minutes,
+        // Requests come at any pace, and only a fraction speaks for seconds.
+        Rows::Requests => is_long || times.iter().all(|time| time % SECOND == 0),
+    };
+    if is_open {
+        let step = figure(step / 1e6, 1);
+        let cause =
+            format!("the times have no unit, and their steps of {step} could be seconds or milliseconds");
+        return Err(Fault::new(cause).help("pass --time-unit s, ms, us or ns"));
+    }
+    log.notes.push("The times have no unit, and were read as seconds; --time-unit gives another.".into());
+    Ok(())
+}
 
 pub fn settle(log: &mut Log, options: &Options) -> Result<(), Fault> {
     let is_timed = |series: &Series| series.clock.is_some();

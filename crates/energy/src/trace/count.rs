@@ -5,12 +5,12 @@ use std::ops::Range;
 use wattchdog_text::stamp::{Clock, DAY, SECOND};
 
 use super::counter::{Counter, Rise};
-use crate::read::{Quantity, Series};
+use crate::read::{Owner, Quantity, Series};
 use crate::units::figure;
 use crate::{Fault, stats};
 
 pub struct Count {
-    pub group: String,
+    pub owner: Owner,
     pub is_input: bool,
     pub counter: Counter,
     /// The time in which it can be trusted to show a change, in microseconds.
@@ -35,6 +35,20 @@ fn brisk(counter: &Counter) -> f64 {
 }
 
 impl Count {
+    /// One with no reset and no gap.
+    pub(super) fn new(series: &Series, counter: Counter, interval: i64) -> Self {
+        Self {
+            owner: series.identity.owner.as_deref().cloned().unwrap_or_default(),
+            is_input: series.meaning.quantity == Quantity::InputTokens,
+            counter,
+            interval,
+            is_rounded: false,
+            resets: 0,
+            vague: Vec::new(),
+            lost: Vec::new(),
+        }
+    }
+
     pub fn of(series: &Series) -> Result<Self, Fault> {
         let (mut counter, interval) = match series.meaning.quantity {
             Quantity::TokenRate => held(series),
@@ -57,14 +71,11 @@ impl Count {
         counter.rises.sort_by_key(|rise| rise.from);
         let rounded = rounded_steps(&counter).filter(|_| series.meaning.quantity != Quantity::TokenRate);
         Ok(Self {
-            group: series.identity.label.clone(),
-            is_input: series.meaning.quantity == Quantity::InputTokens,
-            interval: rounded.map_or(interval, |step| 8 * step),
             is_rounded: rounded.is_some(),
             resets: restarts.len() as u64,
-            counter,
             vague,
             lost,
+            ..Self::new(series, counter, rounded.map_or(interval, |step| 8 * step))
         })
     }
 }
@@ -73,7 +84,7 @@ fn running(series: &Series) -> Result<Counter, Fault> {
     let (plain, falls) = Counter::of(series.readings());
     if falls * 12 > series.values.len().max(24) as u64 {
         return Err(Fault::cell(&series.meaning.name, "falls too often to be a running total").help(
-            "give the total so far, or a rate in a column named tokens_per_second or tokens_per_minute",
+            "give the total so far; or name the column tokens_per_second or tokens_per_minute for a rate, or output_length for each row's own tokens",
         ));
     }
     let leap = 20.0 * brisk(&plain);

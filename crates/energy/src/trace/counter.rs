@@ -84,6 +84,20 @@ impl Counter {
     }
 }
 
+/// What these rises gain a second, in each of so many equal cells of a span.
+pub fn rates<'a>(rises: impl Iterator<Item = &'a Rise>, span: &Range<i64>, cells: usize) -> Vec<f64> {
+    let mut rates = vec![0.0; cells];
+    let width = (span.end - span.start) as f64 / cells as f64;
+    for rise in rises.filter(|rise| rise.amount > 0.0) {
+        let [from, to] = [rise.from, rise.to].map(|time| (time - span.start) as f64 / width);
+        let rate = rise.amount * 1e6 / (rise.to - rise.from) as f64;
+        for (cell, sum) in rates.iter_mut().enumerate().take(to.ceil() as usize).skip(from as usize) {
+            *sum += rate * (to.min(cell as f64 + 1.0) - from.max(cell as f64));
+        }
+    }
+    rates
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

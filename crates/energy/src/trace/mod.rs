@@ -1,6 +1,7 @@
 //! One clean trace of devices, from the series of any number of files.
 
 mod activity;
+mod allocation;
 mod choose;
 mod clean;
 mod clocks;
@@ -9,19 +10,24 @@ mod counter;
 mod level;
 mod merge;
 mod names;
+mod per_request;
+mod per_row;
 mod tokens;
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
 use wattchdog_text::stamp::Clock;
 
 use crate::Fault;
-use crate::read::{Log, Options, Quantity, Scope};
+use crate::read::{Log, Options, Quantity, Scope, metrics};
 use crate::times::Times;
 use crate::units::Joules;
 
+pub use allocation::Allocation;
 pub(crate) use count::Count;
+pub(crate) use counter::{Counter, Rise, rates};
 pub use level::Level;
 pub use tokens::TokenLog;
 
@@ -67,10 +73,14 @@ impl std::ops::AddAssign for Counts {
 #[derive(Clone)]
 pub struct Device {
     pub id: String,
+    /// Equal for devices that should idle alike: their model, or failing that their host.
+    pub(crate) peer_group: String,
     pub power: Samples,
     /// Where the power was worked out from a counter, which misses nothing between its readings.
     pub(crate) counter: Option<counter::Counter>,
     pub(crate) activity: Option<Arc<Activity>>,
+    /// Who held it and when, if that was asked for.
+    pub(crate) allocations: Vec<Allocation>,
 }
 
 /// Readings in order of time, no two at once.
@@ -119,6 +129,7 @@ impl Trace {
     pub fn assemble(logs: Vec<(String, Log)>, options: &Options) -> Result<Self, Refusal> {
         let (mut notes, mut files) = (Vec::new(), Vec::new());
         let several = logs.len() > 1;
+        let mut names = BTreeSet::new();
         for (name, mut log) in logs {
             if !log.has_power() {
                 let fault = Fault::new(format!("this {} has no power readings", log.format));
@@ -128,17 +139,25 @@ impl Trace {
                 ));
             }
             clocks::settle(&mut log, options).map_err(|fault| (name.clone(), fault))?;
+            clocks::check_unit(&mut log, clocks::Rows::Polls).map_err(|fault| (name.clone(), fault))?;
+            names.extend(log.series.iter().map(|series| series.meaning.name.clone()));
             notes.extend(
                 log.notes.drain(..).map(|note| if several { format!("{name}: {note}") } else { note }),
             );
-            files.push(clean::file(name, log.series, &mut notes)?);
+            files.push(clean::file(name, log.series, options, &mut notes)?);
         }
         let clock = clocks::common(&files, &mut notes)?;
         if clock == Some(Clock::Local) {
             notes.push("The times name no zone, and were read as UTC; --time-zone gives another.".into());
         }
         let series = merge::files(files, &mut notes);
-        Ok(choose::devices(series, clock, notes))
+        let mut trace = choose::devices(series, clock, notes);
+        // A series that was joined across an exporter's upgrade keeps only one of its names.
+        let generations = trace.read_from.iter().flat_map(|name| metrics::generations(name));
+        let read_from =
+            BTreeSet::from_iter(generations.filter(|name| names.contains(*name)).map(String::from));
+        trace.read_from = read_from.into_iter().collect();
+        Ok(trace)
     }
 
     /// First and last time, in microseconds.
@@ -166,9 +185,11 @@ impl Trace {
     pub fn within(&self, span: Range<i64>) -> Vec<Device> {
         let cut = |device: &Device| Device {
             id: device.id.clone(),
+            peer_group: device.peer_group.clone(),
             power: device.power.iter().filter(|(time, _)| span.contains(time)).collect(),
             counter: None,
             activity: device.activity.clone(),
+            allocations: device.allocations.clone(),
         };
         self.devices.iter().map(cut).filter(|device| device.power.values.len() > 1).collect()
     }

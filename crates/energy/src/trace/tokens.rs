@@ -1,11 +1,13 @@
 //! Token counters, made ready to be added up.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
-use wattchdog_text::display::count;
+use wattchdog_text::display::{count, excerpt};
 use wattchdog_text::stamp::Clock;
 
-use super::{Count, clean, clocks};
+use super::counter::rates;
+use super::{Count, clean, clocks, per_request};
 use crate::read::{Log, Options, Quantity, Series};
 use crate::units::{Seconds, percent};
 use crate::{Fault, stats};
@@ -26,9 +28,14 @@ impl TokenLog {
             return Err(Fault::new("these token counts have no times").help(PLAINEST));
         }
         clocks::settle(&mut log, options)?;
-        let Log { series: mut all, mut notes, .. } = log;
-        all.retain(Series::has_readings);
-        choose(&mut all, &mut notes)?;
+        log.series.retain(Series::has_readings);
+        choose(&mut log.series, &mut log.notes)?;
+        let is_of_requests = !log.is_of_metrics() && per_request::is_so(&log.series);
+        clocks::check_unit(
+            &mut log,
+            if is_of_requests { clocks::Rows::Requests } else { clocks::Rows::Polls },
+        )?;
+        let Log { series: all, mut notes, .. } = log;
         let by = options.tokens.as_ref().and_then(|tokens| tokens.by.as_ref());
         if let Some(by) = by.filter(|_| all.iter().all(|series| series.identity.label.is_empty())) {
             return Err(Fault::new(format!("no token count has a label or a column {by:?} to split by")));
@@ -39,7 +46,20 @@ impl TokenLog {
         read_from.sort();
         read_from.dedup();
         let (mut counters, mut dropped) = (Vec::new(), 0);
+        let requests = is_of_requests.then(|| per_request::span(&all));
+        if let Some(span) = &requests {
+            if span.is_empty() {
+                return Err(Fault::new("these requests are all at one time, so they give no rate"));
+            }
+            notes.push("Each row was read as the tokens of one request, at its time.".into());
+        }
         for series in all {
+            if let Some(span) = &requests {
+                let (count, impossible) = per_request::count(&series, span);
+                counters.push(count);
+                dropped += impossible;
+                continue;
+            }
             refuse_if_mixed(&series)?;
             let Some(clean::Clean { series, counts }) = clean::join(vec![series]) else { continue };
             dropped += counts.impossible;
@@ -58,22 +78,33 @@ impl TokenLog {
         Ok(Self { counters, span, interval, has_wall_clock, read_from, notes })
     }
 
+    /// The models that its counters name.
+    pub fn models(&self) -> BTreeSet<&str> {
+        self.counters.iter().map(|count| &*count.owner.model).filter(|model| !model.is_empty()).collect()
+    }
+
+    /// Leaves out the other models' tokens.
+    pub fn keep_model(&mut self, model: &str) -> Result<(), Fault> {
+        let is_wanted = |count: &Count| count.owner.model.eq_ignore_ascii_case(model);
+        if !self.counters.iter().any(is_wanted) {
+            let help = match Vec::from_iter(self.models()).join(", ") {
+                models if models.is_empty() => "they need a label or a column named model".into(),
+                models => format!("they are of {}", excerpt(&models, 300)),
+            };
+            return Err(Fault::new(format!("no token counts are of the model {model:?}")).help(help));
+        }
+        self.counters.retain(is_wanted);
+        Ok(())
+    }
+
     pub fn has_input(&self) -> bool {
         self.counters.iter().any(|own| own.is_input)
     }
 
     /// Tokens a second in each of so many equal cells of a span.
     pub(crate) fn rates(&self, is_input: bool, span: &Range<i64>, cells: usize) -> Vec<f64> {
-        let (mut rates, width) = (vec![0.0; cells], (span.end - span.start) as f64 / cells as f64);
-        let counters = self.counters.iter().filter(|own| own.is_input == is_input);
-        for rise in counters.flat_map(|own| &own.counter.rises).filter(|rise| rise.amount > 0.0) {
-            let [from, to] = [rise.from, rise.to].map(|time| (time - span.start) as f64 / width);
-            let rate = rise.amount * 1e6 / (rise.to - rise.from) as f64;
-            for (cell, sum) in rates.iter_mut().enumerate().take(to.ceil() as usize).skip(from as usize) {
-                *sum += rate * (to.min(cell as f64 + 1.0) - from.max(cell as f64));
-            }
-        }
-        rates
+        let counters = self.counters.iter().filter(|count| count.is_input == is_input);
+        rates(counters.flat_map(|count| &count.counter.rises), span, cells)
     }
 }
 

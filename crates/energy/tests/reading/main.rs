@@ -1,6 +1,9 @@
 //! Files as tools write them and as people save them.
 
+mod exporters;
 mod formats;
+mod json;
+mod mistakes;
 mod readings;
 mod saving;
 

@@ -19,6 +19,7 @@ pub struct Audit {
     pub energy_wh: Option<f64>,
     pub sources: Vec<Source>,
     pub periodic_work: Vec<Source>,
+    pub idle: Option<Idle>,
     pub unexplained_w: Option<f64>,
     pub control_group: Vec<String>,
     pub devices: Vec<Device>,
@@ -71,6 +72,15 @@ pub struct Source {
     cause: Option<Timer>,
     what_if: Vec<WhatIf>,
     warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct Idle {
+    device_ids: Vec<String>,
+    power_w: f64,
+    hot_device_ids: Vec<String>,
+    excess_w: f64,
+    cost_per_day: Option<f64>,
 }
 
 #[derive(Serialize)]
@@ -178,6 +188,13 @@ impl Audit {
                 .map(|(index, source)| Source::of(source, findings.cause_of(index), findings))
                 .collect(),
             periodic_work: audit.work.iter().map(|work| Source::of(work, None, findings)).collect(),
+            idle: Some(&audit.idle).filter(|idle| !idle.devices.is_empty()).map(|idle| Idle {
+                device_ids: findings.ids(idle.devices.iter().copied()),
+                power_w: idle.power.0,
+                hot_device_ids: findings.ids(idle.hot.iter().copied()),
+                excess_w: idle.excess.0,
+                cost_per_day: findings.cost_per_day(idle.excess),
+            }),
             unexplained_w: Some(audit.unexplained().0),
             control_group: findings.ids(audit.flat.iter().copied()),
             devices: trace.devices.iter().zip(&audit.levels).map(device).collect(),

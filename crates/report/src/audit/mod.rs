@@ -1,6 +1,7 @@
 //! What `audit` answers.
 
 mod charts;
+mod idle;
 mod json;
 mod story;
 mod summary;

@@ -7,7 +7,7 @@ use wattchdog_energy::units::{Seconds, Watts, figure, percent};
 use wattchdog_text::display::count;
 
 use super::words::{self, period};
-use super::{Findings, charts, summary};
+use super::{Findings, charts, idle, summary};
 use crate::document::{Block, Document, Table};
 
 /// The rest get a row of a table each.
@@ -21,11 +21,19 @@ pub fn tell(findings: &Findings<'_>) -> Document {
     if let Some(change) = &findings.change {
         compare(&mut document, change, findings);
     }
+    let mut hot_and_idle = Some(idle::hot(findings)).filter(|lines| !lines.is_empty());
     if audit.sources.is_empty() && findings.change.is_none() {
-        document.push(Block::Answer(nothing(findings)));
+        let lead = hot_and_idle.take().unwrap_or_else(|| idle::all(findings));
+        document.push(Block::Answer([lead, nothing(findings)].concat()));
     }
     for (index, source) in audit.sources.iter().enumerate().take(TOLD_IN_FULL) {
+        if let Some(lines) = hot_and_idle.take_if(|_| audit.idle.excess > source.excess) {
+            document.push(Block::Answer(lines));
+        }
         waste(&mut document, source, findings.cause_of(index), findings);
+    }
+    if let Some(lines) = hot_and_idle {
+        document.push(Block::Answer(lines));
     }
     if let Some(rest) = audit.sources.get(TOLD_IN_FULL..).filter(|rest| !rest.is_empty()) {
         smaller(&mut document, rest, findings);
@@ -62,6 +70,10 @@ fn nothing(findings: &Findings<'_>) -> Vec<String> {
             "No periodic waste was found.".into(),
             draw,
             format!("These readings can show periods from {} to {}.", range.start, range.end),
+            format!(
+                "They cannot show a timer that is in step with their {}, or that comes before the cards cool.",
+                audit.interval
+            ),
         ],
         None => vec![
             "There are too few readings to look for periodic waste.".into(),
@@ -220,6 +232,12 @@ fn work(source: &Source, findings: &Findings<'_>) -> String {
             let (hot, computing) = (percent(source.duty()), percent(compute.duty));
             return format!(
                 "Every {every}, there is real work on {who}: hot {hot} of the time, and computing {computing}."
+            );
+        }
+        (Nature::OnALoad, Some(compute)) if compute.basis == Quantity::Utilisation => {
+            let computing = percent(compute.duty);
+            return format!(
+                "Every {every}, the draw of {who} swings under a steady load, at {computing} utilisation."
             );
         }
         (Nature::Dips, _) => format!(

@@ -151,11 +151,11 @@ impl Findings<'_> {
                 self.moment(audit.searched.end)
             ));
         }
-        let overall = audit.energy().per(audit.duration());
-        if audit.mean() > overall * 1.03 && self.trace.readings.used > 10 * audit.levels.len() as u64 {
+        let partial = audit.presence.iter().filter(|share| **share < 0.97).count();
+        if partial > 0 {
             notes.push(format!(
-                "Some devices were there for only part of the trace, and the watts here add them up as if all ran \
-                 at once. The energy does not: over the whole time it comes to {overall}."
+                "There are readings for only part of the trace from {}. In the totals of watts, each counts for the time that it was there.",
+                self.some(partial)
             ));
         }
         notes.extend(audit.refresh.map(|refresh| {

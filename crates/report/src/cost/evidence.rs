@@ -7,7 +7,7 @@ use wattchdog_energy::units::{Watts, figure, percent};
 use wattchdog_text::display::{count, excerpt};
 
 use super::figures::{self, joules, tokens};
-use super::{Basis, Estimate, charts};
+use super::{Basis, Estimate, charts, groups};
 use crate::document::{Block, Document, Table};
 
 impl Estimate {
@@ -66,6 +66,9 @@ impl Estimate {
             ],
             _ => Vec::new(),
         };
+        if let Some((_, split)) = self.fleet().and_then(|fleet| fleet.split.as_ref()) {
+            all.extend(groups::caveats(split));
+        }
         if self.scope == Scope::Card && self.bill.point.power.is_some() {
             all.push(
                 "These watts are the cards' alone. Their hosts add to them, and most of all to the floor."

@@ -39,7 +39,7 @@ impl Figures {
     /// The load is that of the whole fleet, and the watts and the money are the group's share.
     pub fn of_group(group: &Group, fleet: &Bill) -> Self {
         Self {
-            power_w: fleet.point.power.map(|power| power.0 * group.share),
+            power_w: fleet.point.power.map(|power| power.0 * group.energy_share),
             cost_per_hour: fleet.total.map(|total| total * group.share),
             ..Self::per_token(group.per_token.as_ref(), fleet.point.load)
         }

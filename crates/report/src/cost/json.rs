@@ -1,7 +1,7 @@
 //! The JSON of `cost`, whose fields are listed in `docs/cost.md`.
 
 use serde::Serialize;
-use wattchdog_energy::cost::{self, Floor, Interval, Weight};
+use wattchdog_energy::cost::{self, Floor, Interval, Payer, Weight};
 
 use super::figures::Figures;
 use super::{Basis, Estimate, Fleet};
@@ -64,12 +64,16 @@ struct Split {
     by: String,
     input_weight: f64,
     weight_basis: &'static str,
+    split_by_tokens_share: f64,
     groups: Vec<Group>,
 }
 
 #[derive(Serialize)]
 struct Group {
     name: String,
+    kind: &'static str,
+    gpu_hours: Option<f64>,
+    energy_wh: Option<f64>,
     output_tokens: f64,
     input_tokens: f64,
     share: f64,
@@ -98,6 +102,8 @@ impl Cost {
     pub fn of(estimate: &Estimate) -> Self {
         let (Estimate { machine, tariff, bill, .. }, fleet) = (estimate, estimate.fleet());
         let spent = fleet.zip(bill.total).map(|(fleet, hourly)| hourly * fleet.measured.duration.0 / 3600.0);
+        let energy_wh =
+            fleet.zip(bill.point.power).map(|(fleet, power)| power.over(fleet.measured.duration).wh());
         let (basis, floor_basis) = match &estimate.basis {
             Basis::Figures => ("figures", "given"),
             Basis::Mlperf(run) => ("mlperf", if run.is_floor_from_ranging { "upper_bound" } else { "given" }),
@@ -130,7 +136,7 @@ impl Cost {
                 duration_s: measured.duration.0,
                 coverage: measured.coverage(),
                 devices: bill.point.power.map(|_| measured.devices),
-                energy_wh: bill.point.power.map(|power| power.over(measured.duration).wh()),
+                energy_wh,
                 cost: spent,
                 output_tokens: measured.output_tokens,
                 input_tokens: measured.input_tokens,
@@ -146,8 +152,16 @@ impl Cost {
                     Weight::Fitted(_) => "fitted",
                     Weight::Usual => "default",
                 },
+                split_by_tokens_share: split.by_tokens,
                 groups: Vec::from_iter(split.groups.iter().map(|group| Group {
-                    name: group.name.clone(),
+                    name: group.payer.name().into(),
+                    kind: match group.payer {
+                        Payer::Named(_) => "group",
+                        Payer::NoTokens => "no_tokens",
+                        Payer::Nobody => "nobody",
+                    },
+                    gpu_hours: group.gpu_hours,
+                    energy_wh: energy_wh.map(|energy| energy * group.energy_share),
                     output_tokens: group.output_tokens,
                     input_tokens: group.input_tokens,
                     share: group.share,

@@ -3,6 +3,7 @@
 pub(crate) mod charts;
 mod evidence;
 pub(crate) mod figures;
+mod groups;
 mod json;
 mod story;
 
@@ -59,7 +60,8 @@ impl Estimate {
             rows.extend(periods.map(|(name, bill)| ("period", name.into(), Figures::of(bill))));
             let groups = split.iter().flat_map(|(_, split)| &split.groups);
             rows.extend(
-                groups.map(|group| ("group", group.name.clone(), Figures::of_group(group, &self.bill))),
+                groups
+                    .map(|group| ("group", group.payer.name().into(), Figures::of_group(group, &self.bill))),
             );
         }
         rows.extend(self.curve.iter().map(|bill| ("curve", String::new(), Figures::of(bill))));

@@ -1,13 +1,11 @@
 //! The cost in words, with the whole cost of a million tokens first.
 
-use wattchdog_energy::cost::{Bill, Comparison, PerToken, Reasons, Split, Tariff, Weight};
+use wattchdog_energy::cost::{Bill, Comparison, PerToken, Reasons, Tariff};
 use wattchdog_energy::units::{Watts, figure, percent};
 
-use super::figures::{self, covers, joules, tokens};
-use super::{Estimate, Fleet, charts};
+use super::figures::{self, covers, joules};
+use super::{Estimate, Fleet, charts, groups};
 use crate::document::{Block, Document, Table};
-
-const MOST_GROUPS: usize = 50;
 
 pub fn tell(estimate: &Estimate) -> Document {
     let title = estimate
@@ -27,7 +25,7 @@ pub fn tell(estimate: &Estimate) -> Document {
         .push(Block::PageOnly(charts::curve(&estimate.curve, &own, &estimate.tariff).into_iter().collect()));
     at_other_loads(&mut document, estimate);
     if let Some(Fleet { split: Some((by, split)), measured, .. }) = fleet {
-        groups(&mut document, by, split, measured.duration.0 / 3600.0, estimate);
+        groups::tell(&mut document, by, split, measured, estimate);
     }
     document.heading("What this rests on");
     estimate.evidence(&mut document);
@@ -139,44 +137,6 @@ fn at_other_loads(document: &mut Document, Estimate { curve, bill, tariff, .. }:
     if !bills.is_empty() {
         bills.insert(bills.partition_point(|other| size(other.1) < size(bill)), ("yours", bill));
         document.push(Block::Table(table_of(&bills, tariff)));
-    }
-}
-
-fn groups(
-    document: &mut Document,
-    by: &str,
-    split: &Split,
-    hours: f64,
-    Estimate { bill, tariff, .. }: &Estimate,
-) {
-    let has_input = split.groups.iter().any(|group| group.input_tokens > 0.0);
-    let rows = split.groups.iter().take(MOST_GROUPS).map(|group| {
-        let own = group.per_token.as_ref().map_or(PerToken::default(), |figures| *figures.with_load().0);
-        vec![
-            ("", Some(if group.name.is_empty() { "(none)".into() } else { group.name.clone() })),
-            ("Output", Some(tokens(group.output_tokens))),
-            ("Input", has_input.then(|| tokens(group.input_tokens))),
-            ("Share", Some(percent(group.share))),
-            ("Cost in all", bill.total.map(|hourly| tariff.show(hourly * hours * group.share))),
-            ("An output token", own.joules.map(joules)),
-            ("A million", own.money.map(|amount| tariff.show(amount))),
-        ]
-    });
-    document.heading(format!("By {by}, with the fleet at {}", bill.point.load));
-    document.push(Block::Table(Table::of_known(rows.collect(), 1)));
-    let weight = figure(split.weight.get(), 2);
-    document.line(match split.weight {
-        _ if !has_input => "No input tokens were counted, so the shares follow the output alone.".into(),
-        Weight::Given(_) => format!("An input token counts as {weight} of an output token."),
-        Weight::Fitted(_) => {
-            format!("An input token counts as {weight} of an output token, as fitted to the power.")
-        }
-        Weight::Usual => {
-            format!("An input token counts as {weight} of an output token; --input-weight gives another.")
-        }
-    });
-    if split.groups.len() > MOST_GROUPS {
-        document.line(format!("--json and --csv have {} more.", split.groups.len() - MOST_GROUPS));
     }
 }
 

@@ -8,6 +8,7 @@ use wattchdog_energy::plan::settings::Ranked;
 use wattchdog_energy::plan::{Demand, Fleet, Policy, Strategy};
 use wattchdog_energy::read::Scope;
 use wattchdog_energy::units::Seconds;
+use wattchdog_text::display::{count, excerpt};
 
 use crate::cost::figures::{self, Figures};
 use crate::{Report, spreadsheet};
@@ -35,12 +36,21 @@ struct Json {
     duration_s: Option<f64>,
     mean_tokens_per_second: Option<f64>,
     peak_tokens_per_second: Option<f64>,
+    models: Vec<Model>,
+    probe_tokens: Option<f64>,
     headroom: f64,
     start_up_s: f64,
     cheapest: Option<&'static str>,
     fleets: Vec<Entry>,
     settings: Vec<Entry>,
     notes: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Model {
+    name: String,
+    mean_tokens_per_second: f64,
+    peak_tokens_per_second: f64,
 }
 
 #[derive(Serialize)]
@@ -84,6 +94,12 @@ impl Plan {
             duration_s: demand.map(|demand| demand.duration().0),
             mean_tokens_per_second: demand.map(Demand::mean),
             peak_tokens_per_second: demand.map(Demand::peak),
+            models: Vec::from_iter(demand.iter().flat_map(|demand| &demand.models).map(|model| Model {
+                name: model.name.clone(),
+                mean_tokens_per_second: model.mean(),
+                peak_tokens_per_second: model.peak(),
+            })),
+            probe_tokens: demand.map(|demand| demand.probe_tokens),
             headroom: self.policy.headroom.get(),
             start_up_s: self.policy.start_up.0,
             cheapest: Fleet::cheapest(&self.fleets, &self.tariff).map(|own| name_of(own.strategy)),
@@ -135,6 +151,26 @@ impl Plan {
     fn caveats(&self) -> Vec<String> {
         let cards = (self.scope == Scope::Card)
             .then(|| "These watts are the cards' alone, without their hosts.".to_owned());
-        [Vec::from_iter(cards), figures::caveats(&self.tariff), self.notes.clone()].concat()
+        let of_demand = self.demand.as_ref().map(demand_caveats).unwrap_or_default();
+        [Vec::from_iter(cards), of_demand, figures::caveats(&self.tariff), self.notes.clone()].concat()
     }
+}
+
+fn demand_caveats(demand: &Demand) -> Vec<String> {
+    let mut all = Vec::new();
+    if demand.models.len() > 1 {
+        let names =
+            demand.models.iter().map(|model| if model.name.is_empty() { "(none)" } else { &model.name });
+        all.push(format!(
+            "Each model has nodes of its own, at the same rate: {}. If their rates differ, plan each with --model.",
+            excerpt(&Vec::from_iter(names).join(", "), 120)
+        ));
+    }
+    if demand.probe_tokens > 0.0 {
+        all.push(format!(
+            "Left out {}, a few at a time on a steady beat, as health probes. A scaler must not count them either.",
+            count(demand.probe_tokens as u64, "token")
+        ));
+    }
+    all
 }

@@ -103,20 +103,20 @@ fn a_split_weighs_prompts_as_the_power_does_and_adds_up() {
     let (measured, log) = (measure(&files, Machine::default()), tokens(&files[1], Some("model")).unwrap());
     assert_near(measured.machine.idle.unwrap().0, 480.0, 0.02);
     let bill = tariff(0.1, 2.0).bill(measured.point);
-    let split = Split::of(&log, &measured, &bill, None);
+    let split = Split::of(None, &log, "model", &measured, &bill, None);
     assert!(
         matches!(split.weight, Weight::Fitted(weight) if (weight - 0.1).abs() < 0.005),
         "{:?}",
         split.weight
     );
-    assert_eq!(split.groups[0].name, "large");
+    assert_eq!(split.groups[0].payer.name(), "large");
     assert_near(split.groups[0].share, 2.0 / 3.0, 0.05);
     let spent = split
         .groups
         .iter()
         .map(|own| own.per_token.unwrap().with_load().0.money.unwrap() * own.output_tokens / 1e6);
     assert_near(spent.sum(), bill.total.unwrap() * measured.duration.0 / HOUR, 1e-6);
-    let by_output = Split::of(&log, &measured, &bill, Some(0.0));
+    let by_output = Split::of(None, &log, "model", &measured, &bill, Some(0.0));
     assert_near(by_output.groups[0].share, by_output.groups[0].output_tokens / measured.output_tokens, 1e-6);
 }
 

@@ -3,6 +3,7 @@
 mod fitting;
 mod planning;
 mod properties;
+mod splitting;
 mod tokens;
 
 use wattchdog_energy::cost::{Machine, Measured, Tariff};

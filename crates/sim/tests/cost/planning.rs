@@ -86,3 +86,60 @@ fn settings_are_ranked_by_energy_within_the_limit_and_on_the_traffic() {
     assert!(refusal("batch,watts,tokens_per_second\n1,500,0\n").contains("above 0"));
     assert!(refusal("batch,watts,tps,ttft_ms,tpot_ms\n1,500,10,2,3\n").contains("could each be the latency"));
 }
+
+/// A day of each model's counter, read every minute. `tokens` gives a minute's, or `None` for no reading.
+fn history(models: &[&str], tokens_in: impl Fn(&str, u32) -> Option<u32>) -> Demand {
+    let mut file = "timestamp,model,output_tokens\n".to_owned();
+    for model in models {
+        let mut total = 0;
+        for (minute, more) in (0..=1440).filter_map(|minute| Some((minute, tokens_in(model, minute)?))) {
+            file += &format!("{},{model},{total}\n", 1_772_409_600 + minute * 60);
+            total += more;
+        }
+    }
+    Demand::of_log(&tokens(&file, None).unwrap())
+}
+
+#[test]
+fn a_node_serves_one_model() {
+    // Together they would fit on one node.
+    let demand = history(&["a", "b", "c"], |_, _| Some(20 * 60));
+    let fleet = |strategy| Fleet::of(strategy, &NODE, &demand, &policy(0.2, 0.0, 0.0)).unwrap();
+    for strategy in [Strategy::Peak, Strategy::Headroom, Strategy::Scaling] {
+        assert_eq!(fleet(strategy).nodes, [3, 3]);
+    }
+    assert_near(fleet(Strategy::Present(2)).unserved, 1.0 / 3.0, 1e-9);
+    assert!(fleet(Strategy::Present(3)).is_enough());
+}
+
+#[test]
+fn a_model_that_replaces_another_takes_its_nodes() {
+    let demand =
+        history(&["old", "new"], |model, minute| ((model == "old") == (minute < 720)).then_some(150 * 60));
+    for strategy in [Strategy::Peak, Strategy::Scaling] {
+        let fleet = Fleet::of(strategy, &NODE, &demand, &policy(0.0, 0.0, 0.0)).unwrap();
+        assert!(fleet.nodes[1] == 2 && fleet.is_enough(), "{:?}", fleet.nodes);
+    }
+}
+
+#[test]
+fn health_probes_keep_no_node_up() {
+    let to_zero = Policy { fewest_nodes: 0, ..policy(0.2, 0.0, 0.0) };
+    let probes: [fn(u32) -> u32; 3] =
+        [|_| 2, |minute| 4 + minute % 2 * 4, |minute| u32::from(minute % 5 == 0) * 16];
+    for probe in probes {
+        let demand = history(&["a"], |_, minute| Some(if minute < 360 { 3000 } else { probe(minute) }));
+        assert_near(Fleet::of(Strategy::Scaling, &NODE, &demand, &to_zero).unwrap().point.rented, 0.25, 1e-9);
+        assert_eq!(demand.probe_tokens, f64::from((360..1440).map(probe).sum::<u32>()));
+    }
+}
+
+#[test]
+fn sparse_short_requests_are_demand() {
+    for seed in seeds(100) {
+        // Answers of many lengths in every minute, and answers of one token at random times.
+        let draw = |minute: u32| fastrand::Rng::with_seed(seed << 32 | u64::from(minute)).u32(1..30);
+        assert_eq!(history(&["a"], |_, minute| Some(draw(minute))).probe_tokens, 0.0);
+        assert_eq!(history(&["a"], |_, minute| Some((draw(minute) < 8).into())).probe_tokens, 0.0);
+    }
+}

@@ -69,3 +69,62 @@ fn what_is_no_running_total_is_refused() {
     );
     assert!(tokens(&running(&[1, 2]), Some("model")).err().unwrap().contains("\"model\""));
 }
+
+/// 200 requests at uneven times. `row` is given a request's number, its time and its output tokens.
+fn requests(header: &str, row: impl Fn(u32, f64, u32) -> String) -> (String, String) {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let (mut file, mut time, mut sum) = (header.to_owned(), 1_772_409_600.0, 0);
+    for number in 0..200 {
+        let output = rng.u32(1..900);
+        time += f64::from(rng.u32(0..8));
+        sum += output;
+        file += &(row(number, time, output) + "\n");
+    }
+    (file, sum.to_string())
+}
+
+#[test]
+fn one_row_for_each_request_is_added_up() {
+    let files = [
+        requests("TIMESTAMP,ContextTokens,GeneratedTokens\n", |n, time, out| {
+            format!("{time},{},{out}", n * 37 % 50)
+        }),
+        requests("time,tokens\n", |_, time, out| format!("{time},{out}")),
+        requests("time,key,completion_tokens\n", |n, time, out| format!("{time},k{n},{out}")),
+        requests("time,user,completion_tokens\n", |n, time, out| format!("{time},u{},{out}", (n + out) % 40)),
+        requests("time,Request tokens,Response tokens,Total tokens\n", |_, time, out| {
+            format!("{time},9,{out},{}", out + 9)
+        }),
+        requests("time,prompt_tokens,output_tokens\n", |n, _, out| {
+            format!("{},9,{out}", 1_772_409_600 + n * 60)
+        }),
+        requests("time_ms,input_length,output_length\n", |n, _, out| format!("{},9,{out}", n * 250)),
+        requests("", |n, time, out| {
+            let usage = format!(
+                r#""completion_tokens":{out},"completion_tokens_details":{{"reasoning_tokens":{out}}}"#
+            );
+            format!(r#"{{"id":"chatcmpl-{n}","created":{time},"usage":{{{usage}}}}}"#)
+        }),
+    ];
+    for (file, sum) in files {
+        assert_eq!(total(&file), sum, "{}", &file[..120]);
+    }
+    let (fixed, _) = requests("time,output_tokens\n", |_, time, _| format!("{time},128"));
+    assert_eq!(total(&fixed), "25600");
+}
+
+#[test]
+fn counters_are_not_taken_for_requests() {
+    let (in_turn, _) = requests("time,tokens\n", |n, time, _| format!("{time}.{n:03},{}", n % 2 * 5000 + n));
+    assert!(total(&in_turn).contains("falls too often"), "{}", total(&in_turn));
+    let (growing, _) = requests("time,tokens\n", |n, time, _| format!("{time}.{n:03},{}", n * 100));
+    assert_eq!(total(&growing), "19900");
+    let (stuck, _) = requests("time,tokens\n", |_, time, _| format!("{time},7000000"));
+    assert_eq!(total(&stuck), "0");
+}
+
+#[test]
+fn whole_numbers_as_the_times_of_requests_need_their_unit() {
+    let (file, _) = requests("timestamp,output_length\n", |n, _, out| format!("{},{out}", n * 20));
+    assert!(total(&file).contains("seconds or milliseconds"));
+}

@@ -58,6 +58,17 @@ pub struct Format {
     /// For syslog's dates, which have none.
     pub year: Option<i16>,
     pub small_numbers: SmallNumbers,
+    /// The unit of every number, large or small. Without it, a large number's size gives its unit.
+    pub unit: Option<TimeUnit>,
+}
+
+/// Each stands for how many of it make a second.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TimeUnit {
+    Seconds = 1,
+    Milliseconds = 1_000,
+    Microseconds = 1_000_000,
+    Nanoseconds = 1_000_000_000,
 }
 
 /// What a number means that is too small to count from 1970.
@@ -92,7 +103,7 @@ impl Format {
     #[inline]
     pub fn parse(&self, bytes: &[u8]) -> Result<Stamp, StampError> {
         let bytes = bytes.trim_ascii();
-        let stamp = match year_first(bytes).or_else(|| epoch(bytes)) {
+        let stamp = match year_first(bytes).or_else(|| epoch(bytes, self.unit)) {
             Some(stamp) => stamp,
             None => self.parse_slowly(str::from_utf8(bytes).map_err(|_| StampError::Unreadable)?)?,
         };
@@ -111,6 +122,11 @@ impl Format {
         let is_epoch = value >= FIRST_EPOCH as f64;
         if is_epoch && text.split_once(['e', 'E']).is_some_and(|(figures, _)| figures.len() < 9) {
             return Err(StampError::Rounded);
+        }
+        if let Some(unit) = self.unit {
+            let seconds = value / unit as u64 as f64;
+            let clock = if seconds >= FIRST_EPOCH as f64 { Clock::Absolute } else { Clock::Elapsed };
+            return Ok(Stamp { micros: (seconds * 1e6).round() as i64, clock });
         }
         let (micros, clock) = match self.small_numbers {
             _ if is_epoch => (value * 1e6 / per_second(value as u64) as f64, Clock::Absolute),
@@ -133,7 +149,7 @@ fn per_second(count: u64) -> u64 {
 }
 
 #[inline]
-fn epoch(bytes: &[u8]) -> Option<Stamp> {
+fn epoch(bytes: &[u8], unit: Option<TimeUnit>) -> Option<Stamp> {
     let (mut whole, mut length) = (0_u64, 0);
     for byte in bytes.iter().take(19).take_while(|byte| byte.is_ascii_digit()) {
         (whole, length) = (whole * 10 + u64::from(byte - b'0'), length + 1);
@@ -141,6 +157,7 @@ fn epoch(bytes: &[u8]) -> Option<Stamp> {
     let (fraction, []) = fraction(&bytes[length..]) else { return None };
     let micros = match per_second(whole) {
         _ if whole < FIRST_EPOCH => return None,
+        size if unit.is_some_and(|unit| unit as u64 != size || whole / size < FIRST_EPOCH) => return None,
         1 => whole as i64 * SECOND + fraction,
         1_000 => whole as i64 * 1_000 + fraction / 1_000,
         1_000_000 => whole as i64,

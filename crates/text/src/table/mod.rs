@@ -1,5 +1,6 @@
 //! Tables as people save them: any separator, with title rows, a row of units, or no header at all.
 
+mod separator;
 mod split;
 
 use crate::number::{self, Mark};
@@ -33,7 +34,7 @@ enum Kind {
 
 impl Layout {
     pub fn find(head: &str) -> Self {
-        let separator = separator(head);
+        let separator = separator::find(head);
         let mut rows = rows(head, separator, SAMPLE);
         rows.retain(|(_, cells)| {
             let ruled = |cell: &String| cell.chars().all(|c| matches!(c, '-' | '=' | ':' | '_' | '*'));
@@ -112,28 +113,6 @@ fn rows(head: &str, separator: u8, most: usize) -> Vec<(usize, Vec<String>)> {
         Ok(())
     });
     rows
-}
-
-/// The one that cuts most lines into the same number of cells. A comma comes last, since it may be a
-/// decimal mark.
-fn separator(head: &str) -> u8 {
-    if let Some([named]) =
-        head.lines().next().and_then(|line| line.trim_matches('"').strip_prefix("sep=")).map(str::as_bytes)
-    {
-        return *named;
-    }
-    let steady_rows = |separator| {
-        let mut widths: Vec<usize> = rows(head, separator, LOOKED_AT)
-            .iter()
-            .map(|(_, cells)| cells.len())
-            .filter(|width| *width > 1)
-            .collect();
-        widths.sort_unstable();
-        widths.chunk_by(|a, b| a == b).map(<[usize]>::len).max().unwrap_or(0)
-    };
-    let scores = [b'\t', b';', b'|', b','].map(|separator| (separator, steady_rows(separator)));
-    let best = scores.iter().map(|score| score.1).max().unwrap_or(0);
-    scores.iter().find(|score| best > 0 && score.1 * 10 >= best * 8).map_or(b',', |score| score.0)
 }
 
 fn kind(cell: &str) -> Kind {

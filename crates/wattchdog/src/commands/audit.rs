@@ -134,6 +134,7 @@ impl Questions {
         let options = requests::Options {
             zone: self.requests_time_zone.clone().or(options.zone.clone()),
             date_order: options.date_order,
+            time_unit: options.time_unit,
             year: stamp::show(trace.span().start, &TimeZone::UTC, "%Y").parse().ok(),
             start: start.transpose()?,
             skip_bad_rows: options.skip_bad_rows,

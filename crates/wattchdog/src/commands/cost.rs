@@ -46,10 +46,10 @@ pub struct Arguments {
 
 #[derive(Args)]
 struct Questions {
-    /// Split the cost by this label or column of the token counts, like model
+    /// Charge each value of this label, like model, for the cards that it held
     #[arg(long, value_name = "LABEL")]
     by: Option<String>,
-    /// What an input token counts for in that split, where an output token is 1 [default: fitted, or 0.25]
+    /// What an input token counts for on a shared card, where an output token is 1 [default: fitted, or 0.25]
     #[arg(long, value_name = "WEIGHT", requires = "by", allow_negative_numbers = true, value_parser = pricing::amount)]
     input_weight: Option<f64>,
     /// Compare before and after this moment, and say why the cost changed
@@ -59,7 +59,8 @@ struct Questions {
 
 pub async fn cost(args: Arguments, json: bool) -> Result<Exit> {
     let Arguments { files, utilisation, questions, machine, prices, output, tokens, reading, server } = args;
-    let (options, inputs) = (reading.options(), || files.iter().chain(&tokens.tokens));
+    let options = Options { owners_by: questions.by.clone(), ..reading.options() };
+    let inputs = || files.iter().chain(&tokens.tokens);
     output.check(json, inputs())?;
     let (tariff, described) = (prices.tariff()?, machine.describe()?);
     if machine.mlperf.is_some() && (tokens.tokens.is_some() || server.server.prometheus.is_some()) {
@@ -168,9 +169,11 @@ impl Questions {
             Ok(Comparison::of([&measure(window.start..at)?, &measure(at..window.end)?], &tariff))
         };
         let comparison = self.change_at.as_ref().map(compare).transpose()?;
-        let split = self
-            .by
-            .map(|by| (by, Split::of(&log, &measured, &tariff.bill(measured.point), self.input_weight)));
+        let bill = tariff.bill(measured.point);
+        let split = self.by.map(|by| {
+            let split = Split::of(power.as_ref(), &log, &by, &measured, &bill, self.input_weight);
+            (by, split)
+        });
 
         described.machine = measured.machine;
         described.notes.extend(log.notes);

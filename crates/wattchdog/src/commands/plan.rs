@@ -27,6 +27,9 @@ pub struct Arguments {
     /// How many nodes the present fleet has; the machine and its hourly price are one node's
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     nodes: Option<u32>,
+    /// Plan for this model's tokens alone [default: every model, each on nodes of its own]
+    #[arg(long, value_name = "NAME", conflicts_with = "day")]
+    model: Option<String>,
     /// The share of the capacity to keep free
     #[arg(long, value_name = "SHARE", default_value = "20%", allow_hyphen_values = true)]
     headroom: Share,
@@ -36,7 +39,7 @@ pub struct Arguments {
     /// How long a node is spare before a scaler lets it go
     #[arg(long, value_name = "TIME", default_value = "10m")]
     scale_down_after: Time,
-    /// The fewest nodes that a scaler keeps
+    /// The fewest nodes that a scaler keeps for each model
     #[arg(long, value_name = "N", default_value_t = 1)]
     min_nodes: u32,
     /// A node's watts, tokens a second and latency at several batch sizes or concurrencies, as CSV
@@ -90,6 +93,15 @@ pub async fn plan(args: Arguments, json: bool) -> Result<Exit> {
 
     let session = Session::open(&args.server, &options).await?;
     let mut log = args.tokens.read(session.as_ref(), None, &options).await?;
+    match (&mut log, &args.model) {
+        (Some(log), Some(model)) => log.keep_model(model)?,
+        (None, Some(_)) => {
+            return Err(
+                Error::new("--model needs token counts").help("give --tokens FILE or --prometheus URL")
+            );
+        }
+        (_, None) => {}
+    }
     if let Some(log) = log.as_mut().filter(|_| args.server.cuts_files()) {
         let window = args.server.window(log.span.clone(), &options)?;
         let own = window.start.max(log.span.start)..window.end.min(log.span.end);

@@ -10,7 +10,7 @@ use wattchdog_energy::read::{Options, Unit};
 use wattchdog_energy::units::Seconds;
 use wattchdog_text::duration;
 use wattchdog_text::number::Mark;
-use wattchdog_text::stamp::{Clock, DateOrder, Format, Localiser};
+use wattchdog_text::stamp::{Clock, DateOrder, Format, Localiser, TimeUnit};
 
 use crate::error::{Error, Result};
 use crate::settings::Time;
@@ -55,6 +55,9 @@ pub struct Spelling {
     /// The zone of times that name none: Europe/Berlin, +02:00 or local [default: UTC]
     #[arg(long, aliases = ["timezone", "tz"], value_name = "ZONE", value_parser = zone, allow_hyphen_values = true)]
     time_zone: Option<TimeZone>,
+    /// The unit of times that are numbers [default: by the header, or by their size]
+    #[arg(long, value_name = "UNIT")]
+    time_unit: Option<Tick>,
     /// Leave out and count rows that cannot be read [default: refuse the file]
     #[arg(long)]
     skip_bad_rows: bool,
@@ -105,6 +108,14 @@ pub struct PowerServer {
 enum Decimal {
     Point,
     Comma,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Tick {
+    S,
+    Ms,
+    Us,
+    Ns,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -186,6 +197,12 @@ impl Spelling {
             }),
             date_order: self.date_order.map(Into::into),
             zone: self.time_zone,
+            time_unit: self.time_unit.map(|unit| match unit {
+                Tick::S => TimeUnit::Seconds,
+                Tick::Ms => TimeUnit::Milliseconds,
+                Tick::Us => TimeUnit::Microseconds,
+                Tick::Ns => TimeUnit::Nanoseconds,
+            }),
             skip_bad_rows: self.skip_bad_rows,
             ..Options::default()
         }

@@ -11,15 +11,17 @@ use wattchdog_adapters::{aws, files, secrets};
 use wattchdog_energy::read::paging::Pager;
 use wattchdog_energy::read::prometheus::Pages;
 use wattchdog_energy::read::{Log, Options, metrics};
+use wattchdog_energy::units::percent;
 use wattchdog_text::stamp::DAY;
 
 use super::args::Server;
 use super::progress::Progress;
-use super::{Input, assemble, times};
+use super::{Input, Power, assemble, times};
 use crate::error::{Error, Result};
 
 const TOKEN_VARIABLE: &str = "WATTCHDOG_PROMETHEUS_TOKEN";
 const HEADER_FILE_LIMIT: u64 = 64 << 10;
+const MOST_OF_THE_SPAN: f64 = 0.9;
 
 pub struct Session {
     prometheus: Prometheus,
@@ -62,7 +64,23 @@ impl Session {
             ))
             .help("check the labels, and the times: --since, or --start and --end"));
         }
-        assemble(self.name.clone(), vec![(self.name.clone(), log)], options)
+        let mut input = assemble(self.name.clone(), vec![(self.name.clone(), log)], options)?;
+        if let Power::Trace(trace) = &mut input.power {
+            trace.notes.extend(self.shortfall(&trace.span()));
+        }
+        Ok(input)
+    }
+
+    /// A note, if the readings begin long after the time that was asked for, or end long before it.
+    fn shortfall(&self, read: &Range<i64>) -> Option<String> {
+        let share = (read.end - read.start) as f64 / (self.span.end - self.span.start) as f64;
+        (share < MOST_OF_THE_SPAN).then(|| {
+            format!(
+                "The readings span only {} of the time that was asked for: {}. Every figure is of that time alone.",
+                percent(share),
+                times(read)
+            )
+        })
     }
 
     pub async fn read(&self, selectors: &[String], options: &Options) -> Result<Log> {

@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 #[derive(Args, Default)]
 #[command(next_help_heading = "Token counts")]
 pub struct TokenFlags {
-    /// Times with a running total of tokens, or with tokens_per_second
+    /// Times with each request's tokens, a running total of them, or tokens_per_second
     #[arg(long, value_name = "FILE")]
     pub tokens: Option<PathBuf>,
     /// A column with output tokens; may be repeated [default: by the header]
@@ -38,6 +38,7 @@ impl TokenFlags {
             decimal: power.decimal,
             date_order: power.date_order,
             zone: power.zone.clone(),
+            time_unit: power.time_unit,
             skip_bad_rows: power.skip_bad_rows,
             ..Options::default()
         };

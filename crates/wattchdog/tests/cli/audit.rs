@@ -112,7 +112,9 @@ fn cards_that_come_and_go_are_not_passed_off_as_one_fleet() {
     let rows = (0..100).map(|second| format!("{},gpu{},100\n", 1_772_409_600 + second, second / 50));
     let sandbox = Sandbox::without_state();
     sandbox.write("p.csv", format!("timestamp,device,watts\n{}", String::from_iter(rows)));
-    sandbox.line("audit p.csv").says(0, &["No periodic waste", "only part of the trace", "comes to 99.0 W"]);
+    sandbox
+        .line("audit p.csv")
+        .says(0, &["No periodic waste", "only part of the trace", "drew 100 W on average"]);
 }
 
 #[test]
@@ -148,4 +150,33 @@ fn the_page_never_takes_the_place_of_data() {
     sandbox.line("audit --html power.csv.gz trace").says(2, &["would overwrite"]);
     sandbox.line("audit trace --html absent/page.html").says(2, &["folder does not exist"]);
     sandbox.line("audit trace power.csv.gz").says(0, &["Every 60.78 s"]);
+}
+
+#[test]
+fn idle_cards_that_are_always_hot_lead_the_report_if_they_cost_most() {
+    let sandbox = Sandbox::without_state();
+    let audit = |cards: &dyn Fn(u32) -> Vec<(&'static str, u32, u32)>, flags: &str| {
+        let mut file = "timestamp,index,name,watts,utilisation\n".to_owned();
+        for poll in 0..600 {
+            for (index, (model, watts, busy)) in cards(poll).into_iter().enumerate() {
+                file += &format!("{},{index},{model},{watts},{busy}\n", 1_772_409_600 + poll * 15);
+            }
+        }
+        sandbox.write("p.csv", file);
+        sandbox.line(&format!("audit p.csv{flags}"))
+    };
+    // Beside the hot card and its cool peer: a busy one, and another model that idles lower.
+    let fleet = |_| vec![("H100", 120, 0), ("H100", 70, 0), ("H100", 600, 90), ("T4", 10, 0)];
+    let json = audit(&fleet, " --json").json();
+    assert_eq!(json["idle"]["hot_device_ids"], serde_json::json!(["0"]));
+    assert!(json["idle"]["excess_w"] == 50.0 && json["idle"]["power_w"] == 200.0, "{json}");
+    assert!(audit(&fleet, "").out.starts_with("With no work to do, 1 of 4 cards stayed hot: 0."));
+    for (pulse, lead) in [(40, "With no work to do"), (140, "Every 150.0 s")] {
+        let pinged = |poll| vec![("H100", 110, 0), ("H100", 70 + pulse * u32::from(poll % 10 < 4), 0)];
+        let ran = audit(&pinged, "");
+        assert!(ran.out.starts_with(lead), "{}", ran.out);
+        ran.says(0, &["With no work to do", "Every 150.0 s"]);
+    }
+    audit(&|_| vec![("H100", 120, 0)], "")
+        .says(0, &["did no work, and drew 120 W", "in step with their 15 s"]);
 }

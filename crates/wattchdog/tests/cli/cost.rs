@@ -250,3 +250,44 @@ fn points_are_ranked_under_a_latency_limit() {
         .line("plan --points points.csv --max-latency 100ms --idle 1kW --day 500,1500")
         .says(0, &["nodes at batch 16"]);
 }
+
+#[test]
+fn a_split_has_rows_for_cards_without_tokens_and_a_total() {
+    let sandbox = Sandbox::without_state();
+    let (mut power, mut tokens) = ("time,gpu,pod,watts\n".to_owned(), "time,pod,model,tokens\n".to_owned());
+    for minute in 0..=60 {
+        let time = 1_772_409_600 + minute * 60;
+        power += &format!("{time},0,a,300\n{time},1,a,300\n{time},2,b,300\n{time},3,lab,90\n{time},4,,70\n");
+        tokens += &format!("{time},a,big,{}\n{time},b,small,{}\n", minute * 600, minute * 60_000);
+    }
+    sandbox.write("power.csv", power);
+    sandbox.write("tokens.csv", tokens);
+    let line = "cost power.csv --tokens tokens.csv --by model --price-per-hour $55";
+    sandbox.line(line).says(0, &["no tokens", "nobody", "Total", "$22.00", "cards that it held"]);
+    let json = sandbox.line(&format!("{line} --json")).json();
+    for (at, (kind, cost)) in
+        [("group", 22.0), ("group", 11.0), ("no_tokens", 11.0), ("nobody", 11.0)].into_iter().enumerate()
+    {
+        assert_eq!(json["split"]["groups"][at]["kind"], kind);
+        assert_near(&json["split"]["groups"][at]["cost"], cost, 1e-9);
+    }
+
+    let plan = "plan --tokens tokens.csv --tokens-per-second 5000 --json";
+    assert_eq!(sandbox.line(plan).json()["fleets"][0]["most_nodes"], 2);
+    assert_near(&sandbox.line(&format!("{plan} --model big")).json()["peak_tokens_per_second"], 10.0, 1e-9);
+    sandbox.line("plan --tokens tokens.csv --tokens-per-second 9 --model huge").says(2, &["big, small"]);
+}
+
+#[test]
+fn requests_timed_in_milliseconds_are_priced_once_the_unit_is_given() {
+    let sandbox = Sandbox::without_state();
+    let request = |at| format!("{{\"timestamp\":{},\"output_length\":50}}\n", at * 2000);
+    sandbox.write("trace.jsonl", String::from_iter((0..=1000).map(request)));
+    let line = "cost --tokens trace.jsonl --price-per-hour 9";
+    sandbox.line(line).says(2, &["trace.jsonl", "--time-unit"]);
+    assert_near(
+        &sandbox.line(&format!("{line} --time-unit ms --json")).json()["tokens_per_second"],
+        25.025,
+        1e-9,
+    );
+}

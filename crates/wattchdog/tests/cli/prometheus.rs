@@ -120,3 +120,26 @@ fn a_server_without_an_answer_gets_the_reason() {
         .line(&format!("audit --prometheus {} --start 2026-03-02 --end 2026-03-01", mock.url))
         .says(2, &["before --end"]);
 }
+
+#[test]
+fn both_generations_of_the_exporter_are_read_and_a_missing_half_is_named() {
+    const OLD: &str = "DCGM_FI_DEV_POWER_USAGE";
+    const NEW: &str = "DCGM_FI_DEV_BOARD_POWER_WATTS";
+    let (mock, sandbox) = (server(), Sandbox::without_state());
+    mock.set(
+        QUERY,
+        computed(|asked| {
+            let (length, end) = range(asked);
+            let name = if asked.query.contains(NEW) { NEW } else { OLD };
+            let ticks = ((end - length).ceil() as i64..=end as i64)
+                .filter(|tick| (*tick as f64 > START + 1800.0) == (name == NEW));
+            let values = Vec::from_iter(ticks.map(|tick| json!([tick, "100"])));
+            let series = json!({ "metric": { "__name__": name, "gpu": "0" }, "values": values });
+            ok(json!({ "status": "success", "data": { "result": [series] } }))
+        }),
+    );
+    audit(&sandbox, &mock.url, &[]).says(0, &["only 50% of the time that was asked for"]);
+    mock.set(NAMES, ok(json!({ "status": "success", "data": [NEW, OLD] })));
+    let json = audit(&sandbox, &mock.url, &[]).json();
+    assert!(json["energy_wh"] == 100.0 && json["coverage"] == 1.0 && json["notes"] == json!([]), "{json}");
+}

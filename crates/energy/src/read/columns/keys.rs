@@ -1,15 +1,25 @@
 //! Which columns say what device a row is of.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use wattchdog_text::number::{self, Mark};
 
-use super::Columns;
+use super::{Columns, Time};
 use crate::Fault;
 use crate::read::Options;
 use crate::read::identity::{Key, is_card};
 use crate::read::vocabulary::Words;
 
+/// One host's cards are numbered below this.
+const CARDS_A_HOST: u64 = 16;
+
 impl Columns<'_> {
-    pub(super) fn keys(&self, free: &[usize], options: &Options) -> Result<Vec<(usize, Key)>, Fault> {
+    pub(super) fn keys(
+        &self,
+        free: &[usize],
+        time: Option<&Time>,
+        options: &Options,
+    ) -> Result<Vec<(usize, Key)>, Fault> {
         if let Some((last, others)) = options.device_columns.split_last() {
             let hosts = others.iter().map(|name| Ok(self.find(name)?.map(|at| (at, Key::Host(0)))));
             let keys = hosts.chain([self.find(last).map(|at| at.map(|at| (at, Key::Index(0))))]);
@@ -19,6 +29,7 @@ impl Columns<'_> {
             None if self.mostly(at, |cell| cell.starts_with("GPU-") && cell.len() == 40) => Some(Key::Uuid),
             // A row number, as pandas writes one; or a wide table's column for the whole node.
             Some(Key::Index(_) | Key::Name | Key::Host(_)) if self.is_measured(at) => None,
+            Some(Key::Index(_)) if time.is_some_and(|time| self.is_reading_of_a_card(at, time.at)) => None,
             key => key,
         };
         Ok(free.iter().filter_map(|&at| Some((at, key(at)?))).collect())
@@ -36,6 +47,32 @@ impl Columns<'_> {
         counts_rows || fractional || self.unit_in_cells(at).is_some()
     }
 
+    /// Whether a column called `GPU` holds a card's readings in whole numbers, and not its index. Indices
+    /// share times, take turns, come in blocks, or else are close together and about equally common.
+    pub(super) fn is_reading_of_a_card(&self, at: usize, time_at: usize) -> bool {
+        if !matches!(&*Words::of(&self.names[at]).joined(), "gpu" | "card") || !self.is_numeric(at) {
+            return false;
+        }
+        let whole = |cell| Some(number::parse(cell, Mark::Point).ok()??.0 as u64);
+        let numbers = Vec::from_iter(self.cells(at).filter_map(whole));
+        let mut counts = BTreeMap::<u64, usize>::new();
+        for number in &numbers {
+            *counts.entry(*number).or_default() += 1;
+        }
+        let largest = counts.keys().next_back().copied().unwrap_or(0);
+        if largest < CARDS_A_HOST {
+            return false;
+        }
+        let shares_times = BTreeSet::from_iter(self.cells(time_at)).len() * 10 < numbers.len() * 7;
+        let rounds = numbers.iter().zip(&numbers[counts.len()..]);
+        let takes_turns = rounds.clone().filter(|(a, b)| a == b).count() * 10 > rounds.len() * 8;
+        let changes = numbers.windows(2).filter(|pair| pair[0] != pair[1]).count();
+        let comes_in_blocks = changes < counts.len() && changes * 2 < numbers.len();
+        let is_sparse = largest > CARDS_A_HOST + 4 * counts.len() as u64;
+        let is_uneven = counts.values().any(|count| *count > 2 + 2 * numbers.len() / counts.len());
+        !(shares_times || takes_turns || comes_in_blocks) && (is_sparse || is_uneven)
+    }
+
     /// A column of a few words that change from each of a device's rows to the next. Those rows are
     /// then of different devices, whatever the column is called.
     pub(super) fn further_key(&self, spare: &[usize], keys: &[(usize, Key)]) -> Option<(usize, Key)> {
@@ -45,7 +82,7 @@ impl Columns<'_> {
         let takes_turns = |at: &&usize| {
             let cells = Vec::from_iter(rows().filter_map(|row| row.get(**at)));
             let changes = cells.windows(2).filter(|pair| pair[0] != pair[1]).count();
-            let kinds = std::collections::BTreeSet::from_iter(&cells).len();
+            let kinds = BTreeSet::from_iter(&cells).len();
             let is_text = self.mostly(**at, |cell| number::parse(cell, Mark::Point).is_err());
             is_text && cells.len() >= 8 && changes * 10 >= (cells.len() - 1) * 9 && kinds * 3 <= cells.len()
         };
@@ -57,7 +94,10 @@ impl Columns<'_> {
         let takes_turns = |&at: &usize| {
             let cells: Vec<&str> = self.cells(at).collect();
             let Some(round) = cells.iter().skip(1).position(|cell| *cell == cells[0]).map(|at| at + 1) else {
-                return false;
+                // One poll, with a name of its own on each row.
+                let is_one_poll = BTreeSet::from_iter(self.cells(time_at)).len() == 1;
+                let all_differ = BTreeSet::from_iter(&cells).len() == self.sample.len();
+                return cells.len() > 1 && is_one_poll && all_differ && !self.is_numeric(at);
             };
             let in_turn = cells.iter().zip(&cells[round..]).filter(|(a, b)| a == b).count() * 10
                 >= (cells.len() - round) * 8;
@@ -68,7 +108,8 @@ impl Columns<'_> {
                 && if self.is_numeric(at) { counts_up } else { shares_times || self.names[at].is_empty() }
         };
         let mut plausible = spare.iter().filter(|&&at| {
-            !Words::of(&self.names[at]).is_other_measure() && self.unit_in_cells(at).is_none()
+            let words = Words::of(&self.names[at]);
+            (!words.is_other_measure() || words.joined().ends_with(" id")) && self.unit_in_cells(at).is_none()
         });
         plausible.find(|at| takes_turns(at) || self.mostly(**at, is_card)).map(|&at| (at, Key::Index(0)))
     }

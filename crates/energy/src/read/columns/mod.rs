@@ -11,7 +11,7 @@ use wattchdog_text::stamp::{self, Clock};
 
 use super::identity::Key;
 use super::vocabulary::Words;
-use super::{Identity, Meaning, Options, Scope, Unit};
+use super::{Identity, Meaning, Options, Owner, Scope, Unit};
 use crate::Fault;
 
 pub struct Plan {
@@ -33,6 +33,8 @@ pub struct Time {
     pub date_at: Option<usize>,
     pub format: stamp::Format,
     pub clock: Clock,
+    /// Its cells are numbers, of a unit that nothing states.
+    pub is_bare: bool,
 }
 
 pub struct Value {
@@ -119,7 +121,7 @@ impl Columns<'_> {
             .filter(|&at| lone_value.is_some() && self.cells(at).any(|cell| Meaning::of(cell).is_some()));
 
         let mut notes = Vec::new();
-        let mut keys = self.keys(&free, options)?;
+        let mut keys = self.keys(&free, time.as_ref(), options)?;
         keys.retain(|key| Some(key.0) != metric);
         let mut values = match lone_value.filter(|_| metric.is_some()) {
             Some(at) => vec![(at, Meaning::power(""))],
@@ -145,6 +147,14 @@ impl Columns<'_> {
             && narrowest.is_none_or(|scope| scope == Scope::Total)
         {
             let guessed = self.unnamed_power(&spare(&keys, &values));
+            let time_at = time.as_ref().map_or(0, |time| time.at);
+            if let Some(at) = guessed.iter().find(|at| self.is_reading_of_a_card(**at, time_at)) {
+                let fault = Fault::cell(
+                    &self.names[*at],
+                    "could be a card's number, its power, its clock or its load",
+                );
+                return Err(fault.help(format!("{}; name the power with --power-column", self.listing())));
+            }
             if let (Some(first), None) = (guessed.first(), options.unit) {
                 let others = if guessed.len() > 1 { " and the like" } else { "" };
                 notes.push(format!(
@@ -155,9 +165,15 @@ impl Columns<'_> {
             values.extend(guessed.into_iter().map(|at| (at, Meaning::power(&self.names[at]))));
         }
 
+        let always_named = keys.iter().any(|key| self.cells(key.0).count() * 2 > self.sample.len().min(400));
+        if let Some(by) = options.owners_by.as_ref().filter(|_| time.is_some()) {
+            let owners =
+                spare(&keys, &values).into_iter().filter(|at| Owner::is_named_by(&self.names[*at], by));
+            keys.extend(owners.map(|at| (at, Key::Owner)));
+        }
         let mut values = self.values(values, &free, options);
         self.name_devices(&mut values);
-        let always_named = keys.iter().any(|key| self.cells(key.0).count() * 2 > self.sample.len().min(400));
+        values.extend(self.durations(&values, &free, options));
         Ok(Plan { names: self.names, time, keys, always_named, metric, values, notes })
     }
 }

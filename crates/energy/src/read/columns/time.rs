@@ -1,11 +1,20 @@
 //! Which column holds the times.
 
-use wattchdog_text::stamp::{self, Clock, SmallNumbers, StampError};
+use wattchdog_text::stamp::{self, Clock, SmallNumbers, StampError, TimeUnit};
 
 use super::{Columns, Time};
 use crate::Fault;
 use crate::read::vocabulary::Words;
 use crate::read::{Meaning, Options};
+
+const SECONDS: &[&str] = &["s", "sec", "secs", "second", "seconds"];
+const UNITS: [(&[&str], TimeUnit); 3] = [
+    (&["ms", "msec", "millis", "milliseconds"], TimeUnit::Milliseconds),
+    (&["us", "µs", "usec", "micros", "microseconds"], TimeUnit::Microseconds),
+    (&["ns", "nsec", "nanos", "nanoseconds"], TimeUnit::Nanoseconds),
+];
+/// In microseconds.
+const LONG_TICKS: [(&[&str], f64); 2] = [(&["min", "minutes"], 6e7), (&["h", "hr", "hour", "hours"], 3.6e9)];
 
 impl Columns<'_> {
     fn clock(&self, at: usize, format: stamp::Format) -> Option<Clock> {
@@ -21,19 +30,16 @@ impl Columns<'_> {
     pub(super) fn time(&self, options: &Options) -> Result<Option<Time>, Fault> {
         let column = |at: usize| {
             let words = Words::of(&self.names[at]);
-            let ticks = [
-                (["ms", "millis"], 1e3),
-                (["us", "micros"], 1.0),
-                (["ns", "nanos"], 1e-3),
-                (["min", "minutes"], 6e7),
-                (["h", "hours"], 3.6e9),
-                (["hr", "hour"], 3.6e9),
-            ];
-            let tick = ticks.iter().find(|(names, _)| words.has(names));
+            let named_unit = UNITS.iter().find(|(names, _)| words.has(names)).map(|unit| unit.1);
+            let tick = LONG_TICKS.iter().find(|(names, _)| words.has(names));
             let small_numbers = tick.map_or(SmallNumbers::Seconds, |tick| SmallNumbers::Ticks(tick.1));
-            let format = stamp::Format { order: options.date_order, year: None, small_numbers };
+            let unit = options.time_unit.filter(|_| tick.is_none()).or(named_unit);
+            let format = stamp::Format { order: options.date_order, year: None, small_numbers, unit };
             let format = format.learn(self.sample.iter().filter_map(|row| row.get(at)).map(String::as_str));
-            Some(Time { at, date_at: None, format, clock: self.clock(at, format)? })
+            let is_stated =
+                unit.is_some() || format.small_numbers != SmallNumbers::Seconds || words.has(SECONDS);
+            let is_bare = !is_stated && self.is_numeric(at);
+            Some(Time { at, date_at: None, format, clock: self.clock(at, format)?, is_bare })
         };
         let all = || 0..self.names.len();
         let is_named = |at: &usize| {
@@ -64,8 +70,13 @@ impl Columns<'_> {
                 }),
         };
         // A time column that cannot be read is kept, so that the first row says why.
-        let unread =
-            |at| Time { at, date_at: None, format: stamp::Format::default(), clock: Clock::Absolute };
+        let unread = |at| Time {
+            at,
+            date_at: None,
+            format: stamp::Format::default(),
+            clock: Clock::Absolute,
+            is_bare: false,
+        };
         Ok(found.map(|(at, time)| {
             let time = time.unwrap_or_else(|| unread(at));
             let date_alone = is_dated(&time)

@@ -1,6 +1,7 @@
 //! The columns of a table of token counts.
 
 use wattchdog_text::number::{self, Mark};
+use wattchdog_text::stamp;
 
 use super::{Columns, Plan};
 use crate::Fault;
@@ -14,12 +15,40 @@ const NUMBERED: &[&str] = &[
     "team",
 ];
 
+/// What else a column of times is called, in a typical day or in a log of requests.
+const TIMES: &[&str] = &["hour", "hours", "created", "created at", "arrival", "arrived at", "started at"];
+/// These differ for each request, and name no counter.
+const OF_ONE_REQUEST: &[&str] = &[
+    "request id",
+    "req id",
+    "trace id",
+    "span id",
+    "completion id",
+    "message id",
+    "prompt",
+    "response",
+    "completion",
+    "text",
+    "content",
+    "message",
+    "messages",
+];
+/// How the ids of answers begin.
+const ANSWER_IDS: &[&str] = &["chatcmpl-", "cmpl-", "resp_", "msg_", "req_", "req-"];
+
 impl Columns<'_> {
+    fn is_of_one_request(&self, at: usize) -> bool {
+        let is_time =
+            |cell: &str| cell.contains(':') && stamp::Format::default().parse(cell.as_bytes()).is_ok();
+        OF_ONE_REQUEST.contains(&&*Words::of(&self.names[at]).joined())
+            || self.mostly(at, |cell| ANSWER_IDS.iter().any(|start| cell.starts_with(start)) || is_time(cell))
+    }
+
     pub(super) fn plan_tokens(self, wanted: &Tokens, options: &Options) -> Result<Plan, Fault> {
-        let hour = self.names.iter().find(|name| matches!(&*Words::of(name).joined(), "hour" | "hours"));
+        let other_time = self.names.iter().find(|name| TIMES.contains(&&*Words::of(name).joined()));
         let time = match self.time(options)? {
-            None if hour.is_some() => {
-                self.time(&Options { time_column: hour.cloned(), ..options.clone() })?
+            None if other_time.is_some() => {
+                self.time(&Options { time_column: other_time.cloned(), ..options.clone() })?
             }
             time => time,
         };
@@ -49,7 +78,8 @@ impl Columns<'_> {
                 .iter()
                 .any(|name| Words::of(&self.names[at]).joined().trim_end_matches(" id").ends_with(name));
             values.iter().all(|value| value.0 != at)
-                && (wanted.splits_by(&self.names[at]) || is_filled && (is_text || is_numbered))
+                && (wanted.splits_by(&self.names[at])
+                    || is_filled && (is_text || is_numbered) && !self.is_of_one_request(at))
         };
         let keys = free.iter().copied().filter(is_label).map(|at| (at, Key::Part)).collect();
         let values = self.values(values, &free, options);

@@ -5,10 +5,13 @@ use wattchdog_text::number::{self, Mark};
 use super::{Columns, Value};
 use crate::Fault;
 use crate::read::vocabulary::Words;
-use crate::read::{Identity, Meaning, Options, Quantity, Scope, exposition};
+use crate::read::{Identity, Meaning, Options, Quantity, Scope, Unit, exposition};
 
 impl Columns<'_> {
     pub(super) fn meanings(&self, free: &[usize], options: &Options) -> Result<Vec<(usize, Meaning)>, Fault> {
+        if let Some(cards) = self.pyjoules_cards().filter(|_| options.power_columns.is_empty()) {
+            return Ok(cards);
+        }
         let mut seen_unnamed_power = false;
         let mut meaning = |at: usize| {
             let name = self.names[at].split('{').next().unwrap_or_default();
@@ -58,6 +61,35 @@ impl Columns<'_> {
             found.push((at, Meaning { quantity: Quantity::Utilisation, ..Meaning::power("") }));
         }
         Ok(found)
+    }
+
+    /// pyJoules states no unit. Its cards are in millijoules, and its other columns are the CPU's.
+    fn pyjoules_cards(&self) -> Option<Vec<(usize, Meaning)>> {
+        let names = Vec::from_iter(self.names.iter().map(|name| Words::of(name).joined()));
+        if !["timestamp", "tag", "duration"].iter().all(|wanted| names.iter().any(|name| name == wanted)) {
+            return None;
+        }
+        let cards = (0..names.len()).filter(|at| names[*at].starts_with("nvidia gpu "));
+        let cards = cards.map(|at| (at, Meaning::power(&self.names[at]).in_unit(Unit::of_cell("mJ"))));
+        Some(Vec::from_iter(cards)).filter(|cards| !cards.is_empty())
+    }
+
+    /// The column that says how long each row's energy was measured, in a table that has no power.
+    pub(super) fn durations(&self, values: &[Value], free: &[usize], options: &Options) -> Vec<Value> {
+        let has = |quantity| values.iter().any(|value| value.meaning.quantity == quantity);
+        if !has(Quantity::Energy) || has(Quantity::Power) {
+            return Vec::new();
+        }
+        let column = free.iter().find_map(|&at| {
+            let scale = match &*Words::of(&self.names[at]).joined() {
+                "duration" | "duration s" | "duration sec" | "duration seconds" => 1.0,
+                "duration ms" => 1e-3,
+                _ => return None,
+            };
+            let meaning = Meaning { quantity: Quantity::Duration, scale: Some(scale), ..Meaning::power("") };
+            self.is_numeric(at).then_some((at, meaning))
+        });
+        self.values(Vec::from_iter(column), free, options)
     }
 
     /// Each with its decimal mark and its unit.

@@ -1,5 +1,8 @@
 //! JSON lines, and documents of records: rocm-smi's, amd-smi's, gpustat's and anyone's own.
 
+pub mod items;
+mod large;
+
 use serde_json::{Map, Value};
 use wattchdog_text::stream::{Stream, text};
 
@@ -9,9 +12,10 @@ use super::series::{Collector, Reading};
 use super::{Log, Options, blocks, prometheus};
 use crate::Fault;
 
-/// A document is held whole, and a tree of records takes about ten times its size.
+pub use large::parse;
+
+/// Prometheus's reply is held whole.
 const PROMETHEUS_LIMIT: usize = 1 << 30;
-pub const DOCUMENT_LIMIT: usize = 256 << 20;
 
 pub type Fields = Vec<(String, String)>;
 
@@ -34,6 +38,10 @@ pub fn begins(head: &str) -> bool {
     })
 }
 
+pub fn is_list(head: &str) -> bool {
+    opening(head).is_some_and(|(_, line)| line.starts_with('['))
+}
+
 /// The line on which JSON lines begin, if that is what this is.
 pub fn first_of_lines(head: &str) -> Option<usize> {
     opening(head)
@@ -42,7 +50,7 @@ pub fn first_of_lines(head: &str) -> Option<usize> {
 }
 
 /// A whole document, with what stands around it blanked so that its lines keep their numbers.
-pub fn document(stream: Stream<'_>, head: &str, limit: usize) -> Result<Vec<u8>, Fault> {
+fn document(stream: Stream<'_>, head: &str, limit: usize) -> Result<Vec<u8>, Fault> {
     let mut bytes = stream.rest(limit)?;
     wattchdog_text::stream::mend_line_ends(&mut bytes);
     let above = bytes.split_inclusive_mut(|byte| *byte == b'\n').take(opening(head).map_or(0, |line| line.0));
@@ -69,12 +77,15 @@ pub fn read(stream: Stream<'_>, head: &str, options: &Options) -> Result<Log, Fa
         })?;
         return Ok(collector.finish("JSON lines", notes));
     }
-    let (bytes, mut records) = (document(stream, head, DOCUMENT_LIMIT)?, Records::new(&collector, options));
-    for value in serde_json::Deserializer::from_slice(&bytes).into_iter() {
-        let mut readings = Vec::new();
-        read_value(&value?, &mut records, &mut readings)?;
-        collector.store(&readings)?;
-    }
+    let mut records = Records::new(&collector, options);
+    let mut readings = Vec::new();
+    items::for_each(stream, head, &mut |item| {
+        large::for_each_record(item, &Vec::new(), 0, &mut |fields| {
+            readings.clear();
+            records.record(fields, &mut readings)?;
+            collector.store(&readings)
+        })
+    })?;
     drop(records);
     Ok(collector.finish("JSON", Vec::new()))
 }

@@ -1,0 +1,118 @@
+//! Which token counters a card's owner stands for. A label links the two logs only if they share a value
+//! of it: a card's `model` may be `H100`, and its `job` the exporter's.
+
+use std::collections::BTreeSet;
+
+use crate::read::Owner;
+use crate::trace::{Count, Device};
+
+/// On whose behalf a card was held.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Claim {
+    /// The card has the very label that the split is by.
+    Group(String),
+    Workload {
+        pod: String,
+        namespace: String,
+        job: String,
+    },
+    /// The names of its host, all of whose engines may use it.
+    Host(Vec<String>),
+    /// Nothing links cards to tokens.
+    Everyone,
+    /// It is held by something that no counter can be of.
+    NoTokens,
+    Nobody,
+}
+
+impl Claim {
+    pub fn covers(&self, counter: &Count) -> bool {
+        let owner = &counter.owner;
+        match self {
+            Self::Group(name) => name.to_lowercase() == owner.group.to_lowercase(),
+            Self::Workload { pod, namespace, job } => {
+                let in_namespace =
+                    namespace.is_empty() || owner.namespace.is_empty() || *namespace == owner.namespace;
+                !pod.is_empty() && *pod == owner.pod && in_namespace || !job.is_empty() && *job == owner.job
+            }
+            Self::Host(names) => owner.hosts.iter().any(|name| names.contains(name)),
+            Self::Everyone => true,
+            Self::NoTokens | Self::Nobody => false,
+        }
+    }
+}
+
+/// What the cards' labels and the counters' have in common.
+pub struct Links<'a> {
+    by: &'a str,
+    exporter_namespaces: BTreeSet<&'a str>,
+    has_workloads: bool,
+    by_group: bool,
+    by_workload: bool,
+    by_host: bool,
+}
+
+impl<'a> Links<'a> {
+    pub fn of(devices: &'a [Device], counters: &[Count], by: &'a str) -> Self {
+        let allocations = devices.iter().flat_map(|device| &device.allocations);
+        let labelled = BTreeSet::from_iter(allocations.map(|allocation| &allocation.owner));
+        let mut links = Self {
+            by,
+            exporter_namespaces: labelled
+                .iter()
+                .filter_map(|owner| owner.exporter_namespace.as_deref())
+                .collect(),
+            has_workloads: false,
+            by_group: false,
+            by_workload: false,
+            by_host: false,
+        };
+        let owners = Vec::from_iter(labelled.iter().map(|owner| links.without_exporter(owner)));
+        let is_shared = |label: fn(&Owner) -> &String| {
+            let of_cards = BTreeSet::from_iter(owners.iter().map(|owner| label(owner).to_lowercase()));
+            let mut of_counters = counters.iter().map(|counter| label(&counter.owner).to_lowercase());
+            of_counters.any(|value| !value.is_empty() && of_cards.contains(&value))
+        };
+        let hosts = BTreeSet::from_iter(owners.iter().flat_map(|owner| &owner.hosts));
+        let is_on_a_host = |counter: &Count| counter.owner.hosts.iter().any(|name| hosts.contains(name));
+        // Cards may show their exporter's pod and nothing else, which does not make them free.
+        links.has_workloads = owners.iter().any(has_workload);
+        links.by_group = is_shared(|owner| &owner.group);
+        links.by_workload = is_shared(|owner| &owner.pod) || is_shared(|owner| &owner.job);
+        links.by_host = counters.iter().all(is_on_a_host);
+        links
+    }
+
+    /// A card that no pod holds keeps the labels of the exporter's pod.
+    fn without_exporter(&self, owner: &Owner) -> Owner {
+        let is_named_so = ["exporter", "dcgm"].iter().any(|word| owner.pod.contains(word));
+        let is_beside_them = self.exporter_namespaces.contains(&*owner.namespace);
+        if owner.exporter_namespace.is_none() && (is_named_so || is_beside_them) {
+            owner.without_workload(self.by)
+        } else {
+            owner.clone()
+        }
+    }
+
+    /// By the closest link there is.
+    pub fn claim(&self, owner: &Owner) -> Claim {
+        let owner = self.without_exporter(owner);
+        if self.by_group && !owner.group.is_empty() {
+            Claim::Group(owner.group)
+        } else if !has_workload(&owner) && (self.has_workloads || self.by_group) {
+            Claim::Nobody
+        } else if self.by_workload {
+            Claim::Workload { pod: owner.pod, namespace: owner.namespace, job: owner.job }
+        } else if self.by_group {
+            Claim::NoTokens
+        } else if self.by_host {
+            Claim::Host(owner.hosts)
+        } else {
+            Claim::Everyone
+        }
+    }
+}
+
+fn has_workload(owner: &Owner) -> bool {
+    !owner.pod.is_empty() || !owner.job.is_empty()
+}

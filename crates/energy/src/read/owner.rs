@@ -1,0 +1,82 @@
+//! Who held a card, or made some tokens, by the labels of a series or the cells of a row.
+
+use super::identity::Key;
+use super::vocabulary::Words;
+
+/// The labels that Kubernetes gives a workload. A scrape may give the exporter's under the same names.
+const WORKLOAD: [&str; 3] = ["pod", "namespace", "container"];
+const JOB: [&str; 3] = ["hpc job", "slurm job", "slurm job id"];
+const MODEL: [&str; 2] = ["model", "served model"];
+
+/// What is not known is empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Owner {
+    /// The value of the label that the split is by.
+    pub group: String,
+    pub model: String,
+    pub pod: String,
+    pub namespace: String,
+    /// Slurm's, and never Prometheus's `job`.
+    pub job: String,
+    /// Every name and address of its host, without a port.
+    pub hosts: Vec<String>,
+    /// Where the pod came as `exported_pod`: the namespace of the exporter that was scraped.
+    pub exporter_namespace: Option<String>,
+}
+
+impl Owner {
+    pub(super) fn of<'a>(labels: impl Iterator<Item = (&'a str, &'a str)>, by: Option<&str>) -> Self {
+        let mut labels = Vec::from_iter(labels.map(|(name, value)| (plain(name), value.trim())));
+        labels.retain(|(_, value)| !value.is_empty());
+        let exact = |wanted: &str| labels.iter().find(|label| label.0 == wanted).map(|label| label.1);
+        let value = |name: &str| spellings(name).iter().find_map(|name| exact(name));
+        let is_someone = |value: &&str| !wattchdog_text::number::is_missing(value);
+        let first = |names: &[&str]| names.iter().find_map(|name| value(name)).filter(is_someone);
+        let hosts = labels.iter().filter(|label| matches!(Key::of(&label.0), Some(Key::Host(_))));
+        Self {
+            group: by.and_then(|by| value(&plain(by))).unwrap_or_default().into(),
+            model: first(&MODEL).unwrap_or_default().into(),
+            pod: first(&["pod"]).unwrap_or_default().into(),
+            namespace: first(&["namespace"]).unwrap_or_default().into(),
+            job: first(&JOB).unwrap_or_default().into(),
+            hosts: hosts.map(|label| without_port(label.1).to_lowercase()).collect(),
+            exporter_namespace: exact("exported pod").map(|_| exact("namespace").unwrap_or_default().into()),
+        }
+    }
+
+    /// Whether a column of a power log may say who held the card.
+    pub(super) fn is_named_by(column: &str, by: &str) -> bool {
+        let by = plain(by);
+        let mut names = WORKLOAD.into_iter().chain(JOB).chain([&*by]);
+        let column = plain(column);
+        names.any(|name| spellings(name).contains(&column))
+    }
+
+    /// The same labels, once its pod has turned out to be the exporter's.
+    pub(crate) fn without_workload(&self, by: &str) -> Self {
+        let is_by_workload = WORKLOAD.contains(&plain(by).trim_end_matches(" name"));
+        Self {
+            group: if is_by_workload { String::new() } else { self.group.clone() },
+            pod: String::new(),
+            namespace: String::new(),
+            ..self.clone()
+        }
+    }
+}
+
+fn plain(name: &str) -> String {
+    let name = Words::of(name).joined();
+    ["tags ", "labels "].iter().find_map(|group| name.strip_prefix(group)).unwrap_or(&name).to_owned()
+}
+
+/// Best first. Prometheus renames a label `exported_*` where the scrape has one of the same name.
+fn spellings(name: &str) -> [String; 3] {
+    [format!("exported {name}"), name.to_owned(), format!("{name} name")]
+}
+
+fn without_port(host: &str) -> &str {
+    match host.rsplit_once(':') {
+        Some((name, port)) if port.parse::<u16>().is_ok() => name,
+        _ => host,
+    }
+}
