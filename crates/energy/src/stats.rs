@@ -1,6 +1,6 @@
 //! Small statistics that several steps share.
 
-use statrs::distribution::{ContinuousCDF, StudentsT};
+use statrs::distribution::{Binomial, ContinuousCDF, DiscreteCDF, StudentsT};
 
 /// Reorders `values`. `None` if there are none.
 pub fn quantile<T: Copy + Into<f64>>(values: &mut [T], share: f64) -> Option<f64> {
@@ -79,6 +79,12 @@ impl Estimate {
     pub fn margin(&self, chance: f64) -> f64 {
         student(self.count - 1.0, chance) * self.deviation / self.count.sqrt()
     }
+}
+
+/// The chance of so few being zero or less, if each is as likely to be above zero as not.
+pub fn sign_test(values: &[f64]) -> f64 {
+    let not_above = values.iter().filter(|value| **value <= 0.0).count();
+    Binomial::new(0.5, values.len() as u64).map_or(1.0, |law| law.cdf(not_above as u64))
 }
 
 /// The value of Student's t that is passed with this chance.

@@ -47,7 +47,8 @@ impl Share {
         let Found { beat, pulse, .. } = found;
         let mut contrast =
             Contrast::of(card.points(), card.len(), |watts| card.soften(watts), (beat, pulse), length);
-        if contrast.chance > 1e-4 {
+        // Softening flattens the pulses on a floor that has risen. They then differ in size, and not in sign.
+        if contrast.chance > 1e-4 && contrast.sign_chance > 1e-5 {
             return None;
         }
         let profile = fold::profile(&contrast.bins, 0);

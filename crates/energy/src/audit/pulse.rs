@@ -76,6 +76,8 @@ pub struct Contrast {
     pub bins: Vec<Tally>,
     /// Of a contrast this clear by luck.
     pub chance: f64,
+    /// Of so many stretches showing one at all, whatever its size.
+    pub sign_chance: f64,
     pub core: Vec<f32>,
     pub cold: Vec<f32>,
 }
@@ -117,7 +119,8 @@ impl Contrast {
         let contrasts: Vec<f64> =
             blocks.iter().filter_map(|[cold, _, core]| Some(mean(*core)? - mean(*cold)?)).collect();
         let [cold, _, core] = kept;
-        Self { bins, chance: Estimate::of(&contrasts).map_or(1.0, |estimate| estimate.chance()), core, cold }
+        let chance = Estimate::of(&contrasts).map_or(1.0, |estimate| estimate.chance());
+        Self { bins, chance, sign_chance: stats::sign_test(&contrasts), core, cold }
     }
 
     /// The share of cold readings above a level: how much of the time something else runs.

@@ -18,6 +18,8 @@ const MOST_PULSES: usize = 6;
 /// How many lines are compared at once, and how many may fail in all.
 const RIVALS: usize = 4;
 const MOST_FAILURES: usize = 8;
+/// A beat that explains this share of the variance that levelling leaves owes nothing to a slow cycle.
+const CLEAR_WHEN_LEVELLED: f64 = 0.2;
 
 pub struct Found {
     pub beat: Beat,
@@ -144,7 +146,9 @@ fn confirm_on_a_level(pool: &Pool, quick: &Pool, beat: Beat, length: f64) -> Opt
     let levelled = pool.against_surroundings(beat.period);
     let [level, raw] =
         [&levelled, pool].map(|pool| tune::explained(&pool.with(pool.points().take(5 * QUICK)), &beat));
-    if level < 0.2 * raw - 1e-4 {
+    // A timer that divides the day shares its fold with the day's swing, and still shows once that is gone.
+    let stands_alone = level > CLEAR_WHEN_LEVELLED * levelled.variance();
+    if level < 0.2 * raw - 1e-4 && !stands_alone {
         return None;
     }
     if levelled.variance() > 0.6 * pool.variance() {

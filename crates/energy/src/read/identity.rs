@@ -1,5 +1,7 @@
 //! Which device a row or a series describes.
 
+use unicode_normalization::UnicodeNormalization;
+
 use super::Owner;
 use super::vocabulary::Words;
 
@@ -128,11 +130,10 @@ impl Identity {
             Some(first(|key| *key == Key::Uuid)).filter(|uuid| !wattchdog_text::number::is_missing(uuid));
         let place = [first(|key| *key == Key::Site), first(|key| matches!(key, Key::Host(_)))];
         let label = if index.is_empty() && uuid.is_none() { name } else { whole(index) };
-        let label = label.trim_matches(STRAY_MARKS);
         Self {
             host: place.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("/"),
             uuid: uuid.unwrap_or_default().into(),
-            label: label.into(),
+            label: tidy(label),
             model: if index.is_empty() && uuid.is_none() || is_card(name) {
                 String::new()
             } else {
@@ -176,6 +177,11 @@ impl Identity {
             uuid => uuid.trim_start_matches("gpu-").to_owned(),
         }
     }
+}
+
+/// A name without the stray marks at its ends, and with one spelling of each letter.
+pub(super) fn tidy(name: &str) -> String {
+    name.trim().trim_matches(STRAY_MARKS).nfkc().collect()
 }
 
 /// `card0`, `GPU 3`.

@@ -1,6 +1,6 @@
 //! Who held a card, or made some tokens, by the labels of a series or the cells of a row.
 
-use super::identity::Key;
+use super::identity::{Key, tidy};
 use super::vocabulary::Words;
 
 /// The labels that Kubernetes gives a workload. A scrape may give the exporter's under the same names.
@@ -34,11 +34,11 @@ impl Owner {
         let first = |names: &[&str]| names.iter().find_map(|name| value(name)).filter(is_someone);
         let hosts = labels.iter().filter(|label| matches!(Key::of(&label.0), Some(Key::Host(_))));
         Self {
-            group: by.and_then(|by| value(&plain(by))).unwrap_or_default().into(),
-            model: first(&MODEL).unwrap_or_default().into(),
-            pod: first(&["pod"]).unwrap_or_default().into(),
-            namespace: first(&["namespace"]).unwrap_or_default().into(),
-            job: first(&JOB).unwrap_or_default().into(),
+            group: by.and_then(|by| value(&plain(by))).map(tidy).unwrap_or_default(),
+            model: first(&MODEL).map(tidy).unwrap_or_default(),
+            pod: first(&["pod"]).map(tidy).unwrap_or_default(),
+            namespace: first(&["namespace"]).map(tidy).unwrap_or_default(),
+            job: first(&JOB).map(tidy).unwrap_or_default(),
             hosts: hosts.map(|label| without_port(label.1).to_lowercase()).collect(),
             exporter_namespace: exact("exported pod").map(|_| exact("namespace").unwrap_or_default().into()),
         }

@@ -1,5 +1,6 @@
 //! What names and labels mean in a log of token counts.
 
+use super::identity::tidy;
 use super::vocabulary::Words;
 use super::{Identity, Meaning, Owner, Quantity, Scope};
 
@@ -82,7 +83,9 @@ pub(crate) fn meaning(name: &str) -> Option<Meaning> {
             }
         }
     }
-    let words = Words::of(name);
+    // A header that was put in one case has lost the hump of `GeneratedTokens`.
+    let parted = name.replace("tokens", " tokens").replace("TOKENS", " TOKENS");
+    let words = Words::of(&parted);
     let is_input = words.has(INPUT) || words.has(ALSO_INPUT) && !words.has(OUTPUT);
     if is_length(name) {
         let quantity = if is_input { Quantity::InputTokens } else { Quantity::OutputTokens };
@@ -148,7 +151,7 @@ impl Tokens {
         let has_instance = labels.clone().any(|label| label.0 == "instance");
         let telling =
             labels.filter(|(name, _)| *name != "__name__" && !(has_instance && SCRAPER.contains(name)));
-        let part = telling.flat_map(|(_, value)| [value.trim(), "\0"]).collect::<String>().to_lowercase();
+        let part = telling.map(|(_, value)| tidy(value) + "\0").collect::<String>().to_lowercase();
         Identity { label: owner.group.clone(), part, owner: Some(owner.into()), ..Identity::default() }
     }
 }

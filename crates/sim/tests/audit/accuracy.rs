@@ -1,5 +1,7 @@
 //! Each case with its tolerances. `--nocapture` prints the worst errors.
 
+use std::ops::Range;
+
 use wattchdog_sim::power::{Background, FLOOR_W, HOUR, Scenario, Timer};
 
 use crate::{audit, seeds, summary};
@@ -27,8 +29,27 @@ fn true_excess(scenario: &Scenario, which: usize) -> f64 {
 
 #[track_caller]
 fn check(name: &str, limits: Limits, scenario: impl Fn(u64) -> Scenario) {
+    let failures = failures(name, limits, seeds(3), scenario);
+    assert!(failures.is_empty(), "{name}:\n{}", failures[..failures.len().min(6)].join("\n"));
+}
+
+/// For the hardest cases, in which a few seeds would prove little: at most 2 in 100 may fail.
+#[track_caller]
+fn check_rate(name: &str, limits: Limits, scenario: impl Fn(u64) -> Scenario) {
+    let seeds = 0..seeds(100).end.max(100);
+    let failures = failures(name, limits, seeds.clone(), scenario);
+    println!("{name}: {} failures in {} seeds", failures.len(), seeds.end);
+    assert!(failures.len() as u64 * 100 <= 2 * seeds.end, "{name}:\n{}", failures.join("\n"));
+}
+
+fn failures(
+    name: &str,
+    limits: Limits,
+    seeds: Range<u64>,
+    scenario: impl Fn(u64) -> Scenario,
+) -> Vec<String> {
     let (mut worst, mut failures) = ([0.0_f64; 5], Vec::new());
-    for seed in seeds(3) {
+    for seed in seeds {
         let scenario = scenario(seed);
         let (audit, events) = (audit(&scenario), scenario.events());
         let mut fail = |what: &str| failures.push(format!("seed {seed}: {what}: {}", summary(&audit)));
@@ -63,7 +84,7 @@ fn check(name: &str, limits: Limits, scenario: impl Fn(u64) -> Scenario) {
     println!(
         "{name}: period {period:.4}%, excess {excess:.1}%, event {event:.1}%, hot {hot:.1} s, floor {floor:.1}%"
     );
-    assert!(failures.is_empty(), "{name}:\n{}", failures[..failures.len().min(6)].join("\n"));
+    failures
 }
 
 #[test]
@@ -159,11 +180,21 @@ fn a_floor_that_moves_does_not_change_the_answer() {
 }
 
 #[test]
+fn a_floor_that_wanders_further_than_the_pulse_does_not_hide_it() {
+    check_rate("on a random walk", [0.05, 15.0, 20.0], |seed| Scenario {
+        background: Background::RandomWalk,
+        // Without it, pulses on cards that are far above their floor are rightly left as periodic work.
+        with_utilisation: true,
+        ..Scenario::pinged(seed, 15.0)
+    });
+}
+
+#[test]
 fn the_rhythm_of_the_day_does_not_hide_an_hourly_timer() {
     let timers = vec![Timer { hot: 120.0, cards: 0..2, ..Timer::every(HOUR) }];
     let busy =
         Scenario { length: 14.0 * 24.0 * HOUR, cards: 3, working: 2, timers, ..Scenario::pinged(0, 13.0) };
-    check("hourly, for two weeks", [0.05, 15.0, 15.0], |seed| Scenario {
+    check_rate("hourly, for two weeks", [0.05, 15.0, 15.0], |seed| Scenario {
         seed,
         background: Background::Daily,
         ..busy.clone()

@@ -125,3 +125,15 @@ fn tokens_whose_cards_are_not_found_get_no_price() {
         !split.groups[0].lacks_cards && split.groups[1].lacks_cards && split.groups[1].per_token.is_none()
     );
 }
+
+#[test]
+fn a_name_is_one_group_however_it_was_typed() {
+    let name = |minute: u32| {
+        ["caf\u{e9}", "cafe\u{301}", "caf\u{e9}.", "\u{ff43}af\u{e9}"][minute as usize / 50 % 4]
+    };
+    let power = log("time,device,model,watts\n", |minute| format!("@,gpu0,{},100\n", name(minute)));
+    let counts = log("time,model,tokens\n", |minute| format!("@,{},{}\n", name(minute), minute * 100));
+    let split = split(&power, &counts, "model", 0.0, 1.0);
+    assert_eq!(hours(&split), "caf\u{e9} 10");
+    assert_near(split.groups[0].output_tokens, 60_000.0, 1e-9);
+}

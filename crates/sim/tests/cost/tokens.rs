@@ -89,6 +89,7 @@ fn one_row_for_each_request_is_added_up() {
         requests("TIMESTAMP,ContextTokens,GeneratedTokens\n", |n, time, out| {
             format!("{time},{},{out}", n * 37 % 50)
         }),
+        requests("time,contexttokens,GENERATEDTOKENS\n", |_, time, out| format!("{time},9,{out}")),
         requests("time,tokens\n", |_, time, out| format!("{time},{out}")),
         requests("time,key,completion_tokens\n", |n, time, out| format!("{time},k{n},{out}")),
         requests("time,user,completion_tokens\n", |n, time, out| format!("{time},u{},{out}", (n + out) % 40)),
