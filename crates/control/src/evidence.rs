@@ -16,7 +16,7 @@ pub struct Observation {
     pub wakes: bool,
     /// `None` if this check could not tell.
     pub idle_timer: Option<IdleTimer>,
-    /// It is looked for only while the route does not answer.
+    /// It is looked for only while the route is closed or not ready.
     pub startup: Startup,
     pub identity: Option<Identity>,
     /// Empty until the server has answered.
@@ -74,6 +74,8 @@ pub enum IdleTimer {
 pub enum Startup {
     #[default]
     Unknown,
+    /// We would see a new server, and the look did not end in time.
+    NotSeenYet,
     /// We would see a new server, and there is none.
     Gone,
     /// A process that is newer than the server's last answer.
@@ -98,7 +100,17 @@ pub enum Route {
     NotReadyOrUnhealthy(String),
     /// Nothing listens.
     Refused(String),
+    /// The host is unreachable, or what has the port finds no server behind it.
+    NoServer(String),
+    /// A server is there, and hangs or gives an error.
     Failed(String),
+}
+
+impl Route {
+    /// A server that loads behind a closed port looks like this.
+    pub fn is_closed(&self) -> bool {
+        matches!(self, Self::Refused(_) | Self::NoServer(_))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -166,6 +178,8 @@ pub struct ProbeReport {
     pub own_progress: f64,
     /// Those of the ranks that were asked for which did not pass.
     pub failed_ranks: Vec<u32>,
+    /// The engine itself has said that it is dead, which no wrong setting of ours makes it do.
+    pub is_admitted: bool,
     pub took: Duration,
 }
 

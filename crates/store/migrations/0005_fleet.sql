@@ -27,6 +27,25 @@ CREATE TABLE agent_heartbeats (
 ALTER TABLE subjects ADD COLUMN gate TEXT;
 ALTER TABLE actions ADD COLUMN gate TEXT;
 
+-- An export reads the events a page at a time, and those of one imported list share their time.
+DROP INDEX gpu_events_by_time;
+CREATE INDEX gpu_events_in_order ON gpu_events (at, kind, gpu, node);
+
+-- When each piece of evidence was last referred to, and whether by anything but a check that passed.
+CREATE TABLE gpu_evidence_uses (
+    digest  TEXT   NOT NULL PRIMARY KEY,
+    last_at BIGINT NOT NULL,
+    needed  BIGINT NOT NULL
+);
+-- The two databases share no JSON function. Until this format, an event ends with its digest, or with `suspends` after it.
+INSERT INTO gpu_evidence_uses (digest, last_at, needed)
+SELECT substr(event, length(event) - 65, 64), max(at),
+       max(CASE WHEN kind = 'check' AND event LIKE '%,"verdict":"ok","strike":false,%' THEN 0 ELSE 1 END)
+FROM (SELECT at, kind, replace(event, ',"suspends":true', '') AS event FROM gpu_events) AS events
+WHERE event LIKE '%,"evidence":"%'
+GROUP BY 1;
+CREATE INDEX gpu_evidence_of_passes ON gpu_evidence_uses (last_at) WHERE needed = 0;
+
 -- Whether a server has shown no life since a moment, and whether that has outlasted its excuse.
 ALTER TABLE subjects ADD COLUMN unproved BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE subjects ADD COLUMN unproved_at BIGINT NOT NULL DEFAULT 0;
@@ -34,3 +53,37 @@ ALTER TABLE subjects ADD COLUMN unproved_boot BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE subjects ADD COLUMN unproved_uptime BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE subjects ADD COLUMN overdue BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE subjects ADD COLUMN sleeps_on_purpose BIGINT NOT NULL DEFAULT 0;
+
+-- A watcher's latest heartbeat. On PostgreSQL, `heartbeat_at` is on the database's clock.
+ALTER TABLE watchers ADD COLUMN heartbeat_at BIGINT;
+ALTER TABLE watchers ADD COLUMN heartbeat_boot BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE watchers ADD COLUMN heartbeat_uptime BIGINT NOT NULL DEFAULT 0;
+
+-- Why that heartbeat does not vouch for this row: 'stuck', 'unsaved' or 'rejected'.
+ALTER TABLE subjects ADD COLUMN lag TEXT;
+ALTER TABLE gates ADD COLUMN lag TEXT;
+CREATE INDEX subjects_lagging ON subjects (watcher) WHERE lag IS NOT NULL;
+
+-- How many records the journal has taken under this lease, so that a repeated commit adds none twice.
+ALTER TABLE subjects ADD COLUMN records_saved BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE gates ADD COLUMN records_saved BIGINT NOT NULL DEFAULT 0;
+
+-- The fault that a restore was for, and the subject's `last_restore` before it.
+ALTER TABLE actions ADD COLUMN cause TEXT;
+ALTER TABLE actions ADD COLUMN previous BIGINT NOT NULL DEFAULT 0;
+
+-- Turns in an outage: the restore after which it was last convicted, whether it waits for its turn, and
+-- whether no restore has cured any subject since its own first.
+ALTER TABLE subjects ADD COLUMN convicted_after BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE subjects ADD COLUMN queued BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE subjects ADD COLUMN in_streak BIGINT NOT NULL DEFAULT 0;
+UPDATE subjects SET convicted_after = last_restore WHERE gave_up = 1;
+CREATE INDEX subjects_queued ON subjects (name) WHERE queued = 1;
+
+-- The gist of what an alert's receivers last heard.
+ALTER TABLE alerts ADD COLUMN stage TEXT NOT NULL DEFAULT '';
+
+-- A receiver gets each subject's notifications in order. One from before this format has none, and
+-- goes before all that follow it.
+ALTER TABLE outbox ADD COLUMN subject TEXT;
+CREATE INDEX outbox_by_subject ON outbox (receiver, subject, id);

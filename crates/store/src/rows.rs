@@ -214,8 +214,26 @@ pub(crate) async fn append_all(connection: &mut AnyConnection, records: &[Record
     Ok(())
 }
 
+/// For a record that is not routine, and is not under a lease that could number it.
+pub(crate) async fn append_unless_there(connection: &mut AnyConnection, record: &Record) -> Result<()> {
+    let same = sqlx::query(
+        "SELECT 1 FROM journal WHERE subject = $1 AND level <> 'routine' AND at = $2 AND message = $3",
+    );
+    let same =
+        same.bind(record.subject.clone()).bind(record.time.as_microsecond()).bind(storable(&record.message));
+    if same.fetch_optional(&mut *connection).await?.is_none() {
+        append(connection, record).await?;
+    }
+    Ok(())
+}
+
 /// SQLite looks up each parameter by name, so a long statement is slow.
 pub(crate) const ROWS_A_STATEMENT: usize = 32;
+
+/// For `IN (...)`, which must not be empty. No row has the id -1.
+pub(crate) fn id_list(ids: impl Iterator<Item = i64>) -> String {
+    Vec::from_iter(ids.chain([-1]).map(|id| id.to_string())).join(",")
+}
 
 /// `($1, $2), ($3, $4)`.
 pub(crate) fn places(rows: usize, columns: usize) -> String {

@@ -4,16 +4,21 @@ use std::time::Duration;
 
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Connection};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, MutexGuard};
 use wattchdog_control::Moment;
 use wattchdog_control::authority::Request;
 use wattchdog_control::orders::Orders;
 use wattchdog_runtime::Store;
+use wattchdog_runtime::heartbeat::Lag;
 use wattchdog_runtime::store::{self, Answer, Asked, Changes, Claim, Claimed, Lease};
 
 use crate::liveness::Sign;
 use crate::rows::{self, Fields};
-use crate::{Backend, Error, Result, SqlStore, outage, run};
+use crate::write_lock::Purpose;
+use crate::{Backend, Error, Result, SqlStore, authority, outage, run};
+
+/// Less than the caller waits. A write that began later would be cut off halfway, and in a long queue all would.
+const LONGEST_QUEUE: Duration = Duration::from_secs(8);
 
 pub struct Session {
     pub(crate) store: SqlStore,
@@ -22,6 +27,9 @@ pub struct Session {
     sign: Mutex<Sign>,
     /// For the orders at every tick. A pool would ping it before and after each.
     reader: Mutex<Option<AnyConnection>>,
+    /// Subjects' writes queue here and not at the pool, so that a heartbeat waits for one of them at most.
+    commit_turn: Mutex<()>,
+    pub(crate) census: Mutex<Option<outage::Census>>,
 }
 
 impl SqlStore {
@@ -50,6 +58,8 @@ impl SqlStore {
                 description: description.to_owned(),
                 sign: Mutex::new(sign),
                 reader: Mutex::default(),
+                commit_turn: Mutex::default(),
+                census: Mutex::default(),
             })
         })
         .await
@@ -62,10 +72,15 @@ impl Session {
         self.sign.lock().await.renew(&self.store.backend, self.id, &self.description).await
     }
 
+    pub(crate) async fn wait_for_turn(&self) -> Result<MutexGuard<'_, ()>> {
+        tokio::time::timeout(LONGEST_QUEUE, self.commit_turn.lock()).await.map_err(|_| Error::Busy)
+    }
+
     /// The subject's standing, if the lease is still ours.
     pub(crate) async fn fence(&self, connection: &mut AnyConnection, lease: &Lease) -> Result<AnyRow> {
         sqlx::query(
             "SELECT serial, unconfirmed_restores, gave_up, in_outage, workload, node, gate, probe_price,
+                 records_saved,
                  (SELECT count(*) FROM stand_downs WHERE closed_at IS NULL AND subject IS NULL)
                  + (SELECT count(*) FROM stand_downs WHERE closed_at IS NULL AND subject IN ($1, workload, node)) AS stand_downs
              FROM subjects WHERE name = $1 AND watcher = $2 AND epoch = $3",
@@ -124,6 +139,10 @@ impl Store for Session {
         .await
     }
 
+    async fn heartbeat(&self, now: Moment, lagging: &[(String, Lag)]) -> store::Result<()> {
+        run(self.write_heartbeat(now, lagging, None)).await
+    }
+
     async fn orders(&self, lease: &Lease) -> store::Result<Orders> {
         run(async {
             self.store.still_there()?;
@@ -145,7 +164,7 @@ impl Store for Session {
                 probe_joules: row.probe_joules()?,
                 unconfirmed_restores: row.count("unconfirmed_restores")?,
                 next_in_outage: row.flag("in_outage")?
-                    && outage::is_next(&mut connection, &lease.subject).await?,
+                    && outage::queue(&mut connection, &[]).await?.next() == Some(&lease.subject),
             };
             *slot = Some(connection);
             Ok(orders)
@@ -155,17 +174,27 @@ impl Store for Session {
 
     async fn commit(&self, lease: &Lease, now: Moment, changes: &Changes) -> store::Result<()> {
         run(async {
-            let mut tx = self.store.write().await?;
-            self.fence(&mut tx, lease).await?;
-            for record in &changes.records {
-                rows::append(&mut tx, record).await?;
+            let _turn = self.wait_for_turn().await?;
+            let purpose = if changes.process.is_some() { Purpose::Action } else { Purpose::Record };
+            let mut tx = self.store.write_for(purpose).await?;
+            let row = self.fence(&mut tx, lease).await?;
+            let row = Fields(&row);
+            let (records, saved) = (changes.numbered(), row.int("records_saved")? as u64);
+            rows::append_all(&mut tx, records.after(saved)).await?;
+            sqlx::query("UPDATE subjects SET records_saved = $1, lag = NULL WHERE name = $2")
+                .bind(saved.max(records.end()) as i64)
+                .bind(lease.subject.as_str())
+                .execute(&mut *tx)
+                .await?;
+            let mut unconfirmed = row.count("unconfirmed_restores")?;
+            if changes.never_started {
+                unconfirmed = unconfirmed.saturating_sub(authority::take_back(&mut tx, lease, now).await?);
             }
             if let Some(snapshot) = &changes.snapshot {
                 rows::save_snapshot(&mut tx, &lease.subject, now, snapshot).await?;
             }
             if changes.passed {
-                let confirm = "UPDATE subjects SET unconfirmed_restores = 0, in_outage = 0 WHERE name = $1";
-                sqlx::query(confirm).bind(lease.subject.as_str()).execute(&mut *tx).await?;
+                outage::confirm(&mut tx, &lease.subject, unconfirmed > 0).await?;
             }
             for &id in &changes.expired_stand_downs {
                 rows::close_stand_down(&mut tx, id, now).await?;

@@ -82,7 +82,7 @@ impl<'a> Stream<'a> {
         Ok(!block.is_empty())
     }
 
-    /// All that is left, to be read piece by piece.
+    /// All that is left, for a parser that reads as it goes.
     pub fn into_reader(self) -> impl Read + 'a {
         Cursor::new(self.held).chain(self.source)
     }

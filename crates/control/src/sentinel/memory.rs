@@ -34,10 +34,11 @@ impl Memory {
     pub(super) fn vouches_for(&self, fault: Fault, model: &Option<String>) -> bool {
         use Fault::*;
         match fault {
-            Timeout | Unfinished | LoadingTooLong => true,
+            Timeout | Unfinished | LoadingTooLong | QueueStuck => true,
             Connection | ConnectTimeout => self.worked,
-            GatewayTimeout | ServerError | ErrorInReply | NoTokens | Unreadable | WrongAnswer
-            | QueueStuck => self.passed.as_ref() == Some(model),
+            GatewayTimeout | ServerError | ErrorInReply | NoTokens | Unreadable | WrongAnswer => {
+                self.passed.as_ref() == Some(model)
+            }
         }
     }
 

@@ -47,6 +47,7 @@ use streak::Streak;
 use traffic::Traffic;
 
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "the largest is the commonest, and none is stored")]
 pub enum Input {
     /// We have just started, or a wait is over.
     Woke,
@@ -200,10 +201,10 @@ impl Sentinel {
         let mut sentinel = Self {
             usual_interval: policy.probe_every,
             pace_said: None,
+            traffic: Traffic::new(memory.unproved.is_some()),
             silence: Silence::resume(now, memory.unproved),
             policy,
             memory,
-            traffic: Traffic::default(),
             streak: Streak::default(),
             backoff: Backoff::default(),
             holds: Holds::default(),

@@ -1,5 +1,6 @@
 //! From enough failures to a request for a restore, and what follows it.
 
+use super::traffic::Stirring;
 use super::{Backoff, Case, Effect, Mode, Policy, RouteMemory, Sentinel, Trigger};
 use crate::Moment;
 use crate::authority::{Grounds, Request};
@@ -13,6 +14,13 @@ impl Sentinel {
         if silent && !self.check.0.patient {
             return self.look(now, true);
         }
+        if self.traffic.take_stirring() == Stirring::Working {
+            self.streak.credit_to_work();
+            if !self.streak.convicts(&self.policy) {
+                self.case = Case::None;
+                return self.probe_or_wait(now);
+            }
+        }
         if now.uptime < self.streak.doubt_until {
             // Send nothing. Our share of the movement is finite, so the counters either stop or
             // prove to be someone else's.
@@ -22,13 +30,14 @@ impl Sentinel {
     }
 
     pub(super) fn refused(&mut self, now: Moment, why: String) -> Effect {
+        // The store says `restoring` if the authority agreed and the command then never started.
+        self.published = None;
         if self.case != Case::Open {
             // It was an operator's request, so take up again what that interrupted.
             return self.tick(now);
         }
         self.case = Case::Refused;
         self.streak.refusal = Some(why);
-        self.published = None;
         self.wait(now)
     }
 
@@ -59,6 +68,7 @@ impl Sentinel {
         self.load.is_ours = failure.is_none();
         self.restore_failure = failure;
         self.slumber.is_unloaded_by_us = !self.slumber.is_asleep;
+        self.silence.processes = None;
         self.traffic.replicas.forget_readings();
         self.new_incarnation(now, true);
         self.backoff = Backoff::default();

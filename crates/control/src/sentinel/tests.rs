@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::evidence::{
-    Blindness, Counters, Fault, Identity, IdleTimer, Lane, Outcome, Reading, Route, Sleep,
+    Blindness, Counters, Fault, Grain, Identity, IdleTimer, Lane, Outcome, Reading, Route, Sleep, Startup,
 };
 use crate::orders::StandDown;
 
@@ -30,6 +30,8 @@ struct Bench {
     now: u64,
     next: Effect,
     seen: Observation,
+    /// What a patient check reads, if that is something else.
+    patient_reading: Option<Reading>,
     outcome: Outcome,
     orders: Orders,
     events: Vec<Event>,
@@ -47,6 +49,7 @@ impl Bench {
             now: 0,
             next: Effect::Wait(Duration::ZERO),
             seen: Observation::of(Route::Answers, counters(0.0, 0.0, None)),
+            patient_reading: None,
             outcome: PASS,
             orders,
             events: Vec::new(),
@@ -79,7 +82,11 @@ impl Bench {
                 }
                 Effect::Check(check) => {
                     self.checks.push(*check);
-                    Input::Checked(self.seen.clone(), Some(self.orders.clone()))
+                    let mut seen = self.seen.clone();
+                    if check.patient {
+                        seen.counters = self.patient_reading.clone().unwrap_or(seen.counters);
+                    }
+                    Input::Checked(seen, Some(self.orders.clone()))
                 }
                 Effect::Probe(_) => {
                     self.probes.push(self.now);
@@ -89,6 +96,7 @@ impl Bench {
                         model: None,
                         own_progress: 1.0,
                         failed_ranks: Vec::new(),
+                        is_admitted: false,
                         took: Duration::ZERO,
                     })
                 }
@@ -138,7 +146,7 @@ fn the_end_of_a_stand_down_brings_a_probe_even_to_a_healthy_server() {
 fn only_a_check_that_follows_no_probe_lets_a_model_sleep() {
     let mut bench = Bench::new();
     bench.seen.idle_timer = Some(IdleTimer::Declared);
-    bench.until(600);
+    bench.until(660);
     assert!(matches!(bench.checks[..], [.., Check { let_sleep: true, .. }, Check { let_sleep: false, .. }]));
     (bench.outcome, bench.seen.counters) = (timeout(), Reading::Silent);
     bench.until(3600);
@@ -284,6 +292,84 @@ fn traffic_makes_a_failed_or_turned_away_probe_busy() {
         bench.until(600);
         bench.seen.counters = counters(50.0, 0.0, None);
         assert_eq!((bench.until(660), bench.status().0, bench.status().3), (vetoes, State::Busy, false));
+    }
+}
+
+#[test]
+fn a_cache_that_fills_earns_patience_only_until_traffic_has_proved_life() {
+    let reading = |progress, activity| {
+        let lanes = vec![Lane { progress, activity, ..Lane::default() }];
+        Reading::Read(Counters { lanes, ..Counters::default() })
+    };
+    for (progress, stirring) in [(0.0, traffic::Stirring::Working), (50.0, traffic::Stirring::Still)] {
+        let mut traffic = Traffic::default();
+        traffic.read(seconds(0), reading(0.0, 0.1));
+        traffic.read(seconds(60), reading(progress, 0.2));
+        assert_eq!(traffic.take_stirring(), stirring);
+    }
+}
+
+#[test]
+fn a_page_that_fails_once_does_not_set_a_ranks_clock_back() {
+    let rank = |number| Lane { rank: Some(number), ..Lane::default() };
+    let reading = Reading::Read(Counters { lanes: vec![rank(0), rank(1)], ..Counters::default() });
+    let mut traffic = Traffic::default();
+    for (at, reading) in [(0, reading.clone()), (60, Reading::Broken("500".into())), (120, reading)] {
+        traffic.read(seconds(at), reading);
+    }
+    assert_eq!(traffic.ranks.oldest_proof(), Some(seconds(0)));
+}
+
+#[test]
+fn a_starting_command_excuses_only_a_closed_port() {
+    for (route, state) in
+        [(Route::NoServer("502".into()), State::Loading), (Route::Failed("503".into()), State::Failing)]
+    {
+        let mut bench = Bench { outcome: Outcome::Failed(Fault::ServerError, "5xx".into()), ..Bench::new() };
+        (bench.seen.route, bench.seen.startup) = (route, Startup::SaysStarting);
+        bench.until(60);
+        assert_eq!(bench.status().0, state);
+    }
+}
+
+#[test]
+fn a_look_at_the_processes_that_did_not_end_is_no_crash() {
+    let mut bench = Bench { outcome: Outcome::Failed(Fault::Connection, "refused".into()), ..Bench::new() };
+    (bench.seen.route, bench.seen.startup) = (Route::Refused("refused".into()), Startup::NotSeenYet);
+    bench.until(1800);
+    assert_eq!(bench.status().0, State::Loading);
+    bench.until(2 * 3600);
+    assert!(matches!(bench.next, Effect::Restore(_)));
+}
+
+#[test]
+fn work_that_only_the_patient_look_shows_puts_a_restore_off() {
+    let page = |activity| {
+        let lanes = vec![Lane { activity, ..Lane::default() }];
+        Reading::Read(Counters { lanes, grain: Grain::Requests, ..Counters::default() })
+    };
+    for (activity, is_restored) in [(0.0, true), (1.0, false)] {
+        let mut bench = Bench::new();
+        bench.seen.counters = page(0.0);
+        bench.until(60);
+        (bench.outcome, bench.seen.counters, bench.patient_reading) =
+            (timeout(), Reading::Silent, Some(page(activity)));
+        bench.until(900);
+        assert_eq!(matches!(bench.next, Effect::Restore(_)), is_restored);
+    }
+}
+
+#[test]
+fn a_pod_is_loading_only_until_it_has_answered() {
+    let refused = Outcome::Failed(Fault::Connection, "refused".into());
+    let mut served = Bench::new();
+    let mut new = Bench::new();
+    new.sentinel = Sentinel::new(Moment::at(0), Policy::default(), Memory::default(), &new.orders);
+    for (bench, state) in [(&mut served, State::Failing), (&mut new, State::Loading)] {
+        bench.outcome = refused.clone();
+        (bench.seen.route, bench.seen.startup) = (Route::Refused("refused".into()), Startup::Pod);
+        bench.until(1800);
+        assert_eq!(bench.status().0, state);
     }
 }
 

@@ -12,6 +12,7 @@ use wattchdog_adapters::files;
 use wattchdog_adapters::http::Headers;
 use wattchdog_adapters::notify::{Kind, Receiver};
 use wattchdog_energy::money::Price;
+use wattchdog_runtime::vitals::Vitals;
 use wattchdog_server::dashboard::{self, Token};
 use wattchdog_server::{Listener, Tls};
 use wattchdog_store::Location;
@@ -22,6 +23,7 @@ use crate::settings::{Invalid, Name, Parsed, Time, blame, key_pair, require};
 use crate::{console, threads};
 
 const DAY: Duration = Duration::from_secs(86_400);
+const KEEP_ROUTINE: Duration = DAY.saturating_mul(30);
 const FILE_LIMIT: u64 = 64 << 10;
 
 /// Read from the top of the config, whose other keys it passes over.
@@ -86,6 +88,10 @@ impl Notify {
 }
 
 impl Settings {
+    pub fn keep_routine(&self) -> Duration {
+        self.keep_routine.map_or(KEEP_ROUTINE, |time| time.0)
+    }
+
     /// An error says which of the tables under its key is meant.
     pub fn plan(mut self, folder: &Path, max_disarm: Duration) -> Result<Service, (usize, Invalid)> {
         let mut receivers: Vec<Receiver> = Vec::new();
@@ -113,7 +119,7 @@ impl Settings {
         pages.as_ref().map(Pages::tls).transpose().map_err(blame(key))?;
 
         let power = self.power.map(|power| power.plan(folder).map_err(blame("power"))).transpose()?;
-        let keep = self.keep_routine.map_or(30 * DAY, |time| time.0);
+        let keep = self.keep_routine.map_or(KEEP_ROUTINE, |time| time.0);
         let why =
             "this is at least 1h, and no less than the power's history, whose probes are routine records";
         require(
@@ -125,6 +131,7 @@ impl Settings {
         let test_time = test_time.map_or(usual.test_time, |time| time.0);
         let shown = dashboard::Settings {
             token,
+            is_open_to_read: false,
             max_disarm,
             test_time,
             price_per_hour: price_per_hour.map(|price| price.0),
@@ -156,6 +163,7 @@ impl Pages {
         &self,
         store: &Location,
         shown: Arc<RwLock<dashboard::Settings>>,
+        vitals: Vitals,
     ) -> Result<impl Future<Output = Result<Infallible, String>> + use<>, Error> {
         self.warning().inspect(|warning| console::warn(warning));
         let failed = |error| Error::new(format!("cannot listen on {}: {error}", self.address));
@@ -163,7 +171,7 @@ impl Pages {
             .map_err(failed)?;
         console::note(&format!("Pages: {}", listener.url().map_err(failed)?));
         Ok(threads::apart(store.clone(), async |store| {
-            dashboard::serve(listener, store, shown).await.map_err(|error| error.to_string())
+            dashboard::serve(listener, store, shown, vitals).await.map_err(|error| error.to_string())
         }))
     }
 }
