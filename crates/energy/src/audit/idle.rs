@@ -7,7 +7,7 @@ use super::Audit;
 use super::measure::RESTING;
 use crate::read::Quantity;
 use crate::stats;
-use crate::trace::Device;
+use crate::trace::{Device, PeerGroup};
 use crate::units::Watts;
 
 const READINGS_LOOKED_AT: usize = 1000;
@@ -25,12 +25,14 @@ pub struct Idle {
     /// Those that draw far more than the lowest floor of a like card, and by how much in all.
     pub hot: Vec<usize>,
     pub excess: Watts,
+    /// The log names no model for one of those, so the cards of its host were taken to be like it.
+    pub assumes_like_cards: bool,
 }
 
 impl Idle {
     /// `beating` says of each device whether it takes part in anything periodic.
     pub(super) fn of(devices: &[Device], audit: &Audit, beating: &[bool]) -> Self {
-        let mut coolest = BTreeMap::<&str, f64>::new();
+        let mut coolest = BTreeMap::<&PeerGroup, f64>::new();
         // A sensor that reads 0 W shows no floor.
         for (device, level) in devices.iter().zip(&audit.levels).filter(|(_, level)| level.floor.0 > 0.0) {
             let lowest = coolest.entry(&device.peer_group).or_insert(level.floor.0);
@@ -43,9 +45,11 @@ impl Idle {
             idle.power = idle.power + level.mean * audit.presence[at];
             // What lies above the floor of a card with a beat is that beat's.
             let usual = if beating[at] { level.floor.0 } else { usual_watts(device).min(level.mean.0) };
-            let cool = coolest.get(&*device.peer_group).copied().unwrap_or(usual);
+            let cool = coolest.get(&device.peer_group).copied().unwrap_or(usual);
             if usual - cool > (USUAL_SPREAD * cool).max(USUAL_SPREAD_W) {
                 idle.hot.push(at);
+                idle.assumes_like_cards |=
+                    matches!(device.peer_group, PeerGroup::Host(_)) && cool < level.floor.0;
                 idle.excess = idle.excess + Watts(usual - cool) * audit.presence[at];
             }
         }

@@ -9,7 +9,7 @@ use super::activity::activities;
 use super::clean::{Clean, levels};
 use super::counter::Counter;
 use super::names::{name, named};
-use super::{Counts, Device, Samples, Trace};
+use super::{Counts, Device, PeerGroup, Samples, Trace};
 use crate::read::vocabulary::Words;
 use crate::read::{Identity, Quantity, Scope, Series};
 use crate::stats;
@@ -93,8 +93,10 @@ pub fn devices(mut all: Vec<Clean>, clock: Option<Clock>, mut notes: Vec<String>
             keys.iter().filter_map(|key| activities.get(key)).min_by_key(|activity| activity.basis).cloned();
         let allocations = std::mem::take(&mut candidates[0].series.allocations);
         let (power, counter) = add_parts(candidates, &mut readings);
-        let peer_group =
-            if identity.model.is_empty() { identity.host.clone() } else { identity.model.clone() };
+        let peer_group = match &*identity.model {
+            "" => PeerGroup::Host(identity.host.clone()),
+            model => PeerGroup::Model(model.into()),
+        };
         devices.push((
             identity,
             Device { id: String::new(), peer_group, power, counter, activity, allocations },

@@ -73,14 +73,21 @@ impl std::ops::AddAssign for Counts {
 #[derive(Clone)]
 pub struct Device {
     pub id: String,
-    /// Equal for devices that should idle alike: their model, or failing that their host.
-    pub(crate) peer_group: String,
+    pub(crate) peer_group: PeerGroup,
     pub power: Samples,
     /// Where the power was worked out from a counter, which misses nothing between its readings.
     pub(crate) counter: Option<counter::Counter>,
     pub(crate) activity: Option<Arc<Activity>>,
     /// Who held it and when, if that was asked for.
     pub(crate) allocations: Vec<Allocation>,
+}
+
+/// Equal for devices that should idle alike.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum PeerGroup {
+    Model(String),
+    /// Where the log names no model.
+    Host(String),
 }
 
 /// Readings in order of time, no two at once.

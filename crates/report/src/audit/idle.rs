@@ -22,6 +22,9 @@ pub fn hot(findings: &Findings<'_>) -> Vec<String> {
         "An idle CUDA context does that. So does a ping that is too fast, or in step with the readings."
             .into(),
     );
+    if idle.assumes_like_cards {
+        lines.push("The log names no model, so the cards of one host were taken to be alike.".into());
+    }
     lines
 }
 

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use wattchdog_energy::audit::Source;
 use wattchdog_sim::power::{Background, FLOOR_W, HOUR, Scenario, Timer};
 
 use crate::{audit, seeds, summary};
@@ -33,7 +34,7 @@ fn check(name: &str, limits: Limits, scenario: impl Fn(u64) -> Scenario) {
     assert!(failures.is_empty(), "{name}:\n{}", failures[..failures.len().min(6)].join("\n"));
 }
 
-/// For the hardest cases, in which a few seeds would prove little: at most 2 in 100 may fail.
+/// For a hard case, in which a few seeds would prove little: at most 2 in 100 may fail.
 #[track_caller]
 fn check_rate(name: &str, limits: Limits, scenario: impl Fn(u64) -> Scenario) {
     let seeds = 0..seeds(100).end.max(100);
@@ -179,14 +180,23 @@ fn a_floor_that_moves_does_not_change_the_answer() {
     }
 }
 
+/// Where the cards stay at over twice their floor, a pulse without utilisation is listed as periodic work.
 #[test]
 fn a_floor_that_wanders_further_than_the_pulse_does_not_hide_it() {
-    check_rate("on a random walk", [0.05, 15.0, 20.0], |seed| Scenario {
-        background: Background::RandomWalk,
-        // Without it, pulses on cards that are far above their floor are rightly left as periodic work.
-        with_utilisation: true,
-        ..Scenario::pinged(seed, 15.0)
-    });
+    let (mut found, mut as_waste) = (0, 0);
+    for seed in 0..100 {
+        let scenario = Scenario { background: Background::RandomWalk, ..Scenario::pinged(seed, 15.0) };
+        let audit = audit(&scenario);
+        let is_the_ping = |source: &Source| {
+            (source.period.0 / 60.78 - 1.0).abs() < 0.0005
+                && (source.excess.0 / true_excess(&scenario, 0) - 1.0).abs() < 0.05
+                && source.members.len() == 16
+        };
+        found += u32::from(audit.sources.iter().chain(&audit.work).any(is_the_ping));
+        as_waste += u32::from(audit.sources.iter().any(is_the_ping));
+    }
+    println!("on a random walk: found in {found} of 100 seeds, and as waste in {as_waste}");
+    assert!(found >= 98 && as_waste >= 93);
 }
 
 #[test]

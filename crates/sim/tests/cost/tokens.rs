@@ -129,3 +129,10 @@ fn whole_numbers_as_the_times_of_requests_need_their_unit() {
     let (file, _) = requests("timestamp,output_length\n", |n, _, out| format!("{},{out}", n * 20));
     assert!(total(&file).contains("seconds or milliseconds"));
 }
+
+#[test]
+fn an_id_on_each_request_does_not_run_into_the_limit_of_series() {
+    let row = |n: u32| format!("{},{n:032x},2\n", 1_772_409_600 + n / 100);
+    let file = format!("time,id,output_length\n{}", String::from_iter((0..510_000).map(row)));
+    assert_eq!(total(&file), "1020000");
+}

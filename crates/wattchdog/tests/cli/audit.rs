@@ -171,6 +171,7 @@ fn idle_cards_that_are_always_hot_lead_the_report_if_they_cost_most() {
     assert_eq!(json["idle"]["hot_device_ids"], serde_json::json!(["0"]));
     assert!(json["idle"]["excess_w"] == 50.0 && json["idle"]["power_w"] == 200.0, "{json}");
     assert!(audit(&fleet, "").out.starts_with("With no work to do, 1 of 4 cards stayed hot: 0."));
+    audit(&|_| vec![("", 120, 0), ("", 70, 0)], "").says(0, &["costs 50.0 W", "names no model"]);
     for (pulse, lead) in [(40, "With no work to do"), (140, "Every 150.0 s")] {
         let pinged = |poll| vec![("H100", 110, 0), ("H100", 70 + pulse * u32::from(poll % 10 < 4), 0)];
         let ran = audit(&pinged, "");

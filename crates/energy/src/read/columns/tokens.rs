@@ -40,7 +40,10 @@ impl Columns<'_> {
     fn is_of_one_request(&self, at: usize) -> bool {
         let is_time =
             |cell: &str| cell.contains(':') && stamp::Format::default().parse(cell.as_bytes()).is_ok();
-        OF_ONE_REQUEST.contains(&&*Words::of(&self.names[at]).joined())
+        let is_uuid = |cell: &str| cell.chars().filter(char::is_ascii_hexdigit).count() == 32;
+        let name = Words::of(&self.names[at]).joined();
+        OF_ONE_REQUEST.contains(&&*name)
+            || matches!(&*name, "id" | "uuid") && self.mostly(at, is_uuid)
             || self.mostly(at, |cell| ANSWER_IDS.iter().any(|start| cell.starts_with(start)) || is_time(cell))
     }
 
