@@ -1,5 +1,8 @@
 //! Each case with its tolerances. `--nocapture` prints the worst errors.
 
+use std::ops::Range;
+
+use wattchdog_energy::audit::Source;
 use wattchdog_sim::power::{Background, FLOOR_W, HOUR, Scenario, Timer};
 
 use crate::{audit, seeds, summary};
@@ -27,8 +30,27 @@ fn true_excess(scenario: &Scenario, which: usize) -> f64 {
 
 #[track_caller]
 fn check(name: &str, limits: Limits, scenario: impl Fn(u64) -> Scenario) {
+    let failures = failures(name, limits, seeds(3), scenario);
+    assert!(failures.is_empty(), "{name}:\n{}", failures[..failures.len().min(6)].join("\n"));
+}
+
+/// For a hard case, in which a few seeds would prove little: at most 2 in 100 may fail.
+#[track_caller]
+fn check_rate(name: &str, limits: Limits, scenario: impl Fn(u64) -> Scenario) {
+    let seeds = 0..seeds(100).end.max(100);
+    let failures = failures(name, limits, seeds.clone(), scenario);
+    println!("{name}: {} failures in {} seeds", failures.len(), seeds.end);
+    assert!(failures.len() as u64 * 100 <= 2 * seeds.end, "{name}:\n{}", failures.join("\n"));
+}
+
+fn failures(
+    name: &str,
+    limits: Limits,
+    seeds: Range<u64>,
+    scenario: impl Fn(u64) -> Scenario,
+) -> Vec<String> {
     let (mut worst, mut failures) = ([0.0_f64; 5], Vec::new());
-    for seed in seeds(3) {
+    for seed in seeds {
         let scenario = scenario(seed);
         let (audit, events) = (audit(&scenario), scenario.events());
         let mut fail = |what: &str| failures.push(format!("seed {seed}: {what}: {}", summary(&audit)));
@@ -63,7 +85,7 @@ fn check(name: &str, limits: Limits, scenario: impl Fn(u64) -> Scenario) {
     println!(
         "{name}: period {period:.4}%, excess {excess:.1}%, event {event:.1}%, hot {hot:.1} s, floor {floor:.1}%"
     );
-    assert!(failures.is_empty(), "{name}:\n{}", failures[..failures.len().min(6)].join("\n"));
+    failures
 }
 
 #[test]
@@ -158,12 +180,31 @@ fn a_floor_that_moves_does_not_change_the_answer() {
     }
 }
 
+/// Where the cards stay at over twice their floor, a pulse without utilisation is listed as periodic work.
+#[test]
+fn a_floor_that_wanders_further_than_the_pulse_does_not_hide_it() {
+    let (mut found, mut as_waste) = (0, 0);
+    for seed in 0..100 {
+        let scenario = Scenario { background: Background::RandomWalk, ..Scenario::pinged(seed, 15.0) };
+        let audit = audit(&scenario);
+        let is_the_ping = |source: &Source| {
+            (source.period.0 / 60.78 - 1.0).abs() < 0.0005
+                && (source.excess.0 / true_excess(&scenario, 0) - 1.0).abs() < 0.05
+                && source.members.len() == 16
+        };
+        found += u32::from(audit.sources.iter().chain(&audit.work).any(is_the_ping));
+        as_waste += u32::from(audit.sources.iter().any(is_the_ping));
+    }
+    println!("on a random walk: found in {found} of 100 seeds, and as waste in {as_waste}");
+    assert!(found >= 98 && as_waste >= 93);
+}
+
 #[test]
 fn the_rhythm_of_the_day_does_not_hide_an_hourly_timer() {
     let timers = vec![Timer { hot: 120.0, cards: 0..2, ..Timer::every(HOUR) }];
     let busy =
         Scenario { length: 14.0 * 24.0 * HOUR, cards: 3, working: 2, timers, ..Scenario::pinged(0, 13.0) };
-    check("hourly, for two weeks", [0.05, 15.0, 15.0], |seed| Scenario {
+    check_rate("hourly, for two weeks", [0.05, 15.0, 15.0], |seed| Scenario {
         seed,
         background: Background::Daily,
         ..busy.clone()
