@@ -360,6 +360,30 @@ fn work_that_only_the_patient_look_shows_puts_a_restore_off() {
 }
 
 #[test]
+fn a_new_watcher_takes_not_ready_for_a_warm_up_only_until_an_answer_is_counted() {
+    for (delivered, state) in [(0.0, State::Loading), (9.0, State::Failing)] {
+        let mut bench = Bench { outcome: timeout(), ..Bench::new() };
+        bench.sentinel = Sentinel::new(Moment::at(0), Policy::default(), Memory::default(), &bench.orders);
+        bench.seen.route = Route::NotReadyOrUnhealthy("503".into());
+        bench.seen.counters = Reading::Read(Counters { delivered: Some(delivered), ..Counters::default() });
+        bench.until(1800);
+        assert_eq!(bench.status().0, state);
+    }
+}
+
+#[test]
+fn a_load_that_an_earlier_watcher_began_to_time_gets_no_more_than_any_other_excuse() {
+    for (unproved, is_overdue) in
+        [(None, false), (Some(Unproved { since: Moment::at(0), is_overdue: false }), true)]
+    {
+        let mut bench = Bench { outcome: Outcome::Loading("loading".into()), ..Bench::new() };
+        let memory = Memory { unproved, ..Memory::default() };
+        bench.sentinel = Sentinel::new(Moment::at(0), Policy::default(), memory, &bench.orders);
+        assert_eq!(bench.until(1200).iter().any(|event| matches!(event, Event::Overdue { .. })), is_overdue);
+    }
+}
+
+#[test]
 fn a_pod_is_loading_only_until_it_has_answered() {
     let refused = Outcome::Failed(Fault::Connection, "refused".into());
     let mut served = Bench::new();
