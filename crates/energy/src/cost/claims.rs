@@ -1,7 +1,7 @@
 //! Which token counters a card's owner stands for. A label links the two logs only if they share a value
 //! of it: a card's `model` may be `H100`, and its `job` the exporter's.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use crate::read::Owner;
 use crate::trace::{Count, Device};
@@ -26,7 +26,7 @@ pub enum Claim {
 }
 
 impl Claim {
-    pub fn covers(&self, counter: &Count) -> bool {
+    fn covers(&self, counter: &Count) -> bool {
         let owner = &counter.owner;
         match self {
             Self::Group(name) => name.to_lowercase() == owner.group.to_lowercase(),
@@ -39,6 +39,39 @@ impl Claim {
             Self::Everyone => true,
             Self::NoTokens | Self::Nobody => false,
         }
+    }
+}
+
+/// The counters, by each name in lower case that a claim can have for them.
+pub struct CounterIndex<'a> {
+    counters: &'a [Count],
+    by_name: HashMap<String, Vec<usize>>,
+}
+
+impl<'a> CounterIndex<'a> {
+    pub fn of(counters: &'a [Count]) -> Self {
+        let mut by_name = HashMap::<_, Vec<_>>::new();
+        for (at, Count { owner, .. }) in counters.iter().enumerate() {
+            let names = [&owner.group, &owner.pod, &owner.job].into_iter().chain(&owner.hosts);
+            for name in names.filter(|name| !name.is_empty()) {
+                by_name.entry(name.to_lowercase()).or_default().push(at);
+            }
+        }
+        Self { counters, by_name }
+    }
+
+    /// The places of the counters that it stands for.
+    pub fn covered_by(&self, claim: &Claim) -> BTreeSet<usize> {
+        let names = match claim {
+            Claim::Group(name) => vec![name],
+            Claim::Workload { pod, job, .. } => vec![pod, job],
+            Claim::Host(names) => names.iter().collect(),
+            Claim::Everyone => return (0..self.counters.len()).collect(),
+            Claim::NoTokens | Claim::Nobody => Vec::new(),
+        };
+        let candidates =
+            names.into_iter().filter_map(|name| self.by_name.get(&name.to_lowercase())).flatten();
+        candidates.copied().filter(|at| claim.covers(&self.counters[*at])).collect()
     }
 }
 

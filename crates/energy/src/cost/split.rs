@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use super::claims::{Claim, Links};
+use super::claims::{Claim, CounterIndex, Links};
 use super::holdings::{self, Holding, Use};
 use super::{AtLoad, Bill, Measured, PerToken};
 use crate::trace::{Count, TokenLog, Trace};
@@ -97,6 +97,7 @@ impl Split {
         };
         let mut books = Books {
             counters: &tokens.counters,
+            index: CounterIndex::of(&tokens.counters),
             priced: &measured.stretches,
             input_weight: weight.get(),
             accounts: BTreeMap::new(),
@@ -134,6 +135,7 @@ struct Account {
 
 struct Books<'a> {
     counters: &'a [Count],
+    index: CounterIndex<'a>,
     priced: &'a [Range<i64>],
     input_weight: f64,
     /// By the payer in lower case, since the two logs may spell a name differently.
@@ -165,8 +167,7 @@ impl Books<'_> {
         let mut pooled = Use::default();
         let mut in_pool = BTreeSet::new();
         for claim in &holding.claims {
-            let covered =
-                Vec::from_iter((0..self.counters.len()).filter(|at| claim.covers(&self.counters[*at])));
+            let covered = self.index.covered_by(claim);
             match claim {
                 _ if !covered.is_empty() => pooled += part,
                 Claim::Group(name) => self.account(Payer::Named(name.clone())).used += part,

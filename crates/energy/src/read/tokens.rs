@@ -33,20 +33,8 @@ const INPUT: &[&str] = &["input", "in", "prompt", "prefill"];
 const ALSO_INPUT: &[&str] = &["context", "request"];
 /// Settings, timings, and parts of a count that stands beside them.
 const NO_COUNT: &[&str] = &[
-    "max",
-    "limit",
-    "cached",
-    "cache",
-    "draft",
-    "accepted",
-    "bucket",
-    "created",
-    "latency",
-    "cost",
-    "ms",
-    "first",
-    "details",
-    "reasoning",
+    "max", "limit", "cached", "cache", "draft", "accepted", "bucket", "created", "latency", "cost", "ms",
+    "first", "details",
 ];
 /// Labels that differ where one counter is scraped twice.
 const SCRAPER: &[&str] = &["prometheus", "prometheus_replica", "job", "service", "endpoint"];
@@ -91,7 +79,10 @@ pub(crate) fn meaning(name: &str) -> Option<Meaning> {
         let quantity = if is_input { Quantity::InputTokens } else { Quantity::OutputTokens };
         return Some(counter(name, quantity, UNSPECIFIC));
     }
-    if !words.has(&["tokens", "token", "tok", "tps", "tpm"]) || words.has(NO_COUNT) {
+    // These are a part of the output. Elsewhere the word is in a model's name.
+    let is_reasoning =
+        words.joined().starts_with("reasoning tokens") || words.has(&["reasoning"]) && words.has(OUTPUT);
+    if !words.has(&["tokens", "token", "tok", "tps", "tpm"]) || words.has(NO_COUNT) || is_reasoning {
         return None;
     }
     let sizes: [(&[&str], f64); 5] = [

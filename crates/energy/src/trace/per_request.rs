@@ -12,6 +12,8 @@ use crate::stats;
 const STEP: i64 = SECOND;
 /// No usual request has more output tokens. A running total soon has.
 const LONGEST_ANSWER: f64 = 100_000.0;
+/// What a benchmark may fix the length of its answers at.
+const FIXED_LENGTHS: std::ops::RangeInclusive<f64> = 1.0..=8192.0;
 /// Fewer falls may be a counter's resets.
 const FEWEST_FALLS: usize = 3;
 /// Fewer rows say nothing by their times, or by standing still.
@@ -86,7 +88,10 @@ pub fn is_so(all: &[Series]) -> bool {
     let output = Steps::of(&outputs);
     let input = Steps::of(&sequences(all, Quantity::InputTokens));
     if output.is_uneven() {
-        return output.wanders() || output.stands_still();
+        // An idle server's running total stands still too.
+        let is_a_total = all.iter().filter(is_output).any(|series| series.meaning.name.ends_with("_total"));
+        let is_a_fixed_length = !is_a_total && usual.is_some_and(|tokens| FIXED_LENGTHS.contains(&tokens));
+        return output.wanders() || output.stands_still() && is_a_fixed_length;
     }
     // A benchmark fixes the length of its answers, and its prompts still differ.
     input.all > 0 && output.wanders_often()

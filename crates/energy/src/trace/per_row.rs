@@ -36,8 +36,8 @@ fn running_total(energy: &Series, duration: &Series) -> Option<Series> {
     rows.sort_by_key(|row| row.start);
     rows.dedup_by_key(|row| row.start);
     let falls = rows.windows(2).filter(|pair| pair[1].joules < pair[0].joules).count();
-    let grows = rows.last()?.joules > rows[0].joules;
-    if grows && falls * STEPS_A_FALL < rows.len() {
+    let rises = rows.windows(2).filter(|pair| pair[1].joules > pair[0].joules).count();
+    if rows.is_empty() || rises > falls && falls * STEPS_A_FALL < rows.len() {
         return None;
     }
 

@@ -8,7 +8,7 @@ use wattchdog_text::stamp::Clock;
 
 use super::counter::rates;
 use super::{Count, clean, clocks, per_request};
-use crate::read::{Log, Options, Quantity, Series};
+use crate::read::{Log, Options, Quantity, Series, tokens};
 use crate::units::{Seconds, percent};
 use crate::{Fault, stats};
 
@@ -136,6 +136,14 @@ fn choose(all: &mut Vec<Series>, notes: &mut Vec<String>) -> Result<(), Fault> {
     for series in all.iter_mut().filter(|series| says(series, &["input", "prompt"])) {
         series.meaning.quantity = Quantity::InputTokens;
     }
+    // Beside a count or a rate, a length is a benchmark's setting.
+    let is_length = |series: &Series| tokens::is_length(&series.meaning.name);
+    let is_output = |series: &Series| {
+        series.meaning.quantity != Quantity::InputTokens && series.meaning.rank != tokens::WITH_INPUT
+    };
+    if all.iter().any(|series| is_output(series) && !is_length(series)) {
+        all.retain(|series| !is_length(series));
+    }
     let kind = |series: &Series| {
         let quantity = series.meaning.quantity;
         (quantity == Quantity::InputTokens, quantity == Quantity::TokenRate, series.meaning.rank)
@@ -144,7 +152,7 @@ fn choose(all: &mut Vec<Series>, notes: &mut Vec<String>) -> Result<(), Fault> {
     all.retain(|series| best.contains(&Some(kind(series))));
     match best {
         [None, _] => Err(Fault::new("this has no count of output tokens").help(PLAINEST)),
-        [Some((.., crate::read::tokens::WITH_INPUT)), Some(_)] => {
+        [Some((.., tokens::WITH_INPUT)), Some(_)] => {
             Err(Fault::new("this has the input tokens and a total, and not the output")
                 .help("add a column of output_tokens"))
         }

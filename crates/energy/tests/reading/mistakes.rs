@@ -113,3 +113,31 @@ fn a_swing_under_a_steady_load_is_not_waste() {
     assert!(loaded.sources.is_empty() && loaded.work[0].nature == Nature::OnALoad);
     assert_eq!(audit(&file(0)).sources.len(), 1);
 }
+
+#[test]
+fn a_running_total_that_is_reset_stays_one_beside_durations() {
+    let joules = |at: i64| if at < 60 { 500_000 + 1000 * at } else { 1000 * (at - 59) };
+    let file =
+        table("timestamp,energy_j,duration", 100, |at| format!("{},{},10", START + at * 10, joules(at)));
+    assert_says(plain(file), &["0 100.0"]);
+}
+
+#[test]
+fn cards_with_large_numbers_may_be_polled_in_any_order() {
+    let card = |at: i64| [100, 101, 200, 201][(at + at / 4) as usize % 4];
+    let file = table("timestamp,gpu,power_w", 200, |at| {
+        format!("{}.{:03},{},300", START + at / 4, at % 4, card(at))
+    });
+    assert_says(plain(file), &["100 300.0, 101 300.0, 200 300.0, 201 300.0"]);
+}
+
+#[test]
+fn neither_a_header_nor_the_flag_rescales_unix_times_or_stated_seconds() {
+    let milliseconds = Options { time_unit: Some(TimeUnit::Milliseconds), ..Options::default() };
+    for (header, start) in
+        [("Time (US/Eastern)", START), ("timestamp_ms", START), ("timestamp", START), ("time_s", 0)]
+    {
+        let file = table(&format!("{header},watts"), 11, |at| format!("{},30", start + at));
+        assert_eq!([plain(&file), with(&milliseconds, &file)], ["0 30.0 in 10 s"; 2], "{header}");
+    }
+}

@@ -291,3 +291,28 @@ fn requests_timed_in_milliseconds_are_priced_once_the_unit_is_given() {
         1e-9,
     );
 }
+
+#[test]
+fn counters_are_not_taken_for_a_log_of_requests() {
+    type Row = fn(i64) -> String;
+    let cases: [(&str, Row, f64); 5] = [
+        ("output_len,tokens_per_second", |_| "256,2000".into(), 2000.0),
+        ("output_len,tokens", |second| format!("256,{}", 20 * second), 20.0),
+        ("output_tokens_total", |_| "4200".into(), 0.0),
+        ("llama_tokens,phi4_reasoning_tokens", |second| format!("{},{}", 10 * second, 100 * second), 110.0),
+        ("uuid,tokens", |second| format!("GPU-1a2b3c4d-0000-0000-0000-00000000000a,{}", 30 * second), 30.0),
+    ];
+    for (header, row, rate) in cases {
+        let seconds = (0..30).map(|poll| poll * 60 + poll * poll % 3 * 45);
+        let mut rows =
+            String::from_iter(seconds.map(|second| format!("{},{}\n", 1_772_409_600 + second, row(second))));
+        let has_cards = header.starts_with("uuid");
+        if has_cards {
+            rows += &rows.replace("0a,", "0b,");
+        }
+        let sandbox = Sandbox::without_state();
+        sandbox.write("tokens.csv", format!("timestamp,{header}\n{rows}"));
+        let json = sandbox.line("cost --tokens tokens.csv --price-per-hour 36 --json").json();
+        assert_near(&json["tokens_per_second"], if has_cards { 2.0 * rate } else { rate }, 0.001);
+    }
+}

@@ -12,6 +12,7 @@ use crate::read::vocabulary::Words;
 
 /// One host's cards are numbered below this.
 const CARDS_A_HOST: u64 = 16;
+const FEWEST_POLLS: usize = 5;
 
 impl Columns<'_> {
     pub(super) fn keys(
@@ -70,7 +71,10 @@ impl Columns<'_> {
         let comes_in_blocks = changes < counts.len() && changes * 2 < numbers.len();
         let is_sparse = largest > CARDS_A_HOST + 4 * counts.len() as u64;
         let is_uneven = counts.values().any(|count| *count > 2 + 2 * numbers.len() / counts.len());
-        !(shares_times || takes_turns || comes_in_blocks) && (is_sparse || is_uneven)
+        // Cards that are polled in any order still come up about equally often.
+        let rarest = counts.values().min().copied().unwrap_or(0);
+        let is_balanced = rarest >= FEWEST_POLLS && counts.values().all(|count| *count <= 1 + rarest * 6 / 5);
+        !(shares_times || takes_turns || comes_in_blocks || is_balanced) && (is_sparse || is_uneven)
     }
 
     /// A column of a few words that change from each of a device's rows to the next. Those rows are

@@ -13,6 +13,8 @@ const UNITS: [(&[&str], TimeUnit); 3] = [
     (&["us", "µs", "usec", "micros", "microseconds"], TimeUnit::Microseconds),
     (&["ns", "nsec", "nanos", "nanoseconds"], TimeUnit::Nanoseconds),
 ];
+/// From 2015 to 2040, in Unix seconds.
+const RECENT_YEARS: std::ops::Range<i64> = 1_420_070_400..2_208_988_800;
 /// In microseconds.
 const LONG_TICKS: [(&[&str], f64); 2] = [(&["min", "minutes"], 6e7), (&["h", "hr", "hour", "hours"], 3.6e9)];
 
@@ -27,13 +29,24 @@ impl Columns<'_> {
         clocks.find(|wanted| self.mostly(at, |cell| clock(cell) == Some(*wanted)))
     }
 
+    /// The size of such a number gives its unit, whatever a header or a flag for another file says.
+    fn has_unix_times(&self, at: usize) -> bool {
+        let is_recent = |cell: &str| {
+            let stamp = stamp::Format::default().parse(cell.as_bytes());
+            stamp.is_ok_and(|stamp| RECENT_YEARS.contains(&(stamp.micros / stamp::SECOND)))
+        };
+        self.cells(at).next().is_some_and(is_recent) && self.mostly(at, is_recent)
+    }
+
     pub(super) fn time(&self, options: &Options) -> Result<Option<Time>, Fault> {
         let column = |at: usize| {
             let words = Words::of(&self.names[at]);
             let named_unit = UNITS.iter().find(|(names, _)| words.has(names)).map(|unit| unit.1);
             let tick = LONG_TICKS.iter().find(|(names, _)| words.has(names));
             let small_numbers = tick.map_or(SmallNumbers::Seconds, |tick| SmallNumbers::Ticks(tick.1));
-            let unit = options.time_unit.filter(|_| tick.is_none()).or(named_unit);
+            let states_seconds = words.has(SECONDS) || tick.is_some();
+            let unit = named_unit.or(options.time_unit.filter(|_| !states_seconds));
+            let unit = unit.filter(|_| !self.has_unix_times(at));
             let format = stamp::Format { order: options.date_order, year: None, small_numbers, unit };
             let format = format.learn(self.sample.iter().filter_map(|row| row.get(at)).map(String::as_str));
             let is_stated =

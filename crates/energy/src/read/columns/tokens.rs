@@ -1,5 +1,7 @@
 //! The columns of a table of token counts.
 
+use std::collections::BTreeSet;
+
 use wattchdog_text::number::{self, Mark};
 use wattchdog_text::stamp;
 
@@ -41,9 +43,10 @@ impl Columns<'_> {
         let is_time =
             |cell: &str| cell.contains(':') && stamp::Format::default().parse(cell.as_bytes()).is_ok();
         let is_uuid = |cell: &str| cell.chars().filter(char::is_ascii_hexdigit).count() == 32;
+        let seldom_repeats = || BTreeSet::from_iter(self.cells(at)).len() * 10 >= self.cells(at).count() * 9;
         let name = Words::of(&self.names[at]).joined();
         OF_ONE_REQUEST.contains(&&*name)
-            || matches!(&*name, "id" | "uuid") && self.mostly(at, is_uuid)
+            || matches!(&*name, "id" | "uuid") && self.mostly(at, is_uuid) && seldom_repeats()
             || self.mostly(at, |cell| ANSWER_IDS.iter().any(|start| cell.starts_with(start)) || is_time(cell))
     }
 
