@@ -78,7 +78,7 @@ impl Sentinel {
         }
         let last_tick = now.uptime.saturating_sub(self.policy.tick / 2);
         let is_queue_stuck = self.traffic.flat_for() >= self.policy.tick / 2
-            || self.traffic.ranks.stuck_since(last_tick).is_some();
+            || self.traffic.stuck_rank(self.check.1, last_tick).is_some();
         let (fault, detail) = match report.outcome {
             Outcome::Passed { tokens } => return self.weigh_pass(now, tokens),
             Outcome::Blind(why, detail) => return Verdict::Blind { why, detail },
@@ -117,7 +117,7 @@ impl Sentinel {
     /// A probe that reaches a rank moves its counter. If that stays still, another rank has answered.
     fn weigh_pass(&self, now: Moment, tokens: Option<u64>) -> Verdict {
         let long_ago = now.uptime.checked_sub(self.policy.tick.saturating_mul(self.policy.failures));
-        match long_ago.and_then(|time| self.traffic.ranks.stuck_since(time)) {
+        match long_ago.and_then(|time| self.traffic.stuck_rank(self.check.1, time)) {
             Some(rank) => Verdict::Blind {
                 why: Blindness::RankUnreached,
                 detail: format!(

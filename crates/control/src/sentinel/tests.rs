@@ -321,6 +321,18 @@ fn a_page_that_fails_once_does_not_set_a_ranks_clock_back() {
 }
 
 #[test]
+fn an_old_reading_of_a_rank_does_not_spoil_a_pass() {
+    let rank = |number| Lane { rank: Some(number), demand: 1.0, ..Lane::default() };
+    let mut bench = Bench::new();
+    bench.seen.counters = Reading::Read(Counters { lanes: vec![rank(0), rank(1)], ..Counters::default() });
+    bench.until(900);
+    assert_eq!(bench.status().2, Some("rank_unreached"));
+    bench.seen.counters = Reading::Silent;
+    bench.until(1800);
+    assert_eq!(bench.status().0, State::Healthy);
+}
+
+#[test]
 fn a_starting_command_excuses_only_a_closed_port() {
     for (route, state) in
         [(Route::NoServer("502".into()), State::Loading), (Route::Failed("503".into()), State::Failing)]

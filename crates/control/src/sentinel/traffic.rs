@@ -74,6 +74,12 @@ impl Traffic {
         self.flat_since.is_some()
     }
 
+    /// A rank that the reading at `at` shows to have held requests without progress since `since`.
+    pub fn stuck_rank(&self, at: Duration, since: Duration) -> Option<u32> {
+        self.last.as_ref().filter(|(read_at, _)| *read_at == at)?;
+        self.ranks.stuck_since(since)
+    }
+
     pub fn leave_out_reading(&mut self) {
         self.has_gap = true;
     }
