@@ -148,7 +148,9 @@ fn beat_of(metronome: &Metronome, searched: &Range<i64>) -> Beat {
 
 /// `None` if the requests do not keep this source's beat.
 fn judge(metronome: &Metronome, source: usize, of: &Source, audit: &Audit) -> Option<Verdict> {
-    let is_period = |period: Seconds| (metronome.period.0 / period.0 - 1.0).abs() < 0.02;
+    // A log in whole seconds may put its first and last request a second too close, or too far apart.
+    let rounding = 1.0 / metronome.count() as f64;
+    let is_period = |period: Seconds| (metronome.period.0 - period.0).abs() < 0.02 * period.0 + rounding;
     if !is_period(of.period) {
         // Readings this coarse cannot show the phase, but the log can tell the period from its alias.
         let beats = |period: f64| (1.0 / period - 1.0 / metronome.period.0).abs() * of.period.0 < 0.01;

@@ -181,3 +181,22 @@ fn idle_cards_that_are_always_hot_lead_the_report_if_they_cost_most() {
     audit(&|_| vec![("H100", 120, 0)], "")
         .says(0, &["did no work, and drew 120 W", "in step with their 15 s"]);
 }
+
+#[test]
+fn a_short_log_in_whole_seconds_names_its_timer_although_its_first_request_was_slow() {
+    let (sandbox, start) = (Sandbox::without_state(), 1_772_409_600);
+    let times = (0..481).map(|poll| f64::from(poll) * 0.108);
+    let power = times.map(|time| {
+        format!("{:.3},gpu0,{}\n", f64::from(start) + 0.765 + time, if time % 4.0 < 1.3 { 90 } else { 30 })
+    });
+    sandbox.write("power.csv", format!("timestamp,device,watts\n{}", String::from_iter(power)));
+    let requests = (0..13).map(|ping| {
+        let second = (4 * ping + 1).max(2);
+        format!(
+            "127.0.0.1 - - [02/Mar/2026:00:00:{second:02} +0000] \"POST /v1/completions HTTP/1.1\" 200 9 \"-\" \"curl\"\n"
+        )
+    });
+    sandbox.write("access.log", String::from_iter(requests));
+    let json = sandbox.line("audit power.csv --json --requests access.log").json();
+    assert_eq!(json["sources"][0]["cause"]["path"], "/v1/completions", "{json}");
+}
