@@ -34,6 +34,7 @@ use measure::Share;
 use search::Found;
 use source::Part;
 
+pub(crate) use card::dense_span;
 pub use change::Change;
 pub use idle::Idle;
 pub use source::{CELLS, Compute, Member, Nature, Source};

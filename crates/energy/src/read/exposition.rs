@@ -11,6 +11,8 @@ use super::series::{Collector, Reading};
 use super::{Log, Meaning, Options, blocks};
 use crate::Fault;
 
+pub const FORMAT: &str = "Prometheus text";
+
 pub fn is(head: &str) -> bool {
     let is_sample = |line: &str| {
         split(line)
@@ -98,5 +100,5 @@ pub fn read(stream: Stream<'_>, options: &Options) -> Result<Log, Fault> {
             Ok(())
         }
     })?;
-    Ok(collector.finish("Prometheus text", notes))
+    Ok(collector.finish(FORMAT, notes))
 }

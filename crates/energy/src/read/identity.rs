@@ -2,8 +2,8 @@
 
 use unicode_normalization::UnicodeNormalization;
 
-use super::Owner;
 use super::vocabulary::Words;
+use super::{Options, Owner, Quantity};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Identity {
@@ -160,6 +160,23 @@ impl Identity {
             others.for_each(|(_, value)| identity.extend(value));
         }
         Self { anonymous: false, ..identity }
+    }
+
+    /// With whoever these labels name, if owners were asked for.
+    pub(super) fn with_owner<'a>(
+        mut self,
+        labels: impl Iterator<Item = (&'a str, &'a str)>,
+        quantity: Quantity,
+        options: &Options,
+    ) -> Self {
+        let Some(by) = &options.owners_by else { return self };
+        let owner = Owner::of(labels, Some(by), &options.kept_labels);
+        // Each MIG slice repeats its card's power, and has a utilisation and a memory of its own.
+        if let Some(slice) = owner.slice.as_ref().filter(|_| !quantity.is_draw()) {
+            self.part.clone_from(&slice.id);
+        }
+        self.owner = Some(owner.into());
+        self
     }
 
     pub fn extend(&mut self, more: &str) {

@@ -8,6 +8,7 @@ mod exposition;
 mod identity;
 pub(crate) mod json;
 mod lines;
+mod memory;
 pub mod metrics;
 mod owner;
 pub mod paging;
@@ -31,7 +32,8 @@ use crate::Fault;
 
 pub use identity::Identity;
 pub(crate) use identity::is_card;
-pub use owner::Owner;
+pub(crate) use owner::plain as plain_label;
+pub use owner::{MigSlice, Owner};
 pub(crate) use rows::is_no_data;
 pub(crate) use series::{Series, Values};
 pub use totals::Totals;
@@ -57,13 +59,24 @@ pub struct Options {
     pub tokens: Option<tokens::Tokens>,
     /// Asks who held each card and when, for a split by this label.
     pub owners_by: Option<String>,
+    /// Further labels whose values each [`Owner`] keeps.
+    pub kept_labels: Vec<String>,
+    /// Also read how much of each card's memory is in use.
+    pub with_memory: bool,
 }
 
 impl Options {
     fn meaning_of_metric(&self, name: &str) -> Option<Meaning> {
         match self.tokens {
             Some(_) => tokens::meaning(name),
-            None => Meaning::of(name).map(|meaning| meaning.in_unit(self.unit)),
+            None => self.meaning_of_reading(name).map(|meaning| meaning.in_unit(self.unit)),
+        }
+    }
+
+    fn meaning_of_reading(&self, name: &str) -> Option<Meaning> {
+        match Meaning::of(name) {
+            None if self.with_memory => memory::meaning(name),
+            meaning => meaning,
         }
     }
 }
@@ -92,6 +105,11 @@ impl Log {
     /// Whether its series are metrics, whose counts are always running totals.
     pub(crate) fn is_of_metrics(&self) -> bool {
         self.format.starts_with(prometheus::FORMAT)
+    }
+
+    /// Whether it is exporters' pages, which may hold both power and tokens.
+    pub fn is_of_pages(&self) -> bool {
+        self.format == exposition::FORMAT
     }
 
     /// Whether it holds power or energy.

@@ -7,6 +7,8 @@ use super::vocabulary::Words;
 const WORKLOAD: [&str; 3] = ["pod", "namespace", "container"];
 const JOB: [&str; 3] = ["hpc job", "slurm job", "slurm job id"];
 const MODEL: [&str; 2] = ["model", "served model"];
+const MIG_ID: &str = "gpu i id";
+const MIG_PROFILE: &str = "gpu i profile";
 
 /// What is not known is empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -22,10 +24,24 @@ pub struct Owner {
     pub hosts: Vec<String>,
     /// Where the pod came as `exported_pod`: the namespace of the exporter that was scraped.
     pub exporter_namespace: Option<String>,
+    /// The value of each of [`super::Options::kept_labels`].
+    pub kept: Vec<String>,
+    pub slice: Option<MigSlice>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct MigSlice {
+    pub id: String,
+    /// Its compute units: 3 for the profile `3g.40gb`.
+    pub size: u8,
 }
 
 impl Owner {
-    pub(super) fn of<'a>(labels: impl Iterator<Item = (&'a str, &'a str)>, by: Option<&str>) -> Self {
+    pub(super) fn of<'a>(
+        labels: impl Iterator<Item = (&'a str, &'a str)>,
+        by: Option<&str>,
+        kept: &[String],
+    ) -> Self {
         let mut labels = Vec::from_iter(labels.map(|(name, value)| (plain(name), value.trim())));
         labels.retain(|(_, value)| !value.is_empty());
         let exact = |wanted: &str| labels.iter().find(|label| label.0 == wanted).map(|label| label.1);
@@ -33,7 +49,12 @@ impl Owner {
         let is_someone = |value: &&str| !wattchdog_text::number::is_missing(value);
         let first = |names: &[&str]| names.iter().find_map(|name| value(name)).filter(is_someone);
         let hosts = labels.iter().filter(|label| matches!(Key::of(&label.0), Some(Key::Host(_))));
+        let units = exact(MIG_PROFILE).and_then(|profile| profile.split_once('g')?.0.parse().ok());
+        let size = units.filter(|units| *units > 0).unwrap_or(1);
+        let kept_value = |name: &String| value(&plain(name)).filter(is_someone).map(tidy).unwrap_or_default();
         Self {
+            kept: kept.iter().map(kept_value).collect(),
+            slice: exact(MIG_ID).filter(is_someone).map(|id| MigSlice { id: id.into(), size }),
             group: by.and_then(|by| value(&plain(by))).map(tidy).unwrap_or_default(),
             model: first(&MODEL).map(tidy).unwrap_or_default(),
             pod: first(&["pod"]).map(tidy).unwrap_or_default(),
@@ -45,9 +66,10 @@ impl Owner {
     }
 
     /// Whether a column of a power log may say who held the card.
-    pub(super) fn is_named_by(column: &str, by: &str) -> bool {
-        let by = plain(by);
-        let mut names = WORKLOAD.into_iter().chain(JOB).chain([&*by]);
+    pub(super) fn is_named_by(column: &str, by: &str, kept: &[String]) -> bool {
+        let asked = Vec::from_iter(kept.iter().map(String::as_str).chain([by]).map(plain));
+        let usual = WORKLOAD.into_iter().chain(JOB).chain([MIG_ID, MIG_PROFILE]);
+        let mut names = usual.chain(asked.iter().map(String::as_str));
         let column = plain(column);
         names.any(|name| spellings(name).contains(&column))
     }
@@ -64,7 +86,7 @@ impl Owner {
     }
 }
 
-fn plain(name: &str) -> String {
+pub(crate) fn plain(name: &str) -> String {
     let name = Words::of(name).joined();
     ["tags ", "labels "].iter().find_map(|group| name.strip_prefix(group)).unwrap_or(&name).to_owned()
 }

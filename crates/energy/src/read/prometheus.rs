@@ -10,7 +10,7 @@ use wattchdog_text::display::excerpt;
 use wattchdog_text::stamp::Clock;
 
 use super::series::{Collector, Reading};
-use super::{Identity, Log, Meaning, Options, Owner, Quantity};
+use super::{Identity, Log, Meaning, Options, Quantity};
 use crate::Fault;
 use crate::units::Seconds;
 
@@ -93,11 +93,11 @@ pub(super) fn slot_of<'a>(
     options: &Options,
 ) -> Result<u32, Fault> {
     if let Some(tokens) = &options.tokens {
-        return collector.slot(meaning, tokens.identity(labels), "", clock);
+        return collector.slot(meaning, tokens.identity(labels, &options.kept_labels), "", clock);
     }
     let apart: String = labels.clone().flat_map(|(name, value)| [name, "=", value, ","]).collect();
-    let owner = options.owners_by.as_deref().map(|by| Owner::of(labels.clone(), Some(by)).into());
-    collector.slot(meaning, Identity { owner, ..Identity::of_labels(labels) }, &apart, clock)
+    let identity = Identity::of_labels(labels.clone()).with_owner(labels, meaning.quantity, options);
+    collector.slot(meaning, identity, &apart, clock)
 }
 
 /// Gathers replies into one log.

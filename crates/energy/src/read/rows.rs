@@ -10,7 +10,7 @@ use wattchdog_text::stream::text;
 use super::columns::{Columns, Plan, Time};
 use super::identity::Key;
 use super::series::{Collector, Reading};
-use super::{Identity, Meaning, Options, Owner, Quantity, Unit, exposition};
+use super::{Identity, Options, Quantity, Unit, exposition, memory};
 use crate::Fault;
 
 const SHAPE_LIMIT: usize = 10_000;
@@ -179,7 +179,8 @@ impl<'a> Rows<'a> {
         let mut targets = Vec::new();
         for value in &plan.values {
             let mut identity = of_row.clone();
-            let of_metric = plan.metric.map(|at| Meaning::of(text(cell(cells, at)).trim()));
+            let of_metric =
+                plan.metric.map(|at| self.options.meaning_of_reading(text(cell(cells, at)).trim()));
             let meaning = match of_metric {
                 Some(Some(meaning)) => meaning.in_unit(self.options.unit),
                 Some(None) => continue,
@@ -198,9 +199,9 @@ impl<'a> Rows<'a> {
             let in_row = plan.keys.iter().zip(&texts).map(|(key, text)| (&*plan.names[key.0], &*text.1));
             let labels = in_row.chain(in_name.iter().map(|(name, value)| (*name, &**value)));
             if let Some(tokens) = &self.options.tokens {
-                identity = tokens.identity(labels);
-            } else if let Some(by) = &self.options.owners_by {
-                identity.owner = Some(Owner::of(labels, Some(by)).into());
+                identity = tokens.identity(labels, &self.options.kept_labels);
+            } else {
+                identity = identity.with_owner(labels, meaning.quantity, self.options);
             }
             let slot =
                 self.collector.slot(&meaning, identity, "", plan.time.as_ref().map(|time| time.clock))?;
@@ -250,6 +251,9 @@ impl Target {
                 return Err(Fault::cell(&cell, error).help("pass --decimal point or --decimal comma"));
             }
         };
+        if let Some(size) = memory::unit(unit).filter(|_| self.quantity == Quantity::Memory) {
+            return Ok(value * size);
+        }
         let wanted = if self.quantity == Quantity::CpuPower { Quantity::Power } else { self.quantity };
         match Unit::of_cell(unit) {
             _ if unit.is_empty() => Ok(value * self.scale),

@@ -137,8 +137,12 @@ impl Tokens {
     }
 
     /// Its `label` is its group, and its `part` tells it from every other counter.
-    pub(super) fn identity<'a>(&self, labels: impl Iterator<Item = (&'a str, &'a str)> + Clone) -> Identity {
-        let owner = Owner::of(labels.clone(), self.by.as_deref());
+    pub(super) fn identity<'a>(
+        &self,
+        labels: impl Iterator<Item = (&'a str, &'a str)> + Clone,
+        kept: &[String],
+    ) -> Identity {
+        let owner = Owner::of(labels.clone(), self.by.as_deref(), kept);
         let has_instance = labels.clone().any(|label| label.0 == "instance");
         let telling =
             labels.filter(|(name, _)| *name != "__name__" && !(has_instance && SCRAPER.contains(name)));

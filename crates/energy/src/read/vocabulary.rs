@@ -20,6 +20,8 @@ pub enum Quantity {
     TokenRate,
     /// The seconds that a row's energy was measured over.
     Duration,
+    /// MiB of a card's memory that are in use.
+    Memory,
 }
 
 impl Quantity {

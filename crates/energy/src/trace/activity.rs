@@ -3,14 +3,41 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::Activity;
 use super::clean::{Clean, levels};
-use crate::read::{Identity, Quantity};
+use super::{Activity, Samples};
+use crate::read::{Identity, Quantity, Series, Values};
 use crate::stats;
+
+/// The utilisation or the memory of a card, or of one of its MIG slices.
+#[derive(Clone)]
+pub(crate) struct Gauge {
+    /// Empty for the whole card.
+    pub slice: String,
+    pub quantity: Quantity,
+    /// In percent or in MiB.
+    pub readings: Samples,
+}
+
+/// Each device's gauges by its key, the best first. They are kept only where owners were asked for.
+pub fn gauges(others: &[Clean]) -> BTreeMap<String, Vec<Gauge>> {
+    let mut all = Vec::from_iter(others.iter().map(|clean| &clean.series));
+    all.retain(|series| series.identity.owner.is_some());
+    all.sort_by_key(|series| series.meaning.rank);
+    let mut found = BTreeMap::<_, Vec<_>>::new();
+    for Series { meaning, identity, times, values, .. } in all {
+        if let (Quantity::Utilisation | Quantity::Memory, Values::Levels(values)) = (meaning.quantity, values)
+        {
+            let readings = Samples { times: times.clone(), values: values.clone() };
+            let gauge = Gauge { slice: identity.part.clone(), quantity: meaning.quantity, readings };
+            found.entry(identity.key()).or_default().push(gauge);
+        }
+    }
+    found
+}
 
 /// The best sign of work for each device, by its key. A CPU speaks for all the cards of its host.
 pub fn activities(mut others: Vec<Clean>) -> BTreeMap<String, Arc<Activity>> {
-    others.retain(|clean| clean.counts.used > 1);
+    others.retain(|clean| clean.counts.used > 1 && clean.series.meaning.quantity != Quantity::Memory);
     others.sort_by_key(|clean| (clean.series.meaning.quantity, clean.series.meaning.rank));
     let mut found = BTreeMap::new();
     for Clean { series, .. } in others {

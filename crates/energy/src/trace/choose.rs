@@ -1,11 +1,12 @@
 //! Picks, from all that was read, the series that can be added up: one for each device, and no totals.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use wattchdog_text::display::excerpt;
 use wattchdog_text::stamp::Clock;
 
-use super::activity::activities;
+use super::activity::{activities, gauges};
 use super::clean::{Clean, levels};
 use super::counter::Counter;
 use super::names::{name, named};
@@ -68,6 +69,7 @@ pub fn devices(mut all: Vec<Clean>, clock: Option<Clock>, mut notes: Vec<String>
         notes.push(format!("There is no power reading for {unheard}, which is missing from every total."));
     }
 
+    let mut gauges = gauges(&others);
     let activities = activities(others);
     let (mut devices, mut read_from, mut counted) = (Vec::new(), BTreeSet::new(), Vec::new());
     for mut candidates in by_device.into_values() {
@@ -97,10 +99,18 @@ pub fn devices(mut all: Vec<Clean>, clock: Option<Clock>, mut notes: Vec<String>
             "" => PeerGroup::Host(identity.host.clone()),
             model => PeerGroup::Model(model.into()),
         };
-        devices.push((
+        let gauges = gauges.remove(&identity.key()).unwrap_or_default();
+        let identity = Arc::new(identity);
+        devices.push(Device {
+            id: String::new(),
             identity,
-            Device { id: String::new(), peer_group, power, counter, activity, allocations },
-        ));
+            peer_group,
+            power,
+            counter,
+            activity,
+            allocations,
+            gauges,
+        });
     }
     if readings.conflicting * 100 > readings.used {
         notes.push(format!(
@@ -112,7 +122,7 @@ pub fn devices(mut all: Vec<Clean>, clock: Option<Clock>, mut notes: Vec<String>
     let is_coarse = |counter: &Counter| {
         counter.rises.iter().filter(|rise| rise.amount == 0.0).count() * 4 > counter.rises.len() * 3
     };
-    if devices.iter().any(|(_, device)| device.counter.as_ref().is_some_and(is_coarse)) {
+    if devices.iter().any(|device| device.counter.as_ref().is_some_and(is_coarse)) {
         notes.push("The energy counter stands still at most readings, so it gives the power only between its steps. The energy holds, and the steps can blur or invent a period.".into());
     }
     let counter_energy = counted.into_iter().sum();

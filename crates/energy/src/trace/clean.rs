@@ -13,6 +13,8 @@ use crate::{Fault, stats};
 
 /// A whole data centre, in watts.
 const MOST_POWER: f64 = 1e9;
+/// In MiB. DCGM's blank for a 32-bit field is above it.
+const MOST_MEMORY: f64 = 1e8;
 /// DCGM writes this and larger numbers for "blank".
 const BLANK: f64 = 140_737_488_355_328.0;
 /// No card draws this many watts. Only above it is a reading compared with its neighbours.
@@ -205,6 +207,7 @@ pub fn join(mut repeats: Vec<Series>) -> Option<Clean> {
             (typical(&series, 0.9).unwrap_or(0.0) * 25.0).clamp(BEYOND_A_CARD, MOST_POWER)
         }
         Quantity::Utilisation => 100.5,
+        Quantity::Memory => MOST_MEMORY,
         _ => BLANK * series.meaning.scale.unwrap_or(1.0) * 0.999,
     };
     let is_possible = |value: f64| (0.0..most).contains(&value);

@@ -9,7 +9,7 @@ mod count;
 mod counter;
 mod level;
 mod merge;
-mod names;
+pub(crate) mod names;
 mod per_request;
 mod per_row;
 mod tokens;
@@ -21,10 +21,11 @@ use std::sync::Arc;
 use wattchdog_text::stamp::Clock;
 
 use crate::Fault;
-use crate::read::{Log, Options, Quantity, Scope, metrics};
+use crate::read::{Identity, Log, Options, Quantity, Scope, metrics};
 use crate::times::Times;
 use crate::units::Joules;
 
+pub(crate) use activity::Gauge;
 pub use allocation::Allocation;
 pub(crate) use count::Count;
 pub(crate) use counter::{Counter, Rise, rates};
@@ -73,6 +74,7 @@ impl std::ops::AddAssign for Counts {
 #[derive(Clone)]
 pub struct Device {
     pub id: String,
+    pub(crate) identity: Arc<Identity>,
     pub(crate) peer_group: PeerGroup,
     pub power: Samples,
     /// Where the power was worked out from a counter, which misses nothing between its readings.
@@ -80,6 +82,7 @@ pub struct Device {
     pub(crate) activity: Option<Arc<Activity>>,
     /// Who held it and when, if that was asked for.
     pub(crate) allocations: Vec<Allocation>,
+    pub(crate) gauges: Vec<Gauge>,
 }
 
 /// Equal for devices that should idle alike.
@@ -192,6 +195,8 @@ impl Trace {
     pub fn within(&self, span: Range<i64>) -> Vec<Device> {
         let cut = |device: &Device| Device {
             id: device.id.clone(),
+            identity: device.identity.clone(),
+            gauges: device.gauges.clone(),
             peer_group: device.peer_group.clone(),
             power: device.power.iter().filter(|(time, _)| span.contains(time)).collect(),
             counter: None,

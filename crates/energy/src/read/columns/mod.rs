@@ -167,8 +167,8 @@ impl Columns<'_> {
 
         let always_named = keys.iter().any(|key| self.cells(key.0).count() * 2 > self.sample.len().min(400));
         if let Some(by) = options.owners_by.as_ref().filter(|_| time.is_some()) {
-            let owners =
-                spare(&keys, &values).into_iter().filter(|at| Owner::is_named_by(&self.names[*at], by));
+            let names_an_owner = |at: &usize| Owner::is_named_by(&self.names[*at], by, &options.kept_labels);
+            let owners = spare(&keys, &values).into_iter().filter(names_an_owner);
             keys.extend(owners.map(|at| (at, Key::Owner)));
         }
         let mut values = self.values(values, &free, options);

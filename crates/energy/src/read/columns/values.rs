@@ -17,7 +17,7 @@ impl Columns<'_> {
             let name = self.names[at].split('{').next().unwrap_or_default();
             let words = Words::of(name);
             let in_cells = self.unit_in_cells(at);
-            match Meaning::of(name) {
+            match options.meaning_of_reading(name) {
                 Some(meaning) => Some(Meaning { scale: meaning.scale.or(in_cells.map(|_| 1.0)), ..meaning }),
                 // With no header, watts after the first are limits or other views of the same card.
                 None if self.names[at].is_empty()
