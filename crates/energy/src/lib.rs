@@ -1,7 +1,8 @@
 //! From power logs to floors, periodic sources and the cost of a token.
 //!
 //! [`read`] turns files into series, [`trace`] makes those into one clean trace of devices, and
-//! [`audit`] and [`requests`] say what is in it. [`cost`] and [`plan`] set it against tokens.
+//! [`audit`] and [`requests`] say what is in it. [`cost`] and [`plan`] set it against tokens, and
+//! [`usage`] says whose each GPU-hour was.
 
 pub mod audit;
 pub mod cost;
@@ -15,5 +16,6 @@ mod stats;
 mod times;
 pub mod trace;
 pub mod units;
+pub mod usage;
 
 pub use fault::Fault;

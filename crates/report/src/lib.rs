@@ -17,6 +17,7 @@ pub mod probe;
 pub mod sight;
 mod spreadsheet;
 pub mod status;
+pub mod usage;
 
 use std::fmt::{self, Display, Formatter};
 use std::time::Duration;

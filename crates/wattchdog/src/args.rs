@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
-use crate::commands::{agent, audit, check, cost, demo, gate, ledger, plan, store};
+use crate::commands::{agent, audit, check, cost, demo, gate, ledger, plan, store, usage};
 use crate::global::Global;
 use crate::settings::{Name, ProbeSettings, Time, WatchSettings};
 
@@ -61,6 +61,8 @@ pub enum Command {
     Cost(Box<cost::Arguments>),
     /// Compare fleet sizes, scaling and batch sizes on your traffic
     Plan(Box<plan::Arguments>),
+    /// Account for every GPU-hour by its state and its owner, and rank what could be saved
+    Usage(Box<usage::Arguments>),
     /// Judge this machine's GPUs, or saved output of their tools
     Check(Box<check::Arguments>),
     /// Remember bad GPUs by what they are, whatever instance they come back in

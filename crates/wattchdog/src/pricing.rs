@@ -79,7 +79,7 @@ pub fn amount(text: &str) -> std::result::Result<f64, String> {
     }
 }
 
-fn pue(text: &str) -> std::result::Result<f64, String> {
+pub fn pue(text: &str) -> std::result::Result<f64, String> {
     Some(amount(text)?)
         .filter(|pue| (1.0..=10.0).contains(pue))
         .ok_or("a PUE is from 1 to 10, like 1.3".into())

@@ -26,8 +26,7 @@ pub enum Claim {
 }
 
 impl Claim {
-    fn covers(&self, counter: &Count) -> bool {
-        let owner = &counter.owner;
+    fn covers(&self, owner: &Owner) -> bool {
         match self {
             Self::Group(name) => name.to_lowercase() == owner.group.to_lowercase(),
             Self::Workload { pod, namespace, job } => {
@@ -44,14 +43,14 @@ impl Claim {
 
 /// The counters, by each name in lower case that a claim can have for them.
 pub struct CounterIndex<'a> {
-    counters: &'a [Count],
+    counters: Vec<&'a Owner>,
     by_name: HashMap<String, Vec<usize>>,
 }
 
 impl<'a> CounterIndex<'a> {
-    pub fn of(counters: &'a [Count]) -> Self {
+    pub fn of(counters: Vec<&'a Owner>) -> Self {
         let mut by_name = HashMap::<_, Vec<_>>::new();
-        for (at, Count { owner, .. }) in counters.iter().enumerate() {
+        for (at, owner) in counters.iter().enumerate() {
             let names = [&owner.group, &owner.pod, &owner.job].into_iter().chain(&owner.hosts);
             for name in names.filter(|name| !name.is_empty()) {
                 by_name.entry(name.to_lowercase()).or_default().push(at);
@@ -71,7 +70,7 @@ impl<'a> CounterIndex<'a> {
         };
         let candidates =
             names.into_iter().filter_map(|name| self.by_name.get(&name.to_lowercase())).flatten();
-        candidates.copied().filter(|at| claim.covers(&self.counters[*at])).collect()
+        candidates.copied().filter(|at| claim.covers(self.counters[*at])).collect()
     }
 }
 
@@ -79,7 +78,7 @@ impl<'a> CounterIndex<'a> {
 pub struct Links<'a> {
     by: &'a str,
     exporter_namespaces: BTreeSet<&'a str>,
-    has_workloads: bool,
+    pub has_workloads: bool,
     by_group: bool,
     by_workload: bool,
     by_host: bool,
@@ -89,6 +88,11 @@ impl<'a> Links<'a> {
     pub fn of(devices: &'a [Device], counters: &[Count], by: &'a str) -> Self {
         let allocations = devices.iter().flat_map(|device| &device.allocations);
         let labelled = BTreeSet::from_iter(allocations.map(|allocation| &allocation.owner));
+        Self::between(labelled, &Vec::from_iter(counters.iter().map(|counter| &counter.owner)), by)
+    }
+
+    /// From the owners of the cards and of the counters.
+    pub fn between(labelled: BTreeSet<&'a Owner>, counters: &[&Owner], by: &'a str) -> Self {
         let mut links = Self {
             by,
             exporter_namespaces: labelled
@@ -103,11 +107,11 @@ impl<'a> Links<'a> {
         let owners = Vec::from_iter(labelled.iter().map(|owner| links.without_exporter(owner)));
         let is_shared = |label: fn(&Owner) -> &String| {
             let of_cards = BTreeSet::from_iter(owners.iter().map(|owner| label(owner).to_lowercase()));
-            let mut of_counters = counters.iter().map(|counter| label(&counter.owner).to_lowercase());
+            let mut of_counters = counters.iter().map(|counter| label(counter).to_lowercase());
             of_counters.any(|value| !value.is_empty() && of_cards.contains(&value))
         };
         let hosts = BTreeSet::from_iter(owners.iter().flat_map(|owner| &owner.hosts));
-        let is_on_a_host = |counter: &Count| counter.owner.hosts.iter().any(|name| hosts.contains(name));
+        let is_on_a_host = |counter: &&Owner| counter.hosts.iter().any(|name| hosts.contains(name));
         // Cards may show their exporter's pod and nothing else, which does not make them free.
         links.has_workloads = owners.iter().any(has_workload);
         links.by_group = is_shared(|owner| &owner.group);
@@ -117,7 +121,7 @@ impl<'a> Links<'a> {
     }
 
     /// A card that no pod holds keeps the labels of the exporter's pod.
-    fn without_exporter(&self, owner: &Owner) -> Owner {
+    pub fn without_exporter(&self, owner: &Owner) -> Owner {
         let is_named_so = ["exporter", "dcgm"].iter().any(|word| owner.pod.contains(word));
         let is_beside_them = self.exporter_namespaces.contains(&*owner.namespace);
         if owner.exporter_namespace.is_none() && (is_named_so || is_beside_them) {

@@ -3,7 +3,7 @@
 //! A [`Machine`] from figures or from [`mlperf`], or a [`Measured`] fleet, gives a [`Point`]: so many
 //! watts at such a load. A [`Tariff`] makes that into a [`Bill`].
 
-mod claims;
+pub(crate) mod claims;
 mod compare;
 mod fit;
 mod holdings;

@@ -97,7 +97,7 @@ impl Split {
         };
         let mut books = Books {
             counters: &tokens.counters,
-            index: CounterIndex::of(&tokens.counters),
+            index: CounterIndex::of(tokens.counters.iter().map(|count| &count.owner).collect()),
             priced: &measured.stretches,
             input_weight: weight.get(),
             accounts: BTreeMap::new(),

@@ -2,7 +2,7 @@
 
 mod demand;
 mod fixed;
-mod probes;
+pub(crate) mod probes;
 mod scaling;
 pub mod settings;
 

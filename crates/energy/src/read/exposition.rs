@@ -11,6 +11,7 @@ use super::series::{Collector, Reading};
 use super::{Log, Meaning, Options, blocks};
 use crate::Fault;
 
+/// The format of exporters' and engines' pages, which may hold both power and tokens.
 pub const FORMAT: &str = "Prometheus text";
 
 pub fn is(head: &str) -> bool {

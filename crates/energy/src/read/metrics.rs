@@ -1,10 +1,13 @@
 //! The metrics of the usual exporters, whose units are known.
 
 use super::Quantity::{self, Energy, Power, Processes, Utilisation};
-use super::{Meaning, Scope};
+use super::{Meaning, Scope, memory};
 
 /// The rank of a name that is not in this table.
 pub(crate) const GUESSED: u8 = 200;
+
+/// A MIG slice has no `DCGM_FI_DEV_GPU_UTIL`.
+const OF_MIG_SLICES: &str = "DCGM_FI_PROF_GR_ENGINE_ACTIVE";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Maker {
@@ -100,6 +103,34 @@ pub fn selectors(given: &[String], available: &[String]) -> Vec<String> {
         }
         names.into_iter().map(String::from).collect()
     })
+}
+
+/// As [`selectors`], and the memory in use, and the utilisation of MIG slices, which has a metric of its own.
+pub fn usage_selectors(given: &[String], available: &[String]) -> Vec<String> {
+    let mut all = selectors(given, available);
+    if all.is_empty() {
+        return all;
+    }
+    let is_available = |name: &&str| available.iter().any(|metric| metric == name);
+    let mut labels = Vec::from_iter(
+        all.iter().map(|selector| selector.find('{').map_or("", |at| &selector[at..]).to_owned()),
+    );
+    labels.retain(|labels| !labels.contains("__name__"));
+    labels.sort();
+    labels.dedup();
+    let mut more = Vec::new();
+    for labels in labels {
+        let memory = memory::METRICS.iter().map(|metric| metric.0).filter(is_available);
+        more.extend(memory.map(|name| format!("{name}{labels}")));
+        let inside = labels.strip_prefix('{').unwrap_or("}");
+        for name in generations(OF_MIG_SLICES).into_iter().filter(is_available) {
+            if !all.contains(&format!("{name}{labels}")) {
+                more.push(format!("{name}{{GPU_I_ID!=\"\",{inside}"));
+            }
+        }
+    }
+    all.extend(more);
+    all
 }
 
 /// Each selector's labels, on every metric that `names` gives for its own, which may be empty.

@@ -20,6 +20,7 @@ pub mod tokens;
 mod totals;
 pub(crate) mod vocabulary;
 
+use std::collections::BTreeMap;
 use std::io::Read;
 use std::time::Duration;
 
@@ -30,6 +31,7 @@ use wattchdog_text::stream::Stream;
 
 use crate::Fault;
 
+pub use exposition::FORMAT as PAGES;
 pub use identity::Identity;
 pub(crate) use identity::is_card;
 pub(crate) use owner::plain as plain_label;
@@ -107,15 +109,51 @@ impl Log {
         self.format.starts_with(prometheus::FORMAT)
     }
 
-    /// Whether it is exporters' pages, which may hold both power and tokens.
-    pub fn is_of_pages(&self) -> bool {
-        self.format == exposition::FORMAT
+    /// Adds another file's token counters. Those that both have become one.
+    pub fn append(&mut self, other: Self) {
+        let mut places = BTreeMap::from_iter(self.series.iter().map(counter_key).zip(0..));
+        for series in other.series {
+            match places.get(&counter_key(&series)) {
+                Some(&place) => {
+                    for (time, value) in series.readings() {
+                        Series::push(&mut self.series[place], time, value);
+                    }
+                }
+                None => {
+                    places.insert(counter_key(&series), self.series.len());
+                    self.series.push(series);
+                }
+            }
+        }
+    }
+
+    /// Puts the `earlier` readings of each of its series before its own. Returns the last `count` of each.
+    pub(crate) fn continue_from(&mut self, earlier: Option<Self>, count: usize) -> Self {
+        let earlier = earlier.into_iter().flat_map(|log| log.series);
+        let mut last = BTreeMap::from_iter(earlier.map(|series| (counter_key(&series), series)));
+        let mut newer = BTreeMap::new();
+        for series in &mut self.series {
+            if let Some(before) = last.remove(&counter_key(series)) {
+                *series = series.with(before.readings().chain(series.readings()));
+            }
+            let older = series.values.len().saturating_sub(count);
+            newer.insert(counter_key(series), series.with(series.readings().skip(older)));
+        }
+        // A series that is silent for now may come back, and needs only its last total then.
+        let silent = last.into_values().map(|series| series.with(series.readings().last()));
+        let series = newer.into_values().chain(silent).collect();
+        Self { series, notes: Vec::new(), ..*self }
     }
 
     /// Whether it holds power or energy.
     pub fn has_power(&self) -> bool {
         self.series.iter().any(|series| series.meaning.quantity.is_draw() && series.has_readings())
     }
+}
+
+/// Equal for one counter of tokens.
+fn counter_key(series: &Series) -> (String, String) {
+    (series.meaning.name.clone(), series.identity.part.clone())
 }
 
 pub fn read(source: impl Read + Send, options: &Options) -> Result<Content, Fault> {

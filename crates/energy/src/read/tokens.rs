@@ -129,6 +129,16 @@ pub fn selectors(given: &[String], available: &[String]) -> Vec<String> {
     })
 }
 
+/// As [`selectors`], without the counters of input tokens.
+pub fn output_selectors(given: &[String], available: &[String]) -> Vec<String> {
+    let mut all = selectors(given, available);
+    all.retain(|selector| {
+        let meaning = meaning(selector.split('{').next().unwrap_or_default());
+        meaning.is_none_or(|meaning| meaning.quantity != Quantity::InputTokens)
+    });
+    all
+}
+
 impl Tokens {
     /// `model` also finds `model_name`.
     pub(super) fn splits_by(&self, label: &str) -> bool {

@@ -6,7 +6,7 @@ mod json;
 mod story;
 mod summary;
 mod untraced;
-mod words;
+pub(crate) mod words;
 
 use jiff::tz::TimeZone;
 use wattchdog_energy::audit::{Audit, Change, Suspect};

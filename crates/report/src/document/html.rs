@@ -3,7 +3,7 @@
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use wattchdog_text::display::inert;
 
-use super::{Block, Document, Table, svg};
+use super::{Block, Document, Table, states, svg};
 
 impl Document {
     pub fn html(&self) -> String {
@@ -49,6 +49,18 @@ pub(crate) fn blocks(all: &[Block]) -> Markup {
                     pre { @for line in text.lines() { (inert(&line.replace('\t', "  "))) "\n" } }
                 },
                 Block::PageOnly(inner) => (blocks(inner)),
+                Block::TerminalOnly(_) => {},
+                Block::Actions(actions) => ol.actions {
+                    @for action in actions {
+                        li {
+                            h4 { span { (inert(&action.title)) } b { (inert(&action.worth)) } }
+                            p { (inert(&action.fix)) }
+                            p.evidence { (inert(&action.evidence)) " GPUs: " (inert(&action.devices)) "." }
+                        }
+                    }
+                },
+                Block::Bars(bars) => (states::bars(bars)),
+                Block::StateMap(map) => (states::map(map)),
             }
         }
     }

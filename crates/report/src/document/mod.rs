@@ -4,6 +4,7 @@
 
 mod axis;
 mod html;
+mod states;
 mod svg;
 mod text;
 
@@ -33,6 +34,36 @@ pub enum Block {
     Raw(&'static str, String),
     /// Too long or too detailed for a terminal.
     PageOnly(Vec<Block>),
+    /// What a page says at more length, or in another order.
+    TerminalOnly(Vec<Block>),
+    /// Things to do, the most rewarding first.
+    Actions(Vec<Action>),
+    Bars(Bars),
+    StateMap(StateMap),
+}
+
+pub struct Action {
+    pub title: String,
+    pub worth: String,
+    pub evidence: String,
+    pub fix: String,
+    pub devices: String,
+}
+
+pub struct Bars {
+    pub title: String,
+    /// The names of up to four states.
+    pub legend: Vec<&'static str>,
+    /// A name, its size in each state, and its total in words.
+    pub rows: Vec<(String, Vec<f64>, String)>,
+}
+
+pub struct StateMap {
+    pub title: String,
+    pub x: Axis,
+    pub legend: Vec<&'static str>,
+    /// Each cell is a place in the legend, or empty.
+    pub rows: Vec<(String, Vec<Option<usize>>)>,
 }
 
 pub struct Table {

@@ -24,7 +24,7 @@ fn class(style: Style) -> &'static str {
     }
 }
 
-fn x_labels(axis: &Axis) -> Markup {
+pub fn x_labels(axis: &Axis) -> Markup {
     html! { div.x { @for (place, label) in &axis.ticks { span style=(offset("left", axis.share(*place))) { (label) } } } }
 }
 

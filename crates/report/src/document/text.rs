@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use comfy_table::{CellAlignment, presets};
 use wattchdog_text::display::inert;
 
-use super::{Block, Chart, Document, Table};
+use super::{Action, Block, Chart, Document, Table};
 
 const WIDTH: usize = 100;
 const PLOT_COLUMNS: usize = 60;
@@ -14,7 +14,11 @@ const PLOT_ROWS: usize = 5;
 impl Display for Document {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
         let mut follows = true;
-        for block in &self.blocks {
+        let blocks = self.blocks.iter().flat_map(|block| match block {
+            Block::TerminalOnly(inner) => inner.as_slice(),
+            _ => std::slice::from_ref(block),
+        });
+        for block in blocks {
             let lines = match block {
                 Block::Answer(lines) | Block::Lines(lines) => {
                     lines.iter().flat_map(|line| wrap("", line)).collect()
@@ -27,7 +31,9 @@ impl Display for Document {
                 }
                 Block::Table(own) => table(own),
                 Block::Chart(chart) => plot(chart),
-                Block::HeatMap(_) | Block::Raw(..) | Block::PageOnly(_) => continue,
+                Block::Actions(all) => all.iter().enumerate().flat_map(action).collect(),
+                Block::HeatMap(_) | Block::Bars(_) | Block::StateMap(_) | Block::Raw(..) => continue,
+                Block::PageOnly(_) | Block::TerminalOnly(_) => continue,
             };
             if !follows && !matches!(block, Block::Caveat(_)) {
                 writeln!(out)?;
@@ -52,6 +58,13 @@ fn wrap(lead: &str, text: &str) -> Vec<String> {
         line = line + &phrase + " ";
     }
     lines.push(line);
+    lines
+}
+
+fn action((place, action): (usize, &Action)) -> Vec<String> {
+    let mut lines = wrap(&format!("{}. ", place + 1), &format!("{}, {}", action.title, action.worth));
+    lines.extend(wrap("   ", &action.evidence));
+    lines.extend(wrap("   Fix: ", &action.fix));
     lines
 }
 

@@ -2,6 +2,7 @@
 
 mod requests;
 mod serving;
+pub mod week;
 
 use std::f64::consts::TAU;
 use std::io::{self, Write};

@@ -14,6 +14,7 @@ pub mod plan;
 mod restore;
 mod run;
 pub mod store;
+pub mod usage;
 mod watch;
 
 use tokio::task::LocalSet;
@@ -41,6 +42,7 @@ pub fn run(Cli { global, command }: Cli) -> Result<Exit> {
         Command::Audit(args) => block_on(audit::audit(*args, global.json)),
         Command::Cost(args) => block_on(cost::cost(*args, global.json)),
         Command::Plan(args) => block_on(plan::plan(*args, global.json)),
+        Command::Usage(args) => block_on(usage::usage(*args, global.json)),
         Command::Check(args) => {
             let is_for_slurm = args.slurm.is_hook();
             let result = Config::find(global.config.as_deref()).and_then(|config| {

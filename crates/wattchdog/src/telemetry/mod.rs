@@ -1,6 +1,7 @@
 //! Gets power readings from users' files or from their Prometheus.
 
 pub mod args;
+pub mod fleet;
 mod progress;
 pub mod server;
 pub mod tokens;

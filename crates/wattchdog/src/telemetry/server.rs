@@ -21,6 +21,8 @@ use crate::error::{Error, Result};
 
 const TOKEN_VARIABLE: &str = "WATTCHDOG_PROMETHEUS_TOKEN";
 const HEADER_FILE_LIMIT: u64 = 64 << 10;
+/// About what a sample takes in a reply.
+const BYTES_A_SAMPLE: usize = 24;
 const MOST_OF_THE_SPAN: f64 = 0.9;
 
 pub struct Session {
@@ -45,24 +47,28 @@ impl Session {
         !metrics::selectors(given, &self.metrics).is_empty()
     }
 
+    /// `selectors` are those that were found for the power.
+    pub fn require_power(&self, selectors: &[String]) -> Result<()> {
+        if !selectors.is_empty() {
+            return Ok(());
+        }
+        let likely = metrics::likely(&self.metrics);
+        let hint = if likely.is_empty() { String::new() } else { format!("; it has {}", likely.join(", ")) };
+        Err(Error::new(format!("{} has no known power metric {}", self.name, times(&self.span)))
+            .help(format!("check the times, or name the metric with --selector{hint}")))
+    }
+
+    pub fn no_samples(&self, selector: &str) -> Error {
+        Error::new(format!("{} has no power samples of {selector} {}", self.name, times(&self.span)))
+            .help("check the labels, and the times: --since, or --start and --end")
+    }
+
     pub async fn power(&self, given: &[String], options: &Options) -> Result<Input> {
         let selectors = metrics::selectors(given, &self.metrics);
-        if selectors.is_empty() {
-            let likely = metrics::likely(&self.metrics);
-            let hint =
-                if likely.is_empty() { String::new() } else { format!("; it has {}", likely.join(", ")) };
-            return Err(Error::new(format!("{} has no known power metric {}", self.name, times(&self.span)))
-                .help(format!("check the times, or name the metric with --selector{hint}")));
-        }
+        self.require_power(&selectors)?;
         let log = self.read(&selectors, options).await?;
         if !log.has_power() {
-            return Err(Error::new(format!(
-                "{} has no power samples of {} {}",
-                self.name,
-                selectors[0],
-                times(&self.span)
-            ))
-            .help("check the labels, and the times: --since, or --start and --end"));
+            return Err(self.no_samples(&selectors[0]));
         }
         let mut input = assemble(self.name.clone(), vec![(self.name.clone(), log)], options)?;
         if let Power::Trace(trace) = &mut input.power {
@@ -72,7 +78,7 @@ impl Session {
     }
 
     /// A note, if the readings begin long after the time that was asked for, or end long before it.
-    fn shortfall(&self, read: &Range<i64>) -> Option<String> {
+    pub fn shortfall(&self, read: &Range<i64>) -> Option<String> {
         let share = (read.end - read.start) as f64 / (self.span.end - self.span.start) as f64;
         (share < MOST_OF_THE_SPAN).then(|| {
             format!(
@@ -91,6 +97,32 @@ impl Session {
         let mut log = pages.finish();
         log.notes.iter_mut().for_each(|note| *note = secrets::scrub(note));
         Ok(log)
+    }
+
+    /// Gives `take` each page in order of time, with the reply for each selector, until it returns false.
+    pub async fn fetch_together(
+        &self,
+        selectors: &[&str],
+        mut take: impl FnMut(&Range<i64>, Vec<Vec<u8>>) -> bool,
+    ) -> Result<()> {
+        let mut progress = Progress::of_steps(&self.name, (self.span.end - self.span.start) as u64);
+        let mut pager = Pager::new(&self.span);
+        'pages: while let Some(page) = pager.page() {
+            let mut replies = Vec::new();
+            for selector in selectors {
+                match self.prometheus.samples(selector, &page).await {
+                    Ok(json) => replies.push(json),
+                    Err(Refusal::TooMuch(_)) if pager.shorten() => continue 'pages,
+                    Err(why) => return Err(refusal(&self.name, why)),
+                }
+            }
+            pager.advance(replies.iter().map(Vec::len).max().unwrap_or(0) / BYTES_A_SAMPLE);
+            progress.advance((page.end - page.start) as u64);
+            if !take(&page, replies) {
+                break;
+            }
+        }
+        Ok(())
     }
 
     async fn read_pages(&self, selector: &str, pages: &mut Pages<'_>) -> Result<()> {

@@ -27,21 +27,26 @@ pub struct TokenFlags {
 
 impl TokenFlags {
     /// `power` says how files are written. What it says of columns is about the power's.
-    pub async fn read(
-        &self,
-        session: Option<&Session>,
-        by: Option<String>,
-        power: &Options,
-    ) -> Result<Option<TokenLog>> {
-        let options = Options {
+    pub fn options(&self, by: Option<String>, power: &Options) -> Options {
+        Options {
             tokens: Some(tokens::Tokens { by, columns: self.tokens_column.clone() }),
             decimal: power.decimal,
             date_order: power.date_order,
             zone: power.zone.clone(),
             time_unit: power.time_unit,
             skip_bad_rows: power.skip_bad_rows,
+            kept_labels: power.kept_labels.clone(),
             ..Options::default()
-        };
+        }
+    }
+
+    pub async fn read(
+        &self,
+        session: Option<&Session>,
+        by: Option<String>,
+        power: &Options,
+    ) -> Result<Option<TokenLog>> {
+        let options = self.options(by, power);
         match (&self.tokens, session) {
             (Some(path), _) => from_file(path, &options).map(Some),
             (None, Some(session)) => from_server(session, &self.tokens_selector, &options).await.map(Some),

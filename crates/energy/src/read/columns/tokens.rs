@@ -85,6 +85,7 @@ impl Columns<'_> {
                 .any(|name| Words::of(&self.names[at]).joined().trim_end_matches(" id").ends_with(name));
             values.iter().all(|value| value.0 != at)
                 && (wanted.splits_by(&self.names[at])
+                    || options.kept_labels.iter().any(|label| label.eq_ignore_ascii_case(&self.names[at]))
                     || is_filled && (is_text || is_numbered) && !self.is_of_one_request(at))
         };
         let keys = free.iter().copied().filter(is_label).map(|at| (at, Key::Part)).collect();

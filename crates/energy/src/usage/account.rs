@@ -1,0 +1,135 @@
+//! One card's account for a span: its holders' stays, its gaps, and its row of the map.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::beats::Beats;
+use super::fleet::Fleet;
+use super::grid::{Grid, overlap, seconds};
+use super::holders::Holders;
+use super::levels::Levels;
+use super::piece::{Judge, Piece};
+use super::stay::Stay;
+use super::tally::State;
+
+/// A week has a column for each hour.
+const MOST_COLUMNS: usize = 170;
+
+/// Time in which a card was not read.
+pub struct Gap {
+    pub seconds: f64,
+    /// The holders on one side of it with their shares, and those on the other side, if it has one.
+    pub beside: Vec<(usize, f64)>,
+    pub across: Vec<usize>,
+}
+
+/// The GPU-seconds of each state, in the order of [`State::ALL`].
+pub type Column = [f32; 4];
+
+/// Cuts a span into columns of whole cells.
+pub struct Columns {
+    grid: Grid,
+    span: Range<i64>,
+    cells: Range<usize>,
+    cells_each: usize,
+}
+
+pub struct Account {
+    pub stays: Vec<Stay>,
+    pub gaps: Vec<Gap>,
+    pub row: Vec<Column>,
+}
+
+/// What every card's account is made from.
+pub struct Books<'a> {
+    pub fleet: &'a Fleet,
+    pub holders: &'a Holders,
+    pub levels: &'a [Levels],
+    pub beats: &'a Beats,
+    pub span: Range<i64>,
+}
+
+impl Columns {
+    pub fn of(grid: Grid, span: &Range<i64>) -> Self {
+        let cells = grid.cells_in(span);
+        Self { grid, span: span.clone(), cells_each: cells.len().div_ceil(MOST_COLUMNS), cells }
+    }
+
+    pub fn spans(&self) -> Vec<Range<i64>> {
+        let span = |first| self.grid.start_of(first)..self.grid.start_of(first + self.cells_each);
+        self.cells.clone().step_by(self.cells_each).map(|first| overlap(&span(first), &self.span)).collect()
+    }
+
+    fn of_cell(&self, cell: usize) -> usize {
+        (cell - self.cells.start) / self.cells_each
+    }
+}
+
+impl Books<'_> {
+    pub fn account(&self, place: usize, columns: &Columns) -> Account {
+        let card = &self.fleet.cards[place];
+        let mut by_holder = BTreeMap::<usize, Vec<Piece>>::new();
+        for tenancy in &card.tenancies {
+            let span = overlap(&tenancy.span, &self.span);
+            if span.is_empty() {
+                continue;
+            }
+            for (holder, share) in self.holders.shares(&tenancy.owners) {
+                let judge = Judge {
+                    grid: self.fleet.frame.grid,
+                    card,
+                    levels: &self.levels[place],
+                    holder: &self.holders.all[holder],
+                    join: self.holders.join_of(holder),
+                    fleet_has_workloads: self.holders.has_workloads,
+                };
+                by_holder.entry(holder).or_default().extend(judge.pieces(span.clone(), share));
+            }
+        }
+
+        let spans = columns.spans();
+        let mut row = vec![Column::default(); spans.len()];
+        let mut stays = Vec::new();
+        for (holder, mut pieces) in by_holder {
+            let was_searched = pieces.last().is_some_and(|last| last.span.end > self.beats.searched.start);
+            let beat = self.beats.cards.get(&place).filter(|_| was_searched);
+            // The card's other slices may be what draws the power.
+            let bare = self.levels[place].bare.filter(|_| self.holders.all[holder].slice().is_none());
+            stays.push(Stay::of(place, holder, &mut pieces, bare, beat));
+            for piece in &pieces {
+                let tally = piece.tally();
+                for (sum, state) in row[columns.of_cell(piece.cell)].iter_mut().zip(State::ALL) {
+                    *sum += tally[state].gpu_seconds as f32;
+                }
+            }
+        }
+        for (column, span) in row.iter_mut().zip(&spans) {
+            let unread = seconds(&overlap(span, &card.presence)) as f32 - column.iter().sum::<f32>();
+            column[State::Unknown as usize] += unread.max(0.0);
+        }
+        Account { stays, gaps: self.gaps(place), row }
+    }
+
+    fn gaps(&self, place: usize) -> Vec<Gap> {
+        let card = &self.fleet.cards[place];
+        let (Some(first), Some(last)) = (card.tenancies.first(), card.tenancies.last()) else {
+            return Vec::new();
+        };
+        let ends = [
+            (card.presence.start..first.span.start, &*first.owners, &[][..]),
+            (last.span.end..card.presence.end, &*last.owners, &[][..]),
+        ];
+        let between = card
+            .tenancies
+            .windows(2)
+            .map(|pair| (pair[0].span.end..pair[1].span.start, &*pair[0].owners, &*pair[1].owners));
+        let mut gaps = Vec::new();
+        for (span, beside, across) in between.chain(ends) {
+            let seconds = seconds(&overlap(&span, &self.span));
+            if seconds > 0.0 {
+                gaps.push(Gap { seconds, beside: self.holders.shares(beside), across: across.to_vec() });
+            }
+        }
+        gaps
+    }
+}

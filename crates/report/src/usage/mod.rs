@@ -1,0 +1,77 @@
+//! What `usage` answers.
+
+mod caveats;
+mod change;
+mod json;
+mod story;
+mod words;
+
+use jiff::tz::TimeZone;
+use wattchdog_energy::cost::Tariff;
+use wattchdog_energy::usage::{Amount, Change, Fleet, Question, Scaler, Usage};
+
+use crate::{Report, spreadsheet};
+pub use json::Json;
+
+pub struct Statement {
+    /// The files or the server.
+    pub origin: String,
+    pub usage: Usage,
+    pub change: Option<Change>,
+    pub tariff: Tariff,
+    pub scaler: Scaler,
+    /// `None` if the readings have no dates.
+    pub zone: Option<TimeZone>,
+    pub notes: Vec<String>,
+}
+
+impl Statement {
+    pub fn of(origin: String, fleet: Fleet, question: Question, zone: Option<TimeZone>) -> Self {
+        let (usage, change) = question.answer(&fleet);
+        let zone = fleet.has_wall_clock.then(|| zone.unwrap_or(TimeZone::UTC));
+        Self {
+            origin,
+            usage,
+            change,
+            tariff: question.tariff,
+            scaler: question.scaler,
+            zone,
+            notes: fleet.notes,
+        }
+    }
+
+    pub fn report(&self) -> Report<Json> {
+        Report { json: Json::of(self), document: story::tell(self) }
+    }
+
+    /// The total and the largest savings, in a few sentences.
+    pub fn headline(&self) -> Vec<String> {
+        [story::totals(self), story::largest_savings(self)].concat()
+    }
+
+    pub fn csv(&self) -> String {
+        let usage = &self.usage;
+        let figures = |amount: Amount| json::Row::of(amount, self);
+        let mut rows = vec![(
+            "total",
+            String::new(),
+            figures(usage.tally.total()).with_idle(&usage.tally, usage.output_tokens),
+        )];
+        for state in wattchdog_energy::usage::State::ALL {
+            rows.push(("state", state.name().into(), figures(usage.tally[state])));
+        }
+        for group in &usage.groups {
+            let row = figures(group.tally.total()).with_idle(&group.tally, group.output_tokens);
+            rows.push(("group", self.group_name(group), row));
+        }
+        for saving in &usage.savings {
+            let row = json::Row {
+                kind: Some(saving.kind.name()),
+                action: Some(spreadsheet::text(&self.action(saving))),
+                ..figures(saving.amount)
+            };
+            rows.push(("saving", words::owner(saving).unwrap_or_default(), row));
+        }
+        spreadsheet::write(rows)
+    }
+}
