@@ -120,3 +120,23 @@ fn an_operator_disarms_arms_and_pardons_on_a_phone() {
     browser.shows("it was repaired");
     assert_eq!(overview()["savings"]["condemned_gpus"], 0);
 }
+
+#[test]
+#[ignore = "needs Chromium: run tests/live/run"]
+fn the_usage_page_fits_a_phone_and_keeps_a_label_as_text() {
+    let (sandbox, browser) = (Sandbox::without_state(), Browser::open());
+    let namespace = "<img/src=x>a-very-long-name-of-a-namespace-that-would-never-fit-on-a-phone";
+    let rows = (0..600).map(|step| format!("{},0,120,0,{namespace},notebook\n", 1_772_409_600 + 300 * step));
+    sandbox.write(
+        "a.csv",
+        format!("timestamp,gpu,watts,utilisation,namespace,pod\n{}", String::from_iter(rows)),
+    );
+    sandbox.line("usage a.csv --price-per-gpu-hour $2 --html a.html").says(0, &[]);
+    browser.post("url", json!({"url": format!("file://{}", sandbox.path("a.html").display())}));
+    browser.shows(&format!("Abandoned: {namespace}/notebook"));
+    assert_eq!(browser.script("document.images.length"), 0);
+    assert!(
+        browser.script("document.querySelector('.map path.state1').getBoundingClientRect().width").as_f64()
+            > Some(150.0)
+    );
+}

@@ -15,3 +15,4 @@ mod request_logs;
 mod sandbox;
 mod servers;
 mod slurm;
+mod usage;

@@ -12,14 +12,14 @@ use crate::servers::{Llama, Process, ask, free_port};
 
 /// The samples of each series, in order.
 #[derive(Default)]
-struct Metrics(BTreeMap<String, Vec<(f64, f64)>>);
+pub struct Metrics(pub BTreeMap<String, Vec<(f64, f64)>>);
 
 impl Metrics {
     fn add(&mut self, series: String, time: f64, value: f64) {
         self.0.entry(series).or_default().push((START + time, value));
     }
 
-    fn serve(&self, sandbox: &Sandbox, flags: &[&str]) -> (Process, String) {
+    pub fn serve(&self, sandbox: &Sandbox, flags: &[&str]) -> (Process, String) {
         let mut text = String::new();
         for (series, samples) in &self.0 {
             // promtool cuts a time down to its millisecond.

@@ -72,7 +72,11 @@ fn body(kind: Kind, Notification { id, alert, resolved, .. }: &Notification) -> 
         Kind::Webhook => {
             let mut body = json!(alert);
             body["id"] = json!(id);
-            body["status"] = json!(if resolved.is_some() { "resolved" } else { "firing" });
+            body["status"] = json!(match resolved {
+                Some(_) => "resolved",
+                None if alert.is_notice() => "notice",
+                None => "firing",
+            });
             body["resolved"] = json!(resolved);
             body
         }

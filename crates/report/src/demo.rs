@@ -4,16 +4,23 @@ use std::time::Duration;
 use jiff::tz::TimeZone;
 use serde::Serialize;
 use wattchdog_energy::audit::Audit;
+use wattchdog_energy::cost::Tariff;
+use wattchdog_energy::money::Price;
 use wattchdog_energy::requests::{Naming, RequestLog};
+use wattchdog_energy::usage::{Question, Scaler};
 use wattchdog_runtime::journal::{Level, Record};
 use wattchdog_sim::demo::{self, CARDS, FLOOR_WATTS, IDLE_FOR, Story};
 use wattchdog_sim::gate::{DIAGNOSTICS_FAIL, DIAGNOSTICS_PASS, demo as gate};
 use wattchdog_sim::power::Scenario;
+use wattchdog_sim::power::week::Week;
 use wattchdog_text::duration::show;
 
 use crate::audit::{Findings, Report, Setting};
 use crate::document::Block;
+use crate::usage::{self, Statement};
 use crate::{View, seconds};
+
+const PRICE_PER_GPU_HOUR: f64 = 2.5;
 
 #[derive(Serialize)]
 pub struct Demo {
@@ -31,6 +38,7 @@ pub struct Demo {
     stand_down: Scene,
     audit: Report,
     gate: GateStory,
+    usage: crate::Report<usage::Json>,
 }
 
 #[derive(Serialize)]
@@ -94,6 +102,7 @@ impl From<Story> for Demo {
             stand_down: scene(story.stand_down),
             audit: audit(),
             gate: gate::story().into(),
+            usage: week_of_usage(),
         }
     }
 }
@@ -184,6 +193,16 @@ fn audit() -> Report {
     report
 }
 
+fn week_of_usage() -> crate::Report<usage::Json> {
+    let per_hour = Some(Price { amount: PRICE_PER_GPU_HOUR, currency: Some('$') });
+    let tariff = Tariff { per_hour, per_kwh: None, pue: 1.0, grams_per_kwh: None };
+    let question = Question { by: Vec::new(), tariff, scaler: Scaler::default() };
+    let fleet = Week { interval: 600.0, ..Week::new(1) }.telemetry().fleet(&question, 7 * 24, None);
+    let mut report = Statement::of("a generated week".into(), fleet, question, None).report();
+    report.document.blocks.retain(|block| !matches!(block, Block::Caveat(_)));
+    report
+}
+
 impl View for Demo {}
 
 fn time(seconds: f64) -> String {
@@ -248,7 +267,13 @@ impl Display for Demo {
         )?;
         writeln!(out, "{}", self.audit)?;
         writeln!(out, "{}", self.gate)?;
+        writeln!(
+            out,
+            "8. Every GPU-hour of a generated week gets a state and an owner, at ${PRICE_PER_GPU_HOUR:.2} an hour:\n"
+        )?;
+        writeln!(out, "{}", self.usage)?;
         writeln!(out, "On a real server:   wattchdog probe http://127.0.0.1:8080")?;
-        writeln!(out, "On your telemetry:  wattchdog audit --prometheus http://127.0.0.1:9090")
+        writeln!(out, "On your telemetry:  wattchdog usage --prometheus http://127.0.0.1:9090")?;
+        writeln!(out, "                    wattchdog audit --prometheus http://127.0.0.1:9090")
     }
 }

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use wattchdog_adapters::host;
 use wattchdog_energy::meter::{Audited, Metered};
+use wattchdog_runtime::alerts::Abandoned;
 use wattchdog_runtime::store::Result;
 use wattchdog_store::{Finding, SqlStore};
 
@@ -13,6 +14,8 @@ pub const AUDIT: &str = "audit";
 pub const SERVER: &str = "server";
 /// A [`Digest`].
 pub const DIGEST: &str = "digest";
+/// [`UsageFigures`].
+pub const USAGE: &str = "usage";
 
 /// What the overview, the metrics and the alerts need of the latest reading, without its plots.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -26,6 +29,34 @@ pub struct Digest {
     pub waste_w: Option<f64>,
     /// Each priced server's name (a pod's workload's), its probe's joules and its probes' watts.
     pub prices: Vec<(String, f64, f64)>,
+}
+
+/// What the metrics and the alerts need of the latest run of `usage`.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct UsageFigures {
+    /// `None` if there are no figures.
+    pub at: Option<Timestamp>,
+    /// After this, nobody is counting any more.
+    pub until: Timestamp,
+    /// By state.
+    pub gpu_hours: Vec<(String, f64)>,
+    pub savings_per_day: Vec<UsageSaving>,
+    pub abandoned_gpus: f64,
+    pub abandoned: Vec<Abandoned>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct UsageSaving {
+    pub kind: String,
+    pub gpu_hours: f64,
+    pub joules: f64,
+    pub cost: Option<f64>,
+}
+
+pub async fn usage(store: &SqlStore) -> Result<UsageFigures> {
+    let latest = store.findings::<UsageFigures>(USAGE, "", 1).await?.pop().map(|finding| finding.body);
+    Ok(latest.filter(|figures| figures.until > host::now().wall).unwrap_or_default())
 }
 
 pub async fn digest(store: &SqlStore) -> Result<Digest> {

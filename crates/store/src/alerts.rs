@@ -106,6 +106,7 @@ impl SqlStore {
             stand_downs: rows::stand_downs(connection, None).await?,
             gates,
             waste: more.waste.clone(),
+            abandoned: more.abandoned.clone(),
             meter_failure: more.meter_failure.clone(),
             is_settling: more.is_settling,
         };

@@ -3,11 +3,13 @@
 use jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use sqlx::AnyConnection;
+use wattchdog_runtime::alerts::Alert;
 use wattchdog_runtime::journal::Record;
 use wattchdog_runtime::store::Result;
 
 use crate::rows::{self, Fields, storable};
-use crate::{SqlStore, run};
+use crate::{SqlStore, outbox, run};
 
 /// So that no transaction keeps a watcher waiting.
 const ROWS_AT_ONCE: i64 = 2000;
@@ -23,17 +25,48 @@ pub struct Finding<T> {
 const SAVE: &str = "INSERT INTO findings (kind, name, at, body) VALUES ($1, $2, $3, $4)
     ON CONFLICT (kind, name) DO UPDATE SET at = excluded.at, body = excluded.body";
 
+/// One that is dated ahead was taken by a wrong clock.
+async fn take_turn(
+    tx: &mut AnyConnection,
+    work: &str,
+    now: Timestamp,
+    unless_since: Timestamp,
+) -> sqlx::Result<bool> {
+    let now = now.as_microsecond();
+    let since = unless_since.as_microsecond();
+    let turn = format!("{SAVE} WHERE findings.at NOT BETWEEN $5 AND $6");
+    let turn = sqlx::query(sqlx::AssertSqlSafe(turn)).bind("turn").bind(work).bind(now).bind("{}");
+    Ok(turn.bind(since).bind(now + (now - since)).execute(tx).await?.rows_affected() > 0)
+}
+
 impl SqlStore {
-    /// Of several replicas, one is given each turn. One that is dated ahead was taken by a wrong clock.
+    /// Of several replicas, one is given each turn.
     pub async fn take_turn(&self, work: &str, now: Timestamp, unless_since: Timestamp) -> Result<bool> {
         run(async {
-            let (now, mut tx) = (now.as_microsecond(), self.write().await?);
-            let (since, gap) = (unless_since.as_microsecond(), now - unless_since.as_microsecond());
-            let turn = format!("{SAVE} WHERE findings.at NOT BETWEEN $5 AND $6");
-            let turn = sqlx::query(sqlx::AssertSqlSafe(turn)).bind("turn").bind(work).bind(now).bind("{}");
-            let is_ours = turn.bind(since).bind(now + gap).execute(&mut *tx).await?.rows_affected() > 0;
+            let mut tx = self.write().await?;
+            let is_ours = take_turn(&mut tx, work, now, unless_since).await?;
             tx.commit().await?;
             Ok(is_ours)
+        })
+        .await
+    }
+
+    /// Keeps a notice for every receiver, once for each turn. While there is no receiver, it takes no turn.
+    pub async fn post_in_turn(
+        &self,
+        work: &str,
+        now: Timestamp,
+        unless_since: Timestamp,
+        notice: &Alert,
+    ) -> Result<()> {
+        run(async {
+            let mut tx = self.write().await?;
+            let has_receivers =
+                sqlx::query("SELECT name FROM receivers LIMIT 1").fetch_optional(&mut *tx).await?.is_some();
+            if has_receivers && take_turn(&mut tx, work, now, unless_since).await? {
+                outbox::post(&mut tx, None, notice, None).await?;
+            }
+            Ok(tx.commit().await?)
         })
         .await
     }

@@ -68,6 +68,24 @@ fn mlperfs_results_give_what_its_own_method_does() {
 
 #[test]
 #[ignore = "needs WATTCHDOG_SAMPLES"]
+fn an_idle_context_costs_the_watts_that_were_published() {
+    for (card, watts) in [("h100", 49.8), ("a100", 26.2)] {
+        let path = sample(&format!("fleet/{card}-idle-context.jsonl"));
+        let sandbox = Sandbox::without_state();
+        // The card's own readings must show it, without its model's name or its memory.
+        let text = std::fs::read_to_string(&path).unwrap();
+        sandbox.write("plain.jsonl", text.replace("gpu_name", "a").replace("mem_used_mb", "b"));
+        for file in [&path, "plain.jsonl"] {
+            let found = sandbox.run(&["usage", file, "--json"]).json();
+            let savings = found["savings"].as_array().unwrap();
+            let context = savings.iter().find(|saving| saving["kind"] == "idle_context").unwrap();
+            assert_near(&context["excess_w"], watts, 0.01);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs WATTCHDOG_SAMPLES"]
 fn azures_requests_go_into_cost_and_plan_as_they_are() {
     let path = sample("fleet/azure-llm-code-requests.csv");
     let text = std::fs::read_to_string(&path).unwrap();

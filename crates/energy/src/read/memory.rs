@@ -4,6 +4,8 @@ use super::vocabulary::Words;
 use super::{Meaning, Quantity, Scope, metrics};
 
 const BYTE: f64 = 1.0 / (1 << 20) as f64;
+/// Known metrics that share a rank are joined into one series, so this is no other's.
+const RANK: u8 = metrics::GUESSED - 1;
 
 /// Each exporter's metric, and how many MiB one of its units is.
 pub(super) const METRICS: &[(&str, f64)] = &[
@@ -41,7 +43,7 @@ pub(super) fn meaning(name: &str) -> Option<Meaning> {
         rest,
     };
     if let Some((_, scale)) = METRICS.iter().find(|metric| metric.0.eq_ignore_ascii_case(name.trim())) {
-        return Some(meaning(*scale, 0, String::new()));
+        return Some(meaning(*scale, RANK, String::new()));
     }
     let joined = Words::of(name).joined();
     let words = Vec::from_iter(joined.split(' '));

@@ -121,7 +121,9 @@ impl Judge<'_> {
         let Some(join) = self.join.filter(|join| join.is_probed) else { return false };
         let reach = self.grid.cells_for(PROBE_SURROUNDINGS);
         let around = || cell.saturating_sub(reach)..=cell + reach;
-        if !join.traffic.get(cell).is_read || around().any(|at| join.traffic.get(at).has_demand) {
+        // A pod's card is read for a little longer than its counter.
+        let is_read = around().any(|at| join.traffic.get(at).is_read);
+        if !is_read || around().any(|at| join.traffic.get(at).has_demand) {
             return false;
         }
         let mean = stats::mean(around().filter_map(|at| gauges.utilisation.cells.get(at).mean_utilisation()));

@@ -86,6 +86,8 @@ pub struct Saving {
     pub excess: Watts,
     /// The GPU time in which it was seen, of which a scaler saves only a part.
     pub seen_gpu_seconds: f64,
+    /// When it was first seen, for a saving of GPU time.
+    pub since: i64,
     /// The longest stretch of it on one card.
     pub longest: Range<i64>,
     /// How many GPUs it held at the end of the span.
@@ -246,6 +248,7 @@ impl Finder<'_> {
         let saving = &mut draft.saving;
         saving.amount += spell.releasable * saved;
         saving.seen_gpu_seconds += spell.releasable.gpu_seconds;
+        saving.since = saving.since.min(spell.span.start);
         if seconds(&spell.span) > seconds(&saving.longest) {
             saving.longest = spell.span.clone();
         }
@@ -273,6 +276,7 @@ impl Draft {
             amount: Amount::default(),
             excess: Watts(0.0),
             seen_gpu_seconds: 0.0,
+            since: i64::MAX,
             longest: 0..0,
             ongoing_gpus: 0.0,
             wake_ups: 0,

@@ -8,7 +8,7 @@ mod words;
 
 use jiff::tz::TimeZone;
 use wattchdog_energy::cost::Tariff;
-use wattchdog_energy::usage::{Amount, Change, Fleet, Question, Scaler, Usage};
+use wattchdog_energy::usage::{Amount, Change, Fleet, Question, Saving, Scaler, State, Usage};
 
 use crate::{Report, spreadsheet};
 pub use json::Json;
@@ -49,6 +49,17 @@ impl Statement {
         [story::totals(self), story::largest_savings(self)].concat()
     }
 
+    /// Its owner by a name that outlasts each of its pods.
+    pub fn lasting_owner(saving: &Saving) -> Option<String> {
+        words::party(&saving.party)
+    }
+
+    /// A saving with its evidence and its fix.
+    pub fn in_a_line(&self, saving: &Saving) -> String {
+        let worth = story::a_day(self, saving);
+        format!("{}, {worth}. {} Next: {}", story::title(saving), self.evidence(saving), self.action(saving))
+    }
+
     pub fn csv(&self) -> String {
         let usage = &self.usage;
         let figures = |amount: Amount| json::Row::of(amount, self);
@@ -57,7 +68,7 @@ impl Statement {
             String::new(),
             figures(usage.tally.total()).with_idle(&usage.tally, usage.output_tokens),
         )];
-        for state in wattchdog_energy::usage::State::ALL {
+        for state in State::ALL {
             rows.push(("state", state.name().into(), figures(usage.tally[state])));
         }
         for group in &usage.groups {

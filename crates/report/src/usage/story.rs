@@ -44,14 +44,14 @@ pub fn totals(statement: &Statement) -> Vec<String> {
     vec![total, shares, saving]
 }
 
-fn title(saving: &Saving) -> String {
+pub fn title(saving: &Saving) -> String {
     match words::owner(saving) {
         Some(owner) => format!("{}: {owner}", words::kind(saving.kind)),
         None => words::kind(saving.kind).into(),
     }
 }
 
-fn a_day(statement: &Statement, saving: &Saving) -> String {
+pub fn a_day(statement: &Statement, saving: &Saving) -> String {
     format!("{} a day", statement.worth(statement.usage.a_day(saving.amount)))
 }
 

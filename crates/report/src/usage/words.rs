@@ -97,7 +97,7 @@ impl Statement {
         let cards = count(saving.device_ids.len() as u64, "GPU");
         let seen = gpu_hours(Amount { gpu_seconds: saving.seen_gpu_seconds, joules: 0.0 });
         let longest = Seconds::of_micros(saving.longest.end - saving.longest.start);
-        let since = self.moment(saving.longest.start);
+        let since = self.moment(saving.since.min(self.usage.span.end));
         let ending = if saving.ongoing_gpus > 0.0 { "It is still so." } else { "It has ended." };
         match saving.kind {
             Kind::Abandoned if saving.has_busy_siblings => {
@@ -124,10 +124,10 @@ impl Statement {
                     0.0 => "At times all were taken.".into(),
                     fewest => format!("At least {fewest} stayed free even at the busiest time."),
                 };
-                format!("Nobody held {cards} for {seen}. {always}")
+                format!("{cards} stood free for {seen} in all. {always}")
             }
             Kind::Hung => format!(
-                "{cards} showed full utilisation at idle power, {} in all, for up to {longest} from {since}. {ending}",
+                "{cards} showed full utilisation at idle power, {} in all, for up to {longest}, first at {since}. {ending}",
                 saving.excess
             ),
             Kind::IdleContext => {

@@ -38,6 +38,7 @@ named_enum! {
     pub enum Severity {
         Critical = "critical",
         Warning = "warning",
+        Info = "info",
     }
 }
 
@@ -47,7 +48,7 @@ pub struct Alert {
     pub name: String,
     /// A server's, a workload's, a node's, a gate's or a host's name. Empty for the whole fleet.
     pub subject: String,
-    /// `critical` or `warning`.
+    /// `critical` or `warning`; or `info` for a notice, which is sent once and never ends.
     pub severity: String,
     /// Of the present state.
     pub summary: String,
@@ -61,6 +62,10 @@ pub struct Alert {
 }
 
 impl Alert {
+    pub fn is_notice(&self) -> bool {
+        self.severity == Severity::Info.name()
+    }
+
     pub fn new(name: &str, subject: &str, severity: Severity, summary: String, since: Timestamp) -> Self {
         Self {
             name: name.into(),
@@ -127,6 +132,13 @@ pub struct Waste {
     pub watts: f64,
 }
 
+/// GPUs that one owner holds, and has not used for days.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Abandoned {
+    pub owner: String,
+    pub summary: String,
+}
+
 #[derive(Default)]
 pub struct Survey {
     /// At least those that are not well, those that have an alert, and one of each watcher that is absent.
@@ -137,6 +149,7 @@ pub struct Survey {
     pub gates: Vec<GateSummary>,
     pub nodes: Vec<AlertingNodes>,
     pub waste: Option<Waste>,
+    pub abandoned: Vec<Abandoned>,
     pub meter_failure: Option<String>,
     /// The store or this process has only just come back, so a watcher's silence proves nothing yet.
     pub is_settling: bool,
@@ -200,6 +213,9 @@ impl Survey {
             // Receivers hear again when it has about halved or doubled.
             let stage = watts.log2().round().to_string();
             look.raise_at_stage("PeriodicWaste", "", Warning, &stage, excerpt(summary, LONGEST_REASON));
+        }
+        for Abandoned { owner, summary } in &self.abandoned {
+            look.raise("AbandonedGpus", owner, Warning, excerpt(summary, LONGEST_REASON));
         }
         if let Some(why) = &self.meter_failure {
             let summary = format!("the power source cannot be read: {}", excerpt(why, LONGEST_REASON));

@@ -12,7 +12,7 @@ use wattchdog_runtime::Desk;
 use wattchdog_runtime::heartbeat::Shown;
 
 use super::Shared;
-use crate::findings;
+use crate::findings::{self, UsageSaving};
 use crate::refusal::Refusal;
 
 /// Of one metric.
@@ -114,6 +114,44 @@ async fn watch(site: &Shared, page: &mut Page) -> Result<(), Refusal> {
     Ok(())
 }
 
+async fn usage(site: &Shared, page: &mut Page) -> Result<(), Refusal> {
+    let figures = findings::usage(&site.store).await?;
+    let states = figures.gpu_hours.iter().map(|(state, hours)| ([state], *hours));
+    page.add("usage_gpu_hours", "GPU-hours over the usage history.", ["state"], states);
+    let savings = |figure: fn(&UsageSaving) -> Option<f64>| {
+        figures.savings_per_day.iter().filter_map(move |saving| Some(([&saving.kind], figure(saving)?)))
+    };
+    page.add(
+        "savings_gpu_hours_per_day",
+        "GPU-hours that could be freed.",
+        ["kind"],
+        savings(|saving| Some(saving.gpu_hours)),
+    );
+    page.add(
+        "savings_watts",
+        "The mean power that could be saved.",
+        ["kind"],
+        savings(|saving| Some(saving.joules / 86_400.0)),
+    );
+    page.add(
+        "savings_cost_per_day",
+        "The money that could be saved.",
+        ["kind"],
+        savings(|saving| saving.cost),
+    );
+    page.one(
+        "abandoned_gpus",
+        "GPUs that are held and abandoned.",
+        figures.at.map(|_| figures.abandoned_gpus),
+    );
+    page.one(
+        "usage_timestamp_seconds",
+        "When usage was last counted.",
+        figures.at.map(|at| at.as_second() as f64),
+    );
+    Ok(())
+}
+
 async fn gates(site: &Shared, page: &mut Page) -> Result<(), Refusal> {
     let gates = site.store.gate_summaries().await?;
     let mode = |enforce: bool| if enforce { "enforce" } else { "report" };
@@ -172,6 +210,7 @@ pub(super) async fn metrics(State(site): State<Shared>) -> Result<impl IntoRespo
         undelivered,
     );
     watch(&site, &mut page).await?;
+    usage(&site, &mut page).await?;
     gates(&site, &mut page).await?;
     Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page.0))
 }

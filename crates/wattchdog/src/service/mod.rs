@@ -7,6 +7,7 @@ pub mod power;
 mod reload;
 pub mod settings;
 mod steward;
+mod usage;
 pub mod warnings;
 
 use std::rc::Rc;

@@ -9,8 +9,10 @@ use wattchdog_energy::cost::Tariff;
 use wattchdog_energy::money::Price;
 use wattchdog_energy::read::Options;
 
+use super::usage::Schedule;
 use crate::settings::{Invalid, Parsed, Time, require};
 use crate::telemetry::args::{Server, zone};
+use crate::telemetry::fleet::USUAL_SPAN;
 use crate::telemetry::server;
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -31,6 +33,10 @@ pub struct Settings {
     pub history: Option<Time>,
     pub window: Option<Time>,
     pub price_per_kwh: Option<Parsed<Price>>,
+    pub price_per_gpu_hour: Option<Parsed<Price>>,
+    pub usage_every: Option<Time>,
+    pub usage_history: Option<Time>,
+    pub usage_digest: Option<bool>,
 }
 
 /// `{node}` and `{pod}` in its texts stand for each server's own.
@@ -53,7 +59,9 @@ pub struct Power {
     pub(super) every: Duration,
     pub(super) history: Duration,
     pub(super) window: Duration,
-    per_kwh: Option<Price>,
+    pub(super) usage: Schedule,
+    /// Its hourly price is one GPU's.
+    pub(super) gpu_tariff: Tariff,
     /// By a server's or a workload's name.
     pub(super) servers: BTreeMap<String, Metering>,
 }
@@ -91,7 +99,21 @@ impl Settings {
             self.time_zone.as_deref().map(zone).transpose().map_err(|why| format!("time_zone: {why}"))?;
         // A log that grows may end in half a line.
         let options = Options { zone, skip_bad_rows: true, ..Options::default() };
-        let per_kwh = self.price_per_kwh.map(|price| price.0);
+        let gpu_tariff = Tariff {
+            per_kwh: self.price_per_kwh.map(|price| price.0),
+            per_hour: self.price_per_gpu_hour.map(|price| price.0),
+            pue: 1.0,
+            grams_per_kwh: None,
+        };
+        let gpu_tariff = gpu_tariff.checked().map_err(|fault| fault.to_string())?;
+        let usage = Schedule {
+            every: self.usage_every.map_or(6 * HOUR, |time| time.0),
+            history: self.usage_history.map_or(USUAL_SPAN, |time| time.0),
+            sends_digest: self.usage_digest.unwrap_or(true),
+        };
+        if usage.every < Duration::from_secs(1) || usage.history < 24 * HOUR {
+            return Err("usage_every is at least 1s, and usage_history at least 1d".into());
+        }
         Ok(Power {
             file,
             server,
@@ -100,7 +122,8 @@ impl Settings {
             every,
             history,
             window,
-            per_kwh,
+            usage,
+            gpu_tariff,
             servers: BTreeMap::new(),
         })
     }
@@ -149,6 +172,6 @@ impl Power {
 
     pub(super) fn tariff(&self, metering: &Metering) -> Tariff {
         let per_hour = metering.price_per_hour.clone().map(|price| price.0);
-        Tariff { per_kwh: self.per_kwh.clone(), per_hour, pue: 1.0, grams_per_kwh: None }
+        Tariff { per_hour, ..self.gpu_tariff.clone() }
     }
 }

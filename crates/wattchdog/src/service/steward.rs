@@ -63,6 +63,9 @@ impl<'a> Steward<'a> {
                 // If this fails, what was found lapses by itself.
                 let _ = in_time(self.store.save_findings(findings::DIGEST, self.world.now().wall, &nothing))
                     .await;
+                let nothing = [("", findings::UsageFigures::default())];
+                let _ =
+                    in_time(self.store.save_findings(findings::USAGE, self.world.now().wall, &nothing)).await;
             }
             self.reviewer.set_receivers(kept.iter().map(|name| (*name).to_owned()).collect());
             let enrol = self.repeat("the receivers cannot be noted", HOUR, async || {
@@ -78,6 +81,7 @@ impl<'a> Steward<'a> {
                         .await),
                     self.review(&service),
                     self.meter(service.power.as_ref()),
+                    self.account(service.power.as_ref()),
                     join_all(service.receivers.iter().map(|receiver| self.courier.serve(receiver))),
                 )
             };
@@ -120,7 +124,8 @@ impl<'a> Steward<'a> {
             let digest = findings::digest(self.store).await?;
             let watts = digest.waste_w.unwrap_or_default();
             let waste = digest.waste.map(|summary| Waste { summary, watts });
-            Ok(Survey { waste, meter_failure: digest.failure, ..Survey::default() })
+            let abandoned = findings::usage(self.store).await?.abandoned;
+            Ok(Survey { waste, abandoned, meter_failure: digest.failure, ..Survey::default() })
         };
         // Alerts that are in memory must reach the store, even if a reload has left nobody to show them to.
         if !service.is_idle() || self.reviewer.vitals().alerts_from_memory().is_some() {
@@ -129,16 +134,36 @@ impl<'a> Steward<'a> {
     }
 
     async fn meter(&self, power: Option<&Power>) {
-        let Some(power) = power else { return };
+        let Some(power) = power.cloned() else { return };
+        let every = power.every;
+        let work = async move |store: &SqlStore| power.meter(store).await;
+        self.in_turns("meter", "the power's reading cannot be kept", every, work).await;
+    }
+
+    async fn account(&self, power: Option<&Power>) {
+        let Some(power) = power.cloned() else { return };
+        let every = power.usage.every;
+        let work = async move |store: &SqlStore| power.account(store).await;
+        self.in_turns("usage", "the GPUs' usage cannot be counted", every, work).await;
+    }
+
+    /// One replica does the work each time, on a thread of its own.
+    async fn in_turns(
+        &self,
+        name: &str,
+        trouble: &str,
+        every: Duration,
+        work: impl AsyncFnOnce(&SqlStore) -> Result<()> + Clone + Send + 'static,
+    ) {
         // New settings are tried at once, as soon as the subjects are in the store.
         let mut gap = Duration::ZERO;
         sleep(SECOND).await;
-        let read = async || {
+        let take_turn = async || {
             let now = self.world.now().wall;
-            if self.store.take_turn("meter", now, now - std::mem::replace(&mut gap, power.every)).await? {
-                let power = power.clone();
+            if self.store.take_turn(name, now, now - std::mem::replace(&mut gap, every)).await? {
+                let work = work.clone();
                 let work = async move |store: SqlStore| {
-                    let result = power.meter(&store).await;
+                    let result = work(&store).await;
                     store.close().await;
                     result.map_err(|error| error.message().to_owned())
                 };
@@ -146,7 +171,6 @@ impl<'a> Steward<'a> {
             }
             Ok(())
         };
-        self.repeat("the power's reading cannot be kept", (power.every / 10).clamp(SECOND, MINUTE), read)
-            .await;
+        self.repeat(trouble, (every / 10).clamp(SECOND, MINUTE), take_turn).await;
     }
 }

@@ -165,7 +165,8 @@ impl Sources {
         });
         fetch(session, &selectors, sender).await?;
         let parsed = parser.join().map_err(|_| Error::new("the thread that reads the replies has died"))?;
-        let fleet = parsed.map_err(|fault| refusal(&session.name, &fault))?;
+        let fleet =
+            parsed.map_err(|fault| Error::new(secrets::scrub(&format!("{}: {fault}", session.name))))?;
         let mut fleet = fleet.ok_or_else(|| session.no_samples(&of_cards[0]))?;
 
         fleet.notes.extend(session.shortfall(&fleet.span));

@@ -108,6 +108,7 @@ fn json_fields() {
         ),
         ("cost", format!("{node} --utilisation 15%")),
         ("plan", format!("{node} --nodes 12 --day 9000,90000")),
+        ("usage", format!("{ROOT}/examples/power.csv.gz --price-per-gpu-hour $2 --change-at 1h")),
         ("demo", String::new()),
     ] {
         fields(&format!("{command} "), &sandbox.line(&format!("{command} {rest} --json")).json(), &mut lines);

@@ -30,4 +30,5 @@ mod starting;
 mod sysfs;
 mod systemd;
 mod tls;
+mod usage;
 mod zombies;
