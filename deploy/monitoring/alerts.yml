@@ -74,6 +74,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.subject }} has a taint that the gate will not take off. Run wattchdog status."
+      - alert: WattchdogAbandonedGpus
+        expr: max by (subject) (wattchdog_alert{alert="AbandonedGpus"})
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.subject }} holds GPUs that it has not used for days. Run wattchdog usage."
       - alert: WattchdogQuiet
         expr: absent(up{job="wattchdog"} == 1)
         for: 5m

@@ -38,6 +38,8 @@ pub struct Account {
     pub stays: Vec<Stay>,
     pub gaps: Vec<Gap>,
     pub row: Vec<Column>,
+    /// For each column, the joules of its held and idle time.
+    pub idle_joules: Vec<f64>,
 }
 
 /// What every card's account is made from.
@@ -89,6 +91,7 @@ impl Books<'_> {
 
         let spans = columns.spans();
         let mut row = vec![Column::default(); spans.len()];
+        let mut idle_joules = vec![0.0; spans.len()];
         let mut stays = Vec::new();
         for (holder, mut pieces) in by_holder {
             let was_searched = pieces.last().is_some_and(|last| last.span.end > self.beats.searched.start);
@@ -98,7 +101,9 @@ impl Books<'_> {
             stays.push(Stay::of(place, holder, &mut pieces, bare, beat));
             for piece in &pieces {
                 let tally = piece.tally();
-                for (sum, state) in row[columns.of_cell(piece.cell)].iter_mut().zip(State::ALL) {
+                let column = columns.of_cell(piece.cell);
+                idle_joules[column] += tally[State::HeldIdle].joules;
+                for (sum, state) in row[column].iter_mut().zip(State::ALL) {
                     *sum += tally[state].gpu_seconds as f32;
                 }
             }
@@ -107,7 +112,7 @@ impl Books<'_> {
             let unread = seconds(&overlap(span, &card.presence)) as f32 - column.iter().sum::<f32>();
             column[State::Unknown as usize] += unread.max(0.0);
         }
-        Account { stays, gaps: self.gaps(place), row }
+        Account { stays, gaps: self.gaps(place), row, idle_joules }
     }
 
     fn gaps(&self, place: usize) -> Vec<Gap> {

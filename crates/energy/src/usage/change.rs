@@ -3,12 +3,25 @@
 use std::collections::BTreeMap;
 
 use super::Usage;
+use super::grid::seconds;
 use super::savings::{Kind, Party};
 use super::tally::{Amount, State};
 use crate::stats::Estimate;
 
-/// Each side is cut into so many blocks, whose spread gives the margin.
+/// A side of fewer days is cut into [`BLOCKS`] to see how much it varies. A longer one is cut into days, so
+/// that the rhythm of a day is not taken for chance.
+const FEWEST_DAYS: f64 = 3.0;
 const BLOCKS: usize = 12;
+/// A card's idle watts move by this share with the temperature of its room.
+const DRIFT: f64 = 0.03;
+
+/// How much less there is after the change.
+#[derive(Clone, Copy)]
+pub struct Fall {
+    pub size: f64,
+    /// How far it may be off, at 95%, going by how much it varies on each side.
+    pub margin: Option<f64>,
+}
 
 pub struct Change {
     /// In microseconds.
@@ -25,12 +38,68 @@ pub struct Compared {
     pub after: Amount,
 }
 
+impl Fall {
+    /// Whether it is more than chance.
+    pub fn is_clear(self) -> bool {
+        self.margin.is_some_and(|margin| self.size > margin.max(1e-3))
+    }
+
+    pub fn is_a_clear_rise(self) -> bool {
+        Self { size: -self.size, ..self }.is_clear()
+    }
+}
+
 impl Change {
-    /// The fall in idle and unallocated GPU-hours a day.
-    pub fn idle_fall(&self) -> f64 {
-        let [before, after] =
-            [&self.before, &self.after].map(|side| side.a_day(side.tally.idle()).gpu_hours());
-        before - after
+    /// In idle and unallocated GPU-hours a day.
+    pub fn idle_hours(&self) -> Fall {
+        let [before, after] = self.sides().map(|side| side.a_day(side.tally.idle()).gpu_hours());
+        let margin = self.margin(|side| {
+            let gpus = side.gpus_over_time(&[State::HeldIdle, State::Unallocated]);
+            let weighed = gpus
+                .into_iter()
+                .zip(&side.columns)
+                .map(|(gpus, span)| (24.0 * gpus * seconds(span), seconds(span)));
+            weighed.collect()
+        });
+        Fall { size: before - after, margin }
+    }
+
+    /// In the watts of one GPU that is held and idle. `None` if a side has none.
+    pub fn idle_watts(&self) -> Option<Fall> {
+        let [before, after] = self.sides().map(|side| {
+            let idle = side.tally[State::HeldIdle];
+            (idle.gpu_seconds > 0.0).then(|| idle.joules / idle.gpu_seconds)
+        });
+        let (before, after) = before.zip(after)?;
+        let margin = self.margin(|side| {
+            let gpus = side.gpus_over_time(&[State::HeldIdle]);
+            let gpu_seconds = gpus.into_iter().zip(&side.columns).map(|(gpus, span)| gpus * seconds(span));
+            side.idle_joules.iter().copied().zip(gpu_seconds).collect()
+        });
+        Some(Fall { size: before - after, margin: margin.map(|margin| margin.max(DRIFT * before)) })
+    }
+
+    fn sides(&self) -> [&Usage; 2] {
+        [&self.before, &self.after]
+    }
+
+    /// Of a ratio, whose numerator and denominator `parts` gives for each column.
+    fn margin(&self, parts: impl Fn(&Usage) -> Vec<(f64, f64)>) -> Option<f64> {
+        let [before, after] = self.sides().map(|side| {
+            let parts = parts(side);
+            let days = (side.duration().0 / 86_400.0 + 0.01).floor();
+            let count = if days >= FEWEST_DAYS { days as usize } else { BLOCKS };
+            let mut blocks = vec![(0.0, 0.0); count];
+            for (column, (above, below)) in parts.iter().enumerate() {
+                let block = &mut blocks[column * count / parts.len()];
+                block.0 += above;
+                block.1 += below;
+            }
+            let ratios =
+                Vec::from_iter(blocks.iter().filter(|block| block.1 > 0.0).map(|block| block.0 / block.1));
+            Some(Estimate::of(&ratios)?.margin(0.025))
+        });
+        Some(before?.hypot(after?))
     }
 
     /// The rise in unknown GPU-hours a day, any of which may have been idle.
@@ -40,21 +109,14 @@ impl Change {
         (after - before).max(0.0)
     }
 
-    /// How far the fall may be off, at 95%, going by how much the idle time varies on each side.
-    pub fn margin(&self) -> Option<f64> {
-        let margin = |side: &Usage| {
-            let idle = side.gpus_over_time(&[State::HeldIdle, State::Unallocated]);
-            let blocks = idle.chunks(idle.len().div_ceil(BLOCKS));
-            let hours =
-                Vec::from_iter(blocks.map(|block| 24.0 * block.iter().sum::<f64>() / block.len() as f64));
-            Some(Estimate::of(&hours)?.margin(0.025))
-        };
-        Some(margin(&self.before)?.hypot(margin(&self.after)?))
+    /// Whether idle time fell by more than chance and missing readings could explain.
+    pub fn proves_fewer_hours(&self) -> bool {
+        let fall = self.idle_hours();
+        Fall { size: fall.size - self.unknown_rise(), ..fall }.is_clear()
     }
 
-    /// Whether idle time fell by more than chance and missing readings could explain.
-    pub fn is_proved(&self) -> bool {
-        self.margin().is_some_and(|margin| self.idle_fall() - self.unknown_rise() > margin.max(1e-6))
+    pub fn proves_fewer_watts(&self) -> bool {
+        self.idle_watts().is_some_and(Fall::is_clear)
     }
 
     /// In the order of the savings before, and then of the new ones.

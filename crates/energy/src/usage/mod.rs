@@ -36,7 +36,7 @@ use groups::Grouping;
 use holders::Holders;
 
 pub use account::Column;
-pub use change::{Change, Compared};
+pub use change::{Change, Compared, Fall};
 pub use dimension::Value;
 pub use fleet::{Fleet, FleetBuilder, span_of};
 pub use groups::Group;
@@ -72,6 +72,8 @@ pub struct Usage {
     pub savings: Vec<Saving>,
     pub rows: Vec<Row>,
     pub columns: Vec<Range<i64>>,
+    /// For each column, the joules of all held and idle time.
+    pub idle_joules: Vec<f64>,
     /// Of all engines, whether or not their cards are known. `None` without token counts.
     pub output_tokens: Option<f64>,
     /// GPU-seconds in which there was no reading at all. The rest of the unknown time lacks only a utilisation.
@@ -146,6 +148,8 @@ impl Question {
         savings.sort_by(|a, b| larger_first(a.amount, b.amount));
 
         let unread_seconds = accounts.iter().flat_map(|account| &account.gaps).map(|gap| gap.seconds).sum();
+        let idle_joules = |column: usize| accounts.iter().map(|account| account.idle_joules[column]).sum();
+        let idle_joules = (0..columns.spans().len()).map(idle_joules).collect();
         let rows = rows(books, accounts);
         let mut tally = Tally::default();
         for row in &rows {
@@ -159,6 +163,7 @@ impl Question {
             savings,
             columns: columns.spans(),
             output_tokens: (!tokens.is_empty()).then(|| tokens.iter().sum()),
+            idle_joules,
             unread_seconds,
             absent_seconds: (rows.len() as f64 * grid::seconds(span) - tally.total().gpu_seconds).max(0.0),
             has_owners: holders.has_workloads,

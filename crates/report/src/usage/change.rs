@@ -1,6 +1,6 @@
 //! Before and after `--change-at`.
 
-use wattchdog_energy::usage::{Amount, Change, State, Usage};
+use wattchdog_energy::usage::{Amount, Change, Fall, State, Usage};
 
 use super::Statement;
 use super::words::{self, hours};
@@ -8,34 +8,52 @@ use crate::document::{Block, Document, Table};
 
 const MOST_SAVINGS: usize = 10;
 
-fn verdict(statement: &Statement, change: &Change) -> String {
-    let at = statement.moment(change.at);
-    let fall = change.idle_fall();
-    let margin = change.margin().map_or(String::new(), |margin| format!(" ± {}", hours(margin)));
-    let size = format!("{}{margin} GPU-hours a day", hours(fall.abs()));
-    if change.is_proved() {
-        format!("After {at}, idle time fell by {size}.")
-    } else if fall > change.margin().unwrap_or(0.0) && change.unknown_rise() > 0.0 {
+fn with_margin(fall: Fall) -> String {
+    let margin = fall.margin.map_or(String::new(), |margin| format!(" ± {}", hours(margin)));
+    format!("{}{margin}", hours(fall.size.abs()))
+}
+
+fn of_hours(change: &Change) -> String {
+    let fall = change.idle_hours();
+    let size = format!("{} GPU-hours a day", with_margin(fall));
+    if change.proves_fewer_hours() {
+        format!("idle time fell by {size}")
+    } else if fall.is_clear() {
+        let unknown = hours(change.unknown_rise());
         format!(
-            "After {at}, idle time fell by {size}, but {} more have no readings. That is a saving only if those GPUs were given back.",
-            hours(change.unknown_rise())
+            "idle time fell by {size}, but {unknown} more are unknown, so this is a saving only if those GPUs were given back"
         )
-    } else if -fall > change.margin().unwrap_or(f64::INFINITY) {
-        format!("After {at}, idle time rose by {size}.")
+    } else if fall.is_a_clear_rise() {
+        format!("idle time rose by {size}")
     } else {
-        format!("After {at}, no change in idle time is proved: the difference is {size}.")
+        format!("no change in idle time is proved: the difference is {size}")
     }
+}
+
+fn of_watts(change: &Change) -> Option<String> {
+    let fall = change.idle_watts().filter(|fall| fall.is_clear() || fall.is_a_clear_rise())?;
+    let way = if fall.is_clear() { "less" } else { "more" };
+    Some(format!("a GPU that is held and idle draws {} W {way}", with_margin(fall)))
+}
+
+/// What is proved comes first.
+fn verdicts(statement: &Statement, change: &Change) -> Vec<String> {
+    let mut findings = Vec::from_iter([Some(of_hours(change)), of_watts(change)].into_iter().flatten());
+    if change.proves_fewer_watts() && !change.proves_fewer_hours() {
+        findings.reverse();
+    }
+    let mut lines = vec![format!("After {}, {}.", statement.moment(change.at), findings[0])];
+    lines.extend(findings.get(1).map(|finding| format!("Beside that, {finding}.")));
+    lines
 }
 
 pub fn tell(statement: &Statement, change: &Change, document: &mut Document) {
     let sides = [&change.before, &change.after];
     let a_day = |of: &dyn Fn(&Usage) -> Amount| sides.map(|side| side.a_day(of(side)));
     let [before, after] = a_day(&Usage::savable).map(|amount| statement.worth(amount));
-    let [idle_before, idle_after] = a_day(&|side| side.tally.idle()).map(Amount::energy);
-    document.push(Block::Answer(vec![
-        verdict(statement, change),
-        format!("What could be saved went from {before} to {after} a day. Idle GPUs drew {idle_before} a day before, and {idle_after} after."),
-    ]));
+    let mut lines = verdicts(statement, change);
+    lines.push(format!("What could be saved went from {before} to {after} a day."));
+    document.push(Block::Answer(lines));
 
     let mut table = Table::new(&["For a day", "Before", "After"], 1);
     let mut add = |name: String, [before, after]: [String; 2]| table.rows.push(vec![name, before, after]);

@@ -75,6 +75,8 @@ struct Change {
     proved: bool,
     idle_gpu_hours_saved_per_day: f64,
     margin_gpu_hours_per_day: Option<f64>,
+    idle_w_saved_per_gpu: Option<f64>,
+    margin_w: Option<f64>,
     before: Side,
     after: Side,
 }
@@ -195,9 +197,11 @@ impl Json {
         let usage = &statement.usage;
         let change = |change: &usage::Change| Change {
             at: statement.time(change.at),
-            proved: change.is_proved(),
-            idle_gpu_hours_saved_per_day: change.idle_fall(),
-            margin_gpu_hours_per_day: change.margin(),
+            proved: change.proves_fewer_hours() || change.proves_fewer_watts(),
+            idle_gpu_hours_saved_per_day: change.idle_hours().size,
+            margin_gpu_hours_per_day: change.idle_hours().margin,
+            idle_w_saved_per_gpu: change.idle_watts().map(|fall| fall.size),
+            margin_w: change.idle_watts().and_then(|fall| fall.margin),
             before: statement.side(&change.before),
             after: statement.side(&change.after),
         };

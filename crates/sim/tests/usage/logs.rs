@@ -219,10 +219,12 @@ fn a_fix_is_proved_by_work_and_never_by_silence() {
         });
         answer(&power, "", &[], Some(START + 30 * 3600)).1.unwrap()
     };
-    assert!(change(Some(WORK)).is_proved());
-    assert_near(change(Some(WORK)).idle_fall(), 24.0, 1e-6);
-    assert!(!change(Some(REST)).is_proved());
-    assert!(!change(None).is_proved());
+    assert!(change(Some(WORK)).proves_fewer_hours());
+    assert_near(change(Some(WORK)).idle_hours().size, 24.0, 1e-6);
+    assert!(!change(Some(REST)).proves_fewer_hours());
+    assert!(!change(None).proves_fewer_hours());
+    assert!(change(Some("73,0")).proves_fewer_watts());
+    assert!(!change(Some("119,0")).proves_fewer_watts());
 }
 
 #[test]
