@@ -104,6 +104,7 @@ tests:
       - {series: 'wattchdog_alert{alert="AgentGone",subject="gpu-3"}', values: 1x10}
       - {series: 'wattchdog_alert{alert="NodeUnverified",subject="gpu-4"}', values: 1x10}
       - {series: 'wattchdog_alert{alert="NodeStranded",subject="gpu-5"}', values: 1x10}
+      - {series: 'wattchdog_alert{alert="AbandonedGpus",subject="lab/notebook"}', values: 1x10}
     alert_rule_test:
       - alertname: WattchdogGpuFault
         eval_time: 1m
@@ -135,6 +136,11 @@ tests:
         exp_alerts:
           - exp_labels: {subject: gpu-5, severity: warning}
             exp_annotations: {summary: "gpu-5 has a taint that the gate will not take off. Run wattchdog status."}
+      - alertname: WattchdogAbandonedGpus
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {subject: lab/notebook, severity: warning}
+            exp_annotations: {summary: "lab/notebook holds GPUs that it has not used for days. Run wattchdog usage."}
   - interval: 1m
     input_series:
       - {series: 'wattchdog_alert{alert="ServerDown",subject="a",instance="x"}', values: 1x9}

@@ -4,8 +4,10 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
+use foldhash::HashMap;
 use serde::Deserialize;
 use serde::de::{self, Deserializer};
+use serde_json::value::RawValue;
 use wattchdog_text::display::excerpt;
 use wattchdog_text::stamp::Clock;
 
@@ -18,24 +20,25 @@ use crate::units::Seconds;
 pub(super) const FORMAT: &str = "Prometheus";
 
 #[derive(Deserialize)]
-struct Reply {
+struct Reply<'a> {
     error: Option<String>,
     #[serde(default)]
     warnings: Vec<String>,
-    #[serde(default)]
-    data: Data,
+    #[serde(default, borrow)]
+    data: Data<'a>,
 }
 
 #[derive(Default, Deserialize)]
-struct Data {
+struct Data<'a> {
     /// Old servers send `null` for nothing.
-    result: Option<Vec<Entry>>,
+    #[serde(borrow)]
+    result: Option<Vec<Entry<'a>>>,
 }
 
 #[derive(Deserialize)]
-struct Entry {
-    #[serde(default)]
-    metric: BTreeMap<String, Option<String>>,
+struct Entry<'a> {
+    #[serde(borrow)]
+    metric: Option<&'a RawValue>,
     #[serde(default)]
     values: Vec<(Figure, Figure)>,
     value: Option<(Figure, Figure)>,
@@ -104,6 +107,8 @@ pub(super) fn slot_of<'a>(
 pub struct Pages<'a> {
     options: &'a Options,
     collector: Collector,
+    /// Each series' slot and scale, by the JSON of its labels, which every page repeats. `None` is left out.
+    known: HashMap<String, Option<(u32, f64)>>,
     notes: Vec<String>,
     /// Every time so far has been on one even grid.
     resampled: bool,
@@ -111,7 +116,13 @@ pub struct Pages<'a> {
 
 impl<'a> Pages<'a> {
     pub fn new(options: &'a Options) -> Self {
-        Self { options, collector: Collector::default(), notes: Vec::new(), resampled: true }
+        Self {
+            options,
+            collector: Collector::default(),
+            known: HashMap::default(),
+            notes: Vec::new(),
+            resampled: true,
+        }
     }
 
     /// Takes the samples that lie `within` these microseconds, and returns how many there were.
@@ -142,11 +153,9 @@ impl<'a> Pages<'a> {
         }
     }
 
-    fn entry(
-        &mut self,
-        Entry { metric, values, value }: Entry,
-        within: &RangeInclusive<i64>,
-    ) -> Result<usize, Fault> {
+    /// The slot and the scale of a series, or `None` if it is of no use.
+    fn introduce(&mut self, metric: &str) -> Result<Option<(u32, f64)>, Fault> {
+        let metric: BTreeMap<String, Option<String>> = serde_json::from_str(metric)?;
         let labels = metric.iter().filter_map(|(name, value)| Some((name.as_str(), value.as_deref()?)));
         let name = labels
             .clone()
@@ -161,7 +170,7 @@ impl<'a> Pages<'a> {
                 super::tokens::counter(&name, Quantity::OutputTokens, u8::MAX)
             }
             None if self.options.unit.is_none() && super::vocabulary::Words::of(&name).is_other_measure() => {
-                return Ok(0);
+                return Ok(None);
             }
             None => {
                 if self.options.unit.is_none() {
@@ -172,6 +181,20 @@ impl<'a> Pages<'a> {
         };
         let meaning = meaning.in_unit(self.options.unit);
         let slot = slot_of(&self.collector, &meaning, labels, Some(Clock::Absolute), self.options)?;
+        Ok(Some((slot, meaning.scale.unwrap_or(1.0))))
+    }
+
+    fn entry(
+        &mut self,
+        Entry { metric, values, value }: Entry<'_>,
+        within: &RangeInclusive<i64>,
+    ) -> Result<usize, Fault> {
+        let metric = metric.map_or("{}", RawValue::get);
+        if !self.known.contains_key(metric) {
+            let series = self.introduce(metric)?;
+            self.known.insert(metric.into(), series);
+        }
+        let Some((slot, scale)) = self.known[metric] else { return Ok(0) };
         let mut readings = Vec::with_capacity(values.len());
         for (Figure(time), Figure(value)) in values.into_iter().chain(value) {
             if !(0.0..1e10).contains(&time) {
@@ -179,14 +202,15 @@ impl<'a> Pages<'a> {
             }
             let time = (time * 1e3).round() as i64 * 1000;
             if within.contains(&time) {
-                readings.push(Reading { slot, time, value: value * meaning.scale.unwrap_or(1.0) });
+                readings.push(Reading { slot, time, value: value * scale });
             }
         }
         let step = |pair: &[Reading]| pair[1].time - pair[0].time;
-        self.resampled &= readings.windows(3).all(|three| {
-            step(three) == step(&three[1..])
-                || step(three).max(step(&three[1..])) % step(three).min(step(&three[1..])).max(1) == 0
-        });
+        self.resampled = self.resampled
+            && readings.windows(3).all(|three| {
+                step(three) == step(&three[1..])
+                    || step(three).max(step(&three[1..])) % step(three).min(step(&three[1..])).max(1) == 0
+            });
         self.collector.store(&readings).map(|()| readings.len())
     }
 

@@ -8,6 +8,8 @@ use wattchdog_text::stamp::SECOND;
 const MOST_CELLS: i64 = 10_500;
 /// In seconds. Beyond these, a cell is whole hours.
 const WIDTHS: [i64; 12] = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800];
+/// Cells are allocated so many at once.
+const BLOCK: usize = 128;
 /// A cell counts its time in so many ticks, which fit in a `u16`.
 pub const TICKS: i64 = 60_000;
 
@@ -69,46 +71,37 @@ impl Grid {
     }
 }
 
-/// A value for each cell from the first that was written to the last.
+/// A value for each cell. It grows by blocks that never move, since thousands of lists that grow side by side
+/// would leave the heap full of holes.
 #[derive(Clone, Default)]
 pub struct Cells<T> {
-    first: usize,
-    values: Vec<T>,
+    blocks: Vec<Option<Box<[T; BLOCK]>>>,
+    written: Range<usize>,
 }
 
 impl<T: Copy + Default> Cells<T> {
     #[inline]
     pub fn get(&self, cell: usize) -> T {
-        self.values.get(cell.wrapping_sub(self.first)).copied().unwrap_or_default()
+        match self.blocks.get(cell / BLOCK) {
+            Some(Some(block)) => block[cell % BLOCK],
+            _ => T::default(),
+        }
     }
 
     #[inline]
     pub fn get_mut(&mut self, cell: usize) -> &mut T {
-        if !self.range().contains(&cell) {
-            self.reach(cell);
+        let first = if self.written.is_empty() { cell } else { self.written.start.min(cell) };
+        self.written = first..self.written.end.max(cell + 1);
+        if self.blocks.len() <= cell / BLOCK {
+            self.blocks.resize(cell / BLOCK + 1, None);
         }
-        &mut self.values[cell - self.first]
+        let block = self.blocks[cell / BLOCK].get_or_insert_with(|| Box::new([T::default(); BLOCK]));
+        &mut block[cell % BLOCK]
     }
 
+    /// From the first cell that was written to the last.
     pub fn range(&self) -> Range<usize> {
-        self.first..self.first + self.values.len()
-    }
-
-    fn reach(&mut self, cell: usize) {
-        if self.values.is_empty() {
-            self.first = cell;
-        }
-        if cell < self.first {
-            self.values.splice(..0, std::iter::repeat_n(T::default(), self.first - cell));
-            self.first = cell;
-            return;
-        }
-        let length = cell + 1 - self.first;
-        if length > self.values.capacity() {
-            // Doubling would leave up to half of a fleet's memory unused.
-            self.values.reserve_exact(length + length / 8 + 16 - self.values.len());
-        }
-        self.values.resize(length, T::default());
+        self.written.clone()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use wattchdog_energy::units::{figure, percent};
 use wattchdog_energy::usage::{Amount, Column, Row, Saving, State, Tally};
-use wattchdog_text::display::{count, excerpt};
+use wattchdog_text::display::excerpt;
 
 use super::words::{self, gpu_hours, hours};
 use super::{Statement, caveats, change};
@@ -19,7 +19,7 @@ const MOST_MAP_ROWS: usize = 64;
 pub fn totals(statement: &Statement) -> Vec<String> {
     let usage = &statement.usage;
     let all = usage.tally.total();
-    let cards = count(usage.rows.len() as u64, "GPU");
+    let cards = words::gpus(usage.rows.len());
     let used = format!("{} and {}", gpu_hours(all), all.energy());
     let total = match statement.money(all) {
         Some(money) => format!("{cards} cost {money} in {}: {used}.", usage.duration()),

@@ -49,6 +49,10 @@ pub fn owner(saving: &Saving) -> Option<String> {
     }
 }
 
+pub fn gpus(number: usize) -> String {
+    if number == 1 { "1 GPU".into() } else { format!("{} GPUs", figure(number as f64, 1)) }
+}
+
 pub fn hours(gpu_hours: f64) -> String {
     if gpu_hours < 0.005 { "0".into() } else { figure(gpu_hours, 2) }
 }
@@ -94,7 +98,7 @@ impl Statement {
     }
 
     pub fn evidence(&self, saving: &Saving) -> String {
-        let cards = count(saving.device_ids.len() as u64, "GPU");
+        let cards = gpus(saving.device_ids.len());
         let seen = gpu_hours(Amount { gpu_seconds: saving.seen_gpu_seconds, joules: 0.0 });
         let longest = Seconds::of_micros(saving.longest.end - saving.longest.start);
         let since = self.moment(saving.since.min(self.usage.span.end));
