@@ -196,7 +196,7 @@ fn audit() -> Report {
 fn week_of_usage() -> crate::Report<usage::Json> {
     let per_hour = Some(Price { amount: PRICE_PER_GPU_HOUR, currency: Some('$') });
     let tariff = Tariff { per_hour, per_kwh: None, pue: 1.0, grams_per_kwh: None };
-    let question = Question { by: Vec::new(), tariff, scaler: Scaler::default() };
+    let question = Question { by: Vec::new(), tariff, scaler: Scaler::default(), absent_after: None };
     let fleet = Week { interval: 600.0, ..Week::new(1) }.telemetry().fleet(&question, 7 * 24, None);
     let mut report = Statement::of("a generated week".into(), fleet, question, None).report();
     report.document.blocks.retain(|block| !matches!(block, Block::Caveat(_)));

@@ -6,6 +6,10 @@ use std::collections::{BTreeSet, HashMap};
 use crate::read::Owner;
 use crate::trace::{Count, Device};
 
+/// Parts of the names of GPU exporters' pods. A user's pod may be called `onnx-exporter`.
+const EXPORTERS: [&str; 6] =
+    ["dcgm", "gpu-exporter", "metrics-exporter", "nvidia-exporter", "smi-exporter", "node-exporter"];
+
 /// On whose behalf a card was held.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Claim {
@@ -14,6 +18,7 @@ pub enum Claim {
     Workload {
         pod: String,
         namespace: String,
+        cluster: String,
         job: String,
     },
     /// The names of its host, all of whose engines may use it.
@@ -29,10 +34,11 @@ impl Claim {
     fn covers(&self, owner: &Owner) -> bool {
         match self {
             Self::Group(name) => name.to_lowercase() == owner.group.to_lowercase(),
-            Self::Workload { pod, namespace, job } => {
-                let in_namespace =
-                    namespace.is_empty() || owner.namespace.is_empty() || *namespace == owner.namespace;
-                !pod.is_empty() && *pod == owner.pod && in_namespace || !job.is_empty() && *job == owner.job
+            Self::Workload { pod, namespace, cluster, job } => {
+                let agree = |a: &str, b: &str| a.is_empty() || b.is_empty() || a == b;
+                let is_the_pod = !pod.is_empty() && *pod == owner.pod && agree(namespace, &owner.namespace);
+                let is_the_job = !job.is_empty() && *job == owner.job;
+                (is_the_pod || is_the_job) && agree(cluster, &owner.cluster)
             }
             Self::Host(names) => owner.hosts.iter().any(|name| names.contains(name)),
             Self::Everyone => true,
@@ -122,7 +128,8 @@ impl<'a> Links<'a> {
 
     /// A card that no pod holds keeps the labels of the exporter's pod.
     pub fn without_exporter(&self, owner: &Owner) -> Owner {
-        let is_named_so = ["exporter", "dcgm"].iter().any(|word| owner.pod.contains(word));
+        let is_named_so =
+            owner.pod.starts_with("exporter") || EXPORTERS.iter().any(|name| owner.pod.contains(name));
         let is_beside_them = self.exporter_namespaces.contains(&*owner.namespace);
         if owner.exporter_namespace.is_none() && (is_named_so || is_beside_them) {
             owner.without_workload(self.by)
@@ -139,7 +146,12 @@ impl<'a> Links<'a> {
         } else if !has_workload(&owner) && (self.has_workloads || self.by_group) {
             Claim::Nobody
         } else if self.by_workload {
-            Claim::Workload { pod: owner.pod, namespace: owner.namespace, job: owner.job }
+            Claim::Workload {
+                pod: owner.pod,
+                namespace: owner.namespace,
+                cluster: owner.cluster,
+                job: owner.job,
+            }
         } else if self.by_group {
             Claim::NoTokens
         } else if self.by_host {

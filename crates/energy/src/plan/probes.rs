@@ -9,6 +9,8 @@ const MOST_TOKENS_A_SECOND: f64 = 0.5;
 const FASTEST: f64 = 2.0;
 /// Fewer could keep a beat by chance.
 const FEWEST: usize = 8;
+/// So many need not be alike.
+const FEWEST_OF_ANY_SIZE: usize = 60;
 /// The share of a run that must be alike. A short request may come among the probes.
 const ALIKE: f64 = 0.9;
 
@@ -23,8 +25,8 @@ pub fn without(rises: &[Rise]) -> Vec<Rise> {
     let gains = Vec::from_iter(rises.iter().copied().filter(|rise| rise.amount > 0.0));
     let mut demand = Vec::new();
     for run in gains.chunk_by(|a, b| is_small(a) && is_small(b)) {
-        let sizes = probe_sizes(run).unwrap_or_default();
-        demand.extend(run.iter().filter(|rise| !sizes.contains(&size(rise))));
+        let largest = largest_probe(run).unwrap_or(0);
+        demand.extend(run.iter().filter(|rise| size(rise) > largest || largest == 0));
     }
     demand
 }
@@ -34,8 +36,8 @@ fn size(rise: &Rise) -> u64 {
     (rise.amount * 10.0).round() as u64
 }
 
-/// `None` if these are no probes. They have up to two sizes: a reading may catch one more than the last.
-fn probe_sizes(run: &[Rise]) -> Option<Vec<u64>> {
+/// The largest size that is still a probe's, or `None` if these are no probes.
+fn largest_probe(run: &[Rise]) -> Option<u64> {
     let tokens: f64 = run.iter().map(|rise| rise.amount).sum();
     if run.len() < FEWEST
         || tokens > FASTEST * seconds(run[0].from, run[run.len() - 1].to)
@@ -43,6 +45,12 @@ fn probe_sizes(run: &[Rise]) -> Option<Vec<u64>> {
     {
         return None;
     }
+    // Users do not keep a beat with silence between, however long the answers are.
+    let with_silence = run.windows(2).filter(|pair| pair[1].from > pair[0].to).count();
+    if run.len() >= FEWEST_OF_ANY_SIZE && with_silence as f64 >= ALIKE * run.len() as f64 {
+        return run.iter().map(size).max();
+    }
+    // Otherwise they must be alike. They have up to two sizes, as a reading may catch one more than the last.
     let mut sizes = Vec::from_iter(run.iter().map(size));
     sizes.sort_unstable();
     let mut kinds = Vec::from_iter(sizes.chunk_by(|a, b| a == b));
@@ -51,7 +59,9 @@ fn probe_sizes(run: &[Rise]) -> Option<Vec<u64>> {
     kinds.retain(|kind| kind.len() > 2);
     kinds.truncate(2);
     let alike: usize = kinds.iter().map(|kind| kind.len()).sum();
-    (alike as f64 >= ALIKE * run.len() as f64).then(|| kinds.iter().map(|kind| kind[0]).collect())
+    // A late reading catches half as many again.
+    let largest = kinds.iter().map(|kind| kind[0] * 3 / 2).max();
+    largest.filter(|_| alike as f64 >= ALIKE * run.len() as f64)
 }
 
 /// The waits may differ by one reading, since a probe shows only at the next.

@@ -11,9 +11,6 @@ use super::series::{Collector, Reading};
 use super::{Log, Meaning, Options, blocks};
 use crate::Fault;
 
-/// The format of exporters' and engines' pages, which may hold both power and tokens.
-pub const FORMAT: &str = "Prometheus text";
-
 pub fn is(head: &str) -> bool {
     let is_sample = |line: &str| {
         split(line)
@@ -101,5 +98,5 @@ pub fn read(stream: Stream<'_>, options: &Options) -> Result<Log, Fault> {
             Ok(())
         }
     })?;
-    Ok(collector.finish(FORMAT, notes))
+    Ok(collector.finish("Prometheus text", notes))
 }

@@ -172,7 +172,7 @@ impl Identity {
         let Some(by) = &options.owners_by else { return self };
         let owner = Owner::of(labels, Some(by), &options.kept_labels);
         // Each MIG slice repeats its card's power, and has a utilisation and a memory of its own.
-        if let Some(slice) = owner.slice.as_ref().filter(|_| !quantity.is_draw()) {
+        if let Some(slice) = owner.slice.as_ref().filter(|_| options.with_gauges && !quantity.is_draw()) {
             self.part.clone_from(&slice.id);
         }
         self.owner = Some(owner.into());

@@ -37,13 +37,13 @@ pub(super) fn meaning(name: &str) -> Option<Meaning> {
     let meaning = |scale, rank, rest| Meaning {
         name: name.into(),
         quantity: Quantity::Memory,
-        scale: Some(scale),
+        scale,
         rank,
         scope: Scope::Card,
         rest,
     };
     if let Some((_, scale)) = METRICS.iter().find(|metric| metric.0.eq_ignore_ascii_case(name.trim())) {
-        return Some(meaning(*scale, RANK, String::new()));
+        return Some(meaning(Some(*scale), RANK, String::new()));
     }
     let joined = Words::of(name).joined();
     let words = Vec::from_iter(joined.split(' '));
@@ -57,7 +57,7 @@ pub(super) fn meaning(name: &str) -> Option<Meaning> {
     }
     // In a wide table, `gpu0_mem_used` is of the device `gpu0`.
     let device = name.rfind(char::is_numeric).map_or("", |last| &name[..name.ceil_char_boundary(last + 1)]);
-    let scale = words.iter().find_map(|word| unit(word)).unwrap_or(1.0);
+    let scale = words.iter().find_map(|word| unit(word));
     Some(meaning(scale, metrics::GUESSED, device.into()))
 }
 

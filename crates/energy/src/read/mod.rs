@@ -31,7 +31,6 @@ use wattchdog_text::stream::Stream;
 
 use crate::Fault;
 
-pub use exposition::FORMAT as PAGES;
 pub use identity::Identity;
 pub(crate) use identity::is_card;
 pub(crate) use owner::plain as plain_label;
@@ -63,8 +62,8 @@ pub struct Options {
     pub owners_by: Option<String>,
     /// Further labels whose values each [`Owner`] keeps.
     pub kept_labels: Vec<String>,
-    /// Also read how much of each card's memory is in use.
-    pub with_memory: bool,
+    /// Keep each card's and each MIG slice's utilisation and memory in use, beside its owners.
+    pub with_gauges: bool,
 }
 
 impl Options {
@@ -77,7 +76,7 @@ impl Options {
 
     fn meaning_of_reading(&self, name: &str) -> Option<Meaning> {
         match Meaning::of(name) {
-            None if self.with_memory => memory::meaning(name),
+            None if self.with_gauges => memory::meaning(name),
             meaning => meaning,
         }
     }
@@ -105,8 +104,21 @@ impl Log {
     }
 
     /// Whether its series are metrics, whose counts are always running totals.
-    pub(crate) fn is_of_metrics(&self) -> bool {
+    pub fn is_of_metrics(&self) -> bool {
         self.format.starts_with(prometheus::FORMAT)
+    }
+
+    /// Each engine's counters as a log of their own, so that one's fault costs no other's tokens. A gateway's
+    /// are left out beside an engine's. Without `is_named`, so is every metric that no engine is known to have.
+    pub(crate) fn into_engines(self, is_named: bool) -> Vec<Self> {
+        let best = self.series.iter().map(|series| series.meaning.rank).min().unwrap_or(0);
+        let mut engines = BTreeMap::<String, Vec<Series>>::new();
+        for series in self.series {
+            if is_named || series.meaning.rank == best && tokens::is_of_an_engine(&series.meaning) {
+                engines.entry(series.identity.part.clone()).or_default().push(series);
+            }
+        }
+        engines.into_values().map(|series| Self { series, notes: Vec::new(), ..self }).collect()
     }
 
     /// Adds another file's token counters. Those that both have become one.

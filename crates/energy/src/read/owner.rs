@@ -5,7 +5,7 @@ use super::vocabulary::Words;
 
 /// The labels that Kubernetes gives a workload. A scrape may give the exporter's under the same names.
 const WORKLOAD: [&str; 3] = ["pod", "namespace", "container"];
-const JOB: [&str; 3] = ["hpc job", "slurm job", "slurm job id"];
+const JOB: [&str; 5] = ["hpc job", "slurm job", "slurm job id", "slurm jobid", "job id"];
 const MODEL: [&str; 2] = ["model", "served model"];
 const MIG_ID: &str = "gpu i id";
 const MIG_PROFILE: &str = "gpu i profile";
@@ -18,6 +18,7 @@ pub struct Owner {
     pub model: String,
     pub pod: String,
     pub namespace: String,
+    pub cluster: String,
     /// Slurm's, and never Prometheus's `job`.
     pub job: String,
     /// Every name and address of its host, without a port.
@@ -46,10 +47,12 @@ impl Owner {
         labels.retain(|(_, value)| !value.is_empty());
         let exact = |wanted: &str| labels.iter().find(|label| label.0 == wanted).map(|label| label.1);
         let value = |name: &str| spellings(name).iter().find_map(|name| exact(name));
-        let is_someone = |value: &&str| !wattchdog_text::number::is_missing(value);
+        let is_someone = |value: &&str| !wattchdog_text::number::is_missing(value) && *value != "<none>";
         let first = |names: &[&str]| names.iter().find_map(|name| value(name)).filter(is_someone);
         let hosts = labels.iter().filter(|label| matches!(Key::of(&label.0), Some(Key::Host(_))));
         let units = exact(MIG_PROFILE).and_then(|profile| profile.split_once('g')?.0.parse().ok());
+        // Kubernetes has no capitals in its names, so any are a typist's.
+        let lower = |name| tidy(name).to_lowercase();
         let size = units.filter(|units| *units > 0).unwrap_or(1);
         let kept_value = |name: &String| value(&plain(name)).filter(is_someone).map(tidy).unwrap_or_default();
         Self {
@@ -57,9 +60,11 @@ impl Owner {
             slice: exact(MIG_ID).filter(is_someone).map(|id| MigSlice { id: id.into(), size }),
             group: by.and_then(|by| value(&plain(by))).map(tidy).unwrap_or_default(),
             model: first(&MODEL).map(tidy).unwrap_or_default(),
-            pod: first(&["pod"]).map(tidy).unwrap_or_default(),
-            namespace: first(&["namespace"]).map(tidy).unwrap_or_default(),
-            job: first(&JOB).map(tidy).unwrap_or_default(),
+            pod: first(&["pod"]).map(lower).unwrap_or_default(),
+            namespace: first(&["namespace"]).map(lower).unwrap_or_default(),
+            cluster: exact("cluster").map(tidy).unwrap_or_default(),
+            // A prolog may write 0 for a card that has no job.
+            job: first(&JOB).filter(|job| *job != "0").map(tidy).unwrap_or_default(),
             hosts: hosts.map(|label| without_port(label.1).to_lowercase()).collect(),
             exporter_namespace: exact("exported pod").map(|_| exact("namespace").unwrap_or_default().into()),
         }

@@ -163,6 +163,11 @@ impl<'a> Pages<'a> {
             .map_or(Cow::Borrowed("the query's result"), |label| label.1.into());
         let meaning = match self.options.meaning_of_metric(&name) {
             Some(meaning) => meaning,
+            None if self.options.tokens.is_some()
+                && Meaning::of(&name).or(super::memory::meaning(&name)).is_some() =>
+            {
+                return Ok(None);
+            }
             None if self.options.tokens.is_some() => {
                 self.note(format!(
                     "Nothing says what {name} is, so it was read as a running total of output tokens."

@@ -112,7 +112,7 @@ pub(crate) fn meaning(name: &str) -> Option<Meaning> {
 
 /// What to ask a server for. Each of those `given` is a metric, `{labels}`, or both.
 pub fn selectors(given: &[String], available: &[String]) -> Vec<String> {
-    let rank = |name: &String| meaning(name).map(|meaning| meaning.rank).filter(|rank| *rank < 2);
+    let rank = |name: &String| meaning(name).filter(is_of_an_engine).map(|meaning| meaning.rank);
     let best = available.iter().filter_map(rank).min();
     super::metrics::expand(given, |name| {
         let input = METRICS.iter().find(|metric| is_metric(name, metric.0)).map_or("", |metric| metric.1);
@@ -129,14 +129,9 @@ pub fn selectors(given: &[String], available: &[String]) -> Vec<String> {
     })
 }
 
-/// As [`selectors`], without the counters of input tokens.
-pub fn output_selectors(given: &[String], available: &[String]) -> Vec<String> {
-    let mut all = selectors(given, available);
-    all.retain(|selector| {
-        let meaning = meaning(selector.split('{').next().unwrap_or_default());
-        meaning.is_none_or(|meaning| meaning.quantity != Quantity::InputTokens)
-    });
-    all
+/// Or of a gateway. Any other name was guessed at.
+pub(super) fn is_of_an_engine(meaning: &Meaning) -> bool {
+    meaning.rank < 2
 }
 
 impl Tokens {

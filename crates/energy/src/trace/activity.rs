@@ -8,6 +8,8 @@ use super::{Activity, Samples};
 use crate::read::{Identity, Quantity, Series, Values};
 use crate::stats;
 
+const LARGEST_IF_NOT_MIB: f64 = 300.0;
+
 /// The utilisation or the memory of a card, or of one of its MIG slices.
 #[derive(Clone)]
 pub(crate) struct Gauge {
@@ -18,10 +20,14 @@ pub(crate) struct Gauge {
     pub readings: Samples,
 }
 
-/// Each device's gauges by its key, the best first. They are kept only where owners were asked for.
+/// Each device's gauges by its key, the best first.
 pub fn gauges(others: &[Clean]) -> BTreeMap<String, Vec<Gauge>> {
     let mut all = Vec::from_iter(others.iter().map(|clean| &clean.series));
-    all.retain(|series| series.identity.owner.is_some());
+    // Memory without a unit that never reaches a context's MiB is in GB, or in percent.
+    all.retain(|series| {
+        let is_unclear = series.meaning.quantity == Quantity::Memory && series.meaning.scale.is_none();
+        !is_unclear || series.readings().any(|(_, value)| value > LARGEST_IF_NOT_MIB)
+    });
     all.sort_by_key(|series| series.meaning.rank);
     let mut found = BTreeMap::<_, Vec<_>>::new();
     for Series { meaning, identity, times, values, .. } in all {

@@ -12,14 +12,19 @@ use super::counter::Counter;
 use super::names::{name, named};
 use super::{Counts, Device, PeerGroup, Samples, Trace};
 use crate::read::vocabulary::Words;
-use crate::read::{Identity, Quantity, Scope, Series};
+use crate::read::{Identity, Options, Quantity, Scope, Series};
 use crate::stats;
 use crate::units::{figure, percent};
 
 /// A name with so few readings, where the others have twenty times as many, is a slip and no device.
 const STRAY_READINGS: u64 = 3;
 
-pub fn devices(mut all: Vec<Clean>, clock: Option<Clock>, mut notes: Vec<String>) -> Trace {
+pub fn devices(
+    mut all: Vec<Clean>,
+    clock: Option<Clock>,
+    mut notes: Vec<String>,
+    options: &Options,
+) -> Trace {
     all.iter_mut().for_each(|clean| read_label(&mut clean.series));
     let (mut draws, others): (Vec<_>, Vec<_>) =
         all.into_iter().partition(|clean| clean.series.meaning.quantity.is_draw());
@@ -69,7 +74,7 @@ pub fn devices(mut all: Vec<Clean>, clock: Option<Clock>, mut notes: Vec<String>
         notes.push(format!("There is no power reading for {unheard}, which is missing from every total."));
     }
 
-    let mut gauges = gauges(&others);
+    let mut gauges = if options.with_gauges { gauges(&others) } else { BTreeMap::new() };
     let activities = activities(others);
     let (mut devices, mut read_from, mut counted) = (Vec::new(), BTreeSet::new(), Vec::new());
     for mut candidates in by_device.into_values() {

@@ -161,7 +161,7 @@ impl Trace {
             notes.push("The times name no zone, and were read as UTC; --time-zone gives another.".into());
         }
         let series = merge::files(files, &mut notes);
-        let mut trace = choose::devices(series, clock, notes);
+        let mut trace = choose::devices(series, clock, notes, options);
         // A series that was joined across an exporter's upgrade keeps only one of its names.
         let generations = trace.read_from.iter().flat_map(|name| metrics::generations(name));
         let read_from =

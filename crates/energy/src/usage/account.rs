@@ -3,21 +3,22 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::beats::Beats;
 use super::fleet::Fleet;
 use super::grid::{Grid, overlap, seconds};
 use super::holders::Holders;
 use super::levels::Levels;
-use super::piece::{Judge, Piece};
+use super::piece::{Classifier, Piece};
+use super::presence::Presence;
 use super::stay::Stay;
 use super::tally::State;
+use super::timers::Timers;
 
 /// A week has a column for each hour.
 const MOST_COLUMNS: usize = 170;
 
 /// Time in which a card was not read.
 pub struct Gap {
-    pub seconds: f64,
+    pub span: Range<i64>,
     /// The holders on one side of it with their shares, and those on the other side, if it has one.
     pub beside: Vec<(usize, f64)>,
     pub across: Vec<usize>,
@@ -43,11 +44,14 @@ pub struct Account {
 }
 
 /// What every card's account is made from.
-pub struct Books<'a> {
+pub struct Context<'a> {
     pub fleet: &'a Fleet,
     pub holders: &'a Holders,
     pub levels: &'a [Levels],
-    pub beats: &'a Beats,
+    pub presences: &'a [Presence],
+    pub timers: &'a Timers,
+    /// The labels that were asked for.
+    pub by: &'a [String],
     pub span: Range<i64>,
 }
 
@@ -67,7 +71,7 @@ impl Columns {
     }
 }
 
-impl Books<'_> {
+impl Context<'_> {
     pub fn account(&self, place: usize, columns: &Columns) -> Account {
         let card = &self.fleet.cards[place];
         let mut by_holder = BTreeMap::<usize, Vec<Piece>>::new();
@@ -77,15 +81,15 @@ impl Books<'_> {
                 continue;
             }
             for (holder, share) in self.holders.shares(&tenancy.owners) {
-                let judge = Judge {
+                let classifier = Classifier {
                     grid: self.fleet.frame.grid,
                     card,
-                    levels: &self.levels[place],
+                    has_timer: self.timers.cards.contains_key(&place),
                     holder: &self.holders.all[holder],
                     join: self.holders.join_of(holder),
                     fleet_has_workloads: self.holders.has_workloads,
                 };
-                by_holder.entry(holder).or_default().extend(judge.pieces(span.clone(), share));
+                by_holder.entry(holder).or_default().extend(classifier.pieces(span.clone(), share));
             }
         }
 
@@ -94,11 +98,9 @@ impl Books<'_> {
         let mut idle_joules = vec![0.0; spans.len()];
         let mut stays = Vec::new();
         for (holder, mut pieces) in by_holder {
-            let was_searched = pieces.last().is_some_and(|last| last.span.end > self.beats.searched.start);
-            let beat = self.beats.cards.get(&place).filter(|_| was_searched);
-            // The card's other slices may be what draws the power.
-            let bare = self.levels[place].bare.filter(|_| self.holders.all[holder].slice().is_none());
-            stays.push(Stay::of(place, holder, &mut pieces, bare, beat));
+            let was_searched = pieces.last().is_some_and(|last| last.span.end > self.timers.searched.start);
+            let timer = self.timers.cards.get(&place).filter(|_| was_searched);
+            stays.push(Stay::of(self, place, holder, &mut pieces, timer));
             for piece in &pieces {
                 let tally = piece.tally();
                 let column = columns.of_cell(piece.cell);
@@ -108,11 +110,14 @@ impl Books<'_> {
                 }
             }
         }
-        for (column, span) in row.iter_mut().zip(&spans) {
-            let unread = seconds(&overlap(span, &card.presence)) as f32 - column.iter().sum::<f32>();
-            column[State::Unknown as usize] += unread.max(0.0);
+        let gaps = self.gaps(place);
+        for gap in &gaps {
+            let cells = self.fleet.frame.grid.cells_in(&gap.span);
+            for column in columns.of_cell(cells.start)..=columns.of_cell(cells.end - 1) {
+                row[column][State::Unknown as usize] += seconds(&overlap(&spans[column], &gap.span)) as f32;
+            }
         }
-        Account { stays, gaps: self.gaps(place), row, idle_joules }
+        Account { stays, gaps, row, idle_joules }
     }
 
     fn gaps(&self, place: usize) -> Vec<Gap> {
@@ -120,9 +125,10 @@ impl Books<'_> {
         let (Some(first), Some(last)) = (card.tenancies.first(), card.tenancies.last()) else {
             return Vec::new();
         };
+        let presence = &self.presences[place];
         let ends = [
-            (card.presence.start..first.span.start, &*first.owners, &[][..]),
-            (last.span.end..card.presence.end, &*last.owners, &[][..]),
+            (presence.span.start..first.span.start, &*first.owners, &[][..]),
+            (last.span.end..presence.span.end, &*last.owners, &[][..]),
         ];
         let between = card
             .tenancies
@@ -130,9 +136,9 @@ impl Books<'_> {
             .map(|pair| (pair[0].span.end..pair[1].span.start, &*pair[0].owners, &*pair[1].owners));
         let mut gaps = Vec::new();
         for (span, beside, across) in between.chain(ends) {
-            let seconds = seconds(&overlap(&span, &self.span));
-            if seconds > 0.0 {
-                gaps.push(Gap { seconds, beside: self.holders.shares(beside), across: across.to_vec() });
+            let within = overlap(&span, &self.span);
+            if presence.counts(&span) && !within.is_empty() {
+                gaps.push(Gap { span: within, beside: self.holders.shares(beside), across: across.to_vec() });
             }
         }
         gaps

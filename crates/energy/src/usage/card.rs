@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use wattchdog_text::stamp::SECOND;
+
 use super::grid::{Cells, Grid, TICKS, overlap, seconds};
 use super::steps::Steps;
 use crate::read::{Identity, Quantity};
@@ -13,6 +15,9 @@ use crate::trace::{Device, Gauge, PeerGroup};
 const BUSY_FROM: f32 = 3.0;
 /// The smallest CUDA context takes more MiB than this, and the driver alone less.
 const CONTEXT_MEMORY: f32 = 200.0;
+/// No reading stands for longer. A gauge's stands for no longer than its card's power does, or the second.
+const LONGEST_STEP: i64 = 7200 * SECOND;
+const LONGEST_GAUGE_STEP: i64 = 900 * SECOND;
 
 #[derive(Clone, Copy, Default)]
 pub struct PowerCell {
@@ -26,22 +31,32 @@ pub struct PowerCell {
 pub struct GaugeCell {
     pub known: u16,
     /// The card was busy, or its memory held a context.
-    pub raised: u16,
+    raised: u16,
     /// As `known`, weighted by the utilisation.
-    pub weighted: u16,
+    weighted: u16,
+}
+
+/// Where the readings of some time are added up. A cell in which the card changed hands has a slot for each
+/// holder, so that one's work is never taken for the other's.
+#[derive(Clone, Copy)]
+pub enum Slot {
+    Cell(usize),
+    /// From this one of the card's handovers to the next, or to the end of its cell.
+    AfterHandover(usize),
 }
 
 #[derive(Clone, Default)]
-pub struct Track {
+pub struct Track<T> {
     steps: Steps,
-    pub cells: Cells<GaugeCell>,
+    pub cells: Cells<T>,
+    after_handovers: Vec<T>,
 }
 
 /// The gauges of a whole card, or of one MIG slice.
 #[derive(Clone, Default)]
 pub struct Gauges {
-    pub utilisation: Track,
-    pub memory: Track,
+    pub utilisation: Track<GaugeCell>,
+    pub memory: Track<GaugeCell>,
 }
 
 /// A stretch in which a card was read without a gap, and under the same labels.
@@ -55,13 +70,12 @@ pub struct Card {
     pub id: String,
     pub identity: Arc<Identity>,
     pub peer_group: PeerGroup,
-    pub power: Cells<PowerCell>,
+    pub power: Track<PowerCell>,
     /// By MIG slice. The whole card's have an empty name.
     pub gauges: BTreeMap<String, Gauges>,
     pub tenancies: Vec<Tenancy>,
-    /// The time in which it counts as part of the fleet, whether it was read or not.
-    pub presence: Range<i64>,
-    steps: Steps,
+    /// The times at which its owners changed, in order.
+    handovers: Vec<i64>,
     owners: Arc<[usize]>,
 }
 
@@ -72,10 +86,11 @@ pub struct Frame {
     pub span: Range<i64>,
 }
 
-impl Frame {
-    #[inline]
-    fn cut(&self, span: &Range<i64>) -> impl Iterator<Item = (usize, Range<i64>)> + use<> {
-        self.grid.cut(overlap(span, &self.span))
+#[inline]
+fn slot_at(grid: &Grid, handovers: &[i64], cell: usize, time: i64) -> Slot {
+    match handovers.partition_point(|handover| *handover <= time).checked_sub(1) {
+        Some(last) if handovers[last] > grid.start_of(cell) => Slot::AfterHandover(last),
+        _ => Slot::Cell(cell),
     }
 }
 
@@ -102,15 +117,40 @@ impl GaugeCell {
     }
 }
 
-impl Track {
-    fn add(cells: &mut Cells<GaugeCell>, frame: &Frame, quantity: Quantity, span: &Range<i64>, value: f32) {
+impl<T: Copy + Default> Track<T> {
+    #[inline]
+    pub fn get(&self, slot: Slot) -> T {
+        match slot {
+            Slot::Cell(cell) => self.cells.get(cell),
+            Slot::AfterHandover(handover) => self.after_handovers.get(handover).copied().unwrap_or_default(),
+        }
+    }
+
+    #[inline]
+    fn get_mut(&mut self, slot: Slot) -> &mut T {
+        match slot {
+            Slot::Cell(cell) => self.cells.get_mut(cell),
+            Slot::AfterHandover(handover) => {
+                if self.after_handovers.len() <= handover {
+                    self.after_handovers.resize(handover + 1, T::default());
+                }
+                &mut self.after_handovers[handover]
+            }
+        }
+    }
+}
+
+impl Track<GaugeCell> {
+    #[inline]
+    fn add(&mut self, frame: &Frame, handovers: &[i64], quantity: Quantity, span: &Range<i64>, value: f32) {
         let (threshold, weight) = match quantity {
             Quantity::Memory => (CONTEXT_MEMORY, 0.0),
             _ => (BUSY_FROM, (value / 100.0).min(1.0)),
         };
-        for (at, part) in frame.cut(span) {
+        for (at, part) in frame.grid.cut(overlap(span, &frame.span)) {
             let ticks = frame.grid.ticks(at, &part);
-            let cell = cells.get_mut(at);
+            // By its middle, since a gauge may be read a moment before or after the power.
+            let cell = self.get_mut(slot_at(&frame.grid, handovers, at, part.start.midpoint(part.end)));
             cell.known = cell.known.saturating_add(ticks);
             cell.weighted = cell.weighted.saturating_add((f32::from(ticks) * weight + 0.5) as u16);
             if value >= threshold {
@@ -119,57 +159,60 @@ impl Track {
         }
     }
 
-    fn finish(&mut self, frame: &Frame, quantity: Quantity) {
-        self.steps.finish(|span, value| Self::add(&mut self.cells, frame, quantity, &span, value));
+    fn finish(&mut self, frame: &Frame, handovers: &[i64], quantity: Quantity) {
+        std::mem::take(&mut self.steps)
+            .finish(|span, value| self.add(frame, handovers, quantity, &span, value));
     }
 }
 
 impl Card {
-    /// `nobody` is the owner of readings that have no labels.
-    pub fn new(device: &Device, nobody: usize) -> Self {
+    /// `unlabelled` is the owner of readings that have no labels.
+    pub fn new(device: &Device, unlabelled: usize) -> Self {
         Self {
             id: String::new(),
             identity: device.identity.clone(),
             peer_group: device.peer_group.clone(),
-            power: Cells::default(),
+            power: Track::default(),
             gauges: BTreeMap::new(),
             tenancies: Vec::new(),
-            presence: 0..0,
-            steps: Steps::default(),
-            owners: [nobody].into(),
+            handovers: Vec::new(),
+            owners: [unlabelled].into(),
         }
     }
 
-    /// Takes readings that are later than all before. `handovers` are the owners from each time on, in order.
-    pub fn add(&mut self, frame: &Frame, device: &Device, handovers: Vec<(i64, Arc<[usize]>)>) {
-        let mut handovers = handovers.into_iter().peekable();
-        let mut steps = std::mem::take(&mut self.steps);
-        steps.feed(&device.power, |span, watts| {
-            while let Some((_, owners)) = handovers.next_if(|handover| handover.0 <= span.start) {
+    /// Takes readings that are later than all before. `changes` are the owners from each time on, in order.
+    pub fn add(&mut self, frame: &Frame, device: &Device, changes: Vec<(i64, Arc<[usize]>)>) {
+        let mut changes = changes.into_iter().peekable();
+        let mut steps = std::mem::take(&mut self.power.steps);
+        steps.feed(&device.power, LONGEST_STEP, |span, watts| {
+            while let Some((_, owners)) = changes.next_if(|change| change.0 <= span.start) {
                 self.owners = owners;
             }
             self.add_power(frame, &span, watts);
         });
-        if let Some((_, owners)) = handovers.take_while(|handover| handover.0 <= steps.newest()).last() {
+        if let Some((_, owners)) = changes.take_while(|change| change.0 <= steps.newest()).last() {
             self.owners = owners;
         }
-        self.steps = steps;
+        let longest = steps.longest.max(LONGEST_GAUGE_STEP);
+        self.power.steps = steps;
 
         for Gauge { slice, quantity, readings } in &device.gauges {
             let gauges = self.gauges.entry(slice.clone()).or_default();
             let track =
                 if *quantity == Quantity::Memory { &mut gauges.memory } else { &mut gauges.utilisation };
-            track
-                .steps
-                .feed(readings, |span, value| Track::add(&mut track.cells, frame, *quantity, &span, value));
+            let mut steps = std::mem::take(&mut track.steps);
+            steps.feed(readings, longest, |span, value| {
+                track.add(frame, &self.handovers, *quantity, &span, value)
+            });
+            track.steps = steps;
         }
     }
 
     pub fn finish(&mut self, frame: &Frame) {
-        std::mem::take(&mut self.steps).finish(|span, watts| self.add_power(frame, &span, watts));
+        std::mem::take(&mut self.power.steps).finish(|span, watts| self.add_power(frame, &span, watts));
         for gauges in self.gauges.values_mut() {
-            gauges.utilisation.finish(frame, Quantity::Utilisation);
-            gauges.memory.finish(frame, Quantity::Memory);
+            gauges.utilisation.finish(frame, &self.handovers, Quantity::Utilisation);
+            gauges.memory.finish(frame, &self.handovers, Quantity::Memory);
         }
     }
 
@@ -179,21 +222,31 @@ impl Card {
         if span.is_empty() {
             return;
         }
+        match self.tenancies.last_mut() {
+            Some(last) if last.span.end == span.start && last.owners == self.owners => {
+                last.span.end = span.end
+            }
+            last => {
+                if last.is_some_and(|last| last.owners != self.owners) {
+                    self.handovers.push(span.start);
+                }
+                self.tenancies.push(Tenancy { span: span.clone(), owners: self.owners.clone() });
+            }
+        }
         let deciwatts = (watts * 10.0) as u16;
-        for (at, part) in frame.cut(&span) {
-            let cell = self.power.get_mut(at);
+        for (at, part) in frame.grid.cut(span) {
+            let cell = self.power.get_mut(self.slot_at(&frame.grid, at, part.start));
             if cell.ticks == 0 || deciwatts < cell.lowest_deciwatts {
                 cell.lowest_deciwatts = deciwatts;
             }
             cell.joules += watts * seconds(&part) as f32;
             cell.ticks = cell.ticks.saturating_add(frame.grid.ticks(at, &part));
         }
-        match self.tenancies.last_mut() {
-            Some(last) if last.span.end == span.start && last.owners == self.owners => {
-                last.span.end = span.end
-            }
-            _ => self.tenancies.push(Tenancy { span, owners: self.owners.clone() }),
-        }
+    }
+
+    #[inline]
+    pub fn slot_at(&self, grid: &Grid, cell: usize, time: i64) -> Slot {
+        slot_at(grid, &self.handovers, cell, time)
     }
 
     /// From its first reading to the end of its last.

@@ -28,10 +28,13 @@ pub struct Change {
     pub at: i64,
     pub before: Usage,
     pub after: Usage,
+    /// The user has said that a GPU without readings is no longer theirs.
+    pub(super) absent_is_given_back: bool,
 }
 
 /// One saving on each side of the change, for a day.
 pub struct Compared {
+    /// [`Kind::Abandoned`] stands for standby too.
     pub kind: Kind,
     pub party: Party,
     pub before: Amount,
@@ -64,19 +67,30 @@ impl Change {
         Fall { size: before - after, margin }
     }
 
-    /// In the watts of one GPU that is held and idle. `None` if a side has none.
+    /// In the watts of one GPU that is held and idle, over the GPUs that were so on both sides.
     pub fn idle_watts(&self) -> Option<Fall> {
-        let [before, after] = self.sides().map(|side| {
-            let idle = side.tally[State::HeldIdle];
-            (idle.gpu_seconds > 0.0).then(|| idle.joules / idle.gpu_seconds)
-        });
-        let (before, after) = before.zip(after)?;
+        let after =
+            BTreeMap::from_iter(self.after.rows.iter().map(|row| (&row.id, row.tally[State::HeldIdle])));
+        let (mut fall, mut before, mut weights) = (0.0, 0.0, 0.0);
+        for row in &self.before.rows {
+            let sides = [row.tally[State::HeldIdle], after.get(&row.id).copied().unwrap_or_default()];
+            let weight = sides[0].gpu_seconds.min(sides[1].gpu_seconds);
+            if weight > 0.0 {
+                let watts = sides.map(|idle| idle.joules / idle.gpu_seconds);
+                fall += weight * (watts[0] - watts[1]);
+                before += weight * watts[0];
+                weights += weight;
+            }
+        }
+        if weights == 0.0 {
+            return None;
+        }
         let margin = self.margin(|side| {
             let gpus = side.gpus_over_time(&[State::HeldIdle]);
             let gpu_seconds = gpus.into_iter().zip(&side.columns).map(|(gpus, span)| gpus * seconds(span));
             side.idle_joules.iter().copied().zip(gpu_seconds).collect()
         });
-        Some(Fall { size: before - after, margin: margin.map(|margin| margin.max(DRIFT * before)) })
+        Some(Fall { size: fall / weights, margin: margin.map(|margin| margin.max(DRIFT * before / weights)) })
     }
 
     fn sides(&self) -> [&Usage; 2] {
@@ -102,10 +116,13 @@ impl Change {
         Some(before?.hypot(after?))
     }
 
-    /// The rise in unknown GPU-hours a day, any of which may have been idle.
+    /// The GPU-hours a day that are no longer seen, any of which may have been idle.
     pub fn unknown_rise(&self) -> f64 {
-        let [before, after] =
-            [&self.before, &self.after].map(|side| side.a_day(side.tally[State::Unknown]).gpu_hours());
+        let [before, after] = self.sides().map(|side| {
+            let a_day = |amount| side.a_day(amount).gpu_hours();
+            let unknown = a_day(side.tally[State::Unknown]);
+            if self.absent_is_given_back { unknown } else { unknown - a_day(side.tally.total()) }
+        });
         (after - before).max(0.0)
     }
 
@@ -130,7 +147,7 @@ impl Change {
                 let place = *places.entry((family, &saving.party)).or_insert_with(|| {
                     let nothing = Amount::default();
                     all.push(Compared {
-                        kind: saving.kind,
+                        kind: family,
                         party: saving.party.clone(),
                         before: nothing,
                         after: nothing,

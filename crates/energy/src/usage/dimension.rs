@@ -1,7 +1,6 @@
 //! What `--by` can name, and each holder's value of it.
 
 use super::card::Card;
-use super::workload;
 use crate::read::{Owner, plain_label};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -52,7 +51,7 @@ impl Dimension {
     }
 
     /// `kept` is the owner's value of the very label that was asked for. Empty is no value.
-    pub fn of_owner(self, owner: &Owner, kept: &str) -> String {
+    pub fn of_owner(self, owner: &Owner, workload: &str, kept: &str) -> String {
         let is_named = !owner.pod.is_empty() || !owner.job.is_empty();
         match self {
             Self::Namespace => owner.namespace.clone(),
@@ -60,7 +59,7 @@ impl Dimension {
             // A card that no pod holds has its exporter's container.
             Self::Container if !is_named => String::new(),
             Self::Workload if kept.is_empty() && owner.pod.is_empty() => owner.job.clone(),
-            Self::Workload if kept.is_empty() => workload::of_pod(&owner.pod),
+            Self::Workload if kept.is_empty() => workload.into(),
             Self::Model => owner.model.clone(),
             Self::SlurmJob => owner.job.clone(),
             Self::Node | Self::Card => String::new(),

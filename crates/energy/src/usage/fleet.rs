@@ -4,20 +4,20 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use foldhash::HashMap;
-use wattchdog_text::stamp::DAY;
+use foldhash::{HashMap, HashSet};
 
-use super::beats::{Beats, Recent};
 use super::card::{Card, Frame};
-use super::engine::Engine;
+use super::engine::{self, Engine};
 use super::grid::Grid;
 use super::steps::pace;
-use crate::Fault;
+use super::timers::{Recent, Timers};
 use crate::audit::dense_span;
-use crate::read::{Owner, Scope};
+use crate::read::{Log, Options, Owner, Scope};
+use crate::stats;
 use crate::trace::{Device, Level, TokenLog, Trace, names};
 
-const MOST_NOTES: usize = 12;
+/// The letters by which two notes are told apart.
+const NOTE_START: usize = 24;
 /// The owner of readings that have no labels.
 const UNLABELLED: usize = 0;
 
@@ -27,14 +27,16 @@ pub struct Fleet {
     pub span: Range<i64>,
     pub change_at: Option<i64>,
     pub has_wall_clock: bool,
+    /// What the power is of.
+    pub scope: Scope,
     pub notes: Vec<String>,
     pub(super) frame: Frame,
     pub(super) cards: Vec<Card>,
     pub(super) owners: Vec<Owner>,
     pub(super) engines: Vec<Engine>,
     /// At the end of the span, and just before the change.
-    pub(super) beats: Beats,
-    pub(super) beats_before_change: Option<Beats>,
+    pub(super) timers: Timers,
+    pub(super) timers_before_change: Option<Timers>,
 }
 
 pub struct FleetBuilder {
@@ -52,30 +54,40 @@ pub fn span_of(trace: &Trace) -> Range<i64> {
     let times = trace.devices.iter().flat_map(|device| device.power.times.iter());
     let strays = times.filter(|time| !(dense.start..=dense.end).contains(time)).count() as u64;
     let span = if strays * 100 < trace.readings.used { dense } else { trace.span() };
-    let last_step = trace.devices.iter().map(|device| pace(&device.power)).max().unwrap_or(0);
-    span.start..span.end + last_step
+    span.start..span.end + pace_of(trace)
+}
+
+/// The usual time between a device's readings.
+pub fn pace_of(trace: &Trace) -> i64 {
+    stats::median(trace.devices.iter().map(|device| pace(&device.power) as f64)).unwrap_or(0.0) as i64
 }
 
 impl Fleet {
+    /// Otherwise its power is of whole nodes or racks, and counts no GPU-hours.
+    pub fn is_of_gpus(&self) -> bool {
+        self.scope <= Scope::Module
+    }
+
     pub fn has_tokens(&self) -> bool {
         !self.engines.is_empty()
     }
 }
 
 impl FleetBuilder {
-    /// Readings outside the span are left out.
-    pub fn new(span: Range<i64>, change_at: Option<i64>) -> Self {
+    /// Readings outside the span are left out. `pace` is the time between them, or 0 if it is not known.
+    pub fn new(span: Range<i64>, pace: i64, change_at: Option<i64>) -> Self {
         let fleet = Fleet {
-            frame: Frame { grid: Grid::over(&span), span: span.clone() },
+            frame: Frame { grid: Grid::over(&span, pace), span: span.clone() },
             span,
             change_at,
             has_wall_clock: true,
+            scope: Scope::Card,
             notes: Vec::new(),
             cards: Vec::new(),
             owners: vec![Owner::default()],
             engines: Vec::new(),
-            beats: Beats::default(),
-            beats_before_change: None,
+            timers: Timers::default(),
+            timers_before_change: None,
         };
         Self {
             fleet,
@@ -86,10 +98,13 @@ impl FleetBuilder {
         }
     }
 
+    /// A note of the same start is given once, since each batch has its own figures for the same trouble.
     pub fn note(&mut self, note: String) {
-        let notes = &mut self.fleet.notes;
-        if notes.len() < MOST_NOTES && !notes.contains(&note) {
-            notes.push(note);
+        let start = |note: &str| {
+            String::from_iter(note.chars().filter(|letter| letter.is_alphabetic()).take(NOTE_START))
+        };
+        if self.fleet.notes.iter().all(|known| start(known) != start(&note)) {
+            self.fleet.notes.push(note);
         }
     }
 
@@ -98,11 +113,8 @@ impl FleetBuilder {
     }
 
     /// Each trace must be later than the one before.
-    pub fn add_power(&mut self, trace: Trace) -> Result<(), Fault> {
-        if trace.scope > Scope::Module {
-            let cause = format!("this power is of {}, so it counts no GPU-hours", trace.scope.meaning());
-            return Err(Fault::new(cause).help("give each card's readings; `wattchdog audit` reads this"));
-        }
+    pub fn add_power(&mut self, trace: Trace) {
+        self.fleet.scope = trace.scope;
         self.fleet.has_wall_clock = trace.has_wall_clock();
         let newest = trace.span().end.min(self.fleet.span.end);
         for note in trace.notes {
@@ -122,30 +134,50 @@ impl FleetBuilder {
             self.search_before_change();
         }
         self.recent.forget_before_day_of(newest);
-        Ok(())
     }
 
     fn search_before_change(&mut self) {
         let fleet = &mut self.fleet;
-        if let Some(change) = fleet.change_at.filter(|_| fleet.beats_before_change.is_none()) {
-            fleet.beats_before_change = Some(self.recent.search(&(fleet.span.start..change)));
+        if let Some(change) = fleet.change_at.filter(|_| fleet.timers_before_change.is_none()) {
+            fleet.timers_before_change = Some(self.recent.search(&(fleet.span.start..change)));
         }
     }
 
-    /// Rises that end by `counted_until` have been added before.
-    pub fn add_tokens(&mut self, log: TokenLog, counted_until: i64) {
-        for note in log.notes {
+    pub fn add_tokens(&mut self, mut log: TokenLog) {
+        for note in std::mem::take(&mut log.notes) {
             self.note(note);
         }
+        self.add_counters(log, i64::MIN);
+    }
+
+    /// Takes the token counters among a server's or a file's metrics. `is_named` if the user has named them.
+    /// Rises that end by `counted_until` have been added before.
+    pub fn add_token_metrics(&mut self, log: Log, options: &Options, is_named: bool, counted_until: i64) {
+        for engine in log.into_engines(is_named) {
+            if engine.series.iter().all(|series| series.values.len() < 2) {
+                continue;
+            }
+            match TokenLog::assemble(engine, options) {
+                Ok(log) => self.add_counters(log, counted_until),
+                Err(fault) => self.note(format!("Some engines' token counts were left out: {fault}.")),
+            }
+        }
+    }
+
+    fn add_counters(&mut self, log: TokenLog, counted_until: i64) {
+        let outputs = log.counters.iter().filter(|count| !count.is_input && count.counter.total() > 0.0);
+        let generating = HashSet::from_iter(outputs.map(|count| &count.owner));
         let Fleet { engines, frame, .. } = &mut self.fleet;
-        for count in log.counters.into_iter().filter(|count| !count.is_input) {
+        // An engine for embeddings or reranking has only input to show for its work.
+        for count in log.counters.iter().filter(|count| !count.is_input || !generating.contains(&count.owner))
+        {
             // A card that has a label `model` is joined to its tokens by that.
-            let owner = Owner { group: count.owner.model.clone(), ..count.owner };
+            let owner = Owner { group: count.owner.model.clone(), ..count.owner.clone() };
             let place = *self.engine_places.entry(owner).or_insert_with_key(|owner| {
                 engines.push(Engine::new(owner.clone()));
                 engines.len() - 1
             });
-            engines[place].add(frame, &count.counter, counted_until);
+            engines[place].add(frame, count, counted_until);
         }
     }
 
@@ -193,41 +225,13 @@ impl FleetBuilder {
         }
         let read = fleet.cards.iter().map(Card::read_span).filter(|span| !span.is_empty());
         fleet.span = read.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))?;
-        fleet.beats = recent.search(&(fleet.change_at.unwrap_or(fleet.span.start)..fleet.span.end));
+        fleet.timers = recent.search(&(fleet.change_at.unwrap_or(fleet.span.start)..fleet.span.end));
 
         let ids = names::ids(&Vec::from_iter(fleet.cards.iter().map(|card| &*card.identity)), Scope::Card);
-        let presences = presences(&fleet.cards, &fleet.span);
-        for ((card, id), presence) in fleet.cards.iter_mut().zip(ids).zip(presences) {
+        for (card, id) in fleet.cards.iter_mut().zip(ids) {
             card.id = id;
-            card.presence = presence;
         }
+        engine::drop_repeats(&mut fleet.engines);
         Some(fleet)
     }
-}
-
-/// A card that is missing at either end of the span may have been unread, or not there at all.
-/// It is taken to have been there if it was read for longer than it is missing, and no other card had its slot.
-/// A card that comes over a day late is new.
-fn presences(cards: &[Card], span: &Range<i64>) -> Vec<Range<i64>> {
-    let slot = |card: &Card| (card.identity.host.clone(), card.identity.label.clone());
-    let mut slots = HashMap::<_, Range<i64>>::default();
-    for card in cards.iter().filter(|card| !card.tenancies.is_empty() && !card.identity.label.is_empty()) {
-        let read = card.read_span();
-        let used = slots.entry(slot(card)).or_insert(read.clone());
-        *used = used.start.min(read.start)..used.end.max(read.end);
-    }
-    let presence = |card: &Card| {
-        let read = card.read_span();
-        if read.is_empty() {
-            return read;
-        }
-        let length = read.end - read.start;
-        let used = slots.get(&slot(card)).unwrap_or(&read);
-        let was_there = read.start - span.start <= length.min(DAY) && used.start == read.start;
-        let is_still_there = span.end - read.end <= length && used.end == read.end;
-        let start = if was_there { span.start } else { read.start };
-        let end = if is_still_there { span.end } else { read.end };
-        start..end
-    };
-    cards.iter().map(presence).collect()
 }

@@ -21,8 +21,9 @@ pub struct Grid {
 }
 
 impl Grid {
-    pub fn over(span: &Range<i64>) -> Self {
-        let least = (span.end - span.start) / MOST_CELLS;
+    /// `pace` is the usual time between readings, or 0. Far narrower cells would only take memory.
+    pub fn over(span: &Range<i64>, pace: i64) -> Self {
+        let least = ((span.end - span.start) / MOST_CELLS).max(pace.min(3600 * SECOND) / 5);
         let hours = least / (3600 * SECOND) + 1;
         let usual = WIDTHS.into_iter().map(|seconds| seconds * SECOND).find(|width| *width >= least);
         let width = usual.unwrap_or(hours * 3600 * SECOND);

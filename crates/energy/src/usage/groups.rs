@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::account::{Account, Books, Gap};
+use super::account::{Account, Context, Gap};
 use super::dimension::{Dimension, Value};
+use super::grid::seconds;
 use super::holders::Join;
 use super::stay::Stay;
 use super::tally::{Amount, State, Tally};
+use super::workload;
 use crate::read::Owner;
 
 /// An idle card made few tokens, and yet a server whose work no reading caught made all of its own.
@@ -25,45 +27,52 @@ struct Variant {
     labels: Vec<String>,
     /// Its share of the cards' time.
     share: f64,
-    /// Its tokens for each unit of a stay's weight.
-    tokens: f64,
+    /// Its tokens for each unit of a stay's [`weight`].
+    tokens_per_weight: f64,
+}
+
+struct Name {
+    values: Vec<Value>,
+    share: f64,
+    tokens_per_weight: Option<f64>,
 }
 
 pub struct Grouping<'a> {
-    books: &'a Books<'a>,
+    context: &'a Context<'a>,
     dimensions: Vec<Dimension>,
     /// For each join.
     variants: Vec<Vec<Variant>>,
     groups: BTreeMap<Vec<Value>, (Tally, Option<f64>)>,
 }
 
+/// Tokens are divided among the cards that may have made them by this.
 fn weight(stay: &Stay) -> f64 {
     stay.tally[State::Working].gpu_seconds + WEIGHT_OF_IDLE_TIME * stay.tally.total().gpu_seconds
 }
 
 impl<'a> Grouping<'a> {
     /// `tokens` are each engine's. Returns the groups in the order of their names.
-    pub fn of(books: &'a Books<'a>, accounts: &[Account], by: &[String], tokens: &[f64]) -> Vec<Group> {
-        let has_slurm = books.holders.all.iter().any(|holder| !holder.owner.job.is_empty());
+    pub fn of(context: &'a Context<'a>, accounts: &[Account], by: &[String], tokens: &[f64]) -> Vec<Group> {
+        let has_slurm = context.holders.all.iter().any(|holder| !holder.owner.job.is_empty());
         let dimensions = by.iter().map(|label| Dimension::of(label, has_slurm)).collect();
-        let mut grouping = Self { books, dimensions, variants: Vec::new(), groups: BTreeMap::new() };
+        let mut grouping = Self { context, dimensions, variants: Vec::new(), groups: BTreeMap::new() };
 
-        let mut join_weights = vec![0.0; books.holders.joins.len()];
+        let mut join_weights = vec![0.0; context.holders.joins.len()];
         for stay in accounts.iter().flat_map(|account| &account.stays) {
-            if let Some(join) = books.holders.all[stay.holder].join {
+            if let Some(join) = context.holders.all[stay.holder].join {
                 join_weights[join] += weight(stay);
             }
         }
         let mut engine_weights = vec![0.0; tokens.len()];
-        for (join, weight) in books.holders.joins.iter().zip(join_weights) {
+        for (join, weight) in context.holders.joins.iter().zip(join_weights) {
             for engine in &join.engines {
                 engine_weights[*engine] += weight;
             }
         }
         let per_weight = |(tokens, weight): (&f64, f64)| if weight > 0.0 { tokens / weight } else { 0.0 };
-        let tokens = Vec::from_iter(tokens.iter().zip(engine_weights).map(per_weight));
+        let tokens_per_weight = Vec::from_iter(tokens.iter().zip(engine_weights).map(per_weight));
         grouping.variants =
-            books.holders.joins.iter().map(|join| grouping.variants_of(join, &tokens)).collect();
+            context.holders.joins.iter().map(|join| grouping.variants_of(join, &tokens_per_weight)).collect();
 
         for (card, account) in accounts.iter().enumerate() {
             for stay in &account.stays {
@@ -77,17 +86,17 @@ impl<'a> Grouping<'a> {
         grouping.groups.into_iter().map(group).collect()
     }
 
-    fn labels(&self, owner: &Owner) -> Vec<String> {
+    fn labels(&self, owner: &Owner, workload: &str) -> Vec<String> {
         let label = |(at, dimension): (usize, &Dimension)| {
-            dimension.of_owner(owner, owner.kept.get(at).map_or("", String::as_str))
+            dimension.of_owner(owner, workload, owner.kept.get(at).map_or("", String::as_str))
         };
         self.dimensions.iter().enumerate().map(label).collect()
     }
 
     /// In each cell, the engines that are there share the cards by their tokens, or evenly if they made none.
-    fn variants_of(&self, join: &Join, tokens: &[f64]) -> Vec<Variant> {
-        let fleet = self.books.fleet;
-        let cells = fleet.frame.grid.cells_in(&self.books.span);
+    fn variants_of(&self, join: &Join, tokens_per_weight: &[f64]) -> Vec<Variant> {
+        let fleet = self.context.fleet;
+        let cells = fleet.frame.grid.cells_in(&self.context.span);
         let read_cells = |engine: usize| {
             let all = &fleet.engines[engine].cells;
             let read = all.range().filter(|at| cells.contains(at) && all.get(*at).is_read);
@@ -100,21 +109,27 @@ impl<'a> Grouping<'a> {
         }
         let mut by_labels = BTreeMap::<Vec<String>, (f64, f64)>::new();
         for &engine in &join.engines {
-            let (time, made) = by_labels.entry(self.labels(&fleet.engines[engine].owner)).or_default();
+            let owner = &fleet.engines[engine].owner;
+            let (time, made) =
+                by_labels.entry(self.labels(owner, &workload::of_pod(&owner.pod))).or_default();
             *time += f64::EPSILON
                 + read_cells(engine).map(|(at, tokens)| tokens / in_cell[at - first]).sum::<f64>();
-            *made += tokens[engine];
+            *made += tokens_per_weight[engine];
         }
         let all_time: f64 = by_labels.values().map(|(time, _)| time).sum();
-        let variant =
-            |(labels, (time, tokens)): (_, (f64, f64))| Variant { labels, share: time / all_time, tokens };
+        let variant = |(labels, (time, tokens)): (_, (f64, f64))| Variant {
+            labels,
+            share: time / all_time,
+            tokens_per_weight: tokens,
+        };
         by_labels.into_iter().map(variant).collect()
     }
 
     /// The card's own labels come first, and its engines give those that it lacks.
     fn values(&self, card: usize, holder: usize, of_engine: &[String], otherwise: &Value) -> Vec<Value> {
-        let card = &self.books.fleet.cards[card];
-        let of_holder = self.labels(&self.books.holders.all[holder].owner);
+        let card = &self.context.fleet.cards[card];
+        let holder = &self.context.holders.all[holder];
+        let of_holder = self.labels(&holder.owner, &holder.workload);
         let value = |(at, dimension): (usize, &Dimension)| {
             let names = match dimension.of_card(card) {
                 Some(name) => [name, ""],
@@ -128,13 +143,19 @@ impl<'a> Grouping<'a> {
         self.dimensions.iter().enumerate().map(value).collect()
     }
 
-    /// Each name that a holder's time goes under, with its share, and its tokens for a unit of weight.
-    fn names(&self, card: usize, holder: usize, otherwise: &Value) -> Vec<(Vec<Value>, f64, Option<f64>)> {
-        let Some(join) = self.books.holders.all[holder].join else {
-            return vec![(self.values(card, holder, &[], otherwise), 1.0, None)];
+    /// Each name that a holder's time goes under.
+    fn names(&self, card: usize, holder: usize, otherwise: &Value) -> Vec<Name> {
+        let Some(join) = self.context.holders.all[holder].join else {
+            return vec![Name {
+                values: self.values(card, holder, &[], otherwise),
+                share: 1.0,
+                tokens_per_weight: None,
+            }];
         };
-        let name = |variant: &Variant| {
-            (self.values(card, holder, &variant.labels, otherwise), variant.share, Some(variant.tokens))
+        let name = |variant: &Variant| Name {
+            values: self.values(card, holder, &variant.labels, otherwise),
+            share: variant.share,
+            tokens_per_weight: Some(variant.tokens_per_weight),
         };
         self.variants[join].iter().map(name).collect()
     }
@@ -159,28 +180,31 @@ impl<'a> Grouping<'a> {
             Tally::of(State::Unallocated, free),
             None,
         );
-        for (values, share, tokens) in self.names(stay.card, stay.holder, &Value::Unlabelled) {
-            self.add(values, held * share, tokens.map(|tokens| tokens * weight(stay)));
+        for Name { values, share, tokens_per_weight } in
+            self.names(stay.card, stay.holder, &Value::Unlabelled)
+        {
+            self.add(values, held * share, tokens_per_weight.map(|tokens| tokens * weight(stay)));
         }
     }
 
     /// A gap belongs to a name that stands on both sides of it.
     fn add_gap(&mut self, card: usize, gap: &Gap) {
-        let holders = self.books.holders;
+        let holders = self.context.holders;
         let names = |holder: usize| {
             let is_free = holders.has_workloads && !holders.all[holder].is_named();
             self.names(card, holder, if is_free { &Value::Nobody } else { &Value::Unlabelled })
         };
-        let across = Vec::from_iter(gap.across.iter().flat_map(|holder| names(*holder)).map(|name| name.0));
+        let across =
+            Vec::from_iter(gap.across.iter().flat_map(|holder| names(*holder)).map(|name| name.values));
         let mut parts = Vec::new();
         for &(holder, share_of_card) in &gap.beside {
-            for (mut values, share, _) in names(holder) {
+            for Name { mut values, share, .. } in names(holder) {
                 for (at, dimension) in self.dimensions.iter().enumerate() {
                     if !dimension.is_of_hardware() && !across.iter().any(|other| other[at] == values[at]) {
                         values[at] = Value::Unknown;
                     }
                 }
-                parts.push((values, gap.seconds * share_of_card * share));
+                parts.push((values, seconds(&gap.span) * share_of_card * share));
             }
         }
         for (values, gpu_seconds) in parts {

@@ -6,7 +6,7 @@ use super::fleet::Fleet;
 use super::grid::Cells;
 use super::workload;
 use crate::cost::claims::{Claim, CounterIndex, Links};
-use crate::read::Owner;
+use crate::read::{MigSlice, Owner};
 
 /// One owner of the fleet's list, without its exporter's labels.
 pub struct Holder {
@@ -15,6 +15,8 @@ pub struct Holder {
     pub workload: String,
     /// A place in [`Holders::joins`].
     pub join: Option<usize>,
+    /// The first holder that differs from it only by its exporter's address.
+    same_as: usize,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -26,7 +28,7 @@ pub struct TrafficCell {
 /// The engines that some cards serve.
 pub struct Join {
     pub engines: Vec<usize>,
-    /// A pod, a job or a model links them. Otherwise they only share a host, or the fleet.
+    /// A pod, a job or a model links them. Otherwise they only share a workload, a host or the fleet.
     pub is_exact: bool,
     pub is_probed: bool,
     pub traffic: Cells<TrafficCell>,
@@ -68,22 +70,53 @@ impl Holders {
     pub fn of(fleet: &Fleet) -> Self {
         let engines = Vec::from_iter(fleet.engines.iter().map(|engine| &engine.owner));
         let links = Links::between(fleet.owners.iter().collect(), &engines, "model");
-        let index = CounterIndex::of(engines);
-        let mut holders = Self { all: Vec::new(), joins: Vec::new(), has_workloads: links.has_workloads };
-        let mut places = BTreeMap::<Claim, Option<usize>>::new();
-        for labelled in &fleet.owners {
-            let join = *places.entry(links.claim(labelled)).or_insert_with_key(|claim| {
-                let engines = Vec::from_iter(index.covered_by(claim));
-                // Where pods are known, tokens that match none of them are not theirs.
-                if engines.is_empty() || *claim == Claim::Everyone && holders.has_workloads {
-                    return None;
-                }
-                let is_exact = matches!(claim, Claim::Group(_) | Claim::Workload { .. });
-                holders.joins.push(Join::of(engines, is_exact, fleet));
-                Some(holders.joins.len() - 1)
-            });
-            let owner = links.without_exporter(labelled);
-            holders.all.push(Holder { workload: workload::of_pod(&owner.pod), owner, join });
+        let owners = Vec::from_iter(fleet.owners.iter().map(|owner| links.without_exporter(owner)));
+        let pods = BTreeSet::from_iter(
+            owners.iter().chain(engines.iter().copied()).map(|owner| (&*owner.namespace, &*owner.pod)),
+        );
+        let workload_of =
+            |owner: &Owner| workload::of_pod(workload::leader(owner, &pods).unwrap_or(&owner.pod));
+        let mut by_workload = BTreeMap::<_, Vec<usize>>::new();
+        for (place, engine) in engines.iter().enumerate().filter(|(_, engine)| !engine.pod.is_empty()) {
+            by_workload
+                .entry((&*engine.cluster, &*engine.namespace, workload_of(engine)))
+                .or_default()
+                .push(place);
+        }
+        let index = CounterIndex::of(engines.clone());
+        let has_workloads = links.has_workloads;
+
+        // The engines of a pod are its own, or else its leader's, or else those of its workload's other pods.
+        let engines_of = |labelled: &Owner, owner: &Owner| {
+            let claim = links.claim(labelled);
+            // Where pods are known, tokens that match none of them are not theirs.
+            if claim == Claim::Everyone && has_workloads {
+                return (Vec::new(), false);
+            }
+            let mut found = index.covered_by(&claim);
+            if let Some(pod) = workload::leader(owner, &pods).filter(|_| found.is_empty()) {
+                found = index.covered_by(&links.claim(&Owner { pod: pod.into(), ..labelled.clone() }));
+            }
+            match by_workload.get(&(&*owner.cluster, &*owner.namespace, workload_of(owner))) {
+                Some(others) if found.is_empty() => (others.clone(), false),
+                _ => (Vec::from_iter(found), matches!(claim, Claim::Group(_) | Claim::Workload { .. })),
+            }
+        };
+
+        let mut holders = Self { all: Vec::new(), joins: Vec::new(), has_workloads };
+        let mut join_places = BTreeMap::new();
+        let mut firsts = BTreeMap::new();
+        for (place, (labelled, owner)) in fleet.owners.iter().zip(&owners).enumerate() {
+            let join =
+                Some(engines_of(labelled, owner)).filter(|(engines, _)| !engines.is_empty()).map(|key| {
+                    *join_places.entry(key).or_insert_with_key(|(engines, is_exact)| {
+                        holders.joins.push(Join::of(engines.clone(), *is_exact, fleet));
+                        holders.joins.len() - 1
+                    })
+                });
+            let anywhere = Owner { hosts: Vec::new(), exporter_namespace: None, ..owner.clone() };
+            let same_as = *firsts.entry((anywhere, join)).or_insert(place);
+            holders.all.push(Holder { workload: workload_of(owner), owner: owner.clone(), join, same_as });
         }
         holders
     }
@@ -97,12 +130,12 @@ impl Holders {
     pub fn shares(&self, owners: &[usize]) -> Vec<(usize, f64)> {
         let mut slices = BTreeMap::<_, Vec<usize>>::new();
         for &at in owners {
-            slices.entry(self.all[at].owner.slice.as_ref()).or_default().push(at);
+            slices.entry(self.all[at].owner.slice.as_ref()).or_default().push(self.all[at].same_as);
         }
         if slices.len() > 1 {
             slices.remove(&None);
         }
-        let size = |slice: &Option<&crate::read::MigSlice>| slice.map_or(1.0, |slice| f64::from(slice.size));
+        let size = |slice: &Option<&MigSlice>| slice.map_or(1.0, |slice| f64::from(slice.size));
         let whole: f64 = slices.keys().map(size).sum();
         let mut shares = Vec::new();
         for (slice, mut sharers) in slices {

@@ -6,10 +6,10 @@ use super::{Fleet, FleetBuilder};
 use crate::Fault;
 use crate::read::prometheus::Pages;
 use crate::read::{Log, Options};
-use crate::trace::{TokenLog, Trace};
+use crate::trace::Trace;
 
-/// About 30 MB of readings.
-const READINGS_AT_ONCE: usize = 3_000_000;
+/// About 16 MB of readings.
+const READINGS_AT_ONCE: usize = 2_000_000;
 /// Of each token counter, so many readings are read again with the next batch. They give the rise between
 /// the batches, and enough of a probe's beat to recognise it.
 const CARRIED_READINGS: usize = 240;
@@ -72,7 +72,7 @@ impl<'a> Intake<'a> {
         let cards = std::mem::replace(&mut self.cards, Pages::new(self.card_options)).finish();
         if cards.has_power() {
             match Trace::assemble(vec![(String::new(), cards)], self.card_options) {
-                Ok(trace) => self.builder.add_power(trace)?,
+                Ok(trace) => self.builder.add_power(trace),
                 Err((_, fault)) if self.builder.has_cards() => {
                     self.builder.note(format!("Some power readings were left out: {fault}."));
                 }
@@ -82,12 +82,8 @@ impl<'a> Intake<'a> {
 
         let mut tokens = std::mem::replace(&mut self.tokens, Pages::new(self.token_options)).finish();
         self.carried = Some(tokens.continue_from(self.carried.take(), CARRIED_READINGS));
-        if !tokens.is_empty() {
-            match TokenLog::assemble(tokens, self.token_options) {
-                Ok(log) => self.builder.add_tokens(log, self.added_until),
-                Err(fault) => self.builder.note(format!("Some token counts were left out: {fault}.")),
-            }
-        }
+        // The server was asked for token counters alone.
+        self.builder.add_token_metrics(tokens, self.token_options, true, self.added_until);
         self.added_until = self.read_until;
         self.readings = 0;
         Ok(())

@@ -22,6 +22,8 @@ const PUBLISHED: &[(&[&str], f64, f64)] = &[
 const SHORTEST_BARE_TIME: i64 = 120 * SECOND;
 /// Like cards idle this far apart by their silicon and their cooling.
 const SPREAD: f64 = 0.15;
+/// No card is known to draw more with an idle context, as a multiple of its bare idle.
+const MOST_WITH_A_CONTEXT: f64 = 2.0;
 /// A spinning card draws at most this much of the way from idle to the most that its kind was seen to draw.
 const SPIN_OVER_IDLE: f64 = 0.1;
 /// Or at most this share of that peak, where only bare idle is known or none at all.
@@ -72,8 +74,8 @@ impl Seen {
     fn of(card: &Card, grid: &Grid) -> Self {
         let Some(gauges) = card.gauges_of(None) else { return Self::default() };
         let (mut idle, mut empty, mut busy) = (Samples::default(), Vec::new(), Vec::new());
-        for at in card.power.range() {
-            let watts = card.power.get(at).watts(grid);
+        for at in card.power.cells.range() {
+            let watts = card.power.cells.get(at).watts(grid);
             // A sensor that reads 0 W shows no level.
             match gauges.utilisation.cells.get(at).raised_share().filter(|_| watts > 0.0) {
                 Some(0.0) => {
@@ -126,9 +128,14 @@ pub fn of(cards: &[Card], grid: &Grid) -> Vec<Levels> {
         let model = card.identity.model.to_uppercase();
         let published = PUBLISHED.iter().find(|known| known.0.iter().all(|word| model.contains(word)));
         // Cards that only share a host may be of any size, and a small one at work is not a large one at rest.
-        let like = if matches!(card.peer_group, PeerGroup::Model(_)) { peers } else { seen };
+        let is_model_known = matches!(card.peer_group, PeerGroup::Model(_));
+        let like = if is_model_known { peers } else { seen };
+        let could_be_alike = |bare: &Bare| {
+            let is_near = seen.usual_idle.is_some_and(|idle| idle <= MOST_WITH_A_CONTEXT * bare.watts);
+            is_model_known || bare.from != BareFrom::LikeCards || is_near
+        };
         Levels {
-            bare: bare(seen, peers, published.map(|known| known.1)),
+            bare: bare(seen, peers, published.map(|known| known.1)).filter(could_be_alike),
             spin_ceiling: spin_ceiling(seen, like, published.map(|known| known.2)),
         }
     };

@@ -1,11 +1,10 @@
 //! Puts every GPU-hour in one state, says whose it was, and ranks what could be saved.
 //!
 //! A [`FleetBuilder`] reduces telemetry to the cells of a [`grid`]. Each card's cells are cut by holder into
-//! [`piece`]s, which get their states. A holder's pieces on one card make a [`stay`], and the stays are added
+//! [`piece`]s, which get their states, and which [`runs`] may correct. A holder's pieces on one card make a [`stay`], and the stays are added
 //! up into [`groups`] and [`savings`].
 
 mod account;
-mod beats;
 mod card;
 mod change;
 mod dimension;
@@ -17,10 +16,13 @@ mod holders;
 mod intake;
 mod levels;
 mod piece;
+mod presence;
+mod runs;
 mod savings;
 mod stay;
 mod steps;
 mod tally;
+mod timers;
 mod workload;
 
 use std::ops::Range;
@@ -31,14 +33,14 @@ use crate::cost::Tariff;
 use crate::read::Options;
 use crate::trace::names::counting_order;
 use crate::units::Seconds;
-use account::{Account, Books, Columns};
+use account::{Account, Columns, Context};
 use groups::Grouping;
 use holders::Holders;
 
 pub use account::Column;
 pub use change::{Change, Compared, Fall};
 pub use dimension::Value;
-pub use fleet::{Fleet, FleetBuilder, span_of};
+pub use fleet::{Fleet, FleetBuilder, pace_of, span_of};
 pub use groups::Group;
 pub use intake::{Intake, Subject};
 pub use levels::BareFrom;
@@ -51,6 +53,8 @@ pub struct Question {
     /// Its hourly price is one GPU's.
     pub tariff: Tariff,
     pub scaler: Scaler,
+    /// A GPU that has no readings for longer than this was not there.
+    pub absent_after: Option<Seconds>,
 }
 
 /// One card over time.
@@ -78,6 +82,8 @@ pub struct Usage {
     pub output_tokens: Option<f64>,
     /// GPU-seconds in which there was no reading at all. The rest of the unknown time lacks only a utilisation.
     pub unread_seconds: f64,
+    /// Idle GPU-seconds that are in no saving, because their engines were not read then.
+    pub seconds_without_tokens: f64,
     /// GPU-seconds before cards came and after they left, which are in no figure.
     pub absent_seconds: f64,
     /// Whether any card names a pod or a job, and whether any gives its memory in use.
@@ -95,7 +101,7 @@ impl Question {
         Options {
             owners_by: Some("model".into()),
             kept_labels: self.by.clone(),
-            with_memory: true,
+            with_gauges: true,
             ..options
         }
     }
@@ -104,15 +110,27 @@ impl Question {
     pub fn answer(&self, fleet: &Fleet) -> (Usage, Option<Change>) {
         let holders = Holders::of(fleet);
         let levels = levels::of(&fleet.cards, &fleet.frame.grid);
-        let usage =
-            |span, beats| self.usage(&Books { fleet, holders: &holders, levels: &levels, beats, span });
+        let absent_after = self.absent_after.map(|time| (time.0 * 1e6) as i64);
+        let presences = presence::of(&fleet.cards, &fleet.span, absent_after);
+        let usage = |span, timers| {
+            self.usage(&Context {
+                fleet,
+                holders: &holders,
+                levels: &levels,
+                presences: &presences,
+                timers,
+                by: &self.by,
+                span,
+            })
+        };
         let change_at = fleet.change_at.filter(|at| *at > fleet.span.start && *at < fleet.span.end);
-        let change = change_at.zip(fleet.beats_before_change.as_ref()).map(|(at, beats)| Change {
+        let change = change_at.zip(fleet.timers_before_change.as_ref()).map(|(at, timers)| Change {
             at,
-            before: usage(fleet.span.start..at, beats),
-            after: usage(at..fleet.span.end, &fleet.beats),
+            before: usage(fleet.span.start..at, timers),
+            after: usage(at..fleet.span.end, &fleet.timers),
+            absent_is_given_back: absent_after.is_some(),
         });
-        (usage(fleet.span.clone(), &fleet.beats), change)
+        (usage(fleet.span.clone(), &fleet.timers), change)
     }
 
     fn labels(&self, holders: &Holders) -> Vec<String> {
@@ -129,11 +147,11 @@ impl Question {
         if self.by.is_empty() { vec![usual.into()] } else { self.by.clone() }
     }
 
-    fn usage(&self, books: &Books<'_>) -> Usage {
-        let Books { fleet, holders, span, .. } = books;
+    fn usage(&self, context: &Context<'_>) -> Usage {
+        let Context { fleet, holders, span, .. } = context;
         let columns = Columns::of(fleet.frame.grid, span);
         let accounts: Vec<Account> =
-            (0..fleet.cards.len()).into_par_iter().map(|card| books.account(card, &columns)).collect();
+            (0..fleet.cards.len()).into_par_iter().map(|card| context.account(card, &columns)).collect();
         let tokens = Vec::from_iter(fleet.engines.iter().map(|engine| engine.tokens_in(&fleet.frame, span)));
         let by = self.labels(holders);
 
@@ -142,15 +160,18 @@ impl Question {
             let ((cost_a, joules_a), (cost_b, joules_b)) = (size(a), size(b));
             cost_b.total_cmp(&cost_a).then(joules_b.total_cmp(&joules_a))
         };
-        let mut groups = Grouping::of(books, &accounts, &by, &tokens);
+        let mut groups = Grouping::of(context, &accounts, &by, &tokens);
         groups.sort_by(|a, b| larger_first(a.tally.total(), b.tally.total()));
-        let mut savings = savings::find(books, &accounts, self.scaler);
+        let mut savings = savings::find(context, &accounts, self.scaler);
         savings.sort_by(|a, b| larger_first(a.amount, b.amount));
 
-        let unread_seconds = accounts.iter().flat_map(|account| &account.gaps).map(|gap| gap.seconds).sum();
+        let unread_seconds =
+            accounts.iter().flat_map(|account| &account.gaps).map(|gap| grid::seconds(&gap.span)).sum();
         let idle_joules = |column: usize| accounts.iter().map(|account| account.idle_joules[column]).sum();
         let idle_joules = (0..columns.spans().len()).map(idle_joules).collect();
-        let rows = rows(books, accounts);
+        let stays = accounts.iter().flat_map(|account| &account.stays);
+        let seconds_without_tokens = stays.map(|stay| stay.seconds_without_tokens).sum();
+        let rows = rows(context, accounts);
         let mut tally = Tally::default();
         for row in &rows {
             tally += row.tally;
@@ -165,11 +186,12 @@ impl Question {
             output_tokens: (!tokens.is_empty()).then(|| tokens.iter().sum()),
             idle_joules,
             unread_seconds,
+            seconds_without_tokens,
             absent_seconds: (rows.len() as f64 * grid::seconds(span) - tally.total().gpu_seconds).max(0.0),
             has_owners: holders.has_workloads,
             has_memory: gauges.any(|gauges| !gauges.memory.cells.range().is_empty()),
             has_loose_joins: holders.joins.iter().any(|join| !join.is_exact),
-            searched: books.beats.searched.clone(),
+            searched: context.timers.searched.clone(),
             tally,
             rows,
         }
@@ -177,16 +199,16 @@ impl Question {
 }
 
 /// The cards that were there within the span, in the order in which people count.
-fn rows(books: &Books<'_>, accounts: Vec<Account>) -> Vec<Row> {
-    let slack = (books.span.end - books.span.start) / 100;
+fn rows(context: &Context<'_>, accounts: Vec<Account>) -> Vec<Row> {
+    let slack = (context.span.end - context.span.start) / 100;
     let mut rows = Vec::new();
-    for (card, account) in books.fleet.cards.iter().zip(accounts) {
-        let gpu_seconds = account.gaps.iter().map(|gap| gap.seconds).sum();
+    for ((card, presence), account) in context.fleet.cards.iter().zip(context.presences).zip(accounts) {
+        let gpu_seconds = account.gaps.iter().map(|gap| grid::seconds(&gap.span)).sum();
         let mut tally = Tally::of(State::Unknown, Amount { gpu_seconds, joules: 0.0 });
         for stay in &account.stays {
             tally += stay.tally;
         }
-        let is_silent = |end: &i64| *end + slack < books.span.end.min(card.presence.end);
+        let is_silent = |end: &i64| *end + slack < context.span.end.min(presence.span.end);
         let silent_since = Some(card.read_span().end).filter(is_silent);
         if tally.total().gpu_seconds > 0.0 {
             rows.push(Row { id: card.id.clone(), tally, columns: account.row, silent_since });

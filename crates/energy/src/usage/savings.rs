@@ -5,11 +5,15 @@ use std::ops::Range;
 
 use wattchdog_text::stamp::{DAY, SECOND};
 
-use super::account::{Account, Books};
+use super::account::{Account, Context};
+use super::dimension::Dimension;
 use super::grid::seconds;
+use super::holders::Holder;
 use super::levels::BareFrom;
-use super::stay::{Excess, Spell, Stay};
+use super::runs::Excess;
+use super::stay::{Spell, Stay};
 use super::tally::{Amount, State};
+use crate::read::Owner;
 use crate::trace::names::counting_order;
 use crate::units::{Seconds, Watts};
 
@@ -19,6 +23,8 @@ const ABANDONED_AFTER: f64 = 23.0 * HOUR;
 /// An owner that has twice come back from a night's rest may be away for a weekend.
 const ABANDONED_AFTER_A_WEEKEND: f64 = 72.0 * HOUR;
 const NIGHT: f64 = 6.0 * HOUR;
+/// A card that readings caught at work for this long would not hide a sibling's share of that work.
+const OFTEN: f64 = HOUR;
 /// Waste that was seen this close to the end of the span is still going on.
 const LATELY: i64 = 900 * SECOND;
 
@@ -66,12 +72,13 @@ impl Default for Scaler {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Party {
     Workload {
+        cluster: String,
         namespace: String,
         name: String,
     },
     SlurmJob(String),
-    /// No label names a holder. The host's name may be empty.
-    Host(String),
+    /// No pod or job is named. This has the values of the labels that were asked for, or else the host's name.
+    Unnamed(String),
     Nobody,
 }
 
@@ -90,8 +97,9 @@ pub struct Saving {
     pub since: i64,
     /// The longest stretch of it on one card.
     pub longest: Range<i64>,
-    /// How many GPUs it held at the end of the span.
+    /// How many GPUs it held at the end of the span, and their watts.
     pub ongoing_gpus: f64,
+    pub ongoing_watts: f64,
     /// How often a request would have waited for a start, had the cards been scaled down.
     pub wake_ups: usize,
     pub has_worked: bool,
@@ -101,6 +109,8 @@ pub struct Saving {
     pub has_busy_siblings: bool,
     pub bare_from: Option<BareFrom>,
     pub period: Option<Seconds>,
+    /// Another period that the readings are too far apart to rule out.
+    pub alias: Option<Seconds>,
 }
 
 /// A saving, while its stays are added up.
@@ -108,23 +118,36 @@ struct Draft {
     saving: Saving,
     /// Joules and seconds, by card and MIG slice.
     cards: BTreeMap<(usize, Option<String>), (f64, f64)>,
+    /// The spans in which it was seen, each with the seconds of it that count.
+    times: Vec<(Range<i64>, f64)>,
     wake_ups: BTreeSet<(String, i64)>,
 }
 
 struct Finder<'a> {
-    books: &'a Books<'a>,
+    context: &'a Context<'a>,
     scaler: Scaler,
-    /// The joins whose engines are seen to work on some card.
+    /// The joins, and the pods and jobs, that are often seen to work on some card.
     busy_joins: BTreeSet<usize>,
+    busy_holders: BTreeSet<[&'a str; 3]>,
     drafts: BTreeMap<(Kind, Party), Draft>,
 }
 
+fn name_of(holder: &Holder) -> [&str; 3] {
+    [&holder.owner.namespace, &holder.owner.pod, &holder.owner.job]
+}
+
 /// In no particular order.
-pub fn find(books: &Books<'_>, accounts: &[Account], scaler: Scaler) -> Vec<Saving> {
+pub fn find(context: &Context<'_>, accounts: &[Account], scaler: Scaler) -> Vec<Saving> {
     let stays = || accounts.iter().flat_map(|account| &account.stays);
-    let working = stays().filter(|stay| stay.tally[State::Working].gpu_seconds > 0.0);
-    let busy_joins = working.filter_map(|stay| books.holders.all[stay.holder].join).collect();
-    let mut finder = Finder { books, scaler, busy_joins, drafts: BTreeMap::new() };
+    let works_often = |stay: &&Stay| stay.tally[State::Working].gpu_seconds >= OFTEN;
+    let busy = || stays().filter(works_often).map(|stay| &context.holders.all[stay.holder]);
+    let mut finder = Finder {
+        context,
+        scaler,
+        busy_joins: busy().filter_map(|holder| holder.join).collect(),
+        busy_holders: busy().filter(|holder| holder.is_named()).map(name_of).collect(),
+        drafts: BTreeMap::new(),
+    };
 
     let mut by_party = BTreeMap::<Party, Vec<&Stay>>::new();
     for stay in stays() {
@@ -136,36 +159,44 @@ pub fn find(books: &Books<'_>, accounts: &[Account], scaler: Scaler) -> Vec<Savi
             finder.add_the_rest(party, stay);
         }
     }
-    finder.drafts.into_values().map(|draft| draft.finish(books)).collect()
+    finder.drafts.into_values().map(|draft| draft.finish(context)).collect()
 }
 
-/// The time that some spells cover, however many cards they are of.
-fn covered_seconds(mut spells: Vec<&Spell>) -> f64 {
-    spells.sort_by_key(|spell| spell.span.start);
+/// The time that some spans cover. Each comes with the seconds of it that count.
+fn covered_seconds(mut times: Vec<(Range<i64>, f64)>) -> f64 {
+    times.sort_by_key(|(span, _)| span.start);
     let mut reached = i64::MIN;
     let mut covered = 0.0;
-    for spell in spells {
-        covered += seconds(&(reached.max(spell.span.start)..spell.span.end)).min(spell.seconds);
-        reached = reached.max(spell.span.end);
+    let mut longest = 0.0_f64;
+    for (span, counted) in times {
+        covered += seconds(&(reached.max(span.start)..span.end)).min(counted);
+        longest = longest.max(seconds(&span).min(counted));
+        reached = reached.max(span.end);
     }
-    covered
+    longest.max(covered)
 }
 
 impl Finder<'_> {
     fn party(&self, stay: &Stay) -> Party {
-        let holder = &self.books.holders.all[stay.holder];
+        let holder = &self.context.holders.all[stay.holder];
         if !holder.workload.is_empty() {
-            Party::Workload { namespace: holder.owner.namespace.clone(), name: holder.workload.clone() }
+            let Owner { cluster, namespace, .. } = holder.owner.clone();
+            Party::Workload { cluster, namespace, name: holder.workload.clone() }
         } else if !holder.owner.job.is_empty() {
             Party::SlurmJob(holder.owner.job.clone())
         } else {
-            Party::Host(self.books.fleet.cards[stay.card].identity.host.clone())
+            let values = holder.owner.kept.iter().zip(self.context.by).filter(|(value, label)| {
+                !value.is_empty() && Dimension::of(label, false) == Dimension::Label
+            });
+            let name = Vec::from_iter(values.map(|(value, _)| value.as_str())).join("/");
+            let host = &self.context.fleet.cards[stay.card].identity.host;
+            Party::Unnamed(if name.is_empty() { host.clone() } else { name })
         }
     }
 
     /// Requests to an engine are no work of a card that is never busy while its other cards are.
     fn idle_spells<'s>(&self, stay: &'s Stay) -> &'s [Spell] {
-        let join = self.books.holders.all[stay.holder].join;
+        let join = self.context.holders.all[stay.holder].join;
         match &stay.unused {
             Some(unused) if join.is_some_and(|join| self.busy_joins.contains(&join)) => {
                 std::slice::from_ref(unused)
@@ -185,13 +216,21 @@ impl Finder<'_> {
         let mornings = BTreeSet::from_iter(nights.map(|(_, spell)| spell.span.end / DAY));
         let abandoned_after = if mornings.len() >= 2 { ABANDONED_AFTER_A_WEEKEND } else { ABANDONED_AFTER };
         let is_since_work = |spell: &Spell| last_work.is_none_or(|last| spell.span.end > last);
-        let since_work = spells.iter().map(|(_, spell)| *spell).filter(|spell| is_since_work(spell));
+        let start = last_work.unwrap_or(i64::MIN);
+        let since_work =
+            spells.iter().map(|(_, spell)| (spell.span.start.max(start)..spell.span.end, spell.seconds));
+        let last_new_worker =
+            stays.iter().filter(|stay| stay.last_work.is_some()).map(|stay| stay.span.start).max();
         let has_left = covered_seconds(since_work.collect()) >= abandoned_after;
 
         for (stay, spell) in spells {
             let is_long = spell.seconds >= abandoned_after || has_left && is_since_work(spell);
-            if is_long && !spell.ends_in_work {
-                let has_busy_siblings = last_work.is_some_and(|last| last > spell.span.start + DAY / 2);
+            // A pod that is deployed again hands its rest on to the next, which may end it.
+            let is_resumed = !self.is_ongoing(stay, spell)
+                && last_new_worker.is_some_and(|start| start >= spell.span.end - LATELY);
+            if is_long && !spell.ends_in_work && !is_resumed {
+                let holder = &self.context.holders.all[stay.holder];
+                let has_busy_siblings = stay.unused.is_some() && self.busy_holders.contains(&name_of(holder));
                 let saving = &mut self.add_spell(Kind::Abandoned, party, stay, spell, 1.0).saving;
                 saving.has_busy_siblings |= has_busy_siblings;
                 saving.has_worked = last_work.is_some();
@@ -200,7 +239,7 @@ impl Finder<'_> {
             let restart = if spell.ends_in_work { self.scaler.start_up.0 } else { 0.0 };
             let saved = spell.seconds - self.scaler.scale_down_after.0 - restart;
             if saved > 0.0 {
-                let pod = self.books.holders.all[stay.holder].owner.pod.clone();
+                let pod = self.context.holders.all[stay.holder].owner.pod.clone();
                 let draft = self.add_spell(Kind::Standby, party, stay, spell, saved / spell.seconds);
                 draft.saving.has_worked = last_work.is_some();
                 if spell.ends_in_work {
@@ -218,23 +257,33 @@ impl Finder<'_> {
             self.add_spell(Kind::Unallocated, &Party::Nobody, stay, free, 1.0);
         }
         if stay.context.joules > 0.0 {
-            let from = self.books.levels[stay.card].bare.map(|bare| bare.from);
+            let from = self.context.levels[stay.card].bare.map(|bare| bare.from);
             let saving = self.add_excess(Kind::IdleContext, party, stay, stay.context);
             saving.bare_from = saving.bare_from.max(from);
         }
         if stay.periodic.joules > 0.0 {
-            let period = self.books.beats.cards.get(&stay.card).map(|beat| beat.period);
-            self.add_excess(Kind::Periodic, party, stay, stay.periodic).period = period;
+            let timer = self.context.timers.cards[&stay.card];
+            let saving = self.add_excess(Kind::Periodic, party, stay, stay.periodic);
+            saving.period = Some(timer.period);
+            saving.alias = timer.alias;
         }
     }
 
+    /// Whether it lasted until its card's last reading, and that was lately.
+    fn is_ongoing(&self, stay: &Stay, spell: &Spell) -> bool {
+        let Context { fleet, span, .. } = self.context;
+        let still_holds = stay.span.end >= span.end.min(fleet.cards[stay.card].read_span().end);
+        still_holds && !spell.ends_in_work && spell.span.end >= span.end - LATELY.max(fleet.frame.grid.width)
+    }
+
     fn draft(&mut self, kind: Kind, party: &Party, stay: &Stay, joules: f64, seconds: f64) -> &mut Draft {
-        let holder = &self.books.holders.all[stay.holder];
+        let holder = &self.context.holders.all[stay.holder];
         let draft = self.drafts.entry((kind, party.clone())).or_insert_with(|| Draft::new(kind, party));
         if !holder.owner.pod.is_empty() {
             draft.saving.pods.insert(holder.owner.pod.clone());
         }
-        draft.saving.is_probed |= self.books.holders.join_of(stay.holder).is_some_and(|join| join.is_probed);
+        draft.saving.is_probed |=
+            self.context.holders.join_of(stay.holder).is_some_and(|join| join.is_probed);
         let card = draft.cards.entry((stay.card, holder.slice().map(String::from))).or_default();
         card.0 += joules;
         card.1 += seconds;
@@ -242,9 +291,9 @@ impl Finder<'_> {
     }
 
     fn add_spell(&mut self, kind: Kind, party: &Party, stay: &Stay, spell: &Spell, saved: f64) -> &mut Draft {
-        let is_ongoing =
-            spell.span.end >= self.books.span.end - LATELY.max(self.books.fleet.frame.grid.width);
+        let is_ongoing = self.is_ongoing(stay, spell);
         let draft = self.draft(kind, party, stay, spell.releasable.joules, spell.seconds);
+        draft.times.push((spell.span.clone(), spell.seconds));
         let saving = &mut draft.saving;
         saving.amount += spell.releasable * saved;
         saving.seen_gpu_seconds += spell.releasable.gpu_seconds;
@@ -252,17 +301,27 @@ impl Finder<'_> {
         if seconds(&spell.span) > seconds(&saving.longest) {
             saving.longest = spell.span.clone();
         }
-        if is_ongoing && !spell.ends_in_work && spell.seconds > 0.0 {
+        if is_ongoing && spell.seconds > 0.0 {
+            saving.ongoing_watts += spell.releasable.joules / spell.seconds;
             saving.ongoing_gpus += spell.releasable.gpu_seconds / spell.seconds;
         }
         draft
     }
 
     fn add_excess(&mut self, kind: Kind, party: &Party, stay: &Stay, excess: Excess) -> &mut Saving {
-        let saving = &mut self.draft(kind, party, stay, excess.joules, excess.seconds).saving;
+        let draft = self.draft(kind, party, stay, excess.joules, excess.seconds);
+        draft.times.push((stay.span.clone(), excess.seconds));
+        let saving = &mut draft.saving;
         saving.amount.joules += excess.joules;
         saving.seen_gpu_seconds += excess.gpu_seconds;
         saving
+    }
+}
+
+impl Saving {
+    /// What would be saved in each day from now on, by freeing the GPUs that it still holds.
+    pub fn ongoing_a_day(&self) -> Amount {
+        Amount { gpu_seconds: self.ongoing_gpus, joules: self.ongoing_watts } * 86_400.0
     }
 }
 
@@ -279,22 +338,28 @@ impl Draft {
             since: i64::MAX,
             longest: 0..0,
             ongoing_gpus: 0.0,
+            ongoing_watts: 0.0,
             wake_ups: 0,
             has_worked: false,
             is_probed: false,
             has_busy_siblings: false,
             bare_from: None,
             period: None,
+            alias: None,
         };
-        Self { saving, cards: BTreeMap::new(), wake_ups: BTreeSet::new() }
+        Self { saving, cards: BTreeMap::new(), times: Vec::new(), wake_ups: BTreeSet::new() }
     }
 
-    fn finish(self, books: &Books<'_>) -> Saving {
+    fn finish(self, context: &Context<'_>) -> Saving {
         let cards = BTreeSet::from_iter(self.cards.keys().map(|(card, _)| *card));
-        let mut device_ids = Vec::from_iter(cards.into_iter().map(|card| books.fleet.cards[card].id.clone()));
+        let mut device_ids =
+            Vec::from_iter(cards.into_iter().map(|card| context.fleet.cards[card].id.clone()));
         device_ids.sort_by_cached_key(|id| counting_order(id));
         let drawn = self.cards.values().filter(|(_, seconds)| *seconds > 0.0);
-        let excess = drawn.map(|(joules, seconds)| Watts(joules / seconds)).sum();
+        let all_at_once: f64 = drawn.clone().map(|(joules, seconds)| joules / seconds).sum();
+        // Cards that were held in turn did not draw it at once.
+        let in_turn = drawn.map(|(joules, _)| joules).sum::<f64>() / covered_seconds(self.times);
+        let excess = Watts(all_at_once.min(in_turn));
         Saving { device_ids, excess, wake_ups: self.wake_ups.len(), ..self.saving }
     }
 }

@@ -4,18 +4,15 @@ use std::ops::Range;
 
 use wattchdog_text::stamp::SECOND;
 
-use super::beats::Beat;
+use super::account::Context;
 use super::grid::seconds;
-use super::levels::Bare;
 use super::piece::Piece;
+use super::runs::{self, Excess};
 use super::tally::{Amount, Tally};
+use super::timers::Timer;
 
-/// A collective can wait this long for a slow peer, or for a checkpoint.
-const HUNG_AFTER: i64 = 1800 * SECOND;
-/// Clocks that stay up for less time are the tail of some work.
-const PARKED_AFTER: i64 = 300 * SECOND;
 /// A pause that ends in more work within this time is part of the work.
-pub const SHORTEST_SPELL: i64 = 60 * SECOND;
+const SHORTEST_SPELL: i64 = 60 * SECOND;
 
 /// A stretch in which a held card did no work. Time that is unknown neither counts nor ends it.
 #[derive(Clone)]
@@ -27,19 +24,13 @@ pub struct Spell {
     pub ends_in_work: bool,
 }
 
-/// Watts that could be saved while the card stays with its holder.
-#[derive(Clone, Copy, Default)]
-pub struct Excess {
-    pub joules: f64,
-    /// The time in which they were drawn, on the clock and in GPU time.
-    pub seconds: f64,
-    pub gpu_seconds: f64,
-}
-
 pub struct Stay {
     pub card: usize,
     pub holder: usize,
+    pub span: Range<i64>,
     pub tally: Tally,
+    /// Idle GPU-seconds that are in no spell, because its engine was not read then.
+    pub seconds_without_tokens: f64,
     pub last_work: Option<i64>,
     pub idle: Vec<Spell>,
     /// All of it as one spell, if no reading ever showed work on this card.
@@ -65,49 +56,51 @@ impl Spell {
     }
 }
 
-impl Excess {
-    fn add(&mut self, piece: &Piece, share_of_time: f64, watts: f64) {
-        self.joules += piece.gpu_seconds() * share_of_time * watts;
-        self.seconds += seconds(&piece.span) * share_of_time;
-        self.gpu_seconds += piece.gpu_seconds() * share_of_time;
-    }
-}
-
-fn lasts(run: &[Piece], time: i64) -> bool {
-    run.iter().map(|piece| piece.span.end - piece.span.start).sum::<i64>() >= time
-}
-
 impl Stay {
-    /// The pieces are in order of time. A card that spins for long is marked idle in them.
+    /// The pieces are in order of time, and there is at least one. What their runs show is marked in them.
     pub fn of(
+        context: &Context<'_>,
         card: usize,
         holder: usize,
         pieces: &mut [Piece],
-        bare: Option<Bare>,
-        beat: Option<&Beat>,
+        timer: Option<&Timer>,
     ) -> Self {
-        mark_hung(pieces);
-        let periodic = beat.map_or(Excess::default(), |beat| mark_periodic(pieces, beat));
-        let context = bare.map_or(Excess::default(), |bare| mark_context(pieces, bare));
+        let levels = &context.levels[card];
+        let mut excess_of_context = Excess::default();
+        // The card's other MIG slices may be what draws the power.
+        let is_whole = context.holders.all[holder].slice().is_none();
+        if is_whole {
+            runs::mark_contradicted(pieces, levels.bare);
+            runs::mark_hung(pieces, levels.spin_ceiling);
+        }
+        let periodic = timer.map_or(Excess::default(), |timer| runs::mark_periodic(pieces, timer));
+        if let Some(bare) = levels.bare.filter(|_| is_whole) {
+            excess_of_context = runs::mark_context(pieces, bare);
+        }
 
         let mut tally = Tally::default();
         for piece in &*pieces {
             tally += piece.tally();
         }
-        let known = Vec::from_iter(pieces.iter().filter(|piece| piece.known > 0.0 || piece.has_demand));
+        let is_in_doubt = |piece: &Piece| piece.lacks_tokens && piece.is_at_rest() && !piece.is_hung;
+        let in_doubt = pieces.iter().filter(|piece| is_in_doubt(piece));
+        let is_known = |piece: &&Piece| (piece.known > 0.0 || piece.has_demand) && !is_in_doubt(piece);
+        let known = Vec::from_iter(pieces.iter().filter(is_known));
         let held = || known.iter().copied().filter(|piece| !piece.is_free);
-        let was_busy = known.iter().any(|piece| piece.busy > 0.0 || piece.spins);
+        let was_busy = known.iter().any(|piece| piece.busy > 0.0 || piece.is_hung);
         Self {
             card,
             holder,
+            span: pieces[0].span.start..pieces[pieces.len() - 1].span.end,
             tally,
+            seconds_without_tokens: in_doubt.map(Piece::gpu_seconds).sum(),
             last_work: known.iter().rfind(|piece| is_work(piece)).map(|piece| piece.span.end),
-            idle: spells(&known, |piece| !is_work(piece) && !piece.is_free && !piece.spins),
+            idle: spells(&known, |piece| !is_work(piece) && !piece.is_free && !piece.is_hung),
             unused: if was_busy { None } else { Spell::of(held()) },
-            hung: spells(&known, |piece| piece.spins),
+            hung: spells(&known, |piece| piece.is_hung),
             free: Spell::of(known.iter().copied().filter(|piece| piece.is_free)),
             periodic,
-            context,
+            context: excess_of_context,
         }
     }
 }
@@ -127,53 +120,4 @@ fn spells(pieces: &[&Piece], is_in: impl Fn(&Piece) -> bool) -> Vec<Spell> {
         }
     }
     spells
-}
-
-fn mark_hung(pieces: &mut [Piece]) {
-    for run in pieces.chunk_by_mut(|a, b| a.spins == b.spins).filter(|run| run[0].spins) {
-        let is_hung = lasts(run, HUNG_AFTER);
-        for piece in run {
-            piece.spins = is_hung;
-            if is_hung {
-                piece.busy = 0.0;
-                piece.is_free = false;
-            }
-        }
-    }
-}
-
-/// A beat was measured on one day, and is taken to have run whenever the card rested. It can have cost no
-/// more than the card then drew above its floor.
-fn mark_periodic(pieces: &mut [Piece], beat: &Beat) -> Excess {
-    let is_resting = |piece: &Piece| piece.busy == 0.0 && !piece.spins;
-    let mut above_floor = Excess::default();
-    for piece in pieces.iter().filter(|piece| is_resting(piece)) {
-        above_floor.add(piece, 1.0, piece.watts - beat.floor_watts);
-    }
-    if above_floor.joules <= 0.0 {
-        return Excess::default();
-    }
-    let watts = beat.excess_watts.min(above_floor.joules / above_floor.gpu_seconds);
-    for piece in pieces.iter_mut().filter(|piece| is_resting(piece)) {
-        piece.periodic_watts = watts;
-    }
-    Excess { joules: watts * above_floor.gpu_seconds, ..above_floor }
-}
-
-fn mark_context(pieces: &mut [Piece], bare: Bare) -> Excess {
-    let steady_watts = |piece: &Piece| piece.watts - piece.periodic_watts;
-    let is_parked = |piece: &Piece| {
-        let may_have_a_context = !piece.is_empty && !piece.is_free;
-        piece.is_at_rest() && !piece.spins && may_have_a_context && bare.is_exceeded_by(steady_watts(piece))
-    };
-    let mut context = Excess::default();
-    for run in pieces.chunk_by_mut(|a, b| is_parked(a) == is_parked(b)) {
-        if is_parked(&run[0]) && lasts(run, PARKED_AFTER) {
-            for piece in run {
-                piece.context_watts = steady_watts(piece) - bare.watts;
-                context.add(piece, piece.known, piece.context_watts);
-            }
-        }
-    }
-    context
 }

@@ -15,14 +15,16 @@ pub struct Steps {
     /// The newest reading, which waits for the next.
     last: Option<(i64, f32)>,
     pace: i64,
-    longest: i64,
+    /// A longer step is a gap.
+    pub longest: i64,
 }
 
 impl Steps {
-    pub fn feed(&mut self, samples: &Samples, mut each: impl FnMut(Range<i64>, f32)) {
+    /// No reading stands for longer than `limit`.
+    pub fn feed(&mut self, samples: &Samples, limit: i64, mut each: impl FnMut(Range<i64>, f32)) {
         if self.pace == 0 || samples.values.len() >= ENOUGH_READINGS {
-            self.pace = pace(samples);
-            self.longest = samples.longest_step().max(self.pace * 9 / 2);
+            self.pace = pace(samples).min(limit);
+            self.longest = samples.longest_step().max(self.pace * 9 / 2).min(limit * 11 / 10);
         }
         for (time, value) in samples.iter() {
             match self.last {

@@ -1,5 +1,9 @@
 //! The name that a pod keeps when it is deployed again.
 
+use std::collections::BTreeSet;
+
+use crate::read::Owner;
+
 /// Kubernetes makes its random suffixes of these, so that they spell no word.
 const SUFFIX_LETTERS: &str = "bcdfghjklmnpqrstvwxz2456789";
 /// Kubeflow's operators number a job's pods by role.
@@ -31,6 +35,14 @@ pub fn of_pod(pod: &str) -> String {
         _ => 0,
     };
     parts[..parts.len() - dropped].join("-")
+}
+
+/// A LeaderWorkerSet names a worker after its leader: `vllm-0-1` works for `vllm-0`.
+/// `pods` are all that are known, each after its namespace.
+pub fn leader<'a>(owner: &'a Owner, pods: &BTreeSet<(&str, &str)>) -> Option<&'a str> {
+    let (leader, index) = owner.pod.rsplit_once('-')?;
+    let is_numbered = is_number(index) && leader.rsplit('-').next().is_some_and(is_number);
+    (is_numbered && pods.contains(&(&*owner.namespace, leader))).then_some(leader)
 }
 
 #[cfg(test)]

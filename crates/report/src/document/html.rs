@@ -55,7 +55,7 @@ pub(crate) fn blocks(all: &[Block]) -> Markup {
                         li {
                             h4 { span { (inert(&action.title)) } b { (inert(&action.worth)) } }
                             p { (inert(&action.fix)) }
-                            p.evidence { (inert(&action.evidence)) " GPUs: " (inert(&action.devices)) "." }
+                            p.evidence { (inert(&action.evidence)) " Device ids: " (inert(&action.devices)) "." }
                         }
                     }
                 },

@@ -20,7 +20,7 @@ pub fn of(statement: &Statement) -> Vec<String> {
 
     if usage.unread_seconds > NOTICEABLE * all {
         caveats.push(format!(
-            "{} have no readings. They are unknown: any rent is counted, and no energy.",
+            "{} have no readings. They are unknown: any rent is counted, and no energy. If those GPUs were not rented then, pass --absent-after.",
             hours(usage.unread_seconds)
         ));
     }
@@ -35,9 +35,12 @@ pub fn of(statement: &Statement) -> Vec<String> {
     let without_utilisation = usage.tally[State::Unknown].gpu_seconds - usage.unread_seconds;
     if without_utilisation > NOTICEABLE * all {
         caveats.push(format!(
-            "{} have a power reading and no utilisation, so they are unknown. Log utilization.gpu or DCGM_FI_DEV_GPU_UTIL too.",
+            "{} are unknown because they have no utilisation, or one of 0% at the power of a load. Check utilization.gpu or DCGM_FI_DEV_GPU_UTIL.",
             hours(without_utilisation)
         ));
+    }
+    if usage.seconds_without_tokens > NOTICEABLE * all {
+        caveats.push(format!("{} of idle time are in no saving: their engines' counters were not read, so requests may have come.", hours(usage.seconds_without_tokens)));
     }
     if usage.absent_seconds > NOTICEABLE * all {
         caveats.push(
@@ -65,7 +68,7 @@ pub fn of(statement: &Statement) -> Vec<String> {
         ));
     }
     if usage.has_loose_joins && usage.rows.len() > 1 {
-        caveats.push("No pod or job ties some token counters to their GPUs, so engines that may share GPUs divide them by their tokens.".into());
+        caveats.push("Some GPUs are tied to token counters only by their workload or their host, or by nothing. The engines that may use them divide them by their tokens.".into());
     }
     if usage.duration().0 < 0.95 * DAY {
         caveats.push(format!(
@@ -82,7 +85,7 @@ pub fn method(statement: &Statement) -> Vec<String> {
     let mut lines = vec![
         "A GPU works while its utilisation is 3% or more. Health probes, and full utilisation at idle power, are not work.".to_owned(),
         format!(
-            "A saving is its mean for a day over this span. Periodic waste was measured over the last {}.",
+            "A saving is its mean for a day over this span. Periodic waste was measured over the last {}, and a timer in step with the readings cannot be seen.",
             Seconds::of_micros(searched.end - searched.start)
         ),
         "No hour or watt is in two savings. A GPU that is freed saves money once it is given back or put to other work.".into(),

@@ -1,6 +1,7 @@
 //! Before and after `--change-at`.
 
-use wattchdog_energy::usage::{Amount, Change, Fall, State, Usage};
+use wattchdog_energy::usage::{Amount, Change, Fall, Kind, State, Usage};
+use wattchdog_text::display::count;
 
 use super::Statement;
 use super::words::{self, hours};
@@ -21,7 +22,7 @@ fn of_hours(change: &Change) -> String {
     } else if fall.is_clear() {
         let unknown = hours(change.unknown_rise());
         format!(
-            "idle time fell by {size}, but {unknown} more are unknown, so this is a saving only if those GPUs were given back"
+            "idle time fell by {size}, but {unknown} more have no readings. That is a saving only if those GPUs were given back, which --absent-after says"
         )
     } else if fall.is_a_clear_rise() {
         format!("idle time rose by {size}")
@@ -66,12 +67,22 @@ pub fn tell(statement: &Statement, change: &Change, document: &mut Document) {
     if statement.tariff.is_priced() {
         add("Cost".into(), totals.map(|amount| statement.money(amount).unwrap_or_default()));
     }
-    for saving in change.savings().into_iter().take(MOST_SAVINGS) {
+    let size = |amount: Amount| amount.cost(&statement.tariff).unwrap_or(amount.joules);
+    let mut savings = change.savings();
+    savings.sort_by(|a, b| size(b.before).max(size(b.after)).total_cmp(&size(a.before).max(size(a.after))));
+    let others = savings.split_off(savings.len().min(MOST_SAVINGS));
+    let show =
+        |amount: Amount| if amount == Amount::default() { "none".into() } else { statement.worth(amount) };
+    for saving in savings {
+        let kind =
+            if saving.kind == Kind::Abandoned { "Abandoned or standby" } else { words::kind(saving.kind) };
         let owner = words::party(&saving.party).map_or(String::new(), |owner| format!(": {owner}"));
-        let show = |amount: Amount| {
-            if amount == Amount::default() { "none".into() } else { statement.worth(amount) }
-        };
-        add(format!("{}{owner}", words::kind(saving.kind)), [saving.before, saving.after].map(show));
+        add(format!("{kind}{owner}"), [saving.before, saving.after].map(show));
+    }
+    if !others.is_empty() {
+        let before = others.iter().map(|saving| saving.before).sum();
+        let after = others.iter().map(|saving| saving.after).sum();
+        add(count(others.len() as u64, "smaller saving"), [before, after].map(show));
     }
     document.push(Block::Table(table));
 }

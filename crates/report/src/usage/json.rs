@@ -63,6 +63,7 @@ struct Saving {
     excess_w: f64,
     cost_per_day: Option<f64>,
     ongoing_gpus: Option<f64>,
+    ongoing_cost_per_day: Option<f64>,
     wake_ups: Option<usize>,
     waiting_s: Option<f64>,
     evidence: String,
@@ -172,9 +173,10 @@ impl Statement {
                 excess_w: saving.excess.0,
                 cost_per_day: usage.a_day(saving.amount).cost(&self.tariff),
                 ongoing_gpus: frees_gpus.then_some(saving.ongoing_gpus),
+                ongoing_cost_per_day: saving.ongoing_a_day().cost(&self.tariff).filter(|_| frees_gpus),
                 wake_ups,
                 waiting_s: wake_ups.map(|times| times as f64 * self.scaler.start_up.0),
-                evidence: self.evidence(saving),
+                evidence: self.evidence(usage, saving),
                 action: self.action(saving),
             }
         };

@@ -57,7 +57,12 @@ impl Statement {
     /// A saving with its evidence and its fix.
     pub fn in_a_line(&self, saving: &Saving) -> String {
         let worth = story::a_day(self, saving);
-        format!("{}, {worth}. {} Next: {}", story::title(saving), self.evidence(saving), self.action(saving))
+        format!(
+            "{}, {worth}. {} Next: {}",
+            story::title(saving),
+            self.evidence(&self.usage, saving),
+            self.action(saving)
+        )
     }
 
     pub fn csv(&self) -> String {

@@ -1,7 +1,7 @@
 //! The statement for a terminal and for a page: the total, the largest savings, and then the detail.
 
 use wattchdog_energy::units::{figure, percent};
-use wattchdog_energy::usage::{Amount, Column, Row, Saving, State, Tally};
+use wattchdog_energy::usage::{Amount, Column, Kind, Row, Saving, State, Tally};
 use wattchdog_text::display::excerpt;
 
 use super::words::{self, gpu_hours, hours};
@@ -9,6 +9,8 @@ use super::{Statement, caveats, change};
 use crate::audit::words::names;
 use crate::document::{Action, Axis, Bars, Block, Chart, Document, Mark, Series, StateMap, Style, Table};
 
+/// With more of the time unread than this, the total depends on whether those GPUs were there.
+const MUCH_UNREAD: f64 = 0.02;
 const LEADING_SAVINGS: usize = 3;
 const GROUPS_IN_A_TERMINAL: usize = 15;
 const GROUPS_AS_BARS: usize = 12;
@@ -22,6 +24,14 @@ pub fn totals(statement: &Statement) -> Vec<String> {
     let cards = words::gpus(usage.rows.len());
     let used = format!("{} and {}", gpu_hours(all), all.energy());
     let total = match statement.money(all) {
+        Some(money) if usage.unread_seconds > MUCH_UNREAD * all.gpu_seconds => {
+            let read = Amount { gpu_seconds: all.gpu_seconds - usage.unread_seconds, ..all };
+            format!(
+                "{cards} cost {money} in {}, or {} without the time that has no readings: {used}.",
+                usage.duration(),
+                statement.worth(read)
+            )
+        }
         Some(money) => format!("{cards} cost {money} in {}: {used}.", usage.duration()),
         None => format!("{cards} used {used} in {}.", usage.duration()),
     };
@@ -35,7 +45,13 @@ pub fn totals(statement: &Statement) -> Vec<String> {
     );
     let savable = usage.a_day(usage.savable());
     let saving = if !usage.savings.is_empty() {
-        format!("Up to {} a day could be saved.", statement.worth(savable))
+        let stuck = usage.savings.iter().filter(|saving| matches!(saving.kind, Kind::Abandoned | Kind::Hung));
+        let now: Amount = stuck.map(Saving::ongoing_a_day).sum();
+        let mut line = format!("{} a day could have been saved.", statement.worth(savable));
+        if now.gpu_seconds > 0.0 {
+            line += &format!(" What is still abandoned or hung costs {} a day.", statement.worth(now));
+        }
+        line
     } else if usage.tally[State::Unknown].gpu_seconds > 0.5 * all.gpu_seconds {
         "Too much is unknown to say what could be saved.".into()
     } else {
@@ -72,7 +88,7 @@ fn actions(statement: &Statement, most: usize) -> Block {
     let action = |saving: &Saving| Action {
         title: title(saving),
         worth: a_day(statement, saving),
-        evidence: statement.evidence(saving),
+        evidence: statement.evidence(&statement.usage, saving),
         fix: statement.action(saving),
         devices: excerpt(&names(&saving.device_ids), 300),
     };

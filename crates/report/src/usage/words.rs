@@ -1,7 +1,7 @@
 //! Names, amounts, and each saving's evidence and fix.
 
 use wattchdog_energy::units::{Seconds, figure};
-use wattchdog_energy::usage::{Amount, BareFrom, Group, Kind, Party, Saving, State, Value};
+use wattchdog_energy::usage::{Amount, BareFrom, Group, Kind, Party, Saving, State, Usage, Value};
 use wattchdog_text::display::count;
 use wattchdog_text::stamp;
 
@@ -31,19 +31,25 @@ pub fn kind(kind: Kind) -> &'static str {
 /// `None` for nobody, and for a host that has no name.
 pub fn party(party: &Party) -> Option<String> {
     match party {
-        Party::Workload { namespace, name } if namespace.is_empty() => Some(name.clone()),
-        Party::Workload { namespace, name } => Some(format!("{namespace}/{name}")),
+        Party::Workload { cluster, namespace, name } => {
+            let parts = [cluster, namespace, name].into_iter().filter(|part| !part.is_empty());
+            Some(Vec::from_iter(parts.map(String::as_str)).join("/"))
+        }
         Party::SlurmJob(job) => Some(format!("job {job}")),
-        Party::Host(host) if !host.is_empty() => Some(host.clone()),
-        Party::Host(_) | Party::Nobody => None,
+        Party::Unnamed(name) if !name.is_empty() => Some(name.clone()),
+        Party::Unnamed(_) | Party::Nobody => None,
     }
 }
 
 /// A workload that had one pod goes by the pod's name, which is what `kubectl` takes.
 pub fn owner(saving: &Saving) -> Option<String> {
     match (&saving.party, saving.pods.first()) {
-        (Party::Workload { namespace, .. }, Some(pod)) if saving.pods.len() == 1 => {
-            party(&Party::Workload { namespace: namespace.clone(), name: pod.clone() })
+        (Party::Workload { cluster, namespace, .. }, Some(pod)) if saving.pods.len() == 1 => {
+            party(&Party::Workload {
+                cluster: cluster.clone(),
+                namespace: namespace.clone(),
+                name: pod.clone(),
+            })
         }
         (other, _) => party(other),
     }
@@ -68,7 +74,8 @@ impl Statement {
 
     /// Money where this amount costs any, and otherwise energy.
     pub(super) fn worth(&self, amount: Amount) -> String {
-        let money = self.money(amount).filter(|_| amount.cost(&self.tariff) != Some(0.0));
+        let money =
+            self.money(amount).filter(|_| amount.cost(&self.tariff) != Some(0.0) || amount.joules == 0.0);
         money.unwrap_or_else(|| amount.energy().to_string())
     }
 
@@ -97,12 +104,17 @@ impl Statement {
         Vec::from_iter(group.values.iter().enumerate().map(name)).join("/")
     }
 
-    pub fn evidence(&self, saving: &Saving) -> String {
+    /// `usage` is the one that has this saving.
+    pub(super) fn evidence(&self, usage: &Usage, saving: &Saving) -> String {
         let cards = gpus(saving.device_ids.len());
         let seen = gpu_hours(Amount { gpu_seconds: saving.seen_gpu_seconds, joules: 0.0 });
         let longest = Seconds::of_micros(saving.longest.end - saving.longest.start);
         let since = self.moment(saving.since.min(self.usage.span.end));
-        let ending = if saving.ongoing_gpus > 0.0 { "It is still so." } else { "It has ended." };
+        let ending = match saving.ongoing_gpus > 0.0 {
+            true => format!("It is still so, at {} a day.", self.worth(saving.ongoing_a_day())),
+            false => "It has ended.".into(),
+        };
+        let is_unnamed = matches!(saving.party, Party::Unnamed(_));
         match saving.kind {
             Kind::Abandoned if saving.has_busy_siblings => {
                 format!(
@@ -112,6 +124,9 @@ impl Statement {
             Kind::Abandoned if saving.is_probed => {
                 format!("Only health probes called it for {seen} on {cards}, from {since}. {ending}")
             }
+            Kind::Abandoned if is_unnamed && usage.has_memory => format!(
+                "No pod or job is named, but something kept memory on {cards} and did no work for {seen}, from {since}. {ending}"
+            ),
             Kind::Abandoned => format!("It held {cards} and did no work for {seen}, from {since}. {ending}"),
             Kind::Standby if !saving.has_worked => {
                 format!(
@@ -122,8 +137,10 @@ impl Statement {
                 format!("It was idle between real work for {seen} on {cards}, for up to {longest} at once.")
             }
             Kind::Unallocated => {
-                let free = self.usage.gpus_over_time(&[State::Unallocated]);
-                let fewest = free.into_iter().fold(f64::INFINITY, f64::min);
+                let free = usage.gpus_over_time(&[State::Unallocated]);
+                // Some cards are first read a little after the others.
+                let whole = if free.len() > 2 { &free[1..free.len() - 1] } else { &free };
+                let fewest = whole.iter().copied().fold(f64::INFINITY, f64::min);
                 let always = match (fewest + 0.01).floor() {
                     0.0 => "At times all were taken.".into(),
                     fewest => format!("At least {fewest} stayed free even at the busiest time."),
@@ -144,7 +161,10 @@ impl Statement {
             }
             Kind::Periodic => {
                 let every = saving.period.map_or(String::new(), |time| format!(" every {}", period(time)));
-                format!("Something wakes {cards}{every}, which adds {} while they rest.", saving.excess)
+                let or = saving.alias.map_or(String::new(), |time| {
+                    format!(" (or {}, which the readings cannot tell apart)", period(time))
+                });
+                format!("Something wakes {cards}{every}{or}, which adds {} while they rest.", saving.excess)
             }
         }
     }
@@ -158,7 +178,9 @@ impl Statement {
             Kind::Abandoned if saving.has_busy_siblings => "Ask for fewer GPUs.".into(),
             Kind::Abandoned if is_job => "Ask its owner, then cancel the job.".into(),
             Kind::Abandoned if saving.is_probed => "Ask its owner, then scale the server to zero.".into(),
-            Kind::Abandoned => "Ask its owner, then stop it.".into(),
+            Kind::Abandoned if matches!(saving.party, Party::Unnamed(_)) => "Find the process with nvidia-smi, ask its owner, then stop it.".into(),
+Kind::Abandoned => "Ask its owner, then stop it.".into(),
+Kind::Standby if is_job => "Move the steps that need no GPU into a job of their own.".into(),
             Kind::Standby => {
                 let waiting = match saving.wake_ups {
                     0 => "No request would have waited.".into(),

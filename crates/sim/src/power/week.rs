@@ -343,7 +343,7 @@ impl Telemetry {
     pub fn fleet(&self, question: &Question, hours_at_once: usize, change_at: Option<f64>) -> Fleet {
         let card_options = question.reading(Options::default());
         let token_options = Options { tokens: Some(tokens::Tokens::default()), ..card_options.clone() };
-        let builder = FleetBuilder::new(Week::span(), change_at.map(|at| ((START + at) * 1e6) as i64));
+        let builder = FleetBuilder::new(Week::span(), 0, change_at.map(|at| ((START + at) * 1e6) as i64));
         let mut intake = Intake::new(builder, &card_options, &token_options).with_batches_of(1);
         for hour in (0..7 * 24).step_by(hours_at_once) {
             let [from, to] = [hour, hour + hours_at_once].map(|hour| START + hour as f64 * HOUR);

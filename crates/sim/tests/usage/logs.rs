@@ -2,10 +2,11 @@
 
 use std::fmt::Write;
 
-use wattchdog_energy::usage::{BareFrom, Kind, Party, State, Usage, Value};
+use wattchdog_energy::units::Seconds;
+use wattchdog_energy::usage::{BareFrom, Kind, Party, Question, State, Usage, Value};
 use wattchdog_sim::power::{HOUR, Scenario};
 
-use crate::{answer, assert_near, group, named};
+use crate::{answer, answer_to, assert_near, group, named, question};
 
 const START: i64 = 1_772_409_600;
 const WORK: &str = "500,90";
@@ -231,4 +232,153 @@ fn a_fix_is_proved_by_work_and_never_by_silence() {
 fn one_stray_date_does_not_make_years_of_unknown_time() {
     let usage = usage(&(log("", 1, 10, |_, _| Some(WORK.into())) + "946684800,0,500,90\n"));
     assert_eq!(hours(&usage), [10.0, 0.0, 0.0, 0.0]);
+}
+
+#[test]
+fn jobs_that_are_shorter_than_a_cell_keep_their_work_and_their_watts() {
+    // A month has cells of 5 minutes. Each half hour, a job sets up for 4 minutes and works for 2.
+    let usage = usage(&log(",pod", 1, 720, |_, hour| {
+        Some(match (hour * 30.0).round() as usize % 15 {
+            3 | 4 => format!("{REST},ci"),
+            5 => format!("{WORK},ci"),
+            _ => "70,0,".into(),
+        })
+    }));
+    assert_eq!(hours(&usage), [48.0, 96.0, 576.0, 0.0]);
+    assert_near(usage.tally[State::Unallocated].energy().wh(), 576.0 * 70.0, 1e-4);
+    assert_eq!(kinds(&usage), [Kind::Unallocated]);
+}
+
+#[test]
+fn a_rest_that_a_new_pod_ends_is_standby() {
+    let usage = usage(&log(",pod", 1, 120, |_, hour| {
+        let pod = if hour < 60.0 { "llm-7d9f8c6b54-x2k9p" } else { "llm-6d9f8c6b54-b2k9p" };
+        Some(format!("{},{pod}", if (24.0..72.0).contains(&hour) { REST } else { WORK }))
+    }));
+    assert_eq!(kinds(&usage), [Kind::Standby]);
+}
+
+#[test]
+fn an_unused_card_does_not_make_its_working_sibling_abandoned() {
+    let usage = usage(&log(",pod", 2, 48, |card, hour| {
+        Some(format!("{},job", if card == 0 && hour < 47.9 { WORK } else { REST }))
+    }));
+    assert_eq!(
+        (usage.savings[0].kind, &usage.savings[0].device_ids[..]),
+        (Kind::Abandoned, &["1".to_owned()][..])
+    );
+}
+
+#[test]
+fn one_caught_request_does_not_make_a_servers_other_card_abandoned() {
+    let power = log(",pod", 2, 48, |card, hour| {
+        Some(format!("{},llm", if card == 0 && hour == 9.0 { WORK } else { REST }))
+    });
+    let counts = tokens(["pod", "llm"], 48, |hour| if hour % 3.0 == 0.0 { 700 } else { 0 });
+    assert_eq!(kinds(&answer(&power, &counts, &[], None).0), [Kind::Standby]);
+}
+
+#[test]
+fn a_server_whose_counter_is_lost_is_not_accused() {
+    let power = log(",pod", 1, 72, |_, _| Some(format!("{REST},llm")));
+    let counts = tokens(["pod", "llm"], 30, |hour| if hour % 0.5 == 0.0 { 700 } else { 0 });
+    let usage = answer(&power, &counts, &[], None).0;
+    assert!(usage.savable().gpu_hours() < 0.2 && !kinds(&usage).contains(&Kind::Abandoned));
+    assert_near(usage.seconds_without_tokens / 3600.0, 42.0, 0.01);
+}
+
+#[test]
+fn an_embedding_server_works_by_its_input() {
+    let power = log(",pod", 1, 48, |_, _| Some(format!("{REST},embed")));
+    let mut counts = String::from("timestamp,pod,output_tokens,prompt_tokens\n");
+    for step in 0..48 * 30 {
+        writeln!(counts, "{},embed,0,{}", START + 120 * step, 9000 * step + step % 7 * 100).unwrap();
+    }
+    let usage = answer(&power, &counts, &[], None).0;
+    assert_eq!((kinds(&usage), usage.output_tokens), (vec![], Some(0.0)));
+}
+
+#[test]
+fn a_worker_serves_its_leaders_model() {
+    let power = log(",pod", 2, 48, |card, _| Some(format!("{REST},{}", ["vllm-0", "vllm-0-1"][card])));
+    let counts = tokens(["pod,model", "vllm-0,deepseek"], 48, |hour| 900 + hour as u64);
+    let usage = answer(&power, &counts, &["model", "workload"], None).0;
+    assert_near(group(&usage, &[named("deepseek"), named("vllm")]).tally.total().gpu_hours(), 96.0, 1e-6);
+    assert_eq!(kinds(&usage), []);
+}
+
+#[test]
+fn a_probe_on_a_beat_may_answer_at_any_length() {
+    let power = log(",pod", 1, 48, |_, _| Some(format!("{REST},llm")));
+    let step = |hour: f64| (hour * 30.0).round() as u64;
+    let counts = tokens(["pod", "llm"], 48, |hour| if step(hour) % 3 == 0 { 5 + step(hour) % 11 } else { 0 });
+    assert_eq!(kinds(&answer(&power, &counts, &[], None).0), [Kind::Abandoned]);
+}
+
+#[test]
+fn a_pod_that_is_scraped_at_two_addresses_counts_its_tokens_once() {
+    let power = log(",pod", 1, 10, |_, _| Some(format!("{WORK},llm")));
+    let [first, second] =
+        ["llm,10.0.0.1:80", "llm,llm.svc:80"].map(|labels| tokens(["pod,instance", labels], 10, |_| 1000));
+    let counts = first + second.split_once('\n').unwrap().1;
+    assert_near(answer(&power, &counts, &[], None).0.output_tokens.unwrap(), 299_000.0, 1e-4);
+}
+
+#[test]
+fn readings_that_cannot_show_a_rest_are_unknown() {
+    let at_a_loads_power = usage(&log("", 1, 48, |_, hour| Some(format!("{},0", 450.0 + hour % 3.0 * 60.0))));
+    assert_eq!(hours(&at_a_loads_power), [0.0, 0.0, 0.0, 48.0]);
+    let once_a_day =
+        usage(&log("", 1, 72, |_, hour| Some(if hour % 24.0 == 0.0 { REST } else { "120," }.into())));
+    assert_eq!(hours(&once_a_day), [0.0, 0.75, 0.0, 71.25]);
+    let in_gigabytes = usage(&log(",gpu_mem_used", 1, 48, |_, _| Some("120,,61.5".into())));
+    assert_eq!(hours(&in_gigabytes), [0.0, 0.0, 0.0, 48.0]);
+}
+
+#[test]
+fn light_work_that_varies_is_no_hang() {
+    let usage = usage(&log("", 1, 20, |_, hour| {
+        Some(match hour {
+            ..0.2 => REST.into(),
+            ..2.0 => "650,100".into(),
+            _ => format!("{},100", 110 + (hour * 30.0) as usize * 37 % 65),
+        })
+    }));
+    assert_eq!(kinds(&usage), []);
+}
+
+#[test]
+fn a_large_card_beside_a_small_one_has_no_idle_context() {
+    assert!(
+        !kinds(&usage(&log("", 2, 10, |card, _| Some(["12,0", "60,0"][card].into()))))
+            .contains(&Kind::IdleContext)
+    );
+}
+
+#[test]
+fn placeholders_are_nobody_and_a_users_exporter_is_somebody() {
+    let power = log(",pod,hpc_job", 3, 10, |card, _| {
+        Some(format!("{REST},{}", ["<none>,", ",0", "onnx-exporter-0,"][card]))
+    });
+    assert_eq!(hours(&usage(&power)), [0.0, 10.0, 20.0, 0.0]);
+}
+
+#[test]
+fn only_the_user_can_say_that_a_silent_card_was_given_back() {
+    let power =
+        log("", 2, 96, |card, hour| [Some(WORK), (hour < 40.0).then_some(REST)][card].map(String::from));
+    let change_at = Some(START + 40 * 3600);
+    assert!(!answer(&power, "", &[], change_at).1.unwrap().proves_fewer_hours());
+    let question = Question { absent_after: Some(Seconds(3600.0)), ..question(&[]) };
+    assert!(answer_to(&question, &power, "", change_at).1.unwrap().proves_fewer_hours());
+    let by_day =
+        log("", 2, 48, |card, hour| (card == 0 || (9.0..17.0).contains(&(hour % 24.0))).then(|| WORK.into()));
+    assert_eq!(hours(&answer_to(&question, &by_day, "", None).0), [64.0, 0.0, 0.0, 0.0]);
+}
+
+#[test]
+fn a_hot_card_that_goes_unread_saves_no_watts() {
+    let power =
+        log("", 2, 48, |card, hour| Some(["70,0", if hour < 24.0 { "130,0" } else { "130," }][card].into()));
+    assert!(!answer(&power, "", &[], Some(START + 24 * 3600)).1.unwrap().proves_fewer_watts());
 }

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use fastrand::Rng;
-use wattchdog_energy::usage::{Amount, State};
+use wattchdog_energy::usage::{Amount, Kind, State};
 
 use crate::{answer, assert_near};
 
@@ -83,7 +83,14 @@ fn groups_and_states_add_up_and_savings_never_exceed_the_idle_time() {
 
         let (savable, idle) = (usage.savable(), usage.tally.idle());
         assert!(savable.gpu_seconds <= idle.gpu_seconds * (1.0 + 1e-9));
-        assert!(savable.joules <= (idle.joules + usage.tally[State::Unknown].joules) * (1.0 + 1e-9));
+        // A timer's pulses may lie in time that is unknown, or that a reading took for work.
+        let timers: f64 = usage
+            .savings
+            .iter()
+            .filter(|saving| saving.kind == Kind::Periodic)
+            .map(|saving| saving.amount.joules)
+            .sum();
+        assert!(savable.joules - timers <= idle.joules * (1.0 + 1e-9));
         assert!(usage.savings.iter().all(|saving| saving.amount.joules >= 0.0));
     }
 }

@@ -117,7 +117,8 @@ fn a_fix_shows_in_the_savings_of_its_owners() {
     let telemetry = Week { interval: 300.0, fixed_at: Some(4.0 * DAY), ..Week::new(6) }.telemetry();
     let change = question.answer(&telemetry.fleet(&question, 24, Some(4.0 * DAY))).1.unwrap();
     let savings = change.savings();
-    let party = Party::Workload { namespace: "sales".into(), name: "old-demo".into() };
+    let party =
+        Party::Workload { cluster: String::new(), namespace: "sales".into(), name: "old-demo".into() };
     let forgotten =
         savings.iter().find(|saving| saving.kind == Kind::Abandoned && saving.party == party).unwrap();
     assert_near(forgotten.before.gpu_hours(), 24.0, 0.01);

@@ -8,8 +8,9 @@ use wattchdog_energy::money::Price;
 use wattchdog_energy::units::Seconds;
 use wattchdog_energy::usage::{Question, Scaler};
 use wattchdog_report::Exit;
+use wattchdog_report::usage::Statement;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::pricing::{self, Output};
 use crate::settings::Time;
 use crate::telemetry::args::{PowerServer, Reading};
@@ -29,6 +30,10 @@ pub struct Arguments {
     /// Compare before and after this moment: a date and time, or a time into the span like 3d
     #[arg(long, value_name = "TIME")]
     change_at: Option<String>,
+    /// A GPU that has no readings for longer than this was not rented then, as under an autoscaler
+    /// [default: it was, unless it is missing for most of the span]
+    #[arg(long, value_name = "TIME")]
+    absent_after: Option<Time>,
     /// How long a standby would idle before it is scaled down
     #[arg(long, value_name = "TIME", default_value = "30m")]
     scale_down_after: Time,
@@ -66,6 +71,7 @@ pub async fn usage(args: Arguments, json: bool) -> Result<Exit> {
         files,
         by,
         change_at,
+        absent_after,
         scale_down_after,
         start_up,
         prices,
@@ -89,6 +95,15 @@ pub async fn usage(args: Arguments, json: bool) -> Result<Exit> {
         options: reading.options(),
         change_at,
     };
-    let statement = sources.statement(Question { by, tariff, scaler }).await?;
+    let absent_after = absent_after.map(|time| Seconds(time.0.as_secs_f64()));
+    let question = Question { by, tariff, scaler, absent_after };
+    let zone = sources.options.zone.clone();
+    let (origin, fleet) = sources.read(&question).await?;
+    if !fleet.is_of_gpus() {
+        let cause =
+            format!("{origin}: this power is of {}, so it counts no GPU-hours", fleet.scope.meaning());
+        return Err(Error::new(cause).help("give each card's readings; `wattchdog audit` reads this"));
+    }
+    let statement = Statement::of(origin, fleet, question, zone);
     output.show(statement.report(), || statement.csv(), json)
 }

@@ -36,6 +36,7 @@ pub struct Settings {
     pub price_per_gpu_hour: Option<Parsed<Price>>,
     pub usage_every: Option<Time>,
     pub usage_history: Option<Time>,
+    pub absent_after: Option<Time>,
     pub usage_digest: Option<bool>,
 }
 
@@ -109,6 +110,7 @@ impl Settings {
         let usage = Schedule {
             every: self.usage_every.map_or(6 * HOUR, |time| time.0),
             history: self.usage_history.map_or(USUAL_SPAN, |time| time.0),
+            absent_after: self.absent_after.map(|time| time.0),
             sends_digest: self.usage_digest.unwrap_or(true),
         };
         if usage.every < Duration::from_secs(1) || usage.history < 24 * HOUR {

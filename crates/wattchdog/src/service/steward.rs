@@ -26,6 +26,7 @@ use crate::threads;
 const SECOND: Duration = Duration::from_secs(1);
 const MINUTE: Duration = Duration::from_secs(60);
 const HOUR: Duration = Duration::from_secs(3600);
+const RETRY_TURN_AFTER: Duration = Duration::from_secs(1800);
 
 pub struct Steward<'a> {
     store: &'a SqlStore,
@@ -167,7 +168,10 @@ impl<'a> Steward<'a> {
                     store.close().await;
                     result.map_err(|error| error.message().to_owned())
                 };
-                threads::apart(self.location.clone(), work).await.map_err(Error::new)?;
+                if let Err(why) = threads::apart(self.location.clone(), work).await {
+                    gap = every.min(RETRY_TURN_AFTER);
+                    return Err(Error::new(why));
+                }
             }
             Ok(())
         };

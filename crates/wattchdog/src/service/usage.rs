@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use wattchdog_adapters::host;
+use wattchdog_energy::units::Seconds;
 use wattchdog_energy::usage::{Kind, Question, Scaler, State};
 use wattchdog_report::usage::Statement;
 use wattchdog_runtime::alerts::{Abandoned, Alert, Severity};
@@ -30,6 +31,7 @@ const MOST_ALERTS: usize = 20;
 pub struct Schedule {
     pub every: Duration,
     pub history: Duration,
+    pub absent_after: Option<Duration>,
     pub sends_digest: bool,
 }
 
@@ -49,9 +51,17 @@ impl Power {
             options: self.options.clone(),
             change_at: None,
         };
-        let question =
-            Question { by: Vec::new(), tariff: self.gpu_tariff.clone(), scaler: Scaler::default() };
-        let statement = sources.statement(question).await?;
+        let question = Question {
+            by: Vec::new(),
+            tariff: self.gpu_tariff.clone(),
+            scaler: Scaler::default(),
+            absent_after: self.usage.absent_after.map(|time| Seconds(time.as_secs_f64())),
+        };
+        let (origin, fleet) = sources.read(&question).await?;
+        if !fleet.is_of_gpus() {
+            return Ok(());
+        }
+        let statement = Statement::of(origin, fleet, question, self.options.zone.clone());
         let span = &statement.usage.span;
         if span.end < (now - STALE_AFTER).as_microsecond() {
             return Err(Error::new(format!(

@@ -1,27 +1,27 @@
 //! Reads all that `usage` needs: the cards' power, utilisation and memory, and the engines' tokens.
 
+use std::fs::File;
+use std::io::Seek;
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::time::Duration;
 
 use wattchdog_adapters::secrets;
 use wattchdog_energy::Fault;
-use wattchdog_energy::read::{self, Content, Options, metrics, tokens};
-use wattchdog_energy::trace::TokenLog;
+use wattchdog_energy::read::{self, Content, Log, Options, metrics, tokens};
 use wattchdog_energy::usage::{self, Fleet, FleetBuilder, Intake, Question, Subject};
-use wattchdog_report::usage::Statement;
 
 use super::args::{Server, moment_within};
-use super::server::Session;
+use super::server::{Session, shortfall};
 use super::tokens::TokenFlags;
-use super::{from_files, name_of, read_file, refusal, times};
+use super::{assemble, name_of, read_file, refusal, times};
 use crate::error::{Error, Result};
 use crate::settings::Time;
 
 pub const USUAL_SPAN: Duration = Duration::from_secs(7 * 86_400);
 /// So many replies may wait to be parsed while the next is fetched.
-const REPLIES_AHEAD: usize = 3;
+const REPLIES_AHEAD: usize = 2;
 
 pub struct Sources {
     pub files: Vec<PathBuf>,
@@ -39,7 +39,8 @@ struct Reply {
 }
 
 impl Sources {
-    pub async fn statement(mut self, question: Question) -> Result<Statement> {
+    /// Also gives the name of the files or the server.
+    pub async fn read(mut self, question: &Question) -> Result<(String, Fleet)> {
         self.options = question.reading(self.options);
         if self.server.prometheus.is_some() && self.server.start.is_none() {
             self.server.since.get_or_insert(Time(USUAL_SPAN));
@@ -56,12 +57,12 @@ impl Sources {
                 times(&fleet.span)
             )));
         }
-        Ok(Statement::of(origin, fleet, question, self.options.zone))
+        Ok((origin, fleet))
     }
 
-    fn builder(&self, span: &Range<i64>, has_dates: bool) -> Result<FleetBuilder> {
+    fn builder(&self, span: &Range<i64>, pace: i64, has_dates: bool) -> Result<FleetBuilder> {
         let moment = |text: &String| moment_within("--change-at", text, span, has_dates, &self.options);
-        Ok(FleetBuilder::new(span.clone(), self.change_at.as_ref().map(moment).transpose()?))
+        Ok(FleetBuilder::new(span.clone(), pace, self.change_at.as_ref().map(moment).transpose()?))
     }
 
     async fn add_token_file(
@@ -84,60 +85,65 @@ impl Sources {
             );
             return Err(Error::new(cause).help("--time-zone gives the zone of times that name none"));
         }
-        builder.add_tokens(log, i64::MIN);
+        builder.add_tokens(log);
         Ok(())
     }
 
+    /// A file of metrics may hold the engines' counters too, and is read a second time for those.
+    fn read_logs(&self) -> Result<(Vec<(String, Log)>, Option<Log>)> {
+        let token_options = self.tokens.options(None, &self.options);
+        let mut powers = Vec::new();
+        let mut tokens = None::<Log>;
+        for path in &self.files {
+            let copy = copy_of_stream(path)?;
+            let power = read_log(path, copy.as_ref(), &self.options)?;
+            if power.is_of_metrics() && self.tokens.tokens.is_none() {
+                let more = read_log(path, copy.as_ref(), &token_options)?;
+                match &mut tokens {
+                    Some(tokens) => tokens.append(more),
+                    None => tokens = Some(more),
+                }
+            }
+            powers.push((name_of(path), power));
+        }
+        // An engine's page may be a file of its own.
+        if powers.iter().any(|(_, log)| log.has_power()) {
+            powers.retain(|(_, log)| log.has_power() || !log.is_of_metrics());
+        }
+        Ok((powers, tokens))
+    }
+
     async fn read_files(&self) -> Result<(String, Fleet)> {
-        let input = from_files(&self.files, &self.options)?;
-        let origin = input.origin.clone();
-        let has_pages = input.formats.iter().any(|format| format == read::PAGES);
-        let trace = input.into_trace()?;
+        let origin = match &self.files[..] {
+            [one] => name_of(one),
+            all => format!("{} files", all.len()),
+        };
+        let (powers, token_metrics) = self.read_logs()?;
+        let trace = assemble(origin.clone(), powers, &self.options)?.into_trace()?;
         let whole = usage::span_of(&trace);
-        let span = if self.server.cuts_files() {
+        let asked = if self.server.cuts_files() {
             self.server.window(whole.clone(), &self.options)?
         } else {
             whole.clone()
         };
-        let span = span.start.max(whole.start)..span.end.min(whole.end);
+        let span = asked.start.max(whole.start)..asked.end.min(whole.end);
         let nothing =
             || Error::new(format!("{origin}: no readings are in that time; they run {}", times(&whole)));
         if span.is_empty() {
             return Err(nothing());
         }
-        let mut builder = self.builder(&span, trace.has_wall_clock())?;
+        let mut builder = self.builder(&span, usage::pace_of(&trace), trace.has_wall_clock())?;
         if trace.span().start < whole.start || trace.span().end > whole.end {
             builder.note("Left out a few readings whose dates are far from the rest.".into());
         }
         self.add_token_file(&mut builder, &span, trace.has_wall_clock()).await?;
-        builder.add_power(trace).map_err(|fault| refusal(&origin, &fault))?;
-        if has_pages && self.tokens.tokens.is_none() {
-            self.add_tokens_of_pages(&mut builder)?;
+        builder.add_power(trace);
+        if let Some(log) = token_metrics {
+            builder.add_token_metrics(log, &self.tokens.options(None, &self.options), false, i64::MIN);
         }
-        let fleet = builder.finish().ok_or_else(nothing)?;
+        let mut fleet = builder.finish().ok_or_else(nothing)?;
+        fleet.notes.extend(shortfall(&asked, &fleet.span));
         Ok((origin, fleet))
-    }
-
-    /// Exporters' and engines' pages may be saved in the same files.
-    fn add_tokens_of_pages(&self, builder: &mut FleetBuilder) -> Result<()> {
-        let options = self.tokens.options(None, &self.options);
-        let mut all = None::<read::Log>;
-        for path in self.files.iter().filter(|path| *path != "-") {
-            let content = read_file(path, |source| Ok(read::read(source, &options).ok()))?;
-            match (content, &mut all) {
-                (Some(Content::Log(log)), _) if log.format != read::PAGES => {}
-                (Some(Content::Log(log)), Some(all)) => all.append(log),
-                (Some(Content::Log(log)), None) => all = Some(log),
-                _ => {}
-            }
-        }
-        match all.filter(|log| !log.is_empty()).map(|log| TokenLog::assemble(log, &options)) {
-            Some(Ok(log)) => builder.add_tokens(log, i64::MIN),
-            Some(Err(fault)) => builder
-                .note(format!("The token counts of {} were left out: {fault}.", name_of(&self.files[0]))),
-            None => {}
-        }
-        Ok(())
     }
 
     /// One thread parses while the other waits for the server.
@@ -147,10 +153,10 @@ impl Sources {
         let mut selectors =
             Vec::from_iter(of_cards.iter().map(|selector| (Subject::Cards, selector.clone())));
         if self.tokens.tokens.is_none() {
-            let of_tokens = tokens::output_selectors(&self.tokens.tokens_selector, &session.metrics);
+            let of_tokens = tokens::selectors(&self.tokens.tokens_selector, &session.metrics);
             selectors.extend(of_tokens.into_iter().map(|selector| (Subject::Tokens, selector)));
         }
-        let mut builder = self.builder(&session.span, true)?;
+        let mut builder = self.builder(&session.span, 0, true)?;
         self.add_token_file(&mut builder, &session.span, true).await?;
 
         let (sender, replies) = sync_channel::<Reply>(REPLIES_AHEAD);
@@ -169,7 +175,7 @@ impl Sources {
             parsed.map_err(|fault| Error::new(secrets::scrub(&format!("{}: {fault}", session.name))))?;
         let mut fleet = fleet.ok_or_else(|| session.no_samples(&of_cards[0]))?;
 
-        fleet.notes.extend(session.shortfall(&fleet.span));
+        fleet.notes.extend(shortfall(&session.span, &fleet.span));
         if !self.tokens.tokens_selector.is_empty() && !fleet.has_tokens() {
             fleet.notes.push("--tokens-selector matches no counter in this time.".into());
         }
@@ -177,6 +183,34 @@ impl Sources {
             *note = secrets::scrub(note);
         }
         Ok(fleet)
+    }
+}
+
+/// Standard input or a pipe can be read only once, so it is kept in a temporary file.
+fn copy_of_stream(path: &Path) -> Result<Option<File>> {
+    if path != "-" && (path.is_file() || path.is_dir()) {
+        return Ok(None);
+    }
+    read_file(path, |source| {
+        let mut copy = tempfile::tempfile()?;
+        std::io::copy(source, &mut copy)?;
+        Ok(Some(copy))
+    })
+}
+
+fn read_log(path: &Path, copy: Option<&File>, options: &Options) -> Result<Log> {
+    let content = match copy {
+        Some(mut copy) => {
+            let content = copy.rewind().map_err(Fault::from).and_then(|()| read::read(copy, options));
+            content.map_err(|fault| refusal(&name_of(path), &fault))?
+        }
+        None => read_file(path, |source| read::read(source, options))?,
+    };
+    match content {
+        Content::Log(log) => Ok(log),
+        Content::Totals(_) => {
+            Err(Error::new(format!("{}: this is no trace of power through time", name_of(path))))
+        }
     }
 }
 

@@ -72,21 +72,9 @@ impl Session {
         }
         let mut input = assemble(self.name.clone(), vec![(self.name.clone(), log)], options)?;
         if let Power::Trace(trace) = &mut input.power {
-            trace.notes.extend(self.shortfall(&trace.span()));
+            trace.notes.extend(shortfall(&self.span, &trace.span()));
         }
         Ok(input)
-    }
-
-    /// A note, if the readings begin long after the time that was asked for, or end long before it.
-    pub fn shortfall(&self, read: &Range<i64>) -> Option<String> {
-        let share = (read.end - read.start) as f64 / (self.span.end - self.span.start) as f64;
-        (share < MOST_OF_THE_SPAN).then(|| {
-            format!(
-                "The readings span only {} of the time that was asked for: {}. Every figure is of that time alone.",
-                percent(share),
-                times(read)
-            )
-        })
     }
 
     pub async fn read(&self, selectors: &[String], options: &Options) -> Result<Log> {
@@ -116,7 +104,7 @@ impl Session {
                     Err(why) => return Err(refusal(&self.name, why)),
                 }
             }
-            pager.advance(replies.iter().map(Vec::len).max().unwrap_or(0) / BYTES_A_SAMPLE);
+            pager.advance(replies.iter().map(Vec::len).sum::<usize>() / BYTES_A_SAMPLE / 2);
             progress.advance((page.end - page.start) as u64);
             if !take(&page, replies) {
                 break;
@@ -141,6 +129,18 @@ impl Session {
         }
         Ok(())
     }
+}
+
+/// A note, if the readings begin long after the time that was asked for, or end long before it.
+pub fn shortfall(asked: &Range<i64>, read: &Range<i64>) -> Option<String> {
+    let share = (read.end - read.start) as f64 / (asked.end - asked.start) as f64;
+    (share < MOST_OF_THE_SPAN).then(|| {
+        format!(
+            "The readings span only {} of the time that was asked for: {}. Every figure is of that time alone.",
+            percent(share),
+            times(read)
+        )
+    })
 }
 
 /// It reads the files that are named, and makes no call.

@@ -103,6 +103,9 @@ fn saved_pages_give_their_tokens_too() {
         (each(&groups, "name"), each(&groups, "output_tokens")),
         (json!(["phi"]), json!([999.0 * 119.0]))
     );
+    let mut piped = sandbox.command(&["usage", "-", "--json"]);
+    let piped = piped.stdin(std::fs::File::open(sandbox.path("0.txt")).unwrap()).output().unwrap();
+    assert_eq!(serde_json::from_slice::<Value>(&piped.stdout).unwrap()["output_tokens"], 999.0 * 59.0);
 }
 
 fn service_config(receiver: &Mock) -> String {

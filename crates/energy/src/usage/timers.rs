@@ -16,18 +16,19 @@ const MOST_READINGS: i64 = 6_000_000;
 
 /// A card's part in periodic waste.
 #[derive(Clone, Copy)]
-pub struct Beat {
+pub struct Timer {
     /// Of its costliest source.
     pub period: Seconds,
+    pub alias: Option<Seconds>,
     pub excess_watts: f64,
     pub floor_watts: f64,
 }
 
 #[derive(Clone, Default)]
-pub struct Beats {
+pub struct Timers {
     pub searched: Range<i64>,
     /// By the card's place in the fleet.
-    pub cards: BTreeMap<usize, Beat>,
+    pub cards: BTreeMap<usize, Timer>,
 }
 
 /// The latest raw readings, each with its card's place in the fleet.
@@ -52,7 +53,7 @@ impl Recent {
     }
 
     /// Searches the end of this span.
-    pub fn search(&self, span: &Range<i64>) -> Beats {
+    pub fn search(&self, span: &Range<i64>) -> Timers {
         let searched = span.start.max(span.end - self.length())..span.end;
         let mut parts = BTreeMap::<usize, Vec<&Device>>::new();
         for (card, device) in &self.0 {
@@ -63,18 +64,19 @@ impl Recent {
             joined.filter(|(_, device)| device.power.values.len() > 1).unzip();
         let mut cards = BTreeMap::new();
         if devices.is_empty() {
-            return Beats { searched, cards };
+            return Timers { searched, cards };
         }
         let audit = Audit::of(&devices);
         for source in &audit.sources {
             for member in &source.members {
                 let floor_watts = audit.levels[member.device].floor.0;
-                let first = Beat { period: source.period, excess_watts: 0.0, floor_watts };
-                let beat = cards.entry(places[member.device]).or_insert(first);
-                beat.excess_watts += member.excess.0 * source.active_share;
+                let first =
+                    Timer { period: source.period, alias: source.alias, excess_watts: 0.0, floor_watts };
+                let timer = cards.entry(places[member.device]).or_insert(first);
+                timer.excess_watts += member.excess.0 * source.active_share;
             }
         }
-        Beats { searched, cards }
+        Timers { searched, cards }
     }
 }
 
