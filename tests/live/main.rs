@@ -10,6 +10,7 @@ mod machine;
 mod mock;
 mod monitoring;
 mod prometheus;
+mod record;
 mod request_logs;
 #[path = "../../crates/wattchdog/tests/cli/sandbox.rs"]
 mod sandbox;

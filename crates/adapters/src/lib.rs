@@ -13,6 +13,7 @@ pub mod notify;
 mod processes;
 pub mod prometheus;
 pub mod rdma;
+pub mod scrape;
 pub mod secrets;
 pub mod site;
 pub mod slurm;

@@ -8,6 +8,7 @@ pub mod authority;
 pub mod evidence;
 pub mod floor;
 pub mod gate;
+pub mod idle_backoff;
 pub mod news;
 mod node;
 pub mod orders;

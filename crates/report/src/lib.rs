@@ -14,6 +14,7 @@ pub mod ledger;
 pub mod orders;
 pub mod plan;
 pub mod probe;
+pub mod record;
 pub mod sight;
 mod spreadsheet;
 pub mod status;

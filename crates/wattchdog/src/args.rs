@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
-use crate::commands::{agent, audit, check, cost, demo, gate, ledger, plan, store};
+use crate::commands::{agent, audit, check, cost, demo, gate, ledger, plan, record, store};
 use crate::global::Global;
 use crate::settings::{Name, ProbeSettings, Time, WatchSettings};
 
@@ -70,6 +70,8 @@ pub enum Command {
     Gate(gate::Arguments),
     /// Speak for this node to the gate: its cards, its cheap checks, and its kernel's errors
     Agent(Box<agent::Arguments>),
+    /// Save exporters' and engines' metrics to a folder, where there is no Prometheus
+    Record(Box<record::Arguments>),
     /// Move the store from SQLite to PostgreSQL
     #[command(subcommand)]
     Store(store::Command),

@@ -12,6 +12,7 @@ mod gate;
 mod global;
 mod mlperf;
 mod pricing;
+mod recording;
 mod service;
 mod settings;
 mod signals;

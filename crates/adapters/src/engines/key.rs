@@ -7,6 +7,7 @@ use crate::{files, secrets};
 const KEY_FILE_LIMIT: u64 = 16 << 10;
 
 /// An API key, ready to send and never to print.
+#[derive(Clone)]
 pub struct ApiKey {
     header: HeaderValue,
     file: Option<PathBuf>,
@@ -35,7 +36,7 @@ impl ApiKey {
     }
 
     /// Picks up a rotated key. While its file is unreadable, the last good key stands.
-    pub(super) fn refresh(&mut self) {
+    pub(crate) fn refresh(&mut self) {
         if let Some(Ok(key)) = self.file.clone().map(Self::from_file) {
             *self = key;
         }

@@ -7,6 +7,10 @@ use url::{Host, Position, Url};
 
 use crate::secrets;
 
+const METRICS_PATH: &str = "/metrics";
+/// On some engine, a GET of each runs the model or wakes it.
+const ROUTES_THAT_RUN_A_MODEL: [&str; 4] = ["/health", "/health_generate", "/ping", "/slots"];
+
 /// An `http` or `https` URL, with its credentials taken out and kept apart.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Address {
@@ -47,6 +51,23 @@ impl Address {
         Ok(address)
     }
 
+    /// A metrics page. A server's root, written with or without `/v1`, means its `/metrics`.
+    pub fn of_metrics(text: &str) -> Result<Self, String> {
+        let mut address = Self::of_page(text)?;
+        let path = address.url.path().trim_end_matches('/');
+        if let Some(route) = ROUTES_THAT_RUN_A_MODEL.iter().find(|route| path.ends_with(**route)) {
+            return Err(format!("give the metrics page, and not the {route} route, which can wake a model"));
+        }
+        // llama.cpp's router takes the model in the query, and llama-swap in the path.
+        if address.url.query_pairs().any(|(name, _)| name == "model") || path.starts_with("/upstream/") {
+            return Err("a router loads the model that this URL names; give the model's own server".into());
+        }
+        if matches!(path, "" | "/v1") {
+            address.url.set_path(METRICS_PATH);
+        }
+        Ok(address)
+    }
+
     pub fn of_page(text: &str) -> Result<Self, String> {
         let text = text.trim();
         let parsed =
@@ -69,6 +90,30 @@ impl Address {
     /// `host:port`, which names a subject by default.
     pub fn host_and_port(&self) -> String {
         format!("{}:{}", self.url.host_str().unwrap_or_default(), self.port())
+    }
+
+    /// The path of a metrics page, unless it is the usual one.
+    pub fn unusual_metrics_path(&self) -> Option<&str> {
+        Some(self.url.path().trim_end_matches('/')).filter(|path| *path != METRICS_PATH)
+    }
+
+    /// The host as it was written, if it is this machine's loopback.
+    pub fn loopback_host(&self) -> Option<&str> {
+        let is_loopback = match self.url.host()? {
+            Host::Domain(name) => name == "localhost",
+            Host::Ipv4(address) => address.is_loopback(),
+            Host::Ipv6(address) => address.is_loopback(),
+        };
+        self.url.host_str().filter(|_| is_loopback)
+    }
+
+    /// The page `name` in the same folder as this page.
+    pub(super) fn beside(&self, name: &str) -> Self {
+        let path = self.url.path().trim_end_matches('/');
+        let folder = path.rsplit_once('/').map_or("", |(folder, _)| folder);
+        let mut address = self.clone();
+        address.url.set_path(&format!("{folder}/{name}"));
+        address
     }
 
     pub fn same_host(&self, other: &Self) -> bool {

@@ -5,7 +5,7 @@ use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use crate::engines::ApiKey;
 use crate::secrets;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Headers(pub(super) HeaderMap);
 
 impl Headers {

@@ -119,6 +119,12 @@ impl Client {
         Self { signer: signer.map(Box::new), ..self }
     }
 
+    /// A client for the page `name` in the same folder as this one's page. It does not sign.
+    pub(crate) fn beside(&self, name: &str) -> Self {
+        let address = self.address.beside(name);
+        Self { address, tls: self.tls.clone(), headers: self.headers.clone(), signer: None }
+    }
+
     pub async fn fetch(&self, call: Call<'_>) -> Result<Reply, Failure> {
         let mut body = Vec::new();
         let reply = self.stream(call, REPLY_LIMIT, &mut |chunk| body.extend_from_slice(chunk)).await?;

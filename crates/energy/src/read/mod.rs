@@ -14,6 +14,7 @@ mod owner;
 pub mod paging;
 pub mod prometheus;
 mod rows;
+pub mod samples;
 mod screens;
 mod series;
 pub mod tokens;

@@ -11,6 +11,7 @@ pub mod ledger;
 mod manual;
 mod orders;
 pub mod plan;
+pub mod record;
 mod restore;
 mod run;
 pub mod store;
@@ -55,6 +56,7 @@ pub fn run(Cli { global, command }: Cli) -> Result<Exit> {
             result.map_err(|error| if is_for_slurm { error.exit(Exit::Good) } else { error })
         }
         Command::Agent(args) => block_on(agent::agent(*args, global.json)),
+        Command::Record(args) => block_on(record::record(*args, global.json)),
         Command::Store(command) => block_on(store::store(command, find_state(global)?, global.json)),
         Command::Ledger(command) => {
             block_on(ledger::ledger(command, find_state_despite_mistakes(global)?, global.json))

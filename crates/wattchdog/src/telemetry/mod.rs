@@ -5,6 +5,7 @@ mod progress;
 pub mod server;
 pub mod tokens;
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{IsTerminal, Read, stdin};
 use std::ops::Range;
@@ -17,6 +18,8 @@ use wattchdog_energy::trace::Trace;
 use wattchdog_text::stamp;
 
 use crate::error::{Error, Result};
+use crate::recording::files::{self as recorded, RecordedFile};
+use crate::recording::reader::Reader;
 use progress::Progress;
 
 pub struct Input {
@@ -65,26 +68,55 @@ pub fn refusal(name: &str, fault: &Fault) -> Error {
     }
 }
 
-/// Opens a file, or standard input for `-`, and shows how far `reader` has come if it takes long.
+/// Opens a file, a recording's folder, or standard input for `-`, and shows how far `reader` has come
+/// if it takes long.
 pub fn read_file<T>(
     path: &Path,
     reader: impl FnOnce(&mut (dyn Read + Send)) -> std::result::Result<T, Fault>,
 ) -> Result<T> {
     let name = name_of(path);
+    if let Some(files) = recorded_files(path)? {
+        return read_recording(&name, files, reader);
+    }
     let result = if path == "-" {
         if stdin().is_terminal() {
             return Err(Error::new("standard input is a terminal").help("pipe a log in, or name a file"));
         }
         reader(&mut Progress::of_bytes(&name, None).counting(stdin()))
     } else {
-        File::open(path).map_err(Fault::from).and_then(|file| match file.metadata()? {
-            about if about.is_dir() => Err(Fault::new("this is a folder").help("name the files in it")),
-            about => {
-                reader(&mut Progress::of_bytes(&name, about.is_file().then_some(about.len())).counting(file))
-            }
+        File::open(path).map_err(Fault::from).and_then(|file| {
+            let about = file.metadata()?;
+            reader(&mut Progress::of_bytes(&name, about.is_file().then_some(about.len())).counting(file))
         })
     };
     result.map_err(|fault| refusal(&name, &fault))
+}
+
+/// The files that `record` wrote: those in a folder, or the one that is named. `None` for any other file.
+fn recorded_files(path: &Path) -> Result<Option<Vec<RecordedFile>>> {
+    if path == "-" {
+        return Ok(None);
+    }
+    if !path.is_dir() {
+        return Ok(RecordedFile::at(path).map(|file| vec![file]));
+    }
+    let fault = match recorded::list(path) {
+        Ok(files) if !files.is_empty() => return Ok(Some(files)),
+        Ok(_) => Fault::new("this is a folder, and `wattchdog record` has saved nothing in it")
+            .help("name the files in it"),
+        Err(error) => error.into(),
+    };
+    Err(refusal(&name_of(path), &fault))
+}
+
+fn read_recording<T>(
+    name: &str,
+    files: Vec<RecordedFile>,
+    reader: impl FnOnce(&mut (dyn Read + Send)) -> std::result::Result<T, Fault>,
+) -> Result<T> {
+    let mut progress = Progress::of_bytes(name, Some(files.iter().map(|file| file.size).sum()));
+    let mut recording = Reader::new(files, |bytes| progress.advance(bytes));
+    reader(&mut recording).map_err(|fault| refusal(name, &fault))
 }
 
 pub fn from_files(paths: &[PathBuf], options: &Options) -> Result<Input> {
@@ -93,7 +125,29 @@ pub fn from_files(paths: &[PathBuf], options: &Options) -> Result<Input> {
         _ => format!("{} files", paths.len()),
     };
     let mut logs = Vec::new();
+    // A folder's files are one log, since one of them alone may hold no power, or only half a scrape.
+    let mut recordings: BTreeMap<PathBuf, Vec<RecordedFile>> = BTreeMap::new();
+    let mut others = Vec::new();
     for path in paths {
+        let Some(files) = recorded_files(path)? else {
+            others.push(path);
+            continue;
+        };
+        for file in files {
+            recordings.entry(file.folder().to_owned()).or_default().push(file);
+        }
+    }
+    for (folder, files) in recordings {
+        let name = if paths.len() == 1 { origin.clone() } else { name_of(&folder) };
+        match read_recording(&name, files, |source| read::read(source, options))? {
+            Content::Log(log) if log.has_power() => logs.push((name, log)),
+            _ => {
+                let help = "record a GPU exporter's page too, or give `record` --nvidia-smi";
+                return Err(refusal(&name, &Fault::new("this recording has no power readings").help(help)));
+            }
+        }
+    }
+    for path in others {
         match read_file(path, |source| read::read(source, options))? {
             Content::Log(log) => logs.push((name_of(path), log)),
             Content::Totals(totals) if paths.len() == 1 => {

@@ -123,9 +123,10 @@ pub fn client(args: &Server) -> Result<Option<Client>> {
     Ok(Some(client.with_headers(headers).with_signer(signer)))
 }
 
-fn headers(args: &Server, address: &Address) -> Result<Headers> {
+/// Reads the values of `--header`: each is `Name: value`, or `@FILE` with one a line.
+pub fn given_headers(flags: &[String]) -> Result<Headers> {
     let mut headers = Headers::default();
-    for given in &args.header {
+    for given in flags {
         let Some(path) = given.strip_prefix('@') else {
             headers.add(given).map_err(|why| Error::new(format!("--header: {why}")))?;
             continue;
@@ -135,6 +136,11 @@ fn headers(args: &Server, address: &Address) -> Result<Headers> {
             headers.add(line).map_err(|why| Error::new(format!("{path}, line {}: {why}", at + 1)))?;
         }
     }
+    Ok(headers)
+}
+
+fn headers(args: &Server, address: &Address) -> Result<Headers> {
+    let mut headers = given_headers(&args.header)?;
     let others =
         headers.authorizations() + usize::from(address.has_credentials()) + args.sigv4_region.iter().len();
     let usual = std::env::var_os(TOKEN_VARIABLE).filter(|token| !token.is_empty() && others == 0);

@@ -7,13 +7,14 @@ use crate::manual::{self, ROOT};
 use crate::mock::Mock;
 use crate::sandbox::Sandbox;
 
-const NEED_MORE: [&str; 9] = [
+const NEED_MORE: [&str; 10] = [
     "--prometheus",
     "postgres://",
     "--selector",
     "--slurm",
     "--diagnostics",
     "--serve",
+    "recordings/",
     "gate",
     "explain gpu-",
     "explain NODE",

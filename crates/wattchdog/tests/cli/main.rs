@@ -21,6 +21,7 @@ mod mock;
 mod operating;
 mod pages;
 mod prometheus;
+mod record;
 mod restoring;
 mod sandbox;
 mod secrets;
