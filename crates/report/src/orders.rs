@@ -16,6 +16,9 @@ use crate::{Exit, View, seconds};
 /// Begins every answer to a `disarm` that has stopped nothing.
 pub const NOT_DISARMED: &str = "NOT disarmed";
 
+/// Begins every answer to an `arm` that has reached nothing.
+pub const NOT_ARMED: &str = "NOT armed";
+
 /// A stand-down.
 #[derive(Serialize)]
 pub struct Hold {
@@ -115,17 +118,24 @@ pub struct Armed {
     /// Stand-downs that this order did not reach.
     pub still_disarmed: Vec<Hold>,
     pub warnings: Vec<String>,
+    /// Why it has reached nothing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
 }
 
 impl View for Armed {
     /// A subject that was named and is still disarmed is not what was asked for.
     fn exit(&self) -> Exit {
-        if self.subject.is_some() && !self.still_disarmed.is_empty() { Exit::Bad } else { Exit::Good }
+        let is_still_disarmed = self.subject.is_some() && !self.still_disarmed.is_empty();
+        if is_still_disarmed || self.error.is_some() { Exit::Bad } else { Exit::Good }
     }
 }
 
 impl Display for Armed {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        if let Some(error) = &self.error {
+            return writeln!(out, "{}\nStore: {}", inert(error), inert(&self.store));
+        }
         let lifted = count(self.lifted.len() as u64, "stand-down");
         match (&self.subject, self.still_disarmed.is_empty()) {
             (_, true) => writeln!(out, "Armed {}, lifting {lifted}.", whom(&self.subject)),

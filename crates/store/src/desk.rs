@@ -20,6 +20,16 @@ const COVERED: &str = "
         WHERE coalesce($1, name) = name OR id IN (SELECT gate FROM nodes WHERE name = $1 AND gone = 0)";
 
 impl SqlStore {
+    /// Whether no service is running on it, and it holds no server, gate or Slurm node.
+    pub async fn is_unused(&self) -> Result<bool> {
+        let has_service = run(async {
+            let mut connection = self.readers.acquire().await?;
+            Ok(liveness::roll(&mut connection, &self.backend).await?.any_alive().is_some())
+        })
+        .await?;
+        Ok(!has_service && self.reach(None).await? == Reach::Nothing)
+    }
+
     /// What a stand-down of this name would stop. `None` is the whole fleet.
     pub async fn reach(&self, name: Option<&str>) -> Result<Reach> {
         let watchers = run(async {

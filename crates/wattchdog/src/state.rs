@@ -5,6 +5,7 @@ use etcetera::base_strategy::Xdg;
 use wattchdog_adapters::secrets;
 use wattchdog_store::{Location, OpenError, SqlStore};
 
+use crate::console;
 use crate::error::{Error, Result};
 use crate::global::Global;
 
@@ -57,13 +58,23 @@ impl State {
     /// watcher reads, and an order left in it would miss without a sound.
     pub async fn open_existing(&self) -> Result<SqlStore> {
         if self.is_there() {
-            return self.open().await;
+            return self.open_or_warn().await;
         }
         Err(Error::new(format!(
             "there is no store at {}, so nothing is being watched from there",
             self.location
         ))
         .help(format!("name the watcher's store with --state, {VARIABLE} or --config")))
+    }
+
+    /// For an operator's commands, which a mistyped folder would otherwise send to a new store unnoticed.
+    pub async fn open_or_warn(&self) -> Result<SqlStore> {
+        let is_new = matches!(&self.location, Location::Folder(folder) if !SqlStore::exists_in(folder));
+        let store = self.open().await?;
+        if is_new {
+            console::warn(&format!("there was no store at {}, so a new one was made", self.location));
+        }
+        Ok(store)
     }
 
     pub async fn open(&self) -> Result<SqlStore> {

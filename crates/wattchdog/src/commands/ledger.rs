@@ -115,7 +115,7 @@ pub async fn ledger(command: Command, state: State, json: bool) -> Result<Exit> 
         return Err(Error::new(format!("there is no ledger at {}", state.name()))
             .help("name a store with --state, WATTCHDOG_STATE or --config"));
     }
-    let store = state.open().await?;
+    let store = state.open_or_warn().await?;
     let result =
         Clerk { store: &store, location: &state.location, name: state.name(), json }.run(command).await;
     store.close().await;

@@ -6,7 +6,7 @@ use wattchdog_adapters::host;
 use wattchdog_control::orders::{DEFAULT_STAND_DOWN, LONGEST_REASON, Reach, StandDown};
 use wattchdog_control::sentinel;
 use wattchdog_report::Exit;
-use wattchdog_report::orders::{Armed, Disarmed, Forgotten, Hold, NOT_DISARMED};
+use wattchdog_report::orders::{Armed, Disarmed, Forgotten, Hold, NOT_ARMED, NOT_DISARMED};
 use wattchdog_runtime::Desk;
 use wattchdog_runtime::store::{Scope, Standing, Watcher};
 use wattchdog_store::{OrderFlag, SqlStore};
@@ -67,12 +67,7 @@ async fn describe(
     let subjects = store.subjects(None).await?;
     let reach = store.reach(subject).await?;
     view.warnings.extend(missed(state, reach, subject, &subjects));
-    if let Some(name) = subject
-        && reach == Reach::Nothing
-        && knows_every_name(store).await?
-    {
-        view.error = Some(format!("{NOT_DISARMED}: no server, workload, node or gate is named {name:?} now"));
-    }
+    view.error = why_unreached(store, reach, subject).await?.map(|why| format!("{NOT_DISARMED}: {why}"));
     for server in watched(subject, &subjects) {
         view.watched += 1;
         if server.snapshot.state == sentinel::State::Restoring {
@@ -88,7 +83,24 @@ async fn describe(
     Ok(())
 }
 
-/// A store that nothing has used yet knows no name, and one of Slurm's knows a node only once it has checked.
+/// Why an order reaches nothing, if the store or the name looks mistyped.
+async fn why_unreached(store: &SqlStore, reach: Reach, name: Option<&str>) -> Result<Option<String>> {
+    if reach != Reach::Nothing {
+        return Ok(None);
+    }
+    if store.is_unused().await? {
+        return Ok(Some("no watcher, gate or Slurm node uses this store; check --state or `state`".into()));
+    }
+    match name {
+        Some(name) if knows_every_name(store).await? => {
+            Ok(Some(format!("no server, workload, node or gate is named {name:?} now")))
+        }
+        _ => Ok(None),
+    }
+}
+
+/// A service that has found nothing to watch yet knows no name, and Slurm's nodes are known only once they
+/// have checked.
 async fn knows_every_name(store: &SqlStore) -> Result<bool> {
     Ok(store.reach(None).await? != Reach::Nothing && !store.has_slurm_nodes().await?)
 }
@@ -148,11 +160,22 @@ pub async fn arm(global: &Global, Arm { name, all, reason }: Arm) -> Result<Exit
         let reach = store.reach(scope.subject()).await?;
         let warnings = Vec::from_iter(missed(&state, reach, scope.subject(), &store.subjects(None).await?));
         warnings.iter().for_each(|warning| console::warn(warning));
+        let has_changed_nothing = armed.lifted.is_empty() && armed.resumed.is_empty();
+        let why = why_unreached(store, reach, scope.subject()).await?.filter(|_| has_changed_nothing);
+        let error = why.map(|why| format!("{NOT_ARMED}: {why}"));
         let mut left = store.stand_downs().await?;
         left.retain(|stand_down| scope.subject().is_none_or(|name| stand_down.covers(name)));
         let (lifted, still_disarmed) = (Hold::in_force(&armed.lifted, now), Hold::in_force(&left, now));
         Ok(console::show(
-            &Armed { store: state.name(), subject, lifted, resumed: armed.resumed, still_disarmed, warnings },
+            &Armed {
+                store: state.name(),
+                subject,
+                lifted,
+                resumed: armed.resumed,
+                still_disarmed,
+                warnings,
+                error,
+            },
             global.json,
         ))
     })

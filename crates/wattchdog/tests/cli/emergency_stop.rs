@@ -41,8 +41,46 @@ fn stand_downs(sandbox: &Sandbox, flags: &str) -> usize {
 }
 
 #[test]
+fn an_order_to_a_mistyped_store_never_looks_like_success() {
+    let (sandbox, mock) = (Sandbox::new(), Mock::vllm());
+    sandbox.watch(&mock.url, &[]).wait_for("probe.healthy");
+    sandbox.write("c.toml", "state = 'stat'");
+    let mistyped = |line: &str| {
+        let mut command = sandbox.command(&Vec::from_iter(line.split(' ')));
+        let output = command.env_remove("WATTCHDOG_STATE").output().unwrap();
+        (output.status.code(), String::from_utf8(output.stdout).unwrap())
+    };
+    // Only the first of these finds no store there.
+    for (order, answer) in
+        [("arm", "NOT armed"), ("arm a", "NOT armed"), ("disarm a", NOT_DISARMED), ("disarm", NOT_DISARMED)]
+    {
+        for place in ["--state stat", "--config c.toml"] {
+            let (code, out) = mistyped(&format!("{order} {place}"));
+            assert!(code == Some(1) && out.starts_with(answer), "{order} {place}: {out}");
+        }
+    }
+    sandbox.line("disarm --state other").says(1, &["a new one was made", "no watcher, gate or Slurm node"]);
+    sandbox.line("ledger condemn 1650000000101 --reason bad --state third").says(0, &["a new one was made"]);
+    sandbox.line("arm aa").says(1, &["NOT armed", "its subjects are: a"]);
+    assert_eq!(stand_downs(&sandbox, ""), 0);
+}
+
+#[test]
+fn a_stand_down_from_before_the_first_start_holds_and_a_service_with_no_subject_takes_one() {
+    let (sandbox, mock) = (Sandbox::new(), Mock::vllm());
+    sandbox.line("disarm").says(1, &[NOT_DISARMED, "a stand-down is kept"]);
+    sandbox.watch(&mock.url, &[]).wait_for("watch.disarmed");
+    assert!(mock.asked(CHAT).is_empty());
+
+    sandbox.write("c.toml", "listen = '127.0.0.1:0'");
+    let _service = sandbox.start(&["run", "--config", "c.toml", "--state", "new"]);
+    assert!(comes_true(|| sandbox.line("disarm --state new").code == 0));
+}
+
+#[test]
 fn a_mistake_elsewhere_in_the_config_stops_no_order() {
     let sandbox = Sandbox::without_state();
+    sandbox.leave_a_subject(&["--state", "etc/ours"]);
     let mistakes: [&[u8]; 7] = [
         b"lisen = '127.0.0.1:1'",
         b"keep_routine = 30",
@@ -58,7 +96,7 @@ fn a_mistake_elsewhere_in_the_config_stops_no_order() {
         order("validate").says(2, &["c.toml, line"]);
         order("disarm").says(0, &["Disarmed every subject for 10m", "warning: etc/c.toml, line"]);
         assert_eq!(stand_downs(&sandbox, "--state etc/ours"), 1);
-        order("status").says(3, &["Nothing is being watched", "etc/ours"]);
+        order("status").says(3, &["etc/ours"]);
         order("gate hold gpu-1").says(2, &["no gate has run on the store"]);
         order("ledger list").says(0, &["etc/ours"]);
         order("arm").says(0, &["lifting 1 stand-down"]);
@@ -69,7 +107,7 @@ fn a_mistake_elsewhere_in_the_config_stops_no_order() {
 #[test]
 fn a_config_that_leaves_the_store_in_doubt_sends_no_order_to_the_default_one() {
     let sandbox = Sandbox::without_state();
-    sandbox.line("ledger condemn 1650000000101 --reason makes-the-default-store").says(0, &[]);
+    sandbox.leave_a_subject(&[]);
     for config in ["stat = 'ours'", "state = ours", "state = 'mysql://db'", "[[watch]]\nstate = 'ours'"] {
         sandbox.write("c.toml", config);
         sandbox.line("disarm --config c.toml").says(2, &[NOT_DISARMED, "c.toml, line", "--state"]);
@@ -131,7 +169,7 @@ fn the_pages_and_the_api_refuse_a_name_that_would_disarm_nothing() {
 #[test]
 fn a_disarm_outwaits_a_writer_that_other_commands_give_up_on() {
     let sandbox = Sandbox::new();
-    sandbox.line("arm");
+    sandbox.leave_a_subject(&[]);
     let mut database = Database::of(&sandbox);
     database.execute("BEGIN IMMEDIATE");
     let mut disarm =
@@ -192,7 +230,7 @@ fn a_disarm_gets_in_during_a_large_import_which_can_be_killed_and_run_again() {
     let sandbox = Sandbox::new();
     sandbox
         .write("list", String::from_iter((0..ROWS).map(|row| format!("{}\n", 1_650_000_000_101 + 10 * row))));
-    sandbox.line("arm");
+    sandbox.leave_a_subject(&[]);
     let mut database = Database::of(&sandbox);
     let import = sandbox.start(&["ledger", "import", "list"]);
     let started = std::time::Instant::now();
