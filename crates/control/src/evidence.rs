@@ -134,6 +134,15 @@ pub struct Counters {
     pub grain: Grain,
     /// What has reached clients, where progress is counted at an earlier stage that can outlive it.
     pub delivered: Option<f64>,
+    /// `None` if the engine does not count how its requests end.
+    pub finished: Option<Finished>,
+}
+
+/// How many requests have ended in each way. Those that their clients gave up on are in neither count.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Finished {
+    pub succeeded: f64,
+    pub failed: f64,
 }
 
 /// What makes a progress counter move.
@@ -238,6 +247,8 @@ named_enum! {
         NeverPassed = "never_passed",
         /// A data-parallel rank seems stuck, and our probes do not get to it.
         RankUnreached = "rank_unreached",
+        /// Tokens are being made, and there is reason to doubt that any request succeeds.
+        FailsUnderTraffic = "fails_under_traffic",
     }
 }
 

@@ -15,7 +15,7 @@ mod store;
 mod weather;
 
 pub use fleet::{Fleet, Showing, WatcherHandle, simulate};
-pub use server::{Condition, Fact, Machine, Plant};
+pub use server::{Condition, Fact, Machine, Plant, Requests};
 pub use store::{MemoryStore, Outage};
 pub use weather::{LATEST, Weather};
 

@@ -7,8 +7,8 @@ use std::time::Duration;
 use tokio::time::sleep;
 use wattchdog_control::authority::{Permit, Restore};
 use wattchdog_control::evidence::{
-    Blindness, CommandEnd, CommandReport, Counters, Fault, Grain, Identity, IdleTimer, Lane, Observation,
-    Outcome, ProbeReport, Reading, Route, Sleep, Startup,
+    Blindness, CommandEnd, CommandReport, Counters, Fault, Finished, Grain, Identity, IdleTimer, Lane,
+    Observation, Outcome, ProbeReport, Reading, Route, Sleep, Startup,
 };
 use wattchdog_control::sentinel::{Check, Probe};
 use wattchdog_runtime::{HeldCommand, Server};
@@ -23,6 +23,7 @@ const HOT_FOR: Duration = Duration::from_secs(20);
 const HOT_WATTS: f64 = 658.8;
 const COMPLETION: Duration = Duration::from_millis(650);
 const PROBE_TOKENS: f64 = 4.0;
+const TOKENS_PER_REQUEST: f64 = 200.0;
 const PROBE_TIMEOUT: Duration = Duration::from_secs(60);
 const CHECK: Duration = Duration::from_millis(2);
 const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
@@ -65,12 +66,24 @@ pub enum Condition {
     Overloaded,
 }
 
+/// How the engine counts the ends of its users' requests.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Requests {
+    NotCounted,
+    Succeed,
+    Fail,
+    HalfFail,
+    /// They are so long that none ends.
+    RunOn,
+}
+
 /// What a scenario can change about a server.
 #[derive(Clone, Debug)]
 pub struct Plant {
     pub condition: Condition,
     pub has_counters: bool,
     pub grain: Grain,
+    pub requests: Requests,
     /// Data-parallel ranks. Each gets the same share of the users.
     pub ranks: u32,
     pub heeds_rank: bool,
@@ -113,6 +126,7 @@ impl Default for Plant {
             condition: Condition::Healthy,
             has_counters: true,
             grain: Grain::Tokens,
+            requests: Requests::NotCounted,
             ranks: 1,
             heeds_rank: true,
             queue_takes: Duration::from_secs(400),
@@ -166,6 +180,7 @@ struct Inner {
     undelivered: f64,
     /// The part that its last rank missed.
     missed: f64,
+    finished: Finished,
     readings: u64,
     started: Duration,
     last_touched: Duration,
@@ -209,6 +224,7 @@ impl Machine {
         let incarnation = {
             let mut inner = self.inner.borrow_mut();
             (inner.progress, inner.undelivered, inner.missed) = (0.0, 0.0, 0.0);
+            inner.finished = Finished::default();
             inner.started = self.clock.elapsed();
             inner.waiting_since = None;
             inner.restarts += 1;
@@ -289,6 +305,7 @@ impl Machine {
         let counts_arrivals = grain == Grain::Arrivals && condition == Condition::Zombie;
         if serves_users(condition) || counts_arrivals {
             inner.add_progress(tokens);
+            inner.finish_requests(tokens / TOKENS_PER_REQUEST);
         }
         inner.counted_to = now;
         if tokens_per_minute > 0.0 || condition != Condition::Healthy {
@@ -303,7 +320,7 @@ impl Machine {
         let inner = &mut *self.inner.borrow_mut();
         inner.readings += 1;
         inner.last_touched = self.clock.elapsed();
-        let Inner { plant, progress, undelivered, missed, readings, .. } = &*inner;
+        let Inner { plant, progress, undelivered, missed, finished, readings, .. } = &*inner;
         let is_other_replica = plant.condition == Condition::DeadPair && readings.is_multiple_of(2);
         let progress = progress.floor() + if is_other_replica { 1000.0 } else { 0.0 };
         let demand = if plant.tokens_per_minute > 0.0 { 3.0 } else { 0.0 };
@@ -321,7 +338,14 @@ impl Machine {
         };
         let mut lanes = Vec::from_iter((0..plant.ranks).map(lane));
         lanes.extend(plant.stuck_lane.then(|| Lane { key: "stuck".into(), demand: 3.0, ..Lane::default() }));
-        Counters { lanes, started: None, grain: plant.grain, delivered: Some(progress - undelivered) }
+        let finished = Finished { succeeded: finished.succeeded.floor(), failed: finished.failed.floor() };
+        Counters {
+            lanes,
+            started: None,
+            grain: plant.grain,
+            delivered: Some(progress - undelivered),
+            finished: (plant.requests != Requests::NotCounted).then_some(finished),
+        }
     }
 
     fn startup(&self, check: Check) -> Startup {
@@ -430,6 +454,11 @@ impl Machine {
         if matches!(condition, Healthy | Garbage | Mute | Undelivered | StuckRank) {
             self.inner.borrow_mut().add_progress(PROBE_TOKENS);
         }
+        match met {
+            Healthy => self.inner.borrow_mut().finished.succeeded += 1.0,
+            Erroring => self.inner.borrow_mut().finished.failed += 1.0,
+            _ => {}
+        }
         self.inner.borrow_mut().last_touched = self.clock.elapsed();
         let mut failed_ranks = probe.ranks;
         failed_ranks.retain(|rank| match outcome {
@@ -457,6 +486,17 @@ impl Machine {
 }
 
 impl Inner {
+    fn finish_requests(&mut self, count: f64) {
+        let (succeeded, failed) = match self.plant.requests {
+            Requests::Succeed => (count, 0.0),
+            Requests::Fail => (0.0, count),
+            Requests::HalfFail => (count / 2.0, count / 2.0),
+            Requests::NotCounted | Requests::RunOn => (0.0, 0.0),
+        };
+        self.finished.succeeded += succeeded;
+        self.finished.failed += failed;
+    }
+
     fn add_progress(&mut self, tokens: f64) {
         let whole_tokens = (self.progress + tokens).floor() - self.progress.floor();
         self.progress += tokens;

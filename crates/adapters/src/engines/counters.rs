@@ -1,6 +1,6 @@
 //! Finds progress and demand among an engine's metrics.
 
-use wattchdog_control::evidence::{Counters, Grain, Lane};
+use wattchdog_control::evidence::{Counters, Finished, Grain, Lane};
 
 use super::metrics::{Sample, Scanner};
 
@@ -98,11 +98,13 @@ const FAMILIES: &[Family] = &[
 
 const STARTED: &str = "process_start_time_seconds";
 const SLEEP_STATE: &str = "vllm:engine_sleep_state";
+/// Despite its name, it counts every request that has ended, by `finished_reason`.
+const VLLM_FINISHED: &str = "vllm:request_success_total";
 const LANE_LIMIT: usize = 256;
 
 pub fn scanner() -> Scanner {
     static NAMES: std::sync::LazyLock<Vec<&str>> = std::sync::LazyLock::new(|| {
-        let mut names = vec![STARTED, SLEEP_STATE];
+        let mut names = vec![STARTED, SLEEP_STATE, VLLM_FINISHED];
         for Family { progress, engine, .. } in FAMILIES {
             names.extend([*progress, engine.running, engine.queued, engine.activity]);
             names.extend(engine.delivered);
@@ -112,7 +114,10 @@ pub fn scanner() -> Scanner {
         names.dedup();
         names
     });
-    Scanner::new(&NAMES, &["engine", "dp_rank", "tp_rank", "pp_rank", "model", "sleep_state"])
+    Scanner::new(
+        &NAMES,
+        &["engine", "dp_rank", "tp_rank", "pp_rank", "model", "sleep_state", "finished_reason"],
+    )
 }
 
 /// `None` if the page does not say.
@@ -179,8 +184,22 @@ pub fn read(samples: &[Sample], model: Option<&str>, embedding: bool) -> Option<
         started: samples().find(|sample| sample.name == STARTED).map(|sample| sample.value),
         grain: family.grain,
         delivered: delivered.reduce(|sum, value| sum + value),
+        finished: finished(samples()),
     };
     Some((counters, family.unit))
+}
+
+fn finished<'a>(samples: impl Iterator<Item = &'a Sample>) -> Option<Finished> {
+    let mut counts = None;
+    for sample in samples.filter(|sample| sample.name == VLLM_FINISHED) {
+        let counts: &mut Finished = counts.get_or_insert_default();
+        match sample.label("finished_reason") {
+            Some("error") => counts.failed += sample.value,
+            Some("abort") => {}
+            _ => counts.succeeded += sample.value,
+        }
+    }
+    counts
 }
 
 /// Turns the lanes' labels into the numbers by which a request asks for a rank.
@@ -223,6 +242,17 @@ mod tests {
             let (counters, _) = read(&scanner.finish().unwrap(), None, false).unwrap();
             assert_eq!(Vec::from_iter(counters.lanes.iter().map(|lane| lane.rank)), expected);
         }
+    }
+
+    #[test]
+    fn vllms_successes_are_told_from_its_errors_and_aborts() {
+        let mut scanner = scanner();
+        scanner.feed(b"vllm:generation_tokens_total 1\n");
+        for (reason, count) in [("stop", 1), ("length", 2), ("abort", 4), ("error", 8)] {
+            scanner.feed(format!("{VLLM_FINISHED}{{finished_reason=\"{reason}\"}} {count}\n").as_bytes());
+        }
+        let (counters, _) = read(&scanner.finish().unwrap(), None, false).unwrap();
+        assert_eq!(counters.finished, Some(Finished { succeeded: 3.0, failed: 8.0 }));
     }
 
     #[test]

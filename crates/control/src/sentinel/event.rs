@@ -83,6 +83,8 @@ named_enum! {
         NotReady = "not_ready",
         Counters = "counters",
         Stalled = "stalled",
+        /// The engine counts requests that failed, and none that succeeded.
+        Errors = "errors",
         QueuePairs = "queue_pairs",
         Command = "command",
         Restarted = "restarted",

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::errors::is_error;
 use super::traffic::Stirring;
 use super::{Case, Event, Excuse, Mode, RouteMemory, Sentinel, Trigger, Verdict, Witness};
 use crate::Moment;
@@ -89,8 +90,11 @@ impl Sentinel {
             Outcome::Loading(detail) => (Fault::LoadingTooLong, detail),
             Outcome::Failed(fault, detail) => (fault, detail),
         };
-        if alive && fault != Fault::WrongAnswer {
-            return Verdict::Busy { detail };
+        // An error comes at once, so the counters have had no time to move since the check before it.
+        let follows_traffic = self.traffic_seen.is_some_and(|seen| started <= seen + self.policy.tick / 2)
+            && !self.errors.fails_everyone(self.policy.failures);
+        if (alive && fault != Fault::WrongAnswer) || (follows_traffic && is_error(fault)) {
+            return self.weigh_under_traffic(now, fault, detail);
         }
         let is_its_fault = report.is_admitted || self.memory.vouches_for(fault, &report.model);
         if self.policy.mode != Mode::Once && !is_its_fault {
@@ -112,6 +116,18 @@ impl Sentinel {
             return Verdict::Failed { fault, detail, count, of };
         };
         Verdict::Excused { fault, detail, excuse }
+    }
+
+    /// A probe has failed while other requests made tokens. Those may be served well, so it never counts.
+    fn weigh_under_traffic(&self, now: Moment, fault: Fault, detail: String) -> Verdict {
+        let doubt = if is_error(fault) {
+            "other requests make tokens, and may end in the same way"
+        } else if self.errors.time_without_success(now.uptime) >= self.longest_on_traffic() {
+            "other requests make tokens, and none has succeeded for a long time"
+        } else {
+            return Verdict::Busy { detail };
+        };
+        Verdict::Blind { why: Blindness::FailsUnderTraffic, detail: format!("{detail}; {doubt}") }
     }
 
     /// A probe that reaches a rank moves its counter. If that stays still, another rank has answered.

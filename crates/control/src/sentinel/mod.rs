@@ -5,6 +5,7 @@
 //! two are judged together: that is how a timeout turns out to mean "busy".
 
 mod backoff;
+mod errors;
 mod event;
 mod holds;
 mod judge;
@@ -39,6 +40,7 @@ use crate::evidence::{Observation, ProbeReport};
 use crate::orders::Orders;
 use crate::sight::Sight;
 use backoff::Backoff;
+use errors::Errors;
 use holds::Holds;
 use loading::Load;
 use silence::Silence;
@@ -120,6 +122,7 @@ pub struct Sentinel {
     pace_said: Option<Pace>,
     memory: Memory,
     traffic: Traffic,
+    errors: Errors,
     streak: Streak,
     backoff: Backoff,
     holds: Holds,
@@ -158,6 +161,8 @@ pub struct Sentinel {
     case: Case,
     /// Traffic last made progress at some time after this.
     alive_after: Option<Duration>,
+    /// When a check last showed that.
+    traffic_seen: Option<Duration>,
     /// It did so at the last check, which makes any probe needless.
     deferred: bool,
     /// The last check that we asked for, and when.
@@ -205,6 +210,7 @@ impl Sentinel {
             silence: Silence::resume(now, memory.unproved),
             policy,
             memory,
+            errors: Errors::default(),
             streak: Streak::default(),
             backoff: Backoff::default(),
             holds: Holds::default(),
@@ -231,6 +237,7 @@ impl Sentinel {
             unjudged: None,
             case: Case::None,
             alive_after: None,
+            traffic_seen: None,
             deferred: false,
             check: (Check::default(), now.uptime),
             next_tick: now.uptime,
@@ -290,6 +297,7 @@ impl Sentinel {
     fn probed(&mut self, now: Moment, report: ProbeReport) -> Effect {
         self.traffic.owe(report.own_progress);
         self.traffic.ranks.probed(now.uptime, &self.probed_ranks, &report.failed_ranks);
+        self.errors.probed(&report, self.probed_ranks.len().max(1));
         self.unjudged = Some(report);
         self.look(now, false)
     }
@@ -309,7 +317,7 @@ impl Sentinel {
         if seen.unsure {
             self.streak.doubt(now.uptime, &self.policy);
         }
-        self.deferred = seen.alive && self.traffic_defers() && !self.is_a_rank_due(now);
+        self.deferred = seen.alive && self.traffic_defers() && !self.needs_probe_despite_traffic(now);
         let troubled = !self.dirt.is_empty() || self.unsettled();
         self.backoff.tick(now.uptime, troubled, &self.policy);
 
@@ -323,6 +331,8 @@ impl Sentinel {
     fn new_incarnation(&mut self, now: Moment, eager: bool) -> Duration {
         self.drop_case();
         self.traffic.forget();
+        self.errors = Errors::default();
+        self.traffic_seen = None;
         self.load.since = None;
         self.slumber.waits_in_vain = 0;
         self.start_grace(now, eager)

@@ -1,6 +1,7 @@
 //! Takes in one round of free checks.
 
-use super::{Case, Event, RouteMemory, Sentinel, Trouble, Witness};
+use super::errors::is_error;
+use super::{Case, Event, RouteMemory, Sentinel, Trigger, Trouble, Verdict, Witness};
 use crate::Moment;
 use crate::evidence::{Observation, Reading, Route};
 use crate::sight::Sight;
@@ -65,6 +66,10 @@ impl Sentinel {
                 "requests are waiting and the progress counters stand still".into(),
             ));
         }
+        // Straight after a probe, the request that has failed may be our own.
+        if self.has_only_new_errors(&counters) && !after_probe {
+            dirt.push((Trouble::Errors, "the engine counts failed requests, and none that succeed".into()));
+        }
         dirt.extend(self.count_queue_pairs(queue_pairs));
         dirt.extend(command_failure.map(|failure| (Trouble::Command, failure)));
 
@@ -87,14 +92,29 @@ impl Sentinel {
         }
         self.report_dirt(dirt, after_probe);
 
-        let alive_after = testimony.alive_after.filter(|_| restart.is_none());
+        let is_void = restart.is_some() || self.errors.fails_everyone(self.policy.failures);
+        let alive_after = testimony.alive_after.filter(|_| !is_void);
         if let Some(after) = alive_after {
             self.alive_after = Some(after);
             self.load.since = None;
             self.prove(now, Witness::Traffic);
             self.veto();
+            self.traffic_seen = Some(now.uptime);
+            if !after_probe {
+                self.recheck_error(now);
+            }
         }
         Seen { alive: alive_after.is_some(), unsure: testimony.unsure, silent }
+    }
+
+    /// Takes in the engine's counts of how its requests have ended.
+    fn has_only_new_errors(&mut self, counters: &Reading) -> bool {
+        let finished = match counters {
+            Reading::Read(counters) if !self.traffic.replicas.are_several() => counters.finished,
+            Reading::Read(_) | Reading::Absent => None,
+            Reading::Skipped | Reading::Silent | Reading::Broken(_) => return false,
+        };
+        self.errors.read(self.check.1, finished)
     }
 
     /// A server gets one grace period for each time that it has shown life.
@@ -193,6 +213,15 @@ impl Sentinel {
             self.events.push(Event::Clean);
         }
         self.dirt = dirt;
+    }
+
+    /// Traffic cancels a probe's error without showing that it is over, so another probe is sent.
+    fn recheck_error(&mut self, now: Moment) {
+        if let Some(Verdict::Failed { fault, .. } | Verdict::Excused { fault, .. }) = self.verdict
+            && is_error(fault)
+        {
+            self.owed_probe.get_or_insert((Trigger::Confirm, now.uptime));
+        }
     }
 
     fn veto(&mut self) {

@@ -2,9 +2,13 @@
 
 use std::time::Duration;
 
-use super::{Case, Effect, Event, Mode, Probe, Sentinel, Trigger, Verdict};
+use super::{Case, Effect, Event, Mode, Probe, Sentinel, Trigger, Trouble, Verdict};
 use crate::Moment;
 use crate::evidence::Blindness;
+
+/// Tokens do not show that requests succeed, so traffic stands in for a completion for only this many slow
+/// intervals: an hour by default. A probe adds no heat to cards that are at work.
+const INTERVALS_ON_TRAFFIC: u32 = 6;
 
 impl Sentinel {
     /// `None` while no probe may be sent at all.
@@ -33,11 +37,27 @@ impl Sentinel {
         let proof = self.alive_after.filter(|_| self.traffic_defers()).map_or(last, |alive| alive.max(last));
         let proof = self.traffic.ranks.oldest_proof().map_or(proof, |rank| rank.min(proof));
         let earliest = self.undisturbed_until().unwrap_or_default().max(confirm);
-        Some((Trigger::Interval, (proof + self.slow_interval()).max(earliest)))
+        let due = (proof + self.slow_interval()).min(last + self.longest_on_traffic());
+        Some((Trigger::Interval, due.max(earliest)))
+    }
+
+    pub(super) fn longest_on_traffic(&self) -> Duration {
+        self.slow_interval() * INTERVALS_ON_TRAFFIC
+    }
+
+    /// When traffic can no longer put the next probe off.
+    fn end_of_deferral(&self) -> Option<Duration> {
+        self.last_probe.map(|(_, last)| last + self.longest_on_traffic())
+    }
+
+    pub(super) fn needs_probe_despite_traffic(&self, now: Moment) -> bool {
+        self.is_a_rank_due(now)
+            || self.end_of_deferral().is_some_and(|end| end <= now.uptime)
+            || self.dirt.iter().any(|(trouble, _)| *trouble == Trouble::Errors)
     }
 
     /// Traffic on the other ranks does not stand in for this one's probe.
-    pub(super) fn is_a_rank_due(&self, now: Moment) -> bool {
+    fn is_a_rank_due(&self, now: Moment) -> bool {
         self.traffic.ranks.oldest_proof().is_some_and(|proof| proof + self.slow_interval() <= now.uptime)
     }
 
@@ -98,6 +118,7 @@ impl Sentinel {
     pub(super) fn next_probe(&self, now: Moment) -> Option<Duration> {
         let (_, at) = self.due()?;
         let outlook = self.alive_after.filter(|_| self.deferred).map(|alive| alive + self.policy.probe_every);
+        let outlook = outlook.map(|time| self.end_of_deferral().map_or(time, |end| end.min(time)));
         Some(outlook.unwrap_or(at).max(now.uptime))
     }
 

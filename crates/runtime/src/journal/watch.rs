@@ -217,6 +217,9 @@ pub fn advice(why: Blindness) -> &'static str {
         Blindness::OurSide => "the trouble is on the watcher's side",
         Blindness::Cached => "watch the engine itself, and not the proxy before it",
         Blindness::NeverPassed => "this probe has never passed, so its settings may be at fault",
+        Blindness::FailsUnderTraffic => {
+            "look at the server's log; if its users fail too, `wattchdog restore` restarts it"
+        }
         Blindness::RankUnreached => {
             "look at that rank; its server, or a proxy before it, ignores the header X-data-parallel-rank"
         }

@@ -26,9 +26,9 @@ fn a_stuck_rank_is_found_whether_the_others_are_idle_or_busy() {
 }
 
 #[test]
-fn traffic_on_every_rank_still_leaves_only_the_first_probe() {
+fn traffic_on_every_rank_still_leaves_only_one_probe_an_hour() {
     after_a_good_hour(with_ranks(in_use()), restoring(), async |_, server| {
-        assert_eq!(server.probes().len(), 1);
+        assert_eq!(server.probes().len(), 2);
     });
 }
 

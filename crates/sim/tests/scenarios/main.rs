@@ -7,6 +7,7 @@ mod cost;
 mod crashes;
 mod deaths;
 mod disguises;
+mod failing_requests;
 mod false_green;
 mod loading;
 mod lost_calls;

@@ -3,10 +3,10 @@
 use super::*;
 
 #[test]
-fn counters_that_move_leave_only_the_first_probe() {
+fn counters_that_move_leave_one_probe_an_hour() {
     after_a_good_hour(in_use(), restoring(), async |fleet, server| {
         fleet.pass(minutes(5)).await;
-        assert_eq!(server.probes().len(), 1);
+        assert_eq!(server.probes().len(), 2);
         let snapshot = fleet.store.subjects(None).await.unwrap().remove(0).snapshot;
         assert!(snapshot.next_probe.unwrap() > fleet.now().wall, "status must not call the probe overdue");
         assert!(fleet.store.writes() < 12, "{}", fleet.store.writes());
@@ -77,8 +77,8 @@ fn traffic_that_resumes_cancels_the_failures_before_it() {
         fleet.pass(minutes(1)).await;
         server.change(|plant| plant.tokens_per_minute = 0.0);
         fleet.pass(minutes(4)).await;
-        assert_eq!(later(server.probes())[..5], [70, 71, 74, 75, 76]);
-        assert_eq!((said(fleet, "restore.vetoed"), later(server.restores())), (1, vec![76]));
+        assert_eq!(later(server.probes())[..6], [70, 71, 72, 73, 74, 75]);
+        assert_eq!((said(fleet, "restore.vetoed"), later(server.restores())), (1, vec![75]));
     });
 }
 

@@ -154,6 +154,27 @@ fn a_timeout_while_counters_move_is_busy_wherever_they_are_served() {
 }
 
 #[test]
+fn an_error_while_counters_move_is_not_busy_and_is_restored_if_vllm_fails_everyone() {
+    let (sandbox, mock, readings) = (Sandbox::new(), Mock::vllm(), AtomicU64::new(0));
+    let watcher = sandbox.watch(&mock.url, &["--restore", "true"]);
+    watcher.wait_for("probe.healthy");
+    let page = computed(move |_| {
+        let count = 100 + 50 * readings.fetch_add(1, Ordering::Relaxed);
+        ok(format!(
+            "vllm:generation_tokens_total{{engine=\"0\"}} {count}\n\
+             vllm:request_success_total{{engine=\"0\",finished_reason=\"stop\"}} 7\n\
+             vllm:request_success_total{{engine=\"0\",finished_reason=\"error\"}} {count}\n"
+        ))
+    });
+    mock.set("/metrics", page).await_more(3, "/metrics");
+    mock.set(CHAT, status(500));
+    assert_eq!(watcher.wait_for("probe.blind")["cause"], "fails_under_traffic");
+    watcher.wait_for("restore.started");
+    let (code, answer) = probe(&mock, &[]);
+    assert_eq!((code, answer["cause"].as_str()), (3, Some("fails_under_traffic")));
+}
+
+#[test]
 fn a_metrics_page_that_fails_cannot_tell_busy_from_dead() {
     for (page, threshold) in [(status(500), 10), (status(404), 10), (Answer::Hang, 3)] {
         let (sandbox, mock) = (Sandbox::new(), Mock::vllm());

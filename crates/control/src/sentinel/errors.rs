@@ -1,0 +1,78 @@
+//! Tells a busy server from one that makes tokens and then fails its requests.
+
+use std::time::Duration;
+
+use crate::evidence::{Fault, Finished, Outcome, ProbeReport};
+
+/// The errors that our probes and other people's requests have met. Times are uptimes.
+#[derive(Debug, Default)]
+pub(super) struct Errors {
+    /// Our probes in a row that met an error.
+    probes: u32,
+    /// How many of the engine's failed requests may be those probes'.
+    own_requests: f64,
+    /// The engine's counts before the first of those probes.
+    before_probes: Option<Finished>,
+    /// `None` if the engine does not count how its requests end.
+    last: Option<Finished>,
+    /// The first reading that had the count of successes where it is now.
+    no_success_since: Duration,
+}
+
+/// Whether a long queue cannot explain this fault. A wrong answer is weighed apart.
+pub(super) fn is_error(fault: Fault) -> bool {
+    use Fault::*;
+    match fault {
+        Connection | ServerError | ErrorInReply | NoTokens | Unfinished | Unreadable => true,
+        Timeout | ConnectTimeout | GatewayTimeout | QueueStuck | LoadingTooLong | WrongAnswer => false,
+    }
+}
+
+impl Errors {
+    /// `requests` is how many the probe sent: one, or one for each rank.
+    pub fn probed(&mut self, report: &ProbeReport, requests: usize) {
+        if !matches!(report.outcome, Outcome::Failed(fault, _) if is_error(fault)) {
+            self.probes = 0;
+            return;
+        }
+        if self.probes == 0 {
+            self.restart_row();
+        }
+        self.probes = self.probes.saturating_add(1);
+        self.own_requests += requests as f64;
+    }
+
+    /// Returns whether requests have failed since the last reading, and none has succeeded.
+    pub fn read(&mut self, at: Duration, finished: Option<Finished>) -> bool {
+        let before = std::mem::replace(&mut self.last, finished);
+        match before.zip(finished) {
+            Some((before, now)) if now.succeeded == before.succeeded => now.failed > before.failed,
+            _ => {
+                self.no_success_since = at;
+                self.restart_row();
+                false
+            }
+        }
+    }
+
+    fn restart_row(&mut self) {
+        self.probes = 0;
+        self.own_requests = 0.0;
+        self.before_probes = self.last;
+    }
+
+    /// Whether the server is shown to serve nobody, so that its tokens prove nothing:
+    ///
+    /// 1. `failures` of our probes in a row have met an error, which a long queue does not cause.
+    /// 2. The engine has counted no success since the first of them.
+    /// 3. It has counted more failures than our probes can have caused.
+    pub fn fails_everyone(&self, failures: u32) -> bool {
+        let Some((before, now)) = self.before_probes.zip(self.last) else { return false };
+        self.probes >= failures && now.failed - before.failed > self.own_requests
+    }
+
+    /// How long the engine has counted no success. Zero if it does not count them.
+    pub fn time_without_success(&self, now: Duration) -> Duration {
+        self.last.map_or(Duration::ZERO, |_| now.saturating_sub(self.no_success_since))
+    }
+}
