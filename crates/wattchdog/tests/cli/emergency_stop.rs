@@ -36,6 +36,13 @@ impl Database {
     }
 }
 
+/// Makes a store that a watcher has used, so that orders to it reach something.
+pub fn leave_a_subject(sandbox: &Sandbox, flags: &[&str]) {
+    let mut watcher = sandbox.watch(&Mock::vllm().url, flags);
+    watcher.wait_for("probe.healthy");
+    watcher.stop();
+}
+
 fn stand_downs(sandbox: &Sandbox, flags: &str) -> usize {
     sandbox.line(&format!("status --json {flags}")).json()["stand_downs"].as_array().unwrap().len()
 }
@@ -80,7 +87,7 @@ fn a_stand_down_from_before_the_first_start_holds_and_a_service_with_no_subject_
 #[test]
 fn a_mistake_elsewhere_in_the_config_stops_no_order() {
     let sandbox = Sandbox::without_state();
-    sandbox.leave_a_subject(&["--state", "etc/ours"]);
+    leave_a_subject(&sandbox, &["--state", "etc/ours"]);
     let mistakes: [&[u8]; 7] = [
         b"lisen = '127.0.0.1:1'",
         b"keep_routine = 30",
@@ -107,7 +114,7 @@ fn a_mistake_elsewhere_in_the_config_stops_no_order() {
 #[test]
 fn a_config_that_leaves_the_store_in_doubt_sends_no_order_to_the_default_one() {
     let sandbox = Sandbox::without_state();
-    sandbox.leave_a_subject(&[]);
+    leave_a_subject(&sandbox, &[]);
     for config in ["stat = 'ours'", "state = ours", "state = 'mysql://db'", "[[watch]]\nstate = 'ours'"] {
         sandbox.write("c.toml", config);
         sandbox.line("disarm --config c.toml").says(2, &[NOT_DISARMED, "c.toml, line", "--state"]);
@@ -169,7 +176,7 @@ fn the_pages_and_the_api_refuse_a_name_that_would_disarm_nothing() {
 #[test]
 fn a_disarm_outwaits_a_writer_that_other_commands_give_up_on() {
     let sandbox = Sandbox::new();
-    sandbox.leave_a_subject(&[]);
+    leave_a_subject(&sandbox, &[]);
     let mut database = Database::of(&sandbox);
     database.execute("BEGIN IMMEDIATE");
     let mut disarm =
@@ -230,7 +237,7 @@ fn a_disarm_gets_in_during_a_large_import_which_can_be_killed_and_run_again() {
     let sandbox = Sandbox::new();
     sandbox
         .write("list", String::from_iter((0..ROWS).map(|row| format!("{}\n", 1_650_000_000_101 + 10 * row))));
-    sandbox.leave_a_subject(&[]);
+    leave_a_subject(&sandbox, &[]);
     let mut database = Database::of(&sandbox);
     let import = sandbox.start(&["ledger", "import", "list"]);
     let started = std::time::Instant::now();

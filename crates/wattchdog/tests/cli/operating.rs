@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::emergency_stop::leave_a_subject;
 use crate::mock::*;
 use crate::sandbox::{Sandbox, comes_true};
 
@@ -40,7 +41,7 @@ fn a_disarm_stops_completions_is_shown_and_is_lifted_by_arm() {
 #[test]
 fn arming_one_subject_says_when_the_fleets_stand_down_still_holds() {
     let sandbox = Sandbox::new();
-    sandbox.leave_a_subject(&[]);
+    leave_a_subject(&sandbox, &[]);
     sandbox.run(&["disarm"]);
     let ran = sandbox.run(&["arm", "a"]);
     assert!(ran.code == 1 && ran.out.contains("still disarmed"), "{}", ran.out);
@@ -54,7 +55,7 @@ fn a_stand_down_must_end_and_within_the_limit() {
         assert!(ran.code == 2 && ran.err.contains("always ends"), "{length}: {}", ran.err);
     }
     assert!(!sandbox.path("state").exists());
-    sandbox.leave_a_subject(&[]);
+    leave_a_subject(&sandbox, &[]);
     assert_eq!(sandbox.run(&["disarm", "--for", "24h"]).code, 0);
     sandbox.write("c.toml", "max_disarm = \"72h\"");
     assert_eq!(sandbox.run(&["disarm", "--for", "48h", "--config", "c.toml"]).code, 0);

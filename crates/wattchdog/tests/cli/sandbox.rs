@@ -131,13 +131,6 @@ impl Sandbox {
         }
         self.start(&[&args, more].concat())
     }
-
-    /// Makes a store that a watcher has used, so that orders to it reach something.
-    pub fn leave_a_subject(&self, flags: &[&str]) {
-        let mut watcher = self.watch(&crate::mock::Mock::vllm().url, flags);
-        watcher.wait_for("probe.healthy");
-        watcher.stop();
-    }
 }
 
 pub struct Running {
