@@ -113,10 +113,10 @@ impl Log {
     /// are left out beside an engine's. Without `is_named`, so is every metric that no engine is known to have.
     pub(crate) fn into_engines(self, is_named: bool) -> Vec<Self> {
         let best = self.series.iter().map(|series| series.meaning.rank).min().unwrap_or(0);
-        let mut engines = BTreeMap::<String, Vec<Series>>::new();
+        let mut engines = BTreeMap::<_, Vec<Series>>::new();
         for series in self.series {
             if is_named || series.meaning.rank == best && tokens::is_of_an_engine(&series.meaning) {
-                engines.entry(series.identity.part.clone()).or_default().push(series);
+                engines.entry(series.identity.owner.as_deref().map(Owner::engine)).or_default().push(series);
             }
         }
         engines.into_values().map(|series| Self { series, notes: Vec::new(), ..self }).collect()

@@ -79,6 +79,12 @@ impl Owner {
         names.any(|name| spellings(name).contains(&column))
     }
 
+    /// Equal for the counters of one engine, whichever labels each was scraped under.
+    pub(crate) fn engine(&self) -> Self {
+        let hosts = if self.pod.is_empty() { self.hosts.clone() } else { Vec::new() };
+        Self { hosts, exporter_namespace: None, ..self.clone() }
+    }
+
     /// The same labels, once its pod has turned out to be the exporter's.
     pub(crate) fn without_workload(&self, by: &str) -> Self {
         let is_by_workload = WORKLOAD.contains(&plain(by).trim_end_matches(" name"));

@@ -166,10 +166,11 @@ impl FleetBuilder {
 
     fn add_counters(&mut self, log: TokenLog, counted_until: i64) {
         let outputs = log.counters.iter().filter(|count| !count.is_input && count.counter.total() > 0.0);
-        let generating = HashSet::from_iter(outputs.map(|count| &count.owner));
+        let generating = HashSet::from_iter(outputs.map(|count| count.owner.engine()));
         let Fleet { engines, frame, .. } = &mut self.fleet;
         // An engine for embeddings or reranking has only input to show for its work.
-        for count in log.counters.iter().filter(|count| !count.is_input || !generating.contains(&count.owner))
+        for count in
+            log.counters.iter().filter(|count| !count.is_input || !generating.contains(&count.owner.engine()))
         {
             // A card that has a label `model` is joined to its tokens by that.
             let owner = Owner { group: count.owner.model.clone(), ..count.owner.clone() };

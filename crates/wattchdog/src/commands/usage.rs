@@ -24,7 +24,7 @@ pub struct Arguments {
     #[arg(value_name = "FILE", required_unless_present = "prometheus", conflicts_with = "prometheus")]
     files: Vec<PathBuf>,
     /// Group by namespace, pod, workload, model, slurm_job, node, gpu or any label; may be repeated
-    /// [default: namespace, or else slurm_job, or else node]
+    /// [default: namespace, or else slurm_job, workload or node]
     #[arg(long, value_name = "LABEL", value_delimiter = ',', value_parser = clap::builder::NonEmptyStringValueParser::new())]
     by: Vec<String>,
     /// Compare before and after this moment: a date and time, or a time into the span like 3d
