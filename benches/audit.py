@@ -2,7 +2,10 @@
 
 Each is a fresh process, run in turn on a generated file that is in the page cache.
 polars is timed from inside, so starting Python and importing it cost it nothing.
-Exits 1 if a target is missed. Linux only; it needs polars, and 4 GB of disk.
+Linux only; it needs polars, and 4 GB of disk.
+
+Exits 1 unless, for every shape, the audit takes no longer than the streaming scan_csv, needs under
+half of read_csv's memory, and grows no more than tenfold in either at ten times the rows.
 """
 
 from __future__ import annotations
@@ -86,7 +89,7 @@ def main() -> None:
     for target in (["-p", "wattchdog"], ["-p", "wattchdog-sim", "--example", "trace"]):
         subprocess.run(["cargo", "build", "-q", "--release", *target], cwd=ROOT, check=True)
 
-    met = True
+    missed: list[str] = []
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "power.csv"
         for shape in SHAPES:
@@ -96,17 +99,23 @@ def main() -> None:
                 for _ in range(args.runs)
             ]
             ours, *peers = (median(list(uses)) for uses in zip(*turns, strict=True))
-            print(f"{shape[0]} cards every {shape[1]} s, {shape[2]} times\n  audit     {ours}")
+            title = f"{shape[0]} cards every {shape[1]} s, {shape[2]} times"
+            print(f"{title}\n  audit     {ours}")
             for name, peer in zip(PEERS, peers, strict=True):
                 speed, memory = ratios(ours, peer)
                 print(f"  {name}  {peer}: {speed:.2f} of its time, {memory:.2f} of its memory")
-                met &= name != "read_csv" or (speed <= 1 and memory < 0.5)
+                if name == "scan_csv" and speed > 1:
+                    missed.append(f"{title}: slower than scan_csv")
+                if name == "read_csv" and memory >= 0.5:
+                    missed.append(f"{title}: half of read_csv's memory or more")
             generate(path, 10 * args.rows, shape)
             large = median([audit(path) for _ in range(3)])
             speed, memory = ratios(large, ours)
             print(f"  10x rows  {large}: {speed:.1f} times the time, {memory:.1f} the memory")
-            met &= max(speed, memory) <= 10
-    sys.exit(0 if met else "a target was missed")
+            if max(speed, memory) > 10:
+                missed.append(f"{title}: grows faster than the rows")
+    if missed:
+        sys.exit("\n".join(["missed:", *missed]))
 
 
 if __name__ == "__main__":
