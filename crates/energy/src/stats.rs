@@ -8,6 +8,15 @@ pub fn quantile<T: Copy + Into<f64>>(values: &mut [T], share: f64) -> Option<f64
     Some((*values.select_nth_unstable_by(at, |a, b| (*a).into().total_cmp(&(*b).into())).1).into())
 }
 
+/// In the order of `f32::total_cmp`, and about twice as fast as sorting by that.
+pub fn sorted(values: Vec<f32>) -> Vec<f32> {
+    // Floats sort as their bits do, once the negative ones are turned around. Doing so twice undoes it.
+    let turn = |bits: i32| if bits < 0 { bits ^ i32::MAX } else { bits };
+    let mut keys: Vec<i32> = values.into_iter().map(|value| turn(value.to_bits().cast_signed())).collect();
+    keys.sort_unstable();
+    keys.into_iter().map(|key| f32::from_bits(turn(key).cast_unsigned())).collect()
+}
+
 pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
     quantile(&mut values.into_iter().collect::<Vec<_>>(), 0.5)
 }
@@ -22,8 +31,17 @@ pub fn mean(values: impl IntoIterator<Item = f64>) -> Option<f64> {
 /// which could fall in with a period.
 pub fn spread(length: usize, most: usize) -> impl Iterator<Item = usize> + Clone {
     let count = length.min(most);
+    // The nth index lies from `n * length / count` on. A remainder is carried, to save dividing each time.
+    let step = length / count.max(1);
+    let remainder = length % count.max(1);
+    let mut to = 0;
+    let mut carried = 0;
     (0..count).map(move |index| {
-        let (from, to) = (index * length / count, (index + 1) * length / count);
+        let from = to;
+        carried += remainder;
+        let is_longer = carried >= count;
+        carried -= if is_longer { count } else { 0 };
+        to += step + usize::from(is_longer);
         from + (((scramble(index as u64) >> 32) * (to - from) as u64) >> 32) as usize
     })
 }
@@ -97,4 +115,52 @@ pub fn flip_short_runs(states: &mut [bool], state: bool, shortest: usize) {
         .chunk_by_mut(|a, b| a == b)
         .filter(|run| run[0] == state && run.len() < shortest)
         .for_each(|run| run.fill(!state));
+}
+
+/// Seeded numbers for tests.
+#[cfg(test)]
+pub struct Dice(pub u64);
+
+#[cfg(test)]
+impl Dice {
+    pub fn below(&mut self, limit: usize) -> usize {
+        self.0 += 1;
+        (scramble(self.0) >> 32) as usize % limit
+    }
+
+    /// From 0 to 1.
+    pub fn share(&mut self) -> f64 {
+        self.below(1 << 30) as f64 / f64::from(1 << 30)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn carrying_a_remainder_spreads_indices_as_dividing_does() {
+        let mut dice = Dice(1);
+        for _ in 0..500 {
+            let length = dice.below(3000);
+            let most = dice.below(600);
+            let count = length.min(most);
+            let by_division = (0..count).map(|index| {
+                let from = index * length / count;
+                let to = (index + 1) * length / count;
+                from + (((scramble(index as u64) >> 32) * (to - from) as u64) >> 32) as usize
+            });
+            assert!(spread(length, most).eq(by_division), "{length} {most}");
+        }
+    }
+
+    #[test]
+    fn floats_sort_by_their_bits_as_by_their_total_order() {
+        let mut dice = Dice(2);
+        let mut values = vec![0.0, -0.0, f32::INFINITY, f32::NEG_INFINITY, f32::NAN];
+        values.extend((0..5000).map(|_| f32::from_bits(dice.below(1 << 32) as u32)));
+        let by_bits = sorted(values.clone());
+        values.sort_by(f32::total_cmp);
+        assert!(by_bits.into_iter().map(f32::to_bits).eq(values.into_iter().map(f32::to_bits)));
+    }
 }

@@ -1,5 +1,6 @@
 //! Text as people write and save it, and as it is safe to show them.
 
+pub mod digits;
 pub mod display;
 pub mod duration;
 pub mod encoding;

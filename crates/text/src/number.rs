@@ -19,7 +19,7 @@ pub enum NumberError {
     Unreadable,
 }
 
-const POWERS: [f64; 16] =
+pub(crate) const POWERS: [f64; 16] =
     [1., 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15];
 
 /// The usual case, quickly: up to 15 digits and one mark. `None` only means that [`parse`] must look.

@@ -63,10 +63,14 @@ impl<'a> Stream<'a> {
     /// Fills `block` with the next lines, and says whether there were any. With `quoted`, a line end
     /// inside quotes does not end a block.
     pub fn next_block(&mut self, block: &mut Vec<u8>, quoted: bool) -> io::Result<bool> {
-        block.clear();
-        block.append(&mut self.held);
+        // The last block's bytes are written over, since room for a read must otherwise be zeroed first.
+        let mut filled = self.held.len();
+        block.resize(if self.ended { filled } else { filled + BLOCK }, 0);
+        block[..filled].copy_from_slice(&self.held);
+        self.held.clear();
         while !self.ended {
-            self.ended = (&mut self.source).take(BLOCK as u64).read_to_end(block)? < BLOCK;
+            self.read_more(block, filled)?;
+            filled = block.len();
             if self.ended {
                 break;
             }
@@ -80,6 +84,25 @@ impl<'a> Stream<'a> {
             }
         }
         Ok(!block.is_empty())
+    }
+
+    /// Puts up to `BLOCK` more bytes after the first `filled`. The block ends where they do, even if
+    /// the source fails.
+    fn read_more(&mut self, block: &mut Vec<u8>, mut filled: usize) -> io::Result<()> {
+        block.resize(filled + BLOCK, 0);
+        while filled < block.len() && !self.ended {
+            match self.source.read(&mut block[filled..]) {
+                Ok(0) => self.ended = true,
+                Ok(count) => filled += count,
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => {
+                    block.truncate(filled);
+                    return Err(error);
+                }
+            }
+        }
+        block.truncate(filled);
+        Ok(())
     }
 
     /// All that is left, for a parser that reads as it goes.
@@ -106,7 +129,8 @@ fn peek(mut source: Source<'_>) -> io::Result<(Vec<u8>, Source<'_>)> {
 fn last_line_end(block: &[u8], quoted: bool) -> Option<usize> {
     let last = memrchr(b'\n', block).or_else(|| memrchr(b'\r', &block[..block.len() - 1]))?;
     let quotes = |bytes| memchr_iter(b'"', bytes).count();
-    if !quoted || quotes(&block[..last]) % 2 == 0 {
+    // Looking for a quote is quicker than counting them, and most logs have none.
+    if !quoted || memchr(b'"', block).is_none() || quotes(&block[..last]) % 2 == 0 {
         return Some(last);
     }
     let opening = memrchr(b'"', &block[..last])?;

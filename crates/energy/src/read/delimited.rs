@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use wattchdog_text::number::Mark;
 use wattchdog_text::stream::Stream;
-use wattchdog_text::table::{Layout, for_each_row};
+use wattchdog_text::table::Layout;
 
 use super::blocks::{self, Batch, Shape};
 use super::columns::Columns;
-use super::rows::Rows;
+use super::rows::{Rows, Table};
 use super::series::Collector;
 use super::{Content, Options, totals};
 use crate::Fault;
@@ -45,12 +45,8 @@ pub fn read(stream: Stream<'_>, head: &str, options: &Options) -> Result<Content
     let collector = Collector::default();
     let shape = Shape { first_line: layout.first_line, quoted: true, sequential: false };
     let skipped = blocks::read(stream, shape, options, &collector, || {
-        let mut rows = Rows::new(plan.clone(), &collector, options);
-        move |block: &[u8], batch: &mut Batch| {
-            for_each_row(block, layout.separator, |line, cells| {
-                batch.line(line, |readings| rows.row(cells, readings))
-            })
-        }
+        let mut table = Table::new(Rows::new(plan.clone(), &collector, options), layout.separator);
+        move |block: &[u8], batch: &mut Batch| table.read(block, batch)
     })?;
     Ok(Content::Log(collector.finish("CSV", [plan.notes.clone(), skipped].concat())))
 }

@@ -9,7 +9,7 @@ use wattchdog_text::stamp::Clock;
 
 use super::{Identity, Log, Meaning, Owner, Quantity};
 use crate::Fault;
-use crate::times::Times;
+use crate::times::{Times, make_room};
 use crate::trace::Allocation;
 use crate::units::figure;
 
@@ -57,6 +57,17 @@ impl Values {
         match self {
             Self::Levels(values) => values.push(value as f32),
             Self::Totals(values) => values.push(value),
+        }
+    }
+
+    #[inline]
+    fn extend(&mut self, more: impl ExactSizeIterator<Item = f64>) {
+        match self {
+            Self::Levels(values) => {
+                make_room(values, more.len());
+                values.extend(more.map(|value| value as f32));
+            }
+            Self::Totals(values) => values.extend(more),
         }
     }
 }
@@ -113,8 +124,65 @@ pub struct Reading {
 pub struct Collector {
     // Apart, so that naming a series does not wait for a block to be stored.
     names: Mutex<Names>,
-    stored: Mutex<(Vec<Series>, usize)>,
+    stored: Mutex<Stored>,
     has_bare_times: AtomicBool,
+}
+
+#[derive(Default)]
+struct Stored {
+    series: Vec<Series>,
+    readings: usize,
+    /// How many polls have been looked for, and for each series the last that it was in.
+    polls: u64,
+    last_poll: Vec<u64>,
+}
+
+impl Stored {
+    /// Most logs give the same series in the same order, poll after poll. Those are stored a series at
+    /// a time, which is far quicker than going to another series for each reading.
+    fn append(&mut self, mut readings: &[Reading]) {
+        self.last_poll.resize(self.series.len(), 0);
+        while !readings.is_empty() {
+            let width = self.first_poll(readings);
+            let pairs = readings.iter().zip(&readings[width..]);
+            let repeats = pairs.take_while(|(before, after)| before.slot == after.slot).count();
+            let (polls, rest) = readings.split_at(width + repeats);
+            if repeats < width {
+                for reading in polls {
+                    self.series[reading.slot as usize].push(reading.time, reading.value);
+                }
+            } else {
+                self.append_by_series(polls, width);
+            }
+            readings = rest;
+        }
+    }
+
+    /// How many readings come before the first that is a series' second.
+    fn first_poll(&mut self, readings: &[Reading]) -> usize {
+        self.polls += 1;
+        for (at, reading) in readings.iter().enumerate() {
+            let last_poll = &mut self.last_poll[reading.slot as usize];
+            if *last_poll == self.polls {
+                return at;
+            }
+            *last_poll = self.polls;
+        }
+        readings.len()
+    }
+
+    /// Each of the `polls` has the same `width` series in the same order. The last may stop short.
+    fn append_by_series(&mut self, polls: &[Reading], width: usize) {
+        let whole = polls.len() / width;
+        let in_last = polls.len() % width;
+        for (place, first) in polls[..width].iter().enumerate() {
+            let count = whole + usize::from(place < in_last);
+            let readings = (0..count).map(|poll| &polls[poll * width + place]);
+            let series = &mut self.series[first.slot as usize];
+            series.times.extend(readings.clone().map(|reading| reading.time));
+            series.values.extend(readings.map(|reading| reading.value));
+        }
+    }
 }
 
 /// What tells one series from another.
@@ -171,20 +239,18 @@ impl Collector {
     }
 
     pub fn store(&self, readings: &[Reading]) -> Result<(), Fault> {
-        let (series, count) = &mut *lock(&self.stored);
-        series.append(&mut lock(&self.names).not_yet_stored);
-        *count += readings.len();
-        if *count > READING_LIMIT {
+        let stored = &mut *lock(&self.stored);
+        stored.series.append(&mut lock(&self.names).not_yet_stored);
+        stored.readings += readings.len();
+        if stored.readings > READING_LIMIT {
             return Err(over_limit(READING_LIMIT, "readings"));
         }
-        for Reading { slot, time, value } in readings {
-            series[*slot as usize].push(*time, *value);
-        }
+        stored.append(readings);
         Ok(())
     }
 
     pub fn finish(self, format: &'static str, notes: Vec<String>) -> Log {
-        let (mut series, _) = self.stored.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let mut series = self.stored.into_inner().unwrap_or_else(PoisonError::into_inner).series;
         series.retain(|series| series.values.len() > 0);
         Log { format, series, usual_interval: None, has_bare_times: self.has_bare_times.into_inner(), notes }
     }
@@ -192,4 +258,35 @@ impl Collector {
 
 fn over_limit(limit: usize, what: &str) -> Fault {
     Fault::new(format!("this has more than the limit of {} {what}", figure(limit as f64, 1)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::stats::Dice;
+
+    #[test]
+    fn storing_a_series_at_a_time_keeps_each_ones_readings_in_order() {
+        let mut dice = Dice(1);
+        for _ in 0..200 {
+            let width = 1 + dice.below(9);
+            let rows_a_slip = 1 + dice.below(200);
+            let mut slot = 0;
+            let readings = Vec::from_iter((0..dice.below(500)).map(|row| {
+                slot = if dice.below(rows_a_slip) == 0 { dice.below(width) } else { (slot + 1) % width };
+                Reading { slot: slot as u32, time: row as i64, value: dice.below(1000) as f64 }
+            }));
+            let meanings = ["watts", "energy_wh"].map(|name| Meaning::of(name).unwrap());
+            let series =
+                (0..width).map(|slot| Series::new(meanings[slot % 2].clone(), Identity::default(), None));
+            let mut stored = Stored { series: series.collect(), ..Stored::default() };
+            for block in readings.chunks(1 + dice.below(200)) {
+                stored.append(block);
+            }
+            for (slot, series) in (0..).zip(&stored.series) {
+                let expected = readings.iter().filter(|reading| reading.slot == slot);
+                assert!(series.readings().eq(expected.map(|reading| (reading.time, reading.value))));
+            }
+        }
+    }
 }

@@ -52,8 +52,10 @@ pub fn file(
         !(has_gauge && series.meaning.quantity == Quantity::Energy && series.meaning.scale.is_none())
     });
     settle_units(&mut all, notes).map_err(|fault| (name.clone(), fault))?;
-    if options.unit.is_none() {
-        all.iter().try_for_each(refuse_if_implausible).map_err(|fault| (name.clone(), fault))?;
+    if options.unit.is_none()
+        && let Some(fault) = all.par_iter().find_map_first(|series| refuse_if_implausible(series).err())
+    {
+        return Err((name, fault));
     }
     per_row::accumulate(&mut all);
 

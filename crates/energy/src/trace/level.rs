@@ -76,8 +76,8 @@ impl Samples {
 }
 
 /// The middle of the lowest cluster of readings. A low percentile would be the bottom of its noise.
-fn floor(mut values: Vec<f32>) -> f64 {
-    values.sort_unstable_by(f32::total_cmp);
+fn floor(values: Vec<f32>) -> f64 {
+    let values = stats::sorted(values);
     // A meter that drops out reads 0, and a card that is on never does.
     let zeros = values.partition_point(|watts| *watts <= 0.0);
     let values = &values[if zeros * 5 < values.len() { zeros } else { 0 }..];

@@ -151,7 +151,11 @@ fn per_second(count: u64) -> u64 {
 #[inline]
 fn epoch(bytes: &[u8], unit: Option<TimeUnit>) -> Option<Stamp> {
     let (mut whole, mut length) = (0_u64, 0);
-    for byte in bytes.iter().take(19).take_while(|byte| byte.is_ascii_digit()) {
+    if let Some(first) = bytes.first_chunk().and_then(|eight| crate::digits::of_eight(*eight)) {
+        whole = first.into();
+        length = 8;
+    }
+    for byte in bytes[length..].iter().take(19 - length).take_while(|byte| byte.is_ascii_digit()) {
         (whole, length) = (whole * 10 + u64::from(byte - b'0'), length + 1);
     }
     let (fraction, []) = fraction(&bytes[length..]) else { return None };
@@ -171,9 +175,12 @@ fn epoch(bytes: &[u8], unit: Option<TimeUnit>) -> Option<Stamp> {
 fn fraction(bytes: &[u8]) -> (i64, &[u8]) {
     const WORTH: [i64; 6] = [100_000, 10_000, 1_000, 100, 10, 1];
     let [b'.' | b',', digits @ ..] = bytes else { return (0, bytes) };
-    let length = digits.iter().take_while(|byte| byte.is_ascii_digit()).count();
-    let micros =
-        digits[..length].iter().zip(WORTH).map(|(digit, worth)| i64::from(digit - b'0') * worth).sum();
+    let mut micros = 0;
+    let mut length = 0;
+    while let Some(digit @ b'0'..=b'9') = digits.get(length) {
+        micros += i64::from(digit - b'0') * WORTH.get(length).unwrap_or(&0);
+        length += 1;
+    }
     (micros, &digits[length..])
 }
 

@@ -1,5 +1,6 @@
 //! Tables as people save them: any separator, with title rows, a row of units, or no header at all.
 
+pub mod scan;
 mod separator;
 mod split;
 

@@ -1,7 +1,8 @@
 //! Cuts a block of lines into cells.
 
 use memchr::{memchr, memchr_iter};
-use wide::u8x16;
+
+use super::scan::CellEnds;
 
 /// Calls `visit` with each row's line, from 0, and its cells, which are not trimmed.
 #[inline]
@@ -42,9 +43,7 @@ pub fn for_each_row<E>(
 #[inline]
 fn ends(chunk: &[u8; 64], separator: u8) -> u64 {
     chunk.as_chunks::<16>().0.iter().enumerate().fold(0, |bits, (index, part)| {
-        let part = u8x16::from_array(*part);
-        let found = part.simd_eq(u8x16::splat(separator)) | part.simd_eq(u8x16::splat(b'\n'));
-        bits | u64::from(found.to_bitmask()) << (index * 16)
+        bits | u64::from(CellEnds::new(separator).within(part)) << (index * 16)
     })
 }
 

@@ -1,5 +1,7 @@
 //! Turns rows into readings, by a plan. This is the loop that a large file spends its time in.
 
+mod templates;
+
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -12,6 +14,8 @@ use super::identity::Key;
 use super::series::{Collector, Reading};
 use super::{Identity, Options, Quantity, Unit, exposition, memory};
 use crate::Fault;
+
+pub use templates::Table;
 
 const SHAPE_LIMIT: usize = 10_000;
 
@@ -35,6 +39,7 @@ struct Device {
     nameless: bool,
 }
 
+#[derive(Clone, Copy)]
 struct Target {
     at: usize,
     slot: u32,
@@ -89,11 +94,7 @@ impl<'a> Rows<'a> {
         let device = self.device(cells)?;
         let device = &self.devices[device];
         for target in &device.targets {
-            let bytes = cell(cells, target.at).trim_ascii();
-            let value = match number::plain(bytes, target.mark) {
-                Some(value) => value * target.scale,
-                None => target.read(bytes)?,
-            };
+            let value = target.value(cell(cells, target.at))?;
             if device.nameless && !value.is_nan() {
                 return Err(Fault::new("this reading names no device"));
             }
@@ -108,7 +109,7 @@ impl<'a> Rows<'a> {
 
     #[inline]
     fn time(&mut self, cells: &[&[u8]]) -> Result<i64, Fault> {
-        let Some(Time { at, date_at, format, clock, .. }) = &self.plan.time else { return Ok(0) };
+        let Some(column @ Time { at, date_at, .. }) = &self.plan.time else { return Ok(0) };
         let mut bytes = cell(cells, *at);
         if let Some(date_at) = date_at {
             self.scratch.clear();
@@ -119,15 +120,11 @@ impl<'a> Rows<'a> {
         if same(bytes, &self.last_time.0) && !bytes.is_empty() {
             return Ok(self.last_time.1);
         }
-        let stamp = format.parse(bytes).map_err(|error| Fault::time(&text(bytes), &error))?;
-        let alike = self.options.zone.is_none() && stamp.clock.max(*clock) <= Clock::Local;
-        if stamp.clock != *clock && !alike {
-            return Err(Fault::cell(&text(bytes), "is another kind of time than the others in its column"));
-        }
+        let micros = parse_time(bytes, column, self.options)?;
         self.last_time.0.clear();
         self.last_time.0.extend_from_slice(bytes);
-        self.last_time.1 = stamp.micros;
-        Ok(stamp.micros)
+        self.last_time.1 = micros;
+        Ok(micros)
     }
 
     #[inline]
@@ -212,6 +209,15 @@ impl<'a> Rows<'a> {
     }
 }
 
+fn parse_time(bytes: &[u8], column: &Time, options: &Options) -> Result<i64, Fault> {
+    let stamp = column.format.parse(bytes).map_err(|error| Fault::time(&text(bytes), &error))?;
+    let alike = options.zone.is_none() && stamp.clock.max(column.clock) <= Clock::Local;
+    if stamp.clock != column.clock && !alike {
+        return Err(Fault::cell(&text(bytes), "is another kind of time than the others in its column"));
+    }
+    Ok(stamp.micros)
+}
+
 /// An empty row, a comment, the header again, or a spreadsheet's totals.
 #[cold]
 pub fn is_no_data(header: &[String], may_have_sums: bool, cells: &[&[u8]]) -> bool {
@@ -233,6 +239,15 @@ fn too_wide(cells: usize, width: usize) -> Fault {
 }
 
 impl Target {
+    #[inline]
+    fn value(&self, cell: &[u8]) -> Result<f64, Fault> {
+        let bytes = cell.trim_ascii();
+        match number::plain(bytes, self.mark) {
+            Some(value) => Ok(value * self.scale),
+            None => self.read(bytes),
+        }
+    }
+
     fn read(&self, bytes: &[u8]) -> Result<f64, Fault> {
         let (bare, scale) = match bytes {
             [bare @ .., b' ', b'W'] if self.quantity == Quantity::Power => (bare, 1.0),
