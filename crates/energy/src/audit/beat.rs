@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use super::chunks::{self, CHUNK, Points};
+
 /// Times are seconds from the start of the search.
 #[derive(Clone, Debug, Default)]
 pub struct Beat {
@@ -57,6 +59,29 @@ impl Beat {
         self.spells.is_empty() || self.spells.get(next).is_some_and(|spell| spell.start <= time)
     }
 
+    /// Calls `visit` with the readings in its spells, a chunk or less at a time. It places each among a
+    /// power of two of `bins`, as [`Clock::bin`] would.
+    #[inline]
+    pub fn place(&self, points: &impl Points, bins: usize, mut visit: impl FnMut(Placed<'_>)) {
+        let mut clock = self.clock();
+        let mut places = [0; CHUNK];
+        points.for_each_chunk(|times, values| {
+            let mut from = 0;
+            while from < times.len() {
+                let placed = clock.place_while_active(&times[from..], bins, &mut places);
+                if placed > 0 {
+                    let range = from..from + placed;
+                    visit(Placed {
+                        times: &times[range.clone()],
+                        values: &values[range],
+                        places: &places[..placed],
+                    });
+                }
+                from += placed.max(1);
+            }
+        });
+    }
+
     pub fn clock(&self) -> Clock<'_> {
         Clock {
             beat: self,
@@ -67,6 +92,14 @@ impl Beat {
             active: true,
         }
     }
+}
+
+/// Some readings, and where each lies on a beat.
+pub struct Placed<'a> {
+    pub times: &'a [f64],
+    pub values: &'a [f32],
+    /// The cycle times the number of bins, plus the bin. They never go back.
+    pub places: &'a [usize],
 }
 
 /// Reads a beat at times that do not go back.
@@ -87,9 +120,15 @@ impl Clock<'_> {
         if time > self.until {
             self.advance(time);
         }
+        self.active.then(|| self.cycles_at(time))
+    }
+
+    /// For a time up to `until`.
+    #[inline]
+    fn cycles_at(&self, time: f64) -> f64 {
         let cycles = self.base + time * self.rate;
         let cycles = if cycles < self.limits.start { self.limits.start } else { cycles };
-        self.active.then_some(if cycles > self.limits.end { self.limits.end } else { cycles })
+        chunks::lesser(cycles, self.limits.end)
     }
 
     /// The cycle, and which of a power of two of bins.
@@ -97,6 +136,29 @@ impl Clock<'_> {
     pub fn bin(&mut self, time: f64, bins: usize) -> Option<(usize, usize)> {
         let place = (self.cycles(time)? * bins as i32 as f64) as i64 as usize;
         Some((place >> bins.trailing_zeros(), place & (bins - 1)))
+    }
+
+    /// Fills in the places of the times before the first that is outside its spells, and counts them.
+    fn place_while_active(&mut self, times: &[f64], bins: usize, places: &mut [usize]) -> usize {
+        let mut placed = 0;
+        while let rest @ [first, ..] = &times[placed..] {
+            if *first > self.until {
+                self.advance(*first);
+            }
+            if !self.active {
+                break;
+            }
+            // The clock runs evenly until it next advances, which a steady one never does.
+            let mut count = rest.len();
+            if rest[count - 1] > self.until {
+                count = 1 + rest[1..].iter().take_while(|time| **time <= self.until).count();
+            }
+            for (place, time) in places[placed..].iter_mut().zip(&rest[..count]) {
+                *place = chunks::floor(self.cycles_at(*time) * bins as f64);
+            }
+            placed += count;
+        }
+        placed
     }
 
     #[cold]
@@ -115,5 +177,50 @@ impl Clock<'_> {
             self.until.min(marks.get(nearest + 1).map_or(f64::MAX, |after| marks[nearest].midpoint(*after)));
         self.base = nearest as f64 + 0.5 - marks[nearest] * self.rate;
         self.limits = nearest as f64..nearest as f64 + 0.9999;
+    }
+}
+
+#[cfg(test)]
+impl Beat {
+    /// Steady or drifting, with or without spells, for a few thousand seconds.
+    pub fn random(dice: &mut crate::stats::Dice) -> Self {
+        let period = 3.0 + 60.0 * dice.share();
+        let mut beat = Self::steady(period);
+        if dice.below(2) == 0 {
+            let cycles = (2000.0 / period) as usize;
+            beat.marks.extend((0..cycles).map(|cycle| (cycle as f64 + 0.3 * dice.share()) * period));
+        }
+        for spell in 0..dice.below(4) {
+            let start = 700.0 * spell as f64 + 100.0 * dice.share();
+            beat.spells.push(start..start + 600.0 * dice.share());
+        }
+        beat
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::audit::cohort::Pool;
+    use crate::stats::Dice;
+
+    #[test]
+    fn a_chunk_is_placed_as_the_clock_places_each_reading() {
+        let mut dice = Dice(1);
+        for _ in 0..200 {
+            let pool = Pool::random(&mut dice);
+            let beat = Beat::random(&mut dice);
+            let mut quick = Vec::new();
+            beat.place(&pool, 256, |Placed { times, values, places }| {
+                quick.extend((0..times.len()).map(|at| (times[at], values[at], places[at])));
+            });
+            let mut clock = beat.clock();
+            let plain = pool.points().filter_map(|(time, value)| {
+                let (cycle, bin) = clock.bin(time, 256)?;
+                Some((time, value, cycle * 256 + bin))
+            });
+            assert_eq!(quick, Vec::from_iter(plain));
+            assert!(quick.is_sorted_by_key(|reading| reading.2));
+        }
     }
 }

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use super::chunks::{CHUNK, Points};
 use crate::stats;
 use crate::trace::{Activity, Device, Level, Samples};
 
@@ -96,6 +97,33 @@ impl<'a> Card<'a> {
     }
 }
 
+/// Seconds and watts.
+impl Points for Card<'_> {
+    #[inline]
+    fn for_each_chunk(&self, mut visit: impl FnMut(&[f64], &[f32])) {
+        let mut watts = self.samples.values.chunks(CHUNK);
+        self.samples.times.seconds_in_chunks::<CHUNK>(self.origin, |times| {
+            visit(times, watts.next().unwrap_or_default());
+        });
+    }
+}
+
+/// A card's readings as [`Card::soften`] gives them.
+pub struct Softened<'a>(pub &'a Card<'a>);
+
+impl Points for Softened<'_> {
+    #[inline]
+    fn for_each_chunk(&self, mut visit: impl FnMut(&[f64], &[f32])) {
+        let mut softened = [0.0; CHUNK];
+        self.0.for_each_chunk(|times, watts| {
+            for (value, watts) in softened.iter_mut().zip(watts) {
+                *value = self.0.soften(*watts);
+            }
+            visit(times, &softened[..watts.len()]);
+        });
+    }
+}
+
 fn softness(floor: f32) -> f32 {
     (0.75 * floor).max(5.0)
 }
@@ -103,12 +131,14 @@ fn softness(floor: f32) -> f32 {
 /// An exporter that is scraped faster than it refreshes repeats each value. The repeats would show
 /// its own beat and aliases of the real ones, so this keeps one reading for each refresh.
 fn fresh_readings(samples: &Samples) -> Option<Samples> {
-    let mut changes: Vec<(i64, f32)> = samples.iter().take(4000).collect();
-    let looked_at = changes.len();
-    changes.dedup_by_key(|reading| reading.1);
-    if changes.len() < FEWEST_READINGS || changes.len() * 10 > looked_at * 7 {
+    let looked_at = &samples.values[..samples.values.len().min(4000)];
+    let repeats = looked_at.iter().zip(looked_at.iter().skip(1)).filter(|(a, b)| a == b).count();
+    let count = looked_at.len() - repeats;
+    if count < FEWEST_READINGS || count * 10 > looked_at.len() * 7 {
         return None;
     }
+    let mut changes: Vec<(i64, f32)> = samples.iter().take(looked_at.len()).collect();
+    changes.dedup_by_key(|reading| reading.1);
     let holds = || changes.windows(2).map(|pair| (pair[1].0 - pair[0].0) as f64);
     let (usual, interval) = (stats::median(holds())?, samples.times.interval() as f64);
     let regular =

@@ -6,12 +6,15 @@
 use rayon::prelude::*;
 use realfft::num_complex::Complex32;
 
-use super::card::Card;
+use super::card::{Card, Softened};
+use super::chunks::{CHUNK, Points};
 use super::spectrum::{Analyser, Spectrum};
 
 const SIGNATURE_BINS: usize = 48;
 /// The cosine between two cards' signatures that puts them together.
 const ALIKE: f32 = 0.85;
+/// The bytes in the smallest page of memory.
+const PAGE: usize = 4096;
 
 type Members<'a> = Vec<&'a Card<'a>>;
 
@@ -45,16 +48,14 @@ impl Signature {
 
 /// The cohorts, and the cards that show no line of their own.
 pub fn form<'a>(cards: &'a [Card<'a>], analyser: &Analyser) -> (Vec<Members<'a>>, Members<'a>) {
-    let batches = cards.par_chunks(cards.len().div_ceil(rayon::current_num_threads()).max(1));
-    let signatures: Vec<Option<Signature>> = (batches.flat_map_iter(|cards| {
-        let mut spectrum = Spectrum::default();
-        cards.iter().map(move |card| {
-            let points = card.points().map(|(time, watts)| (time, card.soften(watts)));
-            analyser.analyse(points, card.interval, 4.5 * card.interval, &mut spectrum);
-            Signature::of(&spectrum)
-        })
-    }))
-    .collect();
+    let sign = |spectrum: &mut Spectrum, card: &Card| {
+        analyser.analyse(&Softened(card), card.interval, 4.5 * card.interval, spectrum);
+        Signature::of(spectrum)
+    };
+    // Through a bridge each thread takes the next card once it is free, and keeps its room to work in.
+    let mut signatures: Vec<Option<Signature>> = cards.iter().map(|_| None).collect();
+    let jobs = cards.iter().zip(&mut signatures).par_bridge();
+    jobs.for_each_init(Spectrum::default, |spectrum, (card, signature)| *signature = sign(spectrum, card));
 
     let (mut leaders, mut cohorts, mut quiet) = (Vec::<Signature>::new(), Vec::<Members>::new(), Vec::new());
     for (card, signature) in cards.iter().zip(signatures) {
@@ -87,24 +88,12 @@ impl Pool {
         let Some(finest) = cards.iter().min_by(|a, b| a.interval.total_cmp(&b.interval)) else {
             return Self::default();
         };
-        // Seconds from the cell's middle, value, and count.
-        let add_up = |cards: &[&Card]| {
-            let mut cells = vec![[0.0_f32; 3]; if cards.is_empty() { 0 } else { analyser.cells }];
-            for card in cards {
-                card.points().for_each(|(time, watts)| {
-                    let at = analyser.cell(time);
-                    let [offset, value, count] = &mut cells[at];
-                    *offset += (time - at as i32 as f64 * analyser.step) as f32;
-                    *value += card.soften(watts);
-                    *count += 1.0;
-                });
-            }
-            cells
-        };
         let (first, second) = cards.split_at(cards.len().div_ceil(2));
-        let (cells, more) = rayon::join(|| add_up(first), || add_up(second));
+        let (cells, more) = rayon::join(|| add_up(first, analyser), || add_up(second, analyser));
         let mut pool =
             Self { interval: finest.interval.max(analyser.step), pace: finest.pace(), ..Self::default() };
+        pool.times.reserve(cells.len());
+        pool.values.reserve(cells.len());
         for (at, own) in cells.iter().enumerate() {
             let other = more.get(at).unwrap_or(&[0.0; 3]);
             let [offset, value, count] = [0, 1, 2].map(|part| own[part] + other[part]);
@@ -122,7 +111,10 @@ impl Pool {
     }
 
     pub fn with(&self, points: impl Iterator<Item = (f64, f32)>) -> Self {
-        let (times, values) = points.unzip();
+        let most = points.size_hint().1.unwrap_or(0);
+        let mut lists = (Vec::with_capacity(most), Vec::with_capacity(most));
+        lists.extend(points);
+        let (times, values) = lists;
         Self { times, values, interval: self.interval, pace: self.pace }
     }
 
@@ -163,6 +155,58 @@ impl Pool {
     }
 }
 
+#[cfg(test)]
+impl Pool {
+    /// Some chunks' worth of whole values, about a second apart, with jitter and a few silences.
+    pub fn random(dice: &mut crate::stats::Dice) -> Self {
+        let mut time = 0.0;
+        let jitter = dice.share();
+        Self::default().with((0..dice.below(5 * CHUNK)).map(|_| {
+            let silence = if dice.below(1000) == 0 { 30.0 * dice.share() } else { 0.0 };
+            time += 1.0 + jitter * (dice.share() - 0.5) + silence;
+            (time, dice.below(100) as f32)
+        }))
+    }
+}
+
+impl Points for Pool {
+    #[inline]
+    fn for_each_chunk(&self, mut visit: impl FnMut(&[f64], &[f32])) {
+        for (times, values) in self.times.chunks(CHUNK).zip(self.values.chunks(CHUNK)) {
+            visit(times, values);
+        }
+    }
+}
+
+/// For each cell of the grid, three sums over the readings in it: of their seconds from its middle, of
+/// their softened values, and of ones.
+fn add_up(cards: &[&Card<'_>], analyser: &Analyser) -> Vec<[f32; 3]> {
+    if cards.is_empty() {
+        return Vec::new();
+    }
+    let mut sums = vec![[0.0_f32; 3]; analyser.cells];
+    // Zeroed memory is mapped once when it is read, and again when it is written. A write to each page
+    // saves the first, and `black_box` keeps the compiler from dropping it.
+    for sum in sums.iter_mut().step_by(PAGE / size_of::<[f32; 3]>()) {
+        *sum = std::hint::black_box([0.0; 3]);
+    }
+    let mut cells = [0; CHUNK];
+    let mut offsets = [0.0; CHUNK];
+    for card in cards {
+        Softened(card).for_each_chunk(|times, values| {
+            for ((cell, offset), time) in cells.iter_mut().zip(&mut offsets).zip(times) {
+                *cell = analyser.cell(*time);
+                *offset = (time - f64::from(*cell as i32) * analyser.step) as f32;
+            }
+            for ((cell, offset), value) in cells.iter().zip(&offsets).zip(values) {
+                let sum = &mut sums[*cell];
+                *sum = [sum[0] + offset, sum[1] + value, sum[2] + 1.0];
+            }
+        });
+    }
+    sums
+}
+
 /// The levels of a pool that is either hot or cold.
 #[derive(Clone, Copy)]
 pub struct Levels {
@@ -172,8 +216,7 @@ pub struct Levels {
 
 impl Levels {
     pub fn of(pool: &Pool) -> Option<Self> {
-        let mut some = pool.thinned(4000).values;
-        some.sort_unstable_by(f32::total_cmp);
+        let some = crate::stats::sorted(pool.thinned(4000).values);
         let mut levels =
             Self { cold: *some.get(some.len() / 20)?, hot: some[some.len() - 1 - some.len() / 500] };
         for _ in 0..3 {

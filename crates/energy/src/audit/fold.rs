@@ -1,6 +1,7 @@
 //! Readings folded on a beat, into bins of phase.
 
 use super::beat::Beat;
+use super::chunks::Points;
 use crate::stats::{Tally, scramble};
 
 /// The cycles are dealt at random into two halves, so that each can test what the other shows.
@@ -27,11 +28,12 @@ pub fn half_of(cycle: usize) -> usize {
 }
 
 impl Fold {
-    pub fn of(points: impl Iterator<Item = (f64, f32)>, beat: &Beat, bins: usize) -> Self {
-        let (mut halves, mut clock) = ([0, 1].map(|_| vec![Tally::default(); bins]), beat.clock());
-        points.for_each(|(time, value)| {
-            if let Some((cycle, bin)) = clock.bin(time, bins) {
-                halves[half_of(cycle)][bin].add(value.into());
+    pub fn of(points: &impl Points, beat: &Beat, bins: usize) -> Self {
+        let mut halves = [0, 1].map(|_| vec![Tally::default(); bins]);
+        beat.place(points, bins, |placed| {
+            for (place, value) in placed.places.iter().zip(placed.values) {
+                let cycle = place >> bins.trailing_zeros();
+                halves[half_of(cycle)][place & (bins - 1)].add((*value).into());
             }
         });
         Self { halves }

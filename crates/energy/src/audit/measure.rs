@@ -1,6 +1,7 @@
 //! Whether one card takes part in a beat, and what that costs it.
 
 use super::card::Card;
+use super::chunks::lesser;
 use super::fold;
 use super::pulse::{Contrast, Pulse, Zone};
 use super::search::Found;
@@ -45,8 +46,7 @@ pub struct Busy {
 impl Share {
     pub fn of(card: &Card<'_>, found: &Found, length: f64) -> Option<Self> {
         let Found { beat, pulse, .. } = found;
-        let mut contrast =
-            Contrast::of(card.points(), card.len(), |watts| card.soften(watts), (beat, pulse), length);
+        let mut contrast = Contrast::of(card, card.len(), |watts| card.soften(watts), (beat, pulse), length);
         // Softening flattens the pulses on a floor that has risen. They then differ in size, and not in sign.
         if contrast.chance > 1e-4 && contrast.sign_chance > 1e-5 {
             return None;
@@ -100,29 +100,43 @@ fn without_traffic(
     [rest, ceiling]: [f32; 2],
     cold: f64,
 ) -> Option<Vec<f64>> {
-    let (mut clock, mut bins) = (beat.clock(), vec![Tally::default(); pulse.zones.len()]);
-    let (mut peaks, mut was_above) = ([0.0; 3], false);
-    let stretch = beat.period * (8.0 * card.interval / beat.period).ceil();
-    let (mut readings, mut until) = (Vec::new(), stretch);
+    let mut bins = vec![Tally::default(); pulse.zones.len()];
+    let last = bins.len().checked_sub(1)?;
+    let mut peaks = [0.0; 3];
+    let mut was_above = false;
     // A floor that is raised for a whole stretch is no request, and the pulses may ride on it.
-    let mut take = |readings: &mut Vec<(usize, f32)>| {
-        let lift = (readings.iter().map(|reading| reading.1).fold(f32::MAX, f32::min) - rest).max(0.0);
-        for (bin, watts) in readings.drain(..) {
-            bins[bin].add((watts - lift).min(ceiling).into());
-            if watts - lift > ceiling && !was_above {
-                peaks[pulse.zones[bin] as usize] += 1.0;
+    let mut take = |places: &[usize], watts: &[f32]| {
+        let lift = (watts.iter().copied().fold(f32::MAX, lesser) - rest).max(0.0);
+        for (place, watts) in places.iter().zip(watts) {
+            let is_above = watts - lift > ceiling;
+            bins[place & last].add(lesser(watts - lift, ceiling).into());
+            if is_above && !was_above {
+                peaks[pulse.zones[place & last] as usize] += 1.0;
             }
-            was_above = watts - lift > ceiling;
+            was_above = is_above;
         }
     };
-    card.points().for_each(|(time, watts)| {
-        if time > until {
-            take(&mut readings);
-            until = time + stretch;
+    let stretch = beat.period * (8.0 * card.interval / beat.period).ceil();
+    let mut until = stretch;
+    // The readings from the start of the present stretch on, which may span several chunks.
+    let mut places = Vec::new();
+    let mut watts = Vec::new();
+    beat.place(card, pulse.zones.len(), |placed| {
+        let held = places.len();
+        places.extend_from_slice(placed.places);
+        watts.extend_from_slice(placed.values);
+        let mut start = 0;
+        for (at, &time) in (held..).zip(placed.times) {
+            if time > until {
+                take(&places[start..at], &watts[start..at]);
+                start = at;
+                until = time + stretch;
+            }
         }
-        readings.extend(clock.bin(time, pulse.zones.len()).map(|(_, bin)| (bin, watts)));
+        places.drain(..start);
+        watts.drain(..start);
     });
-    take(&mut readings);
+    take(&places, &watts);
     let (all, share): (f64, f64) = (peaks.iter().sum(), pulse.share(Zone::Cold));
     if all * share - peaks[Zone::Cold as usize] > 3.5 * (all * share * (1.0 - share)).sqrt() + 1.0 {
         return None;

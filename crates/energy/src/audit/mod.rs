@@ -6,9 +6,11 @@
 pub(crate) mod beat;
 mod card;
 mod change;
+mod chunks;
 mod cohort;
 mod drift;
 mod fold;
+mod grid;
 mod idle;
 mod measure;
 mod presence;
@@ -30,6 +32,7 @@ use crate::stats;
 use crate::trace::{Device, Level};
 use crate::units::{Joules, Seconds, Watts};
 use card::Card;
+use cohort::Pool;
 use measure::Share;
 use search::Found;
 use source::Part;
@@ -84,20 +87,18 @@ impl Audit {
             .reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
             .unwrap_or(0..0);
         let searched = card::dense_span(devices, &levels);
+        let steps: Vec<i64> = devices.par_iter().map(|device| device.power.times.interval()).collect();
         let cards: Vec<Card> = (0..devices.len())
             .into_par_iter()
             .filter_map(|index| Card::new(index, &devices[index], &levels[index], &searched))
             .collect();
-        let intervals = devices
-            .iter()
-            .map(|device| device.power.times.interval() as f64 / 1e6)
-            .filter(|step| *step > 0.0);
+        let intervals = steps.iter().filter(|step| **step > 0).map(|step| *step as f64 / 1e6);
         let held = cards.iter().filter(|card| card.is_held()).map(|card| card.interval);
         let mut audit = Self {
             interval: Seconds(stats::median(intervals).unwrap_or(0.0)),
             refresh: stats::median(held.clone()).filter(|_| held.count() * 2 >= cards.len()).map(Seconds),
             span,
-            presence: presence::of(devices, &levels),
+            presence: presence::of(devices, &levels, &steps),
             levels,
             searched,
             periods_searched: None,
@@ -150,25 +151,27 @@ impl Audit {
     ) -> (Vec<Source>, Option<Seconds>) {
         let length = analyser.length;
         let (cohorts, quiet) = cohort::form(cards, analyser);
-        let searches: Vec<_> = (cohorts.par_iter().chain([&quiet]))
-            .map(|members| search::beats(cohort::Pool::of(members, analyser), analyser))
-            .collect();
-        // What is left of a beat has slow swings of its own.
-        let slow_rhythm =
-            searches.iter().filter(|own| own.found.is_empty()).find_map(|own| own.slow_rhythm).map(Seconds);
-
         let measure = |found: &Found, cards: &[&Card]| -> Vec<Share> {
             cards.par_iter().filter_map(|card| Share::of(card, found, length)).collect()
         };
-        let beats: Vec<_> = searches
-            .into_iter()
-            .zip(cohorts.iter().chain([&quiet]))
-            .flat_map(|(search, members)| search.found.into_iter().map(move |found| (found, members)))
-            .collect();
-        let mut parts: Vec<Part> = beats
-            .into_par_iter()
-            .map(|(found, members)| Part { shares: measure(&found, members), found })
-            .collect();
+        // A search has work for only one thread. So all of them first make the largest cohort's pool,
+        // and the other cohorts are pooled and measured during its search.
+        let mut jobs = Vec::from_iter(cohorts.iter().chain([&quiet]).map(|members| (members, None)));
+        if let Some((members, pool)) = jobs.iter_mut().max_by_key(|(members, _)| members.len()) {
+            *pool = Some(Pool::of(members, analyser));
+        }
+        let search_and_measure = |(members, pool): (&Vec<&Card>, Option<Pool>)| {
+            let search = search::beats(pool.unwrap_or_else(|| Pool::of(members, analyser)), analyser);
+            // What is left of a beat has slow swings of its own.
+            let slow_rhythm = search.slow_rhythm.filter(|_| search.found.is_empty());
+            let parts =
+                search.found.into_par_iter().map(|found| Part { shares: measure(&found, members), found });
+            (parts.collect(), slow_rhythm)
+        };
+        let (parts, slow_rhythms): (Vec<Vec<Part>>, Vec<Option<f64>>) =
+            jobs.into_par_iter().with_max_len(1).map(search_and_measure).unzip();
+        let slow_rhythm = slow_rhythms.into_iter().flatten().next().map(Seconds);
+        let mut parts: Vec<Part> = parts.into_iter().flatten().collect();
         parts.retain(|part| !part.shares.is_empty());
         parts.sort_by(|a, b| b.excess().total_cmp(&a.excess()));
 

@@ -22,7 +22,7 @@ pub fn of(samples: &Samples) -> Option<[Vec<Range<usize>>; 2]> {
     let start = |block: usize| block * values.len() / blocks;
     let means = Vec::from_iter((0..blocks).filter_map(|block| {
         let own = &values[start(block)..start(block + 1)];
-        stats::mean(stats::spread(own.len(), READINGS_A_BLOCK).map(|at| f64::from(own[at]).max(1.0).ln()))
+        mean_logarithm(stats::spread(own.len(), READINGS_A_BLOCK).map(|at| own[at]))
     }));
     let (mut border, mut levels) = (stats::mean(means.iter().copied())?, [0.0; 2]);
     for _ in 0..4 {
@@ -47,6 +47,24 @@ pub fn of(samples: &Samples) -> Option<[Vec<Range<usize>>; 2]> {
     )?;
     let are_distinct = levels[1] - levels[0] > (3.0 * scatter).max(0.15);
     (are_distinct && stretches.iter().all(|own| !own.is_empty())).then_some(stretches)
+}
+
+/// Less than a watt counts as one. The logarithm of a product stands for many of its factors' own.
+fn mean_logarithm(watts: impl Iterator<Item = f32>) -> Option<f64> {
+    /// Times any `f32`, this is still a finite `f64`.
+    const LARGEST_PRODUCT: f64 = 1e250;
+    let mut logarithms = stats::Tally::default();
+    let mut product = 1.0;
+    for watts in watts {
+        product *= f64::from(watts.max(1.0));
+        logarithms.count += 1.0;
+        if product > LARGEST_PRODUCT {
+            logarithms.sum += product.ln();
+            product = 1.0;
+        }
+    }
+    logarithms.sum += product.ln();
+    logarithms.mean()
 }
 
 /// `length` is that of the whole, in seconds.
@@ -80,4 +98,19 @@ pub fn overrule(mut whole: Vec<Source>, mut parts: Vec<Source>, length: f64) -> 
     whole.extend(parts.into_iter().zip(news).filter_map(|(part, is_news)| is_news.then_some(part)));
     whole.sort_by(|a, b| b.excess.0.total_cmp(&a.excess.0));
     whole
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_product_gives_the_mean_of_the_logarithms() {
+        let mut dice = stats::Dice(1);
+        for largest in [2.0, 700.0, 1e9, f32::MAX] {
+            let watts = Vec::from_iter((0..READINGS_A_BLOCK).map(|_| largest * dice.share() as f32));
+            let plain = stats::mean(watts.iter().map(|watts| f64::from(*watts).max(1.0).ln()));
+            assert!((mean_logarithm(watts.into_iter()).unwrap() - plain.unwrap()).abs() < 1e-12);
+        }
+    }
 }

@@ -51,7 +51,7 @@ pub fn beats(mut pool: Pool, analyser: &Analyser) -> Search {
     let (mut search, mut spectrum, mut bridge) =
         (Search::default(), Spectrum::default(), 4.5 * pool.interval);
     while search.found.len() < MOST_BEATS && pool.values.len() >= 20 {
-        analyser.analyse(pool.points(), pool.interval, bridge, &mut spectrum);
+        analyser.analyse(&pool, pool.interval, bridge, &mut spectrum);
         let Some(found) = search.next(&pool, &spectrum, analyser.length) else { break };
         let (mut clock, Pulse { zones, profile, .. }) = (found.beat.clock(), &found.pulse);
         let hot = 1.0 - found.pulse.share(Zone::Cold);
@@ -169,7 +169,7 @@ fn confirm_on_a_level(pool: &Pool, quick: &Pool, beat: Beat, length: f64) -> Opt
 
 /// Settles a beat's clock, and keeps it only if its pulse is there cycle after cycle.
 fn confirm(pool: &Pool, quick: &Pool, mut beat: Beat, length: f64) -> Option<Found> {
-    let fold_on = |beat: &Beat| Fold::of(pool.points(), beat, fold::bins_for(beat.period, pool.interval));
+    let fold_on = |beat: &Beat| Fold::of(pool, beat, fold::bins_for(beat.period, pool.interval));
     let levels = Levels::of(pool)?;
     // A faint pulse needs all the readings to place it.
     if pool.values.len() > QUICK
@@ -201,7 +201,7 @@ fn confirm(pool: &Pool, quick: &Pool, mut beat: Beat, length: f64) -> Option<Fou
     }
 
     let pulse = Pulse::of(&fold);
-    let mut contrast = Contrast::of(pool.points(), pool.values.len(), |value| value, (&beat, &pulse), length);
+    let mut contrast = Contrast::of(pool, pool.values.len(), |value| value, (&beat, &pulse), length);
     let peak = pulse.profile.iter().copied().fold(0.0, f64::max);
     let (_, height) = contrast.undisturbed(contrast.busy(levels.middle().into()));
     let is_real = contrast.chance < 1e-5

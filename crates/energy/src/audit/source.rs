@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::beat::Beat;
+use super::cohort::Pool;
 use super::fold;
 use super::measure::Share;
 use super::search::Found;
@@ -266,7 +267,8 @@ impl Source {
         let (part, shape) = &self.parts[0];
         let within = device.power.iter().filter(|(time, _)| (searched.start..=searched.end).contains(time));
         let points = within.map(|(time, watts)| (Seconds::of_micros(time - searched.start).0, watts));
-        let profile = fold::profile(&fold::Fold::of(points, part.beat(), 256).whole(), 0);
+        let points = Pool::default().with(points);
+        let profile = fold::profile(&fold::Fold::of(&points, part.beat(), 256).whole(), 0);
         cells(&Vec::from_iter(profile.iter().map(|watts| *watts as f32)), shape.onset - lead(*shape))
     }
 

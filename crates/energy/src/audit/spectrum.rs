@@ -12,6 +12,8 @@ use realfft::{RealFftPlanner, RealToComplex};
 
 use super::FEWEST_CYCLES;
 use super::card::Card;
+use super::chunks::{self, Points};
+use super::grid::Nearest;
 use crate::stats;
 
 /// A longer trace is averaged down to this many cells, which hides only the shortest periods.
@@ -22,6 +24,8 @@ const FALSE_ALARM: f64 = 1e-4;
 const FAINTEST: f32 = 1e-4;
 /// The share of the trace that fades in at each end.
 const TAPER: f64 = 0.15;
+/// How many bins are compared with a level at once.
+const GROUP: usize = 32;
 
 pub struct Analyser {
     /// In seconds: of the trace, of a cell of the grid, and between readings.
@@ -101,33 +105,29 @@ impl Analyser {
 
     #[inline]
     pub fn cell(&self, time: f64) -> usize {
-        ((time * (1.0 / self.step) + 0.5) as i32 as usize).min(self.cells - 1)
+        chunks::floor(chunks::lesser(time * (1.0 / self.step) + 0.5, (self.cells - 1) as f64))
     }
 
     /// Of points that are `interval` apart. A silence up to `bridge` takes the nearest reading, and a
     /// longer one the mean, never 0 W.
-    pub fn analyse(
-        &self,
-        points: impl Iterator<Item = (f64, f32)>,
-        interval: f64,
-        bridge: f64,
-        into: &mut Spectrum,
-    ) {
+    pub fn analyse(&self, points: &impl Points, interval: f64, bridge: f64, into: &mut Spectrum) {
         let grid = &mut into.grid;
         grid.clear();
         grid.resize(self.fft.len(), f32::NAN);
         if self.step > 1.5 * interval {
             self.average(points, grid)
         } else {
-            self.nearest(points, interval, bridge, grid)
+            Nearest::fill(&mut grid[..self.cells], self.step, points, interval, bridge)
         }
-        let some =
-            stats::spread(self.cells, 50_000).map(|at| f64::from(grid[at])).filter(|value| !value.is_nan());
-        let mean = stats::mean(some).unwrap_or(0.0) as f32;
+        let sum = chunks::sum(grid, |value| if value.is_nan() { 0.0 } else { value });
+        let count = chunks::sum(grid, |value| if value.is_nan() { 0.0 } else { 1.0 });
+        let mean = (sum / count.max(1.0)) as f32;
         grid.iter_mut().for_each(|value| *value = if value.is_nan() { 0.0 } else { *value - mean });
-        for (at, weight) in self.taper.iter().enumerate() {
-            grid[at] *= weight;
-            grid[self.cells - 1 - at] *= weight;
+        for (value, weight) in grid.iter_mut().zip(&self.taper) {
+            *value *= weight;
+        }
+        for (value, weight) in grid[..self.cells].iter_mut().rev().zip(&self.taper) {
+            *value *= weight;
         }
         into.bins.resize(self.fft.complex_len(), Complex32::ZERO);
         into.scratch.resize(self.fft.get_scratch_len(), Complex32::ZERO);
@@ -143,8 +143,9 @@ impl Analyser {
         into.bands.clear();
         for band in self.bands.iter().take_while(|band| band.bins.start < last) {
             around.clear();
-            around.extend(band.around.iter().map(|bin| into.bins[*bin].norm_sqr()));
-            let background = stats::quantile(&mut around, 0.5).unwrap_or(0.0) as f32;
+            // Powers are never negative, so they sort as their bits do, which are quicker to compare.
+            around.extend(band.around.iter().map(|bin| into.bins[*bin].norm_sqr().to_bits()));
+            let background = f32::from_bits(*around.select_nth_unstable(band.around.len() / 2).1);
             into.bands.push((
                 band.bins.start..band.bins.end.min(last),
                 background,
@@ -153,41 +154,17 @@ impl Analyser {
         }
     }
 
-    fn nearest(
-        &self,
-        mut points: impl Iterator<Item = (f64, f32)>,
-        interval: f64,
-        bridge: f64,
-        grid: &mut [f32],
-    ) {
-        let Some(mut last) = points.next() else { return };
-        let (per_second, cells) = (1.0 / self.step, self.cells);
-        let after = |time: f64| ((time * per_second + 1.0) as i32 as usize).min(cells);
-        let mut from = after((last.0 - interval / 2.0).max(-self.step));
-        for point in points {
-            let is_gap = point.0 - last.0 > bridge;
-            let to = after(if is_gap { last.0 + interval / 2.0 } else { (last.0 + point.0) / 2.0 });
-            while from < to {
-                grid[from] = last.1;
-                from += 1;
-            }
-            if is_gap {
-                from = after(point.0 - interval / 2.0);
-            }
-            last = point;
-        }
-        grid[from..after(last.0 + interval / 2.0).max(from)].fill(last.1);
-    }
-
-    fn average(&self, points: impl Iterator<Item = (f64, f32)>, grid: &mut [f32]) {
+    fn average(&self, points: &impl Points, grid: &mut [f32]) {
         let (mut cell, mut sum, mut count) = (0, 0.0, 0.0);
-        for (time, value) in points {
-            if self.cell(time) != cell {
-                grid[cell] = sum / count;
-                (cell, sum, count) = (self.cell(time), 0.0, 0.0);
+        points.for_each_chunk(|times, values| {
+            for (&time, value) in times.iter().zip(values) {
+                if self.cell(time) != cell {
+                    grid[cell] = sum / count;
+                    (cell, sum, count) = (self.cell(time), 0.0, 0.0);
+                }
+                (sum, count) = (sum + value, count + 1.0);
             }
-            (sum, count) = (sum + value, count + 1.0);
-        }
+        });
         grid[cell] = sum / count;
     }
 }
@@ -228,10 +205,13 @@ impl Spectrum {
     fn above(&self, level: impl Fn(f32, f32) -> f32) -> impl Iterator<Item = usize> {
         self.bands.iter().flat_map(move |(bins, background, threshold)| {
             let level = level(*background, *threshold);
-            self.bins[bins.clone()]
-                .iter()
-                .zip(bins.clone())
-                .filter(move |(bin, _)| bin.norm_sqr() > level)
+            let is_above = move |bin: &Complex32| bin.norm_sqr() > level;
+            // Few bins are above, and a group is ruled out at once by vector instructions.
+            let groups = self.bins[bins.clone()].chunks(GROUP).zip((bins.start..).step_by(GROUP));
+            groups
+                .filter(move |(group, _)| group.iter().fold(false, |any, bin| any | is_above(bin)))
+                .flat_map(|(group, start)| group.iter().zip(start..))
+                .filter(move |(bin, _)| is_above(bin))
                 .map(|(_, at)| at)
         })
     }

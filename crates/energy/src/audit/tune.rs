@@ -1,6 +1,7 @@
 //! From a line in the spectrum to the period behind it.
 
 use super::beat::Beat;
+use super::chunks::{self, CHUNK};
 use super::cohort::{Levels, Pool};
 use super::fold::{self, Fold};
 use super::spectrum::{Line, Spectrum};
@@ -42,24 +43,19 @@ pub fn sharpen(pool: &Pool, beat: &Beat, length: f64, mut reach: f64) -> Beat {
     let (extent, bins) = (beat.extent(length), fold::bins_for(beat.period, pool.interval).min(1024));
     let middle = extent.start.midpoint(extent.end);
     let mean = stats::mean(pool.values.iter().map(|value| f64::from(*value))).unwrap_or(0.0) as f32;
-    let points: Vec<(f64, f32)> = pool
+    let (times, values): (Vec<f64>, Vec<f64>) = pool
         .points()
         .filter(|point| beat.is_active(point.0))
-        .map(|(time, value)| (time - middle, value - mean))
-        .collect();
-    let narrowest = (1.5 * bins as f64 / points.len().max(1) as f64).max(1.0);
+        .map(|(time, value)| (time - middle, f64::from(value - mean)))
+        .unzip();
+    let narrowest = (1.5 * bins as f64 / times.len().max(1) as f64).max(1.0);
     let (mut frequency, mut tallies) = (1.0 / beat.period, vec![Tally::default(); bins]);
     for _ in 0..4 {
         let radius = ((reach / 8.0 * bins as f64).max(narrowest) as usize).min(bins / 8);
         let trials =
             (-4..=4).map(|step| frequency + f64::from(step) / 4.0 * reach / (extent.end - extent.start));
         let scores = Vec::from_iter(trials.map(|trial| {
-            tallies.fill(Tally::default());
-            let rate = trial * bins as f64;
-            for (time, value) in &points {
-                tallies[(time * rate + (1_u64 << 40) as f64) as i64 as usize & (bins - 1)]
-                    .add((*value).into());
-            }
+            fold_evenly(&times, &values, trial, &mut tallies);
             (
                 trial,
                 fold::windows(&tallies, radius)
@@ -75,6 +71,24 @@ pub fn sharpen(pool: &Pool, beat: &Beat, length: f64, mut reach: f64) -> Beat {
         reach /= 3.5;
     }
     Beat { period: 1.0 / frequency, ..beat.clone() }
+}
+
+/// Folds readings at a steady frequency, into a power of two of tallies.
+fn fold_evenly(times: &[f64], values: &[f64], frequency: f64, tallies: &mut [Tally]) {
+    /// Whole cycles, which put a time before zero at a place above it.
+    const AHEAD: f64 = (1_u64 << 40) as f64;
+    tallies.fill(Tally::default());
+    let Some(last) = tallies.len().checked_sub(1) else { return };
+    let rate = frequency * tallies.len() as f64;
+    let mut places = [0; CHUNK];
+    for (times, values) in times.chunks(CHUNK).zip(values.chunks(CHUNK)) {
+        for (place, time) in places.iter_mut().zip(times) {
+            *place = chunks::floor(time * rate + AHEAD);
+        }
+        for (place, value) in places.iter().zip(values) {
+            tallies[place & last].add(*value);
+        }
+    }
 }
 
 /// With few readings, a whole range of periods keeps the hot ones together. This takes its middle,
@@ -113,7 +127,7 @@ pub fn centre(pool: &Pool, beat: Beat, levels: Levels, length: f64) -> Beat {
 }
 
 pub fn explained(pool: &Pool, beat: &Beat) -> f64 {
-    Fold::of(pool.points(), beat, fold::bins_for(beat.period, pool.interval)).fit().explained
+    Fold::of(pool, beat, fold::bins_for(beat.period, pool.interval)).fit().explained
 }
 
 /// Readings at an even pace cannot tell a period from these two. Returns the beat that fits best,
