@@ -8,13 +8,35 @@ pub fn quantile<T: Copy + Into<f64>>(values: &mut [T], share: f64) -> Option<f64
     Some((*values.select_nth_unstable_by(at, |a, b| (*a).into().total_cmp(&(*b).into())).1).into())
 }
 
-/// In the order of `f32::total_cmp`, and about twice as fast as sorting by that.
-pub fn sorted(values: Vec<f32>) -> Vec<f32> {
-    // Floats sort as their bits do, once the negative ones are turned around. Doing so twice undoes it.
-    let turn = |bits: i32| if bits < 0 { bits ^ i32::MAX } else { bits };
-    let mut keys: Vec<i32> = values.into_iter().map(|value| turn(value.to_bits().cast_signed())).collect();
-    keys.sort_unstable();
-    keys.into_iter().map(|key| f32::from_bits(turn(key).cast_unsigned())).collect()
+/// In the order of `f32::total_cmp`. It is a radix sort, a byte at a time from the lowest.
+pub fn sorted(mut values: Vec<f32>) -> Vec<f32> {
+    // Floats sort as their bits do, once the sign is flipped and the negative ones are turned around.
+    let key = |value: f32| {
+        let bits = value.to_bits();
+        let flipped = if value.is_sign_negative() { u32::MAX } else { 1 << 31 };
+        bits ^ flipped
+    };
+    let mut counts = [[0_usize; 256]; 4];
+    for value in &values {
+        for (counts, byte) in counts.iter_mut().zip(key(*value).to_le_bytes()) {
+            counts[usize::from(byte)] += 1;
+        }
+    }
+    let mut dealt = vec![0.0; values.len()];
+    for (byte, places) in counts.iter_mut().enumerate() {
+        // Each count becomes the place of the first value with that byte.
+        let mut before = 0;
+        for place in places.iter_mut() {
+            before += std::mem::replace(place, before);
+        }
+        for value in &values {
+            let place = &mut places[usize::from((key(*value) >> (8 * byte)) as u8)];
+            dealt[*place] = *value;
+            *place += 1;
+        }
+        std::mem::swap(&mut values, &mut dealt);
+    }
+    values
 }
 
 pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {

@@ -26,7 +26,14 @@ pub struct Card<'a> {
 }
 
 impl<'a> Card<'a> {
-    pub fn new(index: usize, device: &'a Device, level: &Level, span: &Range<i64>) -> Option<Self> {
+    /// `step` is the usual time between all the device's readings, in microseconds.
+    pub fn new(
+        index: usize,
+        device: &'a Device,
+        level: &Level,
+        step: i64,
+        span: &Range<i64>,
+    ) -> Option<Self> {
         let mut samples = Cow::Borrowed(&device.power);
         if samples.times.first() < span.start || samples.times.last() > span.end {
             samples = Cow::Owned(
@@ -36,9 +43,13 @@ impl<'a> Card<'a> {
         let fresh = fresh_readings(&samples);
         let (held, samples) = (fresh.is_some(), fresh.map_or(samples, Cow::Owned));
         let floor = level.floor.0 as f32;
+        let step = match &samples {
+            Cow::Borrowed(_) => step,
+            Cow::Owned(fewer) => fewer.times.interval(),
+        };
         (samples.values.len() >= FEWEST_READINGS).then(|| Self {
             device: index,
-            interval: samples.times.interval() as f64 / 1e6,
+            interval: step as f64 / 1e6,
             samples,
             held,
             activity: device.activity.as_deref(),

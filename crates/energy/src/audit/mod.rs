@@ -50,6 +50,8 @@ pub const FEWEST_CYCLES: f64 = 10.0;
 pub const LONGEST_PERIOD: Seconds = Seconds(6.5 * 3600.0);
 /// How many of the fleet's beats are tried on the cards that show none of their own.
 const BEATS_TRIED_ON_ALL: usize = 6;
+/// Cards differ in what they cost. Left alone, rayon makes a few long jobs, and threads wait for the last.
+const CARDS_A_JOB: usize = 4;
 
 pub struct Audit {
     /// In microseconds.
@@ -80,17 +82,19 @@ pub struct Audit {
 impl Audit {
     pub fn of(devices: &[Device]) -> Self {
         let effort = (2_000_000 / devices.len().max(1)).clamp(400, 8000);
-        let levels: Vec<Level> = devices.par_iter().map(|device| Level::of(device, effort)).collect();
+        // One job does both, while the device's times are in the cache.
+        let look_at = |device: &Device| (Level::of(device, effort), device.power.times.interval());
+        let (levels, steps): (Vec<Level>, Vec<i64>) =
+            devices.par_iter().with_max_len(CARDS_A_JOB).map(look_at).unzip();
         let span = devices
             .iter()
             .map(Device::span)
             .reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
             .unwrap_or(0..0);
         let searched = card::dense_span(devices, &levels);
-        let steps: Vec<i64> = devices.par_iter().map(|device| device.power.times.interval()).collect();
         let cards: Vec<Card> = (0..devices.len())
             .into_par_iter()
-            .filter_map(|index| Card::new(index, &devices[index], &levels[index], &searched))
+            .filter_map(|index| Card::new(index, &devices[index], &levels[index], steps[index], &searched))
             .collect();
         let intervals = steps.iter().filter(|step| **step > 0).map(|step| *step as f64 / 1e6);
         let held = cards.iter().filter(|card| card.is_held()).map(|card| card.interval);
@@ -136,7 +140,7 @@ impl Audit {
         let whole;
         (whole, self.slow_rhythm) = self.sources_on(cards, &analyser);
         let (quieter, busier): (Vec<_>, Vec<_>) =
-            cards.par_iter().filter_map(Card::regimes).map(<(_, _)>::from).unzip();
+            cards.par_iter().with_max_len(CARDS_A_JOB).filter_map(Card::regimes).map(<(_, _)>::from).unzip();
         let parts = [quieter, busier].into_iter().filter(|cards| !cards.is_empty());
         let parts = parts.flat_map(|cards| self.sources_on(&cards, &analyser).0).collect();
         let all = regimes::overrule(whole, parts, length);
@@ -152,7 +156,11 @@ impl Audit {
         let length = analyser.length;
         let (cohorts, quiet) = cohort::form(cards, analyser);
         let measure = |found: &Found, cards: &[&Card]| -> Vec<Share> {
-            cards.par_iter().filter_map(|card| Share::of(card, found, length)).collect()
+            cards
+                .par_iter()
+                .with_max_len(CARDS_A_JOB)
+                .filter_map(|card| Share::of(card, found, length))
+                .collect()
         };
         // A search has work for only one thread. So all of them first make the largest cohort's pool,
         // and the other cohorts are pooled and measured during its search.

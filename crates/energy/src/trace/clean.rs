@@ -204,7 +204,15 @@ pub fn join(mut repeats: Vec<Series>) -> Option<Clean> {
         _ => repeats[0].with(repeats.iter().flat_map(Series::readings)),
     };
 
+    let all_below = |values: &[f32], most: f64| {
+        values.iter().fold(true, |all, value| all & (*value >= 0.0) & (*value < most as f32))
+    };
+    let is_power = matches!(series.meaning.quantity, Quantity::Power | Quantity::CpuPower);
+    // Such readings are all possible, so their typical size need not be worked out.
+    let is_like_a_card =
+        is_power && matches!(&series.values, Values::Levels(values) if all_below(values, BEYOND_A_CARD));
     let most = match series.meaning.quantity {
+        _ if is_like_a_card => BEYOND_A_CARD,
         Quantity::Power | Quantity::CpuPower => {
             (typical(&series, 0.9).unwrap_or(0.0) * 25.0).clamp(BEYOND_A_CARD, MOST_POWER)
         }
@@ -214,9 +222,7 @@ pub fn join(mut repeats: Vec<Series>) -> Option<Clean> {
     };
     let is_possible = |value: f64| (0.0..most).contains(&value);
     let all_possible = match &series.values {
-        Values::Levels(values) => {
-            values.iter().fold(true, |all, value| all & (*value >= 0.0) & (*value < most as f32))
-        }
+        Values::Levels(values) => is_like_a_card || all_below(values, most),
         Values::Totals(values) => values.iter().all(|value| is_possible(*value)),
     };
     if !all_possible {
