@@ -1,7 +1,11 @@
 //! `usage` on generated telemetry whose truth is known.
 
+mod change;
+mod groups;
 mod logs;
 mod properties;
+mod savings;
+mod states;
 mod weeks;
 
 use wattchdog_energy::cost::Tariff;
