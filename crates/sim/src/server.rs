@@ -73,6 +73,10 @@ pub enum Requests {
     Succeed,
     Fail,
     HalfFail,
+    /// One in a thousand succeeds, which is one in half an hour.
+    MostFail,
+    /// They are so long that none ends, and a gateway sends each of our probes three times.
+    RunOnBehindRetries,
     /// They are so long that none ends.
     RunOn,
 }
@@ -456,7 +460,10 @@ impl Machine {
         }
         match met {
             Healthy => self.inner.borrow_mut().finished.succeeded += 1.0,
-            Erroring => self.inner.borrow_mut().finished.failed += 1.0,
+            Erroring => {
+                let is_retried = self.inner.borrow().plant.requests == Requests::RunOnBehindRetries;
+                self.inner.borrow_mut().finished.failed += if is_retried { 3.0 } else { 1.0 };
+            }
             _ => {}
         }
         self.inner.borrow_mut().last_touched = self.clock.elapsed();
@@ -491,7 +498,8 @@ impl Inner {
             Requests::Succeed => (count, 0.0),
             Requests::Fail => (0.0, count),
             Requests::HalfFail => (count / 2.0, count / 2.0),
-            Requests::NotCounted | Requests::RunOn => (0.0, 0.0),
+            Requests::MostFail => (count / 1000.0, count),
+            Requests::NotCounted | Requests::RunOn | Requests::RunOnBehindRetries => (0.0, 0.0),
         };
         self.finished.succeeded += succeeded;
         self.finished.failed += failed;

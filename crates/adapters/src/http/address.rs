@@ -97,14 +97,13 @@ impl Address {
         Some(self.url.path().trim_end_matches('/')).filter(|path| *path != METRICS_PATH)
     }
 
-    /// The host as it was written, if it is this machine's loopback.
-    pub fn loopback_host(&self) -> Option<&str> {
-        let is_loopback = match self.url.host()? {
-            Host::Domain(name) => name == "localhost",
-            Host::Ipv4(address) => address.is_loopback(),
-            Host::Ipv6(address) => address.is_loopback(),
-        };
-        self.url.host_str().filter(|_| is_loopback)
+    pub fn is_loopback(&self) -> bool {
+        match self.url.host() {
+            Some(Host::Domain(name)) => name == "localhost",
+            Some(Host::Ipv4(address)) => address.is_loopback(),
+            Some(Host::Ipv6(address)) => address.is_loopback(),
+            None => false,
+        }
     }
 
     /// The page `name` in the same folder as this page.
@@ -140,7 +139,7 @@ impl Address {
         }
     }
 
-    pub(super) fn port(&self) -> u16 {
+    pub fn port(&self) -> u16 {
         self.url.port_or_known_default().unwrap_or(80)
     }
 

@@ -57,6 +57,10 @@ impl Page {
         self.not_before
     }
 
+    pub fn end_pause(&mut self) {
+        self.not_before = None;
+    }
+
     /// Whether the page is llama.cpp's, and no `/props` is served beside it.
     pub fn hides_sleep(&self) -> bool {
         self.hides_sleep

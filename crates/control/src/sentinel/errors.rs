@@ -4,6 +4,9 @@ use std::time::Duration;
 
 use crate::evidence::{Fault, Finished, Outcome, ProbeReport};
 
+/// How often a gateway may send one of our probes to the engine.
+const MOST_TRIES: f64 = 5.0;
+
 /// The errors that our probes and other people's requests have met. Times are uptimes.
 #[derive(Debug, Default)]
 pub(super) struct Errors {
@@ -17,6 +20,7 @@ pub(super) struct Errors {
     last: Option<Finished>,
     /// The first reading that had the count of successes where it is now.
     no_success_since: Duration,
+    last_read: Duration,
 }
 
 /// Whether a long queue cannot explain this fault. A wrong answer is weighed apart.
@@ -44,6 +48,7 @@ impl Errors {
 
     /// Returns whether requests have failed since the last reading, and none has succeeded.
     pub fn read(&mut self, at: Duration, finished: Option<Finished>) -> bool {
+        self.last_read = at;
         let before = std::mem::replace(&mut self.last, finished);
         match before.zip(finished) {
             Some((before, now)) if now.succeeded == before.succeeded => now.failed > before.failed,
@@ -64,11 +69,13 @@ impl Errors {
     /// Whether the server is shown to serve nobody, so that its tokens prove nothing:
     ///
     /// 1. `failures` of our probes in a row have met an error, which a long queue does not cause.
-    /// 2. The engine has counted no success since the first of them.
-    /// 3. It has counted more failures than our probes can have caused.
-    pub fn fails_everyone(&self, failures: u32) -> bool {
+    /// 2. The engine has counted no success for `patience`, which is far longer than any request takes.
+    /// 3. It has counted more failures than our probes can have caused, even if a gateway retries them.
+    pub fn fails_everyone(&self, failures: u32, patience: Duration) -> bool {
         let Some((before, now)) = self.before_probes.zip(self.last) else { return false };
-        self.probes >= failures && now.failed - before.failed > self.own_requests
+        self.probes >= failures
+            && self.time_without_success(self.last_read) >= patience
+            && now.failed - before.failed > MOST_TRIES * self.own_requests
     }
 
     /// How long the engine has counted no success. Zero if it does not count them.

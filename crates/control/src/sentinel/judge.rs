@@ -92,7 +92,7 @@ impl Sentinel {
         };
         // An error comes at once, so the counters have had no time to move since the check before it.
         let follows_traffic = self.traffic_seen.is_some_and(|seen| started <= seen + self.policy.tick / 2)
-            && !self.errors.fails_everyone(self.policy.failures);
+            && !self.errors.fails_everyone(self.policy.failures, self.longest_on_traffic());
         if (alive && fault != Fault::WrongAnswer) || (follows_traffic && is_error(fault)) {
             return self.weigh_under_traffic(now, fault, detail);
         }

@@ -92,7 +92,8 @@ impl Sentinel {
         }
         self.report_dirt(dirt, after_probe);
 
-        let is_void = restart.is_some() || self.errors.fails_everyone(self.policy.failures);
+        let is_void =
+            restart.is_some() || self.errors.fails_everyone(self.policy.failures, self.longest_on_traffic());
         let alive_after = testimony.alive_after.filter(|_| !is_void);
         if let Some(after) = alive_after {
             self.alive_after = Some(after);

@@ -145,7 +145,11 @@ impl<'a> Grouping<'a> {
 
     /// Each name that a holder's time goes under.
     fn names(&self, card: usize, holder: usize, otherwise: &Value) -> Vec<Name> {
-        let Some(join) = self.context.holders.all[holder].join else {
+        let holders = self.context.holders;
+        let is_by_node = self.dimensions == [Dimension::Node];
+        let Some(join) =
+            holders.all[holder].join.filter(|join| is_by_node || !holders.joins[*join].is_ambiguous)
+        else {
             return vec![Name {
                 values: self.values(card, holder, &[], otherwise),
                 share: 1.0,

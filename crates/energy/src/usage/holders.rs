@@ -30,6 +30,8 @@ pub struct Join {
     pub engines: Vec<usize>,
     /// A pod, a job or a model links them. Otherwise they only share a workload, a host or the fleet.
     pub is_exact: bool,
+    /// Only their host links them, and it runs several workloads, so nothing says whose engines they are.
+    pub is_ambiguous: bool,
     pub is_probed: bool,
     pub traffic: Cells<TrafficCell>,
 }
@@ -62,7 +64,7 @@ impl Join {
             }
         }
         let is_probed = engines.iter().any(|at| fleet.engines[*at].is_probed);
-        Self { engines, is_exact, is_probed, traffic }
+        Self { engines, is_exact, is_ambiguous: false, is_probed, traffic }
     }
 }
 
@@ -117,6 +119,13 @@ impl Holders {
             let anywhere = Owner { hosts: Vec::new(), exporter_namespace: None, ..owner.clone() };
             let same_as = *firsts.entry((anywhere, join)).or_insert(place);
             holders.all.push(Holder { workload: workload_of(owner), owner: owner.clone(), join, same_as });
+        }
+        let mut first_names = BTreeMap::new();
+        for holder in holders.all.iter().filter(|holder| holder.is_named()) {
+            if let Some(join) = holder.join.filter(|join| !holders.joins[*join].is_exact) {
+                let name = [&holder.owner.namespace, &holder.workload, &holder.owner.job];
+                holders.joins[join].is_ambiguous |= *first_names.entry(join).or_insert(name) != name;
+            }
         }
         holders
     }

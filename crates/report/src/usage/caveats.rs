@@ -63,7 +63,7 @@ pub fn of(statement: &Statement) -> Vec<String> {
     let joined: f64 = usage.groups.iter().filter_map(|group| group.output_tokens).sum();
     if let Some(tokens) = usage.output_tokens.filter(|tokens| tokens - joined > NOTICEABLE * tokens) {
         caveats.push(format!(
-            "{} of the tokens are in no group: their counters share no pod, job, model or host with a GPU.",
+            "{} of the tokens are in no group: no pod, job or model ties their counters to a GPU, and their host does not settle it.",
             percent(1.0 - joined / tokens)
         ));
     }

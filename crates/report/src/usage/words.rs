@@ -60,7 +60,7 @@ pub fn gpus(number: usize) -> String {
 }
 
 pub fn hours(gpu_hours: f64) -> String {
-    if gpu_hours < 0.005 { "0".into() } else { figure(gpu_hours, 2) }
+    if gpu_hours < 1e-6 { "0".into() } else { figure(gpu_hours, 2) }
 }
 
 pub fn gpu_hours(amount: Amount) -> String {

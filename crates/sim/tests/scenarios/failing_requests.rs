@@ -34,7 +34,9 @@ fn an_engine_that_counts_only_failed_requests_is_restored() {
         server.change(|plant| (plant.condition, plant.requests) = (Condition::Erroring, Requests::Fail));
         fleet.pass(minutes(2)).await;
         assert_eq!(state(fleet).await, State::Blind);
-        fleet.pass(minutes(10)).await;
+        fleet.pass(minutes(55)).await;
+        assert_eq!(server.restores(), []);
+        fleet.pass(minutes(20)).await;
         assert_eq!(server.restores().len(), 1);
     });
 }
@@ -44,7 +46,9 @@ fn errors_under_traffic_restore_nothing_while_anyone_may_be_served() {
     for (condition, requests) in [
         (Condition::Erroring, Requests::Succeed),
         (Condition::Erroring, Requests::HalfFail),
+        (Condition::Erroring, Requests::MostFail),
         (Condition::Erroring, Requests::RunOn),
+        (Condition::Erroring, Requests::RunOnBehindRetries),
         (Condition::Saturated, Requests::Fail),
         (Condition::Healthy, Requests::Fail),
     ] {

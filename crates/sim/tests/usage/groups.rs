@@ -105,3 +105,14 @@ fn two_engines_of_one_pod_that_count_differently_are_both_counted() {
     let counts = first + second.split_once('\n').unwrap().1;
     assert_near(answer(&power, &counts, &[], None).0.output_tokens.unwrap(), 4.0 * 299_000.0, 1e-4);
 }
+
+#[test]
+fn a_notebook_is_not_charged_to_a_model_that_only_shares_its_host() {
+    let counts = tokens(["host,model", "n1,llama"], 10, |_| 9000);
+    let with = |pods: [&str; 2]| {
+        let power = log(",host,pod", 2, 10, |card, _| Some(format!("{WORK},n1,{}", pods[card])));
+        answer(&power, &counts, &["model"], None).0.groups.remove(0).values
+    };
+    assert_eq!(with(["llm-0", "llm-1"]), [named("llama")]);
+    assert_eq!(with(["llm-0", "notebook-0"]), [Value::Unlabelled]);
+}

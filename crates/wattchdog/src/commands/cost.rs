@@ -62,8 +62,9 @@ pub async fn cost(args: Arguments, json: bool) -> Result<Exit> {
     let options = Options { owners_by: questions.by.clone(), ..reading.options() };
     let inputs = || files.iter().chain(&tokens.tokens);
     output.check(json, inputs())?;
+    tokens.refuse_part_of_a_recording(&files)?;
     let (tariff, described) = (prices.tariff()?, machine.describe()?);
-    if machine.mlperf.is_some() && (tokens.tokens.is_some() || server.server.prometheus.is_some()) {
+    if machine.mlperf.is_some() && (!tokens.tokens.is_empty() || server.server.prometheus.is_some()) {
         return Err(Error::new("an MLPerf result is of another machine than these token counts")
             .help("`wattchdog plan --mlperf FOLDER` prices your traffic on such nodes"));
     }
@@ -89,7 +90,7 @@ pub async fn cost(args: Arguments, json: bool) -> Result<Exit> {
             };
             let narrows = |selectors: &[String]| selectors.iter().any(|selector| selector.contains('{'));
             if power.is_some()
-                && tokens.tokens.is_none()
+                && tokens.tokens.is_empty()
                 && narrows(&server.selector) != narrows(&tokens.tokens_selector)
             {
                 return Err(Error::new("labels narrow only one of the power and the tokens, so they may be of different machines")

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use clap::Args;
 use futures_util::StreamExt;
+use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep};
 use wattchdog_adapters::engines::ApiKey;
@@ -38,7 +39,8 @@ const OTHER_OPEN_FILES: u64 = 64;
 
 #[derive(Args)]
 pub struct Arguments {
-    /// An exporter's or an engine's metrics page; without a path, its /metrics; user:password@ is basic auth
+    /// An exporter's or an engine's metrics page; without a path, its /metrics; user:password@ is basic auth;
+    /// #pod=llm-0,namespace=prod at its end adds labels
     #[arg(value_name = "URL", required_unless_present = "nvidia_smi")]
     urls: Vec<String>,
     /// Where to save; it is created if missing, and added to if not
@@ -122,6 +124,7 @@ pub async fn record(args: Arguments, json: bool) -> Result<Exit> {
     })
     .await;
 
+    join_all(targets.iter_mut().map(|target| target.finish(&queue))).await;
     drop(queue);
     let written = writing.join().map_err(|_| Error::new("the thread that writes the files has died"))?;
     let view = Recorded {
@@ -148,13 +151,9 @@ async fn poll_all(targets: &mut [Target], every: Duration, queue: &SyncSender<Sc
 impl Arguments {
     /// It reads the files that are named, and makes no call.
     fn targets(&self) -> Result<Vec<Target>> {
-        let addresses = self.addresses()?;
-        let mut targets = self.pages(&addresses)?;
+        let mut targets = self.pages(self.places()?)?;
         if self.nvidia_smi {
-            // Engines are joined to cards by their host, so the cards get the name that the local URLs use.
-            let instance =
-                addresses.iter().find_map(Address::loopback_host).map_or_else(host::name, String::from);
-            let labels = vec![("hostname", host::name()), ("instance", instance)];
+            let labels = ["hostname", "instance"].map(|name| (name.into(), host::name())).into();
             let source = Source::Driver(Driver::new(self.timeout.0));
             targets.push(Target::new("nvidia-smi".into(), source, Selection::new(labels, Vec::new())));
         }
@@ -162,29 +161,30 @@ impl Arguments {
     }
 
     /// A URL may hold a secret, so an error gives its place in the list.
-    fn addresses(&self) -> Result<Vec<Address>> {
-        let mut addresses = Vec::new();
+    fn places(&self) -> Result<Vec<Place>> {
+        let mut places = Vec::new();
         let mut seen = HashSet::new();
         for (index, url) in self.urls.iter().enumerate() {
             let refuse = |why: &str| Error::new(format!("URL {}: {why}", index + 1));
-            let address = Address::of_metrics(url).map_err(|why| refuse(&why))?;
-            if !seen.insert(target_labels(&address)) {
+            let place = Place::parse(url).map_err(|why| refuse(&why))?;
+            if !seen.insert(place.labels.clone()) {
                 return Err(refuse("an earlier URL has the same host, port and path")
                     .help("their samples could not be told apart"));
             }
-            addresses.push(address);
+            places.push(place);
         }
-        Ok(addresses)
+        Ok(places)
     }
 
-    fn pages(&self, addresses: &[Address]) -> Result<Vec<Target>> {
+    fn pages(&self, places: Vec<Place>) -> Result<Vec<Target>> {
         let headers = given_headers(&self.header)?;
         let key = match (&self.bearer_token_file, &self.bearer_token_env) {
             (Some(path), _) => Some(ApiKey::from_file(path.clone()).map_err(Error::new)?),
             (None, Some(variable)) => Some(ApiKey::from_env(variable).map_err(Error::new)?),
             (None, None) => None,
         };
-        let has_other_credentials = key.is_some() || addresses.iter().any(Address::has_credentials);
+        let has_other_credentials =
+            key.is_some() || places.iter().any(|place| place.address.has_credentials());
         if headers.authorizations() + usize::from(has_other_credentials) > 1 {
             return Err(Error::new("an Authorization header goes with no other, no token and no password"));
         }
@@ -195,23 +195,51 @@ impl Arguments {
         };
         let mut trust = Trust::default();
         let mut targets = Vec::new();
-        for address in addresses {
+        for Place { address, labels } in places {
             let client =
                 Client::new(address.clone(), &mut trust, self.ca_file.as_deref()).map_err(Error::new)?;
             let key = key.clone().filter(|_| !address.has_credentials());
             let page = Page::new(client.with_headers(headers.clone()), key, settings);
-            let selection = Selection::new(target_labels(address), self.metric.clone());
+            let selection = Selection::new(labels, self.metric.clone());
             targets.push(Target::new(scrub(&address.to_string()), Source::Page(page.into()), selection));
         }
         Ok(targets)
     }
 }
 
-fn target_labels(address: &Address) -> Vec<(&'static str, String)> {
-    let mut labels = vec![("instance", address.host_and_port())];
-    // One proxy may serve the pages of several engines.
-    if let Some(path) = address.unusual_metrics_path() {
-        labels.push(("metrics_path", scrub(path)));
+/// A metrics page, and the labels that its samples get.
+struct Place {
+    address: Address,
+    labels: Vec<(String, String)>,
+}
+
+impl Place {
+    /// From `URL#name=value,name=value`, where the labels are optional.
+    fn parse(text: &str) -> std::result::Result<Self, String> {
+        let (url, given) = text.split_once('#').unwrap_or((text, ""));
+        let address = Address::of_metrics(url)?;
+        // Every host has a localhost, and their recordings may be read together.
+        let instance = match address.is_loopback() {
+            true => format!("{}:{}", host::name(), address.port()),
+            false => address.host_and_port(),
+        };
+        let mut labels = vec![("instance".to_owned(), instance)];
+        // One proxy may serve the pages of several engines.
+        if let Some(path) = address.unusual_metrics_path() {
+            labels.push(("metrics_path".into(), scrub(path)));
+        }
+        for label in given.split(',').filter(|label| !label.is_empty()) {
+            let is_name = |name: &str| {
+                name.starts_with(|letter: char| letter.is_ascii_alphabetic())
+                    && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
+            };
+            let (name, value) = label
+                .split_once('=')
+                .filter(|(name, value)| is_name(name) && !value.is_empty())
+                .ok_or("after # come labels, like #pod=llm-0,namespace=prod")?;
+            labels.retain(|label| label.0 != name);
+            labels.push((name.into(), value.into()));
+        }
+        Ok(Self { address, labels })
     }
-    labels
 }

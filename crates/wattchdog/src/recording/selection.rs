@@ -11,6 +11,9 @@ const LINE_LIMIT: usize = 16 << 10;
 /// A page that makes up new names for ever must not fill the memory.
 const REMEMBERED_NAMES: usize = 10_000;
 const LONGEST_NAME: usize = 200;
+/// No server echoes a secret in these labels, and a header's value may well be a namespace or a model.
+const NAMES_OF_THINGS: [&str; 9] =
+    ["namespace", "pod", "container", "hpc_job", "model", "model_name", "modelName", "Hostname", "UUID"];
 
 /// The lines that are kept of one page.
 #[derive(Default)]
@@ -23,14 +26,14 @@ pub struct Scrape {
 
 pub struct Selection {
     /// Added to each sample, to say which target it is from.
-    target_labels: Vec<(&'static str, String)>,
+    target_labels: Vec<(String, String)>,
     /// Metrics to keep beside the known ones.
     further_metrics: Vec<String>,
     is_wanted: HashMap<String, bool>,
 }
 
 impl Selection {
-    pub fn new(target_labels: Vec<(&'static str, String)>, further_metrics: Vec<String>) -> Self {
+    pub fn new(target_labels: Vec<(String, String)>, further_metrics: Vec<String>) -> Self {
         Self { target_labels, further_metrics, is_wanted: HashMap::new() }
     }
 
@@ -47,8 +50,10 @@ impl Selection {
             if !sample.value.is_finite() {
                 continue;
             }
-            for (_, value) in &mut sample.labels {
-                *value = scrub(value).into();
+            for (name, value) in &mut sample.labels {
+                if !NAMES_OF_THINGS.contains(&name.trim_start_matches("exported_")) {
+                    *value = scrub(value).into();
+                }
             }
             for (name, value) in &self.target_labels {
                 sample.add_target_label(name, value);

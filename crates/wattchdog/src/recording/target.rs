@@ -32,6 +32,8 @@ pub struct Target {
     source: Source,
     selection: Selection,
     status: Status,
+    /// The last poll was left out.
+    has_postponed: bool,
     pub tally: record::Target,
     /// Scrapes that found the writer's queue full.
     pub lost_scrapes: u64,
@@ -40,7 +42,7 @@ pub struct Target {
 impl Target {
     pub fn new(name: String, source: Source, selection: Selection) -> Self {
         let tally = record::Target { name, ..record::Target::default() };
-        Self { source, selection, status: Status::NotPolled, tally, lost_scrapes: 0 }
+        Self { source, selection, status: Status::NotPolled, has_postponed: false, tally, lost_scrapes: 0 }
     }
 
     pub async fn run(&mut self, first: Instant, every: Duration, queue: &SyncSender<Scrape>) -> Infallible {
@@ -59,6 +61,16 @@ impl Target {
         }
     }
 
+    /// A model that was left alone may have made tokens since, which no later poll will now save.
+    pub async fn finish(&mut self, queue: &SyncSender<Scrape>) {
+        if let Source::Page(page) = &mut self.source
+            && self.has_postponed
+        {
+            page.end_pause();
+            self.poll(queue).await;
+        }
+    }
+
     fn end_of_pause(&self) -> Option<Instant> {
         match &self.source {
             Source::Page(page) => page.not_before(),
@@ -71,6 +83,7 @@ impl Target {
             Source::Page(page) => page.poll().await,
             Source::Driver(driver) => driver.poll().await,
         };
+        self.has_postponed = matches!(poll, Poll::Postponed);
         match poll {
             Poll::Read(time, page) => self.save(&page, time, queue),
             Poll::Asleep => {

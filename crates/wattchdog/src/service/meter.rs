@@ -59,7 +59,11 @@ impl Power {
     ) -> Result<Option<Cost>> {
         let tokens_selector = Vec::from_iter(own.tokens_selector.iter().map(|text| filled(text, server)));
         let session = session.filter(|_| !tokens_selector.is_empty());
-        let flags = TokenFlags { tokens: own.tokens_file.clone(), tokens_selector, ..TokenFlags::default() };
+        let flags = TokenFlags {
+            tokens: own.tokens_file.iter().cloned().collect(),
+            tokens_selector,
+            ..TokenFlags::default()
+        };
         let tokens = flags.read(session, None, &self.options).await?;
         tokens
             .map(|tokens| {

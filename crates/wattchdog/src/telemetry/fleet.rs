@@ -41,6 +41,7 @@ struct Reply {
 impl Sources {
     /// Also gives the name of the files or the server.
     pub async fn read(mut self, question: &Question) -> Result<(String, Fleet)> {
+        self.tokens.refuse_part_of_a_recording(&self.files)?;
         self.options = question.reading(self.options);
         if self.server.prometheus.is_some() && self.server.start.is_none() {
             self.server.since.get_or_insert(Time(USUAL_SPAN));
@@ -97,7 +98,7 @@ impl Sources {
         for path in &self.files {
             let copy = copy_of_stream(path)?;
             let power = read_log(path, copy.as_ref(), &self.options)?;
-            if power.is_of_metrics() && self.tokens.tokens.is_none() {
+            if power.is_of_metrics() && self.tokens.tokens.is_empty() {
                 let more = read_log(path, copy.as_ref(), &token_options)?;
                 match &mut tokens {
                     Some(tokens) => tokens.append(more),
@@ -152,7 +153,7 @@ impl Sources {
         session.require_power(&of_cards)?;
         let mut selectors =
             Vec::from_iter(of_cards.iter().map(|selector| (Subject::Cards, selector.clone())));
-        if self.tokens.tokens.is_none() {
+        if self.tokens.tokens.is_empty() {
             let of_tokens = tokens::selectors(&self.tokens.tokens_selector, &session.metrics);
             selectors.extend(of_tokens.into_iter().map(|selector| (Subject::Tokens, selector)));
         }

@@ -104,7 +104,7 @@ fn recorded_files(path: &Path) -> Result<Option<Vec<RecordedFile>>> {
     let fault = match recorded::list(path) {
         Ok(files) if !files.is_empty() => return Ok(Some(files)),
         Ok(_) => Fault::new("this is a folder, and `wattchdog record` has saved nothing in it")
-            .help("name the files in it"),
+            .help("name the files in it, or the recordings' folders"),
         Err(error) => error.into(),
     };
     Err(refusal(&name_of(path), &fault))

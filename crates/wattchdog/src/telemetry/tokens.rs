@@ -4,19 +4,20 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use wattchdog_energy::Fault;
-use wattchdog_energy::read::{self, Content, Options, tokens};
+use wattchdog_energy::read::{self, Content, Log, Options, tokens};
 use wattchdog_energy::trace::TokenLog;
 
 use super::server::Session;
 use super::{name_of, read_file, refusal, times};
 use crate::error::{Error, Result};
+use crate::recording::files::RecordedFile;
 
 #[derive(Args, Default)]
 #[command(next_help_heading = "Token counts")]
 pub struct TokenFlags {
-    /// Times with each request's tokens, a running total of them, or tokens_per_second
+    /// Times with each request's tokens, a running total of them, or tokens_per_second; repeat it for several recordings
     #[arg(long, value_name = "FILE")]
-    pub tokens: Option<PathBuf>,
+    pub tokens: Vec<PathBuf>,
     /// A column with output tokens; may be repeated [default: by the header]
     #[arg(long, value_name = "COLUMN")]
     pub tokens_column: Vec<String>,
@@ -26,6 +27,19 @@ pub struct TokenFlags {
 }
 
 impl TokenFlags {
+    /// The shell turns `--tokens FOLDER/*` into one file of tokens, and the others for the power.
+    pub fn refuse_part_of_a_recording(&self, power_files: &[PathBuf]) -> Result<()> {
+        for file in self.tokens.iter().filter_map(|path| RecordedFile::at(path)) {
+            let mut others = power_files.iter().filter(|path| !self.tokens.contains(path));
+            if others.any(|path| RecordedFile::at(path).is_some_and(|other| other.folder() == file.folder()))
+            {
+                return Err(Error::new("--tokens has only one file of this recording")
+                    .help(format!("give its folder: --tokens {}", file.folder().display())));
+            }
+        }
+        Ok(())
+    }
+
     /// `power` says how files are written. What it says of columns is about the power's.
     pub fn options(&self, by: Option<String>, power: &Options) -> Options {
         Options {
@@ -47,20 +61,33 @@ impl TokenFlags {
         power: &Options,
     ) -> Result<Option<TokenLog>> {
         let options = self.options(by, power);
-        match (&self.tokens, session) {
-            (Some(path), _) => from_file(path, &options).map(Some),
-            (None, Some(session)) => from_server(session, &self.tokens_selector, &options).await.map(Some),
-            (None, None) => Ok(None),
+        match (&self.tokens[..], session) {
+            ([_, ..], _) => from_files(&self.tokens, &options).map(Some),
+            ([], Some(session)) => from_server(session, &self.tokens_selector, &options).await.map(Some),
+            ([], None) => Ok(None),
         }
     }
 }
 
-fn from_file(path: &Path, options: &Options) -> Result<TokenLog> {
-    let log = read_file(path, |source| match read::read(source, options)? {
+fn from_file(path: &Path, options: &Options) -> Result<Log> {
+    read_file(path, |source| match read::read(source, options)? {
         Content::Log(log) => Ok(log),
         Content::Totals(_) => Err(Fault::new("this holds the energy of runs, and no tokens")),
-    })?;
-    TokenLog::assemble(log, options).map_err(|fault| refusal(&name_of(path), &fault))
+    })
+}
+
+fn from_files(paths: &[PathBuf], options: &Options) -> Result<TokenLog> {
+    let mut all = from_file(&paths[0], options)?;
+    for path in &paths[1..] {
+        let log = from_file(path, options)?;
+        if !(all.is_of_metrics() && log.is_of_metrics()) {
+            return Err(Error::new("--tokens can be repeated only for recordings and other saved metrics")
+                .help("join tables into one, with a column that tells their counters apart"));
+        }
+        all.append(log);
+    }
+    let names = Vec::from_iter(paths.iter().map(|path| name_of(path))).join(", ");
+    TokenLog::assemble(all, options).map_err(|fault| refusal(&names, &fault))
 }
 
 async fn from_server(session: &Session, given: &[String], options: &Options) -> Result<TokenLog> {

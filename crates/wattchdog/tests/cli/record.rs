@@ -12,6 +12,7 @@ use flate2::Compression;
 use flate2::read::MultiGzDecoder;
 use flate2::write::GzEncoder;
 use serde_json::json;
+use wattchdog_adapters::host;
 
 use crate::mock::*;
 use crate::sandbox::{Sandbox, assert_near, comes_true, free_port};
@@ -117,7 +118,7 @@ fn it_keeps_what_commands_read_with_its_labels_and_nothing_else() {
     let metrics = Vec::from_iter(text.lines().map(|line| line.split('{').next().unwrap()));
     assert!(metrics.chunks(kept.len()).all(|scrape| scrape == kept), "{text}");
     let (sample, time) = text.lines().next().unwrap().rsplit_once(' ').unwrap();
-    let instance = format!(",instance=\"{}\"}}", mock.url.trim_start_matches("http://"));
+    let instance = format!(",instance=\"{}\"}}", mock.url.replace("http://127.0.0.1", &host::name()));
     assert_eq!(sample, dcgm(POWER, 7).lines().last().unwrap().replace('}', &instance));
     let time = SystemTime::UNIX_EPOCH + Duration::from_millis(time.parse().unwrap());
     assert!(time.elapsed().unwrap() < Duration::from_secs(120));
@@ -363,7 +364,7 @@ fn the_driver_is_asked_only_by_name() {
     );
     drop(recorder);
     let text = saved(&sandbox);
-    for part in ["instance=\"127.0.0.1\"} 0.25 ", "} 1073741824 ", "} 2097152 "] {
+    for part in [&*format!("instance=\"{}\"}} 0.25 ", host::name()), "} 1073741824 ", "} 2097152 "] {
         assert!(text.contains(part), "{part} in {text}");
     }
     assert!(!text.contains("watts{uuid=\"GPU-0b\""));
@@ -424,4 +425,37 @@ fn mistakes_are_refused_before_anything_is_asked() {
     let nobody = format!("record 127.0.0.1:{} --out out --for 1s", free_port());
     sandbox.line(&nobody).says(3, &["Saved 0 samples", "connection was refused"]);
     sandbox.line("audit out").says(2, &["has saved nothing in it"]);
+}
+
+#[test]
+fn a_targets_labels_tie_its_tokens_to_a_pod_and_no_header_changes_a_name() {
+    let (sandbox, exporter, engine) = (Sandbox::new(), exporter(), engine());
+    let urls = format!("{} {}#pod=llm-0,namespace=serving", exporter.url, engine.url);
+    let mut recorder = start(&sandbox, &format!("{urls} --header X-Scope-OrgID:serving --rotate 200ms"));
+    await_more(&sandbox, 20, TOKENS);
+    recorder.stop();
+    let group = sandbox.line("usage out --by namespace,model --json").json()["groups"][0].take();
+    assert!(group["name"] == "serving/big" && group["output_tokens"].as_f64() > Some(100.0), "{group}");
+    sandbox.line(&format!("record --out b {}#pod", engine.url)).says(2, &["after # come labels"]);
+
+    let files = Vec::from_iter(files(&sandbox).iter().map(|path| path.display().to_string()));
+    sandbox
+        .line(&format!("cost out --tokens {}", files.join(" ")))
+        .says(2, &["only one file of this recording"]);
+    let tokens = |flags: &str| {
+        sandbox.line(&format!("cost out {flags} --json")).json()["measured"]["output_tokens"].take()
+    };
+    assert_eq!(tokens(&format!("--tokens {}", files.join(" --tokens "))), tokens("--tokens out"));
+}
+
+#[test]
+fn tokens_that_were_made_during_a_pause_are_saved_at_the_stop() {
+    let (sandbox, mock) = (Sandbox::new(), serving(format!("{LLAMA_TOKENS} 5\n")));
+    mock.set("/props", ok(json!({ "is_sleeping": false })));
+    let mut recorder = start(&sandbox, &mock.url);
+    // The pause is then several seconds long.
+    await_more(&sandbox, 7, LLAMA_TOKENS);
+    mock.set("/metrics", ok(format!("{LLAMA_TOKENS} 1505\n"))).await_more(2, "/props");
+    recorder.stop();
+    assert!(saved(&sandbox).contains("} 1505 "), "{}", saved(&sandbox));
 }
