@@ -2,7 +2,7 @@
 //!
 //! `WATTCHDOG_SEEDS` is a count, or a range like `17..18`. With `WATTCHDOG_MONTHS`, each seed lives
 //! that long, with a storm a month. Otherwise it has two storms, and no calm between them. `WATTCHDOG_TELL`
-//! prints the journal.
+//! prints the journal. A change that leaves the printed journal hash as it was has changed no record.
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -27,7 +27,7 @@ pub struct Tally {
     pub lived: Duration,
     counts: BTreeMap<String, u64>,
     longest: BTreeMap<&'static str, Duration>,
-    /// Of every record, with its time and its words.
+    /// Of every record, with its time, its fields and its words.
     digest: u64,
 }
 
@@ -55,7 +55,8 @@ impl Tally {
                     record.message
                 );
             }
-            (self.digest, record.time, &record.subject, &record.message).hash(&mut digest);
+            (self.digest, record.time, &record.kind, &record.subject).hash(&mut digest);
+            (record.level, &record.message, &record.fields).hash(&mut digest);
             match ["refusal", "excuse", "result", "cause"].iter().find_map(|field| record.text(field)) {
                 Some(why) if !why.is_empty() => self.add(&format!("{} {why}", record.kind), 1),
                 _ => self.add(&record.kind, 1),
@@ -94,9 +95,11 @@ pub fn run(usual_seeds: u64, rare: &[&str], play: impl Fn(Life) -> Tally + RefUn
         };
         assert!(seed != seeds.start || own == play(life(seed)), "seed {seed} does not replay");
         total.lived += own.lived;
+        total.digest = total.digest.rotate_left(1) ^ own.digest;
         own.counts.iter().for_each(|(what, count)| total.add(what, *count));
         own.longest.iter().for_each(|(what, time)| total.time(what, *time));
     }
+    println!("journal hash {:016x}", total.digest);
     println!("{:.2} years", total.lived.as_secs_f64() / (365.0 * 86_400.0));
     total.counts.iter().for_each(|(what, count)| println!("{count:>12}  {what}"));
     total.longest.iter().for_each(|(what, time)| println!("{:>10} s  at most: {what}", time.as_secs()));
