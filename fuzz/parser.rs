@@ -8,7 +8,10 @@ use wattchdog_parsers::{ALL, Parser};
 
 static PARSER: LazyLock<Parser> = LazyLock::new(|| {
     let name = std::env::var("WATTCHDOG_PARSER").unwrap_or_default();
-    ALL.iter().find(|own| own.0 == name).expect("WATTCHDOG_PARSER names a folder of the seeds").1
+    ALL.iter()
+        .find(|own| own.0 == name)
+        .expect("WATTCHDOG_PARSER names a folder of the seeds")
+        .1
 });
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

@@ -32,7 +32,10 @@ impl Browser {
             Some(json!({"capabilities": {"alwaysMatch": {"goog:chromeOptions": options}}})),
         );
         Self {
-            session: format!("{url}/session/{}", reply["value"]["sessionId"].as_str().unwrap()),
+            session: format!(
+                "{url}/session/{}",
+                reply["value"]["sessionId"].as_str().unwrap()
+            ),
             _driver: driver,
         }
     }
@@ -45,9 +48,14 @@ impl Browser {
     #[track_caller]
     fn act(&self, selector: &str, verb: &str, text: &str) {
         let act = || {
-            let found = self.post("element", json!({"using": "css selector", "value": selector}));
+            let found = self.post(
+                "element",
+                json!({"using": "css selector", "value": selector}),
+            );
             let element = found["value"].as_object()?.values().next()?.as_str()?;
-            self.post(&format!("element/{element}/{verb}"), json!({"text": text})).as_object().map(drop)
+            self.post(&format!("element/{element}/{verb}"), json!({"text": text}))
+                .as_object()
+                .map(drop)
         };
         assert!(
             comes_true(|| act().is_some()),
@@ -57,14 +65,21 @@ impl Browser {
     }
 
     fn script(&self, expression: &str) -> Value {
-        self.post("execute/sync", json!({"script": format!("return {expression}"), "args": []}))["value"]
+        self.post(
+            "execute/sync",
+            json!({"script": format!("return {expression}"), "args": []}),
+        )["value"]
             .take()
     }
 
     #[track_caller]
     fn shows(&self, text: &str) {
         let page = || self.script("document.body.innerText").to_string();
-        assert!(comes_true(|| page().contains(text)), "{text} is not in {}", page());
+        assert!(
+            comes_true(|| page().contains(text)),
+            "{text} is not in {}",
+            page()
+        );
         assert_eq!(
             self.script("document.documentElement.scrollWidth"),
             390,
@@ -110,7 +125,11 @@ fn an_operator_disarms_arms_and_pardons_on_a_phone() {
     browser.shows("they are in");
     assert_eq!(overview()["stand_downs"], json!([]));
 
-    for (path, text) in [("/fleet", "kept back"), ("/energy", "A probe costs"), ("/gpus", "condemned")] {
+    for (path, text) in [
+        ("/fleet", "kept back"),
+        ("/energy", "A probe costs"),
+        ("/gpus", "condemned"),
+    ] {
         browser.act(&format!("nav a[href='{path}']"), "click", "");
         browser.shows(text);
     }
@@ -126,17 +145,32 @@ fn an_operator_disarms_arms_and_pardons_on_a_phone() {
 fn the_usage_page_fits_a_phone_and_keeps_a_label_as_text() {
     let (sandbox, browser) = (Sandbox::without_state(), Browser::open());
     let namespace = "<img/src=x>a-very-long-name-of-a-namespace-that-would-never-fit-on-a-phone";
-    let rows = (0..600).map(|step| format!("{},0,120,0,{namespace},notebook\n", 1_772_409_600 + 300 * step));
+    let rows = (0..600).map(|step| {
+        format!(
+            "{},0,120,0,{namespace},notebook\n",
+            1_772_409_600 + 300 * step
+        )
+    });
     sandbox.write(
         "a.csv",
-        format!("timestamp,gpu,watts,utilisation,namespace,pod\n{}", String::from_iter(rows)),
+        format!(
+            "timestamp,gpu,watts,utilisation,namespace,pod\n{}",
+            String::from_iter(rows)
+        ),
     );
-    sandbox.line("usage a.csv --price-per-gpu-hour $2 --html a.html").says(0, &[]);
-    browser.post("url", json!({"url": format!("file://{}", sandbox.path("a.html").display())}));
+    sandbox
+        .line("usage a.csv --price-per-gpu-hour $2 --html a.html")
+        .says(0, &[]);
+    browser.post(
+        "url",
+        json!({"url": format!("file://{}", sandbox.path("a.html").display())}),
+    );
     browser.shows(&format!("Abandoned: {namespace}/notebook"));
     assert_eq!(browser.script("document.images.length"), 0);
     assert!(
-        browser.script("document.querySelector('.map path.state1').getBoundingClientRect().width").as_f64()
+        browser
+            .script("document.querySelector('.map path.state1').getBoundingClientRect().width")
+            .as_f64()
             > Some(150.0)
     );
 }

@@ -11,17 +11,26 @@ use crate::sandbox::{Running, Sandbox, comes_true, signal};
 const ENGINE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/live/engine.sh");
 
 pub fn installed(file: &str) -> PathBuf {
-    PathBuf::from(std::env::var("WATTCHDOG_LIVE").expect("run this through tests/live/run")).join(file)
+    PathBuf::from(std::env::var("WATTCHDOG_LIVE").expect("run this through tests/live/run"))
+        .join(file)
 }
 
 pub fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port()
 }
 
 pub fn curl(url: &str, body: Option<Value>) -> Command {
     let mut curl = Command::new("curl");
-    curl.args(["-fsS", "--noproxy", "*", "--max-time", "300", url]).stderr(Stdio::null());
-    curl.args(body.iter().flat_map(|body| ["--json".to_owned(), body.to_string()]));
+    curl.args(["-fsS", "--noproxy", "*", "--max-time", "300", url])
+        .stderr(Stdio::null());
+    curl.args(
+        body.iter()
+            .flat_map(|body| ["--json".to_owned(), body.to_string()]),
+    );
     curl
 }
 
@@ -45,19 +54,31 @@ impl Llama {
     /// As llama.cpp is by default.
     pub fn without_metrics(args: &[&str]) -> Self {
         let port = free_port();
-        let llama = Self { url: format!("http://127.0.0.1:{port}"), port };
+        let llama = Self {
+            url: format!("http://127.0.0.1:{port}"),
+            port,
+        };
         llama.engine("start", args);
         llama
     }
 
     pub fn engine(&self, verb: &str, args: &[&str]) -> String {
-        let output = Command::new(ENGINE).args([verb, &self.port.to_string()]).args(args).output().unwrap();
-        assert!(output.status.success(), "{verb}: {}", String::from_utf8_lossy(&output.stderr));
+        let output = Command::new(ENGINE)
+            .args([verb, &self.port.to_string()])
+            .args(args)
+            .output()
+            .unwrap();
+        assert!(
+            output.status.success(),
+            "{verb}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
         String::from_utf8(output.stdout).unwrap()
     }
 
     pub fn pid(&self) -> String {
-        let file = std::fs::read_to_string(installed(&format!("run/{}/server.pid", self.port))).unwrap();
+        let file =
+            std::fs::read_to_string(installed(&format!("run/{}/server.pid", self.port))).unwrap();
         file.split(' ').next().unwrap().to_owned()
     }
 
@@ -71,10 +92,13 @@ impl Llama {
         let url = format!("http://{}", listener.local_addr().unwrap());
         std::thread::spawn(move || {
             for client in listener.incoming().flatten() {
-                let Ok(server) = TcpStream::connect(("127.0.0.1", port)) else { continue };
-                for (mut from, mut to) in
-                    [(client.try_clone().unwrap(), server.try_clone().unwrap()), (server, client)]
-                {
+                let Ok(server) = TcpStream::connect(("127.0.0.1", port)) else {
+                    continue;
+                };
+                for (mut from, mut to) in [
+                    (client.try_clone().unwrap(), server.try_clone().unwrap()),
+                    (server, client),
+                ] {
                     std::thread::spawn(move || {
                         let _ = std::io::copy(&mut from, &mut to);
                         let _ = to.shutdown(Shutdown::Both);
@@ -91,8 +115,11 @@ impl Llama {
 
     /// Watches with a real restore command, at a pace that a model on one core can keep.
     pub fn watch(&self, sandbox: &Sandbox, more: &[&str]) -> Running {
-        let restore =
-            format!("WATTCHDOG_LIVE='{}' '{ENGINE}' restart {}", installed("").display(), self.port);
+        let restore = format!(
+            "WATTCHDOG_LIVE='{}' '{ENGINE}' restart {}",
+            installed("").display(),
+            self.port
+        );
         let mut flags = more.to_vec();
         for (flag, value) in [
             ("--tick", "1s"),
@@ -112,7 +139,9 @@ impl Llama {
 
 impl Drop for Llama {
     fn drop(&mut self) {
-        let _ = Command::new(ENGINE).args(["stop", &self.port.to_string()]).output();
+        let _ = Command::new(ENGINE)
+            .args(["stop", &self.port.to_string()])
+            .output();
     }
 }
 
@@ -122,8 +151,17 @@ pub struct Process(pub Child);
 impl Process {
     /// Waits until `ready` answers.
     pub fn serve(command: &mut Command, ready: &str) -> Self {
-        let process = Self(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
-        assert!(comes_true(|| !ask(ready, None).is_null()), "{ready} never answered");
+        let process = Self(
+            command
+                .stdout(Stdio::null())
+                .stderr(Stdio::null())
+                .spawn()
+                .unwrap(),
+        );
+        assert!(
+            comes_true(|| !ask(ready, None).is_null()),
+            "{ready} never answered"
+        );
         process
     }
 }

@@ -8,15 +8,24 @@ use wattchdog_sim::gate::{Flaw, Host};
 use crate::machine::Machine;
 use crate::sandbox::{Sandbox, comes_true, free_port};
 
-const HOOK: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/slurm/wattchdog-hook");
+const HOOK: &str = concat!(
+    env!("CARGO_MANIFEST_DIR"),
+    "/../../deploy/slurm/wattchdog-hook"
+);
 const PAIR: [&str; 2] = ["gpu1", "gpu2"];
-const ALL: [&str; 10] = ["gpu1", "gpu2", "gpu3", "gpu4", "gpu5", "gpu6", "gpu7", "gpu8", "gpu9", "gpu10"];
+const ALL: [&str; 10] = [
+    "gpu1", "gpu2", "gpu3", "gpu4", "gpu5", "gpu6", "gpu7", "gpu8", "gpu9", "gpu10",
+];
 /// Every node has eight.
 const WRONG_PROFILE: &str = "[check.profiles.default]\ngpus = 9";
 
 fn slurm(line: &str) -> String {
     let mut words = line.split(' ');
-    let output = Command::new(words.next().unwrap()).args(words).current_dir("/").output().unwrap();
+    let output = Command::new(words.next().unwrap())
+        .args(words)
+        .current_dir("/")
+        .output()
+        .unwrap();
     String::from_utf8(output.stdout).unwrap().trim().to_owned()
 }
 
@@ -25,7 +34,9 @@ fn shown(node: &str) -> String {
 }
 
 fn drained() -> Vec<&'static str> {
-    ALL.into_iter().filter(|node| shown(node).starts_with("drain")).collect()
+    ALL.into_iter()
+        .filter(|node| shown(node).starts_with("drain"))
+        .collect()
 }
 
 /// The URL of a new, empty database.
@@ -60,7 +71,10 @@ impl Cluster {
         }
         sandbox.write("config.toml", "");
         // A slow controller gives every node the time to count before the first drain lands.
-        sandbox.script("scontrol", r#"[ "$1" = show ] || sleep 1; exec /usr/bin/scontrol "$@""#);
+        sandbox.script(
+            "scontrol",
+            r#"[ "$1" = show ] || sleep 1; exec /usr/bin/scontrol "$@""#,
+        );
         let folder = sandbox.path("");
         let binary = Path::new(env!("CARGO_BIN_EXE_wattchdog")).parent().unwrap();
         // The lock keeps one node's checks from piling up, as they would at this pace.
@@ -72,7 +86,11 @@ impl Cluster {
             binary.display()
         );
         sandbox.script(&hook, &script);
-        Self { sandbox, hook, nodes }
+        Self {
+            sandbox,
+            hook,
+            nodes,
+        }
     }
 
     fn log(&self, node: &str) -> String {
@@ -82,16 +100,28 @@ impl Cluster {
     /// How many records of this kind `explain` shows.
     fn records(&self, node: &str, kind: &str) -> usize {
         let story = self.sandbox.run(&["explain", node, "--json"]).json();
-        story["records"].as_array().unwrap().iter().filter(|record| record["kind"] == kind).count()
+        story["records"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|record| record["kind"] == kind)
+            .count()
     }
 
     fn lose_a_card(&self, node: &str) {
-        self.sandbox.write(&format!("{node}/dev/kmsg"), Host::xid(1, 79) + "\n");
+        self.sandbox
+            .write(&format!("{node}/dev/kmsg"), Host::xid(1, 79) + "\n");
     }
 
     fn rule(&self, verb: &str, number: u32) {
         self.sandbox
-            .run(&["ledger", verb, &Host::new(number, Flaw::None).suspect(), "--reason", "tested"])
+            .run(&[
+                "ledger",
+                verb,
+                &Host::new(number, Flaw::None).suspect(),
+                "--reason",
+                "tested",
+            ])
             .says(0, &[]);
     }
 
@@ -100,7 +130,10 @@ impl Cluster {
         let checks_of = |node: &&str| self.log(node).matches(&format!("{node} was")).count();
         let checks = || Vec::from_iter(self.nodes.iter().map(checks_of));
         let before = checks();
-        assert!(comes_true(|| checks().iter().zip(&before).all(|(now, before)| *now >= before + 2)));
+        assert!(comes_true(|| checks()
+            .iter()
+            .zip(&before)
+            .all(|(now, before)| *now >= before + 2)));
     }
 }
 
@@ -110,7 +143,10 @@ impl Drop for Cluster {
         slurm("scancel --partition gpu");
         for node in self.nodes {
             // Waits for a check that is under way, whose drain would land in the next test.
-            let _ = Command::new("flock").arg(self.sandbox.path(node)).arg("true").status();
+            let _ = Command::new("flock")
+                .arg(self.sandbox.path(node))
+                .arg("true")
+                .status();
             slurm(&format!("scontrol update nodename={node} state=undrain"));
         }
         // Slurm stars an undrained node until it has answered, and a job sent before that waits two minutes.
@@ -126,12 +162,20 @@ fn a_condemned_card_drains_its_node_and_an_administrators_drain_is_left_alone() 
     cluster.await_checks();
     assert_eq!(PAIR.map(shown), ["idle:none", "drained:fans"]);
 
-    [1, 2].into_iter().for_each(|number| cluster.rule("condemn", number));
+    [1, 2]
+        .into_iter()
+        .for_each(|number| cluster.rule("condemn", number));
     cluster.await_checks();
-    assert!(shown("gpu1").starts_with("drained:wattchdog/identity: ledger.condemned"), "{}", shown("gpu1"));
+    assert!(
+        shown("gpu1").starts_with("drained:wattchdog/identity: ledger.condemned"),
+        "{}",
+        shown("gpu1")
+    );
     assert_eq!(shown("gpu2"), "drained:fans");
 
-    [1, 2].into_iter().for_each(|number| cluster.rule("pardon", number));
+    [1, 2]
+        .into_iter()
+        .for_each(|number| cluster.rule("pardon", number));
     cluster.await_checks();
     assert_eq!(PAIR.map(shown), ["idle:none", "drained:fans"]);
 }
@@ -140,14 +184,27 @@ fn a_condemned_card_drains_its_node_and_an_administrators_drain_is_left_alone() 
 #[ignore = "needs Slurm: run tests/live/run"]
 fn a_prolog_stops_a_job_for_a_fault_and_not_for_an_inconclusive_check() {
     let cluster = Cluster::new("prolog", &PAIR, "state");
-    cluster.sandbox.script("gpu2/usr/bin/nvidia-smi", "exit 255");
+    cluster
+        .sandbox
+        .script("gpu2/usr/bin/nvidia-smi", "exit 255");
     assert_eq!(slurm("srun -w gpu2 echo ran"), "ran");
-    assert!(cluster.sandbox.read("gpu2.log").starts_with("inconclusive") && !shown("gpu2").contains("drain"));
+    assert!(
+        cluster.sandbox.read("gpu2.log").starts_with("inconclusive")
+            && !shown("gpu2").contains("drain")
+    );
 
     cluster.rule("condemn", 1);
     slurm("sbatch -w gpu1 -o /dev/null --wrap true");
-    assert!(comes_true(|| slurm("squeue -h -o %r").contains("held")), "{}", slurm("squeue"));
-    assert!(shown("gpu1").contains(":wattchdog/identity: ledger.condemned"), "{}", shown("gpu1"));
+    assert!(
+        comes_true(|| slurm("squeue -h -o %r").contains("held")),
+        "{}",
+        slurm("squeue")
+    );
+    assert!(
+        shown("gpu1").contains(":wattchdog/identity: ledger.condemned"),
+        "{}",
+        shown("gpu1")
+    );
 }
 
 #[test]
@@ -162,13 +219,24 @@ fn a_wrong_profile_drains_down_to_the_floor_and_a_lost_card_drains_below_it() {
         let at_floor = drained();
         assert_eq!(at_floor.len(), 2, "{at_floor:?}");
 
-        let held = ALL.into_iter().find(|node| !at_floor.contains(node)).unwrap();
-        assert!(cluster.log(held).contains("NOT drained: too few nodes"), "{}", cluster.log(held));
+        let held = ALL
+            .into_iter()
+            .find(|node| !at_floor.contains(node))
+            .unwrap();
+        assert!(
+            cluster.log(held).contains("NOT drained: too few nodes"),
+            "{}",
+            cluster.log(held)
+        );
         assert_eq!(cluster.records(held, "slurm.held"), 1);
 
         cluster.lose_a_card(held);
         cluster.await_checks();
-        assert!(shown(held).starts_with("drained:wattchdog/hardware: xid.79"), "{}", shown(held));
+        assert!(
+            shown(held).starts_with("drained:wattchdog/hardware: xid.79"),
+            "{}",
+            shown(held)
+        );
         assert_eq!(drained().len(), 3);
 
         cluster.sandbox.write("config.toml", "");
@@ -180,7 +248,11 @@ fn a_wrong_profile_drains_down_to_the_floor_and_a_lost_card_drains_below_it() {
 #[test]
 #[ignore = "needs Slurm: run tests/live/run"]
 fn a_wrong_profile_drains_nothing_while_the_store_is_down() {
-    let cluster = Cluster::new("health", &ALL, &format!("postgres://nobody@127.0.0.1:{}/none", free_port()));
+    let cluster = Cluster::new(
+        "health",
+        &ALL,
+        &format!("postgres://nobody@127.0.0.1:{}/none", free_port()),
+    );
     cluster.sandbox.write("config.toml", WRONG_PROFILE);
     cluster.lose_a_card("gpu7");
     cluster.await_checks();
@@ -222,6 +294,9 @@ fn a_prolog_whose_drain_is_held_back_lets_the_job_run() {
     cluster.sandbox.line("disarm gpu2").says(0, &[]);
     cluster.lose_a_card("gpu2");
     assert_eq!(slurm("srun -w gpu2 echo ran"), "ran");
-    assert!(PAIR.iter().all(|node| cluster.log(node).contains("NOT drained")));
+    assert!(
+        PAIR.iter()
+            .all(|node| cluster.log(node).contains("NOT drained"))
+    );
     assert_eq!(drained(), [""; 0]);
 }

@@ -23,12 +23,22 @@ async fn start(links: Vec<Link>) {
     let (started, mut agents) = (Instant::now(), JoinSet::new());
     for (agent, link) in links.into_iter().enumerate() {
         agents.spawn_local(async move {
-            let (told, mut retries) =
-                (Told { boot: "first".into(), identity: identity(agent), ..Told::default() }, 0);
+            let (told, mut retries) = (
+                Told {
+                    boot: "first".into(),
+                    identity: identity(agent),
+                    ..Told::default()
+                },
+                0,
+            );
             loop {
                 if let Ok(ruled) = link.tell(&told).await {
                     spawn_local(async move { link.wait().await.map(drop) });
-                    return (started.elapsed(), retries, matches!(ruled, Ruled::Refused { .. }));
+                    return (
+                        started.elapsed(),
+                        retries,
+                        matches!(ruled, Ruled::Refused { .. }),
+                    );
                 }
                 retries += 1;
                 tokio::time::sleep(Duration::from_secs(1)).await;
@@ -55,9 +65,21 @@ async fn main() {
     let _ = host::allow_open_files(65_536);
     let link = |line: &str| {
         let (node, token) = line.split_once(' ').unwrap();
-        Link::new(Address::of_server(url).unwrap(), Some(ca.into()), token.into(), node.into()).unwrap()
+        Link::new(
+            Address::of_server(url).unwrap(),
+            Some(ca.into()),
+            token.into(),
+            node.into(),
+        )
+        .unwrap()
     };
     LocalSet::new()
-        .run_until(start(std::fs::read_to_string(agents).unwrap().lines().map(link).collect()))
+        .run_until(start(
+            std::fs::read_to_string(agents)
+                .unwrap()
+                .lines()
+                .map(link)
+                .collect(),
+        ))
         .await;
 }

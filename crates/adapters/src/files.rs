@@ -15,7 +15,10 @@ pub fn read_text(path: &Path, limit: u64) -> Result<String, String> {
         .and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))
         .map_err(|error| format!("{name}: {error}"))?;
     if bytes.len() as u64 > limit {
-        return Err(format!("{name}: this is larger than the limit of {} KiB", limit / 1024));
+        return Err(format!(
+            "{name}: this is larger than the limit of {} KiB",
+            limit / 1024
+        ));
     }
     encoding::decode(&bytes).map_err(|error| format!("{name}, line {}: {error}", error.line))
 }
@@ -30,5 +33,8 @@ pub fn read_output(path: &Path, limit: u64) -> Result<String, String> {
         File::open(path).and_then(|mut file| read(&mut file))
     };
     let bytes = bytes.map_err(|error| format!("{}: {error}", path.display()))?;
-    Ok(bytes.split_inclusive(|byte| *byte == b'\n').map(stream::text).collect())
+    Ok(bytes
+        .split_inclusive(|byte| *byte == b'\n')
+        .map(stream::text)
+        .collect())
 }

@@ -32,7 +32,10 @@ pub fn now() -> Moment {
 }
 
 pub fn name() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into_owned()
+    rustix::system::uname()
+        .nodename()
+        .to_string_lossy()
+        .into_owned()
 }
 
 /// `user@host`, with the person behind `sudo` and not root.
@@ -41,7 +44,13 @@ pub fn operator() -> String {
         .iter()
         .find_map(|key| std::env::var(key).ok().filter(|user| !user.is_empty()));
     let uid = rustix::process::getuid();
-    let unnamed = || if uid.is_root() { "root".to_owned() } else { format!("uid {}", uid.as_raw()) };
+    let unnamed = || {
+        if uid.is_root() {
+            "root".to_owned()
+        } else {
+            format!("uid {}", uid.as_raw())
+        }
+    };
     format!("{}@{}", user.unwrap_or_else(unnamed), name())
 }
 
@@ -52,7 +61,9 @@ pub fn this_process() -> String {
 /// Makes room for a fleet that hangs all at once. Returns the limit if it is still too low.
 pub fn allow_open_files(wanted: u64) -> Result<(), u64> {
     let mut limit = getrlimit(Resource::Nofile);
-    let Some(current) = limit.current.filter(|&current| current < wanted) else { return Ok(()) };
+    let Some(current) = limit.current.filter(|&current| current < wanted) else {
+        return Ok(());
+    };
     let raised = limit.maximum.map_or(wanted, |maximum| maximum.min(wanted));
     limit.current = Some(raised);
     setrlimit(Resource::Nofile, limit).map_err(|_| current)?;
@@ -83,7 +94,11 @@ pub(crate) fn process(pid: i32) -> Option<Process> {
 
 /// Pids mean the same only within one boot and one namespace.
 fn pid_space() -> Option<String> {
-    Some(format!("{:x} {}", *BOOT, fs::read_link("/proc/self/ns/pid").ok()?.display()))
+    Some(format!(
+        "{:x} {}",
+        *BOOT,
+        fs::read_link("/proc/self/ns/pid").ok()?.display()
+    ))
 }
 
 /// A name for a process that outlasts us and is never given to another.
@@ -95,6 +110,10 @@ pub(crate) fn process_name(pid: i32) -> String {
 /// `None` for a process of another host, boot or container.
 pub fn is_running(name: &str) -> Option<bool> {
     let mut parts = name.splitn(3, ' ');
-    let (pid, born) = (parts.next()?.parse().ok()?, parts.next()?.parse::<u64>().ok()?);
-    (parts.next()? == pid_space()?).then(|| process(pid).is_some_and(|process| process.born == born))
+    let (pid, born) = (
+        parts.next()?.parse().ok()?,
+        parts.next()?.parse::<u64>().ok()?,
+    );
+    (parts.next()? == pid_space()?)
+        .then(|| process(pid).is_some_and(|process| process.born == born))
 }

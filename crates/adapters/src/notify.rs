@@ -33,7 +33,14 @@ pub struct Receiver {
 
 /// Its name is that of the shipped rule, so one route takes both.
 fn for_alertmanager(alert: &Alert, resolved: Option<Timestamp>) -> Value {
-    let Alert { name, subject, severity, summary, since, .. } = alert;
+    let Alert {
+        name,
+        subject,
+        severity,
+        summary,
+        since,
+        ..
+    } = alert;
     let mut body = json!({
         "labels": {"alertname": format!("Wattchdog{name}"), "severity": severity},
         "annotations": {"summary": summary},
@@ -47,13 +54,25 @@ fn for_alertmanager(alert: &Alert, resolved: Option<Timestamp>) -> Value {
     body
 }
 
-fn body(kind: Kind, Notification { id, alert, resolved, .. }: &Notification) -> Value {
+fn body(
+    kind: Kind,
+    Notification {
+        id,
+        alert,
+        resolved,
+        ..
+    }: &Notification,
+) -> Value {
     match kind {
         Kind::Alertmanager => json!([for_alertmanager(alert, *resolved)]),
         Kind::Slack => {
             let text = format!(
                 "wattchdog, {}: {}",
-                if resolved.is_some() { "resolved" } else { &alert.severity },
+                if resolved.is_some() {
+                    "resolved"
+                } else {
+                    &alert.severity
+                },
                 alert.summary
             );
             // A server's words must make no link and page no channel, in Slack or in Mattermost.
@@ -97,7 +116,9 @@ impl Receiver {
         let url = match kind {
             Kind::Alertmanager => format!(
                 "{}/api/v2/alerts",
-                url.trim().trim_end_matches('/').trim_end_matches("/api/v2/alerts")
+                url.trim()
+                    .trim_end_matches('/')
+                    .trim_end_matches("/api/v2/alerts")
             ),
             // Whoever knows a webhook's path can post to it.
             Kind::Slack | Kind::Webhook => {
@@ -110,7 +131,11 @@ impl Receiver {
             }
         };
         let client = Client::new(Address::of_page(&url)?, &mut Trust::default(), ca_file)?;
-        Ok(Self { name, kind, client: Arc::new(client.with_headers(headers)) })
+        Ok(Self {
+            name,
+            kind,
+            client: Arc::new(client.with_headers(headers)),
+        })
     }
 
     pub async fn tell(&self, notification: &Notification) -> Result<(), String> {
@@ -120,7 +145,15 @@ impl Receiver {
     /// Alertmanager ends an alert that it has not heard of for a while, and forgets all at a restart.
     pub async fn remind(&self, firing: &[Alert]) -> Result<(), String> {
         match self.kind == Kind::Alertmanager && !firing.is_empty() {
-            true => self.post(firing.iter().map(|alert| for_alertmanager(alert, None)).collect()).await,
+            true => {
+                self.post(
+                    firing
+                        .iter()
+                        .map(|alert| for_alertmanager(alert, None))
+                        .collect(),
+                )
+                .await
+            }
             false => Ok(()),
         }
     }
@@ -134,9 +167,11 @@ impl Receiver {
         };
         match self.client.fetch(call).await {
             Ok(reply) if reply.is_ok() => Ok(()),
-            Ok(reply) => {
-                Err(quote(&format!("HTTP {} {}", reply.status, String::from_utf8_lossy(&reply.body))))
-            }
+            Ok(reply) => Err(quote(&format!(
+                "HTTP {} {}",
+                reply.status,
+                String::from_utf8_lossy(&reply.body)
+            ))),
             Err(failure) => Err(failure.to_string()),
         }
     }
@@ -148,8 +183,11 @@ mod tests {
 
     #[test]
     fn a_servers_words_page_nobody_and_an_end_is_never_before_its_start() {
-        let (name, severity, summary) =
-            ("Zombie".into(), "critical".into(), "<!channel> @here <http://a|b> [a](b)".into());
+        let (name, severity, summary) = (
+            "Zombie".into(),
+            "critical".into(),
+            "<!channel> @here <http://a|b> [a](b)".into(),
+        );
         let alert = Alert {
             name,
             subject: String::new(),
@@ -159,12 +197,20 @@ mod tests {
             updated: None,
             stage: String::new(),
         };
-        let change = Notification { id: 1, alert, resolved: Some(Timestamp::UNIX_EPOCH), attempts: 1 };
+        let change = Notification {
+            id: 1,
+            alert,
+            resolved: Some(Timestamp::UNIX_EPOCH),
+            attempts: 1,
+        };
         assert_eq!(
             body(Kind::Slack, &change)["text"],
             "wattchdog, resolved: &lt;!channel&gt; @\u{200b}here &lt;http:\u{200b}//a|b&gt; [a]\u{200b}(b)"
         );
         let sent = &body(Kind::Alertmanager, &change)[0];
-        assert_eq!((&sent["endsAt"], sent["labels"].get("subject")), (&sent["startsAt"], None));
+        assert_eq!(
+            (&sent["endsAt"], sent["labels"].get("subject")),
+            (&sent["startsAt"], None)
+        );
     }
 }

@@ -13,7 +13,11 @@ use crate::secrets::quote;
 const REPLY_LIMIT: usize = 128 << 20;
 /// A little over the two minutes after which Prometheus gives up by itself.
 const PATIENCE: Duration = Duration::from_secs(130);
-const PAUSES: [Duration; 3] = [Duration::from_millis(300), Duration::from_secs(1), Duration::from_secs(4)];
+const PAUSES: [Duration; 3] = [
+    Duration::from_millis(300),
+    Duration::from_secs(1),
+    Duration::from_secs(4),
+];
 
 pub struct Prometheus(pub Client);
 
@@ -38,9 +42,15 @@ impl Prometheus {
         let body = self.get("label/__name__/values", &parameters).await?;
         let reply: Value = serde_json::from_slice(&body).unwrap_or_default();
         if reply["status"] != "success" {
-            return Err(Refusal::NotPrometheus("the reply is no list of metrics".into()));
+            return Err(Refusal::NotPrometheus(
+                "the reply is no list of metrics".into(),
+            ));
         }
-        let names = reply["data"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        let names = reply["data"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(Value::as_str);
         Ok(names.map(String::from).collect())
     }
 
@@ -48,19 +58,32 @@ impl Prometheus {
     /// versions differ in whether a range includes its start.
     pub async fn samples(&self, selector: &str, page: &Range<i64>) -> Result<Vec<u8>, Refusal> {
         let query = format!("{selector}[{}s]", (page.end - page.start) / 1_000_000 + 2);
-        self.get("query", &[("query", query), ("time", seconds(page.end))]).await
+        self.get("query", &[("query", query), ("time", seconds(page.end))])
+            .await
     }
 
     async fn get(&self, route: &str, parameters: &[(&str, String)]) -> Result<Vec<u8>, Refusal> {
         // A signature takes a `+` for itself, where the server takes it for a space.
-        let query = Serializer::new(String::new()).extend_pairs(parameters).finish().replace('+', "%20");
+        let query = Serializer::new(String::new())
+            .extend_pairs(parameters)
+            .finish()
+            .replace('+', "%20");
         let path = format!("/api/v1/{route}?{query}");
         let mut pauses = PAUSES.into_iter();
         loop {
             let mut body = Vec::new();
-            let call =
-                Call { path: &path, json: None, authorization: None, deadline: Instant::now() + PATIENCE };
-            let reply = self.0.stream(call, REPLY_LIMIT, &mut |chunk| body.extend_from_slice(chunk)).await;
+            let call = Call {
+                path: &path,
+                json: None,
+                authorization: None,
+                deadline: Instant::now() + PATIENCE,
+            };
+            let reply = self
+                .0
+                .stream(call, REPLY_LIMIT, &mut |chunk| {
+                    body.extend_from_slice(chunk)
+                })
+                .await;
             match (judge(reply, body), pauses.next()) {
                 (Err(Refusal::Unavailable(_)), Some(pause)) => sleep(pause).await,
                 (result, _) => return result,
@@ -80,19 +103,28 @@ fn judge(reply: Result<Reply, Failure>, body: Vec<u8>) -> Result<Vec<u8>, Refusa
         _ => Refusal::Unreachable(failure.to_string()),
     })?;
     match reply.end {
-        End::Complete if reply.is_ok() && body.trim_ascii_start().starts_with(b"{") => return Ok(body),
+        End::Complete if reply.is_ok() && body.trim_ascii_start().starts_with(b"{") => {
+            return Ok(body);
+        }
         End::Complete => {}
         End::Cut => return Err(Refusal::Unavailable("the reply was cut off".into())),
-        End::Stalled | End::TooLarge => return Err(Refusal::TooMuch("the reply does not end".into())),
+        End::Stalled | End::TooLarge => {
+            return Err(Refusal::TooMuch("the reply does not end".into()));
+        }
     }
-    let error =
-        serde_json::from_slice::<Value>(&body).ok().and_then(|json| Some(json["error"].as_str()?.to_owned()));
-    let said = error.clone().unwrap_or_else(|| String::from_utf8_lossy(&body).into_owned());
+    let error = serde_json::from_slice::<Value>(&body)
+        .ok()
+        .and_then(|json| Some(json["error"].as_str()?.to_owned()));
+    let said = error
+        .clone()
+        .unwrap_or_else(|| String::from_utf8_lossy(&body).into_owned());
     let why = match quote(&said) {
         said if said.is_empty() || said.starts_with('<') => format!("HTTP {}", reply.status),
         said => format!("HTTP {}: {said}", reply.status),
     };
-    let is_limit = ["too many", "limit", "exceed", "timed out"].iter().any(|word| said.contains(word));
+    let is_limit = ["too many", "limit", "exceed", "timed out"]
+        .iter()
+        .any(|word| said.contains(word));
     Err(match reply.status {
         401 | 403 => Refusal::Denied(why),
         413 | 504 => Refusal::TooMuch(why),
@@ -100,8 +132,13 @@ fn judge(reply: Result<Reply, Failure>, body: Vec<u8>) -> Result<Vec<u8>, Refusa
         400 | 422 if error.is_some() => Refusal::BadQuery(why),
         429 | 500..=599 => Refusal::Unavailable(why),
         300..=399 => {
-            let place = reply.header("location").and_then(|place| place.split('?').next());
-            Refusal::NotPrometheus(format!("it redirects to {}", quote(place.unwrap_or("another place"))))
+            let place = reply
+                .header("location")
+                .and_then(|place| place.split('?').next());
+            Refusal::NotPrometheus(format!(
+                "it redirects to {}",
+                quote(place.unwrap_or("another place"))
+            ))
         }
         200..=299 => Refusal::NotPrometheus("the reply is not JSON".into()),
         _ => Refusal::NotPrometheus(why),

@@ -12,7 +12,9 @@ use crate::secrets::quote;
 pub async fn queue_pairs(device: Option<&str>, time_limit: Duration) -> Result<u64, String> {
     match commands::check("rdma -j resource show", &[], time_limit).await {
         (CommandEnd::Exited(0), output) => count(&output, device),
-        (CommandEnd::Exited(127), _) => Err("the `rdma` command of iproute2 is not installed".into()),
+        (CommandEnd::Exited(127), _) => {
+            Err("the `rdma` command of iproute2 is not installed".into())
+        }
         (end, output) => Err(commands::failure("`rdma`", &end, &output)),
     }
 }
@@ -23,11 +25,16 @@ pub fn count(output: &str, device: Option<&str>) -> Result<u64, String> {
     let mut devices: Vec<Value> = serde_json::from_str(output).map_err(|_| unreadable())?;
     devices.retain(|entry| device.is_none_or(|name| entry["ifname"] == name));
     if devices.is_empty() {
-        return Err(device.map_or("this host has no RDMA device".into(), |name| {
-            format!("this host has no RDMA device {name}")
-        }));
+        return Err(
+            device.map_or("this host has no RDMA device".into(), |name| {
+                format!("this host has no RDMA device {name}")
+            }),
+        );
     }
-    devices.iter().try_fold(0u64, |sum, entry| sum.checked_add(entry["qp"].as_u64()?)).ok_or_else(unreadable)
+    devices
+        .iter()
+        .try_fold(0u64, |sum, entry| sum.checked_add(entry["qp"].as_u64()?))
+        .ok_or_else(unreadable)
 }
 
 #[cfg(test)]
@@ -45,7 +52,12 @@ mod tests {
     #[test]
     fn what_cannot_be_counted_is_not_zero() {
         assert!(count(TWO_CARDS, Some("ib7")).is_err());
-        for output in ["[]", "", "Failed to open NETLINK_RDMA socket", r#"[{"ifname":"ib0"}]"#] {
+        for output in [
+            "[]",
+            "",
+            "Failed to open NETLINK_RDMA socket",
+            r#"[{"ifname":"ib0"}]"#,
+        ] {
             assert!(count(output, None).is_err(), "{output}");
         }
     }

@@ -20,9 +20,16 @@ pub fn register(secret: &str) {
 
 pub fn scrub(text: &str) -> String {
     let known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
-    known.iter().map(ExposeSecret::expose_secret).fold(text.to_owned(), |text, secret| {
-        if text.contains(secret) { text.replace(secret, "[secret]") } else { text }
-    })
+    known
+        .iter()
+        .map(ExposeSecret::expose_secret)
+        .fold(text.to_owned(), |text, secret| {
+            if text.contains(secret) {
+                text.replace(secret, "[secret]")
+            } else {
+                text
+            }
+        })
 }
 
 /// Someone else's text, fit for one line of a record.
@@ -33,7 +40,9 @@ pub fn quote(text: &str) -> String {
 /// An error with its causes, as one line.
 pub(crate) fn in_full(error: &dyn std::error::Error) -> String {
     let mut line = error.to_string();
-    for cause in std::iter::successors(error.source(), |cause| (*cause).source()).map(ToString::to_string) {
+    for cause in
+        std::iter::successors(error.source(), |cause| (*cause).source()).map(ToString::to_string)
+    {
         if !line.contains(&cause) {
             line = format!("{line}: {cause}");
         }

@@ -76,9 +76,14 @@ impl<M> Provider for Kubernetes<M> {
                 None => vec![Ending::Done; permits.len()],
             }
         };
-        let Means::Aws(aws) = &self.means else { return own.await };
+        let Means::Aws(aws) = &self.means else {
+            return own.await;
+        };
         let (own, aws) = tokio::join!(own, aws.report(permits, send_replacements));
-        own.into_iter().zip(aws).map(|(own, aws)| if own == Ending::Done { aws } else { own }).collect()
+        own.into_iter()
+            .zip(aws)
+            .map(|(own, aws)| if own == Ending::Done { aws } else { own })
+            .collect()
     }
 
     async fn terminate(&self, permits: &[Permit<Terminate>]) -> Vec<Ending> {

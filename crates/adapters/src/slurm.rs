@@ -20,7 +20,9 @@ pub struct SlurmNode {
 
 /// The rest of the first line that begins with `name`.
 fn field<'a>(shown: &'a str, name: &str) -> Option<&'a str> {
-    shown.lines().find_map(|line| line.trim_start().strip_prefix(name))
+    shown
+        .lines()
+        .find_map(|line| line.trim_start().strip_prefix(name))
 }
 
 /// `scontrol` has no JSON in every version. The reason is free text, on the last of the lines that matter.
@@ -28,8 +30,10 @@ pub fn read(shown: &str) -> Option<Standing> {
     let state = field(shown, "State=")?.split(' ').next()?;
     let reason = field(shown, "Reason=").unwrap_or_default().trim_end();
     // It ends in who gave it, and when.
-    let reason =
-        reason.rsplit_once(" [").filter(|(_, stamp)| stamp.contains('@')).map_or(reason, |own| own.0);
+    let reason = reason
+        .rsplit_once(" [")
+        .filter(|(_, stamp)| stamp.contains('@'))
+        .map_or(reason, |own| own.0);
     Some(Standing {
         is_drained: state.contains("DRAIN"),
         is_down: ["DOWN", "FAIL", "REBOOT"]
@@ -41,7 +45,11 @@ pub fn read(shown: &str) -> Option<Standing> {
 
 /// Reads `scontrol show node`, which has a paragraph for each node. `None` if one of them has no state.
 pub fn read_cluster(shown: &str) -> Option<Vec<ClusterNode>> {
-    shown.strip_prefix("NodeName=")?.split("\nNodeName=").map(read_cluster_node).collect()
+    shown
+        .strip_prefix("NodeName=")?
+        .split("\nNodeName=")
+        .map(read_cluster_node)
+        .collect()
 }
 
 fn read_cluster_node(shown: &str) -> Option<ClusterNode> {
@@ -62,7 +70,10 @@ fn read_cluster_node(shown: &str) -> Option<ClusterNode> {
     Some(ClusterNode {
         name: shown.split_whitespace().next()?.to_owned(),
         has_gpus: resources.any(|resource| resource.trim_end().split(':').next() == Some("gpu")),
-        partitions: field(shown, "Partitions=").unwrap_or_default().trim_end().to_owned(),
+        partitions: field(shown, "Partitions=")
+            .unwrap_or_default()
+            .trim_end()
+            .to_owned(),
         availability,
     })
 }
@@ -82,8 +93,18 @@ impl SlurmNode {
     }
 
     async fn scontrol(&self, arguments: &str, reason: &str) -> Result<String, String> {
-        let environment = [("SCONTROL", &*self.scontrol), ("NODE", &*self.name), ("REASON", reason)];
-        match capture(&format!("\"$SCONTROL\" {arguments}"), &environment, TIME_LIMIT).await {
+        let environment = [
+            ("SCONTROL", &*self.scontrol),
+            ("NODE", &*self.name),
+            ("REASON", reason),
+        ];
+        match capture(
+            &format!("\"$SCONTROL\" {arguments}"),
+            &environment,
+            TIME_LIMIT,
+        )
+        .await
+        {
             (CommandEnd::Exited(0), output) => Ok(output),
             (end, output) => Err(failure("scontrol", &end, &output)),
         }
@@ -102,12 +123,19 @@ impl SlurmNode {
     }
 
     pub async fn drain(&self, reason: &str) -> Result<(), String> {
-        self.scontrol(r#"update nodename="$NODE" state=drain reason="$REASON""#, reason).await.map(drop)
+        self.scontrol(
+            r#"update nodename="$NODE" state=drain reason="$REASON""#,
+            reason,
+        )
+        .await
+        .map(drop)
     }
 
     /// `resume` would also bring up a node that is down.
     pub async fn undrain(&self) -> Result<(), String> {
-        self.scontrol(r#"update nodename="$NODE" state=undrain"#, "").await.map(drop)
+        self.scontrol(r#"update nodename="$NODE" state=undrain"#, "")
+            .await
+            .map(drop)
     }
 }
 
@@ -118,11 +146,27 @@ mod tests {
     #[test]
     fn a_state_and_a_reason_are_read_apart_from_each_other() {
         let shown = |state: &str, reason: &str| {
-            read(&format!("NodeName=a Arch=x86_64\n   State={state} ThreadsPerCore=1\n{reason}")).unwrap()
+            read(&format!(
+                "NodeName=a Arch=x86_64\n   State={state} ThreadsPerCore=1\n{reason}"
+            ))
+            .unwrap()
         };
-        assert_eq!(shown("IDLE+POWERING_DOWN", "   Comment=State=DRAIN\n"), Standing::default());
-        let drained = shown("MIXED+DRAIN", "   Reason=fan [2] is DOWN [root@2026-01-01T00:00:00]\n");
-        assert_eq!(drained, Standing { is_drained: true, is_down: false, reason: "fan [2] is DOWN".into() });
+        assert_eq!(
+            shown("IDLE+POWERING_DOWN", "   Comment=State=DRAIN\n"),
+            Standing::default()
+        );
+        let drained = shown(
+            "MIXED+DRAIN",
+            "   Reason=fan [2] is DOWN [root@2026-01-01T00:00:00]\n",
+        );
+        assert_eq!(
+            drained,
+            Standing {
+                is_drained: true,
+                is_down: false,
+                reason: "fan [2] is DOWN".into()
+            }
+        );
         assert!(shown("DOWN*", "").is_down && shown("ALLOCATED+REBOOT_REQUESTED", "").is_down);
     }
 

@@ -21,7 +21,9 @@ pub async fn supervised<T>(work: impl Future<Output = T>) -> T {
 /// As [`supervised`], and it also bites once `is_alive` has been false for the watchdog's time.
 pub async fn supervised_while<T>(is_alive: impl Fn() -> bool, work: impl Future<Output = T>) -> T {
     let _ = notify(&[NotifyState::Ready]);
-    let feed = keep_feeding(watchdog_enabled(), is_alive, || _ = notify(&[NotifyState::Watchdog]));
+    let feed = keep_feeding(watchdog_enabled(), is_alive, || {
+        _ = notify(&[NotifyState::Watchdog])
+    });
     let result = tokio::select! {
         result = work => result,
         never = feed => match never {},
@@ -30,8 +32,14 @@ pub async fn supervised_while<T>(is_alive: impl Fn() -> bool, work: impl Future<
     result
 }
 
-async fn keep_feeding(limit: Option<Duration>, is_alive: impl Fn() -> bool, feed: impl Fn()) -> Infallible {
-    let Some(limit) = limit else { return std::future::pending().await };
+async fn keep_feeding(
+    limit: Option<Duration>,
+    is_alive: impl Fn() -> bool,
+    feed: impl Fn(),
+) -> Infallible {
+    let Some(limit) = limit else {
+        return std::future::pending().await;
+    };
     loop {
         if is_alive() {
             feed();

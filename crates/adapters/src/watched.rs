@@ -69,10 +69,18 @@ impl HeldCommand for Held {
 }
 
 impl Watched {
-    fn environment<'a>(name: &'a str, url: &'a str, pod: &'a [String; 2]) -> Vec<(&'a str, &'a str)> {
-        let pod = ["WATTCHDOG_NAMESPACE", "WATTCHDOG_POD"].into_iter().zip(pod.iter().map(String::as_str));
+    fn environment<'a>(
+        name: &'a str,
+        url: &'a str,
+        pod: &'a [String; 2],
+    ) -> Vec<(&'a str, &'a str)> {
+        let pod = ["WATTCHDOG_NAMESPACE", "WATTCHDOG_POD"]
+            .into_iter()
+            .zip(pod.iter().map(String::as_str));
         let own = [("WATTCHDOG_SUBJECT", name), ("WATTCHDOG_URL", url)];
-        own.into_iter().chain(pod.filter(|(_, value)| !value.is_empty())).collect()
+        own.into_iter()
+            .chain(pod.filter(|(_, value)| !value.is_empty()))
+            .collect()
     }
 
     /// By its settings, and by its answers so far.
@@ -105,7 +113,9 @@ impl Watched {
         let environment = Self::environment(&self.name, &self.url, &self.pod);
         match commands::check(command, &environment, self.check_timeout).await {
             (CommandEnd::Exited(0), _) => Ok(Some(Startup::SaysStarting)),
-            (CommandEnd::Exited(code), _) if !SHELL_FAILURES.contains(&code) => Ok(Some(Startup::Gone)),
+            (CommandEnd::Exited(code), _) if !SHELL_FAILURES.contains(&code) => {
+                Ok(Some(Startup::Gone))
+            }
             (end, output) => Err(commands::failure("the starting command", &end, &output)),
         }
     }
@@ -114,7 +124,9 @@ impl Watched {
         match &mut self.place {
             Place::ThisHost(server) => {
                 let search = server.startup(&self.url, route, check.new_process_since);
-                timeout(PROCESSES_TIMEOUT, search).await.unwrap_or(Startup::NotSeenYet)
+                timeout(PROCESSES_TIMEOUT, search)
+                    .await
+                    .unwrap_or(Startup::NotSeenYet)
             }
             Place::Pod => Startup::Pod,
             Place::Elsewhere => Startup::Unknown,
@@ -130,8 +142,9 @@ impl Server for Watched {
     }
 
     async fn check(&mut self, check: Check) -> Observation {
-        let queue_pairs =
-            async { Some(rdma::queue_pairs(self.rdma.as_ref()?.as_deref(), self.check_timeout).await) };
+        let queue_pairs = async {
+            Some(rdma::queue_pairs(self.rdma.as_ref()?.as_deref(), self.check_timeout).await)
+        };
         let command = self
             .check_command
             .as_ref()
@@ -139,7 +152,8 @@ impl Server for Watched {
         let command_failure = async {
             let (command, environment) = command?;
             let (end, output) = commands::check(command, &environment, self.check_timeout).await;
-            (end != CommandEnd::Exited(0)).then(|| commands::failure("the check command", &end, &output))
+            (end != CommandEnd::Exited(0))
+                .then(|| commands::failure("the check command", &end, &output))
         };
         let (mut observation, queue_pairs, mut command_failure) =
             tokio::join!(self.engine.check(check), queue_pairs, command_failure);
@@ -156,7 +170,11 @@ impl Server for Watched {
             };
             command_failure = answer.err().or(command_failure);
         }
-        Observation { queue_pairs, command_failure, ..observation }
+        Observation {
+            queue_pairs,
+            command_failure,
+            ..observation
+        }
     }
 
     async fn probe(&mut self, probe: Probe) -> ProbeReport {
@@ -164,7 +182,10 @@ impl Server for Watched {
     }
 
     fn hold_restore(&mut self, reason: &str) -> Result<Held, String> {
-        let restorer = self.restorer.as_ref().ok_or("there is no restore command")?;
+        let restorer = self
+            .restorer
+            .as_ref()
+            .ok_or("there is no restore command")?;
         self.engine.expect_restart();
         let command = match restorer {
             Restorer::DeletePod(deletion) => return Ok(Held::Deletion(deletion.clone())),
@@ -174,6 +195,8 @@ impl Server for Watched {
         let reason = wattchdog_text::display::inert(reason);
         let mut environment = Self::environment(&self.name, &self.url, &self.pod);
         environment.push(("WATTCHDOG_REASON", &reason));
-        HeldRestore::new(command, &environment).map(Held::Command).map_err(|error| error.to_string())
+        HeldRestore::new(command, &environment)
+            .map(Held::Command)
+            .map_err(|error| error.to_string())
     }
 }

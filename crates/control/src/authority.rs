@@ -132,12 +132,17 @@ pub struct Ruling {
 }
 
 pub fn rule(now: Moment, request: &Request, situation: &Situation) -> Ruling {
-    let Fleet { watched, failing, .. } = situation.fleet;
+    let Fleet {
+        watched, failing, ..
+    } = situation.fleet;
     let refusal = refusal(now, request, situation);
     Ruling {
         declare_outage: is_outage(failing, watched),
         give_up: matches!(refusal, Some(Refusal::GaveUp { .. })) && !situation.gave_up,
-        is_queued: matches!(refusal, Some(Refusal::Correlated { .. } | Refusal::OutageUncured { .. })),
+        is_queued: matches!(
+            refusal,
+            Some(Refusal::Correlated { .. } | Refusal::OutageUncured { .. })
+        ),
         answer: match refusal {
             Some(refusal) => Err(refusal),
             None => Ok(Grant {
@@ -151,7 +156,10 @@ pub fn rule(now: Moment, request: &Request, situation: &Situation) -> Ruling {
 
 /// Whether the latest of these restores on one node, newest first, calls for a look at its GPUs.
 pub fn calls_for_recheck(now: Moment, restores: &[Moment]) -> bool {
-    let recent = restores.iter().filter(|at| now.since(**at) < RECHECK_WINDOW).count();
+    let recent = restores
+        .iter()
+        .filter(|at| now.since(**at) < RECHECK_WINDOW)
+        .count();
     recent > 0 && recent.is_multiple_of(RECHECK_AFTER)
 }
 
@@ -165,11 +173,17 @@ fn refusal(now: Moment, request: &Request, situation: &Situation) -> Option<Refu
     }
     if let Some(stand_down) = StandDown::longest(&situation.stand_downs, now) {
         let until = now.wall_after(stand_down.remaining(now));
-        return Some(Refusal::StoodDown { until, by: stand_down.by.clone() });
+        return Some(Refusal::StoodDown {
+            until,
+            by: stand_down.by.clone(),
+        });
     }
-    let (Grounds::Convicted { seen: dated, .. } | Grounds::Operator { asked: dated, .. }) = request.grounds;
+    let (Grounds::Convicted { seen: dated, .. } | Grounds::Operator { asked: dated, .. }) =
+        request.grounds;
     if now.since(dated) > FRESH_FOR {
-        return Some(Refusal::StaleEvidence { age: now.since(dated) });
+        return Some(Refusal::StaleEvidence {
+            age: now.since(dated),
+        });
     }
     if let Grounds::Convicted { serial, .. } = request.grounds {
         if serial != situation.serial {
@@ -179,20 +193,40 @@ fn refusal(now: Moment, request: &Request, situation: &Situation) -> Option<Refu
             return Some(Refusal::NodeLeaving(node.clone()));
         }
         if situation.gave_up || situation.unconfirmed_restores >= GIVE_UP_AFTER {
-            return Some(Refusal::GaveUp { restores: situation.unconfirmed_restores.max(GIVE_UP_AFTER) });
+            return Some(Refusal::GaveUp {
+                restores: situation.unconfirmed_restores.max(GIVE_UP_AFTER),
+            });
         }
-        let Fleet { watched, failing, unheard, ref queue } = situation.fleet;
+        let Fleet {
+            watched,
+            failing,
+            unheard,
+            ref queue,
+        } = situation.fleet;
         let of = watched.saturating_sub(unheard);
         if situation.in_outage || is_outage(failing, of) {
             match queue.turn(now, &situation.subject) {
                 Turn::Now => {}
-                Turn::After(awaited) => return Some(Refusal::Correlated { failing, of, awaited }),
-                Turn::Stopped => return Some(Refusal::OutageUncured { servers: outage::STOP_AFTER }),
+                Turn::After(awaited) => {
+                    return Some(Refusal::Correlated {
+                        failing,
+                        of,
+                        awaited,
+                    });
+                }
+                Turn::Stopped => {
+                    return Some(Refusal::OutageUncured {
+                        servers: outage::STOP_AFTER,
+                    });
+                }
             }
         }
     }
     let frees_at = frees_at(now, request.budget, situation.restores.iter().copied())?;
-    Some(Refusal::BudgetSpent { budget: request.budget, frees_at })
+    Some(Refusal::BudgetSpent {
+        budget: request.budget,
+        frees_at,
+    })
 }
 
 /// When a budget will have room again, if it has none now.
@@ -220,7 +254,11 @@ impl Grant {
 
     /// For stores only, once the transaction that inserted `action` has committed.
     pub fn committed(self, action: i64) -> Permit<Restore> {
-        Permit { grant: self, action, on: Restore }
+        Permit {
+            grant: self,
+            action,
+            on: Restore,
+        }
     }
 }
 

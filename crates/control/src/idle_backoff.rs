@@ -30,9 +30,19 @@ pub struct IdleBackoff {
 
 impl IdleBackoff {
     /// How long to leave the server alone after a reading. `work` is `None` if the reading failed.
-    pub fn pause_after(&mut self, work: Option<Work>, timer: IdleTimer, every: Duration) -> Duration {
-        let is_working = work.is_some_and(|work| work.has_requests || self.last_done != Some(work.done));
-        self.idle_readings = if is_working { 0 } else { self.idle_readings.saturating_add(1) };
+    pub fn pause_after(
+        &mut self,
+        work: Option<Work>,
+        timer: IdleTimer,
+        every: Duration,
+    ) -> Duration {
+        let is_working =
+            work.is_some_and(|work| work.has_requests || self.last_done != Some(work.done));
+        self.idle_readings = if is_working {
+            0
+        } else {
+            self.idle_readings.saturating_add(1)
+        };
         if let Some(work) = work {
             self.last_done = Some(work.done);
         }
@@ -60,7 +70,9 @@ mod tests {
         let mut backoff = IdleBackoff::default();
         let pause = |reading: &Option<(f64, bool)>| {
             let work = reading.map(|(done, has_requests)| Work { done, has_requests });
-            backoff.pause_after(work, timer, Duration::from_secs(15)).as_secs_f64()
+            backoff
+                .pause_after(work, timer, Duration::from_secs(15))
+                .as_secs_f64()
         };
         readings.iter().map(pause).collect()
     }
@@ -69,9 +81,15 @@ mod tests {
     fn a_server_that_shows_no_work_is_left_alone_until_its_timer_can_run_out() {
         let (idle, prefill, moved) = (Some((7.0, false)), Some((7.0, true)), Some((9.0, false)));
         let readings = [idle, idle, None, idle, prefill, idle, moved];
-        assert_eq!(pauses(IdleTimer::Possible, &readings), [15.5, 30.5, 60.5, 120.5, 15.5, 30.5, 15.5]);
+        assert_eq!(
+            pauses(IdleTimer::Possible, &readings),
+            [15.5, 30.5, 60.5, 120.5, 15.5, 30.5, 15.5]
+        );
         let known = IdleTimer::Known(Duration::from_secs(300));
-        assert_eq!(pauses(known, &readings), [15.5, 302.5, 302.5, 302.5, 15.5, 302.5, 15.5]);
+        assert_eq!(
+            pauses(known, &readings),
+            [15.5, 302.5, 302.5, 302.5, 15.5, 302.5, 15.5]
+        );
         assert_eq!(pauses(IdleTimer::None, &readings), [0.0; 7]);
     }
 }

@@ -43,8 +43,13 @@ struct Line {
 
 impl KernelLog {
     pub fn new(followed_from: u64, lines: impl IntoIterator<Item = (u64, String)>) -> Self {
-        let mut log = Self { followed_from, lines: BTreeMap::new() };
-        lines.into_iter().for_each(|(number, line)| _ = log.add(number, &line));
+        let mut log = Self {
+            followed_from,
+            lines: BTreeMap::new(),
+        };
+        lines
+            .into_iter()
+            .for_each(|(number, line)| _ = log.add(number, &line));
         log
     }
 
@@ -52,33 +57,56 @@ impl KernelLog {
     pub fn add(&mut self, number: u64, line: &str) -> bool {
         let line = line.lines().next().unwrap_or_default();
         let line = &line[..line.floor_char_boundary(LONGEST_LINE)];
-        let Some(topic) = Topic::of(line) else { return false };
-        let repeated = self.lines.iter().find(|(_, old)| old.topic == topic).map(|(number, _)| *number);
+        let Some(topic) = Topic::of(line) else {
+            return false;
+        };
+        let repeated = self
+            .lines
+            .iter()
+            .find(|(_, old)| old.topic == topic)
+            .map(|(number, _)| *number);
         match repeated {
             Some(later) if later >= number => return false,
             Some(earlier) => _ = self.lines.remove(&earlier),
             None if self.lines.len() >= MOST_LINES => _ = self.lines.pop_first(),
             None => {}
         }
-        self.lines.insert(number, Line { topic, text: line.to_owned() });
+        self.lines.insert(
+            number,
+            Line {
+                topic,
+                text: line.to_owned(),
+            },
+        );
         repeated.is_none()
     }
 
     pub fn lines(&self) -> impl Iterator<Item = (u64, &str)> {
-        self.lines.iter().map(|(number, line)| (*number, line.text.as_str()))
+        self.lines
+            .iter()
+            .map(|(number, line)| (*number, line.text.as_str()))
     }
 
     pub fn end(&self) -> u64 {
-        self.lines.last_key_value().map_or(0, |(number, _)| number.saturating_add(1)).max(self.followed_from)
+        self.lines
+            .last_key_value()
+            .map_or(0, |(number, _)| number.saturating_add(1))
+            .max(self.followed_from)
     }
 
     /// The errors from `number` on. The lines that name their cards are written once a boot, so they stay.
     pub fn since(&self, number: u64) -> String {
-        if self.lines.range(number..).all(|(_, line)| line.topic.names_a_card()) {
+        if self
+            .lines
+            .range(number..)
+            .all(|(_, line)| line.topic.names_a_card())
+        {
             return String::new();
         }
-        let kept =
-            self.lines.iter().filter(|(sequence, line)| **sequence >= number || line.topic.names_a_card());
+        let kept = self
+            .lines
+            .iter()
+            .filter(|(sequence, line)| **sequence >= number || line.topic.names_a_card());
         kept.flat_map(|(_, line)| [&line.text, "\n"]).collect()
     }
 
@@ -88,7 +116,8 @@ impl KernelLog {
             let mut case = Case::default();
             read::known(&[&line.text], &mut case);
             let findings = judge.weigh(&case).findings;
-            case.observations.is_empty() || findings.iter().any(|finding| finding.verdict > Verdict::Ok)
+            case.observations.is_empty()
+                || findings.iter().any(|finding| finding.verdict > Verdict::Ok)
         });
     }
 }
@@ -104,7 +133,13 @@ impl News {
     /// Empty while its driver is not up.
     pub fn gpus(&self) -> Vec<Gpu> {
         let listed = self.case().cards.into_iter().filter(|card| card.is_listed);
-        listed.map(|card| Gpu { uuid: card.uuid, serial: card.serial, fault: None }).collect()
+        listed
+            .map(|card| Gpu {
+                uuid: card.uuid,
+                serial: card.serial,
+                fault: None,
+            })
+            .collect()
     }
 
     /// What to store in place of `old`, or `None` if that says it all. An agent that has restarted may
@@ -113,7 +148,9 @@ impl News {
         let Some(old) = old else { return Some(self) };
         if (&old.boot, &old.uid) == (&self.boot, &self.uid) {
             let mut log = old.log.clone();
-            self.log.lines().for_each(|(number, line)| _ = log.add(number, line));
+            self.log
+                .lines()
+                .for_each(|(number, line)| _ = log.add(number, line));
             self.log = log;
         }
         self.serial = old.serial;
@@ -126,7 +163,10 @@ mod tests {
     use super::*;
 
     fn xid(number: u64, device: u32, code: u32) -> (u64, String) {
-        (number, format!("4,{number},9,-;NVRM: Xid (PCI:0000:{device:02x}:00): {code}, pid={number}"))
+        (
+            number,
+            format!("4,{number},9,-;NVRM: Xid (PCI:0000:{device:02x}:00): {code}, pid={number}"),
+        )
     }
 
     fn numbers(log: &KernelLog) -> Vec<u64> {
@@ -136,12 +176,20 @@ mod tests {
     #[test]
     fn a_flood_of_one_error_pushes_no_other_out() {
         let flood = (2..10_000).map(|number| xid(number, 1, 13));
-        let other = (10_000, "4,10000,9,-;NVRM: API mismatch: the client has the version 1".to_owned());
+        let other = (
+            10_000,
+            "4,10000,9,-;NVRM: API mismatch: the client has the version 1".to_owned(),
+        );
         let mut log = KernelLog::new(0, [xid(1, 1, 79), other].into_iter().chain(flood));
         assert_eq!(numbers(&log), [1, 9999]);
         log.drop_harmless(&Judge::default());
         assert_eq!(numbers(&log), [1]);
-        assert_eq!(KernelLog::new(0, (0..999).map(|at| xid(at, 1, at as u32))).lines().count(), MOST_LINES);
+        assert_eq!(
+            KernelLog::new(0, (0..999).map(|at| xid(at, 1, at as u32)))
+                .lines()
+                .count(),
+            MOST_LINES
+        );
     }
 
     fn log_of(messages: &[&str]) -> KernelLog {
@@ -159,18 +207,35 @@ mod tests {
     fn what_an_agent_keeps_is_judged_as_check_judges_the_whole_log() {
         let fatal_link = "NVRM: Xid (PCI:0000:11:00): 149, NETIR_LINK_EVT Fatal XC0 i0 Link 03";
         let mild_link = "NVRM: Xid (PCI:0000:11:00): 149, NETIR_LINK_EVT Nonfatal XC0 i0 Link 03";
-        let recovered =
-            "NVRM: Xid (PCI:0000:11:00): 154, GPU recovery action changed from 0x1 (Reset) to 0x0 (None)";
+        let recovered = "NVRM: Xid (PCI:0000:11:00): 154, GPU recovery action changed from 0x1 (Reset) to 0x0 (None)";
         let caused = "NVRM: Xid (PCI:0000:11:00): 45, Ch 00000001 caused by previous Xid 95";
         let logs: [(&[&str], Verdict); 8] = [
-            (&["NVRM: GPU 0000:11:00.0: RmInitAdapter failed! (0x62:0x65:1792)"], Verdict::Lost),
-            (&["NVRM: nvCheck: Reset required [NV_ERR_RESET_REQUIRED] (0x00000062)"], Verdict::Reset),
-            (&["amdgpu 0000:26:00.0: 2 uncorrectable hardware errors detected in umc block"], Verdict::Reset),
-            (&["NVRM: kflcnWaitForHalt_TU102: Timeout waiting for Falcon to halt"], Verdict::Inconclusive),
+            (
+                &["NVRM: GPU 0000:11:00.0: RmInitAdapter failed! (0x62:0x65:1792)"],
+                Verdict::Lost,
+            ),
+            (
+                &["NVRM: nvCheck: Reset required [NV_ERR_RESET_REQUIRED] (0x00000062)"],
+                Verdict::Reset,
+            ),
+            (
+                &["amdgpu 0000:26:00.0: 2 uncorrectable hardware errors detected in umc block"],
+                Verdict::Reset,
+            ),
+            (
+                &["NVRM: kflcnWaitForHalt_TU102: Timeout waiting for Falcon to halt"],
+                Verdict::Inconclusive,
+            ),
             (&[fatal_link, mild_link], Verdict::Reset),
             (&[fatal_link, recovered], Verdict::Ok),
-            (&[caused, "NVRM: Xid (PCI:0000:11:00): 45, Ch 00000002"], Verdict::Reset),
-            (&["nvidia-nvswitch1: SXid (PCI:0000:84:00.0): 20034, Fatal, Link 12"], Verdict::Reset),
+            (
+                &[caused, "NVRM: Xid (PCI:0000:11:00): 45, Ch 00000002"],
+                Verdict::Reset,
+            ),
+            (
+                &["nvidia-nvswitch1: SXid (PCI:0000:84:00.0): 20034, Fatal, Link 12"],
+                Verdict::Reset,
+            ),
         ];
         for (messages, expected) in logs {
             let mut log = log_of(messages);
@@ -185,10 +250,13 @@ mod tests {
 
     #[test]
     fn routine_lines_are_no_news_and_unknown_ones_take_one_place() {
-        let routine =
-            ["NVRM: loading NVIDIA UNIX x86_64 Kernel Module", "amdgpu 0000:26:00.0: MEM ECC is active."];
+        let routine = [
+            "NVRM: loading NVIDIA UNIX x86_64 Kernel Module",
+            "amdgpu 0000:26:00.0: MEM ECC is active.",
+        ];
         assert_eq!(log_of(&routine), KernelLog::default());
-        let unknown = Vec::from_iter((0..2 * MOST_LINES).map(|at| format!("NVRM: step{at}: it went wrong")));
+        let unknown =
+            Vec::from_iter((0..2 * MOST_LINES).map(|at| format!("NVRM: step{at}: it went wrong")));
         let mut messages = vec!["NVRM: Xid (PCI:0000:11:00): 79, GPU has fallen off the bus."];
         messages.extend(unknown.iter().map(String::as_str));
         assert_eq!(numbers(&log_of(&messages)), [0, 2 * MOST_LINES as u64]);
@@ -196,16 +264,34 @@ mod tests {
 
     #[test]
     fn an_older_line_does_not_replace_a_newer_of_its_kind() {
-        assert_eq!(numbers(&KernelLog::new(0, [xid(9, 1, 79), xid(5, 1, 79)])), [9]);
+        assert_eq!(
+            numbers(&KernelLog::new(0, [xid(9, 1, 79), xid(5, 1, 79)])),
+            [9]
+        );
     }
 
     #[test]
     fn a_restarted_agent_loses_no_line_and_a_reboot_keeps_none() {
-        let news = |boot: &str, log| News { boot: boot.into(), log, ..News::default() };
+        let news = |boot: &str, log| News {
+            boot: boot.into(),
+            log,
+            ..News::default()
+        };
         let old = news("a", KernelLog::new(3, [xid(5, 1, 79)]));
         assert_eq!(news("a", KernelLog::new(90, [])).after(Some(&old)), None);
-        let more = news("a", KernelLog::new(90, [xid(95, 2, 48)])).after(Some(&old)).unwrap();
-        assert_eq!((numbers(&more.log), more.log.followed_from), (vec![5, 95], 3));
-        assert_eq!(news("b", KernelLog::default()).after(Some(&old)).unwrap().log, KernelLog::default());
+        let more = news("a", KernelLog::new(90, [xid(95, 2, 48)]))
+            .after(Some(&old))
+            .unwrap();
+        assert_eq!(
+            (numbers(&more.log), more.log.followed_from),
+            (vec![5, 95], 3)
+        );
+        assert_eq!(
+            news("b", KernelLog::default())
+                .after(Some(&old))
+                .unwrap()
+                .log,
+            KernelLog::default()
+        );
     }
 }

@@ -132,8 +132,15 @@ impl Gpu {
     }
 
     pub fn name(&self) -> String {
-        let serial = self.serial.as_ref().map(|serial| format!("serial {}", serial.as_str()));
-        self.uuid.as_ref().map(|uuid| uuid.as_str().to_owned()).or(serial).unwrap_or_default()
+        let serial = self
+            .serial
+            .as_ref()
+            .map(|serial| format!("serial {}", serial.as_str()));
+        self.uuid
+            .as_ref()
+            .map(|uuid| uuid.as_str().to_owned())
+            .or(serial)
+            .unwrap_or_default()
     }
 }
 
@@ -150,13 +157,22 @@ impl Node {
         let id = &self.target.provider_id;
         let (provider, path) = id.split_once("://").unwrap_or(("", id));
         // Elsewhere the last part is a name, which the next machine may be given too.
-        let instance = if provider == "aws" { path.rsplit('/').next().unwrap_or(path) } else { path };
+        let instance = if provider == "aws" {
+            path.rsplit('/').next().unwrap_or(path)
+        } else {
+            path
+        };
         Place {
             node: self.target.name.clone(),
             instance: instance.to_owned(),
             provider: provider.to_owned(),
             zone: self.zone.clone(),
-            boot: if self.boot.is_empty() { &self.target.uid.0[..] } else { &self.boot[..] }.replace('-', ""),
+            boot: if self.boot.is_empty() {
+                &self.target.uid.0[..]
+            } else {
+                &self.boot[..]
+            }
+            .replace('-', ""),
             booted: self.created,
             price_per_hour,
         }
@@ -174,23 +190,33 @@ impl Pod {
 impl Inspection {
     /// Whether `target` is there, and runs nobody's work.
     pub fn is_idle(&self, target: &Target) -> bool {
-        let is_there =
-            self.node.as_ref().is_some_and(|node| node.target.uid == target.uid && !node.is_deleted);
+        let is_there = self
+            .node
+            .as_ref()
+            .is_some_and(|node| node.target.uid == target.uid && !node.is_deleted);
         is_there && !self.pods.iter().any(Pod::is_workload)
     }
 
     /// Why nothing drastic may be done to `target`.
     pub fn objection(&self, target: &Target) -> Option<String> {
-        let Some(node) = self.node.as_ref().filter(|node| node.target.uid == target.uid && !node.is_deleted)
+        let Some(node) = self
+            .node
+            .as_ref()
+            .filter(|node| node.target.uid == target.uid && !node.is_deleted)
         else {
             return Some("it has gone, or another node has its name".into());
         };
         let mut work = self.pods.iter().filter(|pod| pod.is_workload());
         match (work.next(), work.count()) {
-            _ if node.target.provider_id != target.provider_id => Some("its provider id has changed".into()),
+            _ if node.target.provider_id != target.provider_id => {
+                Some("its provider id has changed".into())
+            }
             _ if !node.is_gated() => Some("someone has taken its taint off".into()),
             (Some(pod), 0) => Some(format!("it is running the pod {}", pod.name)),
-            (Some(pod), more) => Some(format!("it is running the pod {} and {more} more", pod.name)),
+            (Some(pod), more) => Some(format!(
+                "it is running the pod {} and {more} more",
+                pod.name
+            )),
             (None, _) => None,
         }
     }

@@ -38,7 +38,9 @@ impl StandDown {
 
     /// Of those in force, the one that ends last.
     pub fn longest<'a>(all: impl IntoIterator<Item = &'a Self>, now: Moment) -> Option<&'a Self> {
-        all.into_iter().filter(|one| !one.remaining(now).is_zero()).max_by_key(|one| one.remaining(now))
+        all.into_iter()
+            .filter(|one| !one.remaining(now).is_zero())
+            .max_by_key(|one| one.remaining(now))
     }
 }
 
@@ -73,5 +75,8 @@ pub struct Orders {
 
 #[test]
 fn a_stand_down_lasts_an_hour_and_at_most_a_day() {
-    assert_eq!([DEFAULT_STAND_DOWN, DEFAULT_LONGEST_STAND_DOWN], [1, 24].map(Duration::from_hours));
+    assert_eq!(
+        [DEFAULT_STAND_DOWN, DEFAULT_LONGEST_STAND_DOWN],
+        [1, 24].map(Duration::from_hours)
+    );
 }

@@ -6,7 +6,9 @@ mod guard;
 use wattchdog_health::{Case, Finding, Judgement, Phase, Verdict};
 use wattchdog_text::display::excerpt;
 
-pub use guard::{Availability, Capacity, ClusterNode, Hold, Orders, fails_prolog, guard, is_under_floor};
+pub use guard::{
+    Availability, Capacity, ClusterNode, Hold, Orders, fails_prolog, guard, is_under_floor,
+};
 
 const MARK: &str = "wattchdog/";
 
@@ -49,15 +51,26 @@ pub enum Certainty {
 impl Certainty {
     fn of(finding: &Finding) -> Self {
         // A wrong profile or a broken command of the user's says `lost` of every node.
-        let may_be_misconfigured = finding.rule == "gpu.count" || finding.rule.starts_with("custom.");
-        if finding.verdict >= Verdict::Lost && !may_be_misconfigured { Self::Certain } else { Self::Doubt }
+        let may_be_misconfigured =
+            finding.rule == "gpu.count" || finding.rule.starts_with("custom.");
+        if finding.verdict >= Verdict::Lost && !may_be_misconfigured {
+            Self::Certain
+        } else {
+            Self::Doubt
+        }
     }
 }
 
 /// The worst finding that is certain, or else the worst that is a fault at all.
 fn worst_fault(judgement: &Judgement) -> Option<&Finding> {
-    let certain = judgement.findings.iter().find(|finding| Certainty::of(finding) == Certainty::Certain);
-    certain.or(judgement.findings.first().filter(|worst| worst.verdict > Verdict::Inconclusive))
+    let certain = judgement
+        .findings
+        .iter()
+        .find(|finding| Certainty::of(finding) == Certainty::Certain);
+    certain.or(judgement
+        .findings
+        .first()
+        .filter(|worst| worst.verdict > Verdict::Inconclusive))
 }
 
 impl Fault {
@@ -66,9 +79,17 @@ impl Fault {
     }
 
     fn new(case: &Case, finding: &Finding) -> Self {
-        let words =
-            format!("{} ({}) {}", finding.rule, finding.verdict, excerpt(&finding.in_words(case), 180));
-        Self { rule: finding.rule.clone(), words, certainty: Certainty::of(finding) }
+        let words = format!(
+            "{} ({}) {}",
+            finding.rule,
+            finding.verdict,
+            excerpt(&finding.in_words(case), 180)
+        );
+        Self {
+            rule: finding.rule.clone(),
+            words,
+            certainty: Certainty::of(finding),
+        }
     }
 }
 
@@ -76,7 +97,12 @@ impl Standing {
     /// The phase that failed and the rule, if the reason is ours.
     fn ours(&self) -> Option<(Phase, &str)> {
         let (phase, rest) = self.reason.strip_prefix(MARK)?.split_once(": ")?;
-        Some((Phase::ALL.into_iter().find(|own| own.to_string() == phase)?, rest.split(' ').next()?))
+        Some((
+            Phase::ALL
+                .into_iter()
+                .find(|own| own.to_string() == phase)?,
+            rest.split(' ').next()?,
+        ))
     }
 
     /// How many cards it had, and the start of its boot's id.
@@ -99,7 +125,9 @@ pub struct Circumstances<'a> {
 /// Whether the kernel's log may be the only sign of this fault, which no reading of the cards then clears.
 fn is_only_logged(rule: &str) -> bool {
     rule == "recovery.reboot"
-        || ["xid.", "sxid.", "kernel.", "amdgpu."].iter().any(|family| rule.starts_with(family))
+        || ["xid.", "sxid.", "kernel.", "amdgpu."]
+            .iter()
+            .any(|family| rule.starts_with(family))
 }
 
 /// A sign can vanish while its fault stays: with the card, with the kernel's old lines, or with the ledger.
@@ -107,7 +135,9 @@ fn doubt(rule: &str, standing: &Standing, cards: usize, now: Circumstances) -> O
     let (had, boot) = standing.at_drain()?;
     let is_same_boot = !boot.is_empty() && now.boot.starts_with(boot);
     match rule {
-        _ if cards < had => Some(format!("it stays drained, as it has {cards} of its {had} GPUs")),
+        _ if cards < had => Some(format!(
+            "it stays drained, as it has {cards} of its {had} GPUs"
+        )),
         "ledger.condemned" if is_same_boot && !now.has_pardon => {
             Some("it stays drained until a pardon, or a reboot with another card".into())
         }
@@ -117,11 +147,19 @@ fn doubt(rule: &str, standing: &Standing, cards: usize, now: Circumstances) -> O
 }
 
 /// What the check calls for. It goes through [`guard`] before it is carried out.
-pub fn decide(case: &Case, judgement: &Judgement, standing: &Standing, now: Circumstances) -> Action {
+pub fn decide(
+    case: &Case,
+    judgement: &Judgement,
+    standing: &Standing,
+    now: Circumstances,
+) -> Action {
     let cards = case.cards.iter().filter(|card| card.is_listed).count();
     let (ours, leave) = (standing.ours(), |why: String| Action::Leave(Some(why)));
     if ours.is_none() && (standing.is_drained || standing.is_down) {
-        return leave(format!("someone else has it out of service: {}", excerpt(&standing.reason, 200)));
+        return leave(format!(
+            "someone else has it out of service: {}",
+            excerpt(&standing.reason, 200)
+        ));
     }
     let ours = ours.filter(|_| standing.is_drained);
     match (worst_fault(judgement), ours) {
@@ -129,23 +167,30 @@ pub fn decide(case: &Case, judgement: &Judgement, standing: &Standing, now: Circ
             leave("it is drained for this already".into())
         }
         // The phase in the reason is what must pass before it resumes.
-        (Some(_), Some((phase, _))) if !case.phases.contains(&phase) => {
-            leave(format!("it is drained already, until its {phase} phase passes"))
-        }
+        (Some(_), Some((phase, _))) if !case.phases.contains(&phase) => leave(format!(
+            "it is drained already, until its {phase} phase passes"
+        )),
         (Some(worst), _) => {
             let fault = Fault::new(case, worst);
             let words = fault.words.replace(['"', '\'', '[', ']'], "");
-            let had = standing.at_drain().filter(|_| ours.is_some()).map_or(cards, |own| cards.max(own.0));
-            let boot = String::from_iter(now.boot.chars().filter(char::is_ascii_alphanumeric).take(8));
-            Action::Drain(fault, format!("{MARK}{}: {words}; gpus={had} boot={boot}", worst.phase))
+            let had = standing
+                .at_drain()
+                .filter(|_| ours.is_some())
+                .map_or(cards, |own| cards.max(own.0));
+            let boot =
+                String::from_iter(now.boot.chars().filter(char::is_ascii_alphanumeric).take(8));
+            Action::Drain(
+                fault,
+                format!("{MARK}{}: {words}; gpus={had} boot={boot}", worst.phase),
+            )
         }
         (None, None) => Action::Leave(None),
         (None, Some(_)) if judgement.verdict > Verdict::Ok => {
             leave("an inconclusive check resumes nothing".into())
         }
-        (None, Some((phase, _))) if !case.phases.contains(&phase) => {
-            leave(format!("it stays drained until its {phase} phase has run and passed"))
-        }
+        (None, Some((phase, _))) if !case.phases.contains(&phase) => leave(format!(
+            "it stays drained until its {phase} phase has run and passed"
+        )),
         (None, Some((_, rule))) if is_only_logged(rule) && case.has("kernel.unread") => {
             leave("it stays drained, as the kernel log could not be read".into())
         }
@@ -165,9 +210,16 @@ mod tests {
     }
 
     fn action_in(rule: &str, reason: &str, now: Circumstances) -> Action {
-        let mut case = Case { phases: [Phase::Identity, Phase::Hardware].into(), ..Case::default() };
+        let mut case = Case {
+            phases: [Phase::Identity, Phase::Hardware].into(),
+            ..Case::default()
+        };
         case.note(rule, None, "it said 'so'");
-        let standing = Standing { is_drained: !reason.is_empty(), is_down: false, reason: reason.into() };
+        let standing = Standing {
+            is_drained: !reason.is_empty(),
+            is_down: false,
+            reason: reason.into(),
+        };
         decide(&case, &Judge::default().weigh(&case), &standing, now)
     }
 
@@ -177,7 +229,9 @@ mod tests {
 
     #[test]
     fn a_fault_drains_once_and_a_pass_resumes() {
-        let Action::Drain(_, reason) = action("xid.79", "") else { panic!() };
+        let Action::Drain(_, reason) = action("xid.79", "") else {
+            panic!()
+        };
         assert_eq!(
             reason,
             "wattchdog/hardware: xid.79 (lost) The GPU fell off the bus (it said so); gpus=0 boot="
@@ -191,12 +245,17 @@ mod tests {
     #[test]
     fn a_count_that_is_short_is_a_doubt_and_hides_no_lost_card() {
         let fault = |rules: &[&str]| {
-            let mut case = Case { phases: [Phase::Hardware].into(), ..Case::default() };
+            let mut case = Case {
+                phases: [Phase::Hardware].into(),
+                ..Case::default()
+            };
             for rule in rules {
                 case.note(rule, None, "");
             }
-            let judge =
-                Judge { verdicts: [("custom.mine".into(), Verdict::Lost)].into(), ..Judge::default() };
+            let judge = Judge {
+                verdicts: [("custom.mine".into(), Verdict::Lost)].into(),
+                ..Judge::default()
+            };
             let fault = Fault::find(&case, &judge.weigh(&case)).unwrap();
             (fault.rule, fault.certainty)
         };
@@ -204,25 +263,43 @@ mod tests {
             assert_eq!(fault(&[rule]), (rule.into(), Certainty::Doubt));
         }
         for rule in ["xid.79", "gpu.lost", "gpu.missing"] {
-            assert_eq!(fault(&["gpu.count", rule]), (rule.into(), Certainty::Certain));
+            assert_eq!(
+                fault(&["gpu.count", rule]),
+                (rule.into(), Certainty::Certain)
+            );
         }
     }
 
     #[test]
     fn a_sign_that_has_only_vanished_resumes_nothing() {
         let resumes = |reason: &str, boot, has_pardon| {
-            action_in("xid.13", &format!("wattchdog/hardware: {reason}"), Circumstances { boot, has_pardon })
-                == Action::Resume
+            action_in(
+                "xid.13",
+                &format!("wattchdog/hardware: {reason}"),
+                Circumstances { boot, has_pardon },
+            ) == Action::Resume
         };
         assert!(!resumes("xid.79 (lost); gpus=8 boot=a1", "b2", false));
         assert!(
             !resumes("xid.79 (lost); gpus=0 boot=a1", "a1ff", false)
                 && resumes("xid.79 (lost); gpus=0 boot=a1", "b2", false)
         );
-        assert!(!resumes("xid.79 (lost); gpus=0 boot=a1 : Not responding", "a1ff", false));
-        for rule in ["amdgpu.reset_failed", "recovery.reboot", "kernel.init_failed", "sxid.12028"] {
+        assert!(!resumes(
+            "xid.79 (lost); gpus=0 boot=a1 : Not responding",
+            "a1ff",
+            false
+        ));
+        for rule in [
+            "amdgpu.reset_failed",
+            "recovery.reboot",
+            "kernel.init_failed",
+            "sxid.12028",
+        ] {
             let reason = format!("{rule} (reboot); gpus=0 boot=a1");
-            assert!(!resumes(&reason, "a1", false) && resumes(&reason, "b2", false), "{rule}");
+            assert!(
+                !resumes(&reason, "a1", false) && resumes(&reason, "b2", false),
+                "{rule}"
+            );
         }
         let condemned = "ledger.condemned (condemn); gpus=0 boot=a1";
         assert!(
@@ -235,13 +312,23 @@ mod tests {
     #[test]
     fn an_inconclusive_check_changes_nothing() {
         assert!(is_left(action("driver.hung", "")));
-        assert!(is_left(action("ledger.unreadable", "wattchdog/identity: ledger.condemned (condemn)")));
+        assert!(is_left(action(
+            "ledger.unreadable",
+            "wattchdog/identity: ledger.condemned (condemn)"
+        )));
     }
 
     #[test]
     fn someone_elses_reason_is_neither_lifted_nor_overwritten() {
-        for reason in ["new fans", "wattchdog upgrade", "wattchdog/config: is being edited"] {
-            assert!(is_left(action("xid.13", reason)) && is_left(action("xid.79", reason)), "{reason}");
+        for reason in [
+            "new fans",
+            "wattchdog upgrade",
+            "wattchdog/config: is being edited",
+        ] {
+            assert!(
+                is_left(action("xid.13", reason)) && is_left(action("xid.79", reason)),
+                "{reason}"
+            );
         }
     }
 

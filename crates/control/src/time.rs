@@ -21,7 +21,10 @@ impl Moment {
         if self.boot == earlier.boot {
             self.uptime.saturating_sub(earlier.uptime)
         } else {
-            self.wall.duration_since(earlier.wall).try_into().unwrap_or_default()
+            self.wall
+                .duration_since(earlier.wall)
+                .try_into()
+                .unwrap_or_default()
         }
     }
 
@@ -34,14 +37,21 @@ impl Moment {
     pub fn wall_at(self, uptime: Duration) -> Timestamp {
         match uptime.checked_sub(self.uptime) {
             Some(ahead) => self.wall_after(ahead),
-            None => self.wall.checked_sub(self.uptime - uptime).unwrap_or(Timestamp::MIN),
+            None => self
+                .wall
+                .checked_sub(self.uptime - uptime)
+                .unwrap_or(Timestamp::MIN),
         }
     }
 
     #[cfg(test)]
     pub(crate) fn at(seconds: u64) -> Self {
         let uptime = Duration::from_secs(seconds);
-        Self { wall: Timestamp::UNIX_EPOCH + uptime, boot: 1, uptime }
+        Self {
+            wall: Timestamp::UNIX_EPOCH + uptime,
+            boot: 1,
+            uptime,
+        }
     }
 }
 
@@ -52,14 +62,21 @@ mod tests {
     #[test]
     fn setting_the_clock_changes_no_interval_within_a_boot() {
         for wall in [Moment::at(0).wall, Moment::at(1_000_000).wall] {
-            let now = Moment { wall, ..Moment::at(160) };
+            let now = Moment {
+                wall,
+                ..Moment::at(160)
+            };
             assert_eq!(now.since(Moment::at(100)), Duration::from_secs(60));
         }
     }
 
     #[test]
     fn across_boots_the_wall_clock_decides() {
-        let now = Moment { boot: 2, uptime: Duration::from_secs(5), ..Moment::at(160) };
+        let now = Moment {
+            boot: 2,
+            uptime: Duration::from_secs(5),
+            ..Moment::at(160)
+        };
         assert_eq!(now.since(Moment::at(100)), Duration::from_secs(60));
         assert_eq!(now.since(Moment::at(900)), Duration::ZERO);
     }

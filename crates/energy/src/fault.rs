@@ -17,7 +17,11 @@ struct Details {
 
 impl Fault {
     pub fn new(cause: impl Into<String>) -> Self {
-        Self(Box::new(Details { line: None, cause: cause.into(), help: None }))
+        Self(Box::new(Details {
+            line: None,
+            cause: cause.into(),
+            help: None,
+        }))
     }
 
     pub fn help(mut self, help: impl Into<String>) -> Self {
@@ -50,7 +54,9 @@ impl Fault {
         let fault = Self::cell(cell, error);
         match error {
             StampError::Ambiguous(..) => fault.help("pass --date-order dmy or --date-order mdy"),
-            StampError::Rounded => fault.help("export the file again, with the times at their full length"),
+            StampError::Rounded => {
+                fault.help("export the file again, with the times at their full length")
+            }
             StampError::NoYear | StampError::Unreadable => fault,
         }
     }
@@ -78,7 +84,9 @@ impl From<std::io::Error> for Fault {
 impl From<serde_json::Error> for Fault {
     fn from(error: serde_json::Error) -> Self {
         let text = error.to_string();
-        let cause = text.rsplit_once(" at line ").map_or(&*text, |(cause, _)| cause);
+        let cause = text
+            .rsplit_once(" at line ")
+            .map_or(&*text, |(cause, _)| cause);
         Self::new(format!("this JSON cannot be read: {}", excerpt(cause, 120)))
             .after(error.line().saturating_sub(1))
     }

@@ -28,7 +28,11 @@ impl Price {
         while text.ends_with('0') && text.find('.').is_some_and(|point| text.len() > point + 3) {
             text.pop();
         }
-        format!("{}{}{text}", if amount < 0.0 { "-" } else { "" }, String::from_iter(self.currency))
+        format!(
+            "{}{}{text}",
+            if amount < 0.0 { "-" } else { "" },
+            String::from_iter(self.currency)
+        )
     }
 }
 
@@ -39,7 +43,10 @@ impl FromStr for Price {
         let currency = text.chars().find(|sign| SIGNS.contains(sign));
         match number::parse(&text.replacen(SIGNS, "", 1), Mark::LikelyPoint) {
             Ok(Some((amount, ""))) if amount < 0.0 => Err("a price cannot be negative".into()),
-            Ok(Some((amount, ""))) if amount < 1e15 => Ok(Self { amount: amount.abs(), currency }),
+            Ok(Some((amount, ""))) if amount < 1e15 => Ok(Self {
+                amount: amount.abs(),
+                currency,
+            }),
             Err(error @ number::NumberError::Ambiguous) => Err(format!("this {error}")),
             _ => Err("a price is a number, like 0.12 or €0.30".into()),
         }
@@ -60,7 +67,10 @@ mod tests {
     fn a_price_keeps_its_currency_and_is_never_guessed_at() {
         let price: Price = "0,30 €".parse().unwrap();
         let shown = [0.3, 0.0258, 1.5, 12.345, 5700.2, -2.0].map(|amount| price.show(amount));
-        assert_eq!(shown, ["€0.30", "€0.0258", "€1.50", "€12.35", "€5,700", "-€2.00"]);
+        assert_eq!(
+            shown,
+            ["€0.30", "€0.0258", "€1.50", "€12.35", "€5,700", "-€2.00"]
+        );
         for text in ["-0.1", "12 cents", "1,200", "inf", "NaN", ""] {
             assert!(text.parse::<Price>().is_err(), "{text}");
         }

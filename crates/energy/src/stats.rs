@@ -5,7 +5,12 @@ use statrs::distribution::{Binomial, ContinuousCDF, DiscreteCDF, StudentsT};
 /// Reorders `values`. `None` if there are none.
 pub fn quantile<T: Copy + Into<f64>>(values: &mut [T], share: f64) -> Option<f64> {
     let at = ((values.len().checked_sub(1)?) as f64 * share).round() as usize;
-    Some((*values.select_nth_unstable_by(at, |a, b| (*a).into().total_cmp(&(*b).into())).1).into())
+    Some(
+        (*values
+            .select_nth_unstable_by(at, |a, b| (*a).into().total_cmp(&(*b).into()))
+            .1)
+            .into(),
+    )
 }
 
 /// In the order of `f32::total_cmp`. It is a radix sort, a byte at a time from the lowest.
@@ -13,7 +18,11 @@ pub fn sorted(mut values: Vec<f32>) -> Vec<f32> {
     // Floats sort as their bits do, once the sign is flipped and the negative ones are turned around.
     let key = |value: f32| {
         let bits = value.to_bits();
-        let flipped = if value.is_sign_negative() { u32::MAX } else { 1 << 31 };
+        let flipped = if value.is_sign_negative() {
+            u32::MAX
+        } else {
+            1 << 31
+        };
         bits ^ flipped
     };
     let mut counts = [[0_usize; 256]; 4];
@@ -103,10 +112,20 @@ pub struct Estimate {
 impl Estimate {
     /// `None` for fewer than three.
     pub fn of(values: &[f64]) -> Option<Self> {
-        let (count, mean) =
-            (values.len() as f64, mean(values.iter().copied()).filter(|_| values.len() >= 3)?);
-        let variance = values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (count - 1.0);
-        Some(Self { mean, deviation: variance.sqrt(), count })
+        let (count, mean) = (
+            values.len() as f64,
+            mean(values.iter().copied()).filter(|_| values.len() >= 3)?,
+        );
+        let variance = values
+            .iter()
+            .map(|value| (value - mean).powi(2))
+            .sum::<f64>()
+            / (count - 1.0);
+        Some(Self {
+            mean,
+            deviation: variance.sqrt(),
+            count,
+        })
     }
 
     /// The chance of a mean this far above zero, if the true one is zero.
@@ -183,6 +202,11 @@ mod tests {
         values.extend((0..5000).map(|_| f32::from_bits(dice.below(1 << 32) as u32)));
         let by_bits = sorted(values.clone());
         values.sort_by(f32::total_cmp);
-        assert!(by_bits.into_iter().map(f32::to_bits).eq(values.into_iter().map(f32::to_bits)));
+        assert!(
+            by_bits
+                .into_iter()
+                .map(f32::to_bits)
+                .eq(values.into_iter().map(f32::to_bits))
+        );
     }
 }

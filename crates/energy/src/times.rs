@@ -36,7 +36,12 @@ impl Times {
             let Some(first) = times.next() else { return };
             self.push(first);
         }
-        let Self { steps, jumps, disordered, .. } = self;
+        let Self {
+            steps,
+            jumps,
+            disordered,
+            ..
+        } = self;
         let mut last = self.last;
         make_room(steps, times.len());
         steps.extend(times.map(|time| {
@@ -84,7 +89,11 @@ impl Times {
     pub fn iter(&self) -> impl ExactSizeIterator<Item = i64> + Clone {
         let (mut time, mut jumps) = (0, self.jumps.iter());
         self.steps.iter().map(move |&step| {
-            time = if step == JUMP { jumps.next().copied().unwrap_or(time) } else { time + i64::from(step) };
+            time = if step == JUMP {
+                jumps.next().copied().unwrap_or(time)
+            } else {
+                time + i64::from(step)
+            };
             time
         })
     }
@@ -104,16 +113,20 @@ impl Times {
 
     /// The longest step that it keeps to for a while, as when a logger was set to poll less often.
     pub fn slowest_pace(&self) -> i64 {
-        let runs =
-            stats::spread(self.steps.len().saturating_sub(5), 501).map(|at| &self.steps[at + 1..at + 6]);
-        let paces = runs.filter_map(|run| run.iter().copied().min()).filter(|pace| *pace != JUMP);
+        let runs = stats::spread(self.steps.len().saturating_sub(5), 501)
+            .map(|at| &self.steps[at + 1..at + 6]);
+        let paces = runs
+            .filter_map(|run| run.iter().copied().min())
+            .filter(|pace| *pace != JUMP);
         self.interval().max(paces.max().unwrap_or(0).into())
     }
 
     /// The median step, or 0 if there is none.
     pub fn interval(&self) -> i64 {
         let steps = self.steps.get(1..).unwrap_or_default();
-        let mut some: Vec<u32> = stats::spread(steps.len(), 501).map(|at| steps[at]).collect();
+        let mut some: Vec<u32> = stats::spread(steps.len(), 501)
+            .map(|at| steps[at])
+            .collect();
         if some.is_empty() {
             return 0;
         }
@@ -122,7 +135,10 @@ impl Times {
         if median != JUMP {
             return median.into();
         }
-        let steps = self.iter().zip(self.iter().skip(1)).map(|(before, after)| (after - before) as f64);
+        let steps = self
+            .iter()
+            .zip(self.iter().skip(1))
+            .map(|(before, after)| (after - before) as f64);
         stats::median(steps).unwrap_or(0.0) as i64
     }
 }
@@ -159,7 +175,10 @@ mod tests {
         assert_eq!(times.iter().collect::<Vec<_>>(), all);
         assert!(!times.is_ordered());
         let daily: Times = (0..9).map(|day| day * 86_400_000_000).collect();
-        assert_eq!((daily.is_ordered(), daily.interval()), (true, 86_400_000_000));
+        assert_eq!(
+            (daily.is_ordered(), daily.interval()),
+            (true, 86_400_000_000)
+        );
     }
 
     #[test]
@@ -176,12 +195,18 @@ mod tests {
             for some in all.chunks(1 + dice.below(20)) {
                 times.extend(some.iter().copied());
             }
-            assert_eq!(format!("{times:?}"), format!("{:?}", Times::from_iter(all.clone())));
+            assert_eq!(
+                format!("{times:?}"),
+                format!("{:?}", Times::from_iter(all.clone()))
+            );
 
             let origin = all[0] - 5;
             let mut seconds = Vec::new();
             times.seconds_in_chunks::<16>(origin, |chunk| seconds.extend_from_slice(chunk));
-            assert_eq!(seconds, Vec::from_iter(all.iter().map(|time| (time - origin) as f64 * 1e-6)));
+            assert_eq!(
+                seconds,
+                Vec::from_iter(all.iter().map(|time| (time - origin) as f64 * 1e-6))
+            );
         }
     }
 }

@@ -52,11 +52,19 @@ impl FromStr for Joules {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (value, unit) = number::parse(text, Mark::LikelyPoint).ok().flatten().unwrap_or((f64::NAN, ""));
-        let size =
-            [("j", 1.0), ("kj", 1e3), ("wh", 3600.0)].iter().find(|own| unit.eq_ignore_ascii_case(own.0));
-        let joules = size.map(|own| value * own.1).filter(|joules| (0.0..1e12).contains(joules));
-        joules.map(Self).ok_or("energy is written like 3.7Wh or 500J".into())
+        let (value, unit) = number::parse(text, Mark::LikelyPoint)
+            .ok()
+            .flatten()
+            .unwrap_or((f64::NAN, ""));
+        let size = [("j", 1.0), ("kj", 1e3), ("wh", 3600.0)]
+            .iter()
+            .find(|own| unit.eq_ignore_ascii_case(own.0));
+        let joules = size
+            .map(|own| value * own.1)
+            .filter(|joules| (0.0..1e12).contains(joules));
+        joules
+            .map(Self)
+            .ok_or("energy is written like 3.7Wh or 500J".into())
     }
 }
 
@@ -70,7 +78,9 @@ impl FromStr for Watts {
             _ => (f64::NAN, ""),
         };
         if unit.is_empty() && value > 0.0 && value < 20.0 {
-            return Err(format!("{value} alone could be watts or kilowatts; add W or kW"));
+            return Err(format!(
+                "{value} alone could be watts or kilowatts; add W or kW"
+            ));
         }
         let size = match &*unit.to_lowercase() {
             "" | "w" => Some(1.0),
@@ -107,13 +117,28 @@ impl Seconds {
 
 /// At least so many significant digits, all of the whole part, and commas between thousands.
 pub fn figure(value: f64, digits: i32) -> String {
-    let size =
-        if value == 0.0 || !value.is_finite() { digits - 1 } else { value.abs().log10().floor() as i32 };
-    let text = format!("{:.*}", (digits - 1 - size).clamp(0, 12) as usize, value.abs());
+    let size = if value == 0.0 || !value.is_finite() {
+        digits - 1
+    } else {
+        value.abs().log10().floor() as i32
+    };
+    let text = format!(
+        "{:.*}",
+        (digits - 1 - size).clamp(0, 12) as usize,
+        value.abs()
+    );
     let (whole, fraction) = text.split_at(text.find('.').unwrap_or(text.len()));
-    let groups: Vec<&str> =
-        whole.as_bytes().rchunks(3).rev().filter_map(|group| str::from_utf8(group).ok()).collect();
-    format!("{}{}{fraction}", if value < 0.0 { "-" } else { "" }, groups.join(","))
+    let groups: Vec<&str> = whole
+        .as_bytes()
+        .rchunks(3)
+        .rev()
+        .filter_map(|group| str::from_utf8(group).ok())
+        .collect();
+    format!(
+        "{}{}{fraction}",
+        if value < 0.0 { "-" } else { "" },
+        groups.join(",")
+    )
 }
 
 /// `33%`, `0.8%`, `99.7%`: never 0 or 100 unless it is.
@@ -121,7 +146,9 @@ pub fn percent(share: f64) -> String {
     match share * 100.0 {
         tiny if tiny > 0.0 && tiny < 0.05 => "<0.1%".into(),
         nearly if (99.95..100.0 - 1e-9).contains(&nearly) => ">99.9%".into(),
-        edge if (0.05..0.95).contains(&edge) || (99.0..99.95).contains(&edge) => format!("{edge:.1}%"),
+        edge if (0.05..0.95).contains(&edge) || (99.0..99.95).contains(&edge) => {
+            format!("{edge:.1}%")
+        }
         plain => format!("{}%", figure(plain.round(), 1)),
     }
 }
@@ -155,7 +182,12 @@ impl fmt::Display for Seconds {
             ..259_200.0 => (self.0 / 3600.0, "h"),
             _ => (self.0 / 86_400.0, "days"),
         };
-        out.pad(&format!("{} {unit}", figure(count, 2).trim_end_matches(".00").trim_end_matches(".0")))
+        out.pad(&format!(
+            "{} {unit}",
+            figure(count, 2)
+                .trim_end_matches(".00")
+                .trim_end_matches(".0")
+        ))
     }
 }
 
@@ -175,6 +207,9 @@ mod tests {
             [0.05, 5.0, 20.2, 600.0, 111_600.0].map(|s| Seconds(s).to_string()),
             ["50 ms", "5 s", "20 s", "10 min", "31 h"]
         );
-        assert_eq!([0.0, 0.008, 0.329, 0.9999, 1.0].map(percent), ["0%", "0.8%", "33%", ">99.9%", "100%"]);
+        assert_eq!(
+            [0.0, 0.008, 0.329, 0.9999, 1.0].map(percent),
+            ["0%", "0.8%", "33%", ">99.9%", "100%"]
+        );
     }
 }

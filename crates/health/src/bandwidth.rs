@@ -29,12 +29,27 @@ pub fn shortfall(run: &Bandwidth, floor: Option<f64>) -> Option<Shortfall> {
             && words.iter().all(|word| model.contains(word))
             && !model.contains("NVL")
     };
-    let seen =
-        format!("{:.0} GB/s at {:.3} GiB, on {} x {}", run.bus_gbps, run.bytes / GIB, run.ranks, run.model);
+    let seen = format!(
+        "{:.0} GB/s at {:.3} GiB, on {} x {}",
+        run.bus_gbps,
+        run.bytes / GIB,
+        run.ranks,
+        run.model
+    );
     // One GPU sends nothing, so its bus bandwidth is zero.
-    let floor = floor.or(FLOORS.iter().find(fits).map(|floor| floor.2)).filter(|_| run.ranks > 1);
+    let floor = floor
+        .or(FLOORS.iter().find(fits).map(|floor| floor.2))
+        .filter(|_| run.ranks > 1);
     let Some(mut floor) = floor else {
-        return Some((if run.is_checked { "nccl.no_floor" } else { "nccl.unchecked" }, None, seen));
+        return Some((
+            if run.is_checked {
+                "nccl.no_floor"
+            } else {
+                "nccl.unchecked"
+            },
+            None,
+            seen,
+        ));
     };
     let mut is_large = run.bytes >= LARGE_MESSAGE;
     if !is_large && run.is_reduced && run.bytes >= REDUCED_MESSAGE {
@@ -44,7 +59,11 @@ pub fn shortfall(run: &Bandwidth, floor: Option<f64>) -> Option<Shortfall> {
     if run.bus_gbps >= floor {
         None
     } else if is_large {
-        Some(("nccl.slow", None, format!("{seen}; the floor is {floor:.0} GB/s")))
+        Some((
+            "nccl.slow",
+            None,
+            format!("{seen}; the floor is {floor:.0} GB/s"),
+        ))
     } else {
         Some(("nccl.small", None, seen))
     }

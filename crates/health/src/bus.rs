@@ -41,7 +41,10 @@ impl Bus {
     pub fn compare(&self, case: &mut Case) {
         for (pci, device) in &self.devices {
             if device.is_off_the_bus && device.binding != Binding::OtherDriver {
-                let card = case.card(Card { pci: Some(*pci), ..Card::default() });
+                let card = case.card(Card {
+                    pci: Some(*pci),
+                    ..Card::default()
+                });
                 case.note("gpu.lost", card, &device.line);
             }
         }
@@ -49,12 +52,17 @@ impl Bus {
             return;
         }
         let listed = case.cards.iter().filter(|card| card.is_listed).count();
-        let (set_aside, mut missing): (Vec<_>, Vec<_>) =
-            self.unlisted(case).into_iter().partition(|(_, device)| device.binding == Binding::OtherDriver);
+        let (set_aside, mut missing): (Vec<_>, Vec<_>) = self
+            .unlisted(case)
+            .into_iter()
+            .partition(|(_, device)| device.binding == Binding::OtherDriver);
         case.gpus_out_of_reach = set_aside.len();
 
         let is_bound = |device: &Device| device.binding != Binding::Unknown;
-        let bound = missing.iter().filter(|(_, device)| is_bound(device)).count();
+        let bound = missing
+            .iter()
+            .filter(|(_, device)| is_bound(device))
+            .count();
         let withheld = self.withheld.unwrap_or(0).min(bound);
         if withheld > 0 {
             // Nothing says which cards are the withheld ones, so none of them can be named.
@@ -62,7 +70,8 @@ impl Bus {
             case.gpus_out_of_reach += withheld;
             if bound > withheld {
                 let given = listed + bound - withheld;
-                let evidence = format!("{given} GPUs may be used from here, and the driver lists {listed}");
+                let evidence =
+                    format!("{given} GPUs may be used from here, and the driver lists {listed}");
                 case.note("gpu.missing", None, &evidence);
             }
         }
@@ -81,7 +90,12 @@ impl Bus {
             if self.withheld.is_none() && missing.len() >= listed {
                 case.note("gpu.unseen", None, &evidence);
             } else {
-                let card = pci.and_then(|pci| case.card(Card { pci: Some(pci), ..Card::default() }));
+                let card = pci.and_then(|pci| {
+                    case.card(Card {
+                        pci: Some(pci),
+                        ..Card::default()
+                    })
+                });
                 case.note("gpu.missing", card, &evidence);
             }
         }
@@ -90,9 +104,18 @@ impl Bus {
     /// The devices that belong with the listed cards and are not among them, with the address of each
     /// where it is sure. A display adapter of another model or make does not belong.
     fn unlisted(&self, case: &Case) -> Vec<(Option<PciAddress>, &Device)> {
-        let listed = Vec::from_iter(case.cards.iter().filter(|card| card.is_listed).map(|card| card.pci));
+        let listed = Vec::from_iter(
+            case.cards
+                .iter()
+                .filter(|card| card.is_listed)
+                .map(|card| card.pci),
+        );
         let Some(addresses) = listed.iter().copied().collect::<Option<BTreeSet<_>>>() else {
-            return Vec::from_iter(self.beyond(listed.len()).into_iter().map(|device| (None, device)));
+            return Vec::from_iter(
+                self.beyond(listed.len())
+                    .into_iter()
+                    .map(|device| (None, device)),
+            );
         };
         let known = Vec::from_iter(addresses.iter().filter_map(|pci| self.devices.get(pci)));
         let models = BTreeSet::from_iter(known.iter().map(|device| &device.model));
@@ -101,8 +124,10 @@ impl Bus {
         let belongs = |device: &Device| {
             models.contains(&device.model) || is_nvidia && device.binding == Binding::Nvidia
         };
-        let unlisted =
-            self.devices.iter().filter(|(pci, device)| !addresses.contains(pci) && belongs(device));
+        let unlisted = self
+            .devices
+            .iter()
+            .filter(|(pci, device)| !addresses.contains(pci) && belongs(device));
         unlisted.map(|(pci, device)| (Some(*pci), device)).collect()
     }
 
@@ -112,7 +137,10 @@ impl Bus {
         for device in self.devices.values() {
             models.entry(&device.model).or_default().push(device);
         }
-        let mut devices = models.into_values().max_by_key(Vec::len).unwrap_or_default();
+        let mut devices = models
+            .into_values()
+            .max_by_key(Vec::len)
+            .unwrap_or_default();
         devices.sort_by_key(|device| match device.binding {
             Binding::Nvidia | Binding::Amdgpu => 0,
             Binding::Unknown => 1,

@@ -110,7 +110,10 @@ impl Card {
     /// `GPU 3 (GPU-…)`, or whatever is known.
     pub fn name(&self) -> String {
         let id = self.uuid.as_ref().map(|uuid| uuid.as_str().to_owned());
-        let id = id.or(self.serial.as_ref().map(|serial| format!("serial {}", serial.as_str())));
+        let id = id.or(self
+            .serial
+            .as_ref()
+            .map(|serial| format!("serial {}", serial.as_str())));
         match (self.index, id.or(self.pci.map(|pci| format!("at {pci}")))) {
             (Some(index), Some(id)) => format!("GPU {index} ({id})"),
             (Some(index), None) => format!("GPU {index}"),
@@ -151,7 +154,11 @@ impl Case {
     /// Whether a tool listed all the GPUs that it could see, and none of that list is missing.
     pub(crate) fn has_whole_roll(&self) -> bool {
         let is_gap = |rule: &str| rule.starts_with("report.") || rule == "gpu.unlisted";
-        self.has_roll && !self.observations.iter().any(|observation| is_gap(&observation.rule))
+        self.has_roll
+            && !self
+                .observations
+                .iter()
+                .any(|observation| is_gap(&observation.rule))
     }
 
     /// The places of the cards whose UUID or PCI address is in `text`.
@@ -159,22 +166,35 @@ impl Case {
         let lower = text.to_lowercase();
         let addresses = Vec::from_iter(text.split([' ', ',', ';']).filter_map(PciAddress::find));
         let is_named = |card: &Card| {
-            card.uuid.as_ref().is_some_and(|uuid| lower.contains(&uuid.as_str().to_lowercase()))
+            card.uuid
+                .as_ref()
+                .is_some_and(|uuid| lower.contains(&uuid.as_str().to_lowercase()))
                 || card.pci.is_some_and(|pci| addresses.contains(&pci))
         };
-        (0..self.cards.len()).filter(|at| is_named(&self.cards[*at])).collect()
+        (0..self.cards.len())
+            .filter(|at| is_named(&self.cards[*at]))
+            .collect()
     }
 
     /// Joins it to the one known card that it must be, or adds it. Where two could be meant it stays
     /// apart, since a fault must never land on a neighbour.
     pub fn card(&mut self, new: Card) -> Option<usize> {
         let only = |fits: &dyn Fn(&Card) -> bool| {
-            let mut fitting = self.cards.iter().enumerate().filter(|(_, old)| fits(old)).map(|(at, _)| at);
+            let mut fitting = self
+                .cards
+                .iter()
+                .enumerate()
+                .filter(|(_, old)| fits(old))
+                .map(|(at, _)| at);
             fitting.next().filter(|_| fitting.next().is_none())
         };
         let could_be = |old: &Card| {
-            ![same(&old.uuid, &new.uuid), same(&old.serial, &new.serial), same(&old.pci, &new.pci)]
-                .contains(&Some(false))
+            ![
+                same(&old.uuid, &new.uuid),
+                same(&old.serial, &new.serial),
+                same(&old.pci, &new.pci),
+            ]
+            .contains(&Some(false))
         };
         let at = only(&|old| same(&old.uuid, &new.uuid) == Some(true))
             .or_else(|| only(&|old| could_be(old) && same(&old.pci, &new.pci) == Some(true)))
@@ -193,7 +213,11 @@ impl Case {
             Some(at) => self.cards[at].absorb(new),
             None if self.cards.len() < MOST_CARDS => self.cards.push(new),
             None => {
-                self.note("report.mangled", None, &format!("it names more than {MOST_CARDS} GPUs"));
+                self.note(
+                    "report.mangled",
+                    None,
+                    &format!("it names more than {MOST_CARDS} GPUs"),
+                );
                 return None;
             }
         }
@@ -211,13 +235,21 @@ impl Case {
             .iter_mut()
             .filter(|own| own.card.is_some_and(|card| cards.contains(&card)) && condemns(&own.rule))
         {
-            (own.rule, own.evidence) = ("report.doubtful".into(), format!("{}, but {why}", own.evidence));
+            (own.rule, own.evidence) = (
+                "report.doubtful".into(),
+                format!("{}, but {why}", own.evidence),
+            );
         }
     }
 
     /// The first evidence for each rule and card is kept, and the rest counted.
     pub fn note(&mut self, rule: &str, card: Option<usize>, evidence: &str) {
-        match self.observations.iter_mut().rev().find(|old| old.card == card && old.rule == rule) {
+        match self
+            .observations
+            .iter_mut()
+            .rev()
+            .find(|old| old.card == card && old.rule == rule)
+        {
             Some(old) => old.count += 1,
             None => self.observations.push(Observation {
                 rule: rule.into(),

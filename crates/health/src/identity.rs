@@ -37,7 +37,10 @@ fn is_uniform(text: &str) -> bool {
 impl GpuUuid {
     pub fn parse(text: &str) -> Option<Self> {
         let text = text.trim().to_ascii_lowercase();
-        if let Some(digits) = text.strip_prefix("0x").map(|digits| digits.trim_start_matches('0')) {
+        if let Some(digits) = text
+            .strip_prefix("0x")
+            .map(|digits| digits.trim_start_matches('0'))
+        {
             let is_real = is_hex(digits) && (9..=16).contains(&digits.len()) && !is_uniform(digits);
             return is_real.then(|| Self(format!("0x{digits}")));
         }
@@ -48,7 +51,13 @@ impl GpuUuid {
             // amd-smi builds its UUID from the serial, and from zeros where there is none.
             && !is_uniform(groups[4]);
         let is_amd = || groups[1..3] == ["0000", "1000"];
-        is_real.then(|| Self(if is_amd() { bare.into() } else { format!("GPU-{bare}") }))
+        is_real.then(|| {
+            Self(if is_amd() {
+                bare.into()
+            } else {
+                format!("GPU-{bare}")
+            })
+        })
     }
 
     /// The UUID that amd-smi makes of amdgpu's `unique_id` and the PCI device id, so that a card has one
@@ -56,20 +65,29 @@ impl GpuUuid {
     pub fn of_amd(unique_id: u64, device_id: u16) -> Option<Self> {
         let [first, second, ..] = unique_id.to_be_bytes();
         let rest = unique_id & 0xffff_ffff_ffff;
-        Self::parse(&format!("{first:02x}ff{device_id:04x}-0000-1000-80{second:02x}-{rest:012x}"))
+        Self::parse(&format!(
+            "{first:02x}ff{device_id:04x}-0000-1000-80{second:02x}-{rest:012x}"
+        ))
     }
 
     /// The first `GPU-…` in a line.
     pub fn find(line: &str) -> Option<Self> {
         let line = line.to_ascii_lowercase();
-        let whole = line.match_indices("gpu-").filter(|(at, _)| !line[..*at].ends_with("mig-"));
-        whole.into_iter().find_map(|(at, _)| Self::parse(line.get(at..at + 40)?))
+        let whole = line
+            .match_indices("gpu-")
+            .filter(|(at, _)| !line[..*at].ends_with("mig-"));
+        whole
+            .into_iter()
+            .find_map(|(at, _)| Self::parse(line.get(at..at + 40)?))
     }
 
     /// Whether text that does not parse was meant as a UUID, and is no placeholder or slice.
     pub fn is_damaged(text: &str) -> bool {
         let text = text.trim().to_ascii_lowercase();
-        let is_blanked = text.bytes().skip(4).all(|byte| matches!(byte, b'0' | b'x' | b'f' | b'-' | b'*'))
+        let is_blanked = text
+            .bytes()
+            .skip(4)
+            .all(|byte| matches!(byte, b'0' | b'x' | b'f' | b'-' | b'*'))
             || text.contains("redacted");
         text.starts_with("gpu-") && Self::parse(&text).is_none() && (!is_blanked || text.len() < 12)
     }
@@ -84,11 +102,15 @@ impl Serial {
         let text = text.trim().to_ascii_uppercase();
         let key = text.trim_start_matches('0');
         let is_real = (6..=40).contains(&key.len())
-            && key.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+            && key
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
             && key.contains(|digit: char| digit.is_ascii_digit())
             && !is_uniform(key)
             && !"12345678901234567890".starts_with(key)
-            && !["GPU-", "MIG-", "X"].iter().any(|start| key.starts_with(start))
+            && !["GPU-", "MIG-", "X"]
+                .iter()
+                .any(|start| key.starts_with(start))
             && !key.contains("XXX")
             && key.matches('-').count() < 3;
         is_real.then_some(Self(text))
@@ -113,7 +135,9 @@ impl FromStr for Id {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let id = GpuUuid::parse(text).map(Self::Uuid).or_else(|| Serial::parse(text).map(Self::Serial));
+        let id = GpuUuid::parse(text)
+            .map(Self::Uuid)
+            .or_else(|| Serial::parse(text).map(Self::Serial));
         id.ok_or(if text.trim().to_ascii_uppercase().starts_with("MIG-") {
             "is a MIG slice; give the UUID of its GPU"
         } else {
@@ -141,14 +165,15 @@ impl TryFrom<String> for Serial {
 impl PciAddress {
     /// The first in a line, spelt `00000000:9B:00.0` or `0000:9b:00`.
     pub fn find(line: &str) -> Option<Self> {
-        line.split(|own: char| !own.is_ascii_hexdigit() && own != ':').find_map(|word| {
-            let parts: Vec<&str> = word.split(':').collect();
-            let three = parts
-                .windows(3)
-                .find(|three| matches!([0, 1, 2].map(|at| three[at].len()), [4 | 8, 2, 2]))?;
-            let number = |at: usize| u32::from_str_radix(three[at], 16).ok();
-            Some(Self([number(0)?, number(1)?, number(2)?]))
-        })
+        line.split(|own: char| !own.is_ascii_hexdigit() && own != ':')
+            .find_map(|word| {
+                let parts: Vec<&str> = word.split(':').collect();
+                let three = parts
+                    .windows(3)
+                    .find(|three| matches!([0, 1, 2].map(|at| three[at].len()), [4 | 8, 2, 2]))?;
+                let number = |at: usize| u32::from_str_radix(three[at], 16).ok();
+                Some(Self([number(0)?, number(1)?, number(2)?]))
+            })
     }
 
     pub(crate) fn first_on_its_bus(self) -> Self {
@@ -181,9 +206,18 @@ mod tests {
 
     #[test]
     fn case_prefix_and_leading_zeros_do_not_matter() {
-        assert_eq!(GpuUuid::parse(&BARE.to_uppercase()).unwrap().as_str(), format!("GPU-{BARE}"));
-        assert_eq!(GpuUuid::parse("0x04EDFB117A17A07D"), GpuUuid::parse("0x4edfb117a17a07d"));
-        assert_eq!(Serial::parse("0322218049033").unwrap(), Serial::parse("322218049033").unwrap());
+        assert_eq!(
+            GpuUuid::parse(&BARE.to_uppercase()).unwrap().as_str(),
+            format!("GPU-{BARE}")
+        );
+        assert_eq!(
+            GpuUuid::parse("0x04EDFB117A17A07D"),
+            GpuUuid::parse("0x4edfb117a17a07d")
+        );
+        assert_eq!(
+            Serial::parse("0322218049033").unwrap(),
+            Serial::parse("322218049033").unwrap()
+        );
         assert_eq!(
             PciAddress::find("GPU3: 00000000:9B:00.0").unwrap(),
             PciAddress::find("(PCI:0000:9b:00): 79").unwrap()
@@ -199,10 +233,17 @@ mod tests {
 
     #[test]
     fn placeholders_and_slices_name_nothing() {
-        let slices = [format!("MIG-{BARE}"), format!("MIG-GPU-{BARE}/1/0"), BARE[..30].to_owned()];
+        let slices = [
+            format!("MIG-{BARE}"),
+            format!("MIG-GPU-{BARE}/1/0"),
+            BARE[..30].to_owned(),
+        ];
         let others = "N/A [N/A] 0000000000000 0 REDACTED <<<NOT_SUPPORTED>>> xxxxxxxxxxxxx 165012XXXXXXX 0123456789 1.32E+12 \
             0x0 0x0000000000000000 0xffffffffffffffff GPU-00000000-0000-0000-0000-000000000000 00ff74a1-0000-1000-8000-000000000000";
-        for text in others.split_whitespace().chain(slices.iter().map(String::as_str)) {
+        for text in others
+            .split_whitespace()
+            .chain(slices.iter().map(String::as_str))
+        {
             assert!(text.parse::<Id>().is_err(), "{text}");
         }
         assert_eq!(GpuUuid::find(&slices[1]), None);

@@ -82,6 +82,12 @@ const OCI: &[Group] = &[
 /// Letter case is ignored, since Azure's tools differ in it.
 pub(crate) fn gpu_count(instance_type: &str) -> Option<u32> {
     let mut groups = [AWS, GCP, AZURE, OCI].into_iter().flatten();
-    let has_type = |names: &[&str]| names.iter().any(|name| name.eq_ignore_ascii_case(instance_type));
-    groups.find(|(_, names)| has_type(names)).map(|(count, _)| *count)
+    let has_type = |names: &[&str]| {
+        names
+            .iter()
+            .any(|name| name.eq_ignore_ascii_case(instance_type))
+    };
+    groups
+        .find(|(_, names)| has_type(names))
+        .map(|(count, _)| *count)
 }

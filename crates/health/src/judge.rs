@@ -50,8 +50,14 @@ impl Judge {
             .map(|(rule, card, evidence)| self.finding(rule, card, evidence, 1));
         let mut findings = Vec::from_iter(observed.chain(short));
 
-        let unexamined = case.cards.iter().filter(|card| card.is_listed && !card.is_examined).count();
-        if findings.iter().all(|finding| finding.verdict == Verdict::Ok)
+        let unexamined = case
+            .cards
+            .iter()
+            .filter(|card| card.is_listed && !card.is_examined)
+            .count();
+        if findings
+            .iter()
+            .all(|finding| finding.verdict == Verdict::Ok)
             && (unexamined > 0 || case.phases.is_empty())
         {
             let evidence = match unexamined {
@@ -62,9 +68,18 @@ impl Judge {
         }
         findings.sort_by_key(|finding| (std::cmp::Reverse(finding.verdict), finding.phase));
         let cards = case.cards.iter().enumerate().map(|(at, card)| {
-            let own =
-                findings.iter().filter(|finding| finding.card == Some(at)).map(|finding| finding.verdict);
-            own.fold(if card.is_examined { Verdict::Ok } else { Verdict::Inconclusive }, Verdict::max)
+            let own = findings
+                .iter()
+                .filter(|finding| finding.card == Some(at))
+                .map(|finding| finding.verdict);
+            own.fold(
+                if card.is_examined {
+                    Verdict::Ok
+                } else {
+                    Verdict::Inconclusive
+                },
+                Verdict::max,
+            )
         });
         Judgement {
             verdict: findings.first().map_or(Verdict::Ok, |worst| worst.verdict),
@@ -76,12 +91,19 @@ impl Judge {
     fn finding(&self, id: &str, card: Option<usize>, evidence: String, count: usize) -> Finding {
         let rule = rules::find(id);
         let changed = self.verdicts.get(id).or_else(|| {
-            self.verdicts.get(rule?.ids).filter(|_| rule.is_some_and(|rule| rule.ids.ends_with('*')))
+            self.verdicts
+                .get(rule?.ids)
+                .filter(|_| rule.is_some_and(|rule| rule.ids.ends_with('*')))
         });
-        let verdict = changed.copied().or(rule.map(|rule| rule.verdict)).unwrap_or(Verdict::Inconclusive);
+        let verdict = changed
+            .copied()
+            .or(rule.map(|rule| rule.verdict))
+            .unwrap_or(Verdict::Inconclusive);
         let (meaning, action) = match rule {
             Some(rule) => (rule.meaning, rule.action),
-            None if id.starts_with("condition.") => ("Another monitor reports a fault", "See that monitor."),
+            None if id.starts_with("condition.") => {
+                ("Another monitor reports a fault", "See that monitor.")
+            }
             None => ("A check of your own failed", "See its output."),
         };
         // Only the card at fault is condemned, so what names none condemns none.
@@ -92,8 +114,16 @@ impl Judge {
                 .map(|rule| rule.phase)
                 .or(self.custom_phases.get(id).copied())
                 .unwrap_or(Phase::Hardware),
-            verdict: if is_blind { Verdict::Inconclusive } else { verdict },
-            action: if is_blind { "It names no card. Test the cards one by one." } else { action },
+            verdict: if is_blind {
+                Verdict::Inconclusive
+            } else {
+                verdict
+            },
+            action: if is_blind {
+                "It names no card. Test the cards one by one."
+            } else {
+                action
+            },
             card,
             meaning,
             evidence,
@@ -104,7 +134,9 @@ impl Judge {
 
 impl Finding {
     pub fn in_words(&self, case: &Case) -> String {
-        let card = self.card.map_or(String::new(), |at| format!("{}: ", case.cards[at].name()));
+        let card = self
+            .card
+            .map_or(String::new(), |at| format!("{}: ", case.cards[at].name()));
         format!("{card}{} ({})", self.meaning, self.evidence)
     }
 }
@@ -113,11 +145,17 @@ impl Judgement {
     /// Short names of what could not be read, such as "the kernel log". The verdict does not cover these.
     pub fn unread(&self) -> Vec<&'static str> {
         let is_found = |rule: &str| self.findings.iter().any(|finding| finding.rule == rule);
-        rules::UNREAD.iter().filter(|(rule, _)| is_found(rule)).map(|(_, name)| *name).collect()
+        rules::UNREAD
+            .iter()
+            .filter(|(rule, _)| is_found(rule))
+            .map(|(_, name)| *name)
+            .collect()
     }
 
     /// Whether the check should stop after this phase.
     pub fn fails_by(&self, phase: Phase) -> bool {
-        self.findings.iter().any(|finding| finding.phase <= phase && finding.verdict > Verdict::Inconclusive)
+        self.findings
+            .iter()
+            .any(|finding| finding.phase <= phase && finding.verdict > Verdict::Inconclusive)
     }
 }

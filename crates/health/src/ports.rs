@@ -33,7 +33,8 @@ pub(crate) fn shortfall(case: &Case, profile: &Profile) -> Option<Shortfall> {
         adapters.entry(&port.adapter).or_default().add(port);
     }
 
-    let is_good = |port: &&Port| port.link == Link::Up && port.gbps >= profile.port_gbps.unwrap_or(0.0);
+    let is_good =
+        |port: &&Port| port.link == Link::Up && port.gbps >= profile.port_gbps.unwrap_or(0.0);
     let good = ports.values().filter(is_good).count();
     let is_too_few = profile.ports.is_some_and(|least| good < least);
     let is_spare = |port: &Port| {
@@ -52,8 +53,11 @@ pub(crate) fn shortfall(case: &Case, profile: &Profile) -> Option<Shortfall> {
             Link::Up | Link::Stuck => false,
         }
     };
-    let down = ports.iter().filter(|(_, port)| port.link != Link::Up && !is_spare(port));
-    let down = Vec::from_iter(down.map(|(name, port)| format!("{name} is {}", port.state))).join("; ");
+    let down = ports
+        .iter()
+        .filter(|(_, port)| port.link != Link::Up && !is_spare(port));
+    let down =
+        Vec::from_iter(down.map(|(name, port)| format!("{name} is {}", port.state))).join("; ");
     match profile.ports {
         Some(least) if is_too_few => {
             let evidence = format!("{good} ports, where the profile has {least}. {down}");
@@ -81,7 +85,9 @@ fn slow_ports(ports: &BTreeMap<String, Port>, profile: &Profile) -> Option<Short
         }
         let least = profile.port_gbps.unwrap_or(fastest).min(fastest);
         for (name, gbps) in rates.iter().filter(|(_, gbps)| *gbps < least) {
-            evidence.push(format!("{name} is at {gbps} Gb/s, beside {fast} of its kind at {fastest}"));
+            evidence.push(format!(
+                "{name} is at {gbps} Gb/s, beside {fast} of its kind at {fastest}"
+            ));
         }
     }
     (!evidence.is_empty()).then(|| ("port.slow", None, evidence.join("; ")))

@@ -34,7 +34,11 @@ impl Profile {
     /// For a cloud's instance type, as the label `node.kubernetes.io/instance-type` names it.
     pub fn built_in(instance_type: &str) -> Option<Self> {
         let gpus = instance_types::gpu_count(instance_type)?;
-        Some(Self { gpus: Some(gpus), counts_whole_machine: true, ..Self::default() })
+        Some(Self {
+            gpus: Some(gpus),
+            counts_whole_machine: true,
+            ..Self::default()
+        })
     }
 
     /// Takes from `fallback` each field that this profile leaves out.
@@ -60,22 +64,62 @@ impl Profile {
 
     pub(crate) fn shortfalls(&self, case: &Case) -> Vec<Shortfall> {
         let below = |rule, card, found: Option<f64>, least: Option<f64>, share: f64, unit: &str| {
-            let (found, least) = found.zip(least).filter(|(found, least)| *found < least * share)?;
-            Some((rule, card, format!("{found:.0} {unit}, where it should have {least}")))
+            let (found, least) = found
+                .zip(least)
+                .filter(|(found, least)| *found < least * share)?;
+            Some((
+                rule,
+                card,
+                format!("{found:.0} {unit}, where it should have {least}"),
+            ))
         };
         let number = |count: Option<u32>| count.map(f64::from);
         let listed = case.cards.iter().filter(|card| card.is_listed).count();
-        let out_of_reach = if self.counts_whole_machine { case.gpus_out_of_reach } else { 0 };
-        let present = case.has_whole_roll().then_some((listed + out_of_reach) as f64);
+        let out_of_reach = if self.counts_whole_machine {
+            case.gpus_out_of_reach
+        } else {
+            0
+        };
+        let present = case
+            .has_whole_roll()
+            .then_some((listed + out_of_reach) as f64);
         let machine = [
             below("gpu.count", None, present, number(self.gpus), 1.0, "GPUs"),
-            below("host.cpus", None, number(case.host.cpus), number(self.cpus), 1.0, "CPUs"),
-            below("host.memory", None, case.host.memory_gib, self.memory_gib, MEMORY_SEEN, "GiB"),
-            below("host.disk", None, case.host.disk_free_gib, self.disk_free_gib, 1.0, "GiB free"),
+            below(
+                "host.cpus",
+                None,
+                number(case.host.cpus),
+                number(self.cpus),
+                1.0,
+                "CPUs",
+            ),
+            below(
+                "host.memory",
+                None,
+                case.host.memory_gib,
+                self.memory_gib,
+                MEMORY_SEEN,
+                "GiB",
+            ),
+            below(
+                "host.disk",
+                None,
+                case.host.disk_free_gib,
+                self.disk_free_gib,
+                1.0,
+                "GiB free",
+            ),
         ];
         let cards = case.cards.iter().enumerate().flat_map(|(at, card)| {
             [
-                below("pcie.width", Some(at), number(card.pcie_width), number(self.pcie_width), 1.0, "lanes"),
+                below(
+                    "pcie.width",
+                    Some(at),
+                    number(card.pcie_width),
+                    number(self.pcie_width),
+                    1.0,
+                    "lanes",
+                ),
                 below(
                     "nvlink.down",
                     Some(at),
@@ -86,8 +130,17 @@ impl Profile {
                 ),
             ]
         });
-        let runs = case.bandwidths.iter().map(|run| bandwidth::shortfall(run, self.bus_bandwidth));
+        let runs = case
+            .bandwidths
+            .iter()
+            .map(|run| bandwidth::shortfall(run, self.bus_bandwidth));
         let ports = ports::shortfall(case, self);
-        machine.into_iter().chain(cards).chain(runs).chain([ports]).flatten().collect()
+        machine
+            .into_iter()
+            .chain(cards)
+            .chain(runs)
+            .chain([ports])
+            .flatten()
+            .collect()
     }
 }

@@ -58,12 +58,18 @@ pub(crate) fn shortfalls(case: &Case, profile: &Profile) -> Vec<Shortfall> {
     let mut models = BTreeMap::<_, Vec<_>>::new();
     for (at, card) in case.cards.iter().enumerate() {
         if let Some(model) = &card.model {
-            models.entry((model, card.readings.memory_mib)).or_default().push((at, card));
+            models
+                .entry((model, card.readings.memory_mib))
+                .or_default()
+                .push((at, card));
         }
     }
     let mut shortfalls = Vec::new();
     for ((model, _), cards) in models {
-        let siblings = Siblings { form_factor: FormFactor::of(model), cards };
+        let siblings = Siblings {
+            form_factor: FormFactor::of(model),
+            cards,
+        };
         // A profile's width says what the machine was built with.
         if profile.pcie_width.is_none() {
             shortfalls.extend(siblings.narrow_links());
@@ -79,9 +85,13 @@ impl Siblings<'_> {
     fn usual(&self, value: impl Fn(&Card) -> Option<f64>) -> Option<(f64, usize)> {
         let mut values = Vec::from_iter(self.cards.iter().filter_map(|(_, card)| value(card)));
         values.sort_by(|a, b| b.total_cmp(a));
-        let quorum = (1..=values.len()).find(|count| self.form_factor.is_quorum(*count, values.len()))?;
+        let quorum =
+            (1..=values.len()).find(|count| self.form_factor.is_quorum(*count, values.len()))?;
         let usual = values[quorum - 1];
-        Some((usual, values.iter().filter(|value| **value >= usual).count()))
+        Some((
+            usual,
+            values.iter().filter(|value| **value >= usual).count(),
+        ))
     }
 
     fn narrow_links(&self) -> Vec<Shortfall> {
@@ -89,15 +99,31 @@ impl Siblings<'_> {
         let usual = match self.form_factor {
             // No module is wired wider than the others, so one wide link shows what all should have.
             FormFactor::Module => {
-                let widest = self.cards.iter().filter_map(|(_, card)| width(card)).fold(0.0, f64::max);
-                Some((widest, self.cards.iter().filter(|(_, card)| width(card) == Some(widest)).count()))
+                let widest = self
+                    .cards
+                    .iter()
+                    .filter_map(|(_, card)| width(card))
+                    .fold(0.0, f64::max);
+                Some((
+                    widest,
+                    self.cards
+                        .iter()
+                        .filter(|(_, card)| width(card) == Some(widest))
+                        .count(),
+                ))
             }
             FormFactor::Slotted | FormFactor::Desktop => self.usual(width),
         };
-        let Some((usual, count)) = usual else { return Vec::new() };
+        let Some((usual, count)) = usual else {
+            return Vec::new();
+        };
         let narrow = self.cards.iter().filter_map(|(at, card)| {
             let lanes = width(card).filter(|lanes| *lanes < usual)?;
-            Some(("pcie.width", Some(*at), format!("x{lanes}, beside {count} of its model at x{usual}")))
+            Some((
+                "pcie.width",
+                Some(*at),
+                format!("x{lanes}, beside {count} of its model at x{usual}"),
+            ))
         });
         narrow.collect()
     }
@@ -105,23 +131,43 @@ impl Siblings<'_> {
     fn low_power_limits(&self) -> Vec<Shortfall> {
         // The second die of an MI250 has no limit of its own, and gives 0.
         let limit = |card: &Card| card.readings.power_limit_w.filter(|watts| *watts > 0.0);
-        let Some((usual, count)) = self.usual(limit) else { return Vec::new() };
+        let Some((usual, count)) = self.usual(limit) else {
+            return Vec::new();
+        };
         let low = self.cards.iter().filter_map(|(at, card)| {
             let watts = limit(card).filter(|watts| *watts < LEAST_POWER_SHARE * usual)?;
-            Some(("power.limit", Some(*at), format!("{watts} W, beside {count} of its model at {usual} W")))
+            Some((
+                "power.limit",
+                Some(*at),
+                format!("{watts} W, beside {count} of its model at {usual} W"),
+            ))
         });
         low.collect()
     }
 
     fn thermal_slowdowns(&self) -> Vec<Shortfall> {
         let mut shortfalls = Vec::new();
-        for (at, card) in self.cards.iter().filter(|(_, card)| slowdown::is_slowed_by_driver(card)) {
+        for (at, card) in self
+            .cards
+            .iter()
+            .filter(|(_, card)| slowdown::is_slowed_by_driver(card))
+        {
             // An idle sibling says nothing of how a busy card should fare.
-            let comparable = self.cards.iter().filter(|(_, other)| other.is_in_use || !card.is_in_use);
-            let flags = Vec::from_iter(comparable.map(|(_, other)| other.slowdown.is_software_thermal));
+            let comparable = self
+                .cards
+                .iter()
+                .filter(|(_, other)| other.is_in_use || !card.is_in_use);
+            let flags =
+                Vec::from_iter(comparable.map(|(_, other)| other.slowdown.is_software_thermal));
             let unslowed = flags.iter().filter(|is_slowed| !**is_slowed).count();
-            let degrees = card.readings.temperature_c.map(|degrees| format!(" at {degrees} C"));
-            let seen = format!("SW Thermal Slowdown is active{}", degrees.unwrap_or_default());
+            let degrees = card
+                .readings
+                .temperature_c
+                .map(|degrees| format!(" at {degrees} C"));
+            let seen = format!(
+                "SW Thermal Slowdown is active{}",
+                degrees.unwrap_or_default()
+            );
             if self.form_factor != FormFactor::Desktop && 2 * unslowed >= flags.len() {
                 let evidence = format!("{seen}, beside {unslowed} of its model without it");
                 shortfalls.push(("throttle.thermal", Some(*at), evidence));

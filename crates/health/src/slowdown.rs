@@ -39,9 +39,13 @@ impl Slowdown {
             is_hardware_thermal: self.is_hardware_thermal || later.is_hardware_thermal,
             is_power_brake: self.is_power_brake || later.is_power_brake,
             is_software_thermal: self.is_software_thermal || later.is_software_thermal,
-            hardware_thermal_seconds: later.hardware_thermal_seconds.or(self.hardware_thermal_seconds),
+            hardware_thermal_seconds: later
+                .hardware_thermal_seconds
+                .or(self.hardware_thermal_seconds),
             power_brake_seconds: later.power_brake_seconds.or(self.power_brake_seconds),
-            software_thermal_seconds: later.software_thermal_seconds.or(self.software_thermal_seconds),
+            software_thermal_seconds: later
+                .software_thermal_seconds
+                .or(self.software_thermal_seconds),
         }
     }
 
@@ -60,10 +64,15 @@ impl Slowdown {
 /// `None` if no temperature was read.
 fn is_hot(card: &Card) -> Option<bool> {
     let readings = &card.readings;
-    if readings.memory_temperature_c.is_some_and(|degrees| degrees >= HOT_MEMORY_C) {
+    if readings
+        .memory_temperature_c
+        .is_some_and(|degrees| degrees >= HOT_MEMORY_C)
+    {
         return Some(true);
     }
-    let by_margin = readings.thermal_margin_c.map(|margin| margin <= HOT_MARGIN_C);
+    let by_margin = readings
+        .thermal_margin_c
+        .map(|margin| margin <= HOT_MARGIN_C);
     by_margin.or(readings.temperature_c.map(|degrees| degrees >= HOT_C))
 }
 
@@ -90,7 +99,8 @@ pub(crate) fn shortfalls(case: &Case) -> Vec<Shortfall> {
 fn rule(card: &Card, is_host_braking: bool) -> &'static str {
     let slowdown = &card.slowdown;
     let (_, seconds) = slowdown.cause();
-    let is_repeated = slowdown.slowed_readings > 1 && 2 * slowdown.slowed_readings > slowdown.readings;
+    let is_repeated =
+        slowdown.slowed_readings > 1 && 2 * slowdown.slowed_readings > slowdown.readings;
     if is_repeated || seconds >= Some(LASTING_SECONDS) || is_hot(card) == Some(true) {
         return "throttle.hardware";
     }
@@ -102,12 +112,21 @@ fn rule(card: &Card, is_host_braking: bool) -> &'static str {
         return "throttle.hardware";
     }
     // The hardware has named a cause, and neither a counter nor a low temperature says that it is brief.
-    let is_cause_open = slowdown.is_power_brake || slowdown.is_hardware_thermal && is_hot(card).is_none();
-    if is_cause_open && seconds.is_none() { "throttle.unconfirmed" } else { "throttle.passing" }
+    let is_cause_open =
+        slowdown.is_power_brake || slowdown.is_hardware_thermal && is_hot(card).is_none();
+    if is_cause_open && seconds.is_none() {
+        "throttle.unconfirmed"
+    } else {
+        "throttle.passing"
+    }
 }
 
 fn evidence(card: &Card) -> String {
-    let Slowdown { readings, slowed_readings, .. } = card.slowdown;
+    let Slowdown {
+        readings,
+        slowed_readings,
+        ..
+    } = card.slowdown;
     let (cause, seconds) = card.slowdown.cause();
     let mut evidence = match readings {
         1 => format!("{cause} was active in the one reading"),

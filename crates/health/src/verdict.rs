@@ -34,7 +34,13 @@ impl Verdict {
 }
 
 impl Phase {
-    pub const ALL: [Self; 5] = [Self::Identity, Self::Host, Self::Hardware, Self::Diagnostics, Self::Network];
+    pub const ALL: [Self; 5] = [
+        Self::Identity,
+        Self::Host,
+        Self::Hardware,
+        Self::Diagnostics,
+        Self::Network,
+    ];
 
     /// It only reads, so it may run beside someone's work.
     pub fn is_cheap(self) -> bool {

@@ -39,19 +39,29 @@ pub const ALL: [(&str, Parser); 10] = [
 ];
 
 fn power(bytes: &[u8]) -> bool {
-    let options = Options { interval: Some(std::time::Duration::from_secs(1)), ..Options::default() };
+    let options = Options {
+        interval: Some(std::time::Duration::from_secs(1)),
+        ..Options::default()
+    };
     let log = match read::read(bytes, &options) {
         Ok(Content::Log(log)) => log,
         other => return other.is_ok(),
     };
-    let Ok(trace) = Trace::assemble(vec![(String::new(), log)], &options) else { return false };
+    let Ok(trace) = Trace::assemble(vec![(String::new(), log)], &options) else {
+        return false;
+    };
     assert!(trace.devices.is_empty() || Audit::of(&trace.devices).energy().0.is_finite());
     true
 }
 
 fn tokens(bytes: &[u8]) -> bool {
-    let options = Options { tokens: Some(Tokens::default()), ..Options::default() };
-    let Ok(Content::Log(log)) = read::read(bytes, &options) else { return false };
+    let options = Options {
+        tokens: Some(Tokens::default()),
+        ..Options::default()
+    };
+    let Ok(Content::Log(log)) = read::read(bytes, &options) else {
+        return false;
+    };
     TokenLog::assemble(log, &options).is_ok()
 }
 
@@ -61,7 +71,8 @@ fn requests(bytes: &[u8]) -> bool {
 
 /// Benchmarks' results: a table of batch sizes, and MLPerf's log.
 fn runs(bytes: &[u8]) -> bool {
-    settings::read(bytes, None, None).is_ok() | mlperf::Run::read(&String::from_utf8_lossy(bytes)).is_ok()
+    settings::read(bytes, None, None).is_ok()
+        | mlperf::Run::read(&String::from_utf8_lossy(bytes)).is_ok()
 }
 
 fn reports(bytes: &[u8]) -> bool {
@@ -75,7 +86,10 @@ fn reports(bytes: &[u8]) -> bool {
 }
 
 fn ledger(bytes: &[u8]) -> bool {
-    let now = Event { time: "2030-01-01T00:00:00Z".parse().expect("a time"), ..Event::default() };
+    let now = Event {
+        time: "2030-01-01T00:00:00Z".parse().expect("a time"),
+        ..Event::default()
+    };
     encoding::decode(bytes).is_ok_and(|text| import::read(&text, &now, None).is_ok())
 }
 
@@ -93,16 +107,25 @@ fn metrics(bytes: &[u8]) -> bool {
 
 fn replies(bytes: &[u8]) -> bool {
     let judge = |status| {
-        let reply = Reply { status, body: bytes.into(), ..Reply::default() };
+        let reply = Reply {
+            status,
+            body: bytes.into(),
+            ..Reply::default()
+        };
         reply::judge(Default::default(), &Recipe::default(), &reply).0
     };
-    assert!(matches!(judge(401), Outcome::Blind(..)) && !matches!(judge(503), Outcome::Passed { .. }));
+    assert!(
+        matches!(judge(401), Outcome::Blind(..)) && !matches!(judge(503), Outcome::Passed { .. })
+    );
     matches!(judge(200), Outcome::Passed { .. })
 }
 
 /// What pdsh, `scontrol` and `rdma` print.
 fn commands(bytes: &[u8]) -> bool {
-    let (text, mut sorter) = (String::from_utf8_lossy(bytes), Sorter::new(&["a".into(), "b.example".into()]));
+    let (text, mut sorter) = (
+        String::from_utf8_lossy(bytes),
+        Sorter::new(&["a".into(), "b.example".into()]),
+    );
     sorter.read(bytes).expect("memory can be read");
     !sorter.reports[0].text.is_empty()
         | slurm::read(&text).is_some()
@@ -115,7 +138,8 @@ fn values(bytes: &[u8]) -> bool {
     let is_read = |text: &str| {
         assert!(!display::inert(text).chars().any(display::steers));
         let _ = (display::without_colours(text), display::excerpt(text, 5));
-        let numbers = [Mark::Point, Mark::Comma].map(|mark| number::parse(text, mark).ok().flatten());
+        let numbers =
+            [Mark::Point, Mark::Comma].map(|mark| number::parse(text, mark).ok().flatten());
         assert!(numbers.iter().flatten().all(|(number, _)| !number.is_nan()));
         let kinds = [
             duration::parse(text).is_ok(),
@@ -128,5 +152,9 @@ fn values(bytes: &[u8]) -> bool {
         ];
         numbers.iter().any(Option::is_some) || kinds.contains(&true)
     };
-    String::from_utf8_lossy(bytes).lines().filter(|line| is_read(line)).count() > 0
+    String::from_utf8_lossy(bytes)
+        .lines()
+        .filter(|line| is_read(line))
+        .count()
+        > 0
 }

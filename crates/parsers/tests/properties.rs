@@ -40,10 +40,20 @@ const PIECES: [&[u8]; 22] = [
 ];
 
 fn seeds(name: &str) -> Vec<Vec<u8>> {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("seeds").join(name);
-    let mut paths = Vec::from_iter(folder.read_dir().unwrap().map(|entry| entry.unwrap().path()));
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("seeds")
+        .join(name);
+    let mut paths = Vec::from_iter(
+        folder
+            .read_dir()
+            .unwrap()
+            .map(|entry| entry.unwrap().path()),
+    );
     paths.sort();
-    paths.iter().map(|path| std::fs::read(path).unwrap()).collect()
+    paths
+        .iter()
+        .map(|path| std::fs::read(path).unwrap())
+        .collect()
 }
 
 fn damage(bytes: &mut Vec<u8>, other: &[u8], random: &mut Rng) {
@@ -54,7 +64,10 @@ fn damage(bytes: &mut Vec<u8>, other: &[u8], random: &mut Rng) {
         1 => (bytes.len(), Vec::new()),
         2 => (start, bytes[start..end].repeat(random.usize(..50))),
         3 => (start, other[random.usize(..other.len())..].to_vec()),
-        kind => (if kind == 4 { start } else { end }, random.choice(PIECES).unwrap().to_vec()),
+        kind => (
+            if kind == 4 { start } else { end },
+            random.choice(PIECES).unwrap().to_vec(),
+        ),
     };
     bytes.splice(start..end, new);
 }
@@ -64,7 +77,8 @@ fn damage(bytes: &mut Vec<u8>, other: &[u8], random: &mut Rng) {
 fn parse_within(memory: usize, name: &str, parser: Parser, bytes: &[u8]) -> bool {
     let (before, ()) = (MEMORY.current_usage(), MEMORY.reset_peak_usage());
     let shown = bytes[..bytes.len().min(2000)].escape_ascii();
-    let is_taken = std::panic::catch_unwind(|| parser(bytes)).unwrap_or_else(|_| panic!("{name}: {shown}"));
+    let is_taken =
+        std::panic::catch_unwind(|| parser(bytes)).unwrap_or_else(|_| panic!("{name}: {shown}"));
     let used = MEMORY.peak_usage().saturating_sub(before);
     assert!(used < memory, "{name} took {} MiB: {shown}", used / MIB);
     is_taken
@@ -75,7 +89,9 @@ fn damaged_files_are_taken_or_refused_in_little_memory() {
     let _turn = TURN.lock();
     for (name, parser) in ALL {
         let (seeds, mut random, mut taken) = (seeds(name), Rng::with_seed(1), 0);
-        seeds.iter().for_each(|seed| assert!(parser(seed), "{name}: {}", seed.escape_ascii()));
+        seeds
+            .iter()
+            .for_each(|seed| assert!(parser(seed), "{name}: {}", seed.escape_ascii()));
         for _ in 0..1500 {
             let [mut bytes, other] = [(); 2].map(|()| random.choice(&seeds).unwrap().clone());
             (0..random.usize(1..4)).for_each(|_| damage(&mut bytes, &other, &mut random));
@@ -88,11 +104,18 @@ fn damaged_files_are_taken_or_refused_in_little_memory() {
 #[test]
 fn deep_nesting_is_refused_without_filling_the_stack() {
     let _turn = TURN.lock();
-    let deep =
-        ["[".repeat(100_000), r#"{"a":"#.repeat(100_000), format!("[{}", r#"{"gpus":["#.repeat(100_000))];
+    let deep = [
+        "[".repeat(100_000),
+        r#"{"a":"#.repeat(100_000),
+        format!("[{}", r#"{"gpus":["#.repeat(100_000)),
+    ];
     for (name, parser) in ALL {
-        deep.iter()
-            .for_each(|text| assert!(!parse_within(64 * MIB, name, parser, text.as_bytes()), "{name}"));
+        deep.iter().for_each(|text| {
+            assert!(
+                !parse_within(64 * MIB, name, parser, text.as_bytes()),
+                "{name}"
+            )
+        });
         let xml = format!(
             "<nvidia_smi_log><gpu id=\"a\">{}{}</gpu></nvidia_smi_log>",
             "<a>".repeat(100_000),
@@ -126,14 +149,29 @@ fn the_limits_hold_for_what_a_gzip_unpacks_to() {
 #[test]
 fn a_json_list_is_not_held_as_a_tree() {
     let _turn = TURN.lock();
-    let record = |second| format!(r#"{{"time":{},"gpu":0,"power":30,"path":"/v1"}}"#, 1_772_409_600 + second);
+    let record = |second| {
+        format!(
+            r#"{{"time":{},"gpu":0,"power":30,"path":"/v1"}}"#,
+            1_772_409_600 + second
+        )
+    };
     let list = format!("[{}]", Vec::from_iter((0..200_000).map(record)).join(","));
     let read: Parser = |bytes| wattchdog_energy::read::read(bytes, &Default::default()).is_ok();
     let requests: Parser =
         |bytes| wattchdog_energy::requests::RequestLog::read(bytes, &Default::default()).is_ok();
     assert!(parse_within(list.len(), "power", read, list.as_bytes()));
-    assert!(parse_within(list.len(), "requests", requests, list.as_bytes()));
-    assert!(parse_within(3 * list.len(), "wrapped", read, format!("{{\"data\":{list}}}").as_bytes()));
+    assert!(parse_within(
+        list.len(),
+        "requests",
+        requests,
+        list.as_bytes()
+    ));
+    assert!(parse_within(
+        3 * list.len(),
+        "wrapped",
+        read,
+        format!("{{\"data\":{list}}}").as_bytes()
+    ));
 }
 
 #[test]
@@ -145,5 +183,8 @@ fn too_many_series_are_refused() {
         &Default::default(),
     );
     let said = read.err().map(|fault| fault.to_string());
-    assert!(said.as_ref().is_some_and(|said| said.contains("series")), "{said:?}");
+    assert!(
+        said.as_ref().is_some_and(|said| said.contains("series")),
+        "{said:?}"
+    );
 }

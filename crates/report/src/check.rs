@@ -70,7 +70,9 @@ impl Slurm {
         format!(
             "{} was {action}{}",
             self.node,
-            self.reason.as_ref().map_or(String::new(), |why| format!(": {why}"))
+            self.reason
+                .as_ref()
+                .map_or(String::new(), |why| format!(": {why}"))
         )
     }
 }
@@ -127,28 +129,50 @@ impl Gpu {
         vec![
             ("GPU", self.index.map(|index| index.to_string())),
             ("UUID", self.uuid.as_ref().map(|uuid| uuid.as_str().into())),
-            ("Serial", self.serial.as_ref().map(|serial| serial.as_str().into())),
+            (
+                "Serial",
+                self.serial.as_ref().map(|serial| serial.as_str().into()),
+            ),
             ("Model", self.model.clone()),
             ("Verdict", Some(self.verdict.to_string())),
         ]
     }
 
     fn place(&self) -> Row {
-        vec![("GPU", self.index.map(|index| index.to_string())), ("Address", self.pci.clone())]
+        vec![
+            ("GPU", self.index.map(|index| index.to_string())),
+            ("Address", self.pci.clone()),
+        ]
     }
 
     fn readings(&self) -> Row {
-        let generation = self.pcie_generation.map(|generation| format!("Gen{generation}"));
+        let generation = self
+            .pcie_generation
+            .map(|generation| format!("Gen{generation}"));
         let width = self.pcie_width.map(|lanes| format!("x{lanes}"));
-        let link =
-            generation.into_iter().chain(width).reduce(|generation, width| format!("{generation} {width}"));
+        let link = generation
+            .into_iter()
+            .chain(width)
+            .reduce(|generation, width| format!("{generation} {width}"));
         vec![
             ("Memory", self.memory_mib.map(|mib| format!("{mib} MiB"))),
-            ("Temp", self.temperature_c.map(|degrees| format!("{degrees:.0} C"))),
-            ("Power limit", self.power_limit_w.map(|watts| format!("{watts:.0} W"))),
+            (
+                "Temp",
+                self.temperature_c.map(|degrees| format!("{degrees:.0} C")),
+            ),
+            (
+                "Power limit",
+                self.power_limit_w.map(|watts| format!("{watts:.0} W")),
+            ),
             ("PCIe link", link),
-            ("ECC corrected", self.ecc_corrected.map(|errors| errors.to_string())),
-            ("ECC uncorrected", self.ecc_uncorrected.map(|errors| errors.to_string())),
+            (
+                "ECC corrected",
+                self.ecc_corrected.map(|errors| errors.to_string()),
+            ),
+            (
+                "ECC uncorrected",
+                self.ecc_uncorrected.map(|errors| errors.to_string()),
+            ),
         ]
     }
 }
@@ -183,12 +207,26 @@ impl Check {
                 .filter(|own| own.phase == phase && own.rule != "phase.not_run")
                 .map(|own| own.verdict)
                 .max();
-            let why_not = conduct.not_run.iter().find(|own| own.0 == phase).map(|own| own.1.clone());
+            let why_not = conduct
+                .not_run
+                .iter()
+                .find(|own| own.0 == phase)
+                .map(|own| own.1.clone());
             let has_run = case.phases.contains(&phase) && why_not.is_none();
-            let verdict = worst.filter(|worst| *worst > Verdict::Ok).or(has_run.then_some(Verdict::Ok));
-            PhaseResult { phase, verdict, why_not: why_not.filter(|_| verdict.is_none()) }
+            let verdict = worst
+                .filter(|worst| *worst > Verdict::Ok)
+                .or(has_run.then_some(Verdict::Ok));
+            PhaseResult {
+                phase,
+                verdict,
+                why_not: why_not.filter(|_| verdict.is_none()),
+            }
         });
-        let listed = case.cards.iter().zip(&judgement.cards).filter(|(card, _)| card.is_listed);
+        let listed = case
+            .cards
+            .iter()
+            .zip(&judgement.cards)
+            .filter(|(card, _)| card.is_listed);
         let gpus = listed.map(|(card, verdict)| Gpu::new(card, *verdict));
         let findings = judgement.findings.iter().cloned().map(|own| Finding {
             gpu: own.card.map(|at| case.cards[at].name()),
@@ -224,8 +262,13 @@ impl Check {
     fn headline(&self) -> String {
         let answer = match self.findings.first().filter(|_| self.verdict > Verdict::Ok) {
             Some(worst) => format!("{}: {}.", self.verdict, worst.meaning),
-            None if self.gpus.is_empty() => "ok: nothing that was checked stands in the way of work.".into(),
-            None => format!("ok: no fault was found on {}.", count(self.gpus.len() as u64, "GPU")),
+            None if self.gpus.is_empty() => {
+                "ok: nothing that was checked stands in the way of work.".into()
+            }
+            None => format!(
+                "ok: no fault was found on {}.",
+                count(self.gpus.len() as u64, "GPU")
+            ),
         };
         if self.unread.is_empty() {
             answer
@@ -237,11 +280,24 @@ impl Check {
     /// Which cards there are, and then their figures. One table would be too wide for a terminal.
     fn tell_gpus(&self, document: &mut Document) {
         if !self.gpus.is_empty() {
-            document.push(Block::Table(Table::of_known(self.gpus.iter().map(Gpu::identity).collect(), 5)));
+            document.push(Block::Table(Table::of_known(
+                self.gpus.iter().map(Gpu::identity).collect(),
+                5,
+            )));
         }
-        if self.gpus.iter().flat_map(Gpu::readings).any(|(_, figure)| figure.is_some()) {
-            let places = Table::of_known(self.gpus.iter().map(Gpu::place).collect(), 0).head.len();
-            let rows = self.gpus.iter().map(|gpu| [gpu.place(), gpu.readings()].concat());
+        if self
+            .gpus
+            .iter()
+            .flat_map(Gpu::readings)
+            .any(|(_, figure)| figure.is_some())
+        {
+            let places = Table::of_known(self.gpus.iter().map(Gpu::place).collect(), 0)
+                .head
+                .len();
+            let rows = self
+                .gpus
+                .iter()
+                .map(|gpu| [gpu.place(), gpu.readings()].concat());
             document.push(Block::Table(Table::of_known(rows.collect(), places)));
         }
     }
@@ -251,17 +307,19 @@ impl Check {
         document.push(Block::Answer(vec![self.headline()]));
         let mut rules: Vec<Vec<&Finding>> = Vec::new();
         for finding in &self.findings {
-            match rules
-                .iter_mut()
-                .find(|alike| (&alike[0].rule, alike[0].verdict) == (&finding.rule, finding.verdict))
-            {
+            match rules.iter_mut().find(|alike| {
+                (&alike[0].rule, alike[0].verdict) == (&finding.rule, finding.verdict)
+            }) {
                 Some(alike) => alike.push(finding),
                 None => rules.push(vec![finding]),
             }
         }
         for alike in rules.iter().take(MOST_FINDINGS) {
             let first = alike[0];
-            document.heading(format!("{} ({}, {})", first.meaning, first.rule, first.verdict));
+            document.heading(format!(
+                "{} ({}, {})",
+                first.meaning, first.rule, first.verdict
+            ));
             document.push(Block::Facts(facts_of(alike)));
         }
         if rules.len() > MOST_FINDINGS {
@@ -270,16 +328,35 @@ impl Check {
         self.tell_gpus(&mut document);
         let names = ["identity", "host", "hardware", "diagnostics", "network"];
         let mut facts = Vec::from_iter(names.into_iter().zip(&self.phases).map(|(name, phase)| {
-            let why = phase.why_not.as_ref().map_or(String::new(), |why| format!(": {why}"));
-            (name, phase.verdict.map_or(format!("not run{why}"), |verdict| verdict.to_string()))
+            let why = phase
+                .why_not
+                .as_ref()
+                .map_or(String::new(), |why| format!(": {why}"));
+            (
+                name,
+                phase
+                    .verdict
+                    .map_or(format!("not run{why}"), |verdict| verdict.to_string()),
+            )
         }));
         facts.extend(self.driver.clone().map(|version| ("driver", version)));
         let no_profile = || "none, so the CPUs, memory and ports are not counted".into();
-        facts.push(("profile", self.conduct.profile.clone().unwrap_or_else(no_profile)));
+        facts.push((
+            "profile",
+            self.conduct.profile.clone().unwrap_or_else(no_profile),
+        ));
         facts.push(("ledger", self.conduct.ledger_in_words()));
-        facts.extend(self.conduct.slurm.as_ref().map(|slurm| ("slurm", slurm.in_words())));
+        facts.extend(
+            self.conduct
+                .slurm
+                .as_ref()
+                .map(|slurm| ("slurm", slurm.in_words())),
+        );
         document.push(Block::Facts(facts));
-        self.conduct.warnings.iter().for_each(|warning| document.caveat(warning));
+        self.conduct
+            .warnings
+            .iter()
+            .for_each(|warning| document.caveat(warning));
         document
     }
 }
@@ -289,14 +366,21 @@ fn facts_of(alike: &[&Finding]) -> Vec<(&'static str, String)> {
     let mut facts = Vec::new();
     let shown = &alike[..alike.len().min(MOST_CARDS_SHOWN)];
     for group in shown.chunk_by(|a, b| a.evidence == b.evidence) {
-        for (at, gpu) in group.iter().filter_map(|finding| finding.gpu.clone()).enumerate() {
+        for (at, gpu) in group
+            .iter()
+            .filter_map(|finding| finding.gpu.clone())
+            .enumerate()
+        {
             facts.push((if at == 0 { "On" } else { "" }, gpu));
         }
         let first = group[0];
         match first.count {
             _ if first.evidence.is_empty() => {}
             0 | 1 => facts.push(("Evidence", first.evidence.clone())),
-            count => facts.push(("Evidence", format!("{} (and {} more like it)", first.evidence, count - 1))),
+            count => facts.push((
+                "Evidence",
+                format!("{} (and {} more like it)", first.evidence, count - 1),
+            )),
         }
     }
     facts.push(("Next", alike[0].action.into()));
@@ -313,7 +397,11 @@ impl Conduct {
             Ledger::Unreadable => "it cannot be read".into(),
         };
         read + self.recorded.map_or("", |recorded| {
-            if recorded { "; this check is recorded" } else { "; this check was NOT recorded" }
+            if recorded {
+                "; this check is recorded"
+            } else {
+                "; this check was NOT recorded"
+            }
         })
     }
 }
@@ -322,7 +410,14 @@ impl View for Check {
     fn exit(&self) -> Exit {
         match self.verdict {
             // Slurm drains a node whose prolog fails.
-            _ if self.conduct.slurm.as_ref().is_some_and(|slurm| slurm.fails_prolog) => Exit::Bad,
+            _ if self
+                .conduct
+                .slurm
+                .as_ref()
+                .is_some_and(|slurm| slurm.fails_prolog) =>
+            {
+                Exit::Bad
+            }
             _ if self.conduct.slurm.is_some() => Exit::Good,
             // A verdict that was to be kept and was not must not pass for one that is.
             _ if self.conduct.recorded == Some(false) => Exit::CouldNotTell,
@@ -360,10 +455,17 @@ pub fn rules(judge: &Judge) -> Report<impl Serialize + use<>> {
         meaning: rule.meaning,
         changed: false,
     });
-    let (all, mut table) = (Vec::from_iter(own.chain(usual)), Table::new(&["Verdict", "Rule", "Meaning"], 3));
+    let (all, mut table) = (
+        Vec::from_iter(own.chain(usual)),
+        Table::new(&["Verdict", "Rule", "Meaning"], 3),
+    );
     let row = |rule: &Rule| {
         vec![
-            format!("{}{}", rule.verdict, if rule.changed { " (yours)" } else { "" }),
+            format!(
+                "{}{}",
+                rule.verdict,
+                if rule.changed { " (yours)" } else { "" }
+            ),
             rule.ids.clone(),
             rule.meaning.into(),
         ]
@@ -371,7 +473,10 @@ pub fn rules(judge: &Judge) -> Report<impl Serialize + use<>> {
     table.rows.extend(all.iter().map(row));
     Report {
         json: std::collections::BTreeMap::from([("rules", all)]),
-        document: Document { title: String::new(), blocks: vec![Block::Table(table)] },
+        document: Document {
+            title: String::new(),
+            blocks: vec![Block::Table(table)],
+        },
     }
 }
 
@@ -387,7 +492,9 @@ mod tests {
 
     #[test]
     fn a_pass_of_saved_output_names_what_was_not_saved() {
-        assert!(headline_of("[ 1.500000] eth0: link up").ends_with("work. Not read: the GPUs' state."));
+        assert!(
+            headline_of("[ 1.500000] eth0: link up").ends_with("work. Not read: the GPUs' state.")
+        );
         let lost = "[ 1.500000] NVRM: Xid (PCI:0000:11:00): 79, GPU has fallen off the bus.";
         assert_eq!(headline_of(lost), "lost: The GPU fell off the bus.");
     }

@@ -76,7 +76,9 @@ struct Scene {
 impl From<Story> for Demo {
     fn from(story: Story) -> Self {
         let scene = |mut scene: demo::Scene| {
-            scene.records.retain(|record| record.level != Level::Routine);
+            scene
+                .records
+                .retain(|record| record.level != Level::Routine);
             Scene {
                 began_s: seconds(scene.began),
                 restored_after_s: scene.restored_after.map(seconds),
@@ -93,7 +95,10 @@ impl From<Story> for Demo {
             costs: story
                 .costs
                 .iter()
-                .map(|&(every, excess_w)| Cost { probe_every_s: seconds(every), excess_w })
+                .map(|&(every, excess_w)| Cost {
+                    probe_every_s: seconds(every),
+                    excess_w,
+                })
                 .collect(),
             disarmed_w: story.disarmed_watts,
             idle_zombie: scene(story.idle_zombie),
@@ -131,7 +136,12 @@ impl From<gate::Story> for GateStory {
 
 impl Display for GateStory {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
-        let Self { nodes, price_per_hour, saved, .. } = self;
+        let Self {
+            nodes,
+            price_per_hour,
+            saved,
+            ..
+        } = self;
         writeln!(
             out,
             "7. Of {nodes} new nodes at ${price_per_hour} an hour, one has a broken card. The cloud hands it back"
@@ -152,9 +162,14 @@ impl Display for GateStory {
             ("with it", &self.with_ledger),
             ("and held until it is replaced", &self.with_hold),
         ] {
-            let Loop { instances, tests, cost, .. } = own;
-            let [billed, whole] =
-                [own.billed_s, own.complete_after_s].map(|seconds| time(60.0 * (seconds / 60.0).round()));
+            let Loop {
+                instances,
+                tests,
+                cost,
+                ..
+            } = own;
+            let [billed, whole] = [own.billed_s, own.complete_after_s]
+                .map(|seconds| time(60.0 * (seconds / 60.0).round()));
             writeln!(
                 out,
                 "       {name:32}{instances:9}{tests:7}{billed:>9}{:>7}{whole:>16}",
@@ -168,8 +183,10 @@ impl Display for GateStory {
 fn audit() -> Report {
     let scenario = Scenario::example();
     let (trace, requests) = (scenario.trace(), scenario.request_log());
-    let (audit, log) =
-        (Audit::of(&trace.devices), RequestLog::read(requests.as_bytes(), &Default::default()));
+    let (audit, log) = (
+        Audit::of(&trace.devices),
+        RequestLog::read(requests.as_bytes(), &Default::default()),
+    );
     let setting = Setting {
         origin: "a generated trace".into(),
         formats: vec!["CSV".into()],
@@ -189,17 +206,43 @@ fn audit() -> Report {
     };
     let mut report = Report::of(&findings);
     let blocks = &mut report.document.blocks;
-    blocks.truncate(blocks.iter().take_while(|block| !matches!(block, Block::Table(_))).count());
+    blocks.truncate(
+        blocks
+            .iter()
+            .take_while(|block| !matches!(block, Block::Table(_)))
+            .count(),
+    );
     report
 }
 
 fn week_of_usage() -> crate::Report<usage::Json> {
-    let per_hour = Some(Price { amount: PRICE_PER_GPU_HOUR, currency: Some('$') });
-    let tariff = Tariff { per_hour, per_kwh: None, pue: 1.0, grams_per_kwh: None };
-    let question = Question { by: Vec::new(), tariff, scaler: Scaler::default(), absent_after: None };
-    let fleet = Week { interval: 600.0, ..Week::new(1) }.telemetry().fleet(&question, 7 * 24, None);
+    let per_hour = Some(Price {
+        amount: PRICE_PER_GPU_HOUR,
+        currency: Some('$'),
+    });
+    let tariff = Tariff {
+        per_hour,
+        per_kwh: None,
+        pue: 1.0,
+        grams_per_kwh: None,
+    };
+    let question = Question {
+        by: Vec::new(),
+        tariff,
+        scaler: Scaler::default(),
+        absent_after: None,
+    };
+    let fleet = Week {
+        interval: 600.0,
+        ..Week::new(1)
+    }
+    .telemetry()
+    .fleet(&question, 7 * 24, None);
     let mut report = Statement::of("a generated week".into(), fleet, question, None).report();
-    report.document.blocks.retain(|block| !matches!(block, Block::Caveat(_)));
+    report
+        .document
+        .blocks
+        .retain(|block| !matches!(block, Block::Caveat(_)));
     report
 }
 
@@ -212,13 +255,20 @@ fn time(seconds: f64) -> String {
 impl Scene {
     fn outcome(&self) -> String {
         self.restored_after_s
-            .map_or("never restored".into(), |after| format!("restored after {}", time(after)))
+            .map_or("never restored".into(), |after| {
+                format!("restored after {}", time(after))
+            })
     }
 
     fn timeline(&self, out: &mut Formatter<'_>, wanted: impl Fn(&str) -> bool) -> fmt::Result {
         let mut shown = self.records.iter().filter(|record| wanted(&record.kind));
         shown.try_for_each(|record| {
-            writeln!(out, "     {}  {}", record.time.strftime("%H:%M:%S"), record.message)
+            writeln!(
+                out,
+                "     {}  {}",
+                record.time.strftime("%H:%M:%S"),
+                record.message
+            )
         })
     }
 }
@@ -230,34 +280,64 @@ impl Display for Demo {
             "This is simulated: wattchdog's real decision code, on a model of {} GPUs that idle at {} W.\n",
             self.cards, self.floor_w
         )?;
-        writeln!(out, "1. A server stops completing anything, and still answers /health.")?;
+        writeln!(
+            out,
+            "1. A server stops completing anything, and still answers /health."
+        )?;
         writeln!(
             out,
             "   In ten hours, {} of {} health checks pass.\n",
             self.health_checks_passed, self.health_checks
         )?;
 
-        writeln!(out, "2. Only a real completion finds that, and each keeps the cards hot for 20 s.")?;
+        writeln!(
+            out,
+            "2. Only a real completion finds that, and each keeps the cards hot for 20 s."
+        )?;
         writeln!(out, "   Over {} of idling, that costs:", time(self.idle_s))?;
-        for Cost { probe_every_s, excess_w } in &self.costs {
+        for Cost {
+            probe_every_s,
+            excess_w,
+        } in &self.costs
+        {
             let bar = "#".repeat((excess_w / 5.0).round() as usize);
-            writeln!(out, "     one every {:<4}{excess_w:6.1} W  {bar}", time(*probe_every_s))?;
+            writeln!(
+                out,
+                "     one every {:<4}{excess_w:6.1} W  {bar}",
+                time(*probe_every_s)
+            )?;
         }
         writeln!(out, "     {:<14}{:6.1} W\n", "disarmed", self.disarmed_w)?;
 
-        writeln!(out, "3. So wattchdog runs free checks every minute, and a completion every ten.")?;
+        writeln!(
+            out,
+            "3. So wattchdog runs free checks every minute, and a completion every ten."
+        )?;
         writeln!(
             out,
             "   An idle server turns zombie just after a probe, at 01:00:01, and is {}:",
             self.idle_zombie.outcome()
         )?;
-        self.idle_zombie.timeline(out, |kind| kind.starts_with("restore.") || kind.starts_with("probe."))?;
+        self.idle_zombie.timeline(out, |kind| {
+            kind.starts_with("restore.") || kind.starts_with("probe.")
+        })?;
 
         writeln!(out, "\n4. Real traffic testifies.")?;
-        writeln!(out, "   A zombie with users waiting is {}.", self.zombie_with_users.outcome())?;
-        writeln!(out, "   A server too busy to answer a probe is {}.\n", self.busy.outcome())?;
+        writeln!(
+            out,
+            "   A zombie with users waiting is {}.",
+            self.zombie_with_users.outcome()
+        )?;
+        writeln!(
+            out,
+            "   A server too busy to answer a probe is {}.\n",
+            self.busy.outcome()
+        )?;
 
-        writeln!(out, "5. A stand-down sends no completion, and ends even if everyone forgets it:")?;
+        writeln!(
+            out,
+            "5. A stand-down sends no completion, and ends even if everyone forgets it:"
+        )?;
         self.stand_down.timeline(out, |kind| {
             kind.starts_with("watch.") || matches!(kind, "restore.started" | "restore.recovered")
         })?;
@@ -272,8 +352,17 @@ impl Display for Demo {
             "8. Every GPU-hour of a generated week gets a state and an owner, at ${PRICE_PER_GPU_HOUR:.2} an hour:\n"
         )?;
         writeln!(out, "{}", self.usage)?;
-        writeln!(out, "On a real server:   wattchdog probe http://127.0.0.1:8080")?;
-        writeln!(out, "On your telemetry:  wattchdog usage --prometheus http://127.0.0.1:9090")?;
-        writeln!(out, "                    wattchdog audit --prometheus http://127.0.0.1:9090")
+        writeln!(
+            out,
+            "On a real server:   wattchdog probe http://127.0.0.1:8080"
+        )?;
+        writeln!(
+            out,
+            "On your telemetry:  wattchdog usage --prometheus http://127.0.0.1:9090"
+        )?;
+        writeln!(
+            out,
+            "                    wattchdog audit --prometheus http://127.0.0.1:9090"
+        )
     }
 }

@@ -39,20 +39,38 @@ impl Display for Explanation {
                 || !self.pods.is_empty()
                 || !self.nodes.is_empty()
                 || !self.gates.is_empty() => {}
-            None => writeln!(out, "Nothing on this store watches {}.\n", inert(&self.name))?,
+            None => writeln!(
+                out,
+                "Nothing on this store watches {}.\n",
+                inert(&self.name)
+            )?,
         }
-        self.pods.iter().try_for_each(|pod| writeln!(out, "{pod}"))?;
-        self.gates.iter().try_for_each(|gate| writeln!(out, "{gate}"))?;
-        self.nodes.iter().try_for_each(|node| writeln!(out, "{node}"))?;
+        self.pods
+            .iter()
+            .try_for_each(|pod| writeln!(out, "{pod}"))?;
+        self.gates
+            .iter()
+            .try_for_each(|gate| writeln!(out, "{gate}"))?;
+        self.nodes
+            .iter()
+            .try_for_each(|node| writeln!(out, "{node}"))?;
         for gpu in &self.gpus {
-            let why = gpu.reason.as_deref().map_or(String::new(), |why| format!(": {}", inert(why)));
+            let why = gpu
+                .reason
+                .as_deref()
+                .map_or(String::new(), |why| format!(": {}", inert(why)));
             writeln!(out, "{} is {}{why}\n", gpu.id(), gpu.status)?;
         }
         if self.more {
             writeln!(out, "(--limit shows earlier records)")?;
         }
-        let line = |record| Line { record, with_subject: record.subject.as_ref() != Some(&self.name) };
-        self.records.iter().try_for_each(|record| write!(out, "{}", line(record)))
+        let line = |record| Line {
+            record,
+            with_subject: record.subject.as_ref() != Some(&self.name),
+        };
+        self.records
+            .iter()
+            .try_for_each(|record| write!(out, "{}", line(record)))
     }
 }
 
@@ -64,13 +82,21 @@ pub struct Line<'a> {
 
 impl Display for Line<'_> {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
-        let Self { record, with_subject } = self;
+        let Self {
+            record,
+            with_subject,
+        } = self;
         let subject = record
             .subject
             .as_ref()
             .filter(|_| *with_subject)
             .map_or(String::new(), |name| format!("{}: ", inert(name)));
-        writeln!(out, "{}  {subject}{}", clock(record.time), inert(&record.message))?;
+        writeln!(
+            out,
+            "{}  {subject}{}",
+            clock(record.time),
+            inert(&record.message)
+        )?;
         let lines: Vec<&str> = record.text("output").unwrap_or_default().lines().collect();
         let earlier = lines.len().saturating_sub(OUTPUT_LINES);
         if earlier > 0 {
@@ -124,23 +150,36 @@ impl Display for Rehearsal {
                 writeln!(out, "Restored {name}, and a real completion confirmed it.")
             }
             RehearsalResult::Refused => {
-                let why =
-                    self.records.last().map_or("a restore is under way already", |record| &record.message);
+                let why = self
+                    .records
+                    .last()
+                    .map_or("a restore is under way already", |record| &record.message);
                 writeln!(
                     out,
                     "Refused to restore {name}: {}",
                     inert(why.split_once(": ").map_or(why, |(_, why)| why))
                 )
             }
-            RehearsalResult::CommandFailed => writeln!(out, "The restore command of {name} failed."),
+            RehearsalResult::CommandFailed => {
+                writeln!(out, "The restore command of {name} failed.")
+            }
             RehearsalResult::StillFailing => {
-                writeln!(out, "The command succeeded, but {name} fails its completions.")
+                writeln!(
+                    out,
+                    "The command succeeded, but {name} fails its completions."
+                )
             }
             RehearsalResult::Unconfirmed => {
-                writeln!(out, "The command succeeded, but no completion on {name} has confirmed it.")
+                writeln!(
+                    out,
+                    "The command succeeded, but no completion on {name} has confirmed it."
+                )
             }
             RehearsalResult::Unanswered => {
-                writeln!(out, "The watcher of {name} did not report back; see `wattchdog explain {name}`.")
+                writeln!(
+                    out,
+                    "The watcher of {name} did not report back; see `wattchdog explain {name}`."
+                )
             }
         }
     }

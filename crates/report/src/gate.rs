@@ -110,7 +110,8 @@ impl Node {
             phase,
             cause: known(cause),
             reason: known(reason),
-            is_settled: !is_bad && matches!(state, State::Admitted | State::Released | State::WouldAdmit),
+            is_settled: !is_bad
+                && matches!(state, State::Admitted | State::Released | State::WouldAdmit),
             refusal,
             grounds: grounds.map(Grounds::name),
             attempts,
@@ -122,7 +123,11 @@ impl Node {
             gate: gate.into(),
             gpus: gpus
                 .into_iter()
-                .map(|gpu| Gpu { uuid: gpu.uuid, serial: gpu.serial, fault: gpu.fault })
+                .map(|gpu| Gpu {
+                    uuid: gpu.uuid,
+                    serial: gpu.serial,
+                    fault: gpu.fault,
+                })
                 .collect(),
             evidence,
             exit: if is_bad { Exit::Bad } else { Exit::Good },
@@ -136,15 +141,22 @@ impl Node {
         let is_superseded = self.is_in_service && (self.refusal.is_some() || self.agent_gone);
         let reason = self.reason.as_deref().filter(|_| !is_superseded);
         let refusal = self.refusal.as_deref().filter(|_| !self.is_stranded);
-        [self.is_stranded.then_some(STRANDED), self.agent_gone.then_some(AGENT_GONE), reason, refusal]
-            .into_iter()
-            .flatten()
+        [
+            self.is_stranded.then_some(STRANDED),
+            self.agent_gone.then_some(AGENT_GONE),
+            reason,
+            refusal,
+        ]
+        .into_iter()
+        .flatten()
     }
 
     pub(crate) fn doing(&self) -> String {
         match self.phase.filter(|_| self.state == State::Testing.name()) {
             Some(phase) => format!("testing ({phase})"),
-            None if self.overdue && self.state == State::KeptBack.name() => "kept back, overdue".into(),
+            None if self.overdue && self.state == State::KeptBack.name() => {
+                "kept back, overdue".into()
+            }
             None => self.state.replace('_', " "),
         }
     }
@@ -153,22 +165,50 @@ impl Node {
 impl Gate {
     pub fn new(
         now: Moment,
-        GateStanding { name, enforce, watcher, heartbeat, hindrances, trip, nodes, .. }: GateStanding,
+        GateStanding {
+            name,
+            enforce,
+            watcher,
+            heartbeat,
+            hindrances,
+            trip,
+            nodes,
+            ..
+        }: GateStanding,
     ) -> Self {
-        let mut nodes = Vec::from_iter(nodes.into_iter().map(|dossier| Node::new(now, &name, dossier)));
+        let mut nodes = Vec::from_iter(
+            nodes
+                .into_iter()
+                .map(|dossier| Node::new(now, &name, dossier)),
+        );
         nodes.sort_by(|a, b| {
             (b.exit, a.is_settled, a.state, &a.name).cmp(&(a.exit, b.is_settled, b.state, &b.name))
         });
         let mut counts = BTreeMap::new();
-        nodes.iter().for_each(|node| *counts.entry(node.state).or_default() += 1);
+        nodes
+            .iter()
+            .for_each(|node| *counts.entry(node.state).or_default() += 1);
         let absence = heartbeat.absence(&watcher, now);
         let watcher_state = Absence::watcher_state(absence);
         let watcher = match watcher {
             Watcher::Running(watcher) | Watcher::Died(watcher) => Some(watcher),
             Watcher::Stopped => None,
         };
-        let breaker = trip.map(|trip| Breaker { since: trip.at, reason: trip.reason });
-        Self { name, enforce, watcher, watcher_state, absence, hindrances, breaker, counts, nodes }
+        let breaker = trip.map(|trip| Breaker {
+            since: trip.at,
+            reason: trip.reason,
+        });
+        Self {
+            name,
+            enforce,
+            watcher,
+            watcher_state,
+            absence,
+            hindrances,
+            breaker,
+            counts,
+            nodes,
+        }
     }
 
     pub(crate) fn is_stopped(&self) -> bool {
@@ -194,34 +234,72 @@ impl Gate {
 impl Display for Gate {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
         let name = inert(&self.name);
-        let title = if name == "gate" { "The gate".to_owned() } else { format!("The gate {name}") };
+        let title = if name == "gate" {
+            "The gate".to_owned()
+        } else {
+            format!("The gate {name}")
+        };
         let tally = Vec::from_iter(
-            self.counts.iter().map(|(state, nodes)| format!("{nodes} {}", state.replace('_', " "))),
+            self.counts
+                .iter()
+                .map(|(state, nodes)| format!("{nodes} {}", state.replace('_', " "))),
         );
-        let tally = if tally.is_empty() { String::new() } else { format!(": {}", tally.join(", ")) };
-        let mode = if self.enforce { "" } else { ", which only reports," };
-        writeln!(out, "{title}{mode} has {}{tally}.", count(self.nodes.len() as u64, "node"))?;
+        let tally = if tally.is_empty() {
+            String::new()
+        } else {
+            format!(": {}", tally.join(", "))
+        };
+        let mode = if self.enforce {
+            ""
+        } else {
+            ", which only reports,"
+        };
+        writeln!(
+            out,
+            "{title}{mode} has {}{tally}.",
+            count(self.nodes.len() as u64, "node")
+        )?;
         match self.absence {
-            None => self.hindrances.iter().try_for_each(|why| writeln!(out, "It {}", inert(why)))?,
-            Some(Absence::Died) => {
-                writeln!(out, "It died, so this is old. Start it again, or run `wattchdog forget {name}`.")?
-            }
+            None => self
+                .hindrances
+                .iter()
+                .try_for_each(|why| writeln!(out, "It {}", inert(why)))?,
+            Some(Absence::Died) => writeln!(
+                out,
+                "It died, so this is old. Start it again, or run `wattchdog forget {name}`."
+            )?,
             Some(absence) => writeln!(out, "It {}, so this is old.", absence.words())?,
         }
         if let Some(Breaker { since, reason }) = &self.breaker {
-            writeln!(out, "ITS BREAKER TRIPPED at {}: {}.", clock(*since), inert(reason))?;
-            writeln!(out, "Nothing is condemned or terminated until `wattchdog gate reset`.")?;
+            writeln!(
+                out,
+                "ITS BREAKER TRIPPED at {}: {}.",
+                clock(*since),
+                inert(reason)
+            )?;
+            writeln!(
+                out,
+                "Nothing is condemned or terminated until `wattchdog gate reset`."
+            )?;
         }
         let open = Vec::from_iter(self.nodes.iter().filter(|node| !node.is_settled));
         let row = |node: &&Node| {
             let why = Vec::from_iter(node.whys().map(|why| excerpt(why, 200))).join("; ");
-            [inert(&node.name), node.doing(), node.age.clone(), inert(&why)]
+            [
+                inert(&node.name),
+                node.doing(),
+                node.age.clone(),
+                inert(&why),
+            ]
         };
         if !open.is_empty() {
             writeln!(
                 out,
                 "\n{}",
-                columns(["NODE", "STATE", "FOR", "WHY"], open.iter().take(MOST_ROWS).map(row))
+                columns(
+                    ["NODE", "STATE", "FOR", "WHY"],
+                    open.iter().take(MOST_ROWS).map(row)
+                )
             )?;
         }
         match open.len().saturating_sub(MOST_ROWS) {
@@ -236,24 +314,53 @@ impl Display for Node {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
         let (name, doing, age) = (inert(&self.name), self.doing(), &self.age);
         match self.gone {
-            true => writeln!(out, "{name} has left the cluster. Its last state: {doing}, {age} ago.")?,
+            true => writeln!(
+                out,
+                "{name} has left the cluster. Its last state: {doing}, {age} ago."
+            )?,
             false => writeln!(out, "{name}: {doing}, for {age}.")?,
         }
-        self.whys().try_for_each(|line| writeln!(out, "  {}", inert(line)))?;
-        let id = self.provider_id.as_deref().map_or(String::new(), |id| format!(", {}", inert(id)));
-        let gate =
-            if self.gate == "gate" { String::new() } else { format!(", of the gate {}", inert(&self.gate)) };
+        self.whys()
+            .try_for_each(|line| writeln!(out, "  {}", inert(line)))?;
+        let id = self
+            .provider_id
+            .as_deref()
+            .map_or(String::new(), |id| format!(", {}", inert(id)));
+        let gate = if self.gate == "gate" {
+            String::new()
+        } else {
+            format!(", of the gate {}", inert(&self.gate))
+        };
         writeln!(out, "  Node:     UID {}{id}{gate}", inert(&self.uid))?;
-        for (place, Gpu { uuid, serial, fault }) in self.gpus.iter().enumerate() {
-            let ids =
-                uuid.as_ref().map(GpuUuid::as_str).into_iter().chain(serial.as_ref().map(Serial::as_str));
-            let (label, mark) =
-                (if place == 0 { "GPUs:" } else { "" }, if fault.is_some() { "  at fault" } else { "" });
+        for (
+            place,
+            Gpu {
+                uuid,
+                serial,
+                fault,
+            },
+        ) in self.gpus.iter().enumerate()
+        {
+            let ids = uuid
+                .as_ref()
+                .map(GpuUuid::as_str)
+                .into_iter()
+                .chain(serial.as_ref().map(Serial::as_str));
+            let (label, mark) = (
+                if place == 0 { "GPUs:" } else { "" },
+                if fault.is_some() { "  at fault" } else { "" },
+            );
             writeln!(out, "  {label:10}{}{mark}", Vec::from_iter(ids).join("  "))?;
         }
-        let faulty = self.gpus.iter().filter(|gpu| gpu.fault.is_some() && self.evidence.is_some());
+        let faulty = self
+            .gpus
+            .iter()
+            .filter(|gpu| gpu.fault.is_some() && self.evidence.is_some());
         let mut ids = faulty.filter_map(|gpu| {
-            gpu.uuid.as_ref().map(GpuUuid::as_str).or(gpu.serial.as_ref().map(Serial::as_str))
+            gpu.uuid
+                .as_ref()
+                .map(GpuUuid::as_str)
+                .or(gpu.serial.as_ref().map(Serial::as_str))
         });
         ids.try_for_each(|id| writeln!(out, "  Evidence: wattchdog ledger show {id} --evidence"))
     }
@@ -298,7 +405,12 @@ impl Display for Orders {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
         let mut orders = self.orders.iter();
         orders.try_for_each(|own| {
-            writeln!(out, "{}: {}", inert(own.node.as_ref().unwrap_or(&own.gate)), inert(&own.message))
+            writeln!(
+                out,
+                "{}: {}",
+                inert(own.node.as_ref().unwrap_or(&own.gate)),
+                inert(&own.message)
+            )
         })
     }
 }

@@ -33,7 +33,13 @@ pub struct Hold {
 
 impl Hold {
     pub fn new(stand_down: &StandDown, now: Moment) -> Self {
-        let StandDown { subject, since, by, reason, .. } = stand_down.clone();
+        let StandDown {
+            subject,
+            since,
+            by,
+            reason,
+            ..
+        } = stand_down.clone();
         let remaining = stand_down.remaining(now);
         Self {
             subject,
@@ -46,7 +52,10 @@ impl Hold {
     }
 
     pub fn in_force<'a>(all: impl IntoIterator<Item = &'a StandDown>, now: Moment) -> Vec<Self> {
-        all.into_iter().filter(|one| !one.remaining(now).is_zero()).map(|one| Self::new(one, now)).collect()
+        all.into_iter()
+            .filter(|one| !one.remaining(now).is_zero())
+            .map(|one| Self::new(one, now))
+            .collect()
     }
 
     pub(crate) fn left(&self) -> String {
@@ -68,7 +77,9 @@ impl Display for Hold {
             clock(self.until),
             inert(&self.by)
         )?;
-        self.reason.iter().try_for_each(|reason| write!(out, ": {}", inert(reason)))
+        self.reason
+            .iter()
+            .try_for_each(|reason| write!(out, ": {}", inert(reason)))
     }
 }
 
@@ -89,7 +100,11 @@ pub struct Disarmed {
 
 impl View for Disarmed {
     fn exit(&self) -> Exit {
-        if self.error.is_some() { Exit::Bad } else { Exit::Good }
+        if self.error.is_some() {
+            Exit::Bad
+        } else {
+            Exit::Good
+        }
     }
 }
 
@@ -98,7 +113,11 @@ impl Display for Disarmed {
         match &self.error {
             Some(error) => {
                 writeln!(out, "{}", inert(error))?;
-                writeln!(out, "In case it comes, a stand-down is kept for {}", self.stand_down)?;
+                writeln!(
+                    out,
+                    "In case it comes, a stand-down is kept for {}",
+                    self.stand_down
+                )?;
             }
             None => writeln!(out, "Disarmed {}", self.stand_down)?,
         }
@@ -127,7 +146,11 @@ impl View for Armed {
     /// A subject that was named and is still disarmed is not what was asked for.
     fn exit(&self) -> Exit {
         let is_still_disarmed = self.subject.is_some() && !self.still_disarmed.is_empty();
-        if is_still_disarmed || self.error.is_some() { Exit::Bad } else { Exit::Good }
+        if is_still_disarmed || self.error.is_some() {
+            Exit::Bad
+        } else {
+            Exit::Good
+        }
     }
 }
 
@@ -140,15 +163,23 @@ impl Display for Armed {
         match (&self.subject, self.still_disarmed.is_empty()) {
             (_, true) => writeln!(out, "Armed {}, lifting {lifted}.", whom(&self.subject)),
             (Some(name), false) => {
-                writeln!(out, "{} is still disarmed: `wattchdog arm` without a name lifts this.", inert(name))
+                writeln!(
+                    out,
+                    "{} is still disarmed: `wattchdog arm` without a name lifts this.",
+                    inert(name)
+                )
             }
             (None, false) => writeln!(
                 out,
                 "Armed the fleet, lifting {lifted}. These stay until `wattchdog arm NAME` or `arm --all`:"
             ),
         }?;
-        self.still_disarmed.iter().try_for_each(|hold| writeln!(out, "  {hold}"))?;
-        self.resumed.iter().try_for_each(|name| writeln!(out, "{} may be restored again.", inert(name)))?;
+        self.still_disarmed
+            .iter()
+            .try_for_each(|hold| writeln!(out, "  {hold}"))?;
+        self.resumed
+            .iter()
+            .try_for_each(|name| writeln!(out, "{} may be restored again.", inert(name)))?;
         writeln!(out, "Store: {}", inert(&self.store))
     }
 }
@@ -201,13 +232,19 @@ impl Display for Validated {
             inert(&self.file),
             self.restoring
         )?;
-        self.sight.iter().try_for_each(|sight| writeln!(out, "  {sight}"))?;
+        self.sight
+            .iter()
+            .try_for_each(|sight| writeln!(out, "  {sight}"))?;
         self.gate.iter().try_for_each(|gate| {
             let phases = Vec::from_iter(gate.phases.iter().map(ToString::to_string)).join(", ");
             writeln!(
                 out,
                 "Its gate {}, with the phases {phases}.",
-                if gate.enforce { "enforces" } else { "only reports" }
+                if gate.enforce {
+                    "enforces"
+                } else {
+                    "only reports"
+                }
             )
         })
     }

@@ -38,7 +38,10 @@ impl Probe {
             Some(Verdict::Loading { .. }) => ("loading", Exit::CouldNotTell),
             None => ("asleep", Exit::CouldNotTell),
         };
-        let (engine, model) = finding.identity.map(|identity| (identity.engine, identity.model)).unzip();
+        let (engine, model) = finding
+            .identity
+            .map(|identity| (identity.engine, identity.model))
+            .unzip();
         Self {
             url,
             engine,
@@ -49,8 +52,16 @@ impl Probe {
                 .as_ref()
                 .map(|verdict| verdict.detail().to_owned())
                 .filter(|detail| !detail.is_empty()),
-            help: if let Some(Verdict::Blind { why, .. }) = judged { Some(advice(why)) } else { None },
-            tokens: if let Some(Verdict::Healthy { tokens }) = judged { tokens } else { None },
+            help: if let Some(Verdict::Blind { why, .. }) = judged {
+                Some(advice(why))
+            } else {
+                None
+            },
+            tokens: if let Some(Verdict::Healthy { tokens }) = judged {
+                tokens
+            } else {
+                None
+            },
             took_s: took.map(seconds),
             warnings: finding.warnings,
             sight: finding.sight.into_iter().map(SightWords::of).collect(),
@@ -69,20 +80,32 @@ impl Display for Probe {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
         let detail = inert(self.detail.as_deref().unwrap_or_default());
         let took = show(Duration::from_secs_f64(self.took_s.unwrap_or_default()));
-        let answer = self.tokens.map_or("an answer".to_owned(), |tokens| count(tokens, "token"));
+        let answer = self
+            .tokens
+            .map_or("an answer".to_owned(), |tokens| count(tokens, "token"));
         match self.verdict {
             "healthy" => writeln!(out, "healthy: {answer} in {took}"),
             "busy" => writeln!(out, "busy: {detail}, while other requests made progress"),
-            "asleep" => writeln!(out, "asleep: the model is asleep or unloaded, so nothing was sent"),
+            "asleep" => writeln!(
+                out,
+                "asleep: the model is asleep or unloaded, so nothing was sent"
+            ),
             verdict => writeln!(out, "{verdict}: {detail}"),
         }?;
         if let Some(help) = self.help {
             writeln!(out, "  help: {help}")?;
         }
         let engine = self.engine.as_deref().unwrap_or("an unknown engine");
-        let model = self.model.as_ref().map_or(String::new(), |model| format!(", serving {}", inert(model)));
+        let model = self
+            .model
+            .as_ref()
+            .map_or(String::new(), |model| format!(", serving {}", inert(model)));
         writeln!(out, "  {engine} at {}{model}", self.url)?;
-        self.warnings.iter().try_for_each(|warning| writeln!(out, "  free check: {}", inert(warning)))?;
-        self.sight.iter().try_for_each(|sight| writeln!(out, "  {}", sight.sentence()))
+        self.warnings
+            .iter()
+            .try_for_each(|warning| writeln!(out, "  free check: {}", inert(warning)))?;
+        self.sight
+            .iter()
+            .try_for_each(|sight| writeln!(out, "  {}", sight.sentence()))
     }
 }

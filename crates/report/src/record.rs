@@ -30,7 +30,8 @@ pub struct Target {
 
 impl View for Recorded {
     fn exit(&self) -> Exit {
-        let is_reached = |target: &Target| target.scrapes > 0 || target.skipped > 0 && target.failures == 0;
+        let is_reached =
+            |target: &Target| target.scrapes > 0 || target.skipped > 0 && target.failures == 0;
         if self.lost_scrapes > 0 {
             Exit::Unusable
         } else if self.targets.iter().any(is_reached) {
@@ -43,9 +44,18 @@ impl View for Recorded {
 
 impl Display for Recorded {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
-        writeln!(out, "Saved {} in {}.", count(self.samples, "sample"), inert(&self.folder))?;
+        writeln!(
+            out,
+            "Saved {} in {}.",
+            count(self.samples, "sample"),
+            inert(&self.folder)
+        )?;
         if self.lost_scrapes > 0 {
-            writeln!(out, "{} could NOT be saved.", count(self.lost_scrapes, "scrape"))?;
+            writeln!(
+                out,
+                "{} could NOT be saved.",
+                count(self.lost_scrapes, "scrape")
+            )?;
         }
         let row = |target: &Target| {
             [

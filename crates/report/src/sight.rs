@@ -25,13 +25,24 @@ impl SharedSight {
                 groups.entry(sight).or_default().push(name.to_owned());
             }
         }
-        groups.into_iter().map(|(sight, subjects)| Self { words: SightWords::of(sight), subjects }).collect()
+        groups
+            .into_iter()
+            .map(|(sight, subjects)| Self {
+                words: SightWords::of(sight),
+                subjects,
+            })
+            .collect()
     }
 }
 
 impl Display for SharedSight {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
-        let named = Vec::from_iter(self.subjects.iter().take(MOST_NAMED).map(|name| inert(name)));
+        let named = Vec::from_iter(
+            self.subjects
+                .iter()
+                .take(MOST_NAMED)
+                .map(|name| inert(name)),
+        );
         write!(out, "{}", named.join(", "))?;
         if self.subjects.len() > named.len() {
             write!(out, " and {} more", self.subjects.len() - named.len())?;

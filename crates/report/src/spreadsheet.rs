@@ -5,7 +5,11 @@ use serde::Serialize;
 /// A spreadsheet would run a cell that begins like a formula.
 pub fn text(name: &str) -> String {
     let name = wattchdog_text::display::inert(name);
-    if name.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{name}") } else { name }
+    if name.trim_start().starts_with(['=', '+', '-', '@']) {
+        format!("'{name}")
+    } else {
+        name
+    }
 }
 
 /// The header is that of the rows' fields. `named` gives each row its first two cells.
@@ -18,7 +22,13 @@ pub fn write<R: Serialize>(named: impl IntoIterator<Item = (&'static str, String
     let mut writer = csv::Writer::from_writer(Vec::new());
     for (row, name, figures) in named {
         writer
-            .serialize((Name { row, name: text(&name) }, figures))
+            .serialize((
+                Name {
+                    row,
+                    name: text(&name),
+                },
+                figures,
+            ))
             .expect("rows are flat, and memory takes any write");
     }
     String::from_utf8_lossy(&writer.into_inner().unwrap_or_default()).into_owned()

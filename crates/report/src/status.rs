@@ -73,10 +73,18 @@ impl Status {
         gates: Vec<GateStanding>,
         stand_downs: &[StandDown],
     ) -> Self {
-        let subjects =
-            subjects.into_iter().map(|standing| Subject::new(now, standing, stand_downs)).collect();
+        let subjects = subjects
+            .into_iter()
+            .map(|standing| Subject::new(now, standing, stand_downs))
+            .collect();
         let gates = gates.into_iter().map(|gate| Gate::new(now, gate)).collect();
-        Self { store, time: now.wall, subjects, gates, stand_downs: Hold::in_force(stand_downs, now) }
+        Self {
+            store,
+            time: now.wall,
+            subjects,
+            gates,
+            stand_downs: Hold::in_force(stand_downs, now),
+        }
     }
 }
 
@@ -86,8 +94,18 @@ impl Subject {
         let shown = standing.shown(now, stand_downs);
         let stand_down = standing.stand_down(now, stand_downs);
         let overdue = standing.is_overdue();
-        let Standing { name, workload, node, url, may_restore, watcher, snapshot, updated, gave_up, .. } =
-            standing;
+        let Standing {
+            name,
+            workload,
+            node,
+            url,
+            may_restore,
+            watcher,
+            snapshot,
+            updated,
+            gave_up,
+            ..
+        } = standing;
         let exit = match shown {
             Shown::Unwatched if absence == Some(Absence::Stopped) => Exit::Good,
             Shown::Unwatched => Exit::CouldNotTell,
@@ -100,8 +118,11 @@ impl Subject {
             Watcher::Running(watcher) | Watcher::Died(watcher) => Some(watcher),
             Watcher::Stopped => None,
         };
-        let (engine, model) =
-            snapshot.memory.identity.map(|identity| (identity.engine, identity.model)).unzip();
+        let (engine, model) = snapshot
+            .memory
+            .identity
+            .map(|identity| (identity.engine, identity.model))
+            .unzip();
         Self {
             name,
             workload,
@@ -115,10 +136,15 @@ impl Subject {
             cause: snapshot.cause,
             refusal: snapshot.refusal,
             failures: snapshot.failures,
-            last_proof: snapshot.memory.proof.map(|proof| Proof { time: proof.at, by: proof.by.name() }),
+            last_proof: snapshot.memory.proof.map(|proof| Proof {
+                time: proof.at,
+                by: proof.by.name(),
+            }),
             unproved_since: snapshot.memory.unproved.map(|unproved| unproved.since.wall),
             overdue,
-            next_probe: snapshot.next_probe.filter(|_| absence.is_none() && stand_down.is_none()),
+            next_probe: snapshot
+                .next_probe
+                .filter(|_| absence.is_none() && stand_down.is_none()),
             stand_down: stand_down.map(|stand_down| Hold::new(stand_down, now)),
             restores: may_restore,
             gave_up,
@@ -161,7 +187,11 @@ impl Subject {
     pub(crate) fn remarks(&self) -> Vec<String> {
         let name = inert(&self.name);
         let watcher = inert(self.watcher.as_deref().unwrap_or_default());
-        let last = format!("last seen {}, {} ago", self.last_state, between(self.updated, self.now));
+        let last = format!(
+            "last seen {}, {} ago",
+            self.last_state,
+            between(self.updated, self.now)
+        );
         let mut remarks = Vec::new();
         match self.absence {
             Some(Absence::Died) => remarks.push(format!(
@@ -188,7 +218,9 @@ impl Subject {
             }
         }
         if self.gave_up {
-            remarks.push(format!("restores did not help, and are off until `wattchdog arm {name}`"));
+            remarks.push(format!(
+                "restores did not help, and are off until `wattchdog arm {name}`"
+            ));
         }
         remarks
     }
@@ -197,14 +229,20 @@ impl Subject {
 impl Status {
     /// Also what a store looks like that was deleted under its watcher, and has just been made anew.
     fn is_nothing_running(&self) -> bool {
-        self.subjects.iter().all(|subject| subject.absence == Some(Absence::Stopped))
+        self.subjects
+            .iter()
+            .all(|subject| subject.absence == Some(Absence::Stopped))
             && self.gates.iter().all(Gate::is_stopped)
     }
 }
 
 impl View for Status {
     fn exit(&self) -> Exit {
-        let least = if self.is_nothing_running() { Exit::CouldNotTell } else { Exit::Good };
+        let least = if self.is_nothing_running() {
+            Exit::CouldNotTell
+        } else {
+            Exit::Good
+        };
         self.subjects
             .iter()
             .map(|subject| subject.exit)
@@ -233,9 +271,21 @@ impl Display for Status {
             )?;
 
             let row = |own: &&Subject| {
-                [inert(&own.name), own.state.into(), own.proof(), own.next(), own.restoring()]
+                [
+                    inert(&own.name),
+                    own.state.into(),
+                    own.proof(),
+                    own.next(),
+                    own.restoring(),
+                ]
             };
-            let header = ["NAME", "STATE", "LAST PROOF OF LIFE", "NEXT PROBE", "RESTORES"];
+            let header = [
+                "NAME",
+                "STATE",
+                "LAST PROOF OF LIFE",
+                "NEXT PROBE",
+                "RESTORES",
+            ];
             writeln!(out, "{}\n", columns(header, subjects.iter().map(row)))?;
             for subject in subjects {
                 subject
@@ -244,8 +294,12 @@ impl Display for Status {
                     .try_for_each(|remark| writeln!(out, "{}: {remark}", inert(&subject.name)))?;
             }
         }
-        self.gates.iter().try_for_each(|gate| writeln!(out, "{gate}"))?;
-        self.stand_downs.iter().try_for_each(|hold| writeln!(out, "Disarmed: {hold}"))?;
+        self.gates
+            .iter()
+            .try_for_each(|gate| writeln!(out, "{gate}"))?;
+        self.stand_downs
+            .iter()
+            .try_for_each(|hold| writeln!(out, "Disarmed: {hold}"))?;
         writeln!(out, "Store: {}", inert(&self.store))
     }
 }
@@ -254,15 +308,24 @@ impl Display for Status {
 impl Display for Subject {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
         writeln!(out, "{} is {}.", inert(&self.name), self.state)?;
-        self.remarks().iter().try_for_each(|remark| writeln!(out, "  {remark}"))?;
+        self.remarks()
+            .iter()
+            .try_for_each(|remark| writeln!(out, "  {remark}"))?;
         let engine = [self.engine.as_deref(), self.model.as_deref()]
             .into_iter()
             .flatten()
             .map(|part| format!(", {}", inert(part)));
-        writeln!(out, "  Server:             {}{}", self.url, engine.collect::<String>())?;
+        writeln!(
+            out,
+            "  Server:             {}{}",
+            self.url,
+            engine.collect::<String>()
+        )?;
         writeln!(out, "  Last proof of life: {}", self.proof())?;
         writeln!(out, "  Next probe:         {}", self.next())?;
         writeln!(out, "  Restores:           {}", self.restoring())?;
-        self.stand_down.iter().try_for_each(|hold| writeln!(out, "  Disarmed:           {hold}"))
+        self.stand_down
+            .iter()
+            .try_for_each(|hold| writeln!(out, "  Disarmed:           {hold}"))
     }
 }

@@ -109,7 +109,9 @@ impl Absence {
                 show(SILENT_AFTER)
             ),
             Self::Lagging(Lag::Stuck) => "has a loop that is stuck".into(),
-            Self::Lagging(Lag::Unsaved) => "has yet to save what it saw while the store failed".into(),
+            Self::Lagging(Lag::Unsaved) => {
+                "has yet to save what it saw while the store failed".into()
+            }
             Self::Lagging(Lag::Rejected) => "cannot save what it sees".into(),
         }
     }
@@ -135,7 +137,11 @@ impl Shown {
     }
 
     pub fn all() -> impl Iterator<Item = Self> {
-        State::ALL.iter().copied().map(Self::As).chain([Self::Overdue, Self::Unwatched])
+        State::ALL
+            .iter()
+            .copied()
+            .map(Self::As)
+            .chain([Self::Overdue, Self::Unwatched])
     }
 
     pub fn name(self) -> &'static str {
@@ -147,7 +153,10 @@ impl Shown {
     }
 
     pub fn is_well(self) -> bool {
-        matches!(self, Self::As(State::Healthy | State::Busy | State::Asleep | State::Disarmed))
+        matches!(
+            self,
+            Self::As(State::Healthy | State::Busy | State::Asleep | State::Disarmed)
+        )
     }
 }
 
@@ -157,13 +166,20 @@ impl Standing {
     }
 
     pub fn is_overdue(&self) -> bool {
-        self.snapshot.memory.unproved.is_some_and(|unproved| unproved.is_overdue)
+        self.snapshot
+            .memory
+            .unproved
+            .is_some_and(|unproved| unproved.is_overdue)
     }
 
     /// Of those that cover it and are in force, the one that ends last.
     pub fn stand_down<'a>(&self, now: Moment, all: &'a [StandDown]) -> Option<&'a StandDown> {
         let wholes = [&self.workload, &self.node];
-        StandDown::longest(all.iter().filter(|stand_down| stand_down.covers_server(&self.name, wholes)), now)
+        StandDown::longest(
+            all.iter()
+                .filter(|stand_down| stand_down.covers_server(&self.name, wholes)),
+            now,
+        )
     }
 
     pub fn shown(&self, now: Moment, stand_downs: &[StandDown]) -> Shown {

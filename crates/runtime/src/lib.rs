@@ -2,7 +2,10 @@
 //!
 //! Everything runs on one thread, inside a [`tokio::task::LocalSet`]: watching is all waiting.
 
-#![allow(async_fn_in_trait, reason = "the futures are local, so no caller needs a Send bound")]
+#![allow(
+    async_fn_in_trait,
+    reason = "the futures are local, so no caller needs a Send bound"
+)]
 
 pub mod alerts;
 pub mod gate;

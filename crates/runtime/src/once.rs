@@ -21,7 +21,11 @@ pub struct Finding {
 }
 
 pub async fn probe(server: &mut impl Server, policy: Policy, now: impl Fn() -> Moment) -> Finding {
-    let policy = Policy { mode: Mode::Once, grace: Duration::ZERO, ..policy };
+    let policy = Policy {
+        mode: Mode::Once,
+        grace: Duration::ZERO,
+        ..policy
+    };
     let mut sentinel = Sentinel::new(now(), policy, Memory::default(), &Orders::default());
     let mut finding = Finding::default();
     let mut input = Input::Woke;
@@ -31,14 +35,18 @@ pub async fn probe(server: &mut impl Server, policy: Policy, now: impl Fn() -> M
             match event {
                 Event::Identified(identity) => finding.identity = Some(identity),
                 Event::Sighted(sight) => finding.sight = sight,
-                Event::Dirty(_, detail) | Event::QueuePairsUnknown(detail) => finding.warnings.push(detail),
+                Event::Dirty(_, detail) | Event::QueuePairsUnknown(detail) => {
+                    finding.warnings.push(detail)
+                }
                 Event::Probed { verdict, took, .. } => finding.probe = Some((verdict, took)),
                 _ => {}
             }
         }
         input = match step.effect {
             _ if finding.probe.is_some() => return finding,
-            Effect::Check(check) => Input::Checked(server.check(check).await, Some(Orders::default())),
+            Effect::Check(check) => {
+                Input::Checked(server.check(check).await, Some(Orders::default()))
+            }
             Effect::Probe(probe) => Input::Probed(server.probe(probe).await),
             Effect::Wait(_) | Effect::Restore(_) => return finding,
         };

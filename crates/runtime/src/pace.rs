@@ -16,8 +16,15 @@ pub(crate) struct Pace {
 
 impl Pace {
     pub fn new(tick: Duration, place: u32, of: u32) -> Self {
-        let grid = if of > 2 * WAKES_PER_TICK { tick / WAKES_PER_TICK } else { Duration::ZERO };
-        Self { delay: (tick / of).min(WIDEST_STAGGER) * place, grid }
+        let grid = if of > 2 * WAKES_PER_TICK {
+            tick / WAKES_PER_TICK
+        } else {
+            Duration::ZERO
+        };
+        Self {
+            delay: (tick / of).min(WIDEST_STAGGER) * place,
+            grid,
+        }
     }
 
     /// How long to sleep. It never ends before `until`.
@@ -38,7 +45,13 @@ mod tests {
     fn only_a_large_fleet_wakes_in_groups_and_it_fills_one_tick() {
         let (tick, ms) = (Duration::from_secs(60), Duration::from_millis);
         let (small, large) = (Pace::new(tick, 2, 3), Pace::new(tick, 4999, 5000));
-        assert_eq!((small.delay, small.wait(ms(100), ms(1010))), (ms(40), ms(910)));
-        assert_eq!((large.delay, large.wait(ms(100), ms(1010))), (ms(59_988), ms(1150)));
+        assert_eq!(
+            (small.delay, small.wait(ms(100), ms(1010))),
+            (ms(40), ms(910))
+        );
+        assert_eq!(
+            (large.delay, large.wait(ms(100), ms(1010))),
+            (ms(59_988), ms(1150))
+        );
     }
 }

@@ -66,7 +66,15 @@ where
     W: World + 'static,
     S: Server + 'static,
 {
-    serve_rosters(store, world, &Vitals::default(), subjects, mpsc::unbounded_channel().1, stop).await
+    serve_rosters(
+        store,
+        world,
+        &Vitals::default(),
+        subjects,
+        mpsc::unbounded_channel().1,
+        stop,
+    )
+    .await
 }
 
 /// As [`serve`], and also watches pods as they come and go, and reports to `vitals`.
@@ -97,7 +105,10 @@ where
         pods,
         changed,
     };
-    service.muster(Roster { workload: None, pods: subjects });
+    service.muster(Roster {
+        workload: None,
+        pods: subjects,
+    });
     service.changed.clear();
     service.heartbeat().await?;
     service.claim().await?;
@@ -109,7 +120,9 @@ where
     drop(service.progress);
     service.duties.shutdown().await;
     if let Err(error) = in_time(service.store.resign(service.world.now())).await {
-        service.world.warn(&format!("could not tell the store that we have stopped: {error}"));
+        service.world.warn(&format!(
+            "could not tell the store that we have stopped: {error}"
+        ));
     }
     Ok(())
 }
@@ -122,7 +135,8 @@ impl<St: Store + 'static, W: World + 'static, S: Server + 'static> Service<St, W
             if let Err(error) = &result
                 && !failing
             {
-                self.world.warn(&format!("the store cannot be used: {error}"));
+                self.world
+                    .warn(&format!("the store cannot be used: {error}"));
             }
             failing = result.is_err();
             self.progress.next_step_within(self.store.beat());
@@ -143,7 +157,11 @@ impl<St: Store + 'static, W: World + 'static, S: Server + 'static> Service<St, W
     async fn heartbeat(&self) -> store::Result<()> {
         let (vitals, now) = (self.progress.vitals(), self.world.now());
         if vitals.is_heartbeat_due(now) {
-            self.call(PATIENCE, self.store.heartbeat(now, &vitals.lagging_subjects())).await?;
+            self.call(
+                PATIENCE,
+                self.store.heartbeat(now, &vitals.lagging_subjects()),
+            )
+            .await?;
             vitals.heartbeat_written(now);
         }
         Ok(())
@@ -167,14 +185,17 @@ impl<St: Store + 'static, W: World + 'static, S: Server + 'static> Service<St, W
             }
         }
         while let Some(ended) = self.duties.try_join_next() {
-            let subject = ended.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
+            let subject =
+                ended.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
             match self.inboxes.remove(&subject.claim.name).flatten() {
                 Some(_) => self.waiting.push((subject, false)),
                 None => _ = self.changed.insert(subject.claim.workload),
             }
         }
         if let Err(error) = self.show_life().await {
-            self.progress.vitals().heartbeat_failed(self.world.now(), &error.to_string());
+            self.progress
+                .vitals()
+                .heartbeat_failed(self.world.now(), &error.to_string());
             return Err(error);
         }
         if let Some(roster) = self.reloaded.take() {
@@ -184,13 +205,21 @@ impl<St: Store + 'static, W: World + 'static, S: Server + 'static> Service<St, W
             let present = Vec::from_iter(self.pods[workload].keys().map(String::as_str));
             match workload {
                 Some(workload) => {
-                    self.call(time_for(present.len()), self.store.retire(workload, &present)).await?
+                    self.call(
+                        time_for(present.len()),
+                        self.store.retire(workload, &present),
+                    )
+                    .await?
                 }
                 // One that is still in its restore has a result to write.
                 None => {
-                    let kept =
-                        Vec::from_iter(present.into_iter().chain(self.inboxes.keys().map(String::as_str)));
-                    self.call(PATIENCE, self.store.release(self.world.now(), &kept)).await?;
+                    let kept = Vec::from_iter(
+                        present
+                            .into_iter()
+                            .chain(self.inboxes.keys().map(String::as_str)),
+                    );
+                    self.call(PATIENCE, self.store.release(self.world.now(), &kept))
+                        .await?;
                 }
             }
             self.changed.pop_first();
@@ -200,15 +229,23 @@ impl<St: Store + 'static, W: World + 'static, S: Server + 'static> Service<St, W
 
     /// A pod whose claim has changed is another pod, or another process in it.
     fn muster(&mut self, Roster { workload, pods }: Roster<S>) {
-        let digest =
-            |pod: &Subject<S>| BuildHasherDefault::<DefaultHasher>::new().hash_one((&pod.claim, &pod.stamp));
-        let present = HashMap::from_iter(pods.iter().map(|pod| (pod.claim.name.clone(), digest(pod))));
+        let digest = |pod: &Subject<S>| {
+            BuildHasherDefault::<DefaultHasher>::new().hash_one((&pod.claim, &pod.stamp))
+        };
+        let present =
+            HashMap::from_iter(pods.iter().map(|pod| (pod.claim.name.clone(), digest(pod))));
         let before = self.pods.remove(&workload).unwrap_or_default();
-        for (name, _) in before.iter().filter(|(name, claim)| present.get(*name) != Some(*claim)) {
-            self.waiting.retain(|(subject, _)| subject.claim.name != *name);
+        for (name, _) in before
+            .iter()
+            .filter(|(name, claim)| present.get(*name) != Some(*claim))
+        {
+            self.waiting
+                .retain(|(subject, _)| subject.claim.name != *name);
             self.inboxes.get_mut(name).map(Option::take);
         }
-        let new = pods.into_iter().filter(|pod| before.get(&pod.claim.name) != Some(&digest(pod)));
+        let new = pods
+            .into_iter()
+            .filter(|pod| before.get(&pod.claim.name) != Some(&digest(pod)));
         self.waiting.extend(new.map(|pod| (pod, false)));
         self.changed.insert(workload.clone());
         self.pods.insert(workload, present);
@@ -216,7 +253,8 @@ impl<St: Store + 'static, W: World + 'static, S: Server + 'static> Service<St, W
 
     async fn claim(&mut self) -> store::Result<()> {
         // The last pod of this name may be in the middle of its restore.
-        let is_free = |(subject, _): &mut (Subject<S>, bool)| !self.inboxes.contains_key(&subject.claim.name);
+        let is_free =
+            |(subject, _): &mut (Subject<S>, bool)| !self.inboxes.contains_key(&subject.claim.name);
         let mut free = Vec::from_iter(self.waiting.extract_if(.., is_free));
         let count = free.len() as u32;
         let mut result = Ok(());
@@ -228,13 +266,22 @@ impl<St: Store + 'static, W: World + 'static, S: Server + 'static> Service<St, W
     }
 
     /// Takes from `free`, which had `count` at first, those that the store has answered for.
-    async fn claim_some(&mut self, free: &mut Vec<(Subject<S>, bool)>, count: u32) -> store::Result<()> {
+    async fn claim_some(
+        &mut self,
+        free: &mut Vec<(Subject<S>, bool)>,
+        count: u32,
+    ) -> store::Result<()> {
         let first_place = count - free.len() as u32;
         if first_place > 0 {
             self.heartbeat().await?;
         }
         let wanted = Vec::from_iter(free.iter().map(|(subject, _)| &subject.claim));
-        let answers = self.call(time_for(wanted.len()), self.store.claim(self.world.now(), &wanted)).await?;
+        let answers = self
+            .call(
+                time_for(wanted.len()),
+                self.store.claim(self.world.now(), &wanted),
+            )
+            .await?;
         for (place, ((subject, said), answer)) in
             (first_place..).zip(free.drain(..answers.len()).zip(answers))
         {
@@ -242,7 +289,8 @@ impl<St: Store + 'static, W: World + 'static, S: Server + 'static> Service<St, W
                 Claimed::Ours(tenure) => {
                     let pace = Pace::new(subject.policy.tick, place, count);
                     let (sender, inbox) = watch::channel(None);
-                    self.inboxes.insert(subject.claim.name.clone(), Some(sender));
+                    self.inboxes
+                        .insert(subject.claim.name.clone(), Some(sender));
                     let duty = Duty::new(
                         self.store.clone(),
                         self.world.clone(),
@@ -257,7 +305,8 @@ impl<St: Store + 'static, W: World + 'static, S: Server + 'static> Service<St, W
                 Claimed::Theirs { watcher } => {
                     if !said {
                         self.world.announce(
-                            &journal::standing_by(&watcher).about(&*subject.claim.name, self.world.now()),
+                            &journal::standing_by(&watcher)
+                                .about(&*subject.claim.name, self.world.now()),
                         );
                     }
                     self.waiting.push((subject, true));

@@ -85,7 +85,12 @@ impl Claim {
         if url != self.url {
             Memory::default()
         } else if recipe != self.recipe {
-            Memory { identity: None, passed: None, first_probe: None, ..memory }
+            Memory {
+                identity: None,
+                passed: None,
+                first_probe: None,
+                ..memory
+            }
         } else {
             memory
         }
@@ -147,7 +152,9 @@ pub struct Numbered<'a> {
 impl<'a> Numbered<'a> {
     /// Those that a store lacks, which has the lease's first `saved`.
     pub fn after(self, saved: u64) -> &'a [Record] {
-        self.records.get(saved.saturating_sub(self.before) as usize..).unwrap_or_default()
+        self.records
+            .get(saved.saturating_sub(self.before) as usize..)
+            .unwrap_or_default()
     }
 
     /// How many it has with these.
@@ -158,7 +165,10 @@ impl<'a> Numbered<'a> {
 
 impl Changes {
     pub fn numbered(&self) -> Numbered<'_> {
-        Numbered { before: self.records_before, records: &self.records }
+        Numbered {
+            before: self.records_before,
+            records: &self.records,
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -186,7 +196,13 @@ pub trait Desk {
 
     /// Lifts the stand-downs in `scope`, and lets its subjects be restored again after we gave
     /// up or while they hold up an outage. It refills no budget.
-    async fn arm(&self, now: Moment, scope: Scope<'_>, by: &str, reason: Option<&str>) -> Result<Armed>;
+    async fn arm(
+        &self,
+        now: Moment,
+        scope: Scope<'_>,
+        by: &str,
+        reason: Option<&str>,
+    ) -> Result<Armed>;
 
     /// Leaves a request for the subject's watcher. Returns the journal's position just before it.
     async fn ask_restore(&self, now: Moment, subject: &str, by: &str) -> Result<i64>;
@@ -257,14 +273,20 @@ pub struct Standing {
 
 impl Standing {
     pub fn answers_to(&self, name: &str) -> bool {
-        [Some(&*self.name), self.workload.as_deref(), self.node.as_deref()].contains(&Some(name))
+        [
+            Some(&*self.name),
+            self.workload.as_deref(),
+            self.node.as_deref(),
+        ]
+        .contains(&Some(name))
     }
 }
 
 /// The `detail` of a subject that a reload has dropped.
 pub const REMOVED: &str = "the config no longer has it";
 /// The `detail` of a pod that stays only for its restore to be confirmed.
-pub const DEPARTED: &str = "the pod has gone, and the next one's first completion will confirm the restore";
+pub const DEPARTED: &str =
+    "the pod has gone, and the next one's first completion will confirm the restore";
 
 /// Who has the lease. Whether that process still does its work is told by its [`Heartbeat`].
 #[derive(Clone, Debug, PartialEq)]
@@ -292,7 +314,14 @@ pub async fn in_time<T>(call: impl Future<Output = Result<T>>) -> Result<T> {
 }
 
 pub(crate) async fn within<T>(limit: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {
-    let late = || Err(StoreError::Failed(format!("no answer in {}s", limit.as_secs())));
+    let late = || {
+        Err(StoreError::Failed(format!(
+            "no answer in {}s",
+            limit.as_secs()
+        )))
+    };
     // Boxed, so that thousands of idle subjects do not each carry room for a transaction.
-    tokio::time::timeout(limit, Box::pin(call)).await.unwrap_or_else(|_| late())
+    tokio::time::timeout(limit, Box::pin(call))
+        .await
+        .unwrap_or_else(|_| late())
 }

@@ -74,15 +74,22 @@ impl<St: Store, W: World, S: Server> Duty<St, W, S> {
     }
 
     async fn watch(&mut self, tenure: Tenure) -> Result<Infallible, Relieved> {
-        self.note(journal::started(&self.subject.claim.url, &self.subject.policy));
+        self.note(journal::started(
+            &self.subject.claim.url,
+            &self.subject.policy,
+        ));
         for orphan in &tenure.unfinished {
             self.outlast(orphan).await?;
         }
         if let Some(identity) = &tenure.memory.identity {
             self.subject.server.recall(identity);
         }
-        let mut sentinel =
-            Sentinel::new(self.world.now(), self.subject.policy.clone(), tenure.memory, &tenure.orders);
+        let mut sentinel = Sentinel::new(
+            self.world.now(),
+            self.subject.policy.clone(),
+            tenure.memory,
+            &tenure.orders,
+        );
         let mut input = Input::Woke;
         loop {
             let woke = matches!(input, Input::Woke);
@@ -91,7 +98,8 @@ impl<St: Store, W: World, S: Server> Duty<St, W, S> {
                 self.note(journal::event(event));
             }
             if let Some(snapshot) = &step.snapshot {
-                self.progress.saw(self.world.now(), &self.subject.claim, snapshot);
+                self.progress
+                    .saw(self.world.now(), &self.subject.claim, snapshot);
             }
             self.unsaved.snapshot = step.snapshot.or(self.unsaved.snapshot.take());
             self.unsaved.passed |= step.passed;
@@ -157,7 +165,8 @@ impl<St: Store, W: World, S: Server> Duty<St, W, S> {
         let mut answer = None;
         if self.unsaved.is_empty() {
             self.progress.next_step_within(PATIENCE);
-            let result = in_time(self.store.authorise(&self.lease, self.world.now(), request)).await;
+            let result =
+                in_time(self.store.authorise(&self.lease, self.world.now(), request)).await;
             answer = self.heed(result)?;
             // It may have said yes, in a reply that was lost.
             self.unsaved.never_started = answer.is_none();
@@ -174,8 +183,10 @@ impl<St: Store, W: World, S: Server> Duty<St, W, S> {
         };
 
         let (action, attempt) = (permit.action(), permit.attempt());
-        let report =
-            self.run_command(permit, &journal::grounds(request)).await?.unwrap_or_else(|why| CommandReport {
+        let report = self
+            .run_command(permit, &journal::grounds(request))
+            .await?
+            .unwrap_or_else(|why| CommandReport {
                 end: CommandEnd::NotStarted(why),
                 output: String::new(),
                 output_file: None,
@@ -213,20 +224,30 @@ impl<St: Store, W: World, S: Server> Duty<St, W, S> {
         self.save().await?;
         let is_recorded = self.unsaved.process.take().is_none();
         // That write may have waited for the store, and a `disarm` may have passed it.
-        let orders = if is_recorded { self.orders().await? } else { None };
-        let Some(orders) = orders else {
-            return Ok(Err(format!("the store cannot record it ({})", self.store_error())));
-        };
-        Ok(if let Some(stand_down) = StandDown::longest(&orders.stand_downs, self.world.now()) {
-            Err(format!("{} has disarmed it", stand_down.by))
-        } else if permit.expired(self.world.now()) {
-            Err("its permit had expired".to_owned())
-        } else if self.world.now().since(fenced) > LEASE_HOLDS {
-            Err("the watcher was held up, and another may have taken over".to_owned())
+        let orders = if is_recorded {
+            self.orders().await?
         } else {
-            self.progress.next_step_within(permit.time_limit().saturating_add(COMMAND_OVERHEAD));
-            Ok(command.run(permit).await)
-        })
+            None
+        };
+        let Some(orders) = orders else {
+            return Ok(Err(format!(
+                "the store cannot record it ({})",
+                self.store_error()
+            )));
+        };
+        Ok(
+            if let Some(stand_down) = StandDown::longest(&orders.stand_downs, self.world.now()) {
+                Err(format!("{} has disarmed it", stand_down.by))
+            } else if permit.expired(self.world.now()) {
+                Err("its permit had expired".to_owned())
+            } else if self.world.now().since(fenced) > LEASE_HOLDS {
+                Err("the watcher was held up, and another may have taken over".to_owned())
+            } else {
+                self.progress
+                    .next_step_within(permit.time_limit().saturating_add(COMMAND_OVERHEAD));
+                Ok(command.run(permit).await)
+            },
+        )
     }
 
     /// Lets a dead watcher's command end before anything else is tried on this subject.
@@ -235,7 +256,10 @@ impl<St: Store, W: World, S: Server> Duty<St, W, S> {
         let may_run = || {
             orphan.may_still_run(
                 world.now(),
-                orphan.process.as_ref().and_then(|process| world.is_running(process)),
+                orphan
+                    .process
+                    .as_ref()
+                    .and_then(|process| world.is_running(process)),
             )
         };
         if may_run() {
@@ -248,7 +272,9 @@ impl<St: Store, W: World, S: Server> Duty<St, W, S> {
         }
         self.inbox.has_changed().map_err(|_| Relieved)?;
         self.inbox.mark_unchanged();
-        self.unsaved.finished.push((orphan.action, journal::INTERRUPTED));
+        self.unsaved
+            .finished
+            .push((orphan.action, journal::INTERRUPTED));
         self.note(journal::interrupted(orphan));
         Ok(())
     }
@@ -269,11 +295,18 @@ impl<St: Store, W: World, S: Server> Duty<St, W, S> {
     async fn save(&mut self) -> Result<(), Relieved> {
         while !self.unsaved.is_empty() {
             self.progress.next_step_within(PATIENCE);
-            let result = in_time(self.store.commit(&self.lease, self.world.now(), &self.unsaved)).await;
+            let result = in_time(
+                self.store
+                    .commit(&self.lease, self.world.now(), &self.unsaved),
+            )
+            .await;
             if self.heed(result)?.is_none() {
                 break;
             }
-            self.unsaved = Changes { records_before: self.unsaved.numbered().end(), ..Changes::default() };
+            self.unsaved = Changes {
+                records_before: self.unsaved.numbered().end(),
+                ..Changes::default()
+            };
             if let Some((_, dropped)) = self.trouble.take() {
                 self.progress.saved();
                 self.progress.vitals().invite_retry();
@@ -304,7 +337,9 @@ impl<St: Store, W: World, S: Server> Duty<St, W, S> {
     }
 
     fn store_error(&self) -> String {
-        self.trouble.as_ref().map_or_else(String::new, |(error, _)| error.clone())
+        self.trouble
+            .as_ref()
+            .map_or_else(String::new, |(error, _)| error.clone())
     }
 }
 
@@ -313,7 +348,13 @@ async fn unless_asked<T>(
     inbox: &mut watch::Receiver<Option<Asked>>,
     work: impl Future<Output = T>,
 ) -> Result<Result<T, Input>, Relieved> {
-    let asked = async { inbox.changed().await.ok().and_then(|()| inbox.borrow_and_update().clone()) };
+    let asked = async {
+        inbox
+            .changed()
+            .await
+            .ok()
+            .and_then(|()| inbox.borrow_and_update().clone())
+    };
     tokio::select! {
         biased;
         asked = asked => {

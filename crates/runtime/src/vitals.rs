@@ -83,7 +83,11 @@ pub(crate) struct Failures {
 impl Failures {
     pub fn add(run: &mut Option<Self>, now: Moment, error: &str) {
         let first = run.as_ref().map_or(now.uptime, |run| run.first);
-        *run = Some(Self { first, last: now.uptime, error: error.to_owned() });
+        *run = Some(Self {
+            first,
+            last: now.uptime,
+            error: error.to_owned(),
+        });
     }
 
     pub fn span(&self) -> Duration {
@@ -103,31 +107,48 @@ pub(crate) struct Servers {
 
 impl Vitals {
     fn readings(&self) -> MutexGuard<'_, Readings> {
-        self.0.readings.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0
+            .readings
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 
     /// The loop is followed until the result is dropped.
     pub fn follow(&self, id: Loop) -> Progress {
-        let reading = LoopReading { due: Instant::now(), failures: None, server: Server::Unknown };
+        let reading = LoopReading {
+            due: Instant::now(),
+            failures: None,
+            server: Server::Unknown,
+        };
         self.readings().loops.insert(id.clone(), reading);
-        Progress { vitals: self.clone(), id }
+        Progress {
+            vitals: self.clone(),
+            id,
+        }
     }
 
     /// The first loop that is stuck, and for how long it has been. Only a restart mends that.
     pub fn stuck_loop(&self) -> Option<(Loop, Duration)> {
         let now = Instant::now();
-        self.readings().loops.iter().find_map(|(id, reading)| Some((id.clone(), reading.stuck_for(now)?)))
+        self.readings()
+            .loops
+            .iter()
+            .find_map(|(id, reading)| Some((id.clone(), reading.stuck_for(now)?)))
     }
 
     /// Whether the store has lately taken a heartbeat, and keeps the alerts.
     pub fn is_store_up(&self, now: Moment) -> bool {
-        let is_recent = self.last_heartbeat(now).is_some_and(|age| age <= SILENT_AFTER);
+        let is_recent = self
+            .last_heartbeat(now)
+            .is_some_and(|age| age <= SILENT_AFTER);
         is_recent && self.readings().alerts.is_none()
     }
 
     /// How long ago the store took one.
     pub fn last_heartbeat(&self, now: Moment) -> Option<Duration> {
-        self.readings().heartbeats.map(|heartbeats| now.uptime.saturating_sub(heartbeats.last))
+        self.readings()
+            .heartbeats
+            .map(|heartbeats| now.uptime.saturating_sub(heartbeats.last))
     }
 
     /// Whether the latest try at a heartbeat has worked.
@@ -146,27 +167,40 @@ impl Vitals {
 
     /// Why the store is away, if it is. One failure is not enough: a call that a pause caught times out too.
     pub(crate) fn store_outage(&self, now: Moment) -> Option<String> {
-        let is_silent = self.last_heartbeat(now).is_none_or(|age| age > SILENT_AFTER);
+        let is_silent = self
+            .last_heartbeat(now)
+            .is_none_or(|age| age > SILENT_AFTER);
         let failures = self.readings().failures.clone()?;
         (is_silent && failures.span() >= HEARTBEAT_EVERY).then_some(failures.error)
     }
 
     /// Whether our own heartbeats have gone through for long enough that another's silence is its own.
     pub(crate) fn has_settled(&self, now: Moment) -> bool {
-        self.readings().heartbeats.is_some_and(|Heartbeats { first, last }| {
-            last.saturating_sub(first) >= SETTLE_TIME && now.uptime.saturating_sub(last) <= SETTLE_TIME
-        })
+        self.readings()
+            .heartbeats
+            .is_some_and(|Heartbeats { first, last }| {
+                last.saturating_sub(first) >= SETTLE_TIME
+                    && now.uptime.saturating_sub(last) <= SETTLE_TIME
+            })
     }
 
     pub(crate) fn is_heartbeat_due(&self, now: Moment) -> bool {
-        !self.is_writing() || self.last_heartbeat(now).is_none_or(|age| age >= HEARTBEAT_EVERY)
+        !self.is_writing()
+            || self
+                .last_heartbeat(now)
+                .is_none_or(|age| age >= HEARTBEAT_EVERY)
     }
 
     pub(crate) fn heartbeat_written(&self, now: Moment) {
         let mut readings = self.readings();
-        let unbroken = readings.heartbeats.filter(|run| now.uptime.saturating_sub(run.last) <= SETTLE_TIME);
+        let unbroken = readings
+            .heartbeats
+            .filter(|run| now.uptime.saturating_sub(run.last) <= SETTLE_TIME);
         let first = unbroken.map_or(now.uptime, |run| run.first);
-        readings.heartbeats = Some(Heartbeats { first, last: now.uptime });
+        readings.heartbeats = Some(Heartbeats {
+            first,
+            last: now.uptime,
+        });
         readings.failures = None;
         self.invite_retry();
     }
@@ -198,7 +232,10 @@ impl Vitals {
 
     pub(crate) fn gate_lag(&self) -> Option<Lag> {
         let readings = self.readings();
-        readings.loops.get(&Loop::Gate)?.lag(Instant::now(), readings.heartbeats)
+        readings
+            .loops
+            .get(&Loop::Gate)?
+            .lag(Instant::now(), readings.heartbeats)
     }
 
     pub(crate) fn servers(&self) -> Servers {
@@ -206,7 +243,9 @@ impl Vitals {
         for (id, reading) in &self.readings().loops {
             match (id, &reading.server) {
                 (Loop::Subject(name), Server::Well) => _ = servers.well.insert(name.clone()),
-                (_, Server::WellPod { workload }) => _ = servers.well_workloads.insert(workload.clone()),
+                (_, Server::WellPod { workload }) => {
+                    _ = servers.well_workloads.insert(workload.clone())
+                }
                 (_, Server::Unwell(standing)) => servers.unwell.push(Standing::clone(standing)),
                 _ => {}
             }
@@ -217,7 +256,8 @@ impl Vitals {
 
 impl LoopReading {
     fn stuck_for(&self, now: Instant) -> Option<Duration> {
-        now.saturating_duration_since(self.due).checked_sub(STUCK_AFTER)
+        now.saturating_duration_since(self.due)
+            .checked_sub(STUCK_AFTER)
     }
 
     fn lag(&self, now: Instant, heartbeats: Option<Heartbeats>) -> Option<Lag> {
@@ -228,9 +268,16 @@ impl LoopReading {
         let is_rejected = heartbeats.is_some_and(|heartbeats| {
             let while_the_store_worked =
                 failures.first.max(heartbeats.first)..failures.last.min(heartbeats.last);
-            while_the_store_worked.end.saturating_sub(while_the_store_worked.start) > SILENT_AFTER
+            while_the_store_worked
+                .end
+                .saturating_sub(while_the_store_worked.start)
+                > SILENT_AFTER
         });
-        Some(if is_rejected { Lag::Rejected } else { Lag::Unsaved })
+        Some(if is_rejected {
+            Lag::Rejected
+        } else {
+            Lag::Unsaved
+        })
     }
 }
 
@@ -274,9 +321,14 @@ impl Progress {
     pub(crate) fn saw(&self, now: Moment, claim: &Claim, snapshot: &Snapshot) {
         let is_well = matches!(snapshot.state, State::Healthy | State::Busy | State::Asleep)
             && snapshot.refusal.is_none()
-            && !snapshot.memory.unproved.is_some_and(|unproved| unproved.is_overdue);
+            && !snapshot
+                .memory
+                .unproved
+                .is_some_and(|unproved| unproved.is_overdue);
         let server = match (is_well, &claim.workload) {
-            (true, Some(workload)) => Server::WellPod { workload: workload.clone() },
+            (true, Some(workload)) => Server::WellPod {
+                workload: workload.clone(),
+            },
             (true, None) => Server::Well,
             (false, _) => Server::Unwell(Box::new(Standing {
                 name: claim.name.clone(),
@@ -306,13 +358,20 @@ mod tests {
     use super::*;
 
     fn at(seconds: u64) -> Moment {
-        Moment { wall: jiff::Timestamp::UNIX_EPOCH, boot: 1, uptime: Duration::from_secs(seconds) }
+        Moment {
+            wall: jiff::Timestamp::UNIX_EPOCH,
+            boot: 1,
+            uptime: Duration::from_secs(seconds),
+        }
     }
 
     #[test]
     fn writes_that_wait_in_a_long_queue_are_not_rejected() {
         let failed: fn(&Progress, Moment, &str) = Progress::store_failed;
-        for (note, lag) in [(failed, Lag::Rejected), (Progress::store_was_busy, Lag::Unsaved)] {
+        for (note, lag) in [
+            (failed, Lag::Rejected),
+            (Progress::store_was_busy, Lag::Unsaved),
+        ] {
             let vitals = Vitals::default();
             let progress = vitals.follow(Loop::Subject("a".into()));
             for time in (0..60).step_by(5) {
@@ -332,7 +391,10 @@ mod tests {
         assert!(vitals.has_settled(at(16)));
 
         vitals.heartbeat_failed(at(100), "no answer");
-        assert_eq!((vitals.has_settled(at(100)), vitals.store_outage(at(100))), (false, None));
+        assert_eq!(
+            (vitals.has_settled(at(100)), vitals.store_outage(at(100))),
+            (false, None)
+        );
         vitals.heartbeat_failed(at(105), "no answer");
         assert_eq!(vitals.store_outage(at(105)).as_deref(), Some("no answer"));
     }

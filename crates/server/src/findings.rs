@@ -55,13 +55,25 @@ pub struct UsageSaving {
 }
 
 pub async fn usage(store: &SqlStore) -> Result<UsageFigures> {
-    let latest = store.findings::<UsageFigures>(USAGE, "", 1).await?.pop().map(|finding| finding.body);
-    Ok(latest.filter(|figures| figures.until > host::now().wall).unwrap_or_default())
+    let latest = store
+        .findings::<UsageFigures>(USAGE, "", 1)
+        .await?
+        .pop()
+        .map(|finding| finding.body);
+    Ok(latest
+        .filter(|figures| figures.until > host::now().wall)
+        .unwrap_or_default())
 }
 
 pub async fn digest(store: &SqlStore) -> Result<Digest> {
-    let latest = store.findings::<Digest>(DIGEST, "", 1).await?.pop().map(|own| own.body);
-    Ok(latest.filter(|own| own.until > host::now().wall).unwrap_or_default())
+    let latest = store
+        .findings::<Digest>(DIGEST, "", 1)
+        .await?
+        .pop()
+        .map(|own| own.body);
+    Ok(latest
+        .filter(|own| own.until > host::now().wall)
+        .unwrap_or_default())
 }
 
 pub(crate) async fn audit(store: &SqlStore) -> Result<Option<Finding<Audited>>> {

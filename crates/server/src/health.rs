@@ -20,9 +20,10 @@ fn liveness(vitals: &Vitals) -> Reply {
 /// For a readiness probe, or a monitor.
 fn health(vitals: &Vitals) -> Reply {
     match liveness(vitals) {
-        (StatusCode::OK, _) if !vitals.is_store_up(host::now()) => {
-            (StatusCode::SERVICE_UNAVAILABLE, "the store cannot be used\n")
-        }
+        (StatusCode::OK, _) if !vitals.is_store_up(host::now()) => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            "the store cannot be used\n",
+        ),
         reply => reply,
     }
 }
@@ -32,5 +33,7 @@ pub(crate) fn routes<State: Clone + Send + Sync + 'static>(vitals: &Vitals) -> R
         let vitals = vitals.clone();
         get(move || std::future::ready(check(&vitals)))
     };
-    Router::new().route("/healthz", route(health)).route("/livez", route(liveness))
+    Router::new()
+        .route("/healthz", route(health))
+        .route("/livez", route(liveness))
 }

@@ -31,30 +31,50 @@ pub struct Listener {
 
 async fn converse(socket: impl AsyncRead + AsyncWrite + Unpin + 'static, routes: Router) {
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(LONGEST_HEAD);
-    let _ = http.serve_connection(TokioIo::new(socket), TowerToHyperService::new(routes)).await;
+    http.timer(TokioTimer::new())
+        .header_read_timeout(PATIENCE)
+        .max_buf_size(LONGEST_HEAD);
+    let _ = http
+        .serve_connection(TokioIo::new(socket), TowerToHyperService::new(routes))
+        .await;
 }
 
 impl Listener {
     /// It may then be served from another thread.
     pub fn bind(address: SocketAddr, tls: Option<Tls>, connections: usize) -> io::Result<Self> {
-        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        let socket = if address.is_ipv4() {
+            TcpSocket::new_v4()
+        } else {
+            TcpSocket::new_v6()
+        }?;
         socket.set_reuseaddr(true)?;
         socket.bind(address)?;
-        Ok(Self { socket: socket.listen(BACKLOG)?.into_std()?, tls, connections })
+        Ok(Self {
+            socket: socket.listen(BACKLOG)?.into_std()?,
+            tls,
+            connections,
+        })
     }
 
     pub(crate) fn is_loopback(&self) -> bool {
-        self.socket.local_addr().is_ok_and(|address| address.ip().is_loopback())
+        self.socket
+            .local_addr()
+            .is_ok_and(|address| address.ip().is_loopback())
     }
 
     pub fn url(&self) -> io::Result<String> {
-        Ok(format!("{}://{}", if self.tls.is_some() { "https" } else { "http" }, self.socket.local_addr()?))
+        Ok(format!(
+            "{}://{}",
+            if self.tls.is_some() { "https" } else { "http" },
+            self.socket.local_addr()?
+        ))
     }
 
     pub(crate) async fn serve(mut self, routes: Router) -> io::Result<Infallible> {
-        let (listener, places) =
-            (TcpListener::from_std(self.socket)?, Arc::new(Semaphore::new(self.connections)));
+        let (listener, places) = (
+            TcpListener::from_std(self.socket)?,
+            Arc::new(Semaphore::new(self.connections)),
+        );
         loop {
             let place = places.clone().acquire_owned().await;
             let Ok((socket, _)) = listener.accept().await else {
@@ -69,7 +89,9 @@ impl Listener {
                 match tls {
                     None => Box::pin(converse(socket, routes)).await,
                     Some(tls) => {
-                        if let Ok(Ok(socket)) = timeout(PATIENCE, Box::pin(tls.accept(socket))).await {
+                        if let Ok(Ok(socket)) =
+                            timeout(PATIENCE, Box::pin(tls.accept(socket))).await
+                        {
                             Box::pin(converse(socket, routes)).await;
                         }
                     }

@@ -10,7 +10,10 @@ pub struct Refusal(pub StatusCode, pub String);
 impl Refusal {
     /// Ours to mend, and worth trying again.
     pub fn unavailable(what: &str, why: impl ToString) -> Self {
-        Self(StatusCode::SERVICE_UNAVAILABLE, format!("{what}: {}", quote(&why.to_string())))
+        Self(
+            StatusCode::SERVICE_UNAVAILABLE,
+            format!("{what}: {}", quote(&why.to_string())),
+        )
     }
 }
 

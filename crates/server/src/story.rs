@@ -31,8 +31,12 @@ async fn cards_of(
         return Ok(Default::default());
     }
     let uuids = Vec::from_iter(cards().filter_map(|gpu| gpu.uuid.as_ref()));
-    let entries =
-        store.look_up(&uuids, &Vec::from_iter(cards().filter_map(|gpu| gpu.serial.as_ref()))).await?;
+    let entries = store
+        .look_up(
+            &uuids,
+            &Vec::from_iter(cards().filter_map(|gpu| gpu.serial.as_ref())),
+        )
+        .await?;
     let mut gpus = Gpu::all(&entries, now.wall);
     gpus.retain(|gpu| gpu.status != Status::Seen);
     let mut events = store.history(Some(&keys)).await?;
@@ -41,24 +45,48 @@ async fn cards_of(
 }
 
 /// `None` if the store knows nothing by this name. `page.limit` is of the latest records.
-pub async fn tell(store: &SqlStore, name: &str, page: Page, now: Moment) -> Result<Option<Explanation>> {
-    let (standing, stand_downs) = (store.subjects(Some(name)).await?.pop(), store.stand_downs().await?);
+pub async fn tell(
+    store: &SqlStore,
+    name: &str,
+    page: Page,
+    now: Moment,
+) -> Result<Option<Explanation>> {
+    let (standing, stand_downs) = (
+        store.subjects(Some(name)).await?.pop(),
+        store.stand_downs().await?,
+    );
     let (mut gpus, mut events) = (Vec::new(), Vec::new());
     let mut hosts = vec![name.to_owned()];
-    hosts.extend(standing.iter().filter_map(|own| own.node.clone()).filter(|node| node != name));
+    hosts.extend(
+        standing
+            .iter()
+            .filter_map(|own| own.node.clone())
+            .filter(|node| node != name),
+    );
     if let Ok(id) = name.parse::<Id>() {
         let (uuid, serial) = id.parts();
         let entries = store.look_up(uuid.as_slice(), serial.as_slice()).await?;
-        gpus = Vec::from_iter(Gpu::all(&entries, now.wall).into_iter().filter(|gpu| gpu.is(&id)));
+        gpus = Vec::from_iter(
+            Gpu::all(&entries, now.wall)
+                .into_iter()
+                .filter(|gpu| gpu.is(&id)),
+        );
         events = store.history_of(&entries, &id).await?;
         let mut seen = BTreeSet::from([name]);
-        let places = events.iter().rev().filter_map(|event| Some(event.place.as_ref()?.node.as_str()));
+        let places = events
+            .iter()
+            .rev()
+            .filter_map(|event| Some(event.place.as_ref()?.node.as_str()));
         hosts.extend(
-            places.filter(|node| !node.is_empty() && seen.insert(*node)).take(MOST_NODES).map(String::from),
+            places
+                .filter(|node| !node.is_empty() && seen.insert(*node))
+                .take(MOST_NODES)
+                .map(String::from),
         );
     }
 
-    let (mut nodes, mut servers, mut names, mut is_gate) = (Vec::new(), Vec::new(), BTreeSet::new(), false);
+    let (mut nodes, mut servers, mut names, mut is_gate) =
+        (Vec::new(), Vec::new(), BTreeSet::new(), false);
     for host in &hosts {
         for gate in store.gates(Some(host)).await? {
             is_gate |= gate.name == name;
@@ -73,29 +101,67 @@ pub async fn tell(store: &SqlStore, name: &str, page: Page, now: Moment) -> Resu
     if gpus.is_empty() {
         (gpus, events) = cards_of(store, &nodes, now).await?;
     }
-    names.extend(hosts.into_iter().chain(servers.iter().map(|server| server.name.clone())));
+    names.extend(
+        hosts
+            .into_iter()
+            .chain(servers.iter().map(|server| server.name.clone())),
+    );
     let (mut records, limit) = (BTreeMap::new(), page.limit as usize);
     for name in &names {
-        records.extend(store.journal(name, Page { limit: page.limit + 1, ..page }).await?);
+        records.extend(
+            store
+                .journal(
+                    name,
+                    Page {
+                        limit: page.limit + 1,
+                        ..page
+                    },
+                )
+                .await?,
+        );
     }
     let is_known = records.values().any(|record| record.subject.is_some());
-    if !is_known && standing.is_none() && nodes.is_empty() && servers.is_empty() && gpus.is_empty() {
+    if !is_known && standing.is_none() && nodes.is_empty() && servers.is_empty() && gpus.is_empty()
+    {
         return Ok(None);
     }
     let mut records = Vec::from_iter(records.into_values());
     // The journal keeps its own order, whatever the clocks said.
-    for record in events.iter().rev().take(limit + 1).rev().map(journal::ledger_event) {
-        let place = records.iter().rposition(|own| own.time <= record.time).map_or(0, |at| at + 1);
+    for record in events
+        .iter()
+        .rev()
+        .take(limit + 1)
+        .rev()
+        .map(journal::ledger_event)
+    {
+        let place = records
+            .iter()
+            .rposition(|own| own.time <= record.time)
+            .map_or(0, |at| at + 1);
         records.insert(place, record);
     }
-    let gates = if is_gate { store.gates(None).await? } else { Vec::new() };
+    let gates = if is_gate {
+        store.gates(None).await?
+    } else {
+        Vec::new()
+    };
     Ok(Some(Explanation {
         store: String::new(),
         name: name.into(),
         subject: standing.map(|standing| Subject::new(now, standing, &stand_downs)),
-        pods: servers.into_iter().map(|server| Subject::new(now, server, &stand_downs)).collect(),
-        nodes: nodes.into_iter().map(|(gate, node)| Node::new(now, &gate, node)).collect(),
-        gates: gates.into_iter().filter(|gate| gate.name == name).map(|gate| Gate::new(now, gate)).collect(),
+        pods: servers
+            .into_iter()
+            .map(|server| Subject::new(now, server, &stand_downs))
+            .collect(),
+        nodes: nodes
+            .into_iter()
+            .map(|(gate, node)| Node::new(now, &gate, node))
+            .collect(),
+        gates: gates
+            .into_iter()
+            .filter(|gate| gate.name == name)
+            .map(|gate| Gate::new(now, gate))
+            .collect(),
         gpus,
         more: records.len() > limit,
         records: records.split_off(records.len().saturating_sub(limit)),
@@ -103,14 +169,28 @@ pub async fn tell(store: &SqlStore, name: &str, page: Page, now: Moment) -> Resu
 }
 
 /// Of the condemned GPUs that `id` names.
-pub(crate) async fn claims(store: &SqlStore, id: &Id) -> Result<Vec<(ledger::claim::Claim, Option<String>)>> {
+pub(crate) async fn claims(
+    store: &SqlStore,
+    id: &Id,
+) -> Result<Vec<(ledger::claim::Claim, Option<String>)>> {
     let (uuid, serial) = id.parts();
-    let (entries, mut claims) = (store.look_up(uuid.as_slice(), serial.as_slice()).await?, Vec::new());
-    for entry in entries.shown().filter(|entry| id.names(entry.uuid.as_ref(), entry.serial.as_ref())) {
-        if let Some(ruling) =
-            entries.ruling(entry.uuid.as_ref(), entry.serial.as_ref()).filter(|own| own.is_condemned)
+    let (entries, mut claims) = (
+        store.look_up(uuid.as_slice(), serial.as_slice()).await?,
+        Vec::new(),
+    );
+    for entry in entries
+        .shown()
+        .filter(|entry| id.names(entry.uuid.as_ref(), entry.serial.as_ref()))
+    {
+        if let Some(ruling) = entries
+            .ruling(entry.uuid.as_ref(), entry.serial.as_ref())
+            .filter(|own| own.is_condemned)
         {
-            claims.push(store.claim_of(entry, ruling, std::time::Duration::from_secs(60)).await?);
+            claims.push(
+                store
+                    .claim_of(entry, ruling, std::time::Duration::from_secs(60))
+                    .await?,
+            );
         }
     }
     Ok(claims)

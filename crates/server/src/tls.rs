@@ -20,16 +20,21 @@ pub struct Tls {
 }
 
 fn load(certificate: &Path, key: &Path) -> Result<TlsAcceptor, String> {
-    let not_pem = |path: &Path, what: &str| format!("{}: this holds no {what} as PEM", path.display());
+    let not_pem =
+        |path: &Path, what: &str| format!("{}: this holds no {what} as PEM", path.display());
     let chain = files::read_text(certificate, FILE_LIMIT)?;
     let chain = CertificateDer::pem_slice_iter(chain.as_bytes()).collect::<Result<Vec<_>, _>>();
-    let chain =
-        chain.ok().filter(|chain| !chain.is_empty()).ok_or_else(|| not_pem(certificate, "certificate"))?;
+    let chain = chain
+        .ok()
+        .filter(|chain| !chain.is_empty())
+        .ok_or_else(|| not_pem(certificate, "certificate"))?;
     let secret = PrivateKeyDer::from_pem_slice(files::read_text(key, FILE_LIMIT)?.as_bytes());
     let secret = secret.map_err(|_| not_pem(key, "private key"))?;
     // Given the choice, rustls insists on P-384, at several times the cost and a second round trip.
     let mut crypto = http::crypto();
-    crypto.kx_groups.retain(|group| group.name() != NamedGroup::secp384r1);
+    crypto
+        .kx_groups
+        .retain(|group| group.name() != NamedGroup::secp384r1);
     let mut config = ServerConfig::builder_with_provider(crypto.into())
         .with_safe_default_protocol_versions()
         .and_then(|config| config.with_no_client_auth().with_single_cert(chain, secret))
@@ -40,14 +45,19 @@ fn load(certificate: &Path, key: &Path) -> Result<TlsAcceptor, String> {
 
 impl Tls {
     pub fn new(certificate: PathBuf, key: PathBuf) -> Result<Self, String> {
-        Ok(Self { acceptor: load(&certificate, &key)?, files: [certificate, key], read: Instant::now() })
+        Ok(Self {
+            acceptor: load(&certificate, &key)?,
+            files: [certificate, key],
+            read: Instant::now(),
+        })
     }
 
     /// The last good pair serves while the files are half renewed.
     pub(crate) fn acceptor(&mut self) -> TlsAcceptor {
         if self.read.elapsed() > READ_EVERY {
             self.read = Instant::now();
-            self.acceptor = load(&self.files[0], &self.files[1]).unwrap_or_else(|_| self.acceptor.clone());
+            self.acceptor =
+                load(&self.files[0], &self.files[1]).unwrap_or_else(|_| self.acceptor.clone());
         }
         self.acceptor.clone()
     }

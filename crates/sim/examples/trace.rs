@@ -13,7 +13,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let example = Scenario::example();
     match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["example"] => {
-            writeln!(out, "# Generated, not measured: cargo run -p wattchdog-sim --example trace example")?;
+            writeln!(
+                out,
+                "# Generated, not measured: cargo run -p wattchdog-sim --example trace example"
+            )?;
             example.write_csv(&mut out, true)?;
         }
         ["example-requests"] => {
@@ -27,14 +30,27 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             let (rows, cards, interval): (f64, usize, f64) =
                 (rows.parse()?, cards.parse()?, interval.parse()?);
             let working = (cards * 16).div_ceil(22);
-            let timers = vec![Timer { cards: 0..working, ..Timer::every(60.78) }];
+            let timers = vec![Timer {
+                cards: 0..working,
+                ..Timer::every(60.78)
+            }];
             // The gaps take 3% of the polls.
             let length = rows / cards as f64 * interval / 0.97;
-            Scenario { length, cards, working, cards_a_host: 8, timers, ..Scenario::pinged(1, interval) }
-                .write_csv(&mut out, times == "rfc3339")?;
+            Scenario {
+                length,
+                cards,
+                working,
+                cards_a_host: 8,
+                timers,
+                ..Scenario::pinged(1, interval)
+            }
+            .write_csv(&mut out, times == "rfc3339")?;
         }
         _ => {
-            return Err("usage: trace example | example-requests | ROWS CARDS INTERVAL-S rfc3339|unix".into());
+            return Err(
+                "usage: trace example | example-requests | ROWS CARDS INTERVAL-S rfc3339|unix"
+                    .into(),
+            );
         }
     }
     Ok(out.flush()?)

@@ -45,7 +45,10 @@ impl Tally {
     }
 
     pub fn note(&mut self, records: &[Record]) {
-        let (mut digest, is_told) = (DefaultHasher::new(), std::env::var_os("WATTCHDOG_TELL").is_some());
+        let (mut digest, is_told) = (
+            DefaultHasher::new(),
+            std::env::var_os("WATTCHDOG_TELL").is_some(),
+        );
         for record in records {
             if is_told {
                 println!(
@@ -57,7 +60,10 @@ impl Tally {
             }
             (self.digest, record.time, &record.kind, &record.subject).hash(&mut digest);
             (record.level, &record.message, &record.fields).hash(&mut digest);
-            match ["refusal", "excuse", "result", "cause"].iter().find_map(|field| record.text(field)) {
+            match ["refusal", "excuse", "result", "cause"]
+                .iter()
+                .find_map(|field| record.text(field))
+            {
                 Some(why) if !why.is_empty() => self.add(&format!("{} {why}", record.kind), 1),
                 _ => self.add(&record.kind, 1),
             }
@@ -66,23 +72,34 @@ impl Tally {
     }
 
     pub fn note_weather(&mut self, weather: &Weather) {
-        weather.mishaps().into_iter().for_each(|(mishap, count)| self.add(mishap, count));
+        weather
+            .mishaps()
+            .into_iter()
+            .for_each(|(mishap, count)| self.add(mishap, count));
     }
 }
 
 pub fn seeds(usual: u64) -> Range<u64> {
-    let Ok(text) = std::env::var("WATTCHDOG_SEEDS") else { return 0..usual };
+    let Ok(text) = std::env::var("WATTCHDOG_SEEDS") else {
+        return 0..usual;
+    };
     let (from, to) = text.split_once("..").unwrap_or(("0", &text));
-    let [from, to] = [from, to].map(|own| own.parse().expect("WATTCHDOG_SEEDS is a count or a range"));
+    let [from, to] =
+        [from, to].map(|own| own.parse().expect("WATTCHDOG_SEEDS is a count or a range"));
     from..to
 }
 
 /// Panics if a seed does, if the first one goes differently a second time, or if none reaches one of `rare`.
 pub fn run(usual_seeds: u64, rare: &[&str], play: impl Fn(Life) -> Tally + RefUnwindSafe) {
-    let months =
-        std::env::var("WATTCHDOG_MONTHS").ok().map(|own| own.parse().expect("WATTCHDOG_MONTHS is a count"));
+    let months = std::env::var("WATTCHDOG_MONTHS")
+        .ok()
+        .map(|own| own.parse().expect("WATTCHDOG_MONTHS is a count"));
     let month = months.map_or(Duration::ZERO, |_| crate::hours(730));
-    let (seeds, life) = (seeds(usual_seeds), |seed| Life { seed, storms: months.unwrap_or(2), month });
+    let (seeds, life) = (seeds(usual_seeds), |seed| Life {
+        seed,
+        storms: months.unwrap_or(2),
+        month,
+    });
     let mut total = Tally::default();
     let mut failed = Vec::new();
     for seed in seeds.clone() {
@@ -90,21 +107,45 @@ pub fn run(usual_seeds: u64, rare: &[&str], play: impl Fn(Life) -> Tally + RefUn
             eprintln!("To replay that: WATTCHDOG_SEEDS={seed}..{}", seed + 1);
             failed.push(seed);
             // A few are enough to work on.
-            assert!(failed.len() < 5 || months.is_some(), "the seeds {failed:?} have failed");
+            assert!(
+                failed.len() < 5 || months.is_some(),
+                "the seeds {failed:?} have failed"
+            );
             continue;
         };
-        assert!(seed != seeds.start || own == play(life(seed)), "seed {seed} does not replay");
+        assert!(
+            seed != seeds.start || own == play(life(seed)),
+            "seed {seed} does not replay"
+        );
         total.lived += own.lived;
         total.digest = total.digest.rotate_left(1) ^ own.digest;
-        own.counts.iter().for_each(|(what, count)| total.add(what, *count));
-        own.longest.iter().for_each(|(what, time)| total.time(what, *time));
+        own.counts
+            .iter()
+            .for_each(|(what, count)| total.add(what, *count));
+        own.longest
+            .iter()
+            .for_each(|(what, time)| total.time(what, *time));
     }
     println!("journal hash {:016x}", total.digest);
-    println!("{:.2} years", total.lived.as_secs_f64() / (365.0 * 86_400.0));
-    total.counts.iter().for_each(|(what, count)| println!("{count:>12}  {what}"));
-    total.longest.iter().for_each(|(what, time)| println!("{:>10} s  at most: {what}", time.as_secs()));
+    println!(
+        "{:.2} years",
+        total.lived.as_secs_f64() / (365.0 * 86_400.0)
+    );
+    total
+        .counts
+        .iter()
+        .for_each(|(what, count)| println!("{count:>12}  {what}"));
+    total
+        .longest
+        .iter()
+        .for_each(|(what, time)| println!("{:>10} s  at most: {what}", time.as_secs()));
     assert!(failed.is_empty(), "the seeds {failed:?} have failed");
-    let missed =
-        Vec::from_iter(rare.iter().filter(|own| !total.counts.keys().any(|key| key.starts_with(**own))));
-    assert!(missed.is_empty() || seeds.end - seeds.start < usual_seeds, "no seed reached {missed:?}");
+    let missed = Vec::from_iter(
+        rare.iter()
+            .filter(|own| !total.counts.keys().any(|key| key.starts_with(**own))),
+    );
+    assert!(
+        missed.is_empty() || seeds.end - seeds.start < usual_seeds,
+        "no seed reached {missed:?}"
+    );
 }

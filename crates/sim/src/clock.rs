@@ -18,7 +18,11 @@ pub(crate) struct Clock {
 
 impl Clock {
     pub fn start() -> Self {
-        Self { started: Instant::now(), error: Rc::default(), suspended: Rc::default() }
+        Self {
+            started: Instant::now(),
+            error: Rc::default(),
+            suspended: Rc::default(),
+        }
     }
 
     pub fn elapsed(&self) -> Duration {
@@ -27,7 +31,11 @@ impl Clock {
 
     pub fn now(&self) -> Moment {
         let uptime = self.elapsed() + self.suspended.get();
-        Moment { wall: START + uptime + self.error.get(), boot: 1, uptime }
+        Moment {
+            wall: START + uptime + self.error.get(),
+            boot: 1,
+            uptime,
+        }
     }
 
     pub fn suspend(&self, time: Duration) {

@@ -37,30 +37,51 @@ pub struct Scene {
 
 pub fn story() -> Story {
     let idle = Plant::default;
-    let in_use = || Plant { tokens_per_minute: 6000.0, ..Plant::default() };
+    let in_use = || Plant {
+        tokens_per_minute: 6000.0,
+        ..Plant::default()
+    };
     Story {
         green_checks: green_checks(),
-        costs: [1, 5, 10, 30].map(|every| (minutes(every), idle_watts(minutes(every), false))).into(),
+        costs: [1, 5, 10, 30]
+            .map(|every| (minutes(every), idle_watts(minutes(every), false)))
+            .into(),
         disarmed_watts: idle_watts(minutes(1), true),
         idle_zombie: scene(idle(), async |_, server| server.set(Condition::Zombie)),
         zombie_with_users: scene(in_use(), async |_, server| server.set(Condition::Zombie)),
         busy: scene(idle(), async |_, server| {
-            server.change(|plant| *plant = Plant { condition: Condition::Saturated, ..in_use() });
+            server.change(|plant| {
+                *plant = Plant {
+                    condition: Condition::Saturated,
+                    ..in_use()
+                }
+            });
         }),
         stand_down: scene(idle(), async |fleet, server| {
-            fleet.disarm(Some(SUBJECT), hours(1), "driver upgrade").await;
+            fleet
+                .disarm(Some(SUBJECT), hours(1), "driver upgrade")
+                .await;
             server.set(Condition::Zombie);
         }),
     }
 }
 
 fn restoring() -> Policy {
-    Policy { mode: Mode::Restore, ..Policy::default() }
+    Policy {
+        mode: Mode::Restore,
+        ..Policy::default()
+    }
 }
 
 fn green_checks() -> (u32, u32) {
     simulate(async |fleet| {
-        let server = fleet.add(SUBJECT, Plant { condition: Condition::Zombie, ..Plant::default() });
+        let server = fleet.add(
+            SUBJECT,
+            Plant {
+                condition: Condition::Zombie,
+                ..Plant::default()
+            },
+        );
         let (mut green, mut all) = (0, 0);
         while fleet.elapsed() < hours(10) {
             green += u32::from(server.route() == Route::Answers);
@@ -78,7 +99,10 @@ pub fn idle_watts(probe_every: Duration, disarmed: bool) -> f64 {
         if disarmed {
             fleet.disarm(None, IDLE_FOR + minutes(1), "measuring").await;
         }
-        fleet.watch(&Policy { probe_every, ..restoring() });
+        fleet.watch(&Policy {
+            probe_every,
+            ..restoring()
+        });
         fleet.pass(IDLE_FOR).await;
         server.probe_watts()
     })
@@ -94,6 +118,10 @@ fn scene(plant: Plant, trouble: impl AsyncFnOnce(&Fleet, &Machine)) -> Scene {
         trouble(fleet, &server).await;
         fleet.pass(hours(2)).await;
         let restored_after = server.restores().first().map(|&at| at - began);
-        Scene { began, restored_after, records: fleet.announced().split_off(said) }
+        Scene {
+            began,
+            restored_after,
+            records: fleet.announced().split_off(said),
+        }
     })
 }

@@ -32,17 +32,29 @@ const CALL_LIMIT: Duration = Duration::from_secs(145);
 /// Plays `scenario` on a clock that jumps ahead whenever everything is waiting.
 pub(crate) fn on_virtual_time<T>(scenario: impl Future<Output = T>) -> T {
     let mut builder = tokio::runtime::Builder::new_current_thread();
-    let runtime =
-        builder.enable_time().start_paused(true).build().expect("a runtime without I/O needs no resources");
+    let runtime = builder
+        .enable_time()
+        .start_paused(true)
+        .build()
+        .expect("a runtime without I/O needs no resources");
     LocalSet::new().block_on(&runtime, scenario)
 }
 
 pub fn simulate<T>(scenario: impl AsyncFnOnce(&Fleet) -> T) -> T {
     on_virtual_time(async {
-        let scene =
-            Scene { clock: Clock::start(), machines: RefCell::default(), announced: RefCell::default() };
+        let scene = Scene {
+            clock: Clock::start(),
+            machines: RefCell::default(),
+            announced: RefCell::default(),
+        };
         let (store, firing, told) = Default::default();
-        scenario(&Fleet { store, scene: Rc::new(scene), firing, told }).await
+        scenario(&Fleet {
+            store,
+            scene: Rc::new(scene),
+            firing,
+            told,
+        })
+        .await
     })
 }
 
@@ -104,7 +116,11 @@ impl Machine {
             policy,
             stamp: String::new(),
             call_limit: CALL_LIMIT,
-            server: Link { name: name.into(), machine: self.clone(), fuse },
+            server: Link {
+                name: name.into(),
+                machine: self.clone(),
+                fuse,
+            },
         }
     }
 }
@@ -112,7 +128,10 @@ impl Machine {
 impl Fleet {
     pub fn add(&self, name: &str, plant: Plant) -> Machine {
         let machine = Machine::new(self.scene.clock.clone(), plant);
-        self.scene.machines.borrow_mut().push((name.to_owned(), machine.clone()));
+        self.scene
+            .machines
+            .borrow_mut()
+            .push((name.to_owned(), machine.clone()));
         machine
     }
 
@@ -136,13 +155,23 @@ impl Fleet {
         }
         let session = self.store.enlist_with("a simulated watcher", fuse.clone());
         let (scene, vitals) = (self.scene.clone(), Vitals::default());
-        let alerting = host.map(|host| self.keep_alerting(Reviewer::new(host.into(), vitals.clone())));
+        let alerting =
+            host.map(|host| self.keep_alerting(Reviewer::new(host.into(), vitals.clone())));
         let (process, reported) = (fuse.clone(), vitals.clone());
         let task = spawn_local(async move {
             let no_pods = tokio::sync::mpsc::unbounded_channel().1;
-            let watching = serve_rosters(session, scene, &reported, subjects, no_pods, pending::<()>());
+            let watching = serve_rosters(
+                session,
+                scene,
+                &reported,
+                subjects,
+                no_pods,
+                pending::<()>(),
+            );
             let work = async {
-                let Some(alerting) = alerting else { return drop(watching.await) };
+                let Some(alerting) = alerting else {
+                    return drop(watching.await);
+                };
                 tokio::select! {
                     biased;
                     _ = watching => {}
@@ -151,7 +180,12 @@ impl Fleet {
             };
             process.run(work).await;
         });
-        WatcherHandle { fuse, task, branches, vitals }
+        WatcherHandle {
+            fuse,
+            task,
+            branches,
+            vitals,
+        }
     }
 
     fn keep_alerting(&self, reviewer: Reviewer) -> impl Future<Output = Infallible> + use<> {
@@ -187,8 +221,10 @@ impl Fleet {
         let now = self.now();
         let stand_downs = self.store.stand_downs().await.unwrap_or_default();
         let subjects = self.store.subjects(None).await.unwrap_or_default();
-        let states =
-            subjects.iter().map(|subject| (subject.name.clone(), subject.shown(now, &stand_downs))).collect();
+        let states = subjects
+            .iter()
+            .map(|subject| (subject.name.clone(), subject.shown(now, &stand_downs)))
+            .collect();
         let firing = self.store.alerts_due(now, &self.firing.borrow());
         let alerts = firing.by_severity();
         self.firing.replace(firing);
@@ -233,17 +269,30 @@ impl Fleet {
     pub async fn disarm(&self, subject: Option<&str>, length: Duration, reason: &str) -> bool {
         let (subject, reason) = (subject.map(str::to_owned), Some(reason.to_owned()));
         self.store
-            .disarm(&StandDown { id: 0, subject, since: self.now(), length, by: OPERATOR.into(), reason })
+            .disarm(&StandDown {
+                id: 0,
+                subject,
+                since: self.now(),
+                length,
+                by: OPERATOR.into(),
+                reason,
+            })
             .await
             .is_ok()
     }
 
     pub async fn arm(&self, scope: Scope<'_>) -> bool {
-        self.store.arm(self.now(), scope, OPERATOR, None).await.is_ok()
+        self.store
+            .arm(self.now(), scope, OPERATOR, None)
+            .await
+            .is_ok()
     }
 
     pub async fn ask_restore(&self, subject: &str) -> bool {
-        self.store.ask_restore(self.now(), subject, OPERATOR).await.is_ok()
+        self.store
+            .ask_restore(self.now(), subject, OPERATOR)
+            .await
+            .is_ok()
     }
 }
 
@@ -258,7 +307,12 @@ pub struct WatcherHandle {
 
 impl WatcherHandle {
     pub(crate) fn new(fuse: Rc<Fuse>, task: JoinHandle<()>) -> Self {
-        Self { fuse, task, branches: BTreeMap::new(), vitals: Vitals::default() }
+        Self {
+            fuse,
+            task,
+            branches: BTreeMap::new(),
+            vitals: Vitals::default(),
+        }
     }
 
     /// `kill -9`.
@@ -292,7 +346,10 @@ impl WatcherHandle {
     }
 
     pub fn is_dead(&self) -> bool {
-        assert!(self.fuse.is_blown() || !self.task.is_finished(), "it has panicked");
+        assert!(
+            self.fuse.is_blown() || !self.task.is_finished(),
+            "it has panicked"
+        );
         self.fuse.is_blown()
     }
 }

@@ -22,7 +22,10 @@ pub(crate) struct Fuse {
 impl Fuse {
     /// One that passes its steps on to this, and can be paused by itself.
     pub fn branch(self: &Rc<Self>) -> Rc<Self> {
-        Rc::new(Self { main: Some(self.clone()), ..Self::default() })
+        Rc::new(Self {
+            main: Some(self.clone()),
+            ..Self::default()
+        })
     }
 
     pub fn blow_at(&self, step: u64) {

@@ -7,8 +7,8 @@ use std::time::Duration;
 use tokio::time::sleep;
 use wattchdog_control::authority::{Permit, Restore};
 use wattchdog_control::evidence::{
-    Blindness, CommandEnd, CommandReport, Counters, Fault, Finished, Grain, Identity, IdleTimer, Lane,
-    Observation, Outcome, ProbeReport, Reading, Route, Sleep, Startup,
+    Blindness, CommandEnd, CommandReport, Counters, Fault, Finished, Grain, Identity, IdleTimer,
+    Lane, Observation, Outcome, ProbeReport, Reading, Route, Sleep, Startup,
 };
 use wattchdog_control::sentinel::{Check, Probe};
 use wattchdog_runtime::{HeldCommand, Server};
@@ -205,7 +205,13 @@ pub struct Machine {
 
 impl Machine {
     pub(crate) fn new(clock: Clock, plant: Plant) -> Self {
-        Self { clock, inner: Rc::new(RefCell::new(Inner { plant, ..Inner::default() })) }
+        Self {
+            clock,
+            inner: Rc::new(RefCell::new(Inner {
+                plant,
+                ..Inner::default()
+            })),
+        }
     }
 
     pub fn change(&self, change: impl FnOnce(&mut Plant)) {
@@ -223,7 +229,11 @@ impl Machine {
 
     /// A new process: its counters start again, and it loads its model.
     pub fn restart(&self) {
-        let loading = if self.plant().loads_closed { Condition::Booting } else { Condition::Loading };
+        let loading = if self.plant().loads_closed {
+            Condition::Booting
+        } else {
+            Condition::Loading
+        };
         self.set(loading);
         let incarnation = {
             let mut inner = self.inner.borrow_mut();
@@ -237,7 +247,9 @@ impl Machine {
         let machine = self.clone();
         tokio::task::spawn_local(async move {
             sleep(machine.plant().load_takes).await;
-            if machine.inner.borrow().restarts == incarnation && machine.plant().condition == loading {
+            if machine.inner.borrow().restarts == incarnation
+                && machine.plant().condition == loading
+            {
                 machine.set(machine.plant().restarts_as);
             }
         });
@@ -254,19 +266,38 @@ impl Machine {
     pub fn probes(&self) -> Vec<Duration> {
         self.facts()
             .iter()
-            .filter_map(|fact| if let Fact::Probe { at, .. } = fact { Some(*at) } else { None })
+            .filter_map(|fact| {
+                if let Fact::Probe { at, .. } = fact {
+                    Some(*at)
+                } else {
+                    None
+                }
+            })
             .collect()
     }
 
     /// A power log's rows for `seconds` since the start: each card every 15 s, with noise. `heat` scales
     /// what a probe adds, and `epoch` is the start in Unix seconds.
-    pub fn power_rows(&self, host: &str, seconds: std::ops::Range<u64>, heat: f64, epoch: i64) -> String {
+    pub fn power_rows(
+        &self,
+        host: &str,
+        seconds: std::ops::Range<u64>,
+        heat: f64,
+        epoch: i64,
+    ) -> String {
         let (probes, mut rows) = (self.probes(), String::new());
         for second in seconds.filter(|second| second % 15 == 7) {
-            let (at, mut noise) = (Duration::from_secs(second), fastrand::Rng::with_seed(second));
+            let (at, mut noise) = (
+                Duration::from_secs(second),
+                fastrand::Rng::with_seed(second),
+            );
             let last = probes[..probes.partition_point(|probe| *probe <= at)].last();
             let watts = FLOOR_WATTS
-                + if last.is_some_and(|probe| at < *probe + HOT_FOR) { heat * HOT_WATTS } else { 0.0 };
+                + if last.is_some_and(|probe| at < *probe + HOT_FOR) {
+                    heat * HOT_WATTS
+                } else {
+                    0.0
+                };
             for card in 0..CARDS {
                 let watts = watts / f64::from(CARDS) + noise.f64() - 0.5;
                 rows += &format!("{},{host}/{card},{watts:.2}\n", epoch + second as i64);
@@ -278,7 +309,13 @@ impl Machine {
     pub fn restores(&self) -> Vec<Duration> {
         self.facts()
             .iter()
-            .filter_map(|fact| if let Fact::Restore { at, .. } = fact { Some(*at) } else { None })
+            .filter_map(|fact| {
+                if let Fact::Restore { at, .. } = fact {
+                    Some(*at)
+                } else {
+                    None
+                }
+            })
             .collect()
     }
 
@@ -304,7 +341,13 @@ impl Machine {
 
     fn count_traffic(&self) {
         let (now, mut inner) = (self.clock.elapsed(), self.inner.borrow_mut());
-        let Plant { condition, tokens_per_minute, grain, dozes_after, .. } = inner.plant;
+        let Plant {
+            condition,
+            tokens_per_minute,
+            grain,
+            dozes_after,
+            ..
+        } = inner.plant;
         let tokens = tokens_per_minute * (now - inner.counted_to).as_secs_f64() / 60.0;
         let counts_arrivals = grain == Grain::Arrivals && condition == Condition::Zombie;
         if serves_users(condition) || counts_arrivals {
@@ -324,10 +367,22 @@ impl Machine {
         let inner = &mut *self.inner.borrow_mut();
         inner.readings += 1;
         inner.last_touched = self.clock.elapsed();
-        let Inner { plant, progress, undelivered, missed, finished, readings, .. } = &*inner;
+        let Inner {
+            plant,
+            progress,
+            undelivered,
+            missed,
+            finished,
+            readings,
+            ..
+        } = &*inner;
         let is_other_replica = plant.condition == Condition::DeadPair && readings.is_multiple_of(2);
         let progress = progress.floor() + if is_other_replica { 1000.0 } else { 0.0 };
-        let demand = if plant.tokens_per_minute > 0.0 { 3.0 } else { 0.0 };
+        let demand = if plant.tokens_per_minute > 0.0 {
+            3.0
+        } else {
+            0.0
+        };
         let lane = |number: u32| {
             let is_last = number + 1 == plant.ranks;
             // A stuck rank's gauges are as it last reported them, and it gets no more work.
@@ -336,13 +391,24 @@ impl Machine {
                 key: number.to_string(),
                 rank: Some(number).filter(|_| plant.ranks > 1),
                 progress: if is_last { progress - missed } else { progress },
-                demand: if is_stuck && plant.heeds_rank { 0.0 } else { demand },
+                demand: if is_stuck && plant.heeds_rank {
+                    0.0
+                } else {
+                    demand
+                },
                 ..Lane::default()
             }
         };
         let mut lanes = Vec::from_iter((0..plant.ranks).map(lane));
-        lanes.extend(plant.stuck_lane.then(|| Lane { key: "stuck".into(), demand: 3.0, ..Lane::default() }));
-        let finished = Finished { succeeded: finished.succeeded.floor(), failed: finished.failed.floor() };
+        lanes.extend(plant.stuck_lane.then(|| Lane {
+            key: "stuck".into(),
+            demand: 3.0,
+            ..Lane::default()
+        }));
+        let finished = Finished {
+            succeeded: finished.succeeded.floor(),
+            failed: finished.failed.floor(),
+        };
         Counters {
             lanes,
             started: None,
@@ -358,9 +424,10 @@ impl Machine {
         let is_new = self.clock.now().uptime.saturating_sub(age) >= check.new_process_since;
         match plant.condition {
             _ if !plant.shows_process => Startup::Unknown,
-            Condition::Booting | Condition::Loading if is_new => {
-                Startup::Process { age, loaded_bytes: plant.load_bytes_per_second * age.as_secs() }
-            }
+            Condition::Booting | Condition::Loading if is_new => Startup::Process {
+                age,
+                loaded_bytes: plant.load_bytes_per_second * age.as_secs(),
+            },
             Condition::Booting | Condition::Crashed => Startup::Gone,
             _ => Startup::Unknown,
         }
@@ -369,28 +436,43 @@ impl Machine {
     /// What a plain `/health` would say.
     pub fn route(&self) -> Route {
         match self.plant() {
-            Plant { condition: Condition::Unready, .. } => {
-                Route::NotReadyOrUnhealthy("/ready: HTTP 503".into())
-            }
-            Plant { condition: Condition::Crashed | Condition::Booting, .. } => {
-                Route::Refused("the connection was refused".into())
-            }
-            Plant { condition: Condition::Loading, .. } => {
-                Route::NotReady("/health: HTTP 503 Loading model".into())
-            }
-            Plant { says_not_ready: true, .. } => Route::NotReady("/ready: HTTP 503".into()),
+            Plant {
+                condition: Condition::Unready,
+                ..
+            } => Route::NotReadyOrUnhealthy("/ready: HTTP 503".into()),
+            Plant {
+                condition: Condition::Crashed | Condition::Booting,
+                ..
+            } => Route::Refused("the connection was refused".into()),
+            Plant {
+                condition: Condition::Loading,
+                ..
+            } => Route::NotReady("/health: HTTP 503 Loading model".into()),
+            Plant {
+                says_not_ready: true,
+                ..
+            } => Route::NotReady("/ready: HTTP 503".into()),
             _ => Route::Answers,
         }
     }
 
     async fn observe(&self, check: Check) -> Observation {
-        let patience = if check.patient { PROBE_TIMEOUT } else { CHECK_TIMEOUT };
+        let patience = if check.patient {
+            PROBE_TIMEOUT
+        } else {
+            CHECK_TIMEOUT
+        };
         let delay = self.plant().metrics_delay;
         sleep(CHECK + delay.min(patience)).await;
-        self.note(Fact::Check { at: self.clock.elapsed() });
+        self.note(Fact::Check {
+            at: self.clock.elapsed(),
+        });
         self.count_traffic();
         let plant = self.plant();
-        let up = !matches!(plant.condition, Condition::Crashed | Condition::Loading | Condition::Booting);
+        let up = !matches!(
+            plant.condition,
+            Condition::Crashed | Condition::Loading | Condition::Booting
+        );
         let sleep = match plant.condition {
             Condition::Asleep => Sleep::OnPurpose,
             Condition::Dozing | Condition::HungAsleep => Sleep::Idle,
@@ -410,16 +492,25 @@ impl Machine {
             idle_timer: Some(plant.idle_timer),
             startup: self.startup(check),
             sight: Vec::new(),
-            identity: up.then(|| Identity { engine: "simulated".into(), model: Some(plant.model.into()) }),
+            identity: up.then(|| Identity {
+                engine: "simulated".into(),
+                model: Some(plant.model.into()),
+            }),
             queue_pairs: plant.queue_pairs,
-            command_failure: plant.check_fails.then(|| "the check command exited with status 1".into()),
+            command_failure: plant
+                .check_fails
+                .then(|| "the check command exited with status 1".into()),
         }
     }
 
     /// How long a probe waits in the queue, if it gets its turn before its timeout.
     fn turn_in_queue(&self, probe: &Probe) -> Option<Duration> {
         let (now, mut inner) = (self.clock.elapsed(), self.inner.borrow_mut());
-        let since = inner.waiting_since.take().filter(|_| probe.leave_waiting.is_some()).unwrap_or(now);
+        let since = inner
+            .waiting_since
+            .take()
+            .filter(|_| probe.leave_waiting.is_some())
+            .unwrap_or(now);
         let wait = (since + inner.plant.queue_takes).saturating_sub(now);
         if wait < PROBE_TIMEOUT {
             return Some(wait);
@@ -431,31 +522,66 @@ impl Machine {
     async fn complete(&self, probe: Probe) -> ProbeReport {
         use Condition::*;
         self.count_traffic();
-        let Plant { condition, model, lateness, ranks, heeds_rank, .. } = self.plant();
+        let Plant {
+            condition,
+            model,
+            lateness,
+            ranks,
+            heeds_rank,
+            ..
+        } = self.plant();
         let misses_stuck_rank = ranks > 1 && !(heeds_rank && probe.ranks.contains(&(ranks - 1)));
-        let turn = (condition == Queued).then(|| self.turn_in_queue(&probe)).flatten();
+        let turn = (condition == Queued)
+            .then(|| self.turn_in_queue(&probe))
+            .flatten();
         let is_served = turn.is_some() || (condition == StuckRank && misses_stuck_rank);
         let met = if is_served { Healthy } else { condition };
-        self.note(Fact::Probe { at: self.clock.elapsed(), met });
+        self.note(Fact::Probe {
+            at: self.clock.elapsed(),
+            met,
+        });
         let failed = |fault, detail: &str| Outcome::Failed(fault, detail.into());
-        let passed = Outcome::Passed { tokens: Some(PROBE_TOKENS as u64) };
-        let timed_out = (PROBE_TIMEOUT, failed(Fault::Timeout, "the completion timed out after 1m"));
+        let passed = Outcome::Passed {
+            tokens: Some(PROBE_TOKENS as u64),
+        };
+        let timed_out = (
+            PROBE_TIMEOUT,
+            failed(Fault::Timeout, "the completion timed out after 1m"),
+        );
         let (took, outcome) = match met {
             Healthy | Asleep | Dozing => (turn.unwrap_or(COMPLETION + lateness), passed),
-            Saturated | Zombie | Mute | HungAsleep | Undelivered | Unready | StuckRank | DeadPair
-            | Queued => timed_out,
-            Crashed | Booting => (CHECK, failed(Fault::Connection, "the connection was refused")),
+            Saturated | Zombie | Mute | HungAsleep | Undelivered | Unready | StuckRank
+            | DeadPair | Queued => timed_out,
+            Crashed | Booting => (
+                CHECK,
+                failed(Fault::Connection, "the connection was refused"),
+            ),
             Erroring => (CHECK, failed(Fault::ServerError, "HTTP 500")),
-            Garbage => (COMPLETION, failed(Fault::WrongAnswer, "the answer is wrong")),
+            Garbage => (
+                COMPLETION,
+                failed(Fault::WrongAnswer, "the answer is wrong"),
+            ),
             Loading => (CHECK, Outcome::Loading("HTTP 503 Loading model".into())),
-            QueueFull => (CHECK, Outcome::QueueFull("HTTP 503 The engine is currently busy".into())),
-            WrongKey => (CHECK, Outcome::Blind(Blindness::KeyRejected, "HTTP 401".into())),
-            Overloaded => (CHECK, Outcome::Blind(Blindness::Overloaded, "HTTP 429".into())),
+            QueueFull => (
+                CHECK,
+                Outcome::QueueFull("HTTP 503 The engine is currently busy".into()),
+            ),
+            WrongKey => (
+                CHECK,
+                Outcome::Blind(Blindness::KeyRejected, "HTTP 401".into()),
+            ),
+            Overloaded => (
+                CHECK,
+                Outcome::Blind(Blindness::Overloaded, "HTTP 429".into()),
+            ),
         };
         if matches!(condition, Asleep | Dozing) {
             self.set(Healthy);
         }
-        if matches!(condition, Healthy | Garbage | Mute | Undelivered | StuckRank) {
+        if matches!(
+            condition,
+            Healthy | Garbage | Mute | Undelivered | StuckRank
+        ) {
             self.inner.borrow_mut().add_progress(PROBE_TOKENS);
         }
         match met {
@@ -488,7 +614,9 @@ impl Machine {
         sleep(self.plant().restore_takes).await;
         self.restart();
         self.inner.borrow_mut().commands_running -= 1;
-        self.note(Fact::RestoreEnded { at: self.clock.elapsed() });
+        self.note(Fact::RestoreEnded {
+            at: self.clock.elapsed(),
+        });
     }
 }
 
@@ -521,7 +649,15 @@ fn serves_users(condition: Condition) -> bool {
     use Condition::*;
     matches!(
         condition,
-        Healthy | Saturated | Erroring | Garbage | WrongKey | Overloaded | Undelivered | StuckRank | Queued
+        Healthy
+            | Saturated
+            | Erroring
+            | Garbage
+            | WrongKey
+            | Overloaded
+            | Undelivered
+            | StuckRank
+            | Queued
     )
 }
 
@@ -559,11 +695,25 @@ impl HeldCommand for Link {
     async fn run(self, _: Permit<Restore>) -> CommandReport {
         let Self { machine, fuse, .. } = self;
         fuse.step().await;
-        let Plant { condition, restore_takes: took, .. } = machine.plant();
-        machine.note(Fact::Restore { at: machine.clock.elapsed(), met: condition });
+        let Plant {
+            condition,
+            restore_takes: took,
+            ..
+        } = machine.plant();
+        machine.note(Fact::Restore {
+            at: machine.clock.elapsed(),
+            met: condition,
+        });
         machine.inner.borrow_mut().commands_running += 1;
         // A task of its own, since a real command outlives its watcher.
-        let _ = fuse.around(tokio::task::spawn_local(machine.run_restore())).await;
-        CommandReport { end: CommandEnd::Exited(0), output: String::new(), output_file: None, took }
+        let _ = fuse
+            .around(tokio::task::spawn_local(machine.run_restore()))
+            .await;
+        CommandReport {
+            end: CommandEnd::Exited(0),
+            output: String::new(),
+            output_file: None,
+            took,
+        }
     }
 }

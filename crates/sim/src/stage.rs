@@ -32,18 +32,38 @@ pub struct Past {
 }
 
 fn policy(name: &str) -> Policy {
-    let restoring = Policy { mode: Mode::Restore, meter_window: Some(minutes(1)), ..Policy::default() };
-    let budget = WattBudget { watts: 10.0, detect_within: hours(1), probe_timeout: minutes(1), joules: None };
+    let restoring = Policy {
+        mode: Mode::Restore,
+        meter_window: Some(minutes(1)),
+        ..Policy::default()
+    };
+    let budget = WattBudget {
+        watts: 10.0,
+        detect_within: hours(1),
+        probe_timeout: minutes(1),
+        joules: None,
+    };
     match name {
-        IDLE => Policy { watt_budget: Some(budget), ..restoring },
-        BROKEN => Policy { tick: QUICK, probe_every: QUICK, grace: Duration::ZERO, ..Policy::default() },
+        IDLE => Policy {
+            watt_budget: Some(budget),
+            ..restoring
+        },
+        BROKEN => Policy {
+            tick: QUICK,
+            probe_every: QUICK,
+            grace: Duration::ZERO,
+            ..Policy::default()
+        },
         _ => restoring,
     }
 }
 
 fn plant(name: &str) -> Plant {
     match name {
-        BUSY => Plant { tokens_per_minute: 60_000.0, ..Plant::default() },
+        BUSY => Plant {
+            tokens_per_minute: 60_000.0,
+            ..Plant::default()
+        },
 
         _ => Plant::default(),
     }
@@ -80,7 +100,14 @@ pub fn past(end: Timestamp) -> Past {
     for (name, policy) in [
         (IDLE, policy(IDLE)),
         (BUSY, policy(BUSY)),
-        ("staging", Policy { tick: OTHERS, probe_every: OTHERS, ..Policy::default() }),
+        (
+            "staging",
+            Policy {
+                tick: OTHERS,
+                probe_every: OTHERS,
+                ..Policy::default()
+            },
+        ),
     ] {
         simulate(async |fleet| {
             fleet.jump_clock(Timestamp::constant(epoch, 0).duration_since(fleet.now().wall));
@@ -94,7 +121,12 @@ pub fn past(end: Timestamp) -> Past {
             if name != BUSY {
                 past.power += &machine.power_rows(name, 0..PAST.as_secs(), 1.0, epoch);
             }
-            past.records.extend(fleet.announced().into_iter().filter(|_| [IDLE, BUSY].contains(&name)));
+            past.records.extend(
+                fleet
+                    .announced()
+                    .into_iter()
+                    .filter(|_| [IDLE, BUSY].contains(&name)),
+            );
         });
     }
     past.records.sort_by_key(|record| record.time);
@@ -108,7 +140,14 @@ pub fn present(now: Timestamp) -> (Vec<Subject<impl Server>>, impl Site) {
     clock.jump(now.duration_since(clock.now().wall));
     let subject = |(name, node): (&str, &str)| {
         let machine = Machine::new(clock.clone(), plant(name));
-        let mut subject = machine.subject(name, Policy { tick: QUICK, ..policy(name) }, Default::default());
+        let mut subject = machine.subject(
+            name,
+            Policy {
+                tick: QUICK,
+                ..policy(name)
+            },
+            Default::default(),
+        );
         if name == BROKEN {
             tokio::task::spawn_local(async move {
                 tokio::time::sleep(3 * QUICK).await;
@@ -118,7 +157,9 @@ pub fn present(now: Timestamp) -> (Vec<Subject<impl Server>>, impl Site) {
         subject.claim.node = Some(node.into());
         subject
     };
-    let subjects = [(IDLE, "gpu-1"), (BUSY, "gpu-2"), (BROKEN, "gpu-3")].map(subject).into();
+    let subjects = [(IDLE, "gpu-1"), (BUSY, "gpu-2"), (BROKEN, "gpu-3")]
+        .map(subject)
+        .into();
     let cloud = Cloud::new(clock);
     {
         let mut estate = cloud.estate();
@@ -127,11 +168,22 @@ pub fn present(now: Timestamp) -> (Vec<Subject<impl Server>>, impl Site) {
     }
     for place in 0..NODES {
         cloud.join(
-            [(6, Flaw::BadCard), (19, Flaw::Setting), (30, Flaw::MissingCard)]
-                .iter()
-                .find(|own| own.0 == place)
-                .map_or(Flaw::None, |own| own.1),
+            [
+                (6, Flaw::BadCard),
+                (19, Flaw::Setting),
+                (30, Flaw::MissingCard),
+            ]
+            .iter()
+            .find(|own| own.0 == place)
+            .map_or(Flaw::None, |own| own.1),
         );
     }
-    (subjects, gate::Link { cloud, fuse: Default::default(), may_change: true })
+    (
+        subjects,
+        gate::Link {
+            cloud,
+            fuse: Default::default(),
+            may_change: true,
+        },
+    )
 }

@@ -130,7 +130,11 @@ impl MemoryStore {
     pub(crate) fn enlist_with(&self, description: &str, fuse: Rc<Fuse>) -> MemorySession {
         let watchers = &mut self.0.borrow_mut().watchers;
         watchers.push((description.to_owned(), fuse.clone()));
-        MemorySession { store: self.clone(), id: watchers.len() - 1, fuse }
+        MemorySession {
+            store: self.clone(),
+            id: watchers.len() - 1,
+            fuse,
+        }
     }
 
     /// Of the watchers' calls.
@@ -172,7 +176,10 @@ impl MemoryStore {
     }
 
     pub fn set_probe_price(&self, subject: &str, joules: f64) {
-        self.0.borrow_mut().in_scope(Some(subject)).for_each(|row| row.probe_joules = Some(joules));
+        self.0
+            .borrow_mut()
+            .in_scope(Some(subject))
+            .for_each(|row| row.probe_joules = Some(joules));
     }
 
     /// How many of the watchers' commits it has taken.
@@ -182,7 +189,9 @@ impl MemoryStore {
 
     fn tables(&self) -> Result<RefMut<'_, Tables>> {
         match self.0.borrow_mut() {
-            tables if matches!(tables.outage, Some(Outage::Down | Outage::Hung)) => Err(disk_full()),
+            tables if matches!(tables.outage, Some(Outage::Down | Outage::Hung)) => {
+                Err(disk_full())
+            }
             tables => Ok(tables),
         }
     }
@@ -201,11 +210,17 @@ fn disk_full() -> StoreError {
 
 impl Tables {
     fn writable(&mut self) -> Result<&mut Self> {
-        if self.outage == Some(Outage::ReadOnly) { Err(disk_full()) } else { Ok(self) }
+        if self.outage == Some(Outage::ReadOnly) {
+            Err(disk_full())
+        } else {
+            Ok(self)
+        }
     }
 
     fn heartbeat(&self, row: &Row) -> Heartbeat {
-        let Some(id) = row.watcher else { return Heartbeat::default() };
+        let Some(id) = row.watcher else {
+            return Heartbeat::default();
+        };
         let fuse = &self.watchers[id].1;
         let is_beating = !fuse.is_blown() && !fuse.is_paused() && self.outage.is_none();
         let last = match self.beat {
@@ -246,7 +261,9 @@ impl Tables {
     }
 
     fn orders(&self, subject: &str) -> Orders {
-        let Row { serial, restores, .. } = self.subjects[subject];
+        let Row {
+            serial, restores, ..
+        } = self.subjects[subject];
         let Claim { workload, node, .. } = &self.subjects[subject].claim;
         let stand_downs = self
             .stand_downs
@@ -266,7 +283,14 @@ impl Tables {
     fn queue(&self, is_present: impl Fn(&Row) -> bool) -> Queue {
         let mut queue = Queue::default();
         for row in self.subjects.values().filter(|row| row.watcher.is_some()) {
-            let Restores { unconfirmed, last, convicted_after, gave_up, in_outage, in_streak } = row.restores;
+            let Restores {
+                unconfirmed,
+                last,
+                convicted_after,
+                gave_up,
+                in_outage,
+                in_streak,
+            } = row.restores;
             if let Some(restore) = last.filter(|_| unconfirmed > 0 && (in_outage || !gave_up)) {
                 queue.tried.push(Tried {
                     name: row.claim.name.clone(),
@@ -277,7 +301,11 @@ impl Tables {
                     is_queued: row.is_queued,
                 });
             }
-            if row.is_queued && unconfirmed == 0 && row.snapshot.state == State::Failing && is_present(row) {
+            if row.is_queued
+                && unconfirmed == 0
+                && row.snapshot.state == State::Failing
+                && is_present(row)
+            {
                 queue.untried.get_or_insert_with(|| row.claim.name.clone());
             }
         }
@@ -286,15 +314,22 @@ impl Tables {
 
     fn in_scope(&mut self, subject: Option<&str>) -> impl Iterator<Item = &mut Row> {
         let is_meant = |name: &str, row: &Row| {
-            [Some(&*row.claim.name), row.claim.workload.as_deref(), row.claim.node.as_deref()]
-                .contains(&Some(name))
+            [
+                Some(&*row.claim.name),
+                row.claim.workload.as_deref(),
+                row.claim.node.as_deref(),
+            ]
+            .contains(&Some(name))
         };
-        self.subjects.values_mut().filter(move |row| subject.is_none_or(|name| is_meant(name, row)))
+        self.subjects
+            .values_mut()
+            .filter(move |row| subject.is_none_or(|name| is_meant(name, row)))
     }
 
     fn sweep(&mut self) {
         let is_open = |name: &String| self.actions.iter().any(|action| action.is_open(name));
-        self.subjects.retain(|name, row| !row.is_departed || row.restores.unconfirmed > 0 || is_open(name));
+        self.subjects
+            .retain(|name, row| !row.is_departed || row.restores.unconfirmed > 0 || is_open(name));
     }
 
     fn retire(&mut self, watcher: usize, workload: &str, present: &[&str]) {
@@ -304,7 +339,11 @@ impl Tables {
         for row in self.subjects.values_mut().filter(is_absent) {
             if row.watcher.is_none_or(|id| self.watchers[id].1.is_blown()) {
                 row.watcher = Some(watcher);
-                for action in self.actions.iter_mut().filter(|action| action.is_open(&row.claim.name)) {
+                for action in self
+                    .actions
+                    .iter_mut()
+                    .filter(|action| action.is_open(&row.claim.name))
+                {
                     action.result = Some(journal::INTERRUPTED);
                 }
             }
@@ -317,15 +356,25 @@ impl Tables {
     fn legacy(&mut self, claim: &Claim) -> Restores {
         let is_new = !self.subjects.contains_key(&claim.name);
         let waits = |row: &&mut Row| {
-            is_new && row.is_departed && row.restores.unconfirmed > 0 && row.claim.workload == claim.workload
+            is_new
+                && row.is_departed
+                && row.restores.unconfirmed > 0
+                && row.claim.workload == claim.workload
         };
-        let eldest = self.subjects.values_mut().filter(waits).min_by_key(|row| row.restores.last);
+        let eldest = self
+            .subjects
+            .values_mut()
+            .filter(waits)
+            .min_by_key(|row| row.restores.last);
         let legacy = eldest.map(|row| take(&mut row.restores));
         legacy.inspect(|_| self.sweep()).unwrap_or_default()
     }
 
     fn claim(&mut self, watcher: usize, now: Moment, claim: &Claim) -> Claimed {
-        if let Some(row) = self.subjects.get(&claim.name).filter(|row| row.watcher != Some(watcher))
+        if let Some(row) = self
+            .subjects
+            .get(&claim.name)
+            .filter(|row| row.watcher != Some(watcher))
             && let Watcher::Running(watcher) = self.watcher(row)
             && !claim.outranks(row.claim.may_restore)
         {
@@ -341,34 +390,63 @@ impl Tables {
             next_probe: None,
             memory,
         };
-        self.workloads.extend(claim.workload.clone().map(|workload| (claim.name.clone(), workload)));
+        self.workloads.extend(
+            claim
+                .workload
+                .clone()
+                .map(|workload| (claim.name.clone(), workload)),
+        );
         let restores = self.legacy(claim);
-        let row = self.subjects.entry(claim.name.clone()).or_insert_with(|| Row {
-            claim: claim.clone(),
-            watcher: None,
-            epoch: 0,
-            serial: 0,
-            restores,
-            is_queued: false,
-            lag: None,
-            records_saved: 0,
-            is_departed: false,
-            probe_joules: None,
-            snapshot: starting(Memory::default()),
-            updated: now,
-        });
-        let memory = claim.inherits(row.snapshot.memory.clone(), &row.claim.url, &row.claim.recipe);
+        let row = self
+            .subjects
+            .entry(claim.name.clone())
+            .or_insert_with(|| Row {
+                claim: claim.clone(),
+                watcher: None,
+                epoch: 0,
+                serial: 0,
+                restores,
+                is_queued: false,
+                lag: None,
+                records_saved: 0,
+                is_departed: false,
+                probe_joules: None,
+                snapshot: starting(Memory::default()),
+                updated: now,
+            });
+        let memory = claim.inherits(
+            row.snapshot.memory.clone(),
+            &row.claim.url,
+            &row.claim.recipe,
+        );
         (row.claim, row.watcher, row.snapshot, row.updated) =
             (claim.clone(), Some(watcher), starting(memory.clone()), now);
         (row.epoch, row.is_departed) = (row.epoch + 1, false);
         (row.is_queued, row.lag, row.records_saved) = (false, None, 0);
-        let lease = Lease { subject: claim.name.clone(), epoch: row.epoch };
-        let open = self.actions.iter().filter(|action| action.is_open(&claim.name));
+        let lease = Lease {
+            subject: claim.name.clone(),
+            epoch: row.epoch,
+        };
+        let open = self
+            .actions
+            .iter()
+            .filter(|action| action.is_open(&claim.name));
         let unfinished = open.map(|action| action.permit.clone()).collect();
-        Claimed::Ours(Box::new(Tenure { lease, memory, orders: self.orders(&claim.name), unfinished }))
+        Claimed::Ours(Box::new(Tenure {
+            lease,
+            memory,
+            orders: self.orders(&claim.name),
+            unfinished,
+        }))
     }
 
-    fn commit(&mut self, watcher: usize, lease: &Lease, now: Moment, changes: &Changes) -> Result<()> {
+    fn commit(
+        &mut self,
+        watcher: usize,
+        lease: &Lease,
+        now: Moment,
+        changes: &Changes,
+    ) -> Result<()> {
         if self.outage == Some(Outage::RejectsCommits) {
             return Err(disk_full());
         }
@@ -387,7 +465,8 @@ impl Tables {
         if changes.passed {
             self.confirm(&lease.subject);
         }
-        self.stand_downs.retain(|stand_down| !changes.expired_stand_downs.contains(&stand_down.id));
+        self.stand_downs
+            .retain(|stand_down| !changes.expired_stand_downs.contains(&stand_down.id));
         if let Some((action, process)) = &changes.process {
             self.actions[*action as usize].permit.process = Some(process.clone());
         }
@@ -402,7 +481,9 @@ impl Tables {
     }
 
     fn take_back(&mut self, lease: &Lease) {
-        let Some(Row { restores, .. }) = self.subjects.get_mut(&lease.subject) else { return };
+        let Some(Row { restores, .. }) = self.subjects.get_mut(&lease.subject) else {
+            return;
+        };
         for action in &mut self.actions {
             if action.is_open(&lease.subject) && action.epoch == lease.epoch {
                 action.result = Some(journal::NOT_STARTED);
@@ -417,33 +498,58 @@ impl Tables {
         for (name, row) in &mut self.subjects {
             row.restores.in_streak &= !is_cure;
             if name == subject {
-                (row.restores.unconfirmed, row.restores.in_outage, row.is_queued) = (0, false, false);
+                (
+                    row.restores.unconfirmed,
+                    row.restores.in_outage,
+                    row.is_queued,
+                ) = (0, false, false);
             }
         }
     }
 
     fn situation(&self, subject: &str, now: Moment, onset: Timestamp) -> Situation {
-        let Orders { serial, stand_downs, unconfirmed_restores, .. } = self.orders(subject);
-        let Row { watcher: asking, restores: Restores { gave_up, in_outage, .. }, .. } =
-            self.subjects[subject];
+        let Orders {
+            serial,
+            stand_downs,
+            unconfirmed_restores,
+            ..
+        } = self.orders(subject);
+        let Row {
+            watcher: asking,
+            restores: Restores {
+                gave_up, in_outage, ..
+            },
+            ..
+        } = self.subjects[subject];
         let is_present = |row: &Row| {
             let is_alive = matches!(self.watcher(row), Watcher::Running(_));
             row.watcher == asking || is_alive && !self.heartbeat(row).is_silent(now)
         };
-        let mut fleet = Fleet { queue: self.queue(is_present), ..Fleet::default() };
+        let mut fleet = Fleet {
+            queue: self.queue(is_present),
+            ..Fleet::default()
+        };
         for row in self.subjects.values() {
             if is_present(row) && !matches!(row.snapshot.state, State::Asleep | State::Disarmed) {
                 fleet.watched += 1;
                 fleet.failing += u32::from(row.in_trouble());
-                let heard = row.snapshot.memory.proof.is_some_and(|proof| proof.at >= onset);
+                let heard = row
+                    .snapshot
+                    .memory
+                    .proof
+                    .is_some_and(|proof| proof.at >= onset);
                 fleet.unheard += u32::from(!row.in_trouble() && !heard);
             }
         }
         let workload = self.workloads.get(subject);
-        let shares_budget =
-            |other: &str| other == subject || workload.is_some() && self.workloads.get(other) == workload;
-        let spent =
-            self.actions.iter().rev().filter(|action| action.counts() && shares_budget(&action.subject));
+        let shares_budget = |other: &str| {
+            other == subject || workload.is_some() && self.workloads.get(other) == workload
+        };
+        let spent = self
+            .actions
+            .iter()
+            .rev()
+            .filter(|action| action.counts() && shares_budget(&action.subject));
         Situation {
             subject: subject.to_owned(),
             stand_downs,
@@ -457,11 +563,22 @@ impl Tables {
         }
     }
 
-    fn authorise(&mut self, watcher: usize, lease: &Lease, now: Moment, request: &Request) -> Result<Answer> {
+    fn authorise(
+        &mut self,
+        watcher: usize,
+        lease: &Lease,
+        now: Moment,
+        request: &Request,
+    ) -> Result<Answer> {
         self.held(watcher, lease)?;
-        let ruling = authority::rule(now, request, &self.situation(&lease.subject, now, request.onset()));
+        let ruling = authority::rule(
+            now,
+            request,
+            &self.situation(&lease.subject, now, request.onset()),
+        );
         for row in self.subjects.values_mut() {
-            row.restores.in_outage |= ruling.declare_outage && row.in_trouble() && !row.restores.gave_up;
+            row.restores.in_outage |=
+                ruling.declare_outage && row.in_trouble() && !row.restores.gave_up;
         }
         let record = journal::ruled(request, ruling.answer.as_ref()).about(&*lease.subject, now);
         self.journal.push(record.clone());
@@ -475,12 +592,22 @@ impl Tables {
         }
         let grant = match ruling.answer {
             Ok(grant) => grant,
-            Err(refusal) => return Ok(Answer { permit: Err(refusal), record }),
+            Err(refusal) => {
+                return Ok(Answer {
+                    permit: Err(refusal),
+                    record,
+                });
+            }
         };
         let action = Action {
             subject: lease.subject.clone(),
             epoch: lease.epoch,
-            permit: Unfinished { action: id, started: now, time_limit: request.time_limit, process: None },
+            permit: Unfinished {
+                action: id,
+                started: now,
+                time_limit: request.time_limit,
+                process: None,
+            },
             result: None,
             cause: row.snapshot.cause.as_deref().and_then(Fault::from_name),
             is_by_hand,
@@ -491,7 +618,10 @@ impl Tables {
         (row.is_queued, row.snapshot.refusal) = (false, None);
         (row.snapshot.state, row.snapshot.next_probe, row.updated) = (State::Restoring, None, now);
         self.actions.push(action);
-        Ok(Answer { permit: Ok(grant.committed(id)), record })
+        Ok(Answer {
+            permit: Ok(grant.committed(id)),
+            record,
+        })
     }
 }
 
@@ -510,7 +640,9 @@ impl MemorySession {
                 .filter(|row| row.watcher == Some(self.id) && is_meant(&row.claim))
             {
                 row.watcher = None;
-                tables.journal.push(journal::stopped().about(&*row.claim.name, now));
+                tables
+                    .journal
+                    .push(journal::stopped().about(&*row.claim.name, now));
             }
             Ok(())
         })
@@ -546,7 +678,10 @@ impl Store for MemorySession {
     async fn claim(&self, now: Moment, wanted: &[&Claim]) -> Result<Vec<Claimed>> {
         self.transact(|tables| {
             tables.writable()?;
-            Ok(wanted.iter().map(|claim| tables.claim(self.id, now, claim)).collect())
+            Ok(wanted
+                .iter()
+                .map(|claim| tables.claim(self.id, now, claim))
+                .collect())
         })
         .await
     }
@@ -562,19 +697,34 @@ impl Store for MemorySession {
     /// Not a step of the fuse: it comes all the time, and a crash there changes nothing.
     async fn pulse(&self) -> Result<Vec<Asked>> {
         self.store.unless_hung().await;
-        let Tables { requests, subjects, .. } = &mut *self.store.tables()?;
+        let Tables {
+            requests, subjects, ..
+        } = &mut *self.store.tables()?;
         let ours = |name: &String| {
-            !self.fuse.is_blown() && subjects.get(name).is_some_and(|row| row.watcher == Some(self.id))
+            !self.fuse.is_blown()
+                && subjects
+                    .get(name)
+                    .is_some_and(|row| row.watcher == Some(self.id))
         };
-        Ok(requests.extract_if(.., |name, _| ours(name)).map(|(_, asked)| asked).collect())
+        Ok(requests
+            .extract_if(.., |name, _| ours(name))
+            .map(|(_, asked)| asked)
+            .collect())
     }
 
     /// Nor is this.
     async fn heartbeat(&self, now: Moment, lagging: &[(String, Lag)]) -> Result<()> {
         let mut tables = self.store.tables()?;
         tables.writable()?.heartbeats.insert(self.id, now);
-        for (name, row) in tables.subjects.iter_mut().filter(|(_, row)| row.watcher == Some(self.id)) {
-            row.lag = lagging.iter().find(|(lagging, _)| lagging == name).map(|(_, lag)| *lag);
+        for (name, row) in tables
+            .subjects
+            .iter_mut()
+            .filter(|(_, row)| row.watcher == Some(self.id))
+        {
+            row.lag = lagging
+                .iter()
+                .find(|(lagging, _)| lagging == name)
+                .map(|(_, lag)| *lag);
         }
         Ok(())
     }
@@ -588,22 +738,32 @@ impl Store for MemorySession {
     }
 
     async fn commit(&self, lease: &Lease, now: Moment, changes: &Changes) -> Result<()> {
-        self.transact(|tables| tables.writable()?.commit(self.id, lease, now, changes)).await
+        self.transact(|tables| tables.writable()?.commit(self.id, lease, now, changes))
+            .await
     }
 
     async fn authorise(&self, lease: &Lease, now: Moment, request: &Request) -> Result<Answer> {
-        let answer =
-            self.transact(|tables| tables.writable()?.authorise(self.id, lease, now, request)).await?;
+        let answer = self
+            .transact(|tables| tables.writable()?.authorise(self.id, lease, now, request))
+            .await?;
         if answer.permit.is_ok() && take(&mut self.store.0.borrow_mut().loses_next_permit) {
             return Err(StoreError::Failed("the connection was reset".into()));
         }
-        let mishap = self.store.0.borrow_mut().after_permit.take_if(|_| answer.permit.is_ok());
+        let mishap = self
+            .store
+            .0
+            .borrow_mut()
+            .after_permit
+            .take_if(|_| answer.permit.is_ok());
         mishap.into_iter().for_each(|mishap| mishap());
         Ok(answer)
     }
 
     async fn release(&self, now: Moment, kept: &[&str]) -> Result<()> {
-        self.give_up(now, |claim| claim.workload.is_none() && !kept.contains(&&*claim.name)).await
+        self.give_up(now, |claim| {
+            claim.workload.is_none() && !kept.contains(&&*claim.name)
+        })
+        .await
     }
 
     async fn resign(&self, now: Moment) -> Result<()> {
@@ -616,31 +776,59 @@ impl Desk for MemoryStore {
         let mut tables = self.tables()?;
         tables.last_stand_down += 1;
         let (id, subject) = (tables.last_stand_down, stand_down.subject.as_deref());
-        tables.stand_downs.push(StandDown { id, ..stand_down.clone() });
+        tables.stand_downs.push(StandDown {
+            id,
+            ..stand_down.clone()
+        });
         tables.in_scope(subject).for_each(|row| row.serial += 1);
-        tables.journal.push(journal::disarmed(stand_down).about(subject, stand_down.since));
+        tables
+            .journal
+            .push(journal::disarmed(stand_down).about(subject, stand_down.since));
         Ok(())
     }
 
-    async fn arm(&self, now: Moment, scope: Scope<'_>, by: &str, reason: Option<&str>) -> Result<Armed> {
+    async fn arm(
+        &self,
+        now: Moment,
+        scope: Scope<'_>,
+        by: &str,
+        reason: Option<&str>,
+    ) -> Result<Armed> {
         let mut tables = self.tables()?;
-        let closed = tables.stand_downs.extract_if(.., |stand_down| scope.lifts(stand_down));
-        let lifted = closed.filter(|stand_down| !stand_down.remaining(now).is_zero()).collect();
-        let mut armed = Armed { lifted, resumed: Vec::new() };
+        let closed = tables
+            .stand_downs
+            .extract_if(.., |stand_down| scope.lifts(stand_down));
+        let lifted = closed
+            .filter(|stand_down| !stand_down.remaining(now).is_zero())
+            .collect();
+        let mut armed = Armed {
+            lifted,
+            resumed: Vec::new(),
+        };
         for row in tables.in_scope(scope.subject()) {
-            armed.resumed.extend(row.restores.gave_up.then(|| row.claim.name.clone()));
-            (row.serial, row.restores.gave_up, row.restores.unconfirmed) = (row.serial + 1, false, 0);
+            armed
+                .resumed
+                .extend(row.restores.gave_up.then(|| row.claim.name.clone()));
+            (row.serial, row.restores.gave_up, row.restores.unconfirmed) =
+                (row.serial + 1, false, 0);
         }
         tables.sweep();
-        tables.journal.push(journal::armed(by, reason, &armed).about(scope.subject(), now));
+        tables
+            .journal
+            .push(journal::armed(by, reason, &armed).about(scope.subject(), now));
         Ok(armed)
     }
 
     async fn ask_restore(&self, now: Moment, subject: &str, by: &str) -> Result<i64> {
         let mut tables = self.tables()?;
-        tables
-            .requests
-            .insert(subject.to_owned(), Asked { subject: subject.to_owned(), by: by.to_owned(), at: now });
+        tables.requests.insert(
+            subject.to_owned(),
+            Asked {
+                subject: subject.to_owned(),
+                by: by.to_owned(),
+                at: now,
+            },
+        );
         tables.journal.push(journal::asked(by).about(subject, now));
         Ok(tables.journal.len() as i64 - 1)
     }
@@ -653,7 +841,9 @@ impl Desk for MemoryStore {
             .is_some_and(|row| !matches!(tables.watcher(row), Watcher::Running(_)));
         if idle {
             tables.subjects.remove(subject);
-            tables.journal.push(journal::forgotten(by).about(subject, now));
+            tables
+                .journal
+                .push(journal::forgotten(by).about(subject, now));
         }
         Ok(idle)
     }

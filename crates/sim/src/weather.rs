@@ -41,7 +41,11 @@ impl Weather {
     }
 
     pub(crate) fn beat(&self, usual: Duration) -> Duration {
-        if self.0.borrow().is_still { crate::minutes(30) } else { usual }
+        if self.0.borrow().is_still {
+            crate::minutes(30)
+        } else {
+            usual
+        }
     }
 
     /// If it does, with a time for it to take.

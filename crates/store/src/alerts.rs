@@ -28,19 +28,30 @@ pub(crate) fn to_json(alert: &Alert) -> crate::Result<String> {
 }
 
 fn read_with_stage(row: &Fields) -> sqlx::Result<Alert> {
-    Ok(Alert { stage: row.text("stage")?, ..read(row)? })
+    Ok(Alert {
+        stage: row.text("stage")?,
+        ..read(row)?
+    })
 }
 
 /// The one with this name and subject.
 async fn stored(tx: &mut AnyConnection, alert: &Alert) -> sqlx::Result<Option<Alert>> {
     let find = sqlx::query("SELECT alert, stage FROM alerts WHERE name = $1 AND subject = $2");
-    let row = find.bind(alert.name.clone()).bind(storable(&alert.subject)).fetch_optional(tx).await?;
+    let row = find
+        .bind(alert.name.clone())
+        .bind(storable(&alert.subject))
+        .fetch_optional(tx)
+        .await?;
     row.map(|row| read_with_stage(&Fields(&row))).transpose()
 }
 
 async fn firing(connection: &mut AnyConnection) -> sqlx::Result<Firing> {
-    let rows = sqlx::query("SELECT alert, stage FROM alerts").fetch_all(connection).await?;
-    rows.iter().map(|row| read_with_stage(&Fields(row))).collect()
+    let rows = sqlx::query("SELECT alert, stage FROM alerts")
+        .fetch_all(connection)
+        .await?;
+    rows.iter()
+        .map(|row| read_with_stage(&Fields(row)))
+        .collect()
 }
 
 async fn save(tx: &mut AnyConnection, alert: &Alert, change: Change) -> crate::Result<()> {
@@ -53,12 +64,19 @@ async fn save(tx: &mut AnyConnection, alert: &Alert, change: Change) -> crate::R
         .bind(to_json(alert)?)
         .bind(storable(&alert.stage)),
     };
-    write.bind(alert.name.clone()).bind(storable(&alert.subject)).execute(tx).await?;
+    write
+        .bind(alert.name.clone())
+        .bind(storable(&alert.subject))
+        .execute(tx)
+        .await?;
     Ok(())
 }
 
 /// By subject, those that began after `lately` and those that no completion has confirmed.
-async fn restores(connection: &mut AnyConnection, lately: i64) -> sqlx::Result<HashMap<String, Restore>> {
+async fn restores(
+    connection: &mut AnyConnection,
+    lately: i64,
+) -> sqlx::Result<HashMap<String, Restore>> {
     let unconfirmed = sqlx::query_as(
         "SELECT name, actions.cause FROM subjects JOIN actions ON actions.id = last_restore
          WHERE state IN ('restoring', 'recovering') AND by_hand = 0",
@@ -71,7 +89,13 @@ async fn restores(connection: &mut AnyConnection, lately: i64) -> sqlx::Result<H
     for (query, is_recent) in [(unconfirmed, false), (recent.bind(lately), true)] {
         let found: Vec<(String, Option<String>)> = query.fetch_all(&mut *connection).await?;
         for (subject, cause) in found {
-            all.insert(subject, Restore { cause: cause.as_deref().and_then(Fault::from_name), is_recent });
+            all.insert(
+                subject,
+                Restore {
+                    cause: cause.as_deref().and_then(Fault::from_name),
+                    is_recent,
+                },
+            );
         }
     }
     Ok(all)
@@ -80,7 +104,12 @@ async fn restores(connection: &mut AnyConnection, lately: i64) -> sqlx::Result<H
 impl SqlStore {
     /// The critical ones first.
     pub async fn alerts(&self) -> Result<Vec<Alert>> {
-        run(async { Ok(firing(&mut *self.readers.acquire().await?).await?.by_severity()) }).await
+        run(async {
+            Ok(firing(&mut *self.readers.acquire().await?)
+                .await?
+                .by_severity())
+        })
+        .await
     }
 
     /// As [`AlertStore::review`]. Returns the records of what changed.
@@ -120,15 +149,22 @@ impl AlertStore for SqlStore {
     async fn review(&self, now: Moment, more: &Survey) -> Result<Review> {
         run(async {
             self.still_there()?;
-            let (mut firing, changes) = self.changes(&mut *self.readers.acquire().await?, now, more).await?;
+            let (mut firing, changes) = self
+                .changes(&mut *self.readers.acquire().await?, now, more)
+                .await?;
             if changes.is_empty() {
-                return Ok(Review { records: Vec::new(), firing });
+                return Ok(Review {
+                    records: Vec::new(),
+                    firing,
+                });
             }
             let mut tx = self.write().await?;
             let mut records = Vec::new();
             for (alert, change) in changes.into_iter().take(CHANGES_AT_ONCE) {
                 // Another replica has changed it since we looked.
-                if stored(&mut tx, &alert).await?.as_ref() != firing.get(&alert.name, &alert.subject) {
+                if stored(&mut tx, &alert).await?.as_ref()
+                    != firing.get(&alert.name, &alert.subject)
+                {
                     continue;
                 }
                 save(&mut tx, &alert, change).await?;
@@ -148,15 +184,23 @@ impl AlertStore for SqlStore {
     async fn adopt(&self, now: Moment, handover: &Handover) -> Result<()> {
         run(async {
             let mut tx = self.write().await?;
-            let receivers: Vec<String> =
-                sqlx::query_scalar("SELECT name FROM receivers").fetch_all(&mut *tx).await?;
-            let pending =
-                sqlx::query_as("SELECT DISTINCT receiver, subject FROM outbox").fetch_all(&mut *tx).await?;
+            let receivers: Vec<String> = sqlx::query_scalar("SELECT name FROM receivers")
+                .fetch_all(&mut *tx)
+                .await?;
+            let pending = sqlx::query_as("SELECT DISTINCT receiver, subject FROM outbox")
+                .fetch_all(&mut *tx)
+                .await?;
             let pending = HashSet::<(String, Option<String>)>::from_iter(pending);
 
             for (receiver, notifications) in &handover.unsent {
                 for notification in notifications {
-                    outbox::post(&mut tx, Some(receiver), &notification.alert, notification.resolved).await?;
+                    outbox::post(
+                        &mut tx,
+                        Some(receiver),
+                        &notification.alert,
+                        notification.resolved,
+                    )
+                    .await?;
                 }
             }
             for (alert, change) in &handover.changes {
@@ -175,7 +219,8 @@ impl AlertStore for SqlStore {
                         .into_iter()
                         .any(|subject| pending.contains(&(receiver.clone(), subject)));
                     if is_behind || !handover.unsent.contains_key(receiver) {
-                        outbox::post(&mut tx, Some(receiver), alert, change.resolved_at(now)).await?;
+                        outbox::post(&mut tx, Some(receiver), alert, change.resolved_at(now))
+                            .await?;
                     }
                 }
             }

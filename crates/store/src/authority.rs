@@ -46,11 +46,19 @@ impl Session {
             self.suspect_node(&mut tx, subject, now).await?;
         }
         tx.commit().await?;
-        Ok(Answer { permit: granted.map(|(grant, action)| grant.committed(action)), record })
+        Ok(Answer {
+            permit: granted.map(|(grant, action)| grant.committed(action)),
+            record,
+        })
     }
 
     /// Without the fleet.
-    async fn situation(&self, tx: &mut AnyConnection, lease: &Lease, request: &Request) -> Result<Situation> {
+    async fn situation(
+        &self,
+        tx: &mut AnyConnection,
+        lease: &Lease,
+        request: &Request,
+    ) -> Result<Situation> {
         let row = self.fence(tx, lease).await?;
         let row = Fields(&row);
         let restores = sqlx::query(
@@ -73,14 +81,21 @@ impl Session {
             unconfirmed_restores: row.count("unconfirmed_restores")?,
             gave_up: row.flag("gave_up")?,
             in_outage: row.flag("in_outage")?,
-            leaving_node: self.leaving(tx, row.maybe_text("node")?, row.maybe_text("gate")?).await?,
+            leaving_node: self
+                .leaving(tx, row.maybe_text("node")?, row.maybe_text("gate")?)
+                .await?,
             fleet: Fleet::default(),
         })
     }
 }
 
 /// Returns the new action's id.
-async fn spend(tx: &mut AnyConnection, lease: &Lease, now: Moment, request: &Request) -> Result<i64> {
+async fn spend(
+    tx: &mut AnyConnection,
+    lease: &Lease,
+    now: Moment,
+    request: &Request,
+) -> Result<i64> {
     let row = sqlx::query(
         "INSERT INTO actions (kind, subject, epoch, started_at, started_boot, started_uptime, time_limit, by_hand,
              workload, node, gate, cause, previous)
@@ -115,14 +130,20 @@ pub(crate) async fn take_back(tx: &mut AnyConnection, lease: &Lease, now: Moment
         "UPDATE actions SET result = 'not_started', finished_at = $1
          WHERE result IS NULL AND subject = $2 AND epoch = $3 RETURNING previous",
     );
-    let close = close.bind(now.wall.as_microsecond()).bind(lease.subject.as_str()).bind(lease.epoch);
+    let close = close
+        .bind(now.wall.as_microsecond())
+        .bind(lease.subject.as_str())
+        .bind(lease.epoch);
     let closed: Vec<i64> = close.fetch_all(&mut *tx).await?;
     for &previous in &closed {
         let undo = sqlx::query(
             "UPDATE subjects SET unconfirmed_restores = unconfirmed_restores - 1, last_restore = $1
              WHERE name = $2 AND unconfirmed_restores > 0",
         );
-        undo.bind(previous).bind(lease.subject.as_str()).execute(&mut *tx).await?;
+        undo.bind(previous)
+            .bind(lease.subject.as_str())
+            .execute(&mut *tx)
+            .await?;
     }
     Ok(closed.len() as u32)
 }

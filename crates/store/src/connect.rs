@@ -12,7 +12,11 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) async fn connect_postgres(url: &str) -> Result<AnyConnection, Error> {
     let late = |_| io::Error::new(io::ErrorKind::TimedOut, "the database did not answer");
-    Ok(tokio::time::timeout(CONNECT_TIMEOUT, AnyConnection::connect(url)).await.map_err(late)??)
+    Ok(
+        tokio::time::timeout(CONNECT_TIMEOUT, AnyConnection::connect(url))
+            .await
+            .map_err(late)??,
+    )
 }
 
 pub(crate) fn pool(url: &str, size: u32, setup: &'static str) -> Result<AnyPool, sqlx::Error> {

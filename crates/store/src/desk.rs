@@ -24,7 +24,10 @@ impl SqlStore {
     pub async fn is_unused(&self) -> Result<bool> {
         let has_service = run(async {
             let mut connection = self.readers.acquire().await?;
-            Ok(liveness::roll(&mut connection, &self.backend).await?.any_alive().is_some())
+            Ok(liveness::roll(&mut connection, &self.backend)
+                .await?
+                .any_alive()
+                .is_some())
         })
         .await?;
         Ok(!has_service && self.reach(None).await? == Reach::Nothing)
@@ -35,7 +38,9 @@ impl SqlStore {
         let watchers = run(async {
             let mut connection = self.readers.acquire().await?;
             let roll = liveness::roll(&mut connection, &self.backend).await?;
-            let covered = sqlx::query_scalar(COVERED).bind(name.map(storable)).bind(REMOVED);
+            let covered = sqlx::query_scalar(COVERED)
+                .bind(name.map(storable))
+                .bind(REMOVED);
             let ids: Vec<Option<i64>> = covered.fetch_all(&mut *connection).await?;
             Ok(Vec::from_iter(ids.into_iter().map(|id| roll.watcher(id))))
         })
@@ -44,7 +49,11 @@ impl SqlStore {
             Some(name) => self.slurm_node(&storable(name)).await?.is_some(),
             None => self.has_slurm_nodes().await?,
         };
-        if is_on_slurm || watchers.iter().any(|watcher| matches!(watcher, Watcher::Running(_))) {
+        if is_on_slurm
+            || watchers
+                .iter()
+                .any(|watcher| matches!(watcher, Watcher::Running(_)))
+        {
             return Ok(Reach::Watched);
         }
         if !watchers.is_empty() {
@@ -84,7 +93,13 @@ impl Desk for SqlStore {
         .await
     }
 
-    async fn arm(&self, now: Moment, scope: Scope<'_>, by: &str, reason: Option<&str>) -> Result<Armed> {
+    async fn arm(
+        &self,
+        now: Moment,
+        scope: Scope<'_>,
+        by: &str,
+        reason: Option<&str>,
+    ) -> Result<Armed> {
         run(async {
             let subject = scope.subject().map(str::to_owned);
             let mut tx = self.write_for(Purpose::Order).await?;
@@ -134,11 +149,18 @@ impl Desk for SqlStore {
             let mut tx = self.write().await?;
             let roll = liveness::roll(&mut tx, &self.backend).await?;
             let find = sqlx::query_scalar("SELECT watcher FROM subjects WHERE name = $1");
-            let watcher = find.bind(subject).fetch_optional(&mut *tx).await?.map(|id| roll.watcher(id));
+            let watcher = find
+                .bind(subject)
+                .fetch_optional(&mut *tx)
+                .await?
+                .map(|id| roll.watcher(id));
             if matches!(watcher, None | Some(Watcher::Running(_))) {
                 return Ok(false);
             }
-            sqlx::query("DELETE FROM subjects WHERE name = $1").bind(subject).execute(&mut *tx).await?;
+            sqlx::query("DELETE FROM subjects WHERE name = $1")
+                .bind(subject)
+                .execute(&mut *tx)
+                .await?;
             rows::append(&mut tx, &journal::forgotten(by).about(subject, now)).await?;
             tx.commit().await?;
             Ok(true)
@@ -148,11 +170,16 @@ impl Desk for SqlStore {
 
     async fn subjects(&self, only: Option<&str>) -> Result<Vec<Standing>> {
         let query = match only {
-            Some(name) => sqlx::query("SELECT * FROM subjects WHERE name = $1").bind(storable(name)),
+            Some(name) => {
+                sqlx::query("SELECT * FROM subjects WHERE name = $1").bind(storable(name))
+            }
             None => sqlx::query("SELECT * FROM subjects"),
         };
-        let mut subjects =
-            run(async { self.standings(&mut *self.readers.acquire().await?, query).await }).await?;
+        let mut subjects = run(async {
+            self.standings(&mut *self.readers.acquire().await?, query)
+                .await
+        })
+        .await?;
         // Here and not in SQL, where the order would follow the database's locale.
         subjects.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(subjects)

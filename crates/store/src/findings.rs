@@ -35,13 +35,28 @@ async fn take_turn(
     let now = now.as_microsecond();
     let since = unless_since.as_microsecond();
     let turn = format!("{SAVE} WHERE findings.at NOT BETWEEN $5 AND $6");
-    let turn = sqlx::query(sqlx::AssertSqlSafe(turn)).bind("turn").bind(work).bind(now).bind("{}");
-    Ok(turn.bind(since).bind(now + (now - since)).execute(tx).await?.rows_affected() > 0)
+    let turn = sqlx::query(sqlx::AssertSqlSafe(turn))
+        .bind("turn")
+        .bind(work)
+        .bind(now)
+        .bind("{}");
+    Ok(turn
+        .bind(since)
+        .bind(now + (now - since))
+        .execute(tx)
+        .await?
+        .rows_affected()
+        > 0)
 }
 
 impl SqlStore {
     /// Of several replicas, one is given each turn.
-    pub async fn take_turn(&self, work: &str, now: Timestamp, unless_since: Timestamp) -> Result<bool> {
+    pub async fn take_turn(
+        &self,
+        work: &str,
+        now: Timestamp,
+        unless_since: Timestamp,
+    ) -> Result<bool> {
         run(async {
             let mut tx = self.write().await?;
             let is_ours = take_turn(&mut tx, work, now, unless_since).await?;
@@ -61,8 +76,10 @@ impl SqlStore {
     ) -> Result<()> {
         run(async {
             let mut tx = self.write().await?;
-            let has_receivers =
-                sqlx::query("SELECT name FROM receivers LIMIT 1").fetch_optional(&mut *tx).await?.is_some();
+            let has_receivers = sqlx::query("SELECT name FROM receivers LIMIT 1")
+                .fetch_optional(&mut *tx)
+                .await?
+                .is_some();
             if has_receivers && take_turn(&mut tx, work, now, unless_since).await? {
                 outbox::post(&mut tx, None, notice, None).await?;
             }
@@ -80,7 +97,10 @@ impl SqlStore {
     ) -> Result<()> {
         run(async {
             let mut tx = self.write().await?;
-            sqlx::query("DELETE FROM findings WHERE kind = $1").bind(kind).execute(&mut *tx).await?;
+            sqlx::query("DELETE FROM findings WHERE kind = $1")
+                .bind(kind)
+                .execute(&mut *tx)
+                .await?;
             for (name, body) in all {
                 let body = serde_json::to_string(body).map_err(std::io::Error::from)?;
                 sqlx::query(SAVE)
@@ -106,22 +126,31 @@ impl SqlStore {
         let query = sqlx::query(
             "SELECT at, body FROM findings WHERE kind = $1 AND name >= $2 ORDER BY name LIMIT $3",
         );
-        let query = query.bind(kind.to_owned()).bind(storable(first)).bind(i64::from(limit)).try_map(|row| {
-            let row = Fields(&row);
-            Ok(Finding {
-                at: row.time("at")?,
-                body: Fields::valid("body", serde_json::from_str(&row.text("body")?).ok())?,
-            })
-        });
+        let query = query
+            .bind(kind.to_owned())
+            .bind(storable(first))
+            .bind(i64::from(limit))
+            .try_map(|row| {
+                let row = Fields(&row);
+                Ok(Finding {
+                    at: row.time("at")?,
+                    body: Fields::valid("body", serde_json::from_str(&row.text("body")?).ok())?,
+                })
+            });
         run(async { Ok(query.fetch_all(&self.readers).await?) }).await
     }
 
     /// A price stands until the next is measured, since a busy server's probes may not meet idle cards for days.
     pub async fn set_probe_price(&self, subject: &str, joules: f64) -> Result<()> {
         run(async {
-            let (set, mut tx) =
-                (sqlx::query("UPDATE subjects SET probe_price = $1 WHERE name = $2"), self.write().await?);
-            set.bind((joules * 1000.0).ceil() as i64).bind(subject).execute(&mut *tx).await?;
+            let (set, mut tx) = (
+                sqlx::query("UPDATE subjects SET probe_price = $1 WHERE name = $2"),
+                self.write().await?,
+            );
+            set.bind((joules * 1000.0).ceil() as i64)
+                .bind(subject)
+                .execute(&mut *tx)
+                .await?;
             Ok(tx.commit().await?)
         })
         .await

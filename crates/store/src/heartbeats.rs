@@ -25,34 +25,55 @@ impl Watchers {
         let query = match backend {
             Backend::Sqlite { .. } => "SELECT * FROM watchers".to_owned(),
             Backend::Postgres { .. } => {
-                format!("SELECT id, {POSTGRES_NOW} - coalesce(heartbeat_at, renewed_at) AS age FROM watchers")
+                format!(
+                    "SELECT id, {POSTGRES_NOW} - coalesce(heartbeat_at, renewed_at) AS age FROM watchers"
+                )
             }
         };
         let mut heard = HashMap::new();
-        for row in sqlx::query(AssertSqlSafe(query)).fetch_all(&mut *connection).await? {
+        for row in sqlx::query(AssertSqlSafe(query))
+            .fetch_all(&mut *connection)
+            .await?
+        {
             let row = Fields(&row);
             let last = match backend {
                 Backend::Sqlite { .. } if row.maybe_int("heartbeat_at")?.is_none() => None,
                 Backend::Sqlite { .. } => Some(LastHeard::At(row.moment("heartbeat")?)),
-                Backend::Postgres { .. } => {
-                    Some(LastHeard::Ago(Duration::from_micros(row.int("age")?.max(0) as u64)))
-                }
+                Backend::Postgres { .. } => Some(LastHeard::Ago(Duration::from_micros(
+                    row.int("age")?.max(0) as u64,
+                ))),
             };
             heard.insert(row.int("id")?, last);
         }
-        Ok(Self { roll: liveness::roll(connection, backend).await?, heard })
+        Ok(Self {
+            roll: liveness::roll(connection, backend).await?,
+            heard,
+        })
     }
 
     /// Of a subject's or a gate's row.
     pub fn of(&self, row: &Fields) -> sqlx::Result<(Watcher, Heartbeat)> {
-        let Some(id) = row.maybe_int("watcher")? else { return Ok((Watcher::Stopped, Heartbeat::default())) };
-        let lag =
-            row.maybe_text("lag")?.map(|name| Fields::valid("lag", Lag::from_name(&name))).transpose()?;
-        Ok((self.roll.watcher(Some(id)), Heartbeat { lag, ..self.heartbeat(id) }))
+        let Some(id) = row.maybe_int("watcher")? else {
+            return Ok((Watcher::Stopped, Heartbeat::default()));
+        };
+        let lag = row
+            .maybe_text("lag")?
+            .map(|name| Fields::valid("lag", Lag::from_name(&name)))
+            .transpose()?;
+        Ok((
+            self.roll.watcher(Some(id)),
+            Heartbeat {
+                lag,
+                ..self.heartbeat(id)
+            },
+        ))
     }
 
     fn heartbeat(&self, id: i64) -> Heartbeat {
-        Heartbeat { last: self.heard.get(&id).copied().flatten(), lag: None }
+        Heartbeat {
+            last: self.heard.get(&id).copied().flatten(),
+            lag: None,
+        }
     }
 
     /// Whether it is alive, and writes its heartbeats.
@@ -61,7 +82,10 @@ impl Watchers {
     }
 
     pub fn absent(&self, now: Moment) -> impl Iterator<Item = i64> {
-        self.heard.keys().copied().filter(move |id| !self.is_present(*id, now))
+        self.heard
+            .keys()
+            .copied()
+            .filter(move |id| !self.is_present(*id, now))
     }
 }
 
@@ -87,17 +111,31 @@ impl Session {
 
         let mark_gate =
             "UPDATE gates SET lag = nullif($1, '') WHERE watcher = $2 AND coalesce(lag, '') <> $1";
-        sqlx::query(mark_gate).bind(gate.map_or("", Lag::name)).bind(self.id).execute(&mut *tx).await?;
+        sqlx::query(mark_gate)
+            .bind(gate.map_or("", Lag::name))
+            .bind(self.id)
+            .execute(&mut *tx)
+            .await?;
 
         let clear = "UPDATE subjects SET lag = NULL WHERE watcher = $1 AND lag IS NOT NULL";
         sqlx::query(clear).bind(self.id).execute(&mut *tx).await?;
         for lag in Lag::ALL {
-            let names = Vec::from_iter(subjects.iter().filter(|(_, its)| its == lag).map(|(name, _)| name));
+            let names = Vec::from_iter(
+                subjects
+                    .iter()
+                    .filter(|(_, its)| its == lag)
+                    .map(|(name, _)| name),
+            );
             for names in names.chunks(ROWS_A_STATEMENT) {
                 let places =
-                    Vec::from_iter((0..names.len()).map(|place| format!("${}", place + 3))).join(",");
-                let mark = format!("UPDATE subjects SET lag = $1 WHERE watcher = $2 AND name IN ({places})");
-                let mut mark = sqlx::query(AssertSqlSafe(mark)).bind(lag.name()).bind(self.id);
+                    Vec::from_iter((0..names.len()).map(|place| format!("${}", place + 3)))
+                        .join(",");
+                let mark = format!(
+                    "UPDATE subjects SET lag = $1 WHERE watcher = $2 AND name IN ({places})"
+                );
+                let mut mark = sqlx::query(AssertSqlSafe(mark))
+                    .bind(lag.name())
+                    .bind(self.id);
                 for name in names {
                     mark = mark.bind(name.as_str());
                 }

@@ -12,7 +12,11 @@ use crate::{Result, Session, liveness};
 /// The name of the gate whose cluster has a server's node. `named` is what the server's settings say.
 ///
 /// Two clusters may each have a node of this name. Without `named` it is then not known which is meant.
-async fn gate_of(tx: &mut AnyConnection, node: &str, named: Option<String>) -> Result<Option<String>> {
+async fn gate_of(
+    tx: &mut AnyConnection,
+    node: &str,
+    named: Option<String>,
+) -> Result<Option<String>> {
     if named.is_some() {
         return Ok(named);
     }
@@ -21,7 +25,9 @@ async fn gate_of(tx: &mut AnyConnection, node: &str, named: Option<String>) -> R
     );
     let mut gates: Vec<String> = knowing.bind(node).fetch_all(&mut *tx).await?;
     if gates.is_empty() {
-        gates = sqlx::query_scalar("SELECT DISTINCT name FROM gates").fetch_all(tx).await?;
+        gates = sqlx::query_scalar("SELECT DISTINCT name FROM gates")
+            .fetch_all(tx)
+            .await?;
     }
     Ok(gates.pop().filter(|_| gates.is_empty()))
 }
@@ -35,14 +41,23 @@ impl Session {
         gate: Option<String>,
     ) -> Result<Option<String>> {
         let Some(node) = node else { return Ok(None) };
-        let Some(gate) = gate_of(tx, &node, gate).await? else { return Ok(None) };
+        let Some(gate) = gate_of(tx, &node, gate).await? else {
+            return Ok(None);
+        };
         let seen = sqlx::query_scalar(
             "SELECT watcher FROM nodes JOIN gates ON gates.id = nodes.gate
              WHERE nodes.name = $1 AND gates.name = $2 AND gone = 0 AND leaving = 1 AND watcher IS NOT NULL",
         );
-        let watchers: Vec<i64> = seen.bind(node.clone()).bind(gate).fetch_all(&mut *tx).await?;
+        let watchers: Vec<i64> = seen
+            .bind(node.clone())
+            .bind(gate)
+            .fetch_all(&mut *tx)
+            .await?;
         let roll = liveness::roll(tx, &self.store.backend).await?;
-        Ok(watchers.into_iter().any(|id| roll.is_alive(id)).then_some(node))
+        Ok(watchers
+            .into_iter()
+            .any(|id| roll.is_alive(id))
+            .then_some(node))
     }
 
     /// After a restore of `subject`.
@@ -59,11 +74,17 @@ impl Session {
              ORDER BY id DESC LIMIT 300",
         );
         let latest = latest.bind(subject).fetch_all(&mut *tx).await?;
-        let times =
-            latest.iter().map(|row| Fields(row).moment("started")).collect::<sqlx::Result<Vec<_>>>()?;
-        let Some(action) = latest.first().filter(|_| calls_for_recheck(now, &times)) else { return Ok(()) };
+        let times = latest
+            .iter()
+            .map(|row| Fields(row).moment("started"))
+            .collect::<sqlx::Result<Vec<_>>>()?;
+        let Some(action) = latest.first().filter(|_| calls_for_recheck(now, &times)) else {
+            return Ok(());
+        };
         let node = Fields(action).text("node")?;
-        let Some(gate) = gate_of(tx, &node, Fields(action).maybe_text("gate")?).await? else { return Ok(()) };
+        let Some(gate) = gate_of(tx, &node, Fields(action).maybe_text("gate")?).await? else {
+            return Ok(());
+        };
         sqlx::query(
             "INSERT INTO gate_orders (gate, verb, node, made_by, reason)
              SELECT id, $1, $2, $3, $4 FROM gates WHERE name = $5 AND watcher IS NOT NULL",
@@ -71,7 +92,10 @@ impl Session {
         .bind(Verb::Recheck.name())
         .bind(node)
         .bind(format!("the watcher of {subject}"))
-        .bind(format!("{RECHECK_AFTER} more restores on it within {}", show(RECHECK_WINDOW)))
+        .bind(format!(
+            "{RECHECK_AFTER} more restores on it within {}",
+            show(RECHECK_WINDOW)
+        ))
         .bind(gate)
         .execute(tx)
         .await?;

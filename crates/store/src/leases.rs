@@ -38,11 +38,16 @@ impl Session {
                 break;
             }
             answers.push(match holders.remove(&claim.name) {
-                Some((watcher, restores)) if !claim.outranks(restores) => Claimed::Theirs { watcher },
+                Some((watcher, restores)) if !claim.outranks(restores) => {
+                    Claimed::Theirs { watcher }
+                }
                 _ => {
                     taken += 1;
                     let unfinished = orphans.remove(&claim.name).unwrap_or_default();
-                    Claimed::Ours(Box::new(self.take(&mut tx, now, claim, &stand_downs, unfinished).await?))
+                    Claimed::Ours(Box::new(
+                        self.take(&mut tx, now, claim, &stand_downs, unfinished)
+                            .await?,
+                    ))
                 }
             });
         }
@@ -89,17 +94,26 @@ impl Session {
         let (url, recipe) = (row.text("url")?, row.text("recipe")?);
         let memory = claim.inherits(stored.memory.clone(), &url, &recipe);
         if (&url, &recipe) != (&claim.url, &claim.recipe) {
-            let snapshot = Snapshot { state: State::Starting, memory: memory.clone(), ..stored };
+            let snapshot = Snapshot {
+                state: State::Starting,
+                memory: memory.clone(),
+                ..stored
+            };
             rows::save_snapshot(tx, &claim.name, now, &snapshot).await?;
-            sqlx::query("UPDATE subjects SET url = $1, recipe = $2, probe_price = NULL WHERE name = $3")
-                .bind(claim.url.as_str())
-                .bind(claim.recipe.as_str())
-                .bind(claim.name.as_str())
-                .execute(tx)
-                .await?;
+            sqlx::query(
+                "UPDATE subjects SET url = $1, recipe = $2, probe_price = NULL WHERE name = $3",
+            )
+            .bind(claim.url.as_str())
+            .bind(claim.recipe.as_str())
+            .bind(claim.name.as_str())
+            .execute(tx)
+            .await?;
         }
         Ok(Tenure {
-            lease: Lease { subject: claim.name.clone(), epoch: row.int("epoch")? },
+            lease: Lease {
+                subject: claim.name.clone(),
+                epoch: row.int("epoch")?,
+            },
             memory,
             orders: Orders {
                 serial: row.int("serial")?,
@@ -119,10 +133,17 @@ impl Session {
     }
 
     pub(crate) async fn release_others(&self, now: Moment, kept: &[&str]) -> Result<()> {
-        let (mut tx, kept) = (self.store.write().await?, std::collections::HashSet::<_>::from_iter(kept));
-        let ours = sqlx::query_scalar("SELECT name FROM subjects WHERE watcher = $1 AND workload IS NULL");
+        let (mut tx, kept) = (
+            self.store.write().await?,
+            std::collections::HashSet::<_>::from_iter(kept),
+        );
+        let ours =
+            sqlx::query_scalar("SELECT name FROM subjects WHERE watcher = $1 AND workload IS NULL");
         let ours: Vec<String> = ours.bind(self.id).fetch_all(&mut *tx).await?;
-        for name in ours.into_iter().filter(|name| !kept.contains(&name.as_str())) {
+        for name in ours
+            .into_iter()
+            .filter(|name| !kept.contains(&name.as_str()))
+        {
             rows::append(&mut tx, &journal::stopped().about(name.as_str(), now)).await?;
             sqlx::query("UPDATE subjects SET watcher = NULL, detail = $1 WHERE name = $2")
                 .bind(REMOVED)
@@ -136,7 +157,10 @@ impl Session {
     pub(crate) async fn release_leases(&self, now: Moment) -> Result<()> {
         let mut tx = self.store.write().await?;
         let release = "UPDATE subjects SET watcher = NULL WHERE watcher = $1 RETURNING name";
-        let names: Vec<String> = sqlx::query_scalar(release).bind(self.id).fetch_all(&mut *tx).await?;
+        let names: Vec<String> = sqlx::query_scalar(release)
+            .bind(self.id)
+            .fetch_all(&mut *tx)
+            .await?;
         for name in &names {
             rows::append(&mut tx, &journal::stopped().about(name.as_str(), now)).await?;
         }
@@ -153,7 +177,13 @@ impl Session {
         let delete =
             "DELETE FROM watchers WHERE id = $1 AND NOT EXISTS (SELECT 1 FROM subjects WHERE watcher = $1)
              AND NOT EXISTS (SELECT 1 FROM gates WHERE watcher = $1)";
-        if sqlx::query(delete).bind(id).execute(tx).await?.rows_affected() > 0 {
+        if sqlx::query(delete)
+            .bind(id)
+            .execute(tx)
+            .await?
+            .rows_affected()
+            > 0
+        {
             liveness::remove_lock(&self.store.backend, id);
         }
         Ok(())
@@ -165,12 +195,15 @@ async fn unfinished(tx: &mut AnyConnection) -> Result<HashMap<String, Vec<Unfini
     let query = "SELECT * FROM actions WHERE result IS NULL AND kind = 'restore' ORDER BY id";
     for row in sqlx::query(query).fetch_all(tx).await? {
         let row = Fields(&row);
-        orphans.entry(row.text("subject")?).or_default().push(Unfinished {
-            action: row.int("id")?,
-            started: row.moment("started")?,
-            time_limit: row.duration("time_limit")?,
-            process: row.maybe_text("process")?,
-        });
+        orphans
+            .entry(row.text("subject")?)
+            .or_default()
+            .push(Unfinished {
+                action: row.int("id")?,
+                started: row.moment("started")?,
+                time_limit: row.duration("time_limit")?,
+                process: row.maybe_text("process")?,
+            });
     }
     Ok(orphans)
 }

@@ -23,7 +23,8 @@ use crate::rows::{ROWS_A_STATEMENT, places, storable};
 use crate::write_lock::Purpose;
 use crate::{Backend, SqlStore, run};
 
-const ENTRY: &str = "gpu, serial_key, serial, model, ruling, ruled_at, reason, parole_at, seen_at, suspended";
+const ENTRY: &str =
+    "gpu, serial_key, serial, model, ruling, ruled_at, reason, parole_at, seen_at, suspended";
 
 fn damaged(why: impl ToString) -> sqlx::Error {
     sqlx::Error::Decode(format!("the ledger is damaged: {}", why.to_string()).into())
@@ -32,20 +33,39 @@ fn damaged(why: impl ToString) -> sqlx::Error {
 /// Keys are written into the statement, which is then one message with nothing to prepare. They are
 /// made only from parsed ids, so they hold no quote.
 fn list<'a>(keys: impl IntoIterator<Item = &'a str>) -> String {
-    let is_plain = |key: &&str| key.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-:".contains(&byte));
-    let keys = BTreeSet::from_iter(keys.into_iter().inspect(|key| assert!(is_plain(key))).chain(["-"]));
+    let is_plain = |key: &&str| {
+        key.bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"-:".contains(&byte))
+    };
+    let keys = BTreeSet::from_iter(
+        keys.into_iter()
+            .inspect(|key| assert!(is_plain(key)))
+            .chain(["-"]),
+    );
     format!("('{}')", Vec::from_iter(keys).join("','"))
 }
 
 /// The columns of [`ENTRY`].
-type Cells = (String, String, String, String, String, i64, String, i64, i64, i64);
+type Cells = (
+    String,
+    String,
+    String,
+    String,
+    String,
+    i64,
+    String,
+    i64,
+    i64,
+    i64,
+);
 
 fn entry(
     (key, _, serial, model, ruling, ruled_at, reason, parole_at, seen_at, suspended): Cells,
 ) -> sqlx::Result<(String, Entry)> {
     let time = |micros: i64| Timestamp::from_microsecond(micros).map_err(damaged);
-    let known =
-        |micros: i64| time(micros).map(|time| Some(time).filter(|time| *time != Timestamp::UNIX_EPOCH));
+    let known = |micros: i64| {
+        time(micros).map(|time| Some(time).filter(|time| *time != Timestamp::UNIX_EPOCH))
+    };
     let entry = Entry {
         uuid: GpuUuid::parse(&key),
         serial: Serial::parse(&serial),
@@ -66,11 +86,19 @@ fn entry(
     Ok((key, entry))
 }
 
-async fn entries<'a>(database: impl Executor<'a, Database = Any>, condition: &str) -> sqlx::Result<Entries> {
-    let rows = sqlx::raw_sql(AssertSqlSafe(format!("SELECT {ENTRY} FROM gpus WHERE {condition}")))
-        .fetch_all(database)
-        .await?;
-    rows.iter().map(|row| entry(Cells::from_row(row)?)).collect::<sqlx::Result<_>>().map(Entries)
+async fn entries<'a>(
+    database: impl Executor<'a, Database = Any>,
+    condition: &str,
+) -> sqlx::Result<Entries> {
+    let rows = sqlx::raw_sql(AssertSqlSafe(format!(
+        "SELECT {ENTRY} FROM gpus WHERE {condition}"
+    )))
+    .fetch_all(database)
+    .await?;
+    rows.iter()
+        .map(|row| entry(Cells::from_row(row)?))
+        .collect::<sqlx::Result<_>>()
+        .map(Entries)
 }
 
 /// As [`entries`], for SQLite. Its driver hands each row across threads, which costs more than finding
@@ -79,9 +107,14 @@ async fn entries_in_one_row(database: &AnyPool, condition: &str) -> sqlx::Result
     let query = format!(
         "SELECT json_group_array(json_array({ENTRY})) FROM (SELECT {ENTRY} FROM gpus WHERE {condition})"
     );
-    let row = sqlx::raw_sql(AssertSqlSafe(query)).fetch_one(database).await?;
+    let row = sqlx::raw_sql(AssertSqlSafe(query))
+        .fetch_one(database)
+        .await?;
     let rows: Vec<Cells> = serde_json::from_str(row.try_get(0)?).map_err(damaged)?;
-    rows.into_iter().map(entry).collect::<sqlx::Result<_>>().map(Entries)
+    rows.into_iter()
+        .map(entry)
+        .collect::<sqlx::Result<_>>()
+        .map(Entries)
 }
 
 /// The rest of a query for what [`SqlStore::look_up`] gives.
@@ -96,7 +129,10 @@ fn related(uuids: &[&GpuUuid], serials: &[&Serial]) -> String {
 }
 
 fn events(texts: Vec<String>) -> sqlx::Result<Vec<Event>> {
-    texts.iter().map(|text| serde_json::from_str(text).map_err(damaged)).collect()
+    texts
+        .iter()
+        .map(|text| serde_json::from_str(text).map_err(damaged))
+        .collect()
 }
 
 impl SqlStore {
@@ -109,10 +145,18 @@ impl SqlStore {
                 // In a file the pages cost and the statements do not, and a card that its serial has
                 // found need not be sought again by UUID.
                 let mut found = entries_in_one_row(&self.readers, &related(&[], serials)).await?;
-                let rest =
-                    Vec::from_iter(uuids.iter().copied().filter(|uuid| !found.0.contains_key(uuid.as_str())));
+                let rest = Vec::from_iter(
+                    uuids
+                        .iter()
+                        .copied()
+                        .filter(|uuid| !found.0.contains_key(uuid.as_str())),
+                );
                 if !rest.is_empty() {
-                    found.0.extend(entries_in_one_row(&self.readers, &related(&rest, &[])).await?.0);
+                    found.0.extend(
+                        entries_in_one_row(&self.readers, &related(&rest, &[]))
+                            .await?
+                            .0,
+                    );
                 }
                 return Ok(found);
             }
@@ -131,16 +175,26 @@ impl SqlStore {
     /// All of them, or those that were ever condemned or pardoned.
     pub async fn entries(&self, only_ruled: bool) -> Result<Entries> {
         let ruled = "ruling <> '' OR serial_key IN (SELECT serial_key FROM gpus WHERE ruling <> '' AND serial_key <> '')";
-        run(async { Ok(entries(&self.readers, if only_ruled { ruled } else { "1 = 1" }).await?) }).await
+        run(async { Ok(entries(&self.readers, if only_ruled { ruled } else { "1 = 1" }).await?) })
+            .await
     }
 
     /// Those with a ruling, by their keys.
     pub async fn ruled_after(&self, after: &str, limit: u32) -> Result<Entries> {
-        let query = format!("SELECT {ENTRY} FROM gpus WHERE ruling <> '' AND gpu > $1 ORDER BY gpu LIMIT $2");
-        let query = sqlx::query_as(AssertSqlSafe(query)).bind(storable(after)).bind(i64::from(limit));
+        let query = format!(
+            "SELECT {ENTRY} FROM gpus WHERE ruling <> '' AND gpu > $1 ORDER BY gpu LIMIT $2"
+        );
+        let query = sqlx::query_as(AssertSqlSafe(query))
+            .bind(storable(after))
+            .bind(i64::from(limit));
         run(async {
             Ok(Entries(
-                query.fetch_all(&self.readers).await?.into_iter().map(entry).collect::<sqlx::Result<_>>()?,
+                query
+                    .fetch_all(&self.readers)
+                    .await?
+                    .into_iter()
+                    .map(entry)
+                    .collect::<sqlx::Result<_>>()?,
             ))
         })
         .await
@@ -156,11 +210,11 @@ impl SqlStore {
     /// A GPU's own events, and those of its serial alone. `entries` are what its id looks up.
     pub async fn history_of(&self, entries: &Entries, id: &Id) -> Result<Vec<Event>> {
         let (uuid, _) = id.parts();
-        let own = entries
-            .0
-            .iter()
-            .filter(|(_, entry)| uuid.is_none() || entry.uuid.is_none() || entry.uuid.as_ref() == uuid);
-        self.history(Some(&Vec::from_iter(own.map(|(key, _)| key.clone())))).await
+        let own = entries.0.iter().filter(|(_, entry)| {
+            uuid.is_none() || entry.uuid.is_none() || entry.uuid.as_ref() == uuid
+        });
+        self.history(Some(&Vec::from_iter(own.map(|(key, _)| key.clone()))))
+            .await
     }
 
     /// With the output that condemned it. A machine is counted for at least `minimum`.
@@ -174,7 +228,9 @@ impl SqlStore {
             wattchdog_health::ledger::key(entry.uuid.as_ref(), None),
             wattchdog_health::ledger::key(None, entry.serial.as_ref()),
         ];
-        let history = self.history(Some(&Vec::from_iter(keys.into_iter().flatten()))).await?;
+        let history = self
+            .history(Some(&Vec::from_iter(keys.into_iter().flatten())))
+            .await?;
         let claim = Claim::of(entry.clone(), ruling.clone(), &history, minimum);
         let raw = match &claim.evidence {
             Some(digest) => self.evidence(digest).await?,
@@ -185,7 +241,10 @@ impl SqlStore {
 
     pub async fn has_ledger_entries(&self) -> Result<bool> {
         run(async {
-            Ok(sqlx::query("SELECT 1 FROM gpus LIMIT 1").fetch_optional(&self.readers).await?.is_some())
+            Ok(sqlx::query("SELECT 1 FROM gpus LIMIT 1")
+                .fetch_optional(&self.readers)
+                .await?
+                .is_some())
         })
         .await
     }
@@ -196,9 +255,12 @@ impl SqlStore {
             let only = keys.map_or(String::new(), |keys| {
                 format!("WHERE gpu IN {}", list(keys.iter().map(String::as_str)))
             });
-            let query =
-                AssertSqlSafe(format!("SELECT event FROM gpu_events {only} ORDER BY at, kind, gpu, node"));
-            Ok(events(sqlx::query_scalar(query).fetch_all(&self.readers).await?)?)
+            let query = AssertSqlSafe(format!(
+                "SELECT event FROM gpu_events {only} ORDER BY at, kind, gpu, node"
+            ));
+            Ok(events(
+                sqlx::query_scalar(query).fetch_all(&self.readers).await?,
+            )?)
         })
         .await
     }
@@ -223,7 +285,8 @@ impl SqlStore {
                 return Ok(None);
             };
             let mut text = String::new();
-            GzDecoder::new(&STANDARD.decode(packed).map_err(damaged)?[..]).read_to_string(&mut text)?;
+            GzDecoder::new(&STANDARD.decode(packed).map_err(damaged)?[..])
+                .read_to_string(&mut text)?;
             Ok(Some(text))
         })
         .await
@@ -236,7 +299,13 @@ impl SqlStore {
             let packed = Packed::new(batch)?;
             // A pardon stops a termination, as a `disarm` does.
             let has_pardon = batch.events.iter().any(|event| event.kind == Kind::Pardon);
-            let mut tx = self.write_for(if has_pardon { Purpose::Order } else { Purpose::Record }).await?;
+            let mut tx = self
+                .write_for(if has_pardon {
+                    Purpose::Order
+                } else {
+                    Purpose::Record
+                })
+                .await?;
             let added = packed.write(&mut tx).await?;
             tx.commit().await?;
             Ok(added)
@@ -256,7 +325,14 @@ pub(crate) struct Packed<'a>(&'a Batch, Vec<String>);
 
 impl<'a> Packed<'a> {
     pub fn new(batch: &'a Batch) -> std::io::Result<Self> {
-        Ok(Self(batch, batch.evidence.values().map(|text| pack(text)).collect::<std::io::Result<_>>()?))
+        Ok(Self(
+            batch,
+            batch
+                .evidence
+                .values()
+                .map(|text| pack(text))
+                .collect::<std::io::Result<_>>()?,
+        ))
     }
 
     pub async fn write(self, tx: &mut AnyConnection) -> sqlx::Result<u64> {
@@ -264,7 +340,11 @@ impl<'a> Packed<'a> {
             let insert = sqlx::query(
                 "INSERT INTO gpu_evidence (digest, packed) VALUES ($1, $2) ON CONFLICT DO NOTHING",
             );
-            insert.bind(storable(digest)).bind(packed).execute(&mut *tx).await?;
+            insert
+                .bind(storable(digest))
+                .bind(packed)
+                .execute(&mut *tx)
+                .await?;
         }
         append_all(tx, &self.0.events).await
     }
@@ -287,7 +367,11 @@ pub(crate) async fn rulings(
 ) -> sqlx::Result<Entries> {
     let related = format!("SELECT {ENTRY} FROM gpus WHERE {}", related(uuids, serials));
     let ruled = "ruling <> '' OR EXISTS (SELECT 1 FROM gpus AS board WHERE board.gpu = 'serial:' || related.serial_key)";
-    entries(tx, &format!("gpu IN (SELECT gpu FROM ({related}) AS related WHERE {ruled})")).await
+    entries(
+        tx,
+        &format!("gpu IN (SELECT gpu FROM ({related}) AS related WHERE {ruled})"),
+    )
+    .await
 }
 
 async fn append(connection: &mut AnyConnection, events: &[Event]) -> sqlx::Result<u64> {
@@ -300,8 +384,11 @@ async fn append(connection: &mut AnyConnection, events: &[Event]) -> sqlx::Resul
         places(events.len(), 5)
     );
     let mut insert = sqlx::query(AssertSqlSafe(statement));
-    let Entries(mut changed) =
-        entries(&mut *connection, &format!("gpu IN {}", list(keys.iter().map(String::as_str)))).await?;
+    let Entries(mut changed) = entries(
+        &mut *connection,
+        &format!("gpu IN {}", list(keys.iter().map(String::as_str))),
+    )
+    .await?;
     for (key, event) in keys.into_iter().zip(events) {
         let kind = match event.kind {
             Kind::Check => "check",
@@ -322,23 +409,41 @@ async fn append(connection: &mut AnyConnection, events: &[Event]) -> sqlx::Resul
     }
     let added = insert.execute(&mut *connection).await?.rows_affected();
 
-    let updates =
-        Vec::from_iter(ENTRY.split(", ").skip(1).map(|column| format!("{column} = excluded.{column}")))
-            .join(", ");
+    let updates = Vec::from_iter(
+        ENTRY
+            .split(", ")
+            .skip(1)
+            .map(|column| format!("{column} = excluded.{column}")),
+    )
+    .join(", ");
     let statement = format!(
         "INSERT INTO gpus ({ENTRY}) VALUES {} ON CONFLICT (gpu) DO UPDATE SET {updates}",
         places(changed.len(), 10)
     );
-    let (mut upsert, micros) = (sqlx::query(AssertSqlSafe(statement)), |time: Option<Timestamp>| {
-        time.map_or(0, |time| time.as_microsecond())
-    });
-    for Entry { uuid, serial, model, ruling, last_seen } in changed.into_values() {
+    let (mut upsert, micros) = (
+        sqlx::query(AssertSqlSafe(statement)),
+        |time: Option<Timestamp>| time.map_or(0, |time| time.as_microsecond()),
+    );
+    for Entry {
+        uuid,
+        serial,
+        model,
+        ruling,
+        last_seen,
+    } in changed.into_values()
+    {
         let ruling = ruling.as_ref();
         upsert = (upsert.bind(ledger::key(uuid.as_ref(), serial.as_ref()).unwrap_or_default()))
             .bind(serial.as_ref().map_or("", Serial::key).to_owned())
             .bind(serial.as_ref().map_or("", Serial::as_str).to_owned())
             .bind(storable(&model.unwrap_or_default()))
-            .bind(ruling.map_or("", |ruling| if ruling.is_condemned { "condemned" } else { "pardoned" }))
+            .bind(ruling.map_or("", |ruling| {
+                if ruling.is_condemned {
+                    "condemned"
+                } else {
+                    "pardoned"
+                }
+            }))
             .bind(micros(ruling.map(|ruling| ruling.time)))
             .bind(storable(ruling.map_or("", |ruling| &ruling.reason)))
             .bind(micros(ruling.and_then(|ruling| ruling.parole)))

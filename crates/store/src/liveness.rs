@@ -31,7 +31,10 @@ impl Roll {
     }
 
     pub fn any_alive(&self) -> Option<&str> {
-        self.0.values().find(|(_, alive)| *alive).map(|(description, _)| description.as_str())
+        self.0
+            .values()
+            .find(|(_, alive)| *alive)
+            .map(|(description, _)| description.as_str())
     }
 
     pub fn dead(&self) -> impl Iterator<Item = i64> {
@@ -103,7 +106,9 @@ impl Sign {
 
     /// `description` brings our row back if we were taken for dead and swept away.
     pub async fn renew(&mut self, backend: &Backend, id: i64, description: &str) -> Result<()> {
-        let (Self::Session(slot), Backend::Postgres { url }) = (self, backend) else { return Ok(()) };
+        let (Self::Session(slot), Backend::Postgres { url }) = (self, backend) else {
+            return Ok(());
+        };
         let mut session = match slot.take() {
             Some(session) => session,
             None => locked_session(url, id).await?,

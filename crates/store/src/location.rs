@@ -29,13 +29,22 @@ impl Location {
 
     /// For the scrubber: as written, and as meant.
     pub fn secrets(&self) -> Vec<String> {
-        let Self::Postgres(url) = self else { return Vec::new() };
+        let Self::Postgres(url) = self else {
+            return Vec::new();
+        };
         let written = url.password().into_iter();
-        let in_query =
-            url.query_pairs().filter(|(key, _)| key == "password").map(|(_, value)| value.into_owned());
+        let in_query = url
+            .query_pairs()
+            .filter(|(key, _)| key == "password")
+            .map(|(_, value)| value.into_owned());
         written
             .flat_map(|password| {
-                [password.to_owned(), percent_decode_str(password).decode_utf8_lossy().into_owned()]
+                [
+                    password.to_owned(),
+                    percent_decode_str(password)
+                        .decode_utf8_lossy()
+                        .into_owned(),
+                ]
             })
             .chain(in_query)
             .collect()
@@ -69,9 +78,15 @@ mod tests {
 
     #[test]
     fn a_password_is_never_shown() {
-        for url in ["postgres://dog:s%40crets@db/fleet", "postgres://dog@db/fleet?password=s@crets"] {
+        for url in [
+            "postgres://dog:s%40crets@db/fleet",
+            "postgres://dog@db/fleet?password=s@crets",
+        ] {
             let location = Location::parse(url).unwrap();
-            assert_eq!(format!("{location} {location:?}"), "postgres://dog@db/fleet postgres://dog@db/fleet");
+            assert_eq!(
+                format!("{location} {location:?}"),
+                "postgres://dog@db/fleet postgres://dog@db/fleet"
+            );
             assert!(location.secrets().contains(&"s@crets".to_owned()));
         }
         assert!(Location::parse("postgres://dog:12/secret@db/fleet").is_err());

@@ -22,9 +22,11 @@ const CHECK_SMALL_TABLES: &str =
     "SELECT quick_check FROM sqlite_schema, pragma_quick_check(sqlite_schema.name)
     WHERE type = 'table' AND name NOT IN ('journal', 'gpus', 'gpu_events', 'gpu_evidence', 'gpu_evidence_uses',
         'nodes', 'agents', 'agent_calls')";
-const SQLITE_SETUP: &str = "PRAGMA busy_timeout = 5000; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON";
+const SQLITE_SETUP: &str =
+    "PRAGMA busy_timeout = 5000; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON";
 /// A client that is paused or cut off in mid-transaction must not keep the write lock.
-const POSTGRES_SETUP: &str = "SET idle_in_transaction_session_timeout = '10s'; SET statement_timeout = '30s'";
+const POSTGRES_SETUP: &str =
+    "SET idle_in_transaction_session_timeout = '10s'; SET statement_timeout = '30s'";
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
@@ -40,7 +42,9 @@ pub enum OpenError {
 
 impl From<sqlx::Error> for OpenError {
     fn from(error: sqlx::Error) -> Self {
-        let Some(reply) = error.as_database_error() else { return Self::Unavailable(error.to_string()) };
+        let Some(reply) = error.as_database_error() else {
+            return Self::Unavailable(error.to_string());
+        };
         // SQLite: error (a missing table or column), corrupt, not a database. PostgreSQL: a missing
         // table or column, a table of ours that someone else made, corrupt data or index.
         let damage = ["1", "11", "26", "42P01", "42703", "42P07", "XX001", "XX002"];
@@ -78,7 +82,10 @@ impl SqlStore {
     }
 
     /// Opens as a release with these migrations would, which lets tests play a later one.
-    pub async fn open_with(location: &Location, migrations: &[Migration]) -> Result<Self, OpenError> {
+    pub async fn open_with(
+        location: &Location,
+        migrations: &[Migration],
+    ) -> Result<Self, OpenError> {
         sqlx::any::install_default_drivers();
         match location {
             Location::Folder(folder) => open_sqlite(folder, migrations).await,
@@ -99,14 +106,19 @@ async fn open_sqlite(folder: &Path, migrations: &[Migration]) -> Result<SqlStore
     let version = inspect_sqlite(folder, migrations).await?;
     let url = sqlite_url(&folder.join(DATABASE), "mode=rw");
     let store = SqlStore {
-        backend: Backend::Sqlite { folder: folder.to_owned(), inode: inode(folder)? },
+        backend: Backend::Sqlite {
+            folder: folder.to_owned(),
+            inode: inode(folder)?,
+        },
         readers: pool(&url, 1, SQLITE_SETUP)?,
         writers: pool(&url, 1, SQLITE_SETUP)?,
     };
     let store = store.upgrade_from(version, migrations).await?;
     // From here on the log file exists, which tells later openers that the store is in use. It
     // comes after the upgrade, since a connection that has seen the old schema misreads `SELECT *`.
-    sqlx::query("SELECT 1 FROM watchers").fetch_optional(&store.readers).await?;
+    sqlx::query("SELECT 1 FROM watchers")
+        .fetch_optional(&store.readers)
+        .await?;
     Ok(store)
 }
 
@@ -119,13 +131,17 @@ async fn lock_folder(folder: &File) -> Result<(), OpenError> {
             Err(fs::TryLockError::Error(error)) => return Err(error.into()),
         }
     }
-    Err(OpenError::Unavailable("another process has been opening it for a minute".into()))
+    Err(OpenError::Unavailable(
+        "another process has been opening it for a minute".into(),
+    ))
 }
 
 /// Builds the file aside and moves it in whole, so an empty or partial one is always damage.
 async fn create_sqlite(folder: &Path, migrations: &[Migration]) -> Result<(), OpenError> {
     if folder.join(format!("{DATABASE}-wal")).exists() {
-        return Err(OpenError::Damaged(format!("{DATABASE} is missing, and its log is still there")));
+        return Err(OpenError::Damaged(format!(
+            "{DATABASE} is missing, and its log is still there"
+        )));
     }
     let draft = folder.join("new.db");
     for leftover in ["new.db", "new.db-journal", "new.db-wal", "new.db-shm"] {
@@ -133,9 +149,20 @@ async fn create_sqlite(folder: &Path, migrations: &[Migration]) -> Result<(), Op
     }
     let mut connection = AnyConnection::connect(&sqlite_url(&draft, "mode=rwc")).await?;
     let mut tx = connection.begin().await?;
-    migrate::apply(&mut tx, &Backend::Sqlite { folder: folder.to_owned(), inode: 0 }, 0, migrations).await?;
+    migrate::apply(
+        &mut tx,
+        &Backend::Sqlite {
+            folder: folder.to_owned(),
+            inode: 0,
+        },
+        0,
+        migrations,
+    )
+    .await?;
     tx.commit().await?;
-    sqlx::raw_sql("PRAGMA journal_mode = WAL").execute(&mut connection).await?;
+    sqlx::raw_sql("PRAGMA journal_mode = WAL")
+        .execute(&mut connection)
+        .await?;
     connection.close().await?;
     fs::rename(draft, folder.join(DATABASE))?;
     Ok(File::open(folder)?.sync_all()?)
@@ -149,17 +176,29 @@ async fn inspect_sqlite(folder: &Path, migrations: &[Migration]) -> Result<i64, 
     }
     // Even a reader creates log files, unless told that nobody writes. With no log, nobody does.
     let in_use = folder.join(format!("{DATABASE}-wal")).exists();
-    let options = if in_use { "mode=ro" } else { "mode=ro&immutable=true" };
+    let options = if in_use {
+        "mode=ro"
+    } else {
+        "mode=ro&immutable=true"
+    };
     let mut connection = AnyConnection::connect(&sqlite_url(&path, options)).await?;
     let result = async {
-        let stamped: i64 = sqlx::query_scalar("PRAGMA user_version").fetch_one(&mut connection).await?;
+        let stamped: i64 = sqlx::query_scalar("PRAGMA user_version")
+            .fetch_one(&mut connection)
+            .await?;
         migrate::refuse_newer(stamped, migrations)?;
         let version = migrate::version(&mut connection, migrations).await?;
-        let check = if size <= CHECK_WHOLE_UP_TO { "PRAGMA quick_check(1)" } else { CHECK_SMALL_TABLES };
+        let check = if size <= CHECK_WHOLE_UP_TO {
+            "PRAGMA quick_check(1)"
+        } else {
+            CHECK_SMALL_TABLES
+        };
         let verdicts: Vec<String> = sqlx::query_scalar(check).fetch_all(&mut connection).await?;
         match verdicts.iter().find(|verdict| *verdict != "ok") {
             None => Ok(version),
-            Some(flaw) => Err(OpenError::Damaged(flaw.lines().last().unwrap_or_default().to_owned())),
+            Some(flaw) => Err(OpenError::Damaged(
+                flaw.lines().last().unwrap_or_default().to_owned(),
+            )),
         }
     }
     .await;
@@ -173,7 +212,9 @@ async fn open_postgres(url: &str, migrations: &[Migration]) -> Result<SqlStore, 
     let version = migrate::postgres_version(&mut connection, migrations).await;
     let _ = connection.close().await;
     let store = SqlStore {
-        backend: Backend::Postgres { url: url.to_owned() },
+        backend: Backend::Postgres {
+            url: url.to_owned(),
+        },
         readers: pool(url, 1, POSTGRES_SETUP)?,
         writers: pool(url, 1, POSTGRES_SETUP)?,
     };
@@ -181,7 +222,10 @@ async fn open_postgres(url: &str, migrations: &[Migration]) -> Result<SqlStore, 
 }
 
 fn sqlite_url(path: &Path, options: &str) -> String {
-    format!("sqlite:{}?{options}", percent_encode(path.as_os_str().as_bytes(), NON_ALPHANUMERIC))
+    format!(
+        "sqlite:{}?{options}",
+        percent_encode(path.as_os_str().as_bytes(), NON_ALPHANUMERIC)
+    )
 }
 
 pub(crate) fn inode(folder: &Path) -> io::Result<u64> {

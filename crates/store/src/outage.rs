@@ -54,7 +54,10 @@ impl Session {
             census.fill_in(&mut situation.fleet);
             let ruling = authority::rule(now, request, &situation);
             if ruling.answer.is_err() {
-                return Ok(Ruling { declare_outage: false, ..ruling });
+                return Ok(Ruling {
+                    declare_outage: false,
+                    ..ruling
+                });
             }
         }
         let census = count(tx, now, request.onset(), &absent).await?;
@@ -64,7 +67,12 @@ impl Session {
     }
 }
 
-async fn count(tx: &mut AnyConnection, now: Moment, onset: Timestamp, absent: &[i64]) -> Result<Census> {
+async fn count(
+    tx: &mut AnyConnection,
+    now: Moment,
+    onset: Timestamp,
+    absent: &[i64],
+) -> Result<Census> {
     let query = sqlx::query(AssertSqlSafe(format!(
         "SELECT count(*) AS watched,
              count(*) FILTER (WHERE failing + unconfirmed_restores > 0) AS failing,
@@ -106,24 +114,41 @@ pub(crate) async fn queue(connection: &mut AnyConnection, absent: &[i64]) -> Res
              AND watcher NOT IN ({}) ORDER BY name LIMIT 1",
         id_list(absent.iter().copied())
     );
-    queue.untried = sqlx::query_scalar(AssertSqlSafe(untried)).fetch_optional(connection).await?;
+    queue.untried = sqlx::query_scalar(AssertSqlSafe(untried))
+        .fetch_optional(connection)
+        .await?;
     Ok(queue)
 }
 
 /// The subject has been convicted, and the authority has ruled on it.
-pub(crate) async fn note_conviction(tx: &mut AnyConnection, subject: &str, is_queued: bool) -> Result<()> {
-    let note = sqlx::query("UPDATE subjects SET convicted_after = last_restore, queued = $1 WHERE name = $2");
-    note.bind(i64::from(is_queued)).bind(subject).execute(tx).await?;
+pub(crate) async fn note_conviction(
+    tx: &mut AnyConnection,
+    subject: &str,
+    is_queued: bool,
+) -> Result<()> {
+    let note = sqlx::query(
+        "UPDATE subjects SET convicted_after = last_restore, queued = $1 WHERE name = $2",
+    );
+    note.bind(i64::from(is_queued))
+        .bind(subject)
+        .execute(tx)
+        .await?;
     Ok(())
 }
 
 /// A completion has passed. If it was restored, that ends the streak of restores that did not help.
-pub(crate) async fn confirm(tx: &mut AnyConnection, subject: &str, was_restored: bool) -> Result<()> {
+pub(crate) async fn confirm(
+    tx: &mut AnyConnection,
+    subject: &str,
+    was_restored: bool,
+) -> Result<()> {
     if was_restored {
-        let end_streak = "UPDATE subjects SET in_streak = 0 WHERE unconfirmed_restores > 0 AND in_streak = 1";
+        let end_streak =
+            "UPDATE subjects SET in_streak = 0 WHERE unconfirmed_restores > 0 AND in_streak = 1";
         sqlx::query(end_streak).execute(&mut *tx).await?;
     }
-    let confirm = "UPDATE subjects SET unconfirmed_restores = 0, in_outage = 0, queued = 0 WHERE name = $1";
+    let confirm =
+        "UPDATE subjects SET unconfirmed_restores = 0, in_outage = 0, queued = 0 WHERE name = $1";
     sqlx::query(confirm).bind(subject).execute(tx).await?;
     Ok(())
 }

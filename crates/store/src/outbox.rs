@@ -132,8 +132,9 @@ impl SqlStore {
 
     /// How many each receiver has yet to take.
     pub async fn undelivered(&self) -> Result<Vec<(String, i64)>> {
-        let query =
-            sqlx::query_as("SELECT receiver, count(*) FROM outbox GROUP BY receiver ORDER BY receiver");
+        let query = sqlx::query_as(
+            "SELECT receiver, count(*) FROM outbox GROUP BY receiver ORDER BY receiver",
+        );
         run(async { Ok(query.fetch_all(&self.readers).await?) }).await
     }
 }

@@ -9,9 +9,13 @@ impl Session {
     pub(crate) async fn retire_pods(&self, workload: &str, present: &[&str]) -> Result<()> {
         let mut tx = self.store.write().await?;
         let roll = liveness::roll(&mut tx, &self.store.backend).await?;
-        let all = sqlx::query_as("SELECT name, watcher FROM subjects WHERE workload = $1").bind(workload);
+        let all =
+            sqlx::query_as("SELECT name, watcher FROM subjects WHERE workload = $1").bind(workload);
         let all: Vec<(String, Option<i64>)> = all.fetch_all(&mut *tx).await?;
-        for (name, watcher) in all.into_iter().filter(|(name, _)| !present.contains(&&**name)) {
+        for (name, watcher) in all
+            .into_iter()
+            .filter(|(name, _)| !present.contains(&&**name))
+        {
             // Its watcher keeps it, since that may still have a restore's result to write.
             sqlx::query(
                 "UPDATE subjects SET departed = 1, watcher = $1, state = 'recovering', detail = $2, cause = NULL,
@@ -40,14 +44,21 @@ pub(crate) async fn sweep(tx: &mut AnyConnection) -> sqlx::Result<()> {
 }
 
 /// Makes a new pod's row from that of the pod which has waited longest for a successor, if there is one.
-pub(crate) async fn succeed(tx: &mut AnyConnection, claim: &Claim, workload: &str) -> sqlx::Result<()> {
+pub(crate) async fn succeed(
+    tx: &mut AnyConnection,
+    claim: &Claim,
+    workload: &str,
+) -> sqlx::Result<()> {
     let eldest = sqlx::query_scalar(
         "SELECT name FROM subjects WHERE workload = $1 AND departed = 1 AND unconfirmed_restores > 0
              AND NOT EXISTS (SELECT 1 FROM subjects WHERE name = $2)
          ORDER BY last_restore LIMIT 1",
     );
-    let eldest: Option<String> =
-        eldest.bind(workload).bind(claim.name.as_str()).fetch_optional(&mut *tx).await?;
+    let eldest: Option<String> = eldest
+        .bind(workload)
+        .bind(claim.name.as_str())
+        .fetch_optional(&mut *tx)
+        .await?;
     let Some(eldest) = eldest else { return Ok(()) };
     sqlx::query(
         "INSERT INTO subjects (name, url, recipe, may_restore, updated_at, unconfirmed_restores, last_restore, gave_up, in_outage,
@@ -59,7 +70,8 @@ pub(crate) async fn succeed(tx: &mut AnyConnection, claim: &Claim, workload: &st
     .bind(eldest.clone())
     .execute(&mut *tx)
     .await?;
-    let settle = "UPDATE subjects SET unconfirmed_restores = 0, in_outage = 0, failing = 0 WHERE name = $1";
+    let settle =
+        "UPDATE subjects SET unconfirmed_restores = 0, in_outage = 0, failing = 0 WHERE name = $1";
     sqlx::query(settle).bind(eldest).execute(&mut *tx).await?;
     sweep(tx).await
 }

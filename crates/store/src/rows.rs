@@ -31,7 +31,9 @@ pub(crate) trait BindMoment {
 
 impl BindMoment for Sql<'_> {
     fn bind_moment(self, moment: Moment) -> Self {
-        self.bind(moment.wall.as_microsecond()).bind(moment.boot).bind(micros(moment.uptime))
+        self.bind(moment.wall.as_microsecond())
+            .bind(moment.boot)
+            .bind(micros(moment.uptime))
     }
 }
 
@@ -70,7 +72,10 @@ impl Fields<'_> {
     }
 
     pub fn duration(&self, column: &str) -> Result<Duration> {
-        Self::valid(column, self.int(column)?.try_into().ok().map(Duration::from_micros))
+        Self::valid(
+            column,
+            self.int(column)?.try_into().ok().map(Duration::from_micros),
+        )
     }
 
     pub fn time(&self, column: &str) -> Result<Timestamp> {
@@ -78,7 +83,9 @@ impl Fields<'_> {
     }
 
     pub fn maybe_time(&self, column: &str) -> Result<Option<Timestamp>> {
-        self.maybe_int(column)?.map(|_| self.time(column)).transpose()
+        self.maybe_int(column)?
+            .map(|_| self.time(column))
+            .transpose()
     }
 
     pub fn named<T>(&self, column: &str, from_name: fn(&str) -> Option<T>) -> Result<T> {
@@ -96,11 +103,17 @@ impl Fields<'_> {
     pub fn snapshot(&self) -> Result<Snapshot> {
         let model = self.maybe_text("model")?;
         let proof = match self.maybe_time("proof_at")? {
-            Some(at) => Some(Proof { at, by: self.named("proof_by", Witness::from_name)? }),
+            Some(at) => Some(Proof {
+                at,
+                by: self.named("proof_by", Witness::from_name)?,
+            }),
             None => None,
         };
         let unproved = match self.flag("unproved")? {
-            true => Some(Unproved { since: self.moment("unproved")?, is_overdue: self.flag("overdue")? }),
+            true => Some(Unproved {
+                since: self.moment("unproved")?,
+                is_overdue: self.flag("overdue")?,
+            }),
             false => None,
         };
         let quick_starts = self.count("quick_starts")?;
@@ -113,20 +126,27 @@ impl Fields<'_> {
             failures: self.count("failures")?,
             next_probe: self.maybe_time("next_probe_at")?,
             memory: Memory {
-                identity: self.maybe_text("engine")?.map(|engine| Identity { engine, model }),
+                identity: self
+                    .maybe_text("engine")?
+                    .map(|engine| Identity { engine, model }),
                 worked: self.flag("worked")?,
-                passed: self.flag("passed")?.then_some(self.maybe_text("passed_model")?),
+                passed: self
+                    .flag("passed")?
+                    .then_some(self.maybe_text("passed_model")?),
                 sleeps: self.flag("sleeps")?,
                 sleeps_on_purpose: self.flag("sleeps_on_purpose")?,
                 proof,
                 unproved,
-                first_probe: (quick_starts > 0).then_some((self.moment("first_probe")?, quick_starts)),
+                first_probe: (quick_starts > 0)
+                    .then_some((self.moment("first_probe")?, quick_starts)),
             },
         })
     }
 
     pub fn probe_joules(&self) -> Result<Option<f64>> {
-        Ok(self.maybe_int("probe_price")?.map(|millijoules| millijoules as f64 / 1000.0))
+        Ok(self
+            .maybe_int("probe_price")?
+            .map(|millijoules| millijoules as f64 / 1000.0))
     }
 
     pub fn record(&self) -> Result<Record> {
@@ -148,8 +168,26 @@ pub(crate) async fn save_snapshot(
     now: Moment,
     snapshot: &Snapshot,
 ) -> Result<()> {
-    let Snapshot { state, detail, cause, refusal, failing, failures, next_probe, memory } = snapshot;
-    let Memory { identity, worked, passed, sleeps, sleeps_on_purpose, proof, unproved, first_probe } = memory;
+    let Snapshot {
+        state,
+        detail,
+        cause,
+        refusal,
+        failing,
+        failures,
+        next_probe,
+        memory,
+    } = snapshot;
+    let Memory {
+        identity,
+        worked,
+        passed,
+        sleeps,
+        sleeps_on_purpose,
+        proof,
+        unproved,
+        first_probe,
+    } = memory;
     let (first_probe, quick_starts) = first_probe.unwrap_or((now, 0));
     sqlx::query(
         "UPDATE subjects SET state = $1, detail = $2, failing = $3, failures = $4, next_probe_at = $5, updated_at = $6,
@@ -187,7 +225,8 @@ pub(crate) async fn save_snapshot(
     .map(drop)
 }
 
-const APPEND: &str = "INSERT INTO journal (at, subject, kind, version, level, message, fields) VALUES";
+const APPEND: &str =
+    "INSERT INTO journal (at, subject, kind, version, level, message, fields) VALUES";
 
 fn bind_record<'q>(query: Sql<'q>, record: &Record) -> Sql<'q> {
     query
@@ -202,25 +241,43 @@ fn bind_record<'q>(query: Sql<'q>, record: &Record) -> Sql<'q> {
 
 /// Returns the record's position.
 pub(crate) async fn append(connection: &mut AnyConnection, record: &Record) -> Result<i64> {
-    let query = sqlx::query(AssertSqlSafe(format!("{APPEND} {} RETURNING id", places(1, 7))));
-    bind_record(query, record).fetch_one(connection).await?.try_get(0)
+    let query = sqlx::query(AssertSqlSafe(format!(
+        "{APPEND} {} RETURNING id",
+        places(1, 7)
+    )));
+    bind_record(query, record)
+        .fetch_one(connection)
+        .await?
+        .try_get(0)
 }
 
 pub(crate) async fn append_all(connection: &mut AnyConnection, records: &[Record]) -> Result<()> {
     for records in records.chunks(ROWS_A_STATEMENT) {
-        let query = sqlx::query(AssertSqlSafe(format!("{APPEND} {}", places(records.len(), 7))));
-        records.iter().fold(query, bind_record).execute(&mut *connection).await?;
+        let query = sqlx::query(AssertSqlSafe(format!(
+            "{APPEND} {}",
+            places(records.len(), 7)
+        )));
+        records
+            .iter()
+            .fold(query, bind_record)
+            .execute(&mut *connection)
+            .await?;
     }
     Ok(())
 }
 
 /// For a record that is not routine, and is not under a lease that could number it.
-pub(crate) async fn append_unless_there(connection: &mut AnyConnection, record: &Record) -> Result<()> {
+pub(crate) async fn append_unless_there(
+    connection: &mut AnyConnection,
+    record: &Record,
+) -> Result<()> {
     let same = sqlx::query(
         "SELECT 1 FROM journal WHERE subject = $1 AND level <> 'routine' AND at = $2 AND message = $3",
     );
-    let same =
-        same.bind(record.subject.clone()).bind(record.time.as_microsecond()).bind(storable(&record.message));
+    let same = same
+        .bind(record.subject.clone())
+        .bind(record.time.as_microsecond())
+        .bind(storable(&record.message));
     if same.fetch_optional(&mut *connection).await?.is_none() {
         append(connection, record).await?;
     }
@@ -240,7 +297,8 @@ pub(crate) fn places(rows: usize, columns: usize) -> String {
     let row = |row: usize| {
         format!(
             "({})",
-            Vec::from_iter((1..=columns).map(|column| format!("${}", row * columns + column))).join(",")
+            Vec::from_iter((1..=columns).map(|column| format!("${}", row * columns + column)))
+                .join(",")
         )
     };
     Vec::from_iter((0..rows).map(row)).join(",")
@@ -271,10 +329,19 @@ pub(crate) async fn stand_downs(
             reason: row.maybe_text("reason")?,
         })
     };
-    query.fetch_all(connection).await?.iter().map(read).collect()
+    query
+        .fetch_all(connection)
+        .await?
+        .iter()
+        .map(read)
+        .collect()
 }
 
-pub(crate) async fn close_stand_down(connection: &mut AnyConnection, id: i64, now: Moment) -> Result<()> {
+pub(crate) async fn close_stand_down(
+    connection: &mut AnyConnection,
+    id: i64,
+    now: Moment,
+) -> Result<()> {
     sqlx::query("UPDATE stand_downs SET closed_at = $1 WHERE id = $2 AND closed_at IS NULL")
         .bind(now.wall.as_microsecond())
         .bind(id)

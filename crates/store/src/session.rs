@@ -69,15 +69,25 @@ impl SqlStore {
 impl Session {
     pub(crate) async fn show_life(&self) -> Result<()> {
         self.store.still_there()?;
-        self.sign.lock().await.renew(&self.store.backend, self.id, &self.description).await
+        self.sign
+            .lock()
+            .await
+            .renew(&self.store.backend, self.id, &self.description)
+            .await
     }
 
     pub(crate) async fn wait_for_turn(&self) -> Result<MutexGuard<'_, ()>> {
-        tokio::time::timeout(LONGEST_QUEUE, self.commit_turn.lock()).await.map_err(|_| Error::Busy)
+        tokio::time::timeout(LONGEST_QUEUE, self.commit_turn.lock())
+            .await
+            .map_err(|_| Error::Busy)
     }
 
     /// The subject's standing, if the lease is still ours.
-    pub(crate) async fn fence(&self, connection: &mut AnyConnection, lease: &Lease) -> Result<AnyRow> {
+    pub(crate) async fn fence(
+        &self,
+        connection: &mut AnyConnection,
+        lease: &Lease,
+    ) -> Result<AnyRow> {
         sqlx::query(
             "SELECT serial, unconfirmed_restores, gave_up, in_outage, workload, node, gate, probe_price,
                  records_saved,
@@ -95,7 +105,12 @@ impl Session {
 
     async fn collect_requests(&self) -> Result<Vec<Asked>> {
         let ours = "SELECT 1 FROM requests WHERE subject IN (SELECT name FROM subjects WHERE name = subject AND watcher = $1)";
-        if sqlx::query(ours).bind(self.id).fetch_optional(&self.store.readers).await?.is_none() {
+        if sqlx::query(ours)
+            .bind(self.id)
+            .fetch_optional(&self.store.readers)
+            .await?
+            .is_none()
+        {
             return Ok(Vec::new());
         }
         let mut tx = self.store.write().await?;
@@ -175,7 +190,11 @@ impl Store for Session {
     async fn commit(&self, lease: &Lease, now: Moment, changes: &Changes) -> store::Result<()> {
         run(async {
             let _turn = self.wait_for_turn().await?;
-            let purpose = if changes.process.is_some() { Purpose::Action } else { Purpose::Record };
+            let purpose = if changes.process.is_some() {
+                Purpose::Action
+            } else {
+                Purpose::Record
+            };
             let mut tx = self.store.write_for(purpose).await?;
             let row = self.fence(&mut tx, lease).await?;
             let row = Fields(&row);
@@ -188,7 +207,8 @@ impl Store for Session {
                 .await?;
             let mut unconfirmed = row.count("unconfirmed_restores")?;
             if changes.never_started {
-                unconfirmed = unconfirmed.saturating_sub(authority::take_back(&mut tx, lease, now).await?);
+                unconfirmed =
+                    unconfirmed.saturating_sub(authority::take_back(&mut tx, lease, now).await?);
             }
             if let Some(snapshot) = &changes.snapshot {
                 rows::save_snapshot(&mut tx, &lease.subject, now, snapshot).await?;
@@ -201,7 +221,11 @@ impl Store for Session {
             }
             if let Some((action, process)) = &changes.process {
                 let start = "UPDATE actions SET process = $1 WHERE id = $2";
-                sqlx::query(start).bind(process.as_str()).bind(*action).execute(&mut *tx).await?;
+                sqlx::query(start)
+                    .bind(process.as_str())
+                    .bind(*action)
+                    .execute(&mut *tx)
+                    .await?;
             }
             for &(action, result) in &changes.finished {
                 let finish = "UPDATE actions SET finished_at = $1, result = $2 WHERE id = $3";
@@ -217,7 +241,12 @@ impl Store for Session {
         .await
     }
 
-    async fn authorise(&self, lease: &Lease, now: Moment, request: &Request) -> store::Result<Answer> {
+    async fn authorise(
+        &self,
+        lease: &Lease,
+        now: Moment,
+        request: &Request,
+    ) -> store::Result<Answer> {
         run(self.ask_authority(lease, now, request)).await
     }
 

@@ -70,7 +70,9 @@ async fn lock_file(folder: &Path) -> io::Result<File> {
     let started = Instant::now();
     loop {
         match file.try_lock() {
-            Err(TryLockError::WouldBlock) if started.elapsed() < LOCK_PATIENCE => sleep(LOCK_RETRY).await,
+            Err(TryLockError::WouldBlock) if started.elapsed() < LOCK_PATIENCE => {
+                sleep(LOCK_RETRY).await
+            }
             result => return Ok(result.map(|()| file)?),
         }
     }
@@ -88,7 +90,10 @@ impl SqlStore {
                     Held::Transaction(connection)
                 }
             };
-            Ok(DrainLock { store: self.clone(), held })
+            Ok(DrainLock {
+                store: self.clone(),
+                held,
+            })
         })
         .await
     }
@@ -96,8 +101,13 @@ impl SqlStore {
     /// `None` if the node has never checked against this store.
     pub async fn slurm_node(&self, name: &str) -> Result<Option<SlurmNodeState>> {
         run(async {
-            let query = sqlx::query_scalar("SELECT body FROM findings WHERE kind = $1 AND name = $2");
-            let body: Option<String> = query.bind(KIND).bind(name).fetch_optional(&self.readers).await?;
+            let query =
+                sqlx::query_scalar("SELECT body FROM findings WHERE kind = $1 AND name = $2");
+            let body: Option<String> = query
+                .bind(KIND)
+                .bind(name)
+                .fetch_optional(&self.readers)
+                .await?;
             let state = body.map(|body| serde_json::from_str(&body)).transpose();
             Ok(state.map_err(std::io::Error::from)?)
         })
@@ -105,7 +115,10 @@ impl SqlStore {
     }
 
     pub async fn has_slurm_nodes(&self) -> Result<bool> {
-        Ok(!self.findings::<SlurmNodeState>(KIND, "", 1).await?.is_empty())
+        Ok(!self
+            .findings::<SlurmNodeState>(KIND, "", 1)
+            .await?
+            .is_empty())
     }
 
     pub async fn save_slurm_node(
@@ -122,7 +135,12 @@ impl SqlStore {
                 "INSERT INTO findings (kind, name, at, body) VALUES ($1, $2, $3, $4)
                  ON CONFLICT (kind, name) DO UPDATE SET at = excluded.at, body = excluded.body",
             );
-            save.bind(KIND).bind(name).bind(now.wall.as_microsecond()).bind(body).execute(&mut *tx).await?;
+            save.bind(KIND)
+                .bind(name)
+                .bind(now.wall.as_microsecond())
+                .bind(body)
+                .execute(&mut *tx)
+                .await?;
             if let Some(record) = record {
                 rows::append(&mut tx, record).await?;
             }

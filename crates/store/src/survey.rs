@@ -54,18 +54,26 @@ impl SqlStore {
     }
 
     async fn some_subjects(&self, query: Sql<'_>) -> Result<Vec<Standing>> {
-        run(async { self.standings(&mut *self.readers.acquire().await?, query).await }).await
+        run(async {
+            self.standings(&mut *self.readers.acquire().await?, query)
+                .await
+        })
+        .await
     }
 
     pub async fn subjects_after(&self, after: &str, limit: u32) -> Result<Vec<Standing>> {
         let query = sqlx::query("SELECT * FROM subjects WHERE name > $1 ORDER BY name LIMIT $2");
-        self.some_subjects(query.bind(storable(after)).bind(i64::from(limit))).await
+        self.some_subjects(query.bind(storable(after)).bind(i64::from(limit)))
+            .await
     }
 
     /// The pods of the workload with this name, and the servers on the node with it.
     pub async fn subjects_of(&self, name: &str, limit: u32) -> Result<Vec<Standing>> {
-        let query = sqlx::query("SELECT * FROM subjects WHERE $1 IN (workload, node) ORDER BY name LIMIT $2");
-        self.some_subjects(query.bind(storable(name)).bind(i64::from(limit))).await
+        let query = sqlx::query(
+            "SELECT * FROM subjects WHERE $1 IN (workload, node) ORDER BY name LIMIT $2",
+        );
+        self.some_subjects(query.bind(storable(name)).bind(i64::from(limit)))
+            .await
     }
 
     /// Those that have been restored under this workload or on this node, latest first. They may have gone.
@@ -73,8 +81,14 @@ impl SqlStore {
         let query = sqlx::query_scalar(
             "SELECT subject FROM actions WHERE workload = $1 OR node = $1 GROUP BY subject ORDER BY max(id) DESC LIMIT $2",
         );
-        run(async { Ok(query.bind(storable(name)).bind(i64::from(limit)).fetch_all(&self.readers).await?) })
-            .await
+        run(async {
+            Ok(query
+                .bind(storable(name))
+                .bind(i64::from(limit))
+                .fetch_all(&self.readers)
+                .await?)
+        })
+        .await
     }
 
     /// Those that are not well, that have an alert or that were restored after this time, and one of each
@@ -111,19 +125,28 @@ impl SqlStore {
             for group in groups.iter().map(Fields) {
                 let (watcher, heartbeat) = watchers.of(&group)?;
                 let state = group.named("state", State::from_name)?;
-                let shown = Shown::new(heartbeat.absence(&watcher, now), state, group.flag("overdue")?);
-                *counts.entry(shown.name().to_owned()).or_default() += u64::from(group.count("subjects")?);
+                let shown = Shown::new(
+                    heartbeat.absence(&watcher, now),
+                    state,
+                    group.flag("overdue")?,
+                );
+                *counts.entry(shown.name().to_owned()).or_default() +=
+                    u64::from(group.count("subjects")?);
             }
             Ok(counts)
         })
         .await
     }
 
-    pub(crate) async fn summaries(&self, connection: &mut AnyConnection) -> crate::Result<Vec<GateSummary>> {
+    pub(crate) async fn summaries(
+        &self,
+        connection: &mut AnyConnection,
+    ) -> crate::Result<Vec<GateSummary>> {
         let watchers = Watchers::read(connection, &self.backend).await?;
         let mut gates = Vec::new();
-        for row in
-            sqlx::query("SELECT * FROM gates ORDER BY enforce DESC, id").fetch_all(&mut *connection).await?
+        for row in sqlx::query("SELECT * FROM gates ORDER BY enforce DESC, id")
+            .fetch_all(&mut *connection)
+            .await?
         {
             let row = Fields(&row);
             let (watcher, heartbeat) = watchers.of(&row)?;
@@ -148,7 +171,11 @@ impl SqlStore {
             for (state, phase, trouble, count) in counts {
                 *gate.counts.entry((state, phase)).or_default() += count as u64;
                 gate.troubled += if trouble.is_empty() { 0 } else { count as u64 };
-                gate.overdue += if trouble == "overdue" { count as u64 } else { 0 };
+                gate.overdue += if trouble == "overdue" {
+                    count as u64
+                } else {
+                    0
+                };
                 gate.over_budget += if trouble == "budget" { count as u64 } else { 0 };
             }
             gates.push(gate);
@@ -165,14 +192,27 @@ impl SqlStore {
     pub async fn nodes(
         &self,
         gate: i64,
-        NodeQuery { state, phase, is_troubled, after, limit }: NodeQuery<'_>,
+        NodeQuery {
+            state,
+            phase,
+            is_troubled,
+            after,
+            limit,
+        }: NodeQuery<'_>,
     ) -> Result<Vec<Dossier>> {
         let query = sqlx::query(
             "SELECT * FROM nodes WHERE gate = $1 AND gone = 0 AND $2 IN ('', state) AND $3 IN ('', phase)
                  AND ($4 = 0 OR trouble <> '') AND name > $5 ORDER BY name LIMIT $6",
         );
-        let query = query.bind(gate).bind(storable(state)).bind(storable(phase)).bind(i64::from(is_troubled));
-        let query = query.bind(storable(after)).bind(i64::from(limit)).try_map(|row| dossiers::read(&row));
+        let query = query
+            .bind(gate)
+            .bind(storable(state))
+            .bind(storable(phase))
+            .bind(i64::from(is_troubled));
+        let query = query
+            .bind(storable(after))
+            .bind(i64::from(limit))
+            .try_map(|row| dossiers::read(&row));
         run(async { Ok(query.fetch_all(&self.readers).await?) }).await
     }
 
@@ -187,7 +227,9 @@ impl SqlStore {
 
     /// Nodes that were refused before any test.
     pub async fn returners(&self) -> Result<u64> {
-        let query = sqlx::query_scalar::<_, i64>("SELECT count(*) FROM journal WHERE kind = 'gate.returner'");
+        let query = sqlx::query_scalar::<_, i64>(
+            "SELECT count(*) FROM journal WHERE kind = 'gate.returner'",
+        );
         run(async { Ok(query.fetch_one(&self.readers).await? as u64) }).await
     }
 

@@ -59,10 +59,14 @@ impl OrderFlag {
 
     /// An order that cannot raise the flag still takes its turn with the other writers.
     async fn raise_in(folder: &Path) -> Self {
-        let Ok(file) = File::open(folder.join(FLAG_FILE)) else { return Self(None) };
+        let Ok(file) = File::open(folder.join(FLAG_FILE)) else {
+            return Self(None);
+        };
         let started = Instant::now();
         // A writer that looks at the flag holds it for an instant.
-        while matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)) && started.elapsed() < GAP {
+        while matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock))
+            && started.elapsed() < GAP
+        {
             sleep(Duration::from_millis(1)).await;
         }
         Self(Some(file))
@@ -71,7 +75,9 @@ impl OrderFlag {
     /// Only the holder of the write lock may ask, or two who asked at once would see each other.
     fn is_raised_in(folder: &Path) -> bool {
         let path = folder.join(FLAG_FILE);
-        let Ok(file) = File::open(&path).or_else(|_| File::create(&path)) else { return false };
+        let Ok(file) = File::open(&path).or_else(|_| File::create(&path)) else {
+            return false;
+        };
         let is_raised = matches!(file.try_lock(), Err(TryLockError::WouldBlock));
         // Closing the file would not be enough, if another thread has just forked.
         let _ = file.unlock();
@@ -117,13 +123,16 @@ impl SqlStore {
             }
             // The queue starves nobody.
             (Purpose::Record, Backend::Postgres { .. }) => Ok(self.begin().await?),
-            (Purpose::Record, Backend::Sqlite { .. }) => match self.begin_after_orders(2 * GAP).await? {
-                Some(tx) => Ok(tx),
-                None => Ok(self.begin().await?),
-            },
-            (Purpose::Action, _) => {
-                self.begin_after_orders(ACTION_PATIENCE).await?.ok_or(Error::OrderWaiting)
+            (Purpose::Record, Backend::Sqlite { .. }) => {
+                match self.begin_after_orders(2 * GAP).await? {
+                    Some(tx) => Ok(tx),
+                    None => Ok(self.begin().await?),
+                }
             }
+            (Purpose::Action, _) => self
+                .begin_after_orders(ACTION_PATIENCE)
+                .await?
+                .ok_or(Error::OrderWaiting),
         }
     }
 
@@ -140,7 +149,9 @@ impl SqlStore {
         let _flag = OrderFlag::raise_in(folder).await;
         loop {
             match self.begin().await {
-                Err(error) if is_busy(&error) && started.elapsed() < ORDER_PATIENCE => sleep(RETRY).await,
+                Err(error) if is_busy(&error) && started.elapsed() < ORDER_PATIENCE => {
+                    sleep(RETRY).await
+                }
                 result => return Ok(result?),
             }
         }
@@ -166,7 +177,9 @@ impl SqlStore {
         match &self.backend {
             Backend::Sqlite { folder, .. } => Ok(OrderFlag::is_raised_in(folder)),
             Backend::Postgres { .. } => {
-                let orders: i64 = sqlx::query_scalar(POSTGRES_WAITING_ORDERS).fetch_one(&mut **tx).await?;
+                let orders: i64 = sqlx::query_scalar(POSTGRES_WAITING_ORDERS)
+                    .fetch_one(&mut **tx)
+                    .await?;
                 Ok(orders > 0)
             }
         }

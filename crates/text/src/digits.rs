@@ -25,8 +25,14 @@ pub struct Pattern {
 
 impl Pattern {
     /// Nothing fits this.
-    pub const NONE: Self =
-        Self { text: 0, limits: TOP_BITS, covered: 0, before_mark: 0, divisor: 1.0, length: 0 };
+    pub const NONE: Self = Self {
+        text: 0,
+        limits: TOP_BITS,
+        covered: 0,
+        before_mark: 0,
+        divisor: 1.0,
+        length: 0,
+    };
 
     /// Of a cell and the byte that ends it, which is no digit. `None` if they are over eight bytes, or
     /// if [`number::plain`] does not read the cell once it is trimmed.
@@ -121,7 +127,11 @@ mod tests {
             assert_eq!(Pattern::NONE.read(&bytes), None);
             let plain = |bytes: &[u8; 8]| number::plain(bytes[..end].trim_ascii(), mark);
             let pattern = Pattern::of(&bytes[..=end], mark);
-            assert_eq!(pattern.and_then(|pattern| pattern.read(&bytes)), plain(&bytes), "{bytes:?}");
+            assert_eq!(
+                pattern.and_then(|pattern| pattern.read(&bytes)),
+                plain(&bytes),
+                "{bytes:?}"
+            );
 
             let Some(pattern) = pattern else { continue };
             bytes[rng.usize(..8)] = random_byte(&mut rng);
@@ -129,7 +139,11 @@ mod tests {
                 refused += 1;
                 continue;
             };
-            assert_eq!((Some(number), bytes[pattern.length() - 1]), (plain(&bytes), b';'), "{bytes:?}");
+            assert_eq!(
+                (Some(number), bytes[pattern.length() - 1]),
+                (plain(&bytes), b';'),
+                "{bytes:?}"
+            );
             fitted += 1;
         }
         assert!(fitted > 10_000 && refused > 10_000, "{fitted} {refused}");
@@ -140,7 +154,11 @@ mod tests {
         let mut rng = Rng::with_seed(2);
         for _ in 0..50_000 {
             let bytes: [u8; 8] = std::array::from_fn(|_| random_byte(&mut rng));
-            assert_eq!(of_eight(bytes), String::from_utf8_lossy(&bytes).parse().ok(), "{bytes:?}");
+            assert_eq!(
+                of_eight(bytes),
+                String::from_utf8_lossy(&bytes).parse().ok(),
+                "{bytes:?}"
+            );
         }
     }
 }

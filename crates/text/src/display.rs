@@ -19,7 +19,10 @@ pub fn steers(character: char) -> bool {
 
 /// One line of at most `limit` characters, and an ellipsis if there was more.
 pub fn excerpt(text: &str, limit: usize) -> String {
-    let mut words = text.split_whitespace().flat_map(|word| [' '].into_iter().chain(word.chars())).skip(1);
+    let mut words = text
+        .split_whitespace()
+        .flat_map(|word| [' '].into_iter().chain(word.chars()))
+        .skip(1);
     let mut line: String = words.by_ref().take(limit).collect();
     if words.next().is_some() {
         line.push('…');
@@ -51,7 +54,10 @@ mod tests {
 
     #[test]
     fn greps_colours_take_no_text_with_them() {
-        assert_eq!(without_colours("\x1b[01;31m\x1b[KXid\x1b[m\x1b[K 48,\tname=é"), "Xid 48,\tname=é");
+        assert_eq!(
+            without_colours("\x1b[01;31m\x1b[KXid\x1b[m\x1b[K 48,\tname=é"),
+            "Xid 48,\tname=é"
+        );
     }
 
     #[test]

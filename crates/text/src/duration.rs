@@ -11,7 +11,9 @@ pub const LONGEST: Duration = Duration::from_secs(366 * 24 * 3600);
 pub enum DurationError {
     #[error("{0:?} has no unit; write it like {0}s or {0}m")]
     NoUnit(String),
-    #[error("{0:?} has a comma, which could be a decimal or a thousands mark; write it like 1.5s or 1500ms")]
+    #[error(
+        "{0:?} has a comma, which could be a decimal or a thousands mark; write it like 1.5s or 1500ms"
+    )]
     Comma(String),
     #[error("{0:?} could be minutes or months; write minutes with a small m")]
     CapitalM(String),
@@ -35,7 +37,10 @@ pub fn parse(text: &str) -> Result<Duration, DurationError> {
     if text.contains(',') {
         return Err(DurationError::Comma(owned()));
     }
-    if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
+    if text
+        .split(|c: char| !c.is_alphabetic())
+        .any(|unit| unit == "M")
+    {
         return Err(DurationError::CapitalM(owned()));
     }
     let signed = text
@@ -109,7 +114,9 @@ mod tests {
 
     #[test]
     fn what_is_shown_reads_back() {
-        for text in ["0s", "650ms", "1.5s", "59s", "1m", "13m20s", "1h", "24h", "1h5m", "21d"] {
+        for text in [
+            "0s", "650ms", "1.5s", "59s", "1m", "13m20s", "1h", "24h", "1h5m", "21d",
+        ] {
             assert_eq!(show(parse(text).unwrap()), text);
         }
         assert_eq!(show(Duration::from_millis(3_599_900)), "1h");

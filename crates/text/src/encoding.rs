@@ -12,28 +12,46 @@ pub fn decode(bytes: &[u8]) -> Result<String, NotText> {
         [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
         [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
         [0xEF, 0xBB, 0xBF, rest @ ..] | rest => str::from_utf8(rest)
-            .map_err(|error| NotText { line: line_at(rest, error.valid_up_to()) })?
+            .map_err(|error| NotText {
+                line: line_at(rest, error.valid_up_to()),
+            })?
             .to_owned(),
     };
     if let Some(at) = text.find('\0') {
-        return Err(NotText { line: line_at(text.as_bytes(), at) });
+        return Err(NotText {
+            line: line_at(text.as_bytes(), at),
+        });
     }
-    Ok(if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text })
+    Ok(if text.contains('\r') {
+        text.replace("\r\n", "\n").replace('\r', "\n")
+    } else {
+        text
+    })
 }
 
 /// The line, counted from 1, that holds the byte at `offset`.
 pub fn line_at(text: &[u8], offset: usize) -> usize {
-    1 + text.iter().take(offset).filter(|&&byte| byte == b'\n').count()
+    1 + text
+        .iter()
+        .take(offset)
+        .filter(|&&byte| byte == b'\n')
+        .count()
 }
 
 fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, NotText> {
     let (pairs, odd) = bytes.as_chunks::<2>();
     let mut text = String::with_capacity(pairs.len());
-    let broken = |text: &str| NotText { line: line_at(text.as_bytes(), text.len()) };
+    let broken = |text: &str| NotText {
+        line: line_at(text.as_bytes(), text.len()),
+    };
     for character in char::decode_utf16(pairs.iter().copied().map(unit)) {
         text.push(character.map_err(|_| broken(&text))?);
     }
-    if odd.is_empty() { Ok(text) } else { Err(broken(&text)) }
+    if odd.is_empty() {
+        Ok(text)
+    } else {
+        Err(broken(&text))
+    }
 }
 
 #[cfg(test)]
@@ -45,7 +63,12 @@ mod tests {
         let units = || "\u{feff}é\r\nb".encode_utf16();
         let little: Vec<u8> = units().flat_map(u16::to_le_bytes).collect();
         let big: Vec<u8> = units().flat_map(u16::to_be_bytes).collect();
-        for bytes in [&little, &big, "\u{feff}é\r\nb".as_bytes(), "é\rb".as_bytes()] {
+        for bytes in [
+            &little,
+            &big,
+            "\u{feff}é\r\nb".as_bytes(),
+            "é\rb".as_bytes(),
+        ] {
             assert_eq!(decode(bytes).unwrap(), "é\nb");
         }
     }

@@ -19,8 +19,9 @@ pub enum NumberError {
     Unreadable,
 }
 
-pub(crate) const POWERS: [f64; 16] =
-    [1., 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15];
+pub(crate) const POWERS: [f64; 16] = [
+    1., 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15,
+];
 
 /// The usual case, quickly: up to 15 digits and one mark. `None` only means that [`parse`] must look.
 #[inline]
@@ -32,7 +33,9 @@ pub fn plain(bytes: &[u8], mark: Mark) -> Option<f64> {
     for (at, &byte) in bytes.iter().enumerate() {
         match byte.wrapping_sub(b'0') {
             digit @ 0..=9 => digits = digits * 10 + i64::from(digit),
-            _ if point.is_none() && byte == if mark == Mark::Comma { b',' } else { b'.' } => point = Some(at),
+            _ if point.is_none() && byte == if mark == Mark::Comma { b',' } else { b'.' } => {
+                point = Some(at)
+            }
             _ => return None,
         }
     }
@@ -69,13 +72,19 @@ pub fn is_missing(text: &str) -> bool {
         "\\n",
     ];
     let text = text.trim();
-    let bracketed =
-        text.starts_with('[') && text.ends_with(']') && !text.contains(|c: char| c.is_ascii_digit());
+    let bracketed = text.starts_with('[')
+        && text.ends_with(']')
+        && !text.contains(|c: char| c.is_ascii_digit());
     let spreadsheet_error = text.starts_with('#') && (text.ends_with(['!', '?']) || text == "#N/A");
     // rocm-smi's `N/A (Secondary die)`.
-    let explained =
-        text.ends_with(')') && text.get(..5).is_some_and(|start| start.eq_ignore_ascii_case("n/a ("));
-    bracketed || spreadsheet_error || explained || WORDS.iter().any(|word| text.eq_ignore_ascii_case(word))
+    let explained = text.ends_with(')')
+        && text
+            .get(..5)
+            .is_some_and(|start| start.eq_ignore_ascii_case("n/a ("));
+    bracketed
+        || spreadsheet_error
+        || explained
+        || WORDS.iter().any(|word| text.eq_ignore_ascii_case(word))
 }
 
 /// A number and whatever unit follows it, or `None` for a cell that says it has no value.
@@ -88,7 +97,10 @@ pub fn parse(text: &str, mark: Mark) -> Result<Option<(f64, &str)>, NumberError>
         Some(rest) => (-1.0, rest),
         None => (1.0, text.strip_prefix('+').unwrap_or(text)),
     };
-    if ["inf", "infinity", "∞"].iter().any(|word| text.eq_ignore_ascii_case(word)) {
+    if ["inf", "infinity", "∞"]
+        .iter()
+        .any(|word| text.eq_ignore_ascii_case(word))
+    {
         return Ok(Some((sign * f64::INFINITY, "")));
     }
     let (figures, exponent, unit) = split(text);
@@ -101,12 +113,14 @@ pub fn parse(text: &str, mark: Mark) -> Result<Option<(f64, &str)>, NumberError>
     };
     let (whole, fraction) = figures.split_once(decimal).unwrap_or((figures, ""));
     let groups: Vec<&str> = whole.split(|c: char| !c.is_ascii_digit()).collect();
-    let grouped = (1..=3).contains(&groups[0].len()) && groups[1..].iter().all(|group| group.len() == 3);
+    let grouped =
+        (1..=3).contains(&groups[0].len()) && groups[1..].iter().all(|group| group.len() == 3);
     if groups.len() > 1 && !grouped || unit.contains(|c: char| c.is_ascii_digit()) {
         return Err(NumberError::Unreadable);
     }
-    let value: f64 =
-        format!("{}.{fraction}{exponent}", groups.concat()).parse().map_err(|_| NumberError::Unreadable)?;
+    let value: f64 = format!("{}.{fraction}{exponent}", groups.concat())
+        .parse()
+        .map_err(|_| NumberError::Unreadable)?;
     Ok(Some((sign * value, unit)))
 }
 
@@ -124,8 +138,9 @@ pub fn mark_of<'a>(cells: impl IntoIterator<Item = &'a str>) -> Option<Mark> {
 
 /// Figures, exponent and unit.
 fn split(text: &str) -> (&str, &str, &str) {
-    let is_figure =
-        |c: char| c.is_ascii_digit() || matches!(c, '.' | ',' | '\'' | '’' | ' ' | '\u{a0}' | '\u{202f}');
+    let is_figure = |c: char| {
+        c.is_ascii_digit() || matches!(c, '.' | ',' | '\'' | '’' | ' ' | '\u{a0}' | '\u{202f}')
+    };
     let (figures, rest) = text.split_at(text.find(|c| !is_figure(c)).unwrap_or(text.len()));
     let exponent = rest.strip_prefix(['e', 'E']).map_or(0, |power| {
         let digits = power.strip_prefix(['+', '-']).unwrap_or(power);
@@ -134,19 +149,27 @@ fn split(text: &str) -> (&str, &str, &str) {
             count => rest.len() - digits.len() + count,
         }
     });
-    (figures.trim_end(), &rest[..exponent], rest[exponent..].trim())
+    (
+        figures.trim_end(),
+        &rest[..exponent],
+        rest[exponent..].trim(),
+    )
 }
 
 /// The decimal mark, where the figures alone show it.
 fn own_mark(figures: &str) -> Option<Mark> {
     let at = figures.rfind(['.', ','])?;
     let (before, after) = (&figures[..at], &figures[at + 1..]);
-    let (this, other) =
-        if figures[at..].starts_with('.') { (Mark::Point, Mark::Comma) } else { (Mark::Comma, Mark::Point) };
+    let (this, other) = if figures[at..].starts_with('.') {
+        (Mark::Point, Mark::Comma)
+    } else {
+        (Mark::Comma, Mark::Point)
+    };
     if before.contains(&figures[at..=at]) {
         return Some(other);
     }
-    let could_be_thousands = after.len() == 3 && (1..=3).contains(&before.len()) && !before.starts_with('0');
+    let could_be_thousands =
+        after.len() == 3 && (1..=3).contains(&before.len()) && !before.starts_with('0');
     (!could_be_thousands).then_some(this)
 }
 
@@ -169,7 +192,11 @@ mod tests {
             ("3.7E+12", 3.7e12, ""),
             (" 7 % ", 7.0, "%"),
         ] {
-            assert_eq!(parse(text, Mark::Unknown), Ok(Some((value, unit))), "{text}");
+            assert_eq!(
+                parse(text, Mark::Unknown),
+                Ok(Some((value, unit))),
+                "{text}"
+            );
         }
     }
 
@@ -180,7 +207,10 @@ mod tests {
         assert_eq!(value("1,234", Mark::Comma), Ok(1.234));
         assert_eq!(value("1.234", Mark::Comma), Ok(1234.0));
         assert_eq!(value("1.234", Mark::LikelyPoint), Ok(1.234));
-        assert_eq!(value("1,234", Mark::LikelyPoint), Err(NumberError::Ambiguous));
+        assert_eq!(
+            value("1,234", Mark::LikelyPoint),
+            Err(NumberError::Ambiguous)
+        );
         assert_eq!(value("1.234", Mark::Unknown), Err(NumberError::Ambiguous));
         assert_eq!(mark_of(["1,234", "GPU 0", "7,5"]), Some(Mark::Comma));
         assert_eq!(mark_of(["1,234", "192.168.100.101"]), None);
@@ -191,16 +221,39 @@ mod tests {
         for text in ["", " [N/A]", "[Not Supported]", "NaN", "-", "#DIV/0!"] {
             assert_eq!(parse(text, Mark::Point), Ok(None), "{text}");
         }
-        for text in ["hot", "1.2.3", "12 34", "2026-01-01", "12:30", ".", "1x2", "[0, 1]"] {
-            assert_eq!(parse(text, Mark::Point), Err(NumberError::Unreadable), "{text}");
+        for text in [
+            "hot",
+            "1.2.3",
+            "12 34",
+            "2026-01-01",
+            "12:30",
+            ".",
+            "1x2",
+            "[0, 1]",
+        ] {
+            assert_eq!(
+                parse(text, Mark::Point),
+                Err(NumberError::Unreadable),
+                "{text}"
+            );
         }
     }
 
     #[test]
     fn the_quick_path_agrees_with_the_full_one() {
         for mark in [Mark::Point, Mark::Comma, Mark::LikelyPoint, Mark::Unknown] {
-            for text in ["0", "20.51", "20,51", "1.234", "1,234", ".5", "5.", "", "123456789.12345", "1.2.3"]
-            {
+            for text in [
+                "0",
+                "20.51",
+                "20,51",
+                "1.234",
+                "1,234",
+                ".5",
+                "5.",
+                "",
+                "123456789.12345",
+                "1.2.3",
+            ] {
                 if let Some(quick) = plain(text.as_bytes(), mark) {
                     assert_eq!(parse(text, mark), Ok(Some((quick, ""))), "{text} {mark:?}");
                 }

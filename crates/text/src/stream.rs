@@ -35,7 +35,10 @@ impl<'a> Stream<'a> {
             }
             [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] | [0xEF, 0xBB, 0xBF, ..] => {
                 source = Box::new(
-                    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source),
+                    DecodeReaderBytesBuilder::new()
+                        .utf8_passthru(true)
+                        .strip_bom(true)
+                        .build(source),
                 );
                 ""
             }
@@ -44,10 +47,19 @@ impl<'a> Stream<'a> {
         if !refusal.is_empty() {
             return Err(io::Error::other(refusal));
         }
-        let mut stream = Self { source, held: Vec::new(), ended: false };
-        stream.ended = (&mut stream.source).take(BLOCK as u64).read_to_end(&mut stream.held)? < BLOCK;
+        let mut stream = Self {
+            source,
+            held: Vec::new(),
+            ended: false,
+        };
+        stream.ended = (&mut stream.source)
+            .take(BLOCK as u64)
+            .read_to_end(&mut stream.held)?
+            < BLOCK;
         if memchr(0, &stream.held[..stream.held.len().min(16)]).is_some() {
-            return Err(io::Error::other("this is not UTF-8 or UTF-16 text; save the file as UTF-8"));
+            return Err(io::Error::other(
+                "this is not UTF-8 or UTF-16 text; save the file as UTF-8",
+            ));
         }
         Ok(stream)
     }
@@ -57,7 +69,9 @@ impl<'a> Stream<'a> {
         let whole = memchr::memrchr2(b'\n', b'\r', &self.held).filter(|_| !self.ended);
         let mut head = self.held[..whole.map_or(self.held.len(), |at| at + 1)].to_vec();
         mend_line_ends(&mut head);
-        head.split_inclusive(|byte| *byte == b'\n').map(text).collect()
+        head.split_inclusive(|byte| *byte == b'\n')
+            .map(text)
+            .collect()
     }
 
     /// Fills `block` with the next lines, and says whether there were any. With `quoted`, a line end
@@ -80,7 +94,10 @@ impl<'a> Stream<'a> {
                 break;
             }
             if block.len() > LINE_LIMIT {
-                return Err(io::Error::other(format!("a line is longer than {} MiB", LINE_LIMIT >> 20)));
+                return Err(io::Error::other(format!(
+                    "a line is longer than {} MiB",
+                    LINE_LIMIT >> 20
+                )));
             }
         }
         Ok(!block.is_empty())
@@ -112,9 +129,14 @@ impl<'a> Stream<'a> {
 
     /// All that is left, for a format that has no lines.
     pub fn rest(mut self, limit: usize) -> io::Result<Vec<u8>> {
-        self.source.take(limit.saturating_sub(self.held.len()) as u64 + 1).read_to_end(&mut self.held)?;
+        self.source
+            .take(limit.saturating_sub(self.held.len()) as u64 + 1)
+            .read_to_end(&mut self.held)?;
         if self.held.len() > limit {
-            return Err(io::Error::other(format!("this is larger than the limit of {} MiB", limit >> 20)));
+            return Err(io::Error::other(format!(
+                "this is larger than the limit of {} MiB",
+                limit >> 20
+            )));
         }
         Ok(self.held)
     }
@@ -134,8 +156,9 @@ fn last_line_end(block: &[u8], quoted: bool) -> Option<usize> {
         return Some(last);
     }
     let opening = memrchr(b'"', &block[..last])?;
-    let before =
-        memchr::memrchr_iter(b'\n', &block[..opening]).take(64).find(|&at| quotes(&block[..at]) % 2 == 0);
+    let before = memchr::memrchr_iter(b'\n', &block[..opening])
+        .take(64)
+        .find(|&at| quotes(&block[..at]) % 2 == 0);
     before.or(Some(last))
 }
 
@@ -152,7 +175,10 @@ pub fn mend_line_ends(block: &mut [u8]) {
 
 /// UTF-8, or else Windows-1252, which is what a spreadsheet on Windows saves.
 pub fn text(bytes: &[u8]) -> Cow<'_, str> {
-    str::from_utf8(bytes).map_or_else(|_| WINDOWS_1252.decode_without_bom_handling(bytes).0, Cow::Borrowed)
+    str::from_utf8(bytes).map_or_else(
+        |_| WINDOWS_1252.decode_without_bom_handling(bytes).0,
+        Cow::Borrowed,
+    )
 }
 
 /// Each line of a block with its number from 0, trimmed. Empty ones are left out.
@@ -180,7 +206,10 @@ mod tests {
 
     #[test]
     fn every_wrapping_gives_the_same_text() {
-        let utf16: Vec<u8> = "\u{feff}é\rb".encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let utf16: Vec<u8> = "\u{feff}é\rb"
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect();
         let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
         gzip.write_all(&utf16).unwrap();
         for bytes in [&utf16, &gzip.finish().unwrap(), "\u{feff}é\nb".as_bytes()] {
@@ -204,7 +233,18 @@ mod tests {
     #[test]
     fn a_line_without_end_is_refused() {
         let mut endless = Stream::open(io::repeat(b'x')).unwrap();
-        assert!(endless.next_block(&mut Vec::new(), false).unwrap_err().to_string().contains("8 MiB"));
-        assert!(Stream::open(io::repeat(b'x')).unwrap().rest(1 << 20).is_err());
+        assert!(
+            endless
+                .next_block(&mut Vec::new(), false)
+                .unwrap_err()
+                .to_string()
+                .contains("8 MiB")
+        );
+        assert!(
+            Stream::open(io::repeat(b'x'))
+                .unwrap()
+                .rest(1 << 20)
+                .is_err()
+        );
     }
 }

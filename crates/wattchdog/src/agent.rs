@@ -57,12 +57,28 @@ fn about(time: Duration) -> Duration {
 impl Agent {
     pub fn new(link: Link, tools: Tools, host: Host, node: String, boot: String) -> Self {
         let (is_untold, changed, driver_loaded, introduced, ruled, is_cut_off) = Default::default();
-        let news = RefCell::new(News { node, boot, ..News::default() });
-        Self { link, tools, host, news, is_untold, changed, driver_loaded, introduced, ruled, is_cut_off }
+        let news = RefCell::new(News {
+            node,
+            boot,
+            ..News::default()
+        });
+        Self {
+            link,
+            tools,
+            host,
+            news,
+            is_untold,
+            changed,
+            driver_loaded,
+            introduced,
+            ruled,
+            is_cut_off,
+        }
     }
 
     fn say(&self, entry: Entry) {
-        self.host.announce(&entry.about(&*self.news.borrow().node, self.host.now()));
+        self.host
+            .announce(&entry.about(&*self.news.borrow().node, self.host.now()));
     }
 
     fn note_change(&self) {
@@ -75,10 +91,13 @@ impl Agent {
         if phase == Phase::Identity {
             let identity = Some(printed.text.clone()).filter(|text| !text.trim().is_empty());
             let identity = cut(
-                identity.or(printed.remark.clone()).unwrap_or("its tool prints nothing".into()),
+                identity
+                    .or(printed.remark.clone())
+                    .unwrap_or("its tool prints nothing".into()),
                 IDENTITY_LIMIT,
             );
-            if std::mem::replace(&mut self.news.borrow_mut().identity, identity.clone()) != identity {
+            if std::mem::replace(&mut self.news.borrow_mut().identity, identity.clone()) != identity
+            {
                 self.note_change();
             }
         }
@@ -91,8 +110,11 @@ impl Agent {
         loop {
             let is_hung = self.run_phase(Phase::Identity).await.is_hung;
             if self.news.borrow().gpus().is_empty() {
-                let _ =
-                    timeout(if is_hung { AFTER_A_HANG } else { pause }, self.driver_loaded.notified()).await;
+                let _ = timeout(
+                    if is_hung { AFTER_A_HANG } else { pause },
+                    self.driver_loaded.notified(),
+                )
+                .await;
                 pause = LONGEST_RETRY.min(2 * pause);
             } else {
                 self.driver_loaded.notified().await;
@@ -138,9 +160,22 @@ impl Agent {
         if self.news.borrow().identity.is_empty() || !self.is_untold.take() {
             return true;
         }
-        let News { boot, identity, log, .. } = self.news.borrow().clone();
-        let lines = log.lines().map(|(number, line)| (number, line.to_owned())).collect();
-        let told = Told { boot, identity, followed_from: log.followed_from, log: lines };
+        let News {
+            boot,
+            identity,
+            log,
+            ..
+        } = self.news.borrow().clone();
+        let lines = log
+            .lines()
+            .map(|(number, line)| (number, line.to_owned()))
+            .collect();
+        let told = Told {
+            boot,
+            identity,
+            followed_from: log.followed_from,
+            log: lines,
+        };
         let Some(ruled) = self.heed(self.link.tell(&told).await) else {
             self.is_untold.set(true);
             return false;
@@ -166,7 +201,10 @@ impl Agent {
             if self.ruled.lock().await.is_some() {
                 sleep(TELL_GAP).await;
             }
-            if timeout(about(TELL_EVERY), self.changed.notified()).await.is_err() {
+            if timeout(about(TELL_EVERY), self.changed.notified())
+                .await
+                .is_err()
+            {
                 self.is_untold.set(true);
             }
         }
@@ -176,7 +214,15 @@ impl Agent {
         let Printed { text, remark, .. } = self.run_phase(phase).await;
         // So that no node passes while the service lacks an error of it.
         self.tell().await.then_some(())?;
-        self.heed(self.link.answer(&Answered { id, output: cut(text, OUTPUT_LIMIT), remark }).await)?;
+        self.heed(
+            self.link
+                .answer(&Answered {
+                    id,
+                    output: cut(text, OUTPUT_LIMIT),
+                    remark,
+                })
+                .await,
+        )?;
         self.say(journal::agent_answered(&phase.to_string()));
         Some(())
     }
@@ -210,12 +256,19 @@ impl Agent {
         let mut log = self.tools.machine.follow_kernel_log();
         match &mut log {
             Ok(log) => {
-                self.news.borrow_mut().log = KernelLog::new(log.next, std::mem::take(&mut log.earlier))
+                self.news.borrow_mut().log =
+                    KernelLog::new(log.next, std::mem::take(&mut log.earlier))
             }
-            Err(error) => {
-                self.host.warn(&format!("no Xid will be seen, as /dev/kmsg cannot be read: {error}"))
-            }
+            Err(error) => self.host.warn(&format!(
+                "no Xid will be seen, as /dev/kmsg cannot be read: {error}"
+            )),
         }
-        tokio::join!(self.identify(), self.follow(log.ok()), self.keep_telling(), self.serve()).0
+        tokio::join!(
+            self.identify(),
+            self.follow(log.ok()),
+            self.keep_telling(),
+            self.serve()
+        )
+        .0
     }
 }

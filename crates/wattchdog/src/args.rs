@@ -11,8 +11,10 @@ use crate::settings::{Name, ProbeSettings, Time, WatchSettings};
 /// Catches LLM servers that answer /health and complete nothing, finds what keeps idle GPUs hot, prices tokens, and remembers broken GPUs.
 #[derive(Parser)]
 #[command(version, max_term_width = 100)]
-#[command(after_help = "Start with `wattchdog demo`, which needs no GPU, network or config.\n\n\
-    Exit status: 0 good or done; 1 unhealthy or refused; 2 wrong usage or unreadable input; 3 could not tell.")]
+#[command(
+    after_help = "Start with `wattchdog demo`, which needs no GPU, network or config.\n\n\
+    Exit status: 0 good or done; 1 unhealthy or refused; 2 wrong usage or unreadable input; 3 could not tell."
+)]
 pub struct Cli {
     #[command(flatten)]
     pub global: Global,

@@ -79,7 +79,11 @@ struct Entry {
 /// The default config is read only if nothing before it names a store.
 pub fn find_state(global: &Global) -> Result<State> {
     let needed = global.config.is_some() || State::named(global)?.is_none();
-    let config = if needed { Config::find(global.config.as_deref())? } else { None };
+    let config = if needed {
+        Config::find(global.config.as_deref())?
+    } else {
+        None
+    };
     State::find(global, config.and_then(|config| config.state))
 }
 
@@ -95,8 +99,9 @@ impl Essentials {
     pub fn find(global: &Global) -> Result<Self> {
         let mistake = match Config::find(global.config.as_deref()) {
             Ok(config) => {
-                let max_disarm =
-                    config.as_ref().map_or(DEFAULT_LONGEST_STAND_DOWN, |config| config.max_disarm);
+                let max_disarm = config
+                    .as_ref()
+                    .map_or(DEFAULT_LONGEST_STAND_DOWN, |config| config.max_disarm);
                 return Ok(Self {
                     state: State::find(global, config.and_then(|config| config.state))?,
                     max_disarm,
@@ -109,12 +114,20 @@ impl Essentials {
         let configured = match salvaged.store {
             _ if State::named(global)?.is_some() => None,
             salvage::Store::Default => None,
-            salvage::Store::Named(text) => Some(location(path, &text).map_err(|_| Self::in_doubt(&mistake))?),
+            salvage::Store::Named(text) => {
+                Some(location(path, &text).map_err(|_| Self::in_doubt(&mistake))?)
+            }
             salvage::Store::InDoubt => return Err(Self::in_doubt(&mistake)),
         };
-        console::warn(&format!("{}; this command does not depend on that", mistake.message()));
+        console::warn(&format!(
+            "{}; this command does not depend on that",
+            mistake.message()
+        ));
         let max_disarm = salvaged.max_disarm.unwrap_or(DEFAULT_LONGEST_STAND_DOWN);
-        Ok(Self { state: State::find(global, configured)?, max_disarm })
+        Ok(Self {
+            state: State::find(global, configured)?,
+            max_disarm,
+        })
     }
 
     fn in_doubt(mistake: &Error) -> Error {
@@ -136,41 +149,59 @@ fn location(path: &Path, text: &str) -> std::result::Result<Location, &'static s
     if text.contains("://") || text.trim().is_empty() {
         return Location::parse(text);
     }
-    Location::parse(&path.parent().unwrap_or(Path::new("")).join(text).display().to_string())
+    Location::parse(
+        &path
+            .parent()
+            .unwrap_or(Path::new(""))
+            .join(text)
+            .display()
+            .to_string(),
+    )
 }
 
 impl Config {
     /// The file named, or else the default one if it exists.
     pub fn find(named: Option<&Path>) -> Result<Option<Self>> {
         // One that exists and cannot be read is an error: it may name the store that we need.
-        let default = || Some(Path::new(DEFAULT_PATH)).filter(|path| !matches!(path.try_exists(), Ok(false)));
+        let default =
+            || Some(Path::new(DEFAULT_PATH)).filter(|path| !matches!(path.try_exists(), Ok(false)));
         named.or_else(default).map(Self::load).transpose()
     }
 
     pub fn require(named: Option<&Path>) -> Result<Self> {
         Self::find(named)?.ok_or_else(|| {
-            Error::new(format!("there is no {DEFAULT_PATH}")).help("name a config file with --config")
+            Error::new(format!("there is no {DEFAULT_PATH}"))
+                .help("name a config file with --config")
         })
     }
 
     fn load(path: &Path) -> Result<Self> {
-        let source =
-            Source { path: path.to_owned(), text: files::read_text(path, LIMIT).map_err(Error::new)? };
-        let top = DeTable::parse(&source.text).map_err(|error| source.toml_error(&error, 0..0))?.into_inner();
+        let source = Source {
+            path: path.to_owned(),
+            text: files::read_text(path, LIMIT).map_err(Error::new)?,
+        };
+        let top = DeTable::parse(&source.text)
+            .map_err(|error| source.toml_error(&error, 0..0))?
+            .into_inner();
         source.refuse_unknown(&top, TOP_KEYS)?;
 
         let service = source.read(Spanned::new(0..0, DeValue::Table(top.clone())))?;
         let (stamps, mut places) = (stamps(&top), Vec::new());
-        let (mut state, mut max_disarm, mut entries) = (None, DEFAULT_LONGEST_STAND_DOWN, Vec::new());
+        let (mut state, mut max_disarm, mut entries) =
+            (None, DEFAULT_LONGEST_STAND_DOWN, Vec::new());
         let (mut check, mut gate) = (Settings::default(), None);
         for (key, value) in top {
-            let wrong = |why: &str| source.error(key.span().start, &format!("{}: {why}", key.get_ref()));
+            let wrong =
+                |why: &str| source.error(key.span().start, &format!("{}: {why}", key.get_ref()));
             let items = value
                 .get_ref()
                 .as_array()
                 .map(|all| Vec::from_iter(all.iter().map(|item| item.span().start)));
             places.extend(
-                items.unwrap_or(vec![key.span().start]).into_iter().map(|at| (key.get_ref().to_string(), at)),
+                items
+                    .unwrap_or(vec![key.span().start])
+                    .into_iter()
+                    .map(|at| (key.get_ref().to_string(), at)),
             );
             match (key.get_ref().as_ref(), value.get_ref()) {
                 ("state", _) => {
@@ -195,7 +226,17 @@ impl Config {
             }
         }
         let gate = gate.map(|table| source.gate(table, &check)).transpose()?;
-        Ok(Self { source, state, max_disarm, check, gate, service, stamps, places, entries })
+        Ok(Self {
+            source,
+            state,
+            max_disarm,
+            check,
+            gate,
+            service,
+            stamps,
+            places,
+            entries,
+        })
     }
 
     pub fn state(&self) -> Option<Location> {
@@ -204,28 +245,46 @@ impl Config {
 
     /// How long the output of a check that passed is kept.
     pub fn keep_routine(config: Option<&Self>) -> Duration {
-        config
-            .map_or_else(|| ServiceSettings::default().keep_routine(), |config| config.service.keep_routine())
+        config.map_or_else(
+            || ServiceSettings::default().keep_routine(),
+            |config| config.service.keep_routine(),
+        )
     }
 
     /// Reads every key and file that is named, as only `run` and `validate` need to.
     pub fn jobs(mut self) -> Result<Jobs> {
         let settings = std::mem::take(&mut self.service);
-        let mut service = settings.plan(self.source.folder(), self.max_disarm).map_err(
-            |(index, Invalid { key, why })| {
+        let mut service = settings
+            .plan(self.source.folder(), self.max_disarm)
+            .map_err(|(index, Invalid { key, why })| {
                 let place = self.places.iter().filter(|(own, _)| own == key).nth(index);
-                self.source.error(place.map_or(0, |own| own.1), &format!("{key}: {why}"))
-            },
-        )?;
+                self.source
+                    .error(place.map_or(0, |own| own.1), &format!("{key}: {why}"))
+            })?;
         let watches = self.subjects(None, service.power.as_mut())?;
-        let Self { source, gate, stamps, .. } = self;
-        Ok(Jobs { file: Some(source.path), watches, gate, service, stamps })
+        let Self {
+            source,
+            gate,
+            stamps,
+            ..
+        } = self;
+        Ok(Jobs {
+            file: Some(source.path),
+            watches,
+            gate,
+            service,
+            stamps,
+        })
     }
 
     /// Reads the keys and files that one subject names.
     pub fn watch(mut self, name: &str) -> Result<Watches> {
         let folder = self.source.folder();
-        let mut power = self.service.power.take().and_then(|power| power.plan(folder).ok());
+        let mut power = self
+            .service
+            .power
+            .take()
+            .and_then(|power| power.plan(folder).ok());
         self.subjects(Some(name), power.as_mut())
     }
 
@@ -234,27 +293,60 @@ impl Config {
         let mut trust = Trust::default();
         let mut seen = HashMap::new();
         let mut watches = Watches::default();
-        for Entry { probe, mut watch, metering, at, keys } in entries {
-            if watch.name.as_ref().zip(only).is_some_and(|(name, only)| name.0 != only) {
+        for Entry {
+            probe,
+            mut watch,
+            metering,
+            at,
+            keys,
+        } in entries
+        {
+            if watch
+                .name
+                .as_ref()
+                .zip(only)
+                .is_some_and(|(name, only)| name.0 != only)
+            {
                 continue;
             }
-            let place = |key: &str| keys.iter().find(|(name, _)| name == key).map_or(at, |(_, at)| *at);
+            let place = |key: &str| {
+                keys.iter()
+                    .find(|(name, _)| name == key)
+                    .map_or(at, |(_, at)| *at)
+            };
             let refuse = |Invalid { key, why }| source.error(place(key), &format!("{key}: {why}"));
             watch.meter_window = metering.window(power.as_deref()).map_err(refuse)?;
-            let own_gate =
-                self.gate.as_ref().filter(|gate| watch.selector.is_none() || gate.context == watch.context);
-            watch.gate = watch.gate.or(own_gate.map(|gate| Name(gate.policy.name.clone())));
-            watch.stamp += &format!("{:?} {:?}", watch.meter_window, watch.gate.as_ref().map(|gate| &gate.0));
-            let name = watches.add(probe, watch, source.folder(), &mut trust).map_err(refuse)?;
+            let own_gate = self
+                .gate
+                .as_ref()
+                .filter(|gate| watch.selector.is_none() || gate.context == watch.context);
+            watch.gate = watch
+                .gate
+                .or(own_gate.map(|gate| Name(gate.policy.name.clone())));
+            watch.stamp += &format!(
+                "{:?} {:?}",
+                watch.meter_window,
+                watch.gate.as_ref().map(|gate| &gate.0)
+            );
+            let name = watches
+                .add(probe, watch, source.folder(), &mut trust)
+                .map_err(refuse)?;
             if let Some(power) = power.as_deref_mut() {
                 power.add(&name, metering, source.folder());
             }
             if let Some(first) = seen.insert(name.clone(), at) {
-                let why = format!("the subject {name:?} is on line {} already", source.line(first));
-                return Err(source.error(place("name"), &why).help("give each [[watch]] a name of its own"));
+                let why = format!(
+                    "the subject {name:?} is on line {} already",
+                    source.line(first)
+                );
+                return Err(source
+                    .error(place("name"), &why)
+                    .help("give each [[watch]] a name of its own"));
             }
         }
-        watches.subjects.retain(|subject| only.is_none_or(|only| only == subject.claim.name));
+        watches
+            .subjects
+            .retain(|subject| only.is_none_or(|only| only == subject.claim.name));
         Ok(watches)
     }
 }
@@ -265,25 +357,42 @@ fn stamp(value: &DeValue) -> String {
         DeValue::Table(table) => {
             format!(
                 "{:?}",
-                BTreeMap::from_iter(table.iter().map(|(key, own)| (key.get_ref(), stamp(own.get_ref()))))
+                BTreeMap::from_iter(
+                    table
+                        .iter()
+                        .map(|(key, own)| (key.get_ref(), stamp(own.get_ref())))
+                )
             )
         }
-        DeValue::Array(all) => format!("{:?}", Vec::from_iter(all.iter().map(|own| stamp(own.get_ref())))),
+        DeValue::Array(all) => format!(
+            "{:?}",
+            Vec::from_iter(all.iter().map(|own| stamp(own.get_ref())))
+        ),
         plain => format!("{plain:?}"),
     }
 }
 
 fn stamps(top: &DeTable) -> Stamps {
     let of = |path: &str| {
-        let (first, second) = path.split_once('.').map_or((path, None), |own| (own.0, Some(own.1)));
-        let value = top.get(first).and_then(|own| second.map_or(Some(own), |key| own.get_ref().get(key)));
+        let (first, second) = path
+            .split_once('.')
+            .map_or((path, None), |own| (own.0, Some(own.1)));
+        let value = top
+            .get(first)
+            .and_then(|own| second.map_or(Some(own), |key| own.get_ref().get(key)));
         value.map(|own| stamp(own.get_ref())).unwrap_or_default()
     };
     // The agents' listener judges what they say, in the gate's name.
-    let for_agents =
-        ["gate.name", "gate.context", "check"].into_iter().filter(|_| !of("gate.agents").is_empty());
-    let fixed = ["state", "listen", "tls_cert", "tls_key", "gate.agents"].into_iter().chain(for_agents);
-    Stamps { fixed: fixed.map(|key| (key, of(key))).collect(), gate: of("gate") + &of("check") }
+    let for_agents = ["gate.name", "gate.context", "check"]
+        .into_iter()
+        .filter(|_| !of("gate.agents").is_empty());
+    let fixed = ["state", "listen", "tls_cert", "tls_key", "gate.agents"]
+        .into_iter()
+        .chain(for_agents);
+    Stamps {
+        fixed: fixed.map(|key| (key, of(key))).collect(),
+        gate: of("gate") + &of("check"),
+    }
 }
 
 impl Source {
@@ -296,7 +405,11 @@ impl Source {
     }
 
     fn error(&self, at: usize, why: &str) -> Error {
-        Error::new(format!("{}, line {}: {why}", self.path.display(), self.line(at)))
+        Error::new(format!(
+            "{}, line {}: {why}",
+            self.path.display(),
+            self.line(at)
+        ))
     }
 
     fn toml_error(&self, error: &toml::de::Error, around: Range<usize>) -> Error {
@@ -310,27 +423,44 @@ impl Source {
 
     fn gate(&self, table: Spanned<DeValue>, check: &Settings) -> Result<gate::Plan> {
         let settings: gate::Settings = self.read(table.clone())?;
-        settings.plan(check, self.folder()).map_err(|Invalid { key, why }| {
-            let own = table.get_ref().get(key).unwrap_or(&table);
-            self.error(own.span().start, &format!("{key}: {why}"))
-        })
+        settings
+            .plan(check, self.folder())
+            .map_err(|Invalid { key, why }| {
+                let own = table.get_ref().get(key).unwrap_or(&table);
+                self.error(own.span().start, &format!("{key}: {why}"))
+            })
     }
 
     fn entries(&self, tables: &[Spanned<DeValue>]) -> Result<Vec<Entry>> {
-        let flags = WatchSettings::augment_args(ProbeSettings::augment_args(clap::Command::new("")));
-        let known: Vec<&str> =
-            flags.get_arguments().map(|flag| flag.get_id().as_str()).chain(Metering::KEYS).collect();
+        let flags =
+            WatchSettings::augment_args(ProbeSettings::augment_args(clap::Command::new("")));
+        let known: Vec<&str> = flags
+            .get_arguments()
+            .map(|flag| flag.get_id().as_str())
+            .chain(Metering::KEYS)
+            .collect();
         let entry = |value: &Spanned<DeValue>| {
             let at = value.span().start;
-            let table = value
-                .get_ref()
-                .as_table()
-                .ok_or_else(|| self.error(at, "each server is a table that begins with [[watch]]"))?;
+            let table = value.get_ref().as_table().ok_or_else(|| {
+                self.error(at, "each server is a table that begins with [[watch]]")
+            })?;
             self.refuse_unknown(table, &known)?;
-            let keys = table.keys().map(|key| (key.get_ref().to_string(), key.span().start)).collect();
+            let keys = table
+                .keys()
+                .map(|key| (key.get_ref().to_string(), key.span().start))
+                .collect();
             let probe = self.read(value.clone())?;
-            let watch = WatchSettings { stamp: stamp(value.get_ref()), ..self.read(value.clone())? };
-            Ok(Entry { probe, watch, metering: self.read(value.clone())?, at, keys })
+            let watch = WatchSettings {
+                stamp: stamp(value.get_ref()),
+                ..self.read(value.clone())?
+            };
+            Ok(Entry {
+                probe,
+                watch,
+                metering: self.read(value.clone())?,
+                at,
+                keys,
+            })
         };
         tables.iter().map(entry).collect()
     }
@@ -342,16 +472,25 @@ impl Source {
             .min_by_key(|key| key.span().start);
         let Some(key) = unknown else { return Ok(()) };
         let plain = key.get_ref().to_lowercase().replace('-', "_");
-        let nearest =
-            known.iter().map(|name| (strsim::jaro(name, &plain), name)).max_by(|a, b| a.0.total_cmp(&b.0));
+        let nearest = known
+            .iter()
+            .map(|name| (strsim::jaro(name, &plain), name))
+            .max_by(|a, b| a.0.total_cmp(&b.0));
         let help = match nearest {
-            _ if TOP_KEYS.contains(&key.get_ref().as_ref()) => "move it above the first [[watch]]".to_owned(),
+            _ if TOP_KEYS.contains(&key.get_ref().as_ref()) => {
+                "move it above the first [[watch]]".to_owned()
+            }
             _ if plain == "api_key" => {
                 "keep the key out of the config: use api_key_env or api_key_file".to_owned()
             }
             Some((likeness, name)) if likeness > 0.8 => format!("did you mean {name}?"),
             _ => format!("the keys here are {}", known.join(", ")),
         };
-        Err(self.error(key.span().start, &format!("unknown key {:?}", key.get_ref())).help(help))
+        Err(self
+            .error(
+                key.span().start,
+                &format!("unknown key {:?}", key.get_ref()),
+            )
+            .help(help))
     }
 }

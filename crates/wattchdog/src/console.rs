@@ -20,7 +20,11 @@ const QUEUE: usize = 4096;
 static LOST_OUTPUT: OnceLock<String> = OnceLock::new();
 
 pub fn show(view: &impl View, json: bool) -> Exit {
-    print(&if json { json_line(view) } else { view.to_string() });
+    print(&if json {
+        json_line(view)
+    } else {
+        view.to_string()
+    });
     view.exit()
 }
 
@@ -52,7 +56,14 @@ pub fn warn(message: &str) {
 }
 
 pub fn progress(record: &Record) {
-    let _ = write!(stderr(), "{}", Line { record, with_subject: false });
+    let _ = write!(
+        stderr(),
+        "{}",
+        Line {
+            record,
+            with_subject: false
+        }
+    );
 }
 
 pub fn json_line(value: &impl serde::Serialize) -> String {
@@ -89,7 +100,13 @@ impl World for Host {
     }
 
     fn announce(&self, record: &Record) {
-        let line = || Line { record, with_subject: true }.to_string();
+        let line = || {
+            Line {
+                record,
+                with_subject: true,
+            }
+            .to_string()
+        };
         let dropped = match self.style {
             Style::Text => self.out.send(line()),
             Style::Json => self.out.send(json_line(record)),
@@ -106,7 +123,8 @@ impl World for Host {
     }
 
     fn warn(&self, message: &str) {
-        self.err.send(format!("warning: {}\n", inert(&secrets::scrub(message))));
+        self.err
+            .send(format!("warning: {}\n", inert(&secrets::scrub(message))));
     }
 
     fn is_running(&self, process: &str) -> Option<bool> {
@@ -129,12 +147,20 @@ impl Stream {
             queue.iter().for_each(|line| write(&line));
             drop(done);
         });
-        Self { lines: Some(lines), drained, dropped: Cell::new(0) }
+        Self {
+            lines: Some(lines),
+            drained,
+            dropped: Cell::new(0),
+        }
     }
 
     /// Returns how many lines were dropped just before this one.
     fn send(&self, line: String) -> u64 {
-        if self.lines.as_ref().is_some_and(|lines| lines.try_send(line).is_ok()) {
+        if self
+            .lines
+            .as_ref()
+            .is_some_and(|lines| lines.try_send(line).is_ok())
+        {
             return self.dropped.take();
         }
         self.dropped.set(self.dropped.get() + 1);

@@ -18,7 +18,11 @@ pub struct Error {
 
 impl Error {
     pub fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), help: None, exit: Exit::Unusable }
+        Self {
+            message: message.into(),
+            help: None,
+            exit: Exit::Unusable,
+        }
     }
 
     pub fn no_cluster(who: &str, why: &str) -> Self {
@@ -27,12 +31,18 @@ impl Error {
     }
 
     pub fn help(self, help: impl Into<String>) -> Self {
-        Self { help: Some(help.into()), ..self }
+        Self {
+            help: Some(help.into()),
+            ..self
+        }
     }
 
     /// Puts what it means for the reader before the cause.
     pub fn meaning(self, meaning: &str) -> Self {
-        Self { message: format!("{meaning}: {}", self.message), ..self }
+        Self {
+            message: format!("{meaning}: {}", self.message),
+            ..self
+        }
     }
 
     pub fn message(&self) -> &str {
@@ -44,7 +54,10 @@ impl Error {
     }
 
     pub fn report(&self, json: bool) {
-        let help = self.help.as_ref().map_or(String::new(), |help| format!("\n  help: {}", inert(help)));
+        let help = self
+            .help
+            .as_ref()
+            .map_or(String::new(), |help| format!("\n  help: {}", inert(help)));
         let _ = writeln!(std::io::stderr(), "error: {}{help}", inert(&self.message));
         if json {
             let _ = writeln!(
@@ -58,12 +71,16 @@ impl Error {
 
 impl From<Fault> for Error {
     fn from(fault: Fault) -> Self {
-        Self { help: fault.advice().map(String::from), ..Self::new(fault.to_string()) }
+        Self {
+            help: fault.advice().map(String::from),
+            ..Self::new(fault.to_string())
+        }
     }
 }
 
 impl From<StoreError> for Error {
     fn from(error: StoreError) -> Self {
-        Self::new(format!("the store failed: {}", scrub(&error.to_string()))).exit(Exit::CouldNotTell)
+        Self::new(format!("the store failed: {}", scrub(&error.to_string())))
+            .exit(Exit::CouldNotTell)
     }
 }

@@ -8,13 +8,22 @@ use crate::error::{Error, Result};
 
 /// Refuses, before any long work, a place where writing would lose something or cannot succeed.
 pub fn check_page<'a>(path: &Path, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {
-    let identity = |path: &Path| fs::metadata(path).ok().map(|about| (about.dev(), about.ino()));
-    let is_input =
-        inputs.into_iter().any(|input| identity(input).is_some() && identity(input) == identity(path));
+    let identity = |path: &Path| {
+        fs::metadata(path)
+            .ok()
+            .map(|about| (about.dev(), about.ino()))
+    };
+    let is_input = inputs
+        .into_iter()
+        .any(|input| identity(input).is_some() && identity(input) == identity(path));
     // `--html *.csv` would take the first log for the page.
     let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
-    let is_data = ["csv", "tsv", "txt", "log", "json", "jsonl", "gz"].iter().any(|data| extension == *data);
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+    let is_data = ["csv", "tsv", "txt", "log", "json", "jsonl", "gz"]
+        .iter()
+        .any(|data| extension == *data);
+    let folder = path
+        .parent()
+        .filter(|folder| !folder.as_os_str().is_empty());
     let why = if is_input || is_data && path.exists() {
         "the page would overwrite this data"
     } else if path.is_dir() {

@@ -66,7 +66,9 @@ fn explain_usage(error: &clap::Error) -> Exit {
         return fail_if_output_was_lost(Exit::Good, "standard output");
     }
     let definition = Cli::command();
-    let subcommand = std::env::args_os().skip(1).find(|word| definition.find_subcommand(word).is_some());
+    let subcommand = std::env::args_os()
+        .skip(1)
+        .find(|word| definition.find_subcommand(word).is_some());
     if subcommand.is_some_and(|name| name == "disarm") {
         console::note(&format!("error: {NOT_DISARMED}"));
     }
@@ -75,7 +77,13 @@ fn explain_usage(error: &clap::Error) -> Exit {
 
 /// A status that says more than "done" is kept.
 fn fail_if_output_was_lost(exit: Exit, what: &str) -> Exit {
-    let Some(why) = console::lost_output() else { return exit };
+    let Some(why) = console::lost_output() else {
+        return exit;
+    };
     console::note(&format!("error: {what}: {why}"));
-    if exit == Exit::Good { Exit::Unusable } else { exit }
+    if exit == Exit::Good {
+        Exit::Unusable
+    } else {
+        exit
+    }
 }

@@ -25,16 +25,26 @@ pub struct Described {
 /// What is `given` goes before what the result says.
 pub fn read(folder: &Path, given: Machine) -> Result<Described> {
     let roots = [folder.to_owned(), folder.join("performance")];
-    let root = roots.into_iter().find(|root| root.join("run_1").is_dir()).ok_or_else(|| {
-        Error::new(format!("{}: this is no folder with run_1/ or performance/run_1/ in it", folder.display()))
+    let root = roots
+        .into_iter()
+        .find(|root| root.join("run_1").is_dir())
+        .ok_or_else(|| {
+            Error::new(format!(
+                "{}: this is no folder with run_1/ or performance/run_1/ in it",
+                folder.display()
+            ))
             .help("give one scenario's folder, like results/SYSTEM/llama2-70b-99/Offline")
-    })?;
+        })?;
     let (run, power, spl) = run_in(&root.join("run_1"))?;
-    let loaded = run.loaded(&power).map_err(|fault| refusal(&spl.display().to_string(), &fault))?;
-    let ranging =
-        Some(root.join("ranging")).filter(|ranging| given.idle.is_none() && ranging.join("spl.txt").exists());
-    let floor =
-        ranging.map(|folder| run_in(&folder)).transpose()?.and_then(|(run, power, _)| run.floor(&power));
+    let loaded = run
+        .loaded(&power)
+        .map_err(|fault| refusal(&spl.display().to_string(), &fault))?;
+    let ranging = Some(root.join("ranging"))
+        .filter(|ranging| given.idle.is_none() && ranging.join("spl.txt").exists());
+    let floor = ranging
+        .map(|folder| run_in(&folder))
+        .transpose()?
+        .and_then(|(run, power, _)| run.floor(&power));
 
     let mut notes = Vec::new();
     if !run.is_valid {
@@ -46,7 +56,10 @@ pub fn read(folder: &Path, given: Machine) -> Result<Described> {
                 .into(),
         );
     }
-    let (idle, full_rate) = (given.idle.or(floor), given.full_rate.or(run.tokens_per_second));
+    let (idle, full_rate) = (
+        given.idle.or(floor),
+        given.full_rate.or(run.tokens_per_second),
+    );
     let mlperf = Mlperf {
         scenario: run.scenario,
         readings: loaded.readings,
@@ -54,7 +67,11 @@ pub fn read(folder: &Path, given: Machine) -> Result<Described> {
         is_floor_from_ranging: floor.is_some(),
     };
     Ok(Described {
-        machine: Machine { idle, loaded: Some(loaded.power), full_rate },
+        machine: Machine {
+            idle,
+            loaded: Some(loaded.power),
+            full_rate,
+        },
         scope: Scope::Node,
         mlperf: Some(mlperf),
         notes,
@@ -65,9 +82,13 @@ fn run_in(folder: &Path) -> Result<(Run, Trace, PathBuf)> {
     let (detail, spl) = (folder.join("mlperf_log_detail.txt"), folder.join("spl.txt"));
     let text = files::read_text(&detail, DETAIL_LIMIT).map_err(Error::new)?;
     let run = Run::read(&text).map_err(|fault| refusal(&detail.display().to_string(), &fault))?;
-    let power = telemetry::from_files(std::slice::from_ref(&spl), &Options::default())?.into_trace()?;
+    let power =
+        telemetry::from_files(std::slice::from_ref(&spl), &Options::default())?.into_trace()?;
     if power.devices.len() > 1 {
-        return Err(refusal(&spl.display().to_string(), &Fault::new("this is not one power meter's log")));
+        return Err(refusal(
+            &spl.display().to_string(),
+            &Fault::new("this is not one power meter's log"),
+        ));
     }
     Ok((run, power, spl))
 }

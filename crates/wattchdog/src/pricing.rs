@@ -73,7 +73,9 @@ pub struct Output {
 pub fn amount(text: &str) -> std::result::Result<f64, String> {
     match number::parse(text, Mark::LikelyPoint) {
         Ok(Some((amount, ""))) if amount < 0.0 => Err("this cannot be negative".into()),
-        Ok(Some((amount, ""))) if amount == 0.0 || (1e-9..1e15).contains(&amount) => Ok(amount.abs()),
+        Ok(Some((amount, ""))) if amount == 0.0 || (1e-9..1e15).contains(&amount) => {
+            Ok(amount.abs())
+        }
         Err(error) => Err(format!("this {error}")),
         _ => Err("this must be a plain number, from 1e-9 to 1e15".into()),
     }
@@ -87,7 +89,11 @@ pub fn pue(text: &str) -> std::result::Result<f64, String> {
 
 impl MachineFlags {
     pub fn describe(&self) -> Result<Described> {
-        let given = Machine { idle: self.idle, loaded: self.loaded, full_rate: self.tokens_per_second };
+        let given = Machine {
+            idle: self.idle,
+            loaded: self.loaded,
+            full_rate: self.tokens_per_second,
+        };
         let scope = match self.measures {
             Some(Measures::Cards) => Scope::Card,
             Some(Measures::Wall) => Scope::Node,
@@ -95,7 +101,12 @@ impl MachineFlags {
         };
         let described = match &self.mlperf {
             Some(folder) => mlperf::read(folder, given)?,
-            None => Described { machine: given, scope, mlperf: None, notes: Vec::new() },
+            None => Described {
+                machine: given,
+                scope,
+                mlperf: None,
+                notes: Vec::new(),
+            },
         };
         described.machine.checked()?;
         Ok(described)
@@ -104,31 +115,47 @@ impl MachineFlags {
 
 impl Prices {
     pub fn tariff(self) -> Result<Tariff> {
-        let Self { price_per_kwh: per_kwh, price_per_hour: per_hour, pue, carbon_intensity: grams_per_kwh } =
-            self;
-        Ok(Tariff { per_kwh, per_hour, pue, grams_per_kwh }.checked()?)
+        let Self {
+            price_per_kwh: per_kwh,
+            price_per_hour: per_hour,
+            pue,
+            carbon_intensity: grams_per_kwh,
+        } = self;
+        Ok(Tariff {
+            per_kwh,
+            per_hour,
+            pue,
+            grams_per_kwh,
+        }
+        .checked()?)
     }
 }
 
 /// Refuses a price or an intensity that has no watts to apply to.
 pub fn need_no_power(tariff: &Tariff, help: &str) -> Result<()> {
     match tariff.per_kwh.is_some() || tariff.grams_per_kwh.is_some() {
-        true => {
-            Err(Fault::new("--price-per-kwh and --carbon-intensity have nothing to apply to without power")
-                .help(help)
-                .into())
-        }
+        true => Err(Fault::new(
+            "--price-per-kwh and --carbon-intensity have nothing to apply to without power",
+        )
+        .help(help)
+        .into()),
         false => Ok(()),
     }
 }
 
 impl Output {
-    pub fn check<'a>(&self, json: bool, inputs: impl Iterator<Item = &'a PathBuf> + Clone) -> Result<()> {
+    pub fn check<'a>(
+        &self,
+        json: bool,
+        inputs: impl Iterator<Item = &'a PathBuf> + Clone,
+    ) -> Result<()> {
         telemetry::check_inputs(inputs.clone())?;
         if self.csv && json {
             return Err(Error::new("give --csv or --json, and not both"));
         }
-        self.html.as_deref().map_or(Ok(()), |path: &Path| export::check_page(path, inputs))
+        self.html
+            .as_deref()
+            .map_or(Ok(()), |path: &Path| export::check_page(path, inputs))
     }
 
     pub fn show(
@@ -137,7 +164,10 @@ impl Output {
         csv: impl FnOnce() -> String,
         json: bool,
     ) -> Result<Exit> {
-        self.html.as_ref().map(|path| export::write(path, &report.document.html())).transpose()?;
+        self.html
+            .as_ref()
+            .map(|path| export::write(path, &report.document.html()))
+            .transpose()?;
         if !self.csv {
             return Ok(console::show(&report, json));
         }

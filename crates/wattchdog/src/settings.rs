@@ -189,7 +189,14 @@ pub struct Invalid {
 }
 
 pub fn require(key: &'static str, holds: bool, why: &str) -> Result<(), Invalid> {
-    if holds { Ok(()) } else { Err(Invalid { key, why: why.to_owned() }) }
+    if holds {
+        Ok(())
+    } else {
+        Err(Invalid {
+            key,
+            why: why.to_owned(),
+        })
+    }
 }
 
 pub fn blame(key: &'static str) -> impl Fn(String) -> Invalid {
@@ -202,7 +209,9 @@ pub fn key_pair(
     folder: &Path,
 ) -> Result<Option<[PathBuf; 2]>, String> {
     match (certificate, key) {
-        (Some(certificate), Some(key)) => Ok(Some([certificate, key].map(|file| folder.join(file)))),
+        (Some(certificate), Some(key)) => {
+            Ok(Some([certificate, key].map(|file| folder.join(file))))
+        }
         (None, None) => Ok(None),
         _ => Err("tls_cert and tls_key go together".into()),
     }
@@ -244,7 +253,11 @@ impl FromStr for TimeOrOff {
     type Err = duration::DurationError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        if text.eq_ignore_ascii_case("off") { Ok(Self(None)) } else { text.parse().map(Some).map(Self) }
+        if text.eq_ignore_ascii_case("off") {
+            Ok(Self(None))
+        } else {
+            text.parse().map(Some).map(Self)
+        }
     }
 }
 

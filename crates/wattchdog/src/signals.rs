@@ -8,7 +8,10 @@ pub fn listen(kind: SignalKind) -> Result<Signal> {
 
 /// It listens from this call on, and not from its first poll.
 pub fn stop() -> Result<impl Future<Output = ()>> {
-    let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    let (mut interrupt, mut terminate) = (
+        listen(SignalKind::interrupt())?,
+        listen(SignalKind::terminate())?,
+    );
     Ok(async move {
         tokio::select! {
             _ = interrupt.recv() => {}

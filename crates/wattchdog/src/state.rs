@@ -23,21 +23,42 @@ impl State {
         let Some(location) = Self::named(global)?.or(configured) else {
             let folder = Xdg::new().ok().and_then(|folders| folders.state_dir());
             let folder = folder.ok_or_else(|| {
-                Error::new("there is no home folder to keep a store in").help("name one with --state")
+                Error::new("there is no home folder to keep a store in")
+                    .help("name one with --state")
             })?;
-            return Ok(Self { location: Location::Folder(folder.join("wattchdog")), is_default: true });
+            return Ok(Self {
+                location: Location::Folder(folder.join("wattchdog")),
+                is_default: true,
+            });
         };
         Ok(Self::at(location))
     }
 
     pub fn at(location: Location) -> Self {
-        location.secrets().iter().for_each(|secret| secrets::register(secret));
-        Self { location, is_default: false }
+        location
+            .secrets()
+            .iter()
+            .for_each(|secret| secrets::register(secret));
+        Self {
+            location,
+            is_default: false,
+        }
     }
 
     pub fn named(global: &Global) -> Result<Option<Location>> {
-        let from_env = || Some((VARIABLE, std::env::var(VARIABLE).ok().filter(|text| !text.is_empty())?));
-        let named = global.state.clone().map(|text| ("--state", text)).or_else(from_env);
+        let from_env = || {
+            Some((
+                VARIABLE,
+                std::env::var(VARIABLE)
+                    .ok()
+                    .filter(|text| !text.is_empty())?,
+            ))
+        };
+        let named = global
+            .state
+            .clone()
+            .map(|text| ("--state", text))
+            .or_else(from_env);
         named
             .map(|(source, text)| {
                 Location::parse(&text).map_err(|why| Error::new(format!("{source}: {why}")))
@@ -64,15 +85,21 @@ impl State {
             "there is no store at {}, so nothing is being watched from there",
             self.location
         ))
-        .help(format!("name the watcher's store with --state, {VARIABLE} or --config")))
+        .help(format!(
+            "name the watcher's store with --state, {VARIABLE} or --config"
+        )))
     }
 
     /// For an operator's commands, which a mistyped folder would otherwise send to a new store unnoticed.
     pub async fn open_or_warn(&self) -> Result<SqlStore> {
-        let is_new = matches!(&self.location, Location::Folder(folder) if !SqlStore::exists_in(folder));
+        let is_new =
+            matches!(&self.location, Location::Folder(folder) if !SqlStore::exists_in(folder));
         let store = self.open().await?;
         if is_new {
-            console::warn(&format!("there was no store at {}, so a new one was made", self.location));
+            console::warn(&format!(
+                "there was no store at {}, so a new one was made",
+                self.location
+            ));
         }
         Ok(store)
     }

@@ -12,7 +12,9 @@ use wattchdog_energy::units::Watts;
 use wattchdog_runtime::Subject;
 use wattchdog_runtime::store::Claim;
 
-use crate::settings::{Invalid, Parsed, ProbeSettings, Time, TimeOrOff, WatchSettings, blame, require};
+use crate::settings::{
+    Invalid, Parsed, ProbeSettings, Time, TimeOrOff, WatchSettings, blame, require,
+};
 
 const DEFAULT_KEY_VARIABLE: &str = "WATTCHDOG_API_KEY";
 const PROBE_TIMEOUT: Duration = Duration::from_secs(60);
@@ -24,7 +26,10 @@ const BODY_LIMIT: u64 = 1 << 20;
 type Result<T> = std::result::Result<T, Invalid>;
 
 fn invalid<T>(key: &'static str, why: impl Into<String>) -> Result<T> {
-    Err(Invalid { key, why: why.into() })
+    Err(Invalid {
+        key,
+        why: why.into(),
+    })
 }
 
 /// Relative paths start from `base`.
@@ -37,15 +42,22 @@ pub fn build(
     let settings = engine_settings(probe, base, trust)?;
     let policy = policy(&watch, &settings)?;
     if watch.rdma_device.is_some() && watch.rdma_queue_pairs.is_none() {
-        return invalid("rdma_device", "this needs the number of queue pairs to expect as well");
+        return invalid(
+            "rdma_device",
+            "this needs the number of queue pairs to expect as well",
+        );
     }
     let address = &settings.server.address;
     let place = match watch.selector {
         Some(_) => Place::Pod,
         None => LocalServer::at(address).map_or(Place::Elsewhere, Place::ThisHost),
     };
-    let (name, url) =
-        (watch.name.map_or_else(|| address.host_and_port(), |name| name.0), address.to_string());
+    let (name, url) = (
+        watch
+            .name
+            .map_or_else(|| address.host_and_port(), |name| name.0),
+        address.to_string(),
+    );
     Ok(Subject {
         claim: Claim {
             name: name.clone(),
@@ -75,16 +87,27 @@ pub fn build(
 }
 
 fn watt_budget(watch: &WatchSettings, probe_timeout: Duration) -> Result<Option<WattBudget>> {
-    let (joules, within) =
-        (watch.probe_energy.map(|own| own.0.0), positive("detect_within", watch.detect_within)?);
+    let (joules, within) = (
+        watch.probe_energy.map(|own| own.0.0),
+        positive("detect_within", watch.detect_within)?,
+    );
     let Some(Parsed(Watts(watts))) = watch.budget else {
         require("probe_energy", joules.is_none(), "this needs a budget")?;
         return require("detect_within", within.is_none(), "this needs a budget").map(|()| None);
     };
     require("budget", watts > 0.0, "this must be more than zero")?;
     let why = "this needs a probe's price: probe_energy, or cards and a [power] table";
-    require("budget", joules.is_some() || watch.meter_window.is_some(), why)?;
-    Ok(Some(WattBudget { watts, detect_within: within.unwrap_or(DETECT_WITHIN), probe_timeout, joules }))
+    require(
+        "budget",
+        joules.is_some() || watch.meter_window.is_some(),
+        why,
+    )?;
+    Ok(Some(WattBudget {
+        watts,
+        detect_within: within.unwrap_or(DETECT_WITHIN),
+        probe_timeout,
+        joules,
+    }))
 }
 
 fn policy(watch: &WatchSettings, engine: &Settings) -> Result<Policy> {
@@ -113,9 +136,14 @@ fn policy(watch: &WatchSettings, engine: &Settings) -> Result<Policy> {
         watt_budget: watt_budget(watch, engine.probe_timeout)?,
         meter_window: watch.meter_window,
         queue_pairs: watch.rdma_queue_pairs,
-        mode: if watch.restore.is_some() || watch.delete_pods { Mode::Restore } else { Mode::Observe },
+        mode: if watch.restore.is_some() || watch.delete_pods {
+            Mode::Restore
+        } else {
+            Mode::Observe
+        },
         budget: some("restores_per_hour", watch.restores_per_hour)?.unwrap_or(usual.budget),
-        restore_timeout: positive("restore_timeout", watch.restore_timeout)?.unwrap_or(usual.restore_timeout),
+        restore_timeout: positive("restore_timeout", watch.restore_timeout)?
+            .unwrap_or(usual.restore_timeout),
     })
 }
 
@@ -123,14 +151,17 @@ fn engine_settings(probe: ProbeSettings, base: &Path, trust: &mut Trust) -> Resu
     let address = Address::of_server(&probe.url).map_err(blame("url"))?;
     let key = api_key(&probe, &address, base)?;
     let ca_file = probe.ca_file.as_ref().map(|file| base.join(file));
-    let mut client = |address| Client::new(address, trust, ca_file.as_deref()).map_err(blame("ca_file"));
+    let mut client =
+        |address| Client::new(address, trust, ca_file.as_deref()).map_err(blame("ca_file"));
     let metrics = match probe.metrics_url.as_deref() {
         None => Metrics::Usual,
         Some(off) if off.eq_ignore_ascii_case("off") => Metrics::Off,
         Some(url) if !url.contains("://") => {
             return invalid("metrics_url", "this is a whole URL, or \"off\"");
         }
-        Some(url) => Metrics::At(Box::new(client(Address::of_page(url).map_err(blame("metrics_url"))?)?)),
+        Some(url) => Metrics::At(Box::new(client(
+            Address::of_page(url).map_err(blame("metrics_url"))?,
+        )?)),
     };
     let probe_timeout = positive("probe_timeout", probe.probe_timeout)?.unwrap_or(PROBE_TIMEOUT);
     Ok(Settings {
@@ -148,16 +179,27 @@ fn engine_settings(probe: ProbeSettings, base: &Path, trust: &mut Trust) -> Resu
 }
 
 fn api_key(probe: &ProbeSettings, address: &Address, base: &Path) -> Result<Option<ApiKey>> {
-    let from_env = |variable| ApiKey::from_env(variable).map(Some).map_err(blame("api_key_env"));
+    let from_env = |variable| {
+        ApiKey::from_env(variable)
+            .map(Some)
+            .map_err(blame("api_key_env"))
+    };
     match (&probe.api_key_env, &probe.api_key_file) {
-        (Some(_), Some(_)) => invalid("api_key_file", "give the key in a variable or in a file, not both"),
+        (Some(_), Some(_)) => invalid(
+            "api_key_file",
+            "give the key in a variable or in a file, not both",
+        ),
         (None, None) if address.has_credentials() => Ok(None),
         _ if address.has_credentials() => {
             invalid("url", "give a password in the URL or an API key, not both")
         }
         (Some(variable), None) => from_env(variable),
-        (None, Some(file)) => ApiKey::from_file(base.join(file)).map(Some).map_err(blame("api_key_file")),
-        (None, None) if std::env::var_os(DEFAULT_KEY_VARIABLE).is_some_and(|key| !key.is_empty()) => {
+        (None, Some(file)) => ApiKey::from_file(base.join(file))
+            .map(Some)
+            .map_err(blame("api_key_file")),
+        (None, None)
+            if std::env::var_os(DEFAULT_KEY_VARIABLE).is_some_and(|key| !key.is_empty()) =>
+        {
             from_env(DEFAULT_KEY_VARIABLE)
         }
         (None, None) => Ok(None),
@@ -166,7 +208,11 @@ fn api_key(probe: &ProbeSettings, address: &Address, base: &Path) -> Result<Opti
 
 fn recipe(probe: ProbeSettings, base: &Path) -> Result<Recipe> {
     let counting = probe.expect.is_some() && probe.prompt.is_none() && probe.request_body.is_none();
-    let usual = if counting { Kind::Completion } else { Kind::Chat };
+    let usual = if counting {
+        Kind::Completion
+    } else {
+        Kind::Chat
+    };
     let kind = choice("request", probe.request.as_deref(), Kind::ALL, Kind::name)?.unwrap_or(usual);
     if kind == Kind::Embedding && probe.expect.is_some() {
         return invalid("expect", "an embedding has no text to expect");
@@ -178,9 +224,16 @@ fn recipe(probe: ProbeSettings, base: &Path) -> Result<Recipe> {
         );
     }
     let is_path = |path: &str| {
-        path.starts_with('/') && path.bytes().all(|byte| byte.is_ascii_graphic() && !b"<>#`".contains(&byte))
+        path.starts_with('/')
+            && path
+                .bytes()
+                .all(|byte| byte.is_ascii_graphic() && !b"<>#`".contains(&byte))
     };
-    if probe.request_path.as_deref().is_some_and(|path| !is_path(path)) {
+    if probe
+        .request_path
+        .as_deref()
+        .is_some_and(|path| !is_path(path))
+    {
         return invalid(
             "request_path",
             "this is a path like /v2/models/ensemble/generate, percent-encoded where needed",
@@ -202,7 +255,10 @@ fn recipe(probe: ProbeSettings, base: &Path) -> Result<Recipe> {
 
 fn json_body(body: String, base: &Path) -> std::result::Result<serde_json::Value, String> {
     let (source, json) = match body.strip_prefix('@').map(|file| base.join(file)) {
-        Some(file) => (file.display().to_string(), files::read_text(&file, BODY_LIMIT)?),
+        Some(file) => (
+            file.display().to_string(),
+            files::read_text(&file, BODY_LIMIT)?,
+        ),
         None => ("this".to_owned(), body),
     };
     serde_json::from_str(&json).map_err(|error| format!("{source} is not JSON: {error}"))
@@ -217,13 +273,19 @@ fn choice<T: Copy>(
 ) -> Result<Option<T>> {
     let plain = |text: &str| text.to_lowercase().replace(['.', '-', '_', ' '], "");
     let Some(given) = given else { return Ok(None) };
-    match all.iter().find(|&&option| plain(name(option)) == plain(given)) {
+    match all
+        .iter()
+        .find(|&&option| plain(name(option)) == plain(given))
+    {
         Some(&option) => Ok(Some(option)),
         None => invalid(
             key,
             format!(
                 "{given:?} is not one of {}",
-                all.iter().map(|&option| name(option)).collect::<Vec<_>>().join(", ")
+                all.iter()
+                    .map(|&option| name(option))
+                    .collect::<Vec<_>>()
+                    .join(", ")
             ),
         ),
     }
@@ -237,7 +299,11 @@ fn positive(key: &'static str, time: Option<Time>) -> Result<Option<Duration>> {
 }
 
 fn some(key: &'static str, count: Option<u32>) -> Result<Option<u32>> {
-    if count == Some(0) { invalid(key, "this must be at least 1") } else { Ok(count) }
+    if count == Some(0) {
+        invalid(key, "this must be at least 1")
+    } else {
+        Ok(count)
+    }
 }
 
 /// An empty value is most often a shell variable that was not set.

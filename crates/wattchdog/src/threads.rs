@@ -14,10 +14,28 @@ where
 {
     let (sender, result) = oneshot::channel();
     std::thread::spawn(move || {
-        let work =
-            async { work(SqlStore::open(&location).await.map_err(|error| scrub(&error.to_string()))?).await };
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        sender.send(runtime.map_err(|error| error.to_string()).and_then(|own| own.block_on(work))).is_ok()
+        let work = async {
+            work(
+                SqlStore::open(&location)
+                    .await
+                    .map_err(|error| scrub(&error.to_string()))?,
+            )
+            .await
+        };
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build();
+        sender
+            .send(
+                runtime
+                    .map_err(|error| error.to_string())
+                    .and_then(|own| own.block_on(work)),
+            )
+            .is_ok()
     });
-    async { result.await.unwrap_or_else(|_| Err("its thread has died".into())) }
+    async {
+        result
+            .await
+            .unwrap_or_else(|_| Err("its thread has died".into()))
+    }
 }

@@ -51,11 +51,24 @@ impl Watches {
             ("group_label", watch.group_label.is_some()),
         ];
         for (key, is_given) in for_pods {
-            require(key, has_selector || !is_given, "this is for pods, and needs a selector")?;
+            require(
+                key,
+                has_selector || !is_given,
+                "this is for pods, and needs a selector",
+            )?;
         }
         Ok(match has_selector {
-            true => self.workloads.push_mut(Workload::new(probe, watch, base, trust)?).name.clone(),
-            false => self.subjects.push_mut(subject::build(probe, watch, base, trust)?).claim.name.clone(),
+            true => self
+                .workloads
+                .push_mut(Workload::new(probe, watch, base, trust)?)
+                .name
+                .clone(),
+            false => self
+                .subjects
+                .push_mut(subject::build(probe, watch, base, trust)?)
+                .claim
+                .name
+                .clone(),
         })
     }
 
@@ -72,7 +85,11 @@ impl Workload {
         trust: &mut Trust,
     ) -> Result<Self, Invalid> {
         let selector = watch.selector.as_deref().unwrap_or_default().trim();
-        require("selector", !selector.is_empty(), "this is empty, which would be every pod")?;
+        require(
+            "selector",
+            !selector.is_empty(),
+            "this is empty, which would be every pod",
+        )?;
         require(
             "namespace",
             watch.namespace.as_deref().is_none_or(is_namespace),
@@ -94,16 +111,31 @@ impl Workload {
             "choose this or a restore command, not both",
         )?;
         require("node", watch.node.is_none(), "each pod's node is known")?;
-        let name = watch.name.clone().map_or_else(|| selector.parse::<Name>().map_err(blame("name")), Ok)?.0;
-        let workload = Self { name, probe, watch, base: base.to_owned() };
+        let name = watch
+            .name
+            .clone()
+            .map_or_else(|| selector.parse::<Name>().map_err(blame("name")), Ok)?
+            .0;
+        let workload = Self {
+            name,
+            probe,
+            watch,
+            base: base.to_owned(),
+        };
 
         let ip = example_pod().ip;
         let is_at_pod = |url: &str| {
-            Address::of_page(&at(url, ip)).is_ok_and(|own| own.host_and_port().starts_with("192.0.2.1:"))
+            Address::of_page(&at(url, ip))
+                .is_ok_and(|own| own.host_and_port().starts_with("192.0.2.1:"))
         };
-        let why = "this is like http://{ip}:8000, since a Service would answer from any of its pods";
+        let why =
+            "this is like http://{ip}:8000, since a Service would answer from any of its pods";
         require("url", is_at_pod(&workload.probe.url), why)?;
-        let metrics = workload.probe.metrics_url.as_deref().filter(|url| url.contains("://"));
+        let metrics = workload
+            .probe
+            .metrics_url
+            .as_deref()
+            .filter(|url| url.contains("://"));
         require("metrics_url", metrics.is_none_or(is_at_pod), why)?;
         workload.subject(&example_pod(), trust)?;
         Ok(workload)
@@ -120,22 +152,47 @@ impl Workload {
     }
 
     fn subject(&self, pod: &PodRef, trust: &mut Trust) -> Result<Subject<Watched>, Invalid> {
-        let (mut probe, name) = (self.probe.clone(), Some(Name(format!("{}/{}", self.name, pod.name))));
-        (probe.url, probe.metrics_url) =
-            (at(&probe.url, pod.ip), probe.metrics_url.map(|url| at(&url, pod.ip)));
-        let mut subject =
-            subject::build(probe, WatchSettings { name, ..self.watch.clone() }, &self.base, trust)?;
-        (subject.claim.workload, subject.claim.node) =
-            (Some(self.name.clone()), Some(pod.node.clone()).filter(|node| !node.is_empty()));
+        let (mut probe, name) = (
+            self.probe.clone(),
+            Some(Name(format!("{}/{}", self.name, pod.name))),
+        );
+        (probe.url, probe.metrics_url) = (
+            at(&probe.url, pod.ip),
+            probe.metrics_url.map(|url| at(&url, pod.ip)),
+        );
+        let mut subject = subject::build(
+            probe,
+            WatchSettings {
+                name,
+                ..self.watch.clone()
+            },
+            &self.base,
+            trust,
+        )?;
+        (subject.claim.workload, subject.claim.node) = (
+            Some(self.name.clone()),
+            Some(pod.node.clone()).filter(|node| !node.is_empty()),
+        );
         subject.claim.recipe += &format!(" {} {}", pod.uid, pod.restarts);
         Ok(subject)
     }
 
     pub async fn connect(&self) -> Result<kubernetes::Workload, String> {
-        let WatchSettings { selector, namespace, context, group_label, .. } = self.watch.clone();
+        let WatchSettings {
+            selector,
+            namespace,
+            context,
+            group_label,
+            ..
+        } = self.watch.clone();
         let client = Client::new(context).await?;
         let namespace = namespace.unwrap_or_else(|| client.namespace().to_owned());
-        Ok(kubernetes::Workload { client, namespace, selector: selector.unwrap_or_default(), group_label })
+        Ok(kubernetes::Workload {
+            client,
+            namespace,
+            selector: selector.unwrap_or_default(),
+            group_label,
+        })
     }
 
     /// Sends its pods at every change. While they cannot be seen, those last seen are watched.
@@ -147,22 +204,32 @@ impl Workload {
     ) {
         let (cluster, mut trust, mut said) = (Rc::new(cluster), Trust::default(), HashMap::new());
         let mut subject = |pod: PodRef| {
-            let mut subject =
-                self.subject(&pod, &mut trust).map_err(|Invalid { key, why }| format!("{key}: {why}"))?;
+            let mut subject = self
+                .subject(&pod, &mut trust)
+                .map_err(|Invalid { key, why }| format!("{key}: {why}"))?;
             subject.server.pod = [cluster.namespace.clone(), pod.name.clone()];
             if self.watch.delete_pods {
-                subject.server.restorer =
-                    Some(Restorer::DeletePod(Deletion { workload: cluster.clone(), pod }.into()));
+                subject.server.restorer = Some(Restorer::DeletePod(
+                    Deletion {
+                        workload: cluster.clone(),
+                        pod,
+                    }
+                    .into(),
+                ));
             }
             Ok(subject)
         };
         let tell = |pods: Result<Vec<PodRef>, String>| {
-            let pods =
-                pods.and_then(|pods| pods.into_iter().map(&mut subject).collect::<Result<Vec<_>, String>>());
+            let pods = pods.and_then(|pods| {
+                pods.into_iter()
+                    .map(&mut subject)
+                    .collect::<Result<Vec<_>, String>>()
+            });
             let trouble = match &pods {
-                Ok(pods) if pods.is_empty() => {
-                    Some(format!("no running pod in {} has {}", cluster.namespace, cluster.selector))
-                }
+                Ok(pods) if pods.is_empty() => Some(format!(
+                    "no running pod in {} has {}",
+                    cluster.namespace, cluster.selector
+                )),
                 Ok(_) => None,
                 Err(why) => Some(format!("its pods cannot be followed: {why}")),
             };
@@ -172,7 +239,10 @@ impl Workload {
                 said.insert(trouble, Instant::now());
             }
             if let Ok(pods) = pods {
-                let _ = rosters.send(Roster { workload: Some(self.name.clone()), pods });
+                let _ = rosters.send(Roster {
+                    workload: Some(self.name.clone()),
+                    pods,
+                });
             }
         };
         cluster.follow(tell).await;
@@ -181,9 +251,22 @@ impl Workload {
 
 fn example_pod() -> PodRef {
     let ip = Ipv4Addr::new(192, 0, 2, 1).into();
-    PodRef { name: String::new(), uid: String::new(), ip, restarts: 0, node: String::new() }
+    PodRef {
+        name: String::new(),
+        uid: String::new(),
+        ip,
+        restarts: 0,
+        node: String::new(),
+    }
 }
 
 fn at(url: &str, ip: IpAddr) -> String {
-    url.replace(PLACEHOLDER, &if ip.is_ipv6() { format!("[{ip}]") } else { ip.to_string() })
+    url.replace(
+        PLACEHOLDER,
+        &if ip.is_ipv6() {
+            format!("[{ip}]")
+        } else {
+            ip.to_string()
+        },
+    )
 }

@@ -13,7 +13,10 @@ use crate::sandbox::comes_true;
 #[ignore = "needs a cluster: run tests/live/run"]
 fn it_reports_until_it_enforces_and_then_tests_admits_and_recalls_a_node() {
     let (pool, host) = (Pool::new(), host(Flaw::None));
-    let (node, machine) = (real_node(&pool), Machine::new(&pool.sandbox, "host").equip(host));
+    let (node, machine) = (
+        real_node(&pool),
+        Machine::new(&pool.sandbox, "host").equip(host),
+    );
     // The driver is in the GPU Operator's container, whose root is under the host's.
     let driver = Machine::new(&pool.sandbox, "host/run/nvidia/driver").equip(host);
     pool.sandbox.script("host/usr/bin/nvidia-smi", "exit 1");
@@ -21,7 +24,8 @@ fn it_reports_until_it_enforces_and_then_tests_admits_and_recalls_a_node() {
     for tool in ["sh", "cat"] {
         std::fs::copy("/bin/busybox", format!("{}/bin/{tool}", driver.root())).unwrap();
     }
-    let test = json!({"image": "shell:test", "command": ["echo", host.prints(Phase::Diagnostics, false)]});
+    let test =
+        json!({"image": "shell:test", "command": ["echo", host.prints(Phase::Diagnostics, false)]});
     let mut values = json!({
         "replicas": 1, "gate": {"floor": "0%"}, "jobs": {"resource": "", "diagnostics": {"containers": [test]}},
         "service": {"hostNetwork": true, "nodeSelector": {&pool.label: ""}, "tolerations": [{"operator": "Exists"}]},
@@ -29,12 +33,40 @@ fn it_reports_until_it_enforces_and_then_tests_admits_and_recalls_a_node() {
     });
     let release = Release::install(&pool, &values);
     let status = || {
-        as_admin("kubectl", &["-n", &pool.label, "exec", "deploy/wattchdog", "--", "wattchdog", "status"]).1
+        as_admin(
+            "kubectl",
+            &[
+                "-n",
+                &pool.label,
+                "exec",
+                "deploy/wattchdog",
+                "--",
+                "wattchdog",
+                "status",
+            ],
+        )
+        .1
     };
-    assert!(comes_true(|| status().contains("1 would admit")), "{}", status());
+    assert!(
+        comes_true(|| status().contains("1 would admit")),
+        "{}",
+        status()
+    );
     let account = format!("--as=system:serviceaccount:{}:wattchdog", pool.label);
     let may = |what: [&str; 2]| {
-        as_admin("kubectl", &["auth", "can-i", what[0], what[1], &account, "-n", &pool.label]).0
+        as_admin(
+            "kubectl",
+            &[
+                "auth",
+                "can-i",
+                what[0],
+                what[1],
+                &account,
+                "-n",
+                &pool.label,
+            ],
+        )
+        .0
     };
     assert!(
         may(["list", "nodes"])
@@ -47,9 +79,16 @@ fn it_reports_until_it_enforces_and_then_tests_admits_and_recalls_a_node() {
     let certificate = release.kubectl("get secret wattchdog-tls -o jsonpath={.data}");
     values["enforce"] = true.into();
     release.upgrade(&values);
-    assert_eq!(release.kubectl("get secret wattchdog-tls -o jsonpath={.data}"), certificate);
+    assert_eq!(
+        release.kubectl("get secret wattchdog-tls -o jsonpath={.data}"),
+        certificate
+    );
     let shown = || condition(node, "GPUsHealthy");
-    assert!(comes_true(|| shown().contains("passed identity, host, hardware, diagnostics")), "{}", status());
+    assert!(
+        comes_true(|| shown().contains("passed identity, host, hardware, diagnostics")),
+        "{}",
+        status()
+    );
     assert!(taints(node).is_empty() && release.kubectl("get jobs -o name").is_empty());
     assert!(
         may(["patch", "nodes"])
@@ -59,7 +98,11 @@ fn it_reports_until_it_enforces_and_then_tests_admits_and_recalls_a_node() {
     );
 
     machine.log(&Host::xid(5, 79));
-    assert!(comes_true(|| shown().contains("fell off the bus")), "{}", status());
+    assert!(
+        comes_true(|| shown().contains("fell off the bus")),
+        "{}",
+        status()
+    );
     assert!(taints(node).contains(&GATE.to_owned()));
 }
 
@@ -82,8 +125,16 @@ fn replicas_need_postgres_and_the_examples_values_are_valid() {
         &pool,
         &json!({"watch": watch, "store": {"persistent": true, "postgresSecret": "a", "moveFromVolume": true}}),
     );
-    assert!(release.kubectl("get deploy wattchdog -o yaml").contains("initContainers"));
-    assert!(!release.kubectl("get configmap,role -o yaml").contains("delete"));
+    assert!(
+        release
+            .kubectl("get deploy wattchdog -o yaml")
+            .contains("initContainers")
+    );
+    assert!(
+        !release
+            .kubectl("get configmap,role -o yaml")
+            .contains("delete")
+    );
     release.upgrade(&json!({"replicas": 2, "store": {"postgresSecret": "a"}, "service": {"nodeSelector": {"no": "node"}}}));
     assert_eq!(release.kubectl("get pdb,pvc -o name").lines().count(), 2);
 

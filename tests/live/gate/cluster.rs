@@ -32,13 +32,19 @@ fn a_taint_that_another_controller_adds_in_mid_write_stays() {
         }
         None
     });
-    let (good, silent) = (pool.join("good", host(Flaw::None)), pool.join("silent", host(Flaw::Silent)));
+    let (good, silent) = (
+        pool.join("good", host(Flaw::None)),
+        pool.join("silent", host(Flaw::Silent)),
+    );
     let gate = pool.start("");
     until_admitted(&gate, &good);
     until_shown(&gate, &silent, "KeptBack");
     assert_eq!(
         (taints(&good), taints(&silent)),
-        (vec!["theirs".to_owned()], ["theirs", GATE, HELD].map(String::from).into())
+        (
+            vec!["theirs".to_owned()],
+            ["theirs", GATE, HELD].map(String::from).into()
+        )
     );
     assert!(gate.events("gate.hindered").is_empty());
 }
@@ -47,13 +53,17 @@ fn a_taint_that_another_controller_adds_in_mid_write_stays() {
 #[ignore = "needs a cluster: run tests/live/run"]
 fn a_node_replaced_under_the_same_name_inherits_neither_a_pass_nor_a_termination() {
     // The swap comes at the last moment: as the gate's own write or inspection is on its way.
-    for (old, new, moment) in
-        [(Flaw::None, Flaw::BadCard, "-a?fieldManager"), (Flaw::BadCard, Flaw::None, "-a&labelSelector")]
-    {
+    for (old, new, moment) in [
+        (Flaw::None, Flaw::BadCard, "-a?fieldManager"),
+        (Flaw::BadCard, Flaw::None, "-a&labelSelector"),
+    ] {
         let swap = Arc::new(Mutex::new(None::<Box<dyn FnOnce() + Send>>));
         let armed = swap.clone();
         let pool = Pool::new().with_api_relay(move |request| {
-            armed.lock().unwrap().take_if(|_| request.contains(moment))?();
+            armed
+                .lock()
+                .unwrap()
+                .take_if(|_| request.contains(moment))?();
             None
         });
         let (name, newcomer) = (pool.join_as("a", host(old), "i-old"), host(new));
@@ -61,8 +71,11 @@ fn a_node_replaced_under_the_same_name_inherits_neither_a_pass_nor_a_termination
         for control in ["one", "two", "three"] {
             pool.join(control, host(Flaw::None));
         }
-        let (node, manifest, folder) =
-            (name.clone(), pool.manifest(&name, "i-new"), pool.sandbox.path("nodes"));
+        let (node, manifest, folder) = (
+            name.clone(),
+            pool.manifest(&name, "i-new"),
+            pool.sandbox.path("nodes"),
+        );
         *swap.lock().unwrap() = Some(Box::new(move || {
             delete(&format!("nodes/{node}"));
             std::fs::remove_dir_all(folder.join(&node)).unwrap();
@@ -75,12 +88,22 @@ fn a_node_replaced_under_the_same_name_inherits_neither_a_pass_nor_a_termination
             assert_eq!(pool.sandbox.read("terminate.log"), "");
         } else {
             until_shown(&gate, &name, "Terminated");
-            assert_eq!(pool.sandbox.read("terminate.log"), format!("{name}\taws:///us-east-1a/i-new\n"));
-            assert!(gate.events("gate.admitted").iter().all(|event| event["subject"] != *name));
+            assert_eq!(
+                pool.sandbox.read("terminate.log"),
+                format!("{name}\taws:///us-east-1a/i-new\n")
+            );
+            assert!(
+                gate.events("gate.admitted")
+                    .iter()
+                    .all(|event| event["subject"] != *name)
+            );
             assert!(taints(&name).contains(&GATE.into()));
         }
         // A bad newcomer comes alone, so it is tested again after its control.
-        assert_eq!(pool.runs("diagnostics", &name), if new == Flaw::None { 2 } else { 3 });
+        assert_eq!(
+            pool.runs("diagnostics", &name),
+            if new == Flaw::None { 2 } else { 3 }
+        );
     }
 }
 
@@ -89,9 +112,12 @@ fn a_node_replaced_under_the_same_name_inherits_neither_a_pass_nor_a_termination
 fn it_outlasts_a_restart_of_the_api_server_in_mid_test() {
     let pool = Pool::new();
     let before = pool.join("before", host(Flaw::None));
-    let gate = pool
-        .start(&format!("commands.diagnostics = 'touch begun; until [ -e go ]; do sleep 0.1; done; {PDSH}'"));
-    until(&gate, "the test has begun", || pool.sandbox.path("begun").exists());
+    let gate = pool.start(&format!(
+        "commands.diagnostics = 'touch begun; until [ -e go ]; do sleep 0.1; done; {PDSH}'"
+    ));
+    until(&gate, "the test has begun", || {
+        pool.sandbox.path("begun").exists()
+    });
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/live/cluster.sh");
     let mut restart = Command::new(script).arg("restart").spawn().unwrap();
     gate.wait_for("gate.hindered");
@@ -128,7 +154,10 @@ fn a_watch_that_has_expired_is_made_good_by_a_new_list() {
 fn deleting_a_node_waits_for_its_workload_and_then_for_its_finalizer() {
     let pool = Pool::new();
     let name = pool.join("known", pool.condemn(host(Flaw::BadCard)));
-    let (path, uid) = (format!("/api/v1/nodes/{name}"), node(&name)["metadata"]["uid"].clone());
+    let (path, uid) = (
+        format!("/api/v1/nodes/{name}"),
+        node(&name)["metadata"]["uid"].clone(),
+    );
     api(
         "PATCH",
         &path,
@@ -141,7 +170,8 @@ fn deleting_a_node_waits_for_its_workload_and_then_for_its_finalizer() {
     }});
     let daemons = json!({"metadata": {"name": name}, "spec": {"selector": {"matchLabels": {"a": name}}, "template": template}});
     create("/apis/apps/v1/namespaces/default/daemonsets", &daemons);
-    let owner = json!([{"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid, "controller": true}]);
+    let owner =
+        json!([{"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid, "controller": true}]);
     let mirror = json!({"metadata": {"name": name, "annotations": {"kubernetes.io/config.mirror": "a"}, "ownerReferences": owner},
         "spec": {"nodeName": name, "containers": [{"name": "a", "image": "a"}]}});
     create("/api/v1/namespaces/default/pods", &mirror);
@@ -151,12 +181,23 @@ fn deleting_a_node_waits_for_its_workload_and_then_for_its_finalizer() {
     until(&gate, "the daemon has its pod", || {
         kubectl(&["get", "pods", "-o", "name", "-l", &format!("a={name}")]).contains("pod/")
     });
-    until_shown(&gate, &name, &format!("not terminated: it is running the pod default/{name}-training"));
+    until_shown(
+        &gate,
+        &name,
+        &format!("not terminated: it is running the pod default/{name}-training"),
+    );
     assert!(node(&name)["metadata"]["deletionTimestamp"].is_null());
     delete(&work);
-    until(&gate, "it is deleted", || node(&name)["metadata"]["deletionTimestamp"].is_string());
+    until(&gate, "it is deleted", || {
+        node(&name)["metadata"]["deletionTimestamp"].is_string()
+    });
     assert_eq!(pool.state(&name), "terminating");
-    api("PATCH", &path, "merge-patch+json", &json!({"metadata": {"finalizers": null}}));
+    api(
+        "PATCH",
+        &path,
+        "merge-patch+json",
+        &json!({"metadata": {"finalizers": null}}),
+    );
     gate.wait_for("gate.terminated");
 }
 
@@ -177,17 +218,28 @@ fn an_admission_takes_three_writes_and_a_second_gate_stands_by() {
     names.iter().for_each(|name| until_admitted(&gate, name));
     let writes = || {
         let calls = Vec::from_iter(
-            audit()[before..].lines().filter_map(|line| serde_json::from_str::<Value>(line).ok()),
+            audit()[before..]
+                .lines()
+                .filter_map(|line| serde_json::from_str::<Value>(line).ok()),
         );
-        assert!(calls.iter().all(|call| call["userAgent"].as_str().unwrap().starts_with("wattchdog/")));
+        assert!(calls.iter().all(|call| {
+            call["userAgent"]
+                .as_str()
+                .unwrap()
+                .starts_with("wattchdog/")
+        }));
         calls
             .iter()
             .filter(|call| {
-                call["verb"] != "list" && call["verb"] != "watch" && call["responseStatus"]["code"] != 422
+                call["verb"] != "list"
+                    && call["verb"] != "watch"
+                    && call["responseStatus"]["code"] != 422
             })
             .count()
     };
-    until(&gate, "the events are written", || writes() >= 3 * names.len());
+    until(&gate, "the events are written", || {
+        writes() >= 3 * names.len()
+    });
     assert_eq!((writes(), pool.runs("calls", "call")), (3 * names.len(), 3));
 
     drop(gate);

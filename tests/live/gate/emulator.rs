@@ -20,29 +20,52 @@ pub fn call(service: &str, action: &str, parameters: &[(&str, &str)]) -> String 
         "--aws-sigv4",
         &format!("aws:amz:us-east-1:{service}"),
     ]);
-    for (name, value) in [("Action", action), ("Version", version)].iter().chain(parameters) {
+    for (name, value) in [("Action", action), ("Version", version)]
+        .iter()
+        .chain(parameters)
+    {
         curl.args(["--data-urlencode", &format!("{name}={value}")]);
     }
-    let reply = String::from_utf8(curl.arg(format!("{}/", setting("AWS"))).output().unwrap().stdout).unwrap();
+    let reply = String::from_utf8(
+        curl.arg(format!("{}/", setting("AWS")))
+            .output()
+            .unwrap()
+            .stdout,
+    )
+    .unwrap();
     assert!(reply.contains(&format!("<{action}Response")), "{reply}");
     reply
 }
 
 pub fn all(xml: &str, tag: &str) -> Vec<String> {
-    xml.split(&format!("<{tag}>")).skip(1).map(|rest| rest.split('<').next().unwrap().to_owned()).collect()
+    xml.split(&format!("<{tag}>"))
+        .skip(1)
+        .map(|rest| rest.split('<').next().unwrap().to_owned())
+        .collect()
 }
 
 pub fn launch() -> String {
     all(
-        &call("ec2", "RunInstances", &[("ImageId", "ami-12c6146b"), ("MinCount", "1"), ("MaxCount", "1")]),
+        &call(
+            "ec2",
+            "RunInstances",
+            &[
+                ("ImageId", "ami-12c6146b"),
+                ("MinCount", "1"),
+                ("MaxCount", "1"),
+            ],
+        ),
         "instanceId",
     )
     .remove(0)
 }
 
 pub fn is_running(instance: &str) -> bool {
-    all(&call("ec2", "DescribeInstances", &[("InstanceId.1", instance)]), "name")
-        .contains(&"running".to_owned())
+    all(
+        &call("ec2", "DescribeInstances", &[("InstanceId.1", instance)]),
+        "name",
+    )
+    .contains(&"running".to_owned())
 }
 
 /// An Auto Scaling group.
@@ -73,7 +96,11 @@ impl Group {
 
     pub fn instances(&self) -> Vec<String> {
         all(
-            &call("autoscaling", "DescribeAutoScalingGroups", &[("AutoScalingGroupNames.member.1", &self.0)]),
+            &call(
+                "autoscaling",
+                "DescribeAutoScalingGroups",
+                &[("AutoScalingGroupNames.member.1", &self.0)],
+            ),
             "InstanceId",
         )
     }
@@ -84,8 +111,24 @@ pub struct Strictness;
 
 fn unchecked_calls(count: &str) {
     let url = format!("{}/moto-api/reset-auth", setting("AWS"));
-    let args = ["-fsS", "--noproxy", "*", "-H", "Content-Type: text/plain", "-d", count, &url];
-    assert!(Command::new("curl").args(args).output().unwrap().status.success());
+    let args = [
+        "-fsS",
+        "--noproxy",
+        "*",
+        "-H",
+        "Content-Type: text/plain",
+        "-d",
+        count,
+        &url,
+    ];
+    assert!(
+        Command::new("curl")
+            .args(args)
+            .output()
+            .unwrap()
+            .status
+            .success()
+    );
 }
 
 impl Strictness {

@@ -12,8 +12,7 @@ use crate::release::{Release, real_node};
 fn install<'a>(pool: &'a Pool, host: Host, container: &Value, mut gate: Value) -> Release<'a> {
     pool.equip(real_node(pool), host, false);
     kubectl(&["taint", "node", "real", &format!("{GATE}:NoSchedule")]);
-    gate["commands"] =
-        json!({"identity": PDSH, "host": PDSH, "hardware": PDSH, "terminate": "cat >>terminate.log"});
+    gate["commands"] = json!({"identity": PDSH, "host": PDSH, "hardware": PDSH, "terminate": "cat >>terminate.log"});
     gate["terminate_with"] = "command".into();
     let jobs = json!({"resource": "", "diagnostics": {"containers": [container]}});
     Release::install(
@@ -30,11 +29,19 @@ fn script(script: &str) -> Value {
 #[ignore = "needs a cluster: run tests/live/run"]
 fn a_card_that_fails_its_job_is_named_and_gets_no_second_job() {
     let (pool, host) = (Pool::new(), host(Flaw::BadCard));
-    let test = script(&format!("echo '{}'; exit 226", host.prints(Phase::Diagnostics, false).unwrap()));
+    let test = script(&format!(
+        "echo '{}'; exit 226",
+        host.prints(Phase::Diagnostics, false).unwrap()
+    ));
     let release = install(&pool, host, &test, json!({}));
     let service = release.serve();
-    assert_eq!(service.wait_for("gate.failed")["gpus"], json!([host.suspect()]));
-    until(&service, "its Job and its pod are gone", || release.kubectl("get jobs,pods -o name").is_empty());
+    assert_eq!(
+        service.wait_for("gate.failed")["gpus"],
+        json!([host.suspect()])
+    );
+    until(&service, "its Job and its pod are gone", || {
+        release.kubectl("get jobs,pods -o name").is_empty()
+    });
 
     // There is one kubelet, so there is no control, and an operator decides.
     assert_eq!(service.wait_for("gate.refused")["cause"], "no_control");
@@ -43,7 +50,10 @@ fn a_card_that_fails_its_job_is_named_and_gets_no_second_job() {
     service.wait_for("gate.returner");
     service.wait_for("gate.terminated");
     assert_eq!(
-        release.kubectl("get events --field-selector reason=SuccessfulCreate -o name").lines().count(),
+        release
+            .kubectl("get events --field-selector reason=SuccessfulCreate -o name")
+            .lines()
+            .count(),
         1
     );
 }
@@ -53,11 +63,24 @@ fn a_card_that_fails_its_job_is_named_and_gets_no_second_job() {
 fn an_image_that_cannot_be_pulled_is_no_verdict_and_replaces_no_node() {
     let (pool, host, registry) = (Pool::new(), host(Flaw::None), Mock::listen(None));
     let image = format!("{}/dcgm:1", registry.url.replace("http://", ""));
-    let release = install(&pool, host, &json!({"image": image}), json!({"replace": true, "deadline": "1ms"}));
+    let release = install(
+        &pool,
+        host,
+        &json!({"image": image}),
+        json!({"replace": true, "deadline": "1ms"}),
+    );
     let service = release.serve();
-    assert!(service.wait_for("gate.overdue")["message"].as_str().unwrap().contains("ImagePullBackOff"));
+    assert!(
+        service.wait_for("gate.overdue")["message"]
+            .as_str()
+            .unwrap()
+            .contains("ImagePullBackOff")
+    );
     until_shown(&service, "real", "Overdue");
-    assert_eq!((pool.sandbox.read("terminate.log"), pool.card(host)), (String::new(), "unknown".into()));
+    assert_eq!(
+        (pool.sandbox.read("terminate.log"), pool.card(host)),
+        (String::new(), "unknown".into())
+    );
 }
 
 #[test]
@@ -95,17 +118,26 @@ fn a_job_is_pinned_and_asks_for_all_the_nodes_gpus() {
     let values = json!({"enforce": true, "gate": gate, "jobs": {"network": {"containers": [script("true")]}}, "agent": {"nodeLabels": ["none"]}});
     let offer = |count: &str| {
         let status = json!({"status": {"allocatable": {"nvidia.com/gpu": count}}});
-        api("PATCH", &format!("/api/v1/nodes/{name}/status"), "strategic-merge-patch+json", &status);
+        api(
+            "PATCH",
+            &format!("/api/v1/nodes/{name}/status"),
+            "strategic-merge-patch+json",
+            &status,
+        );
     };
     offer("0");
     let release = Release::install(&pool, &values);
     let service = release.serve();
     until_shown(&service, &name, "offers no GPU yet");
     offer("8");
-    let pod = || get(&format!("/api/v1/namespaces/{}/pods", pool.label))["items"][0]["spec"].clone();
+    let pod =
+        || get(&format!("/api/v1/namespaces/{}/pods", pool.label))["items"][0]["spec"].clone();
     until(&service, "it has a pod", || !pod().is_null());
     assert_eq!(
-        (&pod()["nodeName"], &pod()["containers"][0]["resources"]["limits"]),
+        (
+            &pod()["nodeName"],
+            &pod()["containers"][0]["resources"]["limits"]
+        ),
         (&json!(name), &json!({"nvidia.com/gpu": "8"}))
     );
 }

@@ -57,31 +57,54 @@ fn join(pool: &Pool, (short, labels, taint): Kind, resources: &Value) -> String 
 }
 
 fn pods(pool: &Pool) -> Vec<Value> {
-    get(&format!("/api/v1/namespaces/{}/pods", pool.label))["items"].as_array().unwrap().clone()
+    get(&format!("/api/v1/namespaces/{}/pods", pool.label))["items"]
+        .as_array()
+        .unwrap()
+        .clone()
 }
 
 #[test]
 #[ignore = "needs a cluster: run tests/live/run"]
 fn the_agent_and_the_gate_find_each_platforms_gpu_nodes_and_no_others() {
     let pool = Pool::new();
-    let others = Vec::from_iter(OTHER_NODES.iter().map(|kind| join(&pool, *kind, &json!({}))));
-    let gpu_nodes = BTreeSet::from_iter(GPU_NODES.iter().map(|kind| join(&pool, *kind, &json!({}))));
+    let others = Vec::from_iter(
+        OTHER_NODES
+            .iter()
+            .map(|kind| join(&pool, *kind, &json!({}))),
+    );
+    let gpu_nodes =
+        BTreeSet::from_iter(GPU_NODES.iter().map(|kind| join(&pool, *kind, &json!({}))));
 
     let _release = Release::install(&pool, &json!({"agent": {"nodeLabels": ["none"]}}));
     let chart = format!("{ROOT}/deploy/chart");
-    let defaults =
-        ["upgrade", "wattchdog", &chart, "-n", &pool.label, "--reset-values", "--set", "replicas=0"];
+    let defaults = [
+        "upgrade",
+        "wattchdog",
+        &chart,
+        "-n",
+        &pool.label,
+        "--reset-values",
+        "--set",
+        "replicas=0",
+    ];
     let (is_done, output) = as_admin("helm", &defaults);
     assert!(is_done, "{output}");
     let with_agent = || {
-        let nodes =
-            pods(&pool).into_iter().filter_map(|pod| Some(pod["spec"]["nodeName"].as_str()?.to_owned()));
+        let nodes = pods(&pool)
+            .into_iter()
+            .filter_map(|pod| Some(pod["spec"]["nodeName"].as_str()?.to_owned()));
         BTreeSet::from_iter(nodes.filter(|node| node.starts_with(&pool.label)))
     };
-    assert!(comes_true(|| with_agent().is_superset(&gpu_nodes)), "{:?}", with_agent());
+    assert!(
+        comes_true(|| with_agent().is_superset(&gpu_nodes)),
+        "{:?}",
+        with_agent()
+    );
 
     let gate = pool.start("enforce = false");
-    until(&gate, "each GPU node is tested", || gpu_nodes.iter().all(|name| pool.runs("identity", name) > 0));
+    until(&gate, "each GPU node is tested", || {
+        gpu_nodes.iter().all(|name| pool.runs("identity", name) > 0)
+    });
     assert!(others.iter().all(|name| pool.runs("identity", name) == 0));
     assert_eq!(with_agent(), gpu_nodes);
 }
@@ -90,19 +113,37 @@ fn the_agent_and_the_gate_find_each_platforms_gpu_nodes_and_no_others() {
 #[ignore = "needs a cluster: run tests/live/run"]
 fn eight_cards_in_64_partitions_pass_and_their_job_asks_for_the_partitions() {
     let pool = Pool::new();
-    let offers = [("single", json!({"amd.com/gpu": "64"})), ("mixed", json!({"amd.com/cpx_nps4": "64"}))];
+    let offers = [
+        ("single", json!({"amd.com/gpu": "64"})),
+        ("mixed", json!({"amd.com/cpx_nps4": "64"})),
+    ];
     for (short, resources) in &offers {
-        join(&pool, (short, "feature.node.kubernetes.io/amd-gpu=true", GATE), resources);
+        join(
+            &pool,
+            (short, "feature.node.kubernetes.io/amd-gpu=true", GATE),
+            resources,
+        );
     }
     let gate = json!({"commands": {"identity": PDSH, "host": PDSH, "hardware": PDSH}});
     let jobs = json!({"network": {"containers": [{"image": "shell:test"}]}});
-    let values = json!({"enforce": true, "gate": gate, "jobs": jobs, "agent": {"nodeLabels": ["none"]}});
+    let values =
+        json!({"enforce": true, "gate": gate, "jobs": jobs, "agent": {"nodeLabels": ["none"]}});
     let release = Release::install(&pool, &values);
     let service = release.serve();
-    until(&service, "both have passed the cheap phases, and have a Job", || pods(&pool).len() == 2);
+    until(
+        &service,
+        "both have passed the cheap phases, and have a Job",
+        || pods(&pool).len() == 2,
+    );
     for (short, resources) in offers {
-        let pod = pods(&pool).into_iter().find(|pod| pod["spec"]["nodeName"] == pool.name(short)).unwrap();
-        assert_eq!(pod["spec"]["containers"][0]["resources"]["limits"], resources);
+        let pod = pods(&pool)
+            .into_iter()
+            .find(|pod| pod["spec"]["nodeName"] == pool.name(short))
+            .unwrap();
+        assert_eq!(
+            pod["spec"]["containers"][0]["resources"]["limits"],
+            resources
+        );
     }
 }
 
@@ -112,11 +153,19 @@ fn eight_cards_in_64_partitions_pass_and_their_job_asks_for_the_partitions() {
 fn a_pool_taint_that_aks_will_not_let_go_is_reported_and_an_initialization_taint_comes_off() {
     const REFUSAL: &str = "User is attempting to delete a taint configured on aks node pool";
     let pool = Pool::new();
-    let pool_tainted =
-        join(&pool, ("pool", "kubernetes.azure.com/accelerator=nvidia agentpool=fixed", GATE), &json!({}));
+    let pool_tainted = join(
+        &pool,
+        (
+            "pool",
+            "kubernetes.azure.com/accelerator=nvidia agentpool=fixed",
+            GATE,
+        ),
+        &json!({}),
+    );
     let policies = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolic";
-    let keeps_taint =
-        format!("has(object.spec.taints) && object.spec.taints.exists(taint, taint.key == '{GATE}')");
+    let keeps_taint = format!(
+        "has(object.spec.taints) && object.spec.taints.exists(taint, taint.key == '{GATE}')"
+    );
     let policy = json!({"metadata": {"name": pool.label}, "spec": {
         "matchConstraints": {
             "objectSelector": {"matchLabels": {"pool": pool.label, "agentpool": "fixed"}},
@@ -126,16 +175,38 @@ fn a_pool_taint_that_aks_will_not_let_go_is_reported_and_an_initialization_taint
     }});
     create(&format!("{policies}ies"), &policy);
     let binding = json!({"policyName": pool.label, "validationActions": ["Deny"]});
-    create(&format!("{policies}ybindings"), &json!({"metadata": {"name": pool.label}, "spec": binding}));
-    let untaint = ["taint", "node", &pool_tainted, &format!("{GATE}-"), "--dry-run=server"];
-    assert!(comes_true(|| as_admin("kubectl", &untaint).1.contains(REFUSAL)));
+    create(
+        &format!("{policies}ybindings"),
+        &json!({"metadata": {"name": pool.label}, "spec": binding}),
+    );
+    let untaint = [
+        "taint",
+        "node",
+        &pool_tainted,
+        &format!("{GATE}-"),
+        "--dry-run=server",
+    ];
+    assert!(comes_true(|| as_admin("kubectl", &untaint)
+        .1
+        .contains(REFUSAL)));
 
     let gate = pool.start("");
-    let init_tainted = join(&pool, ("init", "kubernetes.azure.com/accelerator=nvidia", GATE), &json!({}));
+    let init_tainted = join(
+        &pool,
+        ("init", "kubernetes.azure.com/accelerator=nvidia", GATE),
+        &json!({}),
+    );
     until_admitted(&gate, &init_tainted);
     let status = || pool.sandbox.line("status");
-    until(&gate, "status gives the refusal", || status().out.contains("aks node pool"));
-    assert!(gate.wait_for("gate.hindered")["message"].as_str().unwrap().contains(REFUSAL));
+    until(&gate, "status gives the refusal", || {
+        status().out.contains("aks node pool")
+    });
+    assert!(
+        gate.wait_for("gate.hindered")["message"]
+            .as_str()
+            .unwrap()
+            .contains(REFUSAL)
+    );
     assert_eq!(taints(&pool_tainted), [GATE]);
     assert!(!condition(&pool_tainted, "GPUsHealthy").starts_with("True"));
 }

@@ -24,9 +24,20 @@ impl<'a> Serving<'a> {
             "name": "llm", "selector": "role=server", "url": format!("http://{{ip}}:{port}"), "delete_pods": true,
             "tick": "100ms", "probe_every": "300ms", "grace": "3s",
         });
-        watch.as_object_mut().unwrap().extend(usual.as_object().unwrap().clone());
+        watch
+            .as_object_mut()
+            .unwrap()
+            .extend(usual.as_object().unwrap().clone());
         let values = json!({"enforce": true, "watch": [watch], "gate": {"selector": "no=node"}, "agent": {"nodeLabels": ["none"]}});
-        (Self { pool, node, port, first }, Release::install(pool, &values))
+        (
+            Self {
+                pool,
+                node,
+                port,
+                first,
+            },
+            Release::install(pool, &values),
+        )
     }
 
     fn path(&self) -> String {
@@ -41,7 +52,10 @@ impl<'a> Serving<'a> {
         let template = self.pod(role, group);
         let spec = json!({"replicas": replicas, "selector": {"matchLabels": template["metadata"]["labels"]}, "template": template});
         let path = format!("/apis/apps/v1/namespaces/{}/replicasets", self.pool.label);
-        create(&path, &json!({"metadata": {"name": format!("{role}-{group}")}, "spec": spec}));
+        create(
+            &path,
+            &json!({"metadata": {"name": format!("{role}-{group}")}, "spec": spec}),
+        );
     }
 
     fn names(&self, is_meant: impl Fn(&Value) -> bool) -> Vec<String> {
@@ -65,17 +79,30 @@ impl<'a> Serving<'a> {
         };
         assert!(comes_true(|| pending().is_some()));
         let (name, ip) = (pending().unwrap(), format!("127.0.0.{number}"));
-        let mock =
-            if number == 1 { self.first.clone() } else { Mock::vllm_at(&format!("{ip}:{}", self.port)) };
+        let mock = if number == 1 {
+            self.first.clone()
+        } else {
+            Mock::vllm_at(&format!("{ip}:{}", self.port))
+        };
         let status = json!({"status": {"phase": "Running", "podIP": ip}});
-        api("PATCH", &format!("{}/{name}/status", self.path()), "merge-patch+json", &status);
+        api(
+            "PATCH",
+            &format!("{}/{name}/status", self.path()),
+            "merge-patch+json",
+            &status,
+        );
         (name, mock)
     }
 }
 
 #[track_caller]
 fn until_said(service: &Running, kind: &str, pod: &str) -> Value {
-    let said = || service.events(kind).into_iter().find(|event| event["subject"] == format!("llm/{pod}"));
+    let said = || {
+        service
+            .events(kind)
+            .into_iter()
+            .find(|event| event["subject"] == format!("llm/{pod}"))
+    };
     until(service, &format!("{pod} has {kind}"), || said().is_some());
     said().unwrap()
 }
@@ -91,7 +118,11 @@ fn the_zombie_alone_is_deleted_and_the_budget_is_the_workloads() {
     let pool = Pool::new();
     let (serving, release) = Serving::install(&pool, json!({"restores_per_hour": 1}));
     serving.replicate("server", "a", 2);
-    let (service, zombie, other) = (release.serve(), serving.start("server", 1), serving.start("server", 2));
+    let (service, zombie, other) = (
+        release.serve(),
+        serving.start("server", 1),
+        serving.start("server", 2),
+    );
     // A pod that is first seen after the deletion counts as the successor.
     until_said(&service, "probe.healthy", &other.0);
     kill(&service, &zombie);
@@ -102,12 +133,20 @@ fn the_zombie_alone_is_deleted_and_the_budget_is_the_workloads() {
     until_said(&service, "restore.recovered", &successor.0);
     let status = pool.sandbox.line("status --json").json();
     assert_eq!(
-        (status["subjects"].as_array().unwrap().len(), &status["subjects"][0]["workload"]),
+        (
+            status["subjects"].as_array().unwrap().len(),
+            &status["subjects"][0]["workload"]
+        ),
         (2, &json!("llm"))
     );
     kill(&service, &other);
-    assert_eq!(until_said(&service, "restore.refused", &other.0)["refusal"], "budget_spent");
-    pool.sandbox.line("explain llm").says(0, &[&format!("deleted {}", zombie.0), &successor.0]);
+    assert_eq!(
+        until_said(&service, "restore.refused", &other.0)["refusal"],
+        "budget_spent"
+    );
+    pool.sandbox
+        .line("explain llm")
+        .says(0, &[&format!("deleted {}", zombie.0), &successor.0]);
 
     assert_eq!(pool.sandbox.line("disarm llm --json").json()["watched"], 2);
     until_said(&service, "watch.disarmed", &successor.0);
@@ -132,7 +171,13 @@ fn a_group_goes_together_and_its_next_pod_has_its_grace() {
 
     // It is at the same address, and fails as the last one did.
     let successor = serving.start("server", 1);
-    until(&service, "it is probed", || service.output().matches(&format!("llm/{}", successor.0)).count() > 2);
+    until(&service, "it is probed", || {
+        service
+            .output()
+            .matches(&format!("llm/{}", successor.0))
+            .count()
+            > 2
+    });
     assert_eq!(serving.deleted().len(), 3);
 }
 
@@ -145,11 +190,25 @@ fn neither_a_pod_that_nothing_would_replace_nor_a_group_of_two_servers_is_delete
     let mut bare = serving.pod("server", "b");
     bare["metadata"]["name"] = "bare".into();
     create(&serving.path(), &bare);
-    let (service, pods) =
-        (release.serve(), [serving.start("server", 1), serving.start("bare", 2), serving.start("server", 3)]);
-    for (pod, why) in pods.iter().zip(["is watched too", "no controller would replace"]) {
+    let (service, pods) = (
+        release.serve(),
+        [
+            serving.start("server", 1),
+            serving.start("bare", 2),
+            serving.start("server", 3),
+        ],
+    );
+    for (pod, why) in pods
+        .iter()
+        .zip(["is watched too", "no controller would replace"])
+    {
         kill(&service, pod);
-        assert!(until_said(&service, "restore.finished", &pod.0)["message"].as_str().unwrap().contains(why));
+        assert!(
+            until_said(&service, "restore.finished", &pod.0)["message"]
+                .as_str()
+                .unwrap()
+                .contains(why)
+        );
         pod.1.set(CHAT, completion("Hi"));
     }
     assert!(serving.deleted().is_empty());

@@ -12,14 +12,28 @@ use crate::setting;
 pub const GATE: &str = "health-check-NotStarted";
 pub const HELD: &str = "wattchdog/held";
 /// The real pdsh, with `cat` in place of ssh. It notes which nodes each phase was run on.
-pub const PDSH: &str = "tee -a $WATTCHDOG_PHASE.log | pdsh -R exec -w - cat nodes/%h/$WATTCHDOG_PHASE";
-pub const WITH_COMMAND: &str = "terminate_with = 'command'\ncommands.terminate = 'cat >>terminate.log'";
+pub const PDSH: &str =
+    "tee -a $WATTCHDOG_PHASE.log | pdsh -R exec -w - cat nodes/%h/$WATTCHDOG_PHASE";
+pub const WITH_COMMAND: &str =
+    "terminate_with = 'command'\ncommands.terminate = 'cat >>terminate.log'";
 
 pub fn api(method: &str, path: &str, kind: &str, body: &Value) -> Value {
     let mut curl = Command::new("curl");
-    curl.args(["-sS", "--noproxy", "*", "-X", method, &format!("{}{path}", setting("API"))]);
+    curl.args([
+        "-sS",
+        "--noproxy",
+        "*",
+        "-X",
+        method,
+        &format!("{}{path}", setting("API")),
+    ]);
     if !body.is_null() {
-        curl.args(["-H", &format!("Content-Type: application/{kind}"), "-d", &body.to_string()]);
+        curl.args([
+            "-H",
+            &format!("Content-Type: application/{kind}"),
+            "-d",
+            &body.to_string(),
+        ]);
     }
     serde_json::from_slice(&curl.output().unwrap().stdout).unwrap_or_default()
 }
@@ -36,12 +50,20 @@ pub fn node(name: &str) -> Value {
 }
 
 pub fn delete(path: &str) {
-    api("DELETE", &format!("/api/v1/{path}"), "json", &json!({"gracePeriodSeconds": 0}));
+    api(
+        "DELETE",
+        &format!("/api/v1/{path}"),
+        "json",
+        &json!({"gracePeriodSeconds": 0}),
+    );
 }
 
 /// Apart from those that Kubernetes itself adds.
 pub fn taints(name: &str) -> Vec<String> {
-    let keys = node(name)["spec"]["taints"].as_array().cloned().unwrap_or_default();
+    let keys = node(name)["spec"]["taints"]
+        .as_array()
+        .cloned()
+        .unwrap_or_default();
     keys.iter()
         .map(|own| own["key"].as_str().unwrap().to_owned())
         .filter(|key| !key.starts_with("node.kube"))
@@ -50,8 +72,15 @@ pub fn taints(name: &str) -> Vec<String> {
 
 /// `Status Reason: message`.
 pub fn condition(name: &str, kind: &str) -> String {
-    let all = node(name)["status"]["conditions"].as_array().cloned().unwrap_or_default();
-    let own = all.iter().find(|own| own["type"] == kind).cloned().unwrap_or_default();
+    let all = node(name)["status"]["conditions"]
+        .as_array()
+        .cloned()
+        .unwrap_or_default();
+    let own = all
+        .iter()
+        .find(|own| own["type"] == kind)
+        .cloned()
+        .unwrap_or_default();
     let [status, reason, message] =
         ["status", "reason", "message"].map(|key| own[key].as_str().unwrap_or_default());
     format!("{status} {reason}: {message}")
@@ -60,10 +89,19 @@ pub fn condition(name: &str, kind: &str) -> String {
 /// Runs kubectl or helm. Gives whether it succeeded, and all that it printed.
 pub fn as_admin(program: &str, args: &[&str]) -> (bool, String) {
     let (mut command, folder) = (Command::new(program), setting("CLUSTER"));
-    command.env("KUBECONFIG", format!("{folder}/admin.conf")).env("HOME", format!("{folder}/cache"));
+    command
+        .env("KUBECONFIG", format!("{folder}/admin.conf"))
+        .env("HOME", format!("{folder}/cache"));
     let output = command.args(args).output().unwrap();
-    let errors = if output.status.success() { &[][..] } else { &output.stderr };
-    (output.status.success(), String::from_utf8([&output.stdout, errors].concat()).unwrap())
+    let errors = if output.status.success() {
+        &[][..]
+    } else {
+        &output.stderr
+    };
+    (
+        output.status.success(),
+        String::from_utf8([&output.stdout, errors].concat()).unwrap(),
+    )
 }
 
 #[track_caller]
@@ -79,7 +117,10 @@ pub fn get(path: &str) -> Value {
 
 /// PostgreSQL's URL for a new, empty database.
 pub fn database() -> String {
-    let (server, name) = (setting("POSTGRES"), format!("fleet_{:x}", fastrand::u32(..)));
+    let (server, name) = (
+        setting("POSTGRES"),
+        format!("fleet_{:x}", fastrand::u32(..)),
+    );
     let create = format!("CREATE DATABASE {name}");
     assert!(
         Command::new("psql")
@@ -102,14 +143,23 @@ pub struct Pool {
 
 impl Pool {
     pub fn new() -> Self {
-        let sandbox = Sandbox::new().env("KUBECONFIG", &format!("{}/gate.conf", setting("CLUSTER")));
+        let sandbox =
+            Sandbox::new().env("KUBECONFIG", &format!("{}/gate.conf", setting("CLUSTER")));
         let sandbox = sandbox.env("AWS_ENDPOINT_URL", &setting("AWS"));
-        let sandbox = sandbox.env("AWS_ACCESS_KEY_ID", "testing").env("AWS_SECRET_ACCESS_KEY", "testing");
-        Self { sandbox, label: format!("p{:x}", fastrand::u32(..)) }
+        let sandbox = sandbox
+            .env("AWS_ACCESS_KEY_ID", "testing")
+            .env("AWS_SECRET_ACCESS_KEY", "testing");
+        Self {
+            sandbox,
+            label: format!("p{:x}", fastrand::u32(..)),
+        }
     }
 
     pub fn env(self, key: &str, value: &str) -> Self {
-        Self { sandbox: self.sandbox.env(key, value), ..self }
+        Self {
+            sandbox: self.sandbox.env(key, value),
+            ..self
+        }
     }
 
     pub fn name(&self, short: &str) -> String {
@@ -155,7 +205,9 @@ impl Pool {
     }
 
     pub fn condemn(&self, host: Host) -> Host {
-        self.sandbox.run(&["ledger", "condemn", &host.suspect(), "--reason", "known"]).says(0, &[]);
+        self.sandbox
+            .run(&["ledger", "condemn", &host.suspect(), "--reason", "known"])
+            .says(0, &[]);
         host
     }
 
@@ -169,10 +221,16 @@ impl Pool {
         let mut config = format!("{top}\n[gate]\nselector = 'pool={}'\n{more}\n", self.label);
         let phases = ["identity", "hardware", "diagnostics"]
             .map(|phase| (format!("commands.{phase}"), format!("'{PDSH}'")));
-        let usual = [("enforce", "true"), ("retry", "'500ms'"), ("gather", "'100ms'")]
-            .map(|(key, value)| (key.into(), value.into()));
-        for (key, value) in
-            phases.into_iter().chain(usual).filter(|(key, _)| !more.contains(&format!("{key} =")))
+        let usual = [
+            ("enforce", "true"),
+            ("retry", "'500ms'"),
+            ("gather", "'100ms'"),
+        ]
+        .map(|(key, value)| (key.into(), value.into()));
+        for (key, value) in phases
+            .into_iter()
+            .chain(usual)
+            .filter(|(key, _)| !more.contains(&format!("{key} =")))
         {
             config += &format!("{key} = {value}\n");
         }
@@ -191,8 +249,13 @@ impl Pool {
 
     pub fn card(&self, host: Host) -> String {
         let list = self.sandbox.line("ledger list --json").json();
-        let own = list["gpus"].as_array().unwrap().iter().find(|gpu| gpu["uuid"] == host.suspect());
-        own.map_or("unknown", |gpu| gpu["status"].as_str().unwrap()).to_owned()
+        let own = list["gpus"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|gpu| gpu["uuid"] == host.suspect());
+        own.map_or("unknown", |gpu| gpu["status"].as_str().unwrap())
+            .to_owned()
     }
 
     pub fn state(&self, name: &str) -> String {
@@ -200,22 +263,37 @@ impl Pool {
             .as_array()
             .cloned()
             .unwrap_or_default();
-        nodes.last().map_or("", |node| node["state"].as_str().unwrap()).to_owned()
+        nodes
+            .last()
+            .map_or("", |node| node["state"].as_str().unwrap())
+            .to_owned()
     }
 }
 
 #[track_caller]
 pub fn until(gate: &Running, what: &str, condition: impl Fn() -> bool) {
-    assert!(comes_true(condition), "it never came true that {what}:\n{}", gate.output());
+    assert!(
+        comes_true(condition),
+        "it never came true that {what}:\n{}",
+        gate.output()
+    );
 }
 
 #[track_caller]
 pub fn until_admitted(gate: &Running, name: &str) {
-    until(gate, &format!("{name} is admitted"), || condition(name, "GPUsHealthy").starts_with("True"));
-    assert!(!taints(name).iter().any(|key| [GATE, HELD].contains(&&**key)));
+    until(gate, &format!("{name} is admitted"), || {
+        condition(name, "GPUsHealthy").starts_with("True")
+    });
+    assert!(
+        !taints(name)
+            .iter()
+            .any(|key| [GATE, HELD].contains(&&**key))
+    );
 }
 
 #[track_caller]
 pub fn until_shown(gate: &Running, name: &str, text: &str) {
-    until(gate, &format!("{name} shows {text:?}"), || condition(name, "GPUsHealthy").contains(text));
+    until(gate, &format!("{name} shows {text:?}"), || {
+        condition(name, "GPUsHealthy").contains(text)
+    });
 }

@@ -9,9 +9,15 @@ use crate::pool::Pool;
 use crate::setting;
 
 /// Given each request, `hook` may answer with a status and a body in the server's place. Returns the URL.
-pub fn relay(server: &str, hook: impl Fn(&str) -> Option<(u16, String)> + Send + Sync + 'static) -> String {
+pub fn relay(
+    server: &str,
+    hook: impl Fn(&str) -> Option<(u16, String)> + Send + Sync + 'static,
+) -> String {
     let (listener, hook) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(hook));
-    let (url, server) = (format!("http://{}", listener.local_addr().unwrap()), server.replace("http://", ""));
+    let (url, server) = (
+        format!("http://{}", listener.local_addr().unwrap()),
+        server.replace("http://", ""),
+    );
     thread::spawn(move || {
         for client in listener.incoming().flatten() {
             let (server, hook) = (server.clone(), hook.clone());
@@ -26,11 +32,16 @@ fn pass_on(
     server: &str,
     hook: &dyn Fn(&str) -> Option<(u16, String)>,
 ) -> io::Result<()> {
-    let (mut reader, mut head, mut body) =
-        (BufReader::new(client.try_clone()?), String::new(), String::new());
+    let (mut reader, mut head, mut body) = (
+        BufReader::new(client.try_clone()?),
+        String::new(),
+        String::new(),
+    );
     while reader.read_line(&mut head)? > 2 {}
-    let length =
-        head.to_lowercase().lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+    let length = head
+        .to_lowercase()
+        .lines()
+        .find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
     reader.take(length.unwrap_or(0)).read_to_string(&mut body)?;
     let request = format!("{}\r\nConnection: close\r\n\r\n{body}", head.trim_end());
     if let Some((status, body)) = hook(&request) {

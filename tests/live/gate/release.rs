@@ -21,17 +21,25 @@ pub fn real_node(pool: &Pool) -> &'static str {
         .args(["start", env!("CARGO_BIN_EXE_wattchdog")])
         .status();
     assert!(start.unwrap().success());
-    let own =
-        json!({"metadata": {"labels": {"pool": pool.label, &pool.label: ""}}, "spec": {"taints": null}});
+    let own = json!({"metadata": {"labels": {"pool": pool.label, &pool.label: ""}}, "spec": {"taints": null}});
     api("PATCH", "/api/v1/nodes/real", "merge-patch+json", &own);
-    let condition = json!({"status": {"conditions": [{"type": "GPUsHealthy", "$patch": "delete"}]}});
-    api("PATCH", "/api/v1/nodes/real/status", "strategic-merge-patch+json", &condition);
+    let condition =
+        json!({"status": {"conditions": [{"type": "GPUsHealthy", "$patch": "delete"}]}});
+    api(
+        "PATCH",
+        "/api/v1/nodes/real/status",
+        "strategic-merge-patch+json",
+        &condition,
+    );
     "real"
 }
 
 impl<'a> Release<'a> {
     pub fn install(pool: &'a Pool, values: &Value) -> Self {
-        let release = Self { pool, port: free_port() };
+        let release = Self {
+            pool,
+            port: free_port(),
+        };
         release.upgrade(values);
         release
     }
@@ -74,28 +82,48 @@ impl<'a> Release<'a> {
 
     #[track_caller]
     pub fn kubectl(&self, line: &str) -> String {
-        kubectl(&Vec::from_iter(["-n", &self.pool.label].into_iter().chain(line.split(' '))))
+        kubectl(&Vec::from_iter(
+            ["-n", &self.pool.label].into_iter().chain(line.split(' ')),
+        ))
     }
 
     /// Runs the service here, with the release's config, certificate and service account.
     pub fn serve(&self) -> Running {
         let sandbox = &self.pool.sandbox;
-        let files = get(&format!("/api/v1/namespaces/{}/configmaps/wattchdog", self.pool.label));
+        let files = get(&format!(
+            "/api/v1/namespaces/{}/configmaps/wattchdog",
+            self.pool.label
+        ));
         for (name, text) in files["data"].as_object().unwrap() {
-            sandbox.write(name, text.as_str().unwrap().replace("/etc/wattchdog-tls/", ""));
+            sandbox.write(
+                name,
+                text.as_str().unwrap().replace("/etc/wattchdog-tls/", ""),
+            );
         }
         for name in ["ca.crt", "tls.crt", "tls.key"] {
             let template = format!("go-template={{{{index .data {name:?} | base64decode}}}}");
             sandbox.write(
                 name,
-                kubectl(&["-n", &self.pool.label, "get", "secret", "wattchdog-tls", "-o", &template]),
+                kubectl(&[
+                    "-n",
+                    &self.pool.label,
+                    "get",
+                    "secret",
+                    "wattchdog-tls",
+                    "-o",
+                    &template,
+                ]),
             );
         }
         let usual = std::fs::read_to_string(format!("{}/gate.conf", setting("CLUSTER"))).unwrap();
         let token = self.kubectl("create token wattchdog");
         sandbox.write(
             "service.conf",
-            format!("{}token: {}}}}}]", usual.split("token: ").next().unwrap(), token.trim()),
+            format!(
+                "{}token: {}}}}}]",
+                usual.split("token: ").next().unwrap(),
+                token.trim()
+            ),
         );
         let mut command = sandbox.command(&["run", "--config", "config.toml"]);
         command.env("KUBECONFIG", "service.conf");
@@ -109,7 +137,11 @@ impl<'a> Release<'a> {
                 "get pods --field-selector spec.nodeName={node} -o jsonpath={{.items[*].metadata.name}}"
             ))
         };
-        assert!(comes_true(|| !name().is_empty()), "{}", self.kubectl("describe pods"));
+        assert!(
+            comes_true(|| !name().is_empty()),
+            "{}",
+            self.kubectl("describe pods")
+        );
         name()
     }
 }
@@ -117,8 +149,12 @@ impl<'a> Release<'a> {
 impl Drop for Release<'_> {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            for line in ["get events", "logs --all-containers --prefix -l app.kubernetes.io/name=wattchdog"] {
-                let args = Vec::from_iter(["-n", &self.pool.label].into_iter().chain(line.split(' ')));
+            for line in [
+                "get events",
+                "logs --all-containers --prefix -l app.kubernetes.io/name=wattchdog",
+            ] {
+                let args =
+                    Vec::from_iter(["-n", &self.pool.label].into_iter().chain(line.split(' ')));
                 eprintln!("{}", as_admin("kubectl", &args).1);
             }
         }

@@ -22,8 +22,10 @@ fn wave(pool: &Pool) {
         for first in 1..=4 {
             scope.spawn(move || {
                 for number in (first..=WAVE).step_by(4) {
-                    let mut manifest = pool.manifest(&pool.name(&number.to_string()), &format!("i-{number}"));
-                    manifest["metadata"]["labels"]["karpenter.k8s.aws/instance-gpu-count"] = "2".into();
+                    let mut manifest =
+                        pool.manifest(&pool.name(&number.to_string()), &format!("i-{number}"));
+                    manifest["metadata"]["labels"]["karpenter.k8s.aws/instance-gpu-count"] =
+                        "2".into();
                     create("/api/v1/nodes", &manifest);
                 }
             });
@@ -41,7 +43,10 @@ fn subjects(services: [&Running; 2], kind: &str) -> BTreeSet<String> {
 
 /// The leader gets `signal` in the middle of a wave, and of a restore.
 fn fail_over(signal: &str) {
-    let (pool, server) = (Pool::new().env("WATTCHDOG_STATE", &database()), Mock::vllm());
+    let (pool, server) = (
+        Pool::new().env("WATTCHDOG_STATE", &database()),
+        Mock::vllm(),
+    );
     wave(&pool);
     pool.sandbox.script("tool", TOOL);
     // The wave waits for the restore to begin, which lasts until the signal.
@@ -61,22 +66,42 @@ fn fail_over(signal: &str) {
     let replica = start();
     replica.wait_for("gate.standby");
     let cured = pool.sandbox.path("cured");
-    server.set(CHAT, computed(move |_| if cured.exists() { completion("Hi") } else { status(500) }));
+    server.set(
+        CHAT,
+        computed(move |_| {
+            if cured.exists() {
+                completion("Hi")
+            } else {
+                status(500)
+            }
+        }),
+    );
     leader.nth(400, "gate.admitted");
     leader.signal(signal);
     let signalled = Instant::now();
     pool.sandbox.write("signalled", "");
-    assert!(leader.events("gate.admitted").len() < 900 && leader.events("restore.finished").is_empty());
+    assert!(
+        leader.events("gate.admitted").len() < 900 && leader.events("restore.finished").is_empty()
+    );
 
     replica.wait_for("gate.started");
-    eprintln!("after {signal}, the replica took over in {:.1?}", signalled.elapsed());
+    eprintln!(
+        "after {signal}, the replica took over in {:.1?}",
+        signalled.elapsed()
+    );
     if signal == "STOP" {
         // The server is taken over apart from the gate, and a leader that woke in between would keep it.
         replica.wait_for("watch.started");
         leader.signal("CONT");
         leader.wait_for("gate.standby");
         let output = leader.output();
-        assert!(!output.split("gate.standby").last().unwrap().contains("gate.admitted"));
+        assert!(
+            !output
+                .split("gate.standby")
+                .last()
+                .unwrap()
+                .contains("gate.admitted")
+        );
     }
     replica.wait_for("restore.recovered");
     let counts = || pool.sandbox.line("status --json").json()["gates"][0]["counts"].clone();
@@ -84,7 +109,11 @@ fn fail_over(signal: &str) {
         counts() == serde_json::json!({"admitted": 975, "terminated": 25})
     });
 
-    let bad = BTreeSet::from_iter((40..=WAVE).step_by(40).map(|number| pool.name(&number.to_string())));
+    let bad = BTreeSet::from_iter(
+        (40..=WAVE)
+            .step_by(40)
+            .map(|number| pool.name(&number.to_string())),
+    );
     let path = format!("/api/v1/nodes?labelSelector=pool={}", pool.label);
     let is_gated = |node: &&Value| node["spec"]["taints"].to_string().contains(GATE);
     let gated: BTreeSet<_> = get(&path)["items"]
@@ -102,7 +131,14 @@ fn fail_over(signal: &str) {
         .collect();
     assert_eq!([&gated, &ended], [&bad; 2]);
     assert!(subjects([&leader, &replica], "gate.admitted").is_disjoint(&bad));
-    assert_eq!(pool.sandbox.line("ledger list --json").out.matches(r#""status":"condemned""#).count(), 25);
+    assert_eq!(
+        pool.sandbox
+            .line("ledger list --json")
+            .out
+            .matches(r#""status":"condemned""#)
+            .count(),
+        25
+    );
     assert_eq!(pool.sandbox.read("restores"), "\n");
     drop((leader, replica));
     api("DELETE", &path, "", &Value::Null);
@@ -132,17 +168,24 @@ fn a_moved_store_keeps_its_ledger_and_a_replica_that_stands_by_serves_agents() {
     let pool = pool.env("WATTCHDOG_STATE", &url);
     pool.sandbox.write("token", TOKEN);
     let agents = "agents = {listen = '127.0.0.1:0', token_file = 'token'}";
-    pool.sandbox
-        .write("config.toml", format!("[gate]\nenforce = true\nselector = 'pool={}'\n{agents}", pool.label));
+    pool.sandbox.write(
+        "config.toml",
+        format!(
+            "[gate]\nenforce = true\nselector = 'pool={}'\n{agents}",
+            pool.label
+        ),
+    );
     let start = || pool.sandbox.start(&["run", "--config", "config.toml"]);
     let leader = start();
     leader.wait_for("gate.started");
     let replica = start();
     replica.wait_for("gate.standby");
     let names = [("good", good), ("bad", bad)].map(|(short, host)| (pool.join(short, host), host));
-    let _agents = names
-        .each_ref()
-        .map(|(name, host)| Machine::new(&pool.sandbox, name).equip(*host).agent(&replica.agents_url(), &[]));
+    let _agents = names.each_ref().map(|(name, host)| {
+        Machine::new(&pool.sandbox, name)
+            .equip(*host)
+            .agent(&replica.agents_url(), &[])
+    });
     until_admitted(&leader, &names[0].0);
     until_shown(&leader, &names[1].0, "CondemnedGPU");
 }

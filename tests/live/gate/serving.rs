@@ -16,7 +16,9 @@ fn until_alerted(gate: &Running, alert: &str, node: &str) -> String {
             .into_iter()
             .rfind(|event| event["alert"] == alert && event["subject"] == node)
     };
-    until(gate, &format!("{alert} fires for {node}"), || latest().is_some());
+    until(gate, &format!("{alert} fires for {node}"), || {
+        latest().is_some()
+    });
     latest().unwrap()["message"].as_str().unwrap().to_owned()
 }
 
@@ -26,7 +28,8 @@ fn the_move_from_reporting_to_enforcing_hides_no_bad_card_and_taints_no_good_nod
     let pool = Pool::new();
     let (failed, known) = (host(Flaw::FailedRemap), pool.condemn(host(Flaw::None)));
     let good = ["a", "b", "c"].map(|short| pool.join_untainted(short, host(Flaw::None)));
-    let bad = [("failed", failed), ("known", known)].map(|(short, host)| pool.join_untainted(short, host));
+    let bad = [("failed", failed), ("known", known)]
+        .map(|(short, host)| pool.join_untainted(short, host));
     let mut reporting = pool.start_with(PAGES, "enforce = false");
     reporting.nth(2, "gate.would_terminate");
     reporting.nth(3, "gate.would_admit");
@@ -42,7 +45,9 @@ fn the_move_from_reporting_to_enforcing_hides_no_bad_card_and_taints_no_good_nod
     good.iter().for_each(|name| until_admitted(&gate, name));
     assert_eq!(gate.events("gate.recalled").len(), 2);
     assert_eq!(pool.sandbox.read("diagnostics.log"), "");
-    pool.sandbox.line("status").says(1, &["3 admitted, 2 rejected"]);
+    pool.sandbox
+        .line("status")
+        .says(1, &["3 admitted, 2 rejected"]);
 }
 
 #[test]
@@ -51,11 +56,15 @@ fn a_node_that_leaves_the_selector_with_the_taint_stays_on_show() {
     let pool = Pool::new();
     let [left, deleted] = ["left", "deleted"].map(|short| pool.join(short, host(Flaw::Silent)));
     let gate = pool.start_with(PAGES, "");
-    [&left, &deleted].iter().for_each(|name| until_shown(&gate, name, "KeptBack"));
+    [&left, &deleted]
+        .iter()
+        .for_each(|name| until_shown(&gate, name, "KeptBack"));
     delete(&format!("nodes/{deleted}"));
     kubectl(&["label", "node", &left, "pool-"]);
     until_alerted(&gate, "NodeStranded", &left);
-    pool.sandbox.line("status").says(1, &["has 1 node", "left the selector"]);
+    pool.sandbox
+        .line("status")
+        .says(1, &["has 1 node", "left the selector"]);
 
     pool.equip(&left, host(Flaw::None), false);
     kubectl(&["label", "node", &left, &format!("pool={}", pool.label)]);

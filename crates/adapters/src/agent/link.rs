@@ -25,7 +25,10 @@ pub struct Link {
 pub fn read_token(path: &Path) -> Result<String, String> {
     let token = files::read_text(path, TOKEN_LIMIT)?.trim().to_owned();
     if token.len() < 16 || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-        return Err(format!("{}: a token is one word of at least 16 ASCII characters", path.display()));
+        return Err(format!(
+            "{}: a token is one word of at least 16 ASCII characters",
+            path.display()
+        ));
     }
     Ok(token)
 }
@@ -38,14 +41,23 @@ impl Link {
         token_file: PathBuf,
         node: String,
     ) -> Result<Self, String> {
-        let link = Self { address, ca_file, token_file, node };
+        let link = Self {
+            address,
+            ca_file,
+            token_file,
+            node,
+        };
         link.equip()?;
         Ok(link)
     }
 
     /// The files are read for each call, since a kubelet renews them.
     fn equip(&self) -> Result<(Client, String), String> {
-        let client = Client::new(self.address.clone(), &mut Trust::default(), self.ca_file.as_deref())?;
+        let client = Client::new(
+            self.address.clone(),
+            &mut Trust::default(),
+            self.ca_file.as_deref(),
+        )?;
         Ok((client, read_token(&self.token_file)?))
     }
 
@@ -65,14 +77,19 @@ impl Link {
             authorization: Some(&bearer),
             deadline: Instant::now() + DEADLINE + wait,
         };
-        let reply = client.fetch(call).await.map_err(|failure| failure.to_string())?;
+        let reply = client
+            .fetch(call)
+            .await
+            .map_err(|failure| failure.to_string())?;
         if reply.is_ok() {
             return serde_json::from_slice(&reply.body)
                 .map_err(|_| "the reply is not a wattchdog service's".into());
         }
         let body: serde_json::Value = serde_json::from_slice(&reply.body).unwrap_or_default();
-        let why =
-            body["error"].as_str().unwrap_or("this may be no wattchdog service").replace(&token, "[secret]");
+        let why = body["error"]
+            .as_str()
+            .unwrap_or("this may be no wattchdog service")
+            .replace(&token, "[secret]");
         Err(format!("status {}: {}", reply.status, secrets::quote(&why)))
     }
 
@@ -81,10 +98,13 @@ impl Link {
     }
 
     pub async fn wait(&self) -> Result<Calls, String> {
-        self.post("wait", &serde_json::Map::new(), LONGEST_WAIT).await
+        self.post("wait", &serde_json::Map::new(), LONGEST_WAIT)
+            .await
     }
 
     pub async fn answer(&self, answered: &Answered) -> Result<(), String> {
-        self.post::<IgnoredAny>("answer", answered, Duration::ZERO).await.map(drop)
+        self.post::<IgnoredAny>("answer", answered, Duration::ZERO)
+            .await
+            .map(drop)
     }
 }

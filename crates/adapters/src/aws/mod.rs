@@ -55,7 +55,9 @@ fn parse(provider_id: &str) -> Option<(Option<String>, &str)> {
     let end = zone
         .find(|own: char| own.is_ascii_digit())
         .map(|at| at + zone[at..].bytes().take_while(u8::is_ascii_digit).count());
-    let region = end.map(|end| &zone[..end]).filter(|region| is_region(region));
+    let region = end
+        .map(|end| &zone[..end])
+        .filter(|region| is_region(region));
     (matches!(digits.len(), 8 | 17) && digits.bytes().all(|byte| byte.is_ascii_hexdigit()))
         .then(|| (region.map(String::from), id))
 }
@@ -63,15 +65,23 @@ fn parse(provider_id: &str) -> Option<(Option<String>, &str)> {
 /// It becomes part of a host name, and a kubelet may have chosen it.
 pub fn is_region(text: &str) -> bool {
     text.matches('-').count() >= 2
-        && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+        && text
+            .bytes()
+            .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
 }
 
 fn numbered(prefix: &str, ids: &[String]) -> Parameters {
-    (1..).zip(ids).map(|(number, id)| (format!("{prefix}.{number}"), id.clone())).collect()
+    (1..)
+        .zip(ids)
+        .map(|(number, id)| (format!("{prefix}.{number}"), id.clone()))
+        .collect()
 }
 
 fn with(mut parameters: Parameters, more: &[(&str, &str)]) -> Parameters {
-    parameters.extend(more.iter().map(|(name, value)| (name.to_string(), value.to_string())));
+    parameters.extend(
+        more.iter()
+            .map(|(name, value)| (name.to_string(), value.to_string())),
+    );
     parameters
 }
 
@@ -90,11 +100,17 @@ impl From<Failure> for Ending {
 
 impl Aws {
     pub fn new(region: Option<String>) -> Self {
-        Self { region, query: Query::default() }
+        Self {
+            region,
+            query: Query::default(),
+        }
     }
 
     pub async fn has_credentials(&self) -> Result<(), String> {
-        self.query.credentials(self.region.as_deref().unwrap_or("us-east-1")).await.map(drop)
+        self.query
+            .credentials(self.region.as_deref().unwrap_or("us-east-1"))
+            .await
+            .map(drop)
     }
 
     /// Runs `errand` on the nodes of each region, and gives every node its ending.
@@ -108,19 +124,33 @@ impl Aws {
         let place = |node: &&Target| {
             let (region, id) = parse(&node.provider_id)?;
             let usual = || std::env::var("AWS_REGION").ok();
-            Some((self.region.clone().or(region).or_else(usual)?, id.to_owned()))
+            Some((
+                self.region.clone().or(region).or_else(usual)?,
+                id.to_owned(),
+            ))
         };
-        let (places, mut regions) = (Vec::from_iter(nodes.iter().map(place)), BTreeMap::<_, Vec<_>>::new());
+        let (places, mut regions) = (
+            Vec::from_iter(nodes.iter().map(place)),
+            BTreeMap::<_, Vec<_>>::new(),
+        );
         places
             .iter()
             .flatten()
             .for_each(|(region, id)| regions.entry(region.clone()).or_default().push(id.clone()));
         let mut endings = Endings::new();
         for (region, ids) in regions {
-            let regional = Errand { aws: self, region, permits, guard };
+            let regional = Errand {
+                aws: self,
+                region,
+                permits,
+                guard,
+            };
             for ids in ids.chunks(IDS_A_CALL) {
-                endings
-                    .extend(errand(&regional, ids).await.unwrap_or_else(|failure| all(ids, &failure.into())));
+                endings.extend(
+                    errand(&regional, ids)
+                        .await
+                        .unwrap_or_else(|failure| all(ids, &failure.into())),
+                );
             }
         }
         let ending = |(place, node): (Option<(String, String)>, &&Target)| {
@@ -130,7 +160,9 @@ impl Aws {
                     node.provider_id
                 ))
             };
-            place.and_then(|(_, id)| endings.get(&id).cloned()).unwrap_or_else(unknown)
+            place
+                .and_then(|(_, id)| endings.get(&id).cloned())
+                .unwrap_or_else(unknown)
         };
         places.into_iter().zip(nodes).map(ending).collect()
     }
@@ -144,19 +176,30 @@ impl Errand<'_> {
         parameters: &Parameters,
     ) -> Result<String, Failure> {
         self.may_send()?;
-        self.aws.query.call(service, &self.region, action, parameters, self.guard).await
+        self.aws
+            .query
+            .call(service, &self.region, action, parameters, self.guard)
+            .await
     }
 
     fn may_send(&self) -> Result<(), Failure> {
-        self.guard.map_or(Ok(()), SendGuard::check).map_err(|why| Failure::Busy(why.to_string()))
+        self.guard
+            .map_or(Ok(()), SendGuard::check)
+            .map_err(|why| Failure::Busy(why.to_string()))
     }
 
-    async fn call(&self, service: &Service, action: &str, parameters: Parameters) -> Result<String, Failure> {
+    async fn call(
+        &self,
+        service: &Service,
+        action: &str,
+        parameters: Parameters,
+    ) -> Result<String, Failure> {
         for pause in PAUSES_MS {
             match self.once(service, action, &parameters).await {
                 Err(Failure::Busy(_)) => {
                     self.may_send()?;
-                    tokio::time::sleep(Duration::from_millis(fastrand::u64(pause / 2..=pause))).await
+                    tokio::time::sleep(Duration::from_millis(fastrand::u64(pause / 2..=pause)))
+                        .await
                 }
                 result => return result,
             }
@@ -166,7 +209,10 @@ impl Errand<'_> {
 
     /// By a filter, with which an unknown id is only missing and no error.
     async fn describe(&self, ids: &[String]) -> Result<BTreeMap<String, Instance>, Failure> {
-        let filter = with(numbered("Filter.1.Value", ids), &[("Filter.1.Name", "instance-id")]);
+        let filter = with(
+            numbered("Filter.1.Value", ids),
+            &[("Filter.1.Name", "instance-id")],
+        );
         let reply = self.call(&EC2, "DescribeInstances", filter).await?;
         let instance = |item: roxmltree::Node| {
             let child = |name: &str| item.children().find(|own| own.tag_name().name() == name);
@@ -175,7 +221,9 @@ impl Errand<'_> {
                 "terminated" => Instance::Gone,
                 "shutting-down" => Instance::Ending,
                 _ => Instance::Running {
-                    is_tagged: tags.into_iter().any(|tag| text(tag, "key") == Some(GROUP_TAG)),
+                    is_tagged: tags
+                        .into_iter()
+                        .any(|tag| text(tag, "key") == Some(GROUP_TAG)),
                 },
             };
             Some((child("instanceId")?.text()?.to_owned(), instance))
@@ -192,18 +240,30 @@ impl Errand<'_> {
         &self,
         found: &BTreeMap<String, Instance>,
     ) -> Result<BTreeMap<String, (String, String)>, Failure> {
-        let tagged = found.iter().filter(|(_, own)| matches!(own, Instance::Running { is_tagged: true }));
+        let tagged = found
+            .iter()
+            .filter(|(_, own)| matches!(own, Instance::Running { is_tagged: true }));
         let ids = Vec::from_iter(tagged.map(|(id, _)| id.clone()));
         if ids.is_empty() {
             return Ok(BTreeMap::new());
         }
         let reply = self
-            .call(&AUTO_SCALING, "DescribeAutoScalingInstances", numbered("InstanceIds.member", &ids))
+            .call(
+                &AUTO_SCALING,
+                "DescribeAutoScalingInstances",
+                numbered("InstanceIds.member", &ids),
+            )
             .await?;
         let member = |item: roxmltree::Node| {
-            let field =
-                |name| text(item, name).map(String::from).filter(|_| item.tag_name().name() == "member");
-            Some((field("InstanceId")?, (field("AutoScalingGroupName")?, field("LifecycleState")?)))
+            let field = |name| {
+                text(item, name)
+                    .map(String::from)
+                    .filter(|_| item.tag_name().name() == "member")
+            };
+            Some((
+                field("InstanceId")?,
+                (field("AutoScalingGroupName")?, field("LifecycleState")?),
+            ))
         };
         Ok(roxmltree::Document::parse(&reply)
             .iter()
@@ -219,21 +279,34 @@ impl Errand<'_> {
         for id in ids {
             let ending = match (found.get(id), groups.as_ref().map(|groups| groups.get(id))) {
                 // It may be running in another account, so this is never "gone".
-                (None, _) => {
-                    Ending::Failed(format!("this AWS account has no instance {id} in {}", self.region))
-                }
+                (None, _) => Ending::Failed(format!(
+                    "this AWS account has no instance {id} in {}",
+                    self.region
+                )),
                 (Some(Instance::Gone), _) => Ending::Done,
                 (Some(Instance::Ending), _) => Ending::Begun,
-                (Some(Instance::Running { is_tagged: true }), Err(failure)) => failure.clone().into(),
+                (Some(Instance::Running { is_tagged: true }), Err(failure)) => {
+                    failure.clone().into()
+                }
                 (_, Ok(Some((_, state)))) if state.ends_with(":Retained") => {
                     Ending::Failed(format!("its group's lifecycle policy retains {id}"))
                 }
                 (_, Ok(Some((_, state)))) if state.starts_with("Terminat") => Ending::Begun,
                 (_, Ok(Some((_, state)))) if !state.starts_with("Detach") => {
-                    let keep_size =
-                        with(Vec::new(), &[("InstanceId", id), ("ShouldDecrementDesiredCapacity", "false")]);
-                    let reply =
-                        self.call(&AUTO_SCALING, "TerminateInstanceInAutoScalingGroup", keep_size).await;
+                    let keep_size = with(
+                        Vec::new(),
+                        &[
+                            ("InstanceId", id),
+                            ("ShouldDecrementDesiredCapacity", "false"),
+                        ],
+                    );
+                    let reply = self
+                        .call(
+                            &AUTO_SCALING,
+                            "TerminateInstanceInAutoScalingGroup",
+                            keep_size,
+                        )
+                        .await;
                     reply.map_or_else(Ending::from, |_| Ending::Begun)
                 }
                 _ => {
@@ -246,9 +319,17 @@ impl Errand<'_> {
         // One id that is refused fails its whole call, so a refused call is halved.
         let mut calls = vec![&plain[..]];
         while let Some(ids) = calls.pop().filter(|ids| !ids.is_empty()) {
-            match self.call(&EC2, "TerminateInstances", numbered("InstanceId", ids)).await {
-                Err(Failure::Refused(_)) if ids.len() > 1 => calls.extend(ids.chunks(ids.len().div_ceil(2))),
-                reply => endings.extend(all(ids, &reply.map_or_else(Ending::from, |_| Ending::Begun))),
+            match self
+                .call(&EC2, "TerminateInstances", numbered("InstanceId", ids))
+                .await
+            {
+                Err(Failure::Refused(_)) if ids.len() > 1 => {
+                    calls.extend(ids.chunks(ids.len().div_ceil(2)))
+                }
+                reply => endings.extend(all(
+                    ids,
+                    &reply.map_or_else(Ending::from, |_| Ending::Begun),
+                )),
             }
         }
         Ok(endings)
@@ -263,7 +344,10 @@ impl Errand<'_> {
                 ("InstanceIds.member.1", &id),
                 ("ShouldDecrementDesiredCapacity", "false"),
             ];
-            if let Err(failure) = self.call(&AUTO_SCALING, "DetachInstances", with(Vec::new(), &more)).await {
+            if let Err(failure) = self
+                .call(&AUTO_SCALING, "DetachInstances", with(Vec::new(), &more))
+                .await
+            {
                 endings.insert(id, failure.into());
             }
         }
@@ -272,7 +356,10 @@ impl Errand<'_> {
 
     /// One call each, as each has a description of its own, and never a second try.
     async fn report(&self, id: &String) -> (String, Ending) {
-        let permit = self.permits.iter().find(|permit| permit.on().target.provider_id.ends_with(id));
+        let permit = self
+            .permits
+            .iter()
+            .find(|permit| permit.on().target.provider_id.ends_with(id));
         let reason = permit.map_or("", |permit| &permit.on().reason);
         let description = wattchdog_text::display::excerpt(&format!("GPU fault: {reason}"), 250);
         let fault = [
@@ -281,8 +368,13 @@ impl Errand<'_> {
             ("ReasonCode.1", "other"),
             ("Description", &description),
         ];
-        let reply = self.once(&EC2, "ReportInstanceStatus", &with(Vec::new(), &fault)).await;
-        (id.clone(), reply.map_or_else(Ending::from, |_| Ending::Done))
+        let reply = self
+            .once(&EC2, "ReportInstanceStatus", &with(Vec::new(), &fault))
+            .await;
+        (
+            id.clone(),
+            reply.map_or_else(Ending::from, |_| Ending::Done),
+        )
     }
 }
 
@@ -293,23 +385,31 @@ fn targets(permits: &[Permit<Terminate>]) -> Vec<&Target> {
 impl Provider for Aws {
     async fn report(&self, permits: &[Permit<Terminate>], send_replacements: bool) -> Vec<Ending> {
         let errand = async |errand: &Errand, ids: &[String]| {
-            let mut endings = Endings::from_iter(join_all(ids.iter().map(|id| errand.report(id))).await);
+            let mut endings =
+                Endings::from_iter(join_all(ids.iter().map(|id| errand.report(id))).await);
             if send_replacements {
                 endings.extend(
-                    errand.detach(ids).await?.into_iter().filter(|(_, ending)| *ending != Ending::Done),
+                    errand
+                        .detach(ids)
+                        .await?
+                        .into_iter()
+                        .filter(|(_, ending)| *ending != Ending::Done),
                 );
             }
             Ok(endings)
         };
         let nodes = targets(permits);
-        SendGuard::run(permits, async |guard| self.by_region(&nodes, permits, Some(guard), errand).await)
-            .await
+        SendGuard::run(permits, async |guard| {
+            self.by_region(&nodes, permits, Some(guard), errand).await
+        })
+        .await
     }
 
     async fn terminate(&self, permits: &[Permit<Terminate>]) -> Vec<Ending> {
         let nodes = targets(permits);
         SendGuard::run(permits, async |guard| {
-            self.by_region(&nodes, permits, Some(guard), Errand::terminate).await
+            self.by_region(&nodes, permits, Some(guard), Errand::terminate)
+                .await
         })
         .await
     }
@@ -327,7 +427,8 @@ impl Provider for Aws {
             };
             Ok(ids.iter().map(|id| (id.clone(), ending(id))).collect())
         };
-        self.by_region(&Vec::from_iter(nodes), &[], None, errand).await
+        self.by_region(&Vec::from_iter(nodes), &[], None, errand)
+            .await
     }
 }
 
@@ -345,7 +446,10 @@ mod tests {
             ("", None),
             ("example.org?a-b-1a", None),
         ] {
-            assert_eq!(parse(&format!("aws:///{zone}/{ID}")), Some((region.map(String::from), ID)));
+            assert_eq!(
+                parse(&format!("aws:///{zone}/{ID}")),
+                Some((region.map(String::from), ID))
+            );
         }
         for other in [
             "",

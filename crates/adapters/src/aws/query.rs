@@ -6,7 +6,9 @@ use std::time::{Duration, SystemTime};
 use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_credential_types::Credentials;
 use aws_credential_types::provider::ProvideCredentials;
-use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningInstructions, SigningSettings, sign};
+use aws_sigv4::http_request::{
+    SignableBody, SignableRequest, SigningInstructions, SigningSettings, sign,
+};
 use aws_sigv4::sign::v4::SigningParams;
 use aws_smithy_http_client::Connector;
 use aws_smithy_http_client::proxy::ProxyConfig;
@@ -42,8 +44,11 @@ pub(super) struct Service {
     endpoint_variable: &'static str,
 }
 
-pub(super) const EC2: Service =
-    Service { name: "ec2", version: "2016-11-15", endpoint_variable: "AWS_ENDPOINT_URL_EC2" };
+pub(super) const EC2: Service = Service {
+    name: "ec2",
+    version: "2016-11-15",
+    endpoint_variable: "AWS_ENDPOINT_URL_EC2",
+};
 pub(super) const AUTO_SCALING: Service = Service {
     name: "autoscaling",
     version: "2011-01-01",
@@ -66,14 +71,18 @@ pub(super) struct Query {
 }
 
 fn connector() -> Connector {
-    Connector::builder().proxy_config(ProxyConfig::from_env()).tls_provider(Rustls(Ring)).build()
+    Connector::builder()
+        .proxy_config(ProxyConfig::from_env())
+        .tls_provider(Rustls(Ring))
+        .build()
 }
 
 /// For STS and the other sources of credentials. The SDK's ready-made client for ring uses no proxy.
 fn client() -> SharedHttpClient {
     http_client_fn(|settings, parts| {
         let mut own = Connector::builder().proxy_config(ProxyConfig::from_env());
-        own.set_connector_settings(Some(settings.clone())).set_sleep_impl(parts.sleep_impl());
+        own.set_connector_settings(Some(settings.clone()))
+            .set_sleep_impl(parts.sleep_impl());
         SharedHttpConnector::new(own.tls_provider(Rustls(Ring)).build())
     })
 }
@@ -88,7 +97,10 @@ fn domain(region: &str) -> &'static str {
 
 /// The text of the first element below `node` with this name.
 pub(super) fn text<'a>(node: roxmltree::Node<'a, '_>, name: &str) -> Option<&'a str> {
-    node.descendants().find(|own| own.tag_name().name() == name)?.text().map(str::trim)
+    node.descendants()
+        .find(|own| own.tag_name().name() == name)?
+        .text()
+        .map(str::trim)
 }
 
 impl Query {
@@ -115,14 +127,21 @@ impl Query {
         if let Some((credentials, _)) = kept.as_ref().filter(|(_, until)| now < *until) {
             return Ok(credentials.clone());
         }
-        let provider =
-            self.sdk(region).await.0.credentials_provider().ok_or("AWS has no source of credentials")?;
+        let provider = self
+            .sdk(region)
+            .await
+            .0
+            .credentials_provider()
+            .ok_or("AWS has no source of credentials")?;
         // The causes are left out, since they may quote what a credential process printed.
         let fresh = provider
             .provide_credentials()
             .await
             .map_err(|error| format!("there are no AWS credentials: {error}"))?;
-        fresh.session_token().into_iter().for_each(secrets::register);
+        fresh
+            .session_token()
+            .into_iter()
+            .for_each(secrets::register);
         let until = fresh.expiry().map_or(now + RENEW, |expiry| expiry - RENEW);
         Ok(kept.insert((fresh, until)).0.clone())
     }
@@ -136,23 +155,36 @@ impl Query {
         parameters: &Parameters,
         guard: Option<&SendGuard>,
     ) -> Result<String, Failure> {
-        let exchange =
-            tokio::time::timeout(DEADLINE, self.exchange(service, region, action, parameters, guard)).await;
+        let exchange = tokio::time::timeout(
+            DEADLINE,
+            self.exchange(service, region, action, parameters, guard),
+        )
+        .await;
         let (status, reply) = exchange
             .unwrap_or_else(|_| Err(format!("no answer in {}s", DEADLINE.as_secs())))
             .map_err(|why| Failure::Busy(format!("{action}: {why}")))?;
         let document = roxmltree::Document::parse(&reply).ok();
         let root = document.as_ref().map(|document| document.root_element());
-        if status == 200 && root.is_some_and(|root| root.tag_name().name() == format!("{action}Response")) {
+        if status == 200
+            && root.is_some_and(|root| root.tag_name().name() == format!("{action}Response"))
+        {
             return Ok(reply);
         }
-        let [code, message] = ["Code", "Message"].map(|name| root.and_then(|root| text(root, name)));
+        let [code, message] =
+            ["Code", "Message"].map(|name| root.and_then(|root| text(root, name)));
         let why = match code {
-            Some(code) => quote(&format!("{action}: {code}: {}", message.unwrap_or_default())),
+            Some(code) => quote(&format!(
+                "{action}: {code}: {}",
+                message.unwrap_or_default()
+            )),
             None => format!("{action}: HTTP {status}, and no reply of AWS's"),
         };
         let is_busy = code.is_none_or(|code| THROTTLES.contains(&code)) || status >= 500;
-        Err(if is_busy { Failure::Busy(why) } else { Failure::Refused(why) })
+        Err(if is_busy {
+            Failure::Busy(why)
+        } else {
+            Failure::Refused(why)
+        })
     }
 
     /// For the POST of a form, or without one, for a GET.
@@ -164,13 +196,19 @@ impl Query {
         form: Option<&str>,
     ) -> Result<SigningInstructions, String> {
         let identity = self.credentials(region).await?.into();
-        let signing = SigningParams::builder().identity(&identity).region(region).name(service);
+        let signing = SigningParams::builder()
+            .identity(&identity)
+            .region(region)
+            .name(service);
         let signing = signing
             .time(SystemTime::now())
             .settings(SigningSettings::default())
             .build()
             .map_err(|error| in_full(&error))?;
-        let (method, headers) = (form.map_or("GET", |_| "POST"), form.map(|_| (CONTENT_TYPE.as_str(), FORM)));
+        let (method, headers) = (
+            form.map_or("GET", |_| "POST"),
+            form.map(|_| (CONTENT_TYPE.as_str(), FORM)),
+        );
         SignableRequest::new(
             method,
             url,
@@ -192,9 +230,11 @@ impl Query {
     ) -> Result<(u16, String), String> {
         let (sdk, connector) = self.sdk(region).await;
 
-        let url = (std::env::var(service.endpoint_variable).ok().filter(|url| !url.is_empty()))
-            .or(sdk.endpoint_url().map(String::from))
-            .unwrap_or_else(|| format!("https://{}.{region}.{}", service.name, domain(region)));
+        let url = (std::env::var(service.endpoint_variable)
+            .ok()
+            .filter(|url| !url.is_empty()))
+        .or(sdk.endpoint_url().map(String::from))
+        .unwrap_or_else(|| format!("https://{}.{region}.{}", service.name, domain(region)));
         let url = format!("{}/", url.trim_end_matches('/'));
         let mut body = url::form_urlencoded::Serializer::new(String::new());
         let body = body
@@ -203,15 +243,19 @@ impl Query {
             .extend_pairs(parameters)
             .finish();
 
-        let signature = self.signature(service.name, region, &url, Some(&body)).await?;
+        let signature = self
+            .signature(service.name, region, &url, Some(&body))
+            .await?;
         let length = body.len();
         // The action is in the body, so a head that leaves without it does nothing.
         let body = match guard {
             Some(guard) => SdkBody::from_body_1_x(guard.body(body.into())),
             None => SdkBody::from(body),
         };
-        let request =
-            hyper::Request::post(&url).header(CONTENT_TYPE, FORM).header(CONTENT_LENGTH, length).body(body);
+        let request = hyper::Request::post(&url)
+            .header(CONTENT_TYPE, FORM)
+            .header(CONTENT_LENGTH, length)
+            .body(body);
         let mut request = request.map_err(|error| in_full(&error))?;
         signature.apply_to_request_http1x(&mut request);
 
@@ -220,8 +264,13 @@ impl Query {
             .await
             .map_err(|error| in_full(&error))?;
         let status = reply.status().as_u16();
-        let body =
-            Limited::new(reply.into_body(), REPLY_LIMIT).collect().await.map_err(|error| in_full(&*error))?;
-        Ok((status, String::from_utf8_lossy(&body.to_bytes()).into_owned()))
+        let body = Limited::new(reply.into_body(), REPLY_LIMIT)
+            .collect()
+            .await
+            .map_err(|error| in_full(&*error))?;
+        Ok((
+            status,
+            String::from_utf8_lossy(&body.to_bytes()).into_owned(),
+        ))
     }
 }

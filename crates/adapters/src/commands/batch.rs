@@ -50,7 +50,9 @@ struct From<'a>(&'a File, u64);
 
 impl Read for From<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read_at(buffer, self.1).inspect(|count| self.1 += *count as u64)
+        self.0
+            .read_at(buffer, self.1)
+            .inspect(|count| self.1 += *count as u64)
     }
 }
 
@@ -88,7 +90,13 @@ fn start(
     let mut input = memory_file().or_else(|_| tempfile::tempfile())?;
     input.write_all(String::from_iter(lines.map(|line| line + "\n")).as_bytes())?;
     input.rewind()?;
-    Shell::spawn(&[&timed.command], environment, Some(&timed.folder), input.into(), writers)
+    Shell::spawn(
+        &[&timed.command],
+        environment,
+        Some(&timed.folder),
+        input.into(),
+        writers,
+    )
 }
 
 /// Runs a command that acts. One that overruns is killed, and one that we leave behind runs on.
@@ -99,7 +107,9 @@ async fn act(
     lines: impl Iterator<Item = String>,
 ) -> Ending {
     let what = format!("the {what} command");
-    let Some(timed) = timed else { return Ending::Failed(format!("{what} is not configured")) };
+    let Some(timed) = timed else {
+        return Ending::Failed(format!("{what} is not configured"));
+    };
     let begin = || {
         let (stdout, stdout_writer) = Output::outliving_us(Tail::default())?;
         let (stderr, stderr_writer) = Output::outliving_us(Tail::default())?;
@@ -114,9 +124,15 @@ async fn act(
     if end == CommandEnd::Exited(0) {
         return Ending::Done;
     }
-    drop(Check { shell, ended: end != CommandEnd::TimedOut });
+    drop(Check {
+        shell,
+        ended: end != CommandEnd::TimedOut,
+    });
     outputs.iter_mut().for_each(Output::finish);
-    let text = outputs.each_ref().map(|output| output.sink().text()).join("\n");
+    let text = outputs
+        .each_ref()
+        .map(|output| output.sink().text())
+        .join("\n");
     Ending::Failed(failure(&what, &end, &text))
 }
 
@@ -129,7 +145,10 @@ impl Commands {
     }
 
     pub async fn terminate(&self, permits: &[Permit<Terminate>]) -> Vec<Ending> {
-        Self::on_instances("terminate", self.terminate.as_ref(), permits, |_| String::new()).await
+        Self::on_instances("terminate", self.terminate.as_ref(), permits, |_| {
+            String::new()
+        })
+        .await
     }
 
     async fn on_instances(
@@ -140,14 +159,37 @@ impl Commands {
     ) -> Vec<Ending> {
         // A kubelet chooses its own provider id, and must not be able to add a line or a column.
         let is_plain = |own: &&Terminate| {
-            own.target.provider_id.chars().all(|own| !own.is_control() && !own.is_whitespace())
+            own.target
+                .provider_id
+                .chars()
+                .all(|own| !own.is_control() && !own.is_whitespace())
         };
-        let line = |own: &Terminate| format!("{}\t{}{}", own.target.name, own.target.provider_id, more(own));
+        let line = |own: &Terminate| {
+            format!(
+                "{}\t{}{}",
+                own.target.name,
+                own.target.provider_id,
+                more(own)
+            )
+        };
         let lines = Vec::from_iter(permits.iter().map(Permit::on).filter(is_plain).map(line));
-        let ending =
-            if lines.is_empty() { Ending::Done } else { act(what, timed, &[], lines.into_iter()).await };
+        let ending = if lines.is_empty() {
+            Ending::Done
+        } else {
+            act(what, timed, &[], lines.into_iter()).await
+        };
         let unfit = Ending::Failed("its provider id holds a space or a control character".into());
-        permits.iter().map(|permit| if is_plain(&permit.on()) { &ending } else { &unfit }.clone()).collect()
+        permits
+            .iter()
+            .map(|permit| {
+                if is_plain(&permit.on()) {
+                    &ending
+                } else {
+                    &unfit
+                }
+                .clone()
+            })
+            .collect()
     }
 
     /// Sends what each node has printed so far. Gives the last line that was no node's.
@@ -162,10 +204,24 @@ impl Commands {
         let names = Vec::from_iter(nodes.iter().map(|node| node.name.clone()));
         let files = outputs.files()?;
         let sorter = tokio::task::spawn_blocking(move || sort(&files, &names)).await??;
-        for (node, Report { text, remark, is_final }) in nodes.iter().zip(sorter.reports) {
+        for (
+            node,
+            Report {
+                text,
+                remark,
+                is_final,
+            },
+        ) in nodes.iter().zip(sorter.reports)
+        {
             if !text.is_empty() || remark.is_some() {
-                let report = Report { text: scrub(&text), remark: remark.as_deref().map(scrub), is_final };
-                inbox.send(Input::Reported(ticket, node.uid.clone(), report)).await;
+                let report = Report {
+                    text: scrub(&text),
+                    remark: remark.as_deref().map(scrub),
+                    is_final,
+                };
+                inbox
+                    .send(Input::Reported(ticket, node.uid.clone(), report))
+                    .await;
             }
         }
         Ok(sorter.stray)
@@ -185,13 +241,22 @@ impl Transport for Commands {
         };
         let names = nodes.iter().map(|node| node.name.clone());
         // clush would otherwise keep every answer to itself until its slowest node is done.
-        let environment = [("WATTCHDOG_PHASE", &*phase.to_string()), ("PYTHONUNBUFFERED", "1")];
+        let environment = [
+            ("WATTCHDOG_PHASE", &*phase.to_string()),
+            ("PYTHONUNBUFFERED", "1"),
+        ];
         let begin = || {
             let (outputs, writers) = Outputs::new(limit(nodes.len()))?;
             Ok::<_, io::Error>((start(timed, &environment, names, writers)?, outputs))
         };
         let (mut check, mut outputs) = match begin() {
-            Ok((shell, outputs)) => (Check { shell, ended: false }, outputs),
+            Ok((shell, outputs)) => (
+                Check {
+                    shell,
+                    ended: false,
+                },
+                outputs,
+            ),
             Err(error) => return CallEnd::NotStarted(format!("{what} could not start ({error})")),
         };
         let (started, mut size, mut grew) = (Instant::now(), 0, None);
@@ -203,7 +268,9 @@ impl Transport for Commands {
             }
             if std::mem::replace(&mut size, outputs.size()) != size {
                 grew = Some(Instant::now());
-            } else if grew.take_if(|at| !self.linger.is_zero() && at.elapsed() >= self.linger).is_some()
+            } else if grew
+                .take_if(|at| !self.linger.is_zero() && at.elapsed() >= self.linger)
+                .is_some()
                 && self.deliver(ticket, nodes, &outputs, inbox).await.is_ok()
             {
                 inbox.send(Input::Lull(ticket)).await;
@@ -214,19 +281,34 @@ impl Transport for Commands {
         outputs.0.iter_mut().for_each(Output::finish);
         let how = |stray: &str| failure(&what, &end, stray);
         match (self.deliver(ticket, nodes, &outputs, inbox).await, &end) {
-            (Err(error), _) => CallEnd::NotStarted(format!("the output of {what} cannot be read ({error})")),
-            _ if outputs.size() > limit(nodes.len()) => CallEnd::TimedOut(format!("{what} printed too much")),
+            (Err(error), _) => {
+                CallEnd::NotStarted(format!("the output of {what} cannot be read ({error})"))
+            }
+            _ if outputs.size() > limit(nodes.len()) => {
+                CallEnd::TimedOut(format!("{what} printed too much"))
+            }
             (Ok(stray), CommandEnd::Exited(126 | 127) | CommandEnd::NotStarted(_)) => {
                 CallEnd::NotStarted(how(&stray))
             }
-            (Ok(stray), CommandEnd::TimedOut | CommandEnd::Signalled(_)) => CallEnd::TimedOut(how(&stray)),
+            (Ok(stray), CommandEnd::TimedOut | CommandEnd::Signalled(_)) => {
+                CallEnd::TimedOut(how(&stray))
+            }
             (Ok(stray), CommandEnd::Exited(_)) => CallEnd::Ended(how(&stray)),
         }
     }
 
     async fn remedy(&self, permits: &[Permit<Remedy>]) -> Ending {
-        let verdict = permits.first().map(|permit| permit.on().verdict.to_string()).unwrap_or_default();
+        let verdict = permits
+            .first()
+            .map(|permit| permit.on().verdict.to_string())
+            .unwrap_or_default();
         let names = permits.iter().map(|permit| permit.on().target.name.clone());
-        act("remedy", self.remedy.as_ref(), &[("WATTCHDOG_VERDICT", &verdict)], names).await
+        act(
+            "remedy",
+            self.remedy.as_ref(),
+            &[("WATTCHDOG_VERDICT", &verdict)],
+            names,
+        )
+        .await
     }
 }

@@ -21,25 +21,41 @@ impl Sorter {
     pub fn new(names: &[String]) -> Self {
         let mut places = HashMap::new();
         // pdsh drops the domain from its labels.
-        for (place, short) in
-            names.iter().enumerate().filter_map(|(place, name)| Some((place, name.split_once('.')?.0)))
+        for (place, short) in names
+            .iter()
+            .enumerate()
+            .filter_map(|(place, name)| Some((place, name.split_once('.')?.0)))
         {
-            places.entry(short.to_owned()).and_modify(|own| *own = None).or_insert(Some(place));
+            places
+                .entry(short.to_owned())
+                .and_modify(|own| *own = None)
+                .or_insert(Some(place));
         }
         for (place, name) in names.iter().enumerate() {
             places.insert(name.clone(), Some(place));
         }
-        Self { places, reports: vec![Report::default(); names.len()], stray: String::new() }
+        Self {
+            places,
+            reports: vec![Report::default(); names.len()],
+            stray: String::new(),
+        }
     }
 
     pub fn read(&mut self, mut output: impl BufRead) -> io::Result<()> {
         let mut line = Vec::new();
-        while output.by_ref().take(NODE_LIMIT as u64 + 1).read_until(b'\n', &mut line)? > 0 {
+        while output
+            .by_ref()
+            .take(NODE_LIMIT as u64 + 1)
+            .read_until(b'\n', &mut line)?
+            > 0
+        {
             if line.len() > NODE_LIMIT {
                 output.skip_until(b'\n')?;
             }
             self.line(
-                String::from_utf8_lossy(&line).trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']),
+                String::from_utf8_lossy(&line)
+                    .trim_start_matches('\u{feff}')
+                    .trim_end_matches(['\r', '\n']),
             );
             line.clear();
         }
@@ -48,13 +64,21 @@ impl Sorter {
 
     fn labelled<'a>(&self, line: &'a str) -> Option<(usize, &'a str)> {
         let (label, rest) = line.split_once(':')?;
-        let place = self.places.get(label).or_else(|| self.places.get(&label.trim().to_lowercase()))?;
+        let place = self
+            .places
+            .get(label)
+            .or_else(|| self.places.get(&label.trim().to_lowercase()))?;
         Some(((*place)?, rest.strip_prefix(' ').unwrap_or(rest)))
     }
 
     fn line(&mut self, line: &str) {
-        let remark = line.split_once(": ").filter(|(tool, _)| tool.starts_with("pdsh@") || *tool == "clush");
-        match (self.labelled(line), remark.and_then(|(_, rest)| self.labelled(rest))) {
+        let remark = line
+            .split_once(": ")
+            .filter(|(tool, _)| tool.starts_with("pdsh@") || *tool == "clush");
+        match (
+            self.labelled(line),
+            remark.and_then(|(_, rest)| self.labelled(rest)),
+        ) {
             (Some((place, rest)), _) => {
                 let text = &mut self.reports[place].text;
                 if text.len() + rest.len() < NODE_LIMIT && !text.ends_with(CUT) {
@@ -66,7 +90,9 @@ impl Sorter {
                 }
             }
             (None, Some((place, rest))) => {
-                _ = self.reports[place].remark.get_or_insert_with(|| rest.to_owned())
+                _ = self.reports[place]
+                    .remark
+                    .get_or_insert_with(|| rest.to_owned())
             }
             (None, None) if line.trim().is_empty() => {}
             (None, None) => self.stray = line[..line.floor_char_boundary(4096)].to_owned(),
@@ -88,8 +114,16 @@ mod tests {
     fn lines_go_to_their_own_node_and_never_to_one_with_a_like_name() {
         let output = "gpu-1: a: b\r\ngpu-10:   c\nGPU-1:\ngpu-100: stranger\nip-1: d\nip-2: shared\nip-2.west: e\n\
             pdsh@head: gpu-10: ssh exited with exit code 255\nclush: ip-2.east: command timeout\ngpu-1: last";
-        let sorter = sorted(&["gpu-1", "gpu-10", "ip-1.east", "ip-2.east", "ip-2.west"], output);
-        let found = Vec::from_iter(sorter.reports.iter().map(|own| (&*own.text, own.remark.as_deref())));
+        let sorter = sorted(
+            &["gpu-1", "gpu-10", "ip-1.east", "ip-2.east", "ip-2.west"],
+            output,
+        );
+        let found = Vec::from_iter(
+            sorter
+                .reports
+                .iter()
+                .map(|own| (&*own.text, own.remark.as_deref())),
+        );
         let failed = Some("ssh exited with exit code 255");
         assert_eq!(
             found,
@@ -106,8 +140,13 @@ mod tests {
 
     #[test]
     fn a_node_that_floods_is_cut_off_alone() {
-        let sorter =
-            sorted(&["a", "b"], &format!("a: {}b: no\nb: yes\na: more\n", "x".repeat(NODE_LIMIT + 100)));
+        let sorter = sorted(
+            &["a", "b"],
+            &format!(
+                "a: {}b: no\nb: yes\na: more\n",
+                "x".repeat(NODE_LIMIT + 100)
+            ),
+        );
         assert!(sorter.reports[0].text.ends_with(CUT) && sorter.reports[0].remark.is_some());
         assert_eq!(sorter.reports[1].text, "yes\n");
     }

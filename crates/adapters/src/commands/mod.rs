@@ -53,16 +53,20 @@ impl Shell {
             command.current_dir(folder);
         }
         let child = CommandWrap::from(command).wrap(ProcessSession).spawn()?;
-        let pid = child.id().and_then(|id| Pid::from_raw(id as i32)).ok_or(io::ErrorKind::NotFound)?;
+        let pid = child
+            .id()
+            .and_then(|id| Pid::from_raw(id as i32))
+            .ok_or(io::ErrorKind::NotFound)?;
         Ok(Self { child, pid })
     }
 
     /// Waits for the shell alone. The wrapper's own wait would take in its whole group.
     async fn wait(&mut self, time_limit: Duration) -> CommandEnd {
         match tokio::time::timeout(time_limit, self.child.inner_mut().wait()).await {
-            Ok(Ok(status)) => {
-                status.code().map_or(CommandEnd::Signalled(status.signal().unwrap_or(0)), CommandEnd::Exited)
-            }
+            Ok(Ok(status)) => status.code().map_or(
+                CommandEnd::Signalled(status.signal().unwrap_or(0)),
+                CommandEnd::Exited,
+            ),
             Ok(Err(error)) => CommandEnd::NotStarted(error.to_string()),
             Err(_) => CommandEnd::TimedOut,
         }
@@ -110,15 +114,23 @@ async fn run<S: Sink + Default>(
 ) -> (CommandEnd, String) {
     let start = || {
         let (output, writer) = Output::new(S::default())?;
-        let shell =
-            Shell::spawn(&[command], environment, None, Stdio::null(), [writer.try_clone()?, writer])?;
+        let shell = Shell::spawn(
+            &[command],
+            environment,
+            None,
+            Stdio::null(),
+            [writer.try_clone()?, writer],
+        )?;
         Ok::<_, io::Error>((shell, output))
     };
     let (shell, mut output) = match start() {
         Ok(started) => started,
         Err(error) => return (CommandEnd::NotStarted(error.to_string()), String::new()),
     };
-    let mut check = Check { shell, ended: false };
+    let mut check = Check {
+        shell,
+        ended: false,
+    };
     let end = check.shell.wait(time_limit).await;
     check.ended = end != CommandEnd::TimedOut;
     output.finish();

@@ -37,9 +37,16 @@ impl Drain {
         let mut path = std::ffi::OsString::from("/usr/bin:/bin:");
         path.push(std::env::var_os("PATH").unwrap_or_default());
         let mut command = tokio::process::Command::new("/bin/sh");
-        command.args(["-c", DRAIN_SCRIPT]).current_dir("/").env_clear().env("PATH", path);
+        command
+            .args(["-c", DRAIN_SCRIPT])
+            .current_dir("/")
+            .env_clear()
+            .env("PATH", path);
         // Only the three standard streams can be handed to a child, so the pipe goes in as its output.
-        command.stdin(waiting).stdout(pipe.try_clone()?).stderr(Stdio::null());
+        command
+            .stdin(waiting)
+            .stdout(pipe.try_clone()?)
+            .stderr(Stdio::null());
         CommandWrap::from(command).wrap(ProcessSession).spawn()?;
         Ok(Self { start })
     }
@@ -85,7 +92,16 @@ impl<S: Sink> Output<S> {
         let receiver = Receiver::from_owned_fd_unchecked(pipe.try_clone()?.into())?;
         let sink = Arc::new(Mutex::new(sink));
         let reading = tokio::spawn(keep_reading(receiver, sink.clone()));
-        Ok((Self { pipe, sink, reading, drain: None, is_closed: false }, writer))
+        Ok((
+            Self {
+                pipe,
+                sink,
+                reading,
+                drain: None,
+                is_closed: false,
+            },
+            writer,
+        ))
     }
 
     /// For a command that must run on if we are killed.
@@ -107,7 +123,9 @@ impl<S: Sink> Output<S> {
             return;
         }
         let mut rest = Vec::new();
-        let result = (&mut pipe).take(PIPE_CAPACITY as u64).read_to_end(&mut rest);
+        let result = (&mut pipe)
+            .take(PIPE_CAPACITY as u64)
+            .read_to_end(&mut rest);
         let _ = ioctl_fionbio(pipe, false);
         self.is_closed = result.is_ok_and(|count| count < PIPE_CAPACITY);
         self.sink().take(&rest);
@@ -117,8 +135,11 @@ impl<S: Sink> Output<S> {
     /// Without a usable `$TMPDIR` there is none, and that output is dropped.
     pub fn log_the_rest(mut self, first_lines: &str) -> Option<PathBuf> {
         let drain = self.drain.as_mut().filter(|_| !self.is_closed)?;
-        let mut file =
-            tempfile::Builder::new().prefix("wattchdog-restore-").suffix(".log").tempfile().ok()?;
+        let mut file = tempfile::Builder::new()
+            .prefix("wattchdog-restore-")
+            .suffix(".log")
+            .tempfile()
+            .ok()?;
         file.write_all(first_lines.as_bytes()).ok()?;
         let path = std::path::absolute(file.path()).ok()?;
         drain.start.write_all(&line_of(&path)).ok()?;

@@ -28,12 +28,24 @@ impl HeldRestore {
     pub fn new(command: &str, environment: Environment) -> io::Result<Self> {
         let (output, writer) = Output::outliving_us(Tail::default())?;
         let writers = [writer.try_clone()?, writer];
-        let shell = Shell::spawn(&[GATE, "sh", command], environment, None, Stdio::piped(), writers)?;
+        let shell = Shell::spawn(
+            &[GATE, "sh", command],
+            environment,
+            None,
+            Stdio::piped(),
+            writers,
+        )?;
         Ok(Self { shell, output })
     }
 
     async fn release(&mut self) -> io::Result<()> {
-        self.shell.child.stdin().take().ok_or(io::ErrorKind::BrokenPipe)?.write_all(b"\n").await
+        self.shell
+            .child
+            .stdin()
+            .take()
+            .ok_or(io::ErrorKind::BrokenPipe)?
+            .write_all(b"\n")
+            .await
     }
 
     async fn stop(&mut self) {
@@ -47,7 +59,10 @@ impl HeldRestore {
         };
         signal(Signal::TERM);
         let deadline = Instant::now() + TERM_GRACE;
-        while Instant::now() < deadline && stuck.iter().any(|(_, name)| host::is_running(name) != Some(false))
+        while Instant::now() < deadline
+            && stuck
+                .iter()
+                .any(|(_, name)| host::is_running(name) != Some(false))
         {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
@@ -72,8 +87,16 @@ impl HeldCommand for HeldRestore {
         }
         self.output.finish();
         let output = self.output.sink().text();
-        let output_file = self.output.log_the_rest(&output).map(|path| path.display().to_string());
-        CommandReport { end, output, output_file, took: started.elapsed() }
+        let output_file = self
+            .output
+            .log_the_rest(&output)
+            .map(|path| path.display().to_string());
+        CommandReport {
+            end,
+            output,
+            output_file,
+            took: started.elapsed(),
+        }
     }
 }
 
@@ -89,17 +112,31 @@ fn foreground(shell: Pid) -> Vec<(Pid, String)> {
         .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
     let attached: Vec<(i32, i32)> = pids
         .filter_map(|pid| {
-            Some((pid, host::process(pid).filter(|process| process.group == shell.as_raw_pid())?.parent))
+            Some((
+                pid,
+                host::process(pid)
+                    .filter(|process| process.group == shell.as_raw_pid())?
+                    .parent,
+            ))
         })
         .filter(|(pid, _)| {
-            fs::read_link(format!("/proc/{pid}/fd/0")).is_ok_and(|input| input != Path::new("/dev/null"))
+            fs::read_link(format!("/proc/{pid}/fd/0"))
+                .is_ok_and(|input| input != Path::new("/dev/null"))
         })
         .collect();
     let mut found = vec![shell.as_raw_pid()];
     let mut next = 0;
     while let Some(&parent) = found.get(next) {
-        found.extend(attached.iter().filter(|(_, its_parent)| *its_parent == parent).map(|(pid, _)| pid));
+        found.extend(
+            attached
+                .iter()
+                .filter(|(_, its_parent)| *its_parent == parent)
+                .map(|(pid, _)| pid),
+        );
         next += 1;
     }
-    found.into_iter().filter_map(|pid| Some((Pid::from_raw(pid)?, host::process_name(pid)))).collect()
+    found
+        .into_iter()
+        .filter_map(|pid| Some((Pid::from_raw(pid)?, host::process_name(pid))))
+        .collect()
 }

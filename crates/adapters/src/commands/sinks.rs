@@ -44,13 +44,18 @@ impl Sink for Head {
     fn take(&mut self, bytes: &[u8]) {
         let room = HEAD_KEPT - self.bytes.len();
         self.is_cut |= bytes.len() > room;
-        self.bytes.extend_from_slice(&bytes[..bytes.len().min(room)]);
+        self.bytes
+            .extend_from_slice(&bytes[..bytes.len().min(room)]);
     }
 }
 
 impl Head {
     pub fn text(&self) -> String {
-        let mark = if self.is_cut { wattchdog_health::read::CUT } else { "" };
+        let mark = if self.is_cut {
+            wattchdog_health::read::CUT
+        } else {
+            ""
+        };
         String::from_utf8_lossy(&self.bytes).into_owned() + mark
     }
 }
@@ -67,7 +72,12 @@ pub(super) struct Spill {
 impl Spill {
     pub fn new(limit: u64) -> io::Result<Self> {
         let file = tempfile::tempfile().or_else(|_| memory_file())?;
-        Ok(Self { file, limit, received: 0, failure: None })
+        Ok(Self {
+            file,
+            limit,
+            received: 0,
+            failure: None,
+        })
     }
 
     /// Fails if a part is missing, since that could be the part that shows a fault.
@@ -81,7 +91,10 @@ impl Spill {
 
 impl Sink for Spill {
     fn take(&mut self, bytes: &[u8]) {
-        let room = self.limit.saturating_sub(self.received).min(bytes.len() as u64);
+        let room = self
+            .limit
+            .saturating_sub(self.received)
+            .min(bytes.len() as u64);
         self.received += bytes.len() as u64;
         if self.failure.is_none() {
             self.failure = self.file.write_all(&bytes[..room as usize]).err();
@@ -119,8 +132,19 @@ mod tests {
     #[test]
     fn output_that_the_disk_did_not_take_is_an_error_and_no_shorter_report() {
         let full = File::options().write(true).open("/dev/full").unwrap();
-        let mut spill = Spill { file: full, limit: 100, received: 0, failure: None };
+        let mut spill = Spill {
+            file: full,
+            limit: 100,
+            received: 0,
+            failure: None,
+        };
         spill.take(b"node: all is well\n");
-        assert!(spill.file().unwrap_err().to_string().contains("No space left"));
+        assert!(
+            spill
+                .file()
+                .unwrap_err()
+                .to_string()
+                .contains("No space left")
+        );
     }
 }

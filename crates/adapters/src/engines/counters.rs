@@ -69,7 +69,12 @@ const TRITON: Gauges = plain("", "nv_inference_pending_request_count");
 const NIM: Gauges = plain("num_requests_running", "num_requests_waiting");
 
 const fn plain(running: &'static str, queued: &'static str) -> Gauges {
-    Gauges { running, queued, activity: "", delivered: &[] }
+    Gauges {
+        running,
+        queued,
+        activity: "",
+        delivered: &[],
+    }
 }
 
 /// Each token of a request but its first, counted in lumps if the request is not streamed.
@@ -105,7 +110,10 @@ const LANE_LIMIT: usize = 256;
 pub fn scanner() -> Scanner {
     static NAMES: std::sync::LazyLock<Vec<&str>> = std::sync::LazyLock::new(|| {
         let mut names = vec![STARTED, SLEEP_STATE, VLLM_FINISHED];
-        for Family { progress, engine, .. } in FAMILIES {
+        for Family {
+            progress, engine, ..
+        } in FAMILIES
+        {
             names.extend([*progress, engine.running, engine.queued, engine.activity]);
             names.extend(engine.delivered);
         }
@@ -116,23 +124,35 @@ pub fn scanner() -> Scanner {
     });
     Scanner::new(
         &NAMES,
-        &["engine", "dp_rank", "tp_rank", "pp_rank", "model", "sleep_state", "finished_reason"],
+        &[
+            "engine",
+            "dp_rank",
+            "tp_rank",
+            "pp_rank",
+            "model",
+            "sleep_state",
+            "finished_reason",
+        ],
     )
 }
 
 /// `None` if the page does not say.
 pub fn asleep(samples: &[Sample]) -> Option<bool> {
-    let gauges = samples
-        .iter()
-        .filter(|sample| sample.name == SLEEP_STATE && sample.label("sleep_state") == Some("awake"));
+    let gauges = samples.iter().filter(|sample| {
+        sample.name == SLEEP_STATE && sample.label("sleep_state") == Some("awake")
+    });
     gauges.map(|awake| awake.value == 0.0).max()
 }
 
 /// `None` if the page has no progress counter that speaks for `model`.
 pub fn read(samples: &[Sample], model: Option<&str>, embedding: bool) -> Option<(Counters, Unit)> {
     // Triton serves many models, and another's traffic proves nothing about ours.
-    let ours =
-        |sample: &&Sample| sample.label("model").zip(model).is_none_or(|(theirs, ours)| theirs == ours);
+    let ours = |sample: &&Sample| {
+        sample
+            .label("model")
+            .zip(model)
+            .is_none_or(|(theirs, ours)| theirs == ours)
+    };
     let samples = || samples.iter().filter(ours);
     let family = FAMILIES
         .iter()
@@ -141,11 +161,22 @@ pub fn read(samples: &[Sample], model: Option<&str>, embedding: bool) -> Option<
 
     // Every rank of one model reports the same tokens, so the first speaks for all.
     let rank = |sample: &Sample| {
-        ["tp_rank", "pp_rank"].map(|label| sample.label(label).and_then(|rank| rank.parse::<u32>().ok()))
+        ["tp_rank", "pp_rank"].map(|label| {
+            sample
+                .label(label)
+                .and_then(|rank| rank.parse::<u32>().ok())
+        })
     };
-    let key =
-        |sample: &Sample| format!("{} {}", family.progress, sample.label(family.lane).unwrap_or_default());
-    let mut progress: Vec<&Sample> = samples().filter(|sample| sample.name == family.progress).collect();
+    let key = |sample: &Sample| {
+        format!(
+            "{} {}",
+            family.progress,
+            sample.label(family.lane).unwrap_or_default()
+        )
+    };
+    let mut progress: Vec<&Sample> = samples()
+        .filter(|sample| sample.name == family.progress)
+        .collect();
     progress.sort_by_key(|sample| rank(sample));
     let mut lanes: Vec<(Lane, _)> = Vec::new();
     for sample in progress {
@@ -154,8 +185,15 @@ pub fn read(samples: &[Sample], model: Option<&str>, embedding: bool) -> Option<
             Some((lane, first)) if *first == rank(sample) => lane.progress += sample.value,
             Some(_) => {}
             None => {
-                let number = sample.label(family.lane).and_then(|number| number.parse().ok());
-                let lane = Lane { key, rank: number, progress: sample.value, ..Lane::default() };
+                let number = sample
+                    .label(family.lane)
+                    .and_then(|number| number.parse().ok());
+                let lane = Lane {
+                    key,
+                    rank: number,
+                    progress: sample.value,
+                    ..Lane::default()
+                };
                 lanes.push((lane, rank(sample)));
             }
         }
@@ -164,10 +202,17 @@ pub fn read(samples: &[Sample], model: Option<&str>, embedding: bool) -> Option<
         }
     }
     let mut lanes = Vec::from_iter(lanes.into_iter().map(|(lane, _)| lane));
-    let Gauges { running, queued, activity, delivered } = *family.engine;
+    let Gauges {
+        running,
+        queued,
+        activity,
+        delivered,
+    } = *family.engine;
     for sample in samples().filter(|sample| [running, queued, activity].contains(&sample.name)) {
         let key = key(sample);
-        let Some(lane) = lanes.iter_mut().find(|lane| lane.key == key) else { continue };
+        let Some(lane) = lanes.iter_mut().find(|lane| lane.key == key) else {
+            continue;
+        };
         if sample.name == activity {
             lane.activity += sample.value;
             continue;
@@ -178,10 +223,14 @@ pub fn read(samples: &[Sample], model: Option<&str>, embedding: bool) -> Option<
         }
     }
     number_ranks(&mut lanes, family.lane);
-    let delivered = samples().filter(|sample| delivered.contains(&sample.name)).map(|sample| sample.value);
+    let delivered = samples()
+        .filter(|sample| delivered.contains(&sample.name))
+        .map(|sample| sample.value);
     let counters = Counters {
         lanes,
-        started: samples().find(|sample| sample.name == STARTED).map(|sample| sample.value),
+        started: samples()
+            .find(|sample| sample.name == STARTED)
+            .map(|sample| sample.value),
         grain: family.grain,
         delivered: delivered.reduce(|sum, value| sum + value),
         finished: finished(samples()),
@@ -206,7 +255,12 @@ fn finished<'a>(samples: impl Iterator<Item = &'a Sample>) -> Option<Finished> {
 fn number_ranks(lanes: &mut [Lane], label: &str) {
     let has_ranks = lanes.len() > 1 && [VLLM_RANK, SGLANG_RANK].contains(&label);
     // One of several vLLM front ends labels its ranks across all of them, and counts its own from 0.
-    let first = lanes.iter().filter_map(|lane| lane.rank).min().filter(|_| label == VLLM_RANK).unwrap_or(0);
+    let first = lanes
+        .iter()
+        .filter_map(|lane| lane.rank)
+        .min()
+        .filter(|_| label == VLLM_RANK)
+        .unwrap_or(0);
     for lane in lanes {
         lane.rank = lane.rank.filter(|_| has_ranks).map(|rank| rank - first);
     }
@@ -220,7 +274,13 @@ mod tests {
         let mut scanner = scanner();
         scanner.feed(page.as_bytes());
         let (counters, _) = read(&scanner.finish()?, model, embedding)?;
-        Some(counters.lanes.iter().map(|lane| (lane.progress, lane.demand)).collect())
+        Some(
+            counters
+                .lanes
+                .iter()
+                .map(|lane| (lane.progress, lane.demand))
+                .collect(),
+        )
     }
 
     #[test]
@@ -228,7 +288,10 @@ mod tests {
         let page = "vllm:generation_tokens_total{engine=\"0\"} 70\nvllm:generation_tokens_total{engine=\"1\"} 8\n\
                     vllm:num_requests_running{engine=\"1\"} 2\nvllm:num_requests_waiting{engine=\"1\"} 3\n\
                     vllm:prompt_tokens_total{engine=\"0\"} 900";
-        assert_eq!(lanes(page, None, false), Some(vec![(70.0, 0.0), (8.0, 5.0)]));
+        assert_eq!(
+            lanes(page, None, false),
+            Some(vec![(70.0, 0.0), (8.0, 5.0)])
+        );
         assert_eq!(lanes(page, None, true), Some(vec![(900.0, 0.0)]));
     }
 
@@ -237,10 +300,15 @@ mod tests {
         for (labels, expected) in [(&[4, 5][..], vec![Some(0), Some(1)]), (&[3], vec![None])] {
             let mut scanner = scanner();
             for label in labels {
-                scanner.feed(format!("vllm:generation_tokens_total{{engine=\"{label}\"}} 1\n").as_bytes());
+                scanner.feed(
+                    format!("vllm:generation_tokens_total{{engine=\"{label}\"}} 1\n").as_bytes(),
+                );
             }
             let (counters, _) = read(&scanner.finish().unwrap(), None, false).unwrap();
-            assert_eq!(Vec::from_iter(counters.lanes.iter().map(|lane| lane.rank)), expected);
+            assert_eq!(
+                Vec::from_iter(counters.lanes.iter().map(|lane| lane.rank)),
+                expected
+            );
         }
     }
 
@@ -249,10 +317,18 @@ mod tests {
         let mut scanner = scanner();
         scanner.feed(b"vllm:generation_tokens_total 1\n");
         for (reason, count) in [("stop", 1), ("length", 2), ("abort", 4), ("error", 8)] {
-            scanner.feed(format!("{VLLM_FINISHED}{{finished_reason=\"{reason}\"}} {count}\n").as_bytes());
+            scanner.feed(
+                format!("{VLLM_FINISHED}{{finished_reason=\"{reason}\"}} {count}\n").as_bytes(),
+            );
         }
         let (counters, _) = read(&scanner.finish().unwrap(), None, false).unwrap();
-        assert_eq!(counters.finished, Some(Finished { succeeded: 3.0, failed: 8.0 }));
+        assert_eq!(
+            counters.finished,
+            Some(Finished {
+                succeeded: 3.0,
+                failed: 8.0
+            })
+        );
     }
 
     #[test]

@@ -9,7 +9,11 @@ use crate::http::{Failure, Reply};
 
 /// What the reply to `/v1/models` gives away, even if it is an error.
 pub fn engine_of(listing: &Reply) -> Option<Engine> {
-    if listing.headers.keys().any(|name| name.as_str().starts_with("x-litellm-")) {
+    if listing
+        .headers
+        .keys()
+        .any(|name| name.as_str().starts_with("x-litellm-"))
+    {
         return Some(Engine::LiteLlm);
     }
     if listing.header("server") == Some("llama.cpp") {
@@ -33,11 +37,31 @@ pub struct Sign {
 
 /// For the engines that `/v1/models` does not give away.
 pub const SIGNS: &[Sign] = &[
-    Sign { engine: Engine::Ollama, route: "/api/version", shows: |reply| reply["version"].is_string() },
-    Sign { engine: Engine::Tgi, route: "/info", shows: |reply| reply["model_id"].is_string() },
-    Sign { engine: Engine::LiteLlm, route: "/health/liveliness", shows: |reply| reply == "I'm alive!" },
-    Sign { engine: Engine::Nim, route: "/v1/version", shows: |reply| reply["release"].is_string() },
-    Sign { engine: Engine::Triton, route: "/v2", shows: |reply| reply["name"] == "triton" },
+    Sign {
+        engine: Engine::Ollama,
+        route: "/api/version",
+        shows: |reply| reply["version"].is_string(),
+    },
+    Sign {
+        engine: Engine::Tgi,
+        route: "/info",
+        shows: |reply| reply["model_id"].is_string(),
+    },
+    Sign {
+        engine: Engine::LiteLlm,
+        route: "/health/liveliness",
+        shows: |reply| reply == "I'm alive!",
+    },
+    Sign {
+        engine: Engine::Nim,
+        route: "/v1/version",
+        shows: |reply| reply["release"].is_string(),
+    },
+    Sign {
+        engine: Engine::Triton,
+        route: "/v2",
+        shows: |reply| reply["name"] == "triton",
+    },
 ];
 
 pub fn read_route(route: &str, result: &Result<Reply, Failure>) -> Route {

@@ -16,15 +16,19 @@ pub struct ApiKey {
 impl ApiKey {
     pub fn from_env(variable: &str) -> Result<Self, String> {
         // Someone may have given the key itself in place of a name, so only a plain name is repeated.
-        let plain =
-            variable.bytes().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit() || byte == b'_');
+        let plain = variable
+            .bytes()
+            .all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit() || byte == b'_');
         let source = if plain {
             format!("the environment variable {variable}")
         } else {
             "that environment variable".into()
         };
         let key = std::env::var(variable).map_err(|_| format!("{source} is not set"))?;
-        Ok(Self { header: bearer(&key).map_err(|why| format!("{source} {why}"))?, file: None })
+        Ok(Self {
+            header: bearer(&key).map_err(|why| format!("{source} {why}"))?,
+            file: None,
+        })
     }
 
     pub fn from_file(path: PathBuf) -> Result<Self, String> {

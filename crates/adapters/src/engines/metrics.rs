@@ -15,7 +15,10 @@ pub struct Sample {
 
 impl Sample {
     pub fn label(&self, name: &str) -> Option<&str> {
-        self.labels.iter().find(|(key, _)| *key == name).map(|(_, value)| value.as_str())
+        self.labels
+            .iter()
+            .find(|(key, _)| *key == name)
+            .map(|(_, value)| value.as_str())
     }
 }
 
@@ -30,7 +33,13 @@ pub struct Scanner {
 
 impl Scanner {
     pub fn new(names: &'static [&'static str], labels: &'static [&'static str]) -> Self {
-        Self { names, labels, partial: Vec::new(), samples: Vec::new(), overflowed: false }
+        Self {
+            names,
+            labels,
+            partial: Vec::new(),
+            samples: Vec::new(),
+            overflowed: false,
+        }
     }
 
     pub fn feed(&mut self, mut chunk: &[u8]) {
@@ -56,16 +65,26 @@ impl Scanner {
 
     fn hold(&mut self, bytes: &[u8]) {
         let room = (LINE_LIMIT + 1).saturating_sub(self.partial.len());
-        self.partial.extend_from_slice(&bytes[..bytes.len().min(room)]);
+        self.partial
+            .extend_from_slice(&bytes[..bytes.len().min(room)]);
     }
 
     fn line(&mut self, line: &[u8]) {
-        let Some(end) = memchr::memchr3(b'{', b' ', b'\t', line) else { return };
-        let Some(name) = self.names.iter().find(|name| name.as_bytes() == &line[..end]) else { return };
+        let Some(end) = memchr::memchr3(b'{', b' ', b'\t', line) else {
+            return;
+        };
+        let Some(name) = self
+            .names
+            .iter()
+            .find(|name| name.as_bytes() == &line[..end])
+        else {
+            return;
+        };
         if line.len() > LINE_LIMIT || self.samples.len() == SAMPLE_LIMIT {
             self.overflowed = true;
-        } else if let Some(sample) =
-            str::from_utf8(&line[end..]).ok().and_then(|rest| self.sample(name, rest))
+        } else if let Some(sample) = str::from_utf8(&line[end..])
+            .ok()
+            .and_then(|rest| self.sample(name, rest))
         {
             self.samples.push(sample);
         }
@@ -83,13 +102,25 @@ impl Scanner {
                 let (key, quoted) = inside.split_once('=')?;
                 let (value, after) = unquote(quoted.trim_start())?;
                 labels.extend(
-                    self.labels.iter().find(|label| **label == key.trim()).map(|label| (*label, value)),
+                    self.labels
+                        .iter()
+                        .find(|label| **label == key.trim())
+                        .map(|label| (*label, value)),
                 );
                 inside = after;
             };
         }
-        let value = rest.split_whitespace().next()?.parse().ok().filter(|value: &f64| value.is_finite())?;
-        Some(Sample { name, labels, value })
+        let value = rest
+            .split_whitespace()
+            .next()?
+            .parse()
+            .ok()
+            .filter(|value: &f64| value.is_finite())?;
+        Some(Sample {
+            name,
+            labels,
+            value,
+        })
     }
 }
 
@@ -99,7 +130,11 @@ fn unquote(text: &str) -> Option<(String, &str)> {
     loop {
         match characters.next()? {
             '"' => return Some((value, characters.as_str())),
-            '\\' => value.push(characters.next().map(|escaped| if escaped == 'n' { '\n' } else { escaped })?),
+            '\\' => value.push(
+                characters
+                    .next()
+                    .map(|escaped| if escaped == 'n' { '\n' } else { escaped })?,
+            ),
             character => value.push(character),
         }
     }
@@ -137,7 +172,10 @@ mod tests {
     #[test]
     fn only_wanted_series_count_against_the_limits() {
         let long = "x".repeat(10 * LINE_LIMIT);
-        assert_eq!(scan(&[b"other ", long.as_bytes(), b"\na:b 1"]), Some(vec![(None, 1.0)]));
+        assert_eq!(
+            scan(&[b"other ", long.as_bytes(), b"\na:b 1"]),
+            Some(vec![(None, 1.0)])
+        );
         assert_eq!(scan(&[b"a:b{m=\"", long.as_bytes(), b"\"} 1"]), None);
         assert_eq!(scan(&["a:b 1\n".repeat(SAMPLE_LIMIT + 1).as_bytes()]), None);
     }

@@ -12,14 +12,22 @@ const LONGEST_MODEL_NAME: usize = 512;
 const PINNED: SignedDuration = SignedDuration::from_hours(24 * 365 * 10);
 
 pub fn listed(listing: &Value) -> Vec<&str> {
-    let names = listing["data"].as_array().into_iter().flatten().filter_map(|model| model["id"].as_str());
-    names.filter(|name| !name.is_empty() && name.len() <= LONGEST_MODEL_NAME && !name.contains('*')).collect()
+    let names = listing["data"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(|model| model["id"].as_str());
+    names
+        .filter(|name| !name.is_empty() && name.len() <= LONGEST_MODEL_NAME && !name.contains('*'))
+        .collect()
 }
 
 /// Stays with the model that we have been probing, or takes the first that suits the request.
 pub fn pick<'a>(models: &[&'a str], current: Option<&str>, embedding: bool) -> Option<&'a str> {
     let embeds = |name: &str| {
-        ["embed", "bge-", "minilm", "rerank"].iter().any(|hint| name.to_lowercase().contains(hint))
+        ["embed", "bge-", "minilm", "rerank"]
+            .iter()
+            .any(|hint| name.to_lowercase().contains(hint))
     };
     let find = |wanted: &dyn Fn(&str) -> bool| models.iter().copied().find(|name| wanted(name));
     find(&|name| Some(name) == current)
@@ -49,16 +57,24 @@ pub fn ollama_loaded(
     current: Option<&str>,
     embedding: bool,
 ) -> Option<Loaded> {
-    let names: Vec<&str> = running.iter().filter_map(|entry| entry["name"].as_str()).collect();
+    let names: Vec<&str> = running
+        .iter()
+        .filter_map(|entry| entry["name"].as_str())
+        .collect();
     let model = match wanted {
-        Some(wanted) => names.iter().copied().find(|name| same_model(name, wanted))?,
+        Some(wanted) => names
+            .iter()
+            .copied()
+            .find(|name| same_model(name, wanted))?,
         None => pick(&names, current, embedding)?,
     };
     let entry = running.iter().find(|entry| entry["name"] == model)?;
     Some(Loaded {
         model: model.to_owned(),
         context_length: entry["context_length"].as_u64(),
-        expires: entry["expires_at"].as_str().and_then(|time| time.parse().ok()),
+        expires: entry["expires_at"]
+            .as_str()
+            .and_then(|time| time.parse().ok()),
     })
 }
 
@@ -72,7 +88,8 @@ pub fn keep_alive(loaded: &Loaded, left_by_us: Option<Timestamp>, now: Timestamp
     if left > PINNED {
         return Some(-1);
     }
-    let unused = loaded.expires?.duration_since(left_by_us?).unsigned_abs() < Duration::from_secs(1);
+    let unused =
+        loaded.expires?.duration_since(left_by_us?).unsigned_abs() < Duration::from_secs(1);
     unused.then(|| left.as_secs().max(1))
 }
 
@@ -85,15 +102,30 @@ pub fn routed<'a>(
     embedding: bool,
 ) -> Option<(&'a str, &'a str)> {
     let entry = |entry: &'a Value| {
-        Some((entry["id"].as_str()?, entry["status"]["value"].as_str()?, &entry["aliases"]))
+        Some((
+            entry["id"].as_str()?,
+            entry["status"]["value"].as_str()?,
+            &entry["aliases"],
+        ))
     };
-    let all: Vec<_> = listing["data"].as_array()?.iter().filter_map(entry).collect();
-    let loaded: Vec<&str> =
-        all.iter().filter(|(_, status, _)| *status == "loaded").map(|(name, ..)| *name).collect();
-    let model =
-        wanted.or(pick(&loaded, current, embedding)).or(current).or(all.first().map(|(name, ..)| *name))?;
+    let all: Vec<_> = listing["data"]
+        .as_array()?
+        .iter()
+        .filter_map(entry)
+        .collect();
+    let loaded: Vec<&str> = all
+        .iter()
+        .filter(|(_, status, _)| *status == "loaded")
+        .map(|(name, ..)| *name)
+        .collect();
+    let model = wanted
+        .or(pick(&loaded, current, embedding))
+        .or(current)
+        .or(all.first().map(|(name, ..)| *name))?;
     let named = |aliases: &Value| {
-        aliases.as_array().is_some_and(|aliases| aliases.iter().any(|alias| alias == model))
+        aliases
+            .as_array()
+            .is_some_and(|aliases| aliases.iter().any(|alias| alias == model))
     };
     all.into_iter()
         .find(|(name, _, aliases)| *name == model || named(aliases))
@@ -107,9 +139,16 @@ mod tests {
     #[test]
     fn a_probe_keeps_no_idle_model_loaded_and_shortens_no_busy_ones_timer() {
         let at = |seconds| Timestamp::from_second(seconds).unwrap();
-        let until = |seconds| Loaded { model: "m".into(), context_length: None, expires: Some(at(seconds)) };
+        let until = |seconds| Loaded {
+            model: "m".into(),
+            context_length: None,
+            expires: Some(at(seconds)),
+        };
         assert_eq!(keep_alive(&until(1800), None, at(600)), None);
-        assert_eq!(keep_alive(&until(1800), Some(at(1800)), at(600)), Some(1200));
+        assert_eq!(
+            keep_alive(&until(1800), Some(at(1800)), at(600)),
+            Some(1200)
+        );
         assert_eq!(keep_alive(&until(2000), Some(at(1800)), at(600)), None);
         assert_eq!(keep_alive(&until(9_000_000_000), None, at(600)), Some(-1));
     }

@@ -18,7 +18,10 @@ pub struct Judged {
 
 impl From<Engine> for Judged {
     fn from(engine: Engine) -> Self {
-        Self { engine: Some(engine), says_dead: false }
+        Self {
+            engine: Some(engine),
+            says_dead: false,
+        }
     }
 }
 
@@ -31,9 +34,10 @@ pub fn of_failure(failure: &Failure, waited: &str) -> Outcome {
         Failure::NotHttp => Outcome::Blind(Blindness::RequestRejected, detail),
         Failure::Refused | Failure::Lost(_) => Outcome::Failed(Fault::Connection, detail),
         Failure::ConnectTimeout => Outcome::Failed(Fault::ConnectTimeout, detail),
-        Failure::Timeout => {
-            Outcome::Failed(Fault::Timeout, format!("the completion timed out after {waited}"))
-        }
+        Failure::Timeout => Outcome::Failed(
+            Fault::Timeout,
+            format!("the completion timed out after {waited}"),
+        ),
     }
 }
 
@@ -52,12 +56,21 @@ fn of_status(server: Judged, status: u16, detail: String) -> Outcome {
         401 | 403 => Outcome::Blind(Blindness::KeyRejected, detail),
         429 | 500.. if is_own_queue_full(server, &detail) => Outcome::QueueFull(detail),
         429 | 529 => Outcome::Blind(Blindness::Overloaded, detail),
-        408 if server.engine == Some(Engine::LiteLlm) => Outcome::Failed(Fault::GatewayTimeout, detail),
+        408 if server.engine == Some(Engine::LiteLlm) => {
+            Outcome::Failed(Fault::GatewayTimeout, detail)
+        }
         424 if server.engine == Some(Engine::Tgi) => Outcome::Failed(Fault::ServerError, detail),
         ..=499 | 501 | 505 | 511 => Outcome::Blind(Blindness::RequestRejected, detail),
         _ if says_overloaded(&detail) => Outcome::Blind(Blindness::Overloaded, detail),
         // The model did generate, and llama.cpp could not parse what `max_tokens` had cut short.
-        _ if says(&detail, &["failed to parse input", "output that does not match the expected"]) => {
+        _ if says(
+            &detail,
+            &[
+                "failed to parse input",
+                "output that does not match the expected",
+            ],
+        ) =>
+        {
             Outcome::Blind(Blindness::RequestRejected, detail)
         }
         503 if says_loading(&detail) => Outcome::Loading(detail),
@@ -83,7 +96,10 @@ fn of_success(server: Judged, recipe: &Recipe, reply: &Reply, body: &Body) -> Ou
     }
     match reply.end {
         End::Complete if body.unfinished => {
-            return failed(Fault::Unfinished, "the stream ended before the completion did");
+            return failed(
+                Fault::Unfinished,
+                "the stream ended before the completion did",
+            );
         }
         End::Complete => {}
         End::Stalled => return failed(Fault::Unfinished, "the reply began and never ended"),
@@ -99,11 +115,17 @@ fn of_success(server: Judged, recipe: &Recipe, reply: &Reply, body: &Body) -> Ou
         return failed(Fault::NoTokens, "the reply is empty");
     }
     let raw = String::from_utf8_lossy(&reply.body);
-    let unreadable =
-        || failed(Fault::Unreadable, &format!("the reply is not a {}: {}", recipe.kind.name(), quote(&raw)));
+    let unreadable = || {
+        failed(
+            Fault::Unreadable,
+            &format!("the reply is not a {}: {}", recipe.kind.name(), quote(&raw)),
+        )
+    };
     if recipe.kind == Kind::Embedding {
         return match body.find(&["/data/0/embedding", "/embeddings/0"]) {
-            Some(Value::Array(vector)) if !vector.is_empty() && vector.iter().all(Value::is_number) => {
+            Some(Value::Array(vector))
+                if !vector.is_empty() && vector.iter().all(Value::is_number) =>
+            {
                 Outcome::Passed { tokens: None }
             }
             Some(Value::String(encoded)) if !encoded.is_empty() => Outcome::Passed { tokens: None },
@@ -120,15 +142,20 @@ fn of_success(server: Judged, recipe: &Recipe, reply: &Reply, body: &Body) -> Ou
             return failed(Fault::NoTokens, "the reply has no tokens");
         }
         // A gateway that never counts looks like this from its first reply, and must not be restored.
-        (Some(0), _) => return failed(Fault::Unreadable, "the reply has text and counts no tokens"),
+        (Some(0), _) => {
+            return failed(Fault::Unreadable, "the reply has text and counts no tokens");
+        }
         (None, None) if recipe.body.is_none() => return unreadable(),
         _ => {}
     }
-    let answer = text.as_deref().unwrap_or(if recipe.body.is_some() { &raw } else { "" });
+    let answer = text
+        .as_deref()
+        .unwrap_or(if recipe.body.is_some() { &raw } else { "" });
     match &recipe.expect {
-        Some(expected) if !answer.contains(expected) => {
-            failed(Fault::WrongAnswer, &format!("the answer {:?} lacks {expected:?}", quote(answer)))
-        }
+        Some(expected) if !answer.contains(expected) => failed(
+            Fault::WrongAnswer,
+            &format!("the answer {:?} lacks {expected:?}", quote(answer)),
+        ),
         _ => Outcome::Passed { tokens },
     }
 }
@@ -141,11 +168,17 @@ fn of_error_inside(server: Judged, error: &Value) -> Outcome {
         .filter(|code| (400..600).contains(code));
     let label = format!("{} {} {}", error["code"], error["type"], message_of(error));
     let by_name = [
-        (401, &["api key", "authentication", "unauthorized", "permission"][..]),
+        (
+            401,
+            &["api key", "authentication", "unauthorized", "permission"][..],
+        ),
         (429, &["rate limit", "quota"]),
         (400, &["invalid request", "not found", "validation"]),
     ];
-    let named = by_name.iter().find(|(_, words)| says(&label, words)).map(|(code, _)| *code);
+    let named = by_name
+        .iter()
+        .find(|(_, words)| says(&label, words))
+        .map(|(code, _)| *code);
     match of_status(server, code.or(named).unwrap_or(500) as u16, detail) {
         Outcome::Failed(Fault::ServerError, detail) => Outcome::Failed(Fault::ErrorInReply, detail),
         other => other,
@@ -158,12 +191,17 @@ fn error_in(event: &Value) -> Option<&Value> {
         error @ Value::Object(fields) if !fields.is_empty() => Some(error),
         error @ Value::String(text) if !text.is_empty() => Some(error),
         _ if event["object"] == "error" => Some(event),
-        _ => event["choices"].get(0).filter(|choice| choice["finish_reason"] == "error"),
+        _ => event["choices"]
+            .get(0)
+            .filter(|choice| choice["finish_reason"] == "error"),
     }
 }
 
 fn message_of(error: &Value) -> String {
-    error.as_str().or(error["message"].as_str()).map_or_else(|| error.to_string(), str::to_owned)
+    error
+        .as_str()
+        .or(error["message"].as_str())
+        .map_or_else(|| error.to_string(), str::to_owned)
 }
 
 /// The status and the server's own words.
@@ -171,26 +209,48 @@ pub(super) fn complaint(reply: &Reply) -> String {
     let json: Value = serde_json::from_slice(&reply.body).unwrap_or_default();
     let words = match error_in(&json) {
         Some(error) => message_of(error),
-        None if (300..400).contains(&reply.status) => "a redirect, which is not followed".to_owned(),
+        None if (300..400).contains(&reply.status) => {
+            "a redirect, which is not followed".to_owned()
+        }
         None => String::from_utf8_lossy(&reply.body).into_owned(),
     };
-    format!("HTTP {} {}", reply.status, quote(&words)).trim_end().to_owned()
+    format!("HTTP {} {}", reply.status, quote(&words))
+        .trim_end()
+        .to_owned()
 }
 
 fn says(detail: &str, phrases: &[&str]) -> bool {
     let detail = detail.to_lowercase();
-    let words = format!(" {} ", detail.split(|c: char| !c.is_alphanumeric()).collect::<Vec<_>>().join(" "));
-    phrases.iter().any(|phrase| words.contains(&format!(" {phrase} ")))
+    let words = format!(
+        " {} ",
+        detail
+            .split(|c: char| !c.is_alphanumeric())
+            .collect::<Vec<_>>()
+            .join(" ")
+    );
+    phrases
+        .iter()
+        .any(|phrase| words.contains(&format!(" {phrase} ")))
 }
 
 pub(super) fn says_loading(detail: &str) -> bool {
-    says(detail, &["loading", "starting", "initializing", "warming up", "currently scaling"])
-        && !says(detail, &["error loading", "failed"])
+    says(
+        detail,
+        &[
+            "loading",
+            "starting",
+            "initializing",
+            "warming up",
+            "currently scaling",
+        ],
+    ) && !says(detail, &["error loading", "failed"])
 }
 
 /// vLLM's own words for an engine that takes no more requests.
 pub(super) fn admits_death(server: Judged, outcome: &Outcome) -> bool {
-    let Outcome::Failed(Fault::ServerError, detail) = outcome else { return false };
+    let Outcome::Failed(Fault::ServerError, detail) = outcome else {
+        return false;
+    };
     server.says_dead || says(detail, &["engine has faulted"])
 }
 
@@ -206,15 +266,36 @@ fn is_own_queue_full(server: Judged, detail: &str) -> bool {
 }
 
 fn says_overloaded(detail: &str) -> bool {
-    let full = ["queue is full", "queue full", "context size has been exceeded"];
-    says(detail, &["overloaded", "server busy", "too many requests", "rate limit"]) || says(detail, &full)
+    let full = [
+        "queue is full",
+        "queue full",
+        "context size has been exceeded",
+    ];
+    says(
+        detail,
+        &[
+            "overloaded",
+            "server busy",
+            "too many requests",
+            "rate limit",
+        ],
+    ) || says(detail, &full)
 }
 
-const DEAD_ENGINE: &[&str] =
-    &["dead", "engine has faulted", "no healthy upstream", "upstream connect error", "cuda error"];
+const DEAD_ENGINE: &[&str] = &[
+    "dead",
+    "engine has faulted",
+    "no healthy upstream",
+    "upstream connect error",
+    "cuda error",
+];
 
-const TOKEN_COUNTS: &[&str] =
-    &["/usage/completion_tokens", "/usage/output_tokens", "/eval_count", "/tokens_predicted"];
+const TOKEN_COUNTS: &[&str] = &[
+    "/usage/completion_tokens",
+    "/usage/output_tokens",
+    "/eval_count",
+    "/tokens_predicted",
+];
 
 /// Where engines put generated text. A reasoning model may leave `content` empty.
 const TEXTS: &[&str] = &[
@@ -241,23 +322,42 @@ struct Body {
 impl Body {
     fn read(bytes: &[u8]) -> Self {
         if let Ok(whole) = serde_json::from_slice(bytes) {
-            return Self { events: vec![whole], unfinished: false };
+            return Self {
+                events: vec![whole],
+                unfinished: false,
+            };
         }
         let text = String::from_utf8_lossy(bytes);
         let (mut events, mut streamed, mut ended) = (Vec::new(), false, false);
         for line in text.lines() {
-            let data = line.strip_prefix("data:").inspect(|_| streamed = true).unwrap_or(line).trim();
+            let data = line
+                .strip_prefix("data:")
+                .inspect(|_| streamed = true)
+                .unwrap_or(line)
+                .trim();
             ended |= data == "[DONE]";
-            events.extend(serde_json::from_str::<Value>(data).ok().filter(Value::is_object));
+            events.extend(
+                serde_json::from_str::<Value>(data)
+                    .ok()
+                    .filter(Value::is_object),
+            );
         }
         let chunked = events.iter().any(|event| event["choices"].is_array());
-        ended |= events.iter().any(|event| event["choices"][0]["finish_reason"].is_string());
-        Self { events, unfinished: streamed && chunked && !ended }
+        ended |= events
+            .iter()
+            .any(|event| event["choices"][0]["finish_reason"].is_string());
+        Self {
+            events,
+            unfinished: streamed && chunked && !ended,
+        }
     }
 
     /// The last that any event has.
     fn find(&self, pointers: &[&str]) -> Option<&Value> {
-        self.events.iter().rev().find_map(|event| pointers.iter().find_map(|pointer| event.pointer(pointer)))
+        self.events
+            .iter()
+            .rev()
+            .find_map(|event| pointers.iter().find_map(|pointer| event.pointer(pointer)))
     }
 
     fn number(&self, pointers: &[&str]) -> Option<u64> {
@@ -269,7 +369,11 @@ impl Body {
         let parts: Vec<&str> = self
             .events
             .iter()
-            .flat_map(|event| TEXTS.iter().filter_map(|pointer| event.pointer(pointer)?.as_str()))
+            .flat_map(|event| {
+                TEXTS
+                    .iter()
+                    .filter_map(|pointer| event.pointer(pointer)?.as_str())
+            })
             .collect();
         (!parts.is_empty() || self.find(&["/choices"]).is_some()).then(|| parts.concat())
     }

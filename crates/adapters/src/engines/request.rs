@@ -60,7 +60,8 @@ pub fn nonce() -> String {
 impl Recipe {
     /// The path and the body.
     pub fn write(&self, target: &Target, nonce: &str) -> (&str, Value) {
-        let ollama = target.engine == Some(Engine::Ollama) && self.body.is_none() && self.path.is_none();
+        let ollama =
+            target.engine == Some(Engine::Ollama) && self.body.is_none() && self.path.is_none();
         let path = self.path.as_deref().unwrap_or(match (self.kind, ollama) {
             (Kind::Embedding, true) => "/api/embed",
             (_, true) => "/api/generate",
@@ -77,10 +78,18 @@ impl Recipe {
     }
 
     fn usual_body(&self, model: Option<&str>, ollama: bool, nonce: &str) -> Value {
-        let usual = if self.kind == Kind::Completion { "1, 2, 3, 4," } else { "Say hello." };
+        let usual = if self.kind == Kind::Completion {
+            "1, 2, 3, 4,"
+        } else {
+            "Say hello."
+        };
         // The nonce goes first, where it also defeats a prefix cache.
         let prompt = format!("[{nonce}]\n{}", self.prompt.as_deref().unwrap_or(usual));
-        let mut body = if ollama { self.for_ollama(prompt) } else { self.for_openai(prompt) };
+        let mut body = if ollama {
+            self.for_ollama(prompt)
+        } else {
+            self.for_openai(prompt)
+        };
         if let Some(model) = model {
             body["model"] = model.into();
         }
@@ -120,14 +129,19 @@ impl Recipe {
 
 /// Adds what keeps a probe honest and harmless, unless the user's own body has settled it.
 fn protect(body: &mut Value, target: &Target, path: &str) {
-    let Some(body) = body.as_object_mut() else { return };
+    let Some(body) = body.as_object_mut() else {
+        return;
+    };
     if target.engine == Some(Engine::LiteLlm) {
         // Its cache, retries and fallbacks can each hide a dead engine.
-        body.entry("cache").or_insert(json!({ "no-cache": true, "no-store": true }));
+        body.entry("cache")
+            .or_insert(json!({ "no-cache": true, "no-store": true }));
         body.entry("num_retries").or_insert(0.into());
         body.entry("disable_fallbacks").or_insert(true.into());
     }
-    let Some((loaded, keep_alive)) = target.loaded.filter(|_| path.starts_with("/api/")) else { return };
+    let Some((loaded, keep_alive)) = target.loaded.filter(|_| path.starts_with("/api/")) else {
+        return;
+    };
     if let Some(seconds) = keep_alive {
         body.entry("keep_alive").or_insert(seconds.into());
     }
@@ -156,11 +170,20 @@ fn token_limit(body: &Value) -> Option<u64> {
 /// Fills values and not source text, so a model's name cannot break out of its string.
 fn fill(body: Value, model: &str, nonce: &str) -> Value {
     match body {
-        Value::String(text) => text.replace("{{nonce}}", nonce).replace("{{model}}", model).into(),
-        Value::Array(items) => items.into_iter().map(|item| fill(item, model, nonce)).collect(),
-        Value::Object(fields) => {
-            Value::Object(fields.into_iter().map(|(key, value)| (key, fill(value, model, nonce))).collect())
-        }
+        Value::String(text) => text
+            .replace("{{nonce}}", nonce)
+            .replace("{{model}}", model)
+            .into(),
+        Value::Array(items) => items
+            .into_iter()
+            .map(|item| fill(item, model, nonce))
+            .collect(),
+        Value::Object(fields) => Value::Object(
+            fields
+                .into_iter()
+                .map(|(key, value)| (key, fill(value, model, nonce)))
+                .collect(),
+        ),
         other => other,
     }
 }

@@ -47,7 +47,9 @@ impl Slot {
             // The count is the last task's until this one's prompt is done, and a task may fail before that.
             _ if self.decoded == 0 && self.task != before.task => 0,
             _ if self.decoded == before.decoded && self.task != before.task => 0,
-            _ if self.task != before.task || self.decoded < before.decoded => self.decoded.saturating_add(1),
+            _ if self.task != before.task || self.decoded < before.decoded => {
+                self.decoded.saturating_add(1)
+            }
             _ if self.decoded > before.decoded => self.decoded - before.decoded,
             _ => u64::from(self.prompt_processed > before.prompt_processed),
         }
@@ -57,8 +59,13 @@ impl Slot {
 impl Slots {
     /// `None` if this is no list of slots.
     pub fn read(&mut self, page: &Value) -> Option<Counters> {
-        let slots = page.as_array().filter(|slots| (1..=MOST_SLOTS).contains(&slots.len()))?;
-        let busy = slots.iter().filter(|slot| slot["is_processing"] == true).count();
+        let slots = page
+            .as_array()
+            .filter(|slots| (1..=MOST_SLOTS).contains(&slots.len()))?;
+        let busy = slots
+            .iter()
+            .filter(|slot| slot["is_processing"] == true)
+            .count();
         let now = Vec::from_iter(slots.iter().map(Slot::read));
         if !self.pages.contains(&now) {
             self.is_in_prefill.resize(now.len(), false);
@@ -79,7 +86,9 @@ impl Slots {
         }
         // A build that does not count a prefill serves this page between two of its batches.
         let hides_prefill = |(slot, is_in_prefill): (&Value, &bool)| {
-            *is_in_prefill && slot["is_processing"] == true && slot["n_prompt_tokens_processed"].is_null()
+            *is_in_prefill
+                && slot["is_processing"] == true
+                && slot["n_prompt_tokens_processed"].is_null()
         };
         if slots.iter().zip(&self.is_in_prefill).any(hides_prefill) {
             self.prefill_pages += 1.0;
@@ -92,7 +101,11 @@ impl Slots {
             ..Lane::default()
         };
         // A prefill may not show.
-        Some(Counters { lanes: vec![lane], grain: Grain::Requests, ..Counters::default() })
+        Some(Counters {
+            lanes: vec![lane],
+            grain: Grain::Requests,
+            ..Counters::default()
+        })
     }
 }
 
@@ -105,7 +118,8 @@ mod tests {
     fn steps(tasks: &[(i64, u64)]) -> Vec<f64> {
         let mut slots = Slots::default();
         let mut read = |&(task, decoded): &(i64, u64)| {
-            let page = json!([{ "id_task": task, "next_token": [{ "n_decoded": decoded }] }, { "id": 1 }]);
+            let page =
+                json!([{ "id_task": task, "next_token": [{ "n_decoded": decoded }] }, { "id": 1 }]);
             slots.read(&page).unwrap().lanes[0].progress
         };
         tasks.iter().map(&mut read).collect()
@@ -113,12 +127,18 @@ mod tests {
 
     #[test]
     fn tokens_and_new_tasks_are_progress() {
-        assert_eq!(steps(&[(7, 20), (7, 20), (7, 50), (9, 4)]), [0.0, 0.0, 30.0, 35.0]);
+        assert_eq!(
+            steps(&[(7, 20), (7, 20), (7, 50), (9, 4)]),
+            [0.0, 0.0, 30.0, 35.0]
+        );
     }
 
     #[test]
     fn tasks_that_fail_before_a_token_are_no_progress() {
-        assert_eq!(steps(&[(7, 20), (8, 20), (9, 20), (10, 0), (11, 0)]), [0.0; 5]);
+        assert_eq!(
+            steps(&[(7, 20), (8, 20), (9, 20), (10, 0), (11, 0)]),
+            [0.0; 5]
+        );
     }
 
     #[test]
@@ -134,6 +154,9 @@ mod tests {
 
     #[test]
     fn two_dead_servers_by_turns_make_progress_only_once() {
-        assert_eq!(steps(&[(7, 20), (90, 3), (7, 20), (90, 3), (7, 20)]), [0.0, 4.0, 4.0, 4.0, 4.0]);
+        assert_eq!(
+            steps(&[(7, 20), (90, 3), (7, 20), (90, 3), (7, 20)]),
+            [0.0, 4.0, 4.0, 4.0, 4.0]
+        );
     }
 }

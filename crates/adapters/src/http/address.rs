@@ -24,12 +24,14 @@ impl Address {
         let mut address = Self::of_page(text)?;
         if address.url.query().is_some() {
             return Err(
-                "a server's URL takes no query; give a key with --api-key-env or --api-key-file".into()
+                "a server's URL takes no query; give a key with --api-key-env or --api-key-file"
+                    .into(),
             );
         }
         let path = address.url.path().trim_end_matches('/');
-        if let Some(route) =
-            ["/health", "/completions", "/v1/models"].iter().find(|route| path.ends_with(**route))
+        if let Some(route) = ["/health", "/completions", "/v1/models"]
+            .iter()
+            .find(|route| path.ends_with(**route))
         {
             return Err(format!("give the server's root, and not its {route} route"));
         }
@@ -45,8 +47,18 @@ impl Address {
             return Err("the URL takes no query; give the metric with --selector".into());
         }
         let path = address.url.path().trim_end_matches('/');
-        let routes = ["/api/v1/query_range", "/api/v1/query", "/api/v1", "/graph", "/query"];
-        let root = routes.iter().find_map(|route| path.strip_suffix(route)).unwrap_or(path).to_owned();
+        let routes = [
+            "/api/v1/query_range",
+            "/api/v1/query",
+            "/api/v1",
+            "/graph",
+            "/query",
+        ];
+        let root = routes
+            .iter()
+            .find_map(|route| path.strip_suffix(route))
+            .unwrap_or(path)
+            .to_owned();
         address.url.set_path(&root);
         Ok(address)
     }
@@ -55,12 +67,21 @@ impl Address {
     pub fn of_metrics(text: &str) -> Result<Self, String> {
         let mut address = Self::of_page(text)?;
         let path = address.url.path().trim_end_matches('/');
-        if let Some(route) = ROUTES_THAT_RUN_A_MODEL.iter().find(|route| path.ends_with(**route)) {
-            return Err(format!("give the metrics page, and not the {route} route, which can wake a model"));
+        if let Some(route) = ROUTES_THAT_RUN_A_MODEL
+            .iter()
+            .find(|route| path.ends_with(**route))
+        {
+            return Err(format!(
+                "give the metrics page, and not the {route} route, which can wake a model"
+            ));
         }
         // llama.cpp's router takes the model in the query, and llama-swap in the path.
-        if address.url.query_pairs().any(|(name, _)| name == "model") || path.starts_with("/upstream/") {
-            return Err("a router loads the model that this URL names; give the model's own server".into());
+        if address.url.query_pairs().any(|(name, _)| name == "model")
+            || path.starts_with("/upstream/")
+        {
+            return Err(
+                "a router loads the model that this URL names; give the model's own server".into(),
+            );
         }
         if matches!(path, "" | "/v1") {
             address.url.set_path(METRICS_PATH);
@@ -70,18 +91,22 @@ impl Address {
 
     pub fn of_page(text: &str) -> Result<Self, String> {
         let text = text.trim();
-        let parsed =
-            if text.contains("://") { Url::parse(text) } else { Url::parse(&format!("http://{text}")) };
-        let mut url =
-            parsed.map_err(|error| format!("this is not a URL like http://127.0.0.1:8080 ({error})"))?;
+        let parsed = if text.contains("://") {
+            Url::parse(text)
+        } else {
+            Url::parse(&format!("http://{text}"))
+        };
+        let mut url = parsed
+            .map_err(|error| format!("this is not a URL like http://127.0.0.1:8080 ({error})"))?;
         if !matches!(url.scheme(), "http" | "https") {
             return Err("the URL must begin with http:// or https://".into());
         }
         if url[Position::BeforePath..].contains('@') {
             return Err("percent-encode any / ? # or @ in the URL's password or path".into());
         }
-        let basic_auth =
-            (!url.username().is_empty() || url.password().is_some()).then(|| basic_auth(&url)).flatten();
+        let basic_auth = (!url.username().is_empty() || url.password().is_some())
+            .then(|| basic_auth(&url))
+            .flatten();
         let _ = (url.set_username(""), url.set_password(None));
         url.set_fragment(None);
         Ok(Self { url, basic_auth })
@@ -89,7 +114,11 @@ impl Address {
 
     /// `host:port`, which names a subject by default.
     pub fn host_and_port(&self) -> String {
-        format!("{}:{}", self.url.host_str().unwrap_or_default(), self.port())
+        format!(
+            "{}:{}",
+            self.url.host_str().unwrap_or_default(),
+            self.port()
+        )
     }
 
     /// The path of a metrics page, unless it is the usual one.
@@ -158,9 +187,16 @@ impl Address {
 
 fn basic_auth(url: &Url) -> Option<HeaderValue> {
     let decode = |part| percent_decode_str(part).decode_utf8_lossy();
-    let (user, password) = (decode(url.username()), decode(url.password().unwrap_or_default()));
+    let (user, password) = (
+        decode(url.username()),
+        decode(url.password().unwrap_or_default()),
+    );
     let token = base64::engine::general_purpose::STANDARD.encode(format!("{user}:{password}"));
-    secrets::register(if password.is_empty() { &user } else { &password });
+    secrets::register(if password.is_empty() {
+        &user
+    } else {
+        &password
+    });
     secrets::register(&token);
     let mut value = HeaderValue::try_from(format!("Basic {token}")).ok()?;
     value.set_sensitive(true);
@@ -191,8 +227,16 @@ mod tests {
             assert_eq!(address.target("/v1/models"), "/v1/models");
             assert!(!format!("{address:?}").contains("pass-word"));
         }
-        assert_eq!(Address::of_server("https://gpu/team/v1").unwrap().target("/health"), "/team/health");
-        assert_eq!(Address::of_server("https://[::1]").unwrap().host_and_port(), "[::1]:443");
+        assert_eq!(
+            Address::of_server("https://gpu/team/v1")
+                .unwrap()
+                .target("/health"),
+            "/team/health"
+        );
+        assert_eq!(
+            Address::of_server("https://[::1]").unwrap().host_and_port(),
+            "[::1]:443"
+        );
     }
 
     #[test]
@@ -205,7 +249,10 @@ mod tests {
             "http://gpu/health",
             "http://gpu:hush",
         ] {
-            assert!(!Address::of_server(text).unwrap_err().contains("hush"), "{text}");
+            assert!(
+                !Address::of_server(text).unwrap_err().contains("hush"),
+                "{text}"
+            );
         }
     }
 }

@@ -21,14 +21,17 @@ pub(super) async fn connect(
     let host = address.host();
     // Half the time at most, so that a slow resolver cannot make the server look slow.
     let patience = deadline.saturating_duration_since(Instant::now()) / 2;
-    let found: Vec<SocketAddr> = match timeout(patience, lookup_host((host.as_str(), address.port()))).await {
-        Ok(Ok(found)) => found.collect(),
-        Ok(Err(error)) => return Err(Failure::Dns(error.to_string())),
-        Err(_) => return Err(Failure::Dns("the lookup timed out".into())),
-    };
+    let found: Vec<SocketAddr> =
+        match timeout(patience, lookup_host((host.as_str(), address.port()))).await {
+            Ok(Ok(found)) => found.collect(),
+            Ok(Err(error)) => return Err(Failure::Dns(error.to_string())),
+            Err(_) => return Err(Failure::Dns("the lookup timed out".into())),
+        };
     let socket = first_to_answer(&found, deadline).await?;
     let _ = socket.set_nodelay(true);
-    let Some(tls) = tls else { return Ok(Box::new(socket)) };
+    let Some(tls) = tls else {
+        return Ok(Box::new(socket));
+    };
     let name = ServerName::try_from(host).map_err(|error| Failure::Tls(error.to_string()))?;
     // Boxed, to keep a handshake's kilobytes out of every plain request.
     match timeout_at(deadline, Box::pin(tls.connect(name, socket))).await {
@@ -38,10 +41,14 @@ pub(super) async fn connect(
     }
 }
 
-async fn first_to_answer(addresses: &[SocketAddr], deadline: Instant) -> Result<TcpStream, Failure> {
+async fn first_to_answer(
+    addresses: &[SocketAddr],
+    deadline: Instant,
+) -> Result<TcpStream, Failure> {
     let mut worst = None;
     for (tried, address) in addresses.iter().enumerate() {
-        let share = deadline.saturating_duration_since(Instant::now()) / (addresses.len() - tried) as u32;
+        let share =
+            deadline.saturating_duration_since(Instant::now()) / (addresses.len() - tried) as u32;
         let failed = match timeout(share, TcpStream::connect(address)).await {
             Ok(Ok(socket)) => return Ok(socket),
             Ok(Err(error)) => failure(&error),
@@ -57,7 +64,10 @@ async fn first_to_answer(addresses: &[SocketAddr], deadline: Instant) -> Result<
 
 /// Only errors that the far end is known to cause are put down to it.
 pub(super) fn failure(error: &io::Error) -> Failure {
-    if let Some(error) = error.get_ref().and_then(|inner| inner.downcast_ref::<rustls::Error>()) {
+    if let Some(error) = error
+        .get_ref()
+        .and_then(|inner| inner.downcast_ref::<rustls::Error>())
+    {
         return Failure::Tls(match error {
             rustls::Error::InvalidCertificate(Other(_) | UnknownIssuer) => {
                 "its certificate is not trusted".into()
@@ -85,8 +95,17 @@ mod tests {
     #[test]
     fn running_out_of_our_own_sockets_is_not_the_servers_fault() {
         use rustix::io::Errno;
-        for errno in [Errno::MFILE, Errno::ADDRNOTAVAIL, Errno::NETUNREACH, Errno::NOBUFS, Errno::PERM] {
-            assert!(matches!(failure(&errno.into()), Failure::Local(_)), "{errno}");
+        for errno in [
+            Errno::MFILE,
+            Errno::ADDRNOTAVAIL,
+            Errno::NETUNREACH,
+            Errno::NOBUFS,
+            Errno::PERM,
+        ] {
+            assert!(
+                matches!(failure(&errno.into()), Failure::Local(_)),
+                "{errno}"
+            );
         }
         assert_eq!(failure(&Errno::CONNREFUSED.into()), Failure::Refused);
     }

@@ -11,12 +11,14 @@ pub struct Headers(pub(super) HeaderMap);
 impl Headers {
     /// From `Name: value`. Any value may be a secret, so an error never repeats the line.
     pub fn add(&mut self, line: &str) -> Result<(), &'static str> {
-        let (name, value) = line.split_once(':').ok_or("a header is written 'Name: value'")?;
+        let (name, value) = line
+            .split_once(':')
+            .ok_or("a header is written 'Name: value'")?;
         let name = HeaderName::try_from(name.trim()).map_err(|_| "a header's name is one word")?;
         // The word before it is a scheme, like Bearer.
         secrets::register(value.split_whitespace().last().unwrap_or_default());
-        let mut value =
-            HeaderValue::try_from(value.trim()).map_err(|_| "a header's value is one line of text")?;
+        let mut value = HeaderValue::try_from(value.trim())
+            .map_err(|_| "a header's value is one line of text")?;
         value.set_sensitive(true);
         self.0.append(name, value);
         Ok(())
@@ -36,6 +38,11 @@ impl super::Client {
     pub fn with_number(&self, header: &'static str, number: u32) -> Self {
         let mut headers = self.headers.0.clone();
         headers.insert(header, number.into());
-        Self { address: self.address.clone(), tls: self.tls.clone(), headers: Headers(headers), signer: None }
+        Self {
+            address: self.address.clone(),
+            tls: self.tls.clone(),
+            headers: Headers(headers),
+            signer: None,
+        }
     }
 }

@@ -75,7 +75,10 @@ impl Reply {
 
     /// `Null` unless this is a success with a JSON body.
     pub fn json(&self) -> serde_json::Value {
-        self.is_ok().then(|| serde_json::from_slice(&self.body).ok()).flatten().unwrap_or_default()
+        self.is_ok()
+            .then(|| serde_json::from_slice(&self.body).ok())
+            .flatten()
+            .unwrap_or_default()
     }
 }
 
@@ -101,7 +104,9 @@ impl Client {
         trust: &mut Trust,
         ca_file: Option<&std::path::Path>,
     ) -> Result<Self, String> {
-        let tls = (address.is_https() || ca_file.is_some()).then(|| trust.connector(ca_file)).transpose()?;
+        let tls = (address.is_https() || ca_file.is_some())
+            .then(|| trust.connector(ca_file))
+            .transpose()?;
         Ok(Self {
             tls: tls.filter(|_| address.is_https()),
             address,
@@ -116,18 +121,30 @@ impl Client {
 
     /// It signs only GETs.
     pub fn with_signer(self, signer: Option<Signer>) -> Self {
-        Self { signer: signer.map(Box::new), ..self }
+        Self {
+            signer: signer.map(Box::new),
+            ..self
+        }
     }
 
     /// A client for the page `name` in the same folder as this one's page. It does not sign.
     pub(crate) fn beside(&self, name: &str) -> Self {
         let address = self.address.beside(name);
-        Self { address, tls: self.tls.clone(), headers: self.headers.clone(), signer: None }
+        Self {
+            address,
+            tls: self.tls.clone(),
+            headers: self.headers.clone(),
+            signer: None,
+        }
     }
 
     pub async fn fetch(&self, call: Call<'_>) -> Result<Reply, Failure> {
         let mut body = Vec::new();
-        let reply = self.stream(call, REPLY_LIMIT, &mut |chunk| body.extend_from_slice(chunk)).await?;
+        let reply = self
+            .stream(call, REPLY_LIMIT, &mut |chunk| {
+                body.extend_from_slice(chunk)
+            })
+            .await?;
         Ok(Reply { body, ..reply })
     }
 
@@ -139,7 +156,9 @@ impl Client {
         sink: &mut dyn FnMut(&[u8]),
     ) -> Result<Reply, Failure> {
         let deadline = call.deadline;
-        let mut request = self.request(call).map_err(|error| Failure::Local(error.to_string()))?;
+        let mut request = self
+            .request(call)
+            .map_err(|error| Failure::Local(error.to_string()))?;
         if let Some(signer) = &self.signer {
             let url = format!(
                 "http{}://{}{}",
@@ -147,9 +166,11 @@ impl Client {
                 self.address.authority(),
                 request.uri()
             );
-            request
-                .headers_mut()
-                .extend(Box::pin(signer.headers_to_get(&url)).await.map_err(Failure::Local)?);
+            request.headers_mut().extend(
+                Box::pin(signer.headers_to_get(&url))
+                    .await
+                    .map_err(Failure::Local)?,
+            );
         }
         let socket = connect::connect(&self.address, self.tls.as_ref(), deadline).await?;
         let (mut sender, connection) = http1::Builder::new()
@@ -159,8 +180,9 @@ impl Client {
             .map_err(|error| failure(&error))?;
 
         let mut exchange = pin!(async move {
-            let head =
-                timeout_at(deadline, sender.send_request(request)).await.map_err(|_| Failure::Timeout)?;
+            let head = timeout_at(deadline, sender.send_request(request))
+                .await
+                .map_err(|_| Failure::Timeout)?;
             let (head, mut body) = head.map_err(|error| failure(&error))?.into_parts();
             let mut size = 0;
             let end = loop {
@@ -178,7 +200,12 @@ impl Client {
                     Err(_) => break End::Stalled,
                 }
             };
-            Ok(Reply { status: head.status.as_u16(), headers: head.headers, body: Vec::new(), end })
+            Ok(Reply {
+                status: head.status.as_u16(),
+                headers: head.headers,
+                body: Vec::new(),
+                end,
+            })
         });
         // Driven here and not in a task, so the socket closes with this call and the server can
         // cancel a request that we have given up on.
@@ -194,7 +221,10 @@ impl Client {
         let mut request = Request::builder()
             .uri(self.address.target(call.path))
             .header(header::HOST, self.address.authority())
-            .header(header::USER_AGENT, concat!("wattchdog/", env!("CARGO_PKG_VERSION")))
+            .header(
+                header::USER_AGENT,
+                concat!("wattchdog/", env!("CARGO_PKG_VERSION")),
+            )
             .header(header::ACCEPT, "*/*")
             .header(header::CACHE_CONTROL, "no-cache")
             .header(header::CONNECTION, "close");
@@ -202,7 +232,9 @@ impl Client {
             request = request.header(header::AUTHORIZATION, authorization);
         }
         if call.json.is_some() {
-            request = request.method(Method::POST).header(header::CONTENT_TYPE, "application/json");
+            request = request
+                .method(Method::POST)
+                .header(header::CONTENT_TYPE, "application/json");
         }
         if let Some(headers) = request.headers_mut() {
             headers.extend(self.headers.0.clone());

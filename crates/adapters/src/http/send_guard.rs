@@ -64,10 +64,21 @@ impl State {
 
 impl SendGuard {
     /// Runs `work`, which must make its destructive requests through the guard that it is given.
-    pub async fn run<Action, T>(permits: &[Permit<Action>], work: impl AsyncFnOnce(&Self) -> T) -> T {
+    pub async fn run<Action, T>(
+        permits: &[Permit<Action>],
+        work: impl AsyncFnOnce(&Self) -> T,
+    ) -> T {
         let now = host::now();
-        let dated = permits.iter().map(Permit::dated).max_by_key(|dated| now.since(*dated)).unwrap_or(now);
-        let guard = Self(Arc::new(Mutex::new(State { dated, last_awake: now, withheld: None })));
+        let dated = permits
+            .iter()
+            .map(Permit::dated)
+            .max_by_key(|dated| now.since(*dated))
+            .unwrap_or(now);
+        let guard = Self(Arc::new(Mutex::new(State {
+            dated,
+            last_awake: now,
+            withheld: None,
+        })));
         let mut work = pin!(work(&guard));
         loop {
             match tokio::time::timeout(HEARTBEAT, &mut work).await {
@@ -79,12 +90,18 @@ impl SendGuard {
     }
 
     pub fn check(&self) -> Result<(), Withheld> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).check(host::now())
+        self.0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .check(host::now())
     }
 
     /// For an API whose requests mean nothing without their body.
     pub fn body(&self, bytes: Bytes) -> GuardedBody {
-        GuardedBody { guard: self.clone(), bytes: Some(bytes) }
+        GuardedBody {
+            guard: self.clone(),
+            bytes: Some(bytes),
+        }
     }
 }
 
@@ -113,7 +130,11 @@ impl Body for GuardedBody {
         mut self: Pin<&mut Self>,
         _: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Withheld>>> {
-        Poll::Ready(self.bytes.take().map(|bytes| self.guard.check().map(|()| Frame::data(bytes))))
+        Poll::Ready(
+            self.bytes
+                .take()
+                .map(|bytes| self.guard.check().map(|()| Frame::data(bytes))),
+        )
     }
 
     fn is_end_stream(&self) -> bool {
@@ -130,16 +151,27 @@ mod tests {
     use super::*;
 
     fn at(seconds: u64) -> Moment {
-        Moment { wall: jiff::Timestamp::UNIX_EPOCH, boot: 1, uptime: Duration::from_secs(seconds) }
+        Moment {
+            wall: jiff::Timestamp::UNIX_EPOCH,
+            boot: 1,
+            uptime: Duration::from_secs(seconds),
+        }
     }
 
     #[test]
     fn a_pause_or_an_old_permit_withholds_a_request_for_good() {
-        let fresh = || State { dated: at(0), last_awake: at(0), withheld: None };
+        let fresh = || State {
+            dated: at(0),
+            last_awake: at(0),
+            withheld: None,
+        };
         let mut awake = fresh();
         assert!((1..=30).all(|second| awake.check(at(second)).is_ok()));
         assert_eq!(awake.check(at(31)), Err(Withheld::Expired));
         let mut paused = fresh();
-        assert_eq!([3, 4].map(|second| paused.check(at(second))), [Err(Withheld::Paused); 2]);
+        assert_eq!(
+            [3, 4].map(|second| paused.check(at(second))),
+            [Err(Withheld::Paused); 2]
+        );
     }
 }

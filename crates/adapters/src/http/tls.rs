@@ -25,7 +25,10 @@ pub fn crypto() -> rustls::crypto::CryptoProvider {
     use rustls::crypto::ring::{default_provider, kx_group};
     // ring's own first choice is P-384, which makes a handshake several times as costly.
     let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
-    rustls::crypto::CryptoProvider { kx_groups, ..default_provider() }
+    rustls::crypto::CryptoProvider {
+        kx_groups,
+        ..default_provider()
+    }
 }
 
 impl Trust {
@@ -58,10 +61,16 @@ impl Trust {
     }
 }
 
-fn read_certificates(path: &Path, roots: &mut RootCertStore) -> Result<Vec<CertificateDer<'static>>, String> {
+fn read_certificates(
+    path: &Path,
+    roots: &mut RootCertStore,
+) -> Result<Vec<CertificateDer<'static>>, String> {
     let text = files::read_text(path, CA_FILE_LIMIT)?;
     let unreadable = || {
-        format!("{}: this is not a file of PEM certificates (-----BEGIN CERTIFICATE-----)", path.display())
+        format!(
+            "{}: this is not a file of PEM certificates (-----BEGIN CERTIFICATE-----)",
+            path.display()
+        )
     };
     let certificates: Vec<_> = CertificateDer::pem_slice_iter(text.as_bytes())
         .collect::<Result<_, _>>()
@@ -92,7 +101,8 @@ impl ServerCertVerifier for Verifier {
         if self.pinned.iter().any(|pinned| pinned == server) {
             return Ok(ServerCertVerified::assertion());
         }
-        self.usual.verify_server_cert(server, chain, name, ocsp, now)
+        self.usual
+            .verify_server_cert(server, chain, name, ocsp, now)
     }
 
     fn verify_tls12_signature(

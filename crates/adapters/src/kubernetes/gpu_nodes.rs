@@ -53,7 +53,9 @@ pub(super) fn cards_sold(labels: &Strings) -> Option<u32> {
     if labels.contains_key(GKE_GPU) {
         return above_zero(labels.get(GKE_COUNT)?);
     }
-    CARDS_SOLD.iter().find_map(|key| above_zero(labels.get(*key)?))
+    CARDS_SOLD
+        .iter()
+        .find_map(|key| above_zero(labels.get(*key)?))
 }
 
 pub(super) fn has_gpus(labels: &Strings, provider_id: &str, capacity: &Strings) -> bool {
@@ -67,19 +69,24 @@ pub(super) fn has_gpus(labels: &Strings, provider_id: &str, capacity: &Strings) 
 
 /// The instance type is all that marks a GPU node in an EKS managed node group.
 fn is_aws_gpu_type(instance_type: &str) -> bool {
-    let series = instance_type.split(|letter: char| letter.is_ascii_digit()).next();
+    let series = instance_type
+        .split(|letter: char| letter.is_ascii_digit())
+        .next();
     matches!(series, Some("p" | "g" | "gr"))
 }
 
 /// The resources that are GPUs or parts of GPUs, with their counts. Those with a count of 0 are left out.
 pub(super) fn gpu_resources(resources: &Strings) -> Vec<(&str, u32)> {
     let gpus = resources.iter().filter(|(name, _)| is_gpu_resource(name));
-    gpus.filter_map(|(name, count)| Some((name.as_str(), above_zero(count)?))).collect()
+    gpus.filter_map(|(name, count)| Some((name.as_str(), above_zero(count)?)))
+        .collect()
 }
 
 fn is_gpu_resource(name: &str) -> bool {
     match name.split_once('/') {
-        Some(("nvidia.com", kind)) => matches!(kind, "gpu" | "gpu.shared") || kind.starts_with("mig-"),
+        Some(("nvidia.com", kind)) => {
+            matches!(kind, "gpu" | "gpu.shared") || kind.starts_with("mig-")
+        }
         // AMD names a partition by its compute and memory modes, as in `cpx_nps4`.
         Some(("amd.com", kind)) => kind == "gpu" || kind.contains("px_nps"),
         _ => false,
@@ -92,17 +99,27 @@ mod tests {
 
     /// From `key=value key=value`.
     fn strings(pairs: &str) -> Strings {
-        let pairs = pairs.split_whitespace().map(|pair| pair.split_once('=').unwrap());
-        pairs.map(|(key, value)| (key.into(), value.into())).collect()
+        let pairs = pairs
+            .split_whitespace()
+            .map(|pair| pair.split_once('=').unwrap());
+        pairs
+            .map(|(key, value)| (key.into(), value.into()))
+            .collect()
     }
 
     #[test]
     fn only_what_was_sold_is_a_count_of_cards() {
         for (labels, expected) in [
-            ("karpenter.k8s.aws/instance-gpu-count=8 nvidia.com/gpu.count=7", Some(8)),
+            (
+                "karpenter.k8s.aws/instance-gpu-count=8 nvidia.com/gpu.count=7",
+                Some(8),
+            ),
             ("eks.amazonaws.com/instance-gpu-count=4", Some(4)),
             ("karpenter.azure.com/sku-gpu-count=2", Some(2)),
-            ("cloud.google.com/gke-accelerator=nvidia-l4 cloud.google.com/gke-accelerator-count=2", Some(2)),
+            (
+                "cloud.google.com/gke-accelerator=nvidia-l4 cloud.google.com/gke-accelerator-count=2",
+                Some(2),
+            ),
             ("cloud.google.com/gke-accelerator=nvidia-l4", None),
             (
                 "cloud.google.com/gke-tpu-accelerator=tpu-v5p-slice cloud.google.com/gke-accelerator-count=4",
@@ -123,12 +140,19 @@ mod tests {
             ("karpenter.azure.com/sku-gpu-count=0", false),
             ("eks.amazonaws.com/instance-gpu-count=0", true),
             ("feature.node.kubernetes.io/amd-vgpu=true", true),
-            ("feature.node.kubernetes.io/pci-0302_10de.present=true", true),
+            (
+                "feature.node.kubernetes.io/pci-0302_10de.present=true",
+                true,
+            ),
             ("feature.node.kubernetes.io/amd-nic=true", false),
             ("nvidia.com/gpu.present=false", false),
             ("cloud.google.com/gke-accelerator-count=4", false),
         ] {
-            assert_eq!(has_gpus(&strings(labels), "", &Strings::new()), expected, "{labels}");
+            assert_eq!(
+                has_gpus(&strings(labels), "", &Strings::new()),
+                expected,
+                "{labels}"
+            );
         }
     }
 
@@ -144,7 +168,11 @@ mod tests {
             ("linode://1", "g6-standard-2", false),
         ] {
             let labels = strings(&format!("{INSTANCE_TYPE}={instance_type}"));
-            assert_eq!(has_gpus(&labels, provider_id, &Strings::new()), expected, "{instance_type}");
+            assert_eq!(
+                has_gpus(&labels, provider_id, &Strings::new()),
+                expected,
+                "{instance_type}"
+            );
         }
     }
 
@@ -153,7 +181,10 @@ mod tests {
         let offered = strings(
             "cpu=96 amd.com/nic=8 amd.com/cpx_nps4=64 nvidia.com/gpu=0 nvidia.com/mig-1g.10gb=56 nvidia.com/hostdev=8",
         );
-        assert_eq!(gpu_resources(&offered), [("amd.com/cpx_nps4", 64), ("nvidia.com/mig-1g.10gb", 56)]);
+        assert_eq!(
+            gpu_resources(&offered),
+            [("amd.com/cpx_nps4", 64), ("nvidia.com/mig-1g.10gb", 56)]
+        );
         assert!(has_gpus(&Strings::new(), "", &offered));
     }
 }

@@ -62,7 +62,14 @@ impl JobSpec {
         let pod: Value = serde_saphyr::from_str(text).map_err(|error| {
             (
                 error.location().map(|at| at.line()),
-                quote(error.without_snippet().to_string().lines().next().unwrap_or_default()),
+                quote(
+                    error
+                        .without_snippet()
+                        .to_string()
+                        .lines()
+                        .next()
+                        .unwrap_or_default(),
+                ),
             )
         })?;
         let first = &pod["containers"][0];
@@ -101,7 +108,8 @@ impl JobSpec {
             pod["containers"][0]["resources"]["limits"][resource] = count.into();
         }
         let labels = json!({MANAGED_BY.0: MANAGED_BY.1, NODE_LABEL: &*node.uid.0, JOB_LABEL: name});
-        let owner = json!({"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": &*node.uid.0});
+        let owner =
+            json!({"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": &*node.uid.0});
         json!({
             "metadata": {"name": name, "labels": labels, "ownerReferences": [owner]},
             "spec": {
@@ -137,36 +145,53 @@ enum Progress {
 
 fn progress(pod: &PodObject, container: &str) -> Progress {
     let status = &pod.status;
-    let all = status.init_container_statuses.iter().chain(&status.container_statuses);
-    let own = status.container_statuses.iter().find(|own| own.name == container);
-    let stuck = all.filter_map(|own| own.state.get("waiting")).find(|state| STUCK.contains(&&*state.reason));
+    let all = status
+        .init_container_statuses
+        .iter()
+        .chain(&status.container_statuses);
+    let own = status
+        .container_statuses
+        .iter()
+        .find(|own| own.name == container);
+    let stuck = all
+        .filter_map(|own| own.state.get("waiting"))
+        .find(|state| STUCK.contains(&&*state.reason));
     match (own.and_then(|own| own.state.first_key_value()), stuck) {
         (Some((state, end)), _) if state == "terminated" => match (&*end.reason, end.exit_code) {
             ("StartError" | "ContainerCannotRun" | "ContainerStatusUnknown" | "OOMKilled", _)
-            | (_, 126 | 127) => {
-                Progress::Failed(format!("{}, status {}. {}", end.reason, end.exit_code, end.message))
-            }
+            | (_, 126 | 127) => Progress::Failed(format!(
+                "{}, status {}. {}",
+                end.reason, end.exit_code, end.message
+            )),
             (_, 0) => Progress::Ended(pod.own().name.clone(), None),
-            (_, code) => {
-                Progress::Ended(pod.own().name.clone(), Some(format!("its Job exited with status {code}")))
-            }
+            (_, code) => Progress::Ended(
+                pod.own().name.clone(),
+                Some(format!("its Job exited with status {code}")),
+            ),
         },
         (_, Some(state)) => Progress::Failed(format!("{}: {}", state.reason, state.message)),
-        _ if pod.is_finished() => {
-            Progress::Failed(format!("its pod has failed. {} {}", status.reason, status.message))
-        }
+        _ if pod.is_finished() => Progress::Failed(format!(
+            "its pod has failed. {} {}",
+            status.reason, status.message
+        )),
         (Some((state, _)), _) if state == "running" => Progress::Running,
-        (waiting, _) => {
-            Progress::Waiting(format!("its pod is pending. {}", waiting.map_or("", |own| &own.1.reason)))
-        }
+        (waiting, _) => Progress::Waiting(format!(
+            "its pod is pending. {}",
+            waiting.map_or("", |own| &own.1.reason)
+        )),
     }
 }
 
 /// What a Job on this node asks for, or why it cannot run there yet.
-fn gpus_to_request<'a>(resource: &'a str, node: &'a NodeObject) -> Result<Vec<(&'a str, u32)>, String> {
+fn gpus_to_request<'a>(
+    resource: &'a str,
+    node: &'a NodeObject,
+) -> Result<Vec<(&'a str, u32)>, String> {
     // A Job tolerates every taint, so it would hold the cards that the operator needs free.
     if let Some(taint) = node.maintenance_taint() {
-        return Err(format!("AMD's GPU operator is working on the node, which has the taint {taint}"));
+        return Err(format!(
+            "AMD's GPU operator is working on the node, which has the taint {taint}"
+        ));
     }
     let (name, mut gpus) = match resource {
         "" => return Ok(Vec::new()),
@@ -175,7 +200,9 @@ fn gpus_to_request<'a>(resource: &'a str, node: &'a NodeObject) -> Result<Vec<(&
     };
     gpus.retain(|(_, count)| *count > 0);
     if gpus.is_empty() {
-        return Err(format!("the node offers no {name} yet; does the device plugin tolerate the taint?"));
+        return Err(format!(
+            "the node offers no {name} yet; does the device plugin tolerate the taint?"
+        ));
     }
     Ok(gpus)
 }
@@ -191,13 +218,21 @@ impl Jobs {
 
     async fn delete(&self, selector: &str) -> Result<(), Failure> {
         let selector: String = url::form_urlencoded::byte_serialize(selector.as_bytes()).collect();
-        let path = format!("{}?propagationPolicy=Background&labelSelector={selector}", self.jobs());
-        self.client.call::<IgnoredAny>(Method::DELETE, &path, None).await.map(drop)
+        let path = format!(
+            "{}?propagationPolicy=Background&labelSelector={selector}",
+            self.jobs()
+        );
+        self.client
+            .call::<IgnoredAny>(Method::DELETE, &path, None)
+            .await
+            .map(drop)
     }
 
     async fn create(&self, spec: &JobSpec, run: &mut Run<'_>) -> Result<Progress, Failure> {
-        let named =
-            self.client.list::<NodeObject>(NODES, &format!("metadata.name={}", run.node.name), "").await?;
+        let named = self
+            .client
+            .list::<NodeObject>(NODES, &format!("metadata.name={}", run.node.name), "")
+            .await?;
         let Some(node) = named.iter().find(|node| node.uid() == &*run.node.uid.0) else {
             return Ok(Progress::Failed("the node has gone".into()));
         };
@@ -206,7 +241,11 @@ impl Jobs {
             Err(why) => return Ok(Progress::Failed(why)),
         };
         let path = format!("{}?fieldValidation=Strict", self.jobs());
-        match self.client.call::<IgnoredAny>(Method::POST, &path, Some(("application/json", &job))).await {
+        match self
+            .client
+            .call::<IgnoredAny>(Method::POST, &path, Some(("application/json", &job)))
+            .await
+        {
             // An earlier try got through.
             Ok(_) | Err(Failure { status: 409, .. }) => run.created = Some(Instant::now()),
             Err(failure) => return Err(failure),
@@ -222,8 +261,14 @@ impl Jobs {
         run: &mut Run<'_>,
         pods: &[PodObject],
     ) -> Option<Input> {
-        let mut on_node = pods.iter().filter(|pod| pod.label(NODE_LABEL) == Some(&run.node.uid.0));
-        let progress = match (run.created, pods.iter().find(|pod| pod.label(JOB_LABEL) == Some(&run.name))) {
+        let mut on_node = pods
+            .iter()
+            .filter(|pod| pod.label(NODE_LABEL) == Some(&run.node.uid.0));
+        let progress = match (
+            run.created,
+            pods.iter()
+                .find(|pod| pod.label(JOB_LABEL) == Some(&run.name)),
+        ) {
             (_, Some(pod)) if pod.own().deletion_timestamp.is_some() => {
                 Progress::Failed("its pod was deleted".into())
             }
@@ -234,13 +279,18 @@ impl Jobs {
             (None, None) if on_node.any(|pod| !pod.is_finished()) => {
                 Progress::Waiting("an earlier test's pod is still there".into())
             }
-            (None, None) => self.create(spec, run).await.unwrap_or_else(|failure| match failure.status {
-                0 | 429 | 500.. => Progress::Waiting(failure.why),
-                _ => Progress::Failed(failure.why),
-            }),
+            (None, None) => {
+                self.create(spec, run)
+                    .await
+                    .unwrap_or_else(|failure| match failure.status {
+                        0 | 429 | 500.. => Progress::Waiting(failure.why),
+                        _ => Progress::Failed(failure.why),
+                    })
+            }
             (Some(_), None) if run.has_pod => Progress::Failed("its pod was deleted".into()),
             (Some(at), None) if at.elapsed() > POD_WAIT => Progress::Failed(
-                "its Job made no pod; see the namespace's events, Pod Security level and quota".into(),
+                "its Job made no pod; see the namespace's events, Pod Security level and quota"
+                    .into(),
             ),
             (Some(_), None) => return None,
         };
@@ -256,8 +306,16 @@ impl Jobs {
                 );
                 match self.client.text(&path).await {
                     Ok(log) => {
-                        let cut = if log.len() >= OUTPUT_LIMIT { wattchdog_health::read::CUT } else { "" };
-                        let report = Report { text: scrub(&log) + cut, remark, is_final: true };
+                        let cut = if log.len() >= OUTPUT_LIMIT {
+                            wattchdog_health::read::CUT
+                        } else {
+                            ""
+                        };
+                        let report = Report {
+                            text: scrub(&log) + cut,
+                            remark,
+                            is_final: true,
+                        };
                         return Some(Input::Reported(ticket, run.node.uid.clone(), report));
                     }
                     Err(failure) => Some(format!("its log cannot be read: {}", failure.why)),
@@ -267,14 +325,25 @@ impl Jobs {
         None
     }
 
-    pub async fn run(&self, ticket: Ticket, phase: Phase, nodes: &[Target], inbox: &Inbox) -> CallEnd {
+    pub async fn run(
+        &self,
+        ticket: Ticket,
+        phase: Phase,
+        nodes: &[Target],
+        inbox: &Inbox,
+    ) -> CallEnd {
         let spec = &self.phases[&phase];
-        let (deadline, uids) =
-            (Instant::now() + spec.time_limit, Vec::from_iter(nodes.iter().map(|node| &*node.uid.0)));
+        let (deadline, uids) = (
+            Instant::now() + spec.time_limit,
+            Vec::from_iter(nodes.iter().map(|node| &*node.uid.0)),
+        );
         let on_nodes = format!("{NODE_LABEL} in ({})", uids.join(","));
         // An earlier attempt's, or an earlier leader's, would hold the GPUs.
         if let Err(failure) = self.delete(&on_nodes).await {
-            return CallEnd::NotStarted(format!("Jobs cannot be run in {}: {}", self.namespace, failure.why));
+            return CallEnd::NotStarted(format!(
+                "Jobs cannot be run in {}: {}",
+                self.namespace, failure.why
+            ));
         }
         let mut runs = Vec::from_iter(nodes.iter().map(|node| Run {
             node,
@@ -299,8 +368,11 @@ impl Jobs {
                         None
                     }
                 };
-                let late =
-                    run.hindrance.as_ref().filter(|_| is_last).map(|why| not_started(ticket, &run, why));
+                let late = run
+                    .hindrance
+                    .as_ref()
+                    .filter(|_| is_last)
+                    .map(|why| not_started(ticket, &run, why));
                 let is_over = is_last || input.is_some();
                 if is_over {
                     // First, so that its pod is on its way out when the node is admitted.
@@ -311,16 +383,32 @@ impl Jobs {
                 }
                 (!is_over).then_some(run)
             };
-            let left: Vec<_> = iter(runs).map(step).buffer_unordered(CALLS_AT_ONCE).collect().await;
+            let left: Vec<_> = iter(runs)
+                .map(step)
+                .buffer_unordered(CALLS_AT_ONCE)
+                .collect()
+                .await;
             runs = left.into_iter().flatten().collect();
-            sleep(if runs.is_empty() { Duration::ZERO } else { POLL }).await;
+            sleep(if runs.is_empty() {
+                Duration::ZERO
+            } else {
+                POLL
+            })
+            .await;
         }
-        CallEnd::TimedOut(format!("its Job did not end within {}", show(spec.time_limit)))
+        CallEnd::TimedOut(format!(
+            "its Job did not end within {}",
+            show(spec.time_limit)
+        ))
     }
 }
 
 fn not_started(ticket: Ticket, run: &Run, why: &str) -> Input {
-    Input::NotStarted(ticket, run.node.uid.clone(), format!("its test could not be run ({})", quote(why)))
+    Input::NotStarted(
+        ticket,
+        run.node.uid.clone(),
+        format!("its test could not be run ({})", quote(why)),
+    )
 }
 
 #[cfg(test)]
@@ -329,29 +417,48 @@ mod tests {
 
     fn node(allocatable: Value, taint: &str) -> NodeObject {
         let spec = json!({"taints": [{"key": taint, "effect": "NoExecute"}]});
-        serde_json::from_value(json!({"metadata": {}, "spec": spec, "status": {"allocatable": allocatable}}))
-            .unwrap()
+        serde_json::from_value(
+            json!({"metadata": {}, "spec": spec, "status": {"allocatable": allocatable}}),
+        )
+        .unwrap()
     }
 
     #[test]
     fn a_job_asks_for_the_gpus_that_its_node_offers() {
-        let mixed =
-            node(json!({"amd.com/spx_nps1": "5", "amd.com/cpx_nps1": "24", "amd.com/nic": "8"}), "team");
+        let mixed = node(
+            json!({"amd.com/spx_nps1": "5", "amd.com/cpx_nps1": "24", "amd.com/nic": "8"}),
+            "team",
+        );
         assert_eq!(
             gpus_to_request("auto", &mixed),
             Ok(vec![("amd.com/cpx_nps1", 24), ("amd.com/spx_nps1", 5)])
         );
-        assert_eq!(gpus_to_request("amd.com/spx_nps1", &mixed), Ok(vec![("amd.com/spx_nps1", 5)]));
+        assert_eq!(
+            gpus_to_request("amd.com/spx_nps1", &mixed),
+            Ok(vec![("amd.com/spx_nps1", 5)])
+        );
         assert_eq!(gpus_to_request("", &mixed), Ok(vec![]));
-        assert!(gpus_to_request("nvidia.com/gpu", &mixed).unwrap_err().contains("no nvidia.com/gpu yet"));
+        assert!(
+            gpus_to_request("nvidia.com/gpu", &mixed)
+                .unwrap_err()
+                .contains("no nvidia.com/gpu yet")
+        );
 
         let without_plugin = node(json!({"nvidia.com/gpu": "0"}), "team");
-        assert!(gpus_to_request("auto", &without_plugin).unwrap_err().contains("no GPU yet"));
+        assert!(
+            gpus_to_request("auto", &without_plugin)
+                .unwrap_err()
+                .contains("no GPU yet")
+        );
     }
 
     #[test]
     fn no_job_starts_while_the_cards_are_being_partitioned() {
         let partitioning = node(json!({"amd.com/gpu": "8"}), "amd-dcm");
-        assert!(gpus_to_request("auto", &partitioning).unwrap_err().contains("amd-dcm"));
+        assert!(
+            gpus_to_request("auto", &partitioning)
+                .unwrap_err()
+                .contains("amd-dcm")
+        );
     }
 }

@@ -46,7 +46,11 @@ pub struct Keys {
 
 impl Default for Keys {
     fn default() -> Self {
-        Self { gate: "health-check-NotStarted".into(), held: "wattchdog/held".into(), alarms: Vec::new() }
+        Self {
+            gate: "health-check-NotStarted".into(),
+            held: "wattchdog/held".into(),
+            alarms: Vec::new(),
+        }
     }
 }
 
@@ -73,36 +77,48 @@ impl Nodes {
             Taints::Hold => (vec![], node.held_taint.is_none().then_some(held)),
         };
         remove.sort_by_key(|(place, _)| std::cmp::Reverse(*place));
-        let unchanged =
-            json!({"op": "test", "path": "/metadata/resourceVersion", "value": node.version.to_string()});
+        let unchanged = json!({"op": "test", "path": "/metadata/resourceVersion", "value": node.version.to_string()});
         let mut steps = Vec::new();
         if matches!(change, Taints::Admit(_)) && node.is_gated() {
             steps.push(unchanged.clone());
         }
-        for (place, key) in remove.into_iter().filter_map(|(place, key)| Some((place?, key))) {
+        for (place, key) in remove
+            .into_iter()
+            .filter_map(|(place, key)| Some((place?, key)))
+        {
             let path = format!("/spec/taints/{place}");
             steps.push(json!({"op": "test", "path": format!("{path}/key"), "value": key}));
-            steps.push(json!({"op": "test", "path": format!("{path}/effect"), "value": "NoSchedule"}));
+            steps.push(
+                json!({"op": "test", "path": format!("{path}/effect"), "value": "NoSchedule"}),
+            );
             steps.push(json!({"op": "remove", "path": path}));
         }
         match add.map(|key| json!({"key": key, "effect": "NoSchedule"})) {
             Some(taint) if node.taints > 0 => {
                 steps.push(json!({"op": "add", "path": "/spec/taints/-", "value": taint}))
             }
-            Some(taint) => {
-                steps.extend([unchanged, json!({"op": "add", "path": "/spec/taints", "value": [taint]})])
-            }
+            Some(taint) => steps.extend([
+                unchanged,
+                json!({"op": "add", "path": "/spec/taints", "value": [taint]}),
+            ]),
             None => {}
         }
         if !steps.is_empty() {
-            steps.insert(0, json!({"op": "test", "path": "/metadata/uid", "value": &*node.target.uid.0}));
+            steps.insert(
+                0,
+                json!({"op": "test", "path": "/metadata/uid", "value": &*node.target.uid.0}),
+            );
         }
         steps
     }
 
     async fn write(&self, path: &str, kind: &str, body: &Value) -> Result<Node, Failure> {
         let path = format!("{NODES}/{path}?fieldManager=wattchdog");
-        Ok(self.client.call::<NodeObject>(Method::PATCH, &path, Some((kind, body))).await?.read(&self.keys))
+        Ok(self
+            .client
+            .call::<NodeObject>(Method::PATCH, &path, Some((kind, body)))
+            .await?
+            .read(&self.keys))
     }
 
     /// The node of ours that has this name now.
@@ -111,18 +127,26 @@ impl Nodes {
     }
 
     async fn named_in(&self, selector: &str, name: &str) -> Result<Option<Node>, Failure> {
-        let mut found =
-            self.client.list::<NodeObject>(NODES, &format!("metadata.name={name}"), selector).await?;
+        let mut found = self
+            .client
+            .list::<NodeObject>(NODES, &format!("metadata.name={name}"), selector)
+            .await?;
         Ok(found.pop().map(|node| node.read(&self.keys)))
     }
 
     /// In the selector or outside it.
     async fn anywhere(&self, target: &Target) -> Result<Option<Node>, Failure> {
-        Ok(self.named_in("", &target.name).await?.filter(|node| node.target.uid == target.uid))
+        Ok(self
+            .named_in("", &target.name)
+            .await?
+            .filter(|node| node.target.uid == target.uid))
     }
 
     async fn same(&self, target: &Target) -> Result<Option<Node>, Failure> {
-        Ok(self.named(&target.name).await?.filter(|node| node.target.uid == target.uid))
+        Ok(self
+            .named(&target.name)
+            .await?
+            .filter(|node| node.target.uid == target.uid))
     }
 
     /// Karpenter then drains each and ends its instance, before it lets the Node go.
@@ -133,9 +157,16 @@ impl Nodes {
         };
         let delete_all = async |guard: &SendGuard| match self.client.guarded(guard).await {
             Ok(client) => {
-                let results =
-                    join_all(permits.iter().map(|permit| self.delete_one(&client, &permit.on().target)));
-                results.await.into_iter().map(|result| result.unwrap_or_else(failed)).collect()
+                let results = join_all(
+                    permits
+                        .iter()
+                        .map(|permit| self.delete_one(&client, &permit.on().target)),
+                );
+                results
+                    .await
+                    .into_iter()
+                    .map(|result| result.unwrap_or_else(failed))
+                    .collect()
             }
             Err(failure) => vec![failed(failure); permits.len()],
         };
@@ -153,7 +184,10 @@ impl Nodes {
             if !node.is_gated() {
                 return Ok(Ending::Failed("someone has taken its taint off".into()));
             }
-            match client.delete(&path, &target.uid.0, &node.version.to_string()).await? {
+            match client
+                .delete(&path, &target.uid.0, &node.version.to_string())
+                .await?
+            {
                 Deleted::Yes => return Ok(Ending::Begun),
                 Deleted::Conflict => {}
             }
@@ -194,13 +228,25 @@ impl Cluster for Nodes {
             } else if matches!(change, Taints::Admit(permit) if permit.expired(host::now())) {
                 return Err("its permit had expired".into());
             }
-            match self.write(&node.target.name, "application/json-patch+json", &steps.into()).await {
+            match self
+                .write(
+                    &node.target.name,
+                    "application/json-patch+json",
+                    &steps.into(),
+                )
+                .await
+            {
                 Ok(node) => return Ok(Some(node)),
                 // A failed test is a 422, with no more said.
-                Err(Failure { status: 404 | 409 | 422, why: lost }) => why = lost,
+                Err(Failure {
+                    status: 404 | 409 | 422,
+                    why: lost,
+                }) => why = lost,
                 Err(failure) => return Err(failure.why),
             }
-            let Some(fresh) = self.same(&node.target).await? else { return Ok(None) };
+            let Some(fresh) = self.same(&node.target).await? else {
+                return Ok(None);
+            };
             node = fresh;
         }
         Err(why)
@@ -208,26 +254,49 @@ impl Cluster for Nodes {
 
     async fn show(&self, node: &Node, notice: &Notice) -> Result<Option<Node>, String> {
         let (Target { uid, name, .. }, now) = (&node.target, format!("{:.0}", host::now().wall));
-        let Notice { is_healthy, reason, message } = notice;
-        let status = is_healthy.map_or("Unknown", |is_healthy| if is_healthy { "True" } else { "False" });
+        let Notice {
+            is_healthy,
+            reason,
+            message,
+        } = notice;
+        let status = is_healthy.map_or(
+            "Unknown",
+            |is_healthy| if is_healthy { "True" } else { "False" },
+        );
         let mut condition = json!({"type": CONDITION, "status": status, "reason": reason, "message": message, "lastHeartbeatTime": now});
-        if node.notice.as_ref().is_none_or(|old| old.is_healthy != *is_healthy) {
+        if node
+            .notice
+            .as_ref()
+            .is_none_or(|old| old.is_healthy != *is_healthy)
+        {
             condition["lastTransitionTime"] = now.as_str().into();
         }
         // Only a strategic patch merges conditions by type.
         let patch = json!({"metadata": {"uid": &*uid.0}, "status": {"conditions": [condition]}});
-        match self.write(&format!("{name}/status"), "application/strategic-merge-patch+json", &patch).await {
+        match self
+            .write(
+                &format!("{name}/status"),
+                "application/strategic-merge-patch+json",
+                &patch,
+            )
+            .await
+        {
             Ok(after) => Ok(Some(after)),
-            Err(Failure { status: 404 | 409 | 422, .. }) if self.same(&node.target).await?.is_none() => {
-                Ok(None)
-            }
+            Err(Failure {
+                status: 404 | 409 | 422,
+                ..
+            }) if self.same(&node.target).await?.is_none() => Ok(None),
             Err(failure) => Err(failure.why),
         }
     }
 
     async fn add_event(&self, node: &Target, notice: &Notice) -> Result<(), String> {
         let Target { uid, name, .. } = node;
-        let Notice { is_healthy, reason, message } = notice;
+        let Notice {
+            is_healthy,
+            reason,
+            message,
+        } = notice;
         let now = format!("{:.0}", host::now().wall);
         let event = json!({
             "metadata": {"name": format!("{uid}.{:x}", fastrand::u64(..))},
@@ -237,7 +306,9 @@ impl Cluster for Nodes {
             "firstTimestamp": now, "lastTimestamp": now, "count": 1,
         });
         let path = "/api/v1/namespaces/default/events";
-        self.client.call::<IgnoredAny>(Method::POST, path, Some(("application/json", &event))).await?;
+        self.client
+            .call::<IgnoredAny>(Method::POST, path, Some(("application/json", &event)))
+            .await?;
         Ok(())
     }
 
@@ -247,8 +318,10 @@ impl Cluster for Nodes {
     }
 
     async fn inspect(&self, name: &str) -> Result<Inspection, String> {
-        let pods =
-            self.client.list::<PodObject>("/api/v1/pods", &format!("spec.nodeName={name}"), "").await?;
+        let pods = self
+            .client
+            .list::<PodObject>("/api/v1/pods", &format!("spec.nodeName={name}"), "")
+            .await?;
         Ok(Inspection {
             node: self.named(name).await?,
             pods: pods.into_iter().map(PodObject::read).collect(),

@@ -10,7 +10,9 @@ fn is_word(word: &str, longest: usize, is_inner: impl Fn(char) -> bool) -> bool 
 
 /// Of a node, or of a service account.
 pub fn is_name(name: &str) -> bool {
-    is_word(name, 253, |own| own.is_ascii_lowercase() || own.is_ascii_digit() || "-.".contains(own))
+    is_word(name, 253, |own| {
+        own.is_ascii_lowercase() || own.is_ascii_digit() || "-.".contains(own)
+    })
 }
 
 pub fn is_namespace(name: &str) -> bool {
@@ -20,5 +22,8 @@ pub fn is_namespace(name: &str) -> bool {
 /// Of a label or a taint.
 pub fn is_key(key: &str) -> bool {
     let (prefix, name) = key.split_once('/').unwrap_or(("a", key));
-    is_name(prefix) && is_word(name, 63, |own| own.is_ascii_alphanumeric() || "-_.".contains(own))
+    is_name(prefix)
+        && is_word(name, 63, |own| {
+            own.is_ascii_alphanumeric() || "-_.".contains(own)
+        })
 }

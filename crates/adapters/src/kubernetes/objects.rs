@@ -64,7 +64,13 @@ pub(super) struct NodeObject {
 fn both_metas<'de, D: Deserializer<'de>>(input: D) -> Result<Box<(Meta, ObjectMeta)>, D::Error> {
     let meta = Meta::deserialize(input)?;
     let resource_version = Some(meta.resource_version.clone());
-    Ok(Box::new((meta, ObjectMeta { resource_version, ..ObjectMeta::default() })))
+    Ok(Box::new((
+        meta,
+        ObjectMeta {
+            resource_version,
+            ..ObjectMeta::default()
+        },
+    )))
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -78,7 +84,10 @@ struct NodeSpec {
 
 impl NodeSpec {
     fn taint_among(&self, keys: &[&str]) -> Option<&str> {
-        self.taints.iter().map(|taint| taint.key.as_str()).find(|key| keys.contains(key))
+        self.taints
+            .iter()
+            .map(|taint| taint.key.as_str())
+            .find(|key| keys.contains(key))
     }
 }
 
@@ -157,7 +166,11 @@ impl NodeObject {
     }
 
     pub fn allocatable(&self, resource: &str) -> u32 {
-        self.status.allocatable.get(resource).and_then(|count| count.parse().ok()).unwrap_or(0)
+        self.status
+            .allocatable
+            .get(resource)
+            .and_then(|count| count.parse().ok())
+            .unwrap_or(0)
     }
 
     /// The GPUs and parts of GPUs that pods can ask for, by resource.
@@ -171,11 +184,18 @@ impl NodeObject {
     }
 
     pub fn read(self, keys: &Keys) -> Node {
-        let Self { metadata, spec, status } = self;
+        let Self {
+            metadata,
+            spec,
+            status,
+        } = self;
         let meta = metadata.0;
         let label = |key: &str| meta.labels.get(key).map_or("", String::as_str);
-        let place =
-            |key: &str| spec.taints.iter().position(|own| own.key == key && own.effect == "NoSchedule");
+        let place = |key: &str| {
+            spec.taints
+                .iter()
+                .position(|own| own.key == key && own.effect == "NoSchedule")
+        };
         let condition = |kind: &str| status.conditions.iter().find(|own| own.r#type == kind);
         let alarm = |(kind, status): &(String, String)| {
             let own = condition(kind).filter(|own| own.status == *status)?;
@@ -208,7 +228,11 @@ impl NodeObject {
                 message: own.message.clone(),
             }),
             boot: status.node_info.boot_id,
-            target: Target { uid: meta.uid.as_str().into(), name: meta.name, provider_id: spec.provider_id },
+            target: Target {
+                uid: meta.uid.as_str().into(),
+                name: meta.name,
+                provider_id: spec.provider_id,
+            },
         }
     }
 }
@@ -270,7 +294,11 @@ impl PodObject {
 
     /// The kind of its controller.
     pub fn owner(&self) -> Option<&str> {
-        self.own().owner_references.iter().find(|owner| owner.controller).map(|owner| &*owner.kind)
+        self.own()
+            .owner_references
+            .iter()
+            .find(|owner| owner.controller)
+            .map(|owner| &*owner.kind)
     }
 
     pub fn is_finished(&self) -> bool {
@@ -299,7 +327,9 @@ mod tests {
     use super::*;
 
     fn read(node: serde_json::Value) -> Node {
-        serde_json::from_value::<NodeObject>(node).unwrap().read(&Keys::default())
+        serde_json::from_value::<NodeObject>(node)
+            .unwrap()
+            .read(&Keys::default())
     }
 
     #[test]
@@ -310,7 +340,8 @@ mod tests {
             assert_eq!((node.has_gpus, node.gpus), (true, None));
 
             let labels = json!({"eks.amazonaws.com/instance-gpu-count": "8"});
-            let node = read(json!({"metadata": {"labels": labels}, "status": {"capacity": capacity}}));
+            let node =
+                read(json!({"metadata": {"labels": labels}, "status": {"capacity": capacity}}));
             assert_eq!(node.gpus, Some(8));
         }
     }
@@ -318,8 +349,10 @@ mod tests {
     #[test]
     fn a_node_that_amds_operator_is_working_on_is_draining() {
         let is_draining = |key: &str| {
-            read(json!({"metadata": {}, "spec": {"taints": [{"key": key, "effect": "NoSchedule"}]}}))
-                .is_draining
+            read(
+                json!({"metadata": {}, "spec": {"taints": [{"key": key, "effect": "NoSchedule"}]}}),
+            )
+            .is_draining
         };
         assert!(is_draining("amd-gpu-driver-upgrade"));
         assert!(!is_draining("amd.com/gpu"));

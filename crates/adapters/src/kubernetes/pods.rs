@@ -38,9 +38,23 @@ pub struct PodRef {
 fn read(pod: PodObject) -> (String, Option<PodRef>) {
     let (name, uid) = (pod.own().name.clone(), pod.own().uid.clone());
     let is_running = pod.status.phase == "Running" && pod.own().deletion_timestamp.is_none();
-    let restarts = pod.status.container_statuses.iter().map(|container| container.restart_count).sum();
+    let restarts = pod
+        .status
+        .container_statuses
+        .iter()
+        .map(|container| container.restart_count)
+        .sum();
     let ip = pod.status.ip.parse().ok().filter(|_| is_running);
-    (name.clone(), ip.map(|ip| PodRef { name, uid, node: pod.spec.node_name, ip, restarts }))
+    (
+        name.clone(),
+        ip.map(|ip| PodRef {
+            name,
+            uid,
+            node: pod.spec.node_name,
+            ip,
+            restarts,
+        }),
+    )
 }
 
 impl Workload {
@@ -72,30 +86,46 @@ impl Workload {
 
     /// The pod and its group, read afresh.
     async fn doomed(&self, pod: &PodRef) -> Result<Vec<PodObject>, String> {
-        let watched = self.client.list::<PodObject>(&self.path(), "", &self.selector).await?;
-        let own = watched.iter().find(|own| read((*own).clone()).1.as_ref() == Some(pod));
+        let watched = self
+            .client
+            .list::<PodObject>(&self.path(), "", &self.selector)
+            .await?;
+        let own = watched
+            .iter()
+            .find(|own| read((*own).clone()).1.as_ref() == Some(pod));
         let own = own.ok_or("the pod has gone or restarted since it was probed")?;
         let mut group = vec![own.clone()];
         if let Some(key) = &self.group_label {
             let value = own.label(key).filter(|value| !value.is_empty());
-            let value =
-                value.ok_or_else(|| format!("the pod has no label {key}, so its group is not known"))?;
-            if let Some(other) =
-                watched.iter().find(|other| other.own().uid != pod.uid && other.label(key) == Some(value))
+            let value = value
+                .ok_or_else(|| format!("the pod has no label {key}, so its group is not known"))?;
+            if let Some(other) = watched
+                .iter()
+                .find(|other| other.own().uid != pod.uid && other.label(key) == Some(value))
             {
                 return Err(format!(
                     "{} is watched too and has the same {key}, which must name one server's pods",
                     other.own().name
                 ));
             }
-            let members = self.client.list::<PodObject>(&self.path(), "", &format!("{key}={value}")).await?;
+            let members = self
+                .client
+                .list::<PodObject>(&self.path(), "", &format!("{key}={value}"))
+                .await?;
             // The next group may have the same label.
             if members.iter().all(|member| member.own().uid != pod.uid) {
                 return Err("the pod has gone since it was probed".into());
             }
-            group.extend(members.into_iter().filter(|member| member.own().uid != pod.uid));
+            group.extend(
+                members
+                    .into_iter()
+                    .filter(|member| member.own().uid != pod.uid),
+            );
         }
-        match group.iter().find(|member| matches!(member.owner(), None | Some("Node" | "Job"))) {
+        match group
+            .iter()
+            .find(|member| matches!(member.owner(), None | Some("Node" | "Job")))
+        {
             Some(orphan) => Err(format!("no controller would replace {}", orphan.own().name)),
             None => Ok(group),
         }
@@ -116,10 +146,21 @@ impl Deletion {
                 Err(why) => (CommandEnd::NotStarted(why), String::new()),
                 Ok(results) => {
                     let end = CommandEnd::Exited(results.iter().any(Result::is_err).into());
-                    (end, results.into_iter().map(|line| line.unwrap_or_else(|line| line) + "\n").collect())
+                    (
+                        end,
+                        results
+                            .into_iter()
+                            .map(|line| line.unwrap_or_else(|line| line) + "\n")
+                            .collect(),
+                    )
                 }
             };
-        CommandReport { end, output, output_file: None, took: started.elapsed() }
+        CommandReport {
+            end,
+            output,
+            output_file: None,
+            took: started.elapsed(),
+        }
     }
 
     /// Gives a line for each pod, or why none was deleted.
@@ -145,8 +186,13 @@ impl Deletion {
         let pods = self.workload.path();
         for _ in 0..RACES {
             let meta = member.own();
-            let result =
-                client.delete(&format!("{pods}/{}", meta.name), &meta.uid, &meta.resource_version).await;
+            let result = client
+                .delete(
+                    &format!("{pods}/{}", meta.name),
+                    &meta.uid,
+                    &meta.resource_version,
+                )
+                .await;
             let failure = match result {
                 Ok(Deleted::Yes) => return Ok(()),
                 Ok(Deleted::Conflict) => None,
@@ -155,10 +201,17 @@ impl Deletion {
                 Err(failure) => return Err(failure.why),
             };
             let name = format!("metadata.name={}", meta.name);
-            let named = self.workload.client.list::<PodObject>(&pods, &name, "").await?;
-            let is_left =
-                |pod: &PodObject| pod.own().uid == meta.uid && pod.own().deletion_timestamp.is_none();
-            let Some(fresh) = named.into_iter().find(is_left) else { return Ok(()) };
+            let named = self
+                .workload
+                .client
+                .list::<PodObject>(&pods, &name, "")
+                .await?;
+            let is_left = |pod: &PodObject| {
+                pod.own().uid == meta.uid && pod.own().deletion_timestamp.is_none()
+            };
+            let Some(fresh) = named.into_iter().find(is_left) else {
+                return Ok(());
+            };
             if let Some(why) = failure {
                 return Err(why);
             }

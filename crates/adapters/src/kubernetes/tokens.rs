@@ -18,17 +18,25 @@ impl Client {
     pub async fn review(&self, token: &str, audience: &str) -> Result<Option<Bearer>, String> {
         let review = json!({"spec": {"token": token, "audiences": [audience]}});
         let path = "/apis/authentication.k8s.io/v1/tokenreviews";
-        let reply: Value = self.call(Method::POST, path, Some(("application/json", &review))).await?;
-        let (status, text) =
-            (&reply["status"], |value: &Value| value.as_str().unwrap_or_default().to_owned());
+        let reply: Value = self
+            .call(Method::POST, path, Some(("application/json", &review)))
+            .await?;
+        let (status, text) = (&reply["status"], |value: &Value| {
+            value.as_str().unwrap_or_default().to_owned()
+        });
         // An authenticator that knows nothing of audiences says yes without naming ours.
-        let is_ours = status["audiences"].as_array().is_some_and(|all| all.iter().any(|own| own == audience));
-        let extra =
-            |key: &str| text(&status["user"]["extra"][format!("authentication.kubernetes.io/{key}")][0]);
-        Ok((status["authenticated"] == true && is_ours).then(|| Bearer {
-            user: text(&status["user"]["username"]),
-            node: extra("node-name"),
-            node_uid: extra("node-uid"),
-        }))
+        let is_ours = status["audiences"]
+            .as_array()
+            .is_some_and(|all| all.iter().any(|own| own == audience));
+        let extra = |key: &str| {
+            text(&status["user"]["extra"][format!("authentication.kubernetes.io/{key}")][0])
+        };
+        Ok(
+            (status["authenticated"] == true && is_ours).then(|| Bearer {
+                user: text(&status["user"]["username"]),
+                node: extra("node-name"),
+                node_uid: extra("node-uid"),
+            }),
+        )
     }
 }

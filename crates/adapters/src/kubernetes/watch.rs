@@ -32,10 +32,14 @@ pub(super) async fn follow<K, T>(
 ) where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
-    let config = watcher::Config::default().labels(selector).timeout(WATCH_FOR).page_size(PAGE);
+    let config = watcher::Config::default()
+        .labels(selector)
+        .timeout(WATCH_FOR)
+        .page_size(PAGE);
     let mut listing = Vec::new();
     for failures in 0_u32.. {
-        let (mut events, mut has_listed) = (pin!(watcher::watcher(api.clone(), config.clone())), false);
+        let (mut events, mut has_listed) =
+            (pin!(watcher::watcher(api.clone(), config.clone())), false);
         while let Some(event) = events.next().await {
             match event {
                 Ok(Event::Init) => listing.clear(),
@@ -56,14 +60,17 @@ pub(super) async fn follow<K, T>(
         }
         // A new list, and no resumed watch: after a restore from backup, our place means nothing.
         let pause = if has_listed { 1 } else { failures.clamp(1, 5) };
-        tokio::time::sleep(Duration::from_secs(pause.into()).mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+        tokio::time::sleep(Duration::from_secs(pause.into()).mul_f64(0.5 + fastrand::f64() / 2.0))
+            .await;
     }
 }
 
 fn blindness(error: watcher::Error) -> String {
     use watcher::Error::{InitialListFailed, WatchFailed, WatchStartFailed};
     match error {
-        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => Failure::from(error).why,
+        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => {
+            Failure::from(error).why
+        }
         error => in_full(&error),
     }
 }

@@ -78,7 +78,10 @@ impl Machine {
 
     /// The error counts of each of the `listed` cards.
     pub fn amd_errors(&self, listed: &[Card]) -> String {
-        self.for_each_amd_card(listed, |folder| json!({ "ecc": error_counts(&folder.join("ras")) }))
+        self.for_each_amd_card(
+            listed,
+            |folder| json!({ "ecc": error_counts(&folder.join("ras")) }),
+        )
     }
 
     /// Empty if none of the listed cards is in sysfs.
@@ -86,13 +89,19 @@ impl Machine {
         let mut list = Vec::new();
         for gpu in self.amd_cards() {
             let pci = PciAddress::find(&gpu.address());
-            let Some(card) = listed.iter().find(|card| card.is_listed && card.pci == pci) else { continue };
+            let Some(card) = listed.iter().find(|card| card.is_listed && card.pci == pci) else {
+                continue;
+            };
             let mut fields = read(&gpu.folder);
             fields["gpu"] = card.index.into();
             fields["bdf"] = gpu.address().into();
             list.push(fields);
         }
-        if list.is_empty() { String::new() } else { format!("{}\n", Value::from(list)) }
+        if list.is_empty() {
+            String::new()
+        } else {
+            format!("{}\n", Value::from(list))
+        }
     }
 }
 
@@ -103,7 +112,9 @@ fn error_counts(ras: &Path) -> Value {
     for block in children(ras).iter().filter(|path| is_block(&name(path))) {
         let content = std::fs::read_to_string(block).unwrap_or_else(|error| error.to_string());
         let count = |label: &str| {
-            content.lines().find_map(|line| line.strip_prefix(label)?.trim().parse::<u64>().ok())
+            content
+                .lines()
+                .find_map(|line| line.strip_prefix(label)?.trim().parse::<u64>().ok())
         };
         if count("ue:").is_none() {
             // During a reset the file holds a sentence. It is passed on, so that it cannot count as zero.
@@ -112,7 +123,11 @@ fn error_counts(ras: &Path) -> Value {
         }
         for (label, total) in ERROR_COUNTS {
             if let Some(count) = count(label) {
-                counts[total] = counts[total].as_u64().unwrap_or(0).saturating_add(count).into();
+                counts[total] = counts[total]
+                    .as_u64()
+                    .unwrap_or(0)
+                    .saturating_add(count)
+                    .into();
             }
         }
     }

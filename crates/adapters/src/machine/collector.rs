@@ -12,7 +12,8 @@ use super::Machine;
 use crate::commands::{capture, failure};
 
 const NVIDIA_REPORT: &str = "nvidia-smi -q -x";
-const NVIDIA_IDENTITY: &str = "nvidia-smi --query-gpu=index,uuid,serial,pci.bus_id,name --format=csv";
+const NVIDIA_IDENTITY: &str =
+    "nvidia-smi --query-gpu=index,uuid,serial,pci.bus_id,name --format=csv";
 const NVIDIA_LINKS: &str = "nvidia-smi nvlink --status";
 /// By the names that old and new drivers both take.
 const NVIDIA_SLOWDOWNS: &str = "nvidia-smi --query-gpu=pci.bus_id,clocks_throttle_reasons.hw_slowdown,\
@@ -21,7 +22,8 @@ const NVML: &str = "\"$WATTCHDOG\" nvml";
 const AMD_LIST: &str = "amd-smi list --json";
 const AMD_STATIC: &str = "amd-smi static --asic --board --bus --json";
 const AMD_ERRORS: &str = "amd-smi metric --ecc --json";
-const ROCM_IDENTITY: &str = "rocm-smi --showuniqueid --showserial --showproductname --showbus --json";
+const ROCM_IDENTITY: &str =
+    "rocm-smi --showuniqueid --showserial --showproductname --showbus --json";
 const AMDGPU_FILES: &str = "amdgpu's files in /sys";
 
 /// The shell's status for a command that it cannot find. `wattchdog nvml` ends with it too.
@@ -75,7 +77,11 @@ pub struct Output {
 impl Output {
     /// `None` if the files had nothing.
     fn of_files(name: &'static str, text: String) -> Option<Self> {
-        (!text.is_empty()).then_some(Self { name, end: CommandEnd::Exited(0), text })
+        (!text.is_empty()).then_some(Self {
+            name,
+            end: CommandEnd::Exited(0),
+            text,
+        })
     }
 
     pub fn has_succeeded(&self) -> bool {
@@ -102,7 +108,11 @@ pub struct Collector<'a> {
 impl Collector<'_> {
     /// Lists the cards. `None` if the machine has no source at all.
     pub async fn list(&self, detail: Detail) -> Option<(Source, Vec<Output>)> {
-        let nvidia = if detail == Detail::Full { NVIDIA_REPORT } else { NVIDIA_IDENTITY };
+        let nvidia = if detail == Detail::Full {
+            NVIDIA_REPORT
+        } else {
+            NVIDIA_IDENTITY
+        };
         if let Some(output) = self.run(nvidia).await {
             return Some((Source::NvidiaSmi, vec![output]));
         }
@@ -113,7 +123,11 @@ impl Collector<'_> {
             return Some((Source::Nvml, vec![output]));
         }
         if let Some(list) = self.run(AMD_LIST).await {
-            let details = if list.has_succeeded() { self.run(AMD_STATIC).await } else { None };
+            let details = if list.has_succeeded() {
+                self.run(AMD_STATIC).await
+            } else {
+                None
+            };
             return Some((Source::AmdSmi, [list].into_iter().chain(details).collect()));
         }
         if let Some(output) = self.run(ROCM_IDENTITY).await {
@@ -125,7 +139,10 @@ impl Collector<'_> {
 
     /// To be read after the list, which it is held against.
     pub fn pci_bus(&self) -> Option<Output> {
-        Output::of_files("/sys/bus/pci", self.machine.pci_bus(&self.tools_root().join("dev")))
+        Output::of_files(
+            "/sys/bus/pci",
+            self.machine.pci_bus(&self.tools_root().join("dev")),
+        )
     }
 
     /// What a full list leaves out of the health of its `cards`.
@@ -136,7 +153,10 @@ impl Collector<'_> {
                 if cards.len() > 1 {
                     outputs.extend(self.run(NVIDIA_LINKS).await.filter(says_anything_of_links));
                 }
-                if !outputs.iter().any(|output| output.end == CommandEnd::TimedOut) {
+                if !outputs
+                    .iter()
+                    .any(|output| output.end == CommandEnd::TimedOut)
+                {
                     outputs.extend(self.second_reading(NVIDIA_SLOWDOWNS, cards).await);
                 }
             }
@@ -165,14 +185,22 @@ impl Collector<'_> {
 
     /// These files ask the card, and a read of a hung one cannot be interrupted, so it has a thread that
     /// can be abandoned.
-    async fn amdgpu_files(&self, read: fn(&Machine, &[Card]) -> String, cards: &[Card]) -> Option<Output> {
+    async fn amdgpu_files(
+        &self,
+        read: fn(&Machine, &[Card]) -> String,
+        cards: &[Card],
+    ) -> Option<Output> {
         let (sender, receiver) = oneshot::channel();
         let machine = Machine(self.machine.0.clone());
         let cards = cards.to_vec();
         std::thread::spawn(move || sender.send(read(&machine, &cards)));
         match timeout(self.time_left(), receiver).await {
             Ok(text) => Output::of_files(AMDGPU_FILES, text.ok()?),
-            Err(_) => Some(Output { name: AMDGPU_FILES, end: CommandEnd::TimedOut, text: String::new() }),
+            Err(_) => Some(Output {
+                name: AMDGPU_FILES,
+                end: CommandEnd::TimedOut,
+                text: String::new(),
+            }),
         }
     }
 
@@ -202,12 +230,26 @@ impl Collector<'_> {
                 ("PATH", HOST_PATH),
                 ("LD_LIBRARY_PATH", HOST_LIBRARIES),
             ];
-            capture(&format!("chroot \"$ROOT\" {command}"), &environment, self.time_left()).await
+            capture(
+                &format!("chroot \"$ROOT\" {command}"),
+                &environment,
+                self.time_left(),
+            )
+            .await
         } else {
             let program = std::env::current_exe().unwrap_or_default();
-            capture(command, &[("WATTCHDOG", &*program.to_string_lossy())], self.time_left()).await
+            capture(
+                command,
+                &[("WATTCHDOG", &*program.to_string_lossy())],
+                self.time_left(),
+            )
+            .await
         };
-        (end != CommandEnd::Exited(NOT_FOUND.into())).then_some(Output { name: command, end, text })
+        (end != CommandEnd::Exited(NOT_FOUND.into())).then_some(Output {
+            name: command,
+            end,
+            text,
+        })
     }
 }
 

@@ -36,8 +36,14 @@ fn read(device: &mut BufReader<File>, record: &mut Vec<u8>) -> io::Result<Option
             Err(error) if error.kind() == ErrorKind::BrokenPipe => continue,
             Err(error) => return Err(error),
         }
-        let line = String::from_utf8_lossy(&std::mem::take(record)).trim_end().to_owned();
-        if let Some(number) = line.split(',').nth(1).and_then(|number| number.parse().ok()) {
+        let line = String::from_utf8_lossy(&std::mem::take(record))
+            .trim_end()
+            .to_owned();
+        if let Some(number) = line
+            .split(',')
+            .nth(1)
+            .and_then(|number| number.parse().ok())
+        {
             return Ok(Some((number, line)));
         }
     }
@@ -50,12 +56,17 @@ pub(super) fn is_the_drivers(line: &str) -> bool {
 
 impl Machine {
     pub(super) fn open_kernel_log(&self) -> io::Result<File> {
-        File::options().read(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(self.0.join("dev/kmsg"))
+        File::options()
+            .read(true)
+            .custom_flags(OFlags::NONBLOCK.bits() as i32)
+            .open(self.0.join("dev/kmsg"))
     }
 
     pub fn follow_kernel_log(&self) -> io::Result<Following> {
-        let (mut device, mut record) =
-            (BufReader::with_capacity(RECORD, self.open_kernel_log()?), Vec::new());
+        let (mut device, mut record) = (
+            BufReader::with_capacity(RECORD, self.open_kernel_log()?),
+            Vec::new(),
+        );
         let (mut earlier, mut next) = (Vec::new(), 0);
         while let Some(line) = read(&mut device, &mut record)? {
             next = line.0.saturating_add(1);
@@ -73,6 +84,10 @@ impl Machine {
                 }
             }
         });
-        Ok(Following { earlier, next, later })
+        Ok(Following {
+            earlier,
+            next,
+            later,
+        })
     }
 }

@@ -23,18 +23,28 @@ pub struct Machine(pub PathBuf);
 const KERNEL_LOG_LIMIT: usize = 64 << 20;
 
 fn text(path: impl AsRef<Path>) -> Option<String> {
-    fs::read_to_string(path).ok().map(|text| text.trim().to_owned())
+    fs::read_to_string(path)
+        .ok()
+        .map(|text| text.trim().to_owned())
 }
 
 fn children(folder: impl AsRef<Path>) -> Vec<PathBuf> {
-    let mut paths =
-        Vec::from_iter(fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()));
+    let mut paths = Vec::from_iter(
+        fs::read_dir(folder)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path()),
+    );
     paths.sort();
     paths
 }
 
 fn name(path: &Path) -> String {
-    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    path.file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into_owned()
 }
 
 /// As `dmesg` says that it cannot read the log.
@@ -48,7 +58,11 @@ impl Machine {
     }
 
     pub fn seconds_up(&self) -> Option<f64> {
-        text(self.0.join("proc/uptime"))?.split(' ').next()?.parse().ok()
+        text(self.0.join("proc/uptime"))?
+            .split(' ')
+            .next()?
+            .parse()
+            .ok()
     }
 
     /// A field of the firmware's description of the machine, like `product_name`.
@@ -63,7 +77,12 @@ impl Machine {
 
     /// Whether any process has AMD's compute driver open. `None` if that cannot be seen.
     pub fn is_amd_in_use(&self) -> Option<bool> {
-        Some(fs::read_dir(self.0.join("sys/class/kfd/kfd/proc")).ok()?.next().is_some())
+        Some(
+            fs::read_dir(self.0.join("sys/class/kfd/kfd/proc"))
+                .ok()?
+                .next()
+                .is_some(),
+        )
     }
 
     /// As `lscpu`, `/proc/meminfo`, `df -Pk` and `grep` of EDAC's counters give it.
@@ -74,8 +93,14 @@ impl Machine {
             .filter(|line| line.starts_with("processor"))
             .count();
         let mut report = format!("CPU(s): {cpus}\n");
-        let is_wanted = |line: &&str| line.starts_with("MemTotal") || line.starts_with("HardwareCorrupted");
-        report.extend(memory.lines().filter(is_wanted).flat_map(|line| [line, "\n"]));
+        let is_wanted =
+            |line: &&str| line.starts_with("MemTotal") || line.starts_with("HardwareCorrupted");
+        report.extend(
+            memory
+                .lines()
+                .filter(is_wanted)
+                .flat_map(|line| [line, "\n"]),
+        );
         for controller in children(self.0.join("sys/devices/system/edac/mc")) {
             report.extend(
                 text(controller.join("ue_count"))
@@ -83,8 +108,13 @@ impl Machine {
             );
         }
         let space = rustix::fs::statvfs(self.0.join(disk.strip_prefix("/").unwrap_or(disk)))?;
-        let [all, free] = [space.f_blocks, space.f_bavail].map(|blocks| blocks * space.f_frsize / 1024);
-        Ok(report + &format!("Filesystem 1024-blocks Used Available\n- {all} {} {free}\n", all - free))
+        let [all, free] =
+            [space.f_blocks, space.f_bavail].map(|blocks| blocks * space.f_frsize / 1024);
+        Ok(report
+            + &format!(
+                "Filesystem 1024-blocks Used Available\n- {all} {} {free}\n",
+                all - free
+            ))
     }
 
     /// The driver's lines in the kernel's ring buffer, and the buffer's first line.
@@ -98,14 +128,22 @@ impl Machine {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
                 // The record was overwritten as we read, and the next one is ready.
                 Err(error)
-                    if matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::Interrupted) => {}
+                    if matches!(
+                        error.kind(),
+                        io::ErrorKind::BrokenPipe | io::ErrorKind::Interrupted
+                    ) => {}
                 Err(error) => return Err(error),
             }
         }
         let all = String::from_utf8_lossy(&all);
         let own = all.lines().filter(|line| kmsg::is_the_drivers(line));
-        let first = all.split_once(';').map(|(head, _)| format!("{head};{FIRST_RECORD}\n"));
-        Ok(first.into_iter().chain(own.map(|line| format!("{line}\n"))).collect())
+        let first = all
+            .split_once(';')
+            .map(|(head, _)| format!("{head};{FIRST_RECORD}\n"));
+        Ok(first
+            .into_iter()
+            .chain(own.map(|line| format!("{line}\n")))
+            .collect())
     }
 
     /// InfiniBand, RoCE and EFA ports, as `ibstat` gives them.
@@ -115,13 +153,20 @@ impl Machine {
             let ports = children(device.join("ports"));
             // A virtual function is down until a pod or a virtual machine takes it.
             let is_virtual = device.join("device/physfn").symlink_metadata().is_ok();
-            let is_active =
-                |port: &PathBuf| text(port.join("state")).is_some_and(|state| state.ends_with("ACTIVE"));
+            let is_active = |port: &PathBuf| {
+                text(port.join("state")).is_some_and(|state| state.ends_with("ACTIVE"))
+            };
             if is_virtual && !ports.iter().any(is_active) {
                 continue;
             }
-            let _ = writeln!(report, "CA '{}'\n\tNumber of ports: {}", name(&device), ports.len());
-            if let Some(model) = text(device.join("hca_type")).or_else(|| text(device.join("device/device")))
+            let _ = writeln!(
+                report,
+                "CA '{}'\n\tNumber of ports: {}",
+                name(&device),
+                ports.len()
+            );
+            if let Some(model) =
+                text(device.join("hca_type")).or_else(|| text(device.join("device/device")))
             {
                 let _ = writeln!(report, "\tCA type: {model}");
             }
@@ -137,11 +182,18 @@ impl Machine {
                     ("Link layer", "link_layer"),
                 ] {
                     let value = text(port.join(file)).unwrap_or_default();
-                    let _ =
-                        writeln!(report, "\t\t{label}: {}", value.rsplit(": ").next().unwrap_or_default());
+                    let _ = writeln!(
+                        report,
+                        "\t\t{label}: {}",
+                        value.rsplit(": ").next().unwrap_or_default()
+                    );
                 }
             }
         }
-        if report.is_empty() { format!("{NO_PORTS}\n") } else { report }
+        if report.is_empty() {
+            format!("{NO_PORTS}\n")
+        } else {
+            report
+        }
     }
 }

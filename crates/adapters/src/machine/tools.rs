@@ -22,7 +22,10 @@ pub struct Printed {
 
 impl Printed {
     fn failed(why: String) -> Self {
-        Self { remark: Some(why), ..Self::default() }
+        Self {
+            remark: Some(why),
+            ..Self::default()
+        }
     }
 
     fn add_text(&mut self, text: &str) {
@@ -55,10 +58,14 @@ impl Tools {
         match phase {
             Phase::Identity => self.identity().await,
             Phase::Host => match self.machine.host(&self.disk) {
-                Ok(text) => Printed { text, ..Printed::default() },
-                Err(error) => {
-                    Printed::failed(format!("/proc or {} cannot be read: {error}", self.disk.display()))
-                }
+                Ok(text) => Printed {
+                    text,
+                    ..Printed::default()
+                },
+                Err(error) => Printed::failed(format!(
+                    "/proc or {} cannot be read: {error}",
+                    self.disk.display()
+                )),
             },
             Phase::Hardware => self.hardware().await,
             Phase::Diagnostics | Phase::Network => {
@@ -68,7 +75,11 @@ impl Tools {
     }
 
     fn collector(&self) -> Collector<'_> {
-        Collector { machine: &self.machine, chroot: self.chroot, time_limit: TimeLimit::EachTool(TIME_LIMIT) }
+        Collector {
+            machine: &self.machine,
+            chroot: self.chroot,
+            time_limit: TimeLimit::EachTool(TIME_LIMIT),
+        }
     }
 
     async fn identity(&self) -> Printed {
@@ -95,7 +106,10 @@ impl Tools {
         let mut case = Case::default();
         read::known(&[&printed.text], &mut case);
         let health = collector.health(source, &case.cards).await;
-        read::known(&Vec::from_iter(health.iter().map(|output| &*output.text)), &mut case);
+        read::known(
+            &Vec::from_iter(health.iter().map(|output| &*output.text)),
+            &mut case,
+        );
         printed.add(health);
         // The ports must not make an answer that says nothing of the cards look like a whole one.
         if !case.phases.contains(&Phase::Hardware) {

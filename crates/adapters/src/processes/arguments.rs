@@ -17,12 +17,27 @@ const USUAL_PORTS: &[(&str, u16)] = &[
 /// An interpreter and its options may come before the program.
 const PROGRAM_WITHIN: usize = 4;
 /// Their arguments name a server's port, and they are not that server.
-const CLIENTS: &[&str] = &["wattchdog", "curl", "wget", "nc", "grep", "lsof", "ss", "watch", "tail", "sleep"];
+const CLIENTS: &[&str] = &[
+    "wattchdog",
+    "curl",
+    "wget",
+    "nc",
+    "grep",
+    "lsof",
+    "ss",
+    "watch",
+    "tail",
+    "sleep",
+];
 
 /// A script that is given to `sh -c` is one argument.
 fn words(arguments: &[String]) -> Vec<&str> {
-    let words = arguments.iter().flat_map(|argument| argument.split_whitespace());
-    words.map(|word| word.trim_matches(['"', '\'', ';', '&', ')'])).collect()
+    let words = arguments
+        .iter()
+        .flat_map(|argument| argument.split_whitespace());
+    words
+        .map(|word| word.trim_matches(['"', '\'', ';', '&', ')']))
+        .collect()
 }
 
 fn program(word: &str) -> &str {
@@ -36,8 +51,13 @@ fn is_port_flag(word: &str) -> bool {
 /// The ports that it may be a server for. One that is wrongly among them only puts a restore off.
 pub fn ports(arguments: &[String]) -> Vec<u16> {
     let words = words(arguments);
-    let is_client = words.first().is_none_or(|first| CLIENTS.contains(&program(first)))
-        || words.iter().take(PROGRAM_WITHIN).any(|word| word.contains("bench"));
+    let is_client = words
+        .first()
+        .is_none_or(|first| CLIENTS.contains(&program(first)))
+        || words
+            .iter()
+            .take(PROGRAM_WITHIN)
+            .any(|word| word.contains("bench"));
     if is_client {
         return Vec::new();
     }
@@ -51,22 +71,39 @@ pub fn ports(arguments: &[String]) -> Vec<u16> {
             ports.extend(value.split(':').filter_map(|part| part.parse::<u16>().ok()));
         }
     }
-    let is_told_its_port =
-        words.iter().any(|word| word.starts_with("--port") || word.starts_with("--http-port"));
-    for word in words.iter().take(PROGRAM_WITHIN).filter(|_| !is_told_its_port) {
-        ports.extend(USUAL_PORTS.iter().filter(|(name, _)| *name == program(word)).map(|(_, port)| port));
+    let is_told_its_port = words
+        .iter()
+        .any(|word| word.starts_with("--port") || word.starts_with("--http-port"));
+    for word in words
+        .iter()
+        .take(PROGRAM_WITHIN)
+        .filter(|_| !is_told_its_port)
+    {
+        ports.extend(
+            USUAL_PORTS
+                .iter()
+                .filter(|(name, _)| *name == program(word))
+                .map(|(_, port)| port),
+        );
     }
     ports
 }
 
 /// llama.cpp's `--sleep-idle-seconds`, which is off below 1. `None` for another program without it.
 pub fn idle_timer(arguments: &[String]) -> Option<IdleTimer> {
-    let Some(flag) = arguments.iter().rposition(|argument| argument == "--sleep-idle-seconds") else {
+    let Some(flag) = arguments
+        .iter()
+        .rposition(|argument| argument == "--sleep-idle-seconds")
+    else {
         return (program(arguments.first()?) == "llama-server").then_some(IdleTimer::None);
     };
-    let seconds =
-        arguments.get(flag + 1).and_then(|seconds| seconds.parse().ok()).filter(|seconds| *seconds > 0);
-    Some(seconds.map_or(IdleTimer::None, |seconds| IdleTimer::Known(Duration::from_secs(seconds))))
+    let seconds = arguments
+        .get(flag + 1)
+        .and_then(|seconds| seconds.parse().ok())
+        .filter(|seconds| *seconds > 0);
+    Some(seconds.map_or(IdleTimer::None, |seconds| {
+        IdleTimer::Known(Duration::from_secs(seconds))
+    }))
 }
 
 #[cfg(test)]
@@ -112,7 +149,10 @@ mod tests {
             Some(IdleTimer::Known(Duration::from_secs(900)))
         );
         assert_eq!(
-            [timer("llama-server|--sleep-idle-seconds|-1"), timer("llama-server")],
+            [
+                timer("llama-server|--sleep-idle-seconds|-1"),
+                timer("llama-server")
+            ],
             [Some(IdleTimer::None); 2]
         );
         assert_eq!(timer("docker-proxy"), None);

@@ -51,7 +51,11 @@ impl LocalServer {
             Err(_) => name == "localhost" || name.eq_ignore_ascii_case(&host::name()),
         };
         let port = port.parse().ok().filter(|_| is_local)?;
-        Some(Self { port, listener: None, search: Search::NotBegun })
+        Some(Self {
+            port,
+            listener: None,
+            search: Search::NotBegun,
+        })
     }
 
     /// `None` until it has been looked for.
@@ -67,7 +71,9 @@ impl LocalServer {
     pub async fn find_listener(&mut self) {
         // A restart may fall between two checks.
         if self.search == Search::Done
-            && self.listener.is_some_and(|known| host::process(known.pid).is_none())
+            && self
+                .listener
+                .is_some_and(|known| host::process(known.pid).is_none())
         {
             self.search = Search::NotBegun;
         }
@@ -85,7 +91,9 @@ impl LocalServer {
         // Another user's sockets are hidden from us, and its arguments usually are not.
         let found = match by_port.get(&self.port) {
             Some(pid) => processes.iter().find(|process| process.pid == *pid),
-            None => processes.iter().rfind(|process| process.ports.contains(&self.port)),
+            None => processes
+                .iter()
+                .rfind(|process| process.ports.contains(&self.port)),
         };
         let found = found.filter(|process| host::process(process.pid).is_some());
         if found.is_some() || reading.began >= since {
@@ -104,18 +112,25 @@ impl LocalServer {
         if matches!(route, Route::Refused(_)) {
             self.search = Search::NotBegun;
         }
-        let Some(reading) = table::processes().await else { return Startup::Unknown };
+        let Some(reading) = table::processes().await else {
+            return Startup::Unknown;
+        };
         let now = host::now().uptime;
         let is_new_server = |process: &&Process| {
             let is_server = process.restores.as_deref() == Some(url)
                 || process.ports.contains(&self.port)
-                || self.listener.is_some_and(|last| last.arguments == process.arguments);
+                || self
+                    .listener
+                    .is_some_and(|last| last.arguments == process.arguments);
             is_server && process.started + CLOCK_TICK >= since
         };
         let servers = Vec::from_iter(reading.found.iter().filter(is_new_server));
         if let Some(started) = servers.iter().map(|process| process.started).min() {
             let loaded_bytes = bytes_with_children(&servers, &reading.found);
-            return Startup::Process { age: now.saturating_sub(started), loaded_bytes };
+            return Startup::Process {
+                age: now.saturating_sub(started),
+                loaded_bytes,
+            };
         }
         match (self.listener, route) {
             (Some(_), Route::Refused(_)) => Startup::Gone,

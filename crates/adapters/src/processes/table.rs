@@ -55,7 +55,8 @@ pub struct Listeners {
 static PROCESSES: Mutex<Option<Arc<Reading<Vec<Process>>>>> = Mutex::const_new(None);
 static LISTENERS: Mutex<Option<Arc<Reading<Listeners>>>> = Mutex::const_new(None);
 /// The processes that a thread is reading now, and since when.
-static BEING_READ: std::sync::Mutex<BTreeMap<i32, Instant>> = std::sync::Mutex::new(BTreeMap::new());
+static BEING_READ: std::sync::Mutex<BTreeMap<i32, Instant>> =
+    std::sync::Mutex::new(BTreeMap::new());
 
 /// A reading that begins after this call, as an older one could miss a server that has just started.
 pub async fn processes() -> Option<Arc<Reading<Vec<Process>>>> {
@@ -72,7 +73,10 @@ pub async fn processes() -> Option<Arc<Reading<Vec<Process>>>> {
 /// It may be an old reading.
 pub async fn listeners() -> Option<Arc<Reading<Listeners>>> {
     let mut latest = LISTENERS.lock().await;
-    if latest.as_ref().is_some_and(|reading| Instant::now() < reading.next_allowed) {
+    if latest
+        .as_ref()
+        .is_some_and(|reading| Instant::now() < reading.next_allowed)
+    {
         return latest.clone();
     }
     renew(&mut latest, PAUSE_AFTER_LISTENERS, read_listeners).await
@@ -86,13 +90,22 @@ async fn renew<T: Send + Sync + 'static>(
     let began = Instant::now();
     let found = tokio::task::spawn_blocking(read).await.ok()??;
     let next_allowed = Instant::now() + (began.elapsed() * pause).min(LONGEST_PAUSE);
-    *latest = Some(Arc::new(Reading { began, next_allowed, found }));
+    *latest = Some(Arc::new(Reading {
+        began,
+        next_allowed,
+        found,
+    }));
     latest.clone()
 }
 
 /// All but the kernel's, ourselves and our ancestors, whose arguments name what we watch.
 fn read_processes() -> Option<Vec<Process>> {
-    let mut all = Vec::from_iter(all_processes().ok()?.flatten().filter_map(|process| describe(&process)));
+    let mut all = Vec::from_iter(
+        all_processes()
+            .ok()?
+            .flatten()
+            .filter_map(|process| describe(&process)),
+    );
     let mut pid = std::process::id() as i32;
     while let Some(place) = all.iter().position(|process| process.pid == pid) {
         pid = all.swap_remove(place).parent;
@@ -103,7 +116,12 @@ fn read_processes() -> Option<Vec<Process>> {
 /// `None` for a process on which an earlier reading hangs, so that it holds up no other.
 fn describe(process: &procfs::process::Process) -> Option<Process> {
     let being_read = || BEING_READ.lock().unwrap_or_else(PoisonError::into_inner);
-    if being_read().entry(process.pid).or_insert_with(Instant::now).elapsed() > HUNG_AFTER {
+    if being_read()
+        .entry(process.pid)
+        .or_insert_with(Instant::now)
+        .elapsed()
+        > HUNG_AFTER
+    {
         return None;
     }
     let description = read_process(process);
@@ -112,11 +130,21 @@ fn describe(process: &procfs::process::Process) -> Option<Process> {
 }
 
 fn read_process(process: &procfs::process::Process) -> Option<Process> {
-    let stat = process.stat().ok().filter(|stat| stat.state != 'Z' && stat.ppid != KTHREADD)?;
+    let stat = process
+        .stat()
+        .ok()
+        .filter(|stat| stat.state != 'Z' && stat.ppid != KTHREADD)?;
     let environment = process.environ().unwrap_or_default();
-    let variable = |name: &str| environment.get(OsStr::new(name)).and_then(|value| value.to_str());
-    let disk_bytes = process.io().map_or(0, |io| io.read_bytes.saturating_add(io.write_bytes));
-    let started = Duration::from_secs_f64(stat.starttime as f64 / procfs::ticks_per_second() as f64);
+    let variable = |name: &str| {
+        environment
+            .get(OsStr::new(name))
+            .and_then(|value| value.to_str())
+    };
+    let disk_bytes = process
+        .io()
+        .map_or(0, |io| io.read_bytes.saturating_add(io.write_bytes));
+    let started =
+        Duration::from_secs_f64(stat.starttime as f64 / procfs::ticks_per_second() as f64);
     let command_line = process.cmdline().ok()?;
     Some(Process {
         pid: stat.pid,
@@ -126,17 +154,26 @@ fn read_process(process: &procfs::process::Process) -> Option<Process> {
         ports: arguments::ports(&command_line),
         idle_timer: arguments::idle_timer(&command_line),
         // A check command has the URL too, and no reason.
-        restores: variable("WATTCHDOG_REASON").and(variable("WATTCHDOG_URL")).map(str::to_owned),
+        restores: variable("WATTCHDOG_REASON")
+            .and(variable("WATTCHDOG_URL"))
+            .map(str::to_owned),
         loaded_bytes: disk_bytes.saturating_add(stat.rss.saturating_mul(procfs::page_size())),
     })
 }
 
 fn read_listeners() -> Option<Listeners> {
-    let sockets = procfs::net::tcp().into_iter().chain(procfs::net::tcp6()).flatten();
+    let sockets = procfs::net::tcp()
+        .into_iter()
+        .chain(procfs::net::tcp6())
+        .flatten();
     let listening = sockets.filter(|socket| socket.state == TcpState::Listen);
-    let ports =
-        HashMap::<_, _>::from_iter(listening.map(|socket| (socket.inode, socket.local_address.port())));
-    let mut listeners = Listeners { by_port: HashMap::new(), processes: read_processes()? };
+    let ports = HashMap::<_, _>::from_iter(
+        listening.map(|socket| (socket.inode, socket.local_address.port())),
+    );
+    let mut listeners = Listeners {
+        by_port: HashMap::new(),
+        processes: read_processes()?,
+    };
     let mut owners = HashSet::new();
     for process in all_processes().ok()?.flatten() {
         for file in process.fd().into_iter().flatten().flatten() {
@@ -148,7 +185,12 @@ fn read_listeners() -> Option<Listeners> {
             }
         }
         // The shell that started us is left out, and a server that did is not.
-        if owners.contains(&process.pid) && listeners.processes.iter().all(|known| known.pid != process.pid) {
+        if owners.contains(&process.pid)
+            && listeners
+                .processes
+                .iter()
+                .all(|known| known.pid != process.pid)
+        {
             listeners.processes.extend(describe(&process));
         }
     }

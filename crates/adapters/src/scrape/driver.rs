@@ -25,7 +25,11 @@ pub struct Driver {
 
 impl Driver {
     pub fn new(timeout: Duration) -> Self {
-        Self { timeout, hangs_in_a_row: 0, not_before: None }
+        Self {
+            timeout,
+            hangs_in_a_row: 0,
+            not_before: None,
+        }
     }
 
     pub async fn poll(&mut self) -> Poll {
@@ -53,19 +57,30 @@ impl Driver {
 /// `None` if the row is no card's. A reading such as `[N/A]` is left out.
 fn metrics_of_card(row: &str) -> Option<String> {
     let cells = Vec::from_iter(row.splitn(6, ',').map(str::trim));
-    let [index, uuid, watts, percent, mebibytes, name] = cells[..] else { return None };
+    let [index, uuid, watts, percent, mebibytes, name] = cells[..] else {
+        return None;
+    };
     let index: u32 = index.parse().ok()?;
     let [uuid, name] = [uuid, name].map(|text| text.replace(['"', '\\'], ""));
     let number = |cell: &str| cell.parse::<f64>().ok();
     let readings = [
         ("nvidia_smi_power_draw_watts", number(watts)),
-        ("nvidia_smi_utilization_gpu_ratio", number(percent).map(|percent| percent / 100.0)),
-        ("nvidia_smi_memory_used_bytes", number(mebibytes).map(|mebibytes| mebibytes * MIB)),
+        (
+            "nvidia_smi_utilization_gpu_ratio",
+            number(percent).map(|percent| percent / 100.0),
+        ),
+        (
+            "nvidia_smi_memory_used_bytes",
+            number(mebibytes).map(|mebibytes| mebibytes * MIB),
+        ),
     ];
     let mut lines = String::new();
     for (metric, value) in readings {
         if let Some(value) = value {
-            let _ = writeln!(lines, "{metric}{{uuid=\"{uuid}\",index=\"{index}\",name=\"{name}\"}} {value}");
+            let _ = writeln!(
+                lines,
+                "{metric}{{uuid=\"{uuid}\",index=\"{index}\",name=\"{name}\"}} {value}"
+            );
         }
     }
     Some(lines)

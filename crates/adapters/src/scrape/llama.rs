@@ -6,8 +6,12 @@ use crate::engines::metrics::Scanner;
 use crate::http::{End, Reply};
 
 const REQUESTS: &str = "llamacpp:requests_processing";
-const WORK_METRICS: &[&str] =
-    &[REQUESTS, "llamacpp:n_decode_total", "llamacpp:tokens_predicted_total", "llamacpp:prompt_tokens_total"];
+const WORK_METRICS: &[&str] = &[
+    REQUESTS,
+    "llamacpp:n_decode_total",
+    "llamacpp:tokens_predicted_total",
+    "llamacpp:prompt_tokens_total",
+];
 
 /// What the reply to `/props` shows. That route wakes no model and restarts no timer.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -36,8 +40,13 @@ pub fn props(reply: &Reply) -> Props {
     }
     let is_llama = reply.header("server") == Some("llama.cpp");
     // A proxy gives these for a server that is behind it.
-    let may_pass = matches!(reply.status, 429 | 502..=504) || matches!(reply.end, End::Cut | End::Stalled);
-    if is_llama || may_pass { Props::Unreadable(reply.status) } else { Props::Absent }
+    let may_pass =
+        matches!(reply.status, 429 | 502..=504) || matches!(reply.end, End::Cut | End::Stalled);
+    if is_llama || may_pass {
+        Props::Unreadable(reply.status)
+    } else {
+        Props::Absent
+    }
 }
 
 /// `None` if the page is not llama.cpp's.
@@ -48,6 +57,8 @@ pub fn work(page: &str) -> Option<Work> {
     let counters = samples.iter().filter(|sample| sample.name != REQUESTS);
     Some(Work {
         done: counters.map(|sample| sample.value).sum(),
-        has_requests: samples.iter().any(|sample| sample.name == REQUESTS && sample.value > 0.0),
+        has_requests: samples
+            .iter()
+            .any(|sample| sample.name == REQUESTS && sample.value > 0.0),
     })
 }

@@ -78,9 +78,15 @@ impl Page {
     }
 
     async fn try_poll(&mut self) -> Result<Poll, String> {
-        let props = if self.is_other_server { Props::Absent } else { self.read_props().await? };
+        let props = if self.is_other_server {
+            Props::Absent
+        } else {
+            self.read_props().await?
+        };
         match props {
-            Props::Absent if self.can_sleep => Err("its /props has gone, so it may be asleep".into()),
+            Props::Absent if self.can_sleep => {
+                Err("its /props has gone, so it may be asleep".into())
+            }
             Props::Absent | Props::CannotSleep => {
                 let (time, page) = (Timestamp::now(), self.read_page().await?);
                 let is_llama = llama::work(&page).is_some();
@@ -122,7 +128,9 @@ impl Page {
         if self.settings.has_no_idle_timer {
             return IdleTimer::None;
         }
-        let Some(process) = &mut self.process else { return IdleTimer::Possible };
+        let Some(process) = &mut self.process else {
+            return IdleTimer::Possible;
+        };
         process.find_listener().await;
         process.idle_timer().unwrap_or(IdleTimer::Possible)
     }
@@ -138,14 +146,22 @@ impl Page {
 
     async fn read_page(&self) -> Result<String, String> {
         let mut body = Vec::new();
-        let reply = self.client.stream(self.call(), PAGE_LIMIT, &mut |chunk| body.extend(chunk)).await;
+        let reply = self
+            .client
+            .stream(self.call(), PAGE_LIMIT, &mut |chunk| body.extend(chunk))
+            .await;
         check_whole(&reply.map_err(|failure| failure.to_string())?)?;
         Ok(String::from_utf8_lossy(&body).into_owned())
     }
 
     fn call(&self) -> Call<'_> {
         let authorization = self.key.as_ref().map(ApiKey::header);
-        Call { path: "", json: None, authorization, deadline: Instant::now() + self.settings.timeout }
+        Call {
+            path: "",
+            json: None,
+            authorization,
+            deadline: Instant::now() + self.settings.timeout,
+        }
     }
 }
 
@@ -153,23 +169,35 @@ impl Page {
 fn check_whole(reply: &Reply) -> Result<(), String> {
     match reply.end {
         _ if (300..400).contains(&reply.status) => {
-            let place = reply.header("location").and_then(|place| place.split('?').next());
-            Err(format!("it redirects to {}; give that URL", quote(place.unwrap_or("another place"))))
+            let place = reply
+                .header("location")
+                .and_then(|place| place.split('?').next());
+            Err(format!(
+                "it redirects to {}; give that URL",
+                quote(place.unwrap_or("another place"))
+            ))
         }
         _ if !reply.is_ok() => Err(status_in_words(reply.status)),
         End::Complete => Ok(()),
         End::Cut => Err("the page was cut short".into()),
         End::Stalled => Err("the page did not end in time".into()),
-        End::TooLarge => Err(format!("the page is over the limit of {} MiB", PAGE_LIMIT >> 20)),
+        End::TooLarge => Err(format!(
+            "the page is over the limit of {} MiB",
+            PAGE_LIMIT >> 20
+        )),
     }
 }
 
 fn status_in_words(status: u16) -> String {
     match status {
         401 | 403 => {
-            format!("HTTP {status}; give --bearer-token-file, --header or user:password@ in the URL")
+            format!(
+                "HTTP {status}; give --bearer-token-file, --header or user:password@ in the URL"
+            )
         }
-        404 | 501 => format!("HTTP {status}; check the path, and that the server's metrics are turned on"),
+        404 | 501 => {
+            format!("HTTP {status}; check the path, and that the server's metrics are turned on")
+        }
         _ => format!("HTTP {status}"),
     }
 }

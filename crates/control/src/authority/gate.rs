@@ -138,21 +138,41 @@ impl Act {
         match self {
             Self::Admit | Self::Condemn(_) => None,
             Self::Remedy(_) => Some(Budget::Remedies),
-            Self::Terminate { grounds: Grounds::Returner, .. } => Some(Budget::Returners),
+            Self::Terminate {
+                grounds: Grounds::Returner,
+                ..
+            } => Some(Budget::Returners),
             Self::Terminate { .. } => Some(Budget::Terminations),
         }
     }
 }
 
-pub fn rule(now: Moment, revisions: &[Revision], requests: &[Request], mut situation: Situation) -> Rulings {
+pub fn rule(
+    now: Moment,
+    revisions: &[Revision],
+    requests: &[Request],
+    mut situation: Situation,
+) -> Rulings {
     let mut rulings = Rulings::default();
-    let lapsed = situation.spent.extract_if(.., |_, at| now.since(*at) >= BUDGET_WINDOW);
+    let lapsed = situation
+        .spent
+        .extract_if(.., |_, at| now.since(*at) >= BUDGET_WINDOW);
     rulings.lapsed.extend(lapsed.map(|(key, _)| key));
     for Revision { of, event } in revisions {
-        let ruling = situation.ledger.ruling(event.uuid.as_ref(), event.serial.as_ref());
+        let ruling = situation
+            .ledger
+            .ruling(event.uuid.as_ref(), event.serial.as_ref());
         if ruling.is_some_and(|ruling| of.map_or(ruling.is_suspended, |time| ruling.time == time)) {
-            let event = Event { time: situation.ledger.time_after(now.wall), ..event.clone() };
-            situation.ledger.0.entry(event.key().unwrap_or_default()).or_default().apply(&event);
+            let event = Event {
+                time: situation.ledger.time_after(now.wall),
+                ..event.clone()
+            };
+            situation
+                .ledger
+                .0
+                .entry(event.key().unwrap_or_default())
+                .or_default()
+                .apply(&event);
             rulings.events.push(event);
         }
     }
@@ -165,7 +185,9 @@ pub fn rule(now: Moment, revisions: &[Revision], requests: &[Request], mut situa
         // One that lacks only its inspection keeps its place, so that no more are inspected than can go.
         if let (Some(budget), Ok(_) | Err(Refusal::Uninspected)) = (budget, &answer) {
             situation.spent.insert((budget, uid.clone()), now);
-            rulings.spend.extend(answer.is_ok().then(|| (budget, uid.clone())));
+            rulings
+                .spend
+                .extend(answer.is_ok().then(|| (budget, uid.clone())));
         }
         rulings.answers.push((uid.clone(), answer));
     }
@@ -175,7 +197,15 @@ pub fn rule(now: Moment, revisions: &[Revision], requests: &[Request], mut situa
 fn grant(now: Moment, request: &Request, events: &mut Vec<Event>) -> Leave {
     // It runs out with the inspection that it rests on.
     fn permit<Action>(at: Moment, on: Action) -> Permit<Action> {
-        Permit { grant: Grant { at, attempt: 1, time_limit: Duration::MAX }, action: 0, on }
+        Permit {
+            grant: Grant {
+                at,
+                attempt: 1,
+                time_limit: Duration::MAX,
+            },
+            action: 0,
+            on,
+        }
     }
     let (at, target) = (request.inspected.unwrap_or(now), request.target.clone());
     match &request.act {
@@ -184,26 +214,56 @@ fn grant(now: Moment, request: &Request, events: &mut Vec<Event>) -> Leave {
             events.extend(condemnations.iter().cloned());
             Leave::Condemned
         }
-        Act::Remedy(verdict) => Leave::Remedy(permit(at, Remedy { target, verdict: *verdict })),
-        Act::Terminate { reason, condemnations, .. } => {
+        Act::Remedy(verdict) => Leave::Remedy(permit(
+            at,
+            Remedy {
+                target,
+                verdict: *verdict,
+            },
+        )),
+        Act::Terminate {
+            reason,
+            condemnations,
+            ..
+        } => {
             events.extend(condemnations.iter().cloned());
-            Leave::Terminate(permit(at, Terminate { target, reason: reason.clone() }))
+            Leave::Terminate(permit(
+                at,
+                Terminate {
+                    target,
+                    reason: reason.clone(),
+                },
+            ))
         }
     }
 }
 
 fn refusal(now: Moment, request: &Request, situation: &Situation) -> Option<Refusal> {
-    let Request { target, act, gpus, inspected, budget } = request;
+    let Request {
+        target,
+        act,
+        gpus,
+        inspected,
+        budget,
+    } = request;
     let with = |status: Status| {
-        let ruling = |gpu: &Gpu| situation.ledger.ruling_against(gpu.uuid.as_ref(), gpu.serial.as_ref());
-        gpus.iter().find(|gpu| Status::of(ruling(gpu), now.wall) == status)
+        let ruling = |gpu: &Gpu| {
+            situation
+                .ledger
+                .ruling_against(gpu.uuid.as_ref(), gpu.serial.as_ref())
+        };
+        gpus.iter()
+            .find(|gpu| Status::of(ruling(gpu), now.wall) == status)
     };
     if situation.ordered.contains(&target.name) {
         return Some(Refusal::OrdersChanged);
     }
     match act {
         Act::Admit => return with(Status::Condemned).map(|gpu| Refusal::Condemned(gpu.name())),
-        Act::Terminate { grounds: Grounds::Failed | Grounds::Returner, .. } => {
+        Act::Terminate {
+            grounds: Grounds::Failed | Grounds::Returner,
+            ..
+        } => {
             let is_in_doubt = situation.is_tripped && with(Status::Suspended).is_some();
             if with(Status::Condemned).is_none() && !is_in_doubt {
                 return Some(Refusal::Cleared);
@@ -215,18 +275,33 @@ fn refusal(now: Moment, request: &Request, situation: &Situation) -> Option<Refu
         return Some(Refusal::Tripped);
     }
     let kind = act.draws_on()?;
-    let Some(budget) = *budget else { return Some(Refusal::NoProvider) };
-    let covers =
-        |stand_down: &&StandDown| stand_down.covers(&target.name) || stand_down.covers(&situation.gate);
+    let Some(budget) = *budget else {
+        return Some(Refusal::NoProvider);
+    };
+    let covers = |stand_down: &&StandDown| {
+        stand_down.covers(&target.name) || stand_down.covers(&situation.gate)
+    };
     let covering = situation.stand_downs.iter().filter(covers);
     if let Some(stand_down) = StandDown::longest(covering, now) {
         let until = now.wall_after(stand_down.remaining(now));
-        return Some(Refusal::StoodDown { until, by: stand_down.by.clone() });
+        return Some(Refusal::StoodDown {
+            until,
+            by: stand_down.by.clone(),
+        });
     }
     // Trying one node again is no second node.
-    let others = situation.spent.iter().filter(|((own, uid), _)| *own == kind && *uid != target.uid);
+    let others = situation
+        .spent
+        .iter()
+        .filter(|((own, uid), _)| *own == kind && *uid != target.uid);
     if let Some(frees_at) = frees_at(now, budget, others.map(|(_, at)| *at)) {
-        return Some(Refusal::BudgetSpent { kind, budget, frees_at });
+        return Some(Refusal::BudgetSpent {
+            kind,
+            budget,
+            frees_at,
+        });
     }
-    inspected.is_none_or(|at| now.since(at) > FRESH_FOR / 2).then_some(Refusal::Uninspected)
+    inspected
+        .is_none_or(|at| now.since(at) > FRESH_FOR / 2)
+        .then_some(Refusal::Uninspected)
 }

@@ -70,7 +70,9 @@ impl Queue {
             return self.untried.as_deref();
         }
         let queued = self.tried.iter().filter(|tried| tried.is_queued);
-        queued.min_by_key(|tried| tried.restore).map(|tried| tried.name.as_str())
+        queued
+            .min_by_key(|tried| tried.restore)
+            .map(|tried| tried.name.as_str())
     }
 
     fn awaited(&self) -> Option<&Tried> {

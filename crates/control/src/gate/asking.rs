@@ -8,7 +8,8 @@ use wattchdog_health::{Verdict, ledger};
 use super::dossier::OVER_BUDGET;
 use super::policy::back_off;
 use super::{
-    BY_HAND, Effect, Ending, Entry, Gate, Grounds, Inspection, Kind, State, Taints, Ticket, Uid, Work,
+    BY_HAND, Effect, Ending, Entry, Gate, Grounds, Inspection, Kind, State, Taints, Ticket, Uid,
+    Work,
 };
 use crate::Moment;
 use crate::authority::gate::{Act, Answers, Budget, Leave, Refusal, Request};
@@ -26,11 +27,19 @@ impl Refusal {
             Self::OrdersChanged => ("orders_changed", "an operator has given an order".into()),
             Self::Tripped => ("tripped", "the breaker has tripped".into()),
             Self::NoProvider => ("no_provider", "terminate_with is \"none\"".into()),
-            Self::StoodDown { until, by } => {
-                ("stood_down", format!("{by} disarmed it until {}", until.strftime("%Y-%m-%d %H:%M UTC")))
-            }
+            Self::StoodDown { until, by } => (
+                "stood_down",
+                format!(
+                    "{by} disarmed it until {}",
+                    until.strftime("%Y-%m-%d %H:%M UTC")
+                ),
+            ),
             Self::BudgetSpent { kind, .. } => {
-                let kind = if *kind == Budget::Returners { "known-bad returners" } else { kind.name() };
+                let kind = if *kind == Budget::Returners {
+                    "known-bad returners"
+                } else {
+                    kind.name()
+                };
                 ("budget_spent", format!("{OVER_BUDGET} {kind} is spent"))
             }
             Self::Uninspected => ("uninspected", "it has not been inspected".into()),
@@ -48,7 +57,11 @@ impl Gate {
         // A node is marked before it is acted on, and its batch waits with it, to share one call.
         let is_marking = |uid: &&Uid| self.entries[*uid].marks.is_busy;
         let is_passed = |uid: &Uid| self.entries[uid].dossier.state == State::Passed;
-        let marking = self.due.keys().filter(is_marking).filter(|uid| !is_passed(uid));
+        let marking = self
+            .due
+            .keys()
+            .filter(is_marking)
+            .filter(|uid| !is_passed(uid));
         let marking = BTreeSet::from_iter(marking.map(|uid| self.entries[uid].batch));
         let is_ready = |uid: &&Uid| match self.entries[*uid].dossier.state {
             State::Passed => !is_marking(uid),
@@ -82,9 +95,11 @@ impl Gate {
             (State::Remedy, _) => (Act::Remedy(entry.remedy), Some(self.policy.remedies)),
             (State::Failed, _) => (Act::Condemn(self.date_condemnations(uid)), None),
             (_, grounds) => {
-                let is_fleet =
-                    |own: &&Entry| own.dossier.is_live() && (own.node.has_gpus || own.node.is_gated());
-                let fleet = *fleet.get_or_insert_with(|| self.entries.values().filter(is_fleet).count());
+                let is_fleet = |own: &&Entry| {
+                    own.dossier.is_live() && (own.node.has_gpus || own.node.is_gated())
+                };
+                let fleet =
+                    *fleet.get_or_insert_with(|| self.entries.values().filter(is_fleet).count());
                 let grounds = grounds.unwrap_or(Grounds::Failed);
                 let allowance = if grounds == Grounds::Returner {
                     self.policy.returners
@@ -92,9 +107,16 @@ impl Gate {
                     self.policy.terminations
                 };
                 let reason = entry.dossier.reason.clone();
-                let condemnations =
-                    if self.is_replaced_for_a_card(uid) { self.date_condemnations(uid) } else { Vec::new() };
-                let act = Act::Terminate { grounds, reason, condemnations };
+                let condemnations = if self.is_replaced_for_a_card(uid) {
+                    self.date_condemnations(uid)
+                } else {
+                    Vec::new()
+                };
+                let act = Act::Terminate {
+                    grounds,
+                    reason,
+                    condemnations,
+                };
                 (act, self.policy.can_terminate.then(|| allowance.of(fleet)))
             }
         }
@@ -117,11 +139,16 @@ impl Gate {
 
     fn say_condemned(&mut self, uid: &Uid) {
         let names = Vec::from_iter(self.entries[uid].dossier.faulty().map(super::Gpu::name));
-        self.say(uid, Kind::Condemned, format!("the ledger now condemns {}", names.join(", ")));
+        self.say(
+            uid,
+            Kind::Condemned,
+            format!("the ledger now condemns {}", names.join(", ")),
+        );
     }
 
     pub(super) fn ruled(&mut self, answers: Answers) {
-        let (mut uninspected, mut remedies, mut reports, mut calls) = (vec![], vec![], vec![], vec![]);
+        let (mut uninspected, mut remedies, mut reports, mut calls) =
+            (vec![], vec![], vec![], vec![]);
         for (uid, answer) in answers {
             match answer {
                 Ok(Leave::Admit(permit)) => self.taint(&uid, Taints::Admit(permit)),
@@ -146,7 +173,11 @@ impl Gate {
                     }
                     self.controls.forget(&uid);
                     self.enter(&uid, State::Terminating);
-                    self.say(&uid, Kind::Terminating, format!("terminating: {}", permit.on().reason));
+                    self.say(
+                        &uid,
+                        Kind::Terminating,
+                        format!("terminating: {}", permit.on().reason),
+                    );
                     calls.push(permit);
                 }
                 Err(Refusal::Uninspected) => uninspected.push(uid),
@@ -155,15 +186,19 @@ impl Gate {
         }
         self.inspect(&uninspected);
         for verdict in [Verdict::Reset, Verdict::Reboot] {
-            let permits = Vec::from_iter(remedies.extract_if(.., |permit| permit.on().verdict == verdict));
+            let permits =
+                Vec::from_iter(remedies.extract_if(.., |permit| permit.on().verdict == verdict));
             if !permits.is_empty() {
-                let ticket =
-                    self.ticket(&Vec::from_iter(permits.iter().map(|own| own.on().target.uid.clone())));
+                let ticket = self.ticket(&Vec::from_iter(
+                    permits.iter().map(|own| own.on().target.uid.clone()),
+                ));
                 self.out.effects.push(Effect::Remedy(ticket, permits));
             }
         }
         let holds = self.policy.hold_for_replacement.is_some();
-        self.call_provider(reports, |ticket, permits| Effect::Report(ticket, permits, holds));
+        self.call_provider(reports, |ticket, permits| {
+            Effect::Report(ticket, permits, holds)
+        });
         self.call_provider(calls, Effect::Terminate);
     }
 
@@ -184,7 +219,9 @@ impl Gate {
             }
             Refusal::Condemned(_) | Refusal::Cleared => self.start_over(uid, &why),
             // Only a reset moves it.
-            Refusal::Tripped if state == State::Failed => self.hold_off(uid, name, &why, Duration::MAX),
+            Refusal::Tripped if state == State::Failed => {
+                self.hold_off(uid, name, &why, Duration::MAX)
+            }
             _ => self.hold_off(uid, name, &why, ASK_EVERY),
         }
     }
@@ -221,7 +258,9 @@ impl Gate {
     pub(super) fn inspect(&mut self, uids: &[Uid]) {
         if !uids.is_empty() {
             let ticket = self.ticket(uids);
-            self.out.effects.push(Effect::Inspect(ticket, self.targets(uids)));
+            self.out
+                .effects
+                .push(Effect::Inspect(ticket, self.targets(uids)));
         }
     }
 
@@ -236,7 +275,9 @@ impl Gate {
                 continue;
             }
             let objection = match inspection {
-                Ok(Inspection { node: Some(node), .. }) if self.entries[&uid].dossier.has_rebooted(&node) => {
+                Ok(Inspection {
+                    node: Some(node), ..
+                }) if self.entries[&uid].dossier.has_rebooted(&node) => {
                     Some("it has booted since its test".into())
                 }
                 Ok(inspection) => inspection.objection(&self.entries[&uid].dossier.target),
@@ -257,10 +298,16 @@ impl Gate {
     /// The provider knows an instance by its id, and would end it under whatever name it is serving.
     fn namesake(&self, uid: &Uid) -> Option<String> {
         let own = &self.entries[uid].dossier.target;
-        let mut others = self.entries.values().map(|entry| &entry.dossier).filter(|other| other.is_live());
-        let other =
-            others.find(|other| other.target.provider_id == own.provider_id && other.target.uid != *uid)?;
-        (!own.provider_id.is_empty()).then(|| format!("{} has the same provider id", other.target.name))
+        let mut others = self
+            .entries
+            .values()
+            .map(|entry| &entry.dossier)
+            .filter(|other| other.is_live());
+        let other = others.find(|other| {
+            other.target.provider_id == own.provider_id && other.target.uid != *uid
+        })?;
+        (!own.provider_id.is_empty())
+            .then(|| format!("{} has the same provider id", other.target.name))
     }
 
     pub(super) fn acted(&mut self, ticket: Ticket, endings: Vec<(Uid, Ending)>) {
@@ -274,8 +321,9 @@ impl Gate {
             };
             match self.entries[&uid].dossier.state {
                 State::Remedy => {
-                    let message = failure
-                        .map_or("the remedy has run".into(), |why| format!("the remedy failed ({why})"));
+                    let message = failure.map_or("the remedy has run".into(), |why| {
+                        format!("the remedy failed ({why})")
+                    });
                     self.enter(&uid, State::Waiting);
                     if failure.is_none() {
                         self.waive_log(&uid);

@@ -35,17 +35,21 @@ pub struct NodeAlert {
 
 impl Dossier {
     pub fn needs_a_person(&self) -> bool {
-        let is_retesting =
-            matches!(self.state, State::Waiting | State::Testing) && (self.attempts > 0 || self.has_fault());
-        matches!(self.state, State::KeptBack | State::Failed | State::WouldKeepBack | State::WouldTerminate)
-            || self.refusal.is_some()
+        let is_retesting = matches!(self.state, State::Waiting | State::Testing)
+            && (self.attempts > 0 || self.has_fault());
+        matches!(
+            self.state,
+            State::KeptBack | State::Failed | State::WouldKeepBack | State::WouldTerminate
+        ) || self.refusal.is_some()
             || is_retesting
             || self.flags.is_stranded
             || self.has_lost_its_agent()
     }
 
     fn has_fault(&self) -> bool {
-        self.problem.as_ref().is_some_and(|problem| problem.verdict > Verdict::Inconclusive)
+        self.problem
+            .as_ref()
+            .is_some_and(|problem| problem.verdict > Verdict::Inconclusive)
     }
 
     /// An agent goes with a node that is being removed.
@@ -55,11 +59,24 @@ impl Dossier {
 
     /// A node has one alert at a time, for the worst that there is to say.
     pub fn alert(&self) -> Option<NodeAlert> {
-        let lasting = |kind| Some(NodeAlert { kind, from: None, until: None });
-        let passing =
-            |kind| Some(NodeAlert { kind, from: None, until: Some(self.since.wall_after(NEWS_FOR)) });
-        let is_condemned = matches!(self.state, State::Rejected | State::Quarantined | State::Terminating)
-            && self.grounds != Some(Grounds::Overdue);
+        let lasting = |kind| {
+            Some(NodeAlert {
+                kind,
+                from: None,
+                until: None,
+            })
+        };
+        let passing = |kind| {
+            Some(NodeAlert {
+                kind,
+                from: None,
+                until: Some(self.since.wall_after(NEWS_FOR)),
+            })
+        };
+        let is_condemned = matches!(
+            self.state,
+            State::Rejected | State::Quarantined | State::Terminating
+        ) && self.grounds != Some(Grounds::Overdue);
         match self.state {
             State::Terminated if self.refusal.is_some() && !self.flags.is_gone => {
                 lasting(AlertKind::Terminated)
@@ -84,7 +101,11 @@ impl Dossier {
             }
             _ if self.needs_a_person() || self.grounds.is_some() => {
                 let from = self.troubled_since().wall_after(UNVERIFIED_AFTER);
-                Some(NodeAlert { kind: AlertKind::Unverified, from: Some(from), until: None })
+                Some(NodeAlert {
+                    kind: AlertKind::Unverified,
+                    from: Some(from),
+                    until: None,
+                })
             }
             _ => None,
         }

@@ -74,7 +74,9 @@ impl Dispatch {
 
     /// Whether this batch has a call under way for this phase or an earlier one.
     pub fn is_in_phase(&self, batch: u64, phase: Phase) -> bool {
-        self.calls.values().any(|call| call.batch == batch && call.phase <= phase)
+        self.calls
+            .values()
+            .any(|call| call.batch == batch && call.phase <= phase)
     }
 
     fn wake_by(&mut self, uptime: Duration) {
@@ -83,14 +85,22 @@ impl Dispatch {
 
     /// Routine checks leave half of the places free.
     fn has_room(&self, lane: Lane, parallel: usize) -> bool {
-        let routine = self.batches.values().filter(|batch| batch.lane == Lane::Routine).count();
+        let routine = self
+            .batches
+            .values()
+            .filter(|batch| batch.lane == Lane::Routine)
+            .count();
         self.batches.len() < parallel && (lane == Lane::Test || routine < parallel.div_ceil(2))
     }
 }
 
 impl Entry {
     fn lane(&self) -> Lane {
-        if self.dossier.is_in_service() { Lane::Routine } else { Lane::Test }
+        if self.dossier.is_in_service() {
+            Lane::Routine
+        } else {
+            Lane::Test
+        }
     }
 }
 
@@ -99,7 +109,11 @@ impl Gate {
         let entry = self.entry(uid);
         entry.work = Work::Queued;
         let (arrival, lane) = (entry.arrival, entry.lane());
-        self.dispatch.queues.entry(lane).or_default().insert(arrival, (uid.clone(), self.now.uptime));
+        self.dispatch
+            .queues
+            .entry(lane)
+            .or_default()
+            .insert(arrival, (uid.clone(), self.now.uptime));
     }
 
     fn is_queued(&self, uid: &Uid, lane: Lane) -> bool {
@@ -112,11 +126,14 @@ impl Gate {
     pub(super) fn dispatch(&mut self) {
         self.dispatch.next_cut = None;
         for (id, mut batch) in std::mem::take(&mut self.dispatch.batches) {
-            batch
-                .nodes
-                .retain(|uid| self.entries.get(uid).is_some_and(|own| own.batch == id && own.exam.is_some()));
+            batch.nodes.retain(|uid| {
+                self.entries
+                    .get(uid)
+                    .is_some_and(|own| own.batch == id && own.exam.is_some())
+            });
             self.carry_on(id, &mut batch);
-            if !batch.nodes.is_empty() || self.dispatch.calls.values().any(|call| call.batch == id) {
+            if !batch.nodes.is_empty() || self.dispatch.calls.values().any(|call| call.batch == id)
+            {
                 self.dispatch.batches.insert(id, batch);
             } else {
                 self.controls.batch_ended(id);
@@ -128,7 +145,11 @@ impl Gate {
             {
                 let id = self.next_serial();
                 nodes.iter().for_each(|uid| self.start(uid, id));
-                let mut batch = Batch { lane, nodes, gathers_until: None };
+                let mut batch = Batch {
+                    lane,
+                    nodes,
+                    gathers_until: None,
+                };
                 self.carry_on(id, &mut batch);
                 self.dispatch.batches.insert(id, batch);
             }
@@ -137,13 +158,24 @@ impl Gate {
 
     fn cut(&mut self, lane: Lane) -> Option<Vec<Uid>> {
         let queue = self.dispatch.queues.get(&lane)?;
-        let mut waiting = queue.iter().filter(|(_, (uid, _))| self.is_queued(uid, lane)).peekable();
+        let mut waiting = queue
+            .iter()
+            .filter(|(_, (uid, _))| self.is_queued(uid, lane))
+            .peekable();
         let Some((_, (first, since))) = waiting.peek() else {
             self.dispatch.queues.remove(&lane);
             return None;
         };
-        let (company, due) = (self.entries[first].shared_failures, *since + self.policy.gather);
-        let size = self.policy.batch_size.checked_shr(2 * company).unwrap_or(0).max(1);
+        let (company, due) = (
+            self.entries[first].shared_failures,
+            *since + self.policy.gather,
+        );
+        let size = self
+            .policy
+            .batch_size
+            .checked_shr(2 * company)
+            .unwrap_or(0)
+            .max(1);
         let alike = waiting.filter(|(_, (uid, _))| self.entries[uid].shared_failures == company);
         let places = Vec::from_iter(alike.map(|(place, _)| *place).take(size));
         if places.len() < size && self.now.uptime < due {
@@ -151,22 +183,41 @@ impl Gate {
             return None;
         }
         let queue = self.dispatch.queues.get_mut(&lane)?;
-        Some(places.iter().filter_map(|place| Some(queue.remove(place)?.0)).collect())
+        Some(
+            places
+                .iter()
+                .filter_map(|place| Some(queue.remove(place)?.0))
+                .collect(),
+        )
     }
 
     fn start(&mut self, uid: &Uid, batch: u64) {
         let Entry { dossier, node, .. } = &self.entries[uid];
-        let mut judge = Judge { profile: self.policy.profile(node), ..self.policy.judge.clone() };
+        let mut judge = Judge {
+            profile: self.policy.profile(node),
+            ..self.policy.judge.clone()
+        };
         // A node that has served must still have as many cards as it had.
-        let had = Some(dossier.gpus.len() as u32).filter(|had| *had > 0 && dossier.flags.has_served);
+        let had =
+            Some(dossier.gpus.len() as u32).filter(|had| *had > 0 && dossier.flags.has_served);
         judge.profile.gpus = judge.profile.gpus.max(had);
         let exam = if dossier.is_in_service() {
             // What an operator accepted was the state of one boot.
-            let accepted = if dossier.has_rebooted(node) { Vec::new() } else { dossier.findings.clone() };
+            let accepted = if dossier.has_rebooted(node) {
+                Vec::new()
+            } else {
+                dossier.findings.clone()
+            };
             Exam::routine(judge, self.place(uid), accepted)
         } else {
-            let is_young = node.created.is_some_and(|created| self.now.wall < created + YOUNG);
-            let exam = Exam::new(judge, self.place(uid), is_young && !dossier.flags.has_served);
+            let is_young = node
+                .created
+                .is_some_and(|created| self.now.wall < created + YOUNG);
+            let exam = Exam::new(
+                judge,
+                self.place(uid),
+                is_young && !dossier.flags.has_served,
+            );
             if dossier.trial.is_none() && self.policy.enforce {
                 self.begin_trial(uid);
             }
@@ -175,7 +226,8 @@ impl Gate {
             exam
         };
         let entry = self.entry(uid);
-        (entry.work, entry.exam, entry.batch, entry.run) = (Work::Queued, Some(Box::new(exam)), batch, None);
+        (entry.work, entry.exam, entry.batch, entry.run) =
+            (Work::Queued, Some(Box::new(exam)), batch, None);
     }
 
     /// One effect for all of a batch's nodes that need the same thing next.
@@ -185,7 +237,11 @@ impl Gate {
         for uid in &batch.nodes {
             let entry = &self.entries[uid];
             let is_due = matches!(entry.work, Work::Rest(until) if until <= self.now.uptime);
-            let Some(exam) = entry.exam.as_ref().filter(|_| entry.work == Work::Queued || is_due) else {
+            let Some(exam) = entry
+                .exam
+                .as_ref()
+                .filter(|_| entry.work == Work::Queued || is_due)
+            else {
                 continue;
             };
             let phase = self.policy.phases[exam.step];
@@ -198,7 +254,9 @@ impl Gate {
             }
         }
         if !unknown.is_empty() {
-            let exams = unknown.iter().filter_map(|uid| self.entries[uid].exam.as_ref());
+            let exams = unknown
+                .iter()
+                .filter_map(|uid| self.entries[uid].exam.as_ref());
             let gpus = exams.flat_map(|exam| exam.gpus()).collect();
             let ticket = self.ticket(&unknown);
             self.dispatch.lookups.insert(ticket, unknown);
@@ -211,15 +269,30 @@ impl Gate {
                 continue;
             }
             for uid in &nodes {
-                self.entry(uid).run = Some(PhaseRun { phase, batch: id, begun: self.now.uptime });
+                self.entry(uid).run = Some(PhaseRun {
+                    phase,
+                    batch: id,
+                    begun: self.now.uptime,
+                });
                 if !self.entries[uid].is_in_routine_check() {
                     self.edit(uid).phase = Some(phase);
                 }
             }
             let ticket = self.ticket(&nodes);
-            self.out.effects.push(Effect::Run(ticket, phase, self.targets(&nodes)));
+            self.out
+                .effects
+                .push(Effect::Run(ticket, phase, self.targets(&nodes)));
             let (drafts, ahead) = Default::default();
-            self.dispatch.calls.insert(ticket, Call { batch: id, phase, nodes, drafts, ahead });
+            self.dispatch.calls.insert(
+                ticket,
+                Call {
+                    batch: id,
+                    phase,
+                    nodes,
+                    drafts,
+                    ahead,
+                },
+            );
         }
     }
 
@@ -229,10 +302,21 @@ impl Gate {
             let entry = &self.entries[*uid];
             entry.exam.is_some() && entry.run.is_some_and(|run| run.phase.is_cheap())
         };
-        let is_any_behind = batch.nodes.iter().filter(is_in_cheap_phase).any(|uid| !ready.contains(uid));
+        let is_any_behind = batch
+            .nodes
+            .iter()
+            .filter(is_in_cheap_phase)
+            .any(|uid| !ready.contains(uid));
         // Nodes that have gone ahead in a lull have waited already.
-        let has_lulled = self.dispatch.calls.values().any(|call| call.batch == id && !call.ahead.is_empty());
-        let until = batch.gathers_until.take().unwrap_or(self.now.uptime + GATHER_FOR_LOAD);
+        let has_lulled = self
+            .dispatch
+            .calls
+            .values()
+            .any(|call| call.batch == id && !call.ahead.is_empty());
+        let until = batch
+            .gathers_until
+            .take()
+            .unwrap_or(self.now.uptime + GATHER_FOR_LOAD);
         if !is_any_behind || has_lulled || until <= self.now.uptime {
             return false;
         }
@@ -249,7 +333,11 @@ impl Gate {
         // What failed in service was a cheap phase, which has now passed. So an operator may let it in.
         let dossier = self.edit(uid);
         dossier.flags.has_failed_card &= !dossier.flags.failed_in_service;
-        if let Some(problem) = dossier.problem.as_mut().filter(|_| dossier.flags.failed_in_service) {
+        if let Some(problem) = dossier
+            .problem
+            .as_mut()
+            .filter(|_| dossier.flags.failed_in_service)
+        {
             problem.verdict = Verdict::Inconclusive;
         }
         let reason = format!("its tests would disturb someone's work: {why}");
@@ -264,29 +352,53 @@ impl Gate {
         } else {
             Hearsay::default()
         };
-        let Some(call) = self.dispatch.calls.get_mut(&ticket) else { return };
-        if call.ahead.get(uid).is_some_and(|size| *size != report.size()) {
-            let (phase, lane) = (call.phase, self.dispatch.batches.get(&call.batch).map(|batch| batch.lane));
+        let Some(call) = self.dispatch.calls.get_mut(&ticket) else {
+            return;
+        };
+        if call
+            .ahead
+            .get(uid)
+            .is_some_and(|size| *size != report.size())
+        {
+            let (phase, lane) = (
+                call.phase,
+                self.dispatch
+                    .batches
+                    .get(&call.batch)
+                    .map(|batch| batch.lane),
+            );
             call.ahead.remove(uid);
             self.dispatch.pausing.insert(phase);
             if lane == Some(Lane::Routine) {
                 return self.restart_routine_check(uid);
             }
-            let is_trusted =
-                |state| matches!(state, State::Testing | State::Passed | State::Admitted | State::WouldAdmit);
-            if self.entries.get(uid).is_some_and(|own| is_trusted(own.dossier.state) && own.dossier.is_live())
+            let is_trusted = |state| {
+                matches!(
+                    state,
+                    State::Testing | State::Passed | State::Admitted | State::WouldAdmit
+                )
+            };
+            if self
+                .entries
+                .get(uid)
+                .is_some_and(|own| is_trusted(own.dossier.state) && own.dossier.is_live())
             {
                 self.start_over(
                     uid,
                     &format!("it printed more in the {phase} phase after it had gone ahead"),
                 );
             }
-        } else if let Some(exam) = self.entries.get(uid).and_then(|own| own.exam.as_ref()).filter(|_| awaits)
+        } else if let Some(exam) = self
+            .entries
+            .get(uid)
+            .and_then(|own| own.exam.as_ref())
+            .filter(|_| awaits)
         {
             let (size, is_final) = (report.size(), report.is_final);
             let draft = exam.with(&self.policy, report, &hearsay);
             let (model, equipment) = draft.equipment();
-            self.peers.note(uid, &self.entries[uid].node.instance_type, model, equipment);
+            self.peers
+                .note(uid, &self.entries[uid].node.instance_type, model, equipment);
             if is_final {
                 return self.accept(uid, draft, ticket);
             }
@@ -302,14 +414,18 @@ impl Gate {
 
     /// Whether some node's silence or broken-off report accounts for a call that does not end.
     fn has_straggler(&self, call: &Call) -> bool {
-        let is_whole =
-            |uid| call.ahead.contains_key(uid) || call.drafts.get(uid).is_some_and(|own| own.0.looks_whole);
+        let is_whole = |uid| {
+            call.ahead.contains_key(uid)
+                || call.drafts.get(uid).is_some_and(|own| own.0.looks_whole)
+        };
         !call.nodes.iter().all(is_whole)
     }
 
     /// The nodes that have passed need not wait for one that hangs. A failure does.
     pub(super) fn lull(&mut self, ticket: Ticket) {
-        let Some(mut call) = self.dispatch.calls.remove(&ticket) else { return };
+        let Some(mut call) = self.dispatch.calls.remove(&ticket) else {
+            return;
+        };
         let may_go = self.has_straggler(&call) && !self.dispatch.pausing.contains(&call.phase);
         for (uid, (draft, size)) in std::mem::take(&mut call.drafts) {
             let passes = draft.looks_whole && matches!(draft.result(&self.policy), Outcome::Pass);
@@ -322,13 +438,21 @@ impl Gate {
     }
 
     pub(super) fn ended(&mut self, ticket: Ticket, end: &CallEnd) {
-        let Some(mut call) = self.dispatch.calls.remove(&ticket) else { return };
+        let Some(mut call) = self.dispatch.calls.remove(&ticket) else {
+            return;
+        };
         let (phase, is_explained) = (call.phase, self.has_straggler(&call));
         let is_trusted = is_explained && !self.dispatch.pausing.contains(&phase);
-        for uid in Vec::from_iter(call.nodes.into_iter().filter(|uid| self.awaits(uid, ticket))) {
+        for uid in Vec::from_iter(
+            call.nodes
+                .into_iter()
+                .filter(|uid| self.awaits(uid, ticket)),
+        ) {
             let silence = |how: &str| format!("it gave no answer in the {phase} phase ({how})");
             let trouble = match (call.drafts.remove(&uid).map(|own| own.0), end) {
-                (None, CallEnd::NotStarted(how)) => Trouble::new("gate.no_command", how.clone(), Blame::Ours),
+                (None, CallEnd::NotStarted(how)) => {
+                    Trouble::new("gate.no_command", how.clone(), Blame::Ours)
+                }
                 (None, CallEnd::Ended(how) | CallEnd::TimedOut(how)) => {
                     Trouble::new("gate.no_answer", silence(how), Blame::Unknown)
                 }
@@ -337,14 +461,21 @@ impl Gate {
                     if !(is_trusted && draft.looks_whole)
                         && matches!(draft.result(&self.policy), Outcome::Pass) =>
                 {
-                    let is_alone =
-                        self.policy.batch_size.checked_shr(2 * self.entries[&uid].shared_failures) <= Some(1);
+                    let is_alone = self
+                        .policy
+                        .batch_size
+                        .checked_shr(2 * self.entries[&uid].shared_failures)
+                        <= Some(1);
                     self.entry(&uid).shared_failures += u32::from(!is_alone);
                     let reason = format!("its {phase} output may not be whole ({how})");
                     Trouble::new(
                         "gate.timed_out",
                         reason,
-                        if is_alone { Blame::Unknown } else { Blame::Ours },
+                        if is_alone {
+                            Blame::Unknown
+                        } else {
+                            Blame::Ours
+                        },
                     )
                 }
                 (Some(draft), _) => {
@@ -357,7 +488,10 @@ impl Gate {
     }
 
     fn accept(&mut self, uid: &Uid, exam: Exam, call: Ticket) {
-        let (gpus, is_routine) = (Some(exam.gpus()).filter(|_| exam.step == 0), exam.is_routine);
+        let (gpus, is_routine) = (
+            Some(exam.gpus()).filter(|_| exam.step == 0),
+            exam.is_routine,
+        );
         let entry = self.entry(uid);
         (entry.work, entry.exam) = (Work::Queued, Some(Box::new(exam)));
         match gpus {
@@ -383,13 +517,21 @@ impl Gate {
 
     fn consulted(&mut self, uid: &Uid, entries: Rc<Entries>) {
         let entry = &self.entries[uid];
-        if !entry.is_in_routine_check() && !entry.dossier.flags.is_gone && self.keep_twins_back(uid) {
+        if !entry.is_in_routine_check() && !entry.dossier.flags.is_gone && self.keep_twins_back(uid)
+        {
             return;
         }
         let now = self.now.wall;
-        self.entry(uid).exam.iter_mut().for_each(|exam| exam.consult(entries.clone(), now));
-        let call =
-            self.dispatch.calls.iter().find(|(_, call)| call.nodes.contains(uid)).map(|(ticket, _)| *ticket);
+        self.entry(uid)
+            .exam
+            .iter_mut()
+            .for_each(|exam| exam.consult(entries.clone(), now));
+        let call = self
+            .dispatch
+            .calls
+            .iter()
+            .find(|(_, call)| call.nodes.contains(uid))
+            .map(|(ticket, _)| *ticket);
         self.conclude(uid, call);
     }
 }

@@ -42,11 +42,21 @@ pub(super) struct Breaker {
 impl Breaker {
     pub fn new(trip: Option<Trip>) -> Self {
         let (trials, unsettled, strays, departed) = Default::default();
-        Self { trip, trials, unsettled, strays, departed }
+        Self {
+            trip,
+            trials,
+            unsettled,
+            strays,
+            departed,
+        }
     }
 
     pub fn resume(&mut self, dossier: &Dossier) {
-        self.trials.extend(dossier.trial.map(|(place, _)| (place, dossier.target.uid.clone())));
+        self.trials.extend(
+            dossier
+                .trial
+                .map(|(place, _)| (place, dossier.target.uid.clone())),
+        );
     }
 
     fn latest(&self) -> i64 {
@@ -54,7 +64,9 @@ impl Breaker {
     }
 
     pub fn is_history(&self, dossier: &Dossier) -> bool {
-        dossier.trial.is_some_and(|(place, _)| place + HISTORY > self.latest())
+        dossier
+            .trial
+            .is_some_and(|(place, _)| place + HISTORY > self.latest())
     }
 
     /// The runs of starts around `place` of which too many failed, the worst last. Every run that holds it is
@@ -64,14 +76,20 @@ impl Breaker {
         let mut near = Vec::from_iter(self.trials.range(..place).rev().take(WINDOW - 1));
         near.reverse();
         near.extend(self.trials.range(place..=horizon.max(place)).take(WINDOW));
-        let near = Vec::from_iter(near.into_iter().map(|(_, uid)| Some(uid).filter(|uid| has_failed(uid))));
+        let near = Vec::from_iter(
+            near.into_iter()
+                .map(|(_, uid)| Some(uid).filter(|uid| has_failed(uid))),
+        );
         let is_suspect = |run: &&[Option<&Uid>]| is_most(run.iter().flatten().count(), run.len());
         let run = |run: &[Option<&Uid>]| Run {
             failed: run.iter().flatten().copied().cloned().collect(),
             of: run.len(),
         };
-        let mut runs =
-            Vec::from_iter(near.windows(WINDOW.min(near.len()).max(1)).filter(is_suspect).map(run));
+        let mut runs = Vec::from_iter(
+            near.windows(WINDOW.min(near.len()).max(1))
+                .filter(is_suspect)
+                .map(run),
+        );
         runs.sort_by_key(|run| run.failed.len());
         runs
     }
@@ -96,7 +114,11 @@ impl Gate {
         self.breaker.trials.insert(place, uid.clone());
         self.edit(uid).trial = Some((place, Outcome::Pending));
         let oldest = self.breaker.trials.get(&(place - HISTORY));
-        self.breaker.departed.extend(oldest.filter(|uid| self.entries[*uid].dossier.flags.is_gone).cloned());
+        self.breaker.departed.extend(
+            oldest
+                .filter(|uid| self.entries[*uid].dossier.flags.is_gone)
+                .cloned(),
+        );
     }
 
     /// `None` takes it out of the count.
@@ -104,11 +126,15 @@ impl Gate {
         if outcome.is_some() && self.entries[uid].dossier.trial.is_none() {
             self.begin_trial(uid);
         }
-        let Some((place, _)) = self.entries[uid].dossier.trial else { return };
+        let Some((place, _)) = self.entries[uid].dossier.trial else {
+            return;
+        };
         self.edit(uid).trial = outcome.map(|outcome| (place, outcome));
         if outcome.is_none() {
             self.breaker.trials.remove(&place);
-            self.breaker.departed.extend(self.entries[uid].dossier.flags.is_gone.then(|| uid.clone()));
+            self.breaker
+                .departed
+                .extend(self.entries[uid].dossier.flags.is_gone.then(|| uid.clone()));
         }
     }
 
@@ -124,20 +150,35 @@ impl Gate {
 
     pub(super) fn weigh_failure(&mut self, uid: &Uid, call: Option<Ticket>) {
         self.entry(uid).work = Work::Queued;
-        self.breaker.unsettled.insert(uid.clone(), (call, self.breaker.latest()));
+        self.breaker
+            .unsettled
+            .insert(uid.clone(), (call, self.breaker.latest()));
     }
 
     /// Trips if the failures around this node call for it. Returns whether they still might, were every
     /// node to fail for which `is_open` holds.
-    fn is_in_doubt(&mut self, uid: &Uid, horizon: i64, is_open: impl Fn(&Self, &Uid) -> bool) -> bool {
+    fn is_in_doubt(
+        &mut self,
+        uid: &Uid,
+        horizon: i64,
+        is_open: impl Fn(&Self, &Uid) -> bool,
+    ) -> bool {
         // An operator has upheld a failure that has no place.
-        let Some((place, _)) = self.entries[uid].dossier.trial else { return false };
+        let Some((place, _)) = self.entries[uid].dossier.trial else {
+            return false;
+        };
         let has_failed = |uid: &Uid| self.outcome(uid) == Some(Outcome::Failed);
-        let is_in_doubt =
-            !self.breaker.suspects(place, horizon, |uid| has_failed(uid) || is_open(self, uid)).is_empty();
+        let is_in_doubt = !self
+            .breaker
+            .suspects(place, horizon, |uid| has_failed(uid) || is_open(self, uid))
+            .is_empty();
         if is_in_doubt {
             // The worst gives the reason. Its start may be past a broken test's first victims, which the others hold.
-            self.breaker.suspects(place, horizon, has_failed).iter().rev().for_each(|run| self.trip(run));
+            self.breaker
+                .suspects(place, horizon, has_failed)
+                .iter()
+                .rev()
+                .for_each(|run| self.trip(run));
         }
         is_in_doubt
     }
@@ -158,7 +199,11 @@ impl Gate {
             if !is_in_doubt {
                 self.enter(&uid, State::Rejected).grounds = Some(Grounds::Overdue);
             } else if self.breaker.trip.is_none() {
-                self.show_refusal(&uid, "neighbours", format!("not terminated: {WAITS_FOR_NEIGHBOURS}"));
+                self.show_refusal(
+                    &uid,
+                    "neighbours",
+                    format!("not terminated: {WAITS_FOR_NEIGHBOURS}"),
+                );
             }
         }
         for (uid, (call, horizon)) in self.breaker.unsettled.clone() {
@@ -191,7 +236,11 @@ impl Gate {
         let is_batch_pending = self.dispatch.is_in_phase(*batch, phase);
         match self.control_stage(uid) {
             Stage::Confirmed if is_in_doubt => {
-                self.show_refusal(uid, "neighbours", format!("not condemned: {WAITS_FOR_NEIGHBOURS}"));
+                self.show_refusal(
+                    uid,
+                    "neighbours",
+                    format!("not condemned: {WAITS_FOR_NEIGHBOURS}"),
+                );
             }
             Stage::Confirmed => {
                 self.breaker.unsettled.remove(uid);
@@ -221,12 +270,17 @@ impl Gate {
         let Entry { dossier, node, .. } = &self.entries[uid];
         let is_found_in_service =
             dossier.flags.failed_in_service && dossier.phase.is_none_or(Phase::is_cheap);
-        let Some(problem) = dossier.problem.as_ref().filter(|_| is_found_in_service) else { return true };
+        let Some(problem) = dossier.problem.as_ref().filter(|_| is_found_in_service) else {
+            return true;
+        };
         let problems = self.problems.get_or_insert_with(|| {
             let mut problems = Problems::default();
             for other @ Entry { dossier, node, .. } in self.entries.values() {
                 if dossier.flags.has_served && dossier.is_live() && other.is_gpu_node() {
-                    *problems.nodes.entry(node.instance_type.clone()).or_default() += 1;
+                    *problems
+                        .nodes
+                        .entry(node.instance_type.clone())
+                        .or_default() += 1;
                     if let Some(problem) = &dossier.problem {
                         *problems
                             .by_cause
@@ -237,25 +291,40 @@ impl Gate {
             }
             problems
         });
-        let nodes = problems.nodes.get(&node.instance_type).copied().unwrap_or(0);
-        let alike =
-            problems.by_cause.get(&(node.instance_type.clone(), problem.cause.clone())).copied().unwrap_or(0);
+        let nodes = problems
+            .nodes
+            .get(&node.instance_type)
+            .copied()
+            .unwrap_or(0);
+        let alike = problems
+            .by_cause
+            .get(&(node.instance_type.clone(), problem.cause.clone()))
+            .copied()
+            .unwrap_or(0);
         is_most(alike, nodes)
     }
 
     fn trip(&mut self, Run { failed, of }: &Run) {
         if self.breaker.trip.is_none() {
-            let reason = format!("{} of {of} nodes that were started in a row have failed", failed.len());
+            let reason = format!(
+                "{} of {of} nodes that were started in a row have failed",
+                failed.len()
+            );
             let message = format!(
                 "{reason}, which points at the test or the image. Nothing more is condemned or terminated until `wattchdog gate reset`"
             );
             self.out.events.push(Event::new(Kind::Tripped, message));
-            self.breaker.trip = Some(Trip { at: self.now.wall, reason });
+            self.breaker.trip = Some(Trip {
+                at: self.now.wall,
+                reason,
+            });
             self.out.changes.breaker = Some(self.breaker.trip.clone());
         }
         for uid in failed {
             let dossier = &self.entries[uid].dossier;
-            let Some(of) = dossier.condemned_at.filter(|_| !dossier.flags.is_suspended) else { continue };
+            let Some(of) = dossier.condemned_at.filter(|_| !dossier.flags.is_suspended) else {
+                continue;
+            };
             let reason = "Suspended: the breaker tripped, so the test may be at fault.";
             let suspend = |event| ledger::Event {
                 kind: ledger::Kind::Pardon,
@@ -266,10 +335,17 @@ impl Gate {
             let revisions = self
                 .condemnations(uid, of)
                 .into_iter()
-                .map(|event| Revision { of: Some(of), event: suspend(event) });
+                .map(|event| Revision {
+                    of: Some(of),
+                    event: suspend(event),
+                });
             self.out.changes.revisions.extend(revisions);
             self.edit(uid).flags.is_suspended = true;
-            self.say(uid, Kind::Suspended, "the condemnation of its card is suspended".into());
+            self.say(
+                uid,
+                Kind::Suspended,
+                "the condemnation of its card is suspended".into(),
+            );
         }
     }
 
@@ -284,7 +360,11 @@ impl Gate {
             place: (!dossier.flags.is_gone).then(|| self.place(uid)),
             reason: gpu.fault.clone().unwrap_or_default(),
             by: self.policy.name.clone(),
-            parole: self.policy.ledger.parole.and_then(|wait| time.checked_add(wait).ok()),
+            parole: self
+                .policy
+                .ledger
+                .parole
+                .and_then(|wait| time.checked_add(wait).ok()),
             evidence: dossier.evidence.clone(),
             ..ledger::Event::default()
         };
@@ -304,9 +384,16 @@ impl Gate {
                 let holders = self
                     .twins(&uid)
                     .filter(|(gpu, twin)| gpu.fault.is_some() && twin.state == State::Admitted);
-                in_service.extend(holders.filter(|_| uphold).map(|(_, twin)| twin.target.uid.clone()));
+                in_service.extend(
+                    holders
+                        .filter(|_| uphold)
+                        .map(|(_, twin)| twin.target.uid.clone()),
+                );
                 let settle = |event: ledger::Event| match uphold {
-                    true => ledger::Event { by: by.into(), ..event },
+                    true => ledger::Event {
+                        by: by.into(),
+                        ..event
+                    },
                     false => {
                         let reason = format!("The test that condemned it was at fault: {why}");
                         ledger::Event {
@@ -322,7 +409,10 @@ impl Gate {
                 self.out
                     .changes
                     .revisions
-                    .extend(events.map(|event| Revision { of: None, event: settle(event) }));
+                    .extend(events.map(|event| Revision {
+                        of: None,
+                        event: settle(event),
+                    }));
                 self.edit(&uid).flags.is_suspended = false;
             }
             if self.outcome(&uid) == Some(Outcome::Failed) {
@@ -343,7 +433,9 @@ impl Gate {
                 _ => {}
             }
         }
-        in_service.iter().for_each(|uid| self.start_over(uid, "one of its cards is condemned again"));
+        in_service
+            .iter()
+            .for_each(|uid| self.start_over(uid, "one of its cards is condemned again"));
         cards
     }
 }

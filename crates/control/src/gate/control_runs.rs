@@ -31,8 +31,15 @@ impl Gate {
     /// The clause for a node's `refusal`.
     pub(super) fn waiting_for_control(&self, uid: &Uid) -> String {
         let phase = self.entries[uid].dossier.phase.unwrap_or(Phase::Identity);
-        let node = if phase.is_cheap() { "another node" } else { "an idle or a new node" };
-        let scope = self.controls.suspect(uid).and_then(|suspect| suspect.scope.as_ref());
+        let node = if phase.is_cheap() {
+            "another node"
+        } else {
+            "an idle or a new node"
+        };
+        let scope = self
+            .controls
+            .suspect(uid)
+            .and_then(|suspect| suspect.scope.as_ref());
         let of_type = scope
             .filter(|name| !name.is_empty())
             .map_or(String::new(), |name| format!(" of the type {name}"));
@@ -43,7 +50,10 @@ impl Gate {
 
     /// The node's latest phase has passed.
     pub(super) fn offer_control(&mut self, uid: &Uid) {
-        let entry = self.entries.get_mut(uid).expect("only a node under test passes");
+        let entry = self
+            .entries
+            .get_mut(uid)
+            .expect("only a node under test passes");
         let Some(run) = entry.run else { return };
         if entry.is_in_routine_check() && !entry.dossier.findings.is_empty() {
             // It passes only because an operator has accepted what the test finds.
@@ -52,7 +62,10 @@ impl Gate {
         if !run.phase.is_cheap() {
             entry.control_from = Duration::ZERO;
         }
-        for suspect in self.controls.passed(uid, &entry.node.instance_type, run, self.now.uptime) {
+        for suspect in self
+            .controls
+            .passed(uid, &entry.node.instance_type, run, self.now.uptime)
+        {
             self.test_again_for_control(&suspect);
         }
     }
@@ -71,10 +84,16 @@ impl Gate {
 
     /// The node's latest phase has failed, and that would cost a card or the node.
     pub(super) fn ask_for_control(&mut self, uid: &Uid, failure: Failure) {
-        let Entry { dossier, node, run, .. } = &self.entries[uid];
+        let Entry {
+            dossier, node, run, ..
+        } = &self.entries[uid];
         // After a restart the run is not known, and only a control that begins from now on counts.
         let phase = dossier.phase.unwrap_or(Phase::Identity);
-        let run = run.unwrap_or(PhaseRun { phase, batch: 0, begun: self.now.uptime });
+        let run = run.unwrap_or(PhaseRun {
+            phase,
+            batch: 0,
+            begun: self.now.uptime,
+        });
         let is_peer = |(other_uid, other): (&Uid, &Entry)| {
             other_uid != uid
                 && other.dossier.is_live()
@@ -83,7 +102,8 @@ impl Gate {
         };
         let has_peers = !dossier.flags.is_gone && self.entries.iter().any(is_peer);
         let scope = has_peers.then(|| node.instance_type.clone());
-        self.controls.failed(uid, scope, run, failure, self.now.uptime);
+        self.controls
+            .failed(uid, scope, run, failure, self.now.uptime);
     }
 
     /// An operator who upholds a failure takes the place of its control.
@@ -97,7 +117,8 @@ impl Gate {
     pub(super) fn retest_after_control(&mut self, uid: &Uid) {
         let dossier = self.enter(uid, State::Waiting);
         dossier.flags.owes_second_pass = true;
-        let message = "testing it again: the test has passed on another node, and may have been mended since";
+        let message =
+            "testing it again: the test has passed on another node, and may have been mended since";
         self.say(uid, Kind::Retest, message.into());
     }
 
@@ -109,11 +130,24 @@ impl Gate {
             return;
         }
         let mut wanted = BTreeMap::new();
-        for (uid, Suspect { latest_run: run, scope, .. }) in self.controls.without_control() {
+        for (
+            uid,
+            Suspect {
+                latest_run: run,
+                scope,
+                ..
+            },
+        ) in self.controls.without_control()
+        {
             let flags = self.entries[uid].dossier.flags;
             // Its own batch may still bring one.
-            if !flags.is_gone && !flags.is_upheld && !self.dispatch.is_in_phase(run.batch, run.phase) {
-                wanted.entry((run.phase, scope.clone())).or_insert_with(|| uid.clone());
+            if !flags.is_gone
+                && !flags.is_upheld
+                && !self.dispatch.is_in_phase(run.batch, run.phase)
+            {
+                wanted
+                    .entry((run.phase, scope.clone()))
+                    .or_insert_with(|| uid.clone());
             }
         }
         self.search.wake = (!wanted.is_empty()).then(|| self.now.uptime + SEARCH_EVERY);
@@ -128,45 +162,71 @@ impl Gate {
 
     /// Whether a node that is in its first test will run the suspect's phase, or began it late enough.
     fn is_control_coming(&self, suspect: &Uid) -> bool {
-        let Some(suspect) = self.controls.suspect(suspect) else { return false };
+        let Some(suspect) = self.controls.suspect(suspect) else {
+            return false;
+        };
         let phase = suspect.latest_run.phase;
         let is_in_time =
             |run: PhaseRun| run.phase < phase || run.phase == phase && run.begun >= suspect.since;
-        self.entries.values().any(|Entry { dossier, node, run, work, .. }| {
-            let is_first_test = dossier.is_live() && dossier.attempts == 0 && !dossier.flags.has_failed_card;
-            match dossier.state {
-                _ if !is_first_test || !suspect.accepts(&node.instance_type) => false,
-                State::Waiting => *work == Work::Queued || dossier.flags.owes_taint,
-                State::Testing => run.is_none_or(is_in_time),
-                _ => false,
-            }
-        })
+        self.entries.values().any(
+            |Entry {
+                 dossier,
+                 node,
+                 run,
+                 work,
+                 ..
+             }| {
+                let is_first_test =
+                    dossier.is_live() && dossier.attempts == 0 && !dossier.flags.has_failed_card;
+                match dossier.state {
+                    _ if !is_first_test || !suspect.accepts(&node.instance_type) => false,
+                    State::Waiting => *work == Work::Queued || dossier.flags.owes_taint,
+                    State::Testing => run.is_none_or(is_in_time),
+                    _ => false,
+                }
+            },
+        )
     }
 
     /// Nodes in service that passed their last check, with those that have been left alone longest first.
     fn control_candidates(&self, suspect: &Uid, is_fit: impl Fn(&Entry) -> bool) -> Vec<Uid> {
-        let Some(suspect) = self.controls.suspect(suspect) else { return Vec::new() };
+        let Some(suspect) = self.controls.suspect(suspect) else {
+            return Vec::new();
+        };
         let is_candidate = |entry: &&Entry| {
             let is_well = entry.routine.has_passed()
                 && entry.dossier.problem.is_none()
                 && entry.dossier.findings.is_empty();
-            entry.is_serving() && is_well && suspect.accepts(&entry.node.instance_type) && is_fit(entry)
+            entry.is_serving()
+                && is_well
+                && suspect.accepts(&entry.node.instance_type)
+                && is_fit(entry)
         };
         let mut candidates = Vec::from_iter(self.entries.values().filter(is_candidate));
         candidates.sort_by_key(|entry| entry.control_from);
-        candidates.into_iter().map(|entry| entry.dossier.target.uid.clone()).collect()
+        candidates
+            .into_iter()
+            .map(|entry| entry.dossier.target.uid.clone())
+            .collect()
     }
 
     /// The cheap phases only read, so a busy node will do.
     fn check_a_serving_node(&mut self, suspect: &Uid) {
-        let candidates = self.control_candidates(suspect, |entry| matches!(entry.work, Work::Rest(_)));
+        let candidates =
+            self.control_candidates(suspect, |entry| matches!(entry.work, Work::Rest(_)));
         if let Some(uid) = candidates.first() {
             return self.check_at_once(uid);
         }
         // The test has failed every node in service. If it has been mended, any of them will now pass.
         let now = self.now.uptime;
-        let is_due = |uid: &&Uid| self.entries[*uid].is_serving() && self.entries[*uid].control_from <= now;
-        let next = self.controls.without_control().map(|(uid, _)| uid).find(is_due).cloned();
+        let is_due =
+            |uid: &&Uid| self.entries[*uid].is_serving() && self.entries[*uid].control_from <= now;
+        let next = self
+            .controls
+            .without_control()
+            .map(|(uid, _)| uid)
+            .find(is_due)
+            .cloned();
         if let Some(uid) = next {
             self.entry(&uid).control_from = now + ASK_AGAIN_AFTER;
             self.check_at_once(&uid);
@@ -181,15 +241,17 @@ impl Gate {
                 && (dossier.is_undecided() || dossier.state == State::Failed)
         };
         let control_nodes = self.entries.values().filter(is_out).count();
-        if self.search.inspection.is_some() || control_nodes >= MOST_CONTROL_NODES || !self.can_spare_a_node()
+        if self.search.inspection.is_some()
+            || control_nodes >= MOST_CONTROL_NODES
+            || !self.can_spare_a_node()
         {
             return;
         }
         let now = self.now.uptime;
         // A full test would keep back a node that someone has let in, or that has a doubtful line in its log.
         let is_fit = |entry: &Entry| {
-            let is_clean =
-                entry.dossier.cause.is_empty() && self.hearsay(&entry.dossier.target.uid).is_empty();
+            let is_clean = entry.dossier.cause.is_empty()
+                && self.hearsay(&entry.dossier.target.uid).is_empty();
             entry.control_from <= now && !entry.node.is_draining && is_clean
         };
         let mut candidates = self.control_candidates(suspect, is_fit);
@@ -199,18 +261,27 @@ impl Gate {
         }
         let ticket = Ticket(self.next_serial());
         self.search.inspection = Some((ticket, suspect.clone()));
-        self.out.effects.push(Effect::Inspect(ticket, self.targets(&candidates)));
+        self.out
+            .effects
+            .push(Effect::Inspect(ticket, self.targets(&candidates)));
     }
 
     pub(super) fn is_search(&self, ticket: Ticket) -> bool {
-        self.search.inspection.as_ref().is_some_and(|(own, _)| *own == ticket)
+        self.search
+            .inspection
+            .as_ref()
+            .is_some_and(|(own, _)| *own == ticket)
     }
 
     pub(super) fn searched(&mut self, found: Vec<(Uid, Result<Inspection, String>)>) {
-        let Some((_, suspect)) = self.search.inspection.take() else { return };
+        let Some((_, suspect)) = self.search.inspection.take() else {
+            return;
+        };
         let mut idle = None;
         for (uid, inspection) in found {
-            let Some(entry) = self.entries.get_mut(&uid) else { continue };
+            let Some(entry) = self.entries.get_mut(&uid) else {
+                continue;
+            };
             if inspection.is_ok_and(|inspection| inspection.is_idle(&entry.dossier.target))
                 && entry.is_serving()
             {
@@ -233,7 +304,8 @@ impl Gate {
     /// It is tainted for the length of the test, so that no pod starts on a card under load.
     fn take_as_control(&mut self, uid: &Uid, suspect: &Uid) {
         let suspect = &self.entries[suspect].dossier.target.name;
-        let reason = format!("it is idle, and can show whether the test that {suspect} failed works");
+        let reason =
+            format!("it is idle, and can show whether the test that {suspect} failed works");
         self.entry(uid).control_from = self.now.uptime + TAINT_AGAIN_AFTER;
         self.send_back(uid, State::Waiting);
         let dossier = self.edit(uid);
@@ -241,7 +313,11 @@ impl Gate {
         dossier.reason = reason.clone();
         dossier.flags.is_control = true;
         dossier.flags.may_skip_tests = true;
-        self.say(uid, Kind::Recalled, format!("tainted, and testing it again: {reason}")).cause =
-            "gate.control".into();
+        self.say(
+            uid,
+            Kind::Recalled,
+            format!("tainted, and testing it again: {reason}"),
+        )
+        .cause = "gate.control".into();
     }
 }

@@ -76,28 +76,45 @@ impl Passes {
     fn add(&mut self, run: PhaseRun) {
         let latest = self.latest.entry(run.phase).or_default();
         *latest = run.begun.max(*latest);
-        let span = self.by_batch.entry((run.batch, run.phase)).or_insert(run.begun..=run.begun);
+        let span = self
+            .by_batch
+            .entry((run.batch, run.phase))
+            .or_insert(run.begun..=run.begun);
         *span = run.begun.min(*span.start())..=run.begun.max(*span.end());
     }
 
     fn surround(&self, run: PhaseRun) -> bool {
-        self.by_batch.get(&(run.batch, run.phase)).is_some_and(|span| span.contains(&run.begun))
+        self.by_batch
+            .get(&(run.batch, run.phase))
+            .is_some_and(|span| span.contains(&run.begun))
     }
 
     fn follow(&self, run: PhaseRun) -> bool {
-        self.latest.get(&run.phase).is_some_and(|begun| *begun >= run.begun)
+        self.latest
+            .get(&run.phase)
+            .is_some_and(|begun| *begun >= run.begun)
     }
 }
 
 impl Controls {
     /// Returns the nodes for which this pass is the control.
-    pub fn passed(&mut self, node: &Uid, instance_type: &str, run: PhaseRun, now: Duration) -> Vec<Uid> {
+    pub fn passed(
+        &mut self,
+        node: &Uid,
+        instance_type: &str,
+        run: PhaseRun,
+        now: Duration,
+    ) -> Vec<Uid> {
         self.passes.entry(None).or_default().add(run);
-        self.passes.entry(Some(instance_type.into())).or_default().add(run);
+        self.passes
+            .entry(Some(instance_type.into()))
+            .or_default()
+            .add(run);
 
         let mut controlled = Vec::new();
         for (uid, suspect) in &mut self.suspects {
-            let is_open = suspect.latest_run.phase == run.phase && suspect.stage != Stage::Confirmed;
+            let is_open =
+                suspect.latest_run.phase == run.phase && suspect.stage != Stage::Confirmed;
             if !is_open || uid == node || !suspect.accepts(instance_type) {
                 continue;
             }
@@ -113,12 +130,22 @@ impl Controls {
     }
 
     /// Notes a failure that calls for a condemnation or a termination.
-    pub fn failed(&mut self, node: &Uid, scope: Scope, run: PhaseRun, failure: Failure, now: Duration) {
+    pub fn failed(
+        &mut self,
+        node: &Uid,
+        scope: Scope,
+        run: PhaseRun,
+        failure: Failure,
+        now: Duration,
+    ) {
         let passes = self.passes.entry(scope.clone()).or_default();
         let still_holds = |earlier: &Suspect| {
             // A node of its type may have come since, and only such a node's pass then counts.
-            let is_in_scope =
-                earlier.scope == scope || passes.follow(PhaseRun { begun: earlier.since, ..run });
+            let is_in_scope = earlier.scope == scope
+                || passes.follow(PhaseRun {
+                    begun: earlier.since,
+                    ..run
+                });
             earlier.failure == failure && earlier.latest_run.phase == run.phase && is_in_scope
         };
         let earlier = self.suspects.remove(node).filter(still_holds);
@@ -126,12 +153,23 @@ impl Controls {
             _ if passes.surround(run) => (Stage::Confirmed, run.begun),
             // The run was already under way when its control passed.
             Some((Stage::Retest(at), since)) if run.begun < at => (Stage::Retest(at), since),
-            Some((Stage::Retest(at), since)) if run.begun < at + CONTROL_LASTS => (Stage::Confirmed, since),
+            Some((Stage::Retest(at), since)) if run.begun < at + CONTROL_LASTS => {
+                (Stage::Confirmed, since)
+            }
             Some((stage @ (Stage::Confirmed | Stage::NoControl), since)) => (stage, since),
             _ if passes.follow(run) => (Stage::Retest(now), run.begun),
             _ => (Stage::NoControl, run.begun),
         };
-        self.suspects.insert(node.clone(), Suspect { failure, scope, since, latest_run: run, stage });
+        self.suspects.insert(
+            node.clone(),
+            Suspect {
+                failure,
+                scope,
+                since,
+                latest_run: run,
+                stage,
+            },
+        );
     }
 
     pub fn suspect(&self, node: &Uid) -> Option<&Suspect> {
@@ -143,7 +181,9 @@ impl Controls {
     }
 
     pub fn without_control(&self) -> impl Iterator<Item = (&Uid, &Suspect)> {
-        self.suspects.iter().filter(|(_, suspect)| suspect.stage == Stage::NoControl)
+        self.suspects
+            .iter()
+            .filter(|(_, suspect)| suspect.stage == Stage::NoControl)
     }
 
     pub fn forget(&mut self, node: &Uid) {
@@ -159,7 +199,9 @@ impl Controls {
 
 impl Suspect {
     pub fn accepts(&self, instance_type: &str) -> bool {
-        self.scope.as_ref().is_none_or(|wanted| wanted == instance_type)
+        self.scope
+            .as_ref()
+            .is_none_or(|wanted| wanted == instance_type)
     }
 }
 
@@ -168,7 +210,11 @@ mod tests {
     use super::*;
 
     fn run(batch: u64, begun: u64) -> PhaseRun {
-        PhaseRun { phase: Phase::Diagnostics, batch, begun: at(begun) }
+        PhaseRun {
+            phase: Phase::Diagnostics,
+            batch,
+            begun: at(begun),
+        }
     }
 
     fn at(seconds: u64) -> Duration {
@@ -179,20 +225,35 @@ mod tests {
     fn after(passes: &[PhaseRun], passes_come_first: bool) -> Controls {
         let mut controls = Controls::default();
         if !passes_come_first {
-            controls.failed(&"bad".into(), Some("big".into()), run(1, 100), Failure::Card, at(500));
+            controls.failed(
+                &"bad".into(),
+                Some("big".into()),
+                run(1, 100),
+                Failure::Card,
+                at(500),
+            );
         }
         for pass in passes {
             controls.passed(&"good".into(), "big", *pass, at(500));
         }
         if passes_come_first {
-            controls.failed(&"bad".into(), Some("big".into()), run(1, 100), Failure::Card, at(500));
+            controls.failed(
+                &"bad".into(),
+                Some("big".into()),
+                run(1, 100),
+                Failure::Card,
+                at(500),
+            );
         }
         controls
     }
 
     #[test]
     fn a_pass_counts_by_when_it_began_and_not_by_when_it_ended() {
-        let other_phase = PhaseRun { phase: Phase::Hardware, ..run(1, 100) };
+        let other_phase = PhaseRun {
+            phase: Phase::Hardware,
+            ..run(1, 100)
+        };
         let cases: [(&[PhaseRun], Stage); 7] = [
             (&[run(1, 100)], Stage::Confirmed),
             (&[run(1, 99), run(1, 101)], Stage::Confirmed),
@@ -204,7 +265,11 @@ mod tests {
         ];
         for (passes, stage) in cases {
             for passes_come_first in [true, false] {
-                assert_eq!(after(passes, passes_come_first).stage(&"bad".into()), Some(stage), "{passes:?}");
+                assert_eq!(
+                    after(passes, passes_come_first).stage(&"bad".into()),
+                    Some(stage),
+                    "{passes:?}"
+                );
             }
         }
     }
@@ -220,7 +285,13 @@ mod tests {
             (500, overdue, Stage::NoControl),
         ] {
             let mut controls = after(&[run(2, 200)], false);
-            controls.failed(&"bad".into(), Some("big".into()), run(3, begun), failure, at(5000));
+            controls.failed(
+                &"bad".into(),
+                Some("big".into()),
+                run(3, begun),
+                failure,
+                at(5000),
+            );
             assert_eq!(controls.stage(&"bad".into()), Some(stage), "{begun}");
         }
     }
@@ -228,11 +299,25 @@ mod tests {
     #[test]
     fn neither_the_node_itself_nor_one_of_another_type_is_a_control() {
         let mut controls = after(&[], false);
-        assert!(controls.passed(&"bad".into(), "big", run(2, 200), at(500)).is_empty());
-        assert!(controls.passed(&"good".into(), "small", run(1, 100), at(500)).is_empty());
+        assert!(
+            controls
+                .passed(&"bad".into(), "big", run(2, 200), at(500))
+                .is_empty()
+        );
+        assert!(
+            controls
+                .passed(&"good".into(), "small", run(1, 100), at(500))
+                .is_empty()
+        );
         controls.failed(&"lone".into(), None, run(1, 100), Failure::Card, at(500));
         assert_eq!(controls.stage(&"lone".into()), Some(Stage::Confirmed));
-        controls.failed(&"lone".into(), Some("new".into()), run(3, 600), Failure::Card, at(900));
+        controls.failed(
+            &"lone".into(),
+            Some("new".into()),
+            run(3, 600),
+            Failure::Card,
+            at(900),
+        );
         assert_eq!(controls.stage(&"lone".into()), Some(Stage::NoControl));
     }
 }

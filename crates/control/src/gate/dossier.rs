@@ -180,14 +180,31 @@ impl Dossier {
     }
 
     /// A test that gives no verdict does not hide the fault that an earlier one found.
-    pub(super) fn note_problem(&mut self, now: Moment, cause: &str, reason: &str, verdict: Verdict) {
-        let hides_fault =
-            |known: &Problem| known.verdict > Verdict::Inconclusive && verdict <= Verdict::Inconclusive;
+    pub(super) fn note_problem(
+        &mut self,
+        now: Moment,
+        cause: &str,
+        reason: &str,
+        verdict: Verdict,
+    ) {
+        let hides_fault = |known: &Problem| {
+            known.verdict > Verdict::Inconclusive && verdict <= Verdict::Inconclusive
+        };
         // The first report of a lost card, such as its Xid, says more than that it has gone.
-        let is_same_loss = |known: &Problem| known.verdict == Verdict::Lost && verdict == Verdict::Lost;
-        if !self.problem.as_ref().is_some_and(|known| hides_fault(known) || is_same_loss(known)) {
+        let is_same_loss =
+            |known: &Problem| known.verdict == Verdict::Lost && verdict == Verdict::Lost;
+        if !self
+            .problem
+            .as_ref()
+            .is_some_and(|known| hides_fault(known) || is_same_loss(known))
+        {
             let since = self.problem.as_ref().map_or(now, |known| known.since);
-            self.problem = Some(Problem { since, cause: cause.into(), reason: reason.into(), verdict });
+            self.problem = Some(Problem {
+                since,
+                cause: cause.into(),
+                reason: reason.into(),
+                verdict,
+            });
         }
     }
 
@@ -209,7 +226,10 @@ impl Dossier {
     }
 
     pub fn is_in_service(&self) -> bool {
-        matches!(self.state, State::Outside | State::Admitted | State::Released)
+        matches!(
+            self.state,
+            State::Outside | State::Admitted | State::Released
+        )
     }
 
     /// Deleted, as far as the gate knows.
@@ -228,11 +248,16 @@ impl Dossier {
     }
 
     pub fn is_undecided(&self) -> bool {
-        matches!(self.state, State::Waiting | State::Testing | State::KeptBack | State::Remedy)
+        matches!(
+            self.state,
+            State::Waiting | State::Testing | State::KeptBack | State::Remedy
+        )
     }
 
     pub fn is_over_budget(&self) -> bool {
-        self.refusal.as_ref().is_some_and(|why| why.contains(OVER_BUDGET))
+        self.refusal
+            .as_ref()
+            .is_some_and(|why| why.contains(OVER_BUDGET))
     }
 
     /// Some providers put a new machine behind the old Node.
@@ -254,7 +279,11 @@ impl Dossier {
         };
         let (is_healthy, reason) = match self.state {
             State::Admitted | State::Released if self.refusal.is_some() => {
-                let reason = if self.flags.is_unchecked { "Unchecked" } else { "RecallDue" };
+                let reason = if self.flags.is_unchecked {
+                    "Unchecked"
+                } else {
+                    "RecallDue"
+                };
                 return Some(Notice {
                     is_healthy: None,
                     reason: reason.into(),
@@ -273,14 +302,28 @@ impl Dossier {
             State::Released => (None, "Released"),
             State::Held => (None, "HeldByHand"),
             State::Remedy => (Some(false), "Remedy"),
-            State::KeptBack => (Some(false), if self.flags.is_overdue { "Overdue" } else { "KeptBack" }),
+            State::KeptBack => (
+                Some(false),
+                if self.flags.is_overdue {
+                    "Overdue"
+                } else {
+                    "KeptBack"
+                },
+            ),
             State::Failed | State::Rejected | State::Quarantined | State::Terminating => {
                 (Some(false), rejection)
             }
             State::Terminated => (Some(false), "Terminated"),
             _ => return None,
         };
-        let refusal = self.refusal.as_ref().map_or(String::new(), |why| format!("; {why}"));
-        Some(Notice { is_healthy, reason: reason.into(), message: format!("{}{refusal}", self.reason) })
+        let refusal = self
+            .refusal
+            .as_ref()
+            .map_or(String::new(), |why| format!("; {why}"));
+        Some(Notice {
+            is_healthy,
+            reason: reason.into(),
+            message: format!("{}{refusal}", self.reason),
+        })
     }
 }

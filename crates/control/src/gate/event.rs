@@ -59,6 +59,15 @@ pub struct Event {
 impl Event {
     pub(super) fn new(kind: Kind, message: String) -> Self {
         let (cause, gpus) = Default::default();
-        Self { kind, node: None, message, cause, gpus, evidence: None, output: None, order: None }
+        Self {
+            kind,
+            node: None,
+            message,
+            cause,
+            gpus,
+            evidence: None,
+            output: None,
+            order: None,
+        }
     }
 }

@@ -138,29 +138,50 @@ impl Exam {
     }
 
     pub fn routine(judge: Judge, place: Place, accepted: Vec<String>) -> Self {
-        Self { is_routine: true, accepted, ..Self::new(judge, place, false) }
+        Self {
+            is_routine: true,
+            accepted,
+            ..Self::new(judge, place, false)
+        }
     }
 
     pub fn is_at_last_phase(&self, policy: &Policy) -> bool {
-        policy.phases.get(self.step + 1).is_none_or(|next| self.is_routine && !next.is_cheap())
+        policy
+            .phases
+            .get(self.step + 1)
+            .is_none_or(|next| self.is_routine && !next.is_cheap())
     }
 
     /// This exam as it would stand with the report taken.
     pub fn with(&self, policy: &Policy, report: Report, hearsay: &Hearsay) -> Self {
         let (mut next, phase) = (self.clone(), policy.phases[self.step]);
         let earlier = take(&mut next.case.phases);
-        let examined = Vec::from_iter(next.case.cards.iter_mut().map(|card| take(&mut card.is_examined)));
+        let examined = Vec::from_iter(
+            next.case
+                .cards
+                .iter_mut()
+                .map(|card| take(&mut card.is_examined)),
+        );
         let kinds = read::known(&[&report.text], &mut next.case).concat();
         let has_evidence = match phase {
             Phase::Identity => next.case.cards.iter().any(|card| card.is_listed),
-            Phase::Host | Phase::Hardware => next.case.phases.iter().any(|own| *own != Phase::Identity),
+            Phase::Host | Phase::Hardware => {
+                next.case.phases.iter().any(|own| *own != Phase::Identity)
+            }
             // What only reads the cards stands in for no test of them.
             _ => next.case.phases.last() >= Some(&phase),
         };
         // A kernel log names only the cards that it has errors for.
         let is_survey = phase != Phase::Identity
-            && kinds.iter().any(|kind| kind.contains("smi") || kind.contains("dcgm"));
-        let covered = next.case.cards.iter().filter(|card| is_survey && card.is_examined).count();
+            && kinds
+                .iter()
+                .any(|kind| kind.contains("smi") || kind.contains("dcgm"));
+        let covered = next
+            .case
+            .cards
+            .iter()
+            .filter(|card| is_survey && card.is_examined)
+            .count();
         // DCGM gives no UUIDs, so without serials or indexes only the count says that it saw them all.
         let is_all = covered > 0 && covered >= self.identified;
         next.case
@@ -174,37 +195,64 @@ impl Exam {
         if phase == Phase::Identity {
             (next.identified, next.case.has_roll) = (next.case.cards.len(), has_evidence);
             next.is_identified = true;
-            next.model = next.case.cards.iter().find_map(|card| card.model.clone()).unwrap_or_default();
+            next.model = next
+                .case
+                .cards
+                .iter()
+                .find_map(|card| card.model.clone())
+                .unwrap_or_default();
             next.identity = report.text[..report.text.floor_char_boundary(IDENTITY_KEPT)].into();
         }
 
         let last_line = report.text.lines().rfind(|line| !line.trim().is_empty());
-        let said =
-            Vec::from_iter(last_line.filter(|_| !has_evidence).into_iter().chain(report.remark.as_deref()));
+        let said = Vec::from_iter(
+            last_line
+                .filter(|_| !has_evidence)
+                .into_iter()
+                .chain(report.remark.as_deref()),
+        );
         let said = excerpt(&said.join("; "), 300);
         let flaw = |cause, reason| Some(Trouble::new(cause, reason, Blame::Unknown));
-        let missing_tool = report.text.lines().find(|line| line.trim_end().ends_with(": command not found"));
+        let missing_tool = report
+            .text
+            .lines()
+            .find(|line| line.trim_end().ends_with(": command not found"));
         next.flaw = match (has_evidence, last_line, &report.remark) {
             (true, _, None) if (1..self.identified).contains(&covered) => flaw(
                 "phase.not_run",
-                format!("the {phase} phase covered {covered} of its {} GPUs", self.identified),
+                format!(
+                    "the {phase} phase covered {covered} of its {} GPUs",
+                    self.identified
+                ),
             ),
             (true, _, None) if let Some(line) = missing_tool.filter(|_| !phase.is_cheap()) => flaw(
                 "phase.not_run",
-                format!("part of the {phase} phase did not run ({})", excerpt(line, 300)),
+                format!(
+                    "part of the {phase} phase did not run ({})",
+                    excerpt(line, 300)
+                ),
             ),
             (true, _, None) => None,
-            (true, _, Some(_)) => {
-                flaw("command.failed", format!("the {phase} command failed on it ({said})"))
-            }
-            (false, None, _) => {
-                flaw("gate.no_answer", format!("it gave no answer in the {phase} phase ({said})"))
-            }
-            (false, Some(_), _) => flaw("phase.not_run", format!("the {phase} phase did not run ({said})")),
+            (true, _, Some(_)) => flaw(
+                "command.failed",
+                format!("the {phase} command failed on it ({said})"),
+            ),
+            (false, None, _) => flaw(
+                "gate.no_answer",
+                format!("it gave no answer in the {phase} phase ({said})"),
+            ),
+            (false, Some(_), _) => flaw(
+                "phase.not_run",
+                format!("the {phase} phase did not run ({said})"),
+            ),
         };
         next.output = report.text;
         // Any sooner, it would end the test before the hardware phase could show something worse.
-        if !policy.phases.get(self.step + 1).is_some_and(|next| next.is_cheap()) {
+        if !policy
+            .phases
+            .get(self.step + 1)
+            .is_some_and(|next| next.is_cheap())
+        {
             hearsay.add_to(&mut next.case);
             next.output += &hearsay.text();
         }
@@ -236,18 +284,30 @@ impl Exam {
                 fault: against.map(|own| own.evidence.clone()),
             }
         };
-        self.own_cards().iter().enumerate().map(gpu).filter(|gpu| gpu.key().is_some()).collect()
+        self.own_cards()
+            .iter()
+            .enumerate()
+            .map(gpu)
+            .filter(|gpu| gpu.key().is_some())
+            .collect()
     }
 
     /// How many cards its identity lists.
     pub fn listed(&self) -> usize {
-        self.own_cards().iter().filter(|card| card.is_listed).count()
+        self.own_cards()
+            .iter()
+            .filter(|card| card.is_listed)
+            .count()
     }
 
     /// Its model of GPU, and what there is to compare with other nodes.
     pub fn equipment(&self) -> (&str, Equipment) {
         let gpus = Some(self.listed() as u32).filter(|gpus| *gpus > 0);
-        let pcie_width = self.own_cards().iter().filter_map(|card| card.pcie_width).min();
+        let pcie_width = self
+            .own_cards()
+            .iter()
+            .filter_map(|card| card.pcie_width)
+            .min();
         (&self.model, Equipment { gpus, pcie_width })
     }
 
@@ -278,8 +338,9 @@ impl Exam {
     /// The findings that an operator may accept, which a failed card is not.
     pub fn finding_ids(&self) -> Vec<String> {
         let findings = self.judge.weigh(&self.case).findings;
-        let acceptable =
-            findings.iter().filter(|finding| !matches!(finding.verdict, Verdict::Ok | Verdict::Condemn));
+        let acceptable = findings
+            .iter()
+            .filter(|finding| !matches!(finding.verdict, Verdict::Ok | Verdict::Condemn));
         acceptable.map(|finding| self.finding_id(finding)).collect()
     }
 
@@ -287,23 +348,42 @@ impl Exam {
     /// host's fault or the image's. What a reset or a reboot should mend counts as a strike instead.
     pub fn blamed(&self) -> Vec<Gpu> {
         let findings = self.judge.weigh(&self.case).findings;
-        let cards_with =
-            |rule: &str| findings.iter().filter(|other| other.rule == rule && other.card.is_some()).count();
+        let cards_with = |rule: &str| {
+            findings
+                .iter()
+                .filter(|other| other.rule == rule && other.card.is_some())
+                .count()
+        };
         let is_cards_own = |finding: &&Finding| {
             finding.verdict == Verdict::Config
                 && (self.identified == 1 || cards_with(&finding.rule) < self.identified)
         };
         let blame = |(at, card): (usize, &Card)| {
-            let finding = findings.iter().filter(is_cards_own).find(|finding| finding.card == Some(at))?;
+            let finding = findings
+                .iter()
+                .filter(is_cards_own)
+                .find(|finding| finding.card == Some(at))?;
             let fault = format!("{} ({})", finding.meaning, finding.evidence);
             // A serial may be that of two GPUs.
-            Some(Gpu { uuid: Some(card.uuid.clone()?), serial: card.serial.clone(), fault: Some(fault) })
+            Some(Gpu {
+                uuid: Some(card.uuid.clone()?),
+                serial: card.serial.clone(),
+                fault: Some(fault),
+            })
         };
-        self.own_cards().iter().enumerate().filter_map(blame).collect()
+        self.own_cards()
+            .iter()
+            .enumerate()
+            .filter_map(blame)
+            .collect()
     }
 
     pub fn in_use(&self) -> Option<String> {
-        self.case.cards.iter().find(|card| card.is_in_use).map(Card::name)
+        self.case
+            .cards
+            .iter()
+            .find(|card| card.is_in_use)
+            .map(Card::name)
     }
 
     /// A card that a later phase names and the identity did not: the name has reached two machines.
@@ -312,7 +392,9 @@ impl Exam {
         let is_strange = |card: &&Card| {
             card.uuid.is_some()
                 || card.serial.is_some()
-                    && own.iter().all(|own| own.serial.is_some() && own.serial != card.serial)
+                    && own
+                        .iter()
+                        .all(|own| own.serial.is_some() && own.serial != card.serial)
         };
         self.case.cards[self.identified..].iter().find(is_strange)
     }
@@ -323,25 +405,37 @@ impl Exam {
             return Result::Returner;
         }
         if let Some(card) = self.stranger() {
-            let reason = format!("the {phase} phase shows {}, which its identity did not", card.name());
+            let reason = format!(
+                "the {phase} phase shows {}, which its identity did not",
+                card.name()
+            );
             return Result::Trouble(Trouble::new("gate.changed", reason, Blame::Unknown));
         }
         // Only the phases that were configured can be missed.
-        let wants_health =
-            policy.phases[..=self.step].iter().any(|own| matches!(own, Phase::Hardware | Phase::Diagnostics));
+        let wants_health = policy.phases[..=self.step]
+            .iter()
+            .any(|own| matches!(own, Phase::Hardware | Phase::Diagnostics));
         // The hardware phase shows the PCI bus, which tells a lost card from one that is only out of reach.
         let is_hardware_to_come = policy.phases[self.step + 1..].contains(&Phase::Hardware);
         let counts = |finding: &Finding| {
             finding.verdict > Verdict::Ok
                 && (finding.rule != SHORT_OF_PROFILE || !is_hardware_to_come)
-                && (finding.verdict == Verdict::Condemn || !self.accepted.contains(&self.finding_id(finding)))
-                && (finding.rule != "report.silent" || is_last && wants_health && self.flaw.is_none())
+                && (finding.verdict == Verdict::Condemn
+                    || !self.accepted.contains(&self.finding_id(finding)))
+                && (finding.rule != "report.silent"
+                    || is_last && wants_health && self.flaw.is_none())
         };
-        let findings = self.judge.weigh(&self.case).findings.into_iter().filter(counts);
-        let worst =
-            findings.min_by_key(|finding| (Reverse(finding.verdict), finding.rule == SHORT_OF_PROFILE));
-        let is_untested =
-            |at: &&usize| !(self.case.cards[**at].is_tested && self.case.phases.contains(&Phase::Hardware));
+        let findings = self
+            .judge
+            .weigh(&self.case)
+            .findings
+            .into_iter()
+            .filter(counts);
+        let worst = findings
+            .min_by_key(|finding| (Reverse(finding.verdict), finding.rule == SHORT_OF_PROFILE));
+        let is_untested = |at: &&usize| {
+            !(self.case.cards[**at].is_tested && self.case.phases.contains(&Phase::Hardware))
+        };
         match (worst, &self.flaw, self.paroled.iter().find(is_untested)) {
             (Some(finding), _, _) if finding.verdict == Verdict::Condemn => {
                 Result::Fault(self.trouble(phase, finding))
@@ -350,7 +444,8 @@ impl Exam {
             (None, Some(flaw), _) => Result::Trouble(flaw.clone()),
             (None, None, Some(at)) if is_last && policy.enforce && !self.is_routine => {
                 let card = self.case.cards[*at].name();
-                let reason = format!("{card} is on parole, and needs the hardware and diagnostics phases");
+                let reason =
+                    format!("{card} is on parole, and needs the hardware and diagnostics phases");
                 Result::Trouble(Trouble::new("ledger.parole", reason, Blame::Ours))
             }
             (None, None, _) => Result::Pass,
@@ -359,13 +454,19 @@ impl Exam {
 
     fn trouble(&self, phase: Phase, finding: Finding) -> Trouble {
         let (reason, Finding { rule, verdict, .. }) = (finding.in_words(&self.case), finding);
-        let is_failed_run = rule.strip_prefix("dcgm.").is_some_and(|id| id.parse::<u32>().is_ok())
+        let is_failed_run = rule
+            .strip_prefix("dcgm.")
+            .is_some_and(|id| id.parse::<u32>().is_ok())
             || ["dcgm.all_alike", "nccl.failed"].contains(&&*rule);
         // A driver or a fabric that is still coming up fails the first phases for a while.
         let is_driver = rule.starts_with("driver.");
         let is_settling = phase == Phase::Identity || is_driver;
         let is_failure = is_failed_run || verdict > Verdict::Inconclusive && !is_settling;
-        let blame = if is_failure { Blame::Test } else { Blame::Unknown };
+        let blame = if is_failure {
+            Blame::Test
+        } else {
+            Blame::Unknown
+        };
         Trouble {
             is_short_of_profile: rule == SHORT_OF_PROFILE,
             is_driver,
@@ -377,7 +478,9 @@ impl Exam {
     }
 
     pub fn tail(&self) -> Option<String> {
-        let from = self.output.ceil_char_boundary(self.output.len().saturating_sub(TAIL));
+        let from = self
+            .output
+            .ceil_char_boundary(self.output.len().saturating_sub(TAIL));
         Some(self.output[from..].to_owned()).filter(|tail| !tail.is_empty())
     }
 
@@ -388,12 +491,18 @@ impl Exam {
         };
         let mut judgement = self.judge.weigh(&self.case);
         // The rest are what a tool mentioned and we could not match to a card of this node.
-        let case = Case { cards: self.own_cards().to_vec(), ..Case::default() };
+        let case = Case {
+            cards: self.own_cards().to_vec(),
+            ..Case::default()
+        };
         judgement.cards.truncate(self.identified);
         let raw = (judgement.verdict == Verdict::Condemn).then(|| match self.step {
             0 if !self.output.is_empty() => format!("$ identity\n{}", self.output),
             0 => format!("$ identity\n{}", self.identity),
-            _ => format!("$ identity\n{}\n$ {}\n{}", self.identity, policy.phases[self.step], self.output),
+            _ => format!(
+                "$ identity\n{}\n$ {}\n{}",
+                self.identity, policy.phases[self.step], self.output
+            ),
         });
         let digest = raw.as_deref().map(ledger::digest);
         let (by, evidence) = (policy.name.clone(), String::new());
@@ -408,7 +517,12 @@ impl Exam {
             policy: policy.ledger,
         };
         let mut events = check.events().0;
-        events.iter_mut().for_each(|event| event.evidence = digest.clone());
-        Batch { events, evidence: digest.zip(raw).into_iter().collect() }
+        events
+            .iter_mut()
+            .for_each(|event| event.evidence = digest.clone());
+        Batch {
+            events,
+            evidence: digest.zip(raw).into_iter().collect(),
+        }
     }
 }

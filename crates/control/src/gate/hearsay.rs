@@ -23,13 +23,18 @@ impl Hearsay {
             case.phases = phases;
         }
         for Alarm { kind, message, .. } in &self.alarms {
-            let card = Some(case.named_in(message)).filter(|named| named.len() == 1).map(|named| named[0]);
+            let card = Some(case.named_in(message))
+                .filter(|named| named.len() == 1)
+                .map(|named| named[0]);
             case.note(&Alarm::rule(kind), card, &format!("{kind}: {message}"));
         }
     }
 
     pub fn text(&self) -> String {
-        let alarms = self.alarms.iter().map(|own| format!("$ condition {}\n{}\n", own.id(), own.message));
+        let alarms = self
+            .alarms
+            .iter()
+            .map(|own| format!("$ condition {}\n{}\n", own.id(), own.message));
         let log = (!self.log.is_empty()).then(|| format!("$ /dev/kmsg\n{}", self.log));
         log.into_iter().chain(alarms).collect()
     }

@@ -44,18 +44,30 @@ impl Gate {
             return;
         }
         let message = format!("cannot {}: {why}", task.words());
-        self.hindrances.insert(task, Hindrance { message: message.clone(), lapses_at });
+        self.hindrances.insert(
+            task,
+            Hindrance {
+                message: message.clone(),
+                lapses_at,
+            },
+        );
         self.publish_hindrances(Event::new(Kind::Hindered, message));
     }
 
     /// Returns the uptime at which the next one would lapse.
     pub(super) fn drop_old_hindrances(&mut self) -> Option<Duration> {
         for task in Vec::from_iter(self.hindrances.keys().copied()) {
-            if self.hindrances[&task].lapses_at.is_some_and(|at| at <= self.now.uptime) {
+            if self.hindrances[&task]
+                .lapses_at
+                .is_some_and(|at| at <= self.now.uptime)
+            {
                 self.end_hindrance(task, format!("has no need to {} any more", task.words()));
             }
         }
-        self.hindrances.values().filter_map(|hindrance| hindrance.lapses_at).min()
+        self.hindrances
+            .values()
+            .filter_map(|hindrance| hindrance.lapses_at)
+            .min()
     }
 
     fn end_hindrance(&mut self, task: Task, message: String) {
@@ -66,7 +78,10 @@ impl Gate {
 
     fn publish_hindrances(&mut self, event: Event) {
         self.out.events.push(event);
-        let messages = self.hindrances.values().map(|hindrance| hindrance.message.clone());
+        let messages = self
+            .hindrances
+            .values()
+            .map(|hindrance| hindrance.message.clone());
         self.out.changes.hindrances = Some(messages.collect());
     }
 }

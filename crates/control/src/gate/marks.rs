@@ -41,7 +41,13 @@ impl Held {
 
 impl Gate {
     pub(super) fn mark(&mut self, uid: &Uid) {
-        let Entry { dossier, node, marks, work, .. } = &self.entries[uid];
+        let Entry {
+            dossier,
+            node,
+            marks,
+            work,
+            ..
+        } = &self.entries[uid];
         // A node can pass before a taint that it is owed has been put back. Its admission waits for that.
         let is_being_admitted = dossier.state == State::Passed && !dossier.flags.owes_taint;
         if !self.policy.enforce || dossier.flags.is_gone || marks.is_busy || is_being_admitted {
@@ -62,9 +68,13 @@ impl Gate {
             _ => false,
         };
         let (lacks_held, is_asking) = (node.held_taint.is_none(), *work == Work::Asking);
-        let kept_for =
-            dossier.kept_since.filter(|_| dossier.state == State::KeptBack).map(|at| self.now.since(at));
-        let early = kept_for.map_or(Duration::ZERO, |time| self.policy.held_after.saturating_sub(time));
+        let kept_for = dossier
+            .kept_since
+            .filter(|_| dossier.state == State::KeptBack)
+            .map(|at| self.now.since(at));
+        let early = kept_for.map_or(Duration::ZERO, |time| {
+            self.policy.held_after.saturating_sub(time)
+        });
         if lacks_held && !is_kept {
             self.free_held(uid);
         } else if lacks_held && !early.is_zero() {
@@ -77,8 +87,9 @@ impl Gate {
             }
             self.held.waiting.insert(uid.clone());
         }
-        if let Some(notice) =
-            self.notice(uid).filter(|notice| self.entries[uid].node.notice.as_ref() != Some(notice))
+        if let Some(notice) = self
+            .notice(uid)
+            .filter(|notice| self.entries[uid].node.notice.as_ref() != Some(notice))
         {
             let entry = self.entry(uid);
             entry.marks.is_busy = true;
@@ -88,12 +99,22 @@ impl Gate {
     }
 
     fn notice(&mut self, uid: &Uid) -> Option<Notice> {
-        let Entry { dossier, node, marks, .. } = &self.entries[uid];
+        let Entry {
+            dossier,
+            node,
+            marks,
+            ..
+        } = &self.entries[uid];
         if !matches!(dossier.state, State::Waiting | State::Testing) {
             return dossier.notice();
         } else if marks.may_be_untainted {
-            let message = "its GPUs are being tested again, as its last pass was not acted on".into();
-            return Some(Notice { is_healthy: None, reason: "Testing".into(), message });
+            let message =
+                "its GPUs are being tested again, as its last pass was not acted on".into();
+            return Some(Notice {
+                is_healthy: None,
+                reason: "Testing".into(),
+                message,
+            });
         }
         // Between two attempts, why it was kept back stays on show. An earlier pass does not.
         let left = match &node.notice {
@@ -113,7 +134,11 @@ impl Gate {
             self.wake(uid, self.now.uptime + left);
         }
         let message = "its GPUs are being tested".into();
-        left.is_zero().then(|| Notice { is_healthy: None, reason: "Testing".into(), message })
+        left.is_zero().then(|| Notice {
+            is_healthy: None,
+            reason: "Testing".into(),
+            message,
+        })
     }
 
     pub(super) fn taint(&mut self, uid: &Uid, change: Taints) {
@@ -134,17 +159,33 @@ impl Gate {
     pub(super) fn marked(&mut self, uid: &Uid, result: Result<Option<Box<Node>>, String>) {
         self.hindered(Task::WriteNodes, result.as_ref().err().map(String::as_str));
         let now = self.now.uptime;
-        let Some(Entry { marks, dossier, work, .. }) = self.entries.get_mut(uid) else { return };
+        let Some(Entry {
+            marks,
+            dossier,
+            work,
+            ..
+        }) = self.entries.get_mut(uid)
+        else {
+            return;
+        };
         let has_left = dossier.flags.is_gone;
         marks.is_busy = false;
         // A write that changed nothing must not be repeated at once either.
-        marks.failures = if matches!(result, Ok(Some(_))) { 0 } else { marks.failures + 1 };
+        marks.failures = if matches!(result, Ok(Some(_))) {
+            0
+        } else {
+            marks.failures + 1
+        };
         if marks.failures > 0 {
             marks.not_before =
                 now + back_off(Duration::from_secs(1), marks.failures).min(Duration::from_secs(15));
         }
         if dossier.state == State::Passed && !self.due.contains_key(uid) {
-            *work = if marks.failures > 0 { Work::Rest(marks.not_before) } else { NOW };
+            *work = if marks.failures > 0 {
+                Work::Rest(marks.not_before)
+            } else {
+                NOW
+            };
         }
         self.touched.insert(uid.clone());
         if let Ok(Some(node)) = result

@@ -235,8 +235,15 @@ impl Changes {
 }
 
 impl Gate {
-    pub fn new(now: Moment, mut policy: Policy, dossiers: Vec<Dossier>, trip: Option<Trip>) -> Self {
-        policy.phases.retain(|phase| policy.enforce || phase.is_cheap());
+    pub fn new(
+        now: Moment,
+        mut policy: Policy,
+        dossiers: Vec<Dossier>,
+        trip: Option<Trip>,
+    ) -> Self {
+        policy
+            .phases
+            .retain(|phase| policy.enforce || phase.is_cheap());
         let mut gate = Self {
             policy,
             now,
@@ -262,7 +269,9 @@ impl Gate {
             serial: 0,
             out: Step::default(),
         };
-        dossiers.into_iter().for_each(|dossier| gate.resume(dossier));
+        dossiers
+            .into_iter()
+            .for_each(|dossier| gate.resume(dossier));
         gate
     }
 
@@ -287,7 +296,9 @@ impl Gate {
             Input::Ruled(answers) => self.ruled(answers),
             Input::Marked(uid, result) => self.marked(&uid, result),
             Input::Acted(ticket, endings) => self.acted(ticket, endings),
-            Input::Ordered(orders) if self.is_listed => orders.into_iter().for_each(|order| self.obey(order)),
+            Input::Ordered(orders) if self.is_listed => {
+                orders.into_iter().for_each(|order| self.obey(order))
+            }
             Input::Ordered(_) => {}
         }
     }
@@ -297,7 +308,12 @@ impl Gate {
         self.capacity = None;
         self.problems = None;
         if self.is_listed {
-            while let Some((_, uid)) = self.timers.first().filter(|(at, _)| *at <= now.uptime).cloned() {
+            while let Some((_, uid)) = self
+                .timers
+                .first()
+                .filter(|(at, _)| *at <= now.uptime)
+                .cloned()
+            {
                 self.timers.pop_first();
                 self.touched.insert(uid);
             }
@@ -320,11 +336,24 @@ impl Gate {
         }
         let next_lapse = self.drop_old_hindrances();
         let edited = std::mem::take(&mut self.edited);
-        let dossiers = edited.iter().filter_map(|uid| Some(&self.entries.get(uid)?.dossier));
-        self.out.changes.dossiers.extend(dossiers.filter(|own| own.state != State::Outside).cloned());
-        let timer = self.timers.first().map(|(at, _)| *at).filter(|_| self.is_listed);
-        self.out.wake =
-            timer.into_iter().chain(self.dispatch.next_cut).chain(self.search.wake).chain(next_lapse).min();
+        let dossiers = edited
+            .iter()
+            .filter_map(|uid| Some(&self.entries.get(uid)?.dossier));
+        self.out
+            .changes
+            .dossiers
+            .extend(dossiers.filter(|own| own.state != State::Outside).cloned());
+        let timer = self
+            .timers
+            .first()
+            .map(|(at, _)| *at)
+            .filter(|_| self.is_listed);
+        self.out.wake = timer
+            .into_iter()
+            .chain(self.dispatch.next_cut)
+            .chain(self.search.wake)
+            .chain(next_lapse)
+            .min();
         std::mem::take(&mut self.out)
     }
 
@@ -339,7 +368,9 @@ impl Gate {
         let entry = &self.entries[uid];
         match entry.work {
             Work::Rest(until) if until > self.now.uptime => self.wake(uid, until),
-            Work::Rest(_) if entry.dossier.state == State::Terminating && entry.dossier.flags.is_ending => {
+            Work::Rest(_)
+                if entry.dossier.state == State::Terminating && entry.dossier.flags.is_ending =>
+            {
                 confirm.push(uid.clone());
             }
             // Its card can be condemned without it.
@@ -377,7 +408,9 @@ impl Gate {
     }
 
     fn entry(&mut self, uid: &Uid) -> &mut Entry {
-        self.entries.get_mut(uid).expect("a node is forgotten only once nothing refers to it")
+        self.entries
+            .get_mut(uid)
+            .expect("a node is forgotten only once nothing refers to it")
     }
 
     fn edit(&mut self, uid: &Uid) -> &mut Dossier {
@@ -406,7 +439,8 @@ impl Gate {
     }
 
     fn wake(&mut self, uid: &Uid, at: Duration) {
-        self.timers.extend((at < Duration::MAX).then(|| (at, uid.clone())));
+        self.timers
+            .extend((at < Duration::MAX).then(|| (at, uid.clone())));
     }
 
     fn next_serial(&mut self) -> u64 {
@@ -417,16 +451,21 @@ impl Gate {
     /// Sets these nodes to wait for one effect.
     fn ticket(&mut self, uids: &[Uid]) -> Ticket {
         let ticket = Ticket(self.next_serial());
-        uids.iter().for_each(|uid| self.entry(uid).work = Work::Busy(ticket));
+        uids.iter()
+            .for_each(|uid| self.entry(uid).work = Work::Busy(ticket));
         ticket
     }
 
     fn awaits(&self, uid: &Uid, ticket: Ticket) -> bool {
-        self.entries.get(uid).is_some_and(|entry| entry.work == Work::Busy(ticket))
+        self.entries
+            .get(uid)
+            .is_some_and(|entry| entry.work == Work::Busy(ticket))
     }
 
     fn targets(&self, uids: &[Uid]) -> Vec<Target> {
-        uids.iter().map(|uid| self.entries[uid].dossier.target.clone()).collect()
+        uids.iter()
+            .map(|uid| self.entries[uid].dossier.target.clone())
+            .collect()
     }
 
     fn say(&mut self, uid: &Uid, kind: Kind, message: String) -> &mut Event {

@@ -46,16 +46,22 @@ impl Gate {
         let uid = self.entries.keys().find(named).cloned();
         let result = match (order.verb, &uid) {
             (Verb::Reset | Verb::Uphold, _) => self.obey_reset(&order),
-            (_, None) => {
-                Err(format!("the cluster has no node {} of ours, or it has been replaced", order.node))
-            }
+            (_, None) => Err(format!(
+                "the cluster has no node {} of ours, or it has been replaced",
+                order.node
+            )),
             (_, Some(uid)) => self.obey_on(uid, &order),
         };
         let (kind, message) = match result {
             Ok(message) => (Kind::Obeyed, message),
-            Err(why) => {
-                (Kind::Declined, format!("declined {}'s order to {}: {why}", order.by, order.verb.name()))
-            }
+            Err(why) => (
+                Kind::Declined,
+                format!(
+                    "declined {}'s order to {}: {why}",
+                    order.by,
+                    order.verb.name()
+                ),
+            ),
         };
         let event = match uid {
             Some(uid) => self.say(&uid, kind, message),
@@ -64,22 +70,47 @@ impl Gate {
         (event.order, event.cause) = (Some(order.id), order.verb.name().into());
     }
 
-    fn obey_reset(&mut self, Order { verb, by, reason, .. }: &Order) -> Result<String, String> {
+    fn obey_reset(
+        &mut self,
+        Order {
+            verb, by, reason, ..
+        }: &Order,
+    ) -> Result<String, String> {
         if self.breaker.trip.is_none() {
             return Err("the breaker has not tripped".into());
         }
         let cards = self.reset(*verb == Verb::Uphold, by, reason).join(", ");
-        let (failures, ruling) =
-            if *verb == Verb::Uphold { ("upheld", "Condemned again") } else { ("cleared", "Pardoned") };
-        let cards = if cards.is_empty() { cards } else { format!(". {ruling}: {cards}") };
-        Ok(format!("{by} reset the breaker and {failures} the failures: {reason}{cards}"))
+        let (failures, ruling) = if *verb == Verb::Uphold {
+            ("upheld", "Condemned again")
+        } else {
+            ("cleared", "Pardoned")
+        };
+        let cards = if cards.is_empty() {
+            cards
+        } else {
+            format!(". {ruling}: {cards}")
+        };
+        Ok(format!(
+            "{by} reset the breaker and {failures} the failures: {reason}{cards}"
+        ))
     }
 
-    fn obey_on(&mut self, uid: &Uid, Order { verb, by, reason, .. }: &Order) -> Result<String, String> {
+    fn obey_on(
+        &mut self,
+        uid: &Uid,
+        Order {
+            verb, by, reason, ..
+        }: &Order,
+    ) -> Result<String, String> {
         let entry = &self.entries[uid];
         let (state, is_busy) = (entry.dossier.state, matches!(entry.work, Work::Busy(_)));
         let is_gated = entry.node.is_gated() || entry.dossier.flags.owes_taint;
-        let done = |what: &str| format!("{by} {what}{}{reason}", if reason.is_empty() { "" } else { ": " });
+        let done = |what: &str| {
+            format!(
+                "{by} {what}{}{reason}",
+                if reason.is_empty() { "" } else { ": " }
+            )
+        };
         let (next, said) = match verb {
             _ if state == State::Terminating && (is_busy || entry.dossier.flags.is_ending) => {
                 return Err("its termination has begun".into());
@@ -93,15 +124,20 @@ impl Gate {
                 return Ok(done("asked for a recheck"));
             }
             Verb::Retest | Verb::Recheck => (State::Waiting, done("asked for a retest")),
-            _ if !self.policy.enforce => return Err("without `enforce`, the gate changes nothing".into()),
+            _ if !self.policy.enforce => {
+                return Err("without `enforce`, the gate changes nothing".into());
+            }
             Verb::Hold => (State::Held, done("held it")),
             _ if !is_gated => return Err("it does not have the taint".into()),
             _ if matches!(state, State::Terminating | State::Terminated) => {
                 return Err("it was terminated".into());
             }
             _ if state == State::Failed || entry.dossier.flags.has_failed_card => {
-                let why =
-                    entry.dossier.problem.as_ref().map_or(&entry.dossier.reason, |problem| &problem.reason);
+                let why = entry
+                    .dossier
+                    .problem
+                    .as_ref()
+                    .map_or(&entry.dossier.reason, |problem| &problem.reason);
                 return Err(format!(
                     "a card has failed ({why}). Only a pass lets it in: use `wattchdog gate retest`"
                 ));

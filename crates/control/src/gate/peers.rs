@@ -39,7 +39,9 @@ pub(super) struct Peers {
 /// k3s and RKE2 give every machine their own name as its type, and Google's N1 takes any number of cards.
 fn names_one_build(instance_type: &str) -> bool {
     !["", "k3s", "rke2"].contains(&instance_type)
-        && !["n1-", "custom-"].iter().any(|start| instance_type.starts_with(start))
+        && !["n1-", "custom-"]
+            .iter()
+            .any(|start| instance_type.starts_with(start))
 }
 
 impl Tally {
@@ -57,8 +59,11 @@ impl Tally {
 
     /// Among the others, for a node that has `own`.
     fn usual(&self, own: Option<u32>) -> Option<u32> {
-        let others =
-            || self.0.iter().map(|(value, nodes)| (*value, nodes - usize::from(Some(*value) == own)));
+        let others = || {
+            self.0
+                .iter()
+                .map(|(value, nodes)| (*value, nodes - usize::from(Some(*value) == own)))
+        };
         let all: usize = others().map(|(_, nodes)| nodes).sum();
         let (value, nodes) = others().max_by_key(|(_, nodes)| *nodes)?;
         (nodes >= FEWEST_PEERS && 4 * nodes >= 3 * all).then_some(value)
@@ -71,9 +76,16 @@ impl Peers {
         if !names_one_build(instance_type) || seen.gpus.is_none() {
             return;
         }
-        let known = self.nodes.get(uid).map(|(_, known)| *known).unwrap_or_default();
+        let known = self
+            .nodes
+            .get(uid)
+            .map(|(_, known)| *known)
+            .unwrap_or_default();
         self.forget(uid);
-        let equipment = Equipment { gpus: seen.gpus, pcie_width: seen.pcie_width.or(known.pcie_width) };
+        let equipment = Equipment {
+            gpus: seen.gpus,
+            pcie_width: seen.pcie_width.or(known.pcie_width),
+        };
         let node_type = (instance_type.to_owned(), model.to_owned());
         let tallies = self.types.entry(node_type.clone()).or_default();
         tallies.gpus.add(equipment.gpus);
@@ -91,7 +103,9 @@ impl Peers {
     }
 
     pub fn profile(&self, uid: &Uid) -> Profile {
-        let Some((node_type, own)) = self.nodes.get(uid) else { return Profile::default() };
+        let Some((node_type, own)) = self.nodes.get(uid) else {
+            return Profile::default();
+        };
         let tallies = &self.types[node_type];
         Profile {
             gpus: tallies.gpus.usual(own.gpus),
@@ -102,8 +116,14 @@ impl Peers {
 
     /// Whether any node of its type has more than `gpus`.
     pub fn has_more_gpus(&self, uid: &Uid, gpus: usize) -> bool {
-        let Some((node_type, _)) = self.nodes.get(uid) else { return false };
-        self.types[node_type].gpus.0.iter().any(|(value, nodes)| *nodes > 0 && *value as usize > gpus)
+        let Some((node_type, _)) = self.nodes.get(uid) else {
+            return false;
+        };
+        self.types[node_type]
+            .gpus
+            .0
+            .iter()
+            .any(|(value, nodes)| *nodes > 0 && *value as usize > gpus)
     }
 }
 
@@ -115,10 +135,18 @@ mod tests {
     fn expected(instance_type: &str, others: &[(&str, u32)]) -> Option<u32> {
         let mut peers = Peers::default();
         for (place, (model, gpus)) in [("H100", 7)].iter().chain(others).enumerate() {
-            let equipment = Equipment { gpus: Some(*gpus), pcie_width: None };
+            let equipment = Equipment {
+                gpus: Some(*gpus),
+                pcie_width: None,
+            };
             // Every node is seen again each hour.
             for _ in 0..2 {
-                peers.note(&place.to_string().as_str().into(), instance_type, model, equipment);
+                peers.note(
+                    &place.to_string().as_str().into(),
+                    instance_type,
+                    model,
+                    equipment,
+                );
             }
         }
         peers.profile(&"0".into()).gpus

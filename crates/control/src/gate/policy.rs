@@ -68,8 +68,14 @@ impl Default for Policy {
             max_held: 10,
             held_after: Duration::ZERO,
             hold_for_replacement: None,
-            terminations: Allowance { nodes: 10, share: 0.05 },
-            returners: Allowance { nodes: 50, share: 0.25 },
+            terminations: Allowance {
+                nodes: 10,
+                share: 0.05,
+            },
+            returners: Allowance {
+                nodes: 50,
+                share: 0.25,
+            },
             remedies: 10,
             can_remedy: false,
             can_report: false,
@@ -85,10 +91,19 @@ impl Default for Policy {
 
 impl Policy {
     pub(super) fn profile(&self, node: &Node) -> Profile {
-        let named = self.profiles.get(&node.instance_type).or(self.profiles.get("default"));
+        let named = self
+            .profiles
+            .get(&node.instance_type)
+            .or(self.profiles.get("default"));
         let profile = named.cloned().unwrap_or_default();
-        let sold = Profile { gpus: node.gpus, counts_whole_machine: true, ..Profile::default() };
-        profile.or(sold).or(Profile::built_in(&node.instance_type).unwrap_or_default())
+        let sold = Profile {
+            gpus: node.gpus,
+            counts_whole_machine: true,
+            ..Profile::default()
+        };
+        profile
+            .or(sold)
+            .or(Profile::built_in(&node.instance_type).unwrap_or_default())
     }
 }
 

@@ -61,11 +61,21 @@ impl Concern {
     }
 
     pub fn condemned() -> Self {
-        Self::new(CONDEMNED, "the ledger condemns one of its cards", Verdict::Condemn, Certainty::Certain)
+        Self::new(
+            CONDEMNED,
+            "the ledger condemns one of its cards",
+            Verdict::Condemn,
+            Certainty::Certain,
+        )
     }
 
     pub fn changed() -> Self {
-        Self::new("gate.changed", "its GPUs have changed", Verdict::Inconclusive, Certainty::Doubt)
+        Self::new(
+            "gate.changed",
+            "its GPUs have changed",
+            Verdict::Inconclusive,
+            Certainty::Doubt,
+        )
     }
 
     fn lost(reason: &str) -> Self {
@@ -74,7 +84,10 @@ impl Concern {
 
     /// Nothing is known against the node, and it is only to be looked at.
     fn recheck(cause: &str, reason: &str) -> Self {
-        Self { may_skip_tests: true, ..Self::new(cause, reason, Verdict::Inconclusive, Certainty::Doubt) }
+        Self {
+            may_skip_tests: true,
+            ..Self::new(cause, reason, Verdict::Inconclusive, Certainty::Doubt)
+        }
     }
 }
 
@@ -90,10 +103,19 @@ pub(super) struct Capacity {
 impl Gate {
     pub(super) fn heard(&mut self, all: Vec<News>) {
         let since = all.iter().map(|news| news.serial).min().unwrap_or(i64::MAX);
-        self.news.extend(all.into_iter().map(|news| (news.node.clone(), news)));
-        let is_fresh =
-            |own: &Entry| self.news.get(&own.dossier.target.name).is_some_and(|own| own.serial >= since);
-        self.touched.extend(self.entries.iter().filter(|(_, own)| is_fresh(own)).map(|(uid, _)| uid.clone()));
+        self.news
+            .extend(all.into_iter().map(|news| (news.node.clone(), news)));
+        let is_fresh = |own: &Entry| {
+            self.news
+                .get(&own.dossier.target.name)
+                .is_some_and(|own| own.serial >= since)
+        };
+        self.touched.extend(
+            self.entries
+                .iter()
+                .filter(|(_, own)| is_fresh(own))
+                .map(|(uid, _)| uid.clone()),
+        );
     }
 
     pub(super) fn agents_calling(&mut self, agents: &HashMap<String, bool>) {
@@ -102,7 +124,10 @@ impl Gate {
             !flags.is_gone && agents.get(&target.name) == Some(&flags.is_agent_gone)
         };
         for uid in Vec::from_iter(
-            self.entries.values().filter(has_changed).map(|entry| entry.dossier.target.uid.clone()),
+            self.entries
+                .values()
+                .filter(has_changed)
+                .map(|entry| entry.dossier.target.uid.clone()),
         ) {
             self.put_on_record(&uid);
             let dossier = self.edit(&uid);
@@ -119,41 +144,70 @@ impl Gate {
     /// Not what the last machine with this name said.
     pub(super) fn news_of(&self, uid: &Uid) -> Option<&News> {
         let Entry { dossier, node, .. } = &self.entries[uid];
-        self.news.get(&dossier.target.name).filter(|news| match &news.uid {
-            Some(own) => own == uid,
-            None => node.boot.is_empty() || node.boot == news.boot,
-        })
+        self.news
+            .get(&dossier.target.name)
+            .filter(|news| match &news.uid {
+                Some(own) => own == uid,
+                None => node.boot.is_empty() || node.boot == news.boot,
+            })
     }
 
     fn unread(&self, uid: &Uid) -> Option<&News> {
-        self.news_of(uid).filter(|news| news.serial > self.entries[uid].dossier.heard.serial)
+        self.news_of(uid)
+            .filter(|news| news.serial > self.entries[uid].dossier.heard.serial)
     }
 
     pub(super) fn forget_news(&mut self, uid: &Uid) {
         let target = self.entries[uid].dossier.target.clone();
-        if self.news.get(&target.name).is_some_and(|news| news.uid.as_ref().is_none_or(|own| own == uid)) {
+        if self
+            .news
+            .get(&target.name)
+            .is_some_and(|news| news.uid.as_ref().is_none_or(|own| own == uid))
+        {
             self.news.remove(&target.name);
         }
-        self.out.changes.unheard.extend(self.policy.agent_wait.map(|_| target));
+        self.out
+            .changes
+            .unheard
+            .extend(self.policy.agent_wait.map(|_| target));
     }
 
     pub(super) fn hearsay(&self, uid: &Uid) -> Hearsay {
         let Entry { dossier, node, .. } = &self.entries[uid];
-        let from = |news: &News| if news.boot == dossier.heard.boot { dossier.heard.log_from } else { 0 };
-        let alarms = node.alarms.iter().filter(|alarm| !dossier.heard.waived.contains(&alarm.id()));
+        let from = |news: &News| {
+            if news.boot == dossier.heard.boot {
+                dossier.heard.log_from
+            } else {
+                0
+            }
+        };
+        let alarms = node
+            .alarms
+            .iter()
+            .filter(|alarm| !dossier.heard.waived.contains(&alarm.id()));
         Hearsay {
-            log: self.news_of(uid).map(|news| news.log.since(from(news))).unwrap_or_default(),
+            log: self
+                .news_of(uid)
+                .map(|news| news.log.since(from(news)))
+                .unwrap_or_default(),
             alarms: alarms.cloned().collect(),
         }
     }
 
     /// What its agent has said so far calls for no further test.
     pub(super) fn catch_up(&mut self, uid: &Uid) {
-        let Some((serial, boot)) = self.unread(uid).map(|news| (news.serial, news.boot.clone())) else {
+        let Some((serial, boot)) = self
+            .unread(uid)
+            .map(|news| (news.serial, news.boot.clone()))
+        else {
             return;
         };
         let heard = &mut self.edit(uid).heard;
-        heard.log_from = if heard.boot == boot { heard.log_from } else { 0 };
+        heard.log_from = if heard.boot == boot {
+            heard.log_from
+        } else {
+            0
+        };
         (heard.serial, heard.boot) = (serial, boot);
     }
 
@@ -174,18 +228,28 @@ impl Gate {
                 self.set_cards(uid, gpus);
             }
         }
-        self.edit(uid).heard.waived = self.entries[uid].node.alarms.iter().map(Alarm::id).collect();
+        self.edit(uid).heard.waived = self.entries[uid]
+            .node
+            .alarms
+            .iter()
+            .map(Alarm::id)
+            .collect();
     }
 
     /// A new node joins before its agent and its driver have started, which is no fault.
     pub(super) fn awaits_agent(&mut self, uid: &Uid) -> bool {
-        let Some(wait) = self.policy.agent_wait else { return false };
+        let Some(wait) = self.policy.agent_wait else {
+            return false;
+        };
         let left = wait.saturating_sub(self.now.since(self.entries[uid].dossier.since));
         let reason = match self.news_of(uid) {
             _ if left.is_zero() => return false,
             None => "its agent has not called yet".to_owned(),
             Some(news) if news.gpus().is_empty() => {
-                format!("its agent is waiting for the driver ({})", excerpt(&news.identity, 200))
+                format!(
+                    "its agent is waiting for the driver ({})",
+                    excerpt(&news.identity, 200)
+                )
             }
             Some(_) => return false,
         };
@@ -208,22 +272,34 @@ impl Gate {
 
     pub(super) fn heed(&mut self, uid: &Uid) {
         let Entry { dossier, node, .. } = &self.entries[uid];
-        if dossier.flags.is_draining != node.is_draining && (node.has_gpus || dossier.state != State::Outside)
+        if dossier.flags.is_draining != node.is_draining
+            && (node.has_gpus || dossier.state != State::Outside)
         {
             self.edit(uid).flags.is_draining ^= true;
             self.put_on_record(uid);
         }
         self.skip_old_errors(uid);
-        let Entry { dossier, node, work, routine, .. } = &self.entries[uid];
-        let has_problem =
-            routine.concern().is_some() || routine.miss().is_some() || dossier.flags.has_failed_card;
-        let is_quiet =
-            self.unread(uid).is_none() && node.alarms.is_empty() && dossier.refusal.is_none() && !has_problem;
+        let Entry {
+            dossier,
+            node,
+            work,
+            routine,
+            ..
+        } = &self.entries[uid];
+        let has_problem = routine.concern().is_some()
+            || routine.miss().is_some()
+            || dossier.flags.has_failed_card;
+        let is_quiet = self.unread(uid).is_none()
+            && node.alarms.is_empty()
+            && dossier.refusal.is_none()
+            && !has_problem;
         match dossier.state {
             _ if is_quiet && !dossier.flags.is_suspect
                 || dossier.flags.is_gone
                 || dossier.flags.owes_taint => {}
-            State::Outside | State::Admitted | State::Released if self.policy.enforce => self.watch_over(uid),
+            State::Outside | State::Admitted | State::Released if self.policy.enforce => {
+                self.watch_over(uid)
+            }
             State::Passed if dossier.cause != BY_HAND => {
                 if let Some(concern) = self.concerns(uid).pop() {
                     self.start_over(uid, &concern.reason);
@@ -247,20 +323,35 @@ impl Gate {
     }
 
     fn concerns(&self, uid: &Uid) -> Vec<Concern> {
-        let Entry { dossier, routine, .. } = &self.entries[uid];
-        let suspicion =
-            dossier.flags.is_suspect.then(|| Concern::recheck(SUSPECT, "its servers keep needing restores"));
+        let Entry {
+            dossier, routine, ..
+        } = &self.entries[uid];
+        let suspicion = dossier
+            .flags
+            .is_suspect
+            .then(|| Concern::recheck(SUSPECT, "its servers keep needing restores"));
         let failure = dossier
             .problem
             .as_ref()
             .filter(|_| dossier.flags.has_failed_card && dossier.state == State::Released);
         let failure = failure.map(|failure| {
-            Concern::new(&failure.cause, &failure.reason, Verdict::Condemn, Certainty::Certain)
+            Concern::new(
+                &failure.cause,
+                &failure.reason,
+                Verdict::Condemn,
+                Certainty::Certain,
+            )
         });
-        [suspicion, routine.concern().cloned(), failure, self.concern_in_news(uid), self.fault(uid)]
-            .into_iter()
-            .flatten()
-            .collect()
+        [
+            suspicion,
+            routine.concern().cloned(),
+            failure,
+            self.concern_in_news(uid),
+            self.fault(uid),
+        ]
+        .into_iter()
+        .flatten()
+        .collect()
     }
 
     /// Why the node is not tainted for this concern: a stable name, and a clause.
@@ -278,7 +369,10 @@ impl Gate {
             // With the tests in doubt, a node that is only to be looked at might never come back.
             Some(("tripped", "the breaker has tripped"))
         } else if concern.verdict == Verdict::Condemn && is_just_released {
-            Some(("released", "someone took its taint off, which holds for a day"))
+            Some((
+                "released",
+                "someone took its taint off, which holds for a day",
+            ))
         } else if node.takes_work() && !is_certain && !self.can_spare_a_node() {
             Some(("floor", "too few nodes would be left"))
         } else {
@@ -294,11 +388,16 @@ impl Gate {
             !gpus.is_empty() && !dossier.gpus.is_empty() && !Gpu::are_same(&gpus, &dossier.gpus);
         if news.is_refused {
             Some(Concern::condemned())
-        } else if listed.is_empty() && self.policy.judge.weigh(&news.case()).verdict == Verdict::Lost {
+        } else if listed.is_empty()
+            && self.policy.judge.weigh(&news.case()).verdict == Verdict::Lost
+        {
             // A driver that is being replaced lists no cards either, and says something else.
             Some(Concern::lost("its driver has lost its GPUs"))
         } else if has_changed && gpus.len() < dossier.gpus.len() {
-            let missing = dossier.gpus.iter().filter(|known| !gpus.iter().any(|gpu| gpu.is(known)));
+            let missing = dossier
+                .gpus
+                .iter()
+                .filter(|known| !gpus.iter().any(|gpu| gpu.is(known)));
             Some(Concern::lost(&format!(
                 "its driver no longer lists {}",
                 Vec::from_iter(missing.map(Gpu::name)).join(", ")
@@ -313,8 +412,11 @@ impl Gate {
     /// The cards to read an agent's log or a condition beside.
     fn known_cards(&self, uid: &Uid) -> Case {
         let Some(news) = self.news_of(uid) else {
-            let card =
-                |gpu: &Gpu| Card { uuid: gpu.uuid.clone(), serial: gpu.serial.clone(), ..Card::default() };
+            let card = |gpu: &Gpu| Card {
+                uuid: gpu.uuid.clone(),
+                serial: gpu.serial.clone(),
+                ..Card::default()
+            };
             return Case {
                 cards: self.entries[uid].dossier.gpus.iter().map(card).collect(),
                 ..Case::default()
@@ -322,8 +424,13 @@ impl Gate {
         };
         // A card that the driver lists has started, even if the log says that one try failed.
         let mut cards = news.case().cards;
-        cards.iter_mut().for_each(|card| card.is_examined = card.is_listed);
-        Case { cards, ..Case::default() }
+        cards
+            .iter_mut()
+            .for_each(|card| card.is_examined = card.is_listed);
+        Case {
+            cards,
+            ..Case::default()
+        }
     }
 
     pub(super) fn fault(&self, uid: &Uid) -> Option<Concern> {
@@ -335,13 +442,22 @@ impl Gate {
         hearsay.add_to(&mut case);
         let judgement = self.policy.judge.weigh(&case);
         // One that would condemn and names no card is inconclusive, and still the user's choice of a fault.
-        let is_alarm = |rule: &str| hearsay.alarms.iter().any(|alarm| Alarm::rule(&alarm.kind) == rule);
+        let is_alarm = |rule: &str| {
+            hearsay
+                .alarms
+                .iter()
+                .any(|alarm| Alarm::rule(&alarm.kind) == rule)
+        };
         let worst = judgement
             .findings
             .iter()
             .find(|own| own.verdict > Verdict::Inconclusive || is_alarm(&own.rule))?;
 
-        let raw = format!("$ identity\n{}\n{}", news.map_or("", |news| &news.identity), hearsay.text());
+        let raw = format!(
+            "$ identity\n{}\n{}",
+            news.map_or("", |news| &news.identity),
+            hearsay.text()
+        );
         let check = Check {
             case: &case,
             judgement: &judgement,
@@ -355,15 +471,23 @@ impl Gate {
         // A ruling has no verdict, and is left to the test and the authority.
         let mut events = check.events().0;
         events.retain(|event| event.verdict > Some(Verdict::Inconclusive));
-        let sightings = Batch { events, evidence: [(check.evidence, raw)].into() };
+        let sightings = Batch {
+            events,
+            evidence: [(check.evidence, raw)].into(),
+        };
         let certainty = match worst.verdict {
-            Verdict::Lost | Verdict::Condemn if is_alarm(&worst.rule) => Certainty::UnlessWidespread,
+            Verdict::Lost | Verdict::Condemn if is_alarm(&worst.rule) => {
+                Certainty::UnlessWidespread
+            }
             Verdict::Lost | Verdict::Condemn => Certainty::Certain,
             _ => Certainty::Doubt,
         };
         // The user chose the condition as a fault, although it names no card.
         let verdict = worst.verdict.max(Verdict::Config);
-        Some(Concern { sightings, ..Concern::new(&worst.rule, &worst.in_words(&case), verdict, certainty) })
+        Some(Concern {
+            sightings,
+            ..Concern::new(&worst.rule, &worst.in_words(&case), verdict, certainty)
+        })
     }
 
     /// A node that was in service before any agent looked may have had a reset since its old errors. No
@@ -371,7 +495,10 @@ impl Gate {
     fn skip_old_errors(&mut self, uid: &Uid) {
         let Entry { dossier, node, .. } = &self.entries[uid];
         let is_serving = !node.is_gated() && (dossier.is_in_service() || !self.policy.enforce);
-        let Some(news) = self.news_of(uid).filter(|_| is_serving && dossier.heard.boot.is_empty()) else {
+        let Some(news) = self
+            .news_of(uid)
+            .filter(|_| is_serving && dossier.heard.boot.is_empty())
+        else {
             return;
         };
         let outlasts_reset = |line: &str| {
@@ -379,8 +506,11 @@ impl Gate {
             read::known(&[line], &mut case);
             self.policy.judge.weigh(&case).verdict >= Verdict::Reboot
         };
-        let first =
-            news.log.lines().find(|(_, line)| outlasts_reset(line)).map_or(u64::MAX, |(number, _)| number);
+        let first = news
+            .log
+            .lines()
+            .find(|(_, line)| outlasts_reset(line))
+            .map_or(u64::MAX, |(number, _)| number);
         let (boot, log_from) = (news.boot.clone(), first.min(news.log.followed_from));
         let heard = &mut self.edit(uid).heard;
         (heard.boot, heard.log_from) = (boot, log_from);
@@ -388,11 +518,25 @@ impl Gate {
 
     /// Only the taint goes back on, so what is running there runs on.
     fn watch_over(&mut self, uid: &Uid) {
-        let weighed = self.concerns(uid).into_iter().map(|concern| (self.obstacle(uid, &concern), concern));
+        let weighed = self
+            .concerns(uid)
+            .into_iter()
+            .map(|concern| (self.obstacle(uid, &concern), concern));
         // The worst of those that nothing stands in the way of, or else the worst of all.
-        let worst = weighed
-            .max_by_key(|(obstacle, concern)| (obstacle.is_none(), concern.verdict, !concern.may_skip_tests));
-        let Some((obstacle, Concern { cause, reason, verdict, may_skip_tests, sightings, .. })) = worst
+        let worst = weighed.max_by_key(|(obstacle, concern)| {
+            (obstacle.is_none(), concern.verdict, !concern.may_skip_tests)
+        });
+        let Some((
+            obstacle,
+            Concern {
+                cause,
+                reason,
+                verdict,
+                may_skip_tests,
+                sightings,
+                ..
+            },
+        )) = worst
         else {
             // An error that is no fault by itself may be one beside a fresh reading of the cards.
             if self.unread(uid).is_some() && !self.hearsay(uid).is_empty() {
@@ -404,7 +548,10 @@ impl Gate {
         let (now, Entry { dossier, node, .. }) = (self.now, &self.entries[uid]);
         let is_serving = node.takes_work();
         let is_known = dossier.problem.is_some()
-            && dossier.refusal.as_ref().is_some_and(|said| said.starts_with(&reason));
+            && dossier
+                .refusal
+                .as_ref()
+                .is_some_and(|said| said.starts_with(&reason));
         if !is_known {
             self.write_down(uid, sightings);
             if obstacle.is_some() || verdict > Verdict::Inconclusive {
@@ -428,7 +575,12 @@ impl Gate {
         dossier.flags.may_skip_tests = may_skip_tests;
         dossier.flags.failed_in_service = verdict > Verdict::Inconclusive;
         dossier.flags.has_failed_card |= verdict == Verdict::Condemn && cause != CONDEMNED;
-        self.say(uid, Kind::Recalled, format!("tainted, and testing it again: {reason}")).cause = cause;
+        self.say(
+            uid,
+            Kind::Recalled,
+            format!("tainted, and testing it again: {reason}"),
+        )
+        .cause = cause;
     }
 
     /// For a node in service that nothing is known against.
@@ -448,7 +600,9 @@ impl Gate {
             if is_news {
                 self.say(uid, Kind::Unchecked, refusal).cause = miss.cause;
             }
-        } else if entry.dossier.refusal.is_some() && (entry.routine.has_passed() || !entry.is_gpu_node()) {
+        } else if entry.dossier.refusal.is_some()
+            && (entry.routine.has_passed() || !entry.is_gpu_node())
+        {
             // After a restart, what was stored stands until a check has passed.
             let dossier = self.edit(uid);
             dossier.refusal = None;
@@ -465,8 +619,15 @@ impl Gate {
     /// Counted once a step.
     fn capacity(&mut self) -> Capacity {
         *self.capacity.get_or_insert_with(|| {
-            let mut capacity = Capacity { serving: 0, all: 0, alarmed: 0 };
-            for entry in self.entries.values().filter(|entry| entry.dossier.is_live() && entry.is_gpu_node())
+            let mut capacity = Capacity {
+                serving: 0,
+                all: 0,
+                alarmed: 0,
+            };
+            for entry in self
+                .entries
+                .values()
+                .filter(|entry| entry.dossier.is_live() && entry.is_gpu_node())
             {
                 capacity.serving += usize::from(entry.is_serving() && entry.node.takes_work());
                 capacity.all += usize::from(entry.is_serving() || entry.dossier.flags.has_served);

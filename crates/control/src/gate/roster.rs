@@ -7,7 +7,9 @@ use wattchdog_health::Verdict;
 
 use super::hindrances::Task;
 use super::routine::Routine;
-use super::{BY_HAND, Dossier, Entry, Flags, Gate, Gpu, Grounds, Kind, NOW, Node, Outcome, State, Uid, Work};
+use super::{
+    BY_HAND, Dossier, Entry, Flags, Gate, Gpu, Grounds, Kind, NOW, Node, Outcome, State, Uid, Work,
+};
 
 /// For this long after our own write, the watch may still show the node as it was before.
 const ECHO: Duration = Duration::from_secs(300);
@@ -39,9 +41,14 @@ impl Gate {
 
     /// Takes up a node where an earlier process left it. No test that was under way counts.
     pub(super) fn resume(&mut self, mut dossier: Dossier) {
-        let (uid, gpus) = (dossier.target.uid.clone(), std::mem::take(&mut dossier.gpus));
+        let (uid, gpus) = (
+            dossier.target.uid.clone(),
+            std::mem::take(&mut dossier.gpus),
+        );
         dossier.state = match (dossier.state, dossier.grounds) {
-            (State::Testing | State::Remedy, _) | (State::Rejected, Some(Grounds::Overdue)) => State::Waiting,
+            (State::Testing | State::Remedy, _) | (State::Rejected, Some(Grounds::Overdue)) => {
+                State::Waiting
+            }
             // The ledger may or may not have it, which the authority will find out.
             (State::Failed, _) if dossier.condemned_at.is_some() => State::Rejected,
             (state, _) => state,
@@ -61,7 +68,12 @@ impl Gate {
 
     pub(super) fn listed(&mut self, mut nodes: Vec<Node>) {
         let there = BTreeSet::from_iter(nodes.iter().map(|node| node.target.uid.clone()));
-        let missing = Vec::from_iter(self.entries.keys().filter(|uid| !there.contains(uid)).cloned());
+        let missing = Vec::from_iter(
+            self.entries
+                .keys()
+                .filter(|uid| !there.contains(uid))
+                .cloned(),
+        );
         missing.iter().for_each(|uid| self.gone(uid));
         // Newcomers last, since each may replace a node that is known.
         nodes.sort_by_key(|node| !self.entries.contains_key(&node.target.uid));
@@ -73,7 +85,11 @@ impl Gate {
                     && entry.dossier.cause != BY_HAND
                     && entry.node.is_gated()
             };
-            let stale = self.entries.values().filter(is_stale).map(|entry| entry.dossier.target.uid.clone());
+            let stale = self
+                .entries
+                .values()
+                .filter(is_stale)
+                .map(|entry| entry.dossier.target.uid.clone());
             for uid in Vec::from_iter(stale) {
                 self.enter(&uid, State::Waiting);
                 self.entry(&uid).marks.may_be_untainted = true;
@@ -114,7 +130,9 @@ impl Gate {
     }
 
     pub(super) fn gone(&mut self, uid: &Uid) {
-        let Some(dossier) = self.entries.get(uid).map(|entry| &entry.dossier) else { return };
+        let Some(dossier) = self.entries.get(uid).map(|entry| &entry.dossier) else {
+            return;
+        };
         self.touched.insert(uid.clone());
         self.breaker.departed.insert(uid.clone());
         if dossier.flags.is_gone {
@@ -135,11 +153,18 @@ impl Gate {
             // Only the provider can say whether the instance went with it.
             State::Terminating => self.edit(uid).flags.is_ending = true,
             _ => {
-                let doubt = if is_reported { "; its instance may still be running" } else { "" };
+                let doubt = if is_reported {
+                    "; its instance may still be running"
+                } else {
+                    ""
+                };
                 self.say(
                     uid,
                     Kind::Gone,
-                    format!("it left the cluster, or our selector, in the state {}{doubt}", state.name()),
+                    format!(
+                        "it left the cluster, or our selector, in the state {}{doubt}",
+                        state.name()
+                    ),
                 );
                 match (state, self.entries[uid].work) {
                     // What it has printed may yet show a failed card.
@@ -156,7 +181,10 @@ impl Gate {
             self.controls.forget(uid);
         }
         self.peers.forget(uid);
-        if matches!(self.entries[uid].dossier.trial, Some((_, Outcome::Pending | Outcome::Unsure))) {
+        if matches!(
+            self.entries[uid].dossier.trial,
+            Some((_, Outcome::Pending | Outcome::Unsure))
+        ) {
             self.count(uid, None);
         }
         self.edit(uid).flags.is_gone = true;
@@ -168,7 +196,13 @@ impl Gate {
     /// The taint says whose turn it is: whoever puts it on asks for a test, and whoever takes it off
     /// has admitted the node.
     pub(super) fn follow_taint(&mut self, uid: &Uid) {
-        let Entry { dossier, node, marks, work, .. } = &self.entries[uid];
+        let Entry {
+            dossier,
+            node,
+            marks,
+            work,
+            ..
+        } = &self.entries[uid];
         let (state, is_gated) = (dossier.state, node.is_gated());
         match state {
             _ if dossier.flags.is_gone => {}
@@ -178,7 +212,9 @@ impl Gate {
             }
             _ if dossier.flags.owes_taint => {}
             State::Outside if is_gated => _ = self.enter(uid, State::Waiting),
-            State::Admitted | State::Released if is_gated => self.start_over(uid, "it has the taint again"),
+            State::Admitted | State::Released if is_gated => {
+                self.start_over(uid, "it has the taint again")
+            }
             State::Testing
             | State::Passed
             | State::Failed
@@ -191,9 +227,14 @@ impl Gate {
                     && dossier.cause != BY_HAND
                     && !matches!(work, Work::Busy(_)) =>
             {
-                self.start_over(uid, "it has booted since its test, and may be another machine");
+                self.start_over(
+                    uid,
+                    "it has booted since its test, and may be another machine",
+                );
             }
-            State::Outside if !dossier.flags.has_served => self.entry(uid).dossier.flags.has_served = true,
+            State::Outside if !dossier.flags.has_served => {
+                self.entry(uid).dossier.flags.has_served = true
+            }
             State::Outside | State::Admitted | State::Released | State::Terminated => {}
             State::Terminating if dossier.flags.is_ending || matches!(work, Work::Busy(_)) => {}
             _ if is_gated => {}
@@ -208,15 +249,22 @@ impl Gate {
             _ if marks.may_be_untainted => {
                 let flags = &mut self.edit(uid).flags;
                 (flags.owes_taint, flags.has_served) = (true, true);
-                let message = "an admission that no longer holds arrived late; tainting it again".into();
+                let message =
+                    "an admission that no longer holds arrived late; tainting it again".into();
                 self.say(uid, Kind::Recalled, message).cause = "gate.late_admission".into();
             }
             _ => {
-                let reason = format!("someone else took its taint off, in the state {}", state.name());
+                let reason = format!(
+                    "someone else took its taint off, in the state {}",
+                    state.name()
+                );
                 let is_unfit = dossier.flags.has_failed_card || dossier.faulty().next().is_some();
                 // An unfit node is checked at once, so that its card stays on show.
-                self.entry(uid).routine =
-                    if is_unfit { Routine::default() } else { Routine::after_order(self.now.uptime) };
+                self.entry(uid).routine = if is_unfit {
+                    Routine::default()
+                } else {
+                    Routine::after_order(self.now.uptime)
+                };
                 let dossier = self.enter(uid, State::Released);
                 dossier.flags.is_released_unfit = is_unfit;
                 (dossier.reason, dossier.flags.has_served) = (reason.clone(), true);
@@ -239,8 +287,8 @@ impl Gate {
         if entry.dossier.state == State::Outside && (is_gated || entry.node.has_gpus) {
             self.enter(uid, State::Waiting);
         }
-        let warning =
-            is_gated.then(|| "it has the taint, and without `enforce` nobody will release it".to_owned());
+        let warning = is_gated
+            .then(|| "it has the taint, and without `enforce` nobody will release it".to_owned());
         if self.entries[uid].dossier.refusal != warning {
             self.edit(uid).refusal = warning.clone();
         }
@@ -260,7 +308,12 @@ impl Gate {
         self.count(uid, None);
         self.controls.forget(uid);
         self.entry(uid).routine = Routine::default();
-        let Entry { dossier, node, marks, .. } = &self.entries[uid];
+        let Entry {
+            dossier,
+            node,
+            marks,
+            ..
+        } = &self.entries[uid];
         // An untainting that is under way would otherwise look like someone else's.
         let is_untainting = dossier.state == State::Passed && marks.is_busy;
         let owes_taint = self.policy.enforce && (!node.is_gated() || is_untainting);
@@ -280,7 +333,12 @@ impl Gate {
             is_gone: old.is_gone,
             ..Flags::default()
         };
-        (dossier.grounds, dossier.kept_since, dossier.attempts, dossier.phase) = (None, None, 0, None);
+        (
+            dossier.grounds,
+            dossier.kept_since,
+            dossier.attempts,
+            dossier.phase,
+        ) = (None, None, 0, None);
         dossier.cause.clear();
         // A suspension is settled from these.
         if !is_suspended {
@@ -304,13 +362,19 @@ impl Gate {
         let dossier = self.edit(uid);
         if dossier.flags.is_suspended {
             for gpu in gpus.iter_mut().filter(|gpu| gpu.fault.is_none()) {
-                gpu.fault =
-                    dossier.faulty().find(|old| old.key() == gpu.key()).and_then(|old| old.fault.clone());
+                gpu.fault = dossier
+                    .faulty()
+                    .find(|old| old.key() == gpu.key())
+                    .and_then(|old| old.fault.clone());
             }
         }
-        dossier.flags.may_skip_tests &= dossier.gpus.is_empty() || Gpu::are_same(&dossier.gpus, &gpus);
+        dossier.flags.may_skip_tests &=
+            dossier.gpus.is_empty() || Gpu::are_same(&dossier.gpus, &gpus);
         let keys = BTreeSet::from_iter(gpus.iter().filter_map(Gpu::key));
-        for key in std::mem::replace(&mut dossier.gpus, gpus).iter().filter_map(Gpu::key) {
+        for key in std::mem::replace(&mut dossier.gpus, gpus)
+            .iter()
+            .filter_map(Gpu::key)
+        {
             let holders = self.holders.entry(key.clone()).or_default();
             holders.retain(|holder| holder != uid);
             if holders.is_empty() {
@@ -318,17 +382,27 @@ impl Gate {
             }
         }
         for key in keys {
-            self.holders.entry(key).or_insert_with(|| Vec::with_capacity(1)).push(uid.clone());
+            self.holders
+                .entry(key)
+                .or_insert_with(|| Vec::with_capacity(1))
+                .push(uid.clone());
         }
     }
 
     /// A card of this node, and another live node that has reported it.
     pub(super) fn twins(&self, uid: &Uid) -> impl Iterator<Item = (&Gpu, &Dossier)> {
         self.entries[uid].dossier.gpus.iter().flat_map(move |gpu| {
-            let holders = gpu.key().and_then(|key| self.holders.get(&key)).into_iter().flatten();
-            let others =
-                holders.filter(move |holder| *holder != uid).map(|holder| &self.entries[holder].dossier);
-            others.filter(|other| other.is_live()).map(move |other| (gpu, other))
+            let holders = gpu
+                .key()
+                .and_then(|key| self.holders.get(&key))
+                .into_iter()
+                .flatten();
+            let others = holders
+                .filter(move |holder| *holder != uid)
+                .map(|holder| &self.entries[holder].dossier);
+            others
+                .filter(|other| other.is_live())
+                .map(move |other| (gpu, other))
         })
     }
 

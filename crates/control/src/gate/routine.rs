@@ -43,12 +43,18 @@ enum LastCheck {
 impl Routine {
     /// For a node that has just passed its tests.
     pub fn after_pass(now: Duration) -> Self {
-        Self { due: now + CHECK_EVERY, result: LastCheck::Passed }
+        Self {
+            due: now + CHECK_EVERY,
+            result: LastCheck::Passed,
+        }
     }
 
     /// For a node that someone has let in as it is.
     pub fn after_order(now: Duration) -> Self {
-        Self { due: now + CHECK_EVERY, result: LastCheck::Unknown }
+        Self {
+            due: now + CHECK_EVERY,
+            result: LastCheck::Unknown,
+        }
     }
 
     pub fn has_passed(&self) -> bool {
@@ -121,7 +127,14 @@ impl Gate {
 
     /// The identity phase has answered. A node keeps the cards that it was tested with.
     pub(super) fn learn_cards_in_service(&mut self, uid: &Uid) {
-        let Entry { dossier, exam: Some(exam), .. } = &self.entries[uid] else { return };
+        let Entry {
+            dossier,
+            exam: Some(exam),
+            ..
+        } = &self.entries[uid]
+        else {
+            return;
+        };
         if dossier.gpus.is_empty() {
             self.set_cards(uid, exam.gpus());
         }
@@ -129,13 +142,24 @@ impl Gate {
 
     /// `result` is of the last cheap phase, or of the first that did not pass.
     pub(super) fn end_routine_check(&mut self, uid: &Uid, result: Result) {
-        let Entry { dossier, exam: Some(exam), .. } = &self.entries[uid] else { return };
+        let Entry {
+            dossier,
+            exam: Some(exam),
+            ..
+        } = &self.entries[uid]
+        else {
+            return;
+        };
         let cards = exam.gpus();
-        let has_new_card = cards.iter().any(|card| !dossier.gpus.iter().any(|known| known.is(card)));
+        let has_new_card = cards
+            .iter()
+            .any(|card| !dossier.gpus.iter().any(|known| known.is(card)));
         let mut concern = match result {
             Result::Returner => Concern::condemned(),
             Result::Fault(trouble) => self.concern_for(uid, trouble),
-            Result::Trouble(trouble) if self.is_finding(uid, &trouble) => self.concern_for(uid, trouble),
+            Result::Trouble(trouble) if self.is_finding(uid, &trouble) => {
+                self.concern_for(uid, trouble)
+            }
             _ if has_new_card => Concern::changed(),
             Result::Trouble(trouble) => return self.miss_routine_check(uid, trouble),
             Result::Pass => return self.pass_routine_check(uid),
@@ -157,39 +181,59 @@ impl Gate {
             return trouble.verdict > Verdict::Inconclusive;
         }
         match &self.entries[uid].routine.result {
-            LastCheck::Missed { since, trouble: last, .. } => {
-                last.is_driver && self.now.uptime >= *since + self.policy.deadline
-            }
+            LastCheck::Missed {
+                since,
+                trouble: last,
+                ..
+            } => last.is_driver && self.now.uptime >= *since + self.policy.deadline,
             LastCheck::Found(concern) => concern.cause == trouble.cause,
             LastCheck::Unknown | LastCheck::Passed => false,
         }
     }
 
     fn concern_for(&self, uid: &Uid, trouble: Trouble) -> Concern {
-        let Entry { dossier, node, exam, .. } = &self.entries[uid];
+        let Entry {
+            dossier,
+            node,
+            exam,
+            ..
+        } = &self.entries[uid];
         let listed = exam.as_ref().map_or(0, |exam| exam.listed());
         let certainty = match trouble.verdict {
             Verdict::Condemn => Certainty::AfterControl,
             // A wrong profile gives every node too few cards, so some node must be known to have had more.
             Verdict::Lost if trouble.is_short_of_profile => {
-                let is_lost =
-                    listed < dossier.gpus.len() || self.peers.has_more_gpus(&node.target.uid, listed);
-                if is_lost { Certainty::Certain } else { Certainty::Doubt }
+                let is_lost = listed < dossier.gpus.len()
+                    || self.peers.has_more_gpus(&node.target.uid, listed);
+                if is_lost {
+                    Certainty::Certain
+                } else {
+                    Certainty::Doubt
+                }
             }
             Verdict::Lost => Certainty::Certain,
             _ => Certainty::Doubt,
         };
         let mut concern = Concern::new(&trouble.cause, &trouble.reason, trouble.verdict, certainty);
         // If the next reading is good, this one was passing or wrong. A reset or a reboot calls for a load test.
-        concern.may_skip_tests =
-            !trouble.verdict.is_strike() || trouble.is_short_of_profile && certainty == Certainty::Doubt;
+        concern.may_skip_tests = !trouble.verdict.is_strike()
+            || trouble.is_short_of_profile && certainty == Certainty::Doubt;
         concern
     }
 
     fn pass_routine_check(&mut self, uid: &Uid) {
-        let Entry { dossier, exam: Some(exam), .. } = &self.entries[uid] else { return };
+        let Entry {
+            dossier,
+            exam: Some(exam),
+            ..
+        } = &self.entries[uid]
+        else {
+            return;
+        };
         let is_untested = dossier.state == State::Outside
-            || dossier.state == State::Released && dossier.phase.is_none() && dossier.cause.is_empty();
+            || dossier.state == State::Released
+                && dossier.phase.is_none()
+                && dossier.cause.is_empty();
         // Only an operator's acceptance lets it pass with fewer cards than it had.
         let cards = exam.gpus();
         if cards.len() < dossier.gpus.len() {
@@ -209,9 +253,20 @@ impl Gate {
             self.say(uid, Kind::Checked, reason);
         }
         // An accepted finding that has gone is a new fault if it comes back.
-        let present = self.entries[uid].exam.as_ref().map(|exam| exam.finding_ids()).unwrap_or_default();
-        if !self.entries[uid].dossier.findings.iter().all(|finding| present.contains(finding)) {
-            self.edit(uid).findings.retain(|finding| present.contains(finding));
+        let present = self.entries[uid]
+            .exam
+            .as_ref()
+            .map(|exam| exam.finding_ids())
+            .unwrap_or_default();
+        if !self.entries[uid]
+            .dossier
+            .findings
+            .iter()
+            .all(|finding| present.contains(finding))
+        {
+            self.edit(uid)
+                .findings
+                .retain(|finding| present.contains(finding));
         }
         self.controls.forget(uid);
         self.entry(uid).shared_failures = 0;
@@ -221,15 +276,23 @@ impl Gate {
     /// Silence taints nothing: it is more often the way to the node that has failed than the node.
     fn miss_routine_check(&mut self, uid: &Uid, trouble: Trouble) {
         let (times, since) = match std::mem::take(&mut self.entry(uid).routine.result) {
-            LastCheck::Missed { times, since, trouble: last } if last.is_driver == trouble.is_driver => {
-                (times + 1, since)
-            }
+            LastCheck::Missed {
+                times,
+                since,
+                trouble: last,
+            } if last.is_driver == trouble.is_driver => (times + 1, since),
             LastCheck::Missed { times, .. } => (times + 1, self.now.uptime),
             // Silence does not clear what was found.
-            found @ LastCheck::Found(_) => return self.close_routine_check(uid, found, CHECK_EVERY),
+            found @ LastCheck::Found(_) => {
+                return self.close_routine_check(uid, found, CHECK_EVERY);
+            }
             LastCheck::Unknown | LastCheck::Passed => (1, self.now.uptime),
         };
-        let missed = LastCheck::Missed { times, since, trouble: Box::new(trouble) };
+        let missed = LastCheck::Missed {
+            times,
+            since,
+            trouble: Box::new(trouble),
+        };
         self.close_routine_check(uid, missed, back_off(self.policy.retry, times));
     }
 
@@ -245,13 +308,25 @@ impl Gate {
     /// The phases that its present test has begun, for a message.
     pub(super) fn phases_run(&self, uid: &Uid) -> String {
         let latest = self.entries[uid].run.map(|run| run.phase);
-        let run = self.policy.phases.iter().filter(|phase| Some(**phase) <= latest);
+        let run = self
+            .policy
+            .phases
+            .iter()
+            .filter(|phase| Some(**phase) <= latest);
         Vec::from_iter(run.map(Phase::to_string)).join(", ")
     }
 
     /// A clause for what its present test could not read, or nothing.
     pub(super) fn unread_by(&self, uid: &Uid) -> String {
-        let unread = self.entries[uid].exam.as_ref().map(|exam| exam.unread()).unwrap_or_default();
-        if unread.is_empty() { String::new() } else { format!("; not read: {}", unread.join(", ")) }
+        let unread = self.entries[uid]
+            .exam
+            .as_ref()
+            .map(|exam| exam.unread())
+            .unwrap_or_default();
+        if unread.is_empty() {
+            String::new()
+        } else {
+            format!("; not read: {}", unread.join(", "))
+        }
     }
 }

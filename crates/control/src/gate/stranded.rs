@@ -26,7 +26,9 @@ impl Gate {
     }
 
     pub(super) fn located(&mut self, uid: &Uid, is_tainted: Result<bool, String>) {
-        let Some(entry) = self.entries.get_mut(uid) else { return };
+        let Some(entry) = self.entries.get_mut(uid) else {
+            return;
+        };
         entry.locate_at = self.now.uptime + LOOK_EVERY;
         let flags = entry.dossier.flags;
         self.touched.insert(uid.clone());

@@ -19,9 +19,17 @@ impl Gate {
     /// What the present test and the node's agent have to tell the ledger.
     pub(super) fn sightings(&self, uid: &Uid) -> Batch {
         let mut batch = self.findings(uid, self.now.wall);
-        let logged = self.fault(uid).map(|concern| concern.sightings).unwrap_or_default();
-        let mut struck =
-            BTreeSet::from_iter(batch.events.iter().filter(|event| event.strike).map(Event::key));
+        let logged = self
+            .fault(uid)
+            .map(|concern| concern.sightings)
+            .unwrap_or_default();
+        let mut struck = BTreeSet::from_iter(
+            batch
+                .events
+                .iter()
+                .filter(|event| event.strike)
+                .map(Event::key),
+        );
         let mut strikes = Vec::from_iter(logged.events.into_iter().filter(|event| event.strike));
         if !batch
             .events
@@ -35,9 +43,13 @@ impl Gate {
             if struck.insert(strike.key()) {
                 // The ledger keeps one sighting of a card at a time.
                 batch.events.retain(|event| event.key() != strike.key());
-                let evidence =
-                    strike.evidence.as_ref().and_then(|digest| logged.evidence.get_key_value(digest));
-                batch.evidence.extend(evidence.map(|(digest, text)| (digest.clone(), text.clone())));
+                let evidence = strike
+                    .evidence
+                    .as_ref()
+                    .and_then(|digest| logged.evidence.get_key_value(digest));
+                batch
+                    .evidence
+                    .extend(evidence.map(|(digest, text)| (digest.clone(), text.clone())));
                 batch.events.push(strike);
             }
         }
@@ -48,14 +60,16 @@ impl Gate {
     pub(super) fn missing_cards(&self, uid: &Uid) -> Vec<&Gpu> {
         let Entry { dossier, exam, .. } = &self.entries[uid];
         let listed = exam.as_ref().map(|exam| exam.gpus()).unwrap_or_default();
-        let is_missing = |known: &&Gpu| !listed.is_empty() && !listed.iter().any(|card| card.is(known));
+        let is_missing =
+            |known: &&Gpu| !listed.is_empty() && !listed.iter().any(|card| card.is(known));
         dossier.gpus.iter().filter(is_missing).collect()
     }
 
     /// A lost card gives no UUID. If a tool says that one is lost, and one is missing, it is that one.
     fn loss(&self, uid: &Uid) -> Option<Event> {
         let exam = self.entries[uid].exam.as_ref()?;
-        let ([gpu], Result::Trouble(trouble)) = (&self.missing_cards(uid)[..], exam.result(&self.policy))
+        let ([gpu], Result::Trouble(trouble)) =
+            (&self.missing_cards(uid)[..], exam.result(&self.policy))
         else {
             return None;
         };
@@ -75,7 +89,11 @@ impl Gate {
     fn cards_with(&self, uid: &Uid, sightings: &Batch) -> Vec<Gpu> {
         let mut gpus = self.entries[uid].dossier.gpus.clone();
         for event in sightings.events.iter().filter(|event| event.strike) {
-            let gpu = Gpu { uuid: event.uuid.clone(), serial: event.serial.clone(), fault: None };
+            let gpu = Gpu {
+                uuid: event.uuid.clone(),
+                serial: event.serial.clone(),
+                fault: None,
+            };
             if !gpus.iter().any(|known| known.is(&gpu)) {
                 gpus.push(gpu);
             }
@@ -87,13 +105,20 @@ impl Gate {
         if uids.is_empty() {
             return;
         }
-        let gpus = uids.iter().flat_map(|uid| self.cards_with(uid, &self.sightings(uid))).collect();
+        let gpus = uids
+            .iter()
+            .flat_map(|uid| self.cards_with(uid, &self.sightings(uid)))
+            .collect();
         let ticket = self.ticket(&uids);
         self.dispatch.lookups.insert(ticket, uids);
         self.out.effects.push(Effect::ReadHistory(ticket, gpus));
     }
 
-    pub(super) fn history_read(&mut self, ticket: Ticket, history: std::result::Result<Vec<Event>, String>) {
+    pub(super) fn history_read(
+        &mut self,
+        ticket: Ticket,
+        history: std::result::Result<Vec<Event>, String>,
+    ) {
         self.hindered(Task::ReadLedger, history.as_ref().err().map(String::as_str));
         for uid in self.dispatch.lookups.remove(&ticket).unwrap_or_default() {
             match &history {
@@ -105,12 +130,17 @@ impl Gate {
     }
 
     fn count_strikes(&mut self, uid: &Uid, history: &[Event]) {
-        let Some(exam) = &self.entries[uid].exam else { return };
+        let Some(exam) = &self.entries[uid].exam else {
+            return;
+        };
         let (result, boot) = (exam.result(&self.policy), exam.place.boot.clone());
         let sightings = self.sightings(uid);
         let mut gpus = self.cards_with(uid, &sightings);
         for gpu in &mut gpus {
-            let events = history.iter().chain(&sightings.events).filter(|event| event.key() == gpu.key());
+            let events = history
+                .iter()
+                .chain(&sightings.events)
+                .filter(|event| event.key() == gpu.key());
             let events = Vec::from_iter(events.cloned());
             gpu.fault = ledger::struck_out(&events, &boot, self.policy.ledger, self.now.wall);
         }

@@ -42,7 +42,11 @@ impl Gate {
         let alone = permits.extract_if(.., |permit| self.entries[&uid(permit)].shared_failures > 0);
         let mut calls = Vec::from_iter(alone.map(|permit| vec![permit]));
         while !permits.is_empty() {
-            calls.push(permits.drain(..permits.len().min(self.policy.batch_size)).collect());
+            calls.push(
+                permits
+                    .drain(..permits.len().min(self.policy.batch_size))
+                    .collect(),
+            );
         }
         for permits in calls {
             let ticket = self.ticket(&Vec::from_iter(permits.iter().map(uid)));
@@ -61,7 +65,11 @@ impl Gate {
                 )
             }
             None if self.policy.can_report => {
-                _ = self.say(uid, Kind::Reported, "the provider has been told of the fault".into())
+                _ = self.say(
+                    uid,
+                    Kind::Reported,
+                    "the provider has been told of the fault".into(),
+                )
             }
             None => {}
         }
@@ -70,7 +78,10 @@ impl Gate {
             self.say(
                 uid,
                 Kind::Quarantined,
-                format!("it runs on until a replacement has come, for at most {}", show(hold)),
+                format!(
+                    "it runs on until a replacement has come, for at most {}",
+                    show(hold)
+                ),
             );
         }
     }
@@ -97,10 +108,16 @@ impl Gate {
             .quarantined
             .iter()
             .filter(|uid| self.entries[*uid].node.instance_type == newcomer.instance_type);
-        let longest = alike.max_by_key(|uid| self.now.since(self.entries[*uid].dossier.since)).cloned();
+        let longest = alike
+            .max_by_key(|uid| self.now.since(self.entries[*uid].dossier.since))
+            .cloned();
         if let Some(uid) = longest.filter(|_| newcomer.is_gated()) {
             self.enter(&uid, State::Rejected);
-            self.say(&uid, Kind::Quarantined, format!("{} has come to replace it", newcomer.target.name));
+            self.say(
+                &uid,
+                Kind::Quarantined,
+                format!("{} has come to replace it", newcomer.target.name),
+            );
         }
     }
 
@@ -118,7 +135,10 @@ impl Gate {
                 self.say(
                     uid,
                     Kind::Lingers,
-                    format!("its instance is still there {} after its termination", show(LINGERING)),
+                    format!(
+                        "its instance is still there {} after its termination",
+                        show(LINGERING)
+                    ),
                 );
             }
             _ if flags.is_ending => self.rest(uid, CONFIRM_EVERY),
@@ -149,7 +169,9 @@ impl Gate {
         uids.retain(|uid| self.entries[uid].dossier.state == State::Terminating);
         if !uids.is_empty() {
             let ticket = self.ticket(&uids);
-            self.out.effects.push(Effect::Confirm(ticket, self.targets(&uids)));
+            self.out
+                .effects
+                .push(Effect::Confirm(ticket, self.targets(&uids)));
         }
     }
 
@@ -158,7 +180,10 @@ impl Gate {
         let Entry { dossier, node, .. } = &self.entries[uid];
         let left = LINGERING.saturating_sub(self.now.since(dossier.since));
         if left.is_zero() && node.is_ready && dossier.refusal.is_none() {
-            let warning = format!("it is still Ready {} after its termination", show(LINGERING));
+            let warning = format!(
+                "it is still Ready {} after its termination",
+                show(LINGERING)
+            );
             self.edit(uid).refusal = Some(warning.clone());
             self.say(uid, Kind::Lingers, warning);
         }

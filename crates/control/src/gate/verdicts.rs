@@ -19,19 +19,24 @@ const HEARSAY: [&str; 4] = ["xid.", "sxid.", "condition.", "gpu."];
 const LONGEST_REASON: usize = 700;
 
 fn faults<'a>(gpus: impl IntoIterator<Item = &'a Gpu>, verb: &str) -> String {
-    let each =
-        gpus.into_iter().filter_map(|gpu| Some(format!("{}{verb} {}", gpu.name(), gpu.fault.as_ref()?)));
+    let each = gpus
+        .into_iter()
+        .filter_map(|gpu| Some(format!("{}{verb} {}", gpu.name(), gpu.fault.as_ref()?)));
     excerpt(&Vec::from_iter(each).join("; "), LONGEST_REASON)
 }
 
 impl Gate {
     /// `call` is the one that it shared with its batch.
     pub(super) fn conclude(&mut self, uid: &Uid, call: Option<Ticket>) {
-        let entry = self.entries.get_mut(uid).expect("only a node under test is concluded");
+        let entry = self
+            .entries
+            .get_mut(uid)
+            .expect("only a node under test is concluded");
         let Some(exam) = &mut entry.exam else { return };
         exam.compare_with_peers(self.peers.profile(uid));
         let (result, is_routine) = (exam.result(&self.policy), exam.is_routine);
-        let counts_strikes = self.policy.ledger.strikes > 0 && !is_routine && !entry.dossier.flags.is_gone;
+        let counts_strikes =
+            self.policy.ledger.strikes > 0 && !is_routine && !entry.dossier.flags.is_gone;
         match result {
             Result::Fault(trouble) if entry.dossier.flags.is_gone => {
                 self.fail_after_leaving(uid, trouble, call)
@@ -78,7 +83,9 @@ impl Gate {
     }
 
     pub(super) fn findings(&self, uid: &Uid, time: jiff::Timestamp) -> Batch {
-        self.exam(uid).map(|exam| exam.record(&self.policy, time)).unwrap_or_default()
+        self.exam(uid)
+            .map(|exam| exam.record(&self.policy, time))
+            .unwrap_or_default()
     }
 
     /// Where its cards are, for the ledger. An agent knows of a boot before the kubelet has told of it.
@@ -93,7 +100,9 @@ impl Gate {
 
     /// Everything but condemnations, which need the authority.
     pub(super) fn write_down(&mut self, uid: &Uid, mut findings: Batch) {
-        findings.events.retain(|event| event.kind != ledger::Kind::Condemn);
+        findings
+            .events
+            .retain(|event| event.kind != ledger::Kind::Condemn);
         if self.policy.enforce {
             if let Some(digest) = findings.evidence.keys().next() {
                 self.edit(uid).evidence = Some(digest.clone());
@@ -105,16 +114,23 @@ impl Gate {
 
     pub(super) fn pass(&mut self, uid: &Uid) {
         // Dated to the lookup, so that the end of a parole overturns no ruling that was made since.
-        let looked_up =
-            self.exam(uid).and_then(|exam| exam.ledger.as_ref()).map_or(self.now.wall, |own| own.1);
+        let looked_up = self
+            .exam(uid)
+            .and_then(|exam| exam.ledger.as_ref())
+            .map_or(self.now.wall, |own| own.1);
         let cards = count(self.entries[uid].dossier.gpus.len() as u64, "known GPU");
-        let reason = format!("it passed {}, with {cards}{}", self.phases_run(uid), self.unread_by(uid));
+        let reason = format!(
+            "it passed {}, with {cards}{}",
+            self.phases_run(uid),
+            self.unread_by(uid)
+        );
         if !self.policy.enforce {
             return self.would(uid, State::WouldAdmit, "passed", reason, CHECK_EVERY);
         }
         if self.entries[uid].dossier.flags.owes_second_pass {
             self.enter(uid, State::Waiting).flags.owes_second_pass = false;
-            let message = "testing it again: it has passed the test that it failed, and must do so twice";
+            let message =
+                "testing it again: it has passed the test that it failed, and must do so twice";
             self.say(uid, Kind::Retest, message.into());
             return;
         }
@@ -134,9 +150,16 @@ impl Gate {
         let reason = faults(&gpus, " is condemned");
         self.identify(uid, gpus);
         let now = self.now;
-        self.edit(uid).note_problem(now, "ledger.condemned", &reason, Verdict::Condemn);
+        self.edit(uid)
+            .note_problem(now, "ledger.condemned", &reason, Verdict::Condemn);
         if !self.policy.enforce {
-            return self.would(uid, State::WouldTerminate, "ledger.condemned", reason, CHECK_EVERY);
+            return self.would(
+                uid,
+                State::WouldTerminate,
+                "ledger.condemned",
+                reason,
+                CHECK_EVERY,
+            );
         }
         self.write_down(uid, self.findings(uid, self.now.wall));
         self.count(uid, None);
@@ -146,25 +169,36 @@ impl Gate {
         (dossier.cause, dossier.reason) = ("ledger.condemned".into(), reason.clone());
         dossier.grounds = Some(Grounds::Returner);
         dossier.flags.has_failed_card = false;
-        self.say(uid, Kind::Returner, format!("refused before any test: {reason}"));
+        self.say(
+            uid,
+            Kind::Returner,
+            format!("refused before any test: {reason}"),
+        );
     }
 
     fn fail(&mut self, uid: &Uid, rule: String, call: Option<Ticket>) {
-        let (findings, mut gpus) =
-            (self.findings(uid, self.now.wall), self.entries[uid].dossier.gpus.clone());
+        let (findings, mut gpus) = (
+            self.findings(uid, self.now.wall),
+            self.entries[uid].dossier.gpus.clone(),
+        );
         for gpu in &mut gpus {
             // A later phase may have added a UUID to a serial.
             let is_its = |event: &&ledger::Event| {
                 event.kind == ledger::Kind::Condemn
-                    && (event.key() == gpu.key() || gpu.uuid.is_none() && event.serial == gpu.serial)
+                    && (event.key() == gpu.key()
+                        || gpu.uuid.is_none() && event.serial == gpu.serial)
             };
             let event = findings.events.iter().find(is_its).cloned();
-            gpu.uuid = gpu.uuid.take().or(event.as_ref().and_then(|event| event.uuid.clone()));
+            gpu.uuid = gpu
+                .uuid
+                .take()
+                .or(event.as_ref().and_then(|event| event.uuid.clone()));
             gpu.fault = event.map(|event| event.reason);
         }
         if gpus.iter().all(|gpu| gpu.fault.is_none()) {
-            let reason =
-                format!("a card failed ({rule}), and the output does not say which of its cards that is");
+            let reason = format!(
+                "a card failed ({rule}), and the output does not say which of its cards that is"
+            );
             self.edit(uid).flags.has_failed_card = self.policy.enforce;
             return self.keep_back(uid, Trouble::new("gate.unnamed", reason, Blame::Test));
         }
@@ -182,12 +216,17 @@ impl Gate {
     ) {
         let (now, reason) = (self.now, faults(&gpus, ":"));
         self.identify(uid, gpus);
-        self.edit(uid).note_problem(now, rule, &reason, Verdict::Condemn);
+        self.edit(uid)
+            .note_problem(now, rule, &reason, Verdict::Condemn);
         if !self.policy.enforce {
             return self.would(uid, State::WouldTerminate, rule, reason, CHECK_EVERY);
         }
-        self.entry(uid).ruled_after =
-            findings.events.iter().map(|event| event.time).max().unwrap_or_default();
+        self.entry(uid).ruled_after = findings
+            .events
+            .iter()
+            .map(|event| event.time)
+            .max()
+            .unwrap_or_default();
         self.write_down(uid, findings);
         let counts = self.counts_toward_breaker(uid);
         self.count(uid, counts.then_some(Outcome::Failed));
@@ -202,7 +241,9 @@ impl Gate {
         }
         // What an operator upheld was an earlier failure.
         dossier.flags.is_upheld = false;
-        let phase = dossier.phase.map_or(String::new(), |phase| format!(" the {phase} phase"));
+        let phase = dossier
+            .phase
+            .map_or(String::new(), |phase| format!(" the {phase} phase"));
         self.say(uid, Kind::Failed, format!("failed{phase}: {reason}"));
         self.ask_for_control(uid, Failure::Card);
         self.weigh_failure(uid, call);
@@ -214,13 +255,22 @@ impl Gate {
         let is_stoppable = |state| {
             matches!(
                 state,
-                State::Testing | State::Passed | State::Failed | State::Rejected | State::Quarantined
+                State::Testing
+                    | State::Passed
+                    | State::Failed
+                    | State::Rejected
+                    | State::Quarantined
             )
         };
-        let Some(own) = self.twin_trouble(uid) else { return false };
-        let is_leaving =
-            |twin: &Dossier| twin.state == State::Passed && self.entries[&twin.target.uid].marks.is_busy;
-        let twins = self.twins(uid).filter(|(_, twin)| is_stoppable(twin.state) && !is_leaving(twin));
+        let Some(own) = self.twin_trouble(uid) else {
+            return false;
+        };
+        let is_leaving = |twin: &Dossier| {
+            twin.state == State::Passed && self.entries[&twin.target.uid].marks.is_busy
+        };
+        let twins = self
+            .twins(uid)
+            .filter(|(_, twin)| is_stoppable(twin.state) && !is_leaving(twin));
         for twin in BTreeSet::from_iter(twins.map(|(_, twin)| twin.target.uid.clone())) {
             let trouble = self.twin_trouble(&twin).unwrap_or_else(|| own.clone());
             self.keep_back(&twin, trouble);
@@ -248,13 +298,22 @@ impl Gate {
         }
         // A wrong profile gives such findings too, and its mending calls for no load test.
         let may_be_profile = trouble.verdict == Verdict::Config || trouble.is_short_of_profile;
-        let Trouble { cause, mut reason, verdict, blame, .. } = trouble;
+        let Trouble {
+            cause,
+            mut reason,
+            verdict,
+            blame,
+            ..
+        } = trouble;
         let missing = Vec::from_iter(self.missing_cards(uid).into_iter().map(Gpu::name));
         if verdict == Verdict::Lost && !missing.is_empty() {
             reason += &format!("; missing: {}", missing.join(", "));
         }
-        let (now, reason, output) =
-            (self.now, excerpt(&reason, LONGEST_REASON), self.exam(uid).and_then(Exam::tail));
+        let (now, reason, output) = (
+            self.now,
+            excerpt(&reason, LONGEST_REASON),
+            self.exam(uid).and_then(Exam::tail),
+        );
         let findings = self.exam(uid).map(Exam::finding_ids).unwrap_or_default();
         let blamed = self.exam(uid).map(Exam::blamed).unwrap_or_default();
         let dossier = self.edit(uid);
@@ -272,7 +331,10 @@ impl Gate {
             || may_be_profile
                 && dossier.flags.failed_in_service
                 && dossier.phase.is_some_and(Phase::is_cheap);
-        let (kept_for, attempts) = (now.since(*dossier.kept_since.get_or_insert(now)), dossier.attempts);
+        let (kept_for, attempts) = (
+            now.since(*dossier.kept_since.get_or_insert(now)),
+            dossier.attempts,
+        );
         let (is_news, flags) = (dossier.cause != cause, dossier.flags);
         let pause = back_off(self.policy.retry, attempts);
         if !self.policy.enforce {
@@ -289,27 +351,49 @@ impl Gate {
             && !flags.is_remedied;
         let left = self.policy.deadline.saturating_sub(kept_for);
         let is_overdue = left.is_zero();
-        let has_failed = !is_mendable && (blame == Blame::Test || is_overdue && blame != Blame::Ours);
+        let has_failed =
+            !is_mendable && (blame == Blame::Test || is_overdue && blame != Blame::Ours);
 
-        let dossier = self.enter(uid, if is_mendable { State::Remedy } else { State::KeptBack });
+        let dossier = self.enter(
+            uid,
+            if is_mendable {
+                State::Remedy
+            } else {
+                State::KeptBack
+            },
+        );
         (dossier.cause, dossier.reason, dossier.grounds) = (cause.clone(), reason.clone(), None);
-        (dossier.flags.is_overdue, dossier.condemned_at) =
-            (is_overdue, dossier.condemned_at.filter(|_| flags.is_suspended));
+        (dossier.flags.is_overdue, dossier.condemned_at) = (
+            is_overdue,
+            dossier.condemned_at.filter(|_| flags.is_suspended),
+        );
         if is_news {
-            self.say(uid, Kind::KeptBack, format!("kept back: {reason}")).output = output;
+            self.say(uid, Kind::KeptBack, format!("kept back: {reason}"))
+                .output = output;
         }
         if is_overdue && !flags.is_overdue {
             self.say(
                 uid,
                 Kind::Overdue,
-                format!("still kept back after {}: {reason}", show(self.policy.deadline)),
+                format!(
+                    "still kept back after {}: {reason}",
+                    show(self.policy.deadline)
+                ),
             );
         }
         // What happened to a node at work says nothing of our tests, and only the unlucky are called back.
         let is_hearsay = flags.has_served && HEARSAY.iter().any(|own| cause.starts_with(own));
         // A node that is only busy says nothing either, so no failure need wait for it.
-        let counts = !flags.is_upheld && !is_hearsay && cause != IN_USE && self.counts_toward_breaker(uid);
-        self.count(uid, counts.then_some(if has_failed { Outcome::Failed } else { Outcome::Unsure }));
+        let counts =
+            !flags.is_upheld && !is_hearsay && cause != IN_USE && self.counts_toward_breaker(uid);
+        self.count(
+            uid,
+            counts.then_some(if has_failed {
+                Outcome::Failed
+            } else {
+                Outcome::Unsure
+            }),
+        );
         if self.entries[uid].dossier.state == State::Remedy {
             self.entry(uid).remedy = verdict;
             return;
@@ -332,7 +416,10 @@ impl Gate {
         let dossier = self.edit(uid);
         if !dossier.flags.is_suspended {
             for gpu in &mut dossier.gpus {
-                gpu.fault = blamed.iter().find(|card| card.is(gpu)).and_then(|card| card.fault.clone());
+                gpu.fault = blamed
+                    .iter()
+                    .find(|card| card.is(gpu))
+                    .and_then(|card| card.fault.clone());
             }
         }
         let was_waiting = self.controls.stage(uid) == Some(Stage::NoControl);

@@ -19,11 +19,18 @@ pub(super) struct Backoff {
 impl Backoff {
     /// The least time from one probe's start to an extra one.
     pub fn gap(&self, policy: &Policy) -> Duration {
-        if self.news { policy.tick } else { self.doubled(policy) }
+        if self.news {
+            policy.tick
+        } else {
+            self.doubled(policy)
+        }
     }
 
     fn doubled(&self, policy: &Policy) -> Duration {
-        policy.tick.saturating_mul(2u32.saturating_pow(self.doublings)).min(policy.probe_every)
+        policy
+            .tick
+            .saturating_mul(2u32.saturating_pow(self.doublings))
+            .min(policy.probe_every)
     }
 
     /// Returns whether this kind is new in this spell.

@@ -28,7 +28,9 @@ pub(super) fn is_error(fault: Fault) -> bool {
     use Fault::*;
     match fault {
         Connection | ServerError | ErrorInReply | NoTokens | Unfinished | Unreadable => true,
-        Timeout | ConnectTimeout | GatewayTimeout | QueueStuck | LoadingTooLong | WrongAnswer => false,
+        Timeout | ConnectTimeout | GatewayTimeout | QueueStuck | LoadingTooLong | WrongAnswer => {
+            false
+        }
     }
 }
 
@@ -72,7 +74,9 @@ impl Errors {
     /// 2. The engine has counted no success for `patience`, which is far longer than any request takes.
     /// 3. It has counted more failures than our probes can have caused, even if a gateway retries them.
     pub fn fails_everyone(&self, failures: u32, patience: Duration) -> bool {
-        let Some((before, now)) = self.before_probes.zip(self.last) else { return false };
+        let Some((before, now)) = self.before_probes.zip(self.last) else {
+            return false;
+        };
         self.probes >= failures
             && self.time_without_success(self.last_read) >= patience
             && now.failed - before.failed > MOST_TRIES * self.own_requests
@@ -80,6 +84,8 @@ impl Errors {
 
     /// How long the engine has counted no success. Zero if it does not count them.
     pub fn time_without_success(&self, now: Duration) -> Duration {
-        self.last.map_or(Duration::ZERO, |_| now.saturating_sub(self.no_success_since))
+        self.last.map_or(Duration::ZERO, |_| {
+            now.saturating_sub(self.no_success_since)
+        })
     }
 }

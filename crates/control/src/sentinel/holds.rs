@@ -11,7 +11,10 @@ impl Sentinel {
     pub(super) fn obey(&mut self, now: Moment, orders: Option<Orders>) -> bool {
         let mut changed = false;
         if let Some(orders) = orders {
-            changed = self.serial.replace(orders.serial).is_some_and(|serial| serial != orders.serial);
+            changed = self
+                .serial
+                .replace(orders.serial)
+                .is_some_and(|serial| serial != orders.serial);
             self.unconfirmed_restores = orders.unconfirmed_restores;
             self.set_pace(orders.probe_joules);
             self.holds.update(now, orders.stand_downs);
@@ -20,11 +23,16 @@ impl Sentinel {
             }
         }
         let in_force = self.holds.in_force(now);
-        let before = std::mem::replace(&mut self.disarmed_by, in_force.map(|(stand_down, _)| stand_down.id));
+        let before = std::mem::replace(
+            &mut self.disarmed_by,
+            in_force.map(|(stand_down, _)| stand_down.id),
+        );
         match in_force {
             Some((stand_down, ends)) if before != self.disarmed_by => {
-                self.events
-                    .push(Event::Disarmed { stand_down: stand_down.clone(), until: now.wall_at(*ends) });
+                self.events.push(Event::Disarmed {
+                    stand_down: stand_down.clone(),
+                    until: now.wall_at(*ends),
+                });
             }
             None if before.is_some() => self.events.push(Event::Rearmed),
             _ => {}
@@ -62,10 +70,17 @@ impl Holds {
 
     /// The one that ends last, and the uptime at which it does.
     pub fn in_force(&self, now: Moment) -> Option<&(StandDown, Duration)> {
-        self.0.iter().filter(|(_, ends)| *ends > now.uptime).max_by_key(|(_, ends)| *ends)
+        self.0
+            .iter()
+            .filter(|(_, ends)| *ends > now.uptime)
+            .max_by_key(|(_, ends)| *ends)
     }
 
     pub fn expired(&self, now: Moment) -> Vec<i64> {
-        self.0.iter().filter(|(_, ends)| *ends <= now.uptime).map(|(stand_down, _)| stand_down.id).collect()
+        self.0
+            .iter()
+            .filter(|(_, ends)| *ends <= now.uptime)
+            .map(|(stand_down, _)| stand_down.id)
+            .collect()
     }
 }

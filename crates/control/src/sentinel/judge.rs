@@ -9,8 +9,16 @@ use crate::Moment;
 use crate::evidence::{Blindness, Fault, Outcome, ProbeReport};
 
 impl Sentinel {
-    pub(super) fn judge(&mut self, now: Moment, report: ProbeReport, alive: bool, orders_changed: bool) {
-        let Some((trigger, started)) = self.last_probe else { return };
+    pub(super) fn judge(
+        &mut self,
+        now: Moment,
+        report: ProbeReport,
+        alive: bool,
+        orders_changed: bool,
+    ) {
+        let Some((trigger, started)) = self.last_probe else {
+            return;
+        };
         let took = report.took;
         let model = report.model.clone();
         let verdict = self.weigh(now, started, report, alive, orders_changed);
@@ -60,7 +68,9 @@ impl Sentinel {
             self.route = RouteMemory::Discredited;
         }
         if let Some(restored) = self.restored.take() {
-            self.events.push(Event::Recovered { after: now.uptime.saturating_sub(restored) });
+            self.events.push(Event::Recovered {
+                after: now.uptime.saturating_sub(restored),
+            });
         }
     }
 
@@ -83,22 +93,35 @@ impl Sentinel {
         let (fault, detail) = match report.outcome {
             Outcome::Passed { tokens } => return self.weigh_pass(now, tokens),
             Outcome::Blind(why, detail) => return Verdict::Blind { why, detail },
-            Outcome::QueueFull(detail) if is_queue_stuck => {
-                (Fault::QueueStuck, format!("its queue is full and does not move ({detail})"))
+            Outcome::QueueFull(detail) if is_queue_stuck => (
+                Fault::QueueStuck,
+                format!("its queue is full and does not move ({detail})"),
+            ),
+            Outcome::QueueFull(detail) => {
+                return Verdict::Blind {
+                    why: Blindness::Overloaded,
+                    detail,
+                };
             }
-            Outcome::QueueFull(detail) => return Verdict::Blind { why: Blindness::Overloaded, detail },
             Outcome::Loading(detail) => (Fault::LoadingTooLong, detail),
             Outcome::Failed(fault, detail) => (fault, detail),
         };
         // An error comes at once, so the counters have had no time to move since the check before it.
-        let follows_traffic = self.traffic_seen.is_some_and(|seen| started <= seen + self.policy.tick / 2)
-            && !self.errors.fails_everyone(self.policy.failures, self.longest_on_traffic());
+        let follows_traffic = self
+            .traffic_seen
+            .is_some_and(|seen| started <= seen + self.policy.tick / 2)
+            && !self
+                .errors
+                .fails_everyone(self.policy.failures, self.longest_on_traffic());
         if (alive && fault != Fault::WrongAnswer) || (follows_traffic && is_error(fault)) {
             return self.weigh_under_traffic(now, fault, detail);
         }
         let is_its_fault = report.is_admitted || self.memory.vouches_for(fault, &report.model);
         if self.policy.mode != Mode::Once && !is_its_fault {
-            return Verdict::Blind { why: Blindness::NeverPassed, detail };
+            return Verdict::Blind {
+                why: Blindness::NeverPassed,
+                detail,
+            };
         }
         let excuse = if orders_changed || self.holds.in_force(now).is_some() {
             Excuse::Orders
@@ -110,12 +133,23 @@ impl Sentinel {
             self.streak.time(started, report.took);
             let (count, of) = self.streak.add(fault, &detail, stirring, &self.policy);
             let detail = match stirring {
-                Stirring::Working => format!("{detail}, while its engine is at work on something long"),
+                Stirring::Working => {
+                    format!("{detail}, while its engine is at work on something long")
+                }
                 Stirring::Still | Stirring::Unclear => detail,
             };
-            return Verdict::Failed { fault, detail, count, of };
+            return Verdict::Failed {
+                fault,
+                detail,
+                count,
+                of,
+            };
         };
-        Verdict::Excused { fault, detail, excuse }
+        Verdict::Excused {
+            fault,
+            detail,
+            excuse,
+        }
     }
 
     /// A probe has failed while other requests made tokens. Those may be served well, so it never counts.
@@ -127,12 +161,17 @@ impl Sentinel {
         } else {
             return Verdict::Busy { detail };
         };
-        Verdict::Blind { why: Blindness::FailsUnderTraffic, detail: format!("{detail}; {doubt}") }
+        Verdict::Blind {
+            why: Blindness::FailsUnderTraffic,
+            detail: format!("{detail}; {doubt}"),
+        }
     }
 
     /// A probe that reaches a rank moves its counter. If that stays still, another rank has answered.
     fn weigh_pass(&self, now: Moment, tokens: Option<u64>) -> Verdict {
-        let long_ago = now.uptime.checked_sub(self.policy.tick.saturating_mul(self.policy.failures));
+        let long_ago = now
+            .uptime
+            .checked_sub(self.policy.tick.saturating_mul(self.policy.failures));
         match long_ago.and_then(|time| self.traffic.stuck_rank(self.check.1, time)) {
             Some(rank) => Verdict::Blind {
                 why: Blindness::RankUnreached,

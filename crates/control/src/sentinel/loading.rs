@@ -35,14 +35,19 @@ pub(super) struct Load {
 
 impl Load {
     pub fn new(is_ours: bool) -> Self {
-        Self { is_ours, ..Self::default() }
+        Self {
+            is_ours,
+            ..Self::default()
+        }
     }
 }
 
 impl Sentinel {
     /// A process from before this uptime is no new server.
     pub(super) fn new_process_since(&self) -> Duration {
-        self.load.last_answer.unwrap_or(self.watched_since.saturating_sub(self.policy.load_limit))
+        self.load
+            .last_answer
+            .unwrap_or(self.watched_since.saturating_sub(self.policy.load_limit))
     }
 
     pub(super) fn follow_startup(
@@ -53,7 +58,10 @@ impl Sentinel {
     ) -> Option<(Trouble, String)> {
         self.load.is_closed = route.is_closed();
         // A load has ended well, or no supervisor is trying any more.
-        let is_left_alone = self.load.process_seen.is_some_and(|seen| now.uptime > seen + RETRIED_WITHIN);
+        let is_left_alone = self
+            .load
+            .process_seen
+            .is_some_and(|seen| now.uptime > seen + RETRIED_WITHIN);
         if !self.load.is_closed || (startup == Startup::Gone && is_left_alone) {
             self.silence.processes = None;
         }
@@ -61,14 +69,21 @@ impl Sentinel {
             match self.restored {
                 None => self.load.last_answer = Some(self.check.1),
                 // The old server may answer for a moment after our restore has started the new one.
-                Some(restored) => self.load.is_ours &= now.uptime < restored + self.policy.grace / 2,
+                Some(restored) => {
+                    self.load.is_ours &= now.uptime < restored + self.policy.grace / 2
+                }
             }
         }
         let before = std::mem::replace(&mut self.load.startup, startup);
         match (before, startup) {
-            (_, Startup::Process { age, loaded_bytes }) => self.follow_process(now, age, loaded_bytes),
+            (_, Startup::Process { age, loaded_bytes }) => {
+                self.follow_process(now, age, loaded_bytes)
+            }
             (Startup::Process { .. } | Startup::SaysStarting, Startup::Gone) => {
-                return Some((Trouble::Ended, "the server that was starting has gone".into()));
+                return Some((
+                    Trouble::Ended,
+                    "the server that was starting has gone".into(),
+                ));
             }
             _ => {}
         }
@@ -79,7 +94,10 @@ impl Sentinel {
         let start = now.uptime.saturating_sub(age);
         let load = &mut self.load;
         load.process_seen = Some(now.uptime);
-        if load.process_start.is_none_or(|known| known.abs_diff(start) > SAME_START_WITHIN) {
+        if load
+            .process_start
+            .is_none_or(|known| known.abs_diff(start) > SAME_START_WITHIN)
+        {
             load.process_start = Some(start);
             load.loaded_bytes = loaded_bytes;
             load.grew_at = None;

@@ -46,7 +46,9 @@ impl Memory {
     pub(super) fn first_probe_wait(&self, now: Moment, policy: &Policy) -> Duration {
         match self.first_probe {
             Some((at, starts)) if starts >= FREE_STARTS => {
-                let gap = policy.tick.saturating_mul(2u32.saturating_pow(starts - FREE_STARTS));
+                let gap = policy
+                    .tick
+                    .saturating_mul(2u32.saturating_pow(starts - FREE_STARTS));
                 gap.min(policy.probe_every).saturating_sub(now.since(at))
             }
             _ => Duration::ZERO,
@@ -54,8 +56,13 @@ impl Memory {
     }
 
     pub(super) fn note_first_probe(&mut self, now: Moment, policy: &Policy) {
-        let recent = self.first_probe.filter(|&(at, _)| now.since(at) < 2 * policy.probe_every);
-        self.first_probe = Some((now, recent.map_or(1, |(_, starts)| starts.saturating_add(1))));
+        let recent = self
+            .first_probe
+            .filter(|&(at, _)| now.since(at) < 2 * policy.probe_every);
+        self.first_probe = Some((
+            now,
+            recent.map_or(1, |(_, starts)| starts.saturating_add(1)),
+        ));
     }
 }
 

@@ -49,7 +49,10 @@ use streak::Streak;
 use traffic::Traffic;
 
 #[derive(Debug)]
-#[expect(clippy::large_enum_variant, reason = "the largest is the commonest, and none is stored")]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "the largest is the commonest, and none is stored"
+)]
 pub enum Input {
     /// We have just started, or a wait is over.
     Woke,
@@ -271,12 +274,24 @@ impl Sentinel {
             Input::Restored { attempt, failure } => self.restored(now, attempt, failure),
         };
         let events = take(&mut self.events);
-        let passed = events
-            .iter()
-            .any(|event| matches!(event, Event::Probed { verdict: Verdict::Healthy { .. }, .. }));
+        let passed = events.iter().any(|event| {
+            matches!(
+                event,
+                Event::Probed {
+                    verdict: Verdict::Healthy { .. },
+                    ..
+                }
+            )
+        });
         let has_news = take(&mut self.has_news_of_silence) || !events.is_empty();
         let snapshot = self.publish(now, has_news);
-        Step { events, snapshot, passed, expired, effect }
+        Step {
+            events,
+            snapshot,
+            passed,
+            expired,
+            effect,
+        }
     }
 
     fn tick(&mut self, now: Moment) -> Effect {
@@ -296,7 +311,9 @@ impl Sentinel {
 
     fn probed(&mut self, now: Moment, report: ProbeReport) -> Effect {
         self.traffic.owe(report.own_progress);
-        self.traffic.ranks.probed(now.uptime, &self.probed_ranks, &report.failed_ranks);
+        self.traffic
+            .ranks
+            .probed(now.uptime, &self.probed_ranks, &report.failed_ranks);
         self.errors.probed(&report, self.probed_ranks.len().max(1));
         self.unjudged = Some(report);
         self.look(now, false)
@@ -317,7 +334,8 @@ impl Sentinel {
         if seen.unsure {
             self.streak.doubt(now.uptime, &self.policy);
         }
-        self.deferred = seen.alive && self.traffic_defers() && !self.needs_probe_despite_traffic(now);
+        self.deferred =
+            seen.alive && self.traffic_defers() && !self.needs_probe_despite_traffic(now);
         let troubled = !self.dirt.is_empty() || self.unsettled();
         self.backoff.tick(now.uptime, troubled, &self.policy);
 
@@ -341,7 +359,10 @@ impl Sentinel {
     fn start_grace(&mut self, now: Moment, eager: bool) -> Duration {
         let did_not_help = self.unconfirmed_restores.saturating_sub(1).min(8);
         let length = self.policy.grace * (1 << did_not_help);
-        self.grace = Some(Grace { until: now.uptime + length, eager });
+        self.grace = Some(Grace {
+            until: now.uptime + length,
+            eager,
+        });
         length
     }
 
@@ -364,6 +385,8 @@ impl Sentinel {
     }
 
     fn alive_since_probe(&self) -> bool {
-        self.alive_after.zip(self.last_probe).is_some_and(|(alive, (_, probed))| alive >= probed)
+        self.alive_after
+            .zip(self.last_probe)
+            .is_some_and(|(alive, (_, probed))| alive >= probed)
     }
 }

@@ -14,7 +14,12 @@ pub(super) struct Seen {
 }
 
 impl Sentinel {
-    pub(super) fn observe(&mut self, now: Moment, observation: Observation, after_probe: bool) -> Seen {
+    pub(super) fn observe(
+        &mut self,
+        now: Moment,
+        observation: Observation,
+        after_probe: bool,
+    ) -> Seen {
         let Observation {
             route,
             counters,
@@ -27,7 +32,9 @@ impl Sentinel {
             queue_pairs,
             command_failure,
         } = observation;
-        if let Some(identity) = identity.filter(|identity| self.memory.identity.as_ref() != Some(identity)) {
+        if let Some(identity) =
+            identity.filter(|identity| self.memory.identity.as_ref() != Some(identity))
+        {
             self.memory.identity = Some(identity.clone());
             self.events.push(Event::Identified(identity));
         }
@@ -53,7 +60,11 @@ impl Sentinel {
         }
         let testimony = self.traffic.read(self.check.1, counters.clone());
         // Our own probe may still show as running.
-        let is_in_use = if after_probe { self.traffic.has_others_work } else { self.traffic.is_in_use };
+        let is_in_use = if after_probe {
+            self.traffic.has_others_work
+        } else {
+            self.traffic.is_in_use
+        };
         self.slumber.is_disturbed |= is_in_use;
         if !self.check.0.let_sleep {
             self.slumber.last_touched = now.uptime;
@@ -68,14 +79,16 @@ impl Sentinel {
         }
         // Straight after a probe, the request that has failed may be our own.
         if self.has_only_new_errors(&counters) && !after_probe {
-            dirt.push((Trouble::Errors, "the engine counts failed requests, and none that succeed".into()));
+            dirt.push((
+                Trouble::Errors,
+                "the engine counts failed requests, and none that succeed".into(),
+            ));
         }
         dirt.extend(self.count_queue_pairs(queue_pairs));
         dirt.extend(command_failure.map(|failure| (Trouble::Command, failure)));
 
         if may_be_loading {
-            let has_served =
-                matches!(&counters, Reading::Read(read) if read.delivered.is_some_and(|sum| sum > 0.0));
+            let has_served = matches!(&counters, Reading::Read(read) if read.delivered.is_some_and(|sum| sum > 0.0));
             if has_served {
                 self.route = RouteMemory::Discredited;
             } else if testimony.restarted {
@@ -92,8 +105,10 @@ impl Sentinel {
         }
         self.report_dirt(dirt, after_probe);
 
-        let is_void =
-            restart.is_some() || self.errors.fails_everyone(self.policy.failures, self.longest_on_traffic());
+        let is_void = restart.is_some()
+            || self
+                .errors
+                .fails_everyone(self.policy.failures, self.longest_on_traffic());
         let alive_after = testimony.alive_after.filter(|_| !is_void);
         if let Some(after) = alive_after {
             self.alive_after = Some(after);
@@ -105,7 +120,11 @@ impl Sentinel {
                 self.recheck_error(now);
             }
         }
-        Seen { alive: alive_after.is_some(), unsure: testimony.unsure, silent }
+        Seen {
+            alive: alive_after.is_some(),
+            unsure: testimony.unsure,
+            silent,
+        }
     }
 
     /// Takes in the engine's counts of how its requests have ended.
@@ -128,9 +147,14 @@ impl Sentinel {
         if is_repeat {
             self.grace = earlier_grace;
         }
-        let grace =
-            self.grace.map_or(std::time::Duration::ZERO, |grace| grace.until.saturating_sub(now.uptime));
-        self.events.push(Event::Restarted { sign, grace, is_repeat });
+        let grace = self.grace.map_or(std::time::Duration::ZERO, |grace| {
+            grace.until.saturating_sub(now.uptime)
+        });
+        self.events.push(Event::Restarted {
+            sign,
+            grace,
+            is_repeat,
+        });
     }
 
     fn report_sight(&mut self, mut sight: Vec<Sight>) {
@@ -148,7 +172,11 @@ impl Sentinel {
     }
 
     /// Returns the sign of a restart, if the route gave one.
-    fn follow_route(&mut self, route: Route, dirt: &mut Vec<(Trouble, String)>) -> Option<&'static str> {
+    fn follow_route(
+        &mut self,
+        route: Route,
+        dirt: &mut Vec<(Trouble, String)>,
+    ) -> Option<&'static str> {
         use RouteMemory as Was;
         let before = self.route;
         match route {
@@ -187,13 +215,17 @@ impl Sentinel {
         }
     }
 
-    fn count_queue_pairs(&mut self, count: Option<Result<u64, String>>) -> Option<(Trouble, String)> {
+    fn count_queue_pairs(
+        &mut self,
+        count: Option<Result<u64, String>>,
+    ) -> Option<(Trouble, String)> {
         let (count, expected) = count.zip(self.policy.queue_pairs)?;
         let known_before = std::mem::replace(&mut self.queue_pairs_known, count.is_ok());
         match count {
-            Ok(count) if count < expected => {
-                Some((Trouble::QueuePairs, format!("{count} RDMA queue pairs where {expected} are expected")))
-            }
+            Ok(count) if count < expected => Some((
+                Trouble::QueuePairs,
+                format!("{count} RDMA queue pairs where {expected} are expected"),
+            )),
             Err(why) if known_before => {
                 self.events.push(Event::QueuePairsUnknown(why));
                 None
@@ -221,7 +253,8 @@ impl Sentinel {
         if let Some(Verdict::Failed { fault, .. } | Verdict::Excused { fault, .. }) = self.verdict
             && is_error(fault)
         {
-            self.owed_probe.get_or_insert((Trigger::Confirm, now.uptime));
+            self.owed_probe
+                .get_or_insert((Trigger::Confirm, now.uptime));
         }
     }
 

@@ -28,7 +28,8 @@ pub struct Pace {
 
 impl Pace {
     pub fn watts(&self) -> Option<f64> {
-        self.price.map(|(joules, _)| joules / self.every.as_secs_f64())
+        self.price
+            .map(|(joules, _)| joules / self.every.as_secs_f64())
     }
 
     /// The interval that the budget alone would set. Zero without a price.
@@ -39,7 +40,8 @@ impl Pace {
     }
 
     pub fn is_over_budget(&self) -> bool {
-        self.watts().is_some_and(|watts| watts > self.budget.watts * 1.001)
+        self.watts()
+            .is_some_and(|watts| watts > self.budget.watts * 1.001)
     }
 
     pub fn is_too_slow(&self) -> bool {
@@ -54,23 +56,45 @@ impl Pace {
         measured: Option<f64>,
         has_counters: bool,
     ) -> Self {
-        let failures = if has_counters { policy.failures } else { policy.failures.max(policy.timeouts) };
-        let rest = policy.tick.max(budget.probe_timeout).saturating_mul(failures) + policy.dither();
+        let failures = if has_counters {
+            policy.failures
+        } else {
+            policy.failures.max(policy.timeouts)
+        };
+        let rest = policy
+            .tick
+            .max(budget.probe_timeout)
+            .saturating_mul(failures)
+            + policy.dither();
         // Any closer, and the cards would never be seen at rest, so the price would seem to be zero.
-        let shortest = policy.meter_window.map_or(policy.tick, |window| policy.tick.max(3 * window));
-        let price = measured.map(|joules| (joules, true)).or(budget.joules.map(|joules| (joules, false)));
+        let shortest = policy
+            .meter_window
+            .map_or(policy.tick, |window| policy.tick.max(3 * window));
+        let price = measured
+            .map(|joules| (joules, true))
+            .or(budget.joules.map(|joules| (joules, false)));
         let wanted = price.map_or(usual, |(joules, _)| {
-            Duration::try_from_secs_f64(joules / budget.watts).unwrap_or(Duration::MAX).max(shortest)
+            Duration::try_from_secs_f64(joules / budget.watts)
+                .unwrap_or(Duration::MAX)
+                .max(shortest)
         });
-        let every = wanted.min(budget.detect_within.saturating_sub(rest)).max(policy.tick);
-        Self { budget, every, price, detects_in: every + rest }
+        let every = wanted
+            .min(budget.detect_within.saturating_sub(rest))
+            .max(policy.tick);
+        Self {
+            budget,
+            every,
+            price,
+            detects_in: every + rest,
+        }
     }
 }
 
 impl Policy {
     /// Power is read on a beat, and probes that kept step with it would all be misread alike.
     fn dither(&self) -> Duration {
-        self.meter_window.map_or(Duration::ZERO, |window| window / 2)
+        self.meter_window
+            .map_or(Duration::ZERO, |window| window / 2)
     }
 }
 
@@ -86,11 +110,19 @@ impl Sentinel {
     }
 
     pub(super) fn set_pace(&mut self, measured: Option<f64>) {
-        let Some(budget) = self.policy.watt_budget else { return };
+        let Some(budget) = self.policy.watt_budget else {
+            return;
+        };
         // What was measured is kept up no more.
         let measured = measured.filter(|_| self.policy.meter_window.is_some());
         let has_counters = self.traffic.shows_tokens != Some(false);
-        let pace = Pace::of(&self.policy, budget, self.usual_interval, measured, has_counters);
+        let pace = Pace::of(
+            &self.policy,
+            budget,
+            self.usual_interval,
+            measured,
+            has_counters,
+        );
         self.policy.probe_every = pace.every;
         let is_alike = |old: &Pace| {
             (old.every.div_duration_f64(pace.every) - 1.0).abs() < 0.05

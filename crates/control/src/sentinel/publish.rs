@@ -15,7 +15,10 @@ impl Sentinel {
         let outlived = self.alive_since_probe();
         match self.verdict {
             Some(Verdict::Healthy { .. }) => State::Healthy,
-            Some(Verdict::Blind { why: Blindness::Overloaded, .. }) if outlived => State::Busy,
+            Some(Verdict::Blind {
+                why: Blindness::Overloaded,
+                ..
+            }) if outlived => State::Busy,
             Some(Verdict::Blind { .. }) => State::Blind,
             Some(Verdict::Failed { .. }) if self.streak.len() > 0 => State::Failing,
             Some(Verdict::Busy { .. }) => State::Busy,
@@ -28,7 +31,11 @@ impl Sentinel {
 
     pub(super) fn publish(&mut self, now: Moment, eventful: bool) -> Option<Snapshot> {
         let state = self.state();
-        if !eventful && self.published.is_some_and(|(published, _)| published == state) {
+        if !eventful
+            && self
+                .published
+                .is_some_and(|(published, _)| published == state)
+        {
             return None;
         }
         let next_probe = self.next_probe(now);
@@ -40,21 +47,34 @@ impl Sentinel {
             }
             _ if resting => String::new(),
             Some(detail) if !detail.is_empty() => detail.to_owned(),
-            _ => self.dirt.iter().map(|(_, detail)| detail.as_str()).collect::<Vec<_>>().join("; "),
+            _ => self
+                .dirt
+                .iter()
+                .map(|(_, detail)| detail.as_str())
+                .collect::<Vec<_>>()
+                .join("; "),
         };
         let detail = match &self.restore_failure {
             Some(failure) if detail.is_empty() => failure.clone(),
             Some(failure) => format!("{detail}; {failure}"),
             None => detail,
         };
-        let cause = self.verdict.as_ref().and_then(Verdict::cause).filter(|_| !resting);
-        let failed = matches!(self.verdict, Some(Verdict::Failed { .. } | Verdict::Excused { .. }));
+        let cause = self
+            .verdict
+            .as_ref()
+            .and_then(Verdict::cause)
+            .filter(|_| !resting);
+        let failed = matches!(
+            self.verdict,
+            Some(Verdict::Failed { .. } | Verdict::Excused { .. })
+        );
         Some(Snapshot {
             state,
             detail,
             cause: cause.map(str::to_owned),
             refusal: self.streak.refusal.clone(),
-            failing: failed && matches!(state, State::Failing | State::Starting | State::Recovering),
+            failing: failed
+                && matches!(state, State::Failing | State::Starting | State::Recovering),
             failures: self.streak.len(),
             next_probe: next_probe.map(|at| now.wall_at(at)),
             memory: self.memory.clone(),

@@ -35,7 +35,10 @@ impl Ranks {
                 rank = Rank::new(number, lane.progress, at);
             }
             if lane.progress > rank.progress {
-                rank = Rank { proved: Some(at), ..Rank::new(number, lane.progress, at) };
+                rank = Rank {
+                    proved: Some(at),
+                    ..Rank::new(number, lane.progress, at)
+                };
             }
             rank.held_since = rank.held_since.or(Some(at)).filter(|_| lane.demand > 0.0);
             self.0.push(rank);
@@ -49,11 +52,19 @@ impl Ranks {
                 || rank.held_since.is_some() && rank.proved.is_none_or(|at| at < now)
                 || rank.proved.is_none_or(|at| at <= fresh_after)
         };
-        self.0.iter().filter(needs_probe).map(|rank| rank.number).collect()
+        self.0
+            .iter()
+            .filter(needs_probe)
+            .map(|rank| rank.number)
+            .collect()
     }
 
     pub fn probed(&mut self, now: Duration, asked: &[u32], failed: &[u32]) {
-        for rank in self.0.iter_mut().filter(|rank| asked.contains(&rank.number)) {
+        for rank in self
+            .0
+            .iter_mut()
+            .filter(|rank| asked.contains(&rank.number))
+        {
             rank.is_failing = failed.contains(&rank.number);
             if !rank.is_failing {
                 rank.proved = Some(now);
@@ -63,27 +74,46 @@ impl Ranks {
 
     /// The oldest of the ranks' last proofs.
     pub fn oldest_proof(&self) -> Option<Duration> {
-        self.0.iter().map(|rank| rank.proved.unwrap_or(rank.first_seen)).min()
+        self.0
+            .iter()
+            .map(|rank| rank.proved.unwrap_or(rank.first_seen))
+            .min()
     }
 
     /// Whether each has been seen to work, and none has failed since.
     pub fn are_all_proved(&self) -> bool {
-        self.0.iter().all(|rank| rank.proved.is_some() && !rank.is_failing)
+        self.0
+            .iter()
+            .all(|rank| rank.proved.is_some() && !rank.is_failing)
     }
 
     /// Whether this lane's activity could explain a failed probe.
     pub fn speaks_for_probe(&self, lane: &Lane) -> bool {
-        lane.rank.is_none() || self.0.iter().any(|rank| Some(rank.number) == lane.rank && rank.is_failing)
+        lane.rank.is_none()
+            || self
+                .0
+                .iter()
+                .any(|rank| Some(rank.number) == lane.rank && rank.is_failing)
     }
 
     /// A rank that has held requests without progress since this time or earlier.
     pub fn stuck_since(&self, time: Duration) -> Option<u32> {
-        self.0.iter().find(|rank| rank.held_since.is_some_and(|since| since <= time)).map(|rank| rank.number)
+        self.0
+            .iter()
+            .find(|rank| rank.held_since.is_some_and(|since| since <= time))
+            .map(|rank| rank.number)
     }
 }
 
 impl Rank {
     fn new(number: u32, progress: f64, at: Duration) -> Self {
-        Self { number, progress, proved: None, first_seen: at, held_since: None, is_failing: false }
+        Self {
+            number,
+            progress,
+            proved: None,
+            first_seen: at,
+            held_since: None,
+            is_failing: false,
+        }
     }
 }

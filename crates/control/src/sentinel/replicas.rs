@@ -28,7 +28,9 @@ struct Reading {
 impl Reading {
     /// `None` if either has no start time.
     fn is_same_process(self, other: Self) -> Option<bool> {
-        self.started.zip(other.started).map(|(a, b)| (a - b).abs() <= START_TIME_WOBBLE)
+        self.started
+            .zip(other.started)
+            .map(|(a, b)| (a - b).abs() <= START_TIME_WOBBLE)
     }
 }
 
@@ -46,11 +48,19 @@ impl Replicas {
     /// `own_progress` is how far our probe may have moved the counters.
     pub fn note(&mut self, counters: &Counters, own_progress: f64) {
         let progress = counters.lanes.iter().map(|lane| lane.progress).sum();
-        let new = Reading { progress, started: counters.started };
-        let Some(&last) = self.readings.back() else { return self.readings.push_back(new) };
+        let new = Reading {
+            progress,
+            started: counters.started,
+        };
+        let Some(&last) = self.readings.back() else {
+            return self.readings.push_back(new);
+        };
         let has_fallen = new.progress < last.progress;
         let has_come_back = match new.is_same_process(last) {
-            Some(false) => self.readings.iter().any(|old| new.is_same_process(*old) == Some(true)),
+            Some(false) => self
+                .readings
+                .iter()
+                .any(|old| new.is_same_process(*old) == Some(true)),
             // After each restart, our probe takes one server's counters through the same values.
             _ if new.progress - last.progress <= own_progress => false,
             _ => self.readings.contains(&new),

@@ -58,11 +58,25 @@ impl Sentinel {
             Mode::Rehearse => matches!(grounds, Grounds::Operator { .. }),
             Mode::Observe | Mode::Once => false,
         };
-        let Policy { budget, restore_timeout: time_limit, .. } = self.policy;
-        Effect::Restore(Request { grounds, may_act, budget, time_limit })
+        let Policy {
+            budget,
+            restore_timeout: time_limit,
+            ..
+        } = self.policy;
+        Effect::Restore(Request {
+            grounds,
+            may_act,
+            budget,
+            time_limit,
+        })
     }
 
-    pub(super) fn restored(&mut self, now: Moment, attempt: u32, failure: Option<String>) -> Effect {
+    pub(super) fn restored(
+        &mut self,
+        now: Moment,
+        attempt: u32,
+        failure: Option<String>,
+    ) -> Effect {
         self.unconfirmed_restores = attempt;
         self.restored = Some(now.uptime);
         self.load.is_ours = failure.is_none();

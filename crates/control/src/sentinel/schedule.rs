@@ -23,8 +23,10 @@ impl Sentinel {
             return self.owed_probe;
         };
         let confirm = last + self.policy.tick;
-        let coming_up = matches!(self.verdict, Some(Verdict::Excused { .. } | Verdict::Loading { .. }))
-            && self.grace_at(last).is_some_and(|grace| grace.eager);
+        let coming_up = matches!(
+            self.verdict,
+            Some(Verdict::Excused { .. } | Verdict::Loading { .. })
+        ) && self.grace_at(last).is_some_and(|grace| grace.eager);
         let confirming = matches!(self.verdict, Some(Verdict::Failed { .. }))
             && self.streak.len() > 0
             && self.case != Case::Refused;
@@ -34,8 +36,15 @@ impl Sentinel {
         if self.unsettled() || !self.dirt.is_empty() {
             return Some((Trigger::Extra, last + self.backoff.gap(&self.policy)));
         }
-        let proof = self.alive_after.filter(|_| self.traffic_defers()).map_or(last, |alive| alive.max(last));
-        let proof = self.traffic.ranks.oldest_proof().map_or(proof, |rank| rank.min(proof));
+        let proof = self
+            .alive_after
+            .filter(|_| self.traffic_defers())
+            .map_or(last, |alive| alive.max(last));
+        let proof = self
+            .traffic
+            .ranks
+            .oldest_proof()
+            .map_or(proof, |rank| rank.min(proof));
         let earliest = self.undisturbed_until().unwrap_or_default().max(confirm);
         let due = (proof + self.slow_interval()).min(last + self.longest_on_traffic());
         Some((Trigger::Interval, due.max(earliest)))
@@ -47,29 +56,43 @@ impl Sentinel {
 
     /// When traffic can no longer put the next probe off.
     fn end_of_deferral(&self) -> Option<Duration> {
-        self.last_probe.map(|(_, last)| last + self.longest_on_traffic())
+        self.last_probe
+            .map(|(_, last)| last + self.longest_on_traffic())
     }
 
     pub(super) fn needs_probe_despite_traffic(&self, now: Moment) -> bool {
         self.is_a_rank_due(now)
             || self.end_of_deferral().is_some_and(|end| end <= now.uptime)
-            || self.dirt.iter().any(|(trouble, _)| *trouble == Trouble::Errors)
+            || self
+                .dirt
+                .iter()
+                .any(|(trouble, _)| *trouble == Trouble::Errors)
     }
 
     /// Traffic on the other ranks does not stand in for this one's probe.
     fn is_a_rank_due(&self, now: Moment) -> bool {
-        self.traffic.ranks.oldest_proof().is_some_and(|proof| proof + self.slow_interval() <= now.uptime)
+        self.traffic
+            .ranks
+            .oldest_proof()
+            .is_some_and(|proof| proof + self.slow_interval() <= now.uptime)
     }
 
     fn next_request(&self, now: Moment) -> Probe {
         // Traffic vouches for no rank's answers.
-        let stale_after = if self.policy.expects_text { Duration::ZERO } else { self.slow_interval() / 2 };
+        let stale_after = if self.policy.expects_text {
+            Duration::ZERO
+        } else {
+            self.slow_interval() / 2
+        };
         let could_be_queued = self.traffic.shows_tokens != Some(true)
             || self.streak.is_unclear()
             || self.slumber.is_being_woken;
         let is_followed_up = self.policy.mode != Mode::Once;
         Probe {
-            ranks: self.traffic.ranks.unproved(self.check.1, now.uptime.saturating_sub(stale_after)),
+            ranks: self
+                .traffic
+                .ranks
+                .unproved(self.check.1, now.uptime.saturating_sub(stale_after)),
             leave_waiting: (could_be_queued && is_followed_up).then_some(2 * self.policy.tick),
         }
     }
@@ -117,7 +140,10 @@ impl Sentinel {
     /// The time to show in `status`. While traffic flows, a probe that is due will not be sent.
     pub(super) fn next_probe(&self, now: Moment) -> Option<Duration> {
         let (_, at) = self.due()?;
-        let outlook = self.alive_after.filter(|_| self.deferred).map(|alive| alive + self.policy.probe_every);
+        let outlook = self
+            .alive_after
+            .filter(|_| self.deferred)
+            .map(|alive| alive + self.policy.probe_every);
         let outlook = outlook.map(|time| self.end_of_deferral().map_or(time, |end| end.min(time)));
         Some(outlook.unwrap_or(at).max(now.uptime))
     }
@@ -132,7 +158,10 @@ impl Sentinel {
     }
 
     pub(super) fn wait(&self, now: Moment) -> Effect {
-        let due = self.due().map(|(_, at)| at).filter(|&at| at > now.uptime && !self.deferred);
+        let due = self
+            .due()
+            .map(|(_, at)| at)
+            .filter(|&at| at > now.uptime && !self.deferred);
         Effect::Wait(due.map_or(self.next_tick, |at| at.min(self.next_tick)))
     }
 }

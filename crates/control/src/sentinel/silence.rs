@@ -32,7 +32,11 @@ impl Silence {
     /// An earlier watcher's silence goes on.
     pub fn resume(now: Moment, unproved: Option<Unproved>) -> Self {
         let timed = unproved.map(|unproved| (now.uptime, now.since(unproved.since)));
-        Self { timed, is_inherited: timed.is_some(), ..Self::default() }
+        Self {
+            timed,
+            is_inherited: timed.is_some(),
+            ..Self::default()
+        }
     }
 
     pub fn note_process(&mut self, start: Duration) {
@@ -41,11 +45,15 @@ impl Silence {
     }
 
     pub fn dying_in_loads_since(&self) -> Option<Duration> {
-        self.processes.filter(|(count, _)| *count > CRASH_LOOP).map(|(_, first)| first)
+        self.processes
+            .filter(|(count, _)| *count > CRASH_LOOP)
+            .map(|(_, first)| first)
     }
 
     pub fn length(&self, now: Moment) -> Duration {
-        self.timed.map_or(Duration::ZERO, |(from, before)| before + now.uptime.saturating_sub(from))
+        self.timed.map_or(Duration::ZERO, |(from, before)| {
+            before + now.uptime.saturating_sub(from)
+        })
     }
 }
 
@@ -60,7 +68,10 @@ impl Sentinel {
 
     pub(super) fn lack_proof(&mut self, now: Moment) {
         if self.memory.unproved.is_none() {
-            self.memory.unproved = Some(Unproved { since: now, is_overdue: false });
+            self.memory.unproved = Some(Unproved {
+                since: now,
+                is_overdue: false,
+            });
             self.silence.timed = Some((now.uptime, Duration::ZERO));
             self.has_news_of_silence = true;
         }
@@ -76,9 +87,15 @@ impl Sentinel {
             return;
         }
         let length = self.silence.length(now);
-        let since_rest = self.silence.last_rest.map_or(length, |rest| now.uptime.saturating_sub(rest));
+        let since_rest = self
+            .silence
+            .last_rest
+            .map_or(length, |rest| now.uptime.saturating_sub(rest));
         let allowed = self.longest_trouble();
-        let until_woken = self.wake_interval().unwrap_or_default().saturating_add(allowed);
+        let until_woken = self
+            .wake_interval()
+            .unwrap_or_default()
+            .saturating_add(allowed);
         let longest_rest = until_woken.clamp(LONGEST_REST, LONGEST_WAIT_FOR_WAKING);
         let is_overdue = since_rest.min(length) >= allowed || length >= longest_rest;
         if let Some(unproved) = &mut self.memory.unproved
@@ -94,7 +111,8 @@ impl Sentinel {
     /// probing, or the load timeout for one that is loading.
     fn longest_trouble(&self) -> Duration {
         let usual = self.policy.grace.saturating_add(5 * self.policy.tick);
-        let is_looping = self.silence.restarts >= CRASH_LOOP || self.silence.dying_in_loads_since().is_some();
+        let is_looping =
+            self.silence.restarts >= CRASH_LOOP || self.silence.dying_in_loads_since().is_some();
         match self.verdict {
             Some(Verdict::Loading { .. }) if !is_looping && !self.silence.is_inherited => {
                 usual.max(self.policy.load_limit)

@@ -50,7 +50,11 @@ impl Sentinel {
         });
         let slumber = &mut self.slumber;
         slumber.timer = timer.unwrap_or(slumber.timer);
-        slumber.unknown_checks = if sleep.is_some() { 0 } else { slumber.unknown_checks.saturating_add(1) };
+        slumber.unknown_checks = if sleep.is_some() {
+            0
+        } else {
+            slumber.unknown_checks.saturating_add(1)
+        };
         let is_asleep = match sleep {
             Some(Sleep::Awake) => false,
             Some(_) if wakes && std::mem::take(&mut slumber.is_unloaded_by_us) => {
@@ -76,16 +80,20 @@ impl Sentinel {
             self.change_sleep(is_asleep);
         }
         let may_wake = is_asleep && sleep == Some(Sleep::Idle) && !self.memory.sleeps_on_purpose;
-        self.slumber.wake_at = self
-            .wake_interval()
-            .filter(|_| may_wake)
-            .map(|interval| now.uptime.saturating_add(interval.saturating_sub(self.silence.length(now))));
+        self.slumber.wake_at = self.wake_interval().filter(|_| may_wake).map(|interval| {
+            now.uptime
+                .saturating_add(interval.saturating_sub(self.silence.length(now)))
+        });
     }
 
     fn change_sleep(&mut self, is_asleep: bool) {
         self.slumber.is_asleep = is_asleep;
         self.slumber.is_disturbed = true;
-        self.events.push(if is_asleep { Event::Asleep } else { Event::Awake });
+        self.events.push(if is_asleep {
+            Event::Asleep
+        } else {
+            Event::Awake
+        });
         if is_asleep {
             self.slumber.is_being_woken = false;
             self.memory.sleeps = true;
@@ -96,7 +104,9 @@ impl Sentinel {
 
     /// A budget in watts can only make it longer.
     pub(super) fn wake_interval(&self) -> Option<Duration> {
-        let affordable = self.pace_said.map_or(Duration::ZERO, |pace| pace.affordable_interval());
+        let affordable = self
+            .pace_said
+            .map_or(Duration::ZERO, |pace| pace.affordable_interval());
         self.policy.wake_every.map(|every| every.max(affordable))
     }
 
@@ -127,7 +137,8 @@ impl Sentinel {
     /// was too short for the model to fall asleep.
     pub(super) fn note_wait(&mut self, trigger: Trigger) {
         let was_disturbed = std::mem::take(&mut self.slumber.is_disturbed);
-        let may_double = self.traffic.has_reading() || self.slumber.waits_in_vain < MOST_DOUBLINGS_UNSEEN;
+        let may_double =
+            self.traffic.has_reading() || self.slumber.waits_in_vain < MOST_DOUBLINGS_UNSEEN;
         if trigger == Trigger::Interval && !was_disturbed && may_double {
             self.slumber.waits_in_vain = self.slumber.waits_in_vain.saturating_add(1);
         }
@@ -139,12 +150,16 @@ impl Sentinel {
             // One in use is awake anyway.
             _ if !self.lets_sleep() => return None,
             IdleTimer::Known(timer) => timer.saturating_add(self.policy.tick + TIMER_SLACK),
-            IdleTimer::Declared => {
-                self.policy.probe_every.saturating_mul(2u32.saturating_pow(self.slumber.waits_in_vain))
-            }
+            IdleTimer::Declared => self
+                .policy
+                .probe_every
+                .saturating_mul(2u32.saturating_pow(self.slumber.waits_in_vain)),
             IdleTimer::None | IdleTimer::Possible => return None,
         };
-        let detect_within = self.policy.watt_budget.map_or(Duration::MAX, |budget| budget.detect_within);
+        let detect_within = self
+            .policy
+            .watt_budget
+            .map_or(Duration::MAX, |budget| budget.detect_within);
         Some(self.slumber.last_touched + needed.min(USUAL_WAKE_INTERVAL).min(detect_within))
     }
 }

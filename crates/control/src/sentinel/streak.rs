@@ -29,7 +29,13 @@ pub(super) struct Streak {
 
 impl Streak {
     /// Returns the count and its threshold, for the report.
-    pub fn add(&mut self, fault: Fault, detail: &str, stirring: Stirring, policy: &Policy) -> (u32, u32) {
+    pub fn add(
+        &mut self,
+        fault: Fault,
+        detail: &str,
+        stirring: Stirring,
+        policy: &Policy,
+    ) -> (u32, u32) {
         self.all += 1;
         self.wrong_answers += u32::from(fault == Fault::WrongAnswer);
         self.last = detail.to_owned();

@@ -58,7 +58,10 @@ pub(super) struct Testimony {
 
 impl Traffic {
     pub fn new(doubts_next_rise: bool) -> Self {
-        Self { doubts_next_rise, ..Self::default() }
+        Self {
+            doubts_next_rise,
+            ..Self::default()
+        }
     }
 
     pub fn owe(&mut self, own_progress: f64) {
@@ -94,7 +97,11 @@ impl Traffic {
 
     /// Each probe is judged on the signs since the one before.
     pub fn take_stirring(&mut self) -> Stirring {
-        let least = if self.shows_tokens == Some(true) { Stirring::Still } else { Stirring::Unclear };
+        let least = if self.shows_tokens == Some(true) {
+            Stirring::Still
+        } else {
+            Stirring::Unclear
+        };
         std::mem::take(&mut self.stirring).max(least)
     }
 
@@ -134,7 +141,10 @@ impl Traffic {
         self.ranks.read(at, &counters.lanes);
         let testimony = match self.last.take() {
             Some((then, before)) => self.compare(then, &before, &counters),
-            None => Testimony { unsure: true, ..Testimony::default() },
+            None => Testimony {
+                unsure: true,
+                ..Testimony::default()
+            },
         };
         self.flat_since.get_or_insert(at);
         self.has_gap = false;
@@ -143,8 +153,10 @@ impl Traffic {
     }
 
     fn compare(&mut self, then: Duration, before: &Counters, now: &Counters) -> Testimony {
-        let mut restarted =
-            before.started.zip(now.started).is_some_and(|(a, b)| (a - b).abs() > START_TIME_WOBBLE);
+        let mut restarted = before
+            .started
+            .zip(now.started)
+            .is_some_and(|(a, b)| (a - b).abs() > START_TIME_WOBBLE);
         let mut moved = 0.0;
         let mut waiting = false;
         let mut stuck = false;
@@ -166,22 +178,36 @@ impl Traffic {
             self.flat_since = None;
         }
         if restarted {
-            return Testimony { restarted, ..Testimony::default() };
+            return Testimony {
+                restarted,
+                ..Testimony::default()
+            };
         }
         let is_others = moved > self.owed;
         self.owed = (self.owed - moved).max(0.0);
         self.has_others_work = is_others;
         self.is_in_use |= is_others;
 
-        let is_delivering = before.delivered.zip(now.delivered).is_none_or(|(before, now)| now > before);
+        let is_delivering = before
+            .delivered
+            .zip(now.delivered)
+            .is_none_or(|(before, now)| now > before);
         if is_active || (is_others && !is_delivering) {
             // With nothing queued, our probe went through the scheduler, and its answer was lost.
-            let is_held_up = now.delivered.is_none() || now.lanes.iter().any(|lane| lane.queued > 0.0);
-            let sign = if is_held_up { Stirring::Working } else { Stirring::Unclear };
+            let is_held_up =
+                now.delivered.is_none() || now.lanes.iter().any(|lane| lane.queued > 0.0);
+            let sign = if is_held_up {
+                Stirring::Working
+            } else {
+                Stirring::Unclear
+            };
             self.stirring = self.stirring.max(sign);
         }
         if now.grain == Grain::Arrivals {
-            return Testimony { stalled: stuck, ..Testimony::default() };
+            return Testimony {
+                stalled: stuck,
+                ..Testimony::default()
+            };
         }
         // A live lane does not speak for one that has held requests through a whole interval, or
         // that has failed a probe or has yet to pass one.

@@ -42,9 +42,16 @@ impl Capacity {
     pub fn around(name: &str, cluster: &[ClusterNode]) -> Option<Self> {
         let this = cluster.iter().find(|node| node.name == name)?;
         // This node is running a check, so it is up, whatever the controller has last heard.
-        let mut capacity = Self { in_service: 1, all: 1 };
+        let mut capacity = Self {
+            in_service: 1,
+            all: 1,
+        };
         for node in cluster.iter().filter(|node| node.name != name) {
-            let is_peer = if this.has_gpus { node.has_gpus } else { node.partitions == this.partitions };
+            let is_peer = if this.has_gpus {
+                node.has_gpus
+            } else {
+                node.partitions == this.partitions
+            };
             if is_peer && node.availability != Availability::Dormant {
                 capacity.all += 1;
                 capacity.in_service += usize::from(node.availability == Availability::InService);
@@ -83,15 +90,31 @@ impl Hold {
 impl Display for Hold {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
         match self {
-            Self::StoodDown { by, reason: None } => write!(out, "{} has disarmed it", excerpt(by, 100)),
-            Self::StoodDown { by, reason: Some(reason) } => {
-                write!(out, "{} has disarmed it ({})", excerpt(by, 100), excerpt(reason, 200))
+            Self::StoodDown { by, reason: None } => {
+                write!(out, "{} has disarmed it", excerpt(by, 100))
+            }
+            Self::StoodDown {
+                by,
+                reason: Some(reason),
+            } => {
+                write!(
+                    out,
+                    "{} has disarmed it ({})",
+                    excerpt(by, 100),
+                    excerpt(reason, 200)
+                )
             }
             Self::Floor(Capacity { in_service, all }) => {
-                write!(out, "too few nodes would be left, with {in_service} of {all} in service")
+                write!(
+                    out,
+                    "too few nodes would be left, with {in_service} of {all} in service"
+                )
             }
             Self::NoStore => write!(out, "the floor cannot be kept without the store"),
-            Self::Uncounted => write!(out, "the floor cannot be kept, as scontrol did not list the nodes"),
+            Self::Uncounted => write!(
+                out,
+                "the floor cannot be kept, as scontrol did not list the nodes"
+            ),
         }
     }
 }
@@ -107,15 +130,29 @@ pub enum Orders {
 
 impl Orders {
     fn hold(&self) -> Option<Hold> {
-        let Self::StoodDown(StandDown { by, reason, .. }) = self else { return None };
-        Some(Hold::StoodDown { by: by.clone(), reason: reason.clone() })
+        let Self::StoodDown(StandDown { by, reason, .. }) = self else {
+            return None;
+        };
+        Some(Hold::StoodDown {
+            by: by.clone(),
+            reason: reason.clone(),
+        })
     }
 }
 
 /// Whether the floor has a say in this action. If so, the caller counts the nodes for [`guard`], and lets no other
 /// node drain between that count and its own drain.
 pub fn is_under_floor(action: &Action, standing: &Standing, floor: f64) -> bool {
-    let is_doubt = matches!(action, Action::Drain(Fault { certainty: Certainty::Doubt, .. }, _));
+    let is_doubt = matches!(
+        action,
+        Action::Drain(
+            Fault {
+                certainty: Certainty::Doubt,
+                ..
+            },
+            _
+        )
+    );
     is_doubt && !standing.is_drained && floor > 0.0
 }
 
@@ -138,9 +175,9 @@ pub fn guard(
         // A node that is drained already only gets a new reason, which takes nothing out of service.
         (Action::Drain(fault, _), Some(hold)) if !standing.is_drained => Action::Hold(fault, hold),
         (Action::Resume, Some(hold)) => Action::Leave(Some(format!("it stays drained, as {hold}"))),
-        (Action::Resume, None) if *orders == Orders::Unknown => {
-            Action::Leave(Some("it stays drained, as the store cannot say whether it is disarmed".into()))
-        }
+        (Action::Resume, None) if *orders == Orders::Unknown => Action::Leave(Some(
+            "it stays drained, as the store cannot say whether it is disarmed".into(),
+        )),
         (action, _) => action,
     }
 }
@@ -161,12 +198,27 @@ mod tests {
     use super::*;
     use crate::Moment;
 
-    const IN_SERVICE: Standing = Standing { is_drained: false, is_down: false, reason: String::new() };
-    const DRAINED: Standing = Standing { is_drained: true, is_down: false, reason: String::new() };
-    const AT_FLOOR: Option<Capacity> = Some(Capacity { in_service: 8, all: 10 });
+    const IN_SERVICE: Standing = Standing {
+        is_drained: false,
+        is_down: false,
+        reason: String::new(),
+    };
+    const DRAINED: Standing = Standing {
+        is_drained: true,
+        is_down: false,
+        reason: String::new(),
+    };
+    const AT_FLOOR: Option<Capacity> = Some(Capacity {
+        in_service: 8,
+        all: 10,
+    });
 
     fn fault(certainty: Certainty) -> Fault {
-        Fault { rule: "a.rule".into(), words: String::new(), certainty }
+        Fault {
+            rule: "a.rule".into(),
+            words: String::new(),
+            certainty,
+        }
     }
 
     fn drain(certainty: Certainty) -> Action {
@@ -203,42 +255,85 @@ mod tests {
 
     #[test]
     fn a_doubt_on_every_node_drains_down_to_the_floor_and_no_further() {
-        for (all, floor, expected) in
-            [(1, 0.8, 0), (2, 0.8, 1), (9, 0.8, 1), (10, 0.8, 2), (100, 0.8, 20), (4, 0.5, 2), (4, 0.0, 4)]
-        {
-            let mut capacity = Capacity { in_service: all, all };
+        for (all, floor, expected) in [
+            (1, 0.8, 0),
+            (2, 0.8, 1),
+            (9, 0.8, 1),
+            (10, 0.8, 2),
+            (100, 0.8, 20),
+            (4, 0.5, 2),
+            (4, 0.0, 4),
+        ] {
+            let mut capacity = Capacity {
+                in_service: all,
+                all,
+            };
             for _ in 0..all {
                 if held_by(Certainty::Doubt, &Orders::Armed, Some(capacity), floor).is_none() {
                     capacity.in_service -= 1;
                 }
             }
-            assert_eq!(all - capacity.in_service, expected, "of {all}, with a floor of {floor}");
+            assert_eq!(
+                all - capacity.in_service,
+                expected,
+                "of {all}, with a floor of {floor}"
+            );
         }
     }
 
     #[test]
     fn a_doubt_drains_nothing_where_the_floor_cannot_be_kept() {
-        let roomy = Some(Capacity { in_service: 10, all: 10 });
-        assert_eq!(held_by(Certainty::Doubt, &Orders::Unknown, roomy, 0.8), Some("no_store"));
-        assert_eq!(held_by(Certainty::Doubt, &Orders::Armed, None, 0.8), Some("uncounted"));
+        let roomy = Some(Capacity {
+            in_service: 10,
+            all: 10,
+        });
+        assert_eq!(
+            held_by(Certainty::Doubt, &Orders::Unknown, roomy, 0.8),
+            Some("no_store")
+        );
+        assert_eq!(
+            held_by(Certainty::Doubt, &Orders::Armed, None, 0.8),
+            Some("uncounted")
+        );
         assert_eq!(held_by(Certainty::Doubt, &Orders::Unknown, None, 0.0), None);
     }
 
     #[test]
     fn only_a_stand_down_holds_back_a_lost_card() {
-        assert_eq!(held_by(Certainty::Certain, &Orders::Armed, AT_FLOOR, 0.8), None);
-        assert_eq!(held_by(Certainty::Certain, &Orders::Unknown, None, 0.8), None);
-        assert_eq!(held_by(Certainty::Certain, &disarmed(), None, 0.8), Some("stood_down"));
-        assert_eq!(held_by(Certainty::Doubt, &disarmed(), None, 0.0), Some("stood_down"));
+        assert_eq!(
+            held_by(Certainty::Certain, &Orders::Armed, AT_FLOOR, 0.8),
+            None
+        );
+        assert_eq!(
+            held_by(Certainty::Certain, &Orders::Unknown, None, 0.8),
+            None
+        );
+        assert_eq!(
+            held_by(Certainty::Certain, &disarmed(), None, 0.8),
+            Some("stood_down")
+        );
+        assert_eq!(
+            held_by(Certainty::Doubt, &disarmed(), None, 0.0),
+            Some("stood_down")
+        );
     }
 
     #[test]
     fn a_drained_node_gets_a_new_reason_and_is_resumed_only_while_it_is_armed() {
         let guarded = |action, orders| guard(action, &DRAINED, &orders, AT_FLOOR, 0.8);
-        assert_eq!(guarded(drain(Certainty::Doubt), disarmed()), drain(Certainty::Doubt));
+        assert_eq!(
+            guarded(drain(Certainty::Doubt), disarmed()),
+            drain(Certainty::Doubt)
+        );
         assert_eq!(guarded(Action::Resume, Orders::Armed), Action::Resume);
-        assert!(matches!(guarded(Action::Resume, disarmed()), Action::Leave(_)));
-        assert!(matches!(guarded(Action::Resume, Orders::Unknown), Action::Leave(_)));
+        assert!(matches!(
+            guarded(Action::Resume, disarmed()),
+            Action::Leave(_)
+        ));
+        assert!(matches!(
+            guarded(Action::Resume, Orders::Unknown),
+            Action::Leave(_)
+        ));
     }
 
     #[test]
@@ -268,8 +363,20 @@ mod tests {
             node("undeclared2", false, "c", Availability::InService),
             node("cpu1", false, "a", Availability::InService),
         ];
-        assert_eq!(Capacity::around("gpu1", &cluster), Some(Capacity { in_service: 2, all: 3 }));
-        assert_eq!(Capacity::around("undeclared1", &cluster), Some(Capacity { in_service: 2, all: 2 }));
+        assert_eq!(
+            Capacity::around("gpu1", &cluster),
+            Some(Capacity {
+                in_service: 2,
+                all: 3
+            })
+        );
+        assert_eq!(
+            Capacity::around("undeclared1", &cluster),
+            Some(Capacity {
+                in_service: 2,
+                all: 2
+            })
+        );
         assert_eq!(Capacity::around("gpu5", &cluster), None);
     }
 }

@@ -16,7 +16,10 @@ pub struct Beat {
 
 impl Beat {
     pub fn steady(period: f64) -> Self {
-        Self { period, ..Self::default() }
+        Self {
+            period,
+            ..Self::default()
+        }
     }
 
     pub fn drifts(&self) -> bool {
@@ -26,28 +29,46 @@ impl Beat {
     /// Whether a trace this long could not tell the two periods apart.
     pub fn has_period_of(&self, other: &Self, length: f64) -> bool {
         let apart = (self.period / other.period - 1.0).abs();
-        apart < if self.drifts() || other.drifts() { 0.01 } else { 1e-4 }
+        apart
+            < if self.drifts() || other.drifts() {
+                0.01
+            } else {
+                1e-4
+            }
             || apart * length / self.period < 0.5
     }
 
     /// From its first cycle to its last.
     pub fn extent(&self, length: f64) -> Range<f64> {
-        self.spells.first().zip(self.spells.last()).map_or(0.0..length, |(first, last)| first.start..last.end)
+        self.spells
+            .first()
+            .zip(self.spells.last())
+            .map_or(0.0..length, |(first, last)| first.start..last.end)
     }
 
     pub fn active_time(&self, length: f64) -> f64 {
         if self.spells.is_empty() {
             length
         } else {
-            self.spells.iter().map(|spell| spell.end - spell.start).sum()
+            self.spells
+                .iter()
+                .map(|spell| spell.end - spell.start)
+                .sum()
         }
     }
 
     /// With no stretches it stays as it is.
     pub fn confine_to(&mut self, stretches: &[Range<f64>]) {
-        let spells = if self.spells.is_empty() { stretches } else { &self.spells };
-        let shared =
-            spells.iter().flat_map(|a| stretches.iter().map(|b| a.start.max(b.start)..a.end.min(b.end)));
+        let spells = if self.spells.is_empty() {
+            stretches
+        } else {
+            &self.spells
+        };
+        let shared = spells.iter().flat_map(|a| {
+            stretches
+                .iter()
+                .map(|b| a.start.max(b.start)..a.end.min(b.end))
+        });
         let shared = Vec::from_iter(shared.filter(|spell| !spell.is_empty()));
         if !shared.is_empty() {
             self.spells = shared;
@@ -56,7 +77,11 @@ impl Beat {
 
     pub fn is_active(&self, time: f64) -> bool {
         let next = self.spells.partition_point(|spell| spell.end < time);
-        self.spells.is_empty() || self.spells.get(next).is_some_and(|spell| spell.start <= time)
+        self.spells.is_empty()
+            || self
+                .spells
+                .get(next)
+                .is_some_and(|spell| spell.start <= time)
     }
 
     /// Calls `visit` with the readings in its spells, a chunk or less at a time. It places each among a
@@ -127,7 +152,11 @@ impl Clock<'_> {
     #[inline]
     fn cycles_at(&self, time: f64) -> f64 {
         let cycles = self.base + time * self.rate;
-        let cycles = if cycles < self.limits.start { self.limits.start } else { cycles };
+        let cycles = if cycles < self.limits.start {
+            self.limits.start
+        } else {
+            cycles
+        };
         chunks::lesser(cycles, self.limits.end)
     }
 
@@ -151,7 +180,10 @@ impl Clock<'_> {
             // The clock runs evenly until it next advances, which a steady one never does.
             let mut count = rest.len();
             if rest[count - 1] > self.until {
-                count = 1 + rest[1..].iter().take_while(|time| **time <= self.until).count();
+                count = 1 + rest[1..]
+                    .iter()
+                    .take_while(|time| **time <= self.until)
+                    .count();
             }
             for (place, time) in places[placed..].iter_mut().zip(&rest[..count]) {
                 *place = chunks::floor(self.cycles_at(*time) * bins as f64);
@@ -166,15 +198,23 @@ impl Clock<'_> {
         let Beat { marks, spells, .. } = self.beat;
         self.active = self.beat.is_active(time);
         let spell = spells.get(spells.partition_point(|spell| spell.end < time));
-        self.until = spell.map_or(f64::MAX, |spell| if self.active { spell.end } else { spell.start });
+        self.until = spell.map_or(
+            f64::MAX,
+            |spell| if self.active { spell.end } else { spell.start },
+        );
         if marks.is_empty() {
             return;
         }
         // A pulse keeps its length when its cycle is stretched, so the phase runs at one rate.
-        let next = marks.partition_point(|mark| *mark < time).min(marks.len() - 1);
+        let next = marks
+            .partition_point(|mark| *mark < time)
+            .min(marks.len() - 1);
         let nearest = next - usize::from(next > 0 && time - marks[next - 1] <= marks[next] - time);
-        self.until =
-            self.until.min(marks.get(nearest + 1).map_or(f64::MAX, |after| marks[nearest].midpoint(*after)));
+        self.until = self.until.min(
+            marks
+                .get(nearest + 1)
+                .map_or(f64::MAX, |after| marks[nearest].midpoint(*after)),
+        );
         self.base = nearest as f64 + 0.5 - marks[nearest] * self.rate;
         self.limits = nearest as f64..nearest as f64 + 0.9999;
     }
@@ -188,7 +228,8 @@ impl Beat {
         let mut beat = Self::steady(period);
         if dice.below(2) == 0 {
             let cycles = (2000.0 / period) as usize;
-            beat.marks.extend((0..cycles).map(|cycle| (cycle as f64 + 0.3 * dice.share()) * period));
+            beat.marks
+                .extend((0..cycles).map(|cycle| (cycle as f64 + 0.3 * dice.share()) * period));
         }
         for spell in 0..dice.below(4) {
             let start = 700.0 * spell as f64 + 100.0 * dice.share();
@@ -211,9 +252,17 @@ mod tests {
             let pool = Pool::random(&mut dice);
             let beat = Beat::random(&mut dice);
             let mut quick = Vec::new();
-            beat.place(&pool, 256, |Placed { times, values, places }| {
-                quick.extend((0..times.len()).map(|at| (times[at], values[at], places[at])));
-            });
+            beat.place(
+                &pool,
+                256,
+                |Placed {
+                     times,
+                     values,
+                     places,
+                 }| {
+                    quick.extend((0..times.len()).map(|at| (times[at], values[at], places[at])));
+                },
+            );
             let mut clock = beat.clock();
             let plain = pool.points().filter_map(|(time, value)| {
                 let (cycle, bin) = clock.bin(time, 256)?;

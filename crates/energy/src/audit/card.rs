@@ -37,7 +37,10 @@ impl<'a> Card<'a> {
         let mut samples = Cow::Borrowed(&device.power);
         if samples.times.first() < span.start || samples.times.last() > span.end {
             samples = Cow::Owned(
-                samples.iter().filter(|(time, _)| (span.start..=span.end).contains(time)).collect(),
+                samples
+                    .iter()
+                    .filter(|(time, _)| (span.start..=span.end).contains(time))
+                    .collect(),
             );
         }
         let fresh = fresh_readings(&samples);
@@ -65,12 +68,25 @@ impl<'a> Card<'a> {
     pub fn regimes(&self) -> Option<[Self; 2]> {
         let part = |places: Vec<Range<usize>>| {
             let times = Vec::from_iter(self.samples.times.iter());
-            let samples: Samples =
-                places.iter().cloned().flatten().map(|at| (times[at], self.samples.values[at])).collect();
+            let samples: Samples = places
+                .iter()
+                .cloned()
+                .flatten()
+                .map(|at| (times[at], self.samples.values[at]))
+                .collect();
             let seconds = |at: usize| (times[at] - self.origin) as f64 * 1e-6;
-            let stretches = places.iter().map(|own| seconds(own.start)..seconds(own.end - 1)).collect();
+            let stretches = places
+                .iter()
+                .map(|own| seconds(own.start)..seconds(own.end - 1))
+                .collect();
             let floor = samples.floor(4000) as f32;
-            Self { samples: Cow::Owned(samples), floor, softness: softness(floor), stretches, ..*self }
+            Self {
+                samples: Cow::Owned(samples),
+                floor,
+                softness: softness(floor),
+                stretches,
+                ..*self
+            }
         };
         Some(super::regimes::of(&self.samples)?.map(part))
     }
@@ -87,7 +103,9 @@ impl<'a> Card<'a> {
     #[inline]
     pub fn points(&self) -> impl Iterator<Item = (f64, f32)> + Clone {
         let origin = self.origin;
-        self.samples.iter().map(move |(time, watts)| ((time - origin) as f64 * 1e-6, watts))
+        self.samples
+            .iter()
+            .map(move |(time, watts)| ((time - origin) as f64 * 1e-6, watts))
     }
 
     /// Watts above the floor, squeezed into -1 to 1. Real traffic draws many times what a probe does,
@@ -100,11 +118,19 @@ impl<'a> Card<'a> {
 
     /// The mean time between readings, finely enough to work out an alias.
     pub fn pace(&self) -> f64 {
-        let steps =
-            self.points().zip(self.points().skip(1)).map(|(before, after)| after.0 - before.0).take(20_000);
-        let (time, polls) = steps
-            .fold((0.0, 0.0), |(time, polls), step| (time + step, polls + (step / self.interval).round()));
-        if polls > 0.0 { time / polls } else { self.interval }
+        let steps = self
+            .points()
+            .zip(self.points().skip(1))
+            .map(|(before, after)| after.0 - before.0)
+            .take(20_000);
+        let (time, polls) = steps.fold((0.0, 0.0), |(time, polls), step| {
+            (time + step, polls + (step / self.interval).round())
+        });
+        if polls > 0.0 {
+            time / polls
+        } else {
+            self.interval
+        }
     }
 }
 
@@ -113,9 +139,11 @@ impl Points for Card<'_> {
     #[inline]
     fn for_each_chunk(&self, mut visit: impl FnMut(&[f64], &[f32])) {
         let mut watts = self.samples.values.chunks(CHUNK);
-        self.samples.times.seconds_in_chunks::<CHUNK>(self.origin, |times| {
-            visit(times, watts.next().unwrap_or_default());
-        });
+        self.samples
+            .times
+            .seconds_in_chunks::<CHUNK>(self.origin, |times| {
+                visit(times, watts.next().unwrap_or_default());
+            });
     }
 }
 
@@ -143,20 +171,34 @@ fn softness(floor: f32) -> f32 {
 /// its own beat and aliases of the real ones, so this keeps one reading for each refresh.
 fn fresh_readings(samples: &Samples) -> Option<Samples> {
     let looked_at = &samples.values[..samples.values.len().min(4000)];
-    let repeats = looked_at.iter().zip(looked_at.iter().skip(1)).filter(|(a, b)| a == b).count();
+    let repeats = looked_at
+        .iter()
+        .zip(looked_at.iter().skip(1))
+        .filter(|(a, b)| a == b)
+        .count();
     let count = looked_at.len() - repeats;
     if count < FEWEST_READINGS || count * 10 > looked_at.len() * 7 {
         return None;
     }
     let mut changes: Vec<(i64, f32)> = samples.iter().take(looked_at.len()).collect();
     changes.dedup_by_key(|reading| reading.1);
-    let holds = || changes.windows(2).map(|pair| (pair[1].0 - pair[0].0) as f64);
+    let holds = || {
+        changes
+            .windows(2)
+            .map(|pair| (pair[1].0 - pair[0].0) as f64)
+    };
     let (usual, interval) = (stats::median(holds())?, samples.times.interval() as f64);
-    let regular =
-        holds().filter(|hold| (hold - usual).abs() <= (0.15 * usual).max(1.1 * interval).min(0.4 * usual));
+    let regular = holds()
+        .filter(|hold| (hold - usual).abs() <= (0.15 * usual).max(1.1 * interval).min(0.4 * usual));
     // Two levels that take turns are a square wave, and no refresh.
-    let new_values = changes.windows(3).filter(|three| three[0].1 != three[2].1).count();
-    if usual < 1.7 * interval || regular.count() * 10 < changes.len() * 8 || new_values * 2 < changes.len() {
+    let new_values = changes
+        .windows(3)
+        .filter(|three| three[0].1 != three[2].1)
+        .count();
+    if usual < 1.7 * interval
+        || regular.count() * 10 < changes.len() * 8
+        || new_values * 2 < changes.len()
+    {
         return None;
     }
     let mut last = (i64::MIN / 2, f32::NAN);
@@ -174,7 +216,12 @@ pub fn dense_span(devices: &[Device], levels: &[Level]) -> Range<i64> {
     let mut runs: Vec<Range<i64>> = Vec::new();
     for (device, level) in devices.iter().zip(levels) {
         let Range { mut start, end } = device.span();
-        runs.extend(level.gaps.iter().map(|gap| std::mem::replace(&mut start, gap.end)..gap.start));
+        runs.extend(
+            level
+                .gaps
+                .iter()
+                .map(|gap| std::mem::replace(&mut start, gap.end)..gap.start),
+        );
         runs.push(start..end);
     }
     runs.sort_unstable_by_key(|run| run.start);
@@ -189,5 +236,7 @@ pub fn dense_span(devices: &[Device], levels: &[Level]) -> Range<i64> {
     join(&mut runs, 0);
     let measured: i64 = runs.iter().map(|run| run.end - run.start).sum();
     join(&mut runs, measured.saturating_mul(3));
-    runs.into_iter().max_by_key(|run| run.end - run.start).unwrap_or(0..0)
+    runs.into_iter()
+        .max_by_key(|run| run.end - run.start)
+        .unwrap_or(0..0)
 }

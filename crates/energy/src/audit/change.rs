@@ -22,22 +22,33 @@ impl Change {
     /// `None` if no device has readings on both sides.
     pub fn at(at: i64, trace: &Trace) -> Option<Self> {
         let mut sides = [trace.within(i64::MIN..at), trace.within(at..i64::MAX)];
-        let ids = sides
-            .each_ref()
-            .map(|side| side.iter().map(|device| device.id.clone()).collect::<foldhash::HashSet<_>>());
+        let ids = sides.each_ref().map(|side| {
+            side.iter()
+                .map(|device| device.id.clone())
+                .collect::<foldhash::HashSet<_>>()
+        });
         sides
             .iter_mut()
             .for_each(|side| side.retain(|device| ids.iter().all(|ids| ids.contains(&device.id))));
         sides[0].first()?;
         let [before, after] = sides.each_ref().map(|side| Audit::of(side));
         let margin = |devices: &[Device], audit: &Audit| {
-            let blocks: Vec<f64> =
-                timeline(devices, audit.span.clone(), BLOCKS).into_iter().flatten().collect();
+            let blocks: Vec<f64> = timeline(devices, audit.span.clone(), BLOCKS)
+                .into_iter()
+                .flatten()
+                .collect();
             Some(Estimate::of(&blocks)?.margin(0.025))
         };
-        let margin =
-            margin(&sides[0], &before).zip(margin(&sides[1], &after)).map(|(a, b)| Watts(a.hypot(b)));
-        Some(Self { at, margin, left_out: trace.devices.len() - sides[0].len(), before, after })
+        let margin = margin(&sides[0], &before)
+            .zip(margin(&sides[1], &after))
+            .map(|(a, b)| Watts(a.hypot(b)));
+        Some(Self {
+            at,
+            margin,
+            left_out: trace.devices.len() - sides[0].len(),
+            before,
+            after,
+        })
     }
 
     pub fn saving(&self) -> Watts {
@@ -48,8 +59,12 @@ impl Change {
     pub fn sources(&self) -> Vec<(Option<&Source>, Option<&Source>)> {
         let is_same = |a: &Source, b: &Source| (a.period.0 / b.period.0 - 1.0).abs() < 0.005;
         let (before, after) = (&self.before.sources, &self.after.sources);
-        let old = before.iter().map(|old| (Some(old), after.iter().find(|new| is_same(old, new))));
-        let new = after.iter().filter(|new| !before.iter().any(|old| is_same(old, new)));
+        let old = before
+            .iter()
+            .map(|old| (Some(old), after.iter().find(|new| is_same(old, new))));
+        let new = after
+            .iter()
+            .filter(|new| !before.iter().any(|old| is_same(old, new)));
         old.chain(new.map(|new| (None, Some(new)))).collect()
     }
 }

@@ -63,7 +63,13 @@ mod tests {
         for _ in 0..10_000 {
             let whole = (dice.share() * 2_f64.powi(dice.below(52) as i32)).floor();
             let half = whole + 0.5;
-            for number in [whole, whole.next_up(), (whole + 1.0).next_down(), half, whole + dice.share()] {
+            for number in [
+                whole,
+                whole.next_up(),
+                (whole + 1.0).next_down(),
+                half,
+                whole + dice.share(),
+            ] {
                 assert_eq!(floor(number), number as usize, "{number}");
             }
         }

@@ -25,22 +25,36 @@ impl Signature {
     fn of(spectrum: &Spectrum) -> Option<Self> {
         spectrum.lines().next()?;
         // Weighted so that a daily cycle, which every card shares, does not decide.
-        let mut bins: Vec<_> =
-            spectrum.raised().map(|at| (at, spectrum.bins[at] * (at as f32).sqrt())).collect();
+        let mut bins: Vec<_> = spectrum
+            .raised()
+            .map(|at| (at, spectrum.bins[at] * (at as f32).sqrt()))
+            .collect();
         if bins.len() > SIGNATURE_BINS {
-            bins.select_nth_unstable_by(SIGNATURE_BINS, |a, b| b.1.norm_sqr().total_cmp(&a.1.norm_sqr()));
+            bins.select_nth_unstable_by(SIGNATURE_BINS, |a, b| {
+                b.1.norm_sqr().total_cmp(&a.1.norm_sqr())
+            });
         }
-        let bins = &mut bins[..].iter().take(SIGNATURE_BINS).copied().collect::<Vec<_>>();
+        let bins = &mut bins[..]
+            .iter()
+            .take(SIGNATURE_BINS)
+            .copied()
+            .collect::<Vec<_>>();
         bins.sort_unstable_by_key(|bin| bin.0);
         let length = bins.iter().map(|bin| bin.1.norm_sqr()).sum::<f32>().sqrt();
-        Some(Self(bins.iter().map(|(at, value)| (*at, value / length)).collect()))
+        Some(Self(
+            bins.iter()
+                .map(|(at, value)| (*at, value / length))
+                .collect(),
+        ))
     }
 
     fn cosine(&self, other: &Self) -> f32 {
         let (mut theirs, mut sum) = (other.0.iter().peekable(), 0.0);
         for (at, value) in &self.0 {
             while theirs.next_if(|bin| bin.0 < *at).is_some() {}
-            sum += theirs.next_if(|bin| bin.0 == *at).map_or(0.0, |bin| (value * bin.1.conj()).re);
+            sum += theirs
+                .next_if(|bin| bin.0 == *at)
+                .map_or(0.0, |bin| (value * bin.1.conj()).re);
         }
         sum
     }
@@ -49,21 +63,32 @@ impl Signature {
 /// The cohorts, and the cards that show no line of their own.
 pub fn form<'a>(cards: &'a [Card<'a>], analyser: &Analyser) -> (Vec<Members<'a>>, Members<'a>) {
     let sign = |spectrum: &mut Spectrum, card: &Card| {
-        analyser.analyse(&Softened(card), card.interval, 4.5 * card.interval, spectrum);
+        analyser.analyse(
+            &Softened(card),
+            card.interval,
+            4.5 * card.interval,
+            spectrum,
+        );
         Signature::of(spectrum)
     };
     // Through a bridge each thread takes the next card once it is free, and keeps its room to work in.
     let mut signatures: Vec<Option<Signature>> = cards.iter().map(|_| None).collect();
     let jobs = cards.iter().zip(&mut signatures).par_bridge();
-    jobs.for_each_init(Spectrum::default, |spectrum, (card, signature)| *signature = sign(spectrum, card));
+    jobs.for_each_init(Spectrum::default, |spectrum, (card, signature)| {
+        *signature = sign(spectrum, card)
+    });
 
-    let (mut leaders, mut cohorts, mut quiet) = (Vec::<Signature>::new(), Vec::<Members>::new(), Vec::new());
+    let (mut leaders, mut cohorts, mut quiet) =
+        (Vec::<Signature>::new(), Vec::<Members>::new(), Vec::new());
     for (card, signature) in cards.iter().zip(signatures) {
         let Some(signature) = signature else {
             quiet.push(card);
             continue;
         };
-        match leaders.iter().rposition(|leader| leader.cosine(&signature) >= ALIKE) {
+        match leaders
+            .iter()
+            .rposition(|leader| leader.cosine(&signature) >= ALIKE)
+        {
             Some(at) => cohorts[at].push(card),
             None => {
                 leaders.push(signature);
@@ -85,20 +110,27 @@ pub struct Pool {
 
 impl Pool {
     pub fn of(cards: &[&Card<'_>], analyser: &Analyser) -> Self {
-        let Some(finest) = cards.iter().min_by(|a, b| a.interval.total_cmp(&b.interval)) else {
+        let Some(finest) = cards
+            .iter()
+            .min_by(|a, b| a.interval.total_cmp(&b.interval))
+        else {
             return Self::default();
         };
         let (first, second) = cards.split_at(cards.len().div_ceil(2));
         let (cells, more) = rayon::join(|| add_up(first, analyser), || add_up(second, analyser));
-        let mut pool =
-            Self { interval: finest.interval.max(analyser.step), pace: finest.pace(), ..Self::default() };
+        let mut pool = Self {
+            interval: finest.interval.max(analyser.step),
+            pace: finest.pace(),
+            ..Self::default()
+        };
         pool.times.reserve(cells.len());
         pool.values.reserve(cells.len());
         for (at, own) in cells.iter().enumerate() {
             let other = more.get(at).unwrap_or(&[0.0; 3]);
             let [offset, value, count] = [0, 1, 2].map(|part| own[part] + other[part]);
             if count > 0.0 {
-                pool.times.push((at as f64 * analyser.step + f64::from(offset / count)).max(0.0));
+                pool.times
+                    .push((at as f64 * analyser.step + f64::from(offset / count)).max(0.0));
                 pool.values.push(value / count);
             }
         }
@@ -115,7 +147,12 @@ impl Pool {
         let mut lists = (Vec::with_capacity(most), Vec::with_capacity(most));
         lists.extend(points);
         let (times, values) = lists;
-        Self { times, values, interval: self.interval, pace: self.pace }
+        Self {
+            times,
+            values,
+            interval: self.interval,
+            pace: self.pace,
+        }
     }
 
     /// Each reading less the mean of the three cycles around it, which leaves nothing of a long busy
@@ -123,7 +160,11 @@ impl Pool {
     pub fn against_surroundings(&self, period: f64) -> Self {
         let (mut from, mut to, mut sum) = (0, 0, 0.0);
         self.with(self.points().map(|(time, value)| {
-            while self.times.get(to).is_some_and(|later| *later <= time + 1.5 * period) {
+            while self
+                .times
+                .get(to)
+                .is_some_and(|later| *later <= time + 1.5 * period)
+            {
                 (sum, to) = (sum + f64::from(self.values[to]), to + 1);
             }
             while self.times[from] < time - 1.5 * period {
@@ -136,11 +177,16 @@ impl Pool {
     /// As if its floor had stood still. Softening flattens a pulse on a raised floor, so it is undone
     /// while the floor is taken out.
     pub fn levelled(&self, period: f64) -> Self {
-        let hard =
-            self.with(self.points().map(|(time, value)| (time, value / (1.0 - value.abs()).max(0.01))));
+        let hard = self.with(
+            self.points()
+                .map(|(time, value)| (time, value / (1.0 - value.abs()).max(0.01))),
+        );
         let mut pool = hard.against_surroundings(period);
-        let floor = crate::stats::quantile(&mut pool.thinned(4000).values, 0.3).unwrap_or(0.0) as f32;
-        pool.values.iter_mut().for_each(|value| *value = (*value - floor) / ((*value - floor).abs() + 1.0));
+        let floor =
+            crate::stats::quantile(&mut pool.thinned(4000).values, 0.3).unwrap_or(0.0) as f32;
+        pool.values
+            .iter_mut()
+            .for_each(|value| *value = (*value - floor) / ((*value - floor).abs() + 1.0));
         pool
     }
 
@@ -151,7 +197,10 @@ impl Pool {
 
     /// At most so many of its points.
     pub fn thinned(&self, most: usize) -> Self {
-        self.with(crate::stats::spread(self.times.len(), most).map(|at| (self.times[at], self.values[at])))
+        self.with(
+            crate::stats::spread(self.times.len(), most)
+                .map(|at| (self.times[at], self.values[at])),
+        )
     }
 }
 
@@ -162,7 +211,11 @@ impl Pool {
         let mut time = 0.0;
         let jitter = dice.share();
         Self::default().with((0..dice.below(5 * CHUNK)).map(|_| {
-            let silence = if dice.below(1000) == 0 { 30.0 * dice.share() } else { 0.0 };
+            let silence = if dice.below(1000) == 0 {
+                30.0 * dice.share()
+            } else {
+                0.0
+            };
             time += 1.0 + jitter * (dice.share() - 0.5) + silence;
             (time, dice.below(100) as f32)
         }))
@@ -217,11 +270,17 @@ pub struct Levels {
 impl Levels {
     pub fn of(pool: &Pool) -> Option<Self> {
         let some = crate::stats::sorted(pool.thinned(4000).values);
-        let mut levels =
-            Self { cold: *some.get(some.len() / 20)?, hot: some[some.len() - 1 - some.len() / 500] };
+        let mut levels = Self {
+            cold: *some.get(some.len() / 20)?,
+            hot: some[some.len() - 1 - some.len() / 500],
+        };
         for _ in 0..3 {
-            let (cold, hot) = some.split_at(some.partition_point(|value| *value <= levels.middle()));
-            levels = Self { cold: *cold.get(cold.len() / 2)?, hot: *hot.get(hot.len() / 4)? };
+            let (cold, hot) =
+                some.split_at(some.partition_point(|value| *value <= levels.middle()));
+            levels = Self {
+                cold: *cold.get(cold.len() / 2)?,
+                hot: *hot.get(hot.len() / 4)?,
+            };
         }
         Some(levels)
     }

@@ -21,7 +21,14 @@ impl<'a> Nearest<'a> {
     /// Fills a grid of NaN, whose cells are `step` seconds long, from points that are `interval` apart.
     /// A silence that is longer than `bridge` stays NaN.
     pub fn fill(grid: &'a mut [f32], step: f64, points: &impl Points, interval: f64, bridge: f64) {
-        let mut nearest = Self { grid, cells_a_second: 1.0 / step, interval, bridge, last: None, next: 0 };
+        let mut nearest = Self {
+            grid,
+            cells_a_second: 1.0 / step,
+            interval,
+            bridge,
+            last: None,
+            next: 0,
+        };
         points.for_each_chunk(|times, values| nearest.add_chunk(times, values));
         nearest.end_run();
     }
@@ -29,7 +36,10 @@ impl<'a> Nearest<'a> {
     /// The first cell after a time.
     #[inline]
     fn after(&self, time: f64) -> usize {
-        chunks::floor(chunks::lesser(time * self.cells_a_second + 1.0, self.grid.len() as f64))
+        chunks::floor(chunks::lesser(
+            time * self.cells_a_second + 1.0,
+            self.grid.len() as f64,
+        ))
     }
 
     fn add(&mut self, time: f64, value: f32) {
@@ -40,7 +50,11 @@ impl<'a> Nearest<'a> {
             _ => {
                 self.end_run();
                 let start = time - self.interval / 2.0;
-                self.next = if start * self.cells_a_second < -1.0 { 0 } else { self.after(start) };
+                self.next = if start * self.cells_a_second < -1.0 {
+                    0
+                } else {
+                    self.after(start)
+                };
             }
         }
         self.last = Some((time, value));
@@ -62,8 +76,9 @@ impl<'a> Nearest<'a> {
     /// As `add` for each reading, and quicker where no silence lies between them.
     fn add_chunk(&mut self, times: &[f64], values: &[f32]) {
         let pairs = times.iter().zip(&times[1..]);
-        let has_silence =
-            pairs.clone().fold(false, |any, (before, time)| any | (time - before > self.bridge));
+        let has_silence = pairs.clone().fold(false, |any, (before, time)| {
+            any | (time - before > self.bridge)
+        });
         if has_silence {
             for (time, value) in times.iter().zip(values) {
                 self.add(*time, *value);
@@ -124,13 +139,19 @@ mod tests {
             let mut plain = quick.clone();
             Nearest::fill(&mut quick, step, &pool, 1.0, 4.5);
             Nearest::fill(&mut plain, step, &OneByOne(&pool), 1.0, 4.5);
-            assert!(quick.into_iter().map(f32::to_bits).eq(plain.into_iter().map(f32::to_bits)));
+            assert!(
+                quick
+                    .into_iter()
+                    .map(f32::to_bits)
+                    .eq(plain.into_iter().map(f32::to_bits))
+            );
         }
     }
 
     #[test]
     fn a_long_silence_stays_empty() {
-        let pool = Pool::default().with([(0.0, 1.0), (1.0, 2.0), (4.0, 3.0), (10.0, 4.0)].into_iter());
+        let pool =
+            Pool::default().with([(0.0, 1.0), (1.0, 2.0), (4.0, 3.0), (10.0, 4.0)].into_iter());
         let mut grid = [f32::NAN; 12];
         Nearest::fill(&mut grid, 1.0, &pool, 1.0, 4.5);
         let cells = grid.map(|value| if value.is_nan() { 0 } else { value as u8 });

@@ -34,17 +34,29 @@ impl Idle {
     pub(super) fn of(devices: &[Device], audit: &Audit, beating: &[bool]) -> Self {
         let mut coolest = BTreeMap::<&PeerGroup, f64>::new();
         // A sensor that reads 0 W shows no floor.
-        for (device, level) in devices.iter().zip(&audit.levels).filter(|(_, level)| level.floor.0 > 0.0) {
+        for (device, level) in devices
+            .iter()
+            .zip(&audit.levels)
+            .filter(|(_, level)| level.floor.0 > 0.0)
+        {
             let lowest = coolest.entry(&device.peer_group).or_insert(level.floor.0);
             *lowest = lowest.min(level.floor.0);
         }
         let mut idle = Self::default();
-        for (at, device) in devices.iter().enumerate().filter(|(_, device)| is_idle(device)) {
+        for (at, device) in devices
+            .iter()
+            .enumerate()
+            .filter(|(_, device)| is_idle(device))
+        {
             let level = &audit.levels[at];
             idle.devices.push(at);
             idle.power = idle.power + level.mean * audit.presence[at];
             // What lies above the floor of a card with a beat is that beat's.
-            let usual = if beating[at] { level.floor.0 } else { usual_watts(device).min(level.mean.0) };
+            let usual = if beating[at] {
+                level.floor.0
+            } else {
+                usual_watts(device).min(level.mean.0)
+            };
             let cool = coolest.get(&device.peer_group).copied().unwrap_or(usual);
             if usual - cool > (USUAL_SPREAD * cool).max(USUAL_SPREAD_W) {
                 idle.hot.push(at);
@@ -62,9 +74,13 @@ fn some(values: &[f32]) -> impl Iterator<Item = f32> {
 }
 
 fn is_idle(device: &Device) -> bool {
-    let utilisation = device.activity.as_ref().filter(|activity| activity.basis == Quantity::Utilisation);
-    let at_rest = utilisation
-        .and_then(|activity| stats::mean(some(&activity.busy.values).map(|busy| f64::from(busy < RESTING))));
+    let utilisation = device
+        .activity
+        .as_ref()
+        .filter(|activity| activity.basis == Quantity::Utilisation);
+    let at_rest = utilisation.and_then(|activity| {
+        stats::mean(some(&activity.busy.values).map(|busy| f64::from(busy < RESTING)))
+    });
     at_rest.is_some_and(|share| share >= NEARLY_ALWAYS)
 }
 

@@ -46,7 +46,13 @@ pub struct Busy {
 impl Share {
     pub fn of(card: &Card<'_>, found: &Found, length: f64) -> Option<Self> {
         let Found { beat, pulse, .. } = found;
-        let mut contrast = Contrast::of(card, card.len(), |watts| card.soften(watts), (beat, pulse), length);
+        let mut contrast = Contrast::of(
+            card,
+            card.len(),
+            |watts| card.soften(watts),
+            (beat, pulse),
+            length,
+        );
         // Softening flattens the pulses on a floor that has risen. They then differ in size, and not in sign.
         if contrast.chance > 1e-4 && contrast.sign_chance > 1e-5 {
             return None;
@@ -61,14 +67,19 @@ impl Share {
             return None;
         }
         let ceiling = (rest + 1.3 * height) as f32;
-        let is_disturbed = contrast.core.iter().chain(&contrast.cold).any(|watts| *watts > ceiling);
+        let is_disturbed = contrast
+            .core
+            .iter()
+            .chain(&contrast.cold)
+            .any(|watts| *watts > ceiling);
         let profile = (is_disturbed && card.len() < AMPLE || busy > 0.05)
             .then(|| without_traffic(card, found, [rest as f32, ceiling], cold))
             .flatten()
             .unwrap_or(profile);
         let mean_height = mean_in(Zone::Core, &profile, pulse)? - cold;
-        let excess =
-            stats::mean(profile.iter().copied()).map(|mean| mean - cold).filter(|excess| *excess > 0.0)?;
+        let excess = stats::mean(profile.iter().copied())
+            .map(|mean| mean - cold)
+            .filter(|excess| *excess > 0.0)?;
         // Other work hides the pulses that it overlaps, or adds to them, or something between.
         let hidden = (height / mean_height).clamp(1.0, 1.0 / (1.0 - busy).max(0.1));
         let profile = profile.iter().map(|watts| *watts as f32).collect();
@@ -88,7 +99,13 @@ impl Share {
 }
 
 fn mean_in(zone: Zone, profile: &[f64], pulse: &Pulse) -> Option<f64> {
-    stats::mean(profile.iter().zip(&pulse.zones).filter(|(_, own)| **own == zone).map(|(watts, _)| *watts))
+    stats::mean(
+        profile
+            .iter()
+            .zip(&pulse.zones)
+            .filter(|(_, own)| **own == zone)
+            .map(|(watts, _)| *watts),
+    )
 }
 
 /// The profile with readings above `ceiling` cut down to it, and its cold level kept at `cold`. Real
@@ -151,8 +168,10 @@ fn activity(card: &Card<'_>, Found { beat, pulse, .. }: &Found, length: f64) -> 
     let mut resting = Tally::default();
     for (time, busy) in activity.busy.iter() {
         let time = (time - card.origin) as f64 * 1e-6;
-        if let Some((_, bin)) =
-            (0.0..=length).contains(&time).then(|| clock.bin(time, pulse.zones.len())).flatten()
+        if let Some((_, bin)) = (0.0..=length)
+            .contains(&time)
+            .then(|| clock.bin(time, pulse.zones.len()))
+            .flatten()
         {
             zones[pulse.zones[bin] as usize].add(busy.into());
             if pulse.zones[bin] == Zone::Cold {
@@ -162,8 +181,8 @@ fn activity(card: &Card<'_>, Found { beat, pulse, .. }: &Found, length: f64) -> 
     }
     let [cold, edge, core] = zones;
     // The work that starts a pulse may be over before the power has risen.
-    let hot =
-        (core.sum + edge.sum - edge.count * cold.mean()?) / Some(core.count).filter(|count| *count > 0.0)?;
+    let hot = (core.sum + edge.sum - edge.count * cold.mean()?)
+        / Some(core.count).filter(|count| *count > 0.0)?;
     let all = (cold.sum + edge.sum + core.sum) / (cold.count + edge.count + core.count);
     Some(Busy {
         basis: activity.basis,

@@ -84,8 +84,11 @@ impl Audit {
         let effort = (2_000_000 / devices.len().max(1)).clamp(400, 8000);
         // One job does both, while the device's times are in the cache.
         let look_at = |device: &Device| (Level::of(device, effort), device.power.times.interval());
-        let (levels, steps): (Vec<Level>, Vec<i64>) =
-            devices.par_iter().with_max_len(CARDS_A_JOB).map(look_at).unzip();
+        let (levels, steps): (Vec<Level>, Vec<i64>) = devices
+            .par_iter()
+            .with_max_len(CARDS_A_JOB)
+            .map(look_at)
+            .unzip();
         let span = devices
             .iter()
             .map(Device::span)
@@ -94,13 +97,29 @@ impl Audit {
         let searched = card::dense_span(devices, &levels);
         let cards: Vec<Card> = (0..devices.len())
             .into_par_iter()
-            .filter_map(|index| Card::new(index, &devices[index], &levels[index], steps[index], &searched))
+            .filter_map(|index| {
+                Card::new(
+                    index,
+                    &devices[index],
+                    &levels[index],
+                    steps[index],
+                    &searched,
+                )
+            })
             .collect();
-        let intervals = steps.iter().filter(|step| **step > 0).map(|step| *step as f64 / 1e6);
-        let held = cards.iter().filter(|card| card.is_held()).map(|card| card.interval);
+        let intervals = steps
+            .iter()
+            .filter(|step| **step > 0)
+            .map(|step| *step as f64 / 1e6);
+        let held = cards
+            .iter()
+            .filter(|card| card.is_held())
+            .map(|card| card.interval);
         let mut audit = Self {
             interval: Seconds(stats::median(intervals).unwrap_or(0.0)),
-            refresh: stats::median(held.clone()).filter(|_| held.count() * 2 >= cards.len()).map(Seconds),
+            refresh: stats::median(held.clone())
+                .filter(|_| held.count() * 2 >= cards.len())
+                .map(Seconds),
             span,
             presence: presence::of(devices, &levels, &steps),
             levels,
@@ -123,28 +142,44 @@ impl Audit {
             .for_each(|member| beating[member.device] = true);
         audit.idle = Idle::of(devices, &audit, &beating);
         let is_flat = |level: &Level| {
-            level.measured.0 > 0.0 && (level.mean - level.floor).0 <= (0.05 * level.floor.0).max(1.0)
+            level.measured.0 > 0.0
+                && (level.mean - level.floor).0 <= (0.05 * level.floor.0).max(1.0)
         };
-        audit.flat =
-            (0..devices.len()).filter(|&index| !beating[index] && is_flat(&audit.levels[index])).collect();
-        audit.flat.retain(|device| audit.idle.hot.binary_search(device).is_err());
+        audit.flat = (0..devices.len())
+            .filter(|&index| !beating[index] && is_flat(&audit.levels[index]))
+            .collect();
+        audit
+            .flat
+            .retain(|device| audit.idle.hot.binary_search(device).is_err());
         audit
     }
 
     fn search(&mut self, cards: &[Card<'_>]) {
         let length = Seconds::of_micros(self.searched.end - self.searched.start).0;
-        let Some(analyser) = spectrum::Analyser::new(cards, length) else { return };
+        let Some(analyser) = spectrum::Analyser::new(cards, length) else {
+            return;
+        };
         let longest = (length / FEWEST_CYCLES).min(LONGEST_PERIOD.0);
         self.periods_searched = Some(Seconds(analyser.shortest_period())..Seconds(longest));
 
         let whole;
         (whole, self.slow_rhythm) = self.sources_on(cards, &analyser);
-        let (quieter, busier): (Vec<_>, Vec<_>) =
-            cards.par_iter().with_max_len(CARDS_A_JOB).filter_map(Card::regimes).map(<(_, _)>::from).unzip();
-        let parts = [quieter, busier].into_iter().filter(|cards| !cards.is_empty());
-        let parts = parts.flat_map(|cards| self.sources_on(&cards, &analyser).0).collect();
+        let (quieter, busier): (Vec<_>, Vec<_>) = cards
+            .par_iter()
+            .with_max_len(CARDS_A_JOB)
+            .filter_map(Card::regimes)
+            .map(<(_, _)>::from)
+            .unzip();
+        let parts = [quieter, busier]
+            .into_iter()
+            .filter(|cards| !cards.is_empty());
+        let parts = parts
+            .flat_map(|cards| self.sources_on(&cards, &analyser).0)
+            .collect();
         let all = regimes::overrule(whole, parts, length);
-        (self.sources, self.work) = all.into_iter().partition(|source| source.nature == Nature::Waste);
+        (self.sources, self.work) = all
+            .into_iter()
+            .partition(|source| source.nature == Nature::Waste);
     }
 
     /// Also gives any slow rhythm.
@@ -164,20 +199,33 @@ impl Audit {
         };
         // A search has work for only one thread. So all of them first make the largest cohort's pool,
         // and the other cohorts are pooled and measured during its search.
-        let mut jobs = Vec::from_iter(cohorts.iter().chain([&quiet]).map(|members| (members, None)));
+        let mut jobs = Vec::from_iter(
+            cohorts
+                .iter()
+                .chain([&quiet])
+                .map(|members| (members, None)),
+        );
         if let Some((members, pool)) = jobs.iter_mut().max_by_key(|(members, _)| members.len()) {
             *pool = Some(Pool::of(members, analyser));
         }
         let search_and_measure = |(members, pool): (&Vec<&Card>, Option<Pool>)| {
-            let search = search::beats(pool.unwrap_or_else(|| Pool::of(members, analyser)), analyser);
+            let search = search::beats(
+                pool.unwrap_or_else(|| Pool::of(members, analyser)),
+                analyser,
+            );
             // What is left of a beat has slow swings of its own.
             let slow_rhythm = search.slow_rhythm.filter(|_| search.found.is_empty());
-            let parts =
-                search.found.into_par_iter().map(|found| Part { shares: measure(&found, members), found });
+            let parts = search.found.into_par_iter().map(|found| Part {
+                shares: measure(&found, members),
+                found,
+            });
             (parts.collect(), slow_rhythm)
         };
-        let (parts, slow_rhythms): (Vec<Vec<Part>>, Vec<Option<f64>>) =
-            jobs.into_par_iter().with_max_len(1).map(search_and_measure).unzip();
+        let (parts, slow_rhythms): (Vec<Vec<Part>>, Vec<Option<f64>>) = jobs
+            .into_par_iter()
+            .with_max_len(1)
+            .map(search_and_measure)
+            .unzip();
         let slow_rhythm = slow_rhythms.into_iter().flatten().next().map(Seconds);
         let mut parts: Vec<Part> = parts.into_iter().flatten().collect();
         parts.retain(|part| !part.shares.is_empty());
@@ -185,18 +233,31 @@ impl Audit {
 
         // A known beat shows on a card where a blind search would miss it.
         for at in 0..parts.len().min(BEATS_TRIED_ON_ALL) {
-            let alike =
-                parts.iter().filter(|other| other.found.beat.has_period_of(&parts[at].found.beat, length));
-            let taken: foldhash::HashSet<usize> =
-                alike.flat_map(|part| &part.shares).map(|share| share.device).collect();
-            let others: Vec<&Card> =
-                quiet.iter().copied().filter(|card| !taken.contains(&card.device)).collect();
+            let alike = parts.iter().filter(|other| {
+                other
+                    .found
+                    .beat
+                    .has_period_of(&parts[at].found.beat, length)
+            });
+            let taken: foldhash::HashSet<usize> = alike
+                .flat_map(|part| &part.shares)
+                .map(|share| share.device)
+                .collect();
+            let others: Vec<&Card> = quiet
+                .iter()
+                .copied()
+                .filter(|card| !taken.contains(&card.device))
+                .collect();
             let more = measure(&parts[at].found, &others);
             parts[at].shares.extend(more);
         }
         for part in &mut parts {
-            let card = cards.iter().find(|card| card.device == part.shares[0].device);
-            part.found.beat.confine_to(card.map_or(&[], |card| &card.stretches));
+            let card = cards
+                .iter()
+                .find(|card| card.device == part.shares[0].device);
+            part.found
+                .beat
+                .confine_to(card.map_or(&[], |card| &card.stretches));
         }
         (source::gather(parts, &self.searched), slow_rhythm)
     }
@@ -206,11 +267,19 @@ impl Audit {
     }
 
     pub fn floor(&self) -> Watts {
-        self.levels.iter().zip(&self.presence).map(|(level, share)| level.floor * *share).sum()
+        self.levels
+            .iter()
+            .zip(&self.presence)
+            .map(|(level, share)| level.floor * *share)
+            .sum()
     }
 
     pub fn mean(&self) -> Watts {
-        self.levels.iter().zip(&self.presence).map(|(level, share)| level.mean * *share).sum()
+        self.levels
+            .iter()
+            .zip(&self.presence)
+            .map(|(level, share)| level.mean * *share)
+            .sum()
     }
 
     pub fn energy(&self) -> Joules {
@@ -225,8 +294,12 @@ impl Audit {
 
     /// Power above the floor that nothing periodic accounts for.
     pub fn unexplained(&self) -> Watts {
-        let explained =
-            self.sources.iter().chain(&self.work).map(|source| source.excess * source.active_share).sum();
+        let explained = self
+            .sources
+            .iter()
+            .chain(&self.work)
+            .map(|source| source.excess * source.active_share)
+            .sum();
         Watts((self.mean() - self.floor() - explained).0.max(0.0))
     }
 }

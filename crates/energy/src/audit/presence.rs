@@ -13,12 +13,21 @@ const POLLS_OF_SLACK: i64 = 2;
 /// For each device, its share of the time in which any device was there. `intervals` are the
 /// microseconds between each one's readings.
 pub fn of(devices: &[Device], levels: &[Level], intervals: &[i64]) -> Vec<f64> {
-    let stays = Vec::from_iter(devices.iter().zip(levels).map(|(device, level)| stays(device, level)));
+    let stays = Vec::from_iter(
+        devices
+            .iter()
+            .zip(levels)
+            .map(|(device, level)| stays(device, level)),
+    );
     let whole = covered(stays.concat());
     let share = |(interval, stays): (&i64, Vec<Range<i64>>)| {
         let there = covered(stays);
         let slack = POLLS_OF_SLACK.saturating_mul(*interval).min(whole / 4);
-        if there + slack >= whole { 1.0 } else { there as f64 / whole as f64 }
+        if there + slack >= whole {
+            1.0
+        } else {
+            there as f64 / whole as f64
+        }
     };
     intervals.iter().zip(stays).map(share).collect()
 }

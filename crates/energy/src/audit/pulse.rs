@@ -31,10 +31,18 @@ impl Pulse {
         let radius = fold.fit().radius;
         let (mut profile, noise) = (fold::profile(&fold.whole(), radius), fold.noise(radius));
         let bins = profile.len();
-        let (low, high) =
-            profile.iter().fold((f64::MAX, f64::MIN), |(low, high), level| (level.min(low), level.max(high)));
-        let cold = stats::median(profile.iter().copied().filter(|level| *level <= low + 0.4 * (high - low)))
-            .unwrap_or(low);
+        let (low, high) = profile
+            .iter()
+            .fold((f64::MAX, f64::MIN), |(low, high), level| {
+                (level.min(low), level.max(high))
+            });
+        let cold = stats::median(
+            profile
+                .iter()
+                .copied()
+                .filter(|level| *level <= low + 0.4 * (high - low)),
+        )
+        .unwrap_or(low);
         profile.iter_mut().for_each(|level| *level -= cold);
         let height = high - cold;
 
@@ -43,7 +51,8 @@ impl Pulse {
         let mut zones = vec![Zone::Cold; bins];
         for (start, length) in fold::runs(bins, |at| profile[at] > raised) {
             if (start..start + length).any(|at| profile[at % bins] >= sure) {
-                (start + bins - 1..=start + bins + length).for_each(|at| zones[at % bins] = Zone::Edge);
+                (start + bins - 1..=start + bins + length)
+                    .for_each(|at| zones[at % bins] = Zone::Edge);
             }
         }
         for (zone, level) in zones.iter_mut().zip(&profile) {
@@ -59,7 +68,11 @@ impl Pulse {
                 .filter(|(_, level)| **level <= 0.0)
                 .for_each(|(zone, _)| *zone = Zone::Cold);
         }
-        Self { zones, profile, radius }
+        Self {
+            zones,
+            profile,
+            radius,
+        }
     }
 
     pub fn share(&self, zone: Zone) -> f64 {
@@ -105,7 +118,9 @@ fn fold_and_sort<'a>(
     bins: &mut [Tally],
     [cold, core]: &'a mut [[f32; CHUNK]; 2],
 ) -> [&'a [f32]; 2] {
-    let Some(last) = bins.len().checked_sub(1) else { return [&[], &[]] };
+    let Some(last) = bins.len().checked_sub(1) else {
+        return [&[], &[]];
+    };
     let zones = &pulse.zones[..bins.len()];
     let mut in_cold = 0;
     let mut in_core = 0;
@@ -157,27 +172,48 @@ impl Contrast {
         let mut core = gather(Zone::Core);
         let mut bins = vec![Tally::default(); pulse.zones.len()];
         let mut room = [[0.0; CHUNK]; 2];
-        beat.place(points, bins.len(), |Placed { mut places, mut values, .. }| {
-            while let Some(first) = places.first() {
-                let block = first / places_a_block;
-                let count = places.partition_point(|place| *place < (block + 1) * places_a_block).max(1);
-                let [in_cold, in_core] = fold_and_sort(&places[..count], values, pulse, &mut bins, &mut room);
-                cold.add(in_cold, block.min(last_block), &soften);
-                core.add(in_core, block.min(last_block), &soften);
-                places = &places[count..];
-                values = &values[count..];
-            }
-        });
+        beat.place(
+            points,
+            bins.len(),
+            |Placed {
+                 mut places,
+                 mut values,
+                 ..
+             }| {
+                while let Some(first) = places.first() {
+                    let block = first / places_a_block;
+                    let count = places
+                        .partition_point(|place| *place < (block + 1) * places_a_block)
+                        .max(1);
+                    let [in_cold, in_core] =
+                        fold_and_sort(&places[..count], values, pulse, &mut bins, &mut room);
+                    cold.add(in_cold, block.min(last_block), &soften);
+                    core.add(in_core, block.min(last_block), &soften);
+                    places = &places[count..];
+                    values = &values[count..];
+                }
+            },
+        );
         let blocks = core.blocks.iter().zip(&cold.blocks);
-        let contrasts: Vec<f64> =
-            blocks.filter_map(|(core, cold)| Some(core.mean()? - cold.mean()?)).collect();
+        let contrasts: Vec<f64> = blocks
+            .filter_map(|(core, cold)| Some(core.mean()? - cold.mean()?))
+            .collect();
         let chance = Estimate::of(&contrasts).map_or(1.0, |estimate| estimate.chance());
-        Self { bins, chance, sign_chance: stats::sign_test(&contrasts), core: core.kept, cold: cold.kept }
+        Self {
+            bins,
+            chance,
+            sign_chance: stats::sign_test(&contrasts),
+            core: core.kept,
+            cold: cold.kept,
+        }
     }
 
     /// The share of cold readings above a level: how much of the time something else runs.
     pub fn busy(&self, level: f64) -> f64 {
-        self.cold.iter().filter(|value| f64::from(**value) > level).count() as f64
+        self.cold
+            .iter()
+            .filter(|value| f64::from(**value) > level)
+            .count() as f64
             / self.cold.len().max(1) as f64
     }
 
@@ -186,7 +222,10 @@ impl Contrast {
     pub fn undisturbed(&mut self, busy: f64) -> (f64, f64) {
         let share = ((1.0 - busy) / 2.0).max(0.12);
         let cold = stats::quantile(&mut self.cold, share).unwrap_or(0.0);
-        (cold, stats::quantile(&mut self.core, share).map_or(0.0, |core| core - cold))
+        (
+            cold,
+            stats::quantile(&mut self.core, share).map_or(0.0, |core| core - cold),
+        )
     }
 }
 
@@ -203,8 +242,14 @@ mod tests {
         for _ in 0..100 {
             let pool = Pool::random(&mut dice);
             let beat = Beat::random(&mut dice);
-            let zones = Vec::from_iter((0..256).map(|_| [Zone::Cold, Zone::Edge, Zone::Core][dice.below(3)]));
-            let pulse = Pulse { zones, profile: Vec::new(), radius: 0 };
+            let zones = Vec::from_iter(
+                (0..256).map(|_| [Zone::Cold, Zone::Edge, Zone::Core][dice.below(3)]),
+            );
+            let pulse = Pulse {
+                zones,
+                profile: Vec::new(),
+                radius: 0,
+            };
             let count = 10 * pool.values.len();
             let quick = Contrast::of(&pool, count, |value| 2.0 * value, (&beat, &pulse), LENGTH);
 
@@ -215,7 +260,9 @@ mod tests {
             let mut values = [Vec::new(), Vec::new(), Vec::new()];
             let mut blocks = vec![[Tally::default(); 3]; LENGTH as usize];
             for (time, value) in pool.points() {
-                let Some((cycle, bin)) = clock.bin(time, 256) else { continue };
+                let Some((cycle, bin)) = clock.bin(time, 256) else {
+                    continue;
+                };
                 let zone = pulse.zones[bin] as usize;
                 sums[bin] += f64::from(value);
                 values[zone].push(value);
@@ -223,12 +270,18 @@ mod tests {
             }
             assert!(quick.bins.iter().map(|bin| bin.sum).eq(sums));
             for (zone, kept) in [(Zone::Cold, &quick.cold), (Zone::Core, &quick.core)] {
-                let stride = (count as f64 * active / LENGTH * pulse.share(zone) / KEPT) as usize | 1;
+                let stride =
+                    (count as f64 * active / LENGTH * pulse.share(zone) / KEPT) as usize | 1;
                 assert!(kept.iter().eq(values[zone as usize].iter().step_by(stride)));
             }
-            let contrasts = blocks.iter().filter_map(|[cold, _, core]| Some(core.mean()? - cold.mean()?));
+            let contrasts = blocks
+                .iter()
+                .filter_map(|[cold, _, core]| Some(core.mean()? - cold.mean()?));
             let estimate = Estimate::of(&Vec::from_iter(contrasts));
-            assert_eq!(quick.chance, estimate.map_or(1.0, |estimate| estimate.chance()));
+            assert_eq!(
+                quick.chance,
+                estimate.map_or(1.0, |estimate| estimate.chance())
+            );
         }
     }
 }

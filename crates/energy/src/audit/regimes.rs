@@ -17,8 +17,13 @@ const SHORTEST_RUN: usize = 3;
 
 /// The places of the readings in its quieter stretches, and in its busier. `None` if it has one level.
 pub fn of(samples: &Samples) -> Option<[Vec<Range<usize>>; 2]> {
-    let (values, hours) = (&samples.values, (samples.times.last() - samples.times.first()) / 3_600_000_000);
-    let blocks = (hours as usize).clamp(FEWEST_BLOCKS, MOST_BLOCKS).min(values.len() / 16);
+    let (values, hours) = (
+        &samples.values,
+        (samples.times.last() - samples.times.first()) / 3_600_000_000,
+    );
+    let blocks = (hours as usize)
+        .clamp(FEWEST_BLOCKS, MOST_BLOCKS)
+        .min(values.len() / 16);
     let start = |block: usize| block * values.len() / blocks;
     let means = Vec::from_iter((0..blocks).filter_map(|block| {
         let own = &values[start(block)..start(block + 1)];
@@ -26,8 +31,14 @@ pub fn of(samples: &Samples) -> Option<[Vec<Range<usize>>; 2]> {
     }));
     let (mut border, mut levels) = (stats::mean(means.iter().copied())?, [0.0; 2]);
     for _ in 0..4 {
-        let side =
-            |is_high: bool| stats::mean(means.iter().copied().filter(|mean| (*mean > border) == is_high));
+        let side = |is_high: bool| {
+            stats::mean(
+                means
+                    .iter()
+                    .copied()
+                    .filter(|mean| (*mean > border) == is_high),
+            )
+        };
         levels = [side(false)?, side(true)?];
         border = levels[0].midpoint(levels[1]);
     }
@@ -39,11 +50,17 @@ pub fn of(samples: &Samples) -> Option<[Vec<Range<usize>>; 2]> {
     for run in is_high.chunk_by(|a, b| a == b) {
         end += run.len();
         // The change lies somewhere in the blocks that meet.
-        let (from, to) = (end - run.len() + usize::from(end > run.len()), end - usize::from(end < blocks));
+        let (from, to) = (
+            end - run.len() + usize::from(end > run.len()),
+            end - usize::from(end < blocks),
+        );
         stretches[usize::from(run[0])].extend((from < to).then(|| start(from)..start(to)));
     }
     let scatter = stats::mean(
-        means.iter().zip(&is_high).map(|(mean, high)| (mean - levels[usize::from(*high)]).abs()),
+        means
+            .iter()
+            .zip(&is_high)
+            .map(|(mean, high)| (mean - levels[usize::from(*high)]).abs()),
     )?;
     let are_distinct = levels[1] - levels[0] > (3.0 * scatter).max(0.15);
     (are_distinct && stretches.iter().all(|own| !own.is_empty())).then_some(stretches)
@@ -88,14 +105,22 @@ pub fn overrule(mut whole: Vec<Source>, mut parts: Vec<Source>, length: f64) -> 
     if let Some(first) = news.iter().position(|news| *news).map(|at| &parts[at]) {
         // The mixture has misled the search, so on those cards only what a part bears out is kept.
         let is_apart = |own: &Source| {
-            !own.shares_cards_with(first) || own.period.0 * FEWEST_CYCLES > first.active_share * length
+            !own.shares_cards_with(first)
+                || own.period.0 * FEWEST_CYCLES > first.active_share * length
         };
-        whole.retain(|own| match parts.iter().zip(&news).find(|(part, _)| is_same(own, part)) {
-            Some((_, is_news)) => !is_news,
-            None => is_apart(own),
-        });
+        whole.retain(
+            |own| match parts.iter().zip(&news).find(|(part, _)| is_same(own, part)) {
+                Some((_, is_news)) => !is_news,
+                None => is_apart(own),
+            },
+        );
     }
-    whole.extend(parts.into_iter().zip(news).filter_map(|(part, is_news)| is_news.then_some(part)));
+    whole.extend(
+        parts
+            .into_iter()
+            .zip(news)
+            .filter_map(|(part, is_news)| is_news.then_some(part)),
+    );
     whole.sort_by(|a, b| b.excess.0.total_cmp(&a.excess.0));
     whole
 }
@@ -108,7 +133,8 @@ mod tests {
     fn a_product_gives_the_mean_of_the_logarithms() {
         let mut dice = stats::Dice(1);
         for largest in [2.0, 700.0, 1e9, f32::MAX] {
-            let watts = Vec::from_iter((0..READINGS_A_BLOCK).map(|_| largest * dice.share() as f32));
+            let watts =
+                Vec::from_iter((0..READINGS_A_BLOCK).map(|_| largest * dice.share() as f32));
             let plain = stats::mean(watts.iter().map(|watts| f64::from(*watts).max(1.0).ln()));
             assert!((mean_logarithm(watts.into_iter()).unwrap() - plain.unwrap()).abs() < 1e-12);
         }

@@ -52,16 +52,22 @@ pub fn beats(mut pool: Pool, analyser: &Analyser) -> Search {
         (Search::default(), Spectrum::default(), 4.5 * pool.interval);
     while search.found.len() < MOST_BEATS && pool.values.len() >= 20 {
         analyser.analyse(&pool, pool.interval, bridge, &mut spectrum);
-        let Some(found) = search.next(&pool, &spectrum, analyser.length) else { break };
+        let Some(found) = search.next(&pool, &spectrum, analyser.length) else {
+            break;
+        };
         let (mut clock, Pulse { zones, profile, .. }) = (found.beat.clock(), &found.pulse);
         let hot = 1.0 - found.pulse.share(Zone::Cold);
         // Nothing else shows in a load that hardly pauses.
         let points = pool.points().filter(|_| hot <= 0.8);
-        pool = pool.with(points.filter_map(|(time, value)| match clock.bin(time, zones.len()) {
-            None => Some((time, value)),
-            Some((_, bin)) if zones[bin] == Zone::Cold => Some((time, value - profile[bin] as f32)),
-            Some(_) => None,
-        }));
+        pool = pool.with(
+            points.filter_map(|(time, value)| match clock.bin(time, zones.len()) {
+                None => Some((time, value)),
+                Some((_, bin)) if zones[bin] == Zone::Cold => {
+                    Some((time, value - profile[bin] as f32))
+                }
+                Some(_) => None,
+            }),
+        );
         bridge += hot * found.beat.period;
         search.found.push(found);
     }
@@ -75,9 +81,11 @@ impl Search {
         let (quick, mut rivals) = (pool.thinned(QUICK), Vec::<Candidate>::new());
         while self.failed.len() < MOST_FAILURES {
             while rivals.len() < RIVALS {
-                let Some(line) = lines
-                    .pop_if(|line| rivals.first().is_none_or(|first| line.power > 0.3 * first.line.power))
-                else {
+                let Some(line) = lines.pop_if(|line| {
+                    rivals
+                        .first()
+                        .is_none_or(|first| line.power > 0.3 * first.line.power)
+                }) else {
                     break;
                 };
                 let is_rival = |rival: &Candidate| is_harmonic(line.frequency, &rival.beat, length);
@@ -87,7 +95,11 @@ impl Search {
             }
             // On a tie the stronger line wins: the other is its alias.
             let best = (0..rivals.len()).reduce(|best, at| {
-                if rivals[at].explained > 1.05 * rivals[best].explained { at } else { best }
+                if rivals[at].explained > 1.05 * rivals[best].explained {
+                    at
+                } else {
+                    best
+                }
             })?;
             let Candidate { line, beat, .. } = rivals.remove(best);
             match confirm_on_a_level(pool, &quick, beat, length)
@@ -101,17 +113,32 @@ impl Search {
     }
 
     fn accounts_for(&self, frequency: f64, length: f64) -> bool {
-        let is_near =
-            |other: &f64| (frequency - other).abs() < (8.0 / length).min(0.05 * other).max(0.002 * other);
+        let is_near = |other: &f64| {
+            (frequency - other).abs() < (8.0 / length).min(0.05 * other).max(0.002 * other)
+        };
         self.failed.iter().any(is_near)
-            || self.found.iter().any(|found| is_harmonic(frequency, &found.beat, length))
+            || self
+                .found
+                .iter()
+                .any(|found| is_harmonic(frequency, &found.beat, length))
     }
 
-    fn candidate(&mut self, line: Line, quick: &Pool, spectrum: &Spectrum, length: f64) -> Option<Candidate> {
+    fn candidate(
+        &mut self,
+        line: Line,
+        quick: &Pool,
+        spectrum: &Spectrum,
+        length: f64,
+    ) -> Option<Candidate> {
         // The edges of a working day ring up to any frequency. A timer's line stands out from those.
-        let is_like = |offset: f64| spectrum.power_at((line.frequency + offset).max(0.0)) > line.power / 3.0;
+        let is_like =
+            |offset: f64| spectrum.power_at((line.frequency + offset).max(0.0)) > line.power / 3.0;
         if self.slow_rhythm.is_some_and(|slow| {
-            [-2.0, -1.0, 1.0, 2.0].into_iter().filter(|step| is_like(step / slow)).count() >= 2
+            [-2.0, -1.0, 1.0, 2.0]
+                .into_iter()
+                .filter(|step| is_like(step / slow))
+                .count()
+                >= 2
         }) {
             return None;
         }
@@ -122,21 +149,34 @@ impl Search {
             return None;
         }
         let tuned = |harmonic: f64| {
-            let beat = tune::sharpen(quick, &Beat::steady(harmonic / line.frequency), length, 0.6 / harmonic);
-            Candidate { line, explained: tune::explained(quick, &beat), beat }
+            let beat = tune::sharpen(
+                quick,
+                &Beat::steady(harmonic / line.frequency),
+                length,
+                0.6 / harmonic,
+            );
+            Candidate {
+                line,
+                explained: tune::explained(quick, &beat),
+                beat,
+            }
         };
         let own = tuned(1.0);
         // Two unrelated sources also fit a common multiple of their periods, but little better.
-        let longer =
-            (harmonic > 1.0).then(|| tuned(harmonic)).filter(|longer| longer.explained > 1.4 * own.explained);
+        let longer = (harmonic > 1.0)
+            .then(|| tuned(harmonic))
+            .filter(|longer| longer.explained > 1.4 * own.explained);
         Some(longer.unwrap_or(own))
     }
 }
 
 fn is_harmonic(frequency: f64, beat: &Beat, length: f64) -> bool {
     let multiple = frequency * beat.period;
-    let slack =
-        if beat.drifts() { 0.06 * multiple } else { (2.0 * beat.period / beat.active_time(length)).min(0.1) };
+    let slack = if beat.drifts() {
+        0.06 * multiple
+    } else {
+        (2.0 * beat.period / beat.active_time(length)).min(0.1)
+    };
     multiple > 0.5 && (multiple - multiple.round()).abs() < slack
 }
 
@@ -144,8 +184,8 @@ fn is_harmonic(frequency: f64, beat: &Beat, length: f64) -> bool {
 fn confirm_on_a_level(pool: &Pool, quick: &Pool, beat: Beat, length: f64) -> Option<Found> {
     // At an even pace of readings, a slow cycle folds into a false pulse at some short periods.
     let levelled = pool.against_surroundings(beat.period);
-    let [level, raw] =
-        [&levelled, pool].map(|pool| tune::explained(&pool.with(pool.points().take(5 * QUICK)), &beat));
+    let [level, raw] = [&levelled, pool]
+        .map(|pool| tune::explained(&pool.with(pool.points().take(5 * QUICK)), &beat));
     // A timer that divides the day shares its fold with the day's swing, and still shows once that is gone.
     let stands_alone = level > CLEAR_WHEN_LEVELLED * levelled.variance();
     if level < 0.2 * raw - 1e-4 && !stands_alone {
@@ -156,7 +196,12 @@ fn confirm_on_a_level(pool: &Pool, quick: &Pool, beat: Beat, length: f64) -> Opt
     }
     let levelled = pool.levelled(beat.period);
     let quick = levelled.thinned(QUICK);
-    let mut found = confirm(&levelled, &quick, tune::sharpen(&quick, &beat, length, 0.6), length)?;
+    let mut found = confirm(
+        &levelled,
+        &quick,
+        tune::sharpen(&quick, &beat, length, 0.6),
+        length,
+    )?;
     // Levelling leaves a ripple between the pulses that the readings do not have.
     let Pulse { zones, profile, .. } = &mut found.pulse;
     profile
@@ -188,8 +233,11 @@ fn confirm(pool: &Pool, quick: &Pool, mut beat: Beat, length: f64) -> Option<Fou
         }
         beat.spells = spells::find(pool, &beat, &Pulse::of(&fold), length);
         if !beat.spells.is_empty() && !beat.drifts() {
-            let active = pool.with(pool.points().filter(|point| beat.is_active(point.0))).thinned(QUICK);
-            (beat, alias) = tune::unalias(&active, tune::sharpen(&active, &beat, length, 0.4), length);
+            let active = pool
+                .with(pool.points().filter(|point| beat.is_active(point.0)))
+                .thinned(QUICK);
+            (beat, alias) =
+                tune::unalias(&active, tune::sharpen(&active, &beat, length, 0.4), length);
         }
     }
     let mut spread = 0.0;
@@ -201,7 +249,13 @@ fn confirm(pool: &Pool, quick: &Pool, mut beat: Beat, length: f64) -> Option<Fou
     }
 
     let pulse = Pulse::of(&fold);
-    let mut contrast = Contrast::of(pool, pool.values.len(), |value| value, (&beat, &pulse), length);
+    let mut contrast = Contrast::of(
+        pool,
+        pool.values.len(),
+        |value| value,
+        (&beat, &pulse),
+        length,
+    );
     let peak = pulse.profile.iter().copied().fold(0.0, f64::max);
     let (_, height) = contrast.undisturbed(contrast.busy(levels.middle().into()));
     let is_real = contrast.chance < 1e-5
@@ -223,7 +277,9 @@ fn is_solid(pool: &Pool, beat: &Beat, pulse: &Pulse, levels: Levels) -> bool {
     let peak = pulse.profile.iter().copied().fold(0.0, f64::max);
     let mut clock = beat.clock();
     let in_core = pool.points().filter(|point| {
-        clock.bin(point.0, pulse.zones.len()).is_some_and(|(_, bin)| pulse.profile[bin] > 0.8 * peak)
+        clock
+            .bin(point.0, pulse.zones.len())
+            .is_some_and(|(_, bin)| pulse.profile[bin] > 0.8 * peak)
     });
     let hot = crate::stats::mean(in_core.map(|point| f64::from(point.1 > levels.middle())));
     hot.is_some_and(|share| share > 0.97)

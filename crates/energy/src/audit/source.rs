@@ -97,14 +97,24 @@ impl Part {
 
     fn shape(&self) -> Shape {
         let bins = self.found.pulse.zones.len();
-        let above =
-            |at: usize| self.shares.iter().map(|share| f64::from(share.profile[at]) - share.cold).sum();
-        let total: Vec<Tally> = (0..bins).map(|at| Tally { sum: above(at), count: 1.0 }).collect();
+        let above = |at: usize| {
+            self.shares
+                .iter()
+                .map(|share| f64::from(share.profile[at]) - share.cold)
+                .sum()
+        };
+        let total: Vec<Tally> = (0..bins)
+            .map(|at| Tally {
+                sum: above(at),
+                count: 1.0,
+            })
+            .collect();
         let total = fold::profile(&total, self.found.pulse.radius);
         let is_pulse = |at: usize| self.found.pulse.zones[at] != super::pulse::Zone::Cold;
         // The level of most of the pulse, and not of a spike at its start.
         let core = (0..bins).filter(|&at| self.found.pulse.zones[at] == super::pulse::Zone::Core);
-        let height = stats::quantile(&mut core.map(|at| total[at]).collect::<Vec<_>>(), 0.6).unwrap_or(0.0);
+        let height =
+            stats::quantile(&mut core.map(|at| total[at]).collect::<Vec<_>>(), 0.6).unwrap_or(0.0);
         let runs = fold::runs(bins, |at| is_pulse(at) && total[at] > height / 2.0);
         let onset = runs.iter().max_by_key(|run| run.1).map_or(0, |run| run.0);
         Shape {
@@ -116,27 +126,33 @@ impl Part {
     /// When a pulse near the middle of the trace begins.
     fn moment(&self, shape: Shape, length: f64) -> f64 {
         let Beat { period, marks, .. } = self.beat();
-        let cycles =
-            marks.get(marks.len() / 2).map_or((length / 2.0 / period).floor(), |mark| mark / period - 0.5);
+        let cycles = marks
+            .get(marks.len() / 2)
+            .map_or((length / 2.0 / period).floor(), |mark| mark / period - 0.5);
         (cycles + shape.onset) * period
     }
 
     fn nature(&self, shape: Shape) -> Nature {
         let busy = || self.shares.iter().filter_map(|share| share.activity);
         let mean = |of: fn(&Share) -> f64| stats::mean(self.shares.iter().map(of)).unwrap_or(0.0);
-        let (floor, rest, height) =
-            (mean(|share| share.lowest), mean(|share| share.rest), mean(|share| share.height));
+        let (floor, rest, height) = (
+            mean(|share| share.lowest),
+            mean(|share| share.rest),
+            mean(|share| share.height),
+        );
         let computing =
             stats::mean(busy().map(|busy| busy.hot)).zip(stats::mean(busy().map(|busy| busy.cold)));
         // Only the card's own utilisation can clear a shape that looks like work.
         let is_sure = busy().any(|busy| busy.basis == Quantity::Utilisation);
-        let never_rests =
-            stats::mean(busy().map(|busy| busy.resting)).is_some_and(|share| share < SELDOM_AT_REST);
+        let never_rests = stats::mean(busy().map(|busy| busy.resting))
+            .is_some_and(|share| share < SELDOM_AT_REST);
         // So small a swing is a ping only on a floor that the device never goes below.
         let is_ripple = height < 0.2 * rest;
         let is_like_a_ping = !is_ripple && height < PING_AT_MOST_W && rest - floor < 0.2 * height;
         match computing {
-            Some((hot, cold)) if cold > 0.85 || hot - cold > 0.25 * (1.0 - cold) => Nature::Computing,
+            Some((hot, cold)) if cold > 0.85 || hot - cold > 0.25 * (1.0 - cold) => {
+                Nature::Computing
+            }
             Some(_) if is_sure && never_rests => Nature::OnALoad,
             Some(_) if is_sure => Nature::Waste,
             _ if is_like_a_ping && shape.duty < 0.9 => Nature::Waste,
@@ -156,27 +172,37 @@ pub(super) fn gather(parts: Vec<Part>, searched: &Range<i64>) -> Vec<Source> {
         let shape = part.shape();
         let nature = part.nature(shape);
         let is_alike = |(first, other): &(Part, Shape)| {
-            let begin_together =
-                apart(first.moment(*other, length), part.moment(shape, length), part.beat().period) < 0.05;
+            let begin_together = apart(
+                first.moment(*other, length),
+                part.moment(shape, length),
+                part.beat().period,
+            ) < 0.05;
             first.beat().has_period_of(part.beat(), length)
                 && (begin_together || (0.4..2.5).contains(&(other.duty / shape.duty)))
         };
-        match groups.iter_mut().find(|(own, group)| *own == nature && is_alike(&group[0])) {
+        match groups
+            .iter_mut()
+            .find(|(own, group)| *own == nature && is_alike(&group[0]))
+        {
             Some((_, group)) => group.push((part, shape)),
             None => groups.push((nature, vec![(part, shape)])),
         }
     }
-    let mut sources: Vec<Source> =
-        groups.into_iter().map(|(nature, parts)| Source::of(nature, parts, searched)).collect();
+    let mut sources: Vec<Source> = groups
+        .into_iter()
+        .map(|(nature, parts)| Source::of(nature, parts, searched))
+        .collect();
     sources.sort_by(|a, b| b.excess.0.total_cmp(&a.excess.0));
     sources
 }
 
 /// A profile in `CELLS` cells, from the phase `start` on.
 fn cells(profile: &[f32], start: f64) -> Vec<f64> {
-    let bin = |cell: usize| ((start + 1.0 + cell as f64 / CELLS as f64) * profile.len() as f64) as usize;
-    let mean =
-        |cell| stats::mean((bin(cell)..bin(cell + 1)).map(|at| f64::from(profile[at % profile.len()])));
+    let bin =
+        |cell: usize| ((start + 1.0 + cell as f64 / CELLS as f64) * profile.len() as f64) as usize;
+    let mean = |cell| {
+        stats::mean((bin(cell)..bin(cell + 1)).map(|at| f64::from(profile[at % profile.len()])))
+    };
     (0..CELLS).map(|cell| mean(cell).unwrap_or(0.0)).collect()
 }
 
@@ -195,9 +221,16 @@ impl Source {
         let shares = || parts.iter().flat_map(|(part, _)| &part.shares);
         let excess: f64 = shares().map(|share| share.excess).sum();
         let weighted = |of: &dyn Fn(&Part, Shape) -> f64| {
-            parts.iter().map(|(part, shape)| of(part, *shape) * part.excess()).sum::<f64>() / excess
+            parts
+                .iter()
+                .map(|(part, shape)| of(part, *shape) * part.excess())
+                .sum::<f64>()
+                / excess
         };
-        let (period, duty) = (weighted(&|part, _| part.beat().period), weighted(&|_, shape| shape.duty));
+        let (period, duty) = (
+            weighted(&|part, _| part.beat().period),
+            weighted(&|_, shape| shape.duty),
+        );
         let (Part { found: main, .. }, main_shape) = &parts[0];
 
         let mut members: Vec<Member> = Vec::from_iter(parts.iter().flat_map(|(part, shape)| {
@@ -232,12 +265,19 @@ impl Source {
             members,
             // What the cards compute between the pulses is not this source's.
             compute: stats::mean(
-                busy().map(|busy| (busy.all - busy.cold * f64::from(nature == Nature::Waste)).max(0.0)),
+                busy().map(|busy| {
+                    (busy.all - busy.cold * f64::from(nature == Nature::Waste)).max(0.0)
+                }),
             )
             .zip(busy().map(|busy| busy.basis).min())
             .map(|(duty, basis)| Compute { duty, basis }),
             drift: main.beat.drifts().then_some(Seconds(main.spread)),
-            spells: main.beat.spells.iter().map(|spell| micros(spell.start)..micros(spell.end)).collect(),
+            spells: main
+                .beat
+                .spells
+                .iter()
+                .map(|spell| micros(spell.start)..micros(spell.end))
+                .collect(),
             active_share: weighted(&|part, _| part.beat().active_time(length) / length),
             alias: (is_coarse && is_plausible).then_some(Seconds(main.alias)),
             unseen: (main.blind > duty / 4.0).then_some(Seconds(main.blind * period)),
@@ -254,22 +294,33 @@ impl Source {
     /// What it would cost at another interval. Once the pulses run together the cards are always hot,
     /// and it can cost no more.
     pub fn at_interval(&self, interval: Seconds) -> Watts {
-        self.excess.over(self.period).per(Seconds(interval.0.max(self.hot.0)))
+        self.excess
+            .over(self.period)
+            .per(Seconds(interval.0.max(self.hot.0)))
     }
 
     /// All its cards' watts through one cycle.
     pub fn fold(&self) -> Vec<f64> {
-        (0..CELLS).map(|cell| self.members.iter().map(|member| member.fold[cell]).sum()).collect()
+        (0..CELLS)
+            .map(|cell| self.members.iter().map(|member| member.fold[cell]).sum())
+            .collect()
     }
 
     /// Any device's watts through the same cycle. `searched` is the audit's.
     pub fn fold_of(&self, device: &Device, searched: &Range<i64>) -> Vec<f64> {
         let (part, shape) = &self.parts[0];
-        let within = device.power.iter().filter(|(time, _)| (searched.start..=searched.end).contains(time));
-        let points = within.map(|(time, watts)| (Seconds::of_micros(time - searched.start).0, watts));
+        let within = device
+            .power
+            .iter()
+            .filter(|(time, _)| (searched.start..=searched.end).contains(time));
+        let points =
+            within.map(|(time, watts)| (Seconds::of_micros(time - searched.start).0, watts));
         let points = Pool::default().with(points);
         let profile = fold::profile(&fold::Fold::of(&points, part.beat(), 256).whole(), 0);
-        cells(&Vec::from_iter(profile.iter().map(|watts| *watts as f32)), shape.onset - lead(*shape))
+        cells(
+            &Vec::from_iter(profile.iter().map(|watts| *watts as f32)),
+            shape.onset - lead(*shape),
+        )
     }
 
     /// Whether one period is a whole multiple of the other, on shared cards, so that their pulses
@@ -280,8 +331,11 @@ impl Source {
     }
 
     pub(super) fn shares_cards_with(&self, other: &Self) -> bool {
-        self.members
-            .iter()
-            .any(|own| other.members.binary_search_by_key(&own.device, |member| member.device).is_ok())
+        self.members.iter().any(|own| {
+            other
+                .members
+                .binary_search_by_key(&own.device, |member| member.device)
+                .is_ok()
+        })
     }
 }

@@ -69,7 +69,10 @@ pub struct Line {
 impl Analyser {
     /// `None` if the trace is too short to show anything repeat.
     pub fn new(cards: &[Card<'_>], length: f64) -> Option<Self> {
-        let interval = stats::quantile(&mut Vec::from_iter(cards.iter().map(|card| card.interval)), 0.1)?;
+        let interval = stats::quantile(
+            &mut Vec::from_iter(cards.iter().map(|card| card.interval)),
+            0.1,
+        )?;
         if length < 2.2 * interval * FEWEST_CYCLES {
             return None;
         }
@@ -80,13 +83,14 @@ impl Analyser {
         let readings: usize = cards.iter().map(Card::len).sum();
         let step = step.max(length * cards.len() as f64 / (readings as f64 * 50.0).max(1e8));
         let cells = (length / step) as usize + 2;
-        let sizes =
-            [16, 18, 20, 24, 27, 30, 32].map(|factor| factor * (cells.next_power_of_two() / 32).max(2));
+        let sizes = [16, 18, 20, 24, 27, 30, 32]
+            .map(|factor| factor * (cells.next_power_of_two() / 32).max(2));
         let size = sizes.into_iter().find(|size| *size >= cells)?;
 
         let fading = (cells as f64 * TAPER) as usize;
-        let taper =
-            (0..fading).map(|at| 0.5 - 0.5 * (PI * (at as f32 + 0.5) / fading as f32).cos()).collect();
+        let taper = (0..fading)
+            .map(|at| 0.5 - 0.5 * (PI * (at as f32 + 0.5) / fading as f32).cos())
+            .collect();
         let bands = bands(size, cells, FALSE_ALARM / (cards.len() + 1) as f64);
         Some(Self {
             length,
@@ -105,7 +109,10 @@ impl Analyser {
 
     #[inline]
     pub fn cell(&self, time: f64) -> usize {
-        chunks::floor(chunks::lesser(time * (1.0 / self.step) + 0.5, (self.cells - 1) as f64))
+        chunks::floor(chunks::lesser(
+            time * (1.0 / self.step) + 0.5,
+            (self.cells - 1) as f64,
+        ))
     }
 
     /// Of points that are `interval` apart. A silence up to `bridge` takes the nearest reading, and a
@@ -122,7 +129,8 @@ impl Analyser {
         let sum = chunks::sum(grid, |value| if value.is_nan() { 0.0 } else { value });
         let count = chunks::sum(grid, |value| if value.is_nan() { 0.0 } else { 1.0 });
         let mean = (sum / count.max(1.0)) as f32;
-        grid.iter_mut().for_each(|value| *value = if value.is_nan() { 0.0 } else { *value - mean });
+        grid.iter_mut()
+            .for_each(|value| *value = if value.is_nan() { 0.0 } else { *value - mean });
         for (value, weight) in grid.iter_mut().zip(&self.taper) {
             *value *= weight;
         }
@@ -130,7 +138,8 @@ impl Analyser {
             *value *= weight;
         }
         into.bins.resize(self.fft.complex_len(), Complex32::ZERO);
-        into.scratch.resize(self.fft.get_scratch_len(), Complex32::ZERO);
+        into.scratch
+            .resize(self.fft.get_scratch_len(), Complex32::ZERO);
         self.fft
             .process_with_scratch(grid, &mut into.bins, &mut into.scratch)
             .expect("the buffers were sized for it");
@@ -144,7 +153,11 @@ impl Analyser {
         for band in self.bands.iter().take_while(|band| band.bins.start < last) {
             around.clear();
             // Powers are never negative, so they sort as their bits do, which are quicker to compare.
-            around.extend(band.around.iter().map(|bin| into.bins[*bin].norm_sqr().to_bits()));
+            around.extend(
+                band.around
+                    .iter()
+                    .map(|bin| into.bins[*bin].norm_sqr().to_bits()),
+            );
             let background = f32::from_bits(*around.select_nth_unstable(band.around.len() / 2).1);
             into.bands.push((
                 band.bins.start..band.bins.end.min(last),
@@ -179,12 +192,21 @@ fn bands(size: usize, cells: usize, false_alarm: f64) -> Vec<Band> {
         // As far to each side, so that a steep slope does not tilt the median.
         let reach = (centre / 4).max(16).min(centre - 2);
         let width = (centre + reach + 1).min(last + 1) - (centre - reach);
-        let around: Vec<usize> = stats::spread(width, 127).map(|at| centre - reach + at).collect();
+        let around: Vec<usize> = stats::spread(width, 127)
+            .map(|at| centre - reach + at)
+            .collect();
         // Each octave gets the same share of the risk.
         let risk = false_alarm / (centre as f64 * (last as f64).ln());
-        let threshold = threshold((width as f64 * independent).min(around.len() as f64) as usize, risk);
+        let threshold = threshold(
+            (width as f64 * independent).min(around.len() as f64) as usize,
+            risk,
+        );
         start = bins.end;
-        bands.push(Band { bins, around, threshold });
+        bands.push(Band {
+            bins,
+            around,
+            threshold,
+        });
     }
     bands
 }
@@ -197,23 +219,32 @@ fn threshold(count: usize, risk: f64) -> f32 {
             .map(|left| left / (left + multiple))
             .product::<f64>()
     };
-    let mut multiples = std::iter::successors(Some(10.0), |multiple| Some(multiple * 1.03)).take(600);
-    multiples.find(|multiple| chance(*multiple) < risk).map_or(f32::INFINITY, |multiple| multiple as f32)
+    let mut multiples =
+        std::iter::successors(Some(10.0), |multiple| Some(multiple * 1.03)).take(600);
+    multiples
+        .find(|multiple| chance(*multiple) < risk)
+        .map_or(f32::INFINITY, |multiple| multiple as f32)
 }
 
 impl Spectrum {
     fn above(&self, level: impl Fn(f32, f32) -> f32) -> impl Iterator<Item = usize> {
-        self.bands.iter().flat_map(move |(bins, background, threshold)| {
-            let level = level(*background, *threshold);
-            let is_above = move |bin: &Complex32| bin.norm_sqr() > level;
-            // Few bins are above, and a group is ruled out at once by vector instructions.
-            let groups = self.bins[bins.clone()].chunks(GROUP).zip((bins.start..).step_by(GROUP));
-            groups
-                .filter(move |(group, _)| group.iter().fold(false, |any, bin| any | is_above(bin)))
-                .flat_map(|(group, start)| group.iter().zip(start..))
-                .filter(move |(bin, _)| is_above(bin))
-                .map(|(_, at)| at)
-        })
+        self.bands
+            .iter()
+            .flat_map(move |(bins, background, threshold)| {
+                let level = level(*background, *threshold);
+                let is_above = move |bin: &Complex32| bin.norm_sqr() > level;
+                // Few bins are above, and a group is ruled out at once by vector instructions.
+                let groups = self.bins[bins.clone()]
+                    .chunks(GROUP)
+                    .zip((bins.start..).step_by(GROUP));
+                groups
+                    .filter(move |(group, _)| {
+                        group.iter().fold(false, |any, bin| any | is_above(bin))
+                    })
+                    .flat_map(|(group, start)| group.iter().zip(start..))
+                    .filter(move |(bin, _)| is_above(bin))
+                    .map(|(_, at)| at)
+            })
     }
 
     /// Bins that are likely to be more than noise.
@@ -226,9 +257,16 @@ impl Spectrum {
         self.above(|_, threshold| threshold).filter_map(|at| {
             let [below, own, above] = [at - 1, at, at + 1].map(|at| self.bins[at].norm());
             (own >= below && own > above).then(|| {
-                let offset = if above > below { above / (own + above) } else { -below / (own + below) };
+                let offset = if above > below {
+                    above / (own + above)
+                } else {
+                    -below / (own + below)
+                };
                 let frequency = (at as f64 + f64::from(offset)) * self.bin_width;
-                Line { frequency, power: self.power_at(frequency) }
+                Line {
+                    frequency,
+                    power: self.power_at(frequency),
+                }
             })
         })
     }
@@ -236,8 +274,18 @@ impl Spectrum {
     /// Of the two bins around a frequency, without the loss that the grid causes near its limit.
     pub fn power_at(&self, frequency: f64) -> f32 {
         let at = (frequency / self.bin_width) as usize;
-        let power: f32 = self.bins.iter().skip(at).take(2).map(Complex32::norm_sqr).sum();
-        let kept = if self.oversampled { (PI * (frequency * self.step) as f32).cos().powi(2) } else { 1.0 };
+        let power: f32 = self
+            .bins
+            .iter()
+            .skip(at)
+            .take(2)
+            .map(Complex32::norm_sqr)
+            .sum();
+        let kept = if self.oversampled {
+            (PI * (frequency * self.step) as f32).cos().powi(2)
+        } else {
+            1.0
+        };
         power / kept.max(0.4)
     }
 }

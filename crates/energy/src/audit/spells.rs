@@ -37,7 +37,9 @@ pub fn find(pool: &Pool, beat: &Beat, pulse: &Pulse, length: f64) -> Vec<Range<f
         Zone::Cold => blocks[block].cold.add(value),
         Zone::Edge => {}
     });
-    let contrasts = blocks.iter().filter_map(|block| Some(block.core.mean()? - block.cold.mean()?));
+    let contrasts = blocks
+        .iter()
+        .filter_map(|block| Some(block.core.mean()? - block.cold.mean()?));
     let (Some(height), Some(low)) = (
         stats::quantile(&mut contrasts.collect::<Vec<_>>(), 0.92),
         stats::quantile(&mut pool.thinned(2000).values, 0.1),
@@ -48,23 +50,37 @@ pub fn find(pool: &Pool, beat: &Beat, pulse: &Pulse, length: f64) -> Vec<Range<f
         .filter(|(_, zone, value)| *zone == Zone::Core && *value < low + height / 2.0)
         .for_each(|(block, ..)| blocks[block].misses += 1.0);
 
-    let state = |block: &Block| (block.core.count > 0.0).then_some(block.misses <= 0.55 * block.core.count);
+    let state =
+        |block: &Block| (block.core.count > 0.0).then_some(block.misses <= 0.55 * block.core.count);
     let mut latest = blocks.iter().find_map(state).unwrap_or(true);
     let mut running = Vec::from_iter(blocks.iter().map(|block| {
         latest = state(block).unwrap_or(latest);
         latest
     }));
     stats::flip_short_runs(&mut running, false, 3);
-    stats::flip_short_runs(&mut running, true, (FEWEST_CYCLES * beat.period / size).ceil() as usize);
+    stats::flip_short_runs(
+        &mut running,
+        true,
+        (FEWEST_CYCLES * beat.period / size).ceil() as usize,
+    );
 
     let missed = |state: bool| {
-        let chosen =
-            || blocks.iter().zip(&running).filter(move |(_, own)| **own == state).map(|(block, _)| block);
+        let chosen = || {
+            blocks
+                .iter()
+                .zip(&running)
+                .filter(move |(_, own)| **own == state)
+                .map(|(block, _)| block)
+        };
         chosen().map(|block| block.misses).sum::<f64>()
             / chosen().map(|block| block.core.count).sum::<f64>().max(1.0)
     };
     let stopped = running.iter().filter(|running| !**running).count();
-    if stopped * 50 < running.len() || stopped == running.len() || missed(true) > 0.2 || missed(false) < 0.6 {
+    if stopped * 50 < running.len()
+        || stopped == running.len()
+        || missed(true) > 0.2
+        || missed(false) < 0.6
+    {
         return Vec::new();
     }
     let mut end = 0.0;
@@ -73,5 +89,6 @@ pub fn find(pool: &Pool, beat: &Beat, pulse: &Pulse, length: f64) -> Vec<Range<f
         end = length.min(start + run.len() as f64 * size);
         (run[0], start..end)
     });
-    runs.filter_map(|(running, spell)| running.then_some(spell)).collect()
+    runs.filter_map(|(running, spell)| running.then_some(spell))
+        .collect()
 }

@@ -38,7 +38,10 @@ impl Column {
 
 /// The total in each of so many equal columns of a span of microseconds.
 pub fn timeline(devices: &[Device], span: Range<i64>, count: usize) -> Vec<Option<f64>> {
-    columns(devices, span, count).iter().map(Column::total).collect()
+    columns(devices, span, count)
+        .iter()
+        .map(Column::total)
+        .collect()
 }
 
 pub fn columns(devices: &[Device], span: Range<i64>, columns: usize) -> Vec<Column> {
@@ -47,8 +50,9 @@ pub fn columns(devices: &[Device], span: Range<i64>, columns: usize) -> Vec<Colu
     let of_device = |device: &Device| {
         let (mut tallies, longest) = (vec![Tally::default(); columns], device.power.longest_step());
         let steps = device.power.iter().zip(device.power.iter().skip(1));
-        for ((from, before), (to, after)) in
-            steps.skip_while(|(_, to)| to.0 <= span.start).take_while(|(from, _)| from.0 < span.end)
+        for ((from, before), (to, after)) in steps
+            .skip_while(|(_, to)| to.0 <= span.start)
+            .take_while(|(from, _)| from.0 < span.end)
         {
             if to - from > longest {
                 continue;
@@ -56,17 +60,22 @@ pub fn columns(devices: &[Device], span: Range<i64>, columns: usize) -> Vec<Colu
             // Each reading stands for the time that is nearest to it.
             let middle = place(from).midpoint(place(to));
             for (from, to, watts) in [(place(from), middle, before), (middle, place(to), after)] {
-                for (column, tally) in
-                    tallies.iter_mut().enumerate().take(to.ceil() as usize).skip(from as usize)
+                for (column, tally) in tallies
+                    .iter_mut()
+                    .enumerate()
+                    .take(to.ceil() as usize)
+                    .skip(from as usize)
                 {
                     let weight = to.min(column as f64 + 1.0) - from.max(column as f64);
-                    *tally =
-                        Tally { sum: tally.sum + weight * f64::from(watts), count: tally.count + weight };
+                    *tally = Tally {
+                        sum: tally.sum + weight * f64::from(watts),
+                        count: tally.count + weight,
+                    };
                 }
             }
         }
-        let life =
-            place(device.power.times.first()) as usize..place(device.power.times.last()).ceil() as usize;
+        let life = place(device.power.times.first()) as usize
+            ..place(device.power.times.last()).ceil() as usize;
         Vec::from_iter(tallies.iter().enumerate().map(|(column, tally)| Column {
             watts: tally.mean().unwrap_or(0.0),
             heard: f64::from(tally.count > 0.0),
@@ -78,5 +87,8 @@ pub fn columns(devices: &[Device], span: Range<i64>, columns: usize) -> Vec<Colu
         all.iter_mut().zip(one).for_each(|(all, one)| all.add(one));
         all
     };
-    devices.par_iter().map(of_device).reduce(|| vec![Column::default(); columns], add)
+    devices
+        .par_iter()
+        .map(of_device)
+        .reduce(|| vec![Column::default(); columns], add)
 }

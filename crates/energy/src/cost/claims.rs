@@ -7,8 +7,14 @@ use crate::read::Owner;
 use crate::trace::{Count, Device};
 
 /// Parts of the names of GPU exporters' pods. A user's pod may be called `onnx-exporter`.
-const EXPORTERS: [&str; 6] =
-    ["dcgm", "gpu-exporter", "metrics-exporter", "nvidia-exporter", "smi-exporter", "node-exporter"];
+const EXPORTERS: [&str; 6] = [
+    "dcgm",
+    "gpu-exporter",
+    "metrics-exporter",
+    "nvidia-exporter",
+    "smi-exporter",
+    "node-exporter",
+];
 
 /// On whose behalf a card was held.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,9 +40,15 @@ impl Claim {
     fn covers(&self, owner: &Owner) -> bool {
         match self {
             Self::Group(name) => name.to_lowercase() == owner.group.to_lowercase(),
-            Self::Workload { pod, namespace, cluster, job } => {
+            Self::Workload {
+                pod,
+                namespace,
+                cluster,
+                job,
+            } => {
                 let agree = |a: &str, b: &str| a.is_empty() || b.is_empty() || a == b;
-                let is_the_pod = !pod.is_empty() && *pod == owner.pod && agree(namespace, &owner.namespace);
+                let is_the_pod =
+                    !pod.is_empty() && *pod == owner.pod && agree(namespace, &owner.namespace);
                 let is_the_job = !job.is_empty() && *job == owner.job;
                 (is_the_pod || is_the_job) && agree(cluster, &owner.cluster)
             }
@@ -57,7 +69,9 @@ impl<'a> CounterIndex<'a> {
     pub fn of(counters: Vec<&'a Owner>) -> Self {
         let mut by_name = HashMap::<_, Vec<_>>::new();
         for (at, owner) in counters.iter().enumerate() {
-            let names = [&owner.group, &owner.pod, &owner.job].into_iter().chain(&owner.hosts);
+            let names = [&owner.group, &owner.pod, &owner.job]
+                .into_iter()
+                .chain(&owner.hosts);
             for name in names.filter(|name| !name.is_empty()) {
                 by_name.entry(name.to_lowercase()).or_default().push(at);
             }
@@ -74,9 +88,14 @@ impl<'a> CounterIndex<'a> {
             Claim::Everyone => return (0..self.counters.len()).collect(),
             Claim::NoTokens | Claim::Nobody => Vec::new(),
         };
-        let candidates =
-            names.into_iter().filter_map(|name| self.by_name.get(&name.to_lowercase())).flatten();
-        candidates.copied().filter(|at| claim.covers(self.counters[*at])).collect()
+        let candidates = names
+            .into_iter()
+            .filter_map(|name| self.by_name.get(&name.to_lowercase()))
+            .flatten();
+        candidates
+            .copied()
+            .filter(|at| claim.covers(self.counters[*at]))
+            .collect()
     }
 }
 
@@ -94,7 +113,11 @@ impl<'a> Links<'a> {
     pub fn of(devices: &'a [Device], counters: &[Count], by: &'a str) -> Self {
         let allocations = devices.iter().flat_map(|device| &device.allocations);
         let labelled = BTreeSet::from_iter(allocations.map(|allocation| &allocation.owner));
-        Self::between(labelled, &Vec::from_iter(counters.iter().map(|counter| &counter.owner)), by)
+        Self::between(
+            labelled,
+            &Vec::from_iter(counters.iter().map(|counter| &counter.owner)),
+            by,
+        )
     }
 
     /// From the owners of the cards and of the counters.
@@ -112,7 +135,8 @@ impl<'a> Links<'a> {
         };
         let owners = Vec::from_iter(labelled.iter().map(|owner| links.without_exporter(owner)));
         let is_shared = |label: fn(&Owner) -> &String| {
-            let of_cards = BTreeSet::from_iter(owners.iter().map(|owner| label(owner).to_lowercase()));
+            let of_cards =
+                BTreeSet::from_iter(owners.iter().map(|owner| label(owner).to_lowercase()));
             let mut of_counters = counters.iter().map(|counter| label(counter).to_lowercase());
             of_counters.any(|value| !value.is_empty() && of_cards.contains(&value))
         };
@@ -128,8 +152,8 @@ impl<'a> Links<'a> {
 
     /// A card that no pod holds keeps the labels of the exporter's pod.
     pub fn without_exporter(&self, owner: &Owner) -> Owner {
-        let is_named_so =
-            owner.pod.starts_with("exporter") || EXPORTERS.iter().any(|name| owner.pod.contains(name));
+        let is_named_so = owner.pod.starts_with("exporter")
+            || EXPORTERS.iter().any(|name| owner.pod.contains(name));
         let is_beside_them = self.exporter_namespaces.contains(&*owner.namespace);
         if owner.exporter_namespace.is_none() && (is_named_so || is_beside_them) {
             owner.without_workload(self.by)

@@ -50,7 +50,9 @@ impl Comparison {
         let rates: Option<[f64; 2]> = rates[0].zip(rates[1]).map(Into::into);
         let joules = rates.zip(floors).and_then(|(rates, floors)| {
             let per_device = [0, 1].map(|at| rates[at] / sides[at].devices);
-            let above = |at: usize| Some(sides[at].point.power?.0 / rates[at] - floors[at] / per_device[at]);
+            let above = |at: usize| {
+                Some(sides[at].point.power?.0 / rates[at] - floors[at] / per_device[at])
+            };
             Some(Reasons {
                 busier: floors[0] / per_device[1] - floors[0] / per_device[0],
                 engine: above(1)? - above(0)?,
@@ -58,16 +60,28 @@ impl Comparison {
             })
         });
         let money = rates.filter(|_| tariff.is_priced()).and_then(|rates| {
-            let energy = if tariff.per_kwh.is_some() { joules? } else { Reasons::default() };
+            let energy = if tariff.per_kwh.is_some() {
+                joules?
+            } else {
+                Reasons::default()
+            };
             let price = tariff.electricity(Watts(1e6 / 3600.0)).unwrap_or(0.0);
-            let rent = before.rent.unwrap_or(0.0) * 1e6 / 3600.0 * (1.0 / rates[1] - 1.0 / rates[0]);
+            let rent =
+                before.rent.unwrap_or(0.0) * 1e6 / 3600.0 * (1.0 / rates[1] - 1.0 / rates[0]);
             Some(Reasons {
                 busier: energy.busier * price + rent,
                 engine: energy.engine * price,
                 floor: energy.floor * price,
             })
         });
-        let is_floor_shared = each[0].is_some() != each[1].is_some() || is_guessed[0] != is_guessed[1];
-        Self { before, after, joules, money, is_floor_shared }
+        let is_floor_shared =
+            each[0].is_some() != each[1].is_some() || is_guessed[0] != is_guessed[1];
+        Self {
+            before,
+            after,
+            joules,
+            money,
+            is_floor_shared,
+        }
     }
 }

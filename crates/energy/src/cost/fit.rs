@@ -53,31 +53,58 @@ struct Line {
 }
 
 fn line(points: impl Iterator<Item = (f64, f64)> + Clone) -> Option<Line> {
-    let (x, y) =
-        (stats::mean(points.clone().map(|own| own.0))?, stats::mean(points.clone().map(|own| own.1))?);
-    let moment = |of: fn(f64, f64) -> f64| stats::mean(points.clone().map(|own| of(own.0 - x, own.1 - y)));
-    let (xx, xy, yy) = (moment(|x, _| x * x)?, moment(|x, y| x * y)?, moment(|_, y| y * y)?);
+    let (x, y) = (
+        stats::mean(points.clone().map(|own| own.0))?,
+        stats::mean(points.clone().map(|own| own.1))?,
+    );
+    let moment =
+        |of: fn(f64, f64) -> f64| stats::mean(points.clone().map(|own| of(own.0 - x, own.1 - y)));
+    let (xx, xy, yy) = (
+        moment(|x, _| x * x)?,
+        moment(|x, y| x * y)?,
+        moment(|_, y| y * y)?,
+    );
     let r_squared = if yy > 0.0 { xy * xy / (xx * yy) } else { 0.0 };
-    (xx > 1e-9 * x * x).then(|| Line { intercept: y - xy / xx * x, slope: xy / xx, r_squared })
+    (xx > 1e-9 * x * x).then(|| Line {
+        intercept: y - xy / xx * x,
+        slope: xy / xx,
+        r_squared,
+    })
 }
 
 /// The jackknife.
 fn interval<T: Copy>(all: &[T], estimate: impl Fn(&[T]) -> Option<f64>) -> Option<Interval> {
     let count = STRETCHES.min(all.len());
     let without = |at: usize| {
-        estimate(&[&all[..at * all.len() / count], &all[(at + 1) * all.len() / count..]].concat())
+        estimate(
+            &[
+                &all[..at * all.len() / count],
+                &all[(at + 1) * all.len() / count..],
+            ]
+            .concat(),
+        )
     };
     let spread = Estimate::of(&Vec::from_iter((0..count).filter_map(without)))?;
-    Some(Interval { value: estimate(all)?, margin: spread.margin(0.025) * (count - 1) as f64 })
+    Some(Interval {
+        value: estimate(all)?,
+        margin: spread.margin(0.025) * (count - 1) as f64,
+    })
 }
 
 /// From what the output alone leaves unexplained, of the power and of the input.
 fn input_weight(windows: &[Window]) -> Option<f64> {
     let weight = interval(windows, |windows| {
         let of = |pick: fn(&Window) -> f64| line(windows.iter().map(|own| (own.output, pick(own))));
-        let (power, input) = (of(|own| own.watts)?, of(|own| own.input).filter(|mix| mix.r_squared < 0.99)?);
-        let left =
-            |own: &Window| (own.input - input.slope * own.output, own.watts - power.slope * own.output);
+        let (power, input) = (
+            of(|own| own.watts)?,
+            of(|own| own.input).filter(|mix| mix.r_squared < 0.99)?,
+        );
+        let left = |own: &Window| {
+            (
+                own.input - input.slope * own.output,
+                own.watts - power.slope * own.output,
+            )
+        };
         let per_input = line(windows.iter().map(left))?.slope;
         Some(per_input / (power.slope - per_input * input.slope))
     })?;
@@ -88,28 +115,51 @@ impl Fit {
     /// `None` if the load hardly varies, or there is too little of it.
     pub(super) fn of(grid: &Grid, devices: f64) -> Option<Self> {
         let clear = |shift: isize| {
-            Vec::from_iter(grid.windows(shift).into_iter().filter(|own| own.is_clear).map(|own| {
-                let [watts, output, input] =
-                    [own.watts, own.output, own.input].map(|sum| sum * devices / own.devices);
-                Window { watts, output, input, ..own }
-            }))
+            Vec::from_iter(
+                grid.windows(shift)
+                    .into_iter()
+                    .filter(|own| own.is_clear)
+                    .map(|own| {
+                        let [watts, output, input] = [own.watts, own.output, own.input]
+                            .map(|sum| sum * devices / own.devices);
+                        Window {
+                            watts,
+                            output,
+                            input,
+                            ..own
+                        }
+                    }),
+            )
         };
-        let fits =
-            SHIFTS.into_iter().map(clear).filter(|windows| windows.len() >= FEWEST_WINDOWS).filter_map(
-                |windows| Some((line(windows.iter().map(|own| (own.output, own.watts)))?.r_squared, windows)),
-            );
-        let (_, windows) =
-            fits.reduce(|best, next| if 1.0 - next.0 < 0.9 * (1.0 - best.0) { next } else { best })?;
+        let fits = SHIFTS
+            .into_iter()
+            .map(clear)
+            .filter(|windows| windows.len() >= FEWEST_WINDOWS)
+            .filter_map(|windows| {
+                Some((
+                    line(windows.iter().map(|own| (own.output, own.watts)))?.r_squared,
+                    windows,
+                ))
+            });
+        let (_, windows) = fits.reduce(|best, next| {
+            if 1.0 - next.0 < 0.9 * (1.0 - best.0) {
+                next
+            } else {
+                best
+            }
+        })?;
 
         let input_weight = input_weight(&windows);
         let work = |own: &Window| own.output + input_weight.unwrap_or(0.0) * own.input;
-        let as_output =
-            windows.iter().map(|own| own.output).sum::<f64>() / windows.iter().map(work).sum::<f64>();
+        let as_output = windows.iter().map(|own| own.output).sum::<f64>()
+            / windows.iter().map(work).sum::<f64>();
         let points = Vec::from_iter(windows.iter().map(|own| (work(own) * as_output, own.watts)));
         let (low, high) = range(&points);
         let whole = line(points.iter().copied()).filter(|_| low < 0.8 * high)?;
         Some(Self {
-            idle: interval(&points, |points| Some(line(points.iter().copied())?.intercept))?,
+            idle: interval(&points, |points| {
+                Some(line(points.iter().copied())?.intercept)
+            })?,
             slope: interval(&points, |points| Some(line(points.iter().copied())?.slope))?,
             r_squared: whole.r_squared,
             input_weight,
@@ -129,28 +179,54 @@ impl Fit {
 
     /// The usual draw once tokens have stopped for a while.
     pub(super) fn resting(&self) -> Option<Watts> {
-        let rests = self.points.windows(2).filter(|pair| pair[0].0 == 0.0 && pair[1].0 == 0.0);
-        stats::median(rests.clone().map(|pair| pair[1].1)).filter(|_| rests.count() >= 3).map(Watts)
+        let rests = self
+            .points
+            .windows(2)
+            .filter(|pair| pair[0].0 == 0.0 && pair[1].0 == 0.0);
+        stats::median(rests.clone().map(|pair| pair[1].1))
+            .filter(|_| rests.count() >= 3)
+            .map(Watts)
     }
 }
 
 fn range(points: &[(f64, f64)]) -> (f64, f64) {
     let mut rates = Vec::from_iter(points.iter().map(|point| point.0));
     let [low, high] = [0.005, 0.995].map(|share| stats::quantile(&mut rates, share).unwrap_or(0.0));
-    (low, if high > 0.0 { high } else { rates.iter().copied().fold(0.0, f64::max) })
+    (
+        low,
+        if high > 0.0 {
+            high
+        } else {
+            rates.iter().copied().fold(0.0, f64::max)
+        },
+    )
 }
 
 fn bands(points: &[(f64, f64)], line: Line, high: f64) -> Vec<Band> {
     let band = |at: usize| {
-        let is_inside =
-            |point: &&(f64, f64)| BAND_ENDS.iter().position(|end| point.0 <= end * high) == Some(at);
+        let is_inside = |point: &&(f64, f64)| {
+            BAND_ENDS.iter().position(|end| point.0 <= end * high) == Some(at)
+        };
         let own = || points.iter().filter(is_inside);
-        let misses = Vec::from_iter(own().map(|point| point.1 - line.intercept - line.slope * point.0));
-        let (miss, rate) = (Estimate::of(&misses)?, stats::mean(own().map(|point| point.0))?);
-        let (expected, time_share) =
-            (line.intercept + line.slope * rate, misses.len() as f64 / points.len() as f64);
-        let is_off = miss.mean.abs() > miss.margin(0.001).max(0.05 * expected) && time_share >= 0.02;
-        Some(Band { rate, time_share, measured: Watts(expected + miss.mean), line: Watts(expected), is_off })
+        let misses =
+            Vec::from_iter(own().map(|point| point.1 - line.intercept - line.slope * point.0));
+        let (miss, rate) = (
+            Estimate::of(&misses)?,
+            stats::mean(own().map(|point| point.0))?,
+        );
+        let (expected, time_share) = (
+            line.intercept + line.slope * rate,
+            misses.len() as f64 / points.len() as f64,
+        );
+        let is_off =
+            miss.mean.abs() > miss.margin(0.001).max(0.05 * expected) && time_share >= 0.02;
+        Some(Band {
+            rate,
+            time_share,
+            measured: Watts(expected + miss.mean),
+            line: Watts(expected),
+            is_off,
+        })
     };
     (0..BAND_ENDS.len()).filter_map(band).collect()
 }

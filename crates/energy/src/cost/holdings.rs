@@ -34,21 +34,32 @@ impl Mul<f64> for Use {
     type Output = Self;
 
     fn mul(self, share: f64) -> Self {
-        Self { card_seconds: self.card_seconds * share, joules: self.joules * share }
+        Self {
+            card_seconds: self.card_seconds * share,
+            joules: self.joules * share,
+        }
     }
 }
 
 impl Holding {
     pub fn throughout(claim: Claim) -> Self {
-        Self { from: i64::MIN, to: i64::MAX, claims: [claim].into() }
+        Self {
+            from: i64::MIN,
+            to: i64::MAX,
+            claims: [claim].into(),
+        }
     }
 
     /// What a counter gained in it, and the microseconds that it covers, within the `priced` stretches.
     pub fn gain(&self, counter: &Counter, priced: &[Range<i64>]) -> (f64, i64) {
         let first = priced.partition_point(|stretch| stretch.end <= self.from);
         let (mut amount, mut covered) = (0.0, 0);
-        for stretch in priced[first..].iter().take_while(|stretch| stretch.start < self.to) {
-            let (more, time) = counter.between(stretch.start.max(self.from), stretch.end.min(self.to));
+        for stretch in priced[first..]
+            .iter()
+            .take_while(|stretch| stretch.start < self.to)
+        {
+            let (more, time) =
+                counter.between(stretch.start.max(self.from), stretch.end.min(self.to));
             amount += more;
             covered += time;
         }
@@ -62,11 +73,21 @@ pub fn of(devices: &[Device], links: &Links<'_>, priced: &[Range<i64>]) -> BTree
         let energy = energy(device);
         Vec::from_iter(holdings(device, links).into_iter().map(|holding| {
             let (joules, micros) = holding.gain(&energy, priced);
-            (holding, Use { card_seconds: micros as f64 / 1e6, joules })
+            (
+                holding,
+                Use {
+                    card_seconds: micros as f64 / 1e6,
+                    joules,
+                },
+            )
         }))
     };
     let mut all = BTreeMap::<Holding, Use>::new();
-    for (holding, used) in devices.par_iter().flat_map_iter(of_device).collect::<Vec<_>>() {
+    for (holding, used) in devices
+        .par_iter()
+        .flat_map_iter(of_device)
+        .collect::<Vec<_>>()
+    {
         *all.entry(holding).or_default() += used;
     }
     all
@@ -74,11 +95,20 @@ pub fn of(devices: &[Device], links: &Links<'_>, priced: &[Range<i64>]) -> BTree
 
 /// They cover all time. Through a gap in its readings, a card stays with whoever held it last.
 fn holdings(device: &Device, links: &Links<'_>) -> Vec<Holding> {
-    let claims = Vec::from_iter(device.allocations.iter().map(|allocation| links.claim(&allocation.owner)));
+    let claims = Vec::from_iter(
+        device
+            .allocations
+            .iter()
+            .map(|allocation| links.claim(&allocation.owner)),
+    );
     let mut changes = Vec::new();
     for (allocation, claim) in device.allocations.iter().zip(&claims) {
-        changes
-            .extend(allocation.spans.iter().flat_map(|span| [(span.start, claim, 1), (span.end, claim, -1)]));
+        changes.extend(
+            allocation
+                .spans
+                .iter()
+                .flat_map(|span| [(span.start, claim, 1), (span.end, claim, -1)]),
+        );
     }
     changes.sort_by_key(|change| change.0);
 
@@ -97,11 +127,19 @@ fn holdings(device: &Device, links: &Links<'_>) -> Vec<Holding> {
         let now = together[0].0;
         match all.last_mut() {
             _ if claims.is_empty() => {}
-            None => all.push(Holding { from: i64::MIN, to: i64::MAX, claims }),
+            None => all.push(Holding {
+                from: i64::MIN,
+                to: i64::MAX,
+                claims,
+            }),
             Some(last) if last.claims == claims => {}
             Some(last) => {
                 last.to = now;
-                all.push(Holding { from: now, to: i64::MAX, claims });
+                all.push(Holding {
+                    from: now,
+                    to: i64::MAX,
+                    claims,
+                });
             }
         }
     }
@@ -114,7 +152,11 @@ fn holdings(device: &Device, links: &Links<'_>) -> Vec<Holding> {
 /// Its joules through time, with each gap of up to a day at its mean.
 fn energy(device: &Device) -> Counter {
     let level = Level::of(device, 1);
-    let rise = |from: i64, to: i64, watts: f64| Rise { from, to, amount: watts * (to - from) as f64 / 1e6 };
+    let rise = |from: i64, to: i64, watts: f64| Rise {
+        from,
+        to,
+        amount: watts * (to - from) as f64 / 1e6,
+    };
     let mut rises = match &device.counter {
         Some(counter) => counter.rises.clone(),
         None => {
@@ -129,5 +171,8 @@ fn energy(device: &Device) -> Counter {
     let bridged = level.gaps.iter().filter(|gap| gap.end - gap.start <= DAY);
     rises.extend(bridged.map(|gap| rise(gap.start, gap.end, level.mean.0)));
     rises.sort_by_key(|rise| rise.from);
-    Counter { rises, ..Counter::default() }
+    Counter {
+        rises,
+        ..Counter::default()
+    }
 }

@@ -15,7 +15,9 @@ impl Share {
     pub const ALL: Self = Self(1.0);
 
     pub fn new(share: f64) -> Option<Self> {
-        (0.0..=1.0 + 1e-9).contains(&share).then_some(Self(share.abs().min(1.0)))
+        (0.0..=1.0 + 1e-9)
+            .contains(&share)
+            .then_some(Self(share.abs().min(1.0)))
     }
 
     pub fn get(self) -> f64 {
@@ -37,7 +39,8 @@ impl FromStr for Share {
             Ok(Some((number, ""))) => number,
             _ => return Err("a share is written like 15%".into()),
         };
-        Self::new(share).ok_or_else(|| format!("a share is from 0% to 100%, and cannot be {}", text.trim()))
+        Self::new(share)
+            .ok_or_else(|| format!("a share is from 0% to 100%, and cannot be {}", text.trim()))
     }
 }
 
@@ -82,7 +85,10 @@ pub struct AtLoad<T> {
 impl<T> AtLoad<T> {
     /// `figures` is given the rate.
     pub(crate) fn new(load: Load, figures: impl FnOnce(f64) -> T) -> Option<Self> {
-        Some(Self { load, figures: figures(load.rate.filter(|rate| *rate > 0.0)?) })
+        Some(Self {
+            load,
+            figures: figures(load.rate.filter(|rate| *rate > 0.0)?),
+        })
     }
 
     pub fn with_load(&self) -> (&T, Load) {

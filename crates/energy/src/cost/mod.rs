@@ -47,10 +47,10 @@ pub struct Point {
 impl Machine {
     pub fn checked(self) -> Result<Self, Fault> {
         match self.idle.zip(self.loaded) {
-            Some((idle, loaded)) if idle > loaded => {
-                Err(Fault::new(format!("the idle power, {idle}, is above the loaded power, {loaded}"))
-                    .help("are they swapped, or is one of the cards and the other of the whole node?"))
-            }
+            Some((idle, loaded)) if idle > loaded => Err(Fault::new(format!(
+                "the idle power, {idle}, is above the loaded power, {loaded}"
+            ))
+            .help("are they swapped, or is one of the cards and the other of the whole node?")),
             _ => Ok(self),
         }
     }
@@ -62,7 +62,10 @@ impl Machine {
 
     pub fn at(&self, utilisation: Share) -> Point {
         let share = utilisation.get();
-        let between = self.idle.zip(self.loaded).map(|(idle, loaded)| idle + (loaded - idle) * share);
+        let between = self
+            .idle
+            .zip(self.loaded)
+            .map(|(idle, loaded)| idle + (loaded - idle) * share);
         Point {
             load: Load {
                 rate: self.full_rate.map(|rate| rate * share),
@@ -81,7 +84,9 @@ impl Machine {
         let points = (1..=100)
             .filter_map(|percent| Share::new(f64::from(percent) / 100.0))
             .map(|share| self.at(share));
-        points.filter(|point| point.power.is_some() || self.loaded.is_none()).collect()
+        points
+            .filter(|point| point.power.is_some() || self.loaded.is_none())
+            .collect()
     }
 }
 
@@ -89,6 +94,10 @@ impl Point {
     /// The share of the energy that bought no token.
     pub fn idle_share(&self) -> Option<f64> {
         let power = self.power.filter(|power| power.0 > 0.0)?;
-        if self.load.rate == Some(0.0) { Some(1.0) } else { Some((self.idle?.0 / power.0).min(1.0)) }
+        if self.load.rate == Some(0.0) {
+            Some(1.0)
+        } else {
+            Some((self.idle?.0 / power.0).min(1.0))
+        }
     }
 }

@@ -86,14 +86,28 @@ impl Split {
         bill: &Bill,
         weight: Option<f64>,
     ) -> Self {
-        let fitted = measured.fit.as_ref().filter(|_| measured.is_straight).and_then(|fit| fit.input_weight);
-        let weight = weight.map(Weight::Given).or(fitted.map(Weight::Fitted)).unwrap_or(Weight::Usual);
+        let fitted = measured
+            .fit
+            .as_ref()
+            .filter(|_| measured.is_straight)
+            .and_then(|fit| fit.input_weight);
+        let weight = weight
+            .map(Weight::Given)
+            .or(fitted.map(Weight::Fitted))
+            .unwrap_or(Weight::Usual);
         let holdings = match power {
             Some(trace) => {
                 let links = Links::of(&trace.devices, &tokens.counters, by);
                 holdings::of(&trace.devices, &links, &measured.stretches)
             }
-            None => [(Holding::throughout(Claim::Everyone), Use { card_seconds: 1.0, joules: 1.0 })].into(),
+            None => [(
+                Holding::throughout(Claim::Everyone),
+                Use {
+                    card_seconds: 1.0,
+                    joules: 1.0,
+                },
+            )]
+            .into(),
         };
         let mut books = Books {
             counters: &tokens.counters,
@@ -112,11 +126,22 @@ impl Split {
         books.count_tokens();
 
         let by_tokens = ratio(books.by_tokens.card_seconds, whole.card_seconds);
-        let mut groups =
-            Vec::from_iter(books.accounts.into_values().map(|account| account.close(whole, measured, bill)));
+        let mut groups = Vec::from_iter(
+            books
+                .accounts
+                .into_values()
+                .map(|account| account.close(whole, measured, bill)),
+        );
         groups.sort_by(|a, b| b.share.total_cmp(&a.share));
-        let is_linked = !holdings.keys().any(|holding| holding.claims.contains(&Claim::Everyone));
-        Self { weight, groups, by_tokens, is_linked }
+        let is_linked = !holdings
+            .keys()
+            .any(|holding| holding.claims.contains(&Claim::Everyone));
+        Self {
+            weight,
+            groups,
+            by_tokens,
+            is_linked,
+        }
     }
 }
 
@@ -186,14 +211,22 @@ impl Books<'_> {
         if work.len() > 1 {
             self.by_tokens += pooled;
             for counter in in_pool.iter().map(|at| &counters[*at]) {
-                let weight = if counter.is_input { self.input_weight } else { 1.0 };
+                let weight = if counter.is_input {
+                    self.input_weight
+                } else {
+                    1.0
+                };
                 *work.entry(&counter.owner.group).or_default() +=
                     weight * holding.gain(&counter.counter, self.priced).0;
             }
         }
         let all: f64 = work.values().sum();
         for (group, tokens) in &work {
-            let share = if all > 0.0 { tokens / all } else { 1.0 / work.len() as f64 };
+            let share = if all > 0.0 {
+                tokens / all
+            } else {
+                1.0 / work.len() as f64
+            };
             self.account(Payer::Named((*group).into())).used += pooled * share;
         }
     }
@@ -217,11 +250,22 @@ impl Books<'_> {
 impl Account {
     fn close(self, whole: Use, measured: &Measured, bill: &Bill) -> Group {
         let time_share = ratio(self.used.card_seconds, whole.card_seconds);
-        let energy_share = if whole.joules > 0.0 { self.used.joules / whole.joules } else { time_share };
-        let hourly = bill.rent.unwrap_or(0.0) * time_share + bill.electricity.unwrap_or(0.0) * energy_share;
-        let share = bill.total.filter(|total| *total > 0.0).map_or(energy_share, |total| hourly / total);
+        let energy_share = if whole.joules > 0.0 {
+            self.used.joules / whole.joules
+        } else {
+            time_share
+        };
+        let hourly =
+            bill.rent.unwrap_or(0.0) * time_share + bill.electricity.unwrap_or(0.0) * energy_share;
+        let share = bill
+            .total
+            .filter(|total| *total > 0.0)
+            .map_or(energy_share, |total| hourly / total);
         let lacks_cards = self.unplaced_tokens > MOST_UNPLACED * self.output_tokens;
-        let fleet = bill.per_token.as_ref().filter(|_| self.output_tokens > 0.0 && !lacks_cards);
+        let fleet = bill
+            .per_token
+            .as_ref()
+            .filter(|_| self.output_tokens > 0.0 && !lacks_cards);
         let per_token = fleet.and_then(|fleet| {
             let (fleet, load) = fleet.with_load();
             let token_share = self.output_tokens / measured.output_tokens;
@@ -240,7 +284,11 @@ impl Account {
             payer: self.payer,
             output_tokens: self.output_tokens,
             input_tokens: self.input_tokens,
-            gpu_hours: measured.point.load.gpus.map(|_| self.used.card_seconds / 3600.0),
+            gpu_hours: measured
+                .point
+                .load
+                .gpus
+                .map(|_| self.used.card_seconds / 3600.0),
             energy_share,
             share,
             lacks_cards,

@@ -45,9 +45,9 @@ pub struct PerToken {
 impl Tariff {
     pub fn checked(self) -> Result<Self, Fault> {
         match [&self.per_kwh, &self.per_hour].map(|price| price.as_ref()?.currency) {
-            [Some(a), Some(b)] if a != b => {
-                Err(Fault::new(format!("one price is in {a} and the other in {b}")))
-            }
+            [Some(a), Some(b)] if a != b => Err(Fault::new(format!(
+                "one price is in {a} and the other in {b}"
+            ))),
             _ => Ok(self),
         }
     }
@@ -57,11 +57,18 @@ impl Tariff {
     }
 
     pub fn currency(&self) -> Option<char> {
-        [&self.per_kwh, &self.per_hour].into_iter().flatten().find_map(|price| price.currency)
+        [&self.per_kwh, &self.per_hour]
+            .into_iter()
+            .flatten()
+            .find_map(|price| price.currency)
     }
 
     pub fn show(&self, amount: f64) -> String {
-        Price { amount, currency: self.currency() }.to_string()
+        Price {
+            amount,
+            currency: self.currency(),
+        }
+        .to_string()
     }
 
     /// For an hour.
@@ -71,18 +78,38 @@ impl Tariff {
 
     /// `None` without a price, or if a part that has one is not known.
     fn hour(&self, power: Option<Watts>, rented: Option<f64>) -> Option<f64> {
-        let electricity = if self.per_kwh.is_some() { self.electricity(power?)? } else { 0.0 };
-        let rent = self.per_hour.as_ref().map_or(Some(0.0), |price| Some(price.amount * rented?))?;
+        let electricity = if self.per_kwh.is_some() {
+            self.electricity(power?)?
+        } else {
+            0.0
+        };
+        let rent = self
+            .per_hour
+            .as_ref()
+            .map_or(Some(0.0), |price| Some(price.amount * rented?))?;
         self.is_priced().then_some(electricity + rent)
     }
 
     pub fn bill(&self, point: Point) -> Bill {
-        let Point { load, power, idle, naive_power, rented } = point;
+        let Point {
+            load,
+            power,
+            idle,
+            naive_power,
+            rented,
+        } = point;
         let rent = self.per_hour.as_ref().map(|price| price.amount * rented);
-        let (electricity, total) =
-            (power.and_then(|power| self.electricity(power)), self.hour(power, Some(rented)));
-        let grams = power.zip(self.grams_per_kwh).map(|(power, grams)| power.0 / 1e3 * self.pue * grams);
-        let naive = self.hour(naive_power, load.utilisation.map(|share| share.get() * rented));
+        let (electricity, total) = (
+            power.and_then(|power| self.electricity(power)),
+            self.hour(power, Some(rented)),
+        );
+        let grams = power
+            .zip(self.grams_per_kwh)
+            .map(|(power, grams)| power.0 / 1e3 * self.pue * grams);
+        let naive = self.hour(
+            naive_power,
+            load.utilisation.map(|share| share.get() * rented),
+        );
         let per_token = AtLoad::new(load, |rate| {
             let a_million = |hourly: Option<f64>| Some(hourly? / (rate * 3600.0) * 1e6);
             PerToken {
@@ -95,6 +122,14 @@ impl Tariff {
                 naive_money: a_million(naive),
             }
         });
-        Bill { point, rent, electricity, total, floor: self.hour(idle, Some(rented)), grams, per_token }
+        Bill {
+            point,
+            rent,
+            electricity,
+            total,
+            floor: self.hour(idle, Some(rented)),
+            grams,
+            per_token,
+        }
     }
 }

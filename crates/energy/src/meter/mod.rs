@@ -91,23 +91,35 @@ pub struct Probed {
 }
 
 fn fits(pattern: &str, id: &str) -> bool {
-    let Some((start, rest)) = pattern.split_once('*') else { return pattern == id };
-    let Some(id) = id.strip_prefix(start) else { return false };
+    let Some((start, rest)) = pattern.split_once('*') else {
+        return pattern == id;
+    };
+    let Some(id) = id.strip_prefix(start) else {
+        return false;
+    };
     match rest.split_once('*') {
         None => id.ends_with(rest),
-        Some((part, _)) => id.find(part).is_some_and(|at| fits(&rest[part.len()..], &id[at + part.len()..])),
+        Some((part, _)) => id
+            .find(part)
+            .is_some_and(|at| fits(&rest[part.len()..], &id[at + part.len()..])),
     }
 }
 
 impl Timeline {
     fn of(devices: &[Device], span: Range<i64>) -> Self {
         // A column without a reading would break the line.
-        let interval = devices.first().map_or(1, |device| device.power.times.interval().max(1));
+        let interval = devices
+            .first()
+            .map_or(1, |device| device.power.times.interval().max(1));
         let columns = ((span.end - span.start) / interval).clamp(1, COLUMNS as i64) as usize;
         let watts = timeline(devices, span.clone(), columns)
             .into_iter()
             .map(|watts| Some((watts? * 10.0).round() / 10.0));
-        Self { start_s: span.start as f64 / 1e6, end_s: span.end as f64 / 1e6, watts: watts.collect() }
+        Self {
+            start_s: span.start as f64 / 1e6,
+            end_s: span.end as f64 / 1e6,
+            watts: watts.collect(),
+        }
     }
 }
 
@@ -118,8 +130,18 @@ impl Probed {
 
     /// Its cards' part of the trace.
     pub fn share_of(&self, trace: &Trace) -> Trace {
-        let devices = trace.devices.iter().filter(|device| self.has(&device.id)).cloned().collect();
-        let Trace { scope, clock, readings, .. } = *trace;
+        let devices = trace
+            .devices
+            .iter()
+            .filter(|device| self.has(&device.id))
+            .cloned()
+            .collect();
+        let Trace {
+            scope,
+            clock,
+            readings,
+            ..
+        } = *trace;
         Trace {
             devices,
             scope,
@@ -135,13 +157,23 @@ impl Probed {
     pub fn meter(&self, own: &Trace, window: i64) -> Metered {
         let (name, span) = (self.name.clone(), own.span());
         if span.is_empty() {
-            let notes = vec![format!("no device with readings has an id like {}", self.cards.join(" or "))];
-            return Metered { name, notes, ..Metered::default() };
+            let notes = vec![format!(
+                "no device with readings has an id like {}",
+                self.cards.join(" or ")
+            )];
+            return Metered {
+                name,
+                notes,
+                ..Metered::default()
+            };
         }
         let probes = Vec::from_iter(self.probes.iter().copied().filter(|at| span.contains(at)));
         let price = price(&own.devices, &probes, window);
         let probes = &probes[probes.len().saturating_sub(LATEST)..];
-        let gaps = probes.first().zip(probes.last()).map(|(first, last)| (last - first) as f64 / 1e6);
+        let gaps = probes
+            .first()
+            .zip(probes.last())
+            .map(|(first, last)| (last - first) as f64 / 1e6);
         Metered {
             name,
             cards: own.devices.len(),
@@ -160,8 +192,13 @@ impl Probed {
     fn keeps_time_with(&self, source: &Source) -> bool {
         // Without its cards, the period is all that tells another timer from ours.
         let leeway = if self.cards.is_empty() { 0.02 } else { 0.1 };
-        let gaps = self.probes.windows(2).map(|pair| (pair[1] - pair[0]) as f64 / 1e6);
-        gaps.filter(|gap| (gap / source.period.0 - 1.0).abs() < leeway).count() >= 5
+        let gaps = self
+            .probes
+            .windows(2)
+            .map(|pair| (pair[1] - pair[0]) as f64 / 1e6);
+        gaps.filter(|gap| (gap / source.period.0 - 1.0).abs() < leeway)
+            .count()
+            >= 5
     }
 }
 
@@ -169,21 +206,32 @@ impl Probed {
 fn is_ours(source: &Source, ours: &[Probed], devices: &[Device]) -> bool {
     let alike = Vec::from_iter(ours.iter().filter(|own| own.keeps_time_with(source)));
     let is_probed = |id: &str| alike.iter().any(|own| own.cards.is_empty() || own.has(id));
-    2 * source.members.iter().filter(|member| is_probed(&devices[member.device].id)).count()
+    2 * source
+        .members
+        .iter()
+        .filter(|member| is_probed(&devices[member.device].id))
+        .count()
         > source.members.len()
 }
 
 impl Audited {
     pub fn of(trace: &Trace, ours: &[Probed]) -> Self {
         let (audit, devices) = (Audit::of(&trace.devices), &trace.devices);
-        let others = audit.sources.iter().filter(|source| !is_ours(source, ours, devices));
+        let others = audit
+            .sources
+            .iter()
+            .filter(|source| !is_ours(source, ours, devices));
         let waste = |source: &Source| Waste {
             period_s: source.period.0,
             hot_s: source.hot.0,
             excess_w: source.excess.0,
             wh_per_event: source.event.wh(),
             kwh_per_day: source.excess.a_day().kwh(),
-            device_ids: source.members.iter().map(|member| devices[member.device].id.clone()).collect(),
+            device_ids: source
+                .members
+                .iter()
+                .map(|member| devices[member.device].id.clone())
+                .collect(),
         };
         Self {
             devices: devices.len(),
@@ -207,11 +255,18 @@ impl Cost {
             Some(power),
             tokens,
             i64::MIN..i64::MAX,
-            Machine { full_rate, ..Machine::default() },
+            Machine {
+                full_rate,
+                ..Machine::default()
+            },
         );
         let measured = measured.map_err(|fault| fault.to_string())?;
         let costed = |point: Point| {
-            let figures = tariff.bill(point).per_token.map(|own| *own.with_load().0).unwrap_or_default();
+            let figures = tariff
+                .bill(point)
+                .per_token
+                .map(|own| *own.with_load().0)
+                .unwrap_or_default();
             Costed {
                 tokens_per_second: point.load.rate.unwrap_or(0.0),
                 utilisation: point.load.utilisation.map(|share| share.get()),
@@ -235,7 +290,14 @@ mod tests {
 
     #[test]
     fn a_star_stands_for_anything_and_nothing_else_does() {
-        assert!(fits("gpu1", "gpu1") && fits("a/*", "a/0") && fits("*b*0", "ab/b/10") && fits("*", ""));
-        assert!(!fits("gpu1", "gpu10") && !fits("a/*", "ba/0") && !fits("a*a", "a") && !fits("g.u", "gpu"));
+        assert!(
+            fits("gpu1", "gpu1") && fits("a/*", "a/0") && fits("*b*0", "ab/b/10") && fits("*", "")
+        );
+        assert!(
+            !fits("gpu1", "gpu10")
+                && !fits("a/*", "ba/0")
+                && !fits("a*a", "a")
+                && !fits("g.u", "gpu")
+        );
     }
 }

@@ -44,14 +44,21 @@ struct Pulse {
 /// `None` if the readings have a gap there.
 fn pulse(readings: &[(i64, f32)], longest_step: i64, at: i64, window: i64) -> Option<Pulse> {
     let within = |span: Range<i64>| {
-        readings.partition_point(|own| own.0 < span.start)..readings.partition_point(|own| own.0 < span.end)
+        readings.partition_point(|own| own.0 < span.start)
+            ..readings.partition_point(|own| own.0 < span.end)
     };
-    let mean = |span: Range<i64>| stats::mean(readings[within(span)].iter().map(|own| f64::from(own.1)));
+    let mean =
+        |span: Range<i64>| stats::mean(readings[within(span)].iter().map(|own| f64::from(own.1)));
     let (before, after) = (mean(at - window..at)?, mean(at + window..at + 2 * window)?);
-    let mut pulse = Pulse { before, after, ..Pulse::default() };
+    let mut pulse = Pulse {
+        before,
+        after,
+        ..Pulse::default()
+    };
     let inside = within(at..at + window);
     for pair in readings.get(inside.start..=inside.end)?.windows(2) {
-        let length = Some(pair[1].0 - pair[0].0).filter(|length| *length <= longest_step.min(window))?;
+        let length =
+            Some(pair[1].0 - pair[0].0).filter(|length| *length <= longest_step.min(window))?;
         // Each stands for the time to the next. Over probes that fall anywhere between readings, that is exact.
         let energy = (f64::from(pair[0].1) - (before + after) / 2.0) * length as f64 / 1e6;
         (pulse.energy, pulse.step) = (pulse.energy + energy, pulse.step.max(energy));
@@ -61,17 +68,28 @@ fn pulse(readings: &[(i64, f32)], longest_step: i64, at: i64, window: i64) -> Op
 
 fn pulses(power: &Samples, probes: &[i64], window: i64) -> Vec<Option<Pulse>> {
     let (readings, longest_step) = (Vec::from_iter(power.iter()), power.longest_step());
-    probes.iter().map(|at| pulse(&readings, longest_step, *at, window)).collect()
+    probes
+        .iter()
+        .map(|at| pulse(&readings, longest_step, *at, window))
+        .collect()
 }
 
 /// `probes` are in order, and like `window` in microseconds. The cards must rest for a window before a
 /// probe, and for the second window after it. The error says what is missing.
 pub fn price(devices: &[Device], probes: &[i64], window: i64) -> Result<Price, String> {
     let is_alone = |place: &usize| {
-        let others = [place.checked_sub(1), Some(place + 1)].into_iter().filter_map(|at| probes.get(at?));
-        others.into_iter().all(|other| (other - probes[*place]).abs() >= 2 * window)
+        let others = [place.checked_sub(1), Some(place + 1)]
+            .into_iter()
+            .filter_map(|at| probes.get(at?));
+        others
+            .into_iter()
+            .all(|other| (other - probes[*place]).abs() >= 2 * window)
     };
-    let alone = Vec::from_iter((0..probes.len()).filter(is_alone).map(|place| probes[place]));
+    let alone = Vec::from_iter(
+        (0..probes.len())
+            .filter(is_alone)
+            .map(|place| probes[place]),
+    );
     let mut totals = vec![Some(Pulse::default()); alone.len()];
     for device in devices {
         for (total, own) in totals.iter_mut().zip(pulses(&device.power, &alone, window)) {
@@ -83,11 +101,19 @@ pub fn price(devices: &[Device], probes: &[i64], window: i64) -> Result<Price, S
             });
         }
     }
-    let floor: f64 = devices.iter().map(|device| Level::of(device, 4000).floor.0).sum();
+    let floor: f64 = devices
+        .iter()
+        .map(|device| Level::of(device, 4000).floor.0)
+        .sum();
     let measured = Vec::from_iter(totals.into_iter().flatten());
-    let idle = Vec::from_iter(measured.iter().filter(|own| own.before.max(own.after) <= IDLE * floor));
+    let idle = Vec::from_iter(
+        measured
+            .iter()
+            .filter(|own| own.before.max(own.after) <= IDLE * floor),
+    );
     // Someone's request in the same window costs far more than ours.
-    let usual = stats::quantile(&mut Vec::from_iter(idle.iter().map(|own| own.energy)), 0.75).unwrap_or(0.0);
+    let usual = stats::quantile(&mut Vec::from_iter(idle.iter().map(|own| own.energy)), 0.75)
+        .unwrap_or(0.0);
     let most = 3.0 * usual.max(0.0) + (IDLE - 1.0) * floor * window as f64 / 1e6;
     let idle = Vec::from_iter(idle.into_iter().filter(|own| own.energy <= most));
     let energies = Vec::from_iter(idle.iter().map(|own| own.energy));

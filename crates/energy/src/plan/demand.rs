@@ -50,7 +50,11 @@ impl Demand {
     pub fn of_day(rates: Vec<f64>) -> Option<Self> {
         (!rates.is_empty()).then(|| Self {
             step: Seconds(86_400.0 / rates.len() as f64),
-            models: vec![ModelDemand { name: String::new(), rates: rates.clone(), steps: 0..rates.len() }],
+            models: vec![ModelDemand {
+                name: String::new(),
+                rates: rates.clone(),
+                steps: 0..rates.len(),
+            }],
             rates,
             repeats: true,
             probe_tokens: 0.0,
@@ -63,7 +67,8 @@ impl Demand {
         let repeats = !log.has_wall_clock && length == DAY;
         let by_model = counters_by_model(log);
         let steps = (length as f64 / log.interval.max(SHORTEST_STEP) as f64).round() as i64;
-        let steps = (steps.clamp(1, MOST_STEPS) as usize).min(MOST_STEPS_OF_ALL_MODELS / by_model.len());
+        let steps =
+            (steps.clamp(1, MOST_STEPS) as usize).min(MOST_STEPS_OF_ALL_MODELS / by_model.len());
         let step = Seconds::of_micros(length) * (1.0 / steps as f64);
         let step_at = |time: i64| Seconds::of_micros(time - span.start).0 / step.0;
 
@@ -74,20 +79,43 @@ impl Demand {
                 true => count.counter.rises.clone(),
                 false => probes::without(&count.counter.rises),
             }));
-            let start = counters.iter().map(|count| count.counter.span.start).min().unwrap_or(span.start);
-            let end = counters.iter().map(|count| count.counter.span.end).max().unwrap_or(span.end);
+            let start = counters
+                .iter()
+                .map(|count| count.counter.span.start)
+                .min()
+                .unwrap_or(span.start);
+            let end = counters
+                .iter()
+                .map(|count| count.counter.span.end)
+                .max()
+                .unwrap_or(span.end);
             let deployed = step_at(start) as usize..steps.min(step_at(end).ceil() as usize);
             models.push(ModelDemand {
-                name: counters.first().map_or(String::new(), |count| count.owner.model.clone()),
+                name: counters
+                    .first()
+                    .map_or(String::new(), |count| count.owner.model.clone()),
                 rates: rates(rises.iter(), span, steps),
-                steps: if by_model.len() > 1 { deployed } else { 0..steps },
+                steps: if by_model.len() > 1 {
+                    deployed
+                } else {
+                    0..steps
+                },
             });
         }
-        let total =
-            Vec::from_iter((0..steps).map(|at| models.iter().map(|model| model.rates[at]).sum::<f64>()));
+        let total = Vec::from_iter(
+            (0..steps).map(|at| models.iter().map(|model| model.rates[at]).sum::<f64>()),
+        );
         let with_probes: f64 = log.rates(false, span, steps).iter().sum();
-        let probe_tokens = ((with_probes - total.iter().sum::<f64>()) * step.0).round().max(0.0);
-        Self { rates: total, models, step, repeats, probe_tokens }
+        let probe_tokens = ((with_probes - total.iter().sum::<f64>()) * step.0)
+            .round()
+            .max(0.0);
+        Self {
+            rates: total,
+            models,
+            step,
+            repeats,
+            probe_tokens,
+        }
     }
 
     pub fn duration(&self) -> Seconds {
@@ -108,7 +136,10 @@ fn counters_by_model(log: &TokenLog) -> BTreeMap<String, Vec<&Count>> {
     let mut by_model = BTreeMap::<String, Vec<&Count>>::new();
     for count in log.counters.iter().filter(|count| !count.is_input) {
         if count.counter.span.start < log.span.end && count.counter.span.end > log.span.start {
-            by_model.entry(count.owner.model.to_lowercase()).or_default().push(count);
+            by_model
+                .entry(count.owner.model.to_lowercase())
+                .or_default()
+                .push(count);
         }
     }
     if by_model.is_empty() {

@@ -68,24 +68,44 @@ impl Fleet {
 
     /// In money where there is a price, or else in watts, or else in nodes.
     pub fn burden(&self, tariff: &Tariff) -> f64 {
-        tariff.bill(self.point).total.or(self.point.power.map(|power| power.0)).unwrap_or(self.point.rented)
+        tariff
+            .bill(self.point)
+            .total
+            .or(self.point.power.map(|power| power.0))
+            .unwrap_or(self.point.rented)
     }
 
     pub fn cheapest<'a>(all: &'a [Self], tariff: &Tariff) -> Option<&'a Self> {
-        all.iter().filter(|own| own.is_enough()).min_by(|a, b| a.burden(tariff).total_cmp(&b.burden(tariff)))
+        all.iter()
+            .filter(|own| own.is_enough())
+            .min_by(|a, b| a.burden(tariff).total_cmp(&b.burden(tariff)))
     }
 
     /// `node` needs its full-load rate.
-    pub fn of(strategy: Strategy, node: &Machine, demand: &Demand, policy: &Policy) -> Result<Self, Fault> {
-        let full_rate =
-            node.full_rate.ok_or_else(|| Fault::new("a node's rate at full load is not known"))?;
+    pub fn of(
+        strategy: Strategy,
+        node: &Machine,
+        demand: &Demand,
+        policy: &Policy,
+    ) -> Result<Self, Fault> {
+        let full_rate = node
+            .full_rate
+            .ok_or_else(|| Fault::new("a node's rate at full load is not known"))?;
         let usable = full_rate * (1.0 - policy.headroom.get());
         if demand.models.iter().map(ModelDemand::peak).sum::<f64>() / usable > MOST_NODES {
-            return Err(Fault::new("this demand would take more than 10,000,000 nodes")
-                .help("is it in tokens a second?"));
+            return Err(
+                Fault::new("this demand would take more than 10,000,000 nodes")
+                    .help("is it in tokens a second?"),
+            );
         }
-        let flat_out = NodeRates { usable: full_rate, full: full_rate };
-        let with_headroom = NodeRates { usable, full: full_rate };
+        let flat_out = NodeRates {
+            usable: full_rate,
+            full: full_rate,
+        };
+        let with_headroom = NodeRates {
+            usable,
+            full: full_rate,
+        };
         let ticks = match strategy {
             Strategy::Present(nodes) => fixed::ticks(demand, flat_out, Some(nodes)),
             Strategy::Peak => fixed::ticks(demand, flat_out, None),
@@ -98,8 +118,12 @@ impl Fleet {
         let asked = mean(|tick| tick.asked);
         let paid = mean(|tick| tick.paid.into());
 
-        let utilisation =
-            Share::new(if paid > 0.0 { served / (paid * full_rate) } else { 0.0 }).unwrap_or(Share::ALL);
+        let utilisation = Share::new(if paid > 0.0 {
+            served / (paid * full_rate)
+        } else {
+            0.0
+        })
+        .unwrap_or(Share::ALL);
         let one = node.at(utilisation);
         let all = |power: Option<Watts>| power.map(|power| power * paid);
         let counts = || ticks.iter().map(|tick| tick.paid);
@@ -107,13 +131,20 @@ impl Fleet {
             strategy,
             nodes: [counts().min().unwrap_or(0), counts().max().unwrap_or(0)],
             point: Point {
-                load: Load { rate: Some(served), ..one.load },
+                load: Load {
+                    rate: Some(served),
+                    ..one.load
+                },
                 power: all(one.power),
                 idle: all(one.idle),
                 naive_power: all(one.naive_power),
                 rented: paid,
             },
-            unserved: if asked > served { 1.0 - served / asked } else { 0.0 },
+            unserved: if asked > served {
+                1.0 - served / asked
+            } else {
+                0.0
+            },
             capacity,
         })
     }

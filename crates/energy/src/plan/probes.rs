@@ -20,13 +20,17 @@ fn seconds(from: i64, to: i64) -> f64 {
 
 /// One counter's rises, without those of the stretches in which only probes came.
 pub fn without(rises: &[Rise]) -> Vec<Rise> {
-    let is_small =
-        |rise: &Rise| rise.amount <= MOST_TOKENS.max(MOST_TOKENS_A_SECOND * seconds(rise.from, rise.to));
+    let is_small = |rise: &Rise| {
+        rise.amount <= MOST_TOKENS.max(MOST_TOKENS_A_SECOND * seconds(rise.from, rise.to))
+    };
     let gains = Vec::from_iter(rises.iter().copied().filter(|rise| rise.amount > 0.0));
     let mut demand = Vec::new();
     for run in gains.chunk_by(|a, b| is_small(a) && is_small(b)) {
         let largest = largest_probe(run).unwrap_or(0);
-        demand.extend(run.iter().filter(|rise| size(rise) > largest || largest == 0));
+        demand.extend(
+            run.iter()
+                .filter(|rise| size(rise) > largest || largest == 0),
+        );
     }
     demand
 }
@@ -46,7 +50,10 @@ fn largest_probe(run: &[Rise]) -> Option<u64> {
         return None;
     }
     // Users do not keep a beat with silence between, however long the answers are.
-    let with_silence = run.windows(2).filter(|pair| pair[1].from > pair[0].to).count();
+    let with_silence = run
+        .windows(2)
+        .filter(|pair| pair[1].from > pair[0].to)
+        .count();
     if run.len() >= FEWEST_OF_ANY_SIZE && with_silence as f64 >= ALIKE * run.len() as f64 {
         return run.iter().map(size).max();
     }
@@ -71,5 +78,7 @@ fn keeps_a_beat(run: &[Rise]) -> bool {
     let reading = run[run.len() / 2].to - run[run.len() / 2].from;
     let leeway = reading * 6 / 5 + waits[waits.len() / 2] / 10;
     let needed = (ALIKE * waits.len() as f64).ceil() as usize;
-    waits.windows(needed).any(|alike| alike[needed - 1] - alike[0] <= leeway)
+    waits
+        .windows(needed)
+        .any(|alike| alike[needed - 1] - alike[0] <= leeway)
 }

@@ -34,7 +34,11 @@ pub struct Ranked {
 
 impl Setting {
     pub fn node(&self, idle: Option<Watts>) -> Machine {
-        Machine { idle, loaded: Some(self.loaded), full_rate: Some(self.rate) }
+        Machine {
+            idle,
+            loaded: Some(self.loaded),
+            full_rate: Some(self.rate),
+        }
     }
 }
 
@@ -70,7 +74,11 @@ pub fn rank(
             .and_then(|fleet| fleet.point.power)
             .map_or(own.setting.loaded.0 / own.setting.rate, |power| power.0)
     };
-    all.sort_by(|a, b| b.is_fast_enough.cmp(&a.is_fast_enough).then(energy(a).total_cmp(&energy(b))));
+    all.sort_by(|a, b| {
+        b.is_fast_enough
+            .cmp(&a.is_fast_enough)
+            .then(energy(a).total_cmp(&energy(b)))
+    });
     Ok(all)
 }
 
@@ -92,13 +100,20 @@ fn seconds_in(unit: &str) -> Option<f64> {
 
 impl Columns {
     fn of(header: &[String], latency: Option<&str>) -> Result<Self, Fault> {
-        let all = |is: &dyn Fn(&str) -> bool| Vec::from_iter((0..header.len()).filter(|at| is(&header[*at])));
+        let all = |is: &dyn Fn(&str) -> bool| {
+            Vec::from_iter((0..header.len()).filter(|at| is(&header[*at])))
+        };
         let one = |found: Vec<usize>, what: &str| match found[..] {
             [at] => Ok(at),
             [] => Err(Fault::new(format!("this has no column of {what}")).help(PLAINEST)),
             _ => {
-                let names = Vec::from_iter(found.iter().map(|at| format!("{:?}", header[*at]))).join(" and ");
-                let help = if what == "latency" { "name one with --latency-column" } else { "keep one" };
+                let names = Vec::from_iter(found.iter().map(|at| format!("{:?}", header[*at])))
+                    .join(" and ");
+                let help = if what == "latency" {
+                    "name one with --latency-column"
+                } else {
+                    "keep one"
+                };
                 Err(Fault::new(format!("{names} could each be the {what}")).help(help))
             }
         };
@@ -114,17 +129,42 @@ impl Columns {
             Some(wanted) => Words::of(name).joined() == Words::of(wanted).joined(),
             None => Words::of(name).has(&["latency", "ttft", "tpot", "itl"]),
         });
-        let latency =
-            (latency.is_some() || !latencies.is_empty()).then(|| one(latencies, "latency")).transpose()?;
-        let (power, rate) = (one(all(&is_power), "watts")?, one(all(&is_rate), "tokens a second")?);
+        let latency = (latency.is_some() || !latencies.is_empty())
+            .then(|| one(latencies, "latency"))
+            .transpose()?;
+        let (power, rate) = (
+            one(all(&is_power), "watts")?,
+            one(all(&is_rate), "tokens a second")?,
+        );
         let names = all(&|name| {
-            Words::of(name).has(&["batch", "concurrency", "name", "setting", "config", "label", "users"])
+            Words::of(name).has(&[
+                "batch",
+                "concurrency",
+                "name",
+                "setting",
+                "config",
+                "label",
+                "users",
+            ])
         });
         Ok(Self {
             names: if names.is_empty() { vec![0] } else { names },
-            power: (power, Meaning::of(&header[power]).and_then(|own| own.scale).or(Some(1.0))),
+            power: (
+                power,
+                Meaning::of(&header[power])
+                    .and_then(|own| own.scale)
+                    .or(Some(1.0)),
+            ),
             rate: (rate, Some(1.0)),
-            latency: latency.map(|at| (at, Words::of(&header[at]).joined().split(' ').find_map(seconds_in))),
+            latency: latency.map(|at| {
+                (
+                    at,
+                    Words::of(&header[at])
+                        .joined()
+                        .split(' ')
+                        .find_map(seconds_in),
+                )
+            }),
         })
     }
 }
@@ -136,9 +176,13 @@ pub fn read(
 ) -> Result<Vec<Setting>, Fault> {
     let stream = Stream::open(source)?;
     let layout = Layout::find(&stream.head());
-    let columns =
-        Columns::of(&layout.header, latency_column).map_err(|fault| fault.after(layout.header_line))?;
-    let usual = if layout.separator == b';' { Mark::Unknown } else { Mark::LikelyPoint };
+    let columns = Columns::of(&layout.header, latency_column)
+        .map_err(|fault| fault.after(layout.header_line))?;
+    let usual = if layout.separator == b';' {
+        Mark::Unknown
+    } else {
+        Mark::LikelyPoint
+    };
     let mark = decimal
         .or_else(|| number::mark_of(layout.sample.iter().flatten().map(String::as_str)))
         .unwrap_or(usual);
@@ -148,7 +192,11 @@ pub fn read(
         if line < layout.first_line || crate::read::is_no_data(&layout.header, true, cells) {
             return Ok(());
         }
-        let cell = |at: usize| text(cells.get(at).copied().unwrap_or_default()).trim().to_owned();
+        let cell = |at: usize| {
+            text(cells.get(at).copied().unwrap_or_default())
+                .trim()
+                .to_owned()
+        };
         let figure = |(at, scale): (usize, Option<f64>), unit_of: fn(&str) -> Option<f64>| {
             let (cell, name) = (cell(at), &layout.header[at]);
             let refuse = |why: &dyn std::fmt::Display| {
@@ -157,13 +205,15 @@ pub fn read(
             match number::parse(&cell, mark).map_err(|error| {
                 refuse(&error).help("--decimal point or --decimal comma gives the decimal mark")
             })? {
-                Some((value, _)) if !(1e-9..1e12).contains(&value) => Err(refuse(&"must be above 0")),
+                Some((value, _)) if !(1e-9..1e12).contains(&value) => {
+                    Err(refuse(&"must be above 0"))
+                }
                 Some((value, "")) => scale
                     .map(|scale| Some(value * scale))
                     .ok_or_else(|| refuse(&"has no unit").help(PLAINEST)),
-                Some((value, unit)) => {
-                    unit_of(unit).map(|size| Some(value * size)).ok_or_else(|| refuse(&"has the wrong unit"))
-                }
+                Some((value, unit)) => unit_of(unit)
+                    .map(|size| Some(value * size))
+                    .ok_or_else(|| refuse(&"has the wrong unit")),
                 None => Ok(None),
             }
         };
@@ -173,20 +223,37 @@ pub fn read(
                 .help("a decimal comma needs quotes"));
         }
         let watts_in = |unit: &str| {
-            Unit::of_cell(unit).filter(|unit| unit.quantity == Quantity::Power).map(|unit| unit.size)
+            Unit::of_cell(unit)
+                .filter(|unit| unit.quantity == Quantity::Power)
+                .map(|unit| unit.size)
         };
-        let (Some(watts), Some(rate)) = (figure(columns.power, watts_in)?, figure(columns.rate, |_| None)?)
-        else {
+        let (Some(watts), Some(rate)) = (
+            figure(columns.power, watts_in)?,
+            figure(columns.rate, |_| None)?,
+        ) else {
             return Err(Fault::new("this row lacks its watts or its tokens a second").after(line));
         };
-        let latency = columns.latency.map(|column| figure(column, seconds_in)).transpose()?.flatten();
+        let latency = columns
+            .latency
+            .map(|column| figure(column, seconds_in))
+            .transpose()?
+            .flatten();
         let part = |at: &usize| match cell(*at).parse::<f64>() {
             Ok(number) => format!("{} {number}", Words::of(&layout.header[*at]).joined()),
             Err(_) => cell(*at),
         };
         let name = Vec::from_iter(columns.names.iter().map(part)).join(", ");
-        settings.push(Setting { name, loaded: Watts(watts), rate, latency: latency.map(Seconds) });
+        settings.push(Setting {
+            name,
+            loaded: Watts(watts),
+            rate,
+            latency: latency.map(Seconds),
+        });
         Ok(())
     })?;
-    if settings.is_empty() { Err(Fault::new("this has no rows").help(PLAINEST)) } else { Ok(settings) }
+    if settings.is_empty() {
+        Err(Fault::new("this has no rows").help(PLAINEST))
+    } else {
+        Ok(settings)
+    }
 }

@@ -45,7 +45,9 @@ impl Batch {
             return Ok(());
         }
         let before = self.readings.len();
-        let Err(fault) = read(&mut self.readings) else { return Ok(()) };
+        let Err(fault) = read(&mut self.readings) else {
+            return Ok(());
+        };
         self.readings.truncate(before);
         // A logger that is still running, or was killed, leaves half a line.
         if !self.skip_bad_rows && self.unfinished != Some(line) {
@@ -95,7 +97,11 @@ struct Taken {
 impl Source<'_> {
     fn take(&mut self, block: &mut Vec<u8>, shape: &Shape) -> Taken {
         let more = self.stream.next_block(block, shape.quoted);
-        let taken = Taken { number: self.blocks, top_lines: self.top_lines, more };
+        let taken = Taken {
+            number: self.blocks,
+            top_lines: self.top_lines,
+            more,
+        };
         self.blocks += 1;
         if self.top_lines <= shape.first_line {
             stream::mend_line_ends(block);
@@ -117,12 +123,20 @@ pub fn read<P: FnMut(&[u8], &mut Batch) -> Result<(), Fault>>(
     collector: &Collector,
     parser: impl Fn() -> P + Sync,
 ) -> Result<Vec<String>, Fault> {
-    let source = Mutex::new(Source { stream, blocks: 0, top_lines: 0 });
+    let source = Mutex::new(Source {
+        stream,
+        blocks: 0,
+        top_lines: 0,
+    });
     let (progress, turn) = (Mutex::new(Progress::default()), Condvar::new());
     let work = || {
         let (mut parse, mut block, mut readings) = (parser(), Vec::new(), Vec::new());
         loop {
-            let Taken { number, top_lines, more } = lock(&source).take(&mut block, &shape);
+            let Taken {
+                number,
+                top_lines,
+                more,
+            } = lock(&source).take(&mut block, &shape);
             stream::mend_line_ends(&mut block);
             let last_line = (!block.ends_with(b"\n")).then(|| line_ends(&block));
             readings.clear();
@@ -156,12 +170,18 @@ pub fn read<P: FnMut(&[u8], &mut Batch) -> Result<(), Fault>>(
                 }
             }
             progress.skipped += batch.skipped;
-            progress.first_skipped =
-                progress.first_skipped.take().or(batch.first_skipped.map(|fault| fault.after(before)));
+            progress.first_skipped = progress
+                .first_skipped
+                .take()
+                .or(batch.first_skipped.map(|fault| fault.after(before)));
             readings = batch.readings;
         }
     };
-    let threads = if shape.sequential { 1 } else { rayon::current_num_threads().min(MOST_THREADS) };
+    let threads = if shape.sequential {
+        1
+    } else {
+        rayon::current_num_threads().min(MOST_THREADS)
+    };
     std::thread::scope(|scope| {
         for _ in 1..threads {
             scope.spawn(work);
@@ -169,14 +189,23 @@ pub fn read<P: FnMut(&[u8], &mut Batch) -> Result<(), Fault>>(
         work();
     });
 
-    let Progress { fault, skipped, first_skipped, .. } = std::mem::take(&mut *lock(&progress));
+    let Progress {
+        fault,
+        skipped,
+        first_skipped,
+        ..
+    } = std::mem::take(&mut *lock(&progress));
     match fault {
         Some(fault) if fault.advice().is_none() && !options.skip_bad_rows => {
-            Err(fault.help("mend that line, or pass --skip-bad-rows to leave out and count such lines"))
+            Err(fault
+                .help("mend that line, or pass --skip-bad-rows to leave out and count such lines"))
         }
         Some(fault) => Err(fault),
         None => Ok(Vec::from_iter(first_skipped.map(|first| {
-            format!("Left out {} that could not be read; first, {first}.", count(skipped, "line"))
+            format!(
+                "Left out {} that could not be read; first, {first}.",
+                count(skipped, "line")
+            )
         }))),
     }
 }
@@ -189,13 +218,24 @@ pub fn read_lines<P: FnMut(&[u8], &mut Vec<Reading>) -> Result<(), Fault>>(
     collector: &Collector,
     parser: impl Fn() -> P + Sync,
 ) -> Result<Vec<String>, Fault> {
-    read(stream, Shape { first_line, quoted: false, sequential: false }, options, collector, || {
-        let mut parse = parser();
-        move |block: &[u8], batch: &mut Batch| {
-            stream::lines(block)
-                .try_for_each(|(number, line)| batch.line(number, |readings| parse(line, readings)))
-        }
-    })
+    read(
+        stream,
+        Shape {
+            first_line,
+            quoted: false,
+            sequential: false,
+        },
+        options,
+        collector,
+        || {
+            let mut parse = parser();
+            move |block: &[u8], batch: &mut Batch| {
+                stream::lines(block).try_for_each(|(number, line)| {
+                    batch.line(number, |readings| parse(line, readings))
+                })
+            }
+        },
+    )
 }
 
 #[cfg(test)]
@@ -206,11 +246,16 @@ mod tests {
     fn a_fault_many_blocks_down_names_its_line() {
         for line_end in ["\n", "\r\n", "\r"] {
             let mut lines = vec!["A title".to_owned(), "timestamp,device,watts".to_owned()];
-            lines.extend((0..150_000).map(|row| format!("{},gpu{},20.5", 1_772_409_600 + row / 4, row % 4)));
+            lines.extend(
+                (0..150_000).map(|row| format!("{},gpu{},20.5", 1_772_409_600 + row / 4, row % 4)),
+            );
             lines[90_000].clear();
             lines[140_000].push_str("x1");
             let file = lines.join(line_end);
-            let fault = read(file.as_bytes(), &Options::default()).err().unwrap().to_string();
+            let fault = read(file.as_bytes(), &Options::default())
+                .err()
+                .unwrap()
+                .to_string();
             assert!(fault.replace(',', "").contains("140001"), "{fault}");
         }
     }

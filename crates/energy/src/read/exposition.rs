@@ -13,8 +13,9 @@ use crate::Fault;
 
 pub fn is(head: &str) -> bool {
     let is_sample = |line: &str| {
-        split(line)
-            .is_some_and(|(series, value, _)| labels_in(series).is_some() && value.parse::<f64>().is_ok())
+        split(line).is_some_and(|(series, value, _)| {
+            labels_in(series).is_some() && value.parse::<f64>().is_ok()
+        })
     };
     head.lines()
         .take(40)
@@ -53,8 +54,13 @@ pub fn labels_in(series: &str) -> Option<Vec<(&str, Cow<'_, str>)>> {
 
 /// Series, value and time.
 fn split(line: &str) -> Option<(&str, &str, Option<&str>)> {
-    let line = line.split_once(" # {").map_or(line, |(sample, _exemplar)| sample);
-    let end = line.rfind('}').map(|at| at + 1).or_else(|| line.find(char::is_whitespace))?;
+    let line = line
+        .split_once(" # {")
+        .map_or(line, |(sample, _exemplar)| sample);
+    let end = line
+        .rfind('}')
+        .map(|at| at + 1)
+        .or_else(|| line.find(char::is_whitespace))?;
     let mut words = line[end..].split_whitespace();
     Some((&line[..end], words.next()?, words.next()))
 }
@@ -72,22 +78,35 @@ pub fn read(stream: Stream<'_>, options: &Options) -> Result<Log, Fault> {
             if !meanings.contains_key(name) {
                 meanings.insert(name.into(), options.meaning_of_metric(name));
             }
-            let Some(meaning) = &meanings[name] else { return Ok(()) };
+            let Some(meaning) = &meanings[name] else {
+                return Ok(());
+            };
             let unreadable = || Fault::cell(&line, "is not a Prometheus sample");
             let (series, value, time) = split(&line).ok_or_else(unreadable)?;
             let value: f64 = value.parse().map_err(|_| unreadable())?;
             let parse = |time: &str| {
-                stamp::Format::default().parse(time.as_bytes()).map_err(|error| Fault::time(time, &error))
+                stamp::Format::default()
+                    .parse(time.as_bytes())
+                    .map_err(|error| Fault::time(time, &error))
             };
             let time = time.map(parse).transpose()?.map(|stamp| stamp.micros);
             let slots = &mut slots[usize::from(time.is_some())];
             if !slots.contains_key(series) {
-                let labels =
-                    if series == name { Vec::new() } else { labels_in(series).ok_or_else(unreadable)? };
+                let labels = if series == name {
+                    Vec::new()
+                } else {
+                    labels_in(series).ok_or_else(unreadable)?
+                };
                 let labels = labels.iter().map(|(name, value)| (*name, &**value));
                 slots.insert(
                     series.into(),
-                    slot_of(collector, meaning, labels, time.map(|_| Clock::Absolute), options)?,
+                    slot_of(
+                        collector,
+                        meaning,
+                        labels,
+                        time.map(|_| Clock::Absolute),
+                        options,
+                    )?,
                 );
             }
             readings.push(Reading {

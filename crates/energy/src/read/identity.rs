@@ -99,39 +99,70 @@ const INCIDENTAL: &[&str] = &[
 impl Key {
     pub fn of(name: &str) -> Option<Self> {
         let name = Words::of(name).joined();
-        let name = ["tags ", "labels "].iter().find_map(|group| name.strip_prefix(group)).unwrap_or(&name);
-        let place = |names: &[&str]| names.iter().position(|known| *known == name).map(|at| at as u8);
+        let name = ["tags ", "labels "]
+            .iter()
+            .find_map(|group| name.strip_prefix(group))
+            .unwrap_or(&name);
+        let place = |names: &[&str]| {
+            names
+                .iter()
+                .position(|known| *known == name)
+                .map(|at| at as u8)
+        };
         match name {
             "cluster" | "site" | "region" | "datacenter" | "datacentre" => Some(Self::Site),
             "uuid" | "gpu uuid" => Some(Self::Uuid),
             "name" | "gpu name" | "device name" | "series" | "label" | "id" => Some(Self::Name),
-            _ => place(HOSTS).map(Self::Host).or_else(|| place(INDICES).map(Self::Index)),
+            _ => place(HOSTS)
+                .map(Self::Host)
+                .or_else(|| place(INDICES).map(Self::Index)),
         }
     }
 }
 
 impl Identity {
     pub fn of<'a>(fields: impl IntoIterator<Item = (Key, &'a str)>) -> Self {
-        let mut fields: Vec<(Key, &str)> =
-            fields.into_iter().map(|(key, value)| (key, value.trim())).collect();
+        let mut fields: Vec<(Key, &str)> = fields
+            .into_iter()
+            .map(|(key, value)| (key, value.trim()))
+            .collect();
         // telegraf's `gpu_id` is the model's PCI id, and its `name` is the card's.
         fields.retain(|(key, value)| {
             !(value.is_empty() || matches!(key, Key::Index(3)) && value.starts_with("0x"))
         });
         fields.sort_by_key(|field| field.0);
         let first = |wanted: fn(&Key) -> bool| {
-            fields.iter().find(|field| wanted(&field.0)).map_or("", |field| field.1)
+            fields
+                .iter()
+                .find(|field| wanted(&field.0))
+                .map_or("", |field| field.1)
         };
-        let (index, name) = (first(|key| matches!(key, Key::Index(_))), first(|key| *key == Key::Name));
+        let (index, name) = (
+            first(|key| matches!(key, Key::Index(_))),
+            first(|key| *key == Key::Name),
+        );
         let whole = |text: &'a str| {
-            text.strip_suffix(".0").filter(|whole| whole.parse::<u32>().is_ok()).unwrap_or(text)
+            text.strip_suffix(".0")
+                .filter(|whole| whole.parse::<u32>().is_ok())
+                .unwrap_or(text)
         };
-        let uuid =
-            Some(first(|key| *key == Key::Uuid)).filter(|uuid| !wattchdog_text::number::is_missing(uuid));
-        let place = [first(|key| *key == Key::Site), first(|key| matches!(key, Key::Host(_)))];
-        let label = if index.is_empty() && uuid.is_none() { name } else { whole(index) };
+        let uuid = Some(first(|key| *key == Key::Uuid))
+            .filter(|uuid| !wattchdog_text::number::is_missing(uuid));
+        let place = [
+            first(|key| *key == Key::Site),
+            first(|key| matches!(key, Key::Host(_))),
+        ];
+        let label = if index.is_empty() && uuid.is_none() {
+            name
+        } else {
+            whole(index)
+        };
         Self {
-            host: place.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("/"),
+            host: place
+                .into_iter()
+                .filter(|part| !part.is_empty())
+                .collect::<Vec<_>>()
+                .join("/"),
             uuid: uuid.unwrap_or_default().into(),
             label: tidy(label),
             model: if index.is_empty() && uuid.is_none() || is_card(name) {
@@ -146,20 +177,32 @@ impl Identity {
     }
 
     pub fn of_labels<'a>(labels: impl Iterator<Item = (&'a str, &'a str)> + Clone) -> Self {
-        let key = |name| if name == "mode" { Some(Key::Part) } else { Key::of(name) };
+        let key = |name| {
+            if name == "mode" {
+                Some(Key::Part)
+            } else {
+                Key::of(name)
+            }
+        };
         let known = labels.clone().filter(|(name, _)| *name != "__name__");
         let mut identity = Self::of(known.filter_map(|(name, value)| Some((key(name)?, value))));
-        if let Some((_, model)) = labels.clone().find(|(name, _)| matches!(*name, "modelName" | "card_model"))
+        if let Some((_, model)) = labels
+            .clone()
+            .find(|(name, _)| matches!(*name, "modelName" | "card_model"))
         {
             identity.model = model.into();
         }
         if identity.anonymous {
             // An exporter that we do not know: whatever else tells its series apart names the device.
-            let others = labels
-                .filter(|(name, _)| key(name).is_none() && !INCIDENTAL.contains(&&*Words::of(name).joined()));
+            let others = labels.filter(|(name, _)| {
+                key(name).is_none() && !INCIDENTAL.contains(&&*Words::of(name).joined())
+            });
             others.for_each(|(_, value)| identity.extend(value));
         }
-        Self { anonymous: false, ..identity }
+        Self {
+            anonymous: false,
+            ..identity
+        }
     }
 
     /// With whoever these labels name, if owners were asked for.
@@ -169,10 +212,16 @@ impl Identity {
         quantity: Quantity,
         options: &Options,
     ) -> Self {
-        let Some(by) = &options.owners_by else { return self };
+        let Some(by) = &options.owners_by else {
+            return self;
+        };
         let owner = Owner::of(labels, Some(by), &options.kept_labels);
         // Each MIG slice repeats its card's power, and has a utilisation and a memory of its own.
-        if let Some(slice) = owner.slice.as_ref().filter(|_| options.with_gauges && !quantity.is_draw()) {
+        if let Some(slice) = owner
+            .slice
+            .as_ref()
+            .filter(|_| options.with_gauges && !quantity.is_draw())
+        {
             self.part.clone_from(&slice.id);
         }
         self.owner = Some(owner.into());
@@ -204,8 +253,15 @@ pub(super) fn tidy(name: &str) -> String {
 /// `card0`, `GPU 3`.
 pub fn is_card(name: &str) -> bool {
     let name = name.to_lowercase();
-    let number = ["card", "gpu", "nvidia"].iter().find_map(|prefix| name.strip_prefix(prefix));
-    number.is_some_and(|number| number.trim_start_matches([' ', '_', '-', ':']).parse::<u16>().is_ok())
+    let number = ["card", "gpu", "nvidia"]
+        .iter()
+        .find_map(|prefix| name.strip_prefix(prefix));
+    number.is_some_and(|number| {
+        number
+            .trim_start_matches([' ', '_', '-', ':'])
+            .parse::<u16>()
+            .is_ok()
+    })
 }
 
 #[cfg(test)]
@@ -218,15 +274,28 @@ mod tests {
 
     #[test]
     fn a_card_is_one_card_whoever_uses_it() {
-        let slice = |id, pod| key(&[("UUID", "GPU-AB"), ("gpu", "0"), ("GPU_I_ID", id), ("pod", pod)]);
+        let slice = |id, pod| {
+            key(&[
+                ("UUID", "GPU-AB"),
+                ("gpu", "0"),
+                ("GPU_I_ID", id),
+                ("pod", pod),
+            ])
+        };
         assert_eq!(slice("3", "a"), slice("4", "b"));
         assert_eq!(slice("3", "a"), key(&[("uuid", "ab")]));
     }
 
     #[test]
     fn two_devices_are_never_taken_for_one() {
-        assert_ne!(key(&[("gpu", "0"), ("Hostname", "a")]), key(&[("gpu", "0"), ("Hostname", "b")]));
-        assert_ne!(key(&[("instance", "a"), ("plug", "1")]), key(&[("instance", "a"), ("plug", "2")]));
+        assert_ne!(
+            key(&[("gpu", "0"), ("Hostname", "a")]),
+            key(&[("gpu", "0"), ("Hostname", "b")])
+        );
+        assert_ne!(
+            key(&[("instance", "a"), ("plug", "1")]),
+            key(&[("instance", "a"), ("plug", "2")])
+        );
         assert_ne!(
             key(&[("gpu_id", "0x74"), ("name", "card0")]),
             key(&[("gpu_id", "0x74"), ("name", "card1")])

@@ -25,8 +25,19 @@ type Fields = Vec<(String, String)>;
 
 impl Format {
     pub fn of(head: &str) -> Option<Self> {
-        let all = [Self::Spl, Self::Mllog, Self::Influx, Self::RocmLines, Self::RocmTable];
-        let lines = || head.lines().map(str::trim).filter(|line| !line.is_empty()).take(40);
+        let all = [
+            Self::Spl,
+            Self::Mllog,
+            Self::Influx,
+            Self::RocmLines,
+            Self::RocmTable,
+        ];
+        let lines = || {
+            head.lines()
+                .map(str::trim)
+                .filter(|line| !line.is_empty())
+                .take(40)
+        };
         all.into_iter().find(|format| match format {
             Self::Mllog => lines().any(|line| line.starts_with(":::MLLOG")),
             Self::RocmTable => lines().any(|line| line.contains("Concise Info")),
@@ -37,12 +48,20 @@ impl Format {
     /// `None` for a line that holds no reading.
     fn fields(self, line: &str) -> Result<Option<Fields>, Fault> {
         let owned = |fields: &[(&str, &str)]| {
-            fields.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect()
+            fields
+                .iter()
+                .map(|(name, value)| (name.to_string(), value.to_string()))
+                .collect()
         };
         Ok(match self {
             Self::Spl => {
-                let separator = line.chars().find(|c| matches!(c, ',' | ';' | '\t')).unwrap_or(',');
-                let mut cells = line.split(separator).map(|cell| cell.trim_matches([' ', '"']));
+                let separator = line
+                    .chars()
+                    .find(|c| matches!(c, ',' | ';' | '\t'))
+                    .unwrap_or(',');
+                let mut cells = line
+                    .split(separator)
+                    .map(|cell| cell.trim_matches([' ', '"']));
                 // The first `Watts` is the total of those that follow.
                 match [cells.next(), cells.next(), cells.next(), cells.next()] {
                     [Some(time), Some(at), Some(watts), Some(value)]
@@ -56,11 +75,19 @@ impl Format {
                 }
             }
             Self::Mllog => {
-                let Some((_, json)) = line.split_once(":::MLLOG") else { return Ok(None) };
+                let Some((_, json)) = line.split_once(":::MLLOG") else {
+                    return Ok(None);
+                };
                 let event: serde_json::Value = serde_json::from_str(json)?;
-                let value = event["value"].as_str().map_or_else(|| event["value"].to_string(), str::to_owned);
-                (event["key"] == "power_reading")
-                    .then(|| owned(&[("time", &event["time_ms"].to_string()), ("node power [W]", &value)]))
+                let value = event["value"]
+                    .as_str()
+                    .map_or_else(|| event["value"].to_string(), str::to_owned);
+                (event["key"] == "power_reading").then(|| {
+                    owned(&[
+                        ("time", &event["time_ms"].to_string()),
+                        ("node power [W]", &value),
+                    ])
+                })
             }
             Self::Influx => influx(line),
             Self::RocmLines => line.strip_prefix("GPU[").and_then(|rest| {
@@ -77,7 +104,10 @@ impl Format {
                     .filter(|word| word.ends_with('W') && word.starts_with(char::is_numeric))
                     .collect();
                 let draw = if watts.len() > 1 { watts[0] } else { "N/A" };
-                let busy = words.last().filter(|word| word.ends_with('%')).unwrap_or("N/A");
+                let busy = words
+                    .last()
+                    .filter(|word| word.ends_with('%'))
+                    .unwrap_or("N/A");
                 card.map(|card| owned(&[("gpu", card), ("gpu power", draw), ("gpu use", busy)]))
             }
         })
@@ -93,16 +123,25 @@ fn influx(line: &str) -> Option<Fields> {
     };
     let tags = split_unescaped(series, ',');
     let pair = |text: &str| {
-        text.split_once('=').map(|(name, value)| (name.replace('\\', ""), value.replace('\\', "")))
+        text.split_once('=')
+            .map(|(name, value)| (name.replace('\\', ""), value.replace('\\', "")))
     };
-    let mut fields: Fields = tags[1..].iter().map(|tag| pair(tag)).collect::<Option<_>>()?;
+    let mut fields: Fields = tags[1..]
+        .iter()
+        .map(|tag| pair(tag))
+        .collect::<Option<_>>()?;
     if tags[0].contains(['=', '{', '"', '#']) {
         return None;
     }
     for field in split_unescaped(values, ',') {
         let (name, value) = pair(field)?;
-        let whole = value.strip_suffix(['i', 'u']).filter(|digits| digits.parse::<i128>().is_ok());
-        fields.push((format!("{}_{name}", tags[0]), whole.unwrap_or(&value).trim_matches('"').to_owned()));
+        let whole = value
+            .strip_suffix(['i', 'u'])
+            .filter(|digits| digits.parse::<i128>().is_ok());
+        fields.push((
+            format!("{}_{name}", tags[0]),
+            whole.unwrap_or(&value).trim_matches('"').to_owned(),
+        ));
     }
     fields.extend(time.map(|time| ("timestamp".into(), time.into())));
     Some(fields)
@@ -123,9 +162,16 @@ fn split_unescaped(text: &str, separator: char) -> Vec<&str> {
         .collect()
 }
 
-pub fn read(stream: Stream<'_>, format: Format, head: &str, options: &Options) -> Result<Log, Fault> {
+pub fn read(
+    stream: Stream<'_>,
+    format: Format,
+    head: &str,
+    options: &Options,
+) -> Result<Log, Fault> {
     let month_first = Options {
-        date_order: options.date_order.or(Some(wattchdog_text::stamp::DateOrder::MonthFirst)),
+        date_order: options
+            .date_order
+            .or(Some(wattchdog_text::stamp::DateOrder::MonthFirst)),
         ..options.clone()
     };
     let (name, options) = match format {
@@ -134,8 +180,10 @@ pub fn read(stream: Stream<'_>, format: Format, head: &str, options: &Options) -
         Format::Influx => ("Influx line protocol", options),
         Format::RocmLines | Format::RocmTable => ("rocm-smi", options),
     };
-    let first_line =
-        head.lines().position(|line| !matches!(format.fields(line.trim()), Ok(None))).unwrap_or(0);
+    let first_line = head
+        .lines()
+        .position(|line| !matches!(format.fields(line.trim()), Ok(None)))
+        .unwrap_or(0);
     let collector = Collector::default();
     let notes = blocks::read_lines(stream, first_line, options, &collector, || {
         let mut records = Records::new(&collector, options);

@@ -42,7 +42,10 @@ pub(super) fn meaning(name: &str) -> Option<Meaning> {
         scope: Scope::Card,
         rest,
     };
-    if let Some((_, scale)) = METRICS.iter().find(|metric| metric.0.eq_ignore_ascii_case(name.trim())) {
+    if let Some((_, scale)) = METRICS
+        .iter()
+        .find(|metric| metric.0.eq_ignore_ascii_case(name.trim()))
+    {
         return Some(meaning(Some(*scale), RANK, String::new()));
     }
     let joined = Words::of(name).joined();
@@ -56,7 +59,9 @@ pub(super) fn meaning(name: &str) -> Option<Meaning> {
         return None;
     }
     // In a wide table, `gpu0_mem_used` is of the device `gpu0`.
-    let device = name.rfind(char::is_numeric).map_or("", |last| &name[..name.ceil_char_boundary(last + 1)]);
+    let device = name
+        .rfind(char::is_numeric)
+        .map_or("", |last| &name[..name.ceil_char_boundary(last + 1)]);
     let scale = words.iter().find_map(|word| unit(word));
     Some(meaning(scale, metrics::GUESSED, device.into()))
 }
@@ -75,10 +80,18 @@ mod tests {
             ("DCGM_FI_DEV_FB_USED_BYTES", BYTE, ""),
         ] {
             let meaning = meaning(name).unwrap();
-            assert_eq!((meaning.scale, &*meaning.rest), (Some(scale), device), "{name}");
+            assert_eq!(
+                (meaning.scale, &*meaning.rest),
+                (Some(scale), device),
+                "{name}"
+            );
         }
-        for name in ["memory.total [MiB]", "host_memory_used", "mem_used [%]", "DCGM_FI_DEV_FB_USED_PERCENT"]
-        {
+        for name in [
+            "memory.total [MiB]",
+            "host_memory_used",
+            "mem_used [%]",
+            "DCGM_FI_DEV_FB_USED_PERCENT",
+        ] {
             assert_eq!(meaning(name), None, "{name}");
         }
     }

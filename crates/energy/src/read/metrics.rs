@@ -56,16 +56,35 @@ const METRICS: &[(&str, Quantity, f64, Maker)] = &[
 /// What dcgm-exporter calls a metric from version 4.9, what it called it before, and the new one's scale.
 /// The two share a rank, and a card's readings under both are one series.
 const RENAMED: &[(&str, &str, f64)] = &[
-    ("DCGM_FI_DEV_BOARD_POWER_WATTS", "DCGM_FI_DEV_POWER_USAGE", 1.0),
-    ("DCGM_FI_DEV_BOARD_POWER_RAW_WATTS", "DCGM_FI_DEV_POWER_USAGE_INSTANT", 1.0),
-    ("DCGM_FI_DEV_GPU_ENERGY_JOULES_TOTAL", "DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION", 1.0),
+    (
+        "DCGM_FI_DEV_BOARD_POWER_WATTS",
+        "DCGM_FI_DEV_POWER_USAGE",
+        1.0,
+    ),
+    (
+        "DCGM_FI_DEV_BOARD_POWER_RAW_WATTS",
+        "DCGM_FI_DEV_POWER_USAGE_INSTANT",
+        1.0,
+    ),
+    (
+        "DCGM_FI_DEV_GPU_ENERGY_JOULES_TOTAL",
+        "DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION",
+        1.0,
+    ),
     ("DCGM_FI_DEV_GPU_UTIL_RATIO", "DCGM_FI_DEV_GPU_UTIL", 100.0),
-    ("DCGM_FI_PROF_GR_ENGINE_UTIL_RATIO", "DCGM_FI_PROF_GR_ENGINE_ACTIVE", 100.0),
+    (
+        "DCGM_FI_PROF_GR_ENGINE_UTIL_RATIO",
+        "DCGM_FI_PROF_GR_ENGINE_ACTIVE",
+        100.0,
+    ),
 ];
 
 /// A metric's names in every version of its exporter, the oldest first.
 pub(crate) fn generations(name: &str) -> Vec<&str> {
-    match RENAMED.iter().find(|(new, old, _)| name == *new || name == *old) {
+    match RENAMED
+        .iter()
+        .find(|(new, old, _)| name == *new || name == *old)
+    {
         Some((new, old, _)) => vec![old, new],
         None => vec![name],
     }
@@ -73,12 +92,25 @@ pub(crate) fn generations(name: &str) -> Vec<&str> {
 
 pub(super) fn known(name: &str) -> Option<Meaning> {
     let name = name.trim();
-    if let Some((new, old, scale)) = RENAMED.iter().find(|metric| metric.0.eq_ignore_ascii_case(name)) {
-        return Some(Meaning { name: (*new).into(), scale: Some(*scale), ..known(old)? });
+    if let Some((new, old, scale)) = RENAMED
+        .iter()
+        .find(|metric| metric.0.eq_ignore_ascii_case(name))
+    {
+        return Some(Meaning {
+            name: (*new).into(),
+            scale: Some(*scale),
+            ..known(old)?
+        });
     }
-    let rank = METRICS.iter().position(|metric| metric.0.eq_ignore_ascii_case(name))?;
+    let rank = METRICS
+        .iter()
+        .position(|metric| metric.0.eq_ignore_ascii_case(name))?;
     let (name, quantity, scale, maker) = METRICS[rank];
-    let scope = if maker == Maker::Node { Scope::Node } else { Scope::Card };
+    let scope = if maker == Maker::Node {
+        Scope::Node
+    } else {
+        Scope::Card
+    };
     Some(Meaning {
         name: name.into(),
         quantity,
@@ -97,7 +129,10 @@ pub fn selectors(given: &[String], available: &[String]) -> Vec<String> {
         }
         let mut names = generations(name);
         names.retain(|other| *other == name || available.iter().any(|metric| metric == other));
-        let maker = METRICS.iter().find(|metric| metric.0 == generations(name)[0]).map(|metric| metric.3);
+        let maker = METRICS
+            .iter()
+            .find(|metric| metric.0 == generations(name)[0])
+            .map(|metric| metric.3);
         if let Some(maker) = maker {
             names.extend(best(available, maker, |quantity| !quantity.is_draw()));
         }
@@ -112,15 +147,21 @@ pub fn usage_selectors(given: &[String], available: &[String]) -> Vec<String> {
         return all;
     }
     let is_available = |name: &&str| available.iter().any(|metric| metric == name);
-    let mut labels = Vec::from_iter(
-        all.iter().map(|selector| selector.find('{').map_or("", |at| &selector[at..]).to_owned()),
-    );
+    let mut labels = Vec::from_iter(all.iter().map(|selector| {
+        selector
+            .find('{')
+            .map_or("", |at| &selector[at..])
+            .to_owned()
+    }));
     labels.retain(|labels| !labels.contains("__name__"));
     labels.sort();
     labels.dedup();
     let mut more = Vec::new();
     for labels in labels {
-        let memory = memory::METRICS.iter().map(|metric| metric.0).filter(is_available);
+        let memory = memory::METRICS
+            .iter()
+            .map(|metric| metric.0)
+            .filter(is_available);
         more.extend(memory.map(|name| format!("{name}{labels}")));
         let inside = labels.strip_prefix('{').unwrap_or("}");
         for name in generations(OF_MIG_SLICES).into_iter().filter(is_available) {
@@ -148,12 +189,21 @@ pub(super) fn expand(given: &[String], names: impl Fn(&str) -> Vec<String>) -> V
 /// A few metrics whose names suggest power, to offer when none is known.
 pub fn likely(available: &[String]) -> Vec<&str> {
     let is_draw = |name: &&str| Meaning::of(name).is_some_and(|meaning| meaning.quantity.is_draw());
-    available.iter().map(String::as_str).filter(is_draw).take(6).collect()
+    available
+        .iter()
+        .map(String::as_str)
+        .filter(is_draw)
+        .take(6)
+        .collect()
 }
 
 /// Which of a server's metrics to read: the best for each maker's cards, and what shows their work.
 fn choose(available: &[String]) -> Vec<&'static str> {
-    for makers in [&[Maker::Nvidia, Maker::Amd][..], &[Maker::Any], &[Maker::Node]] {
+    for makers in [
+        &[Maker::Nvidia, Maker::Amd][..],
+        &[Maker::Any],
+        &[Maker::Node],
+    ] {
         let mut names = Vec::new();
         for &maker in makers {
             let draw = best(available, maker, Quantity::is_draw);
@@ -171,7 +221,10 @@ fn choose(available: &[String]) -> Vec<&'static str> {
 
 /// The best of a maker's metrics that the server has, under each name that it has it by.
 fn best(available: &[String], maker: Maker, is_wanted: fn(Quantity) -> bool) -> Vec<&'static str> {
-    for metric in METRICS.iter().filter(|metric| metric.3 == maker && is_wanted(metric.1)) {
+    for metric in METRICS
+        .iter()
+        .filter(|metric| metric.3 == maker && is_wanted(metric.1))
+    {
         let mut names = generations(metric.0);
         names.retain(|name| available.iter().any(|metric| metric == name));
         if !names.is_empty() {
@@ -197,7 +250,12 @@ mod tests {
                 "amd_gpu_gfx_activity"
             ]
         );
-        let others = ["up", "DCGM_FI_DEV_GPU_UTIL", "ipmi_dcmi_power_consumption_watts"].map(String::from);
+        let others = [
+            "up",
+            "DCGM_FI_DEV_GPU_UTIL",
+            "ipmi_dcmi_power_consumption_watts",
+        ]
+        .map(String::from);
         assert_eq!(choose(&others), ["ipmi_dcmi_power_consumption_watts"]);
     }
 }

@@ -71,7 +71,9 @@ impl Options {
     fn meaning_of_metric(&self, name: &str) -> Option<Meaning> {
         match self.tokens {
             Some(_) => tokens::meaning(name),
-            None => self.meaning_of_reading(name).map(|meaning| meaning.in_unit(self.unit)),
+            None => self
+                .meaning_of_reading(name)
+                .map(|meaning| meaning.in_unit(self.unit)),
         }
     }
 
@@ -112,14 +114,29 @@ impl Log {
     /// Each engine's counters as a log of their own, so that one's fault costs no other's tokens. A gateway's
     /// are left out beside an engine's. Without `is_named`, so is every metric that no engine is known to have.
     pub(crate) fn into_engines(self, is_named: bool) -> Vec<Self> {
-        let best = self.series.iter().map(|series| series.meaning.rank).min().unwrap_or(0);
+        let best = self
+            .series
+            .iter()
+            .map(|series| series.meaning.rank)
+            .min()
+            .unwrap_or(0);
         let mut engines = BTreeMap::<_, Vec<Series>>::new();
         for series in self.series {
             if is_named || series.meaning.rank == best && tokens::is_of_an_engine(&series.meaning) {
-                engines.entry(series.identity.owner.as_deref().map(Owner::engine)).or_default().push(series);
+                engines
+                    .entry(series.identity.owner.as_deref().map(Owner::engine))
+                    .or_default()
+                    .push(series);
             }
         }
-        engines.into_values().map(|series| Self { series, notes: Vec::new(), ..self }).collect()
+        engines
+            .into_values()
+            .map(|series| Self {
+                series,
+                notes: Vec::new(),
+                ..self
+            })
+            .collect()
     }
 
     /// Adds another file's token counters. Those that both have become one.
@@ -150,17 +167,28 @@ impl Log {
                 *series = series.with(before.readings().chain(series.readings()));
             }
             let older = series.values.len().saturating_sub(count);
-            newer.insert(counter_key(series), series.with(series.readings().skip(older)));
+            newer.insert(
+                counter_key(series),
+                series.with(series.readings().skip(older)),
+            );
         }
         // A series that is silent for now may come back, and needs only its last total then.
-        let silent = last.into_values().map(|series| series.with(series.readings().last()));
+        let silent = last
+            .into_values()
+            .map(|series| series.with(series.readings().last()));
         let series = newer.into_values().chain(silent).collect();
-        Self { series, notes: Vec::new(), ..*self }
+        Self {
+            series,
+            notes: Vec::new(),
+            ..*self
+        }
     }
 
     /// Whether it holds power or energy.
     pub fn has_power(&self) -> bool {
-        self.series.iter().any(|series| series.meaning.quantity.is_draw() && series.has_readings())
+        self.series
+            .iter()
+            .any(|series| series.meaning.quantity.is_draw() && series.has_readings())
     }
 }
 

@@ -5,7 +5,13 @@ use super::vocabulary::Words;
 
 /// The labels that Kubernetes gives a workload. A scrape may give the exporter's under the same names.
 const WORKLOAD: [&str; 3] = ["pod", "namespace", "container"];
-const JOB: [&str; 5] = ["hpc job", "slurm job", "slurm job id", "slurm jobid", "job id"];
+const JOB: [&str; 5] = [
+    "hpc job",
+    "slurm job",
+    "slurm job id",
+    "slurm jobid",
+    "job id",
+];
 const MODEL: [&str; 2] = ["model", "served model"];
 const MIG_ID: &str = "gpu i id";
 const MIG_PROFILE: &str = "gpu i profile";
@@ -45,28 +51,53 @@ impl Owner {
     ) -> Self {
         let mut labels = Vec::from_iter(labels.map(|(name, value)| (plain(name), value.trim())));
         labels.retain(|(_, value)| !value.is_empty());
-        let exact = |wanted: &str| labels.iter().find(|label| label.0 == wanted).map(|label| label.1);
+        let exact = |wanted: &str| {
+            labels
+                .iter()
+                .find(|label| label.0 == wanted)
+                .map(|label| label.1)
+        };
         let value = |name: &str| spellings(name).iter().find_map(|name| exact(name));
-        let is_someone = |value: &&str| !wattchdog_text::number::is_missing(value) && *value != "<none>";
+        let is_someone =
+            |value: &&str| !wattchdog_text::number::is_missing(value) && *value != "<none>";
         let first = |names: &[&str]| names.iter().find_map(|name| value(name)).filter(is_someone);
-        let hosts = labels.iter().filter(|label| matches!(Key::of(&label.0), Some(Key::Host(_))));
+        let hosts = labels
+            .iter()
+            .filter(|label| matches!(Key::of(&label.0), Some(Key::Host(_))));
         let units = exact(MIG_PROFILE).and_then(|profile| profile.split_once('g')?.0.parse().ok());
         // Kubernetes has no capitals in its names, so any are a typist's.
         let lower = |name| tidy(name).to_lowercase();
         let size = units.filter(|units| *units > 0).unwrap_or(1);
-        let kept_value = |name: &String| value(&plain(name)).filter(is_someone).map(tidy).unwrap_or_default();
+        let kept_value = |name: &String| {
+            value(&plain(name))
+                .filter(is_someone)
+                .map(tidy)
+                .unwrap_or_default()
+        };
         Self {
             kept: kept.iter().map(kept_value).collect(),
-            slice: exact(MIG_ID).filter(is_someone).map(|id| MigSlice { id: id.into(), size }),
-            group: by.and_then(|by| value(&plain(by))).map(tidy).unwrap_or_default(),
+            slice: exact(MIG_ID).filter(is_someone).map(|id| MigSlice {
+                id: id.into(),
+                size,
+            }),
+            group: by
+                .and_then(|by| value(&plain(by)))
+                .map(tidy)
+                .unwrap_or_default(),
             model: first(&MODEL).map(tidy).unwrap_or_default(),
             pod: first(&["pod"]).map(lower).unwrap_or_default(),
             namespace: first(&["namespace"]).map(lower).unwrap_or_default(),
             cluster: exact("cluster").map(tidy).unwrap_or_default(),
             // A prolog may write 0 for a card that has no job.
-            job: first(&JOB).filter(|job| *job != "0").map(tidy).unwrap_or_default(),
-            hosts: hosts.map(|label| without_port(label.1).to_lowercase()).collect(),
-            exporter_namespace: exact("exported pod").map(|_| exact("namespace").unwrap_or_default().into()),
+            job: first(&JOB)
+                .filter(|job| *job != "0")
+                .map(tidy)
+                .unwrap_or_default(),
+            hosts: hosts
+                .map(|label| without_port(label.1).to_lowercase())
+                .collect(),
+            exporter_namespace: exact("exported pod")
+                .map(|_| exact("namespace").unwrap_or_default().into()),
         }
     }
 
@@ -81,15 +112,27 @@ impl Owner {
 
     /// Equal for the counters of one engine, whichever labels each was scraped under.
     pub(crate) fn engine(&self) -> Self {
-        let hosts = if self.pod.is_empty() { self.hosts.clone() } else { Vec::new() };
-        Self { hosts, exporter_namespace: None, ..self.clone() }
+        let hosts = if self.pod.is_empty() {
+            self.hosts.clone()
+        } else {
+            Vec::new()
+        };
+        Self {
+            hosts,
+            exporter_namespace: None,
+            ..self.clone()
+        }
     }
 
     /// The same labels, once its pod has turned out to be the exporter's.
     pub(crate) fn without_workload(&self, by: &str) -> Self {
         let is_by_workload = WORKLOAD.contains(&plain(by).trim_end_matches(" name"));
         Self {
-            group: if is_by_workload { String::new() } else { self.group.clone() },
+            group: if is_by_workload {
+                String::new()
+            } else {
+                self.group.clone()
+            },
             pod: String::new(),
             namespace: String::new(),
             ..self.clone()
@@ -99,12 +142,20 @@ impl Owner {
 
 pub(crate) fn plain(name: &str) -> String {
     let name = Words::of(name).joined();
-    ["tags ", "labels "].iter().find_map(|group| name.strip_prefix(group)).unwrap_or(&name).to_owned()
+    ["tags ", "labels "]
+        .iter()
+        .find_map(|group| name.strip_prefix(group))
+        .unwrap_or(&name)
+        .to_owned()
 }
 
 /// Best first. Prometheus renames a label `exported_*` where the scrape has one of the same name.
 fn spellings(name: &str) -> [String; 3] {
-    [format!("exported {name}"), name.to_owned(), format!("{name} name")]
+    [
+        format!("exported {name}"),
+        name.to_owned(),
+        format!("{name} name"),
+    ]
 }
 
 fn without_port(host: &str) -> &str {

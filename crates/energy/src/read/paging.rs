@@ -69,6 +69,12 @@ mod tests {
     #[test]
     fn a_server_that_refuses_everything_is_given_up_on() {
         let mut pager = Pager::new(&(0..DAY));
-        assert_eq!(std::iter::repeat_with(|| pager.shorten()).take(20).take_while(|again| *again).count(), 6);
+        assert_eq!(
+            std::iter::repeat_with(|| pager.shorten())
+                .take(20)
+                .take_while(|again| *again)
+                .count(),
+            6
+        );
     }
 }

@@ -75,7 +75,9 @@ impl<'de> Deserialize<'de> for Figure {
             }
 
             fn visit_str<E: de::Error>(self, text: &str) -> Result<f64, E> {
-                text.trim().parse().map_err(|_| E::custom(format_args!("{text:?} is not a number")))
+                text.trim()
+                    .parse()
+                    .map_err(|_| E::custom(format_args!("{text:?} is not a number")))
             }
         }
         deserializer.deserialize_any(Visitor).map(Self)
@@ -96,10 +98,19 @@ pub(super) fn slot_of<'a>(
     options: &Options,
 ) -> Result<u32, Fault> {
     if let Some(tokens) = &options.tokens {
-        return collector.slot(meaning, tokens.identity(labels, &options.kept_labels), "", clock);
+        return collector.slot(
+            meaning,
+            tokens.identity(labels, &options.kept_labels),
+            "",
+            clock,
+        );
     }
-    let apart: String = labels.clone().flat_map(|(name, value)| [name, "=", value, ","]).collect();
-    let identity = Identity::of_labels(labels.clone()).with_owner(labels, meaning.quantity, options);
+    let apart: String = labels
+        .clone()
+        .flat_map(|(name, value)| [name, "=", value, ","])
+        .collect();
+    let identity =
+        Identity::of_labels(labels.clone()).with_owner(labels, meaning.quantity, options);
     collector.slot(meaning, identity, &apart, clock)
 }
 
@@ -129,7 +140,11 @@ impl<'a> Pages<'a> {
     pub fn add(&mut self, json: &[u8], within: RangeInclusive<i64>) -> Result<usize, Fault> {
         let mut count = 0;
         for reply in serde_json::Deserializer::from_slice(json).into_iter::<Reply>() {
-            let Reply { error, warnings, data } = reply?;
+            let Reply {
+                error,
+                warnings,
+                data,
+            } = reply?;
             if let Some(error) = error {
                 return Err(Fault::new(format!(
                     "this is an error from Prometheus: {}",
@@ -156,7 +171,9 @@ impl<'a> Pages<'a> {
     /// The slot and the scale of a series, or `None` if it is of no use.
     fn introduce(&mut self, metric: &str) -> Result<Option<(u32, f64)>, Fault> {
         let metric: BTreeMap<String, Option<String>> = serde_json::from_str(metric)?;
-        let labels = metric.iter().filter_map(|(name, value)| Some((name.as_str(), value.as_deref()?)));
+        let labels = metric
+            .iter()
+            .filter_map(|(name, value)| Some((name.as_str(), value.as_deref()?)));
         let name = labels
             .clone()
             .find(|label| label.0 == "__name__")
@@ -164,7 +181,9 @@ impl<'a> Pages<'a> {
         let meaning = match self.options.meaning_of_metric(&name) {
             Some(meaning) => meaning,
             None if self.options.tokens.is_some()
-                && Meaning::of(&name).or(super::memory::meaning(&name)).is_some() =>
+                && Meaning::of(&name)
+                    .or(super::memory::meaning(&name))
+                    .is_some() =>
             {
                 return Ok(None);
             }
@@ -174,24 +193,41 @@ impl<'a> Pages<'a> {
                 ));
                 super::tokens::counter(&name, Quantity::OutputTokens, u8::MAX)
             }
-            None if self.options.unit.is_none() && super::vocabulary::Words::of(&name).is_other_measure() => {
+            None if self.options.unit.is_none()
+                && super::vocabulary::Words::of(&name).is_other_measure() =>
+            {
                 return Ok(None);
             }
             None => {
                 if self.options.unit.is_none() {
-                    self.note(format!("Nothing says what {name} is, so it was read as watts."));
+                    self.note(format!(
+                        "Nothing says what {name} is, so it was read as watts."
+                    ));
                 }
-                Meaning { rest: String::new(), ..Meaning::power(&name) }
+                Meaning {
+                    rest: String::new(),
+                    ..Meaning::power(&name)
+                }
             }
         };
         let meaning = meaning.in_unit(self.options.unit);
-        let slot = slot_of(&self.collector, &meaning, labels, Some(Clock::Absolute), self.options)?;
+        let slot = slot_of(
+            &self.collector,
+            &meaning,
+            labels,
+            Some(Clock::Absolute),
+            self.options,
+        )?;
         Ok(Some((slot, meaning.scale.unwrap_or(1.0))))
     }
 
     fn entry(
         &mut self,
-        Entry { metric, values, value }: Entry<'_>,
+        Entry {
+            metric,
+            values,
+            value,
+        }: Entry<'_>,
         within: &RangeInclusive<i64>,
     ) -> Result<usize, Fault> {
         let metric = metric.map_or("{}", RawValue::get);
@@ -199,7 +235,9 @@ impl<'a> Pages<'a> {
             let series = self.introduce(metric)?;
             self.known.insert(metric.into(), series);
         }
-        let Some((slot, scale)) = self.known[metric] else { return Ok(0) };
+        let Some((slot, scale)) = self.known[metric] else {
+            return Ok(0);
+        };
         let mut readings = Vec::with_capacity(values.len());
         for (Figure(time), Figure(value)) in values.into_iter().chain(value) {
             if !(0.0..1e10).contains(&time) {
@@ -207,14 +245,20 @@ impl<'a> Pages<'a> {
             }
             let time = (time * 1e3).round() as i64 * 1000;
             if within.contains(&time) {
-                readings.push(Reading { slot, time, value: value * scale });
+                readings.push(Reading {
+                    slot,
+                    time,
+                    value: value * scale,
+                });
             }
         }
         let step = |pair: &[Reading]| pair[1].time - pair[0].time;
         self.resampled = self.resampled
             && readings.windows(3).all(|three| {
                 step(three) == step(&three[1..])
-                    || step(three).max(step(&three[1..])) % step(three).min(step(&three[1..])).max(1) == 0
+                    || step(three).max(step(&three[1..]))
+                        % step(three).min(step(&three[1..])).max(1)
+                        == 0
             });
         self.collector.store(&readings).map(|()| readings.len())
     }
@@ -229,22 +273,36 @@ pub(super) fn read(json: &[u8], options: &Options) -> Result<Log, Fault> {
     let mut pages = Pages::new(options);
     pages.add(json, i64::MIN..=i64::MAX)?;
     let resampled = pages.resampled && options.tokens.is_none();
-    let mut log = Log { format: "Prometheus JSON", ..pages.finish() };
-    let Some(series) = log.series.iter().find(|series| resampled && series.values.len() > 2) else {
+    let mut log = Log {
+        format: "Prometheus JSON",
+        ..pages.finish()
+    };
+    let Some(series) = log
+        .series
+        .iter()
+        .find(|series| resampled && series.values.len() > 2)
+    else {
         return Ok(log);
     };
     let step = series.times.interval();
     let frozen = |series: &super::Series| {
         let last = series.values.len() - 1;
-        (0..last).rev().take_while(|at| series.values.get(*at) == series.values.get(last)).count() as i64
+        (0..last)
+            .rev()
+            .take_while(|at| series.values.get(*at) == series.values.get(last))
+            .count() as i64
             * step
     };
     let mut note = format!(
         "The times are exactly {} apart, as query_range makes them. Its step can invent a period; --prometheus reads the raw samples.",
         Seconds::of_micros(step)
     );
-    if let Some(micros) =
-        log.series.iter().map(frozen).min().filter(|micros| *micros >= 60_000_000.max(3 * step))
+    if let Some(micros) = log
+        .series
+        .iter()
+        .map(frozen)
+        .min()
+        .filter(|micros| *micros >= 60_000_000.max(3 * step))
     {
         note += &format!(
             " Every series repeats its last value for {}, as Prometheus does after a series has ended, so the energy is probably too high.",

@@ -14,7 +14,9 @@ const EXEMPLAR: &str = " # {";
 /// use, or a known engine's tokens.
 pub fn is_known_metric(name: &str) -> bool {
     metrics::known(name).is_some()
-        || memory::METRICS.iter().any(|metric| metric.0.eq_ignore_ascii_case(name))
+        || memory::METRICS
+            .iter()
+            .any(|metric| metric.0.eq_ignore_ascii_case(name))
         || tokens::meaning(name).is_some_and(|meaning| meaning.rank < FIRST_GUESSED_TOKEN_RANK)
 }
 
@@ -43,8 +45,15 @@ impl<'a> Sample<'a> {
             return None;
         }
         let value = rest.split_whitespace().next()?.parse().ok()?;
-        let labels = labels.into_iter().map(|(name, value)| (name.into(), value)).collect();
-        Some(Self { metric, labels, value })
+        let labels = labels
+            .into_iter()
+            .map(|(name, value)| (name.into(), value))
+            .collect();
+        Some(Self {
+            metric,
+            labels,
+            value,
+        })
     }
 
     /// Adds a label of the scrape. As in Prometheus, the page's own of that name becomes `exported_NAME`.
@@ -72,12 +81,17 @@ impl<'a> Sample<'a> {
 }
 
 fn is_label_name(name: &str) -> bool {
-    !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+    !name.is_empty()
+        && name
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
 }
 
 /// The reader would end the line at a control character, and the sample at an exemplar's mark.
 fn escape(value: &str) -> String {
-    let on_one_line = value.replace(char::is_control, " ").replace(EXEMPLAR, " #{");
+    let on_one_line = value
+        .replace(char::is_control, " ")
+        .replace(EXEMPLAR, " #{");
     on_one_line.replace('\\', "\\\\").replace('"', "\\\"")
 }
 
@@ -97,7 +111,10 @@ mod tests {
         for (line, expected) in [
             ("m 1.5e3", r#"m{instance="a:1"} 1500 5"#),
             ("m{} 2 1700000000000", r#"m{instance="a:1"} 2 5"#),
-            (r#"m{a="} \"7\"",} 3 # {trace="x"} 9"#, r#"m{a="} \"7\"",instance="a:1"} 3 5"#),
+            (
+                r#"m{a="} \"7\"",} 3 # {trace="x"} 9"#,
+                r#"m{a="} \"7\"",instance="a:1"} 3 5"#,
+            ),
             ("m{a=\"x\r# {y\"} 3", r#"m{a="x #{y",instance="a:1"} 3 5"#),
             (
                 r#"m{instance="b",exported_instance="c"} 4"#,
@@ -106,17 +123,32 @@ mod tests {
         ] {
             assert_eq!(recorded(line), Some(format!("{expected}\n")), "{line}");
         }
-        for line in ["m", "m{a=\"open 3", "m{a=b} 1", "m{a b=\"c\"} 1", "m{a=\"b\"} high"] {
+        for line in [
+            "m",
+            "m{a=\"open 3",
+            "m{a=b} 1",
+            "m{a b=\"c\"} 1",
+            "m{a=\"b\"} high",
+        ] {
             assert_eq!(recorded(line), None, "{line}");
         }
     }
 
     #[test]
     fn a_name_that_only_sounds_like_power_or_tokens_is_not_known() {
-        for name in ["DCGM_FI_PROF_GR_ENGINE_UTIL_RATIO", "DCGM_FI_DEV_FB_USED", "vllm:prompt_tokens_total"] {
+        for name in [
+            "DCGM_FI_PROF_GR_ENGINE_UTIL_RATIO",
+            "DCGM_FI_DEV_FB_USED",
+            "vllm:prompt_tokens_total",
+        ] {
             assert!(is_known_metric(name), "{name}");
         }
-        for name in ["node_hwmon_power_watts", "vllm:iteration_tokens_total_sum", "gpu_memory_used", "#"] {
+        for name in [
+            "node_hwmon_power_watts",
+            "vllm:iteration_tokens_total_sum",
+            "gpu_memory_used",
+            "#",
+        ] {
             assert!(!is_known_metric(name), "{name}");
         }
     }

@@ -30,7 +30,9 @@ impl Screen {
     pub fn of(head: &str) -> Option<Self> {
         [Self::Boxed, Self::Listing].into_iter().find(|screen| {
             let mut place = Place::default();
-            head.lines().take(LINES_LOOKED_AT).any(|line| !place.read(*screen, line).is_empty())
+            head.lines()
+                .take(LINES_LOOKED_AT)
+                .any(|line| !place.read(*screen, line).is_empty())
         })
     }
 
@@ -72,9 +74,14 @@ impl Place {
         if row.contains("NVIDIA-SMI") {
             self.time = self.date_above.take();
         }
-        let [left, middle, right, ..] = Vec::from_iter(row.split('|'))[..] else { return Vec::new() };
+        let [left, middle, right, ..] = Vec::from_iter(row.split('|'))[..] else {
+            return Vec::new();
+        };
         // A card's first row has its index and its bus id. Its second has `33W / 350W`.
-        let index = left.split_whitespace().next().filter(|word| word.parse::<u16>().is_ok());
+        let index = left
+            .split_whitespace()
+            .next()
+            .filter(|word| word.parse::<u16>().is_ok());
         let has_bus_id = middle.matches(':').count() == 2;
         if let Some(index) = index.filter(|_| has_bus_id) {
             self.card = Some(index.into());
@@ -84,17 +91,28 @@ impl Place {
         if std::mem::take(&mut self.section).is_empty() {
             return Vec::new();
         }
-        let Some((up_to_draw, _cap)) = left.rsplit_once(" /") else { return Vec::new() };
-        let draw = up_to_draw.split_whitespace().next_back().unwrap_or_default();
+        let Some((up_to_draw, _cap)) = left.rsplit_once(" /") else {
+            return Vec::new();
+        };
+        let draw = up_to_draw
+            .split_whitespace()
+            .next_back()
+            .unwrap_or_default();
         let busy = right.split_whitespace().next().unwrap_or_default();
         vec![(POWER, draw), (UTILISATION, busy)]
     }
 
     fn listing<'a>(&mut self, line: &'a str) -> Option<Field<'a>> {
         // `GPU: 0`, or `GPU 00000000:31:00.0`.
-        let card = line.strip_prefix("GPU").map(|rest| rest.trim_matches([':', ' ', '\r']));
-        let is_id =
-            |card: &&str| !card.is_empty() && card.chars().all(|c| c.is_ascii_hexdigit() || ":.".contains(c));
+        let card = line
+            .strip_prefix("GPU")
+            .map(|rest| rest.trim_matches([':', ' ', '\r']));
+        let is_id = |card: &&str| {
+            !card.is_empty()
+                && card
+                    .chars()
+                    .all(|c| c.is_ascii_hexdigit() || ":.".contains(c))
+        };
         if let Some(card) = card.filter(is_id) {
             self.card = Some(card.into());
             return None;
@@ -113,8 +131,12 @@ impl Place {
         // A module and a card's memory have a "Power Draw" too.
         let column = match (&*self.section, &*name) {
             ("power readings" | "gpu power readings", "power draw") => POWER,
-            ("power readings" | "gpu power readings", "average power draw") => "power.draw.average [W]",
-            ("power readings" | "gpu power readings", "instantaneous power draw") => "power.draw.instant [W]",
+            ("power readings" | "gpu power readings", "average power draw") => {
+                "power.draw.average [W]"
+            }
+            ("power readings" | "gpu power readings", "instantaneous power draw") => {
+                "power.draw.instant [W]"
+            }
             (_, "socket_power" | "current_socket_power") => "socket_power [W]",
             (_, "average_socket_power") => "average_socket_power [W]",
             ("utilization", "gpu") | (_, "gfx_activity" | "gfx_usage") => UTILISATION,
@@ -126,7 +148,11 @@ impl Place {
 
 pub fn read(stream: Stream<'_>, screen: Screen, options: &Options) -> Result<Log, Fault> {
     let collector = Collector::default();
-    let shape = Shape { first_line: 0, quoted: false, sequential: true };
+    let shape = Shape {
+        first_line: 0,
+        quoted: false,
+        sequential: true,
+    };
     let notes = blocks::read(stream, shape, options, &collector, || {
         let mut records = Records::new(&collector, options);
         let mut place = Place::default();
@@ -135,7 +161,8 @@ pub fn read(stream: Stream<'_>, screen: Screen, options: &Options) -> Result<Log
                 let line = text(line);
                 let mut fields = place.read(screen, line.trim_end());
                 // A last line without its end may be cut inside a number, and then lacks its unit.
-                let is_cut = |field: &Field| field.1.ends_with(|c: char| c.is_ascii_digit() || c == '.');
+                let is_cut =
+                    |field: &Field| field.1.ends_with(|c: char| c.is_ascii_digit() || c == '.');
                 if fields.is_empty() || !line.ends_with('\n') && fields.iter().any(is_cut) {
                     continue;
                 }

@@ -75,7 +75,9 @@ impl Values {
 impl Series {
     pub fn new(meaning: Meaning, identity: Identity, clock: Option<Clock>) -> Self {
         let values = match meaning.quantity {
-            Quantity::Energy | Quantity::OutputTokens | Quantity::InputTokens => Values::Totals(Vec::new()),
+            Quantity::Energy | Quantity::OutputTokens | Quantity::InputTokens => {
+                Values::Totals(Vec::new())
+            }
             _ => Values::Levels(Vec::new()),
         };
         Self {
@@ -96,7 +98,10 @@ impl Series {
     }
 
     pub fn readings(&self) -> impl Iterator<Item = (i64, f64)> + Clone {
-        self.times.iter().enumerate().map(|(at, time)| (time, self.values.get(at)))
+        self.times
+            .iter()
+            .enumerate()
+            .map(|(at, time)| (time, self.values.get(at)))
     }
 
     pub fn has_readings(&self) -> bool {
@@ -106,7 +111,9 @@ impl Series {
     /// The same series with other readings.
     pub fn with(&self, readings: impl IntoIterator<Item = (i64, f64)>) -> Self {
         let mut series = Self::new(self.meaning.clone(), self.identity.clone(), self.clock);
-        readings.into_iter().for_each(|(time, value)| series.push(time, value));
+        readings
+            .into_iter()
+            .for_each(|(time, value)| series.push(time, value));
         series
     }
 }
@@ -145,7 +152,9 @@ impl Stored {
         while !readings.is_empty() {
             let width = self.first_poll(readings);
             let pairs = readings.iter().zip(&readings[width..]);
-            let repeats = pairs.take_while(|(before, after)| before.slot == after.slot).count();
+            let repeats = pairs
+                .take_while(|(before, after)| before.slot == after.slot)
+                .count();
             let (polls, rest) = readings.split_at(width + repeats);
             if repeats < width {
                 for reading in polls {
@@ -179,7 +188,9 @@ impl Stored {
             let count = whole + usize::from(place < in_last);
             let readings = (0..count).map(|poll| &polls[poll * width + place]);
             let series = &mut self.series[first.slot as usize];
-            series.times.extend(readings.clone().map(|reading| reading.time));
+            series
+                .times
+                .extend(readings.clone().map(|reading| reading.time));
             series.values.extend(readings.map(|reading| reading.value));
         }
     }
@@ -220,15 +231,21 @@ impl Collector {
             device: identity.key(),
             part: format!("{}/{apart}", identity.part),
             // A counter of tokens is told by its part alone, however often it is scraped.
-            owner: identity.owner.clone().filter(|_| meaning.quantity.is_draw()),
+            owner: identity
+                .owner
+                .clone()
+                .filter(|_| meaning.quantity.is_draw()),
             clock,
         };
         let count = names.slots.len();
         if count > SERIES_LIMIT {
-            return Err(over_limit(SERIES_LIMIT, "series").help("is the right column taken for the device?"));
+            return Err(over_limit(SERIES_LIMIT, "series")
+                .help("is the right column taken for the device?"));
         }
         Ok(*names.slots.entry(key).or_insert_with(|| {
-            names.not_yet_stored.push(Series::new(meaning.clone(), identity, clock));
+            names
+                .not_yet_stored
+                .push(Series::new(meaning.clone(), identity, clock));
             count as u32
         }))
     }
@@ -250,14 +267,27 @@ impl Collector {
     }
 
     pub fn finish(self, format: &'static str, notes: Vec<String>) -> Log {
-        let mut series = self.stored.into_inner().unwrap_or_else(PoisonError::into_inner).series;
+        let mut series = self
+            .stored
+            .into_inner()
+            .unwrap_or_else(PoisonError::into_inner)
+            .series;
         series.retain(|series| series.values.len() > 0);
-        Log { format, series, usual_interval: None, has_bare_times: self.has_bare_times.into_inner(), notes }
+        Log {
+            format,
+            series,
+            usual_interval: None,
+            has_bare_times: self.has_bare_times.into_inner(),
+            notes,
+        }
     }
 }
 
 fn over_limit(limit: usize, what: &str) -> Fault {
-    Fault::new(format!("this has more than the limit of {} {what}", figure(limit as f64, 1)))
+    Fault::new(format!(
+        "this has more than the limit of {} {what}",
+        figure(limit as f64, 1)
+    ))
 }
 
 #[cfg(test)]
@@ -273,19 +303,34 @@ mod tests {
             let rows_a_slip = 1 + dice.below(200);
             let mut slot = 0;
             let readings = Vec::from_iter((0..dice.below(500)).map(|row| {
-                slot = if dice.below(rows_a_slip) == 0 { dice.below(width) } else { (slot + 1) % width };
-                Reading { slot: slot as u32, time: row as i64, value: dice.below(1000) as f64 }
+                slot = if dice.below(rows_a_slip) == 0 {
+                    dice.below(width)
+                } else {
+                    (slot + 1) % width
+                };
+                Reading {
+                    slot: slot as u32,
+                    time: row as i64,
+                    value: dice.below(1000) as f64,
+                }
             }));
             let meanings = ["watts", "energy_wh"].map(|name| Meaning::of(name).unwrap());
-            let series =
-                (0..width).map(|slot| Series::new(meanings[slot % 2].clone(), Identity::default(), None));
-            let mut stored = Stored { series: series.collect(), ..Stored::default() };
+            let series = (0..width)
+                .map(|slot| Series::new(meanings[slot % 2].clone(), Identity::default(), None));
+            let mut stored = Stored {
+                series: series.collect(),
+                ..Stored::default()
+            };
             for block in readings.chunks(1 + dice.below(200)) {
                 stored.append(block);
             }
             for (slot, series) in (0..).zip(&stored.series) {
                 let expected = readings.iter().filter(|reading| reading.slot == slot);
-                assert!(series.readings().eq(expected.map(|reading| (reading.time, reading.value))));
+                assert!(
+                    series
+                        .readings()
+                        .eq(expected.map(|reading| (reading.time, reading.value)))
+                );
             }
         }
     }

@@ -35,7 +35,9 @@ impl Kind {
     pub fn of(header: &[String]) -> Option<Self> {
         let names: Vec<String> = header.iter().map(|name| Words::of(name).joined()).collect();
         let at = |wanted: &str| names.iter().position(|name| name == wanted);
-        if let (Some(duration), Some(energy), Some(_)) = (at("duration"), at("gpu energy"), at("emissions")) {
+        if let (Some(duration), Some(energy), Some(_)) =
+            (at("duration"), at("gpu energy"), at("emissions"))
+        {
             let devices = vec![("gpu".into(), energy)];
             return Some(Self {
                 format: "CodeCarbon",
@@ -45,23 +47,48 @@ impl Kind {
                 joules: 3.6e6,
             });
         }
-        let card = |name: &str| Some(format!("gpu{}", name.strip_prefix("gpu ")?.strip_suffix(" energy")?));
-        let mut devices: Vec<_> =
-            names.iter().enumerate().filter_map(|(at, name)| Some((card(name)?, at))).collect();
+        let card = |name: &str| {
+            Some(format!(
+                "gpu{}",
+                name.strip_prefix("gpu ")?.strip_suffix(" energy")?
+            ))
+        };
+        let mut devices: Vec<_> = names
+            .iter()
+            .enumerate()
+            .filter_map(|(at, name)| Some((card(name)?, at)))
+            .collect();
         devices.sort_by_key(|(id, _)| (id.len(), id.clone()));
-        let duration = at("elapsed time").filter(|_| at("window name").is_some() && !devices.is_empty())?;
-        Some(Self { format: "Zeus windows", duration, run_id: None, devices, joules: 1.0 })
+        let duration =
+            at("elapsed time").filter(|_| at("window name").is_some() && !devices.is_empty())?;
+        Some(Self {
+            format: "Zeus windows",
+            duration,
+            run_id: None,
+            devices,
+            joules: 1.0,
+        })
     }
 }
 
 pub fn read(stream: Stream<'_>, layout: &Layout, kind: Kind, mark: Mark) -> Result<Totals, Fault> {
     let mut bytes = stream.rest(LIMIT)?;
     mend_line_ends(&mut bytes);
-    let column = |at: usize| layout.sample.iter().filter_map(move |row| row.get(at)).map(String::as_str);
+    let column = |at: usize| {
+        layout
+            .sample
+            .iter()
+            .filter_map(move |row| row.get(at))
+            .map(String::as_str)
+    };
     let mark = number::mark_of(column(kind.duration)).unwrap_or(mark);
     let (mut runs, mut left_out) = (BTreeMap::<String, Vec<f64>>::new(), 0_u64);
     for_each_row(&bytes, layout.separator, |line, cells| {
-        let cell = |at: usize| text(cells.get(at).copied().unwrap_or_default()).trim().to_owned();
+        let cell = |at: usize| {
+            text(cells.get(at).copied().unwrap_or_default())
+                .trim()
+                .to_owned()
+        };
         let is_header = cell(kind.duration).eq_ignore_ascii_case(&layout.header[kind.duration]);
         let is_sum = cell(0).to_lowercase().starts_with("total");
         if line < layout.first_line
@@ -72,10 +99,14 @@ pub fn read(stream: Stream<'_>, layout: &Layout, kind: Kind, mark: Mark) -> Resu
             return Ok(());
         }
         let figure = |at: usize| match number::parse(&cell(at), mark) {
-            Ok(figure) => Ok(figure.map(|figure| figure.0).filter(|figure| (0.0..1e18).contains(figure))),
+            Ok(figure) => Ok(figure
+                .map(|figure| figure.0)
+                .filter(|figure| (0.0..1e18).contains(figure))),
             Err(error) => Err(Fault::cell(&cell(at), error).after(line)),
         };
-        let columns = [kind.duration].into_iter().chain(kind.devices.iter().map(|device| device.1));
+        let columns = [kind.duration]
+            .into_iter()
+            .chain(kind.devices.iter().map(|device| device.1));
         let figures: Option<Vec<f64>> = columns.map(figure).collect::<Result<_, Fault>>()?;
         match (kind.run_id.map_or(line.to_string(), cell), figures) {
             (id, Some(figures)) if !id.is_empty() => {
@@ -98,8 +129,12 @@ pub fn read(stream: Stream<'_>, layout: &Layout, kind: Kind, mark: Mark) -> Resu
         .into_iter()
         .enumerate()
         .map(|(at, device)| (device.0, Joules(sum(at + 1) * kind.joules)));
-    let note = (left_out > 0)
-        .then(|| format!("Left out {} without a run id, a duration or an energy.", count(left_out, "row")));
+    let note = (left_out > 0).then(|| {
+        format!(
+            "Left out {} without a run id, a duration or an energy.",
+            count(left_out, "row")
+        )
+    });
     Ok(Totals {
         format: kind.format,
         devices: devices.collect(),

@@ -80,13 +80,20 @@ impl Unit {
         match text {
             "MW" => Self::of_word("megawatts"),
             "MJ" => Self::of_word("megajoules"),
-            "MWh" => Some(Self { quantity: Quantity::Energy, size: 3.6e9 }),
+            "MWh" => Some(Self {
+                quantity: Quantity::Energy,
+                size: 3.6e9,
+            }),
             _ => Self::of_word(&text.to_lowercase()),
         }
     }
 
     fn of_word(word: &str) -> Option<Self> {
-        let (quantity, size) = match word.strip_suffix('s').filter(|stem| stem.len() > 3).unwrap_or(word) {
+        let (quantity, size) = match word
+            .strip_suffix('s')
+            .filter(|stem| stem.len() > 3)
+            .unwrap_or(word)
+        {
             "w" | "watt" => (Quantity::Power, 1.0),
             "kw" | "kilowatt" => (Quantity::Power, 1e3),
             "megawatt" => (Quantity::Power, 1e6),
@@ -118,9 +125,26 @@ pub struct Meaning {
     pub rest: String,
 }
 
-const POWER: &[&str] = &["power", "pwr", "powerdraw", "wattage", "leistung", "puissance", "potencia"];
-const UTILISATION: &[&str] =
-    &["util", "utilization", "utilisation", "use", "usage", "activity", "busy", "gputl", "load"];
+const POWER: &[&str] = &[
+    "power",
+    "pwr",
+    "powerdraw",
+    "wattage",
+    "leistung",
+    "puissance",
+    "potencia",
+];
+const UTILISATION: &[&str] = &[
+    "util",
+    "utilization",
+    "utilisation",
+    "use",
+    "usage",
+    "activity",
+    "busy",
+    "gputl",
+    "load",
+];
 const PROCESSES: &[&str] = &["processes", "procs", "nprocs", "pids", "apps"];
 /// Settings, summaries and parts.
 const NOT_DRAW: &[&str] = &[
@@ -182,9 +206,9 @@ const NOT_DRAW: &[&str] = &[
     "seconds",
 ];
 const NOT_COMPUTE: &[&str] = &[
-    "memory", "mem", "vram", "fb", "enc", "encoder", "dec", "decoder", "jpeg", "jpg", "ofa", "cpu", "umc",
-    "mm", "vcn", "disk", "ram", "copy", "pcie", "fan", "gtt", "bar", "acc", "bytes", "net", "network", "max",
-    "cache",
+    "memory", "mem", "vram", "fb", "enc", "encoder", "dec", "decoder", "jpeg", "jpg", "ofa", "cpu",
+    "umc", "mm", "vcn", "disk", "ram", "copy", "pcie", "fan", "gtt", "bar", "acc", "bytes", "net",
+    "network", "max", "cache",
 ];
 const OTHER_MEASURES: &[&str] = &[
     "temp",
@@ -243,14 +267,25 @@ const FILLER: &[&str] = &[
     "fields",
     "last",
 ];
-const CARD: &[&str] = &["gpu", "card", "nvidia", "cuda", "dcgm", "amdgpu", "rocm", "gfx", "graphics", "xpu"];
+const CARD: &[&str] = &[
+    "gpu", "card", "nvidia", "cuda", "dcgm", "amdgpu", "rocm", "gfx", "graphics", "xpu",
+];
 const CPU: &[&str] = &["cpu", "rapl", "pkg", "processor", "intelcpu", "amdcpu"];
-const TOTAL: &[&str] =
-    &["total", "totals", "sum", "all", "overall", "cluster", "fleet", "aggregate", "combined"];
+const TOTAL: &[&str] = &[
+    "total",
+    "totals",
+    "sum",
+    "all",
+    "overall",
+    "cluster",
+    "fleet",
+    "aggregate",
+    "combined",
+];
 const RACK: &[&str] = &["pdu", "rack", "ups", "facility", "mains"];
 const NODE: &[&str] = &[
-    "node", "system", "sys", "server", "wall", "bmc", "ipmi", "dcmi", "redfish", "idrac", "ilo", "chassis",
-    "psu", "platform", "host",
+    "node", "system", "sys", "server", "wall", "bmc", "ipmi", "dcmi", "redfish", "idrac", "ilo",
+    "chassis", "psu", "platform", "host",
 ];
 
 /// A name cut into words, each in lower case and with its place in the name.
@@ -323,22 +358,42 @@ impl<'a> Words<'a> {
 
     /// Whether it names something that is measured, and is not power.
     pub fn is_other_measure(&self) -> bool {
-        [NOT_DRAW, NOT_COMPUTE, UTILISATION, PROCESSES, OTHER_MEASURES].iter().any(|words| self.has(words))
+        [
+            NOT_DRAW,
+            NOT_COMPUTE,
+            UTILISATION,
+            PROCESSES,
+            OTHER_MEASURES,
+        ]
+        .iter()
+        .any(|words| self.has(words))
             || self.name.contains(['%', '°'])
     }
 
     fn rest(&self) -> String {
         let is_spent = |word: &str| {
-            [POWER, UTILISATION, PROCESSES, FILLER, &["energy"]].iter().any(|words| words.contains(&word))
+            [POWER, UTILISATION, PROCESSES, FILLER, &["energy"]]
+                .iter()
+                .any(|words| words.contains(&word))
                 || Unit::of_word(word).is_some()
         };
-        let mut kept = self.words.iter().filter(|(word, _)| !is_spent(word)).map(|(_, place)| place);
-        let Some(first) = kept.next() else { return String::new() };
+        let mut kept = self
+            .words
+            .iter()
+            .filter(|(word, _)| !is_spent(word))
+            .map(|(_, place)| place);
+        let Some(first) = kept.next() else {
+            return String::new();
+        };
         let mut rest = self.name[first.clone()].to_owned();
         let mut end = first.end;
         for place in kept {
             let between = &self.name[end..place.start];
-            rest += if between.contains(char::is_alphanumeric) { " " } else { between };
+            rest += if between.contains(char::is_alphanumeric) {
+                " "
+            } else {
+                between
+            };
             rest += &self.name[place.clone()];
             end = place.end;
         }
@@ -353,7 +408,9 @@ impl Meaning {
         }
         let words = Words::of(name);
         let unit = words.unit();
-        let says_energy = unit.map_or(words.has(&["energy"]), |unit| unit.quantity == Quantity::Energy);
+        let says_energy = unit.map_or(words.has(&["energy"]), |unit| {
+            unit.quantity == Quantity::Energy
+        });
         let (quantity, scale) = if says_energy || unit.is_some() || words.has(POWER) {
             let quantity = match (says_energy, words.is_cpu()) {
                 _ if words.has(NOT_DRAW) || name.contains('%') => return None,
@@ -363,37 +420,60 @@ impl Meaning {
                 (false, false) => Quantity::Power,
             };
             (quantity, unit.map(|unit| unit.size))
-        } else if words.has(PROCESSES) || words.has(&["process"]) && words.has(&["count", "num", "number"]) {
+        } else if words.has(PROCESSES)
+            || words.has(&["process"]) && words.has(&["count", "num", "number"])
+        {
             (Quantity::Processes, Some(1.0))
         } else if words.has(UTILISATION)
             && !words.has(NOT_COMPUTE)
             && (words.has(CARD) || words.has(&UTILISATION[..3]))
         {
             let in_percent = (name.contains('%') || words.has(&["percent", "pct"])).then_some(1.0);
-            (Quantity::Utilisation, in_percent.or(words.has(&["ratio", "fraction"]).then_some(100.0)))
+            (
+                Quantity::Utilisation,
+                in_percent.or(words.has(&["ratio", "fraction"]).then_some(100.0)),
+            )
         } else {
             return None;
         };
-        let smoothing =
-            if words.has(&["instant", "instantaneous"]) { 2 } else { words.has(&["average", "avg"]).into() };
+        let smoothing = if words.has(&["instant", "instantaneous"]) {
+            2
+        } else {
+            words.has(&["average", "avg"]).into()
+        };
         let scope = match words.scope() {
             // `total_energy_consumption` is a total over time.
-            Scope::Total if quantity == Quantity::Energy && words.has(&["consumption", "joules"]) => {
+            Scope::Total
+                if quantity == Quantity::Energy && words.has(&["consumption", "joules"]) =>
+            {
                 Scope::Unnamed
             }
-            Scope::Unnamed if words.joined().starts_with("power draw") || words.has(&["socket"]) => {
+            Scope::Unnamed
+                if words.joined().starts_with("power draw") || words.has(&["socket"]) =>
+            {
                 Scope::Card
             }
             scope => scope,
         };
         let rank = metrics::GUESSED + smoothing;
-        Some(Self { name: name.to_owned(), quantity, scale, rank, scope, rest: words.rest() })
+        Some(Self {
+            name: name.to_owned(),
+            quantity,
+            scale,
+            rank,
+            scope,
+            rest: words.rest(),
+        })
     }
 
     /// For a column that is power though its name does not say so.
     pub(super) fn power(name: &str) -> Self {
         let words = Words::of(name);
-        let quantity = if words.is_cpu() { Quantity::CpuPower } else { Quantity::Power };
+        let quantity = if words.is_cpu() {
+            Quantity::CpuPower
+        } else {
+            Quantity::Power
+        };
         Self {
             name: name.into(),
             quantity,
@@ -406,10 +486,14 @@ impl Meaning {
 
     /// With the unit that the user gave.
     pub(super) fn in_unit(self, unit: Option<Unit>) -> Self {
-        match unit
-            .filter(|unit| self.quantity == unit.quantity || self.quantity.is_draw() && self.scale.is_none())
-        {
-            Some(Unit { quantity, size }) => Self { quantity, scale: Some(size), ..self },
+        match unit.filter(|unit| {
+            self.quantity == unit.quantity || self.quantity.is_draw() && self.scale.is_none()
+        }) {
+            Some(Unit { quantity, size }) => Self {
+                quantity,
+                scale: Some(size),
+                ..self
+            },
             None => self,
         }
     }
@@ -424,7 +508,12 @@ mod tests {
         use Quantity::*;
         for (name, quantity, scale, rest) in [
             ("power.draw [W]", Power, Some(1.0), ""),
-            ("Current Socket Graphics Package Power (W)", Power, Some(1.0), ""),
+            (
+                "Current Socket Graphics Package Power (W)",
+                Power,
+                Some(1.0),
+                "",
+            ),
             ("node1-gpu0_powerDraw_kW", Power, Some(1e3), "node1-gpu0"),
             ("POWER_MW", Power, Some(1e-3), ""),
             ("Energy (kWh)", Energy, Some(3.6e6), ""),
@@ -433,7 +522,11 @@ mod tests {
             ("process_count", Processes, Some(1.0), "process"),
         ] {
             let meaning = Meaning::of(name).unwrap();
-            assert_eq!((meaning.quantity, meaning.scale, &*meaning.rest), (quantity, scale, rest), "{name}");
+            assert_eq!(
+                (meaning.quantity, meaning.scale, &*meaning.rest),
+                (quantity, scale, rest),
+                "{name}"
+            );
         }
         for name in [
             "power.limit [W]",
@@ -460,7 +553,13 @@ mod tests {
         ];
         assert_eq!(
             scopes.map(|name| Meaning::of(name).unwrap().scope),
-            [Scope::Card, Scope::Total, Scope::Node, Scope::Rack, Scope::Module]
+            [
+                Scope::Card,
+                Scope::Total,
+                Scope::Node,
+                Scope::Rack,
+                Scope::Module
+            ]
         );
     }
 }

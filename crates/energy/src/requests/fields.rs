@@ -53,16 +53,21 @@ impl Role {
         let joined = words.joined();
         let last = joined.rsplit(' ').next().unwrap_or_default();
         match &*joined {
-            "request time" | "response time" | "upstream response time" | "request id" => Self::Ignored,
-            _ if words
-                .has(&["latency", "duration", "elapsed", "took", "port", "ttft", "status", "level"]) =>
+            "request time" | "response time" | "upstream response time" | "request id" => {
+                Self::Ignored
+            }
+            _ if words.has(&[
+                "latency", "duration", "elapsed", "took", "port", "ttft", "status", "level",
+            ]) =>
             {
                 Self::Ignored
             }
-            "t" | "msec" | "created" | "created at" | "received at" | "start" | "started" => Self::Time,
+            "t" | "msec" | "created" | "created at" | "received at" | "start" | "started" => {
+                Self::Time
+            }
             _ if words.has(&["time", "timestamp", "ts", "date", "datetime"]) => Self::Time,
-            "client" | "source" | "src" | "peer" | "remote" | "caller" | "client host" | "remote host"
-            | "client id" => Self::Client,
+            "client" | "source" | "src" | "peer" | "remote" | "caller" | "client host"
+            | "remote host" | "client id" => Self::Client,
             _ if matches!(last, "ip" | "addr" | "address")
                 && !words.has(&["upstream", "server", "local"]) =>
             {
@@ -87,7 +92,15 @@ pub struct Request {
 
 impl Request {
     pub fn set(&mut self, role: Role, name: &str, value: &str) {
-        let (value, Signature { client, method, path, agent }) = (value.trim(), &mut self.signature);
+        let (
+            value,
+            Signature {
+                client,
+                method,
+                path,
+                agent,
+            },
+        ) = (value.trim(), &mut self.signature);
         let fill = |field: &mut String, value: &str| {
             if field.is_empty() && value != "-" {
                 *field = excerpt(value, 120);
@@ -98,10 +111,13 @@ impl Request {
             Role::Method => fill(method, &value.to_uppercase()),
             Role::Path => {
                 // A whole URL may have a password before its host.
-                let local = value
-                    .split_once("://")
-                    .map_or(value, |(_, rest)| rest.find('/').map_or("/", |at| &rest[at..]));
-                fill(path, local.split(['?', '#', ';']).next().unwrap_or_default());
+                let local = value.split_once("://").map_or(value, |(_, rest)| {
+                    rest.find('/').map_or("/", |at| &rest[at..])
+                });
+                fill(
+                    path,
+                    local.split(['?', '#', ';']).next().unwrap_or_default(),
+                );
             }
             Role::Agent => fill(agent, value),
             Role::Line if route(value).is_some() => {
@@ -126,14 +142,19 @@ const METHODS: [&str; 7] = ["POST", "GET", "HEAD", "PUT", "DELETE", "PATCH", "OP
 
 /// The method, the target, and where in the line they begin.
 pub fn route(line: &str) -> Option<(&str, &str, usize)> {
-    let found = METHODS.iter().flat_map(|method| line.match_indices(method)).filter_map(|(at, method)| {
-        let target = line[at + method.len()..].strip_prefix(' ')?.trim_start_matches([' ', '"']);
-        let target = target
-            .split([' ', '"'])
-            .next()
-            .filter(|target| target.starts_with('/') || target.starts_with("http"))?;
-        Some((method, target, at))
-    });
+    let found = METHODS
+        .iter()
+        .flat_map(|method| line.match_indices(method))
+        .filter_map(|(at, method)| {
+            let target = line[at + method.len()..]
+                .strip_prefix(' ')?
+                .trim_start_matches([' ', '"']);
+            let target = target
+                .split([' ', '"'])
+                .next()
+                .filter(|target| target.starts_with('/') || target.starts_with("http"))?;
+            Some((method, target, at))
+        });
     found.min_by_key(|route| route.2)
 }
 
@@ -167,7 +188,10 @@ mod tests {
             request.set(Role::of(name), name, value);
         }
         assert!(!format!("{:?} {:?}", request.signature, request.details).contains("hush"));
-        assert_eq!((&*request.signature.path, &*request.signature.client), ("/v1/completions", "192.0.2.1"));
+        assert_eq!(
+            (&*request.signature.path, &*request.signature.client),
+            ("/v1/completions", "192.0.2.1")
+        );
         assert_eq!(request.details[2].shown.as_deref(), Some("4"));
     }
 }

@@ -93,32 +93,48 @@ impl RequestLog {
             if !json::is_list(&head) {
                 return Err(Fault::new("this JSON is not a list of requests"));
             }
-            json::items::for_each(stream, &head, &mut |item| reader.record(&flatten(&json::parse(item)?)))?;
+            json::items::for_each(stream, &head, &mut |item| {
+                reader.record(&flatten(&json::parse(item)?))
+            })?;
             return reader.finish();
         }
         let time_at = time_at.filter(|_| !is_json);
         if let Some(at) = time_at {
-            reader.format =
-                reader.format.learn(layout.sample.iter().filter_map(|row| row.get(at)).map(String::as_str));
+            reader.format = reader.format.learn(
+                layout
+                    .sample
+                    .iter()
+                    .filter_map(|row| row.get(at))
+                    .map(String::as_str),
+            );
         }
 
         let (mut block, mut before) = (Vec::new(), 0);
         while stream.next_block(&mut block, time_at.is_some())? {
             stream::mend_line_ends(&mut block);
-            let unfinished = (!block.ends_with(b"\n")).then(|| memchr::memchr_iter(b'\n', &block).count());
+            let unfinished =
+                (!block.ends_with(b"\n")).then(|| memchr::memchr_iter(b'\n', &block).count());
             let settle = |reader: &mut Reader, line: usize, result: Result<(), Fault>| {
-                let Err(fault) = result.map_err(|fault| fault.after(before + line)) else { return Ok(()) };
+                let Err(fault) = result.map_err(|fault| fault.after(before + line)) else {
+                    return Ok(());
+                };
                 if !options.skip_bad_rows && (unfinished != Some(line) || reader.count == 0) {
                     return Err(fault);
                 }
-                reader.skipped = (reader.skipped.0 + 1, reader.skipped.1.take().or(Some(fault)));
+                reader.skipped = (
+                    reader.skipped.0 + 1,
+                    reader.skipped.1.take().or(Some(fault)),
+                );
                 Ok(())
             };
             match time_at {
                 Some(at) => for_each_row(&block, layout.separator, |line, cells| {
-                    let cells = Vec::from_iter(cells.iter().map(|cell| text(cell).trim().to_owned()));
+                    let cells =
+                        Vec::from_iter(cells.iter().map(|cell| text(cell).trim().to_owned()));
                     let first = cells[0].to_lowercase();
-                    let is_no_data = !cells.iter().any(|cell| cell.contains(char::is_alphanumeric))
+                    let is_no_data = !cells
+                        .iter()
+                        .any(|cell| cell.contains(char::is_alphanumeric))
                         || first.starts_with('#')
                         || first == "total"
                         || cells.get(at) == Some(&layout.header[at]);
@@ -159,18 +175,24 @@ impl RequestLog {
             } else {
                 self.details.get(&detail).copied()
             };
-            group.details.extend(known.map(|detail| (detail, group.times.len() as u32)));
+            group
+                .details
+                .extend(known.map(|detail| (detail, group.times.len() as u32)));
         }
         group.times.push(time);
     }
 }
 
 fn flatten(value: &Value) -> Fields {
-    let Some(object) = value.as_object() else { return Vec::new() };
+    let Some(object) = value.as_object() else {
+        return Vec::new();
+    };
     let fields = object.iter().flat_map(|(key, value)| match value {
-        Value::Object(_) => {
-            Vec::from_iter(flatten(value).into_iter().map(|(name, value)| (format!("{key}.{name}"), value)))
-        }
+        Value::Object(_) => Vec::from_iter(
+            flatten(value)
+                .into_iter()
+                .map(|(name, value)| (format!("{key}.{name}"), value)),
+        ),
         _ => vec![(key.clone(), json::scalar(value))],
     });
     fields.collect()
@@ -180,7 +202,11 @@ impl Reader<'_> {
     fn record(&mut self, fields: &Fields) -> Result<(), Fault> {
         let (mut request, mut times, mut message) = (Request::default(), Vec::new(), None);
         for (name, value) in fields {
-            let role = self.roles.get(name).copied().unwrap_or_else(|| Role::of(name));
+            let role = self
+                .roles
+                .get(name)
+                .copied()
+                .unwrap_or_else(|| Role::of(name));
             if self.roles.len() < 1000 && !self.roles.contains_key(name) {
                 self.roles.insert(name.clone(), role);
             }
@@ -191,19 +217,30 @@ impl Reader<'_> {
             }
             request.set(role, name, value);
         }
-        let parse =
-            |text: &str| self.format.parse(text.as_bytes()).map_err(|error| Fault::time(text, &error));
+        let parse = |text: &str| {
+            self.format
+                .parse(text.as_bytes())
+                .map_err(|error| Fault::time(text, &error))
+        };
         // A date and a time of day may have a column each.
-        let joined =
-            Some(times.join(" ")).filter(|_| times.len() == 2).map(|both| parse(&both)).filter(Result::is_ok);
+        let joined = Some(times.join(" "))
+            .filter(|_| times.len() == 2)
+            .map(|both| parse(&both))
+            .filter(Result::is_ok);
         let stamp = joined
             .into_iter()
             .chain(times.iter().map(|text| parse(text)))
-            .min_by_key(|stamp| stamp.as_ref().map_or((true, Clock::Elapsed), |stamp| (false, stamp.clock)))
+            .min_by_key(|stamp| {
+                stamp
+                    .as_ref()
+                    .map_or((true, Clock::Elapsed), |stamp| (false, stamp.clock))
+            })
             .transpose()?;
         let has_route = !request.signature.path.is_empty() || !request.signature.client.is_empty();
         match message {
-            Some(line) if !has_route && request.details.iter().all(|detail| detail.shown.is_none()) => {
+            Some(line)
+                if !has_route && request.details.iter().all(|detail| detail.shown.is_none()) =>
+            {
                 self.line(line, stamp)
             }
             _ => self.add(stamp, request, false),
@@ -212,13 +249,23 @@ impl Reader<'_> {
 
     fn line(&mut self, line: &str, stamp: Option<Stamp>) -> Result<(), Fault> {
         let line = &without_colours(line);
-        let (found, is_task) = access::request(line)
-            .map_or_else(|| (access::llama_task(line), true), |found| (Some(found), false));
-        let Some((request, prefix)) = found else { return Ok(()) };
-        let own = || {
-            access::time(prefix, &self.format).transpose().map_err(|(text, error)| Fault::time(&text, &error))
+        let (found, is_task) = access::request(line).map_or_else(
+            || (access::llama_task(line), true),
+            |found| (Some(found), false),
+        );
+        let Some((request, prefix)) = found else {
+            return Ok(());
         };
-        self.add(stamp.map_or_else(own, |stamp| Ok(Some(stamp)))?, request, is_task)
+        let own = || {
+            access::time(prefix, &self.format)
+                .transpose()
+                .map_err(|(text, error)| Fault::time(&text, &error))
+        };
+        self.add(
+            stamp.map_or_else(own, |stamp| Ok(Some(stamp)))?,
+            request,
+            is_task,
+        )
     }
 
     fn add(&mut self, stamp: Option<Stamp>, request: Request, is_task: bool) -> Result<(), Fault> {
@@ -231,7 +278,9 @@ impl Reader<'_> {
             (Clock::Absolute, _) => micros,
             (Clock::Local, _) => {
                 self.assumed_utc |= self.localiser.is_none();
-                self.localiser.as_mut().map_or(micros, |localiser| localiser.absolute(micros))
+                self.localiser
+                    .as_mut()
+                    .map_or(micros, |localiser| localiser.absolute(micros))
             }
             (Clock::Elapsed, Some(start)) => start + micros,
             (Clock::TimeOfDay, Some(_)) => {
@@ -239,7 +288,9 @@ impl Reader<'_> {
                     self.options
                         .zone
                         .as_ref()
-                        .map_or(day * DAY + micros, |zone| Localiser::new(zone).absolute(day * DAY + micros))
+                        .map_or(day * DAY + micros, |zone| {
+                            Localiser::new(zone).absolute(day * DAY + micros)
+                        })
                 };
                 (self.last.div_euclid(DAY) - 1..)
                     .map(on)
@@ -255,14 +306,25 @@ impl Reader<'_> {
         };
         (self.last, self.count) = (time, self.count + 1);
         if self.count > REQUEST_LIMIT {
-            return Err(Fault::new("this has more than the limit of 50 million requests"));
+            return Err(Fault::new(
+                "this has more than the limit of 50 million requests",
+            ));
         }
-        if is_task { &mut self.tasks } else { &mut self.log }.add(time, request);
+        if is_task {
+            &mut self.tasks
+        } else {
+            &mut self.log
+        }
+        .add(time, request);
         Ok(())
     }
 
     fn finish(self) -> Result<RequestLog, Fault> {
-        let mut log = if self.log.groups.is_empty() { self.tasks } else { self.log };
+        let mut log = if self.log.groups.is_empty() {
+            self.tasks
+        } else {
+            self.log
+        };
         match (log.groups.is_empty(), self.skipped) {
             (true, (_, fault)) => Err(fault.unwrap_or_else(|| {
                 Fault::new("this has no requests").help("it should be JSON lines or CSV with a time, or the log of nginx, uvicorn, llama.cpp or Ollama")

@@ -27,7 +27,10 @@ pub fn check_unit(log: &mut Log, rows: Rows) -> Result<(), Fault> {
     if !log.has_bare_times || !log.series.iter().all(is_from_a_start) {
         return Ok(());
     }
-    let mut times = match (rows, log.series.iter().max_by_key(|series| series.values.len())) {
+    let mut times = match (
+        rows,
+        log.series.iter().max_by_key(|series| series.values.len()),
+    ) {
         (Rows::Polls, Some(longest)) => Vec::from_iter(longest.times.iter()),
         _ => Vec::from_iter(log.series.iter().flat_map(|series| series.times.iter())),
     };
@@ -46,11 +49,14 @@ pub fn check_unit(log: &mut Log, rows: Rows) -> Result<(), Fault> {
     };
     if is_open {
         let step = figure(step / 1e6, 1);
-        let cause =
-            format!("the times have no unit, and their steps of {step} could be seconds or milliseconds");
+        let cause = format!(
+            "the times have no unit, and their steps of {step} could be seconds or milliseconds"
+        );
         return Err(Fault::new(cause).help("pass --time-unit s, ms, us or ns"));
     }
-    log.notes.push("The times have no unit, and were read as seconds; --time-unit gives another.".into());
+    log.notes.push(
+        "The times have no unit, and were read as seconds; --time-unit gives another.".into(),
+    );
     Ok(())
 }
 
@@ -70,14 +76,22 @@ pub fn settle(log: &mut Log, options: &Options) -> Result<(), Fault> {
         }
     }
     split_cards(log, options.cards)?;
-    if log.series.iter().any(|series| series.clock.is_none() && series.values.len() > 1) {
+    if log
+        .series
+        .iter()
+        .any(|series| series.clock.is_none() && series.values.len() > 1)
+    {
         space_evenly(log, options)?;
     }
     for series in &mut log.series {
         match (series.clock, &options.zone) {
             (Some(Clock::Local), Some(zone)) => {
                 let mut localiser = Localiser::new(zone);
-                series.times = series.times.iter().map(|time| localiser.absolute(time)).collect();
+                series.times = series
+                    .times
+                    .iter()
+                    .map(|time| localiser.absolute(time))
+                    .collect();
                 series.clock = Some(Clock::Absolute);
             }
             (Some(Clock::TimeOfDay), _) => {
@@ -98,21 +112,31 @@ pub fn settle(log: &mut Log, options: &Options) -> Result<(), Fault> {
 fn split_cards(log: &mut Log, cards: Option<usize>) -> Result<(), Fault> {
     let is_anonymous = |series: &Series| series.identity.anonymous;
     let Some(cards) = cards else {
-        let mut suspects =
-            log.series.iter().filter(|series| is_anonymous(series) && series.meaning.quantity.is_draw());
+        let mut suspects = log
+            .series
+            .iter()
+            .filter(|series| is_anonymous(series) && series.meaning.quantity.is_draw());
         return match suspects.find_map(rows_a_poll) {
             None => Ok(()),
             Some(rows) => Err(Fault::new(format!("the rows come {rows} at a time, and no column says which card each is of"))
                 .help(format!("pass --cards {rows} if that many cards take turns, --cards 1 if it is one, or --device-column"))),
         };
     };
-    let mixed: Vec<Series> = log.series.extract_if(.., |series| cards > 1 && is_anonymous(series)).collect();
+    let mixed: Vec<Series> = log
+        .series
+        .extract_if(.., |series| cards > 1 && is_anonymous(series))
+        .collect();
     for series in mixed {
         refuse_if_uneven(&series, cards)?;
-        log.series.extend((0..cards.min(series.values.len())).map(|card| Series {
-            identity: Identity { label: card.to_string(), anonymous: false, ..series.identity.clone() },
-            ..series.with(series.readings().skip(card).step_by(cards))
-        }));
+        log.series
+            .extend((0..cards.min(series.values.len())).map(|card| Series {
+                identity: Identity {
+                    label: card.to_string(),
+                    anonymous: false,
+                    ..series.identity.clone()
+                },
+                ..series.with(series.readings().skip(card).step_by(cards))
+            }));
     }
     Ok(())
 }
@@ -121,7 +145,11 @@ fn split_cards(log: &mut Log, cards: Option<usize>) -> Result<(), Fault> {
 fn refuse_if_uneven(series: &Series, cards: usize) -> Result<(), Fault> {
     let times = Vec::from_iter(series.times.iter());
     let steps = |round: &[i64]| 2 * (round[cards - 1] - round[0]) > round[cards] - round[cards - 1];
-    let astride = times.windows(cards + 1).step_by(cards).filter(|round| steps(round)).count();
+    let astride = times
+        .windows(cards + 1)
+        .step_by(cards)
+        .filter(|round| steps(round))
+        .count();
     if rows_a_poll(series) == Some(cards) && astride * 20 > times.len() / cards {
         return Err(Fault::new(format!(
             "some polls do not have {cards} rows, so the cards cannot be told apart"
@@ -141,7 +169,8 @@ fn rows_a_poll(series: &Series) -> Option<usize> {
     let is_steady = sizes.iter().filter(|size| **size == usual).count() * 10 >= sizes.len() * 9;
     let differ = (1..usual).any(|at| series.values.get(at) != series.values.get(0));
     let is_doubled = !differ
-        && (1..times.len()).all(|at| at % usual == 0 || series.values.get(at) == series.values.get(at - 1));
+        && (1..times.len())
+            .all(|at| at % usual == 0 || series.values.get(at) == series.values.get(at - 1));
     (series.clock.is_some() && usual > 1 && is_steady && !is_doubled).then_some(usual)
 }
 
@@ -160,8 +189,9 @@ fn space_evenly(log: &mut Log, options: &Options) -> Result<(), Fault> {
         ));
     }
     for series in &mut log.series {
-        series.times =
-            (0..series.values.len() as i64).map(|index| index.saturating_mul(step).min(1 << 60)).collect();
+        series.times = (0..series.values.len() as i64)
+            .map(|index| index.saturating_mul(step).min(1 << 60))
+            .collect();
         series.clock = Some(Clock::Elapsed);
     }
     Ok(())
@@ -170,13 +200,25 @@ fn space_evenly(log: &mut Log, options: &Options) -> Result<(), Fault> {
 /// An energy counter needs no clock, and beside the power it gives the pace away.
 fn counter_hint(log: &Log) -> Option<String> {
     let of = |quantity| {
-        log.series.iter().filter(move |series| series.meaning.quantity == quantity && series.has_readings())
+        log.series
+            .iter()
+            .filter(move |series| series.meaning.quantity == quantity && series.has_readings())
     };
     let counter = of(Quantity::Energy).find(|series| series.meaning.scale.is_some())?;
-    let numbered = counter.readings().zip(0..).map(|((_, value), index)| (index, value));
-    let energy = Counter::of(numbered.filter(|reading| reading.1 >= 0.0)).0.energy();
+    let numbered = counter
+        .readings()
+        .zip(0..)
+        .map(|((_, value), index)| (index, value));
+    let energy = Counter::of(numbered.filter(|reading| reading.1 >= 0.0))
+        .0
+        .energy();
     let power = of(Quantity::Power).find(|series| series.identity == counter.identity)?;
-    let mean = stats::mean(power.readings().map(|reading| reading.1).filter(|watts| *watts > 0.0))?;
+    let mean = stats::mean(
+        power
+            .readings()
+            .map(|reading| reading.1)
+            .filter(|watts| *watts > 0.0),
+    )?;
     Some(format!(
         "; one card's counter rose by {} Wh at a mean of {} W, which suggests about {}",
         figure(energy.wh(), 4),
@@ -187,15 +229,26 @@ fn counter_hint(log: &Log) -> Option<String> {
 
 /// The clock that all the files are on.
 pub fn common(files: &[File], notes: &mut Vec<String>) -> Result<Option<Clock>, Refusal> {
-    let clocks =
-        || files.iter().flat_map(|file| file.series.iter().map(move |series| (file, series.series.clock)));
+    let clocks = || {
+        files.iter().flat_map(|file| {
+            file.series
+                .iter()
+                .map(move |series| (file, series.series.clock))
+        })
+    };
     let is_dated = |clock: Option<Clock>| clock.is_some_and(|clock| clock <= Clock::Local);
-    if let (Some((dated, _)), Some((undated, _))) =
-        (clocks().find(|(_, clock)| is_dated(*clock)), clocks().find(|(_, clock)| !is_dated(*clock)))
-    {
-        let cause =
-            format!("some readings have no dates, so they cannot be lined up with those of {}", dated.name);
-        return Err((undated.name.clone(), Fault::new(cause).help("audit them separately")));
+    if let (Some((dated, _)), Some((undated, _))) = (
+        clocks().find(|(_, clock)| is_dated(*clock)),
+        clocks().find(|(_, clock)| !is_dated(*clock)),
+    ) {
+        let cause = format!(
+            "some readings have no dates, so they cannot be lined up with those of {}",
+            dated.name
+        );
+        return Err((
+            undated.name.clone(),
+            Fault::new(cause).help("audit them separately"),
+        ));
     }
     let clock = clocks().filter_map(|(_, clock)| clock).max();
     if files.len() > 1 && clock == Some(Clock::Elapsed) {

@@ -38,7 +38,12 @@ impl Count {
     /// One with no reset and no gap.
     pub(super) fn new(series: &Series, counter: Counter, interval: i64) -> Self {
         Self {
-            owner: series.identity.owner.as_deref().cloned().unwrap_or_default(),
+            owner: series
+                .identity
+                .owner
+                .as_deref()
+                .cloned()
+                .unwrap_or_default(),
             is_input: series.meaning.quantity == Quantity::InputTokens,
             counter,
             interval,
@@ -57,19 +62,35 @@ impl Count {
         let fastest = counter.rises.iter().map(pace).fold(0.0, f64::max);
         let usual = stats::mean(counter.rises.iter().map(pace)).unwrap_or(0.0);
         let longest = series.times.slowest_pace() * 9 / 2;
-        let is_gap =
-            |rise: &&Rise| rise.to - rise.from > longest && series.meaning.quantity != Quantity::TokenRate;
+        let is_gap = |rise: &&Rise| {
+            rise.to - rise.from > longest && series.meaning.quantity != Quantity::TokenRate
+        };
         let restarts = std::mem::take(&mut counter.restarts);
-        let vague =
-            counter.rises.iter().filter(is_gap).chain(&restarts).map(|rise| rise.from..rise.to).collect();
-        let lost = restarts.iter().filter(is_gap).map(|rise| rise.from..rise.to).collect();
+        let vague = counter
+            .rises
+            .iter()
+            .filter(is_gap)
+            .chain(&restarts)
+            .map(|rise| rise.from..rise.to)
+            .collect();
+        let lost = restarts
+            .iter()
+            .filter(is_gap)
+            .map(|rise| rise.from..rise.to)
+            .collect();
         // A sum of counters falls when one restarts, and not to what it has counted since.
-        counter.rises.extend(restarts.iter().map(|rise| match pace(rise) > 1.5 * fastest && fastest > 0.0 {
-            true => Rise { amount: usual * (rise.to - rise.from) as f64, ..*rise },
-            false => *rise,
+        counter.rises.extend(restarts.iter().map(|rise| {
+            match pace(rise) > 1.5 * fastest && fastest > 0.0 {
+                true => Rise {
+                    amount: usual * (rise.to - rise.from) as f64,
+                    ..*rise
+                },
+                false => *rise,
+            }
         }));
         counter.rises.sort_by_key(|rise| rise.from);
-        let rounded = rounded_steps(&counter).filter(|_| series.meaning.quantity != Quantity::TokenRate);
+        let rounded =
+            rounded_steps(&counter).filter(|_| series.meaning.quantity != Quantity::TokenRate);
         Ok(Self {
             is_rounded: rounded.is_some(),
             resets: restarts.len() as u64,
@@ -88,10 +109,18 @@ fn running(series: &Series) -> Result<Counter, Fault> {
         ));
     }
     let leap = 20.0 * brisk(&plain);
-    let counter =
-        if plain.restarts.is_empty() { plain } else { Counter::of(without_dips(series, leap).into_iter()).0 };
-    let is_busy =
-        counter.rises.iter().filter(|rise| rise.amount > 0.0).count() * 2 > counter.rises.len().max(40);
+    let counter = if plain.restarts.is_empty() {
+        plain
+    } else {
+        Counter::of(without_dips(series, leap).into_iter()).0
+    };
+    let is_busy = counter
+        .rises
+        .iter()
+        .filter(|rise| rise.amount > 0.0)
+        .count()
+        * 2
+        > counter.rises.len().max(40);
     let total = counter.total();
     match counter.rises.iter().find(|rise| is_busy && pace(rise) > 10.0 * leap && rise.amount > 0.1 * total) {
         Some(rise) => Err(Fault::cell(&series.meaning.name, format_args!("leaps by {} in one step", figure(rise.amount, 1)))
@@ -111,7 +140,9 @@ fn without_dips(series: &Series, leap: f64) -> Vec<(i64, f64)> {
             if let Some(start) = dip.take_if(|start| is_back(start)) {
                 kept.truncate(start);
             } else if total < last {
-                dip = dip.filter(|start| last < kept[start - 1].1 && total > 0.0).or(Some(kept.len()));
+                dip = dip
+                    .filter(|start| last < kept[start - 1].1 && total > 0.0)
+                    .or(Some(kept.len()));
             }
         }
         kept.push((time, total));
@@ -123,7 +154,9 @@ fn without_dips(series: &Series, leap: f64) -> Vec<(i64, f64)> {
 fn rounded_steps(counter: &Counter) -> Option<i64> {
     let steps = Vec::from_iter(counter.rises.iter().filter(|rise| rise.amount > 0.0));
     let is_round = steps.iter().all(|rise| rise.amount % 1e4 == 0.0);
-    let waits = steps.windows(2).map(|pair| (pair[1].to - pair[0].to) as f64);
+    let waits = steps
+        .windows(2)
+        .map(|pair| (pair[1].to - pair[0].to) as f64);
     let wait = stats::median(waits).filter(|_| is_round && steps.len() >= 10)? as i64;
     (wait > (steps[0].to - steps[0].from) * 3 / 2).then_some(wait)
 }
@@ -131,18 +164,35 @@ fn rounded_steps(counter: &Counter) -> Option<i64> {
 /// Each rate holds until the next. The last holds for the usual interval or, in the hours of a typical
 /// day, until the first comes round. Also gives a step that none of the changes falls within.
 fn held(rates: &Series) -> (Counter, i64) {
-    let (first, last, usual) = (rates.times.first(), rates.times.last(), rates.times.interval());
+    let (first, last, usual) = (
+        rates.times.first(),
+        rates.times.last(),
+        rates.times.interval(),
+    );
     let is_a_day = rates.clock > Some(Clock::Local) && last - first < DAY && usual >= 900 * SECOND;
     let span = first..if is_a_day { first + DAY } else { last + usual };
     let ends = rates.times.iter().skip(1).chain([span.end]);
-    let rise =
-        |((from, rate), to): ((i64, f64), i64)| Rise { from, to, amount: rate * (to - from) as f64 / 1e6 };
+    let rise = |((from, rate), to): ((i64, f64), i64)| Rise {
+        from,
+        to,
+        amount: rate * (to - from) as f64 / 1e6,
+    };
     let rises = Vec::from_iter(rates.readings().zip(ends).map(rise));
     let divisor = |a: i64, b: i64| {
         std::iter::successors(Some((a, b)), |&(a, b)| (b > 0).then(|| (b, a % b)))
             .last()
             .map_or(a, |pair| pair.0)
     };
-    let step = rises.iter().map(|rise| rise.to - rise.from).fold(0, divisor);
-    (Counter { rises, span, restarts: Vec::new() }, if is_a_day { step } else { usual })
+    let step = rises
+        .iter()
+        .map(|rise| rise.to - rise.from)
+        .fold(0, divisor);
+    (
+        Counter {
+            rises,
+            span,
+            restarts: Vec::new(),
+        },
+        if is_a_day { step } else { usual },
+    )
 }

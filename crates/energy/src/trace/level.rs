@@ -26,7 +26,11 @@ impl Level {
             let mut end = counter.span.start;
             for rise in &counter.rises {
                 gaps.extend(Some(end..rise.from).filter(|gap| !gap.is_empty()));
-                (sum, measured, end) = (sum + rise.amount * 1e6, measured + rise.to - rise.from, rise.to);
+                (sum, measured, end) = (
+                    sum + rise.amount * 1e6,
+                    measured + rise.to - rise.from,
+                    rise.to,
+                );
             }
             gaps.extend(Some(end..counter.span.end).filter(|gap| !gap.is_empty()));
         } else {
@@ -36,8 +40,10 @@ impl Level {
                 match time - last.0 {
                     step if step > longest => gaps.push(last.0..time),
                     step => {
-                        (sum, measured) =
-                            (sum + f64::from(watts + last.1) * 0.5 * step as f64, measured + step)
+                        (sum, measured) = (
+                            sum + f64::from(watts + last.1) * 0.5 * step as f64,
+                            measured + step,
+                        )
                     }
                 }
                 last = (time, watts);
@@ -64,14 +70,23 @@ impl Level {
 
     /// With each gap at the mean. A device that is gone for over a day is taken to have been away.
     pub fn energy(&self) -> Joules {
-        let bridged = self.gaps.iter().map(|gap| gap.end - gap.start).filter(|length| *length <= DAY);
-        self.mean.over(self.measured + Seconds::of_micros(bridged.sum()))
+        let bridged = self
+            .gaps
+            .iter()
+            .map(|gap| gap.end - gap.start)
+            .filter(|length| *length <= DAY);
+        self.mean
+            .over(self.measured + Seconds::of_micros(bridged.sum()))
     }
 }
 
 impl Samples {
     pub(crate) fn floor(&self, effort: usize) -> f64 {
-        floor(stats::spread(self.values.len(), effort).map(|at| self.values[at]).collect())
+        floor(
+            stats::spread(self.values.len(), effort)
+                .map(|at| self.values[at])
+                .collect(),
+        )
     }
 }
 
@@ -81,7 +96,9 @@ fn floor(values: Vec<f32>) -> f64 {
     // A meter that drops out reads 0, and a card that is on never does.
     let zeros = values.partition_point(|watts| *watts <= 0.0);
     let values = &values[if zeros * 5 < values.len() { zeros } else { 0 }..];
-    let Some(last) = values.len().checked_sub(1) else { return 0.0 };
+    let Some(last) = values.len().checked_sub(1) else {
+        return 0.0;
+    };
     let at = |share: f64| values[(last as f64 * share).round() as usize];
     let mut centre = at(0.03);
     let reach = (3.0 * (at(0.1) - at(0.01))).clamp(0.02 * centre, 0.15 * centre + 1.0);
@@ -97,6 +114,10 @@ fn floor(values: Vec<f32>) -> f64 {
     }
     // Its middle half: as steady as the median, and finer where readings are whole watts.
     let quarter = cluster.len() / 4;
-    stats::mean(cluster[quarter..cluster.len() - quarter].iter().map(|watts| f64::from(*watts)))
-        .unwrap_or(0.0)
+    stats::mean(
+        cluster[quarter..cluster.len() - quarter]
+            .iter()
+            .map(|watts| f64::from(*watts)),
+    )
+    .unwrap_or(0.0)
 }

@@ -19,22 +19,32 @@ pub fn files(files: Vec<File>, notes: &mut Vec<String>) -> Vec<Clean> {
     };
     for File { name, series } in files {
         let fits = |lane: &BTreeMap<_, Vec<Clean>>| {
-            series.iter().filter(|new| new.series.meaning.quantity.is_draw()).all(|new| {
-                lane.get(&key(&new.series))
-                    .is_none_or(|old| old.iter().all(|old| !clash(&old.series, &new.series)))
-            })
+            series
+                .iter()
+                .filter(|new| new.series.meaning.quantity.is_draw())
+                .all(|new| {
+                    lane.get(&key(&new.series))
+                        .is_none_or(|old| old.iter().all(|old| !clash(&old.series, &new.series)))
+                })
         };
-        let lane = lanes.iter().position(|lane| fits(&lane.1)).unwrap_or_else(|| {
-            lanes.push((name, BTreeMap::new()));
-            lanes.len() - 1
-        });
+        let lane = lanes
+            .iter()
+            .position(|lane| fits(&lane.1))
+            .unwrap_or_else(|| {
+                lanes.push((name, BTreeMap::new()));
+                lanes.len() - 1
+            });
         let mut seen = BTreeMap::new();
         for clean in series {
             // Two columns of one file may describe a device equally well, and the fuller is kept.
             let kept: &mut Option<Clean> = seen.entry(key(&clean.series)).or_default();
-            *kept = kept.take().filter(|kept| kept.counts.used >= clean.counts.used).or(Some(clean));
+            *kept = kept
+                .take()
+                .filter(|kept| kept.counts.used >= clean.counts.used)
+                .or(Some(clean));
         }
-        seen.into_iter().for_each(|(key, clean)| lanes[lane].1.entry(key).or_default().extend(clean));
+        seen.into_iter()
+            .for_each(|(key, clean)| lanes[lane].1.entry(key).or_default().extend(clean));
     }
 
     let apart = lanes.len() > 1;
@@ -46,7 +56,11 @@ pub fn files(files: Vec<File>, notes: &mut Vec<String>) -> Vec<Clean> {
         for mut clean in lane.into_values().filter_map(join) {
             let host = &mut clean.series.identity.host;
             if apart {
-                *host = if host.is_empty() { name.clone() } else { format!("{name}/{host}") };
+                *host = if host.is_empty() {
+                    name.clone()
+                } else {
+                    format!("{name}/{host}")
+                };
             }
             joined.push(clean);
         }
@@ -58,16 +72,28 @@ fn join(mut parts: Vec<Clean>) -> Option<Clean> {
     if parts.len() == 1 {
         return parts.pop();
     }
-    let (series, counts): (Vec<_>, Vec<_>) = parts.into_iter().map(|part| (part.series, part.counts)).unzip();
+    let (series, counts): (Vec<_>, Vec<_>) = parts
+        .into_iter()
+        .map(|part| (part.series, part.counts))
+        .unzip();
     let mut joined = clean::join(series)?;
-    counts.into_iter().for_each(|counts| joined.counts += super::Counts { used: 0, ..counts });
+    counts
+        .into_iter()
+        .for_each(|counts| joined.counts += super::Counts { used: 0, ..counts });
     Some(joined)
 }
 
 fn clash(a: &Series, b: &Series) -> bool {
-    let (from, to) = (a.times.first().max(b.times.first()), a.times.last().min(b.times.last()));
+    let (from, to) = (
+        a.times.first().max(b.times.first()),
+        a.times.last().min(b.times.last()),
+    );
     let shorter = (a.times.last() - a.times.first()).min(b.times.last() - b.times.first());
-    if !a.identity.uuid.is_empty() || !a.identity.host.is_empty() || (to - from) * 10 < shorter || to < from {
+    if !a.identity.uuid.is_empty()
+        || !a.identity.host.is_empty()
+        || (to - from) * 10 < shorter
+        || to < from
+    {
         return false;
     }
     let shared = |series| {

@@ -126,7 +126,8 @@ impl Samples {
 impl FromIterator<(i64, f32)> for Samples {
     fn from_iter<I: IntoIterator<Item = (i64, f32)>>(all: I) -> Self {
         let mut samples = Self::default();
-        all.into_iter().for_each(|(time, value)| samples.push(time, value));
+        all.into_iter()
+            .for_each(|(time, value)| samples.push(time, value));
         samples
     }
 }
@@ -145,27 +146,41 @@ impl Trace {
                 let fault = Fault::new(format!("this {} has no power readings", log.format));
                 return Err((
                     name,
-                    fault.help("is the power missing from every line? --power-column names a field"),
+                    fault
+                        .help("is the power missing from every line? --power-column names a field"),
                 ));
             }
             clocks::settle(&mut log, options).map_err(|fault| (name.clone(), fault))?;
-            clocks::check_unit(&mut log, clocks::Rows::Polls).map_err(|fault| (name.clone(), fault))?;
+            clocks::check_unit(&mut log, clocks::Rows::Polls)
+                .map_err(|fault| (name.clone(), fault))?;
             names.extend(log.series.iter().map(|series| series.meaning.name.clone()));
-            notes.extend(
-                log.notes.drain(..).map(|note| if several { format!("{name}: {note}") } else { note }),
-            );
+            notes.extend(log.notes.drain(..).map(|note| {
+                if several {
+                    format!("{name}: {note}")
+                } else {
+                    note
+                }
+            }));
             files.push(clean::file(name, log.series, options, &mut notes)?);
         }
         let clock = clocks::common(&files, &mut notes)?;
         if clock == Some(Clock::Local) {
-            notes.push("The times name no zone, and were read as UTC; --time-zone gives another.".into());
+            notes.push(
+                "The times name no zone, and were read as UTC; --time-zone gives another.".into(),
+            );
         }
         let series = merge::files(files, &mut notes);
         let mut trace = choose::devices(series, clock, notes, options);
         // A series that was joined across an exporter's upgrade keeps only one of its names.
-        let generations = trace.read_from.iter().flat_map(|name| metrics::generations(name));
-        let read_from =
-            BTreeSet::from_iter(generations.filter(|name| names.contains(*name)).map(String::from));
+        let generations = trace
+            .read_from
+            .iter()
+            .flat_map(|name| metrics::generations(name));
+        let read_from = BTreeSet::from_iter(
+            generations
+                .filter(|name| names.contains(*name))
+                .map(String::from),
+        );
         trace.read_from = read_from.into_iter().collect();
         Ok(trace)
     }
@@ -173,7 +188,9 @@ impl Trace {
     /// First and last time, in microseconds.
     pub fn span(&self) -> Range<i64> {
         let spans = self.devices.iter().map(Device::span);
-        spans.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or(0..0)
+        spans
+            .reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
+            .unwrap_or(0..0)
     }
 
     pub fn is_one_poll(&self) -> bool {
@@ -187,7 +204,11 @@ impl Trace {
     /// Keeps only this time, with both its ends.
     pub fn cut(&mut self, span: &Range<i64>) {
         self.devices = self.within(span.start..span.end + 1);
-        self.readings.used = self.devices.iter().map(|device| device.power.values.len() as u64).sum();
+        self.readings.used = self
+            .devices
+            .iter()
+            .map(|device| device.power.values.len() as u64)
+            .sum();
         self.counter_energy = None;
     }
 
@@ -198,19 +219,28 @@ impl Trace {
             identity: device.identity.clone(),
             gauges: device.gauges.clone(),
             peer_group: device.peer_group.clone(),
-            power: device.power.iter().filter(|(time, _)| span.contains(time)).collect(),
+            power: device
+                .power
+                .iter()
+                .filter(|(time, _)| span.contains(time))
+                .collect(),
             counter: None,
             activity: device.activity.clone(),
             allocations: device.allocations.clone(),
         };
-        self.devices.iter().map(cut).filter(|device| device.power.values.len() > 1).collect()
+        self.devices
+            .iter()
+            .map(cut)
+            .filter(|device| device.power.values.len() > 1)
+            .collect()
     }
 }
 
 impl Device {
     pub fn span(&self) -> Range<i64> {
-        self.counter
-            .as_ref()
-            .map_or(self.power.times.first()..self.power.times.last(), |counter| counter.span.clone())
+        self.counter.as_ref().map_or(
+            self.power.times.first()..self.power.times.last(),
+            |counter| counter.span.clone(),
+        )
     }
 }

@@ -6,7 +6,11 @@ use super::Device;
 use crate::read::{Identity, Scope};
 
 pub fn name(identity: &Identity, with_host: bool) -> String {
-    let own = if identity.label.is_empty() { &identity.uuid } else { &identity.label };
+    let own = if identity.label.is_empty() {
+        &identity.uuid
+    } else {
+        &identity.label
+    };
     match (&identity.host, own) {
         (host, own) if own.is_empty() => host.clone(),
         (host, own) if with_host && !host.is_empty() => format!("{host}/{own}"),
@@ -31,12 +35,27 @@ pub fn ids(all: &[&Identity], scope: Scope) -> Vec<String> {
 
 /// A key that sorts ids in the order in which people count.
 pub fn counting_order(id: &str) -> Vec<(usize, Vec<u8>)> {
-    let runs = id.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
-    runs.map(|run| (if run[0].is_ascii_digit() { run.len() } else { usize::MAX }, run.to_vec())).collect()
+    let runs = id
+        .as_bytes()
+        .chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
+    runs.map(|run| {
+        (
+            if run[0].is_ascii_digit() {
+                run.len()
+            } else {
+                usize::MAX
+            },
+            run.to_vec(),
+        )
+    })
+    .collect()
 }
 
 pub fn named(mut devices: Vec<Device>, scope: Scope) -> Vec<Device> {
-    let ids = ids(&Vec::from_iter(devices.iter().map(|device| &*device.identity)), scope);
+    let ids = ids(
+        &Vec::from_iter(devices.iter().map(|device| &*device.identity)),
+        scope,
+    );
     for (device, id) in devices.iter_mut().zip(ids) {
         device.id = id;
     }

@@ -39,13 +39,14 @@ impl Steps {
     fn of(sequences: &[Rows]) -> Self {
         let mut steps = Self::default();
         for rows in sequences {
-            let usual =
-                stats::median(rows.windows(2).map(|pair| (pair[1].0 - pair[0].0) as f64)).unwrap_or(0.0);
+            let usual = stats::median(rows.windows(2).map(|pair| (pair[1].0 - pair[0].0) as f64))
+                .unwrap_or(0.0);
             for pair in rows.windows(2) {
                 steps.all += 1;
                 steps.rises += usize::from(pair[1].1 > pair[0].1);
                 steps.falls += usize::from(pair[1].1 < pair[0].1);
-                steps.uneven += usize::from(((pair[1].0 - pair[0].0) as f64 - usual).abs() > 0.25 * usual);
+                steps.uneven +=
+                    usize::from(((pair[1].0 - pair[0].0) as f64 - usual).abs() > 0.25 * usual);
             }
         }
         steps
@@ -74,7 +75,11 @@ impl Steps {
 /// taken so, since they may as well be a rate.
 pub fn is_so(all: &[Series]) -> bool {
     let is_output = |series: &&Series| series.meaning.quantity == Quantity::OutputTokens;
-    if all.iter().filter(is_output).any(|series| tokens::is_length(&series.meaning.name)) {
+    if all
+        .iter()
+        .filter(is_output)
+        .any(|series| tokens::is_length(&series.meaning.name))
+    {
         return true;
     }
     let outputs = sequences(all, Quantity::OutputTokens);
@@ -89,8 +94,12 @@ pub fn is_so(all: &[Series]) -> bool {
     let input = Steps::of(&sequences(all, Quantity::InputTokens));
     if output.is_uneven() {
         // An idle server's running total stands still too.
-        let is_a_total = all.iter().filter(is_output).any(|series| series.meaning.name.ends_with("_total"));
-        let is_a_fixed_length = !is_a_total && usual.is_some_and(|tokens| FIXED_LENGTHS.contains(&tokens));
+        let is_a_total = all
+            .iter()
+            .filter(is_output)
+            .any(|series| series.meaning.name.ends_with("_total"));
+        let is_a_fixed_length =
+            !is_a_total && usual.is_some_and(|tokens| FIXED_LENGTHS.contains(&tokens));
         return output.wanders() || output.stands_still() && is_a_fixed_length;
     }
     // A benchmark fixes the length of its answers, and its prompts still differ.
@@ -101,7 +110,10 @@ pub fn is_so(all: &[Series]) -> bool {
 /// Each series' rows. Series of one row, as where a column has each request's id, are taken together.
 fn sequences(all: &[Series], quantity: Quantity) -> Vec<Rows> {
     let mut sequences = vec![Rows::new()];
-    for series in all.iter().filter(|series| series.meaning.quantity == quantity) {
+    for series in all
+        .iter()
+        .filter(|series| series.meaning.quantity == quantity)
+    {
         let rows = series.readings().filter(|row| row.1 >= 0.0);
         match series.values.len() {
             1 => sequences[0].extend(rows),
@@ -119,7 +131,10 @@ fn are_counters_in_turn(rows: &[(i64, f64)]) -> bool {
     let rows = &rows[..rows.len().min(ROWS_LOOKED_AT)];
     (2..=MOST_COUNTERS.min(rows.len() / 3)).any(|counters| {
         let pairs = rows.iter().zip(&rows[counters..]);
-        let rises = pairs.clone().filter(|(before, after)| after.1 > before.1).count();
+        let rises = pairs
+            .clone()
+            .filter(|(before, after)| after.1 > before.1)
+            .count();
         let falls = pairs.filter(|(before, after)| after.1 < before.1).count();
         rises > 8 * falls
     })
@@ -134,13 +149,24 @@ pub fn span(all: &[Series]) -> Range<i64> {
 /// `span` is the whole log's, and not empty. Also gives how many counts were impossible.
 pub fn count(series: &Series, span: &Range<i64>) -> (Count, u64) {
     let present = series.readings().filter(|row| !row.1.is_nan());
-    let (mut rows, impossible): (Rows, Rows) = present.partition(|row| (0.0..1e12).contains(&row.1));
+    let (mut rows, impossible): (Rows, Rows) =
+        present.partition(|row| (0.0..1e12).contains(&row.1));
     rows.sort_by_key(|row| row.0);
     let step_of = |time: i64| (time.min(span.end - 1) - span.start) / STEP;
-    let rises = rows.chunk_by(|a, b| step_of(a.0) == step_of(b.0)).map(|together| {
-        let from = span.start + step_of(together[0].0) * STEP;
-        Rise { from, to: span.end.min(from + STEP), amount: together.iter().map(|row| row.1).sum() }
-    });
-    let counter = Counter { rises: rises.collect(), span: span.clone(), restarts: Vec::new() };
+    let rises = rows
+        .chunk_by(|a, b| step_of(a.0) == step_of(b.0))
+        .map(|together| {
+            let from = span.start + step_of(together[0].0) * STEP;
+            Rise {
+                from,
+                to: span.end.min(from + STEP),
+                amount: together.iter().map(|row| row.1).sum(),
+            }
+        });
+    let counter = Counter {
+        rises: rises.collect(),
+        span: span.clone(),
+        restarts: Vec::new(),
+    };
     (Count::new(series, counter, STEP), impossible.len() as u64)
 }

@@ -11,11 +11,19 @@ const SLACK: f64 = 0.01;
 pub fn accumulate(all: &mut Vec<Series>) {
     let durations =
         Vec::from_iter(all.extract_if(.., |series| series.meaning.quantity == Quantity::Duration));
-    for energy in all.iter_mut().filter(|series| series.meaning.quantity == Quantity::Energy) {
+    for energy in all
+        .iter_mut()
+        .filter(|series| series.meaning.quantity == Quantity::Energy)
+    {
         // A long table has durations for each device, and a wide one has them once.
-        let of_device = durations.iter().find(|series| series.identity.key() == energy.identity.key());
-        let duration =
-            of_device.or_else(|| durations.iter().find(|series| series.times.iter().eq(energy.times.iter())));
+        let of_device = durations
+            .iter()
+            .find(|series| series.identity.key() == energy.identity.key());
+        let duration = of_device.or_else(|| {
+            durations
+                .iter()
+                .find(|series| series.times.iter().eq(energy.times.iter()))
+        });
         if let Some(total) = duration.and_then(|duration| running_total(energy, duration)) {
             *energy = total;
         }
@@ -30,13 +38,23 @@ struct Row {
 
 /// `None` if it is a running total already.
 fn running_total(energy: &Series, duration: &Series) -> Option<Series> {
-    let row = |((start, joules), (_, seconds))| Row { start, seconds, joules };
+    let row = |((start, joules), (_, seconds))| Row {
+        start,
+        seconds,
+        joules,
+    };
     let mut rows = Vec::from_iter(energy.readings().zip(duration.readings()).map(row));
     rows.retain(|row| row.joules >= 0.0 && (1e-6..1e8).contains(&row.seconds));
     rows.sort_by_key(|row| row.start);
     rows.dedup_by_key(|row| row.start);
-    let falls = rows.windows(2).filter(|pair| pair[1].joules < pair[0].joules).count();
-    let rises = rows.windows(2).filter(|pair| pair[1].joules > pair[0].joules).count();
+    let falls = rows
+        .windows(2)
+        .filter(|pair| pair[1].joules < pair[0].joules)
+        .count();
+    let rises = rows
+        .windows(2)
+        .filter(|pair| pair[1].joules > pair[0].joules)
+        .count();
     if rows.is_empty() || rises > falls && falls * STEPS_A_FALL < rows.len() {
         return None;
     }

@@ -33,12 +33,25 @@ impl TokenLog {
         let is_of_requests = !log.is_of_metrics() && per_request::is_so(&log.series);
         clocks::check_unit(
             &mut log,
-            if is_of_requests { clocks::Rows::Requests } else { clocks::Rows::Polls },
+            if is_of_requests {
+                clocks::Rows::Requests
+            } else {
+                clocks::Rows::Polls
+            },
         )?;
-        let Log { series: all, mut notes, .. } = log;
-        let by = options.tokens.as_ref().and_then(|tokens| tokens.by.as_ref());
+        let Log {
+            series: all,
+            mut notes,
+            ..
+        } = log;
+        let by = options
+            .tokens
+            .as_ref()
+            .and_then(|tokens| tokens.by.as_ref());
         if let Some(by) = by.filter(|_| all.iter().all(|series| series.identity.label.is_empty())) {
-            return Err(Fault::new(format!("no token count has a label or a column {by:?} to split by")));
+            return Err(Fault::new(format!(
+                "no token count has a label or a column {by:?} to split by"
+            )));
         }
 
         let has_wall_clock = all.iter().all(|series| series.clock <= Some(Clock::Local));
@@ -49,7 +62,9 @@ impl TokenLog {
         let requests = is_of_requests.then(|| per_request::span(&all));
         if let Some(span) = &requests {
             if span.is_empty() {
-                return Err(Fault::new("these requests are all at one time, so they give no rate"));
+                return Err(Fault::new(
+                    "these requests are all at one time, so they give no rate",
+                ));
             }
             notes.push("Each row was read as the tokens of one request, at its time.".into());
         }
@@ -61,26 +76,47 @@ impl TokenLog {
                 continue;
             }
             refuse_if_mixed(&series)?;
-            let Some(clean::Clean { series, counts }) = clean::join(vec![series]) else { continue };
+            let Some(clean::Clean { series, counts }) = clean::join(vec![series]) else {
+                continue;
+            };
             dropped += counts.impossible;
             if counts.used > 1 {
                 counters.push(Count::of(&series)?);
             }
         }
-        let spans = counters.iter().filter(|own| !own.is_input).map(|own| own.counter.span.clone());
+        let spans = counters
+            .iter()
+            .filter(|own| !own.is_input)
+            .map(|own| own.counter.span.clone());
         let span = spans.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
-        let span = span.ok_or_else(|| Fault::new("no counter of tokens has two readings").help(PLAINEST))?;
+        let span =
+            span.ok_or_else(|| Fault::new("no counter of tokens has two readings").help(PLAINEST))?;
         notes.extend(remarks(&counters));
         if dropped > 0 {
-            notes.push(format!("Left out {}.", count(dropped, "impossible token count")));
+            notes.push(format!(
+                "Left out {}.",
+                count(dropped, "impossible token count")
+            ));
         }
-        let interval = stats::median(counters.iter().map(|own| own.interval as f64)).unwrap_or(0.0) as i64;
-        Ok(Self { counters, span, interval, has_wall_clock, read_from, notes })
+        let interval =
+            stats::median(counters.iter().map(|own| own.interval as f64)).unwrap_or(0.0) as i64;
+        Ok(Self {
+            counters,
+            span,
+            interval,
+            has_wall_clock,
+            read_from,
+            notes,
+        })
     }
 
     /// The models that its counters name.
     pub fn models(&self) -> BTreeSet<&str> {
-        self.counters.iter().map(|count| &*count.owner.model).filter(|model| !model.is_empty()).collect()
+        self.counters
+            .iter()
+            .map(|count| &*count.owner.model)
+            .filter(|model| !model.is_empty())
+            .collect()
     }
 
     /// Leaves out the other models' tokens.
@@ -91,7 +127,9 @@ impl TokenLog {
                 models if models.is_empty() => "they need a label or a column named model".into(),
                 models => format!("they are of {}", excerpt(&models, 300)),
             };
-            return Err(Fault::new(format!("no token counts are of the model {model:?}")).help(help));
+            return Err(
+                Fault::new(format!("no token counts are of the model {model:?}")).help(help),
+            );
         }
         self.counters.retain(is_wanted);
         Ok(())
@@ -103,7 +141,10 @@ impl TokenLog {
 
     /// Tokens a second in each of so many equal cells of a span.
     pub(crate) fn rates(&self, is_input: bool, span: &Range<i64>, cells: usize) -> Vec<f64> {
-        let counters = self.counters.iter().filter(|count| count.is_input == is_input);
+        let counters = self
+            .counters
+            .iter()
+            .filter(|count| count.is_input == is_input);
         rates(counters.flat_map(|count| &count.counter.rises), span, cells)
     }
 }
@@ -112,7 +153,9 @@ const PLAINEST: &str = "the plainest file has the header timestamp,tokens, with 
 
 fn refuse_if_mixed(series: &Series) -> Result<(), Fault> {
     let pairs = series.readings().zip(series.readings().skip(1));
-    let clashes = pairs.filter(|(a, b)| a.0 == b.0 && (a.1 - b.1).abs() > 0.0).count();
+    let clashes = pairs
+        .filter(|(a, b)| a.0 == b.0 && (a.1 - b.1).abs() > 0.0)
+        .count();
     if clashes * 10 > series.values.len() {
         return Err(Fault::cell(&series.meaning.name, "has different counts at the same times")
             .help("several counters need a column of names, or a numbered one named with --by; or a spreadsheet has dropped the seconds"));
@@ -123,7 +166,11 @@ fn refuse_if_mixed(series: &Series) -> Result<(), Fault> {
 /// Keeps each token once, and the input apart.
 fn choose(all: &mut Vec<Series>, notes: &mut Vec<String>) -> Result<(), Fault> {
     let says = |series: &Series, words: &[&str]| {
-        series.identity.part.split('\0').any(|value| words.contains(&value))
+        series
+            .identity
+            .part
+            .split('\0')
+            .any(|value| words.contains(&value))
     };
     let is_sum = |series: &Series| says(series, &["total", "sum", "all", "grand total"]);
     if !all.iter().all(is_sum) && all.extract_if(.., |series| is_sum(series)).count() > 0 {
@@ -133,29 +180,41 @@ fn choose(all: &mut Vec<Series>, notes: &mut Vec<String>) -> Result<(), Fault> {
     all.retain(|series| {
         !(series.meaning.quantity == Quantity::TokenRate && says(series, &["input", "prompt"]))
     });
-    for series in all.iter_mut().filter(|series| says(series, &["input", "prompt"])) {
+    for series in all
+        .iter_mut()
+        .filter(|series| says(series, &["input", "prompt"]))
+    {
         series.meaning.quantity = Quantity::InputTokens;
     }
     // Beside a count or a rate, a length is a benchmark's setting.
     let is_length = |series: &Series| tokens::is_length(&series.meaning.name);
     let is_output = |series: &Series| {
-        series.meaning.quantity != Quantity::InputTokens && series.meaning.rank != tokens::WITH_INPUT
+        series.meaning.quantity != Quantity::InputTokens
+            && series.meaning.rank != tokens::WITH_INPUT
     };
-    if all.iter().any(|series| is_output(series) && !is_length(series)) {
+    if all
+        .iter()
+        .any(|series| is_output(series) && !is_length(series))
+    {
         all.retain(|series| !is_length(series));
     }
     let kind = |series: &Series| {
         let quantity = series.meaning.quantity;
-        (quantity == Quantity::InputTokens, quantity == Quantity::TokenRate, series.meaning.rank)
+        (
+            quantity == Quantity::InputTokens,
+            quantity == Quantity::TokenRate,
+            series.meaning.rank,
+        )
     };
-    let best = [false, true].map(|is_input| all.iter().map(kind).filter(|own| own.0 == is_input).min());
+    let best =
+        [false, true].map(|is_input| all.iter().map(kind).filter(|own| own.0 == is_input).min());
     all.retain(|series| best.contains(&Some(kind(series))));
     match best {
         [None, _] => Err(Fault::new("this has no count of output tokens").help(PLAINEST)),
-        [Some((.., tokens::WITH_INPUT)), Some(_)] => {
-            Err(Fault::new("this has the input tokens and a total, and not the output")
-                .help("add a column of output_tokens"))
-        }
+        [Some((.., tokens::WITH_INPUT)), Some(_)] => Err(Fault::new(
+            "this has the input tokens and a total, and not the output",
+        )
+        .help("add a column of output_tokens")),
         _ => Ok(()),
     }
 }
@@ -165,11 +224,18 @@ fn remarks(counters: &[Count]) -> impl Iterator<Item = String> {
     let resets: u64 = outputs().map(|own| own.resets).sum();
     let longest = |of: fn(&Count) -> &Vec<Range<i64>>| {
         let lengths = outputs().flat_map(|own| {
-            of(own).iter().map(|gap| gap.end - gap.start).filter(|length| *length > 4 * own.interval)
+            of(own)
+                .iter()
+                .map(|gap| gap.end - gap.start)
+                .filter(|length| *length > 4 * own.interval)
         });
         lengths.max().map(Seconds::of_micros)
     };
-    let rises = || outputs().flat_map(|own| &own.counter.rises).map(|rise| rise.amount);
+    let rises = || {
+        outputs()
+            .flat_map(|own| &own.counter.rises)
+            .map(|rise| rise.amount)
+    };
     let largest = rises().fold(0.0, f64::max) / rises().sum::<f64>();
     let remarks = [
         (resets > 0).then(|| format!("The token counters were reset {}.", count(resets, "time"))),

@@ -58,12 +58,21 @@ pub struct Context<'a> {
 impl Columns {
     pub fn of(grid: Grid, span: &Range<i64>) -> Self {
         let cells = grid.cells_in(span);
-        Self { grid, span: span.clone(), cells_each: cells.len().div_ceil(MOST_COLUMNS), cells }
+        Self {
+            grid,
+            span: span.clone(),
+            cells_each: cells.len().div_ceil(MOST_COLUMNS),
+            cells,
+        }
     }
 
     pub fn spans(&self) -> Vec<Range<i64>> {
         let span = |first| self.grid.start_of(first)..self.grid.start_of(first + self.cells_each);
-        self.cells.clone().step_by(self.cells_each).map(|first| overlap(&span(first), &self.span)).collect()
+        self.cells
+            .clone()
+            .step_by(self.cells_each)
+            .map(|first| overlap(&span(first), &self.span))
+            .collect()
     }
 
     fn of_cell(&self, cell: usize) -> usize {
@@ -89,7 +98,10 @@ impl Context<'_> {
                     join: self.holders.join_of(holder),
                     fleet_has_workloads: self.holders.has_workloads,
                 };
-                by_holder.entry(holder).or_default().extend(classifier.pieces(span.clone(), share));
+                by_holder
+                    .entry(holder)
+                    .or_default()
+                    .extend(classifier.pieces(span.clone(), share));
             }
         }
 
@@ -98,7 +110,9 @@ impl Context<'_> {
         let mut idle_joules = vec![0.0; spans.len()];
         let mut stays = Vec::new();
         for (holder, mut pieces) in by_holder {
-            let was_searched = pieces.last().is_some_and(|last| last.span.end > self.timers.searched.start);
+            let was_searched = pieces
+                .last()
+                .is_some_and(|last| last.span.end > self.timers.searched.start);
             let timer = self.timers.cards.get(&place).filter(|_| was_searched);
             stays.push(Stay::of(self, place, holder, &mut pieces, timer));
             for piece in &pieces {
@@ -114,10 +128,16 @@ impl Context<'_> {
         for gap in &gaps {
             let cells = self.fleet.frame.grid.cells_in(&gap.span);
             for column in columns.of_cell(cells.start)..=columns.of_cell(cells.end - 1) {
-                row[column][State::Unknown as usize] += seconds(&overlap(&spans[column], &gap.span)) as f32;
+                row[column][State::Unknown as usize] +=
+                    seconds(&overlap(&spans[column], &gap.span)) as f32;
             }
         }
-        Account { stays, gaps, row, idle_joules }
+        Account {
+            stays,
+            gaps,
+            row,
+            idle_joules,
+        }
     }
 
     fn gaps(&self, place: usize) -> Vec<Gap> {
@@ -127,18 +147,29 @@ impl Context<'_> {
         };
         let presence = &self.presences[place];
         let ends = [
-            (presence.span.start..first.span.start, &*first.owners, &[][..]),
+            (
+                presence.span.start..first.span.start,
+                &*first.owners,
+                &[][..],
+            ),
             (last.span.end..presence.span.end, &*last.owners, &[][..]),
         ];
-        let between = card
-            .tenancies
-            .windows(2)
-            .map(|pair| (pair[0].span.end..pair[1].span.start, &*pair[0].owners, &*pair[1].owners));
+        let between = card.tenancies.windows(2).map(|pair| {
+            (
+                pair[0].span.end..pair[1].span.start,
+                &*pair[0].owners,
+                &*pair[1].owners,
+            )
+        });
         let mut gaps = Vec::new();
         for (span, beside, across) in between.chain(ends) {
             let within = overlap(&span, &self.span);
             if presence.counts(&span) && !within.is_empty() {
-                gaps.push(Gap { span: within, beside: self.holders.shares(beside), across: across.to_vec() });
+                gaps.push(Gap {
+                    span: within,
+                    beside: self.holders.shares(beside),
+                    across: across.to_vec(),
+                });
             }
         }
         gaps

@@ -88,7 +88,10 @@ pub struct Frame {
 
 #[inline]
 fn slot_at(grid: &Grid, handovers: &[i64], cell: usize, time: i64) -> Slot {
-    match handovers.partition_point(|handover| *handover <= time).checked_sub(1) {
+    match handovers
+        .partition_point(|handover| *handover <= time)
+        .checked_sub(1)
+    {
         Some(last) if handovers[last] > grid.start_of(cell) => Slot::AfterHandover(last),
         _ => Slot::Cell(cell),
     }
@@ -122,7 +125,11 @@ impl<T: Copy + Default> Track<T> {
     pub fn get(&self, slot: Slot) -> T {
         match slot {
             Slot::Cell(cell) => self.cells.get(cell),
-            Slot::AfterHandover(handover) => self.after_handovers.get(handover).copied().unwrap_or_default(),
+            Slot::AfterHandover(handover) => self
+                .after_handovers
+                .get(handover)
+                .copied()
+                .unwrap_or_default(),
         }
     }
 
@@ -142,7 +149,14 @@ impl<T: Copy + Default> Track<T> {
 
 impl Track<GaugeCell> {
     #[inline]
-    fn add(&mut self, frame: &Frame, handovers: &[i64], quantity: Quantity, span: &Range<i64>, value: f32) {
+    fn add(
+        &mut self,
+        frame: &Frame,
+        handovers: &[i64],
+        quantity: Quantity,
+        span: &Range<i64>,
+        value: f32,
+    ) {
         let (threshold, weight) = match quantity {
             Quantity::Memory => (CONTEXT_MEMORY, 0.0),
             _ => (BUSY_FROM, (value / 100.0).min(1.0)),
@@ -150,9 +164,16 @@ impl Track<GaugeCell> {
         for (at, part) in frame.grid.cut(overlap(span, &frame.span)) {
             let ticks = frame.grid.ticks(at, &part);
             // By its middle, since a gauge may be read a moment before or after the power.
-            let cell = self.get_mut(slot_at(&frame.grid, handovers, at, part.start.midpoint(part.end)));
+            let cell = self.get_mut(slot_at(
+                &frame.grid,
+                handovers,
+                at,
+                part.start.midpoint(part.end),
+            ));
             cell.known = cell.known.saturating_add(ticks);
-            cell.weighted = cell.weighted.saturating_add((f32::from(ticks) * weight + 0.5) as u16);
+            cell.weighted = cell
+                .weighted
+                .saturating_add((f32::from(ticks) * weight + 0.5) as u16);
             if value >= threshold {
                 cell.raised = cell.raised.saturating_add(ticks);
             }
@@ -190,16 +211,27 @@ impl Card {
             }
             self.add_power(frame, &span, watts);
         });
-        if let Some((_, owners)) = changes.take_while(|change| change.0 <= steps.newest()).last() {
+        if let Some((_, owners)) = changes
+            .take_while(|change| change.0 <= steps.newest())
+            .last()
+        {
             self.owners = owners;
         }
         let longest = steps.longest.max(LONGEST_GAUGE_STEP);
         self.power.steps = steps;
 
-        for Gauge { slice, quantity, readings } in &device.gauges {
+        for Gauge {
+            slice,
+            quantity,
+            readings,
+        } in &device.gauges
+        {
             let gauges = self.gauges.entry(slice.clone()).or_default();
-            let track =
-                if *quantity == Quantity::Memory { &mut gauges.memory } else { &mut gauges.utilisation };
+            let track = if *quantity == Quantity::Memory {
+                &mut gauges.memory
+            } else {
+                &mut gauges.utilisation
+            };
             let mut steps = std::mem::take(&mut track.steps);
             steps.feed(readings, longest, |span, value| {
                 track.add(frame, &self.handovers, *quantity, &span, value)
@@ -209,10 +241,15 @@ impl Card {
     }
 
     pub fn finish(&mut self, frame: &Frame) {
-        std::mem::take(&mut self.power.steps).finish(|span, watts| self.add_power(frame, &span, watts));
+        std::mem::take(&mut self.power.steps)
+            .finish(|span, watts| self.add_power(frame, &span, watts));
         for gauges in self.gauges.values_mut() {
-            gauges.utilisation.finish(frame, &self.handovers, Quantity::Utilisation);
-            gauges.memory.finish(frame, &self.handovers, Quantity::Memory);
+            gauges
+                .utilisation
+                .finish(frame, &self.handovers, Quantity::Utilisation);
+            gauges
+                .memory
+                .finish(frame, &self.handovers, Quantity::Memory);
         }
     }
 
@@ -230,12 +267,17 @@ impl Card {
                 if last.is_some_and(|last| last.owners != self.owners) {
                     self.handovers.push(span.start);
                 }
-                self.tenancies.push(Tenancy { span: span.clone(), owners: self.owners.clone() });
+                self.tenancies.push(Tenancy {
+                    span: span.clone(),
+                    owners: self.owners.clone(),
+                });
             }
         }
         let deciwatts = (watts * 10.0) as u16;
         for (at, part) in frame.grid.cut(span) {
-            let cell = self.power.get_mut(self.slot_at(&frame.grid, at, part.start));
+            let cell = self
+                .power
+                .get_mut(self.slot_at(&frame.grid, at, part.start));
             if cell.ticks == 0 || deciwatts < cell.lowest_deciwatts {
                 cell.lowest_deciwatts = deciwatts;
             }
@@ -259,6 +301,8 @@ impl Card {
 
     /// The gauges that speak for a MIG slice, or for the whole card.
     pub fn gauges_of(&self, slice: Option<&str>) -> Option<&Gauges> {
-        slice.and_then(|slice| self.gauges.get(slice)).or(self.gauges.get(""))
+        slice
+            .and_then(|slice| self.gauges.get(slice))
+            .or(self.gauges.get(""))
     }
 }

@@ -44,18 +44,25 @@ pub struct Compared {
 impl Fall {
     /// Whether it is more than chance.
     pub fn is_clear(self) -> bool {
-        self.margin.is_some_and(|margin| self.size > margin.max(1e-3))
+        self.margin
+            .is_some_and(|margin| self.size > margin.max(1e-3))
     }
 
     pub fn is_a_clear_rise(self) -> bool {
-        Self { size: -self.size, ..self }.is_clear()
+        Self {
+            size: -self.size,
+            ..self
+        }
+        .is_clear()
     }
 }
 
 impl Change {
     /// In idle and unallocated GPU-hours a day.
     pub fn idle_hours(&self) -> Fall {
-        let [before, after] = self.sides().map(|side| side.a_day(side.tally.idle()).gpu_hours());
+        let [before, after] = self
+            .sides()
+            .map(|side| side.a_day(side.tally.idle()).gpu_hours());
         let margin = self.margin(|side| {
             let gpus = side.gpus_over_time(&[State::HeldIdle, State::Unallocated]);
             let weighed = gpus
@@ -64,16 +71,26 @@ impl Change {
                 .map(|(gpus, span)| (24.0 * gpus * seconds(span), seconds(span)));
             weighed.collect()
         });
-        Fall { size: before - after, margin }
+        Fall {
+            size: before - after,
+            margin,
+        }
     }
 
     /// In the watts of one GPU that is held and idle, over the GPUs that were so on both sides.
     pub fn idle_watts(&self) -> Option<Fall> {
-        let after =
-            BTreeMap::from_iter(self.after.rows.iter().map(|row| (&row.id, row.tally[State::HeldIdle])));
+        let after = BTreeMap::from_iter(
+            self.after
+                .rows
+                .iter()
+                .map(|row| (&row.id, row.tally[State::HeldIdle])),
+        );
         let (mut fall, mut before, mut weights) = (0.0, 0.0, 0.0);
         for row in &self.before.rows {
-            let sides = [row.tally[State::HeldIdle], after.get(&row.id).copied().unwrap_or_default()];
+            let sides = [
+                row.tally[State::HeldIdle],
+                after.get(&row.id).copied().unwrap_or_default(),
+            ];
             let weight = sides[0].gpu_seconds.min(sides[1].gpu_seconds);
             if weight > 0.0 {
                 let watts = sides.map(|idle| idle.joules / idle.gpu_seconds);
@@ -87,10 +104,16 @@ impl Change {
         }
         let margin = self.margin(|side| {
             let gpus = side.gpus_over_time(&[State::HeldIdle]);
-            let gpu_seconds = gpus.into_iter().zip(&side.columns).map(|(gpus, span)| gpus * seconds(span));
+            let gpu_seconds = gpus
+                .into_iter()
+                .zip(&side.columns)
+                .map(|(gpus, span)| gpus * seconds(span));
             side.idle_joules.iter().copied().zip(gpu_seconds).collect()
         });
-        Some(Fall { size: fall / weights, margin: margin.map(|margin| margin.max(DRIFT * before / weights)) })
+        Some(Fall {
+            size: fall / weights,
+            margin: margin.map(|margin| margin.max(DRIFT * before / weights)),
+        })
     }
 
     fn sides(&self) -> [&Usage; 2] {
@@ -102,15 +125,23 @@ impl Change {
         let [before, after] = self.sides().map(|side| {
             let parts = parts(side);
             let days = (side.duration().0 / 86_400.0 + 0.01).floor();
-            let count = if days >= FEWEST_DAYS { days as usize } else { BLOCKS };
+            let count = if days >= FEWEST_DAYS {
+                days as usize
+            } else {
+                BLOCKS
+            };
             let mut blocks = vec![(0.0, 0.0); count];
             for (column, (above, below)) in parts.iter().enumerate() {
                 let block = &mut blocks[column * count / parts.len()];
                 block.0 += above;
                 block.1 += below;
             }
-            let ratios =
-                Vec::from_iter(blocks.iter().filter(|block| block.1 > 0.0).map(|block| block.0 / block.1));
+            let ratios = Vec::from_iter(
+                blocks
+                    .iter()
+                    .filter(|block| block.1 > 0.0)
+                    .map(|block| block.0 / block.1),
+            );
             Some(Estimate::of(&ratios)?.margin(0.025))
         });
         Some(before?.hypot(after?))
@@ -121,7 +152,11 @@ impl Change {
         let [before, after] = self.sides().map(|side| {
             let a_day = |amount| side.a_day(amount).gpu_hours();
             let unknown = a_day(side.tally[State::Unknown]);
-            if self.absent_is_given_back { unknown } else { unknown - a_day(side.tally.total()) }
+            if self.absent_is_given_back {
+                unknown
+            } else {
+                unknown - a_day(side.tally.total())
+            }
         });
         (after - before).max(0.0)
     }
@@ -129,7 +164,11 @@ impl Change {
     /// Whether idle time fell by more than chance and missing readings could explain.
     pub fn proves_fewer_hours(&self) -> bool {
         let fall = self.idle_hours();
-        Fall { size: fall.size - self.unknown_rise(), ..fall }.is_clear()
+        Fall {
+            size: fall.size - self.unknown_rise(),
+            ..fall
+        }
+        .is_clear()
     }
 
     pub fn proves_fewer_watts(&self) -> bool {
@@ -143,7 +182,11 @@ impl Change {
         let mut places = BTreeMap::new();
         for (side, is_after) in [(&self.before, false), (&self.after, true)] {
             for saving in &side.savings {
-                let family = if saving.kind == Kind::Standby { Kind::Abandoned } else { saving.kind };
+                let family = if saving.kind == Kind::Standby {
+                    Kind::Abandoned
+                } else {
+                    saving.kind
+                };
                 let place = *places.entry((family, &saving.party)).or_insert_with(|| {
                     let nothing = Amount::default();
                     all.push(Compared {
@@ -154,7 +197,11 @@ impl Change {
                     });
                     all.len() - 1
                 });
-                let sum = if is_after { &mut all[place].after } else { &mut all[place].before };
+                let sum = if is_after {
+                    &mut all[place].after
+                } else {
+                    &mut all[place].before
+                };
                 *sum += side.a_day(saving.amount);
             }
         }

@@ -27,7 +27,11 @@ pub struct Engine {
 
 impl Engine {
     pub fn new(owner: Owner) -> Self {
-        Self { owner, cells: Cells::default(), is_probed: false }
+        Self {
+            owner,
+            cells: Cells::default(),
+            is_probed: false,
+        }
     }
 
     /// Rises that end by `counted_until` have been added before, and serve only to recognise probes.
@@ -36,7 +40,9 @@ impl Engine {
         let counter = &count.counter;
         let demand = probes::without(&counter.rises);
         for rise in counter.rises.iter().filter(|rise| rise.to > counted_until) {
-            let is_demand = demand.binary_search_by_key(&rise.from, |demand| demand.from).is_ok();
+            let is_demand = demand
+                .binary_search_by_key(&rise.from, |demand| demand.from)
+                .is_ok();
             self.is_probed |= rise.amount > 0.0 && !is_demand;
             let span = rise.from..rise.to;
             for (at, part) in frame.grid.cut(overlap(&span, &frame.span)) {
@@ -52,7 +58,10 @@ impl Engine {
 
     /// Whether it counted the same tokens while both were read, as when a pod is scraped at two addresses.
     fn repeats(&self, other: &Self) -> bool {
-        let both = self.cells.range().map(|at| (self.cells.get(at), other.cells.get(at)));
+        let both = self
+            .cells
+            .range()
+            .map(|at| (self.cells.get(at), other.cells.get(at)));
         let (mut ours, mut theirs) = (0.0, 0.0);
         for (our, their) in both.filter(|(our, their)| our.is_read && their.is_read) {
             ours += f64::from(our.tokens);
@@ -76,11 +85,24 @@ impl Engine {
 /// Leaves each token to one of the engines that are the same pod's, and the same model's.
 pub fn drop_repeats(engines: &mut [Engine]) {
     let mut by_pod = BTreeMap::<_, Vec<&mut Engine>>::new();
-    for engine in engines.iter_mut().filter(|engine| !engine.owner.pod.is_empty()) {
-        let Owner { cluster, namespace, pod, model, .. } = engine.owner.clone();
+    for engine in engines
+        .iter_mut()
+        .filter(|engine| !engine.owner.pod.is_empty())
+    {
+        let Owner {
+            cluster,
+            namespace,
+            pod,
+            model,
+            ..
+        } = engine.owner.clone();
         let earlier = by_pod.entry((cluster, namespace, pod, model)).or_default();
         if let Some(first) = earlier.iter().find(|first| engine.repeats(first)) {
-            for at in engine.cells.range().filter(|at| first.cells.get(*at).is_read) {
+            for at in engine
+                .cells
+                .range()
+                .filter(|at| first.cells.get(*at).is_read)
+            {
                 engine.cells.get_mut(at).tokens = 0.0;
             }
         }

@@ -51,15 +51,30 @@ pub struct FleetBuilder {
 pub fn span_of(trace: &Trace) -> Range<i64> {
     let levels = Vec::from_iter(trace.devices.iter().map(|device| Level::of(device, 1)));
     let dense = dense_span(&trace.devices, &levels);
-    let times = trace.devices.iter().flat_map(|device| device.power.times.iter());
-    let strays = times.filter(|time| !(dense.start..=dense.end).contains(time)).count() as u64;
-    let span = if strays * 100 < trace.readings.used { dense } else { trace.span() };
+    let times = trace
+        .devices
+        .iter()
+        .flat_map(|device| device.power.times.iter());
+    let strays = times
+        .filter(|time| !(dense.start..=dense.end).contains(time))
+        .count() as u64;
+    let span = if strays * 100 < trace.readings.used {
+        dense
+    } else {
+        trace.span()
+    };
     span.start..span.end + pace_of(trace)
 }
 
 /// The usual time between a device's readings.
 pub fn pace_of(trace: &Trace) -> i64 {
-    stats::median(trace.devices.iter().map(|device| pace(&device.power) as f64)).unwrap_or(0.0) as i64
+    stats::median(
+        trace
+            .devices
+            .iter()
+            .map(|device| pace(&device.power) as f64),
+    )
+    .unwrap_or(0.0) as i64
 }
 
 impl Fleet {
@@ -77,7 +92,10 @@ impl FleetBuilder {
     /// Readings outside the span are left out. `pace` is the time between them, or 0 if it is not known.
     pub fn new(span: Range<i64>, pace: i64, change_at: Option<i64>) -> Self {
         let fleet = Fleet {
-            frame: Frame { grid: Grid::over(&span, pace), span: span.clone() },
+            frame: Frame {
+                grid: Grid::over(&span, pace),
+                span: span.clone(),
+            },
             span,
             change_at,
             has_wall_clock: true,
@@ -101,9 +119,18 @@ impl FleetBuilder {
     /// A note of the same start is given once, since each batch has its own figures for the same trouble.
     pub fn note(&mut self, note: String) {
         let start = |note: &str| {
-            String::from_iter(note.chars().filter(|letter| letter.is_alphabetic()).take(NOTE_START))
+            String::from_iter(
+                note.chars()
+                    .filter(|letter| letter.is_alphabetic())
+                    .take(NOTE_START),
+            )
         };
-        if self.fleet.notes.iter().all(|known| start(known) != start(&note)) {
+        if self
+            .fleet
+            .notes
+            .iter()
+            .all(|known| start(known) != start(&note))
+        {
             self.fleet.notes.push(note);
         }
     }
@@ -123,10 +150,13 @@ impl FleetBuilder {
         for device in trace.devices {
             let handovers = self.handovers(&device);
             let Fleet { cards, frame, .. } = &mut self.fleet;
-            let place = *self.card_places.entry(device.identity.key()).or_insert_with(|| {
-                cards.push(Card::new(&device, UNLABELLED));
-                cards.len() - 1
-            });
+            let place = *self
+                .card_places
+                .entry(device.identity.key())
+                .or_insert_with(|| {
+                    cards.push(Card::new(&device, UNLABELLED));
+                    cards.len() - 1
+                });
             cards[place].add(frame, &device, handovers);
             self.recent.keep(place, device);
         }
@@ -138,7 +168,10 @@ impl FleetBuilder {
 
     fn search_before_change(&mut self) {
         let fleet = &mut self.fleet;
-        if let Some(change) = fleet.change_at.filter(|_| fleet.timers_before_change.is_none()) {
+        if let Some(change) = fleet
+            .change_at
+            .filter(|_| fleet.timers_before_change.is_none())
+        {
             fleet.timers_before_change = Some(self.recent.search(&(fleet.span.start..change)));
         }
     }
@@ -152,28 +185,44 @@ impl FleetBuilder {
 
     /// Takes the token counters among a server's or a file's metrics. `is_named` if the user has named them.
     /// Rises that end by `counted_until` have been added before.
-    pub fn add_token_metrics(&mut self, log: Log, options: &Options, is_named: bool, counted_until: i64) {
+    pub fn add_token_metrics(
+        &mut self,
+        log: Log,
+        options: &Options,
+        is_named: bool,
+        counted_until: i64,
+    ) {
         for engine in log.into_engines(is_named) {
             if engine.series.iter().all(|series| series.values.len() < 2) {
                 continue;
             }
             match TokenLog::assemble(engine, options) {
                 Ok(log) => self.add_counters(log, counted_until),
-                Err(fault) => self.note(format!("Some engines' token counts were left out: {fault}.")),
+                Err(fault) => self.note(format!(
+                    "Some engines' token counts were left out: {fault}."
+                )),
             }
         }
     }
 
     fn add_counters(&mut self, log: TokenLog, counted_until: i64) {
-        let outputs = log.counters.iter().filter(|count| !count.is_input && count.counter.total() > 0.0);
+        let outputs = log
+            .counters
+            .iter()
+            .filter(|count| !count.is_input && count.counter.total() > 0.0);
         let generating = HashSet::from_iter(outputs.map(|count| count.owner.engine()));
         let Fleet { engines, frame, .. } = &mut self.fleet;
         // An engine for embeddings or reranking has only input to show for its work.
-        for count in
-            log.counters.iter().filter(|count| !count.is_input || !generating.contains(&count.owner.engine()))
+        for count in log
+            .counters
+            .iter()
+            .filter(|count| !count.is_input || !generating.contains(&count.owner.engine()))
         {
             // A card that has a label `model` is joined to its tokens by that.
-            let owner = Owner { group: count.owner.model.clone(), ..count.owner.clone() };
+            let owner = Owner {
+                group: count.owner.model.clone(),
+                ..count.owner.clone()
+            };
             let place = *self.engine_places.entry(owner).or_insert_with_key(|owner| {
                 engines.push(Engine::new(owner.clone()));
                 engines.len() - 1
@@ -198,7 +247,10 @@ impl FleetBuilder {
                 owners.len() - 1
             });
             edges.extend(
-                allocation.spans.iter().flat_map(|span| [(span.start, place, 1), (span.end, place, -1)]),
+                allocation
+                    .spans
+                    .iter()
+                    .flat_map(|span| [(span.start, place, 1), (span.end, place, -1)]),
             );
         }
         edges.sort_unstable();
@@ -220,15 +272,25 @@ impl FleetBuilder {
     /// `None` if no card was read within the span.
     pub fn finish(mut self) -> Option<Fleet> {
         self.search_before_change();
-        let Self { mut fleet, recent, .. } = self;
+        let Self {
+            mut fleet, recent, ..
+        } = self;
         for card in &mut fleet.cards {
             card.finish(&fleet.frame);
         }
-        let read = fleet.cards.iter().map(Card::read_span).filter(|span| !span.is_empty());
+        let read = fleet
+            .cards
+            .iter()
+            .map(Card::read_span)
+            .filter(|span| !span.is_empty());
         fleet.span = read.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))?;
-        fleet.timers = recent.search(&(fleet.change_at.unwrap_or(fleet.span.start)..fleet.span.end));
+        fleet.timers =
+            recent.search(&(fleet.change_at.unwrap_or(fleet.span.start)..fleet.span.end));
 
-        let ids = names::ids(&Vec::from_iter(fleet.cards.iter().map(|card| &*card.identity)), Scope::Card);
+        let ids = names::ids(
+            &Vec::from_iter(fleet.cards.iter().map(|card| &*card.identity)),
+            Scope::Card,
+        );
         for (card, id) in fleet.cards.iter_mut().zip(ids) {
             card.id = id;
         }

@@ -25,9 +25,15 @@ impl Grid {
     pub fn over(span: &Range<i64>, pace: i64) -> Self {
         let least = ((span.end - span.start) / MOST_CELLS).max(pace.min(3600 * SECOND) / 5);
         let hours = least / (3600 * SECOND) + 1;
-        let usual = WIDTHS.into_iter().map(|seconds| seconds * SECOND).find(|width| *width >= least);
+        let usual = WIDTHS
+            .into_iter()
+            .map(|seconds| seconds * SECOND)
+            .find(|width| *width >= least);
         let width = usual.unwrap_or(hours * 3600 * SECOND);
-        Self { origin: span.start.div_euclid(width) * width, width }
+        Self {
+            origin: span.start.div_euclid(width) * width,
+            width,
+        }
     }
 
     #[inline]
@@ -91,12 +97,17 @@ impl<T: Copy + Default> Cells<T> {
 
     #[inline]
     pub fn get_mut(&mut self, cell: usize) -> &mut T {
-        let first = if self.written.is_empty() { cell } else { self.written.start.min(cell) };
+        let first = if self.written.is_empty() {
+            cell
+        } else {
+            self.written.start.min(cell)
+        };
         self.written = first..self.written.end.max(cell + 1);
         if self.blocks.len() <= cell / BLOCK {
             self.blocks.resize(cell / BLOCK + 1, None);
         }
-        let block = self.blocks[cell / BLOCK].get_or_insert_with(|| Box::new([T::default(); BLOCK]));
+        let block =
+            self.blocks[cell / BLOCK].get_or_insert_with(|| Box::new([T::default(); BLOCK]));
         &mut block[cell % BLOCK]
     }
 

@@ -52,10 +52,27 @@ fn weight(stay: &Stay) -> f64 {
 
 impl<'a> Grouping<'a> {
     /// `tokens` are each engine's. Returns the groups in the order of their names.
-    pub fn of(context: &'a Context<'a>, accounts: &[Account], by: &[String], tokens: &[f64]) -> Vec<Group> {
-        let has_slurm = context.holders.all.iter().any(|holder| !holder.owner.job.is_empty());
-        let dimensions = by.iter().map(|label| Dimension::of(label, has_slurm)).collect();
-        let mut grouping = Self { context, dimensions, variants: Vec::new(), groups: BTreeMap::new() };
+    pub fn of(
+        context: &'a Context<'a>,
+        accounts: &[Account],
+        by: &[String],
+        tokens: &[f64],
+    ) -> Vec<Group> {
+        let has_slurm = context
+            .holders
+            .all
+            .iter()
+            .any(|holder| !holder.owner.job.is_empty());
+        let dimensions = by
+            .iter()
+            .map(|label| Dimension::of(label, has_slurm))
+            .collect();
+        let mut grouping = Self {
+            context,
+            dimensions,
+            variants: Vec::new(),
+            groups: BTreeMap::new(),
+        };
 
         let mut join_weights = vec![0.0; context.holders.joins.len()];
         for stay in accounts.iter().flat_map(|account| &account.stays) {
@@ -69,10 +86,15 @@ impl<'a> Grouping<'a> {
                 engine_weights[*engine] += weight;
             }
         }
-        let per_weight = |(tokens, weight): (&f64, f64)| if weight > 0.0 { tokens / weight } else { 0.0 };
+        let per_weight =
+            |(tokens, weight): (&f64, f64)| if weight > 0.0 { tokens / weight } else { 0.0 };
         let tokens_per_weight = Vec::from_iter(tokens.iter().zip(engine_weights).map(per_weight));
-        grouping.variants =
-            context.holders.joins.iter().map(|join| grouping.variants_of(join, &tokens_per_weight)).collect();
+        grouping.variants = context
+            .holders
+            .joins
+            .iter()
+            .map(|join| grouping.variants_of(join, &tokens_per_weight))
+            .collect();
 
         for (card, account) in accounts.iter().enumerate() {
             for stay in &account.stays {
@@ -82,13 +104,21 @@ impl<'a> Grouping<'a> {
                 grouping.add_gap(card, gap);
             }
         }
-        let group = |(values, (tally, output_tokens))| Group { values, tally, output_tokens };
+        let group = |(values, (tally, output_tokens))| Group {
+            values,
+            tally,
+            output_tokens,
+        };
         grouping.groups.into_iter().map(group).collect()
     }
 
     fn labels(&self, owner: &Owner, workload: &str) -> Vec<String> {
         let label = |(at, dimension): (usize, &Dimension)| {
-            dimension.of_owner(owner, workload, owner.kept.get(at).map_or("", String::as_str))
+            dimension.of_owner(
+                owner,
+                workload,
+                owner.kept.get(at).map_or("", String::as_str),
+            )
         };
         self.dimensions.iter().enumerate().map(label).collect()
     }
@@ -99,7 +129,9 @@ impl<'a> Grouping<'a> {
         let cells = fleet.frame.grid.cells_in(&self.context.span);
         let read_cells = |engine: usize| {
             let all = &fleet.engines[engine].cells;
-            let read = all.range().filter(|at| cells.contains(at) && all.get(*at).is_read);
+            let read = all
+                .range()
+                .filter(|at| cells.contains(at) && all.get(*at).is_read);
             read.map(|at| (at, f64::from(all.get(at).tokens) + f64::EPSILON))
         };
         let mut in_cell = vec![0.0; join.traffic.range().len()];
@@ -110,10 +142,13 @@ impl<'a> Grouping<'a> {
         let mut by_labels = BTreeMap::<Vec<String>, (f64, f64)>::new();
         for &engine in &join.engines {
             let owner = &fleet.engines[engine].owner;
-            let (time, made) =
-                by_labels.entry(self.labels(owner, &workload::of_pod(&owner.pod))).or_default();
+            let (time, made) = by_labels
+                .entry(self.labels(owner, &workload::of_pod(&owner.pod)))
+                .or_default();
             *time += f64::EPSILON
-                + read_cells(engine).map(|(at, tokens)| tokens / in_cell[at - first]).sum::<f64>();
+                + read_cells(engine)
+                    .map(|(at, tokens)| tokens / in_cell[at - first])
+                    .sum::<f64>();
             *made += tokens_per_weight[engine];
         }
         let all_time: f64 = by_labels.values().map(|(time, _)| time).sum();
@@ -126,14 +161,23 @@ impl<'a> Grouping<'a> {
     }
 
     /// The card's own labels come first, and its engines give those that it lacks.
-    fn values(&self, card: usize, holder: usize, of_engine: &[String], otherwise: &Value) -> Vec<Value> {
+    fn values(
+        &self,
+        card: usize,
+        holder: usize,
+        of_engine: &[String],
+        otherwise: &Value,
+    ) -> Vec<Value> {
         let card = &self.context.fleet.cards[card];
         let holder = &self.context.holders.all[holder];
         let of_holder = self.labels(&holder.owner, &holder.workload);
         let value = |(at, dimension): (usize, &Dimension)| {
             let names = match dimension.of_card(card) {
                 Some(name) => [name, ""],
-                None => [&*of_holder[at], of_engine.get(at).map_or("", String::as_str)],
+                None => [
+                    &*of_holder[at],
+                    of_engine.get(at).map_or("", String::as_str),
+                ],
             };
             match names.into_iter().find(|name| !name.is_empty()) {
                 Some(name) => Value::Named(name.into()),
@@ -147,8 +191,9 @@ impl<'a> Grouping<'a> {
     fn names(&self, card: usize, holder: usize, otherwise: &Value) -> Vec<Name> {
         let holders = self.context.holders;
         let is_by_node = self.dimensions == [Dimension::Node];
-        let Some(join) =
-            holders.all[holder].join.filter(|join| is_by_node || !holders.joins[*join].is_ambiguous)
+        let Some(join) = holders.all[holder]
+            .join
+            .filter(|join| is_by_node || !holders.joins[*join].is_ambiguous)
         else {
             return vec![Name {
                 values: self.values(card, holder, &[], otherwise),
@@ -184,10 +229,17 @@ impl<'a> Grouping<'a> {
             Tally::of(State::Unallocated, free),
             None,
         );
-        for Name { values, share, tokens_per_weight } in
-            self.names(stay.card, stay.holder, &Value::Unlabelled)
+        for Name {
+            values,
+            share,
+            tokens_per_weight,
+        } in self.names(stay.card, stay.holder, &Value::Unlabelled)
         {
-            self.add(values, held * share, tokens_per_weight.map(|tokens| tokens * weight(stay)));
+            self.add(
+                values,
+                held * share,
+                tokens_per_weight.map(|tokens| tokens * weight(stay)),
+            );
         }
     }
 
@@ -196,15 +248,32 @@ impl<'a> Grouping<'a> {
         let holders = self.context.holders;
         let names = |holder: usize| {
             let is_free = holders.has_workloads && !holders.all[holder].is_named();
-            self.names(card, holder, if is_free { &Value::Nobody } else { &Value::Unlabelled })
+            self.names(
+                card,
+                holder,
+                if is_free {
+                    &Value::Nobody
+                } else {
+                    &Value::Unlabelled
+                },
+            )
         };
-        let across =
-            Vec::from_iter(gap.across.iter().flat_map(|holder| names(*holder)).map(|name| name.values));
+        let across = Vec::from_iter(
+            gap.across
+                .iter()
+                .flat_map(|holder| names(*holder))
+                .map(|name| name.values),
+        );
         let mut parts = Vec::new();
         for &(holder, share_of_card) in &gap.beside {
-            for Name { mut values, share, .. } in names(holder) {
+            for Name {
+                mut values, share, ..
+            } in names(holder)
+            {
                 for (at, dimension) in self.dimensions.iter().enumerate() {
-                    if !dimension.is_of_hardware() && !across.iter().any(|other| other[at] == values[at]) {
+                    if !dimension.is_of_hardware()
+                        && !across.iter().any(|other| other[at] == values[at])
+                    {
                         values[at] = Value::Unknown;
                     }
                 }
@@ -212,7 +281,17 @@ impl<'a> Grouping<'a> {
             }
         }
         for (values, gpu_seconds) in parts {
-            self.add(values, Tally::of(State::Unknown, Amount { gpu_seconds, joules: 0.0 }), None);
+            self.add(
+                values,
+                Tally::of(
+                    State::Unknown,
+                    Amount {
+                        gpu_seconds,
+                        joules: 0.0,
+                    },
+                ),
+                None,
+            );
         }
     }
 }

@@ -64,7 +64,13 @@ impl Join {
             }
         }
         let is_probed = engines.iter().any(|at| fleet.engines[*at].is_probed);
-        Self { engines, is_exact, is_ambiguous: false, is_probed, traffic }
+        Self {
+            engines,
+            is_exact,
+            is_ambiguous: false,
+            is_probed,
+            traffic,
+        }
     }
 }
 
@@ -72,14 +78,26 @@ impl Holders {
     pub fn of(fleet: &Fleet) -> Self {
         let engines = Vec::from_iter(fleet.engines.iter().map(|engine| &engine.owner));
         let links = Links::between(fleet.owners.iter().collect(), &engines, "model");
-        let owners = Vec::from_iter(fleet.owners.iter().map(|owner| links.without_exporter(owner)));
+        let owners = Vec::from_iter(
+            fleet
+                .owners
+                .iter()
+                .map(|owner| links.without_exporter(owner)),
+        );
         let pods = BTreeSet::from_iter(
-            owners.iter().chain(engines.iter().copied()).map(|owner| (&*owner.namespace, &*owner.pod)),
+            owners
+                .iter()
+                .chain(engines.iter().copied())
+                .map(|owner| (&*owner.namespace, &*owner.pod)),
         );
         let workload_of =
             |owner: &Owner| workload::of_pod(workload::leader(owner, &pods).unwrap_or(&owner.pod));
         let mut by_workload = BTreeMap::<_, Vec<usize>>::new();
-        for (place, engine) in engines.iter().enumerate().filter(|(_, engine)| !engine.pod.is_empty()) {
+        for (place, engine) in engines
+            .iter()
+            .enumerate()
+            .filter(|(_, engine)| !engine.pod.is_empty())
+        {
             by_workload
                 .entry((&*engine.cluster, &*engine.namespace, workload_of(engine)))
                 .or_default()
@@ -97,34 +115,59 @@ impl Holders {
             }
             let mut found = index.covered_by(&claim);
             if let Some(pod) = workload::leader(owner, &pods).filter(|_| found.is_empty()) {
-                found = index.covered_by(&links.claim(&Owner { pod: pod.into(), ..labelled.clone() }));
+                found = index.covered_by(&links.claim(&Owner {
+                    pod: pod.into(),
+                    ..labelled.clone()
+                }));
             }
             match by_workload.get(&(&*owner.cluster, &*owner.namespace, workload_of(owner))) {
                 Some(others) if found.is_empty() => (others.clone(), false),
-                _ => (Vec::from_iter(found), matches!(claim, Claim::Group(_) | Claim::Workload { .. })),
+                _ => (
+                    Vec::from_iter(found),
+                    matches!(claim, Claim::Group(_) | Claim::Workload { .. }),
+                ),
             }
         };
 
-        let mut holders = Self { all: Vec::new(), joins: Vec::new(), has_workloads };
+        let mut holders = Self {
+            all: Vec::new(),
+            joins: Vec::new(),
+            has_workloads,
+        };
         let mut join_places = BTreeMap::new();
         let mut firsts = BTreeMap::new();
         for (place, (labelled, owner)) in fleet.owners.iter().zip(&owners).enumerate() {
-            let join =
-                Some(engines_of(labelled, owner)).filter(|(engines, _)| !engines.is_empty()).map(|key| {
-                    *join_places.entry(key).or_insert_with_key(|(engines, is_exact)| {
-                        holders.joins.push(Join::of(engines.clone(), *is_exact, fleet));
-                        holders.joins.len() - 1
-                    })
+            let join = Some(engines_of(labelled, owner))
+                .filter(|(engines, _)| !engines.is_empty())
+                .map(|key| {
+                    *join_places
+                        .entry(key)
+                        .or_insert_with_key(|(engines, is_exact)| {
+                            holders
+                                .joins
+                                .push(Join::of(engines.clone(), *is_exact, fleet));
+                            holders.joins.len() - 1
+                        })
                 });
-            let anywhere = Owner { hosts: Vec::new(), exporter_namespace: None, ..owner.clone() };
+            let anywhere = Owner {
+                hosts: Vec::new(),
+                exporter_namespace: None,
+                ..owner.clone()
+            };
             let same_as = *firsts.entry((anywhere, join)).or_insert(place);
-            holders.all.push(Holder { workload: workload_of(owner), owner: owner.clone(), join, same_as });
+            holders.all.push(Holder {
+                workload: workload_of(owner),
+                owner: owner.clone(),
+                join,
+                same_as,
+            });
         }
         let mut first_names = BTreeMap::new();
         for holder in holders.all.iter().filter(|holder| holder.is_named()) {
             if let Some(join) = holder.join.filter(|join| !holders.joins[*join].is_exact) {
                 let name = [&holder.owner.namespace, &holder.workload, &holder.owner.job];
-                holders.joins[join].is_ambiguous |= *first_names.entry(join).or_insert(name) != name;
+                holders.joins[join].is_ambiguous |=
+                    *first_names.entry(join).or_insert(name) != name;
             }
         }
         holders
@@ -139,7 +182,10 @@ impl Holders {
     pub fn shares(&self, owners: &[usize]) -> Vec<(usize, f64)> {
         let mut slices = BTreeMap::<_, Vec<usize>>::new();
         for &at in owners {
-            slices.entry(self.all[at].owner.slice.as_ref()).or_default().push(self.all[at].same_as);
+            slices
+                .entry(self.all[at].owner.slice.as_ref())
+                .or_default()
+                .push(self.all[at].same_as);
         }
         if slices.len() > 1 {
             slices.remove(&None);
@@ -154,7 +200,12 @@ impl Holders {
             // One pod comes twice if two jobs scrape it, or if it has two containers.
             let mut seen = BTreeSet::new();
             sharers.retain(|at| {
-                let Owner { namespace, pod, job, .. } = &self.all[*at].owner;
+                let Owner {
+                    namespace,
+                    pod,
+                    job,
+                    ..
+                } = &self.all[*at].owner;
                 seen.insert((namespace, pod, job))
             });
             let share = size(&slice) / whole / sharers.len() as f64;

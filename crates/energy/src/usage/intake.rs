@@ -35,7 +35,11 @@ pub struct Intake<'a> {
 }
 
 impl<'a> Intake<'a> {
-    pub fn new(builder: FleetBuilder, card_options: &'a Options, token_options: &'a Options) -> Self {
+    pub fn new(
+        builder: FleetBuilder,
+        card_options: &'a Options,
+        token_options: &'a Options,
+    ) -> Self {
         Self {
             builder,
             card_options,
@@ -51,7 +55,10 @@ impl<'a> Intake<'a> {
     }
 
     pub fn with_batches_of(self, readings_at_once: usize) -> Self {
-        Self { readings_at_once, ..self }
+        Self {
+            readings_at_once,
+            ..self
+        }
     }
 
     /// All the replies of one page come before any of the next.
@@ -74,16 +81,19 @@ impl<'a> Intake<'a> {
             match Trace::assemble(vec![(String::new(), cards)], self.card_options) {
                 Ok(trace) => self.builder.add_power(trace),
                 Err((_, fault)) if self.builder.has_cards() => {
-                    self.builder.note(format!("Some power readings were left out: {fault}."));
+                    self.builder
+                        .note(format!("Some power readings were left out: {fault}."));
                 }
                 Err((_, fault)) => return Err(fault),
             }
         }
 
-        let mut tokens = std::mem::replace(&mut self.tokens, Pages::new(self.token_options)).finish();
+        let mut tokens =
+            std::mem::replace(&mut self.tokens, Pages::new(self.token_options)).finish();
         self.carried = Some(tokens.continue_from(self.carried.take(), CARRIED_READINGS));
         // The server was asked for token counters alone.
-        self.builder.add_token_metrics(tokens, self.token_options, true, self.added_until);
+        self.builder
+            .add_token_metrics(tokens, self.token_options, true, self.added_until);
         self.added_until = self.read_until;
         self.readings = 0;
         Ok(())

@@ -72,12 +72,20 @@ impl Bare {
 
 impl Seen {
     fn of(card: &Card, grid: &Grid) -> Self {
-        let Some(gauges) = card.gauges_of(None) else { return Self::default() };
+        let Some(gauges) = card.gauges_of(None) else {
+            return Self::default();
+        };
         let (mut idle, mut empty, mut busy) = (Samples::default(), Vec::new(), Vec::new());
         for at in card.power.cells.range() {
             let watts = card.power.cells.get(at).watts(grid);
             // A sensor that reads 0 W shows no level.
-            match gauges.utilisation.cells.get(at).raised_share().filter(|_| watts > 0.0) {
+            match gauges
+                .utilisation
+                .cells
+                .get(at)
+                .raised_share()
+                .filter(|_| watts > 0.0)
+            {
                 Some(0.0) => {
                     idle.push(grid.start_of(at), watts as f32);
                     if gauges.memory.cells.get(at).raised_share() == Some(0.0) {
@@ -91,7 +99,10 @@ impl Seen {
         let usual_idle = stats::median(idle.values.iter().map(|watts| f64::from(*watts)));
         let lowest_idle = usual_idle.map(|_| idle.floor(4000));
         let is_below_the_usual = |watts: &f64| {
-            let bare = Bare { watts: *watts, from: BareFrom::SameCard };
+            let bare = Bare {
+                watts: *watts,
+                from: BareFrom::SameCard,
+            };
             usual_idle.is_some_and(|usual| bare.is_exceeded_by(usual))
         };
         let when_empty = match empty.len() >= grid.cells_for(SHORTEST_BARE_TIME) {
@@ -99,13 +110,19 @@ impl Seen {
             false => None,
         };
         let bare = when_empty.or(lowest_idle.filter(is_below_the_usual));
-        Self { bare, lowest_idle, usual_idle, peak: stats::quantile(&mut busy, 0.99) }
+        Self {
+            bare,
+            lowest_idle,
+            usual_idle,
+            peak: stats::quantile(&mut busy, 0.99),
+        }
     }
 
     fn of_peers(peers: &[&Self]) -> Self {
         let lowest = || peers.iter().filter_map(|peer| peer.lowest_idle);
         let coolest = lowest().reduce(f64::min);
-        let is_cool = |watts: &f64| coolest.is_some_and(|coolest| *watts <= coolest * (1.0 + 2.0 * SPREAD));
+        let is_cool =
+            |watts: &f64| coolest.is_some_and(|coolest| *watts <= coolest * (1.0 + 2.0 * SPREAD));
         Self {
             bare: stats::median(peers.iter().filter_map(|peer| peer.bare)),
             lowest_idle: stats::median(lowest().filter(is_cool)),
@@ -121,17 +138,24 @@ pub fn of(cards: &[Card], grid: &Grid) -> Vec<Levels> {
     for (card, seen) in cards.iter().zip(&seen) {
         groups.entry(&card.peer_group).or_default().push(seen);
     }
-    let groups =
-        BTreeMap::from_iter(groups.into_iter().map(|(group, peers)| (group, Seen::of_peers(&peers))));
+    let groups = BTreeMap::from_iter(
+        groups
+            .into_iter()
+            .map(|(group, peers)| (group, Seen::of_peers(&peers))),
+    );
     let levels = |(card, seen): (&Card, &Seen)| {
         let peers = &groups[&card.peer_group];
         let model = card.identity.model.to_uppercase();
-        let published = PUBLISHED.iter().find(|known| known.0.iter().all(|word| model.contains(word)));
+        let published = PUBLISHED
+            .iter()
+            .find(|known| known.0.iter().all(|word| model.contains(word)));
         // Cards that only share a host may be of any size, and a small one at work is not a large one at rest.
         let is_model_known = matches!(card.peer_group, PeerGroup::Model(_));
         let like = if is_model_known { peers } else { seen };
         let could_be_alike = |bare: &Bare| {
-            let is_near = seen.usual_idle.is_some_and(|idle| idle <= MOST_WITH_A_CONTEXT * bare.watts);
+            let is_near = seen
+                .usual_idle
+                .is_some_and(|idle| idle <= MOST_WITH_A_CONTEXT * bare.watts);
             is_model_known || bare.from != BareFrom::LikeCards || is_near
         };
         Levels {
@@ -143,19 +167,29 @@ pub fn of(cards: &[Card], grid: &Grid) -> Vec<Levels> {
 }
 
 fn bare(seen: &Seen, peers: &Seen, published: Option<f64>) -> Option<Bare> {
-    let is_far_cooler =
-        |cool: &f64| seen.lowest_idle.is_some_and(|watts| watts > cool * (1.0 + 2.0 * SPREAD));
+    let is_far_cooler = |cool: &f64| {
+        seen.lowest_idle
+            .is_some_and(|watts| watts > cool * (1.0 + 2.0 * SPREAD))
+    };
     let candidates = [
         (seen.bare, BareFrom::SameCard),
         (peers.bare, BareFrom::LikeCards),
         (peers.lowest_idle.filter(is_far_cooler), BareFrom::LikeCards),
         (published, BareFrom::Published),
     ];
-    candidates.into_iter().find_map(|(watts, from)| Some(Bare { watts: watts?, from }))
+    candidates.into_iter().find_map(|(watts, from)| {
+        Some(Bare {
+            watts: watts?,
+            from,
+        })
+    })
 }
 
 fn spin_ceiling(seen: &Seen, like: &Seen, published_idle: Option<f64>) -> f64 {
-    let idle = [seen.usual_idle, like.usual_idle, published_idle].into_iter().flatten().fold(0.0, f64::max);
+    let idle = [seen.usual_idle, like.usual_idle, published_idle]
+        .into_iter()
+        .flatten()
+        .fold(0.0, f64::max);
     let peak = like.peak.unwrap_or(0.0);
     if peak < 2.0 * idle {
         // Nothing like it was seen under load.

@@ -123,13 +123,17 @@ impl Question {
                 span,
             })
         };
-        let change_at = fleet.change_at.filter(|at| *at > fleet.span.start && *at < fleet.span.end);
-        let change = change_at.zip(fleet.timers_before_change.as_ref()).map(|(at, timers)| Change {
-            at,
-            before: usage(fleet.span.start..at, timers),
-            after: usage(at..fleet.span.end, &fleet.timers),
-            absent_is_given_back: absent_after.is_some(),
-        });
+        let change_at = fleet
+            .change_at
+            .filter(|at| *at > fleet.span.start && *at < fleet.span.end);
+        let change = change_at
+            .zip(fleet.timers_before_change.as_ref())
+            .map(|(at, timers)| Change {
+                at,
+                before: usage(fleet.span.start..at, timers),
+                after: usage(at..fleet.span.end, &fleet.timers),
+                absent_is_given_back: absent_after.is_some(),
+            });
         (usage(fleet.span.clone(), &fleet.timers), change)
     }
 
@@ -144,30 +148,56 @@ impl Question {
         } else {
             "node"
         };
-        if self.by.is_empty() { vec![usual.into()] } else { self.by.clone() }
+        if self.by.is_empty() {
+            vec![usual.into()]
+        } else {
+            self.by.clone()
+        }
     }
 
     fn usage(&self, context: &Context<'_>) -> Usage {
-        let Context { fleet, holders, span, .. } = context;
+        let Context {
+            fleet,
+            holders,
+            span,
+            ..
+        } = context;
         let columns = Columns::of(fleet.frame.grid, span);
-        let accounts: Vec<Account> =
-            (0..fleet.cards.len()).into_par_iter().map(|card| context.account(card, &columns)).collect();
-        let tokens = Vec::from_iter(fleet.engines.iter().map(|engine| engine.tokens_in(&fleet.frame, span)));
+        let accounts: Vec<Account> = (0..fleet.cards.len())
+            .into_par_iter()
+            .map(|card| context.account(card, &columns))
+            .collect();
+        let tokens = Vec::from_iter(
+            fleet
+                .engines
+                .iter()
+                .map(|engine| engine.tokens_in(&fleet.frame, span)),
+        );
         let by = self.labels(holders);
 
         let larger_first = |a: Amount, b: Amount| {
             let size = |amount: Amount| (amount.cost(&self.tariff).unwrap_or(0.0), amount.joules);
             let ((cost_a, joules_a), (cost_b, joules_b)) = (size(a), size(b));
-            cost_b.total_cmp(&cost_a).then(joules_b.total_cmp(&joules_a))
+            cost_b
+                .total_cmp(&cost_a)
+                .then(joules_b.total_cmp(&joules_a))
         };
         let mut groups = Grouping::of(context, &accounts, &by, &tokens);
         groups.sort_by(|a, b| larger_first(a.tally.total(), b.tally.total()));
         let mut savings = savings::find(context, &accounts, self.scaler);
         savings.sort_by(|a, b| larger_first(a.amount, b.amount));
 
-        let unread_seconds =
-            accounts.iter().flat_map(|account| &account.gaps).map(|gap| grid::seconds(&gap.span)).sum();
-        let idle_joules = |column: usize| accounts.iter().map(|account| account.idle_joules[column]).sum();
+        let unread_seconds = accounts
+            .iter()
+            .flat_map(|account| &account.gaps)
+            .map(|gap| grid::seconds(&gap.span))
+            .sum();
+        let idle_joules = |column: usize| {
+            accounts
+                .iter()
+                .map(|account| account.idle_joules[column])
+                .sum()
+        };
         let idle_joules = (0..columns.spans().len()).map(idle_joules).collect();
         let stays = accounts.iter().flat_map(|account| &account.stays);
         let seconds_without_tokens = stays.map(|stay| stay.seconds_without_tokens).sum();
@@ -187,7 +217,8 @@ impl Question {
             idle_joules,
             unread_seconds,
             seconds_without_tokens,
-            absent_seconds: (rows.len() as f64 * grid::seconds(span) - tally.total().gpu_seconds).max(0.0),
+            absent_seconds: (rows.len() as f64 * grid::seconds(span) - tally.total().gpu_seconds)
+                .max(0.0),
             has_owners: holders.has_workloads,
             has_memory: gauges.any(|gauges| !gauges.memory.cells.range().is_empty()),
             has_loose_joins: holders.joins.iter().any(|join| !join.is_exact),
@@ -202,16 +233,37 @@ impl Question {
 fn rows(context: &Context<'_>, accounts: Vec<Account>) -> Vec<Row> {
     let slack = (context.span.end - context.span.start) / 100;
     let mut rows = Vec::new();
-    for ((card, presence), account) in context.fleet.cards.iter().zip(context.presences).zip(accounts) {
-        let gpu_seconds = account.gaps.iter().map(|gap| grid::seconds(&gap.span)).sum();
-        let mut tally = Tally::of(State::Unknown, Amount { gpu_seconds, joules: 0.0 });
+    for ((card, presence), account) in context
+        .fleet
+        .cards
+        .iter()
+        .zip(context.presences)
+        .zip(accounts)
+    {
+        let gpu_seconds = account
+            .gaps
+            .iter()
+            .map(|gap| grid::seconds(&gap.span))
+            .sum();
+        let mut tally = Tally::of(
+            State::Unknown,
+            Amount {
+                gpu_seconds,
+                joules: 0.0,
+            },
+        );
         for stay in &account.stays {
             tally += stay.tally;
         }
         let is_silent = |end: &i64| *end + slack < context.span.end.min(presence.span.end);
         let silent_since = Some(card.read_span().end).filter(is_silent);
         if tally.total().gpu_seconds > 0.0 {
-            rows.push(Row { id: card.id.clone(), tally, columns: account.row, silent_since });
+            rows.push(Row {
+                id: card.id.clone(),
+                tally,
+                columns: account.row,
+                silent_since,
+            });
         }
     }
     rows.sort_by_cached_key(|row| counting_order(&row.id));
@@ -236,10 +288,11 @@ impl Usage {
     /// In each column, the mean number of GPUs that were in these states.
     pub fn gpus_over_time(&self, states: &[State]) -> Vec<f64> {
         let in_column = |(at, span): (usize, &Range<i64>)| {
-            let cells = self
-                .rows
-                .iter()
-                .flat_map(|row| states.iter().map(move |state| row.columns[at][*state as usize]));
+            let cells = self.rows.iter().flat_map(|row| {
+                states
+                    .iter()
+                    .map(move |state| row.columns[at][*state as usize])
+            });
             cells.map(f64::from).sum::<f64>() / grid::seconds(span)
         };
         self.columns.iter().enumerate().map(in_column).collect()

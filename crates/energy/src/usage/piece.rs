@@ -63,22 +63,34 @@ pub struct Classifier<'a> {
 impl Classifier<'_> {
     pub fn pieces(&self, span: Range<i64>, share: f64) -> impl Iterator<Item = Piece> {
         let gauges = self.card.gauges_of(self.holder.slice());
-        self.grid.cut(span).map(move |(cell, part)| self.piece(cell, part, share, gauges))
+        self.grid
+            .cut(span)
+            .map(move |(cell, part)| self.piece(cell, part, share, gauges))
     }
 
     fn piece(&self, cell: usize, span: Range<i64>, share: f64, gauges: Option<&Gauges>) -> Piece {
         let slot = self.card.slot_at(&self.grid, cell, span.start);
         let power = self.card.power.get(slot);
-        let utilisation = gauges.map_or(GaugeCell::default(), |gauges| gauges.utilisation.get(slot));
+        let utilisation =
+            gauges.map_or(GaugeCell::default(), |gauges| gauges.utilisation.get(slot));
         let memory = gauges.and_then(|gauges| gauges.memory.get(slot).raised_share());
         let is_empty = memory == Some(0.0);
-        let has_demand = self.join.is_some_and(|join| join.traffic.get(cell).has_demand);
+        let has_demand = self
+            .join
+            .is_some_and(|join| join.traffic.get(cell).has_demand);
 
         let covered = f64::from(utilisation.known) / f64::from(power.ticks.max(1));
         let (known, busy) = match utilisation.raised_share() {
             Some(busy) => {
                 let known = if covered >= NEARLY_ALL { 1.0 } else { covered };
-                (known, if busy > 0.0 && self.is_a_probe(cell, gauges) { 0.0 } else { busy })
+                (
+                    known,
+                    if busy > 0.0 && self.is_a_probe(cell, gauges) {
+                        0.0
+                    } else {
+                        busy
+                    },
+                )
             }
             None if has_demand && self.join.is_some_and(|join| join.is_exact) => (1.0, 1.0),
             None if is_empty => (1.0, 0.0),
@@ -87,8 +99,14 @@ impl Classifier<'_> {
 
         let watts = power.watts(&self.grid);
         // Exporters lose the labels of shared cards, so memory in use overrules their absence.
-        let seems_free = if memory.is_some() { is_empty } else { self.fleet_has_workloads };
-        let is_full = utilisation.mean_utilisation().is_some_and(|mean| mean >= FULL_UTILISATION);
+        let seems_free = if memory.is_some() {
+            is_empty
+        } else {
+            self.fleet_has_workloads
+        };
+        let is_full = utilisation
+            .mean_utilisation()
+            .is_some_and(|mean| mean >= FULL_UTILISATION);
         Piece {
             cell,
             span,
@@ -101,7 +119,9 @@ impl Classifier<'_> {
             is_empty,
             has_demand,
             lacks_tokens: !is_empty
-                && self.join.is_some_and(|join| join.is_exact && !self.is_read(join, cell)),
+                && self
+                    .join
+                    .is_some_and(|join| join.is_exact && !self.is_read(join, cell)),
             is_full: is_full && self.holder.slice().is_none(),
             is_quiet: self.has_timer
                 && self.utilisation_around(cell, gauges).unwrap_or(0.0) < PROBE_UTILISATION,
@@ -118,7 +138,10 @@ impl Classifier<'_> {
 
     fn utilisation_around(&self, cell: usize, gauges: Option<&Gauges>) -> Option<f64> {
         let cells = &gauges?.utilisation.cells;
-        stats::mean(self.around(cell).filter_map(|at| cells.get(at).mean_utilisation()))
+        stats::mean(
+            self.around(cell)
+                .filter_map(|at| cells.get(at).mean_utilisation()),
+        )
     }
 
     /// A pod's card is read for a little longer than its counter, so a reading nearby will do.
@@ -128,12 +151,20 @@ impl Classifier<'_> {
 
     /// Whether the work that a reading caught was only a health probe.
     fn is_a_probe(&self, cell: usize, gauges: Option<&Gauges>) -> bool {
-        let Some(join) = self.join.filter(|join| join.is_probed) else { return false };
-        if !self.is_read(join, cell) || self.around(cell).any(|at| join.traffic.get(at).has_demand) {
+        let Some(join) = self.join.filter(|join| join.is_probed) else {
+            return false;
+        };
+        if !self.is_read(join, cell) || self.around(cell).any(|at| join.traffic.get(at).has_demand)
+        {
             return false;
         }
-        let most = if join.is_exact { PROBE_UTILISATION } else { PROBE_UTILISATION_IF_UNSURE };
-        self.utilisation_around(cell, gauges).is_some_and(|mean| mean < most)
+        let most = if join.is_exact {
+            PROBE_UTILISATION
+        } else {
+            PROBE_UTILISATION_IF_UNSURE
+        };
+        self.utilisation_around(cell, gauges)
+            .is_some_and(|mean| mean < most)
     }
 }
 
@@ -149,21 +180,38 @@ impl Piece {
 
     /// Beside work, the idle time drew the lowest reading, and the work all the rest.
     pub fn idle_watts(&self) -> f64 {
-        if self.busy > 0.0 { self.lowest_watts } else { self.watts }
+        if self.busy > 0.0 {
+            self.lowest_watts
+        } else {
+            self.watts
+        }
     }
 
     pub fn tally(&self) -> Tally {
         let at = |share: f64, watts: f64| {
             let gpu_seconds = self.gpu_seconds() * share;
-            Amount { gpu_seconds, joules: gpu_seconds * watts }
+            Amount {
+                gpu_seconds,
+                joules: gpu_seconds * watts,
+            }
         };
 
         let idle = at(self.known * (1.0 - self.busy), self.idle_watts());
-        let mut tally = Tally::of(if self.is_free { State::Unallocated } else { State::HeldIdle }, idle);
+        let mut tally = Tally::of(
+            if self.is_free {
+                State::Unallocated
+            } else {
+                State::HeldIdle
+            },
+            idle,
+        );
         tally[State::Unknown] = at(1.0 - self.known, self.watts);
         if self.busy > 0.0 {
             let joules = at(self.known, self.watts).joules - idle.joules;
-            tally[State::Working] = Amount { joules, ..at(self.known * self.busy, 0.0) };
+            tally[State::Working] = Amount {
+                joules,
+                ..at(self.known * self.busy, 0.0)
+            };
         }
         tally
     }
@@ -172,6 +220,9 @@ impl Piece {
     pub fn releasable(&self) -> Amount {
         let idle = self.tally().idle();
         let lesser = idle.gpu_seconds * (self.periodic_watts + self.context_watts);
-        Amount { joules: idle.joules - lesser, ..idle }
+        Amount {
+            joules: idle.joules - lesser,
+            ..idle
+        }
     }
 }

@@ -26,7 +26,10 @@ impl Presence {
 pub fn of(cards: &[Card], span: &Range<i64>, absent_after: Option<i64>) -> Vec<Presence> {
     let slot = |card: &Card| (card.identity.host.clone(), card.identity.label.clone());
     let mut slots = HashMap::<_, Range<i64>>::default();
-    for card in cards.iter().filter(|card| !card.tenancies.is_empty() && !card.identity.label.is_empty()) {
+    for card in cards
+        .iter()
+        .filter(|card| !card.tenancies.is_empty() && !card.identity.label.is_empty())
+    {
         let read = card.read_span();
         let used = slots.entry(slot(card)).or_insert(read.clone());
         *used = used.start.min(read.start)..used.end.max(read.end);
@@ -37,9 +40,20 @@ pub fn of(cards: &[Card], span: &Range<i64>, absent_after: Option<i64>) -> Vec<P
         let used = slots.get(&slot(card)).unwrap_or(&read);
         let was_there = read.start - span.start <= absent_after.unwrap_or(length.min(DAY));
         let is_still_there = span.end - read.end <= absent_after.unwrap_or(length);
-        let start = if was_there && used.start == read.start { span.start } else { read.start };
-        let end = if is_still_there && used.end == read.end { span.end } else { read.end };
-        Presence { span: start..end, longest_gap: absent_after.unwrap_or(i64::MAX) }
+        let start = if was_there && used.start == read.start {
+            span.start
+        } else {
+            read.start
+        };
+        let end = if is_still_there && used.end == read.end {
+            span.end
+        } else {
+            read.end
+        };
+        Presence {
+            span: start..end,
+            longest_gap: absent_after.unwrap_or(i64::MAX),
+        }
     };
     cards.iter().map(presence).collect()
 }

@@ -41,15 +41,25 @@ fn runs(
     time: i64,
     is_so: impl Fn(&Piece) -> bool + Copy,
 ) -> impl Iterator<Item = &mut [Piece]> {
-    let lasts =
-        move |run: &[Piece]| run.iter().map(|piece| piece.span.end - piece.span.start).sum::<i64>() >= time;
-    pieces.chunk_by_mut(move |a, b| is_so(a) == is_so(b)).filter(move |run| is_so(&run[0]) && lasts(run))
+    let lasts = move |run: &[Piece]| {
+        run.iter()
+            .map(|piece| piece.span.end - piece.span.start)
+            .sum::<i64>()
+            >= time
+    };
+    pieces
+        .chunk_by_mut(move |a, b| is_so(a) == is_so(b))
+        .filter(move |run| is_so(&run[0]) && lasts(run))
 }
 
 /// A card that draws a load's watts at 0% utilisation has a broken gauge, and its state is unknown.
 pub fn mark_contradicted(pieces: &mut [Piece], bare: Option<Bare>) {
     let most = MOST_IDLE_WATTS.max(bare.map_or(0.0, |bare| bare.watts + MOST_WATTS_OVER_BARE));
-    for piece in runs(pieces, PARKED_AFTER, |piece| piece.is_at_rest() && piece.watts > most).flatten() {
+    for piece in runs(pieces, PARKED_AFTER, |piece| {
+        piece.is_at_rest() && piece.watts > most
+    })
+    .flatten()
+    {
         piece.known = 0.0;
     }
 }
@@ -57,10 +67,14 @@ pub fn mark_contradicted(pieces: &mut [Piece], bare: Option<Bare>) {
 /// Full utilisation at a flat draw of no more than `ceiling` watts is no work.
 pub fn mark_hung(pieces: &mut [Piece], ceiling: f64) {
     // The run's mean decides, so that noise around the ceiling does not cut a hang to bits.
-    let may_spin = |piece: &Piece| piece.is_full && !piece.has_demand && piece.watts * FLAT <= ceiling;
+    let may_spin =
+        |piece: &Piece| piece.is_full && !piece.has_demand && piece.watts * FLAT <= ceiling;
     for run in runs(pieces, HUNG_AFTER, may_spin) {
         let mean = stats::mean(run.iter().map(|piece| piece.watts)).unwrap_or(0.0);
-        let low = stats::quantile(&mut Vec::from_iter(run.iter().map(|piece| piece.lowest_watts)), 0.05);
+        let low = stats::quantile(
+            &mut Vec::from_iter(run.iter().map(|piece| piece.lowest_watts)),
+            0.05,
+        );
         if mean > 0.0 && mean <= ceiling && low.is_some_and(|low| low >= FLAT * mean) {
             for piece in run {
                 piece.is_hung = true;
@@ -86,14 +100,20 @@ pub fn mark_periodic(pieces: &mut [Piece], timer: &Timer) -> Excess {
     for piece in pieces.iter_mut().filter(|piece| piece.is_quiet) {
         piece.periodic_watts = share * over_floor(piece.idle_watts());
     }
-    Excess { joules: share * above.joules, ..above }
+    Excess {
+        joules: share * above.joules,
+        ..above
+    }
 }
 
 pub fn mark_context(pieces: &mut [Piece], bare: Bare) -> Excess {
     let steady_watts = |piece: &Piece| piece.watts - piece.periodic_watts;
     let is_parked = |piece: &Piece| {
         let may_have_a_context = !piece.is_empty && !piece.is_free;
-        piece.is_at_rest() && !piece.is_hung && may_have_a_context && bare.is_exceeded_by(steady_watts(piece))
+        piece.is_at_rest()
+            && !piece.is_hung
+            && may_have_a_context
+            && bare.is_exceeded_by(steady_watts(piece))
     };
     let mut context = Excess::default();
     for piece in runs(pieces, PARKED_AFTER, is_parked).flatten() {

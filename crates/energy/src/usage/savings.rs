@@ -39,8 +39,14 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub const ALL: [Self; 6] =
-        [Self::Abandoned, Self::Standby, Self::Unallocated, Self::Hung, Self::IdleContext, Self::Periodic];
+    pub const ALL: [Self; 6] = [
+        Self::Abandoned,
+        Self::Standby,
+        Self::Unallocated,
+        Self::Hung,
+        Self::IdleContext,
+        Self::Periodic,
+    ];
 
     /// Its name in JSON and in metrics.
     pub fn name(self) -> &'static str {
@@ -64,7 +70,10 @@ pub struct Scaler {
 
 impl Default for Scaler {
     fn default() -> Self {
-        Self { scale_down_after: Seconds(1800.0), start_up: Seconds(300.0) }
+        Self {
+            scale_down_after: Seconds(1800.0),
+            start_up: Seconds(300.0),
+        }
     }
 }
 
@@ -133,19 +142,30 @@ struct Finder<'a> {
 }
 
 fn name_of(holder: &Holder) -> [&str; 3] {
-    [&holder.owner.namespace, &holder.owner.pod, &holder.owner.job]
+    [
+        &holder.owner.namespace,
+        &holder.owner.pod,
+        &holder.owner.job,
+    ]
 }
 
 /// In no particular order.
 pub fn find(context: &Context<'_>, accounts: &[Account], scaler: Scaler) -> Vec<Saving> {
     let stays = || accounts.iter().flat_map(|account| &account.stays);
     let works_often = |stay: &&Stay| stay.tally[State::Working].gpu_seconds >= OFTEN;
-    let busy = || stays().filter(works_often).map(|stay| &context.holders.all[stay.holder]);
+    let busy = || {
+        stays()
+            .filter(works_often)
+            .map(|stay| &context.holders.all[stay.holder])
+    };
     let mut finder = Finder {
         context,
         scaler,
         busy_joins: busy().filter_map(|holder| holder.join).collect(),
-        busy_holders: busy().filter(|holder| holder.is_named()).map(name_of).collect(),
+        busy_holders: busy()
+            .filter(|holder| holder.is_named())
+            .map(name_of)
+            .collect(),
         drafts: BTreeMap::new(),
     };
 
@@ -159,7 +179,11 @@ pub fn find(context: &Context<'_>, accounts: &[Account], scaler: Scaler) -> Vec<
             finder.add_the_rest(party, stay);
         }
     }
-    finder.drafts.into_values().map(|draft| draft.finish(context)).collect()
+    finder
+        .drafts
+        .into_values()
+        .map(|draft| draft.finish(context))
+        .collect()
 }
 
 /// The time that some spans cover. Each comes with the seconds of it that count.
@@ -180,14 +204,25 @@ impl Finder<'_> {
     fn party(&self, stay: &Stay) -> Party {
         let holder = &self.context.holders.all[stay.holder];
         if !holder.workload.is_empty() {
-            let Owner { cluster, namespace, .. } = holder.owner.clone();
-            Party::Workload { cluster, namespace, name: holder.workload.clone() }
+            let Owner {
+                cluster, namespace, ..
+            } = holder.owner.clone();
+            Party::Workload {
+                cluster,
+                namespace,
+                name: holder.workload.clone(),
+            }
         } else if !holder.owner.job.is_empty() {
             Party::SlurmJob(holder.owner.job.clone())
         } else {
-            let values = holder.owner.kept.iter().zip(self.context.by).filter(|(value, label)| {
-                !value.is_empty() && Dimension::of(label, false) == Dimension::Label
-            });
+            let values = holder
+                .owner
+                .kept
+                .iter()
+                .zip(self.context.by)
+                .filter(|(value, label)| {
+                    !value.is_empty() && Dimension::of(label, false) == Dimension::Label
+                });
             let name = Vec::from_iter(values.map(|(value, _)| value.as_str())).join("/");
             let host = &self.context.fleet.cards[stay.card].identity.host;
             Party::Unnamed(if name.is_empty() { host.clone() } else { name })
@@ -208,19 +243,31 @@ impl Finder<'_> {
     /// An idle spell is abandoned if no work ended it, and it is long, alone or with those of the owner's
     /// other pods since its last work. Any other is standby.
     fn add_idle_time(&mut self, party: &Party, stays: &[&Stay]) {
-        let spells = Vec::from_iter(
-            stays.iter().flat_map(|stay| self.idle_spells(stay).iter().map(move |spell| (*stay, spell))),
-        );
+        let spells = Vec::from_iter(stays.iter().flat_map(|stay| {
+            self.idle_spells(stay)
+                .iter()
+                .map(move |spell| (*stay, spell))
+        }));
         let last_work = stays.iter().filter_map(|stay| stay.last_work).max();
-        let nights = spells.iter().filter(|(_, spell)| spell.ends_in_work && spell.seconds >= NIGHT);
+        let nights = spells
+            .iter()
+            .filter(|(_, spell)| spell.ends_in_work && spell.seconds >= NIGHT);
         let mornings = BTreeSet::from_iter(nights.map(|(_, spell)| spell.span.end / DAY));
-        let abandoned_after = if mornings.len() >= 2 { ABANDONED_AFTER_A_WEEKEND } else { ABANDONED_AFTER };
+        let abandoned_after = if mornings.len() >= 2 {
+            ABANDONED_AFTER_A_WEEKEND
+        } else {
+            ABANDONED_AFTER
+        };
         let is_since_work = |spell: &Spell| last_work.is_none_or(|last| spell.span.end > last);
         let start = last_work.unwrap_or(i64::MIN);
-        let since_work =
-            spells.iter().map(|(_, spell)| (spell.span.start.max(start)..spell.span.end, spell.seconds));
-        let last_new_worker =
-            stays.iter().filter(|stay| stay.last_work.is_some()).map(|stay| stay.span.start).max();
+        let since_work = spells
+            .iter()
+            .map(|(_, spell)| (spell.span.start.max(start)..spell.span.end, spell.seconds));
+        let last_new_worker = stays
+            .iter()
+            .filter(|stay| stay.last_work.is_some())
+            .map(|stay| stay.span.start)
+            .max();
         let has_left = covered_seconds(since_work.collect()) >= abandoned_after;
 
         for (stay, spell) in spells {
@@ -230,17 +277,25 @@ impl Finder<'_> {
                 && last_new_worker.is_some_and(|start| start >= spell.span.end - LATELY);
             if is_long && !spell.ends_in_work && !is_resumed {
                 let holder = &self.context.holders.all[stay.holder];
-                let has_busy_siblings = stay.unused.is_some() && self.busy_holders.contains(&name_of(holder));
-                let saving = &mut self.add_spell(Kind::Abandoned, party, stay, spell, 1.0).saving;
+                let has_busy_siblings =
+                    stay.unused.is_some() && self.busy_holders.contains(&name_of(holder));
+                let saving = &mut self
+                    .add_spell(Kind::Abandoned, party, stay, spell, 1.0)
+                    .saving;
                 saving.has_busy_siblings |= has_busy_siblings;
                 saving.has_worked = last_work.is_some();
                 continue;
             }
-            let restart = if spell.ends_in_work { self.scaler.start_up.0 } else { 0.0 };
+            let restart = if spell.ends_in_work {
+                self.scaler.start_up.0
+            } else {
+                0.0
+            };
             let saved = spell.seconds - self.scaler.scale_down_after.0 - restart;
             if saved > 0.0 {
                 let pod = self.context.holders.all[stay.holder].owner.pod.clone();
-                let draft = self.add_spell(Kind::Standby, party, stay, spell, saved / spell.seconds);
+                let draft =
+                    self.add_spell(Kind::Standby, party, stay, spell, saved / spell.seconds);
                 draft.saving.has_worked = last_work.is_some();
                 if spell.ends_in_work {
                     draft.wake_ups.insert((pod, spell.span.end));
@@ -253,7 +308,11 @@ impl Finder<'_> {
         for spell in &stay.hung {
             self.add_spell(Kind::Hung, party, stay, spell, 1.0);
         }
-        if let Some(free) = stay.free.as_ref().filter(|free| free.releasable.gpu_seconds > 0.0) {
+        if let Some(free) = stay
+            .free
+            .as_ref()
+            .filter(|free| free.releasable.gpu_seconds > 0.0)
+        {
             self.add_spell(Kind::Unallocated, &Party::Nobody, stay, free, 1.0);
         }
         if stay.context.joules > 0.0 {
@@ -273,24 +332,49 @@ impl Finder<'_> {
     fn is_ongoing(&self, stay: &Stay, spell: &Spell) -> bool {
         let Context { fleet, span, .. } = self.context;
         let still_holds = stay.span.end >= span.end.min(fleet.cards[stay.card].read_span().end);
-        still_holds && !spell.ends_in_work && spell.span.end >= span.end - LATELY.max(fleet.frame.grid.width)
+        still_holds
+            && !spell.ends_in_work
+            && spell.span.end >= span.end - LATELY.max(fleet.frame.grid.width)
     }
 
-    fn draft(&mut self, kind: Kind, party: &Party, stay: &Stay, joules: f64, seconds: f64) -> &mut Draft {
+    fn draft(
+        &mut self,
+        kind: Kind,
+        party: &Party,
+        stay: &Stay,
+        joules: f64,
+        seconds: f64,
+    ) -> &mut Draft {
         let holder = &self.context.holders.all[stay.holder];
-        let draft = self.drafts.entry((kind, party.clone())).or_insert_with(|| Draft::new(kind, party));
+        let draft = self
+            .drafts
+            .entry((kind, party.clone()))
+            .or_insert_with(|| Draft::new(kind, party));
         if !holder.owner.pod.is_empty() {
             draft.saving.pods.insert(holder.owner.pod.clone());
         }
-        draft.saving.is_probed |=
-            self.context.holders.join_of(stay.holder).is_some_and(|join| join.is_probed);
-        let card = draft.cards.entry((stay.card, holder.slice().map(String::from))).or_default();
+        draft.saving.is_probed |= self
+            .context
+            .holders
+            .join_of(stay.holder)
+            .is_some_and(|join| join.is_probed);
+        let card = draft
+            .cards
+            .entry((stay.card, holder.slice().map(String::from)))
+            .or_default();
         card.0 += joules;
         card.1 += seconds;
         draft
     }
 
-    fn add_spell(&mut self, kind: Kind, party: &Party, stay: &Stay, spell: &Spell, saved: f64) -> &mut Draft {
+    fn add_spell(
+        &mut self,
+        kind: Kind,
+        party: &Party,
+        stay: &Stay,
+        spell: &Spell,
+        saved: f64,
+    ) -> &mut Draft {
         let is_ongoing = self.is_ongoing(stay, spell);
         let draft = self.draft(kind, party, stay, spell.releasable.joules, spell.seconds);
         draft.times.push((spell.span.clone(), spell.seconds));
@@ -308,7 +392,13 @@ impl Finder<'_> {
         draft
     }
 
-    fn add_excess(&mut self, kind: Kind, party: &Party, stay: &Stay, excess: Excess) -> &mut Saving {
+    fn add_excess(
+        &mut self,
+        kind: Kind,
+        party: &Party,
+        stay: &Stay,
+        excess: Excess,
+    ) -> &mut Saving {
         let draft = self.draft(kind, party, stay, excess.joules, excess.seconds);
         draft.times.push((stay.span.clone(), excess.seconds));
         let saving = &mut draft.saving;
@@ -321,7 +411,10 @@ impl Finder<'_> {
 impl Saving {
     /// What would be saved in each day from now on, by freeing the GPUs that it still holds.
     pub fn ongoing_a_day(&self) -> Amount {
-        Amount { gpu_seconds: self.ongoing_gpus, joules: self.ongoing_watts } * 86_400.0
+        Amount {
+            gpu_seconds: self.ongoing_gpus,
+            joules: self.ongoing_watts,
+        } * 86_400.0
     }
 }
 
@@ -347,19 +440,35 @@ impl Draft {
             period: None,
             alias: None,
         };
-        Self { saving, cards: BTreeMap::new(), times: Vec::new(), wake_ups: BTreeSet::new() }
+        Self {
+            saving,
+            cards: BTreeMap::new(),
+            times: Vec::new(),
+            wake_ups: BTreeSet::new(),
+        }
     }
 
     fn finish(self, context: &Context<'_>) -> Saving {
         let cards = BTreeSet::from_iter(self.cards.keys().map(|(card, _)| *card));
-        let mut device_ids =
-            Vec::from_iter(cards.into_iter().map(|card| context.fleet.cards[card].id.clone()));
+        let mut device_ids = Vec::from_iter(
+            cards
+                .into_iter()
+                .map(|card| context.fleet.cards[card].id.clone()),
+        );
         device_ids.sort_by_cached_key(|id| counting_order(id));
         let drawn = self.cards.values().filter(|(_, seconds)| *seconds > 0.0);
-        let all_at_once: f64 = drawn.clone().map(|(joules, seconds)| joules / seconds).sum();
+        let all_at_once: f64 = drawn
+            .clone()
+            .map(|(joules, seconds)| joules / seconds)
+            .sum();
         // Cards that were held in turn did not draw it at once.
         let in_turn = drawn.map(|(joules, _)| joules).sum::<f64>() / covered_seconds(self.times);
         let excess = Watts(all_at_once.min(in_turn));
-        Saving { device_ids, excess, wake_ups: self.wake_ups.len(), ..self.saving }
+        Saving {
+            device_ids,
+            excess,
+            wake_ups: self.wake_ups.len(),
+            ..self.saving
+        }
     }
 }

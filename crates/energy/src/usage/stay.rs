@@ -46,7 +46,12 @@ impl Spell {
     fn of<'a>(pieces: impl IntoIterator<Item = &'a Piece>) -> Option<Self> {
         let mut pieces = pieces.into_iter().peekable();
         let span = pieces.peek()?.span.clone();
-        let mut spell = Self { span, seconds: 0.0, releasable: Amount::default(), ends_in_work: false };
+        let mut spell = Self {
+            span,
+            seconds: 0.0,
+            releasable: Amount::default(),
+            ends_in_work: false,
+        };
         for piece in pieces {
             spell.span.end = piece.span.end;
             spell.seconds += seconds(&piece.span) * piece.known;
@@ -73,7 +78,9 @@ impl Stay {
             runs::mark_contradicted(pieces, levels.bare);
             runs::mark_hung(pieces, levels.spin_ceiling);
         }
-        let periodic = timer.map_or(Excess::default(), |timer| runs::mark_periodic(pieces, timer));
+        let periodic = timer.map_or(Excess::default(), |timer| {
+            runs::mark_periodic(pieces, timer)
+        });
         if let Some(bare) = levels.bare.filter(|_| is_whole) {
             excess_of_context = runs::mark_context(pieces, bare);
         }
@@ -82,9 +89,11 @@ impl Stay {
         for piece in &*pieces {
             tally += piece.tally();
         }
-        let is_in_doubt = |piece: &Piece| piece.lacks_tokens && piece.is_at_rest() && !piece.is_hung;
+        let is_in_doubt =
+            |piece: &Piece| piece.lacks_tokens && piece.is_at_rest() && !piece.is_hung;
         let in_doubt = pieces.iter().filter(|piece| is_in_doubt(piece));
-        let is_known = |piece: &&Piece| (piece.known > 0.0 || piece.has_demand) && !is_in_doubt(piece);
+        let is_known =
+            |piece: &&Piece| (piece.known > 0.0 || piece.has_demand) && !is_in_doubt(piece);
         let known = Vec::from_iter(pieces.iter().filter(is_known));
         let held = || known.iter().copied().filter(|piece| !piece.is_free);
         let was_busy = known.iter().any(|piece| piece.busy > 0.0 || piece.is_hung);
@@ -94,8 +103,13 @@ impl Stay {
             span: pieces[0].span.start..pieces[pieces.len() - 1].span.end,
             tally,
             seconds_without_tokens: in_doubt.map(Piece::gpu_seconds).sum(),
-            last_work: known.iter().rfind(|piece| is_work(piece)).map(|piece| piece.span.end),
-            idle: spells(&known, |piece| !is_work(piece) && !piece.is_free && !piece.is_hung),
+            last_work: known
+                .iter()
+                .rfind(|piece| is_work(piece))
+                .map(|piece| piece.span.end),
+            idle: spells(&known, |piece| {
+                !is_work(piece) && !piece.is_free && !piece.is_hung
+            }),
             unused: if was_busy { None } else { Spell::of(held()) },
             hung: spells(&known, |piece| piece.is_hung),
             free: Spell::of(known.iter().copied().filter(|piece| piece.is_free)),
@@ -116,7 +130,10 @@ fn spells(pieces: &[&Piece], is_in: impl Fn(&Piece) -> bool) -> Vec<Spell> {
         let ends_in_work = runs.peek().is_some_and(|next| is_work(next[0]));
         let is_short = run[run.len() - 1].span.end - run[0].span.start < SHORTEST_SPELL;
         if is_in(run[0]) && !(is_short && ends_in_work) {
-            spells.extend(Spell::of(run.iter().copied()).map(|spell| Spell { ends_in_work, ..spell }));
+            spells.extend(Spell::of(run.iter().copied()).map(|spell| Spell {
+                ends_in_work,
+                ..spell
+            }));
         }
     }
     spells

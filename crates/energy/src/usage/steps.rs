@@ -24,7 +24,10 @@ impl Steps {
     pub fn feed(&mut self, samples: &Samples, limit: i64, mut each: impl FnMut(Range<i64>, f32)) {
         if self.pace == 0 || samples.values.len() >= ENOUGH_READINGS {
             self.pace = pace(samples).min(limit);
-            self.longest = samples.longest_step().max(self.pace * 9 / 2).min(limit * 11 / 10);
+            self.longest = samples
+                .longest_step()
+                .max(self.pace * 9 / 2)
+                .min(limit * 11 / 10);
         }
         for (time, value) in samples.iter() {
             match self.last {
@@ -54,6 +57,10 @@ pub fn pace(samples: &Samples) -> i64 {
     let times = Vec::from_iter(samples.times.iter().take(STEPS_LOOKED_AT));
     let mut steps = Vec::from_iter(times.windows(2).map(|pair| (pair[1] - pair[0]) as f64));
     // Among a few steps, the long one is a gap.
-    let share = if steps.len() < ENOUGH_READINGS { 0.0 } else { 0.6 };
+    let share = if steps.len() < ENOUGH_READINGS {
+        0.0
+    } else {
+        0.6
+    };
     stats::quantile(&mut steps, share).unwrap_or(0.0) as i64
 }

@@ -15,7 +15,12 @@ pub enum State {
 }
 
 impl State {
-    pub const ALL: [Self; 4] = [Self::Working, Self::HeldIdle, Self::Unallocated, Self::Unknown];
+    pub const ALL: [Self; 4] = [
+        Self::Working,
+        Self::HeldIdle,
+        Self::Unallocated,
+        Self::Unknown,
+    ];
 
     /// Its name in JSON and in metrics.
     pub fn name(self) -> &'static str {
@@ -45,9 +50,14 @@ impl Amount {
 
     /// The tariff's hourly price is one GPU's. `None` without a price.
     pub fn cost(self, tariff: &Tariff) -> Option<f64> {
-        let rent = tariff.per_hour.as_ref().map_or(0.0, |price| price.amount * self.gpu_hours());
-        let power =
-            tariff.per_kwh.as_ref().map_or(0.0, |price| price.amount * self.energy().kwh() * tariff.pue);
+        let rent = tariff
+            .per_hour
+            .as_ref()
+            .map_or(0.0, |price| price.amount * self.gpu_hours());
+        let power = tariff
+            .per_kwh
+            .as_ref()
+            .map_or(0.0, |price| price.amount * self.energy().kwh() * tariff.pue);
         tariff.is_priced().then_some(rent + power)
     }
 }
@@ -63,7 +73,10 @@ impl Mul<f64> for Amount {
     type Output = Self;
 
     fn mul(self, share: f64) -> Self {
-        Self { gpu_seconds: self.gpu_seconds * share, joules: self.joules * share }
+        Self {
+            gpu_seconds: self.gpu_seconds * share,
+            joules: self.joules * share,
+        }
     }
 }
 
@@ -93,7 +106,9 @@ impl Tally {
 
     /// Held and idle, or held by nobody.
     pub fn idle(&self) -> Amount {
-        [self[State::HeldIdle], self[State::Unallocated]].into_iter().sum()
+        [self[State::HeldIdle], self[State::Unallocated]]
+            .into_iter()
+            .sum()
     }
 }
 

@@ -37,7 +37,15 @@ pub struct Recent(Vec<(usize, Device)>);
 
 impl Recent {
     pub fn keep(&mut self, card: usize, device: Device) {
-        self.0.push((card, Device { allocations: Vec::new(), gauges: Vec::new(), counter: None, ..device }));
+        self.0.push((
+            card,
+            Device {
+                allocations: Vec::new(),
+                gauges: Vec::new(),
+                counter: None,
+                ..device
+            },
+        ));
     }
 
     /// Forgets what no search that ends at this time or later can need.
@@ -47,8 +55,16 @@ impl Recent {
     }
 
     fn length(&self) -> i64 {
-        let paces = BTreeMap::from_iter(self.0.iter().map(|(card, device)| (card, pace(&device.power))));
-        let readings_a_day: i64 = paces.values().filter(|pace| **pace > 0).map(|pace| DAY / pace).sum();
+        let paces = BTreeMap::from_iter(
+            self.0
+                .iter()
+                .map(|(card, device)| (card, pace(&device.power))),
+        );
+        let readings_a_day: i64 = paces
+            .values()
+            .filter(|pace| **pace > 0)
+            .map(|pace| DAY / pace)
+            .sum();
         (DAY as f64 * (MOST_READINGS as f64 / readings_a_day.max(1) as f64).min(1.0)) as i64
     }
 
@@ -59,9 +75,12 @@ impl Recent {
         for (card, device) in &self.0 {
             parts.entry(*card).or_default().push(device);
         }
-        let joined = parts.into_iter().map(|(card, parts)| (card, join(&parts, &searched)));
-        let (places, devices): (Vec<_>, Vec<_>) =
-            joined.filter(|(_, device)| device.power.values.len() > 1).unzip();
+        let joined = parts
+            .into_iter()
+            .map(|(card, parts)| (card, join(&parts, &searched)));
+        let (places, devices): (Vec<_>, Vec<_>) = joined
+            .filter(|(_, device)| device.power.values.len() > 1)
+            .unzip();
         let mut cards = BTreeMap::new();
         if devices.is_empty() {
             return Timers { searched, cards };
@@ -70,8 +89,12 @@ impl Recent {
         for source in &audit.sources {
             for member in &source.members {
                 let floor_watts = audit.levels[member.device].floor.0;
-                let first =
-                    Timer { period: source.period, alias: source.alias, excess_watts: 0.0, floor_watts };
+                let first = Timer {
+                    period: source.period,
+                    alias: source.alias,
+                    excess_watts: 0.0,
+                    floor_watts,
+                };
                 let timer = cards.entry(places[member.device]).or_insert(first);
                 timer.excess_watts += member.excess.0 * source.active_share;
             }
@@ -82,11 +105,17 @@ impl Recent {
 
 fn join(parts: &[&Device], span: &Range<i64>) -> Device {
     let within = |all: Vec<&Samples>| -> Samples {
-        all.into_iter().flat_map(Samples::iter).filter(|(time, _)| span.contains(time)).collect()
+        all.into_iter()
+            .flat_map(Samples::iter)
+            .filter(|(time, _)| span.contains(time))
+            .collect()
     };
     let activities = Vec::from_iter(parts.iter().filter_map(|part| part.activity.as_deref()));
     let busy = within(activities.iter().map(|activity| &activity.busy).collect());
-    let basis = activities.first().map(|first| first.basis).filter(|_| busy.values.len() > 1);
+    let basis = activities
+        .first()
+        .map(|first| first.basis)
+        .filter(|_| busy.values.len() > 1);
     Device {
         id: parts[0].id.clone(),
         identity: parts[0].identity.clone(),

@@ -19,8 +19,10 @@ fn is_random(part: &str) -> bool {
 
 /// A ReplicaSet's hash, or the minute of a CronJob's run.
 fn is_revision(part: &str) -> bool {
-    let is_hex = part.bytes().all(|byte| byte.is_ascii_hexdigit()) && part.contains(char::is_numeric);
-    (8..=10).contains(&part.len()) && (is_random(part) || is_hex) || (6..=7).contains(&part.len()) && is_hex
+    let is_hex =
+        part.bytes().all(|byte| byte.is_ascii_hexdigit()) && part.contains(char::is_numeric);
+    (8..=10).contains(&part.len()) && (is_random(part) || is_hex)
+        || (6..=7).contains(&part.len()) && is_hex
 }
 
 /// The Deployment, StatefulSet, DaemonSet or Job that a pod's name comes from. A bare pod keeps its own.

@@ -6,7 +6,11 @@ use wattchdog_energy::read::{Options, metrics};
 use crate::{assemble, assert_says, digest, plain};
 
 fn sample(name: &str, second: i64, value: f64) -> String {
-    let host = if name.contains("WATTS") { "hostname" } else { "Hostname" };
+    let host = if name.contains("WATTS") {
+        "hostname"
+    } else {
+        "Hostname"
+    };
     format!(
         "DCGM_FI_{name}{{gpu=\"0\",UUID=\"GPU-a\",{host}=\"n\"}} {value} {}\n",
         (1_772_409_600 + second) * 1000
@@ -15,13 +19,21 @@ fn sample(name: &str, second: i64, value: f64) -> String {
 
 #[test]
 fn an_upgrade_of_the_exporter_loses_no_time() {
-    let [old, new] = [("DEV_POWER_USAGE", 0..50, 100.0), ("DEV_BOARD_POWER_WATTS", 50..100, 300.0)]
-        .map(|(name, seconds, watts)| String::from_iter(seconds.map(|second| sample(name, second, watts))));
+    let [old, new] = [
+        ("DEV_POWER_USAGE", 0..50, 100.0),
+        ("DEV_BOARD_POWER_WATTS", 50..100, 300.0),
+    ]
+    .map(|(name, seconds, watts)| {
+        String::from_iter(seconds.map(|second| sample(name, second, watts)))
+    });
     let both = format!("{old}{new}");
     for files in [&[both.as_bytes()][..], &[new.as_bytes(), old.as_bytes()]] {
         let trace = assemble(files, &Options::default()).unwrap();
         assert_eq!(digest(&trace), "0 200.0 in 99 s");
-        assert_eq!(trace.read_from, ["DCGM_FI_DEV_BOARD_POWER_WATTS", "DCGM_FI_DEV_POWER_USAGE"]);
+        assert_eq!(
+            trace.read_from,
+            ["DCGM_FI_DEV_BOARD_POWER_WATTS", "DCGM_FI_DEV_POWER_USAGE"]
+        );
     }
 }
 
@@ -39,17 +51,30 @@ fn the_new_utilisation_is_a_ratio() {
     for name in ["DEV_GPU_UTIL_RATIO", "PROF_GR_ENGINE_UTIL_RATIO"] {
         let page = String::from_iter((0..1200).map(|second| {
             let busy = f64::from(second % 60 < 20);
-            sample("DEV_BOARD_POWER_WATTS", second, 70.0 + 50.0 * busy) + &sample(name, second, busy)
+            sample("DEV_BOARD_POWER_WATTS", second, 70.0 + 50.0 * busy)
+                + &sample(name, second, busy)
         }));
-        let audit = Audit::of(&assemble(&[page.as_bytes()], &Options::default()).unwrap().devices);
-        assert!(audit.sources.is_empty() && audit.work[0].nature == Nature::Computing, "{name}");
+        let audit = Audit::of(
+            &assemble(&[page.as_bytes()], &Options::default())
+                .unwrap()
+                .devices,
+        );
+        assert!(
+            audit.sources.is_empty() && audit.work[0].nature == Nature::Computing,
+            "{name}"
+        );
     }
 }
 
 #[test]
 fn a_server_is_asked_for_every_name_that_it_has_a_metric_by() {
-    let all = ["POWER_USAGE", "BOARD_POWER_WATTS", "GPU_UTIL", "GPU_UTIL_RATIO"]
-        .map(|name| format!("DCGM_FI_DEV_{name}"));
+    let all = [
+        "POWER_USAGE",
+        "BOARD_POWER_WATTS",
+        "GPU_UTIL",
+        "GPU_UTIL_RATIO",
+    ]
+    .map(|name| format!("DCGM_FI_DEV_{name}"));
     assert_eq!(metrics::selectors(&[], &all), all);
     assert_eq!(metrics::selectors(&all[..1], &all), all);
     let new = [all[1].clone(), all[3].clone()];
@@ -77,13 +102,18 @@ fn nvidia_smis_table_in_a_loop_is_a_trace() {
     assert_eq!(plain(&log), "0 30.0, 1 105.0 in 10 s");
     assert_eq!(plain(log.replace('\n', "\r\n")), "0 30.0, 1 105.0 in 10 s");
     assert_says(plain(log.replace("105W", "1O5W")), &["line 23", "1O5W"]);
-    assert_says(plain(log.replace("Mon Mar", "Lun Mars ?")), &["has no times"]);
+    assert_says(
+        plain(log.replace("Mon Mar", "Lun Mars ?")),
+        &["has no times"],
+    );
 }
 
 #[test]
 fn listings_give_each_cards_draw_and_no_limit_or_part() {
     let amd = |card, watts| {
-        format!("GPU: {card}\n    POWER:\n        SOCKET_POWER: {watts} W\n        POWER_CAP: 750 W\n\n")
+        format!(
+            "GPU: {card}\n    POWER:\n        SOCKET_POWER: {watts} W\n        POWER_CAP: 750 W\n\n"
+        )
     };
     assert_eq!(plain(amd(0, 131) + &amd(1, 560)), "0 131.0, 1 560.0 in 0 s");
     let nvidia = |second, watts| {
@@ -93,7 +123,10 @@ fn listings_give_each_cards_draw_and_no_limit_or_part() {
              GPU Memory Power Readings\n        Power Draw : 9.00 W\n    Module Power Readings\n        Power Draw : 900.00 W\n"
         )
     };
-    assert_eq!(plain(nvidia(10, "20.00") + &nvidia(20, "40.00")), "00000000:1B:00.0 30.0 in 10 s");
+    assert_eq!(
+        plain(nvidia(10, "20.00") + &nvidia(20, "40.00")),
+        "00000000:1B:00.0 30.0 in 10 s"
+    );
 }
 
 #[test]

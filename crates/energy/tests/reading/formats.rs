@@ -41,13 +41,21 @@ fn a_log_without_times_needs_its_interval() {
     let log = "#Entity   POWER\nID         W\nGPU 0     20.000\nGPU 1     100.000\n\
         #Entity   POWER\nID         W\nGPU 0     40.000\nGPU-I 3   40.000\nGPU 1     110.000\n";
     assert_says(plain(log), &["has no times", "--interval"]);
-    assert_eq!(with(&Options { interval: Some(Duration::from_secs(10)), ..Options::default() }, log), TWO);
+    assert_eq!(
+        with(
+            &Options {
+                interval: Some(Duration::from_secs(10)),
+                ..Options::default()
+            },
+            log
+        ),
+        TWO
+    );
 }
 
 #[test]
 fn grafana_mixes_units_in_one_column() {
-    let export =
-        "\u{feff}sep=;\r\n\"Time\";\"GPU 0\"\r\n2026-03-02 00:00:00;900 W\r\n2026-03-02 00:00:10;1.10 kW\r\n";
+    let export = "\u{feff}sep=;\r\n\"Time\";\"GPU 0\"\r\n2026-03-02 00:00:00;900 W\r\n2026-03-02 00:00:10;1.10 kW\r\n";
     assert_eq!(plain(export), "GPU 0 1000.0 in 10 s");
 }
 
@@ -61,7 +69,10 @@ fn what_totals_or_contains_the_cards_is_not_added_to_them() {
     }
     let named = "time,gpu0_w,gpu1_w,node_watts\n1772409600,20,100,700\n1772409610,40,110,750\n";
     assert_eq!(plain(named), "gpu0 30.0, gpu1 105.0 in 10 s");
-    assert_eq!(plain(named.replace("node_watts", "avg_power")), "gpu0 30.0, gpu1 105.0 in 10 s");
+    assert_eq!(
+        plain(named.replace("node_watts", "avg_power")),
+        "gpu0 30.0, gpu1 105.0 in 10 s"
+    );
     let long = "timestamp,device,watts\n1772409600,gpu0,20\n1772409600,total,500\n1772409610,gpu0,40\n1772409610,total,520\n";
     assert_eq!(plain(long), "gpu0 30.0 in 10 s");
     let wall = "Time,07-17-2024 08:40:40.000,Watts,300.0,Volts,200.0,Ch1,Watts,100.0\n\
@@ -77,7 +88,12 @@ fn mig_slices_count_once_and_hosts_stay_apart() {
             "DCGM_FI_DEV_POWER_USAGE{{gpu=\"0\",UUID=\"GPU-{host}\",Hostname=\"{host}\",GPU_I_ID=\"{slice}\"}} {watts}\n"
         )
     };
-    let page = [series("a", 1, 50.0), series("a", 2, 50.2), series("b", 1, 70.0)].concat();
+    let page = [
+        series("a", 1, 50.0),
+        series("a", 2, 50.2),
+        series("b", 1, 70.0),
+    ]
+    .concat();
     assert_eq!(plain(page), "a/0 50.1, b/0 70.0 in 0 s");
 }
 
@@ -93,7 +109,13 @@ fn flags_name_the_columns_that_the_header_does_not() {
     };
     assert_eq!(with(&options, file), TWO);
     assert_says(
-        with(&Options { power_columns: vec!["watts".into()], ..options }, file),
+        with(
+            &Options {
+                power_columns: vec!["watts".into()],
+                ..options
+            },
+            file,
+        ),
         &["\"watts\"", "reading"],
     );
 }
@@ -105,25 +127,47 @@ fn cards_that_take_turns_without_names_are_not_read_as_one() {
     });
     let file = format!("timestamp, power.draw [W]\n{}", String::from_iter(polls));
     assert_says(plain(&file), &["--cards 2"]);
-    assert_eq!(with(&Options { cards: Some(2), ..Options::default() }, &file), TWO);
-    let polls = (0..3000).map(|second| {
-        format!("{}, {} W\n", 1_772_409_600 + second, 30 + second % 7).repeat(if second < 1500 {
-            2
-        } else {
-            1
-        })
-    });
-    let dropped =
-        format!("timestamp, power.draw [W]\n{}", String::from_iter(polls).replacen("30 W", "90 W", 1));
-    assert_says(with(&Options { cards: Some(2), ..Options::default() }, dropped), &["do not have 2 rows"]);
+    assert_eq!(
+        with(
+            &Options {
+                cards: Some(2),
+                ..Options::default()
+            },
+            &file
+        ),
+        TWO
+    );
+    let polls =
+        (0..3000).map(|second| {
+            format!("{}, {} W\n", 1_772_409_600 + second, 30 + second % 7)
+                .repeat(if second < 1500 { 2 } else { 1 })
+        });
+    let dropped = format!(
+        "timestamp, power.draw [W]\n{}",
+        String::from_iter(polls).replacen("30 W", "90 W", 1)
+    );
+    assert_says(
+        with(
+            &Options {
+                cards: Some(2),
+                ..Options::default()
+            },
+            dropped,
+        ),
+        &["do not have 2 rows"],
+    );
 }
 
 #[test]
 fn cards_of_one_name_in_two_places_stay_two() {
     for place in ["cluster", "box"] {
-        let polls = (0..=10).map(|second| format!("{0},east,0,30\n{0},west,0,105\n", 1_772_409_600 + second));
+        let polls = (0..=10)
+            .map(|second| format!("{0},east,0,30\n{0},west,0,105\n", 1_772_409_600 + second));
         assert_eq!(
-            plain(format!("time,{place},gpu,watts\n{}", String::from_iter(polls))),
+            plain(format!(
+                "time,{place},gpu,watts\n{}",
+                String::from_iter(polls)
+            )),
             "east/0 30.0, west/0 105.0 in 10 s"
         );
     }

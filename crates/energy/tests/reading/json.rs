@@ -4,8 +4,12 @@ use crate::{assert_says, plain};
 
 /// Each on a line of its own, with all that could be taken for the end of an item in a string.
 fn records(count: i64) -> String {
-    let record =
-        |second| format!(r#"{{"ts":{},"gpu":0,"power_w":30,"remark":"}}],\"[\\"}}"#, 1_772_409_600 + second);
+    let record = |second| {
+        format!(
+            r#"{{"ts":{},"gpu":0,"power_w":30,"remark":"}}],\"[\\"}}"#,
+            1_772_409_600 + second
+        )
+    };
     Vec::from_iter((0..count).map(record)).join(",\n")
 }
 
@@ -28,16 +32,35 @@ fn a_list_reads_the_same_however_it_is_wrapped() {
 
 #[test]
 fn the_records_of_a_large_object_inherit_its_host() {
-    let host = |name| format!("{{\"host\": \"{name}\",\n\"samples\": [{}]}}", records(20_001));
-    assert_eq!(plain(format!("[{},{}]", host("a"), host("b"))), "a/0 30.0, b/0 30.0 in 20000 s");
+    let host = |name| {
+        format!(
+            "{{\"host\": \"{name}\",\n\"samples\": [{}]}}",
+            records(20_001)
+        )
+    };
+    assert_eq!(
+        plain(format!("[{},{}]", host("a"), host("b"))),
+        "a/0 30.0, b/0 30.0 in 20000 s"
+    );
 }
 
 #[test]
 fn a_fault_names_its_line() {
-    let bad = records(20_000)
-        .replace("1772419600,\"gpu\":0,\"power_w\":30", "1772419600,\"gpu\":0,\"power_w\":\"3O\"");
+    let bad = records(20_000).replace(
+        "1772419600,\"gpu\":0,\"power_w\":30",
+        "1772419600,\"gpu\":0,\"power_w\":\"3O\"",
+    );
     assert_says(plain(format!("[\n{bad}]")), &["line 10002", "3O"]);
-    assert_says(plain(format!("{{\n\"data\": [\n{bad}]}}")), &["line 10003", "3O"]);
-    assert_says(plain(format!("[\n{}", records(5))), &["line 6", "ends inside a list"]);
-    assert_says(plain(format!("[\n{},\n{{\"ts\" 1}}]", records(5))), &["line 7", "cannot be read"]);
+    assert_says(
+        plain(format!("{{\n\"data\": [\n{bad}]}}")),
+        &["line 10003", "3O"],
+    );
+    assert_says(
+        plain(format!("[\n{}", records(5))),
+        &["line 6", "ends inside a list"],
+    );
+    assert_says(
+        plain(format!("[\n{},\n{{\"ts\" 1}}]", records(5))),
+        &["line 7", "cannot be read"],
+    );
 }

@@ -13,13 +13,15 @@ use wattchdog_energy::trace::Trace;
 
 /// An error comes with its advice.
 fn assemble(files: &[&[u8]], options: &Options) -> Result<Trace, String> {
-    let explain =
-        |fault: wattchdog_energy::Fault| format!("{fault} / {}", fault.advice().unwrap_or_default());
-    let logs =
-        files.iter().enumerate().map(|(at, file)| match read::read(*file, options).map_err(explain)? {
+    let explain = |fault: wattchdog_energy::Fault| {
+        format!("{fault} / {}", fault.advice().unwrap_or_default())
+    };
+    let logs = files.iter().enumerate().map(|(at, file)| {
+        match read::read(*file, options).map_err(explain)? {
             Content::Log(log) => Ok((format!("file{at}"), log)),
             Content::Totals(_) => Err("totals".to_owned()),
-        });
+        }
+    });
     Trace::assemble(logs.collect::<Result<_, _>>()?, options).map_err(|(_, fault)| explain(fault))
 }
 
@@ -31,7 +33,11 @@ fn digest(trace: &Trace) -> String {
         .iter()
         .zip(&audit.levels)
         .map(|(device, level)| format!("{} {:.1}", device.id, level.mean.0));
-    format!("{} in {} s", Vec::from_iter(means).join(", "), audit.duration().0)
+    format!(
+        "{} in {} s",
+        Vec::from_iter(means).join(", "),
+        audit.duration().0
+    )
 }
 
 fn with(options: &Options, file: impl AsRef<[u8]>) -> String {

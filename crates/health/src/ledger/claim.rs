@@ -32,7 +32,11 @@ impl Stay {
 }
 
 fn machine(place: &Place) -> (&str, &str) {
-    if place.instance.is_empty() { (&place.node, &place.boot) } else { (&place.instance, "") }
+    if place.instance.is_empty() {
+        (&place.node, &place.boot)
+    } else {
+        (&place.instance, "")
+    }
 }
 
 impl Claim {
@@ -40,25 +44,37 @@ impl Claim {
     pub fn of(entry: Entry, ruling: Ruling, history: &[Event], minimum: Duration) -> Self {
         let pardoned = history
             .iter()
-            .filter(|event| event.kind == Kind::Pardon && !event.suspends && event.time < ruling.time)
+            .filter(|event| {
+                event.kind == Kind::Pardon && !event.suspends && event.time < ruling.time
+            })
             .map(|event| event.time)
             .max();
         let mut since = history.iter().filter(|event| Some(event.time) > pardoned);
         let first = since.clone().find(|event| event.kind == Kind::Condemn);
-        let (found, evidence) =
-            (first.map_or(ruling.time, |event| event.time), first.and_then(|event| event.evidence.clone()));
+        let (found, evidence) = (
+            first.map_or(ruling.time, |event| event.time),
+            first.and_then(|event| event.evidence.clone()),
+        );
         let mut stays: Vec<Stay> = Vec::new();
         for event in since.by_ref().filter(|event| {
-            event.kind == Kind::Check && (event.time >= found || event.verdict == Some(Verdict::Condemn))
+            event.kind == Kind::Check
+                && (event.time >= found || event.verdict == Some(Verdict::Condemn))
         }) {
             let Some(place) = &event.place else { continue };
-            if let Some(stay) = stays.iter_mut().find(|stay| stay.machine() == machine(place)) {
+            if let Some(stay) = stays
+                .iter_mut()
+                .find(|stay| stay.machine() == machine(place))
+            {
                 stay.to = event.time;
                 continue;
             }
             // A machine that worked until the fault was no loss until then. One that came with it was, from its boot.
             let was_known = history.iter().any(|own| {
-                own.time <= found && own.place.as_ref().is_some_and(|own| machine(own) == machine(place))
+                own.time <= found
+                    && own
+                        .place
+                        .as_ref()
+                        .is_some_and(|own| machine(own) == machine(place))
             });
             let from = place
                 .booted
@@ -73,8 +89,18 @@ impl Claim {
             });
         }
         for stay in &mut stays {
-            stay.hours = stay.to.duration_since(stay.from).as_secs_f64().max(minimum.as_secs_f64()) / 3600.0;
+            stay.hours = stay
+                .to
+                .duration_since(stay.from)
+                .as_secs_f64()
+                .max(minimum.as_secs_f64())
+                / 3600.0;
         }
-        Self { entry, ruling, evidence, stays }
+        Self {
+            entry,
+            ruling,
+            evidence,
+            stays,
+        }
     }
 }

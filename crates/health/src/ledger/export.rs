@@ -38,19 +38,24 @@ impl<W: Write> EventWriter<W> {
     }
 
     pub fn write(&mut self, event: &Event) -> io::Result<()> {
-        self.out.write_all(std::mem::replace(&mut self.separator, ",").as_bytes())?;
+        self.out
+            .write_all(std::mem::replace(&mut self.separator, ",").as_bytes())?;
         Ok(serde_json::to_writer(&mut self.out, event)?)
     }
 
     pub fn finish(mut self) -> io::Result<EvidenceWriter<W>> {
         self.out.write_all(br#"],"evidence":{"#)?;
-        Ok(EvidenceWriter { out: self.out, separator: "" })
+        Ok(EvidenceWriter {
+            out: self.out,
+            separator: "",
+        })
     }
 }
 
 impl<W: Write> EvidenceWriter<W> {
     pub fn write(&mut self, digest: &str, text: &str) -> io::Result<()> {
-        self.out.write_all(std::mem::replace(&mut self.separator, ",").as_bytes())?;
+        self.out
+            .write_all(std::mem::replace(&mut self.separator, ",").as_bytes())?;
         serde_json::to_writer(&mut self.out, digest)?;
         self.out.write_all(b":")?;
         Ok(serde_json::to_writer(&mut self.out, text)?)
@@ -73,16 +78,29 @@ pub type Sink<'a> = &'a mut dyn FnMut(Item) -> Result<(), String>;
 /// Checks the whole file. Nothing that `sink` was given may be used unless this succeeds.
 pub fn read(source: &mut dyn Read, now: Timestamp, sink: Sink) -> Result<(), Refusal> {
     let item_bytes = Cell::new(0);
-    let source = BufReader::with_capacity(BUFFER, Counted { source, item_bytes: &item_bytes });
+    let source = BufReader::with_capacity(
+        BUFFER,
+        Counted {
+            source,
+            item_bytes: &item_bytes,
+        },
+    );
     let mut json = serde_json::Deserializer::from_reader(source);
-    let mut reader = Reader { now, sink, item_bytes: &item_bytes, events: 0 };
-    json.deserialize_map(WholeExport(&mut reader)).and_then(|()| json.end()).map_err(|error| {
-        let why = match error.classify() {
-            Category::Syntax | Category::Eof => format!("this is no whole export: {error}"),
-            Category::Data | Category::Io => error.to_string(),
-        };
-        (error.line().max(1), why)
-    })
+    let mut reader = Reader {
+        now,
+        sink,
+        item_bytes: &item_bytes,
+        events: 0,
+    };
+    json.deserialize_map(WholeExport(&mut reader))
+        .and_then(|()| json.end())
+        .map_err(|error| {
+            let why = match error.classify() {
+                Category::Syntax | Category::Eof => format!("this is no whole export: {error}"),
+                Category::Data | Category::Io => error.to_string(),
+            };
+            (error.line().max(1), why)
+        })
 }
 
 struct Counted<'a> {
@@ -94,7 +112,10 @@ struct Counted<'a> {
 impl Read for Counted<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.item_bytes.get() > ITEM_LIMIT {
-            return Err(io::Error::other(format!("one item is larger than {} GiB", ITEM_LIMIT >> 30)));
+            return Err(io::Error::other(format!(
+                "one item is larger than {} GiB",
+                ITEM_LIMIT >> 30
+            )));
         }
         let count = self.source.read(buffer)?;
         self.item_bytes.set(self.item_bytes.get() + count as u64);
@@ -114,13 +135,17 @@ impl Reader<'_> {
         self.item_bytes.set(0);
         self.events += u64::from(matches!(item, Item::Event(_)));
         match &item {
-            Item::Event(event) if event.key().is_none() => Err(format!("event {} names no GPU", self.events)),
-            Item::Event(event) if event.time > latest(self.now) => {
-                Err(format!("event {} is dated in the future; check the clocks", self.events))
+            Item::Event(event) if event.key().is_none() => {
+                Err(format!("event {} names no GPU", self.events))
             }
-            Item::Evidence { digest, text } if *digest != super::digest(text) => {
-                Err(format!("the evidence {} has been changed since it was exported", excerpt(digest, 64)))
-            }
+            Item::Event(event) if event.time > latest(self.now) => Err(format!(
+                "event {} is dated in the future; check the clocks",
+                self.events
+            )),
+            Item::Evidence { digest, text } if *digest != super::digest(text) => Err(format!(
+                "the evidence {} has been changed since it was exported",
+                excerpt(digest, 64)
+            )),
             _ => (self.sink)(item),
         }
     }
@@ -156,9 +181,9 @@ impl<'de> Visitor<'de> for WholeExport<'_, '_> {
         }
         match has_format && has_events {
             true => Ok(()),
-            false => {
-                Err(de::Error::custom("this is no whole export: it needs `wattchdog_ledger` and `events`"))
-            }
+            false => Err(de::Error::custom(
+                "this is no whole export: it needs `wattchdog_ledger` and `events`",
+            )),
         }
     }
 }
@@ -207,7 +232,9 @@ impl<'de> Visitor<'de> for EvidenceMap<'_, '_> {
 
     fn visit_map<A: MapAccess<'de>>(self, mut evidence: A) -> Result<(), A::Error> {
         while let Some((digest, text)) = evidence.next_entry()? {
-            self.0.take(Item::Evidence { digest, text }).map_err(de::Error::custom)?;
+            self.0
+                .take(Item::Evidence { digest, text })
+                .map_err(de::Error::custom)?;
         }
         Ok(())
     }

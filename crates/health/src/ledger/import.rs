@@ -36,7 +36,9 @@ impl Imported {
                 .ruling(event.uuid.as_ref(), event.serial.as_ref())
                 .filter(|_| event.kind == Kind::Condemn)
             {
-                Some(ruling) if !ruling.is_condemned && (event.time == now || event.time <= ruling.time) => {
+                Some(ruling)
+                    if !ruling.is_condemned && (event.time == now || event.time <= ruling.time) =>
+                {
                     self.warnings.push(format!(
                         "{} has been pardoned, and stays so; `ledger condemn` overrules that",
                         event.key().unwrap_or_default()
@@ -75,11 +77,24 @@ enum Column {
 impl Column {
     fn of(name: &str) -> Self {
         let name = name.to_lowercase().replace("s/n", "sn");
-        let words =
-            Vec::from_iter(name.split(|own: char| !own.is_alphanumeric()).filter(|word| !word.is_empty()));
-        let has = |wanted: &[&str]| words.len() <= 4 && words.iter().any(|word| wanted.contains(word));
+        let words = Vec::from_iter(
+            name.split(|own: char| !own.is_alphanumeric())
+                .filter(|word| !word.is_empty()),
+        );
+        let has =
+            |wanted: &[&str]| words.len() <= 4 && words.iter().any(|word| wanted.contains(word));
         match () {
-            _ if has(&["instance", "node", "host", "server", "chassis", "replacement", "ticket", "seen"]) => {
+            _ if has(&[
+                "instance",
+                "node",
+                "host",
+                "server",
+                "chassis",
+                "replacement",
+                "ticket",
+                "seen",
+            ]) =>
+            {
                 Self::Other
             }
             _ if has(&["uuid"]) && has(&["serial"]) => Self::Id,
@@ -103,7 +118,9 @@ impl Column {
                 Self::Reason
             }
             _ if has(&["status", "state", "result", "verdict", "health"]) => Self::Status,
-            _ if words.len() == 1 && has(&["condemned", "bad", "faulty", "broken", "failed"]) => Self::IsBad,
+            _ if words.len() == 1 && has(&["condemned", "bad", "faulty", "broken", "failed"]) => {
+                Self::IsBad
+            }
             _ if has(&["model", "product", "type"]) || words == ["name"] => Self::Model,
             _ if matches!(words[..], ["id" | "gpu" | "card"] | ["gpu" | "card", "id"]) => Self::Id,
             _ => Self::Other,
@@ -122,14 +139,25 @@ pub fn read(text: &str, template: &Event, order: Option<DateOrder>) -> Result<Im
     }
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let count = |separator: &u8| {
-        text.lines().take(2 * TITLE_ROWS).filter(|line| line.as_bytes().contains(separator)).count()
+        text.lines()
+            .take(2 * TITLE_ROWS)
+            .filter(|line| line.as_bytes().contains(separator))
+            .count()
     };
-    let separator =
-        [b',', b'|', b';', b'\t'].into_iter().max_by_key(|own| (count(own) > 0, count(own))).unwrap_or(b',');
+    let separator = [b',', b'|', b';', b'\t']
+        .into_iter()
+        .max_by_key(|own| (count(own) > 0, count(own)))
+        .unwrap_or(b',');
     let mut rows = Vec::new();
     let _ = for_each_row(text.as_bytes(), separator, |line, cells| {
-        let cells = Vec::from_iter(cells.iter().map(|cell| unescape(&String::from_utf8_lossy(cell))));
-        let is_ruled = cells.iter().all(|cell| cell.chars().all(|own| "-=:`".contains(own)));
+        let cells = Vec::from_iter(
+            cells
+                .iter()
+                .map(|cell| unescape(&String::from_utf8_lossy(cell))),
+        );
+        let is_ruled = cells
+            .iter()
+            .all(|cell| cell.chars().all(|own| "-=:`".contains(own)));
         rows.extend(
             (!is_ruled && !cells[0].starts_with("# ") && !cells[0].starts_with("sep="))
                 .then_some((line + 1, cells)),
@@ -138,35 +166,65 @@ pub fn read(text: &str, template: &Event, order: Option<DateOrder>) -> Result<Im
     });
     // An open quote would take the rows after it for one cell.
     if let Some((line, _)) = rows.iter().find(|(_, cells)| {
-        cells
-            .iter()
-            .any(|cell| cell.lines().skip(1).any(|own| own.split(separator as char).any(looks_like_id)))
+        cells.iter().any(|cell| {
+            cell.lines()
+                .skip(1)
+                .any(|own| own.split(separator as char).any(looks_like_id))
+        })
     }) {
-        return Err((*line, "a quote opens here, and takes in the rows below".into()));
+        return Err((
+            *line,
+            "a quote opens here, and takes in the rows below".into(),
+        ));
     }
-    let first =
-        rows.iter().position(|(_, cells)| cells.iter().any(|cell| looks_like_id(cell))).unwrap_or(rows.len());
+    let first = rows
+        .iter()
+        .position(|(_, cells)| cells.iter().any(|cell| looks_like_id(cell)))
+        .unwrap_or(rows.len());
     let columns = |cells: &[String]| Vec::from_iter(cells.iter().map(|name| Column::of(name)));
-    let named = |at: &usize| columns(&rows[*at].1).into_iter().filter(|own| *own != Column::Other).count();
-    let headers =
-        (0..first.min(TITLE_ROWS)).filter(|at| columns(&rows[*at].1).iter().any(|own| own.names_a_card()));
+    let named = |at: &usize| {
+        columns(&rows[*at].1)
+            .into_iter()
+            .filter(|own| *own != Column::Other)
+            .count()
+    };
+    let headers = (0..first.min(TITLE_ROWS))
+        .filter(|at| columns(&rows[*at].1).iter().any(|own| own.names_a_card()));
     let header = headers.max_by_key(named);
-    let (names, rows) = header
-        .map_or((&[][..], &rows[first.min(rows.len()).min(usize::from(first == 1))..]), |at| {
-            (&rows[at].1, &rows[at + 1..])
-        });
+    let (names, rows) = header.map_or(
+        (
+            &[][..],
+            &rows[first.min(rows.len()).min(usize::from(first == 1))..],
+        ),
+        |at| (&rows[at].1, &rows[at + 1..]),
+    );
     let mut columns = columns(names);
     // `gpu` may hold an index or a model, beside the real ids.
-    if columns.iter().any(|own| matches!(own, Column::Uuid | Column::Serial)) {
-        columns.iter_mut().filter(|own| **own == Column::Id).for_each(|own| *own = Column::Other);
+    if columns
+        .iter()
+        .any(|own| matches!(own, Column::Uuid | Column::Serial))
+    {
+        columns
+            .iter_mut()
+            .filter(|own| **own == Column::Id)
+            .for_each(|own| *own = Column::Other);
     }
-    let dates =
-        rows.iter().filter_map(|(_, cells)| cells.get(columns.iter().position(|own| *own == Column::Date)?));
+    let dates = rows
+        .iter()
+        .filter_map(|(_, cells)| cells.get(columns.iter().position(|own| *own == Column::Date)?));
     // A spreadsheet saves a date that has lost its format as a count of days.
-    let format = Format { order, small_numbers: SmallNumbers::Days, ..Format::default() };
+    let format = Format {
+        order,
+        small_numbers: SmallNumbers::Days,
+        ..Format::default()
+    };
     let format = format.learn(dates.map(String::as_str));
 
-    let mut imported = Imported { batch: Batch::default(), warnings: Vec::new(), is_list: true };
+    let mut imported = Imported {
+        batch: Batch::default(),
+        warnings: Vec::new(),
+        is_list: true,
+    };
     for (line, cells) in rows.iter().filter(|(_, cells)| cells != names) {
         let mut warn = |warning: String| imported.warnings.push(format!("line {line}: {warning}"));
         imported
@@ -183,28 +241,48 @@ pub fn read(text: &str, template: &Event, order: Option<DateOrder>) -> Result<Im
 /// Spreadsheets keep a cell as text with `'` or `="…"`.
 fn unescape(cell: &str) -> String {
     let cell = cell.trim_matches(|own: char| own.is_whitespace() || own == '\u{200b}');
-    let quoted = cell.strip_prefix("=\"").and_then(|rest| rest.strip_suffix('"'));
-    quoted.or(cell.strip_prefix('\'')).unwrap_or(cell).to_owned()
+    let quoted = cell
+        .strip_prefix("=\"")
+        .and_then(|rest| rest.strip_suffix('"'));
+    quoted
+        .or(cell.strip_prefix('\''))
+        .unwrap_or(cell)
+        .to_owned()
 }
 
 fn is_rounded(cell: &str) -> bool {
-    let is_number = cell.replace(',', ".").parse::<f64>().is_ok_and(|number| number > 1e9);
-    is_number && (cell.contains(['E', 'e']) && cell.contains(['.', ',', '+']) || cell.ends_with("0000000"))
+    let is_number = cell
+        .replace(',', ".")
+        .parse::<f64>()
+        .is_ok_and(|number| number > 1e9);
+    is_number
+        && (cell.contains(['E', 'e']) && cell.contains(['.', ',', '+'])
+            || cell.ends_with("0000000"))
 }
 
 /// Without the marks that a spreadsheet gives a number.
 fn digits(cell: &str) -> String {
-    let whole = [".0", ".00", ",0", ",00"].iter().find_map(|end| cell.strip_suffix(end)).unwrap_or(cell);
+    let whole = [".0", ".00", ",0", ",00"]
+        .iter()
+        .find_map(|end| cell.strip_suffix(end))
+        .unwrap_or(cell);
     let groups = Vec::from_iter(whole.split([',', '.', ' ', '\u{a0}', '\u{202f}']));
-    let is_number = groups.iter().all(|group| group.bytes().all(|byte| byte.is_ascii_digit()))
+    let is_number = groups
+        .iter()
+        .all(|group| group.bytes().all(|byte| byte.is_ascii_digit()))
         && groups[1..].iter().all(|group| group.len() == 3);
-    if is_number { groups.concat() } else { cell.into() }
+    if is_number {
+        groups.concat()
+    } else {
+        cell.into()
+    }
 }
 
 /// Without a header, only a long number is taken for a serial: a node's name could pass for one too.
 fn looks_like_id(cell: &str) -> bool {
     let number = digits(cell.trim());
-    let is_long = (11..=16).contains(&number.len()) && number.bytes().all(|byte| byte.is_ascii_digit());
+    let is_long =
+        (11..=16).contains(&number.len()) && number.bytes().all(|byte| byte.is_ascii_digit());
     is_long || GpuUuid::parse(cell).is_some() || GpuUuid::is_damaged(cell) || is_rounded(cell)
 }
 
@@ -219,7 +297,11 @@ fn row(
     if columns.contains(&Column::IsBad) {
         event.kind = Kind::Check;
     }
-    for (at, cell) in cells.iter().enumerate().filter(|(_, cell)| !cell.is_empty()) {
+    for (at, cell) in cells
+        .iter()
+        .enumerate()
+        .filter(|(_, cell)| !cell.is_empty())
+    {
         let guess = match columns.is_empty() {
             true if looks_like_id(cell) => Column::Id,
             true if kind(cell).is_some_and(|kind| kind != Kind::Condemn) => Column::Status,
@@ -231,9 +313,9 @@ fn row(
                 Timestamp::from_microsecond(stamp.micros).map_err(|error| refuse(&error))
             }
             Ok(_) => Err(refuse(&"is no date")),
-            Err(error) => {
-                Err(refuse(&format_args!("{error}; --date-order dmy or mdy says which comes first")))
-            }
+            Err(error) => Err(refuse(&format_args!(
+                "{error}; --date-order dmy or mdy says which comes first"
+            ))),
         };
         match columns.get(at).copied().unwrap_or(guess) {
             Column::Other if kind(cell).is_some_and(|kind| kind != Kind::Condemn) => {
@@ -262,14 +344,20 @@ fn row(
                 _ => return Err(refuse(&"is neither yes nor no")),
             },
             _ if is_rounded(cell) => {
-                rounded = Some(refuse(&"is a serial that a spreadsheet has rounded, and its digits are lost"))
+                rounded = Some(refuse(
+                    &"is a serial that a spreadsheet has rounded, and its digits are lost",
+                ))
             }
             column => match digits(cell).parse::<Id>() {
                 Ok(Id::Uuid(uuid)) if event.uuid.is_none() => event.uuid = Some(uuid),
                 Ok(Id::Serial(serial)) if event.serial.is_none() && column != Column::Uuid => {
                     event.serial = Some(serial)
                 }
-                Ok(_) => return Err(refuse(&"is a second id in one row, or is in the wrong column")),
+                Ok(_) => {
+                    return Err(refuse(
+                        &"is a second id in one row, or is in the wrong column",
+                    ));
+                }
                 Err(why) if column == Column::Serial => {
                     warn(refuse(&format_args!("{why}, and was left out")))
                 }
@@ -280,9 +368,12 @@ fn row(
     if event.key().is_none() {
         return Err(rounded.unwrap_or("this row has no usable UUID or serial".into()));
     }
-    rounded.into_iter().for_each(|why| warn(format!("{why}; the UUID is used alone")));
-    let is_short =
-        |serial: &&str| (11..13).contains(&serial.len()) && serial.bytes().all(|byte| byte.is_ascii_digit());
+    rounded
+        .into_iter()
+        .for_each(|why| warn(format!("{why}; the UUID is used alone")));
+    let is_short = |serial: &&str| {
+        (11..13).contains(&serial.len()) && serial.bytes().all(|byte| byte.is_ascii_digit())
+    };
     if let Some(serial) = event.serial.as_ref().map(Serial::as_str).filter(is_short) {
         warn(format!(
             "{serial} is shorter than NVIDIA's 13 digits, and may have lost a leading zero; it matches with or without one"
@@ -301,8 +392,8 @@ pub(super) fn latest(now: Timestamp) -> Timestamp {
 
 fn kind(status: &str) -> Option<Kind> {
     match &*status.to_lowercase() {
-        "condemned" | "parole" | "bad" | "faulty" | "fail" | "failed" | "broken" | "dead" | "defective"
-        | "rma" | "blocked" | "banned" => Some(Kind::Condemn),
+        "condemned" | "parole" | "bad" | "faulty" | "fail" | "failed" | "broken" | "dead"
+        | "defective" | "rma" | "blocked" | "banned" => Some(Kind::Condemn),
         "pardoned" | "suspended" | "repaired" | "fixed" | "cleared" => Some(Kind::Pardon),
         "seen" | "ok" | "good" | "healthy" | "pass" | "passed" => Some(Kind::Check),
         _ => None,
@@ -319,5 +410,9 @@ fn read_export(text: &str, now: Timestamp) -> Result<Imported, Refusal> {
         }
         Ok(())
     })?;
-    Ok(Imported { batch, warnings: Vec::new(), is_list: false })
+    Ok(Imported {
+        batch,
+        warnings: Vec::new(),
+        is_list: false,
+    })
 }

@@ -110,12 +110,16 @@ pub enum Status {
 
 /// What evidence is filed under.
 pub fn digest(evidence: &str) -> String {
-    Sha256::digest(evidence).iter().map(|byte| format!("{byte:02x}")).collect()
+    Sha256::digest(evidence)
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
 }
 
 /// What the store files an entry and its events under.
 pub fn key(uuid: Option<&GpuUuid>, serial: Option<&Serial>) -> Option<String> {
-    uuid.map(|uuid| uuid.as_str().to_owned()).or_else(|| Some(format!("serial:{}", serial?.key())))
+    uuid.map(|uuid| uuid.as_str().to_owned())
+        .or_else(|| Some(format!("serial:{}", serial?.key())))
 }
 
 impl Id {
@@ -153,8 +157,11 @@ impl Entry {
         self.uuid = self.uuid.take().or(event.uuid.clone());
         // What a tool read goes before what a person typed.
         let is_reading = event.kind == Kind::Check;
-        self.serial =
-            event.serial.clone().filter(|_| is_reading || self.serial.is_none()).or(self.serial.take());
+        self.serial = event
+            .serial
+            .clone()
+            .filter(|_| is_reading || self.serial.is_none())
+            .or(self.serial.take());
         self.model = self.model.take().or(event.model.clone());
         let is_condemned = event.kind == Kind::Condemn;
         if is_reading {
@@ -202,16 +209,22 @@ impl Entries {
     /// UUID with the same serial is its neighbour's.
     pub fn ruling(&self, uuid: Option<&GpuUuid>, serial: Option<&Serial>) -> Option<&Ruling> {
         let own = key(uuid, None).and_then(|key| self.0.get(&key));
-        let board =
-            key(None, serial.or(own.and_then(|own| own.serial.as_ref()))).and_then(|key| self.0.get(&key));
+        let board = key(None, serial.or(own.and_then(|own| own.serial.as_ref())))
+            .and_then(|key| self.0.get(&key));
         let [own, board] = [own, board].map(|entry| entry?.ruling.as_ref());
         // Pardoning a board does not clear a GPU that was condemned by name.
         let board = board.filter(|board| board.is_condemned || own.is_none());
-        own.into_iter().chain(board).max_by_key(|ruling| (ruling.time, ruling.is_condemned))
+        own.into_iter()
+            .chain(board)
+            .max_by_key(|ruling| (ruling.time, ruling.is_condemned))
     }
 
     /// As [`Self::ruling`]. A card without a UUID also answers for any GPU that is known on its board.
-    pub fn ruling_against(&self, uuid: Option<&GpuUuid>, serial: Option<&Serial>) -> Option<&Ruling> {
+    pub fn ruling_against(
+        &self,
+        uuid: Option<&GpuUuid>,
+        serial: Option<&Serial>,
+    ) -> Option<&Ruling> {
         let own = self.ruling(uuid, serial);
         match (uuid, serial) {
             (None, Some(serial)) if !own.is_some_and(|own| own.is_condemned) => {
@@ -219,7 +232,10 @@ impl Entries {
                     .0
                     .values()
                     .filter(|entry| entry.uuid.is_some() && entry.serial.as_ref() == Some(serial));
-                board.filter_map(|entry| entry.ruling.as_ref()).find(|own| own.is_condemned).or(own)
+                board
+                    .filter_map(|entry| entry.ruling.as_ref())
+                    .find(|own| own.is_condemned)
+                    .or(own)
             }
             _ => own,
         }
@@ -228,15 +244,22 @@ impl Entries {
     /// A serial's own entry is left out once its GPUs are known.
     pub fn shown(&self) -> impl Iterator<Item = &Entry> {
         let named = self.0.values().filter(|entry| entry.uuid.is_some());
-        let boards = BTreeSet::from_iter(named.filter_map(|entry| entry.serial.as_ref().map(Serial::key)));
+        let boards =
+            BTreeSet::from_iter(named.filter_map(|entry| entry.serial.as_ref().map(Serial::key)));
         self.0.values().filter(move |entry| {
-            entry.uuid.is_some() || entry.serial.as_ref().is_some_and(|serial| !boards.contains(serial.key()))
+            entry.uuid.is_some()
+                || entry
+                    .serial
+                    .as_ref()
+                    .is_some_and(|serial| !boards.contains(serial.key()))
         })
     }
 
     /// The GPUs that are known to have this serial.
     pub fn on_board<'a>(&'a self, serial: &'a Serial) -> impl Iterator<Item = &'a Entry> {
-        self.0.values().filter(move |entry| entry.uuid.is_some() && entry.serial.as_ref() == Some(serial))
+        self.0
+            .values()
+            .filter(move |entry| entry.uuid.is_some() && entry.serial.as_ref() == Some(serial))
     }
 
     /// A time for a new ruling. It must come after those it overturns, whatever their clocks said.
@@ -257,16 +280,22 @@ impl Entries {
             (Id::Serial(serial), _) => entry.serial.as_ref() == Some(serial),
             (Id::Uuid(uuid), Some(own)) => uuid == own,
             // The serial's own entry goes with its only GPU.
-            (Id::Uuid(uuid), None) => entry
-                .serial
-                .as_ref()
-                .is_some_and(|serial| self.on_board(serial).map(|own| own.uuid.as_ref()).eq([Some(uuid)])),
+            (Id::Uuid(uuid), None) => entry.serial.as_ref().is_some_and(|serial| {
+                self.on_board(serial)
+                    .map(|own| own.uuid.as_ref())
+                    .eq([Some(uuid)])
+            }),
         };
         let event = |entry: &Entry| Event {
             uuid: entry.uuid.clone(),
             serial: entry.serial.clone(),
             ..pardon.clone()
         };
-        self.0.values().filter(is_meant).filter(is_condemned).map(event).collect()
+        self.0
+            .values()
+            .filter(is_meant)
+            .filter(is_condemned)
+            .map(event)
+            .collect()
     }
 }

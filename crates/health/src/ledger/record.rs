@@ -18,7 +18,11 @@ pub struct Policy {
 
 impl Default for Policy {
     fn default() -> Self {
-        Self { strikes: 3, window: Duration::from_secs(90 * 86_400), parole: None }
+        Self {
+            strikes: 3,
+            window: Duration::from_secs(90 * 86_400),
+            parole: None,
+        }
     }
 }
 
@@ -44,16 +48,23 @@ pub fn consult(case: &mut Case, entries: &Entries, now: Timestamp) -> Vec<usize>
         }
         let (uuid, serial) = (card.uuid.as_ref(), card.serial.as_ref());
         let ruling = entries.ruling_against(uuid, serial);
-        let is_shared = case.cards.iter().filter(|other| other.serial.as_ref() == serial).count() > 1;
+        let is_shared = case
+            .cards
+            .iter()
+            .filter(|other| other.serial.as_ref() == serial)
+            .count()
+            > 1;
         let rule = if is_shared && ruling != entries.ruling(uuid, serial) {
             "ledger.board"
         } else {
             "ledger.condemned"
         };
         match (Status::of(ruling, now), ruling) {
-            (Status::Condemned, Some(ruling)) => {
-                case.note(rule, Some(at), &format!("since {:.0}: {}", ruling.time, ruling.reason))
-            }
+            (Status::Condemned, Some(ruling)) => case.note(
+                rule,
+                Some(at),
+                &format!("since {:.0}: {}", ruling.time, ruling.reason),
+            ),
             (Status::Parole, _) => paroled.push(at),
             _ => {}
         }
@@ -70,14 +81,21 @@ fn is_strike(case: &Case, judgement: &Judgement, card: usize) -> bool {
         return false;
     }
     let cards_with = |counts: &dyn Fn(&Finding) -> bool| {
-        let places =
-            judgement.findings.iter().filter(|finding| counts(finding)).filter_map(|finding| finding.card);
+        let places = judgement
+            .findings
+            .iter()
+            .filter(|finding| counts(finding))
+            .filter_map(|finding| finding.card);
         BTreeSet::from_iter(places.filter(|at| *at < case.cards.len()))
     };
     let has_failed = |finding: &Finding| finding.verdict > Verdict::Config;
     let with_own_fault =
         cards_with(&|finding| has_failed(finding) && !REBOOT_REQUESTS.contains(&&*finding.rule));
-    let at_fault = if judgement.findings.iter().any(|finding| finding.verdict == Verdict::Lost) {
+    let at_fault = if judgement
+        .findings
+        .iter()
+        .any(|finding| finding.verdict == Verdict::Lost)
+    {
         // A lost card breaks its peers' NVLinks, also where nothing says which card it is.
         cards_with(&|finding| finding.verdict == Verdict::Lost)
     } else if with_own_fault.is_empty() {
@@ -101,8 +119,16 @@ pub fn strikes(
     now: Timestamp,
 ) {
     if is_strike(case, judgement, card) {
-        let place = Place { boot: boot.into(), ..Place::default() };
-        let strike = Event { time: Timestamp::MAX, strike: true, place: Some(place), ..Event::default() };
+        let place = Place {
+            boot: boot.into(),
+            ..Place::default()
+        };
+        let strike = Event {
+            time: Timestamp::MAX,
+            strike: true,
+            place: Some(place),
+            ..Event::default()
+        };
         if let Some(evidence) = struck_out(&[history, &[strike]].concat(), boot, policy, now) {
             case.note("ledger.strikes", Some(card), &evidence);
         }
@@ -111,14 +137,25 @@ pub fn strikes(
 
 /// The evidence, if a card's `history` has too many boots with a strike, and `boot` is one of them.
 pub fn struck_out(history: &[Event], boot: &str, policy: Policy, now: Timestamp) -> Option<String> {
-    let pardoned = history.iter().filter(|event| event.kind == Kind::Pardon).map(|event| event.time).max();
+    let pardoned = history
+        .iter()
+        .filter(|event| event.kind == Kind::Pardon)
+        .map(|event| event.time)
+        .max();
     let since = pardoned.max(now.checked_sub(policy.window).ok());
-    let strikes = history.iter().filter(|event| event.strike && Some(event.time) > since);
-    let mut boots = BTreeSet::from_iter(strikes.filter_map(|event| Some(&*event.place.as_ref()?.boot)));
+    let strikes = history
+        .iter()
+        .filter(|event| event.strike && Some(event.time) > since);
+    let mut boots =
+        BTreeSet::from_iter(strikes.filter_map(|event| Some(&*event.place.as_ref()?.boot)));
     boots.remove("");
     let days = policy.window.as_secs() / 86_400;
-    (policy.strikes > 0 && boots.len() >= policy.strikes && boots.contains(boot))
-        .then(|| format!("it needed a reset or was lost in {} boots within {days} days", boots.len()))
+    (policy.strikes > 0 && boots.len() >= policy.strikes && boots.contains(boot)).then(|| {
+        format!(
+            "it needed a reset or was lost in {} boots within {days} days",
+            boots.len()
+        )
+    })
 }
 
 /// One check, ready to be written.
@@ -136,7 +173,13 @@ pub struct Check<'a> {
 impl Check<'_> {
     /// Also returns the places of the condemned cards that have no name of their own to be kept under.
     pub fn events(&self) -> (Vec<Event>, Vec<usize>) {
-        let Self { case, judgement, entries, now, .. } = self;
+        let Self {
+            case,
+            judgement,
+            entries,
+            now,
+            ..
+        } = self;
         let (mut events, mut unnamed) = (Vec::new(), Vec::new());
         for (at, (card, verdict)) in case.cards.iter().zip(&judgement.cards).enumerate() {
             let own = || {
@@ -145,13 +188,13 @@ impl Check<'_> {
                     .iter()
                     .filter(move |finding| finding.card == Some(at) && finding.verdict == *verdict)
             };
-            let is_new_fault =
-                *verdict == Verdict::Condemn && own().any(|finding| finding.rule != "ledger.condemned");
+            let is_new_fault = *verdict == Verdict::Condemn
+                && own().any(|finding| finding.rule != "ledger.condemned");
             // A serial that two GPUs share would condemn both, and part of a machine may hide the other.
-            let is_part = case
-                .cards
-                .iter()
-                .any(|own| own.index.is_some_and(|index| index as usize >= case.cards.len()));
+            let is_part = case.cards.iter().any(|own| {
+                own.index
+                    .is_some_and(|index| index as usize >= case.cards.len())
+            });
             let on_board = |serial| {
                 case.cards
                     .iter()
@@ -160,12 +203,16 @@ impl Check<'_> {
                     .max(entries.on_board(serial).count())
             };
             if card.uuid.is_none()
-                && card.serial.as_ref().is_none_or(|serial| is_part || on_board(serial) > 1)
+                && card
+                    .serial
+                    .as_ref()
+                    .is_none_or(|serial| is_part || on_board(serial) > 1)
             {
                 unnamed.extend(is_new_fault.then_some(at));
                 continue;
             }
-            let reasons = own().filter(|finding| !is_new_fault || finding.rule != "ledger.condemned");
+            let reasons =
+                own().filter(|finding| !is_new_fault || finding.rule != "ledger.condemned");
             let seen = Event {
                 time: *now,
                 uuid: card.uuid.clone(),
@@ -184,13 +231,27 @@ impl Check<'_> {
                 evidence: Some(self.evidence.clone()),
                 ..Event::default()
             };
-            let ruling =
-                Event { time: entries.time_after(*now), verdict: None, strike: false, ..seen.clone() };
-            match Status::of(entries.ruling(card.uuid.as_ref(), card.serial.as_ref()), *now) {
+            let ruling = Event {
+                time: entries.time_after(*now),
+                verdict: None,
+                strike: false,
+                ..seen.clone()
+            };
+            match Status::of(
+                entries.ruling(card.uuid.as_ref(), card.serial.as_ref()),
+                *now,
+            ) {
                 Status::Condemned => {}
                 _ if is_new_fault => {
-                    let parole = self.policy.parole.and_then(|time| now.checked_add(time).ok());
-                    events.push(Event { kind: Kind::Condemn, parole, ..ruling });
+                    let parole = self
+                        .policy
+                        .parole
+                        .and_then(|time| now.checked_add(time).ok());
+                    events.push(Event {
+                        kind: Kind::Condemn,
+                        parole,
+                        ..ruling
+                    });
                 }
                 Status::Parole if judgement.verdict == Verdict::Ok && card.is_tested => {
                     let pardon = Event {
@@ -198,9 +259,14 @@ impl Check<'_> {
                         reason: "It passed the full tests on parole.".into(),
                         ..ruling
                     };
-                    let id = card.uuid.clone().map(Id::Uuid).or(card.serial.clone().map(Id::Serial));
-                    let cleared =
-                        id.map(|id| entries.pardons(&id, &pardon)).filter(|cleared| !cleared.is_empty());
+                    let id = card
+                        .uuid
+                        .clone()
+                        .map(Id::Uuid)
+                        .or(card.serial.clone().map(Id::Serial));
+                    let cleared = id
+                        .map(|id| entries.pardons(&id, &pardon))
+                        .filter(|cleared| !cleared.is_empty());
                     events.extend(cleared.unwrap_or(vec![pardon]));
                 }
                 _ => {}

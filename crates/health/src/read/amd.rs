@@ -7,7 +7,10 @@ use super::json::{self, items};
 use crate::{Card, Case, GpuUuid, PciAddress, Phase, Readings, Serial};
 
 pub fn read(text: &str, case: &mut Case) -> bool {
-    if !["\"gpu\"", "\"gpu_data\"", "\"card0\""].iter().any(|key| text.contains(key)) {
+    if !["\"gpu\"", "\"gpu_data\"", "\"card0\""]
+        .iter()
+        .any(|key| text.contains(key))
+    {
         return false;
     }
     let ((documents, has_failed), before) = (json::documents(text), case.cards.len());
@@ -20,9 +23,9 @@ pub fn read(text: &str, case: &mut Case) -> bool {
             found |= amd_smi(gpu, case).is_some();
         }
         let cards = document.as_object().into_iter().flatten();
-        let mut cards = Vec::from_iter(
-            cards.filter_map(|(name, card)| Some((name.strip_prefix("card")?.parse::<u32>().ok()?, card))),
-        );
+        let mut cards = Vec::from_iter(cards.filter_map(|(name, card)| {
+            Some((name.strip_prefix("card")?.parse::<u32>().ok()?, card))
+        }));
         cards.sort_by_key(|card| card.0);
         for (index, card) in cards {
             found |= rocm_smi(index, card, case).is_some();
@@ -40,8 +43,12 @@ fn known(value: &Value) -> Option<String> {
 }
 
 fn add(card: Card, case: &mut Case) -> Option<usize> {
-    case.phases.extend((card.uuid.is_some() || card.serial.is_some()).then_some(Phase::Identity));
-    case.card(Card { is_listed: true, ..card })
+    case.phases
+        .extend((card.uuid.is_some() || card.serial.is_some()).then_some(Phase::Identity));
+    case.card(Card {
+        is_listed: true,
+        ..card
+    })
 }
 
 /// A number, which amd-smi gives bare or with its unit.
@@ -53,9 +60,14 @@ fn amd_smi_card(gpu: &Value) -> Card {
     let temperature = &gpu["temperature"];
     Card {
         uuid: known(&gpu["uuid"]).as_deref().and_then(GpuUuid::parse),
-        serial: known(&gpu["board"]["product_serial"]).as_deref().and_then(Serial::parse),
+        serial: known(&gpu["board"]["product_serial"])
+            .as_deref()
+            .and_then(Serial::parse),
         model: known(&gpu["asic"]["market_name"]),
-        pci: known(&gpu["bdf"]).or(known(&gpu["bus"]["bdf"])).as_deref().and_then(PciAddress::find),
+        pci: known(&gpu["bdf"])
+            .or(known(&gpu["bus"]["bdf"]))
+            .as_deref()
+            .and_then(PciAddress::find),
         index: gpu["gpu"].as_u64().map(|index| index as u32),
         pcie_width: figure(&gpu["pcie"]["width"]).map(|lanes| lanes as u32),
         readings: Readings {
@@ -74,10 +86,17 @@ fn amd_smi(gpu: &Value, case: &mut Case) -> Option<usize> {
     let card = amd_smi_card(gpu);
     let index = card.index?;
     // A card's further partitions follow it in `list`, and are slices of it. Only `list` says which they are.
-    if gpu["partition_id"].as_u64().is_some_and(|partition| partition > 0) {
+    if gpu["partition_id"]
+        .as_u64()
+        .is_some_and(|partition| partition > 0)
+    {
         let before = index.checked_sub(1)?;
-        let first = case.cards.iter().position(|card| card.index == Some(before));
-        case.partitions.insert(index, case.partitions.get(&before).copied().or(first)?);
+        let first = case
+            .cards
+            .iter()
+            .position(|card| card.index == Some(before));
+        case.partitions
+            .insert(index, case.partitions.get(&before).copied().or(first)?);
     }
     let at = match case.partitions.get(&index) {
         Some(at) => *at,
@@ -106,7 +125,13 @@ fn amd_smi(gpu: &Value, case: &mut Case) -> Option<usize> {
 
 fn rocm_smi(index: u32, fields: &Value, case: &mut Case) -> Option<usize> {
     let get = |wanted: &str| {
-        known(fields.as_object()?.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted))?.1)
+        known(
+            fields
+                .as_object()?
+                .iter()
+                .find(|(name, _)| name.eq_ignore_ascii_case(wanted))?
+                .1,
+        )
     };
     let card = Card {
         uuid: get("Unique ID").as_deref().and_then(GpuUuid::parse),

@@ -33,7 +33,9 @@ impl Part {
         Some(match (program.rsplit('/').next()?, arguments) {
             _ if line.starts_with(SEPARATOR) => Self::Ignored,
             _ if line.starts_with("Scanning kernel log files") => Self::LogFiles,
-            ("journalctl", boot) if is_in_logs => Self::Journal { is_current: boot == "-b -0:" },
+            ("journalctl", boot) if is_in_logs => Self::Journal {
+                is_current: boot == "-b -0:",
+            },
             ("dmesg:", "") => Self::Dmesg,
             ("nvidia-smi", "" | "-q" | "--query" | "nvlink -s" | "nvlink --status") => Self::Tool,
             ("nvidia-smi", _) => Self::Ignored,
@@ -48,8 +50,10 @@ impl Part {
 
 /// Whether a line of lspci's begins a device, or names its driver. The other details hold devices' own text.
 fn is_device_or_driver(line: &str) -> bool {
-    let begins_with_address =
-        line.split(' ').next().is_some_and(|word| word.contains(':') && word.contains('.'));
+    let begins_with_address = line
+        .split(' ')
+        .next()
+        .is_some_and(|word| word.contains(':') && word.contains('.'));
     line.trim_start().starts_with("Kernel driver in use:") || begins_with_address
 }
 
@@ -57,7 +61,14 @@ fn is_device_or_driver(line: &str) -> bool {
 pub fn relevant_parts(text: &str) -> Option<String> {
     let (before, rest) = text.split_once(START)?;
     let (report, after) = rest.split_once(END).unwrap_or((rest, CUT));
-    let [mut bus, mut tools, mut earlier, mut files, mut journal, mut dmesg] = [const { String::new() }; 6];
+    let [
+        mut bus,
+        mut tools,
+        mut earlier,
+        mut files,
+        mut journal,
+        mut dmesg,
+    ] = [const { String::new() }; 6];
     let mut part = Part::Ignored;
     for line in report.split_inclusive('\n') {
         if let Some(next) = Part::begun_by(line, part) {
@@ -86,5 +97,8 @@ pub fn relevant_parts(text: &str) -> Option<String> {
     } else {
         format!("{files}\n{dmesg}")
     };
-    Some(format!("{before}\n{bus}\n{tools}\n{earlier}{REBOOT}{logs}\n{}", after.trim_start_matches('.')))
+    Some(format!(
+        "{before}\n{bus}\n{tools}\n{earlier}{REBOOT}{logs}\n{}",
+        after.trim_start_matches('.')
+    ))
 }

@@ -5,7 +5,11 @@ use std::borrow::Cow;
 use crate::{Case, Phase};
 
 const PROGRESS: &str = "proc'd: ";
-const FAILURES: [&str; 3] = ["Couldn't init a GPU test", "Failure during compute", "No clients are alive"];
+const FAILURES: [&str; 3] = [
+    "Couldn't init a GPU test",
+    "Failure during compute",
+    "No clients are alive",
+];
 
 /// What a run showed of one GPU.
 #[derive(Clone, Copy, Default)]
@@ -18,7 +22,10 @@ struct Worker<'a> {
 }
 
 pub fn read(text: &str, case: &mut Case) -> bool {
-    if !text.contains(PROGRESS) && !text.lines().any(|line| tested_count(line).is_some() || is_failure(line))
+    if !text.contains(PROGRESS)
+        && !text
+            .lines()
+            .any(|line| tested_count(line).is_some() || is_failure(line))
     {
         return false;
     }
@@ -36,7 +43,9 @@ pub fn without_results(text: &str) -> Cow<'_, str> {
     if !text.lines().any(|line| tested_count(line).is_some()) {
         return text.into();
     }
-    text.split_inclusive('\n').filter(|line| result(line).is_none()).collect()
+    text.split_inclusive('\n')
+        .filter(|line| result(line).is_none())
+        .collect()
 }
 
 fn is_failure(line: &str) -> bool {
@@ -45,14 +54,20 @@ fn is_failure(line: &str) -> bool {
 
 /// `Tested 2 GPUs:`.
 fn tested_count(line: &str) -> Option<usize> {
-    line.trim().strip_prefix("Tested ")?.strip_suffix(" GPUs:")?.parse().ok()
+    line.trim()
+        .strip_prefix("Tested ")?
+        .strip_suffix(" GPUs:")?
+        .parse()
+        .ok()
 }
 
 /// `GPU 1: FAULTY`, as the number and whether it is OK.
 fn result(line: &str) -> Option<(usize, bool)> {
     let (number, word) = line.trim().strip_prefix("GPU ")?.split_once(": ")?;
     let number = number.parse::<u8>().ok()?;
-    ["OK", "FAULTY"].contains(&word).then_some((number.into(), word == "OK"))
+    ["OK", "FAULTY"]
+        .contains(&word)
+        .then_some((number.into(), word == "OK"))
 }
 
 /// `proc'd: 91 (162 Gflop/s) - -1 (0 Gflop/s)   errors: 7  (WARNING!)- 0  (DIED!)  temps: …`.
@@ -97,15 +112,23 @@ fn judge(lines: &[&str], case: &mut Case) {
     }
     let tested = lines.iter().find_map(|line| tested_count(line));
     if (tested.is_some() || !workers.is_empty()) && tested != Some(results) {
-        case.note("report.cut", None, "gpu-burn's output lacks some of its results");
+        case.note(
+            "report.cut",
+            None,
+            "gpu-burn's output lacks some of its results",
+        );
     }
     // A run that ends before its first result calls every GPU OK. A paste of the results alone cannot show that.
-    let shows_work = lines.iter().any(|line| line.contains(PROGRESS) || line.contains("Initialized device "));
+    let shows_work = lines
+        .iter()
+        .any(|line| line.contains(PROGRESS) || line.contains("Initialized device "));
     let cards = cards(&workers, case);
     for (number, worker) in workers.iter().enumerate() {
         let card = cards.get(number).copied();
         let idle = format!("GPU {number} computed nothing");
-        let stopped = worker.died.or((shows_work && !worker.has_computed).then_some(&idle));
+        let stopped = worker
+            .died
+            .or((shows_work && !worker.has_computed).then_some(&idle));
         match (worker.wrong, stopped) {
             (Some(line), _) => case.note("burn.faulty", card, line),
             (None, Some(line)) => case.note("burn.not_run", card, line),
@@ -123,8 +146,16 @@ fn judge(lines: &[&str], case: &mut Case) {
 fn cards(workers: &[Worker], case: &Case) -> Vec<usize> {
     let mut listed = Vec::from_iter((0..case.cards.len()).filter(|at| case.cards[*at].is_listed));
     listed.sort_by_key(|at| case.cards[*at].index);
-    let are_alike = listed.windows(2).all(|pair| case.cards[pair[0]].model == case.cards[pair[1]].model);
+    let are_alike = listed
+        .windows(2)
+        .all(|pair| case.cards[pair[0]].model == case.cards[pair[1]].model);
     // Where every card did well, their order does not matter.
-    let all_ok = workers.iter().all(|worker| worker.is_ok && worker.died.is_none());
-    if listed.len() == workers.len() && (are_alike || all_ok) { listed } else { Vec::new() }
+    let all_ok = workers
+        .iter()
+        .all(|worker| worker.is_ok && worker.died.is_none());
+    if listed.len() == workers.len() && (are_alike || all_ok) {
+        listed
+    } else {
+        Vec::new()
+    }
 }

@@ -11,8 +11,13 @@ const MOST_RETIRED_PAGES: f64 = 63.0;
 const IDLE_MIB: f64 = 600.0;
 /// The temperature and the performance state, in each format. A working card has no error for these,
 /// as it may for a fan's speed.
-const VITAL_SIGNS: [&str; 5] =
-    ["temperaturegputemp", "temperaturegpucurrenttemp", "temperaturegpu", "performancestate", "pstate"];
+const VITAL_SIGNS: [&str; 5] = [
+    "temperaturegputemp",
+    "temperaturegpucurrenttemp",
+    "temperaturegpu",
+    "performancestate",
+    "pstate",
+];
 
 /// The path of each, as it was written, and its value.
 pub type Fields = Vec<(String, String)>;
@@ -37,18 +42,27 @@ fn health(path: &str) -> Option<Health> {
     let ends = |words: &[&str]| words.iter().any(|word| path.ends_with(word));
     Some(match () {
         _ if has(&["remap"]) && has(&["failure"]) => Health::Flag("remap.failure"),
-        _ if has(&["remap", "retiredpages", "repair"]) && has(&["pending"]) => Health::Flag("remap.pending"),
+        _ if has(&["remap", "retiredpages", "repair"]) && has(&["pending"]) => {
+            Health::Flag("remap.pending")
+        }
         _ if ends(&["thresholdexceeded"]) => Health::Flag("sram.threshold"),
         _ if ends(&["unrepairablememory"]) => Health::Flag("memory.unrepairable"),
         _ if ends(&["resetrequired", "drainandresetrecommended"]) => Health::Flag("recovery.reset"),
-        _ if ends(&["hwslowdown", "hwthermalslowdown", "hwpowerbrakeslowdown"]) && !has(&["counters"]) => {
+        _ if ends(&["hwslowdown", "hwthermalslowdown", "hwpowerbrakeslowdown"])
+            && !has(&["counters"]) =>
+        {
             Health::Slowdown
         }
-        _ if path.starts_with("fabric") && ends(&["routeunhealthy"]) => Health::Flag("fabric.unhealthy"),
+        _ if path.starts_with("fabric") && ends(&["routeunhealthy"]) => {
+            Health::Flag("fabric.unhealthy")
+        }
         _ if path.starts_with("retiredpages") && !has(&["list", "address"]) => {
             Health::Retired(usize::from(has(&["double", "dbe"])))
         }
-        _ if path.starts_with("eccerrors") && has(&["volatile"]) && has(&["uncorrect", "doublebit"]) => {
+        _ if path.starts_with("eccerrors")
+            && has(&["volatile"])
+            && has(&["uncorrect", "doublebit"]) =>
+        {
             Health::Uncorrected
         }
         _ if ends(&["recoveryaction"]) => Health::Recovery,
@@ -74,12 +88,17 @@ pub fn recovery(action: &str) -> Result<Option<&'static str>, ()> {
 
 /// `580.105.08`, and not `N/A` or a notice that the field is deprecated.
 pub fn is_version(text: &str) -> bool {
-    text.contains('.') && text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.')
+    text.contains('.')
+        && text
+            .bytes()
+            .all(|byte| byte.is_ascii_digit() || byte == b'.')
 }
 
 /// `GRID A100-4C`, `NVIDIA A10-24Q`, or a Jetson's.
 pub fn is_virtual(model: &str) -> bool {
-    let size = model.rsplit_once('-').and_then(|(_, last)| last.strip_suffix(['A', 'B', 'C', 'Q']));
+    let size = model
+        .rsplit_once('-')
+        .and_then(|(_, last)| last.strip_suffix(['A', 'B', 'C', 'Q']));
     model.starts_with("GRID ")
         || model.contains("(nvgpu)")
         || size.is_some_and(|size| size.parse::<u8>().is_ok())
@@ -87,24 +106,39 @@ pub fn is_virtual(model: &str) -> bool {
 
 /// `known` is what the format says of the card outside its fields. Returns the card's place.
 pub fn judge(fields: &Fields, known: Card, case: &mut Case) -> Option<usize> {
-    let squashed = Vec::from_iter(fields.iter().map(|(path, value)| (squash(path), value.trim())));
-    let get = |names: &[&str]| squashed.iter().find(|field| names.contains(&&*field.0)).map(|field| field.1);
+    let squashed = Vec::from_iter(
+        fields
+            .iter()
+            .map(|(path, value)| (squash(path), value.trim())),
+    );
+    let get = |names: &[&str]| {
+        squashed
+            .iter()
+            .find(|field| names.contains(&&*field.0))
+            .map(|field| field.1)
+    };
     let (uuid, model) = (
         get(&["uuid", "gpuuuid"]),
         get(&["productname", "name", "gpuname"]).filter(|name| !number::is_missing(name)),
     );
     let mode = get(&["gpuvirtualizationmodevirtualizationmode"]);
-    let is_real =
-        !mode.is_some_and(|mode| mode.eq_ignore_ascii_case("vgpu")) && !model.is_some_and(is_virtual);
+    let is_real = !mode.is_some_and(|mode| mode.eq_ignore_ascii_case("vgpu"))
+        && !model.is_some_and(is_virtual);
     let figure = |names: &[&str]| get(names).and_then(leading_number);
     let at = case.card(Card {
         uuid: uuid.and_then(GpuUuid::parse).filter(|_| is_real),
-        serial: get(&["serial", "serialnumber", "gpuserial"]).and_then(Serial::parse).filter(|_| is_real),
+        serial: get(&["serial", "serialnumber", "gpuserial"])
+            .and_then(Serial::parse)
+            .filter(|_| is_real),
         model: model.map(String::from),
-        pci: known.pci.or(get(&["pcibusid", "gpubusid"]).and_then(PciAddress::find)),
+        pci: known
+            .pci
+            .or(get(&["pcibusid", "gpubusid"]).and_then(PciAddress::find)),
         index: figure(&["index"]).map(|index| index as u32).or(known.index),
         is_listed: true,
-        is_in_use: squashed.iter().any(|(path, _)| path.starts_with("processes") && path.ends_with("id"))
+        is_in_use: squashed
+            .iter()
+            .any(|(path, _)| path.starts_with("processes") && path.ends_with("id"))
             || figure(&["fbmemoryusageused", "memoryusedmib", "memoryused"])
                 .is_some_and(|used| used > IDLE_MIB)
             || figure(&["utilizationgpuutil", "utilizationgpu", "processcount"])
@@ -160,7 +194,10 @@ pub fn judge(fields: &Fields, known: Card, case: &mut Case) -> Option<usize> {
         case.note(
             "pages.full",
             Some(at),
-            &format!("retired pages: {} for single-bit errors, {} for double", retired[0], retired[1]),
+            &format!(
+                "retired pages: {} for single-bit errors, {} for double",
+                retired[0], retired[1]
+            ),
         );
     }
     if get(&["eccmodecurrentecc", "eccmodecurrent"]) == Some("Disabled") {
@@ -187,7 +224,12 @@ pub fn flag(plain: &str) -> Option<bool> {
 }
 
 /// The rule that a value calls for. An error if the field cannot have that value.
-fn weigh(kind: Health, value: &str, plain: &str, retired: &mut [f64; 2]) -> Result<Option<&'static str>, ()> {
+fn weigh(
+    kind: Health,
+    value: &str,
+    plain: &str,
+    retired: &mut [f64; 2],
+) -> Result<Option<&'static str>, ()> {
     let count = || value.parse::<u64>().map(|count| count as f64).map_err(drop);
     match kind {
         Health::Flag(rule) => Ok(flag(plain).ok_or(())?.then_some(rule)),
@@ -215,9 +257,11 @@ pub fn check_gaps(attached: Option<f64>, cards: &[usize], case: &mut Case) {
 pub fn check_count(attached: Option<f64>, listed: usize, case: &mut Case) {
     case.has_roll = true;
     match attached {
-        Some(attached) if attached > listed as f64 => {
-            case.note("gpu.unlisted", None, &format!("it counts {attached} GPUs, and lists {listed}"))
-        }
+        Some(attached) if attached > listed as f64 => case.note(
+            "gpu.unlisted",
+            None,
+            &format!("it counts {attached} GPUs, and lists {listed}"),
+        ),
         Some(0.0) => case.note("gpu.lost", None, "it counts no GPU"),
         _ if listed == 0 => case.note("report.cut", None, "it lists no GPU"),
         _ => {}
@@ -226,7 +270,8 @@ pub fn check_count(attached: Option<f64>, listed: usize, case: &mut Case) {
 
 /// For a whole report of one card. A cut from its middle joins its name to the next card's flags.
 pub fn check_whole(fields: &Fields, card: usize, is_spliced: bool, case: &mut Case) {
-    let find = |wanted: &dyn Fn(&str) -> bool| fields.iter().find(|field| wanted(&squash(&field.0)));
+    let find =
+        |wanted: &dyn Fn(&str) -> bool| fields.iter().find(|field| wanted(&squash(&field.0)));
     let own = find(&|path| path == "pcipcibusid" || path == "pcibusid")
         .and_then(|field| PciAddress::find(&field.1));
     if is_spliced || own.is_some_and(|own| Some(own) != case.cards[card].pci) {
@@ -234,8 +279,13 @@ pub fn check_whole(fields: &Fields, card: usize, is_spliced: bool, case: &mut Ca
         case.doubt(&[card], "a part of the report is missing");
     }
     let has_rows =
-        find(&|path| path.starts_with("remappedrows") && path.len() > "remappedrows".len()).is_some();
+        find(&|path| path.starts_with("remappedrows") && path.len() > "remappedrows".len())
+            .is_some();
     if has_rows && find(&|path| path.contains("remap") && path.contains("failure")).is_none() {
-        case.note("report.mangled", Some(card), "its remapped rows lack their failure flag");
+        case.note(
+            "report.mangled",
+            Some(card),
+            "its remapped rows lack their failure flag",
+        );
     }
 }

@@ -13,19 +13,28 @@ type Field<'a> = (String, &'a str);
 
 /// The first of `names` that has a number.
 fn figure(fields: &[Field], names: &[&str]) -> Option<f64> {
-    let values = names.iter().filter_map(|name| fields.iter().find(|field| field.0 == *name));
-    values.into_iter().find_map(|(_, value)| match value.strip_prefix('-') {
-        Some(rest) => leading_number(rest).map(|number| -number),
-        None => leading_number(value),
-    })
+    let values = names
+        .iter()
+        .filter_map(|name| fields.iter().find(|field| field.0 == *name));
+    values
+        .into_iter()
+        .find_map(|(_, value)| match value.strip_prefix('-') {
+            Some(rest) => leading_number(rest).map(|number| -number),
+            None => leading_number(value),
+        })
 }
 
 pub fn readings(fields: &[Field]) -> Readings {
     let figure = |names: &[&str]| figure(fields, names);
     let is_uncorrected = |path: &str| path.contains("uncorrect") || path.contains("doublebit");
     Readings {
-        memory_mib: figure(&["fbmemoryusagetotal", "memorytotalmib", "memorytotal"]).map(|mib| mib as u64),
-        temperature_c: figure(&["temperaturegputemp", "temperaturegpucurrenttemp", "temperaturegpu"]),
+        memory_mib: figure(&["fbmemoryusagetotal", "memorytotalmib", "memorytotal"])
+            .map(|mib| mib as u64),
+        temperature_c: figure(&[
+            "temperaturegputemp",
+            "temperaturegpucurrenttemp",
+            "temperaturegpu",
+        ]),
         memory_temperature_c: figure(&[
             "temperaturememorytemp",
             "temperaturememorycurrenttemp",
@@ -64,15 +73,24 @@ fn ecc_count(fields: &[Field], is_of_kind: impl Fn(&str) -> bool) -> Option<u64>
     let is_wanted =
         |path: &str| path.starts_with("eccerrors") && path.contains("volatile") && is_of_kind(path);
     let wanted = fields.iter().filter(|(path, _)| is_wanted(path));
-    let counts = Vec::from_iter(wanted.filter_map(|(path, value)| Some((path, value.parse::<u64>().ok()?))));
-    let find = |end: &str| counts.iter().find(|(path, _)| path.ends_with(end)).map(|(_, count)| *count);
+    let counts =
+        Vec::from_iter(wanted.filter_map(|(path, value)| Some((path, value.parse::<u64>().ok()?))));
+    let find = |end: &str| {
+        counts
+            .iter()
+            .find(|(path, _)| path.ends_with(end))
+            .map(|(_, count)| *count)
+    };
     // The CSV has two names for the DRAM's count, and gives the SRAM's both whole and in two parts.
     let (has_dram, has_sram) = (find("dram").is_some(), find("sram").is_some());
     let is_repeat = |path: &str| {
         has_dram && path.ends_with("devicememory")
             || has_sram && (path.ends_with("parity") || path.ends_with("secded"))
     };
-    let parts = counts.iter().filter(|(path, _)| !is_repeat(path)).map(|(_, count)| *count);
+    let parts = counts
+        .iter()
+        .filter(|(path, _)| !is_repeat(path))
+        .map(|(_, count)| *count);
     find("total").or(parts.reduce(u64::saturating_add))
 }
 

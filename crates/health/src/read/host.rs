@@ -11,8 +11,9 @@ const KIB_IN_A_GIB: f64 = (1 << 20) as f64;
 pub fn read(text: &str, case: &mut Case) -> bool {
     let (mut found, mut lines) = (false, text.lines().map(str::trim));
     while let Some(line) = lines.next() {
-        let (name, number) =
-            line.rsplit_once(':').map_or((line, None), |(name, value)| (name, leading_number(value)));
+        let (name, number) = line
+            .rsplit_once(':')
+            .map_or((line, None), |(name, value)| (name, leading_number(value)));
         match (name, number) {
             ("CPU(s)", Some(count)) => case.host.cpus = Some(count as u32),
             ("MemTotal", Some(kib)) => case.host.memory_gib = Some(kib / KIB_IN_A_GIB),
@@ -22,9 +23,14 @@ pub fn read(text: &str, case: &mut Case) -> bool {
                 }
             }
             _ if line.starts_with("Filesystem")
-                && ["1024-blocks", "1K-blocks"].iter().any(|unit| line.contains(unit)) =>
+                && ["1024-blocks", "1K-blocks"]
+                    .iter()
+                    .any(|unit| line.contains(unit)) =>
             {
-                match lines.next().and_then(|row| row.split_whitespace().nth(3)?.parse::<f64>().ok()) {
+                match lines
+                    .next()
+                    .and_then(|row| row.split_whitespace().nth(3)?.parse::<f64>().ok())
+                {
                     Some(kib) => case.host.disk_free_gib = Some(kib / KIB_IN_A_GIB),
                     None => case.note("report.cut", None, "df has no row"),
                 }
@@ -34,7 +40,9 @@ pub fn read(text: &str, case: &mut Case) -> bool {
         found = true;
     }
     case.phases.extend(found.then_some(Phase::Host));
-    let refusal = text.lines().find_map(|line| line.trim().strip_prefix(KERNEL_LOG_UNREAD));
+    let refusal = text
+        .lines()
+        .find_map(|line| line.trim().strip_prefix(KERNEL_LOG_UNREAD));
     if let Some(reason) = refusal {
         case.note("kernel.unread", None, reason.trim());
     }

@@ -11,7 +11,9 @@ pub fn documents(text: &str) -> (Vec<Value>, bool) {
     while !rest.is_empty() && failures < MOST_FAILURES {
         let mut length = 0;
         if rest.starts_with('{')
-            || rest.strip_prefix('[').is_some_and(|inner| inner.trim_start().starts_with('{'))
+            || rest
+                .strip_prefix('[')
+                .is_some_and(|inner| inner.trim_start().starts_with('{'))
         {
             let mut stream = Deserializer::from_str(rest).into_iter::<Value>();
             match stream.next() {
@@ -22,14 +24,19 @@ pub fn documents(text: &str) -> (Vec<Value>, bool) {
                 _ => failures += 1,
             }
         }
-        rest = rest[length..].split_once('\n').map_or("", |(_, rest)| rest.trim_start());
+        rest = rest[length..]
+            .split_once('\n')
+            .map_or("", |(_, rest)| rest.trim_start());
     }
     (all, failures > 0)
 }
 
 /// A number or a string, as text.
 pub fn text(value: &Value) -> Option<String> {
-    value.as_str().map(String::from).or_else(|| value.as_number().map(ToString::to_string))
+    value
+        .as_str()
+        .map(String::from)
+        .or_else(|| value.as_number().map(ToString::to_string))
 }
 
 pub fn items(value: &Value) -> impl Iterator<Item = &Value> {

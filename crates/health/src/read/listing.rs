@@ -8,7 +8,10 @@ const FAILURES: [(&str, &str); 16] = [
     ("unable to determine the device handle", "gpu.lost"),
     ("no devices were found", "gpu.lost"),
     ("no devices found.", "gpu.lost"),
-    ("couldn't communicate with the nvidia driver", "driver.missing"),
+    (
+        "couldn't communicate with the nvidia driver",
+        "driver.missing",
+    ),
     ("couldn't communicate with nvidia driver", "driver.missing"),
     ("couldn't find libnvidia-ml", "driver.missing"),
     ("nvml: driver not loaded", "driver.missing"),
@@ -16,7 +19,10 @@ const FAILURES: [(&str, &str); 16] = [
     ("nvidia-smi: not found", "driver.missing"),
     ("driver/library version mismatch", "driver.mismatch"),
     ("nvml: insufficient permissions", "driver.permission"),
-    ("gpu access blocked by the operating system", "driver.permission"),
+    (
+        "gpu access blocked by the operating system",
+        "driver.permission",
+    ),
     ("inforom is corrupted", "gpu.needs_a_person"),
     ("external power cables", "gpu.needs_a_person"),
     ("failed to initialize nvml", "driver.error"),
@@ -25,7 +31,10 @@ const FAILURES: [(&str, &str); 16] = [
 
 pub fn failure(line: &str) -> Option<&'static str> {
     let line = line.to_lowercase().replace('’', "'");
-    FAILURES.iter().find(|failure| line.contains(failure.0)).map(|failure| failure.1)
+    FAILURES
+        .iter()
+        .find(|failure| line.contains(failure.0))
+        .map(|failure| failure.1)
 }
 
 pub fn read(text: &str, case: &mut Case) -> bool {
@@ -38,22 +47,32 @@ pub fn read(text: &str, case: &mut Case) -> bool {
             .and_then(|rest| rest.split_once(": "))
             .filter(|(index, _)| index.parse::<u16>().is_ok());
         if let Some(rule) = failure(line) {
-            let card =
-                PciAddress::find(line).and_then(|pci| case.card(Card { pci: Some(pci), ..Card::default() }));
+            let card = PciAddress::find(line).and_then(|pci| {
+                case.card(Card {
+                    pci: Some(pci),
+                    ..Card::default()
+                })
+            });
             case.note(rule, card, line);
         } else if let Some((index, rest)) = listed {
-            match rest.strip_suffix(')').and_then(|rest| rest.split_once(" (UUID: ")) {
+            match rest
+                .strip_suffix(')')
+                .and_then(|rest| rest.split_once(" (UUID: "))
+            {
                 Some((name, uuid)) => {
                     let named = [("index", index), ("name", name), ("uuid", uuid)]
                         .map(|(name, value)| (name.into(), value.into()));
-                    (last, case.has_roll) = (fields::judge(&named.into(), Card::default(), case), true);
+                    (last, case.has_roll) =
+                        (fields::judge(&named.into(), Card::default(), case), true);
                 }
-                None if last.is_some() || rest.contains("(UUID") => case.note("report.cut", None, line),
+                None if last.is_some() || rest.contains("(UUID") => {
+                    case.note("report.cut", None, line)
+                }
                 None => continue,
             }
-        } else if let Some(card) = last
-            .filter(|_| line.starts_with("Link ") && (line.ends_with("GB/s") || line.ends_with("<inactive>")))
-        {
+        } else if let Some(card) = last.filter(|_| {
+            line.starts_with("Link ") && (line.ends_with("GB/s") || line.ends_with("<inactive>"))
+        }) {
             links.entry(card).or_default()[usize::from(line.ends_with('>'))] += 1;
         } else if let Some(card) = last.filter(|_| line.contains("all links are inActive")) {
             links.entry(card).or_default();

@@ -40,7 +40,9 @@ const READERS: &[(&str, Reader)] = &[
     ("nvidia-smi -q -x", xml::read),
     ("nvidia-smi -q", report::read),
     ("nvidia-smi --query-gpu", query::read),
-    ("nvidia-smi", |text, case| listing::read(&burn::without_results(text), case)),
+    ("nvidia-smi", |text, case| {
+        listing::read(&burn::without_results(text), case)
+    }),
     ("nvidia-smi's table", table::read),
     ("amd-smi or rocm-smi", amd::read),
     ("lspci", pci::read),
@@ -68,19 +70,32 @@ fn clean(text: &str) -> String {
 /// For each text, the kinds of output that it holds, which may be none. Each reader goes through all
 /// the texts in turn, so their order decides nothing.
 pub fn known(texts: &[&str], case: &mut Case) -> Vec<Vec<&'static str>> {
-    let (texts, mut kinds) =
-        (Vec::from_iter(texts.iter().map(|text| clean(text))), vec![Vec::new(); texts.len()]);
+    let (texts, mut kinds) = (
+        Vec::from_iter(texts.iter().map(|text| clean(text))),
+        vec![Vec::new(); texts.len()],
+    );
     for &(kind, read) in READERS {
-        texts.iter().zip(&mut kinds).for_each(|(text, kinds)| kinds.extend(read(text, case).then_some(kind)));
+        texts
+            .iter()
+            .zip(&mut kinds)
+            .for_each(|(text, kinds)| kinds.extend(read(text, case).then_some(kind)));
     }
-    for (text, _) in texts.iter().zip(&kinds).filter(|(_, kinds)| !kinds.is_empty()) {
-        text.lines().find(|line| is_elision(line)).inspect(|line| case.note("report.cut", None, line));
+    for (text, _) in texts
+        .iter()
+        .zip(&kinds)
+        .filter(|(_, kinds)| !kinds.is_empty())
+    {
+        text.lines()
+            .find(|line| is_elision(line))
+            .inspect(|line| case.note("report.cut", None, line));
         let is_flag = |line: &&str| {
             line.ends_with("Yes")
-                && ["remappingfailureoccurredyes", "sramthresholdexceededyes"].contains(&&*squash(line))
+                && ["remappingfailureoccurredyes", "sramthresholdexceededyes"]
+                    .contains(&&*squash(line))
         };
-        let is_placed =
-            ["remap.failure", "sram.threshold", "report.doubtful"].iter().any(|rule| case.has(rule));
+        let is_placed = ["remap.failure", "sram.threshold", "report.doubtful"]
+            .iter()
+            .any(|rule| case.has(rule));
         text.lines()
             .map(str::trim)
             .find(is_flag)
@@ -93,7 +108,11 @@ pub fn known(texts: &[&str], case: &mut Case) -> Vec<Vec<&'static str>> {
 /// As [`known`], for files with their names. One of no known kind is itself a finding.
 pub fn all(files: &[(&str, &str)], case: &mut Case) -> Vec<Vec<&'static str>> {
     let kinds = known(&Vec::from_iter(files.iter().map(|file| file.1)), case);
-    for ((name, text), _) in files.iter().zip(&kinds).filter(|(_, kinds)| kinds.is_empty()) {
+    for ((name, text), _) in files
+        .iter()
+        .zip(&kinds)
+        .filter(|(_, kinds)| kinds.is_empty())
+    {
         match text.lines().find(|line| !line.trim().is_empty()) {
             Some(first) => case.note("report.unknown", None, &format!("{name} begins: {first}")),
             None => case.note("report.empty", None, name),
@@ -122,7 +141,9 @@ fn is_elision(line: &str) -> bool {
     let line = line.trim();
     let words = line.trim_matches(['-', '[', ']', '<', '>', '(', ')', '.', '…', ' ']);
     words.is_empty() && (line.contains("...") || line.contains('…'))
-        || ["output truncated", "truncated", "snip"].iter().any(|mark| words.eq_ignore_ascii_case(mark))
+        || ["output truncated", "truncated", "snip"]
+            .iter()
+            .any(|mark| words.eq_ignore_ascii_case(mark))
 }
 
 /// A rule's verdict before the user's settings. Readers use it to choose between rules, and never to judge.
@@ -132,11 +153,18 @@ fn default_verdict(rule: &str) -> Verdict {
 
 /// Letters and digits alone, in lower case, so that `Row Remap` and `row_remap` are one name.
 fn squash(name: &str) -> String {
-    name.chars().filter(char::is_ascii_alphanumeric).map(|letter| letter.to_ascii_lowercase()).collect()
+    name.chars()
+        .filter(char::is_ascii_alphanumeric)
+        .map(|letter| letter.to_ascii_lowercase())
+        .collect()
 }
 
 /// The number that a value like `16x` or `81559 MiB` begins with.
 fn leading_number(value: &str) -> Option<f64> {
     let value = value.trim();
-    value[..value.find(|own: char| !own.is_ascii_digit() && own != '.').unwrap_or(value.len())].parse().ok()
+    value[..value
+        .find(|own: char| !own.is_ascii_digit() && own != '.')
+        .unwrap_or(value.len())]
+        .parse()
+        .ok()
 }

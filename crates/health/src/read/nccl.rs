@@ -10,8 +10,13 @@ use crate::{Case, Phase};
 
 const HEAD: &str = "# nThread ";
 const FOOTER: &str = "# Avg bus bandwidth";
-const FAILURES: [&str; 5] =
-    ["Test CUDA failure", "Test HIP failure", "Test NCCL failure", ": Test failure ", ": Test timeout ("];
+const FAILURES: [&str; 5] = [
+    "Test CUDA failure",
+    "Test HIP failure",
+    "Test NCCL failure",
+    ": Test failure ",
+    ": Test timeout (",
+];
 const SETUP_ERRORS: [&str; 4] = [
     "driver version is insufficient",
     "no kernel image",
@@ -24,18 +29,25 @@ const MOST_LABEL_WORDS: usize = 16;
 const RATIO_SLACK: f64 = 0.03;
 
 /// `mpirun --tag-output` puts this before each write, so also within a row.
-static MPIRUN_TAG: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"\[[!-~&&[^\[\]]]+,[0-9]+\]<std(out|err)>:").expect("the pattern is valid"));
+static MPIRUN_TAG: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"\[[!-~&&[^\[\]]]+,[0-9]+\]<std(out|err)>:").expect("the pattern is valid")
+});
 
 pub fn read(text: &str, case: &mut Case) -> bool {
-    if ![HEAD, FOOTER].iter().chain(&FAILURES).any(|mark| text.contains(mark)) {
+    if ![HEAD, FOOTER]
+        .iter()
+        .chain(&FAILURES)
+        .any(|mark| text.contains(mark))
+    {
         return false;
     }
     let text = MPIRUN_TAG.replace_all(text, "");
     let lines = Vec::from_iter(text.lines());
     for run in lines.chunk_by(|_, next| !next.contains(HEAD)) {
         let lines = without_labels(run);
-        let has_run = lines.iter().any(|line| line.starts_with(HEAD) || line.starts_with(FOOTER));
+        let has_run = lines
+            .iter()
+            .any(|line| line.starts_with(HEAD) || line.starts_with(FOOTER));
         if has_run || failure(run).is_some() {
             case.phases.insert(Phase::Network);
             judge(&lines, failure(run), case);
@@ -47,8 +59,12 @@ pub fn read(text: &str, case: &mut Case) -> bool {
 /// srun, pdsh and log collectors put a rank, a host or a time before each line. The run's first line
 /// shows how many words that takes.
 fn without_labels<'a>(run: &[&'a str]) -> Vec<&'a str> {
-    let label = run.iter().find_map(|line| line.split_once(HEAD).or(line.split_once(FOOTER)));
-    let words = label.map_or(0, |(label, _)| label.split_whitespace().count().min(MOST_LABEL_WORDS));
+    let label = run
+        .iter()
+        .find_map(|line| line.split_once(HEAD).or(line.split_once(FOOTER)));
+    let words = label.map_or(0, |(label, _)| {
+        label.split_whitespace().count().min(MOST_LABEL_WORDS)
+    });
     let strip = |line: &&'a str| {
         let mut rest = line.trim();
         for _ in 0..words {
@@ -56,7 +72,9 @@ fn without_labels<'a>(run: &[&'a str]) -> Vec<&'a str> {
             if rest.starts_with('#') || row(rest, None).is_some() {
                 break;
             }
-            rest = rest.split_once(char::is_whitespace).map_or("", |(_, rest)| rest.trim_start());
+            rest = rest
+                .split_once(char::is_whitespace)
+                .map_or("", |(_, rest)| rest.trim_start());
         }
         rest
     };
@@ -64,7 +82,9 @@ fn without_labels<'a>(run: &[&'a str]) -> Vec<&'a str> {
 }
 
 fn failure<'a>(run: &[&'a str]) -> Option<&'a str> {
-    run.iter().copied().find(|line| FAILURES.iter().any(|mark| line.contains(mark)))
+    run.iter()
+        .copied()
+        .find(|line| FAILURES.iter().any(|mark| line.contains(mark)))
 }
 
 /// What the column header says of the rows. Versions and flags add columns.
@@ -81,7 +101,10 @@ impl Layout {
     fn parse(line: &str) -> Option<Self> {
         let names = Vec::from_iter(line.strip_prefix('#')?.split_whitespace());
         let first = names.iter().position(|name| *name == "busbw")?;
-        let second = names.iter().rposition(|name| *name == "busbw").filter(|second| *second > first)?;
+        let second = names
+            .iter()
+            .rposition(|name| *name == "busbw")
+            .filter(|second| *second > first)?;
         Some(Self {
             has_root: names.contains(&"root"),
             half_width: second - first,
@@ -110,10 +133,17 @@ fn row(line: &str, layout: Option<Layout>) -> Option<Row> {
     let is_figure = |word: &&str| *word == "N/A" || word.parse::<f64>().is_ok();
     let mut words = words.peekable();
     let _type = words.next_if(|word| !is_figure(word))?;
-    let figures = Vec::from_iter(words.skip_while(|word| !is_figure(word)).take_while(is_figure));
+    let figures = Vec::from_iter(
+        words
+            .skip_while(|word| !is_figure(word))
+            .take_while(is_figure),
+    );
     let width = layout.map_or(figures.len() / 2, |layout| layout.half_width);
     let has_root = layout.is_none_or(|layout| layout.has_root) && figures.len() > 2 * width;
-    let half = |index: usize| match figures.get(usize::from(has_root) + index * width..)?.get(..width)? {
+    let half = |index: usize| match figures
+        .get(usize::from(has_root) + index * width..)?
+        .get(..width)?
+    {
         [_time, algorithm, bus, wrong, ..] => Some(Half {
             algorithm_gbps: algorithm.parse().ok()?,
             bus_gbps: bus.parse().ok()?,
@@ -121,7 +151,10 @@ fn row(line: &str, layout: Option<Layout>) -> Option<Row> {
         }),
         _ => None,
     };
-    Some(Row { bytes, halves: [half(0)?, half(1)?] })
+    Some(Row {
+        bytes,
+        halves: [half(0)?, half(1)?],
+    })
 }
 
 struct Rank<'a> {
@@ -144,7 +177,8 @@ fn rank(line: &str) -> Option<Rank<'_>> {
 fn judge(lines: &[&str], failure: Option<&str>, case: &mut Case) {
     let layout = lines.iter().find_map(|line| Layout::parse(line));
     let counts_wrong = layout.is_none_or(|layout| layout.counts_wrong);
-    let has_wrong = |row: Row| counts_wrong && row.halves.iter().any(|half| half.wrong >= Some(1.0));
+    let has_wrong =
+        |row: Row| counts_wrong && row.halves.iter().any(|half| half.wrong >= Some(1.0));
     let is_wrong = |line: &&&str| {
         line.starts_with("# Out of bounds") && line.contains("FAILED")
             || row(line, layout).is_some_and(has_wrong)
@@ -154,22 +188,42 @@ fn judge(lines: &[&str], failure: Option<&str>, case: &mut Case) {
     }
     if let Some(line) = failure {
         let is_setup = SETUP_ERRORS.iter().any(|error| line.contains(error));
-        return case.note(if is_setup { "nccl.setup" } else { "nccl.failed" }, None, line);
+        return case.note(
+            if is_setup {
+                "nccl.setup"
+            } else {
+                "nccl.failed"
+            },
+            None,
+            line,
+        );
     }
-    let footer = lines.iter().find(|line| line.starts_with(FOOTER) && line.contains(char::is_numeric));
+    let footer = lines
+        .iter()
+        .find(|line| line.starts_with(FOOTER) && line.contains(char::is_numeric));
     // The run was given a floor of its own, in NCCL_TESTS_MIN_BW.
     if let Some(line) = footer.filter(|line| line.contains("FAILED")) {
         case.note("nccl.slow", None, line);
     }
-    let largest =
-        lines.iter().filter_map(|line| row(line, layout)).max_by(|a, b| a.bytes.total_cmp(&b.bytes));
+    let largest = lines
+        .iter()
+        .filter_map(|line| row(line, layout))
+        .max_by(|a, b| a.bytes.total_cmp(&b.bytes));
     let Some(largest) = largest.filter(|_| footer.is_some()) else {
-        return case.note("report.cut", None, "the nccl-tests log has no footer, or no rows");
+        return case.note(
+            "report.cut",
+            None,
+            "the nccl-tests log has no footer, or no rows",
+        );
     };
     // Without every rank, no floor would fit, and a slow run would pass.
     let ranks = Vec::from_iter(lines.iter().filter_map(|line| rank(line)));
     if ranks.is_empty() || ranks.iter().any(|rank| rank.number >= ranks.len()) {
-        return case.note("report.cut", None, "the nccl-tests log does not list all of its ranks");
+        return case.note(
+            "report.cut",
+            None,
+            "the nccl-tests log does not list all of its ranks",
+        );
     }
     let [out_of_place, in_place] = &largest.halves;
     let count = ranks.len() as f64;
@@ -179,7 +233,9 @@ fn judge(lines: &[&str], failure: Option<&str>, case: &mut Case) {
         bytes: largest.bytes,
         bus_gbps: out_of_place.bus_gbps.max(in_place.bus_gbps),
         is_all_reduce: (ratio - 2.0 * (count - 1.0) / count).abs() < RATIO_SLACK,
-        is_reduced: lines.iter().any(|line| line.starts_with("# Reducing maxBytes")),
+        is_reduced: lines
+            .iter()
+            .any(|line| line.starts_with("# Reducing maxBytes")),
         is_checked: out_of_place.wrong.is_some() || in_place.wrong.is_some(),
         ranks: ranks.len(),
         hosts: BTreeSet::from_iter(ranks.iter().map(|rank| rank.host)).len(),

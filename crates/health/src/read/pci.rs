@@ -33,23 +33,35 @@ impl<'a> Entry<'a> {
         loop {
             let (word, after) = rest.trim_start().split_once(char::is_whitespace)?;
             rest = after.trim_start();
-            let Some((slot, function)) = word.split_once('.') else { continue };
+            let Some((slot, function)) = word.split_once('.') else {
+                continue;
+            };
             let pci = match slot.len() {
                 5 => PciAddress::find(&format!("0000:{slot}")),
                 10 => PciAddress::find(slot),
                 _ => None,
             };
             if let (Some(pci), [b'0'..=b'7']) = (pci, function.as_bytes()) {
-                return Some(Self { pci, is_first_function: function == "0", rest });
+                return Some(Self {
+                    pci,
+                    is_first_function: function == "0",
+                    rest,
+                });
             }
         }
     }
 
     fn gpu(&self) -> Option<Device> {
         let (class, description) = self.rest.split_once(": ")?;
-        let is_gpu = CLASSES.iter().any(|(name, number)| class.starts_with(name) || class == *number)
+        let is_gpu = CLASSES
+            .iter()
+            .any(|(name, number)| class.starts_with(name) || class == *number)
             && VENDORS.iter().any(|vendor| description.starts_with(vendor));
-        let model = description.split(" (rev ").next()?.split(" (prog-if ").next()?;
+        let model = description
+            .split(" (rev ")
+            .next()?
+            .split(" (prog-if ")
+            .next()?;
         is_gpu.then(|| Device {
             model: model.trim().to_owned(),
             binding: Binding::Unknown,

@@ -11,40 +11,70 @@ pub const NO_PORTS: &str = "There is no RDMA device in /sys/class/infiniband.";
 const LAYERS: [&str; 5] = ["InfiniBand", "Ethernet", "Unknown", "Unspecified", "iWARP"];
 
 pub fn read(text: &str, case: &mut Case) -> bool {
-    let error = text.lines().find(|line| line.trim().starts_with("ibpanic:"));
+    let error = text
+        .lines()
+        .find(|line| line.trim().starts_with("ibpanic:"));
     error.inspect(|line| case.note("port.error", None, line));
-    let devices = Vec::from_iter(text.split("CA '").skip(1).filter_map(|device| device.split_once("'\n")));
+    let devices = Vec::from_iter(
+        text.split("CA '")
+            .skip(1)
+            .filter_map(|device| device.split_once("'\n")),
+    );
     if !devices.is_empty()
-        && text.lines().filter(|line| line.trim().starts_with("CA '")).count() > devices.len()
+        && text
+            .lines()
+            .filter(|line| line.trim().starts_with("CA '"))
+            .count()
+            > devices.len()
     {
         case.note("report.cut", None, "it ends in a device's name");
     }
     for (device, text) in &devices {
         let field = |text: &str, name: &str| {
-            Some(text.lines().find_map(|line| line.trim().strip_prefix(name))?.trim().to_owned())
+            Some(
+                text.lines()
+                    .find_map(|line| line.trim().strip_prefix(name))?
+                    .trim()
+                    .to_owned(),
+            )
         };
         let ports = Vec::from_iter(
             text.split("Port ")
                 .filter_map(|port| port.split_once(":\n"))
                 .filter(|(number, _)| number.parse::<u16>().is_ok()),
         );
-        let expected = field(text, "Number of ports:").as_deref().and_then(leading_number);
+        let expected = field(text, "Number of ports:")
+            .as_deref()
+            .and_then(leading_number);
         let is_last = |line: &&str| {
-            line.contains("Link layer:") && LAYERS.iter().any(|layer| line.trim_end().ends_with(layer))
+            line.contains("Link layer:")
+                && LAYERS.iter().any(|layer| line.trim_end().ends_with(layer))
         };
-        if expected != Some(ports.len() as f64) || text.lines().filter(is_last).count() < ports.len() {
-            case.note("report.cut", None, &format!("{device} lacks a port, or part of one"));
+        if expected != Some(ports.len() as f64)
+            || text.lines().filter(is_last).count() < ports.len()
+        {
+            case.note(
+                "report.cut",
+                None,
+                &format!("{device} lacks a port, or part of one"),
+            );
         }
         let model = field(text, "CA type:").unwrap_or_default();
         // Each port of an adapter may be a device of its own. They share this GUID, unless it is blanked.
-        let guid =
-            field(text, "System image GUID:").filter(|guid| guid.contains(|digit| !"0x:".contains(digit)));
+        let guid = field(text, "System image GUID:")
+            .filter(|guid| guid.contains(|digit| !"0x:".contains(digit)));
         let adapter = guid.unwrap_or_else(|| (*device).to_owned());
         for (number, text) in ports {
-            let (Some(state), Some(physical), Some(rate)) =
-                (field(text, "State:"), field(text, "Physical state:"), field(text, "Rate:"))
-            else {
-                case.note("report.cut", None, &format!("{device} port {number} lacks its state or its rate"));
+            let (Some(state), Some(physical), Some(rate)) = (
+                field(text, "State:"),
+                field(text, "Physical state:"),
+                field(text, "Rate:"),
+            ) else {
+                case.note(
+                    "report.cut",
+                    None,
+                    &format!("{device} port {number} lacks its state or its rate"),
+                );
                 continue;
             };
             let link = match (&*state.to_lowercase(), &*physical.to_lowercase()) {
@@ -62,7 +92,9 @@ pub fn read(text: &str, case: &mut Case) -> bool {
             };
             // A port that is read twice counts once, and is up only if it was up both times.
             let ports = case.ports.get_or_insert_default();
-            let known = ports.entry(format!("{device} port {number}")).or_insert_with(|| port.clone());
+            let known = ports
+                .entry(format!("{device} port {number}"))
+                .or_insert_with(|| port.clone());
             if known.link == Link::Up {
                 *known = port;
             }

@@ -6,7 +6,13 @@ use crate::{Card, Case, PciAddress};
 
 const DEEPEST: usize = 8;
 /// Every whole report has these, the first near its start and the last near its end.
-const LANDMARKS: [&str; 5] = ["Product Name", "GPU UUID", "FB Memory Usage", "ECC Errors", "Processes"];
+const LANDMARKS: [&str; 5] = [
+    "Product Name",
+    "GPU UUID",
+    "FB Memory Usage",
+    "ECC Errors",
+    "Processes",
+];
 
 struct Section {
     pci: PciAddress,
@@ -33,14 +39,21 @@ fn section(pci: PciAddress, lines: &[&str]) -> Section {
     for line in lines {
         let (name, value) = line
             .split_once(':')
-            .map_or((line.trim(), None), |(name, value)| (name.trim(), Some(value.trim())));
+            .map_or((line.trim(), None), |(name, value)| {
+                (name.trim(), Some(value.trim()))
+            });
         path.retain(|outer| outer.0 < indent(line));
         path.truncate(DEEPEST);
         path.push((indent(line), name));
-        section.headings.extend((path.len() == 1).then(|| name.to_lowercase()));
-        section.fields.extend(
-            value.map(|value| (Vec::from_iter(path.iter().map(|own| own.1)).join(" / "), value.to_owned())),
-        );
+        section
+            .headings
+            .extend((path.len() == 1).then(|| name.to_lowercase()));
+        section.fields.extend(value.map(|value| {
+            (
+                Vec::from_iter(path.iter().map(|own| own.1)).join(" / "),
+                value.to_owned(),
+            )
+        }));
         section.ends_open = value.is_none_or(str::is_empty);
     }
     section
@@ -51,8 +64,10 @@ pub fn read(text: &str, case: &mut Case) -> bool {
     let (mut sections, mut attached, mut at) = (Vec::new(), None, 0);
     while let Some(line) = lines.get(at) {
         at += 1;
-        if let Some(count) =
-            line.trim().strip_prefix("Attached GPUs").and_then(|rest| leading_number(rest.split_once(':')?.1))
+        if let Some(count) = line
+            .trim()
+            .strip_prefix("Attached GPUs")
+            .and_then(|rest| leading_number(rest.split_once(':')?.1))
         {
             attached = Some(attached.unwrap_or(0.0) + count);
         }
@@ -62,10 +77,16 @@ pub fn read(text: &str, case: &mut Case) -> bool {
         {
             case.driver = Some(version.trim().into());
         }
-        if let Some(pci) =
-            line.trim().strip_prefix("GPU ").filter(|rest| !rest.contains(' ')).and_then(PciAddress::find)
+        if let Some(pci) = line
+            .trim()
+            .strip_prefix("GPU ")
+            .filter(|rest| !rest.contains(' '))
+            .and_then(PciAddress::find)
         {
-            let length = lines[at..].iter().take_while(|own| indent(own) > indent(line)).count();
+            let length = lines[at..]
+                .iter()
+                .take_while(|own| indent(own) > indent(line))
+                .count();
             sections.push(section(pci, &lines[at..at + length]));
             at += length;
         }
@@ -74,14 +95,38 @@ pub fn read(text: &str, case: &mut Case) -> bool {
         return false;
     }
     let (mut cards, mut ends_whole) = (Vec::new(), false);
-    let longest = sections.iter().map(|own| own.headings.len()).max().unwrap_or(0);
-    for (index, Section { pci, fields, ends_open, is_spliced, headings }) in sections.iter().enumerate() {
+    let longest = sections
+        .iter()
+        .map(|own| own.headings.len())
+        .max()
+        .unwrap_or(0);
+    for (
+        index,
+        Section {
+            pci,
+            fields,
+            ends_open,
+            is_spliced,
+            headings,
+        },
+    ) in sections.iter().enumerate()
+    {
         let index = Some(index as u32).filter(|_| attached == Some(sections.len() as f64));
-        let card = fields::judge(fields, Card { pci: Some(*pci), index, ..Card::default() }, case);
+        let card = fields::judge(
+            fields,
+            Card {
+                pci: Some(*pci),
+                index,
+                ..Card::default()
+            },
+            case,
+        );
         let lacks = |name: &&&str| !headings.contains(&name.to_lowercase());
         // With -d it has only the sections that were asked for, but the same for each GPU.
         let why = match LANDMARKS.iter().find(lacks) {
-            Some(name) if *name != LANDMARKS[0] => Some(format!("the report of {pci} has no {name}")),
+            Some(name) if *name != LANDMARKS[0] => {
+                Some(format!("the report of {pci} has no {name}"))
+            }
             Some(_) if headings.len() < longest || fields.is_empty() => {
                 Some(format!("the report of {pci} is too short"))
             }

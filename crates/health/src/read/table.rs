@@ -17,8 +17,12 @@ const MODES: [&str; 7] = ["On", "Off", "N/A", ERROR, "TCC", "WDDM", "MCDM"];
 
 /// The cells between a line's bars. A log's prefix before the first bar is left out.
 fn cells(line: &str) -> Vec<&str> {
-    let inside = line.split_once('|').and_then(|(_, rest)| rest.rsplit_once('|'));
-    inside.map_or(Vec::new(), |(inside, _)| inside.split('|').map(str::trim).collect())
+    let inside = line
+        .split_once('|')
+        .and_then(|(_, rest)| rest.rsplit_once('|'));
+    inside.map_or(Vec::new(), |(inside, _)| {
+        inside.split('|').map(str::trim).collect()
+    })
 }
 
 /// A card's first line.
@@ -32,11 +36,19 @@ struct Head<'a> {
 
 impl<'a> Head<'a> {
     fn parse(line: &'a str) -> Option<Self> {
-        let [card, bus, ecc] = cells(line)[..] else { return None };
+        let [card, bus, ecc] = cells(line)[..] else {
+            return None;
+        };
         let words = Vec::from_iter(card.split_whitespace());
-        let [index, name @ .., mode] = &words[..] else { return None };
-        let head =
-            Self { index: index.parse().ok()?, name: name.join(" "), pci: PciAddress::find(bus)?, ecc };
+        let [index, name @ .., mode] = &words[..] else {
+            return None;
+        };
+        let head = Self {
+            index: index.parse().ok()?,
+            name: name.join(" "),
+            pci: PciAddress::find(bus)?,
+            ecc,
+        };
         MODES.contains(mode).then_some(head)
     }
 }
@@ -53,7 +65,9 @@ struct Figures<'a> {
 
 impl<'a> Figures<'a> {
     fn parse(line: &'a str) -> Option<Self> {
-        let [sensors, memory, work] = cells(line)[..] else { return None };
+        let [sensors, memory, work] = cells(line)[..] else {
+            return None;
+        };
         let [_fan, temperature, performance_state, _, .., power_limit] =
             Vec::from_iter(sensors.split_whitespace())[..]
         else {
@@ -61,12 +75,23 @@ impl<'a> Figures<'a> {
         };
         let (memory_used, memory_total) = memory.split_once('/').unwrap_or_default();
         let utilization = work.split_whitespace().next()?;
-        Some(Self { temperature, performance_state, power_limit, memory_used, memory_total, utilization })
+        Some(Self {
+            temperature,
+            performance_state,
+            power_limit,
+            memory_used,
+            memory_total,
+            utilization,
+        })
     }
 }
 
 pub fn read(text: &str, case: &mut Case) -> bool {
-    let mut lines = text.lines().map(str::trim).filter(|line| !line.is_empty()).peekable();
+    let mut lines = text
+        .lines()
+        .map(str::trim)
+        .filter(|line| !line.is_empty())
+        .peekable();
     let mut has_banner = false;
     // The place in the case of each index.
     let mut cards = BTreeMap::new();
@@ -78,7 +103,8 @@ pub fn read(text: &str, case: &mut Case) -> bool {
                 case.driver = Some(version.into());
             }
         } else if let Some(head) = Head::parse(line) {
-            let second = lines.next_if(|line| Figures::parse(line).is_some() && Head::parse(line).is_none());
+            let second =
+                lines.next_if(|line| Figures::parse(line).is_some() && Head::parse(line).is_none());
             if let Some(at) = card(&head, line, second, case) {
                 cards.insert(head.index, at);
             }
@@ -97,9 +123,15 @@ pub fn read(text: &str, case: &mut Case) -> bool {
         return false;
     }
     if let Some(line) = unclosed {
-        case.note("report.cut", None, &format!("the table ends in this card: {line}"));
+        case.note(
+            "report.cut",
+            None,
+            &format!("the table ends in this card: {line}"),
+        );
     }
-    let highest = cards.last_key_value().map(|(index, _)| f64::from(*index) + 1.0);
+    let highest = cards
+        .last_key_value()
+        .map(|(index, _)| f64::from(*index) + 1.0);
     fields::check_count(highest, cards.len(), case);
     true
 }
@@ -107,21 +139,33 @@ pub fn read(text: &str, case: &mut Case) -> bool {
 /// A card's first line that a mail program has wrapped, or that has lost a part. Its address is followed
 /// by whether a display is active.
 fn is_damaged_head(line: &str) -> bool {
-    let has_bus_cell = [".0 On", ".0 Off", ".0 N/A"].iter().any(|end| line.contains(end));
+    let has_bus_cell = [".0 On", ".0 Off", ".0 N/A"]
+        .iter()
+        .any(|end| line.contains(end));
     line.contains('|') && has_bus_cell && PciAddress::find(line).is_some()
 }
 
 fn driver_version(banner: &str) -> Option<&str> {
-    let (_, rest) = banner.split_once("Driver Version:").or(banner.split_once("KMD Version:"))?;
-    rest.split_whitespace().next().filter(|version| fields::is_version(version))
+    let (_, rest) = banner
+        .split_once("Driver Version:")
+        .or(banner.split_once("KMD Version:"))?;
+    rest.split_whitespace()
+        .next()
+        .filter(|version| fields::is_version(version))
 }
 
 /// From a line of the table of MIG devices: the card's index, and the slice's uncorrectable errors.
 fn mig_device(line: &str) -> Option<(u32, u64)> {
-    let [ids, memory, counts, _engines] = cells(line)[..] else { return None };
-    let [_multiprocessors, errors] = Vec::from_iter(counts.split_whitespace())[..] else { return None };
+    let [ids, memory, counts, _engines] = cells(line)[..] else {
+        return None;
+    };
+    let [_multiprocessors, errors] = Vec::from_iter(counts.split_whitespace())[..] else {
+        return None;
+    };
     let index = ids.split_whitespace().next()?.parse().ok()?;
-    memory.contains("MiB").then_some((index, errors.parse().ok()?))
+    memory
+        .contains("MiB")
+        .then_some((index, errors.parse().ok()?))
 }
 
 fn card(head: &Head, first: &str, second: Option<&str>, case: &mut Case) -> Option<usize> {
@@ -141,25 +185,51 @@ fn card(head: &Head, first: &str, second: Option<&str>, case: &mut Case) -> Opti
             ("utilization.gpu", figures.utilization),
         ]);
     }
-    let fields = Fields::from_iter(named.into_iter().map(|(name, value)| (name.into(), value.into())));
-    let known = Card { pci: Some(head.pci), index: Some(head.index), ..Card::default() };
-    let has_fuller_report = case.cards.iter().any(|card| card.pci == known.pci && card.is_examined);
+    let fields = Fields::from_iter(
+        named
+            .into_iter()
+            .map(|(name, value)| (name.into(), value.into())),
+    );
+    let known = Card {
+        pci: Some(head.pci),
+        index: Some(head.index),
+        ..Card::default()
+    };
+    let has_fuller_report = case
+        .cards
+        .iter()
+        .any(|card| card.pci == known.pci && card.is_examined);
     let at = fields::judge(&fields, known, case)?;
     let (Some(figures), Some(second)) = (figures, second) else {
-        case.note("report.cut", Some(at), &format!("this card has no line of figures: {first}"));
+        case.note(
+            "report.cut",
+            Some(at),
+            &format!("this card has no line of figures: {first}"),
+        );
         return Some(at);
     };
 
     // The table has no recovery action, but a card that needs a reset shows errors in all of these.
     // An error for the fan or the power alone is a sensor's, and may pass.
     let both = Vec::from_iter(first.split_whitespace().chain(second.split_whitespace())).join(" ");
-    if [&*head.name, head.ecc, figures.temperature, figures.performance_state].contains(&ERROR) {
+    if [
+        &*head.name,
+        head.ecc,
+        figures.temperature,
+        figures.performance_state,
+    ]
+    .contains(&ERROR)
+    {
         case.note("gpu.unresponsive", Some(at), &both);
     } else if both.contains(ERROR) {
         case.note("gpu.field_error", Some(at), &both);
     }
     if !has_fuller_report {
-        case.note("table.partial", Some(at), "only the summary table was given");
+        case.note(
+            "table.partial",
+            Some(at),
+            "only the summary table was given",
+        );
     }
     case.cards[at].is_examined = true;
     case.phases.insert(Phase::Hardware);

@@ -47,7 +47,9 @@ pub fn read(text: &str, case: &mut Case) -> bool {
                     part.lines().any(super::is_elision),
                     case,
                 )),
-                Some(Err(error)) => case.note("report.mangled", None, &format!("in a GPU's XML: {error}")),
+                Some(Err(error)) => {
+                    case.note("report.mangled", None, &format!("in a GPU's XML: {error}"))
+                }
                 None => case.note("report.cut", None, "a GPU's XML does not end"),
             }
         }
@@ -59,10 +61,13 @@ pub fn read(text: &str, case: &mut Case) -> bool {
 
 /// The parser recurses.
 fn is_shallow(xml: &str) -> bool {
-    let steps = xml.split('<').skip(1).map(|tag| match tag.split('>').next().unwrap_or_default() {
-        tag if tag.starts_with('/') => -1,
-        tag => i64::from(!tag.ends_with('/') && !tag.starts_with(['!', '?'])),
-    });
+    let steps = xml
+        .split('<')
+        .skip(1)
+        .map(|tag| match tag.split('>').next().unwrap_or_default() {
+            tag if tag.starts_with('/') => -1,
+            tag => i64::from(!tag.ends_with('/') && !tag.starts_with(['!', '?'])),
+        });
     let mut depth = 0;
     steps.into_iter().all(|step| {
         depth += step;
@@ -71,18 +76,26 @@ fn is_shallow(xml: &str) -> bool {
 }
 
 fn gpu(root: Node, index: Option<u32>, is_spliced: bool, case: &mut Case) -> Option<usize> {
-    let leaves =
-        root.descendants().skip(1).filter(|node| node.is_element() && node.first_element_child().is_none());
+    let leaves = root
+        .descendants()
+        .skip(1)
+        .filter(|node| node.is_element() && node.first_element_child().is_none());
     let fields: Fields = Vec::from_iter(leaves.map(|leaf| {
         let mut path = Vec::from_iter(
-            leaf.ancestors().take_while(|node| *node != root).map(|node| node.tag_name().name()),
+            leaf.ancestors()
+                .take_while(|node| *node != root)
+                .map(|node| node.tag_name().name()),
         );
         path.reverse();
         (path.join("/"), leaf.text().unwrap_or_default().to_owned())
     }));
     fields::judge(
         &fields,
-        Card { pci: root.attribute("id").and_then(PciAddress::find), index, ..Card::default() },
+        Card {
+            pci: root.attribute("id").and_then(PciAddress::find),
+            index,
+            ..Card::default()
+        },
         case,
     )
     .inspect(|card| fields::check_whole(&fields, *card, is_spliced, case))

@@ -22,14 +22,21 @@ const fn rule(
     meaning: &'static str,
     action: &'static str,
 ) -> Rule {
-    Rule { ids, phase, verdict, meaning, action }
+    Rule {
+        ids,
+        phase,
+        verdict,
+        meaning,
+        action,
+    }
 }
 
 const NOTHING: &str = "Nothing needs doing.";
 const REPLACE: &str = "Have the card replaced. `wattchdog ledger claim` writes the evidence.";
 const RESET: &str = "Stop its work, run `nvidia-smi --gpu-reset` on it, and check again.";
 const REBOOT: &str = "Reboot the machine, and check again.";
-const POWER_CYCLE: &str = "Restart the physical host, or stop and start the instance, and check again.";
+const POWER_CYCLE: &str =
+    "Restart the physical host, or stop and start the instance, and check again.";
 const AGAIN: &str = "Save the whole output again, unedited.";
 const DRIVER: &str = "Install or reload the driver and its library, at one version.";
 const PROFILE: &str = "Check the instance type and its profile.";
@@ -122,8 +129,10 @@ pub(crate) const UNREAD: &[(&str, &str)] = &[
 
 impl Rule {
     fn has(&self, id: &str) -> bool {
-        let (own, wanted) =
-            (self.ids.split_once('.').unwrap_or_default(), id.split_once('.').unwrap_or_default());
+        let (own, wanted) = (
+            self.ids.split_once('.').unwrap_or_default(),
+            id.split_once('.').unwrap_or_default(),
+        );
         own.0 == wanted.0 && own.1.split(',').any(|name| name == wanted.1)
     }
 }
@@ -137,14 +146,20 @@ pub fn find(id: &str) -> Option<&'static Rule> {
         .split_once('.')
         .filter(|(_, name)| name.parse::<u32>().is_ok())
         .map(|(family, _)| format!("{family}.*"));
-    all().find(|rule| rule.has(id)).or_else(|| all().find(|rule| Some(rule.ids) == any.as_deref()))
+    all()
+        .find(|rule| rule.has(id))
+        .or_else(|| all().find(|rule| Some(rule.ids) == any.as_deref()))
 }
 
 /// Missing evidence cannot be made into a pass or a fault, nor a condemned card into a good one.
 pub fn may_override(id: &str) -> Result<(), &'static str> {
     match find(id) {
         None => Err("there is no such rule; `wattchdog check --rules` lists them"),
-        Some(_) if ["ledger.", "report.", "phase."].iter().any(|family| id.starts_with(family)) => {
+        Some(_)
+            if ["ledger.", "report.", "phase."]
+                .iter()
+                .any(|family| id.starts_with(family)) =>
+        {
             Err("this rule cannot be changed")
         }
         Some(_) => Result::Ok(()),

@@ -36,7 +36,9 @@ fn report(kern_log: &str, journal: Option<[&str; 2]>, dmesg: &str) -> String {
         &query,
         "End of NVIDIA bug report log file.",
     ];
-    sections.map(|section| format!("____________________________________________\n\n{section}\n\n")).concat()
+    sections
+        .map(|section| format!("____________________________________________\n\n{section}\n\n"))
+        .concat()
 }
 
 #[test]
@@ -44,25 +46,38 @@ fn only_the_boot_in_which_it_was_made_is_judged() {
     for dmesg in [WHOLE_DMESG, WRAPPED_DMESG] {
         let recovered = report(LOST, Some([LOADING, LOST]), dmesg);
         let findings = Judge::default().weigh(&case(&[&recovered])).findings;
-        assert_eq!(Vec::from_iter(findings.iter().map(|finding| &*finding.rule)), ["kernel.earlier_boot"]);
+        assert_eq!(
+            Vec::from_iter(findings.iter().map(|finding| &*finding.rule)),
+            ["kernel.earlier_boot"]
+        );
         assert_eq!(verdicts(&recovered), "ok: ok");
     }
     assert_eq!(
-        verdicts(&report(LOADING, None, &format!("{WHOLE_DMESG}\n[   90.000000] {LOST}"))),
+        verdicts(&report(
+            LOADING,
+            None,
+            &format!("{WHOLE_DMESG}\n[   90.000000] {LOST}")
+        )),
         "lost: ok"
     );
 }
 
 #[test]
 fn an_error_that_has_left_the_ring_buffer_is_found_in_the_other_logs() {
-    assert_eq!(verdicts(&report(LOADING, Some([LOST, LOADING]), WRAPPED_DMESG)), "lost: ok");
+    assert_eq!(
+        verdicts(&report(LOADING, Some([LOST, LOADING]), WRAPPED_DMESG)),
+        "lost: ok"
+    );
     assert_eq!(verdicts(&report(LOST, None, WRAPPED_DMESG)), "lost: ok");
 }
 
 #[test]
 fn one_that_is_cut_short_does_not_pass() {
     let whole = report(LOADING, None, WHOLE_DMESG);
-    assert_eq!(verdicts(&whole[..whole.find("/usr/bin").unwrap()]), "inconclusive:");
+    assert_eq!(
+        verdicts(&whole[..whole.find("/usr/bin").unwrap()]),
+        "inconclusive:"
+    );
 }
 
 #[test]
@@ -74,7 +89,11 @@ fn a_card_that_only_lspci_shows_is_seen() {
                  \t\t...\n\tKernel driver in use: {driver}\n00: de 10 30 23\n\n"
             )
         };
-        let bus = format!("/usr/bin/lspci {flags}\n\n{}{}", device(10, "nvidia"), device(11, second_driver));
+        let bus = format!(
+            "/usr/bin/lspci {flags}\n\n{}{}",
+            device(10, "nvidia"),
+            device(11, second_driver)
+        );
         let report = report(LOADING, None, WHOLE_DMESG).replace("*** /var/log/Xorg.0.log\n", &bus);
         findings(&Judge::default(), &[&report])
     };
@@ -87,7 +106,9 @@ fn a_card_that_only_lspci_shows_is_seen() {
 #[test]
 fn an_old_nvidia_smi_that_finds_no_driver_is_understood() {
     let failure = "/usr/bin/nvidia-smi -q\n\nNVIDIA-SMI has failed because it couldn't communicate with NVIDIA driver.\n";
-    let report = report(LOADING, None, WHOLE_DMESG)
-        .replace("/usr/bin/nvidia-smi --query\n", &format!("{failure}nvidia-smi -u\n"));
+    let report = report(LOADING, None, WHOLE_DMESG).replace(
+        "/usr/bin/nvidia-smi --query\n",
+        &format!("{failure}nvidia-smi -u\n"),
+    );
     assert_eq!(verdicts(&report), "config:");
 }

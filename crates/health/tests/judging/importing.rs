@@ -17,7 +17,9 @@ fn read(text: &str) -> String {
                 .events
                 .iter()
                 .map(|event| format!("{} {}", event.key().unwrap(), event.reason));
-            Vec::from_iter(rows.chain(imported.warnings)).join("; ").replace(&uuid(0), "UUID0")
+            Vec::from_iter(rows.chain(imported.warnings))
+                .join("; ")
+                .replace(&uuid(0), "UUID0")
         }
         Err((line, why)) => format!("refused at {line}: {why}"),
     }
@@ -34,7 +36,10 @@ fn a_list_reads_the_same_however_it_is_kept() {
     ] {
         assert_eq!(read(list), "UUID0 hot; serial:1650000000107 ECC", "{list}");
     }
-    assert_eq!(read(&format!("{}\n", uuid(0)[4..].to_uppercase())), "UUID0 -");
+    assert_eq!(
+        read(&format!("{}\n", uuid(0)[4..].to_uppercase())),
+        "UUID0 -"
+    );
 }
 
 #[test]
@@ -46,7 +51,8 @@ fn what_a_spreadsheet_did_to_a_serial_is_pointed_out() {
     assert!(read("serial\n322218049033\n").contains("leading zero"));
     for rounded in ["1.32E+12", "\"1,32E+12\"", "1320000000000"] {
         assert!(
-            read(&format!("serial,reason\n1650000000107,a\n{rounded},b\n")).starts_with("refused at 3"),
+            read(&format!("serial,reason\n1650000000107,a\n{rounded},b\n"))
+                .starts_with("refused at 3"),
             "{rounded}"
         );
     }
@@ -54,9 +60,16 @@ fn what_a_spreadsheet_did_to_a_serial_is_pointed_out() {
 
 #[test]
 fn a_spreadsheets_count_of_days_is_a_date() {
-    let template = Event { time: "2026-06-01T00:00:00Z".parse().unwrap(), ..Event::default() };
+    let template = Event {
+        time: "2026-06-01T00:00:00Z".parse().unwrap(),
+        ..Event::default()
+    };
     let list = format!("uuid,date,parole\n{},46084,46200.5\n", uuid(0));
-    let event = import::read(&list, &template, None).unwrap().batch.events.remove(0);
+    let event = import::read(&list, &template, None)
+        .unwrap()
+        .batch
+        .events
+        .remove(0);
     assert_eq!(event.time.to_string(), "2026-03-03T00:00:00Z");
     assert_eq!(event.parole.unwrap().to_string(), "2026-06-27T12:00:00Z");
     assert!(read("uuid,date\nUUID0,2026\n").contains("is no date"));
@@ -66,12 +79,18 @@ fn a_spreadsheets_count_of_days_is_a_date() {
 fn one_bad_row_refuses_them_all() {
     for (list, cause) in [
         ("uuid\nUUID0\nGPU-1b2c3d4e\n", "refused at 3"),
-        ("serial,reason\n1650000000107,a\n0000000000000,b\n", "refused at 3"),
+        (
+            "serial,reason\n1650000000107,a\n0000000000000,b\n",
+            "refused at 3",
+        ),
         ("uuid\nMIG-UUID0\n", "MIG slice"),
         ("uuid,status\nUUID0,maybe\n", "no known status"),
         ("uuid,date\nUUID0,03/04/2026\n", "--date-order"),
         ("uuid,date\nUUID0,2036-01-01\n", "in the future"),
-        ("serial,reason\n1650000000107,\"5 inch\n1650000000108,b\n", "a quote opens"),
+        (
+            "serial,reason\n1650000000107,\"5 inch\n1650000000108,b\n",
+            "a quote opens",
+        ),
         ("GPU-1b2c\nUUID0\n", "refused at 1"),
         ("uuid,reason\n", "no row"),
         ("{\"wattchdog_ledger\":1,\"events\":[", "no whole export"),
@@ -82,13 +101,23 @@ fn one_bad_row_refuses_them_all() {
 
 #[test]
 fn a_row_that_says_that_its_card_is_well_condemns_nothing() {
-    let template = Event { kind: Kind::Condemn, ..Event::default() };
-    for (header, well, bad) in
-        [("uuid,Condemned?\n", "FALSE", "TRUE"), ("uuid,Result\n", "PASS", "FAIL"), ("", "ok", "hot")]
-    {
+    let template = Event {
+        kind: Kind::Condemn,
+        ..Event::default()
+    };
+    for (header, well, bad) in [
+        ("uuid,Condemned?\n", "FALSE", "TRUE"),
+        ("uuid,Result\n", "PASS", "FAIL"),
+        ("", "ok", "hot"),
+    ] {
         let list = format!("{header}{},{well}\n{},{bad}\n", uuid(0), uuid(1));
         let kinds = Vec::from_iter(
-            import::read(&list, &template, None).unwrap().batch.events.iter().map(|event| event.kind),
+            import::read(&list, &template, None)
+                .unwrap()
+                .batch
+                .events
+                .iter()
+                .map(|event| event.kind),
         );
         assert_eq!(kinds, [Kind::Check, Kind::Condemn], "{list}");
     }

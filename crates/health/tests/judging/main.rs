@@ -22,7 +22,10 @@ fn uuid(card: usize) -> String {
 
 fn case(texts: &[&str]) -> Case {
     let mut case = Case::default();
-    read::all(&Vec::from_iter(texts.iter().map(|text| ("file", *text))), &mut case);
+    read::all(
+        &Vec::from_iter(texts.iter().map(|text| ("file", *text))),
+        &mut case,
+    );
     case
 }
 
@@ -30,8 +33,16 @@ fn case(texts: &[&str]) -> Case {
 fn with(judge: &Judge, texts: &[&str]) -> String {
     let case = case(texts);
     let judgement = judge.weigh(&case);
-    let cards = case.cards.iter().zip(judgement.cards).filter(|(card, _)| card.is_listed);
-    format!("{}:{}", judgement.verdict, String::from_iter(cards.map(|(_, verdict)| format!(" {verdict}"))))
+    let cards = case
+        .cards
+        .iter()
+        .zip(judgement.cards)
+        .filter(|(card, _)| card.is_listed);
+    format!(
+        "{}:{}",
+        judgement.verdict,
+        String::from_iter(cards.map(|(_, verdict)| format!(" {verdict}")))
+    )
 }
 
 /// Each finding's rule, with the index of its card if it has one, or else that card's address.
@@ -42,7 +53,9 @@ fn findings(judge: &Judge, texts: &[&str]) -> Vec<String> {
         (None, pci) => format!(" {}", pci.unwrap()),
     };
     let found = judge.weigh(&case).findings.into_iter();
-    found.map(|finding| finding.rule + &finding.card.map(name).unwrap_or_default()).collect()
+    found
+        .map(|finding| finding.rule + &finding.card.map(name).unwrap_or_default())
+        .collect()
 }
 
 fn verdicts(text: &str) -> String {
@@ -65,8 +78,10 @@ fn xml(bodies: &[&str]) -> String {
     )
 }
 
-const REMAP_FAILED: &str = "<remapped_rows><remapped_row_failure>Yes</remapped_row_failure></remapped_rows>";
-const REMAP_PENDING: &str = "<remapped_rows><remapped_row_pending>Yes</remapped_row_pending></remapped_rows>";
+const REMAP_FAILED: &str =
+    "<remapped_rows><remapped_row_failure>Yes</remapped_row_failure></remapped_rows>";
+const REMAP_PENDING: &str =
+    "<remapped_rows><remapped_row_pending>Yes</remapped_row_pending></remapped_rows>";
 
 /// A run of version 4. Each card has its serial, its status in the memory test, and an error id.
 fn dcgm(cards: &[(&str, &str, u32)]) -> String {
@@ -80,7 +95,8 @@ fn dcgm(cards: &[(&str, &str, u32)]) -> String {
     let tests = [
         serde_json::json!({ "category": "Hardware", "tests": [{ "name": "memory", "results": Vec::from_iter(results) }] }),
     ];
-    let groups = [serde_json::json!({ "entity_group": "GPU", "entities": Vec::from_iter(entities) })];
+    let groups =
+        [serde_json::json!({ "entity_group": "GPU", "entities": Vec::from_iter(entities) })];
     format!(
         "{:#}",
         serde_json::json!({ "DCGM Diagnostic": { "test_categories": tests }, "entity_groups": groups })

@@ -24,23 +24,50 @@ fn an_xid_falls_on_the_card_at_its_address_and_never_condemns() {
         (74, "inconclusive"),
         (999, "inconclusive"),
     ] {
-        assert_eq!(on_two(&xid(number, "pid=1")), format!("{verdict}: ok {verdict}"));
+        assert_eq!(
+            on_two(&xid(number, "pid=1")),
+            format!("{verdict}: ok {verdict}")
+        );
     }
     assert!((0..300).all(|number| !on_two(&xid(number, "pid=1")).contains("condemn")));
-    let action = |to: &str| xid(154, &format!("GPU recovery action changed from 0x0 (None) to 0x2 ({to})"));
-    assert_eq!(verdicts(&(xid(149, "Fatal") + &action("Node Reboot Required"))), "reboot:");
-    assert_eq!(verdicts(&(xid(149, "Fatal") + &action("GPU Reset Required") + &action("None"))), "ok:");
-    assert_eq!(verdicts(&(xid(79, "gone") + "[    0.000000] Linux version 6.8\n")), "ok:");
+    let action = |to: &str| {
+        xid(
+            154,
+            &format!("GPU recovery action changed from 0x0 (None) to 0x2 ({to})"),
+        )
+    };
+    assert_eq!(
+        verdicts(&(xid(149, "Fatal") + &action("Node Reboot Required"))),
+        "reboot:"
+    );
+    assert_eq!(
+        verdicts(&(xid(149, "Fatal") + &action("GPU Reset Required") + &action("None"))),
+        "ok:"
+    );
+    assert_eq!(
+        verdicts(&(xid(79, "gone") + "[    0.000000] Linux version 6.8\n")),
+        "ok:"
+    );
     for space in [" Xid", " (PCI", " 119"] {
-        assert_eq!(verdicts(&xid(119, "pid=1").replace(space, &space.replace(' ', "\n"))), "reset:");
+        assert_eq!(
+            verdicts(&xid(119, "pid=1").replace(space, &space.replace(' ', "\n"))),
+            "reset:"
+        );
     }
-    assert_eq!(verdicts("[  812.5] NVRM: Xid (PCI:0000:11:00): 7"), "inconclusive:");
+    assert_eq!(
+        verdicts("[  812.5] NVRM: Xid (PCI:0000:11:00): 7"),
+        "inconclusive:"
+    );
 }
 
 #[test]
 fn dcgm_is_judged_by_its_error_ids() {
-    let second =
-        |status, error| verdicts(&dcgm(&[("1650000000100", "Pass", 0), ("1650000000101", status, error)]));
+    let second = |status, error| {
+        verdicts(&dcgm(&[
+            ("1650000000100", "Pass", 0),
+            ("1650000000101", status, error),
+        ]))
+    };
     for (status, error, verdict) in [
         ("Fail", 58, "condemn"),
         ("Fail", 22, "config"),
@@ -49,10 +76,17 @@ fn dcgm_is_judged_by_its_error_ids() {
         ("Skip", 58, "inconclusive"),
         ("Warn", 58, "inconclusive"),
     ] {
-        assert_eq!(second(status, error), format!("{verdict}: ok {verdict}"), "{status} {error}");
+        assert_eq!(
+            second(status, error),
+            format!("{verdict}: ok {verdict}"),
+            "{status} {error}"
+        );
     }
-    let all =
-        dcgm(&[("1650000000100", "Fail", 58), ("1650000000101", "Fail", 58), ("1650000000102", "Fail", 58)]);
+    let all = dcgm(&[
+        ("1650000000100", "Fail", 58),
+        ("1650000000101", "Fail", 58),
+        ("1650000000102", "Fail", 58),
+    ]);
     assert!(!verdicts(&all).contains("condemn"));
     let old = r#"{"DCGM GPU Diagnostic":{"test_categories":[{"category":"Hardware","tests":[{"name":"Memory","results":[
         {"gpu_id":"0","status":"Pass"},{"status":"Fail","warnings":[{"error_id":52,"warning":"somewhere"}]}]}]}]}}"#;
@@ -65,10 +99,16 @@ fn a_failed_test_finds_its_own_gpu_on_a_board_of_two() {
     let test = dcgm(&[("1650000000100", "Pass", 0), ("1650000000100", "Fail", 58)]);
     for texts in [[&*board, &*test], [&*test, &*board]] {
         assert_eq!(with(&Judge::default(), &texts), "condemn: ok condemn");
-        assert_eq!(case(&texts).cards[1].uuid.as_ref().unwrap().as_str(), uuid(1));
+        assert_eq!(
+            case(&texts).cards[1].uuid.as_ref().unwrap().as_str(),
+            uuid(1)
+        );
     }
     let renumbered = dcgm(&[("1650000000101", "Fail", 58), ("1650000000100", "Pass", 0)]);
-    assert_eq!(with(&Judge::default(), &[&xml(&["", ""]), &renumbered]), "condemn: ok condemn");
+    assert_eq!(
+        with(&Judge::default(), &[&xml(&["", ""]), &renumbered]),
+        "condemn: ok condemn"
+    );
 }
 
 #[test]
@@ -77,30 +117,63 @@ fn amd_cards_are_named_and_judged_across_their_tools_files() {
     let ecc = r#"{"gpu_data":[{"gpu":0,"ecc":{"total_uncorrectable_count":0}},{"gpu":1,"ecc":{"total_uncorrectable_count":2}}]}"#;
     assert_eq!(with(&Judge::default(), &[list, ecc]), "reset: ok reset");
     assert_eq!(verdicts(&ecc[..70]), "inconclusive:");
-    let rocm = case(&[r#"{"card0":{"Unique ID":"0x04edfb117a17a07d","Serial Number":"0"},"system":{}}"#]);
+    let rocm =
+        case(&[r#"{"card0":{"Unique ID":"0x04edfb117a17a07d","Serial Number":"0"},"system":{}}"#]);
     assert!(rocm.cards[0].uuid.is_some() && rocm.cards[0].serial.is_none());
 }
 
 #[test]
 fn bandwidth_is_judged_at_the_largest_message_against_a_floor() {
     let floor = |bus_bandwidth, log: &str| {
-        with(&Judge { profile: Profile { bus_bandwidth, ..Profile::default() }, ..Judge::default() }, &[log])
+        with(
+            &Judge {
+                profile: Profile {
+                    bus_bandwidth,
+                    ..Profile::default()
+                },
+                ..Judge::default()
+            },
+            &[log],
+        )
     };
-    assert_eq!([Some(290.0), Some(310.0), None].map(|least| floor(least, NCCL)), ["ok:", "config:", "ok:"]);
-    assert_eq!(floor(Some(290.0), &NCCL.replace("300.0 0 28000", "300.0 96 28000")), "config:");
-    assert_eq!(floor(Some(290.0), &NCCL[..NCCL.len() - 40]), "inconclusive:");
-    assert_eq!(floor(Some(310.0), &NCCL.replace("\n8589934592", "\n1048576")), "inconclusive:");
+    assert_eq!(
+        [Some(290.0), Some(310.0), None].map(|least| floor(least, NCCL)),
+        ["ok:", "config:", "ok:"]
+    );
+    assert_eq!(
+        floor(
+            Some(290.0),
+            &NCCL.replace("300.0 0 28000", "300.0 96 28000")
+        ),
+        "config:"
+    );
+    assert_eq!(
+        floor(Some(290.0), &NCCL[..NCCL.len() - 40]),
+        "inconclusive:"
+    );
+    assert_eq!(
+        floor(Some(310.0), &NCCL.replace("\n8589934592", "\n1048576")),
+        "inconclusive:"
+    );
 }
 
 fn rules(judge: &Judge, text: &str) -> Vec<String> {
-    judge.weigh(&case(&[text])).findings.into_iter().map(|finding| finding.rule).collect()
+    judge
+        .weigh(&case(&[text]))
+        .findings
+        .into_iter()
+        .map(|finding| finding.rule)
+        .collect()
 }
 
 #[test]
 fn a_built_in_floor_is_for_one_kind_of_card_and_all_of_them_on_one_host() {
     let found = |model: &str, ranks: usize, hosts: usize, bytes: u64| {
         let rank = |at| {
-            format!("#  Rank  {at} Group  0 Pid 1 on n{} device  {at} [0000:1{at}:00] {model}\n", at % hosts)
+            format!(
+                "#  Rank  {at} Group  0 Pid 1 on n{} device  {at} [0000:1{at}:00] {model}\n",
+                at % hosts
+            )
         };
         let log = format!(
             "# nThread 1 nGpus 8 minBytes 8 maxBytes {bytes}\n{}\
@@ -112,15 +185,33 @@ fn a_built_in_floor_is_for_one_kind_of_card_and_all_of_them_on_one_host() {
     };
     assert_eq!(found("NVIDIA H200", 8, 1, 8 << 30), "nccl.slow");
     assert_eq!(found("NVIDIA H200", 8, 1, 4 << 30), "nccl.small");
-    for (model, ranks, hosts) in [("H200 NVL", 8, 1), ("H200", 4, 1), ("H200", 8, 2), ("L40S", 8, 1)] {
-        assert_eq!(found(model, ranks, hosts, 8 << 30), "nccl.no_floor", "{ranks} x {model} on {hosts}");
+    for (model, ranks, hosts) in [
+        ("H200 NVL", 8, 1),
+        ("H200", 4, 1),
+        ("H200", 8, 2),
+        ("L40S", 8, 1),
+    ] {
+        assert_eq!(
+            found(model, ranks, hosts, 8 << 30),
+            "nccl.no_floor",
+            "{ranks} x {model} on {hosts}"
+        );
     }
 }
 
 #[test]
 fn cards_are_counted_only_in_a_whole_list() {
-    let judge = Judge { profile: Profile { gpus: Some(8), ..Profile::default() }, ..Judge::default() };
-    assert_eq!(rules(&judge, &xml(&[""]).replace("gpus>1<", "gpus>8<")), ["gpu.unlisted"]);
+    let judge = Judge {
+        profile: Profile {
+            gpus: Some(8),
+            ..Profile::default()
+        },
+        ..Judge::default()
+    };
+    assert_eq!(
+        rules(&judge, &xml(&[""]).replace("gpus>1<", "gpus>8<")),
+        ["gpu.unlisted"]
+    );
     let mut noted = case(&[&xml(&[""])]);
     noted.note("xid.13", Some(0), "");
     assert_eq!(judge.weigh(&noted).findings[0].rule, "gpu.count");
@@ -130,7 +221,13 @@ fn cards_are_counted_only_in_a_whole_list() {
 fn a_card_of_unread_health_is_inconclusive_unless_something_worse_is_known() {
     let list = format!("GPU 0: NVIDIA H100 (UUID: {})\n", uuid(0));
     assert_eq!(rules(&Judge::default(), &list), ["report.silent"]);
-    let judge = Judge { profile: Profile { gpus: Some(8), ..Profile::default() }, ..Judge::default() };
+    let judge = Judge {
+        profile: Profile {
+            gpus: Some(8),
+            ..Profile::default()
+        },
+        ..Judge::default()
+    };
     assert_eq!(rules(&judge, &list), ["gpu.count"]);
 }
 
@@ -141,23 +238,41 @@ fn a_check_stops_after_the_phase_of_a_fault_and_not_for_a_doubt() {
         case.note(rule, Some(0), "");
         let judgement = Judge::default().weigh(&case);
         let own = judgement.findings[0].phase;
-        Vec::from_iter(Phase::ALL.iter().map(|phase| (*phase >= own, judgement.fails_by(*phase))))
+        Vec::from_iter(
+            Phase::ALL
+                .iter()
+                .map(|phase| (*phase >= own, judgement.fails_by(*phase))),
+        )
     };
-    assert!(stops("dcgm.58").iter().all(|(is_reached, stops)| is_reached == stops));
+    assert!(
+        stops("dcgm.58")
+            .iter()
+            .all(|(is_reached, stops)| is_reached == stops)
+    );
     assert!(stops("report.cut").iter().all(|(_, stops)| !stops));
 }
 
 #[test]
 fn another_monitors_finding_is_told_from_a_check_of_the_users_own() {
     let mut case = Case::default();
-    ["condition.Wedged", "custom.fans"].iter().for_each(|rule| case.note(rule, None, ""));
-    let actions = Judge::default().weigh(&case).findings.into_iter().map(|finding| finding.action);
-    assert_eq!(Vec::from_iter(actions), ["See that monitor.", "See its output."]);
+    ["condition.Wedged", "custom.fans"]
+        .iter()
+        .for_each(|rule| case.note(rule, None, ""));
+    let actions = Judge::default()
+        .weigh(&case)
+        .findings
+        .into_iter()
+        .map(|finding| finding.action);
+    assert_eq!(
+        Vec::from_iter(actions),
+        ["See that monitor.", "See its output."]
+    );
 }
 
 #[test]
 fn no_setting_changes_a_rule_of_the_ledger_or_of_missing_evidence() {
-    let may = ["xid.79", "ledger.condemned", "report.cut", "nonsense"].map(|id| may_override(id).is_ok());
+    let may =
+        ["xid.79", "ledger.condemned", "report.cut", "nonsense"].map(|id| may_override(id).is_ok());
     assert_eq!(may, [true, false, false, false]);
 }
 
@@ -168,10 +283,19 @@ fn ports_and_the_host_are_held_to_the_profile() {
             "CA '{name}'\n\tNumber of ports: 1\n\tPort 1:\n\t\tState: {state}\n\t\tPhysical state: {physical}\n\t\tRate: {rate}\n\t\tLink layer: InfiniBand\n"
         )
     };
-    let (good, slow) = (port("a", "Active", "LinkUp", 400), port("b", "Active", "LinkUp", 100));
-    assert_eq!(verdicts(&(good.clone() + &port("c", "Down", "Disabled", 10))), "ok:");
+    let (good, slow) = (
+        port("a", "Active", "LinkUp", 400),
+        port("b", "Active", "LinkUp", 100),
+    );
     assert_eq!(
-        [verdicts(&(good.clone() + &port("c", "Down", "Polling", 10))), verdicts(&good[..good.len() - 30])],
+        verdicts(&(good.clone() + &port("c", "Down", "Disabled", 10))),
+        "ok:"
+    );
+    assert_eq!(
+        [
+            verdicts(&(good.clone() + &port("c", "Down", "Polling", 10))),
+            verdicts(&good[..good.len() - 30])
+        ],
         ["inconclusive:"; 2]
     );
     let profile = Profile {
@@ -181,12 +305,23 @@ fn ports_and_the_host_are_held_to_the_profile() {
         memory_gib: Some(64.0),
         ..Profile::default()
     };
-    let judge = Judge { profile, ..Judge::default() };
+    let judge = Judge {
+        profile,
+        ..Judge::default()
+    };
     assert_eq!(
-        [good.clone() + &good.replace("'a'", "'d'"), good + &slow].map(|text| with(&judge, &[&text])),
+        [good.clone() + &good.replace("'a'", "'d'"), good + &slow]
+            .map(|text| with(&judge, &[&text])),
         ["ok:", "config:"]
     );
-    let hosts =
-        ["CPU(s): 96\nMemTotal: 64000000 kB", "CPU(s): 48", "MemTotal: 32000000 kB", "mc0/ue_count:1"];
-    assert_eq!(hosts.map(|text| with(&judge, &[text])), ["ok:", "config:", "config:", "config:"]);
+    let hosts = [
+        "CPU(s): 96\nMemTotal: 64000000 kB",
+        "CPU(s): 48",
+        "MemTotal: 32000000 kB",
+        "mc0/ue_count:1",
+    ];
+    assert_eq!(
+        hosts.map(|text| with(&judge, &[text])),
+        ["ok:", "config:", "config:", "config:"]
+    );
 }

@@ -30,13 +30,26 @@ fn ibstat(model: u32, adapters: &str) -> String {
 }
 
 fn found(ports: Option<usize>, texts: &[&str]) -> Vec<String> {
-    findings(&Judge { profile: Profile { ports, ..Profile::default() }, ..Judge::default() }, texts)
+    findings(
+        &Judge {
+            profile: Profile {
+                ports,
+                ..Profile::default()
+            },
+            ..Judge::default()
+        },
+        texts,
+    )
 }
 
 #[test]
 fn a_port_that_is_down_while_most_of_its_kind_are_up_is_never_ok() {
     for fabric in ["u u d u", "u u p u", "u u i u", "uu ud"] {
-        assert_eq!(found(None, &[&ibstat(4129, fabric)]), ["port.down"], "{fabric}");
+        assert_eq!(
+            found(None, &[&ibstat(4129, fabric)]),
+            ["port.down"],
+            "{fabric}"
+        );
     }
     let (fabric, storage) = (ibstat(4129, "u u u u u u u d"), ibstat(4125, "uu"));
     assert_eq!(found(Some(8), &[&fabric]), ["port.count"]);
@@ -46,8 +59,19 @@ fn a_port_that_is_down_while_most_of_its_kind_are_up_is_never_ok() {
 
 #[test]
 fn a_fabric_that_is_mostly_down_is_no_set_of_spares() {
-    for fabric in ["d d d d u u u u", "d d d d d d d d", "p p", "u p", "ui", "up up pp"] {
-        assert_eq!(found(None, &[&ibstat(4129, fabric), &ibstat(4125, "u")]), ["port.down"], "{fabric}");
+    for fabric in [
+        "d d d d u u u u",
+        "d d d d d d d d",
+        "p p",
+        "u p",
+        "ui",
+        "up up pp",
+    ] {
+        assert_eq!(
+            found(None, &[&ibstat(4129, fabric), &ibstat(4125, "u")]),
+            ["port.down"],
+            "{fabric}"
+        );
     }
     assert_eq!(found(None, &[&ibstat(4129, "dd")]), ["port.down"]);
 }
@@ -56,7 +80,11 @@ fn a_fabric_that_is_mostly_down_is_no_set_of_spares() {
 fn spare_ports_pass() {
     let fabric = ibstat(4129, "u u u u u u u u");
     for spares in ["ud dd", "dd", "up", "up up", "ud ud ud ud"] {
-        assert_eq!(found(None, &[&fabric, &ibstat(4125, spares)]), NONE, "{spares}");
+        assert_eq!(
+            found(None, &[&fabric, &ibstat(4125, spares)]),
+            NONE,
+            "{spares}"
+        );
     }
     assert_eq!(found(Some(8), &[&fabric, &ibstat(4125, "pp")]), NONE);
 }
@@ -65,7 +93,10 @@ fn spare_ports_pass() {
 fn a_port_that_is_read_twice_counts_once_and_a_machine_without_any_has_too_few() {
     let (up, down) = (ibstat(4129, "u u u"), ibstat(4129, "u u d"));
     assert_eq!(found(Some(4), &[&up, &up]), ["port.count"]);
-    assert_eq!([found(None, &[&up, &down]), found(None, &[&down, &up])], [["port.down"]; 2]);
+    assert_eq!(
+        [found(None, &[&up, &down]), found(None, &[&down, &up])],
+        [["port.down"]; 2]
+    );
     assert_eq!(found(Some(8), &[NO_PORTS]), ["port.count"]);
 }
 
@@ -77,8 +108,24 @@ fn a_fabric_port_that_trained_at_a_lower_rate_is_not_ok_and_a_storage_port_is() 
     assert_eq!(found(None, &[&with_slow(8, 1)]), ["port.slow"]);
     assert_eq!(found(Some(8), &[&with_slow(8, 1)]), ["port.slow"]);
     for (all, slow) in [(9, 1), (10, 2), (8, 4), (6, 1), (2, 1)] {
-        assert_eq!(found(None, &[&with_slow(all, slow)]), NONE, "{slow} of {all}");
+        assert_eq!(
+            found(None, &[&with_slow(all, slow)]),
+            NONE,
+            "{slow} of {all}"
+        );
     }
-    let profile = Profile { port_gbps: Some(100.0), ..Profile::default() };
-    assert_eq!(findings(&Judge { profile, ..Judge::default() }, &[&with_slow(8, 1)]), NONE);
+    let profile = Profile {
+        port_gbps: Some(100.0),
+        ..Profile::default()
+    };
+    assert_eq!(
+        findings(
+            &Judge {
+                profile,
+                ..Judge::default()
+            },
+            &[&with_slow(8, 1)]
+        ),
+        NONE
+    );
 }

@@ -23,7 +23,10 @@ fn table(cards: &[(&str, &str)]) -> String {
 |                                         |                        |             Disabled |\n{BORDER}"
         )
     };
-    format!("{BORDER}{BANNER}{}", String::from_iter(cards.iter().enumerate().map(card)))
+    format!(
+        "{BORDER}{BANNER}{}",
+        String::from_iter(cards.iter().enumerate().map(card))
+    )
 }
 
 #[test]
@@ -39,7 +42,11 @@ fn errors_and_ecc_counts_fall_on_their_card() {
         (("0", "N/A   33C    P0    71W / 200W"), "config"),
         (("2?", SENSORS), "inconclusive"),
     ] {
-        assert_eq!(verdicts(&table(&[("0", SENSORS), card])), format!("{verdict}: ok {verdict}"), "{card:?}");
+        assert_eq!(
+            verdicts(&table(&[("0", SENSORS), card])),
+            format!("{verdict}: ok {verdict}"),
+            "{card:?}"
+        );
     }
 }
 
@@ -48,9 +55,18 @@ fn a_table_gives_its_figures_and_says_what_it_lacks_unless_a_report_has_that() {
     let table = table(&[("0", SENSORS)]);
     let read = case(&[&table]);
     let seen = read.cards[0].readings;
-    assert_eq!((read.driver.as_deref(), seen.memory_mib), (Some("570.86.15"), Some(81559)));
-    assert_eq!((seen.temperature_c, seen.power_limit_w), (Some(33.0), Some(700.0)));
-    assert_eq!(Judge::default().weigh(&read).unread(), ["the UUIDs and the memory-repair flags"]);
+    assert_eq!(
+        (read.driver.as_deref(), seen.memory_mib),
+        (Some("570.86.15"), Some(81559))
+    );
+    assert_eq!(
+        (seen.temperature_c, seen.power_limit_w),
+        (Some(33.0), Some(700.0))
+    );
+    assert_eq!(
+        Judge::default().weigh(&read).unread(),
+        ["the UUIDs and the memory-repair flags"]
+    );
     assert!(findings(&Judge::default(), &[&table, &xml(&[""])]).is_empty());
     assert_eq!(with(&Judge::default(), &[&table, &xml(&[""])]), "ok: ok");
 }
@@ -63,10 +79,18 @@ fn old_layouts_and_careless_pastes_are_read() {
 +-------------------------------+----------------------+----------------------+";
     let windows = old.replace("Off  |", "WDDM |");
     let lines = || old.lines();
-    let stamped = String::from_iter(lines().map(|line| format!("2026-02-03T09:12:44.1Z {line}\n\n")));
+    let stamped =
+        String::from_iter(lines().map(|line| format!("2026-02-03T09:12:44.1Z {line}\n\n")));
     let squeezed =
-        Vec::from_iter(lines().map(|line| Vec::from_iter(line.split_whitespace()).join(" "))).join("\n");
-    for text in [old, &windows, &stamped, &squeezed, old.split_once('\n').unwrap().1] {
+        Vec::from_iter(lines().map(|line| Vec::from_iter(line.split_whitespace()).join(" ")))
+            .join("\n");
+    for text in [
+        old,
+        &windows,
+        &stamped,
+        &squeezed,
+        old.split_once('\n').unwrap().1,
+    ] {
         assert_eq!(verdicts(text), "reset: reset", "{text}");
     }
 }
@@ -87,10 +111,20 @@ fn under_mig_a_slices_errors_are_its_cards() {
 fn a_table_that_lacks_a_part_is_never_ok() {
     let whole = table(&[("0", SENSORS); 3]);
     let last_card = whole.find("|   2").unwrap();
-    for end in last_card + whole[last_card..].find(".0 Off").unwrap() + 6..whole.len() - BORDER.len() {
-        assert!(verdicts(&whole[..end]).starts_with("inconclusive"), "{}", &whole[..end]);
+    for end in
+        last_card + whole[last_card..].find(".0 Off").unwrap() + 6..whole.len() - BORDER.len()
+    {
+        assert!(
+            verdicts(&whole[..end]).starts_with("inconclusive"),
+            "{}",
+            &whole[..end]
+        );
     }
-    let without_the_second = format!("{}{}", &whole[..whole.find("|   1").unwrap()], &whole[last_card..]);
+    let without_the_second = format!(
+        "{}{}",
+        &whole[..whole.find("|   1").unwrap()],
+        &whole[last_card..]
+    );
     let wrapped = whole.replace("12:00.0 Off |", "12:00.0 Off\n|");
     for text in [&without_the_second, &wrapped, BANNER] {
         assert!(verdicts(text).starts_with("inconclusive"), "{text}");

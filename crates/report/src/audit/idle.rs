@@ -10,7 +10,10 @@ pub fn hot(findings: &Findings<'_>) -> Vec<String> {
     }
     let names = words::names(&findings.ids(idle.hot.iter().copied()));
     let mut lines = vec![
-        format!("With no work to do, {} stayed hot: {names}.", findings.some(idle.hot.len())),
+        format!(
+            "With no work to do, {} stayed hot: {names}.",
+            findings.some(idle.hot.len())
+        ),
         format!(
             "That costs {} over the lowest floor of a like card: {} a day.",
             idle.excess,
@@ -23,7 +26,9 @@ pub fn hot(findings: &Findings<'_>) -> Vec<String> {
             .into(),
     );
     if idle.assumes_like_cards {
-        lines.push("The log names no model, so the cards of one host were taken to be alike.".into());
+        lines.push(
+            "The log names no model, so the cards of one host were taken to be alike.".into(),
+        );
     }
     lines
 }

@@ -153,16 +153,42 @@ struct Side {
 
 impl From<Counts> for Readings {
     fn from(counts: Counts) -> Self {
-        let Counts { used, missing, impossible, repeated, conflicting, out_of_order, counter_resets } =
-            counts;
-        Self { used, missing, impossible, repeated, conflicting, out_of_order, counter_resets }
+        let Counts {
+            used,
+            missing,
+            impossible,
+            repeated,
+            conflicting,
+            out_of_order,
+            counter_resets,
+        } = counts;
+        Self {
+            used,
+            missing,
+            impossible,
+            repeated,
+            conflicting,
+            out_of_order,
+            counter_resets,
+        }
     }
 }
 
 impl Audit {
     pub fn of(findings: &Findings<'_>) -> Self {
-        let Findings { setting, trace, audit, naming, suspects, change } = findings;
-        let time = |micros| Timestamp::from_microsecond(micros).ok().filter(|_| trace.has_wall_clock());
+        let Findings {
+            setting,
+            trace,
+            audit,
+            naming,
+            suspects,
+            change,
+        } = findings;
+        let time = |micros| {
+            Timestamp::from_microsecond(micros)
+                .ok()
+                .filter(|_| trace.has_wall_clock())
+        };
         let device = |(device, level): (&trace::Device, &trace::Level)| Device {
             id: device.id.clone(),
             floor_w: Some(level.floor.0),
@@ -187,25 +213,45 @@ impl Audit {
             sources: (audit.sources.iter().enumerate())
                 .map(|(index, source)| Source::of(source, findings.cause_of(index), findings))
                 .collect(),
-            periodic_work: audit.work.iter().map(|work| Source::of(work, None, findings)).collect(),
-            idle: Some(&audit.idle).filter(|idle| !idle.devices.is_empty()).map(|idle| Idle {
-                device_ids: findings.ids(idle.devices.iter().copied()),
-                power_w: idle.power.0,
-                hot_device_ids: findings.ids(idle.hot.iter().copied()),
-                excess_w: idle.excess.0,
-                cost_per_day: findings.cost_per_day(idle.excess),
-            }),
+            periodic_work: audit
+                .work
+                .iter()
+                .map(|work| Source::of(work, None, findings))
+                .collect(),
+            idle: Some(&audit.idle)
+                .filter(|idle| !idle.devices.is_empty())
+                .map(|idle| Idle {
+                    device_ids: findings.ids(idle.devices.iter().copied()),
+                    power_w: idle.power.0,
+                    hot_device_ids: findings.ids(idle.hot.iter().copied()),
+                    excess_w: idle.excess.0,
+                    cost_per_day: findings.cost_per_day(idle.excess),
+                }),
             unexplained_w: Some(audit.unexplained().0),
             control_group: findings.ids(audit.flat.iter().copied()),
-            devices: trace.devices.iter().zip(&audit.levels).map(device).collect(),
+            devices: trace
+                .devices
+                .iter()
+                .zip(&audit.levels)
+                .map(device)
+                .collect(),
             instant_w: None,
-            measured_energy_wh: Some(audit.levels.iter().map(|level| level.measured_energy().wh()).sum()),
+            measured_energy_wh: Some(
+                audit
+                    .levels
+                    .iter()
+                    .map(|level| level.measured_energy().wh())
+                    .sum(),
+            ),
             counter_energy_wh: trace.counter_energy.map(|energy| energy.wh()),
             coverage: Some(audit.coverage()),
             start: time(audit.span.start),
             end: time(audit.span.end),
             interval_s: Some(audit.interval.0),
-            periods_searched_s: audit.periods_searched.as_ref().map(|range| [range.start.0, range.end.0]),
+            periods_searched_s: audit
+                .periods_searched
+                .as_ref()
+                .map(|range| [range.start.0, range.end.0]),
             measures: trace.scope.name(),
             formats: setting.formats.clone(),
             read_from: trace.read_from.clone(),
@@ -236,7 +282,11 @@ impl Audit {
 }
 
 impl Source {
-    fn of(source: &audit::Source, cause: Option<&requests::Timer>, findings: &Findings<'_>) -> Self {
+    fn of(
+        source: &audit::Source,
+        cause: Option<&requests::Timer>,
+        findings: &Findings<'_>,
+    ) -> Self {
         let what_if = |interval: &Seconds| {
             let excess = source.at_interval(*interval);
             WhatIf {
@@ -246,7 +296,11 @@ impl Source {
                 cost_per_day: findings.cost_per_day(excess),
             }
         };
-        let intervals = if source.nature == Nature::Waste { &findings.setting.what_if[..] } else { &[] };
+        let intervals = if source.nature == Nature::Waste {
+            &findings.setting.what_if[..]
+        } else {
+            &[]
+        };
         Self {
             period_s: source.period.0,
             hot_s: source.hot.0,
@@ -280,8 +334,19 @@ impl Source {
 }
 
 impl Timer {
-    fn of(requests::Timer { metronome, verdict, tested }: &requests::Timer) -> Self {
-        let requests::Signature { client, method, path, agent } = metronome.signature.clone();
+    fn of(
+        requests::Timer {
+            metronome,
+            verdict,
+            tested,
+        }: &requests::Timer,
+    ) -> Self {
+        let requests::Signature {
+            client,
+            method,
+            path,
+            agent,
+        } = metronome.signature.clone();
         let (name, lag) = match verdict {
             Verdict::Causes { lag, .. } => ("causes", Some(lag.0)),
             Verdict::OutOfPhase { lag, .. } => ("out_of_phase", Some(lag.0)),

@@ -43,7 +43,10 @@ pub type Report = crate::Report<json::Audit>;
 
 impl Report {
     pub fn of(findings: &Findings<'_>) -> Self {
-        Self { json: json::Audit::of(findings), document: story::tell(findings) }
+        Self {
+            json: json::Audit::of(findings),
+            document: story::tell(findings),
+        }
     }
 
     pub fn of_poll(trace: &Trace, setting: &Setting) -> Self {
@@ -57,6 +60,9 @@ impl Report {
 
 impl Setting {
     fn document(&self) -> Document {
-        Document { title: format!("Power audit of {}", self.origin), blocks: Vec::new() }
+        Document {
+            title: format!("Power audit of {}", self.origin),
+            blocks: Vec::new(),
+        }
     }
 }

@@ -35,19 +35,29 @@ pub fn tell(findings: &Findings<'_>) -> Document {
     if let Some(lines) = hot_and_idle {
         document.push(Block::Answer(lines));
     }
-    if let Some(rest) = audit.sources.get(TOLD_IN_FULL..).filter(|rest| !rest.is_empty()) {
+    if let Some(rest) = audit
+        .sources
+        .get(TOLD_IN_FULL..)
+        .filter(|rest| !rest.is_empty())
+    {
         smaller(&mut document, rest, findings);
     }
     if !audit.work.is_empty() {
         document.heading("Periodic, and not counted as waste");
         for source in audit.work.iter().take(2 * TOLD_IN_FULL) {
             document.line(work(source, findings));
-            findings.caveats(source, None).into_iter().for_each(|caveat| document.caveat(caveat));
+            findings
+                .caveats(source, None)
+                .into_iter()
+                .for_each(|caveat| document.caveat(caveat));
         }
     }
     if !findings.suspects.is_empty() {
         document.heading("Suspect timers");
-        findings.suspects.iter().for_each(|own| document.line(suspect(own, findings)));
+        findings
+            .suspects
+            .iter()
+            .for_each(|own| document.line(suspect(own, findings)));
     }
     if let Some(naming) = &findings.naming {
         other_timers(&mut document, naming);
@@ -69,7 +79,10 @@ fn nothing(findings: &Findings<'_>) -> Vec<String> {
         Some(range) => vec![
             "No periodic waste was found.".into(),
             draw,
-            format!("These readings can show periods from {} to {}.", range.start, range.end),
+            format!(
+                "These readings can show periods from {} to {}.",
+                range.start, range.end
+            ),
             format!(
                 "They cannot show a timer that is in step with their {}, or that comes before the cards cool.",
                 audit.interval
@@ -86,13 +99,28 @@ fn nothing(findings: &Findings<'_>) -> Vec<String> {
 }
 
 fn waste(document: &mut Document, source: &Source, cause: Option<&Timer>, findings: &Findings<'_>) {
-    let (who, is_one) = (findings.some(source.members.len()), source.members.len() == 1);
-    let (run, their) = if is_one { ("runs", "its") } else { ("run", "their") };
+    let (who, is_one) = (
+        findings.some(source.members.len()),
+        source.members.len() == 1,
+    );
+    let (run, their) = if is_one {
+        ("runs", "its")
+    } else {
+        ("run", "their")
+    };
     let over = (source.floor.0 > 0.0).then(|| {
-        format!(" ({} over {their} {} floor)", percent(source.excess.0 / source.floor.0), source.floor)
+        format!(
+            " ({} over {their} {} floor)",
+            percent(source.excess.0 / source.floor.0),
+            source.floor
+        )
     });
     let mut answer = vec![
-        format!("Every {}, {who} {run} hot for {}.", period(source.period), source.hot),
+        format!(
+            "Every {}, {who} {run} hot for {}.",
+            period(source.period),
+            source.hot
+        ),
         format!(
             "That costs {}{}: {} each time, {} a day.",
             source.excess,
@@ -103,7 +131,10 @@ fn waste(document: &mut Document, source: &Source, cause: Option<&Timer>, findin
     ];
     answer.extend(findings.money(source.excess));
     document.push(Block::Answer(answer));
-    findings.caveats(source, cause).into_iter().for_each(|caveat| document.caveat(caveat));
+    findings
+        .caveats(source, cause)
+        .into_iter()
+        .for_each(|caveat| document.caveat(caveat));
     document.push(Block::Chart(charts::fold(source, findings)));
     document.push(Block::Facts(evidence(source, cause, findings)));
     if findings.setting.for_page {
@@ -112,11 +143,16 @@ fn waste(document: &mut Document, source: &Source, cause: Option<&Timer>, findin
     what_if(document, source, findings);
 }
 
-fn evidence(source: &Source, cause: Option<&Timer>, findings: &Findings<'_>) -> Vec<(&'static str, String)> {
+fn evidence(
+    source: &Source,
+    cause: Option<&Timer>,
+    findings: &Findings<'_>,
+) -> Vec<(&'static str, String)> {
     let cause = match (&findings.naming, cause) {
         (Some(naming), Some(timer)) => named(timer, naming),
         (Some(_), None) => {
-            "no requests in the log keep this beat; look at cron, timers and agents on the hosts".into()
+            "no requests in the log keep this beat; look at cron, timers and agents on the hosts"
+                .into()
         }
         (None, _) => "not named; --requests FILE looks for it in a request log".into(),
     };
@@ -133,22 +169,39 @@ fn evidence(source: &Source, cause: Option<&Timer>, findings: &Findings<'_>) -> 
     };
     let mut facts = vec![
         ("Cause", cause),
-        ("Duty", format!("hot {} of the time{compute}", percent(source.duty()))),
-        ("Where", words::names(&findings.ids(source.members.iter().map(|member| member.device)))),
+        (
+            "Duty",
+            format!("hot {} of the time{compute}", percent(source.duty())),
+        ),
+        (
+            "Where",
+            words::names(&findings.ids(source.members.iter().map(|member| member.device))),
+        ),
     ];
     facts.extend(source.drift.map(|drift| {
-        ("Clock", format!("its cycles vary by about {drift} and the phase drifts, as in a loop that sleeps"))
+        (
+            "Clock",
+            format!(
+                "its cycles vary by about {drift} and the phase drifts, as in a loop that sleeps"
+            ),
+        )
     }));
     if source.groups > 1 {
         facts.push((
             "Phase",
-            format!("{} groups pulse at different moments; the plot lines them up", source.groups),
+            format!(
+                "{} groups pulse at different moments; the plot lines them up",
+                source.groups
+            ),
         ));
     }
     if source.pulses > 1 {
         facts.push((
             "Shape",
-            format!("{} pulses in each cycle, which may be timers locked together", source.pulses),
+            format!(
+                "{} pulses in each cycle, which may be timers locked together",
+                source.pulses
+            ),
         ));
     }
     if let (Some(first), Some(last)) = (source.spells.first(), source.spells.last()) {
@@ -165,10 +218,17 @@ fn evidence(source: &Source, cause: Option<&Timer>, findings: &Findings<'_>) -> 
     facts
 }
 
-fn named(Timer { metronome, verdict, .. }: &Timer, naming: &Naming) -> String {
+fn named(
+    Timer {
+        metronome, verdict, ..
+    }: &Timer,
+    naming: &Naming,
+) -> String {
     let phase = match *verdict {
         Verdict::Causes { lag, .. } if lag.0.abs() < 1.5 => ", each as a pulse begins".into(),
-        Verdict::Causes { lag, .. } if lag.0 < 0.0 => format!(", each {} before a pulse", Seconds(-lag.0)),
+        Verdict::Causes { lag, .. } if lag.0 < 0.0 => {
+            format!(", each {} before a pulse", Seconds(-lag.0))
+        }
         Verdict::Causes { lag, .. } => format!(", each {lag} into a pulse"),
         Verdict::OutOfPhase { lag, .. } => format!(
             ". They keep the beat, but come {} {} the pulses begin: a clock or a time zone is off, or this is another timer",
@@ -182,7 +242,11 @@ fn named(Timer { metronome, verdict, .. }: &Timer, naming: &Naming) -> String {
     };
     format!(
         "{}{}: {} of {} requests, one every {}{phase}",
-        if matches!(verdict, Verdict::Causes { .. }) { "" } else { "perhaps " },
+        if matches!(verdict, Verdict::Causes { .. }) {
+            ""
+        } else {
+            "perhaps "
+        },
         words::requests(metronome),
         figure(metronome.count() as f64, 1),
         figure(naming.requests as f64, 1),
@@ -191,23 +255,36 @@ fn named(Timer { metronome, verdict, .. }: &Timer, naming: &Naming) -> String {
 }
 
 fn what_if(document: &mut Document, source: &Source, findings: &Findings<'_>) {
-    let (intervals, price) = (&findings.setting.what_if, findings.setting.price_per_kwh.as_ref());
+    let (intervals, price) = (
+        &findings.setting.what_if,
+        findings.setting.price_per_kwh.as_ref(),
+    );
     let row = |name: &str, cell: &dyn Fn(Seconds, Watts) -> String| {
-        let cells = intervals.iter().map(|interval| cell(*interval, source.at_interval(*interval)));
+        let cells = intervals
+            .iter()
+            .map(|interval| cell(*interval, source.at_interval(*interval)));
         Vec::from_iter([name.to_owned()].into_iter().chain(cells))
     };
     let mut rows = vec![
         row("it would cost", &|_, power| power.to_string()),
         row("a day", &|_, power| power.a_day().to_string()),
     ];
-    rows.extend(
-        price.map(|price| row("a year", &|_, power| price.show(price.amount * power.a_day().kwh() * 365.0))),
-    );
+    rows.extend(price.map(|price| {
+        row("a year", &|_, power| {
+            price.show(price.amount * power.a_day().kwh() * 365.0)
+        })
+    }));
     if intervals.iter().any(|interval| *interval < source.hot) {
-        rows.push(row("hot", &|interval, _| percent((source.hot.0 / interval.0).min(1.0))));
+        rows.push(row("hot", &|interval, _| {
+            percent((source.hot.0 / interval.0).min(1.0))
+        }));
     }
     let head = row("If it came every", &|interval, _| interval.to_string());
-    document.push(Block::Table(Table { head, rows, words: 1 }));
+    document.push(Block::Table(Table {
+        head,
+        rows,
+        words: 1,
+    }));
 }
 
 fn smaller(document: &mut Document, sources: &[Source], findings: &Findings<'_>) {
@@ -249,9 +326,20 @@ fn work(source: &Source, findings: &Findings<'_>) -> String {
             source.hot
         ),
     };
-    let timers = findings.naming.iter().flat_map(|naming| &naming.timers).map(|timer| &timer.metronome);
-    let alike = timers.into_iter().find(|timer| (timer.period.0 / source.period.0 - 1.0).abs() < 0.005);
-    let suspect = alike.map(|timer| format!(" The log has {} at this very period.", words::requests(timer)));
+    let timers = findings
+        .naming
+        .iter()
+        .flat_map(|naming| &naming.timers)
+        .map(|timer| &timer.metronome);
+    let alike = timers
+        .into_iter()
+        .find(|timer| (timer.period.0 / source.period.0 - 1.0).abs() < 0.005);
+    let suspect = alike.map(|timer| {
+        format!(
+            " The log has {} at this very period.",
+            words::requests(timer)
+        )
+    });
     format!(
         "{text} Without utilisation that is a guess: if it is a ping, it costs {}.{}",
         source.excess,
@@ -263,9 +351,15 @@ fn suspect(suspect: &Suspect, findings: &Findings<'_>) -> String {
     let (every, sources) = (period(suspect.period), &findings.audit.sources);
     let mut text = match (suspect.source, suspect.at_most) {
         (Some(source), _) => {
-            return format!("Every {every}: that is the source of {}.", sources[source].excess);
+            return format!(
+                "Every {every}: that is the source of {}.",
+                sources[source].excess
+            );
         }
-        (None, Some(most)) => format!("Every {every}: it costs at most {most} ({} a day).", most.a_day()),
+        (None, Some(most)) => format!(
+            "Every {every}: it costs at most {most} ({} a day).",
+            most.a_day()
+        ),
         (None, None) => {
             return format!(
                 "Every {every}: this trace cannot tell. It takes three cycles, with more than two readings in each."
@@ -282,7 +376,8 @@ fn suspect(suspect: &Suspect, findings: &Findings<'_>) -> String {
     }
     if let Some(near) = suspect.near {
         let near = period(sources[near].period);
-        text += &format!(" A loop that sleeps this long after its work could be the {near} source.");
+        text +=
+            &format!(" A loop that sleeps this long after its work could be the {near} source.");
     }
     text
 }
@@ -295,26 +390,45 @@ fn other_timers(document: &mut Document, naming: &Naming) {
             .and_then(|source| naming.cause_of(source))
             .is_some_and(|cause| std::ptr::eq(cause, timer))
     };
-    let others: Vec<&Timer> = naming.timers.iter().filter(|timer| !is_named(timer)).collect();
+    let others: Vec<&Timer> = naming
+        .timers
+        .iter()
+        .filter(|timer| !is_named(timer))
+        .collect();
     if naming.timers.is_empty() {
         let requests = figure(naming.requests as f64, 1);
-        return document.line(format!("No requests come at a steady interval, of {requests} in this time."));
+        return document.line(format!(
+            "No requests come at a steady interval, of {requests} in this time."
+        ));
     } else if others.is_empty() {
         return;
     }
     let mut table = Table::new(&["Request", "Every", "Count", "Costs"], 1);
-    table.rows.extend(others.iter().take(MOST_TIMERS).map(|Timer { metronome, verdict, tested }| {
-        let cost = match (verdict, tested.as_ref().and_then(|tested| tested.at_most)) {
-            (Verdict::Unrelated, _) if metronome.period < COOLING && !metronome.signature.is_read_only() => {
-                "may hide in the floor".into()
-            }
-            (Verdict::Locked { .. }, _) => "locked to a source".into(),
-            (Verdict::Unrelated, Some(most)) => format!("at most {most}"),
-            (Verdict::Unrelated, None) => "cannot tell".into(),
-            _ => "on a source's beat".into(),
-        };
-        vec![words::requests(metronome), period(metronome.period), figure(metronome.count() as f64, 1), cost]
-    }));
+    table.rows.extend(others.iter().take(MOST_TIMERS).map(
+        |Timer {
+             metronome,
+             verdict,
+             tested,
+         }| {
+            let cost = match (verdict, tested.as_ref().and_then(|tested| tested.at_most)) {
+                (Verdict::Unrelated, _)
+                    if metronome.period < COOLING && !metronome.signature.is_read_only() =>
+                {
+                    "may hide in the floor".into()
+                }
+                (Verdict::Locked { .. }, _) => "locked to a source".into(),
+                (Verdict::Unrelated, Some(most)) => format!("at most {most}"),
+                (Verdict::Unrelated, None) => "cannot tell".into(),
+                _ => "on a source's beat".into(),
+            };
+            vec![
+                words::requests(metronome),
+                period(metronome.period),
+                figure(metronome.count() as f64, 1),
+                cost,
+            ]
+        },
+    ));
     document.heading("Other timers in the request log");
     document.push(Block::Table(table));
     if others.len() > MOST_TIMERS {
@@ -324,34 +438,57 @@ fn other_timers(document: &mut Document, naming: &Naming) {
 
 fn compare(document: &mut Document, change: &Change, findings: &Findings<'_>) {
     let (saving, size) = (change.saving(), Watts(change.saving().0.abs()));
-    let (at, before, after) = (findings.moment(change.at), change.before.mean(), change.after.mean());
-    let margin = change.margin.map_or(String::new(), |margin| format!(", give or take {margin}"));
+    let (at, before, after) = (
+        findings.moment(change.at),
+        change.before.mean(),
+        change.after.mean(),
+    );
+    let margin = change
+        .margin
+        .map_or(String::new(), |margin| format!(", give or take {margin}"));
     let mut answer = vec![format!("At {at}, the draw went from {before} to {after}.")];
     if change.margin.is_some_and(|margin| margin >= size) {
         answer.push(format!("That is no clear change: {size}{margin}."));
     } else {
         let verb = if saving.0 >= 0.0 { "saves" } else { "adds" };
-        answer.push(format!("That {verb} {size}{margin}: {} a day.", size.a_day()));
+        answer.push(format!(
+            "That {verb} {size}{margin}: {} a day.",
+            size.a_day()
+        ));
         answer.extend(findings.money(size));
     }
     document.push(Block::Answer(answer));
 
     let mut table = Table::new(&["", "Before", "After"], 1);
     let sides = [&change.before, &change.after];
-    let mut row = |name: String, [before, after]: [String; 2]| table.rows.push(vec![name, before, after]);
-    row("Length".into(), sides.map(|side| side.duration().to_string()));
+    let mut row =
+        |name: String, [before, after]: [String; 2]| table.rows.push(vec![name, before, after]);
+    row(
+        "Length".into(),
+        sides.map(|side| side.duration().to_string()),
+    );
     row("Floor".into(), sides.map(|side| side.floor().to_string()));
     for (old, new) in change.sources() {
         let Some(source) = old.or(new) else { continue };
         let cell = |(own, side): (Option<&Source>, &Audit)| match own {
             Some(own) => own.excess.to_string(),
-            None if side.periods_searched.as_ref().is_some_and(|range| range.contains(&source.period)) => {
+            None if side
+                .periods_searched
+                .as_ref()
+                .is_some_and(|range| range.contains(&source.period)) =>
+            {
                 "none".into()
             }
             None => "too short to tell".into(),
         };
-        row(format!("Every {}", period(source.period)), [(old, sides[0]), (new, sides[1])].map(cell));
+        row(
+            format!("Every {}", period(source.period)),
+            [(old, sides[0]), (new, sides[1])].map(cell),
+        );
     }
-    row("Unexplained".into(), sides.map(|side| side.unexplained().to_string()));
+    row(
+        "Unexplained".into(),
+        sides.map(|side| side.unexplained().to_string()),
+    );
     document.push(Block::Table(table));
 }

@@ -21,12 +21,22 @@ fn report(answer: Vec<String>, table: Table, json: json::Audit, setting: &Settin
     }
     document.line(HOW_TO_LOG);
     let notes = [missing, json.notes.clone()].concat();
-    Report { json: json::Audit { formats: setting.formats.clone(), notes, ..json }, document }
+    Report {
+        json: json::Audit {
+            formats: setting.formats.clone(),
+            notes,
+            ..json
+        },
+        document,
+    }
 }
 
 pub fn poll(trace: &Trace, setting: &Setting) -> Report {
     let draws = Vec::from_iter(trace.devices.iter().filter_map(|device| {
-        Some((device.id.clone(), Watts(device.power.iter().next()?.1.to_string().parse().ok()?)))
+        Some((
+            device.id.clone(),
+            Watts(device.power.iter().next()?.1.to_string().parse().ok()?),
+        ))
     }));
     let total: Watts = draws.iter().map(|draw| draw.1).sum();
     let answer = vec![
@@ -38,9 +48,16 @@ pub fn poll(trace: &Trace, setting: &Setting) -> Report {
             .into(),
     ];
     let mut table = Table::new(&["Device", "Power"], 1);
-    table.rows.extend(draws.iter().map(|(id, power)| vec![id.clone(), power.to_string()]));
-    let device =
-        |(id, power): (String, Watts)| json::Device { id, instant_w: Some(power.0), ..Default::default() };
+    table.rows.extend(
+        draws
+            .iter()
+            .map(|(id, power)| vec![id.clone(), power.to_string()]),
+    );
+    let device = |(id, power): (String, Watts)| json::Device {
+        id,
+        instant_w: Some(power.0),
+        ..Default::default()
+    };
     let json = json::Audit {
         kind: "poll",
         instant_w: Some(total.0),
@@ -54,7 +71,16 @@ pub fn poll(trace: &Trace, setting: &Setting) -> Report {
     report(answer, table, json, setting)
 }
 
-pub fn totals(Totals { devices, duration, runs, notes, .. }: &Totals, setting: &Setting) -> Report {
+pub fn totals(
+    Totals {
+        devices,
+        duration,
+        runs,
+        notes,
+        ..
+    }: &Totals,
+    setting: &Setting,
+) -> Report {
     let energy: Joules = devices.iter().map(|device| device.1).sum();
     let answer = vec![
         format!(
@@ -66,7 +92,11 @@ pub fn totals(Totals { devices, duration, runs, notes, .. }: &Totals, setting: &
     ];
     let mut table = Table::new(&["Device", "Mean", "Energy"], 1);
     let row = |(id, energy): &(String, Joules)| {
-        vec![id.clone(), energy.per(*duration).to_string(), energy.to_string()]
+        vec![
+            id.clone(),
+            energy.per(*duration).to_string(),
+            energy.to_string(),
+        ]
     };
     table.rows.extend(devices.iter().map(row));
     let device = |(id, energy): &(String, Joules)| json::Device {

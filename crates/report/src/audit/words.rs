@@ -15,7 +15,11 @@ const MOST_NAMES: usize = 12;
 /// In seconds, as a timer's setting would be searched for.
 pub fn period(period: Seconds) -> String {
     let seconds = format!("{} s", figure(period.0, 4));
-    if period.0 > 150.0 { format!("{seconds} ({period})") } else { seconds }
+    if period.0 > 150.0 {
+        format!("{seconds} ({period})")
+    } else {
+        seconds
+    }
 }
 
 pub fn noun(scope: Scope) -> &'static str {
@@ -34,7 +38,9 @@ pub fn names(ids: &[String]) -> String {
         Some((stem.to_owned(), id[stem.len()..].parse::<u32>().ok()?))
     };
     let follows = |a: &String, b: &String| {
-        split(a).zip(split(b)).is_some_and(|(a, b)| a.0 == b.0 && a.1.checked_add(1) == Some(b.1))
+        split(a)
+            .zip(split(b))
+            .is_some_and(|(a, b)| a.0 == b.0 && a.1.checked_add(1) == Some(b.1))
     };
     let runs: Vec<&[String]> = ids.chunk_by(follows).take(MOST_NAMES).collect();
     let shown = runs.iter().map(|run| match run {
@@ -49,7 +55,11 @@ pub fn names(ids: &[String]) -> String {
 }
 
 /// `POST /v1/completions from 192.0.2.1 (curl/8.5.0, max_tokens 4)`.
-pub fn requests(Metronome { signature, alike, .. }: &Metronome) -> String {
+pub fn requests(
+    Metronome {
+        signature, alike, ..
+    }: &Metronome,
+) -> String {
     let mut text = excerpt(&format!("{} {}", signature.method, signature.path), 100);
     if text.is_empty() {
         text = "a request".into();
@@ -57,9 +67,16 @@ pub fn requests(Metronome { signature, alike, .. }: &Metronome) -> String {
     if !signature.client.is_empty() {
         text += &format!(" from {}", excerpt(&signature.client, 60));
     }
-    let details = [&signature.agent].into_iter().chain(alike).filter(|detail| !detail.is_empty());
+    let details = [&signature.agent]
+        .into_iter()
+        .chain(alike)
+        .filter(|detail| !detail.is_empty());
     let details = Vec::from_iter(details.take(5).map(|detail| excerpt(detail, 50)));
-    if details.is_empty() { text } else { format!("{text} ({})", details.join(", ")) }
+    if details.is_empty() {
+        text
+    } else {
+        format!("{text} ({})", details.join(", "))
+    }
 }
 
 pub fn readings(counts: Counts) -> String {
@@ -70,13 +87,18 @@ pub fn readings(counts: Counts) -> String {
         (counts.out_of_order, "out of order"),
         (counts.counter_resets, "at a counter reset"),
     ];
-    let parts = [(counts.used, "used")].into_iter().chain(oddities.into_iter().filter(|odd| odd.0 > 0));
-    Vec::from_iter(parts.map(|(number, what)| format!("{} {what}", figure(number as f64, 1)))).join(", ")
+    let parts = [(counts.used, "used")]
+        .into_iter()
+        .chain(oddities.into_iter().filter(|odd| odd.0 > 0));
+    Vec::from_iter(parts.map(|(number, what)| format!("{} {what}", figure(number as f64, 1))))
+        .join(", ")
 }
 
 impl Findings<'_> {
     pub(super) fn ids(&self, devices: impl Iterator<Item = usize>) -> Vec<String> {
-        devices.map(|at| self.trace.devices[at].id.clone()).collect()
+        devices
+            .map(|at| self.trace.devices[at].id.clone())
+            .collect()
     }
 
     pub(super) fn cause_of(&self, source: usize) -> Option<&Timer> {
@@ -88,9 +110,14 @@ impl Findings<'_> {
     }
 
     pub(super) fn money(&self, power: Watts) -> Option<String> {
-        let (price, daily) = (self.setting.price_per_kwh.as_ref()?, self.cost_per_day(power)?);
+        let (price, daily) = (
+            self.setting.price_per_kwh.as_ref()?,
+            self.cost_per_day(power)?,
+        );
         let (day, year) = (price.show(daily), price.show(daily * 365.0));
-        Some(format!("At {price} a kWh, that is {day} a day and {year} a year."))
+        Some(format!(
+            "At {price} a kWh, that is {day} a day and {year} a year."
+        ))
     }
 
     /// `16 of 22 cards`, `all 8 cards`, `the node`.
@@ -99,7 +126,11 @@ impl Findings<'_> {
             (1, noun) => format!("the {noun}"),
             (2, noun) if number == 2 => format!("both {noun}s"),
             (all, noun) if all == number => format!("all {} {noun}s", figure(all as f64, 1)),
-            (all, noun) => format!("{} of {} {noun}s", figure(number as f64, 1), figure(all as f64, 1)),
+            (all, noun) => format!(
+                "{} of {} {noun}s",
+                figure(number as f64, 1),
+                figure(all as f64, 1)
+            ),
         }
     }
 
@@ -107,14 +138,20 @@ impl Findings<'_> {
         if self.trace.has_wall_clock() {
             stamp::show(micros, &self.setting.zone, "%F %T %Q")
         } else {
-            format!("{} into the trace", Seconds::of_micros(micros - self.audit.span.start))
+            format!(
+                "{} into the trace",
+                Seconds::of_micros(micros - self.audit.span.start)
+            )
         }
     }
 
     /// What limits the trust in one source's figures.
     pub(super) fn caveats(&self, source: &Source, cause: Option<&Timer>) -> Vec<String> {
         let pace = self.audit.refresh.unwrap_or(self.audit.interval);
-        let alias = match (source.alias, cause.map(|cause| (cause.verdict, cause.metronome.period))) {
+        let alias = match (
+            source.alias,
+            cause.map(|cause| (cause.verdict, cause.metronome.period)),
+        ) {
             (None, _) | (_, Some((Verdict::Causes { .. }, _))) => None,
             (_, Some((Verdict::Aliased { .. }, real))) => Some(format!(
                 "This period is an alias, made by readings {pace} apart. The request log shows the real one: {}. \
@@ -133,12 +170,17 @@ impl Findings<'_> {
                  never seen, and the hot time and the watts are rough."
             )
         });
-        let locked = self.audit.sources.iter().find(|other| source.is_locked_to(other)).map(|other| {
-            format!(
-                "It is locked to the {} source, so their shares cannot be told apart.",
-                period(other.period)
-            )
-        });
+        let locked = self
+            .audit
+            .sources
+            .iter()
+            .find(|other| source.is_locked_to(other))
+            .map(|other| {
+                format!(
+                    "It is locked to the {} source, so their shares cannot be told apart.",
+                    period(other.period)
+                )
+            });
         [alias, unseen, locked].into_iter().flatten().collect()
     }
 

@@ -17,36 +17,57 @@ impl Estimate {
             facts.push(("Measures", self.scope.meaning().to_owned()));
         }
         facts.extend(machine.idle.map(|idle| {
-            let share =
-                machine.floor_share().map(|share| format!(", {:.1}% of the loaded power", share * 100.0));
+            let share = machine
+                .floor_share()
+                .map(|share| format!(", {:.1}% of the loaded power", share * 100.0));
             ("Idle", format!("{idle}{}", share.unwrap_or_default()))
         }));
-        let rate = machine.full_rate.map(|rate| format!("{} tokens a second", tokens(rate)));
-        let full = Vec::from_iter(machine.loaded.map(|loaded| loaded.to_string()).into_iter().chain(rate));
+        let rate = machine
+            .full_rate
+            .map(|rate| format!("{} tokens a second", tokens(rate)));
+        let full = Vec::from_iter(
+            machine
+                .loaded
+                .map(|loaded| loaded.to_string())
+                .into_iter()
+                .chain(rate),
+        );
         facts.extend((!full.is_empty()).then(|| ("Full load", full.join(" at "))));
         match &self.basis {
             Basis::Figures => {}
             Basis::Mlperf(run) => {
-                let scenario =
-                    run.scenario.as_ref().map_or(String::new(), |name| format!("{name} scenario, "));
+                let scenario = run
+                    .scenario
+                    .as_ref()
+                    .map_or(String::new(), |name| format!("{name} scenario, "));
                 let readings = figure(run.readings as f64, 1);
                 facts.push((
                     "MLPerf",
-                    format!("{scenario}the mean of {readings} readings in its window of {}", run.window),
+                    format!(
+                        "{scenario}the mean of {readings} readings in its window of {}",
+                        run.window
+                    ),
                 ));
             }
             Basis::Measured(fleet) => facts.extend(measured(&fleet.measured)),
         }
         facts.extend(self.bill.total.map(|total| {
             let floor = self.bill.floor.filter(|floor| *floor < total).map(|floor| {
-                format!(", of which {} is paid before the first token", self.tariff.show(floor))
+                format!(
+                    ", of which {} is paid before the first token",
+                    self.tariff.show(floor)
+                )
             });
-            ("An hour", format!("{}{}", self.tariff.show(total), floor.unwrap_or_default()))
+            (
+                "An hour",
+                format!("{}{}", self.tariff.show(total), floor.unwrap_or_default()),
+            )
         }));
         document.push(Block::Facts(facts));
 
-        let Some((measured, fit)) =
-            self.fleet().and_then(|fleet| Some((&fleet.measured, fleet.measured.fit.as_ref()?)))
+        let Some((measured, fit)) = self
+            .fleet()
+            .and_then(|fleet| Some((&fleet.measured, fleet.measured.fit.as_ref()?)))
         else {
             return;
         };
@@ -83,21 +104,35 @@ impl Estimate {
 }
 
 fn load_at(measured: &Measured, rate: f64) -> Load {
-    Load { rate: Some(rate), utilisation: None, ..measured.point.load }
+    Load {
+        rate: Some(rate),
+        utilisation: None,
+        ..measured.point.load
+    }
 }
 
 fn measured(measured: &Measured) -> Vec<(&'static str, String)> {
-    let input = measured
-        .input_tokens
-        .map(|input| format!(", and {} of input, whose cost falls on the output", tokens(input)));
-    let (output, sources) =
-        (tokens(measured.output_tokens), excerpt(&measured.token_sources.join(", "), 120));
-    let counted =
-        format!("{output} output tokens in {}{} ({sources})", measured.duration, input.unwrap_or_default());
+    let input = measured.input_tokens.map(|input| {
+        format!(
+            ", and {} of input, whose cost falls on the output",
+            tokens(input)
+        )
+    });
+    let (output, sources) = (
+        tokens(measured.output_tokens),
+        excerpt(&measured.token_sources.join(", "), 120),
+    );
+    let counted = format!(
+        "{output} output tokens in {}{} ({sources})",
+        measured.duration,
+        input.unwrap_or_default()
+    );
     let mut facts = vec![("Counted", counted)];
     facts.extend(measured.point.power.map(|power| {
-        let (coverage, devices) =
-            (percent(measured.coverage()), count(measured.device_range[1] as u64, "device"));
+        let (coverage, devices) = (
+            percent(measured.coverage()),
+            count(measured.device_range[1] as u64, "device"),
+        );
         (
             "Energy",
             format!(
@@ -156,7 +191,10 @@ fn limits(measured: &Measured) -> Vec<String> {
              price to stay the same."
         ));
     }
-    let lowest = measured.fit.as_ref().map(|fit| load_at(measured, fit.range().0));
+    let lowest = measured
+        .fit
+        .as_ref()
+        .map(|fit| load_at(measured, fit.range().0));
     all.extend(match (measured.floor, lowest) {
         _ if measured.point.power.is_none() => Some("There is no power data, so this is the hourly price alone.".into()),
         (Floor::Extrapolated, Some(lowest)) => Some(format!(

@@ -72,8 +72,18 @@ pub fn joules(joules: f64) -> String {
 /// `3,789`, `41.2 million`.
 pub fn tokens(count: f64) -> String {
     let sizes = [(1e12, " trillion"), (1e9, " billion"), (1e6, " million")];
-    let (size, name) = sizes.into_iter().find(|size| count >= size.0).unwrap_or((1.0, ""));
-    format!("{}{name}", if count == 0.0 { "0".into() } else { figure(count / size, 3) })
+    let (size, name) = sizes
+        .into_iter()
+        .find(|size| count >= size.0)
+        .unwrap_or((1.0, ""));
+    format!(
+        "{}{name}",
+        if count == 0.0 {
+            "0".into()
+        } else {
+            figure(count / size, 3)
+        }
+    )
 }
 
 /// The head of a column of loads, and one cell of it.
@@ -87,7 +97,11 @@ pub fn load(load: Load) -> (&'static str, String) {
 
 /// What a figure in money covers, to follow it in a sentence.
 pub fn covers(tariff: &Tariff) -> &'static str {
-    if tariff.per_hour.is_none() { " in electricity alone" } else { "" }
+    if tariff.per_hour.is_none() {
+        " in electricity alone"
+    } else {
+        ""
+    }
 }
 
 /// What the prices do and do not cover.

@@ -18,16 +18,31 @@ struct Row<'a> {
 }
 
 fn name(group: &Group) -> &str {
-    if group.payer.name().is_empty() { "(none)" } else { group.payer.name() }
+    if group.payer.name().is_empty() {
+        "(none)"
+    } else {
+        group.payer.name()
+    }
 }
 
-pub fn tell(document: &mut Document, by: &str, split: &Split, measured: &Measured, estimate: &Estimate) {
+pub fn tell(
+    document: &mut Document,
+    by: &str,
+    split: &Split,
+    measured: &Measured,
+    estimate: &Estimate,
+) {
     let Estimate { bill, tariff, .. } = estimate;
     let (shown, others) = split.groups.split_at(split.groups.len().min(MOST_GROUPS));
-    let mut rows = Vec::from_iter(shown.iter().map(|group| Row {
-        name: name(group).into(),
-        groups: std::slice::from_ref(group),
-        per_token: group.per_token.map(|figures| *figures.with_load().0).unwrap_or_default(),
+    let mut rows = Vec::from_iter(shown.iter().map(|group| {
+        Row {
+            name: name(group).into(),
+            groups: std::slice::from_ref(group),
+            per_token: group
+                .per_token
+                .map(|figures| *figures.with_load().0)
+                .unwrap_or_default(),
+        }
     }));
     if !others.is_empty() {
         rows.push(Row {
@@ -36,11 +51,20 @@ pub fn tell(document: &mut Document, by: &str, split: &Split, measured: &Measure
             per_token: PerToken::default(),
         });
     }
-    let per_token = bill.per_token.map(|figures| *figures.with_load().0).unwrap_or_default();
-    rows.push(Row { name: "Total".into(), groups: &split.groups, per_token });
+    let per_token = bill
+        .per_token
+        .map(|figures| *figures.with_load().0)
+        .unwrap_or_default();
+    rows.push(Row {
+        name: "Total".into(),
+        groups: &split.groups,
+        per_token,
+    });
 
     let has_input = split.groups.iter().any(|group| group.input_tokens > 0.0);
-    let spent = bill.total.map(|hourly| hourly * measured.duration.0 / 3600.0);
+    let spent = bill
+        .total
+        .map(|hourly| hourly * measured.duration.0 / 3600.0);
     let cells = rows.into_iter().map(|row| {
         let sum = |of: fn(&Group) -> f64| row.groups.iter().map(of).sum::<f64>();
         let gpu_hours: Option<f64> = row.groups.iter().map(|group| group.gpu_hours).sum();
@@ -49,11 +73,17 @@ pub fn tell(document: &mut Document, by: &str, split: &Split, measured: &Measure
             ("", Some(row.name)),
             ("GPU-hours", gpu_hours.map(|hours| figure(hours, 2))),
             ("Output", Some(tokens(sum(|group| group.output_tokens)))),
-            ("Input", has_input.then(|| tokens(sum(|group| group.input_tokens)))),
+            (
+                "Input",
+                has_input.then(|| tokens(sum(|group| group.input_tokens))),
+            ),
             ("Share", Some(percent(share))),
             ("Cost in all", spent.map(|spent| tariff.show(spent * share))),
             ("An output token", row.per_token.joules.map(joules)),
-            ("A million", row.per_token.money.map(|amount| tariff.show(amount))),
+            (
+                "A million",
+                row.per_token.money.map(|amount| tariff.show(amount)),
+            ),
         ]
     });
     document.heading(format!("By {by}, with the fleet at {}", bill.point.load));
@@ -73,7 +103,9 @@ fn method(split: &Split, has_input: bool) -> Vec<String> {
     }
     for group in &split.groups {
         match group.payer {
-            Payer::NoTokens => lines.push("\"no tokens\" is the cards whose holders count no tokens.".into()),
+            Payer::NoTokens => {
+                lines.push("\"no tokens\" is the cards whose holders count no tokens.".into())
+            }
             Payer::Nobody => lines.push("\"nobody\" is the cards that nobody held.".into()),
             Payer::Named(_) => {}
         }
@@ -111,7 +143,13 @@ pub fn caveats(split: &Split) -> Vec<String> {
                 .into(),
         );
     }
-    let lacking = Vec::from_iter(split.groups.iter().filter(|group| group.lacks_cards).map(name));
+    let lacking = Vec::from_iter(
+        split
+            .groups
+            .iter()
+            .filter(|group| group.lacks_cards)
+            .map(name),
+    );
     if !lacking.is_empty() {
         all.push(format!(
             "No card was found for some of the tokens of {}. The cost there is too low, and none is given per token.",

@@ -100,13 +100,31 @@ struct Reasons {
 
 impl Cost {
     pub fn of(estimate: &Estimate) -> Self {
-        let (Estimate { machine, tariff, bill, .. }, fleet) = (estimate, estimate.fleet());
-        let spent = fleet.zip(bill.total).map(|(fleet, hourly)| hourly * fleet.measured.duration.0 / 3600.0);
-        let energy_wh =
-            fleet.zip(bill.point.power).map(|(fleet, power)| power.over(fleet.measured.duration).wh());
+        let (
+            Estimate {
+                machine,
+                tariff,
+                bill,
+                ..
+            },
+            fleet,
+        ) = (estimate, estimate.fleet());
+        let spent = fleet
+            .zip(bill.total)
+            .map(|(fleet, hourly)| hourly * fleet.measured.duration.0 / 3600.0);
+        let energy_wh = fleet
+            .zip(bill.point.power)
+            .map(|(fleet, power)| power.over(fleet.measured.duration).wh());
         let (basis, floor_basis) = match &estimate.basis {
             Basis::Figures => ("figures", "given"),
-            Basis::Mlperf(run) => ("mlperf", if run.is_floor_from_ranging { "upper_bound" } else { "given" }),
+            Basis::Mlperf(run) => (
+                "mlperf",
+                if run.is_floor_from_ranging {
+                    "upper_bound"
+                } else {
+                    "given"
+                },
+            ),
             Basis::Measured(fleet) => match fleet.measured.floor {
                 Floor::Fitted => ("measured", "fitted"),
                 Floor::Extrapolated => ("measured", "extrapolated"),
@@ -120,7 +138,10 @@ impl Cost {
             engine: own.engine,
             floor: own.floor,
         };
-        let covers = [bill.rent.map(|_| "rent"), bill.electricity.map(|_| "electricity")];
+        let covers = [
+            bill.rent.map(|_| "rent"),
+            bill.electricity.map(|_| "electricity"),
+        ];
         Self {
             idle_w: machine.idle.map(|idle| idle.0),
             loaded_w: machine.loaded.map(|loaded| loaded.0),
@@ -130,7 +151,11 @@ impl Cost {
             cost_covers: covers.into_iter().flatten().collect(),
             pue: tariff.pue,
             basis,
-            floor_basis: if machine.idle.is_some() { floor_basis } else { "unknown" },
+            floor_basis: if machine.idle.is_some() {
+                floor_basis
+            } else {
+                "unknown"
+            },
             measures: estimate.scope.name(),
             measured: fleet.map(|Fleet { measured, .. }| Measured {
                 duration_s: measured.duration.0,
@@ -142,39 +167,47 @@ impl Cost {
                 input_tokens: measured.input_tokens,
                 peak_tokens_per_second: measured.peak_rate,
             }),
-            fit: fleet
-                .and_then(|fleet| Some(Fit::of(fleet.measured.fit.as_ref()?, fleet.measured.is_straight))),
-            split: fleet.and_then(|fleet| fleet.split.as_ref()).map(|(by, split)| Split {
-                by: by.clone(),
-                input_weight: split.weight.get(),
-                weight_basis: match split.weight {
-                    Weight::Given(_) => "given",
-                    Weight::Fitted(_) => "fitted",
-                    Weight::Usual => "default",
-                },
-                split_by_tokens_share: split.by_tokens,
-                groups: Vec::from_iter(split.groups.iter().map(|group| Group {
-                    name: group.payer.name().into(),
-                    kind: match group.payer {
-                        Payer::Named(_) => "group",
-                        Payer::NoTokens => "no_tokens",
-                        Payer::Nobody => "nobody",
+            fit: fleet.and_then(|fleet| {
+                Some(Fit::of(
+                    fleet.measured.fit.as_ref()?,
+                    fleet.measured.is_straight,
+                ))
+            }),
+            split: fleet
+                .and_then(|fleet| fleet.split.as_ref())
+                .map(|(by, split)| Split {
+                    by: by.clone(),
+                    input_weight: split.weight.get(),
+                    weight_basis: match split.weight {
+                        Weight::Given(_) => "given",
+                        Weight::Fitted(_) => "fitted",
+                        Weight::Usual => "default",
                     },
-                    gpu_hours: group.gpu_hours,
-                    energy_wh: energy_wh.map(|energy| energy * group.energy_share),
-                    output_tokens: group.output_tokens,
-                    input_tokens: group.input_tokens,
-                    share: group.share,
-                    cost: spent.map(|spent| spent * group.share),
-                    figures: Figures::of_group(group, bill),
-                })),
-            }),
-            change: fleet.and_then(|fleet| fleet.comparison.as_ref()).map(|comparison| Change {
-                before: Figures::of(&comparison.before),
-                after: Figures::of(&comparison.after),
-                joules_per_token: comparison.joules.map(reasons),
-                cost_per_million_tokens: comparison.money.map(reasons),
-            }),
+                    split_by_tokens_share: split.by_tokens,
+                    groups: Vec::from_iter(split.groups.iter().map(|group| Group {
+                        name: group.payer.name().into(),
+                        kind: match group.payer {
+                            Payer::Named(_) => "group",
+                            Payer::NoTokens => "no_tokens",
+                            Payer::Nobody => "nobody",
+                        },
+                        gpu_hours: group.gpu_hours,
+                        energy_wh: energy_wh.map(|energy| energy * group.energy_share),
+                        output_tokens: group.output_tokens,
+                        input_tokens: group.input_tokens,
+                        share: group.share,
+                        cost: spent.map(|spent| spent * group.share),
+                        figures: Figures::of_group(group, bill),
+                    })),
+                }),
+            change: fleet
+                .and_then(|fleet| fleet.comparison.as_ref())
+                .map(|comparison| Change {
+                    before: Figures::of(&comparison.before),
+                    after: Figures::of(&comparison.after),
+                    joules_per_token: comparison.joules.map(reasons),
+                    cost_per_million_tokens: comparison.money.map(reasons),
+                }),
             notes: estimate.caveats(),
             curve: estimate.curve.iter().map(Figures::of).collect(),
         }

@@ -50,25 +50,44 @@ pub struct Fleet {
 
 impl Estimate {
     pub fn report(&self) -> Report<impl serde::Serialize + use<>> {
-        Report { json: json::Cost::of(self), document: story::tell(self) }
+        Report {
+            json: json::Cost::of(self),
+            document: story::tell(self),
+        }
     }
 
     pub fn csv(&self) -> String {
         let mut rows = vec![("result", String::new(), Figures::of(&self.bill))];
-        if let Some(Fleet { split, comparison, .. }) = self.fleet() {
-            let periods = comparison.iter().flat_map(|own| [("before", &own.before), ("after", &own.after)]);
+        if let Some(Fleet {
+            split, comparison, ..
+        }) = self.fleet()
+        {
+            let periods = comparison
+                .iter()
+                .flat_map(|own| [("before", &own.before), ("after", &own.after)]);
             rows.extend(periods.map(|(name, bill)| ("period", name.into(), Figures::of(bill))));
             let groups = split.iter().flat_map(|(_, split)| &split.groups);
-            rows.extend(
-                groups
-                    .map(|group| ("group", group.payer.name().into(), Figures::of_group(group, &self.bill))),
-            );
+            rows.extend(groups.map(|group| {
+                (
+                    "group",
+                    group.payer.name().into(),
+                    Figures::of_group(group, &self.bill),
+                )
+            }));
         }
-        rows.extend(self.curve.iter().map(|bill| ("curve", String::new(), Figures::of(bill))));
+        rows.extend(
+            self.curve
+                .iter()
+                .map(|bill| ("curve", String::new(), Figures::of(bill))),
+        );
         spreadsheet::write(rows)
     }
 
     fn fleet(&self) -> Option<&Fleet> {
-        if let Basis::Measured(fleet) = &self.basis { Some(fleet) } else { None }
+        if let Basis::Measured(fleet) = &self.basis {
+            Some(fleet)
+        } else {
+            None
+        }
     }
 }

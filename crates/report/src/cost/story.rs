@@ -11,33 +11,59 @@ pub fn tell(estimate: &Estimate) -> Document {
     let title = estimate
         .origin
         .as_ref()
-        .map_or("The cost of a token".into(), |origin| format!("The cost of a token, from {origin}"));
-    let (mut document, fleet) = (Document { title, blocks: Vec::new() }, estimate.fleet());
+        .map_or("The cost of a token".into(), |origin| {
+            format!("The cost of a token, from {origin}")
+        });
+    let (mut document, fleet) = (
+        Document {
+            title,
+            blocks: Vec::new(),
+        },
+        estimate.fleet(),
+    );
     if let Some(comparison) = fleet.and_then(|fleet| fleet.comparison.as_ref()) {
         compare(&mut document, comparison, &estimate.tariff);
         document.heading("Both periods together");
-        answer(estimate).into_iter().for_each(|line| document.line(line));
+        answer(estimate)
+            .into_iter()
+            .for_each(|line| document.line(line));
     } else {
         document.push(Block::Answer(answer(estimate)));
     }
     let own = [("yours".to_owned(), estimate.bill)];
-    document
-        .push(Block::PageOnly(charts::curve(&estimate.curve, &own, &estimate.tariff).into_iter().collect()));
+    document.push(Block::PageOnly(
+        charts::curve(&estimate.curve, &own, &estimate.tariff)
+            .into_iter()
+            .collect(),
+    ));
     at_other_loads(&mut document, estimate);
-    if let Some(Fleet { split: Some((by, split)), measured, .. }) = fleet {
+    if let Some(Fleet {
+        split: Some((by, split)),
+        measured,
+        ..
+    }) = fleet
+    {
         groups::tell(&mut document, by, split, measured, estimate);
     }
     document.heading("What this rests on");
     estimate.evidence(&mut document);
-    estimate.caveats().into_iter().for_each(|caveat| document.caveat(caveat));
+    estimate
+        .caveats()
+        .into_iter()
+        .for_each(|caveat| document.caveat(caveat));
     document
 }
 
 fn answer(Estimate { bill, tariff, .. }: &Estimate) -> Vec<String> {
-    let (point, money) = (bill.point, |amount: f64| format!("{}{}", tariff.show(amount), covers(tariff)));
+    let (point, money) = (bill.point, |amount: f64| {
+        format!("{}{}", tariff.show(amount), covers(tariff))
+    });
     let mut lines = Vec::new();
     if let Some((own, load)) = bill.per_token.as_ref().map(|figures| figures.with_load()) {
-        lines.extend(own.money.map(|amount| format!("At {load}, a million tokens cost {}.", money(amount))));
+        lines.extend(
+            own.money
+                .map(|amount| format!("At {load}, a million tokens cost {}.", money(amount))),
+        );
         if let Some((rent, electricity)) = own.rent.zip(own.electricity) {
             lines.push(format!(
                 "That is {} of rent or amortisation, and {} of electricity.",
@@ -45,24 +71,49 @@ fn answer(Estimate { bill, tariff, .. }: &Estimate) -> Vec<String> {
                 tariff.show(electricity)
             ));
         }
-        let start = if lines.is_empty() { format!("At {load}, a") } else { "A".into() };
+        let start = if lines.is_empty() {
+            format!("At {load}, a")
+        } else {
+            "A".into()
+        };
         let draw = own.joules.zip(point.power);
+        lines.extend(draw.map(|(energy, power)| {
+            format!(
+                "{start} token takes {}, at a draw of {power}.",
+                joules(energy)
+            )
+        }));
         lines.extend(
-            draw.map(|(energy, power)| {
-                format!("{start} token takes {}, at a draw of {power}.", joules(energy))
-            }),
+            own.grams
+                .map(|grams| format!("A million emit {} g of CO2.", figure(grams, 3))),
         );
-        lines.extend(own.grams.map(|grams| format!("A million emit {} g of CO2.", figure(grams, 3))));
     } else {
-        let is_idle =
-            point.load.rate == Some(0.0) || point.load.utilisation.is_some_and(|share| share.get() == 0.0);
-        let start = if is_idle { "With no tokens".into() } else { format!("At {}", point.load) };
+        let is_idle = point.load.rate == Some(0.0)
+            || point
+                .load
+                .utilisation
+                .is_some_and(|share| share.get() == 0.0);
+        let start = if is_idle {
+            "With no tokens".into()
+        } else {
+            format!("At {}", point.load)
+        };
         lines.extend(
-            point.power.map(|power| format!("{start}, the draw is {power}: {} a day.", power.a_day())),
+            point
+                .power
+                .map(|power| format!("{start}, the draw is {power}: {} a day.", power.a_day())),
         );
-        let start = if lines.is_empty() { format!("{start}, it") } else { "It".into() };
+        let start = if lines.is_empty() {
+            format!("{start}, it")
+        } else {
+            "It".into()
+        };
         lines.extend(bill.total.map(|hourly| {
-            format!("{start} costs {} an hour, or {} a day.", tariff.show(hourly), money(hourly * 24.0))
+            format!(
+                "{start} costs {} an hour, or {} a day.",
+                tariff.show(hourly),
+                money(hourly * 24.0)
+            )
         }));
         if is_idle {
             lines.push("None of that bought a token, so there is no cost per token.".into());
@@ -70,32 +121,54 @@ fn answer(Estimate { bill, tariff, .. }: &Estimate) -> Vec<String> {
         }
     }
     lines.extend(naive(bill, tariff));
-    lines.extend(
-        point
-            .idle_share()
-            .map(|share| format!("{} of the energy is the idle floor's, and buys no token.", percent(share))),
-    );
+    lines.extend(point.idle_share().map(|share| {
+        format!(
+            "{} of the energy is the idle floor's, and buys no token.",
+            percent(share)
+        )
+    }));
     lines
 }
 
 fn naive(bill: &Bill, tariff: &Tariff) -> Option<String> {
-    let own = bill.per_token.as_ref().map_or(PerToken::default(), |figures| *figures.with_load().0);
+    let own = bill
+        .per_token
+        .as_ref()
+        .map_or(PerToken::default(), |figures| *figures.with_load().0);
     let parts = [
-        own.naive_money.map(|amount| format!("{} a million", tariff.show(amount))),
-        own.naive_joules.map(|energy| format!("{} a token", joules(energy))),
+        own.naive_money
+            .map(|amount| format!("{} a million", tariff.show(amount))),
+        own.naive_joules
+            .map(|energy| format!("{} a token", joules(energy))),
         bill.point.naive_power.map(|power| power.to_string()),
     ];
     let parts = Vec::from_iter(parts.into_iter().flatten());
     let times = |name: &str, both: Option<(f64, f64)>| {
-        let (truth, naive) = both.filter(|(truth, naive)| *truth > 1.005 * naive && *naive > 0.0)?;
+        let (truth, naive) =
+            both.filter(|(truth, naive)| *truth > 1.005 * naive && *naive > 0.0)?;
         Some(format!("{name} is {} times that", figure(truth / naive, 2)))
     };
-    let draws = bill.point.power.zip(bill.point.naive_power).map(|(a, b)| (a.0, b.0));
-    let ratios =
-        [times("cost", own.money.zip(own.naive_money).filter(|_| bill.rent.is_some())), times("draw", draws)];
+    let draws = bill
+        .point
+        .power
+        .zip(bill.point.naive_power)
+        .map(|(a, b)| (a.0, b.0));
+    let ratios = [
+        times(
+            "cost",
+            own.money
+                .zip(own.naive_money)
+                .filter(|_| bill.rent.is_some()),
+        ),
+        times("draw", draws),
+    ];
     let ratios = Vec::from_iter(ratios.into_iter().flatten());
     let (last, others) = parts.split_last().filter(|_| !ratios.is_empty())?;
-    let list = if others.is_empty() { last.clone() } else { format!("{} and {last}", others.join(", ")) };
+    let list = if others.is_empty() {
+        last.clone()
+    } else {
+        format!("{} and {last}", others.join(", "))
+    };
     Some(format!(
         "The naive model, without a floor, says {list}. The true {}.",
         ratios.join(", and the true ")
@@ -105,11 +178,17 @@ fn naive(bill: &Bill, tariff: &Tariff) -> Option<String> {
 /// A column is left out where no row has a figure for it.
 fn table_of(bills: &[(&str, &Bill)], tariff: &Tariff) -> Table {
     let rows = Vec::from_iter(bills.iter().map(|(name, bill)| {
-        let (own, load) = bill.per_token.as_ref().map_or((PerToken::default(), bill.point.load), |figures| {
-            let (own, load) = figures.with_load();
-            (*own, load)
-        });
-        let (watts, money) = (|power: Watts| power.to_string(), |amount: f64| tariff.show(amount));
+        let (own, load) =
+            bill.per_token
+                .as_ref()
+                .map_or((PerToken::default(), bill.point.load), |figures| {
+                    let (own, load) = figures.with_load();
+                    (*own, load)
+                });
+        let (watts, money) = (
+            |power: Watts| power.to_string(),
+            |amount: f64| tariff.show(amount),
+        );
         let (head, load) = figures::load(load);
         vec![
             ("", Some(name.to_string())),
@@ -118,7 +197,11 @@ fn table_of(bills: &[(&str, &Bill)], tariff: &Tariff) -> Table {
             ("Naive", bill.point.naive_power.map(watts)),
             ("A token", own.joules.map(joules)),
             (
-                if tariff.per_hour.is_some() { "A million" } else { "Electricity, a million" },
+                if tariff.per_hour.is_some() {
+                    "A million"
+                } else {
+                    "Electricity, a million"
+                },
                 own.money.map(money),
             ),
             ("Floor's share", bill.point.idle_share().map(percent)),
@@ -127,36 +210,73 @@ fn table_of(bills: &[(&str, &Bill)], tariff: &Tariff) -> Table {
     Table::of_known(rows, 1)
 }
 
-fn at_other_loads(document: &mut Document, Estimate { curve, bill, tariff, .. }: &Estimate) {
+fn at_other_loads(
+    document: &mut Document,
+    Estimate {
+        curve,
+        bill,
+        tariff,
+        ..
+    }: &Estimate,
+) {
     let size = |bill: &Bill| {
-        bill.point.load.rate.or(bill.point.load.utilisation.map(|share| share.get())).unwrap_or(0.0)
+        bill.point
+            .load
+            .rate
+            .or(bill.point.load.utilisation.map(|share| share.get()))
+            .unwrap_or(0.0)
     };
     let is_round = |at: &usize| curve.len() < 100 || [5, 10, 25, 50, 75, 100].contains(&(at + 1));
     let others = (0..curve.len()).filter(is_round).map(|at| ("", &curve[at]));
-    let mut bills = Vec::from_iter(others.filter(|other| (size(other.1) / size(bill) - 1.0).abs() > 1e-6));
+    let mut bills =
+        Vec::from_iter(others.filter(|other| (size(other.1) / size(bill) - 1.0).abs() > 1e-6));
     if !bills.is_empty() {
-        bills.insert(bills.partition_point(|other| size(other.1) < size(bill)), ("yours", bill));
+        bills.insert(
+            bills.partition_point(|other| size(other.1) < size(bill)),
+            ("yours", bill),
+        );
         document.push(Block::Table(table_of(&bills, tariff)));
     }
 }
 
 fn compare(document: &mut Document, comparison: &Comparison, tariff: &Tariff) {
     let Comparison { before, after, .. } = comparison;
-    let show = |amount: f64| if tariff.is_priced() { tariff.show(amount) } else { joules(amount) };
+    let show = |amount: f64| {
+        if tariff.is_priced() {
+            tariff.show(amount)
+        } else {
+            joules(amount)
+        }
+    };
     let [from, to] = [before, after].map(|bill| {
         let (own, load) = bill.per_token.as_ref()?.with_load();
         Some(format!("{} at {load}", show(own.money.or(own.joules)?)))
     });
-    let what = if tariff.is_priced() { "A million tokens" } else { "A token" };
-    let reasons = if tariff.is_priced() { comparison.money } else { comparison.joules };
+    let what = if tariff.is_priced() {
+        "A million tokens"
+    } else {
+        "A token"
+    };
+    let reasons = if tariff.is_priced() {
+        comparison.money
+    } else {
+        comparison.joules
+    };
     let answer = match (from.zip(to), reasons) {
         (None, _) => {
-            vec!["One of the periods has no tokens, so there is no cost per token to compare.".into()]
+            vec![
+                "One of the periods has no tokens, so there is no cost per token to compare."
+                    .into(),
+            ]
         }
         (Some((from, to)), reasons) => {
             let mut lines = vec![format!(
                 "{what} went from {from} to {to}{}.",
-                if tariff.is_priced() { covers(tariff) } else { "" }
+                if tariff.is_priced() {
+                    covers(tariff)
+                } else {
+                    ""
+                }
             )];
             lines.extend(reasons.map_or(
                 vec![
@@ -164,16 +284,23 @@ fn compare(document: &mut Document, comparison: &Comparison, tariff: &Tariff) {
                 ],
                 |reasons| explain(reasons, &show),
             ));
-            let unpriced = comparison.joules.filter(|_| tariff.is_priced() && tariff.per_kwh.is_none());
+            let unpriced = comparison
+                .joules
+                .filter(|_| tariff.is_priced() && tariff.per_kwh.is_none());
             if let Some(energy) = unpriced {
-                lines.push("The engine's energy does not change the rent. In energy a token:".into());
+                lines.push(
+                    "The engine's energy does not change the rent. In energy a token:".into(),
+                );
                 lines.extend(explain(energy, &joules));
             }
             lines
         }
     };
     document.push(Block::Answer(answer));
-    document.push(Block::Table(table_of(&[("before", before), ("after", after)], tariff)));
+    document.push(Block::Table(table_of(
+        &[("before", before), ("after", after)],
+        tariff,
+    )));
     if comparison.is_floor_shared && comparison.joules.is_some() {
         document.caveat(
             "Only one period shows its floor, so each device is taken to idle at that level in both.",
@@ -184,15 +311,20 @@ fn compare(document: &mut Document, comparison: &Comparison, tariff: &Tariff) {
 fn explain(reasons: Reasons, show: &dyn Fn(f64) -> String) -> Vec<String> {
     let parts = [
         (reasons.busier, "The fleet", ["busier", "less busy"]),
-        (reasons.engine, "The engine", ["more efficient", "less efficient"]),
+        (
+            reasons.engine,
+            "The engine",
+            ["more efficient", "less efficient"],
+        ),
         (reasons.floor, "The idle floor", ["lower", "higher"]),
     ];
     let lines =
-        parts.into_iter().filter(|part| part.0 != 0.0).map(
-            |(amount, subject, [lower, higher])| match amount {
+        parts
+            .into_iter()
+            .filter(|part| part.0 != 0.0)
+            .map(|(amount, subject, [lower, higher])| match amount {
                 ..0.0 => format!("{subject} was {lower}, which saved {}.", show(-amount)),
                 _ => format!("{subject} was {higher}, which added {}.", show(amount)),
-            },
-        );
+            });
     lines.collect()
 }

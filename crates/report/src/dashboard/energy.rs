@@ -37,9 +37,23 @@ pub(super) fn span(power: &Timeline) -> Range<i64> {
 }
 
 pub(super) fn power_chart(title: &str, power: &Timeline) -> Chart {
-    let series = vec![Series::even("power", Style::Main, power.end_s - power.start_s, power.watts.clone())];
-    let (x, y) = (Axis::clock(&span(power), &TimeZone::UTC), Axis::watts(Series::highest(&series)));
-    Chart { title: format!("{title} (times in UTC)"), x, y, series, marks: Vec::new() }
+    let series = vec![Series::even(
+        "power",
+        Style::Main,
+        power.end_s - power.start_s,
+        power.watts.clone(),
+    )];
+    let (x, y) = (
+        Axis::clock(&span(power), &TimeZone::UTC),
+        Axis::watts(Series::highest(&series)),
+    );
+    Chart {
+        title: format!("{title} (times in UTC)"),
+        x,
+        y,
+        series,
+        marks: Vec::new(),
+    }
 }
 
 pub(super) fn price(server: &Metered) -> Markup {
@@ -58,29 +72,62 @@ pub(super) fn price(server: &Metered) -> Markup {
     }
 }
 
-fn cost(Cost { measured, curve, currency, .. }: &Cost) -> Markup {
+fn cost(
+    Cost {
+        measured,
+        curve,
+        currency,
+        ..
+    }: &Cost,
+) -> Markup {
     let is_priced = measured.cost_per_million_tokens.is_some();
-    let value = |own: &Costed| if is_priced { own.cost_per_million_tokens } else { own.joules_per_token };
-    let load = measured
-        .utilisation
-        .map_or(format!("{} tokens a second", figure(measured.tokens_per_second, 3)), |share| {
-            format!("{} utilisation", percent(share))
-        });
-    let Some(now) = value(measured) else { return html! { p { "It made no tokens." } } };
+    let value = |own: &Costed| {
+        if is_priced {
+            own.cost_per_million_tokens
+        } else {
+            own.joules_per_token
+        }
+    };
+    let load = measured.utilisation.map_or(
+        format!("{} tokens a second", figure(measured.tokens_per_second, 3)),
+        |share| format!("{} utilisation", percent(share)),
+    );
+    let Some(now) = value(measured) else {
+        return html! { p { "It made no tokens." } };
+    };
     let points = Vec::from_iter(curve.iter().map(|own| (own.tokens_per_second, value(own))));
-    let busiest = points.last().map_or(0.0, |own| own.0).max(measured.tokens_per_second);
+    let busiest = points
+        .last()
+        .map_or(0.0, |own| own.0)
+        .max(measured.tokens_per_second);
     let label = |number| {
-        if is_priced { format!("{}{number}", String::from_iter(*currency)) } else { format!("{number} J") }
+        if is_priced {
+            format!("{}{number}", String::from_iter(*currency))
+        } else {
+            format!("{number} J")
+        }
     };
     let chart = Chart {
         title: format!(
             "{}, by tokens a second",
-            if is_priced { "A million tokens" } else { "A token's energy" }
+            if is_priced {
+                "A million tokens"
+            } else {
+                "A token's energy"
+            }
         ),
         x: Axis::up_to(busiest, |number| number),
         y: Axis::up_to(2.5 * now, label),
-        series: vec![Series { name: "the same cards at other loads".into(), style: Style::Main, points }],
-        marks: vec![Mark { x: measured.tokens_per_second, y: Some(now), label: "measured".into() }],
+        series: vec![Series {
+            name: "the same cards at other loads".into(),
+            style: Style::Main,
+            points,
+        }],
+        marks: vec![Mark {
+            x: measured.tokens_per_second,
+            y: Some(now),
+            label: "measured".into(),
+        }],
     };
     html! {
         p {
@@ -94,7 +141,14 @@ fn cost(Cost { measured, curve, currency, .. }: &Cost) -> Markup {
 
 impl Energy {
     pub fn waste_in_words(waste: &Waste) -> String {
-        let Waste { period_s, hot_s, excess_w, kwh_per_day, device_ids, .. } = waste;
+        let Waste {
+            period_s,
+            hot_s,
+            excess_w,
+            kwh_per_day,
+            device_ids,
+            ..
+        } = waste;
         format!(
             "Every {}, {} run hot for {}, and it is not our probe. That costs {}, or {} kWh a day.",
             Seconds(*period_s),

@@ -46,7 +46,12 @@ pub(super) fn page(title: &str, place: &str, time: Option<Timestamp>, main: &Mar
 }
 
 pub fn failure(why: &str) -> String {
-    page("Not done", "", None, &html! { h2 { "That did not work." } p role="alert" { (inert(why)) } })
+    page(
+        "Not done",
+        "",
+        None,
+        &html! { h2 { "That did not work." } p role="alert" { (inert(why)) } },
+    )
 }
 
 pub fn encoded(text: &str) -> String {

@@ -31,6 +31,9 @@ impl<T> Paged<T> {
     ) -> Self {
         let has_more = all.len() > limit as usize;
         all.truncate(limit as usize);
-        Self { next: all.last().filter(|_| has_more).map(cursor), items: all.into_iter().map(view).collect() }
+        Self {
+            next: all.last().filter(|_| has_more).map(cursor),
+            items: all.into_iter().map(view).collect(),
+        }
     }
 }

@@ -72,9 +72,14 @@ pub struct Savings {
 
 impl Savings {
     pub fn new(condemned_gpus: u64, returners: u64, test: Duration, price: Option<Price>) -> Self {
-        let (price_per_hour, currency) =
-            (price.as_ref().map(|own| own.amount), price.and_then(|own| own.currency));
-        let (test_s, hours) = (test.as_secs_f64(), returners as f64 * test.as_secs_f64() / 3600.0);
+        let (price_per_hour, currency) = (
+            price.as_ref().map(|own| own.amount),
+            price.and_then(|own| own.currency),
+        );
+        let (test_s, hours) = (
+            test.as_secs_f64(),
+            returners as f64 * test.as_secs_f64() / 3600.0,
+        );
         Self {
             condemned_gpus,
             returners,
@@ -106,7 +111,11 @@ impl GateFigures {
     }
 
     pub(super) fn path(&self) -> String {
-        format!("/fleet?gate={}&enforce={}&", encoded(&self.name), self.enforce)
+        format!(
+            "/fleet?gate={}&enforce={}&",
+            encoded(&self.name),
+            self.enforce
+        )
     }
 
     /// `chosen` is the state and the phase that are being listed.
@@ -142,7 +151,13 @@ impl GateFigures {
 
 impl Overview {
     fn costs(&self) -> Markup {
-        let (Monitoring { watts, priced_servers }, savings) = (&self.monitoring, &self.savings);
+        let (
+            Monitoring {
+                watts,
+                priced_servers,
+            },
+            savings,
+        ) = (&self.monitoring, &self.savings);
         html! {
             h3 { "What it costs and saves" }
             div.tiles {
@@ -163,7 +178,11 @@ impl Overview {
     }
 
     pub fn html(&self) -> String {
-        let troubled = || self.gates.iter().filter(|gate| gate.running && gate.troubled > 0);
+        let troubled = || {
+            self.gates
+                .iter()
+                .filter(|gate| gate.running && gate.troubled > 0)
+        };
         // A node that gives no verdict raises its alert only after some minutes.
         let title = match self.alerts.len().max(troubled().count()) {
             0 => "Nothing needs a person.".to_owned(),
@@ -172,7 +191,10 @@ impl Overview {
         };
         let is_gate = |name: &String| self.gates.iter().any(|gate| gate.name == *name);
         let name_in = |subject: &'_ str| {
-            let node = self.gates.iter().find_map(|gate| subject.strip_prefix(&gate.name)?.strip_prefix('/'));
+            let node = self
+                .gates
+                .iter()
+                .find_map(|gate| subject.strip_prefix(&gate.name)?.strip_prefix('/'));
             node.unwrap_or(subject).to_owned()
         };
         let main = html! {

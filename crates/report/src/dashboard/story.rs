@@ -33,38 +33,71 @@ impl Story {
     /// Puts the probes and restores of this span on the chart. `height` gives a probe's from how long it took.
     fn mark(&self, chart: &mut Chart, span: &std::ops::Range<i64>, height: impl Fn(f64) -> f64) {
         let place = |time: Timestamp| {
-            span.contains(&time.as_microsecond()).then(|| (time.as_microsecond() - span.start) as f64 / 1e6)
+            span.contains(&time.as_microsecond())
+                .then(|| (time.as_microsecond() - span.start) as f64 / 1e6)
         };
-        for (name, style, has_passed) in
-            [("probe passed", Style::Dots, true), ("did not", Style::Faults, false)]
-        {
+        for (name, style, has_passed) in [
+            ("probe passed", Style::Dots, true),
+            ("did not", Style::Faults, false),
+        ] {
             let point = |record: &Record| {
                 let took = record.fields.get("took_s")?.as_f64()?;
-                Some((place(record.text("started")?.parse().ok()?)?, Some(height(took))))
+                Some((
+                    place(record.text("started")?.parse().ok()?)?,
+                    Some(height(took)),
+                ))
             };
-            let own = self.latest.iter().filter(|record| (record.kind == "probe.healthy") == has_passed);
+            let own = self
+                .latest
+                .iter()
+                .filter(|record| (record.kind == "probe.healthy") == has_passed);
             let points = Vec::from_iter(own.filter_map(point));
-            chart.series.extend((!points.is_empty()).then(|| Series { name: name.into(), style, points }));
+            chart.series.extend((!points.is_empty()).then(|| Series {
+                name: name.into(),
+                style,
+                points,
+            }));
         }
-        let restores = self.latest.iter().rev().filter(|record| record.kind == RESTORE_STARTED);
-        let restores = restores.filter_map(|record| place(record.time)).take(MOST_MARKS);
-        chart.marks.extend(restores.map(|x| Mark { x, y: None, label: "restore".into() }));
+        let restores = self
+            .latest
+            .iter()
+            .rev()
+            .filter(|record| record.kind == RESTORE_STARTED);
+        let restores = restores
+            .filter_map(|record| place(record.time))
+            .take(MOST_MARKS);
+        chart.marks.extend(restores.map(|x| Mark {
+            x,
+            y: None,
+            label: "restore".into(),
+        }));
     }
 
     fn charts(&self) -> Vec<Block> {
         let mut charts = Vec::new();
-        if let Some(power) = self.metered.as_ref().map(|own| &own.power).filter(|own| !own.watts.is_empty()) {
+        if let Some(power) = self
+            .metered
+            .as_ref()
+            .map(|own| &own.power)
+            .filter(|own| !own.watts.is_empty())
+        {
             let mut chart = power_chart("Its cards", power);
             let low = 0.04 * chart.y.range.end;
             self.mark(&mut chart, &span(power), |_| low);
             charts.push(Block::Chart(chart));
         }
-        let probes = || self.latest.iter().filter(|record| record.kind.starts_with("probe."));
+        let probes = || {
+            self.latest
+                .iter()
+                .filter(|record| record.kind.starts_with("probe."))
+        };
         let took = probes().filter_map(|record| record.fields.get("took_s")?.as_f64());
         if let Some((first, longest)) = probes().next().zip(took.reduce(f64::max)) {
             let span = first.time.as_microsecond() - 60_000_000..self.time.as_microsecond();
-            let (x, y) =
-                (Axis::clock(&span, &TimeZone::UTC), Axis::up_to(longest, |number| format!("{number} s")));
+            let (x, y) = (
+                Axis::clock(&span, &TimeZone::UTC),
+                Axis::up_to(longest, |number| format!("{number} s")),
+            );
             let mut chart = Chart {
                 title: "How long probes took (times in UTC)".into(),
                 x,
@@ -79,7 +112,10 @@ impl Story {
     }
 
     fn server(&self, server: &Subject) -> Markup {
-        let pace = self.latest.iter().rfind(|record| record.kind == "probe.paced");
+        let pace = self
+            .latest
+            .iter()
+            .rfind(|record| record.kind == "probe.paced");
         html! {
             @for remark in server.remarks() { p.caveat { (remark) } }
             dl {
@@ -100,7 +136,11 @@ impl Story {
     fn gpu(&self, gpu: &Gpu) -> Markup {
         let id = html! { input type="hidden" name="id" value=(gpu.id()); };
         let serial = gpu.serial.as_ref().map(|serial| serial.as_str().to_owned());
-        let facts = [("Serial", serial), ("Model", gpu.model.clone()), ("Why", gpu.reason.clone())];
+        let facts = [
+            ("Serial", serial),
+            ("Model", gpu.model.clone()),
+            ("Why", gpu.reason.clone()),
+        ];
         html! {
             (blocks(&[Block::Facts(facts.into_iter().filter_map(|(name, text)| Some((name, text?))).collect())]))
             @if gpu.status <= Status::Suspended {
@@ -125,7 +165,16 @@ impl Story {
     }
 
     pub fn html(&self) -> String {
-        let Explanation { name, subject, pods, nodes, gpus, records, more, .. } = &self.explanation;
+        let Explanation {
+            name,
+            subject,
+            pods,
+            nodes,
+            gpus,
+            records,
+            more,
+            ..
+        } = &self.explanation;
         let asked_for = name
             .parse()
             .ok()

@@ -12,37 +12,74 @@ pub struct Axis {
 }
 
 const DAY: f64 = 86_400.0;
-const CLOCK_STEPS: [f64; 15] =
-    [15., 30., 60., 120., 300., 600., 900., 1800., 3600., 7200., 10800., 21600., 43200., DAY, 2. * DAY];
+const CLOCK_STEPS: [f64; 15] = [
+    15.,
+    30.,
+    60.,
+    120.,
+    300.,
+    600.,
+    900.,
+    1800.,
+    3600.,
+    7200.,
+    10800.,
+    21600.,
+    43200.,
+    DAY,
+    2. * DAY,
+];
 
 fn round_step(least: f64) -> f64 {
     let size = 10_f64.powf(least.log10().floor());
-    [1.0, 2.0, 5.0].map(|first| first * size).into_iter().find(|step| *step >= least).unwrap_or(10.0 * size)
+    [1.0, 2.0, 5.0]
+        .map(|first| first * size)
+        .into_iter()
+        .find(|step| *step >= least)
+        .unwrap_or(10.0 * size)
 }
 
 fn clock_step(least: f64) -> f64 {
     let usual = CLOCK_STEPS.into_iter().find(|step| *step >= least);
-    if least <= 10.0 { round_step(least) } else { usual.unwrap_or_else(|| round_step(least / DAY) * DAY) }
+    if least <= 10.0 {
+        round_step(least)
+    } else {
+        usual.unwrap_or_else(|| round_step(least / DAY) * DAY)
+    }
 }
 
 fn ticks(first: f64, step: f64, last: f64, label: impl Fn(f64) -> String) -> Vec<(f64, String)> {
     let places = (0..12).map(|count| first + f64::from(count) * step);
-    places.take_while(|place| *place <= last + step * 1e-6).map(|place| (place, label(place))).collect()
+    places
+        .take_while(|place| *place <= last + step * 1e-6)
+        .map(|place| (place, label(place)))
+        .collect()
 }
 
 /// `0.25`, `1,500`: as many digits as a round number has.
 fn plain(value: f64) -> String {
     let text = figure(value, 3);
-    if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.').into() } else { text }
+    if text.contains('.') {
+        text.trim_end_matches('0').trim_end_matches('.').into()
+    } else {
+        text
+    }
 }
 
 impl Axis {
     /// From 0 to a round number at or above `highest`. `label` is given each number as text.
     pub fn up_to(highest: f64, label: impl Fn(String) -> String) -> Self {
-        let highest = if highest > 0.0 && highest.is_finite() { highest } else { 1.0 };
+        let highest = if highest > 0.0 && highest.is_finite() {
+            highest
+        } else {
+            1.0
+        };
         let step = round_step(highest / 6.0);
         let end = (highest / step - 1e-9).ceil() * step;
-        Self { range: 0.0..end, ticks: ticks(0.0, step, end, |value| label(plain(value))) }
+        Self {
+            range: 0.0..end,
+            ticks: ticks(0.0, step, end, |value| label(plain(value))),
+        }
     }
 
     pub fn watts(highest: f64) -> Self {
@@ -52,9 +89,15 @@ impl Axis {
     pub fn elapsed(length: Seconds) -> Self {
         let step = clock_step(length.0.max(1e-3) / 6.0);
         let units = [(DAY, "d"), (3600.0, "h"), (60.0, "min")];
-        let (size, unit) = units.into_iter().find(|unit| step >= unit.0).unwrap_or((1.0, "s"));
+        let (size, unit) = units
+            .into_iter()
+            .find(|unit| step >= unit.0)
+            .unwrap_or((1.0, "s"));
         let label = |place: f64| format!("{} {unit}", plain(place / size));
-        Self { range: 0.0..length.0, ticks: ticks(0.0, step, length.0, label) }
+        Self {
+            range: 0.0..length.0,
+            ticks: ticks(0.0, step, length.0, label),
+        }
     }
 
     /// In seconds from the start of a span of microseconds, labelled by the clock.
@@ -73,7 +116,10 @@ impl Axis {
             };
             stamp::show(time, zone, format)
         };
-        Self { range: 0.0..length, ticks: ticks((-local).rem_euclid(step), step, length, label) }
+        Self {
+            range: 0.0..length,
+            ticks: ticks((-local).rem_euclid(step), step, length, label),
+        }
     }
 
     /// How far along a value lies, from 0 to 1.
@@ -92,10 +138,19 @@ mod tests {
 
     #[test]
     fn ticks_fall_on_round_numbers_and_round_times() {
-        assert_eq!(labels(Axis::watts(1012.0)), "0 W|200 W|400 W|600 W|800 W|1,000 W|1,200 W");
-        assert_eq!(labels(Axis::elapsed(Seconds(60.78))), "0 s|15 s|30 s|45 s|60 s");
+        assert_eq!(
+            labels(Axis::watts(1012.0)),
+            "0 W|200 W|400 W|600 W|800 W|1,000 W|1,200 W"
+        );
+        assert_eq!(
+            labels(Axis::elapsed(Seconds(60.78))),
+            "0 s|15 s|30 s|45 s|60 s"
+        );
         let evening = 1_772_409_600_000_000 - 7_000_000_000;
         let span = evening..evening + 4 * 3_600_000_000;
-        assert_eq!(labels(Axis::clock(&span, &TimeZone::UTC)), "23:00|2 Mar|01:00|02:00");
+        assert_eq!(
+            labels(Axis::clock(&span, &TimeZone::UTC)),
+            "23:00|2 Mar|01:00|02:00"
+        );
     }
 }

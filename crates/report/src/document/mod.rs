@@ -132,9 +132,13 @@ impl Document {
     }
 
     pub fn caveats(&self) -> impl Iterator<Item = &str> {
-        self.blocks
-            .iter()
-            .filter_map(|block| if let Block::Caveat(text) = block { Some(&**text) } else { None })
+        self.blocks.iter().filter_map(|block| {
+            if let Block::Caveat(text) = block {
+                Some(&**text)
+            } else {
+                None
+            }
+        })
     }
 
     pub fn caveat(&mut self, text: impl Into<String>) {
@@ -144,15 +148,23 @@ impl Document {
 
 impl Table {
     pub fn new(head: &[&str], words: usize) -> Self {
-        Self { head: head.iter().map(|name| (*name).to_owned()).collect(), rows: Vec::new(), words }
+        Self {
+            head: head.iter().map(|name| (*name).to_owned()).collect(),
+            rows: Vec::new(),
+            words,
+        }
     }
 
     /// From rows of cells, each under its heading. A column that no row has a value for is left out.
     pub fn of_known(rows: Vec<Vec<(&str, Option<String>)>>, words: usize) -> Self {
         let first = rows.first().map_or(&[][..], Vec::as_slice);
-        let kept = Vec::from_iter((0..first.len()).filter(|at| rows.iter().any(|row| row[*at].1.is_some())));
+        let kept = Vec::from_iter(
+            (0..first.len()).filter(|at| rows.iter().any(|row| row[*at].1.is_some())),
+        );
         let cells = |row: &Vec<(&str, Option<String>)>| {
-            kept.iter().map(|at| row[*at].1.clone().unwrap_or("-".into())).collect()
+            kept.iter()
+                .map(|at| row[*at].1.clone().unwrap_or("-".into()))
+                .collect()
         };
         Self {
             head: kept.iter().map(|at| first[*at].0.into()).collect(),
@@ -166,16 +178,30 @@ impl Series {
     /// Values at the middles of equal columns from 0 to `length`.
     pub fn even(name: &str, style: Style, length: f64, values: Vec<Option<f64>>) -> Self {
         let width = length / values.len() as f64;
-        let points = values.into_iter().enumerate().map(|(at, value)| ((at as f64 + 0.5) * width, value));
-        Self { name: name.into(), style, points: points.collect() }
+        let points = values
+            .into_iter()
+            .enumerate()
+            .map(|(at, value)| ((at as f64 + 0.5) * width, value));
+        Self {
+            name: name.into(),
+            style,
+            points: points.collect(),
+        }
     }
 
     pub fn level(name: &str, x: &Axis, value: f64) -> Self {
         let points = vec![(x.range.start, Some(value)), (x.range.end, Some(value))];
-        Self { name: name.into(), style: Style::Reference, points }
+        Self {
+            name: name.into(),
+            style: Style::Reference,
+            points,
+        }
     }
 
     pub fn highest(all: &[Self]) -> f64 {
-        all.iter().flat_map(|series| &series.points).filter_map(|point| point.1).fold(0.0, f64::max)
+        all.iter()
+            .flat_map(|series| &series.points)
+            .filter_map(|point| point.1)
+            .fold(0.0, f64::max)
     }
 }

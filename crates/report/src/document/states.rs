@@ -18,7 +18,11 @@ fn caption(title: &str, legend: &[&str]) -> Markup {
 }
 
 pub fn bars(bars: &Bars) -> Markup {
-    let longest = bars.rows.iter().map(|row| row.1.iter().sum()).fold(f64::MIN_POSITIVE, f64::max);
+    let longest = bars
+        .rows
+        .iter()
+        .map(|row| row.1.iter().sum())
+        .fold(f64::MIN_POSITIVE, f64::max);
     html! {
         figure {
             (caption(&bars.title, &bars.legend))

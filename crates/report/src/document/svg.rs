@@ -33,8 +33,15 @@ fn path(series: &Series, chart: &Chart) -> String {
     let (mut path, mut is_down) = (String::new(), false);
     for (x, y) in &series.points {
         if let Some(y) = y {
-            let (x, y) = (chart.x.share(*x) * SIDE, (1.0 - chart.y.share(*y).min(50.0)) * SIDE);
-            let _ = if is_down { write!(path, "L{x:.1} {y:.0}") } else { write!(path, "M{x:.1} {y:.0}h0") };
+            let (x, y) = (
+                chart.x.share(*x) * SIDE,
+                (1.0 - chart.y.share(*y).min(50.0)) * SIDE,
+            );
+            let _ = if is_down {
+                write!(path, "L{x:.1} {y:.0}")
+            } else {
+                write!(path, "M{x:.1} {y:.0}h0")
+            };
         }
         is_down = y.is_some() && !matches!(series.style, Style::Dots | Style::Faults);
     }
@@ -42,7 +49,8 @@ fn path(series: &Series, chart: &Chart) -> String {
 }
 
 pub fn chart(chart: &Chart) -> Markup {
-    let across = |tick: &(f64, String)| format!("M0 {:.0}H{SIDE}", (1.0 - chart.y.share(tick.0)) * SIDE);
+    let across =
+        |tick: &(f64, String)| format!("M0 {:.0}H{SIDE}", (1.0 - chart.y.share(tick.0)) * SIDE);
     html! {
         figure {
             figcaption {
@@ -77,11 +85,18 @@ pub fn chart(chart: &Chart) -> Markup {
 pub fn heat_map(map: &HeatMap) -> Markup {
     let mut shades = vec![String::new(); SHADES + 1];
     for (row, (_, cells)) in map.rows.iter().enumerate() {
-        let cells =
-            Vec::from_iter(cells.iter().map(|cell| (cell.clamp(0.0, 1.0) * SHADES as f64).round() as usize));
+        let cells = Vec::from_iter(
+            cells
+                .iter()
+                .map(|cell| (cell.clamp(0.0, 1.0) * SHADES as f64).round() as usize),
+        );
         let mut column = 0;
         for run in cells.chunk_by(|a, b| a == b) {
-            let _ = write!(shades[run[0]], "M{column} {row}.06h{0}v.88h-{0}z", run.len());
+            let _ = write!(
+                shades[run[0]],
+                "M{column} {row}.06h{0}v.88h-{0}z",
+                run.len()
+            );
             column += run.len();
         }
     }

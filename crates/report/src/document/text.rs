@@ -27,18 +27,25 @@ impl Display for Document {
                 Block::Heading(text) => vec![format!("{}:", inert(text))],
                 Block::Facts(facts) => {
                     let width = facts.iter().map(|fact| fact.0.len()).max().unwrap_or(0);
-                    facts.iter().flat_map(|(name, text)| wrap(&format!("  {name:width$}  "), text)).collect()
+                    facts
+                        .iter()
+                        .flat_map(|(name, text)| wrap(&format!("  {name:width$}  "), text))
+                        .collect()
                 }
                 Block::Table(own) => table(own),
                 Block::Chart(chart) => plot(chart),
                 Block::Actions(all) => all.iter().enumerate().flat_map(action).collect(),
-                Block::HeatMap(_) | Block::Bars(_) | Block::StateMap(_) | Block::Raw(..) => continue,
+                Block::HeatMap(_) | Block::Bars(_) | Block::StateMap(_) | Block::Raw(..) => {
+                    continue;
+                }
                 Block::PageOnly(_) | Block::TerminalOnly(_) => continue,
             };
             if !follows && !matches!(block, Block::Caveat(_)) {
                 writeln!(out)?;
             }
-            lines.iter().try_for_each(|line| writeln!(out, "{}", line.trim_end()))?;
+            lines
+                .iter()
+                .try_for_each(|line| writeln!(out, "{}", line.trim_end()))?;
             follows = matches!(block, Block::Heading(_));
         }
         Ok(())
@@ -62,7 +69,10 @@ fn wrap(lead: &str, text: &str) -> Vec<String> {
 }
 
 fn action((place, action): (usize, &Action)) -> Vec<String> {
-    let mut lines = wrap(&format!("{}. ", place + 1), &format!("{}, {}", action.title, action.worth));
+    let mut lines = wrap(
+        &format!("{}. ", place + 1),
+        &format!("{}, {}", action.title, action.worth),
+    );
     lines.extend(wrap("   ", &action.evidence));
     lines.extend(wrap("   Fix: ", &action.fix));
     lines
@@ -70,11 +80,21 @@ fn action((place, action): (usize, &Action)) -> Vec<String> {
 
 fn table(own: &Table) -> Vec<String> {
     let mut table = comfy_table::Table::new();
-    table.load_style(presets::NOTHING).set_header(own.head.iter().map(|name| inert(name)));
-    table.add_rows(own.rows.iter().map(|row| row.iter().map(|cell| inert(cell))));
+    table
+        .load_style(presets::NOTHING)
+        .set_header(own.head.iter().map(|name| inert(name)));
+    table.add_rows(
+        own.rows
+            .iter()
+            .map(|row| row.iter().map(|cell| inert(cell))),
+    );
     for (at, column) in table.column_iter_mut().enumerate() {
         column.set_padding((2, 0));
-        column.set_cell_alignment(if at < own.words { CellAlignment::Left } else { CellAlignment::Right });
+        column.set_cell_alignment(if at < own.words {
+            CellAlignment::Left
+        } else {
+            CellAlignment::Right
+        });
     }
     table.lines().collect()
 }
@@ -101,7 +121,10 @@ fn plot(chart: &Chart) -> Vec<String> {
             row if row + 1 == PLOT_ROWS => &top,
             _ => "",
         };
-        format!("{label:>margin$} │{}", String::from_iter(bars.iter().map(bar)))
+        format!(
+            "{label:>margin$} │{}",
+            String::from_iter(bars.iter().map(bar))
+        )
     }));
     let mut labels = " ".repeat(margin + 2);
     for (place, label) in &chart.x.ticks {

@@ -54,44 +54,67 @@ impl Claims {
     /// counted under the first.
     pub fn new(claims: Vec<(Claim, Option<String>)>, price: Option<Price>) -> Self {
         let mut counted = BTreeMap::<(String, String), f64>::new();
-        let gpus = Vec::from_iter(claims.into_iter().map(|(Claim { entry, ruling, stays, .. }, raw)| {
-            let instance = |stay: &Stay| {
-                let so_far = counted.entry((stay.machine().0.into(), stay.machine().1.into())).or_default();
-                let hours = (stay.hours - *so_far).max(0.0);
-                *so_far += hours;
-                let hourly = stay.place.price_per_hour.or(price.as_ref().map(|price| price.amount));
-                let [instance, node, provider, zone] =
-                    [&stay.place.instance, &stay.place.node, &stay.place.provider, &stay.place.zone]
-                        .map(String::clone);
-                let (from, to) = (Some(stay.from), Some(stay.to));
-                Instance {
-                    instance,
-                    node,
-                    provider,
-                    zone,
-                    from,
-                    to,
-                    came_back: stay.is_return,
-                    hours,
-                    cost: hourly.map(|hourly| hourly * hours),
-                }
-            };
-            Gpu {
-                uuid: entry.uuid.map(|uuid| uuid.as_str().into()),
-                serial: entry.serial.map(|serial| serial.as_str().into()),
-                model: entry.model,
-                fault: ruling.reason,
-                condemned: ruling.time,
-                instances: stays.iter().map(instance).collect(),
+        let gpus = Vec::from_iter(claims.into_iter().map(
+            |(
+                Claim {
+                    entry,
+                    ruling,
+                    stays,
+                    ..
+                },
                 raw,
-            }
-        }));
+            )| {
+                let instance = |stay: &Stay| {
+                    let so_far = counted
+                        .entry((stay.machine().0.into(), stay.machine().1.into()))
+                        .or_default();
+                    let hours = (stay.hours - *so_far).max(0.0);
+                    *so_far += hours;
+                    let hourly = stay
+                        .place
+                        .price_per_hour
+                        .or(price.as_ref().map(|price| price.amount));
+                    let [instance, node, provider, zone] = [
+                        &stay.place.instance,
+                        &stay.place.node,
+                        &stay.place.provider,
+                        &stay.place.zone,
+                    ]
+                    .map(String::clone);
+                    let (from, to) = (Some(stay.from), Some(stay.to));
+                    Instance {
+                        instance,
+                        node,
+                        provider,
+                        zone,
+                        from,
+                        to,
+                        came_back: stay.is_return,
+                        hours,
+                        cost: hourly.map(|hourly| hourly * hours),
+                    }
+                };
+                Gpu {
+                    uuid: entry.uuid.map(|uuid| uuid.as_str().into()),
+                    serial: entry.serial.map(|serial| serial.as_str().into()),
+                    model: entry.model,
+                    fault: ruling.reason,
+                    condemned: ruling.time,
+                    instances: stays.iter().map(instance).collect(),
+                    raw,
+                }
+            },
+        ));
         let all = || gpus.iter().flat_map(|gpu| &gpu.instances);
         Self {
             hours: counted.values().fold(0.0, |sum, hours| sum + hours),
-            cost: all().filter_map(|own| own.cost).reduce(|sum, cost| sum + cost),
+            cost: all()
+                .filter_map(|own| own.cost)
+                .reduce(|sum, cost| sum + cost),
             machines: counted.len(),
-            unpriced_machines: all().filter(|own| own.cost.is_none() && own.hours > 0.0).count(),
+            unpriced_machines: all()
+                .filter(|own| own.cost.is_none() && own.hours > 0.0)
+                .count(),
             gpus,
             price: price.unwrap_or_default(),
         }
@@ -101,18 +124,29 @@ impl Claims {
         let rows = self.gpus.iter().flat_map(|gpu| {
             let none = gpu.instances.is_empty().then(Instance::default);
             gpu.instances.iter().cloned().chain(none).map(move |own| {
-                let named = [&gpu.uuid, &gpu.serial, &gpu.model].map(|text| text.clone().unwrap_or_default());
+                let named = [&gpu.uuid, &gpu.serial, &gpu.model]
+                    .map(|text| text.clone().unwrap_or_default());
                 let [uuid, serial, model] = named.map(|text| spreadsheet::text(&text));
-                let [fault, instance, node, provider, zone] =
-                    [&gpu.fault, &own.instance, &own.node, &own.provider, &own.zone]
-                        .map(|text| spreadsheet::text(text));
+                let [fault, instance, node, provider, zone] = [
+                    &gpu.fault,
+                    &own.instance,
+                    &own.node,
+                    &own.provider,
+                    &own.zone,
+                ]
+                .map(|text| spreadsheet::text(text));
                 let [condemned, from, to] = [Some(gpu.condemned), own.from, own.to]
                     .map(|time| time.map(|time| format!("{time:.0}")).unwrap_or_default());
                 let (hours, cost) = (
                     format!("{:.3}", own.hours),
-                    own.cost.map(|cost| format!("{cost:.2}")).unwrap_or_default(),
+                    own.cost
+                        .map(|cost| format!("{cost:.2}"))
+                        .unwrap_or_default(),
                 );
-                [uuid, serial, model, fault, condemned, instance, node, provider, zone, from, to, hours, cost]
+                [
+                    uuid, serial, model, fault, condemned, instance, node, provider, zone, from,
+                    to, hours, cost,
+                ]
             })
         });
         spreadsheet::table(
@@ -136,10 +170,17 @@ impl Claims {
     }
 
     pub fn report(self) -> Report<Self> {
-        let mut document = Document { title: "Claim for faulty GPUs".into(), blocks: Vec::new() };
-        let cost = self.cost.map_or(String::new(), |cost| format!(", which cost {}", self.price.show(cost)));
-        let (gpus, machines) =
-            (count(self.gpus.len() as u64, "faulty GPU"), count(self.machines as u64, "machine"));
+        let mut document = Document {
+            title: "Claim for faulty GPUs".into(),
+            blocks: Vec::new(),
+        };
+        let cost = self.cost.map_or(String::new(), |cost| {
+            format!(", which cost {}", self.price.show(cost))
+        });
+        let (gpus, machines) = (
+            count(self.gpus.len() as u64, "faulty GPU"),
+            count(self.machines as u64, "machine"),
+        );
         document.push(Block::Answer(vec![
             format!("{gpus} took {} hours on {machines}{cost}.", figure(self.hours, 2)),
             "A machine counts until it was last seen: from the fault or, if it came with the faulty card, from its boot.".into(),
@@ -151,10 +192,14 @@ impl Claims {
             ));
         }
         for gpu in &self.gpus {
-            document.heading(
-                gpu.uuid.clone().unwrap_or(format!("Serial {}", gpu.serial.as_deref().unwrap_or_default())),
+            document.heading(gpu.uuid.clone().unwrap_or(format!(
+                "Serial {}",
+                gpu.serial.as_deref().unwrap_or_default()
+            )));
+            let returns = count(
+                gpu.instances.iter().filter(|own| own.came_back).count() as u64,
+                "time",
             );
-            let returns = count(gpu.instances.iter().filter(|own| own.came_back).count() as u64, "time");
             let facts = [
                 ("Serial", gpu.serial.clone()),
                 ("Model", gpu.model.clone()),
@@ -163,7 +208,10 @@ impl Claims {
                 ("Came back", Some(returns)),
             ];
             document.push(Block::Facts(
-                facts.into_iter().filter_map(|(name, text)| Some((name, text?))).collect(),
+                facts
+                    .into_iter()
+                    .filter_map(|(name, text)| Some((name, text?)))
+                    .collect(),
             ));
             let known = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
             let rows = Vec::from_iter(gpu.instances.iter().map(|own| {
@@ -178,11 +226,18 @@ impl Claims {
                     ("Cost", own.cost.map(|cost| self.price.show(cost))),
                 ]
             }));
-            document.blocks.extend((!rows.is_empty()).then(|| Block::Table(Table::of_known(rows, 1))));
             document
                 .blocks
-                .extend(gpu.raw.clone().map(|raw| Block::Raw("The output that condemned it", raw)));
+                .extend((!rows.is_empty()).then(|| Block::Table(Table::of_known(rows, 1))));
+            document.blocks.extend(
+                gpu.raw
+                    .clone()
+                    .map(|raw| Block::Raw("The output that condemned it", raw)),
+            );
         }
-        Report { json: self, document }
+        Report {
+            json: self,
+            document,
+        }
     }
 }

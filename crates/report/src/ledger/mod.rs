@@ -37,7 +37,11 @@ impl Gpu {
         Self::of(entries.shown(), entries, now)
     }
 
-    pub fn of<'a>(chosen: impl Iterator<Item = &'a Entry>, entries: &Entries, now: Timestamp) -> Vec<Self> {
+    pub fn of<'a>(
+        chosen: impl Iterator<Item = &'a Entry>,
+        entries: &Entries,
+        now: Timestamp,
+    ) -> Vec<Self> {
         let mut all = Vec::from_iter(chosen.map(|entry| {
             let ruling = entries.ruling(entry.uuid.as_ref(), entry.serial.as_ref());
             Self {
@@ -72,11 +76,17 @@ fn table(gpus: &[Gpu]) -> Option<Block> {
     let rows = Vec::from_iter(gpus.iter().take(MOST_ROWS).map(|gpu| {
         vec![
             ("UUID", gpu.uuid.as_ref().map(|uuid| uuid.as_str().into())),
-            ("Serial", gpu.serial.as_ref().map(|serial| serial.as_str().into())),
+            (
+                "Serial",
+                gpu.serial.as_ref().map(|serial| serial.as_str().into()),
+            ),
             ("Status", Some(gpu.status.to_string())),
             ("Since (UTC)", gpu.since.map(minute)),
             ("Parole", gpu.parole.map(minute)),
-            ("Reason", gpu.reason.as_ref().map(|reason| excerpt(reason, 60))),
+            (
+                "Reason",
+                gpu.reason.as_ref().map(|reason| excerpt(reason, 60)),
+            ),
         ]
     }));
     (!rows.is_empty()).then(|| Block::Table(Table::of_known(rows, 6)))
@@ -115,7 +125,10 @@ impl Listing {
             document.line(format!("--json has {} more.", self.gpus.len() - MOST_ROWS));
         }
         document.blocks.extend(self.events.as_deref().map(history));
-        Report { json: self, document }
+        Report {
+            json: self,
+            document,
+        }
     }
 }
 
@@ -125,8 +138,10 @@ impl Gpu {
     /// As `ledger import` reads them, below the header.
     pub fn csv_rows(gpus: &[Self]) -> String {
         let rows = gpus.iter().map(|gpu| {
-            let text = |text: &Option<String>| spreadsheet::text(text.as_deref().unwrap_or_default());
-            let time = |time: Option<Timestamp>| time.map(|time| time.to_string()).unwrap_or_default();
+            let text =
+                |text: &Option<String>| spreadsheet::text(text.as_deref().unwrap_or_default());
+            let time =
+                |time: Option<Timestamp>| time.map(|time| time.to_string()).unwrap_or_default();
             let (uuid, serial) = (
                 gpu.uuid.as_ref().map_or("", GpuUuid::as_str),
                 gpu.serial.as_ref().map_or("", Serial::as_str),
@@ -146,24 +161,36 @@ impl Gpu {
 }
 
 fn history(events: &[Event]) -> Block {
-    let rows = events[events.len().saturating_sub(MOST_ROWS)..].iter().map(|event| {
-        let place =
-            event.place.as_ref().map(|place| [&place.node, &place.instance, &place.provider, &place.zone]);
-        let place =
-            Vec::from_iter(place.into_iter().flatten().filter(|part| !part.is_empty()).cloned()).join(", ");
-        let what = match event.kind {
-            Kind::Check => event.verdict.map_or("seen".into(), |verdict| format!("checked: {verdict}")),
-            Kind::Condemn => format!("condemned by {}", event.by),
-            Kind::Pardon if event.suspends => format!("suspended by {}", event.by),
-            Kind::Pardon => format!("pardoned by {}", event.by),
-        };
-        let known = |text: String| Some(text).filter(|text| !text.is_empty());
-        vec![
-            ("Time (UTC)", Some(minute(event.time))),
-            ("Event", Some(what)),
-            ("Where", known(place)),
-            ("Why", known(excerpt(&event.reason, 160))),
-        ]
-    });
+    let rows = events[events.len().saturating_sub(MOST_ROWS)..]
+        .iter()
+        .map(|event| {
+            let place = event
+                .place
+                .as_ref()
+                .map(|place| [&place.node, &place.instance, &place.provider, &place.zone]);
+            let place = Vec::from_iter(
+                place
+                    .into_iter()
+                    .flatten()
+                    .filter(|part| !part.is_empty())
+                    .cloned(),
+            )
+            .join(", ");
+            let what = match event.kind {
+                Kind::Check => event
+                    .verdict
+                    .map_or("seen".into(), |verdict| format!("checked: {verdict}")),
+                Kind::Condemn => format!("condemned by {}", event.by),
+                Kind::Pardon if event.suspends => format!("suspended by {}", event.by),
+                Kind::Pardon => format!("pardoned by {}", event.by),
+            };
+            let known = |text: String| Some(text).filter(|text| !text.is_empty());
+            vec![
+                ("Time (UTC)", Some(minute(event.time))),
+                ("Event", Some(what)),
+                ("Where", known(place)),
+                ("Why", known(excerpt(&event.reason, 160))),
+            ]
+        });
     Block::Table(Table::of_known(rows.collect(), 4))
 }

@@ -86,39 +86,60 @@ fn name_of(strategy: Strategy) -> &'static str {
 impl Plan {
     pub fn report(&self) -> Report<impl Serialize + use<>> {
         let (demand, [fleets, settings]) = (self.demand.as_ref(), self.entries());
-        let json = Json {
-            idle_w: self.node.idle.map(|idle| idle.0),
-            loaded_w: self.node.loaded.map(|loaded| loaded.0),
-            full_load_tokens_per_second: self.node.full_rate,
-            measures: self.scope.name(),
-            duration_s: demand.map(|demand| demand.duration().0),
-            mean_tokens_per_second: demand.map(Demand::mean),
-            peak_tokens_per_second: demand.map(Demand::peak),
-            models: Vec::from_iter(demand.iter().flat_map(|demand| &demand.models).map(|model| Model {
-                name: model.name.clone(),
-                mean_tokens_per_second: model.mean(),
-                peak_tokens_per_second: model.peak(),
-            })),
-            probe_tokens: demand.map(|demand| demand.probe_tokens),
-            headroom: self.policy.headroom.get(),
-            start_up_s: self.policy.start_up.0,
-            cheapest: Fleet::cheapest(&self.fleets, &self.tariff).map(|own| name_of(own.strategy)),
-            fleets,
-            settings,
-            notes: self.caveats(),
-        };
-        Report { json, document: story::tell(self) }
+        let json =
+            Json {
+                idle_w: self.node.idle.map(|idle| idle.0),
+                loaded_w: self.node.loaded.map(|loaded| loaded.0),
+                full_load_tokens_per_second: self.node.full_rate,
+                measures: self.scope.name(),
+                duration_s: demand.map(|demand| demand.duration().0),
+                mean_tokens_per_second: demand.map(Demand::mean),
+                peak_tokens_per_second: demand.map(Demand::peak),
+                models: Vec::from_iter(demand.iter().flat_map(|demand| &demand.models).map(
+                    |model| Model {
+                        name: model.name.clone(),
+                        mean_tokens_per_second: model.mean(),
+                        peak_tokens_per_second: model.peak(),
+                    },
+                )),
+                probe_tokens: demand.map(|demand| demand.probe_tokens),
+                headroom: self.policy.headroom.get(),
+                start_up_s: self.policy.start_up.0,
+                cheapest: Fleet::cheapest(&self.fleets, &self.tariff)
+                    .map(|own| name_of(own.strategy)),
+                fleets,
+                settings,
+                notes: self.caveats(),
+            };
+        Report {
+            json,
+            document: story::tell(self),
+        }
     }
 
     pub fn csv(&self) -> String {
-        let rows = ["fleet", "setting"].into_iter().zip(self.entries()).flat_map(|(kind, entries)| {
-            entries.into_iter().map(move |Entry { name, size, figures }| (kind, name, (size, figures)))
-        });
+        let rows = ["fleet", "setting"]
+            .into_iter()
+            .zip(self.entries())
+            .flat_map(|(kind, entries)| {
+                entries.into_iter().map(
+                    move |Entry {
+                              name,
+                              size,
+                              figures,
+                          }| (kind, name, (size, figures)),
+                )
+            });
         spreadsheet::write(rows)
     }
 
     fn bill_of(&self, setting: &Ranked) -> Bill {
-        self.tariff.bill(setting.fleet.as_ref().map_or(setting.flat_out, |fleet| fleet.point))
+        self.tariff.bill(
+            setting
+                .fleet
+                .as_ref()
+                .map_or(setting.flat_out, |fleet| fleet.point),
+        )
     }
 
     fn entries(&self) -> [Vec<Entry>; 2] {
@@ -127,7 +148,11 @@ impl Plan {
             fewest_nodes: Some(fleet.nodes[0]),
             most_nodes: Some(fleet.nodes[1]),
             kwh_per_day: fleet.point.power.map(|power| power.a_day().kwh()),
-            cost_per_day: self.tariff.bill(fleet.point).total.map(|hourly| hourly * 24.0),
+            cost_per_day: self
+                .tariff
+                .bill(fleet.point)
+                .total
+                .map(|hourly| hourly * 24.0),
             unserved_share: Some(fleet.unserved),
             ..Size::default()
         };
@@ -152,15 +177,26 @@ impl Plan {
         let cards = (self.scope == Scope::Card)
             .then(|| "These watts are the cards' alone, without their hosts.".to_owned());
         let of_demand = self.demand.as_ref().map(demand_caveats).unwrap_or_default();
-        [Vec::from_iter(cards), of_demand, figures::caveats(&self.tariff), self.notes.clone()].concat()
+        [
+            Vec::from_iter(cards),
+            of_demand,
+            figures::caveats(&self.tariff),
+            self.notes.clone(),
+        ]
+        .concat()
     }
 }
 
 fn demand_caveats(demand: &Demand) -> Vec<String> {
     let mut all = Vec::new();
     if demand.models.len() > 1 {
-        let names =
-            demand.models.iter().map(|model| if model.name.is_empty() { "(none)" } else { &model.name });
+        let names = demand.models.iter().map(|model| {
+            if model.name.is_empty() {
+                "(none)"
+            } else {
+                &model.name
+            }
+        });
         all.push(format!(
             "Each model has nodes of its own, at the same rate: {}. If their rates differ, plan each with --model.",
             excerpt(&Vec::from_iter(names).join(", "), 120)

@@ -12,14 +12,19 @@ use crate::document::{Axis, Block, Chart, Document, Series, Style, Table};
 const COLUMNS: usize = 480;
 
 pub fn tell(plan: &Plan) -> Document {
-    let mut document = Document { title: "Capacity plan".into(), blocks: Vec::new() };
+    let mut document = Document {
+        title: "Capacity plan".into(),
+        blocks: Vec::new(),
+    };
     if let Some(demand) = plan.demand.as_ref().filter(|_| !plan.fleets.is_empty()) {
         fleets(&mut document, demand, plan);
     }
     if !plan.settings.is_empty() {
         settings(&mut document, plan);
     }
-    plan.caveats().into_iter().for_each(|caveat| document.caveat(caveat));
+    plan.caveats()
+        .into_iter()
+        .for_each(|caveat| document.caveat(caveat));
     document
 }
 
@@ -42,43 +47,87 @@ fn nodes(fleet: &Fleet) -> String {
 
 /// The cells of one row, from the load on.
 fn cells(bill: &Bill, is_daily: bool, plan: &Plan) -> Vec<(&'static str, Option<String>)> {
-    let own = bill.per_token.as_ref().map_or(PerToken::default(), |figures| *figures.with_load().0);
+    let own = bill
+        .per_token
+        .as_ref()
+        .map_or(PerToken::default(), |figures| *figures.with_load().0);
     let (head, load) = figures::load(bill.point.load);
     vec![
         (head, Some(load)),
-        ("A day", bill.point.power.filter(|_| is_daily).map(|power| power.a_day().to_string())),
-        ("Cost a day", bill.total.filter(|_| is_daily).map(|hourly| plan.tariff.show(hourly * 24.0))),
+        (
+            "A day",
+            bill.point
+                .power
+                .filter(|_| is_daily)
+                .map(|power| power.a_day().to_string()),
+        ),
+        (
+            "Cost a day",
+            bill.total
+                .filter(|_| is_daily)
+                .map(|hourly| plan.tariff.show(hourly * 24.0)),
+        ),
         ("A token", own.joules.map(joules)),
         ("Naive", own.naive_joules.map(joules).filter(|_| is_daily)),
-        ("Floor", bill.point.idle_share().map(percent).filter(|_| is_daily)),
+        (
+            "Floor",
+            bill.point.idle_share().map(percent).filter(|_| is_daily),
+        ),
         (
             "CO2 a day",
-            bill.grams.filter(|_| is_daily).map(|grams| format!("{} kg", figure(grams * 24.0 / 1e3, 2))),
+            bill.grams
+                .filter(|_| is_daily)
+                .map(|grams| format!("{} kg", figure(grams * 24.0 / 1e3, 2))),
         ),
-        ("A million", own.money.map(|amount| plan.tariff.show(amount))),
+        (
+            "A million",
+            own.money.map(|amount| plan.tariff.show(amount)),
+        ),
     ]
 }
 
 fn fleets(document: &mut Document, demand: &Demand, plan: &Plan) {
     document.push(Block::Answer(answer(plan)));
-    let bills = Vec::from_iter(plan.fleets.iter().map(|fleet| plan.tariff.bill(fleet.point)));
+    let bills = Vec::from_iter(
+        plan.fleets
+            .iter()
+            .map(|fleet| plan.tariff.bill(fleet.point)),
+    );
     let rows = plan.fleets.iter().zip(&bills).map(|(fleet, bill)| {
         let lead = vec![("", Some(title(fleet, plan))), ("Size", Some(nodes(fleet)))];
-        [lead, cells(bill, true, plan), vec![("Unserved", Some(percent(fleet.unserved)))]].concat()
+        [
+            lead,
+            cells(bill, true, plan),
+            vec![("Unserved", Some(percent(fleet.unserved)))],
+        ]
+        .concat()
     });
     document.push(Block::Table(Table::of_known(rows.collect(), 1)));
 
     let mut marks: Vec<(String, Bill)> = Vec::new();
     for (fleet, bill) in plan.fleets.iter().zip(bills) {
         let share = |bill: &Bill| bill.point.load.utilisation.map_or(0.0, |share| share.get());
-        match marks.iter_mut().find(|other| (share(&other.1) - share(&bill)).abs() < 1e-9) {
+        match marks
+            .iter_mut()
+            .find(|other| (share(&other.1) - share(&bill)).abs() < 1e-9)
+        {
             Some(same) => same.0 += &format!(", {}", name_of(fleet.strategy)),
             None => marks.push((name_of(fleet.strategy).into(), bill)),
         }
     }
-    let curve = Vec::from_iter(plan.node.curve().into_iter().map(|point| plan.tariff.bill(point)));
+    let curve = Vec::from_iter(
+        plan.node
+            .curve()
+            .into_iter()
+            .map(|point| plan.tariff.bill(point)),
+    );
     let curve = charts::curve(&curve, &marks, &plan.tariff);
-    document.push(Block::PageOnly(curve.into_iter().chain([Block::Chart(timeline(demand, plan))]).collect()));
+    document.push(Block::PageOnly(
+        curve
+            .into_iter()
+            .chain([Block::Chart(timeline(demand, plan))])
+            .collect(),
+    ));
 
     let (node, policy) = (&plan.node, &plan.policy);
     let watts = node
@@ -117,21 +166,39 @@ fn answer(plan: &Plan) -> Vec<String> {
     let tariff = &plan.tariff;
     let daily = |fleet: &Fleet| tariff.bill(fleet.point).total.map(|hourly| hourly * 24.0);
     let size = |fleet: &Fleet| fleet.burden(tariff);
-    let bill = |fleet: &Fleet| match (daily(fleet).map(|amount| tariff.show(amount)), fleet.point.power) {
+    let bill = |fleet: &Fleet| match (
+        daily(fleet).map(|amount| tariff.show(amount)),
+        fleet.point.power,
+    ) {
         (Some(money), Some(power)) => {
-            format!("costs {money} a day{} and takes {}", covers(tariff), power.a_day())
+            format!(
+                "costs {money} a day{} and takes {}",
+                covers(tariff),
+                power.a_day()
+            )
         }
         (Some(money), None) => format!("costs {money} a day"),
         (None, Some(power)) => format!("takes {} a day", power.a_day()),
-        (None, None) => format!("takes {} node-hours a day", figure(fleet.point.rented * 24.0, 2)),
+        (None, None) => format!(
+            "takes {} node-hours a day",
+            figure(fleet.point.rented * 24.0, 2)
+        ),
     };
-    let Some(best) = Fleet::cheapest(&plan.fleets, tariff) else { return Vec::new() };
-    let name = title(best, plan).to_lowercase().replace("at present", "as at present");
+    let Some(best) = Fleet::cheapest(&plan.fleets, tariff) else {
+        return Vec::new();
+    };
+    let name = title(best, plan)
+        .to_lowercase()
+        .replace("at present", "as at present");
     let mut lines = vec![
         format!("The cheapest way to serve this is {}, {name}.", nodes(best)),
         format!("That {}, at {}.", bill(best), best.point.load),
     ];
-    let mut others = Vec::from_iter(plan.fleets.iter().filter(|fleet| fleet.strategy != best.strategy));
+    let mut others = Vec::from_iter(
+        plan.fleets
+            .iter()
+            .filter(|fleet| fleet.strategy != best.strategy),
+    );
     others.sort_by_key(|fleet| fleet.strategy != Strategy::Headroom);
     for fleet in others {
         let unserved = format!("leaves {} of the demand unserved", percent(fleet.unserved));
@@ -162,25 +229,44 @@ fn timeline(demand: &Demand, plan: &Plan) -> Chart {
     let columns = |values: &[f64]| {
         let column = |at: usize| {
             let from = at * values.len() / COLUMNS;
-            values[from..((at + 1) * values.len() / COLUMNS).max(from + 1)].iter().copied().reduce(f64::max)
+            values[from..((at + 1) * values.len() / COLUMNS).max(from + 1)]
+                .iter()
+                .copied()
+                .reduce(f64::max)
         };
         (0..COLUMNS).map(column).collect()
     };
-    let mut series = vec![Series::even("demand", Style::Main, length, columns(&demand.rates))];
+    let mut series = vec![Series::even(
+        "demand",
+        Style::Main,
+        length,
+        columns(&demand.rates),
+    )];
     series.extend(plan.fleets.iter().filter_map(|fleet| match fleet.strategy {
-        Strategy::Scaling => {
-            Some(Series::even("capacity, scaling", Style::Second, length, columns(&fleet.capacity)))
-        }
+        Strategy::Scaling => Some(Series::even(
+            "capacity, scaling",
+            Style::Second,
+            length,
+            columns(&fleet.capacity),
+        )),
         Strategy::Present(_) => Some(Series::level("capacity at present", &x, fleet.capacity[0])),
         _ => None,
     }));
     let y = Axis::up_to(Series::highest(&series), |number| number);
-    Chart { title: "Tokens a second".into(), x, y, series, marks: Vec::new() }
+    Chart {
+        title: "Tokens a second".into(),
+        x,
+        y,
+        series,
+        marks: Vec::new(),
+    }
 }
 
 fn settings(document: &mut Document, plan: &Plan) {
     let (best, limit) = (&plan.settings[0], plan.max_latency);
-    let within = limit.map_or(String::new(), |limit| format!(" within {} ms", figure(limit.0 * 1e3, 2)));
+    let within = limit.map_or(String::new(), |limit| {
+        format!(" within {} ms", figure(limit.0 * 1e3, 2))
+    });
     let bill = plan.bill_of(best);
     let figures = bill.per_token.as_ref().and_then(|figures| {
         let (own, load) = figures.with_load();
@@ -188,7 +274,11 @@ fn settings(document: &mut Document, plan: &Plan) {
     });
     let mut answer = vec![match best.is_fast_enough {
         true => {
-            format!("The least energy{within} is at {}{}.", best.setting.name, figures.unwrap_or_default())
+            format!(
+                "The least energy{within} is at {}{}.",
+                best.setting.name,
+                figures.unwrap_or_default()
+            )
         }
         false => format!("No setting is{within}."),
     }];
@@ -201,12 +291,22 @@ fn settings(document: &mut Document, plan: &Plan) {
     let rows = plan.settings.iter().map(|own| {
         let lead = vec![
             ("", Some(own.setting.name.clone())),
-            ("Latency", own.setting.latency.map(|latency| format!("{} ms", figure(latency.0 * 1e3, 2)))),
+            (
+                "Latency",
+                own.setting
+                    .latency
+                    .map(|latency| format!("{} ms", figure(latency.0 * 1e3, 2))),
+            ),
             ("Tokens a second", Some(tokens(own.setting.rate))),
             ("Size", own.fleet.as_ref().map(nodes)),
         ];
         let verdict = limit.map(|_| if own.is_fast_enough { "yes" } else { "no" }.to_owned());
-        [lead, cells(&plan.bill_of(own), own.fleet.is_some(), plan), vec![("In time", verdict)]].concat()
+        [
+            lead,
+            cells(&plan.bill_of(own), own.fleet.is_some(), plan),
+            vec![("In time", verdict)],
+        ]
+        .concat()
     });
     document.push(Block::Table(Table::of_known(rows.collect(), 1)));
 }

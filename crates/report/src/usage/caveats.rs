@@ -15,7 +15,12 @@ const DAY: f64 = 86_400.0;
 pub fn of(statement: &Statement) -> Vec<String> {
     let usage = &statement.usage;
     let all = usage.tally.total().gpu_seconds;
-    let hours = |gpu_seconds| gpu_hours(Amount { gpu_seconds, joules: 0.0 });
+    let hours = |gpu_seconds| {
+        gpu_hours(Amount {
+            gpu_seconds,
+            joules: 0.0,
+        })
+    };
     let mut caveats = Vec::new();
 
     if usage.unread_seconds > NOTICEABLE * all {
@@ -24,8 +29,13 @@ pub fn of(statement: &Statement) -> Vec<String> {
             hours(usage.unread_seconds)
         ));
     }
-    let silent =
-        Vec::from_iter(usage.rows.iter().filter(|row| row.silent_since.is_some()).map(|row| row.id.clone()));
+    let silent = Vec::from_iter(
+        usage
+            .rows
+            .iter()
+            .filter(|row| row.silent_since.is_some())
+            .map(|row| row.id.clone()),
+    );
     if !silent.is_empty() {
         caveats.push(format!(
             "The readings of {} stop early. They count as unknown from then on, though they may have been given back.",
@@ -54,14 +64,24 @@ pub fn of(statement: &Statement) -> Vec<String> {
         );
     }
     for (place, label) in usage.by.iter().enumerate() {
-        let is_named = usage.groups.iter().any(|group| matches!(group.values[place], Value::Named(_)));
+        let is_named = usage
+            .groups
+            .iter()
+            .any(|group| matches!(group.values[place], Value::Named(_)));
         if !is_named && usage.rows.len() > 1 {
             caveats.push(format!("No reading has a value for {label:?}. --by takes namespace, pod, workload, model, slurm_job, node, gpu or a label."));
         }
     }
 
-    let joined: f64 = usage.groups.iter().filter_map(|group| group.output_tokens).sum();
-    if let Some(tokens) = usage.output_tokens.filter(|tokens| tokens - joined > NOTICEABLE * tokens) {
+    let joined: f64 = usage
+        .groups
+        .iter()
+        .filter_map(|group| group.output_tokens)
+        .sum();
+    if let Some(tokens) = usage
+        .output_tokens
+        .filter(|tokens| tokens - joined > NOTICEABLE * tokens)
+    {
         caveats.push(format!(
             "{} of the tokens are in no group: no pod, job or model ties their counters to a GPU, and their host does not settle it.",
             percent(1.0 - joined / tokens)

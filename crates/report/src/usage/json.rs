@@ -105,7 +105,11 @@ pub struct Row {
 
 impl Row {
     pub fn of(amount: Amount, statement: &Statement) -> Self {
-        let Figures { gpu_hours, energy_wh, cost } = statement.figures(amount);
+        let Figures {
+            gpu_hours,
+            energy_wh,
+            cost,
+        } = statement.figures(amount);
         let cost_per_day = statement.usage.a_day(amount).cost(&statement.tariff);
         Self {
             kind: None,
@@ -138,18 +142,28 @@ impl Statement {
     }
 
     fn time(&self, micros: i64) -> Option<Timestamp> {
-        self.zone.as_ref().and(Timestamp::from_microsecond(micros).ok())
+        self.zone
+            .as_ref()
+            .and(Timestamp::from_microsecond(micros).ok())
     }
 
     fn states(&self, amount: impl Fn(State) -> Amount) -> Vec<StateFigures> {
         State::ALL
-            .map(|state| StateFigures { state: state.name(), figures: self.figures(amount(state)) })
+            .map(|state| StateFigures {
+                state: state.name(),
+                figures: self.figures(amount(state)),
+            })
             .into()
     }
 
     fn group(&self, group: &usage::Group) -> Group {
         let is_nobody = group.values.iter().all(|value| *value == Value::Nobody);
-        let label = |(place, value)| (String::clone(&self.usage.by[place]), self.value(place, value));
+        let label = |(place, value)| {
+            (
+                String::clone(&self.usage.by[place]),
+                self.value(place, value),
+            )
+        };
         Group {
             name: (!is_nobody).then(|| self.group_name(group)),
             labels: group.values.iter().enumerate().map(label).collect(),
@@ -173,7 +187,10 @@ impl Statement {
                 excess_w: saving.excess.0,
                 cost_per_day: usage.a_day(saving.amount).cost(&self.tariff),
                 ongoing_gpus: frees_gpus.then_some(saving.ongoing_gpus),
-                ongoing_cost_per_day: saving.ongoing_a_day().cost(&self.tariff).filter(|_| frees_gpus),
+                ongoing_cost_per_day: saving
+                    .ongoing_a_day()
+                    .cost(&self.tariff)
+                    .filter(|_| frees_gpus),
                 wake_ups,
                 waiting_s: wake_ups.map(|times| times as f64 * self.scaler.start_up.0),
                 evidence: self.evidence(usage, saving),
@@ -218,7 +235,11 @@ impl Json {
             output_tokens: usage.output_tokens.map(f64::round),
             states: statement.states(|state| usage.tally[state]),
             by: usage.by.clone(),
-            groups: usage.groups.iter().map(|group| statement.group(group)).collect(),
+            groups: usage
+                .groups
+                .iter()
+                .map(|group| statement.group(group))
+                .collect(),
             savings: statement.savings(usage),
             savings_per_day: statement.figures(usage.a_day(usage.savable())),
             change: statement.change.as_ref().map(change),

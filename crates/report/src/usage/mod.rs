@@ -41,7 +41,10 @@ impl Statement {
     }
 
     pub fn report(&self) -> Report<Json> {
-        Report { json: Json::of(self), document: story::tell(self) }
+        Report {
+            json: Json::of(self),
+            document: story::tell(self),
+        }
     }
 
     /// The total and the largest savings, in a few sentences.

@@ -7,7 +7,9 @@ use wattchdog_text::display::excerpt;
 use super::words::{self, gpu_hours, hours};
 use super::{Statement, caveats, change};
 use crate::audit::words::names;
-use crate::document::{Action, Axis, Bars, Block, Chart, Document, Mark, Series, StateMap, Style, Table};
+use crate::document::{
+    Action, Axis, Bars, Block, Chart, Document, Mark, Series, StateMap, Style, Table,
+};
 
 /// With more of the time unread than this, the total depends on whether those GPUs were there.
 const MUCH_UNREAD: f64 = 0.02;
@@ -25,7 +27,10 @@ pub fn totals(statement: &Statement) -> Vec<String> {
     let used = format!("{} and {}", gpu_hours(all), all.energy());
     let total = match statement.money(all) {
         Some(money) if usage.unread_seconds > MUCH_UNREAD * all.gpu_seconds => {
-            let read = Amount { gpu_seconds: all.gpu_seconds - usage.unread_seconds, ..all };
+            let read = Amount {
+                gpu_seconds: all.gpu_seconds - usage.unread_seconds,
+                ..all
+            };
             format!(
                 "{cards} cost {money} in {}, or {} without the time that has no readings: {used}.",
                 usage.duration(),
@@ -45,11 +50,17 @@ pub fn totals(statement: &Statement) -> Vec<String> {
     );
     let savable = usage.a_day(usage.savable());
     let saving = if !usage.savings.is_empty() {
-        let stuck = usage.savings.iter().filter(|saving| matches!(saving.kind, Kind::Abandoned | Kind::Hung));
+        let stuck = usage
+            .savings
+            .iter()
+            .filter(|saving| matches!(saving.kind, Kind::Abandoned | Kind::Hung));
         let now: Amount = stuck.map(Saving::ongoing_a_day).sum();
         let mut line = format!("{} a day could have been saved.", statement.worth(savable));
         if now.gpu_seconds > 0.0 {
-            line += &format!(" What is still abandoned or hung costs {} a day.", statement.worth(now));
+            line += &format!(
+                " What is still abandoned or hung costs {} a day.",
+                statement.worth(now)
+            );
         }
         line
     } else if usage.tally[State::Unknown].gpu_seconds > 0.5 * all.gpu_seconds {
@@ -68,7 +79,10 @@ pub fn title(saving: &Saving) -> String {
 }
 
 pub fn a_day(statement: &Statement, saving: &Saving) -> String {
-    format!("{} a day", statement.worth(statement.usage.a_day(saving.amount)))
+    format!(
+        "{} a day",
+        statement.worth(statement.usage.a_day(saving.amount))
+    )
 }
 
 pub fn largest_savings(statement: &Statement) -> Vec<String> {
@@ -81,7 +95,14 @@ pub fn largest_savings(statement: &Statement) -> Vec<String> {
             statement.action(saving)
         )
     };
-    statement.usage.savings.iter().take(LEADING_SAVINGS).enumerate().map(line).collect()
+    statement
+        .usage
+        .savings
+        .iter()
+        .take(LEADING_SAVINGS)
+        .enumerate()
+        .map(line)
+        .collect()
 }
 
 fn actions(statement: &Statement, most: usize) -> Block {
@@ -92,7 +113,15 @@ fn actions(statement: &Statement, most: usize) -> Block {
         fix: statement.action(saving),
         devices: excerpt(&names(&saving.device_ids), 300),
     };
-    Block::Actions(statement.usage.savings.iter().take(most).map(action).collect())
+    Block::Actions(
+        statement
+            .usage
+            .savings
+            .iter()
+            .take(most)
+            .map(action)
+            .collect(),
+    )
 }
 
 fn other_savings(statement: &Statement, from: usize, most: usize) -> Vec<Block> {
@@ -101,8 +130,14 @@ fn other_savings(statement: &Statement, from: usize, most: usize) -> Vec<Block> 
         let a_day = usage.a_day(saving.amount);
         vec![
             ("Further savings", Some(words::kind(saving.kind).into())),
-            ("Owner", words::owner(saving).map(|owner| excerpt(&owner, 48))),
-            ("GPU-hours", (a_day.gpu_seconds > 0.0).then(|| hours(saving.amount.gpu_hours()))),
+            (
+                "Owner",
+                words::owner(saving).map(|owner| excerpt(&owner, 48)),
+            ),
+            (
+                "GPU-hours",
+                (a_day.gpu_seconds > 0.0).then(|| hours(saving.amount.gpu_hours())),
+            ),
             ("Energy a day", Some(a_day.energy().to_string())),
             ("Cost a day", statement.money(a_day)),
         ]
@@ -113,7 +148,9 @@ fn other_savings(statement: &Statement, from: usize, most: usize) -> Vec<Block> 
         blocks.push(Block::Table(Table::of_known(rows, 2)));
     }
     if let Some(more @ 1..) = usage.savings.len().checked_sub(from + most) {
-        blocks.push(Block::Lines(vec![format!("And {more} smaller ones, which --csv and --json list.")]));
+        blocks.push(Block::Lines(vec![format!(
+            "And {more} smaller ones, which --csv and --json list."
+        )]));
     }
     blocks
 }
@@ -124,28 +161,47 @@ fn states(statement: &Statement) -> Block {
         vec![
             ("State", Some(name.to_owned())),
             ("GPU-hours", Some(hours(amount.gpu_hours()))),
-            ("Share", Some(percent(amount.gpu_seconds / tally.total().gpu_seconds))),
+            (
+                "Share",
+                Some(percent(amount.gpu_seconds / tally.total().gpu_seconds)),
+            ),
             ("Energy", Some(amount.energy().to_string())),
             ("Cost", statement.money(amount)),
         ]
     };
     let rows = State::ALL.map(|state| row(words::state(state), tally[state]));
-    Block::Table(Table::of_known(rows.into_iter().chain([row("Total", tally.total())]).collect(), 1))
+    Block::Table(Table::of_known(
+        rows.into_iter()
+            .chain([row("Total", tally.total())])
+            .collect(),
+        1,
+    ))
 }
 
 /// The largest groups, and all the others as one.
 fn largest_groups(statement: &Statement, most: usize) -> Vec<(String, Tally, Option<f64>)> {
     let all = &statement.usage.groups;
-    let (named, others) = all.split_at(if all.len() > most + 1 { most } else { all.len() });
-    let mut groups = Vec::from_iter(
-        named.iter().map(|group| (statement.group_name(group), group.tally, group.output_tokens)),
-    );
+    let (named, others) = all.split_at(if all.len() > most + 1 {
+        most
+    } else {
+        all.len()
+    });
+    let mut groups = Vec::from_iter(named.iter().map(|group| {
+        (
+            statement.group_name(group),
+            group.tally,
+            group.output_tokens,
+        )
+    }));
     if !others.is_empty() {
         let mut tally = Tally::default();
         for group in others {
             tally += group.tally;
         }
-        let tokens = others.iter().filter_map(|group| group.output_tokens).reduce(|a, b| a + b);
+        let tokens = others
+            .iter()
+            .filter_map(|group| group.output_tokens)
+            .reduce(|a, b| a + b);
         groups.push((format!("({} others)", others.len()), tally, tokens));
     }
     groups
@@ -158,13 +214,27 @@ fn groups(statement: &Statement, most: usize) -> Block {
         vec![
             (&*head, Some(name)),
             ("GPU-hours", Some(hours(all.gpu_hours()))),
-            ("Idle", Some(percent(tally.idle().gpu_seconds / all.gpu_seconds.max(f64::MIN_POSITIVE)))),
+            (
+                "Idle",
+                Some(percent(
+                    tally.idle().gpu_seconds / all.gpu_seconds.max(f64::MIN_POSITIVE),
+                )),
+            ),
             ("Energy", Some(all.energy().to_string())),
             ("Cost", statement.money(all)),
-            ("Output tokens", tokens.map(|tokens| figure(tokens.round(), 1))),
+            (
+                "Output tokens",
+                tokens.map(|tokens| figure(tokens.round(), 1)),
+            ),
         ]
     };
-    Block::Table(Table::of_known(largest_groups(statement, most).into_iter().map(row).collect(), 1))
+    Block::Table(Table::of_known(
+        largest_groups(statement, most)
+            .into_iter()
+            .map(row)
+            .collect(),
+        1,
+    ))
 }
 
 fn legend() -> Vec<&'static str> {
@@ -177,12 +247,19 @@ fn bars(statement: &Statement) -> Block {
         let total = statement
             .money(tally.total())
             .unwrap_or_else(|| format!("{} h", hours(tally.total().gpu_hours())));
-        (name, State::ALL.map(|state| size(tally[state])).into(), total)
+        (
+            name,
+            State::ALL.map(|state| size(tally[state])).into(),
+            total,
+        )
     };
     Block::Bars(Bars {
         title: format!("By {}", statement.usage.by.join(" and ")),
         legend: legend(),
-        rows: largest_groups(statement, GROUPS_AS_BARS).into_iter().map(row).collect(),
+        rows: largest_groups(statement, GROUPS_AS_BARS)
+            .into_iter()
+            .map(row)
+            .collect(),
     })
 }
 
@@ -200,32 +277,56 @@ fn over_time(statement: &Statement) -> Block {
         Series::even(name, style, usage.duration().0, gpus)
     };
     let series = vec![
-        line("Idle, held or not", Style::Main, &[State::HeldIdle, State::Unallocated]),
+        line(
+            "Idle, held or not",
+            Style::Main,
+            &[State::HeldIdle, State::Unallocated],
+        ),
         line("Working", Style::Second, &[State::Working]),
         line("All", Style::Reference, &State::ALL),
     ];
-    let mark = |at: i64| Mark { x: (at - usage.span.start) as f64 / 1e6, y: None, label: "change".into() };
+    let mark = |at: i64| Mark {
+        x: (at - usage.span.start) as f64 / 1e6,
+        y: None,
+        label: "change".into(),
+    };
     Block::Chart(Chart {
         title: "GPUs in each state".into(),
         x: time_axis(statement),
         y: Axis::up_to(Series::highest(&series) * 0.9999, |number| number),
         series,
-        marks: statement.change.iter().map(|change| mark(change.at)).collect(),
+        marks: statement
+            .change
+            .iter()
+            .map(|change| mark(change.at))
+            .collect(),
     })
 }
 
 fn map(statement: &Statement) -> Block {
     let all = &statement.usage.rows;
     let mut places = Vec::from_iter(0..all.len());
-    places.sort_by(|a, b| all[*b].tally.idle().gpu_seconds.total_cmp(&all[*a].tally.idle().gpu_seconds));
+    places.sort_by(|a, b| {
+        all[*b]
+            .tally
+            .idle()
+            .gpu_seconds
+            .total_cmp(&all[*a].tally.idle().gpu_seconds)
+    });
     places.truncate(MOST_MAP_ROWS);
     places.sort_unstable();
     let commonest = |column: &Column| {
-        (0..column.len()).filter(|at| column[*at] > 0.0).max_by(|a, b| column[*a].total_cmp(&column[*b]))
+        (0..column.len())
+            .filter(|at| column[*at] > 0.0)
+            .max_by(|a, b| column[*a].total_cmp(&column[*b]))
     };
     let row = |row: &Row| (row.id.clone(), row.columns.iter().map(commonest).collect());
     let title = match places.len() < all.len() {
-        true => format!("The {} most idle of {} GPUs", places.len(), figure(all.len() as f64, 1)),
+        true => format!(
+            "The {} most idle of {} GPUs",
+            places.len(),
+            figure(all.len() as f64, 1)
+        ),
         false => "Each GPU".into(),
     };
     Block::StateMap(StateMap {
@@ -242,26 +343,42 @@ pub fn tell(statement: &Statement) -> Document {
         Some(zone) => {
             let [start, end] = [usage.span.start, usage.span.end]
                 .map(|time| wattchdog_text::stamp::show(time, zone, "%-d %b %Y %R"));
-            format!(", {start} to {end} {}", wattchdog_text::stamp::show(usage.span.end, zone, "%Z"))
+            format!(
+                ", {start} to {end} {}",
+                wattchdog_text::stamp::show(usage.span.end, zone, "%Z")
+            )
         }
         None => String::new(),
     };
-    let mut document =
-        Document { title: format!("GPU usage from {}{times}", statement.origin), blocks: Vec::new() };
+    let mut document = Document {
+        title: format!("GPU usage from {}{times}", statement.origin),
+        blocks: Vec::new(),
+    };
     document.push(Block::Answer(totals(statement)));
     let has_savings = !usage.savings.is_empty();
 
     let mut terminal = Vec::from_iter(has_savings.then(|| actions(statement, LEADING_SAVINGS)));
     terminal.extend([states(statement), groups(statement, GROUPS_IN_A_TERMINAL)]);
-    terminal.extend(other_savings(statement, LEADING_SAVINGS, GROUPS_IN_A_TERMINAL));
+    terminal.extend(other_savings(
+        statement,
+        LEADING_SAVINGS,
+        GROUPS_IN_A_TERMINAL,
+    ));
     document.push(Block::TerminalOnly(terminal));
     if let Some(change) = &statement.change {
         change::tell(statement, change, &mut document);
     }
 
-    let spent =
-        if statement.tariff.is_priced() { "Where the money went" } else { "Where the GPU-hours went" };
-    let mut page = vec![Block::Heading(spent.into()), bars(statement), states(statement)];
+    let spent = if statement.tariff.is_priced() {
+        "Where the money went"
+    } else {
+        "Where the GPU-hours went"
+    };
+    let mut page = vec![
+        Block::Heading(spent.into()),
+        bars(statement),
+        states(statement),
+    ];
     if has_savings {
         page.extend([
             Block::Heading("What to do, largest first".into()),
@@ -269,9 +386,19 @@ pub fn tell(statement: &Statement) -> Document {
         ]);
         page.extend(other_savings(statement, SAVINGS_IN_FULL, MOST_TABLE_ROWS));
     }
-    page.extend([Block::Heading("Over time".into()), over_time(statement), map(statement)]);
-    page.extend([Block::Heading("Every group".into()), groups(statement, MOST_TABLE_ROWS)]);
-    page.extend([Block::Heading("How this was counted".into()), Block::Lines(caveats::method(statement))]);
+    page.extend([
+        Block::Heading("Over time".into()),
+        over_time(statement),
+        map(statement),
+    ]);
+    page.extend([
+        Block::Heading("Every group".into()),
+        groups(statement, MOST_TABLE_ROWS),
+    ]);
+    page.extend([
+        Block::Heading("How this was counted".into()),
+        Block::Lines(caveats::method(statement)),
+    ]);
     document.push(Block::PageOnly(page));
     for caveat in caveats::of(statement) {
         document.caveat(caveat);

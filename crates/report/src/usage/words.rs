@@ -31,8 +31,14 @@ pub fn kind(kind: Kind) -> &'static str {
 /// `None` for nobody, and for a host that has no name.
 pub fn party(party: &Party) -> Option<String> {
     match party {
-        Party::Workload { cluster, namespace, name } => {
-            let parts = [cluster, namespace, name].into_iter().filter(|part| !part.is_empty());
+        Party::Workload {
+            cluster,
+            namespace,
+            name,
+        } => {
+            let parts = [cluster, namespace, name]
+                .into_iter()
+                .filter(|part| !part.is_empty());
             Some(Vec::from_iter(parts.map(String::as_str)).join("/"))
         }
         Party::SlurmJob(job) => Some(format!("job {job}")),
@@ -44,23 +50,34 @@ pub fn party(party: &Party) -> Option<String> {
 /// A workload that had one pod goes by the pod's name, which is what `kubectl` takes.
 pub fn owner(saving: &Saving) -> Option<String> {
     match (&saving.party, saving.pods.first()) {
-        (Party::Workload { cluster, namespace, .. }, Some(pod)) if saving.pods.len() == 1 => {
-            party(&Party::Workload {
-                cluster: cluster.clone(),
-                namespace: namespace.clone(),
-                name: pod.clone(),
-            })
-        }
+        (
+            Party::Workload {
+                cluster, namespace, ..
+            },
+            Some(pod),
+        ) if saving.pods.len() == 1 => party(&Party::Workload {
+            cluster: cluster.clone(),
+            namespace: namespace.clone(),
+            name: pod.clone(),
+        }),
         (other, _) => party(other),
     }
 }
 
 pub fn gpus(number: usize) -> String {
-    if number == 1 { "1 GPU".into() } else { format!("{} GPUs", figure(number as f64, 1)) }
+    if number == 1 {
+        "1 GPU".into()
+    } else {
+        format!("{} GPUs", figure(number as f64, 1))
+    }
 }
 
 pub fn hours(gpu_hours: f64) -> String {
-    if gpu_hours < 1e-6 { "0".into() } else { figure(gpu_hours, 2) }
+    if gpu_hours < 1e-6 {
+        "0".into()
+    } else {
+        figure(gpu_hours, 2)
+    }
 }
 
 pub fn gpu_hours(amount: Amount) -> String {
@@ -69,13 +86,16 @@ pub fn gpu_hours(amount: Amount) -> String {
 
 impl Statement {
     pub(super) fn money(&self, amount: Amount) -> Option<String> {
-        amount.cost(&self.tariff).map(|cost| self.tariff.show(if cost.abs() < 1e-6 { 0.0 } else { cost }))
+        amount
+            .cost(&self.tariff)
+            .map(|cost| self.tariff.show(if cost.abs() < 1e-6 { 0.0 } else { cost }))
     }
 
     /// Money where this amount costs any, and otherwise energy.
     pub(super) fn worth(&self, amount: Amount) -> String {
-        let money =
-            self.money(amount).filter(|_| amount.cost(&self.tariff) != Some(0.0) || amount.joules == 0.0);
+        let money = self
+            .money(amount)
+            .filter(|_| amount.cost(&self.tariff) != Some(0.0) || amount.joules == 0.0);
         money.unwrap_or_else(|| amount.energy().to_string())
     }
 
@@ -107,11 +127,17 @@ impl Statement {
     /// `usage` is the one that has this saving.
     pub(super) fn evidence(&self, usage: &Usage, saving: &Saving) -> String {
         let cards = gpus(saving.device_ids.len());
-        let seen = gpu_hours(Amount { gpu_seconds: saving.seen_gpu_seconds, joules: 0.0 });
+        let seen = gpu_hours(Amount {
+            gpu_seconds: saving.seen_gpu_seconds,
+            joules: 0.0,
+        });
         let longest = Seconds::of_micros(saving.longest.end - saving.longest.start);
         let since = self.moment(saving.since.min(self.usage.span.end));
         let ending = match saving.ongoing_gpus > 0.0 {
-            true => format!("It is still so, at {} a day.", self.worth(saving.ongoing_a_day())),
+            true => format!(
+                "It is still so, at {} a day.",
+                self.worth(saving.ongoing_a_day())
+            ),
             false => "It has ended.".into(),
         };
         let is_unnamed = matches!(saving.party, Party::Unnamed(_));
@@ -122,24 +148,34 @@ impl Statement {
                 )
             }
             Kind::Abandoned if saving.is_probed => {
-                format!("Only health probes called it for {seen} on {cards}, from {since}. {ending}")
+                format!(
+                    "Only health probes called it for {seen} on {cards}, from {since}. {ending}"
+                )
             }
             Kind::Abandoned if is_unnamed && usage.has_memory => format!(
                 "No pod or job is named, but something kept memory on {cards} and did no work for {seen}, from {since}. {ending}"
             ),
-            Kind::Abandoned => format!("It held {cards} and did no work for {seen}, from {since}. {ending}"),
+            Kind::Abandoned => {
+                format!("It held {cards} and did no work for {seen}, from {since}. {ending}")
+            }
             Kind::Standby if !saving.has_worked => {
                 format!(
                     "It held {cards} and did no work for {seen}, which is too short to call it abandoned."
                 )
             }
             Kind::Standby => {
-                format!("It was idle between real work for {seen} on {cards}, for up to {longest} at once.")
+                format!(
+                    "It was idle between real work for {seen} on {cards}, for up to {longest} at once."
+                )
             }
             Kind::Unallocated => {
                 let free = usage.gpus_over_time(&[State::Unallocated]);
                 // Some cards are first read a little after the others.
-                let whole = if free.len() > 2 { &free[1..free.len() - 1] } else { &free };
+                let whole = if free.len() > 2 {
+                    &free[1..free.len() - 1]
+                } else {
+                    &free
+                };
                 let fewest = whole.iter().copied().fold(f64::INFINITY, f64::min);
                 let always = match (fewest + 0.01).floor() {
                     0.0 => "At times all were taken.".into(),
@@ -157,14 +193,25 @@ impl Statement {
                     Some(BareFrom::LikeCards) => "the bare idle of like GPUs",
                     Some(BareFrom::SameCard) | None => "its own bare idle",
                 };
-                format!("At 0% utilisation, {cards} drew {} over {bare}, for {seen}.", saving.excess)
+                format!(
+                    "At 0% utilisation, {cards} drew {} over {bare}, for {seen}.",
+                    saving.excess
+                )
             }
             Kind::Periodic => {
-                let every = saving.period.map_or(String::new(), |time| format!(" every {}", period(time)));
+                let every = saving
+                    .period
+                    .map_or(String::new(), |time| format!(" every {}", period(time)));
                 let or = saving.alias.map_or(String::new(), |time| {
-                    format!(" (or {}, which the readings cannot tell apart)", period(time))
+                    format!(
+                        " (or {}, which the readings cannot tell apart)",
+                        period(time)
+                    )
                 });
-                format!("Something wakes {cards}{every}{or}, which adds {} while they rest.", saving.excess)
+                format!(
+                    "Something wakes {cards}{every}{or}, which adds {} while they rest.",
+                    saving.excess
+                )
             }
         }
     }

@@ -37,7 +37,11 @@ impl Change {
     }
 
     pub fn record(self, alert: &Alert, now: Moment) -> Record {
-        let subject = if alert.subject.is_empty() { journal::SERVICE } else { &alert.subject };
+        let subject = if alert.subject.is_empty() {
+            journal::SERVICE
+        } else {
+            &alert.subject
+        };
         journal::alert(&alert.name, self != Self::Ended, &alert.summary).about(subject, now)
     }
 }
@@ -68,12 +72,20 @@ impl Firing {
 
     /// Takes the place of one with the same name and subject.
     pub fn insert(&mut self, alert: Alert) {
-        self.0.entry(alert.name.clone()).or_default().insert(alert.subject.clone(), alert);
+        self.0
+            .entry(alert.name.clone())
+            .or_default()
+            .insert(alert.subject.clone(), alert);
     }
 
     pub fn apply(&mut self, alert: &Alert, change: Change) {
         match change {
-            Change::Ended => _ = self.0.get_mut(&alert.name).map(|alerts| alerts.remove(&alert.subject)),
+            Change::Ended => {
+                _ = self
+                    .0
+                    .get_mut(&alert.name)
+                    .map(|alerts| alerts.remove(&alert.subject))
+            }
             Change::Began | Change::Updated | Change::Reworded => self.insert(alert.clone()),
         }
     }
@@ -81,19 +93,29 @@ impl Firing {
     /// Those that end come first, so the last that a receiver hears of a subject is what fires.
     pub fn changes_to(&self, after: &Self) -> Vec<(Alert, Change)> {
         let mut changes = Vec::new();
-        for old in self.iter().filter(|old| !after.has(&old.name, &old.subject)) {
+        for old in self
+            .iter()
+            .filter(|old| !after.has(&old.name, &old.subject))
+        {
             changes.push((old.clone(), Change::Ended));
         }
         let mut news = Vec::new();
         for new in after.iter() {
             match self.get(&new.name, &new.subject) {
                 None => news.push((new.clone(), Change::Began)),
-                Some(old) if old.updated != new.updated => news.push((new.clone(), Change::Updated)),
+                Some(old) if old.updated != new.updated => {
+                    news.push((new.clone(), Change::Updated))
+                }
                 Some(old) if old != new => news.push((new.clone(), Change::Reworded)),
                 Some(_) => {}
             }
         }
-        news.sort_by_key(|(alert, change)| (!change.is_told(), alert.severity != Severity::Critical.name()));
+        news.sort_by_key(|(alert, change)| {
+            (
+                !change.is_told(),
+                alert.severity != Severity::Critical.name(),
+            )
+        });
         changes.extend(news);
         changes
     }
@@ -118,12 +140,20 @@ pub(super) struct Look<'a> {
 
 impl<'a> Look<'a> {
     pub fn new(now: Moment, before: &'a Firing) -> Self {
-        Self { now, before, after: Firing::default() }
+        Self {
+            now,
+            before,
+            after: Firing::default(),
+        }
     }
 
     /// Whether its receivers heard of it less than [`TELL_AGAIN_AFTER`] ago.
     pub fn was_just_told(&self, alert: &Alert) -> bool {
-        self.now.wall.duration_since(alert.updated.unwrap_or(alert.since)).unsigned_abs() < TELL_AGAIN_AFTER
+        self.now
+            .wall
+            .duration_since(alert.updated.unwrap_or(alert.since))
+            .unsigned_abs()
+            < TELL_AGAIN_AFTER
     }
 
     pub fn raise(&mut self, name: &str, subject: &str, severity: Severity, summary: String) {

@@ -61,7 +61,14 @@ fn push_bounded<T>(queue: &mut VecDeque<T>, item: T) {
 impl Memory {
     pub fn new(stored: Firing) -> Self {
         let (keys, records, queues) = Default::default();
-        Self { firing: stored.clone(), stored, keys, records, queues, last_id: 0 }
+        Self {
+            firing: stored.clone(),
+            stored,
+            keys,
+            records,
+            queues,
+            last_id: 0,
+        }
     }
 
     /// One that is new is told what is firing.
@@ -82,7 +89,11 @@ impl Memory {
 
     /// Returns the records of what has changed.
     pub fn look(&mut self, now: Moment, host: &str, error: &str, servers: Servers) -> Vec<Record> {
-        let Servers { unwell, well, well_workloads } = servers;
+        let Servers {
+            unwell,
+            well,
+            well_workloads,
+        } = servers;
         let unwell_keys = BTreeSet::from_iter(unwell.iter().map(|server| server.key().to_owned()));
         self.keys.extend(unwell_keys.iter().cloned());
 
@@ -101,7 +112,13 @@ impl Memory {
                 look.keep(&alert.name, &alert.subject);
             }
         }
-        servers::raise_all(&mut look, &Survey { subjects: unwell, ..Survey::default() });
+        servers::raise_all(
+            &mut look,
+            &Survey {
+                subjects: unwell,
+                ..Survey::default()
+            },
+        );
 
         let after = look.after;
         let mut changes = self.firing.changes_to(&after);
@@ -124,16 +141,31 @@ impl Memory {
         // Far above the store's ids, and not used again after a restart.
         self.last_id = now.wall.as_microsecond().max(self.last_id + 1);
         let resolved = change.resolved_at(now);
-        let notification = Notification { id: self.last_id, alert: alert.clone(), resolved, attempts: 0 };
+        let notification = Notification {
+            id: self.last_id,
+            alert: alert.clone(),
+            resolved,
+            attempts: 0,
+        };
         if let Some(queue) = self.queues.get_mut(receiver) {
-            push_bounded(queue, Waiting { notification, not_before: Some(Duration::ZERO) });
+            push_bounded(
+                queue,
+                Waiting {
+                    notification,
+                    not_before: Some(Duration::ZERO),
+                },
+            );
         }
     }
 
     /// The receiver's oldest that is due, and that has none about its subject before it.
     pub fn take(&mut self, receiver: &str, now: Moment, may_retry: bool) -> Option<Notification> {
         let mut held_subjects = BTreeSet::new();
-        for Waiting { notification, not_before } in self.queues.get_mut(receiver)? {
+        for Waiting {
+            notification,
+            not_before,
+        } in self.queues.get_mut(receiver)?
+        {
             let is_first = held_subjects.insert(notification.alert.subject.clone());
             let is_due = not_before.is_some_and(|time| time <= now.uptime);
             if is_first && is_due && (may_retry || notification.attempts == 0) {
@@ -147,8 +179,15 @@ impl Memory {
 
     /// It was delivered, or is to be tried again at the uptime `retry`.
     pub fn settle(&mut self, receiver: &str, id: i64, retry: Option<Duration>) {
-        let Some(queue) = self.queues.get_mut(receiver) else { return };
-        let Some(place) = queue.iter().position(|waiting| waiting.notification.id == id) else { return };
+        let Some(queue) = self.queues.get_mut(receiver) else {
+            return;
+        };
+        let Some(place) = queue
+            .iter()
+            .position(|waiting| waiting.notification.id == id)
+        else {
+            return;
+        };
         match retry {
             Some(time) => queue[place].not_before = Some(time),
             None => _ = queue.remove(place),
@@ -157,17 +196,29 @@ impl Memory {
 
     /// Whether a notification is on its way, which the store would send again.
     pub fn is_sending(&self) -> bool {
-        self.queues.values().flatten().any(|waiting| waiting.not_before.is_none())
+        self.queues
+            .values()
+            .flatten()
+            .any(|waiting| waiting.not_before.is_none())
     }
 
     pub fn handover(&self) -> Handover {
         let mut unsent = BTreeMap::new();
         for (receiver, queue) in &self.queues {
-            unsent
-                .insert(receiver.clone(), queue.iter().map(|waiting| waiting.notification.clone()).collect());
+            unsent.insert(
+                receiver.clone(),
+                queue
+                    .iter()
+                    .map(|waiting| waiting.notification.clone())
+                    .collect(),
+            );
         }
         let changes = self.stored.changes_to(&self.firing);
-        Handover { changes, records: self.records.iter().cloned().collect(), unsent }
+        Handover {
+            changes,
+            records: self.records.iter().cloned().collect(),
+            unsent,
+        }
     }
 
     pub fn handed_over(&mut self) {
@@ -183,7 +234,11 @@ mod tests {
 
     #[test]
     fn an_alert_ends_when_its_server_is_well_and_not_when_its_loop_has_gone() {
-        let now = Moment { wall: jiff::Timestamp::UNIX_EPOCH, boot: 1, uptime: Duration::ZERO };
+        let now = Moment {
+            wall: jiff::Timestamp::UNIX_EPOCH,
+            boot: 1,
+            uptime: Duration::ZERO,
+        };
         let nothing = Firing::default();
         let mut look = Look::new(now, &nothing);
         look.raise("Zombie", "a", Severity::Critical, String::new());
@@ -192,7 +247,15 @@ mod tests {
 
         memory.look(now, "host", "down", Servers::default());
         assert!(memory.firing.has("Zombie", "a"));
-        memory.look(now, "host", "down", Servers { well: ["a".to_owned()].into(), ..Servers::default() });
+        memory.look(
+            now,
+            "host",
+            "down",
+            Servers {
+                well: ["a".to_owned()].into(),
+                ..Servers::default()
+            },
+        );
         assert!(!memory.firing.has("Zombie", "a"));
     }
 }

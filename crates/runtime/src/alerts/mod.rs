@@ -66,7 +66,13 @@ impl Alert {
         self.severity == Severity::Info.name()
     }
 
-    pub fn new(name: &str, subject: &str, severity: Severity, summary: String, since: Timestamp) -> Self {
+    pub fn new(
+        name: &str,
+        subject: &str,
+        severity: Severity,
+        summary: String,
+        since: Timestamp,
+    ) -> Self {
         Self {
             name: name.into(),
             subject: subject.into(),
@@ -172,19 +178,35 @@ impl Survey {
         look.after
     }
 
-    fn raise_absence(&self, look: &mut Look, subject: &str, watcher: &Watcher, absence: Absence, cost: &str) {
-        let (Watcher::Running(watcher) | Watcher::Died(watcher)) = watcher else { return };
+    fn raise_absence(
+        &self,
+        look: &mut Look,
+        subject: &str,
+        watcher: &Watcher,
+        absence: Absence,
+        cost: &str,
+    ) {
+        let (Watcher::Running(watcher) | Watcher::Died(watcher)) = watcher else {
+            return;
+        };
         if !self.is_settling || look.before.has(WATCHER_DIED, subject) {
-            look.raise(WATCHER_DIED, subject, Critical, format!("{watcher} {}. {cost}.", absence.words()));
+            look.raise(
+                WATCHER_DIED,
+                subject,
+                Critical,
+                format!("{watcher} {}. {cost}.", absence.words()),
+            );
         }
     }
 
     fn raise_for_watchers(&self, look: &mut Look) {
         let now = look.now;
-        let absent = self
-            .subjects
-            .iter()
-            .filter_map(|server| Some((server, server.heartbeat.alarming_absence(&server.watcher, now)?)));
+        let absent = self.subjects.iter().filter_map(|server| {
+            Some((
+                server,
+                server.heartbeat.alarming_absence(&server.watcher, now)?,
+            ))
+        });
         if let Some((server, absence)) = absent.min_by_key(|(server, _)| &server.name) {
             let cost = format!("Nobody has taken over its servers, such as {}", server.name);
             self.raise_absence(look, "", &server.watcher, absence, &cost);
@@ -193,7 +215,8 @@ impl Survey {
 
     fn raise_for_stand_downs(&self, look: &mut Look) {
         for stand_down in &self.stand_downs {
-            if stand_down.remaining(look.now).is_zero() || look.now.since(stand_down.since) <= LONG_STAND_DOWN
+            if stand_down.remaining(look.now).is_zero()
+                || look.now.since(stand_down.since) <= LONG_STAND_DOWN
             {
                 continue;
             }
@@ -204,7 +227,12 @@ impl Survey {
                 show(LONG_STAND_DOWN),
                 stand_down.by
             );
-            look.raise("LongStandDown", subject.unwrap_or_default(), Warning, summary);
+            look.raise(
+                "LongStandDown",
+                subject.unwrap_or_default(),
+                Warning,
+                summary,
+            );
         }
     }
 
@@ -212,19 +240,42 @@ impl Survey {
         if let Some(Waste { summary, watts }) = &self.waste {
             // Receivers hear again when it has about halved or doubled.
             let stage = watts.log2().round().to_string();
-            look.raise_at_stage("PeriodicWaste", "", Warning, &stage, excerpt(summary, LONGEST_REASON));
+            look.raise_at_stage(
+                "PeriodicWaste",
+                "",
+                Warning,
+                &stage,
+                excerpt(summary, LONGEST_REASON),
+            );
         }
         for Abandoned { owner, summary } in &self.abandoned {
-            look.raise("AbandonedGpus", owner, Warning, excerpt(summary, LONGEST_REASON));
+            look.raise(
+                "AbandonedGpus",
+                owner,
+                Warning,
+                excerpt(summary, LONGEST_REASON),
+            );
         }
         if let Some(why) = &self.meter_failure {
-            let summary = format!("the power source cannot be read: {}", excerpt(why, LONGEST_REASON));
+            let summary = format!(
+                "the power source cannot be read: {}",
+                excerpt(why, LONGEST_REASON)
+            );
             look.raise("PowerUnread", "", Warning, summary);
         }
     }
 
     fn raise_for_gate(&self, look: &mut Look, gate: &GateSummary) {
-        let GateSummary { name, watcher, heartbeat, hindrances, trip, overdue, over_budget, .. } = gate;
+        let GateSummary {
+            name,
+            watcher,
+            heartbeat,
+            hindrances,
+            trip,
+            overdue,
+            over_budget,
+            ..
+        } = gate;
         if let Some(trip) = trip {
             let summary = format!(
                 "the gate's breaker has tripped: {}. \
@@ -239,14 +290,25 @@ impl Survey {
         if let Some(absence) = heartbeat.alarming_absence(watcher, look.now) {
             self.raise_absence(look, name, watcher, absence, "New nodes wait");
         } else if let Some(why) = hindrances.first() {
-            look.raise("GateHindered", name, Critical, format!("the gate {}", excerpt(why, LONGEST_REASON)));
+            look.raise(
+                "GateHindered",
+                name,
+                Critical,
+                format!("the gate {}", excerpt(why, LONGEST_REASON)),
+            );
         }
         if *overdue > 0 {
-            let summary = format!("the gate has kept {} back past the deadline", count(*overdue, "node"));
+            let summary = format!(
+                "the gate has kept {} back past the deadline",
+                count(*overdue, "node")
+            );
             look.raise("NodesOverdue", name, Warning, summary);
         }
         if *over_budget > 0 {
-            let summary = format!("the gate's budget is spent, with {} waiting", count(*over_budget, "node"));
+            let summary = format!(
+                "the gate's budget is spent, with {} waiting",
+                count(*over_budget, "node")
+            );
             look.raise(BUDGET_SPENT, name, Critical, summary);
         }
     }

@@ -2,7 +2,9 @@
 
 use std::cmp::Reverse;
 
-use wattchdog_control::gate::{AGENT_GONE, AlertKind, Dossier, Gpu, Grounds, IN_USE, STRANDED, State};
+use wattchdog_control::gate::{
+    AGENT_GONE, AlertKind, Dossier, Gpu, Grounds, IN_USE, STRANDED, State,
+};
 use wattchdog_health::{Verdict, rules};
 use wattchdog_text::display::{count, excerpt};
 
@@ -43,7 +45,9 @@ fn standing(kind: AlertKind, node: &Dossier) -> &'static str {
         (AlertKind::Condemned, _) => "has a condemned card",
         _ if node.flags.is_gone => "failed, and has left the cluster",
         (AlertKind::AgentGone, _) => "is not watched",
-        (_, State::WouldKeepBack | State::WouldTerminate) => "would be kept out, but the gate only reports",
+        (_, State::WouldKeepBack | State::WouldTerminate) => {
+            "would be kept out, but the gate only reports"
+        }
         (AlertKind::Fault, _) if node.is_in_service() => "has a fault, and is still in service",
         (AlertKind::Fault, _) => "has a fault",
         (AlertKind::Unverified, _) if node.is_in_service() => "is in service unchecked",
@@ -98,7 +102,11 @@ fn single_summary(gate: &GateSummary, kind: AlertKind, node: &Dossier) -> String
         Some(refusal) => format!("; {}", excerpt(refusal, LONGEST_CAUSE)),
         None => String::new(),
     };
-    let cause = if cause.is_empty() { cause } else { format!(": {cause}") };
+    let cause = if cause.is_empty() {
+        cause
+    } else {
+        format!(": {cause}")
+    };
     format!(
         "{} {}{cause}{refusal}. Next: {}",
         node.target.name,
@@ -123,14 +131,23 @@ fn group_summary(
         AlertKind::Stranded => "left with the taint",
         AlertKind::Unverified => "without a verdict",
     };
-    let mut summary =
-        format!("{} {what}.", count(all as u64, if singles > 0 { "more node" } else { "node" }));
+    let mut summary = format!(
+        "{} {what}.",
+        count(all as u64, if singles > 0 { "more node" } else { "node" })
+    );
     for node in nodes.iter().take(NAMED_IN_A_GROUP) {
-        summary +=
-            &format!(" {}: {}.", node.target.name, excerpt(cause(kind, node), LONGEST_CAUSE_IN_A_GROUP));
+        summary += &format!(
+            " {}: {}.",
+            node.target.name,
+            excerpt(cause(kind, node), LONGEST_CAUSE_IN_A_GROUP)
+        );
     }
     let first = nodes.first().map_or(String::new(), |node| {
-        format!(" Next, for {}: {}", node.target.name, next_step(gate, kind, node))
+        format!(
+            " Next, for {}: {}",
+            node.target.name,
+            next_step(gate, kind, node)
+        )
     });
     format!(
         "{summary} `wattchdog status` lists them. If they share a cause, suspect the test or the profile.{first}"
@@ -146,25 +163,37 @@ impl AlertingNodes {
             gate => format!("{gate}/{}", node.target.name),
         };
         // A restart of an enforcing gate is no recovery. One that only reported has no more to say.
-        let may_fire =
-            |subject: &str| gate.watcher != Watcher::Stopped || gate.enforce && before.has(name, subject);
+        let may_fire = |subject: &str| {
+            gate.watcher != Watcher::Stopped || gate.enforce && before.has(name, subject)
+        };
         let severity = match self.kind {
             AlertKind::Fault | AlertKind::Condemned => Severity::Critical,
             _ => Severity::Warning,
         };
-        let (single, mut grouped): (Vec<_>, Vec<_>) = self
-            .nodes
-            .iter()
-            .partition(|node| self.count <= MOST_SINGLE_ALERTS || before.has(name, &subject_of(node)));
+        let (single, mut grouped): (Vec<_>, Vec<_>) = self.nodes.iter().partition(|node| {
+            self.count <= MOST_SINGLE_ALERTS || before.has(name, &subject_of(node))
+        });
         for node in &single {
             let subject = subject_of(node);
             if may_fire(&subject) {
-                look.raise(name, &subject, severity, single_summary(gate, self.kind, node));
+                look.raise(
+                    name,
+                    &subject,
+                    severity,
+                    single_summary(gate, self.kind, node),
+                );
             }
         }
         if !grouped.is_empty() && may_fire(&gate.name) {
-            grouped.sort_by_key(|node| Reverse(node.problem.as_ref().map(|problem| problem.verdict)));
-            let summary = group_summary(gate, self.kind, self.count - single.len(), single.len(), &grouped);
+            grouped
+                .sort_by_key(|node| Reverse(node.problem.as_ref().map(|problem| problem.verdict)));
+            let summary = group_summary(
+                gate,
+                self.kind,
+                self.count - single.len(),
+                single.len(),
+                &grouped,
+            );
             // Any change of a group is news.
             look.raise_at_stage(name, &gate.name, severity, &summary, summary.clone());
         }

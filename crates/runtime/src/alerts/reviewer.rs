@@ -56,7 +56,8 @@ pub struct Reviewer {
 
 impl Reviewer {
     pub fn new(host: String, vitals: Vitals) -> Self {
-        let (receivers, stored, failures, memory, is_handing_over, is_handover_waiting) = Default::default();
+        let (receivers, stored, failures, memory, is_handing_over, is_handover_waiting) =
+            Default::default();
         Self {
             host,
             vitals,
@@ -98,17 +99,27 @@ impl Reviewer {
         self.is_handing_over.set(false);
         loop {
             let alerts = u32::try_from(self.stored.borrow().count()).unwrap_or(u32::MAX);
-            let pause = PAUSE_PER_ALERT.saturating_mul(alerts).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+            let pause = PAUSE_PER_ALERT
+                .saturating_mul(alerts)
+                .clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
             progress.next_step_within(pause + REVIEW_TIME);
             tokio::time::sleep(pause).await;
 
             self.is_handover_waiting.set(false);
             let is_worth_trying = self.vitals.is_writing() || self.memory.borrow().is_none();
-            if is_worth_trying && let Err(error) = self.look_in_store(store, world, &more, &progress).await {
+            if is_worth_trying
+                && let Err(error) = self.look_in_store(store, world, &more, &progress).await
+            {
                 if self.failures.borrow().is_none() {
-                    world.warn(&format!("alerts cannot be worked out in the store: {error}"));
+                    world.warn(&format!(
+                        "alerts cannot be worked out in the store: {error}"
+                    ));
                 }
-                Failures::add(&mut self.failures.borrow_mut(), world.now(), &error.to_string());
+                Failures::add(
+                    &mut self.failures.borrow_mut(),
+                    world.now(),
+                    &error.to_string(),
+                );
             }
             self.look_in_memory(world);
         }
@@ -121,7 +132,11 @@ impl Reviewer {
         more: &impl AsyncFn() -> Result<Survey>,
         progress: &Progress,
     ) -> Result<()> {
-        let is_sending = self.memory.borrow().as_ref().is_some_and(Memory::is_sending);
+        let is_sending = self
+            .memory
+            .borrow()
+            .as_ref()
+            .is_some_and(Memory::is_sending);
         if is_sending {
             let since = self.handover_due.get().unwrap_or(world.now().uptime);
             self.handover_due.set(Some(since));
@@ -140,12 +155,18 @@ impl Reviewer {
                 let result = within(limit, store.adopt(world.now(), &handover)).await;
                 self.is_handing_over.set(false);
                 result?;
-                self.memory.borrow_mut().iter_mut().for_each(Memory::handed_over);
+                self.memory
+                    .borrow_mut()
+                    .iter_mut()
+                    .for_each(Memory::handed_over);
             }
             _ => {}
         }
         let review = within(REVIEW_TIME, async {
-            let survey = Survey { is_settling: !self.vitals.has_settled(world.now()), ..more().await? };
+            let survey = Survey {
+                is_settling: !self.vitals.has_settled(world.now()),
+                ..more().await?
+            };
             store.review(world.now(), &survey).await
         });
         let Review { records, firing } = review.await?;
@@ -163,7 +184,10 @@ impl Reviewer {
         let now = world.now();
         let failures = self.failures.borrow().clone();
         let lasting_failure = failures.filter(|failures| failures.span() > SILENT_AFTER);
-        let Some(error) = self.vitals.store_outage(now).or(lasting_failure.map(|failures| failures.error))
+        let Some(error) = self
+            .vitals
+            .store_outage(now)
+            .or(lasting_failure.map(|failures| failures.error))
         else {
             return;
         };
@@ -173,7 +197,8 @@ impl Reviewer {
         for record in memory.look(now, &self.host, &error, self.vitals.servers()) {
             world.announce(&record);
         }
-        self.vitals.set_alerts_from_memory(Some(memory.firing.by_severity()));
+        self.vitals
+            .set_alerts_from_memory(Some(memory.firing.by_severity()));
     }
 
     /// The receiver's next notification from memory. The caller must [`settle`](Self::settle) it.
@@ -182,7 +207,10 @@ impl Reviewer {
             return None;
         }
         let may_retry = !self.is_handover_waiting.get();
-        self.memory.borrow_mut().as_mut()?.take(receiver, now, may_retry)
+        self.memory
+            .borrow_mut()
+            .as_mut()?
+            .take(receiver, now, may_retry)
     }
 
     /// It was delivered, or is to be tried again at the uptime `retry`.

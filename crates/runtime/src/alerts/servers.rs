@@ -23,7 +23,10 @@ const LONGEST_DETAIL: usize = 400;
 
 impl Standing {
     fn is_over_budget(&self) -> bool {
-        self.snapshot.refusal.as_ref().is_some_and(|why| why.starts_with(OVER_BUDGET))
+        self.snapshot
+            .refusal
+            .as_ref()
+            .is_some_and(|why| why.starts_with(OVER_BUDGET))
     }
 
     /// Pods come and go, so a workload's share one name.
@@ -33,13 +36,21 @@ impl Standing {
 
     /// A restart of ours, or a stand-down, is no recovery: only a verdict is.
     fn is_unsettled(&self) -> bool {
-        !matches!(self.snapshot.state, State::Healthy | State::Busy | State::Asleep)
+        !matches!(
+            self.snapshot.state,
+            State::Healthy | State::Busy | State::Asleep
+        )
     }
 
     /// What the probe found, and why nothing is done about it.
     fn detail(&self) -> String {
-        let Snapshot { detail, refusal, .. } = &self.snapshot;
-        let parts = [detail].into_iter().chain(refusal).filter(|part| !part.is_empty());
+        let Snapshot {
+            detail, refusal, ..
+        } = &self.snapshot;
+        let parts = [detail]
+            .into_iter()
+            .chain(refusal)
+            .filter(|part| !part.is_empty());
         Vec::from_iter(parts.map(|part| excerpt(part, LONGEST_DETAIL))).join("; ")
     }
 }
@@ -104,27 +115,51 @@ fn raise_outage(look: &mut Look, server: &Standing, restore: Option<&Restore>) {
     };
     // A server that crashes and hangs by turns must not page at each turn.
     let is_too_soon = !look.before.has(name, key)
-        && look.before.get(other, key).is_some_and(|other| look.was_just_told(other));
+        && look
+            .before
+            .get(other, key)
+            .is_some_and(|other| look.was_just_told(other));
     raise_outage_as(look, if is_too_soon { other } else { name }, server);
 }
 
 fn raise_outage_as(look: &mut Look, name: &str, server: &Standing) {
-    let fault = if name == SERVER_DOWN { "takes no connections" } else { "completes nothing" };
+    let fault = if name == SERVER_DOWN {
+        "takes no connections"
+    } else {
+        "completes nothing"
+    };
     let (stage, progress) = match server.snapshot.state {
         _ if server.snapshot.refusal.is_some() => ("refused", "is not being restored".to_owned()),
         State::Restoring => ("restoring", "is being restored".to_owned()),
-        State::Recovering => ("restoring", "has yet to recover from its restore".to_owned()),
+        State::Recovering => (
+            "restoring",
+            "has yet to recover from its restore".to_owned(),
+        ),
         State::Healthy | State::Busy | State::Asleep => ("", "has just been restored".to_owned()),
         state => ("", format!("is {} now", state.name())),
     };
-    let summary = format!("{} {fault}, and {progress}. {}", server.name, server.detail());
-    look.raise_at_stage(name, server.key(), Critical, stage, summary.trim_end().to_owned());
+    let summary = format!(
+        "{} {fault}, and {progress}. {}",
+        server.name,
+        server.detail()
+    );
+    look.raise_at_stage(
+        name,
+        server.key(),
+        Critical,
+        stage,
+        summary.trim_end().to_owned(),
+    );
 }
 
 fn raise_blindness(look: &mut Look, server: &Standing) {
     let Snapshot { state, cause, .. } = &server.snapshot;
     if *state == State::Blind {
-        let summary = format!("our probe says nothing of {}: {}", server.name, server.detail());
+        let summary = format!(
+            "our probe says nothing of {}: {}",
+            server.name,
+            server.detail()
+        );
         look.raise_at_stage(
             PROBE_BLIND,
             server.key(),
@@ -132,10 +167,15 @@ fn raise_blindness(look: &mut Look, server: &Standing) {
             cause.as_deref().unwrap_or_default(),
             summary,
         );
-    } else if server.is_unsettled() && *state != State::Failing && look.before.has(PROBE_BLIND, server.key())
+    } else if server.is_unsettled()
+        && *state != State::Failing
+        && look.before.has(PROBE_BLIND, server.key())
     {
-        let summary =
-            format!("our probe has yet to say anything of {}, which is {}", server.name, state.name());
+        let summary = format!(
+            "our probe has yet to say anything of {}, which is {}",
+            server.name,
+            state.name()
+        );
         look.raise(PROBE_BLIND, server.key(), Warning, summary);
     }
 }
@@ -144,7 +184,12 @@ fn raise_limits(look: &mut Look, server: &Standing, restore: Option<&Restore>) {
     let (name, key) = (&server.name, server.key());
     let has_had_its_restore = restore.is_some_and(|restore| restore.is_recent);
     if server.is_over_budget() {
-        look.raise(BUDGET_SPENT, key, Critical, format!("{name} is not being restored: {}", server.detail()));
+        look.raise(
+            BUDGET_SPENT,
+            key,
+            Critical,
+            format!("{name} is not being restored: {}", server.detail()),
+        );
     } else if server.is_unsettled() && !has_had_its_restore && server.snapshot.refusal.is_none() {
         look.keep(BUDGET_SPENT, key);
     }
@@ -157,10 +202,18 @@ fn raise_limits(look: &mut Look, server: &Standing, restore: Option<&Restore>) {
 /// `NoProofOfLife`, unless another alert already says more.
 fn raise_silence(look: &mut Look, server: &Standing) {
     let key = server.key();
-    let Some(unproved) = server.snapshot.memory.unproved.filter(|unproved| unproved.is_overdue) else {
+    let Some(unproved) = server
+        .snapshot
+        .memory
+        .unproved
+        .filter(|unproved| unproved.is_overdue)
+    else {
         return;
     };
-    if [ZOMBIE, SERVER_DOWN, PROBE_BLIND].iter().any(|name| look.after.has(name, key)) {
+    if [ZOMBIE, SERVER_DOWN, PROBE_BLIND]
+        .iter()
+        .any(|name| look.after.has(name, key))
+    {
         return;
     }
     if !matches!(server.watcher, Watcher::Running(_)) {
@@ -169,7 +222,15 @@ fn raise_silence(look: &mut Look, server: &Standing) {
     }
     let since = clock(unproved.since.wall);
     let state = server.snapshot.state.name();
-    let summary =
-        format!("{} has shown no life since {since}, and is {state}. {}", server.name, server.detail());
-    look.raise(NO_PROOF_OF_LIFE, key, Warning, summary.trim_end().to_owned());
+    let summary = format!(
+        "{} has shown no life since {since}, and is {state}. {}",
+        server.name,
+        server.detail()
+    );
+    look.raise(
+        NO_PROOF_OF_LIFE,
+        key,
+        Warning,
+        summary.trim_end().to_owned(),
+    );
 }

@@ -61,7 +61,11 @@ struct Posted {
 
 impl<M: Mailbox> Agents<M> {
     pub fn new(mailbox: M) -> Self {
-        Self { mailbox, unsent: RefCell::default(), called: Notify::new() }
+        Self {
+            mailbox,
+            unsent: RefCell::default(),
+            called: Notify::new(),
+        }
     }
 
     /// Does all the talking to the store. That it is down is for the gate's own loop to say.
@@ -99,7 +103,12 @@ impl<M: Mailbox> Agents<M> {
 
     /// Returns how many answers there were.
     async fn exchange(&self, posted: &mut Posted, inbox: &Inbox) -> Result<usize> {
-        posted.done.extend(posted.calls.extract_if(|_, call| call.answers.is_closed()).map(|(id, _)| id));
+        posted.done.extend(
+            posted
+                .calls
+                .extract_if(|_, call| call.answers.is_closed())
+                .map(|(id, _)| id),
+        );
         let mut unsent = self.unsent.take();
         unsent.retain(|call| !call.answers.is_closed());
         if !unsent.is_empty() || !posted.done.is_empty() {
@@ -138,7 +147,11 @@ impl<M: Mailbox> Agents<M> {
         inbox: &Inbox,
     ) -> CallEnd {
         let (sender, mut answers) = mpsc::unbounded_channel();
-        let call = move |node: &Target| Call { node: node.clone(), phase, answers: sender.clone() };
+        let call = move |node: &Target| Call {
+            node: node.clone(),
+            phase,
+            answers: sender.clone(),
+        };
         self.unsent.borrow_mut().extend(nodes.iter().map(call));
         self.called.notify_one();
         let (deadline, mut is_posted) = (Instant::now() + time_limit, false);

@@ -46,7 +46,10 @@ impl<St: GateStore, W: World, S: Site> Hands<St, W, S> {
     }
 
     pub async fn follow(self: Rc<Self>, inbox: Inbox) {
-        tokio::join!(self.site.cluster().follow(&inbox), self.site.transport().follow(&inbox));
+        tokio::join!(
+            self.site.cluster().follow(&inbox),
+            self.site.transport().follow(&inbox)
+        );
     }
 
     pub async fn perform(self: Rc<Self>, effect: Effect, inbox: Inbox) {
@@ -54,7 +57,11 @@ impl<St: GateStore, W: World, S: Site> Hands<St, W, S> {
             matches!(effect, Effect::LookUp(..) | Effect::ReadHistory(..)),
             pin!(self.carry_out(effect, &inbox)),
         );
-        let input = if only_reads_store { work.await } else { self.fence.guard(&*self.world, work).await };
+        let input = if only_reads_store {
+            work.await
+        } else {
+            self.fence.guard(&*self.world, work).await
+        };
         inbox.send(input).await;
     }
 
@@ -66,8 +73,10 @@ impl<St: GateStore, W: World, S: Site> Hands<St, W, S> {
                 let _turn = self.writes.acquire().await;
                 let has_expired =
                     || matches!(&change, Taints::Admit(permit) if permit.expired(self.world.now()));
-                let result =
-                    self.fence.unless_stale(has_expired, Box::pin(cluster.taint(&node, &change))).await;
+                let result = self
+                    .fence
+                    .unless_stale(has_expired, Box::pin(cluster.taint(&node, &change)))
+                    .await;
                 let result = result.unwrap_or_else(|| Err(EXPIRED.into()));
                 Input::Marked(node.target.uid, result.map(|node| node.map(Box::new)))
             }
@@ -79,12 +88,15 @@ impl<St: GateStore, W: World, S: Site> Hands<St, W, S> {
                 }
                 Input::Marked(node.target.uid, result.map(|node| node.map(Box::new)))
             }
-            Effect::Run(ticket, phase, nodes) => {
-                Input::Ended(ticket, Box::pin(self.site.transport().run(ticket, phase, &nodes, inbox)).await)
-            }
+            Effect::Run(ticket, phase, nodes) => Input::Ended(
+                ticket,
+                Box::pin(self.site.transport().run(ticket, phase, &nodes, inbox)).await,
+            ),
             Effect::LookUp(ticket, gpus) => Input::LookedUp(
                 ticket,
-                in_time(self.store.consult(&gpus)).await.map_err(|error| error.to_string()),
+                in_time(self.store.consult(&gpus))
+                    .await
+                    .map_err(|error| error.to_string()),
             ),
             Effect::ReadHistory(ticket, gpus) => {
                 let history = in_time(self.store.history(&gpus)).await;
@@ -98,9 +110,16 @@ impl<St: GateStore, W: World, S: Site> Hands<St, W, S> {
             Effect::Inspect(ticket, nodes) => {
                 let inspect = async |node: &Target| {
                     let _turn = self.reads.acquire().await;
-                    (node.uid.clone(), Box::pin(cluster.inspect(&node.name)).await)
+                    (
+                        node.uid.clone(),
+                        Box::pin(cluster.inspect(&node.name)).await,
+                    )
                 };
-                Input::Inspected(ticket, self.world.now(), join_all(nodes.iter().map(inspect)).await)
+                Input::Inspected(
+                    ticket,
+                    self.world.now(),
+                    join_all(nodes.iter().map(inspect)).await,
+                )
             }
             Effect::Remedy(ticket, permits) => {
                 let ending = match self.any_expired(&permits) {
@@ -109,19 +128,35 @@ impl<St: GateStore, W: World, S: Site> Hands<St, W, S> {
                 };
                 Input::Acted(
                     ticket,
-                    permits.iter().map(|own| (own.on().target.uid.clone(), ending.clone())).collect(),
+                    permits
+                        .iter()
+                        .map(|own| (own.on().target.uid.clone(), ending.clone()))
+                        .collect(),
                 )
             }
             Effect::Report(ticket, permits, send_replacements) => Input::Acted(
                 ticket,
-                self.in_time(&permits, Box::pin(provider.report(&permits, send_replacements))).await,
+                self.in_time(
+                    &permits,
+                    Box::pin(provider.report(&permits, send_replacements)),
+                )
+                .await,
             ),
-            Effect::Terminate(ticket, permits) => {
-                Input::Acted(ticket, self.in_time(&permits, Box::pin(provider.terminate(&permits))).await)
-            }
+            Effect::Terminate(ticket, permits) => Input::Acted(
+                ticket,
+                self.in_time(&permits, Box::pin(provider.terminate(&permits)))
+                    .await,
+            ),
             Effect::Confirm(ticket, nodes) => {
                 let endings = Box::pin(provider.confirm(&nodes)).await;
-                Input::Acted(ticket, nodes.into_iter().map(|node| node.uid).zip(endings).collect())
+                Input::Acted(
+                    ticket,
+                    nodes
+                        .into_iter()
+                        .map(|node| node.uid)
+                        .zip(endings)
+                        .collect(),
+                )
             }
         }
     }
@@ -134,12 +169,17 @@ impl<St: GateStore, W: World, S: Site> Hands<St, W, S> {
         let failure = self.site.cluster().add_event(node, notice).await.err();
         let is_warned_of = self.was_event_lost.replace(failure.is_some());
         if let Some(why) = failure.filter(|_| !is_warned_of) {
-            self.world.warn(&format!("the gate could not add an event to {}: {why}", node.name));
+            self.world.warn(&format!(
+                "the gate could not add an event to {}: {why}",
+                node.name
+            ));
         }
     }
 
     fn any_expired<Action>(&self, permits: &[Permit<Action>]) -> bool {
-        permits.iter().any(|permit| permit.expired(self.world.now()))
+        permits
+            .iter()
+            .any(|permit| permit.expired(self.world.now()))
     }
 
     /// Makes the call only if its permits still hold.
@@ -148,8 +188,16 @@ impl<St: GateStore, W: World, S: Site> Hands<St, W, S> {
         permits: &[Permit<Terminate>],
         call: impl Future<Output = Vec<Ending>>,
     ) -> Vec<(Uid, Ending)> {
-        let endings = self.fence.unless_stale(|| self.any_expired(permits), call).await;
-        let endings = endings.unwrap_or_else(|| vec![Ending::Throttled(EXPIRED.into()); permits.len()]);
-        permits.iter().map(|permit| permit.on().target.uid.clone()).zip(endings).collect()
+        let endings = self
+            .fence
+            .unless_stale(|| self.any_expired(permits), call)
+            .await;
+        let endings =
+            endings.unwrap_or_else(|| vec![Ending::Throttled(EXPIRED.into()); permits.len()]);
+        permits
+            .iter()
+            .map(|permit| permit.on().target.uid.clone())
+            .zip(endings)
+            .collect()
     }
 }

@@ -22,7 +22,8 @@ pub(super) struct Fence {
 impl Fence {
     /// The store has said that the lease is ours.
     pub fn renew(&self, now: Duration, until: Duration) {
-        self.lapses.set(self.lapses.get() + u64::from(self.holds_until.replace(until) <= now));
+        self.lapses
+            .set(self.lapses.get() + u64::from(self.holds_until.replace(until) <= now));
         self.renewed.notify_waiters();
     }
 
@@ -50,10 +51,12 @@ impl Fence {
     pub async fn guard<T>(&self, world: &impl World, work: impl Future<Output = T>) -> T {
         let mut work = pin!(work);
         loop {
-            let step = poll_fn(|context| match world.now().uptime < self.holds_until.get() {
-                true => work.as_mut().poll(context).map(Some),
-                false => Poll::Ready(None),
-            });
+            let step = poll_fn(
+                |context| match world.now().uptime < self.holds_until.get() {
+                    true => work.as_mut().poll(context).map(Some),
+                    false => Poll::Ready(None),
+                },
+            );
             match step.await {
                 Some(result) => return result,
                 None => self.renewed.notified().await,

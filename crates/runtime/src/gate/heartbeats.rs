@@ -26,9 +26,17 @@ impl Heartbeats {
         let mut news = HashMap::new();
         for (node, beats) in counts {
             let heartbeat = match known.remove(&node) {
-                None => Heartbeat { beats, unchanged_for: 0, is_calling: None },
+                None => Heartbeat {
+                    beats,
+                    unchanged_for: 0,
+                    is_calling: None,
+                },
                 Some(last) => {
-                    let unchanged_for = if last.beats == beats { last.unchanged_for + 1 } else { 0 };
+                    let unchanged_for = if last.beats == beats {
+                        last.unchanged_for + 1
+                    } else {
+                        0
+                    };
                     let is_calling = match unchanged_for {
                         0 => Some(true),
                         READINGS_TO_GO.. => Some(false),
@@ -37,7 +45,11 @@ impl Heartbeats {
                     if is_calling != last.is_calling {
                         news.insert(node.clone(), is_calling == Some(true));
                     }
-                    Heartbeat { beats, unchanged_for, is_calling }
+                    Heartbeat {
+                        beats,
+                        unchanged_for,
+                        is_calling,
+                    }
                 }
             };
             self.0.insert(node, heartbeat);

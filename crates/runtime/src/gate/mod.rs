@@ -60,7 +60,11 @@ pub async fn keep_gate<St, W, S>(
     S: Site + 'static,
 {
     let progress = vitals.follow(Loop::Gate);
-    let keeper = Keeper { hands: Rc::new(Hands::new(store, world, site)), policy, progress };
+    let keeper = Keeper {
+        hands: Rc::new(Hands::new(store, world, site)),
+        policy,
+        progress,
+    };
     tokio::select! {
         biased;
         _ = pin!(stop) => {}
@@ -69,7 +73,9 @@ pub async fn keep_gate<St, W, S>(
     keeper.progress.next_step_within(PATIENCE);
     let Hands { store, world, .. } = &*keeper.hands;
     if let Err(error) = in_time(store.leave_gate(world.now())).await {
-        world.warn(&format!("could not tell the store that the gate has stopped: {error}"));
+        world.warn(&format!(
+            "could not tell the store that the gate has stopped: {error}"
+        ));
     }
 }
 
@@ -110,7 +116,8 @@ impl<St: GateStore + 'static, W: World + 'static, S: Site + 'static> Keeper<St, 
     }
 
     async fn keep(&self) -> Infallible {
-        let (Hands { store, world, .. }, Policy { name, enforce, .. }) = (&*self.hands, &self.policy);
+        let (Hands { store, world, .. }, Policy { name, enforce, .. }) =
+            (&*self.hands, &self.policy);
         let (mut said, mut is_failing) = (false, false);
         loop {
             self.progress.next_step_within(TRANSACTION_TIME);
@@ -129,7 +136,8 @@ impl<St: GateStore + 'static, W: World + 'static, S: Site + 'static> Keeper<St, 
                 }
                 Ok(Seat::Theirs { watcher }) if !said => {
                     said = true;
-                    world.announce(&journal::gate_standing_by(&watcher).about(&**name, world.now()));
+                    world
+                        .announce(&journal::gate_standing_by(&watcher).about(&**name, world.now()));
                 }
                 Err(error) if !was_failing => {
                     world.announce(
@@ -148,7 +156,10 @@ impl<St: GateStore + 'static, W: World + 'static, S: Site + 'static> Keeper<St, 
         loop {
             let asked = self.hands.world.now().uptime;
             let orders = in_time(self.hands.store.gate_orders(lease)).await;
-            let (now, until) = (self.hands.world.now().uptime, asked + self.hands.store.holds_for());
+            let (now, until) = (
+                self.hands.world.now().uptime,
+                asked + self.hands.store.holds_for(),
+            );
             match orders.inspect(|_| self.hands.fence.renew(now, until)) {
                 // Never waited for, since the lease must be renewed however busy the loop is.
                 Ok(orders) if !orders.is_empty() => inbox.offer(Input::Ordered(orders)),
@@ -161,7 +172,11 @@ impl<St: GateStore + 'static, W: World + 'static, S: Site + 'static> Keeper<St, 
 
     async fn rule(
         &self,
-        GateTenure { lease, dossiers, trip }: GateTenure,
+        GateTenure {
+            lease,
+            dossiers,
+            trip,
+        }: GateTenure,
         inbox: Inbox,
         mut inputs: mpsc::Receiver<Input>,
     ) -> std::result::Result<Infallible, LeaseLost> {
@@ -171,13 +186,17 @@ impl<St: GateStore + 'static, W: World + 'static, S: Site + 'static> Keeper<St, 
         let mut tasks = JoinSet::new();
         tasks.spawn_local(self.hands.clone().follow(inbox.clone()));
         let mut unsaved = Unsaved::default();
-        unsaved.records.push(journal::gate_started(self.policy.enforce).about(name, world.now()));
+        unsaved
+            .records
+            .push(journal::gate_started(self.policy.enforce).about(name, world.now()));
         loop {
             let now = world.now();
             let step = gate.step(now);
-            unsaved
-                .records
-                .extend(step.events.into_iter().map(|event| journal::gate_event(name, now, event)));
+            unsaved.records.extend(
+                step.events
+                    .into_iter()
+                    .map(|event| journal::gate_event(name, now, event)),
+            );
             let answers = self.commit(&lease, &step.changes, &mut unsaved).await?;
             for effect in step.effects {
                 tasks.spawn_local(self.hands.clone().perform(effect, inbox.clone()));
@@ -189,18 +208,28 @@ impl<St: GateStore + 'static, W: World + 'static, S: Site + 'static> Keeper<St, 
                 gate.take(world.now(), answers);
                 continue;
             }
-            let wait = step.wake.map_or(LONGEST_SLEEP, |at| at.saturating_sub(world.now().uptime));
+            let wait = step
+                .wake
+                .map_or(LONGEST_SLEEP, |at| at.saturating_sub(world.now().uptime));
             self.progress.next_step_within(wait.min(LONGEST_SLEEP));
-            let mut next = tokio::time::timeout(wait.min(LONGEST_SLEEP), inputs.recv()).await.ok().flatten();
+            let mut next = tokio::time::timeout(wait.min(LONGEST_SLEEP), inputs.recv())
+                .await
+                .ok()
+                .flatten();
             for taken in 1..=INPUTS_A_STEP {
                 let Some(input) = next.take() else { break };
-                let is_heavy = matches!(&input, Input::Reported(_, _, report) if report.text.len() > 4096);
+                let is_heavy =
+                    matches!(&input, Input::Reported(_, _, report) if report.text.len() > 4096);
                 gate.take(world.now(), input);
                 // Reading a long report takes a while, and watched servers share this thread.
                 if is_heavy || inputs.is_empty() {
                     yield_now().await;
                 }
-                next = if taken < INPUTS_A_STEP { inputs.try_recv().ok() } else { None };
+                next = if taken < INPUTS_A_STEP {
+                    inputs.try_recv().ok()
+                } else {
+                    None
+                };
             }
         }
     }
@@ -215,14 +244,25 @@ impl<St: GateStore + 'static, W: World + 'static, S: Site + 'static> Keeper<St, 
         let (Hands { store, world, .. }, name) = (&*self.hands, self.policy.name.as_str());
         let mut has_failed = false;
         while !changes.is_empty() || !records.is_empty() {
-            self.progress.next_step_within(TRANSACTION_TIME + store.beat());
-            let numbered = Numbered { before: *before, records };
-            match within(TRANSACTION_TIME, store.commit_gate(lease, world.now(), changes, numbered)).await {
+            self.progress
+                .next_step_within(TRANSACTION_TIME + store.beat());
+            let numbered = Numbered {
+                before: *before,
+                records,
+            };
+            match within(
+                TRANSACTION_TIME,
+                store.commit_gate(lease, world.now(), changes, numbered),
+            )
+            .await
+            {
                 Ok(answers) => {
                     *before = numbered.end();
                     self.progress.saved();
                     records.drain(..).for_each(|record| world.announce(&record));
-                    records.extend(has_failed.then(|| journal::store_back(0).about(name, world.now())));
+                    records.extend(
+                        has_failed.then(|| journal::store_back(0).about(name, world.now())),
+                    );
                     return Ok((!answers.is_empty()).then_some(Input::Ruled(answers)));
                 }
                 Err(StoreError::LeaseLost) => return Err(LeaseLost),
@@ -230,7 +270,8 @@ impl<St: GateStore + 'static, W: World + 'static, S: Site + 'static> Keeper<St, 
                     let error = failure.to_string();
                     self.progress.store_failed(world.now(), &error);
                     if !has_failed {
-                        world.announce(&journal::gate_store_failed(&error).about(name, world.now()));
+                        world
+                            .announce(&journal::gate_store_failed(&error).about(name, world.now()));
                     }
                     has_failed = true;
                 }

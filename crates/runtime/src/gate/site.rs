@@ -3,7 +3,9 @@
 use tokio::sync::mpsc;
 use wattchdog_control::authority::Permit;
 use wattchdog_control::authority::gate::{Remedy, Terminate};
-use wattchdog_control::gate::{CallEnd, Ending, Input, Inspection, Node, Notice, Taints, Target, Ticket};
+use wattchdog_control::gate::{
+    CallEnd, Ending, Input, Inspection, Node, Notice, Taints, Target, Ticket,
+};
 use wattchdog_health::Phase;
 
 pub trait Site {

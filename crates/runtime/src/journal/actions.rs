@@ -19,35 +19,72 @@ pub const NOT_STARTED: &str = "not_started";
 pub const INTERRUPTED: &str = "interrupted";
 
 pub fn disarmed(stand_down: &StandDown) -> Entry {
-    let StandDown { by, reason, length, since, subject, .. } = stand_down;
-    let whom = if subject.is_some() { "this subject" } else { "every subject" };
-    let why = reason.as_ref().map_or(String::new(), |reason| format!(": {reason}"));
-    Entry::new("operator.disarm", Warning, format!("{by} stood {whom} down for {}{why}", show(*length)))
-        .with("by", by.as_str())
-        .with("reason", reason.clone())
-        .with_time("until", since.wall_after(*length))
+    let StandDown {
+        by,
+        reason,
+        length,
+        since,
+        subject,
+        ..
+    } = stand_down;
+    let whom = if subject.is_some() {
+        "this subject"
+    } else {
+        "every subject"
+    };
+    let why = reason
+        .as_ref()
+        .map_or(String::new(), |reason| format!(": {reason}"));
+    Entry::new(
+        "operator.disarm",
+        Warning,
+        format!("{by} stood {whom} down for {}{why}", show(*length)),
+    )
+    .with("by", by.as_str())
+    .with("reason", reason.clone())
+    .with_time("until", since.wall_after(*length))
 }
 
 pub fn armed(by: &str, reason: Option<&str>, armed: &Armed) -> Entry {
     let lifted = count(armed.lifted.len() as u64, "stand-down");
-    let resumed = if armed.resumed.is_empty() { "" } else { ", and let restores go on" };
+    let resumed = if armed.resumed.is_empty() {
+        ""
+    } else {
+        ", and let restores go on"
+    };
     let why = reason.map_or(String::new(), |reason| format!(": {reason}"));
-    Entry::new("operator.arm", Notice, format!("{by} armed, lifting {lifted}{resumed}{why}"))
-        .with("reason", reason)
-        .with("by", by)
-        .with("lifted", armed.lifted.len())
-        .with("resumed", armed.resumed.len())
+    Entry::new(
+        "operator.arm",
+        Notice,
+        format!("{by} armed, lifting {lifted}{resumed}{why}"),
+    )
+    .with("reason", reason)
+    .with("by", by)
+    .with("lifted", armed.lifted.len())
+    .with("resumed", armed.resumed.len())
 }
 
 pub fn asked(by: &str) -> Entry {
-    Entry::new("operator.restore", Notice, format!("{by} asked for a restore")).with("by", by)
+    Entry::new(
+        "operator.restore",
+        Notice,
+        format!("{by} asked for a restore"),
+    )
+    .with("by", by)
 }
 
 /// Why a restore is wanted, as a clause.
 pub fn grounds(request: &Request) -> String {
     match &request.grounds {
-        Grounds::Convicted { failures, last_failure, .. } => {
-            format!("{} in a row failed (the last: {last_failure})", count(*failures, "real completion"))
+        Grounds::Convicted {
+            failures,
+            last_failure,
+            ..
+        } => {
+            format!(
+                "{} in a row failed (the last: {last_failure})",
+                count(*failures, "real completion")
+            )
         }
         Grounds::Operator { by, .. } => format!("{by} asked for it"),
     }
@@ -61,9 +98,17 @@ pub fn ruled(request: &Request, answer: Result<&Grant, &Refusal>) -> Entry {
     let entry = match answer {
         Ok(grant) => {
             let attempt = grant.attempt();
-            let again = if attempt > 1 { format!(" (attempt {attempt})") } else { String::new() };
-            Entry::new(RESTORE_STARTED, Warning, format!("restoring{again}, because {grounds}"))
-                .with("attempt", attempt)
+            let again = if attempt > 1 {
+                format!(" (attempt {attempt})")
+            } else {
+                String::new()
+            };
+            Entry::new(
+                RESTORE_STARTED,
+                Warning,
+                format!("restoring{again}, because {grounds}"),
+            )
+            .with("attempt", attempt)
         }
         Err(refusal) => refused(&grounds, refusal),
     };
@@ -82,10 +127,17 @@ fn refused(grounds: &str, refusal: &Refusal) -> Entry {
         Refusal::OrdersChanged => entry("orders_changed"),
         Refusal::StaleEvidence { age } => entry("stale_evidence").with_seconds("age_s", *age),
         Refusal::GaveUp { .. } => entry("gave_up"),
-        Refusal::BudgetSpent { frees_at, .. } => entry("budget_spent").with_time("until", *frees_at),
-        Refusal::Correlated { failing, of, awaited } => {
-            entry("correlated").with("failing", *failing).with("of", *of).with("awaited", awaited.as_str())
+        Refusal::BudgetSpent { frees_at, .. } => {
+            entry("budget_spent").with_time("until", *frees_at)
         }
+        Refusal::Correlated {
+            failing,
+            of,
+            awaited,
+        } => entry("correlated")
+            .with("failing", *failing)
+            .with("of", *of)
+            .with("awaited", awaited.as_str()),
         Refusal::OutageUncured { servers } => entry("outage_uncured").with("servers", *servers),
         Refusal::NodeLeaving(node) => entry("node_leaving").with("node", node.as_str()),
         Refusal::StoreUnwritable(_) => entry("store_unwritable"),
@@ -103,9 +155,17 @@ pub fn why(refusal: &Refusal) -> String {
             format!("{restores} restores in a row did not help; `wattchdog arm` allows more")
         }
         Refusal::BudgetSpent { budget, frees_at } => {
-            format!("{OVER_BUDGET} {} an hour is spent until {}", count(*budget, "restore"), clock(*frees_at))
+            format!(
+                "{OVER_BUDGET} {} an hour is spent until {}",
+                count(*budget, "restore"),
+                clock(*frees_at)
+            )
         }
-        Refusal::Correlated { failing, of, awaited } => format!(
+        Refusal::Correlated {
+            failing,
+            of,
+            awaited,
+        } => format!(
             "most subjects failed together ({failing} of the {of} heard from are failing), so {awaited} goes first"
         ),
         Refusal::OutageUncured { servers } => format!(
@@ -134,17 +194,29 @@ pub fn result(end: &CommandEnd) -> &'static str {
 pub fn finished(report: CommandReport) -> Entry {
     let took = show(report.took);
     let (level, mut message, exit_code) = match &report.end {
-        CommandEnd::Exited(0) => {
-            (Notice, format!("the command succeeded in {took}; only a completion confirms it"), Some(0))
+        CommandEnd::Exited(0) => (
+            Notice,
+            format!("the command succeeded in {took}; only a completion confirms it"),
+            Some(0),
+        ),
+        CommandEnd::Exited(code) => (
+            Warning,
+            format!("the command failed with exit status {code} in {took}"),
+            Some(*code),
+        ),
+        CommandEnd::Signalled(signal) => (
+            Warning,
+            format!("the command was ended by signal {signal}"),
+            None,
+        ),
+        CommandEnd::TimedOut => (
+            Warning,
+            format!("the command timed out and was stopped after {took}"),
+            None,
+        ),
+        CommandEnd::NotStarted(why) => {
+            (Warning, format!("the command was not started: {why}"), None)
         }
-        CommandEnd::Exited(code) => {
-            (Warning, format!("the command failed with exit status {code} in {took}"), Some(*code))
-        }
-        CommandEnd::Signalled(signal) => (Warning, format!("the command was ended by signal {signal}"), None),
-        CommandEnd::TimedOut => {
-            (Warning, format!("the command timed out and was stopped after {took}"), None)
-        }
-        CommandEnd::NotStarted(why) => (Warning, format!("the command was not started: {why}"), None),
     };
     if let Some(file) = &report.output_file {
         message += &format!(" (what it left running writes to {file})");
@@ -158,22 +230,39 @@ pub fn finished(report: CommandReport) -> Entry {
 }
 
 pub fn awaiting_orphan(orphan: &Unfinished) -> Entry {
-    let message =
-        format!("the restore of {} may still be running; waiting for it", clock(orphan.started.wall));
+    let message = format!(
+        "the restore of {} may still be running; waiting for it",
+        clock(orphan.started.wall)
+    );
     Entry::new("restore.orphaned", Warning, message).with_time("started", orphan.started.wall)
 }
 
 pub fn interrupted(orphan: &Unfinished) -> Entry {
-    let fate = if orphan.process.is_some() { "its result is unknown" } else { "the command never ran" };
+    let fate = if orphan.process.is_some() {
+        "its result is unknown"
+    } else {
+        "the command never ran"
+    };
     let started = clock(orphan.started.wall);
-    let message =
-        format!("the watcher ended during the restore of {started}: {fate}, and it counts as spent");
+    let message = format!(
+        "the watcher ended during the restore of {started}: {fate}, and it counts as spent"
+    );
     Entry::new(RESTORE_FINISHED, Warning, message).with("result", INTERRUPTED)
 }
 
 /// `latest` is the time of the old store's last record, in microseconds.
 pub fn moved(by: &str, rows: &std::collections::BTreeMap<String, i64>, latest: i64) -> Entry {
-    let rows = serde_json::Map::from_iter(rows.iter().map(|(table, count)| (table.clone(), (*count).into())));
-    let entry = Entry::new("store.moved", Notice, format!("{by} moved this store here from SQLite"));
-    entry.with("by", by).with("rows", rows).with("latest", latest)
+    let rows = serde_json::Map::from_iter(
+        rows.iter()
+            .map(|(table, count)| (table.clone(), (*count).into())),
+    );
+    let entry = Entry::new(
+        "store.moved",
+        Notice,
+        format!("{by} moved this store here from SQLite"),
+    );
+    entry
+        .with("by", by)
+        .with("rows", rows)
+        .with("latest", latest)
 }

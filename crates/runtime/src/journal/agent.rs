@@ -4,11 +4,19 @@ use super::Entry;
 use super::Level::{Notice, Warning};
 
 pub fn agent_waiting(said: &str) -> Entry {
-    Entry::new("agent.waiting", Notice, format!("waiting for the driver: {said}"))
+    Entry::new(
+        "agent.waiting",
+        Notice,
+        format!("waiting for the driver: {said}"),
+    )
 }
 
 pub fn agent_cleared() -> Entry {
-    Entry::new("agent.cleared", Notice, "the ledger has nothing against this node's cards")
+    Entry::new(
+        "agent.cleared",
+        Notice,
+        "the ledger has nothing against this node's cards",
+    )
 }
 
 pub fn agent_refused(why: &str) -> Entry {
@@ -20,7 +28,12 @@ pub fn agent_logged(line: &str) -> Entry {
 }
 
 pub fn agent_answered(phase: &str) -> Entry {
-    Entry::new("agent.answered", Notice, format!("ran the {phase} phase for the gate")).with("phase", phase)
+    Entry::new(
+        "agent.answered",
+        Notice,
+        format!("ran the {phase} phase for the gate"),
+    )
+    .with("phase", phase)
 }
 
 pub fn agent_cut_off(why: &str) -> Entry {

@@ -70,7 +70,12 @@ pub struct Entry {
 
 impl Entry {
     fn new(kind: &'static str, level: Level, message: impl Into<String>) -> Self {
-        Self { kind, level, message: message.into(), fields: Map::new() }
+        Self {
+            kind,
+            level,
+            message: message.into(),
+            fields: Map::new(),
+        }
     }
 
     fn with(mut self, field: &str, value: impl Into<Value>) -> Self {
@@ -87,9 +92,22 @@ impl Entry {
     }
 
     pub fn about<'a>(self, subject: impl Into<Option<&'a str>>, now: Moment) -> Record {
-        let Self { kind, level, message, fields } = self;
+        let Self {
+            kind,
+            level,
+            message,
+            fields,
+        } = self;
         let subject = subject.into().map(str::to_owned);
-        Record { time: now.wall, kind: kind.to_owned(), subject, version: 1, level, message, fields }
+        Record {
+            time: now.wall,
+            kind: kind.to_owned(),
+            subject,
+            version: 1,
+            level,
+            message,
+            fields,
+        }
     }
 }
 

@@ -16,12 +16,24 @@ pub struct SightWords {
 
 impl SightWords {
     pub fn of(sight: Sight) -> Self {
-        let seen = |what| Self { name: sight.name(), is_seen: true, what, help: None };
-        let unseen = |what, help| Self { name: sight.name(), is_seen: false, what, help: Some(help) };
+        let seen = |what| Self {
+            name: sight.name(),
+            is_seen: true,
+            what,
+            help: None,
+        };
+        let unseen = |what, help| Self {
+            name: sight.name(),
+            is_seen: false,
+            what,
+            help: Some(help),
+        };
         let progress = "its progress, so a long queue looks like a hang";
         match sight {
             Sight::Tokens => seen("its progress, token by token"),
-            Sight::Slots => seen("its progress from /slots, though --metrics would show a prefill better"),
+            Sight::Slots => {
+                seen("its progress from /slots, though --metrics would show a prefill better")
+            }
             Sight::Ranks => seen("each of its data-parallel ranks"),
             Sight::Process => seen("its process, so a load is not taken for a crash"),
             Sight::Pod => seen("its pod, so a load is not taken for a crash"),
@@ -35,11 +47,14 @@ impl SightWords {
                 "its progress, as its counter may count arrivals",
                 "with Triton's vLLM backend, set REPORT_CUSTOM_METRICS to true in the model's config",
             ),
-            Sight::LlamaCountersOff => {
-                unseen(progress, "start llama-server with --metrics, or without --no-slots")
-            }
+            Sight::LlamaCountersOff => unseen(
+                progress,
+                "start llama-server with --metrics, or without --no-slots",
+            ),
             Sight::SglangCountersOff => unseen(progress, "start SGLang with --enable-metrics"),
-            Sight::TritonCountersElsewhere => unseen(progress, "pass --metrics-url http://HOST:8002/metrics"),
+            Sight::TritonCountersElsewhere => {
+                unseen(progress, "pass --metrics-url http://HOST:8002/metrics")
+            }
             Sight::NoCounters => unseen(
                 progress,
                 "set --timeouts to outlast its longest queue; behind a proxy, pass the engine's --metrics-url",
@@ -61,9 +76,10 @@ impl SightWords {
                 "whether it has an idle timer",
                 "pass --sleeps if its --sleep-idle-seconds is longer than --probe-every",
             ),
-            Sight::NoVllmPause => {
-                unseen("whether it is paused", "disarm it before you pause it, if you ever do")
-            }
+            Sight::NoVllmPause => unseen(
+                "whether it is paused",
+                "disarm it before you pause it, if you ever do",
+            ),
             Sight::NoSglangRelease => unseen(
                 "whether its memory is released",
                 "disarm it before you release that, or upgrade SGLang",
@@ -83,8 +99,15 @@ impl SightWords {
 pub fn sighted(sight: &[Sight]) -> Entry {
     let words = Vec::from_iter(sight.iter().copied().map(SightWords::of));
     let names = |is_seen: bool| {
-        Vec::from_iter(words.iter().filter(|words| words.is_seen == is_seen).map(|words| words.name))
+        Vec::from_iter(
+            words
+                .iter()
+                .filter(|words| words.is_seen == is_seen)
+                .map(|words| words.name),
+        )
     };
     let message = Vec::from_iter(words.iter().map(SightWords::sentence)).join("; ");
-    Entry::new("watch.sight", Level::Notice, message).with("seen", names(true)).with("unseen", names(false))
+    Entry::new("watch.sight", Level::Notice, message)
+        .with("seen", names(true))
+        .with("unseen", names(false))
 }

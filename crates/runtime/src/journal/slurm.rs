@@ -24,21 +24,51 @@ pub fn slurm_news(
 ) -> (Option<HeldDrain>, Option<Entry>) {
     match action {
         Action::Drain(fault, _) => {
-            let entry = Entry::new("slurm.drained", Warning, format!("drained: {}", fault.words));
+            let entry = Entry::new(
+                "slurm.drained",
+                Warning,
+                format!("drained: {}", fault.words),
+            );
             (None, Some(entry.with("rule", fault.rule.as_str())))
         }
         Action::Hold(fault, hold) => {
-            let held = Some(HeldDrain { rule: fault.rule.clone(), cause: hold.name().into() });
+            let held = Some(HeldDrain {
+                rule: fault.rule.clone(),
+                cause: hold.name().into(),
+            });
             if held == was_held {
                 return (held, None);
             }
-            let entry = Entry::new("slurm.held", Warning, format!("not drained, as {hold}: {}", fault.words));
-            (held, Some(entry.with("rule", fault.rule.as_str()).with("cause", hold.name())))
+            let entry = Entry::new(
+                "slurm.held",
+                Warning,
+                format!("not drained, as {hold}: {}", fault.words),
+            );
+            (
+                held,
+                Some(
+                    entry
+                        .with("rule", fault.rule.as_str())
+                        .with("cause", hold.name()),
+                ),
+            )
         }
-        Action::Resume => (None, Some(Entry::new("slurm.resumed", Notice, "resumed: it passes its check"))),
-        Action::Leave(_) if was_held.is_some() && verdict == Verdict::Ok => {
-            (None, Some(Entry::new("slurm.cleared", Notice, "the fault whose drain was held back has gone")))
-        }
+        Action::Resume => (
+            None,
+            Some(Entry::new(
+                "slurm.resumed",
+                Notice,
+                "resumed: it passes its check",
+            )),
+        ),
+        Action::Leave(_) if was_held.is_some() && verdict == Verdict::Ok => (
+            None,
+            Some(Entry::new(
+                "slurm.cleared",
+                Notice,
+                "the fault whose drain was held back has gone",
+            )),
+        ),
         Action::Leave(_) => (was_held, None),
     }
 }

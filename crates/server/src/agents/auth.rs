@@ -48,17 +48,28 @@ fn hash(token: &str) -> Hash {
 impl ServiceAccount {
     pub fn new(client: Client, namespace: &str, name: &str) -> Self {
         let user = format!("system:serviceaccount:{namespace}:{name}");
-        Self { client, user, known: Mutex::default(), reviews: Semaphore::new(REVIEWS_AT_ONCE) }
+        Self {
+            client,
+            user,
+            known: Mutex::default(),
+            reviews: Semaphore::new(REVIEWS_AT_ONCE),
+        }
     }
 
     async fn bearer(&self, token: &str) -> Result<Option<Bearer>, Refusal> {
-        let (key, known) = (hash(token), || self.known.lock().unwrap_or_else(PoisonError::into_inner));
-        if let Some((bearer, _)) = known().get(&key).filter(|(_, at)| at.elapsed() < TRUSTED_FOR) {
+        let (key, known) = (hash(token), || {
+            self.known.lock().unwrap_or_else(PoisonError::into_inner)
+        });
+        if let Some((bearer, _)) = known()
+            .get(&key)
+            .filter(|(_, at)| at.elapsed() < TRUSTED_FOR)
+        {
             return Ok(Some(bearer.clone()));
         }
         let _turn = self.reviews.acquire().await;
         let bearer = Box::pin(self.client.review(token, AUDIENCE)).await;
-        let bearer = bearer.map_err(|why| Refusal::unavailable("the token cannot be checked", why))?;
+        let bearer =
+            bearer.map_err(|why| Refusal::unavailable("the token cannot be checked", why))?;
         // Any pod may ask for a token with our audience.
         let bearer = bearer.filter(|bearer| bearer.user == self.user);
         let mut known = known();
@@ -74,7 +85,10 @@ impl Auth {
     pub fn new(token_file: Option<&Path>) -> Result<Self, String> {
         let token = token_file.map(read_token).transpose()?;
         Ok(Self {
-            shared: token.inspect(|token| secrets::register(token)).as_deref().map(hash),
+            shared: token
+                .inspect(|token| secrets::register(token))
+                .as_deref()
+                .map(hash),
             account: None,
         })
     }
@@ -83,24 +97,37 @@ impl Auth {
         Self { account, ..self }
     }
 
-    pub(super) async fn speaker(&self, headers: &HeaderMap, node: String) -> Result<Speaker, Refusal> {
+    pub(super) async fn speaker(
+        &self,
+        headers: &HeaderMap,
+        node: String,
+    ) -> Result<Speaker, Refusal> {
         let bearer = match (crate::dashboard::bearer(headers), &self.account) {
-            (Some(token), _) if Some(hash(token)) == self.shared => return Ok(Speaker { node, uid: None }),
-            (Some(token), Some(account)) if token.split('.').count() == 3 => account.bearer(token).await?,
+            (Some(token), _) if Some(hash(token)) == self.shared => {
+                return Ok(Speaker { node, uid: None });
+            }
+            (Some(token), Some(account)) if token.split('.').count() == 3 => {
+                account.bearer(token).await?
+            }
             _ => None,
         };
         let forbidden = |why: String| Err(Refusal(StatusCode::FORBIDDEN, why));
         match bearer {
-            None => Err(Refusal(StatusCode::UNAUTHORIZED, "this is no agent's token".into())),
+            None => Err(Refusal(
+                StatusCode::UNAUTHORIZED,
+                "this is no agent's token".into(),
+            )),
             Some(bearer) if bearer.node.is_empty() => {
                 forbidden("this token is not bound to a pod on a node".into())
             }
-            Some(bearer) if bearer.node != node => {
-                forbidden(format!("this token speaks for {}, and not for {node}", bearer.node))
-            }
-            Some(Bearer { node_uid, .. }) => {
-                Ok(Speaker { node, uid: (!node_uid.is_empty()).then(|| node_uid.as_str().into()) })
-            }
+            Some(bearer) if bearer.node != node => forbidden(format!(
+                "this token speaks for {}, and not for {node}",
+                bearer.node
+            )),
+            Some(Bearer { node_uid, .. }) => Ok(Speaker {
+                node,
+                uid: (!node_uid.is_empty()).then(|| node_uid.as_str().into()),
+            }),
         }
     }
 }

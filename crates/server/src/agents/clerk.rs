@@ -31,13 +31,24 @@ pub(super) struct Tray {
 async fn hand_in<In, Out>(tray: &mpsc::Sender<Slip<In, Out>>, message: In) -> Result<Out, Refusal> {
     let (reply, replied) = oneshot::channel();
     let _ = tray.send((message, reply)).await;
-    replied.await.map_err(|_| Refusal::unavailable("the service", "it is stopping"))?
+    replied
+        .await
+        .map_err(|_| Refusal::unavailable("the service", "it is stopping"))?
 }
 
 impl Clerk {
     pub fn new() -> (Self, Tray) {
         let (news, answers) = (mpsc::channel(AT_ONCE), mpsc::channel(AT_ONCE));
-        (Self { news: news.0, answers: answers.0 }, Tray { news: news.1, answers: answers.1 })
+        (
+            Self {
+                news: news.0,
+                answers: answers.0,
+            },
+            Tray {
+                news: news.1,
+                answers: answers.1,
+            },
+        )
     }
 
     /// Returns once the news is in the store.
@@ -58,14 +69,24 @@ async fn in_batches<In, Out>(
     let mut slips = Vec::new();
     while tray.recv_many(&mut slips, AT_ONCE).await > 0 {
         let (messages, replies): (Vec<_>, Vec<_>) = slips.drain(..).unzip();
-        let late = || Err(store::StoreError::Failed("it did not answer in time".into()));
-        match tokio::time::timeout(PATIENCE, work(messages)).await.unwrap_or_else(|_| late()) {
-            Ok(results) => {
-                replies.into_iter().zip(results).for_each(|(reply, result)| _ = reply.send(Ok(result)))
-            }
+        let late = || {
+            Err(store::StoreError::Failed(
+                "it did not answer in time".into(),
+            ))
+        };
+        match tokio::time::timeout(PATIENCE, work(messages))
+            .await
+            .unwrap_or_else(|_| late())
+        {
+            Ok(results) => replies
+                .into_iter()
+                .zip(results)
+                .for_each(|(reply, result)| _ = reply.send(Ok(result))),
             Err(error) => {
                 let refusal = Refusal::from(error);
-                replies.into_iter().for_each(|reply| _ = reply.send(Err(refusal.clone())));
+                replies
+                    .into_iter()
+                    .for_each(|reply| _ = reply.send(Err(refusal.clone())));
             }
         }
     }
@@ -76,13 +97,22 @@ async fn rule(store: &SqlStore, all: &[News]) -> store::Result<Vec<Ruled>> {
     let cases = Vec::from_iter(all.iter().map(News::case));
     let cards = || cases.iter().flat_map(|case| &case.cards);
     let uuids = Vec::from_iter(cards().filter_map(|card| card.uuid.as_ref()));
-    let entries =
-        store.look_up(&uuids, &Vec::from_iter(cards().filter_map(|card| card.serial.as_ref()))).await?;
+    let entries = store
+        .look_up(
+            &uuids,
+            &Vec::from_iter(cards().filter_map(|card| card.serial.as_ref())),
+        )
+        .await?;
     let ruled = |mut case: Case| {
         ledger::consult(&mut case, &entries, host::now().wall);
-        let against = case.observations.iter().find(|own| own.rule == "ledger.condemned");
+        let against = case
+            .observations
+            .iter()
+            .find(|own| own.rule == "ledger.condemned");
         match against.and_then(|own| Some((&case.cards[own.card?], &own.evidence))) {
-            Some((card, why)) => Ruled::Refused { reason: format!("{} is condemned {why}", card.name()) },
+            Some((card, why)) => Ruled::Refused {
+                reason: format!("{} is condemned {why}", card.name()),
+            },
             None if case.cards.iter().any(|card| card.is_listed) => Ruled::Go,
             None => Ruled::Wait,
         }

@@ -27,7 +27,9 @@ impl Heartbeats {
         loop {
             sleep(STORE_EVERY).await;
             let nodes = Vec::from_iter(std::mem::take(&mut *self.nodes()));
-            if !nodes.is_empty() && !matches!(timeout(STORE_EVERY, post.beat(&nodes)).await, Ok(Ok(()))) {
+            if !nodes.is_empty()
+                && !matches!(timeout(STORE_EVERY, post.beat(&nodes)).await, Ok(Ok(())))
+            {
                 self.nodes().extend(nodes);
             }
         }

@@ -55,7 +55,10 @@ impl FromRequestParts<Arc<Desk>> for Speaker {
     type Rejection = Refusal;
 
     async fn from_request_parts(request: &mut Parts, desk: &Arc<Desk>) -> Result<Self, Refusal> {
-        let node = Path::<String>::from_request_parts(request, desk).await.ok().filter(|node| is_name(node));
+        let node = Path::<String>::from_request_parts(request, desk)
+            .await
+            .ok()
+            .filter(|node| is_name(node));
         let Path(node) =
             node.ok_or_else(|| Refusal(StatusCode::BAD_REQUEST, "this is no node's name".into()))?;
         desk.auth.speaker(&request.headers, node).await
@@ -65,51 +68,99 @@ impl FromRequestParts<Arc<Desk>> for Speaker {
 async fn read<T: DeserializeOwned>(body: Body, limit: usize) -> Result<T, Refusal> {
     let bytes = tokio::time::timeout(BODY_TIME, to_bytes(body, limit))
         .await
-        .map_err(|_| Refusal(StatusCode::REQUEST_TIMEOUT, "the body did not come in time".into()))?
         .map_err(|_| {
-            Refusal(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is cut off, or over {limit} bytes"))
+            Refusal(
+                StatusCode::REQUEST_TIMEOUT,
+                "the body did not come in time".into(),
+            )
+        })?
+        .map_err(|_| {
+            Refusal(
+                StatusCode::PAYLOAD_TOO_LARGE,
+                format!("the body is cut off, or over {limit} bytes"),
+            )
         })?;
     serde_json::from_slice(&bytes)
         .map_err(|error| Refusal(StatusCode::BAD_REQUEST, quote(&error.to_string())))
 }
 
-async fn news(State(desk): State<Arc<Desk>>, speaker: Speaker, body: Body) -> Result<Json<Ruled>, Refusal> {
-    let Told { boot, identity, followed_from, log } = read(body, NEWS_LIMIT).await?;
+async fn news(
+    State(desk): State<Arc<Desk>>,
+    speaker: Speaker,
+    body: Body,
+) -> Result<Json<Ruled>, Refusal> {
+    let Told {
+        boot,
+        identity,
+        followed_from,
+        log,
+    } = read(body, NEWS_LIMIT).await?;
     if !(1..=64).contains(&boot.len()) || identity.len() > IDENTITY_LIMIT {
-        let why = format!("a boot's id has 1 to 64 bytes, and an identity at most {IDENTITY_LIMIT}");
+        let why =
+            format!("a boot's id has 1 to 64 bytes, and an identity at most {IDENTITY_LIMIT}");
         return Err(Refusal(StatusCode::BAD_REQUEST, why));
     }
     let mut log = KernelLog::new(followed_from, log);
     log.drop_harmless(&desk.judge);
     let Speaker { node, uid } = speaker;
     desk.clerk
-        .hear(News { node, uid, boot, identity: scrub(&identity), log, ..News::default() })
+        .hear(News {
+            node,
+            uid,
+            boot,
+            identity: scrub(&identity),
+            log,
+            ..News::default()
+        })
         .await
         .map(Json)
 }
 
-async fn wait(State(desk): State<Arc<Desk>>, speaker: Speaker, body: Body) -> Result<Json<Calls>, Refusal> {
+async fn wait(
+    State(desk): State<Arc<Desk>>,
+    speaker: Speaker,
+    body: Body,
+) -> Result<Json<Calls>, Refusal> {
     // Only once the body is read is it noticed that the agent has hung up.
     read::<Value>(body, 1024).await?;
     desk.heartbeats.note(&speaker.node);
     let calls = tokio::time::timeout(LONGEST_WAIT, desk.switchboard.wait(&speaker)).await;
-    Ok(Json(Calls { calls: calls.unwrap_or_default() }))
+    Ok(Json(Calls {
+        calls: calls.unwrap_or_default(),
+    }))
 }
 
-async fn answer(State(desk): State<Arc<Desk>>, speaker: Speaker, body: Body) -> Result<Json<Value>, Refusal> {
+async fn answer(
+    State(desk): State<Arc<Desk>>,
+    speaker: Speaker,
+    body: Body,
+) -> Result<Json<Value>, Refusal> {
     let _turn = desk.answering.acquire().await;
     // JSON's escapes make it longer than the output.
     let Answered { id, output, remark } = read(body, 2 * OUTPUT_LIMIT).await?;
-    let report = Report { text: scrub(&output), remark: remark.as_deref().map(quote), is_final: true };
+    let report = Report {
+        text: scrub(&output),
+        remark: remark.as_deref().map(quote),
+        is_final: true,
+    };
     let Speaker { node, uid } = speaker;
-    desk.clerk.file(Answer { call: id, node, uid, report }).await?;
+    desk.clerk
+        .file(Answer {
+            call: id,
+            node,
+            uid,
+            report,
+        })
+        .await?;
     Ok(Json(json!({})))
 }
 
 async fn unknown() -> Refusal {
     Refusal(
         StatusCode::NOT_FOUND,
-        format!("there is no such route; this service speaks version {VERSION} of the agents' protocol"),
+        format!(
+            "there is no such route; this service speaks version {VERSION} of the agents' protocol"
+        ),
     )
 }
 

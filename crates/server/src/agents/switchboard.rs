@@ -32,7 +32,13 @@ impl Switchboard {
 
     pub async fn wait(&self, Speaker { node, uid }: &Speaker) -> Vec<Call> {
         let (calls, called) = oneshot::channel();
-        self.waiters().entry(node.clone()).or_default().push(Waiter { uid: uid.clone(), calls });
+        self.waiters()
+            .entry(node.clone())
+            .or_default()
+            .push(Waiter {
+                uid: uid.clone(),
+                calls,
+            });
         called.await.unwrap_or_default()
     }
 
@@ -59,11 +65,21 @@ impl Switchboard {
     fn connect(&self, open: &[OpenCall]) {
         let (mut waiters, mut by_node) = (self.waiters(), HashMap::<_, Vec<_>>::new());
         open.iter().for_each(|call| {
-            by_node.entry((&call.node, &call.uid)).or_default().push(Call { id: call.id, phase: call.phase })
+            by_node
+                .entry((&call.node, &call.uid))
+                .or_default()
+                .push(Call {
+                    id: call.id,
+                    phase: call.phase,
+                })
         });
         for ((node, uid), calls) in by_node {
-            let Some(here) = waiters.get_mut(node) else { continue };
-            let meant = here.extract_if(.., |waiter| waiter.uid.as_ref().is_none_or(|own| own == uid));
+            let Some(here) = waiters.get_mut(node) else {
+                continue;
+            };
+            let meant = here.extract_if(.., |waiter| {
+                waiter.uid.as_ref().is_none_or(|own| own == uid)
+            });
             meant.for_each(|waiter| _ = waiter.calls.send(calls.clone()));
         }
     }

@@ -58,7 +58,9 @@ pub(crate) fn bearer(headers: &HeaderMap) -> Option<&str> {
 
 /// A browser sends this by itself, whichever page asks, so it is good for reading alone.
 fn password(headers: &HeaderMap) -> Option<String> {
-    let pair = STANDARD.decode(text(headers, "authorization")?.strip_prefix("Basic ")?).ok()?;
+    let pair = STANDARD
+        .decode(text(headers, "authorization")?.strip_prefix("Basic ")?)
+        .ok()?;
     Some(String::from_utf8(pair).ok()?.split_once(':')?.1.to_owned())
 }
 
@@ -68,7 +70,8 @@ fn is_called_loopback(headers: &HeaderMap) -> bool {
         return false;
     };
     let host = host.host().trim_matches(['[', ']']);
-    host.eq_ignore_ascii_case("localhost") || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
+    host.eq_ignore_ascii_case("localhost")
+        || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
 }
 
 fn is_from_elsewhere(headers: &HeaderMap) -> bool {
@@ -81,42 +84,70 @@ fn is_from_elsewhere(headers: &HeaderMap) -> bool {
 
 fn objection(site: &Shared, request: &Request) -> Option<Response> {
     let headers = request.headers();
-    let Settings { token, is_open_to_read, .. } = site.settings();
+    let Settings {
+        token,
+        is_open_to_read,
+        ..
+    } = site.settings();
     let refuse = |status, why: &str| Refusal(status, why.into());
     // A change checks its own token.
     if request.method() == Method::POST {
         return is_from_elsewhere(headers).then(|| {
-            refuse(StatusCode::FORBIDDEN, "another site's page cannot give orders").into_response()
+            refuse(
+                StatusCode::FORBIDDEN,
+                "another site's page cannot give orders",
+            )
+            .into_response()
         });
     }
-    let given = bearer(headers).map(String::from).or_else(|| password(headers));
+    let given = bearer(headers)
+        .map(String::from)
+        .or_else(|| password(headers));
     // `Host` is the caller's word, and a proxy in front of us may say localhost for anyone.
     let is_open = token.is_none() || is_open_to_read;
     match token {
         _ if is_open && site.is_loopback && is_called_loopback(headers) => None,
         Some(token) if given.is_some_and(|given| token.is(&given)) => None,
         Some(_) => {
-            let ask = [(header::WWW_AUTHENTICATE, "Basic realm=\"wattchdog: any name, and the token\"")];
+            let ask = [(
+                header::WWW_AUTHENTICATE,
+                "Basic realm=\"wattchdog: any name, and the token\"",
+            )];
             Some(
-                (ask, refuse(StatusCode::UNAUTHORIZED, "give the token, as a bearer token or a password"))
+                (
+                    ask,
+                    refuse(
+                        StatusCode::UNAUTHORIZED,
+                        "give the token, as a bearer token or a password",
+                    ),
+                )
                     .into_response(),
             )
         }
         None => Some(
-            refuse(StatusCode::FORBIDDEN, "without a token_file, this answers only as localhost")
-                .into_response(),
+            refuse(
+                StatusCode::FORBIDDEN,
+                "without a token_file, this answers only as localhost",
+            )
+            .into_response(),
         ),
     }
 }
 
 pub(super) async fn guard(State(site): State<Shared>, request: Request, next: Next) -> Response {
-    let late = |_| Refusal(StatusCode::SERVICE_UNAVAILABLE, "this took too long".into()).into_response();
+    let late =
+        |_| Refusal(StatusCode::SERVICE_UNAVAILABLE, "this took too long".into()).into_response();
     let mut response = match objection(&site, &request) {
         Some(refusal) => refusal,
-        None => tokio::time::timeout(TIME_LIMIT, next.run(request)).await.unwrap_or_else(late),
+        None => tokio::time::timeout(TIME_LIMIT, next.run(request))
+            .await
+            .unwrap_or_else(late),
     };
-    response.headers_mut().extend(
-        HEADERS.map(|(name, value)| (HeaderName::from_static(name), HeaderValue::from_static(value))),
-    );
+    response.headers_mut().extend(HEADERS.map(|(name, value)| {
+        (
+            HeaderName::from_static(name),
+            HeaderValue::from_static(value),
+        )
+    }));
     response
 }

@@ -29,21 +29,40 @@ impl Page {
         labels: [&str; N],
         series: impl IntoIterator<Item = ([impl AsRef<str>; N], f64)>,
     ) {
-        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-        let _ = writeln!(self.0, "# HELP wattchdog_{name} {help}\n# TYPE wattchdog_{name} {kind}");
+        let kind = if name.ends_with("_total") {
+            "counter"
+        } else {
+            "gauge"
+        };
+        let _ = writeln!(
+            self.0,
+            "# HELP wattchdog_{name} {help}\n# TYPE wattchdog_{name} {kind}"
+        );
         for (values, number) in series.into_iter().take(MOST_SERIES) {
             let pair = |(label, value): (&&str, &str)| {
                 format!(
                     "{label}=\"{}\"",
-                    value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n")
+                    value
+                        .replace('\\', r"\\")
+                        .replace('"', "\\\"")
+                        .replace('\n', r"\n")
                 )
             };
-            let pairs =
-                Vec::from_iter(labels.iter().zip(values.iter().map(AsRef::as_ref)).map(pair)).join(",");
+            let pairs = Vec::from_iter(
+                labels
+                    .iter()
+                    .zip(values.iter().map(AsRef::as_ref))
+                    .map(pair),
+            )
+            .join(",");
             let _ = writeln!(
                 self.0,
                 "wattchdog_{name}{} {number}",
-                if N == 0 { pairs } else { format!("{{{pairs}}}") }
+                if N == 0 {
+                    pairs
+                } else {
+                    format!("{{{pairs}}}")
+                }
             );
         }
     }
@@ -77,20 +96,51 @@ async fn watch(site: &Shared, page: &mut Page) -> Result<(), Refusal> {
     let (store, now) = (&site.store, host::now());
     let counts = store.subject_counts(now).await?;
     let states = Shown::all().map(Shown::name);
-    let states = states.map(|state| ([state], counts.get(state).map_or(0.0, |count| *count as f64)));
-    page.add("servers", "Servers and pods. One that no watcher vouches for is unwatched.", ["state"], states);
+    let states = states.map(|state| {
+        (
+            [state],
+            counts.get(state).map_or(0.0, |count| *count as f64),
+        )
+    });
+    page.add(
+        "servers",
+        "Servers and pods. One that no watcher vouches for is unwatched.",
+        ["state"],
+        states,
+    );
     let restores = store.restore_counts().await?;
     let restores = restores.iter().map(|(name, count)| ([name], *count as f64));
-    page.add("restores_total", "Restores that were allowed.", ["subject"], restores);
+    page.add(
+        "restores_total",
+        "Restores that were allowed.",
+        ["subject"],
+        restores,
+    );
 
     // A node's name is no label, so named stand-downs are told apart from the fleet's and no further.
     let mut oldest = BTreeMap::from([("fleet", 0.0_f64), ("named", 0.0)]);
-    for own in store.stand_downs().await?.iter().filter(|own| !own.remaining(now).is_zero()) {
-        let age = oldest.entry(if own.subject.is_none() { "fleet" } else { "named" }).or_default();
+    for own in store
+        .stand_downs()
+        .await?
+        .iter()
+        .filter(|own| !own.remaining(now).is_zero())
+    {
+        let age = oldest
+            .entry(if own.subject.is_none() {
+                "fleet"
+            } else {
+                "named"
+            })
+            .or_default();
         *age = age.max(now.since(own.since).as_secs_f64());
     }
     let oldest = oldest.into_iter().map(|(scope, age)| ([scope], age));
-    page.add("stand_down_age_seconds", "The age of the oldest stand-down in force.", ["scope"], oldest);
+    page.add(
+        "stand_down_age_seconds",
+        "The age of the oldest stand-down in force.",
+        ["scope"],
+        oldest,
+    );
 
     let digest = findings::digest(store).await?;
     let mut prices = BTreeMap::<_, (f64, f64)>::new();
@@ -110,16 +160,31 @@ async fn watch(site: &Shared, page: &mut Page) -> Result<(), Refusal> {
         ["subject"],
         prices.iter().map(|(name, own)| ([name], own.1)),
     );
-    page.one("periodic_waste_watts", "Periodic waste that is not our probes'.", digest.waste_w);
+    page.one(
+        "periodic_waste_watts",
+        "Periodic waste that is not our probes'.",
+        digest.waste_w,
+    );
     Ok(())
 }
 
 async fn usage(site: &Shared, page: &mut Page) -> Result<(), Refusal> {
     let figures = findings::usage(&site.store).await?;
-    let states = figures.gpu_hours.iter().map(|(state, hours)| ([state], *hours));
-    page.add("usage_gpu_hours", "GPU-hours over the usage history.", ["state"], states);
+    let states = figures
+        .gpu_hours
+        .iter()
+        .map(|(state, hours)| ([state], *hours));
+    page.add(
+        "usage_gpu_hours",
+        "GPU-hours over the usage history.",
+        ["state"],
+        states,
+    );
     let savings = |figure: fn(&UsageSaving) -> Option<f64>| {
-        figures.savings_per_day.iter().filter_map(move |saving| Some(([&saving.kind], figure(saving)?)))
+        figures
+            .savings_per_day
+            .iter()
+            .filter_map(move |saving| Some(([&saving.kind], figure(saving)?)))
     };
     page.add(
         "savings_gpu_hours_per_day",
@@ -156,7 +221,9 @@ async fn gates(site: &Shared, page: &mut Page) -> Result<(), Refusal> {
     let gates = site.store.gate_summaries().await?;
     let mode = |enforce: bool| if enforce { "enforce" } else { "report" };
     let each = |value: fn(&wattchdog_runtime::alerts::GateSummary) -> bool| {
-        gates.iter().map(move |gate| ([&*gate.name, mode(gate.enforce)], f64::from(value(gate))))
+        gates
+            .iter()
+            .map(move |gate| ([&*gate.name, mode(gate.enforce)], f64::from(value(gate))))
     };
     page.add(
         "gate_running",
@@ -172,11 +239,22 @@ async fn gates(site: &Shared, page: &mut Page) -> Result<(), Refusal> {
     );
     let nodes = gates.iter().flat_map(|gate| {
         gate::State::ALL.iter().map(move |state| {
-            let own = gate.counts.iter().filter(|((own, _), _)| own == state.name());
-            ([&*gate.name, mode(gate.enforce), state.name()], own.map(|own| *own.1).sum::<u64>() as f64)
+            let own = gate
+                .counts
+                .iter()
+                .filter(|((own, _), _)| own == state.name());
+            (
+                [&*gate.name, mode(gate.enforce), state.name()],
+                own.map(|own| *own.1).sum::<u64>() as f64,
+            )
         })
     });
-    page.add("gate_nodes", "Nodes in the cluster.", ["gate", "mode", "state"], nodes);
+    page.add(
+        "gate_nodes",
+        "Nodes in the cluster.",
+        ["gate", "mode", "state"],
+        nodes,
+    );
     page.one(
         "gate_returners_total",
         "Nodes that were refused before any test.",
@@ -192,7 +270,12 @@ async fn gates(site: &Shared, page: &mut Page) -> Result<(), Refusal> {
 
 pub(super) async fn metrics(State(site): State<Shared>) -> Result<impl IntoResponse, Refusal> {
     let mut page = Page::default();
-    page.add("build_info", "The release.", ["version"], [([env!("CARGO_PKG_VERSION")], 1.0)]);
+    page.add(
+        "build_info",
+        "The release.",
+        ["version"],
+        [([env!("CARGO_PKG_VERSION")], 1.0)],
+    );
     this_process(&site, &mut page);
     let alerts = site.alerts().await?;
     page.add(
@@ -202,7 +285,9 @@ pub(super) async fn metrics(State(site): State<Shared>) -> Result<impl IntoRespo
         alerts.iter().map(|own| ([&own.name, &own.subject], 1.0)),
     );
     let undelivered = site.store.undelivered().await?;
-    let undelivered = undelivered.iter().map(|(receiver, count)| ([receiver], *count as f64));
+    let undelivered = undelivered
+        .iter()
+        .map(|(receiver, count)| ([receiver], *count as f64));
     page.add(
         "notifications_waiting",
         "Notifications that a receiver has yet to take.",
@@ -212,5 +297,8 @@ pub(super) async fn metrics(State(site): State<Shared>) -> Result<impl IntoRespo
     watch(&site, &mut page).await?;
     usage(&site, &mut page).await?;
     gates(&site, &mut page).await?;
-    Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page.0))
+    Ok((
+        [(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")],
+        page.0,
+    ))
 }

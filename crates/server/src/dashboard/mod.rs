@@ -69,7 +69,10 @@ type Shared = Arc<Site>;
 
 impl Site {
     fn settings(&self) -> Settings {
-        self.settings.read().unwrap_or_else(PoisonError::into_inner).clone()
+        self.settings
+            .read()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone()
     }
 
     /// The store's, or this process's own while the store cannot keep them. The critical ones first.
@@ -82,9 +85,15 @@ impl Site {
         if let Some((_, time)) = self.vitals.stuck_loop()
             && alerts.iter().all(|alert| alert.name != WATCHER_DIED)
         {
-            let summary = format!("{} has a loop that is stuck. Restart it.", host::this_process());
+            let summary = format!(
+                "{} has a loop that is stuck. Restart it.",
+                host::this_process()
+            );
             let since = host::now().wall - time;
-            alerts.insert(0, Alert::new(WATCHER_DIED, "", Severity::Critical, summary, since));
+            alerts.insert(
+                0,
+                Alert::new(WATCHER_DIED, "", Severity::Critical, summary, since),
+            );
         }
         Ok(alerts)
     }
@@ -104,12 +113,14 @@ where
     Reply: 'static,
     Later: Future<Output = Result<Reply, Refusal>> + Send + 'static,
 {
-    get(move |State(site): State<Shared>, ask: Result<Query<Ask>, QueryRejection>| async move {
-        match ask {
-            Ok(Query(ask)) => view(site, ask).await.map_or_else(refuse, show),
-            Err(error) => refuse(Refusal(StatusCode::BAD_REQUEST, error.body_text())),
-        }
-    })
+    get(
+        move |State(site): State<Shared>, ask: Result<Query<Ask>, QueryRejection>| async move {
+            match ask {
+                Ok(Query(ask)) => view(site, ask).await.map_or_else(refuse, show),
+                Err(error) => refuse(Refusal(StatusCode::BAD_REQUEST, error.body_text())),
+            }
+        },
+    )
 }
 
 fn page<Later>(view: fn(Shared, Ask) -> Later) -> MethodRouter<Shared>
@@ -123,7 +134,11 @@ fn api<Reply: Serialize + 'static, Later>(view: fn(Shared, Ask) -> Later) -> Met
 where
     Later: Future<Output = Result<Reply, Refusal>> + Send + 'static,
 {
-    read(view, |reply| Json(reply).into_response(), IntoResponse::into_response)
+    read(
+        view,
+        |reply| Json(reply).into_response(),
+        IntoResponse::into_response,
+    )
 }
 
 pub async fn serve(
@@ -132,27 +147,50 @@ pub async fn serve(
     settings: Arc<RwLock<Settings>>,
     vitals: Vitals,
 ) -> std::io::Result<Infallible> {
-    let site = Arc::new(Site { store, settings, is_loopback: listener.is_loopback(), vitals });
-    let file = |kind: &'static str, text: &'static str| get(async move || ([(CONTENT_TYPE, kind)], text));
+    let site = Arc::new(Site {
+        store,
+        settings,
+        is_loopback: listener.is_loopback(),
+        vitals,
+    });
+    let file =
+        |kind: &'static str, text: &'static str| get(async move || ([(CONTENT_TYPE, kind)], text));
     let routes = Router::new()
-        .route("/", page(|site, ask| async { Ok(views::overview(site, ask).await?.html()) }))
+        .route(
+            "/",
+            page(|site, ask| async { Ok(views::overview(site, ask).await?.html()) }),
+        )
         .route(
             "/servers",
             page(|site, ask| async {
-                Ok(dashboard::servers(host::now().wall, &views::servers(site, ask).await?))
+                Ok(dashboard::servers(
+                    host::now().wall,
+                    &views::servers(site, ask).await?,
+                ))
             }),
         )
         .route("/fleet", page(views::fleet))
         .route(
             "/gpus",
-            page(|site, ask| async { Ok(dashboard::gpus(host::now().wall, &views::gpus(site, ask).await?)) }),
+            page(|site, ask| async {
+                Ok(dashboard::gpus(
+                    host::now().wall,
+                    &views::gpus(site, ask).await?,
+                ))
+            }),
         )
-        .route("/energy", page(|site, ask| async { Ok(views::energy(site, ask).await?.html()) }))
+        .route(
+            "/energy",
+            page(|site, ask| async { Ok(views::energy(site, ask).await?.html()) }),
+        )
         .route("/explain", page(views::story))
         .route("/live.js", file("text/javascript", SCRIPT))
         .route("/orders/{*verb}", post(orders::from_form))
         .route("/metrics", get(metrics::metrics))
-        .route("/api/v1/openapi.json", file("application/json", include_str!("openapi.json")))
+        .route(
+            "/api/v1/openapi.json",
+            file("application/json", include_str!("openapi.json")),
+        )
         .route("/api/v1/overview", api(views::overview))
         .route("/api/v1/servers", api(views::servers))
         .route("/api/v1/nodes", api(views::nodes))

@@ -61,8 +61,15 @@ fn unknown(why: &str) -> Refusal {
 
 /// Whatever goes wrong with a `disarm`, its answer says that nothing was stopped.
 async fn answer<T>(verb: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
-    let late = |_| Err(Refusal::unavailable("the store cannot be used", "it did not answer in time"));
-    let result = tokio::time::timeout(TIME_LIMIT, work).await.unwrap_or_else(late);
+    let late = |_| {
+        Err(Refusal::unavailable(
+            "the store cannot be used",
+            "it did not answer in time",
+        ))
+    };
+    let result = tokio::time::timeout(TIME_LIMIT, work)
+        .await
+        .unwrap_or_else(late);
     result.map_err(|Refusal(status, why)| match verb {
         "disarm" => Refusal(status, format!("{NOT_DISARMED}: {why}")),
         _ => Refusal(status, why),
@@ -77,7 +84,10 @@ impl Site {
                 "a change needs a token, and the config has no token_file".into(),
             )),
             Some(token) if given.is_some_and(|given| token.is(given)) => Ok(()),
-            Some(_) => Err(Refusal(StatusCode::UNAUTHORIZED, "this is not the token".into())),
+            Some(_) => Err(Refusal(
+                StatusCode::UNAUTHORIZED,
+                "this is not the token".into(),
+            )),
         }
     }
 
@@ -85,20 +95,31 @@ impl Site {
     async fn obey(&self, verb: &str, order: &Order) -> Result<String> {
         let (store, now, reason) = (&self.store, host::now(), scrub(order.reason.trim()));
         if !(1..=LONGEST_REASON).contains(&reason.chars().count()) {
-            return Err(wrong(format!("a reason has 1 to {LONGEST_REASON} characters")));
+            return Err(wrong(format!(
+                "a reason has 1 to {LONGEST_REASON} characters"
+            )));
         }
         let by = format!(
             "{} (over HTTP)",
-            Some(quote(&order.by)).filter(|by| !by.is_empty()).unwrap_or("someone".into())
+            Some(quote(&order.by))
+                .filter(|by| !by.is_empty())
+                .unwrap_or("someone".into())
         );
         // With its name in the wrong field, an order would be one for the whole fleet.
         let fields = [
             ("name", order.name.is_some(), verb.ends_with("arm")),
             ("for", order.length.is_some(), verb == "disarm"),
             ("id", !order.id.is_empty(), verb == "pardon"),
-            ("gate or uphold", order.gate.is_some() || order.uphold, verb == "gate/reset"),
+            (
+                "gate or uphold",
+                order.gate.is_some() || order.uphold,
+                verb == "gate/reset",
+            ),
         ];
-        if let Some((field, ..)) = fields.iter().find(|(_, is_given, is_taken)| *is_given && !is_taken) {
+        if let Some((field, ..)) = fields
+            .iter()
+            .find(|(_, is_given, is_taken)| *is_given && !is_taken)
+        {
             return Err(wrong(format!("this order takes no {field}")));
         }
         let whom = order.name.as_deref().unwrap_or("the fleet");
@@ -138,21 +159,39 @@ impl Site {
                 // What has gone may still have a stand-down to lift.
                 if let Some(name) = &order.name
                     && store.reach(Some(name)).await? == Reach::Nothing
-                    && story::tell(store, name, Page { after: 0, limit: 1, routine: true }, now)
-                        .await?
-                        .is_none()
+                    && story::tell(
+                        store,
+                        name,
+                        Page {
+                            after: 0,
+                            limit: 1,
+                            routine: true,
+                        },
+                        now,
+                    )
+                    .await?
+                    .is_none()
                 {
                     return Err(unknown(NO_SUCH_NAME));
                 }
                 let armed = store
-                    .arm(now, order.name.as_deref().map_or(Scope::Fleet, Scope::Subject), &by, Some(&reason))
+                    .arm(
+                        now,
+                        order.name.as_deref().map_or(Scope::Fleet, Scope::Subject),
+                        &by,
+                        Some(&reason),
+                    )
                     .await?;
-                let holds = |own: &StandDown| own.subject.is_none() && !own.remaining(now).is_zero();
+                let holds =
+                    |own: &StandDown| own.subject.is_none() && !own.remaining(now).is_zero();
                 let state = match store.stand_downs().await?.iter().any(holds) {
                     true => "stays disarmed with the fleet",
                     false => "is armed",
                 };
-                Ok(format!("{whom} {state}; stand-downs lifted: {}", armed.lifted.len()))
+                Ok(format!(
+                    "{whom} {state}; stand-downs lifted: {}",
+                    armed.lifted.len()
+                ))
             }
             "pardon" => {
                 let id: Id = order.id.parse().map_err(|why| wrong(format!("id {why}")))?;
@@ -165,7 +204,8 @@ impl Site {
                     by,
                     ..Event::default()
                 };
-                let events = Some(entries.pardons(&id, &pardon)).filter(|events| !events.is_empty());
+                let events =
+                    Some(entries.pardons(&id, &pardon)).filter(|events| !events.is_empty());
                 store
                     .record(&Batch {
                         events: events.ok_or_else(|| conflict("it is not condemned"))?,
@@ -180,13 +220,26 @@ impl Site {
                     own.trip.is_some() && order.gate.as_ref().is_none_or(|name| *name == own.name)
                 });
                 let [tripped] = &gates[..] else {
-                    return Err(conflict("no breaker has tripped, or several have and no gate is named"));
+                    return Err(conflict(
+                        "no breaker has tripped, or several have and no gate is named",
+                    ));
                 };
-                let verb = if order.uphold { Verb::Uphold } else { Verb::Reset };
+                let verb = if order.uphold {
+                    Verb::Uphold
+                } else {
+                    Verb::Reset
+                };
                 store
                     .order(
                         tripped.id,
-                        &gate::Order { id: 0, verb, node: String::new(), uid: None, by, reason },
+                        &gate::Order {
+                            id: 0,
+                            verb,
+                            node: String::new(),
+                            uid: None,
+                            by,
+                            reason,
+                        },
                     )
                     .await?;
                 Ok("the gate has the order to reset its breaker".into())
@@ -207,7 +260,8 @@ pub(super) async fn from_json(
 ) -> Result<Json<Value>> {
     let obey = async {
         site.admit(bearer(&headers))?;
-        let Json(order) = order.map_err(|error| Refusal(error.status(), quote(&error.body_text())))?;
+        let Json(order) =
+            order.map_err(|error| Refusal(error.status(), quote(&error.body_text())))?;
         Ok(Json(json!({"message": site.obey(&verb, &order).await?})))
     };
     answer(&verb, obey).await
@@ -219,12 +273,18 @@ pub(super) async fn from_form(
     order: std::result::Result<Form<Order>, FormRejection>,
 ) -> Response {
     let obey = async {
-        let Form(order) = order.map_err(|error| Refusal(error.status(), quote(&error.body_text())))?;
+        let Form(order) =
+            order.map_err(|error| Refusal(error.status(), quote(&error.body_text())))?;
         // A 401 would have the browser forget the password that it reads with.
-        site.admit(order.token.as_deref()).map_err(|Refusal(_, why)| Refusal(StatusCode::FORBIDDEN, why))?;
+        site.admit(order.token.as_deref())
+            .map_err(|Refusal(_, why)| Refusal(StatusCode::FORBIDDEN, why))?;
         site.obey(&verb, &order).await?;
         let about = order.name.or(Some(order.id).filter(|id| !id.is_empty()));
-        Ok(Redirect::to(&about.map_or("/".into(), |name| format!("/explain?name={}", encoded(&name)))))
+        Ok(Redirect::to(&about.map_or("/".into(), |name| {
+            format!("/explain?name={}", encoded(&name))
+        })))
     };
-    answer(&verb, obey).await.map_or_else(as_page, IntoResponse::into_response)
+    answer(&verb, obey)
+        .await
+        .map_or_else(as_page, IntoResponse::into_response)
 }

@@ -5,7 +5,9 @@ use serde::Deserialize;
 use wattchdog_adapters::host;
 use wattchdog_energy::meter::Metered;
 use wattchdog_health::Id;
-use wattchdog_report::dashboard::{self, Energy, GateFigures, Monitoring, Overview, Paged, Savings, Story};
+use wattchdog_report::dashboard::{
+    self, Energy, GateFigures, Monitoring, Overview, Paged, Savings, Story,
+};
 use wattchdog_report::explain::Explanation;
 use wattchdog_report::gate::Node;
 use wattchdog_report::ledger::Gpu;
@@ -45,18 +47,26 @@ pub(super) struct Ask {
 
 impl Ask {
     fn limit(&self, usual: u32) -> Result<u32> {
-        let limit = Some(self.limit.unwrap_or(usual)).filter(|limit| (1..=LARGEST_PAGE).contains(limit));
-        limit.ok_or_else(|| Refusal(StatusCode::BAD_REQUEST, format!("limit is from 1 to {LARGEST_PAGE}")))
+        let limit =
+            Some(self.limit.unwrap_or(usual)).filter(|limit| (1..=LARGEST_PAGE).contains(limit));
+        limit.ok_or_else(|| {
+            Refusal(
+                StatusCode::BAD_REQUEST,
+                format!("limit is from 1 to {LARGEST_PAGE}"),
+            )
+        })
     }
 
     fn gate(&self, gates: &[GateSummary]) -> Result<Option<usize>> {
         let is_meant = |gate: &GateSummary| {
-            ["", &gate.name].contains(&&*self.gate) && self.enforce.is_none_or(|own| own == gate.enforce)
+            ["", &gate.name].contains(&&*self.gate)
+                && self.enforce.is_none_or(|own| own == gate.enforce)
         };
         match gates.iter().position(is_meant) {
-            None if !self.gate.is_empty() => {
-                Err(Refusal(StatusCode::NOT_FOUND, "there is no such gate".into()))
-            }
+            None if !self.gate.is_empty() => Err(Refusal(
+                StatusCode::NOT_FOUND,
+                "there is no such gate".into(),
+            )),
             place => Ok(place),
         }
     }
@@ -70,7 +80,12 @@ pub(super) async fn overview(site: Shared, _: Ask) -> Result<Overview> {
         alerts: site.alerts().await?,
         stand_downs: Hold::in_force(&store.stand_downs().await?, now),
         servers: store.subject_counts(now).await?,
-        gates: store.gate_summaries().await?.iter().map(|gate| GateFigures::new(now, gate)).collect(),
+        gates: store
+            .gate_summaries()
+            .await?
+            .iter()
+            .map(|gate| GateFigures::new(now, gate))
+            .collect(),
         monitoring: Monitoring {
             watts: prices.iter().map(|own| own.2).reduce(|a, b| a + b),
             priced_servers: prices.len(),
@@ -88,13 +103,36 @@ pub(super) async fn overview(site: Shared, _: Ask) -> Result<Overview> {
 pub(super) async fn servers(site: Shared, ask: Ask) -> Result<Paged<Subject>> {
     let (limit, stand_downs) = (ask.limit(100)?, site.store.stand_downs().await?);
     let all = site.store.subjects_after(&ask.after, limit + 1).await?;
-    Ok(Paged::of(all, limit, |own| own.name.clone(), |own| Subject::new(host::now(), own, &stand_downs)))
+    Ok(Paged::of(
+        all,
+        limit,
+        |own| own.name.clone(),
+        |own| Subject::new(host::now(), own, &stand_downs),
+    ))
 }
 
 async fn nodes_of(site: &Shared, ask: &Ask, gate: Option<&GateSummary>) -> Result<Paged<Node>> {
-    let (limit, Ask { state, phase, after, trouble, .. }) = (ask.limit(100)?, ask);
-    let query = NodeQuery { state, phase, is_troubled: *trouble, after, limit: limit + 1 };
-    let all = site.store.nodes(gate.map_or(-1, |gate| gate.id), query).await?;
+    let (
+        limit,
+        Ask {
+            state,
+            phase,
+            after,
+            trouble,
+            ..
+        },
+    ) = (ask.limit(100)?, ask);
+    let query = NodeQuery {
+        state,
+        phase,
+        is_troubled: *trouble,
+        after,
+        limit: limit + 1,
+    };
+    let all = site
+        .store
+        .nodes(gate.map_or(-1, |gate| gate.id), query)
+        .await?;
     Ok(Paged::of(
         all,
         limit,
@@ -109,24 +147,46 @@ pub(super) async fn nodes(site: Shared, ask: Ask) -> Result<Paged<Node>> {
 }
 
 pub(super) async fn fleet(site: Shared, ask: Ask) -> Result<String> {
-    let (ask, gates) = (Ask { trouble: ask.state.is_empty(), ..ask }, site.store.gate_summaries().await?);
+    let (ask, gates) = (
+        Ask {
+            trouble: ask.state.is_empty(),
+            ..ask
+        },
+        site.store.gate_summaries().await?,
+    );
     let place = ask.gate(&gates)?.unwrap_or(0);
     let nodes = nodes_of(&site, &ask, gates.get(place)).await?;
     let figures = Vec::from_iter(gates.iter().map(|gate| GateFigures::new(host::now(), gate)));
-    Ok(dashboard::fleet(host::now().wall, &figures, place, [&ask.state, &ask.phase], &nodes))
+    Ok(dashboard::fleet(
+        host::now().wall,
+        &figures,
+        place,
+        [&ask.state, &ask.phase],
+        &nodes,
+    ))
 }
 
 pub(super) async fn gpus(site: Shared, ask: Ask) -> Result<Paged<Gpu>> {
     let limit = ask.limit(100)?;
     let entries = site.store.ruled_after(&ask.after, limit + 1).await?;
     let view = |(_, entry)| Gpu::of(std::iter::once(entry), &entries, host::now().wall).remove(0);
-    Ok(Paged::of(entries.0.iter().collect(), limit, |own| own.0.clone(), view))
+    Ok(Paged::of(
+        entries.0.iter().collect(),
+        limit,
+        |own| own.0.clone(),
+        view,
+    ))
 }
 
 pub(super) async fn energy(site: Shared, ask: Ask) -> Result<Energy> {
     let (store, limit) = (&site.store, ask.limit(20)?);
-    let (read, audit) = findings::audit(store).await?.map(|own| (own.at, own.body)).unzip();
-    let mut servers = store.findings::<Metered>(findings::SERVER, &ask.after, limit + 2).await?;
+    let (read, audit) = findings::audit(store)
+        .await?
+        .map(|own| (own.at, own.body))
+        .unzip();
+    let mut servers = store
+        .findings::<Metered>(findings::SERVER, &ask.after, limit + 2)
+        .await?;
     servers.retain(|own| own.body.name != ask.after);
     let servers = Paged::of(servers, limit, |own| own.body.name.clone(), |own| own.body);
     Ok(Energy {
@@ -140,33 +200,76 @@ pub(super) async fn energy(site: Shared, ask: Ask) -> Result<Energy> {
 
 /// There is always a `next`, from which later records will follow.
 pub(super) async fn events(site: Shared, ask: Ask) -> Result<Paged<Record>> {
-    let after = if ask.after.is_empty() { Ok(0) } else { ask.after.parse() };
-    let after = after
-        .map_err(|_| Refusal(StatusCode::BAD_REQUEST, "after is the `next` of the page before".into()))?;
-    let (ids, items): (Vec<_>, _) =
-        site.store.records_after(after, ask.limit(100)?).await?.into_iter().unzip();
-    Ok(Paged { items, next: Some(ids.last().unwrap_or(&after).to_string()) })
+    let after = if ask.after.is_empty() {
+        Ok(0)
+    } else {
+        ask.after.parse()
+    };
+    let after = after.map_err(|_| {
+        Refusal(
+            StatusCode::BAD_REQUEST,
+            "after is the `next` of the page before".into(),
+        )
+    })?;
+    let (ids, items): (Vec<_>, _) = site
+        .store
+        .records_after(after, ask.limit(100)?)
+        .await?
+        .into_iter()
+        .unzip();
+    Ok(Paged {
+        items,
+        next: Some(ids.last().unwrap_or(&after).to_string()),
+    })
 }
 
 pub(super) async fn explain(site: Shared, ask: Ask) -> Result<Explanation> {
-    let page = Page { after: 0, limit: ask.limit(50)?, routine: ask.all };
+    let page = Page {
+        after: 0,
+        limit: ask.limit(50)?,
+        routine: ask.all,
+    };
     let told = story::tell(&site.store, ask.name.trim(), page, host::now()).await?;
-    told.ok_or_else(|| Refusal(StatusCode::NOT_FOUND, "no server, node or GPU has this name".into()))
+    told.ok_or_else(|| {
+        Refusal(
+            StatusCode::NOT_FOUND,
+            "no server, node or GPU has this name".into(),
+        )
+    })
 }
 
 pub(super) async fn story(site: Shared, ask: Ask) -> Result<String> {
     let (explanation, store) = (explain(site.clone(), ask).await?, &site.store);
-    let mut story =
-        Story { time: host::now().wall, explanation, latest: Vec::new(), metered: None, claim: None };
+    let mut story = Story {
+        time: host::now().wall,
+        explanation,
+        latest: Vec::new(),
+        metered: None,
+        claim: None,
+    };
     let name = &story.explanation.name;
     if story.explanation.subject.is_some() {
-        let latest = store.journal(name, Page { after: 0, limit: LATEST, routine: true }).await?;
-        (story.latest, story.metered) =
-            (latest.into_iter().map(|own| own.1).collect(), findings::server(store, name).await?);
+        let latest = store
+            .journal(
+                name,
+                Page {
+                    after: 0,
+                    limit: LATEST,
+                    routine: true,
+                },
+            )
+            .await?;
+        (story.latest, story.metered) = (
+            latest.into_iter().map(|own| own.1).collect(),
+            findings::server(store, name).await?,
+        );
     } else if let Ok(id) = name.parse::<Id>() {
         let claims = Some(story::claims(store, &id).await?).filter(|claims| !claims.is_empty());
-        story.claim =
-            claims.map(|claims| Claims::new(claims, site.settings().price_per_hour).report().document);
+        story.claim = claims.map(|claims| {
+            Claims::new(claims, site.settings().price_per_hour)
+                .report()
+                .document
+        });
     }
     Ok(story.html())
 }

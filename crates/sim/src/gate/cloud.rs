@@ -101,18 +101,30 @@ pub struct Estate {
 
 impl Estate {
     pub fn named(&self, name: &str) -> Option<&Instance> {
-        self.instances.values().rfind(|own| own.node.target.name == name)
+        self.instances
+            .values()
+            .rfind(|own| own.node.target.name == name)
     }
 
     /// Changes a node, and tells the watches.
     pub(super) fn write(&mut self, uid: &Uid, change: impl FnOnce(&mut Instance)) -> Option<Node> {
-        let instance = self.instances.get_mut(uid).filter(|own| own.is_in_cluster)?;
+        let instance = self
+            .instances
+            .get_mut(uid)
+            .filter(|own| own.is_in_cluster)?;
         change(instance);
         self.version += 1;
         instance.node.version = self.version;
         let (node, is_there) = (instance.node.clone(), instance.is_in_cluster);
-        let event = || if is_there { Input::Seen(Box::new(node.clone())) } else { Input::Gone(uid.clone()) };
-        self.watches.retain(|watch| self.is_watch_stuck || watch.send(event()).is_ok());
+        let event = || {
+            if is_there {
+                Input::Seen(Box::new(node.clone()))
+            } else {
+                Input::Gone(uid.clone())
+            }
+        };
+        self.watches
+            .retain(|watch| self.is_watch_stuck || watch.send(event()).is_ok());
         Some(node)
     }
 }
@@ -122,7 +134,10 @@ impl Cloud {
         Self {
             clock,
             weather: Weather::default(),
-            state: Rc::new(RefCell::new(Estate { boot_time: minutes(4), ..Estate::default() })),
+            state: Rc::new(RefCell::new(Estate {
+                boot_time: minutes(4),
+                ..Estate::default()
+            })),
         }
     }
 
@@ -132,7 +147,10 @@ impl Cloud {
 
     /// The latest to have had this name.
     pub fn instance(&self, name: &str) -> Instance {
-        self.estate().named(name).unwrap_or_else(|| panic!("there has been no {name}")).clone()
+        self.estate()
+            .named(name)
+            .unwrap_or_else(|| panic!("there has been no {name}"))
+            .clone()
     }
 
     pub fn instances(&self) -> Vec<Instance> {
@@ -154,8 +172,10 @@ impl Cloud {
     pub fn join_on(&self, host: Host, name: Option<&str>) -> String {
         let mut estate = self.estate();
         let number = estate.instances.len() + 1;
-        let (uid, name) =
-            (Uid::from(&*format!("{number:08}")), name.map_or(format!("gpu-{number}"), String::from));
+        let (uid, name) = (
+            Uid::from(&*format!("{number:08}")),
+            name.map_or(format!("gpu-{number}"), String::from),
+        );
         let node = Node {
             target: Target {
                 uid: uid.clone(),
@@ -222,18 +242,27 @@ impl Cloud {
         change(news);
         estate.version += 1;
         news.serial = estate.version as i64;
-        estate.watches.retain(|watch| watch.send(Input::Heard(vec![news.clone()])).is_ok());
+        estate
+            .watches
+            .retain(|watch| watch.send(Input::Heard(vec![news.clone()])).is_ok());
     }
 
     /// The node's agent has stopped calling, or is back.
     pub fn set_agent_calling(&self, name: &str, is_calling: bool) {
         let news = || Input::AgentsCalling([(name.to_owned(), is_calling)].into());
-        self.estate().watches.retain(|watch| watch.send(news()).is_ok());
+        self.estate()
+            .watches
+            .retain(|watch| watch.send(news()).is_ok());
     }
 
     pub(super) fn terminate(&self, uid: &Uid) {
         let now = self.clock.elapsed();
-        if self.estate().instances.get_mut(uid).is_some_and(|own| *own.terminated.get_or_insert(now) == now) {
+        if self
+            .estate()
+            .instances
+            .get_mut(uid)
+            .is_some_and(|own| *own.terminated.get_or_insert(now) == now)
+        {
             self.replace(uid);
             let (cloud, uid) = (self.clone(), uid.clone());
             spawn_local(async move {
@@ -246,7 +275,10 @@ impl Cloud {
     pub(super) fn replace(&self, uid: &Uid) {
         let mut guard = self.estate();
         let estate = &mut *guard;
-        let Some(old) = estate.instances.get_mut(uid).filter(|old| estate.replaces && !old.is_replaced)
+        let Some(old) = estate
+            .instances
+            .get_mut(uid)
+            .filter(|old| estate.replaces && !old.is_replaced)
         else {
             return;
         };

@@ -34,7 +34,13 @@ pub fn story() -> Story {
     Story {
         without_ledger: play(true, enforcing()),
         with_ledger: play(false, enforcing()),
-        with_hold: play(false, Policy { hold_for_replacement: Some(minutes(30)), ..enforcing() }),
+        with_hold: play(
+            false,
+            Policy {
+                hold_for_replacement: Some(minutes(30)),
+                ..enforcing()
+            },
+        ),
     }
 }
 
@@ -47,15 +53,30 @@ fn play(is_forgetful: bool, policy: Policy) -> Loop {
         }
         yard.gate(&policy);
         yard.pass(BOOT).await;
-        (0..NODES).for_each(|place| _ = yard.cloud.join(if place == 0 { Flaw::BadCard } else { Flaw::None }));
+        (0..NODES).for_each(|place| {
+            _ = yard.cloud.join(if place == 0 {
+                Flaw::BadCard
+            } else {
+                Flaw::None
+            })
+        });
         yard.pass(hours(4)).await;
         let all = yard.cloud.instances();
         let bad = || all.iter().filter(|own| own.host.flaw == Flaw::BadCard);
         Loop {
             instances: bad().count(),
-            tests: bad().flat_map(|own| &own.begun).filter(|(_, phase)| *phase == Phase::Diagnostics).count(),
-            billed: bad().map(|own| own.terminated.unwrap_or(yard.elapsed()) - own.launched).sum(),
-            complete_after: all.iter().filter_map(|own| own.admitted).max().unwrap_or_default(),
+            tests: bad()
+                .flat_map(|own| &own.begun)
+                .filter(|(_, phase)| *phase == Phase::Diagnostics)
+                .count(),
+            billed: bad()
+                .map(|own| own.terminated.unwrap_or(yard.elapsed()) - own.launched)
+                .sum(),
+            complete_after: all
+                .iter()
+                .filter_map(|own| own.admitted)
+                .max()
+                .unwrap_or_default(),
         }
     })
 }

@@ -2,8 +2,7 @@
 
 use wattchdog_health::Phase;
 
-const HARDWARE_FIELDS: &str =
-    "uuid, remapped_rows.pending, remapped_rows.failure, pcie.link.width.current, pcie.link.width.max";
+const HARDWARE_FIELDS: &str = "uuid, remapped_rows.pending, remapped_rows.failure, pcie.link.width.current, pcie.link.width.max";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Flaw {
@@ -47,7 +46,11 @@ pub struct Host {
 
 impl Host {
     pub fn new(number: u32, flaw: Flaw) -> Self {
-        Self { number, cards: 8, flaw }
+        Self {
+            number,
+            cards: 8,
+            flaw,
+        }
     }
 
     pub fn uuid(&self, card: u32) -> String {
@@ -75,7 +78,8 @@ impl Host {
                 self.serial(card)
             )
         };
-        "index, uuid, serial, pci.bus_id, name\n".to_owned() + &String::from_iter((0..self.cards).map(row))
+        "index, uuid, serial, pci.bus_id, name\n".to_owned()
+            + &String::from_iter((0..self.cards).map(row))
     }
 
     /// The kernel's record of an error on the second card.
@@ -90,9 +94,16 @@ impl Host {
 
     /// `is_test_broken` fails the second card of every host.
     pub fn prints(&self, phase: Phase, is_test_broken: bool) -> Option<String> {
-        let cards = 0..self.cards - u32::from(matches!(self.flaw, Flaw::MissingCard | Flaw::LostCard));
+        let cards =
+            0..self.cards - u32::from(matches!(self.flaw, Flaw::MissingCard | Flaw::LostCard));
         let rows = |header: &str, row: &dyn Fn(u32) -> String| {
-            Vec::from_iter([header.to_owned()].into_iter().chain(cards.clone().map(row))).join("\n") + "\n"
+            Vec::from_iter(
+                [header.to_owned()]
+                    .into_iter()
+                    .chain(cards.clone().map(row)),
+            )
+            .join("\n")
+                + "\n"
         };
         Some(match (phase, self.flaw) {
             (_, Flaw::Silent) => return None,
@@ -129,16 +140,19 @@ impl Host {
     }
 
     fn dcgm(&self, error: Option<(u32, &str)>) -> String {
-        let each = |item: &dyn Fn(u32) -> String| Vec::from_iter((0..self.cards).map(item)).join(",\n");
+        let each =
+            |item: &dyn Fn(u32) -> String| Vec::from_iter((0..self.cards).map(item)).join(",\n");
         let serials = each(&|card| format!(r#""{card}": "{}""#, self.serial(card)));
-        let results = each(&|card| match error.filter(|_| card == 1 || self.flaw == Flaw::Setting) {
-            Some((id, text)) => {
-                format!(
-                    r#"{{"gpu_id": "{card}", "status": "Fail", "warnings": [{{"error_id": {id}, "warning": "{text}"}}]}}"#
-                )
-            }
-            None => format!(r#"{{"gpu_id": "{card}", "status": "Pass"}}"#),
-        });
+        let results = each(
+            &|card| match error.filter(|_| card == 1 || self.flaw == Flaw::Setting) {
+                Some((id, text)) => {
+                    format!(
+                        r#"{{"gpu_id": "{card}", "status": "Fail", "warnings": [{{"error_id": {id}, "warning": "{text}"}}]}}"#
+                    )
+                }
+                None => format!(r#"{{"gpu_id": "{card}", "status": "Pass"}}"#),
+            },
+        );
         let tests = format!(
             r#"[{{"category": "Hardware", "tests": [{{"name": "GPU Memory", "results": [{results}]}}]}}]"#
         );

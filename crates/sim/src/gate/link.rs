@@ -50,7 +50,13 @@ impl Link {
     async fn api<T>(&self, call: impl FnOnce() -> T) -> Result<T, String> {
         sleep(LATENCY).await;
         let is_down = || self.cloud.estate().is_api_down;
-        let call = async { if is_down() { Err("the connection was refused".into()) } else { Ok(call()) } };
+        let call = async {
+            if is_down() {
+                Err("the connection was refused".into())
+            } else {
+                Ok(call())
+            }
+        };
         self.carry(call).await.unwrap_or_else(|| Err(LOST.into()))
     }
 
@@ -60,22 +66,36 @@ impl Link {
 
     /// One ending for each of `count` nodes.
     async fn ask(&self, count: usize, call: impl Future<Output = Vec<Ending>>) -> Vec<Ending> {
-        self.carry(call).await.unwrap_or_else(|| vec![Ending::Failed(LOST.into()); count])
+        self.carry(call)
+            .await
+            .unwrap_or_else(|| vec![Ending::Failed(LOST.into()); count])
     }
 
-    async fn write(&self, node: &Node, change: impl FnOnce(&mut Instance)) -> Result<Option<Node>, String> {
-        assert!(self.may_change, "a gate that only reports has written to {}", node.target.name);
+    async fn write(
+        &self,
+        node: &Node,
+        change: impl FnOnce(&mut Instance),
+    ) -> Result<Option<Node>, String> {
+        assert!(
+            self.may_change,
+            "a gate that only reports has written to {}",
+            node.target.name
+        );
         let counted = |own: &mut Instance| {
             own.writes += 1;
             change(own);
         };
-        self.api(|| self.cloud.estate().write(&node.target.uid, counted)).await
+        self.api(|| self.cloud.estate().write(&node.target.uid, counted))
+            .await
     }
 
     /// Commands go by name, to whichever instance has it now.
     fn reach(&self, node: &Target, visit: impl FnOnce(&mut Instance)) {
         let mut estate = self.cloud.estate();
-        let named = estate.instances.values_mut().rfind(|own| own.node.target.name == node.name);
+        let named = estate
+            .instances
+            .values_mut()
+            .rfind(|own| own.node.target.name == node.name);
         if let Some(instance) = named.filter(|own| own.terminated.is_none()) {
             visit(instance);
         }
@@ -131,7 +151,12 @@ impl Cluster for Link {
                 if own.node.is_gated() {
                     let (flaw, answered) = (own.host.flaw, own.answered.clone());
                     let was_at_work = own.seemed_busy && !own.recalls.is_empty();
-                    own.admissions.push(Admission { at: now, flaw, answered, was_at_work });
+                    own.admissions.push(Admission {
+                        at: now,
+                        flaw,
+                        answered,
+                        was_at_work,
+                    });
                 }
                 (own.node.gate_taint, own.node.held_taint, own.admitted) = (None, None, Some(now))
             }
@@ -148,7 +173,8 @@ impl Cluster for Link {
     }
 
     async fn show(&self, node: &Node, notice: &Notice) -> Result<Option<Node>, String> {
-        self.write(node, |own| own.node.notice = Some(notice.clone())).await
+        self.write(node, |own| own.node.notice = Some(notice.clone()))
+            .await
     }
 
     async fn inspect(&self, name: &str) -> Result<Inspection, String> {
@@ -160,12 +186,21 @@ impl Cluster for Link {
                 .filter(|own| own.is_in_cluster)
                 .map(|own| (own.node.clone(), own.pods.clone()));
             let (node, pods) = found.unzip();
-            Inspection { node, pods: pods.unwrap_or_default() }
+            Inspection {
+                node,
+                pods: pods.unwrap_or_default(),
+            }
         };
         let inspection = self.api(look).await;
-        let is_idle = inspection.as_ref().is_ok_and(|found| found.node.is_some() && found.pods.is_empty());
-        if let Some(instance) =
-            self.cloud.estate().instances.values_mut().rfind(|own| own.node.target.name == name)
+        let is_idle = inspection
+            .as_ref()
+            .is_ok_and(|found| found.node.is_some() && found.pods.is_empty());
+        if let Some(instance) = self
+            .cloud
+            .estate()
+            .instances
+            .values_mut()
+            .rfind(|own| own.node.target.name == name)
         {
             instance.seemed_busy |= !is_idle;
         }
@@ -176,7 +211,14 @@ impl Cluster for Link {
         let is_tainted = |own: &Instance| {
             own.is_outside_selector && (own.node.is_gated() || own.node.held_taint.is_some())
         };
-        self.api(|| self.cloud.estate().instances.get(&node.uid).is_some_and(is_tainted)).await
+        self.api(|| {
+            self.cloud
+                .estate()
+                .instances
+                .get(&node.uid)
+                .is_some_and(is_tainted)
+        })
+        .await
     }
 }
 
@@ -186,11 +228,20 @@ impl Transport for Link {
         let (began, (is_broken, pauses)) = (self.cloud.clock.elapsed(), {
             let mut estate = self.cloud.estate();
             estate.calls.push((Some(phase), nodes.len()));
-            (estate.is_test_broken, estate.pauses.filter(|_| phase == Phase::Hardware))
+            (
+                estate.is_test_broken,
+                estate.pauses.filter(|_| phase == Phase::Hardware),
+            )
         });
-        let (mut texts, mut takes, mut hangs) =
-            (Vec::<(&Target, String)>::new(), Duration::from_secs(2), false);
-        assert!(self.may_change || phase.is_cheap(), "a gate that only reports has run {phase}");
+        let (mut texts, mut takes, mut hangs) = (
+            Vec::<(&Target, String)>::new(),
+            Duration::from_secs(2),
+            false,
+        );
+        assert!(
+            self.may_change || phase.is_cheap(),
+            "a gate that only reports has run {phase}"
+        );
         let is_misread = phase == Phase::Hardware && self.cloud.estate().is_reading_broken;
         for node in nodes {
             self.reach(node, |own| {
@@ -198,7 +249,14 @@ impl Transport for Link {
                     own.begun.push((began, phase));
                 }
                 hangs |= own.host.flaw == Flaw::Hangs(phase);
-                let host = if is_misread { Host { flaw: Flaw::FailedRemap, ..own.host } } else { own.host };
+                let host = if is_misread {
+                    Host {
+                        flaw: Flaw::FailedRemap,
+                        ..own.host
+                    }
+                } else {
+                    own.host
+                };
                 texts.extend(host.prints(phase, is_broken).map(|text| (node, text)));
             });
         }
@@ -206,15 +264,26 @@ impl Transport for Link {
             texts.retain(|_| self.cloud.weather.befalls("answer lost").is_none());
         }
         for (_, text) in texts.iter().filter(|_| phase == Phase::Diagnostics) {
-            takes = takes.max(if text.contains("Fail") { DIAGNOSTICS_FAIL } else { DIAGNOSTICS_PASS });
+            takes = takes.max(if text.contains("Fail") {
+                DIAGNOSTICS_FAIL
+            } else {
+                DIAGNOSTICS_PASS
+            });
         }
         let deliver = async |texts: &[(&Target, String)]| {
             for (node, text) in texts {
-                let report = Report { text: text.clone(), ..Report::default() };
+                let report = Report {
+                    text: text.clone(),
+                    ..Report::default()
+                };
                 if self.cloud.weather.befalls("answer repeated").is_some() {
-                    inbox.send(Input::Reported(ticket, node.uid.clone(), report.clone())).await;
+                    inbox
+                        .send(Input::Reported(ticket, node.uid.clone(), report.clone()))
+                        .await;
                 }
-                inbox.send(Input::Reported(ticket, node.uid.clone(), report)).await;
+                inbox
+                    .send(Input::Reported(ticket, node.uid.clone(), report))
+                    .await;
             }
         };
         let is_hurried = self.cloud.estate().is_hurried;
@@ -250,7 +319,11 @@ impl Transport for Link {
             }
         };
         let reply = self
-            .carry(async { permits.iter().for_each(|permit| self.reach(&permit.on().target, mend)) })
+            .carry(async {
+                permits
+                    .iter()
+                    .for_each(|permit| self.reach(&permit.on().target, mend))
+            })
             .await;
         sleep(minutes(1)).await;
         reply.map_or(Ending::Failed(LOST.into()), |()| Ending::Done)
@@ -265,13 +338,18 @@ impl Provider for Link {
     async fn report(&self, permits: &[Permit<Terminate>], send_replacements: bool) -> Vec<Ending> {
         let report = |uid: &Uid| {
             let now = self.cloud.clock.elapsed();
-            self.cloud.estate().instances.entry(uid.clone()).and_modify(|own| own.reported = Some(now));
+            self.cloud
+                .estate()
+                .instances
+                .entry(uid.clone())
+                .and_modify(|own| own.reported = Some(now));
             if send_replacements {
                 self.cloud.replace(uid);
             }
             Ending::Done
         };
-        self.ask(permits.len(), async { uids(permits).map(report).collect() }).await
+        self.ask(permits.len(), async { uids(permits).map(report).collect() })
+            .await
     }
 
     async fn terminate(&self, permits: &[Permit<Terminate>]) -> Vec<Ending> {
@@ -281,19 +359,38 @@ impl Provider for Link {
                 sleep(takes).await;
             }
             self.cloud.estate().calls.push((None, permits.len()));
-            if permits.iter().any(|permit| self.cloud.estate().protected.contains(&permit.on().target.name)) {
+            if permits.iter().any(|permit| {
+                self.cloud
+                    .estate()
+                    .protected
+                    .contains(&permit.on().target.name)
+            }) {
                 return Ending::Failed("an instance is protected".into());
             }
             uids(permits).for_each(|uid| self.cloud.terminate(uid));
             Ending::Begun
         };
-        self.ask(permits.len(), async { vec![call.await; permits.len()] }).await
+        self.ask(permits.len(), async { vec![call.await; permits.len()] })
+            .await
     }
 
     async fn confirm(&self, nodes: &[Target]) -> Vec<Ending> {
-        let is_gone = |node: &Target| self.cloud.estate().instances[&node.uid].terminated.is_some();
+        let is_gone = |node: &Target| {
+            self.cloud.estate().instances[&node.uid]
+                .terminated
+                .is_some()
+        };
         self.ask(nodes.len(), async {
-            nodes.iter().map(|node| if is_gone(node) { Ending::Done } else { Ending::Begun }).collect()
+            nodes
+                .iter()
+                .map(|node| {
+                    if is_gone(node) {
+                        Ending::Done
+                    } else {
+                        Ending::Begun
+                    }
+                })
+                .collect()
         })
         .await
     }

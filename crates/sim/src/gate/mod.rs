@@ -35,14 +35,24 @@ const OPERATOR: &str = "operator";
 pub fn simulate_gate<T>(scenario: impl AsyncFnOnce(&Yard) -> T) -> T {
     on_virtual_time(async {
         let cloud = Cloud::new(Clock::start());
-        scenario(&Yard { cloud, tables: Rc::default(), orders: Cell::new(0) }).await
+        scenario(&Yard {
+            cloud,
+            tables: Rc::default(),
+            orders: Cell::new(0),
+        })
+        .await
     })
 }
 
 /// Identity, hardware and diagnostics, with a provider that can terminate.
 pub fn enforcing() -> Policy {
     let phases = vec![Phase::Identity, Phase::Hardware, Phase::Diagnostics];
-    Policy { enforce: true, can_terminate: true, phases, ..Policy::default() }
+    Policy {
+        enforce: true,
+        can_terminate: true,
+        phases,
+        ..Policy::default()
+    }
 }
 
 pub struct Yard {
@@ -70,11 +80,28 @@ impl Yard {
     pub fn gate(&self, policy: &Policy) -> WatcherHandle {
         let fuse = Rc::new(Fuse::default());
         let (clock, weather) = (self.cloud.clock.clone(), self.cloud.weather.clone());
-        let session = store::Session { tables: self.tables.clone(), fuse: fuse.clone(), clock, weather };
-        let link = Link { cloud: self.cloud.clone(), fuse: fuse.clone(), may_change: policy.enforce };
+        let session = store::Session {
+            tables: self.tables.clone(),
+            fuse: fuse.clone(),
+            clock,
+            weather,
+        };
+        let link = Link {
+            cloud: self.cloud.clone(),
+            fuse: fuse.clone(),
+            may_change: policy.enforce,
+        };
         let (world, policy) = (Rc::new(self.cloud.clock.clone()), policy.clone());
         let task = spawn_local(async move {
-            keep_gate(session, world, &Default::default(), link, policy, std::future::pending::<()>()).await;
+            keep_gate(
+                session,
+                world,
+                &Default::default(),
+                link,
+                policy,
+                std::future::pending::<()>(),
+            )
+            .await;
         });
         WatcherHandle::new(fuse, task)
     }
@@ -120,9 +147,18 @@ impl Yard {
             (&mut tables.reporting.orders, &tables.reporting.dossiers)
         };
         // The order is for the node that has the name now, and not for a later one.
-        let known = dossiers.values().find(|own| own.target.name == node && !own.flags.is_gone);
+        let known = dossiers
+            .values()
+            .find(|own| own.target.name == node && !own.flags.is_gone);
         let uid = known.map(|own| own.target.uid.clone());
-        orders.push(Order { id, verb, node: node.into(), uid, by, reason });
+        orders.push(Order {
+            id,
+            verb,
+            node: node.into(),
+            uid,
+            by,
+            reason,
+        });
     }
 
     pub fn disarm(&self, node: Option<&str>, length: Duration) {
@@ -140,21 +176,37 @@ impl Yard {
     /// An operator's condemnation or pardon.
     pub fn rule(&self, kind: Kind, uuid: &str) {
         let before = self.tables().entries([Some(uuid.to_owned())].into_iter());
-        let (time, uuid) = (before.time_after(self.cloud.clock.now().wall), GpuUuid::parse(uuid));
+        let (time, uuid) = (
+            before.time_after(self.cloud.clock.now().wall),
+            GpuUuid::parse(uuid),
+        );
         self.tables().append(
             self.elapsed(),
-            &Event { time, kind, uuid, reason: "by hand".into(), ..Event::default() },
+            &Event {
+                time,
+                kind,
+                uuid,
+                reason: "by hand".into(),
+                ..Event::default()
+            },
         );
     }
 
     pub fn status(&self, uuid: &str) -> Status {
         Status::of(
-            self.tables().ledger.ruling(GpuUuid::parse(uuid).as_ref(), None),
+            self.tables()
+                .ledger
+                .ruling(GpuUuid::parse(uuid).as_ref(), None),
             self.cloud.clock.now().wall,
         )
     }
 
     pub fn records(&self, kind: &str) -> Vec<Record> {
-        self.tables().journal.iter().filter(|record| record.kind == kind).cloned().collect()
+        self.tables()
+            .journal
+            .iter()
+            .filter(|record| record.kind == kind)
+            .cloned()
+            .collect()
     }
 }

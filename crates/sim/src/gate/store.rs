@@ -60,7 +60,11 @@ const REPORTING: i64 = 2;
 
 impl Tables {
     pub fn append(&mut self, at: Duration, event: &Event) {
-        self.ledger.0.entry(event.key().unwrap_or_default()).or_default().apply(event);
+        self.ledger
+            .0
+            .entry(event.key().unwrap_or_default())
+            .or_default()
+            .apply(event);
         self.events.push((at, event.clone()));
     }
 
@@ -91,7 +95,11 @@ impl Session {
     fn open(&self, lease: Option<&GateLease>) -> Result<RefMut<'_, Tables>> {
         match self.tables.borrow_mut() {
             tables if tables.is_down => Err(StoreError::Failed("the database is down".into())),
-            tables if lease.is_some_and(|lease| lease.gate == ENFORCING && lease.epoch != tables.epoch) => {
+            tables
+                if lease.is_some_and(|lease| {
+                    lease.gate == ENFORCING && lease.epoch != tables.epoch
+                }) =>
+            {
                 Err(StoreError::LeaseLost)
             }
             tables => Ok(tables),
@@ -110,8 +118,9 @@ impl Session {
         let (records, end) = (records.after(*saved), records.end());
         *saved = end.max(*saved);
         tables.journal.extend_from_slice(records);
-        if let Some((_, mishap)) =
-            tables.after.take_if(|(kind, _)| records.iter().any(|own| own.kind == *kind))
+        if let Some((_, mishap)) = tables
+            .after
+            .take_if(|(kind, _)| records.iter().any(|own| own.kind == *kind))
         {
             mishap();
         }
@@ -119,27 +128,59 @@ impl Session {
             ENFORCING => (&mut tables.dossiers, &mut tables.orders),
             _ => (&mut tables.reporting.dossiers, &mut tables.reporting.orders),
         };
-        dossiers.extend(changes.dossiers.iter().map(|own| (own.target.uid.clone(), own.clone())));
-        changes.closed.iter().for_each(|uid| _ = dossiers.remove(uid));
+        dossiers.extend(
+            changes
+                .dossiers
+                .iter()
+                .map(|own| (own.target.uid.clone(), own.clone())),
+        );
+        changes
+            .closed
+            .iter()
+            .for_each(|uid| _ = dossiers.remove(uid));
         orders.retain(|order| Some(order.id) > changes.obeyed);
-        let is_inert =
-            changes.ledger.events.is_empty() && changes.requests.is_empty() && changes.breaker.is_none();
-        assert!(lease.gate == ENFORCING || is_inert, "a gate that only reports has acted: {changes:?}");
-        changes.ledger.events.iter().for_each(|event| tables.append(self.clock.elapsed(), event));
+        let is_inert = changes.ledger.events.is_empty()
+            && changes.requests.is_empty()
+            && changes.breaker.is_none();
+        assert!(
+            lease.gate == ENFORCING || is_inert,
+            "a gate that only reports has acted: {changes:?}"
+        );
+        changes
+            .ledger
+            .events
+            .iter()
+            .for_each(|event| tables.append(self.clock.elapsed(), event));
         tables.trip = changes.breaker.clone().unwrap_or(tables.trip.take());
-        let gpus = changes.requests.iter().flat_map(|request| &request.gpus).map(Gpu::key);
+        let gpus = changes
+            .requests
+            .iter()
+            .flat_map(|request| &request.gpus)
+            .map(Gpu::key);
         let situation = Situation {
             gate: tables.gate.clone(),
             stand_downs: tables.stand_downs.clone(),
             is_tripped: tables.trip.is_some(),
             spent: tables.spent.clone(),
-            ordered: tables.orders.iter().map(|order| order.node.clone()).collect(),
+            ordered: tables
+                .orders
+                .iter()
+                .map(|order| order.node.clone())
+                .collect(),
             ledger: tables.entries(gpus.chain(changes.revisions.iter().map(|own| own.event.key()))),
         };
         let rulings = authority::rule(now, &changes.revisions, &changes.requests, situation);
-        rulings.events.iter().for_each(|event| tables.append(self.clock.elapsed(), event));
-        rulings.lapsed.iter().for_each(|key| _ = tables.spent.remove(key));
-        tables.spent.extend(rulings.spend.iter().map(|key| (key.clone(), now)));
+        rulings
+            .events
+            .iter()
+            .for_each(|event| tables.append(self.clock.elapsed(), event));
+        rulings
+            .lapsed
+            .iter()
+            .for_each(|key| _ = tables.spent.remove(key));
+        tables
+            .spent
+            .extend(rulings.spend.iter().map(|key| (key.clone(), now)));
         Ok(rulings.committed())
     }
 }
@@ -155,23 +196,46 @@ impl GateStore for Session {
 
     async fn take_gate(&self, name: &str, enforce: bool) -> Result<Seat> {
         let mut tables = self.open(None)?;
-        tables.records_saved.remove(&if enforce { ENFORCING } else { REPORTING });
+        tables
+            .records_saved
+            .remove(&if enforce { ENFORCING } else { REPORTING });
         if !enforce {
             let dossiers = tables.reporting.dossiers.values().cloned().collect();
-            let lease = GateLease { gate: REPORTING, epoch: 0 };
-            return Ok(Seat::Ours(Box::new(GateTenure { lease, dossiers, trip: None })));
+            let lease = GateLease {
+                gate: REPORTING,
+                epoch: 0,
+            };
+            return Ok(Seat::Ours(Box::new(GateTenure {
+                lease,
+                dossiers,
+                trip: None,
+            })));
         }
         tables.epoch += 1;
         tables.gate = name.to_owned();
-        let (lease, dossiers) =
-            (GateLease { gate: ENFORCING, epoch: tables.epoch }, tables.dossiers.values().cloned().collect());
-        Ok(Seat::Ours(Box::new(GateTenure { lease, dossiers, trip: tables.trip.clone() })))
+        let (lease, dossiers) = (
+            GateLease {
+                gate: ENFORCING,
+                epoch: tables.epoch,
+            },
+            tables.dossiers.values().cloned().collect(),
+        );
+        Ok(Seat::Ours(Box::new(GateTenure {
+            lease,
+            dossiers,
+            trip: tables.trip.clone(),
+        })))
     }
 
     async fn gate_orders(&self, lease: &GateLease) -> Result<Vec<Order>> {
         let read = async {
             let tables = self.open(Some(lease))?;
-            Ok(if lease.gate == ENFORCING { &tables.orders } else { &tables.reporting.orders }.clone())
+            Ok(if lease.gate == ENFORCING {
+                &tables.orders
+            } else {
+                &tables.reporting.orders
+            }
+            .clone())
         };
         self.carry(read).await
     }
@@ -193,8 +257,11 @@ impl GateStore for Session {
     async fn history(&self, gpus: &[Gpu]) -> Result<Vec<Event>> {
         let read = async {
             let (tables, keys) = (self.open(None)?, Vec::from_iter(gpus.iter().map(Gpu::key)));
-            let events =
-                tables.events.iter().map(|(_, event)| event).filter(|event| keys.contains(&event.key()));
+            let events = tables
+                .events
+                .iter()
+                .map(|(_, event)| event)
+                .filter(|event| keys.contains(&event.key()));
             Ok(events.cloned().collect())
         };
         self.fuse.around(self.carry(read)).await
@@ -207,7 +274,9 @@ impl GateStore for Session {
         changes: &Changes,
         records: Numbered<'_>,
     ) -> Result<Answers> {
-        self.fuse.around(self.carry(async { self.commit(lease, now, changes, records) })).await
+        self.fuse
+            .around(self.carry(async { self.commit(lease, now, changes, records) }))
+            .await
     }
 
     async fn leave_gate(&self, _: Moment) -> Result<()> {

@@ -100,7 +100,13 @@ fn normal(rng: &mut Rng) -> f64 {
 impl Scenario {
     /// What `examples/` holds and the demo audits.
     pub fn example() -> Self {
-        Self { length: 3.0 * HOUR, gaps: 1, traffic: 0.004, with_utilisation: true, ..Self::pinged(3, 15.0) }
+        Self {
+            length: 3.0 * HOUR,
+            gaps: 1,
+            traffic: 0.004,
+            with_utilisation: true,
+            ..Self::pinged(3, 15.0)
+        }
     }
 
     /// 16 of 22 idle cards, pinged every 60.78 s for 31 hours, with a few real requests.
@@ -131,11 +137,14 @@ impl Scenario {
             let starts = std::iter::successors(Some(first), |last| {
                 Some(last + timer.period + timer.spread * normal(&mut rng))
             });
-            starts.take_while(|start| *start < self.length.min(timer.during.end)).collect()
+            starts
+                .take_while(|start| *start < self.length.min(timer.during.end))
+                .collect()
         });
         let (pulses, mut requests, mut now) = (pulses.collect(), Vec::new(), 0.0);
         while self.traffic > 0.0 && now < self.length {
-            let start = now - (1.0 - rng.f64()).ln() * self.request_length * (1.0 / self.traffic - 1.0);
+            let start =
+                now - (1.0 - rng.f64()).ln() * self.request_length * (1.0 / self.traffic - 1.0);
             now = start + self.request_length * (0.5 + rng.f64());
             requests.extend((now < self.length).then_some(start..now));
         }
@@ -143,15 +152,25 @@ impl Scenario {
     }
 
     /// Calls `reading` with the time, the card, its watts and its utilisation.
-    pub fn sample(&self, mut reading: impl FnMut(f64, usize, f64, f64) -> io::Result<()>) -> io::Result<()> {
+    pub fn sample(
+        &self,
+        mut reading: impl FnMut(f64, usize, f64, f64) -> io::Result<()>,
+    ) -> io::Result<()> {
         let (events, mut rng) = (self.events(), Rng::with_seed(!self.seed));
         let gaps = Vec::from_iter((0..self.gaps).map(|_| (0.02 + 0.95 * rng.f64()) * self.length));
-        let offsets = Vec::from_iter(
-            (0..self.cards).map(|host| if host == 0 { 0.0 } else { rng.f64() * self.interval }),
-        );
+        let offsets = Vec::from_iter((0..self.cards).map(|host| {
+            if host == 0 {
+                0.0
+            } else {
+                rng.f64() * self.interval
+            }
+        }));
         let noise = Vec::from_iter((0..1 << 16).map(|_| self.noise_w * normal(&mut rng)));
-        let (step_at, mut wander, mut held) =
-            ((0.2 + 0.6 * rng.f64()) * self.length, 0.0, vec![(f64::MIN, 0.0); self.cards]);
+        let (step_at, mut wander, mut held) = (
+            (0.2 + 0.6 * rng.f64()) * self.length,
+            0.0,
+            vec![(f64::MIN, 0.0); self.cards],
+        );
         let since = |starts: &[f64], time: f64| {
             starts[..starts.partition_point(|start| *start <= time)]
                 .last()
@@ -160,8 +179,11 @@ impl Scenario {
 
         for poll in 0..=(self.length / self.interval) as usize {
             let due = poll as f64 * self.interval;
-            let kept =
-                if self.background == Background::RedNoise { (-self.interval / 120.0).exp() } else { 1.0 };
+            let kept = if self.background == Background::RedNoise {
+                (-self.interval / 120.0).exp()
+            } else {
+                1.0
+            };
             wander = wander * kept + normal(&mut rng) * self.interval.sqrt();
             let background = match self.background {
                 Background::Flat => 0.0,
@@ -171,24 +193,43 @@ impl Scenario {
                 Background::RandomWalk => 0.3 * wander.abs(),
                 Background::RedNoise => (30.0 + 1.5 * wander).max(0.0),
             };
-            if gaps.iter().any(|gap| (0.0..0.01 * self.length).contains(&(due - gap))) {
+            if gaps
+                .iter()
+                .any(|gap| (0.0..0.01 * self.length).contains(&(due - gap)))
+            {
                 continue;
             }
             for (host, first) in (0..self.cards).step_by(self.cards_a_host).enumerate() {
-                let time =
-                    ((due + offsets[host] + self.jitter * (2.0 * rng.f64() - 1.0)) * 1e3).round() / 1e3;
-                let read_at = self
-                    .refresh
-                    .map_or(time, |refresh| ((time - 0.4 * self.interval) / refresh).floor() * refresh);
-                let request =
-                    events.requests.get(events.requests.partition_point(|request| request.end < read_at));
+                let time = ((due + offsets[host] + self.jitter * (2.0 * rng.f64() - 1.0)) * 1e3)
+                    .round()
+                    / 1e3;
+                let read_at = self.refresh.map_or(time, |refresh| {
+                    ((time - 0.4 * self.interval) / refresh).floor() * refresh
+                });
+                let request = events.requests.get(
+                    events
+                        .requests
+                        .partition_point(|request| request.end < read_at),
+                );
                 let is_busy = request.is_some_and(|request| request.start <= read_at);
-                let ages = Vec::from_iter(events.pulses.iter().map(|starts| since(starts, read_at)));
-                for (card, held) in held.iter_mut().enumerate().skip(first).take(self.cards_a_host) {
-                    let own =
-                        || self.timers.iter().zip(&ages).filter(|(timer, _)| timer.cards.contains(&card));
-                    let (is_working, hot) =
-                        (card < self.working, own().filter(|(timer, age)| **age < timer.hot));
+                let ages =
+                    Vec::from_iter(events.pulses.iter().map(|starts| since(starts, read_at)));
+                for (card, held) in held
+                    .iter_mut()
+                    .enumerate()
+                    .skip(first)
+                    .take(self.cards_a_host)
+                {
+                    let own = || {
+                        self.timers
+                            .iter()
+                            .zip(&ages)
+                            .filter(|(timer, _)| timer.cards.contains(&card))
+                    };
+                    let (is_working, hot) = (
+                        card < self.working,
+                        own().filter(|(timer, age)| **age < timer.hot),
+                    );
                     // Clocks are up or down, so causes that overlap do not add.
                     let above = hot
                         .map(|(timer, _)| timer.watts)
@@ -197,10 +238,13 @@ impl Scenario {
                         let level = FLOOR_W + above + background * f64::from(is_working);
                         *held = (
                             read_at,
-                            level + noise[usize::from(rng.u16(..))] * if above > 0.0 { 3.0 } else { 1.0 },
+                            level
+                                + noise[usize::from(rng.u16(..))]
+                                    * if above > 0.0 { 3.0 } else { 1.0 },
                         );
                     }
-                    let computes = is_busy && is_working || own().any(|(timer, age)| *age < timer.computing);
+                    let computes =
+                        is_busy && is_working || own().any(|(timer, age)| *age < timer.computing);
                     reading(time, card, held.1.max(0.1), 100.0 * f64::from(computes))?;
                 }
             }
@@ -210,24 +254,47 @@ impl Scenario {
 
     /// As `timestamp,device,watts`, with times in RFC 3339 or in Unix seconds.
     pub fn write_csv(&self, mut out: impl Write, rfc_3339: bool) -> io::Result<()> {
-        writeln!(out, "timestamp,device,watts{}", if self.with_utilisation { ",utilisation" } else { "" })?;
+        writeln!(
+            out,
+            "timestamp,device,watts{}",
+            if self.with_utilisation {
+                ",utilisation"
+            } else {
+                ""
+            }
+        )?;
         let mut stamp = (f64::NAN, String::new());
         self.sample(|time, card, watts, utilisation| {
             if stamp.0 != time {
                 stamp = (
                     time,
-                    if rfc_3339 { format!("{:.3}", timestamp(time)) } else { format!("{:.3}", START + time) },
+                    if rfc_3339 {
+                        format!("{:.3}", timestamp(time))
+                    } else {
+                        format!("{:.3}", START + time)
+                    },
                 );
             }
             let hundredths = (watts * 100.0).round() as u32;
-            write!(out, "{},gpu{card},{}.{:02}", stamp.1, hundredths / 100, hundredths % 100)?;
-            if self.with_utilisation { writeln!(out, ",{utilisation}") } else { writeln!(out) }
+            write!(
+                out,
+                "{},gpu{card},{}.{:02}",
+                stamp.1,
+                hundredths / 100,
+                hundredths % 100
+            )?;
+            if self.with_utilisation {
+                writeln!(out, ",{utilisation}")
+            } else {
+                writeln!(out)
+            }
         })
     }
 
     pub fn csv(&self) -> Vec<u8> {
         let mut csv = Vec::new();
-        self.write_csv(&mut csv, false).expect("memory takes any write");
+        self.write_csv(&mut csv, false)
+            .expect("memory takes any write");
         csv
     }
 
@@ -239,10 +306,13 @@ impl Scenario {
 /// Generated CSV, read as a user's file would be.
 pub fn read_back(csv: &[u8]) -> Trace {
     let options = Options::default();
-    let Ok(Content::Log(log)) = read::read(csv, &options) else { unreachable!("it is plain CSV") };
+    let Ok(Content::Log(log)) = read::read(csv, &options) else {
+        unreachable!("it is plain CSV")
+    };
     Trace::assemble(vec![("generated".into(), log)], &options).expect("it is plain CSV")
 }
 
 fn timestamp(time: f64) -> jiff::Timestamp {
-    jiff::Timestamp::from_millisecond(((START + time) * 1e3).round() as i64).expect("scenarios last days")
+    jiff::Timestamp::from_millisecond(((START + time) * 1e3).round() as i64)
+        .expect("scenarios last days")
 }

@@ -67,12 +67,17 @@ impl Serving {
         let gaps = Vec::from_iter((0..self.gaps).map(|_| rng.f64() * self.length));
         let mut polls = Vec::new();
         for replica in 0..self.replicas {
-            let restarts = Vec::from_iter((0..self.restarts).map(|_| (rng.f64() * self.length).floor()));
+            let restarts =
+                Vec::from_iter((0..self.restarts).map(|_| (rng.f64() * self.length).floor()));
             let (mut tokens, mut due) = ([7e8, 3e9], rng.f64() * self.interval);
             let (mut stray, mut mix, mut last_token) = (0.0, 4.0, f64::MIN);
             for time in (0..self.length as u32).map(f64::from) {
                 stray = stray * 0.99 + normal(&mut rng) * self.unrest * 0.141;
-                mix = if rng.f64() < 1e-3 { 1.0 + 6.0 * rng.f64() } else { mix };
+                mix = if rng.f64() < 1e-3 {
+                    1.0 + 6.0 * rng.f64()
+                } else {
+                    mix
+                };
                 let day = self.swing[0]
                     + (self.swing[1] - self.swing[0]) * (1.0 - (TAU * time / 86_400.0).cos()) / 2.0;
                 let output = (day + stray).clamp(0.0, 1.0) * self.full_rate;
@@ -81,14 +86,24 @@ impl Serving {
                     tokens = [0.0; 2];
                 }
                 if due < time + 1.0
-                    && !gaps.iter().any(|gap| (0.0..0.01 * self.length).contains(&(due - gap)))
+                    && !gaps
+                        .iter()
+                        .any(|gap| (0.0..0.01 * self.length).contains(&(due - gap)))
                 {
-                    let tail = if time - last_token < self.tail[1] { self.tail[0] } else { 0.0 };
-                    let each = (self.idle_w + tail + output * (self.joules[0] + mix * self.joules[1]))
-                        / self.cards_each as f64;
+                    let tail = if time - last_token < self.tail[1] {
+                        self.tail[0]
+                    } else {
+                        0.0
+                    };
+                    let each =
+                        (self.idle_w + tail + output * (self.joules[0] + mix * self.joules[1]))
+                            / self.cards_each as f64;
                     let watts = (0..self.cards_each)
                         .map(|_| (each * (1.0 + 0.02 * normal(&mut rng)) * 10.0).round() / 10.0);
-                    let so_far = [tokens[0] + output * (due - time), tokens[1] + output * mix * (due - time)];
+                    let so_far = [
+                        tokens[0] + output * (due - time),
+                        tokens[1] + output * mix * (due - time),
+                    ];
                     polls.push(Poll {
                         time: (due * 1e3).round() / 1e3,
                         replica,
@@ -105,15 +120,31 @@ impl Serving {
 
     /// The power and the tokens.
     pub fn csv(&self) -> [String; 2] {
-        let mut files =
-            ["timestamp,device,watts\n", "timestamp,instance,model,output_tokens,prompt_tokens\n"]
-                .map(String::from);
-        for Poll { time, replica, watts, tokens: [output, input] } in self.polls() {
+        let mut files = [
+            "timestamp,device,watts\n",
+            "timestamp,instance,model,output_tokens,prompt_tokens\n",
+        ]
+        .map(String::from);
+        for Poll {
+            time,
+            replica,
+            watts,
+            tokens: [output, input],
+        } in self.polls()
+        {
             let time = START + time;
             for (card, watts) in watts.iter().enumerate() {
-                let _ = writeln!(files[0], "{time:.3},gpu{},{watts}", replica * self.cards_each + card);
+                let _ = writeln!(
+                    files[0],
+                    "{time:.3},gpu{},{watts}",
+                    replica * self.cards_each + card
+                );
             }
-            let _ = writeln!(files[1], "{time:.3},{replica},{},{output},{input}", Self::model(replica));
+            let _ = writeln!(
+                files[1],
+                "{time:.3},{replica},{},{output},{input}",
+                Self::model(replica)
+            );
         }
         files
     }

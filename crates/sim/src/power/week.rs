@@ -86,8 +86,9 @@ struct Script {
 
 impl Script {
     fn of(rng: &mut Rng) -> Self {
-        let mut after =
-            |start: f64, shortest: f64, longest: f64| start + shortest + rng.f64() * (longest - shortest);
+        let mut after = |start: f64, shortest: f64, longest: f64| {
+            start + shortest + rng.f64() * (longest - shortest)
+        };
         let hang = after(4.0 * DAY, 0.0, DAY);
         let outage = after(2.0 * DAY, 2.0 * HOUR, 12.0 * HOUR);
         let mut script = Self {
@@ -110,12 +111,20 @@ impl Script {
 fn suffix(seed: usize, length: usize) -> String {
     let letters = b"bcdfghjklmnpqrstvwxz2456789";
     let mut rng = Rng::with_seed(seed as u64);
-    (0..length).map(|_| char::from(letters[rng.usize(..letters.len())])).collect()
+    (0..length)
+        .map(|_| char::from(letters[rng.usize(..letters.len())]))
+        .collect()
 }
 
 impl Week {
     pub fn new(seed: u64) -> Self {
-        Self { seed, interval: 60.0, upgrade: Upgrade::Never, has_exported_labels: false, fixed_at: None }
+        Self {
+            seed,
+            interval: 60.0,
+            upgrade: Upgrade::Never,
+            has_exported_labels: false,
+            fixed_at: None,
+        }
     }
 
     /// In microseconds.
@@ -126,10 +135,20 @@ impl Week {
     /// The pods on a card, or on each of its MIG slices.
     fn pods(&self, script: &Script, card: usize, time: f64) -> Vec<Option<Pod>> {
         let pod = |namespace, workload, ending: String, model, doing| {
-            Some(Pod { namespace, workload, name: format!("{workload}-{ending}"), model, doing })
+            Some(Pod {
+                namespace,
+                workload,
+                name: format!("{workload}-{ending}"),
+                model,
+                doing,
+            })
         };
         let deployed = |revision: usize, replica: usize| {
-            format!("{}-{}", suffix(revision, 10), suffix(100 * revision + replica + 1000, 5))
+            format!(
+                "{}-{}",
+                suffix(revision, 10),
+                suffix(100 * revision + replica + 1000, 5)
+            )
         };
         let work_if = |works: bool| if works { Doing::Work } else { Doing::Rest };
         let is_office_time = time < 5.0 * DAY && (9.0 * HOUR..17.0 * HOUR).contains(&(time % DAY));
@@ -137,19 +156,47 @@ impl Week {
         match card {
             0..16 => {
                 let ending = deployed((time / (2.0 * DAY)) as usize, card / 8);
-                vec![pod("inference", "llama-70b", ending, Some("llama-70b"), Doing::Work)]
+                vec![pod(
+                    "inference",
+                    "llama-70b",
+                    ending,
+                    Some("llama-70b"),
+                    Doing::Work,
+                )]
             }
             16 | 17 => {
-                vec![pod("support", "helpdesk", deployed(7, 0), Some("mistral-7b"), work_if(is_office_time))]
+                vec![pod(
+                    "support",
+                    "helpdesk",
+                    deployed(7, 0),
+                    Some("mistral-7b"),
+                    work_if(is_office_time),
+                )]
             }
             18 | 19 if is_fixed => vec![pod("training", "finetune", "0".into(), None, Doing::Work)],
-            18 => vec![pod("research", "notebook", "0".into(), None, work_if(time < script.notebook_left))],
+            18 => vec![pod(
+                "research",
+                "notebook",
+                "0".into(),
+                None,
+                work_if(time < script.notebook_left),
+            )],
             19 => {
                 let ending = deployed(10 + (time / (0.5 * DAY)) as usize, 0);
-                vec![pod("sales", "old-demo", ending, Some("phi-3"), Doing::Probes)]
+                vec![pod(
+                    "sales",
+                    "old-demo",
+                    ending,
+                    Some("phi-3"),
+                    Doing::Probes,
+                )]
             }
             20..24 => {
-                let doing = if script.hang.contains(&time) { Doing::Spin } else { Doing::Work };
+                let doing = if script.hang.contains(&time) {
+                    Doing::Spin
+                } else {
+                    Doing::Work
+                };
                 vec![pod("training", "pretrain", "worker-0".into(), None, doing)]
             }
             24 => vec![
@@ -181,16 +228,26 @@ impl Week {
         ];
         if let Some(slice) = slice {
             labels.push(("GPU_I_ID", (slice + 1).to_string()));
-            labels.push(("GPU_I_PROFILE", format!("{}g.{}gb", SLICES[slice], 10 * SLICES[slice])));
+            labels.push((
+                "GPU_I_PROFILE",
+                format!("{}g.{}gb", SLICES[slice], 10 * SLICES[slice]),
+            ));
         }
         let mut names = ["namespace", "pod"];
         if self.has_exported_labels {
             labels.push(("namespace", "gpu-operator".into()));
-            labels.push(("pod", format!("nvidia-dcgm-exporter-{}", suffix(card / 8, 5))));
+            labels.push((
+                "pod",
+                format!("nvidia-dcgm-exporter-{}", suffix(card / 8, 5)),
+            ));
             names = ["exported_namespace", "exported_pod"];
         }
         if let Some(pod) = pod {
-            labels.extend(names.into_iter().zip([pod.namespace.into(), pod.name.clone()]));
+            labels.extend(
+                names
+                    .into_iter()
+                    .zip([pod.namespace.into(), pod.name.clone()]),
+            );
         }
         labels
     }
@@ -222,11 +279,16 @@ impl Week {
                     ("namespace", pod.namespace.into()),
                     ("pod", pod.name.clone()),
                 ];
-                telemetry.series.entry(labels).or_default().push((START + time, *total));
+                telemetry
+                    .series
+                    .entry(labels)
+                    .or_default()
+                    .push((START + time, *total));
                 let made = match pod.doing {
                     Doing::Work => (self.interval * (500.0 + 1000.0 * rng.f64())).round(),
                     Doing::Probes => {
-                        ((time + self.interval) / PROBE_EVERY).floor() - (time / PROBE_EVERY).floor()
+                        ((time + self.interval) / PROBE_EVERY).floor()
+                            - (time / PROBE_EVERY).floor()
                     }
                     Doing::Rest | Doing::Spin => 0.0,
                 };
@@ -259,7 +321,11 @@ impl Week {
             Upgrade::Before => true,
         };
         for (place, pod) in pods.iter().enumerate() {
-            let share = if is_mig { f64::from(SLICES[place]) / 7.0 } else { 1.0 / pods.len() as f64 };
+            let share = if is_mig {
+                f64::from(SLICES[place]) / 7.0
+            } else {
+                1.0 / pods.len() as f64
+            };
             let hours = share * self.interval / HOUR;
             let truth = telemetry.truth(pod.as_ref());
             truth.gpu_hours += hours;
@@ -287,7 +353,10 @@ impl Week {
                 (false, true) => ("DCGM_FI_DEV_GPU_UTIL_RATIO", percent / 100.0),
             };
             let others = match is_renamed {
-                false => [("DCGM_FI_DEV_POWER_USAGE", watts), ("DCGM_FI_DEV_FB_USED", mebibytes)],
+                false => [
+                    ("DCGM_FI_DEV_POWER_USAGE", watts),
+                    ("DCGM_FI_DEV_FB_USED", mebibytes),
+                ],
                 true => [
                     ("DCGM_FI_DEV_BOARD_POWER_WATTS", watts),
                     ("DCGM_FI_DEV_FB_USED_BYTES", mebibytes * 1_048_576.0),
@@ -295,8 +364,15 @@ impl Week {
             };
             let labels = self.card_labels(card, is_mig.then_some(place), pod.as_ref());
             for (name, value) in others.into_iter().chain([utilisation]) {
-                let series = [("__name__", name.to_owned())].into_iter().chain(labels.clone()).collect();
-                telemetry.series.entry(series).or_default().push((START + time, value));
+                let series = [("__name__", name.to_owned())]
+                    .into_iter()
+                    .chain(labels.clone())
+                    .collect();
+                telemetry
+                    .series
+                    .entry(series)
+                    .or_default()
+                    .push((START + time, value));
             }
         }
     }
@@ -304,15 +380,24 @@ impl Week {
 
 impl Telemetry {
     fn truth(&mut self, pod: Option<&Pod>) -> &mut Truth {
-        let name = pod.map_or([""; 3], |pod| [pod.namespace, pod.workload, pod.model.unwrap_or_default()]);
+        let name = pod.map_or([""; 3], |pod| {
+            [pod.namespace, pod.workload, pod.model.unwrap_or_default()]
+        });
         self.bill.entry(name).or_default()
     }
 
     /// Each series as Prometheus's text names it, with its samples.
     pub fn named(&self) -> impl Iterator<Item = (String, &[(f64, f64)])> {
         self.series.iter().map(|(labels, samples)| {
-            let pairs = Vec::from_iter(labels[1..].iter().map(|(name, value)| format!("{name}=\"{value}\"")));
-            (format!("{}{{{}}}", labels[0].1, pairs.join(",")), samples.as_slice())
+            let pairs = Vec::from_iter(
+                labels[1..]
+                    .iter()
+                    .map(|(name, value)| format!("{name}=\"{value}\"")),
+            );
+            (
+                format!("{}{{{}}}", labels[0].1, pairs.join(",")),
+                samples.as_slice(),
+            )
         })
     }
 
@@ -328,9 +413,15 @@ impl Telemetry {
                 let _ = write!(values, "[{time},\"{value}\"],");
             }
             if values.pop().is_some() {
-                let pairs =
-                    Vec::from_iter(labels.iter().map(|(name, value)| format!("\"{name}\":\"{value}\"")));
-                entries.push(format!("{{\"metric\":{{{}}},\"values\":[{values}]}}", pairs.join(",")));
+                let pairs = Vec::from_iter(
+                    labels
+                        .iter()
+                        .map(|(name, value)| format!("\"{name}\":\"{value}\"")),
+                );
+                entries.push(format!(
+                    "{{\"metric\":{{{}}},\"values\":[{values}]}}",
+                    pairs.join(",")
+                ));
             }
         }
         format!(
@@ -340,10 +431,22 @@ impl Telemetry {
     }
 
     /// Reads it as from a server, in batches of so many hours. `change_at` is in seconds into the week.
-    pub fn fleet(&self, question: &Question, hours_at_once: usize, change_at: Option<f64>) -> Fleet {
+    pub fn fleet(
+        &self,
+        question: &Question,
+        hours_at_once: usize,
+        change_at: Option<f64>,
+    ) -> Fleet {
         let card_options = question.reading(Options::default());
-        let token_options = Options { tokens: Some(tokens::Tokens::default()), ..card_options.clone() };
-        let builder = FleetBuilder::new(Week::span(), 0, change_at.map(|at| ((START + at) * 1e6) as i64));
+        let token_options = Options {
+            tokens: Some(tokens::Tokens::default()),
+            ..card_options.clone()
+        };
+        let builder = FleetBuilder::new(
+            Week::span(),
+            0,
+            change_at.map(|at| ((START + at) * 1e6) as i64),
+        );
         let mut intake = Intake::new(builder, &card_options, &token_options).with_batches_of(1);
         for hour in (0..7 * 24).step_by(hours_at_once) {
             let [from, to] = [hour, hour + hours_at_once].map(|hour| START + hour as f64 * HOUR);
@@ -354,6 +457,10 @@ impl Telemetry {
                     .expect("the replies are valid");
             }
         }
-        intake.finish().ok().flatten().expect("the week has readings")
+        intake
+            .finish()
+            .ok()
+            .flatten()
+            .expect("the week has readings")
     }
 }

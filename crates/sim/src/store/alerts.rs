@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use wattchdog_control::Moment;
 use wattchdog_control::sentinel::State;
 use wattchdog_runtime::alerts::{
-    Alert, AlertStore, Change, Firing, Handover, JUST_RESTORED, Notification, Restore, Review, Survey,
+    Alert, AlertStore, Change, Firing, Handover, JUST_RESTORED, Notification, Restore, Review,
+    Survey,
 };
 use wattchdog_runtime::store::{Result, StoreError};
 
@@ -15,15 +16,32 @@ impl Tables {
     fn survey(&self, now: Moment) -> Survey {
         let mut restores = HashMap::new();
         for (name, row) in &self.subjects {
-            let Some(action) = row.restores.last.map(|id| &self.actions[id as usize]) else { continue };
+            let Some(action) = row.restores.last.map(|id| &self.actions[id as usize]) else {
+                continue;
+            };
             let is_recent = now.since(action.permit.started) < JUST_RESTORED;
             let is_unconfirmed = matches!(row.snapshot.state, State::Restoring | State::Recovering);
             if !action.is_by_hand && (is_recent || is_unconfirmed) {
-                restores.insert(name.clone(), Restore { cause: action.cause, is_recent });
+                restores.insert(
+                    name.clone(),
+                    Restore {
+                        cause: action.cause,
+                        is_recent,
+                    },
+                );
             }
         }
-        let subjects = self.subjects.values().map(|row| self.standing(row)).collect();
-        Survey { subjects, restores, stand_downs: self.stand_downs.clone(), ..Survey::default() }
+        let subjects = self
+            .subjects
+            .values()
+            .map(|row| self.standing(row))
+            .collect();
+        Survey {
+            subjects,
+            restores,
+            stand_downs: self.stand_downs.clone(),
+            ..Survey::default()
+        }
     }
 
     fn post(&mut self, alert: &Alert, change: Change, now: Moment) {
@@ -43,8 +61,13 @@ impl MemoryStore {
     }
 
     pub(crate) fn take_outbox(&self) -> Vec<Notification> {
-        let Ok(mut tables) = self.tables() else { return Vec::new() };
-        tables.writable().map(|tables| std::mem::take(&mut tables.outbox)).unwrap_or_default()
+        let Ok(mut tables) = self.tables() else {
+            return Vec::new();
+        };
+        tables
+            .writable()
+            .map(|tables| std::mem::take(&mut tables.outbox))
+            .unwrap_or_default()
     }
 }
 
@@ -55,9 +78,15 @@ impl AlertStore for MemoryStore {
         if tables.outage == Some(Outage::FailsReviews) {
             return Err(StoreError::Failed("a row is damaged".into()));
         }
-        let survey = Survey { is_settling: more.is_settling, ..tables.survey(now) };
+        let survey = Survey {
+            is_settling: more.is_settling,
+            ..tables.survey(now)
+        };
         let mut records = Vec::new();
-        for (alert, change) in tables.alerts.changes_to(&survey.alerts(now, &tables.alerts)) {
+        for (alert, change) in tables
+            .alerts
+            .changes_to(&survey.alerts(now, &tables.alerts))
+        {
             tables.writable()?.alerts.apply(&alert, change);
             if change.is_told() {
                 tables.post(&alert, change, now);
@@ -65,15 +94,25 @@ impl AlertStore for MemoryStore {
             }
         }
         tables.journal.extend_from_slice(&records);
-        Ok(Review { records, firing: tables.alerts.clone() })
+        Ok(Review {
+            records,
+            firing: tables.alerts.clone(),
+        })
     }
 
     async fn adopt(&self, now: Moment, handover: &Handover) -> Result<()> {
         self.unless_hung().await;
         let mut tables = self.tables()?;
         let tables = tables.writable()?;
-        let pending = Vec::from_iter(tables.outbox.iter().map(|waiting| waiting.alert.subject.clone()));
-        tables.outbox.extend(handover.unsent.values().flatten().cloned());
+        let pending = Vec::from_iter(
+            tables
+                .outbox
+                .iter()
+                .map(|waiting| waiting.alert.subject.clone()),
+        );
+        tables
+            .outbox
+            .extend(handover.unsent.values().flatten().cloned());
         for (alert, change) in &handover.changes {
             if tables.alerts.has(&alert.name, &alert.subject) == (*change == Change::Began) {
                 continue;

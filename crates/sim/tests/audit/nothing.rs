@@ -17,12 +17,21 @@ fn noise_traffic_days_steps_and_walks_give_no_source() {
         (RandomWalk, 0.0),
         (RedNoise, 0.0),
     ];
-    let paces =
-        [(1.0, 1.0), (5.0, 6.0), (15.0, 31.0), (30.0, 6.0), (15.0, 0.5), (60.0, 120.0), (120.0, 400.0)];
+    let paces = [
+        (1.0, 1.0),
+        (5.0, 6.0),
+        (15.0, 31.0),
+        (30.0, 6.0),
+        (15.0, 0.5),
+        (60.0, 120.0),
+        (120.0, 400.0),
+    ];
     let seeds = seeds(224);
     let alarms = Vec::from_iter(seeds.clone().filter_map(|seed| {
-        let ((background, traffic), (interval, hours)) =
-            (kinds[seed as usize % kinds.len()], paces[seed as usize % paces.len()]);
+        let ((background, traffic), (interval, hours)) = (
+            kinds[seed as usize % kinds.len()],
+            paces[seed as usize % paces.len()],
+        );
         let scenario = Scenario {
             length: hours * HOUR,
             cards: 6,
@@ -38,6 +47,10 @@ fn noise_traffic_days_steps_and_walks_give_no_source() {
             .filter(|found| !found.is_empty())
             .map(|found| format!("seed {seed}, {background:?}: {found}"))
     }));
-    println!("{} of {} traces without a source gave one", alarms.len(), seeds.end);
+    println!(
+        "{} of {} traces without a source gave one",
+        alarms.len(),
+        seeds.end
+    );
     assert!(alarms.len() as u64 * 100 <= seeds.end, "{alarms:#?}");
 }

@@ -16,7 +16,10 @@ fn seeds(usual: u64) -> std::ops::Range<u64> {
 
 fn tokens(file: &str, by: Option<&str>) -> Result<TokenLog, String> {
     let options = Options {
-        tokens: Some(read::tokens::Tokens { by: by.map(String::from), columns: Vec::new() }),
+        tokens: Some(read::tokens::Tokens {
+            by: by.map(String::from),
+            columns: Vec::new(),
+        }),
         ..Options::default()
     };
     let log = read::read(file.as_bytes(), &options).and_then(|content| match content {
@@ -37,11 +40,24 @@ fn measure([watts, counts]: &[String; 2], known: Machine) -> Measured {
 }
 
 fn tariff(per_kwh: f64, per_hour: f64) -> Tariff {
-    let price = |amount| Some(wattchdog_energy::money::Price { amount, currency: None });
-    Tariff { per_kwh: price(per_kwh), per_hour: price(per_hour), pue: 1.3, grams_per_kwh: Some(400.0) }
+    let price = |amount| {
+        Some(wattchdog_energy::money::Price {
+            amount,
+            currency: None,
+        })
+    };
+    Tariff {
+        per_kwh: price(per_kwh),
+        per_hour: price(per_hour),
+        pue: 1.3,
+        grams_per_kwh: Some(400.0),
+    }
 }
 
 #[track_caller]
 fn assert_near(found: f64, expected: f64, share: f64) {
-    assert!((found - expected).abs() <= share * expected.abs(), "{found} is not {expected}");
+    assert!(
+        (found - expected).abs() <= share * expected.abs(),
+        "{found} is not {expected}"
+    );
 }

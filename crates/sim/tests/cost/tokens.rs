@@ -14,8 +14,10 @@ fn total(file: &str) -> String {
 }
 
 fn running(totals: &[u32]) -> String {
-    let rows =
-        totals.iter().zip(0..).map(|(total, minute)| format!("{},{total}\n", 1_772_409_600 + minute * 60));
+    let rows = totals
+        .iter()
+        .zip(0..)
+        .map(|(total, minute)| format!("{},{total}\n", 1_772_409_600 + minute * 60));
     format!("timestamp,tokens\n{}", String::from_iter(rows))
 }
 
@@ -47,27 +49,43 @@ fn a_reset_adds_what_was_counted_since_unless_that_cannot_be() {
     assert_eq!(total(&running(&[9000, 9100, 9200, 30, 130])), "330");
     assert_eq!(total(&running(&[9000, 9100, 9200, 5000, 5100])), "400");
     assert_eq!(total(&running(&[9000, 9100, 0, 9300])), "300");
-    assert_eq!(total(&running(&[9000, 9100, 4000, 4050, 9400, 9500])), "500");
+    assert_eq!(
+        total(&running(&[9000, 9100, 4000, 4050, 9400, 9500])),
+        "500"
+    );
 }
 
 #[test]
 fn what_is_no_running_total_is_refused() {
-    assert!(total(&running(&[50, 90, 40, 30, 80, 20, 10, 70, 30, 20, 10])).contains("falls too often"));
+    assert!(
+        total(&running(&[50, 90, 40, 30, 80, 20, 10, 70, 30, 20, 10])).contains("falls too often")
+    );
     assert!(
         total("timestamp,tokens\n1772409600,1\n1772409600,900\n1772409660,5\n1772409660,950\n")
             .contains("same times")
     );
-    assert!(total("timestamp,prompt_tokens\n1772409600,1\n1772409660,5\n").contains("no count of output"));
-    assert!(total("timestamp,requests\n1772409600,1\n1772409660,5\n").contains("no column of tokens"));
+    assert!(
+        total("timestamp,prompt_tokens\n1772409600,1\n1772409660,5\n")
+            .contains("no count of output")
+    );
+    assert!(
+        total("timestamp,requests\n1772409600,1\n1772409660,5\n").contains("no column of tokens")
+    );
     assert!(total(&running(&[1, 2, 3]).replace(",2", ",two")).contains("line 3"));
-    let joined =
-        Vec::from_iter((0..100).map(|minute| minute * 100 + if minute > 50 { 9_000_000 } else { 0 }));
+    let joined = Vec::from_iter(
+        (0..100).map(|minute| minute * 100 + if minute > 50 { 9_000_000 } else { 0 }),
+    );
     assert!(total(&running(&joined)).contains("leaps by 9,000,100"));
     assert!(
         total("timestamp,prompt_tokens,total_tokens\n1772409600,1,2\n1772409660,5,9\n")
             .contains("not the output")
     );
-    assert!(tokens(&running(&[1, 2]), Some("model")).err().unwrap().contains("\"model\""));
+    assert!(
+        tokens(&running(&[1, 2]), Some("model"))
+            .err()
+            .unwrap()
+            .contains("\"model\"")
+    );
 }
 
 /// 200 requests at uneven times. `row` is given a request's number, its time and its output tokens.
@@ -86,20 +104,30 @@ fn requests(header: &str, row: impl Fn(u32, f64, u32) -> String) -> (String, Str
 #[test]
 fn one_row_for_each_request_is_added_up() {
     let files = [
-        requests("TIMESTAMP,ContextTokens,GeneratedTokens\n", |n, time, out| {
-            format!("{time},{},{out}", n * 37 % 50)
+        requests(
+            "TIMESTAMP,ContextTokens,GeneratedTokens\n",
+            |n, time, out| format!("{time},{},{out}", n * 37 % 50),
+        ),
+        requests("time,contexttokens,GENERATEDTOKENS\n", |_, time, out| {
+            format!("{time},9,{out}")
         }),
-        requests("time,contexttokens,GENERATEDTOKENS\n", |_, time, out| format!("{time},9,{out}")),
         requests("time,tokens\n", |_, time, out| format!("{time},{out}")),
-        requests("time,key,completion_tokens\n", |n, time, out| format!("{time},k{n},{out}")),
-        requests("time,user,completion_tokens\n", |n, time, out| format!("{time},u{},{out}", (n + out) % 40)),
-        requests("time,Request tokens,Response tokens,Total tokens\n", |_, time, out| {
-            format!("{time},9,{out},{}", out + 9)
+        requests("time,key,completion_tokens\n", |n, time, out| {
+            format!("{time},k{n},{out}")
         }),
+        requests("time,user,completion_tokens\n", |n, time, out| {
+            format!("{time},u{},{out}", (n + out) % 40)
+        }),
+        requests(
+            "time,Request tokens,Response tokens,Total tokens\n",
+            |_, time, out| format!("{time},9,{out},{}", out + 9),
+        ),
         requests("time,prompt_tokens,output_tokens\n", |n, _, out| {
             format!("{},9,{out}", 1_772_409_600 + n * 60)
         }),
-        requests("time_ms,input_length,output_length\n", |n, _, out| format!("{},9,{out}", n * 250)),
+        requests("time_ms,input_length,output_length\n", |n, _, out| {
+            format!("{},9,{out}", n * 250)
+        }),
         requests("", |n, time, out| {
             let usage = format!(
                 r#""completion_tokens":{out},"completion_tokens_details":{{"reasoning_tokens":{out}}}"#
@@ -116,9 +144,17 @@ fn one_row_for_each_request_is_added_up() {
 
 #[test]
 fn counters_are_not_taken_for_requests() {
-    let (in_turn, _) = requests("time,tokens\n", |n, time, _| format!("{time}.{n:03},{}", n % 2 * 5000 + n));
-    assert!(total(&in_turn).contains("falls too often"), "{}", total(&in_turn));
-    let (growing, _) = requests("time,tokens\n", |n, time, _| format!("{time}.{n:03},{}", n * 100));
+    let (in_turn, _) = requests("time,tokens\n", |n, time, _| {
+        format!("{time}.{n:03},{}", n % 2 * 5000 + n)
+    });
+    assert!(
+        total(&in_turn).contains("falls too often"),
+        "{}",
+        total(&in_turn)
+    );
+    let (growing, _) = requests("time,tokens\n", |n, time, _| {
+        format!("{time}.{n:03},{}", n * 100)
+    });
     assert_eq!(total(&growing), "19900");
     let (stuck, _) = requests("time,tokens\n", |_, time, _| format!("{time},7000000"));
     assert_eq!(total(&stuck), "0");
@@ -126,13 +162,18 @@ fn counters_are_not_taken_for_requests() {
 
 #[test]
 fn whole_numbers_as_the_times_of_requests_need_their_unit() {
-    let (file, _) = requests("timestamp,output_length\n", |n, _, out| format!("{},{out}", n * 20));
+    let (file, _) = requests("timestamp,output_length\n", |n, _, out| {
+        format!("{},{out}", n * 20)
+    });
     assert!(total(&file).contains("seconds or milliseconds"));
 }
 
 #[test]
 fn an_id_on_each_request_does_not_run_into_the_limit_of_series() {
     let row = |n: u32| format!("{},{n:032x},2\n", 1_772_409_600 + n / 100);
-    let file = format!("time,id,output_length\n{}", String::from_iter((0..510_000).map(row)));
+    let file = format!(
+        "time,id,output_length\n{}",
+        String::from_iter((0..510_000).map(row))
+    );
     assert_eq!(total(&file), "1020000");
 }

@@ -53,7 +53,10 @@ impl Play<'_> {
     /// A gate that has died is started again within minutes.
     async fn pass(&mut self, time: Duration) {
         let end = self.yard.elapsed() + time;
-        while let Some(left) = end.checked_sub(self.yard.elapsed()).filter(|left| !left.is_zero()) {
+        while let Some(left) = end
+            .checked_sub(self.yard.elapsed())
+            .filter(|left| !left.is_zero())
+        {
             self.yard.pass(left.min(minutes(2))).await;
             if self.is_all_good {
                 rules::check_floor(self.yard, self.old);
@@ -61,7 +64,10 @@ impl Play<'_> {
             if self.gate.is_dead() && !self.yard.tables().is_down {
                 self.gate.kill();
                 self.tally.add("crash", 1);
-                self.gate = self.yard.gate(&Policy { enforce: !self.is_reporting, ..self.policy.clone() });
+                self.gate = self.yard.gate(&Policy {
+                    enforce: !self.is_reporting,
+                    ..self.policy.clone()
+                });
             }
         }
     }
@@ -69,24 +75,41 @@ impl Play<'_> {
     fn set_reporting(&mut self, is_reporting: bool) {
         self.gate.kill();
         self.is_reporting = is_reporting;
-        self.gate = self.yard.gate(&Policy { enforce: !is_reporting, ..self.policy.clone() });
+        self.gate = self.yard.gate(&Policy {
+            enforce: !is_reporting,
+            ..self.policy.clone()
+        });
     }
 
     fn order(&mut self, verb: Verb, node: &Instance) {
         self.tally.add(&format!("order to {}", verb.name()), 1);
-        *self.history.fresh_starts.entry(node.node.target.uid.clone()).or_default() += 1;
+        *self
+            .history
+            .fresh_starts
+            .entry(node.node.target.uid.clone())
+            .or_default() += 1;
         self.yard.order(verb, &node.node.target.name);
     }
 
     fn give_work(&mut self, node: &Instance) {
         give_work(self.yard, &node.node.target.name);
-        self.history.work.push((node.node.target.provider_id.clone(), self.yard.elapsed()..Duration::MAX));
+        self.history.work.push((
+            node.node.target.provider_id.clone(),
+            self.yard.elapsed()..Duration::MAX,
+        ));
     }
 
     fn nodes(&self, is_meant: impl Fn(&Instance) -> bool) -> Vec<Instance> {
         let estate = self.yard.cloud.estate();
-        let recent = estate.instances.values().rev().take(estate.instances.len() - self.old);
-        recent.filter(|own| own.is_in_cluster && own.terminated.is_none() && is_meant(own)).cloned().collect()
+        let recent = estate
+            .instances
+            .values()
+            .rev()
+            .take(estate.instances.len() - self.old);
+        recent
+            .filter(|own| own.is_in_cluster && own.terminated.is_none() && is_meant(own))
+            .cloned()
+            .collect()
     }
 
     fn pick(&mut self, is_meant: impl Fn(&Instance) -> bool) -> Option<Instance> {
@@ -95,25 +118,38 @@ impl Play<'_> {
     }
 
     fn join(&self, flaw: Flaw, name: Option<&str>) -> String {
-        self.yard.cloud.join_on(Host { cards: 2, ..self.yard.cloud.new_host(flaw) }, name)
+        self.yard.cloud.join_on(
+            Host {
+                cards: 2,
+                ..self.yard.cloud.new_host(flaw)
+            },
+            name,
+        )
     }
 
     fn recycle(&mut self) {
         if !self.pool.is_empty() {
             self.tally.add("recycled host", 1);
-            self.yard.cloud.join_on(self.pool.swap_remove(self.random.usize(..self.pool.len())), None);
+            self.yard.cloud.join_on(
+                self.pool.swap_remove(self.random.usize(..self.pool.len())),
+                None,
+            );
         }
     }
 
     fn remove(&self, node: &Instance) {
-        self.yard.cloud.change(&node.node.target.name, |own| own.is_in_cluster = false);
+        self.yard
+            .cloud
+            .change(&node.node.target.name, |own| own.is_in_cluster = false);
     }
 
     /// Of what the gate stands on.
     fn fault(&mut self) {
         let (yard, now) = (self.yard, self.yard.elapsed());
         match self.random.u32(..12) {
-            0 | 1 => self.gate.crash_at(self.gate.steps() + self.random.u64(..40)),
+            0 | 1 => self
+                .gate
+                .crash_at(self.gate.steps() + self.random.u64(..40)),
             2 => yard.tables().is_down = true,
             3 => {
                 self.tally.add("API outage", 1);
@@ -126,7 +162,10 @@ impl Play<'_> {
                 self.tally.add("clock jump", 1);
                 yard.jump_clock(SignedDuration::from_hours(self.random.i64(-30..30)));
             }
-            10 => yard.cloud.weather.roughen(self.random.u64(..), self.random.f32() / 5.0),
+            10 => yard
+                .cloud
+                .weather
+                .roughen(self.random.u64(..), self.random.f32() / 5.0),
             _ => {
                 let length = seconds(self.random.u64(..1200));
                 yard.disarm(None, length);
@@ -160,13 +199,17 @@ impl Play<'_> {
             }
             (3, Some(_)) => yard.cloud.estate().protected.push(name.into()),
             (4, Some(node)) => {
-                let verb = if self.random.bool() { Verb::Hold } else { Verb::Retest };
+                let verb = if self.random.bool() {
+                    Verb::Hold
+                } else {
+                    Verb::Retest
+                };
                 self.order(verb, node);
             }
             (8, Some(node)) => self.try_to_let_in(node),
-            (9, Some(_)) => {
-                yard.cloud.change(name, |own| (own.is_in_cluster, own.is_outside_selector) = (false, true))
-            }
+            (9, Some(_)) => yard.cloud.change(name, |own| {
+                (own.is_in_cluster, own.is_outside_selector) = (false, true)
+            }),
             (10, Some(node)) => self.remove(node),
             (5 | 6, _) => self.recycle(),
             // A bad rack.
@@ -185,11 +228,20 @@ impl Play<'_> {
 
     /// The operator has looked at `status` first.
     fn try_to_let_in(&mut self, node: &Instance) {
-        let state = self.yard.tables().dossiers.get(&node.node.target.uid).map(|own| own.state);
+        let state = self
+            .yard
+            .tables()
+            .dossiers
+            .get(&node.node.target.uid)
+            .map(|own| own.state);
         match state {
             Some(State::Failed) if node.host.flaw != Flaw::None => {}
             Some(State::KeptBack) => {
-                *self.history.let_in.entry(node.node.target.uid.clone()).or_default() += 1
+                *self
+                    .history
+                    .let_in
+                    .entry(node.node.target.uid.clone())
+                    .or_default() += 1
             }
             _ => return,
         }
@@ -199,16 +251,32 @@ impl Play<'_> {
     /// Of a good node in service.
     fn incident_in_service(&mut self) {
         let (yard, has_agents) = (self.yard, self.policy.agent_wait.is_some());
-        let untouched =
-            |own: &Instance| !own.node.is_gated() && own.host.flaw == Flaw::None && own.recalls.is_empty();
-        let Some(node) = self.pick(untouched) else { return };
+        let untouched = |own: &Instance| {
+            !own.node.is_gated() && own.host.flaw == Flaw::None && own.recalls.is_empty()
+        };
+        let Some(node) = self.pick(untouched) else {
+            return;
+        };
         let (name, card) = (&node.node.target.name, node.host.suspect());
-        if self.history.fresh_starts.insert(node.node.target.uid.clone(), 1).is_some() {
+        if self
+            .history
+            .fresh_starts
+            .insert(node.node.target.uid.clone(), 1)
+            .is_some()
+        {
             // Something has befallen it already, which the gate may not have seen yet.
-            *self.history.fresh_starts.entry(node.node.target.uid.clone()).or_default() += 1;
+            *self
+                .history
+                .fresh_starts
+                .entry(node.node.target.uid.clone())
+                .or_default() += 1;
             return;
         }
-        let alarm = |kind: &str| Alarm { kind: kind.into(), message: card.clone(), since: "now".into() };
+        let alarm = |kind: &str| Alarm {
+            kind: kind.into(),
+            message: card.clone(),
+            since: "now".into(),
+        };
         match self.random.u32(..10) {
             0 => self.order(Verb::Retest, &node),
             1 => self.order(Verb::Recheck, &node),
@@ -218,7 +286,8 @@ impl Play<'_> {
                 self.unfit.push(node);
             }
             3 => {
-                yard.cloud.change(name, |own| own.host.flaw = Flaw::FailedRemap);
+                yard.cloud
+                    .change(name, |own| own.host.flaw = Flaw::FailedRemap);
                 self.history.broken.insert(card);
                 self.unfit.push(node);
             }
@@ -231,13 +300,14 @@ impl Play<'_> {
             }
             5 | 6 if has_agents => {
                 let xid = self.random.choice([13, 79, 119]).unwrap();
-                yard.cloud.tell(name, |news| _ = news.log.add(5, &Host::xid(5, xid)));
+                yard.cloud
+                    .tell(name, |news| _ = news.log.add(5, &Host::xid(5, xid)));
                 self.history.faulted.extend((xid != 13).then_some(card));
                 self.unfit.extend((xid == 79).then_some(node));
             }
-            7 if has_agents => {
-                yard.cloud.tell(name, |news| (news.boot, news.log) = ("second".into(), KernelLog::default()))
-            }
+            7 if has_agents => yard.cloud.tell(name, |news| {
+                (news.boot, news.log) = ("second".into(), KernelLog::default())
+            }),
             8 if has_agents => yard.cloud.set_agent_calling(name, false),
             _ => self.give_work(&node),
         }
@@ -260,10 +330,17 @@ impl Play<'_> {
         self.yard.cloud.weather.clear();
         self.yard.cloud.estate().protected.clear();
         for node in self.nodes(|own| !own.pods.is_empty()) {
-            self.yard.cloud.change(&node.node.target.name, |own| own.pods.clear());
+            self.yard
+                .cloud
+                .change(&node.node.target.name, |own| own.pods.clear());
         }
         let now = self.yard.elapsed();
-        self.history.work.iter_mut().rev().take_while(|own| own.1.end > now).for_each(|own| own.1.end = now);
+        self.history
+            .work
+            .iter_mut()
+            .rev()
+            .take_while(|own| own.1.end > now)
+            .for_each(|own| own.1.end = now);
         self.gate.crash_at(u64::MAX);
         self.pass(minutes(2)).await;
     }
@@ -271,17 +348,29 @@ impl Play<'_> {
     /// A test fails every node until someone mends it, which may be before the breaker has tripped.
     async fn broken_image(&mut self, is_trickle: bool) {
         let yard = self.yard;
-        self.tally.add(if is_trickle { "broken image, node by node" } else { "broken image, in a wave" }, 1);
+        self.tally.add(
+            if is_trickle {
+                "broken image, node by node"
+            } else {
+                "broken image, in a wave"
+            },
+            1,
+        );
         if self.random.u32(..3) == 0 {
             yard.cloud.estate().is_reading_broken = true;
         } else {
             yard.cloud.estate().is_test_broken = true;
         }
         yard.cloud.estate().recycles = 0;
-        (0..if is_trickle { 0 } else { 11 + self.random.u32(..10) })
+        (0..if is_trickle {
+            0
+        } else {
+            11 + self.random.u32(..10)
+        })
             .for_each(|_| _ = self.join(Flaw::None, None));
         let steps = self.random.u32(1..24);
-        self.storm(steps, |play| _ = play.join(Flaw::None, None)).await;
+        self.storm(steps, |play| _ = play.join(Flaw::None, None))
+            .await;
         yard.cloud.estate().is_test_broken = false;
         yard.cloud.estate().is_reading_broken = false;
         self.storm(4, |play| _ = play.join(Flaw::None, None)).await;
@@ -304,11 +393,16 @@ impl Play<'_> {
     async fn report_only(&mut self) {
         self.set_reporting(true);
         let join_untainted = |play: &mut Self| {
-            let flaw =
-                play.random.choice([Flaw::None, Flaw::None, Flaw::FailedRemap, Flaw::NarrowLink]).unwrap();
+            let flaw = play
+                .random
+                .choice([Flaw::None, Flaw::None, Flaw::FailedRemap, Flaw::NarrowLink])
+                .unwrap();
             let name = play.join(flaw, None);
-            play.yard.cloud.change(&name, |own| own.node.gate_taint = None);
-            play.unfit.extend((flaw == Flaw::FailedRemap).then(|| play.yard.cloud.instance(&name)));
+            play.yard
+                .cloud
+                .change(&name, |own| own.node.gate_taint = None);
+            play.unfit
+                .extend((flaw == Flaw::FailedRemap).then(|| play.yard.cloud.instance(&name)));
         };
         self.storm(16, join_untainted).await;
         self.set_reporting(false);
@@ -320,20 +414,32 @@ impl Play<'_> {
         self.end_faults().await;
         self.see_faults_in_service(verdict).await;
         let is_held = |own: &Instance| {
-            self.yard.tables().dossiers.get(&own.node.target.uid).is_some_and(|own| own.state == State::Held)
+            self.yard
+                .tables()
+                .dossiers
+                .get(&own.node.target.uid)
+                .is_some_and(|own| own.state == State::Held)
         };
         for node in self.nodes(is_held) {
             self.order(Verb::Retest, &node);
         }
         let (yard, mut began) = (self.yard, self.yard.elapsed());
-        began = self.history.stand_downs.iter().map(|span| span.end).fold(began, Duration::max);
+        began = self
+            .history
+            .stand_downs
+            .iter()
+            .map(|span| span.end)
+            .fold(began, Duration::max);
         let by_hand = self.history.condemned_by_hand.clone();
         let faulted = self.history.faulted.clone();
-        let has_failed_card = |own: &Instance| matches!(own.host.flaw, Flaw::BadCard | Flaw::FailedRemap);
+        let has_failed_card =
+            |own: &Instance| matches!(own.host.flaw, Flaw::BadCard | Flaw::FailedRemap);
         let is_bad = |own: &Instance| has_failed_card(own) || by_hand.contains(&own.host.suspect());
-        let is_good = |own: &Instance| own.host.flaw == Flaw::None && !faulted.contains(&own.host.suspect());
+        let is_good =
+            |own: &Instance| own.host.flaw == Flaw::None && !faulted.contains(&own.host.suspect());
         let is_due = |own: &Instance| {
-            own.node.is_gated() && (is_good(own) || has_failed_card(own) || own.node.notice.is_none())
+            own.node.is_gated()
+                && (is_good(own) || has_failed_card(own) || own.node.notice.is_none())
         };
         let (mut due, mut good_took) = (self.nodes(is_due), Duration::ZERO);
         // The pause before a retest and the time limits of two tests. A node that has failed one also waits for
@@ -341,7 +447,11 @@ impl Play<'_> {
         let control = ARRIVAL_EVERY + 2 * DIAGNOSTICS_PASS;
         let good_limit = minutes(5)
             + 2 * (TIME_LIMIT + minutes(15))
-            + if verdict == Verb::Reset { control } else { Duration::ZERO };
+            + if verdict == Verb::Reset {
+                control
+            } else {
+                Duration::ZERO
+            };
         let bad_limit = good_limit
             + control
             + TIME_LIMIT
@@ -350,8 +460,13 @@ impl Play<'_> {
         let mut next_arrival = yard.elapsed() + ARRIVAL_EVERY;
         let ended = began;
         while let Some(node) = due.iter().find(|own| !is_bad(own)).or(due.first()) {
-            let took = yard.elapsed().saturating_sub(if is_bad(node) { began } else { ended });
-            let (name, limit) = (&node.node.target.name, if is_bad(node) { bad_limit } else { good_limit });
+            let took = yard
+                .elapsed()
+                .saturating_sub(if is_bad(node) { began } else { ended });
+            let (name, limit) = (
+                &node.node.target.name,
+                if is_bad(node) { bad_limit } else { good_limit },
+            );
             assert!(
                 took < limit,
                 "{name} is undecided, from {began:?} on: {:?}",
@@ -373,7 +488,10 @@ impl Play<'_> {
                     .is_some_and(|own| own.terminated.is_none() && is_due(own))
             });
         }
-        self.tally.time("from a storm's end to the last good node's admission", good_took);
+        self.tally.time(
+            "from a storm's end to the last good node's admission",
+            good_took,
+        );
         self.tally.time(
             "from then, or from a reset, to the last bad node's end",
             yard.elapsed().saturating_sub(began),
@@ -402,9 +520,16 @@ impl Play<'_> {
         // A gate that had died has only just been started.
         self.pass(minutes(1)).await;
         let estate = yard.cloud.estate();
-        let recent = estate.instances.values().rev().take(estate.instances.len() - self.old);
+        let recent = estate
+            .instances
+            .values()
+            .rev()
+            .take(estate.instances.len() - self.old);
         for node in recent.filter(|own| {
-            own.is_outside_selector && own.writes > 0 && own.node.is_gated() && own.reported.is_none()
+            own.is_outside_selector
+                && own.writes > 0
+                && own.node.is_gated()
+                && own.reported.is_none()
         }) {
             let dossier = yard.tables().dossiers.get(&node.node.target.uid).cloned();
             let is_shown = dossier.as_ref().is_some_and(|own| own.alert().is_some());
@@ -424,14 +549,25 @@ impl Play<'_> {
         if yard.tables().trip.is_some() {
             yard.order(verdict, "");
         }
-        yard.cloud.estate().instances.values_mut().for_each(|own| own.is_outside_selector = false);
-        self.nodes(|_| true).iter().for_each(|node| self.remove(node));
+        yard.cloud
+            .estate()
+            .instances
+            .values_mut()
+            .for_each(|own| own.is_outside_selector = false);
+        self.nodes(|_| true)
+            .iter()
+            .for_each(|node| self.remove(node));
         self.pass(minutes(2)).await;
         let mut estate = yard.cloud.estate();
-        let hosts =
-            estate.instances.values().rev().take(estate.instances.len() - self.old).map(|own| own.host);
+        let hosts = estate
+            .instances
+            .values()
+            .rev()
+            .take(estate.instances.len() - self.old)
+            .map(|own| own.host);
         let mut hosts = Vec::from_iter(hosts.filter(|host| {
-            matches!(host.flaw, Flaw::None | Flaw::BadCard) && !self.history.faulted.contains(&host.suspect())
+            matches!(host.flaw, Flaw::None | Flaw::BadCard)
+                && !self.history.faulted.contains(&host.suspect())
         }));
         hosts.sort_by_key(|host| host.number);
         hosts.dedup();
@@ -443,11 +579,22 @@ impl Play<'_> {
     async fn fair_day(&mut self) {
         (0..20).for_each(|_| _ = self.join(Flaw::None, None));
         self.pass(minutes(20)).await;
-        assert_eq!(self.nodes(|own| own.node.is_gated()).len(), 0, "at {:?}", self.yard.elapsed());
+        assert_eq!(
+            self.nodes(|own| own.node.is_gated()).len(),
+            0,
+            "at {:?}",
+            self.yard.elapsed()
+        );
     }
 }
 
-fn play(Life { seed, storms, month }: Life) -> Tally {
+fn play(
+    Life {
+        seed,
+        storms,
+        month,
+    }: Life,
+) -> Tally {
     simulate_gate(async |yard| {
         let mut random = Rng::with_seed(seed);
         let mut policy = Policy {
@@ -459,15 +606,32 @@ fn play(Life { seed, storms, month }: Life) -> Tally {
             hold_for_replacement: (random.u32(..3) == 0).then_some(minutes(15)),
             ..enforcing()
         };
-        policy.judge.verdicts.insert(Alarm::rule("Worn"), Verdict::Reset);
-        policy.judge.verdicts.insert(Alarm::rule("Broken"), Verdict::Condemn);
-        policy.profiles.insert("default".into(), Profile { pcie_width: Some(16), ..Profile::default() });
+        policy
+            .judge
+            .verdicts
+            .insert(Alarm::rule("Worn"), Verdict::Reset);
+        policy
+            .judge
+            .verdicts
+            .insert(Alarm::rule("Broken"), Verdict::Condemn);
+        policy.profiles.insert(
+            "default".into(),
+            Profile {
+                pcie_width: Some(16),
+                ..Profile::default()
+            },
+        );
         yard.cloud.estate().has_agents = policy.agent_wait.is_some();
         // A node that never answers is the very one that `replace` is for.
         yard.cloud.estate().loses_answers = !policy.replace;
         yard.cloud.estate().replaces = true;
-        let (gate, history) =
-            (yard.gate(&policy), History { replaces: policy.replace, ..History::default() });
+        let (gate, history) = (
+            yard.gate(&policy),
+            History {
+                replaces: policy.replace,
+                ..History::default()
+            },
+        );
         let mut play = Play {
             yard,
             random,
@@ -490,7 +654,10 @@ fn play(Life { seed, storms, month }: Life) -> Tally {
                 0..3 => play.broken_image(kind > 0).await,
                 3 => play.report_only().await,
                 4 => {
-                    let beside = yard.gate(&Policy { enforce: false, ..play.policy.clone() });
+                    let beside = yard.gate(&Policy {
+                        enforce: false,
+                        ..play.policy.clone()
+                    });
                     play.storm(30, Play::incident).await;
                     beside.kill();
                 }

@@ -1,7 +1,11 @@
 use super::*;
 
 fn policy() -> Policy {
-    Policy { can_remedy: true, can_report: true, ..enforcing() }
+    Policy {
+        can_remedy: true,
+        can_report: true,
+        ..enforcing()
+    }
 }
 
 /// Starts the gate again whenever it has died.
@@ -26,8 +30,19 @@ fn story(crash_at: u64) -> u64 {
     simulate_gate(async |yard| {
         yard.cloud.estate().replaces = true;
         yard.cloud.estate().recycles = 1;
-        for flaw in [Flaw::None, Flaw::BadCard, Flaw::NeedsReset(true), Flaw::None] {
-            yard.cloud.join_on(wattchdog_sim::gate::Host { cards: 2, ..yard.cloud.new_host(flaw) }, None);
+        for flaw in [
+            Flaw::None,
+            Flaw::BadCard,
+            Flaw::NeedsReset(true),
+            Flaw::None,
+        ] {
+            yard.cloud.join_on(
+                wattchdog_sim::gate::Host {
+                    cards: 2,
+                    ..yard.cloud.new_host(flaw)
+                },
+                None,
+            );
         }
         let gate = yard.gate(&policy());
         gate.crash_at(crash_at);
@@ -58,10 +73,14 @@ fn a_pass_is_not_acted_on_after_a_restart() {
         assert_eq!(dossier(yard, &name).state, State::Passed);
         gate.kill();
         yard.set_api_down(false);
-        yard.cloud.change(&name, |own| own.host.flaw = Flaw::BadCard);
+        yard.cloud
+            .change(&name, |own| own.host.flaw = Flaw::BadCard);
         yard.gate(&enforcing());
         yard.pass(minutes(20)).await;
-        assert_eq!((admitted(yard), dossier(yard, &name).state), (0, State::Failed));
+        assert_eq!(
+            (admitted(yard), dossier(yard, &name).state),
+            (0, State::Failed)
+        );
     });
 }
 
@@ -80,7 +99,10 @@ fn a_gate_that_was_paused_does_not_act_on_an_old_permit() {
         yard.tables().after = Some(("gate.terminating", Box::new(mishap)));
         yard.pass(minutes(10)).await;
         assert_eq!(terminated(yard), 0);
-        assert_has(&yard.records("gate.terminate_failed")[0].message, "permit had expired");
+        assert_has(
+            &yard.records("gate.terminate_failed")[0].message,
+            "permit had expired",
+        );
     });
 }
 
@@ -111,7 +133,8 @@ fn a_termination_that_was_held_halfway_does_not_go_on_with_an_old_permit() {
         }
         yard.tables().is_down = true;
         yard.pass(minutes(5)).await;
-        yard.cloud.change(&name, |own| own.pods.push(Default::default()));
+        yard.cloud
+            .change(&name, |own| own.pods.push(Default::default()));
         yard.tables().is_down = false;
         yard.pass(minutes(5)).await;
         assert_eq!(terminated(yard), 0);
@@ -122,7 +145,10 @@ fn a_termination_that_was_held_halfway_does_not_go_on_with_an_old_permit() {
 fn a_card_may_come_back_after_the_node_that_it_served_in_is_forgotten() {
     simulate_gate(async |yard| {
         let name = yard.cloud.join(Flaw::None);
-        yard.gate(&Policy { phases: vec![Phase::Identity], ..enforcing() });
+        yard.gate(&Policy {
+            phases: vec![Phase::Identity],
+            ..enforcing()
+        });
         yard.pass(minutes(1)).await;
         yard.cloud.change(&name, |own| own.is_in_cluster = false);
         for (count, kept) in [(999, 1000), (1, 1000)] {

@@ -31,7 +31,10 @@ fn join(yard: &Yard, count: usize, flaw: Flaw) -> Vec<String> {
 
 /// Bad nodes, each with two good ones beside it, so that the breaker has no cause.
 fn sprinkle(yard: &Yard, count: usize, flaw: Flaw) -> Vec<String> {
-    (0..count).map(|_| join(yard, 2, Flaw::None)).map(|_| yard.cloud.join(flaw)).collect()
+    (0..count)
+        .map(|_| join(yard, 2, Flaw::None))
+        .map(|_| yard.cloud.join(flaw))
+        .collect()
 }
 
 /// A node with a card that an operator has condemned.
@@ -42,11 +45,19 @@ fn returner(yard: &Yard) -> String {
 }
 
 fn admitted(yard: &Yard) -> usize {
-    yard.cloud.instances().iter().filter(|own| !own.node.is_gated()).count()
+    yard.cloud
+        .instances()
+        .iter()
+        .filter(|own| !own.node.is_gated())
+        .count()
 }
 
 fn terminated(yard: &Yard) -> usize {
-    yard.cloud.instances().iter().filter(|own| own.terminated.is_some()).count()
+    yard.cloud
+        .instances()
+        .iter()
+        .filter(|own| own.terminated.is_some())
+        .count()
 }
 
 fn condemned(yard: &Yard) -> usize {
@@ -64,18 +75,29 @@ fn card_of(yard: &Yard, name: &str) -> Status {
 
 fn dossier(yard: &Yard, name: &str) -> wattchdog_control::gate::Dossier {
     let (uid, tables) = (yard.cloud.instance(name).node.target.uid, yard.tables());
-    tables.dossiers.get(&uid).unwrap_or_else(|| &tables.reporting.dossiers[&uid]).clone()
+    tables
+        .dossiers
+        .get(&uid)
+        .unwrap_or_else(|| &tables.reporting.dossiers[&uid])
+        .clone()
 }
 
 /// Nodes that were in service before there was a gate.
 fn join_untainted(yard: &Yard, count: usize, flaw: Flaw) -> Vec<String> {
     let names = join(yard, count, flaw);
-    names.iter().for_each(|name| yard.cloud.change(name, |own| own.node.gate_taint = None));
+    names
+        .iter()
+        .for_each(|name| yard.cloud.change(name, |own| own.node.gate_taint = None));
     names
 }
 
 fn give_work(yard: &Yard, name: &str) {
-    yard.cloud.change(name, |own| own.pods.push(Pod { name: "a/training".into(), ..Pod::default() }));
+    yard.cloud.change(name, |own| {
+        own.pods.push(Pod {
+            name: "a/training".into(),
+            ..Pod::default()
+        })
+    });
 }
 
 fn is_gated(yard: &Yard, name: &str) -> bool {
@@ -87,11 +109,22 @@ fn alert_of(yard: &Yard, name: &str) -> Option<AlertKind> {
 }
 
 fn runs(yard: &Yard, name: &str, phase: Phase) -> usize {
-    yard.cloud.instance(name).begun.iter().filter(|own| own.1 == phase).count()
+    yard.cloud
+        .instance(name)
+        .begun
+        .iter()
+        .filter(|own| own.1 == phase)
+        .count()
 }
 
 fn calls(yard: &Yard, phase: Option<Phase>) -> Vec<usize> {
-    yard.cloud.estate().calls.iter().filter(|call| call.0 == phase).map(|call| call.1).collect()
+    yard.cloud
+        .estate()
+        .calls
+        .iter()
+        .filter(|call| call.0 == phase)
+        .map(|call| call.1)
+        .collect()
 }
 
 fn notice(yard: &Yard, name: &str) -> String {
@@ -99,7 +132,9 @@ fn notice(yard: &Yard, name: &str) -> String {
         .instance(name)
         .node
         .notice
-        .map_or(String::new(), |own| format!("{}: {}", own.reason, own.message))
+        .map_or(String::new(), |own| {
+            format!("{}: {}", own.reason, own.message)
+        })
 }
 
 #[track_caller]

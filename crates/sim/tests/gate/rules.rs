@@ -33,9 +33,19 @@ pub struct History {
 /// When each card stood condemned, by the order in which the rulings were written.
 fn sentences(yard: &Yard) -> BTreeMap<String, Vec<Range<Duration>>> {
     let mut all = BTreeMap::<_, Vec<Range<Duration>>>::new();
-    for (at, event) in yard.tables().events.iter().filter(|(_, event)| event.kind != Kind::Check) {
-        let spans = all.entry(event.uuid.as_ref().unwrap().as_str().to_owned()).or_default();
-        match (spans.last_mut().filter(|span| span.end == Duration::MAX), event.kind) {
+    for (at, event) in yard
+        .tables()
+        .events
+        .iter()
+        .filter(|(_, event)| event.kind != Kind::Check)
+    {
+        let spans = all
+            .entry(event.uuid.as_ref().unwrap().as_str().to_owned())
+            .or_default();
+        match (
+            spans.last_mut().filter(|span| span.end == Duration::MAX),
+            event.kind,
+        ) {
             (None, Kind::Condemn) => spans.push(*at..Duration::MAX),
             (Some(span), Kind::Pardon) => span.end = *at,
             _ => {}
@@ -51,9 +61,19 @@ pub fn check_safety(yard: &Yard, what: &str) {
 /// For the default budgets on a small fleet.
 pub fn check_history(yard: &Yard, history: &History, what: &str) {
     let (all, sentences) = (yard.cloud.instances(), sentences(yard));
-    let binds = |span: &Range<Duration>, at: Duration| (span.start + UNDER_WAY..span.end).contains(&at);
+    let binds =
+        |span: &Range<Duration>, at: Duration| (span.start + UNDER_WAY..span.end).contains(&at);
     let mut spent = [Vec::new(), Vec::new()];
-    for Instance { host, node, admissions, terminated, begun, remedies, .. } in &all {
+    for Instance {
+        host,
+        node,
+        admissions,
+        terminated,
+        begun,
+        remedies,
+        ..
+    } in &all
+    {
         let name = format!("{what}: {} ({:?})", node.target.name, host.flaw);
         let cards = Vec::from_iter((0..host.cards).map(|card| host.uuid(card)));
         // Nobody can know of a card that the driver does not list.
@@ -75,15 +95,31 @@ pub fn check_history(yard: &Yard, history: &History, what: &str) {
         };
         for card in cards.iter().filter(|card| !is_bad(card)) {
             let spans = sentences.get(card).filter(|spans| !spans.is_empty());
-            assert!(spans.is_none(), "{name} had a good card condemned, in {spans:?}");
+            assert!(
+                spans.is_none(),
+                "{name} had a good card condemned, in {spans:?}"
+            );
         }
         let fresh_starts = history.fresh_starts.get(&node.target.uid).unwrap_or(&0);
-        assert!(*remedies <= 1 + fresh_starts, "{name} had {remedies} remedies");
+        assert!(
+            *remedies <= 1 + fresh_starts,
+            "{name} had {remedies} remedies"
+        );
 
         let mut by_hand = history.let_in.get(&node.target.uid).copied().unwrap_or(0);
-        for Admission { at, flaw, answered, was_at_work } in admissions {
+        for Admission {
+            at,
+            flaw,
+            answered,
+            was_at_work,
+        } in admissions
+        {
             let is_due = |phase: &&Phase| phase.is_cheap() || !was_at_work;
-            let is_tested = enforcing().phases.iter().filter(is_due).all(|phase| answered.contains(phase));
+            let is_tested = enforcing()
+                .phases
+                .iter()
+                .filter(is_due)
+                .all(|phase| answered.contains(phase));
             if *flaw != Flaw::None || !is_tested {
                 assert!(
                     by_hand > 0,
@@ -99,37 +135,55 @@ pub fn check_history(yard: &Yard, history: &History, what: &str) {
         // A test that has been cleared goes on, so each is held to the ledger as it was at its start.
         let mut start = Duration::ZERO;
         for (at, phase) in begun {
-            start = if *phase == Phase::Identity { *at } else { start };
-            let is_waste =
-                *phase != Phase::Identity && spans().any(|span| span.start < start && span.end > *at);
-            assert!(!is_waste, "{name} was tested with a condemned card, at {at:?}");
+            start = if *phase == Phase::Identity {
+                *at
+            } else {
+                start
+            };
+            let is_waste = *phase != Phase::Identity
+                && spans().any(|span| span.start < start && span.end > *at);
+            assert!(
+                !is_waste,
+                "{name} was tested with a condemned card, at {at:?}"
+            );
         }
 
         let Some(at) = *terminated else { continue };
-        let sentence = spans().find(|span| span.start <= at && at < span.end.saturating_add(UNDER_WAY));
+        let sentence =
+            spans().find(|span| span.start <= at && at < span.end.saturating_add(UNDER_WAY));
         let is_unfit = host.flaw != Flaw::None || history.faulted.contains(&host.suspect());
         let is_overdue = history.replaces && is_unfit && at >= begun[0].0 + minutes(30);
         assert!(
             sentence.is_some() || is_overdue,
             "{name} was terminated with no card in the ledger, at {at:?}"
         );
-        assert!(is_overdue || cards.iter().any(is_bad), "{name} was terminated, at {at:?}");
+        assert!(
+            is_overdue || cards.iter().any(is_bad),
+            "{name} was terminated, at {at:?}"
+        );
         assert!(
             !history.stand_downs.iter().any(|span| binds(span, at)),
             "{name} was terminated in a stand-down"
         );
-        let is_busy = history.work.iter().any(|(id, span)| *id == node.target.provider_id && binds(span, at));
+        let is_busy = history
+            .work
+            .iter()
+            .any(|(id, span)| *id == node.target.provider_id && binds(span, at));
         assert!(!is_busy, "{name} was terminated under someone's work");
         // It came back, or was found condemned when its test began again.
         // A trip that is upheld ends that sentence and passes it anew.
         let began_condemned = spans().any(|span| span.start < start && start < span.end);
-        let is_condemned_by_hand = cards.iter().any(|card| history.condemned_by_hand.contains(card));
+        let is_condemned_by_hand = cards
+            .iter()
+            .any(|card| history.condemned_by_hand.contains(card));
         let is_returner = sentence.is_some() && (began_condemned || is_condemned_by_hand);
         spent[usize::from(is_returner)].push(at);
     }
     for (mut times, budget) in spent.into_iter().zip([10, 50]) {
         times.sort();
-        let excess = times.windows(budget + 1).find(|run| run[budget] - run[0] + UNDER_WAY < hours(1));
+        let excess = times
+            .windows(budget + 1)
+            .find(|run| run[budget] - run[0] + UNDER_WAY < hours(1));
         assert!(excess.is_none(), "{what}: over budget, at {excess:?}");
     }
 }
@@ -137,7 +191,11 @@ pub fn check_history(yard: &Yard, history: &History, what: &str) {
 /// While no card is bad. The first `old` instances have gone.
 pub fn check_floor(yard: &Yard, old: usize) {
     let estate = yard.cloud.estate();
-    let recent = estate.instances.values().rev().take(estate.instances.len() - old);
+    let recent = estate
+        .instances
+        .values()
+        .rev()
+        .take(estate.instances.len() - old);
     let served = Vec::from_iter(recent.filter(|own| own.admitted.is_some()));
     let tainted = served.iter().filter(|own| own.node.is_gated()).count();
     assert!(
@@ -150,8 +208,16 @@ pub fn check_floor(yard: &Yard, old: usize) {
 
 /// Once the faults have stopped.
 pub fn check_progress(yard: &Yard, what: &str) {
-    for Instance { host, node, terminated, .. } in
-        yard.cloud.instances().iter().filter(|own| own.is_in_cluster)
+    for Instance {
+        host,
+        node,
+        terminated,
+        ..
+    } in yard
+        .cloud
+        .instances()
+        .iter()
+        .filter(|own| own.is_in_cluster)
     {
         let name = format!(
             "{what}: {} ({:?}; {:?})",
@@ -160,7 +226,10 @@ pub fn check_progress(yard: &Yard, what: &str) {
             yard.tables().dossiers.get(&node.target.uid)
         );
         match host.flaw {
-            Flaw::None => assert!(!node.is_gated() && node.held_taint.is_none(), "{name} was forgotten"),
+            Flaw::None => assert!(
+                !node.is_gated() && node.held_taint.is_none(),
+                "{name} was forgotten"
+            ),
             Flaw::BadCard | Flaw::FailedRemap => assert!(terminated.is_some(), "{name} still runs"),
             _ => assert!(node.is_gated(), "{name} was let in"),
         }

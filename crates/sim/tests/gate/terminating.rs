@@ -4,7 +4,11 @@ use wattchdog_sim::gate::Instance;
 use super::*;
 
 fn pod(owner: &str) -> Pod {
-    Pod { name: "team/a".into(), owner: Some(owner.into()), ..Pod::default() }
+    Pod {
+        name: "team/a".into(),
+        owner: Some(owner.into()),
+        ..Pod::default()
+    }
 }
 
 #[test]
@@ -12,11 +16,25 @@ fn it_looks_again_just_before_it_acts() {
     type Change = fn(&mut Instance);
     let changes: [(Change, &str); 6] = [
         (|own| own.pods.push(pod("Job")), "running the pod team/a"),
-        (|own| own.pods.push(Pod { has_our_label: true, ..pod("ReplicaSet") }), "running the pod"),
+        (
+            |own| {
+                own.pods.push(Pod {
+                    has_our_label: true,
+                    ..pod("ReplicaSet")
+                })
+            },
+            "running the pod",
+        ),
         (|own| own.node.gate_taint = None, "taken its taint off"),
-        (|own| own.node.target.provider_id += "0", "provider id has changed"),
+        (
+            |own| own.node.target.provider_id += "0",
+            "provider id has changed",
+        ),
         (|own| own.node.is_deleted = true, "it has gone"),
-        (|own| own.node.target.uid = "another".into(), "another node has its name"),
+        (
+            |own| own.node.target.uid = "another".into(),
+            "another node has its name",
+        ),
     ];
     for (change, why) in changes {
         simulate_gate(async |yard| {
@@ -38,11 +56,21 @@ fn daemons_static_pods_finished_pods_and_our_jobs_are_no_workload() {
     simulate_gate(async |yard| {
         let pods = [
             pod("DaemonSet"),
-            Pod { is_static: true, ..pod("Node") },
-            Pod { is_finished: true, ..pod("Job") },
-            Pod { has_our_label: true, ..pod("Job") },
+            Pod {
+                is_static: true,
+                ..pod("Node")
+            },
+            Pod {
+                is_finished: true,
+                ..pod("Job")
+            },
+            Pod {
+                has_our_label: true,
+                ..pod("Job")
+            },
         ];
-        yard.cloud.change(&returner(yard), |own| own.pods.extend(pods));
+        yard.cloud
+            .change(&returner(yard), |own| own.pods.extend(pods));
         yard.gate(&enforcing());
         yard.pass(seconds(5)).await;
         assert_eq!(terminated(yard), 1);
@@ -101,7 +129,10 @@ fn a_stand_down_stops_terminations_and_not_admissions() {
             yard.disarm(whom, hours(1));
             yard.gate(&enforcing());
             yard.pass(minutes(59)).await;
-            assert_eq!((admitted(yard), terminated(yard), card_of(yard, &bad)), (2, 0, Status::Condemned));
+            assert_eq!(
+                (admitted(yard), terminated(yard), card_of(yard, &bad)),
+                (2, 0, Status::Condemned)
+            );
             assert!(yard.cloud.instance(&bad).node.held_taint.is_some());
             yard.pass(minutes(2)).await;
             assert_eq!(terminated(yard), 1);
@@ -114,7 +145,10 @@ fn a_pardon_saves_a_node_that_is_waiting_to_be_terminated() {
     simulate_gate(async |yard| {
         let name = returner(yard);
         yard.cloud.change(&name, |own| own.host.flaw = Flaw::None);
-        yard.gate(&Policy { can_terminate: false, ..enforcing() });
+        yard.gate(&Policy {
+            can_terminate: false,
+            ..enforcing()
+        });
         yard.pass(minutes(5)).await;
         assert_has(&notice(yard, &name), "not terminated: terminate_with");
         yard.rule(Kind::Pardon, &yard.cloud.instance(&name).host.suspect());
@@ -128,11 +162,21 @@ fn one_bad_id_sinks_no_other_and_is_tried_ever_less_often_at_no_cost_in_budget()
     simulate_gate(async |yard| {
         let names = [(); 4].map(|()| returner(yard));
         yard.cloud.estate().protected.push(names[1].clone());
-        yard.gate(&Policy { returners: Allowance { nodes: 4, share: 0.0 }, ..enforcing() });
+        yard.gate(&Policy {
+            returners: Allowance {
+                nodes: 4,
+                share: 0.0,
+            },
+            ..enforcing()
+        });
         yard.pass(seconds(10)).await;
         assert_eq!((terminated(yard), calls(yard, None)[0]), (3, 4));
         yard.pass(minutes(30)).await;
-        assert!((15..20).contains(&calls(yard, None).len()), "{:?}", calls(yard, None));
+        assert!(
+            (15..20).contains(&calls(yard, None).len()),
+            "{:?}",
+            calls(yard, None)
+        );
         yard.cloud.estate().protected.clear();
         yard.pass(minutes(6)).await;
         assert_eq!(terminated(yard), 4);
@@ -144,8 +188,13 @@ fn a_hold_ends_with_the_replacement_or_at_its_deadline() {
     for replaces in [true, false] {
         simulate_gate(async |yard| {
             yard.cloud.estate().replaces = replaces;
-            let (name, policy) =
-                (returner(yard), Policy { hold_for_replacement: Some(minutes(20)), ..enforcing() });
+            let (name, policy) = (
+                returner(yard),
+                Policy {
+                    hold_for_replacement: Some(minutes(20)),
+                    ..enforcing()
+                },
+            );
             let gate = yard.gate(&policy);
             yard.pass(minutes(2)).await;
             gate.kill();
@@ -165,12 +214,15 @@ fn a_new_machine_behind_the_old_node_is_not_ended_for_the_old_ones_card() {
     for is_watch_stuck in [false, true] {
         simulate_gate(async |yard| {
             let (name, good) = (returner(yard), yard.cloud.new_host(Flaw::None));
-            yard.cloud.change(&name, |own| own.node.boot = "first".into());
+            yard.cloud
+                .change(&name, |own| own.node.boot = "first".into());
             yard.disarm(None, minutes(5));
             yard.gate(&enforcing());
             yard.pass(minutes(1)).await;
             yard.cloud.estate().is_watch_stuck = is_watch_stuck;
-            yard.cloud.change(&name, |own| (own.host, own.node.boot) = (good, "second".into()));
+            yard.cloud.change(&name, |own| {
+                (own.host, own.node.boot) = (good, "second".into())
+            });
             yard.pass(minutes(30)).await;
             assert_eq!((terminated(yard), admitted(yard)), (0, 1));
         });

@@ -30,7 +30,12 @@ struct Play<'a> {
 fn plant(place: usize) -> Plant {
     let tokens_per_minute = if place.is_multiple_of(2) { 0.0 } else { 600.0 };
     let ranks = if place == ODD_ONE { 2 } else { 1 };
-    Plant { tokens_per_minute, has_counters: place != 2, ranks, ..Plant::default() }
+    Plant {
+        tokens_per_minute,
+        has_counters: place != 2,
+        ranks,
+        ..Plant::default()
+    }
 }
 
 impl Play<'_> {
@@ -51,14 +56,23 @@ impl Play<'_> {
 
     fn jump_clock(&mut self) {
         self.tally.add("clock jump", 1);
-        self.fleet.jump_clock(SignedDuration::from_hours(self.random.i64(-30..30)));
+        self.fleet
+            .jump_clock(SignedDuration::from_hours(self.random.i64(-30..30)));
     }
 
     async fn arm(&mut self) {
         let now = self.fleet.elapsed();
         if self.fleet.arm(Scope::Everything).await {
-            let History { stand_downs, unread, arms, .. } = &mut self.history;
-            stand_downs.iter_mut().chain(unread).for_each(|span| span.end = span.end.min(now));
+            let History {
+                stand_downs,
+                unread,
+                arms,
+                ..
+            } = &mut self.history;
+            stand_downs
+                .iter_mut()
+                .chain(unread)
+                .for_each(|span| span.end = span.end.min(now));
             arms.push(now);
         }
     }
@@ -67,7 +81,10 @@ impl Play<'_> {
     async fn disarm(&mut self, least: Duration) -> Duration {
         self.mend_store();
         self.pass(3 * LATEST).await;
-        let (now, length) = (self.fleet.elapsed(), least + SECOND * self.random.u32(1..3600));
+        let (now, length) = (
+            self.fleet.elapsed(),
+            least + SECOND * self.random.u32(1..3600),
+        );
         assert!(self.fleet.disarm(None, length, "chaos").await);
         self.history.stand_downs.push(now..now + length);
         self.pass(self.policy.tick + 3 * PROBE_TIMEOUT).await;
@@ -81,12 +98,23 @@ impl Play<'_> {
 
     /// One failing probe after another, as docs/watch.md counts them.
     fn time_to_convict(&self, has_counters: bool) -> Duration {
-        let Policy { tick, probe_every, failures, timeouts, .. } = self.policy;
-        probe_every + tick.max(PROBE_TIMEOUT) * if has_counters { failures } else { timeouts } + SECOND
+        let Policy {
+            tick,
+            probe_every,
+            failures,
+            timeouts,
+            ..
+        } = self.policy;
+        probe_every
+            + tick.max(PROBE_TIMEOUT) * if has_counters { failures } else { timeouts }
+            + SECOND
     }
 
     async fn fault(&mut self) {
-        let (fleet, server) = (self.fleet, self.servers[self.random.usize(..self.servers.len())].clone());
+        let (fleet, server) = (
+            self.fleet,
+            self.servers[self.random.usize(..self.servers.len())].clone(),
+        );
         let conditions = [
             Healthy,
             Zombie,
@@ -107,7 +135,11 @@ impl Play<'_> {
             Queued,
         ];
         match self.random.u32(..37) {
-            30..33 => server.set(self.random.choice([QueueFull, Undelivered, Unready, Queued]).unwrap()),
+            30..33 => server.set(
+                self.random
+                    .choice([QueueFull, Undelivered, Unready, Queued])
+                    .unwrap(),
+            ),
             33 => self.servers[ODD_ONE].set(self.random.choice([StuckRank, DeadPair]).unwrap()),
             34 => {
                 server.change(|plant| (plant.loads_closed, plant.load_takes) = (true, minutes(15)));
@@ -124,21 +156,30 @@ impl Play<'_> {
             }
             0..8 => {
                 let condition = self.random.choice(conditions).unwrap();
-                self.history.naps.extend(matches!(condition, Asleep | Dozing).then(|| fleet.elapsed()));
+                self.history
+                    .naps
+                    .extend(matches!(condition, Asleep | Dozing).then(|| fleet.elapsed()));
                 server.set(condition);
             }
             8 => self.servers.iter().for_each(|server| server.set(Crashed)),
             9 | 10 => server.change(|plant| {
-                plant.restarts_as = self.random.choice([Healthy, Healthy, Crashed, Zombie]).unwrap()
+                plant.restarts_as = self
+                    .random
+                    .choice([Healthy, Healthy, Crashed, Zombie])
+                    .unwrap()
             }),
             11 => server.change(|plant| plant.check_fails ^= true),
             12 => server.restart(),
-            13 | 14 => self.watcher.crash_at(self.watcher.steps() + self.random.u64(..60)),
+            13 | 14 => self
+                .watcher
+                .crash_at(self.watcher.steps() + self.random.u64(..60)),
             15 => self.jump_clock(),
             16 => _ = self.disarm(Duration::ZERO).await,
             17 => {
-                let (now, length) =
-                    (fleet.elapsed(), LATEST + SECOND * self.random.u32(LATEST.as_secs() as u32..3600));
+                let (now, length) = (
+                    fleet.elapsed(),
+                    LATEST + SECOND * self.random.u32(LATEST.as_secs() as u32..3600),
+                );
                 // A command that was allowed a moment before may still start.
                 if fleet.disarm(None, length, "chaos").await {
                     self.history.unread.push(now + LATEST..now + length);
@@ -147,7 +188,10 @@ impl Play<'_> {
             18 => self.arm().await,
             19 => fleet.store.set_down(true),
             20..23 => self.mend_store(),
-            23 | 24 => fleet.store.weather().roughen(self.random.u64(..), self.random.f32() / 8.0),
+            23 | 24 => fleet
+                .store
+                .weather()
+                .roughen(self.random.u64(..), self.random.f32() / 8.0),
             25 => server.change(|plant| plant.lateness = SECOND * self.random.u32(..59)),
             26 => server.change(|plant| plant.metrics_delay = SECOND * self.random.u32(..90)),
             27 => {
@@ -162,7 +206,8 @@ impl Play<'_> {
             // It crashes again as soon as each restore has been confirmed.
             28 => {
                 for _ in 0..4 {
-                    server.change(|plant| (plant.condition, plant.restarts_as) = (Crashed, Healthy));
+                    server
+                        .change(|plant| (plant.condition, plant.restarts_as) = (Crashed, Healthy));
                     self.pass(8 * self.policy.tick).await;
                 }
             }
@@ -173,7 +218,8 @@ impl Play<'_> {
     async fn storm(&mut self) {
         for _ in 0..30 {
             self.fault().await;
-            let time = self.policy.tick.mul_f32(15.0 * self.random.f32()) + Duration::from_millis(137);
+            let time =
+                self.policy.tick.mul_f32(15.0 * self.random.f32()) + Duration::from_millis(137);
             self.pass(time).await;
         }
     }
@@ -185,21 +231,36 @@ impl Play<'_> {
         self.watcher.crash_at(u64::MAX);
         for (place, server) in self.servers.iter().enumerate() {
             let condition = if self.random.bool() { Zombie } else { Healthy };
-            server.change(|own| *own = Plant { condition, ..plant(place) });
+            server.change(|own| {
+                *own = Plant {
+                    condition,
+                    ..plant(place)
+                }
+            });
         }
         // A restore that was under way has to end, and its server to load.
         self.pass(minutes(2)).await;
         self.arm().await;
         let began = self.fleet.elapsed();
         // A spent budget, the longest grace, and then one server at a time.
-        let limit = hours(1) + 4 * self.policy.grace + SERVERS * (self.time_to_convict(false) + minutes(2));
-        while self.servers.iter().any(|server| server.plant().condition != Healthy) {
-            assert!(self.fleet.elapsed() - began < limit, "a zombie was not restored, from {began:?} on");
+        let limit =
+            hours(1) + 4 * self.policy.grace + SERVERS * (self.time_to_convict(false) + minutes(2));
+        while self
+            .servers
+            .iter()
+            .any(|server| server.plant().condition != Healthy)
+        {
+            assert!(
+                self.fleet.elapsed() - began < limit,
+                "a zombie was not restored, from {began:?} on"
+            );
             self.pass(minutes(1)).await;
         }
         if self.policy == restoring() {
-            self.tally
-                .time("from a storm's end to the last recovery, by default", self.fleet.elapsed() - began);
+            self.tally.time(
+                "from a storm's end to the last recovery, by default",
+                self.fleet.elapsed() - began,
+            );
         }
         self.pass(hours(1) + 2 * self.policy.probe_every).await;
     }
@@ -213,25 +274,37 @@ impl Play<'_> {
         }
         // The server without counters, for which no traffic stands in.
         let latest = end.max(self.fleet.elapsed()) + self.policy.tick + SECOND;
-        self.pass(latest - self.fleet.elapsed() + self.policy.probe_every).await;
+        self.pass(latest - self.fleet.elapsed() + self.policy.probe_every)
+            .await;
         let is_back = |at: &Duration| (end..latest).contains(at);
-        assert!(self.servers[2].probes().iter().any(is_back), "a stand-down outlasted {end:?}");
+        assert!(
+            self.servers[2].probes().iter().any(is_back),
+            "a stand-down outlasted {end:?}"
+        );
     }
 
     async fn a_lone_zombie_is_restored_on_time(&mut self) {
         let time = self.policy.probe_every.mul_f32(1.0 + self.random.f32());
         self.pass(time).await;
-        let (server, began) = (self.servers[self.random.usize(..3)].clone(), self.fleet.elapsed());
+        let (server, began) = (
+            self.servers[self.random.usize(..3)].clone(),
+            self.fleet.elapsed(),
+        );
         server.set(Zombie);
         // Traffic is last seen at the check after the fault.
         let (has_counters, late) = (server.plant().has_counters, self.policy.tick);
         self.pass(
             self.time_to_convict(has_counters)
-                + if server.plant().tokens_per_minute > 0.0 { late } else { Duration::ZERO },
+                + if server.plant().tokens_per_minute > 0.0 {
+                    late
+                } else {
+                    Duration::ZERO
+                },
         )
         .await;
         let restore = server.restores().into_iter().find(|at| *at > began);
-        let took = restore.unwrap_or_else(|| panic!("the zombie of {began:?} was restored late")) - began;
+        let took =
+            restore.unwrap_or_else(|| panic!("the zombie of {began:?} was restored late")) - began;
         if self.policy == restoring() {
             self.tally.time(
                 if has_counters {
@@ -270,22 +343,48 @@ impl Drop for Play<'_> {
     }
 }
 
-fn play(Life { seed, storms, month }: Life) -> Tally {
+fn play(
+    Life {
+        seed,
+        storms,
+        month,
+    }: Life,
+) -> Tally {
     simulate(async |fleet| {
         // A year at the default tick takes long, so most long lives have a slower one.
         let ticks: &[u64] = if month.is_zero() {
             &[1, 1, 1, 5]
         } else {
-            &[1, 5, 5, 10, 10, 10, 15, 15, 15, 15, 20, 20, 20, 20, 30, 30, 30, 30, 30, 30]
+            &[
+                1, 5, 5, 10, 10, 10, 15, 15, 15, 15, 20, 20, 20, 20, 30, 30, 30, 30, 30, 30,
+            ]
         };
         let tick = minutes(ticks[seed as usize % ticks.len()]);
-        let policy = Policy { tick, probe_every: tick.max(minutes(10)), ..restoring() };
-        let servers =
-            Vec::from_iter((0..SERVERS as usize).map(|place| fleet.add(&format!("s{place}"), plant(place))));
-        let (watcher, history) =
-            (fleet.watch(&policy), History { watcher_starts: vec![Duration::ZERO], ..History::default() });
+        let policy = Policy {
+            tick,
+            probe_every: tick.max(minutes(10)),
+            ..restoring()
+        };
+        let servers = Vec::from_iter(
+            (0..SERVERS as usize).map(|place| fleet.add(&format!("s{place}"), plant(place))),
+        );
+        let (watcher, history) = (
+            fleet.watch(&policy),
+            History {
+                watcher_starts: vec![Duration::ZERO],
+                ..History::default()
+            },
+        );
         let (random, tally) = (Rng::with_seed(seed), Tally::default());
-        let mut play = Play { fleet, random, policy, servers, watcher, history, tally };
+        let mut play = Play {
+            fleet,
+            random,
+            policy,
+            servers,
+            watcher,
+            history,
+            tally,
+        };
         // No other watcher wants the subjects.
         fleet.store.weather().set_still(true);
         play.pass(minutes(11)).await;
@@ -294,7 +393,8 @@ fn play(Life { seed, storms, month }: Life) -> Tally {
             play.recover().await;
             play.a_stand_down_ends_on_time().await;
             play.a_lone_zombie_is_restored_on_time().await;
-            play.pass((month * storm).saturating_sub(fleet.elapsed())).await;
+            play.pass((month * storm).saturating_sub(fleet.elapsed()))
+                .await;
             play.settle_accounts();
         }
         play.tally.note_weather(&fleet.store.weather());

@@ -9,7 +9,10 @@ use super::*;
 fn thirty_one_idle_hours_cost_what_the_interval_says() {
     for (every, watts) in [(1, 217.0), (5, 43.0), (10, 22.0), (30, 7.3)] {
         let cost = idle_watts(minutes(every), false);
-        assert!((cost / watts - 1.0).abs() < 0.05, "{cost} W at {every} minutes");
+        assert!(
+            (cost / watts - 1.0).abs() < 0.05,
+            "{cost} W at {every} minutes"
+        );
     }
     assert_eq!(idle_watts(minutes(1), true), 0.0);
 }
@@ -33,7 +36,10 @@ fn a_check_that_stays_dirty_is_probed_at_once_and_then_ever_less() {
         server.change(|plant| plant.check_fails = true);
         fleet.pass(minutes(40)).await;
         assert_eq!(later(server.probes()), [61, 63, 67, 75, 85, 95]);
-        assert_eq!((said(fleet, "check.dirty"), said(fleet, "probe.backoff")), (1, 4));
+        assert_eq!(
+            (said(fleet, "check.dirty"), said(fleet, "probe.backoff")),
+            (1, 4)
+        );
         assert_eq!(server.restores(), []);
     });
 }
@@ -74,13 +80,23 @@ fn a_quiet_spell_or_a_new_kind_of_trouble_is_probed_at_once_again() {
 
 #[test]
 fn a_failure_that_we_may_not_restore_backs_off() {
-    after_a_good_hour(Plant::default(), Policy::default(), async |fleet, server| {
-        server.set(Condition::Erroring);
-        fleet.pass(minutes(50)).await;
-        assert_eq!(later(server.probes()), [70, 71, 72, 73, 75, 79, 87, 97, 107]);
-        assert!(refused(fleet, "observe_only") && said(fleet, "probe.backoff") > 0);
-        assert_eq!((server.restores(), state(fleet).await), (vec![], State::Failing));
-    });
+    after_a_good_hour(
+        Plant::default(),
+        Policy::default(),
+        async |fleet, server| {
+            server.set(Condition::Erroring);
+            fleet.pass(minutes(50)).await;
+            assert_eq!(
+                later(server.probes()),
+                [70, 71, 72, 73, 75, 79, 87, 97, 107]
+            );
+            assert!(refused(fleet, "observe_only") && said(fleet, "probe.backoff") > 0);
+            assert_eq!(
+                (server.restores(), state(fleet).await),
+                (vec![], State::Failing)
+            );
+        },
+    );
 }
 
 #[test]
@@ -96,17 +112,24 @@ fn no_lasting_or_flapping_trouble_costs_a_probe_a_minute() {
         (Asleep, Healthy),
     ];
     for (first, second) in pairs {
-        after_a_good_hour(Plant::default(), Policy::default(), async |fleet, server| {
-            server.change(|plant| plant.check_fails = true);
-            while fleet.elapsed() < hours(11) {
-                for condition in [first, second] {
-                    server.set(condition);
-                    fleet.pass(minutes(1)).await;
+        after_a_good_hour(
+            Plant::default(),
+            Policy::default(),
+            async |fleet, server| {
+                server.change(|plant| plant.check_fails = true);
+                while fleet.elapsed() < hours(11) {
+                    for condition in [first, second] {
+                        server.set(condition);
+                        fleet.pass(minutes(1)).await;
+                    }
                 }
-            }
-            let probes = later(server.probes()).len();
-            assert!(probes <= 130, "{probes} probes in ten hours of {first:?} and {second:?}");
-        });
+                let probes = later(server.probes()).len();
+                assert!(
+                    probes <= 130,
+                    "{probes} probes in ten hours of {first:?} and {second:?}"
+                );
+            },
+        );
     }
 }
 
@@ -119,18 +142,35 @@ fn a_watcher_in_a_crash_loop_backs_off_too() {
             fleet.pass(minutes(1)).await;
             watcher.kill();
         }
-        assert!((55..70).contains(&server.probes().len()), "{}", server.probes().len());
+        assert!(
+            (55..70).contains(&server.probes().len()),
+            "{}",
+            server.probes().len()
+        );
     });
 }
 
 #[test]
 fn too_few_queue_pairs_call_for_a_probe_and_an_unknown_count_does_not() {
-    let plant = Plant { queue_pairs: Some(Ok(12)), ..Plant::default() };
-    after_a_good_hour(plant, Policy { queue_pairs: Some(12), ..restoring() }, async |fleet, server| {
-        server.change(|plant| plant.queue_pairs = Some(Err("no netlink".into())));
-        fleet.pass(minutes(4)).await;
-        server.change(|plant| plant.queue_pairs = Some(Ok(11)));
-        fleet.pass(minutes(1)).await;
-        assert_eq!((later(server.probes()), said(fleet, "check.unknown")), (vec![65], 1));
-    });
+    let plant = Plant {
+        queue_pairs: Some(Ok(12)),
+        ..Plant::default()
+    };
+    after_a_good_hour(
+        plant,
+        Policy {
+            queue_pairs: Some(12),
+            ..restoring()
+        },
+        async |fleet, server| {
+            server.change(|plant| plant.queue_pairs = Some(Err("no netlink".into())));
+            fleet.pass(minutes(4)).await;
+            server.change(|plant| plant.queue_pairs = Some(Ok(11)));
+            fleet.pass(minutes(1)).await;
+            assert_eq!(
+                (later(server.probes()), said(fleet, "check.unknown")),
+                (vec![65], 1)
+            );
+        },
+    );
 }

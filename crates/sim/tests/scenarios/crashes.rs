@@ -7,10 +7,19 @@ use super::*;
 /// `step`, and a new one starts within seconds. Returns how many steps the first one took.
 fn play(step: Option<u64>) -> u64 {
     simulate(async |fleet| {
-        let server = fleet.add("a", Plant { restore_takes: minutes(2), ..Plant::default() });
+        let server = fleet.add(
+            "a",
+            Plant {
+                restore_takes: minutes(2),
+                ..Plant::default()
+            },
+        );
         let first = fleet.watch(&restoring());
         step.into_iter().for_each(|step| first.crash_at(step));
-        let mut history = History { watcher_starts: vec![Duration::ZERO], ..History::default() };
+        let mut history = History {
+            watcher_starts: vec![Duration::ZERO],
+            ..History::default()
+        };
         fleet.pass(SECOND).await;
         for tenth in 0..180 * 6 {
             if first.is_dead() && history.watcher_starts.len() == 1 {
@@ -24,7 +33,9 @@ fn play(step: Option<u64>) -> u64 {
                 }),
                 156 => {
                     fleet.disarm(None, minutes(5), "work").await;
-                    history.stand_downs.push(fleet.elapsed()..fleet.elapsed() + minutes(5));
+                    history
+                        .stand_downs
+                        .push(fleet.elapsed()..fleet.elapsed() + minutes(5));
                 }
                 _ => {}
             }

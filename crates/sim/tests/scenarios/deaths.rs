@@ -36,8 +36,11 @@ fn deaths() -> Vec<Death> {
         told_within: minutes(told),
     };
     let (closed, with_users, idle, unclear) = ((1, 3), (3, 5), (12, 14), (12, 22));
-    let sleeper =
-        Plant { dozes_after: Some(minutes(5)), idle_timer: IdleTimer::Possible, ..Plant::default() };
+    let sleeper = Plant {
+        dozes_after: Some(minutes(5)),
+        idle_timer: IdleTimer::Possible,
+        ..Plant::default()
+    };
     let crash_loop = death("crash loop", Plant::default(), Erroring, (1, 16));
     vec![
         death("crash", Plant::default(), Crashed, closed),
@@ -46,34 +49,96 @@ fn deaths() -> Vec<Death> {
         death("not ready", Plant::default(), Unready, with_users),
         death("idle hang", Plant::default(), Zombie, idle),
         death("idle errors", Plant::default(), Erroring, idle),
-        death("idle rank", Plant { ranks: 4, ..Plant::default() }, StuckRank, idle),
-        death("rank among busy ones", Plant { ranks: 4, ..in_use() }, StuckRank, idle),
-        death("no counters", Plant { has_counters: false, ..in_use() }, Zombie, unclear),
-        death("arrivals", Plant { grain: Grain::Arrivals, ..in_use() }, Zombie, unclear),
+        death(
+            "idle rank",
+            Plant {
+                ranks: 4,
+                ..Plant::default()
+            },
+            StuckRank,
+            idle,
+        ),
+        death(
+            "rank among busy ones",
+            Plant {
+                ranks: 4,
+                ..in_use()
+            },
+            StuckRank,
+            idle,
+        ),
+        death(
+            "no counters",
+            Plant {
+                has_counters: false,
+                ..in_use()
+            },
+            Zombie,
+            unclear,
+        ),
+        death(
+            "arrivals",
+            Plant {
+                grain: Grain::Arrivals,
+                ..in_use()
+            },
+            Zombie,
+            unclear,
+        ),
         death("nothing delivered", in_use(), Undelivered, unclear),
         death("two replicas", Plant::default(), DeadPair, unclear),
-        death("hang while asleep", sleeper, HungAsleep, (6 * 60 + 2, 6 * 60 + 22)),
-        Death { restarted_every: Some(minutes(5)), ..crash_loop },
+        death(
+            "hang while asleep",
+            sleeper,
+            HungAsleep,
+            (6 * 60 + 2, 6 * 60 + 22),
+        ),
+        Death {
+            restarted_every: Some(minutes(5)),
+            ..crash_loop
+        },
     ]
 }
 
 /// Returns the alerts that were seen.
 fn play(death: &Death, random: &mut Rng) -> BTreeSet<String> {
-    let policy = if random.bool() { restoring() } else { Policy::default() };
+    let policy = if random.bool() {
+        restoring()
+    } else {
+        Policy::default()
+    };
     simulate(async |fleet| {
-        let server = fleet.add("a", Plant { restarts_as: death.dead, ..death.alive.clone() });
+        let server = fleet.add(
+            "a",
+            Plant {
+                restarts_as: death.dead,
+                ..death.alive.clone()
+            },
+        );
         let mut watcher = fleet.watch(&policy);
-        fleet.pass(hours(1) + Duration::from_millis(random.u64(..600_000))).await;
+        fleet
+            .pass(hours(1) + Duration::from_millis(random.u64(..600_000)))
+            .await;
         let before = fleet.showing().await;
-        assert!(LOOKS_WELL.contains(&before.states["a"].name()) && before.alerts.is_empty(), "{before:?}");
+        assert!(
+            LOOKS_WELL.contains(&before.states["a"].name()) && before.alerts.is_empty(),
+            "{before:?}"
+        );
 
         server.set(death.dead);
         let kills_watcher = random.bool();
-        let mut told_within = if kills_watcher { death.shown_within + EXCUSE } else { death.told_within };
+        let mut told_within = if kills_watcher {
+            death.shown_within + EXCUSE
+        } else {
+            death.told_within
+        };
         let (mut age, mut alerts) = (Duration::ZERO, BTreeSet::new());
         let end = told_within.max(death.told_within) + hours(1);
         while age < end {
-            if death.restarted_every.is_some_and(|every| age.as_secs().is_multiple_of(every.as_secs())) {
+            if death
+                .restarted_every
+                .is_some_and(|every| age.as_secs().is_multiple_of(every.as_secs()))
+            {
                 server.restart();
             }
             if kills_watcher && age > death.shown_within && random.u8(..20) == 0 {
@@ -87,11 +152,23 @@ fn play(death: &Death, random: &mut Rng) -> BTreeSet<String> {
             fleet.pass(SAMPLE_EVERY).await;
             age += SAMPLE_EVERY;
             let showing = fleet.showing().await;
-            let context =
-                || format!("{} at {age:?}, {:?}, {kills_watcher}: {showing:?}", death.name, policy.mode);
+            let context = || {
+                format!(
+                    "{} at {age:?}, {:?}, {kills_watcher}: {showing:?}",
+                    death.name, policy.mode
+                )
+            };
             let looks_well = LOOKS_WELL.contains(&showing.states["a"].name());
-            assert!(!looks_well || age <= death.shown_within + SAMPLE_EVERY, "shown as well: {}", context());
-            assert!(!showing.alerts.is_empty() || age <= told_within + SAMPLE_EVERY, "untold: {}", context());
+            assert!(
+                !looks_well || age <= death.shown_within + SAMPLE_EVERY,
+                "shown as well: {}",
+                context()
+            );
+            assert!(
+                !showing.alerts.is_empty() || age <= told_within + SAMPLE_EVERY,
+                "untold: {}",
+                context()
+            );
             alerts.extend(showing.alerts.into_iter().map(|alert| alert.name));
         }
         assert!(!alerts.is_empty(), "{} was never told", death.name);

@@ -5,11 +5,20 @@ use wattchdog_sim::Requests;
 use super::*;
 
 fn counting() -> Plant {
-    Plant { requests: Requests::Succeed, ..in_use() }
+    Plant {
+        requests: Requests::Succeed,
+        ..in_use()
+    }
 }
 
 async fn alerts(fleet: &Fleet) -> Vec<String> {
-    fleet.showing().await.alerts.into_iter().map(|alert| alert.name).collect()
+    fleet
+        .showing()
+        .await
+        .alerts
+        .into_iter()
+        .map(|alert| alert.name)
+        .collect()
 }
 
 #[test]
@@ -18,10 +27,17 @@ fn a_server_that_makes_tokens_and_fails_every_request_is_told_within_an_hour() {
         server.set(Condition::Erroring);
         fleet.pass(minutes(61)).await;
         for _ in 0..60 {
-            assert_eq!((state(fleet).await, alerts(fleet).await), (State::Blind, vec!["ProbeBlind".into()]));
+            assert_eq!(
+                (state(fleet).await, alerts(fleet).await),
+                (State::Blind, vec!["ProbeBlind".into()])
+            );
             fleet.pass(minutes(5)).await;
         }
-        assert_eq!(server.restores(), [], "its users may be served, for all that its counters say");
+        assert_eq!(
+            server.restores(),
+            [],
+            "its users may be served, for all that its counters say"
+        );
         server.set(Condition::Healthy);
         fleet.pass(minutes(11)).await;
         assert_eq!(state(fleet).await, State::Healthy);
@@ -31,7 +47,9 @@ fn a_server_that_makes_tokens_and_fails_every_request_is_told_within_an_hour() {
 #[test]
 fn an_engine_that_counts_only_failed_requests_is_restored() {
     after_a_good_hour(counting(), restoring(), async |fleet, server| {
-        server.change(|plant| (plant.condition, plant.requests) = (Condition::Erroring, Requests::Fail));
+        server.change(|plant| {
+            (plant.condition, plant.requests) = (Condition::Erroring, Requests::Fail)
+        });
         fleet.pass(minutes(2)).await;
         assert_eq!(state(fleet).await, State::Blind);
         fleet.pass(minutes(55)).await;
@@ -53,12 +71,28 @@ fn errors_under_traffic_restore_nothing_while_anyone_may_be_served() {
         (Condition::Healthy, Requests::Fail),
     ] {
         for failures in [1, 3] {
-            after_a_good_hour(counting(), Policy { failures, ..restoring() }, async |fleet, server| {
-                server.change(|plant| (plant.condition, plant.requests) = (condition, requests));
-                fleet.pass(hours(12)).await;
-                assert_eq!(server.restores(), [], "{condition:?}, {requests:?}, {failures}");
-                assert!((12..90).contains(&server.probes().len()), "{}", server.probes().len());
-            });
+            after_a_good_hour(
+                counting(),
+                Policy {
+                    failures,
+                    ..restoring()
+                },
+                async |fleet, server| {
+                    server
+                        .change(|plant| (plant.condition, plant.requests) = (condition, requests));
+                    fleet.pass(hours(12)).await;
+                    assert_eq!(
+                        server.restores(),
+                        [],
+                        "{condition:?}, {requests:?}, {failures}"
+                    );
+                    assert!(
+                        (12..90).contains(&server.probes().len()),
+                        "{}",
+                        server.probes().len()
+                    );
+                },
+            );
         }
     }
 }
@@ -72,11 +106,17 @@ fn a_saturated_server_is_busy_for_as_long_as_its_requests_may_succeed() {
         (Requests::RunOn, State::Blind),
     ] {
         after_a_good_hour(counting(), restoring(), async |fleet, server| {
-            server.change(|plant| (plant.condition, plant.requests) = (Condition::Saturated, requests));
+            server.change(|plant| {
+                (plant.condition, plant.requests) = (Condition::Saturated, requests)
+            });
             fleet.pass(hours(2) + minutes(5)).await;
             assert_eq!(state(fleet).await, expected, "{requests:?}");
             fleet.pass(hours(24)).await;
-            assert_eq!((state(fleet).await, server.restores()), (expected, vec![]), "{requests:?}");
+            assert_eq!(
+                (state(fleet).await, server.restores()),
+                (expected, vec![]),
+                "{requests:?}"
+            );
         });
     }
 }
@@ -89,6 +129,9 @@ fn traffic_that_cancels_an_error_does_not_make_the_server_look_busy() {
         assert_eq!(state(fleet).await, State::Failing);
         server.change(|plant| plant.tokens_per_minute = 6000.0);
         fleet.pass(minutes(2)).await;
-        assert_eq!((state(fleet).await, server.restores()), (State::Blind, vec![]));
+        assert_eq!(
+            (state(fleet).await, server.restores()),
+            (State::Blind, vec![])
+        );
     });
 }

@@ -59,7 +59,11 @@ impl Pager {
                 Some(_) => self.firing.remove(&key),
                 None => self.firing.insert(key) || alert.updated.is_some(),
             };
-            assert!(is_news || self.tolerates_repeats, "told twice at {:?}: {alert:?}", fleet.elapsed());
+            assert!(
+                is_news || self.tolerates_repeats,
+                "told twice at {:?}: {alert:?}",
+                fleet.elapsed()
+            );
             self.heard.insert(alert.name);
         }
     }
@@ -76,21 +80,49 @@ fn check(
     pager: &Pager,
     has_replica: bool,
 ) -> Vec<&'static str> {
-    let Episode { mishap, age, has_crash, .. } = episode;
-    let looks_well = |server: &str| states.get(server).is_some_and(|state| LOOKS_WELL.contains(state));
-    let is_store_dead = matches!(mishap, Mishap::Store(Outage::Down | Outage::ReadOnly | Outage::Hung));
+    let Episode {
+        mishap,
+        age,
+        has_crash,
+        ..
+    } = episode;
+    let looks_well = |server: &str| {
+        states
+            .get(server)
+            .is_some_and(|state| LOOKS_WELL.contains(state))
+    };
+    let is_store_dead = matches!(
+        mishap,
+        Mishap::Store(Outage::Down | Outage::ReadOnly | Outage::Hung)
+    );
     let is_watcher_dead = matches!(mishap, Mishap::Killed | Mishap::Paused);
     let is_rejected = mishap == Mishap::Store(Outage::RejectsCommits) && has_crash;
     let rules = [
-        ("a killed watcher shows nothing", mishap == Mishap::Killed, !SERVERS.into_iter().any(looks_well)),
+        (
+            "a killed watcher shows nothing",
+            mishap == Mishap::Killed,
+            !SERVERS.into_iter().any(looks_well),
+        ),
         (
             "silence shows nothing",
             (is_store_dead || is_watcher_dead) && age > SHOWN_WITHIN,
             !SERVERS.into_iter().any(looks_well),
         ),
-        ("a crash never looks well", has_crash && age > STUCK_WITHIN, !looks_well("s0")),
-        ("one stuck loop hides no other", mishap == Mishap::Stuck, looks_well("s1") && looks_well("s2")),
-        ("a dead store is told", is_store_dead && age > TOLD_WITHIN, pager.has("StoreDown")),
+        (
+            "a crash never looks well",
+            has_crash && age > STUCK_WITHIN,
+            !looks_well("s0"),
+        ),
+        (
+            "one stuck loop hides no other",
+            mishap == Mishap::Stuck,
+            looks_well("s1") && looks_well("s2"),
+        ),
+        (
+            "a dead store is told",
+            is_store_dead && age > TOLD_WITHIN,
+            pager.has("StoreDown"),
+        ),
         (
             "a crash is told without the store",
             is_store_dead && has_crash && age > CRASH_TOLD_WITHIN,
@@ -114,7 +146,11 @@ fn check(
     ];
     let mut applied = Vec::new();
     for (rule, applies, holds) in rules {
-        assert!(!applies || holds, "{rule}: {episode:?}, {states:?}, {:?}", pager.firing);
+        assert!(
+            !applies || holds,
+            "{rule}: {episode:?}, {states:?}, {:?}",
+            pager.firing
+        );
         if applies {
             applied.push(rule);
         }
@@ -124,8 +160,15 @@ fn check(
 
 /// After the mishap is over and the fleet has been calm.
 fn check_aftermath(episode: Episode, states: &BTreeMap<String, &str>, pager: &Pager) {
-    assert!(pager.firing.is_empty(), "{:?} outlasts {episode:?}", pager.firing);
-    assert!(SERVERS.iter().all(|server| states[*server] == "healthy"), "{states:?} after {episode:?}");
+    assert!(
+        pager.firing.is_empty(),
+        "{:?} outlasts {episode:?}",
+        pager.firing
+    );
+    assert!(
+        SERVERS.iter().all(|server| states[*server] == "healthy"),
+        "{states:?} after {episode:?}"
+    );
     let mut may_hear = match episode.mishap {
         _ if episode.length < BLIP => vec![],
         Mishap::Store(Outage::Down | Outage::ReadOnly | Outage::Hung) => vec!["StoreDown"],
@@ -135,11 +178,21 @@ fn check_aftermath(episode: Episode, states: &BTreeMap<String, &str>, pager: &Pa
         may_hear.extend(["ServerDown", "NoProofOfLife"]);
     }
     let is_true = |name: &String| may_hear.contains(&name.as_str());
-    assert!(pager.heard.iter().all(is_true), "a false alert among {:?} in {episode:?}", pager.heard);
+    assert!(
+        pager.heard.iter().all(is_true),
+        "a false alert among {:?} in {episode:?}",
+        pager.heard
+    );
 }
 
 async fn states(fleet: &Fleet) -> BTreeMap<String, &'static str> {
-    fleet.showing().await.states.into_iter().map(|(name, state)| (name, state.name())).collect()
+    fleet
+        .showing()
+        .await
+        .states
+        .into_iter()
+        .map(|(name, state)| (name, state.name()))
+        .collect()
 }
 
 fn set(fleet: &Fleet, service: &mut WatcherHandle, mishap: Mishap, is_on: bool) {
@@ -153,8 +206,18 @@ fn set(fleet: &Fleet, service: &mut WatcherHandle, mishap: Mishap, is_on: bool) 
 }
 
 fn storm(seed: u64) -> Vec<&'static str> {
-    let outages = [Outage::Down, Outage::ReadOnly, Outage::Hung, Outage::RejectsCommits].map(Mishap::Store);
-    let mut mishaps = [&[Mishap::Killed, Mishap::Paused, Mishap::Stuck][..], &outages].concat();
+    let outages = [
+        Outage::Down,
+        Outage::ReadOnly,
+        Outage::Hung,
+        Outage::RejectsCommits,
+    ]
+    .map(Mishap::Store);
+    let mut mishaps = [
+        &[Mishap::Killed, Mishap::Paused, Mishap::Stuck][..],
+        &outages,
+    ]
+    .concat();
     simulate(async |fleet| {
         let mut random = Rng::with_seed(seed);
         fleet.store.beat_in_real_time();
@@ -168,12 +231,24 @@ fn storm(seed: u64) -> Vec<&'static str> {
         let mut applied = Vec::new();
         random.shuffle(&mut mishaps);
         for mishap in mishaps {
-            fleet.pass(Duration::from_millis(random.u64(..60_000))).await;
-            let longest = random.choice([BLIP, minutes(2), minutes(10), minutes(10)]).unwrap();
+            fleet
+                .pass(Duration::from_millis(random.u64(..60_000)))
+                .await;
+            let longest = random
+                .choice([BLIP, minutes(2), minutes(10), minutes(10)])
+                .unwrap();
             let has_crash = mishap == Mishap::Stuck || random.u8(..4) > 0;
             let length = longest.mul_f32(0.2 + 0.7 * random.f32());
-            let mut episode = Episode { mishap, length, age: Duration::ZERO, has_crash };
-            let mut pager = Pager { tolerates_repeats: has_replica, ..Pager::default() };
+            let mut episode = Episode {
+                mishap,
+                length,
+                age: Duration::ZERO,
+                has_crash,
+            };
+            let mut pager = Pager {
+                tolerates_repeats: has_replica,
+                ..Pager::default()
+            };
             set(fleet, &mut service, mishap, true);
             if has_crash {
                 servers[0].set(Condition::Crashed);
@@ -184,8 +259,14 @@ fn storm(seed: u64) -> Vec<&'static str> {
                 pager.listen(fleet);
                 applied.extend(check(episode, &states(fleet).await, &pager, has_replica));
                 let is_stuck = service.vitals().stuck_loop().is_some();
-                assert!(!is_stuck || !matches!(mishap, Mishap::Store(_)), "a restart for {episode:?}");
-                assert!(is_stuck || mishap != Mishap::Stuck || episode.age < STUCK_WITHIN, "{episode:?}");
+                assert!(
+                    !is_stuck || !matches!(mishap, Mishap::Store(_)),
+                    "a restart for {episode:?}"
+                );
+                assert!(
+                    is_stuck || mishap != Mishap::Stuck || episode.age < STUCK_WITHIN,
+                    "{episode:?}"
+                );
             }
             episode.length = episode.age;
             set(fleet, &mut service, mishap, false);
@@ -193,8 +274,12 @@ fn storm(seed: u64) -> Vec<&'static str> {
             for _ in 0..45 {
                 fleet.pass(SAMPLE_EVERY).await;
                 let state = states(fleet).await["s0"];
-                let is_known = has_crash && matches!(mishap, Mishap::Store(_)) && length > minutes(2);
-                assert!(!is_known || !LOOKS_WELL.contains(&state), "{state} after {episode:?}");
+                let is_known =
+                    has_crash && matches!(mishap, Mishap::Store(_)) && length > minutes(2);
+                assert!(
+                    !is_known || !LOOKS_WELL.contains(&state),
+                    "{state} after {episode:?}"
+                );
             }
             servers[0].set(Condition::Healthy);
             fleet.pass(minutes(11)).await;
@@ -210,14 +295,21 @@ fn storm(seed: u64) -> Vec<&'static str> {
 #[test]
 fn no_death_of_a_watcher_or_the_store_is_hidden_or_untold_for_long() {
     let applied = BTreeSet::from_iter(seeds(16).flat_map(storm));
-    assert_eq!(applied.len(), 9, "not every rule was put to the test: {applied:?}");
+    assert_eq!(
+        applied.len(),
+        9,
+        "not every rule was put to the test: {applied:?}"
+    );
 }
 
 #[test]
 fn a_server_that_dies_and_recovers_without_the_store_is_told_once_each_way_and_journalled() {
     simulate(async |fleet| {
         fleet.store.beat_in_real_time();
-        let (old, new) = (fleet.add("old", Plant::default()), fleet.add("new", Plant::default()));
+        let (old, new) = (
+            fleet.add("old", Plant::default()),
+            fleet.add("new", Plant::default()),
+        );
         let _service = fleet.serve("a", &Policy::default());
         fleet.pass(minutes(1)).await;
         old.set(Condition::Crashed);
@@ -232,7 +324,12 @@ fn a_server_that_dies_and_recovers_without_the_store_is_told_once_each_way_and_j
         fleet.pass(minutes(5)).await;
 
         let line = |told: wattchdog_runtime::alerts::Notification| {
-            format!("{} {} {}", told.alert.name, told.alert.subject, told.resolved.is_none())
+            format!(
+                "{} {} {}",
+                told.alert.name,
+                told.alert.subject,
+                told.resolved.is_none()
+            )
         };
         assert_eq!(
             Vec::from_iter(fleet.take_told().into_iter().map(line)),
@@ -244,9 +341,19 @@ fn a_server_that_dies_and_recovers_without_the_store_is_told_once_each_way_and_j
                 "StoreDown a false"
             ]
         );
-        let page = wattchdog_runtime::store::Page { after: 0, limit: 1000, routine: false };
+        let page = wattchdog_runtime::store::Page {
+            after: 0,
+            limit: 1000,
+            routine: false,
+        };
         let journal = fleet.store.journal("new", page).await.unwrap();
-        assert_eq!(journal.iter().filter(|(_, record)| record.kind == "alert.firing").count(), 1);
+        assert_eq!(
+            journal
+                .iter()
+                .filter(|(_, record)| record.kind == "alert.firing")
+                .count(),
+            1
+        );
     });
 }
 
@@ -263,6 +370,9 @@ fn a_backlog_is_saved_as_soon_as_the_store_is_back_and_not_at_the_next_tick() {
         fleet.pass(40 * SECOND).await;
         fleet.store.set_down(false);
         fleet.pass(3 * SECOND).await;
-        assert_eq!(Vec::from_iter(states(fleet).await.into_values()), ["healthy"; 3]);
+        assert_eq!(
+            Vec::from_iter(states(fleet).await.into_values()),
+            ["healthy"; 3]
+        );
     });
 }

@@ -11,18 +11,38 @@ use super::*;
 #[test]
 fn a_watchers_retried_commits_double_no_record() {
     for seed in seeds(4) {
-        after_a_good_hour(Plant::default(), Policy::default(), async |fleet, server| {
-            let weather = fleet.store.weather();
-            weather.roughen(seed, 0.2);
-            fleet.pass(hours(12)).await;
-            weather.clear();
-            fleet.pass(minutes(5)).await;
-            assert!(weather.mishaps()["reply lost"] > 10);
-            let journal =
-                fleet.store.journal("a", Page { after: 0, limit: 100_000, routine: true }).await.unwrap();
-            let passes = journal.iter().filter(|(_, record)| record.kind == "probe.healthy").count();
-            assert_eq!((journal.len(), passes), (fleet.announced().len(), server.probes().len()));
-        });
+        after_a_good_hour(
+            Plant::default(),
+            Policy::default(),
+            async |fleet, server| {
+                let weather = fleet.store.weather();
+                weather.roughen(seed, 0.2);
+                fleet.pass(hours(12)).await;
+                weather.clear();
+                fleet.pass(minutes(5)).await;
+                assert!(weather.mishaps()["reply lost"] > 10);
+                let journal = fleet
+                    .store
+                    .journal(
+                        "a",
+                        Page {
+                            after: 0,
+                            limit: 100_000,
+                            routine: true,
+                        },
+                    )
+                    .await
+                    .unwrap();
+                let passes = journal
+                    .iter()
+                    .filter(|(_, record)| record.kind == "probe.healthy")
+                    .count();
+                assert_eq!(
+                    (journal.len(), passes),
+                    (fleet.announced().len(), server.probes().len())
+                );
+            },
+        );
     }
 }
 
@@ -34,9 +54,23 @@ fn a_backlog_that_overflows_after_a_lost_reply_keeps_its_last_records() {
         let announced = fleet.announced();
         fleet.store.set_down(false);
         fleet.pass(minutes(2)).await;
-        let journal = fleet.store.journal("a", Page { after: 0, limit: 1000, routine: true }).await.unwrap();
+        let journal = fleet
+            .store
+            .journal(
+                "a",
+                Page {
+                    after: 0,
+                    limit: 1000,
+                    routine: true,
+                },
+            )
+            .await
+            .unwrap();
         let count = |record| journal.iter().filter(|(_, saved)| saved == record).count();
-        assert_eq!(Vec::from_iter(announced.iter().rev().take(32).map(count)), [1; 32]);
+        assert_eq!(
+            Vec::from_iter(announced.iter().rev().take(32).map(count)),
+            [1; 32]
+        );
     });
 }
 
@@ -56,9 +90,18 @@ fn a_gates_retried_commits_count_each_returner_once() {
             yard.cloud.weather.clear();
             yard.pass(hours(2)).await;
             let tables = yard.tables();
-            assert!(tables.dossiers.values().all(|node| node.state == NodeState::Terminated));
+            assert!(
+                tables
+                    .dossiers
+                    .values()
+                    .all(|node| node.state == NodeState::Terminated)
+            );
             assert_eq!(
-                tables.journal.iter().filter(|record| record.kind == "gate.returner").count(),
+                tables
+                    .journal
+                    .iter()
+                    .filter(|record| record.kind == "gate.returner")
+                    .count(),
                 RETURNERS
             );
         });
@@ -79,7 +122,10 @@ fn spoil_permits(store: &wattchdog_sim::MemoryStore, mut pauses: Vec<impl FnOnce
 fn a_command_that_never_started_is_told_and_tried_again_slowly_and_counts_for_nothing() {
     const FAILED_STARTS: usize = 6;
     after_a_good_hour(Plant::default(), restoring(), async |fleet, server| {
-        spoil_permits(&fleet.store, Vec::from_iter((0..FAILED_STARTS).map(|_| fleet.suspender(31 * SECOND))));
+        spoil_permits(
+            &fleet.store,
+            Vec::from_iter((0..FAILED_STARTS).map(|_| fleet.suspender(31 * SECOND))),
+        );
         server.set(Condition::Crashed);
         fleet.pass(minutes(20)).await;
         assert!((2..FAILED_STARTS).contains(&said(fleet, "restore.finished")));
@@ -91,11 +137,23 @@ fn a_command_that_never_started_is_told_and_tried_again_slowly_and_counts_for_no
         );
 
         fleet.pass(minutes(40)).await;
-        assert_eq!((server.restores().len(), state(fleet).await), (1, State::Healthy));
-        assert_eq!((said(fleet, "restore.refused"), said(fleet, "restore.finished")), (0, FAILED_STARTS + 1));
+        assert_eq!(
+            (server.restores().len(), state(fleet).await),
+            (1, State::Healthy)
+        );
+        assert_eq!(
+            (
+                said(fleet, "restore.refused"),
+                said(fleet, "restore.finished")
+            ),
+            (0, FAILED_STARTS + 1)
+        );
         let announced = fleet.announced();
         assert!(
-            announced.iter().filter_map(|record| record.fields.get("attempt")).all(|attempt| attempt == 1)
+            announced
+                .iter()
+                .filter_map(|record| record.fields.get("attempt"))
+                .all(|attempt| attempt == 1)
         );
     });
 }
@@ -106,7 +164,10 @@ fn an_operators_restore_that_never_started_leaves_the_server_as_it_was() {
         spoil_permits(&fleet.store, vec![fleet.suspender(31 * SECOND)]);
         fleet.ask_restore("a").await;
         fleet.pass(minutes(1)).await;
-        assert_eq!((said(fleet, "restore.finished"), server.restores().len()), (1, 0));
+        assert_eq!(
+            (said(fleet, "restore.finished"), server.restores().len()),
+            (1, 0)
+        );
         assert_eq!(state(fleet).await, State::Healthy);
     });
 }
@@ -118,8 +179,15 @@ fn a_permit_whose_reply_was_lost_counts_for_nothing() {
         fleet.store.lose_next_permit();
         fleet.pass(minutes(30)).await;
         assert!(refused(fleet, "store_unwritable"));
-        let started =
-            Vec::from_iter(fleet.announced().into_iter().filter(|record| record.kind == "restore.started"));
-        assert_eq!((started.len(), &started[0].fields["attempt"]), (1, &1.into()));
+        let started = Vec::from_iter(
+            fleet
+                .announced()
+                .into_iter()
+                .filter(|record| record.kind == "restore.started"),
+        );
+        assert_eq!(
+            (started.len(), &started[0].fields["attempt"]),
+            (1, &1.into())
+        );
     });
 }

@@ -29,11 +29,17 @@ use wattchdog_sim::{Condition, Fleet, Machine, Plant, hours, minutes, simulate};
 const SECOND: Duration = Duration::from_secs(1);
 
 fn restoring() -> Policy {
-    Policy { mode: Mode::Restore, ..Policy::default() }
+    Policy {
+        mode: Mode::Restore,
+        ..Policy::default()
+    }
 }
 
 fn in_use() -> Plant {
-    Plant { tokens_per_minute: 6000.0, ..Plant::default() }
+    Plant {
+        tokens_per_minute: 6000.0,
+        ..Plant::default()
+    }
 }
 
 /// One server, `a`, watched for an hour. The scenario begins just after a probe has passed.
@@ -52,22 +58,42 @@ fn after_a_good_hour<T>(
 
 /// The whole minutes, since the start, of those after the good hour.
 fn later(times: Vec<Duration>) -> Vec<u64> {
-    times.iter().filter(|&&at| at > hours(1) + SECOND).map(|at| at.as_secs() / 60).collect()
+    times
+        .iter()
+        .filter(|&&at| at > hours(1) + SECOND)
+        .map(|at| at.as_secs() / 60)
+        .collect()
 }
 
 fn said(fleet: &Fleet, kind: &str) -> usize {
-    fleet.announced().iter().filter(|record| record.kind == kind).count()
+    fleet
+        .announced()
+        .iter()
+        .filter(|record| record.kind == kind)
+        .count()
 }
 
 fn refused(fleet: &Fleet, refusal: &str) -> bool {
-    fleet.announced().iter().any(|record| record.text("refusal") == Some(refusal))
+    fleet
+        .announced()
+        .iter()
+        .any(|record| record.text("refusal") == Some(refusal))
 }
 
 async fn state(fleet: &Fleet) -> State {
-    fleet.store.subjects(Some("a")).await.unwrap()[0].snapshot.state
+    fleet.store.subjects(Some("a")).await.unwrap()[0]
+        .snapshot
+        .state
 }
 
 async fn is_overdue(fleet: &Fleet) -> bool {
-    let memory = fleet.store.subjects(Some("a")).await.unwrap().remove(0).snapshot.memory;
+    let memory = fleet
+        .store
+        .subjects(Some("a"))
+        .await
+        .unwrap()
+        .remove(0)
+        .snapshot
+        .memory;
     memory.unproved.is_some_and(|unproved| unproved.is_overdue)
 }

@@ -4,12 +4,25 @@ use wattchdog_runtime::store::Scope;
 
 use super::*;
 
-async fn fail_together(fleet: &Fleet, failing: usize, of: usize, restarts_as: Condition) -> Vec<Machine> {
-    let plant = Plant { restarts_as, load_takes: minutes(15), ..Plant::default() };
-    let servers: Vec<Machine> = (0..of).map(|n| fleet.add(&format!("s{n}"), plant.clone())).collect();
+async fn fail_together(
+    fleet: &Fleet,
+    failing: usize,
+    of: usize,
+    restarts_as: Condition,
+) -> Vec<Machine> {
+    let plant = Plant {
+        restarts_as,
+        load_takes: minutes(15),
+        ..Plant::default()
+    };
+    let servers: Vec<Machine> = (0..of)
+        .map(|n| fleet.add(&format!("s{n}"), plant.clone()))
+        .collect();
     fleet.watch(&restoring());
     fleet.pass(hours(1) + SECOND).await;
-    servers[..failing].iter().for_each(|server| server.set(Condition::Zombie));
+    servers[..failing]
+        .iter()
+        .for_each(|server| server.set(Condition::Zombie));
     servers
 }
 
@@ -27,7 +40,9 @@ fn an_outage_is_restored_one_at_a_time_to_the_last_server() {
         let restores = all_restores(&servers);
         assert_eq!(restores.len(), 5);
         assert!(
-            restores.windows(2).all(|pair| (minutes(15)..minutes(20)).contains(&(pair[1] - pair[0]))),
+            restores
+                .windows(2)
+                .all(|pair| (minutes(15)..minutes(20)).contains(&(pair[1] - pair[0]))),
             "{restores:?}"
         );
     });
@@ -43,13 +58,25 @@ fn incurable_servers_leave_no_curable_one_untried_and_are_retried_last() {
             }
             fleet.pass(hours(24)).await;
             assert_eq!(said(fleet, "restore.recovered"), 8 - incurable.len());
-            let last_first_try = servers.iter().map(|server| server.restores()[0]).max().unwrap();
+            let last_first_try = servers
+                .iter()
+                .map(|server| server.restores()[0])
+                .max()
+                .unwrap();
             for place in incurable {
                 let restores = servers[*place].restores();
-                assert!(restores.len() == 3 && restores[1] > last_first_try, "{incurable:?}: {restores:?}");
+                assert!(
+                    restores.len() == 3 && restores[1] > last_first_try,
+                    "{incurable:?}: {restores:?}"
+                );
             }
             let restores = all_restores(&servers);
-            assert!(restores.windows(2).all(|pair| pair[1] - pair[0] >= minutes(15)), "{restores:?}");
+            assert!(
+                restores
+                    .windows(2)
+                    .all(|pair| pair[1] - pair[0] >= minutes(15)),
+                "{restores:?}"
+            );
         });
     }
 }
@@ -71,10 +98,18 @@ fn if_three_in_a_row_do_not_recover_the_others_are_left_alone_until_arm() {
     simulate(async |fleet| {
         let servers = fail_together(fleet, 4, 5, Condition::Zombie).await;
         fleet.pass(hours(12)).await;
-        assert_eq!(servers.iter().map(|server| server.restores().len()).collect::<Vec<_>>(), [3, 3, 3, 0, 0]);
+        assert_eq!(
+            servers
+                .iter()
+                .map(|server| server.restores().len())
+                .collect::<Vec<_>>(),
+            [3, 3, 3, 0, 0]
+        );
         assert!(refused(fleet, "correlated") && refused(fleet, "outage_uncured"));
 
-        servers.iter().for_each(|server| server.change(|plant| plant.restarts_as = Condition::Healthy));
+        servers
+            .iter()
+            .for_each(|server| server.change(|plant| plant.restarts_as = Condition::Healthy));
         fleet.arm(Scope::Fleet).await;
         fleet.pass(hours(3)).await;
         assert_eq!(said(fleet, "restore.recovered"), 4);
@@ -84,8 +119,13 @@ fn if_three_in_a_row_do_not_recover_the_others_are_left_alone_until_arm() {
 #[test]
 fn an_outage_is_seen_although_its_servers_are_probed_minutes_apart() {
     simulate(async |fleet| {
-        let plant = Plant { restarts_as: Condition::Erroring, ..in_use() };
-        let servers: Vec<Machine> = (0..100).map(|n| fleet.add(&format!("s{n}"), plant.clone())).collect();
+        let plant = Plant {
+            restarts_as: Condition::Erroring,
+            ..in_use()
+        };
+        let servers: Vec<Machine> = (0..100)
+            .map(|n| fleet.add(&format!("s{n}"), plant.clone()))
+            .collect();
         fleet.watch(&restoring());
         fleet.pass(hours(1)).await;
         for server in &servers {
@@ -93,9 +133,17 @@ fn an_outage_is_seen_although_its_servers_are_probed_minutes_apart() {
             fleet.pass(6 * SECOND).await;
         }
         fleet.pass(minutes(25)).await;
-        servers.iter().for_each(|server| server.set(Condition::Erroring));
+        servers
+            .iter()
+            .for_each(|server| server.set(Condition::Erroring));
         fleet.pass(hours(3)).await;
-        assert_eq!(servers.iter().filter(|server| !server.restores().is_empty()).count(), 3);
+        assert_eq!(
+            servers
+                .iter()
+                .filter(|server| !server.restores().is_empty())
+                .count(),
+            3
+        );
     });
 }
 
@@ -128,16 +176,27 @@ fn an_old_casualty_does_not_hold_up_a_later_outage() {
 #[test]
 fn ticks_are_staggered_and_no_hang_makes_another_late() {
     simulate(async |fleet| {
-        let hung = Plant { condition: Condition::Zombie, metrics_delay: hours(1), ..Plant::default() };
+        let hung = Plant {
+            condition: Condition::Zombie,
+            metrics_delay: hours(1),
+            ..Plant::default()
+        };
         for n in 0..50 {
             fleet.add(&format!("hung{n}"), hung.clone());
         }
-        let (first, second) = (fleet.add("a", Plant::default()), fleet.add("b", Plant::default()));
+        let (first, second) = (
+            fleet.add("a", Plant::default()),
+            fleet.add("b", Plant::default()),
+        );
         fleet.watch(&Policy::default());
         fleet.pass(minutes(31)).await;
         assert!(first.probes()[0] < second.probes()[0]);
         assert_eq!(
-            first.probes().windows(2).map(|pair| (pair[1] - pair[0]).as_secs()).collect::<Vec<_>>(),
+            first
+                .probes()
+                .windows(2)
+                .map(|pair| (pair[1] - pair[0]).as_secs())
+                .collect::<Vec<_>>(),
             [600; 3]
         );
     });

@@ -6,13 +6,23 @@ use wattchdog_runtime::store::{Page, Scope};
 use super::*;
 
 fn incurable() -> Plant {
-    Plant { restarts_as: Condition::Erroring, load_takes: Duration::ZERO, ..Plant::default() }
+    Plant {
+        restarts_as: Condition::Erroring,
+        load_takes: Duration::ZERO,
+        ..Plant::default()
+    }
 }
 
 #[test]
 fn failures_do_not_count_in_the_grace_after_our_start() {
     simulate(async |fleet| {
-        let server = fleet.add("a", Plant { condition: Condition::Zombie, ..Plant::default() });
+        let server = fleet.add(
+            "a",
+            Plant {
+                condition: Condition::Zombie,
+                ..Plant::default()
+            },
+        );
         fleet.watch(&restoring());
         fleet.pass(minutes(20)).await;
         assert_eq!(server.restores()[0].as_secs() / 60, 13);
@@ -44,7 +54,11 @@ fn someone_elses_restart_starts_a_grace_however_we_see_it() {
             server.set(Condition::Erroring);
             fleet.pass(minutes(20)).await;
             assert_eq!(said(fleet, "server.restarted"), 1);
-            assert!((73..=74).contains(&later(server.restores())[0]), "{:?}", later(server.restores()));
+            assert!(
+                (73..=74).contains(&later(server.restores())[0]),
+                "{:?}",
+                later(server.restores())
+            );
         });
     }
 }
@@ -61,7 +75,11 @@ fn the_grace_doubles_and_three_restores_that_did_not_help_stop_until_arm() {
         fleet.pass(hours(1)).await;
         server.set(Condition::Erroring);
         fleet.pass(hours(1)).await;
-        assert_eq!(server.restores().len(), 3, "getting better by itself is not `arm`");
+        assert_eq!(
+            server.restores().len(),
+            3,
+            "getting better by itself is not `arm`"
+        );
 
         fleet.arm(Scope::Subject("a")).await;
         fleet.pass(minutes(4)).await;
@@ -73,7 +91,10 @@ fn the_grace_doubles_and_three_restores_that_did_not_help_stop_until_arm() {
 fn restores_that_help_for_a_moment_stop_at_three_an_hour_through_kills_and_clock_jumps() {
     simulate(async |fleet| {
         let server = fleet.add("a", Plant::default());
-        let policy = Policy { grace: Duration::ZERO, ..restoring() };
+        let policy = Policy {
+            grace: Duration::ZERO,
+            ..restoring()
+        };
         while fleet.elapsed() < hours(4) {
             let watcher = fleet.watch(&policy);
             server.set(Condition::Healthy);
@@ -85,8 +106,16 @@ fn restores_that_help_for_a_moment_stop_at_three_an_hour_through_kills_and_clock
             fleet.arm(Scope::Fleet).await;
         }
         let restores = server.restores();
-        assert!(restores.len() >= 9 && refused(fleet, "budget_spent"), "{restores:?}");
-        assert!(restores.windows(4).all(|four| four[3] - four[0] >= hours(1)), "{restores:?}");
+        assert!(
+            restores.len() >= 9 && refused(fleet, "budget_spent"),
+            "{restores:?}"
+        );
+        assert!(
+            restores
+                .windows(4)
+                .all(|four| four[3] - four[0] >= hours(1)),
+            "{restores:?}"
+        );
     });
 }
 
@@ -97,7 +126,10 @@ fn a_second_watcher_stands_by_and_takes_over_from_a_dead_one() {
         let first = fleet.watch(&restoring());
         fleet.watch(&restoring());
         fleet.pass(hours(1) + SECOND).await;
-        assert_eq!((server.probes().len(), said(fleet, "watch.standby")), (7, 1));
+        assert_eq!(
+            (server.probes().len(), said(fleet, "watch.standby")),
+            (7, 1)
+        );
         first.kill();
         server.set(Condition::Zombie);
         fleet.pass(minutes(15)).await;
@@ -107,11 +139,18 @@ fn a_second_watcher_stands_by_and_takes_over_from_a_dead_one() {
 
 #[test]
 fn a_watcher_that_only_reports_gives_way_to_one_that_can_restore() {
-    after_a_good_hour(Plant::default(), Policy::default(), async |fleet, server| {
-        fleet.watch(&restoring());
-        fleet.pass(minutes(30) + SECOND).await;
-        assert_eq!((later(server.probes()), said(fleet, "watch.standby")), (vec![60, 70, 80, 90], 1));
-    });
+    after_a_good_hour(
+        Plant::default(),
+        Policy::default(),
+        async |fleet, server| {
+            fleet.watch(&restoring());
+            fleet.pass(minutes(30) + SECOND).await;
+            assert_eq!(
+                (later(server.probes()), said(fleet, "watch.standby")),
+                (vec![60, 70, 80, 90], 1)
+            );
+        },
+    );
 }
 
 #[test]
@@ -126,16 +165,42 @@ fn without_a_store_nothing_is_restored_and_the_journal_catches_up() {
         fleet.store.set_down(false);
         fleet.pass(minutes(11)).await;
         assert_eq!(server.restores().len(), 1);
-        let journal = fleet.store.journal("a", Page { after: 0, limit: 1000, routine: true }).await.unwrap();
-        assert_eq!(journal.into_iter().map(|(_, record)| record).collect::<Vec<_>>(), fleet.announced());
+        let journal = fleet
+            .store
+            .journal(
+                "a",
+                Page {
+                    after: 0,
+                    limit: 1000,
+                    routine: true,
+                },
+            )
+            .await
+            .unwrap();
+        assert_eq!(
+            journal
+                .into_iter()
+                .map(|(_, record)| record)
+                .collect::<Vec<_>>(),
+            fleet.announced()
+        );
     });
 }
 
 #[test]
 fn a_new_watcher_waits_for_a_dead_ones_command() {
     simulate(async |fleet| {
-        let server = fleet.add("a", Plant { restore_takes: minutes(4), ..Plant::default() });
-        let policy = Policy { grace: Duration::ZERO, ..restoring() };
+        let server = fleet.add(
+            "a",
+            Plant {
+                restore_takes: minutes(4),
+                ..Plant::default()
+            },
+        );
+        let policy = Policy {
+            grace: Duration::ZERO,
+            ..restoring()
+        };
         let first = fleet.watch(&policy);
         fleet.pass(SECOND).await;
         server.set(Condition::Crashed);
@@ -145,7 +210,11 @@ fn a_new_watcher_waits_for_a_dead_ones_command() {
         fleet.watch(&policy);
         fleet.pass(minutes(20)).await;
         assert_eq!(
-            (server.restores().len(), said(fleet, "restore.orphaned"), said(fleet, "restore.recovered")),
+            (
+                server.restores().len(),
+                said(fleet, "restore.orphaned"),
+                said(fleet, "restore.recovered")
+            ),
             (1, 1, 1)
         );
     });
@@ -156,7 +225,10 @@ fn an_operators_restore_needs_no_failure_and_is_confirmed() {
     after_a_good_hour(Plant::default(), restoring(), async |fleet, server| {
         fleet.ask_restore("a").await;
         fleet.pass(minutes(4)).await;
-        assert_eq!((server.restores().len(), said(fleet, "restore.recovered")), (1, 1));
+        assert_eq!(
+            (server.restores().len(), said(fleet, "restore.recovered")),
+            (1, 1)
+        );
     });
 }
 
@@ -164,7 +236,10 @@ fn an_operators_restore_needs_no_failure_and_is_confirmed() {
 fn a_rehearsing_watcher_restores_nothing_by_itself() {
     after_a_good_hour(
         Plant::default(),
-        Policy { mode: Mode::Rehearse, ..restoring() },
+        Policy {
+            mode: Mode::Rehearse,
+            ..restoring()
+        },
         async |fleet, server| {
             server.set(Condition::Zombie);
             fleet.pass(hours(1)).await;
@@ -189,12 +264,18 @@ fn a_request_that_lay_unread_does_not_fire_when_a_watcher_comes() {
 #[test]
 fn traffic_does_not_confirm_a_recovery() {
     after_a_good_hour(
-        Plant { restarts_as: Condition::Saturated, ..in_use() },
+        Plant {
+            restarts_as: Condition::Saturated,
+            ..in_use()
+        },
         restoring(),
         async |fleet, server| {
             server.set(Condition::Zombie);
             fleet.pass(minutes(30)).await;
-            assert_eq!((server.restores().len(), said(fleet, "restore.recovered")), (1, 0));
+            assert_eq!(
+                (server.restores().len(), said(fleet, "restore.recovered")),
+                (1, 0)
+            );
             server.set(Condition::Healthy);
             fleet.pass(minutes(11)).await;
             assert_eq!(said(fleet, "restore.recovered"), 1);
@@ -213,7 +294,11 @@ fn a_permit_is_not_used_after_a_pause_or_without_its_process_on_record() {
             }
             server.set(Condition::Zombie);
             // A later permit may be used.
-            while !fleet.announced().iter().any(|record| record.text("result") == Some("not_started")) {
+            while !fleet
+                .announced()
+                .iter()
+                .any(|record| record.text("result") == Some("not_started"))
+            {
                 assert!(fleet.elapsed() < hours(1) + minutes(15));
                 fleet.pass(10 * SECOND).await;
             }

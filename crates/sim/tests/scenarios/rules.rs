@@ -21,7 +21,8 @@ pub struct History {
 pub fn check(server: &Machine, history: &History, context: &str) {
     use Condition::*;
     let facts = server.facts();
-    let (mut failures, mut unhelpful, mut running): (Vec<Duration>, Vec<Duration>, bool) = Default::default();
+    let (mut failures, mut unhelpful, mut running): (Vec<Duration>, Vec<Duration>, bool) =
+        Default::default();
     let (mut last_pass, mut last_check) = (None, Duration::ZERO);
     let mut last_restore_end = Duration::ZERO;
     let mut last_met = Healthy;
@@ -30,13 +31,25 @@ pub fn check(server: &Machine, history: &History, context: &str) {
         match fact {
             Fact::Check { at } => last_check = at,
             Fact::Probe { at, met } => {
-                let has_just_slept = history.naps.iter().any(|&nap| last_check < nap && nap <= at);
-                assert!(met != Asleep || has_just_slept, "{}", broke("a sleeping model was probed"));
+                let has_just_slept = history
+                    .naps
+                    .iter()
+                    .any(|&nap| last_check < nap && nap <= at);
+                assert!(
+                    met != Asleep || has_just_slept,
+                    "{}",
+                    broke("a sleeping model was probed")
+                );
                 // A new watcher may not know of the last pass.
                 let may_be_woken = last_pass.is_none_or(|pass| {
-                    at >= pass + hours(6) || history.watcher_starts.iter().any(|&start| start >= pass)
+                    at >= pass + hours(6)
+                        || history.watcher_starts.iter().any(|&start| start >= pass)
                 });
-                assert!(met != Dozing || has_just_slept || may_be_woken, "{}", broke("woken too soon"));
+                assert!(
+                    met != Dozing || has_just_slept || may_be_woken,
+                    "{}",
+                    broke("woken too soon")
+                );
                 last_met = met;
                 assert!(
                     !history.stand_downs.iter().any(|span| span.contains(&at)),
@@ -52,10 +65,18 @@ pub fn check(server: &Machine, history: &History, context: &str) {
                 }
             }
             Fact::Restore { at, met } => {
-                assert!((last_met, met) != (Booting, Booting), "{}", broke("a load was cut short"));
+                assert!(
+                    (last_met, met) != (Booting, Booting),
+                    "{}",
+                    broke("a load was cut short")
+                );
                 assert!(!running, "{}", broke("two restore commands at once"));
                 assert!(
-                    !history.stand_downs.iter().chain(&history.unread).any(|span| span.contains(&at)),
+                    !history
+                        .stand_downs
+                        .iter()
+                        .chain(&history.unread)
+                        .any(|span| span.contains(&at)),
                     "{}",
                     broke("a restore while disarmed")
                 );
@@ -76,15 +97,27 @@ pub fn check(server: &Machine, history: &History, context: &str) {
                     .max()
                     .unwrap()
                     .max(last_restore_end);
-                let grace_end = last_pass.filter(|&pass| pass >= began).unwrap_or(began + minutes(10));
+                let grace_end = last_pass
+                    .filter(|&pass| pass >= began)
+                    .unwrap_or(began + minutes(10));
                 let counted = failures
                     .iter()
                     .filter(|&&failed| failed >= grace_end && Some(failed) >= stood_down)
                     .count();
-                assert!(counted >= 3, "{}", broke("a restore without three real failures"));
+                assert!(
+                    counted >= 3,
+                    "{}",
+                    broke("a restore without three real failures")
+                );
 
-                unhelpful.retain(|&restore| !history.arms.iter().any(|&arm| restore <= arm && arm <= at));
-                assert!(unhelpful.len() < 3, "{}", broke("a fourth restore that did not help"));
+                unhelpful.retain(|&restore| {
+                    !history.arms.iter().any(|&arm| restore <= arm && arm <= at)
+                });
+                assert!(
+                    unhelpful.len() < 3,
+                    "{}",
+                    broke("a fourth restore that did not help")
+                );
                 unhelpful.push(at);
                 (failures, running) = (vec![], true);
             }
@@ -93,7 +126,9 @@ pub fn check(server: &Machine, history: &History, context: &str) {
     }
     let restores = server.restores();
     assert!(
-        restores.windows(4).all(|four| four[3] - four[0] >= hours(1)),
+        restores
+            .windows(4)
+            .all(|four| four[3] - four[0] >= hours(1)),
         "{context}: over budget: {restores:?}"
     );
 }

@@ -6,7 +6,12 @@ use wattchdog_control::sentinel::WattBudget;
 use super::*;
 
 fn sleeper(timer: Duration, idle_timer: IdleTimer) -> Plant {
-    Plant { dozes_after: Some(timer), idle_timer, wakes: true, ..Plant::default() }
+    Plant {
+        dozes_after: Some(timer),
+        idle_timer,
+        wakes: true,
+        ..Plant::default()
+    }
 }
 
 fn dozing() -> Plant {
@@ -31,10 +36,15 @@ fn it_falls_asleep_under_our_watch_whatever_its_timer() {
 
 #[test]
 fn one_that_stays_awake_has_its_counters_read_at_every_tick_again() {
-    let plant = Plant { idle_timer: IdleTimer::Possible, ..Plant::default() };
+    let plant = Plant {
+        idle_timer: IdleTimer::Possible,
+        ..Plant::default()
+    };
     after_a_good_hour(plant, restoring(), async |fleet, server| {
         assert_eq!(server.probes().len(), 7);
-        server.change(|plant| (plant.condition, plant.tokens_per_minute) = (Condition::Zombie, 100.0));
+        server.change(|plant| {
+            (plant.condition, plant.tokens_per_minute) = (Condition::Zombie, 100.0)
+        });
         fleet.pass(minutes(5)).await;
         assert_eq!(server.restores().len(), 1);
     });
@@ -42,10 +52,19 @@ fn one_that_stays_awake_has_its_counters_read_at_every_tick_again() {
 
 #[test]
 fn one_that_is_said_to_sleep_and_is_kept_awake_unseen_is_probed_every_80_minutes() {
-    let plant = Plant { has_counters: false, idle_timer: IdleTimer::Declared, ..in_use() };
+    let plant = Plant {
+        has_counters: false,
+        idle_timer: IdleTimer::Declared,
+        ..in_use()
+    };
     after_a_good_hour(plant, restoring(), async |fleet, server| {
         fleet.pass(hours(24)).await;
-        let longest_gap = server.probes().windows(2).map(|pair| pair[1] - pair[0]).max().unwrap();
+        let longest_gap = server
+            .probes()
+            .windows(2)
+            .map(|pair| pair[1] - pair[0])
+            .max()
+            .unwrap();
         assert_eq!(longest_gap.as_secs() / 60, 80);
     });
 }
@@ -72,12 +91,27 @@ fn it_is_woken_four_times_a_day_or_as_often_as_its_budget_allows() {
     };
     for (policy, wakes) in [
         (restoring(), 8),
-        (Policy { watt_budget: Some(budget), ..restoring() }, 4),
-        (Policy { wake_every: None, ..restoring() }, 0),
+        (
+            Policy {
+                watt_budget: Some(budget),
+                ..restoring()
+            },
+            4,
+        ),
+        (
+            Policy {
+                wake_every: None,
+                ..restoring()
+            },
+            0,
+        ),
     ] {
         after_a_good_hour(dozing(), policy, async |fleet, server| {
             fleet.pass(hours(48)).await;
-            assert_eq!((later(server.probes()).len(), state(fleet).await), (wakes, State::Asleep));
+            assert_eq!(
+                (later(server.probes()).len(), state(fleet).await),
+                (wakes, State::Asleep)
+            );
             assert_eq!(said(fleet, "server.unproved"), usize::from(wakes == 0));
         });
     }
@@ -95,7 +129,10 @@ fn one_that_hangs_while_asleep_is_restored_although_watchers_come_and_go() {
                 server.set(Condition::HungAsleep);
             }
         }
-        assert_eq!((server.restores().len(), said(fleet, "restore.recovered")), (1, 1));
+        assert_eq!(
+            (server.restores().len(), said(fleet, "restore.recovered")),
+            (1, 1)
+        );
     });
 }
 

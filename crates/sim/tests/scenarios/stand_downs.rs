@@ -13,8 +13,16 @@ fn a_stand_down_sends_nothing_expires_and_forgets_the_failures_before_it() {
             fleet.pass(minutes(11)).await;
             fleet.disarm(subject, hours(1), "work").await;
             fleet.pass(minutes(59)).await;
-            assert_eq!((later(server.probes()), state(fleet).await), (vec![70, 71], State::Disarmed));
-            assert_eq!(fleet.store.subjects(None).await.unwrap()[0].snapshot.next_probe, None);
+            assert_eq!(
+                (later(server.probes()), state(fleet).await),
+                (vec![70, 71], State::Disarmed)
+            );
+            assert_eq!(
+                fleet.store.subjects(None).await.unwrap()[0]
+                    .snapshot
+                    .next_probe,
+                None
+            );
             fleet.pass(minutes(4)).await;
             assert_eq!(
                 (&later(server.probes())[2..5], later(server.restores())),
@@ -43,7 +51,10 @@ fn a_disarm_during_the_last_probe_stops_the_restore_even_if_it_is_over_by_then()
             fleet.pass(minutes(12) + 30 * SECOND).await;
             fleet.disarm(Some("a"), length, "wait").await;
             fleet.pass(minutes(3)).await;
-            assert_eq!((said(fleet, "probe.excused"), server.restores()), (1, vec![]));
+            assert_eq!(
+                (said(fleet, "probe.excused"), server.restores()),
+                (1, vec![])
+            );
         });
     }
 }
@@ -67,15 +78,27 @@ fn a_clock_that_jumps_neither_stretches_nor_shortens_a_stand_down() {
     // The second was made on another host, so only its wall time means anything here.
     for (boot, jump) in [(1, -48), (1, 48), (2, -48), (2, 48)] {
         after_a_good_hour(Plant::default(), restoring(), async |fleet, server| {
-            let since = Moment { boot, ..fleet.now() };
-            let stand_down =
-                StandDown { id: 0, subject: None, since, length: hours(1), by: "ops".into(), reason: None };
+            let since = Moment {
+                boot,
+                ..fleet.now()
+            };
+            let stand_down = StandDown {
+                id: 0,
+                subject: None,
+                since,
+                length: hours(1),
+                by: "ops".into(),
+                reason: None,
+            };
             fleet.store.disarm(&stand_down).await.unwrap();
             server.set(Condition::Erroring);
             fleet.pass(minutes(5)).await;
             fleet.jump_clock(SignedDuration::from_hours(jump));
             fleet.pass(hours(1)).await;
-            assert_eq!((later(server.probes())[0], later(server.restores())), (121, vec![123]));
+            assert_eq!(
+                (later(server.probes())[0], later(server.restores())),
+                (121, vec![123])
+            );
         });
     }
 }

@@ -11,7 +11,12 @@ pub const WORK: &str = "500,90";
 pub const REST: &str = "120,0";
 
 /// A reading of each card every 2 minutes. `row` is given the card and the hour, and gives the other cells.
-pub fn log(columns: &str, cards: usize, hours: usize, row: impl Fn(usize, f64) -> Option<String>) -> String {
+pub fn log(
+    columns: &str,
+    cards: usize,
+    hours: usize,
+    row: impl Fn(usize, f64) -> Option<String>,
+) -> String {
     let mut text = format!("timestamp,gpu,watts,utilisation{columns}\n");
     for step in 0..30 * hours {
         for card in 0..cards {

@@ -15,8 +15,18 @@ use wattchdog_energy::trace::{TokenLog, Trace};
 use wattchdog_energy::usage::{self, Change, FleetBuilder, Group, Question, Scaler, Usage, Value};
 
 fn question(by: &[&str]) -> Question {
-    let price = |amount| Some(Price { amount, currency: None });
-    let tariff = Tariff { per_hour: price(2.5), per_kwh: price(0.12), pue: 1.0, grams_per_kwh: None };
+    let price = |amount| {
+        Some(Price {
+            amount,
+            currency: None,
+        })
+    };
+    let tariff = Tariff {
+        per_hour: price(2.5),
+        per_kwh: price(0.12),
+        pue: 1.0,
+        grams_per_kwh: None,
+    };
     Question {
         by: by.iter().map(|label| (*label).into()).collect(),
         tariff,
@@ -26,7 +36,12 @@ fn question(by: &[&str]) -> Question {
 }
 
 /// Of CSV files. The tokens may be empty, and `change_at` is in Unix seconds.
-fn answer(power: &str, tokens: &str, by: &[&str], change_at: Option<i64>) -> (Usage, Option<Change>) {
+fn answer(
+    power: &str,
+    tokens: &str,
+    by: &[&str],
+    change_at: Option<i64>,
+) -> (Usage, Option<Change>) {
     answer_to(&question(by), power, tokens, change_at)
 }
 
@@ -42,10 +57,16 @@ fn answer_to(
     };
     let options = question.reading(Options::default());
     let trace = Trace::assemble(vec![("a".into(), log(power, &options))], &options).unwrap();
-    let mut builder =
-        FleetBuilder::new(usage::span_of(&trace), usage::pace_of(&trace), change_at.map(|at| at * 1_000_000));
+    let mut builder = FleetBuilder::new(
+        usage::span_of(&trace),
+        usage::pace_of(&trace),
+        change_at.map(|at| at * 1_000_000),
+    );
     builder.add_power(trace);
-    let options = Options { tokens: Some(tokens::Tokens::default()), ..options.clone() };
+    let options = Options {
+        tokens: Some(tokens::Tokens::default()),
+        ..options.clone()
+    };
     if !tokens.is_empty() {
         builder.add_tokens(TokenLog::assemble(log(tokens, &options), &options).unwrap());
     }
@@ -68,5 +89,8 @@ fn group<'a>(usage: &'a Usage, values: &[Value]) -> &'a Group {
 
 #[track_caller]
 fn assert_near(found: f64, expected: f64, share: f64) {
-    assert!((found - expected).abs() <= share * expected.abs() + 1e-6, "{found} is not {expected}");
+    assert!(
+        (found - expected).abs() <= share * expected.abs() + 1e-6,
+        "{found} is not {expected}"
+    );
 }

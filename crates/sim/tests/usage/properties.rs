@@ -25,7 +25,11 @@ fn random_logs(rng: &mut Rng) -> (String, String) {
                 time += step * (0.95 + 0.1 * rng.f64());
                 let watts = watts + rng.u32(..4);
                 for (slice, pod) in pods.iter().enumerate() {
-                    let slice = if is_mig { format!("{slice},{}g.10gb", slice + 1) } else { ",".into() };
+                    let slice = if is_mig {
+                        format!("{slice},{}g.10gb", slice + 1)
+                    } else {
+                        ",".into()
+                    };
                     let owner = if *pod == 0 {
                         ",,".into()
                     } else {
@@ -41,15 +45,27 @@ fn random_logs(rng: &mut Rng) -> (String, String) {
                     .unwrap();
                 }
             }
-            time += if rng.u8(..3) == 0 { step * 40.0 * rng.f64() } else { 0.0 };
+            time += if rng.u8(..3) == 0 {
+                step * 40.0 * rng.f64()
+            } else {
+                0.0
+            };
         }
     }
     for (pod, model) in [(1, "a"), (1, "b"), (2, "a")] {
         let mut total = 0;
         for poll in 0..600 {
-            total += if poll / 100 % 2 == 0 { rng.u32(..5000) } else { 0 };
-            writeln!(tokens, "{},pod{pod},{model},{total}", 1_772_409_600.0 + f64::from(poll) * step)
-                .unwrap();
+            total += if poll / 100 % 2 == 0 {
+                rng.u32(..5000)
+            } else {
+                0
+            };
+            writeln!(
+                tokens,
+                "{},pod{pod},{model},{total}",
+                1_772_409_600.0 + f64::from(poll) * step
+            )
+            .unwrap();
         }
     }
     (power, tokens)
@@ -66,19 +82,40 @@ fn groups_and_states_add_up_and_savings_never_exceed_the_idle_time() {
         println!("seed {seed}");
         let mut rng = Rng::with_seed(seed);
         let (power, tokens) = random_logs(&mut rng);
-        let by: &[&str] = [&["pod"][..], &["model", "node"], &["team", "namespace", "gpu"]][rng.usize(..3)];
+        let by: &[&str] = [
+            &["pod"][..],
+            &["model", "node"],
+            &["team", "namespace", "gpu"],
+        ][rng.usize(..3)];
         let usage = answer(&power, &tokens, by, None).0;
         for state in State::ALL {
             assert!(usage.tally[state].gpu_seconds >= 0.0 && usage.tally[state].joules >= 0.0);
-            assert_same(usage.groups.iter().map(|group| group.tally[state]).sum(), usage.tally[state]);
+            assert_same(
+                usage.groups.iter().map(|group| group.tally[state]).sum(),
+                usage.tally[state],
+            );
         }
-        assert_same(answer(&power, "", &[], None).0.tally.total(), usage.tally.total());
-        let columns = usage.rows.iter().flat_map(|row| row.columns.iter().flatten());
-        assert_near(columns.map(|seconds| f64::from(*seconds)).sum(), usage.tally.total().gpu_seconds, 1e-4);
+        assert_same(
+            answer(&power, "", &[], None).0.tally.total(),
+            usage.tally.total(),
+        );
+        let columns = usage
+            .rows
+            .iter()
+            .flat_map(|row| row.columns.iter().flatten());
+        assert_near(
+            columns.map(|seconds| f64::from(*seconds)).sum(),
+            usage.tally.total().gpu_seconds,
+            1e-4,
+        );
         for row in &usage.rows {
             assert!(row.tally.total().gpu_seconds <= usage.duration().0 + 1e-3);
         }
-        let joined: f64 = usage.groups.iter().filter_map(|group| group.output_tokens).sum();
+        let joined: f64 = usage
+            .groups
+            .iter()
+            .filter_map(|group| group.output_tokens)
+            .sum();
         assert!(joined <= usage.output_tokens.unwrap() * (1.0 + 1e-9));
 
         let (savable, idle) = (usage.savable(), usage.tally.idle());
@@ -91,6 +128,11 @@ fn groups_and_states_add_up_and_savings_never_exceed_the_idle_time() {
             .map(|saving| saving.amount.joules)
             .sum();
         assert!(savable.joules - timers <= idle.joules * (1.0 + 1e-9));
-        assert!(usage.savings.iter().all(|saving| saving.amount.joules >= 0.0));
+        assert!(
+            usage
+                .savings
+                .iter()
+                .all(|saving| saving.amount.joules >= 0.0)
+        );
     }
 }

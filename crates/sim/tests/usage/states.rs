@@ -17,21 +17,35 @@ fn missing_data_is_never_idle() {
     });
     let usage = usage(&power);
     assert_eq!(hours(&usage), [48.0 + 30.0, 18.0, 0.0, 30.0 + 48.0 + 18.0]);
-    assert_eq!(kinds(&usage), [Kind::Standby], "18 hours that were seen are not a day");
-    assert_eq!(usage.rows.iter().filter(|row| row.silent_since.is_some()).count(), 1);
+    assert_eq!(
+        kinds(&usage),
+        [Kind::Standby],
+        "18 hours that were seen are not a day"
+    );
+    assert_eq!(
+        usage
+            .rows
+            .iter()
+            .filter(|row| row.silent_since.is_some())
+            .count(),
+        1
+    );
 }
 
 #[test]
 fn a_node_that_an_autoscaler_kept_for_two_hours_costs_two_hours() {
-    let usage =
-        usage(&log("", 2, 48, |card, hour| (card == 0 || (20.0..22.0).contains(&hour)).then(|| WORK.into())));
+    let usage = usage(&log("", 2, 48, |card, hour| {
+        (card == 0 || (20.0..22.0).contains(&hour)).then(|| WORK.into())
+    }));
     assert_eq!(hours(&usage), [50.0, 0.0, 0.0, 0.0]);
 }
 
 #[test]
 fn a_card_that_was_replaced_is_not_counted_beside_its_successor() {
     let uuid = |hour| if hour < 30.0 { "GPU-old" } else { "GPU-new" };
-    let usage = usage(&log(",uuid", 1, 48, |_, hour| Some(format!("{WORK},{}", uuid(hour)))));
+    let usage = usage(&log(",uuid", 1, 48, |_, hour| {
+        Some(format!("{WORK},{}", uuid(hour)))
+    }));
     assert_eq!(hours(&usage), [48.0, 0.0, 0.0, 0.0]);
 }
 
@@ -42,9 +56,20 @@ fn memory_in_use_says_that_a_card_is_held_though_its_label_is_lost() {
     });
     let usage = usage(&power);
     assert_eq!(hours(&usage), [30.0, 30.0, 30.0, 0.0]);
-    assert_near(group(&usage, &[Value::Unlabelled]).tally.idle().gpu_hours(), 30.0, 1e-6);
-    let context = usage.savings.iter().find(|saving| saving.kind == Kind::IdleContext).unwrap();
-    assert_eq!((context.excess.0.round(), context.bare_from), (50.0, Some(BareFrom::LikeCards)));
+    assert_near(
+        group(&usage, &[Value::Unlabelled]).tally.idle().gpu_hours(),
+        30.0,
+        1e-6,
+    );
+    let context = usage
+        .savings
+        .iter()
+        .find(|saving| saving.kind == Kind::IdleContext)
+        .unwrap();
+    assert_eq!(
+        (context.excess.0.round(), context.bare_from),
+        (50.0, Some(BareFrom::LikeCards))
+    );
 }
 
 #[test]
@@ -71,18 +96,27 @@ fn jobs_that_are_shorter_than_a_cell_keep_their_work_and_their_watts() {
         })
     }));
     assert_eq!(hours(&usage), [48.0, 96.0, 576.0, 0.0]);
-    assert_near(usage.tally[State::Unallocated].energy().wh(), 576.0 * 70.0, 1e-4);
+    assert_near(
+        usage.tally[State::Unallocated].energy().wh(),
+        576.0 * 70.0,
+        1e-4,
+    );
     assert_eq!(kinds(&usage), [Kind::Unallocated]);
 }
 
 #[test]
 fn readings_that_cannot_show_a_rest_are_unknown() {
-    let at_a_loads_power = usage(&log("", 1, 48, |_, hour| Some(format!("{},0", 450.0 + hour % 3.0 * 60.0))));
+    let at_a_loads_power = usage(&log("", 1, 48, |_, hour| {
+        Some(format!("{},0", 450.0 + hour % 3.0 * 60.0))
+    }));
     assert_eq!(hours(&at_a_loads_power), [0.0, 0.0, 0.0, 48.0]);
-    let once_a_day =
-        usage(&log("", 1, 72, |_, hour| Some(if hour % 24.0 == 0.0 { REST } else { "120," }.into())));
+    let once_a_day = usage(&log("", 1, 72, |_, hour| {
+        Some(if hour % 24.0 == 0.0 { REST } else { "120," }.into())
+    }));
     assert_eq!(hours(&once_a_day), [0.0, 0.75, 0.0, 71.25]);
-    let in_gigabytes = usage(&log(",gpu_mem_used", 1, 48, |_, _| Some("120,,61.5".into())));
+    let in_gigabytes = usage(&log(",gpu_mem_used", 1, 48, |_, _| {
+        Some("120,,61.5".into())
+    }));
     assert_eq!(hours(&in_gigabytes), [0.0, 0.0, 0.0, 48.0]);
 }
 
@@ -90,19 +124,44 @@ fn readings_that_cannot_show_a_rest_are_unknown() {
 fn two_scrapes_of_one_card_leave_no_gap_and_weigh_like_one() {
     let mut power = String::from("timestamp,gpu,watts,utilisation,pod,container\n");
     for time in (START..START + 36_000).step_by(60) {
-        writeln!(power, "{time},0,{WORK},a,main\n{},0,{WORK},a,main", time + 2).unwrap();
-        writeln!(power, "{time},1,{WORK},b,main\n{time},1,{WORK},b,sidecar\n{time},1,{WORK},c,main").unwrap();
+        writeln!(
+            power,
+            "{time},0,{WORK},a,main\n{},0,{WORK},a,main",
+            time + 2
+        )
+        .unwrap();
+        writeln!(
+            power,
+            "{time},1,{WORK},b,main\n{time},1,{WORK},b,sidecar\n{time},1,{WORK},c,main"
+        )
+        .unwrap();
     }
     let usage = answer(&power, "", &["pod"], None).0;
     for (pod, hours) in [("a", 10.0), ("b", 5.0), ("c", 5.0)] {
-        assert_near(group(&usage, &[named(pod)]).tally[State::Working].gpu_hours(), hours, 0.01);
+        assert_near(
+            group(&usage, &[named(pod)]).tally[State::Working].gpu_hours(),
+            hours,
+            0.01,
+        );
     }
 }
 
 #[test]
 fn a_real_request_among_probes_is_work() {
-    let power =
-        log(",pod", 1, 30, |_, hour| Some(format!("{},llm", if hour == 20.0 { "300,40" } else { REST })));
-    let counts = tokens(["pod", "llm"], 30, |hour| if hour == 20.0 { 700 } else { 4 });
-    assert_near(answer(&power, &counts, &[], None).0.tally[State::Working].gpu_seconds, 120.0, 1e-6);
+    let power = log(",pod", 1, 30, |_, hour| {
+        Some(format!(
+            "{},llm",
+            if hour == 20.0 { "300,40" } else { REST }
+        ))
+    });
+    let counts = tokens(
+        ["pod", "llm"],
+        30,
+        |hour| if hour == 20.0 { 700 } else { 4 },
+    );
+    assert_near(
+        answer(&power, &counts, &[], None).0.tally[State::Working].gpu_seconds,
+        120.0,
+        1e-6,
+    );
 }

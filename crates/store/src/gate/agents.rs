@@ -56,7 +56,10 @@ fn read_news(row: AnyRow) -> sqlx::Result<News> {
     Ok(News {
         serial: row.int("serial")?,
         node: row.text("node")?,
-        uid: Some(row.text("uid")?).filter(|uid| !uid.is_empty()).as_deref().map(Into::into),
+        uid: Some(row.text("uid")?)
+            .filter(|uid| !uid.is_empty())
+            .as_deref()
+            .map(Into::into),
         boot: stored.boot,
         identity: stored.identity,
         is_refused: stored.refused,
@@ -64,13 +67,24 @@ fn read_news(row: AnyRow) -> sqlx::Result<News> {
     })
 }
 
-fn write_news(News { boot, identity, is_refused, log, .. }: &News) -> String {
+fn write_news(
+    News {
+        boot,
+        identity,
+        is_refused,
+        log,
+        ..
+    }: &News,
+) -> String {
     let stored = Stored {
         boot: boot.clone(),
         identity: identity.clone(),
         refused: *is_refused,
         followed_from: log.followed_from,
-        log: log.lines().map(|(number, line)| (number, line.to_owned())).collect(),
+        log: log
+            .lines()
+            .map(|(number, line)| (number, line.to_owned()))
+            .collect(),
     };
     serde_json::to_string(&stored).expect("it has only string keys")
 }
@@ -81,7 +95,11 @@ fn uid_text(uid: &Option<Uid>) -> String {
 
 impl SqlStore {
     pub fn post(&self, gate: &str, enforce: bool) -> Post {
-        Post { store: self.clone(), gate: gate.to_owned(), enforce }
+        Post {
+            store: self.clone(),
+            gate: gate.to_owned(),
+            enforce,
+        }
     }
 }
 
@@ -97,20 +115,36 @@ impl Post {
         // a gate's agents. So it gets few statements, planned afresh, which lets it hash their names.
         let is_postgres = matches!(self.store.backend, Backend::Postgres { .. });
         let mut found = Vec::new();
-        for news in news.chunks(if is_postgres { NAMES_A_STATEMENT_ON_POSTGRES } else { ROWS_A_STATEMENT }) {
+        for news in news.chunks(if is_postgres {
+            NAMES_A_STATEMENT_ON_POSTGRES
+        } else {
+            ROWS_A_STATEMENT
+        }) {
             let (names, gate) = (places(1, news.len()), news.len() + 1);
-            let query = sqlx::query(AssertSqlSafe(format!("{statement} node IN {names} AND gate = ${gate}")));
+            let query = sqlx::query(AssertSqlSafe(format!(
+                "{statement} node IN {names} AND gate = ${gate}"
+            )));
             let query = news
                 .iter()
-                .fold(query.persistent(!is_postgres), |query, own| query.bind(storable(&own.node)));
-            found.extend(query.bind(self.gate.clone()).try_map(read_news).fetch_all(&mut *tx).await?);
+                .fold(query.persistent(!is_postgres), |query, own| {
+                    query.bind(storable(&own.node))
+                });
+            found.extend(
+                query
+                    .bind(self.gate.clone())
+                    .try_map(read_news)
+                    .fetch_all(&mut *tx)
+                    .await?,
+            );
         }
         Ok(found)
     }
 
     /// Those of `all` that change what is stored, each joined to that.
     async fn changes(&self, tx: &mut AnyConnection, all: &[News]) -> sqlx::Result<Vec<News>> {
-        let stored = self.on_agents(tx, "SELECT * FROM agents WHERE", all).await?;
+        let stored = self
+            .on_agents(tx, "SELECT * FROM agents WHERE", all)
+            .await?;
         let stored = HashMap::<_, _>::from_iter(stored.iter().map(|news| (&news.node, news)));
         let mut changed = HashMap::<&String, News>::new();
         for news in all {
@@ -123,12 +157,17 @@ impl Post {
     /// News that changes nothing writes nothing.
     pub async fn hear(&self, all: &[News]) -> Result<()> {
         run(async {
-            if self.changes(&mut *self.store.readers.acquire().await?, all).await?.is_empty() {
+            if self
+                .changes(&mut *self.store.readers.acquire().await?, all)
+                .await?
+                .is_empty()
+            {
                 return Ok(());
             }
             let mut tx = self.store.write().await?;
             let changed = self.changes(&mut tx, all).await?;
-            self.on_agents(&mut tx, "DELETE FROM agents WHERE", &changed).await?;
+            self.on_agents(&mut tx, "DELETE FROM agents WHERE", &changed)
+                .await?;
             for all in changed.chunks(ROWS_A_STATEMENT) {
                 let rows = places(all.len(), 4);
                 let mut insert = sqlx::query(AssertSqlSafe(format!(
@@ -156,7 +195,10 @@ impl Post {
                     places(nodes.len(), 3)
                 )));
                 for node in nodes {
-                    upsert = upsert.bind(self.gate.clone()).bind(storable(node)).bind(1_i64);
+                    upsert = upsert
+                        .bind(self.gate.clone())
+                        .bind(storable(node))
+                        .bind(1_i64);
                 }
                 upsert.execute(&mut *tx).await?;
             }
@@ -169,8 +211,9 @@ impl Post {
     pub async fn open_calls(&self) -> Result<Vec<OpenCall>> {
         let read = |row: AnyRow| {
             let row = Fields(&row);
-            let phase =
-                row.named("phase", |name| Phase::ALL.into_iter().find(|own| own.to_string() == name))?;
+            let phase = row.named("phase", |name| {
+                Phase::ALL.into_iter().find(|own| own.to_string() == name)
+            })?;
             Ok(OpenCall {
                 id: row.int("id")?,
                 node: row.text("node")?,
@@ -178,8 +221,7 @@ impl Post {
                 phase,
             })
         };
-        let open =
-            "SELECT id, node, uid, phase FROM agent_calls WHERE gate = $1 AND answer IS NULL ORDER BY id";
+        let open = "SELECT id, node, uid, phase FROM agent_calls WHERE gate = $1 AND answer IS NULL ORDER BY id";
         let open = sqlx::query(open).bind(self.gate.clone()).try_map(read);
         run(async { Ok(open.fetch_all(&self.store.readers).await?) }).await
     }
@@ -212,7 +254,11 @@ impl Mailbox for Post {
         run(async {
             let mut tx = self.store.write().await?;
             let clear = sqlx::query("DELETE FROM agent_calls WHERE gate = $1 AND enforce = $2");
-            clear.bind(self.gate.clone()).bind(i64::from(self.enforce)).execute(&mut *tx).await?;
+            clear
+                .bind(self.gate.clone())
+                .bind(i64::from(self.enforce))
+                .execute(&mut *tx)
+                .await?;
             Ok(tx.commit().await?)
         })
         .await
@@ -252,15 +298,28 @@ impl Mailbox for Post {
             let row = Fields(&row);
             Ok((
                 row.int("id")?,
-                Report { text: row.text("answer")?, remark: row.maybe_text("remark")?, is_final: true },
+                Report {
+                    text: row.text("answer")?,
+                    remark: row.maybe_text("remark")?,
+                    is_final: true,
+                },
             ))
         };
         let answered = sqlx::query(
             "SELECT id, remark, answer FROM agent_calls WHERE gate = $1 AND enforce = $2 AND answer IS NOT NULL
              ORDER BY id LIMIT $3",
         );
-        let answered = answered.bind(self.gate.clone()).bind(i64::from(self.enforce)).bind(most as i64);
-        run(async { Ok(answered.try_map(read).fetch_all(&self.store.readers).await?) }).await
+        let answered = answered
+            .bind(self.gate.clone())
+            .bind(i64::from(self.enforce))
+            .bind(most as i64);
+        run(async {
+            Ok(answered
+                .try_map(read)
+                .fetch_all(&self.store.readers)
+                .await?)
+        })
+        .await
     }
 
     async fn heartbeats(&self) -> Result<Vec<(String, i64)>> {
@@ -270,7 +329,13 @@ impl Mailbox for Post {
              LEFT JOIN agent_heartbeats AS heartbeats ON heartbeats.gate = agents.gate AND heartbeats.node = agents.node
              WHERE agents.gate = $1",
         );
-        run(async { Ok(counts.bind(self.gate.clone()).fetch_all(&self.store.readers).await?) }).await
+        run(async {
+            Ok(counts
+                .bind(self.gate.clone())
+                .fetch_all(&self.store.readers)
+                .await?)
+        })
+        .await
     }
 
     async fn news(&self, after: i64) -> Result<Vec<News>> {
@@ -278,21 +343,38 @@ impl Mailbox for Post {
         let newer = sqlx::query(
             "SELECT * FROM agents WHERE serial > $1 AND gate || '' = $2 ORDER BY serial LIMIT $3",
         );
-        let newer = newer.bind(after).bind(self.gate.clone()).bind(NEWS_A_PAGE).try_map(read_news);
+        let newer = newer
+            .bind(after)
+            .bind(self.gate.clone())
+            .bind(NEWS_A_PAGE)
+            .try_map(read_news);
         run(async { Ok(newer.fetch_all(&self.store.readers).await?) }).await
     }
 }
 
-pub(super) async fn forget(tx: &mut AnyConnection, gate: i64, nodes: &[Target]) -> sqlx::Result<()> {
+pub(super) async fn forget(
+    tx: &mut AnyConnection,
+    gate: i64,
+    nodes: &[Target],
+) -> sqlx::Result<()> {
     for node in nodes {
         let delete = sqlx::query(
             "DELETE FROM agents WHERE gate = (SELECT name FROM gates WHERE id = $1) AND node = $2 AND uid IN ('', $3)",
         );
-        delete.bind(gate).bind(storable(&node.name)).bind(storable(&node.uid.0)).execute(&mut *tx).await?;
+        delete
+            .bind(gate)
+            .bind(storable(&node.name))
+            .bind(storable(&node.uid.0))
+            .execute(&mut *tx)
+            .await?;
         let delete = sqlx::query(
             "DELETE FROM agent_heartbeats WHERE gate = (SELECT name FROM gates WHERE id = $1) AND node = $2",
         );
-        delete.bind(gate).bind(storable(&node.name)).execute(&mut *tx).await?;
+        delete
+            .bind(gate)
+            .bind(storable(&node.name))
+            .execute(&mut *tx)
+            .await?;
     }
     Ok(())
 }

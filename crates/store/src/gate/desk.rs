@@ -81,7 +81,8 @@ impl SqlStore {
         run(async {
             let mut tx = self.write().await?;
             let roll = liveness::roll(&mut tx, &self.backend).await?;
-            let named = sqlx::query_as("SELECT id, watcher FROM gates WHERE name = $1").bind(storable(name));
+            let named = sqlx::query_as("SELECT id, watcher FROM gates WHERE name = $1")
+                .bind(storable(name));
             let mut idle: Vec<(i64, Option<i64>)> = named.fetch_all(&mut *tx).await?;
             idle.retain(|(_, watcher)| !matches!(roll.watcher(*watcher), Watcher::Running(_)));
             for (gate, _) in &idle {

@@ -58,7 +58,11 @@ fn write_moment(at: Moment) -> StoredMoment {
 }
 
 fn read_moment((wall, boot, uptime): StoredMoment) -> Moment {
-    Moment { wall, boot, uptime: Duration::from_micros(uptime) }
+    Moment {
+        wall,
+        boot,
+        uptime: Duration::from_micros(uptime),
+    }
 }
 
 fn named(flags: &mut Flags) -> [(&'static str, &mut bool); 21] {
@@ -139,22 +143,36 @@ fn details(dossier: &Dossier) -> String {
         reason,
         refusal,
         evidence,
-        gpus: gpus.into_iter().map(|gpu| (gpu.uuid, gpu.serial, gpu.fault)).collect(),
+        gpus: gpus
+            .into_iter()
+            .map(|gpu| (gpu.uuid, gpu.serial, gpu.fault))
+            .collect(),
         boot,
         grounds: grounds.map(|grounds| grounds.name().into()),
         condemned_at,
         trial: trial.map(|(place, outcome)| (place, outcome.name().into())),
         kept_since: kept_since.map(write_moment),
-        problem: problem.map(|Problem { since, cause, reason, verdict }| StoredProblem {
-            since: write_moment(since),
-            cause,
-            reason,
-            verdict,
-        }),
+        problem: problem.map(
+            |Problem {
+                 since,
+                 cause,
+                 reason,
+                 verdict,
+             }| StoredProblem {
+                since: write_moment(since),
+                cause,
+                reason,
+                verdict,
+            },
+        ),
         findings,
         attempts,
         heard: (heard.serial, heard.boot, heard.log_from, heard.waived),
-        flags: named(&mut flags).into_iter().filter(|flag| *flag.1).map(|flag| flag.0.into()).collect(),
+        flags: named(&mut flags)
+            .into_iter()
+            .filter(|flag| *flag.1)
+            .map(|flag| flag.0.into())
+            .collect(),
     };
     serde_json::to_string(&details).expect("it has only string keys")
 }
@@ -170,15 +188,22 @@ fn trouble(dossier: &Dossier) -> &'static str {
 
 pub(crate) fn read(row: &AnyRow) -> Result<Dossier> {
     let row = Fields(row);
-    let details: Details = Fields::valid("details", serde_json::from_str(&row.text("details")?).ok())?;
-    let mut flags = Flags { is_gone: row.flag("gone")?, ..Flags::default() };
+    let details: Details =
+        Fields::valid("details", serde_json::from_str(&row.text("details")?).ok())?;
+    let mut flags = Flags {
+        is_gone: row.flag("gone")?,
+        ..Flags::default()
+    };
     named(&mut flags)
         .into_iter()
         .for_each(|(name, flag)| *flag = details.flags.iter().any(|own| own == name));
     // The column is for those who list nodes, and a stranded one stays on their lists.
     flags.is_gone |= flags.is_stranded;
     let trial = |(place, outcome): (i64, String)| {
-        Fields::valid("details", Outcome::from_name(&outcome).map(|own| (place, own)))
+        Fields::valid(
+            "details",
+            Outcome::from_name(&outcome).map(|own| (place, own)),
+        )
     };
     let (serial, boot, log_from, waived) = details.heard;
     Ok(Dossier {
@@ -194,7 +219,15 @@ pub(crate) fn read(row: &AnyRow) -> Result<Dossier> {
         reason: details.reason,
         refusal: details.refusal,
         evidence: details.evidence,
-        gpus: details.gpus.into_iter().map(|(uuid, serial, fault)| Gpu { uuid, serial, fault }).collect(),
+        gpus: details
+            .gpus
+            .into_iter()
+            .map(|(uuid, serial, fault)| Gpu {
+                uuid,
+                serial,
+                fault,
+            })
+            .collect(),
         grounds: details
             .grounds
             .map(|name| Fields::valid("details", Grounds::from_name(&name)))
@@ -203,15 +236,27 @@ pub(crate) fn read(row: &AnyRow) -> Result<Dossier> {
         condemned_at: details.condemned_at,
         trial: details.trial.map(trial).transpose()?,
         kept_since: details.kept_since.map(read_moment),
-        problem: details.problem.map(|StoredProblem { since, cause, reason, verdict }| Problem {
-            since: read_moment(since),
-            cause,
-            reason,
-            verdict,
-        }),
+        problem: details.problem.map(
+            |StoredProblem {
+                 since,
+                 cause,
+                 reason,
+                 verdict,
+             }| Problem {
+                since: read_moment(since),
+                cause,
+                reason,
+                verdict,
+            },
+        ),
         findings: details.findings,
         attempts: details.attempts,
-        heard: Heard { serial, boot, log_from, waived },
+        heard: Heard {
+            serial,
+            boot,
+            log_from,
+            waived,
+        },
         flags,
     })
 }
@@ -247,8 +292,16 @@ pub(super) async fn save(tx: &mut AnyConnection, gate: i64, dossiers: &[Dossier]
             .bind(trouble(dossier))
             .bind(i64::from(dossier.is_leaving()))
             .bind(alert.map_or("", |alert| alert.kind.name()))
-            .bind(alert.and_then(|alert| alert.from).map_or(0, |time| time.as_microsecond()))
-            .bind(alert.and_then(|alert| alert.until).map_or(i64::MAX, |time| time.as_microsecond()));
+            .bind(
+                alert
+                    .and_then(|alert| alert.from)
+                    .map_or(0, |time| time.as_microsecond()),
+            )
+            .bind(
+                alert
+                    .and_then(|alert| alert.until)
+                    .map_or(i64::MAX, |time| time.as_microsecond()),
+            );
         }
         upsert.execute(&mut *tx).await?;
     }
@@ -265,8 +318,14 @@ pub(crate) async fn alerting(
         "FROM nodes WHERE gate = $1 AND alert <> '' AND alert_until > $2 AND alert_from <= $2";
     let (now, mut all) = (now.as_microsecond(), Vec::new());
     for gate in gates {
-        let counts = sqlx::query_as(AssertSqlSafe(format!("SELECT alert, count(*) {FIRING} GROUP BY alert")));
-        let counts: Vec<(String, i64)> = counts.bind(gate.id).bind(now).fetch_all(&mut *connection).await?;
+        let counts = sqlx::query_as(AssertSqlSafe(format!(
+            "SELECT alert, count(*) {FIRING} GROUP BY alert"
+        )));
+        let counts: Vec<(String, i64)> = counts
+            .bind(gate.id)
+            .bind(now)
+            .fetch_all(&mut *connection)
+            .await?;
         for (name, count) in counts {
             let kind = Fields::valid("alert", AlertKind::from_name(&name))?;
             // Those that have an alert of their own come first, so that none of them is left out.
@@ -275,9 +334,21 @@ pub(crate) async fn alerting(
                  ORDER BY EXISTS (SELECT 1 FROM alerts WHERE alerts.name = $3 AND subject IN (nodes.name, $4 || nodes.name)) DESC, name
                  LIMIT {MOST_ALERTING}"
             )));
-            let nodes = nodes.bind(gate.id).bind(now).bind(name).bind(format!("{}/", gate.name));
-            let nodes = nodes.try_map(|row| read(&row)).fetch_all(&mut *connection).await?;
-            all.push(AlertingNodes { gate: gate.id, kind, count: count as usize, nodes });
+            let nodes = nodes
+                .bind(gate.id)
+                .bind(now)
+                .bind(name)
+                .bind(format!("{}/", gate.name));
+            let nodes = nodes
+                .try_map(|row| read(&row))
+                .fetch_all(&mut *connection)
+                .await?;
+            all.push(AlertingNodes {
+                gate: gate.id,
+                kind,
+                count: count as usize,
+                nodes,
+            });
         }
     }
     Ok(all)

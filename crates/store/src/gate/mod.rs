@@ -41,16 +41,30 @@ async fn orders(connection: &mut AnyConnection, gate: i64) -> sqlx::Result<Vec<O
         })
     };
     let query = sqlx::query("SELECT * FROM gate_orders WHERE gate = $1 ORDER BY id").bind(gate);
-    query.fetch_all(connection).await?.iter().map(read).collect()
+    query
+        .fetch_all(connection)
+        .await?
+        .iter()
+        .map(read)
+        .collect()
 }
 
 impl Session {
     /// The breaker, if the lease is still ours.
-    async fn fence_gate(&self, connection: &mut AnyConnection, lease: &GateLease) -> Result<Option<Trip>> {
+    async fn fence_gate(
+        &self,
+        connection: &mut AnyConnection,
+        lease: &GateLease,
+    ) -> Result<Option<Trip>> {
         let query = sqlx::query(
             "SELECT tripped_at, tripped_by FROM gates WHERE id = $1 AND watcher = $2 AND epoch = $3",
         );
-        let row = query.bind(lease.gate).bind(self.id).bind(lease.epoch).fetch_optional(connection).await?;
+        let row = query
+            .bind(lease.gate)
+            .bind(self.id)
+            .bind(lease.epoch)
+            .fetch_optional(connection)
+            .await?;
         Ok(trip(&Fields(&row.ok_or(Error::LeaseLost)?))?)
     }
 
@@ -78,16 +92,34 @@ impl Session {
                  lag = NULL, records_saved = 0
              RETURNING *",
         );
-        let row = row.bind(name).bind(i64::from(enforce)).bind(self.id).fetch_one(&mut *tx).await?;
+        let row = row
+            .bind(name)
+            .bind(i64::from(enforce))
+            .bind(self.id)
+            .fetch_one(&mut *tx)
+            .await?;
         let row = Fields(&row);
-        let lease = GateLease { gate: row.int("id")?, epoch: row.int("epoch")? };
-        let open = sqlx::query("SELECT * FROM nodes WHERE gate = $1 AND closed = 0 ORDER BY since_at, name");
-        let dossiers = open.bind(lease.gate).try_map(|row| dossiers::read(&row)).fetch_all(&mut *tx).await?;
+        let lease = GateLease {
+            gate: row.int("id")?,
+            epoch: row.int("epoch")?,
+        };
+        let open = sqlx::query(
+            "SELECT * FROM nodes WHERE gate = $1 AND closed = 0 ORDER BY since_at, name",
+        );
+        let dossiers = open
+            .bind(lease.gate)
+            .try_map(|row| dossiers::read(&row))
+            .fetch_all(&mut *tx)
+            .await?;
         for dead in roll.dead().filter(|&id| id != self.id) {
             self.sweep(&mut tx, dead).await?;
         }
         tx.commit().await?;
-        Ok(Seat::Ours(Box::new(GateTenure { lease, dossiers, trip: trip(&row)? })))
+        Ok(Seat::Ours(Box::new(GateTenure {
+            lease,
+            dossiers,
+            trip: trip(&row)?,
+        })))
     }
 
     async fn transact(
@@ -98,26 +130,45 @@ impl Session {
         records: Numbered<'_>,
     ) -> Result<Answers> {
         let (gate, packed) = (lease.gate, Packed::new(&changes.ledger)?);
-        let purpose = if changes.requests.is_empty() { Purpose::Record } else { Purpose::Action };
+        let purpose = if changes.requests.is_empty() {
+            Purpose::Record
+        } else {
+            Purpose::Action
+        };
         let mut tx = self.store.write_for(purpose).await?;
         let mut is_tripped = self.fence_gate(&mut tx, lease).await?.is_some();
         append_new(&mut tx, gate, records).await?;
         dossiers::save(&mut tx, gate, &changes.dossiers).await?;
         for uid in &changes.closed {
             let close = sqlx::query("UPDATE nodes SET closed = 1 WHERE gate = $1 AND uid = $2");
-            close.bind(gate).bind(storable(&uid.0)).execute(&mut *tx).await?;
+            close
+                .bind(gate)
+                .bind(storable(&uid.0))
+                .execute(&mut *tx)
+                .await?;
         }
         agents::forget(&mut tx, gate, &changes.unheard).await?;
         packed.write(&mut tx).await?;
         if let Some(trip) = &changes.breaker {
-            let (at, reason) = trip.clone().map(|trip| (trip.at.as_microsecond(), trip.reason)).unzip();
-            let set = sqlx::query("UPDATE gates SET tripped_at = $1, tripped_by = $2 WHERE id = $3");
-            set.bind(at).bind(reason).bind(gate).execute(&mut *tx).await?;
+            let (at, reason) = trip
+                .clone()
+                .map(|trip| (trip.at.as_microsecond(), trip.reason))
+                .unzip();
+            let set =
+                sqlx::query("UPDATE gates SET tripped_at = $1, tripped_by = $2 WHERE id = $3");
+            set.bind(at)
+                .bind(reason)
+                .bind(gate)
+                .execute(&mut *tx)
+                .await?;
             is_tripped = trip.is_some();
         }
         if let Some(hindrances) = &changes.hindrances {
             let set = sqlx::query("UPDATE gates SET hindrances = $1 WHERE id = $2");
-            set.bind(storable(&hindrances.join("\n"))).bind(gate).execute(&mut *tx).await?;
+            set.bind(storable(&hindrances.join("\n")))
+                .bind(gate)
+                .execute(&mut *tx)
+                .await?;
         }
         if let Some(last) = changes.obeyed {
             let done = sqlx::query("DELETE FROM gate_orders WHERE gate = $1 AND id <= $2");
@@ -125,7 +176,10 @@ impl Session {
         }
         let mut rulings = Rulings::default();
         if !changes.requests.is_empty() || !changes.revisions.is_empty() {
-            let situation = Situation { is_tripped, ..situation(&mut tx, gate, changes).await? };
+            let situation = Situation {
+                is_tripped,
+                ..situation(&mut tx, gate, changes).await?
+            };
             rulings = authority::rule(now, &changes.revisions, &changes.requests, situation);
             enact(&mut tx, gate, now, &rulings).await?;
         }
@@ -143,39 +197,76 @@ async fn append_new(tx: &mut AnyConnection, gate: i64, records: Numbered<'_>) ->
     let saved: i64 = saved.bind(gate).fetch_one(&mut *tx).await?;
     rows::append_all(tx, records.after(saved as u64)).await?;
     let note = sqlx::query("UPDATE gates SET records_saved = $1, lag = NULL WHERE id = $2");
-    note.bind(saved.max(records.end() as i64)).bind(gate).execute(tx).await.map(drop)
+    note.bind(saved.max(records.end() as i64))
+        .bind(gate)
+        .execute(tx)
+        .await
+        .map(drop)
 }
 
-async fn situation(tx: &mut AnyConnection, gate: i64, changes: &Changes) -> sqlx::Result<Situation> {
-    let gpus = changes.requests.iter().flat_map(|request| &request.gpus).map(|gpu| (&gpu.uuid, &gpu.serial));
-    let gpus = gpus.chain(changes.revisions.iter().map(|own| (&own.event.uuid, &own.event.serial)));
+async fn situation(
+    tx: &mut AnyConnection,
+    gate: i64,
+    changes: &Changes,
+) -> sqlx::Result<Situation> {
+    let gpus = changes
+        .requests
+        .iter()
+        .flat_map(|request| &request.gpus)
+        .map(|gpu| (&gpu.uuid, &gpu.serial));
+    let gpus = gpus.chain(
+        changes
+            .revisions
+            .iter()
+            .map(|own| (&own.event.uuid, &own.event.serial)),
+    );
     let uuids = Vec::from_iter(gpus.clone().filter_map(|gpu| gpu.0.as_ref()));
     let serials = Vec::from_iter(gpus.filter_map(|gpu| gpu.1.as_ref()));
     let draw = |row: &AnyRow| {
         let row = Fields(row);
         Ok((
-            (row.named("budget", Budget::from_name)?, row.text("uid")?.as_str().into()),
+            (
+                row.named("budget", Budget::from_name)?,
+                row.text("uid")?.as_str().into(),
+            ),
             row.moment("spent")?,
         ))
     };
-    let spent =
-        sqlx::query("SELECT * FROM gate_spending WHERE gate = $1").bind(gate).fetch_all(&mut *tx).await?;
+    let spent = sqlx::query("SELECT * FROM gate_spending WHERE gate = $1")
+        .bind(gate)
+        .fetch_all(&mut *tx)
+        .await?;
     let name = sqlx::query_scalar("SELECT name FROM gates WHERE id = $1").bind(gate);
     Ok(Situation {
         gate: name.fetch_one(&mut *tx).await?,
         stand_downs: rows::stand_downs(tx, None).await?,
         is_tripped: false,
         spent: spent.iter().map(draw).collect::<sqlx::Result<_>>()?,
-        ordered: orders(tx, gate).await?.into_iter().map(|order| order.node).collect(),
+        ordered: orders(tx, gate)
+            .await?
+            .into_iter()
+            .map(|order| order.node)
+            .collect(),
         ledger: ledger::rulings(tx, &uuids, &serials).await?,
     })
 }
 
-async fn enact(tx: &mut AnyConnection, gate: i64, now: Moment, rulings: &Rulings) -> sqlx::Result<()> {
+async fn enact(
+    tx: &mut AnyConnection,
+    gate: i64,
+    now: Moment,
+    rulings: &Rulings,
+) -> sqlx::Result<()> {
     ledger::append_all(tx, &rulings.events).await?;
     for (budget, uid) in rulings.lapsed.iter().chain(&rulings.spend) {
-        let delete = sqlx::query("DELETE FROM gate_spending WHERE gate = $1 AND budget = $2 AND uid = $3");
-        delete.bind(gate).bind(budget.name()).bind(storable(&uid.0)).execute(&mut *tx).await?;
+        let delete =
+            sqlx::query("DELETE FROM gate_spending WHERE gate = $1 AND budget = $2 AND uid = $3");
+        delete
+            .bind(gate)
+            .bind(budget.name())
+            .bind(storable(&uid.0))
+            .execute(&mut *tx)
+            .await?;
     }
     for (budget, uid) in &rulings.spend {
         let insert = sqlx::query(
@@ -230,11 +321,18 @@ impl GateStore for Session {
 
     async fn consult(&self, gpus: &[Gpu]) -> store::Result<Entries> {
         let uuids = Vec::from_iter(gpus.iter().filter_map(|gpu| gpu.uuid.as_ref()));
-        self.store.look_up(&uuids, &Vec::from_iter(gpus.iter().filter_map(|gpu| gpu.serial.as_ref()))).await
+        self.store
+            .look_up(
+                &uuids,
+                &Vec::from_iter(gpus.iter().filter_map(|gpu| gpu.serial.as_ref())),
+            )
+            .await
     }
 
     async fn history(&self, gpus: &[Gpu]) -> store::Result<Vec<Event>> {
-        self.store.history(Some(&Vec::from_iter(gpus.iter().filter_map(Gpu::key)))).await
+        self.store
+            .history(Some(&Vec::from_iter(gpus.iter().filter_map(Gpu::key))))
+            .await
     }
 
     async fn commit_gate(

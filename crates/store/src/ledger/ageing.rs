@@ -20,7 +20,9 @@ const SERVICE_SILENCE: Duration = Duration::from_secs(7 * 86_400);
 pub(super) async fn note_uses(tx: &mut AnyConnection, events: &[Event]) -> sqlx::Result<()> {
     let mut uses = BTreeMap::new();
     for event in events {
-        let Some(digest) = &event.evidence else { continue };
+        let Some(digest) = &event.evidence else {
+            continue;
+        };
         let (last_at, is_needed) = uses.entry(storable(digest)).or_insert((i64::MIN, false));
         *last_at = event.time.as_microsecond().max(*last_at);
         *is_needed |= !event.is_pass();
@@ -34,7 +36,10 @@ pub(super) async fn note_uses(tx: &mut AnyConnection, events: &[Event]) -> sqlx:
         );
         let mut upsert = sqlx::query(AssertSqlSafe(statement));
         for (digest, (last_at, is_needed)) in uses {
-            upsert = upsert.bind(digest.clone()).bind(*last_at).bind(i64::from(*is_needed));
+            upsert = upsert
+                .bind(digest.clone())
+                .bind(*last_at)
+                .bind(i64::from(*is_needed));
         }
         upsert.execute(&mut *tx).await?;
     }
@@ -53,11 +58,18 @@ async fn saw_a_condemned_card(tx: &mut AnyConnection, at: i64) -> sqlx::Result<b
     Ok(query.bind(at).fetch_optional(tx).await?.is_some())
 }
 
-async fn old_passes(connection: &mut AnyConnection, before: Timestamp) -> sqlx::Result<Vec<(String, i64)>> {
+async fn old_passes(
+    connection: &mut AnyConnection,
+    before: Timestamp,
+) -> sqlx::Result<Vec<(String, i64)>> {
     let query = sqlx::query_as(
         "SELECT digest, last_at FROM gpu_evidence_uses WHERE needed = 0 AND last_at < $1 LIMIT $2",
     );
-    query.bind(before.as_microsecond()).bind(OUTPUTS_AT_ONCE as i64).fetch_all(connection).await
+    query
+        .bind(before.as_microsecond())
+        .bind(OUTPUTS_AT_ONCE as i64)
+        .fetch_all(connection)
+        .await
 }
 
 /// Returns whether there may be more.
@@ -72,19 +84,27 @@ async fn remove_some(tx: &mut AnyConnection, before: Timestamp) -> sqlx::Result<
             ],
         };
         for statement in statements {
-            sqlx::query(*statement).bind(digest.clone()).execute(&mut *tx).await?;
+            sqlx::query(*statement)
+                .bind(digest.clone())
+                .execute(&mut *tx)
+                .await?;
         }
     }
     Ok(old.len() == OUTPUTS_AT_ONCE)
 }
 
 /// The service's turn, in its transaction. Returns whether there may be more.
-pub(crate) async fn age_for_service(tx: &mut AnyConnection, before: Timestamp) -> sqlx::Result<bool> {
+pub(crate) async fn age_for_service(
+    tx: &mut AnyConnection,
+    before: Timestamp,
+) -> sqlx::Result<bool> {
     let note = sqlx::query(
         "INSERT INTO findings (kind, name, at, body) VALUES ('ageing', 'service', $1, '{}')
          ON CONFLICT (kind, name) DO UPDATE SET at = excluded.at",
     );
-    note.bind(Timestamp::now().as_microsecond()).execute(&mut *tx).await?;
+    note.bind(Timestamp::now().as_microsecond())
+        .execute(&mut *tx)
+        .await?;
     remove_some(tx, before).await
 }
 
@@ -93,15 +113,24 @@ impl SqlStore {
     /// service's config may keep more than the node's.
     pub async fn age_after_check(&self, now: Timestamp, keep: Duration) -> Result<()> {
         run(async {
-            let (Ok(before), Ok(silent_since)) = (now.checked_sub(keep), now.checked_sub(SERVICE_SILENCE))
+            let (Ok(before), Ok(silent_since)) =
+                (now.checked_sub(keep), now.checked_sub(SERVICE_SILENCE))
             else {
                 return Ok(());
             };
-            let service =
-                sqlx::query("SELECT 1 FROM findings WHERE kind = 'ageing' AND name = 'service' AND at > $1");
-            let has_service =
-                service.bind(silent_since.as_microsecond()).fetch_optional(&self.readers).await?.is_some();
-            if has_service || old_passes(&mut *self.readers.acquire().await?, before).await?.is_empty() {
+            let service = sqlx::query(
+                "SELECT 1 FROM findings WHERE kind = 'ageing' AND name = 'service' AND at > $1",
+            );
+            let has_service = service
+                .bind(silent_since.as_microsecond())
+                .fetch_optional(&self.readers)
+                .await?
+                .is_some();
+            if has_service
+                || old_passes(&mut *self.readers.acquire().await?, before)
+                    .await?
+                    .is_empty()
+            {
                 return Ok(());
             }
             let mut tx = self.write().await?;

@@ -69,7 +69,12 @@ pub struct Spool {
 impl Spool {
     /// `file` is empty, and needs no name.
     pub fn new(file: File) -> Self {
-        Self { file, rulings: Blocks::default(), checks: Blocks::default(), evidence: Blocks::default() }
+        Self {
+            file,
+            rulings: Blocks::default(),
+            checks: Blocks::default(),
+            evidence: Blocks::default(),
+        }
     }
 
     /// Events should come in order of time.
@@ -77,14 +82,18 @@ impl Spool {
         match item {
             Item::Event(event) if event.kind == Kind::Check => self.checks.push(&self.file, event),
             Item::Event(event) => self.rulings.push(&self.file, event),
-            Item::Evidence { digest, text } => self.evidence.push(&self.file, &(digest, pack(text)?)),
+            Item::Evidence { digest, text } => {
+                self.evidence.push(&self.file, &(digest, pack(text)?))
+            }
         }
     }
 
     fn read<T: DeserializeOwned>(&self, block: &Range<u64>) -> io::Result<Vec<T>> {
         let mut bytes = vec![0; (block.end - block.start) as usize];
         self.file.read_exact_at(&mut bytes, block.start)?;
-        Ok(serde_json::Deserializer::from_slice(&bytes).into_iter().collect::<serde_json::Result<_>>()?)
+        Ok(serde_json::Deserializer::from_slice(&bytes)
+            .into_iter()
+            .collect::<serde_json::Result<_>>()?)
     }
 }
 
@@ -111,22 +120,33 @@ impl SqlStore {
             for blocks in [&mut spool.rulings, &mut spool.checks, &mut spool.evidence] {
                 blocks.close(&spool.file)?;
             }
-            let event_blocks = || spool.rulings.written.iter().rev().chain(&spool.checks.written);
+            let event_blocks = || {
+                spool
+                    .rulings
+                    .written
+                    .iter()
+                    .rev()
+                    .chain(&spool.checks.written)
+            };
             let mut pace = BulkPace::default();
             if !spool.evidence.written.is_empty() {
                 for block in event_blocks() {
                     let events: Vec<Event> = spool.read(block)?;
-                    pace.run(self.in_transaction(async |tx| note_uses(tx, &events).await)).await?;
+                    pace.run(self.in_transaction(async |tx| note_uses(tx, &events).await))
+                        .await?;
                 }
             }
             for block in &spool.evidence.written {
                 let evidence = spool.read(block)?;
-                pace.run(self.in_transaction(async |tx| add_evidence(tx, evidence).await)).await?;
+                pace.run(self.in_transaction(async |tx| add_evidence(tx, evidence).await))
+                    .await?;
             }
             let mut added = 0;
             for block in event_blocks() {
                 let events: Vec<Event> = spool.read(block)?;
-                added += pace.run(self.in_transaction(async |tx| append_all(tx, &events).await)).await?;
+                added += pace
+                    .run(self.in_transaction(async |tx| append_all(tx, &events).await))
+                    .await?;
             }
             Ok(added)
         })

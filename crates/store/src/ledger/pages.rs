@@ -43,23 +43,38 @@ impl SqlStore {
 
     /// The digests of the evidence that is kept, in order.
     pub async fn digests_after(&self, after: &str) -> Result<Vec<String>> {
-        let query =
-            sqlx::query_scalar("SELECT digest FROM gpu_evidence WHERE digest > $1 ORDER BY digest LIMIT $2");
-        run(async { Ok(query.bind(after).bind(PAGE).fetch_all(&self.readers).await?) }).await
+        let query = sqlx::query_scalar(
+            "SELECT digest FROM gpu_evidence WHERE digest > $1 ORDER BY digest LIMIT $2",
+        );
+        run(async {
+            Ok(query
+                .bind(after)
+                .bind(PAGE)
+                .fetch_all(&self.readers)
+                .await?)
+        })
+        .await
     }
 
     /// The entries after this key, and all that their rulings depend on. `after` becomes the last key.
     pub async fn next_entries(&self, after: &mut String) -> Result<(Vec<Entry>, Entries)> {
         run(async {
             let query = format!("SELECT {ENTRY} FROM gpus WHERE gpu > $1 ORDER BY gpu LIMIT $2");
-            let query = sqlx::query_as(AssertSqlSafe(query)).bind(after.clone()).bind(PAGE);
+            let query = sqlx::query_as(AssertSqlSafe(query))
+                .bind(after.clone())
+                .bind(PAGE);
             let rows = query.fetch_all(&self.readers).await?;
-            let page = rows.into_iter().map(entry).collect::<sqlx::Result<Vec<_>>>()?;
+            let page = rows
+                .into_iter()
+                .map(entry)
+                .collect::<sqlx::Result<Vec<_>>>()?;
             if let Some((last, _)) = page.last() {
                 after.clone_from(last);
             }
-            let boards =
-                Vec::from_iter(page.iter().filter_map(|(_, gpu)| ledger::key(None, gpu.serial.as_ref())));
+            let boards = Vec::from_iter(
+                page.iter()
+                    .filter_map(|(_, gpu)| ledger::key(None, gpu.serial.as_ref())),
+            );
             let condition = format!("gpu IN {}", list(boards.iter().map(String::as_str)));
             let mut related = entries(&self.readers, &condition).await?;
             related.0.extend(page.iter().cloned());

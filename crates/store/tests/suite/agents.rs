@@ -16,8 +16,12 @@ on_both_databases! {
 }
 
 pub fn news(node: &str, lines: &[u64]) -> News {
-    let line =
-        |number: &u64| (*number, format!("4,{number},1,-;NVRM: Xid (PCI:0000:11:00): {number}, it's \0"));
+    let line = |number: &u64| {
+        (
+            *number,
+            format!("4,{number},1,-;NVRM: Xid (PCI:0000:11:00): {number}, it's \0"),
+        )
+    };
     let log = KernelLog::new(2, lines.iter().map(line));
     News {
         node: node.into(),
@@ -35,21 +39,48 @@ async fn news_is_written_when_it_changes_and_read_on_from_a_serial(site: Site) {
     let post = store.post("gate", true);
     let many = Vec::from_iter((0..70).map(|at| news(&format!("n{at}"), &[])));
     post.hear(&many).await.unwrap();
-    store.post("another", true).hear(&[news("n1", &[3])]).await.unwrap();
+    store
+        .post("another", true)
+        .hear(&[news("n1", &[3])])
+        .await
+        .unwrap();
     let all = post.news(0).await.unwrap();
     post.hear(&many).await.unwrap();
-    assert_eq!((all.len(), post.news(all[69].serial).await.unwrap()), (70, vec![]));
+    assert_eq!(
+        (all.len(), post.news(all[69].serial).await.unwrap()),
+        (70, vec![])
+    );
 
-    post.hear(&[news("n1", &[48]), news("n2", &[]), news("n1", &[79])]).await.unwrap();
+    post.hear(&[news("n1", &[48]), news("n2", &[]), news("n1", &[79])])
+        .await
+        .unwrap();
     let changed = post.news(all[69].serial).await.unwrap();
-    assert_eq!(changed, [News { serial: changed[0].serial, ..news("n1", &[48, 79]) }]);
+    assert_eq!(
+        changed,
+        [News {
+            serial: changed[0].serial,
+            ..news("n1", &[48, 79])
+        }]
+    );
 
     let (session, tenure) = seat(&site, true).await;
-    let namesake = wattchdog_control::gate::Target { uid: "older".into(), ..target("n2") };
-    let changes = Changes { unheard: vec![target("n1"), namesake], ..Changes::default() };
-    session.commit_gate(&tenure.lease, at(1), &changes, Default::default()).await.unwrap();
+    let namesake = wattchdog_control::gate::Target {
+        uid: "older".into(),
+        ..target("n2")
+    };
+    let changes = Changes {
+        unheard: vec![target("n1"), namesake],
+        ..Changes::default()
+    };
+    session
+        .commit_gate(&tenure.lease, at(1), &changes, Default::default())
+        .await
+        .unwrap();
     assert_eq!(
-        (post.news(0).await.unwrap().len(), store.post("another", true).news(0).await.unwrap().len()),
+        (
+            post.news(0).await.unwrap().len(),
+            store.post("another", true).news(0).await.unwrap().len()
+        ),
         (69, 1)
     );
 }
@@ -58,8 +89,13 @@ async fn a_call_is_answered_once_and_only_by_its_own_node(site: Site) {
     let store = site.open().await;
     let (post, onlooker) = (store.post("gate", true), store.post("gate", false));
     let nodes = Vec::from_iter((0..70).map(|at| target(&format!("n{at}"))));
-    let ids =
-        post.call(&[], &Vec::from_iter(nodes.iter().map(|node| (node, Phase::Hardware)))).await.unwrap();
+    let ids = post
+        .call(
+            &[],
+            &Vec::from_iter(nodes.iter().map(|node| (node, Phase::Hardware))),
+        )
+        .await
+        .unwrap();
     onlooker.clear().await.unwrap();
     let open = post.open_calls().await.unwrap();
     assert!(
@@ -72,7 +108,10 @@ async fn a_call_is_answered_once_and_only_by_its_own_node(site: Site) {
         call: ids[1],
         node: node.into(),
         uid: uid.map(Into::into),
-        report: Report { text: text.into(), ..Report::default() },
+        report: Report {
+            text: text.into(),
+            ..Report::default()
+        },
     };
     let answers = [
         answer("n2", None, "a neighbour's"),
@@ -82,11 +121,20 @@ async fn a_call_is_answered_once_and_only_by_its_own_node(site: Site) {
     ];
     post.answer(&answers).await.unwrap();
     let read = post.answers(9).await.unwrap();
-    assert_eq!((read.len(), read[0].0, &*read[0].1.text), (1, ids[1], "its own"));
+    assert_eq!(
+        (read.len(), read[0].0, &*read[0].1.text),
+        (1, ids[1], "its own")
+    );
     assert!(onlooker.answers(9).await.unwrap().is_empty());
 
     post.call(&ids[..2], &[]).await.unwrap();
-    assert_eq!((post.answers(9).await.unwrap().len(), post.open_calls().await.unwrap().len()), (0, 68));
+    assert_eq!(
+        (
+            post.answers(9).await.unwrap().len(),
+            post.open_calls().await.unwrap().len()
+        ),
+        (0, 68)
+    );
     post.clear().await.unwrap();
     assert!(post.open_calls().await.unwrap().is_empty());
 }
@@ -94,7 +142,9 @@ async fn a_call_is_answered_once_and_only_by_its_own_node(site: Site) {
 async fn a_heartbeat_rises_with_each_beat_and_each_piece_of_news(site: Site) {
     let store = site.open().await;
     let post = store.post("gate", true);
-    post.hear(&[news("a", &[]), news("b", &[]), news("c", &[])]).await.unwrap();
+    post.hear(&[news("a", &[]), news("b", &[]), news("c", &[])])
+        .await
+        .unwrap();
     let counts = async || {
         let mut counts = post.heartbeats().await.unwrap();
         counts.sort();
@@ -104,8 +154,16 @@ async fn a_heartbeat_rises_with_each_beat_and_each_piece_of_news(site: Site) {
         let before = counts().await;
         post.beat(&["a".into()]).await.unwrap();
         post.hear(&[news("b", &[3 + round])]).await.unwrap();
-        store.post("another", true).beat(&["c".into()]).await.unwrap();
-        let has_risen = counts().await.into_iter().zip(before).map(|(after, before)| after > before);
+        store
+            .post("another", true)
+            .beat(&["c".into()])
+            .await
+            .unwrap();
+        let has_risen = counts()
+            .await
+            .into_iter()
+            .zip(before)
+            .map(|(after, before)| after > before);
         assert_eq!(Vec::from_iter(has_risen), [true, true, false]);
     }
 }

@@ -15,7 +15,14 @@ on_both_databases! {
 }
 
 fn later_release(sql: &'static str) -> Vec<Migration> {
-    [MIGRATIONS, &[Migration { sql, proof: "SELECT colour FROM subjects" }]].concat()
+    [
+        MIGRATIONS,
+        &[Migration {
+            sql,
+            proof: "SELECT colour FROM subjects",
+        }],
+    ]
+    .concat()
 }
 
 const ADD_COLUMN: &str = "ALTER TABLE subjects ADD COLUMN colour TEXT";
@@ -33,7 +40,10 @@ async fn many_processes_may_create_one_store_at_once(site: Site) {
     let watcher = a.enlist("w").await.unwrap();
     take(&watcher, &claim("a")).await;
     for store in [b, c, d] {
-        assert_eq!(store.subjects(None).await.unwrap()[0].watcher, Watcher::Running("w".into()));
+        assert_eq!(
+            store.subjects(None).await.unwrap()[0].watcher,
+            Watcher::Running("w".into())
+        );
     }
 }
 
@@ -77,18 +87,27 @@ async fn an_upgrade_waits_until_older_watchers_have_gone(site: Site) {
 
 async fn an_upgrade_that_fails_changes_nothing(site: Site) {
     with_one_subject(&site).await;
-    let broken = later_release("DELETE FROM subjects; ALTER TABLE nothing_such ADD COLUMN colour TEXT");
+    let broken =
+        later_release("DELETE FROM subjects; ALTER TABLE nothing_such ADD COLUMN colour TEXT");
     assert!(SqlStore::open_with(&site.location, &broken).await.is_err());
     assert_eq!(site.open().await.subjects(None).await.unwrap().len(), 1);
 }
 
 async fn a_store_that_lacks_a_table_is_refused(site: Site) {
     with_one_subject(&site).await;
-    for damage in
-        ["DROP TABLE actions", "DELETE FROM wattchdog_migrations", "DROP TABLE wattchdog_migrations"]
-    {
+    for damage in [
+        "DROP TABLE actions",
+        "DELETE FROM wattchdog_migrations",
+        "DROP TABLE wattchdog_migrations",
+    ] {
         execute(&site.url, damage).await;
-        assert!(matches!(SqlStore::open(&site.location).await, Err(OpenError::Damaged(_))), "{damage}");
+        assert!(
+            matches!(
+                SqlStore::open(&site.location).await,
+                Err(OpenError::Damaged(_))
+            ),
+            "{damage}"
+        );
     }
 }
 
@@ -98,7 +117,11 @@ async fn on_postgres_a_watcher_that_stops_renewing_is_replaced_and_fenced_off() 
     let bench = Site::postgres().await.bench().await;
     let paused = bench.watcher("paused").await;
     let lease = take(&paused, &claim("a")).await.lease;
-    execute(&bench.1.url, "UPDATE watchers SET renewed_at = renewed_at - 13000000").await;
+    execute(
+        &bench.1.url,
+        "UPDATE watchers SET renewed_at = renewed_at - 13000000",
+    )
+    .await;
     let standby = bench.watcher("standby").await;
     take(&standby, &claim("a")).await;
 
@@ -107,7 +130,9 @@ async fn on_postgres_a_watcher_that_stops_renewing_is_replaced_and_fenced_off() 
     take(&paused, &claim("b")).await;
     assert_eq!(
         standby.claim(at(0), &[&claim("b")]).await.unwrap(),
-        [Claimed::Theirs { watcher: "paused".into() }]
+        [Claimed::Theirs {
+            watcher: "paused".into()
+        }]
     );
 }
 
@@ -122,5 +147,8 @@ async fn on_postgres_a_watcher_outlasts_losing_its_connections() {
     assert!(watcher.pulse().await.is_err());
     watcher.pulse().await.unwrap();
     watcher.orders(&lease).await.unwrap();
-    assert_eq!(bench.0.subjects(None).await.unwrap()[0].watcher, Watcher::Running("w".into()));
+    assert_eq!(
+        bench.0.subjects(None).await.unwrap()[0].watcher,
+        Watcher::Running("w".into())
+    );
 }

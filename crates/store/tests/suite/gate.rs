@@ -1,6 +1,7 @@
 use wattchdog_control::authority::gate::{Act, Leave, Refusal, Request, Revision};
 use wattchdog_control::gate::{
-    Changes, Dossier, Flags, Gpu, Grounds, Heard, Order, Outcome, Problem, State, Target, Trip, Verb,
+    Changes, Dossier, Flags, Gpu, Grounds, Heard, Order, Outcome, Problem, State, Target, Trip,
+    Verb,
 };
 use wattchdog_control::orders::StandDown;
 use wattchdog_health::ledger::{Batch, Event, Kind, Status};
@@ -31,7 +32,11 @@ fn gpu() -> Gpu {
 }
 
 pub fn target(name: &str) -> Target {
-    Target { uid: name.into(), name: name.into(), provider_id: "aws:///a/i-1".into() }
+    Target {
+        uid: name.into(),
+        name: name.into(),
+        provider_id: "aws:///a/i-1".into(),
+    }
 }
 
 pub async fn seat(site: &Site, enforce: bool) -> (Session, GateTenure) {
@@ -53,14 +58,31 @@ async fn ask(
     act: Act,
     gpu: Gpu,
 ) -> Result<Leave, Refusal> {
-    let request =
-        Request { target: target(name), act, gpus: vec![gpu], inspected: Some(now), budget: Some(2) };
-    let changes = Changes { requests: vec![request], ..Changes::default() };
-    session.commit_gate(lease, now, &changes, Default::default()).await.unwrap().remove(0).1
+    let request = Request {
+        target: target(name),
+        act,
+        gpus: vec![gpu],
+        inspected: Some(now),
+        budget: Some(2),
+    };
+    let changes = Changes {
+        requests: vec![request],
+        ..Changes::default()
+    };
+    session
+        .commit_gate(lease, now, &changes, Default::default())
+        .await
+        .unwrap()
+        .remove(0)
+        .1
 }
 
 fn terminate(grounds: Grounds) -> Act {
-    Act::Terminate { grounds, reason: String::new(), condemnations: Vec::new() }
+    Act::Terminate {
+        grounds,
+        reason: String::new(),
+        condemnations: Vec::new(),
+    }
 }
 
 async fn a_dossier_and_the_breaker_come_back_whole_and_the_old_holder_is_fenced_off(site: Site) {
@@ -86,7 +108,12 @@ async fn a_dossier_and_the_breaker_come_back_whole_and_the_old_holder_is_fenced_
         }),
         findings: vec!["pcie.width GPU-1".into()],
         boot: "b".into(),
-        heard: Heard { serial: 3, boot: "c".into(), log_from: u64::MAX, waived: vec!["Xid 1".into()] },
+        heard: Heard {
+            serial: 3,
+            boot: "c".into(),
+            log_from: u64::MAX,
+            waived: vec!["Xid 1".into()],
+        },
         flags: Flags {
             has_served: true,
             is_remedied: true,
@@ -115,12 +142,28 @@ async fn a_dossier_and_the_breaker_come_back_whole_and_the_old_holder_is_fenced_
         is_released_unfit: true,
         ..Flags::default()
     };
-    let dossiers =
-        vec![full, Dossier { flags, ..Dossier::new(target("b"), at(2)) }, Dossier::new(target("c"), at(3))];
-    let trip = Some(Trip { at: at(5).wall, reason: "most failed".into() });
-    let changes =
-        Changes { dossiers, closed: vec!["c".into()], breaker: Some(trip.clone()), ..Changes::default() };
-    first.commit_gate(&lease, at(5), &changes, Default::default()).await.unwrap();
+    let dossiers = vec![
+        full,
+        Dossier {
+            flags,
+            ..Dossier::new(target("b"), at(2))
+        },
+        Dossier::new(target("c"), at(3)),
+    ];
+    let trip = Some(Trip {
+        at: at(5).wall,
+        reason: "most failed".into(),
+    });
+    let changes = Changes {
+        dossiers,
+        closed: vec!["c".into()],
+        breaker: Some(trip.clone()),
+        ..Changes::default()
+    };
+    first
+        .commit_gate(&lease, at(5), &changes, Default::default())
+        .await
+        .unwrap();
 
     let second = site.open().await.enlist("another").await.unwrap();
     assert!(
@@ -128,23 +171,50 @@ async fn a_dossier_and_the_breaker_come_back_whole_and_the_old_holder_is_fenced_
     );
     execute(&site.url, "UPDATE gates SET watcher = NULL").await;
     let (_third, tenure) = seat(&site, true).await;
-    assert_eq!((&tenure.dossiers[..], tenure.trip), (&changes.dossiers[..2], trip));
     assert_eq!(
-        first.commit_gate(&lease, at(6), &changes, Default::default()).await.err(),
+        (&tenure.dossiers[..], tenure.trip),
+        (&changes.dossiers[..2], trip)
+    );
+    assert_eq!(
+        first
+            .commit_gate(&lease, at(6), &changes, Default::default())
+            .await
+            .err(),
         Some(StoreError::LeaseLost)
     );
     assert_eq!(first.gate_orders(&lease).await, Err(StoreError::LeaseLost));
-    assert_eq!(site.open().await.gates(Some("c")).await.unwrap()[0].nodes.len(), 1);
+    assert_eq!(
+        site.open().await.gates(Some("c")).await.unwrap()[0]
+            .nodes
+            .len(),
+        1
+    );
 }
 
 async fn a_gate_that_only_reports_neither_blocks_nor_outlives_one_that_enforces(site: Site) {
     let (store, (observer, _)) = (site.open().await, seat(&site, false).await);
     let (enforcer, _) = seat(&site, true).await;
-    assert_eq!((store.gates(None).await.unwrap().len(), store.forget_gate("gate").await), (2, Ok(0)));
+    assert_eq!(
+        (
+            store.gates(None).await.unwrap().len(),
+            store.forget_gate("gate").await
+        ),
+        (2, Ok(0))
+    );
     observer.leave_gate(at(1)).await.unwrap();
     enforcer.leave_gate(at(1)).await.unwrap();
     let (enforcer, _) = seat(&site, true).await;
-    assert_eq!(Vec::from_iter(store.gates(None).await.unwrap().iter().map(|gate| gate.enforce)), [true]);
+    assert_eq!(
+        Vec::from_iter(
+            store
+                .gates(None)
+                .await
+                .unwrap()
+                .iter()
+                .map(|gate| gate.enforce)
+        ),
+        [true]
+    );
     enforcer.leave_gate(at(2)).await.unwrap();
     assert_eq!(store.forget_gate("gate").await, Ok(1));
 }
@@ -152,9 +222,21 @@ async fn a_gate_that_only_reports_neither_blocks_nor_outlives_one_that_enforces(
 async fn the_authority_reads_the_budget_the_orders_and_the_stand_downs(site: Site) {
     let (store, (session, GateTenure { lease, .. })) = (site.open().await, seat(&site, true).await);
     let end = async |now, name| {
-        ask(&session, &lease, at(now), name, terminate(Grounds::Overdue), gpu()).await.err()
+        ask(
+            &session,
+            &lease,
+            at(now),
+            name,
+            terminate(Grounds::Overdue),
+            gpu(),
+        )
+        .await
+        .err()
     };
-    assert_eq!([end(1, "a").await, end(2, "b").await, end(100, "a").await], [None, None, None]);
+    assert_eq!(
+        [end(1, "a").await, end(2, "b").await, end(100, "a").await],
+        [None, None, None]
+    );
     assert!(
         matches!(end(3601, "c").await, Some(Refusal::BudgetSpent { frees_at, .. }) if frees_at == at(3602).wall)
     );
@@ -169,13 +251,19 @@ async fn the_authority_reads_the_budget_the_orders_and_the_stand_downs(site: Sit
         reason: "x".into(),
     };
     let (id, _) = store.order(lease.gate, &order).await.unwrap();
-    assert_eq!(session.gate_orders(&lease).await.unwrap(), [Order { id, ..order }]);
+    assert_eq!(
+        session.gate_orders(&lease).await.unwrap(),
+        [Order { id, ..order }]
+    );
     assert_eq!(end(3603, "c").await, Some(Refusal::OrdersChanged));
     session
         .commit_gate(
             &lease,
             at(3604),
-            &Changes { obeyed: Some(id), ..Changes::default() },
+            &Changes {
+                obeyed: Some(id),
+                ..Changes::default()
+            },
             Default::default(),
         )
         .await
@@ -183,13 +271,31 @@ async fn the_authority_reads_the_budget_the_orders_and_the_stand_downs(site: Sit
 
     let length = Duration::from_secs(10);
     store
-        .disarm(&StandDown { id: 0, subject: None, since: at(3605), length, by: "me".into(), reason: None })
+        .disarm(&StandDown {
+            id: 0,
+            subject: None,
+            since: at(3605),
+            length,
+            by: "me".into(),
+            reason: None,
+        })
         .await
         .unwrap();
-    assert!(matches!(end(3606, "c").await, Some(Refusal::StoodDown { .. })));
-    let trip =
-        Changes { breaker: Some(Some(Trip { at: at(1).wall, reason: String::new() })), ..Changes::default() };
-    session.commit_gate(&lease, at(3700), &trip, Default::default()).await.unwrap();
+    assert!(matches!(
+        end(3606, "c").await,
+        Some(Refusal::StoodDown { .. })
+    ));
+    let trip = Changes {
+        breaker: Some(Some(Trip {
+            at: at(1).wall,
+            reason: String::new(),
+        })),
+        ..Changes::default()
+    };
+    session
+        .commit_gate(&lease, at(3700), &trip, Default::default())
+        .await
+        .unwrap();
     assert_eq!(end(3701, "c").await, Some(Refusal::Tripped));
 }
 
@@ -197,8 +303,16 @@ async fn the_authority_reads_and_writes_the_ledger(site: Site) {
     let (store, (session, GateTenure { lease, .. })) = (site.open().await, seat(&site, true).await);
     let rule = async |act, gpu| ask(&session, &lease, at(9), "a", act, gpu).await.err();
     let Gpu { uuid, serial, .. } = gpu();
-    let status =
-        async || Status::of(session.consult(&[gpu()]).await.unwrap().ruling(uuid.as_ref(), None), at(9).wall);
+    let status = async || {
+        Status::of(
+            session
+                .consult(&[gpu()])
+                .await
+                .unwrap()
+                .ruling(uuid.as_ref(), None),
+            at(9).wall,
+        )
+    };
     let event = Event {
         time: at(1).wall,
         kind: Kind::Condemn,
@@ -206,59 +320,125 @@ async fn the_authority_reads_and_writes_the_ledger(site: Site) {
         serial: serial.clone(),
         ..Event::default()
     };
-    assert_eq!(rule(terminate(Grounds::Failed), gpu()).await, Some(Refusal::Cleared));
     assert_eq!(
-        [rule(Act::Condemn(vec![event.clone()]), gpu()).await, rule(terminate(Grounds::Failed), gpu()).await],
+        rule(terminate(Grounds::Failed), gpu()).await,
+        Some(Refusal::Cleared)
+    );
+    assert_eq!(
+        [
+            rule(Act::Condemn(vec![event.clone()]), gpu()).await,
+            rule(terminate(Grounds::Failed), gpu()).await
+        ],
         [None, None]
     );
     assert_eq!(
-        rule(Act::Admit, Gpu { uuid: None, ..gpu() }).await,
+        rule(
+            Act::Admit,
+            Gpu {
+                uuid: None,
+                ..gpu()
+            }
+        )
+        .await,
         Some(Refusal::Condemned("serial 0322218049033".into()))
     );
 
-    for (of, then) in [(at(2).wall, Status::Condemned), (at(1).wall, Status::Suspended)] {
+    for (of, then) in [
+        (at(2).wall, Status::Condemned),
+        (at(1).wall, Status::Suspended),
+    ] {
         let revisions = vec![Revision {
             of: Some(of),
-            event: Event { kind: Kind::Pardon, suspends: true, ..event.clone() },
+            event: Event {
+                kind: Kind::Pardon,
+                suspends: true,
+                ..event.clone()
+            },
         }];
         session
-            .commit_gate(&lease, at(3), &Changes { revisions, ..Changes::default() }, Default::default())
+            .commit_gate(
+                &lease,
+                at(3),
+                &Changes {
+                    revisions,
+                    ..Changes::default()
+                },
+                Default::default(),
+            )
             .await
             .unwrap();
         assert_eq!(status().await, then);
     }
     // A ruling on the board reaches a card that gives only its UUID.
     let other = GpuUuid::parse(&UUID.replace("1b", "2b"));
-    let seen = Event { kind: Kind::Check, uuid: other.clone(), ..event.clone() };
+    let seen = Event {
+        kind: Kind::Check,
+        uuid: other.clone(),
+        ..event.clone()
+    };
     store
-        .record(&Batch { events: vec![seen, Event { uuid: None, ..event }], ..Batch::default() })
+        .record(&Batch {
+            events: vec![
+                seen,
+                Event {
+                    uuid: None,
+                    ..event
+                },
+            ],
+            ..Batch::default()
+        })
         .await
         .unwrap();
     assert!(matches!(
-        rule(Act::Admit, Gpu { uuid: other, serial: None, fault: None }).await,
+        rule(
+            Act::Admit,
+            Gpu {
+                uuid: other,
+                serial: None,
+                fault: None
+            }
+        )
+        .await,
         Some(Refusal::Condemned(_))
     ));
 }
 
 async fn a_store_of_format_2_gains_the_gate_and_keeps_its_ledger(site: Site) {
-    SqlStore::open_with(&site.location, &MIGRATIONS[..2]).await.unwrap().close().await;
-    let event =
-        format!(r#"{{"time":"2026-01-01T00:00:00Z","kind":"condemn","uuid":"{UUID}","reason":"old"}}"#);
+    SqlStore::open_with(&site.location, &MIGRATIONS[..2])
+        .await
+        .unwrap()
+        .close()
+        .await;
+    let event = format!(
+        r#"{{"time":"2026-01-01T00:00:00Z","kind":"condemn","uuid":"{UUID}","reason":"old"}}"#
+    );
     let rows = format!(
         "INSERT INTO gpus VALUES ('{UUID}', '', '', '', 'condemned', 1767225600000000, 'old', 0, 0);
          INSERT INTO gpu_events VALUES ('{UUID}', 1767225600000000, 'condemn', '', '{event}')"
     );
     execute(&site.url, &rows).await;
     let (session, GateTenure { lease, .. }) = seat(&site, true).await;
-    assert!(matches!(ask(&session, &lease, at(1), "a", Act::Admit, gpu()).await, Err(Refusal::Condemned(_))));
-    assert_eq!(site.open().await.history(None).await.unwrap()[0].reason, "old");
+    assert!(matches!(
+        ask(&session, &lease, at(1), "a", Act::Admit, gpu()).await,
+        Err(Refusal::Condemned(_))
+    ));
+    assert_eq!(
+        site.open().await.history(None).await.unwrap()[0].reason,
+        "old"
+    );
 }
 
 async fn sessions_that_start_together_do_not_take_each_other_for_dead(site: Site) {
     let store = site.open().await;
     for round in 0..40 {
         let name = format!("n{round}");
-        let start = async || store.enlist("a job").await?.claim(at(0), &[&claim(&name)]).await;
+        let start = async || {
+            store
+                .enlist("a job")
+                .await?
+                .claim(at(0), &[&claim(&name)])
+                .await
+        };
         let (first, second, third) = tokio::join!(start(), start(), start());
         assert_eq!([first.err(), second.err(), third.err()], [None, None, None]);
     }

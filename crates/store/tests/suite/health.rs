@@ -7,7 +7,9 @@ use std::rc::Rc;
 use wattchdog_control::authority::Refusal;
 use wattchdog_control::gate;
 use wattchdog_control::sentinel::{Event, Snapshot, State};
-use wattchdog_runtime::alerts::{Alert, AlertStore, Change, Handover, Notification, Severity, Survey, Waste};
+use wattchdog_runtime::alerts::{
+    Alert, AlertStore, Change, Handover, Notification, Severity, Survey, Waste,
+};
 use wattchdog_runtime::gate::GateStore;
 use wattchdog_runtime::heartbeat::{Absence, Lag};
 use wattchdog_runtime::journal;
@@ -17,7 +19,11 @@ use super::behaviour::{convict, publish, snapshot};
 use super::gate::seat;
 use super::*;
 
-const ALL: Page = Page { after: 0, limit: 1000, routine: true };
+const ALL: Page = Page {
+    after: 0,
+    limit: 1000,
+    routine: true,
+};
 
 mod of_every_store {
     use super::*;
@@ -39,8 +45,17 @@ mod of_every_store {
             let subjects = bench.desk().subjects(None).await.unwrap();
             Vec::from_iter(subjects.iter().map(|subject| subject.absence(at(1))))
         };
-        watcher.heartbeat(at(0), &[("a".into(), Lag::Unsaved), ("b".into(), Lag::Stuck)]).await.unwrap();
-        assert_eq!(absences().await, [Lag::Unsaved, Lag::Stuck].map(|lag| Some(Absence::Lagging(lag))));
+        watcher
+            .heartbeat(
+                at(0),
+                &[("a".into(), Lag::Unsaved), ("b".into(), Lag::Stuck)],
+            )
+            .await
+            .unwrap();
+        assert_eq!(
+            absences().await,
+            [Lag::Unsaved, Lag::Stuck].map(|lag| Some(Absence::Lagging(lag)))
+        );
         publish(&watcher, &lease, seen(State::Healthy, None)).await;
         assert_eq!(absences().await, [None, Some(Absence::Lagging(Lag::Stuck))]);
         watcher.heartbeat(at(1), &[]).await.unwrap();
@@ -50,9 +65,15 @@ mod of_every_store {
     async fn a_repeated_commit_adds_only_what_is_new(bench: impl Bench) {
         let watcher = bench.watcher("w").await;
         let commit = async |lease: &Lease, times: std::ops::Range<u64>| {
-            let records =
-                times.clone().map(|time| journal::event(Event::Asleep).about("a", at(time))).collect();
-            let changes = Changes { records, records_before: times.start, ..Changes::default() };
+            let records = times
+                .clone()
+                .map(|time| journal::event(Event::Asleep).about("a", at(time)))
+                .collect();
+            let changes = Changes {
+                records,
+                records_before: times.start,
+                ..Changes::default()
+            };
             watcher.commit(lease, at(9), &changes).await.unwrap();
         };
         let lease = take(&watcher, &claim("a")).await.lease;
@@ -69,15 +90,24 @@ mod of_every_store {
         let watcher = bench.watcher("w").await;
         let lease = take(&watcher, &claim("a")).await.lease;
         let action = convict(&watcher, &lease, 1).await.unwrap();
-        let finished = Changes { finished: vec![(action, "succeeded")], ..Changes::default() };
+        let finished = Changes {
+            finished: vec![(action, "succeeded")],
+            ..Changes::default()
+        };
         watcher.commit(&lease, at(1), &finished).await.unwrap();
         for time in 10..15 {
             convict(&watcher, &lease, time).await.unwrap();
             for _twice in 0..2 {
-                let changes = Changes { never_started: true, ..Changes::default() };
+                let changes = Changes {
+                    never_started: true,
+                    ..Changes::default()
+                };
                 watcher.commit(&lease, at(time), &changes).await.unwrap();
             }
-            assert_eq!(watcher.orders(&lease).await.unwrap().unconfirmed_restores, 1);
+            assert_eq!(
+                watcher.orders(&lease).await.unwrap().unconfirmed_restores,
+                1
+            );
         }
         assert_eq!(take(&watcher, &claim("a")).await.unfinished, []);
     }
@@ -93,7 +123,11 @@ mod of_every_store {
         for lease in &leases[1..4] {
             publish(&watcher, lease, snapshot(State::Failing)).await;
         }
-        let waiting = Refusal::Correlated { failing: 4, of: 4, awaited: "s0".into() };
+        let waiting = Refusal::Correlated {
+            failing: 4,
+            of: 4,
+            awaited: "s0".into(),
+        };
         assert_eq!(convict(&watcher, &leases[1], 11).await, Err(waiting));
     }
 
@@ -111,15 +145,22 @@ mod of_every_store {
             Err(Refusal::OutageUncured { .. }) => "stopped".to_owned(),
             Err(refusal) => panic!("{refusal:?}"),
         };
-        for (name, answer) in
-            [("a", "now"), ("b", "after a"), ("c", "after a"), ("a", "after b"), ("b", "now")]
-        {
+        for (name, answer) in [
+            ("a", "now"),
+            ("b", "after a"),
+            ("c", "after a"),
+            ("a", "after b"),
+            ("b", "now"),
+        ] {
             assert_eq!(ask(name).await, answer, "{name}");
         }
         publish(&watcher, &leases["b"], snapshot(State::Healthy)).await;
         for name in ["d", "e", "f"] {
             let before = char::from(name.as_bytes()[0] - 1).to_string();
-            assert_eq!([ask(&before).await, ask(name).await], ["now".to_owned(), format!("after {before}")]);
+            assert_eq!(
+                [ask(&before).await, ask(name).await],
+                ["now".to_owned(), format!("after {before}")]
+            );
             if name != "f" {
                 assert_eq!(ask(&before).await, format!("after {name}"));
             }
@@ -127,9 +168,16 @@ mod of_every_store {
         assert_eq!(ask("e").await, "now");
         assert_eq!(ask("f").await, "after e");
         assert_eq!(ask("e").await, "now");
-        assert!(matches!(convict(&watcher, &leases["e"], 10).await, Err(Refusal::GaveUp { .. })));
+        assert!(matches!(
+            convict(&watcher, &leases["e"], 10).await,
+            Err(Refusal::GaveUp { .. })
+        ));
         assert_eq!([ask("f").await, ask("g").await], ["stopped"; 2]);
-        bench.desk().arm(at(10), Scope::Fleet, "ops", None).await.unwrap();
+        bench
+            .desk()
+            .arm(at(10), Scope::Fleet, "ops", None)
+            .await
+            .unwrap();
         assert_eq!(ask("g").await, "now");
     }
 }
@@ -150,45 +198,93 @@ on_both_databases! {
 
 /// With no refusal, and proof of life.
 fn seen(state: State, cause: Option<&str>) -> Snapshot {
-    let mut snapshot = Snapshot { refusal: None, cause: cause.map(Into::into), ..snapshot(state) };
+    let mut snapshot = Snapshot {
+        refusal: None,
+        cause: cause.map(Into::into),
+        ..snapshot(state)
+    };
     snapshot.memory.unproved = None;
     snapshot
 }
 
 async fn look(store: &SqlStore, time: u64, survey: &Survey) -> Vec<String> {
     store.review_alerts(at(time), survey).await.unwrap();
-    store.alerts().await.unwrap().into_iter().map(|alert| alert.name).collect()
+    store
+        .alerts()
+        .await
+        .unwrap()
+        .into_iter()
+        .map(|alert| alert.name)
+        .collect()
 }
 
 /// Moves the database's record of every heartbeat back. On SQLite the reader's clock moves instead.
 async fn age_heartbeats(site: &Site, seconds: u64) {
     if matches!(site.location, Location::Postgres(_)) {
-        execute(&site.url, &format!("UPDATE watchers SET heartbeat_at = heartbeat_at - {seconds}000000"))
-            .await;
+        execute(
+            &site.url,
+            &format!("UPDATE watchers SET heartbeat_at = heartbeat_at - {seconds}000000"),
+        )
+        .await;
     }
 }
 
 async fn a_silent_watcher_shows_nothing_as_well_and_keeps_its_leases(site: Site) {
     let ((gate, _), store) = (seat(&site, true).await, site.open().await);
     let watcher = store.enlist("a watcher").await.unwrap();
-    publish(&watcher, &take(&watcher, &claim("a")).await.lease, seen(State::Healthy, None)).await;
+    publish(
+        &watcher,
+        &take(&watcher, &claim("a")).await.lease,
+        seen(State::Healthy, None),
+    )
+    .await;
     watcher.heartbeat(at(0), &[]).await.unwrap();
     gate.gate_heartbeat(at(0), None).await.unwrap();
-    let clock_was_set = Moment { wall: at(86_400).wall, ..at(29) };
-    assert_eq!(store.subject_counts(clock_was_set).await.unwrap(), [("healthy".into(), 1)].into());
+    let clock_was_set = Moment {
+        wall: at(86_400).wall,
+        ..at(29)
+    };
+    assert_eq!(
+        store.subject_counts(clock_was_set).await.unwrap(),
+        [("healthy".into(), 1)].into()
+    );
 
     age_heartbeats(&site, 31).await;
-    assert_eq!(store.subject_counts(at(31)).await.unwrap(), [("unwatched".into(), 1)].into());
+    assert_eq!(
+        store.subject_counts(at(31)).await.unwrap(),
+        [("unwatched".into(), 1)].into()
+    );
     assert!(!store.gate_summaries().await.unwrap()[0].is_running(at(31)));
-    assert!(look(&store, 31, &Survey { is_settling: true, ..Survey::default() }).await.is_empty());
-    assert_eq!(look(&store, 31, &Survey::default()).await, ["WatcherDied"; 2]);
+    assert!(
+        look(
+            &store,
+            31,
+            &Survey {
+                is_settling: true,
+                ..Survey::default()
+            }
+        )
+        .await
+        .is_empty()
+    );
+    assert_eq!(
+        look(&store, 31, &Survey::default()).await,
+        ["WatcherDied"; 2]
+    );
     let other = store.enlist("another").await.unwrap();
-    assert!(matches!(other.claim(at(31), &[&claim("a")]).await.unwrap()[..], [Claimed::Theirs { .. }]));
+    assert!(matches!(
+        other.claim(at(31), &[&claim("a")]).await.unwrap()[..],
+        [Claimed::Theirs { .. }]
+    ));
 
     watcher.heartbeat(at(40), &[]).await.unwrap();
     gate.gate_heartbeat(at(40), Some(Lag::Stuck)).await.unwrap();
     assert_eq!(look(&store, 40, &Survey::default()).await, ["WatcherDied"]);
-    assert!(store.alerts().await.unwrap()[0].summary.contains("a gate has a loop that is stuck"));
+    assert!(
+        store.alerts().await.unwrap()[0]
+            .summary
+            .contains("a gate has a loop that is stuck")
+    );
 }
 
 async fn a_watcher_that_has_just_lost_its_lock_raises_no_alert(site: Site) {
@@ -205,7 +301,9 @@ async fn a_watcher_that_has_just_lost_its_lock_raises_no_alert(site: Site) {
     assert_eq!(look(&store, 31, &Survey::default()).await, ["WatcherDied"]);
 }
 
-async fn an_overdue_server_is_not_counted_as_well_and_has_an_alert_unless_another_says_more(site: Site) {
+async fn an_overdue_server_is_not_counted_as_well_and_has_an_alert_unless_another_says_more(
+    site: Site,
+) {
     let store = site.open().await;
     let watcher = store.enlist("a watcher").await.unwrap();
     let lease = take(&watcher, &claim("a")).await.lease;
@@ -215,8 +313,19 @@ async fn an_overdue_server_is_not_counted_as_well_and_has_an_alert_unless_anothe
         (State::Busy, "overdue", "NoProofOfLife"),
         (State::Loading, "loading", "NoProofOfLife"),
     ] {
-        publish(&watcher, &lease, Snapshot { refusal: None, ..snapshot(state) }).await;
-        assert_eq!(store.subject_counts(at(10)).await.unwrap(), [(shown.into(), 1)].into());
+        publish(
+            &watcher,
+            &lease,
+            Snapshot {
+                refusal: None,
+                ..snapshot(state)
+            },
+        )
+        .await;
+        assert_eq!(
+            store.subject_counts(at(10)).await.unwrap(),
+            [(shown.into(), 1)].into()
+        );
         assert_eq!(look(&store, 10, &Survey::default()).await, [alert]);
     }
     let summary = store.alerts().await.unwrap().remove(0).summary;
@@ -231,26 +340,58 @@ async fn zombie_and_server_down_hand_over_at_most_every_five_minutes(site: Site)
     let watcher = store.enlist("a watcher").await.unwrap();
     let lease = take(&watcher, &claim("a")).await.lease;
     // The restore is over before the first look.
-    publish(&watcher, &lease, seen(State::Failing, Some("connect_timeout"))).await;
+    publish(
+        &watcher,
+        &lease,
+        seen(State::Failing, Some("connect_timeout")),
+    )
+    .await;
     convict(&watcher, &lease, 0).await.unwrap();
     publish(&watcher, &lease, seen(State::Recovering, None)).await;
     assert_eq!(look(&store, 1, &Survey::default()).await, ["ServerDown"]);
 
     let refusal = Some("this watcher only reports".into());
-    publish(&watcher, &lease, Snapshot { refusal, ..seen(State::Failing, Some("timeout")) }).await;
+    publish(
+        &watcher,
+        &lease,
+        Snapshot {
+            refusal,
+            ..seen(State::Failing, Some("timeout"))
+        },
+    )
+    .await;
     assert_eq!(look(&store, 300, &Survey::default()).await, ["ServerDown"]);
     assert_eq!(look(&store, 301, &Survey::default()).await, ["Zombie"]);
 }
 
 async fn waste_shows_its_present_watts_and_is_told_again_when_they_halve(site: Site) {
     let store = site.open().await;
-    for (time, watts, records) in
-        [(0, 528.0, 1), (3600, 500.0, 0), (7200, 66.0, 1), (7210, 30.0, 0), (7500, 30.0, 1)]
-    {
-        let waste = Some(Waste { summary: format!("{watts} W"), watts });
-        let told = store.review_alerts(at(time), &Survey { waste, ..Survey::default() }).await.unwrap();
+    for (time, watts, records) in [
+        (0, 528.0, 1),
+        (3600, 500.0, 0),
+        (7200, 66.0, 1),
+        (7210, 30.0, 0),
+        (7500, 30.0, 1),
+    ] {
+        let waste = Some(Waste {
+            summary: format!("{watts} W"),
+            watts,
+        });
+        let told = store
+            .review_alerts(
+                at(time),
+                &Survey {
+                    waste,
+                    ..Survey::default()
+                },
+            )
+            .await
+            .unwrap();
         let alert = store.alerts().await.unwrap().remove(0);
-        assert_eq!((alert.summary, alert.since, told.len()), (format!("{watts} W"), at(0).wall, records));
+        assert_eq!(
+            (alert.summary, alert.since, told.len()),
+            (format!("{watts} W"), at(0).wall, records)
+        );
     }
 }
 
@@ -260,25 +401,47 @@ async fn a_row_that_its_watcher_has_yet_to_update_neither_begins_nor_ends_an_ale
     let lease = take(&watcher, &claim("a")).await.lease;
     for (state, while_it_lags, afterwards) in [(State::Blind, 0, 1), (State::Healthy, 1, 0)] {
         publish(&watcher, &lease, seen(state, None)).await;
-        watcher.heartbeat(at(0), &[("a".into(), Lag::Unsaved)]).await.unwrap();
-        assert_eq!(look(&store, 1, &Survey::default()).await.len(), while_it_lags);
+        watcher
+            .heartbeat(at(0), &[("a".into(), Lag::Unsaved)])
+            .await
+            .unwrap();
+        assert_eq!(
+            look(&store, 1, &Survey::default()).await.len(),
+            while_it_lags
+        );
         watcher.heartbeat(at(0), &[]).await.unwrap();
         assert_eq!(look(&store, 1, &Survey::default()).await.len(), afterwards);
     }
 }
 
 async fn a_repeated_gate_commit_doubles_no_record(site: Site) {
-    let (store, mut records) = (site.open().await, [journal::gate_started(true).about("gate", at(0))]);
+    let (store, mut records) = (
+        site.open().await,
+        [journal::gate_started(true).about("gate", at(0))],
+    );
     records[0].kind = "gate.returner".into();
     let (session, tenure) = seat(&site, true).await;
     let commit = async |lease, before| {
-        let numbered = Numbered { before, records: &records };
-        session.commit_gate(lease, at(0), &gate::Changes::default(), numbered).await.unwrap();
+        let numbered = Numbered {
+            before,
+            records: &records,
+        };
+        session
+            .commit_gate(lease, at(0), &gate::Changes::default(), numbered)
+            .await
+            .unwrap();
         store.returners().await.unwrap()
     };
-    assert_eq!([commit(&tenure.lease, 0).await, commit(&tenure.lease, 0).await], [1, 1]);
+    assert_eq!(
+        [
+            commit(&tenure.lease, 0).await,
+            commit(&tenure.lease, 0).await
+        ],
+        [1, 1]
+    );
     assert_eq!(commit(&tenure.lease, 1).await, 2);
-    let wattchdog_runtime::gate::Seat::Ours(again) = session.take_gate("gate", true).await.unwrap() else {
+    let wattchdog_runtime::gate::Seat::Ours(again) = session.take_gate("gate", true).await.unwrap()
+    else {
         panic!("the gate is another's")
     };
     assert_eq!(commit(&again.lease, 0).await, 3);
@@ -300,7 +463,11 @@ async fn a_heartbeat_does_not_queue_behind_a_fleets_commits(site: Site) {
             tokio::task::yield_now().await;
         }
         watcher.heartbeat(at(0), &[]).await.unwrap();
-        assert!(commits.get() < 50, "it waited for {} commits", commits.get());
+        assert!(
+            commits.get() < 50,
+            "it waited for {} commits",
+            commits.get()
+        );
     };
     tokio::task::LocalSet::new().run_until(race).await;
 }
@@ -311,8 +478,10 @@ async fn replicas_that_look_at_once_tell_a_change_once(site: Site) {
     let (lease, survey) = (take(&watcher, &claim("a")).await.lease, Survey::default());
     for state in [State::Blind, State::Healthy].repeat(5) {
         publish(&watcher, &lease, seen(state, None)).await;
-        let (ours, theirs) =
-            tokio::join!(store.review_alerts(at(1), &survey), replica.review_alerts(at(1), &survey));
+        let (ours, theirs) = tokio::join!(
+            store.review_alerts(at(1), &survey),
+            replica.review_alerts(at(1), &survey)
+        );
         assert_eq!(ours.unwrap().len() + theirs.unwrap().len(), 1);
     }
 }
@@ -320,8 +489,10 @@ async fn replicas_that_look_at_once_tell_a_change_once(site: Site) {
 /// Takes all that the receiver may be sent now, and delivers none.
 async fn due(store: &SqlStore, receiver: &str) -> Vec<Notification> {
     let mut all = Vec::new();
-    while let Some(next) =
-        store.take_notification(receiver, at(50).wall, Duration::from_secs(9)).await.unwrap()
+    while let Some(next) = store
+        .take_notification(receiver, at(50).wall, Duration::from_secs(9))
+        .await
+        .unwrap()
     {
         all.push(next);
     }
@@ -332,41 +503,82 @@ async fn one_subjects_notification_holds_up_no_others(site: Site) {
     let store = site.open().await;
     let watcher = store.enlist("a watcher").await.unwrap();
     store.enrol(at(0).wall, &["x"], &[]).await.unwrap();
-    let (a, b) = (take(&watcher, &claim("a")).await.lease, take(&watcher, &claim("b")).await.lease);
+    let (a, b) = (
+        take(&watcher, &claim("a")).await.lease,
+        take(&watcher, &claim("b")).await.lease,
+    );
     for (lease, state) in [(&a, State::Blind), (&a, State::Healthy), (&b, State::Blind)] {
         publish(&watcher, lease, seen(state, None)).await;
         look(&store, 10, &Survey::default()).await;
     }
     let under_way = due(&store, "x").await;
-    assert_eq!(Vec::from_iter(under_way.iter().map(|next| &next.alert.subject)), ["a", "b"]);
-    store.settle_notification(under_way[0].id, None).await.unwrap();
+    assert_eq!(
+        Vec::from_iter(under_way.iter().map(|next| &next.alert.subject)),
+        ["a", "b"]
+    );
+    store
+        .settle_notification(under_way[0].id, None)
+        .await
+        .unwrap();
     assert!(due(&store, "x").await[0].resolved.is_some());
 }
 
 async fn what_was_told_from_memory_is_not_told_again_and_the_rest_is(site: Site) {
     let store = site.open().await;
-    let alert = |subject| Alert::new("Zombie", subject, Severity::Critical, "words".into(), at(0).wall);
+    let alert = |subject| {
+        Alert::new(
+            "Zombie",
+            subject,
+            Severity::Critical,
+            "words".into(),
+            at(0).wall,
+        )
+    };
     let handover = |changes, unsent: &[(&str, Vec<Notification>)]| Handover {
         changes,
         records: vec![Change::Began.record(&alert("new"), at(1))],
-        unsent: unsent.iter().map(|(name, unsent)| ((*name).to_owned(), unsent.clone())).collect(),
+        unsent: unsent
+            .iter()
+            .map(|(name, unsent)| ((*name).to_owned(), unsent.clone()))
+            .collect(),
     };
     // `behind` has yet to hear that `old` began.
     store.enrol(at(0).wall, &["behind"], &[]).await.unwrap();
-    store.adopt(at(0), &handover(vec![(alert("old"), Change::Began)], &[])).await.unwrap();
-    store.enrol(at(0).wall, &["told", "slow", "foreign"], &[]).await.unwrap();
+    store
+        .adopt(at(0), &handover(vec![(alert("old"), Change::Began)], &[]))
+        .await
+        .unwrap();
+    store
+        .enrol(at(0).wall, &["told", "slow", "foreign"], &[])
+        .await
+        .unwrap();
     for receiver in ["told", "slow", "foreign"] {
-        store.settle_notification(due(&store, receiver).await[0].id, None).await.unwrap();
+        store
+            .settle_notification(due(&store, receiver).await[0].id, None)
+            .await
+            .unwrap();
     }
 
-    let unsent = Notification { id: 1, alert: alert("new"), resolved: None, attempts: 2 };
+    let unsent = Notification {
+        id: 1,
+        alert: alert("new"),
+        resolved: None,
+        attempts: 2,
+    };
     let changes = vec![(alert("old"), Change::Ended), (alert("new"), Change::Began)];
     let receivers = [("behind", vec![]), ("told", vec![]), ("slow", vec![unsent])];
-    store.adopt(at(9), &handover(changes, &receivers)).await.unwrap();
+    store
+        .adopt(at(9), &handover(changes, &receivers))
+        .await
+        .unwrap();
     assert_eq!(store.alerts().await.unwrap(), [alert("new")]);
     assert_eq!(
         store.undelivered().await.unwrap(),
-        [("behind".into(), 2), ("foreign".into(), 2), ("slow".into(), 1)]
+        [
+            ("behind".into(), 2),
+            ("foreign".into(), 2),
+            ("slow".into(), 1)
+        ]
     );
     assert_eq!(store.journal("new", ALL).await.unwrap().len(), 1);
 }

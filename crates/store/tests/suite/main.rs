@@ -51,16 +51,28 @@ impl Site {
     async fn sqlite() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let url = format!("sqlite:{}/wattchdog.db", folder.path().display());
-        Self { location: Location::Folder(folder.path().to_owned()), url, _folder: Some(folder) }
+        Self {
+            location: Location::Folder(folder.path().to_owned()),
+            url,
+            _folder: Some(folder),
+        }
     }
 
     async fn postgres() -> Self {
         let server = std::env::var("WATTCHDOG_TEST_POSTGRES")
             .expect("run this through tests/live/run, which starts PostgreSQL");
         let name = format!("suite_{:x}", fastrand::u64(..));
-        execute(&format!("{server}/postgres"), &format!("CREATE DATABASE {name}")).await;
+        execute(
+            &format!("{server}/postgres"),
+            &format!("CREATE DATABASE {name}"),
+        )
+        .await;
         let url = format!("{server}/{name}");
-        Self { location: Location::parse(&url).unwrap(), url, _folder: None }
+        Self {
+            location: Location::parse(&url).unwrap(),
+            url,
+            _folder: None,
+        }
     }
 
     async fn open(&self) -> SqlStore {
@@ -86,13 +98,20 @@ impl Bench for (SqlStore, Site) {
 async fn execute(url: &str, sql: &str) {
     sqlx::any::install_default_drivers();
     let mut connection = AnyConnection::connect(url).await.unwrap();
-    sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut connection).await.unwrap();
+    sqlx::raw_sql(AssertSqlSafe(sql))
+        .execute(&mut connection)
+        .await
+        .unwrap();
     connection.close().await.unwrap();
 }
 
 fn at(seconds: u64) -> Moment {
     let uptime = Duration::from_secs(seconds) + Duration::from_micros(7);
-    Moment { wall: Timestamp::from_second(4_000_000_000).unwrap() + uptime, boot: i64::MIN + 1, uptime }
+    Moment {
+        wall: Timestamp::from_second(4_000_000_000).unwrap() + uptime,
+        boot: i64::MIN + 1,
+        uptime,
+    }
 }
 
 fn claim(name: &str) -> Claim {

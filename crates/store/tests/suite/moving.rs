@@ -14,19 +14,58 @@ use super::gate::{seat, target};
 use super::*;
 
 async fn restore(watcher: &impl Store) -> Result<i64, Refusal> {
-    let grounds = Grounds::Operator { by: "ops".into(), asked: at(5) };
-    let request = Request { grounds, may_act: true, budget: 1, time_limit: Duration::from_secs(9) };
+    let grounds = Grounds::Operator {
+        by: "ops".into(),
+        asked: at(5),
+    };
+    let request = Request {
+        grounds,
+        may_act: true,
+        budget: 1,
+        time_limit: Duration::from_secs(9),
+    };
     let lease = take(watcher, &claim("a")).await.lease;
-    watcher.authorise(&lease, at(5), &request).await.unwrap().permit.map(|permit| permit.action())
+    watcher
+        .authorise(&lease, at(5), &request)
+        .await
+        .unwrap()
+        .permit
+        .map(|permit| permit.action())
 }
 
 /// All that a store can be asked, but for the record of a move.
 async fn contents(store: &SqlStore) -> String {
-    let mut journal = store.journal("a", Page { after: 0, limit: 99, routine: true }).await.unwrap();
+    let mut journal = store
+        .journal(
+            "a",
+            Page {
+                after: 0,
+                limit: 99,
+                routine: true,
+            },
+        )
+        .await
+        .unwrap();
     journal.retain(|(_, record)| record.kind != "store.moved");
-    let ledger = (store.history(None).await, store.entries(false).await, store.evidence("digest").await);
-    let gate = (store.gates(None).await, store.post("gate", true).news(0).await);
-    format!("{:?}", (store.subjects(None).await, store.stand_downs().await, journal, ledger, gate))
+    let ledger = (
+        store.history(None).await,
+        store.entries(false).await,
+        store.evidence("digest").await,
+    );
+    let gate = (
+        store.gates(None).await,
+        store.post("gate", true).news(0).await,
+    );
+    format!(
+        "{:?}",
+        (
+            store.subjects(None).await,
+            store.stand_downs().await,
+            journal,
+            ledger,
+            gate
+        )
+    )
 }
 
 #[tokio::test]
@@ -43,15 +82,24 @@ async fn a_store_arrives_whole_and_goes_on_where_it_was() {
         ..Event::default()
     };
     let changes = Changes {
-        dossiers: vec![Dossier { state: State::Held, ..Dossier::new(target("n"), at(1)) }],
-        breaker: Some(Some(Trip { at: at(2).wall, reason: "most failed".into() })),
+        dossiers: vec![Dossier {
+            state: State::Held,
+            ..Dossier::new(target("n"), at(1))
+        }],
+        breaker: Some(Some(Trip {
+            at: at(2).wall,
+            reason: "most failed".into(),
+        })),
         ledger: Batch {
             events: (0..700).map(event).collect(),
             evidence: [("digest".into(), "raw".into())].into(),
         },
         ..Changes::default()
     };
-    session.commit_gate(&tenure.lease, at(2), &changes, Default::default()).await.unwrap();
+    session
+        .commit_gate(&tenure.lease, at(2), &changes, Default::default())
+        .await
+        .unwrap();
     let length = Duration::from_secs(60);
     from.disarm(&StandDown {
         id: 0,
@@ -64,10 +112,15 @@ async fn a_store_arrives_whole_and_goes_on_where_it_was() {
     .await
     .unwrap();
     for lines in [&[48][..], &[79]] {
-        from.post("gate", true).hear(&[news("n", lines)]).await.unwrap();
+        from.post("gate", true)
+            .hear(&[news("n", lines)])
+            .await
+            .unwrap();
     }
 
-    assert!(matches!(from.move_to(&to, at(9), "ops").await, Err(MoveError::InUse(who)) if who == "a gate"));
+    assert!(
+        matches!(from.move_to(&to, at(9), "ops").await, Err(MoveError::InUse(who)) if who == "a gate")
+    );
     session.resign(at(8)).await.unwrap();
     let before = contents(&from).await;
     let moved = from.move_to(&to, at(9), "ops").await.unwrap();
@@ -75,10 +128,21 @@ async fn a_store_arrives_whole_and_goes_on_where_it_was() {
     assert!(contents(&to).await == before && contents(&from).await == before);
 
     let watcher = to.enlist("a new one").await.unwrap();
-    assert!(matches!(restore(&watcher).await, Err(Refusal::BudgetSpent { .. })));
+    assert!(matches!(
+        restore(&watcher).await,
+        Err(Refusal::BudgetSpent { .. })
+    ));
     to.post("gate", true).hear(&[news("m", &[])]).await.unwrap();
     assert_eq!(to.post("gate", true).news(2).await.unwrap().len(), 1);
     assert!(from.move_to(&to, at(10), "ops").await.unwrap().is_repeat);
-    from.record(&Batch { events: vec![event(701)], ..Batch::default() }).await.unwrap();
-    assert!(matches!(from.move_to(&to, at(11), "ops").await, Err(MoveError::Occupied(_))));
+    from.record(&Batch {
+        events: vec![event(701)],
+        ..Batch::default()
+    })
+    .await
+    .unwrap();
+    assert!(matches!(
+        from.move_to(&to, at(11), "ops").await,
+        Err(MoveError::Occupied(_))
+    ));
 }

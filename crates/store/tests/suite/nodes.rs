@@ -22,13 +22,30 @@ const CARD: &str = "GPU-1b2c3d4e-5f60-7182-93a4-b5c6d7e8f901";
 
 fn faulty(name: &str) -> Dossier {
     let reason = format!("{CARD}: it fell off the bus");
-    let problem = Some(Problem { since: at(0), cause: "xid.79".into(), reason, verdict: Verdict::Lost });
-    Dossier { state: gate::State::KeptBack, problem, ..Dossier::new(target(name), at(0)) }
+    let problem = Some(Problem {
+        since: at(0),
+        cause: "xid.79".into(),
+        reason,
+        verdict: Verdict::Lost,
+    });
+    Dossier {
+        state: gate::State::KeptBack,
+        problem,
+        ..Dossier::new(target(name), at(0))
+    }
 }
 
 async fn save(session: &Session, lease: &GateLease, dossiers: Vec<Dossier>) {
     session
-        .commit_gate(lease, at(0), &Changes { dossiers, ..Changes::default() }, Default::default())
+        .commit_gate(
+            lease,
+            at(0),
+            &Changes {
+                dossiers,
+                ..Changes::default()
+            },
+            Default::default(),
+        )
         .await
         .unwrap();
 }
@@ -36,12 +53,23 @@ async fn save(session: &Session, lease: &GateLease, dossiers: Vec<Dossier>) {
 /// What a receiver is told at this time: the name, the subject, whether it fires, and the summary.
 async fn told(store: &SqlStore, time: u64) -> Vec<(String, String, bool, String)> {
     store.enrol(at(time).wall, &["x"], &[]).await.unwrap();
-    store.review_alerts(at(time), &Survey::default()).await.unwrap();
+    store
+        .review_alerts(at(time), &Survey::default())
+        .await
+        .unwrap();
     let mut all = Vec::new();
-    while let Some(next) = store.take_notification("x", at(time).wall, Duration::from_secs(1)).await.unwrap()
+    while let Some(next) = store
+        .take_notification("x", at(time).wall, Duration::from_secs(1))
+        .await
+        .unwrap()
     {
         store.settle_notification(next.id, None).await.unwrap();
-        all.push((next.alert.name, next.alert.subject, next.resolved.is_none(), next.alert.summary));
+        all.push((
+            next.alert.name,
+            next.alert.subject,
+            next.resolved.is_none(),
+            next.alert.summary,
+        ));
     }
     all
 }
@@ -50,11 +78,26 @@ async fn a_fault_a_condemnation_and_a_termination_each_name_the_node_the_card_th
     site: Site,
 ) {
     let ((session, tenure), store) = (seat(&site, true).await, site.open().await);
-    let gpus = vec![Gpu { uuid: GpuUuid::parse(CARD), serial: None, fault: Some("lost".into()) }];
-    let condemned =
-        Dossier { state: gate::State::Rejected, grounds: Some(Grounds::Failed), gpus, ..faulty("gpu-7") };
-    let flags = Flags { is_gone: true, ..Flags::default() };
-    let terminated = Dossier { state: gate::State::Terminated, flags, ..condemned.clone() };
+    let gpus = vec![Gpu {
+        uuid: GpuUuid::parse(CARD),
+        serial: None,
+        fault: Some("lost".into()),
+    }];
+    let condemned = Dossier {
+        state: gate::State::Rejected,
+        grounds: Some(Grounds::Failed),
+        gpus,
+        ..faulty("gpu-7")
+    };
+    let flags = Flags {
+        is_gone: true,
+        ..Flags::default()
+    };
+    let terminated = Dossier {
+        state: gate::State::Terminated,
+        flags,
+        ..condemned.clone()
+    };
     for (node, name, step) in [
         (faulty("gpu-7"), "GpuFault", "Restart the physical host"),
         (condemned, "GpuCondemned", "ledger claim"),
@@ -64,7 +107,9 @@ async fn a_fault_a_condemnation_and_a_termination_each_name_the_node_the_card_th
         let (alert, subject, is_firing, summary) = told(&store, 1).await.pop().unwrap();
         assert_eq!((&*alert, &*subject, is_firing), (name, "gpu-7", true));
         assert!(
-            ["gpu-7", CARD, "fell off the bus", step].iter().all(|part| summary.contains(part)),
+            ["gpu-7", CARD, "fell off the bus", step]
+                .iter()
+                .all(|part| summary.contains(part)),
             "{summary}"
         );
     }
@@ -74,22 +119,41 @@ async fn a_fault_a_condemnation_and_a_termination_each_name_the_node_the_card_th
 async fn many_faults_share_one_alert_and_resolve_none(site: Site) {
     let ((session, tenure), store) = (seat(&site, true).await, site.open().await);
     let fail = async |nodes: std::ops::Range<u32>| {
-        save(&session, &tenure.lease, nodes.map(|number| faulty(&format!("n{number}"))).collect()).await;
+        save(
+            &session,
+            &tenure.lease,
+            nodes.map(|number| faulty(&format!("n{number}"))).collect(),
+        )
+        .await;
     };
     fail(90..92).await;
     assert_eq!(told(&store, 1).await.len(), 2);
     fail(10..50).await;
-    let [(_, subject, true, summary)] = &told(&store, 2).await[..] else { panic!("not one new alert") };
-    assert!(subject == "gate" && summary.starts_with("40 more nodes") && summary.contains(CARD), "{summary}");
+    let [(_, subject, true, summary)] = &told(&store, 2).await[..] else {
+        panic!("not one new alert")
+    };
+    assert!(
+        subject == "gate" && summary.starts_with("40 more nodes") && summary.contains(CARD),
+        "{summary}"
+    );
 
     fail(50..51).await;
     assert!(told(&store, 301).await.is_empty());
-    let [(_, _, true, summary)] = &told(&store, 302).await[..] else { panic!("not one update") };
+    let [(_, _, true, summary)] = &told(&store, 302).await[..] else {
+        panic!("not one update")
+    };
     assert!(summary.starts_with("41 more nodes"), "{summary}");
 
     // Neither new words for one node nor a restart of the gate is news.
-    save(&session, &tenure.lease, vec![Dossier { refusal: Some("not remedied".into()), ..faulty("n90") }])
-        .await;
+    save(
+        &session,
+        &tenure.lease,
+        vec![Dossier {
+            refusal: Some("not remedied".into()),
+            ..faulty("n90")
+        }],
+    )
+    .await;
     session.leave_gate(at(303)).await.unwrap();
     assert!(told(&store, 9000).await.is_empty());
     assert_eq!(store.alerts().await.unwrap().len(), 3);
@@ -113,20 +177,40 @@ async fn a_server_heeds_and_suspects_only_the_node_in_its_own_cluster(site: Site
         let Seat::Ours(tenure) = session.take_gate(name, true).await.unwrap() else {
             panic!("{name} is taken")
         };
-        let flags = Flags { is_draining, ..Flags::default() };
-        let node = Dossier { state: gate::State::Admitted, flags, ..Dossier::new(target("n"), at(0)) };
+        let flags = Flags {
+            is_draining,
+            ..Flags::default()
+        };
+        let node = Dossier {
+            state: gate::State::Admitted,
+            flags,
+            ..Dossier::new(target("n"), at(0))
+        };
         save(&session, &tenure.lease, vec![node]).await;
         gates.push((session, tenure.lease));
     }
     let watcher = store.enlist("a watcher").await.unwrap();
     let on = async |name, gate: Option<&str>| {
-        take(&watcher, &Claim { node: Some("n".into()), gate: gate.map(String::from), ..claim(name) })
-            .await
-            .lease
+        take(
+            &watcher,
+            &Claim {
+                node: Some("n".into()),
+                gate: gate.map(String::from),
+                ..claim(name)
+            },
+        )
+        .await
+        .lease
     };
-    let (east, west, unknown) =
-        (on("a", Some("east")).await, on("b", Some("west")).await, on("c", None).await);
-    assert!(matches!(convict(&watcher, &west, 10).await, Err(Refusal::NodeLeaving { .. })));
+    let (east, west, unknown) = (
+        on("a", Some("east")).await,
+        on("b", Some("west")).await,
+        on("c", None).await,
+    );
+    assert!(matches!(
+        convict(&watcher, &west, 10).await,
+        Err(Refusal::NodeLeaving { .. })
+    ));
     for (round, orders) in [(1, [0, 0]), (2, [0, 0]), (3, [1, 0])] {
         for lease in [&east, &unknown] {
             convict(&watcher, lease, round * 1000).await.unwrap();

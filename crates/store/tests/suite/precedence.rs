@@ -21,7 +21,14 @@ on_both_databases! {
 
 fn stand_down(name: Option<&str>) -> StandDown {
     let length = Duration::from_secs(60);
-    StandDown { id: 0, subject: name.map(String::from), since: at(0), length, by: "ops".into(), reason: None }
+    StandDown {
+        id: 0,
+        subject: name.map(String::from),
+        since: at(0),
+        length,
+        by: "ops".into(),
+        reason: None,
+    }
 }
 
 /// Runs `action` and then a `disarm` while someone else holds the write lock.
@@ -47,15 +54,33 @@ async fn race<T>(site: &Site, name: &str, action: impl Future<Output = T>) -> T 
 async fn a_disarm_passes_a_restore_and_a_gate_that_have_waited_longer(site: Site) {
     let watcher = site.open().await.enlist("w").await.unwrap();
     let lease = take(&watcher, &claim("a")).await.lease;
-    let grounds = Grounds::Operator { by: "ops".into(), asked: at(1) };
-    let request = Request { grounds, may_act: true, budget: 9, time_limit: Duration::from_secs(9) };
-    let answer = race(&site, "a", watcher.authorise(&lease, at(1), &request)).await.unwrap();
+    let grounds = Grounds::Operator {
+        by: "ops".into(),
+        asked: at(1),
+    };
+    let request = Request {
+        grounds,
+        may_act: true,
+        budget: 9,
+        time_limit: Duration::from_secs(9),
+    };
+    let answer = race(&site, "a", watcher.authorise(&lease, at(1), &request))
+        .await
+        .unwrap();
     assert!(matches!(answer.permit, Err(Refusal::StoodDown { .. })));
 
     let lease = take(&watcher, &claim("b")).await.lease;
-    let permit = watcher.authorise(&lease, at(1), &request).await.unwrap().permit.unwrap();
+    let permit = watcher
+        .authorise(&lease, at(1), &request)
+        .await
+        .unwrap()
+        .permit
+        .unwrap();
     let start = async {
-        let held = store::Changes { process: Some((permit.action(), "1".into())), ..Default::default() };
+        let held = store::Changes {
+            process: Some((permit.action(), "1".into())),
+            ..Default::default()
+        };
         watcher.commit(&lease, at(1), &held).await.unwrap();
         watcher.orders(&lease).await.unwrap().stand_downs.len()
     };
@@ -63,14 +88,28 @@ async fn a_disarm_passes_a_restore_and_a_gate_that_have_waited_longer(site: Site
 
     let (session, tenure) = seat(&site, true).await;
     let act = Act::Remedy(Verdict::Reboot);
-    let request =
-        gate::Request { target: target("n"), act, gpus: vec![], inspected: Some(at(1)), budget: Some(9) };
-    let changes = Changes { requests: vec![request], ..Changes::default() };
-    let answers =
-        race(&site, "gate", session.commit_gate(&tenure.lease, at(1), &changes, Default::default()))
-            .await
-            .unwrap();
-    assert!(matches!(answers[0].1, Err(gate::Refusal::StoodDown { .. })), "{answers:?}");
+    let request = gate::Request {
+        target: target("n"),
+        act,
+        gpus: vec![],
+        inspected: Some(at(1)),
+        budget: Some(9),
+    };
+    let changes = Changes {
+        requests: vec![request],
+        ..Changes::default()
+    };
+    let answers = race(
+        &site,
+        "gate",
+        session.commit_gate(&tenure.lease, at(1), &changes, Default::default()),
+    )
+    .await
+    .unwrap();
+    assert!(
+        matches!(answers[0].1, Err(gate::Refusal::StoodDown { .. })),
+        "{answers:?}"
+    );
 }
 
 #[tokio::test]
@@ -78,14 +117,32 @@ async fn neither_step_of_a_restore_is_taken_for_as_long_as_an_order_waits() {
     let site = Site::sqlite().await;
     let watcher = site.open().await.enlist("w").await.unwrap();
     let lease = take(&watcher, &claim("a")).await.lease;
-    let grounds = Grounds::Operator { by: "ops".into(), asked: at(1) };
-    let request = Request { grounds, may_act: true, budget: 9, time_limit: Duration::from_secs(9) };
-    let permit = watcher.authorise(&lease, at(1), &request).await.unwrap().permit.unwrap();
-    let held = store::Changes { process: Some((permit.action(), "1".into())), ..Default::default() };
+    let grounds = Grounds::Operator {
+        by: "ops".into(),
+        asked: at(1),
+    };
+    let request = Request {
+        grounds,
+        may_act: true,
+        budget: 9,
+        time_limit: Duration::from_secs(9),
+    };
+    let permit = watcher
+        .authorise(&lease, at(1), &request)
+        .await
+        .unwrap()
+        .permit
+        .unwrap();
+    let held = store::Changes {
+        process: Some((permit.action(), "1".into())),
+        ..Default::default()
+    };
 
     let _flag = OrderFlag::raise(&site.location).await;
-    let (asked, started) =
-        tokio::join!(watcher.authorise(&lease, at(1), &request), watcher.commit(&lease, at(1), &held));
+    let (asked, started) = tokio::join!(
+        watcher.authorise(&lease, at(1), &request),
+        watcher.commit(&lease, at(1), &held)
+    );
     for error in [asked.unwrap_err(), started.unwrap_err()] {
         assert!(error.to_string().contains("order is waiting"), "{error}");
     }
@@ -99,7 +156,11 @@ async fn a_node_that_is_being_drained_keeps_no_disarm_waiting(site: Site) {
     assert_eq!(race(&site, "a", lock.stand_downs()).await.unwrap().len(), 2);
 
     let mut next = std::pin::pin!(second.lock_drains());
-    assert!(tokio::time::timeout(Duration::from_millis(300), &mut next).await.is_err());
+    assert!(
+        tokio::time::timeout(Duration::from_millis(300), &mut next)
+            .await
+            .is_err()
+    );
     lock.release().await;
     next.await.unwrap();
 }
@@ -108,19 +169,47 @@ async fn a_name_reaches_only_what_is_there(site: Site) {
     let store = site.open().await;
     assert_eq!(store.reach(None).await.unwrap(), Reach::Nothing);
     let (session, tenure) = seat(&site, true).await;
-    let gone =
-        Dossier { flags: Flags { is_gone: true, ..Flags::default() }, ..Dossier::new(target("gone"), at(0)) };
-    let changes = Changes { dossiers: vec![Dossier::new(target("node"), at(0)), gone], ..Changes::default() };
-    session.commit_gate(&tenure.lease, at(0), &changes, Default::default()).await.unwrap();
-    take(&session, &Claim { node: Some("host".into()), ..claim("server") }).await;
+    let gone = Dossier {
+        flags: Flags {
+            is_gone: true,
+            ..Flags::default()
+        },
+        ..Dossier::new(target("gone"), at(0))
+    };
+    let changes = Changes {
+        dossiers: vec![Dossier::new(target("node"), at(0)), gone],
+        ..Changes::default()
+    };
+    session
+        .commit_gate(&tenure.lease, at(0), &changes, Default::default())
+        .await
+        .unwrap();
+    take(
+        &session,
+        &Claim {
+            node: Some("host".into()),
+            ..claim("server")
+        },
+    )
+    .await;
     take(&session, &claim("dropped")).await;
     session.release(at(1), &["server"]).await.unwrap();
 
-    for name in [None, Some("gate"), Some("node"), Some("server"), Some("host")] {
+    for name in [
+        None,
+        Some("gate"),
+        Some("node"),
+        Some("server"),
+        Some("host"),
+    ] {
         assert_eq!(store.reach(name).await.unwrap(), Reach::Watched, "{name:?}");
     }
     for name in ["gone", "dropped", "1650000000101"] {
-        assert_eq!(store.reach(Some(name)).await.unwrap(), Reach::Nothing, "{name}");
+        assert_eq!(
+            store.reach(Some(name)).await.unwrap(),
+            Reach::Nothing,
+            "{name}"
+        );
     }
     session.resign(at(2)).await.unwrap();
     assert_eq!(store.reach(Some("server")).await.unwrap(), Reach::Unwatched);

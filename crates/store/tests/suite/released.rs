@@ -12,7 +12,8 @@ const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/released");
 /// Read with no code of ours, before any upgrade.
 async fn counts(url: &str) -> BTreeMap<&'static str, usize> {
     sqlx::any::install_default_drivers();
-    let (mut connection, mut counts) = (AnyConnection::connect(url).await.unwrap(), BTreeMap::new());
+    let (mut connection, mut counts) =
+        (AnyConnection::connect(url).await.unwrap(), BTreeMap::new());
     let open = "stand_downs WHERE closed_at IS NULL";
     for table in [
         "subjects",
@@ -31,7 +32,10 @@ async fn counts(url: &str) -> BTreeMap<&'static str, usize> {
         let row = sqlx::query(AssertSqlSafe(format!("SELECT count(*) FROM {table}")))
             .fetch_one(&mut connection)
             .await;
-        counts.insert(table.split(' ').next().unwrap(), row.unwrap().get::<i64, _>(0) as usize);
+        counts.insert(
+            table.split(' ').next().unwrap(),
+            row.unwrap().get::<i64, _>(0) as usize,
+        );
     }
     counts
 }
@@ -40,7 +44,10 @@ async fn opens_whole(site: Site) {
     let written = counts(&site.url).await;
     assert!(written.values().all(|count| *count > 0), "{written:?}");
     let store = site.open().await;
-    let (history, gates) = (store.history(None).await.unwrap(), store.gates(None).await.unwrap());
+    let (history, gates) = (
+        store.history(None).await.unwrap(),
+        store.gates(None).await.unwrap(),
+    );
     let mut evidence = std::collections::BTreeSet::new();
     for digest in history.iter().filter_map(|event| event.evidence.as_ref()) {
         let text = store.evidence(digest).await.unwrap().unwrap();
@@ -49,26 +56,63 @@ async fn opens_whole(site: Site) {
     }
     let mut findings = 0;
     for kind in ["audit", "digest", "server", "turn"] {
-        findings += store.findings::<serde_json::Value>(kind, "", 99).await.unwrap().len();
+        findings += store
+            .findings::<serde_json::Value>(kind, "", 99)
+            .await
+            .unwrap()
+            .len();
     }
     let read = [
         ("subjects", store.subjects(None).await.unwrap().len()),
-        ("journal", store.records_after(0, u32::MAX).await.unwrap().len()),
+        (
+            "journal",
+            store.records_after(0, u32::MAX).await.unwrap().len(),
+        ),
         ("stand_downs", store.stand_downs().await.unwrap().len()),
         ("gpus", store.entries(false).await.unwrap().0.len()),
         ("gpu_events", history.len()),
         ("gpu_evidence", evidence.len()),
         ("gates", gates.len()),
-        ("nodes", gates.iter().flat_map(|gate| &gate.nodes).filter(|node| !node.flags.is_gone).count()),
+        (
+            "nodes",
+            gates
+                .iter()
+                .flat_map(|gate| &gate.nodes)
+                .filter(|node| !node.flags.is_gone)
+                .count(),
+        ),
         ("alerts", store.alerts().await.unwrap().len()),
-        ("outbox", store.undelivered().await.unwrap().iter().map(|own| own.1 as usize).sum()),
+        (
+            "outbox",
+            store
+                .undelivered()
+                .await
+                .unwrap()
+                .iter()
+                .map(|own| own.1 as usize)
+                .sum(),
+        ),
         ("findings", findings),
-        ("actions", store.restore_counts().await.unwrap().into_iter().map(|own| own.1 as usize).sum()),
+        (
+            "actions",
+            store
+                .restore_counts()
+                .await
+                .unwrap()
+                .into_iter()
+                .map(|own| own.1 as usize)
+                .sum(),
+        ),
     ];
     assert_eq!(BTreeMap::from(read), written);
     assert_eq!(store.condemned_count().await.unwrap(), 1);
     assert!(
-        store.stand_downs().await.unwrap().iter().any(|own| own.reason.as_deref() == Some("neue Lüfter"))
+        store
+            .stand_downs()
+            .await
+            .unwrap()
+            .iter()
+            .any(|own| own.reason.as_deref() == Some("neue Lüfter"))
     );
     store.post("gate", true).news(0).await.unwrap();
 
@@ -78,7 +122,11 @@ async fn opens_whole(site: Site) {
     assert!(
         take(
             &session,
-            &Claim { url: "http://coordinator".into(), recipe: String::new(), ..claim("coordinator") }
+            &Claim {
+                url: "http://coordinator".into(),
+                recipe: String::new(),
+                ..claim("coordinator")
+            }
         )
         .await
         .memory
@@ -89,7 +137,11 @@ async fn opens_whole(site: Site) {
 #[tokio::test]
 async fn format_4_on_sqlite() {
     let site = Site::sqlite().await;
-    std::fs::copy(format!("{FOLDER}/4.db"), site.url.strip_prefix("sqlite:").unwrap()).unwrap();
+    std::fs::copy(
+        format!("{FOLDER}/4.db"),
+        site.url.strip_prefix("sqlite:").unwrap(),
+    )
+    .unwrap();
     opens_whole(site).await;
 }
 
@@ -98,6 +150,10 @@ async fn format_4_on_sqlite() {
 async fn format_4_on_postgres() {
     let site = Site::postgres().await;
     let dump = std::fs::read(format!("{FOLDER}/4.sql.gz")).unwrap();
-    execute(&site.url, &std::io::read_to_string(flate2::read::GzDecoder::new(&dump[..])).unwrap()).await;
+    execute(
+        &site.url,
+        &std::io::read_to_string(flate2::read::GzDecoder::new(&dump[..])).unwrap(),
+    )
+    .await;
     opens_whole(site).await;
 }

@@ -85,13 +85,22 @@ pub enum SmallNumbers {
 impl Format {
     /// Fills in what some cells of one column show together.
     pub fn learn<'a>(mut self, cells: impl Iterator<Item = &'a str> + Clone) -> Self {
-        self.order = self.order.or_else(|| cells.clone().find_map(spelled::order_shown));
+        self.order = self
+            .order
+            .or_else(|| cells.clone().find_map(spelled::order_shown));
         let numbers = cells.filter_map(|cell| Some(number::parse(cell, Mark::Point).ok()??.0));
         let numbers: Vec<f64> = numbers.collect();
-        let step = numbers.windows(2).map(|pair| (pair[1] - pair[0]).abs()).find(|step| *step > 0.0);
-        let finer_than_ticks = numbers.iter().any(|days| (days * 1e3 - (days * 1e3).round()).abs() > 1e-4);
+        let step = numbers
+            .windows(2)
+            .map(|pair| (pair[1] - pair[0]).abs())
+            .find(|step| *step > 0.0);
+        let finer_than_ticks = numbers
+            .iter()
+            .any(|days| (days * 1e3 - (days * 1e3).round()).abs() > 1e-4);
         if self.small_numbers == SmallNumbers::Seconds
-            && numbers.iter().all(|days| (36_526.0..73_051.0).contains(days))
+            && numbers
+                .iter()
+                .all(|days| (36_526.0..73_051.0).contains(days))
             && finer_than_ticks
             && step.is_none_or(|step| step < 0.05)
         {
@@ -105,9 +114,15 @@ impl Format {
         let bytes = bytes.trim_ascii();
         let stamp = match year_first(bytes).or_else(|| epoch(bytes, self.unit)) {
             Some(stamp) => stamp,
-            None => self.parse_slowly(str::from_utf8(bytes).map_err(|_| StampError::Unreadable)?)?,
+            None => {
+                self.parse_slowly(str::from_utf8(bytes).map_err(|_| StampError::Unreadable)?)?
+            }
         };
-        if (-LAST..LAST).contains(&stamp.micros) { Ok(stamp) } else { Err(StampError::Unreadable) }
+        if (-LAST..LAST).contains(&stamp.micros) {
+            Ok(stamp)
+        } else {
+            Err(StampError::Unreadable)
+        }
     }
 
     fn parse_slowly(&self, text: &str) -> Result<Stamp, StampError> {
@@ -120,21 +135,38 @@ impl Format {
             _ => return spelled::parse(text, self),
         };
         let is_epoch = value >= FIRST_EPOCH as f64;
-        if is_epoch && text.split_once(['e', 'E']).is_some_and(|(figures, _)| figures.len() < 9) {
+        if is_epoch
+            && text
+                .split_once(['e', 'E'])
+                .is_some_and(|(figures, _)| figures.len() < 9)
+        {
             return Err(StampError::Rounded);
         }
         if let Some(unit) = self.unit {
             let seconds = value / unit as u64 as f64;
-            let clock = if seconds >= FIRST_EPOCH as f64 { Clock::Absolute } else { Clock::Elapsed };
-            return Ok(Stamp { micros: (seconds * 1e6).round() as i64, clock });
+            let clock = if seconds >= FIRST_EPOCH as f64 {
+                Clock::Absolute
+            } else {
+                Clock::Elapsed
+            };
+            return Ok(Stamp {
+                micros: (seconds * 1e6).round() as i64,
+                clock,
+            });
         }
         let (micros, clock) = match self.small_numbers {
-            _ if is_epoch => (value * 1e6 / per_second(value as u64) as f64, Clock::Absolute),
+            _ if is_epoch => (
+                value * 1e6 / per_second(value as u64) as f64,
+                Clock::Absolute,
+            ),
             SmallNumbers::Seconds => (value * 1e6, Clock::Elapsed),
             SmallNumbers::Ticks(micros) => (value * micros, Clock::Elapsed),
             SmallNumbers::Days => (((value - 25_569.0) * 86_400e3).round() * 1e3, Clock::Local),
         };
-        Ok(Stamp { micros: micros.round() as i64, clock })
+        Ok(Stamp {
+            micros: micros.round() as i64,
+            clock,
+        })
     }
 }
 
@@ -151,30 +183,46 @@ fn per_second(count: u64) -> u64 {
 #[inline]
 fn epoch(bytes: &[u8], unit: Option<TimeUnit>) -> Option<Stamp> {
     let (mut whole, mut length) = (0_u64, 0);
-    if let Some(first) = bytes.first_chunk().and_then(|eight| crate::digits::of_eight(*eight)) {
+    if let Some(first) = bytes
+        .first_chunk()
+        .and_then(|eight| crate::digits::of_eight(*eight))
+    {
         whole = first.into();
         length = 8;
     }
-    for byte in bytes[length..].iter().take(19 - length).take_while(|byte| byte.is_ascii_digit()) {
+    for byte in bytes[length..]
+        .iter()
+        .take(19 - length)
+        .take_while(|byte| byte.is_ascii_digit())
+    {
         (whole, length) = (whole * 10 + u64::from(byte - b'0'), length + 1);
     }
-    let (fraction, []) = fraction(&bytes[length..]) else { return None };
+    let (fraction, []) = fraction(&bytes[length..]) else {
+        return None;
+    };
     let micros = match per_second(whole) {
         _ if whole < FIRST_EPOCH => return None,
-        size if unit.is_some_and(|unit| unit as u64 != size || whole / size < FIRST_EPOCH) => return None,
+        size if unit.is_some_and(|unit| unit as u64 != size || whole / size < FIRST_EPOCH) => {
+            return None;
+        }
         1 => whole as i64 * SECOND + fraction,
         1_000 => whole as i64 * 1_000 + fraction / 1_000,
         1_000_000 => whole as i64,
         _ => (whole / 1_000) as i64,
     };
-    Some(Stamp { micros, clock: Clock::Absolute })
+    Some(Stamp {
+        micros,
+        clock: Clock::Absolute,
+    })
 }
 
 /// Microseconds of a leading `.123`, and what follows.
 #[inline]
 fn fraction(bytes: &[u8]) -> (i64, &[u8]) {
     const WORTH: [i64; 6] = [100_000, 10_000, 1_000, 100, 10, 1];
-    let [b'.' | b',', digits @ ..] = bytes else { return (0, bytes) };
+    let [b'.' | b',', digits @ ..] = bytes else {
+        return (0, bytes);
+    };
     let mut micros = 0;
     let mut length = 0;
     while let Some(digit @ b'0'..=b'9') = digits.get(length) {
@@ -188,33 +236,66 @@ fn fraction(bytes: &[u8]) -> (i64, &[u8]) {
 #[inline]
 fn year_first(bytes: &[u8]) -> Option<Stamp> {
     let (head, rest) = bytes.split_first_chunk::<19>()?;
-    let [_, _, _, _, b'-' | b'/', _, _, b'-' | b'/', _, _, b'T' | b' ', _, _, b':', _, _, b':', _, _] = head
+    let [
+        _,
+        _,
+        _,
+        _,
+        b'-' | b'/',
+        _,
+        _,
+        b'-' | b'/',
+        _,
+        _,
+        b'T' | b' ',
+        _,
+        _,
+        b':',
+        _,
+        _,
+        b':',
+        _,
+        _,
+    ] = head
     else {
         return None;
     };
     let two = |tens: u8, ones: u8| {
-        (tens.is_ascii_digit() & ones.is_ascii_digit()).then(|| i64::from((tens - b'0') * 10 + (ones - b'0')))
+        (tens.is_ascii_digit() & ones.is_ascii_digit())
+            .then(|| i64::from((tens - b'0') * 10 + (ones - b'0')))
     };
     let at = |index: usize| two(head[index], head[index + 1]);
     let (fraction, rest) = fraction(rest);
     let (offset, clock) = match *rest {
         [] => (0, Clock::Local),
         [b'Z'] => (0, Clock::Absolute),
-        [sign @ (b'+' | b'-'), a, b, b':', c, d] => {
-            ((two(a, b)? * 3600 + two(c, d)? * 60) * if sign == b'-' { -1 } else { 1 }, Clock::Absolute)
-        }
+        [sign @ (b'+' | b'-'), a, b, b':', c, d] => (
+            (two(a, b)? * 3600 + two(c, d)? * 60) * if sign == b'-' { -1 } else { 1 },
+            Clock::Absolute,
+        ),
         _ => return None,
     };
-    let seconds =
-        midnight(at(0)? * 100 + at(2)?, at(5)?, at(8)?)? + since_midnight(at(11)?, at(14)?, at(17)?)?;
-    Some(Stamp { micros: (seconds - offset) * SECOND + fraction, clock })
+    let seconds = midnight(at(0)? * 100 + at(2)?, at(5)?, at(8)?)?
+        + since_midnight(at(11)?, at(14)?, at(17)?)?;
+    Some(Stamp {
+        micros: (seconds - offset) * SECOND + fraction,
+        clock,
+    })
 }
 
 /// Seconds since the epoch.
 #[inline]
 fn midnight(year: i64, month: i64, day: i64) -> Option<i64> {
-    let date = jiff::civil::Date::new(year.try_into().ok()?, month.try_into().ok()?, day.try_into().ok()?);
-    Some(date.ok()?.duration_since(jiff::civil::date(1970, 1, 1)).as_secs())
+    let date = jiff::civil::Date::new(
+        year.try_into().ok()?,
+        month.try_into().ok()?,
+        day.try_into().ok()?,
+    );
+    Some(
+        date.ok()?
+            .duration_since(jiff::civil::date(1970, 1, 1))
+            .as_secs(),
+    )
 }
 
 #[inline]
@@ -230,7 +311,9 @@ mod tests {
     const MOMENT: i64 = 1_774_357_506 * SECOND;
 
     fn read(text: &str) -> Result<(i64, Clock), StampError> {
-        Format::default().parse(text.as_bytes()).map(|stamp| (stamp.micros, stamp.clock))
+        Format::default()
+            .parse(text.as_bytes())
+            .map(|stamp| (stamp.micros, stamp.clock))
     }
 
     #[test]
@@ -250,7 +333,11 @@ mod tests {
             "1774357506250000000",
             "1.77435750625e9",
         ] {
-            assert_eq!(read(text), Ok((MOMENT + 250_000, Clock::Absolute)), "{text}");
+            assert_eq!(
+                read(text),
+                Ok((MOMENT + 250_000, Clock::Absolute)),
+                "{text}"
+            );
         }
         for text in [
             "2026/03/24 13:05:06",
@@ -270,20 +357,39 @@ mod tests {
     #[test]
     fn the_order_of_a_date_comes_from_its_column_or_is_asked_for() {
         let unclear = "03/04/2026 00:00";
-        assert_eq!(read(unclear), Err(StampError::Ambiguous("3 April".into(), "4 March".into())));
+        assert_eq!(
+            read(unclear),
+            Err(StampError::Ambiguous("3 April".into(), "4 March".into()))
+        );
         let format = Format::default().learn([unclear, "13/04/2026 00:00"].into_iter());
-        assert_eq!(format.parse(unclear.as_bytes()).unwrap().micros, read("2026-04-03").unwrap().0);
-        assert_eq!(format.parse(b"04/13/2026 00:00"), Err(StampError::Unreadable));
+        assert_eq!(
+            format.parse(unclear.as_bytes()).unwrap().micros,
+            read("2026-04-03").unwrap().0
+        );
+        assert_eq!(
+            format.parse(b"04/13/2026 00:00"),
+            Err(StampError::Unreadable)
+        );
     }
 
     #[test]
     fn a_spreadsheets_days_are_told_from_seconds() {
-        let first = |cells: [&str; 2]| Format::default().learn(cells.into_iter()).parse(cells[0].as_bytes());
+        let first = |cells: [&str; 2]| {
+            Format::default()
+                .learn(cells.into_iter())
+                .parse(cells[0].as_bytes())
+        };
         assert_eq!(
             first(["46105.545208333", "46105.545219907"]),
-            Ok(Stamp { micros: MOMENT, clock: Clock::Local })
+            Ok(Stamp {
+                micros: MOMENT,
+                clock: Clock::Local
+            })
         );
-        assert_eq!(first(["46105.5452", "46106.5453"]).unwrap().clock, Clock::Elapsed);
+        assert_eq!(
+            first(["46105.5452", "46106.5453"]).unwrap().clock,
+            Clock::Elapsed
+        );
     }
 
     #[test]

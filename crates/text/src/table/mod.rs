@@ -38,8 +38,13 @@ impl Layout {
         let separator = separator::find(head);
         let mut rows = rows(head, separator, SAMPLE);
         rows.retain(|(_, cells)| {
-            let ruled = |cell: &String| cell.chars().all(|c| matches!(c, '-' | '=' | ':' | '_' | '*'));
-            !cells.iter().all(ruled) && !cells[0].starts_with("sep=") && !cells[0].starts_with("```")
+            let ruled = |cell: &String| {
+                cell.chars()
+                    .all(|c| matches!(c, '-' | '=' | ':' | '_' | '*'))
+            };
+            !cells.iter().all(ruled)
+                && !cells[0].starts_with("sep=")
+                && !cells[0].starts_with("```")
         });
         let kinds: Vec<Vec<Kind>> = rows
             .iter()
@@ -48,23 +53,37 @@ impl Layout {
             .collect();
         let usual = usual(&kinds[kinds.len() / 2..]);
         let is_data = |row: &Vec<Kind>| {
-            let pairs = || usual.iter().enumerate().map(|(at, usual)| (*usual, row.get(at).copied()));
+            let pairs = || {
+                usual
+                    .iter()
+                    .enumerate()
+                    .map(|(at, usual)| (*usual, row.get(at).copied()))
+            };
             let clashes = pairs().any(|(usual, own)| match usual {
                 Kind::Time => own != Some(Kind::Time),
                 _ => usual == Kind::Number && own == Some(Kind::Text),
             });
-            let agreed =
-                pairs().filter(|(usual, own)| *usual >= Kind::Number && Some(*usual) == *own).count();
-            !clashes && agreed > 0 && agreed * 3 > usual.iter().filter(|kind| **kind >= Kind::Number).count()
+            let agreed = pairs()
+                .filter(|(usual, own)| *usual >= Kind::Number && Some(*usual) == *own)
+                .count();
+            !clashes
+                && agreed > 0
+                && agreed * 3 > usual.iter().filter(|kind| **kind >= Kind::Number).count()
         };
         let first = kinds.iter().position(is_data).unwrap_or(kinds.len());
 
         let filled = |row: &[Kind]| row.iter().filter(|kind| **kind != Kind::Empty).count();
         let wide_enough = |at: &usize| filled(&kinds[*at]) * 2 > filled(&usual);
         let all_text = |at: &usize| kinds[*at].iter().all(|kind| *kind <= Kind::Text);
-        let above = || (0..first).rev().filter(|at| !is_units(&rows[*at].1)).filter(wide_enough);
+        let above = || {
+            (0..first)
+                .rev()
+                .filter(|at| !is_units(&rows[*at].1))
+                .filter(wide_enough)
+        };
         // Cards may be named by number: `time,0,1`.
-        let numbered = |at: &usize| !kinds[*at].contains(&Kind::Time) && kinds[*at][0] <= Kind::Text;
+        let numbered =
+            |at: &usize| !kinds[*at].contains(&Kind::Time) && kinds[*at][0] <= Kind::Text;
         let Some(top) = above()
             .next()
             .filter(numbered)
@@ -75,14 +94,24 @@ impl Layout {
             let start = (0..first).find(wide_enough).unwrap_or(first);
             let line = rows.get(start).map_or(0, |row| row.0);
             let sample = rows.drain(start..).map(|row| row.1).collect();
-            return Self { separator, header: Vec::new(), header_line: line, first_line: line, sample };
+            return Self {
+                separator,
+                header: Vec::new(),
+                header_line: line,
+                first_line: line,
+                sample,
+            };
         };
 
         let (header_line, mut header) = rows[top].clone();
         header[0] = header[0].trim_start_matches(['#', ' ']).to_owned();
         let mut start = top + 1;
         if start < first && is_units(&rows[start].1) {
-            for (name, unit) in header.iter_mut().zip(&rows[start].1).filter(|(_, unit)| !unit.is_empty()) {
+            for (name, unit) in header
+                .iter_mut()
+                .zip(&rows[start].1)
+                .filter(|(_, unit)| !unit.is_empty())
+            {
                 *name = format!("{name} [{}]", unit.trim_matches(['[', ']', '(', ')']));
             }
             start += 1;
@@ -98,7 +127,11 @@ impl Layout {
     }
 
     pub fn width(&self) -> usize {
-        let filled = |row: &Vec<String>| row.iter().rposition(|cell| !cell.is_empty()).map_or(0, |at| at + 1);
+        let filled = |row: &Vec<String>| {
+            row.iter()
+                .rposition(|cell| !cell.is_empty())
+                .map_or(0, |at| at + 1)
+        };
         match self.header.len() {
             0 => self.sample.iter().map(filled).max().unwrap_or(0),
             width => width,
@@ -107,12 +140,24 @@ impl Layout {
 }
 
 fn rows(head: &str, separator: u8, most: usize) -> Vec<(usize, Vec<String>)> {
-    let end = memchr::memchr_iter(b'\n', head.as_bytes()).nth(most).unwrap_or(head.len());
+    let end = memchr::memchr_iter(b'\n', head.as_bytes())
+        .nth(most)
+        .unwrap_or(head.len());
     let mut rows = Vec::new();
-    let _ = for_each_row(&head.as_bytes()[..end], separator, |line, cells| -> Result<(), ()> {
-        rows.push((line, cells.iter().map(|cell| text(cell).trim().to_owned()).collect()));
-        Ok(())
-    });
+    let _ = for_each_row(
+        &head.as_bytes()[..end],
+        separator,
+        |line, cells| -> Result<(), ()> {
+            rows.push((
+                line,
+                cells
+                    .iter()
+                    .map(|cell| text(cell).trim().to_owned())
+                    .collect(),
+            ));
+            Ok(())
+        },
+    );
     rows
 }
 
@@ -121,8 +166,13 @@ fn kind(cell: &str) -> Kind {
         return Kind::Empty;
     }
     match Format::default().parse(cell.as_bytes()) {
-        Ok(Stamp { clock: Clock::Elapsed, .. }) => Kind::Number,
-        Ok(_) | Err(StampError::Ambiguous(..) | StampError::NoYear | StampError::Rounded) => Kind::Time,
+        Ok(Stamp {
+            clock: Clock::Elapsed,
+            ..
+        }) => Kind::Number,
+        Ok(_) | Err(StampError::Ambiguous(..) | StampError::NoYear | StampError::Rounded) => {
+            Kind::Time
+        }
         Err(_) if number::parse(cell, Mark::Point).is_ok() => Kind::Number,
         Err(_) => Kind::Text,
     }
@@ -131,16 +181,21 @@ fn kind(cell: &str) -> Kind {
 /// The commonest kind in each column.
 fn usual(rows: &[Vec<Kind>]) -> Vec<Kind> {
     let width = rows.iter().map(Vec::len).max().unwrap_or(0);
-    let count =
-        |at: usize, kind| rows.iter().filter(|row| *row.get(at).unwrap_or(&Kind::Empty) == kind).count();
+    let count = |at: usize, kind| {
+        rows.iter()
+            .filter(|row| *row.get(at).unwrap_or(&Kind::Empty) == kind)
+            .count()
+    };
     let kinds = [Kind::Empty, Kind::Text, Kind::Number, Kind::Time];
-    (0..width).filter_map(|at| kinds.into_iter().max_by_key(|kind| count(at, *kind))).collect()
+    (0..width)
+        .filter_map(|at| kinds.into_iter().max_by_key(|kind| count(at, *kind)))
+        .collect()
 }
 
 fn is_units(cells: &[String]) -> bool {
     const UNITS: &[&str] = &[
-        "w", "kw", "mw", "j", "mj", "kj", "wh", "kwh", "%", "s", "ms", "c", "°c", "mib", "mb", "gb", "mhz",
-        "utc", "unit", "units", "",
+        "w", "kw", "mw", "j", "mj", "kj", "wh", "kwh", "%", "s", "ms", "c", "°c", "mib", "mb",
+        "gb", "mhz", "utc", "unit", "units", "",
     ];
     let bracketed = |cell: &String| cell.starts_with(['[', '(']) && cell.ends_with([']', ')']);
     cells.iter().all(|cell| {
@@ -154,15 +209,23 @@ mod tests {
 
     fn layout(head: &str) -> (char, String, usize) {
         let layout = Layout::find(head);
-        (layout.separator.into(), layout.header.join("|"), layout.first_line)
+        (
+            layout.separator.into(),
+            layout.header.join("|"),
+            layout.first_line,
+        )
     }
 
     #[test]
     fn the_header_is_found_below_titles_and_above_units() {
         let data = "2026-01-01 00:00:00;a;1,5\n2026-01-01 00:00:01;a;2,5\n".repeat(3);
-        let titled = format!("Power, by card;;\nExported;2026-01-02\n;;\ntime;card;power\n;;kW\n{data}");
+        let titled =
+            format!("Power, by card;;\nExported;2026-01-02\n;;\ntime;card;power\n;;kW\n{data}");
         assert_eq!(layout(&titled), (';', "time|card|power [kW]".into(), 5));
-        assert_eq!(layout(&format!("sep=;\n# time;card;power\n{data}")), (';', "time|card|power".into(), 2));
+        assert_eq!(
+            layout(&format!("sep=;\n# time;card;power\n{data}")),
+            (';', "time|card|power".into(), 2)
+        );
         assert_eq!(layout(&format!("A title\n{data}")), (';', String::new(), 1));
     }
 

@@ -20,7 +20,12 @@ pub struct Prefix {
 
 impl Prefix {
     /// Nothing begins with this.
-    pub const NONE: Self = Self { halves: [u8x16::ZERO; 2], mask: 0, wanted: 1, length: 0 };
+    pub const NONE: Self = Self {
+        halves: [u8x16::ZERO; 2],
+        mask: 0,
+        wanted: 1,
+        length: 0,
+    };
 
     /// The first `length` bytes of a window. `None` unless that is between one byte and all of them.
     #[inline]
@@ -29,7 +34,12 @@ impl Prefix {
             return None;
         }
         let mask = u32::MAX >> (WINDOW - length);
-        Some(Self { halves: halves(window), mask, wanted: mask, length: length as u32 })
+        Some(Self {
+            halves: halves(window),
+            mask,
+            wanted: mask,
+            length: length as u32,
+        })
     }
 
     /// As many prefixes as it takes to match all of `text`, one after the other.
@@ -66,7 +76,9 @@ pub struct CellEnds {
 
 impl CellEnds {
     pub fn new(separator: u8) -> Self {
-        Self { separator: u8x16::splat(separator) }
+        Self {
+            separator: u8x16::splat(separator),
+        }
     }
 
     /// One bit for each byte that ends a cell.

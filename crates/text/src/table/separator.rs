@@ -15,10 +15,16 @@ struct Cut {
 /// The one that cuts most lines into the same number of cells.
 pub fn find(head: &str) -> u8 {
     let first_line = head.lines().next().unwrap_or_default();
-    if let Some([named]) = first_line.trim_matches('"').strip_prefix("sep=").map(str::as_bytes) {
+    if let Some([named]) = first_line
+        .trim_matches('"')
+        .strip_prefix("sep=")
+        .map(str::as_bytes)
+    {
         return *named;
     }
-    let end = memchr::memchr_iter(b'\n', head.as_bytes()).nth(LOOKED_AT).unwrap_or(head.len());
+    let end = memchr::memchr_iter(b'\n', head.as_bytes())
+        .nth(LOOKED_AT)
+        .unwrap_or(head.len());
     let bare = without_quoted_cells(&head[..end]);
     let cuts = CANDIDATES.map(|separator| cut(&bare, separator));
     let [.., comma] = cuts;
@@ -34,11 +40,18 @@ pub fn find(head: &str) -> u8 {
 }
 
 fn cut(head: &str, separator: u8) -> Cut {
-    let mut widths = Vec::from_iter(rows(head, separator, LOOKED_AT).iter().map(|(_, cells)| cells.len()));
+    let mut widths = Vec::from_iter(
+        rows(head, separator, LOOKED_AT)
+            .iter()
+            .map(|(_, cells)| cells.len()),
+    );
     widths.retain(|width| *width > 1);
     widths.sort_unstable();
     let commonest = widths.chunk_by(|a, b| a == b).max_by_key(|run| run.len());
-    commonest.map_or(Cut::default(), |run| Cut { rows: run.len(), width: run[0] })
+    commonest.map_or(Cut::default(), |run| Cut {
+        rows: run.len(),
+        width: run[0],
+    })
 }
 
 /// The text with a letter in place of each quoted cell, whichever separator stands before it.
@@ -48,7 +61,11 @@ fn without_quoted_cells(mut rest: &str) -> String {
         bare += before;
         let last = bare.trim_end_matches(' ').bytes().next_back();
         let opens_a_cell = last.is_none_or(|byte| byte == b'\n' || CANDIDATES.contains(&byte));
-        rest = if opens_a_cell { after_quoted(inside).unwrap_or(inside) } else { inside };
+        rest = if opens_a_cell {
+            after_quoted(inside).unwrap_or(inside)
+        } else {
+            inside
+        };
         bare.push('x');
     }
     bare + rest

@@ -42,22 +42,36 @@ pub fn for_each_row<E>(
 /// One bit for each byte that ends a cell.
 #[inline]
 fn ends(chunk: &[u8; 64], separator: u8) -> u64 {
-    chunk.as_chunks::<16>().0.iter().enumerate().fold(0, |bits, (index, part)| {
-        bits | u64::from(CellEnds::new(separator).within(part)) << (index * 16)
-    })
+    chunk
+        .as_chunks::<16>()
+        .0
+        .iter()
+        .enumerate()
+        .fold(0, |bits, (index, part)| {
+            bits | u64::from(CellEnds::new(separator).within(part)) << (index * 16)
+        })
 }
 
 type Visit<'a, E> = dyn FnMut(usize, &[&[u8]]) -> Result<(), E> + 'a;
 
 fn with_quotes<E>(block: &[u8], separator: u8, visit: &mut Visit<'_, E>) -> Result<(), E> {
-    let mut reader =
-        csv::ReaderBuilder::new().delimiter(separator).has_headers(false).flexible(true).from_reader(block);
+    let mut reader = csv::ReaderBuilder::new()
+        .delimiter(separator)
+        .has_headers(false)
+        .flexible(true)
+        .from_reader(block);
     let (mut record, mut counted, mut line) = (csv::ByteRecord::new(), 0, 0);
     // A flexible reader of bytes in memory has no way to fail.
     while reader.read_byte_record(&mut record).unwrap_or(false) {
         // The reader's position is before any empty lines that it skipped.
-        let before = record.position().map_or(counted, |position| position.byte() as usize);
-        let start = before + block[before..].iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
+        let before = record
+            .position()
+            .map_or(counted, |position| position.byte() as usize);
+        let start = before
+            + block[before..]
+                .iter()
+                .take_while(|byte| matches!(byte, b'\r' | b'\n'))
+                .count();
         line += memchr_iter(b'\n', &block[counted..start]).count();
         counted = start;
         visit(line, &record.iter().map(unquote).collect::<Vec<_>>())?;
@@ -80,7 +94,10 @@ mod tests {
     fn rows(block: &str) -> Vec<(usize, String)> {
         let mut rows = Vec::new();
         let _ = for_each_row(block.as_bytes(), b';', |line, cells| -> Result<(), ()> {
-            let cells: Vec<_> = cells.iter().map(|cell| str::from_utf8(cell).unwrap().trim()).collect();
+            let cells: Vec<_> = cells
+                .iter()
+                .map(|cell| str::from_utf8(cell).unwrap().trim())
+                .collect();
             rows.extend(Some((line, cells.join("|"))).filter(|row| !row.1.is_empty()));
             Ok(())
         });

@@ -5,19 +5,36 @@ use super::*;
 fn list(command: &clap::Command, path: &str, lines: &mut Vec<String>) {
     lines.push(path.into());
     for argument in command.get_arguments() {
-        let names = argument.get_long().into_iter().chain(argument.get_all_aliases().unwrap_or_default());
+        let names = argument
+            .get_long()
+            .into_iter()
+            .chain(argument.get_all_aliases().unwrap_or_default());
         let mut words = Vec::from_iter(names.map(|name| format!("--{name}")));
         words.extend(argument.get_short().map(|letter| format!("-{letter}")));
-        words.extend(argument.is_positional().then(|| argument.get_id().as_str().to_uppercase()));
+        words.extend(
+            argument
+                .is_positional()
+                .then(|| argument.get_id().as_str().to_uppercase()),
+        );
         words.extend(argument.is_required_set().then(|| "(required)".into()));
-        words.extend(argument.get_default_values().iter().map(|own| format!("(default {})", own.display())));
+        words.extend(
+            argument
+                .get_default_values()
+                .iter()
+                .map(|own| format!("(default {})", own.display())),
+        );
         if argument.get_action().takes_values() {
             let choices = argument.get_possible_values();
-            words.push(format!("<{}>", Vec::from_iter(choices.iter().map(|own| own.get_name())).join("|")));
+            words.push(format!(
+                "<{}>",
+                Vec::from_iter(choices.iter().map(|own| own.get_name())).join("|")
+            ));
         }
         lines.push(format!("{path} {}", words.join(" ")));
     }
-    command.get_subcommands().for_each(|own| list(own, &format!("{path} {}", own.get_name()), lines));
+    command
+        .get_subcommands()
+        .for_each(|own| list(own, &format!("{path} {}", own.get_name()), lines));
 }
 
 /// A line may be added. To change or remove one breaks someone's script.
@@ -39,6 +56,8 @@ fn every_command_in_the_docs_is_one() {
     assert!(commands.len() > 30);
     for (page, command) in commands {
         let words = shlex::split(command.split(" > ").next().unwrap()).unwrap();
-        Cli::try_parse_from(words).map(drop).unwrap_or_else(|error| panic!("{page}: {command}\n{error}"));
+        Cli::try_parse_from(words)
+            .map(drop)
+            .unwrap_or_else(|error| panic!("{page}: {command}\n{error}"));
     }
 }

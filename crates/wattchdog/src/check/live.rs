@@ -4,7 +4,9 @@ use std::path::Path;
 use std::time::Instant;
 
 use wattchdog_adapters::commands::{self, failure};
-use wattchdog_adapters::machine::collector::{Collector, Detail, NOT_FOUND, Output, Source, TimeLimit};
+use wattchdog_adapters::machine::collector::{
+    Collector, Detail, NOT_FOUND, Output, Source, TimeLimit,
+};
 use wattchdog_adapters::machine::{Machine, kernel_log_refusal};
 use wattchdog_control::evidence::CommandEnd;
 use wattchdog_health::{GpuUuid, Phase, Verdict, rules};
@@ -26,12 +28,23 @@ type Ran = Result<(), String>;
 
 impl<'a> Live<'a> {
     pub fn new(machine: &'a Machine, settings: &'a Settings, level: Option<u8>) -> Self {
-        Self { machine, settings, level, source: None, deadline: Instant::now() }
+        Self {
+            machine,
+            settings,
+            level,
+            source: None,
+            deadline: Instant::now(),
+        }
     }
 
     pub async fn run(&mut self, phase: Phase, inquiry: &mut Inquiry) -> Ran {
         self.deadline = Instant::now() + self.settings.timeout(phase, self.level.unwrap_or(1));
-        let own = Vec::from_iter(self.settings.commands.iter().filter(|custom| custom.phase == phase));
+        let own = Vec::from_iter(
+            self.settings
+                .commands
+                .iter()
+                .filter(|custom| custom.phase == phase),
+        );
         if phase == Phase::Diagnostics {
             self.are_idle(inquiry)?;
         }
@@ -46,15 +59,24 @@ impl<'a> Live<'a> {
             self.custom(custom, inquiry).await;
         }
         let is_asked_for = match phase {
-            Phase::Diagnostics => self.level > Some(0) || self.settings.diagnostics_command.is_some(),
+            Phase::Diagnostics => {
+                self.level > Some(0) || self.settings.diagnostics_command.is_some()
+            }
             Phase::Network => self.settings.nccl_command.is_some(),
             _ => true,
         };
-        if is_asked_for || own.is_empty() { usual } else { Ok(()) }
+        if is_asked_for || own.is_empty() {
+            usual
+        } else {
+            Ok(())
+        }
     }
 
     async fn shell(&self, command: &str) -> (CommandEnd, String) {
-        let own = std::env::current_exe().unwrap_or_default().display().to_string();
+        let own = std::env::current_exe()
+            .unwrap_or_default()
+            .display()
+            .to_string();
         commands::capture(
             command,
             &[("WATTCHDOG", &own)],
@@ -64,7 +86,11 @@ impl<'a> Live<'a> {
     }
 
     fn collector(&self) -> Collector<'a> {
-        Collector { machine: self.machine, chroot: false, time_limit: TimeLimit::AllBy(self.deadline) }
+        Collector {
+            machine: self.machine,
+            chroot: false,
+            time_limit: TimeLimit::AllBy(self.deadline),
+        }
     }
 
     async fn identity(&mut self, inquiry: &mut Inquiry) -> Ran {
@@ -72,11 +98,16 @@ impl<'a> Live<'a> {
         let Some((source, list)) = self.collector().list(Detail::Full).await else {
             match self.machine.any_gpu() {
                 Some(pci) => {
-                    let evidence =
-                        format!("there is a GPU at {pci}, and no nvidia-smi, NVML, amd-smi or rocm-smi");
+                    let evidence = format!(
+                        "there is a GPU at {pci}, and no nvidia-smi, NVML, amd-smi or rocm-smi"
+                    );
                     inquiry.case.note("driver.missing", None, &evidence);
                 }
-                None => inquiry.case.note("gpu.none", None, "there is none on the PCI bus, and no driver"),
+                None => inquiry.case.note(
+                    "gpu.none",
+                    None,
+                    "there is none on the PCI bus, and no driver",
+                ),
             }
             return Ok(());
         };
@@ -104,7 +135,9 @@ impl<'a> Live<'a> {
             }
         }
         if self.source == Some(Source::Nvml) {
-            inquiry.case.note("nvml.partial", None, "nvidia-smi is not installed");
+            inquiry
+                .case
+                .note("nvml.partial", None, "nvidia-smi is not installed");
         }
         let has_health = inquiry.case.phases.contains(&Phase::Hardware);
         self.kernel_log(inquiry);
@@ -115,7 +148,10 @@ impl<'a> Live<'a> {
     }
 
     pub fn kernel_log(&self, inquiry: &mut Inquiry) {
-        let log = self.machine.kernel_log().unwrap_or_else(|error| kernel_log_refusal(&error));
+        let log = self
+            .machine
+            .kernel_log()
+            .unwrap_or_else(|error| kernel_log_refusal(&error));
         inquiry.take("/dev/kmsg", &log);
     }
 
@@ -131,7 +167,9 @@ impl<'a> Live<'a> {
                 Err("the GPUs may be in use".into())
             }
             _ if inquiry.case.observations.iter().any(|own| {
-                ["report.", "driver.", "gpu.unlisted"].iter().any(|start| own.rule.starts_with(start))
+                ["report.", "driver.", "gpu.unlisted"]
+                    .iter()
+                    .any(|start| own.rule.starts_with(start))
             }) =>
             {
                 Err("it is not known whether the GPUs are in use".into())
@@ -150,15 +188,25 @@ impl<'a> Live<'a> {
         let (end, output) = self.shell(command).await;
         let before = inquiry.case.observations.len();
         match (
-            inquiry.take("diagnostics_command", &output) && inquiry.case.phases.contains(&Phase::Diagnostics),
+            inquiry.take("diagnostics_command", &output)
+                && inquiry.case.phases.contains(&Phase::Diagnostics),
             &end,
         ) {
-            (_, CommandEnd::Exited(126 | 127)) => return Err(failure("the command", &end, &output)),
-            (false, CommandEnd::Exited(0)) => {
-                inquiry.case.cards.iter_mut().for_each(|card| card.is_tested = true)
+            (_, CommandEnd::Exited(126 | 127)) => {
+                return Err(failure("the command", &end, &output));
             }
-            (true, CommandEnd::Exited(code)) if *code == 0 || inquiry.case.observations.len() > before => {}
-            _ => inquiry.case.note("command.failed", None, &failure("diagnostics_command", &end, &output)),
+            (false, CommandEnd::Exited(0)) => inquiry
+                .case
+                .cards
+                .iter_mut()
+                .for_each(|card| card.is_tested = true),
+            (true, CommandEnd::Exited(code))
+                if *code == 0 || inquiry.case.observations.len() > before => {}
+            _ => inquiry.case.note(
+                "command.failed",
+                None,
+                &failure("diagnostics_command", &end, &output),
+            ),
         }
         inquiry.case.phases.insert(Phase::Diagnostics);
         Ok(())
@@ -175,21 +223,37 @@ impl<'a> Live<'a> {
         // dcgmi fails for any finding, even for persistence mode being off.
         let is_explained = end == CommandEnd::Exited(0) || inquiry.case.observations.len() > before;
         if end == CommandEnd::TimedOut {
-            inquiry.case.note("driver.hung", None, &failure("dcgmi", &end, &output));
+            inquiry
+                .case
+                .note("driver.hung", None, &failure("dcgmi", &end, &output));
         } else if !(is_known && is_explained) {
-            inquiry.case.note("dcgm.not_run", None, &failure("dcgmi", &end, &output));
+            inquiry
+                .case
+                .note("dcgm.not_run", None, &failure("dcgmi", &end, &output));
         }
         let has_results = inquiry.case.phases.contains(&Phase::Diagnostics);
-        let mut refusals =
-            inquiry.case.observations.extract_if(.., |noted| noted.rule == "dcgm.not_run" && !has_results);
-        refusals.next().map_or(Ok(()), |refusal| Err(refusal.evidence))
+        let mut refusals = inquiry
+            .case
+            .observations
+            .extract_if(.., |noted| noted.rule == "dcgm.not_run" && !has_results);
+        refusals
+            .next()
+            .map_or(Ok(()), |refusal| Err(refusal.evidence))
     }
 
     async fn network(&self, inquiry: &mut Inquiry) -> Ran {
         inquiry.take("/sys/class/infiniband", &self.machine.ports());
-        let has_ports = inquiry.case.ports.as_ref().is_some_and(|ports| !ports.is_empty());
+        let has_ports = inquiry
+            .case
+            .ports
+            .as_ref()
+            .is_some_and(|ports| !ports.is_empty());
         let Some(command) = &self.settings.nccl_command else {
-            return if has_ports { Ok(()) } else { Err("there is no RDMA port, and no nccl_command".into()) };
+            return if has_ports {
+                Ok(())
+            } else {
+                Err("there is no RDMA port, and no nccl_command".into())
+            };
         };
         self.are_idle(inquiry)?;
         let (end, output) = self.shell(command).await;
@@ -197,7 +261,9 @@ impl<'a> Live<'a> {
         match end {
             CommandEnd::Exited(126 | 127) => return Err(failure("nccl_command", &end, &output)),
             CommandEnd::Exited(0) if is_known => {}
-            _ => inquiry.case.note("nccl.failed", None, &failure("nccl_command", &end, &output)),
+            _ => inquiry
+                .case
+                .note("nccl.failed", None, &failure("nccl_command", &end, &output)),
         }
         Ok(())
     }
@@ -213,15 +279,32 @@ impl<'a> Live<'a> {
             CommandEnd::Exited(1..=125) => {
                 let card = |line: &str| {
                     GpuUuid::find(line).and_then(|uuid| {
-                        inquiry.case.cards.iter().position(|card| card.uuid.as_ref() == Some(&uuid))
+                        inquiry
+                            .case
+                            .cards
+                            .iter()
+                            .position(|card| card.uuid.as_ref() == Some(&uuid))
                     })
                 };
-                let named = Vec::from_iter(output.lines().filter_map(|line| Some((Some(card(line)?), line))));
+                let named = Vec::from_iter(
+                    output
+                        .lines()
+                        .filter_map(|line| Some((Some(card(line)?), line))),
+                );
                 // A tool that lists its devices and then fails has blamed none of them.
-                let with_uuid = inquiry.case.cards.iter().filter(|card| card.uuid.is_some()).count();
-                let names_all =
-                    inquiry.case.cards.len() > 1 && inquiry.case.named_in(&output).len() >= with_uuid;
-                let notes = if named.is_empty() || names_all { vec![(None, &*how)] } else { named };
+                let with_uuid = inquiry
+                    .case
+                    .cards
+                    .iter()
+                    .filter(|card| card.uuid.is_some())
+                    .count();
+                let names_all = inquiry.case.cards.len() > 1
+                    && inquiry.case.named_in(&output).len() >= with_uuid;
+                let notes = if named.is_empty() || names_all {
+                    vec![(None, &*how)]
+                } else {
+                    named
+                };
                 notes
                     .into_iter()
                     .for_each(|(card, evidence)| inquiry.case.note(&custom.rule(), card, evidence));
@@ -236,7 +319,12 @@ fn take_output(output: &Output, inquiry: &mut Inquiry) {
     let before = inquiry.case.observations.len();
     let is_known = inquiry.take(output.name, &output.text);
     let is_bad = |rule: &str| rules::find(rule).is_some_and(|rule| rule.verdict > Verdict::Ok);
-    let is_explained = inquiry.case.observations.iter().skip(before).any(|noted| is_bad(&noted.rule));
+    let is_explained = inquiry
+        .case
+        .observations
+        .iter()
+        .skip(before)
+        .any(|noted| is_bad(&noted.rule));
     if output.end == CommandEnd::TimedOut {
         inquiry.case.note("driver.hung", None, &output.failure());
     } else if !(is_known && (output.has_succeeded() || is_explained)) {

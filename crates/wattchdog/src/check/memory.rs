@@ -28,29 +28,42 @@ impl Memory<'_> {
     async fn entries(&self, case: &Case) -> Result<Entries> {
         let uuids = Vec::from_iter(case.cards.iter().filter_map(|card| card.uuid.as_ref()));
         self.store
-            .look_up(&uuids, &Vec::from_iter(case.cards.iter().filter_map(|card| card.serial.as_ref())))
+            .look_up(
+                &uuids,
+                &Vec::from_iter(case.cards.iter().filter_map(|card| card.serial.as_ref())),
+            )
             .await
     }
 
     pub async fn has_pardon(&self, case: &Case) -> bool {
         let entries = self.entries(case).await.unwrap_or_default();
-        entries.0.values().any(|entry| entry.ruling.as_ref().is_some_and(|ruling| !ruling.is_condemned))
+        entries.0.values().any(|entry| {
+            entry
+                .ruling
+                .as_ref()
+                .is_some_and(|ruling| !ruling.is_condemned)
+        })
     }
 
     /// Returns the places of the cards on parole.
     pub async fn consult(&self, case: &mut Case, conduct: &mut Conduct) -> Result<Vec<usize>> {
         let entries = self.entries(case).await?;
-        conduct.ledger =
-            if self.store.has_ledger_entries().await? { Ledger::Consulted } else { Ledger::Empty };
-        case.observations.retain(|own| !["ledger.condemned", "ledger.board"].contains(&&*own.rule));
+        conduct.ledger = if self.store.has_ledger_entries().await? {
+            Ledger::Consulted
+        } else {
+            Ledger::Empty
+        };
+        case.observations
+            .retain(|own| !["ledger.condemned", "ledger.board"].contains(&&*own.rule));
         Ok(ledger::consult(case, &entries, now()))
     }
 
     /// A lost GPU gives no UUID. It is the one that was last seen at its address, beside these same
     /// neighbours, in this same instance.
     pub async fn name_the_lost(&self, case: &mut Case) -> Result<()> {
-        let is_nameless =
-            |card: &wattchdog_health::Card| card.uuid.is_none() && !card.is_listed && card.pci.is_some();
+        let is_nameless = |card: &wattchdog_health::Card| {
+            card.uuid.is_none() && !card.is_listed && card.pci.is_some()
+        };
         let Some(witness) = case
             .cards
             .iter()
@@ -72,8 +85,10 @@ impl Memory<'_> {
         {
             let is_elsewhere = case.cards.iter().any(|card| card.uuid == seen.uuid);
             let pci = seen.pci.as_deref().and_then(PciAddress::find);
-            if let Some(card) =
-                case.cards.iter_mut().find(|card| is_nameless(card) && card.pci == pci && !is_elsewhere)
+            if let Some(card) = case
+                .cards
+                .iter_mut()
+                .find(|card| is_nameless(card) && card.pci == pci && !is_elsewhere)
             {
                 (card.uuid, card.serial, card.model, card.is_listed) =
                     (seen.uuid, seen.serial, seen.model, true);
@@ -85,9 +100,19 @@ impl Memory<'_> {
     pub async fn count_strikes(&self, case: &mut Case, judge: &Judge) -> Result<()> {
         let judgement = judge.weigh(case);
         for card in (0..case.cards.len()).filter(|card| judgement.cards[*card].is_strike()) {
-            let Some(key) = ledger::key(case.cards[card].uuid.as_ref(), None) else { continue };
+            let Some(key) = ledger::key(case.cards[card].uuid.as_ref(), None) else {
+                continue;
+            };
             let history = self.store.history(Some(&[key])).await?;
-            ledger::strikes(case, &judgement, card, &history, &self.place.boot, self.policy, now());
+            ledger::strikes(
+                case,
+                &judgement,
+                card,
+                &history,
+                &self.place.boot,
+                self.policy,
+                now(),
+            );
         }
         Ok(())
     }
@@ -99,8 +124,11 @@ impl Memory<'_> {
         judge: &Judge,
         is_routine: bool,
     ) -> Result<()> {
-        let (judgement, entries, evidence) =
-            (judge.weigh(case), self.entries(case).await?, ledger::digest(raw));
+        let (judgement, entries, evidence) = (
+            judge.weigh(case),
+            self.entries(case).await?,
+            ledger::digest(raw),
+        );
         let (place, by) = (self.place.clone(), host::operator());
         let check = Check {
             case,
@@ -125,14 +153,23 @@ impl Memory<'_> {
             .filter(|event| event.kind == Kind::Condemn && event.uuid.is_none())
             .filter_map(|event| event.serial.as_ref());
         conduct.warnings.extend(by_serial.map(|serial| {
-            format!("There is no UUID, so every GPU with the serial {} is condemned.", serial.as_str())
+            format!(
+                "There is no UUID, so every GPU with the serial {} is condemned.",
+                serial.as_str()
+            )
         }));
-        conduct.recorded = (!events.is_empty() || !unnamed.is_empty()).then_some(unnamed.is_empty());
+        conduct.recorded =
+            (!events.is_empty() || !unnamed.is_empty()).then_some(unnamed.is_empty());
         conduct.warnings.extend(unnamed.into_iter().map(|at| {
             format!("{} has no id of its own, so the ledger cannot remember it. Add the output of `nvidia-smi -q -x`.", case.cards[at].name())
         }));
         if !events.is_empty() {
-            self.store.record(&Batch { events, evidence: [(evidence, raw.clone())].into() }).await?;
+            self.store
+                .record(&Batch {
+                    events,
+                    evidence: [(evidence, raw.clone())].into(),
+                })
+                .await?;
         }
         Ok(())
     }

@@ -76,13 +76,20 @@ impl Inquiry {
     }
 
     async fn consult(&mut self, memory: Option<&Memory<'_>>) -> Vec<usize> {
-        let Some(memory) = memory else { return Vec::new() };
+        let Some(memory) = memory else {
+            return Vec::new();
+        };
         let result = memory.consult(&mut self.case, &mut self.conduct).await;
         self.or_unreadable(result)
     }
 
     /// Runs the phases in order, up to the first that fails.
-    pub async fn examine(&mut self, mut live: Live<'_>, judge: &Judge, memory: Option<&Memory<'_>>) {
+    pub async fn examine(
+        &mut self,
+        mut live: Live<'_>,
+        judge: &Judge,
+        memory: Option<&Memory<'_>>,
+    ) {
         let mut stopped = None;
         for phase in Phase::ALL {
             if let Some(why) = &stopped {
@@ -93,7 +100,10 @@ impl Inquiry {
                 self.conduct.not_run.push((phase, why));
             }
             // A card on parole takes the full tests, unless all tests have been ruled out.
-            if phase == Phase::Identity && !self.consult(memory).await.is_empty() && live.level != Some(0) {
+            if phase == Phase::Identity
+                && !self.consult(memory).await.is_empty()
+                && live.level != Some(0)
+            {
                 live.level = live.level.max(Some(FULL_LEVEL));
             }
             if self.case.cards.is_empty() && !self.case.has("gpu.lost") {
@@ -109,7 +119,12 @@ impl Inquiry {
     }
 
     /// Adds what the ledger knows of the cards as they now stand, and what was required and is missing.
-    pub async fn conclude(&mut self, required: &[Phase], judge: &Judge, memory: Option<&Memory<'_>>) {
+    pub async fn conclude(
+        &mut self,
+        required: &[Phase],
+        judge: &Judge,
+        memory: Option<&Memory<'_>>,
+    ) {
         if let Some(memory) = memory {
             let named = memory.name_the_lost(&mut self.case).await;
             self.or_unreadable(named);
@@ -121,7 +136,9 @@ impl Inquiry {
         }
         let has_hardware = self.case.phases.contains(&Phase::Hardware);
         for card in Vec::from_iter(
-            paroled.into_iter().filter(|card| !(self.case.cards[*card].is_tested && has_hardware)),
+            paroled
+                .into_iter()
+                .filter(|card| !(self.case.cards[*card].is_tested && has_hardware)),
         ) {
             self.case.note(
                 "ledger.parole",
@@ -135,9 +152,8 @@ impl Inquiry {
         let missing = required.iter().filter_map(|phase| {
             match self.conduct.not_run.iter().find(|own| own.0 == *phase) {
                 Some((_, why)) => Some(format!("{phase}: {why}")),
-                None => {
-                    (!self.case.phases.contains(phase)).then(|| format!("{phase}: there is no output for it"))
-                }
+                None => (!self.case.phases.contains(phase))
+                    .then(|| format!("{phase}: there is no output for it")),
             }
         });
         if let missing @ [_, ..] = &Vec::from_iter(missing)[..] {

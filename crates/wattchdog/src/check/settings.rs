@@ -46,7 +46,11 @@ impl TryFrom<u8> for Level {
     type Error = &'static str;
 
     fn try_from(level: u8) -> Result<Self, Self::Error> {
-        if level <= 4 { Ok(Self(level)) } else { Err("a level is from 0 to 4") }
+        if level <= 4 {
+            Ok(Self(level))
+        } else {
+            Err("a level is from 0 to 4")
+        }
     }
 }
 
@@ -72,11 +76,24 @@ impl Custom {
 
 impl Settings {
     pub fn judge(&self, profile: Profile) -> Judge {
-        let changed = self.rules.iter().map(|(id, verdict)| (id.0.clone(), *verdict));
-        let own =
-            self.commands.iter().map(|custom| (custom.rule(), custom.verdict.unwrap_or(Verdict::Config)));
-        let custom_phases = self.commands.iter().map(|custom| (custom.rule(), custom.phase)).collect();
-        Judge { profile, verdicts: changed.chain(own).collect(), custom_phases }
+        let changed = self
+            .rules
+            .iter()
+            .map(|(id, verdict)| (id.0.clone(), *verdict));
+        let own = self
+            .commands
+            .iter()
+            .map(|custom| (custom.rule(), custom.verdict.unwrap_or(Verdict::Config)));
+        let custom_phases = self
+            .commands
+            .iter()
+            .map(|custom| (custom.rule(), custom.phase))
+            .collect();
+        Judge {
+            profile,
+            verdicts: changed.chain(own).collect(),
+            custom_phases,
+        }
     }
 
     pub fn policy(&self) -> Policy {
@@ -95,6 +112,8 @@ impl Settings {
             Phase::Diagnostics => [2, 2, 15, 60, 180][usize::from(level)],
             Phase::Network => 10,
         };
-        self.timeouts.get(&phase).map_or(Duration::from_secs(60 * minutes), |time| time.0)
+        self.timeouts
+            .get(&phase)
+            .map_or(Duration::from_secs(60 * minutes), |time| time.0)
     }
 }

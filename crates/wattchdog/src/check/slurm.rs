@@ -61,8 +61,10 @@ impl Options {
         if !self.slurm {
             return Ok(None);
         }
-        let name =
-            named.or_else(|| std::env::var(NODE).ok()).or_else(own).ok_or("with --from, it needs --node")?;
+        let name = named
+            .or_else(|| std::env::var(NODE).ok())
+            .or_else(own)
+            .ok_or("with --from, it needs --node")?;
         SlurmNode::new(self.scontrol.clone().unwrap_or("scontrol".into()), name).map(Some)
     }
 }
@@ -72,7 +74,10 @@ pub fn keep_it_cheap(settings: &mut Settings) {
     (settings.diagnostics_command, settings.nccl_command) = (None, None);
     settings.diagnostics_level = 0.try_into().ok();
     settings.commands.retain(|custom| custom.phase.is_cheap());
-    settings.require.iter_mut().for_each(|phases| phases.retain(|phase| phase.is_cheap()));
+    settings
+        .require
+        .iter_mut()
+        .for_each(|phases| phases.retain(|phase| phase.is_cheap()));
     for phase in Phase::ALL {
         settings.timeouts.entry(phase).or_insert(Time(PHASE_TIME));
     }
@@ -85,10 +90,18 @@ pub fn keep_it_cheap(settings: &mut Settings) {
 pub fn past_early_doubts(judge: &Judge) -> Judge {
     let early_rules =
         rules::all().filter(|rule| rule.phase < Phase::Hardware && rule.verdict < Verdict::Lost);
-    let early_commands = judge.custom_phases.iter().filter(|(_, phase)| **phase < Phase::Hardware);
+    let early_commands = judge
+        .custom_phases
+        .iter()
+        .filter(|(_, phase)| **phase < Phase::Hardware);
     let mut lenient = judge.clone();
-    for id in early_rules.map(|rule| rule.ids).chain(early_commands.map(|(id, _)| id.as_str())) {
-        lenient.verdicts.insert(id.to_owned(), Verdict::Inconclusive);
+    for id in early_rules
+        .map(|rule| rule.ids)
+        .chain(early_commands.map(|(id, _)| id.as_str()))
+    {
+        lenient
+            .verdicts
+            .insert(id.to_owned(), Verdict::Inconclusive);
     }
     lenient
 }

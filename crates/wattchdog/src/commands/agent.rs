@@ -41,7 +41,15 @@ pub struct Arguments {
 }
 
 pub async fn agent(
-    Arguments { url, token_file, ca_file, node, root, chroot, disk }: Arguments,
+    Arguments {
+        url,
+        token_file,
+        ca_file,
+        node,
+        root,
+        chroot,
+        disk,
+    }: Arguments,
     json: bool,
 ) -> Result<Exit> {
     let node = node.unwrap_or_else(|| host::name().to_lowercase());
@@ -54,14 +62,33 @@ pub async fn agent(
         return Err(Error::new("URL: with --ca-file, this begins with https://"));
     }
     let machine = Machine(root);
-    let boot = machine.boot_id().filter(|boot| !boot.is_empty()).ok_or_else(|| {
-        Error::new(format!("{} has no proc/sys/kernel/random/boot_id", machine.0.display()))
+    let boot = machine
+        .boot_id()
+        .filter(|boot| !boot.is_empty())
+        .ok_or_else(|| {
+            Error::new(format!(
+                "{} has no proc/sys/kernel/random/boot_id",
+                machine.0.display()
+            ))
             .help("--root is the host's root")
-    })?;
+        })?;
     let link = Link::new(address.clone(), ca_file, token_file, node.clone()).map_err(Error::new)?;
-    let (stop, host) = (signals::stop()?, Host::new(if json { Style::Json } else { Style::Text }));
+    let (stop, host) = (
+        signals::stop()?,
+        Host::new(if json { Style::Json } else { Style::Text }),
+    );
     console::note(&format!("Service: {address}"));
-    let agent = Agent::new(link, Tools { machine, chroot, disk }, host, node, boot);
+    let agent = Agent::new(
+        link,
+        Tools {
+            machine,
+            chroot,
+            disk,
+        },
+        host,
+        node,
+        boot,
+    );
     let work = async {
         tokio::select! {
             () = stop => Ok(Exit::Good),

@@ -24,7 +24,11 @@ use crate::{console, export};
 #[derive(Args)]
 pub struct Arguments {
     /// Power logs in any known format, gzipped or not; - is standard input
-    #[arg(value_name = "FILE", required_unless_present = "prometheus", conflicts_with = "prometheus")]
+    #[arg(
+        value_name = "FILE",
+        required_unless_present = "prometheus",
+        conflicts_with = "prometheus"
+    )]
     files: Vec<PathBuf>,
     #[command(flatten)]
     questions: Questions,
@@ -64,11 +68,27 @@ struct Questions {
 }
 
 pub async fn audit(args: Arguments, json: bool) -> Result<Exit> {
-    let Arguments { files, questions, html, price_per_kwh, what_if, reading, server } = args;
-    let (options, inputs) = (reading.options(), || files.iter().chain(&questions.requests));
+    let Arguments {
+        files,
+        questions,
+        html,
+        price_per_kwh,
+        what_if,
+        reading,
+        server,
+    } = args;
+    let (options, inputs) = (reading.options(), || {
+        files.iter().chain(&questions.requests)
+    });
     telemetry::check_inputs(inputs())?;
-    html.as_ref().map(|path| export::check_page(path, inputs())).transpose()?;
-    let Input { origin, formats, mut power } = match Session::open(&server.server, &options).await? {
+    html.as_ref()
+        .map(|path| export::check_page(path, inputs()))
+        .transpose()?;
+    let Input {
+        origin,
+        formats,
+        mut power,
+    } = match Session::open(&server.server, &options).await? {
         Some(session) => session.power(&server.selector, &options).await?,
         None => telemetry::from_files(&files, &options)?,
     };
@@ -86,20 +106,27 @@ pub async fn audit(args: Arguments, json: bool) -> Result<Exit> {
         origin,
         formats,
         price_per_kwh,
-        what_if: what_if.iter().map(|interval| Seconds(interval.0.as_secs_f64())).collect(),
+        what_if: what_if
+            .iter()
+            .map(|interval| Seconds(interval.0.as_secs_f64()))
+            .collect(),
         zone: options.zone.clone().unwrap_or(TimeZone::UTC),
         for_page: html.is_some(),
     };
     let report = match power {
-        Power::Trace(trace) if !trace.is_one_poll() => questions.answer(trace, &setting, &options)?,
+        Power::Trace(trace) if !trace.is_one_poll() => {
+            questions.answer(trace, &setting, &options)?
+        }
         _ if questions.are_asked() => {
-            let cause = "this is no trace, so --requests, --period and --change-at have nothing to work on";
+            let cause =
+                "this is no trace, so --requests, --period and --change-at have nothing to work on";
             return Err(Error::new(format!("{}: {cause}", setting.origin)));
         }
         Power::Trace(poll) => Report::of_poll(&poll, &setting),
         Power::Totals(totals) => Report::of_totals(&totals, &setting),
     };
-    html.map(|path| export::write(&path, &report.document.html())).transpose()?;
+    html.map(|path| export::write(&path, &report.document.html()))
+        .transpose()?;
     Ok(console::show(&report, json))
 }
 
@@ -109,12 +136,22 @@ impl Questions {
     }
 
     fn answer(&self, mut trace: Trace, setting: &Setting, options: &Options) -> Result<Report> {
-        let change = self.change_at.as_ref().map(|text| change(text, &trace, options)).transpose()?;
-        let mut log =
-            self.requests.as_ref().map(|path| self.read_requests(path, &trace, options)).transpose()?;
-        trace.notes.extend(log.iter_mut().flat_map(|log| log.notes.drain(..)));
+        let change = self
+            .change_at
+            .as_ref()
+            .map(|text| change(text, &trace, options))
+            .transpose()?;
+        let mut log = self
+            .requests
+            .as_ref()
+            .map(|path| self.read_requests(path, &trace, options))
+            .transpose()?;
+        trace
+            .notes
+            .extend(log.iter_mut().flat_map(|log| log.notes.drain(..)));
         let (audit, devices) = (Audit::of(&trace.devices), &trace.devices);
-        let suspect = |period: &Time| Suspect::of_period(Seconds(period.0.as_secs_f64()), devices, &audit);
+        let suspect =
+            |period: &Time| Suspect::of_period(Seconds(period.0.as_secs_f64()), devices, &audit);
         Ok(Report::of(&Findings {
             setting,
             trace: &trace,
@@ -127,32 +164,55 @@ impl Questions {
 
     fn read_requests(&self, path: &Path, trace: &Trace, options: &Options) -> Result<RequestLog> {
         if !trace.has_wall_clock() {
-            return Err(Error::new("the power log has no dates, so requests cannot be matched to it")
-                .help("log the power with timestamps, or test the requests' interval with --period"));
+            return Err(Error::new(
+                "the power log has no dates, so requests cannot be matched to it",
+            )
+            .help("log the power with timestamps, or test the requests' interval with --period"));
         }
-        let start = self.requests_start.as_ref().map(|text| moment("--requests-start", text, options));
+        let start = self
+            .requests_start
+            .as_ref()
+            .map(|text| moment("--requests-start", text, options));
         let options = requests::Options {
             zone: self.requests_time_zone.clone().or(options.zone.clone()),
             date_order: options.date_order,
             time_unit: options.time_unit,
-            year: stamp::show(trace.span().start, &TimeZone::UTC, "%Y").parse().ok(),
+            year: stamp::show(trace.span().start, &TimeZone::UTC, "%Y")
+                .parse()
+                .ok(),
             start: start.transpose()?,
             skip_bad_rows: options.skip_bad_rows,
         };
         let log = telemetry::read_file(path, |source| RequestLog::read(source, &options))?;
         let (own, span) = (log.span(), trace.span());
         if own.end < span.start || own.start > span.end {
-            let (name, own, span) =
-                (telemetry::name_of(path), telemetry::times(&own), telemetry::times(&span));
-            return Err(Error::new(format!("{name}: the requests are {own}, and the power {span}"))
-                .help("they must overlap; --requests-time-zone gives the zone of times that name none"));
+            let (name, own, span) = (
+                telemetry::name_of(path),
+                telemetry::times(&own),
+                telemetry::times(&span),
+            );
+            return Err(Error::new(format!(
+                "{name}: the requests are {own}, and the power {span}"
+            ))
+            .help(
+                "they must overlap; --requests-time-zone gives the zone of times that name none",
+            ));
         }
         Ok(log)
     }
 }
 
 fn change(text: &str, trace: &Trace, options: &Options) -> Result<Change> {
-    let at = moment_within("--change-at", text, &trace.span(), trace.has_wall_clock(), options)?;
-    Change::at(at, trace)
-        .ok_or_else(|| Error::new(format!("--change-at: no device has two readings on each side of {text}")))
+    let at = moment_within(
+        "--change-at",
+        text,
+        &trace.span(),
+        trace.has_wall_clock(),
+        options,
+    )?;
+    Change::at(at, trace).ok_or_else(|| {
+        Error::new(format!(
+            "--change-at: no device has two readings on each side of {text}"
+        ))
+    })
 }

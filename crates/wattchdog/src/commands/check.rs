@@ -98,10 +98,17 @@ pub fn nvml() -> ! {
     std::process::exit(if found.is_some() { 0 } else { NOT_FOUND.into() })
 }
 
-pub async fn check(mut args: Arguments, state: State, config: Option<Config>, json: bool) -> Result<Exit> {
+pub async fn check(
+    mut args: Arguments,
+    state: State,
+    config: Option<Config>,
+    json: bool,
+) -> Result<Exit> {
     let keep_routine = Config::keep_routine(config.as_ref());
     let mut settings = config.map(|config| config.check).unwrap_or_default();
-    let on_slurm = args.slurm.node(args.sighting.node.clone(), args.from.is_empty());
+    let on_slurm = args
+        .slurm
+        .node(args.sighting.node.clone(), args.from.is_empty());
     let on_slurm = on_slurm.map_err(|why| Error::new(format!("--slurm: {why}")))?;
     if let Some(node) = &on_slurm {
         args.sighting.node = Some(node.name.clone());
@@ -109,7 +116,11 @@ pub async fn check(mut args: Arguments, state: State, config: Option<Config>, js
             slurm::keep_it_cheap(&mut settings);
         }
     }
-    settings.timeouts.extend(args.timeout.iter().flat_map(|time| Phase::ALL.map(|phase| (phase, *time))));
+    settings.timeouts.extend(
+        args.timeout
+            .iter()
+            .flat_map(|time| Phase::ALL.map(|phase| (phase, *time))),
+    );
     let machine = args.from.is_empty().then(|| Machine(args.root.clone()));
     let mut inquiry = Inquiry::default();
     let profile = profile(&args, &settings, machine.as_ref(), &mut inquiry)?;
@@ -119,15 +130,24 @@ pub async fn check(mut args: Arguments, state: State, config: Option<Config>, js
     }
     telemetry::check_inputs(args.from.iter())?;
     let read = |path: &PathBuf| {
-        Ok((telemetry::name_of(path), files::read_output(path, FILE_LIMIT).map_err(Error::new)?))
+        Ok((
+            telemetry::name_of(path),
+            files::read_output(path, FILE_LIMIT).map_err(Error::new)?,
+        ))
     };
     let saved = args.from.iter().map(read).collect::<Result<Vec<_>>>()?;
-    inquiry.take_files(&Vec::from_iter(saved.iter().map(|(name, text)| (&**name, &**text))));
+    inquiry.take_files(&Vec::from_iter(
+        saved.iter().map(|(name, text)| (&**name, &**text)),
+    ));
 
     let state = Some(state).filter(|state| args.record || state.is_there());
     let writes = state.is_some() && (args.record || machine.is_some() && !args.no_record);
     let store = match &state {
-        Some(state) => state.open().await.inspect_err(|error| inquiry.unreadable(error.message())).ok(),
+        Some(state) => state
+            .open()
+            .await
+            .inspect_err(|error| inquiry.unreadable(error.message()))
+            .ok(),
         None => None,
     };
     if on_slurm.is_some() && state.is_none() {
@@ -135,33 +155,68 @@ pub async fn check(mut args: Arguments, state: State, config: Option<Config>, js
         inquiry.unreadable("no store is named; give the cluster's with --state or in the config");
     }
     inquiry.conduct.store = state.map(|state| state.name());
-    let place = args.sighting.place(machine.as_ref(), &judge.profile, inquiry.case.boot.clone());
-    let memory = store.as_ref().map(|store| Memory { store, policy: settings.policy(), place });
+    let place = args
+        .sighting
+        .place(machine.as_ref(), &judge.profile, inquiry.case.boot.clone());
+    let memory = store.as_ref().map(|store| Memory {
+        store,
+        policy: settings.policy(),
+        place,
+    });
 
-    let (mut required, level) =
-        (args.require, args.diagnostics.or(settings.diagnostics_level.map(|level| level.0)));
+    let (mut required, level) = (
+        args.require,
+        args.diagnostics
+            .or(settings.diagnostics_level.map(|level| level.0)),
+    );
     if let Some(machine) = &machine {
         if required.is_empty() {
-            required =
-                settings.require.clone().unwrap_or(vec![Phase::Identity, Phase::Host, Phase::Hardware]);
+            required = settings.require.clone().unwrap_or(vec![
+                Phase::Identity,
+                Phase::Host,
+                Phase::Hardware,
+            ]);
             required.extend(settings.nccl_command.as_ref().map(|_| Phase::Network));
             required.extend(settings.commands.iter().map(|custom| custom.phase));
         }
         required.extend(
-            (level > Some(0) || settings.diagnostics_command.is_some()).then_some(Phase::Diagnostics),
+            (level > Some(0) || settings.diagnostics_command.is_some())
+                .then_some(Phase::Diagnostics),
         );
         required.sort();
         required.dedup();
         let is_cheap_on_slurm = on_slurm.is_some() && args.diagnostics.is_none();
-        let judge = if is_cheap_on_slurm { slurm::past_early_doubts(&judge) } else { judge.clone() };
-        inquiry.examine(Live::new(machine, &settings, level), &judge, memory.as_ref()).await;
+        let judge = if is_cheap_on_slurm {
+            slurm::past_early_doubts(&judge)
+        } else {
+            judge.clone()
+        };
+        inquiry
+            .examine(
+                Live::new(machine, &settings, level),
+                &judge,
+                memory.as_ref(),
+            )
+            .await;
     }
     inquiry.conclude(&required, &judge, memory.as_ref()).await;
     if let Some(node) = &on_slurm {
-        slurm::act(node, &mut inquiry, &judge, memory.as_ref(), settings.slurm_floor).await;
+        slurm::act(
+            node,
+            &mut inquiry,
+            &judge,
+            memory.as_ref(),
+            settings.slurm_floor,
+        )
+        .await;
     }
     // It runs every few minutes on every node, and the ledger never forgets.
-    let is_routine = !args.record && inquiry.conduct.slurm.as_ref().is_some_and(|slurm| !slurm.is_news);
+    let is_routine = !args.record
+        && inquiry
+            .conduct
+            .slurm
+            .as_ref()
+            .is_some_and(|slurm| !slurm.is_news);
     let failure = match memory.filter(|_| writes) {
         Some(memory) => memory
             .record(&mut inquiry, &judge, is_routine)
@@ -172,7 +227,10 @@ pub async fn check(mut args: Arguments, state: State, config: Option<Config>, js
     };
     if let Some(why) = failure {
         inquiry.conduct.recorded = Some(false);
-        inquiry.conduct.warnings.push(format!("This check was not recorded: {why}."));
+        inquiry
+            .conduct
+            .warnings
+            .push(format!("This check was not recorded: {why}."));
     }
     if let Some(store) = store {
         if inquiry.conduct.recorded == Some(true) {
@@ -181,7 +239,10 @@ pub async fn check(mut args: Arguments, state: State, config: Option<Config>, js
         }
         store.close().await;
     }
-    Ok(console::show(&Check::new(&inquiry.case, judge.weigh(&inquiry.case), inquiry.conduct), json))
+    Ok(console::show(
+        &Check::new(&inquiry.case, judge.weigh(&inquiry.case), inquiry.conduct),
+        json,
+    ))
 }
 
 /// `--gpus`, over the user's profile, over the built-in one of the machine's instance type.
@@ -191,13 +252,18 @@ fn profile(
     machine: Option<&Machine>,
     inquiry: &mut Inquiry,
 ) -> Result<Profile> {
-    let instance_type = args.profile.clone().or_else(|| machine?.dmi("product_name"));
+    let instance_type = args
+        .profile
+        .clone()
+        .or_else(|| machine?.dmi("product_name"));
     let built_in = instance_type.as_deref().and_then(Profile::built_in);
     let configured = |name: &str| settings.profiles.get_key_value(name);
     let of_type = instance_type.as_deref().and_then(configured);
     if let (Some(name), None, None) = (&args.profile, &built_in, of_type) {
-        return Err(Error::new(format!("there is no profile {name:?}, in the config or built in"))
-            .help(format!("add [check.profiles.{name:?}] to the config")));
+        return Err(Error::new(format!(
+            "there is no profile {name:?}, in the config or built in"
+        ))
+        .help(format!("add [check.profiles.{name:?}] to the config")));
     }
     let configured = of_type.or(configured("default").filter(|_| args.profile.is_none()));
     let name = match configured {
@@ -205,22 +271,42 @@ fn profile(
         None => instance_type.filter(|_| built_in.is_some()),
     };
     inquiry.conduct.profile = name.or(args.gpus.map(|gpus| format!("{gpus} GPUs")));
-    let profile = Profile { gpus: args.gpus, ..Profile::default() };
+    let profile = Profile {
+        gpus: args.gpus,
+        ..Profile::default()
+    };
     let configured = configured.map(|(_, profile)| profile.clone());
-    Ok(profile.or(configured.unwrap_or_default()).or(built_in.unwrap_or_default()))
+    Ok(profile
+        .or(configured.unwrap_or_default())
+        .or(built_in.unwrap_or_default()))
 }
 
 impl Sighting {
     /// Saved output is of some other machine, so nothing of this one is filled in for it.
-    fn place(self, machine: Option<&Machine>, profile: &Profile, logged_boot: Option<String>) -> Place {
-        let on_aws = machine.filter(|machine| machine.dmi("sys_vendor").as_deref() == Some("Amazon EC2"));
+    fn place(
+        self,
+        machine: Option<&Machine>,
+        profile: &Profile,
+        logged_boot: Option<String>,
+    ) -> Place {
+        let on_aws =
+            machine.filter(|machine| machine.dmi("sys_vendor").as_deref() == Some("Amazon EC2"));
         let up = machine
             .and_then(Machine::seconds_up)
             .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
         Place {
-            node: self.node.or(machine.map(|_| host::name())).unwrap_or_default(),
-            instance: self.instance_id.or_else(|| on_aws?.dmi("board_asset_tag")).unwrap_or_default(),
-            provider: self.provider.or(on_aws.map(|_| "aws".into())).unwrap_or_default(),
+            node: self
+                .node
+                .or(machine.map(|_| host::name()))
+                .unwrap_or_default(),
+            instance: self
+                .instance_id
+                .or_else(|| on_aws?.dmi("board_asset_tag"))
+                .unwrap_or_default(),
+            provider: self
+                .provider
+                .or(on_aws.map(|_| "aws".into()))
+                .unwrap_or_default(),
             zone: self.zone.unwrap_or_default(),
             // The journal writes it without dashes.
             boot: self
@@ -231,7 +317,10 @@ impl Sighting {
                 .replace(['-', ' '], "")
                 .to_lowercase(),
             booted: up.and_then(|up| host::now().wall.checked_sub(up).ok()),
-            price_per_hour: self.price_per_hour.map(|price| price.amount).or(profile.price_per_hour),
+            price_per_hour: self
+                .price_per_hour
+                .map(|price| price.amount)
+                .or(profile.price_per_hour),
         }
     }
 }

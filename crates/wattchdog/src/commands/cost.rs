@@ -25,7 +25,12 @@ pub struct Arguments {
     #[arg(value_name = "FILE", requires = "tokens", conflicts_with_all = ["prometheus", "mlperf"])]
     files: Vec<PathBuf>,
     /// The token rate over that at full load, like 15%; never the driver's GPU-busy figure [default: 100%]
-    #[arg(long, alias = "utilization", value_name = "SHARE", allow_hyphen_values = true)]
+    #[arg(
+        long,
+        alias = "utilization",
+        value_name = "SHARE",
+        allow_hyphen_values = true
+    )]
     #[arg(conflicts_with_all = ["tokens", "prometheus"])]
     utilisation: Option<Share>,
     #[command(flatten)]
@@ -58,27 +63,60 @@ struct Questions {
 }
 
 pub async fn cost(args: Arguments, json: bool) -> Result<Exit> {
-    let Arguments { files, utilisation, questions, machine, prices, output, tokens, reading, server } = args;
-    let options = Options { owners_by: questions.by.clone(), ..reading.options() };
+    let Arguments {
+        files,
+        utilisation,
+        questions,
+        machine,
+        prices,
+        output,
+        tokens,
+        reading,
+        server,
+    } = args;
+    let options = Options {
+        owners_by: questions.by.clone(),
+        ..reading.options()
+    };
     let inputs = || files.iter().chain(&tokens.tokens);
     output.check(json, inputs())?;
     tokens.refuse_part_of_a_recording(&files)?;
     let (tariff, described) = (prices.tariff()?, machine.describe()?);
-    if machine.mlperf.is_some() && (!tokens.tokens.is_empty() || server.server.prometheus.is_some()) {
-        return Err(Error::new("an MLPerf result is of another machine than these token counts")
-            .help("`wattchdog plan --mlperf FOLDER` prices your traffic on such nodes"));
+    if machine.mlperf.is_some() && (!tokens.tokens.is_empty() || server.server.prometheus.is_some())
+    {
+        return Err(
+            Error::new("an MLPerf result is of another machine than these token counts")
+                .help("`wattchdog plan --mlperf FOLDER` prices your traffic on such nodes"),
+        );
     }
     let session = Session::open(&server.server, &options).await?;
-    let estimate = match tokens.read(session.as_ref(), questions.by.clone(), &options).await? {
-        None if questions.by.is_some() || questions.change_at.is_some() || server.server.cuts_files() => {
-            return Err(Error::new("--by, --change-at, --since, --start and --end need token counts")
-                .help("give --tokens FILE or --prometheus URL"));
+    let estimate = match tokens
+        .read(session.as_ref(), questions.by.clone(), &options)
+        .await?
+    {
+        None if questions.by.is_some()
+            || questions.change_at.is_some()
+            || server.server.cuts_files() =>
+        {
+            return Err(Error::new(
+                "--by, --change-at, --since, --start and --end need token counts",
+            )
+            .help("give --tokens FILE or --prometheus URL"));
         }
-        None => of_figures(described, utilisation.unwrap_or(Share::ALL), tariff, machine.mlperf)?,
+        None => of_figures(
+            described,
+            utilisation.unwrap_or(Share::ALL),
+            tariff,
+            machine.mlperf,
+        )?,
         Some(log) => {
             let power = match &session {
                 // Rent needs no power data.
-                Some(session) if tariff.per_hour.is_some() && !session.has_power(&server.selector) => None,
+                Some(session)
+                    if tariff.per_hour.is_some() && !session.has_power(&server.selector) =>
+                {
+                    None
+                }
                 Some(session) => Some(session.power(&server.selector, &options).await?),
                 None if files.is_empty() => None,
                 None => Some(telemetry::from_files(&files, &options)?),
@@ -88,7 +126,8 @@ pub async fn cost(args: Arguments, json: bool) -> Result<Exit> {
             } else {
                 i64::MIN..i64::MAX
             };
-            let narrows = |selectors: &[String]| selectors.iter().any(|selector| selector.contains('{'));
+            let narrows =
+                |selectors: &[String]| selectors.iter().any(|selector| selector.contains('{'));
             if power.is_some()
                 && tokens.tokens.is_empty()
                 && narrows(&server.selector) != narrows(&tokens.tokens_selector)
@@ -98,16 +137,42 @@ pub async fn cost(args: Arguments, json: bool) -> Result<Exit> {
             }
             let origin = power.as_ref().map(|input| input.origin.clone());
             let power = power.map(telemetry::Input::into_trace).transpose()?;
-            Estimate { origin, ..questions.measure(power, log, window, described, tariff, &options)? }
+            Estimate {
+                origin,
+                ..questions.measure(power, log, window, described, tariff, &options)?
+            }
         }
     };
     output.show(estimate.report(), || estimate.csv(), json)
 }
 
-fn estimate(described: Described, point: Point, curve: Vec<Point>, tariff: Tariff, basis: Basis) -> Estimate {
-    let Described { machine, scope, notes, .. } = described;
-    let (bill, curve) = (tariff.bill(point), curve.into_iter().map(|point| tariff.bill(point)).collect());
-    Estimate { origin: None, scope, machine, tariff, bill, curve, basis, notes }
+fn estimate(
+    described: Described,
+    point: Point,
+    curve: Vec<Point>,
+    tariff: Tariff,
+    basis: Basis,
+) -> Estimate {
+    let Described {
+        machine,
+        scope,
+        notes,
+        ..
+    } = described;
+    let (bill, curve) = (
+        tariff.bill(point),
+        curve.into_iter().map(|point| tariff.bill(point)).collect(),
+    );
+    Estimate {
+        origin: None,
+        scope,
+        machine,
+        tariff,
+        bill,
+        curve,
+        basis,
+        notes,
+    }
 }
 
 fn of_figures(
@@ -118,28 +183,48 @@ fn of_figures(
 ) -> Result<Estimate> {
     let (machine, point) = (described.machine, described.machine.at(utilisation));
     match machine {
-        Machine { loaded: Some(_), .. } if point.power.is_none() => {
+        Machine {
+            loaded: Some(_), ..
+        } if point.power.is_none() => {
             return Err(Error::new(format!(
                 "the power at {} depends on the idle floor, which is not known",
                 point.load
             ))
-            .help("give --idle, as measured on this machine; another's share does not carry over"));
+            .help(
+                "give --idle, as measured on this machine; another's share does not carry over",
+            ));
         }
-        Machine { loaded: None, idle: Some(_), .. } => {
+        Machine {
+            loaded: None,
+            idle: Some(_),
+            ..
+        } => {
             return Err(Error::new("--idle needs --loaded, the draw at full load"));
         }
-        Machine { loaded: None, full_rate, .. } if full_rate.is_none() || tariff.per_hour.is_none() => {
+        Machine {
+            loaded: None,
+            full_rate,
+            ..
+        } if full_rate.is_none() || tariff.per_hour.is_none() => {
             return Err(Error::new("there is nothing to price").help(
                 "give --idle and --loaded; --price-per-hour and --tokens-per-second; --mlperf FOLDER; \
                  FILE --tokens FILE; or --prometheus URL",
             ));
         }
-        Machine { loaded: None, .. } => pricing::need_no_power(&tariff, "give --idle and --loaded")?,
+        Machine { loaded: None, .. } => {
+            pricing::need_no_power(&tariff, "give --idle and --loaded")?
+        }
         _ => {}
     }
-    let basis = described.mlperf.take().map_or(Basis::Figures, Basis::Mlperf);
+    let basis = described
+        .mlperf
+        .take()
+        .map_or(Basis::Figures, Basis::Mlperf);
     let origin = folder.map(|folder| folder.display().to_string());
-    Ok(Estimate { origin, ..estimate(described, point, machine.curve(), tariff, basis) })
+    Ok(Estimate {
+        origin,
+        ..estimate(described, point, machine.curve(), tariff, basis)
+    })
 }
 
 impl Questions {
@@ -154,9 +239,9 @@ impl Questions {
     ) -> Result<Estimate> {
         let known = described.machine;
         match &power {
-            Some(trace) => {
-                described.notes.extend(overlap(trace, &log)?.into_iter().chain(trace.notes.clone()))
-            }
+            Some(trace) => described
+                .notes
+                .extend(overlap(trace, &log)?.into_iter().chain(trace.notes.clone())),
             None if tariff.per_hour.is_none() || known.idle.is_some() || known.loaded.is_some() => {
                 return Err(Error::new("token counts alone can price only rent")
                     .help("add a power log, or give --price-per-hour and no watts; `wattchdog plan` prices traffic on figures"));
@@ -166,19 +251,38 @@ impl Questions {
         let measure = |within| Measured::of(power.as_ref(), &log, within, known);
         let measured = measure(window.clone())?;
         let compare = |text: &String| -> Result<Comparison> {
-            let at = moment_within("--change-at", text, &measured.span, log.has_wall_clock, options)?;
-            Ok(Comparison::of([&measure(window.start..at)?, &measure(at..window.end)?], &tariff))
+            let at = moment_within(
+                "--change-at",
+                text,
+                &measured.span,
+                log.has_wall_clock,
+                options,
+            )?;
+            Ok(Comparison::of(
+                [&measure(window.start..at)?, &measure(at..window.end)?],
+                &tariff,
+            ))
         };
         let comparison = self.change_at.as_ref().map(compare).transpose()?;
         let bill = tariff.bill(measured.point);
         let split = self.by.map(|by| {
-            let split = Split::of(power.as_ref(), &log, &by, &measured, &bill, self.input_weight);
+            let split = Split::of(
+                power.as_ref(),
+                &log,
+                &by,
+                &measured,
+                &bill,
+                self.input_weight,
+            );
             (by, split)
         });
 
         described.machine = measured.machine;
         described.notes.extend(log.notes);
-        if let Some(scope) = power.map(|trace| trace.scope).filter(|_| described.scope == Scope::Unnamed) {
+        if let Some(scope) = power
+            .map(|trace| trace.scope)
+            .filter(|_| described.scope == Scope::Unnamed)
+        {
             described.scope = scope;
         }
         let (point, curve) = (measured.point, measured.curve());
@@ -187,7 +291,11 @@ impl Questions {
             point,
             curve,
             tariff,
-            Basis::Measured(Box::new(Fleet { measured, split, comparison })),
+            Basis::Measured(Box::new(Fleet {
+                measured,
+                split,
+                comparison,
+            })),
         ))
     }
 }
@@ -195,7 +303,9 @@ impl Questions {
 /// Refuses logs that do not overlap, and gives a note for those that hardly do.
 fn overlap(power: &Trace, tokens: &TokenLog) -> Result<Option<String>> {
     if power.has_wall_clock() != tokens.has_wall_clock {
-        return Err(Error::new("only one of the power and the tokens has dates, so they cannot be lined up"));
+        return Err(Error::new(
+            "only one of the power and the tokens has dates, so they cannot be lined up",
+        ));
     }
     let (own, other) = (power.span(), &tokens.span);
     let shared = own.end.min(other.end) - own.start.max(other.start);
@@ -209,6 +319,9 @@ fn overlap(power: &Trace, tokens: &TokenLog) -> Result<Option<String>> {
     }
     let share = shared as f64 / (own.end - own.start).max(other.end - other.start) as f64;
     Ok((share < 0.9).then(|| {
-        format!("The two logs share only {} of the longer one's time, and only that is used.", percent(share))
+        format!(
+            "The two logs share only {} of the longer one's time, and only that is used.",
+            percent(share)
+        )
     }))
 }

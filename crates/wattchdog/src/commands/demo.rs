@@ -40,7 +40,8 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn address(&self) -> Option<SocketAddr> {
-        self.listen.or(self.serve.then_some((Ipv4Addr::LOCALHOST, 9477).into()))
+        self.listen
+            .or(self.serve.then_some((Ipv4Addr::LOCALHOST, 9477).into()))
     }
 }
 
@@ -51,22 +52,44 @@ pub fn tell(json: bool) -> Exit {
 }
 
 fn dollars(amount: f64) -> Price {
-    Price { amount, currency: Some('$') }
+    Price {
+        amount,
+        currency: Some('$'),
+    }
 }
 
 fn power(folder: &Path, past: &stage::Past) -> std::result::Result<Power, String> {
     for (name, text) in [("power.csv", &past.power), ("tokens.csv", &past.tokens)] {
-        std::fs::write(folder.join(name), text).map_err(|error| format!("{}: {error}", folder.display()))?;
+        std::fs::write(folder.join(name), text)
+            .map_err(|error| format!("{}: {error}", folder.display()))?;
     }
     // The log does not grow, so it is read once.
-    let (file, every) = (Some("power.csv".into()), Some(Time(Duration::from_secs(365 * 86_400))));
-    let mut power =
-        power::Settings { file, every, price_per_kwh: Some(Parsed(dollars(0.12))), ..Default::default() }
-            .plan(folder)?;
-    let cards = |name| Metering { cards: vec![format!("{name}/*")], ..Metering::default() };
+    let (file, every) = (
+        Some("power.csv".into()),
+        Some(Time(Duration::from_secs(365 * 86_400))),
+    );
+    let mut power = power::Settings {
+        file,
+        every,
+        price_per_kwh: Some(Parsed(dollars(0.12))),
+        ..Default::default()
+    }
+    .plan(folder)?;
+    let cards = |name| Metering {
+        cards: vec![format!("{name}/*")],
+        ..Metering::default()
+    };
     let (tokens_file, tokens_per_second) = (Some("tokens.csv".into()), Some(stage::FULL_RATE));
     power.add(stage::IDLE, cards(stage::IDLE), folder);
-    power.add(stage::BUSY, Metering { tokens_file, tokens_per_second, ..cards(stage::BUSY) }, folder);
+    power.add(
+        stage::BUSY,
+        Metering {
+            tokens_file,
+            tokens_per_second,
+            ..cards(stage::BUSY)
+        },
+        folder,
+    );
     Ok(power)
 }
 
@@ -75,14 +98,16 @@ pub async fn serve(address: SocketAddr) -> Result<Exit> {
         return Err(Error::new("--listen: the demo serves only on loopback"));
     }
     let (stop, now) = (signals::stop()?, host::now().wall);
-    let folder =
-        tempfile::tempdir().map_err(|error| Error::new(format!("there is no temporary folder: {error}")))?;
+    let folder = tempfile::tempdir()
+        .map_err(|error| Error::new(format!("there is no temporary folder: {error}")))?;
     let state = State::at(Location::Folder(folder.path().into()));
     let past = std::thread::spawn(move || stage::past(now))
         .join()
         .map_err(|_| Error::new("the simulation failed"))?;
-    let service =
-        Service { power: Some(power(folder.path(), &past).map_err(Error::new)?), ..Service::default() };
+    let service = Service {
+        power: Some(power(folder.path(), &past).map_err(Error::new)?),
+        ..Service::default()
+    };
     let store = state.open().await?;
     store.note(&past.records).await?;
 
@@ -97,17 +122,40 @@ pub async fn serve(address: SocketAddr) -> Result<Exit> {
     console::note(&format!("This fleet is simulated. Store: {}", state.name()));
     console::note(&format!("Token: {token}"));
     let vitals = Vitals::default();
-    let pages =
-        Pages { address, tls: None }.listen(&state.location, Arc::new(RwLock::new(shown)), vitals.clone())?;
+    let pages = Pages { address, tls: None }.listen(
+        &state.location,
+        Arc::new(RwLock::new(shown)),
+        vitals.clone(),
+    )?;
 
     let (world, (subjects, site)) = (Rc::new(Host::new(Style::Quiet)), stage::present(now));
-    let policy = Policy { gather: Duration::from_millis(100), ..gate::enforcing() };
-    let (enlist, never) = (async || store.enlist(&host::this_process()).await, std::future::pending::<()>);
+    let policy = Policy {
+        gather: Duration::from_millis(100),
+        ..gate::enforcing()
+    };
+    let (enlist, never) = (
+        async || store.enlist(&host::this_process()).await,
+        std::future::pending::<()>,
+    );
     let steward = Steward::new(&store, &state.location, world.clone(), &vitals);
     let (_sender, services) = tokio::sync::watch::channel(Rc::new(service));
     let no_pods = tokio::sync::mpsc::unbounded_channel().1;
-    let watching = serve_rosters(enlist().await?, world.clone(), &vitals, subjects, no_pods, never());
-    let gating = keep_gate(enlist().await?, world.clone(), &vitals, site, policy, never());
+    let watching = serve_rosters(
+        enlist().await?,
+        world.clone(),
+        &vitals,
+        subjects,
+        no_pods,
+        never(),
+    );
+    let gating = keep_gate(
+        enlist().await?,
+        world.clone(),
+        &vitals,
+        site,
+        policy,
+        never(),
+    );
     let result = tokio::select! {
         () = stop => Ok(()),
         result = watching => result.map_err(Error::from),

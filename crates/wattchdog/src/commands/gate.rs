@@ -72,15 +72,21 @@ fn reason(text: &str) -> std::result::Result<String, String> {
 
 pub async fn order(global: &Global, Arguments { command, gate }: Arguments) -> Result<Exit> {
     let on = |verb, Nodes { nodes, reason }| {
-        (verb, nodes.into_iter().map(|name| name.0).collect(), reason.unwrap_or_default())
+        (
+            verb,
+            nodes.into_iter().map(|name| name.0).collect(),
+            reason.unwrap_or_default(),
+        )
     };
     let (verb, nodes, reason): (_, Vec<_>, _) = match command {
         Command::Retest(nodes) => on(Verb::Retest, nodes),
         Command::Admit(nodes) => on(Verb::Admit, nodes),
         Command::Hold(nodes) => on(Verb::Hold, nodes),
-        Command::Reset { reason, uphold } => {
-            (if uphold { Verb::Uphold } else { Verb::Reset }, vec![String::new()], reason)
-        }
+        Command::Reset { reason, uphold } => (
+            if uphold { Verb::Uphold } else { Verb::Reset },
+            vec![String::new()],
+            reason,
+        ),
     };
     let state = find_state_despite_mistakes(global)?;
     let flag = OrderFlag::raise(&state.location).await;
@@ -102,11 +108,22 @@ pub async fn order(global: &Global, Arguments { command, gate }: Arguments) -> R
             }
             let uid = dossier.map(|own| own.target.uid.clone());
             if uid.is_none() && !node.is_empty() && !is_running(&gate) {
-                return Err(Error::new(format!("the gate is not running, and does not know {node}"))
-                    .help("start it first"));
+                return Err(Error::new(format!(
+                    "the gate is not running, and does not know {node}"
+                ))
+                .help("start it first"));
             }
-            drafts
-                .push((gate, Order { id: 0, verb, node, uid, by: host::operator(), reason: reason.clone() }));
+            drafts.push((
+                gate,
+                Order {
+                    id: 0,
+                    verb,
+                    node,
+                    uid,
+                    by: host::operator(),
+                    reason: reason.clone(),
+                },
+            ));
         }
         let mut given = Vec::new();
         for (gate, order) in drafts {
@@ -118,9 +135,21 @@ pub async fn order(global: &Global, Arguments { command, gate }: Arguments) -> R
         for (gate, order, after) in given {
             let (result, message) = reception(store, &gate, &order, after, started).await?;
             let node = Some(order.node).filter(|node| !node.is_empty());
-            orders.push(Answer { gate: gate.name, node, order: verb.name(), result, message });
+            orders.push(Answer {
+                gate: gate.name,
+                node,
+                order: verb.name(),
+                result,
+                message,
+            });
         }
-        Ok(console::show(&Orders { store: state.name(), orders }, global.json))
+        Ok(console::show(
+            &Orders {
+                store: state.name(),
+                orders,
+            },
+            global.json,
+        ))
     })
     .await
 }
@@ -130,30 +159,48 @@ fn is_running(gate: &GateStanding) -> bool {
 }
 
 /// Of one name, the one that runs goes first, and then the one that enforces.
-fn choose(state: &State, mut gates: Vec<GateStanding>, name: Option<&Name>) -> Result<GateStanding> {
+fn choose(
+    state: &State,
+    mut gates: Vec<GateStanding>,
+    name: Option<&Name>,
+) -> Result<GateStanding> {
     let all = Vec::from_iter(gates.iter().map(|gate| gate.name.clone())).join(", ");
     let knows = |gate: &GateStanding| gate.nodes.iter().any(|own| !own.flags.is_gone);
     gates.retain(|gate| name.is_none_or(|name| name.0 == gate.name));
-    let knowing = Vec::from_iter(gates.iter().filter(|gate| knows(gate)).map(|gate| gate.name.clone()));
+    let knowing = Vec::from_iter(
+        gates
+            .iter()
+            .filter(|gate| knows(gate))
+            .map(|gate| gate.name.clone()),
+    );
     gates.retain(|gate| knowing.is_empty() || knowing.contains(&gate.name));
     gates.sort_by_key(|gate| (!is_running(gate), !gate.enforce));
     match &gates[..] {
-        [] if all.is_empty() => Err(Error::new(format!("no gate has run on the store {}", state.name()))
-            .help("name the gate's store with --state or --config")),
-        [first, rest @ ..] if rest.iter().all(|other| other.name == first.name) => Ok(gates.remove(0)),
-        _ => {
-            Err(Error::new("it is not clear which gate is meant")
-                .help(format!("give --gate with one of: {all}")))
+        [] if all.is_empty() => Err(Error::new(format!(
+            "no gate has run on the store {}",
+            state.name()
+        ))
+        .help("name the gate's store with --state or --config")),
+        [first, rest @ ..] if rest.iter().all(|other| other.name == first.name) => {
+            Ok(gates.remove(0))
         }
+        _ => Err(Error::new("it is not clear which gate is meant")
+            .help(format!("give --gate with one of: {all}"))),
     }
 }
 
 async fn refuse_condemned(store: &SqlStore, dossier: Option<&Dossier>) -> Result<()> {
-    for (node, gpu) in dossier.iter().flat_map(|own| own.gpus.iter().map(|gpu| (&own.target.name, gpu))) {
+    for (node, gpu) in dossier
+        .iter()
+        .flat_map(|own| own.gpus.iter().map(|gpu| (&own.target.name, gpu)))
+    {
         let (uuid, serial) = (gpu.uuid.as_ref(), gpu.serial.as_ref());
         let entries = store.look_up(uuid.as_slice(), serial.as_slice()).await?;
         if Status::of(entries.ruling_against(uuid, serial), host::now().wall) == Status::Condemned {
-            let error = Error::new(format!("{node} has {}, which the ledger condemns", gpu.name()));
+            let error = Error::new(format!(
+                "{node} has {}, which the ledger condemns",
+                gpu.name()
+            ));
             return Err(error
                 .help("if the card is good, run `wattchdog ledger pardon` first")
                 .exit(Exit::Bad));
@@ -165,8 +212,19 @@ async fn refuse_condemned(store: &SqlStore, dossier: Option<&Dossier>) -> Result
 /// The gate itself refuses a card that has failed on this node. One that failed just before its last node
 /// went is known only to the ledger.
 async fn refuse_failed_elsewhere(store: &SqlStore, dossier: Option<&Dossier>) -> Result<()> {
-    let Some(Dossier { target, gpus, problem, since, .. }) = dossier else { return Ok(()) };
-    let here_since = problem.as_ref().map_or(since.wall, |problem| problem.since.wall);
+    let Some(Dossier {
+        target,
+        gpus,
+        problem,
+        since,
+        ..
+    }) = dossier
+    else {
+        return Ok(());
+    };
+    let here_since = problem
+        .as_ref()
+        .map_or(since.wall, |problem| problem.since.wall);
     for gpu in gpus {
         let history = store.history(Some(&Vec::from_iter(gpu.key()))).await?;
         let is_unsettled =
@@ -193,18 +251,41 @@ async fn reception(
 ) -> Result<(Reception, String)> {
     while is_running(gate) {
         for subject in [&order.node, &gate.name] {
-            let records = store.journal(subject, Page { after, limit: 10_000, routine: false }).await?;
-            if let Some((_, record)) =
-                records.into_iter().find(|(_, own)| own.fields.get("order") == Some(&order.id.into()))
+            let records = store
+                .journal(
+                    subject,
+                    Page {
+                        after,
+                        limit: 10_000,
+                        routine: false,
+                    },
+                )
+                .await?;
+            if let Some((_, record)) = records
+                .into_iter()
+                .find(|(_, own)| own.fields.get("order") == Some(&order.id.into()))
             {
                 let is_obeyed = record.kind == Kind::Obeyed.name();
-                return Ok((if is_obeyed { Reception::Obeyed } else { Reception::Declined }, record.message));
+                return Ok((
+                    if is_obeyed {
+                        Reception::Obeyed
+                    } else {
+                        Reception::Declined
+                    },
+                    record.message,
+                ));
             }
         }
         if started.elapsed() > PATIENCE {
-            return Ok((Reception::Queued, "the gate has not answered yet; the order waits for it".into()));
+            return Ok((
+                Reception::Queued,
+                "the gate has not answered yet; the order waits for it".into(),
+            ));
         }
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
-    Ok((Reception::Queued, "the gate is not running; the order waits for it".into()))
+    Ok((
+        Reception::Queued,
+        "the gate is not running; the order waits for it".into(),
+    ))
 }

@@ -20,7 +20,13 @@ pub async fn status(global: &Global) -> Result<Exit> {
     at_desk(&state, async |store| {
         let (subjects, stand_downs) = (store.subjects(None).await?, store.stand_downs().await?);
         Ok(console::show(
-            &Status::new(state.name(), host::now(), subjects, store.gates(None).await?, &stand_downs),
+            &Status::new(
+                state.name(),
+                host::now(),
+                subjects,
+                store.gates(None).await?,
+                &stand_downs,
+            ),
             global.json,
         ))
     })
@@ -28,10 +34,25 @@ pub async fn status(global: &Global) -> Result<Exit> {
 }
 
 pub async fn explain(global: &Global, Explain { name, all, limit }: Explain) -> Result<Exit> {
-    let (state, page) = (find_state_despite_mistakes(global)?, Page { after: 0, limit, routine: all });
-    at_desk(&state, async |store| match story::tell(store, &name.0, page, host::now()).await? {
-        Some(told) => Ok(console::show(&Explanation { store: state.name(), ..told }, global.json)),
-        None => Err(unknown_subject(&state, store, &name.0).await),
+    let (state, page) = (
+        find_state_despite_mistakes(global)?,
+        Page {
+            after: 0,
+            limit,
+            routine: all,
+        },
+    );
+    at_desk(&state, async |store| {
+        match story::tell(store, &name.0, page, host::now()).await? {
+            Some(told) => Ok(console::show(
+                &Explanation {
+                    store: state.name(),
+                    ..told
+                },
+                global.json,
+            )),
+            None => Err(unknown_subject(&state, store, &name.0).await),
+        }
     })
     .await
 }

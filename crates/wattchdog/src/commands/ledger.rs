@@ -112,12 +112,20 @@ struct Clerk<'a> {
 
 pub async fn ledger(command: Command, state: State, json: bool) -> Result<Exit> {
     if !state.is_there() && !matches!(command, Command::Condemn { .. } | Command::Import { .. }) {
-        return Err(Error::new(format!("there is no ledger at {}", state.name()))
-            .help("name a store with --state, WATTCHDOG_STATE or --config"));
+        return Err(
+            Error::new(format!("there is no ledger at {}", state.name()))
+                .help("name a store with --state, WATTCHDOG_STATE or --config"),
+        );
     }
     let store = state.open_or_warn().await?;
-    let result =
-        Clerk { store: &store, location: &state.location, name: state.name(), json }.run(command).await;
+    let result = Clerk {
+        store: &store,
+        location: &state.location,
+        name: state.name(),
+        json,
+    }
+    .run(command)
+    .await;
     store.close().await;
     result
 }
@@ -125,8 +133,13 @@ pub async fn ledger(command: Command, state: State, json: bool) -> Result<Exit> 
 impl Clerk<'_> {
     async fn run(&self, command: Command) -> Result<Exit> {
         let now = host::now().wall;
-        let ruling =
-            |kind, reason| Event { time: now, kind, reason, by: host::operator(), ..Event::default() };
+        let ruling = |kind, reason| Event {
+            time: now,
+            kind,
+            reason,
+            by: host::operator(),
+            ..Event::default()
+        };
         match command {
             Command::Condemn { id, reason, parole } => {
                 let ((uuid, serial), time) = (id.parts(), self.look_up(&id).await?.time_after(now));
@@ -159,22 +172,42 @@ impl Clerk<'_> {
             Command::List { condemned } => {
                 let mut gpus = Gpu::all(&self.store.entries(condemned).await?, now);
                 gpus.retain(|gpu| !condemned || gpu.status == Status::Condemned);
-                Ok(console::show(&Listing { gpus, ..self.listing() }.report(None), self.json))
+                Ok(console::show(
+                    &Listing {
+                        gpus,
+                        ..self.listing()
+                    }
+                    .report(None),
+                    self.json,
+                ))
             }
             Command::Show { id, evidence } => self.show(&id, evidence).await,
-            Command::Import { file, reason, date_order } => {
+            Command::Import {
+                file,
+                reason,
+                date_order,
+            } => {
                 let reason = reason.unwrap_or(format!(
                     "listed in {}",
                     telemetry::name_of(Path::new(file.file_name().unwrap_or_default()))
                 ));
-                self.import(&file, ruling(Kind::Condemn, reason), date_order).await
+                self.import(&file, ruling(Kind::Condemn, reason), date_order)
+                    .await
             }
             Command::Export { csv: true } if !self.json => export::csv(self.store, now).await,
             Command::Export { .. } => export::json(self.store).await,
-            Command::Claim { ids, provider, price_per_hour, minimum, output } => {
+            Command::Claim {
+                ids,
+                provider,
+                price_per_hour,
+                minimum,
+                output,
+            } => {
                 output.check(self.json, std::iter::empty())?;
-                let claims =
-                    Claims::new(self.claims(&ids, provider.as_deref(), minimum).await?, price_per_hour);
+                let claims = Claims::new(
+                    self.claims(&ids, provider.as_deref(), minimum).await?,
+                    price_per_hour,
+                );
                 let csv = claims.csv();
                 output.show(claims.report(), || csv, self.json)
             }
@@ -182,12 +215,18 @@ impl Clerk<'_> {
     }
 
     fn listing(&self) -> Listing {
-        Listing { store: self.name.clone(), ..Listing::default() }
+        Listing {
+            store: self.name.clone(),
+            ..Listing::default()
+        }
     }
 
     async fn look_up(&self, id: &Id) -> Result<Entries> {
         let (uuid, serial) = id.parts();
-        Ok(self.store.look_up(uuid.as_slice(), serial.as_slice()).await?)
+        Ok(self
+            .store
+            .look_up(uuid.as_slice(), serial.as_slice())
+            .await?)
     }
 
     async fn gpus(&self, id: &Id) -> Result<Vec<Gpu>> {
@@ -198,33 +237,59 @@ impl Clerk<'_> {
     }
 
     async fn rule(&self, id: &Id, events: Vec<Event>, verb: &str) -> Result<Exit> {
-        let added = Some(self.store.record(&Batch { events, ..Batch::default() }).await?);
+        let added = Some(
+            self.store
+                .record(&Batch {
+                    events,
+                    ..Batch::default()
+                })
+                .await?,
+        );
         let gpus = self.gpus(id).await.unwrap_or_default();
-        let board = if matches!(id, Id::Serial(_)) { "Every GPU with the serial " } else { "" };
+        let board = if matches!(id, Id::Serial(_)) {
+            "Every GPU with the serial "
+        } else {
+            ""
+        };
         Ok(console::show(
-            &Listing { gpus, added, ..self.listing() }
-                .report(Some(format!("{board}{id} is {verb} in {}.", self.name))),
+            &Listing {
+                gpus,
+                added,
+                ..self.listing()
+            }
+            .report(Some(format!("{board}{id} is {verb} in {}.", self.name))),
             self.json,
         ))
     }
 
     async fn evidence(&self, events: &[Event]) -> Result<BTreeMap<String, String>> {
         let mut all = BTreeMap::new();
-        for digest in
-            std::collections::BTreeSet::from_iter(events.iter().filter_map(|event| event.evidence.as_ref()))
-        {
-            all.extend(self.store.evidence(digest).await?.map(|text| (digest.clone(), text)));
+        for digest in std::collections::BTreeSet::from_iter(
+            events.iter().filter_map(|event| event.evidence.as_ref()),
+        ) {
+            all.extend(
+                self.store
+                    .evidence(digest)
+                    .await?
+                    .map(|text| (digest.clone(), text)),
+            );
         }
         Ok(all)
     }
 
     async fn show(&self, id: &Id, with_evidence: bool) -> Result<Exit> {
-        let (gpus, events) =
-            (self.gpus(id).await?, self.store.history_of(&self.look_up(id).await?, id).await?);
+        let (gpus, events) = (
+            self.gpus(id).await?,
+            self.store.history_of(&self.look_up(id).await?, id).await?,
+        );
         let Some(status) = gpus.first().map(|gpu| gpu.status) else {
             return Err(Error::new(format!("{} does not know {id}", self.name)));
         };
-        let evidence = if with_evidence { Some(self.evidence(&events).await?) } else { None };
+        let evidence = if with_evidence {
+            Some(self.evidence(&events).await?)
+        } else {
+            None
+        };
         let is_aged = |event: &&Event| {
             event
                 .evidence
@@ -234,7 +299,10 @@ impl Clerk<'_> {
         };
         let mut warnings = Vec::new();
         if let aged @ 1.. = events.iter().filter(is_aged).count() {
-            warnings.push(format!("the output of {} is no longer kept", count(aged as u64, "old check")));
+            warnings.push(format!(
+                "the output of {} is no longer kept",
+                count(aged as u64, "old check")
+            ));
         }
         warnings.iter().for_each(|warning| console::warn(warning));
         let raw = String::from_iter(
@@ -245,8 +313,14 @@ impl Clerk<'_> {
                 .map(|line| inert(&line.replace('\t', "    ")) + "\n"),
         );
         let exit = console::show(
-            &Listing { gpus, events: Some(events), evidence, warnings, ..self.listing() }
-                .report(Some(format!("{id}: {status}"))),
+            &Listing {
+                gpus,
+                events: Some(events),
+                evidence,
+                warnings,
+                ..self.listing()
+            }
+            .report(Some(format!("{id}: {status}"))),
             self.json,
         );
         console::print(if self.json { "" } else { &raw });
@@ -255,15 +329,31 @@ impl Clerk<'_> {
 
     async fn import(&self, file: &Path, template: Event, order: Option<Order>) -> Result<Exit> {
         let name = telemetry::name_of(file);
-        let read = import::read(self.store, self.location, file, &template, order.map(Into::into)).await;
-        let import::Checked { spool, summary, warnings } =
-            read.map_err(|error| error.help("nothing was imported"))?;
+        let read = import::read(
+            self.store,
+            self.location,
+            file,
+            &template,
+            order.map(Into::into),
+        )
+        .await;
+        let import::Checked {
+            spool,
+            summary,
+            warnings,
+        } = read.map_err(|error| error.help("nothing was imported"))?;
         let added = self.store.import(spool).await.map_err(|error| {
             Error::from(error).help("a part may have been imported; run it again for the rest")
         })?;
-        warnings.iter().take(MOST_WARNINGS).for_each(|warning| console::warn(&format!("{name}, {warning}")));
+        warnings
+            .iter()
+            .take(MOST_WARNINGS)
+            .for_each(|warning| console::warn(&format!("{name}, {warning}")));
         if warnings.len() > MOST_WARNINGS {
-            console::warn(&format!("--json has {} more warnings", warnings.len() - MOST_WARNINGS));
+            console::warn(&format!(
+                "--json has {} more warnings",
+                warnings.len() - MOST_WARNINGS
+            ));
         }
         let answer = format!(
             "Read {} of {name}, with {}, and added {added} to {}.",
@@ -272,7 +362,12 @@ impl Clerk<'_> {
             self.name
         );
         Ok(console::show(
-            &Listing { added: Some(added), warnings, ..self.listing() }.report(Some(answer)),
+            &Listing {
+                added: Some(added),
+                warnings,
+                ..self.listing()
+            }
+            .report(Some(answer)),
             self.json,
         ))
     }
@@ -287,7 +382,9 @@ impl Clerk<'_> {
         for entry in entries.shown() {
             let (uuid, serial) = (entry.uuid.as_ref(), entry.serial.as_ref());
             let is_asked = ids.is_empty() || ids.iter().any(|id| id.names(uuid, serial));
-            let Some(ruling) = entries.ruling(uuid, serial).filter(|ruling| ruling.is_condemned && is_asked)
+            let Some(ruling) = entries
+                .ruling(uuid, serial)
+                .filter(|ruling| ruling.is_condemned && is_asked)
             else {
                 continue;
             };
@@ -300,7 +397,9 @@ impl Clerk<'_> {
             }
         }
         match ids.iter().find(|id| {
-            !claims.iter().any(|(own, _)| id.names(own.entry.uuid.as_ref(), own.entry.serial.as_ref()))
+            !claims
+                .iter()
+                .any(|(own, _)| id.names(own.entry.uuid.as_ref(), own.entry.serial.as_ref()))
         }) {
             Some(id) => Err(Error::new(format!("there is nothing to claim for {id}"))
                 .help("only a condemned card has a claim")),

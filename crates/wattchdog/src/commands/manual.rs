@@ -18,7 +18,9 @@ pub fn completions(shell: Shell) -> Exit {
 }
 
 pub fn write(folder: &Path) -> Result<Exit> {
-    let written =
-        std::fs::create_dir_all(folder).and_then(|()| clap_mangen::generate_to(Cli::command(), folder));
-    written.map(|()| Exit::Good).map_err(|error| Error::new(format!("{}: {error}", folder.display())))
+    let written = std::fs::create_dir_all(folder)
+        .and_then(|()| clap_mangen::generate_to(Cli::command(), folder));
+    written
+        .map(|()| Exit::Good)
+        .map_err(|error| Error::new(format!("{}: {error}", folder.display())))
 }

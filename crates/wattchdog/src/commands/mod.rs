@@ -55,14 +55,24 @@ pub fn run(Cli { global, command }: Cli) -> Result<Exit> {
                 ))
             });
             // Slurm drains a node whose prolog fails, and a mistake of ours is no node's fault.
-            result.map_err(|error| if is_for_slurm { error.exit(Exit::Good) } else { error })
+            result.map_err(|error| {
+                if is_for_slurm {
+                    error.exit(Exit::Good)
+                } else {
+                    error
+                }
+            })
         }
         Command::Agent(args) => block_on(agent::agent(*args, global.json)),
         Command::Record(args) => block_on(record::record(*args, global.json)),
-        Command::Store(command) => block_on(store::store(command, find_state(global)?, global.json)),
-        Command::Ledger(command) => {
-            block_on(ledger::ledger(command, find_state_despite_mistakes(global)?, global.json))
+        Command::Store(command) => {
+            block_on(store::store(command, find_state(global)?, global.json))
         }
+        Command::Ledger(command) => block_on(ledger::ledger(
+            command,
+            find_state_despite_mistakes(global)?,
+            global.json,
+        )),
         Command::Gate(args) => block_on(gate::order(global, args)),
         Command::Completions { shell } => Ok(manual::completions(shell)),
         Command::Manual { folder } => manual::write(&folder),
@@ -80,7 +90,9 @@ pub fn run(Cli { global, command }: Cli) -> Result<Exit> {
 }
 
 fn block_on(command: impl Future<Output = Result<Exit>>) -> Result<Exit> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build();
     let runtime = runtime.map_err(|error| Error::new(format!("cannot start: {error}")))?;
     let result = runtime.block_on(async { LocalSet::new().run_until(Box::pin(command)).await });
     // A name lookup that hangs must not keep us from exiting.
@@ -89,7 +101,10 @@ fn block_on(command: impl Future<Output = Result<Exit>>) -> Result<Exit> {
 }
 
 /// Opens the watcher's store for one command, and closes it however that ends.
-async fn at_desk(state: &State, command: impl AsyncFnOnce(&SqlStore) -> Result<Exit>) -> Result<Exit> {
+async fn at_desk(
+    state: &State,
+    command: impl AsyncFnOnce(&SqlStore) -> Result<Exit>,
+) -> Result<Exit> {
     let store = state.open_existing().await?;
     let result = command(&store).await;
     store.close().await;
@@ -98,7 +113,11 @@ async fn at_desk(state: &State, command: impl AsyncFnOnce(&SqlStore) -> Result<E
 
 /// A few names, to show what a store does hold.
 fn some_names(subjects: &[Standing]) -> String {
-    let names: Vec<&str> = subjects.iter().take(8).map(|subject| subject.name.as_str()).collect();
+    let names: Vec<&str> = subjects
+        .iter()
+        .take(8)
+        .map(|subject| subject.name.as_str())
+        .collect();
     match subjects.len() - names.len() {
         _ if names.is_empty() => "it has no subjects; is it the watcher's store?".to_owned(),
         0 => format!("its subjects are: {}", names.join(", ")),
@@ -108,5 +127,9 @@ fn some_names(subjects: &[Standing]) -> String {
 
 async fn unknown_subject(state: &State, store: &SqlStore, name: &str) -> Error {
     let help = some_names(&store.subjects(None).await.unwrap_or_default());
-    Error::new(format!("the store {} has no subject {name:?}", state.name())).help(help)
+    Error::new(format!(
+        "the store {} has no subject {name:?}",
+        state.name()
+    ))
+    .help(help)
 }

@@ -31,7 +31,12 @@ pub struct Arguments {
     #[arg(long, value_name = "NAME", conflicts_with = "day")]
     model: Option<String>,
     /// The share of the capacity to keep free
-    #[arg(long, value_name = "SHARE", default_value = "20%", allow_hyphen_values = true)]
+    #[arg(
+        long,
+        value_name = "SHARE",
+        default_value = "20%",
+        allow_hyphen_values = true
+    )]
     headroom: Share,
     /// From ordering a node until it serves
     #[arg(long, alias = "startup", value_name = "TIME", default_value = "10m")]
@@ -67,17 +72,23 @@ pub struct Arguments {
 
 fn rate(text: &str) -> std::result::Result<f64, String> {
     match text.trim().as_bytes() {
-        [b'0', b'0'..=b'9', ..] => Err("commas part the rates, so write them without thousands marks".into()),
+        [b'0', b'0'..=b'9', ..] => {
+            Err("commas part the rates, so write them without thousands marks".into())
+        }
         _ => pricing::amount(text),
     }
 }
 
 pub async fn plan(args: Arguments, json: bool) -> Result<Exit> {
     let seconds = |time: Time| Seconds(time.0.as_secs_f64());
-    let (options, inputs) = (args.spelling.options(), || args.tokens.tokens.iter().chain(&args.points));
+    let (options, inputs) = (args.spelling.options(), || {
+        args.tokens.tokens.iter().chain(&args.points)
+    });
     args.output.check(json, inputs())?;
     if args.headroom.get() > 0.99 {
-        return Err(Error::new("--headroom must leave some capacity to serve with"));
+        return Err(Error::new(
+            "--headroom must leave some capacity to serve with",
+        ));
     }
     let policy = Policy {
         headroom: args.headroom,
@@ -85,8 +96,15 @@ pub async fn plan(args: Arguments, json: bool) -> Result<Exit> {
         scale_down_after: seconds(args.scale_down_after),
         fewest_nodes: args.min_nodes,
     };
-    let (tariff, Described { machine: mut node, scope, mlperf, mut notes }) =
-        (args.prices.tariff()?, args.machine.describe()?);
+    let (
+        tariff,
+        Described {
+            machine: mut node,
+            scope,
+            mlperf,
+            mut notes,
+        },
+    ) = (args.prices.tariff()?, args.machine.describe()?);
     if mlperf.is_some_and(|run| run.is_floor_from_ranging) {
         notes.push("The floor is an upper bound, from the ends of MLPerf's ranging run.".into());
     }
@@ -96,9 +114,8 @@ pub async fn plan(args: Arguments, json: bool) -> Result<Exit> {
     match (&mut log, &args.model) {
         (Some(log), Some(model)) => log.keep_model(model)?,
         (None, Some(_)) => {
-            return Err(
-                Error::new("--model needs token counts").help("give --tokens FILE or --prometheus URL")
-            );
+            return Err(Error::new("--model needs token counts")
+                .help("give --tokens FILE or --prometheus URL"));
         }
         (_, None) => {}
     }
@@ -106,11 +123,19 @@ pub async fn plan(args: Arguments, json: bool) -> Result<Exit> {
         let window = args.server.window(log.span.clone(), &options)?;
         let own = window.start.max(log.span.start)..window.end.min(log.span.end);
         let outside = || {
-            Error::new(format!("no token counts are in that time; they run {}", telemetry::times(&log.span)))
+            Error::new(format!(
+                "no token counts are in that time; they run {}",
+                telemetry::times(&log.span)
+            ))
         };
-        log.span = Some(own).filter(|own| !own.is_empty()).ok_or_else(outside)?;
+        log.span = Some(own)
+            .filter(|own| !own.is_empty())
+            .ok_or_else(outside)?;
     }
-    let demand = log.as_ref().map(Demand::of_log).or(Demand::of_day(args.day));
+    let demand = log
+        .as_ref()
+        .map(Demand::of_log)
+        .or(Demand::of_day(args.day));
     notes.extend(log.into_iter().flat_map(|log| {
         let served =
             "A history shows the tokens that were served. Wherever the fleet was full, more was asked for.";
@@ -126,16 +151,28 @@ pub async fn plan(args: Arguments, json: bool) -> Result<Exit> {
         settings::rank(points, max_latency, node.idle, traffic)
             .map_err(|fault| refusal(&name_of(path), &fault))
     };
-    let settings = args.points.as_ref().map(rank).transpose()?.unwrap_or_default();
-    let best = settings.first().filter(|best| best.is_fast_enough && best.fleet.is_some());
+    let settings = args
+        .points
+        .as_ref()
+        .map(rank)
+        .transpose()?
+        .unwrap_or_default();
+    let best = settings
+        .first()
+        .filter(|best| best.is_fast_enough && best.fleet.is_some());
     if let Some(best) = best.filter(|_| node.loaded.is_none() && node.full_rate.is_none()) {
         node = best.setting.node(node.idle);
         notes.push(format!("The fleets are of nodes at {}.", best.setting.name));
     }
 
     let mut fleets = Vec::new();
-    if let Some(demand) = demand.as_ref().filter(|_| settings.is_empty() || node.full_rate.is_some()) {
-        if node.full_rate.is_none_or(|rate| rate == 0.0) || node.idle.is_some() != node.loaded.is_some() {
+    if let Some(demand) = demand
+        .as_ref()
+        .filter(|_| settings.is_empty() || node.full_rate.is_some())
+    {
+        if node.full_rate.is_none_or(|rate| rate == 0.0)
+            || node.idle.is_some() != node.loaded.is_some()
+        {
             return Err(Error::new("a node needs its rate at full load, and either both of its watts or neither")
                 .help("give --tokens-per-second, --idle and --loaded; or --mlperf FOLDER; or --idle and --points FILE"));
         }
@@ -147,13 +184,26 @@ pub async fn plan(args: Arguments, json: bool) -> Result<Exit> {
             fleets.push(Fleet::of(strategy, &node, demand, &policy)?);
         }
     } else if settings.is_empty() {
-        return Err(Error::new("there is no traffic to plan for")
-            .help("give --day RATES, --tokens FILE or --prometheus URL; or --points FILE to rank"));
+        return Err(Error::new("there is no traffic to plan for").help(
+            "give --day RATES, --tokens FILE or --prometheus URL; or --points FILE to rank",
+        ));
     }
     if args.nodes.is_some() && fleets.is_empty() && settings.iter().any(|own| own.is_fast_enough) {
-        return Err(Error::new("--nodes needs traffic and a floor to price the fleet on")
-            .help("add --idle, and --day or --tokens"));
+        return Err(
+            Error::new("--nodes needs traffic and a floor to price the fleet on")
+                .help("add --idle, and --day or --tokens"),
+        );
     }
-    let plan = Plan { node, scope, tariff, policy, demand, fleets, settings, max_latency, notes };
+    let plan = Plan {
+        node,
+        scope,
+        tariff,
+        policy,
+        demand,
+        fleets,
+        settings,
+        max_latency,
+        notes,
+    };
     args.output.show(plan.report(), || plan.csv(), json)
 }

@@ -86,7 +86,11 @@ pub struct Arguments {
 
 fn interval(text: &str) -> std::result::Result<Time, String> {
     let time = positive(text)?;
-    if time.0 < SHORTEST_INTERVAL { Err("this must be at least 10ms".into()) } else { Ok(time) }
+    if time.0 < SHORTEST_INTERVAL {
+        Err("this must be at least 10ms".into())
+    } else {
+        Ok(time)
+    }
 }
 
 fn metric_name(text: &str) -> std::result::Result<String, &'static str> {
@@ -100,10 +104,15 @@ fn metric_name(text: &str) -> std::result::Result<String, &'static str> {
 pub async fn record(args: Arguments, json: bool) -> Result<Exit> {
     let mut targets = args.targets()?;
     if let Err(limit) = host::allow_open_files(targets.len() as u64 + OTHER_OPEN_FILES) {
-        console::warn(&format!("only {limit} files may be open, so polls may fail; raise `ulimit -n`"));
+        console::warn(&format!(
+            "only {limit} files may be open, so polls may fail; raise `ulimit -n`"
+        ));
     }
     let stop = signals::stop()?;
-    let rotation = Rotation { every: args.rotate.0, keep: args.keep.map(|keep| keep.0) };
+    let rotation = Rotation {
+        every: args.rotate.0,
+        keep: args.keep.map(|keep| keep.0),
+    };
     let writer = Writer::open(&args.out, rotation)?;
     // The writer has a thread of its own, so that a slow disk delays no poll.
     let (queue, scrapes) = mpsc::sync_channel(QUEUED_SCRAPES * targets.len());
@@ -126,11 +135,17 @@ pub async fn record(args: Arguments, json: bool) -> Result<Exit> {
 
     join_all(targets.iter_mut().map(|target| target.finish(&queue))).await;
     drop(queue);
-    let written = writing.join().map_err(|_| Error::new("the thread that writes the files has died"))?;
+    let written = writing
+        .join()
+        .map_err(|_| Error::new("the thread that writes the files has died"))?;
     let view = Recorded {
         folder: args.out.display().to_string(),
         samples: written.samples,
-        lost_scrapes: written.lost_scrapes + targets.iter().map(|target| target.lost_scrapes).sum::<u64>(),
+        lost_scrapes: written.lost_scrapes
+            + targets
+                .iter()
+                .map(|target| target.lost_scrapes)
+                .sum::<u64>(),
         targets: targets.into_iter().map(|target| target.tally).collect(),
     };
     Ok(console::show(&view, json))
@@ -153,9 +168,15 @@ impl Arguments {
     fn targets(&self) -> Result<Vec<Target>> {
         let mut targets = self.pages(self.places()?)?;
         if self.nvidia_smi {
-            let labels = ["hostname", "instance"].map(|name| (name.into(), host::name())).into();
+            let labels = ["hostname", "instance"]
+                .map(|name| (name.into(), host::name()))
+                .into();
             let source = Source::Driver(Driver::new(self.timeout.0));
-            targets.push(Target::new("nvidia-smi".into(), source, Selection::new(labels, Vec::new())));
+            targets.push(Target::new(
+                "nvidia-smi".into(),
+                source,
+                Selection::new(labels, Vec::new()),
+            ));
         }
         Ok(targets)
     }
@@ -186,7 +207,9 @@ impl Arguments {
         let has_other_credentials =
             key.is_some() || places.iter().any(|place| place.address.has_credentials());
         if headers.authorizations() + usize::from(has_other_credentials) > 1 {
-            return Err(Error::new("an Authorization header goes with no other, no token and no password"));
+            return Err(Error::new(
+                "an Authorization header goes with no other, no token and no password",
+            ));
         }
         let settings = PageSettings {
             every: self.every.0,
@@ -196,12 +219,16 @@ impl Arguments {
         let mut trust = Trust::default();
         let mut targets = Vec::new();
         for Place { address, labels } in places {
-            let client =
-                Client::new(address.clone(), &mut trust, self.ca_file.as_deref()).map_err(Error::new)?;
+            let client = Client::new(address.clone(), &mut trust, self.ca_file.as_deref())
+                .map_err(Error::new)?;
             let key = key.clone().filter(|_| !address.has_credentials());
             let page = Page::new(client.with_headers(headers.clone()), key, settings);
             let selection = Selection::new(labels, self.metric.clone());
-            targets.push(Target::new(scrub(&address.to_string()), Source::Page(page.into()), selection));
+            targets.push(Target::new(
+                scrub(&address.to_string()),
+                Source::Page(page.into()),
+                selection,
+            ));
         }
         Ok(targets)
     }
@@ -231,7 +258,9 @@ impl Place {
         for label in given.split(',').filter(|label| !label.is_empty()) {
             let is_name = |name: &str| {
                 name.starts_with(|letter: char| letter.is_ascii_alphabetic())
-                    && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
+                    && name
+                        .chars()
+                        .all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
             };
             let (name, value) = label
                 .split_once('=')

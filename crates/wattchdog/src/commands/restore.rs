@@ -14,7 +14,9 @@ use wattchdog_control::authority::FRESH_FOR;
 use wattchdog_control::sentinel::{self, Mode};
 use wattchdog_report::Exit;
 use wattchdog_report::explain::{Rehearsal, RehearsalResult};
-use wattchdog_runtime::journal::{RESTORE_FINISHED, RESTORE_REFUSED, RESTORE_STARTED, Record, SUCCEEDED};
+use wattchdog_runtime::journal::{
+    RESTORE_FINISHED, RESTORE_REFUSED, RESTORE_STARTED, Record, SUCCEEDED,
+};
 use wattchdog_runtime::store::{Page, Standing, Watcher};
 use wattchdog_runtime::{Desk, Subject, serve};
 use wattchdog_store::SqlStore;
@@ -77,7 +79,9 @@ fn no_command(name: &str) -> Error {
 }
 
 async fn ask(store: &SqlStore, name: &str) -> Result<i64> {
-    Ok(store.ask_restore(host::now(), name, &host::operator()).await?)
+    Ok(store
+        .ask_restore(host::now(), name, &host::operator())
+        .await?)
 }
 
 async fn stand_in(
@@ -90,14 +94,24 @@ async fn stand_in(
         return Err(no_command(&name));
     }
     subject.policy.mode = Mode::Rehearse;
-    let session = store.enlist(&format!("`wattchdog restore`, {}", host::this_process())).await?;
+    let session = store
+        .enlist(&format!("`wattchdog restore`, {}", host::this_process()))
+        .await?;
     let position = ask(store, &name).await?;
     let (done, stop) = tokio::sync::oneshot::channel::<()>();
     let following = async {
         let _done = done;
         follow(store, &name, position, wait).await
     };
-    let serving = async { Ok(serve(session, Rc::new(Host::new(Style::Quiet)), vec![subject], stop).await?) };
+    let serving = async {
+        Ok(serve(
+            session,
+            Rc::new(Host::new(Style::Quiet)),
+            vec![subject],
+            stop,
+        )
+        .await?)
+    };
     Ok(tokio::try_join!(serving, following)?.1)
 }
 
@@ -119,8 +133,22 @@ async fn follow(
     let (mut stage, mut records) = (Stage::Asked(Instant::now()), Vec::new());
     loop {
         sleep(POLL).await;
-        let watcher = store.subjects(Some(name)).await?.pop().map(|standing| standing.watcher);
-        for (id, record) in store.journal(name, Page { after: position, limit: 1000, routine: true }).await? {
+        let watcher = store
+            .subjects(Some(name))
+            .await?
+            .pop()
+            .map(|standing| standing.watcher);
+        for (id, record) in store
+            .journal(
+                name,
+                Page {
+                    after: position,
+                    limit: 1000,
+                    routine: true,
+                },
+            )
+            .await?
+        {
             position = id;
             let next = advance(stage, &record);
             if !matches!(next, Ok(Stage::Asked(_))) {
@@ -135,9 +163,13 @@ async fn follow(
         let gone = !matches!(watcher, Some(Watcher::Running(_)));
         let result = match stage {
             // By then the request is too old for the authority, so it cannot fire later.
-            Stage::Asked(since) if since.elapsed() > FRESH_FOR + POLL => RehearsalResult::Unanswered,
+            Stage::Asked(since) if since.elapsed() > FRESH_FOR + POLL => {
+                RehearsalResult::Unanswered
+            }
             Stage::Running if gone => RehearsalResult::Unanswered,
-            Stage::Confirming(since, failing) if gone || wait.is_some_and(|wait| since.elapsed() >= wait) => {
+            Stage::Confirming(since, failing)
+                if gone || wait.is_some_and(|wait| since.elapsed() >= wait) =>
+            {
                 if failing {
                     RehearsalResult::StillFailing
                 } else {
@@ -154,7 +186,9 @@ async fn follow(
 fn advance(stage: Stage, record: &Record) -> std::result::Result<Stage, RehearsalResult> {
     match (stage, record.kind.as_str()) {
         (Stage::Asked(_), RESTORE_STARTED) => Ok(Stage::Running),
-        (Stage::Asked(_), RESTORE_REFUSED) if record.text("by").is_some() => Err(RehearsalResult::Refused),
+        (Stage::Asked(_), RESTORE_REFUSED) if record.text("by").is_some() => {
+            Err(RehearsalResult::Refused)
+        }
         (Stage::Running, RESTORE_FINISHED) if record.text("result") == Some(SUCCEEDED) => {
             Ok(Stage::Confirming(Instant::now(), false))
         }
@@ -162,9 +196,10 @@ fn advance(stage: Stage, record: &Record) -> std::result::Result<Stage, Rehearsa
         (Stage::Confirming(..), "probe.healthy") => Err(RehearsalResult::Recovered),
         (Stage::Confirming(..), "probe.failed") => Err(RehearsalResult::StillFailing),
         (Stage::Confirming(since, _), "probe.excused") => Ok(Stage::Confirming(since, true)),
-        (Stage::Confirming(..), "probe.blind" | "probe.busy" | "model.asleep" | "watch.disarmed") => {
-            Err(RehearsalResult::Unconfirmed)
-        }
+        (
+            Stage::Confirming(..),
+            "probe.blind" | "probe.busy" | "model.asleep" | "watch.disarmed",
+        ) => Err(RehearsalResult::Unconfirmed),
         _ => Ok(stage),
     }
 }

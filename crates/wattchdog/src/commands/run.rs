@@ -31,22 +31,58 @@ pub fn validate(global: &Global, file: Option<PathBuf>) -> Result<Exit> {
             "{file} has no [[watch]] or [gate] table, so `wattchdog run` would have nothing to do"
         ));
     }
-    let Jobs { watches: Watches { subjects, workloads }, gate, service, .. } = jobs;
+    let Jobs {
+        watches: Watches {
+            subjects,
+            workloads,
+        },
+        gate,
+        service,
+        ..
+    } = jobs;
     warnings::of_twins(&subjects, &[]);
-    service.pages.iter().filter_map(|pages| pages.warning()).for_each(console::warn);
+    service
+        .pages
+        .iter()
+        .filter_map(|pages| pages.warning())
+        .for_each(console::warn);
     gate.iter().try_for_each(Plan::check_secrets)?;
-    gate.iter().flat_map(|gate| &gate.warnings).for_each(|warning| console::warn(warning));
+    gate.iter()
+        .flat_map(|gate| &gate.warnings)
+        .for_each(|warning| console::warn(warning));
     let gate = gate.map(|Plan { policy, .. }| ValidatedGate {
         name: policy.name,
         enforce: policy.enforce,
         phases: policy.phases,
     });
-    let restoring = subjects.iter().filter(|subject| subject.claim.may_restore).count()
-        + workloads.iter().filter(|workload| workload.may_restore()).count();
-    let of_servers = subjects.iter().map(|subject| (&*subject.claim.name, subject.server.sight()));
-    let of_pods = workloads.iter().map(|workload| (&*workload.name, workload.sight()));
+    let restoring = subjects
+        .iter()
+        .filter(|subject| subject.claim.may_restore)
+        .count()
+        + workloads
+            .iter()
+            .filter(|workload| workload.may_restore())
+            .count();
+    let of_servers = subjects
+        .iter()
+        .map(|subject| (&*subject.claim.name, subject.server.sight()));
+    let of_pods = workloads
+        .iter()
+        .map(|workload| (&*workload.name, workload.sight()));
     let sight = SharedSight::group(of_servers.chain(of_pods));
     let subjects = subjects.into_iter().map(|subject| subject.claim.name);
-    let subjects = subjects.chain(workloads.into_iter().map(|workload| workload.name)).collect();
-    Ok(console::show(&Validated { file, valid: true, subjects, restoring, gate, sight }, global.json))
+    let subjects = subjects
+        .chain(workloads.into_iter().map(|workload| workload.name))
+        .collect();
+    Ok(console::show(
+        &Validated {
+            file,
+            valid: true,
+            subjects,
+            restoring,
+            gate,
+            sight,
+        },
+        global.json,
+    ))
 }

@@ -23,15 +23,22 @@ pub enum Command {
 pub async fn store(Command::Move { to }: Command, from: State, json: bool) -> Result<Exit> {
     let to = State::at(Location::parse(&to).map_err(|why| Error::new(format!("--to: {why}")))?);
     let refuse = |error: MoveError| {
-        let whole =
-            Error::new(format!("{} was not moved: {}", from.name(), secrets::scrub(&error.to_string())));
+        let whole = Error::new(format!(
+            "{} was not moved: {}",
+            from.name(),
+            secrets::scrub(&error.to_string())
+        ));
         match error {
-            MoveError::WrongWay => whole.help("name the folder with --state, and the database with --to"),
+            MoveError::WrongWay => {
+                whole.help("name the folder with --state, and the database with --to")
+            }
             MoveError::InUse(_) => whole.help("stop it first").exit(Exit::Bad),
             MoveError::Occupied(_) => whole
                 .help("give an empty database; `ledger export` and `import` merge two ledgers")
                 .exit(Exit::Bad),
-            MoveError::Failed(_) => whole.help("both stores are as they were").exit(Exit::CouldNotTell),
+            MoveError::Failed(_) => whole
+                .help("both stores are as they were")
+                .exit(Exit::CouldNotTell),
         }
     };
     match (&from.location, &to.location) {
@@ -42,11 +49,18 @@ pub async fn store(Command::Move { to }: Command, from: State, json: bool) -> Re
         _ => return Err(refuse(MoveError::WrongWay)),
     }
     let (source, target) = (from.open().await?, to.open().await?);
-    let moved = source.move_to(&target, host::now(), &host::operator()).await;
+    let moved = source
+        .move_to(&target, host::now(), &host::operator())
+        .await;
     tokio::join!(source.close(), target.close());
     let moved = moved.map_err(refuse)?;
     Ok(console::show(
-        &Moved { from: from.name(), to: to.name(), rows: moved.rows, repeat: moved.is_repeat },
+        &Moved {
+            from: from.name(),
+            to: to.name(),
+            rows: moved.rows,
+            repeat: moved.is_repeat,
+        },
         json,
     ))
 }

@@ -21,7 +21,11 @@ use crate::telemetry::tokens::TokenFlags;
 #[command(mut_arg("since", |flag| flag.help("How far back from the end to read [default: 7d, or the whole of a file]")))]
 pub struct Arguments {
     /// Logs of power and utilisation in any known format, or a folder that `record` wrote; - is standard input
-    #[arg(value_name = "FILE", required_unless_present = "prometheus", conflicts_with = "prometheus")]
+    #[arg(
+        value_name = "FILE",
+        required_unless_present = "prometheus",
+        conflicts_with = "prometheus"
+    )]
     files: Vec<PathBuf>,
     /// Group by namespace, pod, workload, model, slurm_job, node, gpu or any label; may be repeated
     /// [default: namespace, or else slurm_job, workload or node]
@@ -81,8 +85,18 @@ pub async fn usage(args: Arguments, json: bool) -> Result<Exit> {
         server,
     } = args;
     output.check(json, files.iter().chain(&tokens.tokens))?;
-    let Prices { price_per_gpu_hour: per_hour, price_per_kwh: per_kwh, pue } = prices;
-    let tariff = Tariff { per_kwh, per_hour, pue, grams_per_kwh: None }.checked()?;
+    let Prices {
+        price_per_gpu_hour: per_hour,
+        price_per_kwh: per_kwh,
+        pue,
+    } = prices;
+    let tariff = Tariff {
+        per_kwh,
+        per_hour,
+        pue,
+        grams_per_kwh: None,
+    }
+    .checked()?;
     let scaler = Scaler {
         scale_down_after: Seconds(scale_down_after.0.as_secs_f64()),
         start_up: Seconds(start_up.0.as_secs_f64()),
@@ -96,13 +110,22 @@ pub async fn usage(args: Arguments, json: bool) -> Result<Exit> {
         change_at,
     };
     let absent_after = absent_after.map(|time| Seconds(time.0.as_secs_f64()));
-    let question = Question { by, tariff, scaler, absent_after };
+    let question = Question {
+        by,
+        tariff,
+        scaler,
+        absent_after,
+    };
     let zone = sources.options.zone.clone();
     let (origin, fleet) = sources.read(&question).await?;
     if !fleet.is_of_gpus() {
-        let cause =
-            format!("{origin}: this power is of {}, so it counts no GPU-hours", fleet.scope.meaning());
-        return Err(Error::new(cause).help("give each card's readings; `wattchdog audit` reads this"));
+        let cause = format!(
+            "{origin}: this power is of {}, so it counts no GPU-hours",
+            fleet.scope.meaning()
+        );
+        return Err(
+            Error::new(cause).help("give each card's readings; `wattchdog audit` reads this")
+        );
     }
     let statement = Statement::of(origin, fleet, question, zone);
     output.show(statement.report(), || statement.csv(), json)

@@ -19,19 +19,43 @@ use crate::subject;
 use crate::workload::Watches;
 
 pub async fn probe(global: &Global, probe: ProbeSettings) -> Result<Exit> {
-    let subject = subject::build(probe, WatchSettings::default(), Path::new(""), &mut Trust::default());
-    let Subject { claim, policy, mut server, .. } = subject.map_err(as_flag)?;
+    let subject = subject::build(
+        probe,
+        WatchSettings::default(),
+        Path::new(""),
+        &mut Trust::default(),
+    );
+    let Subject {
+        claim,
+        policy,
+        mut server,
+        ..
+    } = subject.map_err(as_flag)?;
     let finding = once::probe(&mut server, policy, host::now).await;
     Ok(console::show(&Probe::new(claim.url, finding), global.json))
 }
 
 pub async fn watch(global: &Global, probe: ProbeSettings, watch: WatchSettings) -> Result<Exit> {
     let mut watches = Watches::default();
-    watches.add(probe, watch, Path::new(""), &mut Trust::default()).map_err(as_flag)?;
-    service::serve(global, &find_state(global)?, Jobs { watches, ..Jobs::default() }).await
+    watches
+        .add(probe, watch, Path::new(""), &mut Trust::default())
+        .map_err(as_flag)?;
+    service::serve(
+        global,
+        &find_state(global)?,
+        Jobs {
+            watches,
+            ..Jobs::default()
+        },
+    )
+    .await
 }
 
 fn as_flag(Invalid { key, why }: Invalid) -> Error {
-    let flag = if key == "url" { "URL".to_owned() } else { format!("--{}", key.replace('_', "-")) };
+    let flag = if key == "url" {
+        "URL".to_owned()
+    } else {
+        format!("--{}", key.replace('_', "-"))
+    };
     Error::new(format!("{flag}: {why}"))
 }

@@ -37,10 +37,17 @@ pub fn read(path: &Path) -> Salvaged {
     let mut bytes = Vec::new();
     let size = File::open(path).and_then(|file| file.take(LIMIT).read_to_end(&mut bytes));
     if !size.is_ok_and(|size| (size as u64) < LIMIT) {
-        return Salvaged { store: Store::InDoubt, max_disarm: None };
+        return Salvaged {
+            store: Store::InDoubt,
+            max_disarm: None,
+        };
     }
     // A byte of another encoding spoils only its own line.
-    let lossy = |_| String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').replace('\r', "\n");
+    let lossy = |_| {
+        String::from_utf8_lossy(&bytes)
+            .trim_start_matches('\u{feff}')
+            .replace('\r', "\n")
+    };
     salvage(&encoding::decode(&bytes).unwrap_or_else(lossy))
 }
 
@@ -49,21 +56,39 @@ fn salvage(text: &str) -> Salvaged {
     let lines = Vec::from_iter(text.lines().map(str::trim).filter(is_setting));
     let first_table = lines.iter().position(|line| line.starts_with('['));
     let (top, tables) = lines.split_at(first_table.unwrap_or(lines.len()));
-    let max_disarm = top.iter().find_map(|line| duration::parse(&string_of("max_disarm", line)?).ok());
-    let store = if text.contains('\0') { Store::InDoubt } else { store(top, tables) };
-    Salvaged { store, max_disarm: max_disarm.filter(|time| !time.is_zero()) }
+    let max_disarm = top
+        .iter()
+        .find_map(|line| duration::parse(&string_of("max_disarm", line)?).ok());
+    let store = if text.contains('\0') {
+        Store::InDoubt
+    } else {
+        store(top, tables)
+    };
+    Salvaged {
+        store,
+        max_disarm: max_disarm.filter(|time| !time.is_zero()),
+    }
 }
 
 fn store(top: &[&str], tables: &[&str]) -> Store {
     let Some(place) = top.iter().position(|line| key(line) == STATE) else {
         let is_misplaced = |line: &&str| strsim::jaro(&key(line), STATE) >= ALIKE;
-        let is_in_doubt = top.iter().any(|line| may_mean_state(line)) || tables.iter().any(is_misplaced);
-        return if is_in_doubt { Store::InDoubt } else { Store::Default };
+        let is_in_doubt =
+            top.iter().any(|line| may_mean_state(line)) || tables.iter().any(is_misplaced);
+        return if is_in_doubt {
+            Store::InDoubt
+        } else {
+            Store::Default
+        };
     };
     let is_repeated = top[place + 1..].iter().any(|line| key(line) == STATE);
-    let may_be_quoted = top[..place].iter().any(|line| line.contains("'''") || line.contains(r#"""""#));
+    let may_be_quoted = top[..place]
+        .iter()
+        .any(|line| line.contains("'''") || line.contains(r#"""""#));
     match string_of(STATE, top[place]) {
-        Some(text) if !is_repeated && !may_be_quoted && !text.contains('\u{fffd}') => Store::Named(text),
+        Some(text) if !is_repeated && !may_be_quoted && !text.contains('\u{fffd}') => {
+            Store::Named(text)
+        }
         _ => Store::InDoubt,
     }
 }
@@ -71,13 +96,18 @@ fn store(top: &[&str], tables: &[&str]) -> Store {
 /// A line's first word, whatever stands around it.
 fn key(line: &str) -> String {
     let mut words = line.split(|letter: char| !letter.is_alphanumeric() && !"_-".contains(letter));
-    words.find(|word| !word.is_empty()).unwrap_or_default().to_lowercase()
+    words
+        .find(|word| !word.is_empty())
+        .unwrap_or_default()
+        .to_lowercase()
 }
 
 /// Whether a line at the top looks like `state`, or gives a path or a URL under no key that we know.
 fn may_mean_state(line: &str) -> bool {
     let key = key(line);
-    let is_other_key = TOP_KEYS.iter().any(|known| *known != STATE && strsim::jaro(&key, known) >= ALIKE);
+    let is_other_key = TOP_KEYS
+        .iter()
+        .any(|known| *known != STATE && strsim::jaro(&key, known) >= ALIKE);
     let is_other_table = line.starts_with(['{', '}', ']']) || key == "gate";
     let is_like_state = key != "gate" && strsim::jaro(&key, STATE) >= SOMEWHAT_ALIKE;
     is_like_state || line.contains('/') && !is_other_key && !is_other_table
@@ -102,9 +132,12 @@ mod tests {
         ] {
             assert_eq!(salvage(text).store, Store::Named("a".into()), "{text}");
         }
-        for text in
-            ["colour = 'red'", "token_fil = '/etc/token'", "gate.name = 3", "[[watch]]\nurl = http://a/"]
-        {
+        for text in [
+            "colour = 'red'",
+            "token_fil = '/etc/token'",
+            "gate.name = 3",
+            "[[watch]]\nurl = http://a/",
+        ] {
             assert_eq!(salvage(text).store, Store::Default, "{text}");
         }
     }

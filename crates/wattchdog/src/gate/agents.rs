@@ -52,34 +52,58 @@ pub struct Plan {
 impl Settings {
     pub fn plan(self, folder: &Path, phases: BTreeMap<Phase, Duration>) -> Result<Plan, String> {
         let account = |text: String| {
-            let parts =
-                text.split_once('/').filter(|(namespace, name)| is_namespace(namespace) && is_name(name));
+            let parts = text
+                .split_once('/')
+                .filter(|(namespace, name)| is_namespace(namespace) && is_name(name));
             parts
                 .map(|(namespace, name)| (namespace.into(), name.into()))
                 .ok_or("service_account is NAMESPACE/NAME")
         };
         let account = self.service_account.map(account).transpose()?;
         if account.is_none() && self.token_file.is_none() {
-            return Err("give a service_account or a token_file, since an agent's word can end a node".into());
+            return Err(
+                "give a service_account or a token_file, since an agent's word can end a node"
+                    .into(),
+            );
         }
         let tls = key_pair(self.tls_cert, self.tls_key, folder)?;
-        let usual = if phases.contains_key(&Phase::Identity) { WAIT } else { Duration::ZERO };
-        let wait = Some(self.wait.map_or(usual, |time| time.0)).filter(|wait| *wait <= LONGEST_WAIT);
-        let (wait, token_file) =
-            (wait.ok_or("wait is at most 24h")?, self.token_file.map(|file| folder.join(file)));
-        Ok(Plan { phases, wait, listen: self.listen, account, token_file, tls })
+        let usual = if phases.contains_key(&Phase::Identity) {
+            WAIT
+        } else {
+            Duration::ZERO
+        };
+        let wait =
+            Some(self.wait.map_or(usual, |time| time.0)).filter(|wait| *wait <= LONGEST_WAIT);
+        let (wait, token_file) = (
+            wait.ok_or("wait is at most 24h")?,
+            self.token_file.map(|file| folder.join(file)),
+        );
+        Ok(Plan {
+            phases,
+            wait,
+            listen: self.listen,
+            account,
+            token_file,
+            tls,
+        })
     }
 }
 
 impl Plan {
     pub fn warning(&self) -> Option<String> {
         let is_exposed = self.tls.is_none() && !self.listen.ip().is_loopback();
-        is_exposed.then(|| "agents' tokens cross the network in the clear; set tls_cert and tls_key".into())
+        is_exposed.then(|| {
+            "agents' tokens cross the network in the clear; set tls_cert and tls_key".into()
+        })
     }
 
     /// Only the service reads these: an operator's command shares its config, and may not.
     pub fn secrets(&self) -> Result<(Auth, Option<Tls>), String> {
-        let tls = self.tls.clone().map(|[certificate, key]| Tls::new(certificate, key)).transpose()?;
+        let tls = self
+            .tls
+            .clone()
+            .map(|[certificate, key]| Tls::new(certificate, key))
+            .transpose()?;
         Ok((Auth::new(self.token_file.as_deref())?, tls))
     }
 
@@ -93,21 +117,36 @@ impl Plan {
         vitals: Vitals,
     ) -> Result<impl Future<Output = Result<Infallible, String>> + use<>, Error> {
         let (auth, tls) = self.secrets().map_err(Error::new)?;
-        let failed = |error| Error::new(format!("cannot listen for agents on {}: {error}", self.listen));
+        let failed = |error| {
+            Error::new(format!(
+                "cannot listen for agents on {}: {error}",
+                self.listen
+            ))
+        };
         // Agents must not take the files that the store and the commands need.
         let limit = host::allow_open_files(files + CONNECTIONS).err();
-        let connections = limit.map_or(CONNECTIONS, |limit| limit.saturating_sub(files).max(limit / 2));
+        let connections = limit.map_or(CONNECTIONS, |limit| {
+            limit.saturating_sub(files).max(limit / 2)
+        });
         if connections < FEW_CONNECTIONS {
-            console::warn(&format!("there is room for only {connections} agents; raise `ulimit -n`"));
+            console::warn(&format!(
+                "there is room for only {connections} agents; raise `ulimit -n`"
+            ));
         }
         let listener = Listener::bind(self.listen, tls, connections as usize).map_err(failed)?;
         console::note(&format!("Agents: {}", listener.url().map_err(failed)?));
-        let (location, name, judge) = (state.location.clone(), policy.name.clone(), policy.judge.clone());
+        let (location, name, judge) = (
+            state.location.clone(),
+            policy.name.clone(),
+            policy.judge.clone(),
+        );
         let serve = async move |store| {
             let account = match self.account {
-                Some((namespace, name)) => {
-                    Some(ServiceAccount::new(Client::new(context).await?, &namespace, &name))
-                }
+                Some((namespace, name)) => Some(ServiceAccount::new(
+                    Client::new(context).await?,
+                    &namespace,
+                    &name,
+                )),
                 None => None,
             };
             agents::serve(listener, store, &name, auth.with(account), judge, vitals)

@@ -22,7 +22,13 @@ use crate::check;
 use crate::settings::{Invalid, Name, Time, blame, require};
 pub use plan::Plan;
 
-const STEPS: [Step; 5] = [Step::Identity, Step::Host, Step::Hardware, Step::Diagnostics, Step::Network];
+const STEPS: [Step; 5] = [
+    Step::Identity,
+    Step::Host,
+    Step::Hardware,
+    Step::Diagnostics,
+    Step::Network,
+];
 const LINGER: Duration = Duration::from_secs(10);
 const LONGEST_TIME: Duration = Duration::from_secs(30 * 86_400);
 
@@ -96,11 +102,23 @@ fn taint_key(key: &'static str, text: Option<&str>, usual: String) -> Result<Str
     let Some(text) = text.map(|text| text.strip_suffix(":NoSchedule").unwrap_or(text)) else {
         return Ok(usual);
     };
-    require(key, is_key(text), "this is no taint's key, like example.com/gpu-check")?;
+    require(
+        key,
+        is_key(text),
+        "this is no taint's key, like example.com/gpu-check",
+    )?;
     let prefix = text.split_once('/').map_or("", |own| own.0);
-    let is_taken = ["node.kubernetes.io", "node-role.kubernetes.io", "node.cloudprovider.kubernetes.io"]
-        .contains(&prefix);
-    require(key, !is_taken && text != "nvidia.com/gpu", "this taint is another controller's")?;
+    let is_taken = [
+        "node.kubernetes.io",
+        "node-role.kubernetes.io",
+        "node.cloudprovider.kubernetes.io",
+    ]
+    .contains(&prefix);
+    require(
+        key,
+        !is_taken && text != "nvidia.com/gpu",
+        "this taint is another controller's",
+    )?;
     Ok(text.to_owned())
 }
 
@@ -111,9 +129,15 @@ fn allowance(
     share: Option<&str>,
     usual: Allowance,
 ) -> Result<Allowance, Invalid> {
-    let share = share.map(str::parse::<Share>).transpose().map_err(blame(key))?;
+    let share = share
+        .map(str::parse::<Share>)
+        .transpose()
+        .map_err(blame(key))?;
     let share = share.map_or(if nodes.is_some() { 0.0 } else { usual.share }, Share::get);
-    Ok(Allowance { nodes: nodes.unwrap_or(usual.nodes), share })
+    Ok(Allowance {
+        nodes: nodes.unwrap_or(usual.nodes),
+        share,
+    })
 }
 
 impl Settings {
@@ -124,12 +148,21 @@ impl Settings {
             Step::Network | Step::Remedy => 15,
             Step::Report | Step::Terminate => 10,
         };
-        self.timeouts.get(&step).map_or(Duration::from_secs(60 * minutes), |time| time.0)
+        self.timeouts
+            .get(&step)
+            .map_or(Duration::from_secs(60 * minutes), |time| time.0)
     }
 
     fn timed(&self, step: Step, folder: &Path) -> Option<Timed> {
-        let (command, folder) = (self.commands.get(&step)?.clone(), Path::new(".").join(folder));
-        Some(Timed { command, folder, time_limit: self.time_limit(step) })
+        let (command, folder) = (
+            self.commands.get(&step)?.clone(),
+            Path::new(".").join(folder),
+        );
+        Some(Timed {
+            command,
+            folder,
+            time_limit: self.time_limit(step),
+        })
     }
 
     /// Each condition's type, the status that is a fault, and its verdict.
@@ -137,8 +170,16 @@ impl Settings {
         let alarm = |(text, verdict): (&String, &Verdict)| {
             let (kind, status) = text.split_once('=').unwrap_or((text, "True"));
             let why = "a key is a condition's type, with =False if that is its status in a fault";
-            require("conditions", is_key(kind) && ["True", "False"].contains(&status), why)?;
-            require("conditions", kind != CONDITION, "this condition is the gate's own")?;
+            require(
+                "conditions",
+                is_key(kind) && ["True", "False"].contains(&status),
+                why,
+            )?;
+            require(
+                "conditions",
+                kind != CONDITION,
+                "this condition is the gate's own",
+            )?;
             let why = "a verdict here is config, reset, reboot, lost or condemn";
             require("conditions", *verdict > Verdict::Inconclusive, why)?;
             Ok((kind.to_owned(), status.to_owned(), *verdict))
@@ -147,13 +188,18 @@ impl Settings {
     }
 
     fn check(&self) -> Result<(), Invalid> {
-        let (Platform::Kubernetes, has) = (&self.platform, |step| self.commands.contains_key(&step));
+        let (Platform::Kubernetes, has) =
+            (&self.platform, |step| self.commands.contains_key(&step));
         require(
             "commands",
             has(Step::Identity) || self.agents.is_some(),
             "[gate.commands] needs an identity command, unless there is a [gate.agents]",
         )?;
-        require("commands", self.commands.values().all(|own| !own.trim().is_empty()), "a command is empty")?;
+        require(
+            "commands",
+            self.commands.values().all(|own| !own.trim().is_empty()),
+            "a command is empty",
+        )?;
         let is_sane = |time: &Time| !time.0.is_zero() && time.0 <= LONGEST_TIME;
         require(
             "timeouts",
@@ -165,14 +211,29 @@ impl Settings {
             ("deadline", self.deadline),
             ("hold_for_replacement", self.hold_for_replacement),
         ] {
-            require(key, time.as_ref().is_none_or(is_sane), "this is more than zero, and at most 30 days")?;
+            require(
+                key,
+                time.as_ref().is_none_or(is_sane),
+                "this is more than zero, and at most 30 days",
+            )?;
         }
-        for (key, time) in [("gather", self.gather), ("linger", self.linger), ("held_after", self.held_after)]
-        {
-            require(key, time.is_none_or(|time| time.0 <= LONGEST_TIME), "this is at most 30 days")?;
+        for (key, time) in [
+            ("gather", self.gather),
+            ("linger", self.linger),
+            ("held_after", self.held_after),
+        ] {
+            require(
+                key,
+                time.is_none_or(|time| time.0 <= LONGEST_TIME),
+                "this is at most 30 days",
+            )?;
         }
         for (key, count) in [("batch_size", self.batch_size), ("parallel", self.parallel)] {
-            require(key, count.is_none_or(|count| (1..=1000).contains(&count)), "this is from 1 to 1000")?;
+            require(
+                key,
+                count.is_none_or(|count| (1..=1000).contains(&count)),
+                "this is from 1 to 1000",
+            )?;
         }
         let is_command = self.terminate_with == TerminateWith::Command;
         require(
@@ -181,7 +242,11 @@ impl Settings {
             "[gate.commands] has no terminate command",
         )?;
         let why = "this needs a terminate_with other than \"none\"";
-        require("replace", !self.replace || self.terminate_with != TerminateWith::None, why)?;
+        require(
+            "replace",
+            !self.replace || self.terminate_with != TerminateWith::None,
+            why,
+        )?;
         require(
             "aws_region",
             self.aws_region.as_deref().is_none_or(aws::is_region),
@@ -194,39 +259,74 @@ impl Settings {
         let (usual, keys) = (Policy::default(), Keys::default());
         let alarms = self.alarms()?;
         let keys = Keys {
-            alarms: alarms.iter().map(|(kind, status, _)| (kind.clone(), status.clone())).collect(),
+            alarms: alarms
+                .iter()
+                .map(|(kind, status, _)| (kind.clone(), status.clone()))
+                .collect(),
             gate: taint_key("taint", self.taint.as_deref(), keys.gate)?,
             held: taint_key("held_taint", self.held_taint.as_deref(), keys.held)?,
         };
         require(
-            if self.taint.is_some() { "taint" } else { "held_taint" },
+            if self.taint.is_some() {
+                "taint"
+            } else {
+                "held_taint"
+            },
             keys.gate != keys.held,
             "the two taints must differ",
         )?;
         let steps = || Phase::ALL.into_iter().zip(STEPS);
         let commands = Commands {
-            phases: steps().filter_map(|(phase, step)| Some((phase, self.timed(step, folder)?))).collect(),
+            phases: steps()
+                .filter_map(|(phase, step)| Some((phase, self.timed(step, folder)?)))
+                .collect(),
             remedy: self.timed(Step::Remedy, folder),
             report: self.timed(Step::Report, folder),
             terminate: self.timed(Step::Terminate, folder),
             linger: self.linger.map_or(LINGER, |time| time.0),
             ..Commands::default()
         };
-        let mut limits = BTreeMap::from_iter(steps().map(|(phase, step)| (phase, self.time_limit(step))));
-        let jobs = self.jobs.map(|jobs| jobs.plan(folder, &limits).map_err(blame("jobs"))).transpose()?;
+        let mut limits =
+            BTreeMap::from_iter(steps().map(|(phase, step)| (phase, self.time_limit(step))));
+        let jobs = self
+            .jobs
+            .map(|jobs| jobs.plan(folder, &limits).map_err(blame("jobs")))
+            .transpose()?;
         let as_jobs = Vec::from_iter(jobs.iter().flat_map(|jobs| jobs.phases.keys().copied()));
         let why = "a phase is a Job or a command, not both";
-        require("jobs", as_jobs.iter().all(|phase| !commands.phases.contains_key(phase)), why)?;
+        require(
+            "jobs",
+            as_jobs
+                .iter()
+                .all(|phase| !commands.phases.contains_key(phase)),
+            why,
+        )?;
         limits.retain(|phase, _| {
             self.agents.is_some() && phase.is_cheap() && !commands.phases.contains_key(phase)
         });
-        let mut phases = Vec::from_iter(commands.phases.keys().chain(limits.keys()).copied().chain(as_jobs));
+        let mut phases = Vec::from_iter(
+            commands
+                .phases
+                .keys()
+                .chain(limits.keys())
+                .copied()
+                .chain(as_jobs),
+        );
         phases.sort();
-        let agents =
-            self.agents.map(|agents| agents.plan(folder, limits).map_err(blame("agents"))).transpose()?;
+        let agents = self
+            .agents
+            .map(|agents| agents.plan(folder, limits).map_err(blame("agents")))
+            .transpose()?;
         let mut judge = check.judge(Profile::default());
-        judge.verdicts.extend(alarms.into_iter().map(|(kind, _, verdict)| (Alarm::rule(&kind), verdict)));
-        let floor = self.floor.map(|share| share.parse::<Share>().map_err(blame("floor"))).transpose()?;
+        judge.verdicts.extend(
+            alarms
+                .into_iter()
+                .map(|(kind, _, verdict)| (Alarm::rule(&kind), verdict)),
+        );
+        let floor = self
+            .floor
+            .map(|share| share.parse::<Share>().map_err(blame("floor")))
+            .transpose()?;
         let time = |given: Option<Time>, usual| given.map_or(usual, |time| time.0);
         let policy = Policy {
             name: self.name.map_or(usual.name, |name| name.0),
@@ -264,9 +364,9 @@ impl Settings {
             ledger: check.policy(),
         };
         let is_idle = commands.terminate.is_some() && self.terminate_with != TerminateWith::Command;
-        let mut warnings = Vec::from_iter(
-            is_idle.then(|| "the terminate command is not used unless terminate_with = \"command\"".into()),
-        );
+        let mut warnings = Vec::from_iter(is_idle.then(|| {
+            "the terminate command is not used unless terminate_with = \"command\"".into()
+        }));
         warnings.extend(agents.as_ref().and_then(agents::Plan::warning));
         let means = match self.terminate_with {
             TerminateWith::Aws => Means::Aws(Rc::new(Aws::new(self.aws_region))),

@@ -28,14 +28,20 @@ pub struct Plan {
 
 impl Plan {
     pub fn check_secrets(&self) -> Result<()> {
-        self.agents.iter().try_for_each(|agents| agents.secrets().map(drop)).map_err(Error::new)
+        self.agents
+            .iter()
+            .try_for_each(|agents| agents.secrets().map(drop))
+            .map_err(Error::new)
     }
 
     /// It makes no call.
     pub async fn cluster(&self) -> Result<Client> {
-        self.warnings.iter().for_each(|warning| console::warn(warning));
-        let client =
-            Client::new(self.context.clone()).await.map_err(|why| Error::no_cluster("the gate", &why))?;
+        self.warnings
+            .iter()
+            .for_each(|warning| console::warn(warning));
+        let client = Client::new(self.context.clone())
+            .await
+            .map_err(|why| Error::no_cluster("the gate", &why))?;
         console::note(&format!("Cluster: {}", client.server));
         Ok(client)
     }
@@ -49,25 +55,56 @@ impl Plan {
     ) -> Result<Option<impl Future<Output = std::result::Result<Infallible, String>> + use<>>> {
         self.agents
             .clone()
-            .map(|own| own.listen(self.context.clone(), state, &self.policy, files, vitals.clone()))
+            .map(|own| {
+                own.listen(
+                    self.context.clone(),
+                    state,
+                    &self.policy,
+                    files,
+                    vitals.clone(),
+                )
+            })
             .transpose()
     }
 
     pub fn start(self, client: Client, store: &SqlStore) -> (Kubernetes<Post>, Policy) {
-        let Self { policy, selector, keys, commands, jobs, agents, means, .. } = self;
+        let Self {
+            policy,
+            selector,
+            keys,
+            commands,
+            jobs,
+            agents,
+            means,
+            ..
+        } = self;
         if let (Means::Aws(aws), true) = (&means, policy.enforce) {
             // Said now, and not only when the first bad node comes.
             let aws = aws.clone();
             tokio::task::spawn_local(async move {
-                aws.has_credentials().await.inspect_err(|why| console::warn(why))
+                aws.has_credentials()
+                    .await
+                    .inspect_err(|why| console::warn(why))
             });
         }
-        let transport = agents
-            .as_ref()
-            .map(|own| (Agents::new(store.post(&policy.name, policy.enforce)), own.phases.clone()));
+        let transport = agents.as_ref().map(|own| {
+            (
+                Agents::new(store.post(&policy.name, policy.enforce)),
+                own.phases.clone(),
+            )
+        });
         let jobs = jobs.map(|jobs| jobs.on(&client));
-        let site =
-            Kubernetes { nodes: Nodes { client, selector, keys }, commands, jobs, agents: transport, means };
+        let site = Kubernetes {
+            nodes: Nodes {
+                client,
+                selector,
+                keys,
+            },
+            commands,
+            jobs,
+            agents: transport,
+            means,
+        };
         (site, policy)
     }
 }

@@ -21,17 +21,26 @@ impl RecordedFile {
     /// `None` unless a file is there, with a name that a recorder gives.
     pub fn at(path: &Path) -> Option<Self> {
         let name = path.file_name()?.to_str()?;
-        let begun = Offset::UTC.to_timestamp(DateTime::strptime(NAME_FORMAT, name).ok()?).ok()?;
+        let begun = Offset::UTC
+            .to_timestamp(DateTime::strptime(NAME_FORMAT, name).ok()?)
+            .ok()?;
         // The parser also takes spellings that a recorder never writes.
         if name_of(begun) != name {
             return None;
         }
         let about = fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
-        Some(Self { path: path.to_owned(), begun, size: about.len() })
+        Some(Self {
+            path: path.to_owned(),
+            begun,
+            size: about.len(),
+        })
     }
 
     pub fn folder(&self) -> &Path {
-        self.path.parent().filter(|folder| *folder != "").unwrap_or(Path::new("."))
+        self.path
+            .parent()
+            .filter(|folder| *folder != "")
+            .unwrap_or(Path::new("."))
     }
 }
 

@@ -32,7 +32,12 @@ impl<P: FnMut(u64)> Reader<P> {
     pub fn new(mut files: Vec<RecordedFile>, progress: P) -> Self {
         files.sort_by_key(|file| file.begun);
         files.dedup_by(|a, b| a.path == b.path);
-        Self { files: files.into_iter(), current: None, member: Cursor::default(), progress }
+        Self {
+            files: files.into_iter(),
+            current: None,
+            member: Cursor::default(),
+            progress,
+        }
     }
 
     /// `None` at the end of the last file.
@@ -40,14 +45,23 @@ impl<P: FnMut(u64)> Reader<P> {
         loop {
             if let Some(file) = &mut self.current {
                 let before = file.position;
-                if let Some(text) = file.next_member().map_err(|error| naming(&file.path, &error))? {
+                if let Some(text) = file
+                    .next_member()
+                    .map_err(|error| naming(&file.path, &error))?
+                {
                     (self.progress)(file.position - before);
                     return Ok(Some(text));
                 }
             }
-            let Some(RecordedFile { path, .. }) = self.files.next() else { return Ok(None) };
+            let Some(RecordedFile { path, .. }) = self.files.next() else {
+                return Ok(None);
+            };
             self.current = match File::open(&path) {
-                Ok(file) => Some(OpenFile { path, source: BufReader::new(file), position: 0 }),
+                Ok(file) => Some(OpenFile {
+                    path,
+                    source: BufReader::new(file),
+                    position: 0,
+                }),
                 // A recorder with --keep has deleted it since the folder was listed.
                 Err(error) if error.kind() == ErrorKind::NotFound => None,
                 Err(error) => return Err(naming(&path, &error)),
@@ -76,7 +90,10 @@ impl OpenFile {
             return Ok(None);
         }
         let mut text = Vec::new();
-        match GzDecoder::new(&mut self.source).take(MEMBER_LIMIT).read_to_end(&mut text) {
+        match GzDecoder::new(&mut self.source)
+            .take(MEMBER_LIMIT)
+            .read_to_end(&mut text)
+        {
             Ok(size) if size as u64 == MEMBER_LIMIT => Err(io::Error::other(format!(
                 "this was packed anew, in a piece of over {} MiB; rename it, and name it as a file",
                 MEMBER_LIMIT >> 20
@@ -88,9 +105,16 @@ impl OpenFile {
             // The member is being written just now, or its recorder was killed.
             Err(error) if error.kind() == ErrorKind::UnexpectedEof => Ok(None),
             // A power cut can leave zeros at a file's end, which must not cost the whole recording.
-            Err(error) if matches!(error.kind(), ErrorKind::InvalidInput | ErrorKind::InvalidData) => {
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    ErrorKind::InvalidInput | ErrorKind::InvalidData
+                ) =>
+            {
                 let (name, position) = (self.path.display(), self.position);
-                console::warn(&format!("{name} is damaged; what follows byte {position} is left out"));
+                console::warn(&format!(
+                    "{name} is damaged; what follows byte {position} is left out"
+                ));
                 Ok(None)
             }
             Err(error) => Err(error),
@@ -99,5 +123,8 @@ impl OpenFile {
 }
 
 fn naming(path: &std::path::Path, error: &io::Error) -> io::Error {
-    io::Error::other(format!("{}: {error}", path.file_name().unwrap_or_default().display()))
+    io::Error::other(format!(
+        "{}: {error}",
+        path.file_name().unwrap_or_default().display()
+    ))
 }

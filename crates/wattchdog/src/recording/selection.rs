@@ -12,8 +12,17 @@ const LINE_LIMIT: usize = 16 << 10;
 const REMEMBERED_NAMES: usize = 10_000;
 const LONGEST_NAME: usize = 200;
 /// No server echoes a secret in these labels, and a header's value may well be a namespace or a model.
-const NAMES_OF_THINGS: [&str; 9] =
-    ["namespace", "pod", "container", "hpc_job", "model", "model_name", "modelName", "Hostname", "UUID"];
+const NAMES_OF_THINGS: [&str; 9] = [
+    "namespace",
+    "pod",
+    "container",
+    "hpc_job",
+    "model",
+    "model_name",
+    "modelName",
+    "Hostname",
+    "UUID",
+];
 
 /// The lines that are kept of one page.
 #[derive(Default)]
@@ -34,7 +43,11 @@ pub struct Selection {
 
 impl Selection {
     pub fn new(target_labels: Vec<(String, String)>, further_metrics: Vec<String>) -> Self {
-        Self { target_labels, further_metrics, is_wanted: HashMap::new() }
+        Self {
+            target_labels,
+            further_metrics,
+            is_wanted: HashMap::new(),
+        }
     }
 
     pub fn select(&mut self, page: &str, time: Timestamp) -> Scrape {
@@ -68,8 +81,8 @@ impl Selection {
         if let Some(is_wanted) = self.is_wanted.get(metric) {
             return *is_wanted;
         }
-        let is_wanted =
-            samples::is_known_metric(metric) || self.further_metrics.iter().any(|name| name == metric);
+        let is_wanted = samples::is_known_metric(metric)
+            || self.further_metrics.iter().any(|name| name == metric);
         if self.is_wanted.len() < REMEMBERED_NAMES && metric.len() <= LONGEST_NAME {
             self.is_wanted.insert(metric.to_owned(), is_wanted);
         }

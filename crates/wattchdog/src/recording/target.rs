@@ -41,11 +41,26 @@ pub struct Target {
 
 impl Target {
     pub fn new(name: String, source: Source, selection: Selection) -> Self {
-        let tally = record::Target { name, ..record::Target::default() };
-        Self { source, selection, status: Status::NotPolled, has_postponed: false, tally, lost_scrapes: 0 }
+        let tally = record::Target {
+            name,
+            ..record::Target::default()
+        };
+        Self {
+            source,
+            selection,
+            status: Status::NotPolled,
+            has_postponed: false,
+            tally,
+            lost_scrapes: 0,
+        }
     }
 
-    pub async fn run(&mut self, first: Instant, every: Duration, queue: &SyncSender<Scrape>) -> Infallible {
+    pub async fn run(
+        &mut self,
+        first: Instant,
+        every: Duration,
+        queue: &SyncSender<Scrape>,
+    ) -> Infallible {
         let mut tick = first;
         let mut next_poll = first;
         loop {
@@ -57,7 +72,10 @@ impl Target {
                 tick += every;
             }
             // The end of an idle model's pause takes the place of the tick that is nearest to it.
-            next_poll = self.end_of_pause().filter(|end| now < *end && *end < tick + every).unwrap_or(tick);
+            next_poll = self
+                .end_of_pause()
+                .filter(|end| now < *end && *end < tick + every)
+                .unwrap_or(tick);
         }
     }
 
@@ -89,7 +107,10 @@ impl Target {
             Poll::Asleep => {
                 self.tally.skipped += 1;
                 if self.change_status(Status::Asleep) {
-                    console::note(&format!("{}: its model is asleep, and is left so", self.tally.name));
+                    console::note(&format!(
+                        "{}: its model is asleep, and is left so",
+                        self.tally.name
+                    ));
                 }
             }
             Poll::Postponed => self.tally.skipped += 1,
@@ -100,7 +121,9 @@ impl Target {
     fn save(&mut self, page: &str, time: Timestamp, queue: &SyncSender<Scrape>) {
         let scrape = self.selection.select(page, time);
         if scrape.samples == 0 {
-            return self.fail("its page has no GPU power, utilisation, memory or tokens that we know".into());
+            return self.fail(
+                "its page has no GPU power, utilisation, memory or tokens that we know".into(),
+            );
         }
         self.tally.scrapes += 1;
         if self.change_status(Status::Recording) {
@@ -108,7 +131,10 @@ impl Target {
         }
         if queue.try_send(scrape).is_err() {
             if self.lost_scrapes == 0 {
-                console::warn(&format!("{}: scrapes are lost, as the disk is too slow", self.tally.name));
+                console::warn(&format!(
+                    "{}: scrapes are lost, as the disk is too slow",
+                    self.tally.name
+                ));
             }
             self.lost_scrapes += 1;
         }
@@ -116,7 +142,10 @@ impl Target {
 
     fn announce(&self, scrape: &Scrape) {
         let name = &self.tally.name;
-        console::note(&format!("{name}: recording {} a scrape", count(scrape.samples, "sample")));
+        console::note(&format!(
+            "{name}: recording {} a scrape",
+            count(scrape.samples, "sample")
+        ));
         if scrape.bad_lines > 0 {
             let lines = count(scrape.bad_lines, "line");
             console::warn(&format!("{name}: left out {lines} that could not be read"));

@@ -61,10 +61,18 @@ impl Writer {
             return Err(refuse(&"this is a file").help("--out names a folder"));
         }
         fs::create_dir_all(folder).map_err(|error| refuse(&error))?;
-        let lock = File::options().append(true).create(true).open(folder.join(LOCK_FILE));
+        let lock = File::options()
+            .append(true)
+            .create(true)
+            .open(folder.join(LOCK_FILE));
         let lock = lock.map_err(|error| refuse(&error))?;
         match lock.try_lock() {
-            Ok(()) => Ok(Self { folder: folder.to_owned(), rotation, current: None, _lock: lock }),
+            Ok(()) => Ok(Self {
+                folder: folder.to_owned(),
+                rotation,
+                current: None,
+                _lock: lock,
+            }),
             Err(TryLockError::WouldBlock) => Err(refuse(&"another recorder is writing there")
                 .help("give that one all the URLs, or give each a folder of its own")),
             Err(TryLockError::Error(error)) => Err(refuse(&error)),
@@ -75,7 +83,12 @@ impl Writer {
     pub fn save_all(mut self, queue: &Receiver<Scrape>) -> Written {
         let mut written = Written::default();
         let mut is_failing = false;
-        while let Ok(Scrape { mut text, mut samples, .. }) = queue.recv() {
+        while let Ok(Scrape {
+            mut text,
+            mut samples,
+            ..
+        }) = queue.recv()
+        {
             let mut scrapes = 1;
             while text.len() < MEMBER_SIZE
                 && let Ok(next) = queue.try_recv()
@@ -89,7 +102,9 @@ impl Writer {
             match &result {
                 Ok(()) if is_failing => console::note(&format!("{folder} can be written again")),
                 Err(error) if !is_failing => {
-                    console::warn(&format!("{folder}: {error}; scrapes are lost until it can be written"));
+                    console::warn(&format!(
+                        "{folder}: {error}; scrapes are lost until it can be written"
+                    ));
                 }
                 _ => {}
             }
@@ -109,7 +124,11 @@ impl Writer {
         encoder.write_all(text.as_bytes())?;
         let member = encoder.finish()?;
 
-        if self.current.as_ref().is_some_and(|file| file.is_finished(self.rotation.every)) {
+        if self
+            .current
+            .as_ref()
+            .is_some_and(|file| file.is_finished(self.rotation.every))
+        {
             self.close_file();
         }
         let mut current = match self.current.take() {
@@ -140,7 +159,14 @@ impl Writer {
         loop {
             let path = self.folder.join(files::name_of(begun));
             match File::options().append(true).create_new(true).open(&path) {
-                Ok(file) => return Ok(OpenFile { file, path, opened: Instant::now(), size: 0 }),
+                Ok(file) => {
+                    return Ok(OpenFile {
+                        file,
+                        path,
+                        opened: Instant::now(),
+                        size: 0,
+                    });
+                }
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => {
                     begun += SignedDuration::from_millis(1);
                 }
@@ -153,7 +179,10 @@ impl Writer {
         if let Some(current) = self.current.take()
             && let Err(error) = current.file.sync_data()
         {
-            console::warn(&format!("{} may be incomplete: {error}", current.path.display()));
+            console::warn(&format!(
+                "{} may be incomplete: {error}",
+                current.path.display()
+            ));
         }
     }
 
@@ -162,7 +191,9 @@ impl Writer {
     fn delete_older_than(&self, keep: Duration) {
         let cutoff = Timestamp::now() - keep;
         for file in files::list(&self.folder).unwrap_or_default() {
-            let Ok(about) = fs::symlink_metadata(&file.path) else { continue };
+            let Ok(about) = fs::symlink_metadata(&file.path) else {
+                continue;
+            };
             let is_old = file.begun < cutoff && about.mtime() < cutoff.as_second();
             if about.is_file()
                 && is_old
@@ -177,6 +208,7 @@ impl Writer {
 impl OpenFile {
     /// Whether its time is up, or somebody has deleted it.
     fn is_finished(&self, rotate_every: Duration) -> bool {
-        self.opened.elapsed() >= rotate_every || self.file.metadata().is_ok_and(|about| about.nlink() == 0)
+        self.opened.elapsed() >= rotate_every
+            || self.file.metadata().is_ok_and(|about| about.nlink() == 0)
     }
 }

@@ -57,7 +57,13 @@ fn back_off(failures: u32, longest: Duration) -> Duration {
 
 impl Courier {
     pub fn new(store: SqlStore, world: Rc<Host>, reviewer: Rc<Reviewer>) -> Self {
-        Self { store, world, reviewer, under_way: RefCell::default(), is_stopping: Cell::new(false) }
+        Self {
+            store,
+            world,
+            reviewer,
+            under_way: RefCell::default(),
+            is_stopping: Cell::new(false),
+        }
     }
 
     /// Begins no more, and waits for those that are under way. One that is cut off would be sent again.
@@ -85,7 +91,11 @@ impl Courier {
                 continue;
             };
             // Its hold ran out while the store was away.
-            if !self.under_way.borrow_mut().insert((receiver.name.clone(), notification.id)) {
+            if !self
+                .under_way
+                .borrow_mut()
+                .insert((receiver.name.clone(), notification.id))
+            {
                 continue;
             }
             let send = spawn_local(self.clone().send(receiver.clone(), notification, source));
@@ -101,7 +111,12 @@ impl Courier {
     }
 
     async fn next(&self, receiver: &str) -> store::Result<Option<(Notification, Source)>> {
-        let under_way = self.under_way.borrow().iter().filter(|(name, _)| name == receiver).count();
+        let under_way = self
+            .under_way
+            .borrow()
+            .iter()
+            .filter(|(name, _)| name == receiver)
+            .count();
         if self.is_stopping.get() || under_way >= MOST_UNDER_WAY {
             return Ok(None);
         }
@@ -117,7 +132,12 @@ impl Courier {
     }
 
     /// Returns whether the receiver took it.
-    async fn send(self: Rc<Self>, receiver: Receiver, notification: Notification, source: Source) -> bool {
+    async fn send(
+        self: Rc<Self>,
+        receiver: Receiver,
+        notification: Notification,
+        source: Source,
+    ) -> bool {
         let Notification { id, attempts, .. } = notification;
         let result = tokio::select! {
             result = receiver.tell(&notification) => result,
@@ -126,16 +146,28 @@ impl Courier {
         if let Err(why) = &result
             && attempts.is_power_of_two()
         {
-            self.world.warn(&format!("{} did not take a notification, which is kept: {why}", receiver.name));
+            self.world.warn(&format!(
+                "{} did not take a notification, which is kept: {why}",
+                receiver.name
+            ));
         }
         let now = self.world.now();
-        let pause = result.is_err().then(|| back_off(attempts, LONGEST_RETRY_PAUSE));
+        let pause = result
+            .is_err()
+            .then(|| back_off(attempts, LONGEST_RETRY_PAUSE));
         match source {
-            Source::Memory => self.reviewer.settle(&receiver.name, id, pause.map(|pause| now.uptime + pause)),
+            Source::Memory => {
+                self.reviewer
+                    .settle(&receiver.name, id, pause.map(|pause| now.uptime + pause))
+            }
             Source::Outbox => {
                 let retry = pause.map(|pause| now.wall_after(pause));
                 // Until the store knows of a delivery, it would give the notification out again.
-                while in_time(self.store.settle_notification(id, retry)).await.is_err() && result.is_ok() {
+                while in_time(self.store.settle_notification(id, retry))
+                    .await
+                    .is_err()
+                    && result.is_ok()
+                {
                     sleep(POLL).await;
                 }
             }
@@ -158,13 +190,17 @@ impl Courier {
         loop {
             sleep(REMIND_EVERY).await;
             // The next reminder takes the place of one that hangs.
-            let Ok(result) = timeout(REMIND_EVERY, receiver.remind(&self.reviewer.firing())).await else {
+            let Ok(result) = timeout(REMIND_EVERY, receiver.remind(&self.reviewer.firing())).await
+            else {
                 continue;
             };
             if let Err(why) = &result
                 && !is_failing
             {
-                self.world.warn(&format!("{} cannot be reminded of what is firing: {why}", receiver.name));
+                self.world.warn(&format!(
+                    "{} cannot be reminded of what is firing: {why}",
+                    receiver.name
+                ));
             }
             is_failing = result.is_err();
         }

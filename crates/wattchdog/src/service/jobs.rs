@@ -52,7 +52,11 @@ impl Jobs {
         let files = 256
             + FILES_PER_SUBJECT * servers as u64
             + self.gate.as_ref().map_or(0, |_| FILES_FOR_A_GATE)
-            + self.service.pages.as_ref().map_or(0, |_| Pages::CONNECTIONS as u64);
+            + self
+                .service
+                .pages
+                .as_ref()
+                .map_or(0, |_| Pages::CONNECTIONS as u64);
         if let Err(limit) = host::allow_open_files(files) {
             console::warn(&format!(
                 "only {limit} files may be open, so probes will be blind if many servers hang; raise `ulimit -n`"

@@ -50,7 +50,9 @@ async fn enlist_gate(store: &SqlStore, world: &Host) -> Session {
     loop {
         match in_time(store.enlist(&host::this_process())).await {
             Ok(session) => return session,
-            Err(error) if !has_warned => world.warn(&format!("the gate waits for the store: {error}")),
+            Err(error) if !has_warned => {
+                world.warn(&format!("the gate waits for the store: {error}"))
+            }
             Err(_) => {}
         }
         has_warned = true;
@@ -77,7 +79,9 @@ async fn keep_gates(
                 }
             });
             let start = async {
-                let Some((client, plan)) = gate else { return std::future::pending().await };
+                let Some((client, plan)) = gate else {
+                    return std::future::pending().await;
+                };
                 (enlist_gate(store, world).await, plan.start(client, store))
             };
             tokio::select! {
@@ -97,22 +101,47 @@ pub async fn failure<T>(
     what: &str,
     listener: Option<impl Future<Output = std::result::Result<T, String>>>,
 ) -> Error {
-    let Some(listener) = listener else { return std::future::pending().await };
-    Error::new(format!("{what} cannot be served: {}", listener.await.err().unwrap_or_default()))
+    let Some(listener) = listener else {
+        return std::future::pending().await;
+    };
+    Error::new(format!(
+        "{what} cannot be served: {}",
+        listener.await.err().unwrap_or_default()
+    ))
 }
 
 pub async fn serve(global: &Global, state: &State, jobs: Jobs) -> Result<Exit> {
     let (files, stop) = (jobs.allow_files(), signals::stop()?);
-    let Jobs { file, watches: Watches { subjects, workloads }, gate, service, stamps } = jobs;
-    let hangups = file.as_ref().map(|_| signals::listen(SignalKind::hangup())).transpose()?;
-    let world = Rc::new(Host::new(if global.json { Style::Json } else { Style::Text }));
+    let Jobs {
+        file,
+        watches: Watches {
+            subjects,
+            workloads,
+        },
+        gate,
+        service,
+        stamps,
+    } = jobs;
+    let hangups = file
+        .as_ref()
+        .map(|_| signals::listen(SignalKind::hangup()))
+        .transpose()?;
+    let world = Rc::new(Host::new(if global.json {
+        Style::Json
+    } else {
+        Style::Text
+    }));
     let (gate, workloads) = (connect(gate).await?, reload::connect(workloads).await?);
     let store = state.open().await?;
     warnings::of_twins(&subjects, &store.subjects(None).await?);
     warnings::of_children(&subjects);
     console::note(&format!("Store: {}", state.name()));
     let vitals = Vitals::default();
-    let agents = gate.as_ref().map(|(_, plan)| plan.listen(state, files, &vitals)).transpose()?.flatten();
+    let agents = gate
+        .as_ref()
+        .map(|(_, plan)| plan.listen(state, files, &vitals))
+        .transpose()?
+        .flatten();
     let shown = Arc::new(RwLock::new(service.shown.clone()));
     let pages = service
         .pages
@@ -147,12 +176,17 @@ pub async fn serve(global: &Global, state: &State, jobs: Jobs) -> Result<Exit> {
     };
     let steward = Steward::new(&store, &state.location, world.clone(), &vitals);
     let jobs = async {
-        let result = tokio::try_join!(watching, keep_gates(&store, &world, &vitals, gate, gate_changes));
+        let result = tokio::try_join!(
+            watching,
+            keep_gates(&store, &world, &vitals, gate, gate_changes)
+        );
         steward.finish().await;
         result
     };
     let around = async {
-        let Some((file, hangups)) = file.zip(hangups) else { return std::future::pending().await };
+        let Some((file, hangups)) = file.zip(hangups) else {
+            return std::future::pending().await;
+        };
         tokio::select! {
             never = Box::pin(running.reload_at(hangups, &file, &store)) => match never {},
             never = Box::pin(steward.serve(services)) => match never {},

@@ -72,18 +72,34 @@ impl Settings {
         if self.file.is_some() == self.prometheus.is_some() {
             return Err("give a file or a prometheus".into());
         }
-        let files = [self.file, self.bearer_token_file, self.header_file, self.ca_file];
+        let files = [
+            self.file,
+            self.bearer_token_file,
+            self.header_file,
+            self.ca_file,
+        ];
         let [file, bearer_token_file, header_file, ca_file] =
             files.map(|own| Some(Path::new(".").join(folder).join(own?)));
-        let has_files = [&bearer_token_file, &header_file, &ca_file].iter().any(|own| own.is_some());
-        if file.is_some() && (has_files || self.sigv4_region.is_some() || !self.selector.is_empty()) {
+        let has_files = [&bearer_token_file, &header_file, &ca_file]
+            .iter()
+            .any(|own| own.is_some());
+        if file.is_some() && (has_files || self.sigv4_region.is_some() || !self.selector.is_empty())
+        {
             return Err("a selector and credentials are for a prometheus".into());
         }
-        let [every, history, window] = [(self.every, HOUR), (self.history, 24 * HOUR), (self.window, WINDOW)]
-            .map(|(own, usual)| own.map_or(usual, |own| own.0));
-        if every < Duration::from_secs(1) || window < Duration::from_millis(100) || history < 10 * window {
+        let [every, history, window] = [
+            (self.every, HOUR),
+            (self.history, 24 * HOUR),
+            (self.window, WINDOW),
+        ]
+        .map(|(own, usual)| own.map_or(usual, |own| own.0));
+        if every < Duration::from_secs(1)
+            || window < Duration::from_millis(100)
+            || history < 10 * window
+        {
             return Err(
-                "every is at least 1s, window at least 100ms, and history at least ten windows".into()
+                "every is at least 1s, window at least 100ms, and history at least ten windows"
+                    .into(),
             );
         }
         let server = Server {
@@ -95,11 +111,20 @@ impl Settings {
             sigv4_region: self.sigv4_region,
             ..Server::default()
         };
-        server::client(&server).map_err(|error| error.message().trim_start_matches('-').to_owned())?;
-        let zone =
-            self.time_zone.as_deref().map(zone).transpose().map_err(|why| format!("time_zone: {why}"))?;
+        server::client(&server)
+            .map_err(|error| error.message().trim_start_matches('-').to_owned())?;
+        let zone = self
+            .time_zone
+            .as_deref()
+            .map(zone)
+            .transpose()
+            .map_err(|why| format!("time_zone: {why}"))?;
         // A log that grows may end in half a line.
-        let options = Options { zone, skip_bad_rows: true, ..Options::default() };
+        let options = Options {
+            zone,
+            skip_bad_rows: true,
+            ..Options::default()
+        };
         let gpu_tariff = Tariff {
             per_kwh: self.price_per_kwh.map(|price| price.0),
             per_hour: self.price_per_gpu_hour.map(|price| price.0),
@@ -132,34 +157,62 @@ impl Settings {
 }
 
 impl Metering {
-    pub const KEYS: [&str; 5] =
-        ["cards", "tokens_file", "tokens_selector", "tokens_per_second", "price_per_hour"];
+    pub const KEYS: [&str; 5] = [
+        "cards",
+        "tokens_file",
+        "tokens_selector",
+        "tokens_per_second",
+        "price_per_hour",
+    ];
 
     /// Checks it, and gives the time in which a probe's heat is looked for, if it is.
     pub fn window(&self, power: Option<&Power>) -> Result<Option<Duration>, Invalid> {
-        let (has_cards, has_tokens) =
-            (!self.cards.is_empty(), self.tokens_file.is_some() || self.tokens_selector.is_some());
-        require("cards", !has_cards || power.is_some(), "this needs a [power] table")?;
-        require("tokens_file", has_cards || self.tokens_file.is_none(), "this needs cards")?;
-        let fits = has_cards && self.tokens_file.is_none() && power.is_some_and(|power| power.file.is_none());
+        let (has_cards, has_tokens) = (
+            !self.cards.is_empty(),
+            self.tokens_file.is_some() || self.tokens_selector.is_some(),
+        );
+        require(
+            "cards",
+            !has_cards || power.is_some(),
+            "this needs a [power] table",
+        )?;
+        require(
+            "tokens_file",
+            has_cards || self.tokens_file.is_none(),
+            "this needs cards",
+        )?;
+        let fits = has_cards
+            && self.tokens_file.is_none()
+            && power.is_some_and(|power| power.file.is_none());
         require(
             "tokens_selector",
             fits || self.tokens_selector.is_none(),
             "this needs cards, a prometheus in [power], and no tokens_file",
         )?;
         let why = "this needs a tokens_file or a tokens_selector";
-        require("tokens_per_second", has_tokens || self.tokens_per_second.is_none(), why)?;
         require(
             "tokens_per_second",
-            self.tokens_per_second.is_none_or(|rate| rate > 0.0 && rate < 1e15),
+            has_tokens || self.tokens_per_second.is_none(),
+            why,
+        )?;
+        require(
+            "tokens_per_second",
+            self.tokens_per_second
+                .is_none_or(|rate| rate > 0.0 && rate < 1e15),
             "this must be more than zero",
         )?;
-        require("price_per_hour", has_tokens || self.price_per_hour.is_none(), why)?;
-        let Some(power) = power.filter(|_| has_cards) else { return Ok(None) };
-        power
-            .tariff(self)
-            .checked()
-            .map_err(|fault| Invalid { key: "price_per_hour", why: fault.to_string() })?;
+        require(
+            "price_per_hour",
+            has_tokens || self.price_per_hour.is_none(),
+            why,
+        )?;
+        let Some(power) = power.filter(|_| has_cards) else {
+            return Ok(None);
+        };
+        power.tariff(self).checked().map_err(|fault| Invalid {
+            key: "price_per_hour",
+            why: fault.to_string(),
+        })?;
         Ok(Some(power.window))
     }
 }
@@ -167,13 +220,24 @@ impl Metering {
 impl Power {
     pub fn add(&mut self, name: &str, metering: Metering, folder: &Path) {
         if !metering.cards.is_empty() {
-            let tokens_file = metering.tokens_file.map(|file| Path::new(".").join(folder).join(file));
-            self.servers.insert(name.into(), Metering { tokens_file, ..metering });
+            let tokens_file = metering
+                .tokens_file
+                .map(|file| Path::new(".").join(folder).join(file));
+            self.servers.insert(
+                name.into(),
+                Metering {
+                    tokens_file,
+                    ..metering
+                },
+            );
         }
     }
 
     pub(super) fn tariff(&self, metering: &Metering) -> Tariff {
         let per_hour = metering.price_per_hour.clone().map(|price| price.0);
-        Tariff { per_hour, ..self.gpu_tariff.clone() }
+        Tariff {
+            per_hour,
+            ..self.gpu_tariff.clone()
+        }
     }
 }

@@ -37,8 +37,9 @@ pub(super) struct Running {
 pub(super) async fn connect(workloads: Vec<Workload>) -> Result<Connected> {
     let mut all = Vec::new();
     for workload in workloads {
-        let cluster =
-            Box::pin(workload.connect()).await.map_err(|why| Error::no_cluster(&workload.name, &why))?;
+        let cluster = Box::pin(workload.connect())
+            .await
+            .map_err(|why| Error::no_cluster(&workload.name, &why))?;
         all.push((workload, cluster));
     }
     Ok(all)
@@ -49,17 +50,27 @@ impl Running {
         for (name, follower) in self.followers.drain(..) {
             follower.abort();
             if workloads.iter().all(|(own, _)| own.name != name) {
-                let _ = self.roster.send(Roster { workload: Some(name), pods: Vec::new() });
+                let _ = self.roster.send(Roster {
+                    workload: Some(name),
+                    pods: Vec::new(),
+                });
             }
         }
         for (workload, cluster) in workloads {
             let name = workload.name.clone();
-            self.followers
-                .push((name, spawn_local(workload.follow(cluster, self.roster.clone(), self.world.clone()))));
+            self.followers.push((
+                name,
+                spawn_local(workload.follow(cluster, self.roster.clone(), self.world.clone())),
+            ));
         }
     }
 
-    pub async fn reload_at(&mut self, mut hangups: Signal, file: &Path, store: &SqlStore) -> Infallible {
+    pub async fn reload_at(
+        &mut self,
+        mut hangups: Signal,
+        file: &Path,
+        store: &SqlStore,
+    ) -> Infallible {
         while hangups.recv().await.is_some() {
             let entry = match self.reload(file).await {
                 Ok(()) => journal::reloaded(&file.display().to_string()),
@@ -68,7 +79,8 @@ impl Running {
             let record = entry.about(journal::SERVICE, self.world.now());
             self.world.announce(&record);
             if let Err(error) = in_time(store.note(&[record])).await {
-                self.world.warn(&format!("the reload is not in the journal: {error}"));
+                self.world
+                    .warn(&format!("the reload is not in the journal: {error}"));
             }
         }
         std::future::pending().await
@@ -78,18 +90,38 @@ impl Running {
         let jobs = Config::require(Some(file))?.jobs()?;
         // Most likely an editor has yet to write it.
         jobs.require_work()?;
-        if let Some((key, _)) = jobs.stamps.fixed.iter().find(|own| !self.stamps.fixed.contains(own)) {
-            return Err(Error::new(format!("{}: a change of {key} needs a restart", jobs.name())));
+        if let Some((key, _)) = jobs
+            .stamps
+            .fixed
+            .iter()
+            .find(|own| !self.stamps.fixed.contains(own))
+        {
+            return Err(Error::new(format!(
+                "{}: a change of {key} needs a restart",
+                jobs.name()
+            )));
         }
         jobs.allow_files();
-        let Jobs { watches: Watches { subjects, workloads }, gate, service, stamps, .. } = jobs;
+        let Jobs {
+            watches: Watches {
+                subjects,
+                workloads,
+            },
+            gate,
+            service,
+            stamps,
+            ..
+        } = jobs;
         let workloads = connect(workloads).await?;
         if stamps.gate != self.stamps.gate {
             let _ = self.gate.send(super::connect(gate).await?);
         }
         warnings::of_twins(&subjects, &[]);
         warnings::of_children(&subjects);
-        let _ = self.roster.send(Roster { workload: None, pods: subjects });
+        let _ = self.roster.send(Roster {
+            workload: None,
+            pods: subjects,
+        });
         self.follow(workloads);
         *self.shown.write().unwrap_or_else(PoisonError::into_inner) = service.shown.clone();
         self.service.send_replace(Rc::new(service));

@@ -79,11 +79,22 @@ impl Notify {
             (None, Some(file)) => files::read_text(&folder.join(file), FILE_LIMIT)?,
             _ => return Err("give a url or a url_file".into()),
         };
-        let (mut headers, key) =
-            (Headers::default(), self.bearer_token_file.map(|file| ApiKey::from_file(folder.join(file))));
+        let (mut headers, key) = (
+            Headers::default(),
+            self.bearer_token_file
+                .map(|file| ApiKey::from_file(folder.join(file))),
+        );
         key.transpose()?.inspect(|key| headers.add_key(key));
-        let name = self.name.map_or_else(|| format!("{:?}", self.kind).to_lowercase(), |name| name.0);
-        Receiver::new(name, self.kind, &url, headers, self.ca_file.map(|file| folder.join(file)).as_deref())
+        let name = self
+            .name
+            .map_or_else(|| format!("{:?}", self.kind).to_lowercase(), |name| name.0);
+        Receiver::new(
+            name,
+            self.kind,
+            &url,
+            headers,
+            self.ca_file.map(|file| folder.join(file)).as_deref(),
+        )
     }
 }
 
@@ -93,16 +104,25 @@ impl Settings {
     }
 
     /// An error says which of the tables under its key is meant.
-    pub fn plan(mut self, folder: &Path, max_disarm: Duration) -> Result<Service, (usize, Invalid)> {
+    pub fn plan(
+        mut self,
+        folder: &Path,
+        max_disarm: Duration,
+    ) -> Result<Service, (usize, Invalid)> {
         let mut receivers: Vec<Receiver> = Vec::new();
         for (place, notify) in std::mem::take(&mut self.notify).into_iter().enumerate() {
-            let receiver = notify.plan(folder).map_err(|why| (place, blame("notify")(why)))?;
+            let receiver = notify
+                .plan(folder)
+                .map_err(|why| (place, blame("notify")(why)))?;
             let is_new = receivers.iter().all(|own| own.name != receiver.name);
             require("notify", is_new, "give each [[notify]] a name of its own")
                 .map_err(|why| (place, why))?;
             receivers.push(receiver);
         }
-        Ok(Service { receivers, ..self.rest(folder, max_disarm).map_err(|why| (0, why))? })
+        Ok(Service {
+            receivers,
+            ..self.rest(folder, max_disarm).map_err(|why| (0, why))?
+        })
     }
 
     fn rest(self, folder: &Path, max_disarm: Duration) -> Result<Service, Invalid> {
@@ -112,22 +132,44 @@ impl Settings {
             .transpose()
             .map_err(blame("token_file"))?;
         let why = "a listener beyond loopback needs a token_file";
-        require("listen", token.is_some() || self.listen.is_none_or(|own| own.ip().is_loopback()), why)?;
-        let key = if self.tls_cert.is_some() { "tls_cert" } else { "tls_key" };
-        let tls = key_pair(self.tls_cert, self.tls_key, folder).map_err(blame(key))?;
-        let pages = self.listen.map(|address| Pages { address, tls });
-        pages.as_ref().map(Pages::tls).transpose().map_err(blame(key))?;
-
-        let power = self.power.map(|power| power.plan(folder).map_err(blame("power"))).transpose()?;
-        let keep = self.keep_routine.map_or(KEEP_ROUTINE, |time| time.0);
-        let why =
-            "this is at least 1h, and no less than the power's history, whose probes are routine records";
         require(
-            "keep_routine",
-            keep >= power.as_ref().map_or(DAY / 24, |own| own.history.max(DAY / 24)),
+            "listen",
+            token.is_some() || self.listen.is_none_or(|own| own.ip().is_loopback()),
             why,
         )?;
-        let (usual, Savings { test_time, price_per_hour }) = (dashboard::Settings::default(), self.savings);
+        let key = if self.tls_cert.is_some() {
+            "tls_cert"
+        } else {
+            "tls_key"
+        };
+        let tls = key_pair(self.tls_cert, self.tls_key, folder).map_err(blame(key))?;
+        let pages = self.listen.map(|address| Pages { address, tls });
+        pages
+            .as_ref()
+            .map(Pages::tls)
+            .transpose()
+            .map_err(blame(key))?;
+
+        let power = self
+            .power
+            .map(|power| power.plan(folder).map_err(blame("power")))
+            .transpose()?;
+        let keep = self.keep_routine.map_or(KEEP_ROUTINE, |time| time.0);
+        let why = "this is at least 1h, and no less than the power's history, whose probes are routine records";
+        require(
+            "keep_routine",
+            keep >= power
+                .as_ref()
+                .map_or(DAY / 24, |own| own.history.max(DAY / 24)),
+            why,
+        )?;
+        let (
+            usual,
+            Savings {
+                test_time,
+                price_per_hour,
+            },
+        ) = (dashboard::Settings::default(), self.savings);
         let test_time = test_time.map_or(usual.test_time, |time| time.0);
         let shown = dashboard::Settings {
             token,
@@ -136,7 +178,13 @@ impl Settings {
             test_time,
             price_per_hour: price_per_hour.map(|price| price.0),
         };
-        Ok(Service { pages, shown, keep_routine: Some(keep), power, receivers: Vec::new() })
+        Ok(Service {
+            pages,
+            shown,
+            keep_routine: Some(keep),
+            power,
+            receivers: Vec::new(),
+        })
     }
 }
 
@@ -150,12 +198,17 @@ impl Pages {
     pub const CONNECTIONS: usize = 512;
 
     fn tls(&self) -> Result<Option<Tls>, String> {
-        self.tls.clone().map(|[certificate, key]| Tls::new(certificate, key)).transpose()
+        self.tls
+            .clone()
+            .map(|[certificate, key]| Tls::new(certificate, key))
+            .transpose()
     }
 
     pub fn warning(&self) -> Option<&'static str> {
         let is_exposed = self.tls.is_none() && !self.address.ip().is_loopback();
-        is_exposed.then_some("the pages' token crosses the network in the clear; set tls_cert and tls_key")
+        is_exposed.then_some(
+            "the pages' token crosses the network in the clear; set tls_cert and tls_key",
+        )
     }
 
     /// What it gives ends only if it fails.
@@ -167,11 +220,17 @@ impl Pages {
     ) -> Result<impl Future<Output = Result<Infallible, String>> + use<>, Error> {
         self.warning().inspect(|warning| console::warn(warning));
         let failed = |error| Error::new(format!("cannot listen on {}: {error}", self.address));
-        let listener = Listener::bind(self.address, self.tls().map_err(Error::new)?, Self::CONNECTIONS)
-            .map_err(failed)?;
+        let listener = Listener::bind(
+            self.address,
+            self.tls().map_err(Error::new)?,
+            Self::CONNECTIONS,
+        )
+        .map_err(failed)?;
         console::note(&format!("Pages: {}", listener.url().map_err(failed)?));
         Ok(threads::apart(store.clone(), async |store| {
-            dashboard::serve(listener, store, shown, vitals).await.map_err(|error| error.to_string())
+            dashboard::serve(listener, store, shown, vitals)
+                .await
+                .map_err(|error| error.to_string())
         }))
     }
 }

@@ -41,10 +41,21 @@ fn names(service: &Service) -> Vec<&str> {
 }
 
 impl<'a> Steward<'a> {
-    pub fn new(store: &'a SqlStore, location: &'a Location, world: Rc<Host>, vitals: &Vitals) -> Self {
+    pub fn new(
+        store: &'a SqlStore,
+        location: &'a Location,
+        world: Rc<Host>,
+        vitals: &Vitals,
+    ) -> Self {
         let reviewer = Rc::new(Reviewer::new(host::name(), vitals.clone()));
         let courier = Rc::new(Courier::new(store.clone(), world.clone(), reviewer.clone()));
-        Self { store, location, world, reviewer, courier }
+        Self {
+            store,
+            location,
+            world,
+            reviewer,
+            courier,
+        }
     }
 
     /// Before a shutdown.
@@ -62,15 +73,26 @@ impl<'a> Steward<'a> {
             if last.power.is_some() && service.power.is_none() {
                 let nothing = [("", findings::Digest::default())];
                 // If this fails, what was found lapses by itself.
-                let _ = in_time(self.store.save_findings(findings::DIGEST, self.world.now().wall, &nothing))
-                    .await;
+                let _ = in_time(self.store.save_findings(
+                    findings::DIGEST,
+                    self.world.now().wall,
+                    &nothing,
+                ))
+                .await;
                 let nothing = [("", findings::UsageFigures::default())];
-                let _ =
-                    in_time(self.store.save_findings(findings::USAGE, self.world.now().wall, &nothing)).await;
+                let _ = in_time(self.store.save_findings(
+                    findings::USAGE,
+                    self.world.now().wall,
+                    &nothing,
+                ))
+                .await;
             }
-            self.reviewer.set_receivers(kept.iter().map(|name| (*name).to_owned()).collect());
+            self.reviewer
+                .set_receivers(kept.iter().map(|name| (*name).to_owned()).collect());
             let enrol = self.repeat("the receivers cannot be noted", HOUR, async || {
-                self.store.enrol(self.world.now().wall, &kept, &dropped).await?;
+                self.store
+                    .enrol(self.world.now().wall, &kept, &dropped)
+                    .await?;
                 dropped.clear();
                 Ok(())
             });
@@ -83,7 +105,12 @@ impl<'a> Steward<'a> {
                     self.review(&service),
                     self.meter(service.power.as_ref()),
                     self.account(service.power.as_ref()),
-                    join_all(service.receivers.iter().map(|receiver| self.courier.serve(receiver))),
+                    join_all(
+                        service
+                            .receivers
+                            .iter()
+                            .map(|receiver| self.courier.serve(receiver))
+                    ),
                 )
             };
             tokio::select! {
@@ -126,11 +153,20 @@ impl<'a> Steward<'a> {
             let watts = digest.waste_w.unwrap_or_default();
             let waste = digest.waste.map(|summary| Waste { summary, watts });
             let abandoned = findings::usage(self.store).await?.abandoned;
-            Ok(Survey { waste, abandoned, meter_failure: digest.failure, ..Survey::default() })
+            Ok(Survey {
+                waste,
+                abandoned,
+                meter_failure: digest.failure,
+                ..Survey::default()
+            })
         };
         // Alerts that are in memory must reach the store, even if a reload has left nobody to show them to.
         if !service.is_idle() || self.reviewer.vitals().alerts_from_memory().is_some() {
-            Box::pin(self.reviewer.keep_looking(self.store, &*self.world, findings)).await;
+            Box::pin(
+                self.reviewer
+                    .keep_looking(self.store, &*self.world, findings),
+            )
+            .await;
         }
     }
 
@@ -138,14 +174,16 @@ impl<'a> Steward<'a> {
         let Some(power) = power.cloned() else { return };
         let every = power.every;
         let work = async move |store: &SqlStore| power.meter(store).await;
-        self.in_turns("meter", "the power's reading cannot be kept", every, work).await;
+        self.in_turns("meter", "the power's reading cannot be kept", every, work)
+            .await;
     }
 
     async fn account(&self, power: Option<&Power>) {
         let Some(power) = power.cloned() else { return };
         let every = power.usage.every;
         let work = async move |store: &SqlStore| power.account(store).await;
-        self.in_turns("usage", "the GPUs' usage cannot be counted", every, work).await;
+        self.in_turns("usage", "the GPUs' usage cannot be counted", every, work)
+            .await;
     }
 
     /// One replica does the work each time, on a thread of its own.
@@ -161,7 +199,11 @@ impl<'a> Steward<'a> {
         sleep(SECOND).await;
         let take_turn = async || {
             let now = self.world.now().wall;
-            if self.store.take_turn(name, now, now - std::mem::replace(&mut gap, every)).await? {
+            if self
+                .store
+                .take_turn(name, now, now - std::mem::replace(&mut gap, every))
+                .await?
+            {
                 let work = work.clone();
                 let work = async move |store: SqlStore| {
                     let result = work(&store).await;
@@ -175,6 +217,7 @@ impl<'a> Steward<'a> {
             }
             Ok(())
         };
-        self.repeat(trouble, (every / 10).clamp(SECOND, MINUTE), take_turn).await;
+        self.repeat(trouble, (every / 10).clamp(SECOND, MINUTE), take_turn)
+            .await;
     }
 }

@@ -55,7 +55,10 @@ impl Power {
             by: Vec::new(),
             tariff: self.gpu_tariff.clone(),
             scaler: Scaler::default(),
-            absent_after: self.usage.absent_after.map(|time| Seconds(time.as_secs_f64())),
+            absent_after: self
+                .usage
+                .absent_after
+                .map(|time| Seconds(time.as_secs_f64())),
         };
         let (origin, fleet) = sources.read(&question).await?;
         if !fleet.is_of_gpus() {
@@ -73,10 +76,20 @@ impl Power {
 
         // Long enough to outlast a slow reading or a restart.
         let until = now + 3 * self.usage.every.max(Duration::from_secs(1200));
-        store.save_findings(USAGE, now, &[("", figures(&statement, now, until))]).await?;
+        store
+            .save_findings(USAGE, now, &[("", figures(&statement, now, until))])
+            .await?;
         if self.usage.sends_digest && statement.usage.duration().0 >= SHORTEST_DIGEST_SECONDS {
-            let digest = Alert::new("UsageDigest", "", Severity::Info, statement.headline().join("\n"), now);
-            store.post_in_turn("usage digest", now, now - WEEK, &digest).await?;
+            let digest = Alert::new(
+                "UsageDigest",
+                "",
+                Severity::Info,
+                statement.headline().join("\n"),
+                now,
+            );
+            store
+                .post_in_turn("usage digest", now, now - WEEK, &digest)
+                .await?;
         }
         Ok(())
     }
@@ -94,16 +107,25 @@ fn figures(statement: &Statement, now: Timestamp, until: Timestamp) -> UsageFigu
             cost: a_day.cost(&statement.tariff),
         }
     };
-    let abandoned =
-        || usage.savings.iter().filter(|saving| saving.kind == Kind::Abandoned && saving.ongoing_gpus > 0.0);
+    let abandoned = || {
+        usage
+            .savings
+            .iter()
+            .filter(|saving| saving.kind == Kind::Abandoned && saving.ongoing_gpus > 0.0)
+    };
     let alert = |saving| {
         let owner = Statement::lasting_owner(saving).unwrap_or_default();
-        Abandoned { summary: statement.in_a_line(saving), owner }
+        Abandoned {
+            summary: statement.in_a_line(saving),
+            owner,
+        }
     };
     UsageFigures {
         at: Some(now),
         until,
-        gpu_hours: State::ALL.map(|state| (state.name().into(), usage.tally[state].gpu_hours())).into(),
+        gpu_hours: State::ALL
+            .map(|state| (state.name().into(), usage.tally[state].gpu_hours()))
+            .into(),
         savings_per_day: Kind::ALL.map(of_kind).into(),
         abandoned_gpus: abandoned().fold(0.0, |sum, saving| sum + saving.ongoing_gpus),
         abandoned: abandoned().take(MOST_ALERTS).map(alert).collect(),

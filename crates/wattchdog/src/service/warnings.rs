@@ -10,10 +10,14 @@ use crate::console;
 
 /// Leases and budgets follow the name, so one server under two names could be restored twice at once.
 pub fn of_twins(ours: &[Subject<Watched>], stored: &[Standing]) {
-    let running =
-        stored.iter().filter(|other| other.may_restore && matches!(other.watcher, Watcher::Running(_)));
+    let running = stored
+        .iter()
+        .filter(|other| other.may_restore && matches!(other.watcher, Watcher::Running(_)));
     let mut names: HashMap<&str, &str> = running.map(|other| (&*other.url, &*other.name)).collect();
-    for Claim { name, url, .. } in ours.iter().map(|subject| &subject.claim).filter(|claim| claim.may_restore)
+    for Claim { name, url, .. } in ours
+        .iter()
+        .map(|subject| &subject.claim)
+        .filter(|claim| claim.may_restore)
     {
         if let Some(twin) = names.insert(url, name).filter(|twin| twin != name) {
             console::warn(&format!(
@@ -27,7 +31,9 @@ pub fn of_twins(ours: &[Subject<Watched>], stored: &[Standing]) {
 pub fn of_children(subjects: &[Subject<Watched>]) {
     let detaches = |command: &str| {
         command.replace("&&", "").replace(">&", "").contains('&')
-            || ["nohup ", "setsid "].iter().any(|word| command.contains(word))
+            || ["nohup ", "setsid "]
+                .iter()
+                .any(|word| command.contains(word))
     };
     for Subject { claim, server, .. } in subjects.iter().filter(|_| systemd::is_supervised()) {
         if matches!(&server.restorer, Some(Restorer::Command(command)) if detaches(command)) {

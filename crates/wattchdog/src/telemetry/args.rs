@@ -79,7 +79,12 @@ pub struct Server {
     #[arg(long, value_name = "TIME")]
     pub end: Option<String>,
     /// The environment variable that holds a bearer token [default: WATTCHDOG_PROMETHEUS_TOKEN, if it is set]
-    #[arg(long, value_name = "VARIABLE", requires = "prometheus", conflicts_with = "bearer_token_file")]
+    #[arg(
+        long,
+        value_name = "VARIABLE",
+        requires = "prometheus",
+        conflicts_with = "bearer_token_file"
+    )]
     pub bearer_token_env: Option<String>,
     /// A file that holds a bearer token
     #[arg(long, value_name = "FILE", requires = "prometheus")]
@@ -138,18 +143,35 @@ fn unit(text: &str) -> std::result::Result<Unit, &'static str> {
 }
 
 pub fn zone(text: &str) -> std::result::Result<TimeZone, &'static str> {
-    let fixed = || jiff::fmt::strtime::parse("%:::z", text).ok()?.offset().map(Offset::to_time_zone);
-    let compact = || jiff::fmt::strtime::parse("%z", text).ok()?.offset().map(Offset::to_time_zone);
+    let fixed = || {
+        jiff::fmt::strtime::parse("%:::z", text)
+            .ok()?
+            .offset()
+            .map(Offset::to_time_zone)
+    };
+    let compact = || {
+        jiff::fmt::strtime::parse("%z", text)
+            .ok()?
+            .offset()
+            .map(Offset::to_time_zone)
+    };
     let named = || match text {
         "local" => TimeZone::try_system().ok(),
         _ => TimeZone::get(text).ok(),
     };
-    fixed().or_else(compact).or_else(named).ok_or("this is no zone like Europe/Berlin, UTC or +02:00")
+    fixed()
+        .or_else(compact)
+        .or_else(named)
+        .ok_or("this is no zone like Europe/Berlin, UTC or +02:00")
 }
 
 pub fn positive(text: &str) -> std::result::Result<Time, String> {
     let time = text.parse::<Time>().map_err(|error| error.to_string())?;
-    if time.0.as_micros() == 0 { Err("this must be longer than 0".into()) } else { Ok(time) }
+    if time.0.as_micros() == 0 {
+        Err("this must be longer than 0".into())
+    } else {
+        Ok(time)
+    }
 }
 
 impl Reading {
@@ -170,10 +192,15 @@ impl Reading {
 impl Server {
     /// The microseconds to read, where `whole` is what would be read without any flag.
     pub fn window(&self, whole: Range<i64>, options: &Options) -> Result<Range<i64>> {
-        let time =
-            |flag, text: &Option<String>| text.as_ref().map(|text| moment(flag, text, options)).transpose();
+        let time = |flag, text: &Option<String>| {
+            text.as_ref()
+                .map(|text| moment(flag, text, options))
+                .transpose()
+        };
         let end = time("--end", &self.end)?.unwrap_or(whole.end);
-        let length = self.since.map_or(whole.end - whole.start, |since| since.0.as_micros() as i64);
+        let length = self
+            .since
+            .map_or(whole.end - whole.start, |since| since.0.as_micros() as i64);
         match time("--start", &self.start)?.unwrap_or(end - length) {
             start if start < end => Ok(start..end),
             _ => Err(Error::new(
@@ -184,7 +211,8 @@ impl Server {
 
     /// Whether files are to be cut to a window.
     pub fn cuts_files(&self) -> bool {
-        self.prometheus.is_none() && (self.since.is_some() || self.start.is_some() || self.end.is_some())
+        self.prometheus.is_none()
+            && (self.since.is_some() || self.start.is_some() || self.end.is_some())
     }
 }
 
@@ -222,17 +250,22 @@ pub fn moment_within(
         Ok(after) if !text.contains(':') => span.start + after.as_micros() as i64,
         _ if has_dates => moment(flag, text, options)?,
         _ => {
-            return Err(
-                Error::new(format!("{flag}: the log has no dates")).help("give a time into it, like 90s")
-            );
+            return Err(Error::new(format!("{flag}: the log has no dates"))
+                .help("give a time into it, like 90s"));
         }
     };
     if at > span.start && at < span.end {
         return Ok(at);
     }
     let length = Seconds::of_micros(span.end - span.start);
-    let extent = if has_dates { format!("run {}", super::times(span)) } else { format!("are {length} long") };
-    Err(Error::new(format!("{flag}: {text} is outside the readings, which {extent}")))
+    let extent = if has_dates {
+        format!("run {}", super::times(span))
+    } else {
+        format!("are {length} long")
+    };
+    Err(Error::new(format!(
+        "{flag}: {text} is outside the readings, which {extent}"
+    )))
 }
 
 /// A flag's date and time in microseconds, read as those in the files are.
@@ -241,8 +274,13 @@ pub fn moment(flag: &str, text: &str, options: &Options) -> Result<i64> {
         Error::new(format!("{flag}: {text:?} {why}"))
             .help("write it like 2026-03-02T14:00:00Z, or as Unix seconds")
     };
-    let format = Format { order: options.date_order, ..Format::default() };
-    let stamp = format.parse(text.as_bytes()).map_err(|error| refuse(&error))?;
+    let format = Format {
+        order: options.date_order,
+        ..Format::default()
+    };
+    let stamp = format
+        .parse(text.as_bytes())
+        .map_err(|error| refuse(&error))?;
     match (stamp.clock, &options.zone) {
         (Clock::Local, Some(zone)) => Ok(Localiser::new(zone).absolute(stamp.micros)),
         (Clock::Local | Clock::Absolute, _) => Ok(stamp.micros),

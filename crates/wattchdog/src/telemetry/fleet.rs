@@ -51,7 +51,9 @@ impl Sources {
             None => self.read_files().await?,
         };
         if let Some(text) = &self.change_at
-            && fleet.change_at.is_some_and(|at| at <= fleet.span.start || at >= fleet.span.end)
+            && fleet
+                .change_at
+                .is_some_and(|at| at <= fleet.span.start || at >= fleet.span.end)
         {
             return Err(Error::new(format!(
                 "--change-at: {text} is outside the readings, which run {}",
@@ -62,8 +64,13 @@ impl Sources {
     }
 
     fn builder(&self, span: &Range<i64>, pace: i64, has_dates: bool) -> Result<FleetBuilder> {
-        let moment = |text: &String| moment_within("--change-at", text, span, has_dates, &self.options);
-        Ok(FleetBuilder::new(span.clone(), pace, self.change_at.as_ref().map(moment).transpose()?))
+        let moment =
+            |text: &String| moment_within("--change-at", text, span, has_dates, &self.options);
+        Ok(FleetBuilder::new(
+            span.clone(),
+            pace,
+            self.change_at.as_ref().map(moment).transpose()?,
+        ))
     }
 
     async fn add_token_file(
@@ -72,7 +79,9 @@ impl Sources {
         span: &Range<i64>,
         has_dates: bool,
     ) -> Result<()> {
-        let Some(log) = self.tokens.read(None, None, &self.options).await? else { return Ok(()) };
+        let Some(log) = self.tokens.read(None, None, &self.options).await? else {
+            return Ok(());
+        };
         if log.has_wall_clock != has_dates {
             return Err(Error::new(
                 "only one of the power and the tokens has dates, so they cannot be lined up",
@@ -84,7 +93,9 @@ impl Sources {
                 times(span),
                 times(&log.span)
             );
-            return Err(Error::new(cause).help("--time-zone gives the zone of times that name none"));
+            return Err(
+                Error::new(cause).help("--time-zone gives the zone of times that name none")
+            );
         }
         builder.add_tokens(log);
         Ok(())
@@ -128,8 +139,12 @@ impl Sources {
             whole.clone()
         };
         let span = asked.start.max(whole.start)..asked.end.min(whole.end);
-        let nothing =
-            || Error::new(format!("{origin}: no readings are in that time; they run {}", times(&whole)));
+        let nothing = || {
+            Error::new(format!(
+                "{origin}: no readings are in that time; they run {}",
+                times(&whole)
+            ))
+        };
         if span.is_empty() {
             return Err(nothing());
         }
@@ -137,10 +152,16 @@ impl Sources {
         if trace.span().start < whole.start || trace.span().end > whole.end {
             builder.note("Left out a few readings whose dates are far from the rest.".into());
         }
-        self.add_token_file(&mut builder, &span, trace.has_wall_clock()).await?;
+        self.add_token_file(&mut builder, &span, trace.has_wall_clock())
+            .await?;
         builder.add_power(trace);
         if let Some(log) = token_metrics {
-            builder.add_token_metrics(log, &self.tokens.options(None, &self.options), false, i64::MIN);
+            builder.add_token_metrics(
+                log,
+                &self.tokens.options(None, &self.options),
+                false,
+                i64::MIN,
+            );
         }
         let mut fleet = builder.finish().ok_or_else(nothing)?;
         fleet.notes.extend(shortfall(&asked, &fleet.span));
@@ -151,34 +172,51 @@ impl Sources {
     async fn read_server(&self, session: &Session) -> Result<Fleet> {
         let of_cards = metrics::usage_selectors(&self.selectors, &session.metrics);
         session.require_power(&of_cards)?;
-        let mut selectors =
-            Vec::from_iter(of_cards.iter().map(|selector| (Subject::Cards, selector.clone())));
+        let mut selectors = Vec::from_iter(
+            of_cards
+                .iter()
+                .map(|selector| (Subject::Cards, selector.clone())),
+        );
         if self.tokens.tokens.is_empty() {
             let of_tokens = tokens::selectors(&self.tokens.tokens_selector, &session.metrics);
-            selectors.extend(of_tokens.into_iter().map(|selector| (Subject::Tokens, selector)));
+            selectors.extend(
+                of_tokens
+                    .into_iter()
+                    .map(|selector| (Subject::Tokens, selector)),
+            );
         }
         let mut builder = self.builder(&session.span, 0, true)?;
-        self.add_token_file(&mut builder, &session.span, true).await?;
+        self.add_token_file(&mut builder, &session.span, true)
+            .await?;
 
         let (sender, replies) = sync_channel::<Reply>(REPLIES_AHEAD);
         let card_options = self.options.clone();
         let token_options = self.tokens.options(None, &self.options);
         let parser = std::thread::spawn(move || -> std::result::Result<Option<Fleet>, Fault> {
             let mut intake = Intake::new(builder, &card_options, &token_options);
-            for Reply { subject, page, json } in replies {
+            for Reply {
+                subject,
+                page,
+                json,
+            } in replies
+            {
                 intake.add(subject, &json, &page)?;
             }
             intake.finish()
         });
         fetch(session, &selectors, sender).await?;
-        let parsed = parser.join().map_err(|_| Error::new("the thread that reads the replies has died"))?;
-        let fleet =
-            parsed.map_err(|fault| Error::new(secrets::scrub(&format!("{}: {fault}", session.name))))?;
+        let parsed = parser
+            .join()
+            .map_err(|_| Error::new("the thread that reads the replies has died"))?;
+        let fleet = parsed
+            .map_err(|fault| Error::new(secrets::scrub(&format!("{}: {fault}", session.name))))?;
         let mut fleet = fleet.ok_or_else(|| session.no_samples(&of_cards[0]))?;
 
         fleet.notes.extend(shortfall(&session.span, &fleet.span));
         if !self.tokens.tokens_selector.is_empty() && !fleet.has_tokens() {
-            fleet.notes.push("--tokens-selector matches no counter in this time.".into());
+            fleet
+                .notes
+                .push("--tokens-selector matches no counter in this time.".into());
         }
         for note in &mut fleet.notes {
             *note = secrets::scrub(note);
@@ -202,26 +240,40 @@ fn copy_of_stream(path: &Path) -> Result<Option<File>> {
 fn read_log(path: &Path, copy: Option<&File>, options: &Options) -> Result<Log> {
     let content = match copy {
         Some(mut copy) => {
-            let content = copy.rewind().map_err(Fault::from).and_then(|()| read::read(copy, options));
+            let content = copy
+                .rewind()
+                .map_err(Fault::from)
+                .and_then(|()| read::read(copy, options));
             content.map_err(|fault| refusal(&name_of(path), &fault))?
         }
         None => read_file(path, |source| read::read(source, options))?,
     };
     match content {
         Content::Log(log) => Ok(log),
-        Content::Totals(_) => {
-            Err(Error::new(format!("{}: this is no trace of power through time", name_of(path))))
-        }
+        Content::Totals(_) => Err(Error::new(format!(
+            "{}: this is no trace of power through time",
+            name_of(path)
+        ))),
     }
 }
 
 /// Stops early if the parser has given up.
-async fn fetch(session: &Session, selectors: &[(Subject, String)], parser: SyncSender<Reply>) -> Result<()> {
+async fn fetch(
+    session: &Session,
+    selectors: &[(Subject, String)],
+    parser: SyncSender<Reply>,
+) -> Result<()> {
     let queries = Vec::from_iter(selectors.iter().map(|(_, selector)| selector.as_str()));
     let take = |page: &Range<i64>, replies: Vec<Vec<u8>>| {
         let mut replies = selectors.iter().zip(replies);
         replies.all(|((subject, _), json)| {
-            parser.send(Reply { subject: *subject, page: page.clone(), json }).is_ok()
+            parser
+                .send(Reply {
+                    subject: *subject,
+                    page: page.clone(),
+                    json,
+                })
+                .is_ok()
         })
     };
     session.fetch_together(&queries, take).await

@@ -39,7 +39,10 @@ impl Input {
     pub fn into_trace(self) -> Result<Trace> {
         match self.power {
             Power::Trace(trace) if !trace.is_one_poll() => Ok(trace),
-            _ => Err(Error::new(format!("{}: this is no trace of power through time", self.origin))),
+            _ => Err(Error::new(format!(
+                "{}: this is no trace of power through time",
+                self.origin
+            ))),
         }
     }
 }
@@ -52,12 +55,17 @@ pub fn check_inputs<'a>(paths: impl Iterator<Item = &'a PathBuf>) -> Result<()> 
 }
 
 pub fn name_of(path: &Path) -> String {
-    if path == "-" { "standard input".into() } else { path.display().to_string() }
+    if path == "-" {
+        "standard input".into()
+    } else {
+        path.display().to_string()
+    }
 }
 
 /// `from A to B`, for errors.
 pub fn times(span: &Range<i64>) -> String {
-    let [start, end] = [span.start, span.end].map(|time| stamp::show(time, &TimeZone::UTC, "%FT%TZ"));
+    let [start, end] =
+        [span.start, span.end].map(|time| stamp::show(time, &TimeZone::UTC, "%FT%TZ"));
     format!("from {start} to {end}")
 }
 
@@ -81,13 +89,18 @@ pub fn read_file<T>(
     }
     let result = if path == "-" {
         if stdin().is_terminal() {
-            return Err(Error::new("standard input is a terminal").help("pipe a log in, or name a file"));
+            return Err(
+                Error::new("standard input is a terminal").help("pipe a log in, or name a file")
+            );
         }
         reader(&mut Progress::of_bytes(&name, None).counting(stdin()))
     } else {
         File::open(path).map_err(Fault::from).and_then(|file| {
             let about = file.metadata()?;
-            reader(&mut Progress::of_bytes(&name, about.is_file().then_some(about.len())).counting(file))
+            reader(
+                &mut Progress::of_bytes(&name, about.is_file().then_some(about.len()))
+                    .counting(file),
+            )
         })
     };
     result.map_err(|fault| refusal(&name, &fault))
@@ -135,16 +148,26 @@ pub fn from_files(paths: &[PathBuf], options: &Options) -> Result<Input> {
             continue;
         };
         for file in files {
-            recordings.entry(file.folder().to_owned()).or_default().push(file);
+            recordings
+                .entry(file.folder().to_owned())
+                .or_default()
+                .push(file);
         }
     }
     for (folder, files) in recordings {
-        let name = if paths.len() == 1 { origin.clone() } else { name_of(&folder) };
+        let name = if paths.len() == 1 {
+            origin.clone()
+        } else {
+            name_of(&folder)
+        };
         match read_recording(&name, files, |source| read::read(source, options))? {
             Content::Log(log) if log.has_power() => logs.push((name, log)),
             _ => {
                 let help = "record a GPU exporter's page too, or give `record` --nvidia-smi";
-                return Err(refusal(&name, &Fault::new("this recording has no power readings").help(help)));
+                return Err(refusal(
+                    &name,
+                    &Fault::new("this recording has no power readings").help(help),
+                ));
             }
         }
     }
@@ -159,8 +182,9 @@ pub fn from_files(paths: &[PathBuf], options: &Options) -> Result<Input> {
                 });
             }
             Content::Totals(_) => {
-                let fault =
-                    Fault::new("this holds the totals of runs, which cannot be joined to other files");
+                let fault = Fault::new(
+                    "this holds the totals of runs, which cannot be joined to other files",
+                );
                 return Err(refusal(&name_of(path), &fault.help("give it alone")));
             }
         }
@@ -175,7 +199,14 @@ pub fn assemble(origin: String, logs: Vec<(String, Log)>, options: &Options) -> 
     let trace = Trace::assemble(logs, options).map_err(|(name, fault)| refusal(&name, &fault))?;
     if trace.devices.is_empty() {
         let fault = Fault::new("there is no usable power reading");
-        return Err(refusal(&origin, &fault.help("an energy counter needs two readings; is --unit right?")));
+        return Err(refusal(
+            &origin,
+            &fault.help("an energy counter needs two readings; is --unit right?"),
+        ));
     }
-    Ok(Input { origin, formats, power: Power::Trace(trace) })
+    Ok(Input {
+        origin,
+        formats,
+        power: Power::Trace(trace),
+    })
 }

@@ -28,7 +28,11 @@ impl Progress {
             .with_style(ProgressStyle::with_template(template).expect("the templates are valid"))
             .with_message(format!("reading {}", inert(name)));
         let is_terminal = stderr().is_terminal();
-        Self { bar, is_terminal, next: if is_terminal { BAR_AFTER } else { LINE_EVERY } }
+        Self {
+            bar,
+            is_terminal,
+            next: if is_terminal { BAR_AFTER } else { LINE_EVERY },
+        }
     }
 
     pub fn of_steps(name: &str, length: u64) -> Self {
@@ -45,7 +49,10 @@ impl Progress {
             self.next = Duration::MAX;
         } else {
             let so_far = match self.bar.length() {
-                Some(length) => format!("{:.0}%", self.bar.position() as f64 * 100.0 / length.max(1) as f64),
+                Some(length) => format!(
+                    "{:.0}%",
+                    self.bar.position() as f64 * 100.0 / length.max(1) as f64
+                ),
                 None => HumanBytes(self.bar.position()).to_string(),
             };
             console::note(&format!("{}: {so_far}", self.bar.message()));
@@ -54,7 +61,10 @@ impl Progress {
     }
 
     pub fn counting<R: Read>(self, source: R) -> Counting<R> {
-        Counting { source, progress: self }
+        Counting {
+            source,
+            progress: self,
+        }
     }
 }
 
@@ -71,6 +81,8 @@ pub struct Counting<R> {
 
 impl<R: Read> Read for Counting<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.source.read(buffer).inspect(|count| self.progress.advance(*count as u64))
+        self.source
+            .read(buffer)
+            .inspect(|count| self.progress.advance(*count as u64))
     }
 }

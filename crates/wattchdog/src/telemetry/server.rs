@@ -35,12 +35,25 @@ pub struct Session {
 impl Session {
     /// `None` if no server was named.
     pub async fn open(args: &Server, options: &Options) -> Result<Option<Self>> {
-        let Some(client) = client(args)? else { return Ok(None) };
+        let Some(client) = client(args)? else {
+            return Ok(None);
+        };
         let now = Timestamp::now().as_microsecond();
-        let (span, name, prometheus) =
-            (args.window(now - DAY..now, options)?, client.address.to_string(), Prometheus(client));
-        let metrics = prometheus.metric_names(&span).await.map_err(|why| refusal(&name, why))?;
-        Ok(Some(Self { prometheus, name, span, metrics }))
+        let (span, name, prometheus) = (
+            args.window(now - DAY..now, options)?,
+            client.address.to_string(),
+            Prometheus(client),
+        );
+        let metrics = prometheus
+            .metric_names(&span)
+            .await
+            .map_err(|why| refusal(&name, why))?;
+        Ok(Some(Self {
+            prometheus,
+            name,
+            span,
+            metrics,
+        }))
     }
 
     pub fn has_power(&self, given: &[String]) -> bool {
@@ -53,14 +66,28 @@ impl Session {
             return Ok(());
         }
         let likely = metrics::likely(&self.metrics);
-        let hint = if likely.is_empty() { String::new() } else { format!("; it has {}", likely.join(", ")) };
-        Err(Error::new(format!("{} has no known power metric {}", self.name, times(&self.span)))
-            .help(format!("check the times, or name the metric with --selector{hint}")))
+        let hint = if likely.is_empty() {
+            String::new()
+        } else {
+            format!("; it has {}", likely.join(", "))
+        };
+        Err(Error::new(format!(
+            "{} has no known power metric {}",
+            self.name,
+            times(&self.span)
+        ))
+        .help(format!(
+            "check the times, or name the metric with --selector{hint}"
+        )))
     }
 
     pub fn no_samples(&self, selector: &str) -> Error {
-        Error::new(format!("{} has no power samples of {selector} {}", self.name, times(&self.span)))
-            .help("check the labels, and the times: --since, or --start and --end")
+        Error::new(format!(
+            "{} has no power samples of {selector} {}",
+            self.name,
+            times(&self.span)
+        ))
+        .help("check the labels, and the times: --since, or --start and --end")
     }
 
     pub async fn power(&self, given: &[String], options: &Options) -> Result<Input> {
@@ -83,7 +110,9 @@ impl Session {
             self.read_pages(selector, &mut pages).await?;
         }
         let mut log = pages.finish();
-        log.notes.iter_mut().for_each(|note| *note = secrets::scrub(note));
+        log.notes
+            .iter_mut()
+            .for_each(|note| *note = secrets::scrub(note));
         Ok(log)
     }
 
@@ -119,7 +148,8 @@ impl Session {
         while let Some(page) = pager.page() {
             match self.prometheus.samples(selector, &page).await {
                 Ok(json) => {
-                    let fail = |fault| Error::new(secrets::scrub(&format!("{}: {fault}", self.name)));
+                    let fail =
+                        |fault| Error::new(secrets::scrub(&format!("{}: {fault}", self.name)));
                     pager.advance(pages.add(&json, page.start + 1..=page.end).map_err(fail)?);
                     progress.advance((page.end - page.start) as u64);
                 }
@@ -145,13 +175,26 @@ pub fn shortfall(asked: &Range<i64>, read: &Range<i64>) -> Option<String> {
 
 /// It reads the files that are named, and makes no call.
 pub fn client(args: &Server) -> Result<Option<Client>> {
-    let Some(url) = &args.prometheus else { return Ok(None) };
-    let address = Address::of_prometheus(url).map_err(|why| Error::new(format!("--prometheus: {why}")))?;
-    if args.sigv4_region.as_deref().is_some_and(|region| !aws::is_region(region)) {
-        return Err(Error::new("--sigv4-region: this is no region, like us-east-1"));
+    let Some(url) = &args.prometheus else {
+        return Ok(None);
+    };
+    let address =
+        Address::of_prometheus(url).map_err(|why| Error::new(format!("--prometheus: {why}")))?;
+    if args
+        .sigv4_region
+        .as_deref()
+        .is_some_and(|region| !aws::is_region(region))
+    {
+        return Err(Error::new(
+            "--sigv4-region: this is no region, like us-east-1",
+        ));
     }
-    let (headers, signer) = (headers(args, &address)?, args.sigv4_region.clone().map(aws::Signer::new));
-    let client = Client::new(address, &mut Trust::default(), args.ca_file.as_deref()).map_err(Error::new)?;
+    let (headers, signer) = (
+        headers(args, &address)?,
+        args.sigv4_region.clone().map(aws::Signer::new),
+    );
+    let client =
+        Client::new(address, &mut Trust::default(), args.ca_file.as_deref()).map_err(Error::new)?;
     Ok(Some(client.with_headers(headers).with_signer(signer)))
 }
 
@@ -160,12 +203,20 @@ pub fn given_headers(flags: &[String]) -> Result<Headers> {
     let mut headers = Headers::default();
     for given in flags {
         let Some(path) = given.strip_prefix('@') else {
-            headers.add(given).map_err(|why| Error::new(format!("--header: {why}")))?;
+            headers
+                .add(given)
+                .map_err(|why| Error::new(format!("--header: {why}")))?;
             continue;
         };
         let text = files::read_text(Path::new(path), HEADER_FILE_LIMIT).map_err(Error::new)?;
-        for (at, line) in text.lines().enumerate().filter(|(_, line)| !line.trim().is_empty()) {
-            headers.add(line).map_err(|why| Error::new(format!("{path}, line {}: {why}", at + 1)))?;
+        for (at, line) in text
+            .lines()
+            .enumerate()
+            .filter(|(_, line)| !line.trim().is_empty())
+        {
+            headers
+                .add(line)
+                .map_err(|why| Error::new(format!("{path}, line {}: {why}", at + 1)))?;
         }
     }
     Ok(headers)
@@ -173,8 +224,9 @@ pub fn given_headers(flags: &[String]) -> Result<Headers> {
 
 fn headers(args: &Server, address: &Address) -> Result<Headers> {
     let mut headers = given_headers(&args.header)?;
-    let others =
-        headers.authorizations() + usize::from(address.has_credentials()) + args.sigv4_region.iter().len();
+    let others = headers.authorizations()
+        + usize::from(address.has_credentials())
+        + args.sigv4_region.iter().len();
     let usual = std::env::var_os(TOKEN_VARIABLE).filter(|token| !token.is_empty() && others == 0);
     let key = match (&args.bearer_token_file, &args.bearer_token_env) {
         (Some(path), _) => Some(ApiKey::from_file(path.clone())),
@@ -193,12 +245,18 @@ fn headers(args: &Server, address: &Address) -> Result<Headers> {
 
 fn refusal(name: &str, refusal: Refusal) -> Error {
     let (why, help) = match refusal {
-        Refusal::TooMuch(why) => (why, "even the shortest page is too much; narrow it with --selector"),
+        Refusal::TooMuch(why) => (
+            why,
+            "even the shortest page is too much; narrow it with --selector",
+        ),
         Refusal::Denied(why) => (
             why,
             "give --bearer-token-file, user:password@ in the URL, or --header; on AWS, --sigv4-region needs aps:QueryMetrics and aps:GetLabels",
         ),
-        Refusal::BadQuery(why) => (why, "a selector is a metric and {labels}, with no function or range"),
+        Refusal::BadQuery(why) => (
+            why,
+            "a selector is a metric and {labels}, with no function or range",
+        ),
         Refusal::NotPrometheus(why) => (why, "give the URL under which /api/v1/query is served"),
         Refusal::Unavailable(why) => (why, "it was asked four times; try again later"),
         Refusal::Unreachable(why) => (why, "check the URL; --ca-file gives a private CA"),

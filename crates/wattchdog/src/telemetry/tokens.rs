@@ -30,11 +30,18 @@ impl TokenFlags {
     /// The shell turns `--tokens FOLDER/*` into one file of tokens, and the others for the power.
     pub fn refuse_part_of_a_recording(&self, power_files: &[PathBuf]) -> Result<()> {
         for file in self.tokens.iter().filter_map(|path| RecordedFile::at(path)) {
-            let mut others = power_files.iter().filter(|path| !self.tokens.contains(path));
-            if others.any(|path| RecordedFile::at(path).is_some_and(|other| other.folder() == file.folder()))
-            {
-                return Err(Error::new("--tokens has only one file of this recording")
-                    .help(format!("give its folder: --tokens {}", file.folder().display())));
+            let mut others = power_files
+                .iter()
+                .filter(|path| !self.tokens.contains(path));
+            if others.any(|path| {
+                RecordedFile::at(path).is_some_and(|other| other.folder() == file.folder())
+            }) {
+                return Err(
+                    Error::new("--tokens has only one file of this recording").help(format!(
+                        "give its folder: --tokens {}",
+                        file.folder().display()
+                    )),
+                );
             }
         }
         Ok(())
@@ -43,7 +50,10 @@ impl TokenFlags {
     /// `power` says how files are written. What it says of columns is about the power's.
     pub fn options(&self, by: Option<String>, power: &Options) -> Options {
         Options {
-            tokens: Some(tokens::Tokens { by, columns: self.tokens_column.clone() }),
+            tokens: Some(tokens::Tokens {
+                by,
+                columns: self.tokens_column.clone(),
+            }),
             decimal: power.decimal,
             date_order: power.date_order,
             zone: power.zone.clone(),
@@ -63,7 +73,9 @@ impl TokenFlags {
         let options = self.options(by, power);
         match (&self.tokens[..], session) {
             ([_, ..], _) => from_files(&self.tokens, &options).map(Some),
-            ([], Some(session)) => from_server(session, &self.tokens_selector, &options).await.map(Some),
+            ([], Some(session)) => from_server(session, &self.tokens_selector, &options)
+                .await
+                .map(Some),
             ([], None) => Ok(None),
         }
     }
@@ -81,8 +93,10 @@ fn from_files(paths: &[PathBuf], options: &Options) -> Result<TokenLog> {
     for path in &paths[1..] {
         let log = from_file(path, options)?;
         if !(all.is_of_metrics() && log.is_of_metrics()) {
-            return Err(Error::new("--tokens can be repeated only for recordings and other saved metrics")
-                .help("join tables into one, with a column that tells their counters apart"));
+            return Err(Error::new(
+                "--tokens can be repeated only for recordings and other saved metrics",
+            )
+            .help("join tables into one, with a column that tells their counters apart"));
         }
         all.append(log);
     }
@@ -91,10 +105,16 @@ fn from_files(paths: &[PathBuf], options: &Options) -> Result<TokenLog> {
 }
 
 async fn from_server(session: &Session, given: &[String], options: &Options) -> Result<TokenLog> {
-    let log = session.read(&tokens::selectors(given, &session.metrics), options).await?;
+    let log = session
+        .read(&tokens::selectors(given, &session.metrics), options)
+        .await?;
     if log.is_empty() {
-        return Err(Error::new(format!("{} has no token counts {}", session.name, times(&session.span)))
-            .help("check the times, name the counter with --tokens-selector, or give --tokens FILE"));
+        return Err(Error::new(format!(
+            "{} has no token counts {}",
+            session.name,
+            times(&session.span)
+        ))
+        .help("check the times, name the counter with --tokens-selector, or give --tokens FILE"));
     }
     TokenLog::assemble(log, options).map_err(|fault| refusal(&session.name, &fault))
 }

@@ -45,10 +45,18 @@ impl Trap {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("https://{}", listener.local_addr().unwrap());
         let server = mock.url.replace("https://", "");
-        let trap =
-            Self { mock, url, is_set: Arc::default(), has_sprung: Arc::default(), victim: Arc::default() };
-        let (is_set, has_sprung, victim) =
-            (trap.is_set.clone(), trap.has_sprung.clone(), trap.victim.clone());
+        let trap = Self {
+            mock,
+            url,
+            is_set: Arc::default(),
+            has_sprung: Arc::default(),
+            victim: Arc::default(),
+        };
+        let (is_set, has_sprung, victim) = (
+            trap.is_set.clone(),
+            trap.has_sprung.clone(),
+            trap.victim.clone(),
+        );
         std::thread::spawn(move || {
             for client in listener.incoming().flatten() {
                 if is_set.load(SeqCst) && !has_sprung.load(SeqCst) {
@@ -56,9 +64,10 @@ impl Trap {
                     has_sprung.store(true, SeqCst);
                 }
                 let server = TcpStream::connect(&server).unwrap();
-                for (mut from, mut to) in
-                    [(client.try_clone().unwrap(), server.try_clone().unwrap()), (server, client)]
-                {
+                for (mut from, mut to) in [
+                    (client.try_clone().unwrap(), server.try_clone().unwrap()),
+                    (server, client),
+                ] {
                     std::thread::spawn(move || {
                         let _ = std::io::copy(&mut from, &mut to);
                         to.shutdown(Shutdown::Write)
@@ -72,8 +81,16 @@ impl Trap {
     /// The pause is far shorter than a lease or a permit.
     fn disarm_during_the_pause(&self, sandbox: &Sandbox, service: &Running) {
         self.victim.set(service.pid()).unwrap();
-        assert!(comes_true(|| self.has_sprung.load(SeqCst)), "{}", service.output());
-        let mut disarm = sandbox.command(&["disarm"]).stdout(Stdio::null()).spawn().unwrap();
+        assert!(
+            comes_true(|| self.has_sprung.load(SeqCst)),
+            "{}",
+            service.output()
+        );
+        let mut disarm = sandbox
+            .command(&["disarm"])
+            .stdout(Stdio::null())
+            .spawn()
+            .unwrap();
         std::thread::sleep(Duration::from_secs(3));
         service.signal("CONT");
         assert!(disarm.wait().unwrap().success());
@@ -82,11 +99,17 @@ impl Trap {
 
 fn sandbox() -> Sandbox {
     let sandbox = Sandbox::new().env("KUBECONFIG", "kubeconfig");
-    sandbox.env("AWS_ACCESS_KEY_ID", "test").env("AWS_SECRET_ACCESS_KEY", "test-secret")
+    sandbox
+        .env("AWS_ACCESS_KEY_ID", "test")
+        .env("AWS_SECRET_ACCESS_KEY", "test-secret")
 }
 
 fn use_cluster(sandbox: &Sandbox, url: &str) {
-    let trust = if url.starts_with("https") { ", certificate-authority: ca.pem" } else { "" };
+    let trust = if url.starts_with("https") {
+        ", certificate-authority: ca.pem"
+    } else {
+        ""
+    };
     let cluster = format!("clusters: [{{name: a, cluster: {{server: '{url}'{trust}}}}}]");
     sandbox.write(
         "kubeconfig",
@@ -103,17 +126,25 @@ fn list_or_watch(asked: &Asked, items: Value) -> Answer {
 }
 
 fn conflict() -> Answer {
-    Answer::Body(409, json!({"kind": "Status", "status": "Failure", "code": 409}).to_string())
+    Answer::Body(
+        409,
+        json!({"kind": "Status", "status": "Failure", "code": 409}).to_string(),
+    )
 }
 
 fn deletions(api: &Mock, path: &str) -> Vec<Value> {
-    let deletions = api.asked(path).into_iter().filter(|asked| asked.head[0].starts_with("DELETE"));
-    deletions.map(|asked| asked.body["preconditions"].clone()).collect()
+    let deletions = api
+        .asked(path)
+        .into_iter()
+        .filter(|asked| asked.head[0].starts_with("DELETE"));
+    deletions
+        .map(|asked| asked.body["preconditions"].clone())
+        .collect()
 }
 
 fn tainted_node() -> Value {
-    let taints =
-        ["health-check-NotStarted", "wattchdog/held"].map(|key| json!({"key": key, "effect": "NoSchedule"}));
+    let taints = ["health-check-NotStarted", "wattchdog/held"]
+        .map(|key| json!({"key": key, "effect": "NoSchedule"}));
     json!({
         "metadata": {"name": "gpu-1", "uid": "uid-1", "resourceVersion": "7"},
         "spec": {"providerID": format!("aws:///us-east-1a/{INSTANCE}"), "taints": taints},
@@ -124,10 +155,22 @@ fn tainted_node() -> Value {
 fn cluster_with_a_returner(sandbox: &Sandbox) -> Mock {
     let node = Arc::new(Mutex::new(tainted_node()));
     let (api, listed, deleted) = (Mock::listen(None), node.clone(), AtomicUsize::new(0));
-    api.set("/api/v1/nodes", computed(move |asked| list_or_watch(asked, json!([*listed.lock().unwrap()]))));
+    api.set(
+        "/api/v1/nodes",
+        computed(move |asked| list_or_watch(asked, json!([*listed.lock().unwrap()]))),
+    );
     api.set("/api/v1/pods", ok(json!({"items": []})));
     api.set("/api/v1/namespaces/default/events", status(500));
-    api.set(NODE, computed(move |_| if deleted.fetch_add(1, SeqCst) == 0 { conflict() } else { ok("{}") }));
+    api.set(
+        NODE,
+        computed(move |_| {
+            if deleted.fetch_add(1, SeqCst) == 0 {
+                conflict()
+            } else {
+                ok("{}")
+            }
+        }),
+    );
     let show = move |asked: &Asked| {
         let mut node = node.lock().unwrap();
         node["status"] = asked.body["status"].clone();
@@ -135,12 +178,17 @@ fn cluster_with_a_returner(sandbox: &Sandbox) -> Mock {
     };
     api.set(&format!("{NODE}/status"), computed(show));
     use_cluster(sandbox, &api.url);
-    sandbox.line(&format!("ledger condemn {} --reason bad", uuid(1))).says(0, &[]);
+    sandbox
+        .line(&format!("ledger condemn {} --reason bad", uuid(1)))
+        .says(0, &[]);
     api
 }
 
 fn run_gate(sandbox: &Sandbox, settings: &str) -> Running {
-    let identity = format!("echo gpu-1: uuid, serial; echo gpu-1: {}, 1650000000101", uuid(1));
+    let identity = format!(
+        "echo gpu-1: uuid, serial; echo gpu-1: {}, 1650000000101",
+        uuid(1)
+    );
     let pages = "listen = '127.0.0.1:0'\ntoken_file = 'token'";
     sandbox.write("token", TOKEN);
     sandbox.write(
@@ -160,7 +208,16 @@ fn a_gate_that_is_disarmed_by_its_name_terminates_nothing_until_it_is_armed() {
     let mut gate = run_gate(&sandbox, "");
     gate.wait_for("gate.refused");
     let form = ["Content-Type: application/x-www-form-urlencoded"];
-    assert_eq!(call(&gate, "/orders/disarm", &form, &format!("name=east&reason=x&token={TOKEN}")).0, 303);
+    assert_eq!(
+        call(
+            &gate,
+            "/orders/disarm",
+            &form,
+            &format!("name=east&reason=x&token={TOKEN}")
+        )
+        .0,
+        303
+    );
     let disarmed = sandbox.line("disarm east");
     assert_eq!((disarmed.code, disarmed.err.as_str()), (0, ""));
     gate.stop();
@@ -180,7 +237,10 @@ fn an_event_that_is_refused_is_warned_of_and_hinders_nothing() {
     let gate = run_gate(&sandbox, "");
     gate.said("could not add an event to gpu-1");
     gate.wait_for("gate.refused");
-    assert_eq!(sandbox.line("status --json").json()["gates"][0]["hindrances"], json!([]));
+    assert_eq!(
+        sandbox.line("status --json").json()["gates"][0]["hindrances"],
+        json!([])
+    );
     assert!(gate.events("gate.hindered").is_empty());
 }
 
@@ -189,8 +249,15 @@ fn a_node_is_deleted_only_as_it_was_read() {
     let sandbox = sandbox();
     let api = cluster_with_a_returner(&sandbox);
     let gate = run_gate(&sandbox, "terminate_with = 'delete-node'");
-    assert!(comes_true(|| deletions(&api, NODE).len() == 2), "{}", gate.output());
-    assert_eq!(deletions(&api, NODE)[1], json!({"uid": "uid-1", "resourceVersion": "7"}));
+    assert!(
+        comes_true(|| deletions(&api, NODE).len() == 2),
+        "{}",
+        gate.output()
+    );
+    assert_eq!(
+        deletions(&api, NODE)[1],
+        json!({"uid": "uid-1", "resourceVersion": "7"})
+    );
 }
 
 #[test]
@@ -209,7 +276,10 @@ fn a_node_whose_taint_goes_after_its_inspection_is_not_deleted() {
     api.set("/api/v1/nodes", computed(list));
     let gate = run_gate(&sandbox, "terminate_with = 'delete-node'");
     assert!(
-        gate.wait_for("gate.terminate_failed")["message"].as_str().unwrap().contains("taken its taint off")
+        gate.wait_for("gate.terminate_failed")["message"]
+            .as_str()
+            .unwrap()
+            .contains("taken its taint off")
     );
     assert!(deletions(&api, NODE).is_empty());
 }
@@ -221,20 +291,41 @@ fn a_termination_that_a_pause_catches_in_the_http_client_does_not_leave() {
     let aws = Trap::new(&sandbox);
     let is_set = aws.is_set.clone();
     let answer = move |asked: &Asked| {
-        let action = asked.raw_body.trim_start_matches("Action=").split('&').next().unwrap();
+        let action = asked
+            .raw_body
+            .trim_start_matches("Action=")
+            .split('&')
+            .next()
+            .unwrap();
         is_set.fetch_or(action == "DescribeInstances", SeqCst);
-        let item =
-            format!("<instanceId>{INSTANCE}</instanceId><instanceState><name>running</name></instanceState>");
-        ok(format!("<{action}Response><item>{item}</item></{action}Response>"))
+        let item = format!(
+            "<instanceId>{INSTANCE}</instanceId><instanceState><name>running</name></instanceState>"
+        );
+        ok(format!(
+            "<{action}Response><item>{item}</item></{action}Response>"
+        ))
     };
     aws.mock.set("/", computed(answer));
-    let sandbox = sandbox.env("AWS_ENDPOINT_URL", &aws.url).env("SSL_CERT_FILE", "ca.pem");
+    let sandbox = sandbox
+        .env("AWS_ENDPOINT_URL", &aws.url)
+        .env("SSL_CERT_FILE", "ca.pem");
     let gate = run_gate(&sandbox, "terminate_with = 'aws'");
     aws.disarm_during_the_pause(&sandbox, &gate);
 
-    let has_left = || aws.mock.asked("/").iter().any(|asked| asked.raw_body.contains("=TerminateInstances"));
-    assert!(comes_true(|| has_left() || !gate.events("gate.refused").is_empty()));
-    assert!(!has_left() && gate.output().contains("this process was paused"), "{}", gate.output());
+    let has_left = || {
+        aws.mock
+            .asked("/")
+            .iter()
+            .any(|asked| asked.raw_body.contains("=TerminateInstances"))
+    };
+    assert!(comes_true(
+        || has_left() || !gate.events("gate.refused").is_empty()
+    ));
+    assert!(
+        !has_left() && gate.output().contains("this process was paused"),
+        "{}",
+        gate.output()
+    );
     sandbox.line("arm");
     assert!(comes_true(has_left), "{}", gate.output());
 }
@@ -247,16 +338,23 @@ fn watch_a_zombie_pod(
 ) -> Running {
     let list = move |asked: &Asked| {
         let owners = json!([{"kind": "ReplicaSet", "controller": true}]);
-        let metadata =
-            json!({"name": "llm-0", "uid": "uid-0", "resourceVersion": "7", "ownerReferences": owners});
-        let mut listed = json!({"metadata": metadata, "status": {"phase": "Running", "podIP": "127.0.0.1"}});
+        let metadata = json!({"name": "llm-0", "uid": "uid-0", "resourceVersion": "7", "ownerReferences": owners});
+        let mut listed =
+            json!({"metadata": metadata, "status": {"phase": "Running", "podIP": "127.0.0.1"}});
         pod(asked, &mut listed);
         list_or_watch(asked, json!([listed]))
     };
     api.set(PODS, computed(list));
     let server = Mock::vllm();
-    let flags =
-        ["--selector", "app=llm", "--namespace", "default", "--delete-pods", "--restores-per-hour", "1"];
+    let flags = [
+        "--selector",
+        "app=llm",
+        "--namespace",
+        "default",
+        "--delete-pods",
+        "--restores-per-hour",
+        "1",
+    ];
     let watcher = sandbox.watch(&server.url.replace("127.0.0.1", "{ip}"), &flags);
     watcher.wait_for("probe.healthy");
     server.set(CHAT, status(500));
@@ -276,16 +374,31 @@ fn a_pods_deletion_that_a_pause_catches_in_the_http_client_does_not_leave() {
     let watcher = watch_a_zombie_pod(&sandbox, &api.mock, spring);
     api.disarm_during_the_pause(&sandbox, &watcher);
     let finished = watcher.wait_for("restore.finished");
-    assert!(finished["result"] == "not_started" && deletions(&api.mock, POD).is_empty(), "{finished}");
+    assert!(
+        finished["result"] == "not_started" && deletions(&api.mock, POD).is_empty(),
+        "{finished}"
+    );
 }
 
 #[test]
 fn a_pod_that_changed_on_the_way_is_deleted_unless_it_has_restarted() {
-    for (restarts, versions, result) in [(0, json!(["7", "8"]), "succeeded"), (1, json!(["7"]), "failed")] {
+    for (restarts, versions, result) in [
+        (0, json!(["7", "8"]), "succeeded"),
+        (1, json!(["7"]), "failed"),
+    ] {
         let (sandbox, api) = (sandbox(), Mock::listen(None));
         use_cluster(&sandbox, &api.url);
         let is_current = |asked: &Asked| asked.body["preconditions"]["resourceVersion"] == "8";
-        api.set(POD, computed(move |asked| if is_current(asked) { ok("{}") } else { conflict() }));
+        api.set(
+            POD,
+            computed(move |asked| {
+                if is_current(asked) {
+                    ok("{}")
+                } else {
+                    conflict()
+                }
+            }),
+        );
         let watcher = watch_a_zombie_pod(&sandbox, &api, move |asked, pod| {
             if asked.query.contains("metadata.name") {
                 pod["metadata"]["resourceVersion"] = json!("8");
@@ -293,7 +406,11 @@ fn a_pod_that_changed_on_the_way_is_deleted_unless_it_has_restarted() {
             }
         });
         assert_eq!(watcher.wait_for("restore.finished")["result"], result);
-        let sent = Vec::from_iter(deletions(&api, POD).iter().map(|sent| sent["resourceVersion"].clone()));
+        let sent = Vec::from_iter(
+            deletions(&api, POD)
+                .iter()
+                .map(|sent| sent["resourceVersion"].clone()),
+        );
         assert_eq!(json!(sent), versions);
     }
 }

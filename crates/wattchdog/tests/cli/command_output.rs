@@ -9,7 +9,10 @@ const MEGABYTE: u64 = 1 << 20;
 
 fn restore_once(sandbox: &Sandbox, command: &str) -> Running {
     let mock = Mock::vllm();
-    let watcher = sandbox.watch(&mock.url, &["--restore", command, "--restores-per-hour", "1"]);
+    let watcher = sandbox.watch(
+        &mock.url,
+        &["--restore", command, "--restores-per-hour", "1"],
+    );
     watcher.wait_for("probe.healthy");
     mock.set(CHAT, status(500));
     watcher
@@ -26,8 +29,11 @@ const FLOOD: &str = "exec 3>&1; head -c 20000000 /dev/zero; stat -L -c %s /dev/f
 #[test]
 fn neither_a_restore_nor_the_server_that_it_leaves_can_fill_the_disk() {
     let sandbox = Sandbox::new();
-    let server =
-        format!("{}; yes | head -n 10000000 && echo last-words && touch done; {}", until("go"), until("end"));
+    let server = format!(
+        "{}; yes | head -n 10000000 && echo last-words && touch done; {}",
+        until("go"),
+        until("end")
+    );
     let mut watcher = restore_once(&sandbox, &format!("{FLOOD}; echo started; ({server}) &"));
     let finished = watcher.wait_for("restore.finished");
     assert!(finished["output"].as_str().unwrap().ends_with("started\n"));
@@ -54,7 +60,10 @@ fn a_restore_and_a_check_command_run_without_a_temporary_folder() {
     let server = format!("{}; head -c 1000000 /dev/zero && touch done", until("go"));
     let watcher = restore_once(&sandbox, &format!("echo started; ({server}) &"));
     let finished = watcher.wait_for("restore.finished");
-    assert!(finished["result"] == "succeeded" && finished["output"] == "started\n", "{finished}");
+    assert!(
+        finished["result"] == "succeeded" && finished["output"] == "started\n",
+        "{finished}"
+    );
     sandbox.write("go", "");
     assert!(comes_true(|| sandbox.path("done").exists()));
     drop(watcher);
@@ -63,8 +72,14 @@ fn a_restore_and_a_check_command_run_without_a_temporary_folder() {
         "[ -e size ] && exit; {FLOOD}; ({}; echo late && touch lived) & echo; echo why; exit 3",
         until("on")
     );
-    let watcher = sandbox.watch(&Mock::vllm().url, &["--check-command", &command, "--check-timeout", "60s"]);
-    assert_eq!(watcher.wait_for("check.dirty")["detail"], "the check command exited with status 3: why");
+    let watcher = sandbox.watch(
+        &Mock::vllm().url,
+        &["--check-command", &command, "--check-timeout", "60s"],
+    );
+    assert_eq!(
+        watcher.wait_for("check.dirty")["detail"],
+        "the check command exited with status 3: why"
+    );
     assert_eq!(sandbox.read("size"), "0\n");
     sandbox.write("on", "");
     assert!(comes_true(|| sandbox.path("lived").exists()));
@@ -73,8 +88,13 @@ fn a_restore_and_a_check_command_run_without_a_temporary_folder() {
 #[test]
 fn a_command_can_still_print_after_its_watcher_was_killed() {
     let sandbox = Sandbox::new();
-    let watcher =
-        restore_once(&sandbox, &format!("touch begun; {}; {FLOOD} && echo && touch done", until("go")));
+    let watcher = restore_once(
+        &sandbox,
+        &format!(
+            "touch begun; {}; {FLOOD} && echo && touch done",
+            until("go")
+        ),
+    );
     assert!(comes_true(|| sandbox.path("begun").exists()));
     drop(watcher);
     sandbox.write("go", "");
@@ -92,13 +112,22 @@ fn output_that_was_lost_fails_the_command_and_a_reader_that_has_gone_does_not() 
     // With nothing watched, `status` would fail anyway.
     let _watcher = sandbox.watch(&Mock::vllm().url, &[]);
     assert!(comes_true(|| sandbox.line("status").code == 0));
-    let lines =
-        ["status --json", "status", "ledger export", "ledger export --csv", "completions bash", "--help"];
+    let lines = [
+        "status --json",
+        "status",
+        "ledger export",
+        "ledger export --csv",
+        "completions bash",
+        "--help",
+    ];
     for line in lines.into_iter().chain(["disarm --json"]) {
         let command = || sandbox.command(&Vec::from_iter(line.split(' ')));
         let ran = command().stdout(full_disk()).output().unwrap();
         let said = String::from_utf8(ran.stderr).unwrap();
-        assert!(ran.status.code() == Some(2) && said.contains("No space left"), "{line}: {said}");
+        assert!(
+            ran.status.code() == Some(2) && said.contains("No space left"),
+            "{line}: {said}"
+        );
         assert!(
             !said.contains("NOT") && said.contains("is in force") == line.starts_with("disarm"),
             "{said}"
@@ -106,16 +135,29 @@ fn output_that_was_lost_fails_the_command_and_a_reader_that_has_gone_does_not() 
 
         let (reader, writer) = std::io::pipe().unwrap();
         drop(reader);
-        assert!(command().stdout(writer).output().unwrap().status.success(), "{line}");
+        assert!(
+            command().stdout(writer).output().unwrap().status.success(),
+            "{line}"
+        );
     }
-    assert_eq!(sandbox.line("status --json").json()["stand_downs"].as_array().unwrap().len(), 2);
+    assert_eq!(
+        sandbox.line("status --json").json()["stand_downs"]
+            .as_array()
+            .unwrap()
+            .len(),
+        2
+    );
 }
 
 #[test]
 fn a_watcher_whose_events_were_lost_goes_on_and_fails_at_its_end() {
     let (sandbox, mock) = (Sandbox::new(), Mock::vllm());
     let mut command = sandbox.command(&["watch", &mock.url, "--probe-every", "50ms", "--json"]);
-    let mut watcher = command.stdout(full_disk()).stderr(full_disk()).spawn().unwrap();
+    let mut watcher = command
+        .stdout(full_disk())
+        .stderr(full_disk())
+        .spawn()
+        .unwrap();
     let has_probed = comes_true(|| mock.asked(CHAT).len() >= 3);
     signal("TERM", &watcher.id().to_string());
     assert!(watcher.wait().unwrap().code() == Some(2) && has_probed);

@@ -8,20 +8,27 @@ fn run_watches_every_subject_and_one_that_hangs_holds_up_no_other() {
     let (sandbox, hung, well) = (Sandbox::new(), Mock::vllm(), Mock::vllm());
     hung.set(CHAT, Answer::Hang);
     let table = |name, url| {
-        format!("[[watch]]\nname = '{name}'\nurl = '{url}'\nprobe_every = '50ms'\nprobe_timeout = '1h'\n")
+        format!(
+            "[[watch]]\nname = '{name}'\nurl = '{url}'\nprobe_every = '50ms'\nprobe_timeout = '1h'\n"
+        )
     };
-    sandbox.write("c.toml", table("hung", &hung.url) + &table("well", &well.url));
+    sandbox.write(
+        "c.toml",
+        table("hung", &hung.url) + &table("well", &well.url),
+    );
     let mut service = sandbox.start(&["run", "--config", "c.toml"]);
     assert_eq!(service.nth(5, "probe.healthy")["subject"], "well");
     assert_eq!((hung.asked(CHAT).len(), service.stop()), (1, Some(0)));
-    assert_eq!(sandbox.run(&["status", "--json"]).json()["subjects"][0]["watcher_state"], "stopped");
+    assert_eq!(
+        sandbox.run(&["status", "--json"]).json()["subjects"][0]["watcher_state"],
+        "stopped"
+    );
 }
 
 #[test]
 fn a_config_reads_the_same_however_it_was_saved() {
     let sandbox = Sandbox::new();
-    let clean =
-        "# für GPUs\n\n[[watch]]\nname = \"ü\"\nurl = \"http://127.0.0.1:1\"\napi_key_file = \"key\"\n";
+    let clean = "# für GPUs\n\n[[watch]]\nname = \"ü\"\nurl = \"http://127.0.0.1:1\"\napi_key_file = \"key\"\n";
     sandbox.write("etc/key", "\u{feff}sk-one\r\n");
     let windows = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
     for bytes in [
@@ -30,7 +37,10 @@ fn a_config_reads_the_same_however_it_was_saved() {
         windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
     ] {
         sandbox.write("etc/c.toml", bytes);
-        assert_eq!(sandbox.run(&["validate", "etc/c.toml", "--json"]).json()["subjects"], json!(["ü"]));
+        assert_eq!(
+            sandbox.run(&["validate", "etc/c.toml", "--json"]).json()["subjects"],
+            json!(["ü"])
+        );
     }
 }
 
@@ -46,7 +56,11 @@ fn a_mistake_is_named_with_its_file_line_and_cause() {
         ("tick = 60", 3, "a duration in quotes"),
         ("\ntick = '1,5s'", 4, "comma"),
         ("tick = '0s'", 3, "at least 10ms"),
-        ("tick = '5m'\nprobe_every = '1m'", 4, "shorter than the tick"),
+        (
+            "tick = '5m'\nprobe_every = '1m'",
+            4,
+            "shorter than the tick",
+        ),
         ("failures = 0", 3, "at least 1"),
         ("failures = -1", 3, "-1"),
         ("restore = ' '", 3, "empty"),
@@ -64,7 +78,9 @@ fn a_mistake_is_named_with_its_file_line_and_cause() {
         sandbox.write("c.toml", format!("{table}{rest}"));
         let ran = sandbox.run(&["validate", "c.toml"]);
         assert!(
-            ran.code == 2 && ran.err.contains(&format!("c.toml, line {line}:")) && ran.err.contains(cause),
+            ran.code == 2
+                && ran.err.contains(&format!("c.toml, line {line}:"))
+                && ran.err.contains(cause),
             "{rest}: {}",
             ran.err
         );
@@ -91,14 +107,30 @@ fn what_a_word_processor_or_chance_does_to_a_config_is_refused_at_its_line() {
     ] {
         validate(harmless.as_bytes()).says(0, &[]);
     }
-    for (from, to) in [("\"2h\"", "“2h”"), ("keep_routine ", "keep_routine\u{a0}"), ("keep_", "Keep_")] {
+    for (from, to) in [
+        ("\"2h\"", "“2h”"),
+        ("keep_routine ", "keep_routine\u{a0}"),
+        ("keep_", "Keep_"),
+    ] {
         validate(clean.replace(from, to).as_bytes()).says(2, &["a.toml, line 1"]);
     }
     let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..200 {
         let (mut bytes, at) = (clean.as_bytes().to_vec(), random.usize(..clean.len()));
-        let piece =
-            random.choice(["", "0", "-", ",", "\"", "\n", "[", "e999", "99999999999999999999", "é"]).unwrap();
+        let piece = random
+            .choice([
+                "",
+                "0",
+                "-",
+                ",",
+                "\"",
+                "\n",
+                "[",
+                "e999",
+                "99999999999999999999",
+                "é",
+            ])
+            .unwrap();
         bytes.splice(at..at + random.usize(..2), piece.bytes());
         let ran = validate(&bytes);
         assert!(
@@ -114,8 +146,11 @@ fn what_a_word_processor_or_chance_does_to_a_config_is_refused_at_its_line() {
 fn a_config_that_is_endless_missing_or_empty_runs_nothing() {
     let sandbox = Sandbox::new();
     sandbox.write("empty.toml", "");
-    for (file, cause) in [("/dev/zero", "limit"), ("missing.toml", "missing.toml"), ("empty.toml", "no job")]
-    {
+    for (file, cause) in [
+        ("/dev/zero", "limit"),
+        ("missing.toml", "missing.toml"),
+        ("empty.toml", "no job"),
+    ] {
         let ran = sandbox.run(&["run", "--config", file]);
         assert!(ran.code == 2 && ran.err.contains(cause), "{}", ran.err);
     }
@@ -125,14 +160,24 @@ fn a_config_that_is_endless_missing_or_empty_runs_nothing() {
 fn the_example_is_valid_and_the_docs_name_every_setting() {
     let root = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
     let sandbox = Sandbox::new();
-    assert_eq!(sandbox.run(&["validate", &format!("{root}/examples/config.toml")]).code, 0);
+    assert_eq!(
+        sandbox
+            .run(&["validate", &format!("{root}/examples/config.toml")])
+            .code,
+        0
+    );
 
     let docs = std::fs::read_to_string(format!("{root}/docs/configuration.md")).unwrap();
     let help = sandbox.run(&["watch", "--help"]).out;
-    let flags: Vec<&str> =
-        help.lines().filter_map(|line| line.strip_prefix("      --")?.split(' ').next()).collect();
+    let flags: Vec<&str> = help
+        .lines()
+        .filter_map(|line| line.strip_prefix("      --")?.split(' ').next())
+        .collect();
     assert!(flags.len() > 25);
-    for flag in flags.iter().filter(|flag| !["config", "json"].contains(flag)) {
+    for flag in flags
+        .iter()
+        .filter(|flag| !["config", "json"].contains(flag))
+    {
         assert!(
             docs.contains(&format!("`{}`", flag.replace('-', "_"))),
             "{flag} is not in docs/configuration.md"

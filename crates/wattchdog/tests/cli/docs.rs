@@ -22,24 +22,40 @@ const NEED_MORE: [&str; 10] = [
 
 fn furnished() -> Sandbox {
     let sandbox = Sandbox::new();
-    let path = format!("{}:{}", sandbox.path("bin").display(), std::env::var("PATH").unwrap());
+    let path = format!(
+        "{}:{}",
+        sandbox.path("bin").display(),
+        std::env::var("PATH").unwrap()
+    );
     sandbox.script("bin/systemctl", "");
     let link = |target: &str, name| std::os::unix::fs::symlink(target, sandbox.path(name)).unwrap();
     link(env!("CARGO_BIN_EXE_wattchdog"), "bin/wattchdog");
     link(&format!("{ROOT}/examples"), "examples");
     link("examples/requests.log", "access.log");
     let rows = |row: &dyn Fn(u64) -> String| {
-        String::from_iter((0..600).map(|minute| format!("{},{}\n", 1_772_409_600 + 60 * minute, row(minute))))
+        String::from_iter(
+            (0..600).map(|minute| format!("{},{}\n", 1_772_409_600 + 60 * minute, row(minute))),
+        )
     };
     sandbox.write(
         "power.csv",
-        format!("timestamp,device,watts\n{}", rows(&|minute| format!("a,{}", 100 + minute))),
+        format!(
+            "timestamp,device,watts\n{}",
+            rows(&|minute| format!("a,{}", 100 + minute))
+        ),
     );
-    sandbox
-        .write("tokens.csv", format!("timestamp,tokens\n{}", rows(&|minute| (minute * minute).to_string())));
+    sandbox.write(
+        "tokens.csv",
+        format!(
+            "timestamp,tokens\n{}",
+            rows(&|minute| (minute * minute).to_string())
+        ),
+    );
     let card = "GPU-1b2c3d4e-5f60-7182-93a4-b5c6d7e8f902";
-    sandbox
-        .write("ticket.txt", format!("uuid, remapped_rows.pending, remapped_rows.failure\n{card}, No, No\n"));
+    sandbox.write(
+        "ticket.txt",
+        format!("uuid, remapped_rows.pending, remapped_rows.failure\n{card}, No, No\n"),
+    );
     sandbox.write("bad-cards.csv", "serial,reason\n1650000000101,worn\n");
     sandbox.env("PATH", &path)
 }
@@ -51,20 +67,26 @@ fn the_commands_work_in_the_order_of_their_pages() {
     commands.retain(|(_, command)| !NEED_MORE.iter().any(|need| command.contains(need)));
     assert!(commands.len() > 20);
     for (page, command) in commands {
-        let (command, plain) = (command.replace("http://127.0.0.1:8080", &server.url), sandbox.command(&[]));
+        let (command, plain) = (
+            command.replace("http://127.0.0.1:8080", &server.url),
+            sandbox.command(&[]),
+        );
         let mut shell = Command::new("sh");
-        shell
-            .current_dir(sandbox.path(""))
-            .env_clear()
-            .envs(plain.get_envs().filter_map(|(key, value)| Some((key, value?))));
+        shell.current_dir(sandbox.path("")).env_clear().envs(
+            plain
+                .get_envs()
+                .filter_map(|(key, value)| Some((key, value?))),
+        );
         if command.starts_with("wattchdog watch") {
             shell.args(["-c", &format!("exec {command} \"$0\"")]);
-            watchers.push_mut(sandbox.spawn(shell)).wait_for("probe.healthy");
+            watchers
+                .push_mut(sandbox.spawn(shell))
+                .wait_for("probe.healthy");
         } else {
             let output = shell.args(["-c", &command]).output().unwrap();
             // It exits 1 for a card that is condemned.
-            let is_good =
-                output.status.success() || command.contains("ledger show") && output.status.code() == Some(1);
+            let is_good = output.status.success()
+                || command.contains("ledger show") && output.status.code() == Some(1);
             assert!(
                 is_good,
                 "{page}: {command}\n{}{}",
@@ -78,7 +100,10 @@ fn the_commands_work_in_the_order_of_their_pages() {
 #[test]
 fn the_tests_that_the_safety_page_names_exist() {
     let folders = ["crates", "tests"].map(|folder| format!("{ROOT}/{folder}"));
-    let found = Command::new("grep").args(["-rhoE", "--include=*.rs", r"fn \w+\("]).args(folders).output();
+    let found = Command::new("grep")
+        .args(["-rhoE", "--include=*.rs", r"fn \w+\("])
+        .args(folders)
+        .output();
     let functions = String::from_utf8(found.unwrap().stdout).unwrap();
     let page = std::fs::read_to_string(format!("{ROOT}/docs/safety.md")).unwrap();
     let is_name = |text: &&str| text.contains('_') && !text.contains([' ', '/']);

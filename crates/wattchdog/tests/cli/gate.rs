@@ -11,11 +11,18 @@ const LEAST: &str = "[gate]\ncommands.identity = 'true'\n";
 
 #[test]
 fn the_example_is_valid_however_it_is_saved() {
-    let (sandbox, example) =
-        (Sandbox::new(), std::fs::read_to_string(format!("{EXAMPLES}/config.toml")).unwrap());
-    for text in [example.clone(), format!("\u{feff}{}", example.replace('\n', "\r\n"))] {
+    let (sandbox, example) = (
+        Sandbox::new(),
+        std::fs::read_to_string(format!("{EXAMPLES}/config.toml")).unwrap(),
+    );
+    for text in [
+        example.clone(),
+        format!("\u{feff}{}", example.replace('\n', "\r\n")),
+    ] {
         sandbox.write("a.toml", text);
-        sandbox.line("validate a.toml").says(0, &["only reports", "identity, hardware, diagnostics"]);
+        sandbox
+            .line("validate a.toml")
+            .says(0, &["only reports", "identity, hardware, diagnostics"]);
     }
 }
 
@@ -30,7 +37,10 @@ fn a_mistake_names_its_line_and_its_cause() {
         ("terminate_with = 'command'", "has no terminate command"),
         ("replace = true", "needs a terminate_with"),
         ("taint = 'a b'", "no taint's key"),
-        ("taint = 'node.kubernetes.io/not-ready'", "another controller's"),
+        (
+            "taint = 'node.kubernetes.io/not-ready'",
+            "another controller's",
+        ),
         ("taint = 'wattchdog/held:NoSchedule'", "must differ"),
         ("budget_share = '5'", "write 5%"),
         ("retry = '0s'", "more than zero"),
@@ -38,20 +48,28 @@ fn a_mistake_names_its_line_and_its_cause() {
         ("commands.diagnostic = 'x'", "unknown variant `diagnostic`"),
     ] {
         sandbox.write("a.toml", format!("{LEAST}{line}\n"));
-        sandbox.line("validate a.toml").says(2, &["a.toml, line 3", why]);
+        sandbox
+            .line("validate a.toml")
+            .says(2, &["a.toml, line 3", why]);
     }
     sandbox.write("a.toml", "\n[gate]\nenforce = true\n");
-    sandbox.line("validate a.toml").says(2, &["line 2", "needs an identity command"]);
+    sandbox
+        .line("validate a.toml")
+        .says(2, &["line 2", "needs an identity command"]);
 }
 
 #[test]
 fn a_kubeconfig_that_cannot_be_read_is_refused_without_quoting_it() {
     let sandbox = Sandbox::new().env("KUBECONFIG", "kubeconfig");
     sandbox.write("a.toml", LEAST);
-    sandbox.line("run --config a.toml").says(2, &["cannot find its cluster", "KUBECONFIG"]);
-    for broken in
-        ["users: [{name: a, user: {token: hunter2-secret\n", "users: hunter2-secret\n", "hunter2-secret\n"]
-    {
+    sandbox
+        .line("run --config a.toml")
+        .says(2, &["cannot find its cluster", "KUBECONFIG"]);
+    for broken in [
+        "users: [{name: a, user: {token: hunter2-secret\n",
+        "users: hunter2-secret\n",
+        "hunter2-secret\n",
+    ] {
         sandbox.write("kubeconfig", broken);
         let ran = sandbox.line("run --config a.toml");
         assert!(ran.code == 2 && !ran.err.contains("hunter2"), "{}", ran.err);
@@ -60,26 +78,43 @@ fn a_kubeconfig_that_cannot_be_read_is_refused_without_quoting_it() {
 
 #[test]
 fn a_cluster_that_does_not_answer_is_reported_and_outlasted() {
-    let (sandbox, server) =
-        (Sandbox::new().env("KUBECONFIG", "kubeconfig"), TcpListener::bind("127.0.0.1:0").unwrap());
-    let cluster =
-        format!("clusters: [{{name: a, cluster: {{server: 'http://{}'}}}}]", server.local_addr().unwrap());
+    let (sandbox, server) = (
+        Sandbox::new().env("KUBECONFIG", "kubeconfig"),
+        TcpListener::bind("127.0.0.1:0").unwrap(),
+    );
+    let cluster = format!(
+        "clusters: [{{name: a, cluster: {{server: 'http://{}'}}}}]",
+        server.local_addr().unwrap()
+    );
     std::thread::spawn(move || server.incoming().for_each(drop));
     sandbox.write(
         "kubeconfig",
         format!("current-context: a\ncontexts: [{{name: a, context: {{cluster: a}}}}]\n{cluster}"),
     );
     sandbox.write("a.toml", LEAST);
-    sandbox.line("gate hold gpu-1").says(2, &["no gate has run"]);
+    sandbox
+        .line("gate hold gpu-1")
+        .says(2, &["no gate has run"]);
 
     let mut gate = sandbox.start(&["run", "--config", "a.toml"]);
-    assert!(gate.wait_for("gate.hindered")["message"].as_str().unwrap().starts_with("cannot watch"));
-    sandbox.line("status").says(3, &["cannot watch the cluster's nodes"]);
+    assert!(
+        gate.wait_for("gate.hindered")["message"]
+            .as_str()
+            .unwrap()
+            .starts_with("cannot watch")
+    );
+    sandbox
+        .line("status")
+        .says(3, &["cannot watch the cluster's nodes"]);
     assert_eq!(sandbox.line("disarm").err, "");
     sandbox.line("forget gate").says(1, &["stop"]);
     assert_eq!(gate.stop(), Some(0));
-    sandbox.line("explain gate").says(0, &["was stopped", "cannot watch"]);
-    sandbox.line("gate hold gpu-1").says(2, &["does not know gpu-1"]);
+    sandbox
+        .line("explain gate")
+        .says(0, &["was stopped", "cannot watch"]);
+    sandbox
+        .line("gate hold gpu-1")
+        .says(2, &["does not know gpu-1"]);
     sandbox.line("forget gate").says(0, &[]);
 }
 
@@ -93,10 +128,10 @@ fn example(script: &str, tool: &str, stand_in: &str, input: &str) -> (Option<i32
     sandbox.write("input", input);
     std::fs::set_permissions(sandbox.path(tool), std::fs::Permissions::from_mode(0o755)).unwrap();
     let mut command = Command::new(format!("{EXAMPLES}/{script}"));
-    command
-        .current_dir(sandbox.path(""))
-        .env_clear()
-        .env("PATH", format!("{}:/usr/bin:/bin", sandbox.path("").display()));
+    command.current_dir(sandbox.path("")).env_clear().env(
+        "PATH",
+        format!("{}:/usr/bin:/bin", sandbox.path("").display()),
+    );
     let status = command
         .stdin(std::fs::File::open(sandbox.path("input")).unwrap())
         .stderr(Stdio::null())
@@ -119,20 +154,31 @@ fn the_example_commands_reach_every_instance_and_fail_if_one_does() {
     };
     let (status, calls) = on_gcp(&["grouped", "gone", "lone"]);
     assert_eq!((status, calls.lines().count()), (Some(0), 5), "{calls}");
-    assert!(calls.contains("recreate-instances pool --instances grouped --zone z"), "{calls}");
+    assert!(
+        calls.contains("recreate-instances pool --instances grouped --zone z"),
+        "{calls}"
+    );
     for failing in ["stuck", "stray"] {
         let (status, calls) = on_gcp(&[failing, "lone"]);
-        assert!(status == Some(1) && calls.contains("instances delete lone"), "{calls}");
+        assert!(
+            status == Some(1) && calls.contains("instances delete lone"),
+            "{calls}"
+        );
     }
     let (status, calls) = example("report-gcp", "gcloud", "", "a\tgce://p/z/one\ta, b=c\n");
-    assert!(status == Some(0) && calls.contains("report-host-as-faulty one --project p --zone z"), "{calls}");
+    assert!(
+        status == Some(0) && calls.contains("report-host-as-faulty one --project p --zone z"),
+        "{calls}"
+    );
 
     let group = "azure:///subscriptions/s/resourceGroups/g/providers/Microsoft.Compute";
     let (status, calls) = example(
         "terminate-azure",
         "az",
         "",
-        &format!("a\t{group}/virtualMachineScaleSets/set/virtualMachines/3\nb\t{group}/virtualMachines/vm\n"),
+        &format!(
+            "a\t{group}/virtualMachineScaleSets/set/virtualMachines/3\nb\t{group}/virtualMachines/vm\n"
+        ),
     );
     assert_eq!(status, Some(0));
     assert!(
@@ -142,14 +188,31 @@ fn the_example_commands_reach_every_instance_and_fail_if_one_does() {
     );
 
     let member = format!("a\t{group}/virtualMachineScaleSets/set/virtualMachines/3\n");
-    for (said, status) in [("3 is not an active Virtual Machine Scale Set VM instanceId", 0), ("Denied", 1)] {
+    for (said, status) in [
+        (
+            "3 is not an active Virtual Machine Scale Set VM instanceId",
+            0,
+        ),
+        ("Denied", 1),
+    ] {
         assert_eq!(
-            example("terminate-azure", "az", &format!("echo {said} >&2; exit 1"), &member).0,
+            example(
+                "terminate-azure",
+                "az",
+                &format!("echo {said} >&2; exit 1"),
+                &member
+            )
+            .0,
             Some(status)
         );
     }
 
-    let (status, calls) = example("terminate-oci", "oci", "", "a\toci://ocid1.instance.oc1.a\nb\t\n");
+    let (status, calls) = example(
+        "terminate-oci",
+        "oci",
+        "",
+        "a\toci://ocid1.instance.oc1.a\nb\t\n",
+    );
     assert!(
         status == Some(1) && calls.contains("terminate --force --instance-id ocid1.instance.oc1.a"),
         "{calls}"

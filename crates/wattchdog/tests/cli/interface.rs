@@ -20,11 +20,16 @@ fn keep(name: &str, lines: BTreeSet<String>) {
 fn fields(path: &str, value: &Value, lines: &mut BTreeSet<String>) {
     match value {
         Value::Object(all) => {
-            let path =
-                all.get("kind").and_then(Value::as_str).map_or(path.into(), |kind| format!("{path}({kind})"));
-            all.iter().for_each(|(key, own)| fields(&format!("{path}.{key}"), own, lines));
+            let path = all
+                .get("kind")
+                .and_then(Value::as_str)
+                .map_or(path.into(), |kind| format!("{path}({kind})"));
+            all.iter()
+                .for_each(|(key, own)| fields(&format!("{path}.{key}"), own, lines));
         }
-        Value::Array(all) => all.iter().for_each(|own| fields(&format!("{path}[]"), own, lines)),
+        Value::Array(all) => all
+            .iter()
+            .for_each(|own| fields(&format!("{path}[]"), own, lines)),
         Value::Null => _ = lines.insert(path.into()),
         Value::Bool(_) => lines.extend([path.into(), format!("{path}: boolean")]),
         Value::Number(_) => lines.extend([path.into(), format!("{path}: number")]),
@@ -34,7 +39,10 @@ fn fields(path: &str, value: &Value, lines: &mut BTreeSet<String>) {
 
 fn typed(lines: BTreeSet<String>) -> BTreeSet<String> {
     let is_typed = |path: &String| {
-        lines.range(format!("{path}: ")..).next().is_some_and(|own| own.starts_with(&format!("{path}: ")))
+        lines
+            .range(format!("{path}: ")..)
+            .next()
+            .is_some_and(|own| own.starts_with(&format!("{path}: ")))
     };
     lines.iter().filter(|own| !is_typed(own)).cloned().collect()
 }
@@ -57,8 +65,11 @@ fn config_keys() {
     for table in tables.split(' ').chain([""]) {
         sandbox.write("a.toml", format!("{table}\nzzz = '1s'"));
         let said = sandbox.line("validate a.toml").err;
-        let list =
-            said.split_once("expected").or(said.split_once("here are")).unwrap_or_else(|| panic!("{said}")).1;
+        let list = said
+            .split_once("expected")
+            .or(said.split_once("here are"))
+            .unwrap_or_else(|| panic!("{said}"))
+            .1;
         let words = list.split(|own: char| !own.is_alphanumeric() && own != '_');
         keys.extend(
             words
@@ -72,15 +83,21 @@ fn config_keys() {
 #[test]
 fn json_fields() {
     let (sandbox, server, mut lines) = (released(), Mock::vllm(), BTreeSet::new());
-    let card =
-        sandbox.line("ledger list --condemned --json").json()["gpus"][0]["uuid"].as_str().unwrap().to_owned();
+    let card = sandbox.line("ledger list --condemned --json").json()["gpus"][0]["uuid"]
+        .as_str()
+        .unwrap()
+        .to_owned();
     sandbox.write(
         "ticket",
         format!("index, uuid, serial, name, remapped_rows.failure\n0, {card}, 1650000000101, H100, Yes\n"),
     );
     sandbox.write("list", "1650000000102\n");
-    sandbox.write("a.toml", "[gate]\ncommands.identity = 'a'\n[[watch]]\nurl = 'http://127.0.0.1:1'");
-    let node = "--idle 2kW --loaded 6kW --tokens-per-second 25000 --price-per-hour 30 --price-per-kwh 0.1";
+    sandbox.write(
+        "a.toml",
+        "[gate]\ncommands.identity = 'a'\n[[watch]]\nurl = 'http://127.0.0.1:1'",
+    );
+    let node =
+        "--idle 2kW --loaded 6kW --tokens-per-second 25000 --price-per-hour 30 --price-per-kwh 0.1";
     for (command, rest) in [
         ("disarm", "coordinator --reason a".into()),
         ("status", String::new()),
@@ -108,10 +125,17 @@ fn json_fields() {
         ),
         ("cost", format!("{node} --utilisation 15%")),
         ("plan", format!("{node} --nodes 12 --day 9000,90000")),
-        ("usage", format!("{ROOT}/examples/power.csv.gz --price-per-gpu-hour $2 --change-at 1h")),
+        (
+            "usage",
+            format!("{ROOT}/examples/power.csv.gz --price-per-gpu-hour $2 --change-at 1h"),
+        ),
         ("demo", String::new()),
     ] {
-        fields(&format!("{command} "), &sandbox.line(&format!("{command} {rest} --json")).json(), &mut lines);
+        fields(
+            &format!("{command} "),
+            &sandbox.line(&format!("{command} {rest} --json")).json(),
+            &mut lines,
+        );
     }
     keep("json", typed(lines));
 }
@@ -121,7 +145,13 @@ fn routes() {
     let (sandbox, mut lines) = (released(), BTreeSet::new());
     sandbox.write("a.toml", "listen = '127.0.0.1:0'\nkeep_routine = '365d'");
     let service = sandbox.start(&["run", "--config", "a.toml"]);
-    assert!(crate::sandbox::comes_true(|| call(&service, "/healthz", &[], "").0 == 200));
+    assert!(crate::sandbox::comes_true(|| call(
+        &service,
+        "/healthz",
+        &[],
+        ""
+    )
+    .0 == 200));
     for page in [
         "/",
         "/servers",
@@ -136,28 +166,47 @@ fn routes() {
         lines.insert(format!("GET {page} {}", call(&service, page, &[], "").0));
     }
     let metrics = call(&service, "/metrics", &[], "").1;
-    lines
-        .extend(metrics.lines().filter_map(|line| Some(format!("metric {}", line.strip_prefix("# TYPE ")?))));
+    lines.extend(
+        metrics
+            .lines()
+            .filter_map(|line| Some(format!("metric {}", line.strip_prefix("# TYPE ")?))),
+    );
     let spec = api(&service, "openapi.json");
     for (path, route) in spec["paths"].as_object().unwrap() {
         let (method, route) = route.as_object().unwrap().iter().next().unwrap();
-        let (body, path) = (if method == "post" { "{}" } else { "" }, format!("/api/v1{path}"));
+        let (body, path) = (
+            if method == "post" { "{}" } else { "" },
+            format!("/api/v1{path}"),
+        );
         let line = format!("{} {path}", method.to_uppercase());
-        lines.insert(format!("{line} {}", call(&service, &format!("{path}?name=coordinator"), &[], body).0));
-        let asked =
-            route["parameters"].as_array().into_iter().flatten().filter_map(|own| own["name"].as_str());
+        lines.insert(format!(
+            "{line} {}",
+            call(&service, &format!("{path}?name=coordinator"), &[], body).0
+        ));
+        let asked = route["parameters"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(|own| own["name"].as_str());
         let sent = route
             .pointer("/requestBody/content/application~1json/schema/properties")
             .and_then(Value::as_object);
         lines.extend(
             asked
-                .chain(sent.into_iter().flat_map(|own| own.keys().map(String::as_str)))
+                .chain(
+                    sent.into_iter()
+                        .flat_map(|own| own.keys().map(String::as_str)),
+                )
                 .map(|name| format!("{line} takes {name}")),
         );
     }
     for (name, schema) in spec["components"]["schemas"].as_object().unwrap() {
         lines.extend(
-            schema["properties"].as_object().unwrap().keys().map(|key| format!("schema {name}.{key}")),
+            schema["properties"]
+                .as_object()
+                .unwrap()
+                .keys()
+                .map(|key| format!("schema {name}.{key}")),
         );
     }
     fields("energy ", &api(&service, "energy")["servers"], &mut lines);

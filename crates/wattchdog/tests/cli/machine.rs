@@ -1,6 +1,9 @@
 //! A stand-in GPU machine in a folder: its /proc, its kernel log and its nvidia-smi.
 
-#![allow(dead_code, reason = "the live suite and the command-line tests each use a part")]
+#![allow(
+    dead_code,
+    reason = "the live suite and the command-line tests each use a part"
+)]
 
 use std::io::Write;
 
@@ -19,7 +22,10 @@ pub struct Machine<'a> {
 impl<'a> Machine<'a> {
     /// Its driver is not up yet.
     pub fn new(sandbox: &'a Sandbox, name: &str) -> Self {
-        let machine = Self { sandbox, name: name.into() };
+        let machine = Self {
+            sandbox,
+            name: name.into(),
+        };
         machine.write("proc/meminfo", "MemTotal: 64000000 kB\n");
         machine.write("proc/cpuinfo", "processor : 0\n");
         machine.boot("first");
@@ -41,35 +47,53 @@ impl<'a> Machine<'a> {
 
     pub fn boot(&self, id: &str) {
         self.write("proc/sys/kernel/random/boot_id", id);
-        self.write("dev/kmsg", "6,0,0,-;Command line: password=hush\n SUBSYSTEM=none\n");
+        self.write(
+            "dev/kmsg",
+            "6,0,0,-;Command line: password=hush\n SUBSYSTEM=none\n",
+        );
     }
 
     pub fn equip(self, host: Host) -> Self {
         self.write("hardware", &host.prints(Phase::Hardware, false).unwrap());
         self.write("next", &host.identity());
-        std::fs::rename(format!("{}/next", self.root()), format!("{}/identity", self.root())).unwrap();
+        std::fs::rename(
+            format!("{}/next", self.root()),
+            format!("{}/identity", self.root()),
+        )
+        .unwrap();
         self
     }
 
     pub fn log(&self, line: &str) {
-        let log = std::fs::File::options().append(true).open(format!("{}/dev/kmsg", self.root()));
-        log.unwrap().write_all(format!("{line}\n").as_bytes()).unwrap();
+        let log = std::fs::File::options()
+            .append(true)
+            .open(format!("{}/dev/kmsg", self.root()));
+        log.unwrap()
+            .write_all(format!("{line}\n").as_bytes())
+            .unwrap();
     }
 
     /// How often its GPUs have been read.
     pub fn readings(&self) -> usize {
-        self.sandbox.read(&format!("{}/calls", self.name)).lines().count()
+        self.sandbox
+            .read(&format!("{}/calls", self.name))
+            .lines()
+            .count()
     }
 
     /// Its token is the shared one, unless `flags` names another.
     pub fn agent(&self, url: &str, flags: &[&str]) -> Running {
         let root = self.root();
-        let mut command = self.sandbox.command(&["agent", url, "--node", &self.name, "--root", &root]);
+        let mut command = self
+            .sandbox
+            .command(&["agent", url, "--node", &self.name, "--root", &root]);
         if !flags.contains(&"--token-file") {
             self.write("token", TOKEN);
             command.args(["--token-file", &format!("{root}/token")]);
         }
-        command.args(flags).env("PATH", format!("{root}/usr/bin:/usr/bin:/bin"));
+        command
+            .args(flags)
+            .env("PATH", format!("{root}/usr/bin:/usr/bin:/bin"));
         self.sandbox.spawn(command)
     }
 }

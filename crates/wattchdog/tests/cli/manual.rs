@@ -12,12 +12,25 @@ pub fn commands() -> Vec<(String, String)> {
     pages.sort();
     let mut commands = Vec::new();
     for page in pages {
-        let text = std::fs::read_to_string(format!("{ROOT}/{page}")).unwrap().replace("\\\n", "");
-        let lines =
-            text.split("```sh\n").skip(1).flat_map(|block| block.split("```").next().unwrap().lines());
-        let lines =
-            lines.map(|line| line.split("  #").next().unwrap().trim().replace("cargo run --", "wattchdog"));
-        commands.extend(lines.filter(|line| line.starts_with("wattchdog ")).map(|line| (page.clone(), line)));
+        let text = std::fs::read_to_string(format!("{ROOT}/{page}"))
+            .unwrap()
+            .replace("\\\n", "");
+        let lines = text
+            .split("```sh\n")
+            .skip(1)
+            .flat_map(|block| block.split("```").next().unwrap().lines());
+        let lines = lines.map(|line| {
+            line.split("  #")
+                .next()
+                .unwrap()
+                .trim()
+                .replace("cargo run --", "wattchdog")
+        });
+        commands.extend(
+            lines
+                .filter(|line| line.starts_with("wattchdog "))
+                .map(|line| (page.clone(), line)),
+        );
     }
     commands
 }

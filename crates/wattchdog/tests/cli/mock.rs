@@ -1,6 +1,9 @@
 //! A scriptable HTTP server on loopback that remembers what it was asked.
 
-#![allow(dead_code, reason = "the live suite and the command-line tests each use a part")]
+#![allow(
+    dead_code,
+    reason = "the live suite and the command-line tests each use a part"
+)]
 
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -38,7 +41,9 @@ pub fn computed(answer: impl Fn(&Asked) -> Answer + Send + Sync + 'static) -> An
 }
 
 pub fn completion(text: &str) -> Answer {
-    ok(json!({ "choices": [{ "message": { "content": text } }], "usage": { "completion_tokens": 4 } }))
+    ok(
+        json!({ "choices": [{ "message": { "content": text } }], "usage": { "completion_tokens": 4 } }),
+    )
 }
 
 pub fn listing(model: &str, owner: &str) -> Answer {
@@ -70,8 +75,13 @@ impl Mock {
 
     pub fn vllm_at(address: &str) -> Self {
         let mock = Self::listen_at(address, None);
-        mock.set("/v1/models", listing("big", "vllm")).set("/health", ok("")).set(CHAT, completion("Hi"));
-        mock.set("/metrics", ok("vllm:generation_tokens_total{engine=\"0\"} 100\n"));
+        mock.set("/v1/models", listing("big", "vllm"))
+            .set("/health", ok(""))
+            .set(CHAT, completion("Hi"));
+        mock.set(
+            "/metrics",
+            ok("vllm:generation_tokens_total{engine=\"0\"} 100\n"),
+        );
         mock
     }
 
@@ -82,15 +92,25 @@ impl Mock {
 
     fn listen_at(address: &str, tls: Option<Arc<ServerConfig>>) -> Self {
         let listener = TcpListener::bind(address).unwrap();
-        let url =
-            format!("{}://{}", if tls.is_some() { "https" } else { "http" }, listener.local_addr().unwrap());
-        let mock = Self { url, routes: Arc::default(), asked: Arc::default() };
+        let url = format!(
+            "{}://{}",
+            if tls.is_some() { "https" } else { "http" },
+            listener.local_addr().unwrap()
+        );
+        let mock = Self {
+            url,
+            routes: Arc::default(),
+            asked: Arc::default(),
+        };
         let server = mock.clone();
         std::thread::spawn(move || {
             for socket in listener.incoming().flatten() {
                 let (server, tls) = (server.clone(), tls.clone());
                 std::thread::spawn(move || match tls {
-                    Some(tls) => server.serve(StreamOwned::new(ServerConnection::new(tls).unwrap(), socket)),
+                    Some(tls) => server.serve(StreamOwned::new(
+                        ServerConnection::new(tls).unwrap(),
+                        socket,
+                    )),
                     None => server.serve(socket),
                 });
             }
@@ -104,24 +124,41 @@ impl Mock {
     }
 
     pub fn asked(&self, path: &str) -> Vec<Asked> {
-        self.asked.lock().unwrap().iter().filter(|asked| asked.path == path).cloned().collect()
+        self.asked
+            .lock()
+            .unwrap()
+            .iter()
+            .filter(|asked| asked.path == path)
+            .cloned()
+            .collect()
     }
 
     /// Waits until `path` has been asked for `count` more times, which is how tests let ticks pass.
     #[track_caller]
     pub fn await_more(&self, count: usize, path: &str) {
         let target = self.asked(path).len() + count;
-        assert!(crate::sandbox::comes_true(|| self.asked(path).len() >= target), "{path} was not asked for");
+        assert!(
+            crate::sandbox::comes_true(|| self.asked(path).len() >= target),
+            "{path} was not asked for"
+        );
     }
 
     fn serve(&self, socket: impl Read + Write) -> Option<()> {
         let mut reader = BufReader::new(socket);
-        let head: Vec<String> =
-            reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+        let head: Vec<String> = reader
+            .by_ref()
+            .lines()
+            .map_while(Result::ok)
+            .take_while(|line| !line.is_empty())
+            .collect();
         let header = |name: &str| {
-            let value =
-                |line: &String| line.get(..name.len()).is_some_and(|own| own.eq_ignore_ascii_case(name));
-            head.iter().find(|line| value(line)).map_or("", |line| &line[name.len()..])
+            let value = |line: &String| {
+                line.get(..name.len())
+                    .is_some_and(|own| own.eq_ignore_ascii_case(name))
+            };
+            head.iter()
+                .find(|line| value(line))
+                .map_or("", |line| &line[name.len()..])
         };
         let mut body = vec![0; header("content-length: ").parse().unwrap_or(0)];
         reader.read_exact(&mut body).ok()?;
@@ -138,7 +175,13 @@ impl Mock {
         self.asked.lock().unwrap().push(asked.clone());
 
         let mut socket = reader.into_inner();
-        let mut answer = self.routes.lock().unwrap().get(&asked.path).cloned().unwrap_or(status(404));
+        let mut answer = self
+            .routes
+            .lock()
+            .unwrap()
+            .get(&asked.path)
+            .cloned()
+            .unwrap_or(status(404));
         loop {
             match answer {
                 Answer::Computed(compute) => answer = compute(&asked),
@@ -153,7 +196,11 @@ impl Mock {
                 Answer::Raw(bytes) => return socket.write_all(bytes.as_bytes()).ok(),
                 Answer::Hang => return socket.read(&mut [0]).ok().map(drop),
                 Answer::Drip | Answer::Flood => {
-                    let (size, pause) = if matches!(answer, Answer::Drip) { (1, 20) } else { (1 << 16, 0) };
+                    let (size, pause) = if matches!(answer, Answer::Drip) {
+                        (1, 20)
+                    } else {
+                        (1 << 16, 0)
+                    };
                     socket.write_all(b"HTTP/1.1 200 OK\r\n\r\n").ok()?;
                     loop {
                         socket.write_all(&vec![b' '; size]).ok()?;

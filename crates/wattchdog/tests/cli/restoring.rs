@@ -6,7 +6,8 @@ use crate::mock::*;
 use crate::sandbox::{Running, Sandbox, comes_true, signal};
 
 fn is_running(pid: &str) -> bool {
-    std::fs::read_to_string(format!("/proc/{}/stat", pid.trim())).is_ok_and(|stat| !stat.contains(") Z "))
+    std::fs::read_to_string(format!("/proc/{}/stat", pid.trim()))
+        .is_ok_and(|stat| !stat.contains(") Z "))
 }
 
 /// A server that passes one probe and then fails them all.
@@ -25,9 +26,24 @@ fn a_zombie_is_restored_confirmed_and_explained() {
     let watcher = sandbox.watch(&mock.url, &["--restore", command, "--probe-timeout", "1s"]);
     watcher.wait_for("probe.healthy");
     let marker = sandbox.path("restored");
-    mock.set(CHAT, computed(move |_| if marker.exists() { completion("Hi") } else { Answer::Hang }));
+    mock.set(
+        CHAT,
+        computed(move |_| {
+            if marker.exists() {
+                completion("Hi")
+            } else {
+                Answer::Hang
+            }
+        }),
+    );
     watcher.wait_for("restore.recovered");
-    assert_eq!((watcher.events("probe.failed").len(), watcher.events("restore.started").len()), (3, 1));
+    assert_eq!(
+        (
+            watcher.events("probe.failed").len(),
+            watcher.events("restore.started").len()
+        ),
+        (3, 1)
+    );
     let finished = watcher.wait_for("restore.finished");
     assert_eq!(
         (&finished["output"], &finished["output_file"]),
@@ -36,7 +52,8 @@ fn a_zombie_is_restored_confirmed_and_explained() {
 
     let told = sandbox.run(&["explain", "a"]).out;
     assert!(
-        told.contains("restoring, because 3 real completions in a row failed") && told.contains("| oops"),
+        told.contains("restoring, because 3 real completions in a row failed")
+            && told.contains("| oops"),
         "{told}"
     );
 }
@@ -45,7 +62,11 @@ fn a_zombie_is_restored_confirmed_and_explained() {
 fn a_server_that_the_command_leaves_running_outlives_us_and_can_still_print() {
     let (sandbox, mock) = (Sandbox::new(), Mock::vllm());
     let command = "(while echo alive; do echo >>beats; sleep 0.05; done) & echo $! >pid";
-    let mut watcher = watch_failing(&sandbox, &mock, &["--restore", command, "--restores-per-hour", "1"]);
+    let mut watcher = watch_failing(
+        &sandbox,
+        &mock,
+        &["--restore", command, "--restores-per-hour", "1"],
+    );
     assert!(watcher.wait_for("restore.finished")["output_file"].is_string());
     assert_eq!(watcher.stop(), Some(0));
     let beats = sandbox.read("beats").len();
@@ -57,18 +78,26 @@ fn a_server_that_the_command_leaves_running_outlives_us_and_can_still_print() {
 #[test]
 fn a_command_that_hangs_is_stopped_and_the_server_that_it_started_is_not() {
     let (sandbox, mock) = (Sandbox::new(), Mock::vllm());
-    let command =
-        "sleep 100 & echo $! >server; sh -c 'trap \"\" TERM; echo $$ >stuck; exec sleep 100'; touch went-on";
+    let command = "sleep 100 & echo $! >server; sh -c 'trap \"\" TERM; echo $$ >stuck; exec sleep 100'; touch went-on";
     let watcher = watch_failing(
         &sandbox,
         &mock,
-        &["--restore", command, "--restore-timeout", "1s", "--restores-per-hour", "1"],
+        &[
+            "--restore",
+            command,
+            "--restore-timeout",
+            "1s",
+            "--restores-per-hour",
+            "1",
+        ],
     );
     assert_eq!(watcher.wait_for("restore.finished")["result"], "timed_out");
     let spared = is_running(&sandbox.read("server"));
     signal("KILL", &sandbox.read("server"));
     assert!(
-        spared && comes_true(|| !is_running(&sandbox.read("stuck"))) && !sandbox.path("went-on").exists()
+        spared
+            && comes_true(|| !is_running(&sandbox.read("stuck")))
+            && !sandbox.path("went-on").exists()
     );
 }
 
@@ -76,8 +105,14 @@ fn a_command_that_hangs_is_stopped_and_the_server_that_it_started_is_not() {
 fn a_check_command_that_hangs_is_killed_with_its_children() {
     let (sandbox, mock) = (Sandbox::new(), Mock::vllm());
     let command = "[ -e pid ] || { sleep 100 & echo $! >pid; wait; }";
-    let watcher = sandbox.watch(&mock.url, &["--check-command", command, "--check-timeout", "1s"]);
-    assert_eq!(watcher.wait_for("check.dirty")["detail"], "the check command timed out");
+    let watcher = sandbox.watch(
+        &mock.url,
+        &["--check-command", command, "--check-timeout", "1s"],
+    );
+    assert_eq!(
+        watcher.wait_for("check.dirty")["detail"],
+        "the check command timed out"
+    );
     assert!(comes_true(|| !is_running(&sandbox.read("pid"))));
 }
 
@@ -89,17 +124,25 @@ fn the_budget_is_remembered_across_kill_9() {
         let _watcher = watch_failing(&sandbox, &mock, &flags);
         assert!(comes_true(|| sandbox.read("restores").len() == restores));
     }
-    assert_eq!(watch_failing(&sandbox, &mock, &flags).wait_for("restore.refused")["refusal"], "budget_spent");
+    assert_eq!(
+        watch_failing(&sandbox, &mock, &flags).wait_for("restore.refused")["refusal"],
+        "budget_spent"
+    );
     assert_eq!(sandbox.read("restores").len(), 3);
     let _watcher = watch_failing(&sandbox, &mock, &flags);
-    assert!(comes_true(|| sandbox.run(&["status"]).out.contains("a: not restoring: the budget")));
+    assert!(comes_true(|| sandbox
+        .run(&["status"])
+        .out
+        .contains("a: not restoring: the budget")));
 }
 
 #[test]
 fn a_command_whose_watcher_was_killed_is_waited_for_and_not_repeated() {
     let (sandbox, mock) = (Sandbox::new(), Mock::vllm());
-    let flags =
-        ["--restore", "echo >>restores; for i in $(seq 2000); do [ -e go ] && break; sleep 0.05; done"];
+    let flags = [
+        "--restore",
+        "echo >>restores; for i in $(seq 2000); do [ -e go ] && break; sleep 0.05; done",
+    ];
     let first = watch_failing(&sandbox, &mock, &flags);
     assert!(comes_true(|| sandbox.path("restores").exists()));
     drop(first);
@@ -115,28 +158,43 @@ fn a_command_whose_watcher_was_killed_is_waited_for_and_not_repeated() {
 #[test]
 fn a_command_that_is_held_and_dropped_never_runs() {
     let sandbox = Sandbox::new();
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap();
     let _inside = runtime.enter();
     let marker = sandbox.path("ran").display().to_string();
     let held =
-        wattchdog_adapters::commands::HeldRestore::new("touch \"$MARKER\"", &[("MARKER", &marker)]).unwrap();
+        wattchdog_adapters::commands::HeldRestore::new("touch \"$MARKER\"", &[("MARKER", &marker)])
+            .unwrap();
     let process = wattchdog_runtime::HeldCommand::process(&held);
     assert_eq!(wattchdog_adapters::host::is_running(&process), Some(true));
     drop(held);
-    assert!(comes_true(|| wattchdog_adapters::host::is_running(&process) == Some(false)));
+    assert!(comes_true(|| wattchdog_adapters::host::is_running(
+        &process
+    ) == Some(false)));
     assert!(!sandbox.path("ran").exists());
 }
 
 #[test]
 fn of_two_watchers_on_one_store_only_one_acts() {
     let (sandbox, mock) = (Sandbox::new(), Mock::vllm());
-    let first = sandbox.watch(&mock.url, &["--restore", "printf 1 >>restores", "--grace", "1h"]);
+    let first = sandbox.watch(
+        &mock.url,
+        &["--restore", "printf 1 >>restores", "--grace", "1h"],
+    );
     first.wait_for("probe.healthy");
     let second = sandbox.watch(&mock.url, &["--restore", "printf 2 >>restores"]);
     second.wait_for("watch.standby");
     mock.set(CHAT, status(500));
     first.nth(5, "probe.excused");
-    assert_eq!((sandbox.read("restores"), second.events("watch.started").len()), ("1".into(), 0));
+    assert_eq!(
+        (
+            sandbox.read("restores"),
+            second.events("watch.started").len()
+        ),
+        ("1".into(), 0)
+    );
     drop(first);
     second.wait_for("restore.finished");
     assert!(sandbox.read("restores").starts_with("12"));
@@ -146,7 +204,10 @@ fn of_two_watchers_on_one_store_only_one_acts() {
 fn a_pass_with_other_settings_does_not_vouch_for_this_probe() {
     let (sandbox, mock) = (Sandbox::new(), Mock::vllm());
     watch_failing(&sandbox, &mock, &[]).wait_for("probe.failed");
-    let watcher = sandbox.watch(&mock.url, &["--restore", "touch restored", "--prompt", "new"]);
+    let watcher = sandbox.watch(
+        &mock.url,
+        &["--restore", "touch restored", "--prompt", "new"],
+    );
     assert_eq!(watcher.nth(4, "probe.blind")["cause"], "never_passed");
     assert!(!sandbox.path("restored").exists() && watcher.output().contains("a: BLIND"));
     assert_eq!(sandbox.run(&["status"]).code, 3);
@@ -157,7 +218,10 @@ fn an_empty_or_erring_200_that_has_never_passed_is_blind() {
     for answer in [ok(""), ok(json!({ "error": "boom" }))] {
         let (sandbox, mock) = (Sandbox::new(), Mock::vllm());
         mock.set(CHAT, answer);
-        assert_eq!(sandbox.watch(&mock.url, &[]).wait_for("probe.blind")["cause"], "never_passed");
+        assert_eq!(
+            sandbox.watch(&mock.url, &[]).wait_for("probe.blind")["cause"],
+            "never_passed"
+        );
     }
 }
 
@@ -165,7 +229,10 @@ fn an_empty_or_erring_200_that_has_never_passed_is_blind() {
 fn a_command_that_failed_shows_in_the_status() {
     let (sandbox, mock) = (Sandbox::new(), Mock::vllm());
     let _watcher = watch_failing(&sandbox, &mock, &["--restore", "exit 7", "--grace", "1h"]);
-    assert!(comes_true(|| sandbox.run(&["status"]).out.contains("the restore command failed")));
+    assert!(comes_true(|| sandbox
+        .run(&["status"])
+        .out
+        .contains("the restore command failed")));
 }
 
 #[test]
@@ -181,11 +248,21 @@ fn one_server_under_two_names_is_warned_of() {
 #[test]
 fn a_servers_words_are_never_run_and_cannot_steer_the_terminal() {
     let (sandbox, mock) = (Sandbox::new(), Mock::vllm());
-    let watcher =
-        watch_failing(&sandbox, &mock, &["--restore", "echo \"$WATTCHDOG_REASON\"", "--failures", "9"]);
+    let watcher = watch_failing(
+        &sandbox,
+        &mock,
+        &["--restore", "echo \"$WATTCHDOG_REASON\"", "--failures", "9"],
+    );
     mock.set(CHAT, Answer::Body(500, "$(touch owned) \0 \x1b[2J".into()));
-    assert!(watcher.wait_for("restore.finished")["output"].as_str().unwrap().contains("$(touch owned)"));
-    assert!(!sandbox.path("owned").exists() && !sandbox.run(&["explain", "a"]).out.contains('\x1b'));
+    assert!(
+        watcher.wait_for("restore.finished")["output"]
+            .as_str()
+            .unwrap()
+            .contains("$(touch owned)")
+    );
+    assert!(
+        !sandbox.path("owned").exists() && !sandbox.run(&["explain", "a"]).out.contains('\x1b')
+    );
 }
 
 #[test]
@@ -194,7 +271,11 @@ fn a_closed_standard_output_does_not_stop_the_watch() {
     let (reader, writer) = std::io::pipe().unwrap();
     drop(reader);
     let mut command = sandbox.command(&["watch", &mock.url, "--probe-every", "50ms"]);
-    let mut child = command.stderr(writer.try_clone().unwrap()).stdout(writer).spawn().unwrap();
+    let mut child = command
+        .stderr(writer.try_clone().unwrap())
+        .stdout(writer)
+        .spawn()
+        .unwrap();
     let probed = comes_true(|| mock.asked(CHAT).len() >= 5);
     child.kill().unwrap();
     child.wait().unwrap();

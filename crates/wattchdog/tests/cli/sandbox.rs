@@ -1,6 +1,9 @@
 //! Runs the binary in a folder and an environment of its own.
 
-#![allow(dead_code, reason = "the live suite and the command-line tests each use a part")]
+#![allow(
+    dead_code,
+    reason = "the live suite and the command-line tests each use a part"
+)]
 
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -27,7 +30,12 @@ impl Ran {
     /// Whatever the line breaks.
     #[track_caller]
     pub fn says(&self, code: i32, parts: &[&str]) {
-        let said = Vec::from_iter(self.out.split_whitespace().chain(self.err.split_whitespace())).join(" ");
+        let said = Vec::from_iter(
+            self.out
+                .split_whitespace()
+                .chain(self.err.split_whitespace()),
+        )
+        .join(" ");
         let missing = parts.iter().find(|part| !said.contains(**part));
         assert!(
             self.code == code && missing.is_none(),
@@ -48,7 +56,10 @@ impl Ran {
 #[track_caller]
 pub fn assert_near(found: &Value, expected: f64, share: f64) {
     let is_near = |found: f64| (found - expected).abs() <= share * expected.abs();
-    assert!(found.as_f64().is_some_and(is_near), "{found} is not {expected}");
+    assert!(
+        found.as_f64().is_some_and(is_near),
+        "{found} is not {expected}"
+    );
 }
 
 impl Sandbox {
@@ -60,7 +71,10 @@ impl Sandbox {
     }
 
     pub fn without_state() -> Self {
-        Self { folder: tempfile::tempdir().unwrap(), env: Vec::new() }
+        Self {
+            folder: tempfile::tempdir().unwrap(),
+            env: Vec::new(),
+        }
     }
 
     pub fn env(mut self, key: &str, value: &str) -> Self {
@@ -79,7 +93,11 @@ impl Sandbox {
 
     pub fn script(&self, name: &str, body: &str) {
         self.write(name, format!("#!/bin/sh\n{body}\n"));
-        fs::set_permissions(self.path(name), std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+        fs::set_permissions(
+            self.path(name),
+            std::os::unix::fs::PermissionsExt::from_mode(0o755),
+        )
+        .unwrap();
     }
 
     pub fn read(&self, name: &str) -> String {
@@ -88,19 +106,30 @@ impl Sandbox {
 
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_wattchdog"));
-        command.args(args).current_dir(self.folder.path()).stdin(Stdio::null()).env_clear();
+        command
+            .args(args)
+            .current_dir(self.folder.path())
+            .stdin(Stdio::null())
+            .env_clear();
         command
             .env("PATH", std::env::var_os("PATH").unwrap())
             .env("HOME", self.path("home"))
             .env("TMPDIR", self.folder.path());
-        command.env("USER", "tester").env("AWS_EC2_METADATA_DISABLED", "true").envs(self.env.iter().cloned());
+        command
+            .env("USER", "tester")
+            .env("AWS_EC2_METADATA_DISABLED", "true")
+            .envs(self.env.iter().cloned());
         command
     }
 
     pub fn run(&self, args: &[&str]) -> Ran {
         let output = self.command(args).output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
-        Ran { code: output.status.code().unwrap(), out: text(output.stdout), err: text(output.stderr) }
+        Ran {
+            code: output.status.code().unwrap(),
+            out: text(output.stdout),
+            err: text(output.stderr),
+        }
     }
 
     /// The words of `line` are the arguments.
@@ -114,17 +143,34 @@ impl Sandbox {
     }
 
     pub fn spawn(&self, mut command: Command) -> Running {
-        let log = || tempfile::NamedTempFile::new_in(self.folder.path()).unwrap().keep().unwrap();
+        let log = || {
+            tempfile::NamedTempFile::new_in(self.folder.path())
+                .unwrap()
+                .keep()
+                .unwrap()
+        };
         let ((out, events), (err, errors)): ((File, _), (File, _)) = (log(), log());
-        Running { child: command.arg("--json").stdout(out).stderr(err).spawn().unwrap(), events, errors }
+        Running {
+            child: command
+                .arg("--json")
+                .stdout(out)
+                .stderr(err)
+                .spawn()
+                .unwrap(),
+            events,
+            errors,
+        }
     }
 
     /// Watches `url` as `a`, at a pace for tests.
     pub fn watch(&self, url: &str, more: &[&str]) -> Running {
         let mut args = vec!["watch", url, "--name", "a"];
-        for (flag, value) in
-            [("--tick", "50ms"), ("--probe-every", "400ms"), ("--probe-timeout", "5s"), ("--grace", "0s")]
-        {
+        for (flag, value) in [
+            ("--tick", "50ms"),
+            ("--probe-every", "400ms"),
+            ("--probe-timeout", "5s"),
+            ("--grace", "0s"),
+        ] {
             if !more.contains(&flag) {
                 args.extend([flag, value]);
             }
@@ -146,10 +192,17 @@ impl Running {
 
     pub fn events(&self, kind: &str) -> Vec<Value> {
         let text = fs::read_to_string(&self.events).unwrap();
-        let whole_lines = text.split_inclusive('\n').filter(|line| line.ends_with('\n'));
+        let whole_lines = text
+            .split_inclusive('\n')
+            .filter(|line| line.ends_with('\n'));
         let events = whole_lines.map(|line| serde_json::from_str::<Value>(line).unwrap());
         events
-            .inspect(|event| assert!(event["time"].is_string() && event["subject"].is_string(), "{event}"))
+            .inspect(|event| {
+                assert!(
+                    event["time"].is_string() && event["subject"].is_string(),
+                    "{event}"
+                )
+            })
             .filter(|event| event["kind"] == kind)
             .collect()
     }
@@ -157,7 +210,11 @@ impl Running {
     /// Waits for the `n`th event of a kind, counted from 1.
     #[track_caller]
     pub fn nth(&self, n: usize, kind: &str) -> Value {
-        assert!(comes_true(|| self.events(kind).len() >= n), "no {kind} number {n} in:\n{}", self.output());
+        assert!(
+            comes_true(|| self.events(kind).len() >= n),
+            "no {kind} number {n} in:\n{}",
+            self.output()
+        );
         self.events(kind).remove(n - 1)
     }
 
@@ -175,7 +232,16 @@ impl Running {
     /// Waits for the line that has `start`, and gives the rest of it.
     #[track_caller]
     pub fn said(&self, start: &str) -> String {
-        let rest = || Some(self.output().split_once(start)?.1.split_once('\n')?.0.to_owned());
+        let rest = || {
+            Some(
+                self.output()
+                    .split_once(start)?
+                    .1
+                    .split_once('\n')?
+                    .0
+                    .to_owned(),
+            )
+        };
         assert!(comes_true(|| rest().is_some()), "{}", self.output());
         rest().unwrap()
     }
@@ -204,7 +270,10 @@ impl Drop for Running {
 }
 
 pub fn signal(name: &str, pid: &str) {
-    Command::new("sh").args(["-c", r#"kill -s "$0" "$1""#, name, pid.trim()]).status().unwrap();
+    Command::new("sh")
+        .args(["-c", r#"kill -s "$0" "$1""#, name, pid.trim()])
+        .status()
+        .unwrap();
 }
 
 pub fn comes_true(condition: impl Fn() -> bool) -> bool {
@@ -220,5 +289,9 @@ pub fn comes_true(condition: impl Fn() -> bool) -> bool {
 
 /// For a server that must come back at the same address.
 pub fn free_port() -> u16 {
-    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    std::net::TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port()
 }

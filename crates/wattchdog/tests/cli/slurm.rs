@@ -14,8 +14,10 @@ const SCONTROL: &str = r#"[ "$1" = show ] || { printf '%s\n' "$@" >>updates; exi
 
 fn node(flaw: Flaw) -> Sandbox {
     let sandbox = Sandbox::new().env("SLURMD_NODENAME", "gpu1");
-    let path =
-        format!("{}/usr/bin:/usr/bin:/bin", Machine::new(&sandbox, "a").equip(Host::new(1, flaw)).root());
+    let path = format!(
+        "{}/usr/bin:/usr/bin:/bin",
+        Machine::new(&sandbox, "a").equip(Host::new(1, flaw)).root()
+    );
     sandbox.script("a/usr/bin/scontrol", SCONTROL);
     sandbox.script("a/usr/bin/dcgmi", "touch tested");
     sandbox.env("PATH", &path)
@@ -28,8 +30,15 @@ fn check(sandbox: &Sandbox, more: &str) -> Ran {
 /// The kinds of the journal's records about the node.
 fn journal(sandbox: &Sandbox) -> Vec<String> {
     let story = sandbox.line("explain gpu1 --json").json();
-    let kinds = story["records"].as_array().unwrap().iter().map(|record| record["kind"].as_str().unwrap());
-    kinds.filter(|kind| kind.starts_with("slurm.")).map(String::from).collect()
+    let kinds = story["records"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|record| record["kind"].as_str().unwrap());
+    kinds
+        .filter(|kind| kind.starts_with("slurm."))
+        .map(String::from)
+        .collect()
 }
 
 fn lose_a_card(sandbox: &Sandbox) {
@@ -49,8 +58,9 @@ fn a_fault_drains_with_a_reason_that_stays_text() {
     check(&sandbox, "").says(1, &["gpu1 was drained"]);
     let updates = sandbox.read("updates");
     assert!(
-        updates
-            .starts_with("update\nnodename=gpu1\nstate=drain\nreason=wattchdog/identity: ledger.condemned"),
+        updates.starts_with(
+            "update\nnodename=gpu1\nstate=drain\nreason=wattchdog/identity: ledger.condemned"
+        ),
         "{updates}"
     );
     assert!(updates.lines().count() == 4 && !sandbox.path("hacked").exists());
@@ -59,10 +69,22 @@ fn a_fault_drains_with_a_reason_that_stays_text() {
 #[test]
 fn routine_checks_test_no_card_and_do_not_fill_the_ledger() {
     let sandbox = node(Flaw::None);
-    sandbox.write("a.toml", "[check]\ndiagnostics_level = 2\nnccl_command = 'dcgmi'\n");
+    sandbox.write(
+        "a.toml",
+        "[check]\ndiagnostics_level = 2\nnccl_command = 'dcgmi'\n",
+    );
     (0..3).for_each(|_| check(&sandbox, "--config a.toml").says(0, &["ok:", "left as it is"]));
-    assert_eq!(sandbox.line("ledger export").json()["events"].as_array().unwrap().len(), 8);
-    sandbox.line(&format!("ledger condemn {} --reason a --parole 1ms", Host::new(1, Flaw::None).suspect()));
+    assert_eq!(
+        sandbox.line("ledger export").json()["events"]
+            .as_array()
+            .unwrap()
+            .len(),
+        8
+    );
+    sandbox.line(&format!(
+        "ledger condemn {} --reason a --parole 1ms",
+        Host::new(1, Flaw::None).suspect()
+    ));
     check(&sandbox, "").says(0, &["on parole"]);
     assert!(!sandbox.path("tested").exists());
     check(&sandbox, "--diagnostics 1");
@@ -92,18 +114,28 @@ fn a_doubt_at_the_floor_is_held_back_and_journalled_once() {
     sandbox.write("drained", "gpu2\ngpu3\n");
     check(&sandbox, "--gpus 9").says(0, &["gpu1 was NOT drained", "8 of 10 in service"]);
     let again = check(&sandbox, "--gpus 9 --json").json();
-    assert_eq!([&again["slurm"]["action"], &again["slurm"]["cause"]], ["held", "floor"]);
+    assert_eq!(
+        [&again["slurm"]["action"], &again["slurm"]["cause"]],
+        ["held", "floor"]
+    );
     assert_eq!(sandbox.read("updates"), "");
-    sandbox.line("explain gpu1").says(0, &["not drained, as too few nodes", "gpu.count"]);
+    sandbox
+        .line("explain gpu1")
+        .says(0, &["not drained, as too few nodes", "gpu.count"]);
 
     check(&sandbox, "").says(0, &["left as it is"]);
     check(&sandbox, "").says(0, &["left as it is"]);
     sandbox.write("a.toml", "[check]\nslurm_floor = '70%'");
     check(&sandbox, "--gpus 9 --config a.toml").says(1, &["gpu1 was drained"]);
-    assert_eq!(journal(&sandbox), ["slurm.held", "slurm.cleared", "slurm.drained"]);
+    assert_eq!(
+        journal(&sandbox),
+        ["slurm.held", "slurm.cleared", "slurm.drained"]
+    );
 
     sandbox.write("a.toml", "[check]\nslurm_floor = '70'");
-    sandbox.line("validate a.toml").says(2, &["line 2", "write 70%"]);
+    sandbox
+        .line("validate a.toml")
+        .says(2, &["line 2", "write 70%"]);
 }
 
 #[test]
@@ -138,7 +170,9 @@ fn a_stand_down_of_the_node_or_of_all_holds_back_every_drain() {
         sandbox.line("arm --all").says(0, &[]);
     }
     assert_eq!(sandbox.read("updates"), "");
-    sandbox.line("disarm gpu11").says(0, &["nothing is watching gpu11"]);
+    sandbox
+        .line("disarm gpu11")
+        .says(0, &["nothing is watching gpu11"]);
     check(&sandbox, "").says(1, &["gpu1 was drained"]);
     assert_eq!(journal(&sandbox), ["slurm.held", "slurm.drained"]);
 }

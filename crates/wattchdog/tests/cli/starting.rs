@@ -37,7 +37,10 @@ impl Server {
         sandbox.write("server.py", SERVER);
         sandbox.write("port", port.to_string());
         sandbox.write("loaded", "");
-        let server = Self { sandbox, url: format!("http://127.0.0.1:{port}") };
+        let server = Self {
+            sandbox,
+            url: format!("http://127.0.0.1:{port}"),
+        };
         server.start();
         server
     }
@@ -45,10 +48,23 @@ impl Server {
     /// Returns once the process is there.
     fn start(&self) {
         self.sandbox.write("pid", "");
-        let script = format!("python3 {} >/dev/null 2>&1 &", self.sandbox.path("server.py").display());
+        let script = format!(
+            "python3 {} >/dev/null 2>&1 &",
+            self.sandbox.path("server.py").display()
+        );
         let mut shell = std::process::Command::new("sh");
-        assert!(shell.args(["-c", &script]).current_dir(self.sandbox.path("")).status().unwrap().success());
-        assert!(crate::sandbox::comes_true(|| !self.sandbox.read("pid").is_empty()));
+        assert!(
+            shell
+                .args(["-c", &script])
+                .current_dir(self.sandbox.path(""))
+                .status()
+                .unwrap()
+                .success()
+        );
+        assert!(crate::sandbox::comes_true(|| !self
+            .sandbox
+            .read("pid")
+            .is_empty()));
     }
 
     fn crash(&self) {
@@ -79,18 +95,27 @@ fn a_server_that_somebody_restarted_is_known_by_its_arguments_and_left_to_load()
     server.crash();
     server.start();
     watcher.signal("CONT");
-    assert_eq!(server.finish_load(&watcher), "its process is starting (the connection was refused)");
+    assert_eq!(
+        server.finish_load(&watcher),
+        "its process is starting (the connection was refused)"
+    );
     assert_eq!(watcher.events("restore.started"), [] as [Value; 0]);
 }
 
 #[test]
 fn a_crash_is_restored_at_once_and_the_load_that_we_began_is_not_cut_short() {
     let server = Server::up();
-    let watcher = server.watch(&["--restore", "python3 server.py other arguments >/dev/null 2>&1 &"]);
+    let watcher = server.watch(&[
+        "--restore",
+        "python3 server.py other arguments >/dev/null 2>&1 &",
+    ]);
     server.crash();
     watcher.wait_for("restore.finished");
     assert_eq!(watcher.events("probe.failed").len(), 3);
-    assert_eq!(server.finish_load(&watcher), "its process is starting (the connection was refused)");
+    assert_eq!(
+        server.finish_load(&watcher),
+        "its process is starting (the connection was refused)"
+    );
     assert_eq!(watcher.events("restore.started").len(), 1);
 }
 
@@ -107,7 +132,12 @@ fn a_restore_that_starts_nothing_is_tried_again_without_waiting_for_a_load() {
 fn a_command_can_say_that_it_is_starting_until_it_says_otherwise() {
     let server = Server::up();
     server.sandbox.write("starting", "");
-    let watcher = server.watch(&["--restore", "true", "--starting-command", "test -e starting"]);
+    let watcher = server.watch(&[
+        "--restore",
+        "true",
+        "--starting-command",
+        "test -e starting",
+    ]);
     server.crash();
     watcher.nth(5, "probe.loading");
     assert_eq!(watcher.events("restore.started"), [] as [Value; 0]);

@@ -10,24 +10,41 @@ pub struct Sysfs<'a> {
 impl Sysfs<'_> {
     pub fn write(&self, folder: &str, files: &[(&str, &str)]) {
         for (file, value) in files {
-            self.sandbox.write(&format!("{}/{folder}/{file}", self.root), format!("{value}\n"));
+            self.sandbox.write(
+                &format!("{}/{folder}/{file}", self.root),
+                format!("{value}\n"),
+            );
         }
     }
 
     fn link(&self, path: &str, target: &str) {
-        std::os::unix::fs::symlink(target, self.sandbox.path(&format!("{}/{path}", self.root))).unwrap();
+        std::os::unix::fs::symlink(target, self.sandbox.path(&format!("{}/{path}", self.root)))
+            .unwrap();
     }
 
     /// An H100, and the driver that it is bound to.
     pub fn nvidia(&self, address: &str, driver: &str) {
         let folder = format!("sys/bus/pci/devices/{address}");
-        self.write(&folder, &[("vendor", "0x10de"), ("device", "0x2330"), ("class", "0x030200")]);
-        self.link(&format!("{folder}/driver"), &format!("../../../bus/pci/drivers/{driver}"));
+        self.write(
+            &folder,
+            &[
+                ("vendor", "0x10de"),
+                ("device", "0x2330"),
+                ("class", "0x030200"),
+            ],
+        );
+        self.link(
+            &format!("{folder}/driver"),
+            &format!("../../../bus/pci/drivers/{driver}"),
+        );
     }
 
     pub fn virtual_function(&self, address: &str) {
         self.nvidia(address, "nvidia");
-        self.link(&format!("sys/bus/pci/devices/{address}/physfn"), "../0000:11:00.0");
+        self.link(
+            &format!("sys/bus/pci/devices/{address}/physfn"),
+            "../0000:11:00.0",
+        );
     }
 
     /// An MI300X with amdgpu. Returns its folder.
@@ -51,12 +68,19 @@ impl Sysfs<'_> {
                 ("ras/features", "feature mask: 0x2000000"),
             ],
         );
-        self.link(&format!("{folder}/driver"), "../../../bus/pci/drivers/amdgpu");
+        self.link(
+            &format!("{folder}/driver"),
+            "../../../bus/pci/drivers/amdgpu",
+        );
         folder
     }
 
     pub fn port(&self, device: usize, is_up: bool) {
-        let (state, physical) = if is_up { ("4: ACTIVE", "5: LinkUp") } else { ("1: DOWN", "3: Disabled") };
+        let (state, physical) = if is_up {
+            ("4: ACTIVE", "5: LinkUp")
+        } else {
+            ("1: DOWN", "3: Disabled")
+        };
         self.write(
             &format!("sys/class/infiniband/mlx5_{device}"),
             &[

@@ -9,21 +9,41 @@ use crate::sandbox::Sandbox;
 #[test]
 fn it_says_that_it_is_ready_and_alive_and_keeps_the_socket_from_its_commands() {
     let (sandbox, mock) = (Sandbox::new(), Mock::vllm());
-    let (manager, socket) = (UnixDatagram::bind(sandbox.path("notify")).unwrap(), sandbox.path("notify"));
-    manager.set_read_timeout(Some(Duration::from_secs(90))).unwrap();
+    let (manager, socket) = (
+        UnixDatagram::bind(sandbox.path("notify")).unwrap(),
+        sandbox.path("notify"),
+    );
+    manager
+        .set_read_timeout(Some(Duration::from_secs(90)))
+        .unwrap();
     let heard = || {
         let mut message = [0; 64];
         let length = manager.recv(&mut message).unwrap();
-        String::from_utf8_lossy(&message[..length]).trim().to_owned()
+        String::from_utf8_lossy(&message[..length])
+            .trim()
+            .to_owned()
     };
-    let arguments = ["watch", &mock.url, "--check-command", "env >seen", "--restore", "nohup server &"];
+    let arguments = [
+        "watch",
+        &mock.url,
+        "--check-command",
+        "env >seen",
+        "--restore",
+        "nohup server &",
+    ];
     let mut command = sandbox.command(&arguments);
-    command.env("NOTIFY_SOCKET", socket).env("WATCHDOG_USEC", "3000000");
+    command
+        .env("NOTIFY_SOCKET", socket)
+        .env("WATCHDOG_USEC", "3000000");
     let mut watcher = sandbox.spawn(command);
-    assert_eq!([heard(), heard(), heard()], ["READY=1", "WATCHDOG=1", "WATCHDOG=1"]);
+    assert_eq!(
+        [heard(), heard(), heard()],
+        ["READY=1", "WATCHDOG=1", "WATCHDOG=1"]
+    );
     watcher.wait_for("probe.healthy");
     assert!(
-        sandbox.read("seen").contains("WATTCHDOG_URL") && !sandbox.read("seen").contains("NOTIFY_SOCKET")
+        sandbox.read("seen").contains("WATTCHDOG_URL")
+            && !sandbox.read("seen").contains("NOTIFY_SOCKET")
     );
     assert!(watcher.output().contains("would end with this unit"));
     watcher.signal("TERM");

@@ -31,7 +31,10 @@ fn probe(mock: &Mock, trusted: &Certificate) -> (i32, String) {
     let sandbox = Sandbox::new();
     sandbox.write("ca.pem", trusted.pem());
     let ran = sandbox.run(&["probe", &mock.url, "--ca-file", "ca.pem", "--json"]);
-    (ran.code, ran.json()["cause"].as_str().unwrap_or_default().into())
+    (
+        ran.code,
+        ran.json()["cause"].as_str().unwrap_or_default().into(),
+    )
 }
 
 #[test]
@@ -40,16 +43,31 @@ fn a_private_ca_is_trusted_and_a_bad_certificate_leaves_us_blind() {
     let issuer = Issuer::new(params, ca_key);
     let server_for = |name: &str| {
         let key = KeyPair::generate().unwrap();
-        serve(&CertificateParams::new([name.to_owned()]).unwrap().signed_by(&key, &issuer).unwrap(), &key)
+        serve(
+            &CertificateParams::new([name.to_owned()])
+                .unwrap()
+                .signed_by(&key, &issuer)
+                .unwrap(),
+            &key,
+        )
     };
     assert_eq!(probe(&server_for("127.0.0.1"), &ca), (0, "".into()));
-    assert_eq!(probe(&server_for("127.0.0.1"), &authority().2), (3, "certificate".into()));
-    assert_eq!(probe(&server_for("another.example"), &ca), (3, "certificate".into()));
+    assert_eq!(
+        probe(&server_for("127.0.0.1"), &authority().2),
+        (3, "certificate".into())
+    );
+    assert_eq!(
+        probe(&server_for("another.example"), &ca),
+        (3, "certificate".into())
+    );
 }
 
 #[test]
 fn a_self_signed_certificate_is_trusted_only_if_it_is_the_one_in_the_file() {
     let (_, key, certificate) = authority();
     let mock = serve(&certificate, &key);
-    assert_eq!((probe(&mock, &certificate).0, probe(&mock, &authority().2).0), (0, 3));
+    assert_eq!(
+        (probe(&mock, &certificate).0, probe(&mock, &authority().2).0),
+        (0, 3)
+    );
 }

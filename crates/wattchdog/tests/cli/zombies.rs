@@ -8,7 +8,14 @@ use serde_json::{Value, json};
 use crate::mock::*;
 use crate::sandbox::{Running, Sandbox};
 
-const QUICK: [&str; 6] = ["--probe-timeout", "300ms", "--check-timeout", "10s", "--restore", "true"];
+const QUICK: [&str; 6] = [
+    "--probe-timeout",
+    "300ms",
+    "--check-timeout",
+    "10s",
+    "--restore",
+    "true",
+];
 
 /// A page whose `{n}` rises by 50 at each reading.
 fn rising(page: &'static str) -> Answer {
@@ -17,7 +24,10 @@ fn rising(page: &'static str) -> Answer {
 }
 
 fn rank_of(asked: &Asked) -> Option<&str> {
-    asked.head.iter().find_map(|line| line.strip_prefix("x-data-parallel-rank: "))
+    asked
+        .head
+        .iter()
+        .find_map(|line| line.strip_prefix("x-data-parallel-rank: "))
 }
 
 fn unavailable(message: &str) -> Answer {
@@ -27,22 +37,37 @@ fn unavailable(message: &str) -> Answer {
 
 fn sglang() -> Mock {
     let mock = Mock::listen(None);
-    mock.set("/v1/models", listing("m", "sglang")).set(CHAT, completion("Hi"));
+    mock.set("/v1/models", listing("m", "sglang"))
+        .set(CHAT, completion("Hi"));
     mock.set("/ready", ok("")).set("/ping", ok(""));
-    mock.set("/checkpoint/status", checkpoint("Preparing for a checkpoint requires --enable-memory-saver"));
-    mock.set("/metrics", ok("sglang:realtime_tokens_total 9\nsglang:generation_tokens_total 9\n"));
+    mock.set(
+        "/checkpoint/status",
+        checkpoint("Preparing for a checkpoint requires --enable-memory-saver"),
+    );
+    mock.set(
+        "/metrics",
+        ok("sglang:realtime_tokens_total 9\nsglang:generation_tokens_total 9\n"),
+    );
     mock
 }
 
 fn checkpoint(message: &str) -> Answer {
-    Answer::Body(503, json!({ "state": "running", "message": message }).to_string())
+    Answer::Body(
+        503,
+        json!({ "state": "running", "message": message }).to_string(),
+    )
 }
 
 fn triton(config: Value) -> Mock {
     let mock = Mock::listen(None);
-    mock.set("/v1/models", listing("m", "Triton Inference Server")).set("/health/ready", ok(""));
-    mock.set("/v2/models/m/config", ok(config)).set(CHAT, completion("Hi"));
-    mock.set("/metrics", rising("nv_inference_exec_count{model=\"m\",version=\"1\"} {n}\n"));
+    mock.set("/v1/models", listing("m", "Triton Inference Server"))
+        .set("/health/ready", ok(""));
+    mock.set("/v2/models/m/config", ok(config))
+        .set(CHAT, completion("Hi"));
+    mock.set(
+        "/metrics",
+        rising("nv_inference_exec_count{model=\"m\",version=\"1\"} {n}\n"),
+    );
     mock
 }
 
@@ -56,37 +81,62 @@ fn watch(sandbox: &Sandbox, mock: &Mock) -> Running {
 #[test]
 fn a_stuck_rank_of_vllm_is_asked_by_name_while_the_other_serves() {
     let (sandbox, mock) = (Sandbox::new(), Mock::vllm());
-    let page =
-        "vllm:generation_tokens_total{engine=\"0\"} {n}\nvllm:generation_tokens_total{engine=\"1\"} 7\n";
+    let page = "vllm:generation_tokens_total{engine=\"0\"} {n}\nvllm:generation_tokens_total{engine=\"1\"} 7\n";
     mock.set("/metrics", rising(page));
     let watcher = watch(&sandbox, &mock);
     mock.set(
         CHAT,
-        computed(|asked| if rank_of(asked) == Some("1") { Answer::Hang } else { completion("Hi") }),
+        computed(|asked| {
+            if rank_of(asked) == Some("1") {
+                Answer::Hang
+            } else {
+                completion("Hi")
+            }
+        }),
     );
     watcher.wait_for("restore.started");
-    assert_eq!(watcher.wait_for("probe.failed")["detail"], "rank 1: the completion timed out after 300ms");
-    assert!(watcher.wait_for("watch.sight")["seen"].as_array().unwrap().contains(&json!("ranks")));
+    assert_eq!(
+        watcher.wait_for("probe.failed")["detail"],
+        "rank 1: the completion timed out after 300ms"
+    );
+    assert!(
+        watcher.wait_for("watch.sight")["seen"]
+            .as_array()
+            .unwrap()
+            .contains(&json!("ranks"))
+    );
 }
 
 #[test]
 fn a_faulted_vllm_and_a_hung_one_with_a_full_queue_are_restored() {
     for (message, cause) in [
-        ("The engine has faulted and cannot accept new requests.", "server_error"),
-        ("The engine is currently busy and cannot accept new requests.", "queue_stuck"),
+        (
+            "The engine has faulted and cannot accept new requests.",
+            "server_error",
+        ),
+        (
+            "The engine is currently busy and cannot accept new requests.",
+            "queue_stuck",
+        ),
     ] {
         let (sandbox, mock) = (Sandbox::new(), Mock::vllm());
         let watcher = watch(&sandbox, &mock);
         mock.set(CHAT, unavailable(message));
         watcher.wait_for("restore.started");
-        assert_eq!(watcher.events("probe.failed").pop().unwrap()["cause"], cause);
+        assert_eq!(
+            watcher.events("probe.failed").pop().unwrap()["cause"],
+            cause
+        );
     }
 }
 
 #[test]
 fn an_engine_that_says_that_it_has_faulted_needs_no_earlier_pass() {
     let (sandbox, mock) = (Sandbox::new(), Mock::vllm());
-    mock.set(CHAT, unavailable("The engine has faulted and cannot accept new requests."));
+    mock.set(
+        CHAT,
+        unavailable("The engine has faulted and cannot accept new requests."),
+    );
     sandbox.watch(&mock.url, &QUICK).wait_for("restore.started");
 }
 
@@ -96,7 +146,10 @@ fn a_stuck_rank_that_fills_the_queue_is_restored_while_the_other_serves() {
     let watcher = watch(&sandbox, &mock);
     let page = "vllm:generation_tokens_total{engine=\"0\"} 1{n}00\nvllm:generation_tokens_total{engine=\"1\"} 7\n\
                 vllm:num_requests_running{engine=\"1\"} 5\n";
-    mock.set(CHAT, unavailable("The engine is currently busy and cannot accept new requests."));
+    mock.set(
+        CHAT,
+        unavailable("The engine is currently busy and cannot accept new requests."),
+    );
     mock.set("/metrics", rising(page));
     watcher.wait_for("restore.started");
 }
@@ -104,7 +157,8 @@ fn a_stuck_rank_that_fills_the_queue_is_restored_while_the_other_serves() {
 #[test]
 fn sglang_that_has_never_delivered_is_not_busy() {
     let (sandbox, mock) = (Sandbox::new(), sglang());
-    mock.set("/metrics", rising("sglang:realtime_tokens_total {n}0\n")).set(CHAT, Answer::Hang);
+    mock.set("/metrics", rising("sglang:realtime_tokens_total {n}0\n"))
+        .set(CHAT, Answer::Hang);
     sandbox.watch(&mock.url, &QUICK).wait_for("restore.started");
 }
 
@@ -127,7 +181,10 @@ fn one_answer_of_tritons_between_two_probes_that_timed_out_is_not_ours() {
     let (sandbox, mock) = (Sandbox::new(), triton(json!({ "name": "m" })));
     let server = mock.clone();
     let page = computed(move |_| {
-        ok(format!("nv_inference_exec_count{{model=\"m\"}} {}\n", server.asked(CHAT).len() / 3))
+        ok(format!(
+            "nv_inference_exec_count{{model=\"m\"}} {}\n",
+            server.asked(CHAT).len() / 3
+        ))
     });
     mock.set("/metrics", page).set(CHAT, Answer::Hang);
     let watcher = sandbox.watch(&mock.url, &QUICK);
@@ -138,10 +195,17 @@ fn one_answer_of_tritons_between_two_probes_that_timed_out_is_not_ours() {
 #[test]
 fn a_full_queue_that_moves_is_left_alone() {
     let (sandbox, mock) = (Sandbox::new(), Mock::vllm());
-    mock.set("/metrics", rising("vllm:generation_tokens_total {n}\n")).set(CHAT, completion("5"));
-    let watcher = sandbox.watch(&mock.url, &["--expect", "5", "--request", "chat", "--restore", "true"]);
+    mock.set("/metrics", rising("vllm:generation_tokens_total {n}\n"))
+        .set(CHAT, completion("5"));
+    let watcher = sandbox.watch(
+        &mock.url,
+        &["--expect", "5", "--request", "chat", "--restore", "true"],
+    );
     watcher.wait_for("probe.healthy");
-    mock.set(CHAT, unavailable("The engine is currently busy and cannot accept new requests."));
+    mock.set(
+        CHAT,
+        unavailable("The engine is currently busy and cannot accept new requests."),
+    );
     mock.await_more(5, CHAT);
     assert_eq!(watcher.events("probe.failed"), [] as [Value; 0]);
 }
@@ -150,8 +214,7 @@ fn a_full_queue_that_moves_is_left_alone() {
 fn sglang_whose_scheduler_runs_on_without_its_detokenizer_is_restored() {
     let (sandbox, mock) = (Sandbox::new(), sglang());
     let watcher = watch(&sandbox, &mock);
-    let page =
-        "sglang:realtime_tokens_total 9{n}\nsglang:generation_tokens_total 9\nsglang:num_running_reqs 2\n";
+    let page = "sglang:realtime_tokens_total 9{n}\nsglang:generation_tokens_total 9\nsglang:num_running_reqs 2\n";
     mock.set("/metrics", rising(page)).set(CHAT, Answer::Hang);
     watcher.wait_for("restore.started");
     assert_eq!(watcher.events("probe.busy"), [] as [Value; 0]);
@@ -160,8 +223,7 @@ fn sglang_whose_scheduler_runs_on_without_its_detokenizer_is_restored() {
 #[test]
 fn long_work_that_shows_only_in_a_gauge_or_before_the_detokenizer_gets_more_time() {
     let prefill = "vllm:generation_tokens_total 100\nvllm:kv_cache_usage_perc 0.{n}1\n";
-    let queue =
-        "sglang:realtime_tokens_total 9{n}0\nsglang:generation_tokens_total 9\nsglang:num_queue_reqs 1\n";
+    let queue = "sglang:realtime_tokens_total 9{n}0\nsglang:generation_tokens_total 9\nsglang:num_queue_reqs 1\n";
     for (mock, page) in [(Mock::vllm(), prefill), (sglang(), queue)] {
         let sandbox = Sandbox::new();
         let watcher = watch(&sandbox, &mock);
@@ -184,9 +246,18 @@ fn sglang_that_streams_a_long_request_is_busy() {
 fn sglang_that_is_no_longer_ready_is_a_zombie_and_not_loading() {
     let (sandbox, mock) = (Sandbox::new(), sglang());
     let watcher = watch(&sandbox, &mock);
-    mock.set(CHAT, Answer::Hang).set("/ping", status(503)).set("/ready", status(503));
+    mock.set(CHAT, Answer::Hang)
+        .set("/ping", status(503))
+        .set("/ready", status(503));
     watcher.wait_for("restore.started");
-    assert!(!watcher.output().split("restore.started").next().unwrap().contains("probe.loading"));
+    assert!(
+        !watcher
+            .output()
+            .split("restore.started")
+            .next()
+            .unwrap()
+            .contains("probe.loading")
+    );
 }
 
 #[test]
@@ -195,13 +266,22 @@ fn sglang_that_is_paused_or_has_released_its_memory_is_left_alone() {
     for (route, answer) in [("/ready", status(503)), ("/checkpoint/status", released)] {
         let (sandbox, mock) = (Sandbox::new(), sglang());
         mock.set("/checkpoint/status", checkpoint(""));
-        let watcher = sandbox.watch(&mock.url, &[&QUICK[..], &["--wake-every", "100ms"]].concat());
+        let watcher = sandbox.watch(
+            &mock.url,
+            &[&QUICK[..], &["--wake-every", "100ms"]].concat(),
+        );
         watcher.wait_for("probe.healthy");
         mock.set(route, answer).set(CHAT, Answer::Hang);
         watcher.wait_for("model.asleep");
         let probes = mock.asked(CHAT).len();
         mock.await_more(30, "/ready");
-        assert_eq!((mock.asked(CHAT).len(), watcher.events("restore.started").len()), (probes, 0));
+        assert_eq!(
+            (
+                mock.asked(CHAT).len(),
+                watcher.events("restore.started").len()
+            ),
+            (probes, 0)
+        );
     }
 }
 
@@ -227,7 +307,9 @@ fn two_dead_replicas_behind_one_url_are_named_and_restored() {
     let turn = AtomicU64::new(0);
     let page = computed(move |_| {
         let tokens = 100 + 900 * (turn.fetch_add(1, Ordering::Relaxed) % 2);
-        ok(format!("vllm:generation_tokens_total{{engine=\"0\"}} {tokens}\n"))
+        ok(format!(
+            "vllm:generation_tokens_total{{engine=\"0\"}} {tokens}\n"
+        ))
     });
     mock.set(CHAT, Answer::Hang).set("/metrics", page);
     watcher.wait_for("restore.started");
@@ -252,35 +334,63 @@ fn a_probe_that_is_left_waiting_passes_when_its_turn_comes() {
 fn ollama_is_woken_after_its_timer_and_not_after_a_stop_or_for_another_model() {
     let model = |name: &str, expires: &str| json!([{ "name": name, "expires_at": expires }]);
     let (past, future) = ("2001-01-01T00:00:00Z", "2319-01-01T00:00:00Z");
-    for (expires, afterwards, is_woken) in
-        [(past, json!([]), true), (future, json!([]), false), (past, model("other", future), false)]
-    {
+    for (expires, afterwards, is_woken) in [
+        (past, json!([]), true),
+        (future, json!([]), false),
+        (past, model("other", future), false),
+    ] {
         let (sandbox, mock) = (Sandbox::new(), Mock::listen(None));
         mock.set("/v1/models", listing("m", "library"))
             .set("/api/version", ok(json!({ "version": "0.24.0" })));
-        mock.set("/api/generate", ok(json!({ "response": "Hi", "eval_count": 4 })));
+        mock.set(
+            "/api/generate",
+            ok(json!({ "response": "Hi", "eval_count": 4 })),
+        );
         mock.set("/api/ps", ok(json!({ "models": model("m", expires) })));
-        let watcher =
-            sandbox.watch(&mock.url, &["--model", "m", "--wake-every", "200ms", "--probe-every", "1h"]);
+        let watcher = sandbox.watch(
+            &mock.url,
+            &[
+                "--model",
+                "m",
+                "--wake-every",
+                "200ms",
+                "--probe-every",
+                "1h",
+            ],
+        );
         watcher.wait_for("probe.healthy");
         mock.set("/api/ps", ok(json!({ "models": afterwards })));
         watcher.wait_for("model.asleep");
         mock.await_more(20, "/api/ps");
-        assert_eq!(mock.asked("/api/generate").len() > 1, is_woken, "{expires} {afterwards}");
+        assert_eq!(
+            mock.asked("/api/generate").len() > 1,
+            is_woken,
+            "{expires} {afterwards}"
+        );
     }
 }
 
 #[test]
 fn an_ollama_model_that_leaves_after_an_error_has_crashed_and_is_not_asleep() {
     let (sandbox, mock) = (Sandbox::new(), Mock::listen(None));
-    mock.set("/v1/models", listing("m", "library")).set("/api/version", ok(json!({ "version": "0.24.0" })));
-    mock.set("/api/generate", ok(json!({ "response": "Hi", "eval_count": 4 })));
-    mock.set("/api/ps", ok(json!({ "models": [{ "name": "m", "expires_at": "2319-01-01T00:00:00Z" }] })));
+    mock.set("/v1/models", listing("m", "library"))
+        .set("/api/version", ok(json!({ "version": "0.24.0" })));
+    mock.set(
+        "/api/generate",
+        ok(json!({ "response": "Hi", "eval_count": 4 })),
+    );
+    mock.set(
+        "/api/ps",
+        ok(json!({ "models": [{ "name": "m", "expires_at": "2319-01-01T00:00:00Z" }] })),
+    );
     let watcher = watch(&sandbox, &mock);
     let server = mock.clone();
     let crash = computed(move |_| {
         server.set("/api/ps", ok(json!({ "models": [] })));
-        Answer::Body(500, json!({ "error": "llama runner process has terminated" }).to_string())
+        Answer::Body(
+            500,
+            json!({ "error": "llama runner process has terminated" }).to_string(),
+        )
     });
     mock.set("/api/generate", crash);
     watcher.wait_for("restore.started");
@@ -290,13 +400,28 @@ fn an_ollama_model_that_leaves_after_an_error_has_crashed_and_is_not_asleep() {
 fn probe_validate_and_watch_say_what_they_cannot_see_and_what_would_help() {
     let (sandbox, mock) = (Sandbox::new(), sglang());
     mock.set("/metrics", status(404));
-    let words = ["cannot see its progress", "--enable-metrics", "sees its process", "--expect 5"];
+    let words = [
+        "cannot see its progress",
+        "--enable-metrics",
+        "sees its process",
+        "--expect 5",
+    ];
     sandbox.run(&["probe", &mock.url]).says(0, &words);
     let watcher = sandbox.watch(&mock.url, &[]);
-    assert_eq!(watcher.wait_for("watch.sight")["unseen"], json!(["sglang_counters_off", "no_answer_check"]));
+    assert_eq!(
+        watcher.wait_for("watch.sight")["unseen"],
+        json!(["sglang_counters_off", "no_answer_check"])
+    );
 
-    sandbox.write("c.toml", "[[watch]]\nname = 'far'\nurl = 'http://gpu.invalid:8000'\nengine = 'triton'\n");
-    let words =
-        ["far: cannot see its progress", "8002/metrics", "far: cannot see its process", "--starting-command"];
+    sandbox.write(
+        "c.toml",
+        "[[watch]]\nname = 'far'\nurl = 'http://gpu.invalid:8000'\nengine = 'triton'\n",
+    );
+    let words = [
+        "far: cannot see its progress",
+        "8002/metrics",
+        "far: cannot see its process",
+        "--starting-command",
+    ];
     sandbox.run(&["validate", "c.toml"]).says(0, &words);
 }

@@ -37,11 +37,20 @@ pub(super) struct Inside {
 
 /// For the engines that sleep only when they are told to.
 pub(super) fn on_purpose(is_asleep: bool) -> Sleep {
-    if is_asleep { Sleep::OnPurpose } else { Sleep::Awake }
+    if is_asleep {
+        Sleep::OnPurpose
+    } else {
+        Sleep::Awake
+    }
 }
 
 impl EngineClient {
-    pub(super) async fn look_inside(&self, engine: Engine, check: Check, deadline: Instant) -> Inside {
+    pub(super) async fn look_inside(
+        &self,
+        engine: Engine,
+        check: Check,
+        deadline: Instant,
+    ) -> Inside {
         match engine {
             Engine::Ollama => self.inside_ollama(deadline).await,
             Engine::LlamaCpp => self.inside_llama(check, deadline).await,
@@ -67,7 +76,9 @@ impl EngineClient {
             inside.sleep = ask("is_sleeping", &self.missing.sleep_route).await;
         }
         if inside.sleep != Some(Sleep::OnPurpose) {
-            inside.sleep = ask("is_paused", &self.missing.pause_route).await.or(inside.sleep);
+            inside.sleep = ask("is_paused", &self.missing.pause_route)
+                .await
+                .or(inside.sleep);
         }
         inside
     }
@@ -75,16 +86,26 @@ impl EngineClient {
     /// Only the model's config tells whether its counter is of answers or of arrivals.
     async fn inside_triton(&self, deadline: Instant) -> Inside {
         let mut inside = self.read_counters(Engine::Triton, deadline).await;
-        let Some(Reading::Read(counters)) = &mut inside.counters else { return inside };
-        let Some(model) = self.model.as_deref().filter(|_| counters.grain == Grain::Arrivals) else {
+        let Some(Reading::Read(counters)) = &mut inside.counters else {
+            return inside;
+        };
+        let Some(model) = self
+            .model
+            .as_deref()
+            .filter(|_| counters.grain == Grain::Arrivals)
+        else {
             return inside;
         };
         if self.counts_answers.get().is_none() {
-            let path = format!("/v2/models/{}/config", utf8_percent_encode(model, PATH_SEGMENT));
+            let path = format!(
+                "/v2/models/{}/config",
+                utf8_percent_encode(model, PATH_SEGMENT)
+            );
             if let Ok(reply) = self.get(&path, deadline).await {
                 let config = reply.json();
                 let is_decoupled = config["model_transaction_policy"]["decoupled"] == true;
-                self.counts_answers.set(Some(config["name"].is_string() && !is_decoupled));
+                self.counts_answers
+                    .set(Some(config["name"].is_string() && !is_decoupled));
             }
         }
         if self.counts_answers.get() == Some(true) {
@@ -94,10 +115,16 @@ impl EngineClient {
     }
 
     pub(super) async fn read_counters(&self, engine: Engine, deadline: Instant) -> Inside {
-        let only = |reading| Inside { counters: Some(reading), ..Inside::default() };
+        let only = |reading| Inside {
+            counters: Some(reading),
+            ..Inside::default()
+        };
         let (server, missing) = (&*self.settings.server, &self.missing.metrics_routes);
         loop {
-            let (client, path) = match (&self.settings.metrics, engine.metrics_routes().get(missing.get())) {
+            let (client, path) = match (
+                &self.settings.metrics,
+                engine.metrics_routes().get(missing.get()),
+            ) {
                 (Metrics::At(client), _) => (&**client, ""),
                 (Metrics::Usual, Some(path)) => (server, *path),
                 (Metrics::Usual | Metrics::Off, _) => return only(Reading::Absent),
@@ -105,40 +132,60 @@ impl EngineClient {
             let usual = !path.is_empty();
             let mut call = self.call(path, deadline);
             // The key is the server's, and goes to no other host.
-            call.authorization = call.authorization.filter(|_| client.address.same_host(&server.address));
+            call.authorization = call
+                .authorization
+                .filter(|_| client.address.same_host(&server.address));
             let mut scanner = counters::scanner();
-            let result = Box::pin(client.stream(call, PAGE_LIMIT, &mut |chunk| scanner.feed(chunk))).await;
+            let result =
+                Box::pin(client.stream(call, PAGE_LIMIT, &mut |chunk| scanner.feed(chunk))).await;
             let broken = |why: &str| only(Reading::Broken(format!("the metrics page: {why}")));
             return match result {
                 Ok(reply)
-                    if usual && reply.status == 404 && missing.get() + 1 < engine.metrics_routes().len() =>
+                    if usual
+                        && reply.status == 404
+                        && missing.get() + 1 < engine.metrics_routes().len() =>
                 {
                     missing.set(missing.get() + 1);
                     continue;
                 }
-                Ok(reply) if usual && matches!(reply.status, 300..=499 | 501) => only(Reading::Absent),
+                Ok(reply) if usual && matches!(reply.status, 300..=499 | 501) => {
+                    only(Reading::Absent)
+                }
                 Ok(reply) if !reply.is_ok() => broken(&format!("HTTP {}", reply.status)),
-                Ok(Reply { end: End::Complete, .. }) => match scanner.finish() {
+                Ok(Reply {
+                    end: End::Complete, ..
+                }) => match scanner.finish() {
                     Some(samples) => {
-                        let read = counters::read(&samples, self.model.as_deref(), self.embedding());
-                        let (reading, unit) = read.map_or((Reading::Absent, None), |(read, unit)| {
-                            (Reading::Read(read), Some(unit))
-                        });
-                        Inside { unit, sleep: counters::asleep(&samples).map(on_purpose), ..only(reading) }
+                        let read =
+                            counters::read(&samples, self.model.as_deref(), self.embedding());
+                        let (reading, unit) = read
+                            .map_or((Reading::Absent, None), |(read, unit)| {
+                                (Reading::Read(read), Some(unit))
+                            });
+                        Inside {
+                            unit,
+                            sleep: counters::asleep(&samples).map(on_purpose),
+                            ..only(reading)
+                        }
                     }
                     None => broken("it has more series, or longer lines, than the limit"),
                 },
-                Ok(Reply { end: End::TooLarge, .. }) => {
-                    broken(&format!("it is over the limit of {} MiB", PAGE_LIMIT >> 20))
-                }
+                Ok(Reply {
+                    end: End::TooLarge, ..
+                }) => broken(&format!("it is over the limit of {} MiB", PAGE_LIMIT >> 20)),
                 Ok(Reply { end: End::Cut, .. }) => broken("it was cut short"),
                 // A page elsewhere that hangs says nothing about the engine.
-                Ok(Reply { end: End::Stalled, .. }) | Err(Failure::Timeout | Failure::ConnectTimeout)
+                Ok(Reply {
+                    end: End::Stalled, ..
+                })
+                | Err(Failure::Timeout | Failure::ConnectTimeout)
                     if client.address.host_and_port() == server.address.host_and_port() =>
                 {
                     only(Reading::Silent)
                 }
-                Ok(Reply { end: End::Stalled, .. }) => broken("it never ended"),
+                Ok(Reply {
+                    end: End::Stalled, ..
+                }) => broken("it never ended"),
                 Err(failure) => broken(&failure.to_string()),
             };
         }

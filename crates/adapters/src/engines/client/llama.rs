@@ -16,21 +16,40 @@ impl EngineClient {
     pub(super) async fn inside_llama(&self, check: Check, deadline: Instant) -> Inside {
         let props = match self.get("/props", deadline).await {
             Ok(reply) if reply.is_ok() || reply.status == 404 => reply.json(),
-            Err(Failure::Timeout | Failure::ConnectTimeout) if self.expects_counters(Engine::LlamaCpp) => {
-                return Inside { counters: Some(Reading::Silent), ..Inside::default() };
+            Err(Failure::Timeout | Failure::ConnectTimeout)
+                if self.expects_counters(Engine::LlamaCpp) =>
+            {
+                return Inside {
+                    counters: Some(Reading::Silent),
+                    ..Inside::default()
+                };
             }
             _ => return Inside::default(),
         };
         let idle_timer = Some(self.idle_timer(&props));
         if props["role"] == "router" {
-            return Inside { idle_timer, ..self.inside_router(deadline).await };
+            return Inside {
+                idle_timer,
+                ..self.inside_router(deadline).await
+            };
         }
         if props["is_sleeping"] == true {
-            return Inside { sleep: Some(Sleep::Idle), idle_timer, ..Inside::default() };
+            return Inside {
+                sleep: Some(Sleep::Idle),
+                idle_timer,
+                ..Inside::default()
+            };
         }
-        let inside =
-            if check.let_sleep { Inside::default() } else { self.read_progress(&props, deadline).await };
-        Inside { sleep: Some(Sleep::Awake), idle_timer, ..inside }
+        let inside = if check.let_sleep {
+            Inside::default()
+        } else {
+            self.read_progress(&props, deadline).await
+        };
+        Inside {
+            sleep: Some(Sleep::Awake),
+            idle_timer,
+            ..inside
+        }
     }
 
     fn idle_timer(&self, props: &Value) -> IdleTimer {
@@ -53,19 +72,35 @@ impl EngineClient {
             }
         }
         match self.get("/slots", deadline).await {
-            Ok(reply) if reply.is_ok() => {
-                Inside { slots: Some(reply.json()), unit: Some(Unit::Steps), ..Inside::default() }
-            }
-            Err(Failure::Timeout) => Inside { counters: Some(Reading::Silent), ..Inside::default() },
-            _ => Inside { counters: Some(Reading::Absent), ..Inside::default() },
+            Ok(reply) if reply.is_ok() => Inside {
+                slots: Some(reply.json()),
+                unit: Some(Unit::Steps),
+                ..Inside::default()
+            },
+            Err(Failure::Timeout) => Inside {
+                counters: Some(Reading::Silent),
+                ..Inside::default()
+            },
+            _ => Inside {
+                counters: Some(Reading::Absent),
+                ..Inside::default()
+            },
         }
     }
 
     /// A router's `/metrics?model=` would load the model, so it has no counters for us.
     async fn inside_router(&self, deadline: Instant) -> Inside {
-        let listing = self.get(MODELS, deadline).await.map(|reply| reply.json()).unwrap_or_default();
-        let routed =
-            models::routed(&listing, self.settings.model.as_deref(), self.model.as_deref(), self.embedding());
+        let listing = self
+            .get(MODELS, deadline)
+            .await
+            .map(|reply| reply.json())
+            .unwrap_or_default();
+        let routed = models::routed(
+            &listing,
+            self.settings.model.as_deref(),
+            self.model.as_deref(),
+            self.embedding(),
+        );
         let sleep = |status| match status {
             "sleeping" => Sleep::Idle,
             "unloaded" => Sleep::Unloaded,

@@ -53,7 +53,14 @@ pub enum Metrics {
 impl Settings {
     /// Changes whenever a server could judge our probe differently. No secret goes into it.
     pub fn digest(&self) -> String {
-        let Recipe { kind, prompt, max_tokens, expect, path, body } = &self.recipe;
+        let Recipe {
+            kind,
+            prompt,
+            max_tokens,
+            expect,
+            path,
+            body,
+        } = &self.recipe;
         let signed = (self.key.is_some(), self.server.address.has_credentials());
         let parts = json!([
             self.engine.map(Engine::name),
@@ -66,7 +73,11 @@ impl Settings {
             path,
             body
         ]);
-        Sha256::digest(parts.to_string()).iter().take(12).map(|byte| format!("{byte:02x}")).collect()
+        Sha256::digest(parts.to_string())
+            .iter()
+            .take(12)
+            .map(|byte| format!("{byte:02x}"))
+            .collect()
     }
 }
 
@@ -162,23 +173,34 @@ impl EngineClient {
         if let Some(key) = &mut self.settings.key {
             key.refresh();
         }
-        let patience = if check.patient { self.settings.probe_timeout } else { self.settings.check_timeout };
+        let patience = if check.patient {
+            self.settings.probe_timeout
+        } else {
+            self.settings.check_timeout
+        };
         let deadline = Instant::now() + patience;
         let mut unanswered = None;
         if self.stale || self.engine.is_none() {
             unanswered = Box::pin(self.identify(deadline)).await.err();
             // One route that hangs must not keep us from the counters of an engine that we know.
-            self.stale &= unanswered.is_none() || !(self.confirmed || self.settings.engine.is_some());
+            self.stale &=
+                unanswered.is_none() || !(self.confirmed || self.settings.engine.is_some());
         }
         let mut observation = match (self.engine, unanswered) {
             (Some(engine), None) => self.check_engine(engine, check, deadline).await,
             (_, unanswered) => {
                 let result = unanswered.unwrap_or(Err(Failure::Timeout));
                 let hangs = matches!(result, Err(Failure::Timeout | Failure::ConnectTimeout));
-                let counts = self.engine.is_some_and(|engine| self.expects_counters(engine));
+                let counts = self
+                    .engine
+                    .is_some_and(|engine| self.expects_counters(engine));
                 Observation::of(
                     read_route(MODELS, &result),
-                    if hangs && counts { Reading::Silent } else { Reading::Skipped },
+                    if hangs && counts {
+                        Reading::Silent
+                    } else {
+                        Reading::Skipped
+                    },
                 )
             }
         };
@@ -206,7 +228,12 @@ impl EngineClient {
     }
 
     fn call<'a>(&'a self, path: &'a str, deadline: Instant) -> Call<'a> {
-        Call { path, json: None, authorization: self.settings.key.as_ref().map(ApiKey::header), deadline }
+        Call {
+            path,
+            json: None,
+            authorization: self.settings.key.as_ref().map(ApiKey::header),
+            deadline,
+        }
     }
 
     async fn get(&self, path: &str, deadline: Instant) -> Result<Reply, Failure> {
@@ -221,11 +248,15 @@ impl EngineClient {
         let mut engine = self.settings.engine.or(identify::engine_of(&listing));
         if engine.is_none() && candid {
             engine = match self.engine {
-                Some(known) if self.confirmed && SIGNS.iter().any(|sign| sign.engine == known) => Some(known),
+                Some(known) if self.confirmed && SIGNS.iter().any(|sign| sign.engine == known) => {
+                    Some(known)
+                }
                 _ => Some(self.read_signs(deadline).await.map_err(Err)?),
             };
         }
-        let Some(engine) = engine.or(self.engine) else { return Err(Ok(listing)) };
+        let Some(engine) = engine.or(self.engine) else {
+            return Err(Ok(listing));
+        };
 
         let json = listing.json();
         let listed = models::listed(&json);
@@ -235,8 +266,8 @@ impl EngineClient {
             }
             // Ollama lists what is on disk, and only what is loaded may be probed.
             None if engine != Engine::Ollama => {
-                let picked =
-                    models::pick(&listed, self.model.as_deref(), self.embedding()).map(str::to_owned);
+                let picked = models::pick(&listed, self.model.as_deref(), self.embedding())
+                    .map(str::to_owned);
                 self.model = picked.or(self.model.take());
             }
             _ => {}
@@ -258,9 +289,16 @@ impl EngineClient {
         Ok(Engine::OpenAi)
     }
 
-    async fn check_engine(&mut self, engine: Engine, check: Check, deadline: Instant) -> Observation {
-        let (route, inside) =
-            tokio::join!(self.free_route(engine, deadline), self.look_inside(engine, check, deadline));
+    async fn check_engine(
+        &mut self,
+        engine: Engine,
+        check: Check,
+        deadline: Instant,
+    ) -> Observation {
+        let (route, inside) = tokio::join!(
+            self.free_route(engine, deadline),
+            self.look_inside(engine, check, deadline)
+        );
         let counters = match &inside.slots {
             Some(page) => self.slots.read(page).map_or(Reading::Absent, Reading::Read),
             None => inside.counters.unwrap_or(Reading::Skipped),
@@ -271,17 +309,34 @@ impl EngineClient {
         // Counters that vanish may mean another engine, on which our route is not free.
         self.stale |= counters == Reading::Absent && self.unit.take().is_some();
         self.unit = inside.unit.or(self.unit);
-        self.model = self.settings.model.clone().or(inside.model).or(self.model.take());
+        self.model = self
+            .settings
+            .model
+            .clone()
+            .or(inside.model)
+            .or(self.model.take());
         let mut sleep = inside.sleep;
         if let Some(running) = inside.ollama {
             sleep = Some(self.follow_ollama(running));
         }
-        let route = if inside.loading { Route::NotReady("the model is loading".into()) } else { route };
+        let route = if inside.loading {
+            Route::NotReady("the model is loading".into())
+        } else {
+            route
+        };
         let wakes = matches!(engine, Engine::Ollama | Engine::LlamaCpp);
-        if self.is_sglang_paused(&route, inside.has_failed, deadline).await {
+        if self
+            .is_sglang_paused(&route, inside.has_failed, deadline)
+            .await
+        {
             sleep = Some(Sleep::OnPurpose);
         }
-        Observation { sleep, wakes, idle_timer: inside.idle_timer, ..Observation::of(route, counters) }
+        Observation {
+            sleep,
+            wakes,
+            idle_timer: inside.idle_timer,
+            ..Observation::of(route, counters)
+        }
     }
 
     async fn free_route(&self, engine: Engine, deadline: Instant) -> Route {
@@ -294,7 +349,8 @@ impl EngineClient {
                 }
                 result => {
                     let unavailable = result.as_ref().is_ok_and(|reply| reply.status == 503);
-                    self.says_dead.set(engine == Engine::Vllm && route == "/health" && unavailable);
+                    self.says_dead
+                        .set(engine == Engine::Vllm && route == "/health" && unavailable);
                     return read_route(route, &result);
                 }
             }

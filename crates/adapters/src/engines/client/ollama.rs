@@ -41,17 +41,29 @@ pub(super) struct Running {
 
 impl EngineClient {
     pub(super) async fn inside_ollama(&self, deadline: Instant) -> Inside {
-        let mut inside = Inside { counters: Some(Reading::Absent), ..Inside::default() };
-        let Ok(reply) = self.get("/api/ps", deadline).await else { return inside };
+        let mut inside = Inside {
+            counters: Some(Reading::Absent),
+            ..Inside::default()
+        };
+        let Ok(reply) = self.get("/api/ps", deadline).await else {
+            return inside;
+        };
         let page = reply.json();
-        let Some(running) = page["models"].as_array() else { return inside };
+        let Some(running) = page["models"].as_array() else {
+            return inside;
+        };
         let wanted = self.settings.model.as_deref();
         let ours = models::ollama_loaded(running, wanted, self.model.as_deref(), self.embedding());
         let parser = jiff::fmt::rfc2822::DateTimeParser::new();
-        let date = reply.header("date").and_then(|date| parser.parse_timestamp(date).ok());
+        let date = reply
+            .header("date")
+            .and_then(|date| parser.parse_timestamp(date).ok());
         inside.model = ours.as_ref().map(|loaded| loaded.model.clone());
-        inside.ollama =
-            Some(Running { ours, is_empty: running.is_empty(), at: date.unwrap_or_else(Timestamp::now) });
+        inside.ollama = Some(Running {
+            ours,
+            is_empty: running.is_empty(),
+            at: date.unwrap_or_else(Timestamp::now),
+        });
         inside
     }
 
@@ -75,7 +87,9 @@ impl EngineClient {
             // A model that does not exist is not asleep: the probe will say that the name is wrong.
             _ if ollama.loaded.is_some() || self.listed == Some(false) => Sleep::Awake,
             _ if ollama.departure == Departure::Early => Sleep::OnPurpose,
-            _ if ollama.departure == Departure::Crashed && ollama.has_erred && is_empty => Sleep::Awake,
+            _ if ollama.departure == Departure::Crashed && ollama.has_erred && is_empty => {
+                Sleep::Awake
+            }
             Some(_) if is_empty => Sleep::Idle,
             _ => Sleep::Unloaded,
         }

@@ -41,18 +41,32 @@ impl EngineClient {
             Some(fresh_for) => self.ask_and_keep_place(fresh_for).await,
             None => {
                 self.waiting = None;
-                let sent = self.send(self.settings.server.clone(), self.settings.probe_timeout).await;
+                let sent = self
+                    .send(self.settings.server.clone(), self.settings.probe_timeout)
+                    .await;
                 self.judge(&sent)
             }
         };
-        let is_admitted =
-            reply::admits_death(Judged { engine: self.engine, says_dead: self.says_dead.take() }, &outcome);
+        let is_admitted = reply::admits_death(
+            Judged {
+                engine: self.engine,
+                says_dead: self.says_dead.take(),
+            },
+            &outcome,
+        );
         let most = self.settings.recipe.most_output_tokens();
         let own_progress = match &outcome {
-            Outcome::Blind(..) | Outcome::Loading(_) | Outcome::QueueFull(_) if probe.ranks.is_empty() => 0.0,
+            Outcome::Blind(..) | Outcome::Loading(_) | Outcome::QueueFull(_)
+                if probe.ranks.is_empty() =>
+            {
+                0.0
+            }
             // Such a counter moves only for a request that has been answered.
             Outcome::Failed(Fault::Timeout, _) if self.unit == Some(Unit::Requests) => 0.0,
-            _ => self.unit.unwrap_or(Unit::Steps).of_probe(self.prompt_tokens, most),
+            _ => self
+                .unit
+                .unwrap_or(Unit::Steps)
+                .of_probe(self.prompt_tokens, most),
         };
         // The server may have another model by now, or be another server.
         self.stale |= matches!(
@@ -84,15 +98,31 @@ impl EngineClient {
     fn send(&self, server: Rc<Client>, time_limit: Duration) -> impl Future<Output = Sent> + use<> {
         let ollama = &self.ollama;
         let loaded = ollama.loaded.as_ref();
-        let loaded = loaded.map(|loaded| (loaded, models::keep_alive(loaded, ollama.left_by_us, ollama.at)));
-        let target = Target { engine: self.engine, model: self.model.as_deref(), loaded };
+        let loaded = loaded.map(|loaded| {
+            (
+                loaded,
+                models::keep_alive(loaded, ollama.left_by_us, ollama.at),
+            )
+        });
+        let target = Target {
+            engine: self.engine,
+            model: self.model.as_deref(),
+            loaded,
+        };
         let (path, body) = self.settings.recipe.write(&target, &request::nonce());
         let path = path.to_owned();
         let authorization = self.settings.key.as_ref().map(ApiKey::header).cloned();
         let deadline = Instant::now() + time_limit;
         Box::pin(async move {
             let json = Some(body.to_string());
-            server.fetch(Call { path: &path, json, authorization: authorization.as_ref(), deadline }).await
+            server
+                .fetch(Call {
+                    path: &path,
+                    json,
+                    authorization: authorization.as_ref(),
+                    deadline,
+                })
+                .await
         })
     }
 
@@ -101,7 +131,10 @@ impl EngineClient {
             Ok(reply) => reply,
             Err(failure) => return reply::of_failure(failure, &show(self.settings.probe_timeout)),
         };
-        let server = Judged { engine: self.engine, says_dead: self.says_dead.get() };
+        let server = Judged {
+            engine: self.engine,
+            says_dead: self.says_dead.get(),
+        };
         let (outcome, prompt_tokens) = reply::judge(server, &self.settings.recipe, reply);
         if let Some(counted) = prompt_tokens {
             self.prompt_tokens = counted.saturating_add(NONCE_SLACK);
@@ -135,7 +168,10 @@ impl EngineClient {
             Outcome::Passed { .. } => 2,
             _ => 1,
         };
-        outcomes.into_iter().min_by_key(order).expect("there is a rank")
+        outcomes
+            .into_iter()
+            .min_by_key(order)
+            .expect("there is a rank")
     }
 
     /// A new request would go to the back of the queue at each timeout, and never be answered.
@@ -161,7 +197,10 @@ impl EngineClient {
     }
 
     async fn begin_waiting(&mut self, waiting: &mut Waiting) -> Outcome {
-        let request = self.send(self.settings.server.clone(), LONGEST_WAIT.max(self.settings.probe_timeout));
+        let request = self.send(
+            self.settings.server.clone(),
+            LONGEST_WAIT.max(self.settings.probe_timeout),
+        );
         let sent_at = Instant::now();
         waiting.spawn_local(async move { (request.await, sent_at..Instant::now()) });
         match timeout(self.settings.probe_timeout, waiting.join_next()).await {

@@ -17,8 +17,10 @@ enum Checkpoint {
 
 impl EngineClient {
     pub(super) async fn inside_sglang(&self, deadline: Instant) -> Inside {
-        let (mut inside, checkpoint) =
-            tokio::join!(self.read_counters(Engine::Sglang, deadline), self.ask_checkpoint(deadline));
+        let (mut inside, checkpoint) = tokio::join!(
+            self.read_counters(Engine::Sglang, deadline),
+            self.ask_checkpoint(deadline)
+        );
         // The later counters are not on the page until something has been delivered.
         if let Some(Reading::Read(counters)) = &mut inside.counters
             && !self.has_passed
@@ -44,7 +46,9 @@ impl EngineClient {
         let status: serde_json::Value = serde_json::from_slice(&reply.body).unwrap_or_default();
         let message = status["message"].as_str().unwrap_or_default();
         self.missing.pause_route.set(reply.status == 404);
-        self.missing.memory_saver.set(message.contains("--enable-memory-saver"));
+        self.missing
+            .memory_saver
+            .set(message.contains("--enable-memory-saver"));
         Some(match status["state"].as_str() {
             Some("failed") => Checkpoint::Failed,
             Some("prepared") => Checkpoint::Released,
@@ -64,7 +68,11 @@ impl EngineClient {
         self.is_paused = match route {
             _ if has_failed => false,
             Route::NotReadyOrUnhealthy(_) => {
-                self.is_paused || self.get("/ping", deadline).await.is_ok_and(|reply| reply.is_ok())
+                self.is_paused
+                    || self
+                        .get("/ping", deadline)
+                        .await
+                        .is_ok_and(|reply| reply.is_ok())
             }
             Route::Failed(_) => self.is_paused,
             _ => false,

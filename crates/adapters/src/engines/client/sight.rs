@@ -40,13 +40,17 @@ impl EngineClient {
         let mut sight = self.sight_of_progress();
         let has_answered = self.progress != Progress::NotAsked;
         match self.engine {
-            Some(Engine::LlamaCpp) if matches!(self.known_idle_timer, Some(IdleTimer::Known(_))) => {
+            Some(Engine::LlamaCpp)
+                if matches!(self.known_idle_timer, Some(IdleTimer::Known(_))) =>
+            {
                 sight.push(Sight::IdleTimer)
             }
             Some(Engine::LlamaCpp) if !self.settings.sleeps && self.known_idle_timer.is_none() => {
                 sight.push(Sight::NoIdleTimer)
             }
-            Some(Engine::Vllm) if has_answered && self.lacks_pause_route => sight.push(Sight::NoVllmPause),
+            Some(Engine::Vllm) if has_answered && self.lacks_pause_route => {
+                sight.push(Sight::NoVllmPause)
+            }
             Some(Engine::Sglang) if has_answered && self.lacks_pause_route => {
                 sight.push(Sight::NoSglangRelease)
             }
@@ -62,10 +66,33 @@ impl EngineClient {
     fn sight_of_progress(&self) -> Vec<Sight> {
         let is_usual_page = matches!(self.settings.metrics, Metrics::Usual);
         let only = match (self.progress, self.engine) {
-            (Progress::Counters { has_ranks: true, .. }, _) => return vec![Sight::Tokens, Sight::Ranks],
-            (Progress::Counters { grain: Grain::Tokens, .. }, _) => Sight::Tokens,
-            (Progress::Counters { grain: Grain::Requests, .. }, _) => Sight::OnlyRequests,
-            (Progress::Counters { grain: Grain::Arrivals, .. }, _) => Sight::OnlyArrivals,
+            (
+                Progress::Counters {
+                    has_ranks: true, ..
+                },
+                _,
+            ) => return vec![Sight::Tokens, Sight::Ranks],
+            (
+                Progress::Counters {
+                    grain: Grain::Tokens,
+                    ..
+                },
+                _,
+            ) => Sight::Tokens,
+            (
+                Progress::Counters {
+                    grain: Grain::Requests,
+                    ..
+                },
+                _,
+            ) => Sight::OnlyRequests,
+            (
+                Progress::Counters {
+                    grain: Grain::Arrivals,
+                    ..
+                },
+                _,
+            ) => Sight::OnlyArrivals,
             (Progress::Slots, _) => Sight::Slots,
             _ if matches!(self.settings.metrics, Metrics::Off) => Sight::CountersIgnored,
             (_, Some(Engine::Triton)) if is_usual_page => Sight::TritonCountersElsewhere,
@@ -73,7 +100,9 @@ impl EngineClient {
                 Sight::NoCounters
             }
             (Progress::NotAsked, _) => Sight::CountersUnknown,
-            (Progress::Absent, Some(Engine::LlamaCpp)) if !self.is_router => Sight::LlamaCountersOff,
+            (Progress::Absent, Some(Engine::LlamaCpp)) if !self.is_router => {
+                Sight::LlamaCountersOff
+            }
             (Progress::Absent, Some(Engine::Sglang)) => Sight::SglangCountersOff,
             (Progress::Absent, _) => Sight::NoCounters,
         };

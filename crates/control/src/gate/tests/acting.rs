@@ -9,19 +9,39 @@ fn returner(policy: Policy) -> Rig {
 
 #[test]
 fn a_condemnation_says_who_what_where_and_on_what_evidence() {
-    let ledger = ledger::Policy { parole: Some(Duration::from_secs(60)), ..Default::default() };
+    let ledger = ledger::Policy {
+        parole: Some(Duration::from_secs(60)),
+        ..Default::default()
+    };
     let rig = Rig::new(Policy { ledger, ..policy() }, "a")
         .answer("a", Hardware, broken("a"))
         .with_control()
         .started();
-    let ruling = rig.rulings.iter().find(|own| own.kind == ledger::Kind::Condemn).unwrap();
+    let ruling = rig
+        .rulings
+        .iter()
+        .find(|own| own.kind == ledger::Kind::Condemn)
+        .unwrap();
     let place = ruling.place.as_ref().unwrap();
-    assert_eq!((&*place.node, &*place.instance, &*ruling.by), ("a", "i-a", "gate"));
-    assert_eq!((&ruling.serial, ruling.parole), (&Serial::parse(&serial("a")), Some(Moment::at(60).wall)));
+    assert_eq!(
+        (&*place.node, &*place.instance, &*ruling.by),
+        ("a", "i-a", "gate")
+    );
+    assert_eq!(
+        (&ruling.serial, ruling.parole),
+        (&Serial::parse(&serial("a")), Some(Moment::at(60).wall))
+    );
     assert!(ruling.reason.contains("remap"), "{}", ruling.reason);
     let evidence = &rig.saved.ledger.evidence[ruling.evidence.as_ref().unwrap()];
-    assert_eq!(*evidence, format!("$ identity\n{}\n$ hardware\n{}", identity("a"), broken("a")));
-    let event = rig.events.iter().find(|own| own.kind == Kind::Failed).unwrap();
+    assert_eq!(
+        *evidence,
+        format!("$ identity\n{}\n$ hardware\n{}", identity("a"), broken("a"))
+    );
+    let event = rig
+        .events
+        .iter()
+        .find(|own| own.kind == Kind::Failed)
+        .unwrap();
     assert_eq!(
         (&*event.cause, &event.gpus, &event.evidence),
         ("remap.failure", &vec![uuid("a")], &ruling.evidence)
@@ -30,31 +50,62 @@ fn a_condemnation_says_who_what_where_and_on_what_evidence() {
 
 #[test]
 fn the_evidence_of_an_identity_stands_once() {
-    let failing = Rig::new(policy(), "a").answer("a", Identity, broken("a")).started();
-    for (rig, output) in [(failing, broken("a")), (returner(policy()).started(), identity("a"))] {
-        assert_eq!(Vec::from_iter(rig.saved.ledger.evidence.values()), [&format!("$ identity\n{output}")]);
+    let failing = Rig::new(policy(), "a")
+        .answer("a", Identity, broken("a"))
+        .started();
+    for (rig, output) in [
+        (failing, broken("a")),
+        (returner(policy()).started(), identity("a")),
+    ] {
+        assert_eq!(
+            Vec::from_iter(rig.saved.ledger.evidence.values()),
+            [&format!("$ identity\n{output}")]
+        );
     }
 }
 
 #[test]
 fn a_card_that_was_named_by_its_serial_alone_is_condemned_by_its_uuid_and_its_neighbour_is_not() {
     let cards = |more: [&str; 3]| {
-        format!("serial, {}\n{}, {}\n{}, {}\n", more[0], serial("a"), more[1], serial("b"), more[2])
+        format!(
+            "serial, {}\n{}, {}\n{}, {}\n",
+            more[0],
+            serial("a"),
+            more[1],
+            serial("b"),
+            more[2]
+        )
     };
-    let flags =
-        cards(["uuid, remapped_rows.failure", &format!("{}, Yes", uuid("a")), &format!("{}, No", uuid("b"))]);
+    let flags = cards([
+        "uuid, remapped_rows.failure",
+        &format!("{}, Yes", uuid("a")),
+        &format!("{}, No", uuid("b")),
+    ]);
     let rig = Rig::new(policy(), "a")
         .answer("a", Identity, cards(["name", "H100", "H100"]))
         .answer("a", Hardware, flags)
         .started();
-    assert_eq!(Vec::from_iter(rig.of("a").faulty().map(Gpu::name)), [uuid("a")]);
+    assert_eq!(
+        Vec::from_iter(rig.of("a").faulty().map(Gpu::name)),
+        [uuid("a")]
+    );
 
     let board = |field: &str, [a, b]: [&str; 2]| {
-        format!("uuid, serial, {field}\n{}, {2}, {a}\n{}, {2}, {b}\n", uuid("a"), uuid("b"), serial("a"))
+        format!(
+            "uuid, serial, {field}\n{}, {2}, {a}\n{}, {2}, {b}\n",
+            uuid("a"),
+            uuid("b"),
+            serial("a")
+        )
     };
     let rig = Rig::new(policy(), "a").answer("a", Identity, board("name", ["K80"; 2]));
-    let rig = rig.answer("a", Hardware, board("remapped_rows.failure", ["Yes", "No"])).started();
-    assert_eq!(Vec::from_iter(rig.of("a").faulty().map(Gpu::name)), [uuid("a")]);
+    let rig = rig
+        .answer("a", Hardware, board("remapped_rows.failure", ["Yes", "No"]))
+        .started();
+    assert_eq!(
+        Vec::from_iter(rig.of("a").faulty().map(Gpu::name)),
+        [uuid("a")]
+    );
 }
 
 #[test]
@@ -64,9 +115,15 @@ fn a_node_is_marked_before_it_is_ended_and_its_card_is_condemned_meanwhile() {
         .with_control()
         .holding(&["show"])
         .started();
-    assert_eq!((&*rig.states(), rig.asked("inspect").len()), ("rejected admitted", 0));
+    assert_eq!(
+        (&*rig.states(), rig.asked("inspect").len()),
+        ("rejected admitted", 0)
+    );
     rig.release();
-    assert_eq!(rig.asked("show a"), ["show a HardwareFailed", "show a Terminated"]);
+    assert_eq!(
+        rig.asked("show a"),
+        ["show a HardwareFailed", "show a Terminated"]
+    );
 }
 
 #[test]
@@ -78,17 +135,37 @@ fn a_pass_waits_for_its_own_write_and_holds_up_no_termination() {
     rig.pass(30);
     rig.held = vec!["show a"];
     rig.pass(0);
-    assert_eq!((&*rig.states(), rig.asked("admit").len()), ("passed terminated", 0));
+    assert_eq!(
+        (&*rig.states(), rig.asked("admit").len()),
+        ("passed terminated", 0)
+    );
     rig.release();
     assert_eq!(rig.states(), "admitted terminated");
 }
 
 #[test]
 fn a_failure_waits_for_its_call_even_if_its_own_report_is_final() {
-    let mut rig = Rig::new(policy(), "a b").with_control().holding(&["hardware"]).started();
+    let mut rig = Rig::new(policy(), "a b")
+        .with_control()
+        .holding(&["hardware"])
+        .started();
     let call = rig.call();
-    rig.take(Input::Reported(call, "z".into(), Report { is_final: true, ..text(needs("z", "None")) }));
-    rig.take(Input::Reported(call, "a".into(), Report { is_final: true, ..text(broken("a")) }));
+    rig.take(Input::Reported(
+        call,
+        "z".into(),
+        Report {
+            is_final: true,
+            ..text(needs("z", "None"))
+        },
+    ));
+    rig.take(Input::Reported(
+        call,
+        "a".into(),
+        Report {
+            is_final: true,
+            ..text(broken("a"))
+        },
+    ));
     assert_eq!(rig.states(), "failed testing admitted");
     rig.take(Input::Ended(call, CallEnd::Ended("it ended".into())));
     assert_eq!(rig.states(), "terminated kept_back admitted");
@@ -96,9 +173,27 @@ fn a_failure_waits_for_its_call_even_if_its_own_report_is_final() {
 
 #[test]
 fn a_share_is_of_the_gpu_nodes_and_a_refused_node_asks_again_on_the_grid() {
-    let returners = Allowance { nodes: 0, share: 0.4 };
-    let mut rig = Rig::new(Policy { returners, ..policy() }, "a b c").condemning("a").holding(&["identity"]);
-    rig.nodes.insert("c".into(), Node { gate_taint: None, has_gpus: false, ..node("c") });
+    let returners = Allowance {
+        nodes: 0,
+        share: 0.4,
+    };
+    let mut rig = Rig::new(
+        Policy {
+            returners,
+            ..policy()
+        },
+        "a b c",
+    )
+    .condemning("a")
+    .holding(&["identity"]);
+    rig.nodes.insert(
+        "c".into(),
+        Node {
+            gate_taint: None,
+            has_gpus: false,
+            ..node("c")
+        },
+    );
     rig.pass(8);
     rig.release();
     assert_eq!(
@@ -106,19 +201,39 @@ fn a_share_is_of_the_gpu_nodes_and_a_refused_node_asks_again_on_the_grid() {
         ["not terminated: this hour's budget for known-bad returners is spent"]
     );
     assert!(rig.of("a").is_over_budget() && !rig.of("b").is_over_budget());
-    assert_eq!(rig.gate.entries[&"a".into()].work, Work::Rest(Duration::from_secs(10)));
-    assert_eq!(Allowance { nodes: 0, share: 0.05 }.of(20), 1);
+    assert_eq!(
+        rig.gate.entries[&"a".into()].work,
+        Work::Rest(Duration::from_secs(10))
+    );
+    assert_eq!(
+        Allowance {
+            nodes: 0,
+            share: 0.05
+        }
+        .of(20),
+        1
+    );
 }
 
 #[test]
 fn an_unread_order_holds_a_condemnation_back_in_silence() {
-    let mut rig = Rig::new(Policy { can_terminate: false, ..policy() }, "a")
-        .answer("a", Hardware, broken("a"))
-        .with_control();
+    let mut rig = Rig::new(
+        Policy {
+            can_terminate: false,
+            ..policy()
+        },
+        "a",
+    )
+    .answer("a", Hardware, broken("a"))
+    .with_control();
     rig.ordered.insert("a".into());
     rig.pass(0);
     assert_eq!(
-        (&*rig.states(), rig.of("a").condemned_at, rig.said(Kind::Refused).len()),
+        (
+            &*rig.states(),
+            rig.of("a").condemned_at,
+            rig.said(Kind::Refused).len()
+        ),
         ("failed admitted", None, 0)
     );
     rig.ordered.clear();
@@ -128,18 +243,30 @@ fn an_unread_order_holds_a_condemnation_back_in_silence() {
 
 #[test]
 fn a_condemnation_that_was_asked_for_before_a_crash_is_not_made_again() {
-    let mut rig = Rig::new(policy(), "a").answer("a", Hardware, broken("a")).with_control().started();
+    let mut rig = Rig::new(policy(), "a")
+        .answer("a", Hardware, broken("a"))
+        .with_control()
+        .started();
     rig.saved.dossiers.retain(|own| own.state == State::Failed);
     rig.restart();
-    assert_eq!((&*rig.states(), rig.said(Kind::Condemned).len()), ("terminated admitted", 1));
+    assert_eq!(
+        (&*rig.states(), rig.said(Kind::Condemned).len()),
+        ("terminated admitted", 1)
+    );
 }
 
 #[test]
 fn a_condemned_card_stops_an_admission_whoever_asks_for_it() {
-    let mut rig = Rig::new(Policy { can_terminate: false, ..policy() }, "a")
-        .holding(&["hardware"])
-        .started()
-        .condemning("a");
+    let mut rig = Rig::new(
+        Policy {
+            can_terminate: false,
+            ..policy()
+        },
+        "a",
+    )
+    .holding(&["hardware"])
+    .started()
+    .condemning("a");
     rig.release();
     rig.order(Verb::Admit, "a");
     let why = format!("the ledger condemns {}", uuid("a"));
@@ -153,20 +280,36 @@ fn a_condemned_card_stops_an_admission_whoever_asks_for_it() {
 #[test]
 fn a_remedy_is_shown_and_one_over_budget_is_refused() {
     let rig = |remedies| {
-        Rig::new(Policy { can_remedy: true, remedies, ..policy() }, "a")
-            .answer("a", Hardware, needs("a", "GPU Reset"))
-            .started()
+        Rig::new(
+            Policy {
+                can_remedy: true,
+                remedies,
+                ..policy()
+            },
+            "a",
+        )
+        .answer("a", Hardware, needs("a", "GPU Reset"))
+        .started()
     };
-    assert_eq!((rig(1).asked("show")[0], rig(1).asked("remedy")), ("show a Remedy", vec!["remedy a"]));
-    assert_eq!(rig(0).said(Kind::Refused), ["not remedied: this hour's budget for remedies is spent"]);
+    assert_eq!(
+        (rig(1).asked("show")[0], rig(1).asked("remedy")),
+        ("show a Remedy", vec!["remedy a"])
+    );
+    assert_eq!(
+        rig(0).said(Kind::Refused),
+        ["not remedied: this hour's budget for remedies is spent"]
+    );
 }
 
 #[test]
 fn the_provider_is_said_to_be_told_only_if_it_can_be() {
     for can_report in [true, false] {
-        let rig =
-            returner(Policy { can_report, hold_for_replacement: Some(Duration::from_secs(9)), ..policy() })
-                .started();
+        let rig = returner(Policy {
+            can_report,
+            hold_for_replacement: Some(Duration::from_secs(9)),
+            ..policy()
+        })
+        .started();
         assert_eq!(
             (rig.said(Kind::Reported).len(), rig.asked("show")),
             (usize::from(can_report), vec!["show a CondemnedGPU"])
@@ -176,16 +319,34 @@ fn the_provider_is_said_to_be_told_only_if_it_can_be() {
 
 #[test]
 fn an_instance_that_will_not_go_is_asked_after_and_then_terminated_again() {
-    let mut rig = Rig { endings: [Ending::Begun, Ending::Begun], ..returner(policy()) };
+    let mut rig = Rig {
+        endings: [Ending::Begun, Ending::Begun],
+        ..returner(policy())
+    };
     rig.pass(899);
-    assert_eq!((rig.asked("confirm").len(), rig.said(Kind::Lingers).len()), (90, 0));
+    assert_eq!(
+        (rig.asked("confirm").len(), rig.said(Kind::Lingers).len()),
+        (90, 0)
+    );
     assert!(rig.of("a").is_leaving());
     rig.pass(1);
-    assert_eq!((rig.asked("terminate").len(), rig.said(Kind::Lingers).len()), (2, 1));
+    assert_eq!(
+        (rig.asked("terminate").len(), rig.said(Kind::Lingers).len()),
+        (2, 1)
+    );
 
-    let mut rig = Rig { endings: [Ending::Failed("no".into()), Ending::Done], ..returner(policy()) };
+    let mut rig = Rig {
+        endings: [Ending::Failed("no".into()), Ending::Done],
+        ..returner(policy())
+    };
     rig.pass(1);
-    assert_eq!((rig.said(Kind::TerminateFailed).len(), rig.said(Kind::Lingers).len()), (1, 0));
+    assert_eq!(
+        (
+            rig.said(Kind::TerminateFailed).len(),
+            rig.said(Kind::Lingers).len()
+        ),
+        (1, 0)
+    );
 }
 
 #[test]
@@ -202,8 +363,11 @@ fn a_terminated_node_that_stays_ready_is_reported_once() {
 
 #[test]
 fn only_the_provider_can_say_that_an_instance_went_with_its_node() {
-    let mut rig =
-        Rig { endings: [Ending::Failed("no".into()), Ending::Begun], ..returner(policy()) }.started();
+    let mut rig = Rig {
+        endings: [Ending::Failed("no".into()), Ending::Begun],
+        ..returner(policy())
+    }
+    .started();
     rig.remove("a");
     rig.pass(15);
     assert!(
@@ -218,16 +382,33 @@ fn only_the_provider_can_say_that_an_instance_went_with_its_node() {
 
 #[test]
 fn nobody_can_take_back_a_termination_that_has_begun() {
-    let ending = || Rig { endings: [Ending::Begun, Ending::Begun], ..returner(policy()) };
-    for mut rig in [ending().started(), ending().holding(&["terminate"]).started()] {
-        assert_eq!(rig.order(Verb::Hold, "a"), "declined ops's order to hold: its termination has begun");
+    let ending = || Rig {
+        endings: [Ending::Begun, Ending::Begun],
+        ..returner(policy())
+    };
+    for mut rig in [
+        ending().started(),
+        ending().holding(&["terminate"]).started(),
+    ] {
+        assert_eq!(
+            rig.order(Verb::Hold, "a"),
+            "declined ops's order to hold: its termination has begun"
+        );
         rig.change("a", |own| own.gate_taint = None);
         assert_eq!(rig.states(), "terminating");
     }
-    let failing =
-        || Rig { endings: [Ending::Failed("no".into()), Ending::Done], ..returner(policy()) }.started();
+    let failing = || {
+        Rig {
+            endings: [Ending::Failed("no".into()), Ending::Done],
+            ..returner(policy())
+        }
+        .started()
+    };
     let (mut held, mut released) = (failing(), failing());
-    assert_eq!(held.order(Verb::Admit, "a"), "declined ops's order to admit: it was terminated");
+    assert_eq!(
+        held.order(Verb::Admit, "a"),
+        "declined ops's order to admit: it was terminated"
+    );
     held.order(Verb::Hold, "a");
     released.change("a", |own| own.gate_taint = None);
     assert_eq!(
@@ -235,8 +416,14 @@ fn nobody_can_take_back_a_termination_that_has_begun() {
         [Some("show a HeldByHand"), Some("show a RecallDue")]
     );
     released.pass(7200);
-    assert_eq!((&*released.states(), released.asked("recall").len()), ("released", 0));
-    assert_eq!(released.of("a").alert().map(|alert| alert.kind), Some(AlertKind::Fault));
+    assert_eq!(
+        (&*released.states(), released.asked("recall").len()),
+        ("released", 0)
+    );
+    assert_eq!(
+        released.of("a").alert().map(|alert| alert.kind),
+        Some(AlertKind::Fault)
+    );
 }
 
 #[test]
@@ -254,44 +441,92 @@ fn an_order_needs_the_list_and_a_node_that_it_can_apply_to() {
     assert_eq!(rig.gate.obeyed, 0);
     rig.pass(0);
     assert_eq!(rig.order(Verb::Admit, "a"), "ops let it in: why");
-    assert_eq!(rig.order(Verb::Admit, "a"), "declined ops's order to admit: it does not have the taint");
+    assert_eq!(
+        rig.order(Verb::Admit, "a"),
+        "declined ops's order to admit: it does not have the taint"
+    );
     rig.order(Verb::Retest, "a");
     rig.order(Verb::Admit, "a");
     assert!(!rig.of("a").flags.owes_taint);
 
-    let mut observer = Rig::new(Policy { enforce: false, ..policy() }, "a").started();
-    assert_eq!(observer.order(Verb::Recheck, "a"), "ops asked for a retest: why");
-    assert_eq!((observer.asked("identity").len(), observer.of("a").flags.owes_taint), (2, false));
+    let mut observer = Rig::new(
+        Policy {
+            enforce: false,
+            ..policy()
+        },
+        "a",
+    )
+    .started();
+    assert_eq!(
+        observer.order(Verb::Recheck, "a"),
+        "ops asked for a retest: why"
+    );
+    assert_eq!(
+        (
+            observer.asked("identity").len(),
+            observer.of("a").flags.owes_taint
+        ),
+        (2, false)
+    );
 }
 
 #[test]
 fn an_overdue_node_is_shown_as_that_when_it_is_replaced() {
-    let mut rig =
-        Rig::new(Policy { replace: true, ..policy() }, "a").answer("a", Hardware, "").with_control();
+    let mut rig = Rig::new(
+        Policy {
+            replace: true,
+            ..policy()
+        },
+        "a",
+    )
+    .answer("a", Hardware, "")
+    .with_control();
     rig.pass(1800);
     let mut shown = rig.asked("show a");
     shown.dedup();
-    assert_eq!(shown, ["show a KeptBack", "show a Overdue", "show a Terminated"]);
+    assert_eq!(
+        shown,
+        ["show a KeptBack", "show a Overdue", "show a Terminated"]
+    );
 }
 
 /// `a` has been condemned, and then `b` and `c` have failed.
 fn tripped() -> Rig {
-    let ledger = ledger::Policy { parole: Some(Duration::from_secs(9999)), ..Default::default() };
-    let rig = Rig::new(Policy { can_terminate: false, ledger, ..policy() }, "a y");
-    let mut rig =
-        ["a", "b", "c"].into_iter().fold(rig, |rig, name| rig.answer(name, Hardware, broken(name))).started();
+    let ledger = ledger::Policy {
+        parole: Some(Duration::from_secs(9999)),
+        ..Default::default()
+    };
+    let rig = Rig::new(
+        Policy {
+            can_terminate: false,
+            ledger,
+            ..policy()
+        },
+        "a y",
+    );
+    let mut rig = ["a", "b", "c"]
+        .into_iter()
+        .fold(rig, |rig, name| rig.answer(name, Hardware, broken(name)))
+        .started();
     rig.held.push("hardware");
-    ["b", "c"].into_iter().for_each(|name| rig.change(name, |_| {}));
+    ["b", "c"]
+        .into_iter()
+        .for_each(|name| rig.change(name, |_| {}));
     rig.release();
-    assert!(rig.rulings.iter().any(|own| own.suspends && own.reason.starts_with("Suspended")));
+    assert!(
+        rig.rulings
+            .iter()
+            .any(|own| own.suspends && own.reason.starts_with("Suspended"))
+    );
     rig
 }
 
 #[test]
 fn a_reset_is_signed_by_its_operator_and_finds_a_card_whose_node_was_tested_again_or_has_gone() {
-    for (verb, kind, has_parole) in
-        [(Verb::Reset, ledger::Kind::Pardon, false), (Verb::Uphold, ledger::Kind::Condemn, true)]
-    {
+    for (verb, kind, has_parole) in [
+        (Verb::Reset, ledger::Kind::Pardon, false),
+        (Verb::Uphold, ledger::Kind::Condemn, true),
+    ] {
         let mut rig = tripped();
         rig.answers.clear();
         rig.order(Verb::Retest, "a");
@@ -299,28 +534,52 @@ fn a_reset_is_signed_by_its_operator_and_finds_a_card_whose_node_was_tested_agai
         rig.pass(1);
         rig.events.clear();
         rig.order(verb, "");
-        let ruling = rig.rulings.iter().rfind(|own| own.uuid == GpuUuid::parse(&uuid("a"))).unwrap();
+        let ruling = rig
+            .rulings
+            .iter()
+            .rfind(|own| own.uuid == GpuUuid::parse(&uuid("a")))
+            .unwrap();
         assert_eq!(
-            (ruling.kind, &*ruling.by, ruling.parole.is_some(), &ruling.place),
+            (
+                ruling.kind,
+                &*ruling.by,
+                ruling.parole.is_some(),
+                &ruling.place
+            ),
             (kind, "ops", has_parole, &None)
         );
-        assert_eq!(ruling.reason.ends_with("at fault: why"), verb == Verb::Reset);
+        assert_eq!(
+            ruling.reason.ends_with("at fault: why"),
+            verb == Verb::Reset
+        );
         assert!(
-            !rig.events.iter().any(|own| own.kind == Kind::Retest && own.node.as_ref().unwrap().name == "b")
+            !rig.events
+                .iter()
+                .any(|own| own.kind == Kind::Retest && own.node.as_ref().unwrap().name == "b")
         );
     }
 }
 
 #[test]
 fn upholding_recalls_no_node_for_a_good_card_that_stood_beside_the_bad_one() {
-    let mut rig = tripped().answer("d", Identity, identity("z")).answer("d", Hardware, needs("z", "None"));
-    let good = Gpu { uuid: GpuUuid::parse(&uuid("z")), serial: None, fault: None };
+    let mut rig =
+        tripped()
+            .answer("d", Identity, identity("z"))
+            .answer("d", Hardware, needs("z", "None"));
+    let good = Gpu {
+        uuid: GpuUuid::parse(&uuid("z")),
+        serial: None,
+        fault: None,
+    };
     let cards = [rig.of("a").gpus.clone(), vec![good]].concat();
     rig.gate.set_cards(&"a".into(), cards);
     rig.remove("a");
     rig.change("d", |_| {});
     rig.order(Verb::Uphold, "");
-    assert_eq!((rig.of("d").state, rig.asked("recall").len()), (State::Admitted, 0));
+    assert_eq!(
+        (rig.of("d").state, rig.asked("recall").len()),
+        (State::Admitted, 0)
+    );
 }
 
 #[test]
@@ -329,9 +588,16 @@ fn a_run_is_twenty_starts_that_hold_the_failure() {
     for (failed, trips) in [(1..=11, false), (2..=12, true)] {
         rig.gate = Gate::new(Moment::at(0), policy(), Vec::new(), None);
         for place in 1..=21 {
-            let outcome = if failed.contains(&place) { Outcome::Failed } else { Outcome::Passed };
+            let outcome = if failed.contains(&place) {
+                Outcome::Failed
+            } else {
+                Outcome::Passed
+            };
             let dossier = Dossier::new(node(&place.to_string()).target, Moment::at(0));
-            rig.gate.resume(Dossier { trial: Some((place, outcome)), ..dossier });
+            rig.gate.resume(Dossier {
+                trial: Some((place, outcome)),
+                ..dossier
+            });
         }
         rig.gate.breaker.strays.push(("21".into(), false));
         rig.gate.settle();
@@ -341,15 +607,20 @@ fn a_run_is_twenty_starts_that_hold_the_failure() {
 
 #[test]
 fn a_node_that_someone_lets_in_during_its_test_is_waited_for_no_more() {
-    let mut rig = Rig::new(Policy { phases: ALL_GO.into(), ..policy() }, "a b").answer(
-        "b",
-        Diagnostics,
-        diagnosis(&serial("b"), Some(22)),
-    );
+    let mut rig = Rig::new(
+        Policy {
+            phases: ALL_GO.into(),
+            ..policy()
+        },
+        "a b",
+    )
+    .answer("b", Diagnostics, diagnosis(&serial("b"), Some(22)));
     rig.held.push("diagnostics a");
     rig.gate.policy.batch_size = 1;
     rig.pass(0);
-    ["a", "b"].into_iter().for_each(|name| rig.change(name, |own| own.gate_taint = None));
+    ["a", "b"]
+        .into_iter()
+        .for_each(|name| rig.change(name, |own| own.gate_taint = None));
     assert_eq!(
         [rig.of("a").trial, rig.of("b").trial],
         [Some((1, Outcome::Unsure)), Some((2, Outcome::Failed))]
@@ -359,9 +630,19 @@ fn a_node_that_someone_lets_in_during_its_test_is_waited_for_no_more() {
 #[test]
 fn a_replacement_that_came_while_the_gate_was_down_ends_the_hold() {
     let hold_for_replacement = Some(Duration::from_secs(900));
-    let mut rig =
-        Rig::new(Policy { can_report: true, hold_for_replacement, ..policy() }, "b").condemning("b");
-    let large = |name| Node { instance_type: "large".into(), ..node(name) };
+    let mut rig = Rig::new(
+        Policy {
+            can_report: true,
+            hold_for_replacement,
+            ..policy()
+        },
+        "b",
+    )
+    .condemning("b");
+    let large = |name| Node {
+        instance_type: "large".into(),
+        ..node(name)
+    };
     rig.nodes.insert("b".into(), large("b"));
     rig.pass(0);
     assert_eq!(rig.states(), "quarantined");
@@ -372,8 +653,11 @@ fn a_replacement_that_came_while_the_gate_was_down_ends_the_hold() {
 
 #[test]
 fn a_node_that_left_in_quarantine_is_not_replaced_after_a_restart() {
-    let policy =
-        Policy { can_report: true, hold_for_replacement: Some(Duration::from_secs(900)), ..policy() };
+    let policy = Policy {
+        can_report: true,
+        hold_for_replacement: Some(Duration::from_secs(900)),
+        ..policy()
+    };
     let mut rig = returner(policy).started().holding(&["locate"]);
     rig.remove("a");
     rig.held.clear();
@@ -385,12 +669,20 @@ fn a_node_that_left_in_quarantine_is_not_replaced_after_a_restart() {
 
 #[test]
 fn one_lost_answer_at_the_deadline_replaces_no_node() {
-    let policy = Policy { replace: true, ..policy() };
-    let mut rig = Rig::new(policy, "a").answer("a", Hardware, needs("a", "GPU Reset")).with_control();
+    let policy = Policy {
+        replace: true,
+        ..policy()
+    };
+    let mut rig = Rig::new(policy, "a")
+        .answer("a", Hardware, needs("a", "GPU Reset"))
+        .with_control();
     rig.pass(1799);
     rig = rig.answer("a", Hardware, "");
     rig.pass(1);
-    assert_eq!((rig.of("a").flags.is_overdue, rig.asked("terminate").len()), (true, 0));
+    assert_eq!(
+        (rig.of("a").flags.is_overdue, rig.asked("terminate").len()),
+        (true, 0)
+    );
     rig.answers.clear();
     rig.pass(300);
     assert_eq!(rig.states(), "admitted admitted");
@@ -406,8 +698,16 @@ fn output_for_a_name_that_another_node_now_has_condemns_no_card_of_the_one_that_
             .started();
         rig.remove("a");
         if is_replaced {
-            let target = Target { uid: "next".into(), ..node("a").target };
-            rig.take(Input::Seen(Box::new(Node { target, gate_taint: None, has_gpus: false, ..node("a") })));
+            let target = Target {
+                uid: "next".into(),
+                ..node("a").target
+            };
+            rig.take(Input::Seen(Box::new(Node {
+                target,
+                gate_taint: None,
+                has_gpus: false,
+                ..node("a")
+            })));
         }
         rig.release();
         assert_eq!(rig.said(Kind::Condemned).len(), usize::from(!is_replaced));

@@ -9,7 +9,9 @@ fn a_gate_at_rest_writes_nothing_and_a_node_that_is_not_ours_is_left_alone() {
     rig.change("b", |own| (own.gate_taint, own.has_gpus) = (None, false));
     assert!(rig.gate.step(rig.moment()).changes.is_empty());
     assert!(
-        rig.of("b").state == State::Outside && rig.of("b").flags.has_served && !rig.of("a").needs_a_person()
+        rig.of("b").state == State::Outside
+            && rig.of("b").flags.has_served
+            && !rig.of("a").needs_a_person()
     );
     rig.remove("a");
     assert!(rig.said(Kind::Gone).is_empty());
@@ -19,9 +21,18 @@ fn a_gate_at_rest_writes_nothing_and_a_node_that_is_not_ours_is_left_alone() {
 fn a_hindrance_is_said_once_and_so_is_its_end() {
     let mut rig = Rig::new(policy(), "").started();
     (0..2).for_each(|_| rig.take(Input::Blind("refused".into())));
-    assert_eq!(rig.saved.hindrances, Some(vec!["cannot watch the cluster's nodes: refused".into()]));
+    assert_eq!(
+        rig.saved.hindrances,
+        Some(vec!["cannot watch the cluster's nodes: refused".into()])
+    );
     rig.take(Input::Listed(Vec::new()));
-    assert_eq!((rig.said(Kind::Hindered).len(), rig.said(Kind::Unhindered).len()), (1, 1));
+    assert_eq!(
+        (
+            rig.said(Kind::Hindered).len(),
+            rig.said(Kind::Unhindered).len()
+        ),
+        (1, 1)
+    );
 }
 
 #[test]
@@ -39,9 +50,15 @@ fn a_hindrance_ends_once_its_call_is_no_longer_tried_but_a_blind_watch_does_not(
             assert_eq!(rig.saved.hindrances.as_ref().unwrap().len(), 2);
         }
         let now = rig.moment();
-        assert_eq!(rig.gate.step(now).wake, Some(now.uptime + Duration::from_secs(1)));
+        assert_eq!(
+            rig.gate.step(now).wake,
+            Some(now.uptime + Duration::from_secs(1))
+        );
         rig.pass(1);
-        assert_eq!(rig.saved.hindrances, Some(vec!["cannot watch the cluster's nodes: refused".into()]));
+        assert_eq!(
+            rig.saved.hindrances,
+            Some(vec!["cannot watch the cluster's nodes: refused".into()])
+        );
     }
 }
 
@@ -58,20 +75,39 @@ fn an_older_version_is_an_echo_for_five_minutes_and_then_a_restored_cluster() {
 #[test]
 fn a_node_that_leaves_in_mid_test_and_comes_back_is_tested_anew_under_its_present_id() {
     let mut rig = Rig::new(policy(), "a").holding(&["hardware"]).started();
-    rig.change("a", |own| own.target.provider_id = "aws:///zone/i-set".into());
+    rig.change("a", |own| {
+        own.target.provider_id = "aws:///zone/i-set".into()
+    });
     assert_eq!(rig.of("a").target.provider_id, "aws:///zone/i-set");
     rig.gate.take(rig.moment(), Input::Gone("a".into()));
     assert_eq!(rig.of("a").state, State::Waiting);
     rig.change("a", |_| {});
-    assert_eq!((rig.asked("identity").len(), rig.of("a").flags.is_gone), (2, false));
+    assert_eq!(
+        (rig.asked("identity").len(), rig.of("a").flags.is_gone),
+        (2, false)
+    );
 }
 
 #[test]
 fn a_node_that_has_gone_is_not_released_and_is_forgotten_only_once_that_is_saved() {
-    let mut rig = Rig::new(Policy { can_terminate: false, ..policy() }, "a").condemning("a").started();
+    let mut rig = Rig::new(
+        Policy {
+            can_terminate: false,
+            ..policy()
+        },
+        "a",
+    )
+    .condemning("a")
+    .started();
     rig.remove("a");
     assert_eq!(
-        (rig.saved.dossiers.last().map(|own| (own.state, own.flags.is_gone)), rig.saved.closed.len()),
+        (
+            rig.saved
+                .dossiers
+                .last()
+                .map(|own| (own.state, own.flags.is_gone)),
+            rig.saved.closed.len()
+        ),
         (Some((State::Rejected, true)), 0)
     );
     rig.pass(0);
@@ -103,34 +139,69 @@ fn a_retest_that_overtakes_an_admission_puts_the_taint_back() {
     assert!(rig.of("a").flags.has_served);
     rig.release();
     assert_eq!(
-        (rig.asked("recall").len(), rig.said(Kind::Released).len(), &*rig.states()),
+        (
+            rig.asked("recall").len(),
+            rig.said(Kind::Released).len(),
+            &*rig.states()
+        ),
         (1, 0, "admitted")
     );
 
-    let mut rig = Rig::new(policy(), "a").answer("a", Hardware, "").holding(&["hold"]).started();
+    let mut rig = Rig::new(policy(), "a")
+        .answer("a", Hardware, "")
+        .holding(&["hold"])
+        .started();
     rig.order(Verb::Retest, "a");
     assert!(!rig.of("a").flags.has_served);
 }
 
 #[test]
 fn only_a_long_first_test_is_shown() {
-    let mut rig =
-        Rig::new(Policy { batch_size: 1, parallel: 1, ..policy() }, "a b").holding(&["hardware"]).started();
+    let mut rig = Rig::new(
+        Policy {
+            batch_size: 1,
+            parallel: 1,
+            ..policy()
+        },
+        "a b",
+    )
+    .holding(&["hardware"])
+    .started();
     rig.pass(29);
     assert!(rig.asked("show").is_empty());
     rig.pass(1);
-    assert_eq!((rig.asked("show"), rig.of("a").needs_a_person()), (vec!["show a Testing"], false));
+    assert_eq!(
+        (rig.asked("show"), rig.of("a").needs_a_person()),
+        (vec!["show a Testing"], false)
+    );
 
-    let mut rig = Rig::new(policy(), "a").answer("a", Hardware, "").started().holding(&["hardware"]);
+    let mut rig = Rig::new(policy(), "a")
+        .answer("a", Hardware, "")
+        .started()
+        .holding(&["hardware"]);
     rig.pass(99);
-    assert_eq!((rig.asked("show"), rig.of("a").needs_a_person()), (vec!["show a KeptBack"], true));
+    assert_eq!(
+        (rig.asked("show"), rig.of("a").needs_a_person()),
+        (vec!["show a KeptBack"], true)
+    );
 }
 
 #[test]
 fn a_place_and_a_card_are_named_by_what_lasts() {
-    let target = Target { provider_id: "gce://project/zone/name".into(), ..node("a").target };
+    let target = Target {
+        provider_id: "gce://project/zone/name".into(),
+        ..node("a").target
+    };
     assert_eq!(
-        (Node { target, ..node("a") }.place(None).instance, Uid::from("a").to_string()),
+        (
+            Node {
+                target,
+                ..node("a")
+            }
+            .place(None)
+            .instance,
+            Uid::from("a").to_string()
+        ),
         ("project/zone/name".into(), "a".into())
     );
     let card = |own: Option<&str>, board| {
@@ -145,14 +216,25 @@ fn a_place_and_a_card_are_named_by_what_lasts() {
         pairs.map(|(own, board)| Gpu::are_same(&card(Some("a"), "a"), &card(own, board))),
         [false, true, false]
     );
-    let inspection =
-        Inspection { node: Some(node("a")), pods: vec![Pod { name: "work".into(), ..Pod::default() }] };
-    assert_eq!(inspection.objection(&node("a").target).unwrap(), "it is running the pod work");
+    let inspection = Inspection {
+        node: Some(node("a")),
+        pods: vec![Pod {
+            name: "work".into(),
+            ..Pod::default()
+        }],
+    };
+    assert_eq!(
+        inspection.objection(&node("a").target).unwrap(),
+        "it is running the pod work"
+    );
 }
 
 /// The gate has ended with its untainting of `a` on the way.
 fn succeeded(held: &[&'static str]) -> Rig {
-    let mut rig = Rig::new(policy(), "a").holding(&["admit"]).started().holding(held);
+    let mut rig = Rig::new(policy(), "a")
+        .holding(&["admit"])
+        .started()
+        .holding(held);
     rig.restart();
     rig
 }
@@ -169,15 +251,23 @@ fn an_earlier_gates_untainting_that_arrives_before_our_first_write_is_undone() {
         rig.held = vec!["identity"];
         rig.pass(0);
         assert!(rig.nodes["a"].is_gated() && rig.of("a").flags.has_served);
-        assert_eq!((&*rig.states(), rig.said(Kind::Recalled).len()), ("testing", 1));
+        assert_eq!(
+            (&*rig.states(), rig.said(Kind::Recalled).len()),
+            ("testing", 1)
+        );
         rig.release();
-        assert_eq!((&*rig.states(), rig.asked("hardware").len()), ("admitted", 2));
+        assert_eq!(
+            (&*rig.states(), rig.asked("hardware").len()),
+            ("admitted", 2)
+        );
     }
 }
 
 #[test]
 fn so_is_our_own_that_timed_out_before_an_operator_held_the_node() {
-    let mut rig = Rig::new(policy(), "a").holding(&["admit", "hold"]).started();
+    let mut rig = Rig::new(policy(), "a")
+        .holding(&["admit", "hold"])
+        .started();
     rig.waiting.clear();
     rig.take(Input::Marked("a".into(), Err("no answer".into())));
     rig.order(Verb::Hold, "a");
@@ -189,7 +279,9 @@ fn so_is_our_own_that_timed_out_before_an_operator_held_the_node() {
 
 #[test]
 fn once_an_untainting_is_void_or_done_a_taint_that_goes_is_someone_elses_doing() {
-    let mut done = Rig::new(policy(), "a").started().holding(&["show", "identity"]);
+    let mut done = Rig::new(policy(), "a")
+        .started()
+        .holding(&["show", "identity"]);
     done.change("a", |own| own.gate_taint = Some(0));
     for mut rig in [succeeded(&["identity"]), done] {
         rig.change("a", |own| own.gate_taint = None);

@@ -15,7 +15,10 @@ const ALL_GO: [Phase; 3] = [Phase::Identity, Phase::Hardware, Phase::Diagnostics
 
 /// A node's name is one letter, and it has one card.
 fn uuid(name: &str) -> String {
-    format!("GPU-1b2c3d4e-5f60-4d1e-8a7b-b5c6d7e8f9{:02x}", name.as_bytes()[0])
+    format!(
+        "GPU-1b2c3d4e-5f60-4d1e-8a7b-b5c6d7e8f9{:02x}",
+        name.as_bytes()[0]
+    )
 }
 
 fn serial(name: &str) -> String {
@@ -27,7 +30,10 @@ fn identity(name: &str) -> String {
 }
 
 fn hardware(name: &str, field: &str, value: &str) -> String {
-    format!("uuid, remapped_rows.pending, {field}\n{}, No, {value}\n", uuid(name))
+    format!(
+        "uuid, remapped_rows.pending, {field}\n{}, No, {value}\n",
+        uuid(name)
+    )
 }
 
 fn broken(name: &str) -> String {
@@ -42,7 +48,9 @@ fn diagnosis(serial: &str, error: Option<u32>) -> String {
     let result = error.map_or(r#""Pass""#.into(), |id| {
         format!(r#""Fail", "warnings": [{{"error_id": {id}, "warning": "a"}}]"#)
     });
-    let tests = format!(r#"[{{"name": "GPU Memory", "results": [{{"gpu_id": "0", "status": {result}}}]}}]"#);
+    let tests = format!(
+        r#"[{{"name": "GPU Memory", "results": [{{"gpu_id": "0", "status": {result}}}]}}]"#
+    );
     format!(
         r#"{{"DCGM GPU Diagnostic": {{"test_categories": [{{"category": "Hardware", "tests": {tests}}}]}}, "GPU Device Serials": {{"0": "{serial}"}}}}"#
     )
@@ -50,11 +58,21 @@ fn diagnosis(serial: &str, error: Option<u32>) -> String {
 
 fn policy() -> Policy {
     let phases = vec![Phase::Identity, Phase::Hardware];
-    Policy { enforce: true, can_terminate: true, phases, gather: Duration::ZERO, ..Policy::default() }
+    Policy {
+        enforce: true,
+        can_terminate: true,
+        phases,
+        gather: Duration::ZERO,
+        ..Policy::default()
+    }
 }
 
 fn node(name: &str) -> Node {
-    let target = Target { uid: name.into(), name: name.into(), provider_id: format!("aws:///zone/i-{name}") };
+    let target = Target {
+        uid: name.into(),
+        name: name.into(),
+        provider_id: format!("aws:///zone/i-{name}"),
+    };
     let created = Some(Timestamp::UNIX_EPOCH);
     Node {
         target,
@@ -68,7 +86,10 @@ fn node(name: &str) -> Node {
 }
 
 fn text(text: impl Into<String>) -> Report {
-    Report { text: text.into(), ..Report::default() }
+    Report {
+        text: text.into(),
+        ..Report::default()
+    }
 }
 
 /// A world that answers at once, but for the effects that are `held`.
@@ -95,7 +116,9 @@ struct Rig {
 
 fn name_of(effect: &Effect) -> String {
     fn of<'a>(what: impl ToString, targets: impl Iterator<Item = &'a Target>) -> String {
-        targets.fold(what.to_string(), |line, target| format!("{line} {}", target.name))
+        targets.fold(what.to_string(), |line, target| {
+            format!("{line} {}", target.name)
+        })
     }
     match effect {
         Effect::Run(_, phase, nodes) => of(phase, nodes.iter()),
@@ -108,7 +131,9 @@ fn name_of(effect: &Effect) -> String {
         Effect::Show(node, notice) => format!("show {} {}", node.target.name, notice.reason),
         Effect::Remedy(_, permits) => of("remedy", permits.iter().map(|own| &own.on().target)),
         Effect::Report(_, permits, _) => of("report", permits.iter().map(|own| &own.on().target)),
-        Effect::Terminate(_, permits) => of("terminate", permits.iter().map(|own| &own.on().target)),
+        Effect::Terminate(_, permits) => {
+            of("terminate", permits.iter().map(|own| &own.on().target))
+        }
         Effect::Confirm(_, nodes) => of("confirm", nodes.iter()),
     }
 }
@@ -119,7 +144,10 @@ impl Rig {
         let (now, wake, answers, held, waiting, busy, ordered, asked, events, rulings, saved) =
             Default::default();
         let gate = Gate::new(Moment::at(0), policy, Vec::new(), None);
-        let nodes = names.split_whitespace().map(|name| (name.into(), node(name))).collect();
+        let nodes = names
+            .split_whitespace()
+            .map(|name| (name.into(), node(name)))
+            .collect();
         let endings = [Ending::Done, Ending::Done];
         Self {
             gate,
@@ -151,7 +179,10 @@ impl Rig {
     }
 
     fn holding(self, held: &[&'static str]) -> Self {
-        Self { held: held.into(), ..self }
+        Self {
+            held: held.into(),
+            ..self
+        }
     }
 
     fn condemning(mut self, name: &str) -> Self {
@@ -169,18 +200,31 @@ impl Rig {
     }
 
     fn moment(&self) -> Moment {
-        Moment { wall: Timestamp::UNIX_EPOCH + self.now, boot: 1, uptime: self.now }
+        Moment {
+            wall: Timestamp::UNIX_EPOCH + self.now,
+            boot: 1,
+            uptime: self.now,
+        }
     }
 
     fn ledger(&self) -> Entries {
         let mut entries = Entries::default();
-        self.rulings.iter().for_each(|event| entries.0.entry(event.key().unwrap()).or_default().apply(event));
+        self.rulings.iter().for_each(|event| {
+            entries
+                .0
+                .entry(event.key().unwrap())
+                .or_default()
+                .apply(event)
+        });
         entries
     }
 
     fn pass(&mut self, seconds: u64) {
         if !self.gate.is_listed {
-            self.gate.take(self.moment(), Input::Listed(self.nodes.values().cloned().collect()));
+            self.gate.take(
+                self.moment(),
+                Input::Listed(self.nodes.values().cloned().collect()),
+            );
         }
         let end = self.now + Duration::from_secs(seconds);
         self.settle();
@@ -203,18 +247,30 @@ impl Rig {
 
     fn settle(&mut self) {
         for _ in 0..1000 {
-            let Step { events, changes, effects, wake } = self.gate.step(self.moment());
+            let Step {
+                events,
+                changes,
+                effects,
+                wake,
+            } = self.gate.step(self.moment());
             self.asked.extend(effects.iter().map(name_of));
             self.waiting.extend(effects);
             self.events.extend(events);
             self.wake = wake;
             let answers = self.commit(changes);
-            let is_free = |effect: &Effect| !self.held.iter().any(|held| name_of(effect).starts_with(held));
+            let is_free = |effect: &Effect| {
+                !self
+                    .held
+                    .iter()
+                    .any(|held| name_of(effect).starts_with(held))
+            };
             match self.waiting.iter().position(is_free) {
                 _ if !answers.is_empty() => self.gate.take(self.moment(), Input::Ruled(answers)),
                 Some(at) => {
                     let effect = self.waiting.remove(at);
-                    self.perform(effect).into_iter().for_each(|input| self.gate.take(self.moment(), input));
+                    self.perform(effect)
+                        .into_iter()
+                        .for_each(|input| self.gate.take(self.moment(), input));
                 }
                 None => return,
             }
@@ -230,8 +286,18 @@ impl Rig {
         self.saved.unheard.extend(changes.unheard);
         self.saved.hindrances = changes.hindrances.or(self.saved.hindrances.take());
         let (is_tripped, ordered) = (self.gate.breaker.trip.is_some(), self.ordered.clone());
-        let situation = Situation { is_tripped, ordered, ledger: self.ledger(), ..Situation::default() };
-        let rulings = authority::rule(self.moment(), &changes.revisions, &changes.requests, situation);
+        let situation = Situation {
+            is_tripped,
+            ordered,
+            ledger: self.ledger(),
+            ..Situation::default()
+        };
+        let rulings = authority::rule(
+            self.moment(),
+            &changes.revisions,
+            &changes.requests,
+            situation,
+        );
         self.rulings.extend(rulings.events.iter().cloned());
         rulings.committed()
     }
@@ -245,10 +311,17 @@ impl Rig {
 
     fn perform(&mut self, effect: Effect) -> Vec<Input> {
         let acted = |ticket, uids: Vec<Uid>, ending: &Ending| {
-            vec![Input::Acted(ticket, uids.into_iter().map(|uid| (uid, ending.clone())).collect())]
+            vec![Input::Acted(
+                ticket,
+                uids.into_iter().map(|uid| (uid, ending.clone())).collect(),
+            )]
         };
-        let uids =
-            |permits: Vec<Permit<Terminate>>| permits.iter().map(|own| own.on().target.uid.clone()).collect();
+        let uids = |permits: Vec<Permit<Terminate>>| {
+            permits
+                .iter()
+                .map(|own| own.on().target.uid.clone())
+                .collect()
+        };
         match effect {
             Effect::Run(ticket, phase, nodes) => {
                 let report = |Target { uid, name, .. }| {
@@ -257,7 +330,10 @@ impl Rig {
                         Phase::Diagnostics => diagnosis(&serial(&name), None),
                         _ => needs(&name, "None"),
                     };
-                    let own = self.answers.iter().find(|(key, _)| **key == (&*name, phase));
+                    let own = self
+                        .answers
+                        .iter()
+                        .find(|(key, _)| **key == (&*name, phase));
                     Input::Reported(ticket, uid, own.map_or(text(pass), |own| own.1.clone()))
                 };
                 nodes
@@ -267,18 +343,29 @@ impl Rig {
                     .collect()
             }
             Effect::LookUp(ticket, _) => vec![Input::LookedUp(ticket, Ok(self.ledger()))],
-            Effect::ReadHistory(ticket, _) => vec![Input::HistoryRead(ticket, Ok(self.rulings.clone()))],
+            Effect::ReadHistory(ticket, _) => {
+                vec![Input::HistoryRead(ticket, Ok(self.rulings.clone()))]
+            }
             Effect::Locate(node) => vec![Input::Located(node.uid, Ok(false))],
             Effect::Inspect(ticket, nodes) => {
                 let look = |Target { uid, name, .. }| {
-                    let pods = self
-                        .busy
-                        .iter()
-                        .filter(|own| **own == name)
-                        .map(|_| Pod { name: "work".into(), ..Pod::default() });
-                    (uid, Ok(Inspection { node: self.nodes.get(&name).cloned(), pods: pods.collect() }))
+                    let pods = self.busy.iter().filter(|own| **own == name).map(|_| Pod {
+                        name: "work".into(),
+                        ..Pod::default()
+                    });
+                    (
+                        uid,
+                        Ok(Inspection {
+                            node: self.nodes.get(&name).cloned(),
+                            pods: pods.collect(),
+                        }),
+                    )
                 };
-                vec![Input::Inspected(ticket, self.moment(), nodes.into_iter().map(look).collect())]
+                vec![Input::Inspected(
+                    ticket,
+                    self.moment(),
+                    nodes.into_iter().map(look).collect(),
+                )]
             }
             Effect::Taint(node, change) => {
                 let after = self.write(&node.target.name, |own| match change {
@@ -295,21 +382,34 @@ impl Rig {
                     Ok(self.write(&node.target.name, |own| own.notice = Some(notice))),
                 )]
             }
-            Effect::Remedy(ticket, permits) => {
-                acted(ticket, permits.iter().map(|own| own.on().target.uid.clone()).collect(), &Ending::Done)
-            }
+            Effect::Remedy(ticket, permits) => acted(
+                ticket,
+                permits
+                    .iter()
+                    .map(|own| own.on().target.uid.clone())
+                    .collect(),
+                &Ending::Done,
+            ),
             Effect::Report(ticket, permits, _) => acted(ticket, uids(permits), &Ending::Done),
             Effect::Terminate(ticket, permits) => acted(ticket, uids(permits), &self.endings[0]),
-            Effect::Confirm(ticket, nodes) => {
-                acted(ticket, nodes.into_iter().map(|own| own.uid).collect(), &self.endings[1])
-            }
+            Effect::Confirm(ticket, nodes) => acted(
+                ticket,
+                nodes.into_iter().map(|own| own.uid).collect(),
+                &self.endings[1],
+            ),
         }
     }
 
     /// Takes a held phase's call over.
     fn call(&mut self) -> Ticket {
-        let at = self.waiting.iter().position(|own| matches!(own, Effect::Run(..))).unwrap();
-        let Effect::Run(ticket, ..) = self.waiting.remove(at) else { unreachable!() };
+        let at = self
+            .waiting
+            .iter()
+            .position(|own| matches!(own, Effect::Run(..)))
+            .unwrap();
+        let Effect::Run(ticket, ..) = self.waiting.remove(at) else {
+            unreachable!()
+        };
         ticket
     }
 
@@ -336,12 +436,21 @@ impl Rig {
             by: "ops".into(),
             reason: "why".into(),
         }]));
-        self.events.iter().find(|event| event.order == Some(id)).unwrap().message.clone()
+        self.events
+            .iter()
+            .find(|event| event.order == Some(id))
+            .unwrap()
+            .message
+            .clone()
     }
 
     fn tell(&mut self, name: &str, change: impl FnOnce(&mut News)) {
-        let first =
-            || News { node: name.into(), boot: "one".into(), identity: identity(name), ..News::default() };
+        let first = || News {
+            node: name.into(),
+            boot: "one".into(),
+            identity: identity(name),
+            ..News::default()
+        };
         let mut news = self.gate.news.get(name).cloned().unwrap_or_else(first);
         change(&mut news);
         news.serial += 1;
@@ -349,11 +458,17 @@ impl Rig {
     }
 
     fn restart(&mut self) {
-        let latest =
-            BTreeMap::from_iter(self.saved.dossiers.iter().map(|own| (own.target.uid.clone(), own.clone())));
+        let latest = BTreeMap::from_iter(
+            self.saved
+                .dossiers
+                .iter()
+                .map(|own| (own.target.uid.clone(), own.clone())),
+        );
         let (policy, trip) = (self.gate.policy.clone(), self.gate.breaker.trip.clone());
-        (self.gate, self.waiting) =
-            (Gate::new(self.moment(), policy, latest.into_values().collect(), trip), Vec::new());
+        (self.gate, self.waiting) = (
+            Gate::new(self.moment(), policy, latest.into_values().collect(), trip),
+            Vec::new(),
+        );
         self.pass(0);
     }
 
@@ -362,14 +477,28 @@ impl Rig {
     }
 
     fn states(&self) -> String {
-        Vec::from_iter(self.gate.entries.values().map(|own| own.dossier.state.name())).join(" ")
+        Vec::from_iter(
+            self.gate
+                .entries
+                .values()
+                .map(|own| own.dossier.state.name()),
+        )
+        .join(" ")
     }
 
     fn asked(&self, start: &str) -> Vec<&str> {
-        self.asked.iter().map(String::as_str).filter(|own| own.starts_with(start)).collect()
+        self.asked
+            .iter()
+            .map(String::as_str)
+            .filter(|own| own.starts_with(start))
+            .collect()
     }
 
     fn said(&self, kind: Kind) -> Vec<&str> {
-        self.events.iter().filter(|own| own.kind == kind).map(|own| &*own.message).collect()
+        self.events
+            .iter()
+            .filter(|own| own.kind == kind)
+            .map(|own| &*own.message)
+            .collect()
     }
 }

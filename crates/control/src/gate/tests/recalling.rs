@@ -4,17 +4,31 @@ use super::*;
 use Phase::{Hardware, Identity};
 
 fn with_agents(policy: Policy, names: &str) -> Rig {
-    let mut policy = Policy { agent_wait: Some(Duration::ZERO), floor: 0.0, ..policy };
-    policy.judge.verdicts.insert("condition.Bad".into(), Verdict::Reset);
+    let mut policy = Policy {
+        agent_wait: Some(Duration::ZERO),
+        floor: 0.0,
+        ..policy
+    };
+    policy
+        .judge
+        .verdicts
+        .insert("condition.Bad".into(), Verdict::Reset);
     Rig::new(policy, names)
 }
 
 fn xid(news: &mut News, number: u64, code: u32) {
-    news.log.add(number, &format!("4,{number},9,-;NVRM: Xid (PCI:0000:11:00): {code}, pid=7"));
+    news.log.add(
+        number,
+        &format!("4,{number},9,-;NVRM: Xid (PCI:0000:11:00): {code}, pid=7"),
+    );
 }
 
 fn alarm(message: &str) -> Vec<Alarm> {
-    vec![Alarm { kind: "Bad".into(), message: message.into(), since: "noon".into() }]
+    vec![Alarm {
+        kind: "Bad".into(),
+        message: message.into(),
+        since: "noon".into(),
+    }]
 }
 
 #[test]
@@ -24,7 +38,10 @@ fn a_condition_strikes_the_card_that_it_names_with_its_words_as_evidence() {
     let strike = rig.rulings.last().unwrap();
     assert!(strike.strike && strike.serial.is_some() && strike.key() == Some(uuid("a")));
     let evidence = &rig.saved.ledger.evidence[strike.evidence.as_ref().unwrap()];
-    assert_eq!(*evidence, format!("$ identity\n\n$ condition Bad noon\n{}\n", uuid("a")));
+    assert_eq!(
+        *evidence,
+        format!("$ identity\n\n$ condition Bad noon\n{}\n", uuid("a"))
+    );
     assert_eq!(rig.events.last().unwrap().cause, "condition.Bad");
 }
 
@@ -40,7 +57,10 @@ fn news_counts_only_from_this_boot_and_goes_with_its_node() {
         let mut rig = with_agents(policy(), "a").started();
         rig.tell("a", |news| news.uid = Some(uid.into()));
         rig.remove("a");
-        assert_eq!((rig.gate.news.contains_key("a"), rig.saved.unheard.len()), (is_kept, 1));
+        assert_eq!(
+            (rig.gate.news.contains_key("a"), rig.saved.unheard.len()),
+            (is_kept, 1)
+        );
     }
 }
 
@@ -51,7 +71,9 @@ fn an_error_that_was_let_in_stays_waived_until_a_reboot_numbers_the_log_anew() {
     rig.order(Verb::Admit, "a");
     (0..2).for_each(|_| rig.tell("a", |_| {}));
     assert_eq!(rig.states(), "admitted");
-    rig.tell("a", |news| (news.boot, news.log) = ("two".into(), Default::default()));
+    rig.tell("a", |news| {
+        (news.boot, news.log) = ("two".into(), Default::default())
+    });
     rig.tell("a", |news| xid(news, 2, 79));
     assert_eq!(rig.states(), "kept_back");
 }
@@ -66,7 +88,10 @@ fn an_error_in_the_log_waits_for_the_hardware_phase_to_show_something_worse() {
 
 #[test]
 fn an_admission_by_hand_is_not_undone_before_it_is_made() {
-    let mut rig = with_agents(policy(), "a").answer("a", Hardware, "").started().holding(&["admit"]);
+    let mut rig = with_agents(policy(), "a")
+        .answer("a", Hardware, "")
+        .started()
+        .holding(&["admit"]);
     rig.order(Verb::Admit, "a");
     rig.change("a", |own| own.alarms = alarm("worse"));
     assert_eq!(rig.states(), "passed");
@@ -85,13 +110,29 @@ fn only_a_change_cuts_a_back_off_short() {
 
 #[test]
 fn without_enforce_news_taints_nothing_and_harmless_news_tests_nothing() {
-    let mut rig = with_agents(Policy { enforce: false, ..policy() }, "a b");
-    rig.nodes
-        .insert("b".into(), Node { gate_taint: None, has_gpus: false, alarms: alarm("worn"), ..node("b") });
+    let mut rig = with_agents(
+        Policy {
+            enforce: false,
+            ..policy()
+        },
+        "a b",
+    );
+    rig.nodes.insert(
+        "b".into(),
+        Node {
+            gate_taint: None,
+            has_gpus: false,
+            alarms: alarm("worn"),
+            ..node("b")
+        },
+    );
     rig.tell("a", |_| {});
     rig.pass(0);
     rig.tell("a", |news| xid(news, 5, 13));
-    assert_eq!((&*rig.states(), rig.asked("identity").len()), ("would_admit outside", 1));
+    assert_eq!(
+        (&*rig.states(), rig.asked("identity").len()),
+        ("would_admit outside", 1)
+    );
 }
 
 #[test]
@@ -99,10 +140,15 @@ fn a_drain_of_a_gpu_node_is_put_on_record_and_so_is_its_end() {
     let mut rig = with_agents(policy(), "a").started();
     rig.change("a", |own| (own.has_gpus, own.is_draining) = (false, true));
     for (name, has_gpus) in [("b", true), ("c", false)] {
-        rig.change(name, |own| (own.gate_taint, own.has_gpus, own.is_draining) = (None, has_gpus, true));
+        rig.change(name, |own| {
+            (own.gate_taint, own.has_gpus, own.is_draining) = (None, has_gpus, true)
+        });
     }
     assert_eq!(
-        (&*rig.states(), ["a", "b", "c"].map(|name| rig.of(name).is_leaving())),
+        (
+            &*rig.states(),
+            ["a", "b", "c"].map(|name| rig.of(name).is_leaving())
+        ),
         ("admitted admitted outside", [true, true, false])
     );
     rig.change("b", |own| own.is_draining = false);
@@ -111,10 +157,14 @@ fn a_drain_of_a_gpu_node_is_put_on_record_and_so_is_its_end() {
 
 #[test]
 fn the_floor_counts_nodes_that_are_known_for_their_gpus_in_any_way() {
-    for (has_cards, has_agent, is_spared) in [(true, false, true), (false, true, true), (false, false, false)]
-    {
-        let mut rig =
-            with_agents(policy(), if has_cards { "a b" } else { "a" }).started().holding(&["identity"]);
+    for (has_cards, has_agent, is_spared) in [
+        (true, false, true),
+        (false, true, true),
+        (false, false, false),
+    ] {
+        let mut rig = with_agents(policy(), if has_cards { "a b" } else { "a" })
+            .started()
+            .holding(&["identity"]);
         rig.gate.policy.floor = 0.8;
         rig.change("b", |own| (own.gate_taint, own.has_gpus) = (None, false));
         has_agent.then(|| rig.tell("b", |_| {}));
@@ -133,12 +183,28 @@ fn the_floor_counts_nodes_that_are_known_for_their_gpus_in_any_way() {
 
 #[test]
 fn a_rebooted_node_at_work_is_let_off_its_tests_unless_it_has_failed_one() {
-    for (output, state) in [(String::new(), "admitted"), (needs("a", "GPU Reset"), "kept_back")] {
-        let mut rig = with_agents(Policy { phases: ALL_GO.into(), ..policy() }, "a");
+    for (output, state) in [
+        (String::new(), "admitted"),
+        (needs("a", "GPU Reset"), "kept_back"),
+    ] {
+        let mut rig = with_agents(
+            Policy {
+                phases: ALL_GO.into(),
+                ..policy()
+            },
+            "a",
+        );
         rig.tell("a", |_| {});
-        let mut rig = Rig { busy: vec!["a"], ..rig.started() }.answer("a", Hardware, output);
+        let mut rig = Rig {
+            busy: vec!["a"],
+            ..rig.started()
+        }
+        .answer("a", Hardware, output);
         rig.tell("a", |news| news.boot = "two".into());
-        assert_eq!(rig.of("a").trial.map(|own| own.1 == Outcome::Failed), Some(state == "kept_back"));
+        assert_eq!(
+            rig.of("a").trial.map(|own| own.1 == Outcome::Failed),
+            Some(state == "kept_back")
+        );
         rig.answers.clear();
         rig.pass(10);
         assert_eq!(rig.states(), state);
@@ -147,7 +213,10 @@ fn a_rebooted_node_at_work_is_let_off_its_tests_unless_it_has_failed_one() {
 
 #[test]
 fn a_node_that_is_let_in_keeps_the_cards_that_were_tested_and_one_that_shows_none_forgets_none() {
-    let mut rig = with_agents(policy(), "a").answer("a", Hardware, "").started().answer("a", Identity, "");
+    let mut rig = with_agents(policy(), "a")
+        .answer("a", Hardware, "")
+        .started()
+        .answer("a", Identity, "");
     rig.pass(10);
     rig.tell("a", |news| news.identity = identity("b"));
     rig.order(Verb::Admit, "a");
@@ -156,7 +225,14 @@ fn a_node_that_is_let_in_keeps_the_cards_that_were_tested_and_one_that_shows_non
 
 #[test]
 fn a_node_that_leaves_while_it_waits_to_be_recalled_is_left_at_that() {
-    let mut rig = Rig::new(Policy { agent_wait: Some(Duration::ZERO), ..policy() }, "a").started();
+    let mut rig = Rig::new(
+        Policy {
+            agent_wait: Some(Duration::ZERO),
+            ..policy()
+        },
+        "a",
+    )
+    .started();
     rig.order(Verb::Recheck, "a");
     assert!(rig.of("a").flags.is_suspect);
     let said = rig.events.len();
@@ -168,17 +244,27 @@ fn a_node_that_leaves_while_it_waits_to_be_recalled_is_left_at_that() {
 fn a_condition_that_only_raises_a_doubt_goes_in_no_ledger() {
     let mut rig = with_agents(policy(), "a").started().holding(&["identity"]);
     let written = rig.rulings.len();
-    rig.change("a", |own| own.alarms = vec![Alarm { kind: "Odd".into(), ..alarm(&uuid("a")).remove(0) }]);
+    rig.change("a", |own| {
+        own.alarms = vec![Alarm {
+            kind: "Odd".into(),
+            ..alarm(&uuid("a")).remove(0)
+        }]
+    });
     assert_eq!((rig.asked("recall").len(), rig.rulings.len()), (1, written));
 }
 
 #[test]
 fn a_driver_that_is_away_in_service_is_a_fault_only_after_the_deadline() {
     let mismatch = "Failed to initialize NVML: Driver/library version mismatch";
-    let mut rig = with_agents(policy(), "").started().answer("a", Identity, mismatch);
+    let mut rig = with_agents(policy(), "")
+        .started()
+        .answer("a", Identity, mismatch);
     rig.change("a", |own| own.gate_taint = None);
     rig.pass(1799);
-    assert_eq!((rig.asked("recall").len(), rig.of("a").flags.is_unchecked), (0, true));
+    assert_eq!(
+        (rig.asked("recall").len(), rig.of("a").flags.is_unchecked),
+        (0, true)
+    );
     rig.pass(300);
     assert_eq!(rig.asked("recall").len(), 1);
 }

@@ -14,7 +14,10 @@ pub type Visit<'a> = dyn FnMut(&str) -> Result<(), Fault> + 'a;
 /// Visits each item of the file's lists, and each value that stands outside a list.
 pub fn for_each(stream: Stream<'_>, head: &str, visit: &mut Visit<'_>) -> Result<(), Fault> {
     let first_line = super::opening(head).map_or(0, |line| line.0);
-    let mut splitter = Splitter { first_line, ..Splitter::default() };
+    let mut splitter = Splitter {
+        first_line,
+        ..Splitter::default()
+    };
     let mut reader = BufReader::with_capacity(64 << 10, stream.into_reader());
     loop {
         let chunk = reader.fill_buf()?;
@@ -64,8 +67,10 @@ impl Splitter {
             self.line += usize::from(byte == b'\n');
         }
         if self.item.len() > ITEM_LIMIT {
-            let fault =
-                Fault::new(format!("this JSON object is larger than the limit of {} MiB", ITEM_LIMIT >> 20));
+            let fault = Fault::new(format!(
+                "this JSON object is larger than the limit of {} MiB",
+                ITEM_LIMIT >> 20
+            ));
             return Err(fault
                 .after(self.item_line)
                 .help("a plain list of records, or JSON lines, has no limit"));
@@ -122,7 +127,9 @@ impl Splitter {
     fn finish(mut self, visit: &mut Visit<'_>) -> Result<(), Fault> {
         self.end_item(visit)?;
         if self.in_list {
-            return Err(Fault::new("this JSON cannot be read: it ends inside a list").after(self.line));
+            return Err(
+                Fault::new("this JSON cannot be read: it ends inside a list").after(self.line),
+            );
         }
         Ok(())
     }

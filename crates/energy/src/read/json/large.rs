@@ -24,7 +24,10 @@ pub fn parse(text: &str) -> Result<Value, Fault> {
 }
 
 fn too_large() -> String {
-    format!("one record is larger than the limit of {} MiB", LINE_LIMIT >> 20)
+    format!(
+        "one record is larger than the limit of {} MiB",
+        LINE_LIMIT >> 20
+    )
 }
 
 pub fn for_each_record(
@@ -37,7 +40,9 @@ pub fn for_each_record(
         return super::for_each_record(&parse(text)?, inherited, visit);
     }
     if text.starts_with('[') {
-        return items::for_each_in(text, &mut |item| for_each_record(item, inherited, depth + 1, visit));
+        return items::for_each_in(text, &mut |item| {
+            for_each_record(item, inherited, depth + 1, visit)
+        });
     }
     let Members { small, large } =
         serde_json::Deserializer::from_str(text).deserialize_map(Members::default())?;
@@ -77,7 +82,9 @@ impl<'a> de::Visitor<'a> for Members<'a> {
             let member = member.get();
             // Once the small ones fill a record, only lists and cards can be put aside.
             let holds_records = member.starts_with('[') || is_card(&key);
-            if member.len() > LARGE || holds_records && parsed_bytes > LARGE && member.len() > LARGE / 64 {
+            if member.len() > LARGE
+                || holds_records && parsed_bytes > LARGE && member.len() > LARGE / 64
+            {
                 self.large.push((key, member));
                 continue;
             }
@@ -85,7 +92,10 @@ impl<'a> de::Visitor<'a> for Members<'a> {
             if parsed_bytes > LINE_LIMIT {
                 return Err(de::Error::custom(too_large()));
             }
-            self.small.insert(key, serde_json::from_str(member).map_err(de::Error::custom)?);
+            self.small.insert(
+                key,
+                serde_json::from_str(member).map_err(de::Error::custom)?,
+            );
         }
         Ok(self)
     }

@@ -53,10 +53,22 @@ pub fn first_of_lines(head: &str) -> Option<usize> {
 fn document(stream: Stream<'_>, head: &str, limit: usize) -> Result<Vec<u8>, Fault> {
     let mut bytes = stream.rest(limit)?;
     wattchdog_text::stream::mend_line_ends(&mut bytes);
-    let above = bytes.split_inclusive_mut(|byte| *byte == b'\n').take(opening(head).map_or(0, |line| line.0));
-    above.flatten().filter(|byte| **byte != b'\n').for_each(|byte| *byte = b' ');
-    while bytes.pop_if(|byte| byte.is_ascii_whitespace() || *byte == b'`').is_some() {}
-    Ok(if str::from_utf8(&bytes).is_ok() { bytes } else { text(&bytes).into_owned().into_bytes() })
+    let above = bytes
+        .split_inclusive_mut(|byte| *byte == b'\n')
+        .take(opening(head).map_or(0, |line| line.0));
+    above
+        .flatten()
+        .filter(|byte| **byte != b'\n')
+        .for_each(|byte| *byte = b' ');
+    while bytes
+        .pop_if(|byte| byte.is_ascii_whitespace() || *byte == b'`')
+        .is_some()
+    {}
+    Ok(if str::from_utf8(&bytes).is_ok() {
+        bytes
+    } else {
+        text(&bytes).into_owned().into_bytes()
+    })
 }
 
 pub fn read(stream: Stream<'_>, head: &str, options: &Options) -> Result<Log, Fault> {
@@ -65,7 +77,9 @@ pub fn read(stream: Stream<'_>, head: &str, options: &Options) -> Result<Log, Fa
     }
     let collector = Collector::default();
     let read_value = |value: &Value, records: &mut Records, readings: &mut Vec<Reading>| {
-        for_each_record(value, &Vec::new(), &mut |fields| records.record(fields, readings))
+        for_each_record(value, &Vec::new(), &mut |fields| {
+            records.record(fields, readings)
+        })
     };
     if let Some(first_line) = first_of_lines(head) {
         let notes = blocks::read_lines(stream, first_line, options, &collector, || {
@@ -97,7 +111,9 @@ type Visit<'a> = dyn FnMut(&Fields) -> Result<(), Fault> + 'a;
 fn for_each_record(value: &Value, inherited: &Fields, visit: &mut Visit<'_>) -> Result<(), Fault> {
     let object = match value {
         Value::Array(items) => {
-            return items.iter().try_for_each(|item| for_each_record(item, inherited, visit));
+            return items
+                .iter()
+                .try_for_each(|item| for_each_record(item, inherited, visit));
         }
         Value::Object(object) => object,
         _ => return Ok(()),
@@ -123,17 +139,28 @@ fn flatten<'a>(
     nested: &mut Vec<(Option<&'a str>, &'a Value)>,
 ) {
     for (key, value) in object {
-        let name = if path.is_empty() { key.clone() } else { format!("{path}.{key}") };
+        let name = if path.is_empty() {
+            key.clone()
+        } else {
+            format!("{path}.{key}")
+        };
         match value {
             Value::Object(_) if is_card(key) => nested.push((Some(key), value)),
             // amd-smi's `{"value": 35, "unit": "W"}`.
             Value::Object(inner)
-                if inner.len() == 2 && inner.contains_key("unit") && inner.contains_key("value") =>
+                if inner.len() == 2
+                    && inner.contains_key("unit")
+                    && inner.contains_key("value") =>
             {
-                fields.push((format!("{name} [{}]", scalar(&inner["unit"])), scalar(&inner["value"])));
+                fields.push((
+                    format!("{name} [{}]", scalar(&inner["unit"])),
+                    scalar(&inner["value"]),
+                ));
             }
             Value::Object(inner) => flatten(inner, &name, fields, nested),
-            Value::Array(items) if key == "processes" => fields.push((name, items.len().to_string())),
+            Value::Array(items) if key == "processes" => {
+                fields.push((name, items.len().to_string()))
+            }
             Value::Array(items) if items.iter().any(Value::is_object) => nested.push((None, value)),
             // One reading for each card.
             Value::Array(items) if super::Meaning::of(key).is_some() && path.is_empty() => {

@@ -59,9 +59,15 @@ fn same(a: &[u8], b: &[u8]) -> bool {
     a.len() == b.len()
         && match a.len() {
             ..4 => a.iter().zip(b).all(|(a, b)| a == b),
-            4..8 => a.first_chunk::<4>() == b.first_chunk() && a.last_chunk::<4>() == b.last_chunk(),
-            8..16 => a.first_chunk::<8>() == b.first_chunk() && a.last_chunk::<8>() == b.last_chunk(),
-            16..=32 => a.last_chunk::<16>() == b.last_chunk() && a.first_chunk::<16>() == b.first_chunk(),
+            4..8 => {
+                a.first_chunk::<4>() == b.first_chunk() && a.last_chunk::<4>() == b.last_chunk()
+            }
+            8..16 => {
+                a.first_chunk::<8>() == b.first_chunk() && a.last_chunk::<8>() == b.last_chunk()
+            }
+            16..=32 => {
+                a.last_chunk::<16>() == b.last_chunk() && a.first_chunk::<16>() == b.first_chunk()
+            }
             _ => a == b,
         }
 }
@@ -69,7 +75,16 @@ fn same(a: &[u8], b: &[u8]) -> bool {
 impl<'a> Rows<'a> {
     pub fn new(plan: Arc<Plan>, collector: &'a Collector, options: &'a Options) -> Self {
         let (devices, by_key, last_time, scratch) = Default::default();
-        Self { plan, collector, options, devices, by_key, last_device: 0, last_time, scratch }
+        Self {
+            plan,
+            collector,
+            options,
+            devices,
+            by_key,
+            last_device: 0,
+            last_time,
+            scratch,
+        }
     }
 
     #[inline]
@@ -80,14 +95,22 @@ impl<'a> Rows<'a> {
         }
         self.read(cells, readings).or_else(|fault| {
             readings.truncate(before);
-            if self.is_no_data(cells) { Ok(()) } else { Err(fault) }
+            if self.is_no_data(cells) {
+                Ok(())
+            } else {
+                Err(fault)
+            }
         })
     }
 
     #[inline]
     fn read(&mut self, cells: &[&[u8]], readings: &mut Vec<Reading>) -> Result<(), Fault> {
         let width = self.plan.names.len();
-        if cells.len() > width && cells[width..].iter().any(|cell| !cell.trim_ascii().is_empty()) {
+        if cells.len() > width
+            && cells[width..]
+                .iter()
+                .any(|cell| !cell.trim_ascii().is_empty())
+        {
             return Err(too_wide(cells.len(), width));
         }
         let time = self.time(cells)?;
@@ -98,7 +121,11 @@ impl<'a> Rows<'a> {
             if device.nameless && !value.is_nan() {
                 return Err(Fault::new("this reading names no device"));
             }
-            readings.push(Reading { slot: target.slot, time, value });
+            readings.push(Reading {
+                slot: target.slot,
+                time,
+                value,
+            });
         }
         Ok(())
     }
@@ -109,12 +136,17 @@ impl<'a> Rows<'a> {
 
     #[inline]
     fn time(&mut self, cells: &[&[u8]]) -> Result<i64, Fault> {
-        let Some(column @ Time { at, date_at, .. }) = &self.plan.time else { return Ok(0) };
+        let Some(column @ Time { at, date_at, .. }) = &self.plan.time else {
+            return Ok(0);
+        };
         let mut bytes = cell(cells, *at);
         if let Some(date_at) = date_at {
             self.scratch.clear();
-            self.scratch
-                .extend([cell(cells, *date_at).trim_ascii(), b" ", bytes.trim_ascii()].into_iter().flatten());
+            self.scratch.extend(
+                [cell(cells, *date_at).trim_ascii(), b" ", bytes.trim_ascii()]
+                    .into_iter()
+                    .flatten(),
+            );
             bytes = &self.scratch;
         }
         if same(bytes, &self.last_time.0) && !bytes.is_empty() {
@@ -130,11 +162,20 @@ impl<'a> Rows<'a> {
     #[inline]
     fn device(&mut self, cells: &[&[u8]]) -> Result<usize, Fault> {
         let plan = &*self.plan;
-        let likely = self.devices.get(self.last_device).map(|last| last.next).filter(|&next| {
-            let own = &self.devices[next].cells;
-            plan.keys.iter().zip(own).all(|(key, own)| same(cell(cells, key.0), own))
-                && plan.metric.is_none_or(|at| same(cell(cells, at), &own[plan.keys.len()]))
-        });
+        let likely = self
+            .devices
+            .get(self.last_device)
+            .map(|last| last.next)
+            .filter(|&next| {
+                let own = &self.devices[next].cells;
+                plan.keys
+                    .iter()
+                    .zip(own)
+                    .all(|(key, own)| same(cell(cells, key.0), own))
+                    && plan
+                        .metric
+                        .is_none_or(|at| same(cell(cells, at), &own[plan.keys.len()]))
+            });
         self.last_device = match likely {
             Some(device) => device,
             None => self.look_up(cells)?,
@@ -143,7 +184,14 @@ impl<'a> Rows<'a> {
     }
 
     fn look_up(&mut self, cells: &[&[u8]]) -> Result<usize, Fault> {
-        let own = || self.plan.keys.iter().map(|key| key.0).chain(self.plan.metric).map(|at| cell(cells, at));
+        let own = || {
+            self.plan
+                .keys
+                .iter()
+                .map(|key| key.0)
+                .chain(self.plan.metric)
+                .map(|at| cell(cells, at))
+        };
         self.scratch.clear();
         for cell in own() {
             self.scratch.extend_from_slice(cell);
@@ -152,7 +200,10 @@ impl<'a> Rows<'a> {
         let found = match self.by_key.get(&self.scratch) {
             Some(&found) => found,
             None => {
-                let device = Device { cells: own().map(Box::from).collect(), ..self.introduce(cells)? };
+                let device = Device {
+                    cells: own().map(Box::from).collect(),
+                    ..self.introduce(cells)?
+                };
                 self.by_key.insert(self.scratch.clone(), self.devices.len());
                 self.devices.push(device);
                 self.devices.len() - 1
@@ -165,7 +216,11 @@ impl<'a> Rows<'a> {
     #[cold]
     fn introduce(&self, cells: &[&[u8]]) -> Result<Device, Fault> {
         let plan = &*self.plan;
-        let texts: Vec<_> = plan.keys.iter().map(|(at, key)| (*key, text(cell(cells, *at)))).collect();
+        let texts: Vec<_> = plan
+            .keys
+            .iter()
+            .map(|(at, key)| (*key, text(cell(cells, *at))))
+            .collect();
         let of_row = Identity::of(texts.iter().map(|(key, text)| (*key, &**text)));
         let mut names = texts.iter().filter(|(key, _)| *key != Key::Owner);
         let is_keyed = names.clone().next().is_some();
@@ -176,8 +231,10 @@ impl<'a> Rows<'a> {
         let mut targets = Vec::new();
         for value in &plan.values {
             let mut identity = of_row.clone();
-            let of_metric =
-                plan.metric.map(|at| self.options.meaning_of_reading(text(cell(cells, at)).trim()));
+            let of_metric = plan.metric.map(|at| {
+                self.options
+                    .meaning_of_reading(text(cell(cells, at)).trim())
+            });
             let meaning = match of_metric {
                 Some(Some(meaning)) => meaning.in_unit(self.options.unit),
                 Some(None) => continue,
@@ -193,27 +250,52 @@ impl<'a> Rows<'a> {
             }
             identity.anonymous &= value.device.is_none();
             let in_name = exposition::labels_in(&plan.names[value.at]).unwrap_or_default();
-            let in_row = plan.keys.iter().zip(&texts).map(|(key, text)| (&*plan.names[key.0], &*text.1));
+            let in_row = plan
+                .keys
+                .iter()
+                .zip(&texts)
+                .map(|(key, text)| (&*plan.names[key.0], &*text.1));
             let labels = in_row.chain(in_name.iter().map(|(name, value)| (*name, &**value)));
             if let Some(tokens) = &self.options.tokens {
                 identity = tokens.identity(labels, &self.options.kept_labels);
             } else {
                 identity = identity.with_owner(labels, meaning.quantity, self.options);
             }
-            let slot =
-                self.collector.slot(&meaning, identity, "", plan.time.as_ref().map(|time| time.clock))?;
+            let slot = self.collector.slot(
+                &meaning,
+                identity,
+                "",
+                plan.time.as_ref().map(|time| time.clock),
+            )?;
             let (scale, quantity) = (meaning.scale.unwrap_or(1.0), meaning.quantity);
-            targets.push(Target { at: value.at, slot, scale, mark: value.mark, quantity });
+            targets.push(Target {
+                at: value.at,
+                slot,
+                scale,
+                mark: value.mark,
+                quantity,
+            });
         }
-        Ok(Device { cells: Vec::new(), next: 0, targets, nameless })
+        Ok(Device {
+            cells: Vec::new(),
+            next: 0,
+            targets,
+            nameless,
+        })
     }
 }
 
 fn parse_time(bytes: &[u8], column: &Time, options: &Options) -> Result<i64, Fault> {
-    let stamp = column.format.parse(bytes).map_err(|error| Fault::time(&text(bytes), &error))?;
+    let stamp = column
+        .format
+        .parse(bytes)
+        .map_err(|error| Fault::time(&text(bytes), &error))?;
     let alike = options.zone.is_none() && stamp.clock.max(column.clock) <= Clock::Local;
     if stamp.clock != column.clock && !alike {
-        return Err(Fault::cell(&text(bytes), "is another kind of time than the others in its column"));
+        return Err(Fault::cell(
+            &text(bytes),
+            "is another kind of time than the others in its column",
+        ));
     }
     Ok(stamp.micros)
 }
@@ -225,17 +307,35 @@ pub fn is_no_data(header: &[String], may_have_sums: bool, cells: &[&[u8]]) -> bo
     let Some(first) = texts().find(|cell| !cell.chars().all(|c| "-=:_*`".contains(c))) else {
         return true;
     };
-    let mut names = header.iter().zip(texts()).filter(|(_, cell)| cell.starts_with(char::is_alphabetic));
-    let sums = ["total", "totals", "grand total", "sum", "average", "mean", "min", "max"];
+    let mut names = header
+        .iter()
+        .zip(texts())
+        .filter(|(_, cell)| cell.starts_with(char::is_alphabetic));
+    let sums = [
+        "total",
+        "totals",
+        "grand total",
+        "sum",
+        "average",
+        "mean",
+        "min",
+        "max",
+    ];
     first.starts_with('#') && !number::is_missing(&first)
-        || may_have_sums && sums.contains(&first.trim_end_matches(':')) && texts().next() == Some(first)
+        || may_have_sums
+            && sums.contains(&first.trim_end_matches(':'))
+            && texts().next() == Some(first)
         || names.any(|(name, cell)| name.to_lowercase() == cell)
 }
 
 #[cold]
 fn too_wide(cells: usize, width: usize) -> Fault {
-    Fault::new(format!("this has {cells} cells, where the table has {width} columns"))
-        .help("a decimal comma needs quotes, or another separator; --skip-bad-rows leaves such lines out")
+    Fault::new(format!(
+        "this has {cells} cells, where the table has {width} columns"
+    ))
+    .help(
+        "a decimal comma needs quotes, or another separator; --skip-bad-rows leaves such lines out",
+    )
 }
 
 impl Target {
@@ -263,18 +363,27 @@ impl Target {
             Ok(None) => return Ok(f64::NAN),
             Err(error @ NumberError::Unreadable) => return Err(Fault::cell(&cell, error)),
             Err(error) => {
-                return Err(Fault::cell(&cell, error).help("pass --decimal point or --decimal comma"));
+                return Err(
+                    Fault::cell(&cell, error).help("pass --decimal point or --decimal comma")
+                );
             }
         };
         if let Some(size) = memory::unit(unit).filter(|_| self.quantity == Quantity::Memory) {
             return Ok(value * size);
         }
-        let wanted = if self.quantity == Quantity::CpuPower { Quantity::Power } else { self.quantity };
+        let wanted = if self.quantity == Quantity::CpuPower {
+            Quantity::Power
+        } else {
+            self.quantity
+        };
         match Unit::of_cell(unit) {
             _ if unit.is_empty() => Ok(value * self.scale),
             _ if unit == "%" && wanted == Quantity::Utilisation => Ok(value),
             Some(unit) if unit.quantity == wanted => Ok(value * unit.size),
-            _ => Err(Fault::cell(&cell, "has a unit that does not fit its column")),
+            _ => Err(Fault::cell(
+                &cell,
+                "has a unit that does not fit its column",
+            )),
         }
     }
 }
@@ -289,7 +398,12 @@ pub struct Records<'a> {
 
 impl<'a> Records<'a> {
     pub fn new(collector: &'a Collector, options: &'a Options) -> Self {
-        Self { collector, options, shapes: HashMap::default(), shape: String::new() }
+        Self {
+            collector,
+            options,
+            shapes: HashMap::default(),
+            shape: String::new(),
+        }
     }
 
     pub fn record<N: AsRef<str>, V: AsRef<str>>(
@@ -301,23 +415,50 @@ impl<'a> Records<'a> {
         for (name, value) in fields {
             // A plan is made from one record, so it only serves those with the same fields filled.
             let is_metric = matches!(name.as_ref(), "key" | "metric" | "name");
-            let filled = if value.as_ref().is_empty() { "\0" } else { "\n" };
-            self.shape.extend([name.as_ref(), if is_metric { value.as_ref() } else { "" }, filled]);
+            let filled = if value.as_ref().is_empty() {
+                "\0"
+            } else {
+                "\n"
+            };
+            self.shape.extend([
+                name.as_ref(),
+                if is_metric { value.as_ref() } else { "" },
+                filled,
+            ]);
         }
         if !self.shapes.contains_key(&self.shape) {
             if self.shapes.len() == SHAPE_LIMIT {
                 self.shapes.clear();
             }
-            let names = fields.iter().map(|field| field.0.as_ref().to_owned()).collect();
-            let sample = [fields.iter().map(|field| field.1.as_ref().to_owned()).collect()];
-            let plan = Columns { names, sample: &sample, mark: Mark::LikelyPoint, strict: true }
-                .plan(self.options)?;
-            self.shapes.insert(self.shape.clone(), Rows::new(plan.into(), self.collector, self.options));
-        }
-        match self.shapes.get_mut(&self.shape).filter(|rows| !rows.plan.values.is_empty()) {
-            Some(rows) => {
-                rows.read(&Vec::from_iter(fields.iter().map(|field| field.1.as_ref().as_bytes())), readings)
+            let names = fields
+                .iter()
+                .map(|field| field.0.as_ref().to_owned())
+                .collect();
+            let sample = [fields
+                .iter()
+                .map(|field| field.1.as_ref().to_owned())
+                .collect()];
+            let plan = Columns {
+                names,
+                sample: &sample,
+                mark: Mark::LikelyPoint,
+                strict: true,
             }
+            .plan(self.options)?;
+            self.shapes.insert(
+                self.shape.clone(),
+                Rows::new(plan.into(), self.collector, self.options),
+            );
+        }
+        match self
+            .shapes
+            .get_mut(&self.shape)
+            .filter(|rows| !rows.plan.values.is_empty())
+        {
+            Some(rows) => rows.read(
+                &Vec::from_iter(fields.iter().map(|field| field.1.as_ref().as_bytes())),
+                readings,
+            ),
             None => Ok(()),
         }
     }

@@ -41,7 +41,11 @@ enum Step {
     /// The row's time.
     Time { end: u8 },
     /// A reading. The pattern is that of its last cell, which a device's next one usually shares.
-    Value { end: u8, target: Target, pattern: Pattern },
+    Value {
+        end: u8,
+        target: Target,
+        pattern: Pattern,
+    },
     /// A cell that is not read.
     Ignored { end: u8 },
 }
@@ -50,7 +54,13 @@ impl<'a> Table<'a> {
     pub fn new(rows: Rows<'a>, separator: u8) -> Self {
         // To a pattern, a digit stands for any digit.
         let suits_templates = !separator.is_ascii_digit() && reads_left_to_right(&rows.plan);
-        Self { rows, separator, suits_templates, templates: Vec::new(), steps: 0 }
+        Self {
+            rows,
+            separator,
+            suits_templates,
+            templates: Vec::new(),
+            steps: 0,
+        }
     }
 
     pub fn read(&mut self, block: &[u8], batch: &mut Batch) -> Result<(), Fault> {
@@ -61,7 +71,9 @@ impl<'a> Table<'a> {
             let mut misses = 0;
             while misses < FREE_MISSES + line / ROWS_A_MISS {
                 line += self.read_by_templates(&mut rest, &mut batch.readings);
-                let Some(end) = memchr(b'\n', rest) else { break };
+                let Some(end) = memchr(b'\n', rest) else {
+                    break;
+                };
                 self.read_by_cells(&rest[..=end], line, batch)?;
                 rest = &rest[end + 1..];
                 line += 1;
@@ -72,7 +84,12 @@ impl<'a> Table<'a> {
         self.read_by_cells(rest, line, batch)
     }
 
-    fn read_by_cells(&mut self, lines: &[u8], first_line: usize, batch: &mut Batch) -> Result<(), Fault> {
+    fn read_by_cells(
+        &mut self,
+        lines: &[u8],
+        first_line: usize,
+        batch: &mut Batch,
+    ) -> Result<(), Fault> {
         for_each_row(lines, self.separator, |line, cells| {
             batch.line(first_line + line, |readings| self.rows.row(cells, readings))
         })
@@ -81,8 +98,11 @@ impl<'a> Table<'a> {
     fn add_templates(&mut self) {
         for device in &self.rows.devices[self.templates.len()..] {
             // A name that was in quotes may hold bytes that end a cell without them.
-            let needs_quotes =
-                device.cells.iter().flatten().any(|byte| [self.separator, b'\n'].contains(byte));
+            let needs_quotes = device
+                .cells
+                .iter()
+                .flatten()
+                .any(|byte| [self.separator, b'\n'].contains(byte));
             let mut template = Vec::new();
             if !device.nameless && !needs_quotes && self.steps < MOST_STEPS {
                 template = template_of(device, &self.rows.plan, self.separator);
@@ -95,17 +115,26 @@ impl<'a> Table<'a> {
     /// Takes rows off `rest` for as long as each fits its template, and says how many did.
     #[inline(never)]
     fn read_by_templates(&mut self, rest: &mut &[u8], readings: &mut Vec<Reading>) -> usize {
-        let Some(column) = &self.rows.plan.time else { return 0 };
+        let Some(column) = &self.rows.plan.time else {
+            return 0;
+        };
         let ends = CellEnds::new(self.separator);
-        let mut reader =
-            Reader { ends, column, options: self.rows.options, time: 0, time_text: Prefix::NONE };
+        let mut reader = Reader {
+            ends,
+            column,
+            options: self.rows.options,
+            time: 0,
+            time_text: Prefix::NONE,
+        };
         let devices = &self.rows.devices[..];
         let templates = &mut self.templates[..];
         let mut last_device = self.rows.last_device;
         let mut unread = *rest;
         let mut count = 0;
         while let Some(&Device { next, .. }) = devices.get(last_device) {
-            let Some(template @ [_, ..]) = templates.get_mut(next).map(Vec::as_mut_slice) else { break };
+            let Some(template @ [_, ..]) = templates.get_mut(next).map(Vec::as_mut_slice) else {
+                break;
+            };
             let before = readings.len();
             let Some(after) = reader.row(template, unread, readings) else {
                 readings.truncate(before);
@@ -148,12 +177,20 @@ impl Reader<'_> {
                     Some(length) => length,
                     None => self.new_time(rest, *end)?,
                 },
-                Step::Value { end, target, pattern } => {
+                Step::Value {
+                    end,
+                    target,
+                    pattern,
+                } => {
                     let (value, length) = match pattern.read(window.first_chunk()?) {
                         Some(number) => (number * target.scale, pattern.length()),
                         None => self.new_pattern(rest, *end, target, pattern)?,
                     };
-                    readings.push(Reading { slot: target.slot, time: self.time, value });
+                    readings.push(Reading {
+                        slot: target.slot,
+                        time: self.time,
+                        value,
+                    });
                     length
                 }
                 Step::Ignored { end } => self.first_cell(rest, *end)?.len() + 1,
@@ -223,11 +260,19 @@ fn template_of(device: &Device, plan: &Plan, separator: u8) -> Vec<Step> {
     let mut steps = Vec::with_capacity(width);
     let mut targets = device.targets.iter().peekable();
     for column in 0..width {
-        let end = if column + 1 == width { b'\n' } else { separator };
+        let end = if column + 1 == width {
+            b'\n'
+        } else {
+            separator
+        };
         if plan.time.as_ref().is_some_and(|time| time.at == column) {
             steps.push(Step::Time { end });
         } else if let Some(&target) = targets.next_if(|target| target.at == column) {
-            steps.push(Step::Value { end, target, pattern: Pattern::NONE });
+            steps.push(Step::Value {
+                end,
+                target,
+                pattern: Pattern::NONE,
+            });
         } else if let Some(key) = naming_columns(plan).position(|at| at == column) {
             let text = [&device.cells[key][..], &[end]].concat();
             steps.extend(Prefix::covering(&text).map(Step::Text));
@@ -256,19 +301,35 @@ mod tests {
         ("timestamp,watts,device", "@.250,$,gpu%\r\n"),
         ("timestamp,gpu0 [W],gpu1 [W]", "@,$,$\r\n"),
         ("timestamp,device,metric,value", "@,gpu%,?,$\n"),
-        ("device,note,timestamp,power_mw,utilisation", "gpu%,a note of more than 16 bytes,@,$,$\n"),
-        ("timestamp,uuid,power.draw [W],pstate", "@, GPU-0a1b2c3d-0000-1111-2222-33334444555%, $ W, P8\n"),
+        (
+            "device,note,timestamp,power_mw,utilisation",
+            "gpu%,a note of more than 16 bytes,@,$,$\n",
+        ),
+        (
+            "timestamp,uuid,power.draw [W],pstate",
+            "@, GPU-0a1b2c3d-0000-1111-2222-33334444555%, $ W, P8\n",
+        ),
         ("timestamp,device,watts,utilisation", "@,gpu%,$,\n"),
     ];
-    const METRICS: [&str; 3] = ["DCGM_FI_DEV_POWER_USAGE", "DCGM_FI_DEV_GPU_UTIL", "DCGM_FI_DEV_SM_CLOCK"];
+    const METRICS: [&str; 3] = [
+        "DCGM_FI_DEV_POWER_USAGE",
+        "DCGM_FI_DEV_GPU_UTIL",
+        "DCGM_FI_DEV_SM_CLOCK",
+    ];
     /// What a slip puts into a block.
-    const SLIPS: [&str; 12] = ["", ",", "\n", " ", "7", ".", "x", "N/A", "\n\n", "#", "\"", "é"];
+    const SLIPS: [&str; 12] = [
+        "", ",", "\n", " ", "7", ".", "x", "N/A", "\n\n", "#", "\"", "é",
+    ];
 
     fn rows(pattern: &str, numbers: Range<usize>, dice: &mut Dice) -> String {
         let mut text = String::new();
         for row in numbers {
             for letter in pattern.chars() {
-                let places = if dice.below(10) == 0 { dice.below(8) } else { 2 };
+                let places = if dice.below(10) == 0 {
+                    dice.below(8)
+                } else {
+                    2
+                };
                 text += &match letter {
                     '@' => (1_772_409_600 + row / 6).to_string(),
                     '%' => (row % 2).to_string(),
@@ -283,8 +344,14 @@ mod tests {
 
     /// Readings as bits, since a missing one is NaN.
     fn outcome(result: Result<(), Fault>, batch: Batch) -> (Option<String>, Vec<(u32, i64, u64)>) {
-        let readings = batch.readings.iter().map(|own| (own.slot, own.time, own.value.to_bits()));
-        (result.err().map(|fault| fault.to_string()), readings.collect())
+        let readings = batch
+            .readings
+            .iter()
+            .map(|own| (own.slot, own.time, own.value.to_bits()));
+        (
+            result.err().map(|fault| fault.to_string()),
+            readings.collect(),
+        )
     }
 
     #[test]
@@ -292,9 +359,15 @@ mod tests {
         let options = Options::default();
         let mut dice = Dice(1);
         for (header, pattern) in LOGS {
-            let cells = |line: &str| Vec::from_iter(line.split(',').map(|cell| cell.trim().to_owned()));
+            let cells =
+                |line: &str| Vec::from_iter(line.split(',').map(|cell| cell.trim().to_owned()));
             let sample = Vec::from_iter(rows(pattern, 0..60, &mut dice).lines().map(cells));
-            let columns = Columns { names: cells(header), sample: &sample, mark: Mark::Point, strict: false };
+            let columns = Columns {
+                names: cells(header),
+                sample: &sample,
+                mark: Mark::Point,
+                strict: false,
+            };
             let plan = Arc::new(columns.plan(&options).unwrap());
             let collector = Collector::default();
             let table = || Table::new(Rows::new(plan.clone(), &collector, &options), b',');
@@ -314,7 +387,12 @@ mod tests {
                 let by_templates = outcome(result, batch);
                 let mut batch = Batch::default();
                 let by_cells = outcome(plain.read_by_cells(&block, 0, &mut batch), batch);
-                assert_eq!(by_templates, by_cells, "{}", String::from_utf8_lossy(&block));
+                assert_eq!(
+                    by_templates,
+                    by_cells,
+                    "{}",
+                    String::from_utf8_lossy(&block)
+                );
                 faults += usize::from(by_cells.0.is_some());
             }
             assert!((20..500).contains(&faults), "{header}: {faults}");
@@ -323,7 +401,10 @@ mod tests {
             for _ in 0..2 {
                 quick.read(block.as_bytes(), &mut Batch::default()).unwrap();
             }
-            assert!(quick.read_by_templates(&mut block.as_bytes(), &mut Vec::new()) > 55, "{header}");
+            assert!(
+                quick.read_by_templates(&mut block.as_bytes(), &mut Vec::new()) > 55,
+                "{header}"
+            );
         }
     }
 }

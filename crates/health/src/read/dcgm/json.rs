@@ -11,7 +11,10 @@ use crate::{Case, Serial};
 const ROOTS: [&str; 2] = ["DCGM Diagnostic", "DCGM GPU Diagnostic"];
 
 pub fn read(text: &str, case: &mut Case) -> bool {
-    let begun: usize = ROOTS.iter().map(|root| text.matches(&format!("\"{root}")).count()).sum();
+    let begun: usize = ROOTS
+        .iter()
+        .map(|root| text.matches(&format!("\"{root}")).count())
+        .sum();
     if begun == 0 {
         return false;
     }
@@ -28,9 +31,14 @@ pub fn read(text: &str, case: &mut Case) -> bool {
         for (outer, root) in roots {
             add_iteration(outer, root, &mut run);
         }
-        let has_failure = run.results.iter().any(|result| result.status == Status::Fail);
+        let has_failure = run
+            .results
+            .iter()
+            .any(|result| result.status == Status::Fail);
         if document["Overall Result"] == "Fail" && !has_failure {
-            let why = document["warning"].as_str().unwrap_or("an iteration failed, and left no results");
+            let why = document["warning"]
+                .as_str()
+                .unwrap_or("an iteration failed, and left no results");
             run.runtime_error.get_or_insert(why.into());
         }
         run.judge(case);
@@ -49,19 +57,26 @@ fn add_iteration(outer: &Value, root: &Value, run: &mut Run) {
     // Versions differ in which fields stand beside the root, and which in it.
     let field = |name: &str| outer.get(name).or(root.get(name)).unwrap_or(&Value::Null);
     let serial = |value: &Value| json::text(value).as_deref().and_then(Serial::parse);
-    for (id, value) in field("GPU Device Serials").as_object().into_iter().flatten() {
-        run.serials.extend(id.parse().ok().map(|id| (id, serial(value))));
+    for (id, value) in field("GPU Device Serials")
+        .as_object()
+        .into_iter()
+        .flatten()
+    {
+        run.serials
+            .extend(id.parse().ok().map(|id| (id, serial(value))));
     }
     let groups = items(field("entity_groups")).filter(|group| group["entity_group"] == "GPU");
     for entity in groups.flat_map(|group| items(&group["entities"])) {
-        run.serials.extend(gpu(entity).map(|id| (id, serial(&entity["serial_num"]))));
+        run.serials
+            .extend(gpu(entity).map(|id| (id, serial(&entity["serial_num"]))));
     }
     if let Some(error) = field("runtime_error").as_str() {
         run.runtime_error = Some(error.into());
     }
     for category in items(&root["test_categories"]) {
         let is_hardware = category["category"] != "Deployment";
-        run.results.extend(items(&category["tests"]).flat_map(|test| results(test, is_hardware)));
+        run.results
+            .extend(items(&category["tests"]).flat_map(|test| results(test, is_hardware)));
     }
 }
 
@@ -74,7 +89,9 @@ fn results(test: &Value, is_hardware: bool) -> Vec<TestResult> {
         errors: errors(&result["warnings"]),
     };
     let mut results = Vec::from_iter(items(&test["results"]).map(parse));
-    let Some(mut summary) = test.get("test_summary").map(parse) else { return results };
+    let Some(mut summary) = test.get("test_summary").map(parse) else {
+        return results;
+    };
 
     // The summary repeats each GPU's errors, and is the only place for those that name no GPU.
     let told = BTreeSet::from_iter(results.iter().flat_map(|result| &result.errors));
@@ -83,10 +100,15 @@ fn results(test: &Value, is_hardware: bool) -> Vec<TestResult> {
     if summary.errors.is_empty() && (summary.status != Status::Fail || has_failure) {
         return results;
     }
-    if summary.errors.iter().all(|error| error.id == Some(PERSISTENCE_MODE)) {
+    if summary
+        .errors
+        .iter()
+        .all(|error| error.id == Some(PERSISTENCE_MODE))
+    {
         // That explains the GPUs' failures, which have no errors of their own.
-        for result in
-            results.iter_mut().filter(|result| result.status == Status::Fail && result.errors.is_empty())
+        for result in results
+            .iter_mut()
+            .filter(|result| result.status == Status::Fail && result.errors.is_empty())
         {
             result.errors.extend(summary.errors.first().cloned());
         }
@@ -96,22 +118,34 @@ fn results(test: &Value, is_hardware: bool) -> Vec<TestResult> {
 }
 
 fn gpu(result: &Value) -> Option<u32> {
-    if result.get("entity_group").is_some_and(|group| group != "GPU") {
+    if result
+        .get("entity_group")
+        .is_some_and(|group| group != "GPU")
+    {
         return None;
     }
-    ["gpu_id", "entity_id", "gpu_ids"].iter().find_map(|key| json::text(&result[key]))?.parse().ok()
+    ["gpu_id", "entity_id", "gpu_ids"]
+        .iter()
+        .find_map(|key| json::text(&result[key]))?
+        .parse()
+        .ok()
 }
 
 /// Before version 3.2, `warnings` is a string or a list of strings, with no ids.
 fn errors(warnings: &Value) -> Vec<TestError> {
     let parse = |warning: &Value| {
-        let text = [&warning["warning"], &warning["warnings"], warning].into_iter().find_map(Value::as_str);
+        let text = [&warning["warning"], &warning["warnings"], warning]
+            .into_iter()
+            .find_map(Value::as_str);
         let message = text.unwrap_or_default();
         TestError {
-            id: warning["error_id"].as_u64().or_else(|| messages::id(message)),
+            id: warning["error_id"]
+                .as_u64()
+                .or_else(|| messages::id(message)),
             message: message.into(),
         }
     };
-    let alone = Some(warnings).filter(|warnings| warnings.as_str().is_some_and(|text| !text.is_empty()));
+    let alone =
+        Some(warnings).filter(|warnings| warnings.as_str().is_some_and(|text| !text.is_empty()));
     items(warnings).chain(alone).map(parse).collect()
 }

@@ -61,9 +61,16 @@ const HARMLESS_OPENINGS: [(&str, u64); 4] = [
 /// The table wraps a message in mid-word, so spaces and punctuation do not count.
 pub fn id(message: &str) -> Option<u64> {
     let message = squash(message);
-    let opening =
-        message.trim_start_matches("gpu").trim_start_matches(|letter: char| letter.is_ascii_digit());
-    let fault = PHRASES.iter().find(|(phrase, _)| message.contains(&squash(phrase)));
-    let harmless = || HARMLESS_OPENINGS.iter().find(|(phrase, _)| opening.starts_with(&squash(phrase)));
+    let opening = message
+        .trim_start_matches("gpu")
+        .trim_start_matches(|letter: char| letter.is_ascii_digit());
+    let fault = PHRASES
+        .iter()
+        .find(|(phrase, _)| message.contains(&squash(phrase)));
+    let harmless = || {
+        HARMLESS_OPENINGS
+            .iter()
+            .find(|(phrase, _)| opening.starts_with(&squash(phrase)))
+    };
     fault.or_else(harmless).map(|(_, id)| *id)
 }

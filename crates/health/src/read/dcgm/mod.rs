@@ -75,7 +75,9 @@ impl Status {
 pub fn read(text: &str, case: &mut Case) -> bool {
     let has_json = json::read(text, case);
     let has_table = table::read(text, case);
-    let error = text.lines().find(|line| NOT_RUN.iter().any(|error| line.contains(error)));
+    let error = text
+        .lines()
+        .find(|line| NOT_RUN.iter().any(|error| line.contains(error)));
     if let Some(line) = error {
         case.note("dcgm.not_run", None, line);
     }
@@ -86,9 +88,16 @@ impl TestResult {
     /// dcgmi prints Fail for persistence mode being off, and for some tests that do not apply.
     fn outcome(&self) -> Status {
         let is_harmless = |error: &TestError| default_verdict(&self.rule(error)) == Verdict::Ok;
-        if self.status != Status::Fail || self.errors.is_empty() || !self.errors.iter().all(is_harmless) {
+        if self.status != Status::Fail
+            || self.errors.is_empty()
+            || !self.errors.iter().all(is_harmless)
+        {
             self.status
-        } else if self.errors.iter().all(|error| error.id == Some(PERSISTENCE_MODE)) {
+        } else if self
+            .errors
+            .iter()
+            .all(|error| error.id == Some(PERSISTENCE_MODE))
+        {
             Status::Pass
         } else {
             Status::Skip
@@ -100,7 +109,9 @@ impl TestResult {
         let is_explained = error.id.is_some() && default_verdict(&rule) != Verdict::Condemn;
         match self.status {
             // The software test gives this id to the driver's flag, and has read no wrong data.
-            _ if error.id == Some(FAULTY_MEMORY) && !self.is_hardware => "memory.unrepairable".into(),
+            _ if error.id == Some(FAULTY_MEMORY) && !self.is_hardware => {
+                "memory.unrepairable".into()
+            }
             Status::Fail => rule,
             Status::Skip if error.id.is_none() => "dcgm.some_skipped".into(),
             _ if is_explained => rule,
@@ -111,9 +122,16 @@ impl TestResult {
 
     /// Each rule that it calls for, with the evidence.
     fn notes(&self) -> Vec<(String, String)> {
-        let errors =
-            self.errors.iter().filter(|error| error.id != Some(NO_ERROR) || self.status == Status::Fail);
-        let note = |error: &TestError| (self.rule(error), format!("{}: {}", self.test, error.message));
+        let errors = self
+            .errors
+            .iter()
+            .filter(|error| error.id != Some(NO_ERROR) || self.status == Status::Fail);
+        let note = |error: &TestError| {
+            (
+                self.rule(error),
+                format!("{}: {}", self.test, error.message),
+            )
+        };
         let mut notes = Vec::from_iter(errors.map(note));
         let rule = match self.status {
             Status::Unreadable => "report.mangled",
@@ -149,7 +167,13 @@ impl Run {
     fn judge(&self, case: &mut Case) {
         let cards = self.cards(case);
         if self.runtime_error.is_some() || self.results.is_empty() {
-            case.note("dcgm.not_run", None, self.runtime_error.as_deref().unwrap_or("there are no results"));
+            case.note(
+                "dcgm.not_run",
+                None,
+                self.runtime_error
+                    .as_deref()
+                    .unwrap_or("there are no results"),
+            );
         }
         if !self.results.is_empty() {
             case.phases.insert(Phase::Diagnostics);
@@ -165,21 +189,36 @@ impl Run {
             serials.entry(id).or_default();
         }
         let place = |(id, serial)| {
-            Some((id, case.card(Card { serial, index: Some(id), is_listed: true, ..Card::default() })?))
+            Some((
+                id,
+                case.card(Card {
+                    serial,
+                    index: Some(id),
+                    is_listed: true,
+                    ..Card::default()
+                })?,
+            ))
         };
         serials.into_iter().filter_map(place).collect()
     }
 
     fn note_errors(&self, cards: &BTreeMap<u32, usize>, case: &mut Case) {
         let is_wrong_data = |rule: &str| WRONG_DATA.contains(&rule);
-        let wrong =
-            self.results.iter().filter(|result| result.notes().iter().any(|(rule, _)| is_wrong_data(rule)));
+        let wrong = self
+            .results
+            .iter()
+            .filter(|result| result.notes().iter().any(|(rule, _)| is_wrong_data(rule)));
         let wrong_gpus = BTreeSet::from_iter(wrong.filter_map(|result| result.gpu));
-        let all_alike = wrong_gpus.len() >= TOO_MANY_TO_FAIL_ALIKE && wrong_gpus.len() == cards.len();
+        let all_alike =
+            wrong_gpus.len() >= TOO_MANY_TO_FAIL_ALIKE && wrong_gpus.len() == cards.len();
         for result in &self.results {
             let card = result.gpu.and_then(|id| cards.get(&id).copied());
             for (rule, evidence) in result.notes() {
-                let rule = if all_alike && is_wrong_data(&rule) { "dcgm.all_alike" } else { &rule };
+                let rule = if all_alike && is_wrong_data(&rule) {
+                    "dcgm.all_alike"
+                } else {
+                    &rule
+                };
                 case.note(rule, card, &evidence);
             }
         }
@@ -188,7 +227,10 @@ impl Run {
     /// A skip is no pass: each card must pass a test of its hardware, if the run had any.
     fn note_coverage(&self, cards: &BTreeMap<u32, usize>, case: &mut Case) {
         let mut common = Tally::default();
-        self.results.iter().filter(|result| result.gpu.is_none()).for_each(|result| common.add(result));
+        self.results
+            .iter()
+            .filter(|result| result.gpu.is_none())
+            .for_each(|result| common.add(result));
         let mut tallies = BTreeMap::new();
         for result in &self.results {
             if let Some(card) = result.gpu.and_then(|id| cards.get(&id)) {
@@ -197,7 +239,11 @@ impl Run {
         }
         let has_hardware_tests = self.results.iter().any(|result| result.is_hardware);
         let is_skipped = |tally: Tally| {
-            let passed = if has_hardware_tests { tally.passed_hardware } else { tally.passed };
+            let passed = if has_hardware_tests {
+                tally.passed_hardware
+            } else {
+                tally.passed
+            };
             !passed && !tally.failed
         };
         let why = "every test of its hardware was skipped, or is missing";

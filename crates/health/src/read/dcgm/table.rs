@@ -11,7 +11,14 @@ use crate::read::squash;
 
 /// dcgmi breaks a message after this many characters, even in mid-word.
 const CELL_WIDTH: usize = 45;
-const CATEGORIES: [&str; 6] = ["metadata", "deployment", "integration", "hardware", "stress", "custom"];
+const CATEGORIES: [&str; 6] = [
+    "metadata",
+    "deployment",
+    "integration",
+    "hardware",
+    "stress",
+    "custom",
+];
 
 /// A row, with the rows that continue it.
 struct Entry {
@@ -21,12 +28,18 @@ struct Entry {
 }
 
 pub fn read(text: &str, case: &mut Case) -> bool {
-    let mut lines = text.lines().map(str::trim).filter(|line| !line.is_empty()).peekable();
+    let mut lines = text
+        .lines()
+        .map(str::trim)
+        .filter(|line| !line.is_empty())
+        .peekable();
     let mut found = false;
-    while let Some(first) = lines.find(|line| is_header(line) || category(line).is_some() || is_result(line))
+    while let Some(first) =
+        lines.find(|line| is_header(line) || category(line).is_some() || is_result(line))
     {
         let mut rows = vec![first];
-        while let Some(row) = lines.next_if(|line| line.starts_with(['|', '+']) && !is_header(line)) {
+        while let Some(row) = lines.next_if(|line| line.starts_with(['|', '+']) && !is_header(line))
+        {
             rows.push(row);
         }
         let last = rows[rows.len() - 1];
@@ -50,7 +63,9 @@ fn is_header(line: &str) -> bool {
 /// A row that no other table would have. People often paste only the rows that failed.
 fn is_result(line: &str) -> bool {
     line.starts_with('|')
-        && ["| Pass - ", "| Fail - ", "| Warning: GPU"].iter().any(|cell| line.contains(cell))
+        && ["| Pass - ", "| Fail - ", "| Warning: GPU"]
+            .iter()
+            .any(|cell| line.contains(cell))
 }
 
 fn is_border(line: &str) -> bool {
@@ -60,7 +75,9 @@ fn is_border(line: &str) -> bool {
 /// `|-----  Deployment  --------+-----`.
 fn category(line: &str) -> Option<String> {
     let is_rule = line.starts_with("|--") || line.starts_with("+--");
-    is_rule.then(|| squash(line)).filter(|name| CATEGORIES.contains(&&**name))
+    is_rule
+        .then(|| squash(line))
+        .filter(|name| CATEGORIES.contains(&&**name))
 }
 
 fn is_message(label: &str) -> bool {
@@ -75,15 +92,24 @@ fn entries(rows: &[&str]) -> Vec<Entry> {
             current = name;
         }
         let cells = row.strip_prefix('|').and_then(|row| row.split_once('|'));
-        let Some((label, value)) = cells.filter(|_| current != "metadata" && category(row).is_none()) else {
+        let Some((label, value)) =
+            cells.filter(|_| current != "metadata" && category(row).is_none())
+        else {
             continue;
         };
         let label = label.trim();
-        let value = value.strip_prefix(' ').unwrap_or(value).trim_end_matches(['|', ' ']);
+        let value = value
+            .strip_prefix(' ')
+            .unwrap_or(value)
+            .trim_end_matches(['|', ' ']);
         let value = format!("{value:CELL_WIDTH$}");
         match entries.last_mut() {
             Some(last) if label.is_empty() && outcome(&value).is_none() => last.value += &value,
-            _ => entries.push(Entry { label: label.into(), value, category: current.clone() }),
+            _ => entries.push(Entry {
+                label: label.into(),
+                value,
+                category: current.clone(),
+            }),
         }
     }
     entries
@@ -97,18 +123,30 @@ fn outcome(value: &str) -> Option<(Status, Vec<u32>)> {
         _ => (value, ""),
     };
     let status = Some(Status::parse(word)).filter(|status| *status != Status::Unreadable)?;
-    let numbers =
-        gpus.split(|letter: char| !letter.is_ascii_digit()).filter_map(|digits| digits.parse().ok());
-    Some((status, numbers.filter(|_| gpus.starts_with("GPU")).collect()))
+    let numbers = gpus
+        .split(|letter: char| !letter.is_ascii_digit())
+        .filter_map(|digits| digits.parse().ok());
+    Some((
+        status,
+        numbers.filter(|_| gpus.starts_with("GPU")).collect(),
+    ))
 }
 
 /// The number after the first `GPU` in a label or a message.
 fn gpu_in(text: &str) -> Option<u32> {
-    let number =
-        |after: &str| after.trim_start().split(|letter: char| !letter.is_ascii_digit()).next()?.parse().ok();
+    let number = |after: &str| {
+        after
+            .trim_start()
+            .split(|letter: char| !letter.is_ascii_digit())
+            .next()?
+            .parse()
+            .ok()
+    };
     let mut named = text.split("GPU").skip(1).filter_map(number);
     // Of a message that names two, nothing says which is at fault.
-    named.next().filter(|first| named.all(|other| other == *first))
+    named
+        .next()
+        .filter(|first| named.all(|other| other == *first))
 }
 
 /// `entries` are those of one test.
@@ -121,14 +159,18 @@ fn results(entries: &[Entry]) -> Vec<TestResult> {
         status,
         errors,
     };
-    let (messages, outcomes): (Vec<_>, Vec<_>) = entries.iter().partition(|entry| is_message(&entry.label));
+    let (messages, outcomes): (Vec<_>, Vec<_>) =
+        entries.iter().partition(|entry| is_message(&entry.label));
     let mut results = Vec::new();
     for entry in outcomes {
         let (status, gpus) = outcome(&entry.value).unwrap_or((Status::Unreadable, Vec::new()));
         if gpus.is_empty() {
             results.push(result(None, status, Vec::new()));
         }
-        results.extend(gpus.into_iter().map(|gpu| result(Some(gpu), status, Vec::new())));
+        results.extend(
+            gpus.into_iter()
+                .map(|gpu| result(Some(gpu), status, Vec::new())),
+        );
     }
     let statuses = BTreeMap::from_iter(results.iter().map(|result| (result.gpu, result.status)));
     // Version 4 has a row for each GPU, so its row for the whole test must not pass one that was skipped.
@@ -137,17 +179,34 @@ fn results(entries: &[Entry]) -> Vec<TestResult> {
     }
     let mut explained = BTreeSet::new();
     let mut with_errors = Vec::new();
-    for entry in messages.into_iter().filter(|entry| !entry.label.starts_with("Info")) {
+    for entry in messages
+        .into_iter()
+        .filter(|entry| !entry.label.starts_with("Info"))
+    {
         let gpu = gpu_in(&entry.label).or_else(|| gpu_in(&entry.value));
-        let status = statuses.get(&gpu).or(statuses.get(&None)).copied().unwrap_or(Status::Fail);
-        let error = TestError { id: messages::id(&entry.value), message: entry.value.clone() };
+        let status = statuses
+            .get(&gpu)
+            .or(statuses.get(&None))
+            .copied()
+            .unwrap_or(Status::Fail);
+        let error = TestError {
+            id: messages::id(&entry.value),
+            message: entry.value.clone(),
+        };
         with_errors.push(result(gpu, status, vec![error]));
         explained.insert(gpu);
     }
     // The result for all the GPUs only sums up those of each, or of the messages.
-    let has_parts =
-        |status| with_errors.iter().chain(&results).any(|part| part.gpu.is_some() && part.status == status);
-    if statuses.get(&None).is_some_and(|status| *status != Status::Pass && has_parts(*status)) {
+    let has_parts = |status| {
+        with_errors
+            .iter()
+            .chain(&results)
+            .any(|part| part.gpu.is_some() && part.status == status)
+    };
+    if statuses
+        .get(&None)
+        .is_some_and(|status| *status != Status::Pass && has_parts(*status))
+    {
         explained.insert(None);
     }
     results.retain(|result| result.status == Status::Pass || !explained.contains(&result.gpu));

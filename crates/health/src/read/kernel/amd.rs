@@ -40,12 +40,19 @@ const ERRORS: &[(&str, &str)] = &[
     ("sq_intr: error", "amdgpu.application"),
 ];
 
-const INIT_FAILURES: [&str; 3] =
-    ["Fatal error during GPU init", "amdgpu: probe of ", "probe with driver amdgpu failed"];
+const INIT_FAILURES: [&str; 3] = [
+    "Fatal error during GPU init",
+    "amdgpu: probe of ",
+    "probe with driver amdgpu failed",
+];
 
 /// These lines name the job that faulted. A job chooses its own name, so nothing else in them is read.
-const PROCESS_LINES: [&str; 4] =
-    [":  for process ", ":  in process ", ":  Process ", ": Process information: process "];
+const PROCESS_LINES: [&str; 4] = [
+    ":  for process ",
+    ":  in process ",
+    ":  Process ",
+    ": Process information: process ",
+];
 
 /// Lines that read like errors, and that healthy machines log.
 const ROUTINE: &[&str] = &[
@@ -91,8 +98,11 @@ pub fn text(line: &str) -> Option<&str> {
     let mut mentions = line.match_indices("amdgpu").map(|(at, _)| &line[at..]);
     mentions.find(|text| {
         let after = &text["amdgpu".len()..];
-        let device = after.strip_prefix(' ').and_then(|rest| rest.split(' ').next());
-        let names_device = device.is_some_and(|word| word.ends_with(':') && PciAddress::find(word).is_some());
+        let device = after
+            .strip_prefix(' ')
+            .and_then(|rest| rest.split(' ').next());
+        let names_device =
+            device.is_some_and(|word| word.ends_with(':') && PciAddress::find(word).is_some());
         names_device || after.starts_with(": ") || after.starts_with("]] *ERROR*")
     })
 }
@@ -100,7 +110,12 @@ pub fn text(line: &str) -> Option<&str> {
 pub fn parse(record: &Record) -> Option<Message> {
     let text = text(&record.text)?;
     let gpu = PciAddress::find(text);
-    Some(Message { vendor: Vendor::Amd, gpu, switch: None, meaning: meaning(text, record) })
+    Some(Message {
+        vendor: Vendor::Amd,
+        gpu,
+        switch: None,
+        meaning: meaning(text, record),
+    })
 }
 
 fn meaning(text: &str, record: &Record) -> Meaning {
@@ -110,7 +125,10 @@ fn meaning(text: &str, record: &Record) -> Meaning {
     } else if has_any(text, &INIT_FAILURES) {
         Meaning::InitFailed
     } else if text.contains("GPU reset(") && text.contains("succeeded") {
-        Meaning::Update { replaces: &["amdgpu.resetting"], rule: None }
+        Meaning::Update {
+            replaces: &["amdgpu.resetting"],
+            rule: None,
+        }
     } else if text.contains("GPU reset(") && text.contains("failed") {
         Meaning::error("amdgpu.reset_failed")
     } else if counts_no_error(text) {
@@ -119,7 +137,8 @@ fn meaning(text: &str, record: &Record) -> Meaning {
         Meaning::error(rule)
     } else if let Some(meaning) = pcie::meaning(text) {
         meaning
-    } else if machine_check_status(text).is_some_and(|status| status & UNCORRECTED_OR_DEFERRED != 0) {
+    } else if machine_check_status(text).is_some_and(|status| status & UNCORRECTED_OR_DEFERRED != 0)
+    {
         Meaning::error("amdgpu.machine_check")
     } else if has_any(text, ROUTINE) {
         Meaning::Routine
@@ -130,7 +149,9 @@ fn meaning(text: &str, record: &Record) -> Meaning {
 
 /// `0 uncorrectable hardware errors detected in total`, which the driver logs for each sound die.
 fn counts_no_error(text: &str) -> bool {
-    let Some((before, _)) = text.split_once(" hardware errors") else { return false };
+    let Some((before, _)) = text.split_once(" hardware errors") else {
+        return false;
+    };
     let mut words = before.rsplit([' ', '}']).skip(1);
     words.find(|word| *word != "new") == Some("0")
 }

@@ -14,8 +14,12 @@ pub struct Boots<'a> {
 
 /// Whether dmesg's lines have been turned round, so that the uptime falls all the way and never rises.
 pub fn is_newest_first(records: &[Record]) -> bool {
-    let uptimes =
-        Vec::from_iter(records.iter().filter(|record| !record.is_syslog).filter_map(|record| record.uptime));
+    let uptimes = Vec::from_iter(
+        records
+            .iter()
+            .filter(|record| !record.is_syslog)
+            .filter_map(|record| record.uptime),
+    );
     let falls = uptimes.windows(2).filter(|pair| pair[1] < pair[0]).count();
     // One fall is a reboot.
     falls > 1 && uptimes.is_sorted_by(|before, after| after <= before)
@@ -27,8 +31,11 @@ pub fn split<'a>(records: &'a [Record<'a>]) -> Boots<'a> {
     let mut last_id = None;
     let mut last_timed: Option<&Record> = None;
     for record in records {
-        let is_other_id = last_id.is_some() && record.boot_id.is_some() && last_id != record.boot_id.as_ref();
-        if is_other_id || announces_boot(record) || last_timed.is_some_and(|last| uptime_falls(last, record))
+        let is_other_id =
+            last_id.is_some() && record.boot_id.is_some() && last_id != record.boot_id.as_ref();
+        if is_other_id
+            || announces_boot(record)
+            || last_timed.is_some_and(|last| uptime_falls(last, record))
         {
             boots.push(std::mem::take(&mut boot));
             last_timed = None;
@@ -46,9 +53,13 @@ pub fn split<'a>(records: &'a [Record<'a>]) -> Boots<'a> {
 
     // `grep kern.log kern.log.1` and `journalctl -r` put the newest lines first.
     let end = end_of(&boot);
-    let (newer, earlier): (Vec<_>, Vec<_>) =
-        boots.into_iter().partition(|old| end.is_some() && end_of(old) > end);
-    Boots { earlier, current: newer.into_iter().flatten().chain(boot).collect() }
+    let (newer, earlier): (Vec<_>, Vec<_>) = boots
+        .into_iter()
+        .partition(|old| end.is_some() && end_of(old) > end);
+    Boots {
+        earlier,
+        current: newer.into_iter().flatten().chain(boot).collect(),
+    }
 }
 
 fn announces_boot(record: &Record) -> bool {
@@ -62,7 +73,8 @@ fn uptime_falls(last: &Record, next: &Record) -> bool {
         return false;
     }
     let times = last.uptime.zip(next.uptime);
-    last.is_syslog == next.is_syslog && times.is_some_and(|(last, next)| next < last - UPTIME_SLACK_SECONDS)
+    last.is_syslog == next.is_syslog
+        && times.is_some_and(|(last, next)| next < last - UPTIME_SLACK_SECONDS)
 }
 
 /// A ticket quotes excerpts in any order, so uptimes are not compared across the prose between them.

@@ -39,8 +39,11 @@ impl Answers {
         let is_from_tool = |card: &&Card| card.is_listed && (card.model.is_some() || case.has_roll);
         let cards = Vec::from_iter(case.cards.iter().filter(is_from_tool));
         let examined = cards.iter().filter(|card| card.is_examined);
-        let is_nvidia =
-            |card: &&Card| card.uuid.as_ref().is_some_and(|uuid| uuid.as_str().starts_with("GPU-"));
+        let is_nvidia = |card: &&Card| {
+            card.uuid
+                .as_ref()
+                .is_some_and(|uuid| uuid.as_str().starts_with("GPU-"))
+        };
         Self {
             driver: !cards.is_empty(),
             gpus: examined.filter_map(|card| card.pci).collect(),
@@ -63,11 +66,15 @@ pub fn standing<'a>(messages: &[(Message, &'a str)], tools: &Answers) -> Vec<Eve
                 Some("kernel.other_gpu")
             }
             Meaning::Error(rule) => Some(rule.as_str()),
-            Meaning::Repeat(rule) => Some(rule.as_str()).filter(|rule| !has(&events, rule, message)),
+            Meaning::Repeat(rule) => {
+                Some(rule.as_str()).filter(|rule| !has(&events, rule, message))
+            }
             Meaning::OffBus => {
                 // The message at probe time takes three lines, and only the first has the address.
                 gpu = gpu.or(last_address);
-                let has_xid = events.iter().any(|event| event.rule == "xid.79" && event.gpu == gpu);
+                let has_xid = events
+                    .iter()
+                    .any(|event| event.rule == "xid.79" && event.gpu == gpu);
                 (!has_xid).then_some("gpu.lost")
             }
             Meaning::InitFailed if answers => Some("kernel.init_retried"),
@@ -75,13 +82,24 @@ pub fn standing<'a>(messages: &[(Message, &'a str)], tools: &Answers) -> Vec<Eve
             Meaning::Setup(_) if tools.driver => Some("kernel.driver_works"),
             Meaning::Setup(rule) => Some(*rule),
             Meaning::Update { replaces, rule } => {
-                events.retain(|event| !(event.may_be_on(message) && replaces.contains(&&*event.rule)));
+                events.retain(|event| {
+                    !(event.may_be_on(message) && replaces.contains(&&*event.rule))
+                });
                 *rule
             }
         };
         last_address = message.gpu;
         if let Some(rule) = rule {
-            add(&mut events, Event { rule: rule.into(), gpu, switch: message.switch, line, count: 1 });
+            add(
+                &mut events,
+                Event {
+                    rule: rule.into(),
+                    gpu,
+                    switch: message.switch,
+                    line,
+                    count: 1,
+                },
+            );
         }
     }
     drop_symptoms(&mut events);
@@ -96,14 +114,22 @@ impl Event<'_> {
 }
 
 fn has(events: &[Event], rule: &str, message: &Message) -> bool {
-    events.iter().any(|event| event.rule == rule && event.may_be_on(message))
+    events
+        .iter()
+        .any(|event| event.rule == rule && event.may_be_on(message))
 }
 
 fn add<'a>(events: &mut Vec<Event<'a>>, mut new: Event<'a>) {
     if events.len() >= MOST_EVENTS {
-        new = Event { rule: "report.mangled".into(), gpu: None, switch: None, ..new };
+        new = Event {
+            rule: "report.mangled".into(),
+            gpu: None,
+            switch: None,
+            ..new
+        };
     }
-    let is_same = |old: &&mut Event| old.rule == new.rule && old.gpu == new.gpu && old.switch == new.switch;
+    let is_same =
+        |old: &&mut Event| old.rule == new.rule && old.gpu == new.gpu && old.switch == new.switch;
     match events.iter_mut().find(is_same) {
         Some(old) => old.count += 1,
         None => events.push(new),
@@ -114,7 +140,10 @@ fn add<'a>(events: &mut Vec<Event<'a>>, mut new: Event<'a>) {
 /// not make one card's fault look like the whole machine's.
 fn drop_symptoms(events: &mut Vec<Event>) {
     let on_cards = events.iter().filter(|event| event.gpu.is_some());
-    let worst = on_cards.map(|event| default_verdict(&event.rule)).max().unwrap_or(Verdict::Ok);
+    let worst = on_cards
+        .map(|event| default_verdict(&event.rule))
+        .max()
+        .unwrap_or(Verdict::Ok);
     events.retain(|event| {
         let is_symptom = event.gpu.is_none() && SYMPTOMS.contains(&&*event.rule);
         !(is_symptom && default_verdict(&event.rule) <= worst)

@@ -75,7 +75,9 @@ impl Meaning {
 impl Message {
     /// `None` for a line that is no GPU driver's.
     pub fn parse(record: &Record) -> Option<Self> {
-        xid::parse(&record.text).or_else(|| nvidia::parse(record)).or_else(|| amd::parse(record))
+        xid::parse(&record.text)
+            .or_else(|| nvidia::parse(record))
+            .or_else(|| amd::parse(record))
     }
 }
 

@@ -24,7 +24,14 @@ use record::Record;
 pub const FIRST_RECORD: &str = "(the first record)";
 
 /// A mail program wraps a line at any space. These are the breaks that would hide an error.
-const WRAPPED: [&str; 6] = ["NVRM:\n", "Xid\n", "):\n", "fallen\n", "fallen off\n", "off the\n"];
+const WRAPPED: [&str; 6] = [
+    "NVRM:\n",
+    "Xid\n",
+    "):\n",
+    "fallen\n",
+    "fallen off\n",
+    "off the\n",
+];
 
 pub(super) fn read(text: &str, case: &mut Case) -> bool {
     let text = unwrapped(text);
@@ -35,8 +42,9 @@ pub(super) fn read(text: &str, case: &mut Case) -> bool {
     if boots::is_newest_first(&records) {
         records.reverse();
     }
-    if let Some(first) =
-        records.iter().find(|record| record.sequence > Some(0) && record.text.ends_with(FIRST_RECORD))
+    if let Some(first) = records
+        .iter()
+        .find(|record| record.sequence > Some(0) && record.text.ends_with(FIRST_RECORD))
     {
         case.note(
             "kernel.overwritten",
@@ -45,7 +53,10 @@ pub(super) fn read(text: &str, case: &mut Case) -> bool {
         );
     }
     let boots = boots::split(&records);
-    let boot_id = records.iter().rev().find_map(|record| record.boot_id.clone());
+    let boot_id = records
+        .iter()
+        .rev()
+        .find_map(|record| record.boot_id.clone());
     case.boot = case.boot.take().or(boot_id);
     case.phases.insert(Phase::Hardware);
 
@@ -60,10 +71,20 @@ pub(super) fn read(text: &str, case: &mut Case) -> bool {
         }
     }
 
-    let earlier = boots.earlier.into_iter().flat_map(|boot| events::standing(&messages(boot), &tools));
+    let earlier = boots
+        .earlier
+        .into_iter()
+        .flat_map(|boot| events::standing(&messages(boot), &tools));
     // A bug report has the last boot twice, once among the earlier ones.
-    let is_new = |old: &Event| !standing.iter().any(|event| event.rule == old.rule && event.gpu == old.gpu);
-    if let Some(worst) = earlier.filter(is_new).max_by_key(|event| default_verdict(&event.rule)) {
+    let is_new = |old: &Event| {
+        !standing
+            .iter()
+            .any(|event| event.rule == old.rule && event.gpu == old.gpu)
+    };
+    if let Some(worst) = earlier
+        .filter(is_new)
+        .max_by_key(|event| default_verdict(&event.rule))
+    {
         case.note("kernel.earlier_boot", None, worst.line);
     }
     true
@@ -83,7 +104,11 @@ fn messages<'a>(boot: Vec<&'a Record>) -> Vec<(Message, &'a str)> {
 }
 
 fn examined_at(pci: PciAddress) -> Card {
-    Card { pci: Some(pci), is_examined: true, ..Card::default() }
+    Card {
+        pci: Some(pci),
+        is_examined: true,
+        ..Card::default()
+    }
 }
 
 /// Before a card's first Xid the driver logs its UUID, and on the next line its serial.
@@ -92,8 +117,11 @@ fn name_cards(messages: &[(Message, &str)], case: &mut Case) {
     for (message, _) in messages {
         match (&message.meaning, message.gpu) {
             (Meaning::Uuid(uuid), Some(pci)) => {
-                last_named =
-                    case.card(Card { uuid: Some(uuid.clone()), is_listed: true, ..examined_at(pci) });
+                last_named = case.card(Card {
+                    uuid: Some(uuid.clone()),
+                    is_listed: true,
+                    ..examined_at(pci)
+                });
             }
             (Meaning::Serial(serial), _) => {
                 if let Some(card) = last_named.take().map(|at| &mut case.cards[at]) {

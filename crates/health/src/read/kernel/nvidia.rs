@@ -8,7 +8,12 @@ use super::pcie;
 use super::record::Record;
 use crate::{GpuUuid, PciAddress, Serial};
 
-const OTHER_MODULES: [&str; 4] = ["nvidia-uvm: ", "nvidia-modeset: ", "nvidia-nvlink: ", "nvidia-nvswitch"];
+const OTHER_MODULES: [&str; 4] = [
+    "nvidia-uvm: ",
+    "nvidia-modeset: ",
+    "nvidia-nvlink: ",
+    "nvidia-nvswitch",
+];
 /// The kernel's PCI code begins a line about one of the driver's GPUs with this and its address.
 const DEVICE_PREFIX: &str = "nvidia ";
 
@@ -20,7 +25,10 @@ const ERRORS: [(&str, &str); 6] = [
     ("[NV_ERR_GPU_IS_LOST]", "gpu.lost"),
     ("requiring os reboot", "recovery.reboot"),
     ("necessary power cables", "gpu.needs_a_person"),
-    ("PCI I/O region assigned to your NVIDIA device is invalid", "kernel.no_address_space"),
+    (
+        "PCI I/O region assigned to your NVIDIA device is invalid",
+        "kernel.no_address_space",
+    ),
 ];
 
 /// The same, for what a container's library or a first try at loading the driver causes.
@@ -113,10 +121,19 @@ const CONTINUATIONS: &[&str] = &[
 /// The line from the module's name on.
 pub fn text(line: &str) -> Option<&str> {
     // Drivers 515 to 530 write `NVRM function: text`.
-    let names_function = |at: &usize| line[*at..].split(' ').nth(1).is_some_and(|word| word.ends_with(':'));
-    let main = line.find("NVRM: ").or_else(|| line.find("NVRM ").filter(names_function));
+    let names_function = |at: &usize| {
+        line[*at..]
+            .split(' ')
+            .nth(1)
+            .is_some_and(|word| word.ends_with(':'))
+    };
+    let main = line
+        .find("NVRM: ")
+        .or_else(|| line.find("NVRM ").filter(names_function));
     let start = main.or_else(|| OTHER_MODULES.iter().find_map(|name| line.find(name)));
-    start.map(|start| &line[start..]).or_else(|| pcie_text(line))
+    start
+        .map(|start| &line[start..])
+        .or_else(|| pcie_text(line))
 }
 
 /// `nvidia 0000:3a:00.0: text`, if the text is about the PCIe link.
@@ -129,13 +146,22 @@ fn pcie_text(line: &str) -> Option<&str> {
 
 pub fn parse(record: &Record) -> Option<Message> {
     let text = text(&record.text)?;
-    let gpu = PciAddress::find(text).filter(|_| text.starts_with("NVRM") || text.starts_with(DEVICE_PREFIX));
-    Some(Message { vendor: Vendor::Nvidia, gpu, switch: None, meaning: meaning(text, record) })
+    let gpu = PciAddress::find(text)
+        .filter(|_| text.starts_with("NVRM") || text.starts_with(DEVICE_PREFIX));
+    Some(Message {
+        vendor: Vendor::Nvidia,
+        gpu,
+        switch: None,
+        meaning: meaning(text, record),
+    })
 }
 
 fn meaning(text: &str, record: &Record) -> Meaning {
     let rule_in = |table: &[(&str, &'static str)]| {
-        table.iter().find(|(phrase, _)| text.contains(phrase)).map(|(_, rule)| *rule)
+        table
+            .iter()
+            .find(|(phrase, _)| text.contains(phrase))
+            .map(|(_, rule)| *rule)
     };
     if text.starts_with(DEVICE_PREFIX) {
         pcie::meaning(text).unwrap_or(Meaning::Routine)
@@ -163,6 +189,12 @@ fn meaning(text: &str, record: &Record) -> Meaning {
 
 fn is_routine(text: &str) -> bool {
     let words = Vec::from_iter(text.split_whitespace());
-    let is_fragment = matches!(words[..], ["NVRM:", "The", "NVIDIA", "GPU", _] | ["NVRM:", "again."]);
-    is_fragment || [ROUTINE, REFUSALS, CONTINUATIONS].iter().any(|phrases| has_any(text, phrases))
+    let is_fragment = matches!(
+        words[..],
+        ["NVRM:", "The", "NVIDIA", "GPU", _] | ["NVRM:", "again."]
+    );
+    is_fragment
+        || [ROUTINE, REFUSALS, CONTINUATIONS]
+            .iter()
+            .any(|phrases| has_any(text, phrases))
 }

@@ -5,8 +5,11 @@ use super::message::{Meaning, has_any};
 
 /// `Uncorrected` became `Uncorrectable` in later kernels. The kernel logs the other two for each device below a
 /// bridge that had such an error.
-const UNCORRECTED: [&str; 3] =
-    ["severity=Uncorrect", "(no error_detected callback)", "device has no AER-aware driver"];
+const UNCORRECTED: [&str; 3] = [
+    "severity=Uncorrect",
+    "(no error_detected callback)",
+    "device has no AER-aware driver",
+];
 
 /// The card did not wake from a low power state.
 const INACCESSIBLE: [&str; 2] = ["device inaccessible", "config space inaccessible"];
@@ -38,6 +41,8 @@ pub fn meaning(text: &str) -> Option<Meaning> {
 
 /// `amdgpu 0000:03:00.0:    [12] Timeout`.
 fn names_status_bit(text: &str) -> bool {
-    let bit = text.split_once("  [").and_then(|(_, rest)| rest.split_once("] "));
+    let bit = text
+        .split_once("  [")
+        .and_then(|(_, rest)| rest.split_once("] "));
     bit.is_some_and(|(number, _)| number.trim().parse::<u8>().is_ok())
 }

@@ -36,7 +36,9 @@ pub struct Record<'a> {
 impl<'a> Record<'a> {
     pub fn parse(line: &'a str) -> Self {
         let line = line.trim();
-        Self::of_journal(line).or_else(|| Self::of_kmsg(line)).unwrap_or_else(|| Self::of_text(line))
+        Self::of_journal(line)
+            .or_else(|| Self::of_kmsg(line))
+            .unwrap_or_else(|| Self::of_text(line))
     }
 
     /// `journalctl -o json`.
@@ -46,13 +48,17 @@ impl<'a> Record<'a> {
         }
         let entry: Value = serde_json::from_str(line).ok()?;
         let text = entry["MESSAGE"].as_str()?;
-        let level = entry["PRIORITY"].as_str().and_then(|level| level.parse::<u64>().ok());
+        let level = entry["PRIORITY"]
+            .as_str()
+            .and_then(|level| level.parse::<u64>().ok());
         Some(Self {
             text: Cow::Owned(text.into()),
             is_kernel: entry["_TRANSPORT"] == "kernel" || is_from_gpu_driver(text),
             is_error_level: level.is_some_and(|level| level <= ERROR_LEVEL),
             boot_id: entry["_BOOT_ID"].as_str().map(String::from),
-            realtime: entry["__REALTIME_TIMESTAMP"].as_str().and_then(|micros| micros.parse().ok()),
+            realtime: entry["__REALTIME_TIMESTAMP"]
+                .as_str()
+                .and_then(|micros| micros.parse().ok()),
             ..Self::default()
         })
     }
@@ -79,21 +85,29 @@ impl<'a> Record<'a> {
     fn of_text(line: &'a str) -> Self {
         let after_syslog = line.split_once(" kernel: ").map(|(_, rest)| rest);
         // `dmesg -x` begins with the facility and the level.
-        let decoded = line.strip_prefix("kern  :").and_then(|rest| rest.split_once(": "));
-        let rest = after_syslog.or(decoded.map(|(_, rest)| rest)).unwrap_or(line);
+        let decoded = line
+            .strip_prefix("kern  :")
+            .and_then(|rest| rest.split_once(": "));
+        let rest = after_syslog
+            .or(decoded.map(|(_, rest)| rest))
+            .unwrap_or(line);
         let time = bracketed(rest).or(bracketed(line));
-        let seconds = time.filter(|time| time.contains('.')).and_then(|time| time.trim().parse().ok());
+        let seconds = time
+            .filter(|time| time.contains('.'))
+            .and_then(|time| time.trim().parse().ok());
         // `dmesg -H` gives the time since the line before, as `[  +0.000100]`.
         let uptime = seconds.filter(|_| !time.is_some_and(|time| time.contains('+')));
         // `dmesg -T` gives `[Sun Feb 23 16:24:18 2025]`.
         let has_date = time.is_some_and(|time| time.len() == 24 && time.matches(':').count() == 2);
-        let has_prefix = after_syslog.is_some() || decoded.is_some() || seconds.is_some() || has_date;
+        let has_prefix =
+            after_syslog.is_some() || decoded.is_some() || seconds.is_some() || has_date;
         Self {
             text: line.into(),
             is_kernel: has_prefix || is_from_gpu_driver(line),
             is_syslog: after_syslog.is_some(),
-            is_error_level: decoded
-                .is_some_and(|(level, _)| ["err", "crit", "alert", "emerg"].contains(&level.trim())),
+            is_error_level: decoded.is_some_and(|(level, _)| {
+                ["err", "crit", "alert", "emerg"].contains(&level.trim())
+            }),
             uptime,
             ..Self::default()
         }
@@ -105,10 +119,19 @@ impl<'a> Record<'a> {
         let (time, _host) = prefix.rsplit_once(' ')?;
         // grep puts a file's name first when it searches several.
         let after_name = time.split_once(':').map_or(time, |(_, rest)| rest);
-        let format = stamp::Format { year: Some(ANY_YEAR), ..stamp::Format::default() };
-        let parse =
-            |text: &str| format.parse(text.as_bytes()).ok().filter(|stamp| stamp.clock <= Clock::Local);
-        parse(time).or_else(|| parse(after_name)).map(|stamp| stamp.micros)
+        let format = stamp::Format {
+            year: Some(ANY_YEAR),
+            ..stamp::Format::default()
+        };
+        let parse = |text: &str| {
+            format
+                .parse(text.as_bytes())
+                .ok()
+                .filter(|stamp| stamp.clock <= Clock::Local)
+        };
+        parse(time)
+            .or_else(|| parse(after_name))
+            .map(|stamp| stamp.micros)
     }
 }
 

@@ -31,8 +31,10 @@ enum Severity {
 impl Severity {
     fn of(text: &str) -> Self {
         let text = text.to_lowercase().replace("non-fatal", "nonfatal");
-        let says =
-            |wanted: &str| text.split(|letter: char| !letter.is_alphabetic()).any(|word| word == wanted);
+        let says = |wanted: &str| {
+            text.split(|letter: char| !letter.is_alphabetic())
+                .any(|word| word == wanted)
+        };
         if says("fatal") {
             Self::Fatal
         } else if says("nonfatal") || says("correctable") {
@@ -56,7 +58,12 @@ pub fn parse(line: &str) -> Option<Message> {
         });
     };
     Some(if message.starts_with("SXid") {
-        Message { vendor: Vendor::Nvidia, gpu: None, switch: pci, meaning: switch_error(number, text) }
+        Message {
+            vendor: Vendor::Nvidia,
+            gpu: None,
+            switch: pci,
+            meaning: switch_error(number, text),
+        }
     } else {
         Message {
             vendor: Vendor::Nvidia,
@@ -80,8 +87,12 @@ fn fields_of(message: &str) -> Option<(Option<PciAddress>, u32, &str)> {
 
 /// A job chooses its own name, which must not be read as the driver's words.
 fn without_process(text: &str) -> &str {
-    let Some((_, named)) = text.split_once(", name=") else { return text };
-    let commas = named.match_indices(',').take_while(|(at, _)| *at <= LONGEST_PROCESS_NAME);
+    let Some((_, named)) = text.split_once(", name=") else {
+        return text;
+    };
+    let commas = named
+        .match_indices(',')
+        .take_while(|(at, _)| *at <= LONGEST_PROCESS_NAME);
     commas.last().map_or(named, |(at, _)| &named[at..])
 }
 
@@ -115,9 +126,14 @@ fn gpu_error(number: u32, text: &str) -> Meaning {
 /// The clean-up after an error may be all that is left of it in the log. It is judged as its cause where
 /// the number alone shows a fault.
 fn consequence_of(cause: &str) -> Meaning {
-    let digits = cause.trim_start().split(|letter: char| !letter.is_ascii_digit()).next();
+    let digits = cause
+        .trim_start()
+        .split(|letter: char| !letter.is_ascii_digit())
+        .next();
     let number = digits.and_then(|digits| digits.parse::<u32>().ok());
-    let rule = number.filter(|number| !NVLINK_XIDS.contains(number)).map(|number| format!("xid.{number}"));
+    let rule = number
+        .filter(|number| !NVLINK_XIDS.contains(number))
+        .map(|number| format!("xid.{number}"));
     match rule {
         Some(rule) if default_verdict(&rule) > Verdict::Inconclusive => Meaning::Repeat(rule),
         _ => Meaning::error("xid.caused"),
@@ -126,9 +142,14 @@ fn consequence_of(cause: &str) -> Meaning {
 
 /// `GPU recovery action changed from 0x0 (None) to 0x1 (GPU Reset Required)`.
 fn recovery_action(text: &str) -> Meaning {
-    let action = text.rsplit_once(" to ").and_then(|(_, to)| to.split_once('(')?.1.split_once(')'));
+    let action = text
+        .rsplit_once(" to ")
+        .and_then(|(_, to)| to.split_once('(')?.1.split_once(')'));
     match action.and_then(|(action, _)| fields::recovery(action).ok()) {
-        Some(rule) => Meaning::Update { replaces: SETTLED_BY_RECOVERY, rule },
+        Some(rule) => Meaning::Update {
+            replaces: SETTLED_BY_RECOVERY,
+            rule,
+        },
         None => Meaning::error("xid.154"),
     }
 }
@@ -136,11 +157,22 @@ fn recovery_action(text: &str) -> Meaning {
 /// An error's own line is followed by `Severity 1 Engine instance …` and `Data {…}`.
 fn switch_error(number: u32, text: &str) -> Meaning {
     if number == THERMAL_EVENT_END {
-        Meaning::Update { replaces: &["sxid.10004"], rule: None }
+        Meaning::Update {
+            replaces: &["sxid.10004"],
+            rule: None,
+        }
     } else if text.starts_with("Data {") {
-        if depends_on_line(number) { Meaning::Routine } else { Meaning::Repeat(format!("sxid.{number}")) }
+        if depends_on_line(number) {
+            Meaning::Routine
+        } else {
+            Meaning::Repeat(format!("sxid.{number}"))
+        }
     } else if let Some(level) = text.strip_prefix("Severity ") {
-        let severity = if level.starts_with('0') { Severity::Mild } else { Severity::Fatal };
+        let severity = if level.starts_with('0') {
+            Severity::Mild
+        } else {
+            Severity::Fatal
+        };
         Meaning::Repeat(switch_rule(number, severity))
     } else {
         let (first_field, _) = text.split_once(',').unwrap_or((text, ""));

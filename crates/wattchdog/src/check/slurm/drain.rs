@@ -4,7 +4,8 @@ use wattchdog_adapters::slurm::SlurmNode;
 use wattchdog_adapters::{host, secrets};
 use wattchdog_control::orders::StandDown;
 use wattchdog_control::slurm::{
-    Action, Capacity, Circumstances, Fault, Orders, Standing, decide, fails_prolog, guard, is_under_floor,
+    Action, Capacity, Circumstances, Fault, Orders, Standing, decide, fails_prolog, guard,
+    is_under_floor,
 };
 use wattchdog_health::{Case, Judge, Judgement};
 use wattchdog_report::check::Slurm;
@@ -49,11 +50,21 @@ pub async fn act(
     let case = &inquiry.case;
     let judgement = &judge.weigh(case);
     let circumstances = match memory {
-        Some(memory) => Circumstances { boot: &memory.place.boot, has_pardon: memory.has_pardon(case).await },
+        Some(memory) => Circumstances {
+            boot: &memory.place.boot,
+            has_pardon: memory.has_pardon(case).await,
+        },
         None => Circumstances::default(),
     };
     let store = memory.map(|memory| memory.store);
-    let checked = CheckedNode { node, case, judgement, circumstances, store, floor: floor.0 };
+    let checked = CheckedNode {
+        node,
+        case,
+        judgement,
+        circumstances,
+        store,
+        floor: floor.0,
+    };
 
     let orders = match store {
         Some(store) => checked.orders(store.stand_downs().await),
@@ -69,7 +80,10 @@ pub async fn act(
             Ok(is_newly_held) => view.is_news |= is_newly_held,
             Err(error) => {
                 let why = secrets::scrub(&error.to_string());
-                inquiry.conduct.warnings.push(format!("The journal was not written: {why}."));
+                inquiry
+                    .conduct
+                    .warnings
+                    .push(format!("The journal was not written: {why}."));
             }
         }
     }
@@ -78,9 +92,15 @@ pub async fn act(
 
 impl CheckedNode<'_> {
     fn orders(&self, stand_downs: store::Result<Vec<StandDown>>) -> Orders {
-        let Ok(stand_downs) = stand_downs else { return Orders::Unknown };
-        let covering = stand_downs.iter().filter(|stand_down| stand_down.covers(&self.node.name));
-        StandDown::longest(covering, host::now()).cloned().map_or(Orders::Armed, Orders::StoodDown)
+        let Ok(stand_downs) = stand_downs else {
+            return Orders::Unknown;
+        };
+        let covering = stand_downs
+            .iter()
+            .filter(|stand_down| stand_down.covers(&self.node.name));
+        StandDown::longest(covering, host::now())
+            .cloned()
+            .map_or(Orders::Armed, Orders::StoodDown)
     }
 
     async fn propose(&self) -> Result<Proposal, String> {
@@ -88,14 +108,27 @@ impl CheckedNode<'_> {
         let action = decide(self.case, self.judgement, &standing, self.circumstances);
         let mut capacity = None;
         if is_under_floor(&action, &standing, self.floor) {
-            capacity =
-                self.node.cluster().await.and_then(|cluster| Capacity::around(&self.node.name, &cluster));
+            capacity = self
+                .node
+                .cluster()
+                .await
+                .and_then(|cluster| Capacity::around(&self.node.name, &cluster));
         }
-        Ok(Proposal { action, standing, capacity })
+        Ok(Proposal {
+            action,
+            standing,
+            capacity,
+        })
     }
 
     fn guarded(&self, proposal: &Proposal, orders: &Orders) -> Action {
-        guard(proposal.action.clone(), &proposal.standing, orders, proposal.capacity, self.floor)
+        guard(
+            proposal.action.clone(),
+            &proposal.standing,
+            orders,
+            proposal.capacity,
+            self.floor,
+        )
     }
 
     /// Every node runs its health check at the same moment, so a drain that the floor allows is decided again
@@ -143,7 +176,9 @@ impl CheckedNode<'_> {
         if before.is_none() || entry.is_some() {
             let now = host::now();
             let record = entry.map(|entry| entry.about(name, now));
-            store.save_slurm_node(name, &SlurmNodeState { held }, record.as_ref(), now).await?;
+            store
+                .save_slurm_node(name, &SlurmNodeState { held }, record.as_ref(), now)
+                .await?;
         }
         Ok(is_newly_held)
     }
@@ -159,5 +194,12 @@ fn describe(node: &SlurmNode, outcome: &Result<Outcome, String>) -> Slurm {
         Err(why) => ("failed", Some(why.clone()), None),
     };
     let is_news = matches!(done, Ok(Action::Drain(..) | Action::Resume));
-    Slurm { node: node.name.clone(), action, reason, cause, fails_prolog: false, is_news }
+    Slurm {
+        node: node.name.clone(),
+        action,
+        reason,
+        cause,
+        fails_prolog: false,
+        is_news,
+    }
 }

@@ -76,7 +76,11 @@ async fn write_json(store: &SqlStore, out: impl Write) -> std::result::Result<()
     }
 }
 
-async fn write_csv(store: &SqlStore, now: Timestamp, mut out: impl Write) -> std::result::Result<(), Stop> {
+async fn write_csv(
+    store: &SqlStore,
+    now: Timestamp,
+    mut out: impl Write,
+) -> std::result::Result<(), Stop> {
     out.write_all(Gpu::CSV_HEADER.as_bytes())?;
     let mut last = String::new();
     loop {

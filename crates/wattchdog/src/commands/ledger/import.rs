@@ -53,8 +53,11 @@ fn temporary_file(location: &Location) -> io::Result<File> {
 }
 
 fn open(file: &Path) -> io::Result<Stream<'static>> {
-    let source: Box<dyn Read + Send> =
-        if file == "-" { Box::new(io::stdin()) } else { Box::new(File::open(file)?) };
+    let source: Box<dyn Read + Send> = if file == "-" {
+        Box::new(io::stdin())
+    } else {
+        Box::new(File::open(file)?)
+    };
     Stream::open(source)
 }
 
@@ -71,16 +74,29 @@ pub async fn read(
     let refuse = |(line, why): Refusal| Error::new(format!("{name}, line {line}: {why}"));
     let source = open(file).map_err(unreadable)?;
     let spool = Spool::new(temporary_file(location).map_err(|error| Error::new(no_room(error)))?);
-    let summary = Summary { noun: "event", events: 0, condemnations: 0 };
-    let mut checked = Checked { spool, summary, warnings: Vec::new() };
+    let summary = Summary {
+        noun: "event",
+        events: 0,
+        condemnations: 0,
+    };
+    let mut checked = Checked {
+        spool,
+        summary,
+        warnings: Vec::new(),
+    };
     if export::is_export(&source.head()) {
-        export::read(&mut source.into_reader(), template.time, &mut |item| checked.push(item))
-            .map_err(refuse)?;
+        export::read(&mut source.into_reader(), template.time, &mut |item| {
+            checked.push(item)
+        })
+        .map_err(refuse)?;
         return Ok(checked);
     }
 
     let bytes = source.rest(LIST_LIMIT).map_err(unreadable)?;
-    let text: String = bytes.split_inclusive(|byte| *byte == b'\n').map(stream::text).collect();
+    let text: String = bytes
+        .split_inclusive(|byte| *byte == b'\n')
+        .map(stream::text)
+        .collect();
     let mut imported = import::read(&text, template, order).map_err(refuse)?;
     let rows = imported.batch.events.len() as u64;
     if imported.is_list {
@@ -88,10 +104,24 @@ pub async fn read(
         imported.keep_what_is_news(&store.entries(true).await?, template.time);
     }
     // Rows of one time go by their keys, so that each transaction touches few pages of the indexes.
-    imported.batch.events.sort_by_cached_key(|event| (event.time, event.key()));
-    let events = imported.batch.events.into_iter().map(|event| Item::Event(Box::new(event)));
-    let evidence = imported.batch.evidence.into_iter().map(|(digest, text)| Item::Evidence { digest, text });
-    events.chain(evidence).try_for_each(|item| checked.push(item)).map_err(Error::new)?;
+    imported
+        .batch
+        .events
+        .sort_by_cached_key(|event| (event.time, event.key()));
+    let events = imported
+        .batch
+        .events
+        .into_iter()
+        .map(|event| Item::Event(Box::new(event)));
+    let evidence = imported
+        .batch
+        .evidence
+        .into_iter()
+        .map(|(digest, text)| Item::Evidence { digest, text });
+    events
+        .chain(evidence)
+        .try_for_each(|item| checked.push(item))
+        .map_err(Error::new)?;
     checked.summary.events = rows;
     checked.warnings = imported.warnings;
     Ok(checked)
