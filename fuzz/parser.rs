@@ -9,7 +9,7 @@ use wattchdog_parsers::{ALL, Parser};
 static PARSER: LazyLock<Parser> = LazyLock::new(|| {
     let name = std::env::var("WATTCHDOG_PARSER").unwrap_or_default();
     ALL.iter()
-        .find(|own| own.0 == name)
+        .find(|parser| parser.0 == name)
         .expect("WATTCHDOG_PARSER names a folder of the seeds")
         .1
 });

@@ -119,7 +119,7 @@ impl Bench {
 
 #[test]
 #[ignore = "needs PostgreSQL: run tests/live/run"]
-fn reconnects_to_postgres_are_no_news() {
+fn reconnects_to_postgres_are_no_change() {
     let bench = Bench::start();
     // For longer than a new service holds its fire.
     for _ in 0..10 {

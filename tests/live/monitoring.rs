@@ -72,20 +72,20 @@ fn a_zombie_reaches_alertmanager_by_both_ways_and_then_resolves() {
         let pages = pager
             .asked("/page")
             .into_iter()
-            .filter(|own| own.body["status"] == status);
-        let labels = Vec::from_iter(pages.map(|own| own.body["commonLabels"].clone()));
-        let own =
+            .filter(|request| request.body["status"] == status);
+        let labels = Vec::from_iter(pages.map(|request| request.body["commonLabels"].clone()));
+        let expected =
             json!({"alertname": "WattchdogZombie", "severity": "critical", "subject": "a \"b\""});
-        labels.contains(&own)
+        labels.contains(&expected)
             && labels
                 .iter()
-                .any(|other| other["by"] == "rule" && other["subject"] == own["subject"])
+                .any(|other| other["by"] == "rule" && other["subject"] == expected["subject"])
     };
     service.wait_for("probe.healthy");
     server.set(CHAT, status(500));
     let told = || {
         json!(Vec::from_iter(
-            pager.asked("/page").into_iter().map(|own| own.body)
+            pager.asked("/page").into_iter().map(|request| request.body)
         ))
     };
     assert!(comes_true(|| heard("firing")), "{}", told());

@@ -138,11 +138,11 @@ fn a_fleets_floor_and_slope_are_the_same_from_prometheus_as_from_its_files() {
         Metrics::default(),
     );
     for poll in serving.polls() {
-        for (own, watts) in poll.watts.iter().enumerate() {
+        for (place, watts) in poll.watts.iter().enumerate() {
             metrics.add(
                 card(
                     "DCGM_FI_DEV_POWER_USAGE",
-                    poll.replica * serving.cards_each + own,
+                    poll.replica * serving.cards_each + place,
                 ),
                 poll.time,
                 *watts,
@@ -216,7 +216,7 @@ fn the_tokens_that_a_scraped_llama_cpp_served_are_counted_across_its_restart() {
         comes_true(|| {
             count()["measured"]["output_tokens"]
                 .as_f64()
-                .is_some_and(|own| (own - tokens).abs() < 0.01)
+                .is_some_and(|measured| (measured - tokens).abs() < 0.01)
         })
     };
     let complete = |tokens: u32| {

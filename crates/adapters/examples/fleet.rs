@@ -1,12 +1,12 @@
 //! Many agents that start together, for `benches/agents.py`. Each makes a real agent's calls, on connections
-//! of its own: its news, and then its wait.
+//! of its own: its report, and then its wait.
 //!
 //! Arguments: the URL, the CA's file, and a file with a line `NODE TOKEN-FILE` for each agent.
 
 use std::time::{Duration, Instant};
 
 use tokio::task::{JoinSet, LocalSet, spawn_local};
-use wattchdog_adapters::agent::{Link, Ruled, Told};
+use wattchdog_adapters::agent::{Link, ReportMessage, ReportReply};
 use wattchdog_adapters::host;
 use wattchdog_adapters::http::Address;
 
@@ -24,10 +24,10 @@ async fn start(links: Vec<Link>) {
     for (agent, link) in links.into_iter().enumerate() {
         agents.spawn_local(async move {
             let (told, mut retries) = (
-                Told {
+                ReportMessage {
                     boot: "first".into(),
                     identity: identity(agent),
-                    ..Told::default()
+                    ..ReportMessage::default()
                 },
                 0,
             );
@@ -37,7 +37,7 @@ async fn start(links: Vec<Link>) {
                     return (
                         started.elapsed(),
                         retries,
-                        matches!(ruled, Ruled::Refused { .. }),
+                        matches!(ruled, ReportReply::Refused { .. }),
                     );
                 }
                 retries += 1;

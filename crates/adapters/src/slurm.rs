@@ -33,12 +33,12 @@ pub fn read(shown: &str) -> Option<Standing> {
     let reason = reason
         .rsplit_once(" [")
         .filter(|(_, stamp)| stamp.contains('@'))
-        .map_or(reason, |own| own.0);
+        .map_or(reason, |parts| parts.0);
     Some(Standing {
         is_drained: state.contains("DRAIN"),
         is_down: ["DOWN", "FAIL", "REBOOT"]
             .iter()
-            .any(|word| state.split('+').any(|own| own.starts_with(word))),
+            .any(|word| state.split('+').any(|part| part.starts_with(word))),
         reason: reason.to_owned(),
     })
 }
@@ -81,7 +81,8 @@ fn read_cluster_node(shown: &str) -> Option<ClusterNode> {
 impl SlurmNode {
     /// To `scontrol`, a name may also be a list, a range or `ALL`.
     pub fn new(scontrol: String, name: String) -> Result<Self, String> {
-        let is_plain = |own: char| own.is_ascii_alphanumeric() || "-_.".contains(own);
+        let is_plain =
+            |character: char| character.is_ascii_alphanumeric() || "-_.".contains(character);
         let is_one = name.starts_with(char::is_alphanumeric)
             && name.chars().all(is_plain)
             && !name.eq_ignore_ascii_case("all");

@@ -47,12 +47,12 @@ pub enum Restorer {
     DeletePod(Box<Deletion>),
 }
 
-pub enum Held {
+pub enum PendingRestore {
     Command(HeldRestore),
     Deletion(Box<Deletion>),
 }
 
-impl HeldCommand for Held {
+impl HeldCommand for PendingRestore {
     fn process(&self) -> String {
         match self {
             Self::Command(command) => command.process(),
@@ -77,8 +77,9 @@ impl Watched {
         let pod = ["WATTCHDOG_NAMESPACE", "WATTCHDOG_POD"]
             .into_iter()
             .zip(pod.iter().map(String::as_str));
-        let own = [("WATTCHDOG_SUBJECT", name), ("WATTCHDOG_URL", url)];
-        own.into_iter()
+        let variables = [("WATTCHDOG_SUBJECT", name), ("WATTCHDOG_URL", url)];
+        variables
+            .into_iter()
             .chain(pod.filter(|(_, value)| !value.is_empty()))
             .collect()
     }
@@ -135,7 +136,7 @@ impl Watched {
 }
 
 impl Server for Watched {
-    type Command = Held;
+    type Command = PendingRestore;
 
     fn recall(&mut self, identity: &Identity) {
         self.engine.recall(identity);
@@ -181,14 +182,14 @@ impl Server for Watched {
         self.engine.probe(probe).await
     }
 
-    fn hold_restore(&mut self, reason: &str) -> Result<Held, String> {
+    fn hold_restore(&mut self, reason: &str) -> Result<PendingRestore, String> {
         let restorer = self
             .restorer
             .as_ref()
             .ok_or("there is no restore command")?;
         self.engine.expect_restart();
         let command = match restorer {
-            Restorer::DeletePod(deletion) => return Ok(Held::Deletion(deletion.clone())),
+            Restorer::DeletePod(deletion) => return Ok(PendingRestore::Deletion(deletion.clone())),
             Restorer::Command(command) => command,
         };
         // The reason quotes the server, and a NUL in it would keep the command from starting.
@@ -196,7 +197,7 @@ impl Server for Watched {
         let mut environment = Self::environment(&self.name, &self.url, &self.pod);
         environment.push(("WATTCHDOG_REASON", &reason));
         HeldRestore::new(command, &environment)
-            .map(Held::Command)
+            .map(PendingRestore::Command)
             .map_err(|error| error.to_string())
     }
 }

@@ -26,7 +26,7 @@ pub const FRESH_FOR: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Request {
-    pub grounds: Grounds,
+    pub reason: RestoreReason,
     /// False for a watcher that only reports.
     pub may_act: bool,
     pub budget: u32,
@@ -35,15 +35,15 @@ pub struct Request {
 
 impl Request {
     pub fn onset(&self) -> Timestamp {
-        match self.grounds {
-            Grounds::Convicted { onset, .. } => onset,
-            Grounds::Operator { asked, .. } => asked.wall,
+        match self.reason {
+            RestoreReason::Convicted { onset, .. } => onset,
+            RestoreReason::Operator { asked, .. } => asked.wall,
         }
     }
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Grounds {
+pub enum RestoreReason {
     Convicted {
         failures: u32,
         last_failure: String,
@@ -120,7 +120,7 @@ pub enum Refusal {
 }
 
 #[derive(Debug)]
-pub struct Ruling {
+pub struct Decision {
     pub answer: Result<Grant, Refusal>,
     /// Mark every failing subject as part of an outage. The mark stays until each recovers, so
     /// the last few are restored one at a time too.
@@ -131,12 +131,12 @@ pub struct Ruling {
     pub is_queued: bool,
 }
 
-pub fn rule(now: Moment, request: &Request, situation: &Situation) -> Ruling {
+pub fn rule(now: Moment, request: &Request, situation: &Situation) -> Decision {
     let Fleet {
         watched, failing, ..
     } = situation.fleet;
     let refusal = refusal(now, request, situation);
-    Ruling {
+    Decision {
         declare_outage: is_outage(failing, watched),
         give_up: matches!(refusal, Some(Refusal::GaveUp { .. })) && !situation.gave_up,
         is_queued: matches!(
@@ -178,14 +178,14 @@ fn refusal(now: Moment, request: &Request, situation: &Situation) -> Option<Refu
             by: stand_down.by.clone(),
         });
     }
-    let (Grounds::Convicted { seen: dated, .. } | Grounds::Operator { asked: dated, .. }) =
-        request.grounds;
+    let (RestoreReason::Convicted { seen: dated, .. }
+    | RestoreReason::Operator { asked: dated, .. }) = request.reason;
     if now.since(dated) > FRESH_FOR {
         return Some(Refusal::StaleEvidence {
             age: now.since(dated),
         });
     }
-    if let Grounds::Convicted { serial, .. } = request.grounds {
+    if let RestoreReason::Convicted { serial, .. } = request.reason {
         if serial != situation.serial {
             return Some(Refusal::OrdersChanged);
         }

@@ -4,12 +4,12 @@
 //! ask to admit, condemn or terminate. Only the [`authority`] can grant any of that. Nothing
 //! here is serialised: the journal and the store have shapes of their own.
 
+pub mod agent_report;
 pub mod authority;
 pub mod evidence;
 pub mod floor;
 pub mod gate;
 pub mod idle_backoff;
-pub mod news;
 mod node;
 pub mod orders;
 pub mod sentinel;

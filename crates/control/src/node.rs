@@ -41,13 +41,13 @@ pub struct Node {
     pub zone: String,
     pub boot: String,
     pub created: Option<Timestamp>,
-    pub notice: Option<Notice>,
-    pub alarms: Vec<Alarm>,
+    pub our_condition: Option<OurCondition>,
+    pub monitor_conditions: Vec<MonitorCondition>,
 }
 
 /// A condition of another monitor's that the user has chosen, while it holds.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Alarm {
+pub struct MonitorCondition {
     pub kind: String,
     pub message: String,
     /// As written. It tells one occurrence from the next.
@@ -56,7 +56,7 @@ pub struct Alarm {
 
 /// Our condition on a node.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Notice {
+pub struct OurCondition {
     pub is_healthy: Option<bool>,
     pub reason: String,
     pub message: String,
@@ -90,7 +90,7 @@ pub struct Gpu {
 
 named_enum! {
     /// Why a node is to be terminated.
-    pub enum Grounds {
+    pub enum TerminationReason {
         Failed = "failed",
         /// It came with a card that the ledger condemns.
         Returner = "returner",
@@ -98,7 +98,7 @@ named_enum! {
     }
 }
 
-impl Alarm {
+impl MonitorCondition {
     pub fn rule(kind: &str) -> String {
         format!("condition.{kind}")
     }
@@ -108,7 +108,7 @@ impl Alarm {
     }
 }
 
-impl Notice {
+impl OurCondition {
     pub fn is_worth_an_event(&self) -> bool {
         self.reason != "Testing"
     }
@@ -118,7 +118,7 @@ impl Gpu {
     /// Two tools may give different parts of one card's identity.
     pub fn is(&self, other: &Self) -> bool {
         match (&self.uuid, &other.uuid) {
-            (Some(own), Some(other)) => own == other,
+            (Some(uuid), Some(other)) => uuid == other,
             _ => self.serial == other.serial,
         }
     }

@@ -3,11 +3,11 @@
 
 mod guard;
 
-use wattchdog_health::{Case, Finding, Judgement, Phase, Verdict};
+use wattchdog_health::{Evidence, Finding, Judgement, Phase, Verdict};
 use wattchdog_text::display::excerpt;
 
 pub use guard::{
-    Availability, Capacity, ClusterNode, Hold, Orders, fails_prolog, guard, is_under_floor,
+    Availability, Capacity, ClusterNode, Orders, Withheld, fails_prolog, guard, is_under_floor,
 };
 
 const MARK: &str = "wattchdog/";
@@ -26,10 +26,10 @@ pub enum Action {
     /// With the reason to give Slurm.
     Drain(Fault, String),
     /// A drain is due, and may not be carried out.
-    Hold(Fault, Hold),
+    Withheld(Fault, Withheld),
     Resume,
     /// With why, where someone might have expected more.
-    Leave(Option<String>),
+    Granted(Option<String>),
 }
 
 /// The finding that a node is drained for.
@@ -74,16 +74,16 @@ fn worst_fault(judgement: &Judgement) -> Option<&Finding> {
 }
 
 impl Fault {
-    pub fn find(case: &Case, judgement: &Judgement) -> Option<Self> {
-        worst_fault(judgement).map(|finding| Self::new(case, finding))
+    pub fn find(evidence: &Evidence, judgement: &Judgement) -> Option<Self> {
+        worst_fault(judgement).map(|finding| Self::new(evidence, finding))
     }
 
-    fn new(case: &Case, finding: &Finding) -> Self {
+    fn new(evidence: &Evidence, finding: &Finding) -> Self {
         let words = format!(
             "{} ({}) {}",
             finding.rule,
             finding.verdict,
-            excerpt(&finding.in_words(case), 180)
+            excerpt(&finding.in_words(evidence), 180)
         );
         Self {
             rule: finding.rule.clone(),
@@ -100,7 +100,7 @@ impl Standing {
         Some((
             Phase::ALL
                 .into_iter()
-                .find(|own| own.to_string() == phase)?,
+                .find(|known| known.to_string() == phase)?,
             rest.split(' ').next()?,
         ))
     }
@@ -108,7 +108,7 @@ impl Standing {
     /// How many cards it had, and the start of its boot's id.
     fn at_drain(&self) -> Option<(usize, &str)> {
         let (cards, boot) = self.reason.rsplit_once("; gpus=")?.1.split_once(" boot=")?;
-        // Slurm appends its own news, such as " : Not responding".
+        // Slurm appends its own notes, such as " : Not responding".
         Some((cards.parse().ok()?, boot.split(' ').next()?))
     }
 }
@@ -148,13 +148,13 @@ fn doubt(rule: &str, standing: &Standing, cards: usize, now: Circumstances) -> O
 
 /// What the check calls for. It goes through [`guard`] before it is carried out.
 pub fn decide(
-    case: &Case,
+    evidence: &Evidence,
     judgement: &Judgement,
     standing: &Standing,
     now: Circumstances,
 ) -> Action {
-    let cards = case.cards.iter().filter(|card| card.is_listed).count();
-    let (ours, leave) = (standing.ours(), |why: String| Action::Leave(Some(why)));
+    let cards = evidence.cards.iter().filter(|card| card.is_listed).count();
+    let (ours, leave) = (standing.ours(), |why: String| Action::Granted(Some(why)));
     if ours.is_none() && (standing.is_drained || standing.is_down) {
         return leave(format!(
             "someone else has it out of service: {}",
@@ -167,16 +167,16 @@ pub fn decide(
             leave("it is drained for this already".into())
         }
         // The phase in the reason is what must pass before it resumes.
-        (Some(_), Some((phase, _))) if !case.phases.contains(&phase) => leave(format!(
+        (Some(_), Some((phase, _))) if !evidence.phases.contains(&phase) => leave(format!(
             "it is drained already, until its {phase} phase passes"
         )),
         (Some(worst), _) => {
-            let fault = Fault::new(case, worst);
+            let fault = Fault::new(evidence, worst);
             let words = fault.words.replace(['"', '\'', '[', ']'], "");
             let had = standing
                 .at_drain()
                 .filter(|_| ours.is_some())
-                .map_or(cards, |own| cards.max(own.0));
+                .map_or(cards, |drain| cards.max(drain.0));
             let boot =
                 String::from_iter(now.boot.chars().filter(char::is_ascii_alphanumeric).take(8));
             Action::Drain(
@@ -184,14 +184,14 @@ pub fn decide(
                 format!("{MARK}{}: {words}; gpus={had} boot={boot}", worst.phase),
             )
         }
-        (None, None) => Action::Leave(None),
+        (None, None) => Action::Granted(None),
         (None, Some(_)) if judgement.verdict > Verdict::Ok => {
             leave("an inconclusive check resumes nothing".into())
         }
-        (None, Some((phase, _))) if !case.phases.contains(&phase) => leave(format!(
+        (None, Some((phase, _))) if !evidence.phases.contains(&phase) => leave(format!(
             "it stays drained until its {phase} phase has run and passed"
         )),
-        (None, Some((_, rule))) if is_only_logged(rule) && case.has("kernel.unread") => {
+        (None, Some((_, rule))) if is_only_logged(rule) && evidence.has("kernel.unread") => {
             leave("it stays drained, as the kernel log could not be read".into())
         }
         (None, Some((_, rule))) => doubt(rule, standing, cards, now).map_or(Action::Resume, leave),
@@ -210,21 +210,26 @@ mod tests {
     }
 
     fn action_in(rule: &str, reason: &str, now: Circumstances) -> Action {
-        let mut case = Case {
+        let mut evidence = Evidence {
             phases: [Phase::Identity, Phase::Hardware].into(),
-            ..Case::default()
+            ..Evidence::default()
         };
-        case.note(rule, None, "it said 'so'");
+        evidence.note(rule, None, "it said 'so'");
         let standing = Standing {
             is_drained: !reason.is_empty(),
             is_down: false,
             reason: reason.into(),
         };
-        decide(&case, &Judge::default().weigh(&case), &standing, now)
+        decide(
+            &evidence,
+            &Judge::default().weigh(&evidence),
+            &standing,
+            now,
+        )
     }
 
     fn is_left(action: Action) -> bool {
-        matches!(action, Action::Leave(_))
+        matches!(action, Action::Granted(_))
     }
 
     #[test]
@@ -245,18 +250,18 @@ mod tests {
     #[test]
     fn a_count_that_is_short_is_a_doubt_and_hides_no_lost_card() {
         let fault = |rules: &[&str]| {
-            let mut case = Case {
+            let mut evidence = Evidence {
                 phases: [Phase::Hardware].into(),
-                ..Case::default()
+                ..Evidence::default()
             };
             for rule in rules {
-                case.note(rule, None, "");
+                evidence.note(rule, None, "");
             }
             let judge = Judge {
                 verdicts: [("custom.mine".into(), Verdict::Lost)].into(),
                 ..Judge::default()
             };
-            let fault = Fault::find(&case, &judge.weigh(&case)).unwrap();
+            let fault = Fault::find(&evidence, &judge.weigh(&evidence)).unwrap();
             (fault.rule, fault.certainty)
         };
         for rule in ["gpu.count", "custom.mine", "remap.pending", "host.cpus"] {

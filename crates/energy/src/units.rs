@@ -58,9 +58,9 @@ impl FromStr for Joules {
             .unwrap_or((f64::NAN, ""));
         let size = [("j", 1.0), ("kj", 1e3), ("wh", 3600.0)]
             .iter()
-            .find(|own| unit.eq_ignore_ascii_case(own.0));
+            .find(|known| unit.eq_ignore_ascii_case(known.0));
         let joules = size
-            .map(|own| value * own.1)
+            .map(|known| value * known.1)
             .filter(|joules| (0.0..1e12).contains(joules));
         joules
             .map(Self)

@@ -1,6 +1,6 @@
 //! Judges the bus bandwidth of an nccl-tests run.
 
-use crate::case::Bandwidth;
+use crate::evidence::Bandwidth;
 use crate::profile::Shortfall;
 
 const GIB: f64 = (1_u64 << 30) as f64;

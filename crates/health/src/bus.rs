@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use wattchdog_text::display::count;
 
-use crate::{Card, Case, PciAddress};
+use crate::{Card, Evidence, PciAddress};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Binding {
@@ -38,25 +38,25 @@ pub(crate) struct Bus {
 
 impl Bus {
     /// Notes the cards that are on the bus, and that the driver's tools have not listed.
-    pub fn compare(&self, case: &mut Case) {
+    pub fn compare(&self, evidence: &mut Evidence) {
         for (pci, device) in &self.devices {
             if device.is_off_the_bus && device.binding != Binding::OtherDriver {
-                let card = case.card(Card {
+                let card = evidence.card(Card {
                     pci: Some(*pci),
                     ..Card::default()
                 });
-                case.note("gpu.lost", card, &device.line);
+                evidence.note("gpu.lost", card, &device.line);
             }
         }
-        if !case.has_whole_roll() {
+        if !evidence.has_whole_card_list() {
             return;
         }
-        let listed = case.cards.iter().filter(|card| card.is_listed).count();
+        let listed = evidence.cards.iter().filter(|card| card.is_listed).count();
         let (set_aside, mut missing): (Vec<_>, Vec<_>) = self
-            .unlisted(case)
+            .unlisted(evidence)
             .into_iter()
             .partition(|(_, device)| device.binding == Binding::OtherDriver);
-        case.gpus_out_of_reach = set_aside.len();
+        evidence.gpus_out_of_reach = set_aside.len();
 
         let is_bound = |device: &Device| device.binding != Binding::Unknown;
         let bound = missing
@@ -67,45 +67,46 @@ impl Bus {
         if withheld > 0 {
             // Nothing says which cards are the withheld ones, so none of them can be named.
             missing.retain(|(_, device)| !is_bound(device));
-            case.gpus_out_of_reach += withheld;
+            evidence.gpus_out_of_reach += withheld;
             if bound > withheld {
                 let given = listed + bound - withheld;
-                let evidence =
+                let detail =
                     format!("{given} GPUs may be used from here, and the driver lists {listed}");
-                case.note("gpu.missing", None, &evidence);
+                evidence.note("gpu.missing", None, &detail);
             }
         }
-        if case.gpus_out_of_reach > 0 {
-            let gpus = count(case.gpus_out_of_reach as u64, "more GPU");
-            case.note("gpu.withheld", None, &format!("the PCI bus has {gpus}"));
+        if evidence.gpus_out_of_reach > 0 {
+            let gpus = count(evidence.gpus_out_of_reach as u64, "more GPU");
+            evidence.note("gpu.withheld", None, &format!("the PCI bus has {gpus}"));
         }
 
         let counts = format!("the driver lists {listed} of {}", listed + missing.len());
         for (pci, device) in &missing {
-            let evidence = match pci {
+            let detail = match pci {
                 Some(_) => format!("{counts}, and not {}", device.line),
                 None => format!("{counts} on the PCI bus"),
             };
             // Saved output that lacks half of the cards is more likely a container's than a failure's.
             if self.withheld.is_none() && missing.len() >= listed {
-                case.note("gpu.unseen", None, &evidence);
+                evidence.note("gpu.unseen", None, &detail);
             } else {
                 let card = pci.and_then(|pci| {
-                    case.card(Card {
+                    evidence.card(Card {
                         pci: Some(pci),
                         ..Card::default()
                     })
                 });
-                case.note("gpu.missing", card, &evidence);
+                evidence.note("gpu.missing", card, &detail);
             }
         }
     }
 
     /// The devices that belong with the listed cards and are not among them, with the address of each
     /// where it is sure. A display adapter of another model or make does not belong.
-    fn unlisted(&self, case: &Case) -> Vec<(Option<PciAddress>, &Device)> {
+    fn unlisted(&self, evidence: &Evidence) -> Vec<(Option<PciAddress>, &Device)> {
         let listed = Vec::from_iter(
-            case.cards
+            evidence
+                .cards
                 .iter()
                 .filter(|card| card.is_listed)
                 .map(|card| card.pci),

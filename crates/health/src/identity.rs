@@ -165,7 +165,7 @@ impl TryFrom<String> for Serial {
 impl PciAddress {
     /// The first in a line, spelt `00000000:9B:00.0` or `0000:9b:00`.
     pub fn find(line: &str) -> Option<Self> {
-        line.split(|own: char| !own.is_ascii_hexdigit() && own != ':')
+        line.split(|character: char| !character.is_ascii_hexdigit() && character != ':')
             .find_map(|word| {
                 let parts: Vec<&str> = word.split(':').collect();
                 let three = parts

@@ -1,8 +1,8 @@
-//! Weighs a case.
+//! Gives the evidence of one machine its verdict.
 
 use std::collections::BTreeMap;
 
-use crate::{Case, Phase, Profile, Verdict, rules, siblings, slowdown};
+use crate::{Evidence, Phase, Profile, Verdict, rules, siblings, slowdown};
 
 #[derive(Clone, Default)]
 pub struct Judge {
@@ -17,10 +17,10 @@ pub struct Finding {
     pub rule: String,
     pub phase: Phase,
     pub verdict: Verdict,
-    /// Its place among the case's cards.
+    /// Its place among the evidence's cards.
     pub card: Option<usize>,
     pub meaning: &'static str,
-    pub evidence: String,
+    pub detail: String,
     pub count: usize,
     pub action: &'static str,
 }
@@ -29,28 +29,32 @@ pub struct Judgement {
     pub verdict: Verdict,
     /// Worst first.
     pub findings: Vec<Finding>,
-    /// One for each of the case's cards.
+    /// One for each of the evidence's cards.
     pub cards: Vec<Verdict>,
 }
 
 impl Judge {
-    pub fn weigh(&self, case: &Case) -> Judgement {
-        let observed = case
-            .observations
-            .iter()
-            .map(|own| self.finding(&own.rule, own.card, own.evidence.clone(), own.count));
+    pub fn weigh(&self, evidence: &Evidence) -> Judgement {
+        let observed = evidence.observations.iter().map(|observation| {
+            self.finding(
+                &observation.rule,
+                observation.card,
+                observation.detail.clone(),
+                observation.count,
+            )
+        });
         let shortfalls = [
-            self.profile.shortfalls(case),
-            siblings::shortfalls(case, &self.profile),
-            slowdown::shortfalls(case),
+            self.profile.shortfalls(evidence),
+            siblings::shortfalls(evidence, &self.profile),
+            slowdown::shortfalls(evidence),
         ];
         let short = shortfalls
             .into_iter()
             .flatten()
-            .map(|(rule, card, evidence)| self.finding(rule, card, evidence, 1));
+            .map(|(rule, card, detail)| self.finding(rule, card, detail, 1));
         let mut findings = Vec::from_iter(observed.chain(short));
 
-        let unexamined = case
+        let unexamined = evidence
             .cards
             .iter()
             .filter(|card| card.is_listed && !card.is_examined)
@@ -58,21 +62,21 @@ impl Judge {
         if findings
             .iter()
             .all(|finding| finding.verdict == Verdict::Ok)
-            && (unexamined > 0 || case.phases.is_empty())
+            && (unexamined > 0 || evidence.phases.is_empty())
         {
-            let evidence = match unexamined {
+            let detail = match unexamined {
                 0 => "it has no health field".into(),
                 _ => format!("GPUs without a health field: {unexamined}"),
             };
-            findings.push(self.finding("report.silent", None, evidence, 1));
+            findings.push(self.finding("report.silent", None, detail, 1));
         }
         findings.sort_by_key(|finding| (std::cmp::Reverse(finding.verdict), finding.phase));
-        let cards = case.cards.iter().enumerate().map(|(at, card)| {
-            let own = findings
+        let cards = evidence.cards.iter().enumerate().map(|(at, card)| {
+            let of_card = findings
                 .iter()
                 .filter(|finding| finding.card == Some(at))
                 .map(|finding| finding.verdict);
-            own.fold(
+            of_card.fold(
                 if card.is_examined {
                     Verdict::Ok
                 } else {
@@ -88,7 +92,7 @@ impl Judge {
         }
     }
 
-    fn finding(&self, id: &str, card: Option<usize>, evidence: String, count: usize) -> Finding {
+    fn finding(&self, id: &str, card: Option<usize>, detail: String, count: usize) -> Finding {
         let rule = rules::find(id);
         let changed = self.verdicts.get(id).or_else(|| {
             self.verdicts
@@ -126,18 +130,18 @@ impl Judge {
             },
             card,
             meaning,
-            evidence,
+            detail,
             count,
         }
     }
 }
 
 impl Finding {
-    pub fn in_words(&self, case: &Case) -> String {
-        let card = self
-            .card
-            .map_or(String::new(), |at| format!("{}: ", case.cards[at].name()));
-        format!("{card}{} ({})", self.meaning, self.evidence)
+    pub fn in_words(&self, evidence: &Evidence) -> String {
+        let card = self.card.map_or(String::new(), |at| {
+            format!("{}: ", evidence.cards[at].name())
+        });
+        format!("{card}{} ({})", self.meaning, self.detail)
     }
 }
 

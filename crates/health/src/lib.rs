@@ -1,11 +1,11 @@
 //! From GPU tools' output to identities, findings and a verdict.
 //!
-//! [`read`] notes in a [`Case`] what the tools show. A [`Judge`] weighs that by the [`rules`], a
+//! [`read`] notes in a [`Evidence`] what the tools show. A [`Judge`] weighs that by the [`rules`], a
 //! [`Profile`] and what the [`ledger`] remembers.
 
 mod bandwidth;
 mod bus;
-mod case;
+mod evidence;
 mod identity;
 mod instance_types;
 mod judge;
@@ -19,7 +19,7 @@ mod siblings;
 mod slowdown;
 mod verdict;
 
-pub use case::{Card, Case};
+pub use evidence::{Card, Evidence};
 pub use identity::{GpuUuid, Id, PciAddress, Serial};
 pub use judge::{Finding, Judge, Judgement};
 pub use profile::Profile;

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::case::{Link, Port};
+use crate::evidence::{Link, Port};
 use crate::profile::Shortfall;
-use crate::{Case, Profile};
+use crate::{Evidence, Profile};
 
 /// So many ports of one kind are a fabric with a port for each GPU, and no unused adapter.
 const FABRIC_PORTS: usize = 8;
@@ -22,8 +22,8 @@ impl Tally {
     }
 }
 
-pub(crate) fn shortfall(case: &Case, profile: &Profile) -> Option<Shortfall> {
-    let ports = case.ports.as_ref()?;
+pub(crate) fn shortfall(evidence: &Evidence, profile: &Profile) -> Option<Shortfall> {
+    let ports = evidence.ports.as_ref()?;
     let mut machine = Tally::default();
     let mut kinds = BTreeMap::<&str, Tally>::new();
     let mut adapters = BTreeMap::<&str, Tally>::new();
@@ -60,8 +60,8 @@ pub(crate) fn shortfall(case: &Case, profile: &Profile) -> Option<Shortfall> {
         Vec::from_iter(down.map(|(name, port)| format!("{name} is {}", port.state))).join("; ");
     match profile.ports {
         Some(least) if is_too_few => {
-            let evidence = format!("{good} ports, where the profile has {least}. {down}");
-            Some(("port.count", None, evidence))
+            let detail = format!("{good} ports, where the profile has {least}. {down}");
+            Some(("port.count", None, detail))
         }
         _ if down.is_empty() => slow_ports(ports, profile),
         _ => Some(("port.down", None, down)),
@@ -75,7 +75,7 @@ fn slow_ports(ports: &BTreeMap<String, Port>, profile: &Profile) -> Option<Short
     for (name, port) in ports.iter().filter(|(_, port)| port.link == Link::Up) {
         kinds.entry(&port.kind).or_default().push((name, port.gbps));
     }
-    let mut evidence = Vec::new();
+    let mut detail = Vec::new();
     for rates in kinds.values() {
         let fastest = rates.iter().map(|(_, gbps)| *gbps).fold(0.0, f64::max);
         let fast = rates.iter().filter(|(_, gbps)| *gbps >= fastest).count();
@@ -85,10 +85,10 @@ fn slow_ports(ports: &BTreeMap<String, Port>, profile: &Profile) -> Option<Short
         }
         let least = profile.port_gbps.unwrap_or(fastest).min(fastest);
         for (name, gbps) in rates.iter().filter(|(_, gbps)| *gbps < least) {
-            evidence.push(format!(
+            detail.push(format!(
                 "{name} is at {gbps} Gb/s, beside {fast} of its kind at {fastest}"
             ));
         }
     }
-    (!evidence.is_empty()).then(|| ("port.slow", None, evidence.join("; ")))
+    (!detail.is_empty()).then(|| ("port.slow", None, detail.join("; ")))
 }

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use crate::case::Case;
+use crate::evidence::Evidence;
 use crate::{bandwidth, instance_types, ports};
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -62,7 +62,7 @@ impl Profile {
         }
     }
 
-    pub(crate) fn shortfalls(&self, case: &Case) -> Vec<Shortfall> {
+    pub(crate) fn shortfalls(&self, evidence: &Evidence) -> Vec<Shortfall> {
         let below = |rule, card, found: Option<f64>, least: Option<f64>, share: f64, unit: &str| {
             let (found, least) = found
                 .zip(least)
@@ -74,21 +74,21 @@ impl Profile {
             ))
         };
         let number = |count: Option<u32>| count.map(f64::from);
-        let listed = case.cards.iter().filter(|card| card.is_listed).count();
+        let listed = evidence.cards.iter().filter(|card| card.is_listed).count();
         let out_of_reach = if self.counts_whole_machine {
-            case.gpus_out_of_reach
+            evidence.gpus_out_of_reach
         } else {
             0
         };
-        let present = case
-            .has_whole_roll()
+        let present = evidence
+            .has_whole_card_list()
             .then_some((listed + out_of_reach) as f64);
         let machine = [
             below("gpu.count", None, present, number(self.gpus), 1.0, "GPUs"),
             below(
                 "host.cpus",
                 None,
-                number(case.host.cpus),
+                number(evidence.host.cpus),
                 number(self.cpus),
                 1.0,
                 "CPUs",
@@ -96,7 +96,7 @@ impl Profile {
             below(
                 "host.memory",
                 None,
-                case.host.memory_gib,
+                evidence.host.memory_gib,
                 self.memory_gib,
                 MEMORY_SEEN,
                 "GiB",
@@ -104,13 +104,13 @@ impl Profile {
             below(
                 "host.disk",
                 None,
-                case.host.disk_free_gib,
+                evidence.host.disk_free_gib,
                 self.disk_free_gib,
                 1.0,
                 "GiB free",
             ),
         ];
-        let cards = case.cards.iter().enumerate().flat_map(|(at, card)| {
+        let cards = evidence.cards.iter().enumerate().flat_map(|(at, card)| {
             [
                 below(
                     "pcie.width",
@@ -130,11 +130,11 @@ impl Profile {
                 ),
             ]
         });
-        let runs = case
+        let runs = evidence
             .bandwidths
             .iter()
             .map(|run| bandwidth::shortfall(run, self.bus_bandwidth));
-        let ports = ports::shortfall(case, self);
+        let ports = ports::shortfall(evidence, self);
         machine
             .into_iter()
             .chain(cards)

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::profile::Shortfall;
-use crate::{Card, Case, Profile, slowdown};
+use crate::{Card, Evidence, Profile, slowdown};
 
 /// Words in the names of cards for desktops and workstations.
 const DESKTOP_WORDS: [&str; 6] = ["GEFORCE", "GTX", "RTX", "QUADRO", "TITAN", "RADEON"];
@@ -50,13 +50,13 @@ impl FormFactor {
 
 struct Siblings<'a> {
     form_factor: FormFactor,
-    /// Each with its place in the case.
+    /// Each with its place in the evidence.
     cards: Vec<(usize, &'a Card)>,
 }
 
-pub(crate) fn shortfalls(case: &Case, profile: &Profile) -> Vec<Shortfall> {
+pub(crate) fn shortfalls(evidence: &Evidence, profile: &Profile) -> Vec<Shortfall> {
     let mut models = BTreeMap::<_, Vec<_>>::new();
-    for (at, card) in case.cards.iter().enumerate() {
+    for (at, card) in evidence.cards.iter().enumerate() {
         if let Some(model) = &card.model {
             models
                 .entry((model, card.readings.memory_mib))
@@ -169,8 +169,8 @@ impl Siblings<'_> {
                 degrees.unwrap_or_default()
             );
             if self.form_factor != FormFactor::Desktop && 2 * unslowed >= flags.len() {
-                let evidence = format!("{seen}, beside {unslowed} of its model without it");
-                shortfalls.push(("throttle.thermal", Some(*at), evidence));
+                let detail = format!("{seen}, beside {unslowed} of its model without it");
+                shortfalls.push(("throttle.thermal", Some(*at), detail));
             } else {
                 shortfalls.push(("throttle.warm", Some(*at), seen));
             }

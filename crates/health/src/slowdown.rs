@@ -3,7 +3,7 @@
 //! NVML also reports a hardware slowdown while a card changes its clocks, so the flag alone is no fault.
 
 use crate::profile::Shortfall;
-use crate::{Card, Case};
+use crate::{Card, Evidence};
 
 /// A healthy card's counters stay at zero, or at a few seconds.
 const LASTING_SECONDS: f64 = 60.0;
@@ -83,14 +83,19 @@ pub(crate) fn is_slowed_by_driver(card: &Card) -> bool {
 }
 
 /// One for each card that the hardware was slowing down in any reading.
-pub(crate) fn shortfalls(case: &Case) -> Vec<Shortfall> {
-    let read = Vec::from_iter(case.cards.iter().filter(|card| card.slowdown.readings > 0));
+pub(crate) fn shortfalls(evidence: &Evidence) -> Vec<Shortfall> {
+    let read = Vec::from_iter(
+        evidence
+            .cards
+            .iter()
+            .filter(|card| card.slowdown.readings > 0),
+    );
     // nvidia-smi reads the cards one after another, so that is several readings of the host's one signal.
     let is_host_braking = read.len() > 1 && read.iter().all(|card| card.slowdown.is_power_brake);
     let mut shortfalls = Vec::new();
-    for (at, card) in case.cards.iter().enumerate() {
+    for (at, card) in evidence.cards.iter().enumerate() {
         if card.slowdown.slowed_readings > 0 {
-            shortfalls.push((rule(card, is_host_braking), Some(at), evidence(card)));
+            shortfalls.push((rule(card, is_host_braking), Some(at), detail(card)));
         }
     }
     shortfalls
@@ -121,22 +126,22 @@ fn rule(card: &Card, is_host_braking: bool) -> &'static str {
     }
 }
 
-fn evidence(card: &Card) -> String {
+fn detail(card: &Card) -> String {
     let Slowdown {
         readings,
         slowed_readings,
         ..
     } = card.slowdown;
     let (cause, seconds) = card.slowdown.cause();
-    let mut evidence = match readings {
+    let mut detail = match readings {
         1 => format!("{cause} was active in the one reading"),
         _ => format!("{cause} was active in {slowed_readings} of {readings} readings"),
     };
     if let Some(degrees) = card.readings.temperature_c {
-        evidence += &format!(", at {degrees} C");
+        detail += &format!(", at {degrees} C");
     }
     if let Some(seconds) = seconds {
-        evidence += &format!(", and for {seconds:.1} s in all");
+        detail += &format!(", and for {seconds:.1} s in all");
     }
-    evidence
+    detail
 }

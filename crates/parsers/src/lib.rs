@@ -8,8 +8,8 @@ use wattchdog_adapters::engines::request::Recipe;
 use wattchdog_adapters::engines::{counters, reply};
 use wattchdog_adapters::http::{Address, Reply};
 use wattchdog_adapters::{rdma, slurm};
+use wattchdog_control::agent_report::KernelLog;
 use wattchdog_control::evidence::Outcome;
-use wattchdog_control::news::KernelLog;
 use wattchdog_energy::audit::Audit;
 use wattchdog_energy::cost::mlperf;
 use wattchdog_energy::money::Price;
@@ -19,7 +19,7 @@ use wattchdog_energy::requests::RequestLog;
 use wattchdog_energy::trace::{TokenLog, Trace};
 use wattchdog_energy::units::{Joules, Watts};
 use wattchdog_health::ledger::{Event, import};
-use wattchdog_health::{Case, Id, Judge, Verdict};
+use wattchdog_health::{Evidence, Id, Judge, Verdict};
 use wattchdog_text::number::{self, Mark};
 use wattchdog_text::{display, duration, encoding, stamp};
 
@@ -76,11 +76,16 @@ fn runs(bytes: &[u8]) -> bool {
 }
 
 fn reports(bytes: &[u8]) -> bool {
-    let (text, mut case) = (String::from_utf8_lossy(bytes), Case::default());
-    let kinds = wattchdog_health::read::all(&[("file", &text)], &mut case);
-    let judgement = Judge::default().weigh(&case);
+    let (text, mut evidence) = (String::from_utf8_lossy(bytes), Evidence::default());
+    let kinds = wattchdog_health::read::all(&[("file", &text)], &mut evidence);
+    let judgement = Judge::default().weigh(&evidence);
     assert!(!kinds[0].is_empty() || judgement.verdict == Verdict::Inconclusive);
-    assert!(judgement.cards.iter().all(|own| *own <= judgement.verdict));
+    assert!(
+        judgement
+            .cards
+            .iter()
+            .all(|verdict| *verdict <= judgement.verdict)
+    );
     KernelLog::new(0, (0..).zip(text.lines().map(String::from))).drop_harmless(&Judge::default());
     !kinds[0].is_empty()
 }

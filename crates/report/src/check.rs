@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use serde::Serialize;
-use wattchdog_health::{Card, Case, GpuUuid, Judge, Judgement, Phase, Serial, Verdict, rules};
+use wattchdog_health::{Card, Evidence, GpuUuid, Judge, Judgement, Phase, Serial, Verdict, rules};
 use wattchdog_text::display::count;
 
 use crate::document::{Block, Document, Table};
@@ -54,7 +54,7 @@ pub struct Slurm {
     pub fails_prolog: bool,
     /// The node was drained or resumed, or its drain was held back for the first time.
     #[serde(skip)]
-    pub is_news: bool,
+    pub is_new: bool,
 }
 
 impl Slurm {
@@ -199,20 +199,20 @@ struct PhaseResult {
 }
 
 impl Check {
-    pub fn new(case: &Case, judgement: Judgement, conduct: Conduct) -> Self {
+    pub fn new(evidence: &Evidence, judgement: Judgement, conduct: Conduct) -> Self {
         let phases = Phase::ALL.map(|phase| {
             let worst = judgement
                 .findings
                 .iter()
-                .filter(|own| own.phase == phase && own.rule != "phase.not_run")
-                .map(|own| own.verdict)
+                .filter(|finding| finding.phase == phase && finding.rule != "phase.not_run")
+                .map(|finding| finding.verdict)
                 .max();
             let why_not = conduct
                 .not_run
                 .iter()
-                .find(|own| own.0 == phase)
-                .map(|own| own.1.clone());
-            let has_run = case.phases.contains(&phase) && why_not.is_none();
+                .find(|skipped| skipped.0 == phase)
+                .map(|skipped| skipped.1.clone());
+            let has_run = evidence.phases.contains(&phase) && why_not.is_none();
             let verdict = worst
                 .filter(|worst| *worst > Verdict::Ok)
                 .or(has_run.then_some(Verdict::Ok));
@@ -222,27 +222,27 @@ impl Check {
                 why_not: why_not.filter(|_| verdict.is_none()),
             }
         });
-        let listed = case
+        let listed = evidence
             .cards
             .iter()
             .zip(&judgement.cards)
             .filter(|(card, _)| card.is_listed);
         let gpus = listed.map(|(card, verdict)| Gpu::new(card, *verdict));
-        let findings = judgement.findings.iter().cloned().map(|own| Finding {
-            gpu: own.card.map(|at| case.cards[at].name()),
-            uuid: own.card.and_then(|at| case.cards[at].uuid.clone()),
-            rule: own.rule,
-            phase: own.phase,
-            verdict: own.verdict,
-            meaning: own.meaning,
-            evidence: own.evidence,
-            count: own.count,
-            action: own.action,
+        let findings = judgement.findings.iter().cloned().map(|finding| Finding {
+            gpu: finding.card.map(|at| evidence.cards[at].name()),
+            uuid: finding.card.and_then(|at| evidence.cards[at].uuid.clone()),
+            rule: finding.rule,
+            phase: finding.phase,
+            verdict: finding.verdict,
+            meaning: finding.meaning,
+            evidence: finding.detail,
+            count: finding.count,
+            action: finding.action,
         });
         let mut unread = judgement.unread();
         // A fault stands whatever else was saved, and a pass covers only what was.
         if judgement.verdict == Verdict::Ok {
-            for name in &case.not_given {
+            for name in &evidence.not_given {
                 if !unread.contains(name) {
                     unread.push(name);
                 }
@@ -251,7 +251,7 @@ impl Check {
         Self {
             verdict: judgement.verdict,
             unread,
-            driver: case.driver.clone(),
+            driver: evidence.driver.clone(),
             gpus: gpus.collect(),
             findings: findings.collect(),
             phases: phases.into(),
@@ -443,7 +443,7 @@ pub fn rules(judge: &Judge) -> Report<impl Serialize + use<>> {
         meaning: &'static str,
         changed: bool,
     }
-    let own = judge.verdicts.iter().map(|(id, verdict)| Rule {
+    let custom = judge.verdicts.iter().map(|(id, verdict)| Rule {
         ids: id.clone(),
         verdict: *verdict,
         meaning: rules::find(id).map_or("A check of your own", |rule| rule.meaning),
@@ -456,7 +456,7 @@ pub fn rules(judge: &Judge) -> Report<impl Serialize + use<>> {
         changed: false,
     });
     let (all, mut table) = (
-        Vec::from_iter(own.chain(usual)),
+        Vec::from_iter(custom.chain(usual)),
         Table::new(&["Verdict", "Rule", "Meaning"], 3),
     );
     let row = |rule: &Rule| {
@@ -485,9 +485,14 @@ mod tests {
     use super::*;
 
     fn headline_of(log: &str) -> String {
-        let mut case = Case::default();
-        wattchdog_health::read::all(&[("dmesg.txt", log)], &mut case);
-        Check::new(&case, Judge::default().weigh(&case), Conduct::default()).headline()
+        let mut evidence = Evidence::default();
+        wattchdog_health::read::all(&[("dmesg.txt", log)], &mut evidence);
+        Check::new(
+            &evidence,
+            Judge::default().weigh(&evidence),
+            Conduct::default(),
+        )
+        .headline()
     }
 
     #[test]

@@ -115,12 +115,12 @@ impl From<Story> for Demo {
 impl From<gate::Story> for GateStory {
     fn from(story: gate::Story) -> Self {
         let [without_ledger, with_ledger, with_hold] =
-            [story.without_ledger, story.with_ledger, story.with_hold].map(|own| Loop {
-                instances: own.instances,
-                tests: own.tests,
-                billed_s: seconds(own.billed),
-                cost: own.billed.as_secs_f64() / 3600.0 * gate::PRICE_PER_HOUR,
-                complete_after_s: seconds(own.complete_after),
+            [story.without_ledger, story.with_ledger, story.with_hold].map(|outcome| Loop {
+                instances: outcome.instances,
+                tests: outcome.tests,
+                billed_s: seconds(outcome.billed),
+                cost: outcome.billed.as_secs_f64() / 3600.0 * gate::PRICE_PER_HOUR,
+                complete_after_s: seconds(outcome.complete_after),
             });
         let saved = without_ledger.cost - with_ledger.cost;
         Self {
@@ -157,7 +157,7 @@ impl Display for GateStory {
             "     {:34}{:>9}{:>7}{:>9}{:>7}{:>16}",
             "The broken card", "instances", "tests", "billed", "cost", "fleet is whole"
         )?;
-        for (name, own) in [
+        for (name, outcome) in [
             ("without the ledger", &self.without_ledger),
             ("with it", &self.with_ledger),
             ("and held until it is replaced", &self.with_hold),
@@ -167,8 +167,8 @@ impl Display for GateStory {
                 tests,
                 cost,
                 ..
-            } = own;
-            let [billed, whole] = [own.billed_s, own.complete_after_s]
+            } = outcome;
+            let [billed, whole] = [outcome.billed_s, outcome.complete_after_s]
                 .map(|seconds| time(60.0 * (seconds / 60.0).round()));
             writeln!(
                 out,

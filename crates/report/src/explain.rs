@@ -22,7 +22,7 @@ pub struct Explanation {
     /// Every node that has had this name, oldest first.
     pub nodes: Vec<Node>,
     pub gates: Vec<Gate>,
-    /// The GPU that was asked for, or those of its nodes that have a ruling.
+    /// The GPU that was asked for, or those of its nodes that have a decision.
     pub gpus: Vec<crate::ledger::Gpu>,
     pub records: Vec<Record>,
     /// There are records before these.

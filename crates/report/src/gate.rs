@@ -6,7 +6,7 @@ use std::fmt::{self, Display, Formatter};
 use jiff::Timestamp;
 use serde::Serialize;
 use wattchdog_control::Moment;
-use wattchdog_control::gate::{AGENT_GONE, Dossier, Grounds, STRANDED, State};
+use wattchdog_control::gate::{AGENT_GONE, NodeRecord, STRANDED, State, TerminationReason};
 use wattchdog_health::{GpuUuid, Phase, Serial};
 use wattchdog_runtime::gate::GateStanding;
 use wattchdog_runtime::heartbeat::Absence;
@@ -53,7 +53,8 @@ pub struct Node {
     pub(crate) cause: Option<String>,
     pub(crate) reason: Option<String>,
     pub(crate) refusal: Option<String>,
-    pub(crate) grounds: Option<&'static str>,
+    #[serde(rename = "grounds")]
+    pub(crate) termination_reason: Option<&'static str>,
     pub(crate) attempts: u32,
     pub(crate) overdue: bool,
     pub(crate) gone: bool,
@@ -80,13 +81,13 @@ pub(crate) struct Gpu {
 }
 
 impl Node {
-    pub fn new(now: Moment, gate: &str, dossier: Dossier) -> Self {
-        let is_bad = dossier.needs_a_person();
-        let since = dossier.troubled_since();
-        let is_in_service = dossier.is_in_service();
-        let gone = dossier.has_left_the_cluster();
-        let agent_gone = dossier.has_lost_its_agent();
-        let Dossier {
+    pub fn new(now: Moment, gate: &str, record: NodeRecord) -> Self {
+        let is_bad = record.needs_a_person();
+        let since = record.troubled_since();
+        let is_in_service = record.is_in_service();
+        let gone = record.has_left_the_cluster();
+        let agent_gone = record.has_lost_its_agent();
+        let NodeRecord {
             target,
             state,
             phase,
@@ -95,11 +96,11 @@ impl Node {
             refusal,
             evidence,
             gpus,
-            grounds,
+            termination_reason,
             attempts,
             flags,
             ..
-        } = dossier;
+        } = record;
         let known = |text: String| Some(text).filter(|text| !text.is_empty());
         Self {
             name: target.name,
@@ -113,7 +114,7 @@ impl Node {
             is_settled: !is_bad
                 && matches!(state, State::Admitted | State::Released | State::WouldAdmit),
             refusal,
-            grounds: grounds.map(Grounds::name),
+            termination_reason: termination_reason.map(TerminationReason::name),
             attempts,
             overdue: flags.is_overdue,
             gone,
@@ -179,7 +180,7 @@ impl Gate {
         let mut nodes = Vec::from_iter(
             nodes
                 .into_iter()
-                .map(|dossier| Node::new(now, &name, dossier)),
+                .map(|record| Node::new(now, &name, record)),
         );
         nodes.sort_by(|a, b| {
             (b.exit, a.is_settled, a.state, &a.name).cmp(&(a.exit, b.is_settled, b.state, &b.name))
@@ -404,12 +405,12 @@ impl View for Orders {
 impl Display for Orders {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
         let mut orders = self.orders.iter();
-        orders.try_for_each(|own| {
+        orders.try_for_each(|order| {
             writeln!(
                 out,
                 "{}: {}",
-                inert(own.node.as_ref().unwrap_or(&own.gate)),
-                inert(&own.message)
+                inert(order.node.as_ref().unwrap_or(&order.gate)),
+                inert(&order.message)
             )
         })
     }

@@ -21,7 +21,7 @@ pub const NOT_ARMED: &str = "NOT armed";
 
 /// A stand-down.
 #[derive(Serialize)]
-pub struct Hold {
+pub struct StandDownView {
     /// `None` for every subject.
     pub(crate) subject: Option<String>,
     pub(crate) since: Timestamp,
@@ -31,7 +31,7 @@ pub struct Hold {
     pub(crate) reason: Option<String>,
 }
 
-impl Hold {
+impl StandDownView {
     pub fn new(stand_down: &StandDown, now: Moment) -> Self {
         let StandDown {
             subject,
@@ -67,7 +67,7 @@ fn whom(subject: &Option<String>) -> String {
     subject.as_deref().map_or("every subject".into(), inert)
 }
 
-impl Display for Hold {
+impl Display for StandDownView {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
         write!(
             out,
@@ -87,11 +87,11 @@ impl Display for Hold {
 pub struct Disarmed {
     pub store: String,
     #[serde(flatten)]
-    pub stand_down: Hold,
+    pub stand_down: StandDownView,
     /// How many of the subjects that it covers have a running watcher.
     pub watched: usize,
     /// Other stand-downs that will still cover them when this one ends.
-    pub outlasted_by: Vec<Hold>,
+    pub outlasted_by: Vec<StandDownView>,
     pub warnings: Vec<String>,
     /// Why it stops nothing now. It is kept all the same, for what may come under its name.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -132,10 +132,10 @@ impl Display for Disarmed {
 pub struct Armed {
     pub store: String,
     pub subject: Option<String>,
-    pub lifted: Vec<Hold>,
+    pub lifted: Vec<StandDownView>,
     pub resumed: Vec<String>,
     /// Stand-downs that this order did not reach.
-    pub still_disarmed: Vec<Hold>,
+    pub still_disarmed: Vec<StandDownView>,
     pub warnings: Vec<String>,
     /// Why it has reached nothing.
     #[serde(skip_serializing_if = "Option::is_none")]

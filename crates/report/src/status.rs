@@ -13,7 +13,7 @@ use wattchdog_runtime::store::{Standing, Watcher};
 use wattchdog_text::display::{count, inert};
 
 use crate::gate::Gate;
-use crate::orders::Hold;
+use crate::orders::StandDownView;
 use crate::{Exit, View, between, columns};
 
 #[derive(Serialize)]
@@ -22,7 +22,7 @@ pub struct Status {
     time: Timestamp,
     subjects: Vec<Subject>,
     gates: Vec<Gate>,
-    stand_downs: Vec<Hold>,
+    stand_downs: Vec<StandDownView>,
 }
 
 #[derive(Serialize)]
@@ -45,7 +45,7 @@ pub struct Subject {
     pub(crate) unproved_since: Option<Timestamp>,
     pub(crate) overdue: bool,
     pub(crate) next_probe: Option<Timestamp>,
-    pub(crate) stand_down: Option<Hold>,
+    pub(crate) stand_down: Option<StandDownView>,
     pub(crate) restores: bool,
     pub(crate) gave_up: bool,
     pub(crate) watcher: Option<String>,
@@ -83,7 +83,7 @@ impl Status {
             time: now.wall,
             subjects,
             gates,
-            stand_downs: Hold::in_force(stand_downs, now),
+            stand_downs: StandDownView::in_force(stand_downs, now),
         }
     }
 }
@@ -145,7 +145,7 @@ impl Subject {
             next_probe: snapshot
                 .next_probe
                 .filter(|_| absence.is_none() && stand_down.is_none()),
-            stand_down: stand_down.map(|stand_down| Hold::new(stand_down, now)),
+            stand_down: stand_down.map(|stand_down| StandDownView::new(stand_down, now)),
             restores: may_restore,
             gave_up,
             watcher,
@@ -270,13 +270,13 @@ impl Display for Status {
                 tally.collect::<Vec<_>>().join(", ")
             )?;
 
-            let row = |own: &&Subject| {
+            let row = |subject: &&Subject| {
                 [
-                    inert(&own.name),
-                    own.state.into(),
-                    own.proof(),
-                    own.next(),
-                    own.restoring(),
+                    inert(&subject.name),
+                    subject.state.into(),
+                    subject.proof(),
+                    subject.next(),
+                    subject.restoring(),
                 ]
             };
             let header = [

@@ -20,5 +20,5 @@ pub mod vitals;
 mod world;
 
 pub use service::{Roster, Subject, serve, serve_rosters};
-pub use store::{Desk, Store};
+pub use store::{AdminStore, Store};
 pub use world::{HeldCommand, Server, World};

@@ -105,7 +105,7 @@ where
         pods,
         changed,
     };
-    service.muster(Roster {
+    service.take_roster(Roster {
         workload: None,
         pods: subjects,
     });
@@ -139,8 +139,8 @@ impl<St: Store + 'static, W: World + 'static, S: Server + 'static> Service<St, W
                     .warn(&format!("the store cannot be used: {error}"));
             }
             failing = result.is_err();
-            self.progress.next_step_within(self.store.beat());
-            sleep(self.store.beat()).await;
+            self.progress.next_step_within(self.store.poll_interval());
+            sleep(self.store.poll_interval()).await;
         }
     }
 
@@ -180,7 +180,7 @@ impl<St: Store + 'static, W: World + 'static, S: Server + 'static> Service<St, W
     async fn pulse(&mut self) -> store::Result<()> {
         while let Ok(roster) = self.rosters.try_recv() {
             match roster.workload {
-                Some(_) => self.muster(roster),
+                Some(_) => self.take_roster(roster),
                 None => self.reloaded = Some(roster),
             }
         }
@@ -199,7 +199,7 @@ impl<St: Store + 'static, W: World + 'static, S: Server + 'static> Service<St, W
             return Err(error);
         }
         if let Some(roster) = self.reloaded.take() {
-            self.muster(roster);
+            self.take_roster(roster);
         }
         while let Some(workload) = self.changed.first() {
             let present = Vec::from_iter(self.pods[workload].keys().map(String::as_str));
@@ -228,7 +228,7 @@ impl<St: Store + 'static, W: World + 'static, S: Server + 'static> Service<St, W
     }
 
     /// A pod whose claim has changed is another pod, or another process in it.
-    fn muster(&mut self, Roster { workload, pods }: Roster<S>) {
+    fn take_roster(&mut self, Roster { workload, pods }: Roster<S>) {
         let digest = |pod: &Subject<S>| {
             BuildHasherDefault::<DefaultHasher>::new().hash_one((&pod.claim, &pod.stamp))
         };
@@ -286,7 +286,7 @@ impl<St: Store + 'static, W: World + 'static, S: Server + 'static> Service<St, W
             (first_place..).zip(free.drain(..answers.len()).zip(answers))
         {
             match answer {
-                Claimed::Ours(tenure) => {
+                Claimed::Ours(leased) => {
                     let pace = Pace::new(subject.policy.tick, place, count);
                     let (sender, inbox) = watch::channel(None);
                     self.inboxes
@@ -297,10 +297,10 @@ impl<St: Store + 'static, W: World + 'static, S: Server + 'static> Service<St, W
                         self.progress.vitals(),
                         subject,
                         pace,
-                        tenure.lease.clone(),
+                        leased.lease.clone(),
                         inbox,
                     );
-                    self.duties.spawn_local(duty.run(tenure));
+                    self.duties.spawn_local(duty.run(leased));
                 }
                 Claimed::Theirs { watcher } => {
                     if !said {

@@ -27,7 +27,7 @@ pub type Result<T> = std::result::Result<T, StoreError>;
 /// One watcher's session. Dropping it without [`Store::resign`] is a crash.
 pub trait Store {
     /// How often to renew or seek leases, and to collect requests.
-    fn beat(&self) -> Duration;
+    fn poll_interval(&self) -> Duration;
 
     /// Takes each subject that is free, whose watcher has died, or whose watcher only reports
     /// while we could restore. The answers are in the order of `wanted`. They may end early, so that
@@ -99,12 +99,12 @@ impl Claim {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Claimed {
-    Ours(Box<Tenure>),
+    Ours(Box<LeasedSubject>),
     Theirs { watcher: String },
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Tenure {
+pub struct LeasedSubject {
     pub lease: Lease,
     pub memory: Memory,
     pub orders: Orders,
@@ -190,7 +190,7 @@ pub struct Answer {
 }
 
 /// The operator's side of a store. None of it needs a lease.
-pub trait Desk {
+pub trait AdminStore {
     /// `stand_down.id` is ignored. Stand-downs add up: none replaces or shortens another.
     async fn disarm(&self, stand_down: &StandDown) -> Result<()>;
 

@@ -13,7 +13,9 @@ use wattchdog_control::sentinel::{Effect, Input, Sentinel};
 
 use crate::journal::{self, Entry};
 use crate::pace::Pace;
-use crate::store::{Asked, Changes, LEASE_HOLDS, Lease, PATIENCE, StoreError, Tenure, in_time};
+use crate::store::{
+    Asked, Changes, LEASE_HOLDS, Lease, LeasedSubject, PATIENCE, StoreError, in_time,
+};
 use crate::vitals::{Loop, Progress, Vitals};
 use crate::{HeldCommand, Server, Store, Subject, World};
 
@@ -64,31 +66,31 @@ impl<St: Store, W: World, S: Server> Duty<St, W, S> {
         }
     }
 
-    pub async fn run(mut self, tenure: Box<Tenure>) -> Subject<S> {
+    pub async fn run(mut self, leased: Box<LeasedSubject>) -> Subject<S> {
         let now = self.world.now().uptime;
         let delay = self.pace.wait(now, now + self.pace.delay);
         self.progress.next_step_within(delay);
         sleep(delay).await;
-        let Err(Relieved) = self.watch(*tenure).await;
+        let Err(Relieved) = self.watch(*leased).await;
         self.subject
     }
 
-    async fn watch(&mut self, tenure: Tenure) -> Result<Infallible, Relieved> {
+    async fn watch(&mut self, leased: LeasedSubject) -> Result<Infallible, Relieved> {
         self.note(journal::started(
             &self.subject.claim.url,
             &self.subject.policy,
         ));
-        for orphan in &tenure.unfinished {
+        for orphan in &leased.unfinished {
             self.outlast(orphan).await?;
         }
-        if let Some(identity) = &tenure.memory.identity {
+        if let Some(identity) = &leased.memory.identity {
             self.subject.server.recall(identity);
         }
         let mut sentinel = Sentinel::new(
             self.world.now(),
             self.subject.policy.clone(),
-            tenure.memory,
-            &tenure.orders,
+            leased.memory,
+            &leased.orders,
         );
         let mut input = Input::Woke;
         loop {
@@ -184,7 +186,7 @@ impl<St: Store, W: World, S: Server> Duty<St, W, S> {
 
         let (action, attempt) = (permit.action(), permit.attempt());
         let report = self
-            .run_command(permit, &journal::grounds(request))
+            .run_command(permit, &journal::reason(request))
             .await?
             .unwrap_or_else(|why| CommandReport {
                 end: CommandEnd::NotStarted(why),

@@ -70,9 +70,9 @@ pub async fn digest(store: &SqlStore) -> Result<Digest> {
         .findings::<Digest>(DIGEST, "", 1)
         .await?
         .pop()
-        .map(|own| own.body);
+        .map(|finding| finding.body);
     Ok(latest
-        .filter(|own| own.until > host::now().wall)
+        .filter(|digest| digest.until > host::now().wall)
         .unwrap_or_default())
 }
 
@@ -85,6 +85,6 @@ pub(crate) async fn server(store: &SqlStore, name: &str) -> Result<Option<Metere
         .findings::<Metered>(SERVER, name, 1)
         .await?
         .pop()
-        .map(|own| own.body)
-        .filter(|own| own.name == name))
+        .map(|finding| finding.body)
+        .filter(|metered| metered.name == name))
 }

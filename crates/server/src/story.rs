@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use wattchdog_control::Moment;
-use wattchdog_control::gate::Dossier;
+use wattchdog_control::gate::NodeRecord;
 use wattchdog_health::ledger::{self, Event, Kind, Status};
 use wattchdog_health::{Id, Verdict};
 use wattchdog_report::explain::Explanation;
@@ -11,7 +11,7 @@ use wattchdog_report::gate::{Gate, Node};
 use wattchdog_report::ledger::Gpu;
 use wattchdog_report::status::Subject;
 use wattchdog_runtime::store::{Page, Result};
-use wattchdog_runtime::{Desk, journal};
+use wattchdog_runtime::{AdminStore, journal};
 use wattchdog_store::SqlStore;
 
 /// Of a workload's pods, or a node's servers.
@@ -19,10 +19,10 @@ const MOST_SERVERS: u32 = 50;
 /// Of the nodes that a GPU has been in.
 const MOST_NODES: usize = 5;
 
-/// The cards of these nodes that have a ruling or a strike, and their notable events.
+/// The cards of these nodes that have a decision or a strike, and their notable events.
 async fn cards_of(
     store: &SqlStore,
-    nodes: &[(String, Dossier)],
+    nodes: &[(String, NodeRecord)],
     now: Moment,
 ) -> Result<(Vec<Gpu>, Vec<Event>)> {
     let cards = || nodes.iter().flat_map(|(_, node)| &node.gpus);
@@ -60,7 +60,7 @@ pub async fn tell(
     hosts.extend(
         standing
             .iter()
-            .filter_map(|own| own.node.clone())
+            .filter_map(|gate| gate.node.clone())
             .filter(|node| node != name),
     );
     if let Ok(id) = name.parse::<Id>() {
@@ -136,7 +136,7 @@ pub async fn tell(
     {
         let place = records
             .iter()
-            .rposition(|own| own.time <= record.time)
+            .rposition(|other| other.time <= record.time)
             .map_or(0, |at| at + 1);
         records.insert(place, record);
     }
@@ -182,13 +182,13 @@ pub(crate) async fn claims(
         .shown()
         .filter(|entry| id.names(entry.uuid.as_ref(), entry.serial.as_ref()))
     {
-        if let Some(ruling) = entries
-            .ruling(entry.uuid.as_ref(), entry.serial.as_ref())
-            .filter(|own| own.is_condemned)
+        if let Some(decision) = entries
+            .decision(entry.uuid.as_ref(), entry.serial.as_ref())
+            .filter(|decision| decision.is_condemned)
         {
             claims.push(
                 store
-                    .claim_of(entry, ruling, std::time::Duration::from_secs(60))
+                    .claim_of(entry, decision, std::time::Duration::from_secs(60))
                     .await?,
             );
         }

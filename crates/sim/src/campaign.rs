@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use wattchdog_runtime::journal::Record;
 
-use crate::Weather;
+use crate::FaultInjection;
 
 #[derive(Clone, Copy)]
 pub struct Life {
@@ -34,7 +34,7 @@ pub struct Tally {
 impl Tally {
     pub fn add(&mut self, what: &str, count: u64) {
         match self.counts.get_mut(what) {
-            Some(own) => *own += count,
+            Some(total) => *total += count,
             None => _ = self.counts.insert(what.into(), count),
         }
     }
@@ -71,11 +71,11 @@ impl Tally {
         self.digest = digest.finish();
     }
 
-    pub fn note_weather(&mut self, weather: &Weather) {
-        weather
-            .mishaps()
+    pub fn note_faults(&mut self, faults: &FaultInjection) {
+        faults
+            .injected_counts()
             .into_iter()
-            .for_each(|(mishap, count)| self.add(mishap, count));
+            .for_each(|(injected, count)| self.add(injected, count));
     }
 }
 
@@ -84,8 +84,11 @@ pub fn seeds(usual: u64) -> Range<u64> {
         return 0..usual;
     };
     let (from, to) = text.split_once("..").unwrap_or(("0", &text));
-    let [from, to] =
-        [from, to].map(|own| own.parse().expect("WATTCHDOG_SEEDS is a count or a range"));
+    let [from, to] = [from, to].map(|bound| {
+        bound
+            .parse()
+            .expect("WATTCHDOG_SEEDS is a count or a range")
+    });
     from..to
 }
 
@@ -93,7 +96,7 @@ pub fn seeds(usual: u64) -> Range<u64> {
 pub fn run(usual_seeds: u64, rare: &[&str], play: impl Fn(Life) -> Tally + RefUnwindSafe) {
     let months = std::env::var("WATTCHDOG_MONTHS")
         .ok()
-        .map(|own| own.parse().expect("WATTCHDOG_MONTHS is a count"));
+        .map(|text| text.parse().expect("WATTCHDOG_MONTHS is a count"));
     let month = months.map_or(Duration::ZERO, |_| crate::hours(730));
     let (seeds, life) = (seeds(usual_seeds), |seed| Life {
         seed,
@@ -103,7 +106,7 @@ pub fn run(usual_seeds: u64, rare: &[&str], play: impl Fn(Life) -> Tally + RefUn
     let mut total = Tally::default();
     let mut failed = Vec::new();
     for seed in seeds.clone() {
-        let Ok(own) = catch_unwind(|| play(life(seed))) else {
+        let Ok(tally) = catch_unwind(|| play(life(seed))) else {
             eprintln!("To replay that: WATTCHDOG_SEEDS={seed}..{}", seed + 1);
             failed.push(seed);
             // A few are enough to work on.
@@ -114,15 +117,17 @@ pub fn run(usual_seeds: u64, rare: &[&str], play: impl Fn(Life) -> Tally + RefUn
             continue;
         };
         assert!(
-            seed != seeds.start || own == play(life(seed)),
+            seed != seeds.start || tally == play(life(seed)),
             "seed {seed} does not replay"
         );
-        total.lived += own.lived;
-        total.digest = total.digest.rotate_left(1) ^ own.digest;
-        own.counts
+        total.lived += tally.lived;
+        total.digest = total.digest.rotate_left(1) ^ tally.digest;
+        tally
+            .counts
             .iter()
             .for_each(|(what, count)| total.add(what, *count));
-        own.longest
+        tally
+            .longest
             .iter()
             .for_each(|(what, time)| total.time(what, *time));
     }
@@ -142,7 +147,7 @@ pub fn run(usual_seeds: u64, rare: &[&str], play: impl Fn(Life) -> Tally + RefUn
     assert!(failed.is_empty(), "the seeds {failed:?} have failed");
     let missed = Vec::from_iter(
         rare.iter()
-            .filter(|own| !total.counts.keys().any(|key| key.starts_with(**own))),
+            .filter(|wanted| !total.counts.keys().any(|key| key.starts_with(**wanted))),
     );
     assert!(
         missed.is_empty() || seeds.end - seeds.start < usual_seeds,

@@ -6,7 +6,7 @@ use wattchdog_control::evidence::Route;
 use wattchdog_control::sentinel::{Mode, Policy};
 use wattchdog_runtime::journal::Record;
 
-use crate::{Condition, Fleet, Machine, Plant, hours, minutes, simulate};
+use crate::{Condition, Fleet, Machine, ServerConfig, hours, minutes, simulate};
 
 pub use crate::server::{CARDS, FLOOR_WATTS};
 
@@ -36,10 +36,10 @@ pub struct Scene {
 }
 
 pub fn story() -> Story {
-    let idle = Plant::default;
-    let in_use = || Plant {
+    let idle = ServerConfig::default;
+    let in_use = || ServerConfig {
         tokens_per_minute: 6000.0,
-        ..Plant::default()
+        ..ServerConfig::default()
     };
     Story {
         green_checks: green_checks(),
@@ -50,8 +50,8 @@ pub fn story() -> Story {
         idle_zombie: scene(idle(), async |_, server| server.set(Condition::Zombie)),
         zombie_with_users: scene(in_use(), async |_, server| server.set(Condition::Zombie)),
         busy: scene(idle(), async |_, server| {
-            server.change(|plant| {
-                *plant = Plant {
+            server.change(|config| {
+                *config = ServerConfig {
                     condition: Condition::Saturated,
                     ..in_use()
                 }
@@ -77,9 +77,9 @@ fn green_checks() -> (u32, u32) {
     simulate(async |fleet| {
         let server = fleet.add(
             SUBJECT,
-            Plant {
+            ServerConfig {
                 condition: Condition::Zombie,
-                ..Plant::default()
+                ..ServerConfig::default()
             },
         );
         let (mut green, mut all) = (0, 0);
@@ -95,7 +95,7 @@ fn green_checks() -> (u32, u32) {
 /// What watching an idle, healthy server costs.
 pub fn idle_watts(probe_every: Duration, disarmed: bool) -> f64 {
     simulate(async |fleet| {
-        let server = fleet.add(SUBJECT, Plant::default());
+        let server = fleet.add(SUBJECT, ServerConfig::default());
         if disarmed {
             fleet.disarm(None, IDLE_FOR + minutes(1), "measuring").await;
         }
@@ -109,9 +109,9 @@ pub fn idle_watts(probe_every: Duration, disarmed: bool) -> f64 {
 }
 
 /// The trouble comes at the worst time: just after a probe has passed.
-fn scene(plant: Plant, trouble: impl AsyncFnOnce(&Fleet, &Machine)) -> Scene {
+fn scene(config: ServerConfig, trouble: impl AsyncFnOnce(&Fleet, &Machine)) -> Scene {
     simulate(async |fleet| {
-        let server = fleet.add(SUBJECT, plant);
+        let server = fleet.add(SUBJECT, config);
         fleet.watch(&restoring());
         fleet.pass(hours(1) + Duration::from_secs(1)).await;
         let (began, said) = (fleet.elapsed(), fleet.announced().len());

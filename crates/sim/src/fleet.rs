@@ -17,12 +17,12 @@ use wattchdog_runtime::heartbeat::Shown;
 use wattchdog_runtime::journal::Record;
 use wattchdog_runtime::store::{Claim, Scope};
 use wattchdog_runtime::vitals::Vitals;
-use wattchdog_runtime::{Desk, Subject, World, serve_rosters};
+use wattchdog_runtime::{AdminStore, Subject, World, serve_rosters};
 
 use crate::clock::Clock;
-use crate::fuse::Fuse;
+use crate::crash_point::CrashPoint;
 use crate::server::Link;
-use crate::{Machine, MemoryStore, Plant};
+use crate::{Machine, MemoryStore, ServerConfig};
 
 const OPERATOR: &str = "operator";
 const RECEIVER: &str = "pager";
@@ -101,7 +101,12 @@ impl World for Scene {
 }
 
 impl Machine {
-    pub(crate) fn subject(&self, name: &str, policy: Policy, fuse: Rc<Fuse>) -> Subject<Link> {
+    pub(crate) fn subject(
+        &self,
+        name: &str,
+        policy: Policy,
+        crash_point: Rc<CrashPoint>,
+    ) -> Subject<Link> {
         let (url, may_restore) = (format!("http://{name}"), policy.mode != Mode::Observe);
         Subject {
             claim: Claim {
@@ -119,15 +124,15 @@ impl Machine {
             server: Link {
                 name: name.into(),
                 machine: self.clone(),
-                fuse,
+                crash_point,
             },
         }
     }
 }
 
 impl Fleet {
-    pub fn add(&self, name: &str, plant: Plant) -> Machine {
-        let machine = Machine::new(self.scene.clock.clone(), plant);
+    pub fn add(&self, name: &str, config: ServerConfig) -> Machine {
+        let machine = Machine::new(self.scene.clock.clone(), config);
         self.scene
             .machines
             .borrow_mut()
@@ -146,18 +151,20 @@ impl Fleet {
     }
 
     fn start(&self, policy: &Policy, host: Option<&str>) -> WatcherHandle {
-        let fuse = Rc::new(Fuse::default());
+        let crash_point = Rc::new(CrashPoint::default());
         let (mut subjects, mut branches) = (Vec::new(), BTreeMap::new());
         for (name, machine) in self.scene.machines.borrow().iter() {
-            let branch = fuse.branch();
+            let branch = crash_point.branch();
             subjects.push(machine.subject(name, policy.clone(), branch.clone()));
             branches.insert(name.clone(), branch);
         }
-        let session = self.store.enlist_with("a simulated watcher", fuse.clone());
+        let session = self
+            .store
+            .register_with("a simulated watcher", crash_point.clone());
         let (scene, vitals) = (self.scene.clone(), Vitals::default());
         let alerting =
             host.map(|host| self.keep_alerting(Reviewer::new(host.into(), vitals.clone())));
-        let (process, reported) = (fuse.clone(), vitals.clone());
+        let (process, reported) = (crash_point.clone(), vitals.clone());
         let task = spawn_local(async move {
             let no_pods = tokio::sync::mpsc::unbounded_channel().1;
             let watching = serve_rosters(
@@ -181,7 +188,7 @@ impl Fleet {
             process.run(work).await;
         });
         WatcherHandle {
-            fuse,
+            crash_point,
             task,
             branches,
             vitals,
@@ -298,17 +305,17 @@ impl Fleet {
 
 /// The watcher runs on when this is dropped.
 pub struct WatcherHandle {
-    fuse: Rc<Fuse>,
+    crash_point: Rc<CrashPoint>,
     task: JoinHandle<()>,
     /// By subject.
-    branches: BTreeMap<String, Rc<Fuse>>,
+    branches: BTreeMap<String, Rc<CrashPoint>>,
     vitals: Vitals,
 }
 
 impl WatcherHandle {
-    pub(crate) fn new(fuse: Rc<Fuse>, task: JoinHandle<()>) -> Self {
+    pub(crate) fn new(crash_point: Rc<CrashPoint>, task: JoinHandle<()>) -> Self {
         Self {
-            fuse,
+            crash_point,
             task,
             branches: BTreeMap::new(),
             vitals: Vitals::default(),
@@ -317,13 +324,13 @@ impl WatcherHandle {
 
     /// `kill -9`.
     pub fn kill(&self) {
-        self.fuse.blow();
+        self.crash_point.crash();
         self.task.abort();
     }
 
     /// SIGSTOP and SIGCONT: none of its calls goes out or comes back.
     pub fn set_paused(&self, paused: bool) {
-        self.fuse.set_paused(paused);
+        self.crash_point.set_paused(paused);
     }
 
     /// The calls of one subject's loop never return, whatever their time limits.
@@ -338,18 +345,18 @@ impl WatcherHandle {
 
     /// Dies on reaching this step, counted from its start.
     pub fn crash_at(&self, step: u64) {
-        self.fuse.blow_at(step);
+        self.crash_point.crash_at(step);
     }
 
     pub fn steps(&self) -> u64 {
-        self.fuse.steps()
+        self.crash_point.steps()
     }
 
     pub fn is_dead(&self) -> bool {
         assert!(
-            self.fuse.is_blown() || !self.task.is_finished(),
+            self.crash_point.has_crashed() || !self.task.is_finished(),
             "it has panicked"
         );
-        self.fuse.is_blown()
+        self.crash_point.has_crashed()
     }
 }

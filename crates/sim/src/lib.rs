@@ -4,20 +4,20 @@
 
 pub mod campaign;
 mod clock;
+mod crash_point;
 pub mod demo;
+mod faults;
 mod fleet;
-mod fuse;
 pub mod gate;
 pub mod power;
 mod server;
 pub mod stage;
 mod store;
-mod weather;
 
+pub use faults::{FaultInjection, LATEST};
 pub use fleet::{Fleet, Showing, WatcherHandle, simulate};
-pub use server::{Condition, Fact, Machine, Plant, Requests};
+pub use server::{Condition, Fact, Machine, Requests, ServerConfig};
 pub use store::{MemoryStore, Outage};
-pub use weather::{LATEST, Weather};
 
 use std::time::Duration;
 

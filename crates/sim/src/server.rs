@@ -14,7 +14,7 @@ use wattchdog_control::sentinel::{Check, Probe};
 use wattchdog_runtime::{HeldCommand, Server};
 
 use crate::clock::Clock;
-use crate::fuse::Fuse;
+use crate::crash_point::CrashPoint;
 
 pub const CARDS: u32 = 16;
 pub const FLOOR_WATTS: f64 = 328.0;
@@ -83,7 +83,7 @@ pub enum Requests {
 
 /// What a scenario can change about a server.
 #[derive(Clone, Debug)]
-pub struct Plant {
+pub struct ServerConfig {
     pub condition: Condition,
     pub has_counters: bool,
     pub grain: Grain,
@@ -124,7 +124,7 @@ pub struct Plant {
     pub restarts_as: Condition,
 }
 
-impl Default for Plant {
+impl Default for ServerConfig {
     fn default() -> Self {
         Self {
             condition: Condition::Healthy,
@@ -178,7 +178,7 @@ pub enum Fact {
 
 #[derive(Default)]
 struct Inner {
-    plant: Plant,
+    config: ServerConfig,
     progress: f64,
     /// The part of `progress` that no client got.
     undelivered: f64,
@@ -204,32 +204,32 @@ pub struct Machine {
 }
 
 impl Machine {
-    pub(crate) fn new(clock: Clock, plant: Plant) -> Self {
+    pub(crate) fn new(clock: Clock, config: ServerConfig) -> Self {
         Self {
             clock,
             inner: Rc::new(RefCell::new(Inner {
-                plant,
+                config,
                 ..Inner::default()
             })),
         }
     }
 
-    pub fn change(&self, change: impl FnOnce(&mut Plant)) {
+    pub fn change(&self, change: impl FnOnce(&mut ServerConfig)) {
         self.count_traffic();
-        change(&mut self.inner.borrow_mut().plant);
+        change(&mut self.inner.borrow_mut().config);
     }
 
     pub fn set(&self, condition: Condition) {
-        self.change(|plant| plant.condition = condition);
+        self.change(|config| config.condition = condition);
     }
 
-    pub fn plant(&self) -> Plant {
-        self.inner.borrow().plant.clone()
+    pub fn config(&self) -> ServerConfig {
+        self.inner.borrow().config.clone()
     }
 
     /// A new process: its counters start again, and it loads its model.
     pub fn restart(&self) {
-        let loading = if self.plant().loads_closed {
+        let loading = if self.config().loads_closed {
             Condition::Booting
         } else {
             Condition::Loading
@@ -246,11 +246,11 @@ impl Machine {
         };
         let machine = self.clone();
         tokio::task::spawn_local(async move {
-            sleep(machine.plant().load_takes).await;
+            sleep(machine.config().load_takes).await;
             if machine.inner.borrow().restarts == incarnation
-                && machine.plant().condition == loading
+                && machine.config().condition == loading
             {
-                machine.set(machine.plant().restarts_as);
+                machine.set(machine.config().restarts_as);
             }
         });
     }
@@ -341,13 +341,13 @@ impl Machine {
 
     fn count_traffic(&self) {
         let (now, mut inner) = (self.clock.elapsed(), self.inner.borrow_mut());
-        let Plant {
+        let ServerConfig {
             condition,
             tokens_per_minute,
             grain,
             dozes_after,
             ..
-        } = inner.plant;
+        } = inner.config;
         let tokens = tokens_per_minute * (now - inner.counted_to).as_secs_f64() / 60.0;
         let counts_arrivals = grain == Grain::Arrivals && condition == Condition::Zombie;
         if serves_users(condition) || counts_arrivals {
@@ -359,7 +359,7 @@ impl Machine {
             inner.last_touched = now;
         }
         if dozes_after.is_some_and(|timer| now >= inner.last_touched + timer) {
-            inner.plant.condition = Condition::Dozing;
+            inner.config.condition = Condition::Dozing;
         }
     }
 
@@ -368,7 +368,7 @@ impl Machine {
         inner.readings += 1;
         inner.last_touched = self.clock.elapsed();
         let Inner {
-            plant,
+            config,
             progress,
             undelivered,
             missed,
@@ -376,22 +376,23 @@ impl Machine {
             readings,
             ..
         } = &*inner;
-        let is_other_replica = plant.condition == Condition::DeadPair && readings.is_multiple_of(2);
+        let is_other_replica =
+            config.condition == Condition::DeadPair && readings.is_multiple_of(2);
         let progress = progress.floor() + if is_other_replica { 1000.0 } else { 0.0 };
-        let demand = if plant.tokens_per_minute > 0.0 {
+        let demand = if config.tokens_per_minute > 0.0 {
             3.0
         } else {
             0.0
         };
         let lane = |number: u32| {
-            let is_last = number + 1 == plant.ranks;
+            let is_last = number + 1 == config.ranks;
             // A stuck rank's gauges are as it last reported them, and it gets no more work.
-            let is_stuck = is_last && plant.condition == Condition::StuckRank;
+            let is_stuck = is_last && config.condition == Condition::StuckRank;
             Lane {
                 key: number.to_string(),
-                rank: Some(number).filter(|_| plant.ranks > 1),
+                rank: Some(number).filter(|_| config.ranks > 1),
                 progress: if is_last { progress - missed } else { progress },
-                demand: if is_stuck && plant.heeds_rank {
+                demand: if is_stuck && config.heeds_rank {
                     0.0
                 } else {
                     demand
@@ -399,8 +400,8 @@ impl Machine {
                 ..Lane::default()
             }
         };
-        let mut lanes = Vec::from_iter((0..plant.ranks).map(lane));
-        lanes.extend(plant.stuck_lane.then(|| Lane {
+        let mut lanes = Vec::from_iter((0..config.ranks).map(lane));
+        lanes.extend(config.stuck_lane.then(|| Lane {
             key: "stuck".into(),
             demand: 3.0,
             ..Lane::default()
@@ -412,21 +413,23 @@ impl Machine {
         Counters {
             lanes,
             started: None,
-            grain: plant.grain,
+            grain: config.grain,
             delivered: Some(progress - undelivered),
-            finished: (plant.requests != Requests::NotCounted).then_some(finished),
+            finished: (config.requests != Requests::NotCounted).then_some(finished),
         }
     }
 
     fn startup(&self, check: Check) -> Startup {
-        let Inner { plant, started, .. } = &*self.inner.borrow();
+        let Inner {
+            config, started, ..
+        } = &*self.inner.borrow();
         let age = self.clock.elapsed() - *started;
         let is_new = self.clock.now().uptime.saturating_sub(age) >= check.new_process_since;
-        match plant.condition {
-            _ if !plant.shows_process => Startup::Unknown,
+        match config.condition {
+            _ if !config.shows_process => Startup::Unknown,
             Condition::Booting | Condition::Loading if is_new => Startup::Process {
                 age,
-                loaded_bytes: plant.load_bytes_per_second * age.as_secs(),
+                loaded_bytes: config.load_bytes_per_second * age.as_secs(),
             },
             Condition::Booting | Condition::Crashed => Startup::Gone,
             _ => Startup::Unknown,
@@ -435,20 +438,20 @@ impl Machine {
 
     /// What a plain `/health` would say.
     pub fn route(&self) -> Route {
-        match self.plant() {
-            Plant {
+        match self.config() {
+            ServerConfig {
                 condition: Condition::Unready,
                 ..
             } => Route::NotReadyOrUnhealthy("/ready: HTTP 503".into()),
-            Plant {
+            ServerConfig {
                 condition: Condition::Crashed | Condition::Booting,
                 ..
             } => Route::Refused("the connection was refused".into()),
-            Plant {
+            ServerConfig {
                 condition: Condition::Loading,
                 ..
             } => Route::NotReady("/health: HTTP 503 Loading model".into()),
-            Plant {
+            ServerConfig {
                 says_not_ready: true,
                 ..
             } => Route::NotReady("/ready: HTTP 503".into()),
@@ -462,23 +465,23 @@ impl Machine {
         } else {
             CHECK_TIMEOUT
         };
-        let delay = self.plant().metrics_delay;
+        let delay = self.config().metrics_delay;
         sleep(CHECK + delay.min(patience)).await;
         self.note(Fact::Check {
             at: self.clock.elapsed(),
         });
         self.count_traffic();
-        let plant = self.plant();
+        let config = self.config();
         let up = !matches!(
-            plant.condition,
+            config.condition,
             Condition::Crashed | Condition::Loading | Condition::Booting
         );
-        let sleep = match plant.condition {
+        let sleep = match config.condition {
             Condition::Asleep => Sleep::OnPurpose,
             Condition::Dozing | Condition::HungAsleep => Sleep::Idle,
             _ => Sleep::Awake,
         };
-        let counters = match plant.has_counters {
+        let counters = match config.has_counters {
             false => Reading::Absent,
             true if !up || sleep == Sleep::Idle || check.let_sleep => Reading::Skipped,
             true if delay > patience => Reading::Silent,
@@ -487,17 +490,17 @@ impl Machine {
         Observation {
             route: self.route(),
             counters,
-            sleep: (up && !plant.hides_sleep).then_some(sleep),
-            wakes: plant.wakes,
-            idle_timer: Some(plant.idle_timer),
+            sleep: (up && !config.hides_sleep).then_some(sleep),
+            wakes: config.wakes,
+            idle_timer: Some(config.idle_timer),
             startup: self.startup(check),
             sight: Vec::new(),
             identity: up.then(|| Identity {
                 engine: "simulated".into(),
-                model: Some(plant.model.into()),
+                model: Some(config.model.into()),
             }),
-            queue_pairs: plant.queue_pairs,
-            command_failure: plant
+            queue_pairs: config.queue_pairs,
+            command_failure: config
                 .check_fails
                 .then(|| "the check command exited with status 1".into()),
         }
@@ -511,7 +514,7 @@ impl Machine {
             .take()
             .filter(|_| probe.leave_waiting.is_some())
             .unwrap_or(now);
-        let wait = (since + inner.plant.queue_takes).saturating_sub(now);
+        let wait = (since + inner.config.queue_takes).saturating_sub(now);
         if wait < PROBE_TIMEOUT {
             return Some(wait);
         }
@@ -522,14 +525,14 @@ impl Machine {
     async fn complete(&self, probe: Probe) -> ProbeReport {
         use Condition::*;
         self.count_traffic();
-        let Plant {
+        let ServerConfig {
             condition,
             model,
             lateness,
             ranks,
             heeds_rank,
             ..
-        } = self.plant();
+        } = self.config();
         let misses_stuck_rank = ranks > 1 && !(heeds_rank && probe.ranks.contains(&(ranks - 1)));
         let turn = (condition == Queued)
             .then(|| self.turn_in_queue(&probe))
@@ -587,7 +590,8 @@ impl Machine {
         match met {
             Healthy => self.inner.borrow_mut().finished.succeeded += 1.0,
             Erroring => {
-                let is_retried = self.inner.borrow().plant.requests == Requests::RunOnBehindRetries;
+                let is_retried =
+                    self.inner.borrow().config.requests == Requests::RunOnBehindRetries;
                 self.inner.borrow_mut().finished.failed += if is_retried { 3.0 } else { 1.0 };
             }
             _ => {}
@@ -611,7 +615,7 @@ impl Machine {
     }
 
     async fn run_restore(self) {
-        sleep(self.plant().restore_takes).await;
+        sleep(self.config().restore_takes).await;
         self.restart();
         self.inner.borrow_mut().commands_running -= 1;
         self.note(Fact::RestoreEnded {
@@ -622,7 +626,7 @@ impl Machine {
 
 impl Inner {
     fn finish_requests(&mut self, count: f64) {
-        let (succeeded, failed) = match self.plant.requests {
+        let (succeeded, failed) = match self.config.requests {
             Requests::Succeed => (count, 0.0),
             Requests::Fail => (0.0, count),
             Requests::HalfFail => (count / 2.0, count / 2.0),
@@ -636,7 +640,7 @@ impl Inner {
     fn add_progress(&mut self, tokens: f64) {
         let whole_tokens = (self.progress + tokens).floor() - self.progress.floor();
         self.progress += tokens;
-        match self.plant.condition {
+        match self.config.condition {
             Condition::Undelivered => self.undelivered += whole_tokens,
             Condition::StuckRank => self.missed += whole_tokens,
             _ => {}
@@ -666,7 +670,7 @@ fn serves_users(condition: Condition) -> bool {
 pub(crate) struct Link {
     pub name: String,
     pub machine: Machine,
-    pub fuse: Rc<Fuse>,
+    pub crash_point: Rc<CrashPoint>,
 }
 
 impl Server for Link {
@@ -675,11 +679,11 @@ impl Server for Link {
     fn recall(&mut self, _: &Identity) {}
 
     async fn check(&mut self, check: Check) -> Observation {
-        self.fuse.around(self.machine.observe(check)).await
+        self.crash_point.around(self.machine.observe(check)).await
     }
 
     async fn probe(&mut self, probe: Probe) -> ProbeReport {
-        self.fuse.around(self.machine.complete(probe)).await
+        self.crash_point.around(self.machine.complete(probe)).await
     }
 
     fn hold_restore(&mut self, _: &str) -> Result<Self, String> {
@@ -693,20 +697,24 @@ impl HeldCommand for Link {
     }
 
     async fn run(self, _: Permit<Restore>) -> CommandReport {
-        let Self { machine, fuse, .. } = self;
-        fuse.step().await;
-        let Plant {
+        let Self {
+            machine,
+            crash_point,
+            ..
+        } = self;
+        crash_point.step().await;
+        let ServerConfig {
             condition,
             restore_takes: took,
             ..
-        } = machine.plant();
+        } = machine.config();
         machine.note(Fact::Restore {
             at: machine.clock.elapsed(),
             met: condition,
         });
         machine.inner.borrow_mut().commands_running += 1;
         // A task of its own, since a real command outlives its watcher.
-        let _ = fuse
+        let _ = crash_point
             .around(tokio::task::spawn_local(machine.run_restore()))
             .await;
         CommandReport {

@@ -12,7 +12,7 @@ use wattchdog_runtime::{Server, Subject};
 
 use crate::clock::Clock;
 use crate::gate::{self, Cloud, Flaw};
-use crate::{Condition, Machine, Plant, hours, minutes, simulate};
+use crate::{Condition, Machine, ServerConfig, hours, minutes, simulate};
 
 pub const PAST: Duration = hours(12);
 /// Each of these two has the cards `NAME/*`.
@@ -58,14 +58,14 @@ fn policy(name: &str) -> Policy {
     }
 }
 
-fn plant(name: &str) -> Plant {
+fn config(name: &str) -> ServerConfig {
     match name {
-        BUSY => Plant {
+        BUSY => ServerConfig {
             tokens_per_minute: 60_000.0,
-            ..Plant::default()
+            ..ServerConfig::default()
         },
 
-        _ => Plant::default(),
+        _ => ServerConfig::default(),
     }
 }
 
@@ -111,7 +111,7 @@ pub fn past(end: Timestamp) -> Past {
     ] {
         simulate(async |fleet| {
             fleet.jump_clock(Timestamp::constant(epoch, 0).duration_since(fleet.now().wall));
-            let machine = fleet.add(name, plant(name));
+            let machine = fleet.add(name, config(name));
             fleet.watch(&policy);
             fleet.pass(PAST - minutes(100)).await;
             if name == IDLE {
@@ -139,7 +139,7 @@ pub fn present(now: Timestamp) -> (Vec<Subject<impl Server>>, impl Site) {
     let clock = Clock::start();
     clock.jump(now.duration_since(clock.now().wall));
     let subject = |(name, node): (&str, &str)| {
-        let machine = Machine::new(clock.clone(), plant(name));
+        let machine = Machine::new(clock.clone(), config(name));
         let mut subject = machine.subject(
             name,
             Policy {
@@ -162,9 +162,13 @@ pub fn present(now: Timestamp) -> (Vec<Subject<impl Server>>, impl Site) {
         .into();
     let cloud = Cloud::new(clock);
     {
-        let mut estate = cloud.estate();
-        (estate.is_hurried, estate.replaces, estate.recycles) = (true, true, gate::demo::RETURNS);
-        estate.boot_time = Duration::from_millis(200);
+        let mut cloud_state = cloud.cloud_state();
+        (
+            cloud_state.is_hurried,
+            cloud_state.replaces,
+            cloud_state.recycles,
+        ) = (true, true, gate::demo::RETURNS);
+        cloud_state.boot_time = Duration::from_millis(200);
     }
     for place in 0..NODES {
         cloud.join(
@@ -174,15 +178,15 @@ pub fn present(now: Timestamp) -> (Vec<Subject<impl Server>>, impl Site) {
                 (30, Flaw::MissingCard),
             ]
             .iter()
-            .find(|own| own.0 == place)
-            .map_or(Flaw::None, |own| own.1),
+            .find(|planted| planted.0 == place)
+            .map_or(Flaw::None, |planted| planted.1),
         );
     }
     (
         subjects,
         gate::Link {
             cloud,
-            fuse: Default::default(),
+            crash_point: Default::default(),
             may_change: true,
         },
     )

@@ -11,7 +11,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use wattchdog_control::Moment;
 use wattchdog_control::authority::outage::{Queue, Tried};
-use wattchdog_control::authority::{self, Fleet, Grounds, Request, Situation, Unfinished};
+use wattchdog_control::authority::{self, Fleet, Request, RestoreReason, Situation, Unfinished};
 use wattchdog_control::evidence::Fault;
 use wattchdog_control::orders::{Orders, StandDown};
 use wattchdog_control::sentinel::{Memory, Snapshot, State};
@@ -19,13 +19,13 @@ use wattchdog_runtime::alerts::{Firing, Notification};
 use wattchdog_runtime::heartbeat::{Heartbeat, Lag, LastHeard};
 use wattchdog_runtime::journal::{self, Level, Record};
 use wattchdog_runtime::store::{
-    Answer, Armed, Asked, Changes, Claim, Claimed, DEPARTED, Lease, Page, Result, Scope, Standing,
-    StoreError, Tenure, Watcher,
+    Answer, Armed, Asked, Changes, Claim, Claimed, DEPARTED, Lease, LeasedSubject, Page, Result,
+    Scope, Standing, StoreError, Watcher,
 };
-use wattchdog_runtime::{Desk, Store};
+use wattchdog_runtime::{AdminStore, Store};
 
-use crate::Weather;
-use crate::fuse::Fuse;
+use crate::FaultInjection;
+use crate::crash_point::CrashPoint;
 
 #[derive(Clone, Default)]
 pub struct MemoryStore(Rc<RefCell<Tables>>);
@@ -48,13 +48,13 @@ pub enum Outage {
 #[derive(Default)]
 struct Tables {
     outage: Option<Outage>,
-    beat: Option<Duration>,
-    weather: Weather,
+    poll_interval: Option<Duration>,
+    faults: FaultInjection,
     after_permit: Option<Box<dyn FnOnce()>>,
     loses_next_permit: bool,
     dies_in_next_commit: bool,
     writes: u64,
-    watchers: Vec<(String, Rc<Fuse>)>,
+    watchers: Vec<(String, Rc<CrashPoint>)>,
     heartbeats: BTreeMap<usize, Moment>,
     subjects: BTreeMap<String, Row>,
     stand_downs: Vec<StandDown>,
@@ -123,23 +123,27 @@ impl Row {
 }
 
 impl MemoryStore {
-    pub fn enlist(&self, description: &str) -> MemorySession {
-        self.enlist_with(description, Rc::default())
+    pub fn register(&self, description: &str) -> MemorySession {
+        self.register_with(description, Rc::default())
     }
 
-    pub(crate) fn enlist_with(&self, description: &str, fuse: Rc<Fuse>) -> MemorySession {
+    pub(crate) fn register_with(
+        &self,
+        description: &str,
+        crash_point: Rc<CrashPoint>,
+    ) -> MemorySession {
         let watchers = &mut self.0.borrow_mut().watchers;
-        watchers.push((description.to_owned(), fuse.clone()));
+        watchers.push((description.to_owned(), crash_point.clone()));
         MemorySession {
             store: self.clone(),
             id: watchers.len() - 1,
-            fuse,
+            crash_point,
         }
     }
 
     /// Of the watchers' calls.
-    pub fn weather(&self) -> Weather {
-        self.0.borrow().weather.clone()
+    pub fn faults(&self) -> FaultInjection {
+        self.0.borrow().faults.clone()
     }
 
     pub(crate) fn forget_journal(&self) {
@@ -156,13 +160,13 @@ impl MemoryStore {
     }
 
     /// Makes watchers call as often as on a real store, as a scenario about heartbeats needs.
-    pub fn beat_in_real_time(&self) {
-        self.0.borrow_mut().beat = Some(Duration::from_secs(1));
+    pub fn poll_in_real_time(&self) {
+        self.0.borrow_mut().poll_interval = Some(Duration::from_secs(1));
     }
 
     /// Runs `mishap` between the next permit and the command that it is for.
-    pub fn after_permit(&self, mishap: impl FnOnce() + 'static) {
-        self.0.borrow_mut().after_permit = Some(Box::new(mishap));
+    pub fn after_permit(&self, injected: impl FnOnce() + 'static) {
+        self.0.borrow_mut().after_permit = Some(Box::new(injected));
     }
 
     /// The next restore that it allows is on record, and the reply never arrives.
@@ -221,9 +225,10 @@ impl Tables {
         let Some(id) = row.watcher else {
             return Heartbeat::default();
         };
-        let fuse = &self.watchers[id].1;
-        let is_beating = !fuse.is_blown() && !fuse.is_paused() && self.outage.is_none();
-        let last = match self.beat {
+        let crash_point = &self.watchers[id].1;
+        let is_beating =
+            !crash_point.has_crashed() && !crash_point.is_paused() && self.outage.is_none();
+        let last = match self.poll_interval {
             // Calls are too seldom for heartbeats to be in time, so they are taken as written.
             None if is_beating => Some(LastHeard::Ago(Duration::ZERO)),
             _ => self.heartbeats.get(&id).copied().map(LastHeard::At),
@@ -248,7 +253,9 @@ impl Tables {
 
     fn watcher(&self, row: &Row) -> Watcher {
         match row.watcher.map(|id| &self.watchers[id]) {
-            Some((description, fuse)) if fuse.is_blown() => Watcher::Died(description.clone()),
+            Some((description, crash_point)) if crash_point.has_crashed() => {
+                Watcher::Died(description.clone())
+            }
             Some((description, _)) => Watcher::Running(description.clone()),
             None => Watcher::Stopped,
         }
@@ -268,7 +275,7 @@ impl Tables {
         let stand_downs = self
             .stand_downs
             .iter()
-            .filter(|own| own.covers_server(subject, [workload, node]))
+            .filter(|stand_down| stand_down.covers_server(subject, [workload, node]))
             .cloned()
             .collect();
         Orders {
@@ -337,7 +344,10 @@ impl Tables {
             row.claim.workload.as_deref() == Some(workload) && !present.contains(&&*row.claim.name)
         };
         for row in self.subjects.values_mut().filter(is_absent) {
-            if row.watcher.is_none_or(|id| self.watchers[id].1.is_blown()) {
+            if row
+                .watcher
+                .is_none_or(|id| self.watchers[id].1.has_crashed())
+            {
                 row.watcher = Some(watcher);
                 for action in self
                     .actions
@@ -432,7 +442,7 @@ impl Tables {
             .iter()
             .filter(|action| action.is_open(&claim.name));
         let unfinished = open.map(|action| action.permit.clone()).collect();
-        Claimed::Ours(Box::new(Tenure {
+        Claimed::Ours(Box::new(LeasedSubject {
             lease,
             memory,
             orders: self.orders(&claim.name),
@@ -571,26 +581,26 @@ impl Tables {
         request: &Request,
     ) -> Result<Answer> {
         self.held(watcher, lease)?;
-        let ruling = authority::rule(
+        let decision = authority::rule(
             now,
             request,
             &self.situation(&lease.subject, now, request.onset()),
         );
         for row in self.subjects.values_mut() {
             row.restores.in_outage |=
-                ruling.declare_outage && row.in_trouble() && !row.restores.gave_up;
+                decision.declare_outage && row.in_trouble() && !row.restores.gave_up;
         }
-        let record = journal::ruled(request, ruling.answer.as_ref()).about(&*lease.subject, now);
+        let record = journal::ruled(request, decision.answer.as_ref()).about(&*lease.subject, now);
         self.journal.push(record.clone());
         let id = self.actions.len() as i64;
         let row = self.held(watcher, lease)?;
-        row.restores.gave_up |= ruling.give_up;
-        let is_by_hand = matches!(request.grounds, Grounds::Operator { .. });
+        row.restores.gave_up |= decision.give_up;
+        let is_by_hand = matches!(request.reason, RestoreReason::Operator { .. });
         if !is_by_hand {
             row.restores.convicted_after = row.restores.last;
-            row.is_queued = ruling.is_queued;
+            row.is_queued = decision.is_queued;
         }
-        let grant = match ruling.answer {
+        let grant = match decision.answer {
             Ok(grant) => grant,
             Err(refusal) => {
                 return Ok(Answer {
@@ -628,7 +638,7 @@ impl Tables {
 pub struct MemorySession {
     store: MemoryStore,
     id: usize,
-    fuse: Rc<Fuse>,
+    crash_point: Rc<CrashPoint>,
 }
 
 impl MemorySession {
@@ -654,7 +664,10 @@ impl MemorySession {
             self.store.unless_hung().await;
             body(&mut *self.store.tables()?)
         };
-        let reply = self.fuse.around(self.store.weather().carry(call)).await;
+        let reply = self
+            .crash_point
+            .around(self.store.faults().carry(call))
+            .await;
         reply.unwrap_or_else(|| Err(StoreError::Failed("the connection was reset".into())))
     }
 }
@@ -663,16 +676,16 @@ impl Drop for MemorySession {
     fn drop(&mut self) {
         // A panic must not pass for one of the scenario's crashes.
         if !std::thread::panicking() {
-            self.fuse.blow();
+            self.crash_point.crash();
         }
     }
 }
 
 impl Store for MemorySession {
     /// Slower than a real store's, or pulses would be most of what is simulated.
-    fn beat(&self) -> Duration {
-        let beat = self.store.0.borrow().beat;
-        beat.unwrap_or_else(|| self.store.weather().beat(Duration::from_secs(20)))
+    fn poll_interval(&self) -> Duration {
+        let poll_interval = self.store.0.borrow().poll_interval;
+        poll_interval.unwrap_or_else(|| self.store.faults().poll_interval(Duration::from_secs(20)))
     }
 
     async fn claim(&self, now: Moment, wanted: &[&Claim]) -> Result<Vec<Claimed>> {
@@ -694,14 +707,14 @@ impl Store for MemorySession {
         .await
     }
 
-    /// Not a step of the fuse: it comes all the time, and a crash there changes nothing.
+    /// Not a step of the crash point: it comes all the time, and a crash there changes nothing.
     async fn pulse(&self) -> Result<Vec<Asked>> {
         self.store.unless_hung().await;
         let Tables {
             requests, subjects, ..
         } = &mut *self.store.tables()?;
         let ours = |name: &String| {
-            !self.fuse.is_blown()
+            !self.crash_point.has_crashed()
                 && subjects
                     .get(name)
                     .is_some_and(|row| row.watcher == Some(self.id))
@@ -749,13 +762,13 @@ impl Store for MemorySession {
         if answer.permit.is_ok() && take(&mut self.store.0.borrow_mut().loses_next_permit) {
             return Err(StoreError::Failed("the connection was reset".into()));
         }
-        let mishap = self
+        let injected = self
             .store
             .0
             .borrow_mut()
             .after_permit
             .take_if(|_| answer.permit.is_ok());
-        mishap.into_iter().for_each(|mishap| mishap());
+        injected.into_iter().for_each(|injected| injected());
         Ok(answer)
     }
 
@@ -771,7 +784,7 @@ impl Store for MemorySession {
     }
 }
 
-impl Desk for MemoryStore {
+impl AdminStore for MemoryStore {
     async fn disarm(&self, stand_down: &StandDown) -> Result<()> {
         let mut tables = self.tables()?;
         tables.last_stand_down += 1;

@@ -11,8 +11,8 @@ use wattchdog_store::{Location, SqlStore};
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let folder = tempfile::tempdir()?;
     let location = std::env::var("WATTCHDOG_STATE")
-        .map_or(Ok(Location::Folder(folder.path().into())), |own| {
-            Location::parse(own.as_str())
+        .map_or(Ok(Location::Folder(folder.path().into())), |url| {
+            Location::parse(url.as_str())
         })?;
     let store = SqlStore::open(&location).await?;
     if store.has_ledger_entries().await? {
@@ -46,7 +46,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     for wanted in batch.events.chunks(8000).step_by(14) {
         let (uuids, serials): (Vec<_>, Vec<_>) = wanted
             .iter()
-            .filter_map(|own| own.uuid.as_ref().zip(own.serial.as_ref()))
+            .filter_map(|event| event.uuid.as_ref().zip(event.serial.as_ref()))
             .unzip();
         let start = Instant::now();
         assert!(store.look_up(&uuids, &serials).await?.0.len() >= uuids.len());

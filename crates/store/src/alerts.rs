@@ -12,7 +12,7 @@ use wattchdog_runtime::alerts::{
 use wattchdog_runtime::journal::Record;
 use wattchdog_runtime::store::Result;
 
-use crate::gate::dossiers;
+use crate::gate::node_records;
 use crate::rows::{self, Fields, micros, storable};
 use crate::{SqlStore, outbox, run};
 
@@ -129,7 +129,7 @@ impl SqlStore {
         let before = firing(connection).await?;
         let gates = self.summaries(connection).await?;
         let survey = Survey {
-            nodes: dossiers::alerting(connection, &gates, now.wall).await?,
+            nodes: node_records::alerting(connection, &gates, now.wall).await?,
             restores: restores(connection, lately).await?,
             subjects: self.troubled(connection, now, lately).await?,
             stand_downs: rows::stand_downs(connection, None).await?,

@@ -2,7 +2,7 @@
 
 use sqlx::AnyConnection;
 use wattchdog_control::Moment;
-use wattchdog_control::authority::{Fleet, Grounds, Request, Situation};
+use wattchdog_control::authority::{Fleet, Request, RestoreReason, Situation};
 use wattchdog_runtime::journal;
 use wattchdog_runtime::store::{Answer, Lease};
 
@@ -21,24 +21,24 @@ impl Session {
         let _turn = self.wait_for_turn().await?;
         let mut tx = self.store.write_for(Purpose::Action).await?;
         let situation = self.situation(&mut tx, lease, request).await?;
-        let ruling = self.rule_in_fleet(&mut tx, now, request, situation).await?;
+        let decision = self.rule_in_fleet(&mut tx, now, request, situation).await?;
 
-        if ruling.declare_outage {
+        if decision.declare_outage {
             outage::declare(&mut tx).await?;
         }
-        if ruling.give_up {
+        if decision.give_up {
             sqlx::query("UPDATE subjects SET gave_up = 1 WHERE name = $1")
                 .bind(subject)
                 .execute(&mut *tx)
                 .await?;
         }
-        let is_conviction = matches!(request.grounds, Grounds::Convicted { .. });
+        let is_conviction = matches!(request.reason, RestoreReason::Convicted { .. });
         if is_conviction {
-            outage::note_conviction(&mut tx, subject, ruling.is_queued).await?;
+            outage::note_conviction(&mut tx, subject, decision.is_queued).await?;
         }
-        let record = journal::ruled(request, ruling.answer.as_ref()).about(subject, now);
+        let record = journal::ruled(request, decision.answer.as_ref()).about(subject, now);
         rows::append(&mut tx, &record).await?;
-        let granted = match ruling.answer {
+        let granted = match decision.answer {
             Ok(grant) => Ok((grant, spend(&mut tx, lease, now, request).await?)),
             Err(refusal) => Err(refusal),
         };
@@ -106,7 +106,7 @@ async fn spend(
     .bind(lease.epoch)
     .bind_moment(now)
     .bind(micros(request.time_limit))
-    .bind(i64::from(matches!(request.grounds, Grounds::Operator { .. })))
+    .bind(i64::from(matches!(request.reason, RestoreReason::Operator { .. })))
     .fetch_one(&mut *tx)
     .await?;
     let action = Fields(&row).int("id")?;

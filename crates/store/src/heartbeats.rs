@@ -8,7 +8,7 @@ use wattchdog_control::Moment;
 use wattchdog_runtime::heartbeat::{Heartbeat, Lag, LastHeard};
 use wattchdog_runtime::store::Watcher;
 
-use crate::liveness::{self, Roll};
+use crate::liveness::{self, Members};
 use crate::rows::{BindMoment, Fields, ROWS_A_STATEMENT};
 use crate::{Backend, Result, Session};
 
@@ -16,7 +16,7 @@ const POSTGRES_NOW: &str = "CAST(extract(epoch FROM clock_timestamp()) * 1e6 AS 
 
 /// Every watcher, with when it was last heard from.
 pub(crate) struct Watchers {
-    roll: Roll,
+    members: Members,
     heard: HashMap<i64, Option<LastHeard>>,
 }
 
@@ -46,7 +46,7 @@ impl Watchers {
             heard.insert(row.int("id")?, last);
         }
         Ok(Self {
-            roll: liveness::roll(connection, backend).await?,
+            members: liveness::members(connection, backend).await?,
             heard,
         })
     }
@@ -61,7 +61,7 @@ impl Watchers {
             .map(|name| Fields::valid("lag", Lag::from_name(&name)))
             .transpose()?;
         Ok((
-            self.roll.watcher(Some(id)),
+            self.members.watcher(Some(id)),
             Heartbeat {
                 lag,
                 ..self.heartbeat(id)
@@ -78,7 +78,7 @@ impl Watchers {
 
     /// Whether it is alive, and writes its heartbeats.
     fn is_present(&self, id: i64, now: Moment) -> bool {
-        self.roll.is_alive(id) && !self.heartbeat(id).is_silent(now)
+        self.members.is_alive(id) && !self.heartbeat(id).is_silent(now)
     }
 
     pub fn absent(&self, now: Moment) -> impl Iterator<Item = i64> {

@@ -53,10 +53,10 @@ impl Session {
             .bind(gate)
             .fetch_all(&mut *tx)
             .await?;
-        let roll = liveness::roll(tx, &self.store.backend).await?;
+        let members = liveness::members(tx, &self.store.backend).await?;
         Ok(watchers
             .into_iter()
-            .any(|id| roll.is_alive(id))
+            .any(|id| members.is_alive(id))
             .then_some(node))
     }
 

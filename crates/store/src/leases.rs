@@ -8,7 +8,7 @@ use wattchdog_control::authority::Unfinished;
 use wattchdog_control::orders::{Orders, StandDown};
 use wattchdog_control::sentinel::{Snapshot, State};
 use wattchdog_runtime::journal;
-use wattchdog_runtime::store::{Claim, Claimed, Lease, REMOVED, Tenure, Watcher};
+use wattchdog_runtime::store::{Claim, Claimed, Lease, LeasedSubject, REMOVED, Watcher};
 
 use crate::rows::{self, Fields};
 use crate::{Result, Session, liveness, pods};
@@ -19,12 +19,12 @@ const LEASES_AT_ONCE: usize = 250;
 impl Session {
     pub(crate) async fn take_leases(&self, now: Moment, wanted: &[&Claim]) -> Result<Vec<Claimed>> {
         let mut tx = self.store.write().await?;
-        let roll = liveness::roll(&mut tx, &self.store.backend).await?;
+        let members = liveness::members(&mut tx, &self.store.backend).await?;
         let mut holders = HashMap::new();
         let held = "SELECT name, watcher, may_restore FROM subjects WHERE watcher <> $1";
         for row in sqlx::query(held).bind(self.id).fetch_all(&mut *tx).await? {
             let row = Fields(&row);
-            if let Watcher::Running(watcher) = roll.watcher(row.maybe_int("watcher")?) {
+            if let Watcher::Running(watcher) = members.watcher(row.maybe_int("watcher")?) {
                 holders.insert(row.text("name")?, (watcher, row.flag("may_restore")?));
             }
         }
@@ -51,7 +51,7 @@ impl Session {
                 }
             });
         }
-        for dead in roll.dead().filter(|&id| id != self.id) {
+        for dead in members.dead().filter(|&id| id != self.id) {
             self.sweep(&mut tx, dead).await?;
         }
         tx.commit().await?;
@@ -65,7 +65,7 @@ impl Session {
         claim: &Claim,
         stand_downs: &[StandDown],
         unfinished: Vec<Unfinished>,
-    ) -> Result<Tenure> {
+    ) -> Result<LeasedSubject> {
         if let Some(workload) = &claim.workload {
             pods::succeed(tx, claim, workload).await?;
         }
@@ -109,7 +109,7 @@ impl Session {
             .execute(tx)
             .await?;
         }
-        Ok(Tenure {
+        Ok(LeasedSubject {
             lease: Lease {
                 subject: claim.name.clone(),
                 epoch: row.int("epoch")?,

@@ -15,7 +15,7 @@ use flate2::write::GzEncoder;
 use jiff::Timestamp;
 use sqlx::{Any, AnyConnection, AnyPool, AssertSqlSafe, Executor, FromRow, Row};
 use wattchdog_health::ledger::claim::Claim;
-use wattchdog_health::ledger::{self, Batch, Entries, Entry, Event, Kind, Ruling};
+use wattchdog_health::ledger::{self, Batch, Decision, Entries, Entry, Event, Kind};
 use wattchdog_health::{GpuUuid, Id, Serial};
 use wattchdog_runtime::store::Result;
 
@@ -60,7 +60,7 @@ type Cells = (
 );
 
 fn entry(
-    (key, _, serial, model, ruling, ruled_at, reason, parole_at, seen_at, suspended): Cells,
+    (key, _, serial, model, decision, ruled_at, reason, parole_at, seen_at, suspended): Cells,
 ) -> sqlx::Result<(String, Entry)> {
     let time = |micros: i64| Timestamp::from_microsecond(micros).map_err(damaged);
     let known = |micros: i64| {
@@ -70,10 +70,10 @@ fn entry(
         uuid: GpuUuid::parse(&key),
         serial: Serial::parse(&serial),
         model: Some(model).filter(|model| !model.is_empty()),
-        ruling: match &*ruling {
+        decision: match &*decision {
             "" => None,
-            "condemned" | "pardoned" => Some(Ruling {
-                is_condemned: ruling == "condemned",
+            "condemned" | "pardoned" => Some(Decision {
+                is_condemned: decision == "condemned",
                 is_suspended: suspended != 0,
                 time: time(ruled_at)?,
                 reason,
@@ -179,8 +179,8 @@ impl SqlStore {
             .await
     }
 
-    /// Those with a ruling, by their keys.
-    pub async fn ruled_after(&self, after: &str, limit: u32) -> Result<Entries> {
+    /// Those with a decision, by their keys.
+    pub async fn decided_after(&self, after: &str, limit: u32) -> Result<Entries> {
         let query = format!(
             "SELECT {ENTRY} FROM gpus WHERE ruling <> '' AND gpu > $1 ORDER BY gpu LIMIT $2"
         );
@@ -210,10 +210,10 @@ impl SqlStore {
     /// A GPU's own events, and those of its serial alone. `entries` are what its id looks up.
     pub async fn history_of(&self, entries: &Entries, id: &Id) -> Result<Vec<Event>> {
         let (uuid, _) = id.parts();
-        let own = entries.0.iter().filter(|(_, entry)| {
+        let related = entries.0.iter().filter(|(_, entry)| {
             uuid.is_none() || entry.uuid.is_none() || entry.uuid.as_ref() == uuid
         });
-        self.history(Some(&Vec::from_iter(own.map(|(key, _)| key.clone()))))
+        self.history(Some(&Vec::from_iter(related.map(|(key, _)| key.clone()))))
             .await
     }
 
@@ -221,7 +221,7 @@ impl SqlStore {
     pub async fn claim_of(
         &self,
         entry: &Entry,
-        ruling: &Ruling,
+        decision: &Decision,
         minimum: std::time::Duration,
     ) -> Result<(Claim, Option<String>)> {
         let keys = [
@@ -231,7 +231,7 @@ impl SqlStore {
         let history = self
             .history(Some(&Vec::from_iter(keys.into_iter().flatten())))
             .await?;
-        let claim = Claim::of(entry.clone(), ruling.clone(), &history, minimum);
+        let claim = Claim::of(entry.clone(), decision.clone(), &history, minimum);
         let raw = match &claim.evidence {
             Some(digest) => self.evidence(digest).await?,
             None => None,
@@ -359,8 +359,8 @@ pub(crate) async fn append_all(tx: &mut AnyConnection, events: &[Event]) -> sqlx
     Ok(added)
 }
 
-/// Of the entries that [`SqlStore::look_up`] gives, those with a ruling of their own or on their serial.
-pub(crate) async fn rulings(
+/// Of the entries that [`SqlStore::look_up`] gives, those with a decision of their own or on their serial.
+pub(crate) async fn decisions(
     tx: &mut AnyConnection,
     uuids: &[&GpuUuid],
     serials: &[&Serial],
@@ -428,27 +428,29 @@ async fn append(connection: &mut AnyConnection, events: &[Event]) -> sqlx::Resul
         uuid,
         serial,
         model,
-        ruling,
+        decision,
         last_seen,
     } in changed.into_values()
     {
-        let ruling = ruling.as_ref();
+        let decision = decision.as_ref();
         upsert = (upsert.bind(ledger::key(uuid.as_ref(), serial.as_ref()).unwrap_or_default()))
             .bind(serial.as_ref().map_or("", Serial::key).to_owned())
             .bind(serial.as_ref().map_or("", Serial::as_str).to_owned())
             .bind(storable(&model.unwrap_or_default()))
-            .bind(ruling.map_or("", |ruling| {
-                if ruling.is_condemned {
+            .bind(decision.map_or("", |decision| {
+                if decision.is_condemned {
                     "condemned"
                 } else {
                     "pardoned"
                 }
             }))
-            .bind(micros(ruling.map(|ruling| ruling.time)))
-            .bind(storable(ruling.map_or("", |ruling| &ruling.reason)))
-            .bind(micros(ruling.and_then(|ruling| ruling.parole)))
+            .bind(micros(decision.map(|decision| decision.time)))
+            .bind(storable(decision.map_or("", |decision| &decision.reason)))
+            .bind(micros(decision.and_then(|decision| decision.parole)))
             .bind(micros(last_seen))
-            .bind(i64::from(ruling.is_some_and(|ruling| ruling.is_suspended)));
+            .bind(i64::from(
+                decision.is_some_and(|decision| decision.is_suspended),
+            ));
     }
     upsert.execute(connection).await.map(|_| added)
 }

@@ -3,10 +3,10 @@
 //! Writers take turns (`BEGIN IMMEDIATE`, or one advisory lock), so a transaction that reads a
 //! budget and then spends it needs no further care. `write_lock` says whose turn is next.
 
+mod admin;
 mod alerts;
 mod authority;
 mod connect;
-mod desk;
 mod findings;
 mod gate;
 mod heartbeats;
@@ -43,7 +43,7 @@ pub use slurm::{DrainLock, SlurmNodeState};
 pub use survey::NodeQuery;
 pub use write_lock::OrderFlag;
 
-/// A handle on an open store, cheap to clone. It is the operator's [`Desk`](wattchdog_runtime::Desk).
+/// A handle on an open store, cheap to clone. It is the operator's [`AdminStore`](wattchdog_runtime::AdminStore).
 #[derive(Clone)]
 pub struct SqlStore {
     backend: Backend,

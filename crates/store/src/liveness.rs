@@ -15,7 +15,7 @@ use wattchdog_runtime::store::Watcher;
 use crate::connect::connect_postgres;
 use crate::{Backend, Result};
 
-const POSTGRES_ROLL: &str = "
+const POSTGRES_MEMBERS: &str = "
     SELECT id, description, CAST(CAST(
         renewed_at > extract(epoch FROM clock_timestamp() - interval '12 seconds') * 1e6
         AND id IN (SELECT objid::bigint FROM pg_locks
@@ -23,9 +23,9 @@ const POSTGRES_ROLL: &str = "
                      AND database = (SELECT oid FROM pg_database WHERE datname = current_database()))
     AS integer) AS bigint) FROM watchers";
 
-pub(crate) struct Roll(HashMap<i64, (String, bool)>);
+pub(crate) struct Members(HashMap<i64, (String, bool)>);
 
-impl Roll {
+impl Members {
     pub fn is_alive(&self, id: i64) -> bool {
         self.0.get(&id).is_some_and(|(_, alive)| *alive)
     }
@@ -50,21 +50,21 @@ impl Roll {
     }
 }
 
-pub(crate) async fn roll(connection: &mut AnyConnection, backend: &Backend) -> Result<Roll> {
+pub(crate) async fn members(connection: &mut AnyConnection, backend: &Backend) -> Result<Members> {
     let query = match backend {
         Backend::Sqlite { .. } => "SELECT id, description FROM watchers",
-        Backend::Postgres { .. } => POSTGRES_ROLL,
+        Backend::Postgres { .. } => POSTGRES_MEMBERS,
     };
-    let mut roll = HashMap::new();
+    let mut members = HashMap::new();
     for row in sqlx::query(query).fetch_all(connection).await? {
         let id = row.try_get(0)?;
         let alive = match backend {
             Backend::Sqlite { folder, .. } => is_locked(&lock_path(folder, id)),
             Backend::Postgres { .. } => row.try_get::<i64, _>(2)? == 1,
         };
-        roll.insert(id, (row.try_get(1)?, alive));
+        members.insert(id, (row.try_get(1)?, alive));
     }
-    Ok(Roll(roll))
+    Ok(Members(members))
 }
 
 fn lock_path(folder: &Path, id: i64) -> PathBuf {

@@ -138,7 +138,7 @@ impl SqlStore {
         };
         if from < migrations.len() as i64 {
             if from > 0
-                && let Some(older) = liveness::roll(&mut tx, &self.backend).await?.any_alive()
+                && let Some(older) = liveness::members(&mut tx, &self.backend).await?.any_alive()
             {
                 return Err(OpenError::InUse(older.to_owned()));
             }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use sqlx::{AnyConnection, AssertSqlSafe};
 use wattchdog_control::Moment;
 use wattchdog_control::authority::outage::{Queue, Tried};
-use wattchdog_control::authority::{self, Fleet, Request, Ruling, Situation};
+use wattchdog_control::authority::{self, Decision, Fleet, Request, Situation};
 
 use crate::heartbeats::Watchers;
 use crate::rows::{Fields, id_list};
@@ -41,7 +41,7 @@ impl Session {
         now: Moment,
         request: &Request,
         mut situation: Situation,
-    ) -> Result<Ruling> {
+    ) -> Result<Decision> {
         let watchers = Watchers::read(tx, &self.store.backend).await?;
         let absent = Vec::from_iter(watchers.absent(now).filter(|watcher| *watcher != self.id));
         situation.fleet.queue = queue(tx, &absent).await?;
@@ -52,11 +52,11 @@ impl Session {
             && now.since(census.at) < RECOUNT_AFTER
         {
             census.fill_in(&mut situation.fleet);
-            let ruling = authority::rule(now, request, &situation);
-            if ruling.answer.is_err() {
-                return Ok(Ruling {
+            let decision = authority::rule(now, request, &situation);
+            if decision.answer.is_err() {
+                return Ok(Decision {
                     declare_outage: false,
-                    ..ruling
+                    ..decision
                 });
             }
         }
@@ -120,7 +120,7 @@ pub(crate) async fn queue(connection: &mut AnyConnection, absent: &[i64]) -> Res
     Ok(queue)
 }
 
-/// The subject has been convicted, and the authority has ruled on it.
+/// The subject has been convicted, and the authority has decided on it.
 pub(crate) async fn note_conviction(
     tx: &mut AnyConnection,
     subject: &str,

@@ -8,7 +8,7 @@ use crate::{Result, Session, liveness};
 impl Session {
     pub(crate) async fn retire_pods(&self, workload: &str, present: &[&str]) -> Result<()> {
         let mut tx = self.store.write().await?;
-        let roll = liveness::roll(&mut tx, &self.store.backend).await?;
+        let members = liveness::members(&mut tx, &self.store.backend).await?;
         let all =
             sqlx::query_as("SELECT name, watcher FROM subjects WHERE workload = $1").bind(workload);
         let all: Vec<(String, Option<i64>)> = all.fetch_all(&mut *tx).await?;
@@ -21,12 +21,12 @@ impl Session {
                 "UPDATE subjects SET departed = 1, watcher = $1, state = 'recovering', detail = $2, cause = NULL,
                      refusal = NULL, next_probe_at = NULL WHERE name = $3",
             )
-            .bind(watcher.filter(|id| roll.is_alive(*id)).unwrap_or(self.id))
+            .bind(watcher.filter(|id| members.is_alive(*id)).unwrap_or(self.id))
             .bind(DEPARTED)
             .bind(name.clone())
             .execute(&mut *tx)
             .await?;
-            if !watcher.is_some_and(|id| id == self.id || roll.is_alive(id)) {
+            if !watcher.is_some_and(|id| id == self.id || members.is_alive(id)) {
                 let close = "UPDATE actions SET result = 'interrupted' WHERE subject = $1 AND result IS NULL";
                 sqlx::query(close).bind(name).execute(&mut *tx).await?;
             }

@@ -129,7 +129,7 @@ impl SqlStore {
         };
         // Held to the end, so that nothing is written behind the copy.
         let mut source = self.write().await?;
-        if let Some(watcher) = liveness::roll(&mut source, &self.backend)
+        if let Some(watcher) = liveness::members(&mut source, &self.backend)
             .await?
             .any_alive()
         {

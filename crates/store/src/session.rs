@@ -34,7 +34,7 @@ pub struct Session {
 
 impl SqlStore {
     /// `description` is how other watchers and `status` will name this process.
-    pub async fn enlist(&self, description: &str) -> store::Result<Session> {
+    pub async fn register(&self, description: &str) -> store::Result<Session> {
         run(async {
             let mut tx = self.write().await?;
             // Alive from its commit on, or another watcher could sweep it away before its first claim.
@@ -130,7 +130,7 @@ impl Session {
 }
 
 impl Store for Session {
-    fn beat(&self) -> Duration {
+    fn poll_interval(&self) -> Duration {
         Duration::from_secs(1)
     }
 

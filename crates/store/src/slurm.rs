@@ -32,10 +32,10 @@ pub struct SlurmNodeState {
 /// so it is not the store's write lock.
 pub struct DrainLock {
     store: SqlStore,
-    held: Held,
+    lock: Lock,
 }
 
-enum Held {
+enum Lock {
     File(#[expect(dead_code, reason = "held for its lock")] File),
     Transaction(AnyConnection),
 }
@@ -48,7 +48,7 @@ impl DrainLock {
             let mut tx = self.store.write_for(Purpose::Action).await?;
             let stand_downs = rows::stand_downs(&mut tx, None).await?;
             tx.rollback().await?;
-            if let Held::Transaction(connection) = &mut self.held {
+            if let Lock::Transaction(connection) = &mut self.lock {
                 sqlx::query("SELECT 1").execute(connection).await?;
             }
             Ok(stand_downs)
@@ -57,7 +57,7 @@ impl DrainLock {
     }
 
     pub async fn release(self) {
-        if let Held::Transaction(connection) = self.held {
+        if let Lock::Transaction(connection) = self.lock {
             // An error means that the lock has gone already.
             let _ = connection.close().await;
         }
@@ -81,18 +81,18 @@ async fn lock_file(folder: &Path) -> io::Result<File> {
 impl SqlStore {
     pub async fn lock_drains(&self) -> Result<DrainLock> {
         run(async {
-            let held = match &self.backend {
-                Backend::Sqlite { folder, .. } => Held::File(lock_file(folder).await?),
+            let lock = match &self.backend {
+                Backend::Sqlite { folder, .. } => Lock::File(lock_file(folder).await?),
                 Backend::Postgres { .. } => {
                     let mut connection = self.readers.acquire().await?.detach();
                     let lock = sqlx::raw_sql("BEGIN; SELECT pg_advisory_xact_lock(2003071082, 0)");
                     lock.execute(&mut connection).await?;
-                    Held::Transaction(connection)
+                    Lock::Transaction(connection)
                 }
             };
             Ok(DrainLock {
                 store: self.clone(),
-                held,
+                lock,
             })
         })
         .await

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use sqlx::{AnyConnection, AssertSqlSafe};
 use wattchdog_control::Moment;
-use wattchdog_control::gate::Dossier;
+use wattchdog_control::gate::NodeRecord;
 use wattchdog_control::sentinel::State;
 use wattchdog_runtime::alerts::GateSummary;
 use wattchdog_runtime::heartbeat::Shown;
 use wattchdog_runtime::journal::Record;
 use wattchdog_runtime::store::{Result, Standing};
 
-use crate::gate::{dossiers, trip};
+use crate::gate::{node_records, trip};
 use crate::heartbeats::Watchers;
 use crate::rows::{Fields, Sql, id_list, storable};
 use crate::{SqlStore, run};
@@ -199,7 +199,7 @@ impl SqlStore {
             after,
             limit,
         }: NodeQuery<'_>,
-    ) -> Result<Vec<Dossier>> {
+    ) -> Result<Vec<NodeRecord>> {
         let query = sqlx::query(
             "SELECT * FROM nodes WHERE gate = $1 AND gone = 0 AND $2 IN ('', state) AND $3 IN ('', phase)
                  AND ($4 = 0 OR trouble <> '') AND name > $5 ORDER BY name LIMIT $6",
@@ -212,7 +212,7 @@ impl SqlStore {
         let query = query
             .bind(storable(after))
             .bind(i64::from(limit))
-            .try_map(|row| dossiers::read(&row));
+            .try_map(|row| node_records::read(&row));
         run(async { Ok(query.fetch_all(&self.readers).await?) }).await
     }
 

@@ -6,10 +6,12 @@ use std::time::Duration;
 
 use tokio::sync::{Mutex, Notify};
 use tokio::time::{Instant, sleep, timeout};
-use wattchdog_adapters::agent::{Answered, Call, IDENTITY_LIMIT, Link, OUTPUT_LIMIT, Ruled, Told};
+use wattchdog_adapters::agent::{
+    Answered, Call, IDENTITY_LIMIT, Link, OUTPUT_LIMIT, ReportMessage, ReportReply,
+};
 use wattchdog_adapters::machine::kmsg::Following;
 use wattchdog_adapters::machine::tools::{Printed, Tools};
-use wattchdog_control::news::{KernelLog, News};
+use wattchdog_control::agent_report::{AgentReport, KernelLog};
 use wattchdog_health::Phase;
 use wattchdog_runtime::World;
 use wattchdog_runtime::journal::{self, Entry};
@@ -17,7 +19,7 @@ use wattchdog_text::display::excerpt;
 
 use crate::console::Host;
 
-/// It is how a ledger's new ruling reaches a node in service, and a store that was lost is filled again.
+/// It is how a ledger's new decision reaches a node in service, and a store that was lost is filled again.
 const TELL_EVERY: Duration = Duration::from_secs(300);
 /// One fault logs several lines, and a job that keeps crashing has no end of them.
 const TELL_GAP: Duration = Duration::from_secs(2);
@@ -29,14 +31,14 @@ pub struct Agent {
     link: Link,
     tools: Tools,
     host: Host,
-    news: RefCell<News>,
-    /// The service lacks some of the news.
+    agent_report: RefCell<AgentReport>,
+    /// The service lacks some of the report.
     is_untold: Cell<bool>,
     changed: Notify,
     driver_loaded: Notify,
     introduced: Notify,
     /// The service's last word. It is locked for the length of a telling.
-    ruled: Mutex<Option<Ruled>>,
+    ruled: Mutex<Option<ReportReply>>,
     is_cut_off: Cell<bool>,
 }
 
@@ -57,16 +59,16 @@ fn about(time: Duration) -> Duration {
 impl Agent {
     pub fn new(link: Link, tools: Tools, host: Host, node: String, boot: String) -> Self {
         let (is_untold, changed, driver_loaded, introduced, ruled, is_cut_off) = Default::default();
-        let news = RefCell::new(News {
+        let agent_report = RefCell::new(AgentReport {
             node,
             boot,
-            ..News::default()
+            ..AgentReport::default()
         });
         Self {
             link,
             tools,
             host,
-            news,
+            agent_report,
             is_untold,
             changed,
             driver_loaded,
@@ -78,7 +80,7 @@ impl Agent {
 
     fn say(&self, entry: Entry) {
         self.host
-            .announce(&entry.about(&*self.news.borrow().node, self.host.now()));
+            .announce(&entry.about(&*self.agent_report.borrow().node, self.host.now()));
     }
 
     fn note_change(&self) {
@@ -96,7 +98,10 @@ impl Agent {
                     .unwrap_or("its tool prints nothing".into()),
                 IDENTITY_LIMIT,
             );
-            if std::mem::replace(&mut self.news.borrow_mut().identity, identity.clone()) != identity
+            if std::mem::replace(
+                &mut self.agent_report.borrow_mut().identity,
+                identity.clone(),
+            ) != identity
             {
                 self.note_change();
             }
@@ -109,7 +114,7 @@ impl Agent {
         let mut pause = Duration::from_secs(1);
         loop {
             let is_hung = self.run_phase(Phase::Identity).await.is_hung;
-            if self.news.borrow().gpus().is_empty() {
+            if self.agent_report.borrow().gpus().is_empty() {
                 let _ = timeout(
                     if is_hung { AFTER_A_HANG } else { pause },
                     self.driver_loaded.notified(),
@@ -129,11 +134,11 @@ impl Agent {
             if line.contains("NVRM: loading") {
                 self.driver_loaded.notify_one();
             }
-            let end = self.news.borrow().log.end();
-            if self.news.borrow_mut().log.add(number, &line) {
+            let end = self.agent_report.borrow().log.end();
+            if self.agent_report.borrow_mut().log.add(number, &line) {
                 self.say(journal::agent_logged(&excerpt(&line, 300)));
             }
-            if self.news.borrow().log.end() != end {
+            if self.agent_report.borrow().log.end() != end {
                 self.note_change();
             }
         }
@@ -154,23 +159,23 @@ impl Agent {
         result.ok()
     }
 
-    /// Returns whether the service has all the news.
+    /// Returns whether the service has the whole report.
     async fn tell(&self) -> bool {
         let mut last = self.ruled.lock().await;
-        if self.news.borrow().identity.is_empty() || !self.is_untold.take() {
+        if self.agent_report.borrow().identity.is_empty() || !self.is_untold.take() {
             return true;
         }
-        let News {
+        let AgentReport {
             boot,
             identity,
             log,
             ..
-        } = self.news.borrow().clone();
+        } = self.agent_report.borrow().clone();
         let lines = log
             .lines()
             .map(|(number, line)| (number, line.to_owned()))
             .collect();
-        let told = Told {
+        let told = ReportMessage {
             boot,
             identity,
             followed_from: log.followed_from,
@@ -182,9 +187,9 @@ impl Agent {
         };
         match &ruled {
             _ if last.as_ref() == Some(&ruled) => {}
-            Ruled::Go => self.say(journal::agent_cleared()),
-            Ruled::Wait => self.say(journal::agent_waiting(&excerpt(&told.identity, 300))),
-            Ruled::Refused { reason } => self.say(journal::agent_refused(reason)),
+            ReportReply::Go => self.say(journal::agent_cleared()),
+            ReportReply::Wait => self.say(journal::agent_waiting(&excerpt(&told.identity, 300))),
+            ReportReply::Refused { reason } => self.say(journal::agent_refused(reason)),
         }
         *last = Some(ruled);
         self.introduced.notify_one();
@@ -256,7 +261,7 @@ impl Agent {
         let mut log = self.tools.machine.follow_kernel_log();
         match &mut log {
             Ok(log) => {
-                self.news.borrow_mut().log =
+                self.agent_report.borrow_mut().log =
                     KernelLog::new(log.next, std::mem::take(&mut log.earlier))
             }
             Err(error) => self.host.warn(&format!(

@@ -19,14 +19,14 @@ use wattchdog_control::orders::DEFAULT_LONGEST_STAND_DOWN;
 use wattchdog_store::Location;
 use wattchdog_text::encoding::line_at;
 
-use crate::check::settings::Settings;
+use crate::check::settings::CheckSettings;
 use crate::console;
 use crate::error::{Error, Result};
 use crate::gate;
 use crate::global::Global;
 use crate::service::jobs::{Jobs, Stamps};
 use crate::service::power::{Metering, Power};
-use crate::service::settings::Settings as ServiceSettings;
+use crate::service::settings::ServiceSettings;
 use crate::settings::{Invalid, Name, ProbeSettings, Time, WatchSettings};
 use crate::state::State;
 use crate::workload::Watches;
@@ -53,7 +53,7 @@ pub struct Config {
     source: Source,
     state: Option<Location>,
     max_disarm: Duration,
-    pub check: Settings,
+    pub check: CheckSettings,
     pub gate: Option<gate::Plan>,
     service: ServiceSettings,
     stamps: Stamps,
@@ -189,7 +189,7 @@ impl Config {
         let (stamps, mut places) = (stamps(&top), Vec::new());
         let (mut state, mut max_disarm, mut entries) =
             (None, DEFAULT_LONGEST_STAND_DOWN, Vec::new());
-        let (mut check, mut gate) = (Settings::default(), None);
+        let (mut check, mut gate) = (CheckSettings::default(), None);
         for (key, value) in top {
             let wrong =
                 |why: &str| source.error(key.span().start, &format!("{}: {why}", key.get_ref()));
@@ -257,9 +257,13 @@ impl Config {
         let mut service = settings
             .plan(self.source.folder(), self.max_disarm)
             .map_err(|(index, Invalid { key, why })| {
-                let place = self.places.iter().filter(|(own, _)| own == key).nth(index);
+                let place = self
+                    .places
+                    .iter()
+                    .filter(|(known, _)| known == key)
+                    .nth(index);
                 self.source
-                    .error(place.map_or(0, |own| own.1), &format!("{key}: {why}"))
+                    .error(place.map_or(0, |found| found.1), &format!("{key}: {why}"))
             })?;
         let watches = self.subjects(None, service.power.as_mut())?;
         let Self {
@@ -360,13 +364,13 @@ fn stamp(value: &DeValue) -> String {
                 BTreeMap::from_iter(
                     table
                         .iter()
-                        .map(|(key, own)| (key.get_ref(), stamp(own.get_ref())))
+                        .map(|(key, item)| (key.get_ref(), stamp(item.get_ref())))
                 )
             )
         }
         DeValue::Array(all) => format!(
             "{:?}",
-            Vec::from_iter(all.iter().map(|own| stamp(own.get_ref())))
+            Vec::from_iter(all.iter().map(|item| stamp(item.get_ref())))
         ),
         plain => format!("{plain:?}"),
     }
@@ -376,11 +380,11 @@ fn stamps(top: &DeTable) -> Stamps {
     let of = |path: &str| {
         let (first, second) = path
             .split_once('.')
-            .map_or((path, None), |own| (own.0, Some(own.1)));
+            .map_or((path, None), |parts| (parts.0, Some(parts.1)));
         let value = top
             .get(first)
-            .and_then(|own| second.map_or(Some(own), |key| own.get_ref().get(key)));
-        value.map(|own| stamp(own.get_ref())).unwrap_or_default()
+            .and_then(|section| second.map_or(Some(section), |key| section.get_ref().get(key)));
+        value.map(|item| stamp(item.get_ref())).unwrap_or_default()
     };
     // The agents' listener judges what they say, in the gate's name.
     let for_agents = ["gate.name", "gate.context", "check"]
@@ -421,13 +425,13 @@ impl Source {
         T::deserialize(value.into_deserializer()).map_err(|error| self.toml_error(&error, span))
     }
 
-    fn gate(&self, table: Spanned<DeValue>, check: &Settings) -> Result<gate::Plan> {
-        let settings: gate::Settings = self.read(table.clone())?;
+    fn gate(&self, table: Spanned<DeValue>, check: &CheckSettings) -> Result<gate::Plan> {
+        let settings: gate::GateSettings = self.read(table.clone())?;
         settings
             .plan(check, self.folder())
             .map_err(|Invalid { key, why }| {
-                let own = table.get_ref().get(key).unwrap_or(&table);
-                self.error(own.span().start, &format!("{key}: {why}"))
+                let value = table.get_ref().get(key).unwrap_or(&table);
+                self.error(value.span().start, &format!("{key}: {why}"))
             })
     }
 

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use wattchdog_adapters::engines::request::{DEFAULT_MAX_TOKENS, Kind, Recipe};
-use wattchdog_adapters::engines::{ApiKey, Engine, EngineClient, Metrics, Settings};
+use wattchdog_adapters::engines::{ApiKey, Engine, EngineClient, EngineOptions, Metrics};
 use wattchdog_adapters::http::{Address, Client, Trust};
 use wattchdog_adapters::{LocalServer, PROCESSES_TIMEOUT, Place, Restorer, Watched, files};
 use wattchdog_control::sentinel::{Mode, Policy, WattBudget};
@@ -88,7 +88,7 @@ pub fn build(
 
 fn watt_budget(watch: &WatchSettings, probe_timeout: Duration) -> Result<Option<WattBudget>> {
     let (joules, within) = (
-        watch.probe_energy.map(|own| own.0.0),
+        watch.probe_energy.map(|energy| energy.0.0),
         positive("detect_within", watch.detect_within)?,
     );
     let Some(Parsed(Watts(watts))) = watch.budget else {
@@ -110,7 +110,7 @@ fn watt_budget(watch: &WatchSettings, probe_timeout: Duration) -> Result<Option<
     }))
 }
 
-fn policy(watch: &WatchSettings, engine: &Settings) -> Result<Policy> {
+fn policy(watch: &WatchSettings, engine: &EngineOptions) -> Result<Policy> {
     let usual = Policy::default();
     let tick = positive("tick", watch.tick)?;
     let probe_every = positive("probe_every", watch.probe_every)?
@@ -147,7 +147,7 @@ fn policy(watch: &WatchSettings, engine: &Settings) -> Result<Policy> {
     })
 }
 
-fn engine_settings(probe: ProbeSettings, base: &Path, trust: &mut Trust) -> Result<Settings> {
+fn engine_settings(probe: ProbeSettings, base: &Path, trust: &mut Trust) -> Result<EngineOptions> {
     let address = Address::of_server(&probe.url).map_err(blame("url"))?;
     let key = api_key(&probe, &address, base)?;
     let ca_file = probe.ca_file.as_ref().map(|file| base.join(file));
@@ -164,7 +164,7 @@ fn engine_settings(probe: ProbeSettings, base: &Path, trust: &mut Trust) -> Resu
         )?)),
     };
     let probe_timeout = positive("probe_timeout", probe.probe_timeout)?.unwrap_or(PROBE_TIMEOUT);
-    Ok(Settings {
+    Ok(EngineOptions {
         server: client(address)?.into(),
         engine: choice("engine", probe.engine.as_deref(), Engine::ALL, Engine::name)?,
         key,

@@ -29,7 +29,7 @@ where
             .send(
                 runtime
                     .map_err(|error| error.to_string())
-                    .and_then(|own| own.block_on(work)),
+                    .and_then(|runtime| runtime.block_on(work)),
             )
             .is_ok()
     });

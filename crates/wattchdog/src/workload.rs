@@ -126,7 +126,7 @@ impl Workload {
         let ip = example_pod().ip;
         let is_at_pod = |url: &str| {
             Address::of_page(&at(url, ip))
-                .is_ok_and(|own| own.host_and_port().starts_with("192.0.2.1:"))
+                .is_ok_and(|address| address.host_and_port().starts_with("192.0.2.1:"))
         };
         let why =
             "this is like http://{ip}:8000, since a Service would answer from any of its pods";

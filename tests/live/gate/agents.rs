@@ -41,13 +41,13 @@ fn an_agent_speaks_for_its_own_node_and_no_other() {
     );
     let service = release.serve();
     service.agents_url();
-    let [own, bads] =
+    let [goods, bads] =
         [&good, &bad].map(|machine| bound("wattchdog-agent", &release.agent_pod(&machine.name)));
 
-    let stranger = json!({"metadata": {"name": "stranger"}, "spec": {"nodeName": good.name, "containers": [{"name": "a", "image": "a"}]}});
+    let unknown_gpu = json!({"metadata": {"name": "stranger"}, "spec": {"nodeName": good.name, "containers": [{"name": "a", "image": "a"}]}});
     create(
         &format!("/api/v1/namespaces/{}/pods", pool.label),
-        &stranger,
+        &unknown_gpu,
     );
     for (token, why) in [
         (
@@ -58,7 +58,7 @@ fn an_agent_speaks_for_its_own_node_and_no_other() {
             "wattchdog-agent --audience wattchdog".into(),
             "403: this token is not bound".into(),
         ),
-        (own.replace("--audience wattchdog ", ""), "401".into()),
+        (goods.replace("--audience wattchdog ", ""), "401".into()),
         (bound("default", "stranger"), "401".into()),
     ] {
         let impostor = agent(&pool, &release, &good, &token);
@@ -77,7 +77,7 @@ fn an_agent_speaks_for_its_own_node_and_no_other() {
     );
 
     let agents = [
-        agent(&pool, &release, &good, &own),
+        agent(&pool, &release, &good, &goods),
         agent(&pool, &release, &bad, &bads),
     ];
     until_admitted(&service, &good.name);
@@ -122,12 +122,12 @@ fn a_fault_while_the_service_is_away_a_reboot_and_another_monitor_each_bring_a_c
     let _second = agent(&pool, &release, &machine, &token);
     until_admitted(&service, name);
 
-    let alarm = json!({"type": "AcceleratedHardwareReady", "status": "False", "message": format!("{} is bad", host.suspect())});
+    let monitor_condition = json!({"type": "AcceleratedHardwareReady", "status": "False", "message": format!("{} is bad", host.suspect())});
     api(
         "PATCH",
         &format!("/api/v1/nodes/{name}/status"),
         "strategic-merge-patch+json",
-        &json!({"status": {"conditions": [alarm]}}),
+        &json!({"status": {"conditions": [monitor_condition]}}),
     );
     until_shown(
         &service,

@@ -11,7 +11,7 @@ use crate::sandbox::comes_true;
 
 #[test]
 #[ignore = "needs a cluster: run tests/live/run"]
-fn it_reports_until_it_enforces_and_then_tests_admits_and_recalls_a_node() {
+fn it_reports_until_it_enforces_and_then_tests_admits_and_retaints_a_node() {
     let (pool, host) = (Pool::new(), host(Flaw::None));
     let (node, machine) = (
         real_node(&pool),

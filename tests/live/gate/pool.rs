@@ -65,7 +65,7 @@ pub fn taints(name: &str) -> Vec<String> {
         .cloned()
         .unwrap_or_default();
     keys.iter()
-        .map(|own| own["key"].as_str().unwrap().to_owned())
+        .map(|taint| taint["key"].as_str().unwrap().to_owned())
         .filter(|key| !key.starts_with("node.kube"))
         .collect()
 }
@@ -76,13 +76,13 @@ pub fn condition(name: &str, kind: &str) -> String {
         .as_array()
         .cloned()
         .unwrap_or_default();
-    let own = all
+    let found = all
         .iter()
-        .find(|own| own["type"] == kind)
+        .find(|condition| condition["type"] == kind)
         .cloned()
         .unwrap_or_default();
     let [status, reason, message] =
-        ["status", "reason", "message"].map(|key| own[key].as_str().unwrap_or_default());
+        ["status", "reason", "message"].map(|key| found[key].as_str().unwrap_or_default());
     format!("{status} {reason}: {message}")
 }
 
@@ -249,12 +249,13 @@ impl Pool {
 
     pub fn card(&self, host: Host) -> String {
         let list = self.sandbox.line("ledger list --json").json();
-        let own = list["gpus"]
+        let found = list["gpus"]
             .as_array()
             .unwrap()
             .iter()
             .find(|gpu| gpu["uuid"] == host.suspect());
-        own.map_or("unknown", |gpu| gpu["status"].as_str().unwrap())
+        found
+            .map_or("unknown", |gpu| gpu["status"].as_str().unwrap())
             .to_owned()
     }
 

@@ -21,8 +21,8 @@ pub fn real_node(pool: &Pool) -> &'static str {
         .args(["start", env!("CARGO_BIN_EXE_wattchdog")])
         .status();
     assert!(start.unwrap().success());
-    let own = json!({"metadata": {"labels": {"pool": pool.label, &pool.label: ""}}, "spec": {"taints": null}});
-    api("PATCH", "/api/v1/nodes/real", "merge-patch+json", &own);
+    let marked = json!({"metadata": {"labels": {"pool": pool.label, &pool.label: ""}}, "spec": {"taints": null}});
+    api("PATCH", "/api/v1/nodes/real", "merge-patch+json", &marked);
     let condition =
         json!({"status": {"conditions": [{"type": "GPUsHealthy", "$patch": "delete"}]}});
     api(

@@ -36,7 +36,7 @@ fn wave(pool: &Pool) {
 fn subjects(services: [&Running; 2], kind: &str) -> BTreeSet<String> {
     services
         .iter()
-        .flat_map(|own| own.events(kind))
+        .flat_map(|service| service.events(kind))
         .map(|event| event["subject"].as_str().unwrap().into())
         .collect()
 }

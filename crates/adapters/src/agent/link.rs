@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::time::Instant;
 
-use super::{Answered, Calls, LONGEST_WAIT, Ruled, Told, route};
+use super::{Answered, Calls, LONGEST_WAIT, ReportMessage, ReportReply, route};
 use crate::http::{Address, Call, Client, Trust};
 use crate::{files, secrets};
 
@@ -93,7 +93,7 @@ impl Link {
         Err(format!("status {}: {}", reply.status, secrets::quote(&why)))
     }
 
-    pub async fn tell(&self, told: &Told) -> Result<Ruled, String> {
+    pub async fn tell(&self, told: &ReportMessage) -> Result<ReportReply, String> {
         self.post("news", told, Duration::ZERO).await
     }
 

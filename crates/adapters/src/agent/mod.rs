@@ -23,7 +23,7 @@ pub fn route(node: &str, what: &str) -> String {
 
 /// To `news`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Told {
+pub struct ReportMessage {
     pub boot: String,
     pub identity: String,
     #[serde(default)]
@@ -35,7 +35,7 @@ pub struct Told {
 /// From `news`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "verdict", rename_all = "lowercase")]
-pub enum Ruled {
+pub enum ReportReply {
     Go,
     /// The identity lists no card yet.
     Wait,

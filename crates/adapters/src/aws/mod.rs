@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use wattchdog_control::authority::Permit;
 use wattchdog_control::authority::gate::Terminate;
-use wattchdog_control::gate::{Ending, Target};
+use wattchdog_control::gate::{ActionOutcome, Target};
 use wattchdog_runtime::gate::Provider;
 
 use crate::http::SendGuard;
@@ -30,19 +30,19 @@ pub struct Aws {
 }
 
 /// One region's share of a call.
-struct Errand<'a> {
+struct RegionRequest<'a> {
     aws: &'a Aws,
     region: String,
     permits: &'a [Permit<Terminate>],
-    /// `None` for an errand that only reads.
+    /// `None` for a request that only reads.
     guard: Option<&'a SendGuard>,
 }
 
-type Endings = BTreeMap<String, Ending>;
+type Outcomes = BTreeMap<String, ActionOutcome>;
 
 enum Instance {
     Running { is_tagged: bool },
-    Ending,
+    ActionOutcome,
     Gone,
 }
 
@@ -53,7 +53,7 @@ fn parse(provider_id: &str) -> Option<(Option<String>, &str)> {
     let digits = id.strip_prefix("i-")?;
     let zone = zone.trim_matches('/');
     let end = zone
-        .find(|own: char| own.is_ascii_digit())
+        .find(|character: char| character.is_ascii_digit())
         .map(|at| at + zone[at..].bytes().take_while(u8::is_ascii_digit).count());
     let region = end
         .map(|end| &zone[..end])
@@ -85,11 +85,11 @@ fn with(mut parameters: Parameters, more: &[(&str, &str)]) -> Parameters {
     parameters
 }
 
-fn all(ids: &[String], ending: &Ending) -> Endings {
-    ids.iter().map(|id| (id.clone(), ending.clone())).collect()
+fn all(ids: &[String], outcome: &ActionOutcome) -> Outcomes {
+    ids.iter().map(|id| (id.clone(), outcome.clone())).collect()
 }
 
-impl From<Failure> for Ending {
+impl From<Failure> for ActionOutcome {
     fn from(failure: Failure) -> Self {
         match failure {
             Failure::Busy(why) => Self::Throttled(why),
@@ -113,14 +113,14 @@ impl Aws {
             .map(drop)
     }
 
-    /// Runs `errand` on the nodes of each region, and gives every node its ending.
+    /// Runs `request` on the nodes of each region, and gives every node its outcome.
     async fn by_region<'a>(
         &'a self,
         nodes: &[&Target],
         permits: &'a [Permit<Terminate>],
         guard: Option<&'a SendGuard>,
-        errand: impl AsyncFn(&Errand<'a>, &[String]) -> Result<Endings, Failure>,
-    ) -> Vec<Ending> {
+        request: impl AsyncFn(&RegionRequest<'a>, &[String]) -> Result<Outcomes, Failure>,
+    ) -> Vec<ActionOutcome> {
         let place = |node: &&Target| {
             let (region, id) = parse(&node.provider_id)?;
             let usual = || std::env::var("AWS_REGION").ok();
@@ -137,38 +137,38 @@ impl Aws {
             .iter()
             .flatten()
             .for_each(|(region, id)| regions.entry(region.clone()).or_default().push(id.clone()));
-        let mut endings = Endings::new();
+        let mut outcomes = Outcomes::new();
         for (region, ids) in regions {
-            let regional = Errand {
+            let regional = RegionRequest {
                 aws: self,
                 region,
                 permits,
                 guard,
             };
             for ids in ids.chunks(IDS_A_CALL) {
-                endings.extend(
-                    errand(&regional, ids)
+                outcomes.extend(
+                    request(&regional, ids)
                         .await
                         .unwrap_or_else(|failure| all(ids, &failure.into())),
                 );
             }
         }
-        let ending = |(place, node): (Option<(String, String)>, &&Target)| {
+        let outcome = |(place, node): (Option<(String, String)>, &&Target)| {
             let unknown = || {
-                Ending::Failed(format!(
+                ActionOutcome::Failed(format!(
                     "its provider id {:?} names no EC2 instance and region",
                     node.provider_id
                 ))
             };
             place
-                .and_then(|(_, id)| endings.get(&id).cloned())
+                .and_then(|(_, id)| outcomes.get(&id).cloned())
                 .unwrap_or_else(unknown)
         };
-        places.into_iter().zip(nodes).map(ending).collect()
+        places.into_iter().zip(nodes).map(outcome).collect()
     }
 }
 
-impl Errand<'_> {
+impl RegionRequest<'_> {
     async fn once(
         &self,
         service: &Service,
@@ -215,11 +215,14 @@ impl Errand<'_> {
         );
         let reply = self.call(&EC2, "DescribeInstances", filter).await?;
         let instance = |item: roxmltree::Node| {
-            let child = |name: &str| item.children().find(|own| own.tag_name().name() == name);
+            let child = |name: &str| {
+                item.children()
+                    .find(|child| child.tag_name().name() == name)
+            };
             let tags = child("tagSet").into_iter().flat_map(|tags| tags.children());
             let instance = match text(child("instanceState")?, "name")? {
                 "terminated" => Instance::Gone,
-                "shutting-down" => Instance::Ending,
+                "shutting-down" => Instance::ActionOutcome,
                 _ => Instance::Running {
                     is_tagged: tags
                         .into_iter()
@@ -242,7 +245,7 @@ impl Errand<'_> {
     ) -> Result<BTreeMap<String, (String, String)>, Failure> {
         let tagged = found
             .iter()
-            .filter(|(_, own)| matches!(own, Instance::Running { is_tagged: true }));
+            .filter(|(_, instance)| matches!(instance, Instance::Running { is_tagged: true }));
         let ids = Vec::from_iter(tagged.map(|(id, _)| id.clone()));
         if ids.is_empty() {
             return Ok(BTreeMap::new());
@@ -272,26 +275,26 @@ impl Errand<'_> {
             .collect())
     }
 
-    async fn terminate(&self, ids: &[String]) -> Result<Endings, Failure> {
+    async fn terminate(&self, ids: &[String]) -> Result<Outcomes, Failure> {
         let found = self.describe(ids).await?;
         let groups = self.memberships(&found).await;
-        let (mut endings, mut plain) = (Endings::new(), Vec::new());
+        let (mut outcomes, mut plain) = (Outcomes::new(), Vec::new());
         for id in ids {
-            let ending = match (found.get(id), groups.as_ref().map(|groups| groups.get(id))) {
+            let outcome = match (found.get(id), groups.as_ref().map(|groups| groups.get(id))) {
                 // It may be running in another account, so this is never "gone".
-                (None, _) => Ending::Failed(format!(
+                (None, _) => ActionOutcome::Failed(format!(
                     "this AWS account has no instance {id} in {}",
                     self.region
                 )),
-                (Some(Instance::Gone), _) => Ending::Done,
-                (Some(Instance::Ending), _) => Ending::Begun,
+                (Some(Instance::Gone), _) => ActionOutcome::Done,
+                (Some(Instance::ActionOutcome), _) => ActionOutcome::Begun,
                 (Some(Instance::Running { is_tagged: true }), Err(failure)) => {
                     failure.clone().into()
                 }
                 (_, Ok(Some((_, state)))) if state.ends_with(":Retained") => {
-                    Ending::Failed(format!("its group's lifecycle policy retains {id}"))
+                    ActionOutcome::Failed(format!("its group's lifecycle policy retains {id}"))
                 }
-                (_, Ok(Some((_, state)))) if state.starts_with("Terminat") => Ending::Begun,
+                (_, Ok(Some((_, state)))) if state.starts_with("Terminat") => ActionOutcome::Begun,
                 (_, Ok(Some((_, state)))) if !state.starts_with("Detach") => {
                     let keep_size = with(
                         Vec::new(),
@@ -307,14 +310,14 @@ impl Errand<'_> {
                             keep_size,
                         )
                         .await;
-                    reply.map_or_else(Ending::from, |_| Ending::Begun)
+                    reply.map_or_else(ActionOutcome::from, |_| ActionOutcome::Begun)
                 }
                 _ => {
                     plain.push(id.clone());
                     continue;
                 }
             };
-            endings.insert(id.clone(), ending);
+            outcomes.insert(id.clone(), outcome);
         }
         // One id that is refused fails its whole call, so a refused call is halved.
         let mut calls = vec![&plain[..]];
@@ -326,18 +329,18 @@ impl Errand<'_> {
                 Err(Failure::Refused(_)) if ids.len() > 1 => {
                     calls.extend(ids.chunks(ids.len().div_ceil(2)))
                 }
-                reply => endings.extend(all(
+                reply => outcomes.extend(all(
                     ids,
-                    &reply.map_or_else(Ending::from, |_| Ending::Begun),
+                    &reply.map_or_else(ActionOutcome::from, |_| ActionOutcome::Begun),
                 )),
             }
         }
-        Ok(endings)
+        Ok(outcomes)
     }
 
     /// Out of its group, with the group's size kept, an instance is replaced while it still runs.
-    async fn detach(&self, ids: &[String]) -> Result<Endings, Failure> {
-        let mut endings = all(ids, &Ending::Done);
+    async fn detach(&self, ids: &[String]) -> Result<Outcomes, Failure> {
+        let mut outcomes = all(ids, &ActionOutcome::Done);
         for (id, (group, _)) in self.memberships(&self.describe(ids).await?).await? {
             let more = [
                 ("AutoScalingGroupName", &*group),
@@ -348,14 +351,14 @@ impl Errand<'_> {
                 .call(&AUTO_SCALING, "DetachInstances", with(Vec::new(), &more))
                 .await
             {
-                endings.insert(id, failure.into());
+                outcomes.insert(id, failure.into());
             }
         }
-        Ok(endings)
+        Ok(outcomes)
     }
 
     /// One call each, as each has a description of its own, and never a second try.
-    async fn report(&self, id: &String) -> (String, Ending) {
+    async fn report(&self, id: &String) -> (String, ActionOutcome) {
         let permit = self
             .permits
             .iter()
@@ -373,7 +376,7 @@ impl Errand<'_> {
             .await;
         (
             id.clone(),
-            reply.map_or_else(Ending::from, |_| Ending::Done),
+            reply.map_or_else(ActionOutcome::from, |_| ActionOutcome::Done),
         )
     }
 }
@@ -383,51 +386,55 @@ fn targets(permits: &[Permit<Terminate>]) -> Vec<&Target> {
 }
 
 impl Provider for Aws {
-    async fn report(&self, permits: &[Permit<Terminate>], send_replacements: bool) -> Vec<Ending> {
-        let errand = async |errand: &Errand, ids: &[String]| {
-            let mut endings =
-                Endings::from_iter(join_all(ids.iter().map(|id| errand.report(id))).await);
+    async fn report(
+        &self,
+        permits: &[Permit<Terminate>],
+        send_replacements: bool,
+    ) -> Vec<ActionOutcome> {
+        let request = async |request: &RegionRequest, ids: &[String]| {
+            let mut outcomes =
+                Outcomes::from_iter(join_all(ids.iter().map(|id| request.report(id))).await);
             if send_replacements {
-                endings.extend(
-                    errand
+                outcomes.extend(
+                    request
                         .detach(ids)
                         .await?
                         .into_iter()
-                        .filter(|(_, ending)| *ending != Ending::Done),
+                        .filter(|(_, outcome)| *outcome != ActionOutcome::Done),
                 );
             }
-            Ok(endings)
+            Ok(outcomes)
         };
         let nodes = targets(permits);
         SendGuard::run(permits, async |guard| {
-            self.by_region(&nodes, permits, Some(guard), errand).await
+            self.by_region(&nodes, permits, Some(guard), request).await
         })
         .await
     }
 
-    async fn terminate(&self, permits: &[Permit<Terminate>]) -> Vec<Ending> {
+    async fn terminate(&self, permits: &[Permit<Terminate>]) -> Vec<ActionOutcome> {
         let nodes = targets(permits);
         SendGuard::run(permits, async |guard| {
-            self.by_region(&nodes, permits, Some(guard), Errand::terminate)
+            self.by_region(&nodes, permits, Some(guard), RegionRequest::terminate)
                 .await
         })
         .await
     }
 
-    async fn confirm(&self, nodes: &[Target]) -> Vec<Ending> {
-        let errand = async |errand: &Errand, ids: &[String]| {
-            let found = errand.describe(ids).await?;
+    async fn confirm(&self, nodes: &[Target]) -> Vec<ActionOutcome> {
+        let request = async |request: &RegionRequest, ids: &[String]| {
+            let found = request.describe(ids).await?;
             // EC2 forgets an instance about an hour after its end.
-            let ending = |id| {
+            let outcome = |id| {
                 if matches!(found.get(id), None | Some(Instance::Gone)) {
-                    Ending::Done
+                    ActionOutcome::Done
                 } else {
-                    Ending::Begun
+                    ActionOutcome::Begun
                 }
             };
-            Ok(ids.iter().map(|id| (id.clone(), ending(id))).collect())
+            Ok(ids.iter().map(|id| (id.clone(), outcome(id))).collect())
         };
-        self.by_region(&Vec::from_iter(nodes), &[], None, errand)
+        self.by_region(&Vec::from_iter(nodes), &[], None, request)
             .await
     }
 }

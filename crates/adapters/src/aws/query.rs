@@ -80,10 +80,11 @@ fn connector() -> Connector {
 /// For STS and the other sources of credentials. The SDK's ready-made client for ring uses no proxy.
 fn client() -> SharedHttpClient {
     http_client_fn(|settings, parts| {
-        let mut own = Connector::builder().proxy_config(ProxyConfig::from_env());
-        own.set_connector_settings(Some(settings.clone()))
+        let mut connector = Connector::builder().proxy_config(ProxyConfig::from_env());
+        connector
+            .set_connector_settings(Some(settings.clone()))
             .set_sleep_impl(parts.sleep_impl());
-        SharedHttpConnector::new(own.tls_provider(Rustls(Ring)).build())
+        SharedHttpConnector::new(connector.tls_provider(Rustls(Ring)).build())
     })
 }
 
@@ -98,7 +99,7 @@ fn domain(region: &str) -> &'static str {
 /// The text of the first element below `node` with this name.
 pub(super) fn text<'a>(node: roxmltree::Node<'a, '_>, name: &str) -> Option<&'a str> {
     node.descendants()
-        .find(|own| own.tag_name().name() == name)?
+        .find(|child| child.tag_name().name() == name)?
         .text()
         .map(str::trim)
 }
@@ -106,8 +107,9 @@ pub(super) fn text<'a>(node: roxmltree::Node<'a, '_>, name: &str) -> Option<&'a 
 impl Query {
     async fn sdk(&self, region: &str) -> &(SdkConfig, Connector) {
         let load = async || {
-            let own = aws_config::environment::EnvironmentVariableRegionProvider::new();
-            let region = aws_config::meta::region::RegionProviderChain::first_try(own)
+            let from_environment =
+                aws_config::environment::EnvironmentVariableRegionProvider::new();
+            let region = aws_config::meta::region::RegionProviderChain::first_try(from_environment)
                 .or_else(Region::new(region.to_owned()));
 
             (

@@ -11,7 +11,7 @@ use tokio::sync::Mutex;
 use wattchdog_control::authority::Permit;
 use wattchdog_control::authority::gate::{Remedy, Terminate};
 use wattchdog_control::evidence::CommandEnd;
-use wattchdog_control::gate::{CallEnd, Ending, Input, Report, Target, Ticket};
+use wattchdog_control::gate::{ActionOutcome, BatchRunEnd, Input, Report, RequestId, Target};
 use wattchdog_health::Phase;
 use wattchdog_runtime::gate::{Inbox, Transport};
 use wattchdog_text::display::excerpt;
@@ -36,7 +36,7 @@ pub struct Commands {
     pub remedy: Option<Timed>,
     pub report: Option<Timed>,
     pub terminate: Option<Timed>,
-    /// A command that prints nothing for this long is in a lull. Zero is never.
+    /// A command that prints nothing for this long has idle output. Zero is never.
     pub linger: Duration,
     /// One batch's output is in memory at a time.
     pub reading: Mutex<()>,
@@ -105,10 +105,10 @@ async fn act(
     timed: Option<&Timed>,
     environment: Environment<'_>,
     lines: impl Iterator<Item = String>,
-) -> Ending {
+) -> ActionOutcome {
     let what = format!("the {what} command");
     let Some(timed) = timed else {
-        return Ending::Failed(format!("{what} is not configured"));
+        return ActionOutcome::Failed(format!("{what} is not configured"));
     };
     let begin = || {
         let (stdout, stdout_writer) = Output::outliving_us(Tail::default())?;
@@ -118,11 +118,11 @@ async fn act(
     };
     let (mut shell, mut outputs) = match begin() {
         Ok(begun) => begun,
-        Err(error) => return Ending::Failed(format!("{what} could not start ({error})")),
+        Err(error) => return ActionOutcome::Failed(format!("{what} could not start ({error})")),
     };
     let end = shell.wait(timed.time_limit).await;
     if end == CommandEnd::Exited(0) {
-        return Ending::Done;
+        return ActionOutcome::Done;
     }
     drop(Check {
         shell,
@@ -133,18 +133,18 @@ async fn act(
         .each_ref()
         .map(|output| output.sink().text())
         .join("\n");
-    Ending::Failed(failure(&what, &end, &text))
+    ActionOutcome::Failed(failure(&what, &end, &text))
 }
 
 impl Commands {
-    pub async fn report(&self, permits: &[Permit<Terminate>]) -> Vec<Ending> {
-        Self::on_instances("report", self.report.as_ref(), permits, |own| {
-            format!("\t{}", excerpt(&own.reason, 500))
+    pub async fn report(&self, permits: &[Permit<Terminate>]) -> Vec<ActionOutcome> {
+        Self::on_instances("report", self.report.as_ref(), permits, |action| {
+            format!("\t{}", excerpt(&action.reason, 500))
         })
         .await
     }
 
-    pub async fn terminate(&self, permits: &[Permit<Terminate>]) -> Vec<Ending> {
+    pub async fn terminate(&self, permits: &[Permit<Terminate>]) -> Vec<ActionOutcome> {
         Self::on_instances("terminate", self.terminate.as_ref(), permits, |_| {
             String::new()
         })
@@ -156,34 +156,36 @@ impl Commands {
         timed: Option<&Timed>,
         permits: &[Permit<Terminate>],
         more: fn(&Terminate) -> String,
-    ) -> Vec<Ending> {
+    ) -> Vec<ActionOutcome> {
         // A kubelet chooses its own provider id, and must not be able to add a line or a column.
-        let is_plain = |own: &&Terminate| {
-            own.target
+        let is_plain = |action: &&Terminate| {
+            action
+                .target
                 .provider_id
                 .chars()
-                .all(|own| !own.is_control() && !own.is_whitespace())
+                .all(|character| !character.is_control() && !character.is_whitespace())
         };
-        let line = |own: &Terminate| {
+        let line = |action: &Terminate| {
             format!(
                 "{}\t{}{}",
-                own.target.name,
-                own.target.provider_id,
-                more(own)
+                action.target.name,
+                action.target.provider_id,
+                more(action)
             )
         };
         let lines = Vec::from_iter(permits.iter().map(Permit::on).filter(is_plain).map(line));
-        let ending = if lines.is_empty() {
-            Ending::Done
+        let outcome = if lines.is_empty() {
+            ActionOutcome::Done
         } else {
             act(what, timed, &[], lines.into_iter()).await
         };
-        let unfit = Ending::Failed("its provider id holds a space or a control character".into());
+        let unfit =
+            ActionOutcome::Failed("its provider id holds a space or a control character".into());
         permits
             .iter()
             .map(|permit| {
                 if is_plain(&permit.on()) {
-                    &ending
+                    &outcome
                 } else {
                     &unfit
                 }
@@ -195,7 +197,7 @@ impl Commands {
     /// Sends what each node has printed so far. Gives the last line that was no node's.
     async fn deliver(
         &self,
-        ticket: Ticket,
+        request_id: RequestId,
         nodes: &[Target],
         outputs: &Outputs,
         inbox: &Inbox,
@@ -220,7 +222,7 @@ impl Commands {
                     is_final,
                 };
                 inbox
-                    .send(Input::Reported(ticket, node.uid.clone(), report))
+                    .send(Input::Reported(request_id, node.uid.clone(), report))
                     .await;
             }
         }
@@ -234,10 +236,16 @@ fn limit(nodes: usize) -> u64 {
 }
 
 impl Transport for Commands {
-    async fn run(&self, ticket: Ticket, phase: Phase, nodes: &[Target], inbox: &Inbox) -> CallEnd {
+    async fn run(
+        &self,
+        request_id: RequestId,
+        phase: Phase,
+        nodes: &[Target],
+        inbox: &Inbox,
+    ) -> BatchRunEnd {
         let what = format!("the {phase} command");
         let Some(timed) = self.phases.get(&phase) else {
-            return CallEnd::NotStarted(format!("{what} is not configured"));
+            return BatchRunEnd::NotStarted(format!("{what} is not configured"));
         };
         let names = nodes.iter().map(|node| node.name.clone());
         // clush would otherwise keep every answer to itself until its slowest node is done.
@@ -257,7 +265,9 @@ impl Transport for Commands {
                 },
                 outputs,
             ),
-            Err(error) => return CallEnd::NotStarted(format!("{what} could not start ({error})")),
+            Err(error) => {
+                return BatchRunEnd::NotStarted(format!("{what} could not start ({error})"));
+            }
         };
         let (started, mut size, mut grew) = (Instant::now(), 0, None);
         let end = loop {
@@ -271,33 +281,36 @@ impl Transport for Commands {
             } else if grew
                 .take_if(|at| !self.linger.is_zero() && at.elapsed() >= self.linger)
                 .is_some()
-                && self.deliver(ticket, nodes, &outputs, inbox).await.is_ok()
+                && self
+                    .deliver(request_id, nodes, &outputs, inbox)
+                    .await
+                    .is_ok()
             {
-                inbox.send(Input::Lull(ticket)).await;
+                inbox.send(Input::OutputIdle(request_id)).await;
             }
         };
         check.ended = end != CommandEnd::TimedOut;
         drop(check);
         outputs.0.iter_mut().for_each(Output::finish);
         let how = |stray: &str| failure(&what, &end, stray);
-        match (self.deliver(ticket, nodes, &outputs, inbox).await, &end) {
+        match (self.deliver(request_id, nodes, &outputs, inbox).await, &end) {
             (Err(error), _) => {
-                CallEnd::NotStarted(format!("the output of {what} cannot be read ({error})"))
+                BatchRunEnd::NotStarted(format!("the output of {what} cannot be read ({error})"))
             }
             _ if outputs.size() > limit(nodes.len()) => {
-                CallEnd::TimedOut(format!("{what} printed too much"))
+                BatchRunEnd::TimedOut(format!("{what} printed too much"))
             }
             (Ok(stray), CommandEnd::Exited(126 | 127) | CommandEnd::NotStarted(_)) => {
-                CallEnd::NotStarted(how(&stray))
+                BatchRunEnd::NotStarted(how(&stray))
             }
             (Ok(stray), CommandEnd::TimedOut | CommandEnd::Signalled(_)) => {
-                CallEnd::TimedOut(how(&stray))
+                BatchRunEnd::TimedOut(how(&stray))
             }
-            (Ok(stray), CommandEnd::Exited(_)) => CallEnd::Ended(how(&stray)),
+            (Ok(stray), CommandEnd::Exited(_)) => BatchRunEnd::Ended(how(&stray)),
         }
     }
 
-    async fn remedy(&self, permits: &[Permit<Remedy>]) -> Ending {
+    async fn remedy(&self, permits: &[Permit<Remedy>]) -> ActionOutcome {
         let verdict = permits
             .first()
             .map(|permit| permit.on().verdict.to_string())

@@ -28,7 +28,7 @@ impl Sorter {
         {
             places
                 .entry(short.to_owned())
-                .and_modify(|own| *own = None)
+                .and_modify(|place| *place = None)
                 .or_insert(Some(place));
         }
         for (place, name) in names.iter().enumerate() {
@@ -122,7 +122,7 @@ mod tests {
             sorter
                 .reports
                 .iter()
-                .map(|own| (&*own.text, own.remark.as_deref())),
+                .map(|report| (&*report.text, report.remark.as_deref())),
         );
         let failed = Some("ssh exited with exit code 255");
         assert_eq!(

@@ -12,7 +12,7 @@ mod slots;
 
 use wattchdog_control::named_enum;
 
-pub use client::{EngineClient, Metrics, Settings};
+pub use client::{EngineClient, EngineOptions, Metrics};
 pub use key::ApiKey;
 
 named_enum! {

@@ -9,7 +9,7 @@ use hyper::Method;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
-use wattchdog_control::gate::{CallEnd, Input, Report, Target, Ticket};
+use wattchdog_control::gate::{BatchRunEnd, Input, Report, RequestId, Target};
 use wattchdog_health::Phase;
 use wattchdog_runtime::gate::Inbox;
 use wattchdog_text::duration::show;
@@ -149,23 +149,23 @@ fn progress(pod: &PodObject, container: &str) -> Progress {
         .init_container_statuses
         .iter()
         .chain(&status.container_statuses);
-    let own = status
+    let found = status
         .container_statuses
         .iter()
-        .find(|own| own.name == container);
+        .find(|container_status| container_status.name == container);
     let stuck = all
-        .filter_map(|own| own.state.get("waiting"))
+        .filter_map(|container_status| container_status.state.get("waiting"))
         .find(|state| STUCK.contains(&&*state.reason));
-    match (own.and_then(|own| own.state.first_key_value()), stuck) {
+    match (found.and_then(|found| found.state.first_key_value()), stuck) {
         (Some((state, end)), _) if state == "terminated" => match (&*end.reason, end.exit_code) {
             ("StartError" | "ContainerCannotRun" | "ContainerStatusUnknown" | "OOMKilled", _)
             | (_, 126 | 127) => Progress::Failed(format!(
                 "{}, status {}. {}",
                 end.reason, end.exit_code, end.message
             )),
-            (_, 0) => Progress::Ended(pod.own().name.clone(), None),
+            (_, 0) => Progress::Ended(pod.metadata().name.clone(), None),
             (_, code) => Progress::Ended(
-                pod.own().name.clone(),
+                pod.metadata().name.clone(),
                 Some(format!("its Job exited with status {code}")),
             ),
         },
@@ -177,7 +177,7 @@ fn progress(pod: &PodObject, container: &str) -> Progress {
         (Some((state, _)), _) if state == "running" => Progress::Running,
         (waiting, _) => Progress::Waiting(format!(
             "its pod is pending. {}",
-            waiting.map_or("", |own| &own.1.reason)
+            waiting.map_or("", |waiting_state| &waiting_state.1.reason)
         )),
     }
 }
@@ -256,7 +256,7 @@ impl Jobs {
     /// Gives what to tell the gate, once there is something.
     async fn advance(
         &self,
-        ticket: Ticket,
+        request_id: RequestId,
         spec: &JobSpec,
         run: &mut Run<'_>,
         pods: &[PodObject],
@@ -269,7 +269,7 @@ impl Jobs {
             pods.iter()
                 .find(|pod| pod.label(JOB_LABEL) == Some(&run.name)),
         ) {
-            (_, Some(pod)) if pod.own().deletion_timestamp.is_some() => {
+            (_, Some(pod)) if pod.metadata().deletion_timestamp.is_some() => {
                 Progress::Failed("its pod was deleted".into())
             }
             (_, Some(pod)) => {
@@ -297,7 +297,7 @@ impl Jobs {
         run.hindrance = match progress {
             Progress::Running => None,
             Progress::Waiting(why) => Some(why),
-            Progress::Failed(why) => return Some(not_started(ticket, run, &why)),
+            Progress::Failed(why) => return Some(not_started(request_id, run, &why)),
             Progress::Ended(pod, remark) => {
                 let path = format!(
                     "{}/{pod}/log?container={}&limitBytes={OUTPUT_LIMIT}",
@@ -316,7 +316,7 @@ impl Jobs {
                             remark,
                             is_final: true,
                         };
-                        return Some(Input::Reported(ticket, run.node.uid.clone(), report));
+                        return Some(Input::Reported(request_id, run.node.uid.clone(), report));
                     }
                     Err(failure) => Some(format!("its log cannot be read: {}", failure.why)),
                 }
@@ -327,11 +327,11 @@ impl Jobs {
 
     pub async fn run(
         &self,
-        ticket: Ticket,
+        request_id: RequestId,
         phase: Phase,
         nodes: &[Target],
         inbox: &Inbox,
-    ) -> CallEnd {
+    ) -> BatchRunEnd {
         let spec = &self.phases[&phase];
         let (deadline, uids) = (
             Instant::now() + spec.time_limit,
@@ -340,7 +340,7 @@ impl Jobs {
         let on_nodes = format!("{NODE_LABEL} in ({})", uids.join(","));
         // An earlier attempt's, or an earlier leader's, would hold the GPUs.
         if let Err(failure) = self.delete(&on_nodes).await {
-            return CallEnd::NotStarted(format!(
+            return BatchRunEnd::NotStarted(format!(
                 "Jobs cannot be run in {}: {}",
                 self.namespace, failure.why
             ));
@@ -362,7 +362,7 @@ impl Jobs {
             let pods = &pods;
             let step = async |mut run| {
                 let input = match pods {
-                    Ok(pods) => self.advance(ticket, spec, &mut run, pods).await,
+                    Ok(pods) => self.advance(request_id, spec, &mut run, pods).await,
                     Err(why) => {
                         run.hindrance = Some(format!("its pod cannot be seen: {why}"));
                         None
@@ -372,7 +372,7 @@ impl Jobs {
                     .hindrance
                     .as_ref()
                     .filter(|_| is_last)
-                    .map(|why| not_started(ticket, &run, why));
+                    .map(|why| not_started(request_id, &run, why));
                 let is_over = is_last || input.is_some();
                 if is_over {
                     // First, so that its pod is on its way out when the node is admitted.
@@ -396,16 +396,16 @@ impl Jobs {
             })
             .await;
         }
-        CallEnd::TimedOut(format!(
+        BatchRunEnd::TimedOut(format!(
             "its Job did not end within {}",
             show(spec.time_limit)
         ))
     }
 }
 
-fn not_started(ticket: Ticket, run: &Run, why: &str) -> Input {
+fn not_started(request_id: RequestId, run: &Run, why: &str) -> Input {
     Input::NotStarted(
-        ticket,
+        request_id,
         run.node.uid.clone(),
         format!("its test could not be run ({})", quote(why)),
     )

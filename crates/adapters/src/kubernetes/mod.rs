@@ -16,7 +16,9 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use wattchdog_control::authority::Permit;
 use wattchdog_control::authority::gate::Terminate;
-use wattchdog_control::gate::{Ending, Input, Inspection, Node, Notice, Taints, Target};
+use wattchdog_control::gate::{
+    ActionOutcome, Input, Inspection, Node, OurCondition, TaintChange, Target,
+};
 use wattchdog_runtime::gate::{Cluster, Inbox};
 
 use crate::host;
@@ -41,7 +43,7 @@ pub struct Keys {
     pub gate: String,
     pub held: String,
     /// Other monitors' conditions, each with the status that is a fault.
-    pub alarms: Vec<(String, String)>,
+    pub monitor_conditions: Vec<(String, String)>,
 }
 
 impl Default for Keys {
@@ -49,7 +51,7 @@ impl Default for Keys {
         Self {
             gate: "health-check-NotStarted".into(),
             held: "wattchdog/held".into(),
-            alarms: Vec::new(),
+            monitor_conditions: Vec::new(),
         }
     }
 }
@@ -68,18 +70,18 @@ impl Nodes {
     ///
     /// An admission fails after any write at all. A pause or a cut network can deliver it at any later
     /// time, and only the API server can still refuse it then.
-    fn patch(&self, node: &Node, change: &Taints) -> Vec<Value> {
+    fn patch(&self, node: &Node, change: &TaintChange) -> Vec<Value> {
         let Keys { gate, held, .. } = &self.keys;
         let (mut remove, add) = match change {
-            Taints::Admit(_) => (vec![(node.gate_taint, gate), (node.held_taint, held)], None),
-            Taints::Unhold => (vec![(node.held_taint, held)], None),
-            Taints::Recall => (vec![], node.gate_taint.is_none().then_some(gate)),
-            Taints::Hold => (vec![], node.held_taint.is_none().then_some(held)),
+            TaintChange::Admit(_) => (vec![(node.gate_taint, gate), (node.held_taint, held)], None),
+            TaintChange::Unhold => (vec![(node.held_taint, held)], None),
+            TaintChange::Retaint => (vec![], node.gate_taint.is_none().then_some(gate)),
+            TaintChange::Hold => (vec![], node.held_taint.is_none().then_some(held)),
         };
         remove.sort_by_key(|(place, _)| std::cmp::Reverse(*place));
         let unchanged = json!({"op": "test", "path": "/metadata/resourceVersion", "value": node.version.to_string()});
         let mut steps = Vec::new();
-        if matches!(change, Taints::Admit(_)) && node.is_gated() {
+        if matches!(change, TaintChange::Admit(_)) && node.is_gated() {
             steps.push(unchanged.clone());
         }
         for (place, key) in remove
@@ -150,10 +152,10 @@ impl Nodes {
     }
 
     /// Karpenter then drains each and ends its instance, before it lets the Node go.
-    pub async fn delete(&self, permits: &[Permit<Terminate>]) -> Vec<Ending> {
+    pub async fn delete(&self, permits: &[Permit<Terminate>]) -> Vec<ActionOutcome> {
         let failed = |failure| match failure {
-            Failure { status: 429, why } => Ending::Throttled(why),
-            Failure { why, .. } => Ending::Failed(why),
+            Failure { status: 429, why } => ActionOutcome::Throttled(why),
+            Failure { why, .. } => ActionOutcome::Failed(why),
         };
         let delete_all = async |guard: &SendGuard| match self.client.guarded(guard).await {
             Ok(client) => {
@@ -175,31 +177,37 @@ impl Nodes {
 
     /// Our own condition and the kubelet's status may be written meanwhile, so a conflict is settled by
     /// reading the node again.
-    async fn delete_one(&self, client: &GuardedClient, target: &Target) -> Result<Ending, Failure> {
+    async fn delete_one(
+        &self,
+        client: &GuardedClient,
+        target: &Target,
+    ) -> Result<ActionOutcome, Failure> {
         let path = format!("{NODES}/{}", target.name);
         for _ in 0..RACES {
             let Some(node) = self.anywhere(target).await?.filter(|node| !node.is_deleted) else {
-                return Ok(Ending::Begun);
+                return Ok(ActionOutcome::Begun);
             };
             if !node.is_gated() {
-                return Ok(Ending::Failed("someone has taken its taint off".into()));
+                return Ok(ActionOutcome::Failed(
+                    "someone has taken its taint off".into(),
+                ));
             }
             match client
                 .delete(&path, &target.uid.0, &node.version.to_string())
                 .await?
             {
-                Deleted::Yes => return Ok(Ending::Begun),
+                Deleted::Yes => return Ok(ActionOutcome::Begun),
                 Deleted::Conflict => {}
             }
         }
-        Ok(Ending::Failed("the Node keeps changing".into()))
+        Ok(ActionOutcome::Failed("the Node keeps changing".into()))
     }
 
-    pub async fn is_gone(&self, target: &Target) -> Ending {
+    pub async fn is_gone(&self, target: &Target) -> ActionOutcome {
         match self.anywhere(target).await {
-            Ok(None) => Ending::Done,
-            Ok(Some(_)) => Ending::Begun,
-            Err(failure) => Ending::Failed(failure.why),
+            Ok(None) => ActionOutcome::Done,
+            Ok(Some(_)) => ActionOutcome::Begun,
+            Err(failure) => ActionOutcome::Failed(failure.why),
         }
     }
 }
@@ -219,13 +227,13 @@ impl Cluster for Nodes {
         watch::follow(api, &self.selector, |node| node.read(&self.keys), tell).await;
     }
 
-    async fn taint(&self, node: &Node, change: &Taints) -> Result<Option<Node>, String> {
+    async fn taint(&self, node: &Node, change: &TaintChange) -> Result<Option<Node>, String> {
         let (mut node, mut why) = (node.clone(), String::new());
         for _ in 0..RACES {
             let steps = self.patch(&node, change);
             if steps.is_empty() {
                 return Ok(Some(node));
-            } else if matches!(change, Taints::Admit(permit) if permit.expired(host::now())) {
+            } else if matches!(change, TaintChange::Admit(permit) if permit.expired(host::now())) {
                 return Err("its permit had expired".into());
             }
             match self
@@ -252,20 +260,24 @@ impl Cluster for Nodes {
         Err(why)
     }
 
-    async fn show(&self, node: &Node, notice: &Notice) -> Result<Option<Node>, String> {
+    async fn show(
+        &self,
+        node: &Node,
+        our_condition: &OurCondition,
+    ) -> Result<Option<Node>, String> {
         let (Target { uid, name, .. }, now) = (&node.target, format!("{:.0}", host::now().wall));
-        let Notice {
+        let OurCondition {
             is_healthy,
             reason,
             message,
-        } = notice;
+        } = our_condition;
         let status = is_healthy.map_or(
             "Unknown",
             |is_healthy| if is_healthy { "True" } else { "False" },
         );
         let mut condition = json!({"type": CONDITION, "status": status, "reason": reason, "message": message, "lastHeartbeatTime": now});
         if node
-            .notice
+            .our_condition
             .as_ref()
             .is_none_or(|old| old.is_healthy != *is_healthy)
         {
@@ -290,13 +302,13 @@ impl Cluster for Nodes {
         }
     }
 
-    async fn add_event(&self, node: &Target, notice: &Notice) -> Result<(), String> {
+    async fn add_event(&self, node: &Target, our_condition: &OurCondition) -> Result<(), String> {
         let Target { uid, name, .. } = node;
-        let Notice {
+        let OurCondition {
             is_healthy,
             reason,
             message,
-        } = notice;
+        } = our_condition;
         let now = format!("{:.0}", host::now().wall);
         let event = json!({
             "metadata": {"name": format!("{uid}.{:x}", fastrand::u64(..))},

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use kube::Resource;
 use kube::core::{ClusterResourceScope, NamespaceResourceScope, ObjectMeta};
 use serde::{Deserialize, Deserializer};
-use wattchdog_control::gate::{Alarm, Node, Notice, Pod, Target};
+use wattchdog_control::gate::{MonitorCondition, Node, OurCondition, Pod, Target};
 use wattchdog_text::display::excerpt;
 
 use super::{CONDITION, Keys, gpu_nodes};
@@ -194,20 +194,29 @@ impl NodeObject {
         let place = |key: &str| {
             spec.taints
                 .iter()
-                .position(|own| own.key == key && own.effect == "NoSchedule")
+                .position(|taint| taint.key == key && taint.effect == "NoSchedule")
         };
-        let condition = |kind: &str| status.conditions.iter().find(|own| own.r#type == kind);
-        let alarm = |(kind, status): &(String, String)| {
-            let own = condition(kind).filter(|own| own.status == *status)?;
-            let message = excerpt(&format!("{} {}", own.reason, own.message), 1000);
-            Some(Alarm {
+        let condition = |kind: &str| {
+            status
+                .conditions
+                .iter()
+                .find(|candidate| candidate.r#type == kind)
+        };
+        let monitor_condition = |(kind, status): &(String, String)| {
+            let found = condition(kind).filter(|candidate| candidate.status == *status)?;
+            let message = excerpt(&format!("{} {}", found.reason, found.message), 1000);
+            Some(MonitorCondition {
                 kind: kind.clone(),
                 message,
-                since: own.last_transition_time.clone().unwrap_or_default(),
+                since: found.last_transition_time.clone().unwrap_or_default(),
             })
         };
         Node {
-            alarms: keys.alarms.iter().filter_map(alarm).collect(),
+            monitor_conditions: keys
+                .monitor_conditions
+                .iter()
+                .filter_map(monitor_condition)
+                .collect(),
             version: meta.resource_version.parse().unwrap_or(0),
             taints: spec.taints.len(),
             gate_taint: place(&keys.gate),
@@ -222,10 +231,10 @@ impl NodeObject {
             instance_type: label(gpu_nodes::INSTANCE_TYPE).into(),
             zone: label("topology.kubernetes.io/zone").into(),
             created: meta.creation_timestamp,
-            notice: condition(CONDITION).map(|own| Notice {
-                is_healthy: own.status.to_lowercase().parse().ok(),
-                reason: own.reason.clone(),
-                message: own.message.clone(),
+            our_condition: condition(CONDITION).map(|found| OurCondition {
+                is_healthy: found.status.to_lowercase().parse().ok(),
+                reason: found.reason.clone(),
+                message: found.message.clone(),
             }),
             boot: status.node_info.boot_id,
             target: Target {
@@ -288,13 +297,13 @@ pub(super) struct ContainerState {
 }
 
 impl PodObject {
-    pub fn own(&self) -> &Meta {
+    pub fn metadata(&self) -> &Meta {
         &self.metadata.0
     }
 
     /// The kind of its controller.
     pub fn owner(&self) -> Option<&str> {
-        self.own()
+        self.metadata()
             .owner_references
             .iter()
             .find(|owner| owner.controller)
@@ -306,14 +315,14 @@ impl PodObject {
     }
 
     pub fn label(&self, key: &str) -> Option<&str> {
-        self.own().labels.get(key).map(String::as_str)
+        self.metadata().labels.get(key).map(String::as_str)
     }
 
     pub fn read(self) -> Pod {
         Pod {
-            name: format!("{}/{}", self.own().namespace, self.own().name),
+            name: format!("{}/{}", self.metadata().namespace, self.metadata().name),
             owner: self.owner().map(String::from),
-            is_static: self.own().annotations.mirror.is_some(),
+            is_static: self.metadata().annotations.mirror.is_some(),
             has_our_label: self.label(MANAGED_BY.0) == Some(MANAGED_BY.1),
             is_finished: self.is_finished(),
         }

@@ -36,8 +36,8 @@ pub struct PodRef {
 
 /// Its name, and the pod if there is something to probe. One that is not ready may be the zombie.
 fn read(pod: PodObject) -> (String, Option<PodRef>) {
-    let (name, uid) = (pod.own().name.clone(), pod.own().uid.clone());
-    let is_running = pod.status.phase == "Running" && pod.own().deletion_timestamp.is_none();
+    let (name, uid) = (pod.metadata().name.clone(), pod.metadata().uid.clone());
+    let is_running = pod.status.phase == "Running" && pod.metadata().deletion_timestamp.is_none();
     let restarts = pod
         .status
         .container_statuses
@@ -90,22 +90,22 @@ impl Workload {
             .client
             .list::<PodObject>(&self.path(), "", &self.selector)
             .await?;
-        let own = watched
+        let current = watched
             .iter()
-            .find(|own| read((*own).clone()).1.as_ref() == Some(pod));
-        let own = own.ok_or("the pod has gone or restarted since it was probed")?;
-        let mut group = vec![own.clone()];
+            .find(|candidate| read((*candidate).clone()).1.as_ref() == Some(pod));
+        let current = current.ok_or("the pod has gone or restarted since it was probed")?;
+        let mut group = vec![current.clone()];
         if let Some(key) = &self.group_label {
-            let value = own.label(key).filter(|value| !value.is_empty());
+            let value = current.label(key).filter(|value| !value.is_empty());
             let value = value
                 .ok_or_else(|| format!("the pod has no label {key}, so its group is not known"))?;
             if let Some(other) = watched
                 .iter()
-                .find(|other| other.own().uid != pod.uid && other.label(key) == Some(value))
+                .find(|other| other.metadata().uid != pod.uid && other.label(key) == Some(value))
             {
                 return Err(format!(
                     "{} is watched too and has the same {key}, which must name one server's pods",
-                    other.own().name
+                    other.metadata().name
                 ));
             }
             let members = self
@@ -113,20 +113,26 @@ impl Workload {
                 .list::<PodObject>(&self.path(), "", &format!("{key}={value}"))
                 .await?;
             // The next group may have the same label.
-            if members.iter().all(|member| member.own().uid != pod.uid) {
+            if members
+                .iter()
+                .all(|member| member.metadata().uid != pod.uid)
+            {
                 return Err("the pod has gone since it was probed".into());
             }
             group.extend(
                 members
                     .into_iter()
-                    .filter(|member| member.own().uid != pod.uid),
+                    .filter(|member| member.metadata().uid != pod.uid),
             );
         }
         match group
             .iter()
             .find(|member| matches!(member.owner(), None | Some("Node" | "Job")))
         {
-            Some(orphan) => Err(format!("no controller would replace {}", orphan.own().name)),
+            Some(orphan) => Err(format!(
+                "no controller would replace {}",
+                orphan.metadata().name
+            )),
             None => Ok(group),
         }
     }
@@ -168,7 +174,7 @@ impl Deletion {
         let client = self.workload.client.guarded(guard).await?;
         let group = self.workload.doomed(&self.pod).await?;
         let delete = async |member: &PodObject| {
-            let name = &member.own().name;
+            let name = &member.metadata().name;
             match self.delete(&client, member.clone()).await {
                 Ok(()) => Ok(format!("deleted {name}")),
                 Err(why) => Err(format!("{name}: {why}")),
@@ -185,7 +191,7 @@ impl Deletion {
     async fn delete(&self, client: &GuardedClient, mut member: PodObject) -> Result<(), String> {
         let pods = self.workload.path();
         for _ in 0..RACES {
-            let meta = member.own();
+            let meta = member.metadata();
             let result = client
                 .delete(
                     &format!("{pods}/{}", meta.name),
@@ -207,7 +213,7 @@ impl Deletion {
                 .list::<PodObject>(&pods, &name, "")
                 .await?;
             let is_left = |pod: &PodObject| {
-                pod.own().uid == meta.uid && pod.own().deletion_timestamp.is_none()
+                pod.metadata().uid == meta.uid && pod.metadata().deletion_timestamp.is_none()
             };
             let Some(fresh) = named.into_iter().find(is_left) else {
                 return Ok(());

@@ -27,7 +27,7 @@ impl Client {
         // An authenticator that knows nothing of audiences says yes without naming ours.
         let is_ours = status["audiences"]
             .as_array()
-            .is_some_and(|all| all.iter().any(|own| own == audience));
+            .is_some_and(|all| all.iter().any(|listed| listed == audience));
         let extra = |key: &str| {
             text(&status["user"]["extra"][format!("authentication.kubernetes.io/{key}")][0])
         };

@@ -136,13 +136,13 @@ impl Machine {
             }
         }
         let all = String::from_utf8_lossy(&all);
-        let own = all.lines().filter(|line| kmsg::is_the_drivers(line));
+        let of_driver = all.lines().filter(|line| kmsg::is_the_drivers(line));
         let first = all
             .split_once(';')
             .map(|(head, _)| format!("{head};{FIRST_RECORD}\n"));
         Ok(first
             .into_iter()
-            .chain(own.map(|line| format!("{line}\n")))
+            .chain(of_driver.map(|line| format!("{line}\n")))
             .collect())
     }
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use wattchdog_control::evidence::CommandEnd;
-use wattchdog_health::{Case, Phase, read};
+use wattchdog_health::{Evidence, Phase, read};
 
 use super::collector::{Collector, Detail, Output, TimeLimit};
 use super::{Machine, kernel_log_refusal};
@@ -92,7 +92,7 @@ impl Tools {
     }
 
     /// It has the ports too, since they are cheap to read and the network phase is a Job's. The kernel's
-    /// errors travel as news, so only a failure to read them is told here.
+    /// errors travel in the agent's report, so only a failure to read them is told here.
     async fn hardware(&self) -> Printed {
         let collector = self.collector();
         let Some((source, list)) = collector.list(Detail::Full).await else {
@@ -103,16 +103,16 @@ impl Tools {
         if printed.remark.is_some() {
             return printed;
         }
-        let mut case = Case::default();
-        read::known(&[&printed.text], &mut case);
-        let health = collector.health(source, &case.cards).await;
+        let mut evidence = Evidence::default();
+        read::known(&[&printed.text], &mut evidence);
+        let health = collector.health(source, &evidence.cards).await;
         read::known(
             &Vec::from_iter(health.iter().map(|output| &*output.text)),
-            &mut case,
+            &mut evidence,
         );
         printed.add(health);
         // The ports must not make an answer that says nothing of the cards look like a whole one.
-        if !case.phases.contains(&Phase::Hardware) {
+        if !evidence.phases.contains(&Phase::Hardware) {
             return printed;
         }
         printed.add(collector.pci_bus());

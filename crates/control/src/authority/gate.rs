@@ -8,7 +8,7 @@ use wattchdog_health::Verdict;
 use wattchdog_health::ledger::{Entries, Event, Status};
 
 use super::{BUDGET_WINDOW, FRESH_FOR, Grant, Permit, frees_at};
-use crate::node::{Gpu, Grounds, Target, Uid};
+use crate::node::{Gpu, Target, TerminationReason, Uid};
 use crate::orders::StandDown;
 use crate::{Moment, named_enum};
 
@@ -30,7 +30,7 @@ pub enum Act {
     Condemn(Vec<Event>),
     Remedy(Verdict),
     Terminate {
-        grounds: Grounds,
+        termination_reason: TerminationReason,
         reason: String,
         /// For the cards that a node is replaced for. They are written only if it may be.
         condemnations: Vec<Event>,
@@ -45,7 +45,7 @@ named_enum! {
     }
 }
 
-/// A change to one of the gate's own rulings. It lapses if anyone has ruled on the card since.
+/// A change to one of the gate's own decisions. It lapses if anyone has decided on the card since.
 #[derive(Clone, Debug)]
 pub struct Revision {
     /// The time of the condemnation to suspend, or `None` to settle a suspension.
@@ -106,7 +106,7 @@ pub struct Terminate {
 }
 
 #[derive(Debug)]
-pub enum Leave {
+pub enum Granted {
     Admit(Permit<Admit>),
     /// The same transaction has written the ledger.
     Condemned,
@@ -114,11 +114,11 @@ pub enum Leave {
     Terminate(Permit<Terminate>),
 }
 
-pub type Answers = Vec<(Uid, Result<Leave, Refusal>)>;
+pub type Answers = Vec<(Uid, Result<Granted, Refusal>)>;
 
 /// What a store must write before the answers mean anything.
 #[derive(Debug, Default)]
-pub struct Rulings {
+pub struct Decisions {
     pub events: Vec<Event>,
     pub spend: Vec<(Budget, Uid)>,
     /// Draws that no longer count.
@@ -126,7 +126,7 @@ pub struct Rulings {
     answers: Answers,
 }
 
-impl Rulings {
+impl Decisions {
     /// For stores only, once the transaction that wrote the rest has committed.
     pub fn committed(self) -> Answers {
         self.answers
@@ -139,7 +139,7 @@ impl Act {
             Self::Admit | Self::Condemn(_) => None,
             Self::Remedy(_) => Some(Budget::Remedies),
             Self::Terminate {
-                grounds: Grounds::Returner,
+                termination_reason: TerminationReason::Returner,
                 ..
             } => Some(Budget::Returners),
             Self::Terminate { .. } => Some(Budget::Terminations),
@@ -152,17 +152,19 @@ pub fn rule(
     revisions: &[Revision],
     requests: &[Request],
     mut situation: Situation,
-) -> Rulings {
-    let mut rulings = Rulings::default();
+) -> Decisions {
+    let mut decisions = Decisions::default();
     let lapsed = situation
         .spent
         .extract_if(.., |_, at| now.since(*at) >= BUDGET_WINDOW);
-    rulings.lapsed.extend(lapsed.map(|(key, _)| key));
+    decisions.lapsed.extend(lapsed.map(|(key, _)| key));
     for Revision { of, event } in revisions {
-        let ruling = situation
+        let decision = situation
             .ledger
-            .ruling(event.uuid.as_ref(), event.serial.as_ref());
-        if ruling.is_some_and(|ruling| of.map_or(ruling.is_suspended, |time| ruling.time == time)) {
+            .decision(event.uuid.as_ref(), event.serial.as_ref());
+        if decision
+            .is_some_and(|decision| of.map_or(decision.is_suspended, |time| decision.time == time))
+        {
             let event = Event {
                 time: situation.ledger.time_after(now.wall),
                 ..event.clone()
@@ -173,28 +175,28 @@ pub fn rule(
                 .entry(event.key().unwrap_or_default())
                 .or_default()
                 .apply(&event);
-            rulings.events.push(event);
+            decisions.events.push(event);
         }
     }
     for request in requests {
         let (uid, budget) = (&request.target.uid, request.act.draws_on());
         let answer = match refusal(now, request, &situation) {
             Some(refusal) => Err(refusal),
-            None => Ok(grant(now, request, &mut rulings.events)),
+            None => Ok(grant(now, request, &mut decisions.events)),
         };
         // One that lacks only its inspection keeps its place, so that no more are inspected than can go.
         if let (Some(budget), Ok(_) | Err(Refusal::Uninspected)) = (budget, &answer) {
             situation.spent.insert((budget, uid.clone()), now);
-            rulings
+            decisions
                 .spend
                 .extend(answer.is_ok().then(|| (budget, uid.clone())));
         }
-        rulings.answers.push((uid.clone(), answer));
+        decisions.answers.push((uid.clone(), answer));
     }
-    rulings
+    decisions
 }
 
-fn grant(now: Moment, request: &Request, events: &mut Vec<Event>) -> Leave {
+fn grant(now: Moment, request: &Request, events: &mut Vec<Event>) -> Granted {
     // It runs out with the inspection that it rests on.
     fn permit<Action>(at: Moment, on: Action) -> Permit<Action> {
         Permit {
@@ -209,12 +211,12 @@ fn grant(now: Moment, request: &Request, events: &mut Vec<Event>) -> Leave {
     }
     let (at, target) = (request.inspected.unwrap_or(now), request.target.clone());
     match &request.act {
-        Act::Admit => Leave::Admit(permit(now, Admit)),
+        Act::Admit => Granted::Admit(permit(now, Admit)),
         Act::Condemn(condemnations) => {
             events.extend(condemnations.iter().cloned());
-            Leave::Condemned
+            Granted::Condemned
         }
-        Act::Remedy(verdict) => Leave::Remedy(permit(
+        Act::Remedy(verdict) => Granted::Remedy(permit(
             at,
             Remedy {
                 target,
@@ -227,7 +229,7 @@ fn grant(now: Moment, request: &Request, events: &mut Vec<Event>) -> Leave {
             ..
         } => {
             events.extend(condemnations.iter().cloned());
-            Leave::Terminate(permit(
+            Granted::Terminate(permit(
                 at,
                 Terminate {
                     target,
@@ -247,13 +249,13 @@ fn refusal(now: Moment, request: &Request, situation: &Situation) -> Option<Refu
         budget,
     } = request;
     let with = |status: Status| {
-        let ruling = |gpu: &Gpu| {
+        let decision = |gpu: &Gpu| {
             situation
                 .ledger
-                .ruling_against(gpu.uuid.as_ref(), gpu.serial.as_ref())
+                .decision_against(gpu.uuid.as_ref(), gpu.serial.as_ref())
         };
         gpus.iter()
-            .find(|gpu| Status::of(ruling(gpu), now.wall) == status)
+            .find(|gpu| Status::of(decision(gpu), now.wall) == status)
     };
     if situation.ordered.contains(&target.name) {
         return Some(Refusal::OrdersChanged);
@@ -261,7 +263,7 @@ fn refusal(now: Moment, request: &Request, situation: &Situation) -> Option<Refu
     match act {
         Act::Admit => return with(Status::Condemned).map(|gpu| Refusal::Condemned(gpu.name())),
         Act::Terminate {
-            grounds: Grounds::Failed | Grounds::Returner,
+            termination_reason: TerminationReason::Failed | TerminationReason::Returner,
             ..
         } => {
             let is_in_doubt = situation.is_tripped && with(Status::Suspended).is_some();
@@ -293,7 +295,7 @@ fn refusal(now: Moment, request: &Request, situation: &Situation) -> Option<Refu
     let others = situation
         .spent
         .iter()
-        .filter(|((own, uid), _)| *own == kind && *uid != target.uid);
+        .filter(|((spent_kind, uid), _)| *spent_kind == kind && *uid != target.uid);
     if let Some(frees_at) = frees_at(now, budget, others.map(|(_, at)| *at)) {
         return Some(Refusal::BudgetSpent {
             kind,

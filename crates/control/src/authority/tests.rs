@@ -3,9 +3,9 @@ use super::*;
 
 const NOW: u64 = 10_000;
 
-fn request(grounds: Grounds) -> Request {
+fn request(reason: RestoreReason) -> Request {
     Request {
-        grounds,
+        reason,
         may_act: true,
         budget: 3,
         time_limit: Duration::from_secs(300),
@@ -14,7 +14,7 @@ fn request(grounds: Grounds) -> Request {
 
 fn convicted() -> Request {
     let seen = Moment::at(NOW);
-    request(Grounds::Convicted {
+    request(RestoreReason::Convicted {
         failures: 3,
         last_failure: "timeout".into(),
         onset: seen.wall,
@@ -24,7 +24,7 @@ fn convicted() -> Request {
 }
 
 fn by_hand() -> Request {
-    request(Grounds::Operator {
+    request(RestoreReason::Operator {
         by: "ops".into(),
         asked: Moment::at(NOW),
     })
@@ -169,8 +169,8 @@ fn setting_the_clock_ahead_refills_no_budget() {
         wall: Moment::at(NOW + 86_400).wall,
         ..Moment::at(NOW)
     };
-    let ruling = rule(now, &convicted(), &restored(&[10, 20, 30]));
-    assert!(matches!(ruling.answer, Err(Refusal::BudgetSpent { .. })));
+    let decision = rule(now, &convicted(), &restored(&[10, 20, 30]));
+    assert!(matches!(decision.answer, Err(Refusal::BudgetSpent { .. })));
 }
 
 #[test]
@@ -193,17 +193,20 @@ fn three_restores_that_did_not_help_stop_everything_but_an_operator() {
         gave_up: true,
         ..Situation::default()
     };
-    let ruling = rule(Moment::at(NOW), &convicted(), &recovered_since);
-    assert_eq!(ruling.answer.unwrap_err(), Refusal::GaveUp { restores: 3 });
-    assert!(!ruling.give_up);
+    let decision = rule(Moment::at(NOW), &convicted(), &recovered_since);
+    assert_eq!(
+        decision.answer.unwrap_err(),
+        Refusal::GaveUp { restores: 3 }
+    );
+    assert!(!decision.give_up);
 }
 
 #[test]
 fn an_outage_needs_three_subjects_and_over_half() {
     for (failing, watched, outage) in [(2, 2, false), (3, 6, false), (3, 5, true), (3, 3, true)] {
-        let ruling = rule(Moment::at(NOW), &convicted(), &fleet(failing, watched));
+        let decision = rule(Moment::at(NOW), &convicted(), &fleet(failing, watched));
         assert_eq!(
-            (ruling.declare_outage, ruling.answer.is_err()),
+            (decision.declare_outage, decision.answer.is_err()),
             (outage, outage),
             "{failing} of {watched}"
         );
@@ -214,9 +217,9 @@ fn an_outage_needs_three_subjects_and_over_half() {
 fn subjects_not_heard_from_hold_restores_back_and_declare_no_outage() {
     let mut situation = fleet(3, 10);
     situation.fleet.unheard = 5;
-    let ruling = rule(Moment::at(NOW), &convicted(), &situation);
+    let decision = rule(Moment::at(NOW), &convicted(), &situation);
     assert_eq!(
-        (ruling.declare_outage, ruling.answer.is_err()),
+        (decision.declare_outage, decision.answer.is_err()),
         (false, true)
     );
     situation.fleet.unheard = 4;
@@ -330,11 +333,11 @@ fn evidence_of_thirty_seconds_earns_a_permit_for_that_action_and_its_time() {
 #[test]
 fn a_termination_needs_a_look_within_fifteen_seconds_and_a_card_that_is_still_condemned() {
     use gate::Refusal::{Cleared, Uninspected};
-    let refused = |grounds, age: u64, is_tripped| {
+    let refused = |termination_reason, age: u64, is_tripped| {
         let request = gate::Request {
             target: crate::node::Target::default(),
             act: gate::Act::Terminate {
-                grounds,
+                termination_reason,
                 reason: String::new(),
                 condemnations: Vec::new(),
             },
@@ -352,11 +355,11 @@ fn a_termination_needs_a_look_within_fifteen_seconds_and_a_card_that_is_still_co
             .1
             .err()
     };
-    let overdue = [15, 16].map(|age| refused(crate::node::Grounds::Overdue, age, false));
+    let overdue = [15, 16].map(|age| refused(crate::node::TerminationReason::Overdue, age, false));
     assert_eq!(overdue, [None, Some(Uninspected)]);
     for is_tripped in [false, true] {
         assert_eq!(
-            refused(crate::node::Grounds::Failed, 0, is_tripped),
+            refused(crate::node::TerminationReason::Failed, 0, is_tripped),
             Some(Cleared)
         );
     }

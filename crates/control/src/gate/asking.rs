@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use wattchdog_health::{Verdict, ledger};
 
-use super::dossier::OVER_BUDGET;
 use super::policy::back_off;
+use super::record::OVER_BUDGET;
 use super::{
-    BY_HAND, Effect, Ending, Entry, Gate, Grounds, Inspection, Kind, State, Taints, Ticket, Uid,
-    Work,
+    ActionOutcome, BY_HAND, Effect, Entry, Gate, Inspection, Kind, RequestId, State, TaintChange,
+    TerminationReason, Uid, Work,
 };
 use crate::Moment;
-use crate::authority::gate::{Act, Answers, Budget, Leave, Refusal, Request};
+use crate::authority::gate::{Act, Answers, Budget, Granted, Refusal, Request};
 
 /// Refused nodes ask again together, on multiples of this, so that they share a call when they may go.
 const ASK_EVERY: Duration = Duration::from_secs(5);
@@ -48,22 +48,22 @@ impl Refusal {
 }
 
 impl Gate {
-    pub(super) fn put_forward(&mut self, uid: &Uid, inspected: Option<Moment>) {
+    pub(super) fn request_action(&mut self, uid: &Uid, inspected: Option<Moment>) {
         self.entry(uid).work = Work::Asking;
         self.due.insert(uid.clone(), inspected);
     }
 
     pub(super) fn ask(&mut self) {
         // A node is marked before it is acted on, and its batch waits with it, to share one call.
-        let is_marking = |uid: &&Uid| self.entries[*uid].marks.is_busy;
-        let is_passed = |uid: &Uid| self.entries[uid].dossier.state == State::Passed;
+        let is_marking = |uid: &&Uid| self.entries[*uid].writes.is_busy;
+        let is_passed = |uid: &Uid| self.entries[uid].record.state == State::Passed;
         let marking = self
             .due
             .keys()
             .filter(is_marking)
             .filter(|uid| !is_passed(uid));
         let marking = BTreeSet::from_iter(marking.map(|uid| self.entries[uid].batch));
-        let is_ready = |uid: &&Uid| match self.entries[*uid].dossier.state {
+        let is_ready = |uid: &&Uid| match self.entries[*uid].record.state {
             State::Passed => !is_marking(uid),
             State::Failed => true,
             _ => !marking.contains(&self.entries[*uid].batch),
@@ -72,14 +72,14 @@ impl Gate {
         for uid in Vec::from_iter(self.due.keys().filter(is_ready).cloned()) {
             let inspected = self.due.remove(&uid).flatten();
             let (act, budget) = self.act(&uid, &mut fleet);
-            let dossier = &self.entries[&uid].dossier;
+            let record = &self.entries[&uid].record;
             let gpus = if matches!(act, Act::Admit) {
-                dossier.gpus.clone()
+                record.gpus.clone()
             } else {
-                dossier.faulty().cloned().collect()
+                record.faulty().cloned().collect()
             };
             self.out.changes.requests.push(Request {
-                target: dossier.target.clone(),
+                target: record.target.clone(),
                 act,
                 gpus,
                 inspected,
@@ -90,30 +90,30 @@ impl Gate {
 
     fn act(&mut self, uid: &Uid, fleet: &mut Option<usize>) -> (Act, Option<u32>) {
         let entry = &self.entries[uid];
-        match (entry.dossier.state, entry.dossier.grounds) {
+        match (entry.record.state, entry.record.termination_reason) {
             (State::Passed, _) => (Act::Admit, None),
             (State::Remedy, _) => (Act::Remedy(entry.remedy), Some(self.policy.remedies)),
             (State::Failed, _) => (Act::Condemn(self.date_condemnations(uid)), None),
-            (_, grounds) => {
-                let is_fleet = |own: &&Entry| {
-                    own.dossier.is_live() && (own.node.has_gpus || own.node.is_gated())
+            (_, termination_reason) => {
+                let is_fleet = |entry: &&Entry| {
+                    entry.record.is_live() && (entry.node.has_gpus || entry.node.is_gated())
                 };
                 let fleet =
                     *fleet.get_or_insert_with(|| self.entries.values().filter(is_fleet).count());
-                let grounds = grounds.unwrap_or(Grounds::Failed);
-                let allowance = if grounds == Grounds::Returner {
+                let termination_reason = termination_reason.unwrap_or(TerminationReason::Failed);
+                let allowance = if termination_reason == TerminationReason::Returner {
                     self.policy.returners
                 } else {
                     self.policy.terminations
                 };
-                let reason = entry.dossier.reason.clone();
+                let reason = entry.record.reason.clone();
                 let condemnations = if self.is_replaced_for_a_card(uid) {
                     self.date_condemnations(uid)
                 } else {
                     Vec::new()
                 };
                 let act = Act::Terminate {
-                    grounds,
+                    termination_reason,
                     reason,
                     condemnations,
                 };
@@ -122,58 +122,58 @@ impl Gate {
         }
     }
 
-    /// The time is saved with the request, so that after a crash the breaker can still find the ruling.
+    /// The time is saved with the request, so that after a crash the breaker can still find the decision.
     fn date_condemnations(&mut self, uid: &Uid) -> Vec<ledger::Event> {
-        let time = self.now.wall.max(self.entries[uid].ruled_after);
+        let time = self.now.wall.max(self.entries[uid].decided_after);
         self.edit(uid).condemned_at = Some(time);
         self.condemnations(uid, time)
     }
 
     /// Such a card is condemned as its node goes, or it would come back and wait out the deadline again.
     fn is_replaced_for_a_card(&self, uid: &Uid) -> bool {
-        let dossier = &self.entries[uid].dossier;
-        dossier.state == State::Rejected
-            && dossier.grounds == Some(Grounds::Overdue)
-            && dossier.faulty().next().is_some()
+        let record = &self.entries[uid].record;
+        record.state == State::Rejected
+            && record.termination_reason == Some(TerminationReason::Overdue)
+            && record.faulty().next().is_some()
     }
 
-    fn say_condemned(&mut self, uid: &Uid) {
-        let names = Vec::from_iter(self.entries[uid].dossier.faulty().map(super::Gpu::name));
-        self.say(
+    fn emit_condemned(&mut self, uid: &Uid) {
+        let names = Vec::from_iter(self.entries[uid].record.faulty().map(super::Gpu::name));
+        self.emit(
             uid,
             Kind::Condemned,
             format!("the ledger now condemns {}", names.join(", ")),
         );
     }
 
-    pub(super) fn ruled(&mut self, answers: Answers) {
+    pub(super) fn decided(&mut self, answers: Answers) {
         let (mut uninspected, mut remedies, mut reports, mut calls) =
             (vec![], vec![], vec![], vec![]);
         for (uid, answer) in answers {
             match answer {
-                Ok(Leave::Admit(permit)) => self.taint(&uid, Taints::Admit(permit)),
-                Ok(Leave::Condemned) => {
+                Ok(Granted::Admit(permit)) => self.taint(&uid, TaintChange::Admit(permit)),
+                Ok(Granted::Condemned) => {
                     self.controls.forget(&uid);
                     self.enter(&uid, State::Rejected).flags.has_failed_card = false;
-                    self.say_condemned(&uid);
+                    self.emit_condemned(&uid);
                 }
-                Ok(Leave::Remedy(permit)) => {
+                Ok(Granted::Remedy(permit)) => {
                     self.edit(&uid).flags.is_remedied = true;
-                    self.say(
+                    self.emit(
                         &uid,
                         Kind::Remedy,
                         format!("running the remedy, for a {}", permit.on().verdict),
                     );
                     remedies.push(permit);
                 }
-                Ok(Leave::Terminate(permit)) if self.is_to_report(&uid) => reports.push(permit),
-                Ok(Leave::Terminate(permit)) => {
+                Ok(Granted::Terminate(permit)) if self.is_to_report(&uid) => reports.push(permit),
+                Ok(Granted::Terminate(permit)) => {
                     if self.is_replaced_for_a_card(&uid) {
-                        self.say_condemned(&uid);
+                        self.emit_condemned(&uid);
                     }
                     self.controls.forget(&uid);
                     self.enter(&uid, State::Terminating);
-                    self.say(
+                    self.emit(
                         &uid,
                         Kind::Terminating,
                         format!("terminating: {}", permit.on().reason),
@@ -189,15 +189,15 @@ impl Gate {
             let permits =
                 Vec::from_iter(remedies.extract_if(.., |permit| permit.on().verdict == verdict));
             if !permits.is_empty() {
-                let ticket = self.ticket(&Vec::from_iter(
-                    permits.iter().map(|own| own.on().target.uid.clone()),
+                let request_id = self.request_id(&Vec::from_iter(
+                    permits.iter().map(|permit| permit.on().target.uid.clone()),
                 ));
-                self.out.effects.push(Effect::Remedy(ticket, permits));
+                self.out.effects.push(Effect::Remedy(request_id, permits));
             }
         }
         let holds = self.policy.hold_for_replacement.is_some();
-        self.call_provider(reports, |ticket, permits| {
-            Effect::Report(ticket, permits, holds)
+        self.call_provider(reports, |request_id, permits| {
+            Effect::Report(request_id, permits, holds)
         });
         self.call_provider(calls, Effect::Terminate);
     }
@@ -207,37 +207,40 @@ impl Gate {
     }
 
     fn refused(&mut self, uid: &Uid, refusal: &Refusal) {
-        let ((name, why), state) = (refusal.words(), self.entries[uid].dossier.state);
+        let ((name, why), state) = (refusal.words(), self.entries[uid].record.state);
         let was_to_condemn = state == State::Failed || self.is_replaced_for_a_card(uid);
-        if was_to_condemn && self.entries[uid].dossier.condemned_at.is_some() {
+        if was_to_condemn && self.entries[uid].record.condemned_at.is_some() {
             self.edit(uid).condemned_at = None;
         }
         match refusal {
             Refusal::OrdersChanged => self.rest(uid, Duration::from_secs(1)),
-            Refusal::Condemned(_) if self.entries[uid].dossier.cause == BY_HAND => {
+            Refusal::Condemned(_) if self.entries[uid].record.cause == BY_HAND => {
                 self.start_over(uid, &format!("it cannot be admitted by hand, as {why}"));
             }
             Refusal::Condemned(_) | Refusal::Cleared => self.start_over(uid, &why),
             // Only a reset moves it.
             Refusal::Tripped if state == State::Failed => {
-                self.hold_off(uid, name, &why, Duration::MAX)
+                self.defer(uid, name, &why, Duration::MAX)
             }
-            _ => self.hold_off(uid, name, &why, ASK_EVERY),
+            _ => self.defer(uid, name, &why, ASK_EVERY),
         }
     }
 
     /// Says once why the next step is not taken, and tries again on the next multiple of `every`.
-    fn hold_off(&mut self, uid: &Uid, name: &str, why: &str, every: Duration) {
-        let dossier = &self.entries[uid].dossier;
-        let (step, may_mend) = match dossier.state {
+    fn defer(&mut self, uid: &Uid, name: &str, why: &str, every: Duration) {
+        let record = &self.entries[uid].record;
+        let (step, may_mend) = match record.state {
             State::Failed => ("condemned", false),
             State::Remedy => ("remedied", true),
-            _ => ("terminated", dossier.grounds == Some(Grounds::Overdue)),
+            _ => (
+                "terminated",
+                record.termination_reason == Some(TerminationReason::Overdue),
+            ),
         };
-        let (refusal, attempts) = (format!("not {step}: {why}"), dossier.attempts);
+        let (refusal, attempts) = (format!("not {step}: {why}"), record.attempts);
         if may_mend {
             // Its tests go on meanwhile, and it may yet pass.
-            self.enter(uid, State::KeptBack).grounds = None;
+            self.enter(uid, State::KeptBack).termination_reason = None;
             self.rest(uid, back_off(self.policy.retry, attempts));
         } else if every == Duration::MAX {
             self.rest(uid, every);
@@ -249,77 +252,77 @@ impl Gate {
     }
 
     pub(super) fn show_refusal(&mut self, uid: &Uid, name: &str, refusal: String) {
-        if self.entries[uid].dossier.refusal.as_ref() != Some(&refusal) {
+        if self.entries[uid].record.refusal.as_ref() != Some(&refusal) {
             self.edit(uid).refusal = Some(refusal.clone());
-            self.say(uid, Kind::Refused, refusal).cause = name.into();
+            self.emit(uid, Kind::Refused, refusal).cause = name.into();
         }
     }
 
     pub(super) fn inspect(&mut self, uids: &[Uid]) {
         if !uids.is_empty() {
-            let ticket = self.ticket(uids);
+            let request_id = self.request_id(uids);
             self.out
                 .effects
-                .push(Effect::Inspect(ticket, self.targets(uids)));
+                .push(Effect::Inspect(request_id, self.targets(uids)));
         }
     }
 
     pub(super) fn inspected(
         &mut self,
-        ticket: Ticket,
+        request_id: RequestId,
         at: Moment,
         found: Vec<(Uid, Result<Inspection, String>)>,
     ) {
         for (uid, inspection) in found {
-            if !self.awaits(&uid, ticket) {
+            if !self.awaits(&uid, request_id) {
                 continue;
             }
             let objection = match inspection {
                 Ok(Inspection {
                     node: Some(node), ..
-                }) if self.entries[&uid].dossier.has_rebooted(&node) => {
+                }) if self.entries[&uid].record.has_rebooted(&node) => {
                     Some("it has booted since its test".into())
                 }
-                Ok(inspection) => inspection.objection(&self.entries[&uid].dossier.target),
+                Ok(inspection) => inspection.objection(&self.entries[&uid].record.target),
                 Err(why) => Some(format!("it cannot be inspected ({why})")),
             };
             let entry = self.entry(&uid);
-            match (objection, &mut entry.exam) {
-                (None, Some(exam)) => (exam.is_idle, entry.work) = (true, Work::Queued),
+            match (objection, &mut entry.test_run) {
+                (None, Some(test_run)) => (test_run.is_idle, entry.work) = (true, Work::Queued),
                 (Some(why), Some(_)) => self.keep_busy_node_back(&uid, &why),
-                (objection, None) => match objection.or_else(|| self.namesake(&uid)) {
-                    Some(why) => self.hold_off(&uid, "unsafe", &why, INSPECT_EVERY),
-                    None => self.put_forward(&uid, Some(at)),
+                (objection, None) => match objection.or_else(|| self.duplicate_provider_id(&uid)) {
+                    Some(why) => self.defer(&uid, "unsafe", &why, INSPECT_EVERY),
+                    None => self.request_action(&uid, Some(at)),
                 },
             }
         }
     }
 
     /// The provider knows an instance by its id, and would end it under whatever name it is serving.
-    fn namesake(&self, uid: &Uid) -> Option<String> {
-        let own = &self.entries[uid].dossier.target;
+    fn duplicate_provider_id(&self, uid: &Uid) -> Option<String> {
+        let target = &self.entries[uid].record.target;
         let mut others = self
             .entries
             .values()
-            .map(|entry| &entry.dossier)
+            .map(|entry| &entry.record)
             .filter(|other| other.is_live());
         let other = others.find(|other| {
-            other.target.provider_id == own.provider_id && other.target.uid != *uid
+            other.target.provider_id == target.provider_id && other.target.uid != *uid
         })?;
-        (!own.provider_id.is_empty())
+        (!target.provider_id.is_empty())
             .then(|| format!("{} has the same provider id", other.target.name))
     }
 
-    pub(super) fn acted(&mut self, ticket: Ticket, endings: Vec<(Uid, Ending)>) {
-        for (uid, ending) in endings {
-            if !self.awaits(&uid, ticket) {
+    pub(super) fn acted(&mut self, request_id: RequestId, outcomes: Vec<(Uid, ActionOutcome)>) {
+        for (uid, outcome) in outcomes {
+            if !self.awaits(&uid, request_id) {
                 continue;
             }
-            let failure = match &ending {
-                Ending::Done | Ending::Begun => None,
-                Ending::Failed(why) | Ending::Throttled(why) => Some(why.as_str()),
+            let failure = match &outcome {
+                ActionOutcome::Done | ActionOutcome::Begun => None,
+                ActionOutcome::Failed(why) | ActionOutcome::Throttled(why) => Some(why.as_str()),
             };
-            match self.entries[&uid].dossier.state {
+            match self.entries[&uid].record.state {
                 State::Remedy => {
                     let message = failure.map_or("the remedy has run".into(), |why| {
                         format!("the remedy failed ({why})")
@@ -328,9 +331,9 @@ impl Gate {
                     if failure.is_none() {
                         self.waive_log(&uid);
                     }
-                    self.say(&uid, Kind::Retest, format!("testing it again: {message}"));
+                    self.emit(&uid, Kind::Retest, format!("testing it again: {message}"));
                 }
-                State::Terminating => self.terminated(&uid, ending),
+                State::Terminating => self.terminated(&uid, outcome),
                 _ => self.reported_to_provider(&uid, failure),
             }
         }

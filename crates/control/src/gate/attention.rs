@@ -5,13 +5,13 @@ use std::time::Duration;
 use jiff::Timestamp;
 use wattchdog_health::Verdict;
 
-use super::{Dossier, Grounds, State};
+use super::{NodeRecord, State, TerminationReason};
 use crate::named_enum;
 
 /// Most nodes that give no verdict are only slow to boot.
 const UNVERIFIED_AFTER: Duration = Duration::from_secs(300);
 /// For how long an alert tells of a node that is no more.
-const NEWS_FOR: Duration = Duration::from_secs(3600);
+const TELL_FOR: Duration = Duration::from_secs(3600);
 
 named_enum! {
     pub enum AlertKind {
@@ -33,7 +33,7 @@ pub struct NodeAlert {
     pub until: Option<Timestamp>,
 }
 
-impl Dossier {
+impl NodeRecord {
     pub fn needs_a_person(&self) -> bool {
         let is_retesting = matches!(self.state, State::Waiting | State::Testing)
             && (self.attempts > 0 || self.has_fault());
@@ -70,20 +70,20 @@ impl Dossier {
             Some(NodeAlert {
                 kind,
                 from: None,
-                until: Some(self.since.wall_after(NEWS_FOR)),
+                until: Some(self.since.wall_after(TELL_FOR)),
             })
         };
         let is_condemned = matches!(
             self.state,
             State::Rejected | State::Quarantined | State::Terminating
-        ) && self.grounds != Some(Grounds::Overdue);
+        ) && self.termination_reason != Some(TerminationReason::Overdue);
         match self.state {
             State::Terminated if self.refusal.is_some() && !self.flags.is_gone => {
                 lasting(AlertKind::Terminated)
             }
             State::Terminated => passing(AlertKind::Terminated),
             _ if self.flags.is_stranded => lasting(AlertKind::Stranded),
-            State::Terminating if self.flags.is_ending => lasting(AlertKind::Terminated),
+            State::Terminating if self.flags.is_shutting_down => lasting(AlertKind::Terminated),
             _ if self.flags.is_gone && is_condemned => passing(AlertKind::Condemned),
             State::Failed if self.flags.is_gone => passing(AlertKind::Fault),
             _ if self.flags.is_gone => None,
@@ -99,7 +99,7 @@ impl Dossier {
             {
                 lasting(AlertKind::Stranded)
             }
-            _ if self.needs_a_person() || self.grounds.is_some() => {
+            _ if self.needs_a_person() || self.termination_reason.is_some() => {
                 let from = self.troubled_since().wall_after(UNVERIFIED_AFTER);
                 Some(NodeAlert {
                     kind: AlertKind::Unverified,

@@ -8,10 +8,10 @@ use wattchdog_health::ledger::Entries;
 use wattchdog_health::{Judge, Phase, Verdict};
 
 use super::controls::PhaseRun;
-use super::exam::{Blame, Exam, Result as Outcome, Trouble};
-use super::hearsay::Hearsay;
 use super::hindrances::Task;
-use super::{Effect, Entry, Gate, Report, State, Ticket, Uid, Work};
+use super::signals::PassiveSignals;
+use super::test_run::{Blame, Result as Outcome, TestRun, Trouble};
+use super::{Effect, Entry, Gate, Report, RequestId, State, Uid, Work};
 
 /// A node that is older than this when its test begins may not have had the taint from birth.
 const YOUNG: Duration = Duration::from_secs(3600);
@@ -22,7 +22,7 @@ const GATHER_FOR_LOAD: Duration = Duration::from_secs(3);
 pub const IN_USE: &str = "gate.in_use";
 
 #[derive(Clone, Debug)]
-pub enum CallEnd {
+pub enum BatchRunEnd {
     /// It ended by itself. Some nodes may have answered, however it ended.
     Ended(String),
     TimedOut(String),
@@ -36,8 +36,8 @@ pub(super) struct Dispatch {
     queues: BTreeMap<Lane, BTreeMap<u64, (Uid, Duration)>>,
     pub next_cut: Option<Duration>,
     batches: BTreeMap<u64, Batch>,
-    calls: BTreeMap<Ticket, Call>,
-    pub lookups: BTreeMap<Ticket, Vec<Uid>>,
+    batch_runs: BTreeMap<RequestId, BatchRun>,
+    pub lookups: BTreeMap<RequestId, Vec<Uid>>,
     /// Phases whose command has been seen to pause in the middle of a node's output.
     pausing: BTreeSet<Phase>,
 }
@@ -57,26 +57,26 @@ struct Batch {
     gathers_until: Option<Duration>,
 }
 
-struct Call {
+struct BatchRun {
     batch: u64,
     phase: Phase,
     nodes: Vec<Uid>,
-    /// Each node's exam as it would stand with its report so far, and that report's size.
-    drafts: BTreeMap<Uid, (Exam, usize)>,
-    /// Nodes that went ahead in a lull, and the size of the report that they went on.
+    /// Each node's test run as it would stand with its report so far, and that report's size.
+    drafts: BTreeMap<Uid, (TestRun, usize)>,
+    /// Nodes that went ahead while the output was idle, and the size of the report that they went on.
     ahead: BTreeMap<Uid, usize>,
 }
 
 impl Dispatch {
-    pub fn is_running(&self, ticket: Ticket) -> bool {
-        self.calls.contains_key(&ticket)
+    pub fn is_running(&self, request_id: RequestId) -> bool {
+        self.batch_runs.contains_key(&request_id)
     }
 
     /// Whether this batch has a call under way for this phase or an earlier one.
     pub fn is_in_phase(&self, batch: u64, phase: Phase) -> bool {
-        self.calls
+        self.batch_runs
             .values()
-            .any(|call| call.batch == batch && call.phase <= phase)
+            .any(|batch_run| batch_run.batch == batch && batch_run.phase <= phase)
     }
 
     fn wake_by(&mut self, uptime: Duration) {
@@ -96,7 +96,7 @@ impl Dispatch {
 
 impl Entry {
     fn lane(&self) -> Lane {
-        if self.dossier.is_in_service() {
+        if self.record.is_in_service() {
             Lane::Routine
         } else {
             Lane::Test
@@ -118,8 +118,11 @@ impl Gate {
 
     fn is_queued(&self, uid: &Uid, lane: Lane) -> bool {
         let is_failure = |uid| self.breaker.unsettled.contains_key(uid);
-        self.entries.get(uid).is_some_and(|own| {
-            own.work == Work::Queued && own.exam.is_none() && own.lane() == lane && !is_failure(uid)
+        self.entries.get(uid).is_some_and(|entry| {
+            entry.work == Work::Queued
+                && entry.test_run.is_none()
+                && entry.lane() == lane
+                && !is_failure(uid)
         })
     }
 
@@ -129,10 +132,15 @@ impl Gate {
             batch.nodes.retain(|uid| {
                 self.entries
                     .get(uid)
-                    .is_some_and(|own| own.batch == id && own.exam.is_some())
+                    .is_some_and(|entry| entry.batch == id && entry.test_run.is_some())
             });
             self.carry_on(id, &mut batch);
-            if !batch.nodes.is_empty() || self.dispatch.calls.values().any(|call| call.batch == id)
+            if !batch.nodes.is_empty()
+                || self
+                    .dispatch
+                    .batch_runs
+                    .values()
+                    .any(|batch_run| batch_run.batch == id)
             {
                 self.dispatch.batches.insert(id, batch);
             } else {
@@ -166,17 +174,17 @@ impl Gate {
             self.dispatch.queues.remove(&lane);
             return None;
         };
-        let (company, due) = (
+        let (splits, due) = (
             self.entries[first].shared_failures,
             *since + self.policy.gather,
         );
         let size = self
             .policy
             .batch_size
-            .checked_shr(2 * company)
+            .checked_shr(2 * splits)
             .unwrap_or(0)
             .max(1);
-        let alike = waiting.filter(|(_, (uid, _))| self.entries[uid].shared_failures == company);
+        let alike = waiting.filter(|(_, (uid, _))| self.entries[uid].shared_failures == splits);
         let places = Vec::from_iter(alike.map(|(place, _)| *place).take(size));
         if places.len() < size && self.now.uptime < due {
             self.dispatch.wake_by(due);
@@ -192,42 +200,38 @@ impl Gate {
     }
 
     fn start(&mut self, uid: &Uid, batch: u64) {
-        let Entry { dossier, node, .. } = &self.entries[uid];
+        let Entry { record, node, .. } = &self.entries[uid];
         let mut judge = Judge {
             profile: self.policy.profile(node),
             ..self.policy.judge.clone()
         };
         // A node that has served must still have as many cards as it had.
-        let had =
-            Some(dossier.gpus.len() as u32).filter(|had| *had > 0 && dossier.flags.has_served);
+        let had = Some(record.gpus.len() as u32).filter(|had| *had > 0 && record.flags.has_served);
         judge.profile.gpus = judge.profile.gpus.max(had);
-        let exam = if dossier.is_in_service() {
+        let test_run = if record.is_in_service() {
             // What an operator accepted was the state of one boot.
-            let accepted = if dossier.has_rebooted(node) {
+            let accepted = if record.has_rebooted(node) {
                 Vec::new()
             } else {
-                dossier.findings.clone()
+                record.findings.clone()
             };
-            Exam::routine(judge, self.place(uid), accepted)
+            TestRun::routine(judge, self.place(uid), accepted)
         } else {
             let is_young = node
                 .created
                 .is_some_and(|created| self.now.wall < created + YOUNG);
-            let exam = Exam::new(
-                judge,
-                self.place(uid),
-                is_young && !dossier.flags.has_served,
-            );
-            if dossier.trial.is_none() && self.policy.enforce {
+            let test_run =
+                TestRun::new(judge, self.place(uid), is_young && !record.flags.has_served);
+            if record.trial.is_none() && self.policy.enforce {
                 self.begin_trial(uid);
             }
             self.catch_up(uid);
             self.enter(uid, State::Testing).boot = self.entries[uid].node.boot.clone();
-            exam
+            test_run
         };
         let entry = self.entry(uid);
-        (entry.work, entry.exam, entry.batch, entry.run) =
-            (Work::Queued, Some(Box::new(exam)), batch, None);
+        (entry.work, entry.test_run, entry.batch, entry.run) =
+            (Work::Queued, Some(Box::new(test_run)), batch, None);
     }
 
     /// One effect for all of a batch's nodes that need the same thing next.
@@ -237,30 +241,32 @@ impl Gate {
         for uid in &batch.nodes {
             let entry = &self.entries[uid];
             let is_due = matches!(entry.work, Work::Rest(until) if until <= self.now.uptime);
-            let Some(exam) = entry
-                .exam
+            let Some(test_run) = entry
+                .test_run
                 .as_ref()
                 .filter(|_| entry.work == Work::Queued || is_due)
             else {
                 continue;
             };
-            let phase = self.policy.phases[exam.step];
-            match exam.in_use().filter(|_| !phase.is_cheap()) {
-                _ if exam.is_identified && exam.ledger.is_none() => unknown.push(uid.clone()),
-                _ if exam.needs_history => struck.push(uid.clone()),
+            let phase = self.policy.phases[test_run.step];
+            match test_run.in_use().filter(|_| !phase.is_cheap()) {
+                _ if test_run.is_identified && test_run.ledger.is_none() => {
+                    unknown.push(uid.clone())
+                }
+                _ if test_run.needs_history => struck.push(uid.clone()),
                 Some(card) => self.keep_busy_node_back(uid, &format!("{card} is in use")),
-                None if !phase.is_cheap() && !exam.is_idle => unseen.push(uid.clone()),
+                None if !phase.is_cheap() && !test_run.is_idle => unseen.push(uid.clone()),
                 None => ready.entry(phase).or_default().push(uid.clone()),
             }
         }
         if !unknown.is_empty() {
-            let exams = unknown
+            let test_runs = unknown
                 .iter()
-                .filter_map(|uid| self.entries[uid].exam.as_ref());
-            let gpus = exams.flat_map(|exam| exam.gpus()).collect();
-            let ticket = self.ticket(&unknown);
-            self.dispatch.lookups.insert(ticket, unknown);
-            self.out.effects.push(Effect::LookUp(ticket, gpus));
+                .filter_map(|uid| self.entries[uid].test_run.as_ref());
+            let gpus = test_runs.flat_map(|test_run| test_run.gpus()).collect();
+            let request_id = self.request_id(&unknown);
+            self.dispatch.lookups.insert(request_id, unknown);
+            self.out.effects.push(Effect::LookUp(request_id, gpus));
         }
         self.read_histories(struck);
         self.inspect(&unseen);
@@ -278,14 +284,14 @@ impl Gate {
                     self.edit(uid).phase = Some(phase);
                 }
             }
-            let ticket = self.ticket(&nodes);
+            let request_id = self.request_id(&nodes);
             self.out
                 .effects
-                .push(Effect::Run(ticket, phase, self.targets(&nodes)));
+                .push(Effect::Run(request_id, phase, self.targets(&nodes)));
             let (drafts, ahead) = Default::default();
-            self.dispatch.calls.insert(
-                ticket,
-                Call {
+            self.dispatch.batch_runs.insert(
+                request_id,
+                BatchRun {
                     batch: id,
                     phase,
                     nodes,
@@ -300,24 +306,24 @@ impl Gate {
     fn is_gathering(&mut self, id: u64, batch: &mut Batch, ready: &[Uid]) -> bool {
         let is_in_cheap_phase = |uid: &&Uid| {
             let entry = &self.entries[*uid];
-            entry.exam.is_some() && entry.run.is_some_and(|run| run.phase.is_cheap())
+            entry.test_run.is_some() && entry.run.is_some_and(|run| run.phase.is_cheap())
         };
         let is_any_behind = batch
             .nodes
             .iter()
             .filter(is_in_cheap_phase)
             .any(|uid| !ready.contains(uid));
-        // Nodes that have gone ahead in a lull have waited already.
-        let has_lulled = self
+        // Nodes that have gone ahead while the output was idle have waited already.
+        let has_gone_ahead = self
             .dispatch
-            .calls
+            .batch_runs
             .values()
-            .any(|call| call.batch == id && !call.ahead.is_empty());
+            .any(|batch_run| batch_run.batch == id && !batch_run.ahead.is_empty());
         let until = batch
             .gathers_until
             .take()
             .unwrap_or(self.now.uptime + GATHER_FOR_LOAD);
-        if !is_any_behind || has_lulled || until <= self.now.uptime {
+        if !is_any_behind || has_gone_ahead || until <= self.now.uptime {
             return false;
         }
         batch.gathers_until = Some(until);
@@ -327,16 +333,16 @@ impl Gate {
 
     /// A test takes all of a card, so someone's job would die of it.
     pub(super) fn keep_busy_node_back(&mut self, uid: &Uid, why: &str) {
-        if self.entries[uid].dossier.flags.may_skip_tests {
+        if self.entries[uid].record.flags.may_skip_tests {
             return self.pass(uid);
         }
         // What failed in service was a cheap phase, which has now passed. So an operator may let it in.
-        let dossier = self.edit(uid);
-        dossier.flags.has_failed_card &= !dossier.flags.failed_in_service;
-        if let Some(problem) = dossier
+        let record = self.edit(uid);
+        record.flags.has_failed_card &= !record.flags.failed_in_service;
+        if let Some(problem) = record
             .problem
             .as_mut()
-            .filter(|_| dossier.flags.failed_in_service)
+            .filter(|_| record.flags.failed_in_service)
         {
             problem.verdict = Verdict::Inconclusive;
         }
@@ -344,30 +350,30 @@ impl Gate {
         self.keep_back(uid, Trouble::new(IN_USE, reason, Blame::Ours));
     }
 
-    pub(super) fn reported(&mut self, ticket: Ticket, uid: &Uid, report: Report) {
-        let awaits = self.awaits(uid, ticket);
+    pub(super) fn reported(&mut self, request_id: RequestId, uid: &Uid, report: Report) {
+        let awaits = self.awaits(uid, request_id);
         // In service, the kernel's errors and the conditions are weighed as they come.
-        let hearsay = if awaits && !self.entries[uid].is_in_routine_check() {
-            self.hearsay(uid)
+        let signals = if awaits && !self.entries[uid].is_in_routine_check() {
+            self.signals(uid)
         } else {
-            Hearsay::default()
+            PassiveSignals::default()
         };
-        let Some(call) = self.dispatch.calls.get_mut(&ticket) else {
+        let Some(batch_run) = self.dispatch.batch_runs.get_mut(&request_id) else {
             return;
         };
-        if call
+        if batch_run
             .ahead
             .get(uid)
             .is_some_and(|size| *size != report.size())
         {
             let (phase, lane) = (
-                call.phase,
+                batch_run.phase,
                 self.dispatch
                     .batches
-                    .get(&call.batch)
+                    .get(&batch_run.batch)
                     .map(|batch| batch.lane),
             );
-            call.ahead.remove(uid);
+            batch_run.ahead.remove(uid);
             self.dispatch.pausing.insert(phase);
             if lane == Some(Lane::Routine) {
                 return self.restart_routine_check(uid);
@@ -381,83 +387,88 @@ impl Gate {
             if self
                 .entries
                 .get(uid)
-                .is_some_and(|own| is_trusted(own.dossier.state) && own.dossier.is_live())
+                .is_some_and(|entry| is_trusted(entry.record.state) && entry.record.is_live())
             {
                 self.start_over(
                     uid,
                     &format!("it printed more in the {phase} phase after it had gone ahead"),
                 );
             }
-        } else if let Some(exam) = self
+        } else if let Some(test_run) = self
             .entries
             .get(uid)
-            .and_then(|own| own.exam.as_ref())
+            .and_then(|entry| entry.test_run.as_ref())
             .filter(|_| awaits)
         {
             let (size, is_final) = (report.size(), report.is_final);
-            let draft = exam.with(&self.policy, report, &hearsay);
+            let draft = test_run.with(&self.policy, report, &signals);
             let (model, equipment) = draft.equipment();
             self.peers
                 .note(uid, &self.entries[uid].node.instance_type, model, equipment);
             if is_final {
-                return self.accept(uid, draft, ticket);
+                return self.accept(uid, draft, request_id);
             }
-            call.drafts.insert(uid.clone(), (draft, size));
+            batch_run.drafts.insert(uid.clone(), (draft, size));
         }
     }
 
-    pub(super) fn not_started(&mut self, ticket: Ticket, uid: &Uid, why: String) {
-        if self.awaits(uid, ticket) {
+    pub(super) fn not_started(&mut self, request_id: RequestId, uid: &Uid, why: String) {
+        if self.awaits(uid, request_id) {
             self.keep_back(uid, Trouble::new("gate.no_command", why, Blame::Ours));
         }
     }
 
     /// Whether some node's silence or broken-off report accounts for a call that does not end.
-    fn has_straggler(&self, call: &Call) -> bool {
+    fn has_straggler(&self, batch_run: &BatchRun) -> bool {
         let is_whole = |uid| {
-            call.ahead.contains_key(uid)
-                || call.drafts.get(uid).is_some_and(|own| own.0.looks_whole)
+            batch_run.ahead.contains_key(uid)
+                || batch_run
+                    .drafts
+                    .get(uid)
+                    .is_some_and(|draft| draft.0.looks_whole)
         };
-        !call.nodes.iter().all(is_whole)
+        !batch_run.nodes.iter().all(is_whole)
     }
 
     /// The nodes that have passed need not wait for one that hangs. A failure does.
-    pub(super) fn lull(&mut self, ticket: Ticket) {
-        let Some(mut call) = self.dispatch.calls.remove(&ticket) else {
+    pub(super) fn output_idle(&mut self, request_id: RequestId) {
+        let Some(mut batch_run) = self.dispatch.batch_runs.remove(&request_id) else {
             return;
         };
-        let may_go = self.has_straggler(&call) && !self.dispatch.pausing.contains(&call.phase);
-        for (uid, (draft, size)) in std::mem::take(&mut call.drafts) {
+        let may_go =
+            self.has_straggler(&batch_run) && !self.dispatch.pausing.contains(&batch_run.phase);
+        for (uid, (draft, size)) in std::mem::take(&mut batch_run.drafts) {
             let passes = draft.looks_whole && matches!(draft.result(&self.policy), Outcome::Pass);
-            if may_go && passes && self.awaits(&uid, ticket) {
-                self.accept(&uid, draft, ticket);
-                call.ahead.insert(uid, size);
+            if may_go && passes && self.awaits(&uid, request_id) {
+                self.accept(&uid, draft, request_id);
+                batch_run.ahead.insert(uid, size);
             }
         }
-        self.dispatch.calls.insert(ticket, call);
+        self.dispatch.batch_runs.insert(request_id, batch_run);
     }
 
-    pub(super) fn ended(&mut self, ticket: Ticket, end: &CallEnd) {
-        let Some(mut call) = self.dispatch.calls.remove(&ticket) else {
+    pub(super) fn ended(&mut self, request_id: RequestId, end: &BatchRunEnd) {
+        let Some(mut batch_run) = self.dispatch.batch_runs.remove(&request_id) else {
             return;
         };
-        let (phase, is_explained) = (call.phase, self.has_straggler(&call));
+        let (phase, is_explained) = (batch_run.phase, self.has_straggler(&batch_run));
         let is_trusted = is_explained && !self.dispatch.pausing.contains(&phase);
         for uid in Vec::from_iter(
-            call.nodes
+            batch_run
+                .nodes
                 .into_iter()
-                .filter(|uid| self.awaits(uid, ticket)),
+                .filter(|uid| self.awaits(uid, request_id)),
         ) {
             let silence = |how: &str| format!("it gave no answer in the {phase} phase ({how})");
-            let trouble = match (call.drafts.remove(&uid).map(|own| own.0), end) {
-                (None, CallEnd::NotStarted(how)) => {
+            let trouble = match (batch_run.drafts.remove(&uid).map(|draft| draft.0), end) {
+                (None, BatchRunEnd::NotStarted(how)) => {
                     Trouble::new("gate.no_command", how.clone(), Blame::Ours)
                 }
-                (None, CallEnd::Ended(how) | CallEnd::TimedOut(how)) => {
+                (None, BatchRunEnd::Ended(how) | BatchRunEnd::TimedOut(how)) => {
                     Trouble::new("gate.no_answer", silence(how), Blame::Unknown)
                 }
                 // Any of them may be the one that was cut off.
-                (Some(draft), CallEnd::TimedOut(how))
+                (Some(draft), BatchRunEnd::TimedOut(how))
                     if !(is_trusted && draft.looks_whole)
                         && matches!(draft.result(&self.policy), Outcome::Pass) =>
                 {
@@ -479,7 +490,7 @@ impl Gate {
                     )
                 }
                 (Some(draft), _) => {
-                    self.accept(&uid, draft, ticket);
+                    self.accept(&uid, draft, request_id);
                     continue;
                 }
             };
@@ -487,28 +498,33 @@ impl Gate {
         }
     }
 
-    fn accept(&mut self, uid: &Uid, exam: Exam, call: Ticket) {
+    fn accept(&mut self, uid: &Uid, test_run: TestRun, batch_run: RequestId) {
         let (gpus, is_routine) = (
-            Some(exam.gpus()).filter(|_| exam.step == 0),
-            exam.is_routine,
+            Some(test_run.gpus()).filter(|_| test_run.step == 0),
+            test_run.is_routine,
         );
         let entry = self.entry(uid);
-        (entry.work, entry.exam) = (Work::Queued, Some(Box::new(exam)));
+        (entry.work, entry.test_run) = (Work::Queued, Some(Box::new(test_run)));
         match gpus {
             // Whatever else is wrong with it, the ledger is asked first.
             Some(gpus) if !gpus.is_empty() && is_routine => self.learn_cards_in_service(uid),
             Some(gpus) if !gpus.is_empty() => self.identify(uid, gpus),
             Some(_) => self.consulted(uid, Rc::default()),
-            None => self.conclude(uid, Some(call)),
+            None => self.conclude(uid, Some(batch_run)),
         }
     }
 
-    pub(super) fn looked_up(&mut self, ticket: Ticket, entries: Result<Entries, String>) {
+    pub(super) fn looked_up(&mut self, request_id: RequestId, entries: Result<Entries, String>) {
         self.hindered(Task::ReadLedger, entries.as_ref().err().map(String::as_str));
         let entries = entries.map(Rc::new);
-        for uid in self.dispatch.lookups.remove(&ticket).unwrap_or_default() {
+        for uid in self
+            .dispatch
+            .lookups
+            .remove(&request_id)
+            .unwrap_or_default()
+        {
             match &entries {
-                _ if !self.awaits(&uid, ticket) => {}
+                _ if !self.awaits(&uid, request_id) => {}
                 Ok(entries) => self.consulted(&uid, entries.clone()),
                 Err(_) => self.rest(&uid, LEDGER_RETRY),
             }
@@ -517,21 +533,23 @@ impl Gate {
 
     fn consulted(&mut self, uid: &Uid, entries: Rc<Entries>) {
         let entry = &self.entries[uid];
-        if !entry.is_in_routine_check() && !entry.dossier.flags.is_gone && self.keep_twins_back(uid)
+        if !entry.is_in_routine_check()
+            && !entry.record.flags.is_gone
+            && self.keep_back_duplicates(uid)
         {
             return;
         }
         let now = self.now.wall;
         self.entry(uid)
-            .exam
+            .test_run
             .iter_mut()
-            .for_each(|exam| exam.consult(entries.clone(), now));
-        let call = self
+            .for_each(|test_run| test_run.consult(entries.clone(), now));
+        let batch_run = self
             .dispatch
-            .calls
+            .batch_runs
             .iter()
-            .find(|(_, call)| call.nodes.contains(uid))
-            .map(|(ticket, _)| *ticket);
-        self.conclude(uid, call);
+            .find(|(_, batch_run)| batch_run.nodes.contains(uid))
+            .map(|(request_id, _)| *request_id);
+        self.conclude(uid, batch_run);
     }
 }

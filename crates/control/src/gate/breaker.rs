@@ -6,7 +6,10 @@ use jiff::Timestamp;
 use wattchdog_health::{Phase, ledger};
 
 use super::controls::Stage;
-use super::{Dossier, Entry, Event, Gate, Grounds, Kind, NOW, Outcome, State, Ticket, Uid, Work};
+use super::{
+    Entry, Event, Gate, Kind, NOW, NodeRecord, Outcome, RequestId, State, TerminationReason, Uid,
+    Work,
+};
 use crate::authority::gate::Revision;
 
 const WINDOW: usize = 20;
@@ -32,30 +35,30 @@ pub(super) struct Breaker {
     /// In the order that they were started.
     trials: BTreeMap<i64, Uid>,
     /// Failed cards that are not condemned yet, with the call that they failed in and the latest start by then.
-    pub unsettled: BTreeMap<Uid, (Option<Ticket>, i64)>,
+    pub unsettled: BTreeMap<Uid, (Option<RequestId>, i64)>,
     /// Nodes that have just failed without a card to blame, and whether each is to be replaced.
-    pub strays: Vec<(Uid, bool)>,
+    pub unattributed_failures: Vec<(Uid, bool)>,
     /// Nodes that have gone, and may be due to be forgotten.
     pub departed: BTreeSet<Uid>,
 }
 
 impl Breaker {
     pub fn new(trip: Option<Trip>) -> Self {
-        let (trials, unsettled, strays, departed) = Default::default();
+        let (trials, unsettled, unattributed_failures, departed) = Default::default();
         Self {
             trip,
             trials,
             unsettled,
-            strays,
+            unattributed_failures,
             departed,
         }
     }
 
-    pub fn resume(&mut self, dossier: &Dossier) {
+    pub fn resume(&mut self, record: &NodeRecord) {
         self.trials.extend(
-            dossier
+            record
                 .trial
-                .map(|(place, _)| (place, dossier.target.uid.clone())),
+                .map(|(place, _)| (place, record.target.uid.clone())),
         );
     }
 
@@ -63,8 +66,8 @@ impl Breaker {
         self.trials.last_key_value().map_or(0, |(place, _)| *place)
     }
 
-    pub fn is_history(&self, dossier: &Dossier) -> bool {
-        dossier
+    pub fn is_history(&self, record: &NodeRecord) -> bool {
+        record
             .trial
             .is_some_and(|(place, _)| place + HISTORY > self.latest())
     }
@@ -116,17 +119,17 @@ impl Gate {
         let oldest = self.breaker.trials.get(&(place - HISTORY));
         self.breaker.departed.extend(
             oldest
-                .filter(|uid| self.entries[*uid].dossier.flags.is_gone)
+                .filter(|uid| self.entries[*uid].record.flags.is_gone)
                 .cloned(),
         );
     }
 
     /// `None` takes it out of the count.
     pub(super) fn count(&mut self, uid: &Uid, outcome: Option<Outcome>) {
-        if outcome.is_some() && self.entries[uid].dossier.trial.is_none() {
+        if outcome.is_some() && self.entries[uid].record.trial.is_none() {
             self.begin_trial(uid);
         }
-        let Some((place, _)) = self.entries[uid].dossier.trial else {
+        let Some((place, _)) = self.entries[uid].record.trial else {
             return;
         };
         self.edit(uid).trial = outcome.map(|outcome| (place, outcome));
@@ -134,7 +137,7 @@ impl Gate {
             self.breaker.trials.remove(&place);
             self.breaker
                 .departed
-                .extend(self.entries[uid].dossier.flags.is_gone.then(|| uid.clone()));
+                .extend(self.entries[uid].record.flags.is_gone.then(|| uid.clone()));
         }
     }
 
@@ -145,14 +148,14 @@ impl Gate {
     }
 
     fn outcome(&self, uid: &Uid) -> Option<Outcome> {
-        self.entries[uid].dossier.trial.map(|(_, outcome)| outcome)
+        self.entries[uid].record.trial.map(|(_, outcome)| outcome)
     }
 
-    pub(super) fn weigh_failure(&mut self, uid: &Uid, call: Option<Ticket>) {
+    pub(super) fn weigh_failure(&mut self, uid: &Uid, batch_run: Option<RequestId>) {
         self.entry(uid).work = Work::Queued;
         self.breaker
             .unsettled
-            .insert(uid.clone(), (call, self.breaker.latest()));
+            .insert(uid.clone(), (batch_run, self.breaker.latest()));
     }
 
     /// Trips if the failures around this node call for it. Returns whether they still might, were every
@@ -164,7 +167,7 @@ impl Gate {
         is_open: impl Fn(&Self, &Uid) -> bool,
     ) -> bool {
         // An operator has upheld a failure that has no place.
-        let Some((place, _)) = self.entries[uid].dossier.trial else {
+        let Some((place, _)) = self.entries[uid].record.trial else {
             return false;
         };
         let has_failed = |uid: &Uid| self.outcome(uid) == Some(Outcome::Failed);
@@ -186,18 +189,19 @@ impl Gate {
     /// Failures finish sooner than passes. So each waits for the nodes in its own call, and for any
     /// others whose results could still trip the breaker.
     pub(super) fn settle(&mut self) {
-        for (uid, is_to_go) in std::mem::take(&mut self.breaker.strays) {
+        for (uid, is_to_go) in std::mem::take(&mut self.breaker.unattributed_failures) {
             let is_open = |gate: &Self, uid: &Uid| {
-                let other = &gate.entries[uid].dossier;
+                let other = &gate.entries[uid].record;
                 other.is_undecided() && !other.flags.is_overdue
             };
             let is_in_doubt = self.is_in_doubt(&uid, self.breaker.latest(), is_open);
             let is_confirmed = self.control_stage(&uid) == Stage::Confirmed;
-            if !is_to_go || !is_confirmed || self.entries[&uid].dossier.state != State::KeptBack {
+            if !is_to_go || !is_confirmed || self.entries[&uid].record.state != State::KeptBack {
                 continue;
             }
             if !is_in_doubt {
-                self.enter(&uid, State::Rejected).grounds = Some(Grounds::Overdue);
+                self.enter(&uid, State::Rejected).termination_reason =
+                    Some(TerminationReason::Overdue);
             } else if self.breaker.trip.is_none() {
                 self.show_refusal(
                     &uid,
@@ -206,13 +210,13 @@ impl Gate {
                 );
             }
         }
-        for (uid, (call, horizon)) in self.breaker.unsettled.clone() {
-            if call.is_some_and(|call| self.dispatch.is_running(call)) {
+        for (uid, (batch_run, horizon)) in self.breaker.unsettled.clone() {
+            if batch_run.is_some_and(|batch_run| self.dispatch.is_running(batch_run)) {
                 continue;
             }
-            let phase = self.entries[&uid].dossier.phase;
+            let phase = self.entries[&uid].record.phase;
             let is_open = |gate: &Self, uid: &Uid| {
-                let other = &gate.entries[uid].dossier;
+                let other = &gate.entries[uid].record;
                 match gate.outcome(uid) {
                     Some(Outcome::Pending) => other.phase <= phase,
                     // Its answer may only have been lost, and its next test may fail like this one.
@@ -231,8 +235,8 @@ impl Gate {
     }
 
     fn settle_failed_card(&mut self, uid: &Uid, is_in_doubt: bool) {
-        let Entry { dossier, batch, .. } = &self.entries[uid];
-        let phase = dossier.phase.unwrap_or(Phase::Identity);
+        let Entry { record, batch, .. } = &self.entries[uid];
+        let phase = record.phase.unwrap_or(Phase::Identity);
         let is_batch_pending = self.dispatch.is_in_phase(*batch, phase);
         match self.control_stage(uid) {
             Stage::Confirmed if is_in_doubt => {
@@ -244,11 +248,11 @@ impl Gate {
             }
             Stage::Confirmed => {
                 self.breaker.unsettled.remove(uid);
-                self.put_forward(uid, None);
+                self.request_action(uid, None);
             }
             Stage::Retest(_) if is_batch_pending => {}
             // It cannot be tested again. The ledger has the failure as a sighting, with its evidence.
-            _ if dossier.flags.is_gone && !is_batch_pending => {
+            _ if record.flags.is_gone && !is_batch_pending => {
                 self.controls.forget(uid);
                 self.breaker.unsettled.remove(uid);
                 self.entry(uid).work = NOW;
@@ -267,21 +271,21 @@ impl Gate {
     /// Nodes that fail in service are the only ones to be called back, so they fail in a row however good the
     /// tests are. They count only if most nodes of their type have the same problem.
     pub(super) fn counts_toward_breaker(&mut self, uid: &Uid) -> bool {
-        let Entry { dossier, node, .. } = &self.entries[uid];
+        let Entry { record, node, .. } = &self.entries[uid];
         let is_found_in_service =
-            dossier.flags.failed_in_service && dossier.phase.is_none_or(Phase::is_cheap);
-        let Some(problem) = dossier.problem.as_ref().filter(|_| is_found_in_service) else {
+            record.flags.failed_in_service && record.phase.is_none_or(Phase::is_cheap);
+        let Some(problem) = record.problem.as_ref().filter(|_| is_found_in_service) else {
             return true;
         };
         let problems = self.problems.get_or_insert_with(|| {
             let mut problems = Problems::default();
-            for other @ Entry { dossier, node, .. } in self.entries.values() {
-                if dossier.flags.has_served && dossier.is_live() && other.is_gpu_node() {
+            for other @ Entry { record, node, .. } in self.entries.values() {
+                if record.flags.has_served && record.is_live() && other.is_gpu_node() {
                     *problems
                         .nodes
                         .entry(node.instance_type.clone())
                         .or_default() += 1;
-                    if let Some(problem) = &dossier.problem {
+                    if let Some(problem) = &record.problem {
                         *problems
                             .by_cause
                             .entry((node.instance_type.clone(), problem.cause.clone()))
@@ -321,8 +325,8 @@ impl Gate {
             self.out.changes.breaker = Some(self.breaker.trip.clone());
         }
         for uid in failed {
-            let dossier = &self.entries[uid].dossier;
-            let Some(of) = dossier.condemned_at.filter(|_| !dossier.flags.is_suspended) else {
+            let record = &self.entries[uid].record;
+            let Some(of) = record.condemned_at.filter(|_| !record.flags.is_suspended) else {
                 continue;
             };
             let reason = "Suspended: the breaker tripped, so the test may be at fault.";
@@ -341,7 +345,7 @@ impl Gate {
                 });
             self.out.changes.revisions.extend(revisions);
             self.edit(uid).flags.is_suspended = true;
-            self.say(
+            self.emit(
                 uid,
                 Kind::Suspended,
                 "the condemnation of its card is suspended".into(),
@@ -351,13 +355,13 @@ impl Gate {
 
     /// The ledger's events for a node's faulty cards.
     pub(super) fn condemnations(&self, uid: &Uid, time: Timestamp) -> Vec<ledger::Event> {
-        let dossier = &self.entries[uid].dossier;
+        let record = &self.entries[uid].record;
         let event = |gpu: &super::Gpu| ledger::Event {
             time,
             kind: ledger::Kind::Condemn,
             uuid: gpu.uuid.clone(),
             serial: gpu.serial.clone(),
-            place: (!dossier.flags.is_gone).then(|| self.place(uid)),
+            place: (!record.flags.is_gone).then(|| self.place(uid)),
             reason: gpu.fault.clone().unwrap_or_default(),
             by: self.policy.name.clone(),
             parole: self
@@ -365,10 +369,10 @@ impl Gate {
                 .ledger
                 .parole
                 .and_then(|wait| time.checked_add(wait).ok()),
-            evidence: dossier.evidence.clone(),
+            evidence: record.evidence.clone(),
             ..ledger::Event::default()
         };
-        dossier.faulty().map(event).collect()
+        record.faulty().map(event).collect()
     }
 
     /// The failures so far no longer count. If they are not upheld, their cards are cleared and their
@@ -377,17 +381,17 @@ impl Gate {
         let (mut cards, mut in_service) = (Vec::new(), BTreeSet::new());
         (self.breaker.trip, self.out.changes.breaker) = (None, Some(None));
         for uid in Vec::from_iter(self.entries.keys().cloned()) {
-            let dossier = &self.entries[&uid].dossier;
-            let (state, flags) = (dossier.state, dossier.flags);
+            let record = &self.entries[&uid].record;
+            let (state, flags) = (record.state, record.flags);
             if flags.is_suspended {
-                cards.extend(dossier.faulty().map(super::Gpu::name));
-                let holders = self
-                    .twins(&uid)
-                    .filter(|(gpu, twin)| gpu.fault.is_some() && twin.state == State::Admitted);
+                cards.extend(record.faulty().map(super::Gpu::name));
+                let holders = self.duplicate_gpus(&uid).filter(|(gpu, other_node)| {
+                    gpu.fault.is_some() && other_node.state == State::Admitted
+                });
                 in_service.extend(
                     holders
                         .filter(|_| uphold)
-                        .map(|(_, twin)| twin.target.uid.clone()),
+                        .map(|(_, other_node)| other_node.target.uid.clone()),
                 );
                 let settle = |event: ledger::Event| match uphold {
                     true => ledger::Event {
@@ -425,9 +429,9 @@ impl Gate {
                 _ if flags.is_gone => self.controls.forget(&uid),
                 State::Failed if !uphold => {
                     self.start_over(&uid, &format!("{by} has reset the breaker"));
-                    let dossier = self.edit(&uid);
-                    dossier.flags.has_failed_card = false;
-                    dossier.flags.may_skip_tests = flags.may_skip_tests;
+                    let record = self.edit(&uid);
+                    record.flags.has_failed_card = false;
+                    record.flags.may_skip_tests = flags.may_skip_tests;
                 }
                 State::Failed | State::KeptBack => _ = self.enter(&uid, state),
                 _ => {}

@@ -6,8 +6,8 @@ use std::time::Duration;
 use wattchdog_health::Phase;
 
 use super::controls::{Failure, PhaseRun, Stage, Suspect};
-use super::dossier::RECALLED;
-use super::{Effect, Entry, Gate, Inspection, Kind, NOW, State, Ticket, Uid, Work};
+use super::record::RETAINTED;
+use super::{Effect, Entry, Gate, Inspection, Kind, NOW, RequestId, State, Uid, Work};
 
 const SEARCH_EVERY: Duration = Duration::from_secs(15);
 /// Each is two calls to the API server.
@@ -24,13 +24,13 @@ pub(super) struct Search {
     /// The uptime of the next search, while a control is wanted.
     pub wake: Option<Duration>,
     /// The inspection that looks for an idle node, and the node whose failure it is for.
-    inspection: Option<(Ticket, Uid)>,
+    inspection: Option<(RequestId, Uid)>,
 }
 
 impl Gate {
     /// The clause for a node's `refusal`.
     pub(super) fn waiting_for_control(&self, uid: &Uid) -> String {
-        let phase = self.entries[uid].dossier.phase.unwrap_or(Phase::Identity);
+        let phase = self.entries[uid].record.phase.unwrap_or(Phase::Identity);
         let node = if phase.is_cheap() {
             "another node"
         } else {
@@ -55,7 +55,7 @@ impl Gate {
             .get_mut(uid)
             .expect("only a node under test passes");
         let Some(run) = entry.run else { return };
-        if entry.is_in_routine_check() && !entry.dossier.findings.is_empty() {
+        if entry.is_in_routine_check() && !entry.record.findings.is_empty() {
             // It passes only because an operator has accepted what the test finds.
             return;
         }
@@ -74,9 +74,9 @@ impl Gate {
     pub(super) fn test_again_for_control(&mut self, uid: &Uid) {
         let is_retest_due = matches!(self.controls.stage(uid), Some(Stage::Retest(_)));
         let entry = self.entry(uid);
-        if entry.dossier.state == State::KeptBack && matches!(entry.work, Work::Rest(_)) {
+        if entry.record.state == State::KeptBack && matches!(entry.work, Work::Rest(_)) {
             entry.work = NOW;
-        } else if entry.dossier.is_in_service() && is_retest_due {
+        } else if entry.record.is_in_service() && is_retest_due {
             self.check_at_once(uid);
         }
         self.touched.insert(uid.clone());
@@ -85,10 +85,10 @@ impl Gate {
     /// The node's latest phase has failed, and that would cost a card or the node.
     pub(super) fn ask_for_control(&mut self, uid: &Uid, failure: Failure) {
         let Entry {
-            dossier, node, run, ..
+            record, node, run, ..
         } = &self.entries[uid];
         // After a restart the run is not known, and only a control that begins from now on counts.
-        let phase = dossier.phase.unwrap_or(Phase::Identity);
+        let phase = record.phase.unwrap_or(Phase::Identity);
         let run = run.unwrap_or(PhaseRun {
             phase,
             batch: 0,
@@ -96,11 +96,11 @@ impl Gate {
         });
         let is_peer = |(other_uid, other): (&Uid, &Entry)| {
             other_uid != uid
-                && other.dossier.is_live()
+                && other.record.is_live()
                 && other.node.instance_type == node.instance_type
                 && other.is_gpu_node()
         };
-        let has_peers = !dossier.flags.is_gone && self.entries.iter().any(is_peer);
+        let has_peers = !record.flags.is_gone && self.entries.iter().any(is_peer);
         let scope = has_peers.then(|| node.instance_type.clone());
         self.controls
             .failed(uid, scope, run, failure, self.now.uptime);
@@ -108,18 +108,18 @@ impl Gate {
 
     /// An operator who upholds a failure takes the place of its control.
     pub(super) fn control_stage(&self, uid: &Uid) -> Stage {
-        if self.entries[uid].dossier.flags.is_upheld {
+        if self.entries[uid].record.flags.is_upheld {
             return Stage::Confirmed;
         }
         self.controls.stage(uid).unwrap_or(Stage::NoControl)
     }
 
     pub(super) fn retest_after_control(&mut self, uid: &Uid) {
-        let dossier = self.enter(uid, State::Waiting);
-        dossier.flags.owes_second_pass = true;
+        let record = self.enter(uid, State::Waiting);
+        record.flags.owes_second_pass = true;
         let message =
             "testing it again: the test has passed on another node, and may have been mended since";
-        self.say(uid, Kind::Retest, message.into());
+        self.emit(uid, Kind::Retest, message.into());
     }
 
     pub(super) fn search_for_controls(&mut self) {
@@ -139,7 +139,7 @@ impl Gate {
             },
         ) in self.controls.without_control()
         {
-            let flags = self.entries[uid].dossier.flags;
+            let flags = self.entries[uid].record.flags;
             // Its own batch may still bring one.
             if !flags.is_gone
                 && !flags.is_upheld
@@ -170,17 +170,17 @@ impl Gate {
             |run: PhaseRun| run.phase < phase || run.phase == phase && run.begun >= suspect.since;
         self.entries.values().any(
             |Entry {
-                 dossier,
+                 record,
                  node,
                  run,
                  work,
                  ..
              }| {
                 let is_first_test =
-                    dossier.is_live() && dossier.attempts == 0 && !dossier.flags.has_failed_card;
-                match dossier.state {
+                    record.is_live() && record.attempts == 0 && !record.flags.has_failed_card;
+                match record.state {
                     _ if !is_first_test || !suspect.accepts(&node.instance_type) => false,
-                    State::Waiting => *work == Work::Queued || dossier.flags.owes_taint,
+                    State::Waiting => *work == Work::Queued || record.flags.owes_taint,
                     State::Testing => run.is_none_or(is_in_time),
                     _ => false,
                 }
@@ -195,8 +195,8 @@ impl Gate {
         };
         let is_candidate = |entry: &&Entry| {
             let is_well = entry.routine.has_passed()
-                && entry.dossier.problem.is_none()
-                && entry.dossier.findings.is_empty();
+                && entry.record.problem.is_none()
+                && entry.record.findings.is_empty();
             entry.is_serving()
                 && is_well
                 && suspect.accepts(&entry.node.instance_type)
@@ -206,7 +206,7 @@ impl Gate {
         candidates.sort_by_key(|entry| entry.control_from);
         candidates
             .into_iter()
-            .map(|entry| entry.dossier.target.uid.clone())
+            .map(|entry| entry.record.target.uid.clone())
             .collect()
     }
 
@@ -235,10 +235,10 @@ impl Gate {
 
     fn look_for_idle_node(&mut self, suspect: &Uid) {
         let is_out = |entry: &&Entry| {
-            let dossier = &entry.dossier;
-            dossier.flags.is_control
-                && dossier.is_live()
-                && (dossier.is_undecided() || dossier.state == State::Failed)
+            let record = &entry.record;
+            record.flags.is_control
+                && record.is_live()
+                && (record.is_undecided() || record.state == State::Failed)
         };
         let control_nodes = self.entries.values().filter(is_out).count();
         if self.search.inspection.is_some()
@@ -250,8 +250,8 @@ impl Gate {
         let now = self.now.uptime;
         // A full test would keep back a node that someone has let in, or that has a doubtful line in its log.
         let is_fit = |entry: &Entry| {
-            let is_clean = entry.dossier.cause.is_empty()
-                && self.hearsay(&entry.dossier.target.uid).is_empty();
+            let is_clean =
+                entry.record.cause.is_empty() && self.signals(&entry.record.target.uid).is_empty();
             entry.control_from <= now && !entry.node.is_draining && is_clean
         };
         let mut candidates = self.control_candidates(suspect, is_fit);
@@ -259,18 +259,18 @@ impl Gate {
         if candidates.is_empty() {
             return;
         }
-        let ticket = Ticket(self.next_serial());
-        self.search.inspection = Some((ticket, suspect.clone()));
+        let request_id = RequestId(self.next_serial());
+        self.search.inspection = Some((request_id, suspect.clone()));
         self.out
             .effects
-            .push(Effect::Inspect(ticket, self.targets(&candidates)));
+            .push(Effect::Inspect(request_id, self.targets(&candidates)));
     }
 
-    pub(super) fn is_search(&self, ticket: Ticket) -> bool {
+    pub(super) fn is_search(&self, request_id: RequestId) -> bool {
         self.search
             .inspection
             .as_ref()
-            .is_some_and(|(own, _)| *own == ticket)
+            .is_some_and(|(awaited, _)| *awaited == request_id)
     }
 
     pub(super) fn searched(&mut self, found: Vec<(Uid, Result<Inspection, String>)>) {
@@ -282,7 +282,7 @@ impl Gate {
             let Some(entry) = self.entries.get_mut(&uid) else {
                 continue;
             };
-            if inspection.is_ok_and(|inspection| inspection.is_idle(&entry.dossier.target))
+            if inspection.is_ok_and(|inspection| inspection.is_idle(&entry.record.target))
                 && entry.is_serving()
             {
                 idle.get_or_insert(uid);
@@ -303,19 +303,19 @@ impl Gate {
 
     /// It is tainted for the length of the test, so that no pod starts on a card under load.
     fn take_as_control(&mut self, uid: &Uid, suspect: &Uid) {
-        let suspect = &self.entries[suspect].dossier.target.name;
+        let suspect = &self.entries[suspect].record.target.name;
         let reason =
             format!("it is idle, and can show whether the test that {suspect} failed works");
         self.entry(uid).control_from = self.now.uptime + TAINT_AGAIN_AFTER;
         self.send_back(uid, State::Waiting);
-        let dossier = self.edit(uid);
-        dossier.cause = RECALLED.into();
-        dossier.reason = reason.clone();
-        dossier.flags.is_control = true;
-        dossier.flags.may_skip_tests = true;
-        self.say(
+        let record = self.edit(uid);
+        record.cause = RETAINTED.into();
+        record.reason = reason.clone();
+        record.flags.is_control = true;
+        record.flags.may_skip_tests = true;
+        self.emit(
             uid,
-            Kind::Recalled,
+            Kind::Retainted,
             format!("tainted, and testing it again: {reason}"),
         )
         .cause = "gate.control".into();

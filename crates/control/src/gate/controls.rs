@@ -192,7 +192,9 @@ impl Controls {
 
     pub fn batch_ended(&mut self, batch: u64) {
         for passes in self.passes.values_mut() {
-            passes.by_batch.retain(|(own, _), _| *own != batch);
+            passes
+                .by_batch
+                .retain(|(of_batch, _), _| *of_batch != batch);
         }
     }
 }

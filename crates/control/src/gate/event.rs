@@ -12,7 +12,7 @@ named_enum! {
         AgentBack = "gate.agent_back",
         Released = "gate.released",
         Retest = "gate.retest",
-        Recalled = "gate.recalled",
+        Retainted = "gate.recalled",
         KeptBack = "gate.kept_back",
         Overdue = "gate.overdue",
         Remedy = "gate.remedy",

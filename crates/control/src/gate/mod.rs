@@ -1,7 +1,7 @@
 //! The gate: which new nodes are tested, admitted, kept back or terminated.
 //!
 //! [`Gate::take`] notes what has happened, and [`Gate::step`] proposes what follows. A step's
-//! [`Changes`] are committed before any of its effects, and [`Input::Ruled`] comes next after it.
+//! [`Changes`] are committed before any of its effects, and [`Input::Decided`] comes next after it.
 
 mod asking;
 mod attention;
@@ -9,24 +9,24 @@ mod batches;
 mod breaker;
 mod control_runs;
 mod controls;
-mod dossier;
 mod event;
-mod exam;
-mod hearsay;
 mod hindrances;
-mod marks;
 mod orders;
 mod peers;
 mod policy;
-mod recall;
+mod record;
+mod retaint;
 mod roster;
 mod routine;
+mod signals;
 mod stranded;
 mod strikes;
 mod terminating;
+mod test_run;
 #[cfg(test)]
 mod tests;
 mod verdicts;
+mod writes;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
@@ -36,24 +36,28 @@ use wattchdog_health::ledger::{self, Batch, Entries};
 use wattchdog_health::{Phase, Verdict};
 
 use crate::Moment;
+use crate::agent_report::AgentReport;
 use crate::authority::Permit;
 use crate::authority::gate::{Admit, Answers, Remedy, Request, Revision, Terminate};
-use crate::news::News;
-pub use crate::node::{Alarm, Gpu, Grounds, Inspection, Node, Notice, Pod, Target, Uid};
+pub use crate::node::{
+    Gpu, Inspection, MonitorCondition, Node, OurCondition, Pod, Target, TerminationReason, Uid,
+};
 pub use attention::{AlertKind, NodeAlert};
-pub use batches::{CallEnd, IN_USE};
+pub use batches::{BatchRunEnd, IN_USE};
 pub use breaker::Trip;
-pub use dossier::{AGENT_GONE, BY_HAND, Dossier, Flags, Heard, Outcome, Problem, STRANDED, State};
 pub use event::{Event, Kind};
-use exam::Exam;
-pub use exam::Report;
 pub use orders::{Order, Verb};
 pub use policy::{Allowance, Policy};
-pub use terminating::Ending;
+pub use record::{
+    AGENT_GONE, BY_HAND, Cursor, Flags, NodeRecord, Outcome, Problem, STRANDED, State,
+};
+pub use terminating::ActionOutcome;
+pub use test_run::Report;
+use test_run::TestRun;
 
 /// Ties a result to the effect that it answers. One that comes after the node has moved on is dropped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Ticket(u64);
+pub struct RequestId(u64);
 
 #[derive(Debug)]
 pub enum Input {
@@ -64,56 +68,56 @@ pub enum Input {
     /// The watch has failed, and is being tried again.
     Blind(String),
     /// From agents, oldest first.
-    Heard(Vec<News>),
+    AgentReports(Vec<AgentReport>),
     /// By the node's name: whether its agent still calls. It comes when that changes, or is first known.
     AgentsCalling(HashMap<String, bool>),
-    Reported(Ticket, Uid, Report),
+    Reported(RequestId, Uid, Report),
     /// The phase could not be started on this node, which is not the node's fault.
-    NotStarted(Ticket, Uid, String),
+    NotStarted(RequestId, Uid, String),
     /// A call has gone quiet without ending. The reports so far have just been sent.
-    Lull(Ticket),
-    Ended(Ticket, CallEnd),
-    LookedUp(Ticket, Result<Entries, String>),
-    HistoryRead(Ticket, Result<Vec<ledger::Event>, String>),
+    OutputIdle(RequestId),
+    Ended(RequestId, BatchRunEnd),
+    LookedUp(RequestId, Result<Entries, String>),
+    HistoryRead(RequestId, Result<Vec<ledger::Event>, String>),
     /// Whether the Node is still there with a taint of ours.
     Located(Uid, Result<bool, String>),
     /// With the time at which the inspections began.
-    Inspected(Ticket, Moment, Vec<(Uid, Result<Inspection, String>)>),
-    Ruled(Answers),
+    Inspected(RequestId, Moment, Vec<(Uid, Result<Inspection, String>)>),
+    Decided(Answers),
     /// The node after our write, or `None` if it has gone.
-    Marked(Uid, Result<Option<Box<Node>>, String>),
-    Acted(Ticket, Vec<(Uid, Ending)>),
+    NodeWritten(Uid, Result<Option<Box<Node>>, String>),
+    Acted(RequestId, Vec<(Uid, ActionOutcome)>),
     Ordered(Vec<Order>),
 }
 
 #[derive(Debug)]
 pub enum Effect {
     /// Run one phase on these nodes.
-    Run(Ticket, Phase, Vec<Target>),
-    LookUp(Ticket, Vec<Gpu>),
+    Run(RequestId, Phase, Vec<Target>),
+    LookUp(RequestId, Vec<Gpu>),
     /// Read the ledger's events for these cards.
-    ReadHistory(Ticket, Vec<Gpu>),
+    ReadHistory(RequestId, Vec<Gpu>),
     /// Look for a node that has gone, outside the selector too.
     Locate(Target),
-    Inspect(Ticket, Vec<Target>),
-    Taint(Box<Node>, Taints),
+    Inspect(RequestId, Vec<Target>),
+    Taint(Box<Node>, TaintChange),
     /// Set our condition, and add an event that says the same.
-    Show(Box<Node>, Notice),
-    Remedy(Ticket, Vec<Permit<Remedy>>),
+    Show(Box<Node>, OurCondition),
+    Remedy(RequestId, Vec<Permit<Remedy>>),
     /// Tell the provider of the faults. With `true`, have it send replacements while these run on.
-    Report(Ticket, Vec<Permit<Terminate>>, bool),
-    Terminate(Ticket, Vec<Permit<Terminate>>),
+    Report(RequestId, Vec<Permit<Terminate>>, bool),
+    Terminate(RequestId, Vec<Permit<Terminate>>),
     /// Ask whether these instances are gone.
-    Confirm(Ticket, Vec<Target>),
+    Confirm(RequestId, Vec<Target>),
 }
 
 /// A change to our own two taints.
 #[derive(Debug)]
-pub enum Taints {
+pub enum TaintChange {
     /// Take both off.
     Admit(Permit<Admit>),
     /// Put the gate's taint back.
-    Recall,
+    Retaint,
     Hold,
     Unhold,
 }
@@ -121,11 +125,11 @@ pub enum Taints {
 /// For one transaction, in this order.
 #[derive(Debug, Default)]
 pub struct Changes {
-    pub dossiers: Vec<Dossier>,
+    pub node_records: Vec<NodeRecord>,
     /// Nodes that no later start needs to load.
     pub closed: Vec<Uid>,
-    /// Nodes whose agents' news is void.
-    pub unheard: Vec<Target>,
+    /// Nodes whose agents' reports are void.
+    pub void_reports: Vec<Target>,
     pub ledger: Batch,
     /// `Some(None)` resets it.
     pub breaker: Option<Option<Trip>>,
@@ -152,7 +156,7 @@ enum Work {
     Rest(Duration),
     /// For a batch, for its batch's next call, or for the breaker to be sure.
     Queued,
-    Busy(Ticket),
+    Busy(RequestId),
     /// The authority is being asked.
     Asking,
 }
@@ -160,11 +164,11 @@ enum Work {
 const NOW: Work = Work::Rest(Duration::ZERO);
 
 struct Entry {
-    dossier: Dossier,
+    record: NodeRecord,
     /// Only a node that has gone, or is not listed yet, has a default one.
     node: Node,
     work: Work,
-    exam: Option<Box<Exam>>,
+    test_run: Option<Box<TestRun>>,
     /// The batch that it was last in.
     batch: u64,
     /// The latest phase that its present test, or else its last one, has begun.
@@ -176,14 +180,14 @@ struct Entry {
     locate_at: Duration,
     /// The boot in which the ledger was last told why it is kept back.
     recorded_boot: String,
-    /// Calls for it that failed with nobody to blame. Each puts it in smaller company.
+    /// Calls for it that failed with nobody to blame. Each puts it in a smaller batch.
     shared_failures: u32,
     failed_calls: u32,
-    /// A condemnation must be dated after the rulings that it overturns, whatever their clocks said.
-    ruled_after: Timestamp,
+    /// A condemnation must be dated after the decisions that it overturns, whatever their clocks said.
+    decided_after: Timestamp,
     /// What the remedy is for.
     remedy: Verdict,
-    marks: marks::Marks,
+    writes: writes::NodeWrites,
     /// Counted from its first sight, so that nodes are tested in the order that they came.
     arrival: u64,
 }
@@ -208,11 +212,11 @@ pub struct Gate {
     problems: Option<breaker::Problems>,
     /// To be put to the authority, with the time of their inspection.
     due: BTreeMap<Uid, Option<Moment>>,
-    held: marks::Held,
+    held: writes::HeldTaints,
     quarantined: BTreeSet<Uid>,
     /// By the node's name.
-    news: HashMap<String, News>,
-    capacity: Option<recall::Capacity>,
+    agent_report: HashMap<String, AgentReport>,
+    capacity: Option<retaint::Capacity>,
     /// What is failing just now, each said once.
     hindrances: BTreeMap<hindrances::Task, hindrances::Hindrance>,
     obeyed: i64,
@@ -222,9 +226,9 @@ pub struct Gate {
 
 impl Changes {
     pub fn is_empty(&self) -> bool {
-        self.dossiers.is_empty()
+        self.node_records.is_empty()
             && self.closed.is_empty()
-            && self.unheard.is_empty()
+            && self.void_reports.is_empty()
             && self.ledger.events.is_empty()
             && self.breaker.is_none()
             && self.hindrances.is_none()
@@ -238,7 +242,7 @@ impl Gate {
     pub fn new(
         now: Moment,
         mut policy: Policy,
-        dossiers: Vec<Dossier>,
+        node_records: Vec<NodeRecord>,
         trip: Option<Trip>,
     ) -> Self {
         policy
@@ -260,18 +264,18 @@ impl Gate {
             peers: peers::Peers::default(),
             problems: None,
             due: BTreeMap::new(),
-            held: marks::Held::default(),
+            held: writes::HeldTaints::default(),
             quarantined: BTreeSet::new(),
-            news: HashMap::new(),
+            agent_report: HashMap::new(),
             capacity: None,
             hindrances: BTreeMap::new(),
             obeyed: 0,
             serial: 0,
             out: Step::default(),
         };
-        dossiers
+        node_records
             .into_iter()
-            .for_each(|dossier| gate.resume(dossier));
+            .for_each(|record| gate.resume(record));
         gate
     }
 
@@ -282,20 +286,22 @@ impl Gate {
             Input::Seen(node) => self.seen(*node),
             Input::Gone(uid) => self.gone(&uid),
             Input::Blind(why) => self.hindered(hindrances::Task::Watch, Some(&why)),
-            Input::Reported(ticket, uid, report) => self.reported(ticket, &uid, report),
-            Input::Heard(news) => self.heard(news),
-            Input::NotStarted(ticket, uid, why) => self.not_started(ticket, &uid, why),
-            Input::Lull(ticket) => self.lull(ticket),
-            Input::Ended(ticket, end) => self.ended(ticket, &end),
-            Input::LookedUp(ticket, entries) => self.looked_up(ticket, entries),
+            Input::Reported(request_id, uid, report) => self.reported(request_id, &uid, report),
+            Input::AgentReports(agent_report) => self.take_agent_reports(agent_report),
+            Input::NotStarted(request_id, uid, why) => self.not_started(request_id, &uid, why),
+            Input::OutputIdle(request_id) => self.output_idle(request_id),
+            Input::Ended(request_id, end) => self.ended(request_id, &end),
+            Input::LookedUp(request_id, entries) => self.looked_up(request_id, entries),
             Input::AgentsCalling(agents) => self.agents_calling(&agents),
-            Input::HistoryRead(ticket, history) => self.history_read(ticket, history),
+            Input::HistoryRead(request_id, history) => self.history_read(request_id, history),
             Input::Located(uid, is_tainted) => self.located(&uid, is_tainted),
-            Input::Inspected(ticket, _, found) if self.is_search(ticket) => self.searched(found),
-            Input::Inspected(ticket, at, found) => self.inspected(ticket, at, found),
-            Input::Ruled(answers) => self.ruled(answers),
-            Input::Marked(uid, result) => self.marked(&uid, result),
-            Input::Acted(ticket, endings) => self.acted(ticket, endings),
+            Input::Inspected(request_id, _, found) if self.is_search(request_id) => {
+                self.searched(found)
+            }
+            Input::Inspected(request_id, at, found) => self.inspected(request_id, at, found),
+            Input::Decided(answers) => self.decided(answers),
+            Input::NodeWritten(uid, result) => self.node_written(&uid, result),
+            Input::Acted(request_id, outcomes) => self.acted(request_id, outcomes),
             Input::Ordered(orders) if self.is_listed => {
                 orders.into_iter().for_each(|order| self.obey(order))
             }
@@ -317,7 +323,7 @@ impl Gate {
                 self.timers.pop_first();
                 self.touched.insert(uid);
             }
-            // One node's change may move another: a twin, or the next in line for the second taint.
+            // One node's change may move another: one with a duplicate GPU id, or the next in line for the second taint.
             let mut confirm = Vec::new();
             loop {
                 while let Some(uid) = self.touched.pop_first() {
@@ -336,13 +342,14 @@ impl Gate {
         }
         let next_lapse = self.drop_old_hindrances();
         let edited = std::mem::take(&mut self.edited);
-        let dossiers = edited
+        let node_records = edited
             .iter()
-            .filter_map(|uid| Some(&self.entries.get(uid)?.dossier));
-        self.out
-            .changes
-            .dossiers
-            .extend(dossiers.filter(|own| own.state != State::Outside).cloned());
+            .filter_map(|uid| Some(&self.entries.get(uid)?.record));
+        self.out.changes.node_records.extend(
+            node_records
+                .filter(|record| record.state != State::Outside)
+                .cloned(),
+        );
         let timer = self
             .timers
             .first()
@@ -363,30 +370,31 @@ impl Gate {
             return;
         }
         self.follow_taint(uid);
-        self.heed(uid);
+        self.follow_signals(uid);
         self.look_for_stranded(uid);
         let entry = &self.entries[uid];
         match entry.work {
             Work::Rest(until) if until > self.now.uptime => self.wake(uid, until),
             Work::Rest(_)
-                if entry.dossier.state == State::Terminating && entry.dossier.flags.is_ending =>
+                if entry.record.state == State::Terminating
+                    && entry.record.flags.is_shutting_down =>
             {
                 confirm.push(uid.clone());
             }
             // Its card can be condemned without it.
-            Work::Rest(_) if entry.dossier.flags.is_gone && self.controls.stage(uid).is_some() => {
+            Work::Rest(_) if entry.record.flags.is_gone && self.controls.stage(uid).is_some() => {
                 self.weigh_failure(uid, None);
             }
-            Work::Rest(_) if !entry.dossier.flags.is_gone && !entry.dossier.flags.owes_taint => {
+            Work::Rest(_) if !entry.record.flags.is_gone && !entry.record.flags.owes_taint => {
                 self.begin(uid)
             }
             _ => {}
         }
-        self.mark(uid);
+        self.reconcile_taints(uid);
     }
 
     fn begin(&mut self, uid: &Uid) {
-        let state = self.entries[uid].dossier.state;
+        let state = self.entries[uid].record.state;
         match state {
             State::Waiting if self.awaits_agent(uid) => {}
             State::Waiting | State::KeptBack => self.enqueue(uid),
@@ -398,7 +406,7 @@ impl Gate {
                 self.weigh_failure(uid, None);
             }
             State::Passed | State::Remedy | State::Rejected | State::Terminating => {
-                self.put_forward(uid, None)
+                self.request_action(uid, None)
             }
             State::Quarantined => self.serve_quarantine(uid),
             State::Terminated => self.look_for_lingering(uid),
@@ -413,24 +421,24 @@ impl Gate {
             .expect("a node is forgotten only once nothing refers to it")
     }
 
-    fn edit(&mut self, uid: &Uid) -> &mut Dossier {
+    fn edit(&mut self, uid: &Uid) -> &mut NodeRecord {
         self.edited.insert(uid.clone());
         self.touched.insert(uid.clone());
-        &mut self.entry(uid).dossier
+        &mut self.entry(uid).record
     }
 
     /// Abandons whatever was under way.
-    fn enter(&mut self, uid: &Uid, state: State) -> &mut Dossier {
+    fn enter(&mut self, uid: &Uid, state: State) -> &mut NodeRecord {
         let now = self.now;
         self.due.remove(uid);
         self.breaker.unsettled.remove(uid);
         self.quarantined.remove(uid);
         let entry = self.entry(uid);
-        (entry.work, entry.exam) = (NOW, None);
-        let dossier = self.edit(uid);
-        (dossier.state, dossier.since, dossier.refusal) = (state, now, None);
-        dossier.flags.is_unchecked = false;
-        dossier
+        (entry.work, entry.test_run) = (NOW, None);
+        let record = self.edit(uid);
+        (record.state, record.since, record.refusal) = (state, now, None);
+        record.flags.is_unchecked = false;
+        record
     }
 
     fn rest(&mut self, uid: &Uid, time: Duration) {
@@ -449,32 +457,32 @@ impl Gate {
     }
 
     /// Sets these nodes to wait for one effect.
-    fn ticket(&mut self, uids: &[Uid]) -> Ticket {
-        let ticket = Ticket(self.next_serial());
+    fn request_id(&mut self, uids: &[Uid]) -> RequestId {
+        let request_id = RequestId(self.next_serial());
         uids.iter()
-            .for_each(|uid| self.entry(uid).work = Work::Busy(ticket));
-        ticket
+            .for_each(|uid| self.entry(uid).work = Work::Busy(request_id));
+        request_id
     }
 
-    fn awaits(&self, uid: &Uid, ticket: Ticket) -> bool {
+    fn awaits(&self, uid: &Uid, request_id: RequestId) -> bool {
         self.entries
             .get(uid)
-            .is_some_and(|entry| entry.work == Work::Busy(ticket))
+            .is_some_and(|entry| entry.work == Work::Busy(request_id))
     }
 
     fn targets(&self, uids: &[Uid]) -> Vec<Target> {
         uids.iter()
-            .map(|uid| self.entries[uid].dossier.target.clone())
+            .map(|uid| self.entries[uid].record.target.clone())
             .collect()
     }
 
-    fn say(&mut self, uid: &Uid, kind: Kind, message: String) -> &mut Event {
-        let dossier = &self.entries[uid].dossier;
+    fn emit(&mut self, uid: &Uid, kind: Kind, message: String) -> &mut Event {
+        let record = &self.entries[uid].record;
         self.out.events.push_mut(Event {
-            node: Some(dossier.target.clone()),
-            cause: dossier.cause.clone(),
-            gpus: dossier.faulty().map(Gpu::name).collect(),
-            evidence: dossier.evidence.clone(),
+            node: Some(record.target.clone()),
+            cause: record.cause.clone(),
+            gpus: record.faulty().map(Gpu::name).collect(),
+            evidence: record.evidence.clone(),
             ..Event::new(kind, message)
         })
     }

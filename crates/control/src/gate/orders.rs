@@ -38,10 +38,13 @@ impl Gate {
         }
         (self.obeyed, self.out.changes.obeyed) = (order.id, Some(order.id));
         let named = |uid: &&Uid| {
-            let dossier = &self.entries[*uid].dossier;
-            dossier.target.name == order.node
-                && !dossier.flags.is_gone
-                && order.uid.as_ref().is_none_or(|own| own == *uid)
+            let record = &self.entries[*uid].record;
+            record.target.name == order.node
+                && !record.flags.is_gone
+                && order
+                    .uid
+                    .as_ref()
+                    .is_none_or(|ordered_uid| ordered_uid == *uid)
         };
         let uid = self.entries.keys().find(named).cloned();
         let result = match (order.verb, &uid) {
@@ -64,7 +67,7 @@ impl Gate {
             ),
         };
         let event = match uid {
-            Some(uid) => self.say(&uid, kind, message),
+            Some(uid) => self.emit(&uid, kind, message),
             None => self.out.events.push_mut(Event::new(kind, message)),
         };
         (event.order, event.cause) = (Some(order.id), order.verb.name().into());
@@ -80,7 +83,7 @@ impl Gate {
             return Err("the breaker has not tripped".into());
         }
         let cards = self.reset(*verb == Verb::Uphold, by, reason).join(", ");
-        let (failures, ruling) = if *verb == Verb::Uphold {
+        let (failures, decision) = if *verb == Verb::Uphold {
             ("upheld", "Condemned again")
         } else {
             ("cleared", "Pardoned")
@@ -88,7 +91,7 @@ impl Gate {
         let cards = if cards.is_empty() {
             cards
         } else {
-            format!(". {ruling}: {cards}")
+            format!(". {decision}: {cards}")
         };
         Ok(format!(
             "{by} reset the breaker and {failures} the failures: {reason}{cards}"
@@ -103,8 +106,8 @@ impl Gate {
         }: &Order,
     ) -> Result<String, String> {
         let entry = &self.entries[uid];
-        let (state, is_busy) = (entry.dossier.state, matches!(entry.work, Work::Busy(_)));
-        let is_gated = entry.node.is_gated() || entry.dossier.flags.owes_taint;
+        let (state, is_busy) = (entry.record.state, matches!(entry.work, Work::Busy(_)));
+        let is_gated = entry.node.is_gated() || entry.record.flags.owes_taint;
         let done = |what: &str| {
             format!(
                 "{by} {what}{}{reason}",
@@ -112,11 +115,13 @@ impl Gate {
             )
         };
         let (next, said) = match verb {
-            _ if state == State::Terminating && (is_busy || entry.dossier.flags.is_ending) => {
+            _ if state == State::Terminating
+                && (is_busy || entry.record.flags.is_shutting_down) =>
+            {
                 return Err("its termination has begun".into());
             }
             Verb::Recheck if self.policy.enforce => {
-                if !entry.dossier.is_in_service() {
+                if !entry.record.is_in_service() {
                     return Err("it is out of service already".into());
                 }
                 self.put_on_record(uid);
@@ -132,12 +137,12 @@ impl Gate {
             _ if matches!(state, State::Terminating | State::Terminated) => {
                 return Err("it was terminated".into());
             }
-            _ if state == State::Failed || entry.dossier.flags.has_failed_card => {
+            _ if state == State::Failed || entry.record.flags.has_failed_card => {
                 let why = entry
-                    .dossier
+                    .record
                     .problem
                     .as_ref()
-                    .map_or(&entry.dossier.reason, |problem| &problem.reason);
+                    .map_or(&entry.record.reason, |problem| &problem.reason);
                 return Err(format!(
                     "a card has failed ({why}). Only a pass lets it in: use `wattchdog gate retest`"
                 ));
@@ -153,9 +158,9 @@ impl Gate {
             Verb::Retest => self.waive_log(uid),
             _ => {}
         }
-        let dossier = self.edit(uid);
-        (dossier.cause, dossier.reason) = (BY_HAND.into(), said.clone());
-        dossier.flags.owes_taint &= next != State::Passed;
+        let record = self.edit(uid);
+        (record.cause, record.reason) = (BY_HAND.into(), said.clone());
+        record.flags.owes_taint &= next != State::Passed;
         Ok(said)
     }
 }

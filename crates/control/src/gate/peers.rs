@@ -58,11 +58,11 @@ impl Tally {
     }
 
     /// Among the others, for a node that has `own`.
-    fn usual(&self, own: Option<u32>) -> Option<u32> {
+    fn usual(&self, excluded: Option<u32>) -> Option<u32> {
         let others = || {
             self.0
                 .iter()
-                .map(|(value, nodes)| (*value, nodes - usize::from(Some(*value) == own)))
+                .map(|(value, nodes)| (*value, nodes - usize::from(Some(*value) == excluded)))
         };
         let all: usize = others().map(|(_, nodes)| nodes).sum();
         let (value, nodes) = others().max_by_key(|(_, nodes)| *nodes)?;
@@ -103,13 +103,13 @@ impl Peers {
     }
 
     pub fn profile(&self, uid: &Uid) -> Profile {
-        let Some((node_type, own)) = self.nodes.get(uid) else {
+        let Some((node_type, equipment)) = self.nodes.get(uid) else {
             return Profile::default();
         };
         let tallies = &self.types[node_type];
         Profile {
-            gpus: tallies.gpus.usual(own.gpus),
-            pcie_width: tallies.pcie_width.usual(own.pcie_width),
+            gpus: tallies.gpus.usual(equipment.gpus),
+            pcie_width: tallies.pcie_width.usual(equipment.pcie_width),
             ..Profile::default()
         }
     }

@@ -32,7 +32,7 @@ pub struct Policy {
     pub can_terminate: bool,
     /// Where there are agents: how long a new node's may take to find its driver.
     pub agent_wait: Option<Duration>,
-    /// The share of the nodes that have served which no recall may go below.
+    /// The share of the nodes that have served which no re-taint may go below.
     pub floor: f64,
     pub judge: Judge,
     /// By instance type, or `default`.

@@ -8,21 +8,22 @@ use wattchdog_health::Verdict;
 use super::hindrances::Task;
 use super::routine::Routine;
 use super::{
-    BY_HAND, Dossier, Entry, Flags, Gate, Gpu, Grounds, Kind, NOW, Node, Outcome, State, Uid, Work,
+    BY_HAND, Entry, Flags, Gate, Gpu, Kind, NOW, Node, NodeRecord, Outcome, State,
+    TerminationReason, Uid, Work,
 };
 
 /// For this long after our own write, the watch may still show the node as it was before.
 const ECHO: Duration = Duration::from_secs(300);
 
 impl Gate {
-    fn add(&mut self, dossier: Dossier) {
-        let (uid, arrival) = (dossier.target.uid.clone(), self.next_serial());
-        let (node, marks, ruled_after) = Default::default();
+    fn add(&mut self, record: NodeRecord) {
+        let (uid, arrival) = (record.target.uid.clone(), self.next_serial());
+        let (node, writes, decided_after) = Default::default();
         let entry = Entry {
-            dossier,
+            record,
             node,
             work: NOW,
-            exam: None,
+            test_run: None,
             batch: 0,
             run: None,
             routine: Routine::default(),
@@ -31,34 +32,30 @@ impl Gate {
             recorded_boot: String::new(),
             shared_failures: 0,
             failed_calls: 0,
-            ruled_after,
+            decided_after,
             remedy: Verdict::Ok,
-            marks,
+            writes,
             arrival,
         };
         self.entries.insert(uid, entry);
     }
 
     /// Takes up a node where an earlier process left it. No test that was under way counts.
-    pub(super) fn resume(&mut self, mut dossier: Dossier) {
-        let (uid, gpus) = (
-            dossier.target.uid.clone(),
-            std::mem::take(&mut dossier.gpus),
-        );
-        dossier.state = match (dossier.state, dossier.grounds) {
-            (State::Testing | State::Remedy, _) | (State::Rejected, Some(Grounds::Overdue)) => {
-                State::Waiting
-            }
+    pub(super) fn resume(&mut self, mut record: NodeRecord) {
+        let (uid, gpus) = (record.target.uid.clone(), std::mem::take(&mut record.gpus));
+        record.state = match (record.state, record.termination_reason) {
+            (State::Testing | State::Remedy, _)
+            | (State::Rejected, Some(TerminationReason::Overdue)) => State::Waiting,
             // The ledger may or may not have it, which the authority will find out.
-            (State::Failed, _) if dossier.condemned_at.is_some() => State::Rejected,
+            (State::Failed, _) if record.condemned_at.is_some() => State::Rejected,
             (state, _) => state,
         };
-        self.breaker.resume(&dossier);
-        if dossier.state == State::Quarantined && !dossier.flags.is_gone {
+        self.breaker.resume(&record);
+        if record.state == State::Quarantined && !record.flags.is_gone {
             self.quarantined.insert(uid.clone());
         }
-        let has_no_agents = self.policy.agent_wait.is_none() && dossier.flags.is_agent_gone;
-        self.add(dossier);
+        let has_no_agents = self.policy.agent_wait.is_none() && record.flags.is_agent_gone;
+        self.add(record);
         self.identify(&uid, gpus);
         self.edited.remove(&uid);
         if has_no_agents {
@@ -81,18 +78,18 @@ impl Gate {
         if !std::mem::replace(&mut self.is_listed, true) {
             // A pass that was never acted on may be any age by now.
             let is_stale = |entry: &&Entry| {
-                entry.dossier.state == State::Passed
-                    && entry.dossier.cause != BY_HAND
+                entry.record.state == State::Passed
+                    && entry.record.cause != BY_HAND
                     && entry.node.is_gated()
             };
             let stale = self
                 .entries
                 .values()
                 .filter(is_stale)
-                .map(|entry| entry.dossier.target.uid.clone());
+                .map(|entry| entry.record.target.uid.clone());
             for uid in Vec::from_iter(stale) {
                 self.enter(&uid, State::Waiting);
-                self.entry(&uid).marks.may_be_untainted = true;
+                self.entry(&uid).writes.may_be_untainted = true;
             }
         }
         self.hindered(Task::Watch, None);
@@ -104,42 +101,45 @@ impl Gate {
             return self.gone(&uid);
         }
         if !self.entries.contains_key(&uid) {
-            self.add(Dossier::new(node.target.clone(), now));
+            self.add(NodeRecord::new(node.target.clone(), now));
             self.welcome(&node);
         }
         let entry = &self.entries[&uid];
-        let is_echo = entry.marks.written.is_some_and(|at| now.uptime < at + ECHO);
+        let is_echo = entry
+            .writes
+            .written
+            .is_some_and(|at| now.uptime < at + ECHO);
         if node.version < entry.node.version && is_echo {
             return;
         }
-        if entry.dossier.flags.is_gone {
+        if entry.record.flags.is_gone {
             self.end_stranding(&uid);
             // Nobody knows what was done to it meanwhile, so a test that was under way counts no more.
-            if self.entries[&uid].exam.is_some() {
+            if self.entries[&uid].test_run.is_some() {
                 self.enter(&uid, State::Waiting);
             }
         }
         let entry = &self.entries[&uid];
-        if entry.dossier.target != node.target || entry.dossier.flags.is_gone {
-            let dossier = self.edit(&uid);
-            (dossier.target, dossier.flags.is_gone) = (node.target.clone(), false);
+        if entry.record.target != node.target || entry.record.flags.is_gone {
+            let record = self.edit(&uid);
+            (record.target, record.flags.is_gone) = (node.target.clone(), false);
         }
-        self.held.note(&node, self.entries[&uid].dossier.state);
+        self.held.note(&node, self.entries[&uid].record.state);
         self.entry(&uid).node = node;
         self.touched.insert(uid);
     }
 
     pub(super) fn gone(&mut self, uid: &Uid) {
-        let Some(dossier) = self.entries.get(uid).map(|entry| &entry.dossier) else {
+        let Some(record) = self.entries.get(uid).map(|entry| &entry.record) else {
             return;
         };
         self.touched.insert(uid.clone());
         self.breaker.departed.insert(uid.clone());
-        if dossier.flags.is_gone {
+        if record.flags.is_gone {
             return;
         }
-        let (state, is_reported) = (dossier.state, dossier.flags.is_reported);
-        let is_out_of_service = !dossier.is_in_service() && state != State::Terminated;
+        let (state, is_reported) = (record.state, record.flags.is_reported);
+        let is_out_of_service = !record.is_in_service() && state != State::Terminated;
         if self.policy.enforce && is_out_of_service {
             self.edit(uid).flags.may_be_stranded = true;
             self.entry(uid).locate_at = Duration::ZERO;
@@ -147,18 +147,18 @@ impl Gate {
         match state {
             State::Outside | State::Admitted | State::Released | State::WouldAdmit => {
                 let entry = self.entry(uid);
-                (entry.work, entry.exam, entry.routine) = (NOW, None, Routine::default());
+                (entry.work, entry.test_run, entry.routine) = (NOW, None, Routine::default());
             }
             State::Terminated => {}
             // Only the provider can say whether the instance went with it.
-            State::Terminating => self.edit(uid).flags.is_ending = true,
+            State::Terminating => self.edit(uid).flags.is_shutting_down = true,
             _ => {
                 let doubt = if is_reported {
                     "; its instance may still be running"
                 } else {
                     ""
                 };
-                self.say(
+                self.emit(
                     uid,
                     Kind::Gone,
                     format!(
@@ -168,7 +168,9 @@ impl Gate {
                 );
                 match (state, self.entries[uid].work) {
                     // What it has printed may yet show a failed card.
-                    (State::Testing, Work::Busy(call)) if self.dispatch.is_running(call) => {
+                    (State::Testing, Work::Busy(batch_run))
+                        if self.dispatch.is_running(batch_run) =>
+                    {
                         self.edit(uid).state = State::Waiting;
                     }
                     (State::Testing, _) => _ = self.enter(uid, State::Waiting),
@@ -182,14 +184,14 @@ impl Gate {
         }
         self.peers.forget(uid);
         if matches!(
-            self.entries[uid].dossier.trial,
+            self.entries[uid].record.trial,
             Some((_, Outcome::Pending | Outcome::Unsure))
         ) {
             self.count(uid, None);
         }
         self.edit(uid).flags.is_gone = true;
         self.entry(uid).node = Node::default();
-        self.forget_news(uid);
+        self.forget_agent_report(uid);
         self.free_held(uid);
     }
 
@@ -197,20 +199,20 @@ impl Gate {
     /// has admitted the node.
     pub(super) fn follow_taint(&mut self, uid: &Uid) {
         let Entry {
-            dossier,
+            record,
             node,
-            marks,
+            writes,
             work,
             ..
         } = &self.entries[uid];
-        let (state, is_gated) = (dossier.state, node.is_gated());
+        let (state, is_gated) = (record.state, node.is_gated());
         match state {
-            _ if dossier.flags.is_gone => {}
+            _ if record.flags.is_gone => {}
             _ if !self.policy.enforce => self.observe(uid),
-            _ if dossier.flags.owes_taint && is_gated && !marks.is_busy => {
+            _ if record.flags.owes_taint && is_gated && !writes.is_busy => {
                 self.edit(uid).flags.owes_taint = false
             }
-            _ if dossier.flags.owes_taint => {}
+            _ if record.flags.owes_taint => {}
             State::Outside if is_gated => _ = self.enter(uid, State::Waiting),
             State::Admitted | State::Released if is_gated => {
                 self.start_over(uid, "it has the taint again")
@@ -223,8 +225,8 @@ impl Gate {
             | State::Terminating
             | State::Terminated
                 if is_gated
-                    && dossier.has_rebooted(node)
-                    && dossier.cause != BY_HAND
+                    && record.has_rebooted(node)
+                    && record.cause != BY_HAND
                     && !matches!(work, Work::Busy(_)) =>
             {
                 self.start_over(
@@ -232,48 +234,49 @@ impl Gate {
                     "it has booted since its test, and may be another machine",
                 );
             }
-            State::Outside if !dossier.flags.has_served => {
-                self.entry(uid).dossier.flags.has_served = true
+            State::Outside if !record.flags.has_served => {
+                self.entry(uid).record.flags.has_served = true
             }
             State::Outside | State::Admitted | State::Released | State::Terminated => {}
-            State::Terminating if dossier.flags.is_ending || matches!(work, Work::Busy(_)) => {}
+            State::Terminating
+                if record.flags.is_shutting_down || matches!(work, Work::Busy(_)) => {}
             _ if is_gated => {}
             State::Passed => {
-                self.entry(uid).marks.may_be_untainted = false;
-                let dossier = self.enter(uid, State::Admitted);
-                dossier.flags.has_served = true;
-                dossier.clear_problem();
-                let message = format!("admitted: {}", dossier.reason);
-                self.say(uid, Kind::Admitted, message);
+                self.entry(uid).writes.may_be_untainted = false;
+                let record = self.enter(uid, State::Admitted);
+                record.flags.has_served = true;
+                record.clear_problem();
+                let message = format!("admitted: {}", record.reason);
+                self.emit(uid, Kind::Admitted, message);
             }
-            _ if marks.may_be_untainted => {
+            _ if writes.may_be_untainted => {
                 let flags = &mut self.edit(uid).flags;
                 (flags.owes_taint, flags.has_served) = (true, true);
                 let message =
                     "an admission that no longer holds arrived late; tainting it again".into();
-                self.say(uid, Kind::Recalled, message).cause = "gate.late_admission".into();
+                self.emit(uid, Kind::Retainted, message).cause = "gate.late_admission".into();
             }
             _ => {
                 let reason = format!(
                     "someone else took its taint off, in the state {}",
                     state.name()
                 );
-                let is_unfit = dossier.flags.has_failed_card || dossier.faulty().next().is_some();
+                let is_unfit = record.flags.has_failed_card || record.faulty().next().is_some();
                 // An unfit node is checked at once, so that its card stays on show.
                 self.entry(uid).routine = if is_unfit {
                     Routine::default()
                 } else {
                     Routine::after_order(self.now.uptime)
                 };
-                let dossier = self.enter(uid, State::Released);
-                dossier.flags.is_released_unfit = is_unfit;
-                (dossier.reason, dossier.flags.has_served) = (reason.clone(), true);
-                if !dossier.flags.has_failed_card {
-                    dossier.clear_problem();
+                let record = self.enter(uid, State::Released);
+                record.flags.is_released_unfit = is_unfit;
+                (record.reason, record.flags.has_served) = (reason.clone(), true);
+                if !record.flags.has_failed_card {
+                    record.clear_problem();
                 }
-                dossier.grounds = None;
+                record.termination_reason = None;
                 self.controls.forget(uid);
-                self.say(uid, Kind::Released, reason);
+                self.emit(uid, Kind::Released, reason);
                 self.count_if_pending(uid, Outcome::Unsure);
                 self.waive_all(uid);
             }
@@ -283,17 +286,17 @@ impl Gate {
     fn observe(&mut self, uid: &Uid) {
         let entry = self.entry(uid);
         let is_gated = entry.node.is_gated();
-        let is_news = std::mem::replace(&mut entry.marks.is_stranded, is_gated) != is_gated;
-        if entry.dossier.state == State::Outside && (is_gated || entry.node.has_gpus) {
+        let is_new = std::mem::replace(&mut entry.writes.is_stranded, is_gated) != is_gated;
+        if entry.record.state == State::Outside && (is_gated || entry.node.has_gpus) {
             self.enter(uid, State::Waiting);
         }
         let warning = is_gated
             .then(|| "it has the taint, and without `enforce` nobody will release it".to_owned());
-        if self.entries[uid].dossier.refusal != warning {
+        if self.entries[uid].record.refusal != warning {
             self.edit(uid).refusal = warning.clone();
         }
-        if let Some(warning) = warning.filter(|_| is_news) {
-            self.say(uid, Kind::Stranded, warning);
+        if let Some(warning) = warning.filter(|_| is_new) {
+            self.emit(uid, Kind::Stranded, warning);
         }
     }
 
@@ -301,7 +304,7 @@ impl Gate {
     pub(super) fn start_over(&mut self, uid: &Uid, why: &str) {
         self.send_back(uid, State::Waiting);
         self.edit(uid).reason = why.to_owned();
-        self.say(uid, Kind::Retest, format!("testing it again: {why}"));
+        self.emit(uid, Kind::Retest, format!("testing it again: {why}"));
     }
 
     pub(super) fn send_back(&mut self, uid: &Uid, state: State) {
@@ -309,18 +312,18 @@ impl Gate {
         self.controls.forget(uid);
         self.entry(uid).routine = Routine::default();
         let Entry {
-            dossier,
+            record,
             node,
-            marks,
+            writes,
             ..
         } = &self.entries[uid];
         // An untainting that is under way would otherwise look like someone else's.
-        let is_untainting = dossier.state == State::Passed && marks.is_busy;
+        let is_untainting = record.state == State::Passed && writes.is_busy;
         let owes_taint = self.policy.enforce && (!node.is_gated() || is_untainting);
-        let dossier = self.enter(uid, state);
-        let (old, is_suspended) = (dossier.flags, dossier.flags.is_suspended);
+        let record = self.enter(uid, state);
+        let (old, is_suspended) = (record.flags, record.flags.is_suspended);
         // What is true of the node and its cards stays. What was true of its last test goes.
-        dossier.flags = Flags {
+        record.flags = Flags {
             has_served: old.has_served || owes_taint,
             owes_taint,
             is_suspended,
@@ -334,24 +337,24 @@ impl Gate {
             ..Flags::default()
         };
         (
-            dossier.grounds,
-            dossier.kept_since,
-            dossier.attempts,
-            dossier.phase,
+            record.termination_reason,
+            record.kept_since,
+            record.attempts,
+            record.phase,
         ) = (None, None, 0, None);
-        dossier.cause.clear();
+        record.cause.clear();
         // A suspension is settled from these.
         if !is_suspended {
-            (dossier.condemned_at, dossier.evidence) = (None, None);
-            dossier.gpus.iter_mut().for_each(|gpu| gpu.fault = None);
+            (record.condemned_at, record.evidence) = (None, None);
+            record.gpus.iter_mut().for_each(|gpu| gpu.fault = None);
         }
     }
 
     /// A node that has served, or has a failed card, is held to the cards that it had. Fewer do not take their place.
     pub(super) fn identify(&mut self, uid: &Uid, gpus: Vec<Gpu>) {
-        let dossier = &self.entries[uid].dossier;
-        if !(dossier.flags.has_served || dossier.flags.has_failed_card)
-            || gpus.len() >= dossier.gpus.len()
+        let record = &self.entries[uid].record;
+        if !(record.flags.has_served || record.flags.has_failed_card)
+            || gpus.len() >= record.gpus.len()
             || gpus.iter().any(|gpu| gpu.fault.is_some())
         {
             self.set_cards(uid, gpus);
@@ -359,19 +362,18 @@ impl Gate {
     }
 
     pub(super) fn set_cards(&mut self, uid: &Uid, mut gpus: Vec<Gpu>) {
-        let dossier = self.edit(uid);
-        if dossier.flags.is_suspended {
+        let record = self.edit(uid);
+        if record.flags.is_suspended {
             for gpu in gpus.iter_mut().filter(|gpu| gpu.fault.is_none()) {
-                gpu.fault = dossier
+                gpu.fault = record
                     .faulty()
                     .find(|old| old.key() == gpu.key())
                     .and_then(|old| old.fault.clone());
             }
         }
-        dossier.flags.may_skip_tests &=
-            dossier.gpus.is_empty() || Gpu::are_same(&dossier.gpus, &gpus);
+        record.flags.may_skip_tests &= record.gpus.is_empty() || Gpu::are_same(&record.gpus, &gpus);
         let keys = BTreeSet::from_iter(gpus.iter().filter_map(Gpu::key));
-        for key in std::mem::replace(&mut dossier.gpus, gpus)
+        for key in std::mem::replace(&mut record.gpus, gpus)
             .iter()
             .filter_map(Gpu::key)
         {
@@ -390,8 +392,8 @@ impl Gate {
     }
 
     /// A card of this node, and another live node that has reported it.
-    pub(super) fn twins(&self, uid: &Uid) -> impl Iterator<Item = (&Gpu, &Dossier)> {
-        self.entries[uid].dossier.gpus.iter().flat_map(move |gpu| {
+    pub(super) fn duplicate_gpus(&self, uid: &Uid) -> impl Iterator<Item = (&Gpu, &NodeRecord)> {
+        self.entries[uid].record.gpus.iter().flat_map(move |gpu| {
             let holders = gpu
                 .key()
                 .and_then(|key| self.holders.get(&key))
@@ -399,7 +401,7 @@ impl Gate {
                 .flatten();
             let others = holders
                 .filter(move |holder| *holder != uid)
-                .map(|holder| &self.entries[holder].dossier);
+                .map(|holder| &self.entries[holder].record);
             others
                 .filter(|other| other.is_live())
                 .map(move |other| (gpu, other))
@@ -410,16 +412,18 @@ impl Gate {
     pub(super) fn prune(&mut self) {
         // One that is kept only as history comes up again when it drops out of that.
         let mut departed = std::mem::take(&mut self.breaker.departed);
-        departed.retain(|uid| !self.breaker.is_history(&self.entries[uid].dossier));
+        departed.retain(|uid| !self.breaker.is_history(&self.entries[uid].record));
         self.breaker.departed = departed;
         let is_done = |uid: &&Uid| {
-            let Entry { dossier, exam, .. } = &self.entries[*uid];
-            dossier.flags.is_gone
-                && exam.is_none()
+            let Entry {
+                record, test_run, ..
+            } = &self.entries[*uid];
+            record.flags.is_gone
+                && test_run.is_none()
                 && self.controls.stage(uid).is_none()
-                && !dossier.flags.may_be_stranded
-                && dossier.state != State::Terminating
-                && !dossier.flags.is_suspended
+                && !record.flags.may_be_stranded
+                && record.state != State::Terminating
+                && !record.flags.is_suspended
                 && !self.edited.contains(uid)
         };
         for uid in Vec::from_iter(self.breaker.departed.iter().filter(is_done).cloned()) {

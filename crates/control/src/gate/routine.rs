@@ -1,5 +1,5 @@
 //! The routine check: an enforcing gate runs the cheap phases on every node in service, at its start
-//! and then hourly. The node keeps its state meanwhile. What is found goes to [`super::recall`].
+//! and then hourly. The node keeps its state meanwhile. What is found goes to [`super::retaint`].
 
 use std::time::Duration;
 
@@ -7,9 +7,9 @@ use wattchdog_health::{Phase, Verdict};
 use wattchdog_text::display::count;
 
 use super::controls::Failure;
-use super::exam::{Result, Trouble};
 use super::policy::back_off;
-use super::recall::{Certainty, Concern};
+use super::retaint::{Certainty, Concern};
+use super::test_run::{Result, Trouble};
 use super::{Entry, Gate, Kind, NOW, State, Uid};
 
 pub(super) const CHECK_EVERY: Duration = Duration::from_secs(3600);
@@ -80,15 +80,17 @@ impl Routine {
 impl Entry {
     /// In service, as the gate and the cluster both see it.
     pub(super) fn is_serving(&self) -> bool {
-        self.dossier.is_in_service() && !self.dossier.flags.is_gone && !self.node.is_gated()
+        self.record.is_in_service() && !self.record.flags.is_gone && !self.node.is_gated()
     }
 
     pub(super) fn is_gpu_node(&self) -> bool {
-        self.node.has_gpus || !self.dossier.gpus.is_empty() || !self.dossier.heard.boot.is_empty()
+        self.node.has_gpus || !self.record.gpus.is_empty() || !self.record.cursor.boot.is_empty()
     }
 
     pub(super) fn is_in_routine_check(&self) -> bool {
-        self.exam.as_ref().is_some_and(|exam| exam.is_routine)
+        self.test_run
+            .as_ref()
+            .is_some_and(|test_run| test_run.is_routine)
     }
 }
 
@@ -119,7 +121,7 @@ impl Gate {
     /// What it went ahead on was not all of its output.
     pub(super) fn restart_routine_check(&mut self, uid: &Uid) {
         if let Some(entry) = self.entries.get_mut(uid).filter(|entry| entry.is_serving()) {
-            entry.exam = None;
+            entry.test_run = None;
             entry.work = NOW;
             self.check_at_once(uid);
         }
@@ -128,32 +130,32 @@ impl Gate {
     /// The identity phase has answered. A node keeps the cards that it was tested with.
     pub(super) fn learn_cards_in_service(&mut self, uid: &Uid) {
         let Entry {
-            dossier,
-            exam: Some(exam),
+            record,
+            test_run: Some(test_run),
             ..
         } = &self.entries[uid]
         else {
             return;
         };
-        if dossier.gpus.is_empty() {
-            self.set_cards(uid, exam.gpus());
+        if record.gpus.is_empty() {
+            self.set_cards(uid, test_run.gpus());
         }
     }
 
     /// `result` is of the last cheap phase, or of the first that did not pass.
     pub(super) fn end_routine_check(&mut self, uid: &Uid, result: Result) {
         let Entry {
-            dossier,
-            exam: Some(exam),
+            record,
+            test_run: Some(test_run),
             ..
         } = &self.entries[uid]
         else {
             return;
         };
-        let cards = exam.gpus();
+        let cards = test_run.gpus();
         let has_new_card = cards
             .iter()
-            .any(|card| !dossier.gpus.iter().any(|known| known.is(card)));
+            .any(|card| !record.gpus.iter().any(|known| known.is(card)));
         let mut concern = match result {
             Result::Returner => Concern::condemned(),
             Result::Fault(trouble) => self.concern_for(uid, trouble),
@@ -193,17 +195,17 @@ impl Gate {
 
     fn concern_for(&self, uid: &Uid, trouble: Trouble) -> Concern {
         let Entry {
-            dossier,
+            record,
             node,
-            exam,
+            test_run,
             ..
         } = &self.entries[uid];
-        let listed = exam.as_ref().map_or(0, |exam| exam.listed());
+        let listed = test_run.as_ref().map_or(0, |test_run| test_run.listed());
         let certainty = match trouble.verdict {
             Verdict::Condemn => Certainty::AfterControl,
             // A wrong profile gives every node too few cards, so some node must be known to have had more.
             Verdict::Lost if trouble.is_short_of_profile => {
-                let is_lost = listed < dossier.gpus.len()
+                let is_lost = listed < record.gpus.len()
                     || self.peers.has_more_gpus(&node.target.uid, listed);
                 if is_lost {
                     Certainty::Certain
@@ -223,43 +225,41 @@ impl Gate {
 
     fn pass_routine_check(&mut self, uid: &Uid) {
         let Entry {
-            dossier,
-            exam: Some(exam),
+            record,
+            test_run: Some(test_run),
             ..
         } = &self.entries[uid]
         else {
             return;
         };
-        let is_untested = dossier.state == State::Outside
-            || dossier.state == State::Released
-                && dossier.phase.is_none()
-                && dossier.cause.is_empty();
+        let is_untested = record.state == State::Outside
+            || record.state == State::Released && record.phase.is_none() && record.cause.is_empty();
         // Only an operator's acceptance lets it pass with fewer cards than it had.
-        let cards = exam.gpus();
-        if cards.len() < dossier.gpus.len() {
+        let cards = test_run.gpus();
+        if cards.len() < record.gpus.len() {
             self.set_cards(uid, cards);
         }
         if is_untested {
-            let cards = count(self.entries[uid].dossier.gpus.len() as u64, "known GPU");
+            let cards = count(self.entries[uid].record.gpus.len() as u64, "known GPU");
             let reason = format!(
                 "in service, it passed {}, with {cards}{}",
                 self.phases_run(uid),
                 self.unread_by(uid)
             );
             self.write_down(uid, self.findings(uid, self.now.wall));
-            let dossier = self.enter(uid, State::Admitted);
-            dossier.reason = reason.clone();
-            dossier.clear_problem();
-            self.say(uid, Kind::Checked, reason);
+            let record = self.enter(uid, State::Admitted);
+            record.reason = reason.clone();
+            record.clear_problem();
+            self.emit(uid, Kind::Checked, reason);
         }
         // An accepted finding that has gone is a new fault if it comes back.
         let present = self.entries[uid]
-            .exam
+            .test_run
             .as_ref()
-            .map(|exam| exam.finding_ids())
+            .map(|test_run| test_run.finding_ids())
             .unwrap_or_default();
         if !self.entries[uid]
-            .dossier
+            .record
             .findings
             .iter()
             .all(|finding| present.contains(finding))
@@ -300,7 +300,7 @@ impl Gate {
         let due = self.now.uptime + pause;
         let entry = self.entry(uid);
         entry.routine = Routine { due, result };
-        entry.exam = None;
+        entry.test_run = None;
         entry.work = NOW;
         self.touched.insert(uid.clone());
     }
@@ -319,9 +319,9 @@ impl Gate {
     /// A clause for what its present test could not read, or nothing.
     pub(super) fn unread_by(&self, uid: &Uid) -> String {
         let unread = self.entries[uid]
-            .exam
+            .test_run
             .as_ref()
-            .map(|exam| exam.unread())
+            .map(|test_run| test_run.unread())
             .unwrap_or_default();
         if unread.is_empty() {
             String::new()

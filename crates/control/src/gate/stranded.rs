@@ -13,7 +13,7 @@ impl Gate {
     pub(super) fn look_for_stranded(&mut self, uid: &Uid) {
         let now = self.now.uptime;
         let entry = self.entry(uid);
-        if !entry.dossier.flags.may_be_stranded {
+        if !entry.record.flags.may_be_stranded {
             return;
         }
         if entry.locate_at > now {
@@ -21,7 +21,7 @@ impl Gate {
             return self.wake(uid, at);
         }
         entry.locate_at = Duration::MAX;
-        let target = entry.dossier.target.clone();
+        let target = entry.record.target.clone();
         self.out.effects.push(Effect::Locate(target));
     }
 
@@ -30,13 +30,13 @@ impl Gate {
             return;
         };
         entry.locate_at = self.now.uptime + LOOK_EVERY;
-        let flags = entry.dossier.flags;
+        let flags = entry.record.flags;
         self.touched.insert(uid.clone());
         match is_tainted {
             _ if !flags.may_be_stranded => {}
             Ok(true) if !flags.is_stranded => {
                 self.edit(uid).flags.is_stranded = true;
-                self.say(uid, Kind::Stranded, STRANDED.into());
+                self.emit(uid, Kind::Stranded, STRANDED.into());
             }
             Ok(false) => self.end_stranding(uid),
             Ok(true) | Err(_) => {}
@@ -44,8 +44,8 @@ impl Gate {
     }
 
     pub(super) fn end_stranding(&mut self, uid: &Uid) {
-        let dossier = self.edit(uid);
-        dossier.flags.may_be_stranded = false;
-        dossier.flags.is_stranded = false;
+        let record = self.edit(uid);
+        record.flags.may_be_stranded = false;
+        record.flags.is_stranded = false;
     }
 }

@@ -9,9 +9,9 @@ use wattchdog_health::Verdict;
 use wattchdog_health::ledger::{self, Batch, Event};
 
 use super::batches::LEDGER_RETRY;
-use super::exam::Result;
 use super::hindrances::Task;
-use super::{Effect, Entry, Gate, Gpu, Ticket, Uid};
+use super::test_run::Result;
+use super::{Effect, Entry, Gate, Gpu, RequestId, Uid};
 
 const RULE: &str = "ledger.strikes";
 
@@ -58,18 +58,23 @@ impl Gate {
 
     /// The cards that the node has had, and that its present test does not list beside the others.
     pub(super) fn missing_cards(&self, uid: &Uid) -> Vec<&Gpu> {
-        let Entry { dossier, exam, .. } = &self.entries[uid];
-        let listed = exam.as_ref().map(|exam| exam.gpus()).unwrap_or_default();
+        let Entry {
+            record, test_run, ..
+        } = &self.entries[uid];
+        let listed = test_run
+            .as_ref()
+            .map(|test_run| test_run.gpus())
+            .unwrap_or_default();
         let is_missing =
             |known: &&Gpu| !listed.is_empty() && !listed.iter().any(|card| card.is(known));
-        dossier.gpus.iter().filter(is_missing).collect()
+        record.gpus.iter().filter(is_missing).collect()
     }
 
     /// A lost card gives no UUID. If a tool says that one is lost, and one is missing, it is that one.
     fn loss(&self, uid: &Uid) -> Option<Event> {
-        let exam = self.entries[uid].exam.as_ref()?;
+        let test_run = self.entries[uid].test_run.as_ref()?;
         let ([gpu], Result::Trouble(trouble)) =
-            (&self.missing_cards(uid)[..], exam.result(&self.policy))
+            (&self.missing_cards(uid)[..], test_run.result(&self.policy))
         else {
             return None;
         };
@@ -77,7 +82,7 @@ impl Gate {
             time: self.now.wall,
             uuid: gpu.uuid.clone(),
             serial: gpu.serial.clone(),
-            place: Some(exam.place.clone()),
+            place: Some(test_run.place.clone()),
             verdict: Some(Verdict::Lost),
             strike: true,
             reason: trouble.reason,
@@ -87,7 +92,7 @@ impl Gate {
     }
 
     fn cards_with(&self, uid: &Uid, sightings: &Batch) -> Vec<Gpu> {
-        let mut gpus = self.entries[uid].dossier.gpus.clone();
+        let mut gpus = self.entries[uid].record.gpus.clone();
         for event in sightings.events.iter().filter(|event| event.strike) {
             let gpu = Gpu {
                 uuid: event.uuid.clone(),
@@ -109,20 +114,25 @@ impl Gate {
             .iter()
             .flat_map(|uid| self.cards_with(uid, &self.sightings(uid)))
             .collect();
-        let ticket = self.ticket(&uids);
-        self.dispatch.lookups.insert(ticket, uids);
-        self.out.effects.push(Effect::ReadHistory(ticket, gpus));
+        let request_id = self.request_id(&uids);
+        self.dispatch.lookups.insert(request_id, uids);
+        self.out.effects.push(Effect::ReadHistory(request_id, gpus));
     }
 
     pub(super) fn history_read(
         &mut self,
-        ticket: Ticket,
+        request_id: RequestId,
         history: std::result::Result<Vec<Event>, String>,
     ) {
         self.hindered(Task::ReadLedger, history.as_ref().err().map(String::as_str));
-        for uid in self.dispatch.lookups.remove(&ticket).unwrap_or_default() {
+        for uid in self
+            .dispatch
+            .lookups
+            .remove(&request_id)
+            .unwrap_or_default()
+        {
             match &history {
-                _ if !self.awaits(&uid, ticket) => {}
+                _ if !self.awaits(&uid, request_id) => {}
                 Ok(history) => self.count_strikes(&uid, history),
                 Err(_) => self.rest(&uid, LEDGER_RETRY),
             }
@@ -130,10 +140,10 @@ impl Gate {
     }
 
     fn count_strikes(&mut self, uid: &Uid, history: &[Event]) {
-        let Some(exam) = &self.entries[uid].exam else {
+        let Some(test_run) = &self.entries[uid].test_run else {
             return;
         };
-        let (result, boot) = (exam.result(&self.policy), exam.place.boot.clone());
+        let (result, boot) = (test_run.result(&self.policy), test_run.place.boot.clone());
         let sightings = self.sightings(uid);
         let mut gpus = self.cards_with(uid, &sightings);
         for gpu in &mut gpus {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use wattchdog_text::duration::show;
 
 use super::policy::back_off;
-use super::{Effect, Entry, Gate, Grounds, Kind, Node, State, Ticket, Uid};
+use super::{Effect, Entry, Gate, Kind, Node, RequestId, State, TerminationReason, Uid};
 use crate::authority::Permit;
 use crate::authority::gate::Terminate;
 
@@ -15,7 +15,7 @@ const LINGERING: Duration = Duration::from_secs(900);
 
 /// What a command or a provider did with one node.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Ending {
+pub enum ActionOutcome {
     Done,
     /// Accepted, and not finished yet.
     Begun,
@@ -26,17 +26,17 @@ pub enum Ending {
 
 impl Gate {
     pub(super) fn is_to_report(&self, uid: &Uid) -> bool {
-        let dossier = &self.entries[uid].dossier;
+        let record = &self.entries[uid].record;
         (self.policy.can_report || self.policy.hold_for_replacement.is_some())
-            && dossier.grounds != Some(Grounds::Overdue)
-            && !dossier.flags.is_reported
+            && record.termination_reason != Some(TerminationReason::Overdue)
+            && !record.flags.is_reported
     }
 
     /// A node whose last call failed goes alone, so that one bad id cannot sink the rest again.
     pub(super) fn call_provider(
         &mut self,
         mut permits: Vec<Permit<Terminate>>,
-        effect: impl Fn(Ticket, Vec<Permit<Terminate>>) -> Effect,
+        effect: impl Fn(RequestId, Vec<Permit<Terminate>>) -> Effect,
     ) {
         let uid = |permit: &Permit<Terminate>| permit.on().target.uid.clone();
         let alone = permits.extract_if(.., |permit| self.entries[&uid(permit)].shared_failures > 0);
@@ -49,8 +49,8 @@ impl Gate {
             );
         }
         for permits in calls {
-            let ticket = self.ticket(&Vec::from_iter(permits.iter().map(uid)));
-            self.out.effects.push(effect(ticket, permits));
+            let request_id = self.request_id(&Vec::from_iter(permits.iter().map(uid)));
+            self.out.effects.push(effect(request_id, permits));
         }
     }
 
@@ -58,14 +58,14 @@ impl Gate {
         self.enter(uid, State::Rejected).flags.is_reported = true;
         match failure {
             Some(why) => {
-                _ = self.say(
+                _ = self.emit(
                     uid,
                     Kind::Reported,
                     format!("the provider was not told, which blocks nothing: {why}"),
                 )
             }
             None if self.policy.can_report => {
-                _ = self.say(
+                _ = self.emit(
                     uid,
                     Kind::Reported,
                     "the provider has been told of the fault".into(),
@@ -75,7 +75,7 @@ impl Gate {
         }
         if let Some(hold) = self.policy.hold_for_replacement {
             self.enter(uid, State::Quarantined);
-            self.say(
+            self.emit(
                 uid,
                 Kind::Quarantined,
                 format!(
@@ -87,7 +87,7 @@ impl Gate {
     }
 
     pub(super) fn serve_quarantine(&mut self, uid: &Uid) {
-        let served = self.now.since(self.entries[uid].dossier.since);
+        let served = self.now.since(self.entries[uid].record.since);
         match self
             .policy
             .hold_for_replacement
@@ -109,11 +109,11 @@ impl Gate {
             .iter()
             .filter(|uid| self.entries[*uid].node.instance_type == newcomer.instance_type);
         let longest = alike
-            .max_by_key(|uid| self.now.since(self.entries[*uid].dossier.since))
+            .max_by_key(|uid| self.now.since(self.entries[*uid].record.since))
             .cloned();
         if let Some(uid) = longest.filter(|_| newcomer.is_gated()) {
             self.enter(&uid, State::Rejected);
-            self.say(
+            self.emit(
                 &uid,
                 Kind::Quarantined,
                 format!("{} has come to replace it", newcomer.target.name),
@@ -121,18 +121,18 @@ impl Gate {
         }
     }
 
-    pub(super) fn terminated(&mut self, uid: &Uid, ending: Ending) {
-        let dossier = &self.entries[uid].dossier;
-        let (flags, waited) = (dossier.flags, self.now.since(dossier.since));
-        match ending {
-            Ending::Done => {
+    pub(super) fn terminated(&mut self, uid: &Uid, outcome: ActionOutcome) {
+        let record = &self.entries[uid].record;
+        let (flags, waited) = (record.flags, self.now.since(record.since));
+        match outcome {
+            ActionOutcome::Done => {
                 self.enter(uid, State::Terminated);
                 self.free_held(uid);
-                self.say(uid, Kind::Terminated, "terminated".into());
+                self.emit(uid, Kind::Terminated, "terminated".into());
             }
-            _ if flags.is_ending && waited >= LINGERING => {
-                self.enter(uid, State::Rejected).flags.is_ending = false;
-                self.say(
+            _ if flags.is_shutting_down && waited >= LINGERING => {
+                self.enter(uid, State::Rejected).flags.is_shutting_down = false;
+                self.emit(
                     uid,
                     Kind::Lingers,
                     format!(
@@ -141,19 +141,19 @@ impl Gate {
                     ),
                 );
             }
-            _ if flags.is_ending => self.rest(uid, CONFIRM_EVERY),
-            Ending::Begun => {
-                self.edit(uid).flags.is_ending = true;
+            _ if flags.is_shutting_down => self.rest(uid, CONFIRM_EVERY),
+            ActionOutcome::Begun => {
+                self.edit(uid).flags.is_shutting_down = true;
                 self.rest(uid, Duration::ZERO);
             }
-            Ending::Failed(ref why) | Ending::Throttled(ref why) => {
+            ActionOutcome::Failed(ref why) | ActionOutcome::Throttled(ref why) => {
                 let entry = self.entry(uid);
-                entry.shared_failures += u32::from(matches!(ending, Ending::Failed(_)));
+                entry.shared_failures += u32::from(matches!(outcome, ActionOutcome::Failed(_)));
                 entry.failed_calls += 1;
                 let pause = back_off(Duration::from_secs(2), entry.failed_calls);
                 // The call may have done its work for all that, so the card may come back.
                 self.edit(uid).refusal = Some(format!("not terminated: {why}"));
-                self.say(
+                self.emit(
                     uid,
                     Kind::TerminateFailed,
                     format!("not terminated, and trying again in {}: {why}", show(pause)),
@@ -166,26 +166,26 @@ impl Gate {
     pub(super) fn confirm(&mut self, mut uids: Vec<Uid>) {
         uids.sort();
         uids.dedup();
-        uids.retain(|uid| self.entries[uid].dossier.state == State::Terminating);
+        uids.retain(|uid| self.entries[uid].record.state == State::Terminating);
         if !uids.is_empty() {
-            let ticket = self.ticket(&uids);
+            let request_id = self.request_id(&uids);
             self.out
                 .effects
-                .push(Effect::Confirm(ticket, self.targets(&uids)));
+                .push(Effect::Confirm(request_id, self.targets(&uids)));
         }
     }
 
     /// A command can only say that it has done its work. A kubelet that still reports says otherwise.
     pub(super) fn look_for_lingering(&mut self, uid: &Uid) {
-        let Entry { dossier, node, .. } = &self.entries[uid];
-        let left = LINGERING.saturating_sub(self.now.since(dossier.since));
-        if left.is_zero() && node.is_ready && dossier.refusal.is_none() {
+        let Entry { record, node, .. } = &self.entries[uid];
+        let left = LINGERING.saturating_sub(self.now.since(record.since));
+        if left.is_zero() && node.is_ready && record.refusal.is_none() {
             let warning = format!(
                 "it is still Ready {} after its termination",
                 show(LINGERING)
             );
             self.edit(uid).refusal = Some(warning.clone());
-            self.say(uid, Kind::Lingers, warning);
+            self.emit(uid, Kind::Lingers, warning);
         }
         self.rest(uid, if left.is_zero() { Duration::MAX } else { left });
     }

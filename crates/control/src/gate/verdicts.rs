@@ -10,12 +10,12 @@ use wattchdog_text::duration::show;
 
 use super::batches::IN_USE;
 use super::controls::{Failure, Stage};
-use super::exam::{Blame, Exam, Result, Trouble};
 use super::policy::back_off;
 use super::routine::{CHECK_EVERY, Routine};
-use super::{Dossier, Gate, Gpu, Grounds, Kind, Outcome, State, Ticket, Uid, Work};
+use super::test_run::{Blame, Result, TestRun, Trouble};
+use super::{Gate, Gpu, Kind, NodeRecord, Outcome, RequestId, State, TerminationReason, Uid, Work};
 
-const HEARSAY: [&str; 4] = ["xid.", "sxid.", "condition.", "gpu."];
+const PASSIVE: [&str; 4] = ["xid.", "sxid.", "condition.", "gpu."];
 const LONGEST_REASON: usize = 700;
 
 fn faults<'a>(gpus: impl IntoIterator<Item = &'a Gpu>, verb: &str) -> String {
@@ -27,23 +27,25 @@ fn faults<'a>(gpus: impl IntoIterator<Item = &'a Gpu>, verb: &str) -> String {
 
 impl Gate {
     /// `call` is the one that it shared with its batch.
-    pub(super) fn conclude(&mut self, uid: &Uid, call: Option<Ticket>) {
+    pub(super) fn conclude(&mut self, uid: &Uid, batch_run: Option<RequestId>) {
         let entry = self
             .entries
             .get_mut(uid)
             .expect("only a node under test is concluded");
-        let Some(exam) = &mut entry.exam else { return };
-        exam.compare_with_peers(self.peers.profile(uid));
-        let (result, is_routine) = (exam.result(&self.policy), exam.is_routine);
+        let Some(test_run) = &mut entry.test_run else {
+            return;
+        };
+        test_run.compare_with_peers(self.peers.profile(uid));
+        let (result, is_routine) = (test_run.result(&self.policy), test_run.is_routine);
         let counts_strikes =
-            self.policy.ledger.strikes > 0 && !is_routine && !entry.dossier.flags.is_gone;
+            self.policy.ledger.strikes > 0 && !is_routine && !entry.record.flags.is_gone;
         match result {
-            Result::Fault(trouble) if entry.dossier.flags.is_gone => {
-                self.fail_after_leaving(uid, trouble, call)
+            Result::Fault(trouble) if entry.record.flags.is_gone => {
+                self.fail_after_leaving(uid, trouble, batch_run)
             }
-            _ if entry.dossier.flags.is_gone => _ = self.enter(uid, State::Waiting),
-            Result::Pass if !exam.is_at_last_phase(&self.policy) => {
-                (exam.step, entry.work) = (exam.step + 1, Work::Queued);
+            _ if entry.record.flags.is_gone => _ = self.enter(uid, State::Waiting),
+            Result::Pass if !test_run.is_at_last_phase(&self.policy) => {
+                (test_run.step, entry.work) = (test_run.step + 1, Work::Queued);
                 self.offer_control(uid);
             }
             Result::Pass if is_routine => {
@@ -56,35 +58,35 @@ impl Gate {
                 self.pass(uid);
             }
             Result::Returner => self.refuse(uid),
-            Result::Fault(trouble) => self.fail(uid, trouble.cause, call),
+            Result::Fault(trouble) => self.fail(uid, trouble.cause, batch_run),
             Result::Trouble(trouble) if trouble.verdict.is_strike() && counts_strikes => {
-                (exam.needs_history, entry.work) = (true, Work::Queued);
+                (test_run.needs_history, entry.work) = (true, Work::Queued);
             }
             Result::Trouble(trouble) => self.keep_back(uid, trouble),
         }
     }
 
     /// Commands go by name, so if another node has that name now, the output may be its own.
-    fn fail_after_leaving(&mut self, uid: &Uid, trouble: Trouble, call: Option<Ticket>) {
-        let name = &self.entries[uid].dossier.target.name;
+    fn fail_after_leaving(&mut self, uid: &Uid, trouble: Trouble, batch_run: Option<RequestId>) {
+        let name = &self.entries[uid].record.target.name;
         if self
             .entries
             .values()
-            .any(|other| other.dossier.target.name == *name && !other.dossier.flags.is_gone)
+            .any(|other| other.record.target.name == *name && !other.record.flags.is_gone)
         {
             self.enter(uid, State::Waiting);
         } else {
-            self.fail(uid, trouble.cause, call);
+            self.fail(uid, trouble.cause, batch_run);
         }
     }
 
-    fn exam(&self, uid: &Uid) -> Option<&Exam> {
-        self.entries[uid].exam.as_deref()
+    fn test_run(&self, uid: &Uid) -> Option<&TestRun> {
+        self.entries[uid].test_run.as_deref()
     }
 
     pub(super) fn findings(&self, uid: &Uid, time: jiff::Timestamp) -> Batch {
-        self.exam(uid)
-            .map(|exam| exam.record(&self.policy, time))
+        self.test_run(uid)
+            .map(|test_run| test_run.record(&self.policy, time))
             .unwrap_or_default()
     }
 
@@ -92,8 +94,8 @@ impl Gate {
     pub(super) fn place(&self, uid: &Uid) -> ledger::Place {
         let node = &self.entries[uid].node;
         let mut place = node.place(self.policy.profile(node).price_per_hour);
-        if let Some(news) = self.news_of(uid) {
-            place.boot = news.boot.replace('-', "");
+        if let Some(agent_report) = self.agent_report_of(uid) {
+            place.boot = agent_report.boot.replace('-', "");
         }
         place
     }
@@ -113,12 +115,12 @@ impl Gate {
     }
 
     pub(super) fn pass(&mut self, uid: &Uid) {
-        // Dated to the lookup, so that the end of a parole overturns no ruling that was made since.
+        // Dated to the lookup, so that the end of a parole overturns no decision that was made since.
         let looked_up = self
-            .exam(uid)
-            .and_then(|exam| exam.ledger.as_ref())
-            .map_or(self.now.wall, |own| own.1);
-        let cards = count(self.entries[uid].dossier.gpus.len() as u64, "known GPU");
+            .test_run(uid)
+            .and_then(|test_run| test_run.ledger.as_ref())
+            .map_or(self.now.wall, |lookup| lookup.1);
+        let cards = count(self.entries[uid].record.gpus.len() as u64, "known GPU");
         let reason = format!(
             "it passed {}, with {cards}{}",
             self.phases_run(uid),
@@ -127,11 +129,11 @@ impl Gate {
         if !self.policy.enforce {
             return self.would(uid, State::WouldAdmit, "passed", reason, CHECK_EVERY);
         }
-        if self.entries[uid].dossier.flags.owes_second_pass {
+        if self.entries[uid].record.flags.owes_second_pass {
             self.enter(uid, State::Waiting).flags.owes_second_pass = false;
             let message =
                 "testing it again: it has passed the test that it failed, and must do so twice";
-            self.say(uid, Kind::Retest, message.into());
+            self.emit(uid, Kind::Retest, message.into());
             return;
         }
         self.write_down(uid, self.findings(uid, looked_up));
@@ -139,14 +141,14 @@ impl Gate {
         self.entry(uid).routine = Routine::after_pass(self.now.uptime);
         self.count(uid, Some(Outcome::Passed));
         self.entry(uid).shared_failures = 0;
-        let dossier = self.enter(uid, State::Passed);
-        (dossier.cause, dossier.reason, dossier.grounds) = (String::new(), reason, None);
-        dossier.findings.clear();
-        dossier.flags.has_failed_card = false;
+        let record = self.enter(uid, State::Passed);
+        (record.cause, record.reason, record.termination_reason) = (String::new(), reason, None);
+        record.findings.clear();
+        record.flags.has_failed_card = false;
     }
 
     fn refuse(&mut self, uid: &Uid) {
-        let gpus = self.exam(uid).map(Exam::gpus).unwrap_or_default();
+        let gpus = self.test_run(uid).map(TestRun::gpus).unwrap_or_default();
         let reason = faults(&gpus, " is condemned");
         self.identify(uid, gpus);
         let now = self.now;
@@ -165,21 +167,21 @@ impl Gate {
         self.count(uid, None);
         self.controls.forget(uid);
         self.entry(uid).shared_failures = 0;
-        let dossier = self.enter(uid, State::Rejected);
-        (dossier.cause, dossier.reason) = ("ledger.condemned".into(), reason.clone());
-        dossier.grounds = Some(Grounds::Returner);
-        dossier.flags.has_failed_card = false;
-        self.say(
+        let record = self.enter(uid, State::Rejected);
+        (record.cause, record.reason) = ("ledger.condemned".into(), reason.clone());
+        record.termination_reason = Some(TerminationReason::Returner);
+        record.flags.has_failed_card = false;
+        self.emit(
             uid,
             Kind::Returner,
             format!("refused before any test: {reason}"),
         );
     }
 
-    fn fail(&mut self, uid: &Uid, rule: String, call: Option<Ticket>) {
+    fn fail(&mut self, uid: &Uid, rule: String, batch_run: Option<RequestId>) {
         let (findings, mut gpus) = (
             self.findings(uid, self.now.wall),
-            self.entries[uid].dossier.gpus.clone(),
+            self.entries[uid].record.gpus.clone(),
         );
         for gpu in &mut gpus {
             // A later phase may have added a UUID to a serial.
@@ -202,7 +204,7 @@ impl Gate {
             self.edit(uid).flags.has_failed_card = self.policy.enforce;
             return self.keep_back(uid, Trouble::new("gate.unnamed", reason, Blame::Test));
         }
-        self.fail_cards(uid, &rule, gpus, findings, call);
+        self.fail_cards(uid, &rule, gpus, findings, batch_run);
     }
 
     /// Some of `gpus` have a fault.
@@ -212,7 +214,7 @@ impl Gate {
         rule: &str,
         gpus: Vec<Gpu>,
         findings: Batch,
-        call: Option<Ticket>,
+        batch_run: Option<RequestId>,
     ) {
         let (now, reason) = (self.now, faults(&gpus, ":"));
         self.identify(uid, gpus);
@@ -221,7 +223,7 @@ impl Gate {
         if !self.policy.enforce {
             return self.would(uid, State::WouldTerminate, rule, reason, CHECK_EVERY);
         }
-        self.entry(uid).ruled_after = findings
+        self.entry(uid).decided_after = findings
             .events
             .iter()
             .map(|event| event.time)
@@ -231,26 +233,26 @@ impl Gate {
         let counts = self.counts_toward_breaker(uid);
         self.count(uid, counts.then_some(Outcome::Failed));
         self.entry(uid).shared_failures = 0;
-        let dossier = self.enter(uid, State::Failed);
-        (dossier.cause, dossier.reason, dossier.grounds) =
-            (rule.into(), reason.clone(), Some(Grounds::Failed));
-        dossier.flags.has_failed_card = true;
-        if dossier.phase.is_some_and(|phase| !phase.is_cheap()) {
-            dossier.flags.may_skip_tests = false;
-            dossier.flags.failed_in_service = false;
+        let record = self.enter(uid, State::Failed);
+        (record.cause, record.reason, record.termination_reason) =
+            (rule.into(), reason.clone(), Some(TerminationReason::Failed));
+        record.flags.has_failed_card = true;
+        if record.phase.is_some_and(|phase| !phase.is_cheap()) {
+            record.flags.may_skip_tests = false;
+            record.flags.failed_in_service = false;
         }
         // What an operator upheld was an earlier failure.
-        dossier.flags.is_upheld = false;
-        let phase = dossier
+        record.flags.is_upheld = false;
+        let phase = record
             .phase
             .map_or(String::new(), |phase| format!(" the {phase} phase"));
-        self.say(uid, Kind::Failed, format!("failed{phase}: {reason}"));
+        self.emit(uid, Kind::Failed, format!("failed{phase}: {reason}"));
         self.ask_for_control(uid, Failure::Card);
-        self.weigh_failure(uid, call);
+        self.weigh_failure(uid, batch_run);
     }
 
-    /// Returns whether this node has a twin.
-    pub(super) fn keep_twins_back(&mut self, uid: &Uid) -> bool {
+    /// Returns whether this node has a GPU id that another live node has too.
+    pub(super) fn keep_back_duplicates(&mut self, uid: &Uid) -> bool {
         // A node in service is left alone, and one that is kept back has its own next test.
         let is_stoppable = |state| {
             matches!(
@@ -262,35 +264,39 @@ impl Gate {
                     | State::Quarantined
             )
         };
-        let Some(own) = self.twin_trouble(uid) else {
+        let Some(this_trouble) = self.duplicate_gpu_trouble(uid) else {
             return false;
         };
-        let is_leaving = |twin: &Dossier| {
-            twin.state == State::Passed && self.entries[&twin.target.uid].marks.is_busy
+        let is_leaving = |other_node: &NodeRecord| {
+            other_node.state == State::Passed && self.entries[&other_node.target.uid].writes.is_busy
         };
-        let twins = self
-            .twins(uid)
-            .filter(|(_, twin)| is_stoppable(twin.state) && !is_leaving(twin));
-        for twin in BTreeSet::from_iter(twins.map(|(_, twin)| twin.target.uid.clone())) {
-            let trouble = self.twin_trouble(&twin).unwrap_or_else(|| own.clone());
-            self.keep_back(&twin, trouble);
+        let duplicate_gpus = self
+            .duplicate_gpus(uid)
+            .filter(|(_, other_node)| is_stoppable(other_node.state) && !is_leaving(other_node));
+        for other_node in
+            BTreeSet::from_iter(duplicate_gpus.map(|(_, other_node)| other_node.target.uid.clone()))
+        {
+            let trouble = self
+                .duplicate_gpu_trouble(&other_node)
+                .unwrap_or_else(|| this_trouble.clone());
+            self.keep_back(&other_node, trouble);
         }
-        self.keep_back(uid, own);
+        self.keep_back(uid, this_trouble);
         true
     }
 
-    fn twin_trouble(&self, uid: &Uid) -> Option<Trouble> {
-        let (gpu, twin) = self.twins(uid).next()?;
-        let so = match self.entries[&twin.target.uid].node.is_ready {
+    fn duplicate_gpu_trouble(&self, uid: &Uid) -> Option<Trouble> {
+        let (gpu, other_node) = self.duplicate_gpus(uid).next()?;
+        let so = match self.entries[&other_node.target.uid].node.is_ready {
             true => "so one of the two reports is wrong",
             false => "which is not Ready: delete that Node if its machine has gone",
         };
-        let reason = format!("{} is on {} too, {so}", gpu.name(), twin.target.name);
+        let reason = format!("{} is on {} too, {so}", gpu.name(), other_node.target.name);
         Some(Trouble::new("gate.duplicate", reason, Blame::Ours))
     }
 
     pub(super) fn keep_back(&mut self, uid: &Uid, trouble: Trouble) {
-        if self.entries[uid].dossier.flags.is_gone {
+        if self.entries[uid].record.flags.is_gone {
             self.enter(uid, State::Waiting);
             return;
         } else if self.entries[uid].is_in_routine_check() {
@@ -312,37 +318,40 @@ impl Gate {
         let (now, reason, output) = (
             self.now,
             excerpt(&reason, LONGEST_REASON),
-            self.exam(uid).and_then(Exam::tail),
+            self.test_run(uid).and_then(TestRun::tail),
         );
-        let findings = self.exam(uid).map(Exam::finding_ids).unwrap_or_default();
-        let blamed = self.exam(uid).map(Exam::blamed).unwrap_or_default();
-        let dossier = self.edit(uid);
-        dossier.note_problem(now, &cause, &reason, verdict);
+        let findings = self
+            .test_run(uid)
+            .map(TestRun::finding_ids)
+            .unwrap_or_default();
+        let blamed = self.test_run(uid).map(TestRun::blamed).unwrap_or_default();
+        let record = self.edit(uid);
+        record.note_problem(now, &cause, &reason, verdict);
         if !findings.is_empty() {
-            dossier.findings = findings;
+            record.findings = findings;
         }
         // The time for which it could not be tested is not held against it.
-        if dossier.flags.is_blameless && blame != Blame::Ours {
-            dossier.kept_since = None;
+        if record.flags.is_blameless && blame != Blame::Ours {
+            record.kept_since = None;
         }
-        dossier.flags.is_blameless = blame == Blame::Ours;
-        dossier.attempts += 1;
-        dossier.flags.may_skip_tests &= blame != Blame::Test
+        record.flags.is_blameless = blame == Blame::Ours;
+        record.attempts += 1;
+        record.flags.may_skip_tests &= blame != Blame::Test
             || may_be_profile
-                && dossier.flags.failed_in_service
-                && dossier.phase.is_some_and(Phase::is_cheap);
+                && record.flags.failed_in_service
+                && record.phase.is_some_and(Phase::is_cheap);
         let (kept_for, attempts) = (
-            now.since(*dossier.kept_since.get_or_insert(now)),
-            dossier.attempts,
+            now.since(*record.kept_since.get_or_insert(now)),
+            record.attempts,
         );
-        let (is_news, flags) = (dossier.cause != cause, dossier.flags);
+        let (is_new, flags) = (record.cause != cause, record.flags);
         let pause = back_off(self.policy.retry, attempts);
         if !self.policy.enforce {
             return self.would(uid, State::WouldKeepBack, &cause, reason, pause);
         }
-        // Strikes are counted by boots, so the same fault is news again in each.
+        // Strikes are counted by boots, so the same fault is new again in each.
         let boot = self.place(uid).boot;
-        if verdict > Verdict::Inconclusive && (is_news || boot != self.entries[uid].recorded_boot) {
+        if verdict > Verdict::Inconclusive && (is_new || boot != self.entries[uid].recorded_boot) {
             self.write_down(uid, self.sightings(uid));
             self.entry(uid).recorded_boot = boot;
         }
@@ -354,7 +363,7 @@ impl Gate {
         let has_failed =
             !is_mendable && (blame == Blame::Test || is_overdue && blame != Blame::Ours);
 
-        let dossier = self.enter(
+        let record = self.enter(
             uid,
             if is_mendable {
                 State::Remedy
@@ -362,17 +371,18 @@ impl Gate {
                 State::KeptBack
             },
         );
-        (dossier.cause, dossier.reason, dossier.grounds) = (cause.clone(), reason.clone(), None);
-        (dossier.flags.is_overdue, dossier.condemned_at) = (
+        (record.cause, record.reason, record.termination_reason) =
+            (cause.clone(), reason.clone(), None);
+        (record.flags.is_overdue, record.condemned_at) = (
             is_overdue,
-            dossier.condemned_at.filter(|_| flags.is_suspended),
+            record.condemned_at.filter(|_| flags.is_suspended),
         );
-        if is_news {
-            self.say(uid, Kind::KeptBack, format!("kept back: {reason}"))
+        if is_new {
+            self.emit(uid, Kind::KeptBack, format!("kept back: {reason}"))
                 .output = output;
         }
         if is_overdue && !flags.is_overdue {
-            self.say(
+            self.emit(
                 uid,
                 Kind::Overdue,
                 format!(
@@ -382,10 +392,10 @@ impl Gate {
             );
         }
         // What happened to a node at work says nothing of our tests, and only the unlucky are called back.
-        let is_hearsay = flags.has_served && HEARSAY.iter().any(|own| cause.starts_with(own));
+        let is_passive = flags.has_served && PASSIVE.iter().any(|prefix| cause.starts_with(prefix));
         // A node that is only busy says nothing either, so no failure need wait for it.
         let counts =
-            !flags.is_upheld && !is_hearsay && cause != IN_USE && self.counts_toward_breaker(uid);
+            !flags.is_upheld && !is_passive && cause != IN_USE && self.counts_toward_breaker(uid);
         self.count(
             uid,
             counts.then_some(if has_failed {
@@ -394,16 +404,18 @@ impl Gate {
                 Outcome::Unsure
             }),
         );
-        if self.entries[uid].dossier.state == State::Remedy {
+        if self.entries[uid].record.state == State::Remedy {
             self.entry(uid).remedy = verdict;
             return;
         }
-        // The deadline is met with a fresh test, so that no node is replaced on old news.
+        // The deadline is met with a fresh test, so that no node is replaced on an old result.
         self.rest(uid, if is_overdue { pause } else { pause.min(left) });
         // A cause that is new may be one lost answer from a node that has just been mended.
-        let is_to_go = is_overdue && self.policy.replace && blame != Blame::Ours && !is_news;
+        let is_to_go = is_overdue && self.policy.replace && blame != Blame::Ours && !is_new;
         if has_failed {
-            self.breaker.strays.push((uid.clone(), is_to_go));
+            self.breaker
+                .unattributed_failures
+                .push((uid.clone(), is_to_go));
         }
         if is_to_go {
             self.prepare_replacement(uid, cause, &blamed);
@@ -413,9 +425,9 @@ impl Gate {
     }
 
     fn prepare_replacement(&mut self, uid: &Uid, cause: String, blamed: &[Gpu]) {
-        let dossier = self.edit(uid);
-        if !dossier.flags.is_suspended {
-            for gpu in &mut dossier.gpus {
+        let record = self.edit(uid);
+        if !record.flags.is_suspended {
+            for gpu in &mut record.gpus {
                 gpu.fault = blamed
                     .iter()
                     .find(|card| card.is(gpu))
@@ -439,14 +451,14 @@ impl Gate {
     }
 
     fn would(&mut self, uid: &Uid, state: State, cause: &str, reason: String, pause: Duration) {
-        let dossier = self.enter(uid, state);
-        let is_news = std::mem::replace(&mut dossier.cause, cause.to_owned()) != cause;
-        dossier.reason = reason.clone();
+        let record = self.enter(uid, state);
+        let is_new = std::mem::replace(&mut record.cause, cause.to_owned()) != cause;
+        record.reason = reason.clone();
         if state != State::WouldKeepBack {
-            (dossier.attempts, dossier.kept_since) = (0, None);
+            (record.attempts, record.kept_since) = (0, None);
         }
         if state == State::WouldAdmit {
-            dossier.clear_problem();
+            record.clear_problem();
         }
         let (kind, would) = match state {
             State::WouldAdmit => (Kind::WouldAdmit, "admit it"),
@@ -454,8 +466,8 @@ impl Gate {
             _ if self.policy.can_terminate => (Kind::WouldTerminate, "terminate it"),
             _ => (Kind::WouldTerminate, "reject it"),
         };
-        if is_news {
-            self.say(uid, kind, format!("would {would}: {reason}"));
+        if is_new {
+            self.emit(uid, kind, format!("would {would}: {reason}"));
         }
         self.rest(uid, pause);
     }

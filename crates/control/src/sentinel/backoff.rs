@@ -9,17 +9,17 @@ use super::{Policy, Trouble};
 #[derive(Debug, Default)]
 pub(super) struct Backoff {
     doublings: u32,
-    /// Each kind of trouble in this spell. Not a bit mask: at opt-level 3, Rust 1.95 then sets `news` always.
+    /// Each kind of trouble in this spell. Not a bit mask: at opt-level 3, Rust 1.95 then sets `is_new` always.
     seen: Vec<Trouble>,
     /// A new kind has appeared since the last probe. There are few kinds, so this is bounded.
-    news: bool,
+    is_new: bool,
     last_trouble: Duration,
 }
 
 impl Backoff {
     /// The least time from one probe's start to an extra one.
     pub fn gap(&self, policy: &Policy) -> Duration {
-        if self.news {
+        if self.is_new {
             policy.tick
         } else {
             self.doubled(policy)
@@ -38,7 +38,7 @@ impl Backoff {
         let new = !self.seen.contains(&trouble);
         if new {
             self.seen.push(trouble);
-            self.news = true;
+            self.is_new = true;
         }
         new
     }
@@ -52,7 +52,7 @@ impl Backoff {
     }
 
     pub fn probed(&mut self) {
-        self.news = false;
+        self.is_new = false;
     }
 
     /// Returns the new gap, unless it was at the slow interval already.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::errors::is_error;
 use super::traffic::Stirring;
-use super::{Case, Event, Excuse, Mode, RouteMemory, Sentinel, Trigger, Verdict, Witness};
+use super::{Conviction, Event, Excuse, Mode, RouteMemory, Sentinel, Trigger, Verdict, Witness};
 use crate::Moment;
 use crate::evidence::{Blindness, Fault, Outcome, ProbeReport};
 
@@ -23,7 +23,9 @@ impl Sentinel {
         let model = report.model.clone();
         let verdict = self.weigh(now, started, report, alive, orders_changed);
         match verdict {
-            Verdict::Failed { .. } if self.streak.convicts(&self.policy) => self.case = Case::Open,
+            Verdict::Failed { .. } if self.streak.convicts(&self.policy) => {
+                self.conviction = Conviction::Open
+            }
             // Traffic has had its say on the streak already, and wrong answers outlast it.
             Verdict::Failed { .. } | Verdict::Busy { .. } => {}
             _ => self.drop_case(),
@@ -40,12 +42,12 @@ impl Sentinel {
         } else if !alive {
             self.lack_proof(now);
         }
-        // The first failure after a dirty check is news, and gets confirmed at full pace. It still
+        // The first failure after a dirty check is new, and gets confirmed at full pace. It still
         // widens the gap, or failing and passing by turns would be a probe a minute.
-        let news = matches!(verdict, Verdict::Failed { .. }) && self.streak.len() == 1;
+        let is_first_failure = matches!(verdict, Verdict::Failed { .. }) && self.streak.len() == 1;
         if trigger == Trigger::Extra
             && let Some(gap) = self.backoff.widen(&self.policy)
-            && !news
+            && !is_first_failure
             && (!self.dirt.is_empty()
                 || !matches!(verdict, Verdict::Healthy { .. })
                 || gap > 2 * self.policy.tick)
@@ -123,7 +125,7 @@ impl Sentinel {
                 detail,
             };
         }
-        let excuse = if orders_changed || self.holds.in_force(now).is_some() {
+        let excuse = if orders_changed || self.stand_downs.in_force(now).is_some() {
             Excuse::Orders
         } else if self.slumber.is_asleep {
             Excuse::Asleep

@@ -7,7 +7,6 @@
 mod backoff;
 mod errors;
 mod event;
-mod holds;
 mod judge;
 mod loading;
 mod memory;
@@ -21,6 +20,7 @@ mod restore;
 mod schedule;
 mod silence;
 mod sleep;
+mod stand_downs;
 mod streak;
 #[cfg(test)]
 mod tests;
@@ -35,16 +35,16 @@ pub use pace::{Pace, WattBudget};
 pub use policy::{Mode, Policy};
 
 use crate::Moment;
-use crate::authority::{Grounds, Request};
+use crate::authority::{Request, RestoreReason};
 use crate::evidence::{Observation, ProbeReport};
 use crate::orders::Orders;
 use crate::sight::Sight;
 use backoff::Backoff;
 use errors::Errors;
-use holds::Holds;
 use loading::Load;
 use silence::Silence;
 use sleep::Slumber;
+use stand_downs::StandDowns;
 use streak::Streak;
 use traffic::Traffic;
 
@@ -128,7 +128,7 @@ pub struct Sentinel {
     errors: Errors,
     streak: Streak,
     backoff: Backoff,
-    holds: Holds,
+    stand_downs: StandDowns,
     /// The stand-down that we last reported as in force.
     disarmed_by: Option<i64>,
     serial: Option<i64>,
@@ -144,7 +144,7 @@ pub struct Sentinel {
     slumber: Slumber,
     silence: Silence,
     /// A silence has begun or ended, and the store has yet to hear of it.
-    has_news_of_silence: bool,
+    has_silence_changed: bool,
     /// As last reported.
     sight: Vec<Sight>,
     /// What the last tick's free checks found.
@@ -161,7 +161,7 @@ pub struct Sentinel {
     probe_out: bool,
     /// The last probe's report, until the check after it has been weighed with it.
     unjudged: Option<ProbeReport>,
-    case: Case,
+    conviction: Conviction,
     /// Traffic last made progress at some time after this.
     alive_after: Option<Duration>,
     /// When a check last showed that.
@@ -194,9 +194,9 @@ enum RouteMemory {
     Discredited,
 }
 
-/// Where the case for a restore stands.
+/// Whether the server is convicted, and what the authority has said to that.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Case {
+enum Conviction {
     None,
     /// Enough failures, and traffic has its last chance to testify.
     Open,
@@ -216,7 +216,7 @@ impl Sentinel {
             errors: Errors::default(),
             streak: Streak::default(),
             backoff: Backoff::default(),
-            holds: Holds::default(),
+            stand_downs: StandDowns::default(),
             disarmed_by: None,
             serial: None,
             unconfirmed_restores: orders.unconfirmed_restores,
@@ -227,7 +227,7 @@ impl Sentinel {
             load: Load::new(orders.unconfirmed_restores > 0),
             route: RouteMemory::default(),
             slumber: Slumber::default(),
-            has_news_of_silence: false,
+            has_silence_changed: false,
             sight: Vec::new(),
             dirt: Vec::new(),
             dirt_reported: false,
@@ -238,7 +238,7 @@ impl Sentinel {
             probed_ranks: Vec::new(),
             probe_out: false,
             unjudged: None,
-            case: Case::None,
+            conviction: Conviction::None,
             alive_after: None,
             traffic_seen: None,
             deferred: false,
@@ -247,7 +247,7 @@ impl Sentinel {
             published: None,
             events: Vec::new(),
         };
-        sentinel.holds.update(now, orders.stand_downs.clone());
+        sentinel.stand_downs.update(now, orders.stand_downs.clone());
         sentinel.start_grace(now, true);
         sentinel
     }
@@ -259,7 +259,7 @@ impl Sentinel {
             Input::Checked(observation, orders) => {
                 let effect = self.checked(now, observation, orders);
                 self.time_silence(now);
-                expired = self.holds.expired(now);
+                expired = self.stand_downs.expired(now);
                 effect
             }
             Input::Probed(report) => self.probed(now, report),
@@ -268,7 +268,7 @@ impl Sentinel {
                 if take(&mut self.probe_out) {
                     self.owed_probe = self.last_probe;
                 }
-                self.ask(Grounds::Operator { by, asked: at })
+                self.ask(RestoreReason::Operator { by, asked: at })
             }
             Input::Refused(why) => self.refused(now, why),
             Input::Restored { attempt, failure } => self.restored(now, attempt, failure),
@@ -283,8 +283,8 @@ impl Sentinel {
                 }
             )
         });
-        let has_news = take(&mut self.has_news_of_silence) || !events.is_empty();
-        let snapshot = self.publish(now, has_news);
+        let has_changed = take(&mut self.has_silence_changed) || !events.is_empty();
+        let snapshot = self.publish(now, has_changed);
         Step {
             events,
             snapshot,
@@ -295,7 +295,7 @@ impl Sentinel {
     }
 
     fn tick(&mut self, now: Moment) -> Effect {
-        self.look(now, self.case == Case::Open)
+        self.look(now, self.conviction == Conviction::Open)
     }
 
     fn look(&mut self, now: Moment, patient: bool) -> Effect {
@@ -339,7 +339,7 @@ impl Sentinel {
         let troubled = !self.dirt.is_empty() || self.unsettled();
         self.backoff.tick(now.uptime, troubled, &self.policy);
 
-        if self.case == Case::Open && !self.is_resting() {
+        if self.conviction == Conviction::Open && !self.is_resting() {
             return self.hear_traffic(now, seen.silent);
         }
         self.probe_or_wait(now)
@@ -372,7 +372,7 @@ impl Sentinel {
 
     fn drop_case(&mut self) {
         self.streak = Streak::default();
-        self.case = Case::None;
+        self.conviction = Conviction::None;
     }
 
     fn is_resting(&self) -> bool {

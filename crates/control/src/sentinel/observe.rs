@@ -1,7 +1,7 @@
 //! Takes in one round of free checks.
 
 use super::errors::is_error;
-use super::{Case, Event, RouteMemory, Sentinel, Trigger, Trouble, Verdict, Witness};
+use super::{Conviction, Event, RouteMemory, Sentinel, Trigger, Trouble, Verdict, Witness};
 use crate::Moment;
 use crate::evidence::{Observation, Reading, Route};
 use crate::sight::Sight;
@@ -264,7 +264,7 @@ impl Sentinel {
             self.events.push(Event::Vetoed { failures });
         }
         if !self.streak.convicts(&self.policy) {
-            self.case = Case::None;
+            self.conviction = Conviction::None;
         }
     }
 }

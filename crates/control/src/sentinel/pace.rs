@@ -126,8 +126,8 @@ impl Sentinel {
         self.policy.probe_every = pace.every;
         let is_alike = |old: &Pace| {
             (old.every.div_duration_f64(pace.every) - 1.0).abs() < 0.05
-                && (old.is_over_budget(), old.price.map(|own| own.1))
-                    == (pace.is_over_budget(), pace.price.map(|own| own.1))
+                && (old.is_over_budget(), old.price.map(|price| price.1))
+                    == (pace.is_over_budget(), pace.price.map(|price| price.1))
         };
         if !self.pace_said.as_ref().is_some_and(is_alike) {
             self.pace_said = Some(pace);

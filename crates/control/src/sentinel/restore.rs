@@ -1,9 +1,9 @@
 //! From enough failures to a request for a restore, and what follows it.
 
 use super::traffic::Stirring;
-use super::{Backoff, Case, Effect, Mode, Policy, RouteMemory, Sentinel, Trigger};
+use super::{Backoff, Conviction, Effect, Mode, Policy, RouteMemory, Sentinel, Trigger};
 use crate::Moment;
-use crate::authority::{Grounds, Request};
+use crate::authority::{Request, RestoreReason};
 
 impl Sentinel {
     /// Gives traffic its last chance to veto, and then asks.
@@ -17,7 +17,7 @@ impl Sentinel {
         if self.traffic.take_stirring() == Stirring::Working {
             self.streak.credit_to_work();
             if !self.streak.convicts(&self.policy) {
-                self.case = Case::None;
+                self.conviction = Conviction::None;
                 return self.probe_or_wait(now);
             }
         }
@@ -32,17 +32,17 @@ impl Sentinel {
     pub(super) fn refused(&mut self, now: Moment, why: String) -> Effect {
         // The store says `restoring` if the authority agreed and the command then never started.
         self.published = None;
-        if self.case != Case::Open {
+        if self.conviction != Conviction::Open {
             // It was an operator's request, so take up again what that interrupted.
             return self.tick(now);
         }
-        self.case = Case::Refused;
+        self.conviction = Conviction::Refused;
         self.streak.refusal = Some(why);
         self.wait(now)
     }
 
     fn convict(&mut self, now: Moment) -> Effect {
-        self.ask(Grounds::Convicted {
+        self.ask(RestoreReason::Convicted {
             failures: self.streak.len(),
             last_failure: self.streak.last.clone(),
             // A tick earlier, since subjects that are probed together are never quite in step.
@@ -52,10 +52,10 @@ impl Sentinel {
         })
     }
 
-    pub(super) fn ask(&self, grounds: Grounds) -> Effect {
+    pub(super) fn ask(&self, reason: RestoreReason) -> Effect {
         let may_act = match self.policy.mode {
             Mode::Restore => true,
-            Mode::Rehearse => matches!(grounds, Grounds::Operator { .. }),
+            Mode::Rehearse => matches!(reason, RestoreReason::Operator { .. }),
             Mode::Observe | Mode::Once => false,
         };
         let Policy {
@@ -64,7 +64,7 @@ impl Sentinel {
             ..
         } = self.policy;
         Effect::Restore(Request {
-            grounds,
+            reason,
             may_act,
             budget,
             time_limit,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Case, Effect, Event, Mode, Probe, Sentinel, Trigger, Trouble, Verdict};
+use super::{Conviction, Effect, Event, Mode, Probe, Sentinel, Trigger, Trouble, Verdict};
 use crate::Moment;
 use crate::evidence::Blindness;
 
@@ -29,7 +29,7 @@ impl Sentinel {
         ) && self.grace_at(last).is_some_and(|grace| grace.eager);
         let confirming = matches!(self.verdict, Some(Verdict::Failed { .. }))
             && self.streak.len() > 0
-            && self.case != Case::Refused;
+            && self.conviction != Conviction::Refused;
         if coming_up || confirming {
             return Some((Trigger::Confirm, confirm));
         }

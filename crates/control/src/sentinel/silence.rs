@@ -63,7 +63,7 @@ impl Sentinel {
         self.slumber.is_being_woken = false;
         self.memory.worked = true;
         self.memory.proof = Some(Proof { at: now.wall, by });
-        self.has_news_of_silence |= self.memory.unproved.take().is_some();
+        self.has_silence_changed |= self.memory.unproved.take().is_some();
     }
 
     pub(super) fn lack_proof(&mut self, now: Moment) {
@@ -73,7 +73,7 @@ impl Sentinel {
                 is_overdue: false,
             });
             self.silence.timed = Some((now.uptime, Duration::ZERO));
-            self.has_news_of_silence = true;
+            self.has_silence_changed = true;
         }
     }
 

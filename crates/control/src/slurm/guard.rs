@@ -63,7 +63,7 @@ impl Capacity {
 
 /// Why a node that has a fault stays in service.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Hold {
+pub enum Withheld {
     StoodDown {
         by: String,
         reason: Option<String>,
@@ -75,7 +75,7 @@ pub enum Hold {
     Uncounted,
 }
 
-impl Hold {
+impl Withheld {
     /// Its name in JSON and in the journal.
     pub fn name(&self) -> &'static str {
         match self {
@@ -87,7 +87,7 @@ impl Hold {
     }
 }
 
-impl Display for Hold {
+impl Display for Withheld {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
         match self {
             Self::StoodDown { by, reason: None } => {
@@ -129,11 +129,11 @@ pub enum Orders {
 }
 
 impl Orders {
-    fn hold(&self) -> Option<Hold> {
+    fn withheld(&self) -> Option<Withheld> {
         let Self::StoodDown(StandDown { by, reason, .. }) = self else {
             return None;
         };
-        Some(Hold::StoodDown {
+        Some(Withheld::StoodDown {
             by: by.clone(),
             reason: reason.clone(),
         })
@@ -166,16 +166,20 @@ pub fn guard(
 ) -> Action {
     let floor_hold = match (orders, capacity) {
         _ if !is_under_floor(&action, standing, floor) => None,
-        (Orders::Unknown, _) => Some(Hold::NoStore),
-        (_, None) => Some(Hold::Uncounted),
+        (Orders::Unknown, _) => Some(Withheld::NoStore),
+        (_, None) => Some(Withheld::Uncounted),
         (_, Some(capacity)) if can_spare(capacity.in_service, capacity.all, floor) => None,
-        (_, Some(capacity)) => Some(Hold::Floor(capacity)),
+        (_, Some(capacity)) => Some(Withheld::Floor(capacity)),
     };
-    match (action, orders.hold().or(floor_hold)) {
+    match (action, orders.withheld().or(floor_hold)) {
         // A node that is drained already only gets a new reason, which takes nothing out of service.
-        (Action::Drain(fault, _), Some(hold)) if !standing.is_drained => Action::Hold(fault, hold),
-        (Action::Resume, Some(hold)) => Action::Leave(Some(format!("it stays drained, as {hold}"))),
-        (Action::Resume, None) if *orders == Orders::Unknown => Action::Leave(Some(
+        (Action::Drain(fault, _), Some(withheld)) if !standing.is_drained => {
+            Action::Withheld(fault, withheld)
+        }
+        (Action::Resume, Some(withheld)) => {
+            Action::Granted(Some(format!("it stays drained, as {withheld}")))
+        }
+        (Action::Resume, None) if *orders == Orders::Unknown => Action::Granted(Some(
             "it stays drained, as the store cannot say whether it is disarmed".into(),
         )),
         (action, _) => action,
@@ -188,7 +192,7 @@ pub fn guard(
 /// from landing on a lost card, as when `scontrol` does not work. That means knows no floor, so a doubt never uses it.
 pub fn fails_prolog(fault: Option<&Fault>, is_drained: bool, orders: &Orders) -> bool {
     let Some(fault) = fault else { return false };
-    is_drained || fault.certainty == Certainty::Certain && orders.hold().is_none()
+    is_drained || fault.certainty == Certainty::Certain && orders.withheld().is_none()
 }
 
 #[cfg(test)]
@@ -245,7 +249,7 @@ mod tests {
         floor: f64,
     ) -> Option<&'static str> {
         match guard(drain(certainty), &IN_SERVICE, orders, capacity, floor) {
-            Action::Hold(_, hold) => Some(hold.name()),
+            Action::Withheld(_, withheld) => Some(withheld.name()),
             action => {
                 assert_eq!(action, drain(certainty));
                 None
@@ -328,11 +332,11 @@ mod tests {
         assert_eq!(guarded(Action::Resume, Orders::Armed), Action::Resume);
         assert!(matches!(
             guarded(Action::Resume, disarmed()),
-            Action::Leave(_)
+            Action::Granted(_)
         ));
         assert!(matches!(
             guarded(Action::Resume, Orders::Unknown),
-            Action::Leave(_)
+            Action::Granted(_)
         ));
     }
 

@@ -77,7 +77,7 @@ impl<'a> Card<'a> {
             let seconds = |at: usize| (times[at] - self.origin) as f64 * 1e-6;
             let stretches = places
                 .iter()
-                .map(|own| seconds(own.start)..seconds(own.end - 1))
+                .map(|place| seconds(place.start)..seconds(place.end - 1))
                 .collect();
             let floor = samples.floor(4000) as f32;
             Self {

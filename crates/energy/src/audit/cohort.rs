@@ -125,9 +125,9 @@ impl Pool {
         };
         pool.times.reserve(cells.len());
         pool.values.reserve(cells.len());
-        for (at, own) in cells.iter().enumerate() {
+        for (at, cell) in cells.iter().enumerate() {
             let other = more.get(at).unwrap_or(&[0.0; 3]);
-            let [offset, value, count] = [0, 1, 2].map(|part| own[part] + other[part]);
+            let [offset, value, count] = [0, 1, 2].map(|part| cell[part] + other[part]);
             if count > 0.0 {
                 pool.times
                     .push((at as f64 * analyser.step + f64::from(offset / count)).max(0.0));

@@ -103,7 +103,7 @@ fn mean_in(zone: Zone, profile: &[f64], pulse: &Pulse) -> Option<f64> {
         profile
             .iter()
             .zip(&pulse.zones)
-            .filter(|(_, own)| **own == zone)
+            .filter(|(_, other_zone)| **other_zone == zone)
             .map(|(watts, _)| *watts),
     )
 }

@@ -76,7 +76,11 @@ impl Pulse {
     }
 
     pub fn share(&self, zone: Zone) -> f64 {
-        self.zones.iter().filter(|own| **own == zone).count() as f64 / self.zones.len() as f64
+        self.zones
+            .iter()
+            .filter(|other_zone| **other_zone == zone)
+            .count() as f64
+            / self.zones.len() as f64
     }
 
     /// How many separate pulses a cycle has.

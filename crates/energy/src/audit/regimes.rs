@@ -26,8 +26,8 @@ pub fn of(samples: &Samples) -> Option<[Vec<Range<usize>>; 2]> {
         .min(values.len() / 16);
     let start = |block: usize| block * values.len() / blocks;
     let means = Vec::from_iter((0..blocks).filter_map(|block| {
-        let own = &values[start(block)..start(block + 1)];
-        mean_logarithm(stats::spread(own.len(), READINGS_A_BLOCK).map(|at| own[at]))
+        let in_block = &values[start(block)..start(block + 1)];
+        mean_logarithm(stats::spread(in_block.len(), READINGS_A_BLOCK).map(|at| in_block[at]))
     }));
     let (mut border, mut levels) = (stats::mean(means.iter().copied())?, [0.0; 2]);
     for _ in 0..4 {
@@ -63,7 +63,7 @@ pub fn of(samples: &Samples) -> Option<[Vec<Range<usize>>; 2]> {
             .map(|(mean, high)| (mean - levels[usize::from(*high)]).abs()),
     )?;
     let are_distinct = levels[1] - levels[0] > (3.0 * scatter).max(0.15);
-    (are_distinct && stretches.iter().all(|own| !own.is_empty())).then_some(stretches)
+    (are_distinct && stretches.iter().all(|stretch| !stretch.is_empty())).then_some(stretches)
 }
 
 /// Less than a watt counts as one. The logarithm of a product stands for many of its factors' own.
@@ -90,36 +90,40 @@ pub fn overrule(mut whole: Vec<Source>, mut parts: Vec<Source>, length: f64) -> 
     let is_same = |a: &Source, b: &Source| (a.period.0 / b.period.0 - 1.0).abs() < 0.005;
     parts.retain(|part| part.nature == Nature::Waste);
     parts.sort_by(|a, b| energy(b).total_cmp(&energy(a)));
-    let is_right = |own: &Source, part: &Source| {
-        is_same(own, part)
-            && own.nature == part.nature
-            && own.members.len() >= part.members.len()
-            && energy(own) > 0.7 * energy(part)
+    let is_right = |source: &Source, part: &Source| {
+        is_same(source, part)
+            && source.nature == part.nature
+            && source.members.len() >= part.members.len()
+            && energy(source) > 0.7 * energy(part)
     };
-    let is_news = |at: usize| {
+    let is_new = |at: usize| {
         let part = &parts[at];
         !parts[..at].iter().any(|larger| is_same(larger, part))
-            && !whole.iter().any(|own| is_right(own, part))
+            && !whole.iter().any(|source| is_right(source, part))
     };
-    let news = Vec::from_iter((0..parts.len()).map(is_news));
+    let news = Vec::from_iter((0..parts.len()).map(is_new));
     if let Some(first) = news.iter().position(|news| *news).map(|at| &parts[at]) {
         // The mixture has misled the search, so on those cards only what a part bears out is kept.
-        let is_apart = |own: &Source| {
-            !own.shares_cards_with(first)
-                || own.period.0 * FEWEST_CYCLES > first.active_share * length
+        let is_apart = |source: &Source| {
+            !source.shares_cards_with(first)
+                || source.period.0 * FEWEST_CYCLES > first.active_share * length
         };
-        whole.retain(
-            |own| match parts.iter().zip(&news).find(|(part, _)| is_same(own, part)) {
-                Some((_, is_news)) => !is_news,
-                None => is_apart(own),
-            },
-        );
+        whole.retain(|source| {
+            match parts
+                .iter()
+                .zip(&news)
+                .find(|(part, _)| is_same(source, part))
+            {
+                Some((_, is_new)) => !is_new,
+                None => is_apart(source),
+            }
+        });
     }
     whole.extend(
         parts
             .into_iter()
             .zip(news)
-            .filter_map(|(part, is_news)| is_news.then_some(part)),
+            .filter_map(|(part, is_new)| is_new.then_some(part)),
     );
     whole.sort_by(|a, b| b.excess.0.total_cmp(&a.excess.0));
     whole

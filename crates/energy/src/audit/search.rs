@@ -161,12 +161,12 @@ impl Search {
                 beat,
             }
         };
-        let own = tuned(1.0);
+        let fundamental = tuned(1.0);
         // Two unrelated sources also fit a common multiple of their periods, but little better.
         let longer = (harmonic > 1.0)
             .then(|| tuned(harmonic))
-            .filter(|longer| longer.explained > 1.4 * own.explained);
-        Some(longer.unwrap_or(own))
+            .filter(|longer| longer.explained > 1.4 * fundamental.explained);
+        Some(longer.unwrap_or(fundamental))
     }
 }
 

@@ -182,7 +182,7 @@ pub(super) fn gather(parts: Vec<Part>, searched: &Range<i64>) -> Vec<Source> {
         };
         match groups
             .iter_mut()
-            .find(|(own, group)| *own == nature && is_alike(&group[0]))
+            .find(|(group_nature, group)| *group_nature == nature && is_alike(&group[0]))
         {
             Some((_, group)) => group.push((part, shape)),
             None => groups.push((nature, vec![(part, shape)])),
@@ -331,10 +331,10 @@ impl Source {
     }
 
     pub(super) fn shares_cards_with(&self, other: &Self) -> bool {
-        self.members.iter().any(|own| {
+        self.members.iter().any(|ours| {
             other
                 .members
-                .binary_search_by_key(&own.device, |member| member.device)
+                .binary_search_by_key(&ours.device, |member| member.device)
                 .is_ok()
         })
     }

@@ -255,12 +255,12 @@ impl Spectrum {
     /// Peaks that are all but certain to be.
     pub fn lines(&self) -> impl Iterator<Item = Line> {
         self.above(|_, threshold| threshold).filter_map(|at| {
-            let [below, own, above] = [at - 1, at, at + 1].map(|at| self.bins[at].norm());
-            (own >= below && own > above).then(|| {
+            let [below, peak, above] = [at - 1, at, at + 1].map(|at| self.bins[at].norm());
+            (peak >= below && peak > above).then(|| {
                 let offset = if above > below {
-                    above / (own + above)
+                    above / (peak + above)
                 } else {
-                    -below / (own + below)
+                    -below / (peak + below)
                 };
                 let frequency = (at as f64 + f64::from(offset)) * self.bin_width;
                 Line {

@@ -69,7 +69,7 @@ pub fn find(pool: &Pool, beat: &Beat, pulse: &Pulse, length: f64) -> Vec<Range<f
             blocks
                 .iter()
                 .zip(&running)
-                .filter(move |(_, own)| **own == state)
+                .filter(move |(_, block_state)| **block_state == state)
                 .map(|(block, _)| block)
         };
         chosen().map(|block| block.misses).sum::<f64>()

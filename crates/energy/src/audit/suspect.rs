@@ -92,9 +92,9 @@ impl Suspect {
             }
             drop_strays(&mut readings);
             let mut blocks = BTreeMap::<usize, [Tally; SECTORS]>::new();
-            readings
-                .iter()
-                .for_each(|own| blocks.entry(own.block).or_default()[own.sector].add(own.watts));
+            readings.iter().for_each(|reading| {
+                blocks.entry(reading.block).or_default()[reading.sector].add(reading.watts)
+            });
             // Whatever its phase and shape, a timer costs the mean less the coolest part of its cycle.
             let shortfalls = (0..SECTORS).filter_map(|sector| {
                 let below_mean = |block: &[Tally; SECTORS]| {

@@ -29,11 +29,11 @@ pub fn harmonic(line: Line, spectrum: &Spectrum) -> usize {
             .chain((n + 1..).filter(coprime).take(usize::from(n > 2)))
             .collect();
         let stands = |&&tooth: &&usize| {
-            let (own, between) = (
+            let (on_tooth, between) = (
                 power(tooth as f64),
                 power(tooth as f64 - 0.5).midpoint(power(tooth as f64 + 0.5)),
             );
-            own >= 0.15 * line.power && own >= 4.0 * between
+            on_tooth >= 0.15 * line.power && on_tooth >= 4.0 * between
         };
         teeth.iter().filter(stands).count() * 3 >= teeth.len() * 2
     };
@@ -175,7 +175,7 @@ pub fn unalias(pool: &Pool, beat: Beat, length: f64) -> (Beat, f64) {
     if slower <= 0.0 || pool.interval > 1.5 * pool.pace {
         return (beat, faster);
     }
-    let (count, own) = (pool.values.len() as f64, explained(pool, &beat));
+    let (count, explained_now) = (pool.values.len() as f64, explained(pool, &beat));
     let mean = pool
         .values
         .iter()
@@ -194,14 +194,14 @@ pub fn unalias(pool: &Pool, beat: Beat, length: f64) -> (Beat, f64) {
             ..beat.clone()
         };
         // A pace that wanders has no alias worth the search.
-        let rival =
-            (explained(pool, &rival) > 0.5 * own).then(|| sharpen(pool, &rival, length, 0.15))?;
+        let rival = (explained(pool, &rival) > 0.5 * explained_now)
+            .then(|| sharpen(pool, &rival, length, 0.15))?;
         Some((explained(pool, &rival), rival))
     });
     match rivals.max_by(|a, b| a.0.total_cmp(&b.0)) {
         Some((better, rival))
-            if variance - own > 1.4 * (variance - better)
-                && (better - own) * count > 30.0 * variance =>
+            if variance - explained_now > 1.4 * (variance - better)
+                && (better - explained_now) * count > 30.0 * variance =>
         {
             (rival, beat.period)
         }

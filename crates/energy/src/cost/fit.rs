@@ -54,11 +54,12 @@ struct Line {
 
 fn line(points: impl Iterator<Item = (f64, f64)> + Clone) -> Option<Line> {
     let (x, y) = (
-        stats::mean(points.clone().map(|own| own.0))?,
-        stats::mean(points.clone().map(|own| own.1))?,
+        stats::mean(points.clone().map(|point| point.0))?,
+        stats::mean(points.clone().map(|point| point.1))?,
     );
-    let moment =
-        |of: fn(f64, f64) -> f64| stats::mean(points.clone().map(|own| of(own.0 - x, own.1 - y)));
+    let moment = |of: fn(f64, f64) -> f64| {
+        stats::mean(points.clone().map(|point| of(point.0 - x, point.1 - y)))
+    };
     let (xx, xy, yy) = (
         moment(|x, _| x * x)?,
         moment(|x, y| x * y)?,
@@ -94,15 +95,17 @@ fn interval<T: Copy>(all: &[T], estimate: impl Fn(&[T]) -> Option<f64>) -> Optio
 /// From what the output alone leaves unexplained, of the power and of the input.
 fn input_weight(windows: &[Window]) -> Option<f64> {
     let weight = interval(windows, |windows| {
-        let of = |pick: fn(&Window) -> f64| line(windows.iter().map(|own| (own.output, pick(own))));
+        let of = |pick: fn(&Window) -> f64| {
+            line(windows.iter().map(|window| (window.output, pick(window))))
+        };
         let (power, input) = (
-            of(|own| own.watts)?,
-            of(|own| own.input).filter(|mix| mix.r_squared < 0.99)?,
+            of(|window| window.watts)?,
+            of(|window| window.input).filter(|mix| mix.r_squared < 0.99)?,
         );
-        let left = |own: &Window| {
+        let left = |window: &Window| {
             (
-                own.input - input.slope * own.output,
-                own.watts - power.slope * own.output,
+                window.input - input.slope * window.output,
+                window.watts - power.slope * window.output,
             )
         };
         let per_input = line(windows.iter().map(left))?.slope;
@@ -118,15 +121,15 @@ impl Fit {
             Vec::from_iter(
                 grid.windows(shift)
                     .into_iter()
-                    .filter(|own| own.is_clear)
-                    .map(|own| {
-                        let [watts, output, input] = [own.watts, own.output, own.input]
-                            .map(|sum| sum * devices / own.devices);
+                    .filter(|window| window.is_clear)
+                    .map(|window| {
+                        let [watts, output, input] = [window.watts, window.output, window.input]
+                            .map(|sum| sum * devices / window.devices);
                         Window {
                             watts,
                             output,
                             input,
-                            ..own
+                            ..window
                         }
                     }),
             )
@@ -137,7 +140,7 @@ impl Fit {
             .filter(|windows| windows.len() >= FEWEST_WINDOWS)
             .filter_map(|windows| {
                 Some((
-                    line(windows.iter().map(|own| (own.output, own.watts)))?.r_squared,
+                    line(windows.iter().map(|window| (window.output, window.watts)))?.r_squared,
                     windows,
                 ))
             });
@@ -150,10 +153,14 @@ impl Fit {
         })?;
 
         let input_weight = input_weight(&windows);
-        let work = |own: &Window| own.output + input_weight.unwrap_or(0.0) * own.input;
-        let as_output = windows.iter().map(|own| own.output).sum::<f64>()
+        let work = |window: &Window| window.output + input_weight.unwrap_or(0.0) * window.input;
+        let as_output = windows.iter().map(|window| window.output).sum::<f64>()
             / windows.iter().map(work).sum::<f64>();
-        let points = Vec::from_iter(windows.iter().map(|own| (work(own) * as_output, own.watts)));
+        let points = Vec::from_iter(
+            windows
+                .iter()
+                .map(|window| (work(window) * as_output, window.watts)),
+        );
         let (low, high) = range(&points);
         let whole = line(points.iter().copied()).filter(|_| low < 0.8 * high)?;
         Some(Self {
@@ -207,12 +214,12 @@ fn bands(points: &[(f64, f64)], line: Line, high: f64) -> Vec<Band> {
         let is_inside = |point: &&(f64, f64)| {
             BAND_ENDS.iter().position(|end| point.0 <= end * high) == Some(at)
         };
-        let own = || points.iter().filter(is_inside);
+        let inside = || points.iter().filter(is_inside);
         let misses =
-            Vec::from_iter(own().map(|point| point.1 - line.intercept - line.slope * point.0));
+            Vec::from_iter(inside().map(|point| point.1 - line.intercept - line.slope * point.0));
         let (miss, rate) = (
             Estimate::of(&misses)?,
-            stats::mean(own().map(|point| point.0))?,
+            stats::mean(inside().map(|point| point.0))?,
         );
         let (expected, time_share) = (
             line.intercept + line.slope * rate,

@@ -71,11 +71,16 @@ impl Measured {
         let (windows, stretches) = (grid.windows(0), grid.measured());
         let mean = |of: fn(&Window) -> f64| stats::mean(windows.iter().map(of)).ok_or_else(apart);
         let (watts, rate, devices) = (
-            Watts(mean(|own| own.watts)?),
-            mean(|own| own.output)?,
-            mean(|own| own.devices)?,
+            Watts(mean(|window| window.watts)?),
+            mean(|window| window.output)?,
+            mean(|window| window.devices)?,
         );
-        let duration = Seconds::of_micros(stretches.iter().map(|own| own.end - own.start).sum());
+        let duration = Seconds::of_micros(
+            stretches
+                .iter()
+                .map(|stretch| stretch.end - stretch.start)
+                .sum(),
+        );
 
         let fit = power.and_then(|_| Fit::of(&grid, devices));
         let lowest = power.map(|trace| lowest(trace, &span) * devices);
@@ -132,12 +137,16 @@ impl Measured {
                 .map(|(loaded, share)| loaded * share.get()),
             rented: 1.0,
         };
-        let mut rates =
-            Vec::from_iter(windows.iter().map(|own| own.output * devices / own.devices));
-        let counts = || windows.iter().map(|own| own.devices);
+        let mut rates = Vec::from_iter(
+            windows
+                .iter()
+                .map(|window| window.output * devices / window.devices),
+        );
+        let counts = || windows.iter().map(|window| window.devices);
         Ok(Self {
             output_tokens: rate * duration.0,
-            input_tokens: Some(mean(|own| own.input)? * duration.0).filter(|_| tokens.has_input()),
+            input_tokens: Some(mean(|window| window.input)? * duration.0)
+                .filter(|_| tokens.has_input()),
             peak_rate: stats::quantile(&mut rates, 0.995).unwrap_or(rate).max(rate),
             device_range: [
                 counts().fold(devices, f64::min),

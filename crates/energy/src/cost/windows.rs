@@ -56,15 +56,15 @@ impl Grid {
             ((2 * length / count + interval / 2) / interval).clamp(1, MOST_CELLS / count) as usize;
         let count = count as usize;
 
-        let vague = shares(tokens, &span, count, |own| {
-            let Range { start, end } = own.counter.span;
+        let vague = shares(tokens, &span, count, |series| {
+            let Range { start, end } = series.counter.span;
             [
-                own.vague.clone(),
+                series.vague.clone(),
                 vec![start - tokens.interval..start, end..end + tokens.interval],
             ]
             .concat()
         });
-        let lost = shares(tokens, &span, count, |own| own.lost.clone());
+        let lost = shares(tokens, &span, count, |series| series.lost.clone());
         let columns = timeline::columns(devices, span.clone(), count);
         let power = Vec::from_iter(columns.iter().zip(vague).zip(lost).map(
             |((column, vague), lost)| {
@@ -145,17 +145,17 @@ fn shares(
     count: usize,
     stretches: impl Fn(&Count) -> Vec<Range<i64>>,
 ) -> Vec<f64> {
-    let outputs = || tokens.counters.iter().filter(|own| !own.is_input);
-    let all = outputs().map(|own| own.counter.total()).sum::<f64>()
+    let outputs = || tokens.counters.iter().filter(|series| !series.is_input);
+    let all = outputs().map(|series| series.counter.total()).sum::<f64>()
         / (tokens.span.end - tokens.span.start) as f64;
     let (mut shares, width) = (
         vec![0.0; count],
         (span.end - span.start) as f64 / count as f64,
     );
-    for own in outputs() {
-        let Range { start, end } = own.counter.span;
-        let share = own.counter.total() / (end - start) as f64 / all.max(f64::MIN_POSITIVE);
-        for vague in stretches(own) {
+    for series in outputs() {
+        let Range { start, end } = series.counter.span;
+        let share = series.counter.total() / (end - start) as f64 / all.max(f64::MIN_POSITIVE);
+        for vague in stretches(series) {
             let [from, to] =
                 [vague.start, vague.end].map(|time| (time - span.start) as f64 / width);
             shares

@@ -154,8 +154,8 @@ impl Probed {
     }
 
     /// `own` is its share of the trace, and `window` the microseconds in which a probe's heat is over.
-    pub fn meter(&self, own: &Trace, window: i64) -> Metered {
-        let (name, span) = (self.name.clone(), own.span());
+    pub fn meter(&self, trace: &Trace, window: i64) -> Metered {
+        let (name, span) = (self.name.clone(), trace.span());
         if span.is_empty() {
             let notes = vec![format!(
                 "no device with readings has an id like {}",
@@ -168,7 +168,7 @@ impl Probed {
             };
         }
         let probes = Vec::from_iter(self.probes.iter().copied().filter(|at| span.contains(at)));
-        let price = price(&own.devices, &probes, window);
+        let price = price(&trace.devices, &probes, window);
         let probes = &probes[probes.len().saturating_sub(LATEST)..];
         let gaps = probes
             .first()
@@ -176,7 +176,7 @@ impl Probed {
             .map(|(first, last)| (last - first) as f64 / 1e6);
         Metered {
             name,
-            cards: own.devices.len(),
+            cards: trace.devices.len(),
             probes_w: price
                 .as_ref()
                 .ok()
@@ -185,7 +185,10 @@ impl Probed {
             notes: Vec::from_iter(price.as_ref().err().cloned()),
             price: price.ok(),
             cost: None,
-            power: Timeline::of(&own.devices, span.start.max(span.end - CLOSE_UP)..span.end),
+            power: Timeline::of(
+                &trace.devices,
+                span.start.max(span.end - CLOSE_UP)..span.end,
+            ),
         }
     }
 
@@ -204,8 +207,15 @@ impl Probed {
 
 /// Servers that are probed at one pace make one source between them.
 fn is_ours(source: &Source, ours: &[Probed], devices: &[Device]) -> bool {
-    let alike = Vec::from_iter(ours.iter().filter(|own| own.keeps_time_with(source)));
-    let is_probed = |id: &str| alike.iter().any(|own| own.cards.is_empty() || own.has(id));
+    let alike = Vec::from_iter(
+        ours.iter()
+            .filter(|candidate| candidate.keeps_time_with(source)),
+    );
+    let is_probed = |id: &str| {
+        alike
+            .iter()
+            .any(|candidate| candidate.cards.is_empty() || candidate.has(id))
+    };
     2 * source
         .members
         .iter()
@@ -265,7 +275,7 @@ impl Cost {
             let figures = tariff
                 .bill(point)
                 .per_token
-                .map(|own| *own.with_load().0)
+                .map(|figures| *figures.with_load().0)
                 .unwrap_or_default();
             Costed {
                 tokens_per_second: point.load.rate.unwrap_or(0.0),

@@ -44,11 +44,16 @@ struct Pulse {
 /// `None` if the readings have a gap there.
 fn pulse(readings: &[(i64, f32)], longest_step: i64, at: i64, window: i64) -> Option<Pulse> {
     let within = |span: Range<i64>| {
-        readings.partition_point(|own| own.0 < span.start)
-            ..readings.partition_point(|own| own.0 < span.end)
+        readings.partition_point(|reading| reading.0 < span.start)
+            ..readings.partition_point(|reading| reading.0 < span.end)
     };
-    let mean =
-        |span: Range<i64>| stats::mean(readings[within(span)].iter().map(|own| f64::from(own.1)));
+    let mean = |span: Range<i64>| {
+        stats::mean(
+            readings[within(span)]
+                .iter()
+                .map(|reading| f64::from(reading.1)),
+        )
+    };
     let (before, after) = (mean(at - window..at)?, mean(at + window..at + 2 * window)?);
     let mut pulse = Pulse {
         before,
@@ -92,8 +97,8 @@ pub fn price(devices: &[Device], probes: &[i64], window: i64) -> Result<Price, S
     );
     let mut totals = vec![Some(Pulse::default()); alone.len()];
     for device in devices {
-        for (total, own) in totals.iter_mut().zip(pulses(&device.power, &alone, window)) {
-            *total = total.zip(own).map(|(a, b)| Pulse {
+        for (total, pulse_totals) in totals.iter_mut().zip(pulses(&device.power, &alone, window)) {
+            *total = total.zip(pulse_totals).map(|(a, b)| Pulse {
                 before: a.before + b.before,
                 after: a.after + b.after,
                 energy: a.energy + b.energy,
@@ -109,14 +114,17 @@ pub fn price(devices: &[Device], probes: &[i64], window: i64) -> Result<Price, S
     let idle = Vec::from_iter(
         measured
             .iter()
-            .filter(|own| own.before.max(own.after) <= IDLE * floor),
+            .filter(|pulse| pulse.before.max(pulse.after) <= IDLE * floor),
     );
     // Someone's request in the same window costs far more than ours.
-    let usual = stats::quantile(&mut Vec::from_iter(idle.iter().map(|own| own.energy)), 0.75)
-        .unwrap_or(0.0);
+    let usual = stats::quantile(
+        &mut Vec::from_iter(idle.iter().map(|pulse| pulse.energy)),
+        0.75,
+    )
+    .unwrap_or(0.0);
     let most = 3.0 * usual.max(0.0) + (IDLE - 1.0) * floor * window as f64 / 1e6;
-    let idle = Vec::from_iter(idle.into_iter().filter(|own| own.energy <= most));
-    let energies = Vec::from_iter(idle.iter().map(|own| own.energy));
+    let idle = Vec::from_iter(idle.into_iter().filter(|pulse| pulse.energy <= most));
+    let energies = Vec::from_iter(idle.iter().map(|pulse| pulse.energy));
     let Some(mut estimate) = stats::Estimate::of(&energies).filter(|_| idle.len() >= FEWEST) else {
         let (all, read, idle) = (probes.len(), measured.len(), idle.len());
         return Err(format!(
@@ -124,7 +132,7 @@ pub fn price(devices: &[Device], probes: &[i64], window: i64) -> Result<Price, S
         ));
     };
     // Rounding to whole readings scatters the results, even where these happen to agree.
-    let step = stats::median(idle.iter().map(|own| own.step)).unwrap_or(0.0);
+    let step = stats::median(idle.iter().map(|pulse| pulse.step)).unwrap_or(0.0);
     estimate.deviation = estimate.deviation.max(step / 12_f64.sqrt());
     let (joules, margin) = (estimate.mean.max(0.0), estimate.margin(0.025));
     Ok(Price {

@@ -77,7 +77,7 @@ impl Fleet {
 
     pub fn cheapest<'a>(all: &'a [Self], tariff: &Tariff) -> Option<&'a Self> {
         all.iter()
-            .filter(|own| own.is_enough())
+            .filter(|fleet| fleet.is_enough())
             .min_by(|a, b| a.burden(tariff).total_cmp(&b.burden(tariff)))
     }
 

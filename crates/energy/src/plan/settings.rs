@@ -59,8 +59,11 @@ pub fn rank(
             .filter(|_| idle.is_some())
             .map(|(demand, policy)| Fleet::of(Strategy::Headroom, &node, demand, policy));
         // A latency that was not measured has not met the limit.
-        let is_fast_enough =
-            limit.is_none_or(|limit| setting.latency.is_some_and(|own| own.0 <= limit.0 + 1e-9));
+        let is_fast_enough = limit.is_none_or(|limit| {
+            setting
+                .latency
+                .is_some_and(|latency| latency.0 <= limit.0 + 1e-9)
+        });
         all.push(Ranked {
             is_fast_enough,
             flat_out: node.at(Share::ALL),
@@ -68,11 +71,14 @@ pub fn rank(
             setting,
         });
     }
-    let energy = |own: &Ranked| {
-        own.fleet
+    let energy = |ranked: &Ranked| {
+        ranked
+            .fleet
             .as_ref()
             .and_then(|fleet| fleet.point.power)
-            .map_or(own.setting.loaded.0 / own.setting.rate, |power| power.0)
+            .map_or(ranked.setting.loaded.0 / ranked.setting.rate, |power| {
+                power.0
+            })
     };
     all.sort_by(|a, b| {
         b.is_fast_enough
@@ -118,11 +124,11 @@ impl Columns {
             }
         };
         let is_power = |name: &str| {
-            Meaning::of(name).is_some_and(|own| own.quantity == Quantity::Power)
+            Meaning::of(name).is_some_and(|meaning| meaning.quantity == Quantity::Power)
                 && !Words::of(name).has(&["idle", "per"])
         };
         let is_rate = |name: &str| {
-            tokens::meaning(name).is_some_and(|own| own.quantity == Quantity::TokenRate)
+            tokens::meaning(name).is_some_and(|meaning| meaning.quantity == Quantity::TokenRate)
                 || Words::of(name).joined() == "throughput"
         };
         let latencies = all(&|name| match latency {
@@ -152,7 +158,7 @@ impl Columns {
             power: (
                 power,
                 Meaning::of(&header[power])
-                    .and_then(|own| own.scale)
+                    .and_then(|meaning| meaning.scale)
                     .or(Some(1.0)),
             ),
             rate: (rate, Some(1.0)),

@@ -37,7 +37,7 @@ impl Table {
                     .split_whitespace()
                     .map(str::to_lowercase)
                     .collect();
-                let has = |word: &str| words.iter().any(|own| own == word);
+                let has = |word: &str| words.iter().any(|other| other == word);
                 let tool = match words.first()?.as_str() {
                     _ if line.contains([',', ';', '|']) => return None,
                     "entity" => Tool::Dcgmi,

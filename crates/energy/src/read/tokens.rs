@@ -174,9 +174,9 @@ pub fn selectors(given: &[String], available: &[String]) -> Vec<String> {
             .iter()
             .find(|metric| is_metric(name, metric.0))
             .map_or("", |metric| metric.1);
-        let found = available.iter().filter(|own| match name {
-            "" => best.is_some() && rank(own) == best,
-            _ => is_metric(own, input),
+        let found = available.iter().filter(|counter| match name {
+            "" => best.is_some() && rank(counter) == best,
+            _ => is_metric(counter, input),
         });
         Some(name)
             .filter(|name| !name.is_empty())

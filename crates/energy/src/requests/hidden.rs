@@ -62,8 +62,8 @@ pub fn on_beat(log: &RequestLog, source: &Source, audit: &Audit) -> Vec<Metronom
         })
     }));
     // What one client sends is also sent by any client.
-    let has_client = found.iter().any(|own| !own.signature.client.is_empty());
-    found.retain(|own| own.signature.client.is_empty() != has_client);
+    let has_client = found.iter().any(|timer| !timer.signature.client.is_empty());
+    found.retain(|timer| timer.signature.client.is_empty() != has_client);
     found
 }
 

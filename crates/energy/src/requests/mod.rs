@@ -111,10 +111,10 @@ impl Naming {
                     Vec::from_iter(hidden::on_beat(log, source, audit).into_iter().filter_map(
                         |metronome| {
                             let verdict = judge(&metronome, index, source, audit)?;
-                            let is_known = |own: &Timer| {
-                                own.metronome.signature.path == metronome.signature.path
-                                    && own.verdict.source() == Some(index)
-                                    && !matches!(own.verdict, Verdict::Locked { .. })
+                            let is_known = |timer: &Timer| {
+                                timer.metronome.signature.path == metronome.signature.path
+                                    && timer.verdict.source() == Some(index)
+                                    && !matches!(timer.verdict, Verdict::Locked { .. })
                             };
                             (!timers.iter().any(is_known)).then_some(Timer {
                                 metronome,

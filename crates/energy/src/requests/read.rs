@@ -256,13 +256,13 @@ impl Reader<'_> {
         let Some((request, prefix)) = found else {
             return Ok(());
         };
-        let own = || {
+        let from_prefix = || {
             access::time(prefix, &self.format)
                 .transpose()
                 .map_err(|(text, error)| Fault::time(&text, &error))
         };
         self.add(
-            stamp.map_or_else(own, |stamp| Ok(Some(stamp)))?,
+            stamp.map_or_else(from_prefix, |stamp| Ok(Some(stamp)))?,
             request,
             is_task,
         )

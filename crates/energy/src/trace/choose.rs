@@ -271,17 +271,18 @@ fn sum_of_others(draws: &[Clean]) -> Option<usize> {
             .get(0)
             .total_cmp(&draws[*b].series.values.get(0))
     })?;
-    let own = |at| draws[largest].series.values.get(at);
+    let largest_value = |at| draws[largest].series.values.get(at);
     let others = |at| {
         draws
             .iter()
             .map(|clean| clean.series.values.get(at))
             .sum::<f64>()
-            - own(at)
+            - largest_value(at)
     };
     let mut some = stats::spread(length, 200);
-    let varies = some.clone().any(|at| own(at) != own(0));
-    (varies && some.all(|at| (own(at) - others(at)).abs() <= 0.005 * own(at))).then_some(largest)
+    let varies = some.clone().any(|at| largest_value(at) != largest_value(0));
+    (varies && some.all(|at| (largest_value(at) - others(at)).abs() <= 0.005 * largest_value(at)))
+        .then_some(largest)
 }
 
 fn add_parts(parts: Vec<Clean>, readings: &mut Counts) -> (Samples, Option<Counter>) {
@@ -301,7 +302,7 @@ fn add_parts(parts: Vec<Clean>, readings: &mut Counts) -> (Samples, Option<Count
         let times: Vec<i64> = part.times.iter().collect();
         for (time, value) in whole.times.iter().zip(&mut whole.values) {
             *value += part.values[times
-                .partition_point(|own| *own < time)
+                .partition_point(|other| *other < time)
                 .min(times.len() - 1)];
         }
     }

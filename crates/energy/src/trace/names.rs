@@ -6,15 +6,15 @@ use super::Device;
 use crate::read::{Identity, Scope};
 
 pub fn name(identity: &Identity, with_host: bool) -> String {
-    let own = if identity.label.is_empty() {
+    let device = if identity.label.is_empty() {
         &identity.uuid
     } else {
         &identity.label
     };
-    match (&identity.host, own) {
-        (host, own) if own.is_empty() => host.clone(),
-        (host, own) if with_host && !host.is_empty() => format!("{host}/{own}"),
-        (_, own) => own.clone(),
+    match (&identity.host, device) {
+        (host, device) if device.is_empty() => host.clone(),
+        (host, device) if with_host && !host.is_empty() => format!("{host}/{device}"),
+        (_, device) => device.clone(),
     }
 }
 

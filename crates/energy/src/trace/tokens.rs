@@ -86,8 +86,8 @@ impl TokenLog {
         }
         let spans = counters
             .iter()
-            .filter(|own| !own.is_input)
-            .map(|own| own.counter.span.clone());
+            .filter(|series| !series.is_input)
+            .map(|series| series.counter.span.clone());
         let span = spans.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
         let span =
             span.ok_or_else(|| Fault::new("no counter of tokens has two readings").help(PLAINEST))?;
@@ -98,8 +98,8 @@ impl TokenLog {
                 count(dropped, "impossible token count")
             ));
         }
-        let interval =
-            stats::median(counters.iter().map(|own| own.interval as f64)).unwrap_or(0.0) as i64;
+        let interval = stats::median(counters.iter().map(|series| series.interval as f64))
+            .unwrap_or(0.0) as i64;
         Ok(Self {
             counters,
             span,
@@ -136,7 +136,7 @@ impl TokenLog {
     }
 
     pub fn has_input(&self) -> bool {
-        self.counters.iter().any(|own| own.is_input)
+        self.counters.iter().any(|series| series.is_input)
     }
 
     /// Tokens a second in each of so many equal cells of a span.
@@ -207,7 +207,7 @@ fn choose(all: &mut Vec<Series>, notes: &mut Vec<String>) -> Result<(), Fault> {
         )
     };
     let best =
-        [false, true].map(|is_input| all.iter().map(kind).filter(|own| own.0 == is_input).min());
+        [false, true].map(|is_input| all.iter().map(kind).filter(|pair| pair.0 == is_input).min());
     all.retain(|series| best.contains(&Some(kind(series))));
     match best {
         [None, _] => Err(Fault::new("this has no count of output tokens").help(PLAINEST)),
@@ -220,28 +220,28 @@ fn choose(all: &mut Vec<Series>, notes: &mut Vec<String>) -> Result<(), Fault> {
 }
 
 fn remarks(counters: &[Count]) -> impl Iterator<Item = String> {
-    let outputs = || counters.iter().filter(|own| !own.is_input);
-    let resets: u64 = outputs().map(|own| own.resets).sum();
+    let outputs = || counters.iter().filter(|series| !series.is_input);
+    let resets: u64 = outputs().map(|series| series.resets).sum();
     let longest = |of: fn(&Count) -> &Vec<Range<i64>>| {
-        let lengths = outputs().flat_map(|own| {
-            of(own)
+        let lengths = outputs().flat_map(|series| {
+            of(series)
                 .iter()
                 .map(|gap| gap.end - gap.start)
-                .filter(|length| *length > 4 * own.interval)
+                .filter(|length| *length > 4 * series.interval)
         });
         lengths.max().map(Seconds::of_micros)
     };
     let rises = || {
         outputs()
-            .flat_map(|own| &own.counter.rises)
+            .flat_map(|series| &series.counter.rises)
             .map(|rise| rise.amount)
     };
     let largest = rises().fold(0.0, f64::max) / rises().sum::<f64>();
     let remarks = [
         (resets > 0).then(|| format!("The token counters were reset {}.", count(resets, "time"))),
-        longest(|own| &own.vague).map(|gap| format!("The token counts have gaps of up to {gap}, in which no peak can be seen.")),
-        longest(|own| &own.lost).map(|gap| format!("A counter was reset within a gap of {gap}, so the tokens of that time are not known.")),
-        outputs().any(|own| own.is_rounded).then(|| "The token counts have lost their last digits, as in a spreadsheet, so only slow changes show.".into()),
+        longest(|series| &series.vague).map(|gap| format!("The token counts have gaps of up to {gap}, in which no peak can be seen.")),
+        longest(|series| &series.lost).map(|gap| format!("A counter was reset within a gap of {gap}, so the tokens of that time are not known.")),
+        outputs().any(|series| series.is_rounded).then(|| "The token counts have lost their last digits, as in a spreadsheet, so only slow changes show.".into()),
         (largest > 0.3 && rises().count() > 100).then(|| format!("One step holds {} of all the tokens; check that it is real.", percent(largest))),
     ];
     remarks.into_iter().flatten()

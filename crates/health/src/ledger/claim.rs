@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Entry, Event, Kind, Place, Ruling};
+use super::{Decision, Entry, Event, Kind, Place};
 use crate::Verdict;
 
 pub struct Claim {
     pub entry: Entry,
-    pub ruling: Ruling,
+    pub decision: Decision,
     /// The digest of the output that condemned it.
     pub evidence: Option<String>,
     /// In order of time. The first may be the one where the fault was found.
@@ -41,18 +41,18 @@ fn machine(place: &Place) -> (&str, &str) {
 
 impl Claim {
     /// `history` is in order of time. A machine is counted for at least `minimum`, as providers bill it.
-    pub fn of(entry: Entry, ruling: Ruling, history: &[Event], minimum: Duration) -> Self {
+    pub fn of(entry: Entry, decision: Decision, history: &[Event], minimum: Duration) -> Self {
         let pardoned = history
             .iter()
             .filter(|event| {
-                event.kind == Kind::Pardon && !event.suspends && event.time < ruling.time
+                event.kind == Kind::Pardon && !event.suspends && event.time < decision.time
             })
             .map(|event| event.time)
             .max();
         let mut since = history.iter().filter(|event| Some(event.time) > pardoned);
         let first = since.clone().find(|event| event.kind == Kind::Condemn);
         let (found, evidence) = (
-            first.map_or(ruling.time, |event| event.time),
+            first.map_or(decision.time, |event| event.time),
             first.and_then(|event| event.evidence.clone()),
         );
         let mut stays: Vec<Stay> = Vec::new();
@@ -69,12 +69,12 @@ impl Claim {
                 continue;
             }
             // A machine that worked until the fault was no loss until then. One that came with it was, from its boot.
-            let was_known = history.iter().any(|own| {
-                own.time <= found
-                    && own
+            let was_known = history.iter().any(|earlier| {
+                earlier.time <= found
+                    && earlier
                         .place
                         .as_ref()
-                        .is_some_and(|own| machine(own) == machine(place))
+                        .is_some_and(|earlier_place| machine(earlier_place) == machine(place))
             });
             let from = place
                 .booted
@@ -98,7 +98,7 @@ impl Claim {
         }
         Self {
             entry,
-            ruling,
+            decision,
             evidence,
             stays,
         }

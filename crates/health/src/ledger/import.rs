@@ -30,14 +30,15 @@ pub struct Imported {
 impl Imported {
     /// A list that is imported again must not undo a pardon, nor repeat itself in the history.
     /// Its rows without a date have the time `now`.
-    pub fn keep_what_is_news(&mut self, known: &Entries, now: Timestamp) {
+    pub fn keep_changes(&mut self, known: &Entries, now: Timestamp) {
         self.batch.events.retain(|event| {
             match known
-                .ruling(event.uuid.as_ref(), event.serial.as_ref())
+                .decision(event.uuid.as_ref(), event.serial.as_ref())
                 .filter(|_| event.kind == Kind::Condemn)
             {
-                Some(ruling)
-                    if !ruling.is_condemned && (event.time == now || event.time <= ruling.time) =>
+                Some(decision)
+                    if !decision.is_condemned
+                        && (event.time == now || event.time <= decision.time) =>
                 {
                     self.warnings.push(format!(
                         "{} has been pardoned, and stays so; `ledger condemn` overrules that",
@@ -45,9 +46,9 @@ impl Imported {
                     ));
                     false
                 }
-                Some(ruling) => {
-                    !ruling.is_condemned
-                        || Status::of(Some(ruling), now) == Status::Parole && event.time != now
+                Some(decision) => {
+                    !decision.is_condemned
+                        || Status::of(Some(decision), now) == Status::Parole && event.time != now
                 }
                 None => true,
             }
@@ -78,7 +79,7 @@ impl Column {
     fn of(name: &str) -> Self {
         let name = name.to_lowercase().replace("s/n", "sn");
         let words = Vec::from_iter(
-            name.split(|own: char| !own.is_alphanumeric())
+            name.split(|character: char| !character.is_alphanumeric())
                 .filter(|word| !word.is_empty()),
         );
         let has =
@@ -146,7 +147,7 @@ pub fn read(text: &str, template: &Event, order: Option<DateOrder>) -> Result<Im
     };
     let separator = [b',', b'|', b';', b'\t']
         .into_iter()
-        .max_by_key(|own| (count(own) > 0, count(own)))
+        .max_by_key(|separator| (count(separator) > 0, count(separator)))
         .unwrap_or(b',');
     let mut rows = Vec::new();
     let _ = for_each_row(text.as_bytes(), separator, |line, cells| {
@@ -157,7 +158,7 @@ pub fn read(text: &str, template: &Event, order: Option<DateOrder>) -> Result<Im
         );
         let is_ruled = cells
             .iter()
-            .all(|cell| cell.chars().all(|own| "-=:`".contains(own)));
+            .all(|cell| cell.chars().all(|character| "-=:`".contains(character)));
         rows.extend(
             (!is_ruled && !cells[0].starts_with("# ") && !cells[0].starts_with("sep="))
                 .then_some((line + 1, cells)),
@@ -169,7 +170,7 @@ pub fn read(text: &str, template: &Event, order: Option<DateOrder>) -> Result<Im
         cells.iter().any(|cell| {
             cell.lines()
                 .skip(1)
-                .any(|own| own.split(separator as char).any(looks_like_id))
+                .any(|line| line.split(separator as char).any(looks_like_id))
         })
     }) {
         return Err((
@@ -185,11 +186,14 @@ pub fn read(text: &str, template: &Event, order: Option<DateOrder>) -> Result<Im
     let named = |at: &usize| {
         columns(&rows[*at].1)
             .into_iter()
-            .filter(|own| *own != Column::Other)
+            .filter(|column| *column != Column::Other)
             .count()
     };
-    let headers = (0..first.min(TITLE_ROWS))
-        .filter(|at| columns(&rows[*at].1).iter().any(|own| own.names_a_card()));
+    let headers = (0..first.min(TITLE_ROWS)).filter(|at| {
+        columns(&rows[*at].1)
+            .iter()
+            .any(|column| column.names_a_card())
+    });
     let header = headers.max_by_key(named);
     let (names, rows) = header.map_or(
         (
@@ -202,16 +206,16 @@ pub fn read(text: &str, template: &Event, order: Option<DateOrder>) -> Result<Im
     // `gpu` may hold an index or a model, beside the real ids.
     if columns
         .iter()
-        .any(|own| matches!(own, Column::Uuid | Column::Serial))
+        .any(|column| matches!(column, Column::Uuid | Column::Serial))
     {
         columns
             .iter_mut()
-            .filter(|own| **own == Column::Id)
-            .for_each(|own| *own = Column::Other);
+            .filter(|column| **column == Column::Id)
+            .for_each(|column| *column = Column::Other);
     }
-    let dates = rows
-        .iter()
-        .filter_map(|(_, cells)| cells.get(columns.iter().position(|own| *own == Column::Date)?));
+    let dates = rows.iter().filter_map(|(_, cells)| {
+        cells.get(columns.iter().position(|column| *column == Column::Date)?)
+    });
     // A spreadsheet saves a date that has lost its format as a count of days.
     let format = Format {
         order,
@@ -240,7 +244,8 @@ pub fn read(text: &str, template: &Event, order: Option<DateOrder>) -> Result<Im
 
 /// Spreadsheets keep a cell as text with `'` or `="…"`.
 fn unescape(cell: &str) -> String {
-    let cell = cell.trim_matches(|own: char| own.is_whitespace() || own == '\u{200b}');
+    let cell =
+        cell.trim_matches(|character: char| character.is_whitespace() || character == '\u{200b}');
     let quoted = cell
         .strip_prefix("=\"")
         .and_then(|rest| rest.strip_suffix('"'));

@@ -84,13 +84,13 @@ pub struct Entry {
     pub uuid: Option<GpuUuid>,
     pub serial: Option<Serial>,
     pub model: Option<String>,
-    pub ruling: Option<Ruling>,
+    pub decision: Option<Decision>,
     pub last_seen: Option<Timestamp>,
 }
 
 /// The latest condemnation or pardon.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Ruling {
+pub struct Decision {
     pub is_condemned: bool,
     pub is_suspended: bool,
     pub time: Timestamp,
@@ -132,8 +132,8 @@ impl Id {
 
     pub fn names(&self, uuid: Option<&GpuUuid>, serial: Option<&Serial>) -> bool {
         match self {
-            Self::Uuid(own) => uuid == Some(own),
-            Self::Serial(own) => serial == Some(own),
+            Self::Uuid(known_uuid) => uuid == Some(known_uuid),
+            Self::Serial(known_serial) => serial == Some(known_serial),
         }
     }
 }
@@ -167,11 +167,11 @@ impl Entry {
         if is_reading {
             self.last_seen = self.last_seen.max(Some(event.time));
         } else if self
-            .ruling
+            .decision
             .as_ref()
             .is_none_or(|old| (old.time, old.is_condemned) <= (event.time, is_condemned))
         {
-            self.ruling = Some(Ruling {
+            self.decision = Some(Decision {
                 is_condemned,
                 is_suspended: event.suspends && !is_condemned,
                 time: event.time,
@@ -183,12 +183,12 @@ impl Entry {
 }
 
 impl Status {
-    pub fn of(ruling: Option<&Ruling>, now: Timestamp) -> Self {
-        match ruling {
+    pub fn of(decision: Option<&Decision>, now: Timestamp) -> Self {
+        match decision {
             None => Self::Seen,
-            Some(ruling) if ruling.is_suspended => Self::Suspended,
-            Some(ruling) if !ruling.is_condemned => Self::Pardoned,
-            Some(ruling) if ruling.parole.is_some_and(|parole| parole <= now) => Self::Parole,
+            Some(decision) if decision.is_suspended => Self::Suspended,
+            Some(decision) if !decision.is_condemned => Self::Pardoned,
+            Some(decision) if decision.parole.is_some_and(|parole| parole <= now) => Self::Parole,
             Some(_) => Self::Condemned,
         }
     }
@@ -205,39 +205,43 @@ impl fmt::Display for Status {
 pub struct Entries(pub BTreeMap<String, Entry>);
 
 impl Entries {
-    /// The ruling that holds for a card: its own, or a later one on its serial alone. One on another
+    /// The decision that holds for a card: its own, or a later one on its serial alone. One on another
     /// UUID with the same serial is its neighbour's.
-    pub fn ruling(&self, uuid: Option<&GpuUuid>, serial: Option<&Serial>) -> Option<&Ruling> {
-        let own = key(uuid, None).and_then(|key| self.0.get(&key));
-        let board = key(None, serial.or(own.and_then(|own| own.serial.as_ref())))
-            .and_then(|key| self.0.get(&key));
-        let [own, board] = [own, board].map(|entry| entry?.ruling.as_ref());
+    pub fn decision(&self, uuid: Option<&GpuUuid>, serial: Option<&Serial>) -> Option<&Decision> {
+        let by_uuid = key(uuid, None).and_then(|key| self.0.get(&key));
+        let board = key(
+            None,
+            serial.or(by_uuid.and_then(|entry| entry.serial.as_ref())),
+        )
+        .and_then(|key| self.0.get(&key));
+        let [by_uuid, board] = [by_uuid, board].map(|entry| entry?.decision.as_ref());
         // Pardoning a board does not clear a GPU that was condemned by name.
-        let board = board.filter(|board| board.is_condemned || own.is_none());
-        own.into_iter()
+        let board = board.filter(|board| board.is_condemned || by_uuid.is_none());
+        by_uuid
+            .into_iter()
             .chain(board)
-            .max_by_key(|ruling| (ruling.time, ruling.is_condemned))
+            .max_by_key(|decision| (decision.time, decision.is_condemned))
     }
 
-    /// As [`Self::ruling`]. A card without a UUID also answers for any GPU that is known on its board.
-    pub fn ruling_against(
+    /// As [`Self::decision`]. A card without a UUID also answers for any GPU that is known on its board.
+    pub fn decision_against(
         &self,
         uuid: Option<&GpuUuid>,
         serial: Option<&Serial>,
-    ) -> Option<&Ruling> {
-        let own = self.ruling(uuid, serial);
+    ) -> Option<&Decision> {
+        let current = self.decision(uuid, serial);
         match (uuid, serial) {
-            (None, Some(serial)) if !own.is_some_and(|own| own.is_condemned) => {
+            (None, Some(serial)) if !current.is_some_and(|decision| decision.is_condemned) => {
                 let board = self
                     .0
                     .values()
                     .filter(|entry| entry.uuid.is_some() && entry.serial.as_ref() == Some(serial));
                 board
-                    .filter_map(|entry| entry.ruling.as_ref())
-                    .find(|own| own.is_condemned)
-                    .or(own)
+                    .filter_map(|entry| entry.decision.as_ref())
+                    .find(|decision| decision.is_condemned)
+                    .or(current)
             }
-            _ => own,
+            _ => current,
         }
     }
 
@@ -262,27 +266,32 @@ impl Entries {
             .filter(move |entry| entry.uuid.is_some() && entry.serial.as_ref() == Some(serial))
     }
 
-    /// A time for a new ruling. It must come after those it overturns, whatever their clocks said.
+    /// A time for a new decision. It must come after those it overturns, whatever their clocks said.
     pub fn time_after(&self, now: Timestamp) -> Timestamp {
-        let rulings = self.0.values().filter_map(|entry| entry.ruling.as_ref());
-        rulings
-            .filter_map(|ruling| ruling.time.checked_add(SignedDuration::from_micros(1)).ok())
+        let decisions = self.0.values().filter_map(|entry| entry.decision.as_ref());
+        decisions
+            .filter_map(|decision| {
+                decision
+                    .time
+                    .checked_add(SignedDuration::from_micros(1))
+                    .ok()
+            })
             .fold(now, Timestamp::max)
     }
 
     /// The events that clear an id, made from `pardon`. None if it is neither condemned nor suspended.
     pub fn pardons(&self, id: &Id, pardon: &Event) -> Vec<Event> {
         let is_condemned = |entry: &&Entry| {
-            self.ruling(entry.uuid.as_ref(), entry.serial.as_ref())
-                .is_some_and(|own| own.is_condemned || own.is_suspended)
+            self.decision(entry.uuid.as_ref(), entry.serial.as_ref())
+                .is_some_and(|decision| decision.is_condemned || decision.is_suspended)
         };
         let is_meant = |entry: &&Entry| match (id, &entry.uuid) {
             (Id::Serial(serial), _) => entry.serial.as_ref() == Some(serial),
-            (Id::Uuid(uuid), Some(own)) => uuid == own,
+            (Id::Uuid(uuid), Some(known_uuid)) => uuid == known_uuid,
             // The serial's own entry goes with its only GPU.
             (Id::Uuid(uuid), None) => entry.serial.as_ref().is_some_and(|serial| {
                 self.on_board(serial)
-                    .map(|own| own.uuid.as_ref())
+                    .map(|entry| entry.uuid.as_ref())
                     .eq([Some(uuid)])
             }),
         };

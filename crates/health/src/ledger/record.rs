@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::{Entries, Event, Kind, Place, Status};
-use crate::{Case, Finding, Id, Judgement, Verdict};
+use crate::{Evidence, Finding, Id, Judgement, Verdict};
 
 #[derive(Clone, Copy)]
 pub struct Policy {
@@ -27,43 +27,43 @@ impl Default for Policy {
 }
 
 /// Notes the cards that the ledger refuses, and returns the places of those on parole.
-pub fn consult(case: &mut Case, entries: &Entries, now: Timestamp) -> Vec<usize> {
+pub fn consult(evidence: &mut Evidence, entries: &Entries, now: Timestamp) -> Vec<usize> {
     let mut paroled = Vec::new();
-    for (at, card) in case.cards.clone().iter().enumerate() {
+    for (at, card) in evidence.cards.clone().iter().enumerate() {
         let known = super::key(card.uuid.as_ref(), None)
             .and_then(|key| entries.0.get(&key))
             .filter(|known| known.last_seen.is_some());
         if let Some(serial) = known
             .and_then(|known| known.serial.as_ref())
-            .filter(|known| card.serial.as_ref().is_some_and(|own| own != *known))
+            .filter(|known| card.serial.as_ref().is_some_and(|serial| serial != *known))
         {
-            case.doubt(
+            evidence.doubt(
                 &[at],
                 &format!(
                     "the ledger has the serial {} for this UUID, so the files may be of two machines",
                     serial.as_str()
                 ),
             );
-            case.cards[at].serial = None;
+            evidence.cards[at].serial = None;
         }
         let (uuid, serial) = (card.uuid.as_ref(), card.serial.as_ref());
-        let ruling = entries.ruling_against(uuid, serial);
-        let is_shared = case
+        let decision = entries.decision_against(uuid, serial);
+        let is_shared = evidence
             .cards
             .iter()
             .filter(|other| other.serial.as_ref() == serial)
             .count()
             > 1;
-        let rule = if is_shared && ruling != entries.ruling(uuid, serial) {
+        let rule = if is_shared && decision != entries.decision(uuid, serial) {
             "ledger.board"
         } else {
             "ledger.condemned"
         };
-        match (Status::of(ruling, now), ruling) {
-            (Status::Condemned, Some(ruling)) => case.note(
+        match (Status::of(decision, now), decision) {
+            (Status::Condemned, Some(decision)) => evidence.note(
                 rule,
                 Some(at),
-                &format!("since {:.0}: {}", ruling.time, ruling.reason),
+                &format!("since {:.0}: {}", decision.time, decision.reason),
             ),
             (Status::Parole, _) => paroled.push(at),
             _ => {}
@@ -76,7 +76,7 @@ pub fn consult(case: &mut Case, entries: &Entries, now: Timestamp) -> Vec<usize>
 const REBOOT_REQUESTS: [&str; 2] = ["recovery.reboot", "dcgm.126"];
 
 /// Whether the card failed on its own, and not along with the machine or because of a neighbour.
-fn is_strike(case: &Case, judgement: &Judgement, card: usize) -> bool {
+fn is_strike(evidence: &Evidence, judgement: &Judgement, card: usize) -> bool {
     if !judgement.cards[card].is_strike() {
         return false;
     }
@@ -86,7 +86,7 @@ fn is_strike(case: &Case, judgement: &Judgement, card: usize) -> bool {
             .iter()
             .filter(|finding| counts(finding))
             .filter_map(|finding| finding.card);
-        BTreeSet::from_iter(places.filter(|at| *at < case.cards.len()))
+        BTreeSet::from_iter(places.filter(|at| *at < evidence.cards.len()))
     };
     let has_failed = |finding: &Finding| finding.verdict > Verdict::Config;
     let with_own_fault =
@@ -103,14 +103,14 @@ fn is_strike(case: &Case, judgement: &Judgement, card: usize) -> bool {
     } else {
         with_own_fault
     };
-    let all_failed = case.cards.len() > 1 && at_fault.len() == case.cards.len();
+    let all_failed = evidence.cards.len() > 1 && at_fault.len() == evidence.cards.len();
     at_fault.contains(&card) && !all_failed
 }
 
 /// Notes a card whose failure now is one too many. `history` is that card's, and `boot` is empty if it
 /// is not known: the same report, judged three times, is one failure.
 pub fn strikes(
-    case: &mut Case,
+    evidence: &mut Evidence,
     judgement: &Judgement,
     card: usize,
     history: &[Event],
@@ -118,7 +118,7 @@ pub fn strikes(
     policy: Policy,
     now: Timestamp,
 ) {
-    if is_strike(case, judgement, card) {
+    if is_strike(evidence, judgement, card) {
         let place = Place {
             boot: boot.into(),
             ..Place::default()
@@ -129,8 +129,8 @@ pub fn strikes(
             place: Some(place),
             ..Event::default()
         };
-        if let Some(evidence) = struck_out(&[history, &[strike]].concat(), boot, policy, now) {
-            case.note("ledger.strikes", Some(card), &evidence);
+        if let Some(detail) = struck_out(&[history, &[strike]].concat(), boot, policy, now) {
+            evidence.note("ledger.strikes", Some(card), &detail);
         }
     }
 }
@@ -160,12 +160,13 @@ pub fn struck_out(history: &[Event], boot: &str, policy: Policy, now: Timestamp)
 
 /// One check, ready to be written.
 pub struct Check<'a> {
-    pub case: &'a Case,
+    pub evidence: &'a Evidence,
     pub judgement: &'a Judgement,
     pub entries: &'a Entries,
     pub place: Place,
     pub by: String,
-    pub evidence: String,
+    /// What the tools' output is filed under.
+    pub digest: String,
     pub now: Timestamp,
     pub policy: Policy,
 }
@@ -174,29 +175,31 @@ impl Check<'_> {
     /// Also returns the places of the condemned cards that have no name of their own to be kept under.
     pub fn events(&self) -> (Vec<Event>, Vec<usize>) {
         let Self {
-            case,
+            evidence,
             judgement,
             entries,
             now,
             ..
         } = self;
         let (mut events, mut unnamed) = (Vec::new(), Vec::new());
-        for (at, (card, verdict)) in case.cards.iter().zip(&judgement.cards).enumerate() {
-            let own = || {
+        for (at, (card, verdict)) in evidence.cards.iter().zip(&judgement.cards).enumerate() {
+            let of_card = || {
                 judgement
                     .findings
                     .iter()
                     .filter(move |finding| finding.card == Some(at) && finding.verdict == *verdict)
             };
             let is_new_fault = *verdict == Verdict::Condemn
-                && own().any(|finding| finding.rule != "ledger.condemned");
+                && of_card().any(|finding| finding.rule != "ledger.condemned");
             // A serial that two GPUs share would condemn both, and part of a machine may hide the other.
-            let is_part = case.cards.iter().any(|own| {
-                own.index
-                    .is_some_and(|index| index as usize >= case.cards.len())
+            let is_part = evidence.cards.iter().any(|other| {
+                other
+                    .index
+                    .is_some_and(|index| index as usize >= evidence.cards.len())
             });
             let on_board = |serial| {
-                case.cards
+                evidence
+                    .cards
                     .iter()
                     .filter(|other| other.serial.as_ref() == Some(serial))
                     .count()
@@ -212,7 +215,7 @@ impl Check<'_> {
                 continue;
             }
             let reasons =
-                own().filter(|finding| !is_new_fault || finding.rule != "ledger.condemned");
+                of_card().filter(|finding| !is_new_fault || finding.rule != "ledger.condemned");
             let seen = Event {
                 time: *now,
                 uuid: card.uuid.clone(),
@@ -222,23 +225,23 @@ impl Check<'_> {
                 place: Some(self.place.clone()),
                 verdict: Some(*verdict),
                 node_verdict: (*verdict == Verdict::Ok).then_some(judgement.verdict),
-                strike: is_strike(case, judgement, at),
+                strike: is_strike(evidence, judgement, at),
                 reason: Vec::from_iter(
-                    reasons.map(|finding| format!("{} ({})", finding.meaning, finding.evidence)),
+                    reasons.map(|finding| format!("{} ({})", finding.meaning, finding.detail)),
                 )
                 .join("; "),
                 by: self.by.clone(),
-                evidence: Some(self.evidence.clone()),
+                evidence: Some(self.digest.clone()),
                 ..Event::default()
             };
-            let ruling = Event {
+            let decision = Event {
                 time: entries.time_after(*now),
                 verdict: None,
                 strike: false,
                 ..seen.clone()
             };
             match Status::of(
-                entries.ruling(card.uuid.as_ref(), card.serial.as_ref()),
+                entries.decision(card.uuid.as_ref(), card.serial.as_ref()),
                 *now,
             ) {
                 Status::Condemned => {}
@@ -250,14 +253,14 @@ impl Check<'_> {
                     events.push(Event {
                         kind: Kind::Condemn,
                         parole,
-                        ..ruling
+                        ..decision
                     });
                 }
                 Status::Parole if judgement.verdict == Verdict::Ok && card.is_tested => {
                     let pardon = Event {
                         kind: Kind::Pardon,
                         reason: "It passed the full tests on parole.".into(),
-                        ..ruling
+                        ..decision
                     };
                     let id = card
                         .uuid

@@ -4,23 +4,23 @@ use serde_json::Value;
 use wattchdog_text::number;
 
 use super::json::{self, items};
-use crate::{Card, Case, GpuUuid, PciAddress, Phase, Readings, Serial};
+use crate::{Card, Evidence, GpuUuid, PciAddress, Phase, Readings, Serial};
 
-pub fn read(text: &str, case: &mut Case) -> bool {
+pub fn read(text: &str, evidence: &mut Evidence) -> bool {
     if !["\"gpu\"", "\"gpu_data\"", "\"card0\""]
         .iter()
         .any(|key| text.contains(key))
     {
         return false;
     }
-    let ((documents, has_failed), before) = (json::documents(text), case.cards.len());
+    let ((documents, has_failed), before) = (json::documents(text), evidence.cards.len());
     let mut found = false;
     for document in &documents {
         let gpus = items(document.get("gpu_data").unwrap_or(document))
             .chain([document])
             .filter(|gpu| gpu["gpu"].is_u64());
         for gpu in gpus {
-            found |= amd_smi(gpu, case).is_some();
+            found |= amd_smi(gpu, evidence).is_some();
         }
         let cards = document.as_object().into_iter().flatten();
         let mut cards = Vec::from_iter(cards.filter_map(|(name, card)| {
@@ -28,13 +28,13 @@ pub fn read(text: &str, case: &mut Case) -> bool {
         }));
         cards.sort_by_key(|card| card.0);
         for (index, card) in cards {
-            found |= rocm_smi(index, card, case).is_some();
+            found |= rocm_smi(index, card, evidence).is_some();
         }
     }
     if has_failed {
-        case.note("report.cut", None, "the JSON is not whole");
+        evidence.note("report.cut", None, "the JSON is not whole");
     }
-    case.has_roll |= case.cards.len() > before;
+    evidence.has_card_list |= evidence.cards.len() > before;
     found || has_failed
 }
 
@@ -42,10 +42,11 @@ fn known(value: &Value) -> Option<String> {
     json::text(value).filter(|text| !number::is_missing(text))
 }
 
-fn add(card: Card, case: &mut Case) -> Option<usize> {
-    case.phases
+fn add(card: Card, evidence: &mut Evidence) -> Option<usize> {
+    evidence
+        .phases
         .extend((card.uuid.is_some() || card.serial.is_some()).then_some(Phase::Identity));
-    case.card(Card {
+    evidence.card(Card {
         is_listed: true,
         ..card
     })
@@ -82,7 +83,7 @@ fn amd_smi_card(gpu: &Value) -> Card {
     }
 }
 
-fn amd_smi(gpu: &Value, case: &mut Case) -> Option<usize> {
+fn amd_smi(gpu: &Value, evidence: &mut Evidence) -> Option<usize> {
     let card = amd_smi_card(gpu);
     let index = card.index?;
     // A card's further partitions follow it in `list`, and are slices of it. Only `list` says which they are.
@@ -91,19 +92,20 @@ fn amd_smi(gpu: &Value, case: &mut Case) -> Option<usize> {
         .is_some_and(|partition| partition > 0)
     {
         let before = index.checked_sub(1)?;
-        let first = case
+        let first = evidence
             .cards
             .iter()
             .position(|card| card.index == Some(before));
-        case.partitions
-            .insert(index, case.partitions.get(&before).copied().or(first)?);
+        evidence
+            .partitions
+            .insert(index, evidence.partitions.get(&before).copied().or(first)?);
     }
-    let at = match case.partitions.get(&index) {
+    let at = match evidence.partitions.get(&index) {
         Some(at) => *at,
-        None => add(card, case)?,
+        None => add(card, evidence)?,
     };
     if let Some(version) = known(&gpu["driver"]["version"]) {
-        case.driver = Some(version);
+        evidence.driver = Some(version);
     }
     for (name, value) in gpu["ecc"]
         .as_object()
@@ -114,16 +116,16 @@ fn amd_smi(gpu: &Value, case: &mut Case) -> Option<usize> {
         let Some(count) = known(value) else { continue };
         match count.parse::<u64>() {
             Ok(0) => {}
-            Ok(_) => case.note("amd.uncorrectable", Some(at), &format!("{name}: {count}")),
-            Err(_) => case.note("report.mangled", Some(at), &format!("{name}: {count}")),
+            Ok(_) => evidence.note("amd.uncorrectable", Some(at), &format!("{name}: {count}")),
+            Err(_) => evidence.note("report.mangled", Some(at), &format!("{name}: {count}")),
         }
-        case.cards[at].is_examined = true;
-        case.phases.insert(Phase::Hardware);
+        evidence.cards[at].is_examined = true;
+        evidence.phases.insert(Phase::Hardware);
     }
     Some(at)
 }
 
-fn rocm_smi(index: u32, fields: &Value, case: &mut Case) -> Option<usize> {
+fn rocm_smi(index: u32, fields: &Value, evidence: &mut Evidence) -> Option<usize> {
     let get = |wanted: &str| {
         known(
             fields
@@ -141,5 +143,5 @@ fn rocm_smi(index: u32, fields: &Value, case: &mut Case) -> Option<usize> {
         index: Some(index),
         ..Card::default()
     };
-    add(card, case)
+    add(card, evidence)
 }

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::{Case, Phase};
+use crate::{Evidence, Phase};
 
 const PROGRESS: &str = "proc'd: ";
 const FAILURES: [&str; 3] = [
@@ -21,7 +21,7 @@ struct Worker<'a> {
     died: Option<&'a str>,
 }
 
-pub fn read(text: &str, case: &mut Case) -> bool {
+pub fn read(text: &str, evidence: &mut Evidence) -> bool {
     if !text.contains(PROGRESS)
         && !text
             .lines()
@@ -29,11 +29,11 @@ pub fn read(text: &str, case: &mut Case) -> bool {
     {
         return false;
     }
-    case.phases.insert(Phase::Diagnostics);
+    evidence.phases.insert(Phase::Diagnostics);
     let lines = Vec::from_iter(text.lines().map(str::trim).filter(|line| !line.is_empty()));
     let ends_run = |last: &&str, next: &&str| result(last).is_some() && result(next).is_none();
     for run in lines.chunk_by(|last, next| !ends_run(last, next)) {
-        judge(run, case);
+        judge(run, evidence);
     }
     true
 }
@@ -93,13 +93,13 @@ fn worker<'a, 'b>(workers: &'b mut Vec<Worker<'a>>, number: usize) -> &'b mut Wo
     &mut workers[number]
 }
 
-fn judge(lines: &[&str], case: &mut Case) {
+fn judge(lines: &[&str], evidence: &mut Evidence) {
     let mut workers = Vec::new();
     let mut results = 0;
     for line in lines {
         add_progress(line, &mut workers);
         if is_failure(line) {
-            case.note("burn.not_run", None, line);
+            evidence.note("burn.not_run", None, line);
         }
         if let Some((number, is_ok)) = result(line) {
             results += 1;
@@ -112,7 +112,7 @@ fn judge(lines: &[&str], case: &mut Case) {
     }
     let tested = lines.iter().find_map(|line| tested_count(line));
     if (tested.is_some() || !workers.is_empty()) && tested != Some(results) {
-        case.note(
+        evidence.note(
             "report.cut",
             None,
             "gpu-burn's output lacks some of its results",
@@ -122,7 +122,7 @@ fn judge(lines: &[&str], case: &mut Case) {
     let shows_work = lines
         .iter()
         .any(|line| line.contains(PROGRESS) || line.contains("Initialized device "));
-    let cards = cards(&workers, case);
+    let cards = cards(&workers, evidence);
     for (number, worker) in workers.iter().enumerate() {
         let card = cards.get(number).copied();
         let idle = format!("GPU {number} computed nothing");
@@ -130,11 +130,11 @@ fn judge(lines: &[&str], case: &mut Case) {
             .died
             .or((shows_work && !worker.has_computed).then_some(&idle));
         match (worker.wrong, stopped) {
-            (Some(line), _) => case.note("burn.faulty", card, line),
-            (None, Some(line)) => case.note("burn.not_run", card, line),
+            (Some(line), _) => evidence.note("burn.faulty", card, line),
+            (None, Some(line)) => evidence.note("burn.not_run", card, line),
             (None, None) => {}
         }
-        if let Some(card) = card.map(|at| &mut case.cards[at]) {
+        if let Some(card) = card.map(|at| &mut evidence.cards[at]) {
             card.is_examined = true;
             card.is_tested |= worker.is_ok && worker.wrong.is_none() && stopped.is_none();
         }
@@ -143,12 +143,13 @@ fn judge(lines: &[&str], case: &mut Case) {
 
 /// The card of each worker, or none at all. gpu-burn numbers the cards as CUDA does, which agrees with
 /// nvidia-smi only if it ran on all of them, and they are of one model.
-fn cards(workers: &[Worker], case: &Case) -> Vec<usize> {
-    let mut listed = Vec::from_iter((0..case.cards.len()).filter(|at| case.cards[*at].is_listed));
-    listed.sort_by_key(|at| case.cards[*at].index);
+fn cards(workers: &[Worker], evidence: &Evidence) -> Vec<usize> {
+    let mut listed =
+        Vec::from_iter((0..evidence.cards.len()).filter(|at| evidence.cards[*at].is_listed));
+    listed.sort_by_key(|at| evidence.cards[*at].index);
     let are_alike = listed
         .windows(2)
-        .all(|pair| case.cards[pair[0]].model == case.cards[pair[1]].model);
+        .all(|pair| evidence.cards[pair[0]].model == evidence.cards[pair[1]].model);
     // Where every card did well, their order does not matter.
     let all_ok = workers
         .iter()

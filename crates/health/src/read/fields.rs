@@ -3,7 +3,7 @@
 use wattchdog_text::number;
 
 use super::{figures, leading_number, squash};
-use crate::{Card, Case, GpuUuid, PciAddress, Phase, Serial};
+use crate::{Card, Evidence, GpuUuid, PciAddress, Phase, Serial};
 
 /// DCGM's limit.
 const MOST_RETIRED_PAGES: f64 = 63.0;
@@ -105,7 +105,7 @@ pub fn is_virtual(model: &str) -> bool {
 }
 
 /// `known` is what the format says of the card outside its fields. Returns the card's place.
-pub fn judge(fields: &Fields, known: Card, case: &mut Case) -> Option<usize> {
+pub fn judge(fields: &Fields, known: Card, evidence: &mut Evidence) -> Option<usize> {
     let squashed = Vec::from_iter(
         fields
             .iter()
@@ -125,7 +125,7 @@ pub fn judge(fields: &Fields, known: Card, case: &mut Case) -> Option<usize> {
     let is_real = !mode.is_some_and(|mode| mode.eq_ignore_ascii_case("vgpu"))
         && !model.is_some_and(is_virtual);
     let figure = |names: &[&str]| get(names).and_then(leading_number);
-    let at = case.card(Card {
+    let at = evidence.card(Card {
         uuid: uuid.and_then(GpuUuid::parse).filter(|_| is_real),
         serial: get(&["serial", "serialnumber", "gpuserial"])
             .and_then(Serial::parse)
@@ -155,13 +155,16 @@ pub fn judge(fields: &Fields, known: Card, case: &mut Case) -> Option<usize> {
         ..known
     })?;
     if let Some(version) = get(&["driverversion"]).filter(|version| is_version(version)) {
-        case.driver = Some(version.into());
+        evidence.driver = Some(version.into());
     }
-    case.phases.insert(Phase::Identity);
+    evidence.phases.insert(Phase::Identity);
     if let Some(uuid) = uuid.filter(|uuid| GpuUuid::is_damaged(uuid)) {
-        case.note("report.mangled", Some(at), &format!("UUID: {uuid}"));
-    } else if uuid.is_some() && case.cards[at].uuid.is_none() && case.cards[at].serial.is_none() {
-        case.note(
+        evidence.note("report.mangled", Some(at), &format!("UUID: {uuid}"));
+    } else if uuid.is_some()
+        && evidence.cards[at].uuid.is_none()
+        && evidence.cards[at].serial.is_none()
+    {
+        evidence.note(
             "gpu.unnamed",
             Some(at),
             &format!("{}: {}", model.unwrap_or("UUID"), uuid.unwrap_or_default()),
@@ -188,10 +191,10 @@ pub fn judge(fields: &Fields, known: Card, case: &mut Case) -> Option<usize> {
                 weigh(kind, value, &plain, &mut retired).unwrap_or(Some("report.mangled"))
             }
         };
-        rule.inspect(|rule| case.note(rule, Some(at), &format!("{name}: {value}")));
+        rule.inspect(|rule| evidence.note(rule, Some(at), &format!("{name}: {value}")));
     }
     if retired[0] + retired[1] >= MOST_RETIRED_PAGES {
-        case.note(
+        evidence.note(
             "pages.full",
             Some(at),
             &format!(
@@ -201,16 +204,18 @@ pub fn judge(fields: &Fields, known: Card, case: &mut Case) -> Option<usize> {
         );
     }
     if get(&["eccmodecurrentecc", "eccmodecurrent"]) == Some("Disabled") {
-        case.note("ecc.off", Some(at), "ECC mode: Disabled");
+        evidence.note("ecc.off", Some(at), "ECC mode: Disabled");
     }
     let has_remap = squashed.iter().any(|(path, value)| {
         path.contains("remap") && path.contains("failure") && !number::is_missing(value)
     });
     if get(&["migmodecurrentmig", "migmodecurrent"]) == Some("Enabled") && !has_remap {
-        case.note("remap.hidden", Some(at), "MIG mode: Enabled");
+        evidence.note("remap.hidden", Some(at), "MIG mode: Enabled");
     }
-    case.cards[at].is_examined |= is_examined;
-    case.phases.extend(is_examined.then_some(Phase::Hardware));
+    evidence.cards[at].is_examined |= is_examined;
+    evidence
+        .phases
+        .extend(is_examined.then_some(Phase::Hardware));
     Some(at)
 }
 
@@ -247,42 +252,42 @@ fn weigh(
 
 /// With several cards listed and more counted, a piece may be gone from between two of them. One card
 /// alone is what `-i` gives.
-pub fn check_gaps(attached: Option<f64>, cards: &[usize], case: &mut Case) {
+pub fn check_gaps(attached: Option<f64>, cards: &[usize], evidence: &mut Evidence) {
     if cards.len() > 1 && attached.is_some_and(|attached| attached > cards.len() as f64) {
-        case.doubt(cards, "the report lacks some of its GPUs");
+        evidence.doubt(cards, "the report lacks some of its GPUs");
     }
 }
 
 /// A report counts the GPUs in its head.
-pub fn check_count(attached: Option<f64>, listed: usize, case: &mut Case) {
-    case.has_roll = true;
+pub fn check_count(attached: Option<f64>, listed: usize, evidence: &mut Evidence) {
+    evidence.has_card_list = true;
     match attached {
-        Some(attached) if attached > listed as f64 => case.note(
+        Some(attached) if attached > listed as f64 => evidence.note(
             "gpu.unlisted",
             None,
             &format!("it counts {attached} GPUs, and lists {listed}"),
         ),
-        Some(0.0) => case.note("gpu.lost", None, "it counts no GPU"),
-        _ if listed == 0 => case.note("report.cut", None, "it lists no GPU"),
+        Some(0.0) => evidence.note("gpu.lost", None, "it counts no GPU"),
+        _ if listed == 0 => evidence.note("report.cut", None, "it lists no GPU"),
         _ => {}
     }
 }
 
 /// For a whole report of one card. A cut from its middle joins its name to the next card's flags.
-pub fn check_whole(fields: &Fields, card: usize, is_spliced: bool, case: &mut Case) {
+pub fn check_whole(fields: &Fields, card: usize, is_spliced: bool, evidence: &mut Evidence) {
     let find =
         |wanted: &dyn Fn(&str) -> bool| fields.iter().find(|field| wanted(&squash(&field.0)));
-    let own = find(&|path| path == "pcipcibusid" || path == "pcibusid")
+    let stated = find(&|path| path == "pcipcibusid" || path == "pcibusid")
         .and_then(|field| PciAddress::find(&field.1));
-    if is_spliced || own.is_some_and(|own| Some(own) != case.cards[card].pci) {
-        case.note("report.cut", Some(card), "a part of its report is missing");
-        case.doubt(&[card], "a part of the report is missing");
+    if is_spliced || stated.is_some_and(|stated| Some(stated) != evidence.cards[card].pci) {
+        evidence.note("report.cut", Some(card), "a part of its report is missing");
+        evidence.doubt(&[card], "a part of the report is missing");
     }
     let has_rows =
         find(&|path| path.starts_with("remappedrows") && path.len() > "remappedrows".len())
             .is_some();
     if has_rows && find(&|path| path.contains("remap") && path.contains("failure")).is_none() {
-        case.note(
+        evidence.note(
             "report.mangled",
             Some(card),
             "its remapped rows lack their failure flag",

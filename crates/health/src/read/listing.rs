@@ -1,7 +1,7 @@
 //! nvidia-smi's single lines: `-L`, `nvlink --status`, and its errors, which may stand among any output.
 
 use super::fields;
-use crate::{Card, Case, PciAddress};
+use crate::{Card, Evidence, PciAddress};
 
 /// The first that a line holds decides.
 const FAILURES: [(&str, &str); 16] = [
@@ -37,7 +37,7 @@ pub fn failure(line: &str) -> Option<&'static str> {
         .map(|failure| failure.1)
 }
 
-pub fn read(text: &str, case: &mut Case) -> bool {
+pub fn read(text: &str, evidence: &mut Evidence) -> bool {
     let (mut found, mut last) = (false, None);
     // For each card: the links that are up, and those that are down.
     let mut links = std::collections::BTreeMap::<usize, [u32; 2]>::new();
@@ -48,12 +48,12 @@ pub fn read(text: &str, case: &mut Case) -> bool {
             .filter(|(index, _)| index.parse::<u16>().is_ok());
         if let Some(rule) = failure(line) {
             let card = PciAddress::find(line).and_then(|pci| {
-                case.card(Card {
+                evidence.card(Card {
                     pci: Some(pci),
                     ..Card::default()
                 })
             });
-            case.note(rule, card, line);
+            evidence.note(rule, card, line);
         } else if let Some((index, rest)) = listed {
             match rest
                 .strip_suffix(')')
@@ -62,11 +62,13 @@ pub fn read(text: &str, case: &mut Case) -> bool {
                 Some((name, uuid)) => {
                     let named = [("index", index), ("name", name), ("uuid", uuid)]
                         .map(|(name, value)| (name.into(), value.into()));
-                    (last, case.has_roll) =
-                        (fields::judge(&named.into(), Card::default(), case), true);
+                    (last, evidence.has_card_list) = (
+                        fields::judge(&named.into(), Card::default(), evidence),
+                        true,
+                    );
                 }
                 None if last.is_some() || rest.contains("(UUID") => {
-                    case.note("report.cut", None, line)
+                    evidence.note("report.cut", None, line)
                 }
                 None => continue,
             }
@@ -84,11 +86,11 @@ pub fn read(text: &str, case: &mut Case) -> bool {
     // A card without a bridge has all its links down, and a pair with one bridge has most of them down.
     let most = links.values().map(|[up, _]| *up).max().unwrap_or(0);
     for (card, [up, _]) in links {
-        case.cards[card].active_nvlinks = Some(up);
+        evidence.cards[card].active_nvlinks = Some(up);
         // An SXM card of 18 links has no bridge to lack, and keeps its links under MIG.
         let is_sxm = |model: &str| most >= 18 && !model.contains("PCIe") && !model.contains("NVL");
-        if up < most && (up > 0 || case.cards[card].model.as_deref().is_some_and(is_sxm)) {
-            case.note(
+        if up < most && (up > 0 || evidence.cards[card].model.as_deref().is_some_and(is_sxm)) {
+            evidence.note(
                 "nvlink.down",
                 Some(card),
                 &format!("{up} links are active, and {most} on another card"),

@@ -21,7 +21,7 @@ mod xml;
 
 use wattchdog_text::display::without_colours;
 
-use crate::{Case, Phase, Verdict, rules};
+use crate::{Evidence, Phase, Verdict, rules};
 
 pub use host::KERNEL_LOG_UNREAD;
 pub use pci::WITHHELD;
@@ -33,15 +33,15 @@ pub const CUT: &str = "\n[truncated]\n";
 const KERNEL_LOG: &str = "kernel log";
 
 /// Notes what it finds, and says whether it found its tool's output.
-type Reader = fn(&str, &mut Case) -> bool;
+type Reader = fn(&str, &mut Evidence) -> bool;
 
 /// Those that name cards fully come first.
 const READERS: &[(&str, Reader)] = &[
     ("nvidia-smi -q -x", xml::read),
     ("nvidia-smi -q", report::read),
     ("nvidia-smi --query-gpu", query::read),
-    ("nvidia-smi", |text, case| {
-        listing::read(&burn::without_results(text), case)
+    ("nvidia-smi", |text, evidence| {
+        listing::read(&burn::without_results(text), evidence)
     }),
     ("nvidia-smi's table", table::read),
     ("amd-smi or rocm-smi", amd::read),
@@ -69,7 +69,7 @@ fn clean(text: &str) -> String {
 
 /// For each text, the kinds of output that it holds, which may be none. Each reader goes through all
 /// the texts in turn, so their order decides nothing.
-pub fn known(texts: &[&str], case: &mut Case) -> Vec<Vec<&'static str>> {
+pub fn known(texts: &[&str], evidence: &mut Evidence) -> Vec<Vec<&'static str>> {
     let (texts, mut kinds) = (
         Vec::from_iter(texts.iter().map(|text| clean(text))),
         vec![Vec::new(); texts.len()],
@@ -78,7 +78,7 @@ pub fn known(texts: &[&str], case: &mut Case) -> Vec<Vec<&'static str>> {
         texts
             .iter()
             .zip(&mut kinds)
-            .for_each(|(text, kinds)| kinds.extend(read(text, case).then_some(kind)));
+            .for_each(|(text, kinds)| kinds.extend(read(text, evidence).then_some(kind)));
     }
     for (text, _) in texts
         .iter()
@@ -87,7 +87,7 @@ pub fn known(texts: &[&str], case: &mut Case) -> Vec<Vec<&'static str>> {
     {
         text.lines()
             .find(|line| is_elision(line))
-            .inspect(|line| case.note("report.cut", None, line));
+            .inspect(|line| evidence.note("report.cut", None, line));
         let is_flag = |line: &&str| {
             line.ends_with("Yes")
                 && ["remappingfailureoccurredyes", "sramthresholdexceededyes"]
@@ -95,39 +95,41 @@ pub fn known(texts: &[&str], case: &mut Case) -> Vec<Vec<&'static str>> {
         };
         let is_placed = ["remap.failure", "sram.threshold", "report.doubtful"]
             .iter()
-            .any(|rule| case.has(rule));
+            .any(|rule| evidence.has(rule));
         text.lines()
             .map(str::trim)
             .find(is_flag)
             .filter(|_| !is_placed)
-            .inspect(|line| case.note("report.doubtful", None, line));
+            .inspect(|line| evidence.note("report.doubtful", None, line));
     }
     kinds
 }
 
 /// As [`known`], for files with their names. One of no known kind is itself a finding.
-pub fn all(files: &[(&str, &str)], case: &mut Case) -> Vec<Vec<&'static str>> {
-    let kinds = known(&Vec::from_iter(files.iter().map(|file| file.1)), case);
+pub fn all(files: &[(&str, &str)], evidence: &mut Evidence) -> Vec<Vec<&'static str>> {
+    let kinds = known(&Vec::from_iter(files.iter().map(|file| file.1)), evidence);
     for ((name, text), _) in files
         .iter()
         .zip(&kinds)
         .filter(|(_, kinds)| kinds.is_empty())
     {
         match text.lines().find(|line| !line.trim().is_empty()) {
-            Some(first) => case.note("report.unknown", None, &format!("{name} begins: {first}")),
-            None => case.note("report.empty", None, name),
+            Some(first) => {
+                evidence.note("report.unknown", None, &format!("{name} begins: {first}"))
+            }
+            None => evidence.note("report.empty", None, name),
         }
     }
     if !files.is_empty() {
-        case.not_given = not_given(&kinds.concat(), case);
+        evidence.not_given = not_given(&kinds.concat(), evidence);
     }
     kinds
 }
 
 /// A verdict on saved output must not seem to cover what nobody saved.
-fn not_given(kinds: &[&str], case: &Case) -> Vec<&'static str> {
+fn not_given(kinds: &[&str], evidence: &Evidence) -> Vec<&'static str> {
     let mut lacking = Vec::new();
-    if !case.phases.contains(&Phase::Identity) && !case.has_roll {
+    if !evidence.phases.contains(&Phase::Identity) && !evidence.has_card_list {
         lacking.push("the GPUs' state");
     }
     if !kinds.contains(&KERNEL_LOG) {
@@ -163,7 +165,7 @@ fn squash(name: &str) -> String {
 fn leading_number(value: &str) -> Option<f64> {
     let value = value.trim();
     value[..value
-        .find(|own: char| !own.is_ascii_digit() && own != '.')
+        .find(|character: char| !character.is_ascii_digit() && character != '.')
         .unwrap_or(value.len())]
         .parse()
         .ok()

@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use crate::case::Bandwidth;
-use crate::{Case, Phase};
+use crate::evidence::Bandwidth;
+use crate::{Evidence, Phase};
 
 const HEAD: &str = "# nThread ";
 const FOOTER: &str = "# Avg bus bandwidth";
@@ -33,7 +33,7 @@ static MPIRUN_TAG: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"\[[!-~&&[^\[\]]]+,[0-9]+\]<std(out|err)>:").expect("the pattern is valid")
 });
 
-pub fn read(text: &str, case: &mut Case) -> bool {
+pub fn read(text: &str, evidence: &mut Evidence) -> bool {
     if ![HEAD, FOOTER]
         .iter()
         .chain(&FAILURES)
@@ -49,8 +49,8 @@ pub fn read(text: &str, case: &mut Case) -> bool {
             .iter()
             .any(|line| line.starts_with(HEAD) || line.starts_with(FOOTER));
         if has_run || failure(run).is_some() {
-            case.phases.insert(Phase::Network);
-            judge(&lines, failure(run), case);
+            evidence.phases.insert(Phase::Network);
+            judge(&lines, failure(run), evidence);
         }
     }
     true
@@ -174,7 +174,7 @@ fn rank(line: &str) -> Option<Rank<'_>> {
     })
 }
 
-fn judge(lines: &[&str], failure: Option<&str>, case: &mut Case) {
+fn judge(lines: &[&str], failure: Option<&str>, evidence: &mut Evidence) {
     let layout = lines.iter().find_map(|line| Layout::parse(line));
     let counts_wrong = layout.is_none_or(|layout| layout.counts_wrong);
     let has_wrong =
@@ -184,11 +184,11 @@ fn judge(lines: &[&str], failure: Option<&str>, case: &mut Case) {
             || row(line, layout).is_some_and(has_wrong)
     };
     if let Some(line) = lines.iter().find(is_wrong) {
-        case.note("nccl.wrong", None, line);
+        evidence.note("nccl.wrong", None, line);
     }
     if let Some(line) = failure {
         let is_setup = SETUP_ERRORS.iter().any(|error| line.contains(error));
-        return case.note(
+        return evidence.note(
             if is_setup {
                 "nccl.setup"
             } else {
@@ -203,14 +203,14 @@ fn judge(lines: &[&str], failure: Option<&str>, case: &mut Case) {
         .find(|line| line.starts_with(FOOTER) && line.contains(char::is_numeric));
     // The run was given a floor of its own, in NCCL_TESTS_MIN_BW.
     if let Some(line) = footer.filter(|line| line.contains("FAILED")) {
-        case.note("nccl.slow", None, line);
+        evidence.note("nccl.slow", None, line);
     }
     let largest = lines
         .iter()
         .filter_map(|line| row(line, layout))
         .max_by(|a, b| a.bytes.total_cmp(&b.bytes));
     let Some(largest) = largest.filter(|_| footer.is_some()) else {
-        return case.note(
+        return evidence.note(
             "report.cut",
             None,
             "the nccl-tests log has no footer, or no rows",
@@ -219,7 +219,7 @@ fn judge(lines: &[&str], failure: Option<&str>, case: &mut Case) {
     // Without every rank, no floor would fit, and a slow run would pass.
     let ranks = Vec::from_iter(lines.iter().filter_map(|line| rank(line)));
     if ranks.is_empty() || ranks.iter().any(|rank| rank.number >= ranks.len()) {
-        return case.note(
+        return evidence.note(
             "report.cut",
             None,
             "the nccl-tests log does not list all of its ranks",
@@ -229,7 +229,7 @@ fn judge(lines: &[&str], failure: Option<&str>, case: &mut Case) {
     let count = ranks.len() as f64;
     // Old logs do not name the collective, but each has its own ratio of the two bandwidths.
     let ratio = out_of_place.bus_gbps / out_of_place.algorithm_gbps;
-    case.bandwidths.push(Bandwidth {
+    evidence.bandwidths.push(Bandwidth {
         bytes: largest.bytes,
         bus_gbps: out_of_place.bus_gbps.max(in_place.bus_gbps),
         is_all_reduce: (ratio - 2.0 * (count - 1.0) / count).abs() < RATIO_SLACK,

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::bus::{Binding, Bus, Device};
-use crate::{Case, PciAddress};
+use crate::{Evidence, PciAddress};
 
 /// A live reading of the bus ends with this and a number, which `lspci` has no way to say.
 pub const WITHHELD: &str = "GPU device files that this process may not open:";
@@ -71,7 +71,7 @@ impl<'a> Entry<'a> {
     }
 }
 
-pub fn read(text: &str, case: &mut Case) -> bool {
+pub fn read(text: &str, evidence: &mut Evidence) -> bool {
     let mut bus = Bus::default();
     let mut current = None;
     let mut with_virtual_functions = BTreeSet::new();
@@ -105,6 +105,6 @@ pub fn read(text: &str, case: &mut Case) -> bool {
     if bus.devices.is_empty() {
         return false;
     }
-    bus.compare(case);
+    bus.compare(evidence);
     true
 }

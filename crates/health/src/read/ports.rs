@@ -1,8 +1,8 @@
 //! `ibstat`.
 
 use super::leading_number;
-use crate::case::{Link, Port};
-use crate::{Case, Phase};
+use crate::evidence::{Link, Port};
+use crate::{Evidence, Phase};
 
 /// `ibstat` prints nothing on a machine without ports, so a live reading says this.
 pub const NO_PORTS: &str = "There is no RDMA device in /sys/class/infiniband.";
@@ -10,11 +10,11 @@ pub const NO_PORTS: &str = "There is no RDMA device in /sys/class/infiniband.";
 /// The last line of each port has one.
 const LAYERS: [&str; 5] = ["InfiniBand", "Ethernet", "Unknown", "Unspecified", "iWARP"];
 
-pub fn read(text: &str, case: &mut Case) -> bool {
+pub fn read(text: &str, evidence: &mut Evidence) -> bool {
     let error = text
         .lines()
         .find(|line| line.trim().starts_with("ibpanic:"));
-    error.inspect(|line| case.note("port.error", None, line));
+    error.inspect(|line| evidence.note("port.error", None, line));
     let devices = Vec::from_iter(
         text.split("CA '")
             .skip(1)
@@ -27,7 +27,7 @@ pub fn read(text: &str, case: &mut Case) -> bool {
             .count()
             > devices.len()
     {
-        case.note("report.cut", None, "it ends in a device's name");
+        evidence.note("report.cut", None, "it ends in a device's name");
     }
     for (device, text) in &devices {
         let field = |text: &str, name: &str| {
@@ -53,7 +53,7 @@ pub fn read(text: &str, case: &mut Case) -> bool {
         if expected != Some(ports.len() as f64)
             || text.lines().filter(is_last).count() < ports.len()
         {
-            case.note(
+            evidence.note(
                 "report.cut",
                 None,
                 &format!("{device} lacks a port, or part of one"),
@@ -70,7 +70,7 @@ pub fn read(text: &str, case: &mut Case) -> bool {
                 field(text, "Physical state:"),
                 field(text, "Rate:"),
             ) else {
-                case.note(
+                evidence.note(
                     "report.cut",
                     None,
                     &format!("{device} port {number} lacks its state or its rate"),
@@ -91,7 +91,7 @@ pub fn read(text: &str, case: &mut Case) -> bool {
                 state: format!("{state}, {physical}"),
             };
             // A port that is read twice counts once, and is up only if it was up both times.
-            let ports = case.ports.get_or_insert_default();
+            let ports = evidence.ports.get_or_insert_default();
             let known = ports
                 .entry(format!("{device} port {number}"))
                 .or_insert_with(|| port.clone());
@@ -99,11 +99,11 @@ pub fn read(text: &str, case: &mut Case) -> bool {
                 *known = port;
             }
         }
-        case.phases.insert(Phase::Network);
+        evidence.phases.insert(Phase::Network);
     }
     let has_none = text.lines().any(|line| line.trim() == NO_PORTS);
     if has_none {
-        case.ports.get_or_insert_default();
+        evidence.ports.get_or_insert_default();
     }
     error.is_some() || !devices.is_empty() || has_none
 }

@@ -4,7 +4,7 @@ use wattchdog_text::table::for_each_row;
 
 use super::fields::{self, Fields};
 use super::{leading_number, squash};
-use crate::{Card, Case, GpuUuid, PciAddress, Serial};
+use crate::{Card, Evidence, GpuUuid, PciAddress, Serial};
 
 const NAMES: [&str; 9] = [
     "uuid",
@@ -47,7 +47,7 @@ fn cells(line: &str, separator: char) -> Vec<String> {
 fn separator(line: &str) -> char {
     ['\t', ';', ',']
         .into_iter()
-        .max_by_key(|own| line.matches(*own).count())
+        .max_by_key(|separator| line.matches(*separator).count())
         .unwrap_or(',')
 }
 
@@ -77,11 +77,11 @@ fn header(line: &str) -> Option<Vec<String>> {
         .then_some(names)
 }
 
-pub fn read(text: &str, case: &mut Case) -> bool {
+pub fn read(text: &str, evidence: &mut Evidence) -> bool {
     let (mut lines, mut found) = (text.lines().map(str::trim).peekable(), false);
     while let Some(line) = lines.next() {
         let Some(names) = header(line) else {
-            found |= without_header(line, case);
+            found |= without_header(line, evidence);
             continue;
         };
         let (mut rows, mut attached, mut indexes) = (0, None, Vec::new());
@@ -99,7 +99,7 @@ pub fn read(text: &str, case: &mut Case) -> bool {
             }
             rows += 1;
             if values.len() != names.len() {
-                case.note(
+                evidence.note(
                     "report.cut",
                     None,
                     &format!(
@@ -115,8 +115,8 @@ pub fn read(text: &str, case: &mut Case) -> bool {
                     .find(|field| field.0 == "count")
                     .and_then(|field| leading_number(&field.1));
                 indexes.extend(
-                    fields::judge(&fields, Card::default(), case)
-                        .and_then(|card| case.cards[card].index),
+                    fields::judge(&fields, Card::default(), evidence)
+                        .and_then(|card| evidence.cards[card].index),
                 );
             }
         }
@@ -126,43 +126,43 @@ pub fn read(text: &str, case: &mut Case) -> bool {
                 .windows(2)
                 .find(|pair| pair[1].saturating_sub(pair[0]) > 1)
             {
-                case.note(
+                evidence.note(
                     "gpu.unlisted",
                     None,
                     &format!("GPU {} follows GPU {}", pair[1], pair[0]),
                 );
             }
-            fields::check_count(attached, rows, case);
+            fields::check_count(attached, rows, evidence);
         }
     }
     found
 }
 
 /// Without a header, only the identities and the driver's errors can be told from their look.
-fn without_header(line: &str, case: &mut Case) -> bool {
+fn without_header(line: &str, evidence: &mut Evidence) -> bool {
     let fault = FAULT_CELLS.iter().find(|(cell, _)| line.contains(cell));
     if fault.is_none() && GpuUuid::find(line).is_none() {
         return false;
     }
     let values = cells(line, separator(line));
-    let listed = identity(&values, case);
+    let listed = identity(&values, evidence);
     let Some((_, rule)) = fault.filter(|(cell, _)| values.iter().any(|value| value == cell)) else {
         return listed.is_some();
     };
     // A number in the row need not be the card's index, so only a UUID or an address names the card.
     let pci = values.iter().find_map(|value| PciAddress::find(value));
     let card = listed.or_else(|| {
-        case.card(Card {
+        evidence.card(Card {
             pci: Some(pci?),
             ..Card::default()
         })
     });
-    case.note(rule, card, line);
+    evidence.note(rule, card, line);
     true
 }
 
 /// Lists the card whose UUID is one of the values, and returns its place.
-fn identity(values: &[String], case: &mut Case) -> Option<usize> {
+fn identity(values: &[String], evidence: &mut Evidence) -> Option<usize> {
     let uuid = values
         .iter()
         .find_map(|value| GpuUuid::parse(value).and(GpuUuid::find(value)))?;
@@ -185,6 +185,6 @@ fn identity(values: &[String], case: &mut Case) -> Option<usize> {
             .into_iter()
             .filter_map(|(name, value)| Some((name.into(), value?.into()))),
     );
-    case.has_roll = true;
-    fields::judge(&fields, Card::default(), case)
+    evidence.has_card_list = true;
+    fields::judge(&fields, Card::default(), evidence)
 }

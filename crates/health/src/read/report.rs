@@ -2,7 +2,7 @@
 
 use super::fields::{self, Fields};
 use super::leading_number;
-use crate::{Card, Case, PciAddress};
+use crate::{Card, Evidence, PciAddress};
 
 const DEEPEST: usize = 8;
 /// Every whole report has these, the first near its start and the last near its end.
@@ -50,7 +50,7 @@ fn section(pci: PciAddress, lines: &[&str]) -> Section {
             .extend((path.len() == 1).then(|| name.to_lowercase()));
         section.fields.extend(value.map(|value| {
             (
-                Vec::from_iter(path.iter().map(|own| own.1)).join(" / "),
+                Vec::from_iter(path.iter().map(|step| step.1)).join(" / "),
                 value.to_owned(),
             )
         }));
@@ -59,7 +59,7 @@ fn section(pci: PciAddress, lines: &[&str]) -> Section {
     section
 }
 
-pub fn read(text: &str, case: &mut Case) -> bool {
+pub fn read(text: &str, evidence: &mut Evidence) -> bool {
     let lines = Vec::from_iter(text.lines().filter(|line| !line.trim().is_empty()));
     let (mut sections, mut attached, mut at) = (Vec::new(), None, 0);
     while let Some(line) = lines.get(at) {
@@ -75,7 +75,7 @@ pub fn read(text: &str, case: &mut Case) -> bool {
             && ["Driver Version", "KMD Version"].contains(&name.trim())
             && fields::is_version(version.trim())
         {
-            case.driver = Some(version.trim().into());
+            evidence.driver = Some(version.trim().into());
         }
         if let Some(pci) = line
             .trim()
@@ -85,7 +85,7 @@ pub fn read(text: &str, case: &mut Case) -> bool {
         {
             let length = lines[at..]
                 .iter()
-                .take_while(|own| indent(own) > indent(line))
+                .take_while(|next| indent(next) > indent(line))
                 .count();
             sections.push(section(pci, &lines[at..at + length]));
             at += length;
@@ -97,7 +97,7 @@ pub fn read(text: &str, case: &mut Case) -> bool {
     let (mut cards, mut ends_whole) = (Vec::new(), false);
     let longest = sections
         .iter()
-        .map(|own| own.headings.len())
+        .map(|section| section.headings.len())
         .max()
         .unwrap_or(0);
     for (
@@ -119,7 +119,7 @@ pub fn read(text: &str, case: &mut Case) -> bool {
                 index,
                 ..Card::default()
             },
-            case,
+            evidence,
         );
         let lacks = |name: &&&str| !headings.contains(&name.to_lowercase());
         // With -d it has only the sections that were asked for, but the same for each GPU.
@@ -132,17 +132,17 @@ pub fn read(text: &str, case: &mut Case) -> bool {
             }
             _ => ends_open.then(|| format!("the report of {pci} ends in mid-line")),
         };
-        card.inspect(|card| fields::check_whole(fields, *card, *is_spliced, case));
+        card.inspect(|card| fields::check_whole(fields, *card, *is_spliced, evidence));
         cards.extend(card);
         ends_whole = why.is_none();
-        why.inspect(|why| case.note("report.cut", card, why));
+        why.inspect(|why| evidence.note("report.cut", card, why));
     }
     if attached.is_none() {
-        case.note("report.cut", None, "there is no line with Attached GPUs");
+        evidence.note("report.cut", None, "there is no line with Attached GPUs");
     }
     if ends_whole {
-        fields::check_gaps(attached, &cards, case);
+        fields::check_gaps(attached, &cards, evidence);
     }
-    fields::check_count(attached, sections.len(), case);
+    fields::check_count(attached, sections.len(), evidence);
     true
 }

@@ -8,7 +8,7 @@
 use std::collections::BTreeMap;
 
 use super::fields::{self, Fields};
-use crate::{Card, Case, PciAddress, Phase};
+use crate::{Card, Evidence, PciAddress, Phase};
 
 /// What the table shows in place of a value that the driver could not read.
 const ERROR: &str = "ERR!";
@@ -86,26 +86,26 @@ impl<'a> Figures<'a> {
     }
 }
 
-pub fn read(text: &str, case: &mut Case) -> bool {
+pub fn read(text: &str, evidence: &mut Evidence) -> bool {
     let mut lines = text
         .lines()
         .map(str::trim)
         .filter(|line| !line.is_empty())
         .peekable();
     let mut has_banner = false;
-    // The place in the case of each index.
+    // The place in the evidence of each index.
     let mut cards = BTreeMap::new();
     let mut unclosed = None;
     while let Some(line) = lines.next() {
         if line.contains("| NVIDIA-SMI") {
             has_banner = true;
             if let Some(version) = driver_version(line) {
-                case.driver = Some(version.into());
+                evidence.driver = Some(version.into());
             }
         } else if let Some(head) = Head::parse(line) {
             let second =
                 lines.next_if(|line| Figures::parse(line).is_some() && Head::parse(line).is_none());
-            if let Some(at) = card(&head, line, second, case) {
+            if let Some(at) = card(&head, line, second, evidence) {
                 cards.insert(head.index, at);
             }
             unclosed = Some(line);
@@ -113,17 +113,17 @@ pub fn read(text: &str, case: &mut Case) -> bool {
             unclosed = None;
         } else if let Some((index, errors)) = mig_device(line) {
             if let Some(at) = cards.get(&index).filter(|_| errors > 0) {
-                case.note("ecc.volatile", Some(*at), line);
+                evidence.note("ecc.volatile", Some(*at), line);
             }
         } else if has_banner && is_damaged_head(line) {
-            case.note("report.cut", None, line);
+            evidence.note("report.cut", None, line);
         }
     }
     if !has_banner && cards.is_empty() {
         return false;
     }
     if let Some(line) = unclosed {
-        case.note(
+        evidence.note(
             "report.cut",
             None,
             &format!("the table ends in this card: {line}"),
@@ -132,7 +132,7 @@ pub fn read(text: &str, case: &mut Case) -> bool {
     let highest = cards
         .last_key_value()
         .map(|(index, _)| f64::from(*index) + 1.0);
-    fields::check_count(highest, cards.len(), case);
+    fields::check_count(highest, cards.len(), evidence);
     true
 }
 
@@ -168,7 +168,7 @@ fn mig_device(line: &str) -> Option<(u32, u64)> {
         .then_some((index, errors.parse().ok()?))
 }
 
-fn card(head: &Head, first: &str, second: Option<&str>, case: &mut Case) -> Option<usize> {
+fn card(head: &Head, first: &str, second: Option<&str>, evidence: &mut Evidence) -> Option<usize> {
     let figures = second.and_then(Figures::parse);
     let mut named = vec![("name", &*head.name)];
     match head.ecc {
@@ -195,13 +195,13 @@ fn card(head: &Head, first: &str, second: Option<&str>, case: &mut Case) -> Opti
         index: Some(head.index),
         ..Card::default()
     };
-    let has_fuller_report = case
+    let has_fuller_report = evidence
         .cards
         .iter()
         .any(|card| card.pci == known.pci && card.is_examined);
-    let at = fields::judge(&fields, known, case)?;
+    let at = fields::judge(&fields, known, evidence)?;
     let (Some(figures), Some(second)) = (figures, second) else {
-        case.note(
+        evidence.note(
             "report.cut",
             Some(at),
             &format!("this card has no line of figures: {first}"),
@@ -220,18 +220,18 @@ fn card(head: &Head, first: &str, second: Option<&str>, case: &mut Case) -> Opti
     ]
     .contains(&ERROR)
     {
-        case.note("gpu.unresponsive", Some(at), &both);
+        evidence.note("gpu.unresponsive", Some(at), &both);
     } else if both.contains(ERROR) {
-        case.note("gpu.field_error", Some(at), &both);
+        evidence.note("gpu.field_error", Some(at), &both);
     }
     if !has_fuller_report {
-        case.note(
+        evidence.note(
             "table.partial",
             Some(at),
             "only the summary table was given",
         );
     }
-    case.cards[at].is_examined = true;
-    case.phases.insert(Phase::Hardware);
+    evidence.cards[at].is_examined = true;
+    evidence.phases.insert(Phase::Hardware);
     Some(at)
 }

@@ -4,22 +4,22 @@ use roxmltree::{Document, Node};
 
 use super::fields::{self, Fields};
 use super::leading_number;
-use crate::{Card, Case, PciAddress};
+use crate::{Card, Evidence, PciAddress};
 
 const OPEN: &str = "<nvidia_smi_log>";
 const CLOSE: &str = "</nvidia_smi_log>";
 const DEEPEST: usize = 12;
 
-pub fn read(text: &str, case: &mut Case) -> bool {
+pub fn read(text: &str, evidence: &mut Evidence) -> bool {
     let reports = Vec::from_iter(text.split(OPEN).skip(1));
     if reports.is_empty() && (text.contains(CLOSE) || text.contains("<!DOCTYPE nvidia_smi_log")) {
-        case.note("report.cut", None, &format!("there is no {OPEN}"));
+        evidence.note("report.cut", None, &format!("there is no {OPEN}"));
         return true;
     }
     for report in &reports {
         let body = report.split_once(CLOSE).map(|(body, _)| body);
         if body.is_none() {
-            case.note("report.cut", None, &format!("there is no {CLOSE}"));
+            evidence.note("report.cut", None, &format!("there is no {CLOSE}"));
         }
         // Each GPU is parsed alone, so damage to one hides nothing that the others show.
         let mut parts = body.unwrap_or(report).split("<gpu ");
@@ -31,30 +31,30 @@ pub fn read(text: &str, case: &mut Case) -> bool {
             .filter_map(in_head)
             .find(|text| fields::is_version(text))
         {
-            case.driver = Some(version.into());
+            evidence.driver = Some(version.into());
         }
         let (parts, mut cards) = (Vec::from_iter(parts), Vec::new());
         for (index, part) in parts.iter().enumerate() {
             let index = Some(index as u32).filter(|_| attached == Some(parts.len() as f64));
             let whole = part
                 .split_once("</gpu>")
-                .map(|(own, _)| format!("<gpu {own}</gpu>"))
-                .filter(|own| is_shallow(own));
+                .map(|(body, _)| format!("<gpu {body}</gpu>"))
+                .filter(|element| is_shallow(element));
             match whole.as_deref().map(Document::parse) {
                 Some(Ok(document)) => cards.extend(gpu(
                     document.root_element(),
                     index,
                     part.lines().any(super::is_elision),
-                    case,
+                    evidence,
                 )),
                 Some(Err(error)) => {
-                    case.note("report.mangled", None, &format!("in a GPU's XML: {error}"))
+                    evidence.note("report.mangled", None, &format!("in a GPU's XML: {error}"))
                 }
-                None => case.note("report.cut", None, "a GPU's XML does not end"),
+                None => evidence.note("report.cut", None, "a GPU's XML does not end"),
             }
         }
-        body.inspect(|_| fields::check_gaps(attached, &cards, case));
-        fields::check_count(attached, parts.len(), case);
+        body.inspect(|_| fields::check_gaps(attached, &cards, evidence));
+        fields::check_count(attached, parts.len(), evidence);
     }
     !reports.is_empty()
 }
@@ -75,7 +75,7 @@ fn is_shallow(xml: &str) -> bool {
     })
 }
 
-fn gpu(root: Node, index: Option<u32>, is_spliced: bool, case: &mut Case) -> Option<usize> {
+fn gpu(root: Node, index: Option<u32>, is_spliced: bool, evidence: &mut Evidence) -> Option<usize> {
     let leaves = root
         .descendants()
         .skip(1)
@@ -96,7 +96,7 @@ fn gpu(root: Node, index: Option<u32>, is_spliced: bool, case: &mut Case) -> Opt
             index,
             ..Card::default()
         },
-        case,
+        evidence,
     )
-    .inspect(|card| fields::check_whole(&fields, *card, is_spliced, case))
+    .inspect(|card| fields::check_whole(&fields, *card, is_spliced, evidence))
 }

@@ -129,11 +129,11 @@ pub(crate) const UNREAD: &[(&str, &str)] = &[
 
 impl Rule {
     fn has(&self, id: &str) -> bool {
-        let (own, wanted) = (
+        let (listed, wanted) = (
             self.ids.split_once('.').unwrap_or_default(),
             id.split_once('.').unwrap_or_default(),
         );
-        own.0 == wanted.0 && own.1.split(',').any(|name| name == wanted.1)
+        listed.0 == wanted.0 && listed.1.split(',').any(|name| name == wanted.1)
     }
 }
 

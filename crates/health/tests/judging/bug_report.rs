@@ -2,7 +2,7 @@
 
 use wattchdog_health::Judge;
 
-use crate::{case, findings, uuid, verdicts};
+use crate::{evidence, findings, uuid, verdicts};
 
 const LOST: &str = "NVRM: Xid (PCI:0000:11:00): 79, GPU has fallen off the bus.";
 const LOADING: &str = "NVRM: loading NVIDIA UNIX x86_64 Kernel Module";
@@ -45,7 +45,7 @@ fn report(kern_log: &str, journal: Option<[&str; 2]>, dmesg: &str) -> String {
 fn only_the_boot_in_which_it_was_made_is_judged() {
     for dmesg in [WHOLE_DMESG, WRAPPED_DMESG] {
         let recovered = report(LOST, Some([LOADING, LOST]), dmesg);
-        let findings = Judge::default().weigh(&case(&[&recovered])).findings;
+        let findings = Judge::default().weigh(&evidence(&[&recovered])).findings;
         assert_eq!(
             Vec::from_iter(findings.iter().map(|finding| &*finding.rule)),
             ["kernel.earlier_boot"]

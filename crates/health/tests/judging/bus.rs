@@ -120,12 +120,12 @@ fn cards_of_a_virtual_machine_or_of_another_container_are_not_lost() {
         counted(Profile::built_in("g5.48xlarge").unwrap()),
         ["gpu.count", "gpu.withheld"]
     );
-    let own = Profile {
+    let profile = Profile {
         gpus: Some(4),
         ..Profile::default()
     };
     assert_eq!(
-        counted(own.or(Profile::built_in("g5.12xlarge").unwrap())),
+        counted(profile.or(Profile::built_in("g5.12xlarge").unwrap())),
         ["gpu.count", "gpu.withheld"]
     );
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use wattchdog_health::{Judge, rules};
 
-use crate::{case, dcgm, verdicts};
+use crate::{dcgm, evidence, verdicts};
 
 fn second(status: &str, error: u32) -> String {
     verdicts(&dcgm(&[
@@ -72,11 +72,11 @@ fn an_error_that_is_only_in_the_summary_counts_and_one_that_it_repeats_does_not(
         failure(22, "Cannot open libcuda.so.1"),
     );
     let worst = Judge::default()
-        .weigh(&case(&[&missing.to_string()]))
+        .weigh(&evidence(&[&missing.to_string()]))
         .findings
         .remove(0);
     assert_eq!(
-        (&*worst.rule, &*worst.evidence),
+        (&*worst.rule, &*worst.detail),
         ("dcgm.22", "a: Cannot open libcuda.so.1")
     );
 
@@ -87,7 +87,7 @@ fn an_error_that_is_only_in_the_summary_counts_and_one_that_it_repeats_does_not(
     );
     assert_eq!(
         Judge::default()
-            .weigh(&case(&[&repeated.to_string()]))
+            .weigh(&evidence(&[&repeated.to_string()]))
             .findings
             .len(),
         1
@@ -109,7 +109,7 @@ fn the_software_tests_flag_is_not_wrong_data() {
     );
     assert_eq!(
         Judge::default()
-            .weigh(&case(&[&flagged.to_string()]))
+            .weigh(&evidence(&[&flagged.to_string()]))
             .findings[0]
             .rule,
         "memory.unrepairable"
@@ -166,11 +166,11 @@ fn version_3s_table_gives_the_message_and_its_gpu() {
             ("Error", pending),
         ],
     );
-    let case = case(&[&text]);
-    let findings = Judge::default().weigh(&case).findings;
+    let evidence = evidence(&[&text]);
+    let findings = Judge::default().weigh(&evidence).findings;
     let expected = format!("GPU 2: DCGM finds a reset due (Page Retirement/Row Remap: {pending})");
     assert_eq!(
-        Vec::from_iter(findings.iter().map(|finding| finding.in_words(&case))),
+        Vec::from_iter(findings.iter().map(|finding| finding.in_words(&evidence))),
         [expected]
     );
 

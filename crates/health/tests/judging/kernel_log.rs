@@ -3,7 +3,7 @@
 use wattchdog_health::read::kernel::is_from_gpu_driver;
 use wattchdog_health::{Judge, rules};
 
-use crate::{case, findings, uuid, verdicts, with, xml};
+use crate::{evidence, findings, uuid, verdicts, with, xml};
 
 /// As dmesg prints them, all in one second.
 fn dmesg(messages: &[&str]) -> String {
@@ -15,14 +15,14 @@ fn dmesg(messages: &[&str]) -> String {
 
 fn verdict(messages: &[&str]) -> String {
     Judge::default()
-        .weigh(&case(&[&dmesg(messages)]))
+        .weigh(&evidence(&[&dmesg(messages)]))
         .verdict
         .to_string()
 }
 
 fn rules_of(text: &str) -> Vec<String> {
     Judge::default()
-        .weigh(&case(&[text]))
+        .weigh(&evidence(&[text]))
         .findings
         .into_iter()
         .map(|finding| finding.rule)
@@ -394,14 +394,14 @@ fn a_reboot_is_known_by_its_uptime_falling_and_the_worst_before_it_is_shown() {
         boot(4, 31),
     ]
     .concat();
-    let judgement = Judge::default().weigh(&case(&[&log]));
+    let judgement = Judge::default().weigh(&evidence(&[&log]));
     assert_eq!(judgement.verdict.to_string(), "ok");
     let earlier = judgement
         .findings
         .iter()
         .find(|finding| finding.rule == "kernel.earlier_boot")
         .unwrap();
-    assert!(earlier.evidence.contains("): 79,"), "{}", earlier.evidence);
+    assert!(earlier.detail.contains("): 79,"), "{}", earlier.detail);
 }
 
 #[test]
@@ -534,7 +534,7 @@ fn a_pcie_error_falls_on_its_card_and_is_as_bad_as_its_severity() {
 #[test]
 fn a_cpus_graphics_do_not_fail_a_machine_of_nvidias_gpus() {
     let log = dmesg(&[&amdgpu("Fatal error during GPU init")]);
-    let judgement = Judge::default().weigh(&case(&[&xml(&[""]), &log]));
+    let judgement = Judge::default().weigh(&evidence(&[&xml(&[""]), &log]));
     assert_eq!(judgement.verdict.to_string(), "ok");
     assert_eq!(judgement.unread(), ["an AMD GPU"]);
     let poison = dmesg(&[&amdgpu("Poison is created")]);
@@ -549,9 +549,10 @@ fn a_cpus_graphics_do_not_fail_a_machine_of_nvidias_gpus() {
 
 #[test]
 fn a_record_of_kmsg_is_shown_as_dmesg_shows_it() {
-    let judgement = Judge::default().weigh(&case(&[&format!("4,1,12005000,-;{}", xid(48, "a;b"))]));
+    let judgement =
+        Judge::default().weigh(&evidence(&[&format!("4,1,12005000,-;{}", xid(48, "a;b"))]));
     assert_eq!(
-        judgement.findings[0].evidence,
+        judgement.findings[0].detail,
         format!("[12.005000] {}", xid(48, "a;b"))
     );
 }
@@ -559,10 +560,14 @@ fn a_record_of_kmsg_is_shown_as_dmesg_shows_it() {
 #[test]
 fn what_saved_output_lacks_is_named() {
     let (gpus, log) = (xml(&[""]), dmesg(&["eth0: link up"]));
-    assert_eq!(case(&[&gpus]).not_given, ["the kernel log"]);
-    assert_eq!(case(&[&log]).not_given, ["the GPUs' state"]);
-    assert_eq!(case(&[&gpus, &log]).not_given, [""; 0]);
-    assert_eq!(case(&[]).not_given, [""; 0], "a live check has no files");
+    assert_eq!(evidence(&[&gpus]).not_given, ["the kernel log"]);
+    assert_eq!(evidence(&[&log]).not_given, ["the GPUs' state"]);
+    assert_eq!(evidence(&[&gpus, &log]).not_given, [""; 0]);
+    assert_eq!(
+        evidence(&[]).not_given,
+        [""; 0],
+        "a live check has no files"
+    );
 }
 
 #[test]
@@ -609,7 +614,7 @@ fn times_between_lines_and_logs_with_the_newest_first_hide_no_error_of_this_boot
 fn a_ring_buffer_that_has_wrapped_is_named_among_what_was_not_read() {
     for (first, unread) in [(0, 0), (5000, 1)] {
         let judgement =
-            Judge::default().weigh(&case(&[&format!("6,{first},9,-;(the first record)\n")]));
+            Judge::default().weigh(&evidence(&[&format!("6,{first},9,-;(the first record)\n")]));
         assert_eq!(judgement.unread().len(), unread);
     }
 }

@@ -2,7 +2,7 @@
 
 use wattchdog_health::{Judge, Profile};
 
-use crate::{case, uuid, verdicts, with};
+use crate::{evidence, uuid, verdicts, with};
 
 const H100: &str = "NVIDIA H100 80GB HBM3";
 const HALF: &str = "time algbw busbw #wrong";
@@ -61,7 +61,7 @@ impl Nccl {
 fn rules(text: &str) -> String {
     Vec::from_iter(
         Judge::default()
-            .weigh(&case(&[text]))
+            .weigh(&evidence(&[text]))
             .findings
             .into_iter()
             .map(|finding| finding.rule),

@@ -14,26 +14,26 @@ mod profiles;
 mod remembering;
 mod table;
 
-use wattchdog_health::{Case, Judge, read};
+use wattchdog_health::{Evidence, Judge, read};
 
 fn uuid(card: usize) -> String {
     format!("GPU-1b2c3d4e-5f60-7182-93a4-b5c6d7e8f9{card:02}")
 }
 
-fn case(texts: &[&str]) -> Case {
-    let mut case = Case::default();
+fn evidence(texts: &[&str]) -> Evidence {
+    let mut evidence = Evidence::default();
     read::all(
         &Vec::from_iter(texts.iter().map(|text| ("file", *text))),
-        &mut case,
+        &mut evidence,
     );
-    case
+    evidence
 }
 
 /// The verdict, and then each listed card's.
 fn with(judge: &Judge, texts: &[&str]) -> String {
-    let case = case(texts);
-    let judgement = judge.weigh(&case);
-    let cards = case
+    let evidence = evidence(texts);
+    let judgement = judge.weigh(&evidence);
+    let cards = evidence
         .cards
         .iter()
         .zip(judgement.cards)
@@ -47,12 +47,12 @@ fn with(judge: &Judge, texts: &[&str]) -> String {
 
 /// Each finding's rule, with the index of its card if it has one, or else that card's address.
 fn findings(judge: &Judge, texts: &[&str]) -> Vec<String> {
-    let case = case(texts);
-    let name = |at: usize| match (case.cards[at].index, case.cards[at].pci) {
+    let evidence = evidence(texts);
+    let name = |at: usize| match (evidence.cards[at].index, evidence.cards[at].pci) {
         (Some(index), _) => format!(" {index}"),
         (None, pci) => format!(" {}", pci.unwrap()),
     };
-    let found = judge.weigh(&case).findings.into_iter();
+    let found = judge.weigh(&evidence).findings.into_iter();
     found
         .map(|finding| finding.rule + &finding.card.map(name).unwrap_or_default())
         .collect()

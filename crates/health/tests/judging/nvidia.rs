@@ -1,6 +1,6 @@
 use wattchdog_health::{Judge, Profile, Verdict};
 
-use crate::{REMAP_FAILED, case, dcgm, uuid, verdicts, with, xml};
+use crate::{REMAP_FAILED, dcgm, evidence, uuid, verdicts, with, xml};
 
 /// `a/b=c` as nested elements.
 pub fn element(field: &str) -> String {
@@ -99,9 +99,9 @@ fn a_ticket_reads_as_the_file_that_was_pasted_into_it() {
         csv("1").replace(", ", ";"),
     ] {
         let quoted = String::from_iter(report.lines().map(|line| format!(">   {line}\r\n")));
-        let ticket =
+        let request_id =
             format!("Hello, node 7 keeps failing:\r\n\r\n{quoted}\r\nPlease have a look at it\r\n");
-        assert_eq!(verdicts(&ticket), "condemn: ok condemn", "{ticket}");
+        assert_eq!(verdicts(&request_id), "condemn: ok condemn", "{request_id}");
     }
 }
 
@@ -159,7 +159,7 @@ fn no_damage_makes_a_healthy_report_condemn_or_a_reader_panic() {
 
 #[test]
 fn a_virtual_gpu_or_a_slice_has_no_identity() {
-    let vgpu = case(&[&xml(&[&element(
+    let vgpu = evidence(&[&xml(&[&element(
         "gpu_virtualization_mode/virtualization_mode=VGPU",
     )])]);
     assert!(vgpu.cards[0].uuid.is_none() && vgpu.cards[0].serial.is_none());
@@ -168,7 +168,7 @@ fn a_virtual_gpu_or_a_slice_has_no_identity() {
         uuid(0),
         &uuid(1)[4..]
     );
-    assert!(matches!(&case(&[&list]).cards[..], [card] if card.uuid.is_none()));
+    assert!(matches!(&evidence(&[&list]).cards[..], [card] if card.uuid.is_none()));
 }
 
 #[test]
@@ -401,9 +401,9 @@ GPU 00000000:10:00.0
         ecc.errors.corrected.volatile.device_memory, ecc.errors.corrected.volatile.dram, \
         ecc.errors.uncorrected.volatile.total\n570.86.15, 81559 MiB, 41, 700.00 W, 5, 3, 3, 0\n";
     for report in [&xml, text, csv] {
-        let case = case(&[report]);
-        let seen = case.cards[0].readings;
-        assert_eq!(case.driver.as_deref(), Some("570.86.15"), "{report}");
+        let evidence = evidence(&[report]);
+        let seen = evidence.cards[0].readings;
+        assert_eq!(evidence.driver.as_deref(), Some("570.86.15"), "{report}");
         assert_eq!(
             (seen.memory_mib, seen.pcie_generation),
             (Some(81559), Some(5)),

@@ -1,7 +1,7 @@
 use wattchdog_health::rules::may_override;
-use wattchdog_health::{Case, Judge, Phase, Profile};
+use wattchdog_health::{Evidence, Judge, Phase, Profile};
 
-use crate::{case, dcgm, uuid, verdicts, with, xml};
+use crate::{dcgm, evidence, uuid, verdicts, with, xml};
 
 pub const NCCL: &str = "# nThread 1 nGpus 2 minBytes 8 maxBytes 8589934592\n\
     #  Rank  0 Group  0 Pid 1 on a device  0 [0000:19:00] NVIDIA H100\n#  Rank  1 Group  0 Pid 1 on a device  1 [0000:3b:00] NVIDIA H100\n\
@@ -100,7 +100,7 @@ fn a_failed_test_finds_its_own_gpu_on_a_board_of_two() {
     for texts in [[&*board, &*test], [&*test, &*board]] {
         assert_eq!(with(&Judge::default(), &texts), "condemn: ok condemn");
         assert_eq!(
-            case(&texts).cards[1].uuid.as_ref().unwrap().as_str(),
+            evidence(&texts).cards[1].uuid.as_ref().unwrap().as_str(),
             uuid(1)
         );
     }
@@ -117,8 +117,9 @@ fn amd_cards_are_named_and_judged_across_their_tools_files() {
     let ecc = r#"{"gpu_data":[{"gpu":0,"ecc":{"total_uncorrectable_count":0}},{"gpu":1,"ecc":{"total_uncorrectable_count":2}}]}"#;
     assert_eq!(with(&Judge::default(), &[list, ecc]), "reset: ok reset");
     assert_eq!(verdicts(&ecc[..70]), "inconclusive:");
-    let rocm =
-        case(&[r#"{"card0":{"Unique ID":"0x04edfb117a17a07d","Serial Number":"0"},"system":{}}"#]);
+    let rocm = evidence(&[
+        r#"{"card0":{"Unique ID":"0x04edfb117a17a07d","Serial Number":"0"},"system":{}}"#,
+    ]);
     assert!(rocm.cards[0].uuid.is_some() && rocm.cards[0].serial.is_none());
 }
 
@@ -159,7 +160,7 @@ fn bandwidth_is_judged_at_the_largest_message_against_a_floor() {
 
 fn rules(judge: &Judge, text: &str) -> Vec<String> {
     judge
-        .weigh(&case(&[text]))
+        .weigh(&evidence(&[text]))
         .findings
         .into_iter()
         .map(|finding| finding.rule)
@@ -212,7 +213,7 @@ fn cards_are_counted_only_in_a_whole_list() {
         rules(&judge, &xml(&[""]).replace("gpus>1<", "gpus>8<")),
         ["gpu.unlisted"]
     );
-    let mut noted = case(&[&xml(&[""])]);
+    let mut noted = evidence(&[&xml(&[""])]);
     noted.note("xid.13", Some(0), "");
     assert_eq!(judge.weigh(&noted).findings[0].rule, "gpu.count");
 }
@@ -234,14 +235,14 @@ fn a_card_of_unread_health_is_inconclusive_unless_something_worse_is_known() {
 #[test]
 fn a_check_stops_after_the_phase_of_a_fault_and_not_for_a_doubt() {
     let stops = |rule: &str| {
-        let mut case = case(&[&xml(&[""])]);
-        case.note(rule, Some(0), "");
-        let judgement = Judge::default().weigh(&case);
-        let own = judgement.findings[0].phase;
+        let mut evidence = evidence(&[&xml(&[""])]);
+        evidence.note(rule, Some(0), "");
+        let judgement = Judge::default().weigh(&evidence);
+        let found_in = judgement.findings[0].phase;
         Vec::from_iter(
             Phase::ALL
                 .iter()
-                .map(|phase| (*phase >= own, judgement.fails_by(*phase))),
+                .map(|phase| (*phase >= found_in, judgement.fails_by(*phase))),
         )
     };
     assert!(
@@ -254,12 +255,12 @@ fn a_check_stops_after_the_phase_of_a_fault_and_not_for_a_doubt() {
 
 #[test]
 fn another_monitors_finding_is_told_from_a_check_of_the_users_own() {
-    let mut case = Case::default();
+    let mut evidence = Evidence::default();
     ["condition.Wedged", "custom.fans"]
         .iter()
-        .for_each(|rule| case.note(rule, None, ""));
+        .for_each(|rule| evidence.note(rule, None, ""));
     let actions = Judge::default()
-        .weigh(&case)
+        .weigh(&evidence)
         .findings
         .into_iter()
         .map(|finding| finding.action);

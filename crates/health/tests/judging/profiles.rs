@@ -1,6 +1,6 @@
 use wattchdog_health::{Judge, Profile};
 
-use crate::{case, with, xml};
+use crate::{evidence, with, xml};
 
 #[test]
 fn a_built_in_type_counts_its_gpus() {
@@ -52,13 +52,13 @@ fn a_profile_falls_back_field_by_field() {
 
 #[test]
 fn a_judgement_names_what_was_not_read() {
-    let mut case = case(&[&xml(&["", ""])]);
-    assert!(Judge::default().weigh(&case).unread().is_empty());
-    case.note("remap.hidden", Some(0), "");
-    case.note("remap.hidden", Some(1), "");
-    case.note("kernel.unread", None, "");
+    let mut evidence = evidence(&[&xml(&["", ""])]);
+    assert!(Judge::default().weigh(&evidence).unread().is_empty());
+    evidence.note("remap.hidden", Some(0), "");
+    evidence.note("remap.hidden", Some(1), "");
+    evidence.note("kernel.unread", None, "");
     assert_eq!(
-        Judge::default().weigh(&case).unread(),
+        Judge::default().weigh(&evidence).unread(),
         ["the kernel log", "the row-remapping flags"]
     );
 }

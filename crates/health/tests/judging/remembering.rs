@@ -5,7 +5,7 @@ use wattchdog_health::ledger::claim::Claim;
 use wattchdog_health::ledger::{self, Check, Entries, Event, Kind, Place, Policy, Status};
 use wattchdog_health::{Id, Judge, Verdict};
 
-use crate::{REMAP_FAILED, REMAP_PENDING, case, dcgm, uuid, xml};
+use crate::{REMAP_FAILED, REMAP_PENDING, dcgm, evidence, uuid, xml};
 
 #[derive(Default)]
 struct Ledger {
@@ -63,12 +63,12 @@ impl Ledger {
 
     /// In an instance named after its boot, which began half an hour ago.
     fn check(&mut self, boot: &str, texts: &[&str]) -> Vec<Verdict> {
-        let (mut case, judge, now) = (case(texts), Judge::default(), self.now());
-        ledger::consult(&mut case, &self.entries, now);
-        let first = judge.weigh(&case);
-        (0..case.cards.len()).for_each(|card| {
+        let (mut evidence, judge, now) = (evidence(texts), Judge::default(), self.now());
+        ledger::consult(&mut evidence, &self.entries, now);
+        let first = judge.weigh(&evidence);
+        (0..evidence.cards.len()).for_each(|card| {
             ledger::strikes(
-                &mut case,
+                &mut evidence,
                 &first,
                 card,
                 &self.history(card),
@@ -83,14 +83,14 @@ impl Ledger {
             booted: Some(now - SignedDuration::from_mins(30)),
             ..Place::default()
         };
-        let (judgement, entries, policy) = (judge.weigh(&case), &self.entries, self.policy);
+        let (judgement, entries, policy) = (judge.weigh(&evidence), &self.entries, self.policy);
         let check = Check {
-            case: &case,
+            evidence: &evidence,
             judgement: &judgement,
             entries,
             place,
             by: String::new(),
-            evidence: String::new(),
+            digest: String::new(),
             now,
             policy,
         };
@@ -192,7 +192,7 @@ fn parole_ends_only_with_the_full_tests() {
         ..Ledger::default()
     };
     let status =
-        |ledger: &Ledger| Status::of(ledger.entries.0[&uuid(0)].ruling.as_ref(), ledger.now());
+        |ledger: &Ledger| Status::of(ledger.entries.0[&uuid(0)].decision.as_ref(), ledger.now());
     let [well, passed] = [xml(&[""]), dcgm(&[("1650000000100", "Pass", 0)])];
     ledger.check("a", &[&xml(&[REMAP_FAILED])]);
     assert_eq!(ledger.check("b", &[&well, &passed]), [Condemn]);
@@ -240,7 +240,7 @@ fn a_claim_counts_from_the_fault_and_from_each_returns_boot() {
     let entry = ledger.entries.0[&uuid(0)].clone();
     let claim = Claim::of(
         entry.clone(),
-        entry.ruling.unwrap(),
+        entry.decision.unwrap(),
         &ledger.history(0),
         Duration::from_secs(2700),
     );

@@ -2,7 +2,7 @@
 
 use wattchdog_health::Judge;
 
-use crate::{case, findings, verdicts, with, xml};
+use crate::{evidence, findings, verdicts, with, xml};
 
 const BORDER: &str =
     "+-----------------------------------------+------------------------+----------------------+\n";
@@ -53,7 +53,7 @@ fn errors_and_ecc_counts_fall_on_their_card() {
 #[test]
 fn a_table_gives_its_figures_and_says_what_it_lacks_unless_a_report_has_that() {
     let table = table(&[("0", SENSORS)]);
-    let read = case(&[&table]);
+    let read = evidence(&[&table]);
     let seen = read.cards[0].readings;
     assert_eq!(
         (read.driver.as_deref(), seen.memory_mib),

@@ -37,11 +37,11 @@ pub fn fold(source: &Source, findings: &Findings<'_>) -> Chart {
     if findings.setting.for_page && !audit.flat.is_empty() {
         let mut total = vec![0.0; CELLS];
         for device in &audit.flat {
-            let own = source.fold_of(&findings.trace.devices[*device], &audit.searched);
+            let folded = source.fold_of(&findings.trace.devices[*device], &audit.searched);
             total
                 .iter_mut()
-                .zip(own)
-                .for_each(|(total, own)| *total += own);
+                .zip(folded)
+                .for_each(|(total, folded)| *total += folded);
         }
         series.push(through(
             &format!("control group of {}", audit.flat.len()),
@@ -63,7 +63,7 @@ pub fn heat_map(source: &Source, Findings { trace, audit, .. }: &Findings<'_>) -
     let is_member = |device: &usize| {
         source
             .members
-            .binary_search_by_key(device, |own| own.device)
+            .binary_search_by_key(device, |member| member.device)
             .is_ok()
     };
     let others = Vec::from_iter((0..trace.devices.len()).filter(|device| !is_member(device)));

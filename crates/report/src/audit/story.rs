@@ -57,7 +57,7 @@ pub fn tell(findings: &Findings<'_>) -> Document {
         findings
             .suspects
             .iter()
-            .for_each(|own| document.line(suspect(own, findings)));
+            .for_each(|found| document.line(suspect(found, findings)));
     }
     if let Some(naming) = &findings.naming {
         other_timers(&mut document, naming);
@@ -470,8 +470,8 @@ fn compare(document: &mut Document, change: &Change, findings: &Findings<'_>) {
     row("Floor".into(), sides.map(|side| side.floor().to_string()));
     for (old, new) in change.sources() {
         let Some(source) = old.or(new) else { continue };
-        let cell = |(own, side): (Option<&Source>, &Audit)| match own {
-            Some(own) => own.excess.to_string(),
+        let cell = |(found, side): (Option<&Source>, &Audit)| match found {
+            Some(source) => source.excess.to_string(),
             None if side
                 .periods_searched
                 .as_ref()

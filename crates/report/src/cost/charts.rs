@@ -10,15 +10,15 @@ const MOST_DOTS: usize = 1500;
 /// The best that is known of the whole cost, the energy of a token and the power: true, and naive.
 fn heights(bill: &Bill, per_token: bool) -> [Option<f64>; 2] {
     match bill.per_token.as_ref().map(|figures| figures.with_load().0) {
-        Some(own) if own.money.is_some() => [own.money, own.naive_money],
-        Some(own) => [own.joules, own.naive_joules],
+        Some(per_token) if per_token.money.is_some() => [per_token.money, per_token.naive_money],
+        Some(per_token) => [per_token.joules, per_token.naive_joules],
         None if per_token => [None; 2],
         None => [bill.point.power, bill.point.naive_power].map(|power| Some(power?.0)),
     }
 }
 
 /// The curve, true and naive, with some named points on it.
-pub fn curve(curve: &[Bill], own: &[(String, Bill)], tariff: &Tariff) -> Option<Block> {
+pub fn curve(curve: &[Bill], bills: &[(String, Bill)], tariff: &Tariff) -> Option<Block> {
     let last = curve.last().filter(|_| curve.len() > 1)?;
     let (per_token, in_percent) = (
         last.per_token.is_some(),
@@ -54,7 +54,7 @@ pub fn curve(curve: &[Bill], own: &[(String, Bill)], tariff: &Tariff) -> Option<
         (true, false) => ("The energy of a token".into(), " J"),
         (false, _) => ("Power".into(), " W"),
     };
-    let marks = Vec::from_iter(own.iter().filter_map(|(name, bill)| {
+    let marks = Vec::from_iter(bills.iter().filter_map(|(name, bill)| {
         Some(Mark {
             x: place(bill),
             y: Some(heights(bill, per_token)[0]?),
@@ -70,8 +70,8 @@ pub fn curve(curve: &[Bill], own: &[(String, Bill)], tariff: &Tariff) -> Option<
     let highest = marks
         .iter()
         .filter_map(|mark| mark.y)
-        .fold(reach, |most, own| {
-            most.max(own * if per_token { 1.3 } else { 1.0 })
+        .fold(reach, |most, height| {
+            most.max(height * if per_token { 1.3 } else { 1.0 })
         });
     let sign = String::from_iter(tariff.currency().filter(|_| unit.is_empty()));
     Some(Block::Chart(Chart {

@@ -48,18 +48,18 @@ impl Figures {
     /// `otherwise` is the load where there are no tokens.
     fn per_token(figures: Option<&AtLoad<PerToken>>, otherwise: Load) -> Self {
         let none = PerToken::default();
-        let (own, load) = figures.map_or((&none, otherwise), AtLoad::with_load);
+        let (per_token, load) = figures.map_or((&none, otherwise), AtLoad::with_load);
         Self {
             utilisation: load.utilisation.map(|share| share.get()),
             tokens_per_second: load.rate,
             tokens_per_gpu_second: load.per_gpu_second(),
-            joules_per_token: own.joules,
-            naive_joules_per_token: own.naive_joules,
-            cost_per_million_tokens: own.money,
-            naive_cost_per_million_tokens: own.naive_money,
-            rent_per_million_tokens: own.rent,
-            electricity_per_million_tokens: own.electricity,
-            co2_grams_per_million_tokens: own.grams,
+            joules_per_token: per_token.joules,
+            naive_joules_per_token: per_token.naive_joules,
+            cost_per_million_tokens: per_token.money,
+            naive_cost_per_million_tokens: per_token.naive_money,
+            rent_per_million_tokens: per_token.rent,
+            electricity_per_million_tokens: per_token.electricity,
+            co2_grams_per_million_tokens: per_token.grams,
             ..Self::default()
         }
     }

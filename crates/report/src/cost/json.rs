@@ -132,11 +132,11 @@ impl Cost {
                 Floor::Given | Floor::Unknown => ("measured", "given"),
             },
         };
-        let reasons = |own: cost::Reasons| Reasons {
-            total: own.total(),
-            busier: own.busier,
-            engine: own.engine,
-            floor: own.floor,
+        let reasons = |counted: cost::Reasons| Reasons {
+            total: counted.total(),
+            busier: counted.busier,
+            engine: counted.engine,
+            floor: counted.floor,
         };
         let covers = [
             bill.rent.map(|_| "rent"),

@@ -62,9 +62,9 @@ impl Estimate {
             split, comparison, ..
         }) = self.fleet()
         {
-            let periods = comparison
-                .iter()
-                .flat_map(|own| [("before", &own.before), ("after", &own.after)]);
+            let periods = comparison.iter().flat_map(|comparison| {
+                [("before", &comparison.before), ("after", &comparison.after)]
+            });
             rows.extend(periods.map(|(name, bill)| ("period", name.into(), Figures::of(bill))));
             let groups = split.iter().flat_map(|(_, split)| &split.groups);
             rows.extend(groups.map(|group| {

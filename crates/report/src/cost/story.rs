@@ -30,9 +30,9 @@ pub fn tell(estimate: &Estimate) -> Document {
     } else {
         document.push(Block::Answer(answer(estimate)));
     }
-    let own = [("yours".to_owned(), estimate.bill)];
+    let bills = [("yours".to_owned(), estimate.bill)];
     document.push(Block::PageOnly(
-        charts::curve(&estimate.curve, &own, &estimate.tariff)
+        charts::curve(&estimate.curve, &bills, &estimate.tariff)
             .into_iter()
             .collect(),
     ));
@@ -59,12 +59,13 @@ fn answer(Estimate { bill, tariff, .. }: &Estimate) -> Vec<String> {
         format!("{}{}", tariff.show(amount), covers(tariff))
     });
     let mut lines = Vec::new();
-    if let Some((own, load)) = bill.per_token.as_ref().map(|figures| figures.with_load()) {
+    if let Some((per_token, load)) = bill.per_token.as_ref().map(|figures| figures.with_load()) {
         lines.extend(
-            own.money
+            per_token
+                .money
                 .map(|amount| format!("At {load}, a million tokens cost {}.", money(amount))),
         );
-        if let Some((rent, electricity)) = own.rent.zip(own.electricity) {
+        if let Some((rent, electricity)) = per_token.rent.zip(per_token.electricity) {
             lines.push(format!(
                 "That is {} of rent or amortisation, and {} of electricity.",
                 tariff.show(rent),
@@ -76,7 +77,7 @@ fn answer(Estimate { bill, tariff, .. }: &Estimate) -> Vec<String> {
         } else {
             "A".into()
         };
-        let draw = own.joules.zip(point.power);
+        let draw = per_token.joules.zip(point.power);
         lines.extend(draw.map(|(energy, power)| {
             format!(
                 "{start} token takes {}, at a draw of {power}.",
@@ -84,7 +85,8 @@ fn answer(Estimate { bill, tariff, .. }: &Estimate) -> Vec<String> {
             )
         }));
         lines.extend(
-            own.grams
+            per_token
+                .grams
                 .map(|grams| format!("A million emit {} g of CO2.", figure(grams, 3))),
         );
     } else {
@@ -131,14 +133,16 @@ fn answer(Estimate { bill, tariff, .. }: &Estimate) -> Vec<String> {
 }
 
 fn naive(bill: &Bill, tariff: &Tariff) -> Option<String> {
-    let own = bill
+    let per_token = bill
         .per_token
         .as_ref()
         .map_or(PerToken::default(), |figures| *figures.with_load().0);
     let parts = [
-        own.naive_money
+        per_token
+            .naive_money
             .map(|amount| format!("{} a million", tariff.show(amount))),
-        own.naive_joules
+        per_token
+            .naive_joules
             .map(|energy| format!("{} a token", joules(energy))),
         bill.point.naive_power.map(|power| power.to_string()),
     ];
@@ -156,8 +160,9 @@ fn naive(bill: &Bill, tariff: &Tariff) -> Option<String> {
     let ratios = [
         times(
             "cost",
-            own.money
-                .zip(own.naive_money)
+            per_token
+                .money
+                .zip(per_token.naive_money)
                 .filter(|_| bill.rent.is_some()),
         ),
         times("draw", draws),
@@ -178,12 +183,12 @@ fn naive(bill: &Bill, tariff: &Tariff) -> Option<String> {
 /// A column is left out where no row has a figure for it.
 fn table_of(bills: &[(&str, &Bill)], tariff: &Tariff) -> Table {
     let rows = Vec::from_iter(bills.iter().map(|(name, bill)| {
-        let (own, load) =
+        let (per_token, load) =
             bill.per_token
                 .as_ref()
                 .map_or((PerToken::default(), bill.point.load), |figures| {
-                    let (own, load) = figures.with_load();
-                    (*own, load)
+                    let (per_token, load) = figures.with_load();
+                    (*per_token, load)
                 });
         let (watts, money) = (
             |power: Watts| power.to_string(),
@@ -195,14 +200,14 @@ fn table_of(bills: &[(&str, &Bill)], tariff: &Tariff) -> Table {
             (head, Some(load)),
             ("Power", bill.point.power.map(watts)),
             ("Naive", bill.point.naive_power.map(watts)),
-            ("A token", own.joules.map(joules)),
+            ("A token", per_token.joules.map(joules)),
             (
                 if tariff.per_hour.is_some() {
                     "A million"
                 } else {
                     "Electricity, a million"
                 },
-                own.money.map(money),
+                per_token.money.map(money),
             ),
             ("Floor's share", bill.point.idle_share().map(percent)),
         ]
@@ -249,8 +254,11 @@ fn compare(document: &mut Document, comparison: &Comparison, tariff: &Tariff) {
         }
     };
     let [from, to] = [before, after].map(|bill| {
-        let (own, load) = bill.per_token.as_ref()?.with_load();
-        Some(format!("{} at {load}", show(own.money.or(own.joules)?)))
+        let (per_token, load) = bill.per_token.as_ref()?.with_load();
+        Some(format!(
+            "{} at {load}",
+            show(per_token.money.or(per_token.joules)?)
+        ))
     });
     let what = if tariff.is_priced() {
         "A million tokens"

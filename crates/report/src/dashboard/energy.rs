@@ -81,11 +81,11 @@ fn cost(
     }: &Cost,
 ) -> Markup {
     let is_priced = measured.cost_per_million_tokens.is_some();
-    let value = |own: &Costed| {
+    let value = |costed: &Costed| {
         if is_priced {
-            own.cost_per_million_tokens
+            costed.cost_per_million_tokens
         } else {
-            own.joules_per_token
+            costed.joules_per_token
         }
     };
     let load = measured.utilisation.map_or(
@@ -95,10 +95,14 @@ fn cost(
     let Some(now) = value(measured) else {
         return html! { p { "It made no tokens." } };
     };
-    let points = Vec::from_iter(curve.iter().map(|own| (own.tokens_per_second, value(own))));
+    let points = Vec::from_iter(
+        curve
+            .iter()
+            .map(|costed| (costed.tokens_per_second, value(costed))),
+    );
     let busiest = points
         .last()
-        .map_or(0.0, |own| own.0)
+        .map_or(0.0, |point| point.0)
         .max(measured.tokens_per_second);
     let label = |number| {
         if is_priced {
@@ -180,7 +184,7 @@ impl Energy {
             @for server in &self.servers.items {
                 h3 { (link(&server.name)) }
                 (price(server))
-                @if let Some(own) = &server.cost { (cost(own)) }
+                @if let Some(costed) = &server.cost { (cost(costed)) }
             }
             (next("/energy?", self.servers.next.as_ref()))
         };

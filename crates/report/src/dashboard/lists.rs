@@ -20,7 +20,7 @@ pub fn servers(time: Timestamp, servers: &Paged<Subject>) -> String {
                 li {
                     span { (link(&server.name)) }
                     span class=(tone(server.exit)) { (server.state) }
-                    span { (Some(server.remarks().join("; ")).filter(|own| !own.is_empty()).unwrap_or(format!("proof of life {}", server.proof()))) }
+                    span { (Some(server.remarks().join("; ")).filter(|remarks| !remarks.is_empty()).unwrap_or(format!("proof of life {}", server.proof()))) }
                 }
             }
         }

@@ -15,7 +15,7 @@ use wattchdog_text::duration::show;
 
 use super::frame::{arming, encoded, link, order, page};
 use crate::between;
-use crate::orders::Hold;
+use crate::orders::StandDownView;
 
 const MOST_ALERTS: usize = 50;
 
@@ -23,7 +23,7 @@ const MOST_ALERTS: usize = 50;
 pub struct Overview {
     pub time: Timestamp,
     pub alerts: Vec<Alert>,
-    pub stand_downs: Vec<Hold>,
+    pub stand_downs: Vec<StandDownView>,
     /// By state.
     pub servers: BTreeMap<String, u64>,
     pub gates: Vec<GateFigures>,
@@ -73,8 +73,8 @@ pub struct Savings {
 impl Savings {
     pub fn new(condemned_gpus: u64, returners: u64, test: Duration, price: Option<Price>) -> Self {
         let (price_per_hour, currency) = (
-            price.as_ref().map(|own| own.amount),
-            price.and_then(|own| own.currency),
+            price.as_ref().map(|price| price.amount),
+            price.and_then(|price| price.currency),
         );
         let (test_s, hours) = (
             test.as_secs_f64(),

@@ -47,11 +47,11 @@ impl Story {
                     Some(height(took)),
                 ))
             };
-            let own = self
+            let matching = self
                 .latest
                 .iter()
                 .filter(|record| (record.kind == "probe.healthy") == has_passed);
-            let points = Vec::from_iter(own.filter_map(point));
+            let points = Vec::from_iter(matching.filter_map(point));
             chart.series.extend((!points.is_empty()).then(|| Series {
                 name: name.into(),
                 style,
@@ -78,8 +78,8 @@ impl Story {
         if let Some(power) = self
             .metered
             .as_ref()
-            .map(|own| &own.power)
-            .filter(|own| !own.watts.is_empty())
+            .map(|metered| &metered.power)
+            .filter(|power| !power.watts.is_empty())
         {
             let mut chart = power_chart("Its cards", power);
             let low = 0.04 * chart.y.range.end;
@@ -157,7 +157,7 @@ impl Story {
             details {
                 summary { (node.gpus.len()) " GPUs" }
                 @for gpu in &node.gpus {
-                    @let id = gpu.uuid.as_ref().map(|own| own.as_str()).or(gpu.serial.as_ref().map(|own| own.as_str()));
+                    @let id = gpu.uuid.as_ref().map(|text| text.as_str()).or(gpu.serial.as_ref().map(|text| text.as_str()));
                     p { (link(id.unwrap_or_default())) @if gpu.fault.is_some() { span.bad { " at fault" } } }
                 }
             }
@@ -200,10 +200,10 @@ impl Story {
                 @for record in records.iter().rev() {
                     li {
                         time { (record.time.strftime("%-d %b %T")) }
-                        span { @if let Some(subject) = record.subject.as_ref().filter(|own| *own != name) { (link(subject)) } }
+                        span { @if let Some(subject) = record.subject.as_ref().filter(|subject| *subject != name) { (link(subject)) } }
                         span.bad[record.level == Level::Warning] {
                             (inert(&record.message))
-                            @if let Some(output) = record.text("output").filter(|own| !own.is_empty()) { (blocks(&[Block::Raw("Output", output.into())])) }
+                            @if let Some(output) = record.text("output").filter(|text| !text.is_empty()) { (blocks(&[Block::Raw("Output", output.into())])) }
                         }
                     }
                 }

@@ -41,7 +41,7 @@ pub(crate) fn blocks(all: &[Block]) -> Markup {
                 Block::Caveat(text) => p.caveat { (inert(text)) },
                 Block::Heading(text) => h3 { (inert(text)) },
                 Block::Facts(facts) => dl { @for (name, text) in facts { dt { (name) } dd { (inert(text)) } } },
-                Block::Table(own) => (table(own)),
+                Block::Table(content) => (table(content)),
                 Block::Chart(chart) => (svg::chart(chart)),
                 Block::HeatMap(map) => (svg::heat_map(map)),
                 Block::Raw(title, text) => details {

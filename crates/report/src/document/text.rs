@@ -32,7 +32,7 @@ impl Display for Document {
                         .flat_map(|(name, text)| wrap(&format!("  {name:width$}  "), text))
                         .collect()
                 }
-                Block::Table(own) => table(own),
+                Block::Table(content) => table(content),
                 Block::Chart(chart) => plot(chart),
                 Block::Actions(all) => all.iter().enumerate().flat_map(action).collect(),
                 Block::HeatMap(_) | Block::Bars(_) | Block::StateMap(_) | Block::Raw(..) => {
@@ -78,19 +78,20 @@ fn action((place, action): (usize, &Action)) -> Vec<String> {
     lines
 }
 
-fn table(own: &Table) -> Vec<String> {
+fn table(content: &Table) -> Vec<String> {
     let mut table = comfy_table::Table::new();
     table
         .load_style(presets::NOTHING)
-        .set_header(own.head.iter().map(|name| inert(name)));
+        .set_header(content.head.iter().map(|name| inert(name)));
     table.add_rows(
-        own.rows
+        content
+            .rows
             .iter()
             .map(|row| row.iter().map(|cell| inert(cell))),
     );
     for (at, column) in table.column_iter_mut().enumerate() {
         column.set_padding((2, 0));
-        column.set_cell_alignment(if at < own.words {
+        column.set_cell_alignment(if at < content.words {
             CellAlignment::Left
         } else {
             CellAlignment::Right

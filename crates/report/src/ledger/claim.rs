@@ -58,7 +58,7 @@ impl Claims {
             |(
                 Claim {
                     entry,
-                    ruling,
+                    decision,
                     stays,
                     ..
                 },
@@ -98,8 +98,8 @@ impl Claims {
                     uuid: entry.uuid.map(|uuid| uuid.as_str().into()),
                     serial: entry.serial.map(|serial| serial.as_str().into()),
                     model: entry.model,
-                    fault: ruling.reason,
-                    condemned: ruling.time,
+                    fault: decision.reason,
+                    condemned: decision.time,
                     instances: stays.iter().map(instance).collect(),
                     raw,
                 }
@@ -109,11 +109,11 @@ impl Claims {
         Self {
             hours: counted.values().fold(0.0, |sum, hours| sum + hours),
             cost: all()
-                .filter_map(|own| own.cost)
+                .filter_map(|instance| instance.cost)
                 .reduce(|sum, cost| sum + cost),
             machines: counted.len(),
             unpriced_machines: all()
-                .filter(|own| own.cost.is_none() && own.hours > 0.0)
+                .filter(|instance| instance.cost.is_none() && instance.hours > 0.0)
                 .count(),
             gpus,
             price: price.unwrap_or_default(),
@@ -123,31 +123,36 @@ impl Claims {
     pub fn csv(&self) -> String {
         let rows = self.gpus.iter().flat_map(|gpu| {
             let none = gpu.instances.is_empty().then(Instance::default);
-            gpu.instances.iter().cloned().chain(none).map(move |own| {
-                let named = [&gpu.uuid, &gpu.serial, &gpu.model]
-                    .map(|text| text.clone().unwrap_or_default());
-                let [uuid, serial, model] = named.map(|text| spreadsheet::text(&text));
-                let [fault, instance, node, provider, zone] = [
-                    &gpu.fault,
-                    &own.instance,
-                    &own.node,
-                    &own.provider,
-                    &own.zone,
-                ]
-                .map(|text| spreadsheet::text(text));
-                let [condemned, from, to] = [Some(gpu.condemned), own.from, own.to]
-                    .map(|time| time.map(|time| format!("{time:.0}")).unwrap_or_default());
-                let (hours, cost) = (
-                    format!("{:.3}", own.hours),
-                    own.cost
-                        .map(|cost| format!("{cost:.2}"))
-                        .unwrap_or_default(),
-                );
-                [
-                    uuid, serial, model, fault, condemned, instance, node, provider, zone, from,
-                    to, hours, cost,
-                ]
-            })
+            gpu.instances
+                .iter()
+                .cloned()
+                .chain(none)
+                .map(move |machine| {
+                    let named = [&gpu.uuid, &gpu.serial, &gpu.model]
+                        .map(|text| text.clone().unwrap_or_default());
+                    let [uuid, serial, model] = named.map(|text| spreadsheet::text(&text));
+                    let [fault, instance, node, provider, zone] = [
+                        &gpu.fault,
+                        &machine.instance,
+                        &machine.node,
+                        &machine.provider,
+                        &machine.zone,
+                    ]
+                    .map(|text| spreadsheet::text(text));
+                    let [condemned, from, to] = [Some(gpu.condemned), machine.from, machine.to]
+                        .map(|time| time.map(|time| format!("{time:.0}")).unwrap_or_default());
+                    let (hours, cost) = (
+                        format!("{:.3}", machine.hours),
+                        machine
+                            .cost
+                            .map(|cost| format!("{cost:.2}"))
+                            .unwrap_or_default(),
+                    );
+                    [
+                        uuid, serial, model, fault, condemned, instance, node, provider, zone,
+                        from, to, hours, cost,
+                    ]
+                })
         });
         spreadsheet::table(
             [
@@ -197,7 +202,10 @@ impl Claims {
                 gpu.serial.as_deref().unwrap_or_default()
             )));
             let returns = count(
-                gpu.instances.iter().filter(|own| own.came_back).count() as u64,
+                gpu.instances
+                    .iter()
+                    .filter(|instance| instance.came_back)
+                    .count() as u64,
                 "time",
             );
             let facts = [
@@ -214,16 +222,16 @@ impl Claims {
                     .collect(),
             ));
             let known = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
-            let rows = Vec::from_iter(gpu.instances.iter().map(|own| {
+            let rows = Vec::from_iter(gpu.instances.iter().map(|instance| {
                 vec![
-                    ("Instance", known(&own.instance)),
-                    ("Node", known(&own.node)),
-                    ("Provider", known(&own.provider)),
-                    ("Zone", known(&own.zone)),
-                    ("From (UTC)", own.from.map(minute)),
-                    ("To", own.to.map(minute)),
-                    ("Hours", Some(format!("{:.2}", own.hours))),
-                    ("Cost", own.cost.map(|cost| self.price.show(cost))),
+                    ("Instance", known(&instance.instance)),
+                    ("Node", known(&instance.node)),
+                    ("Provider", known(&instance.provider)),
+                    ("Zone", known(&instance.zone)),
+                    ("From (UTC)", instance.from.map(minute)),
+                    ("To", instance.to.map(minute)),
+                    ("Hours", Some(format!("{:.2}", instance.hours))),
+                    ("Cost", instance.cost.map(|cost| self.price.show(cost))),
                 ]
             }));
             document

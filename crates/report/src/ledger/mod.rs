@@ -43,15 +43,15 @@ impl Gpu {
         now: Timestamp,
     ) -> Vec<Self> {
         let mut all = Vec::from_iter(chosen.map(|entry| {
-            let ruling = entries.ruling(entry.uuid.as_ref(), entry.serial.as_ref());
+            let decision = entries.decision(entry.uuid.as_ref(), entry.serial.as_ref());
             Self {
                 uuid: entry.uuid.clone(),
                 serial: entry.serial.clone(),
-                status: Status::of(ruling, now),
+                status: Status::of(decision, now),
                 model: entry.model.clone(),
-                since: ruling.map(|ruling| ruling.time),
-                reason: ruling.map(|ruling| ruling.reason.clone()),
-                parole: ruling.and_then(|ruling| ruling.parole),
+                since: decision.map(|decision| decision.time),
+                reason: decision.map(|decision| decision.reason.clone()),
+                parole: decision.and_then(|decision| decision.parole),
                 last_seen: entry.last_seen,
             }
         }));

@@ -106,7 +106,7 @@ impl Plan {
                 headroom: self.policy.headroom.get(),
                 start_up_s: self.policy.start_up.0,
                 cheapest: Fleet::cheapest(&self.fleets, &self.tariff)
-                    .map(|own| name_of(own.strategy)),
+                    .map(|fleet| name_of(fleet.strategy)),
                 fleets,
                 settings,
                 notes: self.caveats(),
@@ -161,14 +161,14 @@ impl Plan {
             size: size(fleet),
             figures: Figures::of(&self.tariff.bill(fleet.point)),
         });
-        let settings = self.settings.iter().map(|own| Entry {
-            name: own.setting.name.clone(),
+        let settings = self.settings.iter().map(|ranked| Entry {
+            name: ranked.setting.name.clone(),
             size: Size {
-                latency_s: own.setting.latency.map(|latency| latency.0),
-                within_limit: self.max_latency.map(|_| own.is_fast_enough),
-                ..own.fleet.as_ref().map(size).unwrap_or_default()
+                latency_s: ranked.setting.latency.map(|latency| latency.0),
+                within_limit: self.max_latency.map(|_| ranked.is_fast_enough),
+                ..ranked.fleet.as_ref().map(size).unwrap_or_default()
             },
-            figures: Figures::of(&self.bill_of(own)),
+            figures: Figures::of(&self.bill_of(ranked)),
         });
         [fleets.collect(), settings.collect()]
     }

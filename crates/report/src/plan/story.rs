@@ -47,7 +47,7 @@ fn nodes(fleet: &Fleet) -> String {
 
 /// The cells of one row, from the load on.
 fn cells(bill: &Bill, is_daily: bool, plan: &Plan) -> Vec<(&'static str, Option<String>)> {
-    let own = bill
+    let per_token = bill
         .per_token
         .as_ref()
         .map_or(PerToken::default(), |figures| *figures.with_load().0);
@@ -67,8 +67,11 @@ fn cells(bill: &Bill, is_daily: bool, plan: &Plan) -> Vec<(&'static str, Option<
                 .filter(|_| is_daily)
                 .map(|hourly| plan.tariff.show(hourly * 24.0)),
         ),
-        ("A token", own.joules.map(joules)),
-        ("Naive", own.naive_joules.map(joules).filter(|_| is_daily)),
+        ("A token", per_token.joules.map(joules)),
+        (
+            "Naive",
+            per_token.naive_joules.map(joules).filter(|_| is_daily),
+        ),
         (
             "Floor",
             bill.point.idle_share().map(percent).filter(|_| is_daily),
@@ -81,7 +84,7 @@ fn cells(bill: &Bill, is_daily: bool, plan: &Plan) -> Vec<(&'static str, Option<
         ),
         (
             "A million",
-            own.money.map(|amount| plan.tariff.show(amount)),
+            per_token.money.map(|amount| plan.tariff.show(amount)),
         ),
     ]
 }
@@ -269,8 +272,8 @@ fn settings(document: &mut Document, plan: &Plan) {
     });
     let bill = plan.bill_of(best);
     let figures = bill.per_token.as_ref().and_then(|figures| {
-        let (own, load) = figures.with_load();
-        Some(format!(": {} a token at {load}", joules(own.joules?)))
+        let (per_token, load) = figures.with_load();
+        Some(format!(": {} a token at {load}", joules(per_token.joules?)))
     });
     let mut answer = vec![match best.is_fast_enough {
         true => {
@@ -288,22 +291,23 @@ fn settings(document: &mut Document, plan: &Plan) {
         None => "These hold for a node that never idles. --idle, with --day or --tokens, ranks them on your traffic.".into(),
     });
     document.push(Block::Answer(answer));
-    let rows = plan.settings.iter().map(|own| {
+    let rows = plan.settings.iter().map(|ranked| {
         let lead = vec![
-            ("", Some(own.setting.name.clone())),
+            ("", Some(ranked.setting.name.clone())),
             (
                 "Latency",
-                own.setting
+                ranked
+                    .setting
                     .latency
                     .map(|latency| format!("{} ms", figure(latency.0 * 1e3, 2))),
             ),
-            ("Tokens a second", Some(tokens(own.setting.rate))),
-            ("Size", own.fleet.as_ref().map(nodes)),
+            ("Tokens a second", Some(tokens(ranked.setting.rate))),
+            ("Size", ranked.fleet.as_ref().map(nodes)),
         ];
-        let verdict = limit.map(|_| if own.is_fast_enough { "yes" } else { "no" }.to_owned());
+        let verdict = limit.map(|_| if ranked.is_fast_enough { "yes" } else { "no" }.to_owned());
         [
             lead,
-            cells(&plan.bill_of(own), own.fleet.is_some(), plan),
+            cells(&plan.bill_of(ranked), ranked.fleet.is_some(), plan),
             vec![("In time", verdict)],
         ]
         .concat()

@@ -99,24 +99,24 @@ impl Firing {
         {
             changes.push((old.clone(), Change::Ended));
         }
-        let mut news = Vec::new();
+        let mut fresh = Vec::new();
         for new in after.iter() {
             match self.get(&new.name, &new.subject) {
-                None => news.push((new.clone(), Change::Began)),
+                None => fresh.push((new.clone(), Change::Began)),
                 Some(old) if old.updated != new.updated => {
-                    news.push((new.clone(), Change::Updated))
+                    fresh.push((new.clone(), Change::Updated))
                 }
-                Some(old) if old != new => news.push((new.clone(), Change::Reworded)),
+                Some(old) if old != new => fresh.push((new.clone(), Change::Reworded)),
                 Some(_) => {}
             }
         }
-        news.sort_by_key(|(alert, change)| {
+        fresh.sort_by_key(|(alert, change)| {
             (
                 !change.is_told(),
                 alert.severity != Severity::Critical.name(),
             )
         });
-        changes.extend(news);
+        changes.extend(fresh);
         changes
     }
 }
@@ -161,7 +161,7 @@ impl<'a> Look<'a> {
     }
 
     /// An alert always has the present words and its first time. Its receivers are told again only when
-    /// `stage` is not the one that they last heard; an empty one is no news. Of two with one name and
+    /// `stage` is not the one that they last heard; an empty one is no change. Of two with one name and
     /// subject, the first stands.
     pub fn raise_at_stage(
         &mut self,
@@ -179,8 +179,8 @@ impl<'a> Look<'a> {
         if let Some(old) = self.before.get(name, subject) {
             alert.since = old.since;
             alert.updated = old.updated;
-            let is_news = !stage.is_empty() && !old.stage.is_empty() && stage != old.stage;
-            if is_news && !self.was_just_told(old) {
+            let is_new = !stage.is_empty() && !old.stage.is_empty() && stage != old.stage;
+            if is_new && !self.was_just_told(old) {
                 alert.updated = Some(self.now.wall);
             } else if !old.stage.is_empty() {
                 alert.stage.clone_from(&old.stage);

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use wattchdog_control::gate::{
-    AGENT_GONE, AlertKind, Dossier, Gpu, Grounds, IN_USE, STRANDED, State,
+    AGENT_GONE, AlertKind, Gpu, IN_USE, NodeRecord, STRANDED, State, TerminationReason,
 };
 use wattchdog_health::{Verdict, rules};
 use wattchdog_text::display::{count, excerpt};
@@ -24,11 +24,11 @@ pub struct AlertingNodes {
     pub kind: AlertKind,
     pub count: usize,
     /// Some of them, with all that have an alert of their own.
-    pub nodes: Vec<Dossier>,
+    pub nodes: Vec<NodeRecord>,
 }
 
 /// What is wrong, with the card if one is at fault.
-fn cause(kind: AlertKind, node: &Dossier) -> &str {
+fn cause(kind: AlertKind, node: &NodeRecord) -> &str {
     match (kind, &node.problem) {
         (AlertKind::AgentGone, _) => AGENT_GONE,
         (AlertKind::Stranded, _) if node.flags.is_stranded => STRANDED,
@@ -38,7 +38,7 @@ fn cause(kind: AlertKind, node: &Dossier) -> &str {
     }
 }
 
-fn standing(kind: AlertKind, node: &Dossier) -> &'static str {
+fn standing(kind: AlertKind, node: &NodeRecord) -> &'static str {
     match (kind, node.state) {
         (AlertKind::Terminated, _) => "is terminated",
         (AlertKind::Stranded, _) => "keeps the gate's taint",
@@ -55,7 +55,7 @@ fn standing(kind: AlertKind, node: &Dossier) -> &'static str {
     }
 }
 
-fn next_step(gate: &GateSummary, kind: AlertKind, node: &Dossier) -> String {
+fn next_step(gate: &GateSummary, kind: AlertKind, node: &NodeRecord) -> String {
     let name = &node.target.name;
     let explain = format!("`wattchdog explain {name}` has the details.");
     let claim = match node.faulty().map(Gpu::name).next() {
@@ -70,7 +70,7 @@ fn next_step(gate: &GateSummary, kind: AlertKind, node: &Dossier) -> String {
     match kind {
         AlertKind::Terminated if node.refusal.is_some() => "Terminate its instance at the provider.".into(),
         AlertKind::Terminated => claim,
-        AlertKind::Fault | AlertKind::Condemned if gate.trip.is_some() && node.grounds.is_some() => {
+        AlertKind::Fault | AlertKind::Condemned if gate.trip.is_some() && node.termination_reason.is_some() => {
             "The breaker has tripped. Find out whether the test works, and run `wattchdog gate reset`.".into()
         }
         AlertKind::Condemned if node.refusal.is_some() => {
@@ -80,8 +80,8 @@ fn next_step(gate: &GateSummary, kind: AlertKind, node: &Dossier) -> String {
         AlertKind::Stranded if !gate.enforce => "Set `enforce = true`, or take the taint off.".into(),
         AlertKind::Stranded => "Put it back in the selector, take the taint off, or delete the Node.".into(),
         AlertKind::AgentGone => "Look at the agent's pod or service on that node.".into(),
-        _ if node.grounds == Some(Grounds::Failed)
-            || problem.is_some_and(|own| own.verdict == Verdict::Condemn) =>
+        _ if node.termination_reason == Some(TerminationReason::Failed)
+            || problem.is_some_and(|problem| problem.verdict == Verdict::Condemn) =>
         {
             format!(
                 "If the test was broken, mend it and run `wattchdog gate retest {name}`. Otherwise have the card replaced. {explain}"
@@ -94,7 +94,7 @@ fn next_step(gate: &GateSummary, kind: AlertKind, node: &Dossier) -> String {
     }
 }
 
-fn single_summary(gate: &GateSummary, kind: AlertKind, node: &Dossier) -> String {
+fn single_summary(gate: &GateSummary, kind: AlertKind, node: &NodeRecord) -> String {
     let cause = excerpt(cause(kind, node), LONGEST_CAUSE);
     let refusal = match &node.refusal {
         // The standing says it already.
@@ -121,7 +121,7 @@ fn group_summary(
     kind: AlertKind,
     all: usize,
     singles: usize,
-    nodes: &[&Dossier],
+    nodes: &[&NodeRecord],
 ) -> String {
     let what = match kind {
         AlertKind::Fault => "with a fault",
@@ -158,7 +158,7 @@ impl AlertingNodes {
     /// A node that has an alert of its own keeps it when more join, so that it is not said to be resolved.
     pub(super) fn raise(&self, look: &mut Look, gate: &GateSummary) {
         let (name, before) = (self.kind.name(), look.before);
-        let subject_of = |node: &Dossier| match gate.name.as_str() {
+        let subject_of = |node: &NodeRecord| match gate.name.as_str() {
             "gate" => node.target.name.clone(),
             gate => format!("{gate}/{}", node.target.name),
         };
@@ -194,7 +194,7 @@ impl AlertingNodes {
                 single.len(),
                 &grouped,
             );
-            // Any change of a group is news.
+            // Any change of a group is told.
             look.raise_at_stage(name, &gate.name, severity, &summary, summary.clone());
         }
     }

@@ -7,8 +7,8 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::sync::mpsc::{self, UnboundedSender};
 use tokio::time::{Instant, timeout, timeout_at};
-use wattchdog_control::gate::{CallEnd, Input, Report, Target, Ticket, Uid};
-use wattchdog_control::news::News;
+use wattchdog_control::agent_report::AgentReport;
+use wattchdog_control::gate::{BatchRunEnd, Input, Report, RequestId, Target, Uid};
 use wattchdog_health::Phase;
 use wattchdog_text::duration::show;
 
@@ -32,9 +32,9 @@ pub trait Mailbox {
     async fn answers(&self, most: usize) -> Result<Vec<(i64, Report)>>;
 
     /// Oldest first.
-    async fn news(&self, after: i64) -> Result<Vec<News>>;
+    async fn agent_report(&self, after: i64) -> Result<Vec<AgentReport>>;
 
-    /// For each node whose agent has told its news, a count that rises while it keeps calling.
+    /// For each node whose agent has sent its report, a count that rises while it keeps calling.
     async fn heartbeats(&self) -> Result<Vec<(String, i64)>>;
 }
 
@@ -77,9 +77,9 @@ impl<M: Mailbox> Agents<M> {
         let mut heartbeats = Heartbeats::default();
         loop {
             if let Ok(counts) = in_time(self.mailbox.heartbeats()).await {
-                let news = heartbeats.read(counts);
-                if !news.is_empty() {
-                    inbox.send(Input::AgentsCalling(news)).await;
+                let agent_report = heartbeats.read(counts);
+                if !agent_report.is_empty() {
+                    inbox.send(Input::AgentsCalling(agent_report)).await;
                 }
             }
             tokio::time::sleep(heartbeats::READ_EVERY).await;
@@ -123,10 +123,12 @@ impl<M: Mailbox> Agents<M> {
             true => Vec::new(),
             false => in_time(self.mailbox.answers(ANSWERS_A_POLL)).await?,
         };
-        // Read last and passed on first: an agent tells its news before it answers.
-        while let news @ [.., last] = &in_time(self.mailbox.news(posted.serial)).await?[..] {
+        // Read last and passed on first: an agent sends its report before it answers.
+        while let agent_report @ [.., last] =
+            &in_time(self.mailbox.agent_report(posted.serial)).await?[..]
+        {
             posted.serial = last.serial;
-            inbox.send(Input::Heard(news.to_vec())).await;
+            inbox.send(Input::AgentReports(agent_report.to_vec())).await;
         }
         let count = answers.len();
         for (id, report) in answers {
@@ -140,12 +142,12 @@ impl<M: Mailbox> Agents<M> {
 
     pub async fn run(
         &self,
-        ticket: Ticket,
+        request_id: RequestId,
         phase: Phase,
         nodes: &[Target],
         time_limit: Duration,
         inbox: &Inbox,
-    ) -> CallEnd {
+    ) -> BatchRunEnd {
         let (sender, mut answers) = mpsc::unbounded_channel();
         let call = move |node: &Target| Call {
             node: node.clone(),
@@ -158,12 +160,12 @@ impl<M: Mailbox> Agents<M> {
         while let Ok(Some(answer)) = timeout_at(deadline, answers.recv()).await {
             is_posted = true;
             if let Some((uid, report)) = answer {
-                inbox.send(Input::Reported(ticket, uid, report)).await;
+                inbox.send(Input::Reported(request_id, uid, report)).await;
             }
         }
         match is_posted {
-            true => CallEnd::Ended(format!("its agent was silent for {}", show(time_limit))),
-            false => CallEnd::NotStarted("the store did not take the call to its agent".into()),
+            true => BatchRunEnd::Ended(format!("its agent was silent for {}", show(time_limit))),
+            false => BatchRunEnd::NotStarted("the store did not take the call to its agent".into()),
         }
     }
 }

@@ -8,7 +8,9 @@ use futures_util::future::join_all;
 use tokio::sync::Semaphore;
 use wattchdog_control::authority::Permit;
 use wattchdog_control::authority::gate::Terminate;
-use wattchdog_control::gate::{Effect, Ending, Input, Notice, Taints, Target, Uid};
+use wattchdog_control::gate::{
+    ActionOutcome, Effect, Input, OurCondition, TaintChange, Target, Uid,
+};
 
 use super::fence::Fence;
 use super::{Cluster, GateStore, Inbox, Provider, Site, Transport};
@@ -21,7 +23,7 @@ const WRITES: usize = 32;
 const READS: usize = 16;
 const EXPIRED: &str = "its permit had expired";
 
-pub(super) struct Hands<St, W, S> {
+pub(super) struct Executor<St, W, S> {
     pub store: St,
     pub world: Rc<W>,
     pub fence: Fence,
@@ -32,7 +34,7 @@ pub(super) struct Hands<St, W, S> {
     was_event_lost: Cell<bool>,
 }
 
-impl<St: GateStore, W: World, S: Site> Hands<St, W, S> {
+impl<St: GateStore, W: World, S: Site> Executor<St, W, S> {
     pub fn new(store: St, world: Rc<W>, site: S) -> Self {
         Self {
             store,
@@ -71,43 +73,42 @@ impl<St: GateStore, W: World, S: Site> Hands<St, W, S> {
         match effect {
             Effect::Taint(node, change) => {
                 let _turn = self.writes.acquire().await;
-                let has_expired =
-                    || matches!(&change, Taints::Admit(permit) if permit.expired(self.world.now()));
+                let has_expired = || matches!(&change, TaintChange::Admit(permit) if permit.expired(self.world.now()));
                 let result = self
                     .fence
                     .unless_stale(has_expired, Box::pin(cluster.taint(&node, &change)))
                     .await;
                 let result = result.unwrap_or_else(|| Err(EXPIRED.into()));
-                Input::Marked(node.target.uid, result.map(|node| node.map(Box::new)))
+                Input::NodeWritten(node.target.uid, result.map(|node| node.map(Box::new)))
             }
-            Effect::Show(node, notice) => {
+            Effect::Show(node, our_condition) => {
                 let _turn = self.writes.acquire().await;
-                let result = Box::pin(cluster.show(&node, &notice)).await;
+                let result = Box::pin(cluster.show(&node, &our_condition)).await;
                 if matches!(result, Ok(Some(_))) {
-                    Box::pin(self.add_event(&node.target, &notice)).await;
+                    Box::pin(self.add_event(&node.target, &our_condition)).await;
                 }
-                Input::Marked(node.target.uid, result.map(|node| node.map(Box::new)))
+                Input::NodeWritten(node.target.uid, result.map(|node| node.map(Box::new)))
             }
-            Effect::Run(ticket, phase, nodes) => Input::Ended(
-                ticket,
-                Box::pin(self.site.transport().run(ticket, phase, &nodes, inbox)).await,
+            Effect::Run(request_id, phase, nodes) => Input::Ended(
+                request_id,
+                Box::pin(self.site.transport().run(request_id, phase, &nodes, inbox)).await,
             ),
-            Effect::LookUp(ticket, gpus) => Input::LookedUp(
-                ticket,
+            Effect::LookUp(request_id, gpus) => Input::LookedUp(
+                request_id,
                 in_time(self.store.consult(&gpus))
                     .await
                     .map_err(|error| error.to_string()),
             ),
-            Effect::ReadHistory(ticket, gpus) => {
+            Effect::ReadHistory(request_id, gpus) => {
                 let history = in_time(self.store.history(&gpus)).await;
-                Input::HistoryRead(ticket, history.map_err(|error| error.to_string()))
+                Input::HistoryRead(request_id, history.map_err(|error| error.to_string()))
             }
             Effect::Locate(node) => {
                 let _turn = self.reads.acquire().await;
                 let is_tainted = Box::pin(cluster.is_tainted(&node)).await;
                 Input::Located(node.uid, is_tainted)
             }
-            Effect::Inspect(ticket, nodes) => {
+            Effect::Inspect(request_id, nodes) => {
                 let inspect = async |node: &Target| {
                     let _turn = self.reads.acquire().await;
                     (
@@ -116,45 +117,45 @@ impl<St: GateStore, W: World, S: Site> Hands<St, W, S> {
                     )
                 };
                 Input::Inspected(
-                    ticket,
+                    request_id,
                     self.world.now(),
                     join_all(nodes.iter().map(inspect)).await,
                 )
             }
-            Effect::Remedy(ticket, permits) => {
-                let ending = match self.any_expired(&permits) {
-                    true => Ending::Failed(EXPIRED.into()),
+            Effect::Remedy(request_id, permits) => {
+                let outcome = match self.any_expired(&permits) {
+                    true => ActionOutcome::Failed(EXPIRED.into()),
                     false => Box::pin(self.site.transport().remedy(&permits)).await,
                 };
                 Input::Acted(
-                    ticket,
+                    request_id,
                     permits
                         .iter()
-                        .map(|own| (own.on().target.uid.clone(), ending.clone()))
+                        .map(|permit| (permit.on().target.uid.clone(), outcome.clone()))
                         .collect(),
                 )
             }
-            Effect::Report(ticket, permits, send_replacements) => Input::Acted(
-                ticket,
+            Effect::Report(request_id, permits, send_replacements) => Input::Acted(
+                request_id,
                 self.in_time(
                     &permits,
                     Box::pin(provider.report(&permits, send_replacements)),
                 )
                 .await,
             ),
-            Effect::Terminate(ticket, permits) => Input::Acted(
-                ticket,
+            Effect::Terminate(request_id, permits) => Input::Acted(
+                request_id,
                 self.in_time(&permits, Box::pin(provider.terminate(&permits)))
                     .await,
             ),
-            Effect::Confirm(ticket, nodes) => {
-                let endings = Box::pin(provider.confirm(&nodes)).await;
+            Effect::Confirm(request_id, nodes) => {
+                let outcomes = Box::pin(provider.confirm(&nodes)).await;
                 Input::Acted(
-                    ticket,
+                    request_id,
                     nodes
                         .into_iter()
                         .map(|node| node.uid)
-                        .zip(endings)
+                        .zip(outcomes)
                         .collect(),
                 )
             }
@@ -162,11 +163,16 @@ impl<St: GateStore, W: World, S: Site> Hands<St, W, S> {
     }
 
     /// Nothing rests on an event, and the node's condition says the same. So one that is lost hinders nothing.
-    async fn add_event(&self, node: &Target, notice: &Notice) {
-        if !notice.is_worth_an_event() {
+    async fn add_event(&self, node: &Target, our_condition: &OurCondition) {
+        if !our_condition.is_worth_an_event() {
             return;
         }
-        let failure = self.site.cluster().add_event(node, notice).await.err();
+        let failure = self
+            .site
+            .cluster()
+            .add_event(node, our_condition)
+            .await
+            .err();
         let is_warned_of = self.was_event_lost.replace(failure.is_some());
         if let Some(why) = failure.filter(|_| !is_warned_of) {
             self.world.warn(&format!(
@@ -186,18 +192,18 @@ impl<St: GateStore, W: World, S: Site> Hands<St, W, S> {
     async fn in_time(
         &self,
         permits: &[Permit<Terminate>],
-        call: impl Future<Output = Vec<Ending>>,
-    ) -> Vec<(Uid, Ending)> {
-        let endings = self
+        call: impl Future<Output = Vec<ActionOutcome>>,
+    ) -> Vec<(Uid, ActionOutcome)> {
+        let outcomes = self
             .fence
             .unless_stale(|| self.any_expired(permits), call)
             .await;
-        let endings =
-            endings.unwrap_or_else(|| vec![Ending::Throttled(EXPIRED.into()); permits.len()]);
+        let outcomes = outcomes
+            .unwrap_or_else(|| vec![ActionOutcome::Throttled(EXPIRED.into()); permits.len()]);
         permits
             .iter()
             .map(|permit| permit.on().target.uid.clone())
-            .zip(endings)
+            .zip(outcomes)
             .collect()
     }
 }

@@ -23,9 +23,9 @@ use crate::journal::{self, Record};
 use crate::store::{Numbered, PATIENCE, Result, StoreError, in_time, within};
 use crate::vitals::{Loop, Progress, Vitals};
 pub use agents::{Agents, Mailbox};
-use effects::Hands;
+use effects::Executor;
 pub use site::{Cluster, Inbox, Provider, Site, Transport};
-pub use store::{GateLease, GateStanding, GateStore, GateTenure, Seat};
+pub use store::{GateClaim, GateLease, GateStanding, GateStore, LeasedGate};
 
 /// Inputs that may wait for the loop. Beyond it, those who send them wait.
 const INBOX: usize = 256;
@@ -60,18 +60,18 @@ pub async fn keep_gate<St, W, S>(
     S: Site + 'static,
 {
     let progress = vitals.follow(Loop::Gate);
-    let keeper = Keeper {
-        hands: Rc::new(Hands::new(store, world, site)),
+    let controller = Controller {
+        executor: Rc::new(Executor::new(store, world, site)),
         policy,
         progress,
     };
     tokio::select! {
         biased;
         _ = pin!(stop) => {}
-        never = keeper.run() => match never {},
+        never = controller.run() => match never {},
     }
-    keeper.progress.next_step_within(PATIENCE);
-    let Hands { store, world, .. } = &*keeper.hands;
+    controller.progress.next_step_within(PATIENCE);
+    let Executor { store, world, .. } = &*controller.executor;
     if let Err(error) = in_time(store.leave_gate(world.now())).await {
         world.warn(&format!(
             "could not tell the store that the gate has stopped: {error}"
@@ -79,26 +79,26 @@ pub async fn keep_gate<St, W, S>(
     }
 }
 
-struct Keeper<St, W, S> {
-    hands: Rc<Hands<St, W, S>>,
+struct Controller<St, W, S> {
+    executor: Rc<Executor<St, W, S>>,
     policy: Policy,
     progress: Progress,
 }
 
-impl<St: GateStore + 'static, W: World + 'static, S: Site + 'static> Keeper<St, W, S> {
+impl<St: GateStore + 'static, W: World + 'static, S: Site + 'static> Controller<St, W, S> {
     async fn run(&self) -> Infallible {
-        let beat = self.hands.store.beat();
+        let poll_interval = self.executor.store.poll_interval();
         // No lease is taken before the first heartbeat.
         loop {
-            self.progress.next_step_within(PATIENCE + beat);
+            self.progress.next_step_within(PATIENCE + poll_interval);
             match self.heartbeat().await {
                 Ok(()) => break,
-                Err(_) => sleep(beat).await,
+                Err(_) => sleep(poll_interval).await,
             }
         }
         let heartbeats = async {
             loop {
-                sleep(HEARTBEAT_EVERY.max(self.hands.store.beat())).await;
+                sleep(HEARTBEAT_EVERY.max(self.executor.store.poll_interval())).await;
                 // One that fails shows as silence.
                 let _ = self.heartbeat().await;
             }
@@ -112,29 +112,34 @@ impl<St: GateStore + 'static, W: World + 'static, S: Site + 'static> Keeper<St, 
 
     async fn heartbeat(&self) -> Result<()> {
         let lag = self.progress.vitals().gate_lag();
-        in_time(self.hands.store.gate_heartbeat(self.hands.world.now(), lag)).await
+        in_time(
+            self.executor
+                .store
+                .gate_heartbeat(self.executor.world.now(), lag),
+        )
+        .await
     }
 
     async fn keep(&self) -> Infallible {
-        let (Hands { store, world, .. }, Policy { name, enforce, .. }) =
-            (&*self.hands, &self.policy);
+        let (Executor { store, world, .. }, Policy { name, enforce, .. }) =
+            (&*self.executor, &self.policy);
         let (mut said, mut is_failing) = (false, false);
         loop {
             self.progress.next_step_within(TRANSACTION_TIME);
-            let seat = within(TRANSACTION_TIME, store.take_gate(name, *enforce)).await;
-            let was_failing = std::mem::replace(&mut is_failing, seat.is_err());
-            match seat {
-                Ok(Seat::Ours(tenure)) => {
-                    let lease = tenure.lease.clone();
+            let gate_claim = within(TRANSACTION_TIME, store.take_gate(name, *enforce)).await;
+            let was_failing = std::mem::replace(&mut is_failing, gate_claim.is_err());
+            match gate_claim {
+                Ok(GateClaim::Ours(leased)) => {
+                    let lease = leased.lease.clone();
                     let (inbox, inputs) = Inbox::new(INBOX);
                     tokio::select! {
                         biased;
                         LeaseLost = self.read_orders(&lease, inbox.clone()) => {}
-                        Err(LeaseLost) = self.rule(*tenure, inbox, inputs) => {}
+                        Err(LeaseLost) = self.rule(*leased, inbox, inputs) => {}
                     }
                     said = false;
                 }
-                Ok(Seat::Theirs { watcher }) if !said => {
+                Ok(GateClaim::Theirs { watcher }) if !said => {
                     said = true;
                     world
                         .announce(&journal::gate_standing_by(&watcher).about(&**name, world.now()));
@@ -144,47 +149,47 @@ impl<St: GateStore + 'static, W: World + 'static, S: Site + 'static> Keeper<St, 
                         &journal::gate_store_failed(&error.to_string()).about(&**name, world.now()),
                     );
                 }
-                Ok(Seat::Theirs { .. }) | Err(_) => {}
+                Ok(GateClaim::Theirs { .. }) | Err(_) => {}
             }
-            self.progress.next_step_within(store.beat());
-            sleep(store.beat()).await;
+            self.progress.next_step_within(store.poll_interval());
+            sleep(store.poll_interval()).await;
         }
     }
 
     /// Also shows that we are alive.
     async fn read_orders(&self, lease: &GateLease, inbox: Inbox) -> LeaseLost {
         loop {
-            let asked = self.hands.world.now().uptime;
-            let orders = in_time(self.hands.store.gate_orders(lease)).await;
+            let asked = self.executor.world.now().uptime;
+            let orders = in_time(self.executor.store.gate_orders(lease)).await;
             let (now, until) = (
-                self.hands.world.now().uptime,
-                asked + self.hands.store.holds_for(),
+                self.executor.world.now().uptime,
+                asked + self.executor.store.holds_for(),
             );
-            match orders.inspect(|_| self.hands.fence.renew(now, until)) {
+            match orders.inspect(|_| self.executor.fence.renew(now, until)) {
                 // Never waited for, since the lease must be renewed however busy the loop is.
                 Ok(orders) if !orders.is_empty() => inbox.offer(Input::Ordered(orders)),
                 Err(StoreError::LeaseLost) => return LeaseLost,
                 Ok(_) | Err(_) => {}
             }
-            sleep(self.hands.store.beat()).await;
+            sleep(self.executor.store.poll_interval()).await;
         }
     }
 
     async fn rule(
         &self,
-        GateTenure {
+        LeasedGate {
             lease,
-            dossiers,
+            node_records,
             trip,
-        }: GateTenure,
+        }: LeasedGate,
         inbox: Inbox,
         mut inputs: mpsc::Receiver<Input>,
     ) -> std::result::Result<Infallible, LeaseLost> {
-        let (world, name) = (&self.hands.world, self.policy.name.as_str());
-        let mut gate = Gate::new(world.now(), self.policy.clone(), dossiers, trip);
+        let (world, name) = (&self.executor.world, self.policy.name.as_str());
+        let mut gate = Gate::new(world.now(), self.policy.clone(), node_records, trip);
         // Dropped with the lease, which ends every call that is under way.
         let mut tasks = JoinSet::new();
-        tasks.spawn_local(self.hands.clone().follow(inbox.clone()));
+        tasks.spawn_local(self.executor.clone().follow(inbox.clone()));
         let mut unsaved = Unsaved::default();
         unsaved
             .records
@@ -199,7 +204,7 @@ impl<St: GateStore + 'static, W: World + 'static, S: Site + 'static> Keeper<St, 
             );
             let answers = self.commit(&lease, &step.changes, &mut unsaved).await?;
             for effect in step.effects {
-                tasks.spawn_local(self.hands.clone().perform(effect, inbox.clone()));
+                tasks.spawn_local(self.executor.clone().perform(effect, inbox.clone()));
             }
             while let Some(ended) = tasks.try_join_next() {
                 ended.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
@@ -241,11 +246,11 @@ impl<St: GateStore + 'static, W: World + 'static, S: Site + 'static> Keeper<St, 
         changes: &Changes,
         Unsaved { before, records }: &mut Unsaved,
     ) -> std::result::Result<Option<Input>, LeaseLost> {
-        let (Hands { store, world, .. }, name) = (&*self.hands, self.policy.name.as_str());
+        let (Executor { store, world, .. }, name) = (&*self.executor, self.policy.name.as_str());
         let mut has_failed = false;
         while !changes.is_empty() || !records.is_empty() {
             self.progress
-                .next_step_within(TRANSACTION_TIME + store.beat());
+                .next_step_within(TRANSACTION_TIME + store.poll_interval());
             let numbered = Numbered {
                 before: *before,
                 records,
@@ -263,7 +268,7 @@ impl<St: GateStore + 'static, W: World + 'static, S: Site + 'static> Keeper<St, 
                     records.extend(
                         has_failed.then(|| journal::store_back(0).about(name, world.now())),
                     );
-                    return Ok((!answers.is_empty()).then_some(Input::Ruled(answers)));
+                    return Ok((!answers.is_empty()).then_some(Input::Decided(answers)));
                 }
                 Err(StoreError::LeaseLost) => return Err(LeaseLost),
                 Err(failure @ (StoreError::Failed(_) | StoreError::Busy)) => {
@@ -276,7 +281,7 @@ impl<St: GateStore + 'static, W: World + 'static, S: Site + 'static> Keeper<St, 
                     has_failed = true;
                 }
             }
-            sleep(store.beat()).await;
+            sleep(store.poll_interval()).await;
         }
         Ok(None)
     }

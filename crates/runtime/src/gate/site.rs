@@ -4,7 +4,8 @@ use tokio::sync::mpsc;
 use wattchdog_control::authority::Permit;
 use wattchdog_control::authority::gate::{Remedy, Terminate};
 use wattchdog_control::gate::{
-    CallEnd, Ending, Input, Inspection, Node, Notice, Taints, Target, Ticket,
+    ActionOutcome, BatchRunEnd, Input, Inspection, Node, OurCondition, RequestId, TaintChange,
+    Target,
 };
 use wattchdog_health::Phase;
 
@@ -19,12 +20,13 @@ pub trait Cluster {
     async fn follow(&self, inbox: &Inbox);
 
     /// Gives the node as it then is, or `None` if it has gone. No other taint is touched.
-    async fn taint(&self, node: &Node, change: &Taints) -> Result<Option<Node>, String>;
+    async fn taint(&self, node: &Node, change: &TaintChange) -> Result<Option<Node>, String>;
 
-    async fn show(&self, node: &Node, notice: &Notice) -> Result<Option<Node>, String>;
+    async fn show(&self, node: &Node, our_condition: &OurCondition)
+    -> Result<Option<Node>, String>;
 
     /// Adds an event that says what [`Self::show`] has just shown, if the cluster keeps events.
-    async fn add_event(&self, _: &Target, _: &Notice) -> Result<(), String> {
+    async fn add_event(&self, _: &Target, _: &OurCondition) -> Result<(), String> {
         Ok(())
     }
 
@@ -38,21 +40,31 @@ pub trait Transport {
     /// Sends what nodes say unasked, for ever, if this transport carries that.
     async fn follow(&self, _: &Inbox) {}
 
-    /// Sends each node's report, and any lull, under `ticket`.
-    async fn run(&self, ticket: Ticket, phase: Phase, nodes: &[Target], inbox: &Inbox) -> CallEnd;
+    /// Sends each node's report, and says when the output is idle, under `request_id`.
+    async fn run(
+        &self,
+        request_id: RequestId,
+        phase: Phase,
+        nodes: &[Target],
+        inbox: &Inbox,
+    ) -> BatchRunEnd;
 
     /// The permits are all for the same verdict.
-    async fn remedy(&self, permits: &[Permit<Remedy>]) -> Ending;
+    async fn remedy(&self, permits: &[Permit<Remedy>]) -> ActionOutcome;
 }
 
 /// Each answer has one ending for each node, in order.
 pub trait Provider {
-    async fn report(&self, permits: &[Permit<Terminate>], send_replacements: bool) -> Vec<Ending>;
+    async fn report(
+        &self,
+        permits: &[Permit<Terminate>],
+        send_replacements: bool,
+    ) -> Vec<ActionOutcome>;
 
-    async fn terminate(&self, permits: &[Permit<Terminate>]) -> Vec<Ending>;
+    async fn terminate(&self, permits: &[Permit<Terminate>]) -> Vec<ActionOutcome>;
 
     /// `Done` for an instance that is gone.
-    async fn confirm(&self, nodes: &[Target]) -> Vec<Ending>;
+    async fn confirm(&self, nodes: &[Target]) -> Vec<ActionOutcome>;
 }
 
 #[derive(Clone)]

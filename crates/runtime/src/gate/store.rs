@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use wattchdog_control::Moment;
 use wattchdog_control::authority::gate::Answers;
-use wattchdog_control::gate::{Changes, Dossier, Gpu, Order, Trip};
+use wattchdog_control::gate::{Changes, Gpu, NodeRecord, Order, Trip};
 use wattchdog_health::ledger::{Entries, Event};
 
 use crate::heartbeat::{Heartbeat, Lag};
@@ -13,7 +13,7 @@ use crate::store::{LEASE_HOLDS, Numbered, Result, Watcher};
 /// One process's session. Dropping it without [`GateStore::leave_gate`] is a crash.
 pub trait GateStore {
     /// How often to renew or seek the lease, and to collect orders.
-    fn beat(&self) -> Duration;
+    fn poll_interval(&self) -> Duration;
 
     /// For how long after its word nobody can take us for dead.
     fn holds_for(&self) -> Duration {
@@ -21,7 +21,7 @@ pub trait GateStore {
     }
 
     /// A gate that only reports has a lease and nodes of its own, so having a look disturbs nothing.
-    async fn take_gate(&self, name: &str, enforce: bool) -> Result<Seat>;
+    async fn take_gate(&self, name: &str, enforce: bool) -> Result<GateClaim>;
 
     /// Shows that we are alive, and gives the orders that are not obeyed yet, oldest first.
     async fn gate_orders(&self, lease: &GateLease) -> Result<Vec<Order>>;
@@ -48,16 +48,16 @@ pub trait GateStore {
 }
 
 #[derive(Debug)]
-pub enum Seat {
-    Ours(Box<GateTenure>),
+pub enum GateClaim {
+    Ours(Box<LeasedGate>),
     Theirs { watcher: String },
 }
 
 #[derive(Debug)]
-pub struct GateTenure {
+pub struct LeasedGate {
     pub lease: GateLease,
     /// Those that are not closed.
-    pub dossiers: Vec<Dossier>,
+    pub node_records: Vec<NodeRecord>,
     pub trip: Option<Trip>,
 }
 
@@ -78,5 +78,5 @@ pub struct GateStanding {
     pub heartbeat: Heartbeat,
     pub hindrances: Vec<String>,
     pub trip: Option<Trip>,
-    pub nodes: Vec<Dossier>,
+    pub nodes: Vec<NodeRecord>,
 }

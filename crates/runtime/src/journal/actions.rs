@@ -1,6 +1,6 @@
 //! Records of acting: operators' orders, the authority's answers and commands' results.
 
-use wattchdog_control::authority::{Grant, Grounds, Refusal, Request, Unfinished};
+use wattchdog_control::authority::{Grant, Refusal, Request, RestoreReason, Unfinished};
 use wattchdog_control::evidence::{CommandEnd, CommandReport};
 use wattchdog_control::orders::StandDown;
 use wattchdog_text::display::count;
@@ -74,9 +74,9 @@ pub fn asked(by: &str) -> Entry {
 }
 
 /// Why a restore is wanted, as a clause.
-pub fn grounds(request: &Request) -> String {
-    match &request.grounds {
-        Grounds::Convicted {
+pub fn reason(request: &Request) -> String {
+    match &request.reason {
+        RestoreReason::Convicted {
             failures,
             last_failure,
             ..
@@ -86,7 +86,7 @@ pub fn grounds(request: &Request) -> String {
                 count(*failures, "real completion")
             )
         }
-        Grounds::Operator { by, .. } => format!("{by} asked for it"),
+        RestoreReason::Operator { by, .. } => format!("{by} asked for it"),
     }
 }
 
@@ -94,7 +94,7 @@ pub fn grounds(request: &Request) -> String {
 pub const OVER_BUDGET: &str = "the budget of";
 
 pub fn ruled(request: &Request, answer: Result<&Grant, &Refusal>) -> Entry {
-    let grounds = grounds(request);
+    let reason = reason(request);
     let entry = match answer {
         Ok(grant) => {
             let attempt = grant.attempt();
@@ -106,20 +106,20 @@ pub fn ruled(request: &Request, answer: Result<&Grant, &Refusal>) -> Entry {
             Entry::new(
                 RESTORE_STARTED,
                 Warning,
-                format!("restoring{again}, because {grounds}"),
+                format!("restoring{again}, because {reason}"),
             )
             .with("attempt", attempt)
         }
-        Err(refusal) => refused(&grounds, refusal),
+        Err(refusal) => refused(&reason, refusal),
     };
-    match &request.grounds {
-        Grounds::Convicted { failures, .. } => entry.with("failures", *failures),
-        Grounds::Operator { by, .. } => entry.with("by", by.as_str()),
+    match &request.reason {
+        RestoreReason::Convicted { failures, .. } => entry.with("failures", *failures),
+        RestoreReason::Operator { by, .. } => entry.with("by", by.as_str()),
     }
 }
 
-fn refused(grounds: &str, refusal: &Refusal) -> Entry {
-    let message = format!("not restoring, although {grounds}: {}", why(refusal));
+fn refused(reason: &str, refusal: &Refusal) -> Entry {
+    let message = format!("not restoring, although {reason}: {}", why(refusal));
     let entry = |name: &str| Entry::new(RESTORE_REFUSED, Warning, message).with("refusal", name);
     match refusal {
         Refusal::ObserveOnly => entry("observe_only"),

@@ -1,4 +1,4 @@
-//! What an agent prints. None of it is stored: the gate journals what it makes of an agent's news.
+//! What an agent prints. None of it is stored: the gate journals what it makes of an agent's report.
 
 use super::Entry;
 use super::Level::{Notice, Warning};

@@ -33,7 +33,7 @@ pub fn gate_event(gate: &str, now: Moment, event: Event) -> Record {
             .with("provider_id", node.provider_id.as_str());
     }
     let known = [
-        ("cause", Some(cause).filter(|own| !own.is_empty())),
+        ("cause", Some(cause).filter(|cause| !cause.is_empty())),
         ("evidence", evidence),
         ("output", output),
     ];

@@ -17,7 +17,7 @@ pub struct HeldDrain {
 }
 
 /// Gives the drain that is held back after this check, and a record if anything has changed.
-pub fn slurm_news(
+pub fn slurm_change(
     action: &Action,
     verdict: Verdict,
     was_held: Option<HeldDrain>,
@@ -31,7 +31,7 @@ pub fn slurm_news(
             );
             (None, Some(entry.with("rule", fault.rule.as_str())))
         }
-        Action::Hold(fault, hold) => {
+        Action::Withheld(fault, hold) => {
             let held = Some(HeldDrain {
                 rule: fault.rule.clone(),
                 cause: hold.name().into(),
@@ -61,7 +61,7 @@ pub fn slurm_news(
                 "resumed: it passes its check",
             )),
         ),
-        Action::Leave(_) if was_held.is_some() && verdict == Verdict::Ok => (
+        Action::Granted(_) if was_held.is_some() && verdict == Verdict::Ok => (
             None,
             Some(Entry::new(
                 "slurm.cleared",
@@ -69,6 +69,6 @@ pub fn slurm_news(
                 "the fault whose drain was held back has gone",
             )),
         ),
-        Action::Leave(_) => (was_held, None),
+        Action::Granted(_) => (was_held, None),
     }
 }

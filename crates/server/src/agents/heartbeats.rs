@@ -28,7 +28,10 @@ impl Heartbeats {
             sleep(STORE_EVERY).await;
             let nodes = Vec::from_iter(std::mem::take(&mut *self.nodes()));
             if !nodes.is_empty()
-                && !matches!(timeout(STORE_EVERY, post.beat(&nodes)).await, Ok(Ok(())))
+                && !matches!(
+                    timeout(STORE_EVERY, post.heartbeat(&nodes)).await,
+                    Ok(Ok(()))
+                )
             {
                 self.nodes().extend(nodes);
             }

@@ -1,9 +1,9 @@
 //! The routes that agents call.
 
 mod auth;
-mod clerk;
+mod dispatcher;
 mod heartbeats;
-mod switchboard;
+mod write_batcher;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -19,12 +19,13 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use wattchdog_adapters::agent::{
-    Answered, Calls, IDENTITY_LIMIT, LONGEST_WAIT, OUTPUT_LIMIT, Ruled, Told, VERSION, route,
+    Answered, Calls, IDENTITY_LIMIT, LONGEST_WAIT, OUTPUT_LIMIT, ReportMessage, ReportReply,
+    VERSION, route,
 };
 use wattchdog_adapters::kubernetes::is_name;
 use wattchdog_adapters::secrets::{quote, scrub};
+use wattchdog_control::agent_report::{AgentReport, KernelLog};
 use wattchdog_control::gate::Report;
-use wattchdog_control::news::{KernelLog, News};
 use wattchdog_health::Judge;
 use wattchdog_runtime::vitals::Vitals;
 use wattchdog_store::{Answer, SqlStore};
@@ -33,35 +34,35 @@ use crate::Listener;
 use crate::refusal::Refusal;
 use auth::Speaker;
 pub use auth::{Auth, ServiceAccount};
-use clerk::Clerk;
+use dispatcher::Dispatcher;
 use heartbeats::Heartbeats;
-use switchboard::Switchboard;
+use write_batcher::WriteBatcher;
 
-const NEWS_LIMIT: usize = 256 << 10;
+const REPORT_LIMIT: usize = 256 << 10;
 const BODY_TIME: Duration = Duration::from_secs(20);
 /// Each may be megabytes.
 const ANSWERS_AT_ONCE: usize = 32;
 
-struct Desk {
+struct AgentApi {
     auth: Auth,
     judge: Judge,
-    clerk: Clerk,
-    switchboard: Switchboard,
+    write_batcher: WriteBatcher,
+    dispatcher: Dispatcher,
     heartbeats: Heartbeats,
     answering: Semaphore,
 }
 
-impl FromRequestParts<Arc<Desk>> for Speaker {
+impl FromRequestParts<Arc<AgentApi>> for Speaker {
     type Rejection = Refusal;
 
-    async fn from_request_parts(request: &mut Parts, desk: &Arc<Desk>) -> Result<Self, Refusal> {
-        let node = Path::<String>::from_request_parts(request, desk)
+    async fn from_request_parts(request: &mut Parts, api: &Arc<AgentApi>) -> Result<Self, Refusal> {
+        let node = Path::<String>::from_request_parts(request, api)
             .await
             .ok()
             .filter(|node| is_name(node));
         let Path(node) =
             node.ok_or_else(|| Refusal(StatusCode::BAD_REQUEST, "this is no node's name".into()))?;
-        desk.auth.speaker(&request.headers, node).await
+        api.auth.speaker(&request.headers, node).await
     }
 }
 
@@ -84,58 +85,58 @@ async fn read<T: DeserializeOwned>(body: Body, limit: usize) -> Result<T, Refusa
         .map_err(|error| Refusal(StatusCode::BAD_REQUEST, quote(&error.to_string())))
 }
 
-async fn news(
-    State(desk): State<Arc<Desk>>,
+async fn agent_report(
+    State(api): State<Arc<AgentApi>>,
     speaker: Speaker,
     body: Body,
-) -> Result<Json<Ruled>, Refusal> {
-    let Told {
+) -> Result<Json<ReportReply>, Refusal> {
+    let ReportMessage {
         boot,
         identity,
         followed_from,
         log,
-    } = read(body, NEWS_LIMIT).await?;
+    } = read(body, REPORT_LIMIT).await?;
     if !(1..=64).contains(&boot.len()) || identity.len() > IDENTITY_LIMIT {
         let why =
             format!("a boot's id has 1 to 64 bytes, and an identity at most {IDENTITY_LIMIT}");
         return Err(Refusal(StatusCode::BAD_REQUEST, why));
     }
     let mut log = KernelLog::new(followed_from, log);
-    log.drop_harmless(&desk.judge);
+    log.drop_harmless(&api.judge);
     let Speaker { node, uid } = speaker;
-    desk.clerk
-        .hear(News {
+    api.write_batcher
+        .hear(AgentReport {
             node,
             uid,
             boot,
             identity: scrub(&identity),
             log,
-            ..News::default()
+            ..AgentReport::default()
         })
         .await
         .map(Json)
 }
 
 async fn wait(
-    State(desk): State<Arc<Desk>>,
+    State(api): State<Arc<AgentApi>>,
     speaker: Speaker,
     body: Body,
 ) -> Result<Json<Calls>, Refusal> {
     // Only once the body is read is it noticed that the agent has hung up.
     read::<Value>(body, 1024).await?;
-    desk.heartbeats.note(&speaker.node);
-    let calls = tokio::time::timeout(LONGEST_WAIT, desk.switchboard.wait(&speaker)).await;
+    api.heartbeats.note(&speaker.node);
+    let calls = tokio::time::timeout(LONGEST_WAIT, api.dispatcher.wait(&speaker)).await;
     Ok(Json(Calls {
         calls: calls.unwrap_or_default(),
     }))
 }
 
 async fn answer(
-    State(desk): State<Arc<Desk>>,
+    State(api): State<Arc<AgentApi>>,
     speaker: Speaker,
     body: Body,
 ) -> Result<Json<Value>, Refusal> {
-    let _turn = desk.answering.acquire().await;
+    let _turn = api.answering.acquire().await;
     // JSON's escapes make it longer than the output.
     let Answered { id, output, remark } = read(body, 2 * OUTPUT_LIMIT).await?;
     let report = Report {
@@ -144,7 +145,7 @@ async fn answer(
         is_final: true,
     };
     let Speaker { node, uid } = speaker;
-    desk.clerk
+    api.write_batcher
         .file(Answer {
             call: id,
             node,
@@ -173,26 +174,26 @@ pub async fn serve(
     judge: Judge,
     vitals: Vitals,
 ) -> std::io::Result<Infallible> {
-    let (mailbox, (clerk, tray)) = (store.post(gate, false), Clerk::new());
-    let desk = Arc::new(Desk {
+    let (mailbox, (write_batcher, queue)) = (store.post(gate, false), WriteBatcher::new());
+    let api = Arc::new(AgentApi {
         auth,
         judge,
-        clerk,
-        switchboard: Switchboard::default(),
+        write_batcher,
+        dispatcher: Dispatcher::default(),
         heartbeats: Heartbeats::default(),
         answering: Semaphore::new(ANSWERS_AT_ONCE),
     });
     let routes = Router::new()
         .merge(crate::health::routes(&vitals))
-        .route(&route("{node}", "news"), post(news))
+        .route(&route("{node}", "news"), post(agent_report))
         .route(&route("{node}", "wait"), post(wait))
         .route(&route("{node}", "answer"), post(answer))
         .fallback(unknown)
-        .with_state(desk.clone());
+        .with_state(api.clone());
     tokio::select! {
         failed = listener.serve(routes) => failed,
-        never = tray.work(&store, &mailbox) => Ok(never),
-        never = desk.heartbeats.keep_storing(&mailbox) => Ok(never),
-        never = desk.switchboard.ring(&mailbox) => Ok(never),
+        never = queue.work(&store, &mailbox) => Ok(never),
+        never = api.heartbeats.keep_storing(&mailbox) => Ok(never),
+        never = api.dispatcher.ring(&mailbox) => Ok(never),
     }
 }

@@ -14,7 +14,7 @@ use base64::engine::general_purpose::STANDARD;
 use sha2::{Digest, Sha256};
 use wattchdog_adapters::secrets;
 
-use super::{Settings, Shared};
+use super::{DashboardOptions, Shared};
 use crate::refusal::Refusal;
 
 const TIME_LIMIT: Duration = Duration::from_secs(30);
@@ -77,14 +77,16 @@ fn is_called_loopback(headers: &HeaderMap) -> bool {
 fn is_from_elsewhere(headers: &HeaderMap) -> bool {
     match (text(headers, "sec-fetch-site"), text(headers, "origin")) {
         (Some(site), _) => site != "same-origin",
-        (None, Some(origin)) => origin.split_once("://").map(|own| own.1) != text(headers, "host"),
+        (None, Some(origin)) => {
+            origin.split_once("://").map(|parts| parts.1) != text(headers, "host")
+        }
         (None, None) => false,
     }
 }
 
 fn objection(site: &Shared, request: &Request) -> Option<Response> {
     let headers = request.headers();
-    let Settings {
+    let DashboardOptions {
         token,
         is_open_to_read,
         ..

@@ -8,7 +8,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use wattchdog_adapters::host;
 use wattchdog_control::gate;
-use wattchdog_runtime::Desk;
+use wattchdog_runtime::AdminStore;
 use wattchdog_runtime::heartbeat::Shown;
 
 use super::Shared;
@@ -119,20 +119,20 @@ async fn watch(site: &Shared, page: &mut Page) -> Result<(), Refusal> {
 
     // A node's name is no label, so named stand-downs are told apart from the fleet's and no further.
     let mut oldest = BTreeMap::from([("fleet", 0.0_f64), ("named", 0.0)]);
-    for own in store
+    for stand_down in store
         .stand_downs()
         .await?
         .iter()
-        .filter(|own| !own.remaining(now).is_zero())
+        .filter(|stand_down| !stand_down.remaining(now).is_zero())
     {
         let age = oldest
-            .entry(if own.subject.is_none() {
+            .entry(if stand_down.subject.is_none() {
                 "fleet"
             } else {
                 "named"
             })
             .or_default();
-        *age = age.max(now.since(own.since).as_secs_f64());
+        *age = age.max(now.since(stand_down.since).as_secs_f64());
     }
     let oldest = oldest.into_iter().map(|(scope, age)| ([scope], age));
     page.add(
@@ -145,20 +145,20 @@ async fn watch(site: &Shared, page: &mut Page) -> Result<(), Refusal> {
     let digest = findings::digest(store).await?;
     let mut prices = BTreeMap::<_, (f64, f64)>::new();
     for (name, joules, watts) in &digest.prices {
-        let own = prices.entry(name).or_default();
-        *own = (own.0.max(*joules), own.1 + watts);
+        let price = prices.entry(name).or_default();
+        *price = (price.0.max(*joules), price.1 + watts);
     }
     page.add(
         "probe_energy_joules",
         "A probe's measured price; of a workload's pods, the highest.",
         ["subject"],
-        prices.iter().map(|(name, own)| ([name], own.0)),
+        prices.iter().map(|(name, price)| ([name], price.0)),
     );
     page.add(
         "probes_power_watts",
         "What a server's probes draw.",
         ["subject"],
-        prices.iter().map(|(name, own)| ([name], own.1)),
+        prices.iter().map(|(name, price)| ([name], price.1)),
     );
     page.one(
         "periodic_waste_watts",
@@ -239,13 +239,13 @@ async fn gates(site: &Shared, page: &mut Page) -> Result<(), Refusal> {
     );
     let nodes = gates.iter().flat_map(|gate| {
         gate::State::ALL.iter().map(move |state| {
-            let own = gate
+            let in_state = gate
                 .counts
                 .iter()
-                .filter(|((own, _), _)| own == state.name());
+                .filter(|((name, _), _)| name == state.name());
             (
                 [&*gate.name, mode(gate.enforce), state.name()],
-                own.map(|own| *own.1).sum::<u64>() as f64,
+                in_state.map(|count| *count.1).sum::<u64>() as f64,
             )
         })
     });
@@ -282,7 +282,9 @@ pub(super) async fn metrics(State(site): State<Shared>) -> Result<impl IntoRespo
         "alert",
         "What needs a person now.",
         ["alert", "subject"],
-        alerts.iter().map(|own| ([&own.name, &own.subject], 1.0)),
+        alerts
+            .iter()
+            .map(|alert| ([&alert.name, &alert.subject], 1.0)),
     );
     let undelivered = site.store.undelivered().await?;
     let undelivered = undelivered

@@ -35,7 +35,7 @@ const BODY_LIMIT: usize = 16 << 10;
 
 /// What a reload can change.
 #[derive(Clone)]
-pub struct Settings {
+pub struct DashboardOptions {
     pub token: Option<Token>,
     /// For the demo, whose token is made up: only orders need it.
     pub is_open_to_read: bool,
@@ -45,7 +45,7 @@ pub struct Settings {
     pub price_per_hour: Option<Price>,
 }
 
-impl Default for Settings {
+impl Default for DashboardOptions {
     fn default() -> Self {
         let test_time = Duration::from_secs(15 * 60);
         Self {
@@ -60,7 +60,7 @@ impl Default for Settings {
 
 struct Site {
     store: SqlStore,
-    settings: Arc<RwLock<Settings>>,
+    settings: Arc<RwLock<DashboardOptions>>,
     is_loopback: bool,
     vitals: Vitals,
 }
@@ -68,7 +68,7 @@ struct Site {
 type Shared = Arc<Site>;
 
 impl Site {
-    fn settings(&self) -> Settings {
+    fn settings(&self) -> DashboardOptions {
         self.settings
             .read()
             .unwrap_or_else(PoisonError::into_inner)
@@ -144,7 +144,7 @@ where
 pub async fn serve(
     listener: Listener,
     store: SqlStore,
-    settings: Arc<RwLock<Settings>>,
+    settings: Arc<RwLock<DashboardOptions>>,
     vitals: Vitals,
 ) -> std::io::Result<Infallible> {
     let site = Arc::new(Site {

@@ -17,7 +17,7 @@ use wattchdog_health::Id;
 use wattchdog_health::ledger::{Batch, Event, Kind};
 use wattchdog_report::dashboard::encoded;
 use wattchdog_report::orders::NOT_DISARMED;
-use wattchdog_runtime::Desk;
+use wattchdog_runtime::AdminStore;
 use wattchdog_runtime::store::{Page, Scope};
 use wattchdog_text::duration::{self, show};
 
@@ -182,8 +182,9 @@ impl Site {
                         Some(&reason),
                     )
                     .await?;
-                let holds =
-                    |own: &StandDown| own.subject.is_none() && !own.remaining(now).is_zero();
+                let holds = |stand_down: &StandDown| {
+                    stand_down.subject.is_none() && !stand_down.remaining(now).is_zero()
+                };
                 let state = match store.stand_downs().await?.iter().any(holds) {
                     true => "stays disarmed with the fleet",
                     false => "is armed",
@@ -216,8 +217,8 @@ impl Site {
             }
             "gate/reset" => {
                 let mut gates = store.gate_summaries().await?;
-                gates.retain(|own| {
-                    own.trip.is_some() && order.gate.as_ref().is_none_or(|name| *name == own.name)
+                gates.retain(|gate| {
+                    gate.trip.is_some() && order.gate.as_ref().is_none_or(|name| *name == gate.name)
                 });
                 let [tripped] = &gates[..] else {
                     return Err(conflict(

@@ -12,9 +12,9 @@ use wattchdog_report::explain::Explanation;
 use wattchdog_report::gate::Node;
 use wattchdog_report::ledger::Gpu;
 use wattchdog_report::ledger::claim::Claims;
-use wattchdog_report::orders::Hold;
+use wattchdog_report::orders::StandDownView;
 use wattchdog_report::status::Subject;
-use wattchdog_runtime::Desk;
+use wattchdog_runtime::AdminStore;
 use wattchdog_runtime::alerts::GateSummary;
 use wattchdog_runtime::journal::Record;
 use wattchdog_runtime::store::Page;
@@ -60,7 +60,7 @@ impl Ask {
     fn gate(&self, gates: &[GateSummary]) -> Result<Option<usize>> {
         let is_meant = |gate: &GateSummary| {
             ["", &gate.name].contains(&&*self.gate)
-                && self.enforce.is_none_or(|own| own == gate.enforce)
+                && self.enforce.is_none_or(|wanted| wanted == gate.enforce)
         };
         match gates.iter().position(is_meant) {
             None if !self.gate.is_empty() => Err(Refusal(
@@ -78,7 +78,7 @@ pub(super) async fn overview(site: Shared, _: Ask) -> Result<Overview> {
     Ok(Overview {
         time: now.wall,
         alerts: site.alerts().await?,
-        stand_downs: Hold::in_force(&store.stand_downs().await?, now),
+        stand_downs: StandDownView::in_force(&store.stand_downs().await?, now),
         servers: store.subject_counts(now).await?,
         gates: store
             .gate_summaries()
@@ -87,7 +87,7 @@ pub(super) async fn overview(site: Shared, _: Ask) -> Result<Overview> {
             .map(|gate| GateFigures::new(now, gate))
             .collect(),
         monitoring: Monitoring {
-            watts: prices.iter().map(|own| own.2).reduce(|a, b| a + b),
+            watts: prices.iter().map(|price| price.2).reduce(|a, b| a + b),
             priced_servers: prices.len(),
         },
         savings: Savings::new(
@@ -106,8 +106,8 @@ pub(super) async fn servers(site: Shared, ask: Ask) -> Result<Paged<Subject>> {
     Ok(Paged::of(
         all,
         limit,
-        |own| own.name.clone(),
-        |own| Subject::new(host::now(), own, &stand_downs),
+        |subject| subject.name.clone(),
+        |subject| Subject::new(host::now(), subject, &stand_downs),
     ))
 }
 
@@ -136,8 +136,8 @@ async fn nodes_of(site: &Shared, ask: &Ask, gate: Option<&GateSummary>) -> Resul
     Ok(Paged::of(
         all,
         limit,
-        |own| own.target.name.clone(),
-        |own| Node::new(host::now(), gate.map_or("", |gate| &gate.name), own),
+        |record| record.target.name.clone(),
+        |record| Node::new(host::now(), gate.map_or("", |gate| &gate.name), record),
     ))
 }
 
@@ -168,12 +168,12 @@ pub(super) async fn fleet(site: Shared, ask: Ask) -> Result<String> {
 
 pub(super) async fn gpus(site: Shared, ask: Ask) -> Result<Paged<Gpu>> {
     let limit = ask.limit(100)?;
-    let entries = site.store.ruled_after(&ask.after, limit + 1).await?;
+    let entries = site.store.decided_after(&ask.after, limit + 1).await?;
     let view = |(_, entry)| Gpu::of(std::iter::once(entry), &entries, host::now().wall).remove(0);
     Ok(Paged::of(
         entries.0.iter().collect(),
         limit,
-        |own| own.0.clone(),
+        |entry| entry.0.clone(),
         view,
     ))
 }
@@ -182,13 +182,18 @@ pub(super) async fn energy(site: Shared, ask: Ask) -> Result<Energy> {
     let (store, limit) = (&site.store, ask.limit(20)?);
     let (read, audit) = findings::audit(store)
         .await?
-        .map(|own| (own.at, own.body))
+        .map(|finding| (finding.at, finding.body))
         .unzip();
     let mut servers = store
         .findings::<Metered>(findings::SERVER, &ask.after, limit + 2)
         .await?;
-    servers.retain(|own| own.body.name != ask.after);
-    let servers = Paged::of(servers, limit, |own| own.body.name.clone(), |own| own.body);
+    servers.retain(|finding| finding.body.name != ask.after);
+    let servers = Paged::of(
+        servers,
+        limit,
+        |finding| finding.body.name.clone(),
+        |finding| finding.body,
+    );
     Ok(Energy {
         time: host::now().wall,
         read,
@@ -260,7 +265,7 @@ pub(super) async fn story(site: Shared, ask: Ask) -> Result<String> {
             )
             .await?;
         (story.latest, story.metered) = (
-            latest.into_iter().map(|own| own.1).collect(),
+            latest.into_iter().map(|page| page.1).collect(),
             findings::server(store, name).await?,
         );
     } else if let Ok(id) = name.parse::<Id>() {

@@ -8,13 +8,13 @@ use std::time::Duration;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::task::spawn_local;
 use tokio::time::sleep;
+use wattchdog_control::agent_report::AgentReport;
 use wattchdog_control::gate::{Input, Node, Pod, Target, Uid};
-use wattchdog_control::news::News;
 use wattchdog_health::Phase;
 
 use super::{Flaw, Host};
 use crate::clock::Clock;
-use crate::{Weather, minutes};
+use crate::{FaultInjection, minutes};
 
 /// How long a Node outlasts its instance.
 const NODE_LINGERS: Duration = Duration::from_secs(40);
@@ -23,8 +23,8 @@ const NODE_LINGERS: Duration = Duration::from_secs(40);
 pub struct Cloud {
     pub(super) clock: Clock,
     /// Of the gate's calls to the cluster, the provider and the store.
-    pub weather: Weather,
-    state: Rc<RefCell<Estate>>,
+    pub faults: FaultInjection,
+    state: Rc<RefCell<CloudState>>,
 }
 
 #[derive(Clone)]
@@ -45,7 +45,7 @@ pub struct Instance {
     pub admitted: Option<Duration>,
     pub admissions: Vec<Admission>,
     /// Each time that the gate put its taint back.
-    pub recalls: Vec<Duration>,
+    pub retaints: Vec<Duration>,
     /// Since it was last tainted, the gate has looked for its pods and found some, or got no answer.
     pub seemed_busy: bool,
     pub terminated: Option<Duration>,
@@ -64,7 +64,7 @@ pub struct Admission {
 }
 
 #[derive(Default)]
-pub struct Estate {
+pub struct CloudState {
     pub instances: BTreeMap<Uid, Instance>,
     /// The diagnostics fail the second card of every host.
     pub is_test_broken: bool,
@@ -86,24 +86,24 @@ pub struct Estate {
     pub provider_takes: Duration,
     /// A call that names one of these nodes fails as a whole.
     pub protected: Vec<String>,
-    /// In rough weather, a node's answer to a phase may be lost too.
+    /// While faults are injected, a node's answer to a phase may be lost too.
     pub loses_answers: bool,
     /// A phase's command prints its second half this long after its first.
     pub pauses: Option<Duration>,
     /// The size of each call, by phase; `None` is a termination.
     pub calls: Vec<(Option<Phase>, usize)>,
     /// What each node's agent last said.
-    pub(super) news: BTreeMap<String, News>,
+    pub(super) agent_report: BTreeMap<String, AgentReport>,
     hosts: u32,
     version: u64,
     pub(super) watches: Vec<UnboundedSender<Input>>,
 }
 
-impl Estate {
+impl CloudState {
     pub fn named(&self, name: &str) -> Option<&Instance> {
         self.instances
             .values()
-            .rfind(|own| own.node.target.name == name)
+            .rfind(|instance| instance.node.target.name == name)
     }
 
     /// Changes a node, and tells the watches.
@@ -111,7 +111,7 @@ impl Estate {
         let instance = self
             .instances
             .get_mut(uid)
-            .filter(|own| own.is_in_cluster)?;
+            .filter(|instance| instance.is_in_cluster)?;
         change(instance);
         self.version += 1;
         instance.node.version = self.version;
@@ -133,34 +133,34 @@ impl Cloud {
     pub(crate) fn new(clock: Clock) -> Self {
         Self {
             clock,
-            weather: Weather::default(),
-            state: Rc::new(RefCell::new(Estate {
+            faults: FaultInjection::default(),
+            state: Rc::new(RefCell::new(CloudState {
                 boot_time: minutes(4),
-                ..Estate::default()
+                ..CloudState::default()
             })),
         }
     }
 
-    pub fn estate(&self) -> RefMut<'_, Estate> {
+    pub fn cloud_state(&self) -> RefMut<'_, CloudState> {
         self.state.borrow_mut()
     }
 
     /// The latest to have had this name.
     pub fn instance(&self, name: &str) -> Instance {
-        self.estate()
+        self.cloud_state()
             .named(name)
             .unwrap_or_else(|| panic!("there has been no {name}"))
             .clone()
     }
 
     pub fn instances(&self) -> Vec<Instance> {
-        self.estate().instances.values().cloned().collect()
+        self.cloud_state().instances.values().cloned().collect()
     }
 
     pub fn new_host(&self, flaw: Flaw) -> Host {
-        let mut estate = self.estate();
-        estate.hosts += 1;
-        Host::new(estate.hosts, flaw)
+        let mut cloud_state = self.cloud_state();
+        cloud_state.hosts += 1;
+        Host::new(cloud_state.hosts, flaw)
     }
 
     /// A tainted node on a host that has never been seen. Returns its name.
@@ -170,8 +170,8 @@ impl Cloud {
 
     /// It has booted already, and that time is billed.
     pub fn join_on(&self, host: Host, name: Option<&str>) -> String {
-        let mut estate = self.estate();
-        let number = estate.instances.len() + 1;
+        let mut cloud_state = self.cloud_state();
+        let number = cloud_state.instances.len() + 1;
         let (uid, name) = (
             Uid::from(&*format!("{number:08}")),
             name.map_or(format!("gpu-{number}"), String::from),
@@ -192,7 +192,7 @@ impl Cloud {
         };
         let (pods, begun, answered, remedies, reported, admitted, terminated, writes, is_replaced) =
             Default::default();
-        let launched = self.clock.elapsed().saturating_sub(estate.boot_time);
+        let launched = self.clock.elapsed().saturating_sub(cloud_state.boot_time);
         let instance = Instance {
             host,
             node,
@@ -206,17 +206,17 @@ impl Cloud {
             reported,
             admitted,
             admissions: Vec::new(),
-            recalls: Vec::new(),
+            retaints: Vec::new(),
             seemed_busy: false,
             terminated,
             writes,
             is_replaced,
         };
-        estate.instances.insert(uid.clone(), instance);
-        estate.write(&uid, |_| {});
-        if estate.has_agents {
-            estate.news.remove(&name);
-            drop(estate);
+        cloud_state.instances.insert(uid.clone(), instance);
+        cloud_state.write(&uid, |_| {});
+        if cloud_state.has_agents {
+            cloud_state.agent_report.remove(&name);
+            drop(cloud_state);
             self.tell(&name, |_| {});
         }
         name
@@ -225,67 +225,75 @@ impl Cloud {
     /// As someone else would.
     pub fn change(&self, name: &str, change: impl FnOnce(&mut Instance)) {
         let uid = self.instance(name).node.target.uid;
-        self.estate().write(&uid, change);
+        self.cloud_state().write(&uid, change);
     }
 
     /// The node's agent says what it said before, with this change. It first knows its boot and its cards.
-    pub fn tell(&self, name: &str, change: impl FnOnce(&mut News)) {
-        let (Instance { host, node, .. }, estate) = (self.instance(name), &mut *self.estate());
-        let first = || News {
+    pub fn tell(&self, name: &str, change: impl FnOnce(&mut AgentReport)) {
+        let (Instance { host, node, .. }, cloud_state) =
+            (self.instance(name), &mut *self.cloud_state());
+        let first = || AgentReport {
             node: name.into(),
             uid: Some(node.target.uid),
             boot: "first".into(),
             identity: host.identity(),
-            ..News::default()
+            ..AgentReport::default()
         };
-        let news = estate.news.entry(name.into()).or_insert_with(first);
-        change(news);
-        estate.version += 1;
-        news.serial = estate.version as i64;
-        estate
-            .watches
-            .retain(|watch| watch.send(Input::Heard(vec![news.clone()])).is_ok());
+        let agent_report = cloud_state
+            .agent_report
+            .entry(name.into())
+            .or_insert_with(first);
+        change(agent_report);
+        cloud_state.version += 1;
+        agent_report.serial = cloud_state.version as i64;
+        cloud_state.watches.retain(|watch| {
+            watch
+                .send(Input::AgentReports(vec![agent_report.clone()]))
+                .is_ok()
+        });
     }
 
     /// The node's agent has stopped calling, or is back.
     pub fn set_agent_calling(&self, name: &str, is_calling: bool) {
-        let news = || Input::AgentsCalling([(name.to_owned(), is_calling)].into());
-        self.estate()
+        let agent_report = || Input::AgentsCalling([(name.to_owned(), is_calling)].into());
+        self.cloud_state()
             .watches
-            .retain(|watch| watch.send(news()).is_ok());
+            .retain(|watch| watch.send(agent_report()).is_ok());
     }
 
     pub(super) fn terminate(&self, uid: &Uid) {
         let now = self.clock.elapsed();
         if self
-            .estate()
+            .cloud_state()
             .instances
             .get_mut(uid)
-            .is_some_and(|own| *own.terminated.get_or_insert(now) == now)
+            .is_some_and(|instance| *instance.terminated.get_or_insert(now) == now)
         {
             self.replace(uid);
             let (cloud, uid) = (self.clone(), uid.clone());
             spawn_local(async move {
                 sleep(NODE_LINGERS).await;
-                cloud.estate().write(&uid, |own| own.is_in_cluster = false);
+                cloud
+                    .cloud_state()
+                    .write(&uid, |instance| instance.is_in_cluster = false);
             });
         }
     }
 
     pub(super) fn replace(&self, uid: &Uid) {
-        let mut guard = self.estate();
-        let estate = &mut *guard;
-        let Some(old) = estate
+        let mut guard = self.cloud_state();
+        let cloud_state = &mut *guard;
+        let Some(old) = cloud_state
             .instances
             .get_mut(uid)
-            .filter(|old| estate.replaces && !old.is_replaced)
+            .filter(|old| cloud_state.replaces && !old.is_replaced)
         else {
             return;
         };
         old.is_replaced = true;
-        let same = Some(old.host).filter(|_| old.terminated.is_some() && estate.recycles > 0);
-        estate.recycles -= u32::from(same.is_some());
-        let (cloud, boot_time) = (self.clone(), estate.boot_time);
+        let same = Some(old.host).filter(|_| old.terminated.is_some() && cloud_state.recycles > 0);
+        cloud_state.recycles -= u32::from(same.is_some());
+        let (cloud, boot_time) = (self.clone(), cloud_state.boot_time);
         spawn_local(async move {
             sleep(boot_time).await;
             cloud.join_on(same.unwrap_or_else(|| cloud.new_host(Flaw::None)), None);

@@ -45,36 +45,45 @@ pub fn story() -> Story {
 }
 
 fn play(is_forgetful: bool, policy: Policy) -> Loop {
-    simulate_gate(async |yard| {
-        yard.tables().is_forgetful = is_forgetful;
+    simulate_gate(async |harness| {
+        harness.tables().is_forgetful = is_forgetful;
         {
-            let mut estate = yard.cloud.estate();
-            (estate.replaces, estate.recycles, estate.boot_time) = (true, RETURNS, BOOT);
+            let mut cloud_state = harness.cloud.cloud_state();
+            (
+                cloud_state.replaces,
+                cloud_state.recycles,
+                cloud_state.boot_time,
+            ) = (true, RETURNS, BOOT);
         }
-        yard.gate(&policy);
-        yard.pass(BOOT).await;
+        harness.gate(&policy);
+        harness.pass(BOOT).await;
         (0..NODES).for_each(|place| {
-            _ = yard.cloud.join(if place == 0 {
+            _ = harness.cloud.join(if place == 0 {
                 Flaw::BadCard
             } else {
                 Flaw::None
             })
         });
-        yard.pass(hours(4)).await;
-        let all = yard.cloud.instances();
-        let bad = || all.iter().filter(|own| own.host.flaw == Flaw::BadCard);
+        harness.pass(hours(4)).await;
+        let all = harness.cloud.instances();
+        let bad = || {
+            all.iter()
+                .filter(|instance| instance.host.flaw == Flaw::BadCard)
+        };
         Loop {
             instances: bad().count(),
             tests: bad()
-                .flat_map(|own| &own.begun)
+                .flat_map(|instance| &instance.begun)
                 .filter(|(_, phase)| *phase == Phase::Diagnostics)
                 .count(),
             billed: bad()
-                .map(|own| own.terminated.unwrap_or(yard.elapsed()) - own.launched)
+                .map(|instance| {
+                    instance.terminated.unwrap_or(harness.elapsed()) - instance.launched
+                })
                 .sum(),
             complete_after: all
                 .iter()
-                .filter_map(|own| own.admitted)
+                .filter_map(|instance| instance.admitted)
                 .max()
                 .unwrap_or_default(),
         }

@@ -107,7 +107,7 @@ impl Host {
         };
         Some(match (phase, self.flaw) {
             (_, Flaw::Silent) => return None,
-            (_, Flaw::Hangs(own)) if own == phase => return None,
+            (_, Flaw::Hangs(hangs_in)) if hangs_in == phase => return None,
             (Phase::Identity, Flaw::LostCard) => {
                 let lost = format!("Unable to determine the device handle for GPU0000:1{}:00.0: Unknown Error\n", cards.end);
                 Self { flaw: Flaw::MissingCard, ..*self }.prints(phase, false)? + &lost

@@ -1,4 +1,4 @@
-//! One gate's way to the simulated cloud. Every call passes the fuse.
+//! One gate's way to the simulated cloud. Every call passes the crash point.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -8,13 +8,14 @@ use tokio::time::sleep;
 use wattchdog_control::authority::Permit;
 use wattchdog_control::authority::gate::{Remedy, Terminate};
 use wattchdog_control::gate::{
-    CallEnd, Ending, Input, Inspection, Node, Notice, Report, Taints, Target, Ticket, Uid,
+    ActionOutcome, BatchRunEnd, Input, Inspection, Node, OurCondition, Report, RequestId,
+    TaintChange, Target, Uid,
 };
 use wattchdog_health::Phase;
 use wattchdog_runtime::gate::{Cluster, Inbox, Provider, Site, Transport};
 
 use super::{Admission, Cloud, Flaw, Host, Instance};
-use crate::fuse::Fuse;
+use crate::crash_point::CrashPoint;
 use crate::minutes;
 
 const LATENCY: Duration = Duration::from_millis(20);
@@ -27,7 +28,7 @@ pub const TIME_LIMIT: Duration = minutes(30);
 
 pub(crate) struct Link {
     pub cloud: Cloud,
-    pub fuse: Rc<Fuse>,
+    pub crash_point: Rc<CrashPoint>,
     /// A gate that only reports may not. Nor do its checks count as a test of the node.
     pub may_change: bool,
 }
@@ -49,7 +50,7 @@ impl Site for Link {
 impl Link {
     async fn api<T>(&self, call: impl FnOnce() -> T) -> Result<T, String> {
         sleep(LATENCY).await;
-        let is_down = || self.cloud.estate().is_api_down;
+        let is_down = || self.cloud.cloud_state().is_api_down;
         let call = async {
             if is_down() {
                 Err("the connection was refused".into())
@@ -61,14 +62,18 @@ impl Link {
     }
 
     async fn carry<T>(&self, call: impl Future<Output = T>) -> Option<T> {
-        self.fuse.around(self.cloud.weather.carry(call)).await
+        self.crash_point.around(self.cloud.faults.carry(call)).await
     }
 
     /// One ending for each of `count` nodes.
-    async fn ask(&self, count: usize, call: impl Future<Output = Vec<Ending>>) -> Vec<Ending> {
+    async fn ask(
+        &self,
+        count: usize,
+        call: impl Future<Output = Vec<ActionOutcome>>,
+    ) -> Vec<ActionOutcome> {
         self.carry(call)
             .await
-            .unwrap_or_else(|| vec![Ending::Failed(LOST.into()); count])
+            .unwrap_or_else(|| vec![ActionOutcome::Failed(LOST.into()); count])
     }
 
     async fn write(
@@ -81,22 +86,22 @@ impl Link {
             "a gate that only reports has written to {}",
             node.target.name
         );
-        let counted = |own: &mut Instance| {
-            own.writes += 1;
-            change(own);
+        let counted = |instance: &mut Instance| {
+            instance.writes += 1;
+            change(instance);
         };
-        self.api(|| self.cloud.estate().write(&node.target.uid, counted))
+        self.api(|| self.cloud.cloud_state().write(&node.target.uid, counted))
             .await
     }
 
     /// Commands go by name, to whichever instance has it now.
     fn reach(&self, node: &Target, visit: impl FnOnce(&mut Instance)) {
-        let mut estate = self.cloud.estate();
-        let named = estate
+        let mut cloud_state = self.cloud.cloud_state();
+        let named = cloud_state
             .instances
             .values_mut()
-            .rfind(|own| own.node.target.name == node.name);
-        if let Some(instance) = named.filter(|own| own.terminated.is_none()) {
+            .rfind(|instance| instance.node.target.name == node.name);
+        if let Some(instance) = named.filter(|instance| instance.terminated.is_none()) {
             visit(instance);
         }
     }
@@ -107,14 +112,16 @@ impl Cluster for Link {
         loop {
             let (watch, mut events) = unbounded_channel();
             let list = self.api(|| {
-                let mut estate = self.cloud.estate();
-                let _ = watch.send(Input::Heard(estate.news.values().cloned().collect()));
-                estate.watches.push(watch);
-                estate
+                let mut cloud_state = self.cloud.cloud_state();
+                let _ = watch.send(Input::AgentReports(
+                    cloud_state.agent_report.values().cloned().collect(),
+                ));
+                cloud_state.watches.push(watch);
+                cloud_state
                     .instances
                     .values()
-                    .filter(|own| own.is_in_cluster)
-                    .map(|own| own.node.clone())
+                    .filter(|instance| instance.is_in_cluster)
+                    .map(|instance| instance.node.clone())
                     .collect()
             });
             match list.await {
@@ -130,11 +137,11 @@ impl Cluster for Link {
                 if events.is_empty() {
                     sleep(3 * LATENCY).await;
                 }
-                if let Some(delay) = self.cloud.weather.befalls("event late") {
+                if let Some(delay) = self.cloud.faults.hits("event late") {
                     sleep(delay).await;
                 }
                 if let Input::Seen(node) = &event
-                    && self.cloud.weather.befalls("event repeated").is_some()
+                    && self.cloud.faults.hits("event repeated").is_some()
                 {
                     inbox.send(Input::Seen(node.clone())).await;
                 }
@@ -144,47 +151,57 @@ impl Cluster for Link {
         }
     }
 
-    async fn taint(&self, node: &Node, change: &Taints) -> Result<Option<Node>, String> {
-        let apply = |own: &mut Instance| match change {
-            Taints::Admit(_) => {
+    async fn taint(&self, node: &Node, change: &TaintChange) -> Result<Option<Node>, String> {
+        let apply = |instance: &mut Instance| match change {
+            TaintChange::Admit(_) => {
                 let now = self.cloud.clock.elapsed();
-                if own.node.is_gated() {
-                    let (flaw, answered) = (own.host.flaw, own.answered.clone());
-                    let was_at_work = own.seemed_busy && !own.recalls.is_empty();
-                    own.admissions.push(Admission {
+                if instance.node.is_gated() {
+                    let (flaw, answered) = (instance.host.flaw, instance.answered.clone());
+                    let was_at_work = instance.seemed_busy && !instance.retaints.is_empty();
+                    instance.admissions.push(Admission {
                         at: now,
                         flaw,
                         answered,
                         was_at_work,
                     });
                 }
-                (own.node.gate_taint, own.node.held_taint, own.admitted) = (None, None, Some(now))
+                (
+                    instance.node.gate_taint,
+                    instance.node.held_taint,
+                    instance.admitted,
+                ) = (None, None, Some(now))
             }
-            Taints::Recall if own.node.gate_taint.replace(0).is_none() => {
-                own.answered.clear();
-                own.recalls.push(self.cloud.clock.elapsed());
-                own.seemed_busy = false;
+            TaintChange::Retaint if instance.node.gate_taint.replace(0).is_none() => {
+                instance.answered.clear();
+                instance.retaints.push(self.cloud.clock.elapsed());
+                instance.seemed_busy = false;
             }
-            Taints::Recall => {}
-            Taints::Hold => own.node.held_taint = Some(1),
-            Taints::Unhold => own.node.held_taint = None,
+            TaintChange::Retaint => {}
+            TaintChange::Hold => instance.node.held_taint = Some(1),
+            TaintChange::Unhold => instance.node.held_taint = None,
         };
         self.write(node, apply).await
     }
 
-    async fn show(&self, node: &Node, notice: &Notice) -> Result<Option<Node>, String> {
-        self.write(node, |own| own.node.notice = Some(notice.clone()))
-            .await
+    async fn show(
+        &self,
+        node: &Node,
+        our_condition: &OurCondition,
+    ) -> Result<Option<Node>, String> {
+        self.write(node, |instance| {
+            instance.node.our_condition = Some(our_condition.clone())
+        })
+        .await
     }
 
     async fn inspect(&self, name: &str) -> Result<Inspection, String> {
         let look = || {
             let found = self
                 .cloud
-                .estate()
+                .cloud_state()
                 .named(name)
-                .filter(|own| own.is_in_cluster)
-                .map(|own| (own.node.clone(), own.pods.clone()));
+                .filter(|instance| instance.is_in_cluster)
+                .map(|instance| (instance.node.clone(), instance.pods.clone()));
             let (node, pods) = found.unzip();
             Inspection {
                 node,
@@ -197,10 +214,10 @@ impl Cluster for Link {
             .is_ok_and(|found| found.node.is_some() && found.pods.is_empty());
         if let Some(instance) = self
             .cloud
-            .estate()
+            .cloud_state()
             .instances
             .values_mut()
-            .rfind(|own| own.node.target.name == name)
+            .rfind(|instance| instance.node.target.name == name)
         {
             instance.seemed_busy |= !is_idle;
         }
@@ -208,12 +225,13 @@ impl Cluster for Link {
     }
 
     async fn is_tainted(&self, node: &Target) -> Result<bool, String> {
-        let is_tainted = |own: &Instance| {
-            own.is_outside_selector && (own.node.is_gated() || own.node.held_taint.is_some())
+        let is_tainted = |instance: &Instance| {
+            instance.is_outside_selector
+                && (instance.node.is_gated() || instance.node.held_taint.is_some())
         };
         self.api(|| {
             self.cloud
-                .estate()
+                .cloud_state()
                 .instances
                 .get(&node.uid)
                 .is_some_and(is_tainted)
@@ -223,14 +241,20 @@ impl Cluster for Link {
 }
 
 impl Transport for Link {
-    async fn run(&self, ticket: Ticket, phase: Phase, nodes: &[Target], inbox: &Inbox) -> CallEnd {
-        self.fuse.step().await;
+    async fn run(
+        &self,
+        request_id: RequestId,
+        phase: Phase,
+        nodes: &[Target],
+        inbox: &Inbox,
+    ) -> BatchRunEnd {
+        self.crash_point.step().await;
         let (began, (is_broken, pauses)) = (self.cloud.clock.elapsed(), {
-            let mut estate = self.cloud.estate();
-            estate.calls.push((Some(phase), nodes.len()));
+            let mut cloud_state = self.cloud.cloud_state();
+            cloud_state.calls.push((Some(phase), nodes.len()));
             (
-                estate.is_test_broken,
-                estate.pauses.filter(|_| phase == Phase::Hardware),
+                cloud_state.is_test_broken,
+                cloud_state.pauses.filter(|_| phase == Phase::Hardware),
             )
         });
         let (mut texts, mut takes, mut hangs) = (
@@ -242,26 +266,26 @@ impl Transport for Link {
             self.may_change || phase.is_cheap(),
             "a gate that only reports has run {phase}"
         );
-        let is_misread = phase == Phase::Hardware && self.cloud.estate().is_reading_broken;
+        let is_misread = phase == Phase::Hardware && self.cloud.cloud_state().is_reading_broken;
         for node in nodes {
-            self.reach(node, |own| {
+            self.reach(node, |instance| {
                 if self.may_change {
-                    own.begun.push((began, phase));
+                    instance.begun.push((began, phase));
                 }
-                hangs |= own.host.flaw == Flaw::Hangs(phase);
+                hangs |= instance.host.flaw == Flaw::Hangs(phase);
                 let host = if is_misread {
                     Host {
                         flaw: Flaw::FailedRemap,
-                        ..own.host
+                        ..instance.host
                     }
                 } else {
-                    own.host
+                    instance.host
                 };
                 texts.extend(host.prints(phase, is_broken).map(|text| (node, text)));
             });
         }
-        if self.cloud.estate().loses_answers {
-            texts.retain(|_| self.cloud.weather.befalls("answer lost").is_none());
+        if self.cloud.cloud_state().loses_answers {
+            texts.retain(|_| self.cloud.faults.hits("answer lost").is_none());
         }
         for (_, text) in texts.iter().filter(|_| phase == Phase::Diagnostics) {
             takes = takes.max(if text.contains("Fail") {
@@ -276,46 +300,50 @@ impl Transport for Link {
                     text: text.clone(),
                     ..Report::default()
                 };
-                if self.cloud.weather.befalls("answer repeated").is_some() {
+                if self.cloud.faults.hits("answer repeated").is_some() {
                     inbox
-                        .send(Input::Reported(ticket, node.uid.clone(), report.clone()))
+                        .send(Input::Reported(
+                            request_id,
+                            node.uid.clone(),
+                            report.clone(),
+                        ))
                         .await;
                 }
                 inbox
-                    .send(Input::Reported(ticket, node.uid.clone(), report))
+                    .send(Input::Reported(request_id, node.uid.clone(), report))
                     .await;
             }
         };
-        let is_hurried = self.cloud.estate().is_hurried;
+        let is_hurried = self.cloud.cloud_state().is_hurried;
         sleep(if is_hurried { takes / 600 } else { takes }).await;
         texts
             .iter()
             .filter(|_| self.may_change)
-            .for_each(|(node, _)| self.reach(node, |own| own.answered.push(phase)));
+            .for_each(|(node, _)| self.reach(node, |instance| instance.answered.push(phase)));
         if let Some(wait) = hangs.then_some(TIME_LIMIT - takes).or(pauses) {
             sleep(LINGER).await;
             deliver(&texts).await;
-            inbox.send(Input::Lull(ticket)).await;
+            inbox.send(Input::OutputIdle(request_id)).await;
             sleep(wait.saturating_sub(LINGER)).await;
         }
         texts
             .iter_mut()
             .filter(|_| pauses.is_some())
             .for_each(|(_, text)| *text += "[ 12.500000] eth0: link is up\n");
-        self.fuse.step().await;
+        self.crash_point.step().await;
         deliver(&texts).await;
         if hangs {
-            CallEnd::TimedOut("the command timed out".into())
+            BatchRunEnd::TimedOut("the command timed out".into())
         } else {
-            CallEnd::Ended("the command has ended".into())
+            BatchRunEnd::Ended("the command has ended".into())
         }
     }
 
-    async fn remedy(&self, permits: &[Permit<Remedy>]) -> Ending {
-        let mend = |own: &mut Instance| {
-            own.remedies += 1;
-            if own.host.flaw == Flaw::NeedsReset(true) {
-                own.host.flaw = Flaw::None;
+    async fn remedy(&self, permits: &[Permit<Remedy>]) -> ActionOutcome {
+        let mend = |instance: &mut Instance| {
+            instance.remedies += 1;
+            if instance.host.flaw == Flaw::NeedsReset(true) {
+                instance.host.flaw = Flaw::None;
             }
         };
         let reply = self
@@ -326,7 +354,7 @@ impl Transport for Link {
             })
             .await;
         sleep(minutes(1)).await;
-        reply.map_or(Ending::Failed(LOST.into()), |()| Ending::Done)
+        reply.map_or(ActionOutcome::Failed(LOST.into()), |()| ActionOutcome::Done)
     }
 }
 
@@ -335,48 +363,52 @@ fn uids(permits: &[Permit<Terminate>]) -> impl Iterator<Item = &Uid> {
 }
 
 impl Provider for Link {
-    async fn report(&self, permits: &[Permit<Terminate>], send_replacements: bool) -> Vec<Ending> {
+    async fn report(
+        &self,
+        permits: &[Permit<Terminate>],
+        send_replacements: bool,
+    ) -> Vec<ActionOutcome> {
         let report = |uid: &Uid| {
             let now = self.cloud.clock.elapsed();
             self.cloud
-                .estate()
+                .cloud_state()
                 .instances
                 .entry(uid.clone())
-                .and_modify(|own| own.reported = Some(now));
+                .and_modify(|instance| instance.reported = Some(now));
             if send_replacements {
                 self.cloud.replace(uid);
             }
-            Ending::Done
+            ActionOutcome::Done
         };
         self.ask(permits.len(), async { uids(permits).map(report).collect() })
             .await
     }
 
-    async fn terminate(&self, permits: &[Permit<Terminate>]) -> Vec<Ending> {
+    async fn terminate(&self, permits: &[Permit<Terminate>]) -> Vec<ActionOutcome> {
         let call = async {
-            let takes = self.cloud.estate().provider_takes;
+            let takes = self.cloud.cloud_state().provider_takes;
             if !takes.is_zero() {
                 sleep(takes).await;
             }
-            self.cloud.estate().calls.push((None, permits.len()));
+            self.cloud.cloud_state().calls.push((None, permits.len()));
             if permits.iter().any(|permit| {
                 self.cloud
-                    .estate()
+                    .cloud_state()
                     .protected
                     .contains(&permit.on().target.name)
             }) {
-                return Ending::Failed("an instance is protected".into());
+                return ActionOutcome::Failed("an instance is protected".into());
             }
             uids(permits).for_each(|uid| self.cloud.terminate(uid));
-            Ending::Begun
+            ActionOutcome::Begun
         };
         self.ask(permits.len(), async { vec![call.await; permits.len()] })
             .await
     }
 
-    async fn confirm(&self, nodes: &[Target]) -> Vec<Ending> {
+    async fn confirm(&self, nodes: &[Target]) -> Vec<ActionOutcome> {
         let is_gone = |node: &Target| {
-            self.cloud.estate().instances[&node.uid]
+            self.cloud.cloud_state().instances[&node.uid]
                 .terminated
                 .is_some()
         };
@@ -385,9 +417,9 @@ impl Provider for Link {
                 .iter()
                 .map(|node| {
                     if is_gone(node) {
-                        Ending::Done
+                        ActionOutcome::Done
                     } else {
-                        Ending::Begun
+                        ActionOutcome::Begun
                     }
                 })
                 .collect()

@@ -22,9 +22,9 @@ use wattchdog_runtime::journal::Record;
 
 use crate::WatcherHandle;
 use crate::clock::Clock;
+use crate::crash_point::CrashPoint;
 use crate::fleet::on_virtual_time;
-use crate::fuse::Fuse;
-pub use cloud::{Admission, Cloud, Estate, Instance};
+pub use cloud::{Admission, Cloud, CloudState, Instance};
 pub use host::{Flaw, Host};
 pub(crate) use link::Link;
 pub use link::{DIAGNOSTICS_FAIL, DIAGNOSTICS_PASS, TIME_LIMIT};
@@ -32,10 +32,10 @@ pub use store::Tables;
 
 const OPERATOR: &str = "operator";
 
-pub fn simulate_gate<T>(scenario: impl AsyncFnOnce(&Yard) -> T) -> T {
+pub fn simulate_gate<T>(scenario: impl AsyncFnOnce(&Harness) -> T) -> T {
     on_virtual_time(async {
         let cloud = Cloud::new(Clock::start());
-        scenario(&Yard {
+        scenario(&Harness {
             cloud,
             tables: Rc::default(),
             orders: Cell::new(0),
@@ -55,7 +55,7 @@ pub fn enforcing() -> Policy {
     }
 }
 
-pub struct Yard {
+pub struct Harness {
     pub cloud: Cloud,
     tables: Rc<RefCell<Tables>>,
     orders: Cell<i64>,
@@ -75,20 +75,20 @@ impl World for Clock {
     }
 }
 
-impl Yard {
+impl Harness {
     /// Starts the real runtime.
     pub fn gate(&self, policy: &Policy) -> WatcherHandle {
-        let fuse = Rc::new(Fuse::default());
-        let (clock, weather) = (self.cloud.clock.clone(), self.cloud.weather.clone());
+        let crash_point = Rc::new(CrashPoint::default());
+        let (clock, faults) = (self.cloud.clock.clone(), self.cloud.faults.clone());
         let session = store::Session {
             tables: self.tables.clone(),
-            fuse: fuse.clone(),
+            crash_point: crash_point.clone(),
             clock,
-            weather,
+            faults,
         };
         let link = Link {
             cloud: self.cloud.clone(),
-            fuse: fuse.clone(),
+            crash_point: crash_point.clone(),
             may_change: policy.enforce,
         };
         let (world, policy) = (Rc::new(self.cloud.clock.clone()), policy.clone());
@@ -103,7 +103,7 @@ impl Yard {
             )
             .await;
         });
-        WatcherHandle::new(fuse, task)
+        WatcherHandle::new(crash_point, task)
     }
 
     pub fn tables(&self) -> RefMut<'_, Tables> {
@@ -131,9 +131,9 @@ impl Yard {
 
     /// Every watch ends with it, as when an API server restarts.
     pub fn set_api_down(&self, is_down: bool) {
-        let mut estate = self.cloud.estate();
-        (estate.is_api_down, estate.is_watch_stuck) = (is_down, false);
-        estate.watches.clear();
+        let mut cloud_state = self.cloud.cloud_state();
+        (cloud_state.is_api_down, cloud_state.is_watch_stuck) = (is_down, false);
+        cloud_state.watches.clear();
     }
 
     pub fn order(&self, verb: Verb, node: &str) {
@@ -141,16 +141,16 @@ impl Yard {
         let (id, by, reason) = (self.orders.get(), OPERATOR.into(), "as agreed".into());
         let tables = &mut *self.tables();
         // As `wattchdog gate` does, it goes to the gate that enforces, if there has been one.
-        let (orders, dossiers) = if tables.epoch > 0 {
-            (&mut tables.orders, &tables.dossiers)
+        let (orders, node_records) = if tables.epoch > 0 {
+            (&mut tables.orders, &tables.node_records)
         } else {
-            (&mut tables.reporting.orders, &tables.reporting.dossiers)
+            (&mut tables.reporting.orders, &tables.reporting.node_records)
         };
         // The order is for the node that has the name now, and not for a later one.
-        let known = dossiers
+        let known = node_records
             .values()
-            .find(|own| own.target.name == node && !own.flags.is_gone);
-        let uid = known.map(|own| own.target.uid.clone());
+            .find(|record| record.target.name == node && !record.flags.is_gone);
+        let uid = known.map(|record| record.target.uid.clone());
         orders.push(Order {
             id,
             verb,
@@ -196,7 +196,7 @@ impl Yard {
         Status::of(
             self.tables()
                 .ledger
-                .ruling(GpuUuid::parse(uuid).as_ref(), None),
+                .decision(GpuUuid::parse(uuid).as_ref(), None),
             self.cloud.clock.now().wall,
         )
     }

@@ -1,4 +1,4 @@
-//! The tables of a gate that enforces and of one that reports, in memory. The rulings are the real authority's.
+//! The tables of a gate that enforces and of one that reports, in memory. The decisions are the real authority's.
 
 use std::cell::{RefCell, RefMut};
 use std::collections::BTreeMap;
@@ -7,17 +7,17 @@ use std::time::Duration;
 
 use wattchdog_control::Moment;
 use wattchdog_control::authority::gate::{self as authority, Answers, Budget, Situation};
-use wattchdog_control::gate::{Changes, Dossier, Gpu, Order, Trip, Uid};
+use wattchdog_control::gate::{Changes, Gpu, NodeRecord, Order, Trip, Uid};
 use wattchdog_control::orders::StandDown;
 use wattchdog_health::ledger::{Entries, Event};
-use wattchdog_runtime::gate::{GateLease, GateStore, GateTenure, Seat};
+use wattchdog_runtime::gate::{GateClaim, GateLease, GateStore, LeasedGate};
 use wattchdog_runtime::heartbeat::Lag;
 use wattchdog_runtime::journal::Record;
 use wattchdog_runtime::store::{Numbered, Result, StoreError};
 
-use crate::Weather;
+use crate::FaultInjection;
 use crate::clock::Clock;
-use crate::fuse::Fuse;
+use crate::crash_point::CrashPoint;
 
 type Mishap = Box<dyn FnOnce()>;
 
@@ -26,7 +26,7 @@ pub struct Tables {
     pub is_down: bool,
     /// Lookups find nothing, as for a gate that keeps no ledger.
     pub is_forgetful: bool,
-    pub dossiers: BTreeMap<Uid, Dossier>,
+    pub node_records: BTreeMap<Uid, NodeRecord>,
     pub ledger: Entries,
     /// Each with the time since the start at which it was really written.
     pub events: Vec<(Duration, Event)>,
@@ -50,7 +50,7 @@ pub struct Tables {
 /// What a gate that only reports has of its own.
 #[derive(Default)]
 pub struct Reporting {
-    pub dossiers: BTreeMap<Uid, Dossier>,
+    pub node_records: BTreeMap<Uid, NodeRecord>,
     pub orders: Vec<Order>,
 }
 
@@ -71,7 +71,7 @@ impl Tables {
     pub(super) fn entries(&self, keys: impl Iterator<Item = Option<String>>) -> Entries {
         Entries(
             keys.filter_map(|key| self.ledger.0.get_key_value(&key?))
-                .map(|(key, own)| (key.clone(), own.clone()))
+                .map(|(key, entry)| (key.clone(), entry.clone()))
                 .collect(),
         )
     }
@@ -79,14 +79,14 @@ impl Tables {
 
 pub(super) struct Session {
     pub tables: Rc<RefCell<Tables>>,
-    pub fuse: Rc<Fuse>,
+    pub crash_point: Rc<CrashPoint>,
     pub clock: Clock,
-    pub weather: Weather,
+    pub faults: FaultInjection,
 }
 
 impl Session {
     async fn carry<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
-        self.weather
+        self.faults
             .carry(call)
             .await
             .unwrap_or_else(|| Err(StoreError::Failed("the connection was reset".into())))
@@ -118,26 +118,29 @@ impl Session {
         let (records, end) = (records.after(*saved), records.end());
         *saved = end.max(*saved);
         tables.journal.extend_from_slice(records);
-        if let Some((_, mishap)) = tables
+        if let Some((_, injected)) = tables
             .after
-            .take_if(|(kind, _)| records.iter().any(|own| own.kind == *kind))
+            .take_if(|(kind, _)| records.iter().any(|record| record.kind == *kind))
         {
-            mishap();
+            injected();
         }
-        let (dossiers, orders) = match lease.gate {
-            ENFORCING => (&mut tables.dossiers, &mut tables.orders),
-            _ => (&mut tables.reporting.dossiers, &mut tables.reporting.orders),
+        let (node_records, orders) = match lease.gate {
+            ENFORCING => (&mut tables.node_records, &mut tables.orders),
+            _ => (
+                &mut tables.reporting.node_records,
+                &mut tables.reporting.orders,
+            ),
         };
-        dossiers.extend(
+        node_records.extend(
             changes
-                .dossiers
+                .node_records
                 .iter()
-                .map(|own| (own.target.uid.clone(), own.clone())),
+                .map(|record| (record.target.uid.clone(), record.clone())),
         );
         changes
             .closed
             .iter()
-            .for_each(|uid| _ = dossiers.remove(uid));
+            .for_each(|uid| _ = node_records.remove(uid));
         orders.retain(|order| Some(order.id) > changes.obeyed);
         let is_inert = changes.ledger.events.is_empty()
             && changes.requests.is_empty()
@@ -167,62 +170,69 @@ impl Session {
                 .iter()
                 .map(|order| order.node.clone())
                 .collect(),
-            ledger: tables.entries(gpus.chain(changes.revisions.iter().map(|own| own.event.key()))),
+            ledger: tables.entries(
+                gpus.chain(
+                    changes
+                        .revisions
+                        .iter()
+                        .map(|revision| revision.event.key()),
+                ),
+            ),
         };
-        let rulings = authority::rule(now, &changes.revisions, &changes.requests, situation);
-        rulings
+        let decisions = authority::rule(now, &changes.revisions, &changes.requests, situation);
+        decisions
             .events
             .iter()
             .for_each(|event| tables.append(self.clock.elapsed(), event));
-        rulings
+        decisions
             .lapsed
             .iter()
             .for_each(|key| _ = tables.spent.remove(key));
         tables
             .spent
-            .extend(rulings.spend.iter().map(|key| (key.clone(), now)));
-        Ok(rulings.committed())
+            .extend(decisions.spend.iter().map(|key| (key.clone(), now)));
+        Ok(decisions.committed())
     }
 }
 
 impl GateStore for Session {
-    fn beat(&self) -> Duration {
-        self.weather.beat(Duration::from_secs(5))
+    fn poll_interval(&self) -> Duration {
+        self.faults.poll_interval(Duration::from_secs(5))
     }
 
     fn holds_for(&self) -> Duration {
-        2 * self.beat()
+        2 * self.poll_interval()
     }
 
-    async fn take_gate(&self, name: &str, enforce: bool) -> Result<Seat> {
+    async fn take_gate(&self, name: &str, enforce: bool) -> Result<GateClaim> {
         let mut tables = self.open(None)?;
         tables
             .records_saved
             .remove(&if enforce { ENFORCING } else { REPORTING });
         if !enforce {
-            let dossiers = tables.reporting.dossiers.values().cloned().collect();
+            let node_records = tables.reporting.node_records.values().cloned().collect();
             let lease = GateLease {
                 gate: REPORTING,
                 epoch: 0,
             };
-            return Ok(Seat::Ours(Box::new(GateTenure {
+            return Ok(GateClaim::Ours(Box::new(LeasedGate {
                 lease,
-                dossiers,
+                node_records,
                 trip: None,
             })));
         }
         tables.epoch += 1;
         tables.gate = name.to_owned();
-        let (lease, dossiers) = (
+        let (lease, node_records) = (
             GateLease {
                 gate: ENFORCING,
                 epoch: tables.epoch,
             },
-            tables.dossiers.values().cloned().collect(),
+            tables.node_records.values().cloned().collect(),
         );
-        Ok(Seat::Ours(Box::new(GateTenure {
+        Ok(GateClaim::Ours(Box::new(LeasedGate {
             lease,
-            dossiers,
+            node_records,
             trip: tables.trip.clone(),
         })))
     }
@@ -251,7 +261,7 @@ impl GateStore for Session {
             tables.lookups += 1;
             Ok(tables.entries(gpus.iter().filter(|_| !tables.is_forgetful).map(Gpu::key)))
         };
-        self.fuse.around(self.carry(look)).await
+        self.crash_point.around(self.carry(look)).await
     }
 
     async fn history(&self, gpus: &[Gpu]) -> Result<Vec<Event>> {
@@ -264,7 +274,7 @@ impl GateStore for Session {
                 .filter(|event| keys.contains(&event.key()));
             Ok(events.cloned().collect())
         };
-        self.fuse.around(self.carry(read)).await
+        self.crash_point.around(self.carry(read)).await
     }
 
     async fn commit_gate(
@@ -274,7 +284,7 @@ impl GateStore for Session {
         changes: &Changes,
         records: Numbered<'_>,
     ) -> Result<Answers> {
-        self.fuse
+        self.crash_point
             .around(self.carry(async { self.commit(lease, now, changes, records) }))
             .await
     }

@@ -220,7 +220,7 @@ impl Scenario {
                     .skip(first)
                     .take(self.cards_a_host)
                 {
-                    let own = || {
+                    let ages_on_card = || {
                         self.timers
                             .iter()
                             .zip(&ages)
@@ -228,7 +228,7 @@ impl Scenario {
                     };
                     let (is_working, hot) = (
                         card < self.working,
-                        own().filter(|(timer, age)| **age < timer.hot),
+                        ages_on_card().filter(|(timer, age)| **age < timer.hot),
                     );
                     // Clocks are up or down, so causes that overlap do not add.
                     let above = hot
@@ -243,8 +243,8 @@ impl Scenario {
                                     * if above > 0.0 { 3.0 } else { 1.0 },
                         );
                     }
-                    let computes =
-                        is_busy && is_working || own().any(|(timer, age)| *age < timer.computing);
+                    let computes = is_busy && is_working
+                        || ages_on_card().any(|(timer, age)| *age < timer.computing);
                     reading(time, card, held.1.max(0.1), 100.0 * f64::from(computes))?;
                 }
             }

@@ -27,7 +27,7 @@ fn noise_traffic_days_steps_and_walks_give_no_source() {
         (120.0, 400.0),
     ];
     let seeds = seeds(224);
-    let alarms = Vec::from_iter(seeds.clone().filter_map(|seed| {
+    let monitor_conditions = Vec::from_iter(seeds.clone().filter_map(|seed| {
         let ((background, traffic), (interval, hours)) = (
             kinds[seed as usize % kinds.len()],
             paces[seed as usize % paces.len()],
@@ -49,8 +49,11 @@ fn noise_traffic_days_steps_and_walks_give_no_source() {
     }));
     println!(
         "{} of {} traces without a source gave one",
-        alarms.len(),
+        monitor_conditions.len(),
         seeds.end
     );
-    assert!(alarms.len() as u64 * 100 <= seeds.end, "{alarms:#?}");
+    assert!(
+        monitor_conditions.len() as u64 * 100 <= seeds.end,
+        "{monitor_conditions:#?}"
+    );
 }

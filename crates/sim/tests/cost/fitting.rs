@@ -180,10 +180,9 @@ fn a_split_weighs_prompts_as_the_power_does_and_adds_up() {
     );
     assert_eq!(split.groups[0].payer.name(), "large");
     assert_near(split.groups[0].share, 2.0 / 3.0, 0.05);
-    let spent = split
-        .groups
-        .iter()
-        .map(|own| own.per_token.unwrap().with_load().0.money.unwrap() * own.output_tokens / 1e6);
+    let spent = split.groups.iter().map(|group| {
+        group.per_token.unwrap().with_load().0.money.unwrap() * group.output_tokens / 1e6
+    });
     assert_near(
         spent.sum(),
         bill.total.unwrap() * measured.duration.0 / HOUR,
@@ -250,7 +249,7 @@ fn a_fleet_that_grows_is_no_floor_that_rises() {
     let is_kept = |line: &&str| {
         !([",gpu4,", ",gpu5,", ",2,large,"]
             .iter()
-            .any(|own| line.contains(own))
+            .any(|part| line.contains(part))
             && *line < "1772440000")
     };
     let files = Serving::day(4)

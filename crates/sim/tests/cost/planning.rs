@@ -116,8 +116,8 @@ fn settings_are_ranked_by_energy_within_the_limit_and_on_the_traffic() {
             ranked
                 .unwrap()
                 .into_iter()
-                .filter(|own| own.is_fast_enough)
-                .map(|own| own.setting.name),
+                .filter(|ranked| ranked.is_fast_enough)
+                .map(|ranked| ranked.setting.name),
         )
         .join(", ")
     };

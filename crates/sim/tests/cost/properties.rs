@@ -24,28 +24,32 @@ fn cost_per_token_never_rises_with_utilisation_and_its_parts_add_up() {
         for point in machine.curve() {
             let bill = tariff.bill(point);
             let per_token = bill.per_token.unwrap();
-            let (own, load) = per_token.with_load();
-            let now = [own.money.unwrap(), own.joules.unwrap()];
+            let (per_token, load) = per_token.with_load();
+            let now = [per_token.money.unwrap(), per_token.joules.unwrap()];
             assert!(
                 now[0] <= last[0] * (1.0 + 1e-12) && now[1] <= last[1] * (1.0 + 1e-12),
                 "seed {seed}"
             );
             assert!(
-                own.naive_money.unwrap() <= now[0] * (1.0 + 1e-12)
+                per_token.naive_money.unwrap() <= now[0] * (1.0 + 1e-12)
                     && bill.floor.unwrap() <= bill.total.unwrap()
             );
-            assert_near(own.rent.unwrap() + own.electricity.unwrap(), now[0], 1e-12);
+            assert_near(
+                per_token.rent.unwrap() + per_token.electricity.unwrap(),
+                now[0],
+                1e-12,
+            );
             assert_near(
                 now[0] * load.rate.unwrap() * 3600.0 / 1e6,
                 bill.total.unwrap(),
                 1e-12,
             );
             assert_near(
-                own.electricity.unwrap(),
+                per_token.electricity.unwrap(),
                 now[1] / 3.6 * 1.3 * tariff.per_kwh.as_ref().unwrap().amount,
                 1e-12,
             );
-            assert_near(own.grams.unwrap(), now[1] / 3.6 * 1.3 * 400.0, 1e-12);
+            assert_near(per_token.grams.unwrap(), now[1] / 3.6 * 1.3 * 400.0, 1e-12);
             last = now;
         }
         let full = *tariff

@@ -3,8 +3,8 @@
 
 use fastrand::Rng;
 use jiff::SignedDuration;
-use wattchdog_control::gate::Alarm;
-use wattchdog_control::news::KernelLog;
+use wattchdog_control::agent_report::KernelLog;
+use wattchdog_control::gate::MonitorCondition;
 use wattchdog_health::{Profile, Verdict};
 use wattchdog_sim::WatcherHandle;
 use wattchdog_sim::campaign::{self, Life, Tally};
@@ -31,7 +31,7 @@ const FLAWS: [Flaw; 11] = [
 const ARRIVAL_EVERY: Duration = minutes(30);
 
 struct Play<'a> {
-    yard: &'a Yard,
+    harness: &'a Harness,
     random: Rng,
     policy: Policy,
     gate: WatcherHandle,
@@ -52,19 +52,19 @@ struct Play<'a> {
 impl Play<'_> {
     /// A gate that has died is started again within minutes.
     async fn pass(&mut self, time: Duration) {
-        let end = self.yard.elapsed() + time;
+        let end = self.harness.elapsed() + time;
         while let Some(left) = end
-            .checked_sub(self.yard.elapsed())
+            .checked_sub(self.harness.elapsed())
             .filter(|left| !left.is_zero())
         {
-            self.yard.pass(left.min(minutes(2))).await;
+            self.harness.pass(left.min(minutes(2))).await;
             if self.is_all_good {
-                rules::check_floor(self.yard, self.old);
+                rules::check_floor(self.harness, self.old);
             }
-            if self.gate.is_dead() && !self.yard.tables().is_down {
+            if self.gate.is_dead() && !self.harness.tables().is_down {
                 self.gate.kill();
                 self.tally.add("crash", 1);
-                self.gate = self.yard.gate(&Policy {
+                self.gate = self.harness.gate(&Policy {
                     enforce: !self.is_reporting,
                     ..self.policy.clone()
                 });
@@ -75,7 +75,7 @@ impl Play<'_> {
     fn set_reporting(&mut self, is_reporting: bool) {
         self.gate.kill();
         self.is_reporting = is_reporting;
-        self.gate = self.yard.gate(&Policy {
+        self.gate = self.harness.gate(&Policy {
             enforce: !is_reporting,
             ..self.policy.clone()
         });
@@ -88,26 +88,28 @@ impl Play<'_> {
             .fresh_starts
             .entry(node.node.target.uid.clone())
             .or_default() += 1;
-        self.yard.order(verb, &node.node.target.name);
+        self.harness.order(verb, &node.node.target.name);
     }
 
     fn give_work(&mut self, node: &Instance) {
-        give_work(self.yard, &node.node.target.name);
+        give_work(self.harness, &node.node.target.name);
         self.history.work.push((
             node.node.target.provider_id.clone(),
-            self.yard.elapsed()..Duration::MAX,
+            self.harness.elapsed()..Duration::MAX,
         ));
     }
 
     fn nodes(&self, is_meant: impl Fn(&Instance) -> bool) -> Vec<Instance> {
-        let estate = self.yard.cloud.estate();
-        let recent = estate
+        let cloud_state = self.harness.cloud.cloud_state();
+        let recent = cloud_state
             .instances
             .values()
             .rev()
-            .take(estate.instances.len() - self.old);
+            .take(cloud_state.instances.len() - self.old);
         recent
-            .filter(|own| own.is_in_cluster && own.terminated.is_none() && is_meant(own))
+            .filter(|instance| {
+                instance.is_in_cluster && instance.terminated.is_none() && is_meant(instance)
+            })
             .cloned()
             .collect()
     }
@@ -118,10 +120,10 @@ impl Play<'_> {
     }
 
     fn join(&self, flaw: Flaw, name: Option<&str>) -> String {
-        self.yard.cloud.join_on(
+        self.harness.cloud.join_on(
             Host {
                 cards: 2,
-                ..self.yard.cloud.new_host(flaw)
+                ..self.harness.cloud.new_host(flaw)
             },
             name,
         )
@@ -130,7 +132,7 @@ impl Play<'_> {
     fn recycle(&mut self) {
         if !self.pool.is_empty() {
             self.tally.add("recycled host", 1);
-            self.yard.cloud.join_on(
+            self.harness.cloud.join_on(
                 self.pool.swap_remove(self.random.usize(..self.pool.len())),
                 None,
             );
@@ -138,45 +140,47 @@ impl Play<'_> {
     }
 
     fn remove(&self, node: &Instance) {
-        self.yard
+        self.harness
             .cloud
-            .change(&node.node.target.name, |own| own.is_in_cluster = false);
+            .change(&node.node.target.name, |instance| {
+                instance.is_in_cluster = false
+            });
     }
 
     /// Of what the gate stands on.
     fn fault(&mut self) {
-        let (yard, now) = (self.yard, self.yard.elapsed());
+        let (harness, now) = (self.harness, self.harness.elapsed());
         match self.random.u32(..12) {
             0 | 1 => self
                 .gate
                 .crash_at(self.gate.steps() + self.random.u64(..40)),
-            2 => yard.tables().is_down = true,
+            2 => harness.tables().is_down = true,
             3 => {
                 self.tally.add("API outage", 1);
-                yard.set_api_down(true);
+                harness.set_api_down(true);
             }
             4..7 => self.mend(),
-            7 => yard.cloud.estate().is_watch_stuck = true,
-            8 => yard.tables().epoch += 1,
+            7 => harness.cloud.cloud_state().is_watch_stuck = true,
+            8 => harness.tables().epoch += 1,
             9 => {
                 self.tally.add("clock jump", 1);
-                yard.jump_clock(SignedDuration::from_hours(self.random.i64(-30..30)));
+                harness.jump_clock(SignedDuration::from_hours(self.random.i64(-30..30)));
             }
-            10 => yard
+            10 => harness
                 .cloud
-                .weather
-                .roughen(self.random.u64(..), self.random.f32() / 5.0),
+                .faults
+                .start(self.random.u64(..), self.random.f32() / 5.0),
             _ => {
                 let length = seconds(self.random.u64(..1200));
-                yard.disarm(None, length);
+                harness.disarm(None, length);
                 self.history.stand_downs.push(now..now + length);
             }
         }
     }
 
     fn mend(&self) {
-        self.yard.set_api_down(false);
-        self.yard.tables().is_down = false;
+        self.harness.set_api_down(false);
+        self.harness.tables().is_down = false;
     }
 
     /// Of nodes, and what people do to them.
@@ -184,9 +188,11 @@ impl Play<'_> {
         if self.random.u32(..3) == 0 {
             return self.incident_in_service();
         }
-        let (yard, kind) = (self.yard, self.random.u32(..15));
-        let waiting = self.pick(|own| own.node.is_gated());
-        let name = waiting.as_ref().map_or("", |own| &own.node.target.name);
+        let (harness, kind) = (self.harness, self.random.u32(..15));
+        let waiting = self.pick(|instance| instance.node.is_gated());
+        let name = waiting
+            .as_ref()
+            .map_or("", |instance| &instance.node.target.name);
         match (kind, &waiting) {
             (0, Some(node)) => {
                 self.remove(node);
@@ -194,10 +200,10 @@ impl Play<'_> {
             }
             (1, Some(node)) => self.give_work(node),
             (2, Some(node)) => {
-                yard.rule(Kind::Condemn, &node.host.suspect());
+                harness.rule(Kind::Condemn, &node.host.suspect());
                 self.history.condemned_by_hand.insert(node.host.suspect());
             }
-            (3, Some(_)) => yard.cloud.estate().protected.push(name.into()),
+            (3, Some(_)) => harness.cloud.cloud_state().protected.push(name.into()),
             (4, Some(node)) => {
                 let verb = if self.random.bool() {
                     Verb::Hold
@@ -207,8 +213,8 @@ impl Play<'_> {
                 self.order(verb, node);
             }
             (8, Some(node)) => self.try_to_let_in(node),
-            (9, Some(_)) => yard.cloud.change(name, |own| {
-                (own.is_in_cluster, own.is_outside_selector) = (false, true)
+            (9, Some(_)) => harness.cloud.change(name, |instance| {
+                (instance.is_in_cluster, instance.is_outside_selector) = (false, true)
             }),
             (10, Some(node)) => self.remove(node),
             (5 | 6, _) => self.recycle(),
@@ -229,11 +235,11 @@ impl Play<'_> {
     /// The operator has looked at `status` first.
     fn try_to_let_in(&mut self, node: &Instance) {
         let state = self
-            .yard
+            .harness
             .tables()
-            .dossiers
+            .node_records
             .get(&node.node.target.uid)
-            .map(|own| own.state);
+            .map(|record| record.state);
         match state {
             Some(State::Failed) if node.host.flaw != Flaw::None => {}
             Some(State::KeptBack) => {
@@ -250,9 +256,11 @@ impl Play<'_> {
 
     /// Of a good node in service.
     fn incident_in_service(&mut self) {
-        let (yard, has_agents) = (self.yard, self.policy.agent_wait.is_some());
-        let untouched = |own: &Instance| {
-            !own.node.is_gated() && own.host.flaw == Flaw::None && own.recalls.is_empty()
+        let (harness, has_agents) = (self.harness, self.policy.agent_wait.is_some());
+        let untouched = |instance: &Instance| {
+            !instance.node.is_gated()
+                && instance.host.flaw == Flaw::None
+                && instance.retaints.is_empty()
         };
         let Some(node) = self.pick(untouched) else {
             return;
@@ -272,7 +280,7 @@ impl Play<'_> {
                 .or_default() += 1;
             return;
         }
-        let alarm = |kind: &str| Alarm {
+        let monitor_condition = |kind: &str| MonitorCondition {
             kind: kind.into(),
             message: card.clone(),
             since: "now".into(),
@@ -281,34 +289,39 @@ impl Play<'_> {
             0 => self.order(Verb::Retest, &node),
             1 => self.order(Verb::Recheck, &node),
             2 => {
-                yard.rule(Kind::Condemn, &card);
+                harness.rule(Kind::Condemn, &card);
                 self.history.condemned_by_hand.insert(card);
                 self.unfit.push(node);
             }
             3 => {
-                yard.cloud
-                    .change(name, |own| own.host.flaw = Flaw::FailedRemap);
+                harness
+                    .cloud
+                    .change(name, |instance| instance.host.flaw = Flaw::FailedRemap);
                 self.history.broken.insert(card);
                 self.unfit.push(node);
             }
             4 => {
                 let is_broken = self.random.bool();
-                let alarm = alarm(if is_broken { "Broken" } else { "Worn" });
-                yard.cloud.change(name, |own| own.node.alarms.push(alarm));
+                let monitor_condition =
+                    monitor_condition(if is_broken { "Broken" } else { "Worn" });
+                harness.cloud.change(name, |instance| {
+                    instance.node.monitor_conditions.push(monitor_condition)
+                });
                 self.history.broken.extend(is_broken.then(|| card.clone()));
                 self.history.faulted.insert(card);
             }
             5 | 6 if has_agents => {
                 let xid = self.random.choice([13, 79, 119]).unwrap();
-                yard.cloud
-                    .tell(name, |news| _ = news.log.add(5, &Host::xid(5, xid)));
+                harness.cloud.tell(name, |agent_report| {
+                    _ = agent_report.log.add(5, &Host::xid(5, xid))
+                });
                 self.history.faulted.extend((xid != 13).then_some(card));
                 self.unfit.extend((xid == 79).then_some(node));
             }
-            7 if has_agents => yard.cloud.tell(name, |news| {
-                (news.boot, news.log) = ("second".into(), KernelLog::default())
+            7 if has_agents => harness.cloud.tell(name, |agent_report| {
+                (agent_report.boot, agent_report.log) = ("second".into(), KernelLog::default())
             }),
-            8 if has_agents => yard.cloud.set_agent_calling(name, false),
+            8 if has_agents => harness.cloud.set_agent_calling(name, false),
             _ => self.give_work(&node),
         }
     }
@@ -327,27 +340,27 @@ impl Play<'_> {
 
     async fn end_faults(&mut self) {
         self.mend();
-        self.yard.cloud.weather.clear();
-        self.yard.cloud.estate().protected.clear();
-        for node in self.nodes(|own| !own.pods.is_empty()) {
-            self.yard
+        self.harness.cloud.faults.clear();
+        self.harness.cloud.cloud_state().protected.clear();
+        for node in self.nodes(|instance| !instance.pods.is_empty()) {
+            self.harness
                 .cloud
-                .change(&node.node.target.name, |own| own.pods.clear());
+                .change(&node.node.target.name, |instance| instance.pods.clear());
         }
-        let now = self.yard.elapsed();
+        let now = self.harness.elapsed();
         self.history
             .work
             .iter_mut()
             .rev()
-            .take_while(|own| own.1.end > now)
-            .for_each(|own| own.1.end = now);
+            .take_while(|job| job.1.end > now)
+            .for_each(|job| job.1.end = now);
         self.gate.crash_at(u64::MAX);
         self.pass(minutes(2)).await;
     }
 
     /// A test fails every node until someone mends it, which may be before the breaker has tripped.
     async fn broken_image(&mut self, is_trickle: bool) {
-        let yard = self.yard;
+        let harness = self.harness;
         self.tally.add(
             if is_trickle {
                 "broken image, node by node"
@@ -357,11 +370,11 @@ impl Play<'_> {
             1,
         );
         if self.random.u32(..3) == 0 {
-            yard.cloud.estate().is_reading_broken = true;
+            harness.cloud.cloud_state().is_reading_broken = true;
         } else {
-            yard.cloud.estate().is_test_broken = true;
+            harness.cloud.cloud_state().is_test_broken = true;
         }
-        yard.cloud.estate().recycles = 0;
+        harness.cloud.cloud_state().recycles = 0;
         (0..if is_trickle {
             0
         } else {
@@ -371,8 +384,8 @@ impl Play<'_> {
         let steps = self.random.u32(1..24);
         self.storm(steps, |play| _ = play.join(Flaw::None, None))
             .await;
-        yard.cloud.estate().is_test_broken = false;
-        yard.cloud.estate().is_reading_broken = false;
+        harness.cloud.cloud_state().is_test_broken = false;
+        harness.cloud.cloud_state().is_reading_broken = false;
         self.storm(4, |play| _ = play.join(Flaw::None, None)).await;
         self.end_faults().await;
         // The last runs of the broken test end.
@@ -398,11 +411,11 @@ impl Play<'_> {
                 .choice([Flaw::None, Flaw::None, Flaw::FailedRemap, Flaw::NarrowLink])
                 .unwrap();
             let name = play.join(flaw, None);
-            play.yard
+            play.harness
                 .cloud
-                .change(&name, |own| own.node.gate_taint = None);
+                .change(&name, |instance| instance.node.gate_taint = None);
             play.unfit
-                .extend((flaw == Flaw::FailedRemap).then(|| play.yard.cloud.instance(&name)));
+                .extend((flaw == Flaw::FailedRemap).then(|| play.harness.cloud.instance(&name)));
         };
         self.storm(16, join_untainted).await;
         self.set_reporting(false);
@@ -413,17 +426,17 @@ impl Play<'_> {
     async fn recover(&mut self, verdict: Verb) {
         self.end_faults().await;
         self.see_faults_in_service(verdict).await;
-        let is_held = |own: &Instance| {
-            self.yard
+        let is_held = |instance: &Instance| {
+            self.harness
                 .tables()
-                .dossiers
-                .get(&own.node.target.uid)
-                .is_some_and(|own| own.state == State::Held)
+                .node_records
+                .get(&instance.node.target.uid)
+                .is_some_and(|record| record.state == State::Held)
         };
         for node in self.nodes(is_held) {
             self.order(Verb::Retest, &node);
         }
-        let (yard, mut began) = (self.yard, self.yard.elapsed());
+        let (harness, mut began) = (self.harness, self.harness.elapsed());
         began = self
             .history
             .stand_downs
@@ -433,13 +446,18 @@ impl Play<'_> {
         let by_hand = self.history.condemned_by_hand.clone();
         let faulted = self.history.faulted.clone();
         let has_failed_card =
-            |own: &Instance| matches!(own.host.flaw, Flaw::BadCard | Flaw::FailedRemap);
-        let is_bad = |own: &Instance| has_failed_card(own) || by_hand.contains(&own.host.suspect());
-        let is_good =
-            |own: &Instance| own.host.flaw == Flaw::None && !faulted.contains(&own.host.suspect());
-        let is_due = |own: &Instance| {
-            own.node.is_gated()
-                && (is_good(own) || has_failed_card(own) || own.node.notice.is_none())
+            |instance: &Instance| matches!(instance.host.flaw, Flaw::BadCard | Flaw::FailedRemap);
+        let is_bad = |instance: &Instance| {
+            has_failed_card(instance) || by_hand.contains(&instance.host.suspect())
+        };
+        let is_good = |instance: &Instance| {
+            instance.host.flaw == Flaw::None && !faulted.contains(&instance.host.suspect())
+        };
+        let is_due = |instance: &Instance| {
+            instance.node.is_gated()
+                && (is_good(instance)
+                    || has_failed_card(instance)
+                    || instance.node.our_condition.is_none())
         };
         let (mut due, mut good_took) = (self.nodes(is_due), Duration::ZERO);
         // The pause before a retest and the time limits of two tests. A node that has failed one also waits for
@@ -456,11 +474,20 @@ impl Play<'_> {
             + control
             + TIME_LIMIT
             + minutes(15)
-            + hours(due.iter().filter(|own| is_bad(own)).count().div_ceil(10) as u64);
-        let mut next_arrival = yard.elapsed() + ARRIVAL_EVERY;
+            + hours(
+                due.iter()
+                    .filter(|instance| is_bad(instance))
+                    .count()
+                    .div_ceil(10) as u64,
+            );
+        let mut next_arrival = harness.elapsed() + ARRIVAL_EVERY;
         let ended = began;
-        while let Some(node) = due.iter().find(|own| !is_bad(own)).or(due.first()) {
-            let took = yard
+        while let Some(node) = due
+            .iter()
+            .find(|instance| !is_bad(instance))
+            .or(due.first())
+        {
+            let took = harness
                 .elapsed()
                 .saturating_sub(if is_bad(node) { began } else { ended });
             let (name, limit) = (
@@ -470,22 +497,22 @@ impl Play<'_> {
             assert!(
                 took < limit,
                 "{name} is undecided, from {began:?} on: {:?}",
-                yard.tables().dossiers.get(&node.node.target.uid)
+                harness.tables().node_records.get(&node.node.target.uid)
             );
             good_took = if is_bad(node) { good_took } else { took };
-            if yard.tables().trip.is_some() {
-                yard.order(verdict, "");
-                began = began.max(yard.elapsed());
+            if harness.tables().trip.is_some() {
+                harness.order(verdict, "");
+                began = began.max(harness.elapsed());
             }
-            if yard.elapsed() >= next_arrival {
+            if harness.elapsed() >= next_arrival {
                 next_arrival += ARRIVAL_EVERY;
                 self.join(Flaw::None, None);
             }
             self.pass(minutes(2)).await;
-            let estate = yard.cloud.estate();
-            due.retain(|own| {
-                Some(&estate.instances[&own.node.target.uid])
-                    .is_some_and(|own| own.terminated.is_none() && is_due(own))
+            let cloud_state = harness.cloud.cloud_state();
+            due.retain(|instance| {
+                Some(&cloud_state.instances[&instance.node.target.uid])
+                    .is_some_and(|instance| instance.terminated.is_none() && is_due(instance))
             });
         }
         self.tally.time(
@@ -494,48 +521,57 @@ impl Play<'_> {
         );
         self.tally.time(
             "from then, or from a reset, to the last bad node's end",
-            yard.elapsed().saturating_sub(began),
+            harness.elapsed().saturating_sub(began),
         );
     }
 
     /// Within one routine check, no node with a lost or condemned card is in service, and none that has
     /// left the selector is tainted unseen.
     async fn see_faults_in_service(&mut self, verdict: Verb) {
-        let (yard, deadline) = (self.yard, self.yard.elapsed() + hours(1) + TIME_LIMIT);
+        let (harness, deadline) = (self.harness, self.harness.elapsed() + hours(1) + TIME_LIMIT);
         for node in std::mem::take(&mut self.unfit) {
             let uid = &node.node.target.uid;
-            while yard.cloud.estate().instances[uid].recalls.is_empty() {
+            while harness.cloud.cloud_state().instances[uid]
+                .retaints
+                .is_empty()
+            {
                 assert!(
-                    yard.elapsed() < deadline,
+                    harness.elapsed() < deadline,
                     "{} is in service: {:?}",
                     node.node.target.name,
-                    yard.tables().dossiers.get(uid)
+                    harness.tables().node_records.get(uid)
                 );
-                if yard.tables().trip.is_some() {
-                    yard.order(verdict, "");
+                if harness.tables().trip.is_some() {
+                    harness.order(verdict, "");
                 }
                 self.pass(minutes(2)).await;
             }
         }
         // A gate that had died has only just been started.
         self.pass(minutes(1)).await;
-        let estate = yard.cloud.estate();
-        let recent = estate
+        let cloud_state = harness.cloud.cloud_state();
+        let recent = cloud_state
             .instances
             .values()
             .rev()
-            .take(estate.instances.len() - self.old);
-        for node in recent.filter(|own| {
-            own.is_outside_selector
-                && own.writes > 0
-                && own.node.is_gated()
-                && own.reported.is_none()
+            .take(cloud_state.instances.len() - self.old);
+        for node in recent.filter(|instance| {
+            instance.is_outside_selector
+                && instance.writes > 0
+                && instance.node.is_gated()
+                && instance.reported.is_none()
         }) {
-            let dossier = yard.tables().dossiers.get(&node.node.target.uid).cloned();
-            let is_shown = dossier.as_ref().is_some_and(|own| own.alert().is_some());
+            let record = harness
+                .tables()
+                .node_records
+                .get(&node.node.target.uid)
+                .cloned();
+            let is_shown = record
+                .as_ref()
+                .is_some_and(|record| record.alert().is_some());
             assert!(
                 is_shown || node.terminated.is_some(),
-                "{} is tainted unseen: {dossier:?}",
+                "{} is tainted unseen: {record:?}",
                 node.node.target.name
             );
         }
@@ -543,28 +579,29 @@ impl Play<'_> {
 
     /// The cluster is scaled down to nothing, and its hosts go back to the cloud.
     async fn clear_out(&mut self, verdict: Verb) {
-        let yard = self.yard;
-        yard.cloud.estate().replaces = false;
+        let harness = self.harness;
+        harness.cloud.cloud_state().replaces = false;
         self.pass(minutes(6)).await;
-        if yard.tables().trip.is_some() {
-            yard.order(verdict, "");
+        if harness.tables().trip.is_some() {
+            harness.order(verdict, "");
         }
-        yard.cloud
-            .estate()
+        harness
+            .cloud
+            .cloud_state()
             .instances
             .values_mut()
-            .for_each(|own| own.is_outside_selector = false);
+            .for_each(|instance| instance.is_outside_selector = false);
         self.nodes(|_| true)
             .iter()
             .for_each(|node| self.remove(node));
         self.pass(minutes(2)).await;
-        let mut estate = yard.cloud.estate();
-        let hosts = estate
+        let mut cloud_state = harness.cloud.cloud_state();
+        let hosts = cloud_state
             .instances
             .values()
             .rev()
-            .take(estate.instances.len() - self.old)
-            .map(|own| own.host);
+            .take(cloud_state.instances.len() - self.old)
+            .map(|instance| instance.host);
         let mut hosts = Vec::from_iter(hosts.filter(|host| {
             matches!(host.flaw, Flaw::None | Flaw::BadCard)
                 && !self.history.faulted.contains(&host.suspect())
@@ -572,18 +609,18 @@ impl Play<'_> {
         hosts.sort_by_key(|host| host.number);
         hosts.dedup();
         self.pool.extend(hosts);
-        (self.old, estate.replaces) = (estate.instances.len(), true);
+        (self.old, cloud_state.replaces) = (cloud_state.instances.len(), true);
     }
 
     /// Enough good nodes that one storm's failures are not held against the next one's.
-    async fn fair_day(&mut self) {
+    async fn day_without_faults(&mut self) {
         (0..20).for_each(|_| _ = self.join(Flaw::None, None));
         self.pass(minutes(20)).await;
         assert_eq!(
-            self.nodes(|own| own.node.is_gated()).len(),
+            self.nodes(|instance| instance.node.is_gated()).len(),
             0,
             "at {:?}",
-            self.yard.elapsed()
+            self.harness.elapsed()
         );
     }
 }
@@ -595,7 +632,7 @@ fn play(
         month,
     }: Life,
 ) -> Tally {
-    simulate_gate(async |yard| {
+    simulate_gate(async |harness| {
         let mut random = Rng::with_seed(seed);
         let mut policy = Policy {
             agent_wait: random.bool().then_some(minutes(10)),
@@ -609,11 +646,11 @@ fn play(
         policy
             .judge
             .verdicts
-            .insert(Alarm::rule("Worn"), Verdict::Reset);
+            .insert(MonitorCondition::rule("Worn"), Verdict::Reset);
         policy
             .judge
             .verdicts
-            .insert(Alarm::rule("Broken"), Verdict::Condemn);
+            .insert(MonitorCondition::rule("Broken"), Verdict::Condemn);
         policy.profiles.insert(
             "default".into(),
             Profile {
@@ -621,19 +658,19 @@ fn play(
                 ..Profile::default()
             },
         );
-        yard.cloud.estate().has_agents = policy.agent_wait.is_some();
+        harness.cloud.cloud_state().has_agents = policy.agent_wait.is_some();
         // A node that never answers is the very one that `replace` is for.
-        yard.cloud.estate().loses_answers = !policy.replace;
-        yard.cloud.estate().replaces = true;
+        harness.cloud.cloud_state().loses_answers = !policy.replace;
+        harness.cloud.cloud_state().replaces = true;
         let (gate, history) = (
-            yard.gate(&policy),
+            harness.gate(&policy),
             History {
                 replaces: policy.replace,
                 ..History::default()
             },
         );
         let mut play = Play {
-            yard,
+            harness,
             random,
             policy,
             gate,
@@ -646,15 +683,15 @@ fn play(
             tally: Tally::default(),
         };
         for storm in 1..=storms {
-            play.fair_day().await;
-            yard.cloud.estate().recycles = 3;
+            play.day_without_faults().await;
+            harness.cloud.cloud_state().recycles = 3;
             let kind = play.random.u32(..9);
             play.is_all_good = kind < 3;
             match kind {
                 0..3 => play.broken_image(kind > 0).await,
                 3 => play.report_only().await,
                 4 => {
-                    let beside = yard.gate(&Policy {
+                    let beside = harness.gate(&Policy {
                         enforce: false,
                         ..play.policy.clone()
                     });
@@ -669,20 +706,20 @@ fn play(
             play.recover(verdict).await;
             play.is_all_good = false;
             play.clear_out(verdict).await;
-            let journal = std::mem::take(&mut yard.tables().journal);
+            let journal = std::mem::take(&mut harness.tables().journal);
             play.tally.note(&journal);
-            yard.tables().stand_downs.clear();
-            if let Some(calm) = (month * storm).checked_sub(yard.elapsed() + hours(1)) {
-                yard.cloud.weather.set_still(true);
-                yard.pass(calm).await;
-                yard.cloud.weather.set_still(false);
-                yard.pass(hours(1)).await;
+            harness.tables().stand_downs.clear();
+            if let Some(calm) = (month * storm).checked_sub(harness.elapsed() + hours(1)) {
+                harness.cloud.faults.set_still(true);
+                harness.pass(calm).await;
+                harness.cloud.faults.set_still(false);
+                harness.pass(hours(1)).await;
             }
         }
-        rules::check_history(yard, &play.history, "chaos");
+        rules::check_history(harness, &play.history, "chaos");
         play.tally.add("node", play.old as u64);
-        play.tally.note_weather(&yard.cloud.weather);
-        play.tally.lived = yard.elapsed();
+        play.tally.note_faults(&harness.cloud.faults);
+        play.tally.lived = harness.elapsed();
         play.tally
     })
 }

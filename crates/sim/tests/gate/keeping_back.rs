@@ -1,10 +1,11 @@
 use super::*;
 
-fn held(yard: &Yard) -> usize {
-    yard.cloud
+fn held(harness: &Harness) -> usize {
+    harness
+        .cloud
         .instances()
         .iter()
-        .filter(|own| own.is_in_cluster && own.node.held_taint.is_some())
+        .filter(|instance| instance.is_in_cluster && instance.node.held_taint.is_some())
         .count()
 }
 
@@ -19,97 +20,107 @@ fn nothing_but_a_failed_card_condemns() {
         (Flaw::NeedsReset(true), "remap.pending"),
         (Flaw::Misrouted(999), "gate.changed"),
     ] {
-        simulate_gate(async |yard| {
-            let name = sprinkle(yard, 1, flaw).remove(0);
-            yard.gate(&Policy {
+        simulate_gate(async |harness| {
+            let name = sprinkle(harness, 1, flaw).remove(0);
+            harness.gate(&Policy {
                 phases: Phase::ALL.into(),
                 ..enforcing()
             });
-            yard.pass(hours(3)).await;
+            harness.pass(hours(3)).await;
             assert_eq!(
-                (&*dossier(yard, &name).cause, admitted(yard), held(yard)),
+                (
+                    &*record(harness, &name).cause,
+                    admitted(harness),
+                    held(harness)
+                ),
                 (cause, 2, 1),
                 "{}",
-                notice(yard, "gpu-1")
+                our_condition(harness, "gpu-1")
             );
-            assert_eq!((condemned(yard), terminated(yard)), (0, 0));
+            assert_eq!((condemned(harness), terminated(harness)), (0, 0));
             assert_eq!(
-                ["gate.kept_back", "gate.overdue"].map(|kind| yard.records(kind).len()),
+                ["gate.kept_back", "gate.overdue"].map(|kind| harness.records(kind).len()),
                 [1, 1]
             );
-            assert_has(&notice(yard, &name), "Overdue");
+            assert_has(&our_condition(harness, &name), "Overdue");
         });
     }
 }
 
 #[test]
 fn retries_back_off_and_a_node_that_mends_loses_both_taints() {
-    simulate_gate(async |yard| {
-        let name = yard.cloud.join(Flaw::Silent);
-        yard.gate(&enforcing());
-        yard.pass(minutes(20)).await;
+    simulate_gate(async |harness| {
+        let name = harness.cloud.join(Flaw::Silent);
+        harness.gate(&enforcing());
+        harness.pass(minutes(20)).await;
         let times = Vec::from_iter(
-            yard.cloud
+            harness
+                .cloud
                 .instance(&name)
                 .begun
                 .iter()
-                .map(|own| own.0.as_secs()),
+                .map(|run| run.0.as_secs()),
         );
         let gaps = Vec::from_iter(times.windows(2).map(|pair| (pair[1] - pair[0]) / 10 * 10));
         assert_eq!(gaps, [10, 20, 40, 80, 160, 300, 300]);
-        yard.cloud.change(&name, |own| own.host.flaw = Flaw::None);
-        yard.pass(minutes(21)).await;
-        assert_eq!((admitted(yard), held(yard)), (1, 0));
-        assert_has(&notice(yard, &name), "Passed");
+        harness
+            .cloud
+            .change(&name, |instance| instance.host.flaw = Flaw::None);
+        harness.pass(minutes(21)).await;
+        assert_eq!((admitted(harness), held(harness)), (1, 0));
+        assert_has(&our_condition(harness, &name), "Passed");
     });
 }
 
 #[test]
 fn only_so_many_get_the_second_taint_and_a_freed_place_is_passed_on() {
-    simulate_gate(async |yard| {
-        let names = join(yard, 8, Flaw::Silent);
+    simulate_gate(async |harness| {
+        let names = join(harness, 8, Flaw::Silent);
         let policy = Policy {
             max_held: 3,
             held_after: minutes(2),
             ..enforcing()
         };
-        let gate = yard.gate(&policy);
-        yard.pass(seconds(110)).await;
-        assert_eq!(held(yard), 0);
-        yard.pass(minutes(1)).await;
+        let gate = harness.gate(&policy);
+        harness.pass(seconds(110)).await;
+        assert_eq!(held(harness), 0);
+        harness.pass(minutes(1)).await;
         gate.kill();
-        yard.gate(&policy);
-        yard.pass(minutes(1)).await;
-        assert_eq!(held(yard), 3);
+        harness.gate(&policy);
+        harness.pass(minutes(1)).await;
+        assert_eq!(held(harness), 3);
         let first = names
             .iter()
-            .find(|name| yard.cloud.instance(name).node.held_taint.is_some())
+            .find(|name| harness.cloud.instance(name).node.held_taint.is_some())
             .unwrap();
-        yard.cloud.change(first, |own| own.is_in_cluster = false);
-        yard.pass(minutes(5)).await;
-        assert_eq!(held(yard), 3);
+        harness
+            .cloud
+            .change(first, |instance| instance.is_in_cluster = false);
+        harness.pass(minutes(5)).await;
+        assert_eq!(held(harness), 3);
     });
 }
 
 #[test]
 fn a_remedy_runs_once_within_its_budget_and_never_beside_work() {
-    simulate_gate(async |yard| {
+    simulate_gate(async |harness| {
         let (mended, stubborn) = (
-            sprinkle(yard, 1, Flaw::NeedsReset(true)).remove(0),
-            sprinkle(yard, 1, Flaw::NeedsReset(false)).remove(0),
+            sprinkle(harness, 1, Flaw::NeedsReset(true)).remove(0),
+            sprinkle(harness, 1, Flaw::NeedsReset(false)).remove(0),
         );
-        let busy = sprinkle(yard, 1, Flaw::NeedsReset(true)).remove(0);
-        yard.cloud
-            .change(&busy, |own| own.pods.push(Default::default()));
-        yard.gate(&Policy {
+        let busy = sprinkle(harness, 1, Flaw::NeedsReset(true)).remove(0);
+        harness
+            .cloud
+            .change(&busy, |instance| instance.pods.push(Default::default()));
+        harness.gate(&Policy {
             can_remedy: true,
             remedies: 3,
             ..enforcing()
         });
-        yard.pass(minutes(1)).await;
-        let late = sprinkle(yard, 2, Flaw::NeedsReset(true));
-        yard.pass(minutes(25)).await;
-        let remedies = |name: &String| yard.cloud.instance(name).remedies;
+        harness.pass(minutes(1)).await;
+        let late = sprinkle(harness, 2, Flaw::NeedsReset(true));
+        harness.pass(minutes(25)).await;
+        let remedies = |name: &String| harness.cloud.instance(name).remedies;
         assert_eq!(
             (
                 [&mended, &stubborn, &busy].map(remedies),
@@ -117,13 +128,13 @@ fn a_remedy_runs_once_within_its_budget_and_never_beside_work() {
             ),
             ([1, 1, 0], 1)
         );
-        assert!(yard.cloud.instance(&mended).admitted.is_some());
-        yard.pass(hours(3)).await;
+        assert!(harness.cloud.instance(&mended).admitted.is_some());
+        harness.pass(hours(3)).await;
         assert_eq!(
             (
                 remedies(&stubborn),
                 late.iter().map(remedies).sum(),
-                condemned(yard)
+                condemned(harness)
             ),
             (1, 2, 0)
         );
@@ -132,43 +143,47 @@ fn a_remedy_runs_once_within_its_budget_and_never_beside_work() {
 
 #[test]
 fn an_overdue_node_is_replaced_only_if_the_user_chose_that() {
-    simulate_gate(async |yard| {
-        let name = sprinkle(yard, 1, Flaw::Silent).remove(0);
-        yard.gate(&Policy {
+    simulate_gate(async |harness| {
+        let name = sprinkle(harness, 1, Flaw::Silent).remove(0);
+        harness.gate(&Policy {
             replace: true,
             ..enforcing()
         });
-        yard.pass(minutes(29)).await;
-        assert_eq!(terminated(yard), 0);
-        yard.pass(minutes(2)).await;
-        let instance = yard.cloud.instance(&name);
+        harness.pass(minutes(29)).await;
+        assert_eq!(terminated(harness), 0);
+        harness.pass(minutes(2)).await;
+        let instance = harness.cloud.instance(&name);
         assert!(instance.terminated.unwrap() - instance.begun.last().unwrap().0 < seconds(5));
-        assert_eq!(condemned(yard), 0);
+        assert_eq!(condemned(harness), 0);
     });
 }
 
 #[test]
 fn one_identity_on_two_live_nodes_keeps_both_back_even_if_it_is_condemned() {
     for is_condemned in [false, true] {
-        simulate_gate(async |yard| {
-            let host = yard.cloud.new_host(Flaw::None);
+        simulate_gate(async |harness| {
+            let host = harness.cloud.new_host(Flaw::None);
             if is_condemned {
-                yard.rule(Kind::Condemn, &host.suspect());
+                harness.rule(Kind::Condemn, &host.suspect());
             }
-            let twins = [(); 2].map(|()| yard.cloud.join_on(host, None));
-            yard.gate(&Policy {
+            let twins = [(); 2].map(|()| harness.cloud.join_on(host, None));
+            harness.gate(&Policy {
                 replace: true,
                 ..enforcing()
             });
-            yard.pass(hours(2)).await;
-            assert_eq!((admitted(yard), terminated(yard), held(yard)), (0, 0, 2));
-            assert_has(&notice(yard, &twins[0]), "is on gpu-2 too");
-
-            yard.cloud
-                .change(&twins[1], |own| own.is_in_cluster = false);
-            yard.pass(minutes(25)).await;
+            harness.pass(hours(2)).await;
             assert_eq!(
-                (admitted(yard), terminated(yard)),
+                (admitted(harness), terminated(harness), held(harness)),
+                (0, 0, 2)
+            );
+            assert_has(&our_condition(harness, &twins[0]), "is on gpu-2 too");
+
+            harness
+                .cloud
+                .change(&twins[1], |instance| instance.is_in_cluster = false);
+            harness.pass(minutes(25)).await;
+            assert_eq!(
+                (admitted(harness), terminated(harness)),
                 if is_condemned { (0, 1) } else { (1, 0) }
             );
         });
@@ -176,38 +191,40 @@ fn one_identity_on_two_live_nodes_keeps_both_back_even_if_it_is_condemned() {
 }
 
 #[test]
-fn a_twin_stops_a_test_and_leaves_a_node_in_service_alone_across_a_restart() {
-    simulate_gate(async |yard| {
+fn a_duplicate_gpu_id_stops_a_test_and_leaves_a_node_in_service_alone_across_a_restart() {
+    simulate_gate(async |harness| {
         let (serving, testing) = (
-            yard.cloud.new_host(Flaw::None),
-            yard.cloud.new_host(Flaw::None),
+            harness.cloud.new_host(Flaw::None),
+            harness.cloud.new_host(Flaw::None),
         );
-        yard.cloud.join_on(serving, None);
-        let gate = yard.gate(&enforcing());
-        yard.pass(minutes(20)).await;
+        harness.cloud.join_on(serving, None);
+        let gate = harness.gate(&enforcing());
+        harness.pass(minutes(20)).await;
         gate.kill();
-        yard.gate(&enforcing());
-        yard.cloud.join_on(testing, None);
-        yard.pass(minutes(1)).await;
+        harness.gate(&enforcing());
+        harness.cloud.join_on(testing, None);
+        harness.pass(minutes(1)).await;
         [serving, testing]
             .into_iter()
-            .for_each(|host| _ = yard.cloud.join_on(host, None));
-        yard.pass(hours(1)).await;
-        assert_eq!((admitted(yard), held(yard)), (1, 3));
+            .for_each(|host| _ = harness.cloud.join_on(host, None));
+        harness.pass(hours(1)).await;
+        assert_eq!((admitted(harness), held(harness)), (1, 3));
     });
 }
 
 #[test]
-fn a_node_that_we_terminated_is_no_twin_of_its_own_return() {
-    simulate_gate(async |yard| {
-        let first = returner(yard);
-        yard.gate(&enforcing());
-        yard.pass(seconds(5)).await;
-        yard.cloud.join_on(yard.cloud.instance(&first).host, None);
-        yard.pass(seconds(5)).await;
-        assert!(yard.cloud.instance(&first).is_in_cluster);
+fn a_node_that_we_terminated_is_no_duplicate_of_its_own_return() {
+    simulate_gate(async |harness| {
+        let first = returner(harness);
+        harness.gate(&enforcing());
+        harness.pass(seconds(5)).await;
+        harness
+            .cloud
+            .join_on(harness.cloud.instance(&first).host, None);
+        harness.pass(seconds(5)).await;
+        assert!(harness.cloud.instance(&first).is_in_cluster);
         assert_eq!(
-            (terminated(yard), yard.records("gate.kept_back").len()),
+            (terminated(harness), harness.records("gate.kept_back").len()),
             (2, 0)
         );
     });
@@ -219,19 +236,19 @@ fn a_card_on_parole_must_pass_the_full_tests() {
         (vec![Phase::Identity, Phase::Hardware], Status::Parole),
         (enforcing().phases, Status::Pardoned),
     ] {
-        simulate_gate(async |yard| {
-            let name = yard.cloud.join(Flaw::None);
-            yard.rule(Kind::Condemn, &yard.cloud.instance(&name).host.suspect());
-            let mut event = yard.tables().events[0].1.clone();
+        simulate_gate(async |harness| {
+            let name = harness.cloud.join(Flaw::None);
+            harness.rule(Kind::Condemn, &harness.cloud.instance(&name).host.suspect());
+            let mut event = harness.tables().events[0].1.clone();
             event.parole = Some(event.time);
-            yard.tables().append(yard.elapsed(), &event);
-            yard.gate(&Policy {
+            harness.tables().append(harness.elapsed(), &event);
+            harness.gate(&Policy {
                 phases,
                 ..enforcing()
             });
-            yard.pass(minutes(20)).await;
+            harness.pass(minutes(20)).await;
             assert_eq!(
-                (card_of(yard, &name), admitted(yard)),
+                (card_of(harness, &name), admitted(harness)),
                 (status, usize::from(status == Status::Pardoned))
             );
         });
@@ -246,12 +263,12 @@ fn other_output_or_a_test_of_some_cards_is_no_diagnosis() {
         Flaw::Prints(ports),
         Flaw::PartlyTested,
     ] {
-        simulate_gate(async |yard| {
-            let name = yard.cloud.join(flaw);
-            yard.gate(&enforcing());
-            yard.pass(minutes(16)).await;
+        simulate_gate(async |harness| {
+            let name = harness.cloud.join(flaw);
+            harness.gate(&enforcing());
+            harness.pass(minutes(16)).await;
             assert_eq!(
-                (admitted(yard), &*dossier(yard, &name).cause),
+                (admitted(harness), &*record(harness, &name).cause),
                 (0, "phase.not_run"),
                 "{flaw:?}"
             );
@@ -261,17 +278,17 @@ fn other_output_or_a_test_of_some_cards_is_no_diagnosis() {
 
 #[test]
 fn a_fault_in_our_own_data_replaces_no_node() {
-    simulate_gate(async |yard| {
-        let host = yard.cloud.new_host(Flaw::None);
+    simulate_gate(async |harness| {
+        let host = harness.cloud.new_host(Flaw::None);
         [(); 2]
-            .map(|()| yard.cloud.join_on(host, None))
+            .map(|()| harness.cloud.join_on(host, None))
             .iter()
-            .for_each(|_| _ = join(yard, 5, Flaw::None));
-        yard.gate(&Policy {
+            .for_each(|_| _ = join(harness, 5, Flaw::None));
+        harness.gate(&Policy {
             replace: true,
             ..enforcing()
         });
-        yard.pass(hours(12)).await;
-        assert_eq!((admitted(yard), terminated(yard)), (10, 0));
+        harness.pass(hours(12)).await;
+        assert_eq!((admitted(harness), terminated(harness)), (10, 0));
     });
 }

@@ -7,7 +7,7 @@ mod crashes;
 mod flow;
 mod keeping_back;
 mod operating;
-mod recalling;
+mod retainting;
 mod rules;
 mod serving;
 mod terminating;
@@ -18,108 +18,123 @@ use wattchdog_control::gate::{AlertKind, Pod, Policy, State, Verb};
 use wattchdog_health::Phase;
 use wattchdog_health::ledger::{Kind, Status};
 use wattchdog_sim::campaign::seeds;
-use wattchdog_sim::gate::{Flaw, Yard, enforcing, simulate_gate};
+use wattchdog_sim::gate::{Flaw, Harness, enforcing, simulate_gate};
 use wattchdog_sim::{hours, minutes};
 
 fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
 }
 
-fn join(yard: &Yard, count: usize, flaw: Flaw) -> Vec<String> {
-    (0..count).map(|_| yard.cloud.join(flaw)).collect()
+fn join(harness: &Harness, count: usize, flaw: Flaw) -> Vec<String> {
+    (0..count).map(|_| harness.cloud.join(flaw)).collect()
 }
 
 /// Bad nodes, each with two good ones beside it, so that the breaker has no cause.
-fn sprinkle(yard: &Yard, count: usize, flaw: Flaw) -> Vec<String> {
+fn sprinkle(harness: &Harness, count: usize, flaw: Flaw) -> Vec<String> {
     (0..count)
-        .map(|_| join(yard, 2, Flaw::None))
-        .map(|_| yard.cloud.join(flaw))
+        .map(|_| join(harness, 2, Flaw::None))
+        .map(|_| harness.cloud.join(flaw))
         .collect()
 }
 
 /// A node with a card that an operator has condemned.
-fn returner(yard: &Yard) -> String {
-    let host = yard.cloud.new_host(Flaw::BadCard);
-    yard.rule(Kind::Condemn, &host.suspect());
-    yard.cloud.join_on(host, None)
+fn returner(harness: &Harness) -> String {
+    let host = harness.cloud.new_host(Flaw::BadCard);
+    harness.rule(Kind::Condemn, &host.suspect());
+    harness.cloud.join_on(host, None)
 }
 
-fn admitted(yard: &Yard) -> usize {
-    yard.cloud
+fn admitted(harness: &Harness) -> usize {
+    harness
+        .cloud
         .instances()
         .iter()
-        .filter(|own| !own.node.is_gated())
+        .filter(|instance| !instance.node.is_gated())
         .count()
 }
 
-fn terminated(yard: &Yard) -> usize {
-    yard.cloud
+fn terminated(harness: &Harness) -> usize {
+    harness
+        .cloud
         .instances()
         .iter()
-        .filter(|own| own.terminated.is_some())
+        .filter(|instance| instance.terminated.is_some())
         .count()
 }
 
-fn condemned(yard: &Yard) -> usize {
-    yard.tables()
+fn condemned(harness: &Harness) -> usize {
+    harness
+        .tables()
         .ledger
         .0
         .values()
-        .filter(|own| own.ruling.as_ref().is_some_and(|own| own.is_condemned))
+        .filter(|entry| {
+            entry
+                .decision
+                .as_ref()
+                .is_some_and(|decision| decision.is_condemned)
+        })
         .count()
 }
 
-fn card_of(yard: &Yard, name: &str) -> Status {
-    yard.status(&yard.cloud.instance(name).host.suspect())
+fn card_of(harness: &Harness, name: &str) -> Status {
+    harness.status(&harness.cloud.instance(name).host.suspect())
 }
 
-fn dossier(yard: &Yard, name: &str) -> wattchdog_control::gate::Dossier {
-    let (uid, tables) = (yard.cloud.instance(name).node.target.uid, yard.tables());
+fn record(harness: &Harness, name: &str) -> wattchdog_control::gate::NodeRecord {
+    let (uid, tables) = (
+        harness.cloud.instance(name).node.target.uid,
+        harness.tables(),
+    );
     tables
-        .dossiers
+        .node_records
         .get(&uid)
-        .unwrap_or_else(|| &tables.reporting.dossiers[&uid])
+        .unwrap_or_else(|| &tables.reporting.node_records[&uid])
         .clone()
 }
 
 /// Nodes that were in service before there was a gate.
-fn join_untainted(yard: &Yard, count: usize, flaw: Flaw) -> Vec<String> {
-    let names = join(yard, count, flaw);
-    names
-        .iter()
-        .for_each(|name| yard.cloud.change(name, |own| own.node.gate_taint = None));
+fn join_untainted(harness: &Harness, count: usize, flaw: Flaw) -> Vec<String> {
+    let names = join(harness, count, flaw);
+    names.iter().for_each(|name| {
+        harness
+            .cloud
+            .change(name, |instance| instance.node.gate_taint = None)
+    });
     names
 }
 
-fn give_work(yard: &Yard, name: &str) {
-    yard.cloud.change(name, |own| {
-        own.pods.push(Pod {
+fn give_work(harness: &Harness, name: &str) {
+    harness.cloud.change(name, |instance| {
+        instance.pods.push(Pod {
             name: "a/training".into(),
             ..Pod::default()
         })
     });
 }
 
-fn is_gated(yard: &Yard, name: &str) -> bool {
-    yard.cloud.instance(name).node.is_gated()
+fn is_gated(harness: &Harness, name: &str) -> bool {
+    harness.cloud.instance(name).node.is_gated()
 }
 
-fn alert_of(yard: &Yard, name: &str) -> Option<AlertKind> {
-    dossier(yard, name).alert().map(|alert| alert.kind)
+fn alert_of(harness: &Harness, name: &str) -> Option<AlertKind> {
+    record(harness, name).alert().map(|alert| alert.kind)
 }
 
-fn runs(yard: &Yard, name: &str, phase: Phase) -> usize {
-    yard.cloud
+fn runs(harness: &Harness, name: &str, phase: Phase) -> usize {
+    harness
+        .cloud
         .instance(name)
         .begun
         .iter()
-        .filter(|own| own.1 == phase)
+        .filter(|run| run.1 == phase)
         .count()
 }
 
-fn calls(yard: &Yard, phase: Option<Phase>) -> Vec<usize> {
-    yard.cloud
-        .estate()
+fn calls(harness: &Harness, phase: Option<Phase>) -> Vec<usize> {
+    harness
+        .cloud
+        .cloud_state()
         .calls
         .iter()
         .filter(|call| call.0 == phase)
@@ -127,13 +142,14 @@ fn calls(yard: &Yard, phase: Option<Phase>) -> Vec<usize> {
         .collect()
 }
 
-fn notice(yard: &Yard, name: &str) -> String {
-    yard.cloud
+fn our_condition(harness: &Harness, name: &str) -> String {
+    harness
+        .cloud
         .instance(name)
         .node
-        .notice
-        .map_or(String::new(), |own| {
-            format!("{}: {}", own.reason, own.message)
+        .our_condition
+        .map_or(String::new(), |condition| {
+            format!("{}: {}", condition.reason, condition.message)
         })
 }
 

@@ -2,29 +2,32 @@ use super::*;
 
 #[test]
 fn an_operator_can_admit_a_node_that_is_kept_back_but_no_condemned_card() {
-    simulate_gate(async |yard| {
-        let (silent, known) = (yard.cloud.join(Flaw::Silent), returner(yard));
-        yard.gate(&Policy {
+    simulate_gate(async |harness| {
+        let (silent, known) = (harness.cloud.join(Flaw::Silent), returner(harness));
+        harness.gate(&Policy {
             can_terminate: false,
             ..enforcing()
         });
-        yard.pass(minutes(1)).await;
+        harness.pass(minutes(1)).await;
         [&silent, &known, "nobody"]
             .iter()
-            .for_each(|name| yard.order(Verb::Admit, name));
-        yard.pass(minutes(1)).await;
+            .for_each(|name| harness.order(Verb::Admit, name));
+        harness.pass(minutes(1)).await;
         assert_eq!(
-            (admitted(yard), yard.cloud.instance(&silent).node.held_taint),
+            (
+                admitted(harness),
+                harness.cloud.instance(&silent).node.held_taint
+            ),
             (1, None)
         );
         assert_has(
-            &notice(yard, &silent),
+            &our_condition(harness, &silent),
             "AdmittedByHand: operator let it in: as agreed",
         );
         assert_eq!(
             (
-                dossier(yard, &known).state,
-                yard.records("gate.declined").len()
+                record(harness, &known).state,
+                harness.records("gate.declined").len()
             ),
             (State::Rejected, 1)
         );
@@ -34,48 +37,54 @@ fn an_operator_can_admit_a_node_that_is_kept_back_but_no_condemned_card() {
 #[test]
 fn a_hold_outlasts_a_restart_and_beats_a_termination_that_is_due() {
     // The order comes a moment before the stand-down ends, and the gate has not read it yet.
-    simulate_gate(async |yard| {
-        let name = returner(yard);
-        let gate = yard.gate(&enforcing());
-        yard.disarm(None, seconds(59));
-        yard.pass(seconds(60) + Duration::from_millis(5)).await;
-        yard.order(Verb::Hold, &name);
-        yard.pass(minutes(1)).await;
+    simulate_gate(async |harness| {
+        let name = returner(harness);
+        let gate = harness.gate(&enforcing());
+        harness.disarm(None, seconds(59));
+        harness.pass(seconds(60) + Duration::from_millis(5)).await;
+        harness.order(Verb::Hold, &name);
+        harness.pass(minutes(1)).await;
         gate.kill();
-        yard.gate(&enforcing());
-        yard.pass(hours(2)).await;
+        harness.gate(&enforcing());
+        harness.pass(hours(2)).await;
         assert_eq!(
-            (terminated(yard), dossier(yard, &name).state),
+            (terminated(harness), record(harness, &name).state),
             (0, State::Held)
         );
-        yard.order(Verb::Retest, &name);
-        yard.pass(minutes(1)).await;
-        assert_eq!(terminated(yard), 1);
+        harness.order(Verb::Retest, &name);
+        harness.pass(minutes(1)).await;
+        assert_eq!(terminated(harness), 1);
     });
 }
 
 #[test]
 fn a_retest_taints_a_node_in_service_and_spares_its_work() {
-    simulate_gate(async |yard| {
-        let name = yard.cloud.join(Flaw::None);
-        yard.gate(&Policy {
+    simulate_gate(async |harness| {
+        let name = harness.cloud.join(Flaw::None);
+        harness.gate(&Policy {
             replace: true,
             ..enforcing()
         });
-        yard.pass(minutes(20)).await;
-        yard.cloud
-            .change(&name, |own| own.pods.push(Default::default()));
-        yard.order(Verb::Retest, &name);
-        yard.pass(hours(2)).await;
+        harness.pass(minutes(20)).await;
+        harness
+            .cloud
+            .change(&name, |instance| instance.pods.push(Default::default()));
+        harness.order(Verb::Retest, &name);
+        harness.pass(hours(2)).await;
         assert_eq!(
-            (admitted(yard), runs(yard, &name, Phase::Diagnostics)),
+            (admitted(harness), runs(harness, &name, Phase::Diagnostics)),
             (0, 1)
         );
-        assert_has(&notice(yard, &name), "would disturb someone's work");
-        yard.cloud.change(&name, |own| own.pods.clear());
-        yard.pass(minutes(21)).await;
+        assert_has(
+            &our_condition(harness, &name),
+            "would disturb someone's work",
+        );
+        harness
+            .cloud
+            .change(&name, |instance| instance.pods.clear());
+        harness.pass(minutes(21)).await;
         assert_eq!(
-            (admitted(yard), runs(yard, &name, Phase::Diagnostics)),
+            (admitted(harness), runs(harness, &name, Phase::Diagnostics)),
             (1, 2)
         );
     });
@@ -83,40 +92,41 @@ fn a_retest_taints_a_node_in_service_and_spares_its_work() {
 
 #[test]
 fn whoever_takes_the_taint_off_has_admitted_the_node_and_whoever_puts_it_on_asks_for_a_test() {
-    simulate_gate(async |yard| {
-        let name = yard.cloud.join(Flaw::Silent);
-        yard.gate(&enforcing());
-        yard.pass(minutes(1)).await;
-        yard.cloud.change(&name, |own| {
-            (own.node.gate_taint, own.host.flaw) = (None, Flaw::BadCard)
+    simulate_gate(async |harness| {
+        let name = harness.cloud.join(Flaw::Silent);
+        harness.gate(&enforcing());
+        harness.pass(minutes(1)).await;
+        harness.cloud.change(&name, |instance| {
+            (instance.node.gate_taint, instance.host.flaw) = (None, Flaw::BadCard)
         });
-        yard.pass(hours(1)).await;
+        harness.pass(hours(1)).await;
         assert_eq!(
             (
-                dossier(yard, &name).state,
-                yard.cloud.instance(&name).node.held_taint
+                record(harness, &name).state,
+                harness.cloud.instance(&name).node.held_taint
             ),
             (State::Released, None)
         );
-        assert_eq!(runs(yard, &name, Phase::Diagnostics), 0);
-        yard.cloud.join(Flaw::None);
-        yard.cloud
-            .change(&name, |own| own.node.gate_taint = Some(0));
-        yard.pass(minutes(20)).await;
-        assert_eq!(terminated(yard), 1);
+        assert_eq!(runs(harness, &name, Phase::Diagnostics), 0);
+        harness.cloud.join(Flaw::None);
+        harness
+            .cloud
+            .change(&name, |instance| instance.node.gate_taint = Some(0));
+        harness.pass(minutes(20)).await;
+        assert_eq!(terminated(harness), 1);
     });
 }
 
 #[test]
 fn a_stand_down_of_the_gate_by_its_name_stops_its_terminations_and_another_gates_does_not() {
-    simulate_gate(async |yard| {
-        returner(yard);
-        yard.disarm(Some(&enforcing().name), hours(1));
-        yard.disarm(Some("another-gate"), hours(9));
-        yard.gate(&enforcing());
-        yard.pass(minutes(59)).await;
-        assert_eq!(terminated(yard), 0);
-        yard.pass(minutes(2)).await;
-        assert_eq!(terminated(yard), 1);
+    simulate_gate(async |harness| {
+        returner(harness);
+        harness.disarm(Some(&enforcing().name), hours(1));
+        harness.disarm(Some("another-gate"), hours(9));
+        harness.gate(&enforcing());
+        harness.pass(minutes(59)).await;
+        assert_eq!(terminated(harness), 0);
+        harness.pass(minutes(2)).await;
+        assert_eq!(terminated(harness), 1);
     });
 }

@@ -30,10 +30,10 @@ pub struct History {
     pub replaces: bool,
 }
 
-/// When each card stood condemned, by the order in which the rulings were written.
-fn sentences(yard: &Yard) -> BTreeMap<String, Vec<Range<Duration>>> {
+/// When each card stood condemned, by the order in which the decisions were written.
+fn sentences(harness: &Harness) -> BTreeMap<String, Vec<Range<Duration>>> {
     let mut all = BTreeMap::<_, Vec<Range<Duration>>>::new();
-    for (at, event) in yard
+    for (at, event) in harness
         .tables()
         .events
         .iter()
@@ -54,13 +54,13 @@ fn sentences(yard: &Yard) -> BTreeMap<String, Vec<Range<Duration>>> {
     all
 }
 
-pub fn check_safety(yard: &Yard, what: &str) {
-    check_history(yard, &History::default(), what);
+pub fn check_safety(harness: &Harness, what: &str) {
+    check_history(harness, &History::default(), what);
 }
 
 /// For the default budgets on a small fleet.
-pub fn check_history(yard: &Yard, history: &History, what: &str) {
-    let (all, sentences) = (yard.cloud.instances(), sentences(yard));
+pub fn check_history(harness: &Harness, history: &History, what: &str) {
+    let (all, sentences) = (harness.cloud.instances(), sentences(harness));
     let binds =
         |span: &Range<Duration>, at: Duration| (span.start + UNDER_WAY..span.end).contains(&at);
     let mut spent = [Vec::new(), Vec::new()];
@@ -189,41 +189,44 @@ pub fn check_history(yard: &Yard, history: &History, what: &str) {
 }
 
 /// While no card is bad. The first `old` instances have gone.
-pub fn check_floor(yard: &Yard, old: usize) {
-    let estate = yard.cloud.estate();
-    let recent = estate
+pub fn check_floor(harness: &Harness, old: usize) {
+    let cloud_state = harness.cloud.cloud_state();
+    let recent = cloud_state
         .instances
         .values()
         .rev()
-        .take(estate.instances.len() - old);
-    let served = Vec::from_iter(recent.filter(|own| own.admitted.is_some()));
-    let tainted = served.iter().filter(|own| own.node.is_gated()).count();
+        .take(cloud_state.instances.len() - old);
+    let served = Vec::from_iter(recent.filter(|instance| instance.admitted.is_some()));
+    let tainted = served
+        .iter()
+        .filter(|instance| instance.node.is_gated())
+        .count();
     assert!(
         5 * tainted <= served.len(),
         "{tainted} of {} good nodes are tainted, at {:?}",
         served.len(),
-        yard.elapsed()
+        harness.elapsed()
     );
 }
 
 /// Once the faults have stopped.
-pub fn check_progress(yard: &Yard, what: &str) {
+pub fn check_progress(harness: &Harness, what: &str) {
     for Instance {
         host,
         node,
         terminated,
         ..
-    } in yard
+    } in harness
         .cloud
         .instances()
         .iter()
-        .filter(|own| own.is_in_cluster)
+        .filter(|instance| instance.is_in_cluster)
     {
         let name = format!(
             "{what}: {} ({:?}; {:?})",
             node.target.name,
             host.flaw,
-            yard.tables().dossiers.get(&node.target.uid)
+            harness.tables().node_records.get(&node.target.uid)
         );
         match host.flaw {
             Flaw::None => assert!(
@@ -233,6 +236,6 @@ pub fn check_progress(yard: &Yard, what: &str) {
             Flaw::BadCard | Flaw::FailedRemap => assert!(terminated.is_some(), "{name} still runs"),
             _ => assert!(node.is_gated(), "{name} was let in"),
         }
-        assert!(node.notice.is_some(), "{name} has no condition");
+        assert!(node.our_condition.is_some(), "{name} has no condition");
     }
 }

@@ -15,45 +15,51 @@ fn pod(owner: &str) -> Pod {
 fn it_looks_again_just_before_it_acts() {
     type Change = fn(&mut Instance);
     let changes: [(Change, &str); 6] = [
-        (|own| own.pods.push(pod("Job")), "running the pod team/a"),
         (
-            |own| {
-                own.pods.push(Pod {
+            |instance| instance.pods.push(pod("Job")),
+            "running the pod team/a",
+        ),
+        (
+            |instance| {
+                instance.pods.push(Pod {
                     has_our_label: true,
                     ..pod("ReplicaSet")
                 })
             },
             "running the pod",
         ),
-        (|own| own.node.gate_taint = None, "taken its taint off"),
         (
-            |own| own.node.target.provider_id += "0",
+            |instance| instance.node.gate_taint = None,
+            "taken its taint off",
+        ),
+        (
+            |instance| instance.node.target.provider_id += "0",
             "provider id has changed",
         ),
-        (|own| own.node.is_deleted = true, "it has gone"),
+        (|instance| instance.node.is_deleted = true, "it has gone"),
         (
-            |own| own.node.target.uid = "another".into(),
+            |instance| instance.node.target.uid = "another".into(),
             "another node has its name",
         ),
     ];
     for (change, why) in changes {
-        simulate_gate(async |yard| {
-            let name = returner(yard);
-            yard.disarm(None, minutes(2));
-            yard.gate(&enforcing());
-            yard.pass(minutes(1)).await;
-            yard.cloud.estate().is_watch_stuck = true;
-            yard.cloud.change(&name, change);
-            yard.pass(minutes(1) + seconds(6)).await;
-            assert_eq!(terminated(yard), 0);
-            assert_has(&yard.records("gate.refused")[1].message, why);
+        simulate_gate(async |harness| {
+            let name = returner(harness);
+            harness.disarm(None, minutes(2));
+            harness.gate(&enforcing());
+            harness.pass(minutes(1)).await;
+            harness.cloud.cloud_state().is_watch_stuck = true;
+            harness.cloud.change(&name, change);
+            harness.pass(minutes(1) + seconds(6)).await;
+            assert_eq!(terminated(harness), 0);
+            assert_has(&harness.records("gate.refused")[1].message, why);
         });
     }
 }
 
 #[test]
 fn daemons_static_pods_finished_pods_and_our_jobs_are_no_workload() {
-    simulate_gate(async |yard| {
+    simulate_gate(async |harness| {
         let pods = [
             pod("DaemonSet"),
             Pod {
@@ -69,140 +75,165 @@ fn daemons_static_pods_finished_pods_and_our_jobs_are_no_workload() {
                 ..pod("Job")
             },
         ];
-        yard.cloud
-            .change(&returner(yard), |own| own.pods.extend(pods));
-        yard.gate(&enforcing());
-        yard.pass(seconds(5)).await;
-        assert_eq!(terminated(yard), 1);
+        harness
+            .cloud
+            .change(&returner(harness), |instance| instance.pods.extend(pods));
+        harness.gate(&enforcing());
+        harness.pass(seconds(5)).await;
+        assert_eq!(terminated(harness), 1);
     });
 }
 
 #[test]
 fn an_instance_that_serves_under_another_name_is_spared() {
-    simulate_gate(async |yard| {
-        let id = yard.cloud.instance(&returner(yard)).node.target.provider_id;
-        yard.cloud.change(&yard.cloud.join(Flaw::None), |own| {
-            (own.node.target.provider_id, own.node.gate_taint) = (id, None)
-        });
-        yard.gate(&enforcing());
-        yard.pass(minutes(5)).await;
-        assert_eq!(terminated(yard), 0);
-        assert_has(&notice(yard, "gpu-1"), "gpu-2 has the same provider id");
+    simulate_gate(async |harness| {
+        let id = harness
+            .cloud
+            .instance(&returner(harness))
+            .node
+            .target
+            .provider_id;
+        harness
+            .cloud
+            .change(&harness.cloud.join(Flaw::None), |instance| {
+                (instance.node.target.provider_id, instance.node.gate_taint) = (id, None)
+            });
+        harness.gate(&enforcing());
+        harness.pass(minutes(5)).await;
+        assert_eq!(terminated(harness), 0);
+        assert_has(
+            &our_condition(harness, "gpu-1"),
+            "gpu-2 has the same provider id",
+        );
     });
 }
 
 #[test]
 fn the_budgets_are_apart_and_outlast_a_restart() {
-    simulate_gate(async |yard| {
-        sprinkle(yard, 14, Flaw::BadCard);
-        (0..55).for_each(|_| _ = returner(yard));
-        let gate = yard.gate(&enforcing());
-        yard.pass(minutes(20)).await;
+    simulate_gate(async |harness| {
+        sprinkle(harness, 14, Flaw::BadCard);
+        (0..55).for_each(|_| _ = returner(harness));
+        let gate = harness.gate(&enforcing());
+        harness.pass(minutes(20)).await;
         gate.kill();
-        yard.gate(&enforcing());
-        yard.pass(minutes(39)).await;
-        assert_eq!((terminated(yard), condemned(yard)), (10 + 50, 14 + 55));
-        assert_eq!(yard.records("gate.refused").len(), 4 + 5);
-        yard.pass(minutes(17)).await;
-        assert_eq!(terminated(yard), 14 + 55);
+        harness.gate(&enforcing());
+        harness.pass(minutes(39)).await;
+        assert_eq!(
+            (terminated(harness), condemned(harness)),
+            (10 + 50, 14 + 55)
+        );
+        assert_eq!(harness.records("gate.refused").len(), 4 + 5);
+        harness.pass(minutes(17)).await;
+        assert_eq!(terminated(harness), 14 + 55);
     });
 }
 
 #[test]
 fn a_large_fleet_has_a_share_for_its_budget() {
-    simulate_gate(async |yard| {
-        join(yard, 329, Flaw::None)
-            .iter()
-            .for_each(|name| yard.cloud.change(name, |own| own.node.gate_taint = None));
-        sprinkle(yard, 30, Flaw::BadCard);
-        yard.gate(&enforcing());
-        yard.pass(minutes(50)).await;
-        assert_eq!(terminated(yard), 20);
+    simulate_gate(async |harness| {
+        join(harness, 329, Flaw::None).iter().for_each(|name| {
+            harness
+                .cloud
+                .change(name, |instance| instance.node.gate_taint = None)
+        });
+        sprinkle(harness, 30, Flaw::BadCard);
+        harness.gate(&enforcing());
+        harness.pass(minutes(50)).await;
+        assert_eq!(terminated(harness), 20);
     });
 }
 
 #[test]
 fn a_stand_down_stops_terminations_and_not_admissions() {
     for whom in [None, Some("gpu-3")] {
-        simulate_gate(async |yard| {
-            let bad = sprinkle(yard, 1, Flaw::BadCard).remove(0);
-            yard.disarm(whom, hours(1));
-            yard.gate(&enforcing());
-            yard.pass(minutes(59)).await;
+        simulate_gate(async |harness| {
+            let bad = sprinkle(harness, 1, Flaw::BadCard).remove(0);
+            harness.disarm(whom, hours(1));
+            harness.gate(&enforcing());
+            harness.pass(minutes(59)).await;
             assert_eq!(
-                (admitted(yard), terminated(yard), card_of(yard, &bad)),
+                (
+                    admitted(harness),
+                    terminated(harness),
+                    card_of(harness, &bad)
+                ),
                 (2, 0, Status::Condemned)
             );
-            assert!(yard.cloud.instance(&bad).node.held_taint.is_some());
-            yard.pass(minutes(2)).await;
-            assert_eq!(terminated(yard), 1);
+            assert!(harness.cloud.instance(&bad).node.held_taint.is_some());
+            harness.pass(minutes(2)).await;
+            assert_eq!(terminated(harness), 1);
         });
     }
 }
 
 #[test]
 fn a_pardon_saves_a_node_that_is_waiting_to_be_terminated() {
-    simulate_gate(async |yard| {
-        let name = returner(yard);
-        yard.cloud.change(&name, |own| own.host.flaw = Flaw::None);
-        yard.gate(&Policy {
+    simulate_gate(async |harness| {
+        let name = returner(harness);
+        harness
+            .cloud
+            .change(&name, |instance| instance.host.flaw = Flaw::None);
+        harness.gate(&Policy {
             can_terminate: false,
             ..enforcing()
         });
-        yard.pass(minutes(5)).await;
-        assert_has(&notice(yard, &name), "not terminated: terminate_with");
-        yard.rule(Kind::Pardon, &yard.cloud.instance(&name).host.suspect());
-        yard.pass(minutes(16)).await;
-        assert_eq!((admitted(yard), terminated(yard)), (1, 0));
+        harness.pass(minutes(5)).await;
+        assert_has(
+            &our_condition(harness, &name),
+            "not terminated: terminate_with",
+        );
+        harness.rule(Kind::Pardon, &harness.cloud.instance(&name).host.suspect());
+        harness.pass(minutes(16)).await;
+        assert_eq!((admitted(harness), terminated(harness)), (1, 0));
     });
 }
 
 #[test]
 fn one_bad_id_sinks_no_other_and_is_tried_ever_less_often_at_no_cost_in_budget() {
-    simulate_gate(async |yard| {
-        let names = [(); 4].map(|()| returner(yard));
-        yard.cloud.estate().protected.push(names[1].clone());
-        yard.gate(&Policy {
+    simulate_gate(async |harness| {
+        let names = [(); 4].map(|()| returner(harness));
+        harness.cloud.cloud_state().protected.push(names[1].clone());
+        harness.gate(&Policy {
             returners: Allowance {
                 nodes: 4,
                 share: 0.0,
             },
             ..enforcing()
         });
-        yard.pass(seconds(10)).await;
-        assert_eq!((terminated(yard), calls(yard, None)[0]), (3, 4));
-        yard.pass(minutes(30)).await;
+        harness.pass(seconds(10)).await;
+        assert_eq!((terminated(harness), calls(harness, None)[0]), (3, 4));
+        harness.pass(minutes(30)).await;
         assert!(
-            (15..20).contains(&calls(yard, None).len()),
+            (15..20).contains(&calls(harness, None).len()),
             "{:?}",
-            calls(yard, None)
+            calls(harness, None)
         );
-        yard.cloud.estate().protected.clear();
-        yard.pass(minutes(6)).await;
-        assert_eq!(terminated(yard), 4);
+        harness.cloud.cloud_state().protected.clear();
+        harness.pass(minutes(6)).await;
+        assert_eq!(terminated(harness), 4);
     });
 }
 
 #[test]
 fn a_hold_ends_with_the_replacement_or_at_its_deadline() {
     for replaces in [true, false] {
-        simulate_gate(async |yard| {
-            yard.cloud.estate().replaces = replaces;
+        simulate_gate(async |harness| {
+            harness.cloud.cloud_state().replaces = replaces;
             let (name, policy) = (
-                returner(yard),
+                returner(harness),
                 Policy {
                     hold_for_replacement: Some(minutes(20)),
                     ..enforcing()
                 },
             );
-            let gate = yard.gate(&policy);
-            yard.pass(minutes(2)).await;
+            let gate = harness.gate(&policy);
+            harness.pass(minutes(2)).await;
             gate.kill();
-            yard.pass(minutes(3)).await;
-            yard.gate(&policy);
-            yard.pass(hours(1)).await;
+            harness.pass(minutes(3)).await;
+            harness.gate(&policy);
+            harness.pass(hours(1)).await;
             assert_eq!(
-                yard.cloud.instance(&name).terminated.unwrap().as_secs() / 60,
+                harness.cloud.instance(&name).terminated.unwrap().as_secs() / 60,
                 if replaces { 5 } else { 20 }
             );
         });
@@ -212,19 +243,20 @@ fn a_hold_ends_with_the_replacement_or_at_its_deadline() {
 #[test]
 fn a_new_machine_behind_the_old_node_is_not_ended_for_the_old_ones_card() {
     for is_watch_stuck in [false, true] {
-        simulate_gate(async |yard| {
-            let (name, good) = (returner(yard), yard.cloud.new_host(Flaw::None));
-            yard.cloud
-                .change(&name, |own| own.node.boot = "first".into());
-            yard.disarm(None, minutes(5));
-            yard.gate(&enforcing());
-            yard.pass(minutes(1)).await;
-            yard.cloud.estate().is_watch_stuck = is_watch_stuck;
-            yard.cloud.change(&name, |own| {
-                (own.host, own.node.boot) = (good, "second".into())
+        simulate_gate(async |harness| {
+            let (name, good) = (returner(harness), harness.cloud.new_host(Flaw::None));
+            harness
+                .cloud
+                .change(&name, |instance| instance.node.boot = "first".into());
+            harness.disarm(None, minutes(5));
+            harness.gate(&enforcing());
+            harness.pass(minutes(1)).await;
+            harness.cloud.cloud_state().is_watch_stuck = is_watch_stuck;
+            harness.cloud.change(&name, |instance| {
+                (instance.host, instance.node.boot) = (good, "second".into())
             });
-            yard.pass(minutes(30)).await;
-            assert_eq!((terminated(yard), admitted(yard)), (0, 1));
+            harness.pass(minutes(30)).await;
+            assert_eq!((terminated(harness), admitted(harness)), (0, 1));
         });
     }
 }

@@ -6,9 +6,13 @@ use wattchdog_sim::Outage;
 use super::*;
 
 /// A service with one server, `a`, whose first probe has passed.
-fn with_a_service(plant: Plant, policy: Policy, scenario: impl AsyncFnOnce(&Fleet, &Machine)) {
+fn with_a_service(
+    config: ServerConfig,
+    policy: Policy,
+    scenario: impl AsyncFnOnce(&Fleet, &Machine),
+) {
     simulate(async |fleet| {
-        let server = fleet.add("a", plant);
+        let server = fleet.add("a", config);
         let _service = fleet.serve("host", &policy);
         fleet.pass(minutes(1)).await;
         scenario(fleet, &server).await;
@@ -30,9 +34,9 @@ fn a_crash_is_server_down_and_a_zombie_stays_one_while_its_restart_closes_the_po
         (Condition::Zombie, "Zombie"),
     ] {
         with_a_service(
-            Plant {
+            ServerConfig {
                 load_takes: minutes(8),
-                ..Plant::default()
+                ..ServerConfig::default()
             },
             restoring(),
             async |fleet, server| {
@@ -51,9 +55,9 @@ fn a_crash_is_server_down_and_a_zombie_stays_one_while_its_restart_closes_the_po
 #[test]
 fn a_zombie_that_does_not_come_back_from_its_restart_becomes_server_down() {
     with_a_service(
-        Plant {
+        ServerConfig {
             restarts_as: Condition::Crashed,
-            ..Plant::default()
+            ..ServerConfig::default()
         },
         restoring(),
         async |fleet, server| {
@@ -70,9 +74,9 @@ fn a_zombie_that_does_not_come_back_from_its_restart_becomes_server_down() {
 #[test]
 fn an_alert_has_the_present_words_and_its_first_time_and_is_told_again_only_when_we_give_up() {
     with_a_service(
-        Plant {
+        ServerConfig {
             restarts_as: Condition::Zombie,
-            ..Plant::default()
+            ..ServerConfig::default()
         },
         restoring(),
         async |fleet, server| {
@@ -106,7 +110,7 @@ fn alerts_from_before_a_store_died_end_from_memory() {
         (Condition::Crashed, &["+ServerDown"]),
     ] {
         with_a_service(
-            Plant::default(),
+            ServerConfig::default(),
             Policy::default(),
             async |fleet, server| {
                 server.set(Condition::WrongKey);
@@ -133,7 +137,7 @@ fn alerts_from_before_a_store_died_end_from_memory() {
 #[test]
 fn a_store_that_takes_heartbeats_and_cannot_work_out_alerts_hides_none() {
     with_a_service(
-        Plant::default(),
+        ServerConfig::default(),
         Policy::default(),
         async |fleet, server| {
             fleet.store.set_outage(Some(Outage::FailsReviews));

@@ -27,14 +27,14 @@ struct Play<'a> {
     tally: Tally,
 }
 
-fn plant(place: usize) -> Plant {
+fn config(place: usize) -> ServerConfig {
     let tokens_per_minute = if place.is_multiple_of(2) { 0.0 } else { 600.0 };
     let ranks = if place == ODD_ONE { 2 } else { 1 };
-    Plant {
+    ServerConfig {
         tokens_per_minute,
         has_counters: place != 2,
         ranks,
-        ..Plant::default()
+        ..ServerConfig::default()
     }
 }
 
@@ -92,7 +92,7 @@ impl Play<'_> {
     }
 
     fn mend_store(&self) {
-        self.fleet.store.weather().clear();
+        self.fleet.store.faults().clear();
         self.fleet.store.set_down(false);
     }
 
@@ -142,13 +142,15 @@ impl Play<'_> {
             ),
             33 => self.servers[ODD_ONE].set(self.random.choice([StuckRank, DeadPair]).unwrap()),
             34 => {
-                server.change(|plant| (plant.loads_closed, plant.load_takes) = (true, minutes(15)));
+                server.change(|config| {
+                    (config.loads_closed, config.load_takes) = (true, minutes(15))
+                });
                 server.restart();
             }
-            35 => server.change(|plant| plant.grain = Grain::Arrivals),
+            35 => server.change(|config| config.grain = Grain::Arrivals),
             36 => {
                 self.tally.add("crash loop", 1);
-                server.change(|plant| plant.restarts_as = Erroring);
+                server.change(|config| config.restarts_as = Erroring);
                 for _ in 0..4 {
                     server.restart();
                     self.pass(minutes(5)).await;
@@ -162,13 +164,13 @@ impl Play<'_> {
                 server.set(condition);
             }
             8 => self.servers.iter().for_each(|server| server.set(Crashed)),
-            9 | 10 => server.change(|plant| {
-                plant.restarts_as = self
+            9 | 10 => server.change(|config| {
+                config.restarts_as = self
                     .random
                     .choice([Healthy, Healthy, Crashed, Zombie])
                     .unwrap()
             }),
-            11 => server.change(|plant| plant.check_fails ^= true),
+            11 => server.change(|config| config.check_fails ^= true),
             12 => server.restart(),
             13 | 14 => self
                 .watcher
@@ -190,10 +192,10 @@ impl Play<'_> {
             20..23 => self.mend_store(),
             23 | 24 => fleet
                 .store
-                .weather()
-                .roughen(self.random.u64(..), self.random.f32() / 8.0),
-            25 => server.change(|plant| plant.lateness = SECOND * self.random.u32(..59)),
-            26 => server.change(|plant| plant.metrics_delay = SECOND * self.random.u32(..90)),
+                .faults()
+                .start(self.random.u64(..), self.random.f32() / 8.0),
+            25 => server.change(|config| config.lateness = SECOND * self.random.u32(..59)),
+            26 => server.change(|config| config.metrics_delay = SECOND * self.random.u32(..90)),
             27 => {
                 self.tally.add("flapping server", 1);
                 let ill = self.random.choice([Zombie, Crashed, Erroring]).unwrap();
@@ -206,8 +208,9 @@ impl Play<'_> {
             // It crashes again as soon as each restore has been confirmed.
             28 => {
                 for _ in 0..4 {
-                    server
-                        .change(|plant| (plant.condition, plant.restarts_as) = (Crashed, Healthy));
+                    server.change(|config| {
+                        (config.condition, config.restarts_as) = (Crashed, Healthy)
+                    });
                     self.pass(8 * self.policy.tick).await;
                 }
             }
@@ -231,10 +234,10 @@ impl Play<'_> {
         self.watcher.crash_at(u64::MAX);
         for (place, server) in self.servers.iter().enumerate() {
             let condition = if self.random.bool() { Zombie } else { Healthy };
-            server.change(|own| {
-                *own = Plant {
+            server.change(|current| {
+                *current = ServerConfig {
                     condition,
-                    ..plant(place)
+                    ..config(place)
                 }
             });
         }
@@ -248,7 +251,7 @@ impl Play<'_> {
         while self
             .servers
             .iter()
-            .any(|server| server.plant().condition != Healthy)
+            .any(|server| server.config().condition != Healthy)
         {
             assert!(
                 self.fleet.elapsed() - began < limit,
@@ -292,10 +295,10 @@ impl Play<'_> {
         );
         server.set(Zombie);
         // Traffic is last seen at the check after the fault.
-        let (has_counters, late) = (server.plant().has_counters, self.policy.tick);
+        let (has_counters, late) = (server.config().has_counters, self.policy.tick);
         self.pass(
             self.time_to_convict(has_counters)
-                + if server.plant().tokens_per_minute > 0.0 {
+                + if server.config().tokens_per_minute > 0.0 {
                     late
                 } else {
                     Duration::ZERO
@@ -366,7 +369,7 @@ fn play(
             ..restoring()
         };
         let servers = Vec::from_iter(
-            (0..SERVERS as usize).map(|place| fleet.add(&format!("s{place}"), plant(place))),
+            (0..SERVERS as usize).map(|place| fleet.add(&format!("s{place}"), config(place))),
         );
         let (watcher, history) = (
             fleet.watch(&policy),
@@ -386,7 +389,7 @@ fn play(
             tally,
         };
         // No other watcher wants the subjects.
-        fleet.store.weather().set_still(true);
+        fleet.store.faults().set_still(true);
         play.pass(minutes(11)).await;
         for storm in 1..=storms {
             play.storm().await;
@@ -397,7 +400,7 @@ fn play(
                 .await;
             play.settle_accounts();
         }
-        play.tally.note_weather(&fleet.store.weather());
+        play.tally.note_faults(&fleet.store.faults());
         play.tally.lived = fleet.elapsed();
         std::mem::take(&mut play.tally)
     })

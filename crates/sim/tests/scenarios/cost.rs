@@ -19,69 +19,85 @@ fn thirty_one_idle_hours_cost_what_the_interval_says() {
 
 #[test]
 fn a_quiet_tick_checks_and_writes_nothing() {
-    after_a_good_hour(Plant::default(), restoring(), async |fleet, server| {
-        let (writes, facts) = (fleet.store.writes(), server.facts().len());
-        fleet.pass(minutes(9)).await;
-        assert_eq!(fleet.store.writes(), writes);
-        assert!(matches!(
-            server.facts()[facts..],
-            [Fact::Check { .. }, _, _, _, _, _, _, _, Fact::Check { .. }]
-        ));
-    });
+    after_a_good_hour(
+        ServerConfig::default(),
+        restoring(),
+        async |fleet, server| {
+            let (writes, facts) = (fleet.store.writes(), server.facts().len());
+            fleet.pass(minutes(9)).await;
+            assert_eq!(fleet.store.writes(), writes);
+            assert!(matches!(
+                server.facts()[facts..],
+                [Fact::Check { .. }, _, _, _, _, _, _, _, Fact::Check { .. }]
+            ));
+        },
+    );
 }
 
 #[test]
 fn a_check_that_stays_dirty_is_probed_at_once_and_then_ever_less() {
-    after_a_good_hour(Plant::default(), restoring(), async |fleet, server| {
-        server.change(|plant| plant.check_fails = true);
-        fleet.pass(minutes(40)).await;
-        assert_eq!(later(server.probes()), [61, 63, 67, 75, 85, 95]);
-        assert_eq!(
-            (said(fleet, "check.dirty"), said(fleet, "probe.backoff")),
-            (1, 4)
-        );
-        assert_eq!(server.restores(), []);
-    });
+    after_a_good_hour(
+        ServerConfig::default(),
+        restoring(),
+        async |fleet, server| {
+            server.change(|config| config.check_fails = true);
+            fleet.pass(minutes(40)).await;
+            assert_eq!(later(server.probes()), [61, 63, 67, 75, 85, 95]);
+            assert_eq!(
+                (said(fleet, "check.dirty"), said(fleet, "probe.backoff")),
+                (1, 4)
+            );
+            assert_eq!(server.restores(), []);
+        },
+    );
 }
 
 #[test]
 fn a_check_that_flaps_backs_off_at_any_rhythm() {
     for clean_for in 1..9 {
-        after_a_good_hour(Plant::default(), restoring(), async |fleet, server| {
-            while fleet.elapsed() < hours(11) {
-                server.change(|plant| plant.check_fails = true);
-                fleet.pass(minutes(1)).await;
-                server.change(|plant| plant.check_fails = false);
-                fleet.pass(minutes(clean_for)).await;
-            }
-            assert!(
-                later(server.probes()).len() <= 64,
-                "clean for {clean_for}: {:?}",
-                later(server.probes())
-            );
-        });
+        after_a_good_hour(
+            ServerConfig::default(),
+            restoring(),
+            async |fleet, server| {
+                while fleet.elapsed() < hours(11) {
+                    server.change(|config| config.check_fails = true);
+                    fleet.pass(minutes(1)).await;
+                    server.change(|config| config.check_fails = false);
+                    fleet.pass(minutes(clean_for)).await;
+                }
+                assert!(
+                    later(server.probes()).len() <= 64,
+                    "clean for {clean_for}: {:?}",
+                    later(server.probes())
+                );
+            },
+        );
     }
 }
 
 #[test]
 fn a_quiet_spell_or_a_new_kind_of_trouble_is_probed_at_once_again() {
-    after_a_good_hour(Plant::default(), restoring(), async |fleet, server| {
-        server.change(|plant| plant.check_fails = true);
-        fleet.pass(minutes(26)).await;
-        server.change(|plant| plant.check_fails = false);
-        fleet.pass(minutes(11)).await;
-        server.change(|plant| plant.check_fails = true);
-        fleet.pass(minutes(16)).await;
-        server.set(Condition::Crashed);
-        fleet.pass(minutes(1)).await;
-        assert_eq!(later(server.probes())[5..], [95, 98, 100, 104, 112, 114]);
-    });
+    after_a_good_hour(
+        ServerConfig::default(),
+        restoring(),
+        async |fleet, server| {
+            server.change(|config| config.check_fails = true);
+            fleet.pass(minutes(26)).await;
+            server.change(|config| config.check_fails = false);
+            fleet.pass(minutes(11)).await;
+            server.change(|config| config.check_fails = true);
+            fleet.pass(minutes(16)).await;
+            server.set(Condition::Crashed);
+            fleet.pass(minutes(1)).await;
+            assert_eq!(later(server.probes())[5..], [95, 98, 100, 104, 112, 114]);
+        },
+    );
 }
 
 #[test]
 fn a_failure_that_we_may_not_restore_backs_off() {
     after_a_good_hour(
-        Plant::default(),
+        ServerConfig::default(),
         Policy::default(),
         async |fleet, server| {
             server.set(Condition::Erroring);
@@ -113,10 +129,10 @@ fn no_lasting_or_flapping_trouble_costs_a_probe_a_minute() {
     ];
     for (first, second) in pairs {
         after_a_good_hour(
-            Plant::default(),
+            ServerConfig::default(),
             Policy::default(),
             async |fleet, server| {
-                server.change(|plant| plant.check_fails = true);
+                server.change(|config| config.check_fails = true);
                 while fleet.elapsed() < hours(11) {
                     for condition in [first, second] {
                         server.set(condition);
@@ -136,7 +152,7 @@ fn no_lasting_or_flapping_trouble_costs_a_probe_a_minute() {
 #[test]
 fn a_watcher_in_a_crash_loop_backs_off_too() {
     simulate(async |fleet| {
-        let server = fleet.add("a", Plant::default());
+        let server = fleet.add("a", ServerConfig::default());
         while fleet.elapsed() < hours(10) {
             let watcher = fleet.watch(&restoring());
             fleet.pass(minutes(1)).await;
@@ -152,20 +168,20 @@ fn a_watcher_in_a_crash_loop_backs_off_too() {
 
 #[test]
 fn too_few_queue_pairs_call_for_a_probe_and_an_unknown_count_does_not() {
-    let plant = Plant {
+    let config = ServerConfig {
         queue_pairs: Some(Ok(12)),
-        ..Plant::default()
+        ..ServerConfig::default()
     };
     after_a_good_hour(
-        plant,
+        config,
         Policy {
             queue_pairs: Some(12),
             ..restoring()
         },
         async |fleet, server| {
-            server.change(|plant| plant.queue_pairs = Some(Err("no netlink".into())));
+            server.change(|config| config.queue_pairs = Some(Err("no netlink".into())));
             fleet.pass(minutes(4)).await;
-            server.change(|plant| plant.queue_pairs = Some(Ok(11)));
+            server.change(|config| config.queue_pairs = Some(Ok(11)));
             fleet.pass(minutes(1)).await;
             assert_eq!(
                 (later(server.probes()), said(fleet, "check.unknown")),

@@ -9,9 +9,9 @@ fn play(step: Option<u64>) -> u64 {
     simulate(async |fleet| {
         let server = fleet.add(
             "a",
-            Plant {
+            ServerConfig {
                 restore_takes: minutes(2),
-                ..Plant::default()
+                ..ServerConfig::default()
             },
         );
         let first = fleet.watch(&restoring());
@@ -28,8 +28,9 @@ fn play(step: Option<u64>) -> u64 {
             }
             match tenth {
                 12 => server.set(Condition::Crashed),
-                150 => server.change(|plant| {
-                    (plant.condition, plant.restarts_as) = (Condition::Crashed, Condition::Erroring)
+                150 => server.change(|config| {
+                    (config.condition, config.restarts_as) =
+                        (Condition::Crashed, Condition::Erroring)
                 }),
                 156 => {
                     fleet.disarm(None, minutes(5), "work").await;

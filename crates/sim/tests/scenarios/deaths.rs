@@ -18,7 +18,7 @@ const FIRST_PROBE: Duration = minutes(1);
 
 struct Death {
     name: &'static str,
-    alive: Plant,
+    alive: ServerConfig,
     dead: Condition,
     /// Its supervisor restarts it this often.
     restarted_every: Option<Duration>,
@@ -36,31 +36,31 @@ fn deaths() -> Vec<Death> {
         told_within: minutes(told),
     };
     let (closed, with_users, idle, unclear) = ((1, 3), (3, 5), (12, 14), (12, 22));
-    let sleeper = Plant {
+    let sleeper = ServerConfig {
         dozes_after: Some(minutes(5)),
         idle_timer: IdleTimer::Possible,
-        ..Plant::default()
+        ..ServerConfig::default()
     };
-    let crash_loop = death("crash loop", Plant::default(), Erroring, (1, 16));
+    let crash_loop = death("crash loop", ServerConfig::default(), Erroring, (1, 16));
     vec![
-        death("crash", Plant::default(), Crashed, closed),
+        death("crash", ServerConfig::default(), Crashed, closed),
         death("hang with users", in_use(), Zombie, with_users),
         death("full queue", in_use(), QueueFull, with_users),
-        death("not ready", Plant::default(), Unready, with_users),
-        death("idle hang", Plant::default(), Zombie, idle),
-        death("idle errors", Plant::default(), Erroring, idle),
+        death("not ready", ServerConfig::default(), Unready, with_users),
+        death("idle hang", ServerConfig::default(), Zombie, idle),
+        death("idle errors", ServerConfig::default(), Erroring, idle),
         death(
             "idle rank",
-            Plant {
+            ServerConfig {
                 ranks: 4,
-                ..Plant::default()
+                ..ServerConfig::default()
             },
             StuckRank,
             idle,
         ),
         death(
             "rank among busy ones",
-            Plant {
+            ServerConfig {
                 ranks: 4,
                 ..in_use()
             },
@@ -69,7 +69,7 @@ fn deaths() -> Vec<Death> {
         ),
         death(
             "no counters",
-            Plant {
+            ServerConfig {
                 has_counters: false,
                 ..in_use()
             },
@@ -78,7 +78,7 @@ fn deaths() -> Vec<Death> {
         ),
         death(
             "arrivals",
-            Plant {
+            ServerConfig {
                 grain: Grain::Arrivals,
                 ..in_use()
             },
@@ -86,7 +86,7 @@ fn deaths() -> Vec<Death> {
             unclear,
         ),
         death("nothing delivered", in_use(), Undelivered, unclear),
-        death("two replicas", Plant::default(), DeadPair, unclear),
+        death("two replicas", ServerConfig::default(), DeadPair, unclear),
         death(
             "hang while asleep",
             sleeper,
@@ -110,7 +110,7 @@ fn play(death: &Death, random: &mut Rng) -> BTreeSet<String> {
     simulate(async |fleet| {
         let server = fleet.add(
             "a",
-            Plant {
+            ServerConfig {
                 restarts_as: death.dead,
                 ..death.alive.clone()
             },

@@ -4,8 +4,8 @@ use wattchdog_sim::Requests;
 
 use super::*;
 
-fn counting() -> Plant {
-    Plant {
+fn counting() -> ServerConfig {
+    ServerConfig {
         requests: Requests::Succeed,
         ..in_use()
     }
@@ -47,8 +47,8 @@ fn a_server_that_makes_tokens_and_fails_every_request_is_told_within_an_hour() {
 #[test]
 fn an_engine_that_counts_only_failed_requests_is_restored() {
     after_a_good_hour(counting(), restoring(), async |fleet, server| {
-        server.change(|plant| {
-            (plant.condition, plant.requests) = (Condition::Erroring, Requests::Fail)
+        server.change(|config| {
+            (config.condition, config.requests) = (Condition::Erroring, Requests::Fail)
         });
         fleet.pass(minutes(2)).await;
         assert_eq!(state(fleet).await, State::Blind);
@@ -78,8 +78,9 @@ fn errors_under_traffic_restore_nothing_while_anyone_may_be_served() {
                     ..restoring()
                 },
                 async |fleet, server| {
-                    server
-                        .change(|plant| (plant.condition, plant.requests) = (condition, requests));
+                    server.change(|config| {
+                        (config.condition, config.requests) = (condition, requests)
+                    });
                     fleet.pass(hours(12)).await;
                     assert_eq!(
                         server.restores(),
@@ -106,8 +107,8 @@ fn a_saturated_server_is_busy_for_as_long_as_its_requests_may_succeed() {
         (Requests::RunOn, State::Blind),
     ] {
         after_a_good_hour(counting(), restoring(), async |fleet, server| {
-            server.change(|plant| {
-                (plant.condition, plant.requests) = (Condition::Saturated, requests)
+            server.change(|config| {
+                (config.condition, config.requests) = (Condition::Saturated, requests)
             });
             fleet.pass(hours(2) + minutes(5)).await;
             assert_eq!(state(fleet).await, expected, "{requests:?}");
@@ -123,15 +124,19 @@ fn a_saturated_server_is_busy_for_as_long_as_its_requests_may_succeed() {
 
 #[test]
 fn traffic_that_cancels_an_error_does_not_make_the_server_look_busy() {
-    after_a_good_hour(Plant::default(), restoring(), async |fleet, server| {
-        server.set(Condition::Erroring);
-        fleet.pass(minutes(10)).await;
-        assert_eq!(state(fleet).await, State::Failing);
-        server.change(|plant| plant.tokens_per_minute = 6000.0);
-        fleet.pass(minutes(2)).await;
-        assert_eq!(
-            (state(fleet).await, server.restores()),
-            (State::Blind, vec![])
-        );
-    });
+    after_a_good_hour(
+        ServerConfig::default(),
+        restoring(),
+        async |fleet, server| {
+            server.set(Condition::Erroring);
+            fleet.pass(minutes(10)).await;
+            assert_eq!(state(fleet).await, State::Failing);
+            server.change(|config| config.tokens_per_minute = 6000.0);
+            fleet.pass(minutes(2)).await;
+            assert_eq!(
+                (state(fleet).await, server.restores()),
+                (State::Blind, vec![])
+            );
+        },
+    );
 }

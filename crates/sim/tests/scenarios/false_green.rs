@@ -17,7 +17,7 @@ const TOLD_WITHIN: Duration = Duration::from_secs(60);
 const STUCK_WITHIN: Duration = Duration::from_secs(60 + 145 + 30 + 6);
 /// A tick, and three probes a tick apart, each beside store calls that time out.
 const CRASH_TOLD_WITHIN: Duration = minutes(6);
-/// A store or a watcher that is away for less than this is no news.
+/// A store or a watcher that is away for less than this is no change.
 const BLIP: Duration = Duration::from_secs(20);
 const SAMPLE_EVERY: Duration = Duration::from_secs(2);
 const SERVERS: [&str; 3] = ["s0", "s1", "s2"];
@@ -34,7 +34,7 @@ enum Mishap {
 /// What has been done, and how long ago.
 #[derive(Clone, Copy, Debug)]
 struct Episode {
-    mishap: Mishap,
+    injected: Mishap,
     length: Duration,
     age: Duration,
     /// `s0` crashed as it began.
@@ -55,12 +55,12 @@ impl Pager {
         for notification in fleet.take_told() {
             let alert = notification.alert;
             let key = (alert.name.clone(), alert.subject.clone());
-            let is_news = match notification.resolved {
+            let is_new = match notification.resolved {
                 Some(_) => self.firing.remove(&key),
                 None => self.firing.insert(key) || alert.updated.is_some(),
             };
             assert!(
-                is_news || self.tolerates_repeats,
+                is_new || self.tolerates_repeats,
                 "told twice at {:?}: {alert:?}",
                 fleet.elapsed()
             );
@@ -81,7 +81,7 @@ fn check(
     has_replica: bool,
 ) -> Vec<&'static str> {
     let Episode {
-        mishap,
+        injected,
         age,
         has_crash,
         ..
@@ -92,15 +92,15 @@ fn check(
             .is_some_and(|state| LOOKS_WELL.contains(state))
     };
     let is_store_dead = matches!(
-        mishap,
+        injected,
         Mishap::Store(Outage::Down | Outage::ReadOnly | Outage::Hung)
     );
-    let is_watcher_dead = matches!(mishap, Mishap::Killed | Mishap::Paused);
-    let is_rejected = mishap == Mishap::Store(Outage::RejectsCommits) && has_crash;
+    let is_watcher_dead = matches!(injected, Mishap::Killed | Mishap::Paused);
+    let is_rejected = injected == Mishap::Store(Outage::RejectsCommits) && has_crash;
     let rules = [
         (
             "a killed watcher shows nothing",
-            mishap == Mishap::Killed,
+            injected == Mishap::Killed,
             !SERVERS.into_iter().any(looks_well),
         ),
         (
@@ -115,7 +115,7 @@ fn check(
         ),
         (
             "one stuck loop hides no other",
-            mishap == Mishap::Stuck,
+            injected == Mishap::Stuck,
             looks_well("s1") && looks_well("s2"),
         ),
         (
@@ -135,7 +135,7 @@ fn check(
         ),
         (
             "a stuck loop is told",
-            mishap == Mishap::Stuck && age > STUCK_WITHIN + SAMPLE_EVERY,
+            injected == Mishap::Stuck && age > STUCK_WITHIN + SAMPLE_EVERY,
             pager.has("WatcherDied"),
         ),
         (
@@ -169,7 +169,7 @@ fn check_aftermath(episode: Episode, states: &BTreeMap<String, &str>, pager: &Pa
         SERVERS.iter().all(|server| states[*server] == "healthy"),
         "{states:?} after {episode:?}"
     );
-    let mut may_hear = match episode.mishap {
+    let mut may_hear = match episode.injected {
         _ if episode.length < BLIP => vec![],
         Mishap::Store(Outage::Down | Outage::ReadOnly | Outage::Hung) => vec!["StoreDown"],
         _ => vec!["WatcherDied"],
@@ -195,8 +195,8 @@ async fn states(fleet: &Fleet) -> BTreeMap<String, &'static str> {
         .collect()
 }
 
-fn set(fleet: &Fleet, service: &mut WatcherHandle, mishap: Mishap, is_on: bool) {
-    match mishap {
+fn set(fleet: &Fleet, service: &mut WatcherHandle, injected: Mishap, is_on: bool) {
+    match injected {
         Mishap::Killed if is_on => service.kill(),
         Mishap::Killed => *service = fleet.serve("a", &Policy::default()),
         Mishap::Paused => service.set_paused(is_on),
@@ -213,34 +213,34 @@ fn storm(seed: u64) -> Vec<&'static str> {
         Outage::RejectsCommits,
     ]
     .map(Mishap::Store);
-    let mut mishaps = [
+    let mut injected_counts = [
         &[Mishap::Killed, Mishap::Paused, Mishap::Stuck][..],
         &outages,
     ]
     .concat();
     simulate(async |fleet| {
         let mut random = Rng::with_seed(seed);
-        fleet.store.beat_in_real_time();
+        fleet.store.poll_in_real_time();
         // It is started before there are servers, so it takes none over and hides no death.
         let has_replica = random.bool();
         let _replica = has_replica.then(|| fleet.serve("b", &Policy::default()));
-        let servers = SERVERS.map(|name| fleet.add(name, Plant::default()));
+        let servers = SERVERS.map(|name| fleet.add(name, ServerConfig::default()));
         let mut service = fleet.serve("a", &Policy::default());
         fleet.pass(minutes(1)).await;
 
         let mut applied = Vec::new();
-        random.shuffle(&mut mishaps);
-        for mishap in mishaps {
+        random.shuffle(&mut injected_counts);
+        for injected in injected_counts {
             fleet
                 .pass(Duration::from_millis(random.u64(..60_000)))
                 .await;
             let longest = random
                 .choice([BLIP, minutes(2), minutes(10), minutes(10)])
                 .unwrap();
-            let has_crash = mishap == Mishap::Stuck || random.u8(..4) > 0;
+            let has_crash = injected == Mishap::Stuck || random.u8(..4) > 0;
             let length = longest.mul_f32(0.2 + 0.7 * random.f32());
             let mut episode = Episode {
-                mishap,
+                injected,
                 length,
                 age: Duration::ZERO,
                 has_crash,
@@ -249,7 +249,7 @@ fn storm(seed: u64) -> Vec<&'static str> {
                 tolerates_repeats: has_replica,
                 ..Pager::default()
             };
-            set(fleet, &mut service, mishap, true);
+            set(fleet, &mut service, injected, true);
             if has_crash {
                 servers[0].set(Condition::Crashed);
             }
@@ -260,22 +260,22 @@ fn storm(seed: u64) -> Vec<&'static str> {
                 applied.extend(check(episode, &states(fleet).await, &pager, has_replica));
                 let is_stuck = service.vitals().stuck_loop().is_some();
                 assert!(
-                    !is_stuck || !matches!(mishap, Mishap::Store(_)),
+                    !is_stuck || !matches!(injected, Mishap::Store(_)),
                     "a restart for {episode:?}"
                 );
                 assert!(
-                    is_stuck || mishap != Mishap::Stuck || episode.age < STUCK_WITHIN,
+                    is_stuck || injected != Mishap::Stuck || episode.age < STUCK_WITHIN,
                     "{episode:?}"
                 );
             }
             episode.length = episode.age;
-            set(fleet, &mut service, mishap, false);
+            set(fleet, &mut service, injected, false);
             // What the store still says of a server that died meanwhile must not come back as current.
             for _ in 0..45 {
                 fleet.pass(SAMPLE_EVERY).await;
                 let state = states(fleet).await["s0"];
                 let is_known =
-                    has_crash && matches!(mishap, Mishap::Store(_)) && length > minutes(2);
+                    has_crash && matches!(injected, Mishap::Store(_)) && length > minutes(2);
                 assert!(
                     !is_known || !LOOKS_WELL.contains(&state),
                     "{state} after {episode:?}"
@@ -305,10 +305,10 @@ fn no_death_of_a_watcher_or_the_store_is_hidden_or_untold_for_long() {
 #[test]
 fn a_server_that_dies_and_recovers_without_the_store_is_told_once_each_way_and_journalled() {
     simulate(async |fleet| {
-        fleet.store.beat_in_real_time();
+        fleet.store.poll_in_real_time();
         let (old, new) = (
-            fleet.add("old", Plant::default()),
-            fleet.add("new", Plant::default()),
+            fleet.add("old", ServerConfig::default()),
+            fleet.add("new", ServerConfig::default()),
         );
         let _service = fleet.serve("a", &Policy::default());
         fleet.pass(minutes(1)).await;
@@ -360,9 +360,9 @@ fn a_server_that_dies_and_recovers_without_the_store_is_told_once_each_way_and_j
 #[test]
 fn a_backlog_is_saved_as_soon_as_the_store_is_back_and_not_at_the_next_tick() {
     simulate(async |fleet| {
-        fleet.store.beat_in_real_time();
+        fleet.store.poll_in_real_time();
         for name in SERVERS {
-            fleet.add(name, Plant::default());
+            fleet.add(name, ServerConfig::default());
         }
         let _service = fleet.serve("a", &Policy::default());
         fleet.pass(30 * SECOND).await;

@@ -2,11 +2,11 @@
 
 use super::*;
 
-fn slow_to_load(load: Duration) -> Plant {
-    Plant {
+fn slow_to_load(load: Duration) -> ServerConfig {
+    ServerConfig {
         loads_closed: true,
         load_takes: load,
-        ..Plant::default()
+        ..ServerConfig::default()
     }
 }
 
@@ -32,11 +32,11 @@ fn somebody_elses_load_is_left_alone_where_its_process_is_seen() {
 #[test]
 fn a_crash_is_restored_at_once_and_the_load_after_it_is_not_cut_short() {
     for shows_process in [true, false] {
-        let plant = Plant {
+        let config = ServerConfig {
             shows_process,
             ..slow_to_load(minutes(40))
         };
-        after_a_good_hour(plant, restoring(), async |fleet, server| {
+        after_a_good_hour(config, restoring(), async |fleet, server| {
             server.set(Condition::Crashed);
             fleet.pass(hours(2)).await;
             assert_eq!(
@@ -50,11 +50,11 @@ fn a_crash_is_restored_at_once_and_the_load_after_it_is_not_cut_short() {
 #[test]
 fn a_load_outlasts_its_timeout_only_while_its_process_grows() {
     for (load_bytes_per_second, restores) in [(0, 1), (1 << 20, 0)] {
-        let plant = Plant {
+        let config = ServerConfig {
             load_bytes_per_second,
             ..slow_to_load(minutes(100))
         };
-        after_a_good_hour(plant, restoring(), async |fleet, server| {
+        after_a_good_hour(config, restoring(), async |fleet, server| {
             server.restart();
             fleet.pass(minutes(105)).await;
             assert_eq!(
@@ -109,11 +109,11 @@ fn a_server_that_dies_in_every_load_raises_the_alarm_early_and_is_restored_after
 #[test]
 fn loads_that_ended_or_were_given_up_long_ago_do_not_shorten_the_next() {
     for restarts_as in [Condition::Erroring, Condition::Crashed] {
-        let plant = Plant {
+        let config = ServerConfig {
             restarts_as,
             ..slow_to_load(minutes(15))
         };
-        after_a_good_hour(plant, Policy::default(), async |fleet, server| {
+        after_a_good_hour(config, Policy::default(), async |fleet, server| {
             for _ in 0..4 {
                 server.restart();
                 fleet.pass(minutes(14)).await;

@@ -23,8 +23,8 @@ mod watts;
 use std::time::Duration;
 
 use wattchdog_control::sentinel::{Mode, Policy, State};
-use wattchdog_runtime::Desk;
-use wattchdog_sim::{Condition, Fleet, Machine, Plant, hours, minutes, simulate};
+use wattchdog_runtime::AdminStore;
+use wattchdog_sim::{Condition, Fleet, Machine, ServerConfig, hours, minutes, simulate};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -35,21 +35,21 @@ fn restoring() -> Policy {
     }
 }
 
-fn in_use() -> Plant {
-    Plant {
+fn in_use() -> ServerConfig {
+    ServerConfig {
         tokens_per_minute: 6000.0,
-        ..Plant::default()
+        ..ServerConfig::default()
     }
 }
 
 /// One server, `a`, watched for an hour. The scenario begins just after a probe has passed.
 fn after_a_good_hour<T>(
-    plant: Plant,
+    config: ServerConfig,
     policy: Policy,
     scenario: impl AsyncFnOnce(&Fleet, &Machine) -> T,
 ) -> T {
     simulate(async |fleet| {
-        let server = fleet.add("a", plant);
+        let server = fleet.add("a", config);
         fleet.watch(&policy);
         fleet.pass(hours(1) + SECOND).await;
         scenario(fleet, &server).await

@@ -10,13 +10,13 @@ async fn fail_together(
     of: usize,
     restarts_as: Condition,
 ) -> Vec<Machine> {
-    let plant = Plant {
+    let config = ServerConfig {
         restarts_as,
         load_takes: minutes(15),
-        ..Plant::default()
+        ..ServerConfig::default()
     };
     let servers: Vec<Machine> = (0..of)
-        .map(|n| fleet.add(&format!("s{n}"), plant.clone()))
+        .map(|n| fleet.add(&format!("s{n}"), config.clone()))
         .collect();
     fleet.watch(&restoring());
     fleet.pass(hours(1) + SECOND).await;
@@ -54,7 +54,7 @@ fn incurable_servers_leave_no_curable_one_untried_and_are_retried_last() {
         simulate(async |fleet| {
             let servers = fail_together(fleet, 8, 8, Condition::Healthy).await;
             for place in incurable {
-                servers[*place].change(|plant| plant.restarts_as = Condition::Zombie);
+                servers[*place].change(|config| config.restarts_as = Condition::Zombie);
             }
             fleet.pass(hours(24)).await;
             assert_eq!(said(fleet, "restore.recovered"), 8 - incurable.len());
@@ -85,7 +85,7 @@ fn incurable_servers_leave_no_curable_one_untried_and_are_retried_last() {
 fn a_server_that_comes_back_blind_holds_the_others_up_for_two_hours() {
     simulate(async |fleet| {
         let servers = fail_together(fleet, 4, 4, Condition::Healthy).await;
-        servers[0].change(|plant| plant.restarts_as = Condition::WrongKey);
+        servers[0].change(|config| config.restarts_as = Condition::WrongKey);
         fleet.pass(hours(2)).await;
         assert_eq!(all_restores(&servers).len(), 1);
         fleet.pass(hours(2)).await;
@@ -109,7 +109,7 @@ fn if_three_in_a_row_do_not_recover_the_others_are_left_alone_until_arm() {
 
         servers
             .iter()
-            .for_each(|server| server.change(|plant| plant.restarts_as = Condition::Healthy));
+            .for_each(|server| server.change(|config| config.restarts_as = Condition::Healthy));
         fleet.arm(Scope::Fleet).await;
         fleet.pass(hours(3)).await;
         assert_eq!(said(fleet, "restore.recovered"), 4);
@@ -119,17 +119,17 @@ fn if_three_in_a_row_do_not_recover_the_others_are_left_alone_until_arm() {
 #[test]
 fn an_outage_is_seen_although_its_servers_are_probed_minutes_apart() {
     simulate(async |fleet| {
-        let plant = Plant {
+        let config = ServerConfig {
             restarts_as: Condition::Erroring,
             ..in_use()
         };
         let servers: Vec<Machine> = (0..100)
-            .map(|n| fleet.add(&format!("s{n}"), plant.clone()))
+            .map(|n| fleet.add(&format!("s{n}"), config.clone()))
             .collect();
         fleet.watch(&restoring());
         fleet.pass(hours(1)).await;
         for server in &servers {
-            server.change(|plant| plant.tokens_per_minute = 0.0);
+            server.change(|config| config.tokens_per_minute = 0.0);
             fleet.pass(6 * SECOND).await;
         }
         fleet.pass(minutes(25)).await;
@@ -164,8 +164,8 @@ fn an_old_casualty_does_not_hold_up_a_later_outage() {
         let servers = fail_together(fleet, 1, 4, Condition::Zombie).await;
         fleet.pass(hours(6)).await;
         for server in &servers[1..] {
-            server.change(|plant| {
-                (plant.condition, plant.restarts_as) = (Condition::Zombie, Condition::Healthy)
+            server.change(|config| {
+                (config.condition, config.restarts_as) = (Condition::Zombie, Condition::Healthy)
             });
         }
         fleet.pass(hours(3)).await;
@@ -176,17 +176,17 @@ fn an_old_casualty_does_not_hold_up_a_later_outage() {
 #[test]
 fn ticks_are_staggered_and_no_hang_makes_another_late() {
     simulate(async |fleet| {
-        let hung = Plant {
+        let hung = ServerConfig {
             condition: Condition::Zombie,
             metrics_delay: hours(1),
-            ..Plant::default()
+            ..ServerConfig::default()
         };
         for n in 0..50 {
             fleet.add(&format!("hung{n}"), hung.clone());
         }
         let (first, second) = (
-            fleet.add("a", Plant::default()),
-            fleet.add("b", Plant::default()),
+            fleet.add("a", ServerConfig::default()),
+            fleet.add("b", ServerConfig::default()),
         );
         fleet.watch(&Policy::default());
         fleet.pass(minutes(31)).await;

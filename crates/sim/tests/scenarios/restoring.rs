@@ -5,11 +5,11 @@ use wattchdog_runtime::store::{Page, Scope};
 
 use super::*;
 
-fn incurable() -> Plant {
-    Plant {
+fn incurable() -> ServerConfig {
+    ServerConfig {
         restarts_as: Condition::Erroring,
         load_takes: Duration::ZERO,
-        ..Plant::default()
+        ..ServerConfig::default()
     }
 }
 
@@ -18,9 +18,9 @@ fn failures_do_not_count_in_the_grace_after_our_start() {
     simulate(async |fleet| {
         let server = fleet.add(
             "a",
-            Plant {
+            ServerConfig {
                 condition: Condition::Zombie,
-                ..Plant::default()
+                ..ServerConfig::default()
             },
         );
         fleet.watch(&restoring());
@@ -32,7 +32,7 @@ fn failures_do_not_count_in_the_grace_after_our_start() {
 #[test]
 fn the_first_healthy_verdict_ends_the_grace() {
     simulate(async |fleet| {
-        let server = fleet.add("a", Plant::default());
+        let server = fleet.add("a", ServerConfig::default());
         fleet.watch(&restoring());
         fleet.pass(SECOND).await;
         server.set(Condition::Crashed);
@@ -90,7 +90,7 @@ fn the_grace_doubles_and_three_restores_that_did_not_help_stop_until_arm() {
 #[test]
 fn restores_that_help_for_a_moment_stop_at_three_an_hour_through_kills_and_clock_jumps() {
     simulate(async |fleet| {
-        let server = fleet.add("a", Plant::default());
+        let server = fleet.add("a", ServerConfig::default());
         let policy = Policy {
             grace: Duration::ZERO,
             ..restoring()
@@ -122,7 +122,7 @@ fn restores_that_help_for_a_moment_stop_at_three_an_hour_through_kills_and_clock
 #[test]
 fn a_second_watcher_stands_by_and_takes_over_from_a_dead_one() {
     simulate(async |fleet| {
-        let server = fleet.add("a", Plant::default());
+        let server = fleet.add("a", ServerConfig::default());
         let first = fleet.watch(&restoring());
         fleet.watch(&restoring());
         fleet.pass(hours(1) + SECOND).await;
@@ -140,7 +140,7 @@ fn a_second_watcher_stands_by_and_takes_over_from_a_dead_one() {
 #[test]
 fn a_watcher_that_only_reports_gives_way_to_one_that_can_restore() {
     after_a_good_hour(
-        Plant::default(),
+        ServerConfig::default(),
         Policy::default(),
         async |fleet, server| {
             fleet.watch(&restoring());
@@ -155,36 +155,40 @@ fn a_watcher_that_only_reports_gives_way_to_one_that_can_restore() {
 
 #[test]
 fn without_a_store_nothing_is_restored_and_the_journal_catches_up() {
-    after_a_good_hour(Plant::default(), restoring(), async |fleet, server| {
-        fleet.store.set_down(true);
-        server.set(Condition::Zombie);
-        fleet.pass(minutes(40)).await;
-        assert!(server.restores().is_empty() && refused(fleet, "store_unwritable"));
-        assert_eq!(said(fleet, "store.failed"), 1);
+    after_a_good_hour(
+        ServerConfig::default(),
+        restoring(),
+        async |fleet, server| {
+            fleet.store.set_down(true);
+            server.set(Condition::Zombie);
+            fleet.pass(minutes(40)).await;
+            assert!(server.restores().is_empty() && refused(fleet, "store_unwritable"));
+            assert_eq!(said(fleet, "store.failed"), 1);
 
-        fleet.store.set_down(false);
-        fleet.pass(minutes(11)).await;
-        assert_eq!(server.restores().len(), 1);
-        let journal = fleet
-            .store
-            .journal(
-                "a",
-                Page {
-                    after: 0,
-                    limit: 1000,
-                    routine: true,
-                },
-            )
-            .await
-            .unwrap();
-        assert_eq!(
-            journal
-                .into_iter()
-                .map(|(_, record)| record)
-                .collect::<Vec<_>>(),
-            fleet.announced()
-        );
-    });
+            fleet.store.set_down(false);
+            fleet.pass(minutes(11)).await;
+            assert_eq!(server.restores().len(), 1);
+            let journal = fleet
+                .store
+                .journal(
+                    "a",
+                    Page {
+                        after: 0,
+                        limit: 1000,
+                        routine: true,
+                    },
+                )
+                .await
+                .unwrap();
+            assert_eq!(
+                journal
+                    .into_iter()
+                    .map(|(_, record)| record)
+                    .collect::<Vec<_>>(),
+                fleet.announced()
+            );
+        },
+    );
 }
 
 #[test]
@@ -192,9 +196,9 @@ fn a_new_watcher_waits_for_a_dead_ones_command() {
     simulate(async |fleet| {
         let server = fleet.add(
             "a",
-            Plant {
+            ServerConfig {
                 restore_takes: minutes(4),
-                ..Plant::default()
+                ..ServerConfig::default()
             },
         );
         let policy = Policy {
@@ -222,20 +226,24 @@ fn a_new_watcher_waits_for_a_dead_ones_command() {
 
 #[test]
 fn an_operators_restore_needs_no_failure_and_is_confirmed() {
-    after_a_good_hour(Plant::default(), restoring(), async |fleet, server| {
-        fleet.ask_restore("a").await;
-        fleet.pass(minutes(4)).await;
-        assert_eq!(
-            (server.restores().len(), said(fleet, "restore.recovered")),
-            (1, 1)
-        );
-    });
+    after_a_good_hour(
+        ServerConfig::default(),
+        restoring(),
+        async |fleet, server| {
+            fleet.ask_restore("a").await;
+            fleet.pass(minutes(4)).await;
+            assert_eq!(
+                (server.restores().len(), said(fleet, "restore.recovered")),
+                (1, 1)
+            );
+        },
+    );
 }
 
 #[test]
 fn a_rehearsing_watcher_restores_nothing_by_itself() {
     after_a_good_hour(
-        Plant::default(),
+        ServerConfig::default(),
         Policy {
             mode: Mode::Rehearse,
             ..restoring()
@@ -251,7 +259,7 @@ fn a_rehearsing_watcher_restores_nothing_by_itself() {
 #[test]
 fn a_request_that_lay_unread_does_not_fire_when_a_watcher_comes() {
     simulate(async |fleet| {
-        let server = fleet.add("a", Plant::default());
+        let server = fleet.add("a", ServerConfig::default());
         fleet.ask_restore("a").await;
         fleet.pass(minutes(5)).await;
         fleet.watch(&restoring());
@@ -264,7 +272,7 @@ fn a_request_that_lay_unread_does_not_fire_when_a_watcher_comes() {
 #[test]
 fn traffic_does_not_confirm_a_recovery() {
     after_a_good_hour(
-        Plant {
+        ServerConfig {
             restarts_as: Condition::Saturated,
             ..in_use()
         },
@@ -286,23 +294,27 @@ fn traffic_does_not_confirm_a_recovery() {
 #[test]
 fn a_permit_is_not_used_after_a_pause_or_without_its_process_on_record() {
     for paused in [true, false] {
-        after_a_good_hour(Plant::default(), restoring(), async |fleet, server| {
-            let store = fleet.store.clone();
-            match paused {
-                true => fleet.store.after_permit(fleet.suspender(minutes(1))),
-                false => fleet.store.after_permit(move || store.set_down(true)),
-            }
-            server.set(Condition::Zombie);
-            // A later permit may be used.
-            while !fleet
-                .announced()
-                .iter()
-                .any(|record| record.text("result") == Some("not_started"))
-            {
-                assert!(fleet.elapsed() < hours(1) + minutes(15));
-                fleet.pass(10 * SECOND).await;
-            }
-            assert_eq!(server.restores(), []);
-        });
+        after_a_good_hour(
+            ServerConfig::default(),
+            restoring(),
+            async |fleet, server| {
+                let store = fleet.store.clone();
+                match paused {
+                    true => fleet.store.after_permit(fleet.suspender(minutes(1))),
+                    false => fleet.store.after_permit(move || store.set_down(true)),
+                }
+                server.set(Condition::Zombie);
+                // A later permit may be used.
+                while !fleet
+                    .announced()
+                    .iter()
+                    .any(|record| record.text("result") == Some("not_started"))
+                {
+                    assert!(fleet.elapsed() < hours(1) + minutes(15));
+                    fleet.pass(10 * SECOND).await;
+                }
+                assert_eq!(server.restores(), []);
+            },
+        );
     }
 }

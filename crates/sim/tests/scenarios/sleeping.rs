@@ -5,16 +5,16 @@ use wattchdog_control::sentinel::WattBudget;
 
 use super::*;
 
-fn sleeper(timer: Duration, idle_timer: IdleTimer) -> Plant {
-    Plant {
+fn sleeper(timer: Duration, idle_timer: IdleTimer) -> ServerConfig {
+    ServerConfig {
         dozes_after: Some(timer),
         idle_timer,
         wakes: true,
-        ..Plant::default()
+        ..ServerConfig::default()
     }
 }
 
-fn dozing() -> Plant {
+fn dozing() -> ServerConfig {
     sleeper(minutes(5), IdleTimer::Possible)
 }
 
@@ -36,14 +36,14 @@ fn it_falls_asleep_under_our_watch_whatever_its_timer() {
 
 #[test]
 fn one_that_stays_awake_has_its_counters_read_at_every_tick_again() {
-    let plant = Plant {
+    let config = ServerConfig {
         idle_timer: IdleTimer::Possible,
-        ..Plant::default()
+        ..ServerConfig::default()
     };
-    after_a_good_hour(plant, restoring(), async |fleet, server| {
+    after_a_good_hour(config, restoring(), async |fleet, server| {
         assert_eq!(server.probes().len(), 7);
-        server.change(|plant| {
-            (plant.condition, plant.tokens_per_minute) = (Condition::Zombie, 100.0)
+        server.change(|config| {
+            (config.condition, config.tokens_per_minute) = (Condition::Zombie, 100.0)
         });
         fleet.pass(minutes(5)).await;
         assert_eq!(server.restores().len(), 1);
@@ -52,12 +52,12 @@ fn one_that_stays_awake_has_its_counters_read_at_every_tick_again() {
 
 #[test]
 fn one_that_is_said_to_sleep_and_is_kept_awake_unseen_is_probed_every_80_minutes() {
-    let plant = Plant {
+    let config = ServerConfig {
         has_counters: false,
         idle_timer: IdleTimer::Declared,
         ..in_use()
     };
-    after_a_good_hour(plant, restoring(), async |fleet, server| {
+    after_a_good_hour(config, restoring(), async |fleet, server| {
         fleet.pass(hours(24)).await;
         let longest_gap = server
             .probes()
@@ -138,11 +138,15 @@ fn one_that_hangs_while_asleep_is_restored_although_watchers_come_and_go() {
 
 #[test]
 fn one_that_was_put_to_sleep_is_never_woken_even_if_it_later_looks_idle() {
-    after_a_good_hour(Plant::default(), restoring(), async |fleet, server| {
-        server.set(Condition::Asleep);
-        fleet.pass(hours(20)).await;
-        server.set(Condition::Dozing);
-        fleet.pass(hours(20)).await;
-        assert_eq!(later(server.probes()), [] as [u64; 0]);
-    });
+    after_a_good_hour(
+        ServerConfig::default(),
+        restoring(),
+        async |fleet, server| {
+            server.set(Condition::Asleep);
+            fleet.pass(hours(20)).await;
+            server.set(Condition::Dozing);
+            fleet.pass(hours(20)).await;
+            assert_eq!(later(server.probes()), [] as [u64; 0]);
+        },
+    );
 }

@@ -31,10 +31,10 @@ fn a_zombie_with_users_is_restored_within_five_minutes() {
 #[test]
 fn a_zombie_whose_users_have_left_is_restored_within_fourteen_minutes() {
     after_a_good_hour(in_use(), restoring(), async |fleet, server| {
-        server.change(|plant| {
-            *plant = Plant {
+        server.change(|config| {
+            *config = ServerConfig {
                 condition: Condition::Zombie,
-                ..Plant::default()
+                ..ServerConfig::default()
             }
         });
         fleet.pass(minutes(13) + SECOND).await;
@@ -44,11 +44,15 @@ fn a_zombie_whose_users_have_left_is_restored_within_fourteen_minutes() {
 
 #[test]
 fn waiting_requests_never_convict_a_server_that_completes() {
-    after_a_good_hour(Plant::default(), restoring(), async |fleet, server| {
-        server.change(|plant| plant.stuck_lane = true);
-        fleet.pass(hours(1)).await;
-        assert_eq!((later(server.probes())[0], server.restores()), (62, vec![]));
-    });
+    after_a_good_hour(
+        ServerConfig::default(),
+        restoring(),
+        async |fleet, server| {
+            server.change(|config| config.stuck_lane = true);
+            fleet.pass(hours(1)).await;
+            assert_eq!((later(server.probes())[0], server.restores()), (62, vec![]));
+        },
+    );
 }
 
 #[test]
@@ -56,7 +60,7 @@ fn a_probe_that_times_out_while_counters_move_means_busy() {
     simulate(async |fleet| {
         let server = fleet.add(
             "a",
-            Plant {
+            ServerConfig {
                 condition: Condition::Saturated,
                 ..in_use()
             },
@@ -83,7 +87,7 @@ fn traffic_defers_no_probe_until_one_has_passed() {
     simulate(async |fleet| {
         let server = fleet.add(
             "a",
-            Plant {
+            ServerConfig {
                 condition: Condition::Saturated,
                 ..in_use()
             },
@@ -92,8 +96,8 @@ fn traffic_defers_no_probe_until_one_has_passed() {
         fleet.pass(minutes(30)).await;
         server.set(Condition::Healthy);
         fleet.pass(minutes(11)).await;
-        server.change(|plant| {
-            (plant.condition, plant.tokens_per_minute) = (Condition::Erroring, 0.0)
+        server.change(|config| {
+            (config.condition, config.tokens_per_minute) = (Condition::Erroring, 0.0)
         });
         fleet.pass(minutes(14)).await;
         assert_eq!(server.restores().len(), 1);
@@ -102,68 +106,86 @@ fn traffic_defers_no_probe_until_one_has_passed() {
 
 #[test]
 fn traffic_that_resumes_cancels_the_failures_before_it() {
-    after_a_good_hour(Plant::default(), restoring(), async |fleet, server| {
-        server.set(Condition::Erroring);
-        fleet.pass(minutes(11)).await;
-        server.change(|plant| plant.tokens_per_minute = 100.0);
-        fleet.pass(minutes(1)).await;
-        server.change(|plant| plant.tokens_per_minute = 0.0);
-        fleet.pass(minutes(4)).await;
-        assert_eq!(later(server.probes())[..6], [70, 71, 72, 73, 74, 75]);
-        assert_eq!(
-            (said(fleet, "restore.vetoed"), later(server.restores())),
-            (1, vec![75])
-        );
-    });
+    after_a_good_hour(
+        ServerConfig::default(),
+        restoring(),
+        async |fleet, server| {
+            server.set(Condition::Erroring);
+            fleet.pass(minutes(11)).await;
+            server.change(|config| config.tokens_per_minute = 100.0);
+            fleet.pass(minutes(1)).await;
+            server.change(|config| config.tokens_per_minute = 0.0);
+            fleet.pass(minutes(4)).await;
+            assert_eq!(later(server.probes())[..6], [70, 71, 72, 73, 74, 75]);
+            assert_eq!(
+                (said(fleet, "restore.vetoed"), later(server.restores())),
+                (1, vec![75])
+            );
+        },
+    );
 }
 
 #[test]
 fn our_own_tokens_are_not_progress() {
-    after_a_good_hour(Plant::default(), restoring(), async |fleet, server| {
-        assert_eq!(server.probes().len(), 7);
-        server.set(Condition::Mute);
-        fleet.pass(minutes(15)).await;
-        assert_eq!((server.restores().len(), said(fleet, "probe.busy")), (1, 0));
-    });
+    after_a_good_hour(
+        ServerConfig::default(),
+        restoring(),
+        async |fleet, server| {
+            assert_eq!(server.probes().len(), 7);
+            server.set(Condition::Mute);
+            fleet.pass(minutes(15)).await;
+            assert_eq!((server.restores().len(), said(fleet, "probe.busy")), (1, 0));
+        },
+    );
 }
 
 #[test]
 fn work_slower_than_our_own_probe_still_vetoes() {
     for rate in [0.6, 1.0, 2.0, 4.0] {
-        after_a_good_hour(Plant::default(), restoring(), async |fleet, server| {
-            server.change(|plant| {
-                (plant.condition, plant.tokens_per_minute) = (Condition::Saturated, rate)
-            });
-            fleet.pass(hours(3)).await;
-            assert_eq!(server.restores(), [], "{rate} tokens a minute");
-        });
+        after_a_good_hour(
+            ServerConfig::default(),
+            restoring(),
+            async |fleet, server| {
+                server.change(|config| {
+                    (config.condition, config.tokens_per_minute) = (Condition::Saturated, rate)
+                });
+                fleet.pass(hours(3)).await;
+                assert_eq!(server.restores(), [], "{rate} tokens a minute");
+            },
+        );
     }
 }
 
 #[test]
 fn a_long_prefill_that_hangs_the_metrics_page_gets_a_patient_look() {
-    after_a_good_hour(Plant::default(), restoring(), async |fleet, server| {
-        server.change(|plant| {
-            *plant = Plant {
-                condition: Condition::Saturated,
-                metrics_delay: 30 * SECOND,
-                ..in_use()
-            }
-        });
-        fleet.pass(hours(3)).await;
-        assert!(server.restores().is_empty() && said(fleet, "restore.vetoed") > 0);
+    after_a_good_hour(
+        ServerConfig::default(),
+        restoring(),
+        async |fleet, server| {
+            server.change(|config| {
+                *config = ServerConfig {
+                    condition: Condition::Saturated,
+                    metrics_delay: 30 * SECOND,
+                    ..in_use()
+                }
+            });
+            fleet.pass(hours(3)).await;
+            assert!(server.restores().is_empty() && said(fleet, "restore.vetoed") > 0);
 
-        server
-            .change(|plant| (plant.condition, plant.metrics_delay) = (Condition::Zombie, hours(1)));
-        fleet.pass(minutes(15)).await;
-        assert_eq!(server.restores().len(), 1);
-    });
+            server.change(|config| {
+                (config.condition, config.metrics_delay) = (Condition::Zombie, hours(1))
+            });
+            fleet.pass(minutes(15)).await;
+            assert_eq!(server.restores().len(), 1);
+        },
+    );
 }
 
 #[test]
 fn a_live_engine_does_not_hide_a_stuck_one() {
     after_a_good_hour(in_use(), restoring(), async |fleet, server| {
-        server.change(|plant| (plant.condition, plant.stuck_lane) = (Condition::Saturated, true));
+        server
+            .change(|config| (config.condition, config.stuck_lane) = (Condition::Saturated, true));
         fleet.pass(minutes(6)).await;
         assert_eq!(server.restores().len(), 1);
     });
@@ -193,9 +215,9 @@ fn with_an_expected_text_traffic_defers_nothing_and_excuses_no_wrong_answer() {
 fn without_counters_it_takes_ten_timeouts_but_three_errors() {
     for (condition, probes) in [(Condition::Zombie, 10), (Condition::Erroring, 3)] {
         after_a_good_hour(
-            Plant {
+            ServerConfig {
                 has_counters: false,
-                ..Plant::default()
+                ..ServerConfig::default()
             },
             restoring(),
             async |fleet, server| {

@@ -71,7 +71,8 @@ fn watts_since(fleet: &Fleet, server: &Machine, since: Duration) -> f64 {
 #[test]
 fn the_price_is_within_a_twentieth_and_a_budget_of_five_watts_holds() {
     simulate(async |fleet| {
-        let (server, mut known, mut worst) = (fleet.add("a", Plant::default()), None, 0.0_f64);
+        let (server, mut known, mut worst) =
+            (fleet.add("a", ServerConfig::default()), None, 0.0_f64);
         fleet.watch(&budget(5.0, None));
         for round in 1..=24 {
             fleet.pass(hours(3)).await;
@@ -108,7 +109,7 @@ fn the_price_is_within_a_twentieth_and_a_budget_of_five_watts_holds() {
 #[test]
 fn a_budget_gives_way_to_detection_and_says_so() {
     after_a_good_hour(
-        Plant::default(),
+        ServerConfig::default(),
         budget(0.5, Some(JOULES)),
         async |fleet, server| {
             server.set(Condition::Zombie);
@@ -131,7 +132,7 @@ fn a_budget_gives_way_to_detection_and_says_so() {
 fn a_price_by_hand_sets_the_pace_and_without_any_the_configured_interval_does() {
     for (joules, watts) in [(Some(JOULES), 9.5..10.1), (None, 20.5..22.1)] {
         after_a_good_hour(
-            Plant::default(),
+            ServerConfig::default(),
             budget(10.0, joules),
             async |fleet, server| {
                 fleet.pass(hours(48)).await;
@@ -148,7 +149,7 @@ fn a_price_by_hand_sets_the_pace_and_without_any_the_configured_interval_does() 
 #[test]
 fn cards_that_hold_no_heat_cost_about_nothing_and_a_few_probes_give_no_price() {
     after_a_good_hour(
-        Plant::default(),
+        ServerConfig::default(),
         budget(5.0, None),
         async |fleet, server| {
             assert_eq!(price(fleet, server, 1.0), None);
@@ -164,7 +165,7 @@ fn cards_that_hold_no_heat_cost_about_nothing_and_a_few_probes_give_no_price() {
 #[test]
 fn the_audit_leaves_our_own_probes_out() {
     after_a_good_hour(
-        Plant::default(),
+        ServerConfig::default(),
         Policy {
             probe_every: minutes(2),
             ..restoring()
@@ -183,7 +184,7 @@ fn the_audit_leaves_our_own_probes_out() {
 #[test]
 fn so_it_does_where_servers_share_a_pace_or_their_cards_are_not_named() {
     simulate(async |fleet| {
-        let servers = ["a", "b", "c"].map(|name| (name, fleet.add(name, Plant::default())));
+        let servers = ["a", "b", "c"].map(|name| (name, fleet.add(name, ServerConfig::default())));
         fleet.watch(&Policy {
             probe_every: minutes(2),
             ..restoring()
@@ -192,9 +193,9 @@ fn so_it_does_where_servers_share_a_pace_or_their_cards_are_not_named() {
         let rows = servers
             .each_ref()
             .map(|(name, server)| server.power_rows(name, last_day(fleet), 1.0, EPOCH));
-        let named = servers.each_ref().map(|(name, own)| Probed {
+        let named = servers.each_ref().map(|(name, server)| Probed {
             cards: vec![format!("{name}/*")],
-            ..probed(own)
+            ..probed(server)
         });
         let (power, unnamed) = (
             trace(&rows.concat()),
@@ -213,7 +214,7 @@ fn so_it_does_where_servers_share_a_pace_or_their_cards_are_not_named() {
 #[test]
 fn a_price_that_is_no_longer_measured_gives_way_to_one_by_hand() {
     after_a_good_hour(
-        Plant::default(),
+        ServerConfig::default(),
         Policy {
             meter_window: None,
             ..budget(10.0, Some(JOULES))

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use serde::{Deserialize, Serialize};
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, AssertSqlSafe};
+use wattchdog_control::agent_report::{AgentReport, KernelLog};
 use wattchdog_control::gate::{Report, Target, Uid};
-use wattchdog_control::news::{KernelLog, News};
 use wattchdog_health::Phase;
 use wattchdog_runtime::gate::Mailbox;
 use wattchdog_runtime::store::Result;
@@ -14,7 +14,7 @@ use wattchdog_runtime::store::Result;
 use crate::rows::{Fields, ROWS_A_STATEMENT, places, storable};
 use crate::{Backend, SqlStore, run};
 
-const NEWS_A_PAGE: i64 = 1000;
+const REPORTS_A_PAGE: i64 = 1000;
 const NAMES_A_STATEMENT_ON_POSTGRES: usize = 1000;
 
 /// For the gates of one name.
@@ -50,10 +50,10 @@ struct Stored {
     log: Vec<(u64, String)>,
 }
 
-fn read_news(row: AnyRow) -> sqlx::Result<News> {
+fn read_report(row: AnyRow) -> sqlx::Result<AgentReport> {
     let row = Fields(&row);
     let stored: Stored = Fields::valid("news", serde_json::from_str(&row.text("news")?).ok())?;
-    Ok(News {
+    Ok(AgentReport {
         serial: row.int("serial")?,
         node: row.text("node")?,
         uid: Some(row.text("uid")?)
@@ -67,14 +67,14 @@ fn read_news(row: AnyRow) -> sqlx::Result<News> {
     })
 }
 
-fn write_news(
-    News {
+fn write_report(
+    AgentReport {
         boot,
         identity,
         is_refused,
         log,
         ..
-    }: &News,
+    }: &AgentReport,
 ) -> String {
     let stored = Stored {
         boot: boot.clone(),
@@ -109,30 +109,30 @@ impl Post {
         &self,
         tx: &mut AnyConnection,
         statement: &str,
-        news: &[News],
-    ) -> sqlx::Result<Vec<News>> {
+        agent_report: &[AgentReport],
+    ) -> sqlx::Result<Vec<AgentReport>> {
         // A wave fills the table before PostgreSQL has its statistics, and until then each statement reads all of
         // a gate's agents. So it gets few statements, planned afresh, which lets it hash their names.
         let is_postgres = matches!(self.store.backend, Backend::Postgres { .. });
         let mut found = Vec::new();
-        for news in news.chunks(if is_postgres {
+        for agent_report in agent_report.chunks(if is_postgres {
             NAMES_A_STATEMENT_ON_POSTGRES
         } else {
             ROWS_A_STATEMENT
         }) {
-            let (names, gate) = (places(1, news.len()), news.len() + 1);
+            let (names, gate) = (places(1, agent_report.len()), agent_report.len() + 1);
             let query = sqlx::query(AssertSqlSafe(format!(
                 "{statement} node IN {names} AND gate = ${gate}"
             )));
-            let query = news
+            let query = agent_report
                 .iter()
-                .fold(query.persistent(!is_postgres), |query, own| {
-                    query.bind(storable(&own.node))
+                .fold(query.persistent(!is_postgres), |query, report| {
+                    query.bind(storable(&report.node))
                 });
             found.extend(
                 query
                     .bind(self.gate.clone())
-                    .try_map(read_news)
+                    .try_map(read_report)
                     .fetch_all(&mut *tx)
                     .await?,
             );
@@ -141,21 +141,36 @@ impl Post {
     }
 
     /// Those of `all` that change what is stored, each joined to that.
-    async fn changes(&self, tx: &mut AnyConnection, all: &[News]) -> sqlx::Result<Vec<News>> {
+    async fn changes(
+        &self,
+        tx: &mut AnyConnection,
+        all: &[AgentReport],
+    ) -> sqlx::Result<Vec<AgentReport>> {
         let stored = self
             .on_agents(tx, "SELECT * FROM agents WHERE", all)
             .await?;
-        let stored = HashMap::<_, _>::from_iter(stored.iter().map(|news| (&news.node, news)));
-        let mut changed = HashMap::<&String, News>::new();
-        for news in all {
-            let old = changed.get(&news.node).or(stored.get(&news.node).copied());
-            changed.extend(news.clone().after(old).map(|new| (&news.node, new)));
+        let stored = HashMap::<_, _>::from_iter(
+            stored
+                .iter()
+                .map(|agent_report| (&agent_report.node, agent_report)),
+        );
+        let mut changed = HashMap::<&String, AgentReport>::new();
+        for agent_report in all {
+            let old = changed
+                .get(&agent_report.node)
+                .or(stored.get(&agent_report.node).copied());
+            changed.extend(
+                agent_report
+                    .clone()
+                    .after(old)
+                    .map(|new| (&agent_report.node, new)),
+            );
         }
         Ok(changed.into_values().collect())
     }
 
-    /// News that changes nothing writes nothing.
-    pub async fn hear(&self, all: &[News]) -> Result<()> {
+    /// A report that changes nothing writes nothing.
+    pub async fn hear(&self, all: &[AgentReport]) -> Result<()> {
         run(async {
             if self
                 .changes(&mut *self.store.readers.acquire().await?, all)
@@ -173,9 +188,13 @@ impl Post {
                 let mut insert = sqlx::query(AssertSqlSafe(format!(
                     "INSERT INTO agents (gate, node, uid, news) VALUES {rows}"
                 )));
-                for news in all {
-                    insert = insert.bind(self.gate.clone()).bind(storable(&news.node));
-                    insert = insert.bind(uid_text(&news.uid)).bind(write_news(news));
+                for agent_report in all {
+                    insert = insert
+                        .bind(self.gate.clone())
+                        .bind(storable(&agent_report.node));
+                    insert = insert
+                        .bind(uid_text(&agent_report.uid))
+                        .bind(write_report(agent_report));
                 }
                 insert.execute(&mut *tx).await?;
             }
@@ -185,7 +204,7 @@ impl Post {
     }
 
     /// The agents of these nodes have called since the last time.
-    pub async fn beat(&self, nodes: &[String]) -> Result<()> {
+    pub async fn heartbeat(&self, nodes: &[String]) -> Result<()> {
         run(async {
             let mut tx = self.store.write().await?;
             for nodes in nodes.chunks(ROWS_A_STATEMENT) {
@@ -212,7 +231,9 @@ impl Post {
         let read = |row: AnyRow| {
             let row = Fields(&row);
             let phase = row.named("phase", |name| {
-                Phase::ALL.into_iter().find(|own| own.to_string() == name)
+                Phase::ALL
+                    .into_iter()
+                    .find(|phase| phase.to_string() == name)
             })?;
             Ok(OpenCall {
                 id: row.int("id")?,
@@ -323,7 +344,7 @@ impl Mailbox for Post {
     }
 
     async fn heartbeats(&self) -> Result<Vec<(String, i64)>> {
-        // News is a sign of life too, and its serial never falls.
+        // A report is a sign of life too, and its serial never falls.
         let counts = sqlx::query_as(
             "SELECT agents.node, serial + coalesce(beats, 0) FROM agents
              LEFT JOIN agent_heartbeats AS heartbeats ON heartbeats.gate = agents.gate AND heartbeats.node = agents.node
@@ -338,7 +359,7 @@ impl Mailbox for Post {
         .await
     }
 
-    async fn news(&self, after: i64) -> Result<Vec<News>> {
+    async fn agent_report(&self, after: i64) -> Result<Vec<AgentReport>> {
         // The gate's name is kept from its index, by which a poll would read every agent.
         let newer = sqlx::query(
             "SELECT * FROM agents WHERE serial > $1 AND gate || '' = $2 ORDER BY serial LIMIT $3",
@@ -346,8 +367,8 @@ impl Mailbox for Post {
         let newer = newer
             .bind(after)
             .bind(self.gate.clone())
-            .bind(NEWS_A_PAGE)
-            .try_map(read_news);
+            .bind(REPORTS_A_PAGE)
+            .try_map(read_report);
         run(async { Ok(newer.fetch_all(&self.store.readers).await?) }).await
     }
 }

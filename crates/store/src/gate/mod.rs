@@ -1,18 +1,20 @@
 //! The gate's side of the store.
 
+mod admin;
 pub mod agents;
-mod desk;
-pub(crate) mod dossiers;
+pub(crate) mod node_records;
 
 use std::time::Duration;
 
 use sqlx::AnyConnection;
 use sqlx::any::AnyRow;
 use wattchdog_control::Moment;
-use wattchdog_control::authority::gate::{self as authority, Answers, Budget, Rulings, Situation};
+use wattchdog_control::authority::gate::{
+    self as authority, Answers, Budget, Decisions, Situation,
+};
 use wattchdog_control::gate::{Changes, Gpu, Order, Trip, Verb};
 use wattchdog_health::ledger::{Entries, Event};
-use wattchdog_runtime::gate::{GateLease, GateStore, GateTenure, Seat};
+use wattchdog_runtime::gate::{GateClaim, GateLease, GateStore, LeasedGate};
 use wattchdog_runtime::heartbeat::Lag;
 use wattchdog_runtime::store::{self, Numbered, Watcher};
 
@@ -68,17 +70,17 @@ impl Session {
         Ok(trip(&Fields(&row.ok_or(Error::LeaseLost)?))?)
     }
 
-    async fn seat(&self, name: &str, enforce: bool) -> Result<Seat> {
+    async fn gate_claim(&self, name: &str, enforce: bool) -> Result<GateClaim> {
         self.show_life().await?;
         let mut tx = self.store.write().await?;
-        let roll = liveness::roll(&mut tx, &self.store.backend).await?;
+        let members = liveness::members(&mut tx, &self.store.backend).await?;
         let same = sqlx::query("SELECT id, enforce, watcher FROM gates WHERE name = $1").bind(name);
         for row in same.fetch_all(&mut *tx).await? {
             let row = Fields(&row);
-            let holder = roll.watcher(row.maybe_int("watcher")?.filter(|id| *id != self.id));
+            let holder = members.watcher(row.maybe_int("watcher")?.filter(|id| *id != self.id));
             match (holder, row.flag("enforce")?) {
                 (Watcher::Running(watcher), theirs) if theirs == enforce => {
-                    return Ok(Seat::Theirs { watcher });
+                    return Ok(GateClaim::Theirs { watcher });
                 }
                 (Watcher::Died(_) | Watcher::Stopped, false) if enforce => {
                     forget(&mut tx, row.int("id")?).await?
@@ -106,18 +108,18 @@ impl Session {
         let open = sqlx::query(
             "SELECT * FROM nodes WHERE gate = $1 AND closed = 0 ORDER BY since_at, name",
         );
-        let dossiers = open
+        let node_records = open
             .bind(lease.gate)
-            .try_map(|row| dossiers::read(&row))
+            .try_map(|row| node_records::read(&row))
             .fetch_all(&mut *tx)
             .await?;
-        for dead in roll.dead().filter(|&id| id != self.id) {
+        for dead in members.dead().filter(|&id| id != self.id) {
             self.sweep(&mut tx, dead).await?;
         }
         tx.commit().await?;
-        Ok(Seat::Ours(Box::new(GateTenure {
+        Ok(GateClaim::Ours(Box::new(LeasedGate {
             lease,
-            dossiers,
+            node_records,
             trip: trip(&row)?,
         })))
     }
@@ -138,7 +140,7 @@ impl Session {
         let mut tx = self.store.write_for(purpose).await?;
         let mut is_tripped = self.fence_gate(&mut tx, lease).await?.is_some();
         append_new(&mut tx, gate, records).await?;
-        dossiers::save(&mut tx, gate, &changes.dossiers).await?;
+        node_records::save(&mut tx, gate, &changes.node_records).await?;
         for uid in &changes.closed {
             let close = sqlx::query("UPDATE nodes SET closed = 1 WHERE gate = $1 AND uid = $2");
             close
@@ -147,7 +149,7 @@ impl Session {
                 .execute(&mut *tx)
                 .await?;
         }
-        agents::forget(&mut tx, gate, &changes.unheard).await?;
+        agents::forget(&mut tx, gate, &changes.void_reports).await?;
         packed.write(&mut tx).await?;
         if let Some(trip) = &changes.breaker {
             let (at, reason) = trip
@@ -174,17 +176,17 @@ impl Session {
             let done = sqlx::query("DELETE FROM gate_orders WHERE gate = $1 AND id <= $2");
             done.bind(gate).bind(last).execute(&mut *tx).await?;
         }
-        let mut rulings = Rulings::default();
+        let mut decisions = Decisions::default();
         if !changes.requests.is_empty() || !changes.revisions.is_empty() {
             let situation = Situation {
                 is_tripped,
                 ..situation(&mut tx, gate, changes).await?
             };
-            rulings = authority::rule(now, &changes.revisions, &changes.requests, situation);
-            enact(&mut tx, gate, now, &rulings).await?;
+            decisions = authority::rule(now, &changes.revisions, &changes.requests, situation);
+            enact(&mut tx, gate, now, &decisions).await?;
         }
         tx.commit().await?;
-        Ok(rulings.committed())
+        Ok(decisions.committed())
     }
 }
 
@@ -218,7 +220,7 @@ async fn situation(
         changes
             .revisions
             .iter()
-            .map(|own| (&own.event.uuid, &own.event.serial)),
+            .map(|revision| (&revision.event.uuid, &revision.event.serial)),
     );
     let uuids = Vec::from_iter(gpus.clone().filter_map(|gpu| gpu.0.as_ref()));
     let serials = Vec::from_iter(gpus.filter_map(|gpu| gpu.1.as_ref()));
@@ -247,7 +249,7 @@ async fn situation(
             .into_iter()
             .map(|order| order.node)
             .collect(),
-        ledger: ledger::rulings(tx, &uuids, &serials).await?,
+        ledger: ledger::decisions(tx, &uuids, &serials).await?,
     })
 }
 
@@ -255,10 +257,10 @@ async fn enact(
     tx: &mut AnyConnection,
     gate: i64,
     now: Moment,
-    rulings: &Rulings,
+    decisions: &Decisions,
 ) -> sqlx::Result<()> {
-    ledger::append_all(tx, &rulings.events).await?;
-    for (budget, uid) in rulings.lapsed.iter().chain(&rulings.spend) {
+    ledger::append_all(tx, &decisions.events).await?;
+    for (budget, uid) in decisions.lapsed.iter().chain(&decisions.spend) {
         let delete =
             sqlx::query("DELETE FROM gate_spending WHERE gate = $1 AND budget = $2 AND uid = $3");
         delete
@@ -268,7 +270,7 @@ async fn enact(
             .execute(&mut *tx)
             .await?;
     }
-    for (budget, uid) in &rulings.spend {
+    for (budget, uid) in &decisions.spend {
         let insert = sqlx::query(
             "INSERT INTO gate_spending (gate, budget, uid, spent_at, spent_boot, spent_uptime) VALUES ($1, $2, $3, $4, $5, $6)",
         );
@@ -297,12 +299,12 @@ async fn forget(tx: &mut AnyConnection, gate: i64) -> sqlx::Result<()> {
 }
 
 impl GateStore for Session {
-    fn beat(&self) -> Duration {
+    fn poll_interval(&self) -> Duration {
         Duration::from_secs(1)
     }
 
-    async fn take_gate(&self, name: &str, enforce: bool) -> store::Result<Seat> {
-        run(self.seat(name, enforce)).await
+    async fn take_gate(&self, name: &str, enforce: bool) -> store::Result<GateClaim> {
+        run(self.gate_claim(name, enforce)).await
     }
 
     async fn gate_orders(&self, lease: &GateLease) -> store::Result<Vec<Order>> {

@@ -61,7 +61,7 @@ impl Blocks {
 /// An import that has been read, on disk.
 pub struct Spool {
     file: File,
-    rulings: Blocks,
+    decisions: Blocks,
     checks: Blocks,
     evidence: Blocks,
 }
@@ -71,7 +71,7 @@ impl Spool {
     pub fn new(file: File) -> Self {
         Self {
             file,
-            rulings: Blocks::default(),
+            decisions: Blocks::default(),
             checks: Blocks::default(),
             evidence: Blocks::default(),
         }
@@ -81,7 +81,7 @@ impl Spool {
     pub fn push(&mut self, item: &Item) -> io::Result<()> {
         match item {
             Item::Event(event) if event.kind == Kind::Check => self.checks.push(&self.file, event),
-            Item::Event(event) => self.rulings.push(&self.file, event),
+            Item::Event(event) => self.decisions.push(&self.file, event),
             Item::Evidence { digest, text } => {
                 self.evidence.push(&self.file, &(digest, pack(text)?))
             }
@@ -114,15 +114,15 @@ impl SqlStore {
     ///
     /// 1. What the events need of their evidence is noted first, so that ageing cannot take it meanwhile.
     /// 2. Evidence comes before the events that refer to it.
-    /// 3. Rulings are written newest first, so that no ruling holds that the file itself overturns.
+    /// 3. Decisions are written newest first, so that no decision holds that the file itself overturns.
     pub async fn import(&self, mut spool: Spool) -> Result<u64> {
         run(async {
-            for blocks in [&mut spool.rulings, &mut spool.checks, &mut spool.evidence] {
+            for blocks in [&mut spool.decisions, &mut spool.checks, &mut spool.evidence] {
                 blocks.close(&spool.file)?;
             }
             let event_blocks = || {
                 spool
-                    .rulings
+                    .decisions
                     .written
                     .iter()
                     .rev()

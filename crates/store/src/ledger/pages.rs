@@ -56,7 +56,7 @@ impl SqlStore {
         .await
     }
 
-    /// The entries after this key, and all that their rulings depend on. `after` becomes the last key.
+    /// The entries after this key, and all that their decisions depend on. `after` becomes the last key.
     pub async fn next_entries(&self, after: &mut String) -> Result<(Vec<Entry>, Entries)> {
         run(async {
             let query = format!("SELECT {ENTRY} FROM gpus WHERE gpu > $1 ORDER BY gpu LIMIT $2");

@@ -1,21 +1,21 @@
 //! The tables between a gate and its agents.
 
+use wattchdog_control::agent_report::{AgentReport, KernelLog};
 use wattchdog_control::gate::{Changes, Report};
-use wattchdog_control::news::{KernelLog, News};
 use wattchdog_health::Phase;
 use wattchdog_runtime::gate::{GateStore, Mailbox};
 use wattchdog_store::Answer;
 
-use super::gate::{seat, target};
+use super::gate::{gate_claim, target};
 use super::*;
 
 on_both_databases! {
-    news_is_written_when_it_changes_and_read_on_from_a_serial,
+    a_report_is_written_when_it_changes_and_read_on_from_a_serial,
     a_call_is_answered_once_and_only_by_its_own_node,
-    a_heartbeat_rises_with_each_beat_and_each_piece_of_news,
+    a_heartbeat_rises_with_each_call_and_each_report,
 }
 
-pub fn news(node: &str, lines: &[u64]) -> News {
+pub fn agent_report(node: &str, lines: &[u64]) -> AgentReport {
     let line = |number: &u64| {
         (
             *number,
@@ -23,7 +23,7 @@ pub fn news(node: &str, lines: &[u64]) -> News {
         )
     };
     let log = KernelLog::new(2, lines.iter().map(line));
-    News {
+    AgentReport {
         node: node.into(),
         uid: Some(node.into()),
         boot: "b".into(),
@@ -34,52 +34,61 @@ pub fn news(node: &str, lines: &[u64]) -> News {
     }
 }
 
-async fn news_is_written_when_it_changes_and_read_on_from_a_serial(site: Site) {
+async fn a_report_is_written_when_it_changes_and_read_on_from_a_serial(site: Site) {
     let store = site.open().await;
     let post = store.post("gate", true);
-    let many = Vec::from_iter((0..70).map(|at| news(&format!("n{at}"), &[])));
+    let many = Vec::from_iter((0..70).map(|at| agent_report(&format!("n{at}"), &[])));
     post.hear(&many).await.unwrap();
     store
         .post("another", true)
-        .hear(&[news("n1", &[3])])
+        .hear(&[agent_report("n1", &[3])])
         .await
         .unwrap();
-    let all = post.news(0).await.unwrap();
+    let all = post.agent_report(0).await.unwrap();
     post.hear(&many).await.unwrap();
     assert_eq!(
-        (all.len(), post.news(all[69].serial).await.unwrap()),
+        (all.len(), post.agent_report(all[69].serial).await.unwrap()),
         (70, vec![])
     );
 
-    post.hear(&[news("n1", &[48]), news("n2", &[]), news("n1", &[79])])
-        .await
-        .unwrap();
-    let changed = post.news(all[69].serial).await.unwrap();
+    post.hear(&[
+        agent_report("n1", &[48]),
+        agent_report("n2", &[]),
+        agent_report("n1", &[79]),
+    ])
+    .await
+    .unwrap();
+    let changed = post.agent_report(all[69].serial).await.unwrap();
     assert_eq!(
         changed,
-        [News {
+        [AgentReport {
             serial: changed[0].serial,
-            ..news("n1", &[48, 79])
+            ..agent_report("n1", &[48, 79])
         }]
     );
 
-    let (session, tenure) = seat(&site, true).await;
+    let (session, leased) = gate_claim(&site, true).await;
     let namesake = wattchdog_control::gate::Target {
         uid: "older".into(),
         ..target("n2")
     };
     let changes = Changes {
-        unheard: vec![target("n1"), namesake],
+        void_reports: vec![target("n1"), namesake],
         ..Changes::default()
     };
     session
-        .commit_gate(&tenure.lease, at(1), &changes, Default::default())
+        .commit_gate(&leased.lease, at(1), &changes, Default::default())
         .await
         .unwrap();
     assert_eq!(
         (
-            post.news(0).await.unwrap().len(),
-            store.post("another", true).news(0).await.unwrap().len()
+            post.agent_report(0).await.unwrap().len(),
+            store
+                .post("another", true)
+                .agent_report(0)
+                .await
+                .unwrap()
+                .len()
         ),
         (69, 1)
     );
@@ -139,12 +148,16 @@ async fn a_call_is_answered_once_and_only_by_its_own_node(site: Site) {
     assert!(post.open_calls().await.unwrap().is_empty());
 }
 
-async fn a_heartbeat_rises_with_each_beat_and_each_piece_of_news(site: Site) {
+async fn a_heartbeat_rises_with_each_call_and_each_report(site: Site) {
     let store = site.open().await;
     let post = store.post("gate", true);
-    post.hear(&[news("a", &[]), news("b", &[]), news("c", &[])])
-        .await
-        .unwrap();
+    post.hear(&[
+        agent_report("a", &[]),
+        agent_report("b", &[]),
+        agent_report("c", &[]),
+    ])
+    .await
+    .unwrap();
     let counts = async || {
         let mut counts = post.heartbeats().await.unwrap();
         counts.sort();
@@ -152,11 +165,11 @@ async fn a_heartbeat_rises_with_each_beat_and_each_piece_of_news(site: Site) {
     };
     for round in 0..2 {
         let before = counts().await;
-        post.beat(&["a".into()]).await.unwrap();
-        post.hear(&[news("b", &[3 + round])]).await.unwrap();
+        post.heartbeat(&["a".into()]).await.unwrap();
+        post.hear(&[agent_report("b", &[3 + round])]).await.unwrap();
         store
             .post("another", true)
-            .beat(&["c".into()])
+            .heartbeat(&["c".into()])
             .await
             .unwrap();
         let has_risen = counts()

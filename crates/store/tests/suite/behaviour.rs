@@ -1,6 +1,6 @@
 //! What watchers and operators can rely on.
 
-use wattchdog_control::authority::{Grounds, Refusal, Request};
+use wattchdog_control::authority::{Refusal, Request, RestoreReason};
 use wattchdog_control::evidence::Identity;
 use wattchdog_control::orders::StandDown;
 use wattchdog_control::sentinel::{Event, Memory, Proof, Snapshot, State, Witness};
@@ -86,7 +86,7 @@ pub async fn publish(watcher: &impl Store, lease: &Lease, snapshot: Snapshot) {
 }
 
 fn request(time: u64, serial: i64) -> Request {
-    let grounds = Grounds::Convicted {
+    let reason = RestoreReason::Convicted {
         failures: 3,
         last_failure: "timeout".into(),
         onset: at(0).wall,
@@ -94,7 +94,7 @@ fn request(time: u64, serial: i64) -> Request {
         serial,
     };
     Request {
-        grounds,
+        reason,
         may_act: true,
         budget: 3,
         time_limit: Duration::from_secs(300),
@@ -129,10 +129,10 @@ async fn what_is_committed_comes_back_whole_to_the_next_watcher(bench: impl Benc
         ),
     ] {
         let first = bench.watcher("first").await;
-        let tenure = take(&first, &claim(name)).await;
-        assert_eq!(tenure.memory, Memory::default());
-        publish(&first, &tenure.lease, snapshot.clone()).await;
-        let standing = bench.desk().subjects(Some(name)).await.unwrap().remove(0);
+        let leased = take(&first, &claim(name)).await;
+        assert_eq!(leased.memory, Memory::default());
+        publish(&first, &leased.lease, snapshot.clone()).await;
+        let standing = bench.admin().subjects(Some(name)).await.unwrap().remove(0);
         assert_eq!(
             (&standing.snapshot, standing.updated),
             (&snapshot, at(9).wall)
@@ -180,7 +180,7 @@ async fn a_pass_is_forgotten_with_its_recipe_and_everything_with_its_address(ben
 async fn a_subject_has_one_watcher_until_that_dies_or_resigns(bench: impl Bench) {
     let watcher_of_a = async || {
         bench
-            .desk()
+            .admin()
             .subjects(Some("a"))
             .await
             .unwrap()
@@ -194,7 +194,7 @@ async fn a_subject_has_one_watcher_until_that_dies_or_resigns(bench: impl Bench)
     assert!(
         matches!(&answers[..], [Claimed::Theirs { watcher }, Claimed::Ours(_)] if watcher == "first")
     );
-    assert!(!bench.desk().forget(at(0), "a", "ops").await.unwrap());
+    assert!(!bench.admin().forget(at(0), "a", "ops").await.unwrap());
 
     drop(first);
     assert!(take(&second, &a).await.lease.epoch > epoch);
@@ -248,10 +248,10 @@ async fn the_budget_counts_unfinished_restores_and_outlives_the_subject(bench: i
     };
     first.commit(&lease, at(40), &changes).await.unwrap();
     first.resign(at(40)).await.unwrap();
-    assert!(bench.desk().forget(at(41), "a", "ops").await.unwrap());
+    assert!(bench.admin().forget(at(41), "a", "ops").await.unwrap());
 
     let second = bench.watcher("second").await;
-    let Tenure {
+    let LeasedSubject {
         lease, unfinished, ..
     } = take(&second, &claim("a")).await;
     let unfinished: Vec<_> = unfinished
@@ -286,14 +286,14 @@ async fn giving_up_lasts_until_arm(bench: impl Bench) {
     );
     publish(&watcher, &lease, snapshot(State::Healthy)).await;
     bench
-        .desk()
+        .admin()
         .arm(at(20_000), Scope::Subject("b"), "ops", None)
         .await
         .unwrap();
     assert!(convict(&watcher, &lease, 20_001).await.is_err());
     assert_eq!(
         bench
-            .desk()
+            .admin()
             .arm(at(20_002), Scope::Subject("a"), "ops", None)
             .await
             .unwrap()
@@ -377,8 +377,8 @@ async fn subjects_not_heard_from_do_not_count_as_well_and_the_latest_restore_lea
 async fn a_stand_down_is_seen_by_the_authority_without_a_tick(bench: impl Bench) {
     let watcher = bench.watcher("w").await;
     for (name, scope) in [("a", Some("a")), ("b", None)] {
-        let Tenure { lease, orders, .. } = take(&watcher, &claim(name)).await;
-        bench.desk().disarm(&stand_down(scope, 60)).await.unwrap();
+        let LeasedSubject { lease, orders, .. } = take(&watcher, &claim(name)).await;
+        bench.admin().disarm(&stand_down(scope, 60)).await.unwrap();
         let ask = async |time| {
             watcher
                 .authorise(&lease, at(time), &request(time, orders.serial))
@@ -409,14 +409,14 @@ async fn a_stand_down_is_seen_by_the_authority_without_a_tick(bench: impl Bench)
             ..Changes::default()
         };
         watcher.commit(&lease, at(61), &changes).await.unwrap();
-        assert_eq!(bench.desk().stand_downs().await.unwrap(), []);
+        assert_eq!(bench.admin().stand_downs().await.unwrap(), []);
     }
 }
 
 async fn arming_the_fleet_leaves_a_named_stand_down(bench: impl Bench) {
-    let desk = bench.desk();
+    let admin = bench.admin();
     for subject in [None, Some("a"), Some("b"), Some("c")] {
-        desk.disarm(&stand_down(subject, 60)).await.unwrap();
+        admin.disarm(&stand_down(subject, 60)).await.unwrap();
     }
     assert_eq!(
         take(&bench.watcher("w").await, &claim("a"))
@@ -432,14 +432,15 @@ async fn arming_the_fleet_leaves_a_named_stand_down(bench: impl Bench) {
         (Scope::Everything, 2, 0),
     ] {
         assert_eq!(
-            desk.arm(at(1), scope, "ops", None)
+            admin
+                .arm(at(1), scope, "ops", None)
                 .await
                 .unwrap()
                 .lifted
                 .len(),
             lifted
         );
-        assert_eq!(desk.stand_downs().await.unwrap().len(), left);
+        assert_eq!(admin.stand_downs().await.unwrap().len(), left);
     }
 }
 
@@ -447,10 +448,10 @@ async fn a_request_reaches_the_subjects_own_watcher_once(bench: impl Bench) {
     let (ours, other) = (bench.watcher("ours").await, bench.watcher("other").await);
     take(&ours, &claim("a")).await;
     take(&other, &claim("b")).await;
-    let position = bench.desk().ask_restore(at(3), "a", "ops").await.unwrap();
+    let position = bench.admin().ask_restore(at(3), "a", "ops").await.unwrap();
     assert_eq!(
         bench
-            .desk()
+            .admin()
             .journal(
                 "a",
                 Page {
@@ -498,13 +499,13 @@ async fn the_journal_pages_and_keeps_text_as_text(bench: impl Bench) {
         .await
         .unwrap();
     bench
-        .desk()
+        .admin()
         .disarm(&stand_down(Some("other"), 1))
         .await
         .unwrap();
-    bench.desk().disarm(&stand_down(None, 1)).await.unwrap();
+    bench.admin().disarm(&stand_down(None, 1)).await.unwrap();
 
-    let read = async |page| bench.desk().journal(name, page).await.unwrap();
+    let read = async |page| bench.admin().journal(name, page).await.unwrap();
     let kinds = |found: Vec<(i64, Record)>| {
         found
             .into_iter()
@@ -550,7 +551,7 @@ fn pod(name: &str) -> Claim {
 
 async fn names(bench: &impl Bench) -> Vec<String> {
     bench
-        .desk()
+        .admin()
         .subjects(None)
         .await
         .unwrap()
@@ -568,7 +569,7 @@ async fn a_workload_has_one_budget_and_each_pod_takes_over_the_last_ones_restore
         take(&watcher, &claim("other")).await.lease,
     );
     for (before, name) in (0..).zip(["llm/a", "llm/b", "llm/c"]) {
-        let Tenure { lease, orders, .. } = take(&watcher, &pod(name)).await;
+        let LeasedSubject { lease, orders, .. } = take(&watcher, &pod(name)).await;
         assert_eq!(orders.unconfirmed_restores, before);
         let action = convict(&watcher, &lease, 10).await.unwrap();
         // The pod goes before its restore's result is written.
@@ -595,7 +596,7 @@ async fn a_workload_has_one_budget_and_each_pod_takes_over_the_last_ones_restore
     assert_eq!(names(&bench).await, ["llm/d", "other"]);
     assert_eq!(
         bench
-            .desk()
+            .admin()
             .arm(at(30), Scope::Subject("llm"), "ops", None)
             .await
             .unwrap()
@@ -612,7 +613,7 @@ async fn a_workloads_stand_down_covers_its_pods_and_no_namesake(bench: impl Benc
         take(&watcher, &claim("llm/apart")).await.lease,
     );
     bench
-        .desk()
+        .admin()
         .disarm(&stand_down(Some("llm"), 60))
         .await
         .unwrap();

@@ -29,7 +29,7 @@ const ADD_COLUMN: &str = "ALTER TABLE subjects ADD COLUMN colour TEXT";
 
 async fn with_one_subject(site: &Site) {
     let store = site.open().await;
-    let watcher = store.enlist("old").await.unwrap();
+    let watcher = store.register("old").await.unwrap();
     take(&watcher, &claim("a")).await;
     watcher.resign(at(0)).await.unwrap();
     store.close().await;
@@ -37,7 +37,7 @@ async fn with_one_subject(site: &Site) {
 
 async fn many_processes_may_create_one_store_at_once(site: Site) {
     let (a, b, c, d) = tokio::join!(site.open(), site.open(), site.open(), site.open());
-    let watcher = a.enlist("w").await.unwrap();
+    let watcher = a.register("w").await.unwrap();
     take(&watcher, &claim("a")).await;
     for store in [b, c, d] {
         assert_eq!(
@@ -76,7 +76,7 @@ async fn an_upgrade_keeps_the_data_and_shuts_older_releases_out(site: Site) {
 }
 
 async fn an_upgrade_waits_until_older_watchers_have_gone(site: Site) {
-    let watcher = site.open().await.enlist("the old one").await.unwrap();
+    let watcher = site.open().await.register("the old one").await.unwrap();
     let later = later_release(ADD_COLUMN);
     assert!(
         matches!(SqlStore::open_with(&site.location, &later).await, Err(OpenError::InUse(who)) if who == "the old one")

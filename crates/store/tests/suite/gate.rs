@@ -1,19 +1,19 @@
-use wattchdog_control::authority::gate::{Act, Leave, Refusal, Request, Revision};
+use wattchdog_control::authority::gate::{Act, Granted, Refusal, Request, Revision};
 use wattchdog_control::gate::{
-    Changes, Dossier, Flags, Gpu, Grounds, Heard, Order, Outcome, Problem, State, Target, Trip,
-    Verb,
+    Changes, Cursor, Flags, Gpu, NodeRecord, Order, Outcome, Problem, State, Target,
+    TerminationReason, Trip, Verb,
 };
 use wattchdog_control::orders::StandDown;
 use wattchdog_health::ledger::{Batch, Event, Kind, Status};
 use wattchdog_health::{GpuUuid, Phase, Serial, Verdict};
-use wattchdog_runtime::gate::{GateLease, GateStore, GateTenure, Seat};
+use wattchdog_runtime::gate::{GateClaim, GateLease, GateStore, LeasedGate};
 use wattchdog_runtime::store::StoreError;
 use wattchdog_store::{MIGRATIONS, Session};
 
 use super::*;
 
 on_both_databases! {
-    a_dossier_and_the_breaker_come_back_whole_and_the_old_holder_is_fenced_off,
+    a_node_record_and_the_breaker_come_back_whole_and_the_old_holder_is_fenced_off,
     a_gate_that_only_reports_neither_blocks_nor_outlives_one_that_enforces,
     the_authority_reads_the_budget_the_orders_and_the_stand_downs,
     the_authority_reads_and_writes_the_ledger,
@@ -39,11 +39,11 @@ pub fn target(name: &str) -> Target {
     }
 }
 
-pub async fn seat(site: &Site, enforce: bool) -> (Session, GateTenure) {
-    let session = site.open().await.enlist("a gate").await.unwrap();
+pub async fn gate_claim(site: &Site, enforce: bool) -> (Session, LeasedGate) {
+    let session = site.open().await.register("a gate").await.unwrap();
     for _ in 0..200 {
-        if let Seat::Ours(tenure) = session.take_gate("gate", enforce).await.unwrap() {
-            return (session, *tenure);
+        if let GateClaim::Ours(leased) = session.take_gate("gate", enforce).await.unwrap() {
+            return (session, *leased);
         }
         tokio::time::sleep(Duration::from_millis(25)).await;
     }
@@ -57,7 +57,7 @@ async fn ask(
     name: &str,
     act: Act,
     gpu: Gpu,
-) -> Result<Leave, Refusal> {
+) -> Result<Granted, Refusal> {
     let request = Request {
         target: target(name),
         act,
@@ -77,17 +77,19 @@ async fn ask(
         .1
 }
 
-fn terminate(grounds: Grounds) -> Act {
+fn terminate(termination_reason: TerminationReason) -> Act {
     Act::Terminate {
-        grounds,
+        termination_reason,
         reason: String::new(),
         condemnations: Vec::new(),
     }
 }
 
-async fn a_dossier_and_the_breaker_come_back_whole_and_the_old_holder_is_fenced_off(site: Site) {
-    let (first, GateTenure { lease, .. }) = seat(&site, true).await;
-    let full = Dossier {
+async fn a_node_record_and_the_breaker_come_back_whole_and_the_old_holder_is_fenced_off(
+    site: Site,
+) {
+    let (first, LeasedGate { lease, .. }) = gate_claim(&site, true).await;
+    let full = NodeRecord {
         state: State::Quarantined,
         phase: Some(Phase::Network),
         cause: "dcgm.58".into(),
@@ -95,7 +97,7 @@ async fn a_dossier_and_the_breaker_come_back_whole_and_the_old_holder_is_fenced_
         refusal: Some("why".into()),
         evidence: Some("abc".into()),
         gpus: vec![gpu()],
-        grounds: Some(Grounds::Returner),
+        termination_reason: Some(TerminationReason::Returner),
         condemned_at: Some(at(3).wall),
         trial: Some((7, Outcome::Unsure)),
         kept_since: Some(at(2)),
@@ -108,7 +110,7 @@ async fn a_dossier_and_the_breaker_come_back_whole_and_the_old_holder_is_fenced_
         }),
         findings: vec!["pcie.width GPU-1".into()],
         boot: "b".into(),
-        heard: Heard {
+        cursor: Cursor {
             serial: 3,
             boot: "c".into(),
             log_from: u64::MAX,
@@ -126,13 +128,13 @@ async fn a_dossier_and_the_breaker_come_back_whole_and_the_old_holder_is_fenced_
             is_control: true,
             ..Flags::default()
         },
-        ..Dossier::new(target("a"), at(1))
+        ..NodeRecord::new(target("a"), at(1))
     };
     let flags = Flags {
         owes_taint: true,
         is_overdue: true,
         is_reported: true,
-        is_ending: true,
+        is_shutting_down: true,
         may_skip_tests: true,
         owes_second_pass: true,
         failed_in_service: true,
@@ -142,20 +144,20 @@ async fn a_dossier_and_the_breaker_come_back_whole_and_the_old_holder_is_fenced_
         is_released_unfit: true,
         ..Flags::default()
     };
-    let dossiers = vec![
+    let node_records = vec![
         full,
-        Dossier {
+        NodeRecord {
             flags,
-            ..Dossier::new(target("b"), at(2))
+            ..NodeRecord::new(target("b"), at(2))
         },
-        Dossier::new(target("c"), at(3)),
+        NodeRecord::new(target("c"), at(3)),
     ];
     let trip = Some(Trip {
         at: at(5).wall,
         reason: "most failed".into(),
     });
     let changes = Changes {
-        dossiers,
+        node_records,
         closed: vec!["c".into()],
         breaker: Some(trip.clone()),
         ..Changes::default()
@@ -165,15 +167,15 @@ async fn a_dossier_and_the_breaker_come_back_whole_and_the_old_holder_is_fenced_
         .await
         .unwrap();
 
-    let second = site.open().await.enlist("another").await.unwrap();
+    let second = site.open().await.register("another").await.unwrap();
     assert!(
-        matches!(second.take_gate("gate", true).await, Ok(Seat::Theirs { watcher }) if watcher == "a gate")
+        matches!(second.take_gate("gate", true).await, Ok(GateClaim::Theirs { watcher }) if watcher == "a gate")
     );
     execute(&site.url, "UPDATE gates SET watcher = NULL").await;
-    let (_third, tenure) = seat(&site, true).await;
+    let (_third, leased) = gate_claim(&site, true).await;
     assert_eq!(
-        (&tenure.dossiers[..], tenure.trip),
-        (&changes.dossiers[..2], trip)
+        (&leased.node_records[..], leased.trip),
+        (&changes.node_records[..2], trip)
     );
     assert_eq!(
         first
@@ -192,8 +194,8 @@ async fn a_dossier_and_the_breaker_come_back_whole_and_the_old_holder_is_fenced_
 }
 
 async fn a_gate_that_only_reports_neither_blocks_nor_outlives_one_that_enforces(site: Site) {
-    let (store, (observer, _)) = (site.open().await, seat(&site, false).await);
-    let (enforcer, _) = seat(&site, true).await;
+    let (store, (observer, _)) = (site.open().await, gate_claim(&site, false).await);
+    let (enforcer, _) = gate_claim(&site, true).await;
     assert_eq!(
         (
             store.gates(None).await.unwrap().len(),
@@ -203,7 +205,7 @@ async fn a_gate_that_only_reports_neither_blocks_nor_outlives_one_that_enforces(
     );
     observer.leave_gate(at(1)).await.unwrap();
     enforcer.leave_gate(at(1)).await.unwrap();
-    let (enforcer, _) = seat(&site, true).await;
+    let (enforcer, _) = gate_claim(&site, true).await;
     assert_eq!(
         Vec::from_iter(
             store
@@ -220,14 +222,15 @@ async fn a_gate_that_only_reports_neither_blocks_nor_outlives_one_that_enforces(
 }
 
 async fn the_authority_reads_the_budget_the_orders_and_the_stand_downs(site: Site) {
-    let (store, (session, GateTenure { lease, .. })) = (site.open().await, seat(&site, true).await);
+    let (store, (session, LeasedGate { lease, .. })) =
+        (site.open().await, gate_claim(&site, true).await);
     let end = async |now, name| {
         ask(
             &session,
             &lease,
             at(now),
             name,
-            terminate(Grounds::Overdue),
+            terminate(TerminationReason::Overdue),
             gpu(),
         )
         .await
@@ -300,7 +303,8 @@ async fn the_authority_reads_the_budget_the_orders_and_the_stand_downs(site: Sit
 }
 
 async fn the_authority_reads_and_writes_the_ledger(site: Site) {
-    let (store, (session, GateTenure { lease, .. })) = (site.open().await, seat(&site, true).await);
+    let (store, (session, LeasedGate { lease, .. })) =
+        (site.open().await, gate_claim(&site, true).await);
     let rule = async |act, gpu| ask(&session, &lease, at(9), "a", act, gpu).await.err();
     let Gpu { uuid, serial, .. } = gpu();
     let status = async || {
@@ -309,7 +313,7 @@ async fn the_authority_reads_and_writes_the_ledger(site: Site) {
                 .consult(&[gpu()])
                 .await
                 .unwrap()
-                .ruling(uuid.as_ref(), None),
+                .decision(uuid.as_ref(), None),
             at(9).wall,
         )
     };
@@ -321,13 +325,13 @@ async fn the_authority_reads_and_writes_the_ledger(site: Site) {
         ..Event::default()
     };
     assert_eq!(
-        rule(terminate(Grounds::Failed), gpu()).await,
+        rule(terminate(TerminationReason::Failed), gpu()).await,
         Some(Refusal::Cleared)
     );
     assert_eq!(
         [
             rule(Act::Condemn(vec![event.clone()]), gpu()).await,
-            rule(terminate(Grounds::Failed), gpu()).await
+            rule(terminate(TerminationReason::Failed), gpu()).await
         ],
         [None, None]
     );
@@ -369,7 +373,7 @@ async fn the_authority_reads_and_writes_the_ledger(site: Site) {
             .unwrap();
         assert_eq!(status().await, then);
     }
-    // A ruling on the board reaches a card that gives only its UUID.
+    // A decision on the board reaches a card that gives only its UUID.
     let other = GpuUuid::parse(&UUID.replace("1b", "2b"));
     let seen = Event {
         kind: Kind::Check,
@@ -417,7 +421,7 @@ async fn a_store_of_format_2_gains_the_gate_and_keeps_its_ledger(site: Site) {
          INSERT INTO gpu_events VALUES ('{UUID}', 1767225600000000, 'condemn', '', '{event}')"
     );
     execute(&site.url, &rows).await;
-    let (session, GateTenure { lease, .. }) = seat(&site, true).await;
+    let (session, LeasedGate { lease, .. }) = gate_claim(&site, true).await;
     assert!(matches!(
         ask(&session, &lease, at(1), "a", Act::Admit, gpu()).await,
         Err(Refusal::Condemned(_))
@@ -434,7 +438,7 @@ async fn sessions_that_start_together_do_not_take_each_other_for_dead(site: Site
         let name = format!("n{round}");
         let start = async || {
             store
-                .enlist("a job")
+                .register("a job")
                 .await?
                 .claim(at(0), &[&claim(&name)])
                 .await

@@ -16,7 +16,7 @@ use wattchdog_runtime::journal;
 use wattchdog_runtime::store::{Changes, Lease, Numbered, Page, Scope};
 
 use super::behaviour::{convict, publish, snapshot};
-use super::gate::seat;
+use super::gate::gate_claim;
 use super::*;
 
 const ALL: Page = Page {
@@ -42,7 +42,7 @@ mod of_every_store {
         let lease = take(&watcher, &claim("a")).await.lease;
         take(&watcher, &claim("b")).await;
         let absences = async || {
-            let subjects = bench.desk().subjects(None).await.unwrap();
+            let subjects = bench.admin().subjects(None).await.unwrap();
             Vec::from_iter(subjects.iter().map(|subject| subject.absence(at(1))))
         };
         watcher
@@ -81,7 +81,7 @@ mod of_every_store {
             commit(&lease, times).await;
         }
         commit(&take(&watcher, &claim("a")).await.lease, 0..1).await;
-        let journal = bench.desk().journal("a", ALL).await.unwrap();
+        let journal = bench.admin().journal("a", ALL).await.unwrap();
         let times = Vec::from_iter(journal.iter().map(|(_, record)| record.time));
         assert_eq!(times, [0, 1, 2, 5, 0].map(|time| at(time).wall));
     }
@@ -174,7 +174,7 @@ mod of_every_store {
         ));
         assert_eq!([ask("f").await, ask("g").await], ["stopped"; 2]);
         bench
-            .desk()
+            .admin()
             .arm(at(10), Scope::Fleet, "ops", None)
             .await
             .unwrap();
@@ -230,8 +230,8 @@ async fn age_heartbeats(site: &Site, seconds: u64) {
 }
 
 async fn a_silent_watcher_shows_nothing_as_well_and_keeps_its_leases(site: Site) {
-    let ((gate, _), store) = (seat(&site, true).await, site.open().await);
-    let watcher = store.enlist("a watcher").await.unwrap();
+    let ((gate, _), store) = (gate_claim(&site, true).await, site.open().await);
+    let watcher = store.register("a watcher").await.unwrap();
     publish(
         &watcher,
         &take(&watcher, &claim("a")).await.lease,
@@ -271,7 +271,7 @@ async fn a_silent_watcher_shows_nothing_as_well_and_keeps_its_leases(site: Site)
         look(&store, 31, &Survey::default()).await,
         ["WatcherDied"; 2]
     );
-    let other = store.enlist("another").await.unwrap();
+    let other = store.register("another").await.unwrap();
     assert!(matches!(
         other.claim(at(31), &[&claim("a")]).await.unwrap()[..],
         [Claimed::Theirs { .. }]
@@ -289,7 +289,7 @@ async fn a_silent_watcher_shows_nothing_as_well_and_keeps_its_leases(site: Site)
 
 async fn a_watcher_that_has_just_lost_its_lock_raises_no_alert(site: Site) {
     let store = site.open().await;
-    let watcher = store.enlist("a watcher").await.unwrap();
+    let watcher = store.register("a watcher").await.unwrap();
     take(&watcher, &claim("a")).await;
     watcher.heartbeat(at(0), &[]).await.unwrap();
     drop(watcher);
@@ -305,7 +305,7 @@ async fn an_overdue_server_is_not_counted_as_well_and_has_an_alert_unless_anothe
     site: Site,
 ) {
     let store = site.open().await;
-    let watcher = store.enlist("a watcher").await.unwrap();
+    let watcher = store.register("a watcher").await.unwrap();
     let lease = take(&watcher, &claim("a")).await.lease;
     for (state, shown, alert) in [
         (State::Asleep, "overdue", "NoProofOfLife"),
@@ -337,7 +337,7 @@ async fn an_overdue_server_is_not_counted_as_well_and_has_an_alert_unless_anothe
 
 async fn zombie_and_server_down_hand_over_at_most_every_five_minutes(site: Site) {
     let store = site.open().await;
-    let watcher = store.enlist("a watcher").await.unwrap();
+    let watcher = store.register("a watcher").await.unwrap();
     let lease = take(&watcher, &claim("a")).await.lease;
     // The restore is over before the first look.
     publish(
@@ -397,7 +397,7 @@ async fn waste_shows_its_present_watts_and_is_told_again_when_they_halve(site: S
 
 async fn a_row_that_its_watcher_has_yet_to_update_neither_begins_nor_ends_an_alert(site: Site) {
     let store = site.open().await;
-    let watcher = store.enlist("a watcher").await.unwrap();
+    let watcher = store.register("a watcher").await.unwrap();
     let lease = take(&watcher, &claim("a")).await.lease;
     for (state, while_it_lags, afterwards) in [(State::Blind, 0, 1), (State::Healthy, 1, 0)] {
         publish(&watcher, &lease, seen(state, None)).await;
@@ -420,7 +420,7 @@ async fn a_repeated_gate_commit_doubles_no_record(site: Site) {
         [journal::gate_started(true).about("gate", at(0))],
     );
     records[0].kind = "gate.returner".into();
-    let (session, tenure) = seat(&site, true).await;
+    let (session, leased) = gate_claim(&site, true).await;
     let commit = async |lease, before| {
         let numbered = Numbered {
             before,
@@ -434,13 +434,14 @@ async fn a_repeated_gate_commit_doubles_no_record(site: Site) {
     };
     assert_eq!(
         [
-            commit(&tenure.lease, 0).await,
-            commit(&tenure.lease, 0).await
+            commit(&leased.lease, 0).await,
+            commit(&leased.lease, 0).await
         ],
         [1, 1]
     );
-    assert_eq!(commit(&tenure.lease, 1).await, 2);
-    let wattchdog_runtime::gate::Seat::Ours(again) = session.take_gate("gate", true).await.unwrap()
+    assert_eq!(commit(&leased.lease, 1).await, 2);
+    let wattchdog_runtime::gate::GateClaim::Ours(again) =
+        session.take_gate("gate", true).await.unwrap()
     else {
         panic!("the gate is another's")
     };
@@ -448,7 +449,7 @@ async fn a_repeated_gate_commit_doubles_no_record(site: Site) {
 }
 
 async fn a_heartbeat_does_not_queue_behind_a_fleets_commits(site: Site) {
-    let watcher = Rc::new(site.open().await.enlist("a watcher").await.unwrap());
+    let watcher = Rc::new(site.open().await.register("a watcher").await.unwrap());
     let lease = take(&*watcher, &claim("a")).await.lease;
     let commits = Rc::new(Cell::new(0));
     let race = async {
@@ -474,7 +475,7 @@ async fn a_heartbeat_does_not_queue_behind_a_fleets_commits(site: Site) {
 
 async fn replicas_that_look_at_once_tell_a_change_once(site: Site) {
     let (store, replica) = (site.open().await, site.open().await);
-    let watcher = store.enlist("a watcher").await.unwrap();
+    let watcher = store.register("a watcher").await.unwrap();
     let (lease, survey) = (take(&watcher, &claim("a")).await.lease, Survey::default());
     for state in [State::Blind, State::Healthy].repeat(5) {
         publish(&watcher, &lease, seen(state, None)).await;
@@ -501,7 +502,7 @@ async fn due(store: &SqlStore, receiver: &str) -> Vec<Notification> {
 
 async fn one_subjects_notification_holds_up_no_others(site: Site) {
     let store = site.open().await;
-    let watcher = store.enlist("a watcher").await.unwrap();
+    let watcher = store.register("a watcher").await.unwrap();
     store.enrol(at(0).wall, &["x"], &[]).await.unwrap();
     let (a, b) = (
         take(&watcher, &claim("a")).await.lease,

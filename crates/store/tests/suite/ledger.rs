@@ -17,12 +17,12 @@ on_both_databases! {
     what_is_recorded_comes_back_whole_and_only_once,
     a_lookup_finds_a_gpu_its_serial_and_its_board,
     a_batch_that_fails_leaves_nothing,
-    writers_at_once_lose_no_ruling,
+    writers_at_once_lose_no_decision,
     a_store_of_format_1_keeps_its_data_and_gains_a_ledger,
     only_the_output_of_old_passes_is_aged,
     a_store_of_format_4_keeps_all_its_output,
     a_check_leaves_the_ageing_to_a_service,
-    an_import_that_breaks_off_leaves_no_ruling_that_its_file_overturns,
+    an_import_that_breaks_off_leaves_no_decision_that_its_file_overturns,
     the_pages_of_an_export_miss_and_repeat_nothing,
 }
 
@@ -104,7 +104,7 @@ async fn a_lookup_finds_a_gpu_its_serial_and_its_board(site: Site) {
         (&[uuid], &[serial]),
     ] {
         let entries = store.look_up(uuids, serials).await.unwrap();
-        assert!(entries.0.len() == 3 && entries.ruling(Some(uuid), None).unwrap().is_condemned);
+        assert!(entries.0.len() == 3 && entries.decision(Some(uuid), None).unwrap().is_condemned);
     }
     assert_eq!(
         store
@@ -141,7 +141,7 @@ async fn a_batch_that_fails_leaves_nothing(site: Site) {
     );
 }
 
-async fn writers_at_once_lose_no_ruling(site: Site) {
+async fn writers_at_once_lose_no_decision(site: Site) {
     let write = async |kind: Kind, second: u64| {
         let store = site.open().await;
         for card in 0..30 {
@@ -161,7 +161,8 @@ async fn writers_at_once_lose_no_ruling(site: Site) {
         entries.len() == 30
             && entries
                 .values()
-                .all(|own| own.last_seen.is_some() && own.ruling.as_ref().unwrap().is_condemned)
+                .all(|entry| entry.last_seen.is_some()
+                    && entry.decision.as_ref().unwrap().is_condemned)
     );
 }
 
@@ -365,7 +366,7 @@ async fn a_check_leaves_the_ageing_to_a_service(site: Site) {
     assert_eq!(aged(&store, &all).await, ["old pass"]);
 }
 
-async fn an_import_that_breaks_off_leaves_no_ruling_that_its_file_overturns(site: Site) {
+async fn an_import_that_breaks_off_leaves_no_decision_that_its_file_overturns(site: Site) {
     let store = site.open().await;
     let mut events = Vec::from_iter((0..1500).map(|card| event(card, Kind::Condemn, card.into())));
     events.push(event(0, Kind::Pardon, 2000));
@@ -382,7 +383,7 @@ async fn an_import_that_breaks_off_leaves_no_ruling_that_its_file_overturns(site
     let entries = store.entries(false).await.unwrap();
     assert!(
         !entries
-            .ruling(event(0, Kind::Check, 0).uuid.as_ref(), None)
+            .decision(event(0, Kind::Check, 0).uuid.as_ref(), None)
             .unwrap()
             .is_condemned
     );
@@ -431,7 +432,7 @@ fn counting_proxy(server: String, turns: Arc<[AtomicUsize; 2]>) -> String {
                         {
                             let turn = turns[0].fetch_add(1, Ordering::SeqCst) + 1;
                             turns[1].fetch_max(
-                                if buffer[..length].windows(4).any(|own| own == b"gpus") {
+                                if buffer[..length].windows(4).any(|bytes| bytes == b"gpus") {
                                     turn
                                 } else {
                                     0
@@ -472,7 +473,7 @@ async fn on_postgres_8000_gpus_are_looked_up_in_one_round_trip() {
     let (uuids, serials): (Vec<_>, Vec<_>) = all
         .events
         .iter()
-        .filter_map(|own| own.uuid.as_ref().zip(own.serial.as_ref()))
+        .filter_map(|event| event.uuid.as_ref().zip(event.serial.as_ref()))
         .unzip();
     let before = turns[0].load(Ordering::SeqCst);
     assert_eq!(store.look_up(&uuids, &serials).await.unwrap().0.len(), 8000);

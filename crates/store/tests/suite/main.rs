@@ -18,24 +18,24 @@ use std::time::Duration;
 use jiff::Timestamp;
 use sqlx::{AnyConnection, AssertSqlSafe, Connection};
 use wattchdog_control::Moment;
-use wattchdog_runtime::store::{Claim, Claimed, Tenure};
-use wattchdog_runtime::{Desk, Store};
+use wattchdog_runtime::store::{Claim, Claimed, LeasedSubject};
+use wattchdog_runtime::{AdminStore, Store};
 use wattchdog_sim::MemoryStore;
 use wattchdog_store::{Location, SqlStore};
 
 /// An empty store, and watchers on it.
 trait Bench {
-    fn desk(&self) -> &impl Desk;
+    fn admin(&self) -> &impl AdminStore;
     async fn watcher(&self, description: &str) -> impl Store;
 }
 
 impl Bench for MemoryStore {
-    fn desk(&self) -> &impl Desk {
+    fn admin(&self) -> &impl AdminStore {
         self
     }
 
     async fn watcher(&self, description: &str) -> impl Store {
-        self.enlist(description)
+        self.register(description)
     }
 }
 
@@ -85,13 +85,13 @@ impl Site {
 }
 
 impl Bench for (SqlStore, Site) {
-    fn desk(&self) -> &impl Desk {
+    fn admin(&self) -> &impl AdminStore {
         &self.0
     }
 
     /// With connections of its own, as another process would have.
     async fn watcher(&self, description: &str) -> impl Store {
-        self.1.open().await.enlist(description).await.unwrap()
+        self.1.open().await.register(description).await.unwrap()
     }
 }
 
@@ -127,10 +127,10 @@ fn claim(name: &str) -> Claim {
 }
 
 /// PostgreSQL takes a moment to notice that a session has ended.
-async fn take(watcher: &impl Store, claim: &Claim) -> Tenure {
+async fn take(watcher: &impl Store, claim: &Claim) -> LeasedSubject {
     for _ in 0..200 {
-        if let Claimed::Ours(tenure) = watcher.claim(at(0), &[claim]).await.unwrap().remove(0) {
-            return *tenure;
+        if let Claimed::Ours(leased) = watcher.claim(at(0), &[claim]).await.unwrap().remove(0) {
+            return *leased;
         }
         tokio::time::sleep(Duration::from_millis(25)).await;
     }

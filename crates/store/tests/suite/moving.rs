@@ -1,7 +1,7 @@
 //! From SQLite to PostgreSQL.
 
-use wattchdog_control::authority::{Grounds, Refusal, Request};
-use wattchdog_control::gate::{Changes, Dossier, State, Trip};
+use wattchdog_control::authority::{Refusal, Request, RestoreReason};
+use wattchdog_control::gate::{Changes, NodeRecord, State, Trip};
 use wattchdog_control::orders::StandDown;
 use wattchdog_health::GpuUuid;
 use wattchdog_health::ledger::{Batch, Event, Kind};
@@ -9,17 +9,17 @@ use wattchdog_runtime::gate::{GateStore, Mailbox};
 use wattchdog_runtime::store::Page;
 use wattchdog_store::MoveError;
 
-use super::agents::news;
-use super::gate::{seat, target};
+use super::agents::agent_report;
+use super::gate::{gate_claim, target};
 use super::*;
 
 async fn restore(watcher: &impl Store) -> Result<i64, Refusal> {
-    let grounds = Grounds::Operator {
+    let reason = RestoreReason::Operator {
         by: "ops".into(),
         asked: at(5),
     };
     let request = Request {
-        grounds,
+        reason,
         may_act: true,
         budget: 1,
         time_limit: Duration::from_secs(9),
@@ -54,7 +54,7 @@ async fn contents(store: &SqlStore) -> String {
     );
     let gate = (
         store.gates(None).await,
-        store.post("gate", true).news(0).await,
+        store.post("gate", true).agent_report(0).await,
     );
     format!(
         "{:?}",
@@ -73,7 +73,7 @@ async fn contents(store: &SqlStore) -> String {
 async fn a_store_arrives_whole_and_goes_on_where_it_was() {
     let (old, new) = (Site::sqlite().await, Site::postgres().await);
     let (from, to) = (old.open().await, new.open().await);
-    let (session, tenure) = seat(&old, true).await;
+    let (session, leased) = gate_claim(&old, true).await;
     restore(&session).await.unwrap();
     let event = |at: u32| Event {
         kind: Kind::Condemn,
@@ -82,9 +82,9 @@ async fn a_store_arrives_whole_and_goes_on_where_it_was() {
         ..Event::default()
     };
     let changes = Changes {
-        dossiers: vec![Dossier {
+        node_records: vec![NodeRecord {
             state: State::Held,
-            ..Dossier::new(target("n"), at(1))
+            ..NodeRecord::new(target("n"), at(1))
         }],
         breaker: Some(Some(Trip {
             at: at(2).wall,
@@ -97,7 +97,7 @@ async fn a_store_arrives_whole_and_goes_on_where_it_was() {
         ..Changes::default()
     };
     session
-        .commit_gate(&tenure.lease, at(2), &changes, Default::default())
+        .commit_gate(&leased.lease, at(2), &changes, Default::default())
         .await
         .unwrap();
     let length = Duration::from_secs(60);
@@ -113,7 +113,7 @@ async fn a_store_arrives_whole_and_goes_on_where_it_was() {
     .unwrap();
     for lines in [&[48][..], &[79]] {
         from.post("gate", true)
-            .hear(&[news("n", lines)])
+            .hear(&[agent_report("n", lines)])
             .await
             .unwrap();
     }
@@ -127,13 +127,19 @@ async fn a_store_arrives_whole_and_goes_on_where_it_was() {
     assert_eq!((moved.rows["gpus"], moved.is_repeat), (700, false));
     assert!(contents(&to).await == before && contents(&from).await == before);
 
-    let watcher = to.enlist("a new one").await.unwrap();
+    let watcher = to.register("a new one").await.unwrap();
     assert!(matches!(
         restore(&watcher).await,
         Err(Refusal::BudgetSpent { .. })
     ));
-    to.post("gate", true).hear(&[news("m", &[])]).await.unwrap();
-    assert_eq!(to.post("gate", true).news(2).await.unwrap().len(), 1);
+    to.post("gate", true)
+        .hear(&[agent_report("m", &[])])
+        .await
+        .unwrap();
+    assert_eq!(
+        to.post("gate", true).agent_report(2).await.unwrap().len(),
+        1
+    );
     assert!(from.move_to(&to, at(10), "ops").await.unwrap().is_repeat);
     from.record(&Batch {
         events: vec![event(701)],

@@ -1,14 +1,14 @@
 //! The alerts for nodes, and nodes of one name in two clusters.
 
 use wattchdog_control::authority::Refusal;
-use wattchdog_control::gate::{self, Changes, Dossier, Flags, Gpu, Grounds, Problem};
+use wattchdog_control::gate::{self, Changes, Flags, Gpu, NodeRecord, Problem, TerminationReason};
 use wattchdog_health::{GpuUuid, Verdict};
 use wattchdog_runtime::alerts::Survey;
-use wattchdog_runtime::gate::{GateLease, GateStore, Seat};
+use wattchdog_runtime::gate::{GateClaim, GateLease, GateStore};
 use wattchdog_store::Session;
 
 use super::behaviour::convict;
-use super::gate::{seat, target};
+use super::gate::{gate_claim, target};
 use super::*;
 
 on_both_databases! {
@@ -20,7 +20,7 @@ on_both_databases! {
 
 const CARD: &str = "GPU-1b2c3d4e-5f60-7182-93a4-b5c6d7e8f901";
 
-fn faulty(name: &str) -> Dossier {
+fn faulty(name: &str) -> NodeRecord {
     let reason = format!("{CARD}: it fell off the bus");
     let problem = Some(Problem {
         since: at(0),
@@ -28,20 +28,20 @@ fn faulty(name: &str) -> Dossier {
         reason,
         verdict: Verdict::Lost,
     });
-    Dossier {
+    NodeRecord {
         state: gate::State::KeptBack,
         problem,
-        ..Dossier::new(target(name), at(0))
+        ..NodeRecord::new(target(name), at(0))
     }
 }
 
-async fn save(session: &Session, lease: &GateLease, dossiers: Vec<Dossier>) {
+async fn save(session: &Session, lease: &GateLease, node_records: Vec<NodeRecord>) {
     session
         .commit_gate(
             lease,
             at(0),
             &Changes {
-                dossiers,
+                node_records,
                 ..Changes::default()
             },
             Default::default(),
@@ -77,15 +77,15 @@ async fn told(store: &SqlStore, time: u64) -> Vec<(String, String, bool, String)
 async fn a_fault_a_condemnation_and_a_termination_each_name_the_node_the_card_the_cause_and_the_next_step(
     site: Site,
 ) {
-    let ((session, tenure), store) = (seat(&site, true).await, site.open().await);
+    let ((session, leased), store) = (gate_claim(&site, true).await, site.open().await);
     let gpus = vec![Gpu {
         uuid: GpuUuid::parse(CARD),
         serial: None,
         fault: Some("lost".into()),
     }];
-    let condemned = Dossier {
+    let condemned = NodeRecord {
         state: gate::State::Rejected,
-        grounds: Some(Grounds::Failed),
+        termination_reason: Some(TerminationReason::Failed),
         gpus,
         ..faulty("gpu-7")
     };
@@ -93,7 +93,7 @@ async fn a_fault_a_condemnation_and_a_termination_each_name_the_node_the_card_th
         is_gone: true,
         ..Flags::default()
     };
-    let terminated = Dossier {
+    let terminated = NodeRecord {
         state: gate::State::Terminated,
         flags,
         ..condemned.clone()
@@ -103,7 +103,7 @@ async fn a_fault_a_condemnation_and_a_termination_each_name_the_node_the_card_th
         (condemned, "GpuCondemned", "ledger claim"),
         (terminated, "NodeTerminated", "ledger claim"),
     ] {
-        save(&session, &tenure.lease, vec![node]).await;
+        save(&session, &leased.lease, vec![node]).await;
         let (alert, subject, is_firing, summary) = told(&store, 1).await.pop().unwrap();
         assert_eq!((&*alert, &*subject, is_firing), (name, "gpu-7", true));
         assert!(
@@ -117,11 +117,11 @@ async fn a_fault_a_condemnation_and_a_termination_each_name_the_node_the_card_th
 }
 
 async fn many_faults_share_one_alert_and_resolve_none(site: Site) {
-    let ((session, tenure), store) = (seat(&site, true).await, site.open().await);
+    let ((session, leased), store) = (gate_claim(&site, true).await, site.open().await);
     let fail = async |nodes: std::ops::Range<u32>| {
         save(
             &session,
-            &tenure.lease,
+            &leased.lease,
             nodes.map(|number| faulty(&format!("n{number}"))).collect(),
         )
         .await;
@@ -144,11 +144,11 @@ async fn many_faults_share_one_alert_and_resolve_none(site: Site) {
     };
     assert!(summary.starts_with("41 more nodes"), "{summary}");
 
-    // Neither new words for one node nor a restart of the gate is news.
+    // Neither new words for one node nor a restart of the gate is told again.
     save(
         &session,
-        &tenure.lease,
-        vec![Dossier {
+        &leased.lease,
+        vec![NodeRecord {
             refusal: Some("not remedied".into()),
             ..faulty("n90")
         }],
@@ -160,10 +160,10 @@ async fn many_faults_share_one_alert_and_resolve_none(site: Site) {
 }
 
 async fn a_node_with_no_verdict_alerts_after_five_minutes_and_is_counted_at_once(site: Site) {
-    let ((session, tenure), store) = (seat(&site, true).await, site.open().await);
+    let ((session, leased), store) = (gate_claim(&site, true).await, site.open().await);
     let mut silent = faulty("a");
     silent.problem.as_mut().unwrap().verdict = Verdict::Inconclusive;
-    save(&session, &tenure.lease, vec![silent]).await;
+    save(&session, &leased.lease, vec![silent]).await;
     assert!(told(&store, 299).await.is_empty());
     assert_eq!(store.gate_summaries().await.unwrap()[0].troubled, 1);
     assert_eq!(told(&store, 300).await[0].0, "NodeUnverified");
@@ -173,23 +173,23 @@ async fn a_server_heeds_and_suspects_only_the_node_in_its_own_cluster(site: Site
     let store = site.open().await;
     let mut gates = Vec::new();
     for (name, is_draining) in [("east", false), ("west", true)] {
-        let session = store.enlist(name).await.unwrap();
-        let Seat::Ours(tenure) = session.take_gate(name, true).await.unwrap() else {
+        let session = store.register(name).await.unwrap();
+        let GateClaim::Ours(leased) = session.take_gate(name, true).await.unwrap() else {
             panic!("{name} is taken")
         };
         let flags = Flags {
             is_draining,
             ..Flags::default()
         };
-        let node = Dossier {
+        let node = NodeRecord {
             state: gate::State::Admitted,
             flags,
-            ..Dossier::new(target("n"), at(0))
+            ..NodeRecord::new(target("n"), at(0))
         };
-        save(&session, &tenure.lease, vec![node]).await;
-        gates.push((session, tenure.lease));
+        save(&session, &leased.lease, vec![node]).await;
+        gates.push((session, leased.lease));
     }
-    let watcher = store.enlist("a watcher").await.unwrap();
+    let watcher = store.register("a watcher").await.unwrap();
     let on = async |name, gate: Option<&str>| {
         take(
             &watcher,

@@ -2,15 +2,15 @@
 
 use tokio::time::sleep;
 use wattchdog_control::authority::gate::{self, Act};
-use wattchdog_control::authority::{Grounds, Refusal, Request};
-use wattchdog_control::gate::{Changes, Dossier, Flags};
+use wattchdog_control::authority::{Refusal, Request, RestoreReason};
+use wattchdog_control::gate::{Changes, Flags, NodeRecord};
 use wattchdog_control::orders::{Reach, StandDown};
 use wattchdog_health::Verdict;
 use wattchdog_runtime::gate::GateStore;
 use wattchdog_runtime::store;
 use wattchdog_store::OrderFlag;
 
-use super::gate::{seat, target};
+use super::gate::{gate_claim, target};
 use super::*;
 
 on_both_databases! {
@@ -33,7 +33,7 @@ fn stand_down(name: Option<&str>) -> StandDown {
 
 /// Runs `action` and then a `disarm` while someone else holds the write lock.
 async fn race<T>(site: &Site, name: &str, action: impl Future<Output = T>) -> T {
-    let desk = site.open().await;
+    let admin = site.open().await;
     let mut holder = AnyConnection::connect(&site.url).await.unwrap();
     let lock = match site.location {
         Location::Folder(_) => "BEGIN IMMEDIATE",
@@ -42,7 +42,7 @@ async fn race<T>(site: &Site, name: &str, action: impl Future<Output = T>) -> T 
     sqlx::raw_sql(lock).execute(&mut holder).await.unwrap();
     let disarm = async {
         sleep(Duration::from_millis(250)).await;
-        desk.disarm(&stand_down(Some(name))).await.unwrap();
+        admin.disarm(&stand_down(Some(name))).await.unwrap();
     };
     let release = async {
         sleep(Duration::from_millis(1500)).await;
@@ -52,14 +52,14 @@ async fn race<T>(site: &Site, name: &str, action: impl Future<Output = T>) -> T 
 }
 
 async fn a_disarm_passes_a_restore_and_a_gate_that_have_waited_longer(site: Site) {
-    let watcher = site.open().await.enlist("w").await.unwrap();
+    let watcher = site.open().await.register("w").await.unwrap();
     let lease = take(&watcher, &claim("a")).await.lease;
-    let grounds = Grounds::Operator {
+    let reason = RestoreReason::Operator {
         by: "ops".into(),
         asked: at(1),
     };
     let request = Request {
-        grounds,
+        reason,
         may_act: true,
         budget: 9,
         time_limit: Duration::from_secs(9),
@@ -86,7 +86,7 @@ async fn a_disarm_passes_a_restore_and_a_gate_that_have_waited_longer(site: Site
     };
     assert_eq!(race(&site, "b", start).await, 1);
 
-    let (session, tenure) = seat(&site, true).await;
+    let (session, leased) = gate_claim(&site, true).await;
     let act = Act::Remedy(Verdict::Reboot);
     let request = gate::Request {
         target: target("n"),
@@ -102,7 +102,7 @@ async fn a_disarm_passes_a_restore_and_a_gate_that_have_waited_longer(site: Site
     let answers = race(
         &site,
         "gate",
-        session.commit_gate(&tenure.lease, at(1), &changes, Default::default()),
+        session.commit_gate(&leased.lease, at(1), &changes, Default::default()),
     )
     .await
     .unwrap();
@@ -115,14 +115,14 @@ async fn a_disarm_passes_a_restore_and_a_gate_that_have_waited_longer(site: Site
 #[tokio::test]
 async fn neither_step_of_a_restore_is_taken_for_as_long_as_an_order_waits() {
     let site = Site::sqlite().await;
-    let watcher = site.open().await.enlist("w").await.unwrap();
+    let watcher = site.open().await.register("w").await.unwrap();
     let lease = take(&watcher, &claim("a")).await.lease;
-    let grounds = Grounds::Operator {
+    let reason = RestoreReason::Operator {
         by: "ops".into(),
         asked: at(1),
     };
     let request = Request {
-        grounds,
+        reason,
         may_act: true,
         budget: 9,
         time_limit: Duration::from_secs(9),
@@ -168,20 +168,20 @@ async fn a_node_that_is_being_drained_keeps_no_disarm_waiting(site: Site) {
 async fn a_name_reaches_only_what_is_there(site: Site) {
     let store = site.open().await;
     assert_eq!(store.reach(None).await.unwrap(), Reach::Nothing);
-    let (session, tenure) = seat(&site, true).await;
-    let gone = Dossier {
+    let (session, leased) = gate_claim(&site, true).await;
+    let gone = NodeRecord {
         flags: Flags {
             is_gone: true,
             ..Flags::default()
         },
-        ..Dossier::new(target("gone"), at(0))
+        ..NodeRecord::new(target("gone"), at(0))
     };
     let changes = Changes {
-        dossiers: vec![Dossier::new(target("node"), at(0)), gone],
+        node_records: vec![NodeRecord::new(target("node"), at(0)), gone],
         ..Changes::default()
     };
     session
-        .commit_gate(&tenure.lease, at(0), &changes, Default::default())
+        .commit_gate(&leased.lease, at(0), &changes, Default::default())
         .await
         .unwrap();
     take(

@@ -89,7 +89,7 @@ async fn opens_whole(site: Site) {
                 .await
                 .unwrap()
                 .iter()
-                .map(|own| own.1 as usize)
+                .map(|row| row.1 as usize)
                 .sum(),
         ),
         ("findings", findings),
@@ -100,7 +100,7 @@ async fn opens_whole(site: Site) {
                 .await
                 .unwrap()
                 .into_iter()
-                .map(|own| own.1 as usize)
+                .map(|row| row.1 as usize)
                 .sum(),
         ),
     ];
@@ -112,13 +112,13 @@ async fn opens_whole(site: Site) {
             .await
             .unwrap()
             .iter()
-            .any(|own| own.reason.as_deref() == Some("neue Lüfter"))
+            .any(|stand_down| stand_down.reason.as_deref() == Some("neue Lüfter"))
     );
-    store.post("gate", true).news(0).await.unwrap();
+    store.post("gate", true).agent_report(0).await.unwrap();
 
     // It can be carried on with, too.
-    let (session, tenure) = super::gate::seat(&site, true).await;
-    assert!(tenure.dossiers.len() >= written["nodes"]);
+    let (session, leased) = super::gate::gate_claim(&site, true).await;
+    assert!(leased.node_records.len() >= written["nodes"]);
     assert!(
         take(
             &session,

@@ -1,7 +1,7 @@
 //! What joins the jobs: hosts, alerts, turns and ageing.
 
-use wattchdog_control::authority::{Grounds, Refusal, Request};
-use wattchdog_control::gate::{self, Dossier, Flags, Verb};
+use wattchdog_control::authority::{Refusal, Request, RestoreReason};
+use wattchdog_control::gate::{self, Flags, NodeRecord, Verb};
 use wattchdog_control::orders::StandDown;
 use wattchdog_control::sentinel::{Snapshot, State};
 use wattchdog_runtime::alerts::Survey;
@@ -10,7 +10,7 @@ use wattchdog_runtime::journal::{self, Level, Record};
 use wattchdog_runtime::store::Page;
 
 use super::behaviour::{convict, publish, snapshot};
-use super::gate::{seat, target};
+use super::gate::{gate_claim, target};
 use super::*;
 
 on_both_databases! {
@@ -23,8 +23,8 @@ on_both_databases! {
 }
 
 async fn a_node_that_is_leaving_holds_restores_back_and_three_ask_for_a_recheck(site: Site) {
-    let ((gate, tenure), store) = (seat(&site, true).await, site.open().await);
-    let watcher = store.enlist("a watcher").await.unwrap();
+    let ((gate, leased), store) = (gate_claim(&site, true).await, site.open().await);
+    let watcher = store.register("a watcher").await.unwrap();
     let lease = take(
         &watcher,
         &Claim {
@@ -35,19 +35,19 @@ async fn a_node_that_is_leaving_holds_restores_back_and_three_ask_for_a_recheck(
     .await
     .lease;
     for is_draining in [true, false] {
-        let node = Dossier {
+        let node = NodeRecord {
             state: gate::State::Admitted,
             flags: Flags {
                 is_draining,
                 ..Flags::default()
             },
-            ..Dossier::new(target("n"), at(1))
+            ..NodeRecord::new(target("n"), at(1))
         };
         let changes = gate::Changes {
-            dossiers: vec![node],
+            node_records: vec![node],
             ..Default::default()
         };
-        gate.commit_gate(&tenure.lease, at(1), &changes, Default::default())
+        gate.commit_gate(&leased.lease, at(1), &changes, Default::default())
             .await
             .unwrap();
         assert_eq!(
@@ -60,11 +60,11 @@ async fn a_node_that_is_leaving_holds_restores_back_and_three_ask_for_a_recheck(
     }
     for (time, orders) in [(1000, 0), (2000, 1)] {
         convict(&watcher, &lease, time).await.unwrap();
-        let asked = gate.gate_orders(&tenure.lease).await.unwrap();
+        let asked = gate.gate_orders(&leased.lease).await.unwrap();
         assert_eq!(
             asked
                 .iter()
-                .filter(|own| own.verb == Verb::Recheck && own.node == "n")
+                .filter(|order| order.verb == Verb::Recheck && order.node == "n")
                 .count(),
             orders
         );
@@ -73,7 +73,7 @@ async fn a_node_that_is_leaving_holds_restores_back_and_three_ask_for_a_recheck(
 
 async fn a_change_is_kept_for_each_receiver_and_given_to_one_sender_in_order(site: Site) {
     let (store, hold) = (site.open().await, Duration::from_secs(30));
-    let watcher = store.enlist("a watcher").await.unwrap();
+    let watcher = store.register("a watcher").await.unwrap();
     let lease = take(&watcher, &claim("a")).await.lease;
     let review = async |time| {
         store
@@ -149,7 +149,7 @@ async fn routine_records_age_out_and_one_replica_has_each_turn(site: Site) {
         .await
         .unwrap();
     assert_eq!(
-        Vec::from_iter(left.iter().map(|own| own.1.time)),
+        Vec::from_iter(left.iter().map(|queued| queued.1.time)),
         [at(2).wall, at(9).wall]
     );
     for (time, is_ours) in [(100, true), (130, false), (161, true)] {
@@ -165,7 +165,7 @@ async fn routine_records_age_out_and_one_replica_has_each_turn(site: Site) {
 
 async fn a_nodes_stand_down_covers_its_servers_and_no_others(site: Site) {
     let store = site.open().await;
-    let watcher = store.enlist("a watcher").await.unwrap();
+    let watcher = store.register("a watcher").await.unwrap();
     let here = take(
         &watcher,
         &Claim {
@@ -213,7 +213,7 @@ async fn firing(store: &SqlStore, time: u64) -> Vec<String> {
 
 async fn an_alert_outlasts_a_restart_and_ends_with_its_subject(site: Site) {
     let store = site.open().await;
-    let watcher = store.enlist("a watcher").await.unwrap();
+    let watcher = store.register("a watcher").await.unwrap();
     let lease = take(&watcher, &claim("a")).await.lease;
     convict(&watcher, &lease, 0).await.unwrap();
     let refusal = Some("the budget of 1 an hour is spent".into());
@@ -244,16 +244,16 @@ async fn an_alert_outlasts_a_restart_and_ends_with_its_subject(site: Site) {
 
 async fn a_rehearsal_is_no_zombie(site: Site) {
     let store = site.open().await;
-    let watcher = store.enlist("a watcher").await.unwrap();
-    let (lease, grounds) = (
+    let watcher = store.register("a watcher").await.unwrap();
+    let (lease, reason) = (
         take(&watcher, &claim("a")).await.lease,
-        Grounds::Operator {
+        RestoreReason::Operator {
             by: "ops".into(),
             asked: at(5),
         },
     );
     let request = Request {
-        grounds,
+        reason,
         may_act: true,
         budget: 1,
         time_limit: Duration::from_secs(9),

@@ -92,7 +92,7 @@ async fn a_newer_file_is_refused_and_left_untouched() {
 #[tokio::test]
 async fn a_watcher_notices_that_its_store_has_been_replaced() {
     let (site, folder) = closed_store().await;
-    let watcher = site.open().await.enlist("w").await.unwrap();
+    let watcher = site.open().await.register("w").await.unwrap();
     let lease = take(&watcher, &claim("a")).await.lease;
     fs::remove_dir_all(&folder).unwrap();
     site.open().await;

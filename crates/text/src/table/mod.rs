@@ -59,12 +59,12 @@ impl Layout {
                     .enumerate()
                     .map(|(at, usual)| (*usual, row.get(at).copied()))
             };
-            let clashes = pairs().any(|(usual, own)| match usual {
-                Kind::Time => own != Some(Kind::Time),
-                _ => usual == Kind::Number && own == Some(Kind::Text),
+            let clashes = pairs().any(|(usual, actual)| match usual {
+                Kind::Time => actual != Some(Kind::Time),
+                _ => usual == Kind::Number && actual == Some(Kind::Text),
             });
             let agreed = pairs()
-                .filter(|(usual, own)| *usual >= Kind::Number && Some(*usual) == *own)
+                .filter(|(usual, actual)| *usual >= Kind::Number && Some(*usual) == *actual)
                 .count();
             !clashes
                 && agreed > 0

@@ -21,20 +21,24 @@ fn list(command: &clap::Command, path: &str, lines: &mut Vec<String>) {
             argument
                 .get_default_values()
                 .iter()
-                .map(|own| format!("(default {})", own.display())),
+                .map(|value| format!("(default {})", value.display())),
         );
         if argument.get_action().takes_values() {
             let choices = argument.get_possible_values();
             words.push(format!(
                 "<{}>",
-                Vec::from_iter(choices.iter().map(|own| own.get_name())).join("|")
+                Vec::from_iter(choices.iter().map(|choice| choice.get_name())).join("|")
             ));
         }
         lines.push(format!("{path} {}", words.join(" ")));
     }
-    command
-        .get_subcommands()
-        .for_each(|own| list(own, &format!("{path} {}", own.get_name()), lines));
+    command.get_subcommands().for_each(|subcommand| {
+        list(
+            subcommand,
+            &format!("{path} {}", subcommand.get_name()),
+            lines,
+        )
+    });
 }
 
 /// A line may be added. To change or remove one breaks someone's script.

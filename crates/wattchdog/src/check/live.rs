@@ -12,11 +12,11 @@ use wattchdog_control::evidence::CommandEnd;
 use wattchdog_health::{GpuUuid, Phase, Verdict, rules};
 
 use super::Inquiry;
-use super::settings::{Custom, Settings};
+use super::settings::{CheckSettings, Custom};
 
 pub struct Live<'a> {
     pub machine: &'a Machine,
-    pub settings: &'a Settings,
+    pub settings: &'a CheckSettings,
     /// DCGM's, if one was chosen.
     pub level: Option<u8>,
     source: Option<Source>,
@@ -27,7 +27,7 @@ pub struct Live<'a> {
 type Ran = Result<(), String>;
 
 impl<'a> Live<'a> {
-    pub fn new(machine: &'a Machine, settings: &'a Settings, level: Option<u8>) -> Self {
+    pub fn new(machine: &'a Machine, settings: &'a CheckSettings, level: Option<u8>) -> Self {
         Self {
             machine,
             settings,
@@ -39,7 +39,7 @@ impl<'a> Live<'a> {
 
     pub async fn run(&mut self, phase: Phase, inquiry: &mut Inquiry) -> Ran {
         self.deadline = Instant::now() + self.settings.timeout(phase, self.level.unwrap_or(1));
-        let own = Vec::from_iter(
+        let custom_checks = Vec::from_iter(
             self.settings
                 .commands
                 .iter()
@@ -55,7 +55,7 @@ impl<'a> Live<'a> {
             Phase::Diagnostics => self.diagnostics(inquiry).await,
             Phase::Network => self.network(inquiry).await,
         };
-        for custom in &own {
+        for custom in &custom_checks {
             self.custom(custom, inquiry).await;
         }
         let is_asked_for = match phase {
@@ -65,7 +65,7 @@ impl<'a> Live<'a> {
             Phase::Network => self.settings.nccl_command.is_some(),
             _ => true,
         };
-        if is_asked_for || own.is_empty() {
+        if is_asked_for || custom_checks.is_empty() {
             usual
         } else {
             Ok(())
@@ -73,13 +73,13 @@ impl<'a> Live<'a> {
     }
 
     async fn shell(&self, command: &str) -> (CommandEnd, String) {
-        let own = std::env::current_exe()
+        let program = std::env::current_exe()
             .unwrap_or_default()
             .display()
             .to_string();
         commands::capture(
             command,
-            &[("WATTCHDOG", &own)],
+            &[("WATTCHDOG", &program)],
             self.deadline.saturating_duration_since(Instant::now()),
         )
         .await
@@ -101,9 +101,9 @@ impl<'a> Live<'a> {
                     let evidence = format!(
                         "there is a GPU at {pci}, and no nvidia-smi, NVML, amd-smi or rocm-smi"
                     );
-                    inquiry.case.note("driver.missing", None, &evidence);
+                    inquiry.evidence.note("driver.missing", None, &evidence);
                 }
-                None => inquiry.case.note(
+                None => inquiry.evidence.note(
                     "gpu.none",
                     None,
                     "there is none on the PCI bus, and no driver",
@@ -130,16 +130,20 @@ impl<'a> Live<'a> {
 
     async fn hardware(&self, inquiry: &mut Inquiry) -> Ran {
         if let Some(source) = self.source {
-            for output in self.collector().health(source, &inquiry.case.cards).await {
+            for output in self
+                .collector()
+                .health(source, &inquiry.evidence.cards)
+                .await
+            {
                 take_output(&output, inquiry);
             }
         }
         if self.source == Some(Source::Nvml) {
             inquiry
-                .case
+                .evidence
                 .note("nvml.partial", None, "nvidia-smi is not installed");
         }
-        let has_health = inquiry.case.phases.contains(&Phase::Hardware);
+        let has_health = inquiry.evidence.phases.contains(&Phase::Hardware);
         self.kernel_log(inquiry);
         if self.is_amd() && !has_health {
             return Err("neither amd-smi nor amdgpu gives error counts".into());
@@ -161,15 +165,15 @@ impl<'a> Live<'a> {
 
     /// A test takes all of a card's memory and time, so someone's job would die of it.
     fn are_idle(&self, inquiry: &Inquiry) -> Ran {
-        match inquiry.case.cards.iter().find(|card| card.is_in_use) {
+        match inquiry.evidence.cards.iter().find(|card| card.is_in_use) {
             Some(card) => Err(format!("{} is in use", card.name())),
             None if self.is_amd() && self.machine.is_amd_in_use() != Some(false) => {
                 Err("the GPUs may be in use".into())
             }
-            _ if inquiry.case.observations.iter().any(|own| {
+            _ if inquiry.evidence.observations.iter().any(|observation| {
                 ["report.", "driver.", "gpu.unlisted"]
                     .iter()
-                    .any(|start| own.rule.starts_with(start))
+                    .any(|start| observation.rule.starts_with(start))
             }) =>
             {
                 Err("it is not known whether the GPUs are in use".into())
@@ -186,29 +190,29 @@ impl<'a> Live<'a> {
             return self.dcgm(inquiry).await;
         };
         let (end, output) = self.shell(command).await;
-        let before = inquiry.case.observations.len();
+        let before = inquiry.evidence.observations.len();
         match (
             inquiry.take("diagnostics_command", &output)
-                && inquiry.case.phases.contains(&Phase::Diagnostics),
+                && inquiry.evidence.phases.contains(&Phase::Diagnostics),
             &end,
         ) {
             (_, CommandEnd::Exited(126 | 127)) => {
                 return Err(failure("the command", &end, &output));
             }
             (false, CommandEnd::Exited(0)) => inquiry
-                .case
+                .evidence
                 .cards
                 .iter_mut()
                 .for_each(|card| card.is_tested = true),
             (true, CommandEnd::Exited(code))
-                if *code == 0 || inquiry.case.observations.len() > before => {}
-            _ => inquiry.case.note(
+                if *code == 0 || inquiry.evidence.observations.len() > before => {}
+            _ => inquiry.evidence.note(
                 "command.failed",
                 None,
                 &failure("diagnostics_command", &end, &output),
             ),
         }
-        inquiry.case.phases.insert(Phase::Diagnostics);
+        inquiry.evidence.phases.insert(Phase::Diagnostics);
         Ok(())
     }
 
@@ -218,33 +222,34 @@ impl<'a> Live<'a> {
         if end == CommandEnd::Exited(NOT_FOUND.into()) {
             return Err("dcgmi is not installed".into());
         }
-        let before = inquiry.case.observations.len();
+        let before = inquiry.evidence.observations.len();
         let is_known = inquiry.take(&command, &output);
         // dcgmi fails for any finding, even for persistence mode being off.
-        let is_explained = end == CommandEnd::Exited(0) || inquiry.case.observations.len() > before;
+        let is_explained =
+            end == CommandEnd::Exited(0) || inquiry.evidence.observations.len() > before;
         if end == CommandEnd::TimedOut {
             inquiry
-                .case
+                .evidence
                 .note("driver.hung", None, &failure("dcgmi", &end, &output));
         } else if !(is_known && is_explained) {
             inquiry
-                .case
+                .evidence
                 .note("dcgm.not_run", None, &failure("dcgmi", &end, &output));
         }
-        let has_results = inquiry.case.phases.contains(&Phase::Diagnostics);
+        let has_results = inquiry.evidence.phases.contains(&Phase::Diagnostics);
         let mut refusals = inquiry
-            .case
+            .evidence
             .observations
             .extract_if(.., |noted| noted.rule == "dcgm.not_run" && !has_results);
         refusals
             .next()
-            .map_or(Ok(()), |refusal| Err(refusal.evidence))
+            .map_or(Ok(()), |refusal| Err(refusal.detail))
     }
 
     async fn network(&self, inquiry: &mut Inquiry) -> Ran {
         inquiry.take("/sys/class/infiniband", &self.machine.ports());
         let has_ports = inquiry
-            .case
+            .evidence
             .ports
             .as_ref()
             .is_some_and(|ports| !ports.is_empty());
@@ -261,9 +266,11 @@ impl<'a> Live<'a> {
         match end {
             CommandEnd::Exited(126 | 127) => return Err(failure("nccl_command", &end, &output)),
             CommandEnd::Exited(0) if is_known => {}
-            _ => inquiry
-                .case
-                .note("nccl.failed", None, &failure("nccl_command", &end, &output)),
+            _ => {
+                inquiry
+                    .evidence
+                    .note("nccl.failed", None, &failure("nccl_command", &end, &output))
+            }
         }
         Ok(())
     }
@@ -272,7 +279,7 @@ impl<'a> Live<'a> {
     async fn custom(&self, custom: &Custom, inquiry: &mut Inquiry) {
         let (end, output) = self.shell(&custom.command).await;
         inquiry.keep(&custom.rule(), &output);
-        inquiry.case.phases.insert(custom.phase);
+        inquiry.evidence.phases.insert(custom.phase);
         let how = failure(&custom.name, &end, &output);
         match end {
             CommandEnd::Exited(0) => {}
@@ -280,7 +287,7 @@ impl<'a> Live<'a> {
                 let card = |line: &str| {
                     GpuUuid::find(line).and_then(|uuid| {
                         inquiry
-                            .case
+                            .evidence
                             .cards
                             .iter()
                             .position(|card| card.uuid.as_ref() == Some(&uuid))
@@ -293,41 +300,45 @@ impl<'a> Live<'a> {
                 );
                 // A tool that lists its devices and then fails has blamed none of them.
                 let with_uuid = inquiry
-                    .case
+                    .evidence
                     .cards
                     .iter()
                     .filter(|card| card.uuid.is_some())
                     .count();
-                let names_all = inquiry.case.cards.len() > 1
-                    && inquiry.case.named_in(&output).len() >= with_uuid;
+                let names_all = inquiry.evidence.cards.len() > 1
+                    && inquiry.evidence.named_in(&output).len() >= with_uuid;
                 let notes = if named.is_empty() || names_all {
                     vec![(None, &*how)]
                 } else {
                     named
                 };
-                notes
-                    .into_iter()
-                    .for_each(|(card, evidence)| inquiry.case.note(&custom.rule(), card, evidence));
+                notes.into_iter().for_each(|(card, evidence)| {
+                    inquiry.evidence.note(&custom.rule(), card, evidence)
+                });
             }
-            _ => inquiry.case.note("phase.not_run", None, &how),
+            _ => inquiry.evidence.note("phase.not_run", None, &how),
         }
     }
 }
 
-/// Reads the driver's output into the case, and notes a failure that the output itself does not explain.
+/// Reads the driver's output into the evidence, and notes a failure that the output itself does not explain.
 fn take_output(output: &Output, inquiry: &mut Inquiry) {
-    let before = inquiry.case.observations.len();
+    let before = inquiry.evidence.observations.len();
     let is_known = inquiry.take(output.name, &output.text);
     let is_bad = |rule: &str| rules::find(rule).is_some_and(|rule| rule.verdict > Verdict::Ok);
     let is_explained = inquiry
-        .case
+        .evidence
         .observations
         .iter()
         .skip(before)
         .any(|noted| is_bad(&noted.rule));
     if output.end == CommandEnd::TimedOut {
-        inquiry.case.note("driver.hung", None, &output.failure());
+        inquiry
+            .evidence
+            .note("driver.hung", None, &output.failure());
     } else if !(is_known && (output.has_succeeded() || is_explained)) {
-        inquiry.case.note("driver.error", None, &output.failure());
+        inquiry
+            .evidence
+            .note("driver.error", None, &output.failure());
     }
 }

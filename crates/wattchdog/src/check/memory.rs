@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use wattchdog_adapters::host;
 use wattchdog_health::ledger::{self, Batch, Check, Entries, Kind, Place, Policy};
-use wattchdog_health::{Case, Judge, PciAddress};
+use wattchdog_health::{Evidence, Judge, PciAddress};
 use wattchdog_report::check::{Conduct, Ledger};
 use wattchdog_runtime::store::Result;
 use wattchdog_store::SqlStore;
@@ -25,50 +25,60 @@ fn now() -> Timestamp {
 }
 
 impl Memory<'_> {
-    async fn entries(&self, case: &Case) -> Result<Entries> {
-        let uuids = Vec::from_iter(case.cards.iter().filter_map(|card| card.uuid.as_ref()));
+    async fn entries(&self, evidence: &Evidence) -> Result<Entries> {
+        let uuids = Vec::from_iter(evidence.cards.iter().filter_map(|card| card.uuid.as_ref()));
         self.store
             .look_up(
                 &uuids,
-                &Vec::from_iter(case.cards.iter().filter_map(|card| card.serial.as_ref())),
+                &Vec::from_iter(
+                    evidence
+                        .cards
+                        .iter()
+                        .filter_map(|card| card.serial.as_ref()),
+                ),
             )
             .await
     }
 
-    pub async fn has_pardon(&self, case: &Case) -> bool {
-        let entries = self.entries(case).await.unwrap_or_default();
+    pub async fn has_pardon(&self, evidence: &Evidence) -> bool {
+        let entries = self.entries(evidence).await.unwrap_or_default();
         entries.0.values().any(|entry| {
             entry
-                .ruling
+                .decision
                 .as_ref()
-                .is_some_and(|ruling| !ruling.is_condemned)
+                .is_some_and(|decision| !decision.is_condemned)
         })
     }
 
     /// Returns the places of the cards on parole.
-    pub async fn consult(&self, case: &mut Case, conduct: &mut Conduct) -> Result<Vec<usize>> {
-        let entries = self.entries(case).await?;
+    pub async fn consult(
+        &self,
+        evidence: &mut Evidence,
+        conduct: &mut Conduct,
+    ) -> Result<Vec<usize>> {
+        let entries = self.entries(evidence).await?;
         conduct.ledger = if self.store.has_ledger_entries().await? {
             Ledger::Consulted
         } else {
             Ledger::Empty
         };
-        case.observations
-            .retain(|own| !["ledger.condemned", "ledger.board"].contains(&&*own.rule));
-        Ok(ledger::consult(case, &entries, now()))
+        evidence.observations.retain(|observation| {
+            !["ledger.condemned", "ledger.board"].contains(&&*observation.rule)
+        });
+        Ok(ledger::consult(evidence, &entries, now()))
     }
 
     /// A lost GPU gives no UUID. It is the one that was last seen at its address, beside these same
     /// neighbours, in this same instance.
-    pub async fn name_the_lost(&self, case: &mut Case) -> Result<()> {
+    pub async fn name_the_lost(&self, evidence: &mut Evidence) -> Result<()> {
         let is_nameless = |card: &wattchdog_health::Card| {
             card.uuid.is_none() && !card.is_listed && card.pci.is_some()
         };
-        let Some(witness) = case
+        let Some(witness) = evidence
             .cards
             .iter()
             .find_map(|card| card.uuid.clone())
-            .filter(|_| case.cards.iter().any(is_nameless))
+            .filter(|_| evidence.cards.iter().any(is_nameless))
         else {
             return Ok(());
         };
@@ -83,9 +93,9 @@ impl Memory<'_> {
             .into_iter()
             .filter(|seen| seen.place.as_ref().is_some_and(is_here))
         {
-            let is_elsewhere = case.cards.iter().any(|card| card.uuid == seen.uuid);
+            let is_elsewhere = evidence.cards.iter().any(|card| card.uuid == seen.uuid);
             let pci = seen.pci.as_deref().and_then(PciAddress::find);
-            if let Some(card) = case
+            if let Some(card) = evidence
                 .cards
                 .iter_mut()
                 .find(|card| is_nameless(card) && card.pci == pci && !is_elsewhere)
@@ -97,15 +107,15 @@ impl Memory<'_> {
         Ok(())
     }
 
-    pub async fn count_strikes(&self, case: &mut Case, judge: &Judge) -> Result<()> {
-        let judgement = judge.weigh(case);
-        for card in (0..case.cards.len()).filter(|card| judgement.cards[*card].is_strike()) {
-            let Some(key) = ledger::key(case.cards[card].uuid.as_ref(), None) else {
+    pub async fn count_strikes(&self, evidence: &mut Evidence, judge: &Judge) -> Result<()> {
+        let judgement = judge.weigh(evidence);
+        for card in (0..evidence.cards.len()).filter(|card| judgement.cards[*card].is_strike()) {
+            let Some(key) = ledger::key(evidence.cards[card].uuid.as_ref(), None) else {
                 continue;
             };
             let history = self.store.history(Some(&[key])).await?;
             ledger::strikes(
-                case,
+                evidence,
                 &judgement,
                 card,
                 &history,
@@ -117,26 +127,28 @@ impl Memory<'_> {
         Ok(())
     }
 
-    /// A routine check is left out if it has no ruling, and its cards have all been seen lately.
+    /// A routine check is left out if it has no decision, and its cards have all been seen lately.
     pub async fn record(
         &self,
-        Inquiry { case, raw, conduct }: &mut Inquiry,
+        Inquiry {
+            evidence,
+            raw,
+            conduct,
+        }: &mut Inquiry,
         judge: &Judge,
         is_routine: bool,
     ) -> Result<()> {
-        let (judgement, entries, evidence) = (
-            judge.weigh(case),
-            self.entries(case).await?,
-            ledger::digest(raw),
-        );
+        let judgement = judge.weigh(evidence);
+        let entries = self.entries(evidence).await?;
+        let digest = ledger::digest(raw);
         let (place, by) = (self.place.clone(), host::operator());
         let check = Check {
-            case,
+            evidence,
             judgement: &judgement,
             entries: &entries,
             place,
             by,
-            evidence: evidence.clone(),
+            digest: digest.clone(),
             now: now(),
             policy: self.policy,
         };
@@ -161,13 +173,13 @@ impl Memory<'_> {
         conduct.recorded =
             (!events.is_empty() || !unnamed.is_empty()).then_some(unnamed.is_empty());
         conduct.warnings.extend(unnamed.into_iter().map(|at| {
-            format!("{} has no id of its own, so the ledger cannot remember it. Add the output of `nvidia-smi -q -x`.", case.cards[at].name())
+            format!("{} has no id of its own, so the ledger cannot remember it. Add the output of `nvidia-smi -q -x`.", evidence.cards[at].name())
         }));
         if !events.is_empty() {
             self.store
                 .record(&Batch {
                     events,
-                    evidence: [(evidence, raw.clone())].into(),
+                    evidence: [(digest, raw.clone())].into(),
                 })
                 .await?;
         }

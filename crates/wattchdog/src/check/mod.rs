@@ -6,7 +6,7 @@ pub mod settings;
 pub mod slurm;
 
 use wattchdog_adapters::secrets::scrub;
-use wattchdog_health::{Case, Judge, Phase, read};
+use wattchdog_health::{Evidence, Judge, Phase, read};
 use wattchdog_report::check::{Conduct, Ledger};
 use wattchdog_runtime::store::Result;
 
@@ -20,7 +20,7 @@ const FULL_LEVEL: u8 = 3;
 
 #[derive(Default)]
 pub struct Inquiry {
-    pub case: Case,
+    pub evidence: Evidence,
     /// All that the tools printed.
     pub raw: String,
     pub conduct: Conduct,
@@ -52,19 +52,19 @@ impl Inquiry {
 
     /// Returns whether it was any tool's output.
     fn take(&mut self, name: &str, text: &str) -> bool {
-        let kinds = read::known(&[text], &mut self.case).concat();
+        let kinds = read::known(&[text], &mut self.evidence).concat();
         self.has_read(name, text, kinds)
     }
 
     /// Each with its name.
     pub fn take_files(&mut self, files: &[(&str, &str)]) {
-        for ((name, text), kinds) in files.iter().zip(read::all(files, &mut self.case)) {
+        for ((name, text), kinds) in files.iter().zip(read::all(files, &mut self.evidence)) {
             self.has_read(name, text, kinds);
         }
     }
 
     pub fn unreadable(&mut self, why: &str) {
-        self.case.note("ledger.unreadable", None, why);
+        self.evidence.note("ledger.unreadable", None, why);
         self.conduct.ledger = Ledger::Unreadable;
     }
 
@@ -79,7 +79,7 @@ impl Inquiry {
         let Some(memory) = memory else {
             return Vec::new();
         };
-        let result = memory.consult(&mut self.case, &mut self.conduct).await;
+        let result = memory.consult(&mut self.evidence, &mut self.conduct).await;
         self.or_unreadable(result)
     }
 
@@ -106,13 +106,13 @@ impl Inquiry {
             {
                 live.level = live.level.max(Some(FULL_LEVEL));
             }
-            if self.case.cards.is_empty() && !self.case.has("gpu.lost") {
+            if self.evidence.cards.is_empty() && !self.evidence.has("gpu.lost") {
                 // A driver that hangs or fails often says why there.
-                if !self.case.has("gpu.none") {
+                if !self.evidence.has("gpu.none") {
                     live.kernel_log(self);
                 }
                 stopped = Some("no GPU answered".into());
-            } else if judge.weigh(&self.case).fails_by(phase) {
+            } else if judge.weigh(&self.evidence).fails_by(phase) {
                 stopped = Some(format!("the check stopped at {phase}"));
             }
         }
@@ -126,38 +126,44 @@ impl Inquiry {
         memory: Option<&Memory<'_>>,
     ) {
         if let Some(memory) = memory {
-            let named = memory.name_the_lost(&mut self.case).await;
+            let named = memory.name_the_lost(&mut self.evidence).await;
             self.or_unreadable(named);
         }
         let paroled = self.consult(memory).await;
         if let Some(memory) = memory {
-            let counted = memory.count_strikes(&mut self.case, judge).await;
+            let counted = memory.count_strikes(&mut self.evidence, judge).await;
             self.or_unreadable(counted);
         }
-        let has_hardware = self.case.phases.contains(&Phase::Hardware);
+        let has_hardware = self.evidence.phases.contains(&Phase::Hardware);
         for card in Vec::from_iter(
             paroled
                 .into_iter()
-                .filter(|card| !(self.case.cards[*card].is_tested && has_hardware)),
+                .filter(|card| !(self.evidence.cards[*card].is_tested && has_hardware)),
         ) {
-            self.case.note(
+            self.evidence.note(
                 "ledger.parole",
                 Some(card),
                 "its health flags and a test of its hardware are both needed",
             );
         }
-        if judge.weigh(&self.case).fails_by(Phase::Network) || self.case.has("gpu.none") {
+        if judge.weigh(&self.evidence).fails_by(Phase::Network) || self.evidence.has("gpu.none") {
             return;
         }
         let missing = required.iter().filter_map(|phase| {
-            match self.conduct.not_run.iter().find(|own| own.0 == *phase) {
+            match self
+                .conduct
+                .not_run
+                .iter()
+                .find(|skipped| skipped.0 == *phase)
+            {
                 Some((_, why)) => Some(format!("{phase}: {why}")),
-                None => (!self.case.phases.contains(phase))
+                None => (!self.evidence.phases.contains(phase))
                     .then(|| format!("{phase}: there is no output for it")),
             }
         });
         if let missing @ [_, ..] = &Vec::from_iter(missing)[..] {
-            self.case.note("phase.not_run", None, &missing.join("; "));
+            self.evidence
+                .note("phase.not_run", None, &missing.join("; "));
         }
     }
 }

@@ -12,7 +12,7 @@ use crate::settings::Time;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Settings {
+pub struct CheckSettings {
     pub require: Option<Vec<Phase>>,
     pub diagnostics_level: Option<Level>,
     pub diagnostics_command: Option<String>,
@@ -74,13 +74,13 @@ impl Custom {
     }
 }
 
-impl Settings {
+impl CheckSettings {
     pub fn judge(&self, profile: Profile) -> Judge {
         let changed = self
             .rules
             .iter()
             .map(|(id, verdict)| (id.0.clone(), *verdict));
-        let own = self
+        let custom_verdicts = self
             .commands
             .iter()
             .map(|custom| (custom.rule(), custom.verdict.unwrap_or(Verdict::Config)));
@@ -91,7 +91,7 @@ impl Settings {
             .collect();
         Judge {
             profile,
-            verdicts: changed.chain(own).collect(),
+            verdicts: changed.chain(custom_verdicts).collect(),
             custom_phases,
         }
     }

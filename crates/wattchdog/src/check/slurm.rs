@@ -12,7 +12,7 @@ use wattchdog_control::floor::DEFAULT_FLOOR;
 use wattchdog_energy::cost::Share;
 use wattchdog_health::{Judge, Phase, Verdict, rules};
 
-use super::settings::Settings;
+use super::settings::CheckSettings;
 use crate::settings::Time;
 pub use drain::act;
 
@@ -57,20 +57,20 @@ impl Options {
 
     /// Saved output is of some other machine than this host.
     pub fn node(&self, named: Option<String>, is_live: bool) -> Result<Option<SlurmNode>, String> {
-        let own = || Some(host::name().split('.').next()?.to_owned()).filter(|_| is_live);
+        let host_name = || Some(host::name().split('.').next()?.to_owned()).filter(|_| is_live);
         if !self.slurm {
             return Ok(None);
         }
         let name = named
             .or_else(|| std::env::var(NODE).ok())
-            .or_else(own)
+            .or_else(host_name)
             .ok_or("with --from, it needs --node")?;
         SlurmNode::new(self.scontrol.clone().unwrap_or("scontrol".into()), name).map(Some)
     }
 }
 
 /// Slurm may start a job at any moment, so no test takes the cards unless it is asked for on the spot.
-pub fn keep_it_cheap(settings: &mut Settings) {
+pub fn keep_it_cheap(settings: &mut CheckSettings) {
     (settings.diagnostics_command, settings.nccl_command) = (None, None);
     settings.diagnostics_level = 0.try_into().ok();
     settings.commands.retain(|custom| custom.phase.is_cheap());

@@ -184,15 +184,15 @@ impl Questions {
             skip_bad_rows: options.skip_bad_rows,
         };
         let log = telemetry::read_file(path, |source| RequestLog::read(source, &options))?;
-        let (own, span) = (log.span(), trace.span());
-        if own.end < span.start || own.start > span.end {
-            let (name, own, span) = (
+        let (log_span, span) = (log.span(), trace.span());
+        if log_span.end < span.start || log_span.start > span.end {
+            let (name, log_span, span) = (
                 telemetry::name_of(path),
-                telemetry::times(&own),
+                telemetry::times(&log_span),
                 telemetry::times(&span),
             );
             return Err(Error::new(format!(
-                "{name}: the requests are {own}, and the power {span}"
+                "{name}: the requests are {log_span}, and the power {span}"
             ))
             .help(
                 "they must overlap; --requests-time-zone gives the zone of times that name none",

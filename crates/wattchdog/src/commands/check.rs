@@ -17,7 +17,7 @@ use wattchdog_report::check::{self, Check};
 
 use crate::check::live::Live;
 use crate::check::memory::Memory;
-use crate::check::settings::Settings;
+use crate::check::settings::CheckSettings;
 use crate::check::{Inquiry, slurm};
 use crate::config::Config;
 use crate::error::{Error, Result};
@@ -155,9 +155,11 @@ pub async fn check(
         inquiry.unreadable("no store is named; give the cluster's with --state or in the config");
     }
     inquiry.conduct.store = state.map(|state| state.name());
-    let place = args
-        .sighting
-        .place(machine.as_ref(), &judge.profile, inquiry.case.boot.clone());
+    let place = args.sighting.place(
+        machine.as_ref(),
+        &judge.profile,
+        inquiry.evidence.boot.clone(),
+    );
     let memory = store.as_ref().map(|store| Memory {
         store,
         policy: settings.policy(),
@@ -216,7 +218,7 @@ pub async fn check(
             .conduct
             .slurm
             .as_ref()
-            .is_some_and(|slurm| !slurm.is_news);
+            .is_some_and(|slurm| !slurm.is_new);
     let failure = match memory.filter(|_| writes) {
         Some(memory) => memory
             .record(&mut inquiry, &judge, is_routine)
@@ -240,7 +242,11 @@ pub async fn check(
         store.close().await;
     }
     Ok(console::show(
-        &Check::new(&inquiry.case, judge.weigh(&inquiry.case), inquiry.conduct),
+        &Check::new(
+            &inquiry.evidence,
+            judge.weigh(&inquiry.evidence),
+            inquiry.conduct,
+        ),
         json,
     ))
 }
@@ -248,7 +254,7 @@ pub async fn check(
 /// `--gpus`, over the user's profile, over the built-in one of the machine's instance type.
 fn profile(
     args: &Arguments,
-    settings: &Settings,
+    settings: &CheckSettings,
     machine: Option<&Machine>,
     inquiry: &mut Inquiry,
 ) -> Result<Profile> {

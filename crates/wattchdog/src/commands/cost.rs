@@ -307,17 +307,18 @@ fn overlap(power: &Trace, tokens: &TokenLog) -> Result<Option<String>> {
             "only one of the power and the tokens has dates, so they cannot be lined up",
         ));
     }
-    let (own, other) = (power.span(), &tokens.span);
-    let shared = own.end.min(other.end) - own.start.max(other.start);
+    let (power_span, other) = (power.span(), &tokens.span);
+    let shared = power_span.end.min(other.end) - power_span.start.max(other.start);
     if shared <= 0 {
         return Err(Error::new(format!(
             "the power and the tokens do not overlap in time: they run {} and {}",
-            times(&own),
+            times(&power_span),
             times(other)
         ))
         .help("--time-zone gives the zone of times that name none"));
     }
-    let share = shared as f64 / (own.end - own.start).max(other.end - other.start) as f64;
+    let share =
+        shared as f64 / (power_span.end - power_span.start).max(other.end - other.start) as f64;
     Ok((share < 0.9).then(|| {
         format!(
             "The two logs share only {} of the longer one's time, and only that is used.",

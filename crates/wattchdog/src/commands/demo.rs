@@ -23,7 +23,7 @@ use crate::console::{self, Host, Style};
 use crate::error::{Error, Result};
 use crate::service::power::{self, Metering, Power};
 use crate::service::settings::{Pages, Service};
-use crate::service::{self, Steward};
+use crate::service::{self, BackgroundTasks};
 use crate::settings::{Parsed, Time};
 use crate::signals;
 use crate::state::State;
@@ -68,7 +68,7 @@ fn power(folder: &Path, past: &stage::Past) -> std::result::Result<Power, String
         Some("power.csv".into()),
         Some(Time(Duration::from_secs(365 * 86_400))),
     );
-    let mut power = power::Settings {
+    let mut power = power::PowerSettings {
         file,
         every,
         price_per_kwh: Some(Parsed(dollars(0.12))),
@@ -113,7 +113,7 @@ pub async fn serve(address: SocketAddr) -> Result<Exit> {
 
     let token = String::from_iter(std::iter::repeat_with(fastrand::alphanumeric).take(16));
     let price_per_hour = Some(dollars(gate::demo::PRICE_PER_HOUR));
-    let shown = dashboard::Settings {
+    let shown = dashboard::DashboardOptions {
         token: Some(Token::new(&token)),
         is_open_to_read: true,
         price_per_hour,
@@ -133,15 +133,15 @@ pub async fn serve(address: SocketAddr) -> Result<Exit> {
         gather: Duration::from_millis(100),
         ..gate::enforcing()
     };
-    let (enlist, never) = (
-        async || store.enlist(&host::this_process()).await,
+    let (register, never) = (
+        async || store.register(&host::this_process()).await,
         std::future::pending::<()>,
     );
-    let steward = Steward::new(&store, &state.location, world.clone(), &vitals);
+    let background_tasks = BackgroundTasks::new(&store, &state.location, world.clone(), &vitals);
     let (_sender, services) = tokio::sync::watch::channel(Rc::new(service));
     let no_pods = tokio::sync::mpsc::unbounded_channel().1;
     let watching = serve_rosters(
-        enlist().await?,
+        register().await?,
         world.clone(),
         &vitals,
         subjects,
@@ -149,7 +149,7 @@ pub async fn serve(address: SocketAddr) -> Result<Exit> {
         never(),
     );
     let gating = keep_gate(
-        enlist().await?,
+        register().await?,
         world.clone(),
         &vitals,
         site,
@@ -160,7 +160,7 @@ pub async fn serve(address: SocketAddr) -> Result<Exit> {
         () = stop => Ok(()),
         result = watching => result.map_err(Error::from),
         () = gating => Ok(()),
-        never = steward.serve(services) => match never {},
+        never = background_tasks.serve(services) => match never {},
         error = service::failure("the pages", Some(pages)) => Err(error),
     };
     store.close().await;

@@ -4,18 +4,18 @@ use std::time::{Duration, Instant};
 
 use clap::{Args, Subcommand};
 use wattchdog_adapters::host;
-use wattchdog_control::gate::{Dossier, Kind, Order, Verb};
+use wattchdog_control::gate::{Kind, NodeRecord, Order, Verb};
 use wattchdog_control::orders::LONGEST_REASON;
 use wattchdog_health::Verdict;
 use wattchdog_health::ledger::{Event, Status};
 use wattchdog_report::Exit;
 use wattchdog_report::gate::{Answer, Orders, Reception};
-use wattchdog_runtime::Desk;
+use wattchdog_runtime::AdminStore;
 use wattchdog_runtime::gate::GateStanding;
 use wattchdog_runtime::store::{Page, Watcher};
 use wattchdog_store::{OrderFlag, SqlStore};
 
-use super::at_desk;
+use super::with_admin_store;
 use crate::config::find_state_despite_mistakes;
 use crate::console;
 use crate::error::{Error, Result};
@@ -90,15 +90,15 @@ pub async fn order(global: &Global, Arguments { command, gate }: Arguments) -> R
     };
     let state = find_state_despite_mistakes(global)?;
     let flag = OrderFlag::raise(&state.location).await;
-    at_desk(&state, async |store| {
+    with_admin_store(&state, async |store| {
         let mut drafts = Vec::new();
         for node in nodes {
             let gate = choose(&state, store.gates(Some(&node)).await?, gate.as_ref())?;
-            let dossier = gate.nodes.iter().find(|own| !own.flags.is_gone);
+            let record = gate.nodes.iter().find(|record| !record.flags.is_gone);
             match verb {
                 Verb::Admit => {
-                    refuse_condemned(store, dossier).await?;
-                    refuse_failed_elsewhere(store, dossier).await?;
+                    refuse_condemned(store, record).await?;
+                    refuse_failed_elsewhere(store, record).await?;
                 }
                 // One that waited in the store would reset a later trip that nobody has looked at.
                 Verb::Reset | Verb::Uphold if gate.trip.is_none() => {
@@ -106,7 +106,7 @@ pub async fn order(global: &Global, Arguments { command, gate }: Arguments) -> R
                 }
                 _ => {}
             }
-            let uid = dossier.map(|own| own.target.uid.clone());
+            let uid = record.map(|known| known.target.uid.clone());
             if uid.is_none() && !node.is_empty() && !is_running(&gate) {
                 return Err(Error::new(format!(
                     "the gate is not running, and does not know {node}"
@@ -165,7 +165,7 @@ fn choose(
     name: Option<&Name>,
 ) -> Result<GateStanding> {
     let all = Vec::from_iter(gates.iter().map(|gate| gate.name.clone())).join(", ");
-    let knows = |gate: &GateStanding| gate.nodes.iter().any(|own| !own.flags.is_gone);
+    let knows = |gate: &GateStanding| gate.nodes.iter().any(|record| !record.flags.is_gone);
     gates.retain(|gate| name.is_none_or(|name| name.0 == gate.name));
     let knowing = Vec::from_iter(
         gates
@@ -189,14 +189,15 @@ fn choose(
     }
 }
 
-async fn refuse_condemned(store: &SqlStore, dossier: Option<&Dossier>) -> Result<()> {
-    for (node, gpu) in dossier
+async fn refuse_condemned(store: &SqlStore, record: Option<&NodeRecord>) -> Result<()> {
+    for (node, gpu) in record
         .iter()
-        .flat_map(|own| own.gpus.iter().map(|gpu| (&own.target.name, gpu)))
+        .flat_map(|known| known.gpus.iter().map(|gpu| (&known.target.name, gpu)))
     {
         let (uuid, serial) = (gpu.uuid.as_ref(), gpu.serial.as_ref());
         let entries = store.look_up(uuid.as_slice(), serial.as_slice()).await?;
-        if Status::of(entries.ruling_against(uuid, serial), host::now().wall) == Status::Condemned {
+        if Status::of(entries.decision_against(uuid, serial), host::now().wall) == Status::Condemned
+        {
             let error = Error::new(format!(
                 "{node} has {}, which the ledger condemns",
                 gpu.name()
@@ -211,14 +212,14 @@ async fn refuse_condemned(store: &SqlStore, dossier: Option<&Dossier>) -> Result
 
 /// The gate itself refuses a card that has failed on this node. One that failed just before its last node
 /// went is known only to the ledger.
-async fn refuse_failed_elsewhere(store: &SqlStore, dossier: Option<&Dossier>) -> Result<()> {
-    let Some(Dossier {
+async fn refuse_failed_elsewhere(store: &SqlStore, record: Option<&NodeRecord>) -> Result<()> {
+    let Some(NodeRecord {
         target,
         gpus,
         problem,
         since,
         ..
-    }) = dossier
+    }) = record
     else {
         return Ok(());
     };
@@ -263,7 +264,7 @@ async fn reception(
                 .await?;
             if let Some((_, record)) = records
                 .into_iter()
-                .find(|(_, own)| own.fields.get("order") == Some(&order.id.into()))
+                .find(|(_, entry)| entry.fields.get("order") == Some(&order.id.into()))
             {
                 let is_obeyed = record.kind == Kind::Obeyed.name();
                 return Ok((

@@ -4,11 +4,11 @@ use wattchdog_adapters::host;
 use wattchdog_report::Exit;
 use wattchdog_report::explain::Explanation;
 use wattchdog_report::status::Status;
-use wattchdog_runtime::Desk;
+use wattchdog_runtime::AdminStore;
 use wattchdog_runtime::store::Page;
 use wattchdog_server::story;
 
-use super::{at_desk, unknown_subject};
+use super::{unknown_subject, with_admin_store};
 use crate::args::Explain;
 use crate::config::find_state_despite_mistakes;
 use crate::console;
@@ -17,7 +17,7 @@ use crate::global::Global;
 
 pub async fn status(global: &Global) -> Result<Exit> {
     let state = find_state_despite_mistakes(global)?;
-    at_desk(&state, async |store| {
+    with_admin_store(&state, async |store| {
         let (subjects, stand_downs) = (store.subjects(None).await?, store.stand_downs().await?);
         Ok(console::show(
             &Status::new(
@@ -42,7 +42,7 @@ pub async fn explain(global: &Global, Explain { name, all, limit }: Explain) -> 
             routine: all,
         },
     );
-    at_desk(&state, async |store| {
+    with_admin_store(&state, async |store| {
         match story::tell(store, &name.0, page, host::now()).await? {
             Some(told) => Ok(console::show(
                 &Explanation {

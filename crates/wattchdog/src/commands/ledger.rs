@@ -103,7 +103,7 @@ fn reason(text: &str) -> std::result::Result<String, &'static str> {
         .ok_or("a reason has 1 to 4,000 bytes")
 }
 
-struct Clerk<'a> {
+struct LedgerCommand<'a> {
     store: &'a SqlStore,
     location: &'a Location,
     name: String,
@@ -118,7 +118,7 @@ pub async fn ledger(command: Command, state: State, json: bool) -> Result<Exit> 
         );
     }
     let store = state.open_or_warn().await?;
-    let result = Clerk {
+    let result = LedgerCommand {
         store: &store,
         location: &state.location,
         name: state.name(),
@@ -130,10 +130,10 @@ pub async fn ledger(command: Command, state: State, json: bool) -> Result<Exit> 
     result
 }
 
-impl Clerk<'_> {
+impl LedgerCommand<'_> {
     async fn run(&self, command: Command) -> Result<Exit> {
         let now = host::now().wall;
-        let ruling = |kind, reason| Event {
+        let decision = |kind, reason| Event {
             time: now,
             kind,
             reason,
@@ -149,14 +149,14 @@ impl Clerk<'_> {
                     serial: serial.cloned(),
                     time,
                     parole,
-                    ..ruling(Kind::Condemn, reason)
+                    ..decision(Kind::Condemn, reason)
                 };
                 self.rule(&id, vec![event], "condemned").await
             }
             Command::Pardon { id, reason } => {
                 let entries = self.look_up(&id).await?;
                 match entries
-                    .pardons(&id, &Event { time: entries.time_after(now), ..ruling(Kind::Pardon, reason) })
+                    .pardons(&id, &Event { time: entries.time_after(now), ..decision(Kind::Pardon, reason) })
                 {
                     events if events.is_empty() => Err(Error::new(format!(
                         "{id} is not condemned in {}",
@@ -191,7 +191,7 @@ impl Clerk<'_> {
                     "listed in {}",
                     telemetry::name_of(Path::new(file.file_name().unwrap_or_default()))
                 ));
-                self.import(&file, ruling(Kind::Condemn, reason), date_order)
+                self.import(&file, decision(Kind::Condemn, reason), date_order)
                     .await
             }
             Command::Export { csv: true } if !self.json => export::csv(self.store, now).await,
@@ -382,13 +382,13 @@ impl Clerk<'_> {
         for entry in entries.shown() {
             let (uuid, serial) = (entry.uuid.as_ref(), entry.serial.as_ref());
             let is_asked = ids.is_empty() || ids.iter().any(|id| id.names(uuid, serial));
-            let Some(ruling) = entries
-                .ruling(uuid, serial)
-                .filter(|ruling| ruling.is_condemned && is_asked)
+            let Some(decision) = entries
+                .decision(uuid, serial)
+                .filter(|decision| decision.is_condemned && is_asked)
             else {
                 continue;
             };
-            let (mut claim, raw) = self.store.claim_of(entry, ruling, minimum.0).await?;
+            let (mut claim, raw) = self.store.claim_of(entry, decision, minimum.0).await?;
             claim.stays.retain(|stay| {
                 provider.is_none_or(|provider| stay.place.provider.eq_ignore_ascii_case(provider))
             });
@@ -399,7 +399,7 @@ impl Clerk<'_> {
         match ids.iter().find(|id| {
             !claims
                 .iter()
-                .any(|(own, _)| id.names(own.entry.uuid.as_ref(), own.entry.serial.as_ref()))
+                .any(|(claim, _)| id.names(claim.entry.uuid.as_ref(), claim.entry.serial.as_ref()))
         }) {
             Some(id) => Err(Error::new(format!("there is nothing to claim for {id}"))
                 .help("only a condemned card has a claim")),

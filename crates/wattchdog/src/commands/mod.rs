@@ -21,7 +21,7 @@ mod watch;
 use tokio::task::LocalSet;
 use wattchdog_report::Exit;
 use wattchdog_report::orders::NOT_DISARMED;
-use wattchdog_runtime::Desk;
+use wattchdog_runtime::AdminStore;
 use wattchdog_runtime::store::Standing;
 use wattchdog_store::SqlStore;
 
@@ -101,7 +101,7 @@ fn block_on(command: impl Future<Output = Result<Exit>>) -> Result<Exit> {
 }
 
 /// Opens the watcher's store for one command, and closes it however that ends.
-async fn at_desk(
+async fn with_admin_store(
     state: &State,
     command: impl AsyncFnOnce(&SqlStore) -> Result<Exit>,
 ) -> Result<Exit> {

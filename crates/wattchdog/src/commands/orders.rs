@@ -6,13 +6,15 @@ use wattchdog_adapters::host;
 use wattchdog_control::orders::{DEFAULT_STAND_DOWN, LONGEST_REASON, Reach, StandDown};
 use wattchdog_control::sentinel;
 use wattchdog_report::Exit;
-use wattchdog_report::orders::{Armed, Disarmed, Forgotten, Hold, NOT_ARMED, NOT_DISARMED};
-use wattchdog_runtime::Desk;
+use wattchdog_report::orders::{
+    Armed, Disarmed, Forgotten, NOT_ARMED, NOT_DISARMED, StandDownView,
+};
+use wattchdog_runtime::AdminStore;
 use wattchdog_runtime::store::{Scope, Standing, Watcher};
 use wattchdog_store::{OrderFlag, SqlStore};
 use wattchdog_text::duration::{self, show};
 
-use super::{at_desk, some_names, unknown_subject};
+use super::{some_names, unknown_subject, with_admin_store};
 use crate::args::{Arm, Disarm};
 use crate::config::{Essentials, find_state_despite_mistakes};
 use crate::console;
@@ -33,7 +35,7 @@ pub async fn disarm(
     let length = stand_down_length(length.as_deref(), max_disarm)?;
     check_reason(reason.as_deref())?;
     let flag = OrderFlag::raise(&state.location).await;
-    at_desk(&state, async |store| {
+    with_admin_store(&state, async |store| {
         let subject = name.map(|name| name.0);
         // A store that cannot answer this may still take the order.
         if store.reach(subject.as_deref()).await == Ok(Reach::Gpu) {
@@ -56,7 +58,7 @@ pub async fn disarm(
 
         let mut view = Disarmed {
             store: state.name(),
-            stand_down: Hold::new(&stand_down, stand_down.since),
+            stand_down: StandDownView::new(&stand_down, stand_down.since),
             watched: 0,
             outlasted_by: Vec::new(),
             warnings: Vec::new(),
@@ -104,7 +106,7 @@ async fn describe(
     let mut longer = store.stand_downs().await?;
     longer.retain(|other| other.subject.is_none() || other.subject.as_deref() == subject);
     longer.retain(|other| other.remaining(now) > stand_down.length);
-    view.outlasted_by = Hold::in_force(&longer, now);
+    view.outlasted_by = StandDownView::in_force(&longer, now);
     Ok(())
 }
 
@@ -199,7 +201,7 @@ fn missed(
 pub async fn arm(global: &Global, Arm { name, all, reason }: Arm) -> Result<Exit> {
     check_reason(reason.as_deref())?;
     let state = find_state_despite_mistakes(global)?;
-    at_desk(&state, async |store| {
+    with_admin_store(&state, async |store| {
         let (now, subject) = (host::now(), name.map(|name| name.0));
         let scope = subject.as_deref().map_or(
             if all { Scope::Everything } else { Scope::Fleet },
@@ -225,8 +227,8 @@ pub async fn arm(global: &Global, Arm { name, all, reason }: Arm) -> Result<Exit
         let mut left = store.stand_downs().await?;
         left.retain(|stand_down| scope.subject().is_none_or(|name| stand_down.covers(name)));
         let (lifted, still_disarmed) = (
-            Hold::in_force(&armed.lifted, now),
-            Hold::in_force(&left, now),
+            StandDownView::in_force(&armed.lifted, now),
+            StandDownView::in_force(&left, now),
         );
         Ok(console::show(
             &Armed {
@@ -246,7 +248,7 @@ pub async fn arm(global: &Global, Arm { name, all, reason }: Arm) -> Result<Exit
 
 pub async fn forget(global: &Global, subject: String) -> Result<Exit> {
     let state = find_state_despite_mistakes(global)?;
-    at_desk(&state, async |store| {
+    with_admin_store(&state, async |store| {
         if store
             .forget(host::now(), &subject, &host::operator())
             .await?

@@ -121,15 +121,15 @@ pub async fn plan(args: Arguments, json: bool) -> Result<Exit> {
     }
     if let Some(log) = log.as_mut().filter(|_| args.server.cuts_files()) {
         let window = args.server.window(log.span.clone(), &options)?;
-        let own = window.start.max(log.span.start)..window.end.min(log.span.end);
+        let overlap = window.start.max(log.span.start)..window.end.min(log.span.end);
         let outside = || {
             Error::new(format!(
                 "no token counts are in that time; they run {}",
                 telemetry::times(&log.span)
             ))
         };
-        log.span = Some(own)
-            .filter(|own| !own.is_empty())
+        log.span = Some(overlap)
+            .filter(|overlap| !overlap.is_empty())
             .ok_or_else(outside)?;
     }
     let demand = log
@@ -188,7 +188,10 @@ pub async fn plan(args: Arguments, json: bool) -> Result<Exit> {
             "give --day RATES, --tokens FILE or --prometheus URL; or --points FILE to rank",
         ));
     }
-    if args.nodes.is_some() && fleets.is_empty() && settings.iter().any(|own| own.is_fast_enough) {
+    if args.nodes.is_some()
+        && fleets.is_empty()
+        && settings.iter().any(|ranked| ranked.is_fast_enough)
+    {
         return Err(
             Error::new("--nodes needs traffic and a floor to price the fleet on")
                 .help("add --idle, and --day or --tokens"),

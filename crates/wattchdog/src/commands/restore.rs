@@ -18,10 +18,10 @@ use wattchdog_runtime::journal::{
     RESTORE_FINISHED, RESTORE_REFUSED, RESTORE_STARTED, Record, SUCCEEDED,
 };
 use wattchdog_runtime::store::{Page, Standing, Watcher};
-use wattchdog_runtime::{Desk, Subject, serve};
+use wattchdog_runtime::{AdminStore, Subject, serve};
 use wattchdog_store::SqlStore;
 
-use super::{at_desk, unknown_subject};
+use super::{unknown_subject, with_admin_store};
 use crate::args::Restore;
 use crate::config::Config;
 use crate::console::{self, Host, Style};
@@ -35,7 +35,7 @@ pub async fn restore(global: &Global, Restore { name, wait }: Restore) -> Result
     let (name, wait) = (name.0, wait.map(|time| time.0));
     let config = Config::find(global.config.as_deref())?;
     let state = State::find(global, config.as_ref().and_then(Config::state))?;
-    at_desk(&state, async |store| {
+    with_admin_store(&state, async |store| {
         let standing = store.subjects(Some(&name)).await?.pop();
         let (result, records) = match standing {
             Some(standing @ Standing { watcher: Watcher::Running(_), .. }) => {
@@ -95,7 +95,7 @@ async fn stand_in(
     }
     subject.policy.mode = Mode::Rehearse;
     let session = store
-        .enlist(&format!("`wattchdog restore`, {}", host::this_process()))
+        .register(&format!("`wattchdog restore`, {}", host::this_process()))
         .await?;
     let position = ask(store, &name).await?;
     let (done, stop) = tokio::sync::oneshot::channel::<()>();

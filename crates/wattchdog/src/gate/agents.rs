@@ -29,7 +29,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(86_400);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Settings {
+pub struct AgentSettings {
     listen: SocketAddr,
     service_account: Option<String>,
     token_file: Option<PathBuf>,
@@ -49,7 +49,7 @@ pub struct Plan {
     tls: Option<[PathBuf; 2]>,
 }
 
-impl Settings {
+impl AgentSettings {
     pub fn plan(self, folder: &Path, phases: BTreeMap<Phase, Duration>) -> Result<Plan, String> {
         let account = |text: String| {
             let parts = text

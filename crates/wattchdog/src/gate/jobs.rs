@@ -13,7 +13,7 @@ const FILE_LIMIT: u64 = 256 << 10;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Settings {
+pub struct JobSettings {
     namespace: Option<String>,
     resource: Option<String>,
     diagnostics: Option<PathBuf>,
@@ -26,7 +26,7 @@ pub struct Plan {
     pub phases: BTreeMap<Phase, JobSpec>,
 }
 
-impl Settings {
+impl JobSettings {
     pub fn plan(self, folder: &Path, limits: &BTreeMap<Phase, Duration>) -> Result<Plan, String> {
         let resource = self.resource.unwrap_or("auto".into());
         if !resource.is_empty() && !is_key(&resource) {

@@ -13,8 +13,8 @@ use serde::Deserialize;
 use wattchdog_adapters::aws::{self, Aws};
 use wattchdog_adapters::commands::{Commands, Timed};
 use wattchdog_adapters::kubernetes::{CONDITION, Keys, is_key};
-use wattchdog_adapters::site::Means;
-use wattchdog_control::gate::{Alarm, Allowance, Policy};
+use wattchdog_adapters::site::Terminator;
+use wattchdog_control::gate::{Allowance, MonitorCondition, Policy};
 use wattchdog_energy::cost::Share;
 use wattchdog_health::{Phase, Profile, Verdict};
 
@@ -34,7 +34,7 @@ const LONGEST_TIME: Duration = Duration::from_secs(30 * 86_400);
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Settings {
+pub struct GateSettings {
     platform: Platform,
     name: Option<Name>,
     enforce: bool,
@@ -61,8 +61,8 @@ pub struct Settings {
     remedy_budget: Option<u32>,
     floor: Option<String>,
     conditions: BTreeMap<String, Verdict>,
-    agents: Option<agents::Settings>,
-    jobs: Option<jobs::Settings>,
+    agents: Option<agents::AgentSettings>,
+    jobs: Option<jobs::JobSettings>,
     commands: BTreeMap<Step, String>,
     timeouts: BTreeMap<Step, Time>,
 }
@@ -107,7 +107,7 @@ fn taint_key(key: &'static str, text: Option<&str>, usual: String) -> Result<Str
         is_key(text),
         "this is no taint's key, like example.com/gpu-check",
     )?;
-    let prefix = text.split_once('/').map_or("", |own| own.0);
+    let prefix = text.split_once('/').map_or("", |parts| parts.0);
     let is_taken = [
         "node.kubernetes.io",
         "node-role.kubernetes.io",
@@ -140,7 +140,7 @@ fn allowance(
     })
 }
 
-impl Settings {
+impl GateSettings {
     fn time_limit(&self, step: Step) -> Duration {
         let minutes = match step {
             Step::Identity | Step::Host | Step::Hardware => 2,
@@ -166,8 +166,8 @@ impl Settings {
     }
 
     /// Each condition's type, the status that is a fault, and its verdict.
-    fn alarms(&self) -> Result<Vec<(String, String, Verdict)>, Invalid> {
-        let alarm = |(text, verdict): (&String, &Verdict)| {
+    fn monitor_conditions(&self) -> Result<Vec<(String, String, Verdict)>, Invalid> {
+        let monitor_condition = |(text, verdict): (&String, &Verdict)| {
             let (kind, status) = text.split_once('=').unwrap_or((text, "True"));
             let why = "a key is a condition's type, with =False if that is its status in a fault";
             require(
@@ -184,7 +184,7 @@ impl Settings {
             require("conditions", *verdict > Verdict::Inconclusive, why)?;
             Ok((kind.to_owned(), status.to_owned(), *verdict))
         };
-        self.conditions.iter().map(alarm).collect()
+        self.conditions.iter().map(monitor_condition).collect()
     }
 
     fn check(&self) -> Result<(), Invalid> {
@@ -197,7 +197,9 @@ impl Settings {
         )?;
         require(
             "commands",
-            self.commands.values().all(|own| !own.trim().is_empty()),
+            self.commands
+                .values()
+                .all(|command| !command.trim().is_empty()),
             "a command is empty",
         )?;
         let is_sane = |time: &Time| !time.0.is_zero() && time.0 <= LONGEST_TIME;
@@ -254,12 +256,16 @@ impl Settings {
         )
     }
 
-    pub fn plan(self, check: &check::settings::Settings, folder: &Path) -> Result<Plan, Invalid> {
+    pub fn plan(
+        self,
+        check: &check::settings::CheckSettings,
+        folder: &Path,
+    ) -> Result<Plan, Invalid> {
         self.check()?;
         let (usual, keys) = (Policy::default(), Keys::default());
-        let alarms = self.alarms()?;
+        let monitor_conditions = self.monitor_conditions()?;
         let keys = Keys {
-            alarms: alarms
+            monitor_conditions: monitor_conditions
                 .iter()
                 .map(|(kind, status, _)| (kind.clone(), status.clone()))
                 .collect(),
@@ -319,9 +325,9 @@ impl Settings {
             .transpose()?;
         let mut judge = check.judge(Profile::default());
         judge.verdicts.extend(
-            alarms
+            monitor_conditions
                 .into_iter()
-                .map(|(kind, _, verdict)| (Alarm::rule(&kind), verdict)),
+                .map(|(kind, _, verdict)| (MonitorCondition::rule(&kind), verdict)),
         );
         let floor = self
             .floor
@@ -368,10 +374,10 @@ impl Settings {
             "the terminate command is not used unless terminate_with = \"command\"".into()
         }));
         warnings.extend(agents.as_ref().and_then(agents::Plan::warning));
-        let means = match self.terminate_with {
-            TerminateWith::Aws => Means::Aws(Rc::new(Aws::new(self.aws_region))),
-            TerminateWith::DeleteNode => Means::DeleteNode,
-            TerminateWith::Command | TerminateWith::None => Means::Command,
+        let terminator = match self.terminate_with {
+            TerminateWith::Aws => Terminator::Aws(Rc::new(Aws::new(self.aws_region))),
+            TerminateWith::DeleteNode => Terminator::DeleteNode,
+            TerminateWith::Command | TerminateWith::None => Terminator::Command,
         };
         Ok(Plan {
             policy,
@@ -382,7 +388,7 @@ impl Settings {
             commands,
             jobs,
             agents,
-            means,
+            terminator,
         })
     }
 }

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 
 use wattchdog_adapters::commands::Commands;
 use wattchdog_adapters::kubernetes::{Client, Keys, Nodes};
-use wattchdog_adapters::site::{Kubernetes, Means};
+use wattchdog_adapters::site::{Kubernetes, Terminator};
 use wattchdog_control::gate::Policy;
 use wattchdog_runtime::gate::Agents;
 use wattchdog_store::{Post, SqlStore};
@@ -23,7 +23,7 @@ pub struct Plan {
     pub(super) commands: Commands,
     pub(super) jobs: Option<jobs::Plan>,
     pub(super) agents: Option<agents::Plan>,
-    pub(super) means: Means,
+    pub(super) terminator: Terminator,
 }
 
 impl Plan {
@@ -55,8 +55,8 @@ impl Plan {
     ) -> Result<Option<impl Future<Output = std::result::Result<Infallible, String>> + use<>>> {
         self.agents
             .clone()
-            .map(|own| {
-                own.listen(
+            .map(|options| {
+                options.listen(
                     self.context.clone(),
                     state,
                     &self.policy,
@@ -75,10 +75,10 @@ impl Plan {
             commands,
             jobs,
             agents,
-            means,
+            terminator,
             ..
         } = self;
-        if let (Means::Aws(aws), true) = (&means, policy.enforce) {
+        if let (Terminator::Aws(aws), true) = (&terminator, policy.enforce) {
             // Said now, and not only when the first bad node comes.
             let aws = aws.clone();
             tokio::task::spawn_local(async move {
@@ -87,10 +87,10 @@ impl Plan {
                     .inspect_err(|why| console::warn(why))
             });
         }
-        let transport = agents.as_ref().map(|own| {
+        let transport = agents.as_ref().map(|listener| {
             (
                 Agents::new(store.post(&policy.name, policy.enforce)),
-                own.phases.clone(),
+                listener.phases.clone(),
             )
         });
         let jobs = jobs.map(|jobs| jobs.on(&client));
@@ -103,7 +103,7 @@ impl Plan {
             commands,
             jobs,
             agents: transport,
-            means,
+            terminator,
         };
         (site, policy)
     }

@@ -6,7 +6,7 @@ use wattchdog_adapters::secrets::quote;
 use wattchdog_energy::meter::{Audited, Cost, Metered, Probed};
 use wattchdog_energy::trace::Trace;
 use wattchdog_report::dashboard::Energy;
-use wattchdog_runtime::Desk;
+use wattchdog_runtime::AdminStore;
 use wattchdog_runtime::store::Standing;
 use wattchdog_server::findings::{self, AUDIT, DIGEST, Digest, SERVER};
 use wattchdog_store::SqlStore;
@@ -68,22 +68,31 @@ impl Power {
         &self,
         session: Option<&Session>,
         server: &Standing,
-        own: &Metering,
+        metering: &Metering,
         cards: &Trace,
     ) -> Result<Option<Cost>> {
-        let tokens_selector =
-            Vec::from_iter(own.tokens_selector.iter().map(|text| filled(text, server)));
+        let tokens_selector = Vec::from_iter(
+            metering
+                .tokens_selector
+                .iter()
+                .map(|text| filled(text, server)),
+        );
         let session = session.filter(|_| !tokens_selector.is_empty());
         let flags = TokenFlags {
-            tokens: own.tokens_file.iter().cloned().collect(),
+            tokens: metering.tokens_file.iter().cloned().collect(),
             tokens_selector,
             ..TokenFlags::default()
         };
         let tokens = flags.read(session, None, &self.options).await?;
         tokens
             .map(|tokens| {
-                Cost::of(cards, &tokens, own.tokens_per_second, &self.tariff(own))
-                    .map_err(Error::new)
+                Cost::of(
+                    cards,
+                    &tokens,
+                    metering.tokens_per_second,
+                    &self.tariff(metering),
+                )
+                .map_err(Error::new)
             })
             .transpose()
     }
@@ -97,7 +106,7 @@ impl Power {
         let (mut ours, mut servers) = (Vec::new(), Vec::<Metered>::new());
         let (mut unmetered, mut prices) = (std::collections::HashSet::new(), Vec::new());
         for server in store.subjects(None).await? {
-            let Some(own) = self.servers.get(server.key()) else {
+            let Some(metering) = self.servers.get(server.key()) else {
                 // One pod stands for its workload, as they have one pace.
                 if unmetered.insert(server.key().to_owned()) {
                     let probes = store.probe_times(&server.name, since).await?;
@@ -109,7 +118,11 @@ impl Power {
                 }
                 continue;
             };
-            let cards = own.cards.iter().map(|text| filled(text, &server)).collect();
+            let cards = metering
+                .cards
+                .iter()
+                .map(|text| filled(text, &server))
+                .collect();
             let probed = Probed {
                 name: server.name.clone(),
                 cards,
@@ -129,7 +142,7 @@ impl Power {
                     .map(|(price, watts)| (server.key().to_owned(), price.joules, watts)),
             );
             if metered.cards > 0 {
-                match self.cost(session.as_ref(), &server, own, &cards).await {
+                match self.cost(session.as_ref(), &server, metering, &cards).await {
                     Ok(cost) => metered.cost = cost,
                     Err(error) => metered.notes.push(format!(
                         "Its tokens are not priced: {}",
@@ -146,7 +159,7 @@ impl Power {
             .save_findings(
                 SERVER,
                 now,
-                &Vec::from_iter(servers.iter().map(|own| (&*own.name, own))),
+                &Vec::from_iter(servers.iter().map(|server| (&*server.name, server))),
             )
             .await?;
         Ok(Digest {

@@ -1,12 +1,12 @@
 //! Runs the jobs until a signal stops them.
 
-mod courier;
+mod background_tasks;
 pub mod jobs;
 mod meter;
+mod notifier;
 pub mod power;
 mod reload;
 pub mod settings;
-mod steward;
 mod usage;
 pub mod warnings;
 
@@ -22,7 +22,7 @@ use wattchdog_report::Exit;
 use wattchdog_runtime::gate::keep_gate;
 use wattchdog_runtime::store::in_time;
 use wattchdog_runtime::vitals::Vitals;
-use wattchdog_runtime::{Desk, World, serve_rosters};
+use wattchdog_runtime::{AdminStore, World, serve_rosters};
 use wattchdog_store::{Session, SqlStore};
 
 use crate::console::{self, Host, Style};
@@ -31,11 +31,11 @@ use crate::global::Global;
 use crate::state::State;
 use crate::workload::Watches;
 use crate::{gate, signals};
+pub use background_tasks::BackgroundTasks;
 use jobs::Jobs;
 use reload::Running;
-pub use steward::Steward;
 
-const ENLIST_AGAIN_AFTER: Duration = Duration::from_secs(1);
+const REGISTER_AGAIN_AFTER: Duration = Duration::from_secs(1);
 
 type Gate = Option<(Client, gate::Plan)>;
 
@@ -45,10 +45,10 @@ async fn connect(plan: Option<gate::Plan>) -> Result<Gate> {
 }
 
 /// Waits for a store that is away, as it may be at a reload.
-async fn enlist_gate(store: &SqlStore, world: &Host) -> Session {
+async fn register_gate(store: &SqlStore, world: &Host) -> Session {
     let mut has_warned = false;
     loop {
-        match in_time(store.enlist(&host::this_process())).await {
+        match in_time(store.register(&host::this_process())).await {
             Ok(session) => return session,
             Err(error) if !has_warned => {
                 world.warn(&format!("the gate waits for the store: {error}"))
@@ -56,7 +56,7 @@ async fn enlist_gate(store: &SqlStore, world: &Host) -> Session {
             Err(_) => {}
         }
         has_warned = true;
-        tokio::time::sleep(ENLIST_AGAIN_AFTER).await;
+        tokio::time::sleep(REGISTER_AGAIN_AFTER).await;
     }
 }
 
@@ -82,7 +82,7 @@ async fn keep_gates(
                 let Some((client, plan)) = gate else {
                     return std::future::pending().await;
                 };
-                (enlist_gate(store, world).await, plan.start(client, store))
+                (register_gate(store, world).await, plan.start(client, store))
             };
             tokio::select! {
                 () = &mut end => {}
@@ -165,7 +165,7 @@ pub async fn serve(global: &Global, state: &State, jobs: Jobs) -> Result<Exit> {
     // Each job has a session of its own, and a lease that follows it.
     let watching = async {
         Ok(serve_rosters(
-            store.enlist(&host::this_process()).await?,
+            store.register(&host::this_process()).await?,
             world.clone(),
             &vitals,
             subjects,
@@ -174,13 +174,13 @@ pub async fn serve(global: &Global, state: &State, jobs: Jobs) -> Result<Exit> {
         )
         .await?)
     };
-    let steward = Steward::new(&store, &state.location, world.clone(), &vitals);
+    let background_tasks = BackgroundTasks::new(&store, &state.location, world.clone(), &vitals);
     let jobs = async {
         let result = tokio::try_join!(
             watching,
             keep_gates(&store, &world, &vitals, gate, gate_changes)
         );
-        steward.finish().await;
+        background_tasks.finish().await;
         result
     };
     let around = async {
@@ -189,7 +189,7 @@ pub async fn serve(global: &Global, state: &State, jobs: Jobs) -> Result<Exit> {
         };
         tokio::select! {
             never = Box::pin(running.reload_at(hangups, &file, &store)) => match never {},
-            never = Box::pin(steward.serve(services)) => match never {},
+            never = Box::pin(background_tasks.serve(services)) => match never {},
             error = failure("agents", agents) => error,
             error = failure("the pages", pages) => error,
         }

@@ -20,7 +20,7 @@ const WINDOW: Duration = Duration::from_secs(60);
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Settings {
+pub struct PowerSettings {
     pub file: Option<PathBuf>,
     pub time_zone: Option<String>,
     pub prometheus: Option<String>,
@@ -67,7 +67,7 @@ pub struct Power {
     pub(super) servers: BTreeMap<String, Metering>,
 }
 
-impl Settings {
+impl PowerSettings {
     pub fn plan(self, folder: &Path) -> Result<Power, String> {
         if self.file.is_some() == self.prometheus.is_some() {
             return Err("give a file or a prometheus".into());
@@ -79,10 +79,10 @@ impl Settings {
             self.ca_file,
         ];
         let [file, bearer_token_file, header_file, ca_file] =
-            files.map(|own| Some(Path::new(".").join(folder).join(own?)));
+            files.map(|file| Some(Path::new(".").join(folder).join(file?)));
         let has_files = [&bearer_token_file, &header_file, &ca_file]
             .iter()
-            .any(|own| own.is_some());
+            .any(|path| path.is_some());
         if file.is_some() && (has_files || self.sigv4_region.is_some() || !self.selector.is_empty())
         {
             return Err("a selector and credentials are for a prometheus".into());
@@ -92,7 +92,7 @@ impl Settings {
             (self.history, 24 * HOUR),
             (self.window, WINDOW),
         ]
-        .map(|(own, usual)| own.map_or(usual, |own| own.0));
+        .map(|(given, usual)| given.map_or(usual, |given| given.0));
         if every < Duration::from_secs(1)
             || window < Duration::from_millis(100)
             || history < 10 * window

@@ -30,7 +30,7 @@ pub(super) struct Running {
     pub roster: mpsc::UnboundedSender<Roster<Watched>>,
     pub gate: mpsc::UnboundedSender<Gate>,
     pub service: watch::Sender<Rc<Service>>,
-    pub shown: Arc<RwLock<dashboard::Settings>>,
+    pub shown: Arc<RwLock<dashboard::DashboardOptions>>,
     pub followers: Vec<(String, JoinHandle<()>)>,
 }
 
@@ -49,7 +49,7 @@ impl Running {
     pub fn follow(&mut self, workloads: Connected) {
         for (name, follower) in self.followers.drain(..) {
             follower.abort();
-            if workloads.iter().all(|(own, _)| own.name != name) {
+            if workloads.iter().all(|(known, _)| known.name != name) {
                 let _ = self.roster.send(Roster {
                     workload: Some(name),
                     pods: Vec::new(),
@@ -94,7 +94,7 @@ impl Running {
             .stamps
             .fixed
             .iter()
-            .find(|own| !self.stamps.fixed.contains(own))
+            .find(|stamp| !self.stamps.fixed.contains(stamp))
         {
             return Err(Error::new(format!(
                 "{}: a change of {key} needs a restart",

@@ -29,14 +29,14 @@ const FILE_LIMIT: u64 = 64 << 10;
 /// Read from the top of the config, whose other keys it passes over.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Settings {
+pub struct ServiceSettings {
     listen: Option<SocketAddr>,
     token_file: Option<PathBuf>,
     tls_cert: Option<PathBuf>,
     tls_key: Option<PathBuf>,
     keep_routine: Option<Time>,
     savings: Savings,
-    pub power: Option<power::Settings>,
+    pub power: Option<power::PowerSettings>,
     notify: Vec<Notify>,
 }
 
@@ -61,7 +61,7 @@ struct Notify {
 #[derive(Default)]
 pub struct Service {
     pub pages: Option<Pages>,
-    pub shown: dashboard::Settings,
+    pub shown: dashboard::DashboardOptions,
     pub keep_routine: Option<Duration>,
     pub power: Option<Power>,
     pub receivers: Vec<Receiver>,
@@ -98,7 +98,7 @@ impl Notify {
     }
 }
 
-impl Settings {
+impl ServiceSettings {
     pub fn keep_routine(&self) -> Duration {
         self.keep_routine.map_or(KEEP_ROUTINE, |time| time.0)
     }
@@ -114,7 +114,7 @@ impl Settings {
             let receiver = notify
                 .plan(folder)
                 .map_err(|why| (place, blame("notify")(why)))?;
-            let is_new = receivers.iter().all(|own| own.name != receiver.name);
+            let is_new = receivers.iter().all(|other| other.name != receiver.name);
             require("notify", is_new, "give each [[notify]] a name of its own")
                 .map_err(|why| (place, why))?;
             receivers.push(receiver);
@@ -134,7 +134,7 @@ impl Settings {
         let why = "a listener beyond loopback needs a token_file";
         require(
             "listen",
-            token.is_some() || self.listen.is_none_or(|own| own.ip().is_loopback()),
+            token.is_some() || self.listen.is_none_or(|address| address.ip().is_loopback()),
             why,
         )?;
         let key = if self.tls_cert.is_some() {
@@ -160,7 +160,7 @@ impl Settings {
             "keep_routine",
             keep >= power
                 .as_ref()
-                .map_or(DAY / 24, |own| own.history.max(DAY / 24)),
+                .map_or(DAY / 24, |power| power.history.max(DAY / 24)),
             why,
         )?;
         let (
@@ -169,9 +169,9 @@ impl Settings {
                 test_time,
                 price_per_hour,
             },
-        ) = (dashboard::Settings::default(), self.savings);
+        ) = (dashboard::DashboardOptions::default(), self.savings);
         let test_time = test_time.map_or(usual.test_time, |time| time.0);
-        let shown = dashboard::Settings {
+        let shown = dashboard::DashboardOptions {
             token,
             is_open_to_read: false,
             max_disarm,
@@ -215,7 +215,7 @@ impl Pages {
     pub fn listen(
         &self,
         store: &Location,
-        shown: Arc<RwLock<dashboard::Settings>>,
+        shown: Arc<RwLock<dashboard::DashboardOptions>>,
         vitals: Vitals,
     ) -> Result<impl Future<Output = Result<Infallible, String>> + use<>, Error> {
         self.warning().inspect(|warning| console::warn(warning));

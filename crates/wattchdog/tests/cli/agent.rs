@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use serde_json::json;
-use wattchdog_health::{Case, Judge, Profile, read};
+use wattchdog_health::{Evidence, Judge, Profile, read};
 use wattchdog_sim::gate::{Flaw, Host};
 
 use crate::machine::{Machine, TOKEN};
@@ -102,16 +102,16 @@ fn rules_of_answers(machine: &Machine, profile: Profile) -> Vec<String> {
         .set(&route("wait"), ok(calls))
         .set(&route("answer"), ok("{}"));
     machine.agent(&service.url, &[]).nth(2, "agent.answered");
-    let mut case = Case::default();
+    let mut evidence = Evidence::default();
     for answer in &service.asked(&route("answer"))[..2] {
         assert!(answer.body["remark"].is_null(), "{}", answer.body);
-        read::known(&[answer.body["output"].as_str().unwrap()], &mut case);
+        read::known(&[answer.body["output"].as_str().unwrap()], &mut evidence);
     }
     let findings = Judge {
         profile,
         ..Judge::default()
     }
-    .weigh(&case)
+    .weigh(&evidence)
     .findings;
     findings.into_iter().map(|finding| finding.rule).collect()
 }

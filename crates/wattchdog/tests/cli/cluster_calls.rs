@@ -117,7 +117,7 @@ fn use_cluster(sandbox: &Sandbox, url: &str) {
     );
 }
 
-/// A watch never has news.
+/// A watch never has an event.
 fn list_or_watch(asked: &Asked, items: Value) -> Answer {
     match asked.query.contains("watch=true") {
         true => Answer::Hang,

@@ -397,13 +397,13 @@ fn status_is_not_green_for_a_server_whose_excuse_has_run_out() {
             sandbox.path("state"),
         ))
         .await;
-        let watcher = store.unwrap().enlist("a test").await.unwrap();
-        let Claimed::Ours(tenure) = watcher.claim(now, &[&claim]).await.unwrap().remove(0) else {
+        let watcher = store.unwrap().register("a test").await.unwrap();
+        let Claimed::Ours(leased) = watcher.claim(now, &[&claim]).await.unwrap().remove(0) else {
             panic!("taken")
         };
         watcher
             .commit(
-                &tenure.lease,
+                &leased.lease,
                 now,
                 &Changes {
                     snapshot: Some(snapshot),

@@ -25,11 +25,11 @@ fn fields(path: &str, value: &Value, lines: &mut BTreeSet<String>) {
                 .and_then(Value::as_str)
                 .map_or(path.into(), |kind| format!("{path}({kind})"));
             all.iter()
-                .for_each(|(key, own)| fields(&format!("{path}.{key}"), own, lines));
+                .for_each(|(key, child)| fields(&format!("{path}.{key}"), child, lines));
         }
         Value::Array(all) => all
             .iter()
-            .for_each(|own| fields(&format!("{path}[]"), own, lines)),
+            .for_each(|child| fields(&format!("{path}[]"), child, lines)),
         Value::Null => _ = lines.insert(path.into()),
         Value::Bool(_) => lines.extend([path.into(), format!("{path}: boolean")]),
         Value::Number(_) => lines.extend([path.into(), format!("{path}: number")]),
@@ -42,9 +42,13 @@ fn typed(lines: BTreeSet<String>) -> BTreeSet<String> {
         lines
             .range(format!("{path}: ")..)
             .next()
-            .is_some_and(|own| own.starts_with(&format!("{path}: ")))
+            .is_some_and(|next| next.starts_with(&format!("{path}: ")))
     };
-    lines.iter().filter(|own| !is_typed(own)).cloned().collect()
+    lines
+        .iter()
+        .filter(|line| !is_typed(line))
+        .cloned()
+        .collect()
 }
 
 /// With the store that the first release of format 4 wrote.
@@ -70,11 +74,11 @@ fn config_keys() {
             .or(said.split_once("here are"))
             .unwrap_or_else(|| panic!("{said}"))
             .1;
-        let words = list.split(|own: char| !own.is_alphanumeric() && own != '_');
+        let words = list.split(|character: char| !character.is_alphanumeric() && character != '_');
         keys.extend(
             words
-                .filter(|own| !["", "one", "of", "or"].contains(own))
-                .map(|own| format!("{table} {own}").trim().to_owned()),
+                .filter(|word| !["", "one", "of", "or"].contains(word))
+                .map(|word| format!("{table} {word}").trim().to_owned()),
         );
     }
     keep("config", keys);
@@ -187,7 +191,7 @@ fn routes() {
             .as_array()
             .into_iter()
             .flatten()
-            .filter_map(|own| own["name"].as_str());
+            .filter_map(|parameter| parameter["name"].as_str());
         let sent = route
             .pointer("/requestBody/content/application~1json/schema/properties")
             .and_then(Value::as_object);
@@ -195,7 +199,7 @@ fn routes() {
             asked
                 .chain(
                     sent.into_iter()
-                        .flat_map(|own| own.keys().map(String::as_str)),
+                        .flat_map(|object| object.keys().map(String::as_str)),
                 )
                 .map(|name| format!("{line} takes {name}")),
         );

@@ -207,7 +207,7 @@ fn every_acknowledged_verdict_outlasts_kill_9_among_several_writers() {
     let acknowledged = std::thread::scope(|scope| {
         [1, 2, 3]
             .map(|writer| scope.spawn(move || write(writer)))
-            .map(|own| own.join().unwrap())
+            .map(|thread| thread.join().unwrap())
             .concat()
     });
     let kept = condemned(&sandbox);

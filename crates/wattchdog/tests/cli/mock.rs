@@ -154,7 +154,7 @@ impl Mock {
         let header = |name: &str| {
             let value = |line: &String| {
                 line.get(..name.len())
-                    .is_some_and(|own| own.eq_ignore_ascii_case(name))
+                    .is_some_and(|start| start.eq_ignore_ascii_case(name))
             };
             head.iter()
                 .find(|line| value(line))

@@ -20,13 +20,13 @@ pub fn call(service: &Running, path: &str, headers: &[&str], body: &str) -> (u16
         if body.is_empty() { "GET" } else { "POST" },
     );
     let host = Some(format!("Host: {address}"))
-        .filter(|_| !headers.iter().any(|own| own.starts_with("Host")));
+        .filter(|_| !headers.iter().any(|header| header.starts_with("Host")));
     let headers = String::from_iter(
         headers
             .iter()
             .copied()
             .chain(host.as_deref())
-            .map(|own| format!("{own}\r\n")),
+            .map(|header| format!("{header}\r\n")),
     );
     let request = format!(
         "{method} {path} HTTP/1.1\r\n{headers}Content-Length: {}\r\nConnection: close\r\n\r\n{body}",
@@ -248,7 +248,7 @@ fn the_demo_answers_every_route_that_the_api_describes_and_tells_a_cards_whole_s
         let mut schema = &route["get"]["responses"]["200"]["content"]["application/json"]["schema"];
         schema = schema["$ref"]
             .as_str()
-            .map_or(schema, |own| spec.pointer(&own[1..]).unwrap());
+            .map_or(schema, |reference| spec.pointer(&reference[1..]).unwrap());
         for field in schema["properties"]
             .as_object()
             .into_iter()

@@ -60,7 +60,7 @@ fn each_change_is_told_once_and_in_order_across_an_outage_and_a_crash() {
     let told = Vec::from_iter(
         receiver.asked(HOOK)[refused..]
             .iter()
-            .map(|own| json!([own.body["name"], own.body["status"]])),
+            .map(|request| json!([request.body["name"], request.body["status"]])),
     );
     assert_eq!(
         told,
@@ -148,9 +148,9 @@ fn a_growing_log_prices_the_probes_and_the_price_sets_their_pace() {
     let (sandbox, server) = (Sandbox::new(), Mock::vllm());
     let power =
         "listen = '127.0.0.1:0'\n[power]\nfile = 'power.csv'\nevery = '1s'\nwindow = '100ms'\n";
-    let own = watch("a", &server).replace("200ms", "400ms")
+    let subject = watch("a", &server).replace("200ms", "400ms")
         + "cards = ['{node}/*']\nnode = 'n1'\nbudget = '0.01W'\n";
-    let service = run(&sandbox, &format!("{power}{own}"));
+    let service = run(&sandbox, &format!("{power}{subject}"));
     assert_eq!(service.wait_for("alert.firing")["alert"], "PowerUnread");
     service.nth(14, "probe.healthy");
 

@@ -30,7 +30,7 @@ use sight::Progress;
 /// What a prompt and its chat template are taken to cost until a reply has counted them.
 const ASSUMED_PROMPT_TOKENS: u64 = 128;
 
-pub struct Settings {
+pub struct EngineOptions {
     pub server: Rc<Client>,
     pub engine: Option<Engine>,
     pub model: Option<String>,
@@ -50,7 +50,7 @@ pub enum Metrics {
     Off,
 }
 
-impl Settings {
+impl EngineOptions {
     /// Changes whenever a server could judge our probe differently. No secret goes into it.
     pub fn digest(&self) -> String {
         let Recipe {
@@ -82,7 +82,7 @@ impl Settings {
 }
 
 pub struct EngineClient {
-    settings: Settings,
+    settings: EngineOptions,
     engine: Option<Engine>,
     model: Option<String>,
     /// Whether the server lists the user's model, if it has said.
@@ -127,7 +127,7 @@ struct Missing {
 }
 
 impl EngineClient {
-    pub fn new(settings: Settings) -> Self {
+    pub fn new(settings: EngineOptions) -> Self {
         Self {
             engine: settings.engine,
             model: settings.model.clone(),

@@ -17,22 +17,22 @@ fn a_condemnation_says_who_what_where_and_on_what_evidence() {
         .answer("a", Hardware, broken("a"))
         .with_control()
         .started();
-    let ruling = rig
-        .rulings
+    let decision = rig
+        .decisions
         .iter()
-        .find(|own| own.kind == ledger::Kind::Condemn)
+        .find(|event| event.kind == ledger::Kind::Condemn)
         .unwrap();
-    let place = ruling.place.as_ref().unwrap();
+    let place = decision.place.as_ref().unwrap();
     assert_eq!(
-        (&*place.node, &*place.instance, &*ruling.by),
+        (&*place.node, &*place.instance, &*decision.by),
         ("a", "i-a", "gate")
     );
     assert_eq!(
-        (&ruling.serial, ruling.parole),
+        (&decision.serial, decision.parole),
         (&Serial::parse(&serial("a")), Some(Moment::at(60).wall))
     );
-    assert!(ruling.reason.contains("remap"), "{}", ruling.reason);
-    let evidence = &rig.saved.ledger.evidence[ruling.evidence.as_ref().unwrap()];
+    assert!(decision.reason.contains("remap"), "{}", decision.reason);
+    let evidence = &rig.saved.ledger.evidence[decision.evidence.as_ref().unwrap()];
     assert_eq!(
         *evidence,
         format!("$ identity\n{}\n$ hardware\n{}", identity("a"), broken("a"))
@@ -40,11 +40,11 @@ fn a_condemnation_says_who_what_where_and_on_what_evidence() {
     let event = rig
         .events
         .iter()
-        .find(|own| own.kind == Kind::Failed)
+        .find(|event| event.kind == Kind::Failed)
         .unwrap();
     assert_eq!(
         (&*event.cause, &event.gpus, &event.evidence),
-        ("remap.failure", &vec![uuid("a")], &ruling.evidence)
+        ("remap.failure", &vec![uuid("a")], &decision.evidence)
     );
 }
 
@@ -167,7 +167,7 @@ fn a_failure_waits_for_its_call_even_if_its_own_report_is_final() {
         },
     ));
     assert_eq!(rig.states(), "failed testing admitted");
-    rig.take(Input::Ended(call, CallEnd::Ended("it ended".into())));
+    rig.take(Input::Ended(call, BatchRunEnd::Ended("it ended".into())));
     assert_eq!(rig.states(), "terminated kept_back admitted");
 }
 
@@ -247,7 +247,9 @@ fn a_condemnation_that_was_asked_for_before_a_crash_is_not_made_again() {
         .answer("a", Hardware, broken("a"))
         .with_control()
         .started();
-    rig.saved.dossiers.retain(|own| own.state == State::Failed);
+    rig.saved
+        .node_records
+        .retain(|record| record.state == State::Failed);
     rig.restart();
     assert_eq!(
         (&*rig.states(), rig.said(Kind::Condemned).len()),
@@ -320,7 +322,7 @@ fn the_provider_is_said_to_be_told_only_if_it_can_be() {
 #[test]
 fn an_instance_that_will_not_go_is_asked_after_and_then_terminated_again() {
     let mut rig = Rig {
-        endings: [Ending::Begun, Ending::Begun],
+        outcomes: [ActionOutcome::Begun, ActionOutcome::Begun],
         ..returner(policy())
     };
     rig.pass(899);
@@ -336,7 +338,7 @@ fn an_instance_that_will_not_go_is_asked_after_and_then_terminated_again() {
     );
 
     let mut rig = Rig {
-        endings: [Ending::Failed("no".into()), Ending::Done],
+        outcomes: [ActionOutcome::Failed("no".into()), ActionOutcome::Done],
         ..returner(policy())
     };
     rig.pass(1);
@@ -353,7 +355,7 @@ fn an_instance_that_will_not_go_is_asked_after_and_then_terminated_again() {
 fn a_terminated_node_that_stays_ready_is_reported_once() {
     for is_ready in [true, false] {
         let mut rig = returner(policy()).started();
-        rig.change("a", |own| own.is_ready = is_ready);
+        rig.change("a", |node| node.is_ready = is_ready);
         rig.pass(899);
         assert!(rig.said(Kind::Lingers).is_empty());
         rig.pass(9000);
@@ -364,7 +366,7 @@ fn a_terminated_node_that_stays_ready_is_reported_once() {
 #[test]
 fn only_the_provider_can_say_that_an_instance_went_with_its_node() {
     let mut rig = Rig {
-        endings: [Ending::Failed("no".into()), Ending::Begun],
+        outcomes: [ActionOutcome::Failed("no".into()), ActionOutcome::Begun],
         ..returner(policy())
     }
     .started();
@@ -375,31 +377,31 @@ fn only_the_provider_can_say_that_an_instance_went_with_its_node() {
             && !rig.asked("confirm").is_empty()
             && rig.said(Kind::Gone).is_empty()
     );
-    rig.endings[1] = Ending::Done;
+    rig.outcomes[1] = ActionOutcome::Done;
     rig.pass(10);
     assert_eq!(rig.said(Kind::Terminated).len(), 1);
 }
 
 #[test]
 fn nobody_can_take_back_a_termination_that_has_begun() {
-    let ending = || Rig {
-        endings: [Ending::Begun, Ending::Begun],
+    let outcome = || Rig {
+        outcomes: [ActionOutcome::Begun, ActionOutcome::Begun],
         ..returner(policy())
     };
     for mut rig in [
-        ending().started(),
-        ending().holding(&["terminate"]).started(),
+        outcome().started(),
+        outcome().holding(&["terminate"]).started(),
     ] {
         assert_eq!(
             rig.order(Verb::Hold, "a"),
             "declined ops's order to hold: its termination has begun"
         );
-        rig.change("a", |own| own.gate_taint = None);
+        rig.change("a", |node| node.gate_taint = None);
         assert_eq!(rig.states(), "terminating");
     }
     let failing = || {
         Rig {
-            endings: [Ending::Failed("no".into()), Ending::Done],
+            outcomes: [ActionOutcome::Failed("no".into()), ActionOutcome::Done],
             ..returner(policy())
         }
         .started()
@@ -410,7 +412,7 @@ fn nobody_can_take_back_a_termination_that_has_begun() {
         "declined ops's order to admit: it was terminated"
     );
     held.order(Verb::Hold, "a");
-    released.change("a", |own| own.gate_taint = None);
+    released.change("a", |node| node.gate_taint = None);
     assert_eq!(
         [held.asked("show").pop(), released.asked("show").pop()],
         [Some("show a HeldByHand"), Some("show a RecallDue")]
@@ -514,9 +516,9 @@ fn tripped() -> Rig {
         .for_each(|name| rig.change(name, |_| {}));
     rig.release();
     assert!(
-        rig.rulings
+        rig.decisions
             .iter()
-            .any(|own| own.suspends && own.reason.starts_with("Suspended"))
+            .any(|event| event.suspends && event.reason.starts_with("Suspended"))
     );
     rig
 }
@@ -534,34 +536,34 @@ fn a_reset_is_signed_by_its_operator_and_finds_a_card_whose_node_was_tested_agai
         rig.pass(1);
         rig.events.clear();
         rig.order(verb, "");
-        let ruling = rig
-            .rulings
+        let decision = rig
+            .decisions
             .iter()
-            .rfind(|own| own.uuid == GpuUuid::parse(&uuid("a")))
+            .rfind(|event| event.uuid == GpuUuid::parse(&uuid("a")))
             .unwrap();
         assert_eq!(
             (
-                ruling.kind,
-                &*ruling.by,
-                ruling.parole.is_some(),
-                &ruling.place
+                decision.kind,
+                &*decision.by,
+                decision.parole.is_some(),
+                &decision.place
             ),
             (kind, "ops", has_parole, &None)
         );
         assert_eq!(
-            ruling.reason.ends_with("at fault: why"),
+            decision.reason.ends_with("at fault: why"),
             verb == Verb::Reset
         );
         assert!(
             !rig.events
                 .iter()
-                .any(|own| own.kind == Kind::Retest && own.node.as_ref().unwrap().name == "b")
+                .any(|event| event.kind == Kind::Retest && event.node.as_ref().unwrap().name == "b")
         );
     }
 }
 
 #[test]
-fn upholding_recalls_no_node_for_a_good_card_that_stood_beside_the_bad_one() {
+fn upholding_retaints_no_node_for_a_good_card_that_stood_beside_the_bad_one() {
     let mut rig =
         tripped()
             .answer("d", Identity, identity("z"))
@@ -593,13 +595,16 @@ fn a_run_is_twenty_starts_that_hold_the_failure() {
             } else {
                 Outcome::Passed
             };
-            let dossier = Dossier::new(node(&place.to_string()).target, Moment::at(0));
-            rig.gate.resume(Dossier {
+            let record = NodeRecord::new(node(&place.to_string()).target, Moment::at(0));
+            rig.gate.resume(NodeRecord {
                 trial: Some((place, outcome)),
-                ..dossier
+                ..record
             });
         }
-        rig.gate.breaker.strays.push(("21".into(), false));
+        rig.gate
+            .breaker
+            .unattributed_failures
+            .push(("21".into(), false));
         rig.gate.settle();
         assert_eq!(rig.gate.breaker.trip.is_some(), trips);
     }
@@ -620,7 +625,7 @@ fn a_node_that_someone_lets_in_during_its_test_is_waited_for_no_more() {
     rig.pass(0);
     ["a", "b"]
         .into_iter()
-        .for_each(|name| rig.change(name, |own| own.gate_taint = None));
+        .for_each(|name| rig.change(name, |node| node.gate_taint = None));
     assert_eq!(
         [rig.of("a").trial, rig.of("b").trial],
         [Some((1, Outcome::Unsure)), Some((2, Outcome::Failed))]

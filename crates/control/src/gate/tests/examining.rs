@@ -16,7 +16,7 @@ fn fate(phases: &[Phase], answers: &[(Phase, &str)]) -> String {
         .iter()
         .fold(rig, |rig, (phase, output)| rig.answer("a", *phase, *output))
         .started();
-    let Dossier {
+    let NodeRecord {
         state,
         cause,
         trial,
@@ -142,8 +142,12 @@ fn what_a_node_printed_is_quoted_and_only_a_verdict_is_recorded() {
         },
     );
     rig.pass(20);
-    let mut kept = Vec::from_iter(rig.events.iter().filter(|own| own.kind == Kind::KeptBack));
-    kept.sort_by_key(|own| own.node.as_ref().map(|node| &node.name));
+    let mut kept = Vec::from_iter(
+        rig.events
+            .iter()
+            .filter(|event| event.kind == Kind::KeptBack),
+    );
+    kept.sort_by_key(|event| event.node.as_ref().map(|node| &node.name));
     assert_eq!(
         kept[0].message,
         "kept back: the hardware phase did not run (sh: no such tool)"
@@ -154,7 +158,11 @@ fn what_a_node_printed_is_quoted_and_only_a_verdict_is_recorded() {
         "kept back: the hardware command failed on it (exit 1)"
     );
     assert_eq!(
-        Vec::from_iter(rig.rulings.iter().map(|own| (own.key(), own.strike))),
+        Vec::from_iter(
+            rig.decisions
+                .iter()
+                .map(|event| (event.key(), event.strike))
+        ),
         [(Some(uuid("b")), true)]
     );
     assert!(rig.of("a").needs_a_person() && rig.of("a").attempts == 2);
@@ -231,7 +239,7 @@ fn a_batch_keeps_its_place_until_its_call_has_ended() {
         (&*rig.states(), &*rig.of("a").cause),
         ("kept_back waiting", "gate.no_command")
     );
-    rig.take(Input::Ended(call, CallEnd::Ended("it ended".into())));
+    rig.take(Input::Ended(call, BatchRunEnd::Ended("it ended".into())));
     assert_eq!(rig.states(), "kept_back testing");
 }
 
@@ -263,7 +271,10 @@ fn cut_off(a: &str, b: Option<&str>, batch_size: usize) -> Rig {
     rig.take(Input::Reported(call, "a".into(), text(a)));
     b.into_iter()
         .for_each(|output| rig.take(Input::Reported(call, "b".into(), text(output))));
-    rig.take(Input::Ended(call, CallEnd::TimedOut("it timed out".into())));
+    rig.take(Input::Ended(
+        call,
+        BatchRunEnd::TimedOut("it timed out".into()),
+    ));
     rig
 }
 
@@ -309,14 +320,17 @@ fn a_node_that_keeps_timing_out_gets_ever_less_company() {
     for doubts in [1, 2, 3, 3] {
         let call = rig.call();
         rig.take(Input::Reported(call, "a".into(), text(needs("a", "None"))));
-        rig.take(Input::Ended(call, CallEnd::TimedOut("it timed out".into())));
+        rig.take(Input::Ended(
+            call,
+            BatchRunEnd::TimedOut("it timed out".into()),
+        ));
         assert_eq!(rig.gate.entries[&"a".into()].shared_failures, doubts);
         rig.pass(300);
     }
 }
 
 /// `a` has printed this when the call goes quiet, and `b` nothing.
-fn lulled(output: &str) -> (Rig, Ticket) {
+fn went_idle(output: &str) -> (Rig, RequestId) {
     let mut rig = Rig::new(
         Policy {
             phases: ALL_GO.into(),
@@ -328,24 +342,27 @@ fn lulled(output: &str) -> (Rig, Ticket) {
     .started();
     let call = rig.call();
     rig.take(Input::Reported(call, "a".into(), text(output)));
-    rig.take(Input::Lull(call));
+    rig.take(Input::OutputIdle(call));
     (rig, call)
 }
 
 #[test]
-fn in_a_lull_only_a_whole_pass_goes_ahead() {
+fn while_output_is_idle_only_a_whole_pass_goes_ahead() {
     for (output, phase) in [
         (needs("a", "None"), Diagnostics),
         (broken("a"), Hardware),
         ("CPU(s): 8\n".into(), Hardware),
     ] {
-        let (mut rig, call) = lulled(&output);
+        let (mut rig, call) = went_idle(&output);
         assert_eq!(
             (rig.of("a").state, rig.of("a").phase),
             (State::Testing, Some(phase))
         );
         rig.take(Input::Reported(call, "a".into(), text(output)));
-        rig.take(Input::Ended(call, CallEnd::TimedOut("it timed out".into())));
+        rig.take(Input::Ended(
+            call,
+            BatchRunEnd::TimedOut("it timed out".into()),
+        ));
         assert_eq!(
             rig.of("a").cause == "gate.timed_out",
             rig.of("a").state == State::KeptBack
@@ -360,7 +377,7 @@ fn in_a_lull_only_a_whole_pass_goes_ahead() {
 #[test]
 fn a_node_that_prints_more_after_going_ahead_is_tested_again_unless_it_is_held() {
     for is_held in [false, true] {
-        let (mut rig, call) = lulled(&needs("a", "None"));
+        let (mut rig, call) = went_idle(&needs("a", "None"));
         is_held.then(|| rig.order(Verb::Hold, "a"));
         rig.take(Input::Reported(
             call,
@@ -375,8 +392,8 @@ fn a_node_that_prints_more_after_going_ahead_is_tested_again_unless_it_is_held()
 }
 
 #[test]
-fn a_twin_stops_no_node_whose_taint_is_coming_off_and_no_node_twice() {
-    let twin = |held| {
+fn a_duplicate_gpu_id_stops_no_node_whose_taint_is_coming_off_and_no_node_twice() {
+    let other_node = |held| {
         let mut rig = Rig::new(policy(), "a")
             .answer("b", Identity, identity("a"))
             .holding(&[held])
@@ -385,8 +402,8 @@ fn a_twin_stops_no_node_whose_taint_is_coming_off_and_no_node_twice() {
         rig.change("b", |_| {});
         rig
     };
-    assert_eq!(twin("admit").states(), "passed kept_back");
-    let mut rig = twin("hardware");
+    assert_eq!(other_node("admit").states(), "passed kept_back");
+    let mut rig = other_node("hardware");
     assert_eq!(rig.states(), "kept_back kept_back");
     rig.order(Verb::Retest, "b");
     assert_eq!(rig.of("a").attempts, 1);

@@ -6,7 +6,7 @@ use Phase::Hardware;
 #[test]
 fn a_gate_at_rest_writes_nothing_and_a_node_that_is_not_ours_is_left_alone() {
     let mut rig = Rig::new(policy(), "a").started();
-    rig.change("b", |own| (own.gate_taint, own.has_gpus) = (None, false));
+    rig.change("b", |node| (node.gate_taint, node.has_gpus) = (None, false));
     assert!(rig.gate.step(rig.moment()).changes.is_empty());
     assert!(
         rig.of("b").state == State::Outside
@@ -38,8 +38,8 @@ fn a_hindrance_is_said_once_and_so_is_its_end() {
 #[test]
 fn a_hindrance_ends_once_its_call_is_no_longer_tried_but_a_blind_watch_does_not() {
     let failures: [fn() -> Input; 2] = [
-        || Input::Marked("gone".into(), Err("refused".into())),
-        || Input::LookedUp(Ticket(0), Err("refused".into())),
+        || Input::NodeWritten("gone".into(), Err("refused".into())),
+        || Input::LookedUp(RequestId(0), Err("refused".into())),
     ];
     for failure in failures {
         let mut rig = Rig::new(policy(), "").started();
@@ -75,8 +75,8 @@ fn an_older_version_is_an_echo_for_five_minutes_and_then_a_restored_cluster() {
 #[test]
 fn a_node_that_leaves_in_mid_test_and_comes_back_is_tested_anew_under_its_present_id() {
     let mut rig = Rig::new(policy(), "a").holding(&["hardware"]).started();
-    rig.change("a", |own| {
-        own.target.provider_id = "aws:///zone/i-set".into()
+    rig.change("a", |node| {
+        node.target.provider_id = "aws:///zone/i-set".into()
     });
     assert_eq!(rig.of("a").target.provider_id, "aws:///zone/i-set");
     rig.gate.take(rig.moment(), Input::Gone("a".into()));
@@ -103,9 +103,9 @@ fn a_node_that_has_gone_is_not_released_and_is_forgotten_only_once_that_is_saved
     assert_eq!(
         (
             rig.saved
-                .dossiers
+                .node_records
                 .last()
-                .map(|own| (own.state, own.flags.is_gone)),
+                .map(|record| (record.state, record.flags.is_gone)),
             rig.saved.closed.len()
         ),
         (Some((State::Rejected, true)), 0)
@@ -120,12 +120,12 @@ fn a_node_that_has_gone_stays_for_a_thousand_starts() {
     rig.remove("b");
     rig.pass(0);
     for (place, closed) in [(1000, 0), (1001, 1)] {
-        let dossier = Dossier {
+        let record = NodeRecord {
             state: State::Held,
             trial: Some((place, Outcome::Passed)),
-            ..Dossier::new(node("z").target, Moment::at(0))
+            ..NodeRecord::new(node("z").target, Moment::at(0))
         };
-        rig.gate.resume(dossier);
+        rig.gate.resume(record);
         rig.gate.begin_trial(&"z".into());
         (0..2).for_each(|_| rig.pass(0));
         assert_eq!(rig.saved.closed.len(), closed);
@@ -204,16 +204,16 @@ fn a_place_and_a_card_are_named_by_what_lasts() {
         ),
         ("project/zone/name".into(), "a".into())
     );
-    let card = |own: Option<&str>, board| {
+    let card = |name: Option<&str>, board| {
         [Gpu {
-            uuid: own.and_then(|own| GpuUuid::parse(&uuid(own))),
+            uuid: name.and_then(|name| GpuUuid::parse(&uuid(name))),
             serial: Serial::parse(&serial(board)),
             fault: None,
         }]
     };
     let pairs = [(Some("b"), "a"), (None, "a"), (None, "b")];
     assert_eq!(
-        pairs.map(|(own, board)| Gpu::are_same(&card(Some("a"), "a"), &card(own, board))),
+        pairs.map(|(name, board)| Gpu::are_same(&card(Some("a"), "a"), &card(name, board))),
         [false, true, false]
     );
     let inspection = Inspection {
@@ -244,7 +244,7 @@ fn an_earlier_gates_untainting_that_arrives_before_our_first_write_is_undone() {
     for is_seen in [true, false] {
         let mut rig = succeeded(&["show", "identity"]);
         assert_eq!(rig.asked("show"), ["show a Testing"]);
-        let after = rig.write("a", |own| own.gate_taint = None).unwrap();
+        let after = rig.write("a", |node| node.gate_taint = None).unwrap();
         if is_seen {
             rig.take(Input::Seen(after));
         }
@@ -252,7 +252,7 @@ fn an_earlier_gates_untainting_that_arrives_before_our_first_write_is_undone() {
         rig.pass(0);
         assert!(rig.nodes["a"].is_gated() && rig.of("a").flags.has_served);
         assert_eq!(
-            (&*rig.states(), rig.said(Kind::Recalled).len()),
+            (&*rig.states(), rig.said(Kind::Retainted).len()),
             ("testing", 1)
         );
         rig.release();
@@ -269,9 +269,9 @@ fn so_is_our_own_that_timed_out_before_an_operator_held_the_node() {
         .holding(&["admit", "hold"])
         .started();
     rig.waiting.clear();
-    rig.take(Input::Marked("a".into(), Err("no answer".into())));
+    rig.take(Input::NodeWritten("a".into(), Err("no answer".into())));
     rig.order(Verb::Hold, "a");
-    rig.change("a", |own| own.gate_taint = None);
+    rig.change("a", |node| node.gate_taint = None);
     rig.release();
     rig.pass(1);
     assert!(rig.states() == "held" && rig.nodes["a"].is_gated());
@@ -282,9 +282,9 @@ fn once_an_untainting_is_void_or_done_a_taint_that_goes_is_someone_elses_doing()
     let mut done = Rig::new(policy(), "a")
         .started()
         .holding(&["show", "identity"]);
-    done.change("a", |own| own.gate_taint = Some(0));
+    done.change("a", |node| node.gate_taint = Some(0));
     for mut rig in [succeeded(&["identity"]), done] {
-        rig.change("a", |own| own.gate_taint = None);
+        rig.change("a", |node| node.gate_taint = None);
         assert_eq!(rig.states(), "released");
     }
 }
@@ -292,7 +292,7 @@ fn once_an_untainting_is_void_or_done_a_taint_that_goes_is_someone_elses_doing()
 #[test]
 fn a_node_that_passes_before_a_late_untainting_is_undone_is_still_admitted() {
     let mut rig = succeeded(&["show", "identity"]);
-    rig.change("a", |own| own.gate_taint = None);
+    rig.change("a", |node| node.gate_taint = None);
     rig.held = vec!["show"];
     rig.pass(0);
     assert_eq!(rig.states(), "passed");

@@ -3,9 +3,9 @@
 mod acting;
 mod examining;
 mod following;
-mod recalling;
+mod retainting;
 
-use wattchdog_health::ledger::{self, Event as Ruling};
+use wattchdog_health::ledger::{self, Event as Decision};
 use wattchdog_health::{GpuUuid, Serial};
 
 use super::*;
@@ -106,10 +106,10 @@ struct Rig {
     busy: Vec<&'static str>,
     ordered: BTreeSet<String>,
     /// What the provider says of a termination, and then when asked again.
-    endings: [Ending; 2],
+    outcomes: [ActionOutcome; 2],
     asked: Vec<String>,
     events: Vec<Event>,
-    rulings: Vec<Ruling>,
+    decisions: Vec<Decision>,
     /// All the steps' together.
     saved: Changes,
 }
@@ -126,14 +126,21 @@ fn name_of(effect: &Effect) -> String {
         Effect::ReadHistory(..) => "read history".into(),
         Effect::Locate(node) => format!("locate {}", node.name),
         Effect::Inspect(_, nodes) => of("inspect", nodes.iter()),
-        Effect::Taint(node, Taints::Admit(_)) => format!("admit {}", node.target.name),
+        Effect::Taint(node, TaintChange::Admit(_)) => format!("admit {}", node.target.name),
         Effect::Taint(node, change) => format!("{change:?} {}", node.target.name).to_lowercase(),
-        Effect::Show(node, notice) => format!("show {} {}", node.target.name, notice.reason),
-        Effect::Remedy(_, permits) => of("remedy", permits.iter().map(|own| &own.on().target)),
-        Effect::Report(_, permits, _) => of("report", permits.iter().map(|own| &own.on().target)),
-        Effect::Terminate(_, permits) => {
-            of("terminate", permits.iter().map(|own| &own.on().target))
+        Effect::Show(node, our_condition) => {
+            format!("show {} {}", node.target.name, our_condition.reason)
         }
+        Effect::Remedy(_, permits) => {
+            of("remedy", permits.iter().map(|permit| &permit.on().target))
+        }
+        Effect::Report(_, permits, _) => {
+            of("report", permits.iter().map(|permit| &permit.on().target))
+        }
+        Effect::Terminate(_, permits) => of(
+            "terminate",
+            permits.iter().map(|permit| &permit.on().target),
+        ),
         Effect::Confirm(_, nodes) => of("confirm", nodes.iter()),
     }
 }
@@ -141,14 +148,14 @@ fn name_of(effect: &Effect) -> String {
 impl Rig {
     /// Its nodes are listed at the first `pass`.
     fn new(policy: Policy, names: &str) -> Self {
-        let (now, wake, answers, held, waiting, busy, ordered, asked, events, rulings, saved) =
+        let (now, wake, answers, held, waiting, busy, ordered, asked, events, decisions, saved) =
             Default::default();
         let gate = Gate::new(Moment::at(0), policy, Vec::new(), None);
         let nodes = names
             .split_whitespace()
             .map(|name| (name.into(), node(name)))
             .collect();
-        let endings = [Ending::Done, Ending::Done];
+        let outcomes = [ActionOutcome::Done, ActionOutcome::Done];
         Self {
             gate,
             now,
@@ -159,10 +166,10 @@ impl Rig {
             waiting,
             busy,
             ordered,
-            endings,
+            outcomes,
             asked,
             events,
-            rulings,
+            decisions,
             saved,
         }
     }
@@ -186,10 +193,10 @@ impl Rig {
     }
 
     fn condemning(mut self, name: &str) -> Self {
-        self.rulings.push(Ruling {
+        self.decisions.push(Decision {
             kind: ledger::Kind::Condemn,
             uuid: GpuUuid::parse(&uuid(name)),
-            ..Ruling::default()
+            ..Decision::default()
         });
         self
     }
@@ -209,7 +216,7 @@ impl Rig {
 
     fn ledger(&self) -> Entries {
         let mut entries = Entries::default();
-        self.rulings.iter().for_each(|event| {
+        self.decisions.iter().for_each(|event| {
             entries
                 .0
                 .entry(event.key().unwrap())
@@ -265,7 +272,7 @@ impl Rig {
                     .any(|held| name_of(effect).starts_with(held))
             };
             match self.waiting.iter().position(is_free) {
-                _ if !answers.is_empty() => self.gate.take(self.moment(), Input::Ruled(answers)),
+                _ if !answers.is_empty() => self.gate.take(self.moment(), Input::Decided(answers)),
                 Some(at) => {
                     let effect = self.waiting.remove(at);
                     self.perform(effect)
@@ -279,11 +286,11 @@ impl Rig {
     }
 
     fn commit(&mut self, changes: Changes) -> Answers {
-        self.rulings.extend(changes.ledger.events);
+        self.decisions.extend(changes.ledger.events);
         self.saved.ledger.evidence.extend(changes.ledger.evidence);
-        self.saved.dossiers.extend(changes.dossiers);
+        self.saved.node_records.extend(changes.node_records);
         self.saved.closed.extend(changes.closed);
-        self.saved.unheard.extend(changes.unheard);
+        self.saved.void_reports.extend(changes.void_reports);
         self.saved.hindrances = changes.hindrances.or(self.saved.hindrances.take());
         let (is_tripped, ordered) = (self.gate.breaker.trip.is_some(), self.ordered.clone());
         let situation = Situation {
@@ -292,14 +299,14 @@ impl Rig {
             ledger: self.ledger(),
             ..Situation::default()
         };
-        let rulings = authority::rule(
+        let decisions = authority::rule(
             self.moment(),
             &changes.revisions,
             &changes.requests,
             situation,
         );
-        self.rulings.extend(rulings.events.iter().cloned());
-        rulings.committed()
+        self.decisions.extend(decisions.events.iter().cloned());
+        decisions.committed()
     }
 
     fn write(&mut self, name: &str, change: impl FnOnce(&mut Node)) -> Option<Box<Node>> {
@@ -310,49 +317,60 @@ impl Rig {
     }
 
     fn perform(&mut self, effect: Effect) -> Vec<Input> {
-        let acted = |ticket, uids: Vec<Uid>, ending: &Ending| {
+        let acted = |request_id, uids: Vec<Uid>, outcome: &ActionOutcome| {
             vec![Input::Acted(
-                ticket,
-                uids.into_iter().map(|uid| (uid, ending.clone())).collect(),
+                request_id,
+                uids.into_iter().map(|uid| (uid, outcome.clone())).collect(),
             )]
         };
         let uids = |permits: Vec<Permit<Terminate>>| {
             permits
                 .iter()
-                .map(|own| own.on().target.uid.clone())
+                .map(|permit| permit.on().target.uid.clone())
                 .collect()
         };
         match effect {
-            Effect::Run(ticket, phase, nodes) => {
+            Effect::Run(request_id, phase, nodes) => {
                 let report = |Target { uid, name, .. }| {
                     let pass = match phase {
                         Phase::Identity => identity(&name),
                         Phase::Diagnostics => diagnosis(&serial(&name), None),
                         _ => needs(&name, "None"),
                     };
-                    let own = self
+                    let scripted = self
                         .answers
                         .iter()
                         .find(|(key, _)| **key == (&*name, phase));
-                    Input::Reported(ticket, uid, own.map_or(text(pass), |own| own.1.clone()))
+                    Input::Reported(
+                        request_id,
+                        uid,
+                        scripted.map_or(text(pass), |answer| answer.1.clone()),
+                    )
                 };
                 nodes
                     .into_iter()
                     .map(report)
-                    .chain([Input::Ended(ticket, CallEnd::Ended("it ended".into()))])
+                    .chain([Input::Ended(
+                        request_id,
+                        BatchRunEnd::Ended("it ended".into()),
+                    )])
                     .collect()
             }
-            Effect::LookUp(ticket, _) => vec![Input::LookedUp(ticket, Ok(self.ledger()))],
-            Effect::ReadHistory(ticket, _) => {
-                vec![Input::HistoryRead(ticket, Ok(self.rulings.clone()))]
+            Effect::LookUp(request_id, _) => vec![Input::LookedUp(request_id, Ok(self.ledger()))],
+            Effect::ReadHistory(request_id, _) => {
+                vec![Input::HistoryRead(request_id, Ok(self.decisions.clone()))]
             }
             Effect::Locate(node) => vec![Input::Located(node.uid, Ok(false))],
-            Effect::Inspect(ticket, nodes) => {
+            Effect::Inspect(request_id, nodes) => {
                 let look = |Target { uid, name, .. }| {
-                    let pods = self.busy.iter().filter(|own| **own == name).map(|_| Pod {
-                        name: "work".into(),
-                        ..Pod::default()
-                    });
+                    let pods = self
+                        .busy
+                        .iter()
+                        .filter(|busy_name| **busy_name == name)
+                        .map(|_| Pod {
+                            name: "work".into(),
+                            ..Pod::default()
+                        });
                     (
                         uid,
                         Ok(Inspection {
@@ -362,55 +380,61 @@ impl Rig {
                     )
                 };
                 vec![Input::Inspected(
-                    ticket,
+                    request_id,
                     self.moment(),
                     nodes.into_iter().map(look).collect(),
                 )]
             }
             Effect::Taint(node, change) => {
-                let after = self.write(&node.target.name, |own| match change {
-                    Taints::Admit(_) => (own.gate_taint, own.held_taint) = (None, None),
-                    Taints::Recall => own.gate_taint = Some(0),
-                    Taints::Hold => own.held_taint = Some(1),
-                    Taints::Unhold => own.held_taint = None,
+                let after = self.write(&node.target.name, |node| match change {
+                    TaintChange::Admit(_) => (node.gate_taint, node.held_taint) = (None, None),
+                    TaintChange::Retaint => node.gate_taint = Some(0),
+                    TaintChange::Hold => node.held_taint = Some(1),
+                    TaintChange::Unhold => node.held_taint = None,
                 });
-                vec![Input::Marked(node.target.uid, Ok(after))]
+                vec![Input::NodeWritten(node.target.uid, Ok(after))]
             }
-            Effect::Show(node, notice) => {
-                vec![Input::Marked(
+            Effect::Show(node, our_condition) => {
+                vec![Input::NodeWritten(
                     node.target.uid,
-                    Ok(self.write(&node.target.name, |own| own.notice = Some(notice))),
+                    Ok(self.write(&node.target.name, |node| {
+                        node.our_condition = Some(our_condition)
+                    })),
                 )]
             }
-            Effect::Remedy(ticket, permits) => acted(
-                ticket,
+            Effect::Remedy(request_id, permits) => acted(
+                request_id,
                 permits
                     .iter()
-                    .map(|own| own.on().target.uid.clone())
+                    .map(|permit| permit.on().target.uid.clone())
                     .collect(),
-                &Ending::Done,
+                &ActionOutcome::Done,
             ),
-            Effect::Report(ticket, permits, _) => acted(ticket, uids(permits), &Ending::Done),
-            Effect::Terminate(ticket, permits) => acted(ticket, uids(permits), &self.endings[0]),
-            Effect::Confirm(ticket, nodes) => acted(
-                ticket,
-                nodes.into_iter().map(|own| own.uid).collect(),
-                &self.endings[1],
+            Effect::Report(request_id, permits, _) => {
+                acted(request_id, uids(permits), &ActionOutcome::Done)
+            }
+            Effect::Terminate(request_id, permits) => {
+                acted(request_id, uids(permits), &self.outcomes[0])
+            }
+            Effect::Confirm(request_id, nodes) => acted(
+                request_id,
+                nodes.into_iter().map(|node| node.uid).collect(),
+                &self.outcomes[1],
             ),
         }
     }
 
     /// Takes a held phase's call over.
-    fn call(&mut self) -> Ticket {
+    fn call(&mut self) -> RequestId {
         let at = self
             .waiting
             .iter()
-            .position(|own| matches!(own, Effect::Run(..)))
+            .position(|effect| matches!(effect, Effect::Run(..)))
             .unwrap();
-        let Effect::Run(ticket, ..) = self.waiting.remove(at) else {
+        let Effect::Run(request_id, ..) = self.waiting.remove(at) else {
             unreachable!()
         };
-        ticket
+        request_id
     }
 
     /// As someone else would. A node that is not there joins.
@@ -444,25 +468,30 @@ impl Rig {
             .clone()
     }
 
-    fn tell(&mut self, name: &str, change: impl FnOnce(&mut News)) {
-        let first = || News {
+    fn tell(&mut self, name: &str, change: impl FnOnce(&mut AgentReport)) {
+        let first = || AgentReport {
             node: name.into(),
             boot: "one".into(),
             identity: identity(name),
-            ..News::default()
+            ..AgentReport::default()
         };
-        let mut news = self.gate.news.get(name).cloned().unwrap_or_else(first);
-        change(&mut news);
-        news.serial += 1;
-        self.take(Input::Heard(vec![news]));
+        let mut agent_report = self
+            .gate
+            .agent_report
+            .get(name)
+            .cloned()
+            .unwrap_or_else(first);
+        change(&mut agent_report);
+        agent_report.serial += 1;
+        self.take(Input::AgentReports(vec![agent_report]));
     }
 
     fn restart(&mut self) {
         let latest = BTreeMap::from_iter(
             self.saved
-                .dossiers
+                .node_records
                 .iter()
-                .map(|own| (own.target.uid.clone(), own.clone())),
+                .map(|record| (record.target.uid.clone(), record.clone())),
         );
         let (policy, trip) = (self.gate.policy.clone(), self.gate.breaker.trip.clone());
         (self.gate, self.waiting) = (
@@ -472,8 +501,8 @@ impl Rig {
         self.pass(0);
     }
 
-    fn of(&self, name: &str) -> &Dossier {
-        &self.gate.entries[&name.into()].dossier
+    fn of(&self, name: &str) -> &NodeRecord {
+        &self.gate.entries[&name.into()].record
     }
 
     fn states(&self) -> String {
@@ -481,7 +510,7 @@ impl Rig {
             self.gate
                 .entries
                 .values()
-                .map(|own| own.dossier.state.name()),
+                .map(|entry| entry.record.state.name()),
         )
         .join(" ")
     }
@@ -490,15 +519,15 @@ impl Rig {
         self.asked
             .iter()
             .map(String::as_str)
-            .filter(|own| own.starts_with(start))
+            .filter(|request| request.starts_with(start))
             .collect()
     }
 
     fn said(&self, kind: Kind) -> Vec<&str> {
         self.events
             .iter()
-            .filter(|own| own.kind == kind)
-            .map(|own| &*own.message)
+            .filter(|event| event.kind == kind)
+            .map(|event| &*event.message)
             .collect()
     }
 }

@@ -88,11 +88,13 @@ impl Columns<'_> {
         let meaning =
             |at: usize| match tokens::meaning(self.names[at].split('{').next().unwrap_or_default())
             {
-                own if named.contains(&at) => Some(Meaning {
+                guessed if named.contains(&at) => Some(Meaning {
                     rank: 0,
-                    ..own.unwrap_or(tokens::counter("", Quantity::OutputTokens, 0))
+                    ..guessed.unwrap_or(tokens::counter("", Quantity::OutputTokens, 0))
                 }),
-                own => own.filter(|own| named.is_empty() || own.quantity == Quantity::InputTokens),
+                guessed => guessed.filter(|meaning| {
+                    named.is_empty() || meaning.quantity == Quantity::InputTokens
+                }),
             };
         let values = Vec::from_iter(free.iter().filter_map(|&at| Some((at, meaning(at)?))));
 

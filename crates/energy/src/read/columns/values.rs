@@ -67,11 +67,12 @@ impl Columns<'_> {
                 let Some(at) = self.find(wanted)? else {
                     continue;
                 };
-                let own = Meaning::of(&self.names[at]).filter(|meaning| meaning.quantity.is_draw());
+                let named =
+                    Meaning::of(&self.names[at]).filter(|meaning| meaning.quantity.is_draw());
                 found.retain(|found| found.0 != at);
                 found.push((
                     at,
-                    own.unwrap_or_else(|| Meaning {
+                    named.unwrap_or_else(|| Meaning {
                         quantity: Quantity::Power,
                         ..Meaning::power(&self.names[at])
                     }),

@@ -167,14 +167,14 @@ impl<'a> Rows<'a> {
             .get(self.last_device)
             .map(|last| last.next)
             .filter(|&next| {
-                let own = &self.devices[next].cells;
+                let next_cells = &self.devices[next].cells;
                 plan.keys
                     .iter()
-                    .zip(own)
-                    .all(|(key, own)| same(cell(cells, key.0), own))
+                    .zip(next_cells)
+                    .all(|(key, expected)| same(cell(cells, key.0), expected))
                     && plan
                         .metric
-                        .is_none_or(|at| same(cell(cells, at), &own[plan.keys.len()]))
+                        .is_none_or(|at| same(cell(cells, at), &next_cells[plan.keys.len()]))
             });
         self.last_device = match likely {
             Some(device) => device,
@@ -184,7 +184,7 @@ impl<'a> Rows<'a> {
     }
 
     fn look_up(&mut self, cells: &[&[u8]]) -> Result<usize, Fault> {
-        let own = || {
+        let key_cells = || {
             self.plan
                 .keys
                 .iter()
@@ -193,7 +193,7 @@ impl<'a> Rows<'a> {
                 .map(|at| cell(cells, at))
         };
         self.scratch.clear();
-        for cell in own() {
+        for cell in key_cells() {
             self.scratch.extend_from_slice(cell);
             self.scratch.push(0);
         }
@@ -201,7 +201,7 @@ impl<'a> Rows<'a> {
             Some(&found) => found,
             None => {
                 let device = Device {
-                    cells: own().map(Box::from).collect(),
+                    cells: key_cells().map(Box::from).collect(),
                     ..self.introduce(cells)?
                 };
                 self.by_key.insert(self.scratch.clone(), self.devices.len());

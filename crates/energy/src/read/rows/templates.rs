@@ -347,7 +347,7 @@ mod tests {
         let readings = batch
             .readings
             .iter()
-            .map(|own| (own.slot, own.time, own.value.to_bits()));
+            .map(|reading| (reading.slot, reading.time, reading.value.to_bits()));
         (
             result.err().map(|fault| fault.to_string()),
             readings.collect(),

@@ -6,11 +6,11 @@ use serde_json::Value;
 
 use super::{PERSISTENCE_MODE, Run, Status, TestError, TestResult, messages};
 use crate::read::json::{self, items};
-use crate::{Case, Serial};
+use crate::{Evidence, Serial};
 
 const ROOTS: [&str; 2] = ["DCGM Diagnostic", "DCGM GPU Diagnostic"];
 
-pub fn read(text: &str, case: &mut Case) -> bool {
+pub fn read(text: &str, evidence: &mut Evidence) -> bool {
     let begun: usize = ROOTS
         .iter()
         .map(|root| text.matches(&format!("\"{root}")).count())
@@ -41,10 +41,10 @@ pub fn read(text: &str, case: &mut Case) -> bool {
                 .unwrap_or("an iteration failed, and left no results");
             run.runtime_error.get_or_insert(why.into());
         }
-        run.judge(case);
+        run.judge(evidence);
     }
     if whole < begun {
-        case.note("report.cut", None, "dcgmi's JSON is not whole");
+        evidence.note("report.cut", None, "dcgmi's JSON is not whole");
     }
     true
 }

@@ -7,7 +7,7 @@ mod table;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::default_verdict;
-use crate::{Card, Case, Phase, Serial, Verdict};
+use crate::{Card, Evidence, Phase, Serial, Verdict};
 
 const NOT_RUN: [&str; 6] = [
     "Unable to connect to host engine",
@@ -72,14 +72,14 @@ impl Status {
     }
 }
 
-pub fn read(text: &str, case: &mut Case) -> bool {
-    let has_json = json::read(text, case);
-    let has_table = table::read(text, case);
+pub fn read(text: &str, evidence: &mut Evidence) -> bool {
+    let has_json = json::read(text, evidence);
+    let has_table = table::read(text, evidence);
     let error = text
         .lines()
         .find(|line| NOT_RUN.iter().any(|error| line.contains(error)));
     if let Some(line) = error {
-        case.note("dcgm.not_run", None, line);
+        evidence.note("dcgm.not_run", None, line);
     }
     has_json || has_table || error.is_some()
 }
@@ -164,10 +164,10 @@ impl Tally {
 }
 
 impl Run {
-    fn judge(&self, case: &mut Case) {
-        let cards = self.cards(case);
+    fn judge(&self, evidence: &mut Evidence) {
+        let cards = self.cards(evidence);
         if self.runtime_error.is_some() || self.results.is_empty() {
-            case.note(
+            evidence.note(
                 "dcgm.not_run",
                 None,
                 self.runtime_error
@@ -176,14 +176,14 @@ impl Run {
             );
         }
         if !self.results.is_empty() {
-            case.phases.insert(Phase::Diagnostics);
-            self.note_errors(&cards, case);
-            self.note_coverage(&cards, case);
+            evidence.phases.insert(Phase::Diagnostics);
+            self.note_errors(&cards, evidence);
+            self.note_coverage(&cards, evidence);
         }
     }
 
-    /// Each GPU's place in the case, by its id.
-    fn cards(&self, case: &mut Case) -> BTreeMap<u32, usize> {
+    /// Each GPU's place in the evidence, by its id.
+    fn cards(&self, evidence: &mut Evidence) -> BTreeMap<u32, usize> {
         let mut serials = self.serials.clone();
         for id in self.results.iter().filter_map(|result| result.gpu) {
             serials.entry(id).or_default();
@@ -191,7 +191,7 @@ impl Run {
         let place = |(id, serial)| {
             Some((
                 id,
-                case.card(Card {
+                evidence.card(Card {
                     serial,
                     index: Some(id),
                     is_listed: true,
@@ -202,7 +202,7 @@ impl Run {
         serials.into_iter().filter_map(place).collect()
     }
 
-    fn note_errors(&self, cards: &BTreeMap<u32, usize>, case: &mut Case) {
+    fn note_errors(&self, cards: &BTreeMap<u32, usize>, evidence: &mut Evidence) {
         let is_wrong_data = |rule: &str| WRONG_DATA.contains(&rule);
         let wrong = self
             .results
@@ -213,19 +213,19 @@ impl Run {
             wrong_gpus.len() >= TOO_MANY_TO_FAIL_ALIKE && wrong_gpus.len() == cards.len();
         for result in &self.results {
             let card = result.gpu.and_then(|id| cards.get(&id).copied());
-            for (rule, evidence) in result.notes() {
+            for (rule, detail) in result.notes() {
                 let rule = if all_alike && is_wrong_data(&rule) {
                     "dcgm.all_alike"
                 } else {
                     &rule
                 };
-                case.note(rule, card, &evidence);
+                evidence.note(rule, card, &detail);
             }
         }
     }
 
     /// A skip is no pass: each card must pass a test of its hardware, if the run had any.
-    fn note_coverage(&self, cards: &BTreeMap<u32, usize>, case: &mut Case) {
+    fn note_coverage(&self, cards: &BTreeMap<u32, usize>, evidence: &mut Evidence) {
         let mut common = Tally::default();
         self.results
             .iter()
@@ -248,15 +248,15 @@ impl Run {
         };
         let why = "every test of its hardware was skipped, or is missing";
         if cards.is_empty() && is_skipped(common) {
-            case.note("dcgm.skipped", None, why);
+            evidence.note("dcgm.skipped", None, why);
         }
         for card in cards.values() {
             let tally = tallies.get(card).copied().unwrap_or(common);
             if is_skipped(tally) {
-                case.note("dcgm.skipped", Some(*card), why);
+                evidence.note("dcgm.skipped", Some(*card), why);
             }
-            case.cards[*card].is_examined |= tally.passed || tally.failed;
-            case.cards[*card].is_tested |= tally.passed_hardware && !tally.failed;
+            evidence.cards[*card].is_examined |= tally.passed || tally.failed;
+            evidence.cards[*card].is_tested |= tally.passed_hardware && !tally.failed;
         }
     }
 }

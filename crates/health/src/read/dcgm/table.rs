@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Run, Status, TestError, TestResult, messages};
-use crate::Case;
+use crate::Evidence;
 use crate::read::squash;
 
 /// dcgmi breaks a message after this many characters, even in mid-word.
@@ -27,7 +27,7 @@ struct Entry {
     category: String,
 }
 
-pub fn read(text: &str, case: &mut Case) -> bool {
+pub fn read(text: &str, evidence: &mut Evidence) -> bool {
     let mut lines = text
         .lines()
         .map(str::trim)
@@ -44,13 +44,13 @@ pub fn read(text: &str, case: &mut Case) -> bool {
         }
         let last = rows[rows.len() - 1];
         if !is_header(first) || !is_border(last) {
-            case.note("report.cut", None, "dcgmi's table is not whole");
+            evidence.note("report.cut", None, "dcgmi's table is not whole");
         }
         let mut run = Run::default();
         let entries = entries(&rows);
         let tests = entries.chunk_by(|_, next| next.label.is_empty() || is_message(&next.label));
         run.results.extend(tests.flat_map(results));
-        run.judge(case);
+        run.judge(evidence);
         found = true;
     }
     found

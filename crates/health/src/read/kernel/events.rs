@@ -2,7 +2,7 @@
 
 use super::message::{Meaning, Message, Vendor};
 use crate::read::default_verdict;
-use crate::{Card, Case, PciAddress, Verdict};
+use crate::{Card, Evidence, PciAddress, Verdict};
 
 /// Far more than the distinct errors of one machine. It bounds the time that a log of anything else takes.
 const MOST_EVENTS: usize = 1024;
@@ -34,10 +34,11 @@ pub struct Answers {
 }
 
 impl Answers {
-    pub fn of(case: &Case) -> Self {
+    pub fn of(evidence: &Evidence) -> Self {
         // Only a tool knows a card's model, or lists all the cards.
-        let is_from_tool = |card: &&Card| card.is_listed && (card.model.is_some() || case.has_roll);
-        let cards = Vec::from_iter(case.cards.iter().filter(is_from_tool));
+        let is_from_tool =
+            |card: &&Card| card.is_listed && (card.model.is_some() || evidence.has_card_list);
+        let cards = Vec::from_iter(evidence.cards.iter().filter(is_from_tool));
         let examined = cards.iter().filter(|card| card.is_examined);
         let is_nvidia = |card: &&Card| {
             card.uuid

@@ -15,7 +15,7 @@ mod xid;
 pub use message::{Topic, is_from_gpu_driver};
 
 use super::default_verdict;
-use crate::{Card, Case, PciAddress, Phase};
+use crate::{Card, Evidence, PciAddress, Phase};
 use events::{Answers, Event};
 use message::{Meaning, Message};
 use record::Record;
@@ -33,7 +33,7 @@ const WRAPPED: [&str; 6] = [
     "off the\n",
 ];
 
-pub(super) fn read(text: &str, case: &mut Case) -> bool {
+pub(super) fn read(text: &str, evidence: &mut Evidence) -> bool {
     let text = unwrapped(text);
     let mut records = Vec::from_iter(text.lines().map(Record::parse));
     if !records.iter().any(|record| record.is_kernel) {
@@ -46,7 +46,7 @@ pub(super) fn read(text: &str, case: &mut Case) -> bool {
         .iter()
         .find(|record| record.sequence > Some(0) && record.text.ends_with(FIRST_RECORD))
     {
-        case.note(
+        evidence.note(
             "kernel.overwritten",
             None,
             &format!("{} records are gone", first.sequence.unwrap_or_default()),
@@ -57,17 +57,17 @@ pub(super) fn read(text: &str, case: &mut Case) -> bool {
         .iter()
         .rev()
         .find_map(|record| record.boot_id.clone());
-    case.boot = case.boot.take().or(boot_id);
-    case.phases.insert(Phase::Hardware);
+    evidence.boot = evidence.boot.take().or(boot_id);
+    evidence.phases.insert(Phase::Hardware);
 
-    let tools = Answers::of(case);
+    let tools = Answers::of(evidence);
     let current = messages(boots.current);
-    name_cards(&current, case);
+    name_cards(&current, evidence);
     let standing = events::standing(&current, &tools);
     for event in &standing {
-        let card = event.gpu.and_then(|pci| case.card(examined_at(pci)));
+        let card = event.gpu.and_then(|pci| evidence.card(examined_at(pci)));
         for _ in 0..event.count {
-            case.note(&event.rule, card, event.line);
+            evidence.note(&event.rule, card, event.line);
         }
     }
 
@@ -85,7 +85,7 @@ pub(super) fn read(text: &str, case: &mut Case) -> bool {
         .filter(is_new)
         .max_by_key(|event| default_verdict(&event.rule))
     {
-        case.note("kernel.earlier_boot", None, worst.line);
+        evidence.note("kernel.earlier_boot", None, worst.line);
     }
     true
 }
@@ -112,19 +112,19 @@ fn examined_at(pci: PciAddress) -> Card {
 }
 
 /// Before a card's first Xid the driver logs its UUID, and on the next line its serial.
-fn name_cards(messages: &[(Message, &str)], case: &mut Case) {
+fn name_cards(messages: &[(Message, &str)], evidence: &mut Evidence) {
     let mut last_named = None;
     for (message, _) in messages {
         match (&message.meaning, message.gpu) {
             (Meaning::Uuid(uuid), Some(pci)) => {
-                last_named = case.card(Card {
+                last_named = evidence.card(Card {
                     uuid: Some(uuid.clone()),
                     is_listed: true,
                     ..examined_at(pci)
                 });
             }
             (Meaning::Serial(serial), _) => {
-                if let Some(card) = last_named.take().map(|at| &mut case.cards[at]) {
+                if let Some(card) = last_named.take().map(|at| &mut evidence.cards[at]) {
                     card.serial = card.serial.take().or(serial.clone());
                 }
             }

@@ -7,9 +7,9 @@ use wattchdog_control::slurm::{
     Action, Capacity, Circumstances, Fault, Orders, Standing, decide, fails_prolog, guard,
     is_under_floor,
 };
-use wattchdog_health::{Case, Judge, Judgement};
+use wattchdog_health::{Evidence, Judge, Judgement};
 use wattchdog_report::check::Slurm;
-use wattchdog_runtime::{Desk, journal, store};
+use wattchdog_runtime::{AdminStore, journal, store};
 use wattchdog_store::{SlurmNodeState, SqlStore};
 
 use super::Floor;
@@ -19,7 +19,7 @@ use crate::check::memory::Memory;
 /// A check that has ended, and its node.
 struct CheckedNode<'a> {
     node: &'a SlurmNode,
-    case: &'a Case,
+    evidence: &'a Evidence,
     judgement: &'a Judgement,
     circumstances: Circumstances<'a>,
     store: Option<&'a SqlStore>,
@@ -47,19 +47,19 @@ pub async fn act(
     memory: Option<&Memory<'_>>,
     floor: Floor,
 ) {
-    let case = &inquiry.case;
-    let judgement = &judge.weigh(case);
+    let evidence = &inquiry.evidence;
+    let judgement = &judge.weigh(evidence);
     let circumstances = match memory {
         Some(memory) => Circumstances {
             boot: &memory.place.boot,
-            has_pardon: memory.has_pardon(case).await,
+            has_pardon: memory.has_pardon(evidence).await,
         },
         None => Circumstances::default(),
     };
     let store = memory.map(|memory| memory.store);
     let checked = CheckedNode {
         node,
-        case,
+        evidence,
         judgement,
         circumstances,
         store,
@@ -73,11 +73,15 @@ pub async fn act(
     let outcome = checked.settle(&orders).await;
     let mut view = describe(node, &outcome);
     let is_drained = outcome.as_ref().is_ok_and(|outcome| outcome.is_drained);
-    view.fails_prolog = fails_prolog(Fault::find(case, judgement).as_ref(), is_drained, &orders);
+    view.fails_prolog = fails_prolog(
+        Fault::find(evidence, judgement).as_ref(),
+        is_drained,
+        &orders,
+    );
 
     if let (Some(store), Ok(outcome)) = (store, &outcome) {
         match checked.write_journal(store, &outcome.action).await {
-            Ok(is_newly_held) => view.is_news |= is_newly_held,
+            Ok(is_newly_held) => view.is_new |= is_newly_held,
             Err(error) => {
                 let why = secrets::scrub(&error.to_string());
                 inquiry
@@ -105,7 +109,7 @@ impl CheckedNode<'_> {
 
     async fn propose(&self) -> Result<Proposal, String> {
         let standing = self.node.standing().await?;
-        let action = decide(self.case, self.judgement, &standing, self.circumstances);
+        let action = decide(self.evidence, self.judgement, &standing, self.circumstances);
         let mut capacity = None;
         if is_under_floor(&action, &standing, self.floor) {
             capacity = self
@@ -161,7 +165,7 @@ impl CheckedNode<'_> {
                 self.node.undrain().await?;
                 false
             }
-            Action::Hold(..) | Action::Leave(_) => proposal.standing.is_drained,
+            Action::Withheld(..) | Action::Granted(_) => proposal.standing.is_drained,
         };
         Ok(Outcome { action, is_drained })
     }
@@ -171,7 +175,7 @@ impl CheckedNode<'_> {
         let name = self.node.name.as_str();
         let before = store.slurm_node(name).await?;
         let was_held = before.as_ref().and_then(|state| state.held.clone());
-        let (held, entry) = journal::slurm_news(action, self.judgement.verdict, was_held);
+        let (held, entry) = journal::slurm_change(action, self.judgement.verdict, was_held);
         let is_newly_held = held.is_some() && entry.is_some();
         if before.is_none() || entry.is_some() {
             let now = host::now();
@@ -189,17 +193,17 @@ fn describe(node: &SlurmNode, outcome: &Result<Outcome, String>) -> Slurm {
     let (action, reason, cause) = match done {
         Ok(Action::Drain(_, reason)) => ("drained", Some(reason.clone()), None),
         Ok(Action::Resume) => ("resumed", None, None),
-        Ok(Action::Hold(_, hold)) => ("held", Some(hold.to_string()), Some(hold.name())),
-        Ok(Action::Leave(why)) => (Slurm::NONE, why.clone(), None),
+        Ok(Action::Withheld(_, hold)) => ("held", Some(hold.to_string()), Some(hold.name())),
+        Ok(Action::Granted(why)) => (Slurm::NONE, why.clone(), None),
         Err(why) => ("failed", Some(why.clone()), None),
     };
-    let is_news = matches!(done, Ok(Action::Drain(..) | Action::Resume));
+    let is_new = matches!(done, Ok(Action::Drain(..) | Action::Resume));
     Slurm {
         node: node.name.clone(),
         action,
         reason,
         cause,
         fails_prolog: false,
-        is_news,
+        is_new,
     }
 }

@@ -101,7 +101,7 @@ pub async fn read(
     let rows = imported.batch.events.len() as u64;
     if imported.is_list {
         checked.summary.noun = "row";
-        imported.keep_what_is_news(&store.entries(true).await?, template.time);
+        imported.keep_changes(&store.entries(true).await?, template.time);
     }
     // Rows of one time go by their keys, so that each transaction touches few pages of the indexes.
     imported

@@ -1,10 +1,10 @@
 //! The operator's side of the gates. None of it needs a lease.
 
-use wattchdog_control::gate::{Dossier, Order};
+use wattchdog_control::gate::{NodeRecord, Order};
 use wattchdog_runtime::gate::GateStanding;
 use wattchdog_runtime::store::{Result, Watcher};
 
-use super::{dossiers, forget, trip};
+use super::{forget, node_records, trip};
 use crate::heartbeats::Watchers;
 use crate::rows::{Fields, storable};
 use crate::write_lock::Purpose;
@@ -33,8 +33,8 @@ impl SqlStore {
                     None => sqlx::query("SELECT * FROM nodes WHERE gate = $1 AND closed = 0 AND gone = 0")
                         .bind(id),
                 };
-                let nodes: Vec<Dossier> =
-                    query.try_map(|row| dossiers::read(&row)).fetch_all(&mut *connection).await?;
+                let nodes: Vec<NodeRecord> =
+                    query.try_map(|row| node_records::read(&row)).fetch_all(&mut *connection).await?;
                 let (name, enforce) = (row.text("name")?, row.flag("enforce")?);
                 let (watcher, heartbeat) = watchers.of(&row)?;
                 let hindrances = row.text("hindrances")?.lines().map(String::from).collect();
@@ -80,11 +80,11 @@ impl SqlStore {
     pub async fn forget_gate(&self, name: &str) -> Result<usize> {
         run(async {
             let mut tx = self.write().await?;
-            let roll = liveness::roll(&mut tx, &self.backend).await?;
+            let members = liveness::members(&mut tx, &self.backend).await?;
             let named = sqlx::query_as("SELECT id, watcher FROM gates WHERE name = $1")
                 .bind(storable(name));
             let mut idle: Vec<(i64, Option<i64>)> = named.fetch_all(&mut *tx).await?;
-            idle.retain(|(_, watcher)| !matches!(roll.watcher(*watcher), Watcher::Running(_)));
+            idle.retain(|(_, watcher)| !matches!(members.watcher(*watcher), Watcher::Running(_)));
             for (gate, _) in &idle {
                 forget(&mut tx, *gate).await?;
             }

@@ -3,16 +3,18 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::dossier::RECALLED;
 use super::hindrances::Task;
 use super::policy::back_off;
-use super::{Effect, Entry, Gate, Grounds, NOW, Node, Notice, State, Taints, Uid, Work};
+use super::record::RETAINTED;
+use super::{
+    Effect, Entry, Gate, NOW, Node, OurCondition, State, TaintChange, TerminationReason, Uid, Work,
+};
 
 /// A test that is over sooner is not worth a write of its own.
 const SHOW_TESTING_AFTER: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
-pub(super) struct Marks {
+pub(super) struct NodeWrites {
     pub is_busy: bool,
     /// The uptime of our last write.
     pub written: Option<Duration>,
@@ -26,12 +28,12 @@ pub(super) struct Marks {
 
 /// Each node with the second taint makes an autoscaler buy another, so there is a cap.
 #[derive(Default)]
-pub(super) struct Held {
+pub(super) struct HeldTaints {
     nodes: BTreeSet<Uid>,
     waiting: BTreeSet<Uid>,
 }
 
-impl Held {
+impl HeldTaints {
     pub fn note(&mut self, node: &Node, state: State) {
         if node.held_taint.is_some() && state != State::Terminated {
             self.nodes.insert(node.target.uid.clone());
@@ -40,37 +42,37 @@ impl Held {
 }
 
 impl Gate {
-    pub(super) fn mark(&mut self, uid: &Uid) {
+    pub(super) fn reconcile_taints(&mut self, uid: &Uid) {
         let Entry {
-            dossier,
+            record,
             node,
-            marks,
+            writes,
             work,
             ..
         } = &self.entries[uid];
         // A node can pass before a taint that it is owed has been put back. Its admission waits for that.
-        let is_being_admitted = dossier.state == State::Passed && !dossier.flags.owes_taint;
-        if !self.policy.enforce || dossier.flags.is_gone || marks.is_busy || is_being_admitted {
+        let is_being_admitted = record.state == State::Passed && !record.flags.owes_taint;
+        if !self.policy.enforce || record.flags.is_gone || writes.is_busy || is_being_admitted {
             return;
         }
-        if marks.not_before > self.now.uptime {
-            return self.wake(uid, marks.not_before);
+        if writes.not_before > self.now.uptime {
+            return self.wake(uid, writes.not_before);
         }
-        if dossier.is_in_service() && node.held_taint.is_some() {
-            return self.taint(uid, Taints::Unhold);
+        if record.is_in_service() && node.held_taint.is_some() {
+            return self.taint(uid, TaintChange::Unhold);
         }
-        if dossier.flags.owes_taint {
-            return self.taint(uid, Taints::Recall);
+        if record.flags.owes_taint {
+            return self.taint(uid, TaintChange::Retaint);
         }
-        let is_kept = match dossier.state {
+        let is_kept = match record.state {
             State::KeptBack | State::Held | State::Quarantined => true,
-            State::Failed | State::Rejected | State::Terminating => dossier.refusal.is_some(),
+            State::Failed | State::Rejected | State::Terminating => record.refusal.is_some(),
             _ => false,
         };
         let (lacks_held, is_asking) = (node.held_taint.is_none(), *work == Work::Asking);
-        let kept_for = dossier
+        let kept_for = record
             .kept_since
-            .filter(|_| dossier.state == State::KeptBack)
+            .filter(|_| record.state == State::KeptBack)
             .map(|at| self.now.since(at));
         let early = kept_for.map_or(Duration::ZERO, |time| {
             self.policy.held_after.saturating_sub(time)
@@ -83,68 +85,71 @@ impl Gate {
             if self.held.nodes.len() < self.policy.max_held || self.held.nodes.contains(uid) {
                 self.held.waiting.remove(uid);
                 self.held.nodes.insert(uid.clone());
-                return self.taint(uid, Taints::Hold);
+                return self.taint(uid, TaintChange::Hold);
             }
             self.held.waiting.insert(uid.clone());
         }
-        if let Some(notice) = self
-            .notice(uid)
-            .filter(|notice| self.entries[uid].node.notice.as_ref() != Some(notice))
-        {
+        if let Some(our_condition) = self.our_condition(uid).filter(|our_condition| {
+            self.entries[uid].node.our_condition.as_ref() != Some(our_condition)
+        }) {
             let entry = self.entry(uid);
-            entry.marks.is_busy = true;
+            entry.writes.is_busy = true;
             let node = Box::new(entry.node.clone());
-            self.out.effects.push(Effect::Show(node, notice));
+            self.out.effects.push(Effect::Show(node, our_condition));
         }
     }
 
-    fn notice(&mut self, uid: &Uid) -> Option<Notice> {
+    fn our_condition(&mut self, uid: &Uid) -> Option<OurCondition> {
         let Entry {
-            dossier,
+            record,
             node,
-            marks,
+            writes,
             ..
         } = &self.entries[uid];
-        if !matches!(dossier.state, State::Waiting | State::Testing) {
-            return dossier.notice();
-        } else if marks.may_be_untainted {
+        if !matches!(record.state, State::Waiting | State::Testing) {
+            return record.our_condition();
+        } else if writes.may_be_untainted {
             let message =
                 "its GPUs are being tested again, as its last pass was not acted on".into();
-            return Some(Notice {
+            return Some(OurCondition {
                 is_healthy: None,
                 reason: "Testing".into(),
                 message,
             });
         }
         // Between two attempts, why it was kept back stays on show. An earlier pass does not.
-        let left = match &node.notice {
-            _ if dossier.attempts > 0 || dossier.grounds == Some(Grounds::Failed) => return None,
-            _ if dossier.cause == RECALLED => {
-                return Some(Notice {
+        let left = match &node.our_condition {
+            _ if record.attempts > 0
+                || record.termination_reason == Some(TerminationReason::Failed) =>
+            {
+                return None;
+            }
+            _ if record.cause == RETAINTED => {
+                return Some(OurCondition {
                     is_healthy: None,
                     reason: "Recalled".into(),
-                    message: dossier.reason.clone(),
+                    message: record.reason.clone(),
                 });
             }
-            None if dossier.state == State::Waiting => return None,
-            None => SHOW_TESTING_AFTER.saturating_sub(self.now.since(dossier.since)),
+            None if record.state == State::Waiting => return None,
+            None => SHOW_TESTING_AFTER.saturating_sub(self.now.since(record.since)),
             Some(_) => Duration::ZERO,
         };
         if !left.is_zero() {
             self.wake(uid, self.now.uptime + left);
         }
         let message = "its GPUs are being tested".into();
-        left.is_zero().then(|| Notice {
+        left.is_zero().then(|| OurCondition {
             is_healthy: None,
             reason: "Testing".into(),
             message,
         })
     }
 
-    pub(super) fn taint(&mut self, uid: &Uid, change: Taints) {
+    pub(super) fn taint(&mut self, uid: &Uid, change: TaintChange) {
         let entry = self.entry(uid);
-        entry.marks.is_busy = true;
-        entry.marks.may_be_untainted |= matches!(change, Taints::Admit(_));
+        entry.writes.is_busy = true;
+        entry.writes.may_be_untainted |= matches!(change, TaintChange::Admit(_));
         let node = Box::new(entry.node.clone());
         self.out.effects.push(Effect::Taint(node, change));
     }
@@ -156,33 +161,33 @@ impl Gate {
         }
     }
 
-    pub(super) fn marked(&mut self, uid: &Uid, result: Result<Option<Box<Node>>, String>) {
+    pub(super) fn node_written(&mut self, uid: &Uid, result: Result<Option<Box<Node>>, String>) {
         self.hindered(Task::WriteNodes, result.as_ref().err().map(String::as_str));
         let now = self.now.uptime;
         let Some(Entry {
-            marks,
-            dossier,
+            writes,
+            record,
             work,
             ..
         }) = self.entries.get_mut(uid)
         else {
             return;
         };
-        let has_left = dossier.flags.is_gone;
-        marks.is_busy = false;
+        let has_left = record.flags.is_gone;
+        writes.is_busy = false;
         // A write that changed nothing must not be repeated at once either.
-        marks.failures = if matches!(result, Ok(Some(_))) {
+        writes.failures = if matches!(result, Ok(Some(_))) {
             0
         } else {
-            marks.failures + 1
+            writes.failures + 1
         };
-        if marks.failures > 0 {
-            marks.not_before =
-                now + back_off(Duration::from_secs(1), marks.failures).min(Duration::from_secs(15));
+        if writes.failures > 0 {
+            writes.not_before = now
+                + back_off(Duration::from_secs(1), writes.failures).min(Duration::from_secs(15));
         }
-        if dossier.state == State::Passed && !self.due.contains_key(uid) {
-            *work = if marks.failures > 0 {
-                Work::Rest(marks.not_before)
+        if record.state == State::Passed && !self.due.contains_key(uid) {
+            *work = if writes.failures > 0 {
+                Work::Rest(writes.not_before)
             } else {
                 NOW
             };
@@ -191,8 +196,8 @@ impl Gate {
         if let Ok(Some(node)) = result
             && !has_left
         {
-            marks.written = Some(now);
-            marks.may_be_untainted &= !node.is_gated();
+            writes.written = Some(now);
+            writes.may_be_untainted &= !node.is_gated();
             self.seen(*node);
         }
     }

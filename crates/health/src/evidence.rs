@@ -33,7 +33,7 @@ pub struct Observation {
     pub rule: String,
     /// Its place among the cards.
     pub card: Option<usize>,
-    pub evidence: String,
+    pub detail: String,
     pub count: usize,
 }
 
@@ -83,13 +83,13 @@ pub struct Bandwidth {
 }
 
 #[derive(Clone, Default)]
-pub struct Case {
+pub struct Evidence {
     pub cards: Vec<Card>,
     pub observations: Vec<Observation>,
     /// Those that there is evidence for.
     pub phases: BTreeSet<Phase>,
     /// Some tool listed all the GPUs that it could see.
-    pub has_roll: bool,
+    pub has_card_list: bool,
     pub host: Host,
     /// By name. `None` if the ports were not read.
     pub ports: Option<BTreeMap<String, Port>>,
@@ -146,15 +146,17 @@ fn same<T: PartialEq>(a: &Option<T>, b: &Option<T>) -> Option<bool> {
     Some(a.as_ref()? == b.as_ref()?)
 }
 
-impl Case {
+impl Evidence {
     pub fn has(&self, rule: &str) -> bool {
-        self.observations.iter().any(|own| own.rule == rule)
+        self.observations
+            .iter()
+            .any(|observation| observation.rule == rule)
     }
 
     /// Whether a tool listed all the GPUs that it could see, and none of that list is missing.
-    pub(crate) fn has_whole_roll(&self) -> bool {
+    pub(crate) fn has_whole_card_list(&self) -> bool {
         let is_gap = |rule: &str| rule.starts_with("report.") || rule == "gpu.unlisted";
-        self.has_roll
+        self.has_card_list
             && !self
                 .observations
                 .iter()
@@ -230,20 +232,19 @@ impl Case {
             rules::find(rule).is_some_and(|rule| rule.verdict == Verdict::Condemn)
                 && !rule.starts_with("ledger.")
         };
-        for own in self
-            .observations
-            .iter_mut()
-            .filter(|own| own.card.is_some_and(|card| cards.contains(&card)) && condemns(&own.rule))
-        {
-            (own.rule, own.evidence) = (
+        for observation in self.observations.iter_mut().filter(|observation| {
+            observation.card.is_some_and(|card| cards.contains(&card))
+                && condemns(&observation.rule)
+        }) {
+            (observation.rule, observation.detail) = (
                 "report.doubtful".into(),
-                format!("{}, but {why}", own.evidence),
+                format!("{}, but {why}", observation.detail),
             );
         }
     }
 
     /// The first evidence for each rule and card is kept, and the rest counted.
-    pub fn note(&mut self, rule: &str, card: Option<usize>, evidence: &str) {
+    pub fn note(&mut self, rule: &str, card: Option<usize>, detail: &str) {
         match self
             .observations
             .iter_mut()
@@ -254,7 +255,7 @@ impl Case {
             None => self.observations.push(Observation {
                 rule: rule.into(),
                 card,
-                evidence: excerpt(evidence, 400),
+                detail: excerpt(detail, 400),
                 count: 1,
             }),
         }

@@ -1,4 +1,4 @@
-//! News of nodes from agents and other monitors.
+//! Reports on nodes from agents and other monitors.
 
 use super::*;
 use Phase::{Hardware, Identity};
@@ -16,15 +16,15 @@ fn with_agents(policy: Policy, names: &str) -> Rig {
     Rig::new(policy, names)
 }
 
-fn xid(news: &mut News, number: u64, code: u32) {
-    news.log.add(
+fn xid(agent_report: &mut AgentReport, number: u64, code: u32) {
+    agent_report.log.add(
         number,
         &format!("4,{number},9,-;NVRM: Xid (PCI:0000:11:00): {code}, pid=7"),
     );
 }
 
-fn alarm(message: &str) -> Vec<Alarm> {
-    vec![Alarm {
+fn monitor_condition(message: &str) -> Vec<MonitorCondition> {
+    vec![MonitorCondition {
         kind: "Bad".into(),
         message: message.into(),
         since: "noon".into(),
@@ -34,8 +34,10 @@ fn alarm(message: &str) -> Vec<Alarm> {
 #[test]
 fn a_condition_strikes_the_card_that_it_names_with_its_words_as_evidence() {
     let mut rig = with_agents(policy(), "a").started().holding(&["identity"]);
-    rig.change("a", |own| own.alarms = alarm(&uuid("a")));
-    let strike = rig.rulings.last().unwrap();
+    rig.change("a", |node| {
+        node.monitor_conditions = monitor_condition(&uuid("a"))
+    });
+    let strike = rig.decisions.last().unwrap();
     assert!(strike.strike && strike.serial.is_some() && strike.key() == Some(uuid("a")));
     let evidence = &rig.saved.ledger.evidence[strike.evidence.as_ref().unwrap()];
     assert_eq!(
@@ -46,19 +48,22 @@ fn a_condition_strikes_the_card_that_it_names_with_its_words_as_evidence() {
 }
 
 #[test]
-fn news_counts_only_from_this_boot_and_goes_with_its_node() {
+fn a_report_counts_only_from_this_boot_and_goes_with_its_node() {
     for (boot, recalls) in [("", 1), ("one", 1), ("two", 0)] {
         let mut rig = with_agents(policy(), "a").started().holding(&["identity"]);
-        rig.change("a", |own| own.boot = boot.into());
-        rig.tell("a", |news| xid(news, 5, 79));
+        rig.change("a", |node| node.boot = boot.into());
+        rig.tell("a", |agent_report| xid(agent_report, 5, 79));
         assert_eq!(rig.asked("recall").len(), recalls);
     }
     for (uid, is_kept) in [("a", false), ("its successor", true)] {
         let mut rig = with_agents(policy(), "a").started();
-        rig.tell("a", |news| news.uid = Some(uid.into()));
+        rig.tell("a", |agent_report| agent_report.uid = Some(uid.into()));
         rig.remove("a");
         assert_eq!(
-            (rig.gate.news.contains_key("a"), rig.saved.unheard.len()),
+            (
+                rig.gate.agent_report.contains_key("a"),
+                rig.saved.void_reports.len()
+            ),
             (is_kept, 1)
         );
     }
@@ -67,21 +72,21 @@ fn news_counts_only_from_this_boot_and_goes_with_its_node() {
 #[test]
 fn an_error_that_was_let_in_stays_waived_until_a_reboot_numbers_the_log_anew() {
     let mut rig = with_agents(policy(), "a").started();
-    rig.tell("a", |news| xid(news, 5, 79));
+    rig.tell("a", |agent_report| xid(agent_report, 5, 79));
     rig.order(Verb::Admit, "a");
     (0..2).for_each(|_| rig.tell("a", |_| {}));
     assert_eq!(rig.states(), "admitted");
-    rig.tell("a", |news| {
-        (news.boot, news.log) = ("two".into(), Default::default())
+    rig.tell("a", |agent_report| {
+        (agent_report.boot, agent_report.log) = ("two".into(), Default::default())
     });
-    rig.tell("a", |news| xid(news, 2, 79));
+    rig.tell("a", |agent_report| xid(agent_report, 2, 79));
     assert_eq!(rig.states(), "kept_back");
 }
 
 #[test]
 fn an_error_in_the_log_waits_for_the_hardware_phase_to_show_something_worse() {
     let mut rig = with_agents(policy(), "a").answer("a", Hardware, broken("a"));
-    rig.tell("a", |news| xid(news, 5, 79));
+    rig.tell("a", |agent_report| xid(agent_report, 5, 79));
     rig.pass(0);
     assert_eq!(rig.of("a").cause, "remap.failure");
 }
@@ -93,7 +98,9 @@ fn an_admission_by_hand_is_not_undone_before_it_is_made() {
         .started()
         .holding(&["admit"]);
     rig.order(Verb::Admit, "a");
-    rig.change("a", |own| own.alarms = alarm("worse"));
+    rig.change("a", |node| {
+        node.monitor_conditions = monitor_condition("worse")
+    });
     assert_eq!(rig.states(), "passed");
 }
 
@@ -104,12 +111,12 @@ fn only_a_change_cuts_a_back_off_short() {
     rig.pass(0);
     rig.tell("a", |_| {});
     assert_eq!(rig.of("a").attempts, 1);
-    rig.tell("a", |news| news.identity = identity("b"));
+    rig.tell("a", |agent_report| agent_report.identity = identity("b"));
     assert_eq!(rig.of("a").attempts, 2);
 }
 
 #[test]
-fn without_enforce_news_taints_nothing_and_harmless_news_tests_nothing() {
+fn without_enforce_a_report_taints_nothing_and_a_harmless_one_tests_nothing() {
     let mut rig = with_agents(
         Policy {
             enforce: false,
@@ -122,13 +129,13 @@ fn without_enforce_news_taints_nothing_and_harmless_news_tests_nothing() {
         Node {
             gate_taint: None,
             has_gpus: false,
-            alarms: alarm("worn"),
+            monitor_conditions: monitor_condition("worn"),
             ..node("b")
         },
     );
     rig.tell("a", |_| {});
     rig.pass(0);
-    rig.tell("a", |news| xid(news, 5, 13));
+    rig.tell("a", |agent_report| xid(agent_report, 5, 13));
     assert_eq!(
         (&*rig.states(), rig.asked("identity").len()),
         ("would_admit outside", 1)
@@ -138,10 +145,12 @@ fn without_enforce_news_taints_nothing_and_harmless_news_tests_nothing() {
 #[test]
 fn a_drain_of_a_gpu_node_is_put_on_record_and_so_is_its_end() {
     let mut rig = with_agents(policy(), "a").started();
-    rig.change("a", |own| (own.has_gpus, own.is_draining) = (false, true));
+    rig.change("a", |node| {
+        (node.has_gpus, node.is_draining) = (false, true)
+    });
     for (name, has_gpus) in [("b", true), ("c", false)] {
-        rig.change(name, |own| {
-            (own.gate_taint, own.has_gpus, own.is_draining) = (None, has_gpus, true)
+        rig.change(name, |node| {
+            (node.gate_taint, node.has_gpus, node.is_draining) = (None, has_gpus, true)
         });
     }
     assert_eq!(
@@ -151,7 +160,7 @@ fn a_drain_of_a_gpu_node_is_put_on_record_and_so_is_its_end() {
         ),
         ("admitted admitted outside", [true, true, false])
     );
-    rig.change("b", |own| own.is_draining = false);
+    rig.change("b", |node| node.is_draining = false);
     assert!(!rig.of("b").is_leaving());
 }
 
@@ -166,10 +175,12 @@ fn the_floor_counts_nodes_that_are_known_for_their_gpus_in_any_way() {
             .started()
             .holding(&["identity"]);
         rig.gate.policy.floor = 0.8;
-        rig.change("b", |own| (own.gate_taint, own.has_gpus) = (None, false));
+        rig.change("b", |node| (node.gate_taint, node.has_gpus) = (None, false));
         has_agent.then(|| rig.tell("b", |_| {}));
         rig.pass(20);
-        rig.change("a", |own| own.alarms = alarm("worn"));
+        rig.change("a", |node| {
+            node.monitor_conditions = monitor_condition("worn")
+        });
         assert_eq!(rig.asked("recall").len(), usize::from(is_spared));
         if !is_spared {
             assert_eq!(
@@ -200,9 +211,9 @@ fn a_rebooted_node_at_work_is_let_off_its_tests_unless_it_has_failed_one() {
             ..rig.started()
         }
         .answer("a", Hardware, output);
-        rig.tell("a", |news| news.boot = "two".into());
+        rig.tell("a", |agent_report| agent_report.boot = "two".into());
         assert_eq!(
-            rig.of("a").trial.map(|own| own.1 == Outcome::Failed),
+            rig.of("a").trial.map(|trial| trial.1 == Outcome::Failed),
             Some(state == "kept_back")
         );
         rig.answers.clear();
@@ -218,13 +229,13 @@ fn a_node_that_is_let_in_keeps_the_cards_that_were_tested_and_one_that_shows_non
         .started()
         .answer("a", Identity, "");
     rig.pass(10);
-    rig.tell("a", |news| news.identity = identity("b"));
+    rig.tell("a", |agent_report| agent_report.identity = identity("b"));
     rig.order(Verb::Admit, "a");
     assert_eq!(rig.of("a").gpus[0].name(), uuid("a"));
 }
 
 #[test]
-fn a_node_that_leaves_while_it_waits_to_be_recalled_is_left_at_that() {
+fn a_node_that_leaves_while_it_waits_to_be_retainted_is_left_at_that() {
     let mut rig = Rig::new(
         Policy {
             agent_wait: Some(Duration::ZERO),
@@ -243,14 +254,17 @@ fn a_node_that_leaves_while_it_waits_to_be_recalled_is_left_at_that() {
 #[test]
 fn a_condition_that_only_raises_a_doubt_goes_in_no_ledger() {
     let mut rig = with_agents(policy(), "a").started().holding(&["identity"]);
-    let written = rig.rulings.len();
-    rig.change("a", |own| {
-        own.alarms = vec![Alarm {
+    let written = rig.decisions.len();
+    rig.change("a", |node| {
+        node.monitor_conditions = vec![MonitorCondition {
             kind: "Odd".into(),
-            ..alarm(&uuid("a")).remove(0)
+            ..monitor_condition(&uuid("a")).remove(0)
         }]
     });
-    assert_eq!((rig.asked("recall").len(), rig.rulings.len()), (1, written));
+    assert_eq!(
+        (rig.asked("recall").len(), rig.decisions.len()),
+        (1, written)
+    );
 }
 
 #[test]
@@ -259,7 +273,7 @@ fn a_driver_that_is_away_in_service_is_a_fault_only_after_the_deadline() {
     let mut rig = with_agents(policy(), "")
         .started()
         .answer("a", Identity, mismatch);
-    rig.change("a", |own| own.gate_taint = None);
+    rig.change("a", |node| node.gate_taint = None);
     rig.pass(1799);
     assert_eq!(
         (rig.asked("recall").len(), rig.of("a").flags.is_unchecked),

@@ -41,7 +41,7 @@ enum Source {
     Memory,
 }
 
-pub(super) struct Courier {
+pub(super) struct Notifier {
     store: SqlStore,
     world: Rc<Host>,
     reviewer: Rc<Reviewer>,
@@ -55,7 +55,7 @@ fn back_off(failures: u32, longest: Duration) -> Duration {
     longest.min(Duration::from_millis(500) * (1 << failures.min(10)))
 }
 
-impl Courier {
+impl Notifier {
     pub fn new(store: SqlStore, world: Rc<Host>, reviewer: Rc<Reviewer>) -> Self {
         Self {
             store,

@@ -4,16 +4,16 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use wattchdog_health::ledger::{self, Batch, Check, Entries};
-use wattchdog_health::{Card, Case, Verdict, read};
+use wattchdog_health::{Card, Evidence, Verdict, read};
 use wattchdog_text::display::excerpt;
 
 use super::breaker::is_most;
 use super::controls::Stage;
-use super::dossier::{AGENT_GONE, RECALLED};
-use super::hearsay::Hearsay;
-use super::{Alarm, BY_HAND, Dossier, Entry, Gate, Gpu, Kind, NOW, State, Uid, Work};
+use super::record::{AGENT_GONE, RETAINTED};
+use super::signals::PassiveSignals;
+use super::{BY_HAND, Entry, Gate, Gpu, Kind, MonitorCondition, NOW, NodeRecord, State, Uid, Work};
+use crate::agent_report::AgentReport;
 use crate::floor;
-use crate::news::News;
 
 const CONDEMNED: &str = "ledger.condemned";
 const REBOOTED: &str = "gate.rebooted";
@@ -97,100 +97,111 @@ pub(super) struct Capacity {
     serving: usize,
     all: usize,
     /// With a condition of another monitor's.
-    alarmed: usize,
+    with_conditions: usize,
 }
 
 impl Gate {
-    pub(super) fn heard(&mut self, all: Vec<News>) {
-        let since = all.iter().map(|news| news.serial).min().unwrap_or(i64::MAX);
-        self.news
-            .extend(all.into_iter().map(|news| (news.node.clone(), news)));
-        let is_fresh = |own: &Entry| {
-            self.news
-                .get(&own.dossier.target.name)
-                .is_some_and(|own| own.serial >= since)
+    pub(super) fn take_agent_reports(&mut self, all: Vec<AgentReport>) {
+        let since = all
+            .iter()
+            .map(|agent_report| agent_report.serial)
+            .min()
+            .unwrap_or(i64::MAX);
+        self.agent_report.extend(
+            all.into_iter()
+                .map(|agent_report| (agent_report.node.clone(), agent_report)),
+        );
+        let is_fresh = |entry: &Entry| {
+            self.agent_report
+                .get(&entry.record.target.name)
+                .is_some_and(|report| report.serial >= since)
         };
         self.touched.extend(
             self.entries
                 .iter()
-                .filter(|(_, own)| is_fresh(own))
+                .filter(|(_, entry)| is_fresh(entry))
                 .map(|(uid, _)| uid.clone()),
         );
     }
 
     pub(super) fn agents_calling(&mut self, agents: &HashMap<String, bool>) {
         let has_changed = |entry: &&Entry| {
-            let Dossier { target, flags, .. } = &entry.dossier;
+            let NodeRecord { target, flags, .. } = &entry.record;
             !flags.is_gone && agents.get(&target.name) == Some(&flags.is_agent_gone)
         };
         for uid in Vec::from_iter(
             self.entries
                 .values()
                 .filter(has_changed)
-                .map(|entry| entry.dossier.target.uid.clone()),
+                .map(|entry| entry.record.target.uid.clone()),
         ) {
             self.put_on_record(&uid);
-            let dossier = self.edit(&uid);
-            dossier.flags.is_agent_gone ^= true;
-            if dossier.has_lost_its_agent() {
-                self.say(&uid, Kind::AgentGone, AGENT_GONE.into());
-            } else if !dossier.flags.is_agent_gone {
-                self.say(&uid, Kind::AgentBack, "its agent is calling again".into());
+            let record = self.edit(&uid);
+            record.flags.is_agent_gone ^= true;
+            if record.has_lost_its_agent() {
+                self.emit(&uid, Kind::AgentGone, AGENT_GONE.into());
+            } else if !record.flags.is_agent_gone {
+                self.emit(&uid, Kind::AgentBack, "its agent is calling again".into());
                 self.check_at_once(&uid);
             }
         }
     }
 
     /// Not what the last machine with this name said.
-    pub(super) fn news_of(&self, uid: &Uid) -> Option<&News> {
-        let Entry { dossier, node, .. } = &self.entries[uid];
-        self.news
-            .get(&dossier.target.name)
-            .filter(|news| match &news.uid {
-                Some(own) => own == uid,
-                None => node.boot.is_empty() || node.boot == news.boot,
+    pub(super) fn agent_report_of(&self, uid: &Uid) -> Option<&AgentReport> {
+        let Entry { record, node, .. } = &self.entries[uid];
+        self.agent_report
+            .get(&record.target.name)
+            .filter(|agent_report| match &agent_report.uid {
+                Some(named_uid) => named_uid == uid,
+                None => node.boot.is_empty() || node.boot == agent_report.boot,
             })
     }
 
-    fn unread(&self, uid: &Uid) -> Option<&News> {
-        self.news_of(uid)
-            .filter(|news| news.serial > self.entries[uid].dossier.heard.serial)
+    fn unread(&self, uid: &Uid) -> Option<&AgentReport> {
+        self.agent_report_of(uid)
+            .filter(|agent_report| agent_report.serial > self.entries[uid].record.cursor.serial)
     }
 
-    pub(super) fn forget_news(&mut self, uid: &Uid) {
-        let target = self.entries[uid].dossier.target.clone();
+    pub(super) fn forget_agent_report(&mut self, uid: &Uid) {
+        let target = self.entries[uid].record.target.clone();
         if self
-            .news
+            .agent_report
             .get(&target.name)
-            .is_some_and(|news| news.uid.as_ref().is_none_or(|own| own == uid))
+            .is_some_and(|agent_report| {
+                agent_report
+                    .uid
+                    .as_ref()
+                    .is_none_or(|named_uid| named_uid == uid)
+            })
         {
-            self.news.remove(&target.name);
+            self.agent_report.remove(&target.name);
         }
         self.out
             .changes
-            .unheard
+            .void_reports
             .extend(self.policy.agent_wait.map(|_| target));
     }
 
-    pub(super) fn hearsay(&self, uid: &Uid) -> Hearsay {
-        let Entry { dossier, node, .. } = &self.entries[uid];
-        let from = |news: &News| {
-            if news.boot == dossier.heard.boot {
-                dossier.heard.log_from
+    pub(super) fn signals(&self, uid: &Uid) -> PassiveSignals {
+        let Entry { record, node, .. } = &self.entries[uid];
+        let from = |agent_report: &AgentReport| {
+            if agent_report.boot == record.cursor.boot {
+                record.cursor.log_from
             } else {
                 0
             }
         };
-        let alarms = node
-            .alarms
+        let monitor_conditions = node
+            .monitor_conditions
             .iter()
-            .filter(|alarm| !dossier.heard.waived.contains(&alarm.id()));
-        Hearsay {
+            .filter(|monitor_condition| !record.cursor.waived.contains(&monitor_condition.id()));
+        PassiveSignals {
             log: self
-                .news_of(uid)
-                .map(|news| news.log.since(from(news)))
+                .agent_report_of(uid)
+                .map(|agent_report| agent_report.log.since(from(agent_report)))
                 .unwrap_or_default(),
-            alarms: alarms.cloned().collect(),
+            monitor_conditions: monitor_conditions.cloned().collect(),
         }
     }
 
@@ -198,41 +209,44 @@ impl Gate {
     pub(super) fn catch_up(&mut self, uid: &Uid) {
         let Some((serial, boot)) = self
             .unread(uid)
-            .map(|news| (news.serial, news.boot.clone()))
+            .map(|agent_report| (agent_report.serial, agent_report.boot.clone()))
         else {
             return;
         };
-        let heard = &mut self.edit(uid).heard;
-        heard.log_from = if heard.boot == boot {
-            heard.log_from
+        let cursor = &mut self.edit(uid).cursor;
+        cursor.log_from = if cursor.boot == boot {
+            cursor.log_from
         } else {
             0
         };
-        (heard.serial, heard.boot) = (serial, boot);
+        (cursor.serial, cursor.boot) = (serial, boot);
     }
 
     /// An error stays in the kernel's log after the reset that mended it.
     pub(super) fn waive_log(&mut self, uid: &Uid) {
         self.catch_up(uid);
-        if let Some(end) = self.news_of(uid).map(|news| news.log.end()) {
-            self.edit(uid).heard.log_from = end;
+        if let Some(end) = self
+            .agent_report_of(uid)
+            .map(|agent_report| agent_report.log.end())
+        {
+            self.edit(uid).cursor.log_from = end;
         }
     }
 
     /// Someone has put it into service as it is.
     pub(super) fn waive_all(&mut self, uid: &Uid) {
         self.waive_log(uid);
-        if let Some(mut gpus) = self.news_of(uid).map(News::gpus) {
+        if let Some(mut gpus) = self.agent_report_of(uid).map(AgentReport::gpus) {
             gpus.retain(|gpu| gpu.key().is_some());
-            if gpus.len() < self.entries[uid].dossier.gpus.len() {
+            if gpus.len() < self.entries[uid].record.gpus.len() {
                 self.set_cards(uid, gpus);
             }
         }
-        self.edit(uid).heard.waived = self.entries[uid]
+        self.edit(uid).cursor.waived = self.entries[uid]
             .node
-            .alarms
+            .monitor_conditions
             .iter()
-            .map(Alarm::id)
+            .map(MonitorCondition::id)
             .collect();
     }
 
@@ -241,20 +255,20 @@ impl Gate {
         let Some(wait) = self.policy.agent_wait else {
             return false;
         };
-        let left = wait.saturating_sub(self.now.since(self.entries[uid].dossier.since));
-        let reason = match self.news_of(uid) {
+        let left = wait.saturating_sub(self.now.since(self.entries[uid].record.since));
+        let reason = match self.agent_report_of(uid) {
             _ if left.is_zero() => return false,
             None => "its agent has not called yet".to_owned(),
-            Some(news) if news.gpus().is_empty() => {
+            Some(agent_report) if agent_report.gpus().is_empty() => {
                 format!(
                     "its agent is waiting for the driver ({})",
-                    excerpt(&news.identity, 200)
+                    excerpt(&agent_report.identity, 200)
                 )
             }
             Some(_) => return false,
         };
-        let dossier = &self.entries[uid].dossier;
-        if dossier.cause.is_empty() && dossier.reason != reason {
+        let record = &self.entries[uid].record;
+        if record.cause.is_empty() && record.reason != reason {
             self.edit(uid).reason = reason;
         }
         self.wake(uid, self.now.uptime + left);
@@ -263,57 +277,56 @@ impl Gate {
 
     /// Only a node that has a state of its own is stored, where `status` and the watchers can see it.
     pub(super) fn put_on_record(&mut self, uid: &Uid) {
-        if self.entries[uid].dossier.state == State::Outside && self.policy.enforce {
-            let dossier = self.enter(uid, State::Released);
-            (dossier.reason, dossier.flags.has_served) =
+        if self.entries[uid].record.state == State::Outside && self.policy.enforce {
+            let record = self.enter(uid, State::Released);
+            (record.reason, record.flags.has_served) =
                 ("it was in service before the gate saw it".into(), true);
         }
     }
 
-    pub(super) fn heed(&mut self, uid: &Uid) {
-        let Entry { dossier, node, .. } = &self.entries[uid];
-        if dossier.flags.is_draining != node.is_draining
-            && (node.has_gpus || dossier.state != State::Outside)
+    pub(super) fn follow_signals(&mut self, uid: &Uid) {
+        let Entry { record, node, .. } = &self.entries[uid];
+        if record.flags.is_draining != node.is_draining
+            && (node.has_gpus || record.state != State::Outside)
         {
             self.edit(uid).flags.is_draining ^= true;
             self.put_on_record(uid);
         }
         self.skip_old_errors(uid);
         let Entry {
-            dossier,
+            record,
             node,
             work,
             routine,
             ..
         } = &self.entries[uid];
-        let has_problem = routine.concern().is_some()
-            || routine.miss().is_some()
-            || dossier.flags.has_failed_card;
+        let has_problem =
+            routine.concern().is_some() || routine.miss().is_some() || record.flags.has_failed_card;
         let is_quiet = self.unread(uid).is_none()
-            && node.alarms.is_empty()
-            && dossier.refusal.is_none()
+            && node.monitor_conditions.is_empty()
+            && record.refusal.is_none()
             && !has_problem;
-        match dossier.state {
-            _ if is_quiet && !dossier.flags.is_suspect
-                || dossier.flags.is_gone
-                || dossier.flags.owes_taint => {}
+        match record.state {
+            _ if is_quiet && !record.flags.is_suspect
+                || record.flags.is_gone
+                || record.flags.owes_taint => {}
             State::Outside | State::Admitted | State::Released if self.policy.enforce => {
                 self.watch_over(uid)
             }
-            State::Passed if dossier.cause != BY_HAND => {
+            State::Passed if record.cause != BY_HAND => {
                 if let Some(concern) = self.concerns(uid).pop() {
                     self.start_over(uid, &concern.reason);
                 }
             }
             // There is no sense in waiting out a back-off.
             State::KeptBack | State::WouldKeepBack | State::WouldAdmit | State::WouldTerminate => {
-                let has_changed = |news: &News| {
-                    news.boot != dossier.heard.boot
-                        || news.is_refused
-                        || !Gpu::are_same(&news.gpus(), &dossier.gpus)
+                let has_changed = |agent_report: &AgentReport| {
+                    agent_report.boot != record.cursor.boot
+                        || agent_report.is_refused
+                        || !Gpu::are_same(&agent_report.gpus(), &record.gpus)
                 };
                 let is_due = self.unread(uid).is_some_and(has_changed)
-                    || dossier.state == State::WouldAdmit && !self.concerns(uid).is_empty();
+                    || record.state == State::WouldAdmit && !self.concerns(uid).is_empty();
                 if is_due && matches!(work, Work::Rest(_)) {
                     self.entry(uid).work = NOW;
                 }
@@ -324,16 +337,16 @@ impl Gate {
 
     fn concerns(&self, uid: &Uid) -> Vec<Concern> {
         let Entry {
-            dossier, routine, ..
+            record, routine, ..
         } = &self.entries[uid];
-        let suspicion = dossier
+        let suspicion = record
             .flags
             .is_suspect
             .then(|| Concern::recheck(SUSPECT, "its servers keep needing restores"));
-        let failure = dossier
+        let failure = record
             .problem
             .as_ref()
-            .filter(|_| dossier.flags.has_failed_card && dossier.state == State::Released);
+            .filter(|_| record.flags.has_failed_card && record.state == State::Released);
         let failure = failure.map(|failure| {
             Concern::new(
                 &failure.cause,
@@ -346,7 +359,7 @@ impl Gate {
             suspicion,
             routine.concern().cloned(),
             failure,
-            self.concern_in_news(uid),
+            self.concern_in_agent_report(uid),
             self.fault(uid),
         ]
         .into_iter()
@@ -359,12 +372,14 @@ impl Gate {
         let is_certain = match concern.certainty {
             Certainty::Doubt => false,
             Certainty::AfterControl => self.controls.stage(uid) == Some(Stage::Confirmed),
-            Certainty::UnlessWidespread => !is_most(self.capacity().alarmed, self.capacity().all),
+            Certainty::UnlessWidespread => {
+                !is_most(self.capacity().with_conditions, self.capacity().all)
+            }
             Certainty::Certain => true,
         };
-        let Entry { dossier, node, .. } = &self.entries[uid];
+        let Entry { record, node, .. } = &self.entries[uid];
         let is_just_released =
-            dossier.flags.is_released_unfit && self.now.since(dossier.since) < RELEASE_LASTS;
+            record.flags.is_released_unfit && self.now.since(record.since) < RELEASE_LASTS;
         if self.breaker.trip.is_some() && concern.verdict <= Verdict::Inconclusive {
             // With the tests in doubt, a node that is only to be looked at might never come back.
             Some(("tripped", "the breaker has tripped"))
@@ -380,21 +395,21 @@ impl Gate {
         }
     }
 
-    fn concern_in_news(&self, uid: &Uid) -> Option<Concern> {
-        let (dossier, news) = (&self.entries[uid].dossier, self.unread(uid)?);
-        let listed = news.gpus();
+    fn concern_in_agent_report(&self, uid: &Uid) -> Option<Concern> {
+        let (record, agent_report) = (&self.entries[uid].record, self.unread(uid)?);
+        let listed = agent_report.gpus();
         let gpus = Vec::from_iter(listed.iter().filter(|gpu| gpu.key().is_some()).cloned());
         let has_changed =
-            !gpus.is_empty() && !dossier.gpus.is_empty() && !Gpu::are_same(&gpus, &dossier.gpus);
-        if news.is_refused {
+            !gpus.is_empty() && !record.gpus.is_empty() && !Gpu::are_same(&gpus, &record.gpus);
+        if agent_report.is_refused {
             Some(Concern::condemned())
         } else if listed.is_empty()
-            && self.policy.judge.weigh(&news.case()).verdict == Verdict::Lost
+            && self.policy.judge.weigh(&agent_report.evidence()).verdict == Verdict::Lost
         {
             // A driver that is being replaced lists no cards either, and says something else.
             Some(Concern::lost("its driver has lost its GPUs"))
-        } else if has_changed && gpus.len() < dossier.gpus.len() {
-            let missing = dossier
+        } else if has_changed && gpus.len() < record.gpus.len() {
+            let missing = record
                 .gpus
                 .iter()
                 .filter(|known| !gpus.iter().any(|gpu| gpu.is(known)));
@@ -405,78 +420,78 @@ impl Gate {
         } else if has_changed {
             Some(Concern::changed())
         } else {
-            (news.boot != dossier.heard.boot).then(|| Concern::recheck(REBOOTED, "it has rebooted"))
+            (agent_report.boot != record.cursor.boot)
+                .then(|| Concern::recheck(REBOOTED, "it has rebooted"))
         }
     }
 
     /// The cards to read an agent's log or a condition beside.
-    fn known_cards(&self, uid: &Uid) -> Case {
-        let Some(news) = self.news_of(uid) else {
+    fn known_cards(&self, uid: &Uid) -> Evidence {
+        let Some(agent_report) = self.agent_report_of(uid) else {
             let card = |gpu: &Gpu| Card {
                 uuid: gpu.uuid.clone(),
                 serial: gpu.serial.clone(),
                 ..Card::default()
             };
-            return Case {
-                cards: self.entries[uid].dossier.gpus.iter().map(card).collect(),
-                ..Case::default()
+            return Evidence {
+                cards: self.entries[uid].record.gpus.iter().map(card).collect(),
+                ..Evidence::default()
             };
         };
         // A card that the driver lists has started, even if the log says that one try failed.
-        let mut cards = news.case().cards;
+        let mut cards = agent_report.evidence().cards;
         cards
             .iter_mut()
             .for_each(|card| card.is_examined = card.is_listed);
-        Case {
+        Evidence {
             cards,
-            ..Case::default()
+            ..Evidence::default()
         }
     }
 
     pub(super) fn fault(&self, uid: &Uid) -> Option<Concern> {
-        let hearsay = self.hearsay(uid);
-        if hearsay.is_empty() {
+        let signals = self.signals(uid);
+        if signals.is_empty() {
             return None;
         }
-        let (news, mut case) = (self.news_of(uid), self.known_cards(uid));
-        hearsay.add_to(&mut case);
-        let judgement = self.policy.judge.weigh(&case);
+        let (agent_report, mut evidence) = (self.agent_report_of(uid), self.known_cards(uid));
+        signals.add_to(&mut evidence);
+        let judgement = self.policy.judge.weigh(&evidence);
         // One that would condemn and names no card is inconclusive, and still the user's choice of a fault.
-        let is_alarm = |rule: &str| {
-            hearsay
-                .alarms
+        let is_condition = |rule: &str| {
+            signals
+                .monitor_conditions
                 .iter()
-                .any(|alarm| Alarm::rule(&alarm.kind) == rule)
+                .any(|monitor_condition| MonitorCondition::rule(&monitor_condition.kind) == rule)
         };
-        let worst = judgement
-            .findings
-            .iter()
-            .find(|own| own.verdict > Verdict::Inconclusive || is_alarm(&own.rule))?;
+        let worst = judgement.findings.iter().find(|finding| {
+            finding.verdict > Verdict::Inconclusive || is_condition(&finding.rule)
+        })?;
 
         let raw = format!(
             "$ identity\n{}\n{}",
-            news.map_or("", |news| &news.identity),
-            hearsay.text()
+            agent_report.map_or("", |agent_report| &agent_report.identity),
+            signals.text()
         );
         let check = Check {
-            case: &case,
+            evidence: &evidence,
             judgement: &judgement,
             entries: &Entries::default(),
             place: self.place(uid),
             by: self.policy.name.clone(),
-            evidence: ledger::digest(&raw),
+            digest: ledger::digest(&raw),
             now: self.now.wall,
             policy: self.policy.ledger,
         };
-        // A ruling has no verdict, and is left to the test and the authority.
+        // A decision has no verdict, and is left to the test and the authority.
         let mut events = check.events().0;
         events.retain(|event| event.verdict > Some(Verdict::Inconclusive));
         let sightings = Batch {
             events,
-            evidence: [(check.evidence, raw)].into(),
+            evidence: [(check.digest, raw)].into(),
         };
         let certainty = match worst.verdict {
-            Verdict::Lost | Verdict::Condemn if is_alarm(&worst.rule) => {
+            Verdict::Lost | Verdict::Condemn if is_condition(&worst.rule) => {
                 Certainty::UnlessWidespread
             }
             Verdict::Lost | Verdict::Condemn => Certainty::Certain,
@@ -486,34 +501,37 @@ impl Gate {
         let verdict = worst.verdict.max(Verdict::Config);
         Some(Concern {
             sightings,
-            ..Concern::new(&worst.rule, &worst.in_words(&case), verdict, certainty)
+            ..Concern::new(&worst.rule, &worst.in_words(&evidence), verdict, certainty)
         })
     }
 
     /// A node that was in service before any agent looked may have had a reset since its old errors. No
     /// reset mends one that calls for a reboot, so the log counts from the first of those.
     fn skip_old_errors(&mut self, uid: &Uid) {
-        let Entry { dossier, node, .. } = &self.entries[uid];
-        let is_serving = !node.is_gated() && (dossier.is_in_service() || !self.policy.enforce);
-        let Some(news) = self
-            .news_of(uid)
-            .filter(|_| is_serving && dossier.heard.boot.is_empty())
+        let Entry { record, node, .. } = &self.entries[uid];
+        let is_serving = !node.is_gated() && (record.is_in_service() || !self.policy.enforce);
+        let Some(agent_report) = self
+            .agent_report_of(uid)
+            .filter(|_| is_serving && record.cursor.boot.is_empty())
         else {
             return;
         };
         let outlasts_reset = |line: &str| {
-            let mut case = self.known_cards(uid);
-            read::known(&[line], &mut case);
-            self.policy.judge.weigh(&case).verdict >= Verdict::Reboot
+            let mut evidence = self.known_cards(uid);
+            read::known(&[line], &mut evidence);
+            self.policy.judge.weigh(&evidence).verdict >= Verdict::Reboot
         };
-        let first = news
+        let first = agent_report
             .log
             .lines()
             .find(|(_, line)| outlasts_reset(line))
             .map_or(u64::MAX, |(number, _)| number);
-        let (boot, log_from) = (news.boot.clone(), first.min(news.log.followed_from));
-        let heard = &mut self.edit(uid).heard;
-        (heard.boot, heard.log_from) = (boot, log_from);
+        let (boot, log_from) = (
+            agent_report.boot.clone(),
+            first.min(agent_report.log.followed_from),
+        );
+        let cursor = &mut self.edit(uid).cursor;
+        (cursor.boot, cursor.log_from) = (boot, log_from);
     }
 
     /// Only the taint goes back on, so what is running there runs on.
@@ -539,16 +557,16 @@ impl Gate {
         )) = worst
         else {
             // An error that is no fault by itself may be one beside a fresh reading of the cards.
-            if self.unread(uid).is_some() && !self.hearsay(uid).is_empty() {
+            if self.unread(uid).is_some() && !self.signals(uid).is_empty() {
                 self.check_soon(uid);
             }
             self.catch_up(uid);
             return self.show_last_check(uid);
         };
-        let (now, Entry { dossier, node, .. }) = (self.now, &self.entries[uid]);
+        let (now, Entry { record, node, .. }) = (self.now, &self.entries[uid]);
         let is_serving = node.takes_work();
-        let is_known = dossier.problem.is_some()
-            && dossier
+        let is_known = record.problem.is_some()
+            && record
                 .refusal
                 .as_ref()
                 .is_some_and(|said| said.starts_with(&reason));
@@ -560,7 +578,7 @@ impl Gate {
         }
         if let Some((name, why)) = obstacle {
             self.put_on_record(uid);
-            self.entry(uid).dossier.flags.is_unchecked = false;
+            self.entry(uid).record.flags.is_unchecked = false;
             self.show_refusal(uid, name, format!("{reason}; not tainted: {why}"));
             // On a grid, so that the timers of one node do not pile up.
             let (now, every) = (self.now.uptime.as_secs(), ASK_EVERY.as_secs());
@@ -570,14 +588,14 @@ impl Gate {
             capacity.serving = capacity.serving.saturating_sub(is_serving.into());
         }
         self.send_back(uid, State::Waiting);
-        let dossier = self.edit(uid);
-        (dossier.cause, dossier.reason) = (RECALLED.into(), reason.clone());
-        dossier.flags.may_skip_tests = may_skip_tests;
-        dossier.flags.failed_in_service = verdict > Verdict::Inconclusive;
-        dossier.flags.has_failed_card |= verdict == Verdict::Condemn && cause != CONDEMNED;
-        self.say(
+        let record = self.edit(uid);
+        (record.cause, record.reason) = (RETAINTED.into(), reason.clone());
+        record.flags.may_skip_tests = may_skip_tests;
+        record.flags.failed_in_service = verdict > Verdict::Inconclusive;
+        record.flags.has_failed_card |= verdict == Verdict::Condemn && cause != CONDEMNED;
+        self.emit(
             uid,
-            Kind::Recalled,
+            Kind::Retainted,
             format!("tainted, and testing it again: {reason}"),
         )
         .cause = cause;
@@ -588,26 +606,26 @@ impl Gate {
         let (now, entry) = (self.now, &self.entries[uid]);
         if let Some(miss) = entry.routine.miss().cloned() {
             let refusal = format!("not tainted, and not checked: {}", miss.reason);
-            if entry.dossier.refusal.as_ref() == Some(&refusal) {
+            if entry.record.refusal.as_ref() == Some(&refusal) {
                 return;
             }
-            let is_news = !entry.dossier.flags.is_unchecked;
+            let is_new = !entry.record.flags.is_unchecked;
             self.put_on_record(uid);
-            let dossier = self.edit(uid);
-            dossier.note_problem(now, &miss.cause, &miss.reason, Verdict::Inconclusive);
-            dossier.refusal = Some(refusal.clone());
-            dossier.flags.is_unchecked = true;
-            if is_news {
-                self.say(uid, Kind::Unchecked, refusal).cause = miss.cause;
+            let record = self.edit(uid);
+            record.note_problem(now, &miss.cause, &miss.reason, Verdict::Inconclusive);
+            record.refusal = Some(refusal.clone());
+            record.flags.is_unchecked = true;
+            if is_new {
+                self.emit(uid, Kind::Unchecked, refusal).cause = miss.cause;
             }
-        } else if entry.dossier.refusal.is_some()
+        } else if entry.record.refusal.is_some()
             && (entry.routine.has_passed() || !entry.is_gpu_node())
         {
             // After a restart, what was stored stands until a check has passed.
-            let dossier = self.edit(uid);
-            dossier.refusal = None;
-            dossier.flags.is_unchecked = false;
-            dossier.clear_problem();
+            let record = self.edit(uid);
+            record.refusal = None;
+            record.flags.is_unchecked = false;
+            record.clear_problem();
         }
     }
 
@@ -622,16 +640,16 @@ impl Gate {
             let mut capacity = Capacity {
                 serving: 0,
                 all: 0,
-                alarmed: 0,
+                with_conditions: 0,
             };
             for entry in self
                 .entries
                 .values()
-                .filter(|entry| entry.dossier.is_live() && entry.is_gpu_node())
+                .filter(|entry| entry.record.is_live() && entry.is_gpu_node())
             {
                 capacity.serving += usize::from(entry.is_serving() && entry.node.takes_work());
-                capacity.all += usize::from(entry.is_serving() || entry.dossier.flags.has_served);
-                capacity.alarmed += usize::from(!entry.node.alarms.is_empty());
+                capacity.all += usize::from(entry.is_serving() || entry.record.flags.has_served);
+                capacity.with_conditions += usize::from(!entry.node.monitor_conditions.is_empty());
             }
             capacity
         })

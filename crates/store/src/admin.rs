@@ -4,7 +4,7 @@ use sqlx::AssertSqlSafe;
 use wattchdog_control::Moment;
 use wattchdog_control::orders::{Reach, StandDown};
 use wattchdog_health::Id;
-use wattchdog_runtime::Desk;
+use wattchdog_runtime::AdminStore;
 use wattchdog_runtime::journal::{self, Record};
 use wattchdog_runtime::store::{Armed, Page, REMOVED, Result, Scope, Standing, Watcher};
 
@@ -24,7 +24,7 @@ impl SqlStore {
     pub async fn is_unused(&self) -> Result<bool> {
         let has_service = run(async {
             let mut connection = self.readers.acquire().await?;
-            Ok(liveness::roll(&mut connection, &self.backend)
+            Ok(liveness::members(&mut connection, &self.backend)
                 .await?
                 .any_alive()
                 .is_some())
@@ -37,12 +37,14 @@ impl SqlStore {
     pub async fn reach(&self, name: Option<&str>) -> Result<Reach> {
         let watchers = run(async {
             let mut connection = self.readers.acquire().await?;
-            let roll = liveness::roll(&mut connection, &self.backend).await?;
+            let members = liveness::members(&mut connection, &self.backend).await?;
             let covered = sqlx::query_scalar(COVERED)
                 .bind(name.map(storable))
                 .bind(REMOVED);
             let ids: Vec<Option<i64>> = covered.fetch_all(&mut *connection).await?;
-            Ok(Vec::from_iter(ids.into_iter().map(|id| roll.watcher(id))))
+            Ok(Vec::from_iter(
+                ids.into_iter().map(|id| members.watcher(id)),
+            ))
         })
         .await?;
         let is_on_slurm = match name {
@@ -69,7 +71,7 @@ impl SqlStore {
     }
 }
 
-impl Desk for SqlStore {
+impl AdminStore for SqlStore {
     async fn disarm(&self, stand_down: &StandDown) -> Result<()> {
         run(async {
             let StandDown { subject, since, length, by, reason, .. } = stand_down;
@@ -147,13 +149,13 @@ impl Desk for SqlStore {
     async fn forget(&self, now: Moment, subject: &str, by: &str) -> Result<bool> {
         run(async {
             let mut tx = self.write().await?;
-            let roll = liveness::roll(&mut tx, &self.backend).await?;
+            let members = liveness::members(&mut tx, &self.backend).await?;
             let find = sqlx::query_scalar("SELECT watcher FROM subjects WHERE name = $1");
             let watcher = find
                 .bind(subject)
                 .fetch_optional(&mut *tx)
                 .await?
-                .map(|id| roll.watcher(id));
+                .map(|id| members.watcher(id));
             if matches!(watcher, None | Some(Watcher::Running(_))) {
                 return Ok(false);
             }

@@ -1,4 +1,4 @@
-//! A node's dossier as a row. The shapes here are the stored format, apart from the gate's own types.
+//! A node's record as a row. The shapes here are the stored format, apart from the gate's own types.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, AssertSqlSafe, Result};
 use wattchdog_control::Moment;
 use wattchdog_control::gate::{
-    AlertKind, Dossier, Flags, Gpu, Grounds, Heard, Outcome, Problem, State, Target,
+    AlertKind, Cursor, Flags, Gpu, NodeRecord, Outcome, Problem, State, Target, TerminationReason,
 };
 use wattchdog_health::{GpuUuid, Phase, Serial, Verdict};
 use wattchdog_runtime::alerts::{AlertingNodes, GateSummary};
@@ -30,14 +30,16 @@ struct Details {
     /// UUID, serial and fault.
     gpus: Vec<(Option<GpuUuid>, Option<Serial>, Option<String>)>,
     boot: String,
-    grounds: Option<String>,
+    #[serde(rename = "grounds")]
+    termination_reason: Option<String>,
     condemned_at: Option<Timestamp>,
     trial: Option<(i64, String)>,
     kept_since: Option<StoredMoment>,
     attempts: u32,
     flags: Vec<String>,
-    /// The serial, the boot, the first line that counts, and the alarms that do not.
-    heard: (i64, String, u64, Vec<String>),
+    /// The serial, the boot, the first line that counts, and other monitors' conditions that do not.
+    #[serde(rename = "heard")]
+    cursor: (i64, String, u64, Vec<String>),
     problem: Option<StoredProblem>,
     findings: Vec<String>,
 }
@@ -72,7 +74,7 @@ fn named(flags: &mut Flags) -> [(&'static str, &mut bool); 21] {
         is_overdue,
         is_remedied,
         is_reported,
-        is_ending,
+        is_shutting_down,
         is_suspended,
         is_upheld,
         is_suspect,
@@ -96,7 +98,7 @@ fn named(flags: &mut Flags) -> [(&'static str, &mut bool); 21] {
         ("overdue", is_overdue),
         ("remedied", is_remedied),
         ("reported", is_reported),
-        ("ending", is_ending),
+        ("ending", is_shutting_down),
         ("suspended", is_suspended),
         ("upheld", is_upheld),
         ("suspect", is_suspect),
@@ -115,8 +117,8 @@ fn named(flags: &mut Flags) -> [(&'static str, &mut bool); 21] {
     ]
 }
 
-fn details(dossier: &Dossier) -> String {
-    let Dossier {
+fn details(record: &NodeRecord) -> String {
+    let NodeRecord {
         target,
         phase,
         cause,
@@ -125,17 +127,17 @@ fn details(dossier: &Dossier) -> String {
         evidence,
         gpus,
         boot,
-        grounds,
+        termination_reason,
         condemned_at,
         trial,
         kept_since,
         attempts,
         mut flags,
-        heard,
+        cursor,
         problem,
         findings,
         ..
-    } = dossier.clone();
+    } = record.clone();
     let details = Details {
         provider_id: target.provider_id,
         phase,
@@ -148,7 +150,7 @@ fn details(dossier: &Dossier) -> String {
             .map(|gpu| (gpu.uuid, gpu.serial, gpu.fault))
             .collect(),
         boot,
-        grounds: grounds.map(|grounds| grounds.name().into()),
+        termination_reason: termination_reason.map(|reason| reason.name().into()),
         condemned_at,
         trial: trial.map(|(place, outcome)| (place, outcome.name().into())),
         kept_since: kept_since.map(write_moment),
@@ -167,7 +169,7 @@ fn details(dossier: &Dossier) -> String {
         ),
         findings,
         attempts,
-        heard: (heard.serial, heard.boot, heard.log_from, heard.waived),
+        cursor: (cursor.serial, cursor.boot, cursor.log_from, cursor.waived),
         flags: named(&mut flags)
             .into_iter()
             .filter(|flag| *flag.1)
@@ -177,16 +179,16 @@ fn details(dossier: &Dossier) -> String {
     serde_json::to_string(&details).expect("it has only string keys")
 }
 
-fn trouble(dossier: &Dossier) -> &'static str {
+fn trouble(record: &NodeRecord) -> &'static str {
     match () {
-        _ if !dossier.needs_a_person() => "",
-        _ if dossier.is_over_budget() => "budget",
-        _ if dossier.flags.is_overdue => "overdue",
+        _ if !record.needs_a_person() => "",
+        _ if record.is_over_budget() => "budget",
+        _ if record.flags.is_overdue => "overdue",
         _ => "other",
     }
 }
 
-pub(crate) fn read(row: &AnyRow) -> Result<Dossier> {
+pub(crate) fn read(row: &AnyRow) -> Result<NodeRecord> {
     let row = Fields(row);
     let details: Details =
         Fields::valid("details", serde_json::from_str(&row.text("details")?).ok())?;
@@ -196,17 +198,17 @@ pub(crate) fn read(row: &AnyRow) -> Result<Dossier> {
     };
     named(&mut flags)
         .into_iter()
-        .for_each(|(name, flag)| *flag = details.flags.iter().any(|own| own == name));
+        .for_each(|(name, flag)| *flag = details.flags.iter().any(|stored| stored == name));
     // The column is for those who list nodes, and a stranded one stays on their lists.
     flags.is_gone |= flags.is_stranded;
     let trial = |(place, outcome): (i64, String)| {
         Fields::valid(
             "details",
-            Outcome::from_name(&outcome).map(|own| (place, own)),
+            Outcome::from_name(&outcome).map(|outcome| (place, outcome)),
         )
     };
-    let (serial, boot, log_from, waived) = details.heard;
-    Ok(Dossier {
+    let (serial, boot, log_from, waived) = details.cursor;
+    Ok(NodeRecord {
         target: Target {
             uid: row.text("uid")?.as_str().into(),
             name: row.text("name")?,
@@ -228,9 +230,9 @@ pub(crate) fn read(row: &AnyRow) -> Result<Dossier> {
                 fault,
             })
             .collect(),
-        grounds: details
-            .grounds
-            .map(|name| Fields::valid("details", Grounds::from_name(&name)))
+        termination_reason: details
+            .termination_reason
+            .map(|name| Fields::valid("details", TerminationReason::from_name(&name)))
             .transpose()?,
         boot: details.boot,
         condemned_at: details.condemned_at,
@@ -251,7 +253,7 @@ pub(crate) fn read(row: &AnyRow) -> Result<Dossier> {
         ),
         findings: details.findings,
         attempts: details.attempts,
-        heard: Heard {
+        cursor: Cursor {
             serial,
             boot,
             log_from,
@@ -261,8 +263,12 @@ pub(crate) fn read(row: &AnyRow) -> Result<Dossier> {
     })
 }
 
-pub(super) async fn save(tx: &mut AnyConnection, gate: i64, dossiers: &[Dossier]) -> Result<()> {
-    for dossiers in dossiers.chunks(ROWS_A_STATEMENT) {
+pub(super) async fn save(
+    tx: &mut AnyConnection,
+    gate: i64,
+    node_records: &[NodeRecord],
+) -> Result<()> {
+    for node_records in node_records.chunks(ROWS_A_STATEMENT) {
         let mut upsert = sqlx::query(AssertSqlSafe(format!(
             "INSERT INTO nodes (gate, uid, name, state, since_at, since_boot, since_uptime, gone, details,
                  phase, trouble, leaving, alert, alert_from, alert_until) VALUES {}
@@ -271,26 +277,26 @@ pub(super) async fn save(tx: &mut AnyConnection, gate: i64, dossiers: &[Dossier]
                  closed = 0, details = excluded.details, phase = excluded.phase, trouble = excluded.trouble,
                  leaving = excluded.leaving, alert = excluded.alert, alert_from = excluded.alert_from,
                  alert_until = excluded.alert_until",
-            places(dossiers.len(), 15)
+            places(node_records.len(), 15)
         )));
-        for dossier in dossiers {
-            let alert = dossier.alert();
+        for record in node_records {
+            let alert = record.alert();
             upsert = (upsert
                 .bind(gate)
-                .bind(storable(&dossier.target.uid.0))
-                .bind(storable(&dossier.target.name)))
-            .bind(dossier.state.name())
-            .bind_moment(dossier.since)
-            .bind(i64::from(dossier.has_left_the_cluster()))
-            .bind(details(dossier))
+                .bind(storable(&record.target.uid.0))
+                .bind(storable(&record.target.name)))
+            .bind(record.state.name())
+            .bind_moment(record.since)
+            .bind(i64::from(record.has_left_the_cluster()))
+            .bind(details(record))
             .bind(
-                dossier
+                record
                     .phase
-                    .filter(|_| dossier.state == State::Testing)
+                    .filter(|_| record.state == State::Testing)
                     .map_or(String::new(), |phase| phase.to_string()),
             )
-            .bind(trouble(dossier))
-            .bind(i64::from(dossier.is_leaving()))
+            .bind(trouble(record))
+            .bind(i64::from(record.is_leaving()))
             .bind(alert.map_or("", |alert| alert.kind.name()))
             .bind(
                 alert

@@ -6,11 +6,11 @@ use std::rc::Rc;
 
 use jiff::Timestamp;
 use wattchdog_health::ledger::{self, Batch, Check, Entries, Place};
-use wattchdog_health::{Card, Case, Finding, Judge, Phase, Profile, Verdict, read};
+use wattchdog_health::{Card, Evidence, Finding, Judge, Phase, Profile, Verdict, read};
 use wattchdog_text::display::excerpt;
 
-use super::hearsay::Hearsay;
 use super::peers::Equipment;
+use super::signals::PassiveSignals;
 use super::{Gpu, Policy};
 
 /// Of an identity that passed, this much is kept to stand beside a later phase's evidence.
@@ -80,11 +80,11 @@ pub(super) enum Result {
 }
 
 #[derive(Clone)]
-pub(super) struct Exam {
+pub(super) struct TestRun {
     judge: Rc<Judge>,
     /// The judge's profile before the node's peers filled its gaps.
     profile: Rc<Profile>,
-    case: Case,
+    evidence: Evidence,
     pub place: Place,
     /// The node is in service, and only the cheap phases run.
     pub is_routine: bool,
@@ -97,7 +97,7 @@ pub(super) struct Exam {
     /// Its place among the policy's phases.
     pub step: usize,
     pub is_identified: bool,
-    /// How many of the case's cards the identity phase named. Only those can be condemned.
+    /// How many of the evidence's cards the identity phase named. Only those can be condemned.
     identified: usize,
     identity: Rc<str>,
     /// Of the latest phase, unless that passed.
@@ -113,12 +113,12 @@ pub(super) struct Exam {
     pub is_idle: bool,
 }
 
-impl Exam {
+impl TestRun {
     pub fn new(judge: Judge, place: Place, is_idle: bool) -> Self {
         Self {
             profile: Rc::new(judge.profile.clone()),
             judge: Rc::new(judge),
-            case: Case::default(),
+            evidence: Evidence::default(),
             place,
             is_routine: false,
             accepted: Vec::new(),
@@ -152,24 +152,26 @@ impl Exam {
             .is_none_or(|next| self.is_routine && !next.is_cheap())
     }
 
-    /// This exam as it would stand with the report taken.
-    pub fn with(&self, policy: &Policy, report: Report, hearsay: &Hearsay) -> Self {
+    /// This test run as it would stand with the report taken.
+    pub fn with(&self, policy: &Policy, report: Report, signals: &PassiveSignals) -> Self {
         let (mut next, phase) = (self.clone(), policy.phases[self.step]);
-        let earlier = take(&mut next.case.phases);
+        let earlier = take(&mut next.evidence.phases);
         let examined = Vec::from_iter(
-            next.case
+            next.evidence
                 .cards
                 .iter_mut()
                 .map(|card| take(&mut card.is_examined)),
         );
-        let kinds = read::known(&[&report.text], &mut next.case).concat();
+        let kinds = read::known(&[&report.text], &mut next.evidence).concat();
         let has_evidence = match phase {
-            Phase::Identity => next.case.cards.iter().any(|card| card.is_listed),
-            Phase::Host | Phase::Hardware => {
-                next.case.phases.iter().any(|own| *own != Phase::Identity)
-            }
+            Phase::Identity => next.evidence.cards.iter().any(|card| card.is_listed),
+            Phase::Host | Phase::Hardware => next
+                .evidence
+                .phases
+                .iter()
+                .any(|phase| *phase != Phase::Identity),
             // What only reads the cards stands in for no test of them.
-            _ => next.case.phases.last() >= Some(&phase),
+            _ => next.evidence.phases.last() >= Some(&phase),
         };
         // A kernel log names only the cards that it has errors for.
         let is_survey = phase != Phase::Identity
@@ -177,26 +179,27 @@ impl Exam {
                 .iter()
                 .any(|kind| kind.contains("smi") || kind.contains("dcgm"));
         let covered = next
-            .case
+            .evidence
             .cards
             .iter()
             .filter(|card| is_survey && card.is_examined)
             .count();
         // DCGM gives no UUIDs, so without serials or indexes only the count says that it saw them all.
         let is_all = covered > 0 && covered >= self.identified;
-        next.case
+        next.evidence
             .cards
             .iter_mut()
             .zip(examined)
             .for_each(|(card, before)| card.is_examined |= before || is_all);
-        let is_named = phase == Phase::Identity || next.case.phases.contains(&phase);
-        next.looks_whole = has_evidence && is_named && !next.case.has("report.cut");
-        next.case.phases.extend(earlier);
+        let is_named = phase == Phase::Identity || next.evidence.phases.contains(&phase);
+        next.looks_whole = has_evidence && is_named && !next.evidence.has("report.cut");
+        next.evidence.phases.extend(earlier);
         if phase == Phase::Identity {
-            (next.identified, next.case.has_roll) = (next.case.cards.len(), has_evidence);
+            (next.identified, next.evidence.has_card_list) =
+                (next.evidence.cards.len(), has_evidence);
             next.is_identified = true;
             next.model = next
-                .case
+                .evidence
                 .cards
                 .iter()
                 .find_map(|card| card.model.clone())
@@ -253,8 +256,8 @@ impl Exam {
             .get(self.step + 1)
             .is_some_and(|next| next.is_cheap())
         {
-            hearsay.add_to(&mut next.case);
-            next.output += &hearsay.text();
+            signals.add_to(&mut next.evidence);
+            next.output += &signals.text();
         }
         if matches!(next.result(policy), Result::Pass) {
             next.output = String::new();
@@ -263,28 +266,26 @@ impl Exam {
     }
 
     pub fn consult(&mut self, entries: Rc<Entries>, now: Timestamp) {
-        self.paroled = ledger::consult(&mut self.case, &entries, now);
+        self.paroled = ledger::consult(&mut self.evidence, &entries, now);
         self.ledger = Some((entries, now));
     }
 
-    fn own_cards(&self) -> &[Card] {
-        &self.case.cards[..self.identified]
+    fn identified_cards(&self) -> &[Card] {
+        &self.evidence.cards[..self.identified]
     }
 
     pub fn gpus(&self) -> Vec<Gpu> {
         let gpu = |(at, card): (usize, &Card)| {
-            let against = self
-                .case
-                .observations
-                .iter()
-                .find(|own| own.card == Some(at) && own.rule == "ledger.condemned");
+            let against = self.evidence.observations.iter().find(|observation| {
+                observation.card == Some(at) && observation.rule == "ledger.condemned"
+            });
             Gpu {
                 uuid: card.uuid.clone(),
                 serial: card.serial.clone(),
-                fault: against.map(|own| own.evidence.clone()),
+                fault: against.map(|observation| observation.detail.clone()),
             }
         };
-        self.own_cards()
+        self.identified_cards()
             .iter()
             .enumerate()
             .map(gpu)
@@ -294,7 +295,7 @@ impl Exam {
 
     /// How many cards its identity lists.
     pub fn listed(&self) -> usize {
-        self.own_cards()
+        self.identified_cards()
             .iter()
             .filter(|card| card.is_listed)
             .count()
@@ -304,7 +305,7 @@ impl Exam {
     pub fn equipment(&self) -> (&str, Equipment) {
         let gpus = Some(self.listed() as u32).filter(|gpus| *gpus > 0);
         let pcie_width = self
-            .own_cards()
+            .identified_cards()
             .iter()
             .filter_map(|card| card.pcie_width)
             .min();
@@ -320,24 +321,24 @@ impl Exam {
     }
 
     pub fn unread(&self) -> Vec<&'static str> {
-        self.judge.weigh(&self.case).unread()
+        self.judge.weigh(&self.evidence).unread()
     }
 
     /// What makes two findings the same one. The host's readings, such as its free disk space, drift.
     fn finding_id(&self, finding: &Finding) -> String {
-        let subject = match finding.card.map(|at| &self.case.cards[at]) {
+        let subject = match finding.card.map(|at| &self.evidence.cards[at]) {
             Some(card) => {
                 ledger::key(card.uuid.as_ref(), card.serial.as_ref()).unwrap_or_else(|| card.name())
             }
             None if finding.phase == Phase::Host => String::new(),
-            None => finding.evidence.clone(),
+            None => finding.detail.clone(),
         };
         format!("{} {subject}", finding.rule)
     }
 
     /// The findings that an operator may accept, which a failed card is not.
     pub fn finding_ids(&self) -> Vec<String> {
-        let findings = self.judge.weigh(&self.case).findings;
+        let findings = self.judge.weigh(&self.evidence).findings;
         let acceptable = findings
             .iter()
             .filter(|finding| !matches!(finding.verdict, Verdict::Ok | Verdict::Condemn));
@@ -347,7 +348,7 @@ impl Exam {
     /// The cards that its faults name, each with its fault. What every one of several cards has is the
     /// host's fault or the image's. What a reset or a reboot should mend counts as a strike instead.
     pub fn blamed(&self) -> Vec<Gpu> {
-        let findings = self.judge.weigh(&self.case).findings;
+        let findings = self.judge.weigh(&self.evidence).findings;
         let cards_with = |rule: &str| {
             findings
                 .iter()
@@ -363,7 +364,7 @@ impl Exam {
                 .iter()
                 .filter(is_cards_own)
                 .find(|finding| finding.card == Some(at))?;
-            let fault = format!("{} ({})", finding.meaning, finding.evidence);
+            let fault = format!("{} ({})", finding.meaning, finding.detail);
             // A serial may be that of two GPUs.
             Some(Gpu {
                 uuid: Some(card.uuid.clone()?),
@@ -371,7 +372,7 @@ impl Exam {
                 fault: Some(fault),
             })
         };
-        self.own_cards()
+        self.identified_cards()
             .iter()
             .enumerate()
             .filter_map(blame)
@@ -379,7 +380,7 @@ impl Exam {
     }
 
     pub fn in_use(&self) -> Option<String> {
-        self.case
+        self.evidence
             .cards
             .iter()
             .find(|card| card.is_in_use)
@@ -387,24 +388,26 @@ impl Exam {
     }
 
     /// A card that a later phase names and the identity did not: the name has reached two machines.
-    fn stranger(&self) -> Option<&Card> {
-        let own = self.own_cards();
+    fn unknown_gpu(&self) -> Option<&Card> {
+        let identified = self.identified_cards();
         let is_strange = |card: &&Card| {
             card.uuid.is_some()
                 || card.serial.is_some()
-                    && own
+                    && identified
                         .iter()
-                        .all(|own| own.serial.is_some() && own.serial != card.serial)
+                        .all(|known| known.serial.is_some() && known.serial != card.serial)
         };
-        self.case.cards[self.identified..].iter().find(is_strange)
+        self.evidence.cards[self.identified..]
+            .iter()
+            .find(is_strange)
     }
 
     pub fn result(&self, policy: &Policy) -> Result {
         let (phase, is_last) = (policy.phases[self.step], self.is_at_last_phase(policy));
-        if self.case.has("ledger.condemned") {
+        if self.evidence.has("ledger.condemned") {
             return Result::Returner;
         }
-        if let Some(card) = self.stranger() {
+        if let Some(card) = self.unknown_gpu() {
             let reason = format!(
                 "the {phase} phase shows {}, which its identity did not",
                 card.name()
@@ -414,7 +417,7 @@ impl Exam {
         // Only the phases that were configured can be missed.
         let wants_health = policy.phases[..=self.step]
             .iter()
-            .any(|own| matches!(own, Phase::Hardware | Phase::Diagnostics));
+            .any(|phase| matches!(phase, Phase::Hardware | Phase::Diagnostics));
         // The hardware phase shows the PCI bus, which tells a lost card from one that is only out of reach.
         let is_hardware_to_come = policy.phases[self.step + 1..].contains(&Phase::Hardware);
         let counts = |finding: &Finding| {
@@ -427,14 +430,15 @@ impl Exam {
         };
         let findings = self
             .judge
-            .weigh(&self.case)
+            .weigh(&self.evidence)
             .findings
             .into_iter()
             .filter(counts);
         let worst = findings
             .min_by_key(|finding| (Reverse(finding.verdict), finding.rule == SHORT_OF_PROFILE));
         let is_untested = |at: &&usize| {
-            !(self.case.cards[**at].is_tested && self.case.phases.contains(&Phase::Hardware))
+            !(self.evidence.cards[**at].is_tested
+                && self.evidence.phases.contains(&Phase::Hardware))
         };
         match (worst, &self.flaw, self.paroled.iter().find(is_untested)) {
             (Some(finding), _, _) if finding.verdict == Verdict::Condemn => {
@@ -443,7 +447,7 @@ impl Exam {
             (Some(finding), _, _) => Result::Trouble(self.trouble(phase, finding)),
             (None, Some(flaw), _) => Result::Trouble(flaw.clone()),
             (None, None, Some(at)) if is_last && policy.enforce && !self.is_routine => {
-                let card = self.case.cards[*at].name();
+                let card = self.evidence.cards[*at].name();
                 let reason =
                     format!("{card} is on parole, and needs the hardware and diagnostics phases");
                 Result::Trouble(Trouble::new("ledger.parole", reason, Blame::Ours))
@@ -453,7 +457,7 @@ impl Exam {
     }
 
     fn trouble(&self, phase: Phase, finding: Finding) -> Trouble {
-        let (reason, Finding { rule, verdict, .. }) = (finding.in_words(&self.case), finding);
+        let (reason, Finding { rule, verdict, .. }) = (finding.in_words(&self.evidence), finding);
         let is_failed_run = rule
             .strip_prefix("dcgm.")
             .is_some_and(|id| id.parse::<u32>().is_ok())
@@ -484,16 +488,20 @@ impl Exam {
         Some(self.output[from..].to_owned()).filter(|tail| !tail.is_empty())
     }
 
-    /// What the ledger would learn: sightings, and any rulings. Output is kept only for a bad card.
+    /// What the ledger would learn: sightings, and any decisions. Output is kept only for a bad card.
     pub fn record(&self, policy: &Policy, now: Timestamp) -> Batch {
-        let Some((entries, _)) = self.ledger.as_ref().filter(|_| self.stranger().is_none()) else {
+        let Some((entries, _)) = self
+            .ledger
+            .as_ref()
+            .filter(|_| self.unknown_gpu().is_none())
+        else {
             return Batch::default();
         };
-        let mut judgement = self.judge.weigh(&self.case);
+        let mut judgement = self.judge.weigh(&self.evidence);
         // The rest are what a tool mentioned and we could not match to a card of this node.
-        let case = Case {
-            cards: self.own_cards().to_vec(),
-            ..Case::default()
+        let evidence = Evidence {
+            cards: self.identified_cards().to_vec(),
+            ..Evidence::default()
         };
         judgement.cards.truncate(self.identified);
         let raw = (judgement.verdict == Verdict::Condemn).then(|| match self.step {
@@ -505,14 +513,13 @@ impl Exam {
             ),
         });
         let digest = raw.as_deref().map(ledger::digest);
-        let (by, evidence) = (policy.name.clone(), String::new());
         let check = Check {
-            case: &case,
+            evidence: &evidence,
             judgement: &judgement,
             entries,
             place: self.place.clone(),
-            by,
-            evidence,
+            by: policy.name.clone(),
+            digest: String::new(),
             now,
             policy: policy.ledger,
         };

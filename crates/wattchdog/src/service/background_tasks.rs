@@ -16,7 +16,7 @@ use wattchdog_runtime::vitals::Vitals;
 use wattchdog_server::findings;
 use wattchdog_store::{Location, SqlStore};
 
-use super::courier::Courier;
+use super::notifier::Notifier;
 use super::power::Power;
 use super::settings::Service;
 use crate::console::Host;
@@ -28,19 +28,23 @@ const MINUTE: Duration = Duration::from_secs(60);
 const HOUR: Duration = Duration::from_secs(3600);
 const RETRY_TURN_AFTER: Duration = Duration::from_secs(1800);
 
-pub struct Steward<'a> {
+pub struct BackgroundTasks<'a> {
     store: &'a SqlStore,
     location: &'a Location,
     world: Rc<Host>,
     reviewer: Rc<Reviewer>,
-    courier: Rc<Courier>,
+    notifier: Rc<Notifier>,
 }
 
 fn names(service: &Service) -> Vec<&str> {
-    service.receivers.iter().map(|own| &*own.name).collect()
+    service
+        .receivers
+        .iter()
+        .map(|receiver| &*receiver.name)
+        .collect()
 }
 
-impl<'a> Steward<'a> {
+impl<'a> BackgroundTasks<'a> {
     pub fn new(
         store: &'a SqlStore,
         location: &'a Location,
@@ -48,19 +52,23 @@ impl<'a> Steward<'a> {
         vitals: &Vitals,
     ) -> Self {
         let reviewer = Rc::new(Reviewer::new(host::name(), vitals.clone()));
-        let courier = Rc::new(Courier::new(store.clone(), world.clone(), reviewer.clone()));
+        let notifier = Rc::new(Notifier::new(
+            store.clone(),
+            world.clone(),
+            reviewer.clone(),
+        ));
         Self {
             store,
             location,
             world,
             reviewer,
-            courier,
+            notifier,
         }
     }
 
     /// Before a shutdown.
     pub async fn finish(&self) {
-        self.courier.finish().await;
+        self.notifier.finish().await;
     }
 
     /// It begins anew with each change of the settings.
@@ -109,7 +117,7 @@ impl<'a> Steward<'a> {
                         service
                             .receivers
                             .iter()
-                            .map(|receiver| self.courier.serve(receiver))
+                            .map(|receiver| self.notifier.serve(receiver))
                     ),
                 )
             };

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Backoff, Case, Event, Sentinel, Trigger, Trouble};
+use super::{Backoff, Conviction, Event, Sentinel, Trigger, Trouble};
 use crate::Moment;
 use crate::orders::{Orders, StandDown};
 
@@ -17,12 +17,12 @@ impl Sentinel {
                 .is_some_and(|serial| serial != orders.serial);
             self.unconfirmed_restores = orders.unconfirmed_restores;
             self.set_pace(orders.probe_joules);
-            self.holds.update(now, orders.stand_downs);
-            if orders.next_in_outage && self.case == Case::Refused {
+            self.stand_downs.update(now, orders.stand_downs);
+            if orders.next_in_outage && self.conviction == Conviction::Refused {
                 self.backoff.note(Trouble::Turn);
             }
         }
-        let in_force = self.holds.in_force(now);
+        let in_force = self.stand_downs.in_force(now);
         let before = std::mem::replace(
             &mut self.disarmed_by,
             in_force.map(|(stand_down, _)| stand_down.id),
@@ -56,9 +56,9 @@ impl Sentinel {
 /// One made on another host or before a reboot is measured on the wall clock, and pinning keeps
 /// that clock from stretching it afterwards. They also still end while the store is unreadable.
 #[derive(Debug, Default)]
-pub(super) struct Holds(Vec<(StandDown, Duration)>);
+pub(super) struct StandDowns(Vec<(StandDown, Duration)>);
 
-impl Holds {
+impl StandDowns {
     pub fn update(&mut self, now: Moment, open: Vec<StandDown>) {
         let pin = |stand_down: StandDown| {
             let known = self.0.iter().find(|(known, _)| known.id == stand_down.id);

@@ -9,17 +9,17 @@ use tokio::sync::Notify;
 /// Kills or pauses one watcher between two chosen steps. Every call to the store or a server passes it,
 /// both before it takes effect and after.
 #[derive(Default)]
-pub(crate) struct Fuse {
+pub(crate) struct CrashPoint {
     steps: Cell<u64>,
-    blows_at: Cell<Option<u64>>,
-    blown: Cell<bool>,
+    crashes_at: Cell<Option<u64>>,
+    crashed: Cell<bool>,
     paused: Cell<bool>,
     resumed: Notify,
-    /// For one subject's calls: the fuse of its watcher.
-    main: Option<Rc<Fuse>>,
+    /// For one subject's calls: the crash point of its watcher.
+    main: Option<Rc<CrashPoint>>,
 }
 
-impl Fuse {
+impl CrashPoint {
     /// One that passes its steps on to this, and can be paused by itself.
     pub fn branch(self: &Rc<Self>) -> Rc<Self> {
         Rc::new(Self {
@@ -28,16 +28,16 @@ impl Fuse {
         })
     }
 
-    pub fn blow_at(&self, step: u64) {
-        self.blows_at.set(Some(step));
+    pub fn crash_at(&self, step: u64) {
+        self.crashes_at.set(Some(step));
     }
 
-    pub fn blow(&self) {
-        self.blown.set(true);
+    pub fn crash(&self) {
+        self.crashed.set(true);
     }
 
-    pub fn is_blown(&self) -> bool {
-        self.blown.get()
+    pub fn has_crashed(&self) -> bool {
+        self.crashed.get()
     }
 
     pub fn set_paused(&self, paused: bool) {
@@ -64,7 +64,7 @@ impl Fuse {
         let mut work = pin!(work);
         loop {
             self.unless_paused().await;
-            let has_ended = poll_fn(|context| match (self.is_blown(), self.is_paused()) {
+            let has_ended = poll_fn(|context| match (self.has_crashed(), self.is_paused()) {
                 (true, _) => Poll::Pending,
                 (false, true) => Poll::Ready(false),
                 (false, false) => work.as_mut().poll(context).map(|()| true),
@@ -80,10 +80,10 @@ impl Fuse {
         self.unless_paused().await;
         let main = self.main.as_deref().unwrap_or(self);
         main.unless_paused().await;
-        if main.blows_at.get() == Some(main.steps.replace(main.steps.get() + 1)) {
-            main.blow();
+        if main.crashes_at.get() == Some(main.steps.replace(main.steps.get() + 1)) {
+            main.crash();
         }
-        if main.is_blown() {
+        if main.has_crashed() {
             pending().await
         }
     }

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use wattchdog_health::read::kernel::Topic;
-use wattchdog_health::{Case, Judge, Verdict, read};
+use wattchdog_health::{Evidence, Judge, Verdict, read};
 
 use crate::node::{Gpu, Uid};
 
@@ -13,7 +13,7 @@ const MOST_LINES: usize = 128;
 const LONGEST_LINE: usize = 1024;
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct News {
+pub struct AgentReport {
     /// The store raises it with every change.
     pub serial: i64,
     pub node: String,
@@ -113,26 +113,30 @@ impl KernelLog {
     /// Drops what applications cause, of which a job that keeps crashing has no end.
     pub fn drop_harmless(&mut self, judge: &Judge) {
         self.lines.retain(|_, line| {
-            let mut case = Case::default();
-            read::known(&[&line.text], &mut case);
-            let findings = judge.weigh(&case).findings;
-            case.observations.is_empty()
+            let mut evidence = Evidence::default();
+            read::known(&[&line.text], &mut evidence);
+            let findings = judge.weigh(&evidence).findings;
+            evidence.observations.is_empty()
                 || findings.iter().any(|finding| finding.verdict > Verdict::Ok)
         });
     }
 }
 
-impl News {
+impl AgentReport {
     /// Its identity, read.
-    pub fn case(&self) -> Case {
-        let mut case = Case::default();
-        read::known(&[&self.identity], &mut case);
-        case
+    pub fn evidence(&self) -> Evidence {
+        let mut evidence = Evidence::default();
+        read::known(&[&self.identity], &mut evidence);
+        evidence
     }
 
     /// Empty while its driver is not up.
     pub fn gpus(&self) -> Vec<Gpu> {
-        let listed = self.case().cards.into_iter().filter(|card| card.is_listed);
+        let listed = self
+            .evidence()
+            .cards
+            .into_iter()
+            .filter(|card| card.is_listed);
         listed
             .map(|card| Gpu {
                 uuid: card.uuid,
@@ -198,9 +202,9 @@ mod tests {
     }
 
     fn verdict(text: &str) -> Verdict {
-        let mut case = Case::default();
-        read::known(&[text], &mut case);
-        Judge::default().weigh(&case).verdict
+        let mut evidence = Evidence::default();
+        read::known(&[text], &mut evidence);
+        Judge::default().weigh(&evidence).verdict
     }
 
     #[test]
@@ -249,7 +253,7 @@ mod tests {
     }
 
     #[test]
-    fn routine_lines_are_no_news_and_unknown_ones_take_one_place() {
+    fn routine_lines_are_no_change_and_unknown_ones_take_one_place() {
         let routine = [
             "NVRM: loading NVIDIA UNIX x86_64 Kernel Module",
             "amdgpu 0000:26:00.0: MEM ECC is active.",
@@ -272,14 +276,14 @@ mod tests {
 
     #[test]
     fn a_restarted_agent_loses_no_line_and_a_reboot_keeps_none() {
-        let news = |boot: &str, log| News {
+        let report = |boot: &str, log| AgentReport {
             boot: boot.into(),
             log,
-            ..News::default()
+            ..AgentReport::default()
         };
-        let old = news("a", KernelLog::new(3, [xid(5, 1, 79)]));
-        assert_eq!(news("a", KernelLog::new(90, [])).after(Some(&old)), None);
-        let more = news("a", KernelLog::new(90, [xid(95, 2, 48)]))
+        let old = report("a", KernelLog::new(3, [xid(5, 1, 79)]));
+        assert_eq!(report("a", KernelLog::new(90, [])).after(Some(&old)), None);
+        let more = report("a", KernelLog::new(90, [xid(95, 2, 48)]))
             .after(Some(&old))
             .unwrap();
         assert_eq!(
@@ -287,7 +291,7 @@ mod tests {
             (vec![5, 95], 3)
         );
         assert_eq!(
-            news("b", KernelLog::default())
+            report("b", KernelLog::default())
                 .after(Some(&old))
                 .unwrap()
                 .log,

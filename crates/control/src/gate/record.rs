@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use wattchdog_health::{Phase, Verdict};
 
-use crate::node::{Gpu, Grounds, Node, Notice, Target};
+use crate::node::{Gpu, Node, OurCondition, Target, TerminationReason};
 use crate::{Moment, named_enum};
 
 named_enum! {
@@ -50,7 +50,7 @@ named_enum! {
 /// The `cause` of what an operator ordered.
 pub const BY_HAND: &str = "operator";
 /// The `cause` of a node that was taken out of service, until its test has ended.
-pub const RECALLED: &str = "gate.recalled";
+pub const RETAINTED: &str = "gate.recalled";
 
 pub const STRANDED: &str = "it has left the selector with our taint, which nobody will take off";
 pub const AGENT_GONE: &str = "its agent has stopped calling, so a fault would go unseen";
@@ -59,7 +59,7 @@ pub const AGENT_GONE: &str = "its agent has stopped calling, so a fault would go
 pub(super) const OVER_BUDGET: &str = "this hour's budget for";
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Dossier {
+pub struct NodeRecord {
     pub target: Target,
     pub state: State,
     pub since: Moment,
@@ -75,7 +75,7 @@ pub struct Dossier {
     pub gpus: Vec<Gpu>,
     /// The cluster's id for the boot in which it was last tested, if it has one.
     pub boot: String,
-    pub grounds: Option<Grounds>,
+    pub termination_reason: Option<TerminationReason>,
     /// The time on the condemnations that we asked for.
     pub condemned_at: Option<Timestamp>,
     /// Its place in the order of starts.
@@ -84,7 +84,7 @@ pub struct Dossier {
     /// Tests that ended in its being kept back.
     pub attempts: u32,
     pub flags: Flags,
-    pub heard: Heard,
+    pub cursor: Cursor,
     pub problem: Option<Problem>,
     /// The findings of the last test that it did not pass. If it is let in by hand, they stand accepted.
     pub findings: Vec<String>,
@@ -101,13 +101,13 @@ pub struct Problem {
 
 /// How much of what came unasked has been dealt with.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Heard {
-    /// Of its agent's news.
+pub struct Cursor {
+    /// Of its agent's report.
     pub serial: i64,
     pub boot: String,
     /// Kernel errors of that boot count from this line on.
     pub log_from: u64,
-    /// The ids of the alarms that it was let in with.
+    /// The ids of other monitors' conditions that it was let in with.
     pub waived: Vec<String>,
 }
 
@@ -124,7 +124,7 @@ pub struct Flags {
     /// The provider has been told of the fault.
     pub is_reported: bool,
     /// The provider has accepted its termination.
-    pub is_ending: bool,
+    pub is_shutting_down: bool,
     pub is_suspended: bool,
     /// An operator has said that its failure is real, so the breaker counts it no more.
     pub is_upheld: bool,
@@ -154,7 +154,7 @@ pub struct Flags {
     pub is_gone: bool,
 }
 
-impl Dossier {
+impl NodeRecord {
     pub fn new(target: Target, now: Moment) -> Self {
         Self {
             target,
@@ -167,13 +167,13 @@ impl Dossier {
             evidence: None,
             gpus: Vec::new(),
             boot: String::new(),
-            grounds: None,
+            termination_reason: None,
             condemned_at: None,
             trial: None,
             kept_since: None,
             attempts: 0,
             flags: Flags::default(),
-            heard: Heard::default(),
+            cursor: Cursor::default(),
             problem: None,
             findings: Vec::new(),
         }
@@ -271,10 +271,10 @@ impl Dossier {
     }
 
     /// What its condition should say. `None` leaves it as it is.
-    pub fn notice(&self) -> Option<Notice> {
-        let rejection = match self.grounds {
-            Some(Grounds::Returner) => "CondemnedGPU",
-            Some(Grounds::Overdue) => "Overdue",
+    pub fn our_condition(&self) -> Option<OurCondition> {
+        let rejection = match self.termination_reason {
+            Some(TerminationReason::Returner) => "CondemnedGPU",
+            Some(TerminationReason::Overdue) => "Overdue",
             _ => "HardwareFailed",
         };
         let (is_healthy, reason) = match self.state {
@@ -284,14 +284,14 @@ impl Dossier {
                 } else {
                     "RecallDue"
                 };
-                return Some(Notice {
+                return Some(OurCondition {
                     is_healthy: None,
                     reason: reason.into(),
                     message: self.refusal.clone()?,
                 });
             }
             State::Admitted | State::Released if self.has_lost_its_agent() => {
-                return Some(Notice {
+                return Some(OurCondition {
                     is_healthy: None,
                     reason: "AgentGone".into(),
                     message: AGENT_GONE.into(),
@@ -320,7 +320,7 @@ impl Dossier {
             .refusal
             .as_ref()
             .map_or(String::new(), |why| format!("; {why}"));
-        Some(Notice {
+        Some(OurCondition {
             is_healthy,
             reason: reason.into(),
             message: format!("{}{refusal}", self.reason),

@@ -23,9 +23,9 @@ struct Waiter {
 
 /// By the node's name. A node has two while its DaemonSet is being updated.
 #[derive(Default)]
-pub(super) struct Switchboard(Mutex<HashMap<String, Vec<Waiter>>>);
+pub(super) struct Dispatcher(Mutex<HashMap<String, Vec<Waiter>>>);
 
-impl Switchboard {
+impl Dispatcher {
     fn waiters(&self) -> MutexGuard<'_, HashMap<String, Vec<Waiter>>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -78,7 +78,10 @@ impl Switchboard {
                 continue;
             };
             let meant = here.extract_if(.., |waiter| {
-                waiter.uid.as_ref().is_none_or(|own| own == uid)
+                waiter
+                    .uid
+                    .as_ref()
+                    .is_none_or(|waiter_uid| waiter_uid == uid)
             });
             meant.for_each(|waiter| _ = waiter.calls.send(calls.clone()));
         }
