@@ -33,9 +33,9 @@ fn verdict(engine: Engine, recipe: &Recipe, reply: &Reply) -> &'static str {
     match reply::judge(engine.into(), recipe, reply).0 {
         Outcome::Passed { .. } => "passed",
         Outcome::Loading(_) => "loading",
-        Outcome::Failed(fault, _) => fault.name(),
+        Outcome::Failed(fault, _) => fault.into_str(),
         Outcome::QueueFull(_) => "queue_full",
-        Outcome::Blind(why, _) => why.name(),
+        Outcome::Blind(why, _) => why.into_str(),
     }
 }
 

@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::Moment;
 use crate::orders::StandDown;
+use crate::{Moment, RefusalCode};
 use outage::{Queue, Turn};
 
 pub const BUDGET_WINDOW: Duration = Duration::from_secs(3600);
@@ -117,6 +117,23 @@ pub enum Refusal {
     NodeLeaving(String),
     /// Never the authority's own answer: it could not be asked.
     StoreUnwritable(String),
+}
+
+impl Refusal {
+    pub fn code(&self) -> RefusalCode {
+        match self {
+            Self::ObserveOnly => RefusalCode::ObserveOnly,
+            Self::StoodDown { .. } => RefusalCode::StoodDown,
+            Self::OrdersChanged => RefusalCode::OrdersChanged,
+            Self::StaleEvidence { .. } => RefusalCode::StaleEvidence,
+            Self::GaveUp { .. } => RefusalCode::GaveUp,
+            Self::BudgetSpent { .. } => RefusalCode::BudgetSpent,
+            Self::Correlated { .. } => RefusalCode::Correlated,
+            Self::OutageUncured { .. } => RefusalCode::OutageUncured,
+            Self::NodeLeaving(_) => RefusalCode::NodeLeaving,
+            Self::StoreUnwritable(_) => RefusalCode::StoreUnwritable,
+        }
+    }
 }
 
 #[derive(Debug)]

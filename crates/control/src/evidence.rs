@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use crate::named_enum;
+use strum::{EnumString, IntoStaticStr};
+
 use crate::sight::Sight;
 
 /// One round of the checks that touch no GPU.
@@ -205,51 +206,51 @@ pub enum Outcome {
     Blind(Blindness, String),
 }
 
-named_enum! {
-    /// How a server failed a probe.
-    pub enum Fault {
-        /// Connected, then no reply in time.
-        Timeout = "timeout",
-        /// No answer to the connect itself.
-        ConnectTimeout = "connect_timeout",
-        /// A gateway gave up waiting for the engine behind it.
-        GatewayTimeout = "gateway_timeout",
-        /// Refused, reset or unreachable.
-        Connection = "connection",
-        ServerError = "server_error",
-        ErrorInReply = "error_in_reply",
-        NoTokens = "no_tokens",
-        /// The reply began and never ended, or was cut.
-        Unfinished = "unfinished",
-        /// A 200 that is not a completion.
-        Unreadable = "unreadable",
-        WrongAnswer = "wrong_answer",
-        LoadingTooLong = "loading_too_long",
-        /// The engine's queue is full, and its counters stand still.
-        QueueStuck = "queue_stuck",
-    }
+/// How a server failed a probe.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, EnumString, IntoStaticStr)]
+#[strum(serialize_all = "snake_case", const_into_str)]
+pub enum Fault {
+    /// Connected, then no reply in time.
+    Timeout,
+    /// No answer to the connect itself.
+    ConnectTimeout,
+    /// A gateway gave up waiting for the engine behind it.
+    GatewayTimeout,
+    /// Refused, reset or unreachable.
+    Connection,
+    ServerError,
+    ErrorInReply,
+    NoTokens,
+    /// The reply began and never ended, or was cut.
+    Unfinished,
+    /// A 200 that is not a completion.
+    Unreadable,
+    WrongAnswer,
+    LoadingTooLong,
+    /// The engine's queue is full, and its counters stand still.
+    QueueStuck,
 }
 
-named_enum! {
-    /// Why a probe says nothing about the server. None of these ever leads to a restore.
-    pub enum Blindness {
-        KeyRejected = "key_rejected",
-        /// The model, path or body.
-        RequestRejected = "request_rejected",
-        Overloaded = "overloaded",
-        Certificate = "certificate",
-        Dns = "dns",
-        /// Our own sockets, files or settings.
-        OurSide = "our_side",
-        /// A cache answered in the engine's place.
-        Cached = "cached",
-        /// A failure that a wrong setting would cause too, from a probe that has never passed.
-        NeverPassed = "never_passed",
-        /// A data-parallel rank seems stuck, and our probes do not get to it.
-        RankUnreached = "rank_unreached",
-        /// Tokens are being made, and there is reason to doubt that any request succeeds.
-        FailsUnderTraffic = "fails_under_traffic",
-    }
+/// Why a probe says nothing about the server. None of these ever leads to a restore.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, EnumString, IntoStaticStr)]
+#[strum(serialize_all = "snake_case", const_into_str)]
+pub enum Blindness {
+    KeyRejected,
+    /// The model, path or body.
+    RequestRejected,
+    Overloaded,
+    Certificate,
+    Dns,
+    /// Our own sockets, files or settings.
+    OurSide,
+    /// A cache answered in the engine's place.
+    Cached,
+    /// A failure that a wrong setting would cause too, from a probe that has never passed.
+    NeverPassed,
+    /// A data-parallel rank seems stuck, and our probes do not get to it.
+    RankUnreached,
+    /// Tokens are being made, and there is reason to doubt that any request succeeds.
+    FailsUnderTraffic,
 }
 
 /// How a restore command ended. Success here is not yet a recovery.

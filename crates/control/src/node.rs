@@ -4,10 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use strum::{EnumString, IntoStaticStr};
 use wattchdog_health::ledger::{self, Place};
-use wattchdog_health::{GpuUuid, Serial};
-
-use crate::named_enum;
+use wattchdog_health::{GpuUuid, RuleId, Serial};
 
 /// One Node object. Another under the same name is another machine.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -88,19 +87,19 @@ pub struct Gpu {
     pub fault: Option<String>,
 }
 
-named_enum! {
-    /// Why a node is to be terminated.
-    pub enum TerminationReason {
-        Failed = "failed",
-        /// It came with a card that the ledger condemns.
-        Returner = "returner",
-        Overdue = "overdue",
-    }
+/// Why a node is to be terminated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, EnumString, IntoStaticStr)]
+#[strum(serialize_all = "snake_case", const_into_str)]
+pub enum TerminationReason {
+    Failed,
+    /// It came with a card that the ledger condemns.
+    Returner,
+    Overdue,
 }
 
 impl MonitorCondition {
-    pub fn rule(kind: &str) -> String {
-        format!("condition.{kind}")
+    pub fn rule(kind: &str) -> RuleId {
+        RuleId::Condition(kind.into())
     }
 
     pub fn id(&self) -> String {

@@ -4,6 +4,7 @@
 mod guard;
 
 use wattchdog_health::{Evidence, Finding, Judgement, Phase, Verdict};
+use wattchdog_health::{Property, RuleId};
 use wattchdog_text::display::excerpt;
 
 pub use guard::{
@@ -29,13 +30,13 @@ pub enum Action {
     Withheld(Fault, Withheld),
     Resume,
     /// With why, where someone might have expected more.
-    Granted(Option<String>),
+    Leave(Option<String>),
 }
 
 /// The finding that a node is drained for.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Fault {
-    pub rule: String,
+    pub rule: RuleId,
     pub words: String,
     pub certainty: Certainty,
 }
@@ -51,9 +52,7 @@ pub enum Certainty {
 impl Certainty {
     fn of(finding: &Finding) -> Self {
         // A wrong profile or a broken command of the user's says `lost` of every node.
-        let may_be_misconfigured =
-            finding.rule == "gpu.count" || finding.rule.starts_with("custom.");
-        if finding.verdict >= Verdict::Lost && !may_be_misconfigured {
+        if finding.verdict >= Verdict::Lost && !finding.rule.is(Property::MayBeSetWrong) {
             Self::Certain
         } else {
             Self::Doubt
@@ -95,14 +94,9 @@ impl Fault {
 
 impl Standing {
     /// The phase that failed and the rule, if the reason is ours.
-    fn ours(&self) -> Option<(Phase, &str)> {
+    fn ours(&self) -> Option<(Phase, RuleId)> {
         let (phase, rest) = self.reason.strip_prefix(MARK)?.split_once(": ")?;
-        Some((
-            Phase::ALL
-                .into_iter()
-                .find(|known| known.to_string() == phase)?,
-            rest.split(' ').next()?,
-        ))
+        Some((phase.parse().ok()?, RuleId::parse(rest.split(' ').next()?)))
     }
 
     /// How many cards it had, and the start of its boot's id.
@@ -122,26 +116,20 @@ pub struct Circumstances<'a> {
     pub has_pardon: bool,
 }
 
-/// Whether the kernel's log may be the only sign of this fault, which no reading of the cards then clears.
-fn is_only_logged(rule: &str) -> bool {
-    rule == "recovery.reboot"
-        || ["xid.", "sxid.", "kernel.", "amdgpu."]
-            .iter()
-            .any(|family| rule.starts_with(family))
-}
-
 /// A sign can vanish while its fault stays: with the card, with the kernel's old lines, or with the ledger.
-fn doubt(rule: &str, standing: &Standing, cards: usize, now: Circumstances) -> Option<String> {
+fn doubt(rule: &RuleId, standing: &Standing, cards: usize, now: Circumstances) -> Option<String> {
     let (had, boot) = standing.at_drain()?;
     let is_same_boot = !boot.is_empty() && now.boot.starts_with(boot);
     match rule {
         _ if cards < had => Some(format!(
             "it stays drained, as it has {cards} of its {had} GPUs"
         )),
-        "ledger.condemned" if is_same_boot && !now.has_pardon => {
+        RuleId::LedgerCondemned if is_same_boot && !now.has_pardon => {
             Some("it stays drained until a pardon, or a reboot with another card".into())
         }
-        _ if is_same_boot && is_only_logged(rule) => Some("it stays drained until a reboot".into()),
+        _ if is_same_boot && rule.is(Property::OnlyLogged) => {
+            Some("it stays drained until a reboot".into())
+        }
         _ => None,
     }
 }
@@ -154,7 +142,7 @@ pub fn decide(
     now: Circumstances,
 ) -> Action {
     let cards = evidence.cards.iter().filter(|card| card.is_listed).count();
-    let (ours, leave) = (standing.ours(), |why: String| Action::Granted(Some(why)));
+    let (ours, leave) = (standing.ours(), |why: String| Action::Leave(Some(why)));
     if ours.is_none() && (standing.is_drained || standing.is_down) {
         return leave(format!(
             "someone else has it out of service: {}",
@@ -162,7 +150,7 @@ pub fn decide(
         ));
     }
     let ours = ours.filter(|_| standing.is_drained);
-    match (worst_fault(judgement), ours) {
+    match (worst_fault(judgement), ours.clone()) {
         (Some(worst), Some((_, rule))) if rule == worst.rule => {
             leave("it is drained for this already".into())
         }
@@ -184,17 +172,19 @@ pub fn decide(
                 format!("{MARK}{}: {words}; gpus={had} boot={boot}", worst.phase),
             )
         }
-        (None, None) => Action::Granted(None),
+        (None, None) => Action::Leave(None),
         (None, Some(_)) if judgement.verdict > Verdict::Ok => {
             leave("an inconclusive check resumes nothing".into())
         }
         (None, Some((phase, _))) if !evidence.phases.contains(&phase) => leave(format!(
             "it stays drained until its {phase} phase has run and passed"
         )),
-        (None, Some((_, rule))) if is_only_logged(rule) && evidence.has("kernel.unread") => {
+        (None, Some((_, rule)))
+            if rule.is(Property::OnlyLogged) && evidence.has(&RuleId::KernelUnread) =>
+        {
             leave("it stays drained, as the kernel log could not be read".into())
         }
-        (None, Some((_, rule))) => doubt(rule, standing, cards, now).map_or(Action::Resume, leave),
+        (None, Some((_, rule))) => doubt(&rule, standing, cards, now).map_or(Action::Resume, leave),
     }
 }
 
@@ -214,7 +204,7 @@ mod tests {
             phases: [Phase::Identity, Phase::Hardware].into(),
             ..Evidence::default()
         };
-        evidence.note(rule, None, "it said 'so'");
+        evidence.note(RuleId::parse(rule), None, "it said 'so'");
         let standing = Standing {
             is_drained: !reason.is_empty(),
             is_down: false,
@@ -229,7 +219,7 @@ mod tests {
     }
 
     fn is_left(action: Action) -> bool {
-        matches!(action, Action::Granted(_))
+        matches!(action, Action::Leave(_))
     }
 
     #[test]
@@ -255,22 +245,22 @@ mod tests {
                 ..Evidence::default()
             };
             for rule in rules {
-                evidence.note(rule, None, "");
+                evidence.note(RuleId::parse(rule), None, "");
             }
             let judge = Judge {
-                verdicts: [("custom.mine".into(), Verdict::Lost)].into(),
+                verdicts: [(RuleId::parse("custom.mine"), Verdict::Lost)].into(),
                 ..Judge::default()
             };
             let fault = Fault::find(&evidence, &judge.weigh(&evidence)).unwrap();
             (fault.rule, fault.certainty)
         };
         for rule in ["gpu.count", "custom.mine", "remap.pending", "host.cpus"] {
-            assert_eq!(fault(&[rule]), (rule.into(), Certainty::Doubt));
+            assert_eq!(fault(&[rule]), (RuleId::parse(rule), Certainty::Doubt));
         }
         for rule in ["xid.79", "gpu.lost", "gpu.missing"] {
             assert_eq!(
                 fault(&["gpu.count", rule]),
-                (rule.into(), Certainty::Certain)
+                (RuleId::parse(rule), Certainty::Certain)
             );
         }
     }

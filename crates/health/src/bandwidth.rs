@@ -1,5 +1,6 @@
 //! Judges the bus bandwidth of an nccl-tests run.
 
+use crate::RuleId;
 use crate::evidence::Bandwidth;
 use crate::profile::Shortfall;
 
@@ -43,9 +44,9 @@ pub fn shortfall(run: &Bandwidth, floor: Option<f64>) -> Option<Shortfall> {
     let Some(mut floor) = floor else {
         return Some((
             if run.is_checked {
-                "nccl.no_floor"
+                RuleId::NcclNoFloor
             } else {
-                "nccl.unchecked"
+                RuleId::NcclUnchecked
             },
             None,
             seen,
@@ -60,11 +61,11 @@ pub fn shortfall(run: &Bandwidth, floor: Option<f64>) -> Option<Shortfall> {
         None
     } else if is_large {
         Some((
-            "nccl.slow",
+            RuleId::NcclSlow,
             None,
             format!("{seen}; the floor is {floor:.0} GB/s"),
         ))
     } else {
-        Some(("nccl.small", None, seen))
+        Some((RuleId::NcclSmall, None, seen))
     }
 }

@@ -1,6 +1,7 @@
 //! Holds the GPUs on the PCI bus against those that the driver lists. A card that fails to start is in no
 //! tool's list, and only the bus shows it.
 
+use crate::RuleId;
 use std::collections::{BTreeMap, BTreeSet};
 
 use wattchdog_text::display::count;
@@ -45,7 +46,7 @@ impl Bus {
                     pci: Some(*pci),
                     ..Card::default()
                 });
-                evidence.note("gpu.lost", card, &device.line);
+                evidence.note(RuleId::GpuLost, card, &device.line);
             }
         }
         if !evidence.has_whole_card_list() {
@@ -72,12 +73,16 @@ impl Bus {
                 let given = listed + bound - withheld;
                 let detail =
                     format!("{given} GPUs may be used from here, and the driver lists {listed}");
-                evidence.note("gpu.missing", None, &detail);
+                evidence.note(RuleId::GpuMissing, None, &detail);
             }
         }
         if evidence.gpus_out_of_reach > 0 {
             let gpus = count(evidence.gpus_out_of_reach as u64, "more GPU");
-            evidence.note("gpu.withheld", None, &format!("the PCI bus has {gpus}"));
+            evidence.note(
+                RuleId::GpuWithheld,
+                None,
+                &format!("the PCI bus has {gpus}"),
+            );
         }
 
         let counts = format!("the driver lists {listed} of {}", listed + missing.len());
@@ -88,7 +93,7 @@ impl Bus {
             };
             // Saved output that lacks half of the cards is more likely a container's than a failure's.
             if self.withheld.is_none() && missing.len() >= listed {
-                evidence.note("gpu.unseen", None, &detail);
+                evidence.note(RuleId::GpuUnseen, None, &detail);
             } else {
                 let card = pci.and_then(|pci| {
                     evidence.card(Card {
@@ -96,7 +101,7 @@ impl Bus {
                         ..Card::default()
                     })
                 });
-                evidence.note("gpu.missing", card, &detail);
+                evidence.note(RuleId::GpuMissing, card, &detail);
             }
         }
     }

@@ -1,10 +1,11 @@
 //! Everything that is known of one machine, before any of it is weighed.
 
+use crate::{Property, RuleId};
 use std::collections::{BTreeMap, BTreeSet};
 
 use wattchdog_text::display::excerpt;
 
-use crate::{GpuUuid, PciAddress, Phase, Readings, Serial, Slowdown, Verdict, rules};
+use crate::{GpuUuid, PciAddress, Phase, Readings, Serial, Slowdown, Verdict};
 
 /// More cards than this are no one machine's.
 pub(crate) const MOST_CARDS: usize = 1024;
@@ -30,7 +31,7 @@ pub struct Card {
 
 #[derive(Clone)]
 pub struct Observation {
-    pub rule: String,
+    pub rule: RuleId,
     /// Its place among the cards.
     pub card: Option<usize>,
     pub detail: String,
@@ -147,20 +148,19 @@ fn same<T: PartialEq>(a: &Option<T>, b: &Option<T>) -> Option<bool> {
 }
 
 impl Evidence {
-    pub fn has(&self, rule: &str) -> bool {
+    pub fn has(&self, rule: &RuleId) -> bool {
         self.observations
             .iter()
-            .any(|observation| observation.rule == rule)
+            .any(|observation| observation.rule == *rule)
     }
 
     /// Whether a tool listed all the GPUs that it could see, and none of that list is missing.
     pub(crate) fn has_whole_card_list(&self) -> bool {
-        let is_gap = |rule: &str| rule.starts_with("report.") || rule == "gpu.unlisted";
         self.has_card_list
             && !self
                 .observations
                 .iter()
-                .any(|observation| is_gap(&observation.rule))
+                .any(|observation| observation.rule.is(Property::Gap))
     }
 
     /// The places of the cards whose UUID or PCI address is in `text`.
@@ -216,7 +216,7 @@ impl Evidence {
             None if self.cards.len() < MOST_CARDS => self.cards.push(new),
             None => {
                 self.note(
-                    "report.mangled",
+                    RuleId::ReportMangled,
                     None,
                     &format!("it names more than {MOST_CARDS} GPUs"),
                 );
@@ -228,23 +228,22 @@ impl Evidence {
 
     /// Where it is not sure whose these readings are, they hold the machine and condemn no card.
     pub fn doubt(&mut self, cards: &[usize], why: &str) {
-        let condemns = |rule: &str| {
-            rules::find(rule).is_some_and(|rule| rule.verdict == Verdict::Condemn)
-                && !rule.starts_with("ledger.")
+        let condemns = |rule: &RuleId| {
+            rule.default_verdict() == Verdict::Condemn && !rule.is(Property::FromLedger)
         };
         for observation in self.observations.iter_mut().filter(|observation| {
             observation.card.is_some_and(|card| cards.contains(&card))
                 && condemns(&observation.rule)
         }) {
             (observation.rule, observation.detail) = (
-                "report.doubtful".into(),
+                RuleId::ReportDoubtful,
                 format!("{}, but {why}", observation.detail),
             );
         }
     }
 
     /// The first evidence for each rule and card is kept, and the rest counted.
-    pub fn note(&mut self, rule: &str, card: Option<usize>, detail: &str) {
+    pub fn note(&mut self, rule: RuleId, card: Option<usize>, detail: &str) {
         match self
             .observations
             .iter_mut()
@@ -253,7 +252,7 @@ impl Evidence {
         {
             Some(old) => old.count += 1,
             None => self.observations.push(Observation {
-                rule: rule.into(),
+                rule,
                 card,
                 detail: excerpt(detail, 400),
                 count: 1,

@@ -1,5 +1,6 @@
 //! Gives the evidence of one machine its verdict.
 
+use crate::RuleId;
 use std::collections::BTreeMap;
 
 use crate::{Evidence, Phase, Profile, Verdict, rules, siblings, slowdown};
@@ -8,13 +9,13 @@ use crate::{Evidence, Phase, Profile, Verdict, rules, siblings, slowdown};
 pub struct Judge {
     pub profile: Profile,
     /// The user's verdicts for rules, and for commands of their own as `custom.NAME`.
-    pub verdicts: BTreeMap<String, Verdict>,
-    pub custom_phases: BTreeMap<String, Phase>,
+    pub verdicts: BTreeMap<RuleId, Verdict>,
+    pub custom_phases: BTreeMap<RuleId, Phase>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Finding {
-    pub rule: String,
+    pub rule: RuleId,
     pub phase: Phase,
     pub verdict: Verdict,
     /// Its place among the evidence's cards.
@@ -37,7 +38,7 @@ impl Judge {
     pub fn weigh(&self, evidence: &Evidence) -> Judgement {
         let observed = evidence.observations.iter().map(|observation| {
             self.finding(
-                &observation.rule,
+                observation.rule.clone(),
                 observation.card,
                 observation.detail.clone(),
                 observation.count,
@@ -68,7 +69,7 @@ impl Judge {
                 0 => "it has no health field".into(),
                 _ => format!("GPUs without a health field: {unexamined}"),
             };
-            findings.push(self.finding("report.silent", None, detail, 1));
+            findings.push(self.finding(RuleId::ReportSilent, None, detail, 1));
         }
         findings.sort_by_key(|finding| (std::cmp::Reverse(finding.verdict), finding.phase));
         let cards = evidence.cards.iter().enumerate().map(|(at, card)| {
@@ -92,20 +93,19 @@ impl Judge {
         }
     }
 
-    fn finding(&self, id: &str, card: Option<usize>, detail: String, count: usize) -> Finding {
-        let rule = rules::find(id);
-        let changed = self.verdicts.get(id).or_else(|| {
-            self.verdicts
-                .get(rule?.ids)
-                .filter(|_| rule.is_some_and(|rule| rule.ids.ends_with('*')))
-        });
+    fn finding(&self, id: RuleId, card: Option<usize>, detail: String, count: usize) -> Finding {
+        let rule = id.rule();
+        let changed = self
+            .verdicts
+            .get(&id)
+            .or_else(|| self.verdicts.get(&id.stand_in()?));
         let verdict = changed
             .copied()
             .or(rule.map(|rule| rule.verdict))
             .unwrap_or(Verdict::Inconclusive);
         let (meaning, action) = match rule {
             Some(rule) => (rule.meaning, rule.action),
-            None if id.starts_with("condition.") => {
+            None if matches!(id, RuleId::Condition(_)) => {
                 ("Another monitor reports a fault", "See that monitor.")
             }
             None => ("A check of your own failed", "See its output."),
@@ -113,10 +113,9 @@ impl Judge {
         // Only the card at fault is condemned, so what names none condemns none.
         let is_blind = verdict == Verdict::Condemn && card.is_none();
         Finding {
-            rule: id.into(),
             phase: rule
                 .map(|rule| rule.phase)
-                .or(self.custom_phases.get(id).copied())
+                .or(self.custom_phases.get(&id).copied())
                 .unwrap_or(Phase::Hardware),
             verdict: if is_blind {
                 Verdict::Inconclusive
@@ -128,6 +127,7 @@ impl Judge {
             } else {
                 action
             },
+            rule: id,
             card,
             meaning,
             detail,
@@ -148,7 +148,7 @@ impl Finding {
 impl Judgement {
     /// Short names of what could not be read, such as "the kernel log". The verdict does not cover these.
     pub fn unread(&self) -> Vec<&'static str> {
-        let is_found = |rule: &str| self.findings.iter().any(|finding| finding.rule == rule);
+        let is_found = |rule: &RuleId| self.findings.iter().any(|finding| finding.rule == *rule);
         rules::UNREAD
             .iter()
             .filter(|(rule, _)| is_found(rule))

@@ -1,6 +1,6 @@
 //! From GPU tools' output to identities, findings and a verdict.
 //!
-//! [`read`] notes in a [`Evidence`] what the tools show. A [`Judge`] weighs that by the [`rules`], a
+//! [`read`] notes in an [`Evidence`] what the tools show. A [`Judge`] weighs that by the [`rules`], a
 //! [`Profile`] and what the [`ledger`] remembers.
 
 mod bandwidth;
@@ -24,5 +24,6 @@ pub use identity::{GpuUuid, Id, PciAddress, Serial};
 pub use judge::{Finding, Judge, Judgement};
 pub use profile::Profile;
 pub use readings::Readings;
+pub use rules::{Property, RuleId};
 pub use slowdown::Slowdown;
 pub use verdict::{Phase, Verdict};

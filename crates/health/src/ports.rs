@@ -1,5 +1,6 @@
 //! Judges a machine's RDMA ports: tells a fabric port that is down or slow from a spare one.
 
+use crate::RuleId;
 use std::collections::BTreeMap;
 
 use crate::evidence::{Link, Port};
@@ -61,10 +62,10 @@ pub(crate) fn shortfall(evidence: &Evidence, profile: &Profile) -> Option<Shortf
     match profile.ports {
         Some(least) if is_too_few => {
             let detail = format!("{good} ports, where the profile has {least}. {down}");
-            Some(("port.count", None, detail))
+            Some((RuleId::PortCount, None, detail))
         }
         _ if down.is_empty() => slow_ports(ports, profile),
-        _ => Some(("port.down", None, down)),
+        _ => Some((RuleId::PortDown, None, down)),
     }
 }
 
@@ -90,5 +91,5 @@ fn slow_ports(ports: &BTreeMap<String, Port>, profile: &Profile) -> Option<Short
             ));
         }
     }
-    (!detail.is_empty()).then(|| ("port.slow", None, detail.join("; ")))
+    (!detail.is_empty()).then(|| (RuleId::PortSlow, None, detail.join("; ")))
 }

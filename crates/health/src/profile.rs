@@ -1,5 +1,6 @@
 //! What a machine of one type should have.
 
+use crate::RuleId;
 use serde::Deserialize;
 
 use crate::evidence::Evidence;
@@ -28,7 +29,7 @@ pub struct Profile {
 const MEMORY_SEEN: f64 = 0.9;
 
 /// A rule, the card that it is about, and the evidence.
-pub(crate) type Shortfall = (&'static str, Option<usize>, String);
+pub(crate) type Shortfall = (RuleId, Option<usize>, String);
 
 impl Profile {
     /// For a cloud's instance type, as the label `node.kubernetes.io/instance-type` names it.
@@ -84,9 +85,16 @@ impl Profile {
             .has_whole_card_list()
             .then_some((listed + out_of_reach) as f64);
         let machine = [
-            below("gpu.count", None, present, number(self.gpus), 1.0, "GPUs"),
             below(
-                "host.cpus",
+                RuleId::GpuCount,
+                None,
+                present,
+                number(self.gpus),
+                1.0,
+                "GPUs",
+            ),
+            below(
+                RuleId::HostCpus,
                 None,
                 number(evidence.host.cpus),
                 number(self.cpus),
@@ -94,7 +102,7 @@ impl Profile {
                 "CPUs",
             ),
             below(
-                "host.memory",
+                RuleId::HostMemory,
                 None,
                 evidence.host.memory_gib,
                 self.memory_gib,
@@ -102,7 +110,7 @@ impl Profile {
                 "GiB",
             ),
             below(
-                "host.disk",
+                RuleId::HostDisk,
                 None,
                 evidence.host.disk_free_gib,
                 self.disk_free_gib,
@@ -113,7 +121,7 @@ impl Profile {
         let cards = evidence.cards.iter().enumerate().flat_map(|(at, card)| {
             [
                 below(
-                    "pcie.width",
+                    RuleId::PcieWidth,
                     Some(at),
                     number(card.pcie_width),
                     number(self.pcie_width),
@@ -121,7 +129,7 @@ impl Profile {
                     "lanes",
                 ),
                 below(
-                    "nvlink.down",
+                    RuleId::NvlinkDown,
                     Some(at),
                     number(card.active_nvlinks),
                     number(self.nvlinks),

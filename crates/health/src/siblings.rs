@@ -1,5 +1,6 @@
 //! Compares each card with its siblings: the machine's other cards of the same model and memory size.
 
+use crate::RuleId;
 use std::collections::BTreeMap;
 
 use crate::profile::Shortfall;
@@ -120,7 +121,7 @@ impl Siblings<'_> {
         let narrow = self.cards.iter().filter_map(|(at, card)| {
             let lanes = width(card).filter(|lanes| *lanes < usual)?;
             Some((
-                "pcie.width",
+                RuleId::PcieWidth,
                 Some(*at),
                 format!("x{lanes}, beside {count} of its model at x{usual}"),
             ))
@@ -137,7 +138,7 @@ impl Siblings<'_> {
         let low = self.cards.iter().filter_map(|(at, card)| {
             let watts = limit(card).filter(|watts| *watts < LEAST_POWER_SHARE * usual)?;
             Some((
-                "power.limit",
+                RuleId::PowerLimit,
                 Some(*at),
                 format!("{watts} W, beside {count} of its model at {usual} W"),
             ))
@@ -170,9 +171,9 @@ impl Siblings<'_> {
             );
             if self.form_factor != FormFactor::Desktop && 2 * unslowed >= flags.len() {
                 let detail = format!("{seen}, beside {unslowed} of its model without it");
-                shortfalls.push(("throttle.thermal", Some(*at), detail));
+                shortfalls.push((RuleId::ThrottleThermal, Some(*at), detail));
             } else {
-                shortfalls.push(("throttle.warm", Some(*at), seen));
+                shortfalls.push((RuleId::ThrottleWarm, Some(*at), seen));
             }
         }
         shortfalls

@@ -2,6 +2,7 @@
 //!
 //! NVML also reports a hardware slowdown while a card changes its clocks, so the flag alone is no fault.
 
+use crate::RuleId;
 use crate::profile::Shortfall;
 use crate::{Card, Evidence};
 
@@ -101,28 +102,28 @@ pub(crate) fn shortfalls(evidence: &Evidence) -> Vec<Shortfall> {
     shortfalls
 }
 
-fn rule(card: &Card, is_host_braking: bool) -> &'static str {
+fn rule(card: &Card, is_host_braking: bool) -> RuleId {
     let slowdown = &card.slowdown;
     let (_, seconds) = slowdown.cause();
     let is_repeated =
         slowdown.slowed_readings > 1 && 2 * slowdown.slowed_readings > slowdown.readings;
     if is_repeated || seconds >= Some(LASTING_SECONDS) || is_hot(card) == Some(true) {
-        return "throttle.hardware";
+        return RuleId::ThrottleHardware;
     }
     let has_ended = slowdown.slowed_readings < slowdown.readings;
     if has_ended {
-        return "throttle.passing";
+        return RuleId::ThrottlePassing;
     }
     if is_host_braking {
-        return "throttle.hardware";
+        return RuleId::ThrottleHardware;
     }
     // The hardware has named a cause, and neither a counter nor a low temperature says that it is brief.
     let is_cause_open =
         slowdown.is_power_brake || slowdown.is_hardware_thermal && is_hot(card).is_none();
     if is_cause_open && seconds.is_none() {
-        "throttle.unconfirmed"
+        RuleId::ThrottleUnconfirmed
     } else {
-        "throttle.passing"
+        RuleId::ThrottlePassing
     }
 }
 

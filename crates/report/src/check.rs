@@ -1,6 +1,7 @@
 //! What `check` answers. Its JSON fields are listed in `docs/check.md`.
 
 use std::fmt::{self, Display, Formatter};
+use wattchdog_health::RuleId;
 
 use serde::Serialize;
 use wattchdog_health::{Card, Evidence, GpuUuid, Judge, Judgement, Phase, Serial, Verdict, rules};
@@ -204,7 +205,7 @@ impl Check {
             let worst = judgement
                 .findings
                 .iter()
-                .filter(|finding| finding.phase == phase && finding.rule != "phase.not_run")
+                .filter(|finding| finding.phase == phase && finding.rule != RuleId::PhaseNotRun)
                 .map(|finding| finding.verdict)
                 .max();
             let why_not = conduct
@@ -231,7 +232,7 @@ impl Check {
         let findings = judgement.findings.iter().cloned().map(|finding| Finding {
             gpu: finding.card.map(|at| evidence.cards[at].name()),
             uuid: finding.card.and_then(|at| evidence.cards[at].uuid.clone()),
-            rule: finding.rule,
+            rule: finding.rule.to_string(),
             phase: finding.phase,
             verdict: finding.verdict,
             meaning: finding.meaning,
@@ -443,10 +444,12 @@ pub fn rules(judge: &Judge) -> Report<impl Serialize + use<>> {
         meaning: &'static str,
         changed: bool,
     }
-    let custom = judge.verdicts.iter().map(|(id, verdict)| Rule {
-        ids: id.clone(),
+    let mut changed = Vec::from_iter(&judge.verdicts);
+    changed.sort_by_key(|(id, _)| id.to_string());
+    let custom = changed.into_iter().map(|(id, verdict)| Rule {
+        ids: id.to_string(),
         verdict: *verdict,
-        meaning: rules::find(id).map_or("A check of your own", |rule| rule.meaning),
+        meaning: id.rule().map_or("A check of your own", |rule| rule.meaning),
         changed: true,
     });
     let usual = rules::all().map(|rule| Rule {

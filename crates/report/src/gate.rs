@@ -6,7 +6,7 @@ use std::fmt::{self, Display, Formatter};
 use jiff::Timestamp;
 use serde::Serialize;
 use wattchdog_control::Moment;
-use wattchdog_control::gate::{AGENT_GONE, NodeRecord, STRANDED, State, TerminationReason};
+use wattchdog_control::gate::{AGENT_GONE, NodeRecord, STRANDED, State};
 use wattchdog_health::{GpuUuid, Phase, Serial};
 use wattchdog_runtime::gate::GateStanding;
 use wattchdog_runtime::heartbeat::Absence;
@@ -106,15 +106,15 @@ impl Node {
             name: target.name,
             uid: target.uid.to_string(),
             provider_id: known(target.provider_id),
-            state: state.name(),
+            state: state.into_str(),
             since: since.wall,
             phase,
-            cause: known(cause),
+            cause: cause.map(|cause| cause.to_string()),
             reason: known(reason),
             is_settled: !is_bad
                 && matches!(state, State::Admitted | State::Released | State::WouldAdmit),
-            refusal,
-            termination_reason: termination_reason.map(TerminationReason::name),
+            refusal: refusal.map(|refusal| refusal.text),
+            termination_reason: termination_reason.map(|reason| reason.into_str()),
             attempts,
             overdue: flags.is_overdue,
             gone,
@@ -153,9 +153,12 @@ impl Node {
     }
 
     pub(crate) fn doing(&self) -> String {
-        match self.phase.filter(|_| self.state == State::Testing.name()) {
+        match self
+            .phase
+            .filter(|_| self.state == State::Testing.into_str())
+        {
             Some(phase) => format!("testing ({phase})"),
-            None if self.overdue && self.state == State::KeptBack.name() => {
+            None if self.overdue && self.state == State::KeptBack.into_str() => {
                 "kept back, overdue".into()
             }
             None => self.state.replace('_', " "),

@@ -131,14 +131,14 @@ impl Subject {
             engine,
             model: model.flatten(),
             state: shown.name(),
-            last_state: snapshot.state.name(),
+            last_state: snapshot.state.into_str(),
             detail: Some(snapshot.detail).filter(|detail| !detail.is_empty()),
             cause: snapshot.cause,
-            refusal: snapshot.refusal,
+            refusal: snapshot.refusal.map(|refusal| refusal.text),
             failures: snapshot.failures,
             last_proof: snapshot.memory.proof.map(|proof| Proof {
                 time: proof.at,
-                by: proof.by.name(),
+                by: proof.by.into_str(),
             }),
             unproved_since: snapshot.memory.unproved.map(|unproved| unproved.since.wall),
             overdue,
@@ -209,7 +209,7 @@ impl Subject {
                 let help = self
                     .cause
                     .as_deref()
-                    .and_then(Blindness::from_name)
+                    .and_then(|name| name.parse::<Blindness>().ok())
                     .map(|why| format!("; {}", advice(why)));
                 remarks
                     .extend(self.detail.as_deref().map(|detail| inert(detail) + &help.unwrap_or_default()));

@@ -6,9 +6,10 @@
 
 use std::time::Duration;
 
+use strum::{EnumString, IntoStaticStr, VariantArray};
+use wattchdog_control::Moment;
 use wattchdog_control::orders::StandDown;
 use wattchdog_control::sentinel::State;
-use wattchdog_control::{Moment, named_enum};
 use wattchdog_text::duration::show;
 
 use crate::store::{Standing, Watcher};
@@ -17,16 +18,28 @@ pub const HEARTBEAT_EVERY: Duration = Duration::from_secs(5);
 /// Leaves room for two store calls that time out.
 pub const SILENT_AFTER: Duration = Duration::from_secs(30);
 
-named_enum! {
-    /// Why one row is out of date although its watcher writes heartbeats.
-    pub enum Lag {
-        /// Its loop is overdue for its next step.
-        Stuck = "stuck",
-        /// The store failed, and has yet to be told what happened meanwhile.
-        Unsaved = "unsaved",
-        /// The store takes heartbeats, and keeps failing this loop's writes.
-        Rejected = "rejected",
-    }
+/// Why one row is out of date although its watcher writes heartbeats.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[strum(serialize_all = "snake_case", const_into_str)]
+pub enum Lag {
+    /// Its loop is overdue for its next step.
+    Stuck,
+    /// The store failed, and has yet to be told what happened meanwhile.
+    Unsaved,
+    /// The store takes heartbeats, and keeps failing this loop's writes.
+    Rejected,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -137,7 +150,7 @@ impl Shown {
     }
 
     pub fn all() -> impl Iterator<Item = Self> {
-        State::ALL
+        State::VARIANTS
             .iter()
             .copied()
             .map(Self::As)
@@ -148,7 +161,7 @@ impl Shown {
         match self {
             Self::Unwatched => "unwatched",
             Self::Overdue => "overdue",
-            Self::As(state) => state.name(),
+            Self::As(state) => state.into_str(),
         }
     }
 

@@ -176,12 +176,12 @@ impl<St: Store, W: World, S: Server> Duty<St, W, S> {
         let Some(answer) = answer else {
             let refusal = Refusal::StoreUnwritable(self.store_error());
             self.note(journal::ruled(request, Err(&refusal)));
-            return Ok(Input::Refused(journal::why(&refusal)));
+            return Ok(Input::Refused(journal::shown(&refusal)));
         };
         self.world.announce(&answer.record);
         let permit = match answer.permit {
             Ok(permit) => permit,
-            Err(refusal) => return Ok(Input::Refused(journal::why(&refusal))),
+            Err(refusal) => return Ok(Input::Refused(journal::shown(&refusal))),
         };
 
         let (action, attempt) = (permit.action(), permit.attempt());

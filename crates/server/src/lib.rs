@@ -2,10 +2,10 @@
 
 pub mod agents;
 pub mod dashboard;
+mod error;
 pub mod findings;
 mod health;
 mod listen;
-mod refusal;
 pub mod story;
 mod tls;
 

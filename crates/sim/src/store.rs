@@ -619,7 +619,11 @@ impl Tables {
                 process: None,
             },
             result: None,
-            cause: row.snapshot.cause.as_deref().and_then(Fault::from_name),
+            cause: row
+                .snapshot
+                .cause
+                .as_deref()
+                .and_then(|name| name.parse::<Fault>().ok()),
             is_by_hand,
             previous: row.restores.last.replace(id),
         };

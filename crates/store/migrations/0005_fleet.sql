@@ -87,3 +87,7 @@ ALTER TABLE alerts ADD COLUMN stage TEXT NOT NULL DEFAULT '';
 -- goes before all that follow it.
 ALTER TABLE outbox ADD COLUMN subject TEXT;
 CREATE INDEX outbox_by_subject ON outbox (receiver, subject, id);
+
+-- The stable name of a subject's `refusal`, while it has one.
+ALTER TABLE subjects ADD COLUMN refusal_code TEXT NOT NULL DEFAULT 'unknown';
+UPDATE subjects SET refusal_code = 'budget_spent' WHERE refusal LIKE 'the budget of%';

@@ -92,7 +92,7 @@ async fn restores(
             all.insert(
                 subject,
                 Restore {
-                    cause: cause.as_deref().and_then(Fault::from_name),
+                    cause: cause.as_deref().and_then(|name| name.parse::<Fault>().ok()),
                     is_recent,
                 },
             );

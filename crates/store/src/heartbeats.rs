@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use sqlx::{AnyConnection, AssertSqlSafe};
+use strum::VariantArray;
 use wattchdog_control::Moment;
 use wattchdog_runtime::heartbeat::{Heartbeat, Lag, LastHeard};
 use wattchdog_runtime::store::Watcher;
@@ -58,7 +59,7 @@ impl Watchers {
         };
         let lag = row
             .maybe_text("lag")?
-            .map(|name| Fields::valid("lag", Lag::from_name(&name)))
+            .map(|name| Fields::valid("lag", name.parse::<Lag>().ok()))
             .transpose()?;
         Ok((
             self.members.watcher(Some(id)),
@@ -112,14 +113,14 @@ impl Session {
         let mark_gate =
             "UPDATE gates SET lag = nullif($1, '') WHERE watcher = $2 AND coalesce(lag, '') <> $1";
         sqlx::query(mark_gate)
-            .bind(gate.map_or("", Lag::name))
+            .bind(gate.map_or("", |lag| lag.into_str()))
             .bind(self.id)
             .execute(&mut *tx)
             .await?;
 
         let clear = "UPDATE subjects SET lag = NULL WHERE watcher = $1 AND lag IS NOT NULL";
         sqlx::query(clear).bind(self.id).execute(&mut *tx).await?;
-        for lag in Lag::ALL {
+        for lag in Lag::VARIANTS {
             let names = Vec::from_iter(
                 subjects
                     .iter()
@@ -134,7 +135,7 @@ impl Session {
                     "UPDATE subjects SET lag = $1 WHERE watcher = $2 AND name IN ({places})"
                 );
                 let mut mark = sqlx::query(AssertSqlSafe(mark))
-                    .bind(lag.name())
+                    .bind(lag.into_str())
                     .bind(self.id);
                 for name in names {
                     mark = mark.bind(name.as_str());

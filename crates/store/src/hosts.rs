@@ -89,7 +89,7 @@ impl Session {
             "INSERT INTO gate_orders (gate, verb, node, made_by, reason)
              SELECT id, $1, $2, $3, $4 FROM gates WHERE name = $5 AND watcher IS NOT NULL",
         )
-        .bind(Verb::Recheck.name())
+        .bind(Verb::Recheck.into_str())
         .bind(node)
         .bind(format!("the watcher of {subject}"))
         .bind(format!(

@@ -6,11 +6,11 @@ use jiff::Timestamp;
 use sqlx::any::{AnyArguments, AnyRow};
 use sqlx::query::Query;
 use sqlx::{Any, AnyConnection, AssertSqlSafe, Row};
-use wattchdog_control::Moment;
 use wattchdog_control::evidence::Identity;
 use wattchdog_control::orders::StandDown;
-use wattchdog_control::sentinel::{Memory, Proof, Snapshot, State, Unproved, Witness};
-use wattchdog_runtime::journal::{Level, Record};
+use wattchdog_control::sentinel::{Memory, Proof, Snapshot, Unproved};
+use wattchdog_control::{Moment, RefusalCode, ShownRefusal};
+use wattchdog_runtime::journal::Record;
 
 type Result<T> = std::result::Result<T, sqlx::Error>;
 pub(crate) type Sql<'q> = Query<'q, Any, AnyArguments>;
@@ -88,8 +88,8 @@ impl Fields<'_> {
             .transpose()
     }
 
-    pub fn named<T>(&self, column: &str, from_name: fn(&str) -> Option<T>) -> Result<T> {
-        Self::valid(column, from_name(&self.text(column)?))
+    pub fn named<T: std::str::FromStr>(&self, column: &str) -> Result<T> {
+        Self::valid(column, self.text(column)?.parse().ok())
     }
 
     pub fn moment(&self, prefix: &str) -> Result<Moment> {
@@ -105,7 +105,7 @@ impl Fields<'_> {
         let proof = match self.maybe_time("proof_at")? {
             Some(at) => Some(Proof {
                 at,
-                by: self.named("proof_by", Witness::from_name)?,
+                by: self.named("proof_by")?,
             }),
             None => None,
         };
@@ -117,11 +117,18 @@ impl Fields<'_> {
             false => None,
         };
         let quick_starts = self.count("quick_starts")?;
+        let refusal = match self.maybe_text("refusal")? {
+            Some(text) => Some(ShownRefusal {
+                code: self.named("refusal_code")?,
+                text,
+            }),
+            None => None,
+        };
         Ok(Snapshot {
-            state: self.named("state", State::from_name)?,
+            state: self.named("state")?,
             detail: self.text("detail")?,
             cause: self.maybe_text("cause")?,
-            refusal: self.maybe_text("refusal")?,
+            refusal,
             failing: self.flag("failing")?,
             failures: self.count("failures")?,
             next_probe: self.maybe_time("next_probe_at")?,
@@ -155,7 +162,7 @@ impl Fields<'_> {
             kind: self.text("kind")?,
             subject: self.maybe_text("subject")?,
             version: self.count("version")?,
-            level: self.named("level", Level::from_name)?,
+            level: self.named("level")?,
             message: self.text("message")?,
             fields: Self::valid("fields", serde_json::from_str(&self.text("fields")?).ok())?,
         })
@@ -194,10 +201,10 @@ pub(crate) async fn save_snapshot(
              engine = $7, model = $8, worked = $9, passed = $10, passed_model = $11, sleeps = $12, proof_at = $13,
              proof_by = $14, quick_starts = $15, first_probe_at = $16, first_probe_boot = $17, first_probe_uptime = $18,
              cause = $19, refusal = $20, sleeps_on_purpose = $21, unproved = $22, overdue = $23,
-             unproved_at = $24, unproved_boot = $25, unproved_uptime = $26
-         WHERE name = $27",
+             unproved_at = $24, unproved_boot = $25, unproved_uptime = $26, refusal_code = $27
+         WHERE name = $28",
     )
-    .bind(state.name())
+    .bind(state.into_str())
     .bind(storable(detail))
     .bind(i64::from(*failing))
     .bind(i64::from(*failures))
@@ -210,17 +217,18 @@ pub(crate) async fn save_snapshot(
     .bind(passed.as_ref().and_then(Option::as_deref).map(storable))
     .bind(i64::from(*sleeps))
     .bind(proof.map(|proof| proof.at.as_microsecond()))
-    .bind(proof.map(|proof| proof.by.name().to_owned()))
+    .bind(proof.map(|proof| proof.by.into_str().to_owned()))
     .bind(i64::from(quick_starts))
     .bind_moment(first_probe)
     .bind(cause.clone())
-    .bind(refusal.as_deref().map(storable))
+    .bind(refusal.as_ref().map(|refusal| storable(&refusal.text)))
     .bind(i64::from(*sleeps_on_purpose))
     .bind(i64::from(unproved.is_some()))
     .bind(i64::from(unproved.is_some_and(|unproved| unproved.is_overdue)))
     .bind_moment(unproved.map_or(now, |unproved| unproved.since))
-    .bind(subject)
-    .execute(connection)
+    .bind(refusal.as_ref().map_or(RefusalCode::Unknown, |refusal| refusal.code).into_str())
+.bind(subject)
+.execute(connection)
     .await
     .map(drop)
 }
@@ -234,7 +242,7 @@ fn bind_record<'q>(query: Sql<'q>, record: &Record) -> Sql<'q> {
         .bind(record.subject.clone())
         .bind(record.kind.clone())
         .bind(i64::from(record.version))
-        .bind(record.level.name())
+        .bind(record.level.into_str())
         .bind(storable(&record.message))
         .bind(serde_json::Value::Object(record.fields.clone()).to_string())
 }

@@ -124,7 +124,7 @@ impl SqlStore {
             let mut counts = BTreeMap::new();
             for group in groups.iter().map(Fields) {
                 let (watcher, heartbeat) = watchers.of(&group)?;
-                let state = group.named("state", State::from_name)?;
+                let state = group.named::<State>("state")?;
                 let shown = Shown::new(
                     heartbeat.absence(&watcher, now),
                     state,

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
+use strum::VariantArray;
 use wattchdog_adapters::engines::request::{DEFAULT_MAX_TOKENS, Kind, Recipe};
 use wattchdog_adapters::engines::{ApiKey, Engine, EngineClient, EngineOptions, Metrics};
 use wattchdog_adapters::http::{Address, Client, Trust};
@@ -166,7 +167,12 @@ fn engine_settings(probe: ProbeSettings, base: &Path, trust: &mut Trust) -> Resu
     let probe_timeout = positive("probe_timeout", probe.probe_timeout)?.unwrap_or(PROBE_TIMEOUT);
     Ok(EngineOptions {
         server: client(address)?.into(),
-        engine: choice("engine", probe.engine.as_deref(), Engine::ALL, Engine::name)?,
+        engine: choice(
+            "engine",
+            probe.engine.as_deref(),
+            Engine::VARIANTS,
+            Engine::into_str,
+        )?,
         key,
         metrics,
         sleeps: probe.sleeps,
@@ -213,7 +219,13 @@ fn recipe(probe: ProbeSettings, base: &Path) -> Result<Recipe> {
     } else {
         Kind::Chat
     };
-    let kind = choice("request", probe.request.as_deref(), Kind::ALL, Kind::name)?.unwrap_or(usual);
+    let kind = choice(
+        "request",
+        probe.request.as_deref(),
+        Kind::VARIANTS,
+        Kind::into_str,
+    )?
+    .unwrap_or(usual);
     if kind == Kind::Embedding && probe.expect.is_some() {
         return invalid("expect", "an embedding has no text to expect");
     }
@@ -269,23 +281,20 @@ fn choice<T: Copy>(
     key: &'static str,
     given: Option<&str>,
     all: &[T],
-    name: fn(T) -> &'static str,
+    name: fn(&T) -> &'static str,
 ) -> Result<Option<T>> {
     let plain = |text: &str| text.to_lowercase().replace(['.', '-', '_', ' '], "");
     let Some(given) = given else { return Ok(None) };
     match all
         .iter()
-        .find(|&&option| plain(name(option)) == plain(given))
+        .find(|option| plain(name(option)) == plain(given))
     {
         Some(&option) => Ok(Some(option)),
         None => invalid(
             key,
             format!(
                 "{given:?} is not one of {}",
-                all.iter()
-                    .map(|&option| name(option))
-                    .collect::<Vec<_>>()
-                    .join(", ")
+                all.iter().map(name).collect::<Vec<_>>().join(", ")
             ),
         ),
     }

@@ -10,24 +10,39 @@ pub mod reply;
 pub mod request;
 mod slots;
 
-use wattchdog_control::named_enum;
-
 pub use client::{EngineClient, EngineOptions, Metrics};
 pub use key::ApiKey;
 
-named_enum! {
-    pub enum Engine {
-        Vllm = "vllm",
-        Sglang = "sglang",
-        LlamaCpp = "llama.cpp",
-        Tgi = "tgi",
-        Ollama = "ollama",
-        Triton = "triton",
-        Nim = "nim",
-        LiteLlm = "litellm",
-        /// Any other server with OpenAI's routes.
-        OpenAi = "openai",
-    }
+use strum::{EnumString, IntoStaticStr, VariantArray};
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[strum(serialize_all = "snake_case", const_into_str)]
+pub enum Engine {
+    Vllm,
+    Sglang,
+    #[strum(serialize = "llama.cpp")]
+    LlamaCpp,
+    Tgi,
+    Ollama,
+    Triton,
+    Nim,
+    #[strum(serialize = "litellm")]
+    LiteLlm,
+    /// Any other server with OpenAI's routes.
+    #[strum(serialize = "openai")]
+    OpenAi,
 }
 
 /// Free on every engine, which `/health` is not.

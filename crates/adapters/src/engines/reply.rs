@@ -118,7 +118,11 @@ fn of_success(server: Judged, recipe: &Recipe, reply: &Reply, body: &Body) -> Ou
     let unreadable = || {
         failed(
             Fault::Unreadable,
-            &format!("the reply is not a {}: {}", recipe.kind.name(), quote(&raw)),
+            &format!(
+                "the reply is not a {}: {}",
+                recipe.kind.into_str(),
+                quote(&raw)
+            ),
         )
     };
     if recipe.kind == Kind::Embedding {

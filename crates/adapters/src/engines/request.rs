@@ -1,7 +1,7 @@
 //! Writes the cheapest request that still runs the model.
 
 use serde_json::{Value, json};
-use wattchdog_control::named_enum;
+use strum::{IntoStaticStr, VariantArray};
 
 use super::Engine;
 use super::models::Loaded;
@@ -11,13 +11,13 @@ pub const DEFAULT_MAX_TOKENS: u32 = 4;
 /// What a custom body that names no limit is taken to generate.
 const ASSUMED_CUSTOM_TOKENS: u64 = 256;
 
-named_enum! {
-    pub enum Kind {
-        Chat = "chat",
-        /// No chat template, so a model simply continues the prompt.
-        Completion = "completion",
-        Embedding = "embedding",
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case", const_into_str)]
+pub enum Kind {
+    Chat,
+    /// No chat template, so a model simply continues the prompt.
+    Completion,
+    Embedding,
 }
 
 /// The settings that shape a probe.

@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
+use strum::{EnumString, IntoStaticStr};
 use wattchdog_health::Verdict;
 use wattchdog_health::ledger::{Entries, Event, Status};
 
 use super::{BUDGET_WINDOW, FRESH_FOR, Grant, Permit, frees_at};
+use crate::Moment;
 use crate::node::{Gpu, Target, TerminationReason, Uid};
 use crate::orders::StandDown;
-use crate::{Moment, named_enum};
 
 #[derive(Clone, Debug)]
 pub struct Request {
@@ -37,12 +38,12 @@ pub enum Act {
     },
 }
 
-named_enum! {
-    pub enum Budget {
-        Terminations = "terminations",
-        Returners = "returners",
-        Remedies = "remedies",
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, EnumString, IntoStaticStr)]
+#[strum(serialize_all = "snake_case", const_into_str)]
+pub enum Budget {
+    Terminations,
+    Returners,
+    Remedies,
 }
 
 /// A change to one of the gate's own decisions. It lapses if anyone has decided on the card since.

@@ -6,43 +6,43 @@ use std::time::Duration;
 use wattchdog_health::{Verdict, ledger};
 
 use super::policy::back_off;
-use super::record::OVER_BUDGET;
 use super::{
-    ActionOutcome, BY_HAND, Effect, Entry, Gate, Inspection, Kind, RequestId, State, TaintChange,
+    ActionOutcome, Effect, Entry, Gate, Inspection, Kind, RequestId, State, TaintChange,
     TerminationReason, Uid, Work,
 };
-use crate::Moment;
 use crate::authority::gate::{Act, Answers, Budget, Granted, Refusal, Request};
+use crate::{Moment, RefusalCode, ShownRefusal};
 
 /// Refused nodes ask again together, on multiples of this, so that they share a call when they may go.
 const ASK_EVERY: Duration = Duration::from_secs(5);
 const INSPECT_EVERY: Duration = Duration::from_secs(15);
 
 impl Refusal {
-    /// Its stable name, and a clause that stays the same for as long as it holds.
-    fn words(&self) -> (&'static str, String) {
+    /// Its text is a clause that stays the same for as long as it holds.
+    fn shown(&self) -> ShownRefusal {
         match self {
-            Self::Condemned(gpu) => ("condemned", format!("the ledger condemns {gpu}")),
-            Self::Cleared => ("cleared", "its card is not condemned".into()),
-            Self::OrdersChanged => ("orders_changed", "an operator has given an order".into()),
-            Self::Tripped => ("tripped", "the breaker has tripped".into()),
-            Self::NoProvider => ("no_provider", "terminate_with is \"none\"".into()),
-            Self::StoodDown { until, by } => (
-                "stood_down",
-                format!(
-                    "{by} disarmed it until {}",
-                    until.strftime("%Y-%m-%d %H:%M UTC")
-                ),
-            ),
-            Self::BudgetSpent { kind, .. } => {
-                let kind = if *kind == Budget::Returners {
-                    "known-bad returners"
-                } else {
-                    kind.name()
-                };
-                ("budget_spent", format!("{OVER_BUDGET} {kind} is spent"))
+            Self::Condemned(gpu) => {
+                RefusalCode::Condemned.with_text(format!("the ledger condemns {gpu}"))
             }
-            Self::Uninspected => ("uninspected", "it has not been inspected".into()),
+            Self::Cleared => RefusalCode::Cleared.with_text("its card is not condemned"),
+            Self::OrdersChanged => {
+                RefusalCode::OrdersChanged.with_text("an operator has given an order")
+            }
+            Self::Tripped => RefusalCode::Tripped.with_text("the breaker has tripped"),
+            Self::NoProvider => RefusalCode::NoProvider.with_text("terminate_with is \"none\""),
+            Self::StoodDown { until, by } => {
+                let until = until.strftime("%Y-%m-%d %H:%M UTC");
+                RefusalCode::StoodDown.with_text(format!("{by} disarmed it until {until}"))
+            }
+            Self::BudgetSpent { kind, .. } => {
+                let kind = match kind {
+                    Budget::Returners => "known-bad returners",
+                    other => other.into_str(),
+                };
+                RefusalCode::BudgetSpent
+                    .with_text(format!("this hour's budget for {kind} is spent"))
+            }
+            Self::Uninspected => RefusalCode::Uninspected.with_text("it has not been inspected"),
         }
     }
 }
@@ -207,27 +207,26 @@ impl Gate {
     }
 
     fn refused(&mut self, uid: &Uid, refusal: &Refusal) {
-        let ((name, why), state) = (refusal.words(), self.entries[uid].record.state);
+        let why = refusal.shown();
+        let state = self.entries[uid].record.state;
         let was_to_condemn = state == State::Failed || self.is_replaced_for_a_card(uid);
         if was_to_condemn && self.entries[uid].record.condemned_at.is_some() {
             self.edit(uid).condemned_at = None;
         }
         match refusal {
             Refusal::OrdersChanged => self.rest(uid, Duration::from_secs(1)),
-            Refusal::Condemned(_) if self.entries[uid].record.cause == BY_HAND => {
+            Refusal::Condemned(_) if self.entries[uid].record.is_by_hand() => {
                 self.start_over(uid, &format!("it cannot be admitted by hand, as {why}"));
             }
-            Refusal::Condemned(_) | Refusal::Cleared => self.start_over(uid, &why),
+            Refusal::Condemned(_) | Refusal::Cleared => self.start_over(uid, &why.text),
             // Only a reset moves it.
-            Refusal::Tripped if state == State::Failed => {
-                self.defer(uid, name, &why, Duration::MAX)
-            }
-            _ => self.defer(uid, name, &why, ASK_EVERY),
+            Refusal::Tripped if state == State::Failed => self.defer(uid, why, Duration::MAX),
+            _ => self.defer(uid, why, ASK_EVERY),
         }
     }
 
     /// Says once why the next step is not taken, and tries again on the next multiple of `every`.
-    fn defer(&mut self, uid: &Uid, name: &str, why: &str, every: Duration) {
+    fn defer(&mut self, uid: &Uid, why: ShownRefusal, every: Duration) {
         let record = &self.entries[uid].record;
         let (step, may_mend) = match record.state {
             State::Failed => ("condemned", false),
@@ -237,7 +236,8 @@ impl Gate {
                 record.termination_reason == Some(TerminationReason::Overdue),
             ),
         };
-        let (refusal, attempts) = (format!("not {step}: {why}"), record.attempts);
+        let refusal = why.code.with_text(format!("not {step}: {why}"));
+        let attempts = record.attempts;
         if may_mend {
             // Its tests go on meanwhile, and it may yet pass.
             self.enter(uid, State::KeptBack).termination_reason = None;
@@ -248,13 +248,14 @@ impl Gate {
             let past = Duration::from_nanos_u128(self.now.uptime.as_nanos() % every.as_nanos());
             self.rest(uid, every - past);
         }
-        self.show_refusal(uid, name, refusal);
+        self.show_refusal(uid, refusal);
     }
 
-    pub(super) fn show_refusal(&mut self, uid: &Uid, name: &str, refusal: String) {
+    pub(super) fn show_refusal(&mut self, uid: &Uid, refusal: ShownRefusal) {
         if self.entries[uid].record.refusal.as_ref() != Some(&refusal) {
             self.edit(uid).refusal = Some(refusal.clone());
-            self.emit(uid, Kind::Refused, refusal).cause = name.into();
+            let event = self.emit(uid, Kind::Refused, refusal.text);
+            event.cause = Some(refusal.code.into_str().into());
         }
     }
 
@@ -291,7 +292,9 @@ impl Gate {
                 (None, Some(test_run)) => (test_run.is_idle, entry.work) = (true, Work::Queued),
                 (Some(why), Some(_)) => self.keep_busy_node_back(&uid, &why),
                 (objection, None) => match objection.or_else(|| self.duplicate_provider_id(&uid)) {
-                    Some(why) => self.defer(&uid, "unsafe", &why, INSPECT_EVERY),
+                    Some(why) => {
+                        self.defer(&uid, RefusalCode::Unsafe.with_text(why), INSPECT_EVERY)
+                    }
                     None => self.request_action(&uid, Some(at)),
                 },
             }

@@ -3,26 +3,31 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use strum::{EnumString, IntoStaticStr};
 use wattchdog_health::Verdict;
 
 use super::{NodeRecord, State, TerminationReason};
-use crate::named_enum;
 
 /// Most nodes that give no verdict are only slow to boot.
 const UNVERIFIED_AFTER: Duration = Duration::from_secs(300);
 /// For how long an alert tells of a node that is no more.
 const TELL_FOR: Duration = Duration::from_secs(3600);
 
-named_enum! {
-    pub enum AlertKind {
-        Fault = "GpuFault",
-        Condemned = "GpuCondemned",
-        Terminated = "NodeTerminated",
-        AgentGone = "AgentGone",
-        Stranded = "NodeStranded",
-        /// Its checks give no verdict.
-        Unverified = "NodeUnverified",
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, EnumString, IntoStaticStr)]
+#[strum(const_into_str)]
+pub enum AlertKind {
+    #[strum(serialize = "GpuFault")]
+    Fault,
+    #[strum(serialize = "GpuCondemned")]
+    Condemned,
+    #[strum(serialize = "NodeTerminated")]
+    Terminated,
+    AgentGone,
+    #[strum(serialize = "NodeStranded")]
+    Stranded,
+    /// Its checks give no verdict.
+    #[strum(serialize = "NodeUnverified")]
+    Unverified,
 }
 
 /// An alert fires between two times. `None` is no bound.

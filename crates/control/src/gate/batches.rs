@@ -11,15 +11,13 @@ use super::controls::PhaseRun;
 use super::hindrances::Task;
 use super::signals::PassiveSignals;
 use super::test_run::{Blame, Result as Outcome, TestRun, Trouble};
-use super::{Effect, Entry, Gate, Report, RequestId, State, Uid, Work};
+use super::{Cause, Effect, Entry, Gate, Report, RequestId, State, Uid, Work};
 
 /// A node that is older than this when its test begins may not have had the taint from birth.
 const YOUNG: Duration = Duration::from_secs(3600);
 pub(super) const LEDGER_RETRY: Duration = Duration::from_secs(2);
 /// How long a load test waits for the rest of its batch. Runs that begin together are controls for each other.
 const GATHER_FOR_LOAD: Duration = Duration::from_secs(3);
-/// The `cause` of a node that is only busy.
-pub const IN_USE: &str = "gate.in_use";
 
 #[derive(Clone, Debug)]
 pub enum BatchRunEnd {
@@ -347,7 +345,7 @@ impl Gate {
             problem.verdict = Verdict::Inconclusive;
         }
         let reason = format!("its tests would disturb someone's work: {why}");
-        self.keep_back(uid, Trouble::new(IN_USE, reason, Blame::Ours));
+        self.keep_back(uid, Trouble::new(Cause::InUse, reason, Blame::Ours));
     }
 
     pub(super) fn reported(&mut self, request_id: RequestId, uid: &Uid, report: Report) {
@@ -414,7 +412,7 @@ impl Gate {
 
     pub(super) fn not_started(&mut self, request_id: RequestId, uid: &Uid, why: String) {
         if self.awaits(uid, request_id) {
-            self.keep_back(uid, Trouble::new("gate.no_command", why, Blame::Ours));
+            self.keep_back(uid, Trouble::new(Cause::NoCommand, why, Blame::Ours));
         }
     }
 
@@ -462,10 +460,10 @@ impl Gate {
             let silence = |how: &str| format!("it gave no answer in the {phase} phase ({how})");
             let trouble = match (batch_run.drafts.remove(&uid).map(|draft| draft.0), end) {
                 (None, BatchRunEnd::NotStarted(how)) => {
-                    Trouble::new("gate.no_command", how.clone(), Blame::Ours)
+                    Trouble::new(Cause::NoCommand, how.clone(), Blame::Ours)
                 }
                 (None, BatchRunEnd::Ended(how) | BatchRunEnd::TimedOut(how)) => {
-                    Trouble::new("gate.no_answer", silence(how), Blame::Unknown)
+                    Trouble::new(Cause::NoAnswer, silence(how), Blame::Unknown)
                 }
                 // Any of them may be the one that was cut off.
                 (Some(draft), BatchRunEnd::TimedOut(how))
@@ -480,7 +478,7 @@ impl Gate {
                     self.entry(&uid).shared_failures += u32::from(!is_alone);
                     let reason = format!("its {phase} output may not be whole ({how})");
                     Trouble::new(
-                        "gate.timed_out",
+                        Cause::TimedOut,
                         reason,
                         if is_alone {
                             Blame::Unknown

@@ -7,9 +7,10 @@ use wattchdog_health::{Phase, ledger};
 
 use super::controls::Stage;
 use super::{
-    Entry, Event, Gate, Kind, NOW, NodeRecord, Outcome, RequestId, State, TerminationReason, Uid,
-    Work,
+    Cause, Entry, Event, Gate, Kind, NOW, NodeRecord, Outcome, RequestId, State, TerminationReason,
+    Uid, Work,
 };
+use crate::RefusalCode;
 use crate::authority::gate::Revision;
 
 const WINDOW: usize = 20;
@@ -103,7 +104,7 @@ impl Breaker {
 pub(super) struct Problems {
     nodes: BTreeMap<String, usize>,
     /// How many of them have a problem with each cause.
-    by_cause: BTreeMap<(String, String), usize>,
+    by_cause: BTreeMap<(String, Cause), usize>,
 }
 
 struct Run {
@@ -205,8 +206,8 @@ impl Gate {
             } else if self.breaker.trip.is_none() {
                 self.show_refusal(
                     &uid,
-                    "neighbours",
-                    format!("not terminated: {WAITS_FOR_NEIGHBOURS}"),
+                    RefusalCode::Neighbours
+                        .with_text(format!("not terminated: {WAITS_FOR_NEIGHBOURS}")),
                 );
             }
         }
@@ -242,8 +243,8 @@ impl Gate {
             Stage::Confirmed if is_in_doubt => {
                 self.show_refusal(
                     uid,
-                    "neighbours",
-                    format!("not condemned: {WAITS_FOR_NEIGHBOURS}"),
+                    RefusalCode::Neighbours
+                        .with_text(format!("not condemned: {WAITS_FOR_NEIGHBOURS}")),
                 );
             }
             Stage::Confirmed => {
@@ -260,8 +261,8 @@ impl Gate {
             Stage::Retest(_) => self.retest_after_control(uid),
             Stage::NoControl => self.show_refusal(
                 uid,
-                "no_control",
-                format!("not condemned: {}", self.waiting_for_control(uid)),
+                RefusalCode::NoControl
+                    .with_text(format!("not condemned: {}", self.waiting_for_control(uid))),
             ),
         }
     }

@@ -6,8 +6,7 @@ use std::time::Duration;
 use wattchdog_health::Phase;
 
 use super::controls::{Failure, PhaseRun, Stage, Suspect};
-use super::record::RETAINTED;
-use super::{Effect, Entry, Gate, Inspection, Kind, NOW, RequestId, State, Uid, Work};
+use super::{Cause, Effect, Entry, Gate, Inspection, Kind, NOW, RequestId, State, Uid, Work};
 
 const SEARCH_EVERY: Duration = Duration::from_secs(15);
 /// Each is two calls to the API server.
@@ -251,7 +250,7 @@ impl Gate {
         // A full test would keep back a node that someone has let in, or that has a doubtful line in its log.
         let is_fit = |entry: &Entry| {
             let is_clean =
-                entry.record.cause.is_empty() && self.signals(&entry.record.target.uid).is_empty();
+                entry.record.cause.is_none() && self.signals(&entry.record.target.uid).is_empty();
             entry.control_from <= now && !entry.node.is_draining && is_clean
         };
         let mut candidates = self.control_candidates(suspect, is_fit);
@@ -309,7 +308,7 @@ impl Gate {
         self.entry(uid).control_from = self.now.uptime + TAINT_AGAIN_AFTER;
         self.send_back(uid, State::Waiting);
         let record = self.edit(uid);
-        record.cause = RETAINTED.into();
+        record.cause = Some(Cause::Retainted);
         record.reason = reason.clone();
         record.flags.is_control = true;
         record.flags.may_skip_tests = true;
@@ -318,6 +317,6 @@ impl Gate {
             Kind::Retainted,
             format!("tainted, and testing it again: {reason}"),
         )
-        .cause = "gate.control".into();
+        .cause = Some(Cause::Control.to_string());
     }
 }

@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use wattchdog_health::Phase;
 
-use super::Uid;
+use super::{Cause, Uid};
 
 /// A second failure must begin this soon after its control, or the test may have changed again.
 const CONTROL_LASTS: Duration = Duration::from_secs(3600);
@@ -34,7 +34,7 @@ pub(super) struct PhaseRun {
 pub(super) enum Failure {
     Card,
     /// Kept back past the deadline, for this cause.
-    Overdue(String),
+    Overdue(Cause),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -278,7 +278,7 @@ mod tests {
 
     #[test]
     fn only_the_same_failure_soon_after_the_control_confirms() {
-        let overdue = Failure::Overdue("gpu.count".into());
+        let overdue = Failure::Overdue(Cause::NoAnswer);
         for (begun, failure, stage) in [
             (500, Failure::Card, Stage::Confirmed),
             (4099, Failure::Card, Stage::Confirmed),

@@ -1,43 +1,45 @@
 //! What the gate has to say.
 
-use super::Target;
-use crate::named_enum;
+use strum::IntoStaticStr;
 
-named_enum! {
-    pub enum Kind {
-        Admitted = "gate.admitted",
-        Checked = "gate.checked",
-        Unchecked = "gate.unchecked",
-        AgentGone = "gate.agent_gone",
-        AgentBack = "gate.agent_back",
-        Released = "gate.released",
-        Retest = "gate.retest",
-        Retainted = "gate.recalled",
-        KeptBack = "gate.kept_back",
-        Overdue = "gate.overdue",
-        Remedy = "gate.remedy",
-        Failed = "gate.failed",
-        Condemned = "gate.condemned",
-        Returner = "gate.returner",
-        Refused = "gate.refused",
-        Reported = "gate.reported",
-        Quarantined = "gate.quarantined",
-        Terminating = "gate.terminating",
-        Terminated = "gate.terminated",
-        TerminateFailed = "gate.terminate_failed",
-        Lingers = "gate.lingers",
-        Gone = "gate.gone",
-        Tripped = "gate.tripped",
-        Suspended = "gate.suspended",
-        Obeyed = "gate.obeyed",
-        Declined = "gate.declined",
-        WouldAdmit = "gate.would_admit",
-        WouldKeepBack = "gate.would_keep_back",
-        WouldTerminate = "gate.would_terminate",
-        Stranded = "gate.stranded",
-        Hindered = "gate.hindered",
-        Unhindered = "gate.unhindered",
-    }
+use super::Target;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoStaticStr)]
+#[strum(serialize_all = "snake_case", prefix = "gate.", const_into_str)]
+pub enum Kind {
+    Admitted,
+    Checked,
+    Unchecked,
+    AgentGone,
+    AgentBack,
+    Released,
+    Retest,
+    #[strum(serialize = "recalled")]
+    Retainted,
+    KeptBack,
+    Overdue,
+    Remedy,
+    Failed,
+    Condemned,
+    Returner,
+    Refused,
+    Reported,
+    Quarantined,
+    Terminating,
+    Terminated,
+    TerminateFailed,
+    Lingers,
+    Gone,
+    Tripped,
+    Suspended,
+    Obeyed,
+    Declined,
+    WouldAdmit,
+    WouldKeepBack,
+    WouldTerminate,
+    Stranded,
+    Hindered,
+    Unhindered,
 }
 
 #[derive(Clone, Debug)]
@@ -46,7 +48,8 @@ pub struct Event {
     /// `None` for the gate as a whole.
     pub node: Option<Target>,
     pub message: String,
-    pub cause: String,
+    /// The name of the node's [`Cause`](super::Cause), or of the refusal or the order that this tells of.
+    pub cause: Option<String>,
     /// Those at fault.
     pub gpus: Vec<String>,
     pub evidence: Option<String>,
@@ -58,13 +61,12 @@ pub struct Event {
 
 impl Event {
     pub(super) fn new(kind: Kind, message: String) -> Self {
-        let (cause, gpus) = Default::default();
         Self {
             kind,
             node: None,
             message,
-            cause,
-            gpus,
+            cause: None,
+            gpus: Vec::new(),
             evidence: None,
             output: None,
             order: None,

@@ -7,6 +7,7 @@ mod asking;
 mod attention;
 mod batches;
 mod breaker;
+mod cause;
 mod control_runs;
 mod controls;
 mod event;
@@ -43,14 +44,13 @@ pub use crate::node::{
     Gpu, Inspection, MonitorCondition, Node, OurCondition, Pod, Target, TerminationReason, Uid,
 };
 pub use attention::{AlertKind, NodeAlert};
-pub use batches::{BatchRunEnd, IN_USE};
+pub use batches::BatchRunEnd;
 pub use breaker::Trip;
+pub use cause::Cause;
 pub use event::{Event, Kind};
 pub use orders::{Order, Verb};
 pub use policy::{Allowance, Policy};
-pub use record::{
-    AGENT_GONE, BY_HAND, Cursor, Flags, NodeRecord, Outcome, Problem, STRANDED, State,
-};
+pub use record::{AGENT_GONE, Cursor, Flags, NodeRecord, Outcome, Problem, STRANDED, State};
 pub use terminating::ActionOutcome;
 pub use test_run::Report;
 use test_run::TestRun;
@@ -215,7 +215,7 @@ pub struct Gate {
     held: writes::HeldTaints,
     quarantined: BTreeSet<Uid>,
     /// By the node's name.
-    agent_report: HashMap<String, AgentReport>,
+    agent_reports: HashMap<String, AgentReport>,
     capacity: Option<retaint::Capacity>,
     /// What is failing just now, each said once.
     hindrances: BTreeMap<hindrances::Task, hindrances::Hindrance>,
@@ -266,7 +266,7 @@ impl Gate {
             due: BTreeMap::new(),
             held: writes::HeldTaints::default(),
             quarantined: BTreeSet::new(),
-            agent_report: HashMap::new(),
+            agent_reports: HashMap::new(),
             capacity: None,
             hindrances: BTreeMap::new(),
             obeyed: 0,
@@ -437,7 +437,7 @@ impl Gate {
         (entry.work, entry.test_run) = (NOW, None);
         let record = self.edit(uid);
         (record.state, record.since, record.refusal) = (state, now, None);
-        record.flags.is_unchecked = false;
+
         record
     }
 
@@ -480,7 +480,7 @@ impl Gate {
         let record = &self.entries[uid].record;
         self.out.events.push_mut(Event {
             node: Some(record.target.clone()),
-            cause: record.cause.clone(),
+            cause: record.cause.as_ref().map(Cause::to_string),
             gpus: record.faulty().map(Gpu::name).collect(),
             evidence: record.evidence.clone(),
             ..Event::new(kind, message)

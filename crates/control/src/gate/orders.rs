@@ -1,21 +1,22 @@
 //! What operators ask of the gate.
 
-use super::routine::Routine;
-use super::{BY_HAND, Event, Gate, Kind, State, Uid, Work};
-use crate::named_enum;
+use strum::{EnumString, IntoStaticStr};
 
-named_enum! {
-    pub enum Verb {
-        Retest = "retest",
-        /// A watcher's: within the floor, and with the cheap phases alone while it has work.
-        Recheck = "recheck",
-        Admit = "admit",
-        Hold = "hold",
-        /// The test or the image was at fault.
-        Reset = "reset",
-        /// The failures were real.
-        Uphold = "uphold",
-    }
+use super::routine::Routine;
+use super::{Cause, Event, Gate, Kind, State, Uid, Work};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, EnumString, IntoStaticStr)]
+#[strum(serialize_all = "snake_case", const_into_str)]
+pub enum Verb {
+    Retest,
+    /// A watcher's: within the floor, and with the cheap phases alone while it has work.
+    Recheck,
+    Admit,
+    Hold,
+    /// The test or the image was at fault.
+    Reset,
+    /// The failures were real.
+    Uphold,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -62,7 +63,7 @@ impl Gate {
                 format!(
                     "declined {}'s order to {}: {why}",
                     order.by,
-                    order.verb.name()
+                    order.verb.into_str()
                 ),
             ),
         };
@@ -70,7 +71,7 @@ impl Gate {
             Some(uid) => self.emit(&uid, kind, message),
             None => self.out.events.push_mut(Event::new(kind, message)),
         };
-        (event.order, event.cause) = (Some(order.id), order.verb.name().into());
+        (event.order, event.cause) = (Some(order.id), Some(order.verb.into_str().into()));
     }
 
     fn obey_reset(
@@ -159,7 +160,7 @@ impl Gate {
             _ => {}
         }
         let record = self.edit(uid);
-        (record.cause, record.reason) = (BY_HAND.into(), said.clone());
+        (record.cause, record.reason) = (Some(Cause::Operator), said.clone());
         record.flags.owes_taint &= next != State::Passed;
         Ok(said)
     }

@@ -1,62 +1,68 @@
 //! What the gate keeps of a node across a restart.
 
 use jiff::Timestamp;
+use strum::{EnumString, IntoStaticStr, VariantArray};
 use wattchdog_health::{Phase, Verdict};
 
+use super::Cause;
 use crate::node::{Gpu, Node, OurCondition, Target, TerminationReason};
-use crate::{Moment, named_enum};
+use crate::{Moment, RefusalCode, ShownRefusal};
 
-named_enum! {
-    pub enum State {
-        /// It has never had the taint. This is not stored.
-        Outside = "outside",
-        Waiting = "waiting",
-        Testing = "testing",
-        /// Its taint is about to go.
-        Passed = "passed",
-        Admitted = "admitted",
-        /// Someone else took the taint off.
-        Released = "released",
-        /// It will be tested again.
-        KeptBack = "kept_back",
-        /// By an operator, until another order.
-        Held = "held",
-        Remedy = "remedy",
-        /// A card failed, and is not condemned yet.
-        Failed = "failed",
-        /// It is to be terminated.
-        Rejected = "rejected",
-        /// Rejected, and left running until its replacement has come.
-        Quarantined = "quarantined",
-        Terminating = "terminating",
-        Terminated = "terminated",
-        WouldAdmit = "would_admit",
-        WouldKeepBack = "would_keep_back",
-        WouldTerminate = "would_terminate",
-    }
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[strum(serialize_all = "snake_case", const_into_str)]
+pub enum State {
+    /// It has never had the taint. This is not stored.
+    Outside,
+    Waiting,
+    Testing,
+    /// Its taint is about to go.
+    Passed,
+    Admitted,
+    /// Someone else took the taint off.
+    Released,
+    /// It will be tested again.
+    KeptBack,
+    /// By an operator, until another order.
+    Held,
+    Remedy,
+    /// A card failed, and is not condemned yet.
+    Failed,
+    /// It is to be terminated.
+    Rejected,
+    /// Rejected, and left running until its replacement has come.
+    Quarantined,
+    Terminating,
+    Terminated,
+    WouldAdmit,
+    WouldKeepBack,
+    WouldTerminate,
 }
 
-named_enum! {
-    /// How a node counts towards the breaker.
-    pub enum Outcome {
-        Pending = "pending",
-        Passed = "passed",
-        /// Kept back with no test failed: most nodes that are still booting are.
-        Unsure = "unsure",
-        Failed = "failed",
-    }
+/// How a node counts towards the breaker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, EnumString, IntoStaticStr)]
+#[strum(serialize_all = "snake_case", const_into_str)]
+pub enum Outcome {
+    Pending,
+    Passed,
+    /// Kept back with no test failed: most nodes that are still booting are.
+    Unsure,
+    Failed,
 }
-
-/// The `cause` of what an operator ordered.
-pub const BY_HAND: &str = "operator";
-/// The `cause` of a node that was taken out of service, until its test has ended.
-pub const RETAINTED: &str = "gate.recalled";
 
 pub const STRANDED: &str = "it has left the selector with our taint, which nobody will take off";
 pub const AGENT_GONE: &str = "its agent has stopped calling, so a fault would go unseen";
-
-/// In a stored refusal, by which an alert knows it.
-pub(super) const OVER_BUDGET: &str = "this hour's budget for";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct NodeRecord {
@@ -65,11 +71,10 @@ pub struct NodeRecord {
     pub since: Moment,
     /// The latest that was begun.
     pub phase: Option<Phase>,
-    /// A rule's id, or one of the gate's own.
-    pub cause: String,
+    pub cause: Option<Cause>,
     pub reason: String,
     /// Why the next step is not being taken.
-    pub refusal: Option<String>,
+    pub refusal: Option<ShownRefusal>,
     /// The digest of the output that the ledger keeps.
     pub evidence: Option<String>,
     pub gpus: Vec<Gpu>,
@@ -94,7 +99,7 @@ pub struct NodeRecord {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Problem {
     pub since: Moment,
-    pub cause: String,
+    pub cause: Cause,
     pub reason: String,
     pub verdict: Verdict,
 }
@@ -141,8 +146,7 @@ pub struct Flags {
     pub is_control: bool,
     /// It was taken out of service for a fault.
     pub failed_in_service: bool,
-    /// It is in service, and its routine checks give no verdict.
-    pub is_unchecked: bool,
+
     pub is_agent_gone: bool,
     /// Someone took its taint off with a failed or condemned card. The gate leaves it off for a day.
     pub is_released_unfit: bool,
@@ -161,7 +165,7 @@ impl NodeRecord {
             state: State::Outside,
             since: now,
             phase: None,
-            cause: String::new(),
+            cause: None,
             reason: String::new(),
             refusal: None,
             evidence: None,
@@ -183,7 +187,7 @@ impl NodeRecord {
     pub(super) fn note_problem(
         &mut self,
         now: Moment,
-        cause: &str,
+        cause: &Cause,
         reason: &str,
         verdict: Verdict,
     ) {
@@ -201,7 +205,7 @@ impl NodeRecord {
             let since = self.problem.as_ref().map_or(now, |known| known.since);
             self.problem = Some(Problem {
                 since,
-                cause: cause.into(),
+                cause: cause.clone(),
                 reason: reason.into(),
                 verdict,
             });
@@ -254,10 +258,19 @@ impl NodeRecord {
         )
     }
 
-    pub fn is_over_budget(&self) -> bool {
+    pub fn is_refused_for(&self, code: RefusalCode) -> bool {
         self.refusal
             .as_ref()
-            .is_some_and(|why| why.contains(OVER_BUDGET))
+            .is_some_and(|refusal| refusal.code == code)
+    }
+
+    /// Empty if it has none.
+    pub fn cause_name(&self) -> String {
+        self.cause.as_ref().map_or(String::new(), Cause::to_string)
+    }
+
+    pub fn is_by_hand(&self) -> bool {
+        self.cause == Some(Cause::Operator)
     }
 
     /// Some providers put a new machine behind the old Node.
@@ -279,7 +292,7 @@ impl NodeRecord {
         };
         let (is_healthy, reason) = match self.state {
             State::Admitted | State::Released if self.refusal.is_some() => {
-                let reason = if self.flags.is_unchecked {
+                let reason = if self.is_refused_for(RefusalCode::Unchecked) {
                     "Unchecked"
                 } else {
                     "RecallDue"
@@ -287,7 +300,7 @@ impl NodeRecord {
                 return Some(OurCondition {
                     is_healthy: None,
                     reason: reason.into(),
-                    message: self.refusal.clone()?,
+                    message: self.refusal.clone()?.text,
                 });
             }
             State::Admitted | State::Released if self.has_lost_its_agent() => {
@@ -297,7 +310,7 @@ impl NodeRecord {
                     message: AGENT_GONE.into(),
                 });
             }
-            State::Admitted if self.cause == BY_HAND => (Some(true), "AdmittedByHand"),
+            State::Admitted if self.is_by_hand() => (Some(true), "AdmittedByHand"),
             State::Admitted => (Some(true), "Passed"),
             State::Released => (None, "Released"),
             State::Held => (None, "HeldByHand"),

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::time::Duration;
+use wattchdog_health::RuleId;
 
 use wattchdog_health::ledger::{self, Batch, Check, Entries};
 use wattchdog_health::{Card, Evidence, Verdict, read};
@@ -9,15 +10,12 @@ use wattchdog_text::display::excerpt;
 
 use super::breaker::is_most;
 use super::controls::Stage;
-use super::record::{AGENT_GONE, RETAINTED};
+use super::record::AGENT_GONE;
 use super::signals::PassiveSignals;
-use super::{BY_HAND, Entry, Gate, Gpu, Kind, MonitorCondition, NOW, NodeRecord, State, Uid, Work};
+use super::{Cause, Entry, Gate, Gpu, Kind, MonitorCondition, NOW, NodeRecord, State, Uid, Work};
 use crate::agent_report::AgentReport;
-use crate::floor;
+use crate::{RefusalCode, ShownRefusal, floor};
 
-const CONDEMNED: &str = "ledger.condemned";
-const REBOOTED: &str = "gate.rebooted";
-const SUSPECT: &str = "gate.restores";
 /// A node that someone has released with a bad card would be terminated if it were tainted again. They may
 /// have meant to prevent that, so they have this long to pardon the card or hold the node.
 const RELEASE_LASTS: Duration = Duration::from_secs(86_400);
@@ -26,7 +24,7 @@ const ASK_EVERY: Duration = Duration::from_secs(15);
 /// A reason to test a node again.
 #[derive(Clone)]
 pub(super) struct Concern {
-    pub cause: String,
+    pub cause: Cause,
     reason: String,
     verdict: Verdict,
     pub certainty: Certainty,
@@ -48,10 +46,10 @@ pub(super) enum Certainty {
 }
 
 impl Concern {
-    pub fn new(cause: &str, reason: &str, verdict: Verdict, certainty: Certainty) -> Self {
+    pub fn new(cause: Cause, reason: &str, verdict: Verdict, certainty: Certainty) -> Self {
         let sightings = Batch::default();
         Self {
-            cause: cause.into(),
+            cause,
             reason: reason.into(),
             verdict,
             certainty,
@@ -62,7 +60,7 @@ impl Concern {
 
     pub fn condemned() -> Self {
         Self::new(
-            CONDEMNED,
+            Cause::CONDEMNED,
             "the ledger condemns one of its cards",
             Verdict::Condemn,
             Certainty::Certain,
@@ -71,7 +69,7 @@ impl Concern {
 
     pub fn changed() -> Self {
         Self::new(
-            "gate.changed",
+            Cause::GpusChanged,
             "its GPUs have changed",
             Verdict::Inconclusive,
             Certainty::Doubt,
@@ -79,11 +77,16 @@ impl Concern {
     }
 
     fn lost(reason: &str) -> Self {
-        Self::new("gpu.lost", reason, Verdict::Lost, Certainty::Certain)
+        Self::new(
+            Cause::Rule(RuleId::GpuLost),
+            reason,
+            Verdict::Lost,
+            Certainty::Certain,
+        )
     }
 
     /// Nothing is known against the node, and it is only to be looked at.
-    fn recheck(cause: &str, reason: &str) -> Self {
+    fn recheck(cause: Cause, reason: &str) -> Self {
         Self {
             may_skip_tests: true,
             ..Self::new(cause, reason, Verdict::Inconclusive, Certainty::Doubt)
@@ -107,12 +110,12 @@ impl Gate {
             .map(|agent_report| agent_report.serial)
             .min()
             .unwrap_or(i64::MAX);
-        self.agent_report.extend(
+        self.agent_reports.extend(
             all.into_iter()
                 .map(|agent_report| (agent_report.node.clone(), agent_report)),
         );
         let is_fresh = |entry: &Entry| {
-            self.agent_report
+            self.agent_reports
                 .get(&entry.record.target.name)
                 .is_some_and(|report| report.serial >= since)
         };
@@ -150,7 +153,7 @@ impl Gate {
     /// Not what the last machine with this name said.
     pub(super) fn agent_report_of(&self, uid: &Uid) -> Option<&AgentReport> {
         let Entry { record, node, .. } = &self.entries[uid];
-        self.agent_report
+        self.agent_reports
             .get(&record.target.name)
             .filter(|agent_report| match &agent_report.uid {
                 Some(named_uid) => named_uid == uid,
@@ -166,7 +169,7 @@ impl Gate {
     pub(super) fn forget_agent_report(&mut self, uid: &Uid) {
         let target = self.entries[uid].record.target.clone();
         if self
-            .agent_report
+            .agent_reports
             .get(&target.name)
             .is_some_and(|agent_report| {
                 agent_report
@@ -175,7 +178,7 @@ impl Gate {
                     .is_none_or(|named_uid| named_uid == uid)
             })
         {
-            self.agent_report.remove(&target.name);
+            self.agent_reports.remove(&target.name);
         }
         self.out
             .changes
@@ -268,7 +271,7 @@ impl Gate {
             Some(_) => return false,
         };
         let record = &self.entries[uid].record;
-        if record.cause.is_empty() && record.reason != reason {
+        if record.cause.is_none() && record.reason != reason {
             self.edit(uid).reason = reason;
         }
         self.wake(uid, self.now.uptime + left);
@@ -313,7 +316,7 @@ impl Gate {
             State::Outside | State::Admitted | State::Released if self.policy.enforce => {
                 self.watch_over(uid)
             }
-            State::Passed if record.cause != BY_HAND => {
+            State::Passed if !record.is_by_hand() => {
                 if let Some(concern) = self.concerns(uid).pop() {
                     self.start_over(uid, &concern.reason);
                 }
@@ -342,14 +345,14 @@ impl Gate {
         let suspicion = record
             .flags
             .is_suspect
-            .then(|| Concern::recheck(SUSPECT, "its servers keep needing restores"));
+            .then(|| Concern::recheck(Cause::Restores, "its servers keep needing restores"));
         let failure = record
             .problem
             .as_ref()
             .filter(|_| record.flags.has_failed_card && record.state == State::Released);
         let failure = failure.map(|failure| {
             Concern::new(
-                &failure.cause,
+                failure.cause.clone(),
                 &failure.reason,
                 Verdict::Condemn,
                 Certainty::Certain,
@@ -367,8 +370,8 @@ impl Gate {
         .collect()
     }
 
-    /// Why the node is not tainted for this concern: a stable name, and a clause.
-    fn obstacle(&mut self, uid: &Uid, concern: &Concern) -> Option<(&'static str, &'static str)> {
+    /// Why the node is not tainted for this concern, as a clause.
+    fn obstacle(&mut self, uid: &Uid, concern: &Concern) -> Option<ShownRefusal> {
         let is_certain = match concern.certainty {
             Certainty::Doubt => false,
             Certainty::AfterControl => self.controls.stage(uid) == Some(Stage::Confirmed),
@@ -382,14 +385,14 @@ impl Gate {
             record.flags.is_released_unfit && self.now.since(record.since) < RELEASE_LASTS;
         if self.breaker.trip.is_some() && concern.verdict <= Verdict::Inconclusive {
             // With the tests in doubt, a node that is only to be looked at might never come back.
-            Some(("tripped", "the breaker has tripped"))
+            Some(RefusalCode::Tripped.with_text("the breaker has tripped"))
         } else if concern.verdict == Verdict::Condemn && is_just_released {
-            Some((
-                "released",
-                "someone took its taint off, which holds for a day",
-            ))
+            Some(
+                RefusalCode::Released
+                    .with_text("someone took its taint off, which holds for a day"),
+            )
         } else if node.takes_work() && !is_certain && !self.can_spare_a_node() {
-            Some(("floor", "too few nodes would be left"))
+            Some(RefusalCode::Floor.with_text("too few nodes would be left"))
         } else {
             None
         }
@@ -421,7 +424,7 @@ impl Gate {
             Some(Concern::changed())
         } else {
             (agent_report.boot != record.cursor.boot)
-                .then(|| Concern::recheck(REBOOTED, "it has rebooted"))
+                .then(|| Concern::recheck(Cause::Rebooted, "it has rebooted"))
         }
     }
 
@@ -458,11 +461,11 @@ impl Gate {
         signals.add_to(&mut evidence);
         let judgement = self.policy.judge.weigh(&evidence);
         // One that would condemn and names no card is inconclusive, and still the user's choice of a fault.
-        let is_condition = |rule: &str| {
+        let is_condition = |rule: &RuleId| {
             signals
                 .monitor_conditions
                 .iter()
-                .any(|monitor_condition| MonitorCondition::rule(&monitor_condition.kind) == rule)
+                .any(|monitor_condition| MonitorCondition::rule(&monitor_condition.kind) == *rule)
         };
         let worst = judgement.findings.iter().find(|finding| {
             finding.verdict > Verdict::Inconclusive || is_condition(&finding.rule)
@@ -501,7 +504,12 @@ impl Gate {
         let verdict = worst.verdict.max(Verdict::Config);
         Some(Concern {
             sightings,
-            ..Concern::new(&worst.rule, &worst.in_words(&evidence), verdict, certainty)
+            ..Concern::new(
+                Cause::Rule(worst.rule.clone()),
+                &worst.in_words(&evidence),
+                verdict,
+                certainty,
+            )
         })
     }
 
@@ -569,17 +577,20 @@ impl Gate {
             && record
                 .refusal
                 .as_ref()
-                .is_some_and(|said| said.starts_with(&reason));
+                .is_some_and(|said| said.text.starts_with(&reason));
         if !is_known {
             self.write_down(uid, sightings);
             if obstacle.is_some() || verdict > Verdict::Inconclusive {
                 self.edit(uid).note_problem(now, &cause, &reason, verdict);
             }
         }
-        if let Some((name, why)) = obstacle {
+        if let Some(why) = obstacle {
             self.put_on_record(uid);
-            self.entry(uid).record.flags.is_unchecked = false;
-            self.show_refusal(uid, name, format!("{reason}; not tainted: {why}"));
+
+            self.show_refusal(
+                uid,
+                why.code.with_text(format!("{reason}; not tainted: {why}")),
+            );
             // On a grid, so that the timers of one node do not pile up.
             let (now, every) = (self.now.uptime.as_secs(), ASK_EVERY.as_secs());
             return self.wake(uid, Duration::from_secs(now - now % every + every));
@@ -589,34 +600,34 @@ impl Gate {
         }
         self.send_back(uid, State::Waiting);
         let record = self.edit(uid);
-        (record.cause, record.reason) = (RETAINTED.into(), reason.clone());
+        (record.cause, record.reason) = (Some(Cause::Retainted), reason.clone());
         record.flags.may_skip_tests = may_skip_tests;
         record.flags.failed_in_service = verdict > Verdict::Inconclusive;
-        record.flags.has_failed_card |= verdict == Verdict::Condemn && cause != CONDEMNED;
+        record.flags.has_failed_card |= verdict == Verdict::Condemn && cause != Cause::CONDEMNED;
         self.emit(
             uid,
             Kind::Retainted,
             format!("tainted, and testing it again: {reason}"),
         )
-        .cause = cause;
+        .cause = Some(cause.to_string());
     }
 
     /// For a node in service that nothing is known against.
     fn show_last_check(&mut self, uid: &Uid) {
         let (now, entry) = (self.now, &self.entries[uid]);
         if let Some(miss) = entry.routine.miss().cloned() {
-            let refusal = format!("not tainted, and not checked: {}", miss.reason);
+            let refusal = RefusalCode::Unchecked
+                .with_text(format!("not tainted, and not checked: {}", miss.reason));
             if entry.record.refusal.as_ref() == Some(&refusal) {
                 return;
             }
-            let is_new = !entry.record.flags.is_unchecked;
+            let is_new = !entry.record.is_refused_for(RefusalCode::Unchecked);
             self.put_on_record(uid);
             let record = self.edit(uid);
             record.note_problem(now, &miss.cause, &miss.reason, Verdict::Inconclusive);
             record.refusal = Some(refusal.clone());
-            record.flags.is_unchecked = true;
             if is_new {
-                self.emit(uid, Kind::Unchecked, refusal).cause = miss.cause;
+                self.emit(uid, Kind::Unchecked, refusal.text).cause = Some(miss.cause.to_string());
             }
         } else if entry.record.refusal.is_some()
             && (entry.routine.has_passed() || !entry.is_gpu_node())
@@ -624,7 +635,6 @@ impl Gate {
             // After a restart, what was stored stands until a check has passed.
             let record = self.edit(uid);
             record.refusal = None;
-            record.flags.is_unchecked = false;
             record.clear_problem();
         }
     }

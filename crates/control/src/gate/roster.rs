@@ -8,9 +8,10 @@ use wattchdog_health::Verdict;
 use super::hindrances::Task;
 use super::routine::Routine;
 use super::{
-    BY_HAND, Entry, Flags, Gate, Gpu, Kind, NOW, Node, NodeRecord, Outcome, State,
-    TerminationReason, Uid, Work,
+    Cause, Entry, Flags, Gate, Gpu, Kind, NOW, Node, NodeRecord, Outcome, State, TerminationReason,
+    Uid, Work,
 };
+use crate::RefusalCode;
 
 /// For this long after our own write, the watch may still show the node as it was before.
 const ECHO: Duration = Duration::from_secs(300);
@@ -79,7 +80,7 @@ impl Gate {
             // A pass that was never acted on may be any age by now.
             let is_stale = |entry: &&Entry| {
                 entry.record.state == State::Passed
-                    && entry.record.cause != BY_HAND
+                    && !entry.record.is_by_hand()
                     && entry.node.is_gated()
             };
             let stale = self
@@ -163,7 +164,7 @@ impl Gate {
                     Kind::Gone,
                     format!(
                         "it left the cluster, or our selector, in the state {}{doubt}",
-                        state.name()
+                        state.into_str()
                     ),
                 );
                 match (state, self.entries[uid].work) {
@@ -226,7 +227,7 @@ impl Gate {
             | State::Terminated
                 if is_gated
                     && record.has_rebooted(node)
-                    && record.cause != BY_HAND
+                    && !record.is_by_hand()
                     && !matches!(work, Work::Busy(_)) =>
             {
                 self.start_over(
@@ -254,12 +255,13 @@ impl Gate {
                 (flags.owes_taint, flags.has_served) = (true, true);
                 let message =
                     "an admission that no longer holds arrived late; tainting it again".into();
-                self.emit(uid, Kind::Retainted, message).cause = "gate.late_admission".into();
+                self.emit(uid, Kind::Retainted, message).cause =
+                    Some(Cause::LateAdmission.to_string());
             }
             _ => {
                 let reason = format!(
                     "someone else took its taint off, in the state {}",
-                    state.name()
+                    state.into_str()
                 );
                 let is_unfit = record.flags.has_failed_card || record.faulty().next().is_some();
                 // An unfit node is checked at once, so that its card stays on show.
@@ -290,13 +292,15 @@ impl Gate {
         if entry.record.state == State::Outside && (is_gated || entry.node.has_gpus) {
             self.enter(uid, State::Waiting);
         }
-        let warning = is_gated
-            .then(|| "it has the taint, and without `enforce` nobody will release it".to_owned());
+        let warning = is_gated.then(|| {
+            RefusalCode::Stranded
+                .with_text("it has the taint, and without `enforce` nobody will release it")
+        });
         if self.entries[uid].record.refusal != warning {
             self.edit(uid).refusal = warning.clone();
         }
         if let Some(warning) = warning.filter(|_| is_new) {
-            self.emit(uid, Kind::Stranded, warning);
+            self.emit(uid, Kind::Stranded, warning.text);
         }
     }
 
@@ -342,7 +346,7 @@ impl Gate {
             record.attempts,
             record.phase,
         ) = (None, None, 0, None);
-        record.cause.clear();
+        record.cause = None;
         // A suspension is settled from these.
         if !is_suspended {
             (record.condemned_at, record.evidence) = (None, None);

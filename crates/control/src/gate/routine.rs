@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use wattchdog_health::{Phase, Verdict};
+use wattchdog_health::{Phase, Property, Verdict};
 use wattchdog_text::display::count;
 
 use super::controls::Failure;
@@ -179,7 +179,7 @@ impl Gate {
 
     /// A driver that is being upgraded is away for a while, so its absence counts only if it lasts.
     fn is_finding(&self, uid: &Uid, trouble: &Trouble) -> bool {
-        if !trouble.is_driver {
+        if !trouble.cause.is(Property::Driver) {
             return trouble.verdict > Verdict::Inconclusive;
         }
         match &self.entries[uid].routine.result {
@@ -187,7 +187,9 @@ impl Gate {
                 since,
                 trouble: last,
                 ..
-            } => last.is_driver && self.now.uptime >= *since + self.policy.deadline,
+            } => {
+                last.cause.is(Property::Driver) && self.now.uptime >= *since + self.policy.deadline
+            }
             LastCheck::Found(concern) => concern.cause == trouble.cause,
             LastCheck::Unknown | LastCheck::Passed => false,
         }
@@ -204,7 +206,7 @@ impl Gate {
         let certainty = match trouble.verdict {
             Verdict::Condemn => Certainty::AfterControl,
             // A wrong profile gives every node too few cards, so some node must be known to have had more.
-            Verdict::Lost if trouble.is_short_of_profile => {
+            Verdict::Lost if trouble.is_short_of_profile() => {
                 let is_lost = listed < record.gpus.len()
                     || self.peers.has_more_gpus(&node.target.uid, listed);
                 if is_lost {
@@ -216,10 +218,15 @@ impl Gate {
             Verdict::Lost => Certainty::Certain,
             _ => Certainty::Doubt,
         };
-        let mut concern = Concern::new(&trouble.cause, &trouble.reason, trouble.verdict, certainty);
+        let mut concern = Concern::new(
+            trouble.cause.clone(),
+            &trouble.reason,
+            trouble.verdict,
+            certainty,
+        );
         // If the next reading is good, this one was passing or wrong. A reset or a reboot calls for a load test.
         concern.may_skip_tests = !trouble.verdict.is_strike()
-            || trouble.is_short_of_profile && certainty == Certainty::Doubt;
+            || trouble.is_short_of_profile() && certainty == Certainty::Doubt;
         concern
     }
 
@@ -233,7 +240,7 @@ impl Gate {
             return;
         };
         let is_untested = record.state == State::Outside
-            || record.state == State::Released && record.phase.is_none() && record.cause.is_empty();
+            || record.state == State::Released && record.phase.is_none() && record.cause.is_none();
         // Only an operator's acceptance lets it pass with fewer cards than it had.
         let cards = test_run.gpus();
         if cards.len() < record.gpus.len() {
@@ -280,7 +287,9 @@ impl Gate {
                 times,
                 since,
                 trouble: last,
-            } if last.is_driver == trouble.is_driver => (times + 1, since),
+            } if last.cause.is(Property::Driver) == trouble.cause.is(Property::Driver) => {
+                (times + 1, since)
+            }
             LastCheck::Missed { times, .. } => (times + 1, self.now.uptime),
             // Silence does not clear what was found.
             found @ LastCheck::Found(_) => {

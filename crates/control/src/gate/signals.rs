@@ -27,7 +27,7 @@ impl PassiveSignals {
                 .filter(|named| named.len() == 1)
                 .map(|named| named[0]);
             evidence.note(
-                &MonitorCondition::rule(kind),
+                MonitorCondition::rule(kind),
                 card,
                 &format!("{kind}: {message}"),
             );

@@ -4,6 +4,7 @@
 //! node is known to have had, and by those that the kernel's log names.
 
 use std::collections::BTreeSet;
+use wattchdog_health::RuleId;
 
 use wattchdog_health::Verdict;
 use wattchdog_health::ledger::{self, Batch, Event};
@@ -11,9 +12,7 @@ use wattchdog_health::ledger::{self, Batch, Event};
 use super::batches::LEDGER_RETRY;
 use super::hindrances::Task;
 use super::test_run::Result;
-use super::{Effect, Entry, Gate, Gpu, RequestId, Uid};
-
-const RULE: &str = "ledger.strikes";
+use super::{Cause, Effect, Entry, Gate, Gpu, RequestId, Uid};
 
 impl Gate {
     /// What the present test and the node's agent have to tell the ledger.
@@ -78,7 +77,7 @@ impl Gate {
         else {
             return None;
         };
-        (trouble.verdict == Verdict::Lost && !trouble.is_short_of_profile).then(|| Event {
+        (trouble.verdict == Verdict::Lost && !trouble.is_short_of_profile()).then(|| Event {
             time: self.now.wall,
             uuid: gpu.uuid.clone(),
             serial: gpu.serial.clone(),
@@ -155,7 +154,13 @@ impl Gate {
             gpu.fault = ledger::struck_out(&events, &boot, self.policy.ledger, self.now.wall);
         }
         if gpus.iter().any(|gpu| gpu.fault.is_some()) {
-            self.fail_cards(uid, RULE, gpus, sightings, None);
+            self.fail_cards(
+                uid,
+                Cause::Rule(RuleId::LedgerStrikes),
+                gpus,
+                sightings,
+                None,
+            );
         } else if let Result::Trouble(trouble) = result {
             self.keep_back(uid, trouble);
         }

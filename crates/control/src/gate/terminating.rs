@@ -6,6 +6,7 @@ use wattchdog_text::duration::show;
 
 use super::policy::back_off;
 use super::{Effect, Entry, Gate, Kind, Node, RequestId, State, TerminationReason, Uid};
+use crate::RefusalCode;
 use crate::authority::Permit;
 use crate::authority::gate::Terminate;
 
@@ -152,7 +153,8 @@ impl Gate {
                 entry.failed_calls += 1;
                 let pause = back_off(Duration::from_secs(2), entry.failed_calls);
                 // The call may have done its work for all that, so the card may come back.
-                self.edit(uid).refusal = Some(format!("not terminated: {why}"));
+                self.edit(uid).refusal =
+                    Some(RefusalCode::TerminateFailed.with_text(format!("not terminated: {why}")));
                 self.emit(
                     uid,
                     Kind::TerminateFailed,
@@ -184,7 +186,7 @@ impl Gate {
                 "it is still Ready {} after its termination",
                 show(LINGERING)
             );
-            self.edit(uid).refusal = Some(warning.clone());
+            self.edit(uid).refusal = Some(RefusalCode::Lingers.with_text(&warning));
             self.emit(uid, Kind::Lingers, warning);
         }
         self.rest(uid, if left.is_zero() { Duration::MAX } else { left });

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::mem::take;
 use std::rc::Rc;
+use wattchdog_health::{Property, RuleId};
 
 use jiff::Timestamp;
 use wattchdog_health::ledger::{self, Batch, Check, Entries, Place};
@@ -11,11 +12,10 @@ use wattchdog_text::display::excerpt;
 
 use super::peers::Equipment;
 use super::signals::PassiveSignals;
-use super::{Gpu, Policy};
+use super::{Cause, Gpu, Policy};
 
 /// Of an identity that passed, this much is kept to stand beside a later phase's evidence.
 const IDENTITY_KEPT: usize = 16 << 10;
-const SHORT_OF_PROFILE: &str = "gpu.count";
 const TAIL: usize = 2 << 10;
 
 /// What one node printed in one phase, whatever carried it.
@@ -47,26 +47,26 @@ pub(super) enum Blame {
 
 #[derive(Clone, Debug)]
 pub(super) struct Trouble {
-    pub cause: String,
+    pub cause: Cause,
     pub reason: String,
     pub verdict: Verdict,
     pub blame: Blame,
-    /// The driver is missing or does not answer.
-    pub is_driver: bool,
-    /// It has fewer cards than a profile says, and nothing else shows that one is lost.
-    pub is_short_of_profile: bool,
 }
 
 impl Trouble {
-    pub fn new(cause: &str, reason: String, blame: Blame) -> Self {
+    /// With no verdict.
+    pub fn new(cause: Cause, reason: String, blame: Blame) -> Self {
         Self {
-            cause: cause.into(),
+            cause,
             reason,
             verdict: Verdict::Inconclusive,
             blame,
-            is_driver: false,
-            is_short_of_profile: false,
         }
+    }
+
+    /// It has fewer cards than a profile says, and nothing else shows that one is lost.
+    pub fn is_short_of_profile(&self) -> bool {
+        self.cause == Cause::Rule(RuleId::GpuCount)
     }
 }
 
@@ -192,7 +192,7 @@ impl TestRun {
             .zip(examined)
             .for_each(|(card, before)| card.is_examined |= before || is_all);
         let is_named = phase == Phase::Identity || next.evidence.phases.contains(&phase);
-        next.looks_whole = has_evidence && is_named && !next.evidence.has("report.cut");
+        next.looks_whole = has_evidence && is_named && !next.evidence.has(&RuleId::ReportCut);
         next.evidence.phases.extend(earlier);
         if phase == Phase::Identity {
             (next.identified, next.evidence.has_card_list) =
@@ -222,14 +222,14 @@ impl TestRun {
             .find(|line| line.trim_end().ends_with(": command not found"));
         next.flaw = match (has_evidence, last_line, &report.remark) {
             (true, _, None) if (1..self.identified).contains(&covered) => flaw(
-                "phase.not_run",
+                Cause::Rule(RuleId::PhaseNotRun),
                 format!(
                     "the {phase} phase covered {covered} of its {} GPUs",
                     self.identified
                 ),
             ),
             (true, _, None) if let Some(line) = missing_tool.filter(|_| !phase.is_cheap()) => flaw(
-                "phase.not_run",
+                Cause::Rule(RuleId::PhaseNotRun),
                 format!(
                     "part of the {phase} phase did not run ({})",
                     excerpt(line, 300)
@@ -237,15 +237,15 @@ impl TestRun {
             ),
             (true, _, None) => None,
             (true, _, Some(_)) => flaw(
-                "command.failed",
+                Cause::Rule(RuleId::CommandFailed),
                 format!("the {phase} command failed on it ({said})"),
             ),
             (false, None, _) => flaw(
-                "gate.no_answer",
+                Cause::NoAnswer,
                 format!("it gave no answer in the {phase} phase ({said})"),
             ),
             (false, Some(_), _) => flaw(
-                "phase.not_run",
+                Cause::Rule(RuleId::PhaseNotRun),
                 format!("the {phase} phase did not run ({said})"),
             ),
         };
@@ -277,7 +277,7 @@ impl TestRun {
     pub fn gpus(&self) -> Vec<Gpu> {
         let gpu = |(at, card): (usize, &Card)| {
             let against = self.evidence.observations.iter().find(|observation| {
-                observation.card == Some(at) && observation.rule == "ledger.condemned"
+                observation.card == Some(at) && observation.rule == RuleId::LedgerCondemned
             });
             Gpu {
                 uuid: card.uuid.clone(),
@@ -349,10 +349,10 @@ impl TestRun {
     /// host's fault or the image's. What a reset or a reboot should mend counts as a strike instead.
     pub fn blamed(&self) -> Vec<Gpu> {
         let findings = self.judge.weigh(&self.evidence).findings;
-        let cards_with = |rule: &str| {
+        let cards_with = |rule: &RuleId| {
             findings
                 .iter()
-                .filter(|other| other.rule == rule && other.card.is_some())
+                .filter(|other| other.rule == *rule && other.card.is_some())
                 .count()
         };
         let is_cards_own = |finding: &&Finding| {
@@ -404,7 +404,7 @@ impl TestRun {
 
     pub fn result(&self, policy: &Policy) -> Result {
         let (phase, is_last) = (policy.phases[self.step], self.is_at_last_phase(policy));
-        if self.evidence.has("ledger.condemned") {
+        if self.evidence.has(&RuleId::LedgerCondemned) {
             return Result::Returner;
         }
         if let Some(card) = self.unknown_gpu() {
@@ -412,7 +412,7 @@ impl TestRun {
                 "the {phase} phase shows {}, which its identity did not",
                 card.name()
             );
-            return Result::Trouble(Trouble::new("gate.changed", reason, Blame::Unknown));
+            return Result::Trouble(Trouble::new(Cause::GpusChanged, reason, Blame::Unknown));
         }
         // Only the phases that were configured can be missed.
         let wants_health = policy.phases[..=self.step]
@@ -422,10 +422,10 @@ impl TestRun {
         let is_hardware_to_come = policy.phases[self.step + 1..].contains(&Phase::Hardware);
         let counts = |finding: &Finding| {
             finding.verdict > Verdict::Ok
-                && (finding.rule != SHORT_OF_PROFILE || !is_hardware_to_come)
+                && (finding.rule != RuleId::GpuCount || !is_hardware_to_come)
                 && (finding.verdict == Verdict::Condemn
                     || !self.accepted.contains(&self.finding_id(finding)))
-                && (finding.rule != "report.silent"
+                && (finding.rule != RuleId::ReportSilent
                     || is_last && wants_health && self.flaw.is_none())
         };
         let findings = self
@@ -435,7 +435,7 @@ impl TestRun {
             .into_iter()
             .filter(counts);
         let worst = findings
-            .min_by_key(|finding| (Reverse(finding.verdict), finding.rule == SHORT_OF_PROFILE));
+            .min_by_key(|finding| (Reverse(finding.verdict), finding.rule == RuleId::GpuCount));
         let is_untested = |at: &&usize| {
             !(self.evidence.cards[**at].is_tested
                 && self.evidence.phases.contains(&Phase::Hardware))
@@ -450,7 +450,11 @@ impl TestRun {
                 let card = self.evidence.cards[*at].name();
                 let reason =
                     format!("{card} is on parole, and needs the hardware and diagnostics phases");
-                Result::Trouble(Trouble::new("ledger.parole", reason, Blame::Ours))
+                Result::Trouble(Trouble::new(
+                    Cause::Rule(RuleId::LedgerParole),
+                    reason,
+                    Blame::Ours,
+                ))
             }
             (None, None, _) => Result::Pass,
         }
@@ -458,24 +462,18 @@ impl TestRun {
 
     fn trouble(&self, phase: Phase, finding: Finding) -> Trouble {
         let (reason, Finding { rule, verdict, .. }) = (finding.in_words(&self.evidence), finding);
-        let is_failed_run = rule
-            .strip_prefix("dcgm.")
-            .is_some_and(|id| id.parse::<u32>().is_ok())
-            || ["dcgm.all_alike", "nccl.failed"].contains(&&*rule);
         // A driver or a fabric that is still coming up fails the first phases for a while.
-        let is_driver = rule.starts_with("driver.");
-        let is_settling = phase == Phase::Identity || is_driver;
-        let is_failure = is_failed_run || verdict > Verdict::Inconclusive && !is_settling;
+        let is_settling = phase == Phase::Identity || rule.is(Property::Driver);
+        let is_failure =
+            rule.is(Property::FailedRun) || verdict > Verdict::Inconclusive && !is_settling;
         let blame = if is_failure {
             Blame::Test
         } else {
             Blame::Unknown
         };
         Trouble {
-            is_short_of_profile: rule == SHORT_OF_PROFILE,
-            is_driver,
+            cause: Cause::Rule(rule),
             reason,
-            cause: rule,
             verdict,
             blame,
         }

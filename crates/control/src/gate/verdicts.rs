@@ -2,20 +2,22 @@
 
 use std::collections::BTreeSet;
 use std::time::Duration;
+use wattchdog_health::Property;
 
 use wattchdog_health::ledger::{self, Batch};
 use wattchdog_health::{Phase, Verdict};
 use wattchdog_text::display::{count, excerpt};
 use wattchdog_text::duration::show;
 
-use super::batches::IN_USE;
 use super::controls::{Failure, Stage};
 use super::policy::back_off;
 use super::routine::{CHECK_EVERY, Routine};
 use super::test_run::{Blame, Result, TestRun, Trouble};
-use super::{Gate, Gpu, Kind, NodeRecord, Outcome, RequestId, State, TerminationReason, Uid, Work};
+use super::{
+    Cause, Gate, Gpu, Kind, NodeRecord, Outcome, RequestId, State, TerminationReason, Uid, Work,
+};
+use crate::RefusalCode;
 
-const PASSIVE: [&str; 4] = ["xid.", "sxid.", "condition.", "gpu."];
 const LONGEST_REASON: usize = 700;
 
 fn faults<'a>(gpus: impl IntoIterator<Item = &'a Gpu>, verb: &str) -> String {
@@ -127,7 +129,7 @@ impl Gate {
             self.unread_by(uid)
         );
         if !self.policy.enforce {
-            return self.would(uid, State::WouldAdmit, "passed", reason, CHECK_EVERY);
+            return self.would(uid, State::WouldAdmit, Cause::Passed, reason, CHECK_EVERY);
         }
         if self.entries[uid].record.flags.owes_second_pass {
             self.enter(uid, State::Waiting).flags.owes_second_pass = false;
@@ -142,7 +144,9 @@ impl Gate {
         self.count(uid, Some(Outcome::Passed));
         self.entry(uid).shared_failures = 0;
         let record = self.enter(uid, State::Passed);
-        (record.cause, record.reason, record.termination_reason) = (String::new(), reason, None);
+        record.cause = None;
+        record.reason = reason;
+        record.termination_reason = None;
         record.findings.clear();
         record.flags.has_failed_card = false;
     }
@@ -153,12 +157,12 @@ impl Gate {
         self.identify(uid, gpus);
         let now = self.now;
         self.edit(uid)
-            .note_problem(now, "ledger.condemned", &reason, Verdict::Condemn);
+            .note_problem(now, &Cause::CONDEMNED, &reason, Verdict::Condemn);
         if !self.policy.enforce {
             return self.would(
                 uid,
                 State::WouldTerminate,
-                "ledger.condemned",
+                Cause::CONDEMNED,
                 reason,
                 CHECK_EVERY,
             );
@@ -168,7 +172,7 @@ impl Gate {
         self.controls.forget(uid);
         self.entry(uid).shared_failures = 0;
         let record = self.enter(uid, State::Rejected);
-        (record.cause, record.reason) = ("ledger.condemned".into(), reason.clone());
+        (record.cause, record.reason) = (Some(Cause::CONDEMNED), reason.clone());
         record.termination_reason = Some(TerminationReason::Returner);
         record.flags.has_failed_card = false;
         self.emit(
@@ -178,7 +182,7 @@ impl Gate {
         );
     }
 
-    fn fail(&mut self, uid: &Uid, rule: String, batch_run: Option<RequestId>) {
+    fn fail(&mut self, uid: &Uid, cause: Cause, batch_run: Option<RequestId>) {
         let (findings, mut gpus) = (
             self.findings(uid, self.now.wall),
             self.entries[uid].record.gpus.clone(),
@@ -199,19 +203,19 @@ impl Gate {
         }
         if gpus.iter().all(|gpu| gpu.fault.is_none()) {
             let reason = format!(
-                "a card failed ({rule}), and the output does not say which of its cards that is"
+                "a card failed ({cause}), and the output does not say which of its cards that is"
             );
             self.edit(uid).flags.has_failed_card = self.policy.enforce;
-            return self.keep_back(uid, Trouble::new("gate.unnamed", reason, Blame::Test));
+            return self.keep_back(uid, Trouble::new(Cause::UnnamedGpu, reason, Blame::Test));
         }
-        self.fail_cards(uid, &rule, gpus, findings, batch_run);
+        self.fail_cards(uid, cause, gpus, findings, batch_run);
     }
 
     /// Some of `gpus` have a fault.
     pub(super) fn fail_cards(
         &mut self,
         uid: &Uid,
-        rule: &str,
+        cause: Cause,
         gpus: Vec<Gpu>,
         findings: Batch,
         batch_run: Option<RequestId>,
@@ -219,9 +223,9 @@ impl Gate {
         let (now, reason) = (self.now, faults(&gpus, ":"));
         self.identify(uid, gpus);
         self.edit(uid)
-            .note_problem(now, rule, &reason, Verdict::Condemn);
+            .note_problem(now, &cause, &reason, Verdict::Condemn);
         if !self.policy.enforce {
-            return self.would(uid, State::WouldTerminate, rule, reason, CHECK_EVERY);
+            return self.would(uid, State::WouldTerminate, cause, reason, CHECK_EVERY);
         }
         self.entry(uid).decided_after = findings
             .events
@@ -235,7 +239,7 @@ impl Gate {
         self.entry(uid).shared_failures = 0;
         let record = self.enter(uid, State::Failed);
         (record.cause, record.reason, record.termination_reason) =
-            (rule.into(), reason.clone(), Some(TerminationReason::Failed));
+            (Some(cause), reason.clone(), Some(TerminationReason::Failed));
         record.flags.has_failed_card = true;
         if record.phase.is_some_and(|phase| !phase.is_cheap()) {
             record.flags.may_skip_tests = false;
@@ -292,7 +296,7 @@ impl Gate {
             false => "which is not Ready: delete that Node if its machine has gone",
         };
         let reason = format!("{} is on {} too, {so}", gpu.name(), other_node.target.name);
-        Some(Trouble::new("gate.duplicate", reason, Blame::Ours))
+        Some(Trouble::new(Cause::DuplicateGpu, reason, Blame::Ours))
     }
 
     pub(super) fn keep_back(&mut self, uid: &Uid, trouble: Trouble) {
@@ -303,7 +307,7 @@ impl Gate {
             return self.end_routine_check(uid, Result::Trouble(trouble));
         }
         // A wrong profile gives such findings too, and its mending calls for no load test.
-        let may_be_profile = trouble.verdict == Verdict::Config || trouble.is_short_of_profile;
+        let may_be_profile = trouble.verdict == Verdict::Config || trouble.is_short_of_profile();
         let Trouble {
             cause,
             mut reason,
@@ -344,10 +348,10 @@ impl Gate {
             now.since(*record.kept_since.get_or_insert(now)),
             record.attempts,
         );
-        let (is_new, flags) = (record.cause != cause, record.flags);
+        let (is_new, flags) = (record.cause.as_ref() != Some(&cause), record.flags);
         let pause = back_off(self.policy.retry, attempts);
         if !self.policy.enforce {
-            return self.would(uid, State::WouldKeepBack, &cause, reason, pause);
+            return self.would(uid, State::WouldKeepBack, cause, reason, pause);
         }
         // Strikes are counted by boots, so the same fault is new again in each.
         let boot = self.place(uid).boot;
@@ -372,7 +376,7 @@ impl Gate {
             },
         );
         (record.cause, record.reason, record.termination_reason) =
-            (cause.clone(), reason.clone(), None);
+            (Some(cause.clone()), reason.clone(), None);
         (record.flags.is_overdue, record.condemned_at) = (
             is_overdue,
             record.condemned_at.filter(|_| flags.is_suspended),
@@ -392,10 +396,12 @@ impl Gate {
             );
         }
         // What happened to a node at work says nothing of our tests, and only the unlucky are called back.
-        let is_passive = flags.has_served && PASSIVE.iter().any(|prefix| cause.starts_with(prefix));
+        let is_passive = flags.has_served && cause.is(Property::Passive);
         // A node that is only busy says nothing either, so no failure need wait for it.
-        let counts =
-            !flags.is_upheld && !is_passive && cause != IN_USE && self.counts_toward_breaker(uid);
+        let counts = !flags.is_upheld
+            && !is_passive
+            && cause != Cause::InUse
+            && self.counts_toward_breaker(uid);
         self.count(
             uid,
             counts.then_some(if has_failed {
@@ -424,7 +430,7 @@ impl Gate {
         }
     }
 
-    fn prepare_replacement(&mut self, uid: &Uid, cause: String, blamed: &[Gpu]) {
+    fn prepare_replacement(&mut self, uid: &Uid, cause: Cause, blamed: &[Gpu]) {
         let record = self.edit(uid);
         if !record.flags.is_suspended {
             for gpu in &mut record.gpus {
@@ -440,19 +446,20 @@ impl Gate {
             Stage::Confirmed => {}
             Stage::Retest(_) => self.rest(uid, Duration::ZERO),
             Stage::NoControl => {
-                let refusal = format!("not terminated: {}", self.waiting_for_control(uid));
+                let refusal = RefusalCode::NoControl
+                    .with_text(format!("not terminated: {}", self.waiting_for_control(uid)));
                 if was_waiting {
                     self.edit(uid).refusal = Some(refusal);
                 } else {
-                    self.show_refusal(uid, "no_control", refusal);
+                    self.show_refusal(uid, refusal);
                 }
             }
         }
     }
 
-    fn would(&mut self, uid: &Uid, state: State, cause: &str, reason: String, pause: Duration) {
+    fn would(&mut self, uid: &Uid, state: State, cause: Cause, reason: String, pause: Duration) {
         let record = self.enter(uid, state);
-        let is_new = std::mem::replace(&mut record.cause, cause.to_owned()) != cause;
+        let is_new = record.cause.replace(cause.clone()) != Some(cause);
         record.reason = reason.clone();
         if state != State::WouldKeepBack {
             (record.attempts, record.kept_since) = (0, None);

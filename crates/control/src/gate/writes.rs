@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use super::hindrances::Task;
 use super::policy::back_off;
-use super::record::RETAINTED;
 use super::{
-    Effect, Entry, Gate, NOW, Node, OurCondition, State, TaintChange, TerminationReason, Uid, Work,
+    Cause, Effect, Entry, Gate, NOW, Node, OurCondition, State, TaintChange, TerminationReason,
+    Uid, Work,
 };
 
 /// A test that is over sooner is not worth a write of its own.
@@ -124,7 +124,7 @@ impl Gate {
             {
                 return None;
             }
-            _ if record.cause == RETAINTED => {
+            _ if record.cause == Some(Cause::Retainted) => {
                 return Some(OurCondition {
                     is_healthy: None,
                     reason: "Recalled".into(),

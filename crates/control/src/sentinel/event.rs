@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use strum::IntoStaticStr;
 
 use crate::evidence::{Blindness, Fault, Identity};
-use crate::named_enum;
 use crate::orders::StandDown;
 use crate::sight::Sight;
 
@@ -59,40 +59,40 @@ pub enum Event {
     Paced(super::Pace),
 }
 
-named_enum! {
-    /// Why a probe was sent.
-    pub enum Trigger {
-        Start = "start",
-        Interval = "interval",
-        /// To confirm a failure, or to follow a server through its grace period.
-        Confirm = "confirm",
-        /// A free check was dirty, or the last verdict was not healthy. These back off.
-        Extra = "extra",
-        Restore = "restore",
-        Rearm = "rearm",
-        /// To see that a sleeping model can still wake.
-        Wake = "wake",
-    }
+/// Why a probe was sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoStaticStr)]
+#[strum(serialize_all = "snake_case", const_into_str)]
+pub enum Trigger {
+    Start,
+    Interval,
+    /// To confirm a failure, or to follow a server through its grace period.
+    Confirm,
+    /// A free check was dirty, or the last verdict was not healthy. These back off.
+    Extra,
+    Restore,
+    Rearm,
+    /// To see that a sleeping model can still wake.
+    Wake,
 }
 
-named_enum! {
-    /// What a free check can find. Each is a reason to probe, and never more than that.
-    pub enum Trouble {
-        Refused = "refused",
-        Route = "route",
-        NotReady = "not_ready",
-        Counters = "counters",
-        Stalled = "stalled",
-        /// The engine counts requests that failed, and none that succeeded.
-        Errors = "errors",
-        QueuePairs = "queue_pairs",
-        Command = "command",
-        Restarted = "restarted",
-        Loaded = "loaded",
-        Ended = "ended",
-        /// Not a check's finding: an outage has come round to this subject.
-        Turn = "turn",
-    }
+/// What a free check can find. Each is a reason to probe, and never more than that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoStaticStr)]
+#[strum(serialize_all = "snake_case", const_into_str)]
+pub enum Trouble {
+    Refused,
+    Route,
+    NotReady,
+    Counters,
+    Stalled,
+    /// The engine counts requests that failed, and none that succeeded.
+    Errors,
+    QueuePairs,
+    Command,
+    Restarted,
+    Loaded,
+    Ended,
+    /// Not a check's finding: an outage has come round to this subject.
+    Turn,
 }
 
 /// A probe's outcome, weighed against everything else that we know.
@@ -126,20 +126,20 @@ pub enum Verdict {
     },
 }
 
-named_enum! {
-    pub enum Excuse {
-        Grace = "grace",
-        /// A `disarm` or `arm` came while the probe was out.
-        Orders = "orders",
-        Asleep = "asleep",
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoStaticStr)]
+#[strum(serialize_all = "snake_case", const_into_str)]
+pub enum Excuse {
+    Grace,
+    /// A `disarm` or `arm` came while the probe was out.
+    Orders,
+    Asleep,
 }
 
 impl Verdict {
     pub fn cause(&self) -> Option<&'static str> {
         match self {
-            Self::Blind { why, .. } => Some(why.name()),
-            Self::Excused { fault, .. } | Self::Failed { fault, .. } => Some(fault.name()),
+            Self::Blind { why, .. } => Some(why.into_str()),
+            Self::Excused { fault, .. } | Self::Failed { fault, .. } => Some(fault.into_str()),
             Self::Healthy { .. } | Self::Busy { .. } | Self::Loading { .. } => None,
         }
     }

@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use strum::{EnumString, IntoStaticStr, VariantArray};
 
 use super::Policy;
+use crate::Moment;
+use crate::ShownRefusal;
 use crate::evidence::{Fault, Identity};
-use crate::{Moment, named_enum};
 
 /// Starts in quick succession that still get their probe at once.
 const FREE_STARTS: u32 = 4;
@@ -80,30 +82,42 @@ pub struct Unproved {
     pub is_overdue: bool,
 }
 
-named_enum! {
-    pub enum Witness {
-        Completion = "completion",
-        Traffic = "traffic",
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, EnumString, IntoStaticStr)]
+#[strum(serialize_all = "snake_case", const_into_str)]
+pub enum Witness {
+    Completion,
+    Traffic,
 }
 
-named_enum! {
-    pub enum State {
-        /// No verdict yet, or failing within a grace period.
-        Starting = "starting",
-        Healthy = "healthy",
-        /// Our probe failed while other requests made progress.
-        Busy = "busy",
-        Failing = "failing",
-        /// The restore command is running.
-        Restoring = "restoring",
-        /// Restored, and no completion has confirmed it yet.
-        Recovering = "recovering",
-        Loading = "loading",
-        Asleep = "asleep",
-        Blind = "blind",
-        Disarmed = "disarmed",
-    }
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[strum(serialize_all = "snake_case", const_into_str)]
+pub enum State {
+    /// No verdict yet, or failing within a grace period.
+    Starting,
+    Healthy,
+    /// Our probe failed while other requests made progress.
+    Busy,
+    Failing,
+    /// The restore command is running.
+    Restoring,
+    /// Restored, and no completion has confirmed it yet.
+    Recovering,
+    Loading,
+    Asleep,
+    Blind,
+    Disarmed,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -113,7 +127,7 @@ pub struct Snapshot {
     /// The name of the last probe's fault or blindness.
     pub cause: Option<String>,
     /// Why a restore that is called for is not happening.
-    pub refusal: Option<String>,
+    pub refusal: Option<ShownRefusal>,
     /// Counts toward an outage: the last probe failed, within a grace period or not.
     pub failing: bool,
     pub failures: u32,

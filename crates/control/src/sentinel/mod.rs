@@ -34,11 +34,11 @@ pub use memory::{Memory, Proof, Snapshot, State, Unproved, Witness};
 pub use pace::{Pace, WattBudget};
 pub use policy::{Mode, Policy};
 
-use crate::Moment;
 use crate::authority::{Request, RestoreReason};
 use crate::evidence::{Observation, ProbeReport};
 use crate::orders::Orders;
 use crate::sight::Sight;
+use crate::{Moment, ShownRefusal};
 use backoff::Backoff;
 use errors::Errors;
 use loading::Load;
@@ -65,7 +65,7 @@ pub enum Input {
         at: Moment,
     },
     /// The authority said no, for this reason.
-    Refused(String),
+    Refused(ShownRefusal),
     /// The command has ended, well or badly.
     Restored {
         attempt: u32,

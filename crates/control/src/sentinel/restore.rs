@@ -2,8 +2,8 @@
 
 use super::traffic::Stirring;
 use super::{Backoff, Conviction, Effect, Mode, Policy, RouteMemory, Sentinel, Trigger};
-use crate::Moment;
 use crate::authority::{Request, RestoreReason};
+use crate::{Moment, ShownRefusal};
 
 impl Sentinel {
     /// Gives traffic its last chance to veto, and then asks.
@@ -29,7 +29,7 @@ impl Sentinel {
         self.convict(now)
     }
 
-    pub(super) fn refused(&mut self, now: Moment, why: String) -> Effect {
+    pub(super) fn refused(&mut self, now: Moment, why: ShownRefusal) -> Effect {
         // The store says `restoring` if the authority agreed and the command then never started.
         self.published = None;
         if self.conviction != Conviction::Open {

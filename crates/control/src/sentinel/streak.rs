@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use super::Policy;
 use super::traffic::Stirring;
+use crate::ShownRefusal;
 use crate::evidence::Fault;
 
 /// An engine that is seen at work gets this many times the timeouts: an hour by default, which is
@@ -24,7 +25,7 @@ pub(super) struct Streak {
     /// The counters have moved, perhaps only for us, and must stand still until this uptime.
     pub doubt_until: Duration,
     /// Why the authority last refused to act on these.
-    pub refusal: Option<String>,
+    pub refusal: Option<ShownRefusal>,
 }
 
 impl Streak {

@@ -177,9 +177,9 @@ pub fn guard(
             Action::Withheld(fault, withheld)
         }
         (Action::Resume, Some(withheld)) => {
-            Action::Granted(Some(format!("it stays drained, as {withheld}")))
+            Action::Leave(Some(format!("it stays drained, as {withheld}")))
         }
-        (Action::Resume, None) if *orders == Orders::Unknown => Action::Granted(Some(
+        (Action::Resume, None) if *orders == Orders::Unknown => Action::Leave(Some(
             "it stays drained, as the store cannot say whether it is disarmed".into(),
         )),
         (action, _) => action,
@@ -219,7 +219,7 @@ mod tests {
 
     fn fault(certainty: Certainty) -> Fault {
         Fault {
-            rule: "a.rule".into(),
+            rule: wattchdog_health::RuleId::GpuLost,
             words: String::new(),
             certainty,
         }
@@ -332,11 +332,11 @@ mod tests {
         assert_eq!(guarded(Action::Resume, Orders::Armed), Action::Resume);
         assert!(matches!(
             guarded(Action::Resume, disarmed()),
-            Action::Granted(_)
+            Action::Leave(_)
         ));
         assert!(matches!(
             guarded(Action::Resume, Orders::Unknown),
-            Action::Granted(_)
+            Action::Leave(_)
         ));
     }
 

@@ -1,5 +1,6 @@
 //! What the ledger adds to a check, and what a check adds to the ledger.
 
+use crate::{Property, RuleId};
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -55,9 +56,9 @@ pub fn consult(evidence: &mut Evidence, entries: &Entries, now: Timestamp) -> Ve
             .count()
             > 1;
         let rule = if is_shared && decision != entries.decision(uuid, serial) {
-            "ledger.board"
+            RuleId::LedgerBoard
         } else {
-            "ledger.condemned"
+            RuleId::LedgerCondemned
         };
         match (Status::of(decision, now), decision) {
             (Status::Condemned, Some(decision)) => evidence.note(
@@ -71,9 +72,6 @@ pub fn consult(evidence: &mut Evidence, entries: &Entries, now: Timestamp) -> Ve
     }
     paroled
 }
-
-/// After one card has failed, the driver asks every card of the machine for a reboot.
-const REBOOT_REQUESTS: [&str; 2] = ["recovery.reboot", "dcgm.126"];
 
 /// Whether the card failed on its own, and not along with the machine or because of a neighbour.
 fn is_strike(evidence: &Evidence, judgement: &Judgement, card: usize) -> bool {
@@ -90,7 +88,7 @@ fn is_strike(evidence: &Evidence, judgement: &Judgement, card: usize) -> bool {
     };
     let has_failed = |finding: &Finding| finding.verdict > Verdict::Config;
     let with_own_fault =
-        cards_with(&|finding| has_failed(finding) && !REBOOT_REQUESTS.contains(&&*finding.rule));
+        cards_with(&|finding| has_failed(finding) && !finding.rule.is(Property::RebootRequest));
     let at_fault = if judgement
         .findings
         .iter()
@@ -130,7 +128,7 @@ pub fn strikes(
             ..Event::default()
         };
         if let Some(detail) = struck_out(&[history, &[strike]].concat(), boot, policy, now) {
-            evidence.note("ledger.strikes", Some(card), &detail);
+            evidence.note(RuleId::LedgerStrikes, Some(card), &detail);
         }
     }
 }
@@ -190,7 +188,7 @@ impl Check<'_> {
                     .filter(move |finding| finding.card == Some(at) && finding.verdict == *verdict)
             };
             let is_new_fault = *verdict == Verdict::Condemn
-                && of_card().any(|finding| finding.rule != "ledger.condemned");
+                && of_card().any(|finding| finding.rule != RuleId::LedgerCondemned);
             // A serial that two GPUs share would condemn both, and part of a machine may hide the other.
             let is_part = evidence.cards.iter().any(|other| {
                 other
@@ -214,8 +212,8 @@ impl Check<'_> {
                 unnamed.extend(is_new_fault.then_some(at));
                 continue;
             }
-            let reasons =
-                of_card().filter(|finding| !is_new_fault || finding.rule != "ledger.condemned");
+            let reasons = of_card()
+                .filter(|finding| !is_new_fault || finding.rule != RuleId::LedgerCondemned);
             let seen = Event {
                 time: *now,
                 uuid: card.uuid.clone(),

@@ -1,5 +1,6 @@
 //! The JSON of amd-smi (`list`, `static`, `metric`) and of rocm-smi.
 
+use crate::RuleId;
 use serde_json::Value;
 use wattchdog_text::number;
 
@@ -32,7 +33,7 @@ pub fn read(text: &str, evidence: &mut Evidence) -> bool {
         }
     }
     if has_failed {
-        evidence.note("report.cut", None, "the JSON is not whole");
+        evidence.note(RuleId::ReportCut, None, "the JSON is not whole");
     }
     evidence.has_card_list |= evidence.cards.len() > before;
     found || has_failed
@@ -116,8 +117,12 @@ fn amd_smi(gpu: &Value, evidence: &mut Evidence) -> Option<usize> {
         let Some(count) = known(value) else { continue };
         match count.parse::<u64>() {
             Ok(0) => {}
-            Ok(_) => evidence.note("amd.uncorrectable", Some(at), &format!("{name}: {count}")),
-            Err(_) => evidence.note("report.mangled", Some(at), &format!("{name}: {count}")),
+            Ok(_) => evidence.note(
+                RuleId::AmdUncorrectable,
+                Some(at),
+                &format!("{name}: {count}"),
+            ),
+            Err(_) => evidence.note(RuleId::ReportMangled, Some(at), &format!("{name}: {count}")),
         }
         evidence.cards[at].is_examined = true;
         evidence.phases.insert(Phase::Hardware);

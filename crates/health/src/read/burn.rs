@@ -1,5 +1,6 @@
 //! gpu-burn. It begins with `nvidia-smi -L`, prints lines of progress, and ends with a result for each GPU.
 
+use crate::RuleId;
 use std::borrow::Cow;
 
 use crate::{Evidence, Phase};
@@ -99,7 +100,7 @@ fn judge(lines: &[&str], evidence: &mut Evidence) {
     for line in lines {
         add_progress(line, &mut workers);
         if is_failure(line) {
-            evidence.note("burn.not_run", None, line);
+            evidence.note(RuleId::BurnNotRun, None, line);
         }
         if let Some((number, is_ok)) = result(line) {
             results += 1;
@@ -113,7 +114,7 @@ fn judge(lines: &[&str], evidence: &mut Evidence) {
     let tested = lines.iter().find_map(|line| tested_count(line));
     if (tested.is_some() || !workers.is_empty()) && tested != Some(results) {
         evidence.note(
-            "report.cut",
+            RuleId::ReportCut,
             None,
             "gpu-burn's output lacks some of its results",
         );
@@ -130,8 +131,8 @@ fn judge(lines: &[&str], evidence: &mut Evidence) {
             .died
             .or((shows_work && !worker.has_computed).then_some(&idle));
         match (worker.wrong, stopped) {
-            (Some(line), _) => evidence.note("burn.faulty", card, line),
-            (None, Some(line)) => evidence.note("burn.not_run", card, line),
+            (Some(line), _) => evidence.note(RuleId::BurnFaulty, card, line),
+            (None, Some(line)) => evidence.note(RuleId::BurnNotRun, card, line),
             (None, None) => {}
         }
         if let Some(card) = card.map(|at| &mut evidence.cards[at]) {

@@ -1,5 +1,6 @@
 //! One NVIDIA GPU's fields, which XML, text and CSV spell differently and drivers rename.
 
+use crate::RuleId;
 use wattchdog_text::number;
 
 use super::{figures, leading_number, squash};
@@ -22,10 +23,10 @@ const VITAL_SIGNS: [&str; 5] = [
 /// The path of each, as it was written, and its value.
 pub type Fields = Vec<(String, String)>;
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 enum Health {
     /// The rule for a yes.
-    Flag(&'static str),
+    Flag(RuleId),
     /// A flag that is weighed with the card's other readings.
     Slowdown,
     Uncorrected,
@@ -41,20 +42,22 @@ fn health(path: &str) -> Option<Health> {
     let has = |words: &[&str]| words.iter().any(|word| path.contains(word));
     let ends = |words: &[&str]| words.iter().any(|word| path.ends_with(word));
     Some(match () {
-        _ if has(&["remap"]) && has(&["failure"]) => Health::Flag("remap.failure"),
+        _ if has(&["remap"]) && has(&["failure"]) => Health::Flag(RuleId::RemapFailure),
         _ if has(&["remap", "retiredpages", "repair"]) && has(&["pending"]) => {
-            Health::Flag("remap.pending")
+            Health::Flag(RuleId::RemapPending)
         }
-        _ if ends(&["thresholdexceeded"]) => Health::Flag("sram.threshold"),
-        _ if ends(&["unrepairablememory"]) => Health::Flag("memory.unrepairable"),
-        _ if ends(&["resetrequired", "drainandresetrecommended"]) => Health::Flag("recovery.reset"),
+        _ if ends(&["thresholdexceeded"]) => Health::Flag(RuleId::SramThreshold),
+        _ if ends(&["unrepairablememory"]) => Health::Flag(RuleId::MemoryUnrepairable),
+        _ if ends(&["resetrequired", "drainandresetrecommended"]) => {
+            Health::Flag(RuleId::RecoveryReset)
+        }
         _ if ends(&["hwslowdown", "hwthermalslowdown", "hwpowerbrakeslowdown"])
             && !has(&["counters"]) =>
         {
             Health::Slowdown
         }
         _ if path.starts_with("fabric") && ends(&["routeunhealthy"]) => {
-            Health::Flag("fabric.unhealthy")
+            Health::Flag(RuleId::FabricUnhealthy)
         }
         _ if path.starts_with("retiredpages") && !has(&["list", "address"]) => {
             Health::Retired(usize::from(has(&["double", "dbe"])))
@@ -75,13 +78,13 @@ fn health(path: &str) -> Option<Health> {
 }
 
 /// The rule for an action that the driver names. `Ok(None)` if it names none.
-pub fn recovery(action: &str) -> Result<Option<&'static str>, ()> {
+pub fn recovery(action: &str) -> Result<Option<RuleId>, ()> {
     match &*squash(action) {
         "none" => Ok(None),
-        "drainp2p" => Ok(Some("recovery.drain")),
-        action if action.contains("imex") => Ok(Some("recovery.imex")),
-        action if action.contains("reboot") => Ok(Some("recovery.reboot")),
-        action if action.contains("reset") => Ok(Some("recovery.reset")),
+        "drainp2p" => Ok(Some(RuleId::RecoveryDrain)),
+        action if action.contains("imex") => Ok(Some(RuleId::RecoveryImex)),
+        action if action.contains("reboot") => Ok(Some(RuleId::RecoveryReboot)),
+        action if action.contains("reset") => Ok(Some(RuleId::RecoveryReset)),
         _ => Err(()),
     }
 }
@@ -159,13 +162,13 @@ pub fn judge(fields: &Fields, known: Card, evidence: &mut Evidence) -> Option<us
     }
     evidence.phases.insert(Phase::Identity);
     if let Some(uuid) = uuid.filter(|uuid| GpuUuid::is_damaged(uuid)) {
-        evidence.note("report.mangled", Some(at), &format!("UUID: {uuid}"));
+        evidence.note(RuleId::ReportMangled, Some(at), &format!("UUID: {uuid}"));
     } else if uuid.is_some()
         && evidence.cards[at].uuid.is_none()
         && evidence.cards[at].serial.is_none()
     {
         evidence.note(
-            "gpu.unnamed",
+            RuleId::GpuUnnamed,
             Some(at),
             &format!("{}: {}", model.unwrap_or("UUID"), uuid.unwrap_or_default()),
         );
@@ -175,10 +178,10 @@ pub fn judge(fields: &Fields, known: Card, evidence: &mut Evidence) -> Option<us
     for ((name, _), (path, value)) in fields.iter().zip(&squashed) {
         let (kind, plain) = (health(path), squash(value));
         let rule = match kind {
-            _ if plain == "gpuislost" => Some("gpu.lost"),
-            _ if plain == "gpurequiresreset" => Some("recovery.reset"),
+            _ if plain == "gpuislost" => Some(RuleId::GpuLost),
+            _ if plain == "gpurequiresreset" => Some(RuleId::RecoveryReset),
             None if !VITAL_SIGNS.contains(&&**path) => None,
-            _ if plain == "unknownerror" || plain == "err" => Some("gpu.field_error"),
+            _ if plain == "unknownerror" || plain == "err" => Some(RuleId::GpuFieldError),
             None => None,
             Some(_)
                 if plain.contains("deprecated")
@@ -188,14 +191,16 @@ pub fn judge(fields: &Fields, known: Card, evidence: &mut Evidence) -> Option<us
             }
             Some(kind) => {
                 is_examined = true;
-                weigh(kind, value, &plain, &mut retired).unwrap_or(Some("report.mangled"))
+                weigh(kind, value, &plain, &mut retired).unwrap_or(Some(RuleId::ReportMangled))
             }
         };
-        rule.inspect(|rule| evidence.note(rule, Some(at), &format!("{name}: {value}")));
+        if let Some(rule) = rule {
+            evidence.note(rule, Some(at), &format!("{name}: {value}"));
+        }
     }
     if retired[0] + retired[1] >= MOST_RETIRED_PAGES {
         evidence.note(
-            "pages.full",
+            RuleId::PagesFull,
             Some(at),
             &format!(
                 "retired pages: {} for single-bit errors, {} for double",
@@ -204,13 +209,13 @@ pub fn judge(fields: &Fields, known: Card, evidence: &mut Evidence) -> Option<us
         );
     }
     if get(&["eccmodecurrentecc", "eccmodecurrent"]) == Some("Disabled") {
-        evidence.note("ecc.off", Some(at), "ECC mode: Disabled");
+        evidence.note(RuleId::EccOff, Some(at), "ECC mode: Disabled");
     }
     let has_remap = squashed.iter().any(|(path, value)| {
         path.contains("remap") && path.contains("failure") && !number::is_missing(value)
     });
     if get(&["migmodecurrentmig", "migmodecurrent"]) == Some("Enabled") && !has_remap {
-        evidence.note("remap.hidden", Some(at), "MIG mode: Enabled");
+        evidence.note(RuleId::RemapHidden, Some(at), "MIG mode: Enabled");
     }
     evidence.cards[at].is_examined |= is_examined;
     evidence
@@ -234,19 +239,19 @@ fn weigh(
     value: &str,
     plain: &str,
     retired: &mut [f64; 2],
-) -> Result<Option<&'static str>, ()> {
+) -> Result<Option<RuleId>, ()> {
     let count = || value.parse::<u64>().map(|count| count as f64).map_err(drop);
     match kind {
         Health::Flag(rule) => Ok(flag(plain).ok_or(())?.then_some(rule)),
         Health::Slowdown => flag(plain).map(|_| None).ok_or(()),
-        Health::Uncorrected => count().map(|count| (count > 0.0).then_some("ecc.volatile")),
+        Health::Uncorrected => count().map(|count| (count > 0.0).then_some(RuleId::EccVolatile)),
         Health::Retired(cause) => {
             retired[cause] = retired[cause].max(count()?);
             Ok(None)
         }
         Health::Recovery => recovery(value),
-        Health::FabricState => Ok((plain != "completed").then_some("fabric.waiting")),
-        Health::Fabric(well) => Ok((!well.contains(&plain)).then_some("fabric.unhealthy")),
+        Health::FabricState => Ok((plain != "completed").then_some(RuleId::FabricWaiting)),
+        Health::Fabric(well) => Ok((!well.contains(&plain)).then_some(RuleId::FabricUnhealthy)),
     }
 }
 
@@ -263,12 +268,12 @@ pub fn check_count(attached: Option<f64>, listed: usize, evidence: &mut Evidence
     evidence.has_card_list = true;
     match attached {
         Some(attached) if attached > listed as f64 => evidence.note(
-            "gpu.unlisted",
+            RuleId::GpuUnlisted,
             None,
             &format!("it counts {attached} GPUs, and lists {listed}"),
         ),
-        Some(0.0) => evidence.note("gpu.lost", None, "it counts no GPU"),
-        _ if listed == 0 => evidence.note("report.cut", None, "it lists no GPU"),
+        Some(0.0) => evidence.note(RuleId::GpuLost, None, "it counts no GPU"),
+        _ if listed == 0 => evidence.note(RuleId::ReportCut, None, "it lists no GPU"),
         _ => {}
     }
 }
@@ -280,7 +285,11 @@ pub fn check_whole(fields: &Fields, card: usize, is_spliced: bool, evidence: &mu
     let stated = find(&|path| path == "pcipcibusid" || path == "pcibusid")
         .and_then(|field| PciAddress::find(&field.1));
     if is_spliced || stated.is_some_and(|stated| Some(stated) != evidence.cards[card].pci) {
-        evidence.note("report.cut", Some(card), "a part of its report is missing");
+        evidence.note(
+            RuleId::ReportCut,
+            Some(card),
+            "a part of its report is missing",
+        );
         evidence.doubt(&[card], "a part of the report is missing");
     }
     let has_rows =
@@ -288,7 +297,7 @@ pub fn check_whole(fields: &Fields, card: usize, is_spliced: bool, evidence: &mu
             .is_some();
     if has_rows && find(&|path| path.contains("remap") && path.contains("failure")).is_none() {
         evidence.note(
-            "report.mangled",
+            RuleId::ReportMangled,
             Some(card),
             "its remapped rows lack their failure flag",
         );

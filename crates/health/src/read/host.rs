@@ -1,6 +1,7 @@
 //! `lscpu`, `/proc/meminfo`, `df -Pk`, `grep -r` of EDAC's `ue_count`, and a refusal of the kernel's log.
 
 use super::leading_number;
+use crate::RuleId;
 use crate::{Evidence, Phase};
 
 /// What `dmesg` says before the reason why it cannot read the log.
@@ -19,7 +20,7 @@ pub fn read(text: &str, evidence: &mut Evidence) -> bool {
             ("MemTotal", Some(kib)) => evidence.host.memory_gib = Some(kib / KIB_IN_A_GIB),
             (name, Some(count)) if name == "HardwareCorrupted" || name.ends_with("/ue_count") => {
                 if count > 0.0 {
-                    evidence.note("host.memory_errors", None, line);
+                    evidence.note(RuleId::HostMemoryErrors, None, line);
                 }
             }
             _ if line.starts_with("Filesystem")
@@ -32,7 +33,7 @@ pub fn read(text: &str, evidence: &mut Evidence) -> bool {
                     .and_then(|row| row.split_whitespace().nth(3)?.parse::<f64>().ok())
                 {
                     Some(kib) => evidence.host.disk_free_gib = Some(kib / KIB_IN_A_GIB),
-                    None => evidence.note("report.cut", None, "df has no row"),
+                    None => evidence.note(RuleId::ReportCut, None, "df has no row"),
                 }
             }
             _ => continue,
@@ -44,7 +45,7 @@ pub fn read(text: &str, evidence: &mut Evidence) -> bool {
         .lines()
         .find_map(|line| line.trim().strip_prefix(KERNEL_LOG_UNREAD));
     if let Some(reason) = refusal {
-        evidence.note("kernel.unread", None, reason.trim());
+        evidence.note(RuleId::KernelUnread, None, reason.trim());
     }
     found || refusal.is_some()
 }

@@ -1,40 +1,44 @@
 //! nvidia-smi's single lines: `-L`, `nvlink --status`, and its errors, which may stand among any output.
 
 use super::fields;
+use crate::RuleId;
 use crate::{Card, Evidence, PciAddress};
 
 /// The first that a line holds decides.
-const FAILURES: [(&str, &str); 16] = [
-    ("unable to determine the device handle", "gpu.lost"),
-    ("no devices were found", "gpu.lost"),
-    ("no devices found.", "gpu.lost"),
+const FAILURES: [(&str, RuleId); 16] = [
+    ("unable to determine the device handle", RuleId::GpuLost),
+    ("no devices were found", RuleId::GpuLost),
+    ("no devices found.", RuleId::GpuLost),
     (
         "couldn't communicate with the nvidia driver",
-        "driver.missing",
+        RuleId::DriverMissing,
     ),
-    ("couldn't communicate with nvidia driver", "driver.missing"),
-    ("couldn't find libnvidia-ml", "driver.missing"),
-    ("nvml: driver not loaded", "driver.missing"),
-    ("nvidia-smi: command not found", "driver.missing"),
-    ("nvidia-smi: not found", "driver.missing"),
-    ("driver/library version mismatch", "driver.mismatch"),
-    ("nvml: insufficient permissions", "driver.permission"),
+    (
+        "couldn't communicate with nvidia driver",
+        RuleId::DriverMissing,
+    ),
+    ("couldn't find libnvidia-ml", RuleId::DriverMissing),
+    ("nvml: driver not loaded", RuleId::DriverMissing),
+    ("nvidia-smi: command not found", RuleId::DriverMissing),
+    ("nvidia-smi: not found", RuleId::DriverMissing),
+    ("driver/library version mismatch", RuleId::DriverMismatch),
+    ("nvml: insufficient permissions", RuleId::DriverPermission),
     (
         "gpu access blocked by the operating system",
-        "driver.permission",
+        RuleId::DriverPermission,
     ),
-    ("inforom is corrupted", "gpu.needs_a_person"),
-    ("external power cables", "gpu.needs_a_person"),
-    ("failed to initialize nvml", "driver.error"),
-    ("is not a valid field to query", "driver.error"),
+    ("inforom is corrupted", RuleId::GpuNeedsAPerson),
+    ("external power cables", RuleId::GpuNeedsAPerson),
+    ("failed to initialize nvml", RuleId::DriverError),
+    ("is not a valid field to query", RuleId::DriverError),
 ];
 
-pub fn failure(line: &str) -> Option<&'static str> {
+pub fn failure(line: &str) -> Option<RuleId> {
     let line = line.to_lowercase().replace('’', "'");
     FAILURES
         .iter()
         .find(|failure| line.contains(failure.0))
-        .map(|failure| failure.1)
+        .map(|failure| failure.1.clone())
 }
 
 pub fn read(text: &str, evidence: &mut Evidence) -> bool {
@@ -68,7 +72,7 @@ pub fn read(text: &str, evidence: &mut Evidence) -> bool {
                     );
                 }
                 None if last.is_some() || rest.contains("(UUID") => {
-                    evidence.note("report.cut", None, line)
+                    evidence.note(RuleId::ReportCut, None, line)
                 }
                 None => continue,
             }
@@ -91,7 +95,7 @@ pub fn read(text: &str, evidence: &mut Evidence) -> bool {
         let is_sxm = |model: &str| most >= 18 && !model.contains("PCIe") && !model.contains("NVL");
         if up < most && (up > 0 || evidence.cards[card].model.as_deref().is_some_and(is_sxm)) {
             evidence.note(
-                "nvlink.down",
+                RuleId::NvlinkDown,
                 Some(card),
                 &format!("{up} links are active, and {most} on another card"),
             );

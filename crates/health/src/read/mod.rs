@@ -19,9 +19,10 @@ mod report;
 mod table;
 mod xml;
 
+use crate::RuleId;
 use wattchdog_text::display::without_colours;
 
-use crate::{Evidence, Phase, Verdict, rules};
+use crate::{Evidence, Phase};
 
 pub use host::KERNEL_LOG_UNREAD;
 pub use pci::WITHHELD;
@@ -87,20 +88,24 @@ pub fn known(texts: &[&str], evidence: &mut Evidence) -> Vec<Vec<&'static str>> 
     {
         text.lines()
             .find(|line| is_elision(line))
-            .inspect(|line| evidence.note("report.cut", None, line));
+            .inspect(|line| evidence.note(RuleId::ReportCut, None, line));
         let is_flag = |line: &&str| {
             line.ends_with("Yes")
                 && ["remappingfailureoccurredyes", "sramthresholdexceededyes"]
                     .contains(&&*squash(line))
         };
-        let is_placed = ["remap.failure", "sram.threshold", "report.doubtful"]
-            .iter()
-            .any(|rule| evidence.has(rule));
+        let is_placed = [
+            RuleId::RemapFailure,
+            RuleId::SramThreshold,
+            RuleId::ReportDoubtful,
+        ]
+        .iter()
+        .any(|rule| evidence.has(rule));
         text.lines()
             .map(str::trim)
             .find(is_flag)
             .filter(|_| !is_placed)
-            .inspect(|line| evidence.note("report.doubtful", None, line));
+            .inspect(|line| evidence.note(RuleId::ReportDoubtful, None, line));
     }
     kinds
 }
@@ -114,10 +119,12 @@ pub fn all(files: &[(&str, &str)], evidence: &mut Evidence) -> Vec<Vec<&'static 
         .filter(|(_, kinds)| kinds.is_empty())
     {
         match text.lines().find(|line| !line.trim().is_empty()) {
-            Some(first) => {
-                evidence.note("report.unknown", None, &format!("{name} begins: {first}"))
-            }
-            None => evidence.note("report.empty", None, name),
+            Some(first) => evidence.note(
+                RuleId::ReportUnknown,
+                None,
+                &format!("{name} begins: {first}"),
+            ),
+            None => evidence.note(RuleId::ReportEmpty, None, name),
         }
     }
     if !files.is_empty() {
@@ -146,11 +153,6 @@ fn is_elision(line: &str) -> bool {
         || ["output truncated", "truncated", "snip"]
             .iter()
             .any(|mark| words.eq_ignore_ascii_case(mark))
-}
-
-/// A rule's verdict before the user's settings. Readers use it to choose between rules, and never to judge.
-fn default_verdict(rule: &str) -> Verdict {
-    rules::find(rule).map_or(Verdict::Inconclusive, |rule| rule.verdict)
 }
 
 /// Letters and digits alone, in lower case, so that `Row Remap` and `row_remap` are one name.

@@ -1,5 +1,6 @@
 //! nccl-tests and rccl-tests.
 
+use crate::RuleId;
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
@@ -184,15 +185,15 @@ fn judge(lines: &[&str], failure: Option<&str>, evidence: &mut Evidence) {
             || row(line, layout).is_some_and(has_wrong)
     };
     if let Some(line) = lines.iter().find(is_wrong) {
-        evidence.note("nccl.wrong", None, line);
+        evidence.note(RuleId::NcclWrong, None, line);
     }
     if let Some(line) = failure {
         let is_setup = SETUP_ERRORS.iter().any(|error| line.contains(error));
         return evidence.note(
             if is_setup {
-                "nccl.setup"
+                RuleId::NcclSetup
             } else {
-                "nccl.failed"
+                RuleId::NcclFailed
             },
             None,
             line,
@@ -203,7 +204,7 @@ fn judge(lines: &[&str], failure: Option<&str>, evidence: &mut Evidence) {
         .find(|line| line.starts_with(FOOTER) && line.contains(char::is_numeric));
     // The run was given a floor of its own, in NCCL_TESTS_MIN_BW.
     if let Some(line) = footer.filter(|line| line.contains("FAILED")) {
-        evidence.note("nccl.slow", None, line);
+        evidence.note(RuleId::NcclSlow, None, line);
     }
     let largest = lines
         .iter()
@@ -211,7 +212,7 @@ fn judge(lines: &[&str], failure: Option<&str>, evidence: &mut Evidence) {
         .max_by(|a, b| a.bytes.total_cmp(&b.bytes));
     let Some(largest) = largest.filter(|_| footer.is_some()) else {
         return evidence.note(
-            "report.cut",
+            RuleId::ReportCut,
             None,
             "the nccl-tests log has no footer, or no rows",
         );
@@ -220,7 +221,7 @@ fn judge(lines: &[&str], failure: Option<&str>, evidence: &mut Evidence) {
     let ranks = Vec::from_iter(lines.iter().filter_map(|line| rank(line)));
     if ranks.is_empty() || ranks.iter().any(|rank| rank.number >= ranks.len()) {
         return evidence.note(
-            "report.cut",
+            RuleId::ReportCut,
             None,
             "the nccl-tests log does not list all of its ranks",
         );

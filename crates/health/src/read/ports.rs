@@ -1,6 +1,7 @@
 //! `ibstat`.
 
 use super::leading_number;
+use crate::RuleId;
 use crate::evidence::{Link, Port};
 use crate::{Evidence, Phase};
 
@@ -14,7 +15,7 @@ pub fn read(text: &str, evidence: &mut Evidence) -> bool {
     let error = text
         .lines()
         .find(|line| line.trim().starts_with("ibpanic:"));
-    error.inspect(|line| evidence.note("port.error", None, line));
+    error.inspect(|line| evidence.note(RuleId::PortError, None, line));
     let devices = Vec::from_iter(
         text.split("CA '")
             .skip(1)
@@ -27,7 +28,7 @@ pub fn read(text: &str, evidence: &mut Evidence) -> bool {
             .count()
             > devices.len()
     {
-        evidence.note("report.cut", None, "it ends in a device's name");
+        evidence.note(RuleId::ReportCut, None, "it ends in a device's name");
     }
     for (device, text) in &devices {
         let field = |text: &str, name: &str| {
@@ -54,7 +55,7 @@ pub fn read(text: &str, evidence: &mut Evidence) -> bool {
             || text.lines().filter(is_last).count() < ports.len()
         {
             evidence.note(
-                "report.cut",
+                RuleId::ReportCut,
                 None,
                 &format!("{device} lacks a port, or part of one"),
             );
@@ -71,7 +72,7 @@ pub fn read(text: &str, evidence: &mut Evidence) -> bool {
                 field(text, "Rate:"),
             ) else {
                 evidence.note(
-                    "report.cut",
+                    RuleId::ReportCut,
                     None,
                     &format!("{device} port {number} lacks its state or its rate"),
                 );

@@ -1,5 +1,6 @@
 //! `nvidia-smi --query-gpu --format=csv`, and `--query-remapped-rows`.
 
+use crate::RuleId;
 use wattchdog_text::table::for_each_row;
 
 use super::fields::{self, Fields};
@@ -26,9 +27,9 @@ const FAMILIES: [&str; 5] = [
 ];
 
 /// What nvidia-smi prints in place of a value when the card has failed, and the rule for each.
-const FAULT_CELLS: [(&str, &str); 2] = [
-    ("[GPU requires reset]", "recovery.reset"),
-    ("[GPU is lost]", "gpu.lost"),
+const FAULT_CELLS: [(&str, RuleId); 2] = [
+    ("[GPU requires reset]", RuleId::RecoveryReset),
+    ("[GPU is lost]", RuleId::GpuLost),
 ];
 
 fn cells(line: &str, separator: char) -> Vec<String> {
@@ -100,7 +101,7 @@ pub fn read(text: &str, evidence: &mut Evidence) -> bool {
             rows += 1;
             if values.len() != names.len() {
                 evidence.note(
-                    "report.cut",
+                    RuleId::ReportCut,
                     None,
                     &format!(
                         "this row has {} cells for {} columns: {row}",
@@ -127,7 +128,7 @@ pub fn read(text: &str, evidence: &mut Evidence) -> bool {
                 .find(|pair| pair[1].saturating_sub(pair[0]) > 1)
             {
                 evidence.note(
-                    "gpu.unlisted",
+                    RuleId::GpuUnlisted,
                     None,
                     &format!("GPU {} follows GPU {}", pair[1], pair[0]),
                 );
@@ -157,7 +158,7 @@ fn without_header(line: &str, evidence: &mut Evidence) -> bool {
             ..Card::default()
         })
     });
-    evidence.note(rule, card, line);
+    evidence.note(rule.clone(), card, line);
     true
 }
 

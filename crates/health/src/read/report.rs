@@ -2,6 +2,7 @@
 
 use super::fields::{self, Fields};
 use super::leading_number;
+use crate::RuleId;
 use crate::{Card, Evidence, PciAddress};
 
 const DEEPEST: usize = 8;
@@ -135,10 +136,14 @@ pub fn read(text: &str, evidence: &mut Evidence) -> bool {
         card.inspect(|card| fields::check_whole(fields, *card, *is_spliced, evidence));
         cards.extend(card);
         ends_whole = why.is_none();
-        why.inspect(|why| evidence.note("report.cut", card, why));
+        why.inspect(|why| evidence.note(RuleId::ReportCut, card, why));
     }
     if attached.is_none() {
-        evidence.note("report.cut", None, "there is no line with Attached GPUs");
+        evidence.note(
+            RuleId::ReportCut,
+            None,
+            "there is no line with Attached GPUs",
+        );
     }
     if ends_whole {
         fields::check_gaps(attached, &cards, evidence);

@@ -5,6 +5,7 @@
 //! | N/A   31C    P0    58W / 400W |      0MiB / 40960MiB |      0%      Default |
 //! ```
 
+use crate::RuleId;
 use std::collections::BTreeMap;
 
 use super::fields::{self, Fields};
@@ -113,10 +114,10 @@ pub fn read(text: &str, evidence: &mut Evidence) -> bool {
             unclosed = None;
         } else if let Some((index, errors)) = mig_device(line) {
             if let Some(at) = cards.get(&index).filter(|_| errors > 0) {
-                evidence.note("ecc.volatile", Some(*at), line);
+                evidence.note(RuleId::EccVolatile, Some(*at), line);
             }
         } else if has_banner && is_damaged_head(line) {
-            evidence.note("report.cut", None, line);
+            evidence.note(RuleId::ReportCut, None, line);
         }
     }
     if !has_banner && cards.is_empty() {
@@ -124,7 +125,7 @@ pub fn read(text: &str, evidence: &mut Evidence) -> bool {
     }
     if let Some(line) = unclosed {
         evidence.note(
-            "report.cut",
+            RuleId::ReportCut,
             None,
             &format!("the table ends in this card: {line}"),
         );
@@ -202,7 +203,7 @@ fn card(head: &Head, first: &str, second: Option<&str>, evidence: &mut Evidence)
     let at = fields::judge(&fields, known, evidence)?;
     let (Some(figures), Some(second)) = (figures, second) else {
         evidence.note(
-            "report.cut",
+            RuleId::ReportCut,
             Some(at),
             &format!("this card has no line of figures: {first}"),
         );
@@ -220,13 +221,13 @@ fn card(head: &Head, first: &str, second: Option<&str>, evidence: &mut Evidence)
     ]
     .contains(&ERROR)
     {
-        evidence.note("gpu.unresponsive", Some(at), &both);
+        evidence.note(RuleId::GpuUnresponsive, Some(at), &both);
     } else if both.contains(ERROR) {
-        evidence.note("gpu.field_error", Some(at), &both);
+        evidence.note(RuleId::GpuFieldError, Some(at), &both);
     }
     if !has_fuller_report {
         evidence.note(
-            "table.partial",
+            RuleId::TablePartial,
             Some(at),
             "only the summary table was given",
         );

@@ -1,5 +1,6 @@
 //! `nvidia-smi -q -x`.
 
+use crate::RuleId;
 use roxmltree::{Document, Node};
 
 use super::fields::{self, Fields};
@@ -13,13 +14,13 @@ const DEEPEST: usize = 12;
 pub fn read(text: &str, evidence: &mut Evidence) -> bool {
     let reports = Vec::from_iter(text.split(OPEN).skip(1));
     if reports.is_empty() && (text.contains(CLOSE) || text.contains("<!DOCTYPE nvidia_smi_log")) {
-        evidence.note("report.cut", None, &format!("there is no {OPEN}"));
+        evidence.note(RuleId::ReportCut, None, &format!("there is no {OPEN}"));
         return true;
     }
     for report in &reports {
         let body = report.split_once(CLOSE).map(|(body, _)| body);
         if body.is_none() {
-            evidence.note("report.cut", None, &format!("there is no {CLOSE}"));
+            evidence.note(RuleId::ReportCut, None, &format!("there is no {CLOSE}"));
         }
         // Each GPU is parsed alone, so damage to one hides nothing that the others show.
         let mut parts = body.unwrap_or(report).split("<gpu ");
@@ -47,10 +48,12 @@ pub fn read(text: &str, evidence: &mut Evidence) -> bool {
                     part.lines().any(super::is_elision),
                     evidence,
                 )),
-                Some(Err(error)) => {
-                    evidence.note("report.mangled", None, &format!("in a GPU's XML: {error}"))
-                }
-                None => evidence.note("report.cut", None, "a GPU's XML does not end"),
+                Some(Err(error)) => evidence.note(
+                    RuleId::ReportMangled,
+                    None,
+                    &format!("in a GPU's XML: {error}"),
+                ),
+                None => evidence.note(RuleId::ReportCut, None, "a GPU's XML does not end"),
             }
         }
         body.inspect(|_| fields::check_gaps(attached, &cards, evidence));

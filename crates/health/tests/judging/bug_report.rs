@@ -47,7 +47,7 @@ fn only_the_boot_in_which_it_was_made_is_judged() {
         let recovered = report(LOST, Some([LOADING, LOST]), dmesg);
         let findings = Judge::default().weigh(&evidence(&[&recovered])).findings;
         assert_eq!(
-            Vec::from_iter(findings.iter().map(|finding| &*finding.rule)),
+            Vec::from_iter(findings.iter().map(|finding| finding.rule.to_string())),
             ["kernel.earlier_boot"]
         );
         assert_eq!(verdicts(&recovered), "ok: ok");

@@ -1,7 +1,8 @@
 //! `dcgmi diag`. The layouts follow dcgmi's source, and the messages `dcgm_errors.h`.
 
 use serde_json::{Value, json};
-use wattchdog_health::{Judge, rules};
+use wattchdog_health::Judge;
+use wattchdog_health::RuleId;
 
 use crate::{dcgm, evidence, verdicts};
 
@@ -33,11 +34,7 @@ fn failure(id: u32, message: &str) -> Value {
 #[test]
 fn every_error_id_has_a_class() {
     for id in 3..=132 {
-        assert_ne!(
-            rules::find(&format!("dcgm.{id}")).unwrap().ids,
-            "dcgm.*",
-            "{id}"
-        );
+        assert_ne!(RuleId::Dcgm(id).rule().unwrap().ids, "dcgm.*", "{id}");
     }
     let classes: [(&[u32], &str); 5] = [
         (&[7, 52, 58, 79, 80, 111, 118, 132], "condemn"),
@@ -76,7 +73,7 @@ fn an_error_that_is_only_in_the_summary_counts_and_one_that_it_repeats_does_not(
         .findings
         .remove(0);
     assert_eq!(
-        (&*worst.rule, &*worst.detail),
+        (&*worst.rule.to_string(), &*worst.detail),
         ("dcgm.22", "a: Cannot open libcuda.so.1")
     );
 
@@ -112,7 +109,7 @@ fn the_software_tests_flag_is_not_wrong_data() {
             .weigh(&evidence(&[&flagged.to_string()]))
             .findings[0]
             .rule,
-        "memory.unrepairable"
+        RuleId::MemoryUnrepairable
     );
 }
 

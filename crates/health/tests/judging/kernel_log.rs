@@ -1,7 +1,8 @@
 //! The kernel log. The lines follow the formats in the drivers' source.
 
+use wattchdog_health::Judge;
+use wattchdog_health::RuleId;
 use wattchdog_health::read::kernel::is_from_gpu_driver;
-use wattchdog_health::{Judge, rules};
 
 use crate::{evidence, findings, uuid, verdicts, with, xml};
 
@@ -25,7 +26,7 @@ fn rules_of(text: &str) -> Vec<String> {
         .weigh(&evidence(&[text]))
         .findings
         .into_iter()
-        .map(|finding| finding.rule)
+        .map(|finding| finding.rule.to_string())
         .collect()
 }
 
@@ -83,18 +84,6 @@ fn each_xid_has_the_class_that_nvidia_gives_it() {
                 "{number}"
             );
         }
-    }
-}
-
-#[test]
-fn no_id_has_two_rules() {
-    let ids = rules::all().flat_map(|rule| {
-        let (family, names) = rule.ids.split_once('.').unwrap();
-        names.split(',').map(move |name| (family, name))
-    });
-    let mut seen = std::collections::BTreeSet::new();
-    for id in ids {
-        assert!(seen.insert(id), "{id:?}");
     }
 }
 
@@ -399,7 +388,7 @@ fn a_reboot_is_known_by_its_uptime_falling_and_the_worst_before_it_is_shown() {
     let earlier = judgement
         .findings
         .iter()
-        .find(|finding| finding.rule == "kernel.earlier_boot")
+        .find(|finding| finding.rule == RuleId::parse("kernel.earlier_boot"))
         .unwrap();
     assert!(earlier.detail.contains("): 79,"), "{}", earlier.detail);
 }

@@ -64,7 +64,7 @@ fn rules(text: &str) -> String {
             .weigh(&evidence(&[text]))
             .findings
             .into_iter()
-            .map(|finding| finding.rule),
+            .map(|finding| finding.rule.to_string()),
     )
     .join(" ")
 }

@@ -54,7 +54,7 @@ fn findings(judge: &Judge, texts: &[&str]) -> Vec<String> {
     };
     let found = judge.weigh(&evidence).findings.into_iter();
     found
-        .map(|finding| finding.rule + &finding.card.map(name).unwrap_or_default())
+        .map(|finding| finding.rule.to_string() + &finding.card.map(name).unwrap_or_default())
         .collect()
 }
 

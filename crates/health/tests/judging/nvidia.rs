@@ -1,3 +1,4 @@
+use wattchdog_health::RuleId;
 use wattchdog_health::{Judge, Profile, Verdict};
 
 use crate::{REMAP_FAILED, dcgm, evidence, uuid, verdicts, with, xml};
@@ -99,9 +100,9 @@ fn a_ticket_reads_as_the_file_that_was_pasted_into_it() {
         csv("1").replace(", ", ";"),
     ] {
         let quoted = String::from_iter(report.lines().map(|line| format!(">   {line}\r\n")));
-        let request_id =
+        let ticket =
             format!("Hello, node 7 keeps failing:\r\n\r\n{quoted}\r\nPlease have a look at it\r\n");
-        assert_eq!(verdicts(&request_id), "condemn: ok condemn", "{request_id}");
+        assert_eq!(verdicts(&ticket), "condemn: ok condemn", "{ticket}");
     }
 }
 
@@ -272,7 +273,9 @@ fn a_rule_can_be_changed_and_still_condemns_no_one_it_does_not_name() {
         ("remap.failure", Verdict::Reset),
     ];
     let judge = Judge {
-        verdicts: verdicts.map(|(id, verdict)| (id.into(), verdict)).into(),
+        verdicts: verdicts
+            .map(|(id, verdict)| (RuleId::parse(id), verdict))
+            .into(),
         ..Judge::default()
     };
     assert_eq!(

@@ -1,4 +1,4 @@
-use wattchdog_health::rules::may_override;
+use wattchdog_health::RuleId;
 use wattchdog_health::{Evidence, Judge, Phase, Profile};
 
 use crate::{dcgm, evidence, uuid, verdicts, with, xml};
@@ -163,7 +163,7 @@ fn rules(judge: &Judge, text: &str) -> Vec<String> {
         .weigh(&evidence(&[text]))
         .findings
         .into_iter()
-        .map(|finding| finding.rule)
+        .map(|finding| finding.rule.to_string())
         .collect()
 }
 
@@ -214,8 +214,11 @@ fn cards_are_counted_only_in_a_whole_list() {
         ["gpu.unlisted"]
     );
     let mut noted = evidence(&[&xml(&[""])]);
-    noted.note("xid.13", Some(0), "");
-    assert_eq!(judge.weigh(&noted).findings[0].rule, "gpu.count");
+    noted.note(RuleId::parse("xid.13"), Some(0), "");
+    assert_eq!(
+        judge.weigh(&noted).findings[0].rule.to_string(),
+        "gpu.count"
+    );
 }
 
 #[test]
@@ -236,7 +239,7 @@ fn a_card_of_unread_health_is_inconclusive_unless_something_worse_is_known() {
 fn a_check_stops_after_the_phase_of_a_fault_and_not_for_a_doubt() {
     let stops = |rule: &str| {
         let mut evidence = evidence(&[&xml(&[""])]);
-        evidence.note(rule, Some(0), "");
+        evidence.note(RuleId::parse(rule), Some(0), "");
         let judgement = Judge::default().weigh(&evidence);
         let found_in = judgement.findings[0].phase;
         Vec::from_iter(
@@ -258,7 +261,7 @@ fn another_monitors_finding_is_told_from_a_check_of_the_users_own() {
     let mut evidence = Evidence::default();
     ["condition.Wedged", "custom.fans"]
         .iter()
-        .for_each(|rule| evidence.note(rule, None, ""));
+        .for_each(|rule| evidence.note(RuleId::parse(rule), None, ""));
     let actions = Judge::default()
         .weigh(&evidence)
         .findings
@@ -272,8 +275,8 @@ fn another_monitors_finding_is_told_from_a_check_of_the_users_own() {
 
 #[test]
 fn no_setting_changes_a_rule_of_the_ledger_or_of_missing_evidence() {
-    let may =
-        ["xid.79", "ledger.condemned", "report.cut", "nonsense"].map(|id| may_override(id).is_ok());
+    let may = ["xid.79", "ledger.condemned", "report.cut", "nonsense"]
+        .map(|id| RuleId::parse(id).may_override().is_ok());
     assert_eq!(may, [true, false, false, false]);
 }
 

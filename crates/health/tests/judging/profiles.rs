@@ -1,3 +1,4 @@
+use wattchdog_health::RuleId;
 use wattchdog_health::{Judge, Profile};
 
 use crate::{evidence, with, xml};
@@ -54,9 +55,9 @@ fn a_profile_falls_back_field_by_field() {
 fn a_judgement_names_what_was_not_read() {
     let mut evidence = evidence(&[&xml(&["", ""])]);
     assert!(Judge::default().weigh(&evidence).unread().is_empty());
-    evidence.note("remap.hidden", Some(0), "");
-    evidence.note("remap.hidden", Some(1), "");
-    evidence.note("kernel.unread", None, "");
+    evidence.note(RuleId::parse("remap.hidden"), Some(0), "");
+    evidence.note(RuleId::parse("remap.hidden"), Some(1), "");
+    evidence.note(RuleId::parse("kernel.unread"), None, "");
     assert_eq!(
         Judge::default().weigh(&evidence).unread(),
         ["the kernel log", "the row-remapping flags"]

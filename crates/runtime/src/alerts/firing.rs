@@ -66,7 +66,7 @@ impl Firing {
     /// The critical ones first.
     pub fn by_severity(&self) -> Vec<Alert> {
         let mut all = Vec::from_iter(self.iter().cloned());
-        all.sort_by_key(|alert| alert.severity != Severity::Critical.name());
+        all.sort_by_key(|alert| alert.severity != Severity::Critical.into_str());
         all
     }
 
@@ -113,7 +113,7 @@ impl Firing {
         fresh.sort_by_key(|(alert, change)| {
             (
                 !change.is_told(),
-                alert.severity != Severity::Critical.name(),
+                alert.severity != Severity::Critical.into_str(),
             )
         });
         changes.extend(fresh);

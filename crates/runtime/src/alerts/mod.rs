@@ -11,10 +11,11 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use strum::IntoStaticStr;
+use wattchdog_control::Moment;
 use wattchdog_control::evidence::Fault;
 use wattchdog_control::gate::Trip;
 use wattchdog_control::orders::StandDown;
-use wattchdog_control::{Moment, named_enum};
 use wattchdog_text::display::{count, excerpt};
 use wattchdog_text::duration::show;
 
@@ -34,12 +35,12 @@ pub const WATCHER_DIED: &str = "WatcherDied";
 const BUDGET_SPENT: &str = "BudgetSpent";
 const LONGEST_REASON: usize = 400;
 
-named_enum! {
-    pub enum Severity {
-        Critical = "critical",
-        Warning = "warning",
-        Info = "info",
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoStaticStr)]
+#[strum(serialize_all = "snake_case", const_into_str)]
+pub enum Severity {
+    Critical,
+    Warning,
+    Info,
 }
 
 /// Stored and served: a field may be added, and none changed.
@@ -63,7 +64,7 @@ pub struct Alert {
 
 impl Alert {
     pub fn is_notice(&self) -> bool {
-        self.severity == Severity::Info.name()
+        self.severity == Severity::Info.into_str()
     }
 
     pub fn new(
@@ -76,7 +77,7 @@ impl Alert {
         Self {
             name: name.into(),
             subject: subject.into(),
-            severity: severity.name().into(),
+            severity: severity.into_str().into(),
             summary,
             since,
             updated: None,

@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 
 use wattchdog_control::gate::{
-    AGENT_GONE, AlertKind, Gpu, IN_USE, NodeRecord, STRANDED, State, TerminationReason,
+    AGENT_GONE, AlertKind, Cause, Gpu, NodeRecord, STRANDED, State, TerminationReason,
 };
-use wattchdog_health::{Verdict, rules};
+use wattchdog_health::Verdict;
 use wattchdog_text::display::{count, excerpt};
 
 use super::firing::Look;
@@ -32,7 +32,7 @@ fn cause(kind: AlertKind, node: &NodeRecord) -> &str {
     match (kind, &node.problem) {
         (AlertKind::AgentGone, _) => AGENT_GONE,
         (AlertKind::Stranded, _) if node.flags.is_stranded => STRANDED,
-        (AlertKind::Stranded, _) => node.refusal.as_deref().unwrap_or_default(),
+        (AlertKind::Stranded, _) => node.refusal.as_ref().map_or("", |refusal| &refusal.text),
         (_, Some(problem)) => &problem.reason,
         (_, None) => &node.reason,
     }
@@ -66,7 +66,7 @@ fn next_step(gate: &GateSummary, kind: AlertKind, node: &NodeRecord) -> String {
         None => explain.clone(),
     };
     let problem = node.problem.as_ref();
-    let rule = problem.and_then(|problem| rules::find(&problem.cause));
+    let rule = problem.and_then(|problem| problem.cause.rule()?.rule());
     match kind {
         AlertKind::Terminated if node.refusal.is_some() => "Terminate its instance at the provider.".into(),
         AlertKind::Terminated => claim,
@@ -87,7 +87,7 @@ fn next_step(gate: &GateSummary, kind: AlertKind, node: &NodeRecord) -> String {
                 "If the test was broken, mend it and run `wattchdog gate retest {name}`. Otherwise have the card replaced. {explain}"
             )
         }
-        _ if node.cause == IN_USE => {
+        _ if node.cause == Some(Cause::InUse) => {
             format!("Move its work away so that it can be tested, or run `wattchdog gate admit {name}`.")
         }
         _ => rule.map_or(explain.clone(), |rule| format!("{} {explain}", rule.action)),
@@ -99,7 +99,7 @@ fn single_summary(gate: &GateSummary, kind: AlertKind, node: &NodeRecord) -> Str
     let refusal = match &node.refusal {
         // The standing says it already.
         _ if node.is_in_service() || kind == AlertKind::Stranded => String::new(),
-        Some(refusal) => format!("; {}", excerpt(refusal, LONGEST_CAUSE)),
+        Some(refusal) => format!("; {}", excerpt(&refusal.text, LONGEST_CAUSE)),
         None => String::new(),
     };
     let cause = if cause.is_empty() {
@@ -157,7 +157,7 @@ fn group_summary(
 impl AlertingNodes {
     /// A node that has an alert of its own keeps it when more join, so that it is not said to be resolved.
     pub(super) fn raise(&self, look: &mut Look, gate: &GateSummary) {
-        let (name, before) = (self.kind.name(), look.before);
+        let (name, before) = (self.kind.into_str(), look.before);
         let subject_of = |node: &NodeRecord| match gate.name.as_str() {
             "gate" => node.target.name.clone(),
             gate => format!("{gate}/{}", node.target.name),

@@ -1,5 +1,6 @@
 //! The alerts for watched servers.
 
+use wattchdog_control::RefusalCode;
 use wattchdog_control::evidence::Fault;
 use wattchdog_control::sentinel::{Snapshot, State};
 use wattchdog_text::display::excerpt;
@@ -8,7 +9,7 @@ use super::Severity::{Critical, Warning};
 use super::firing::Look;
 use super::{BUDGET_SPENT, Restore, Survey};
 use crate::heartbeat::{Absence, Lag};
-use crate::journal::{OVER_BUDGET, clock};
+use crate::journal::clock;
 use crate::store::{REMOVED, Standing, Watcher};
 
 const ZOMBIE: &str = "Zombie";
@@ -26,7 +27,7 @@ impl Standing {
         self.snapshot
             .refusal
             .as_ref()
-            .is_some_and(|why| why.starts_with(OVER_BUDGET))
+            .is_some_and(|refusal| refusal.code == RefusalCode::BudgetSpent)
     }
 
     /// Pods come and go, so a workload's share one name.
@@ -49,7 +50,7 @@ impl Standing {
         } = &self.snapshot;
         let parts = [detail]
             .into_iter()
-            .chain(refusal)
+            .chain(refusal.as_ref().map(|refusal| &refusal.text))
             .filter(|part| !part.is_empty());
         Vec::from_iter(parts.map(|part| excerpt(part, LONGEST_DETAIL))).join("; ")
     }
@@ -98,7 +99,11 @@ fn keep_all(look: &mut Look, server: &Standing) {
 fn raise_outage(look: &mut Look, server: &Standing, restore: Option<&Restore>) {
     let key = server.key();
     let cause = match (&server.snapshot.refusal, restore) {
-        (Some(_), _) => server.snapshot.cause.as_deref().and_then(Fault::from_name),
+        (Some(_), _) => server
+            .snapshot
+            .cause
+            .as_deref()
+            .and_then(|name| name.parse::<Fault>().ok()),
         (None, Some(restore)) => restore.cause,
         (None, None) => {
             for name in [ZOMBIE, SERVER_DOWN] {
@@ -136,7 +141,7 @@ fn raise_outage_as(look: &mut Look, name: &str, server: &Standing) {
             "has yet to recover from its restore".to_owned(),
         ),
         State::Healthy | State::Busy | State::Asleep => ("", "has just been restored".to_owned()),
-        state => ("", format!("is {} now", state.name())),
+        state => ("", format!("is {} now", state.into_str())),
     };
     let summary = format!(
         "{} {fault}, and {progress}. {}",
@@ -174,7 +179,7 @@ fn raise_blindness(look: &mut Look, server: &Standing) {
         let summary = format!(
             "our probe has yet to say anything of {}, which is {}",
             server.name,
-            state.name()
+            state.into_str()
         );
         look.raise(PROBE_BLIND, server.key(), Warning, summary);
     }
@@ -221,7 +226,7 @@ fn raise_silence(look: &mut Look, server: &Standing) {
         return;
     }
     let since = clock(unproved.since.wall);
-    let state = server.snapshot.state.name();
+    let state = server.snapshot.state.into_str();
     let summary = format!(
         "{} has shown no life since {since}, and is {state}. {}",
         server.name,

@@ -3,6 +3,7 @@
 use wattchdog_control::authority::{Grant, Refusal, Request, RestoreReason, Unfinished};
 use wattchdog_control::evidence::{CommandEnd, CommandReport};
 use wattchdog_control::orders::StandDown;
+use wattchdog_control::{RefusalCode, ShownRefusal};
 use wattchdog_text::display::count;
 use wattchdog_text::duration::show;
 
@@ -90,9 +91,6 @@ pub fn reason(request: &Request) -> String {
     }
 }
 
-/// How a stored refusal begins, by which an alert knows it.
-pub const OVER_BUDGET: &str = "the budget of";
-
 pub fn ruled(request: &Request, answer: Result<&Grant, &Refusal>) -> Entry {
     let reason = reason(request);
     let entry = match answer {
@@ -120,28 +118,31 @@ pub fn ruled(request: &Request, answer: Result<&Grant, &Refusal>) -> Entry {
 
 fn refused(reason: &str, refusal: &Refusal) -> Entry {
     let message = format!("not restoring, although {reason}: {}", why(refusal));
-    let entry = |name: &str| Entry::new(RESTORE_REFUSED, Warning, message).with("refusal", name);
+    let entry =
+        Entry::new(RESTORE_REFUSED, Warning, message).with("refusal", refusal.code().into_str());
     match refusal {
-        Refusal::ObserveOnly => entry("observe_only"),
-        Refusal::StoodDown { until, .. } => entry("stood_down").with_time("until", *until),
-        Refusal::OrdersChanged => entry("orders_changed"),
-        Refusal::StaleEvidence { age } => entry("stale_evidence").with_seconds("age_s", *age),
-        Refusal::GaveUp { .. } => entry("gave_up"),
-        Refusal::BudgetSpent { frees_at, .. } => {
-            entry("budget_spent").with_time("until", *frees_at)
-        }
+        Refusal::StoodDown { until, .. } => entry.with_time("until", *until),
+        Refusal::StaleEvidence { age } => entry.with_seconds("age_s", *age),
+        Refusal::BudgetSpent { frees_at, .. } => entry.with_time("until", *frees_at),
         Refusal::Correlated {
             failing,
             of,
             awaited,
-        } => entry("correlated")
+        } => entry
             .with("failing", *failing)
             .with("of", *of)
             .with("awaited", awaited.as_str()),
-        Refusal::OutageUncured { servers } => entry("outage_uncured").with("servers", *servers),
-        Refusal::NodeLeaving(node) => entry("node_leaving").with("node", node.as_str()),
-        Refusal::StoreUnwritable(_) => entry("store_unwritable"),
+        Refusal::OutageUncured { servers } => entry.with("servers", *servers),
+        Refusal::NodeLeaving(node) => entry.with("node", node.as_str()),
+        Refusal::ObserveOnly
+        | Refusal::OrdersChanged
+        | Refusal::GaveUp { .. }
+        | Refusal::StoreUnwritable(_) => entry,
     }
+}
+
+pub fn shown(refusal: &Refusal) -> ShownRefusal {
+    refusal.code().with_text(why(refusal))
 }
 
 /// A refusal as a clause.
@@ -156,7 +157,7 @@ pub fn why(refusal: &Refusal) -> String {
         }
         Refusal::BudgetSpent { budget, frees_at } => {
             format!(
-                "{OVER_BUDGET} {} an hour is spent until {}",
+                "the budget of {} an hour is spent until {}",
                 count(*budget, "restore"),
                 clock(*frees_at)
             )
@@ -177,8 +178,8 @@ pub fn why(refusal: &Refusal) -> String {
 }
 
 /// Why a command did not run, as a clause like a refusal's.
-pub fn not_started(why: &str) -> String {
-    format!("the restore could not be started ({why})")
+pub fn not_started(why: &str) -> ShownRefusal {
+    RefusalCode::NotStarted.with_text(format!("the restore could not be started ({why})"))
 }
 
 /// The stable name of a command's end.

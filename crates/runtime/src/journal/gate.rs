@@ -26,17 +26,13 @@ pub fn gate_event(gate: &str, now: Moment, event: Event) -> Record {
         }
         _ => Warning,
     };
-    let mut entry = Entry::new(kind.name(), level, message).with("gate", gate);
+    let mut entry = Entry::new(kind.into_str(), level, message).with("gate", gate);
     if let Some(node) = &node {
         entry = entry
             .with("uid", &*node.uid.0)
             .with("provider_id", node.provider_id.as_str());
     }
-    let known = [
-        ("cause", Some(cause).filter(|cause| !cause.is_empty())),
-        ("evidence", evidence),
-        ("output", output),
-    ];
+    let known = [("cause", cause), ("evidence", evidence), ("output", output)];
     entry.fields.extend(
         known
             .into_iter()

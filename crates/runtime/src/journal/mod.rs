@@ -16,7 +16,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 use serde_json::{Map, Value};
-use wattchdog_control::{Moment, named_enum};
+use strum::{EnumString, IntoStaticStr};
+use wattchdog_control::Moment;
 
 pub use actions::*;
 pub use agent::*;
@@ -39,18 +40,18 @@ pub struct Record {
     pub fields: Map<String, Value>,
 }
 
-named_enum! {
-    pub enum Level {
-        /// All is as expected. `explain` leaves these out.
-        Routine = "routine",
-        Notice = "notice",
-        Warning = "warning",
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, EnumString, IntoStaticStr)]
+#[strum(serialize_all = "snake_case", const_into_str)]
+pub enum Level {
+    /// All is as expected. `explain` leaves these out.
+    Routine,
+    Notice,
+    Warning,
 }
 
 impl Serialize for Level {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(self.name())
+        serializer.serialize_str(self.into_str())
     }
 }
 

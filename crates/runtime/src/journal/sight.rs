@@ -17,13 +17,13 @@ pub struct SightWords {
 impl SightWords {
     pub fn of(sight: Sight) -> Self {
         let seen = |what| Self {
-            name: sight.name(),
+            name: sight.into_str(),
             is_seen: true,
             what,
             help: None,
         };
         let unseen = |what, help| Self {
-            name: sight.name(),
+            name: sight.into_str(),
             is_seen: false,
             what,
             help: Some(help),

@@ -29,11 +29,11 @@ pub fn slurm_change(
                 Warning,
                 format!("drained: {}", fault.words),
             );
-            (None, Some(entry.with("rule", fault.rule.as_str())))
+            (None, Some(entry.with("rule", fault.rule.to_string())))
         }
         Action::Withheld(fault, hold) => {
             let held = Some(HeldDrain {
-                rule: fault.rule.clone(),
+                rule: fault.rule.to_string(),
                 cause: hold.name().into(),
             });
             if held == was_held {
@@ -48,7 +48,7 @@ pub fn slurm_change(
                 held,
                 Some(
                     entry
-                        .with("rule", fault.rule.as_str())
+                        .with("rule", fault.rule.to_string())
                         .with("cause", hold.name()),
                 ),
             )
@@ -61,7 +61,7 @@ pub fn slurm_change(
                 "resumed: it passes its check",
             )),
         ),
-        Action::Granted(_) if was_held.is_some() && verdict == Verdict::Ok => (
+        Action::Leave(_) if was_held.is_some() && verdict == Verdict::Ok => (
             None,
             Some(Entry::new(
                 "slurm.cleared",
@@ -69,6 +69,6 @@ pub fn slurm_change(
                 "the fault whose drain was held back has gone",
             )),
         ),
-        Action::Granted(_) => (was_held, None),
+        Action::Leave(_) => (was_held, None),
     }
 }

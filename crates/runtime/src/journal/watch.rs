@@ -88,7 +88,7 @@ pub fn event(event: Event) -> Entry {
         Event::Sighted(sight) => super::sighted(&sight),
         Event::Dirty(trouble, detail) => {
             Entry::new("check.dirty", Warning, format!("free check: {detail}"))
-                .with("check", trouble.name())
+                .with("check", trouble.into_str())
                 .with("detail", detail)
         }
         Event::Clean => Entry::new("check.clean", Notice, "the free checks are clean again"),
@@ -278,7 +278,7 @@ fn probed(
                 "BLIND, and will not restore for this: {detail}; {}",
                 advice(why)
             );
-            Entry::new("probe.blind", Warning, message).with("cause", why.name())
+            Entry::new("probe.blind", Warning, message).with("cause", why.into_str())
         }
         Verdict::Excused { fault, excuse, .. } => {
             let why = match excuse {
@@ -291,8 +291,8 @@ fn probed(
                 Notice,
                 format!("failed {why}, which does not count: {detail}"),
             )
-            .with("cause", fault.name())
-            .with("excuse", excuse.name())
+            .with("cause", fault.into_str())
+            .with("excuse", excuse.into_str())
         }
         Verdict::Failed {
             fault, count, of, ..
@@ -307,13 +307,13 @@ fn probed(
                 Warning,
                 format!("failed ({tally}): {detail}"),
             )
-            .with("cause", fault.name())
+            .with("cause", fault.into_str())
             .with("failures", count)
             .with("threshold", of)
         }
     };
     entry
-        .with("trigger", trigger.name())
+        .with("trigger", trigger.into_str())
         .with_time("started", started)
         .with_seconds("took_s", took)
         .with("detail", Some(detail).filter(|detail| !detail.is_empty()))

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::HeaderMap;
 use sha2::{Digest, Sha256};
 use tokio::sync::Semaphore;
 use wattchdog_adapters::agent::read_token;
@@ -13,7 +13,7 @@ use wattchdog_adapters::kubernetes::{Bearer, Client};
 use wattchdog_adapters::secrets;
 use wattchdog_control::gate::Uid;
 
-use crate::refusal::Refusal;
+use crate::error::ApiError;
 
 /// A token is for us alone, so one that an agent shows us is worth nothing at the API server.
 const AUDIENCE: &str = "wattchdog";
@@ -56,7 +56,7 @@ impl ServiceAccount {
         }
     }
 
-    async fn bearer(&self, token: &str) -> Result<Option<Bearer>, Refusal> {
+    async fn bearer(&self, token: &str) -> Result<Option<Bearer>, ApiError> {
         let (key, known) = (hash(token), || {
             self.known.lock().unwrap_or_else(PoisonError::into_inner)
         });
@@ -69,7 +69,7 @@ impl ServiceAccount {
         let _turn = self.reviews.acquire().await;
         let bearer = Box::pin(self.client.review(token, AUDIENCE)).await;
         let bearer =
-            bearer.map_err(|why| Refusal::unavailable("the token cannot be checked", why))?;
+            bearer.map_err(|why| ApiError::unavailable("the token cannot be checked", why))?;
         // Any pod may ask for a token with our audience.
         let bearer = bearer.filter(|bearer| bearer.user == self.user);
         let mut known = known();
@@ -101,7 +101,7 @@ impl Auth {
         &self,
         headers: &HeaderMap,
         node: String,
-    ) -> Result<Speaker, Refusal> {
+    ) -> Result<Speaker, ApiError> {
         let bearer = match (crate::dashboard::bearer(headers), &self.account) {
             (Some(token), _) if Some(hash(token)) == self.shared => {
                 return Ok(Speaker { node, uid: None });
@@ -111,12 +111,9 @@ impl Auth {
             }
             _ => None,
         };
-        let forbidden = |why: String| Err(Refusal(StatusCode::FORBIDDEN, why));
+        let forbidden = |why: String| Err(ApiError::Forbidden(why));
         match bearer {
-            None => Err(Refusal(
-                StatusCode::UNAUTHORIZED,
-                "this is no agent's token".into(),
-            )),
+            None => Err(ApiError::Unauthorized("this is no agent's token".into())),
             Some(bearer) if bearer.node.is_empty() => {
                 forbidden("this token is not bound to a pod on a node".into())
             }

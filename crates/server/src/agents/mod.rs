@@ -31,7 +31,7 @@ use wattchdog_runtime::vitals::Vitals;
 use wattchdog_store::{Answer, SqlStore};
 
 use crate::Listener;
-use crate::refusal::Refusal;
+use crate::error::ApiError;
 use auth::Speaker;
 pub use auth::{Auth, ServiceAccount};
 use dispatcher::Dispatcher;
@@ -53,43 +53,45 @@ struct AgentApi {
 }
 
 impl FromRequestParts<Arc<AgentApi>> for Speaker {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
-    async fn from_request_parts(request: &mut Parts, api: &Arc<AgentApi>) -> Result<Self, Refusal> {
+    async fn from_request_parts(
+        request: &mut Parts,
+        api: &Arc<AgentApi>,
+    ) -> Result<Self, ApiError> {
         let node = Path::<String>::from_request_parts(request, api)
             .await
             .ok()
             .filter(|node| is_name(node));
         let Path(node) =
-            node.ok_or_else(|| Refusal(StatusCode::BAD_REQUEST, "this is no node's name".into()))?;
+            node.ok_or_else(|| ApiError::BadRequest("this is no node's name".into()))?;
         api.auth.speaker(&request.headers, node).await
     }
 }
 
-async fn read<T: DeserializeOwned>(body: Body, limit: usize) -> Result<T, Refusal> {
+async fn read<T: DeserializeOwned>(body: Body, limit: usize) -> Result<T, ApiError> {
     let bytes = tokio::time::timeout(BODY_TIME, to_bytes(body, limit))
         .await
         .map_err(|_| {
-            Refusal(
+            ApiError::BadBody(
                 StatusCode::REQUEST_TIMEOUT,
                 "the body did not come in time".into(),
             )
         })?
         .map_err(|_| {
-            Refusal(
+            ApiError::BadBody(
                 StatusCode::PAYLOAD_TOO_LARGE,
                 format!("the body is cut off, or over {limit} bytes"),
             )
         })?;
-    serde_json::from_slice(&bytes)
-        .map_err(|error| Refusal(StatusCode::BAD_REQUEST, quote(&error.to_string())))
+    serde_json::from_slice(&bytes).map_err(|error| ApiError::BadRequest(quote(&error.to_string())))
 }
 
 async fn agent_report(
     State(api): State<Arc<AgentApi>>,
     speaker: Speaker,
     body: Body,
-) -> Result<Json<ReportReply>, Refusal> {
+) -> Result<Json<ReportReply>, ApiError> {
     let ReportMessage {
         boot,
         identity,
@@ -99,7 +101,7 @@ async fn agent_report(
     if !(1..=64).contains(&boot.len()) || identity.len() > IDENTITY_LIMIT {
         let why =
             format!("a boot's id has 1 to 64 bytes, and an identity at most {IDENTITY_LIMIT}");
-        return Err(Refusal(StatusCode::BAD_REQUEST, why));
+        return Err(ApiError::BadRequest(why));
     }
     let mut log = KernelLog::new(followed_from, log);
     log.drop_harmless(&api.judge);
@@ -121,7 +123,7 @@ async fn wait(
     State(api): State<Arc<AgentApi>>,
     speaker: Speaker,
     body: Body,
-) -> Result<Json<Calls>, Refusal> {
+) -> Result<Json<Calls>, ApiError> {
     // Only once the body is read is it noticed that the agent has hung up.
     read::<Value>(body, 1024).await?;
     api.heartbeats.note(&speaker.node);
@@ -135,7 +137,7 @@ async fn answer(
     State(api): State<Arc<AgentApi>>,
     speaker: Speaker,
     body: Body,
-) -> Result<Json<Value>, Refusal> {
+) -> Result<Json<Value>, ApiError> {
     let _turn = api.answering.acquire().await;
     // JSON's escapes make it longer than the output.
     let Answered { id, output, remark } = read(body, 2 * OUTPUT_LIMIT).await?;
@@ -156,13 +158,10 @@ async fn answer(
     Ok(Json(json!({})))
 }
 
-async fn unknown() -> Refusal {
-    Refusal(
-        StatusCode::NOT_FOUND,
-        format!(
-            "there is no such route; this service speaks version {VERSION} of the agents' protocol"
-        ),
-    )
+async fn unknown() -> ApiError {
+    ApiError::NotFound(format!(
+        "there is no such route; this service speaks version {VERSION} of the agents' protocol"
+    ))
 }
 
 /// Serves the agents of the gates named `gate`, for ever.

@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::time::Duration;
+use wattchdog_health::RuleId;
 
 use tokio::sync::{mpsc, oneshot};
 use wattchdog_adapters::agent::ReportReply;
@@ -11,12 +12,12 @@ use wattchdog_health::{Evidence, ledger};
 use wattchdog_runtime::store;
 use wattchdog_store::{Answer, Post, SqlStore};
 
-use crate::refusal::Refusal;
+use crate::error::ApiError;
 
 const AT_ONCE: usize = 500;
 const PATIENCE: Duration = Duration::from_secs(15);
 
-type Request<In, Out> = (In, oneshot::Sender<Result<Out, Refusal>>);
+type Request<In, Out> = (In, oneshot::Sender<Result<Out, ApiError>>);
 
 pub(super) struct WriteBatcher {
     agent_report: mpsc::Sender<Request<AgentReport, ReportReply>>,
@@ -31,12 +32,12 @@ pub(super) struct Queues {
 async fn submit<In, Out>(
     queue: &mpsc::Sender<Request<In, Out>>,
     message: In,
-) -> Result<Out, Refusal> {
+) -> Result<Out, ApiError> {
     let (reply, replied) = oneshot::channel();
     let _ = queue.send((message, reply)).await;
     replied
         .await
-        .map_err(|_| Refusal::unavailable("the service", "it is stopping"))?
+        .map_err(|_| ApiError::unavailable("the service", "it is stopping"))?
 }
 
 impl WriteBatcher {
@@ -55,11 +56,11 @@ impl WriteBatcher {
     }
 
     /// Returns once the report is in the store.
-    pub async fn hear(&self, agent_report: AgentReport) -> Result<ReportReply, Refusal> {
+    pub async fn hear(&self, agent_report: AgentReport) -> Result<ReportReply, ApiError> {
         submit(&self.agent_report, agent_report).await
     }
 
-    pub async fn file(&self, answer: Answer) -> Result<(), Refusal> {
+    pub async fn file(&self, answer: Answer) -> Result<(), ApiError> {
         submit(&self.answers, answer).await
     }
 }
@@ -86,10 +87,10 @@ async fn in_batches<In, Out>(
                 .zip(results)
                 .for_each(|(reply, result)| _ = reply.send(Ok(result))),
             Err(error) => {
-                let refusal = Refusal::from(error);
+                let error = ApiError::from(error);
                 replies
                     .into_iter()
-                    .for_each(|reply| _ = reply.send(Err(refusal.clone())));
+                    .for_each(|reply| _ = reply.send(Err(error.clone())));
             }
         }
     }
@@ -111,7 +112,7 @@ async fn rule(store: &SqlStore, all: &[AgentReport]) -> store::Result<Vec<Report
         let against = evidence
             .observations
             .iter()
-            .find(|observation| observation.rule == "ledger.condemned");
+            .find(|observation| observation.rule == RuleId::LedgerCondemned);
         match against
             .and_then(|observation| Some((&evidence.cards[observation.card?], &observation.detail)))
         {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use axum::extract::{Request, State};
 use axum::http::header::{self, HeaderName};
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, HeaderValue, Method, StatusCode};
+use axum::http::{HeaderMap, HeaderValue, Method};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
@@ -15,7 +15,7 @@ use sha2::{Digest, Sha256};
 use wattchdog_adapters::secrets;
 
 use super::{DashboardOptions, Shared};
-use crate::refusal::Refusal;
+use crate::error::ApiError;
 
 const TIME_LIMIT: Duration = Duration::from_secs(30);
 const HEADERS: [(&str, &str); 5] = [
@@ -91,15 +91,10 @@ fn objection(site: &Shared, request: &Request) -> Option<Response> {
         is_open_to_read,
         ..
     } = site.settings();
-    let refuse = |status, why: &str| Refusal(status, why.into());
     // A change checks its own token.
     if request.method() == Method::POST {
         return is_from_elsewhere(headers).then(|| {
-            refuse(
-                StatusCode::FORBIDDEN,
-                "another site's page cannot give orders",
-            )
-            .into_response()
+            ApiError::Forbidden("another site's page cannot give orders".into()).into_response()
         });
     }
     let given = bearer(headers)
@@ -118,29 +113,24 @@ fn objection(site: &Shared, request: &Request) -> Option<Response> {
             Some(
                 (
                     ask,
-                    refuse(
-                        StatusCode::UNAUTHORIZED,
-                        "give the token, as a bearer token or a password",
+                    ApiError::Unauthorized(
+                        "give the token, as a bearer token or a password".into(),
                     ),
                 )
                     .into_response(),
             )
         }
         None => Some(
-            refuse(
-                StatusCode::FORBIDDEN,
-                "without a token_file, this answers only as localhost",
-            )
-            .into_response(),
+            ApiError::Forbidden("without a token_file, this answers only as localhost".into())
+                .into_response(),
         ),
     }
 }
 
 pub(super) async fn guard(State(site): State<Shared>, request: Request, next: Next) -> Response {
-    let late =
-        |_| Refusal(StatusCode::SERVICE_UNAVAILABLE, "this took too long".into()).into_response();
+    let late = |_| ApiError::Unavailable("this took too long".into()).into_response();
     let mut response = match objection(&site, &request) {
-        Some(refusal) => refusal,
+        Some(error) => error,
         None => tokio::time::timeout(TIME_LIMIT, next.run(request))
             .await
             .unwrap_or_else(late),

@@ -6,14 +6,15 @@ use std::fmt::Write;
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
+use strum::VariantArray;
 use wattchdog_adapters::host;
 use wattchdog_control::gate;
 use wattchdog_runtime::AdminStore;
 use wattchdog_runtime::heartbeat::Shown;
 
 use super::Shared;
+use crate::error::ApiError;
 use crate::findings::{self, UsageSaving};
-use crate::refusal::Refusal;
 
 /// Of one metric.
 const MOST_SERIES: usize = 10_000;
@@ -92,7 +93,7 @@ fn this_process(site: &Shared, page: &mut Page) {
     );
 }
 
-async fn watch(site: &Shared, page: &mut Page) -> Result<(), Refusal> {
+async fn watch(site: &Shared, page: &mut Page) -> Result<(), ApiError> {
     let (store, now) = (&site.store, host::now());
     let counts = store.subject_counts(now).await?;
     let states = Shown::all().map(Shown::name);
@@ -168,7 +169,7 @@ async fn watch(site: &Shared, page: &mut Page) -> Result<(), Refusal> {
     Ok(())
 }
 
-async fn usage(site: &Shared, page: &mut Page) -> Result<(), Refusal> {
+async fn usage(site: &Shared, page: &mut Page) -> Result<(), ApiError> {
     let figures = findings::usage(&site.store).await?;
     let states = figures
         .gpu_hours
@@ -217,7 +218,7 @@ async fn usage(site: &Shared, page: &mut Page) -> Result<(), Refusal> {
     Ok(())
 }
 
-async fn gates(site: &Shared, page: &mut Page) -> Result<(), Refusal> {
+async fn gates(site: &Shared, page: &mut Page) -> Result<(), ApiError> {
     let gates = site.store.gate_summaries().await?;
     let mode = |enforce: bool| if enforce { "enforce" } else { "report" };
     let each = |value: fn(&wattchdog_runtime::alerts::GateSummary) -> bool| {
@@ -238,13 +239,13 @@ async fn gates(site: &Shared, page: &mut Page) -> Result<(), Refusal> {
         each(|gate| gate.trip.is_some()),
     );
     let nodes = gates.iter().flat_map(|gate| {
-        gate::State::ALL.iter().map(move |state| {
+        gate::State::VARIANTS.iter().map(move |state| {
             let in_state = gate
                 .counts
                 .iter()
-                .filter(|((name, _), _)| name == state.name());
+                .filter(|((name, _), _)| name == state.into_str());
             (
-                [&*gate.name, mode(gate.enforce), state.name()],
+                [&*gate.name, mode(gate.enforce), state.into_str()],
                 in_state.map(|count| *count.1).sum::<u64>() as f64,
             )
         })
@@ -268,7 +269,7 @@ async fn gates(site: &Shared, page: &mut Page) -> Result<(), Refusal> {
     Ok(())
 }
 
-pub(super) async fn metrics(State(site): State<Shared>) -> Result<impl IntoResponse, Refusal> {
+pub(super) async fn metrics(State(site): State<Shared>) -> Result<impl IntoResponse, ApiError> {
     let mut page = Page::default();
     page.add(
         "build_info",

@@ -11,7 +11,6 @@ use std::time::Duration;
 
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{DefaultBodyLimit, Query, State};
-use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::{MethodRouter, get, post};
@@ -26,7 +25,7 @@ use wattchdog_runtime::vitals::Vitals;
 use wattchdog_store::SqlStore;
 
 use crate::Listener;
-use crate::refusal::Refusal;
+use crate::error::ApiError;
 pub use guard::Token;
 pub(crate) use guard::bearer;
 use views::Ask;
@@ -76,7 +75,7 @@ impl Site {
     }
 
     /// The store's, or this process's own while the store cannot keep them. The critical ones first.
-    async fn alerts(&self) -> Result<Vec<Alert>, Refusal> {
+    async fn alerts(&self) -> Result<Vec<Alert>, ApiError> {
         let mut alerts = match self.vitals.alerts_from_memory() {
             Some(alerts) => alerts,
             None => self.store.alerts().await?,
@@ -99,25 +98,25 @@ impl Site {
     }
 }
 
-fn as_page(Refusal(status, why): Refusal) -> Response {
-    (status, Html(dashboard::failure(&why))).into_response()
+fn as_page(error: ApiError) -> Response {
+    (error.status(), Html(dashboard::failure(&error.message()))).into_response()
 }
 
 /// A route that reads. `view` gives the reply, and `refuse` shows why it could not.
 fn read<Reply, Later>(
     view: fn(Shared, Ask) -> Later,
     show: fn(Reply) -> Response,
-    refuse: fn(Refusal) -> Response,
+    refuse: fn(ApiError) -> Response,
 ) -> MethodRouter<Shared>
 where
     Reply: 'static,
-    Later: Future<Output = Result<Reply, Refusal>> + Send + 'static,
+    Later: Future<Output = Result<Reply, ApiError>> + Send + 'static,
 {
     get(
         move |State(site): State<Shared>, ask: Result<Query<Ask>, QueryRejection>| async move {
             match ask {
                 Ok(Query(ask)) => view(site, ask).await.map_or_else(refuse, show),
-                Err(error) => refuse(Refusal(StatusCode::BAD_REQUEST, error.body_text())),
+                Err(error) => refuse(ApiError::BadRequest(error.body_text())),
             }
         },
     )
@@ -125,14 +124,14 @@ where
 
 fn page<Later>(view: fn(Shared, Ask) -> Later) -> MethodRouter<Shared>
 where
-    Later: Future<Output = Result<String, Refusal>> + Send + 'static,
+    Later: Future<Output = Result<String, ApiError>> + Send + 'static,
 {
     read(view, |page| Html(page).into_response(), as_page)
 }
 
 fn api<Reply: Serialize + 'static, Later>(view: fn(Shared, Ask) -> Later) -> MethodRouter<Shared>
 where
-    Later: Future<Output = Result<Reply, Refusal>> + Send + 'static,
+    Later: Future<Output = Result<Reply, ApiError>> + Send + 'static,
 {
     read(
         view,
@@ -199,7 +198,7 @@ pub async fn serve(
         .route("/api/v1/events", api(views::events))
         .route("/api/v1/explain", api(views::explain))
         .route("/api/v1/orders/{*verb}", post(orders::from_json))
-        .fallback(async || Refusal(StatusCode::NOT_FOUND, "there is no such route".into()))
+        .fallback(async || ApiError::NotFound("there is no such route".into()))
         .layer(middleware::from_fn_with_state(site.clone(), guard::guard))
         .merge(crate::health::routes(&site.vitals))
         .layer(DefaultBodyLimit::max(BODY_LIMIT))

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use axum::extract::rejection::{FormRejection, JsonRejection};
 use axum::extract::{Path, State};
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::HeaderMap;
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::{Form, Json};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use strum::EnumString;
 use wattchdog_adapters::host;
 use wattchdog_adapters::secrets::{quote, scrub};
 use wattchdog_control::gate::{self, Verb};
@@ -16,14 +17,13 @@ use wattchdog_control::orders::{DEFAULT_STAND_DOWN, LONGEST_REASON, Reach, Stand
 use wattchdog_health::Id;
 use wattchdog_health::ledger::{Batch, Event, Kind};
 use wattchdog_report::dashboard::encoded;
-use wattchdog_report::orders::NOT_DISARMED;
 use wattchdog_runtime::AdminStore;
 use wattchdog_runtime::store::{Page, Scope};
 use wattchdog_text::duration::{self, show};
 
 use super::guard::bearer;
 use super::{Shared, Site, as_page};
-use crate::refusal::Refusal;
+use crate::error::ApiError;
 use crate::story;
 
 /// Less than any request is allowed, so that the answer to an order is ours.
@@ -43,26 +43,37 @@ pub(super) struct Order {
     token: Option<String>,
 }
 
-type Result<T> = std::result::Result<T, Refusal>;
-
-fn wrong(why: impl ToString) -> Refusal {
-    Refusal(StatusCode::BAD_REQUEST, quote(&why.to_string()))
+/// The last part of an order's path.
+#[derive(Clone, Copy, PartialEq, EnumString)]
+#[strum(serialize_all = "lowercase")]
+enum OrderKind {
+    Disarm,
+    Arm,
+    Pardon,
+    #[strum(serialize = "gate/reset")]
+    ResetBreaker,
 }
 
-fn conflict(why: &str) -> Refusal {
-    Refusal(StatusCode::CONFLICT, why.into())
+type Result<T> = std::result::Result<T, ApiError>;
+
+fn wrong(why: impl ToString) -> ApiError {
+    ApiError::BadRequest(quote(&why.to_string()))
+}
+
+fn conflict(why: &str) -> ApiError {
+    ApiError::Conflict(why.into())
 }
 
 const NO_SUCH_NAME: &str = "no server, workload, node or gate has this name now";
 
-fn unknown(why: &str) -> Refusal {
-    Refusal(StatusCode::NOT_FOUND, why.into())
+fn unknown(why: &str) -> ApiError {
+    ApiError::NotFound(why.into())
 }
 
 /// Whatever goes wrong with a `disarm`, its answer says that nothing was stopped.
 async fn answer<T>(verb: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
     let late = |_| {
-        Err(Refusal::unavailable(
+        Err(ApiError::unavailable(
             "the store cannot be used",
             "it did not answer in time",
         ))
@@ -70,30 +81,31 @@ async fn answer<T>(verb: &str, work: impl Future<Output = Result<T>>) -> Result<
     let result = tokio::time::timeout(TIME_LIMIT, work)
         .await
         .unwrap_or_else(late);
-    result.map_err(|Refusal(status, why)| match verb {
-        "disarm" => Refusal(status, format!("{NOT_DISARMED}: {why}")),
-        _ => Refusal(status, why),
+    result.map_err(|error| match verb.parse() {
+        Ok(OrderKind::Disarm) => ApiError::NotDisarmed(Box::new(error)),
+        _ => error,
     })
 }
 
 impl Site {
     fn admit(&self, given: Option<&str>) -> Result<()> {
         match self.settings().token {
-            None => Err(Refusal(
-                StatusCode::FORBIDDEN,
+            None => Err(ApiError::Forbidden(
                 "a change needs a token, and the config has no token_file".into(),
             )),
             Some(token) if given.is_some_and(|given| token.is(given)) => Ok(()),
-            Some(_) => Err(Refusal(
-                StatusCode::UNAUTHORIZED,
-                "this is not the token".into(),
-            )),
+            Some(_) => Err(ApiError::Unauthorized("this is not the token".into())),
         }
     }
 
     /// Gives what was done.
     async fn obey(&self, verb: &str, order: &Order) -> Result<String> {
-        let (store, now, reason) = (&self.store, host::now(), scrub(order.reason.trim()));
+        let Ok(kind) = verb.parse::<OrderKind>() else {
+            return Err(unknown("the orders are disarm, arm, pardon and gate/reset"));
+        };
+        let store = &self.store;
+        let now = host::now();
+        let reason = scrub(order.reason.trim());
         if !(1..=LONGEST_REASON).contains(&reason.chars().count()) {
             return Err(wrong(format!(
                 "a reason has 1 to {LONGEST_REASON} characters"
@@ -107,13 +119,17 @@ impl Site {
         );
         // With its name in the wrong field, an order would be one for the whole fleet.
         let fields = [
-            ("name", order.name.is_some(), verb.ends_with("arm")),
-            ("for", order.length.is_some(), verb == "disarm"),
-            ("id", !order.id.is_empty(), verb == "pardon"),
+            (
+                "name",
+                order.name.is_some(),
+                matches!(kind, OrderKind::Disarm | OrderKind::Arm),
+            ),
+            ("for", order.length.is_some(), kind == OrderKind::Disarm),
+            ("id", !order.id.is_empty(), kind == OrderKind::Pardon),
             (
                 "gate or uphold",
                 order.gate.is_some() || order.uphold,
-                verb == "gate/reset",
+                kind == OrderKind::ResetBreaker,
             ),
         ];
         if let Some((field, ..)) = fields
@@ -123,8 +139,8 @@ impl Site {
             return Err(wrong(format!("this order takes no {field}")));
         }
         let whom = order.name.as_deref().unwrap_or("the fleet");
-        match verb {
-            "disarm" => {
+        match kind {
+            OrderKind::Disarm => {
                 let longest = self.settings().max_disarm;
                 let length = order
                     .length
@@ -155,7 +171,7 @@ impl Site {
                     .await?;
                 Ok(format!("{whom} is disarmed for {}{remark}", show(length)))
             }
-            "arm" => {
+            OrderKind::Arm => {
                 // What has gone may still have a stand-down to lift.
                 if let Some(name) = &order.name
                     && store.reach(Some(name)).await? == Reach::Nothing
@@ -182,10 +198,10 @@ impl Site {
                         Some(&reason),
                     )
                     .await?;
-                let holds = |stand_down: &StandDown| {
+                let is_on_fleet = |stand_down: &StandDown| {
                     stand_down.subject.is_none() && !stand_down.remaining(now).is_zero()
                 };
-                let state = match store.stand_downs().await?.iter().any(holds) {
+                let state = match store.stand_downs().await?.iter().any(is_on_fleet) {
                     true => "stays disarmed with the fleet",
                     false => "is armed",
                 };
@@ -194,7 +210,7 @@ impl Site {
                     armed.lifted.len()
                 ))
             }
-            "pardon" => {
+            OrderKind::Pardon => {
                 let id: Id = order.id.parse().map_err(|why| wrong(format!("id {why}")))?;
                 let (uuid, serial) = id.parts();
                 let entries = store.look_up(uuid.as_slice(), serial.as_slice()).await?;
@@ -215,7 +231,7 @@ impl Site {
                     .await?;
                 Ok(format!("{id} is pardoned"))
             }
-            "gate/reset" => {
+            OrderKind::ResetBreaker => {
                 let mut gates = store.gate_summaries().await?;
                 gates.retain(|gate| {
                     gate.trip.is_some() && order.gate.as_ref().is_none_or(|name| *name == gate.name)
@@ -245,10 +261,6 @@ impl Site {
                     .await?;
                 Ok("the gate has the order to reset its breaker".into())
             }
-            _ => Err(Refusal(
-                StatusCode::NOT_FOUND,
-                "the orders are disarm, arm, pardon and gate/reset".into(),
-            )),
         }
     }
 }
@@ -262,7 +274,7 @@ pub(super) async fn from_json(
     let obey = async {
         site.admit(bearer(&headers))?;
         let Json(order) =
-            order.map_err(|error| Refusal(error.status(), quote(&error.body_text())))?;
+            order.map_err(|error| ApiError::BadBody(error.status(), quote(&error.body_text())))?;
         Ok(Json(json!({"message": site.obey(&verb, &order).await?})))
     };
     answer(&verb, obey).await
@@ -275,10 +287,10 @@ pub(super) async fn from_form(
 ) -> Response {
     let obey = async {
         let Form(order) =
-            order.map_err(|error| Refusal(error.status(), quote(&error.body_text())))?;
+            order.map_err(|error| ApiError::BadBody(error.status(), quote(&error.body_text())))?;
         // A 401 would have the browser forget the password that it reads with.
         site.admit(order.token.as_deref())
-            .map_err(|Refusal(_, why)| Refusal(StatusCode::FORBIDDEN, why))?;
+            .map_err(|error| ApiError::Forbidden(error.message()))?;
         site.obey(&verb, &order).await?;
         let about = order.name.or(Some(order.id).filter(|id| !id.is_empty()));
         Ok(Redirect::to(&about.map_or("/".into(), |name| {

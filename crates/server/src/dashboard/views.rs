@@ -1,6 +1,5 @@
 //! Reads each view from the store.
 
-use axum::http::StatusCode;
 use serde::Deserialize;
 use wattchdog_adapters::host;
 use wattchdog_energy::meter::Metered;
@@ -21,14 +20,14 @@ use wattchdog_runtime::store::Page;
 use wattchdog_store::NodeQuery;
 
 use super::Shared;
-use crate::refusal::Refusal;
+use crate::error::ApiError;
 use crate::{findings, story};
 
 const LARGEST_PAGE: u32 = 1000;
 /// For a server's plots.
 const LATEST: u32 = 300;
 
-type Result<T> = std::result::Result<T, Refusal>;
+type Result<T> = std::result::Result<T, ApiError>;
 
 /// The query of any route.
 #[derive(Default, Deserialize)]
@@ -49,12 +48,7 @@ impl Ask {
     fn limit(&self, usual: u32) -> Result<u32> {
         let limit =
             Some(self.limit.unwrap_or(usual)).filter(|limit| (1..=LARGEST_PAGE).contains(limit));
-        limit.ok_or_else(|| {
-            Refusal(
-                StatusCode::BAD_REQUEST,
-                format!("limit is from 1 to {LARGEST_PAGE}"),
-            )
-        })
+        limit.ok_or_else(|| ApiError::BadRequest(format!("limit is from 1 to {LARGEST_PAGE}")))
     }
 
     fn gate(&self, gates: &[GateSummary]) -> Result<Option<usize>> {
@@ -63,10 +57,9 @@ impl Ask {
                 && self.enforce.is_none_or(|wanted| wanted == gate.enforce)
         };
         match gates.iter().position(is_meant) {
-            None if !self.gate.is_empty() => Err(Refusal(
-                StatusCode::NOT_FOUND,
-                "there is no such gate".into(),
-            )),
+            None if !self.gate.is_empty() => {
+                Err(ApiError::NotFound("there is no such gate".into()))
+            }
             place => Ok(place),
         }
     }
@@ -210,12 +203,8 @@ pub(super) async fn events(site: Shared, ask: Ask) -> Result<Paged<Record>> {
     } else {
         ask.after.parse()
     };
-    let after = after.map_err(|_| {
-        Refusal(
-            StatusCode::BAD_REQUEST,
-            "after is the `next` of the page before".into(),
-        )
-    })?;
+    let after =
+        after.map_err(|_| ApiError::BadRequest("after is the `next` of the page before".into()))?;
     let (ids, items): (Vec<_>, _) = site
         .store
         .records_after(after, ask.limit(100)?)
@@ -235,12 +224,7 @@ pub(super) async fn explain(site: Shared, ask: Ask) -> Result<Explanation> {
         routine: ask.all,
     };
     let told = story::tell(&site.store, ask.name.trim(), page, host::now()).await?;
-    told.ok_or_else(|| {
-        Refusal(
-            StatusCode::NOT_FOUND,
-            "no server, node or GPU has this name".into(),
-        )
-    })
+    told.ok_or_else(|| ApiError::NotFound("no server, node or GPU has this name".into()))
 }
 
 pub(super) async fn story(site: Shared, ask: Ask) -> Result<String> {

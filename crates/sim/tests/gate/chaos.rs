@@ -82,7 +82,7 @@ impl Play<'_> {
     }
 
     fn order(&mut self, verb: Verb, node: &Instance) {
-        self.tally.add(&format!("order to {}", verb.name()), 1);
+        self.tally.add(&format!("order to {}", verb.into_str()), 1);
         *self
             .history
             .fresh_starts

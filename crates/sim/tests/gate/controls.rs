@@ -191,7 +191,7 @@ fn failures_do_not_wait_for_a_neighbour_that_is_only_busy() {
         harness.gate(&enforcing());
         harness.pass(minutes(16)).await;
         assert_eq!(
-            (terminated(harness), &*record(harness, &busy).cause),
+            (terminated(harness), &*record(harness, &busy).cause_name()),
             (2, "gate.in_use")
         );
     });

@@ -125,7 +125,7 @@ fn a_node_that_hangs_holds_up_no_pass_in_its_batch() {
             );
             harness.pass(TIME_LIMIT).await;
             assert_eq!(
-                (admitted(harness), &*record(harness, &slow).cause),
+                (admitted(harness), &*record(harness, &slow).cause_name()),
                 (5, "gate.no_answer")
             );
             assert!(harness.records("gate.retest").is_empty());

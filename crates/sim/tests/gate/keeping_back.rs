@@ -29,7 +29,7 @@ fn nothing_but_a_failed_card_condemns() {
             harness.pass(hours(3)).await;
             assert_eq!(
                 (
-                    &*record(harness, &name).cause,
+                    &*record(harness, &name).cause_name(),
                     admitted(harness),
                     held(harness)
                 ),
@@ -268,7 +268,7 @@ fn other_output_or_a_test_of_some_cards_is_no_diagnosis() {
             harness.gate(&enforcing());
             harness.pass(minutes(16)).await;
             assert_eq!(
-                (admitted(harness), &*record(harness, &name).cause),
+                (admitted(harness), &*record(harness, &name).cause_name()),
                 (0, "phase.not_run"),
                 "{flaw:?}"
             );

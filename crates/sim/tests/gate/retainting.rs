@@ -110,7 +110,7 @@ fn a_fault_in_service_taints_and_is_recorded_and_an_applications_xid_does_not() 
         );
         assert_eq!(
             (
-                record(harness, &names[0]).cause,
+                record(harness, &names[0]).cause_name(),
                 harness.records("gate.recalled").len()
             ),
             ("xid.79".into(), 1)
@@ -185,7 +185,7 @@ fn an_xid_or_a_reboot_in_mid_test_is_not_admitted() {
         );
         assert_eq!(
             (
-                record(harness, &names[0]).cause,
+                record(harness, &names[0]).cause_name(),
                 runs(harness, &names[1], Phase::Diagnostics)
             ),
             ("xid.48".into(), 2)
@@ -222,7 +222,7 @@ fn a_busy_node_is_checked_cheaply_after_a_reboot_and_fully_after_a_change_of_car
         assert!(
             names[1..3]
                 .iter()
-                .all(|name| record(harness, name).cause == "gate.in_use")
+                .all(|name| record(harness, name).cause_name() == "gate.in_use")
         );
         assert_eq!(calls(harness, Some(Phase::Diagnostics)), [20]);
     });
@@ -404,7 +404,7 @@ fn a_busy_node_that_is_retainted_for_a_fault_is_not_let_off_its_tests() {
             .cloud
             .change(name, |instance| instance.node.monitor_conditions.clear());
         harness.pass(hours(1)).await;
-        assert_eq!(record(harness, name).cause, "gate.in_use");
+        assert_eq!(record(harness, name).cause_name(), "gate.in_use");
     });
 }
 

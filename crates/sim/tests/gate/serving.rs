@@ -252,7 +252,7 @@ fn a_node_is_held_to_its_type_and_to_the_others_of_that_type() {
                 "{instance_type} beside {others}"
             );
             assert_eq!(
-                record(harness, &short).cause,
+                record(harness, &short).cause_name(),
                 if is_admitted { "" } else { "gpu.count" }
             );
         });

@@ -62,7 +62,7 @@ impl SqlStore {
                 "INSERT INTO gate_orders (gate, verb, node, uid, made_by, reason) VALUES ($1, $2, $3, $4, $5, $6) RETURNING id",
             )
             .bind(gate)
-            .bind(order.verb.name())
+            .bind(order.verb.into_str())
             .bind(storable(&order.node))
             .bind(order.uid.as_ref().map(|uid| storable(&uid.0)))
             .bind(storable(&order.by))

@@ -230,11 +230,7 @@ impl Post {
     pub async fn open_calls(&self) -> Result<Vec<OpenCall>> {
         let read = |row: AnyRow| {
             let row = Fields(&row);
-            let phase = row.named("phase", |name| {
-                Phase::ALL
-                    .into_iter()
-                    .find(|phase| phase.to_string() == name)
-            })?;
+            let phase = row.named("phase")?;
             Ok(OpenCall {
                 id: row.int("id")?,
                 node: row.text("node")?,

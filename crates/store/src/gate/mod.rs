@@ -9,10 +9,8 @@ use std::time::Duration;
 use sqlx::AnyConnection;
 use sqlx::any::AnyRow;
 use wattchdog_control::Moment;
-use wattchdog_control::authority::gate::{
-    self as authority, Answers, Budget, Decisions, Situation,
-};
-use wattchdog_control::gate::{Changes, Gpu, Order, Trip, Verb};
+use wattchdog_control::authority::gate::{self as authority, Answers, Decisions, Situation};
+use wattchdog_control::gate::{Changes, Gpu, Order, Trip};
 use wattchdog_health::ledger::{Entries, Event};
 use wattchdog_runtime::gate::{GateClaim, GateLease, GateStore, LeasedGate};
 use wattchdog_runtime::heartbeat::Lag;
@@ -35,7 +33,7 @@ async fn orders(connection: &mut AnyConnection, gate: i64) -> sqlx::Result<Vec<O
         let row = Fields(row);
         Ok(Order {
             id: row.int("id")?,
-            verb: row.named("verb", Verb::from_name)?,
+            verb: row.named("verb")?,
             node: row.text("node")?,
             uid: row.maybe_text("uid")?.as_deref().map(Into::into),
             by: row.text("made_by")?,
@@ -227,10 +225,7 @@ async fn situation(
     let draw = |row: &AnyRow| {
         let row = Fields(row);
         Ok((
-            (
-                row.named("budget", Budget::from_name)?,
-                row.text("uid")?.as_str().into(),
-            ),
+            (row.named("budget")?, row.text("uid")?.as_str().into()),
             row.moment("spent")?,
         ))
     };
@@ -265,7 +260,7 @@ async fn enact(
             sqlx::query("DELETE FROM gate_spending WHERE gate = $1 AND budget = $2 AND uid = $3");
         delete
             .bind(gate)
-            .bind(budget.name())
+            .bind(budget.into_str())
             .bind(storable(&uid.0))
             .execute(&mut *tx)
             .await?;
@@ -276,7 +271,7 @@ async fn enact(
         );
         insert
             .bind(gate)
-            .bind(budget.name())
+            .bind(budget.into_str())
             .bind(storable(&uid.0))
             .bind_moment(now)
             .execute(&mut *tx)

@@ -6,10 +6,11 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, AssertSqlSafe, Result};
-use wattchdog_control::Moment;
 use wattchdog_control::gate::{
-    AlertKind, Cursor, Flags, Gpu, NodeRecord, Outcome, Problem, State, Target, TerminationReason,
+    AlertKind, Cause, Cursor, Flags, Gpu, NodeRecord, Outcome, Problem, State, Target,
+    TerminationReason,
 };
+use wattchdog_control::{Moment, RefusalCode};
 use wattchdog_health::{GpuUuid, Phase, Serial, Verdict};
 use wattchdog_runtime::alerts::{AlertingNodes, GateSummary};
 
@@ -26,6 +27,8 @@ struct Details {
     cause: String,
     reason: String,
     refusal: Option<String>,
+    /// Format 4 has none.
+    refusal_code: Option<String>,
     evidence: Option<String>,
     /// UUID, serial and fault.
     gpus: Vec<(Option<GpuUuid>, Option<Serial>, Option<String>)>,
@@ -67,7 +70,7 @@ fn read_moment((wall, boot, uptime): StoredMoment) -> Moment {
     }
 }
 
-fn named(flags: &mut Flags) -> [(&'static str, &mut bool); 21] {
+fn named(flags: &mut Flags) -> [(&'static str, &mut bool); 20] {
     let Flags {
         has_served,
         owes_taint,
@@ -84,7 +87,6 @@ fn named(flags: &mut Flags) -> [(&'static str, &mut bool); 21] {
         owes_second_pass,
         is_control,
         failed_in_service,
-        is_unchecked,
         is_agent_gone,
         may_be_stranded,
         is_stranded,
@@ -108,7 +110,6 @@ fn named(flags: &mut Flags) -> [(&'static str, &mut bool); 21] {
         ("owes_second_pass", owes_second_pass),
         ("control", is_control),
         ("failed_in_service", failed_in_service),
-        ("unchecked", is_unchecked),
         ("agent_gone", is_agent_gone),
         ("may_be_stranded", may_be_stranded),
         ("released_unfit", is_released_unfit),
@@ -121,7 +122,6 @@ fn details(record: &NodeRecord) -> String {
     let NodeRecord {
         target,
         phase,
-        cause,
         reason,
         refusal,
         evidence,
@@ -141,18 +141,21 @@ fn details(record: &NodeRecord) -> String {
     let details = Details {
         provider_id: target.provider_id,
         phase,
-        cause,
+        cause: record.cause_name(),
         reason,
-        refusal,
+        refusal_code: refusal
+            .as_ref()
+            .map(|refusal| refusal.code.into_str().into()),
+        refusal: refusal.map(|refusal| refusal.text),
         evidence,
         gpus: gpus
             .into_iter()
             .map(|gpu| (gpu.uuid, gpu.serial, gpu.fault))
             .collect(),
         boot,
-        termination_reason: termination_reason.map(|reason| reason.name().into()),
+        termination_reason: termination_reason.map(|reason| reason.into_str().into()),
         condemned_at,
-        trial: trial.map(|(place, outcome)| (place, outcome.name().into())),
+        trial: trial.map(|(place, outcome)| (place, outcome.into_str().into())),
         kept_since: kept_since.map(write_moment),
         problem: problem.map(
             |Problem {
@@ -162,7 +165,7 @@ fn details(record: &NodeRecord) -> String {
                  verdict,
              }| StoredProblem {
                 since: write_moment(since),
-                cause,
+                cause: cause.to_string(),
                 reason,
                 verdict,
             },
@@ -182,7 +185,7 @@ fn details(record: &NodeRecord) -> String {
 fn trouble(record: &NodeRecord) -> &'static str {
     match () {
         _ if !record.needs_a_person() => "",
-        _ if record.is_over_budget() => "budget",
+        _ if record.is_refused_for(RefusalCode::BudgetSpent) => "budget",
         _ if record.flags.is_overdue => "overdue",
         _ => "other",
     }
@@ -204,8 +207,16 @@ pub(crate) fn read(row: &AnyRow) -> Result<NodeRecord> {
     let trial = |(place, outcome): (i64, String)| {
         Fields::valid(
             "details",
-            Outcome::from_name(&outcome).map(|outcome| (place, outcome)),
+            outcome
+                .parse::<Outcome>()
+                .ok()
+                .map(|outcome| (place, outcome)),
         )
+    };
+    let refusal_code = match &details.refusal_code {
+        Some(name) => Fields::valid("details", name.parse().ok())?,
+        None if row.text("trouble")? == "budget" => RefusalCode::BudgetSpent,
+        None => RefusalCode::Unknown,
     };
     let (serial, boot, log_from, waived) = details.cursor;
     Ok(NodeRecord {
@@ -214,12 +225,12 @@ pub(crate) fn read(row: &AnyRow) -> Result<NodeRecord> {
             name: row.text("name")?,
             provider_id: details.provider_id,
         },
-        state: row.named("state", State::from_name)?,
+        state: row.named("state")?,
         since: row.moment("since")?,
         phase: details.phase,
-        cause: details.cause,
+        cause: (!details.cause.is_empty()).then(|| Cause::parse(&details.cause)),
         reason: details.reason,
-        refusal: details.refusal,
+        refusal: details.refusal.map(|text| refusal_code.with_text(text)),
         evidence: details.evidence,
         gpus: details
             .gpus
@@ -232,7 +243,7 @@ pub(crate) fn read(row: &AnyRow) -> Result<NodeRecord> {
             .collect(),
         termination_reason: details
             .termination_reason
-            .map(|name| Fields::valid("details", TerminationReason::from_name(&name)))
+            .map(|name| Fields::valid("details", name.parse::<TerminationReason>().ok()))
             .transpose()?,
         boot: details.boot,
         condemned_at: details.condemned_at,
@@ -246,7 +257,7 @@ pub(crate) fn read(row: &AnyRow) -> Result<NodeRecord> {
                  verdict,
              }| Problem {
                 since: read_moment(since),
-                cause,
+                cause: Cause::parse(&cause),
                 reason,
                 verdict,
             },
@@ -285,7 +296,7 @@ pub(super) async fn save(
                 .bind(gate)
                 .bind(storable(&record.target.uid.0))
                 .bind(storable(&record.target.name)))
-            .bind(record.state.name())
+            .bind(record.state.into_str())
             .bind_moment(record.since)
             .bind(i64::from(record.has_left_the_cluster()))
             .bind(details(record))
@@ -297,7 +308,7 @@ pub(super) async fn save(
             )
             .bind(trouble(record))
             .bind(i64::from(record.is_leaving()))
-            .bind(alert.map_or("", |alert| alert.kind.name()))
+            .bind(alert.map_or("", |alert| alert.kind.into_str()))
             .bind(
                 alert
                     .and_then(|alert| alert.from)
@@ -333,7 +344,7 @@ pub(crate) async fn alerting(
             .fetch_all(&mut *connection)
             .await?;
         for (name, count) in counts {
-            let kind = Fields::valid("alert", AlertKind::from_name(&name))?;
+            let kind = Fields::valid("alert", name.parse::<AlertKind>().ok())?;
             // Those that have an alert of their own come first, so that none of them is left out.
             let nodes = sqlx::query(AssertSqlSafe(format!(
                 "SELECT * {FIRING} AND alert = $3

@@ -1,5 +1,6 @@
 //! What watchers and operators can rely on.
 
+use wattchdog_control::RefusalCode;
 use wattchdog_control::authority::{Refusal, Request, RestoreReason};
 use wattchdog_control::evidence::Identity;
 use wattchdog_control::orders::StandDown;
@@ -38,7 +39,7 @@ pub fn snapshot(state: State) -> Snapshot {
         state,
         detail: "it's \"odd\"; -- ü".into(),
         cause: Some("timeout".into()),
-        refusal: Some("no budget".into()),
+        refusal: Some(RefusalCode::BudgetSpent.with_text("no budget")),
         failing: state == State::Failing,
         failures: 2,
         next_probe: Some(at(600).wall),

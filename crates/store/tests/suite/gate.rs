@@ -1,4 +1,6 @@
+use wattchdog_control::RefusalCode;
 use wattchdog_control::authority::gate::{Act, Granted, Refusal, Request, Revision};
+use wattchdog_control::gate::Cause;
 use wattchdog_control::gate::{
     Changes, Cursor, Flags, Gpu, NodeRecord, Order, Outcome, Problem, State, Target,
     TerminationReason, Trip, Verb,
@@ -92,9 +94,9 @@ async fn a_node_record_and_the_breaker_come_back_whole_and_the_old_holder_is_fen
     let full = NodeRecord {
         state: State::Quarantined,
         phase: Some(Phase::Network),
-        cause: "dcgm.58".into(),
+        cause: Some(Cause::parse("dcgm.58")),
         reason: "'; DROP TABLE nodes; \0".into(),
-        refusal: Some("why".into()),
+        refusal: Some(RefusalCode::NoControl.with_text("why")),
         evidence: Some("abc".into()),
         gpus: vec![gpu()],
         termination_reason: Some(TerminationReason::Returner),
@@ -104,7 +106,7 @@ async fn a_node_record_and_the_breaker_come_back_whole_and_the_old_holder_is_fen
         attempts: 4,
         problem: Some(Problem {
             since: at(1),
-            cause: "xid.79".into(),
+            cause: Cause::parse("xid.79"),
             reason: "lost".into(),
             verdict: Verdict::Lost,
         }),
@@ -138,7 +140,6 @@ async fn a_node_record_and_the_breaker_come_back_whole_and_the_old_holder_is_fen
         may_skip_tests: true,
         owes_second_pass: true,
         failed_in_service: true,
-        is_unchecked: true,
         is_blameless: true,
         is_agent_gone: true,
         is_released_unfit: true,

@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use wattchdog_control::RefusalCode;
 use wattchdog_control::authority::Refusal;
 use wattchdog_control::gate;
 use wattchdog_control::sentinel::{Event, Snapshot, State};
@@ -350,7 +351,7 @@ async fn zombie_and_server_down_hand_over_at_most_every_five_minutes(site: Site)
     publish(&watcher, &lease, seen(State::Recovering, None)).await;
     assert_eq!(look(&store, 1, &Survey::default()).await, ["ServerDown"]);
 
-    let refusal = Some("this watcher only reports".into());
+    let refusal = Some(RefusalCode::ObserveOnly.with_text("this watcher only reports"));
     publish(
         &watcher,
         &lease,

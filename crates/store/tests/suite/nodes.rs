@@ -1,6 +1,8 @@
 //! The alerts for nodes, and nodes of one name in two clusters.
 
+use wattchdog_control::RefusalCode;
 use wattchdog_control::authority::Refusal;
+use wattchdog_control::gate::Cause;
 use wattchdog_control::gate::{self, Changes, Flags, Gpu, NodeRecord, Problem, TerminationReason};
 use wattchdog_health::{GpuUuid, Verdict};
 use wattchdog_runtime::alerts::Survey;
@@ -24,7 +26,7 @@ fn faulty(name: &str) -> NodeRecord {
     let reason = format!("{CARD}: it fell off the bus");
     let problem = Some(Problem {
         since: at(0),
-        cause: "xid.79".into(),
+        cause: Cause::parse("xid.79"),
         reason,
         verdict: Verdict::Lost,
     });
@@ -149,7 +151,7 @@ async fn many_faults_share_one_alert_and_resolve_none(site: Site) {
         &session,
         &leased.lease,
         vec![NodeRecord {
-            refusal: Some("not remedied".into()),
+            refusal: Some(RefusalCode::StoodDown.with_text("not remedied")),
             ..faulty("n90")
         }],
     )

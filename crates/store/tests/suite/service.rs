@@ -1,5 +1,6 @@
 //! What joins the jobs: hosts, alerts, turns and ageing.
 
+use wattchdog_control::RefusalCode;
 use wattchdog_control::authority::{Refusal, Request, RestoreReason};
 use wattchdog_control::gate::{self, Flags, NodeRecord, Verb};
 use wattchdog_control::orders::StandDown;
@@ -216,7 +217,7 @@ async fn an_alert_outlasts_a_restart_and_ends_with_its_subject(site: Site) {
     let watcher = store.register("a watcher").await.unwrap();
     let lease = take(&watcher, &claim("a")).await.lease;
     convict(&watcher, &lease, 0).await.unwrap();
-    let refusal = Some("the budget of 1 an hour is spent".into());
+    let refusal = Some(RefusalCode::BudgetSpent.with_text("no more this hour"));
     publish(
         &watcher,
         &lease,

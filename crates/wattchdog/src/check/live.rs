@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::time::Instant;
+use wattchdog_health::{Property, RuleId};
 
 use wattchdog_adapters::commands::{self, failure};
 use wattchdog_adapters::machine::collector::{
@@ -9,7 +10,7 @@ use wattchdog_adapters::machine::collector::{
 };
 use wattchdog_adapters::machine::{Machine, kernel_log_refusal};
 use wattchdog_control::evidence::CommandEnd;
-use wattchdog_health::{GpuUuid, Phase, Verdict, rules};
+use wattchdog_health::{GpuUuid, Phase, Verdict};
 
 use super::Inquiry;
 use super::settings::{CheckSettings, Custom};
@@ -101,10 +102,12 @@ impl<'a> Live<'a> {
                     let evidence = format!(
                         "there is a GPU at {pci}, and no nvidia-smi, NVML, amd-smi or rocm-smi"
                     );
-                    inquiry.evidence.note("driver.missing", None, &evidence);
+                    inquiry
+                        .evidence
+                        .note(RuleId::DriverMissing, None, &evidence);
                 }
                 None => inquiry.evidence.note(
-                    "gpu.none",
+                    RuleId::GpuNone,
                     None,
                     "there is none on the PCI bus, and no driver",
                 ),
@@ -141,7 +144,7 @@ impl<'a> Live<'a> {
         if self.source == Some(Source::Nvml) {
             inquiry
                 .evidence
-                .note("nvml.partial", None, "nvidia-smi is not installed");
+                .note(RuleId::NvmlPartial, None, "nvidia-smi is not installed");
         }
         let has_health = inquiry.evidence.phases.contains(&Phase::Hardware);
         self.kernel_log(inquiry);
@@ -171,9 +174,7 @@ impl<'a> Live<'a> {
                 Err("the GPUs may be in use".into())
             }
             _ if inquiry.evidence.observations.iter().any(|observation| {
-                ["report.", "driver.", "gpu.unlisted"]
-                    .iter()
-                    .any(|start| observation.rule.starts_with(start))
+                observation.rule.is(Property::Gap) || observation.rule.is(Property::Driver)
             }) =>
             {
                 Err("it is not known whether the GPUs are in use".into())
@@ -207,7 +208,7 @@ impl<'a> Live<'a> {
             (true, CommandEnd::Exited(code))
                 if *code == 0 || inquiry.evidence.observations.len() > before => {}
             _ => inquiry.evidence.note(
-                "command.failed",
+                RuleId::CommandFailed,
                 None,
                 &failure("diagnostics_command", &end, &output),
             ),
@@ -230,17 +231,17 @@ impl<'a> Live<'a> {
         if end == CommandEnd::TimedOut {
             inquiry
                 .evidence
-                .note("driver.hung", None, &failure("dcgmi", &end, &output));
+                .note(RuleId::DriverHung, None, &failure("dcgmi", &end, &output));
         } else if !(is_known && is_explained) {
             inquiry
                 .evidence
-                .note("dcgm.not_run", None, &failure("dcgmi", &end, &output));
+                .note(RuleId::DcgmNotRun, None, &failure("dcgmi", &end, &output));
         }
         let has_results = inquiry.evidence.phases.contains(&Phase::Diagnostics);
         let mut refusals = inquiry
             .evidence
             .observations
-            .extract_if(.., |noted| noted.rule == "dcgm.not_run" && !has_results);
+            .extract_if(.., |noted| noted.rule == RuleId::DcgmNotRun && !has_results);
         refusals
             .next()
             .map_or(Ok(()), |refusal| Err(refusal.detail))
@@ -266,11 +267,11 @@ impl<'a> Live<'a> {
         match end {
             CommandEnd::Exited(126 | 127) => return Err(failure("nccl_command", &end, &output)),
             CommandEnd::Exited(0) if is_known => {}
-            _ => {
-                inquiry
-                    .evidence
-                    .note("nccl.failed", None, &failure("nccl_command", &end, &output))
-            }
+            _ => inquiry.evidence.note(
+                RuleId::NcclFailed,
+                None,
+                &failure("nccl_command", &end, &output),
+            ),
         }
         Ok(())
     }
@@ -278,7 +279,7 @@ impl<'a> Live<'a> {
     /// A failure falls on the cards whose UUIDs the command prints.
     async fn custom(&self, custom: &Custom, inquiry: &mut Inquiry) {
         let (end, output) = self.shell(&custom.command).await;
-        inquiry.keep(&custom.rule(), &output);
+        inquiry.keep(&custom.rule().to_string(), &output);
         inquiry.evidence.phases.insert(custom.phase);
         let how = failure(&custom.name, &end, &output);
         match end {
@@ -312,11 +313,11 @@ impl<'a> Live<'a> {
                 } else {
                     named
                 };
-                notes.into_iter().for_each(|(card, evidence)| {
-                    inquiry.evidence.note(&custom.rule(), card, evidence)
-                });
+                for (card, detail) in notes {
+                    inquiry.evidence.note(custom.rule(), card, detail);
+                }
             }
-            _ => inquiry.evidence.note("phase.not_run", None, &how),
+            _ => inquiry.evidence.note(RuleId::PhaseNotRun, None, &how),
         }
     }
 }
@@ -325,7 +326,7 @@ impl<'a> Live<'a> {
 fn take_output(output: &Output, inquiry: &mut Inquiry) {
     let before = inquiry.evidence.observations.len();
     let is_known = inquiry.take(output.name, &output.text);
-    let is_bad = |rule: &str| rules::find(rule).is_some_and(|rule| rule.verdict > Verdict::Ok);
+    let is_bad = |rule: &RuleId| rule.rule().is_some_and(|rule| rule.verdict > Verdict::Ok);
     let is_explained = inquiry
         .evidence
         .observations
@@ -335,10 +336,10 @@ fn take_output(output: &Output, inquiry: &mut Inquiry) {
     if output.end == CommandEnd::TimedOut {
         inquiry
             .evidence
-            .note("driver.hung", None, &output.failure());
+            .note(RuleId::DriverHung, None, &output.failure());
     } else if !(is_known && (output.has_succeeded() || is_explained)) {
         inquiry
             .evidence
-            .note("driver.error", None, &output.failure());
+            .note(RuleId::DriverError, None, &output.failure());
     }
 }

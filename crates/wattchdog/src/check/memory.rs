@@ -1,6 +1,7 @@
 //! A check's dealings with the ledger.
 
 use std::time::Duration;
+use wattchdog_health::RuleId;
 
 use jiff::Timestamp;
 use wattchdog_adapters::host;
@@ -63,7 +64,7 @@ impl Memory<'_> {
             Ledger::Empty
         };
         evidence.observations.retain(|observation| {
-            !["ledger.condemned", "ledger.board"].contains(&&*observation.rule)
+            ![RuleId::LedgerCondemned, RuleId::LedgerBoard].contains(&observation.rule)
         });
         Ok(ledger::consult(evidence, &entries, now()))
     }

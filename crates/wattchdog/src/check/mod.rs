@@ -6,6 +6,7 @@ pub mod settings;
 pub mod slurm;
 
 use wattchdog_adapters::secrets::scrub;
+use wattchdog_health::RuleId;
 use wattchdog_health::{Evidence, Judge, Phase, read};
 use wattchdog_report::check::{Conduct, Ledger};
 use wattchdog_runtime::store::Result;
@@ -64,7 +65,7 @@ impl Inquiry {
     }
 
     pub fn unreadable(&mut self, why: &str) {
-        self.evidence.note("ledger.unreadable", None, why);
+        self.evidence.note(RuleId::LedgerUnreadable, None, why);
         self.conduct.ledger = Ledger::Unreadable;
     }
 
@@ -106,9 +107,9 @@ impl Inquiry {
             {
                 live.level = live.level.max(Some(FULL_LEVEL));
             }
-            if self.evidence.cards.is_empty() && !self.evidence.has("gpu.lost") {
+            if self.evidence.cards.is_empty() && !self.evidence.has(&RuleId::GpuLost) {
                 // A driver that hangs or fails often says why there.
-                if !self.evidence.has("gpu.none") {
+                if !self.evidence.has(&RuleId::GpuNone) {
                     live.kernel_log(self);
                 }
                 stopped = Some("no GPU answered".into());
@@ -141,12 +142,14 @@ impl Inquiry {
                 .filter(|card| !(self.evidence.cards[*card].is_tested && has_hardware)),
         ) {
             self.evidence.note(
-                "ledger.parole",
+                RuleId::LedgerParole,
                 Some(card),
                 "its health flags and a test of its hardware are both needed",
             );
         }
-        if judge.weigh(&self.evidence).fails_by(Phase::Network) || self.evidence.has("gpu.none") {
+        if judge.weigh(&self.evidence).fails_by(Phase::Network)
+            || self.evidence.has(&RuleId::GpuNone)
+        {
             return;
         }
         let missing = required.iter().filter_map(|phase| {
@@ -163,7 +166,7 @@ impl Inquiry {
         });
         if let missing @ [_, ..] = &Vec::from_iter(missing)[..] {
             self.evidence
-                .note("phase.not_run", None, &missing.join("; "));
+                .note(RuleId::PhaseNotRun, None, &missing.join("; "));
         }
     }
 }

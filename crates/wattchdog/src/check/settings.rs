@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use wattchdog_health::ledger::Policy;
-use wattchdog_health::{Judge, Phase, Profile, Verdict, rules};
+use wattchdog_health::{Judge, Phase, Profile, RuleId, Verdict};
 
 use crate::settings::Time;
 
@@ -23,7 +23,7 @@ pub struct CheckSettings {
     strikes_within: Option<Time>,
     parole: Option<Time>,
     pub profiles: BTreeMap<String, Profile>,
-    rules: BTreeMap<RuleId, Verdict>,
+    rules: BTreeMap<ChangedRule, Verdict>,
     pub commands: Vec<Custom>,
     pub slurm_floor: super::slurm::Floor,
 }
@@ -56,21 +56,22 @@ impl TryFrom<u8> for Level {
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "String")]
-struct RuleId(String);
+struct ChangedRule(RuleId);
 
-impl TryFrom<String> for RuleId {
+impl TryFrom<String> for ChangedRule {
     type Error = String;
 
     fn try_from(id: String) -> Result<Self, String> {
-        rules::may_override(&id)
+        let rule = RuleId::parse(&id);
+        rule.may_override()
             .map_err(|why| format!("{id:?}: {why}, and an id is written in quotes"))
-            .map(|()| Self(id))
+            .map(|()| Self(rule))
     }
 }
 
 impl Custom {
-    pub fn rule(&self) -> String {
-        format!("custom.{}", self.name)
+    pub fn rule(&self) -> RuleId {
+        RuleId::Custom(self.name.clone())
     }
 }
 

@@ -96,12 +96,10 @@ pub fn past_early_doubts(judge: &Judge) -> Judge {
         .filter(|(_, phase)| **phase < Phase::Hardware);
     let mut lenient = judge.clone();
     for id in early_rules
-        .map(|rule| rule.ids)
-        .chain(early_commands.map(|(id, _)| id.as_str()))
+        .flat_map(|rule| rule.each_id())
+        .chain(early_commands.map(|(id, _)| id.clone()))
     {
-        lenient
-            .verdicts
-            .insert(id.to_owned(), Verdict::Inconclusive);
+        lenient.verdicts.insert(id, Verdict::Inconclusive);
     }
     lenient
 }

@@ -138,7 +138,7 @@ pub async fn order(global: &Global, Arguments { command, gate }: Arguments) -> R
             orders.push(Answer {
                 gate: gate.name,
                 node,
-                order: verb.name(),
+                order: verb.into_str(),
                 result,
                 message,
             });
@@ -266,7 +266,7 @@ async fn reception(
                 .into_iter()
                 .find(|(_, entry)| entry.fields.get("order") == Some(&order.id.into()))
             {
-                let is_obeyed = record.kind == Kind::Obeyed.name();
+                let is_obeyed = record.kind == Kind::Obeyed.into_str();
                 return Ok((
                     if is_obeyed {
                         Reception::Obeyed

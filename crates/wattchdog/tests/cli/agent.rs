@@ -113,7 +113,10 @@ fn rules_of_answers(machine: &Machine, profile: Profile) -> Vec<String> {
     }
     .weigh(&evidence)
     .findings;
-    findings.into_iter().map(|finding| finding.rule).collect()
+    findings
+        .into_iter()
+        .map(|finding| finding.rule.to_string())
+        .collect()
 }
 
 #[test]

@@ -63,10 +63,10 @@ impl EngineOptions {
         } = &self.recipe;
         let signed = (self.key.is_some(), self.server.address.has_credentials());
         let parts = json!([
-            self.engine.map(Engine::name),
+            self.engine.map(|engine| engine.into_str()),
             self.model,
             signed,
-            kind.name(),
+            kind.into_str(),
             prompt,
             max_tokens,
             expect,
@@ -155,7 +155,7 @@ impl EngineClient {
     }
 
     pub fn recall(&mut self, identity: &Identity) {
-        self.engine = self.engine.or(Engine::from_name(&identity.engine));
+        self.engine = self.engine.or(identity.engine.parse::<Engine>().ok());
         self.model = self.model.take().or(identity.model.clone());
     }
 
@@ -209,7 +209,7 @@ impl EngineClient {
         }
         self.route_answers = observation.route == Route::Answers;
         observation.identity = self.engine.map(|engine| Identity {
-            engine: engine.name().to_owned(),
+            engine: engine.into_str().to_owned(),
             model: self.model.as_deref().map(scrub),
         });
         observation

@@ -5,9 +5,9 @@ fn name(outcome: Outcome) -> &'static str {
     match outcome {
         Outcome::Passed { .. } => "passed",
         Outcome::Loading(_) => "loading",
-        Outcome::Failed(fault, _) => fault.name(),
+        Outcome::Failed(fault, _) => fault.into_str(),
         Outcome::QueueFull(_) => "queue_full",
-        Outcome::Blind(why, _) => why.name(),
+        Outcome::Blind(why, _) => why.into_str(),
     }
 }
 

@@ -43,7 +43,11 @@ fn a_condemnation_says_who_what_where_and_on_what_evidence() {
         .find(|event| event.kind == Kind::Failed)
         .unwrap();
     assert_eq!(
-        (&*event.cause, &event.gpus, &event.evidence),
+        (
+            event.cause.as_deref().unwrap(),
+            &event.gpus,
+            &event.evidence
+        ),
         ("remap.failure", &vec![uuid("a")], &decision.evidence)
     );
 }
@@ -200,7 +204,10 @@ fn a_share_is_of_the_gpu_nodes_and_a_refused_node_asks_again_on_the_grid() {
         rig.said(Kind::Refused),
         ["not terminated: this hour's budget for known-bad returners is spent"]
     );
-    assert!(rig.of("a").is_over_budget() && !rig.of("b").is_over_budget());
+    assert!(
+        rig.of("a").is_refused_for(crate::RefusalCode::BudgetSpent)
+            && !rig.of("b").is_refused_for(crate::RefusalCode::BudgetSpent)
+    );
     assert_eq!(
         rig.gate.entries[&"a".into()].work,
         Work::Rest(Duration::from_secs(10))

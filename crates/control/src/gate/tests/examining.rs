@@ -16,16 +16,12 @@ fn fate(phases: &[Phase], answers: &[(Phase, &str)]) -> String {
         .iter()
         .fold(rig, |rig, (phase, output)| rig.answer("a", *phase, *output))
         .started();
-    let NodeRecord {
-        state,
-        cause,
-        trial,
-        ..
-    } = rig.of("a");
+    let NodeRecord { state, trial, .. } = rig.of("a");
     format!(
-        "{} {cause} {}",
-        state.name(),
-        trial.map_or("uncounted", |(_, outcome)| outcome.name())
+        "{} {} {}",
+        state.into_str(),
+        rig.of("a").cause_name(),
+        trial.map_or("uncounted", |(_, outcome)| outcome.into_str())
     )
 }
 
@@ -236,7 +232,7 @@ fn a_batch_keeps_its_place_until_its_call_has_ended() {
     let call = rig.call();
     rig.take(Input::NotStarted(call, "a".into(), "no image".into()));
     assert_eq!(
-        (&*rig.states(), &*rig.of("a").cause),
+        (&*rig.states(), &*rig.of("a").cause_name()),
         ("kept_back waiting", "gate.no_command")
     );
     rig.take(Input::Ended(call, BatchRunEnd::Ended("it ended".into())));
@@ -298,7 +294,7 @@ fn after_a_timeout_a_pass_counts_only_if_it_is_whole_and_another_node_explains_t
         let rig = cut_off(&a, Some(&b), batch_size);
         assert_eq!(
             (
-                &*rig.of("a").cause,
+                &*rig.of("a").cause_name(),
                 rig.gate.entries[&"a".into()].shared_failures
             ),
             ("gate.timed_out", doubts)
@@ -364,7 +360,7 @@ fn while_output_is_idle_only_a_whole_pass_goes_ahead() {
             BatchRunEnd::TimedOut("it timed out".into()),
         ));
         assert_eq!(
-            rig.of("a").cause == "gate.timed_out",
+            rig.of("a").cause_name() == "gate.timed_out",
             rig.of("a").state == State::KeptBack
         );
     }
@@ -511,6 +507,6 @@ fn cards_are_counted_once_the_pci_bus_is_known() {
                 ..node("a")
             },
         );
-        assert_eq!(rig.started().of("a").cause, cause);
+        assert_eq!(rig.started().of("a").cause_name(), cause);
     }
 }

@@ -477,7 +477,7 @@ impl Rig {
         };
         let mut agent_report = self
             .gate
-            .agent_report
+            .agent_reports
             .get(name)
             .cloned()
             .unwrap_or_else(first);
@@ -510,7 +510,7 @@ impl Rig {
             self.gate
                 .entries
                 .values()
-                .map(|entry| entry.record.state.name()),
+                .map(|entry| entry.record.state.into_str()),
         )
         .join(" ")
     }

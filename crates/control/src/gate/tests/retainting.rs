@@ -9,10 +9,10 @@ fn with_agents(policy: Policy, names: &str) -> Rig {
         floor: 0.0,
         ..policy
     };
-    policy
-        .judge
-        .verdicts
-        .insert("condition.Bad".into(), Verdict::Reset);
+    policy.judge.verdicts.insert(
+        wattchdog_health::RuleId::parse("condition.Bad"),
+        Verdict::Reset,
+    );
     Rig::new(policy, names)
 }
 
@@ -44,7 +44,10 @@ fn a_condition_strikes_the_card_that_it_names_with_its_words_as_evidence() {
         *evidence,
         format!("$ identity\n\n$ condition Bad noon\n{}\n", uuid("a"))
     );
-    assert_eq!(rig.events.last().unwrap().cause, "condition.Bad");
+    assert_eq!(
+        rig.events.last().unwrap().cause.as_deref(),
+        Some("condition.Bad")
+    );
 }
 
 #[test]
@@ -61,7 +64,7 @@ fn a_report_counts_only_from_this_boot_and_goes_with_its_node() {
         rig.remove("a");
         assert_eq!(
             (
-                rig.gate.agent_report.contains_key("a"),
+                rig.gate.agent_reports.contains_key("a"),
                 rig.saved.void_reports.len()
             ),
             (is_kept, 1)
@@ -88,7 +91,7 @@ fn an_error_in_the_log_waits_for_the_hardware_phase_to_show_something_worse() {
     let mut rig = with_agents(policy(), "a").answer("a", Hardware, broken("a"));
     rig.tell("a", |agent_report| xid(agent_report, 5, 79));
     rig.pass(0);
-    assert_eq!(rig.of("a").cause, "remap.failure");
+    assert_eq!(rig.of("a").cause_name(), "remap.failure");
 }
 
 #[test]
@@ -276,7 +279,10 @@ fn a_driver_that_is_away_in_service_is_a_fault_only_after_the_deadline() {
     rig.change("a", |node| node.gate_taint = None);
     rig.pass(1799);
     assert_eq!(
-        (rig.asked("recall").len(), rig.of("a").flags.is_unchecked),
+        (
+            rig.asked("recall").len(),
+            rig.of("a").is_refused_for(crate::RefusalCode::Unchecked)
+        ),
         (0, true)
     );
     rig.pass(300);

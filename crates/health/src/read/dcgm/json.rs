@@ -1,5 +1,6 @@
 //! `dcgmi diag -j`, of versions 2 to 4.
 
+use crate::RuleId;
 use std::collections::BTreeSet;
 
 use serde_json::Value;
@@ -44,7 +45,7 @@ pub fn read(text: &str, evidence: &mut Evidence) -> bool {
         run.judge(evidence);
     }
     if whole < begun {
-        evidence.note("report.cut", None, "dcgmi's JSON is not whole");
+        evidence.note(RuleId::ReportCut, None, "dcgmi's JSON is not whole");
     }
     true
 }
@@ -141,6 +142,7 @@ fn errors(warnings: &Value) -> Vec<TestError> {
         TestError {
             id: warning["error_id"]
                 .as_u64()
+                .map(|id| u32::try_from(id).unwrap_or(u32::MAX))
                 .or_else(|| messages::id(message)),
             message: message.into(),
         }

@@ -3,7 +3,7 @@
 use crate::read::squash;
 
 /// A phrase of each message in `dcgm_errors.h` that has a verdict of its own. The first that fits decides.
-const PHRASES: &[(&str, u64)] = &[
+const PHRASES: &[(&str, u32)] = &[
     ("row remapping failed", 80),
     ("uncorrectable row remap limit", 132),
     ("SRAM threshold count exceeded", 118),
@@ -51,7 +51,7 @@ const PHRASES: &[(&str, u64)] = &[
 ];
 
 /// Those that are no fault. One cell may hold several messages, so these count only where they come first.
-const HARMLESS_OPENINGS: [(&str, u64); 4] = [
+const HARMLESS_OPENINGS: [(&str, u32); 4] = [
     ("persistence mode", 29),
     ("skipping test", 55),
     ("ECC memory is not turned on", 60),
@@ -59,7 +59,7 @@ const HARMLESS_OPENINGS: [(&str, u64); 4] = [
 ];
 
 /// The table wraps a message in mid-word, so spaces and punctuation do not count.
-pub fn id(message: &str) -> Option<u64> {
+pub fn id(message: &str) -> Option<u32> {
     let message = squash(message);
     let opening = message
         .trim_start_matches("gpu")

@@ -4,9 +4,9 @@ mod json;
 mod messages;
 mod table;
 
+use crate::RuleId;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::default_verdict;
 use crate::{Card, Evidence, Phase, Serial, Verdict};
 
 const NOT_RUN: [&str; 6] = [
@@ -17,13 +17,18 @@ const NOT_RUN: [&str; 6] = [
     "dcgmi: command not found",
     "dcgmi: not found",
 ];
-const WRONG_DATA: [&str; 4] = ["dcgm.52", "dcgm.58", "dcgm.79", "dcgm.111"];
+const WRONG_DATA: [RuleId; 4] = [
+    RuleId::Dcgm(52),
+    RuleId::Dcgm(58),
+    RuleId::Dcgm(79),
+    RuleId::Dcgm(111),
+];
 /// This many cards do not all return wrong data at once; their test or their host is at fault.
 const TOO_MANY_TO_FAIL_ALIKE: usize = 3;
 
-const NO_ERROR: u64 = 0;
-const PERSISTENCE_MODE: u64 = 29;
-const FAULTY_MEMORY: u64 = 52;
+const NO_ERROR: u32 = 0;
+const PERSISTENCE_MODE: u32 = 29;
+const FAULTY_MEMORY: u32 = 52;
 
 /// One run of the diagnostic, or all of its iterations.
 #[derive(Default)]
@@ -47,7 +52,7 @@ struct TestResult {
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct TestError {
-    id: Option<u64>,
+    id: Option<u32>,
     message: String,
 }
 
@@ -79,7 +84,7 @@ pub fn read(text: &str, evidence: &mut Evidence) -> bool {
         .lines()
         .find(|line| NOT_RUN.iter().any(|error| line.contains(error)));
     if let Some(line) = error {
-        evidence.note("dcgm.not_run", None, line);
+        evidence.note(RuleId::DcgmNotRun, None, line);
     }
     has_json || has_table || error.is_some()
 }
@@ -87,7 +92,7 @@ pub fn read(text: &str, evidence: &mut Evidence) -> bool {
 impl TestResult {
     /// dcgmi prints Fail for persistence mode being off, and for some tests that do not apply.
     fn outcome(&self) -> Status {
-        let is_harmless = |error: &TestError| default_verdict(&self.rule(error)) == Verdict::Ok;
+        let is_harmless = |error: &TestError| self.rule(error).default_verdict() == Verdict::Ok;
         if self.status != Status::Fail
             || self.errors.is_empty()
             || !self.errors.iter().all(is_harmless)
@@ -104,24 +109,22 @@ impl TestResult {
         }
     }
 
-    fn rule(&self, error: &TestError) -> String {
-        let rule = format!("dcgm.{}", error.id.unwrap_or(NO_ERROR));
-        let is_explained = error.id.is_some() && default_verdict(&rule) != Verdict::Condemn;
+    fn rule(&self, error: &TestError) -> RuleId {
+        let rule = RuleId::Dcgm(error.id.unwrap_or(NO_ERROR));
+        let is_explained = error.id.is_some() && rule.default_verdict() != Verdict::Condemn;
         match self.status {
             // The software test gives this id to the driver's flag, and has read no wrong data.
-            _ if error.id == Some(FAULTY_MEMORY) && !self.is_hardware => {
-                "memory.unrepairable".into()
-            }
+            _ if error.id == Some(FAULTY_MEMORY) && !self.is_hardware => RuleId::MemoryUnrepairable,
             Status::Fail => rule,
-            Status::Skip if error.id.is_none() => "dcgm.some_skipped".into(),
+            Status::Skip if error.id.is_none() => RuleId::DcgmSomeSkipped,
             _ if is_explained => rule,
             // Only a test that failed condemns.
-            _ => "dcgm.passed_with_error".into(),
+            _ => RuleId::DcgmPassedWithError,
         }
     }
 
     /// Each rule that it calls for, with the evidence.
-    fn notes(&self) -> Vec<(String, String)> {
+    fn notes(&self) -> Vec<(RuleId, String)> {
         let errors = self
             .errors
             .iter()
@@ -134,13 +137,13 @@ impl TestResult {
         };
         let mut notes = Vec::from_iter(errors.map(note));
         let rule = match self.status {
-            Status::Unreadable => "report.mangled",
-            Status::Fail if notes.is_empty() => "dcgm.0",
-            Status::Warn if notes.is_empty() => "dcgm.warning",
-            Status::Skip if notes.is_empty() => "dcgm.some_skipped",
+            Status::Unreadable => RuleId::ReportMangled,
+            Status::Fail if notes.is_empty() => RuleId::Dcgm(0),
+            Status::Warn if notes.is_empty() => RuleId::DcgmWarning,
+            Status::Skip if notes.is_empty() => RuleId::DcgmSomeSkipped,
             _ => return notes,
         };
-        notes.push((rule.into(), format!("{}: {:?}", self.test, self.status)));
+        notes.push((rule, format!("{}: {:?}", self.test, self.status)));
         notes
     }
 }
@@ -168,7 +171,7 @@ impl Run {
         let cards = self.cards(evidence);
         if self.runtime_error.is_some() || self.results.is_empty() {
             evidence.note(
-                "dcgm.not_run",
+                RuleId::DcgmNotRun,
                 None,
                 self.runtime_error
                     .as_deref()
@@ -203,7 +206,7 @@ impl Run {
     }
 
     fn note_errors(&self, cards: &BTreeMap<u32, usize>, evidence: &mut Evidence) {
-        let is_wrong_data = |rule: &str| WRONG_DATA.contains(&rule);
+        let is_wrong_data = |rule: &RuleId| WRONG_DATA.contains(rule);
         let wrong = self
             .results
             .iter()
@@ -215,9 +218,9 @@ impl Run {
             let card = result.gpu.and_then(|id| cards.get(&id).copied());
             for (rule, detail) in result.notes() {
                 let rule = if all_alike && is_wrong_data(&rule) {
-                    "dcgm.all_alike"
+                    RuleId::DcgmAllAlike
                 } else {
-                    &rule
+                    rule
                 };
                 evidence.note(rule, card, &detail);
             }
@@ -248,12 +251,12 @@ impl Run {
         };
         let why = "every test of its hardware was skipped, or is missing";
         if cards.is_empty() && is_skipped(common) {
-            evidence.note("dcgm.skipped", None, why);
+            evidence.note(RuleId::DcgmSkipped, None, why);
         }
         for card in cards.values() {
             let tally = tallies.get(card).copied().unwrap_or(common);
             if is_skipped(tally) {
-                evidence.note("dcgm.skipped", Some(*card), why);
+                evidence.note(RuleId::DcgmSkipped, Some(*card), why);
             }
             evidence.cards[*card].is_examined |= tally.passed || tally.failed;
             evidence.cards[*card].is_tested |= tally.passed_hardware && !tally.failed;

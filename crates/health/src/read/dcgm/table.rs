@@ -3,6 +3,7 @@
 //! Version 3 gives `Fail - GPUs: 1, 2` and then the test's messages. Version 4 gives the test's result, and
 //! then `GPU1: Fail` and the messages of each GPU in turn.
 
+use crate::RuleId;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Run, Status, TestError, TestResult, messages};
@@ -44,7 +45,7 @@ pub fn read(text: &str, evidence: &mut Evidence) -> bool {
         }
         let last = rows[rows.len() - 1];
         if !is_header(first) || !is_border(last) {
-            evidence.note("report.cut", None, "dcgmi's table is not whole");
+            evidence.note(RuleId::ReportCut, None, "dcgmi's table is not whole");
         }
         let mut run = Run::default();
         let entries = entries(&rows);

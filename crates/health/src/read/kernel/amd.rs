@@ -4,40 +4,44 @@ use super::message::{Meaning, Message, Vendor, has_any};
 use super::pcie;
 use super::record::Record;
 use crate::PciAddress;
+use crate::RuleId;
 
 /// The first phrase that a line has gives its rule. They are in lower case, and match any case.
-const ERRORS: &[(&str, &str)] = &[
-    ("device lost from bus", "gpu.lost"),
-    ("uncorrectable hardware error", "amd.uncorrectable"),
-    ("deferred hardware error", "amd.uncorrectable"),
-    ("poison consumption", "amd.uncorrectable"),
-    ("poison is consumed", "amd.uncorrectable"),
-    ("poison is created", "amd.uncorrectable"),
-    ("poison detected in", "amd.uncorrectable"),
-    ("correctable hardware error", "amdgpu.corrected"),
-    ("reaches threshold value", "amdgpu.bad_pages"),
-    ("exceed threshold", "amdgpu.bad_pages"),
-    ("gpu is in bad status", "amdgpu.bad_pages"),
-    ("asic reset failed", "amdgpu.reset_failed"),
-    ("gpu recovery failed", "amdgpu.reset_failed"),
+const ERRORS: &[(&str, RuleId)] = &[
+    ("device lost from bus", RuleId::GpuLost),
+    ("uncorrectable hardware error", RuleId::AmdUncorrectable),
+    ("deferred hardware error", RuleId::AmdUncorrectable),
+    ("poison consumption", RuleId::AmdUncorrectable),
+    ("poison is consumed", RuleId::AmdUncorrectable),
+    ("poison is created", RuleId::AmdUncorrectable),
+    ("poison detected in", RuleId::AmdUncorrectable),
+    ("correctable hardware error", RuleId::AmdgpuCorrected),
+    ("reaches threshold value", RuleId::AmdgpuBadPages),
+    ("exceed threshold", RuleId::AmdgpuBadPages),
+    ("gpu is in bad status", RuleId::AmdgpuBadPages),
+    ("asic reset failed", RuleId::AmdgpuResetFailed),
+    ("gpu recovery failed", RuleId::AmdgpuResetFailed),
     // The driver logs this only if the result is an error.
-    ("gpu reset end with ret", "amdgpu.reset_failed"),
-    ("gpu jobs stop begin", "amdgpu.resetting"),
-    ("gpu reset begin", "amdgpu.resetting"),
-    ("timeout, signaled seq", "amdgpu.hang"),
-    ("fence wait loop timeout expired", "amdgpu.hang"),
-    ("queue preemption time out", "amdgpu.hang"),
-    ("failed to respond to msg", "amdgpu.hang"),
-    ("mes failed to respon", "amdgpu.hang"),
+    ("gpu reset end with ret", RuleId::AmdgpuResetFailed),
+    ("gpu jobs stop begin", RuleId::AmdgpuResetting),
+    ("gpu reset begin", RuleId::AmdgpuResetting),
+    ("timeout, signaled seq", RuleId::AmdgpuHang),
+    ("fence wait loop timeout expired", RuleId::AmdgpuHang),
+    ("queue preemption time out", RuleId::AmdgpuHang),
+    ("failed to respond to msg", RuleId::AmdgpuHang),
+    ("mes failed to respon", RuleId::AmdgpuHang),
     // The driver logs these as errors, but they have no word that says so where the level is not shown.
-    ("not done with your previous command", "kernel.unknown"),
-    ("smu: response:", "kernel.unknown"),
-    ("thermal throttling temperature reached", "throttle.passing"),
-    ("gpu over temperature range", "amdgpu.overheated"),
-    ("critical temperature fault", "amdgpu.overheated"),
-    ("page fault", "amdgpu.application"),
-    ("gpu fault detected", "amdgpu.application"),
-    ("sq_intr: error", "amdgpu.application"),
+    ("not done with your previous command", RuleId::KernelUnknown),
+    ("smu: response:", RuleId::KernelUnknown),
+    (
+        "thermal throttling temperature reached",
+        RuleId::ThrottlePassing,
+    ),
+    ("gpu over temperature range", RuleId::AmdgpuOverheated),
+    ("critical temperature fault", RuleId::AmdgpuOverheated),
+    ("page fault", RuleId::AmdgpuApplication),
+    ("gpu fault detected", RuleId::AmdgpuApplication),
+    ("sq_intr: error", RuleId::AmdgpuApplication),
 ];
 
 const INIT_FAILURES: [&str; 3] = [
@@ -126,20 +130,20 @@ fn meaning(text: &str, record: &Record) -> Meaning {
         Meaning::InitFailed
     } else if text.contains("GPU reset(") && text.contains("succeeded") {
         Meaning::Update {
-            replaces: &["amdgpu.resetting"],
+            replaces: &[RuleId::AmdgpuResetting],
             rule: None,
         }
     } else if text.contains("GPU reset(") && text.contains("failed") {
-        Meaning::error("amdgpu.reset_failed")
+        Meaning::Error(RuleId::AmdgpuResetFailed)
     } else if counts_no_error(text) {
         Meaning::Routine
     } else if let Some((_, rule)) = ERRORS.iter().find(|(phrase, _)| lower.contains(phrase)) {
-        Meaning::error(rule)
+        Meaning::Error(rule.clone())
     } else if let Some(meaning) = pcie::meaning(text) {
         meaning
     } else if machine_check_status(text).is_some_and(|status| status & UNCORRECTED_OR_DEFERRED != 0)
     {
-        Meaning::error("amdgpu.machine_check")
+        Meaning::Error(RuleId::AmdgpuMachineCheck)
     } else if has_any(text, ROUTINE) {
         Meaning::Routine
     } else {

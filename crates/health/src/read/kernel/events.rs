@@ -1,21 +1,25 @@
 //! Follows one boot's messages, to find the errors that still stand at its end.
 
 use super::message::{Meaning, Message, Vendor};
-use crate::read::default_verdict;
+use crate::RuleId;
 use crate::{Card, Evidence, PciAddress, Verdict};
 
 /// Far more than the distinct errors of one machine. It bounds the time that a log of anything else takes.
 const MOST_EVENTS: usize = 1024;
 
 /// The rules of the lines that any call into the driver may log once a card has failed.
-const SYMPTOMS: [&str; 3] = ["recovery.reset", "recovery.reboot", "gpu.lost"];
+const SYMPTOMS: [RuleId; 3] = [
+    RuleId::RecoveryReset,
+    RuleId::RecoveryReboot,
+    RuleId::GpuLost,
+];
 
 /// Only a card with ECC memory logs these, so they are never from a CPU's graphics.
-const ECC_ERRORS: [&str; 2] = ["amd.uncorrectable", "amdgpu.bad_pages"];
+const ECC_ERRORS: [RuleId; 2] = [RuleId::AmdUncorrectable, RuleId::AmdgpuBadPages];
 
 /// All the lines of one rule on one device.
 pub struct Event<'a> {
-    pub rule: String,
+    pub rule: RuleId,
     pub gpu: Option<PciAddress>,
     switch: Option<PciAddress>,
     /// The first of them.
@@ -61,32 +65,29 @@ pub fn standing<'a>(messages: &[(Message, &'a str)], tools: &Answers) -> Vec<Eve
         let answers = gpu.is_some_and(|pci| tools.gpus.contains(&pci));
         let rule = match &message.meaning {
             Meaning::Routine | Meaning::Uuid(_) | Meaning::Serial(_) => None,
-            Meaning::Error(rule) if ECC_ERRORS.contains(&rule.as_str()) => Some(rule.as_str()),
+            Meaning::Error(rule) if ECC_ERRORS.contains(rule) => Some(rule.clone()),
             _ if message.vendor == Vendor::Amd && tools.are_all_nvidia => {
                 gpu = None;
-                Some("kernel.other_gpu")
+                Some(RuleId::KernelOtherGpu)
             }
-            Meaning::Error(rule) => Some(rule.as_str()),
-            Meaning::Repeat(rule) => {
-                Some(rule.as_str()).filter(|rule| !has(&events, rule, message))
-            }
+            Meaning::Error(rule) => Some(rule.clone()),
+            Meaning::Repeat(rule) => Some(rule.clone()).filter(|rule| !has(&events, rule, message)),
             Meaning::OffBus => {
                 // The message at probe time takes three lines, and only the first has the address.
                 gpu = gpu.or(last_address);
                 let has_xid = events
                     .iter()
-                    .any(|event| event.rule == "xid.79" && event.gpu == gpu);
-                (!has_xid).then_some("gpu.lost")
+                    .any(|event| event.rule == RuleId::Xid(79) && event.gpu == gpu);
+                (!has_xid).then_some(RuleId::GpuLost)
             }
-            Meaning::InitFailed if answers => Some("kernel.init_retried"),
-            Meaning::InitFailed => Some("kernel.init_failed"),
-            Meaning::Setup(_) if tools.driver => Some("kernel.driver_works"),
-            Meaning::Setup(rule) => Some(*rule),
+            Meaning::InitFailed if answers => Some(RuleId::KernelInitRetried),
+            Meaning::InitFailed => Some(RuleId::KernelInitFailed),
+            Meaning::Setup(_) if tools.driver => Some(RuleId::KernelDriverWorks),
+            Meaning::Setup(rule) => Some(rule.clone()),
             Meaning::Update { replaces, rule } => {
-                events.retain(|event| {
-                    !(event.may_be_on(message) && replaces.contains(&&*event.rule))
-                });
-                *rule
+                events
+                    .retain(|event| !(event.may_be_on(message) && replaces.contains(&event.rule)));
+                rule.clone()
             }
         };
         last_address = message.gpu;
@@ -94,7 +95,7 @@ pub fn standing<'a>(messages: &[(Message, &'a str)], tools: &Answers) -> Vec<Eve
             add(
                 &mut events,
                 Event {
-                    rule: rule.into(),
+                    rule,
                     gpu,
                     switch: message.switch,
                     line,
@@ -114,16 +115,16 @@ impl Event<'_> {
     }
 }
 
-fn has(events: &[Event], rule: &str, message: &Message) -> bool {
+fn has(events: &[Event], rule: &RuleId, message: &Message) -> bool {
     events
         .iter()
-        .any(|event| event.rule == rule && event.may_be_on(message))
+        .any(|event| event.rule == *rule && event.may_be_on(message))
 }
 
 fn add<'a>(events: &mut Vec<Event<'a>>, mut new: Event<'a>) {
     if events.len() >= MOST_EVENTS {
         new = Event {
-            rule: "report.mangled".into(),
+            rule: RuleId::ReportMangled,
             gpu: None,
             switch: None,
             ..new
@@ -142,11 +143,11 @@ fn add<'a>(events: &mut Vec<Event<'a>>, mut new: Event<'a>) {
 fn drop_symptoms(events: &mut Vec<Event>) {
     let on_cards = events.iter().filter(|event| event.gpu.is_some());
     let worst = on_cards
-        .map(|event| default_verdict(&event.rule))
+        .map(|event| event.rule.default_verdict())
         .max()
         .unwrap_or(Verdict::Ok);
     events.retain(|event| {
-        let is_symptom = event.gpu.is_none() && SYMPTOMS.contains(&&*event.rule);
-        !(is_symptom && default_verdict(&event.rule) <= worst)
+        let is_symptom = event.gpu.is_none() && SYMPTOMS.contains(&event.rule);
+        !(is_symptom && event.rule.default_verdict() <= worst)
     });
 }

@@ -2,6 +2,7 @@
 
 use super::record::Record;
 use super::{amd, nvidia, xid};
+use crate::RuleId;
 use crate::{GpuUuid, PciAddress, Serial};
 
 /// The drivers that log much when all is well mark their errors with these, in any case.
@@ -42,30 +43,26 @@ pub enum Meaning {
     /// The serial of the card whose UUID came last.
     Serial(Option<Serial>),
     /// An error, with the id of its rule.
-    Error(String),
+    Error(RuleId),
     /// A second line about an error. It counts only where the first is missing.
-    Repeat(String),
+    Repeat(RuleId),
     OffBus,
     InitFailed,
     /// Some client could not use the driver. The rule applies unless the host's own tool can.
-    Setup(&'static str),
+    Setup(RuleId),
     /// The device's new state, which takes the place of its earlier errors of some rules.
     Update {
-        replaces: &'static [&'static str],
-        rule: Option<&'static str>,
+        replaces: &'static [RuleId],
+        rule: Option<RuleId>,
     },
 }
 
 impl Meaning {
-    pub fn error(rule: &str) -> Self {
-        Self::Error(rule.into())
-    }
-
     /// For a line that no table has, from a driver that also logs when all is well.
     pub fn by_wording(text: &str, record: &Record) -> Self {
         let lower = text.to_lowercase();
         if record.is_error_level || ERROR_WORDS.iter().any(|word| lower.contains(word)) {
-            Self::error("kernel.unknown")
+            Self::Error(RuleId::KernelUnknown)
         } else {
             Self::Routine
         }

@@ -14,7 +14,7 @@ mod xid;
 
 pub use message::{Topic, is_from_gpu_driver};
 
-use super::default_verdict;
+use crate::RuleId;
 use crate::{Card, Evidence, PciAddress, Phase};
 use events::{Answers, Event};
 use message::{Meaning, Message};
@@ -47,7 +47,7 @@ pub(super) fn read(text: &str, evidence: &mut Evidence) -> bool {
         .find(|record| record.sequence > Some(0) && record.text.ends_with(FIRST_RECORD))
     {
         evidence.note(
-            "kernel.overwritten",
+            RuleId::KernelOverwritten,
             None,
             &format!("{} records are gone", first.sequence.unwrap_or_default()),
         );
@@ -67,7 +67,7 @@ pub(super) fn read(text: &str, evidence: &mut Evidence) -> bool {
     for event in &standing {
         let card = event.gpu.and_then(|pci| evidence.card(examined_at(pci)));
         for _ in 0..event.count {
-            evidence.note(&event.rule, card, event.line);
+            evidence.note(event.rule.clone(), card, event.line);
         }
     }
 
@@ -83,9 +83,9 @@ pub(super) fn read(text: &str, evidence: &mut Evidence) -> bool {
     };
     if let Some(worst) = earlier
         .filter(is_new)
-        .max_by_key(|event| default_verdict(&event.rule))
+        .max_by_key(|event| event.rule.default_verdict())
     {
-        evidence.note("kernel.earlier_boot", None, worst.line);
+        evidence.note(RuleId::KernelEarlierBoot, None, worst.line);
     }
     true
 }

@@ -6,6 +6,7 @@
 use super::message::{Meaning, Message, Vendor, has_any};
 use super::pcie;
 use super::record::Record;
+use crate::RuleId;
 use crate::{GpuUuid, PciAddress, Serial};
 
 const OTHER_MODULES: [&str; 4] = [
@@ -19,26 +20,26 @@ const DEVICE_PREFIX: &str = "nvidia ";
 
 /// A phrase, and the rule for a line that has it. A status in brackets was returned; without them it is
 /// only part of a condition that the driver quotes.
-const ERRORS: [(&str, &str); 6] = [
-    ("likely needs to be reset", "recovery.reset"),
-    ("[NV_ERR_RESET_REQUIRED]", "recovery.reset"),
-    ("[NV_ERR_GPU_IS_LOST]", "gpu.lost"),
-    ("requiring os reboot", "recovery.reboot"),
-    ("necessary power cables", "gpu.needs_a_person"),
+const ERRORS: [(&str, RuleId); 6] = [
+    ("likely needs to be reset", RuleId::RecoveryReset),
+    ("[NV_ERR_RESET_REQUIRED]", RuleId::RecoveryReset),
+    ("[NV_ERR_GPU_IS_LOST]", RuleId::GpuLost),
+    ("requiring os reboot", RuleId::RecoveryReboot),
+    ("necessary power cables", RuleId::GpuNeedsAPerson),
     (
         "PCI I/O region assigned to your NVIDIA device is invalid",
-        "kernel.no_address_space",
+        RuleId::KernelNoAddressSpace,
     ),
 ];
 
 /// The same, for what a container's library or a first try at loading the driver causes.
-const SETUP_ERRORS: [(&str, &str); 6] = [
-    ("API mismatch", "driver.mismatch"),
-    ("nvidia-nvswitch: Version mismatch", "driver.mismatch"),
-    ("probe routine was not called", "driver.missing"),
-    ("is already bound to", "driver.missing"),
-    ("No NVIDIA GPU found", "driver.missing"),
-    ("No NVIDIA devices probed", "driver.missing"),
+const SETUP_ERRORS: [(&str, RuleId); 6] = [
+    ("API mismatch", RuleId::DriverMismatch),
+    ("nvidia-nvswitch: Version mismatch", RuleId::DriverMismatch),
+    ("probe routine was not called", RuleId::DriverMissing),
+    ("is already bound to", RuleId::DriverMissing),
+    ("No NVIDIA GPU found", RuleId::DriverMissing),
+    ("No NVIDIA devices probed", RuleId::DriverMissing),
 ];
 
 /// What the driver logs on healthy machines as it starts and runs.
@@ -157,11 +158,11 @@ pub fn parse(record: &Record) -> Option<Message> {
 }
 
 fn meaning(text: &str, record: &Record) -> Meaning {
-    let rule_in = |table: &[(&str, &'static str)]| {
+    let rule_in = |table: &[(&str, RuleId)]| {
         table
             .iter()
             .find(|(phrase, _)| text.contains(phrase))
-            .map(|(_, rule)| *rule)
+            .map(|(_, rule)| rule.clone())
     };
     if text.starts_with(DEVICE_PREFIX) {
         pcie::meaning(text).unwrap_or(Meaning::Routine)
@@ -175,13 +176,13 @@ fn meaning(text: &str, record: &Record) -> Meaning {
     } else if has_any(text, &["RmInitAdapter failed", "rm_init_adapter failed"]) {
         Meaning::InitFailed
     } else if let Some(rule) = rule_in(&ERRORS) {
-        Meaning::error(rule)
+        Meaning::Error(rule)
     } else if let Some(rule) = rule_in(&SETUP_ERRORS) {
         Meaning::Setup(rule)
     } else if is_routine(text) {
         Meaning::Routine
     } else if text.starts_with("NVRM") {
-        Meaning::error("kernel.unknown")
+        Meaning::Error(RuleId::KernelUnknown)
     } else {
         Meaning::by_wording(text, record)
     }

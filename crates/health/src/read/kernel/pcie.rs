@@ -2,6 +2,7 @@
 //! the GPU's address, although that driver did not write it.
 
 use super::message::{Meaning, has_any};
+use crate::RuleId;
 
 /// `Uncorrected` became `Uncorrectable` in later kernels. The kernel logs the other two for each device below a
 /// bridge that had such an error.
@@ -27,9 +28,9 @@ const DETAILS: [&str; 6] = [
 /// `None` for a line that is not about the PCIe link.
 pub fn meaning(text: &str) -> Option<Meaning> {
     if has_any(text, &UNCORRECTED) {
-        Some(Meaning::error("pcie.uncorrected"))
+        Some(Meaning::Error(RuleId::PcieUncorrected))
     } else if text.contains("severity=Correct") {
-        Some(Meaning::error("pcie.corrected"))
+        Some(Meaning::Error(RuleId::PcieCorrected))
     } else if has_any(text, &INACCESSIBLE) {
         Some(Meaning::InitFailed)
     } else if has_any(text, &DETAILS) || names_status_bit(text) {

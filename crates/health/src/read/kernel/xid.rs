@@ -1,17 +1,30 @@
 //! NVIDIA's numbered errors: a GPU's Xids and an NVSwitch's SXids.
 
 use super::message::{Meaning, Message, Vendor};
-use crate::read::{default_verdict, fields};
-use crate::{PciAddress, Verdict, rules};
+use crate::RuleId;
+use crate::read::fields;
+use crate::{PciAddress, Verdict};
 
 /// Each of these stands for many errors, and its line says whether this one is fatal.
 const NVLINK_XIDS: [u32; 8] = [74, 144, 145, 146, 147, 148, 149, 150];
 const RECOVERY_ACTION_CHANGED: u32 = 154;
 /// The driver's latest word on what a GPU needs takes the place of these.
-#[rustfmt::skip]
-const SETTLED_BY_RECOVERY: &[&str] = &[
-    "recovery.reset", "recovery.reboot", "recovery.drain", "recovery.imex", "xid.154", "xid.caused", "xid.nvlink",
-    "xid.74", "xid.144", "xid.145", "xid.146", "xid.147", "xid.148", "xid.149", "xid.150",
+const SETTLED_BY_RECOVERY: &[RuleId] = &[
+    RuleId::RecoveryReset,
+    RuleId::RecoveryReboot,
+    RuleId::RecoveryDrain,
+    RuleId::RecoveryImex,
+    RuleId::Xid(154),
+    RuleId::XidCaused,
+    RuleId::XidNvlink,
+    RuleId::Xid(74),
+    RuleId::Xid(144),
+    RuleId::Xid(145),
+    RuleId::Xid(146),
+    RuleId::Xid(147),
+    RuleId::Xid(148),
+    RuleId::Xid(149),
+    RuleId::Xid(150),
 ];
 /// The kernel keeps this many bytes of a process's name.
 const LONGEST_PROCESS_NAME: usize = 15;
@@ -54,7 +67,7 @@ pub fn parse(line: &str) -> Option<Message> {
             vendor: Vendor::Nvidia,
             gpu: None,
             switch: None,
-            meaning: Meaning::error("report.mangled"),
+            meaning: Meaning::Error(RuleId::ReportMangled),
         });
     };
     Some(if message.starts_with("SXid") {
@@ -100,24 +113,24 @@ fn gpu_error(number: u32, text: &str) -> Meaning {
     if number == RECOVERY_ACTION_CHANGED {
         return recovery_action(text);
     }
-    let rule = format!("xid.{number}");
+    let rule = RuleId::Xid(number);
     let severity = Severity::of(text);
     if NVLINK_XIDS.contains(&number) {
         return match severity {
             Severity::Fatal => Meaning::Error(rule),
-            Severity::Mild => Meaning::error("xid.nonfatal"),
-            Severity::Unstated => Meaning::error("xid.nvlink"),
+            Severity::Mild => Meaning::Error(RuleId::XidNonfatal),
+            Severity::Unstated => Meaning::Error(RuleId::XidNvlink),
         };
     }
-    if default_verdict(&rule) > Verdict::Inconclusive {
+    if rule.default_verdict() > Verdict::Inconclusive {
         Meaning::Error(rule)
     } else if let Some((_, cause)) = text.split_once("caused by previous Xid") {
         consequence_of(cause)
     } else if severity == Severity::Fatal {
-        Meaning::error("xid.fatal")
+        Meaning::Error(RuleId::XidFatal)
     } else if text.contains("RST: Yes") {
         // A contained memory error says whether it needs a reset, or a drain and a reset.
-        Meaning::error("recovery.reset")
+        Meaning::Error(RuleId::RecoveryReset)
     } else {
         Meaning::Error(rule)
     }
@@ -133,10 +146,10 @@ fn consequence_of(cause: &str) -> Meaning {
     let number = digits.and_then(|digits| digits.parse::<u32>().ok());
     let rule = number
         .filter(|number| !NVLINK_XIDS.contains(number))
-        .map(|number| format!("xid.{number}"));
+        .map(RuleId::Xid);
     match rule {
-        Some(rule) if default_verdict(&rule) > Verdict::Inconclusive => Meaning::Repeat(rule),
-        _ => Meaning::error("xid.caused"),
+        Some(rule) if rule.default_verdict() > Verdict::Inconclusive => Meaning::Repeat(rule),
+        _ => Meaning::Error(RuleId::XidCaused),
     }
 }
 
@@ -150,7 +163,7 @@ fn recovery_action(text: &str) -> Meaning {
             replaces: SETTLED_BY_RECOVERY,
             rule,
         },
-        None => Meaning::error("xid.154"),
+        None => Meaning::Error(RuleId::Xid(154)),
     }
 }
 
@@ -158,14 +171,14 @@ fn recovery_action(text: &str) -> Meaning {
 fn switch_error(number: u32, text: &str) -> Meaning {
     if number == THERMAL_EVENT_END {
         Meaning::Update {
-            replaces: &["sxid.10004"],
+            replaces: &[RuleId::Sxid(10004)],
             rule: None,
         }
     } else if text.starts_with("Data {") {
         if depends_on_line(number) {
             Meaning::Routine
         } else {
-            Meaning::Repeat(format!("sxid.{number}"))
+            Meaning::Repeat(RuleId::Sxid(number))
         }
     } else if let Some(level) = text.strip_prefix("Severity ") {
         let severity = if level.starts_with('0') {
@@ -180,17 +193,18 @@ fn switch_error(number: u32, text: &str) -> Meaning {
     }
 }
 
-fn switch_rule(number: u32, severity: Severity) -> String {
-    let rule = format!("sxid.{number}");
+fn switch_rule(number: u32, severity: Severity) -> RuleId {
+    let rule = RuleId::Sxid(number);
     match severity {
-        Severity::Fatal if default_verdict(&rule) < Verdict::Reset => "sxid.fatal".into(),
-        Severity::Mild if depends_on_line(number) => "sxid.nonfatal".into(),
+        Severity::Fatal if rule.default_verdict() < Verdict::Reset => RuleId::SxidFatal,
+        Severity::Mild if depends_on_line(number) => RuleId::SxidNonfatal,
         _ => rule,
     }
 }
 
 /// Whether the driver's word decides how bad an SXid is, and not its number.
 fn depends_on_line(number: u32) -> bool {
-    let listed = rules::find(&format!("sxid.{number}")).filter(|rule| rule.ids != "sxid.*");
-    listed.is_none_or(|rule| rule.verdict == Verdict::Reset && !STALLING_SXIDS.contains(&number))
+    let id = RuleId::Sxid(number);
+    id.stand_in().is_some()
+        || id.default_verdict() == Verdict::Reset && !STALLING_SXIDS.contains(&number)
 }

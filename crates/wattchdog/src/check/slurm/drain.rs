@@ -165,7 +165,7 @@ impl CheckedNode<'_> {
                 self.node.undrain().await?;
                 false
             }
-            Action::Withheld(..) | Action::Granted(_) => proposal.standing.is_drained,
+            Action::Withheld(..) | Action::Leave(_) => proposal.standing.is_drained,
         };
         Ok(Outcome { action, is_drained })
     }
@@ -194,7 +194,7 @@ fn describe(node: &SlurmNode, outcome: &Result<Outcome, String>) -> Slurm {
         Ok(Action::Drain(_, reason)) => ("drained", Some(reason.clone()), None),
         Ok(Action::Resume) => ("resumed", None, None),
         Ok(Action::Withheld(_, hold)) => ("held", Some(hold.to_string()), Some(hold.name())),
-        Ok(Action::Granted(why)) => (Slurm::NONE, why.clone(), None),
+        Ok(Action::Leave(why)) => (Slurm::NONE, why.clone(), None),
         Err(why) => ("failed", Some(why.clone()), None),
     };
     let is_new = matches!(done, Ok(Action::Drain(..) | Action::Resume));
