@@ -6,9 +6,10 @@ use std::time::Duration;
 use wattchdog_health::{Verdict, ledger};
 
 use super::policy::back_off;
+use super::reconciler::Write;
 use super::{
     ActionOutcome, Effect, Entry, Gate, Inspection, Kind, RequestId, State, TaintChange,
-    TerminationReason, Uid, Work,
+    TerminationReason, Transition, Uid, Work,
 };
 use crate::authority::gate::{Act, Answers, Budget, Granted, Refusal, Request};
 use crate::{Moment, RefusalCode, ShownRefusal};
@@ -55,7 +56,7 @@ impl Gate {
 
     pub(super) fn ask(&mut self) {
         // A node is marked before it is acted on, and its batch waits with it, to share one call.
-        let is_marking = |uid: &&Uid| self.entries[*uid].writes.is_busy;
+        let is_marking = |uid: &&Uid| self.reconciler.is_writing(uid);
         let is_passed = |uid: &Uid| self.entries[uid].record.state == State::Passed;
         let marking = self
             .due
@@ -151,10 +152,14 @@ impl Gate {
             (vec![], vec![], vec![], vec![]);
         for (uid, answer) in answers {
             match answer {
-                Ok(Granted::Admit(permit)) => self.taint(&uid, TaintChange::Admit(permit)),
+                Ok(Granted::Admit(permit)) => {
+                    self.write_node(&uid, Write::Taints(TaintChange::Admit(permit)))
+                }
                 Ok(Granted::Condemned) => {
                     self.controls.forget(&uid);
-                    self.enter(&uid, State::Rejected).flags.has_failed_card = false;
+                    self.enter(&uid, Transition::CardCondemned)
+                        .flags
+                        .has_failed_card = false;
                     self.emit_condemned(&uid);
                 }
                 Ok(Granted::Remedy(permit)) => {
@@ -172,7 +177,7 @@ impl Gate {
                         self.emit_condemned(&uid);
                     }
                     self.controls.forget(&uid);
-                    self.enter(&uid, State::Terminating);
+                    self.enter(&uid, Transition::TerminationGranted);
                     self.emit(
                         &uid,
                         Kind::Terminating,
@@ -189,7 +194,7 @@ impl Gate {
             let permits =
                 Vec::from_iter(remedies.extract_if(.., |permit| permit.on().verdict == verdict));
             if !permits.is_empty() {
-                let request_id = self.request_id(&Vec::from_iter(
+                let request_id = self.begin_request(&Vec::from_iter(
                     permits.iter().map(|permit| permit.on().target.uid.clone()),
                 ));
                 self.out.effects.push(Effect::Remedy(request_id, permits));
@@ -240,7 +245,8 @@ impl Gate {
         let attempts = record.attempts;
         if may_mend {
             // Its tests go on meanwhile, and it may yet pass.
-            self.enter(uid, State::KeptBack).termination_reason = None;
+            self.enter(uid, Transition::ActionRefused)
+                .termination_reason = None;
             self.rest(uid, back_off(self.policy.retry, attempts));
         } else if every == Duration::MAX {
             self.rest(uid, every);
@@ -261,7 +267,7 @@ impl Gate {
 
     pub(super) fn inspect(&mut self, uids: &[Uid]) {
         if !uids.is_empty() {
-            let request_id = self.request_id(uids);
+            let request_id = self.begin_request(uids);
             self.out
                 .effects
                 .push(Effect::Inspect(request_id, self.targets(uids)));
@@ -330,7 +336,7 @@ impl Gate {
                     let message = failure.map_or("the remedy has run".into(), |why| {
                         format!("the remedy failed ({why})")
                     });
-                    self.enter(&uid, State::Waiting);
+                    self.enter(&uid, Transition::RemedyEnded);
                     if failure.is_none() {
                         self.waive_log(&uid);
                     }

@@ -6,7 +6,9 @@ use std::time::Duration;
 use wattchdog_health::Phase;
 
 use super::controls::{Failure, PhaseRun, Stage, Suspect};
-use super::{Cause, Effect, Entry, Gate, Inspection, Kind, NOW, RequestId, State, Uid, Work};
+use super::{
+    Cause, Effect, Entry, Gate, Inspection, Kind, NOW, RequestId, State, Transition, Uid, Work,
+};
 
 const SEARCH_EVERY: Duration = Duration::from_secs(15);
 /// Each is two calls to the API server.
@@ -114,7 +116,7 @@ impl Gate {
     }
 
     pub(super) fn retest_after_control(&mut self, uid: &Uid) {
-        let record = self.enter(uid, State::Waiting);
+        let record = self.enter(uid, Transition::ControlPassed);
         record.flags.owes_second_pass = true;
         let message =
             "testing it again: the test has passed on another node, and may have been mended since";
@@ -122,7 +124,7 @@ impl Gate {
     }
 
     pub(super) fn search_for_controls(&mut self) {
-        if self.breaker.trip.is_some() || self.controls.without_control().next().is_none() {
+        if self.breaker.is_tripped() || self.controls.without_control().next().is_none() {
             self.search.wake = None;
             return;
         } else if self.search.wake.is_some_and(|at| at > self.now.uptime) {
@@ -142,7 +144,7 @@ impl Gate {
             // Its own batch may still bring one.
             if !flags.is_gone
                 && !flags.is_upheld
-                && !self.dispatch.is_in_phase(run.batch, run.phase)
+                && !self.scheduler.is_in_phase(run.batch, run.phase)
             {
                 wanted
                     .entry((run.phase, scope.clone()))
@@ -290,7 +292,7 @@ impl Gate {
             }
         }
         let is_still_wanted =
-            self.controls.stage(&suspect) == Some(Stage::NoControl) && self.breaker.trip.is_none();
+            self.controls.stage(&suspect) == Some(Stage::NoControl) && !self.breaker.is_tripped();
         self.capacity = None;
         if let Some(uid) = idle
             && is_still_wanted
@@ -306,7 +308,7 @@ impl Gate {
         let reason =
             format!("it is idle, and can show whether the test that {suspect} failed works");
         self.entry(uid).control_from = self.now.uptime + TAINT_AGAIN_AFTER;
-        self.send_back(uid, State::Waiting);
+        self.send_back(uid, Transition::StartOver);
         let record = self.edit(uid);
         record.cause = Some(Cause::Retainted);
         record.reason = reason.clone();

@@ -11,21 +11,29 @@ mod cause;
 mod control_runs;
 mod controls;
 mod event;
+mod failures;
 mod hindrances;
+mod lookups;
 mod orders;
 mod peers;
 mod policy;
+mod reconciler;
 mod record;
+mod reports;
 mod retaint;
 mod roster;
 mod routine;
+mod scheduler;
 mod signals;
+mod state;
 mod stranded;
 mod strikes;
 mod terminating;
 mod test_run;
 #[cfg(test)]
 mod tests;
+mod trials;
+mod trips;
 mod verdicts;
 mod writes;
 
@@ -44,13 +52,14 @@ pub use crate::node::{
     Gpu, Inspection, MonitorCondition, Node, OurCondition, Pod, Target, TerminationReason, Uid,
 };
 pub use attention::{AlertKind, NodeAlert};
-pub use batches::BatchRunEnd;
 pub use breaker::Trip;
 pub use cause::Cause;
 pub use event::{Event, Kind};
 pub use orders::{Order, Verb};
 pub use policy::{Allowance, Policy};
-pub use record::{AGENT_GONE, Cursor, Flags, NodeRecord, Outcome, Problem, STRANDED, State};
+pub use record::{AGENT_GONE, Cursor, Flags, NodeRecord, Outcome, Problem, STRANDED};
+pub use reports::BatchRunEnd;
+pub use state::{State, Transition};
 pub use terminating::ActionOutcome;
 pub use test_run::Report;
 use test_run::TestRun;
@@ -187,7 +196,8 @@ struct Entry {
     decided_after: Timestamp,
     /// What the remedy is for.
     remedy: Verdict,
-    writes: writes::NodeWrites,
+    /// Without `enforce`: it had the taint when it was last seen, which has been said.
+    was_gated: bool,
     /// Counted from its first sight, so that nodes are tested in the order that they came.
     arrival: u64,
 }
@@ -203,16 +213,21 @@ pub struct Gate {
     touched: BTreeSet<Uid>,
     edited: BTreeSet<Uid>,
     timers: BTreeSet<(Duration, Uid)>,
-    dispatch: batches::Dispatch,
+    scheduler: scheduler::Scheduler,
+    /// The nodes that wait for each request to the ledger.
+    lookups: BTreeMap<RequestId, Vec<Uid>>,
+    failures: failures::OpenFailures,
+    /// Nodes that have gone, and may be due to be forgotten.
+    departed: BTreeSet<Uid>,
     breaker: breaker::Breaker,
     controls: controls::Controls,
     search: control_runs::Search,
     peers: peers::Peers,
     /// Counted once a step, like `capacity`.
-    problems: Option<breaker::Problems>,
+    problems: Option<trials::Problems>,
     /// To be put to the authority, with the time of their inspection.
     due: BTreeMap<Uid, Option<Moment>>,
-    held: writes::HeldTaints,
+    reconciler: reconciler::Reconciler,
     quarantined: BTreeSet<Uid>,
     /// By the node's name.
     agent_reports: HashMap<String, AgentReport>,
@@ -257,14 +272,17 @@ impl Gate {
             touched: BTreeSet::new(),
             edited: BTreeSet::new(),
             timers: BTreeSet::new(),
-            dispatch: batches::Dispatch::default(),
+            scheduler: scheduler::Scheduler::default(),
+            lookups: BTreeMap::new(),
+            failures: failures::OpenFailures::default(),
+            departed: BTreeSet::new(),
             breaker: breaker::Breaker::new(trip),
             controls: controls::Controls::default(),
             search: control_runs::Search::default(),
             peers: peers::Peers::default(),
             problems: None,
             due: BTreeMap::new(),
-            held: writes::HeldTaints::default(),
+            reconciler: reconciler::Reconciler::default(),
             quarantined: BTreeSet::new(),
             agent_reports: HashMap::new(),
             capacity: None,
@@ -290,7 +308,7 @@ impl Gate {
             Input::AgentReports(agent_report) => self.take_agent_reports(agent_report),
             Input::NotStarted(request_id, uid, why) => self.not_started(request_id, &uid, why),
             Input::OutputIdle(request_id) => self.output_idle(request_id),
-            Input::Ended(request_id, end) => self.ended(request_id, &end),
+            Input::Ended(request_id, end) => self.batch_run_ended(request_id, &end),
             Input::LookedUp(request_id, entries) => self.looked_up(request_id, entries),
             Input::AgentsCalling(agents) => self.agents_calling(&agents),
             Input::HistoryRead(request_id, history) => self.history_read(request_id, history),
@@ -329,8 +347,8 @@ impl Gate {
                 while let Some(uid) = self.touched.pop_first() {
                     self.advance(&uid, &mut confirm);
                 }
-                self.dispatch();
-                self.settle();
+                self.run_batches();
+                self.settle_failures();
                 self.search_for_controls();
                 if self.touched.is_empty() {
                     break;
@@ -357,7 +375,7 @@ impl Gate {
             .filter(|_| self.is_listed);
         self.out.wake = timer
             .into_iter()
-            .chain(self.dispatch.next_cut)
+            .chain(self.scheduler.wake())
             .chain(self.search.wake)
             .chain(next_lapse)
             .min();
@@ -383,14 +401,14 @@ impl Gate {
             }
             // Its card can be condemned without it.
             Work::Rest(_) if entry.record.flags.is_gone && self.controls.stage(uid).is_some() => {
-                self.weigh_failure(uid, None);
+                self.open_failure(uid, None);
             }
             Work::Rest(_) if !entry.record.flags.is_gone && !entry.record.flags.owes_taint => {
                 self.begin(uid)
             }
             _ => {}
         }
-        self.reconcile_taints(uid);
+        self.reconcile(uid);
     }
 
     fn begin(&mut self, uid: &Uid) {
@@ -403,7 +421,7 @@ impl Gate {
                 if self.controls.stage(uid).is_none() {
                     self.ask_for_control(uid, controls::Failure::Card);
                 }
-                self.weigh_failure(uid, None);
+                self.open_failure(uid, None);
             }
             State::Passed | State::Remedy | State::Rejected | State::Terminating => {
                 self.request_action(uid, None)
@@ -427,17 +445,25 @@ impl Gate {
         &mut self.entry(uid).record
     }
 
-    /// Abandons whatever was under way.
-    fn enter(&mut self, uid: &Uid, state: State) -> &mut NodeRecord {
+    /// Moves the node to its next state, and abandons whatever was under way.
+    fn enter(&mut self, uid: &Uid, transition: Transition) -> &mut NodeRecord {
+        let record = self.restart_state(uid);
+        record.state = record.state.after(transition);
+        record
+    }
+
+    /// Abandons whatever was under way, and counts the time in the node's state from now.
+    fn restart_state(&mut self, uid: &Uid) -> &mut NodeRecord {
         let now = self.now;
         self.due.remove(uid);
-        self.breaker.unsettled.remove(uid);
+        self.failures.cards.remove(uid);
         self.quarantined.remove(uid);
         let entry = self.entry(uid);
-        (entry.work, entry.test_run) = (NOW, None);
+        entry.work = NOW;
+        entry.test_run = None;
         let record = self.edit(uid);
-        (record.state, record.since, record.refusal) = (state, now, None);
-
+        record.since = now;
+        record.refusal = None;
         record
     }
 
@@ -457,7 +483,7 @@ impl Gate {
     }
 
     /// Sets these nodes to wait for one effect.
-    fn request_id(&mut self, uids: &[Uid]) -> RequestId {
+    fn begin_request(&mut self, uids: &[Uid]) -> RequestId {
         let request_id = RequestId(self.next_serial());
         uids.iter()
             .for_each(|uid| self.entry(uid).work = Work::Busy(request_id));

@@ -3,7 +3,8 @@
 use strum::{EnumString, IntoStaticStr};
 
 use super::routine::Routine;
-use super::{Cause, Event, Gate, Kind, State, Uid, Work};
+use super::trips::Failures;
+use super::{Cause, Event, Gate, Kind, State, Transition, Uid, Work};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, EnumString, IntoStaticStr)]
 #[strum(serialize_all = "snake_case", const_into_str)]
@@ -80,22 +81,21 @@ impl Gate {
             verb, by, reason, ..
         }: &Order,
     ) -> Result<String, String> {
-        if self.breaker.trip.is_none() {
+        if !self.breaker.is_tripped() {
             return Err("the breaker has not tripped".into());
         }
-        let cards = self.reset(*verb == Verb::Uphold, by, reason).join(", ");
-        let (failures, decision) = if *verb == Verb::Uphold {
-            ("upheld", "Condemned again")
-        } else {
-            ("cleared", "Pardoned")
+        let (failures, done_to_failures, done_to_cards) = match verb {
+            Verb::Uphold => (Failures::Upheld, "upheld", "Condemned again"),
+            _ => (Failures::Cleared, "cleared", "Pardoned"),
         };
+        let cards = self.reset(failures, by, reason).join(", ");
         let cards = if cards.is_empty() {
             cards
         } else {
-            format!(". {decision}: {cards}")
+            format!(". {done_to_cards}: {cards}")
         };
         Ok(format!(
-            "{by} reset the breaker and {failures} the failures: {reason}{cards}"
+            "{by} reset the breaker and {done_to_failures} the failures: {reason}{cards}"
         ))
     }
 
@@ -115,7 +115,7 @@ impl Gate {
                 if reason.is_empty() { "" } else { ": " }
             )
         };
-        let (next, said) = match verb {
+        let (transition, said) = match verb {
             _ if state == State::Terminating
                 && (is_busy || entry.record.flags.is_shutting_down) =>
             {
@@ -129,11 +129,11 @@ impl Gate {
                 self.edit(uid).flags.is_suspect = true;
                 return Ok(done("asked for a recheck"));
             }
-            Verb::Retest | Verb::Recheck => (State::Waiting, done("asked for a retest")),
+            Verb::Retest | Verb::Recheck => (Transition::StartOver, done("asked for a retest")),
             _ if !self.policy.enforce => {
                 return Err("without `enforce`, the gate changes nothing".into());
             }
-            Verb::Hold => (State::Held, done("held it")),
+            Verb::Hold => (Transition::HeldByHand, done("held it")),
             _ if !is_gated => return Err("it does not have the taint".into()),
             _ if matches!(state, State::Terminating | State::Terminated) => {
                 return Err("it was terminated".into());
@@ -148,9 +148,9 @@ impl Gate {
                     "a card has failed ({why}). Only a pass lets it in: use `wattchdog gate retest`"
                 ));
             }
-            _ => (State::Passed, done("let it in")),
+            _ => (Transition::AdmittedByHand, done("let it in")),
         };
-        self.send_back(uid, next);
+        self.send_back(uid, transition);
         match verb {
             Verb::Admit => {
                 self.waive_all(uid);
@@ -161,7 +161,7 @@ impl Gate {
         }
         let record = self.edit(uid);
         (record.cause, record.reason) = (Some(Cause::Operator), said.clone());
-        record.flags.owes_taint &= next != State::Passed;
+        record.flags.owes_taint &= *verb != Verb::Admit;
         Ok(said)
     }
 }

@@ -1,54 +1,12 @@
 //! What the gate keeps of a node across a restart.
 
 use jiff::Timestamp;
-use strum::{EnumString, IntoStaticStr, VariantArray};
+use strum::{EnumString, IntoStaticStr};
 use wattchdog_health::{Phase, Verdict};
 
-use super::Cause;
+use super::{Cause, State};
 use crate::node::{Gpu, Node, OurCondition, Target, TerminationReason};
 use crate::{Moment, RefusalCode, ShownRefusal};
-
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    EnumString,
-    IntoStaticStr,
-    VariantArray,
-)]
-#[strum(serialize_all = "snake_case", const_into_str)]
-pub enum State {
-    /// It has never had the taint. This is not stored.
-    Outside,
-    Waiting,
-    Testing,
-    /// Its taint is about to go.
-    Passed,
-    Admitted,
-    /// Someone else took the taint off.
-    Released,
-    /// It will be tested again.
-    KeptBack,
-    /// By an operator, until another order.
-    Held,
-    Remedy,
-    /// A card failed, and is not condemned yet.
-    Failed,
-    /// It is to be terminated.
-    Rejected,
-    /// Rejected, and left running until its replacement has come.
-    Quarantined,
-    Terminating,
-    Terminated,
-    WouldAdmit,
-    WouldKeepBack,
-    WouldTerminate,
-}
 
 /// How a node counts towards the breaker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, EnumString, IntoStaticStr)]
@@ -227,6 +185,11 @@ impl NodeRecord {
             (_, State::Held | State::Terminating | State::Terminated) | (None, _) => self.since,
             (Some(problem), _) => problem.since,
         }
+    }
+
+    /// How it counts toward the breaker, if it does.
+    pub(super) fn outcome(&self) -> Option<Outcome> {
+        self.trial.map(|(_, outcome)| outcome)
     }
 
     pub fn is_in_service(&self) -> bool {

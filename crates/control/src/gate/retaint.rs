@@ -12,7 +12,9 @@ use super::breaker::is_most;
 use super::controls::Stage;
 use super::record::AGENT_GONE;
 use super::signals::PassiveSignals;
-use super::{Cause, Entry, Gate, Gpu, Kind, MonitorCondition, NOW, NodeRecord, State, Uid, Work};
+use super::{
+    Cause, Entry, Gate, Gpu, Kind, MonitorCondition, NOW, NodeRecord, State, Transition, Uid, Work,
+};
 use crate::agent_report::AgentReport;
 use crate::{RefusalCode, ShownRefusal, floor};
 
@@ -281,7 +283,7 @@ impl Gate {
     /// Only a node that has a state of its own is stored, where `status` and the watchers can see it.
     pub(super) fn put_on_record(&mut self, uid: &Uid) {
         if self.entries[uid].record.state == State::Outside && self.policy.enforce {
-            let record = self.enter(uid, State::Released);
+            let record = self.enter(uid, Transition::FoundInService);
             (record.reason, record.flags.has_served) =
                 ("it was in service before the gate saw it".into(), true);
         }
@@ -383,7 +385,7 @@ impl Gate {
         let Entry { record, node, .. } = &self.entries[uid];
         let is_just_released =
             record.flags.is_released_unfit && self.now.since(record.since) < RELEASE_LASTS;
-        if self.breaker.trip.is_some() && concern.verdict <= Verdict::Inconclusive {
+        if self.breaker.is_tripped() && concern.verdict <= Verdict::Inconclusive {
             // With the tests in doubt, a node that is only to be looked at might never come back.
             Some(RefusalCode::Tripped.with_text("the breaker has tripped"))
         } else if concern.verdict == Verdict::Condemn && is_just_released {
@@ -598,7 +600,7 @@ impl Gate {
         if let Some(capacity) = &mut self.capacity {
             capacity.serving = capacity.serving.saturating_sub(is_serving.into());
         }
-        self.send_back(uid, State::Waiting);
+        self.send_back(uid, Transition::StartOver);
         let record = self.edit(uid);
         (record.cause, record.reason) = (Some(Cause::Retainted), reason.clone());
         record.flags.may_skip_tests = may_skip_tests;

@@ -3,26 +3,24 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use wattchdog_health::Verdict;
 
 use super::hindrances::Task;
 use super::routine::Routine;
 use super::{
     Cause, Entry, Flags, Gate, Gpu, Kind, NOW, Node, NodeRecord, Outcome, State, TerminationReason,
-    Uid, Work,
+    Transition, Uid, Work,
 };
 use crate::RefusalCode;
-
-/// For this long after our own write, the watch may still show the node as it was before.
-const ECHO: Duration = Duration::from_secs(300);
 
 impl Gate {
     fn add(&mut self, record: NodeRecord) {
         let (uid, arrival) = (record.target.uid.clone(), self.next_serial());
-        let (node, writes, decided_after) = Default::default();
+
         let entry = Entry {
             record,
-            node,
+            node: Node::default(),
             work: NOW,
             test_run: None,
             batch: 0,
@@ -33,9 +31,9 @@ impl Gate {
             recorded_boot: String::new(),
             shared_failures: 0,
             failed_calls: 0,
-            decided_after,
+            decided_after: Timestamp::default(),
             remedy: Verdict::Ok,
-            writes,
+            was_gated: false,
             arrival,
         };
         self.entries.insert(uid, entry);
@@ -44,14 +42,20 @@ impl Gate {
     /// Takes up a node where an earlier process left it. No test that was under way counts.
     pub(super) fn resume(&mut self, mut record: NodeRecord) {
         let (uid, gpus) = (record.target.uid.clone(), std::mem::take(&mut record.gpus));
-        record.state = match (record.state, record.termination_reason) {
+        match (record.state, record.termination_reason) {
             (State::Testing | State::Remedy, _)
-            | (State::Rejected, Some(TerminationReason::Overdue)) => State::Waiting,
+            | (State::Rejected, Some(TerminationReason::Overdue)) => {
+                record.state = record.state.after(Transition::TestVoided);
+            }
             // The ledger may or may not have it, which the authority will find out.
-            (State::Failed, _) if record.condemned_at.is_some() => State::Rejected,
-            (state, _) => state,
-        };
-        self.breaker.resume(&record);
+            (State::Failed, _) if record.condemned_at.is_some() => {
+                record.state = record.state.after(Transition::CardCondemned);
+            }
+            _ => {}
+        }
+        if let Some((place, _)) = record.trial {
+            self.breaker.insert(place, uid.clone());
+        }
         if record.state == State::Quarantined && !record.flags.is_gone {
             self.quarantined.insert(uid.clone());
         }
@@ -89,8 +93,8 @@ impl Gate {
                 .filter(is_stale)
                 .map(|entry| entry.record.target.uid.clone());
             for uid in Vec::from_iter(stale) {
-                self.enter(&uid, State::Waiting);
-                self.entry(&uid).writes.may_be_untainted = true;
+                self.enter(&uid, Transition::TestVoided);
+                self.reconciler.expect_late_untainting(&uid);
             }
         }
         self.hindered(Task::Watch, None);
@@ -106,10 +110,7 @@ impl Gate {
             self.welcome(&node);
         }
         let entry = &self.entries[&uid];
-        let is_echo = entry
-            .writes
-            .written
-            .is_some_and(|at| now.uptime < at + ECHO);
+        let is_echo = self.reconciler.wrote_lately(&uid, now.uptime);
         if node.version < entry.node.version && is_echo {
             return;
         }
@@ -117,7 +118,7 @@ impl Gate {
             self.end_stranding(&uid);
             // Nobody knows what was done to it meanwhile, so a test that was under way counts no more.
             if self.entries[&uid].test_run.is_some() {
-                self.enter(&uid, State::Waiting);
+                self.enter(&uid, Transition::TestVoided);
             }
         }
         let entry = &self.entries[&uid];
@@ -125,7 +126,7 @@ impl Gate {
             let record = self.edit(&uid);
             (record.target, record.flags.is_gone) = (node.target.clone(), false);
         }
-        self.held.note(&node, self.entries[&uid].record.state);
+        self.reconciler.seen(&node, self.entries[&uid].record.state);
         self.entry(&uid).node = node;
         self.touched.insert(uid);
     }
@@ -135,7 +136,7 @@ impl Gate {
             return;
         };
         self.touched.insert(uid.clone());
-        self.breaker.departed.insert(uid.clone());
+        self.departed.insert(uid.clone());
         if record.flags.is_gone {
             return;
         }
@@ -170,13 +171,13 @@ impl Gate {
                 match (state, self.entries[uid].work) {
                     // What it has printed may yet show a failed card.
                     (State::Testing, Work::Busy(batch_run))
-                        if self.dispatch.is_running(batch_run) =>
+                        if self.scheduler.is_running(batch_run) =>
                     {
-                        self.edit(uid).state = State::Waiting;
+                        self.edit(uid).state = state.after(Transition::TestVoided);
                     }
-                    (State::Testing, _) => _ = self.enter(uid, State::Waiting),
+                    (State::Testing, _) => _ = self.enter(uid, Transition::TestVoided),
                     (State::Failed, _) => {}
-                    _ => _ = self.enter(uid, state),
+                    _ => _ = self.restart_state(uid),
                 }
             }
         }
@@ -188,7 +189,7 @@ impl Gate {
             self.entries[uid].record.trial,
             Some((_, Outcome::Pending | Outcome::Unsure))
         ) {
-            self.count(uid, None);
+            self.set_outcome(uid, None);
         }
         self.edit(uid).flags.is_gone = true;
         self.entry(uid).node = Node::default();
@@ -200,21 +201,17 @@ impl Gate {
     /// has admitted the node.
     pub(super) fn follow_taint(&mut self, uid: &Uid) {
         let Entry {
-            record,
-            node,
-            writes,
-            work,
-            ..
+            record, node, work, ..
         } = &self.entries[uid];
         let (state, is_gated) = (record.state, node.is_gated());
         match state {
             _ if record.flags.is_gone => {}
             _ if !self.policy.enforce => self.observe(uid),
-            _ if record.flags.owes_taint && is_gated && !writes.is_busy => {
+            _ if record.flags.owes_taint && is_gated && !self.reconciler.is_writing(uid) => {
                 self.edit(uid).flags.owes_taint = false
             }
             _ if record.flags.owes_taint => {}
-            State::Outside if is_gated => _ = self.enter(uid, State::Waiting),
+            State::Outside if is_gated => _ = self.enter(uid, Transition::Arrived),
             State::Admitted | State::Released if is_gated => {
                 self.start_over(uid, "it has the taint again")
             }
@@ -243,14 +240,14 @@ impl Gate {
                 if record.flags.is_shutting_down || matches!(work, Work::Busy(_)) => {}
             _ if is_gated => {}
             State::Passed => {
-                self.entry(uid).writes.may_be_untainted = false;
-                let record = self.enter(uid, State::Admitted);
+                self.reconciler.untainting_arrived(uid);
+                let record = self.enter(uid, Transition::Untainted);
                 record.flags.has_served = true;
                 record.clear_problem();
                 let message = format!("admitted: {}", record.reason);
                 self.emit(uid, Kind::Admitted, message);
             }
-            _ if writes.may_be_untainted => {
+            _ if self.reconciler.may_be_untainted(uid) => {
                 let flags = &mut self.edit(uid).flags;
                 (flags.owes_taint, flags.has_served) = (true, true);
                 let message =
@@ -270,7 +267,7 @@ impl Gate {
                 } else {
                     Routine::after_order(self.now.uptime)
                 };
-                let record = self.enter(uid, State::Released);
+                let record = self.enter(uid, Transition::UntaintedByOther);
                 record.flags.is_released_unfit = is_unfit;
                 (record.reason, record.flags.has_served) = (reason.clone(), true);
                 if !record.flags.has_failed_card {
@@ -279,7 +276,9 @@ impl Gate {
                 record.termination_reason = None;
                 self.controls.forget(uid);
                 self.emit(uid, Kind::Released, reason);
-                self.count_if_pending(uid, Outcome::Unsure);
+                if self.entries[uid].record.outcome() == Some(Outcome::Pending) {
+                    self.set_outcome(uid, Some(Outcome::Unsure));
+                }
                 self.waive_all(uid);
             }
         }
@@ -288,9 +287,9 @@ impl Gate {
     fn observe(&mut self, uid: &Uid) {
         let entry = self.entry(uid);
         let is_gated = entry.node.is_gated();
-        let is_new = std::mem::replace(&mut entry.writes.is_stranded, is_gated) != is_gated;
+        let is_new = std::mem::replace(&mut entry.was_gated, is_gated) != is_gated;
         if entry.record.state == State::Outside && (is_gated || entry.node.has_gpus) {
-            self.enter(uid, State::Waiting);
+            self.enter(uid, Transition::Arrived);
         }
         let warning = is_gated.then(|| {
             RefusalCode::Stranded
@@ -306,25 +305,20 @@ impl Gate {
 
     /// Forgets how it has fared, and tests it as if it were new.
     pub(super) fn start_over(&mut self, uid: &Uid, why: &str) {
-        self.send_back(uid, State::Waiting);
+        self.send_back(uid, Transition::StartOver);
         self.edit(uid).reason = why.to_owned();
         self.emit(uid, Kind::Retest, format!("testing it again: {why}"));
     }
 
-    pub(super) fn send_back(&mut self, uid: &Uid, state: State) {
-        self.count(uid, None);
+    pub(super) fn send_back(&mut self, uid: &Uid, transition: Transition) {
+        self.set_outcome(uid, None);
         self.controls.forget(uid);
         self.entry(uid).routine = Routine::default();
-        let Entry {
-            record,
-            node,
-            writes,
-            ..
-        } = &self.entries[uid];
+        let Entry { record, node, .. } = &self.entries[uid];
         // An untainting that is under way would otherwise look like someone else's.
-        let is_untainting = record.state == State::Passed && writes.is_busy;
+        let is_untainting = record.state == State::Passed && self.reconciler.is_writing(uid);
         let owes_taint = self.policy.enforce && (!node.is_gated() || is_untainting);
-        let record = self.enter(uid, state);
+        let record = self.enter(uid, transition);
         let (old, is_suspended) = (record.flags, record.flags.is_suspended);
         // What is true of the node and its cards stays. What was true of its last test goes.
         record.flags = Flags {
@@ -415,9 +409,10 @@ impl Gate {
     /// Drops the nodes that have gone, once neither the breaker nor a termination needs them.
     pub(super) fn prune(&mut self) {
         // One that is kept only as history comes up again when it drops out of that.
-        let mut departed = std::mem::take(&mut self.breaker.departed);
-        departed.retain(|uid| !self.breaker.is_history(&self.entries[uid].record));
-        self.breaker.departed = departed;
+        self.departed.retain(|uid| {
+            let trial = self.entries[uid].record.trial;
+            !trial.is_some_and(|(place, _)| self.breaker.needs(place))
+        });
         let is_done = |uid: &&Uid| {
             let Entry {
                 record, test_run, ..
@@ -430,11 +425,12 @@ impl Gate {
                 && !record.flags.is_suspended
                 && !self.edited.contains(uid)
         };
-        for uid in Vec::from_iter(self.breaker.departed.iter().filter(is_done).cloned()) {
-            self.count(&uid, None);
+        for uid in Vec::from_iter(self.departed.iter().filter(is_done).cloned()) {
+            self.set_outcome(&uid, None);
             self.set_cards(&uid, Vec::new());
-            self.breaker.departed.remove(&uid);
+            self.departed.remove(&uid);
             self.entries.remove(&uid);
+            self.reconciler.forget(&uid);
             self.out.changes.closed.push(uid);
         }
     }

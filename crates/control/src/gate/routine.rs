@@ -9,8 +9,8 @@ use wattchdog_text::display::count;
 use super::controls::Failure;
 use super::policy::back_off;
 use super::retaint::{Certainty, Concern};
-use super::test_run::{Result, Trouble};
-use super::{Entry, Gate, Kind, NOW, State, Uid};
+use super::test_run::{PhaseResult, Trouble};
+use super::{Entry, Gate, Kind, NOW, State, Transition, Uid};
 
 pub(super) const CHECK_EVERY: Duration = Duration::from_secs(3600);
 /// Not at once, or a flood of errors would keep a node under check.
@@ -143,7 +143,7 @@ impl Gate {
     }
 
     /// `result` is of the last cheap phase, or of the first that did not pass.
-    pub(super) fn end_routine_check(&mut self, uid: &Uid, result: Result) {
+    pub(super) fn end_routine_check(&mut self, uid: &Uid, result: PhaseResult) {
         let Entry {
             record,
             test_run: Some(test_run),
@@ -157,14 +157,14 @@ impl Gate {
             .iter()
             .any(|card| !record.gpus.iter().any(|known| known.is(card)));
         let mut concern = match result {
-            Result::Returner => Concern::condemned(),
-            Result::Fault(trouble) => self.concern_for(uid, trouble),
-            Result::Trouble(trouble) if self.is_finding(uid, &trouble) => {
+            PhaseResult::Returner => Concern::condemned(),
+            PhaseResult::Fault(trouble) => self.concern_for(uid, trouble),
+            PhaseResult::Trouble(trouble) if self.is_finding(uid, &trouble) => {
                 self.concern_for(uid, trouble)
             }
             _ if has_new_card => Concern::changed(),
-            Result::Trouble(trouble) => return self.miss_routine_check(uid, trouble),
-            Result::Pass => return self.pass_routine_check(uid),
+            PhaseResult::Trouble(trouble) => return self.miss_routine_check(uid, trouble),
+            PhaseResult::Pass => return self.pass_routine_check(uid),
         };
         concern.sightings = self.findings(uid, self.now.wall);
         let needs_control = concern.certainty == Certainty::AfterControl;
@@ -254,7 +254,7 @@ impl Gate {
                 self.unread_by(uid)
             );
             self.write_down(uid, self.findings(uid, self.now.wall));
-            let record = self.enter(uid, State::Admitted);
+            let record = self.enter(uid, Transition::PassedInService);
             record.reason = reason.clone();
             record.clear_problem();
             self.emit(uid, Kind::Checked, reason);

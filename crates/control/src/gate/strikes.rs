@@ -9,9 +9,9 @@ use wattchdog_health::RuleId;
 use wattchdog_health::Verdict;
 use wattchdog_health::ledger::{self, Batch, Event};
 
-use super::batches::LEDGER_RETRY;
 use super::hindrances::Task;
-use super::test_run::Result;
+use super::lookups::LEDGER_RETRY;
+use super::test_run::PhaseResult;
 use super::{Cause, Effect, Entry, Gate, Gpu, RequestId, Uid};
 
 impl Gate {
@@ -72,7 +72,7 @@ impl Gate {
     /// A lost card gives no UUID. If a tool says that one is lost, and one is missing, it is that one.
     fn loss(&self, uid: &Uid) -> Option<Event> {
         let test_run = self.entries[uid].test_run.as_ref()?;
-        let ([gpu], Result::Trouble(trouble)) =
+        let ([gpu], PhaseResult::Trouble(trouble)) =
             (&self.missing_cards(uid)[..], test_run.result(&self.policy))
         else {
             return None;
@@ -113,23 +113,18 @@ impl Gate {
             .iter()
             .flat_map(|uid| self.cards_with(uid, &self.sightings(uid)))
             .collect();
-        let request_id = self.request_id(&uids);
-        self.dispatch.lookups.insert(request_id, uids);
+        let request_id = self.begin_request(&uids);
+        self.lookups.insert(request_id, uids);
         self.out.effects.push(Effect::ReadHistory(request_id, gpus));
     }
 
     pub(super) fn history_read(
         &mut self,
         request_id: RequestId,
-        history: std::result::Result<Vec<Event>, String>,
+        history: Result<Vec<Event>, String>,
     ) {
         self.hindered(Task::ReadLedger, history.as_ref().err().map(String::as_str));
-        for uid in self
-            .dispatch
-            .lookups
-            .remove(&request_id)
-            .unwrap_or_default()
-        {
+        for uid in self.lookups.remove(&request_id).unwrap_or_default() {
             match &history {
                 _ if !self.awaits(&uid, request_id) => {}
                 Ok(history) => self.count_strikes(&uid, history),
@@ -161,7 +156,7 @@ impl Gate {
                 sightings,
                 None,
             );
-        } else if let Result::Trouble(trouble) = result {
+        } else if let PhaseResult::Trouble(trouble) = result {
             self.keep_back(uid, trouble);
         }
     }

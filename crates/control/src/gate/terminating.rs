@@ -5,7 +5,9 @@ use std::time::Duration;
 use wattchdog_text::duration::show;
 
 use super::policy::back_off;
-use super::{Effect, Entry, Gate, Kind, Node, RequestId, State, TerminationReason, Uid};
+use super::{
+    Effect, Entry, Gate, Kind, Node, RequestId, State, TerminationReason, Transition, Uid,
+};
 use crate::RefusalCode;
 use crate::authority::Permit;
 use crate::authority::gate::Terminate;
@@ -50,13 +52,13 @@ impl Gate {
             );
         }
         for permits in calls {
-            let request_id = self.request_id(&Vec::from_iter(permits.iter().map(uid)));
+            let request_id = self.begin_request(&Vec::from_iter(permits.iter().map(uid)));
             self.out.effects.push(effect(request_id, permits));
         }
     }
 
     pub(super) fn reported_to_provider(&mut self, uid: &Uid, failure: Option<&str>) {
-        self.enter(uid, State::Rejected).flags.is_reported = true;
+        self.enter(uid, Transition::Reported).flags.is_reported = true;
         match failure {
             Some(why) => {
                 _ = self.emit(
@@ -75,7 +77,7 @@ impl Gate {
             None => {}
         }
         if let Some(hold) = self.policy.hold_for_replacement {
-            self.enter(uid, State::Quarantined);
+            self.enter(uid, Transition::AwaitsReplacement);
             self.emit(
                 uid,
                 Kind::Quarantined,
@@ -99,7 +101,7 @@ impl Gate {
                 self.quarantined.insert(uid.clone());
                 self.rest(uid, left);
             }
-            None => _ = self.enter(uid, State::Rejected),
+            None => _ = self.enter(uid, Transition::WaitEnded),
         }
     }
 
@@ -113,7 +115,7 @@ impl Gate {
             .max_by_key(|uid| self.now.since(self.entries[*uid].record.since))
             .cloned();
         if let Some(uid) = longest.filter(|_| newcomer.is_gated()) {
-            self.enter(&uid, State::Rejected);
+            self.enter(&uid, Transition::WaitEnded);
             self.emit(
                 &uid,
                 Kind::Quarantined,
@@ -127,12 +129,14 @@ impl Gate {
         let (flags, waited) = (record.flags, self.now.since(record.since));
         match outcome {
             ActionOutcome::Done => {
-                self.enter(uid, State::Terminated);
+                self.enter(uid, Transition::InstanceGone);
                 self.free_held(uid);
                 self.emit(uid, Kind::Terminated, "terminated".into());
             }
             _ if flags.is_shutting_down && waited >= LINGERING => {
-                self.enter(uid, State::Rejected).flags.is_shutting_down = false;
+                self.enter(uid, Transition::InstanceLingers)
+                    .flags
+                    .is_shutting_down = false;
                 self.emit(
                     uid,
                     Kind::Lingers,
@@ -170,7 +174,7 @@ impl Gate {
         uids.dedup();
         uids.retain(|uid| self.entries[uid].record.state == State::Terminating);
         if !uids.is_empty() {
-            let request_id = self.request_id(&uids);
+            let request_id = self.begin_request(&uids);
             self.out
                 .effects
                 .push(Effect::Confirm(request_id, self.targets(&uids)));

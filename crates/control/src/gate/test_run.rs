@@ -70,7 +70,8 @@ impl Trouble {
     }
 }
 
-pub(super) enum Result {
+/// What a test run comes to after its latest phase.
+pub(super) enum PhaseResult {
     Pass,
     /// The ledger condemns a card.
     Returner,
@@ -259,7 +260,7 @@ impl TestRun {
             signals.add_to(&mut next.evidence);
             next.output += &signals.text();
         }
-        if matches!(next.result(policy), Result::Pass) {
+        if matches!(next.result(policy), PhaseResult::Pass) {
             next.output = String::new();
         }
         next
@@ -402,17 +403,17 @@ impl TestRun {
             .find(is_strange)
     }
 
-    pub fn result(&self, policy: &Policy) -> Result {
+    pub fn result(&self, policy: &Policy) -> PhaseResult {
         let (phase, is_last) = (policy.phases[self.step], self.is_at_last_phase(policy));
         if self.evidence.has(&RuleId::LedgerCondemned) {
-            return Result::Returner;
+            return PhaseResult::Returner;
         }
         if let Some(card) = self.unknown_gpu() {
             let reason = format!(
                 "the {phase} phase shows {}, which its identity did not",
                 card.name()
             );
-            return Result::Trouble(Trouble::new(Cause::GpusChanged, reason, Blame::Unknown));
+            return PhaseResult::Trouble(Trouble::new(Cause::GpusChanged, reason, Blame::Unknown));
         }
         // Only the phases that were configured can be missed.
         let wants_health = policy.phases[..=self.step]
@@ -442,21 +443,21 @@ impl TestRun {
         };
         match (worst, &self.flaw, self.paroled.iter().find(is_untested)) {
             (Some(finding), _, _) if finding.verdict == Verdict::Condemn => {
-                Result::Fault(self.trouble(phase, finding))
+                PhaseResult::Fault(self.trouble(phase, finding))
             }
-            (Some(finding), _, _) => Result::Trouble(self.trouble(phase, finding)),
-            (None, Some(flaw), _) => Result::Trouble(flaw.clone()),
+            (Some(finding), _, _) => PhaseResult::Trouble(self.trouble(phase, finding)),
+            (None, Some(flaw), _) => PhaseResult::Trouble(flaw.clone()),
             (None, None, Some(at)) if is_last && policy.enforce && !self.is_routine => {
                 let card = self.evidence.cards[*at].name();
                 let reason =
                     format!("{card} is on parole, and needs the hardware and diagnostics phases");
-                Result::Trouble(Trouble::new(
+                PhaseResult::Trouble(Trouble::new(
                     Cause::Rule(RuleId::LedgerParole),
                     reason,
                     Blame::Ours,
                 ))
             }
-            (None, None, _) => Result::Pass,
+            (None, None, _) => PhaseResult::Pass,
         }
     }
 

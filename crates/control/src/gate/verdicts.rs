@@ -10,11 +10,13 @@ use wattchdog_text::display::{count, excerpt};
 use wattchdog_text::duration::show;
 
 use super::controls::{Failure, Stage};
+use super::failures::UnattributedFailure;
 use super::policy::back_off;
 use super::routine::{CHECK_EVERY, Routine};
-use super::test_run::{Blame, Result, TestRun, Trouble};
+use super::test_run::{Blame, PhaseResult, TestRun, Trouble};
 use super::{
-    Cause, Gate, Gpu, Kind, NodeRecord, Outcome, RequestId, State, TerminationReason, Uid, Work,
+    Cause, Gate, Gpu, Kind, NodeRecord, Outcome, RequestId, State, TerminationReason, Transition,
+    Uid, Work,
 };
 use crate::RefusalCode;
 
@@ -42,29 +44,29 @@ impl Gate {
         let counts_strikes =
             self.policy.ledger.strikes > 0 && !is_routine && !entry.record.flags.is_gone;
         match result {
-            Result::Fault(trouble) if entry.record.flags.is_gone => {
+            PhaseResult::Fault(trouble) if entry.record.flags.is_gone => {
                 self.fail_after_leaving(uid, trouble, batch_run)
             }
-            _ if entry.record.flags.is_gone => _ = self.enter(uid, State::Waiting),
-            Result::Pass if !test_run.is_at_last_phase(&self.policy) => {
+            _ if entry.record.flags.is_gone => _ = self.enter(uid, Transition::TestVoided),
+            PhaseResult::Pass if !test_run.is_at_last_phase(&self.policy) => {
                 (test_run.step, entry.work) = (test_run.step + 1, Work::Queued);
                 self.offer_control(uid);
             }
-            Result::Pass if is_routine => {
+            PhaseResult::Pass if is_routine => {
                 self.offer_control(uid);
                 self.end_routine_check(uid, result);
             }
             _ if is_routine => self.end_routine_check(uid, result),
-            Result::Pass => {
+            PhaseResult::Pass => {
                 self.offer_control(uid);
                 self.pass(uid);
             }
-            Result::Returner => self.refuse(uid),
-            Result::Fault(trouble) => self.fail(uid, trouble.cause, batch_run),
-            Result::Trouble(trouble) if trouble.verdict.is_strike() && counts_strikes => {
+            PhaseResult::Returner => self.refuse(uid),
+            PhaseResult::Fault(trouble) => self.fail(uid, trouble.cause, batch_run),
+            PhaseResult::Trouble(trouble) if trouble.verdict.is_strike() && counts_strikes => {
                 (test_run.needs_history, entry.work) = (true, Work::Queued);
             }
-            Result::Trouble(trouble) => self.keep_back(uid, trouble),
+            PhaseResult::Trouble(trouble) => self.keep_back(uid, trouble),
         }
     }
 
@@ -76,7 +78,7 @@ impl Gate {
             .values()
             .any(|other| other.record.target.name == *name && !other.record.flags.is_gone)
         {
-            self.enter(uid, State::Waiting);
+            self.enter(uid, Transition::TestVoided);
         } else {
             self.fail(uid, trouble.cause, batch_run);
         }
@@ -129,10 +131,18 @@ impl Gate {
             self.unread_by(uid)
         );
         if !self.policy.enforce {
-            return self.would(uid, State::WouldAdmit, Cause::Passed, reason, CHECK_EVERY);
+            return self.would(
+                uid,
+                Transition::WouldAdmit,
+                Cause::Passed,
+                reason,
+                CHECK_EVERY,
+            );
         }
         if self.entries[uid].record.flags.owes_second_pass {
-            self.enter(uid, State::Waiting).flags.owes_second_pass = false;
+            self.enter(uid, Transition::PassedOnce)
+                .flags
+                .owes_second_pass = false;
             let message =
                 "testing it again: it has passed the test that it failed, and must do so twice";
             self.emit(uid, Kind::Retest, message.into());
@@ -141,9 +151,9 @@ impl Gate {
         self.write_down(uid, self.findings(uid, looked_up));
         self.controls.forget(uid);
         self.entry(uid).routine = Routine::after_pass(self.now.uptime);
-        self.count(uid, Some(Outcome::Passed));
+        self.set_outcome(uid, Some(Outcome::Passed));
         self.entry(uid).shared_failures = 0;
-        let record = self.enter(uid, State::Passed);
+        let record = self.enter(uid, Transition::TestPassed);
         record.cause = None;
         record.reason = reason;
         record.termination_reason = None;
@@ -161,17 +171,17 @@ impl Gate {
         if !self.policy.enforce {
             return self.would(
                 uid,
-                State::WouldTerminate,
+                Transition::WouldTerminate,
                 Cause::CONDEMNED,
                 reason,
                 CHECK_EVERY,
             );
         }
         self.write_down(uid, self.findings(uid, self.now.wall));
-        self.count(uid, None);
+        self.set_outcome(uid, None);
         self.controls.forget(uid);
         self.entry(uid).shared_failures = 0;
-        let record = self.enter(uid, State::Rejected);
+        let record = self.enter(uid, Transition::CameBack);
         (record.cause, record.reason) = (Some(Cause::CONDEMNED), reason.clone());
         record.termination_reason = Some(TerminationReason::Returner);
         record.flags.has_failed_card = false;
@@ -225,7 +235,7 @@ impl Gate {
         self.edit(uid)
             .note_problem(now, &cause, &reason, Verdict::Condemn);
         if !self.policy.enforce {
-            return self.would(uid, State::WouldTerminate, cause, reason, CHECK_EVERY);
+            return self.would(uid, Transition::WouldTerminate, cause, reason, CHECK_EVERY);
         }
         self.entry(uid).decided_after = findings
             .events
@@ -235,9 +245,9 @@ impl Gate {
             .unwrap_or_default();
         self.write_down(uid, findings);
         let counts = self.counts_toward_breaker(uid);
-        self.count(uid, counts.then_some(Outcome::Failed));
+        self.set_outcome(uid, counts.then_some(Outcome::Failed));
         self.entry(uid).shared_failures = 0;
-        let record = self.enter(uid, State::Failed);
+        let record = self.enter(uid, Transition::CardFailed);
         (record.cause, record.reason, record.termination_reason) =
             (Some(cause), reason.clone(), Some(TerminationReason::Failed));
         record.flags.has_failed_card = true;
@@ -252,7 +262,7 @@ impl Gate {
             .map_or(String::new(), |phase| format!(" the {phase} phase"));
         self.emit(uid, Kind::Failed, format!("failed{phase}: {reason}"));
         self.ask_for_control(uid, Failure::Card);
-        self.weigh_failure(uid, batch_run);
+        self.open_failure(uid, batch_run);
     }
 
     /// Returns whether this node has a GPU id that another live node has too.
@@ -272,7 +282,7 @@ impl Gate {
             return false;
         };
         let is_leaving = |other_node: &NodeRecord| {
-            other_node.state == State::Passed && self.entries[&other_node.target.uid].writes.is_busy
+            other_node.state == State::Passed && self.reconciler.is_writing(&other_node.target.uid)
         };
         let duplicate_gpus = self
             .duplicate_gpus(uid)
@@ -301,10 +311,10 @@ impl Gate {
 
     pub(super) fn keep_back(&mut self, uid: &Uid, trouble: Trouble) {
         if self.entries[uid].record.flags.is_gone {
-            self.enter(uid, State::Waiting);
+            self.enter(uid, Transition::TestVoided);
             return;
         } else if self.entries[uid].is_in_routine_check() {
-            return self.end_routine_check(uid, Result::Trouble(trouble));
+            return self.end_routine_check(uid, PhaseResult::Trouble(trouble));
         }
         // A wrong profile gives such findings too, and its mending calls for no load test.
         let may_be_profile = trouble.verdict == Verdict::Config || trouble.is_short_of_profile();
@@ -351,7 +361,7 @@ impl Gate {
         let (is_new, flags) = (record.cause.as_ref() != Some(&cause), record.flags);
         let pause = back_off(self.policy.retry, attempts);
         if !self.policy.enforce {
-            return self.would(uid, State::WouldKeepBack, cause, reason, pause);
+            return self.would(uid, Transition::WouldKeepBack, cause, reason, pause);
         }
         // Strikes are counted by boots, so the same fault is new again in each.
         let boot = self.place(uid).boot;
@@ -370,9 +380,9 @@ impl Gate {
         let record = self.enter(
             uid,
             if is_mendable {
-                State::Remedy
+                Transition::NeedsRemedy
             } else {
-                State::KeptBack
+                Transition::KeptBack
             },
         );
         (record.cause, record.reason, record.termination_reason) =
@@ -402,7 +412,7 @@ impl Gate {
             && !is_passive
             && cause != Cause::InUse
             && self.counts_toward_breaker(uid);
-        self.count(
+        self.set_outcome(
             uid,
             counts.then_some(if has_failed {
                 Outcome::Failed
@@ -417,13 +427,15 @@ impl Gate {
         // The deadline is met with a fresh test, so that no node is replaced on an old result.
         self.rest(uid, if is_overdue { pause } else { pause.min(left) });
         // A cause that is new may be one lost answer from a node that has just been mended.
-        let is_to_go = is_overdue && self.policy.replace && blame != Blame::Ours && !is_new;
+        let is_to_be_replaced =
+            is_overdue && self.policy.replace && blame != Blame::Ours && !is_new;
         if has_failed {
-            self.breaker
-                .unattributed_failures
-                .push((uid.clone(), is_to_go));
+            self.failures.unattributed.push(UnattributedFailure {
+                uid: uid.clone(),
+                is_to_be_replaced,
+            });
         }
-        if is_to_go {
+        if is_to_be_replaced {
             self.prepare_replacement(uid, cause, &blamed);
         } else if blame == Blame::Ours {
             self.controls.forget(uid);
@@ -457,8 +469,16 @@ impl Gate {
         }
     }
 
-    fn would(&mut self, uid: &Uid, state: State, cause: Cause, reason: String, pause: Duration) {
-        let record = self.enter(uid, state);
+    fn would(
+        &mut self,
+        uid: &Uid,
+        transition: Transition,
+        cause: Cause,
+        reason: String,
+        pause: Duration,
+    ) {
+        let record = self.enter(uid, transition);
+        let state = record.state;
         let is_new = record.cause.replace(cause.clone()) != Some(cause);
         record.reason = reason.clone();
         if state != State::WouldKeepBack {

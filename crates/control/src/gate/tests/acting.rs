@@ -609,11 +609,14 @@ fn a_run_is_twenty_starts_that_hold_the_failure() {
             });
         }
         rig.gate
-            .breaker
-            .unattributed_failures
-            .push(("21".into(), false));
-        rig.gate.settle();
-        assert_eq!(rig.gate.breaker.trip.is_some(), trips);
+            .failures
+            .unattributed
+            .push(crate::gate::failures::UnattributedFailure {
+                uid: "21".into(),
+                is_to_be_replaced: false,
+            });
+        rig.gate.settle_failures();
+        assert_eq!(rig.gate.breaker.is_tripped(), trips);
     }
 }
 

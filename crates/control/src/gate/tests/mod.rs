@@ -292,7 +292,7 @@ impl Rig {
         self.saved.closed.extend(changes.closed);
         self.saved.void_reports.extend(changes.void_reports);
         self.saved.hindrances = changes.hindrances.or(self.saved.hindrances.take());
-        let (is_tripped, ordered) = (self.gate.breaker.trip.is_some(), self.ordered.clone());
+        let (is_tripped, ordered) = (self.gate.breaker.is_tripped(), self.ordered.clone());
         let situation = Situation {
             is_tripped,
             ordered,
@@ -493,7 +493,7 @@ impl Rig {
                 .iter()
                 .map(|record| (record.target.uid.clone(), record.clone())),
         );
-        let (policy, trip) = (self.gate.policy.clone(), self.gate.breaker.trip.clone());
+        let (policy, trip) = (self.gate.policy.clone(), self.gate.breaker.trip().cloned());
         (self.gate, self.waiting) = (
             Gate::new(self.moment(), policy, latest.into_values().collect(), trip),
             Vec::new(),
