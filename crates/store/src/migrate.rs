@@ -1,4 +1,4 @@
-//! Versioned migrations. A store's format is the number of migrations that it has had.
+//! Versioned migrations. The first makes a store of [`FIRST_FORMAT`], and each later one raises the format by one.
 
 use sqlx::{AnyConnection, AssertSqlSafe};
 
@@ -11,22 +11,12 @@ pub struct Migration {
     pub proof: &'static str,
 }
 
+/// The earliest that was released.
+const FIRST_FORMAT: i64 = 4;
+
 pub const MIGRATIONS: &[Migration] = &[
     Migration {
-        sql: include_str!("../migrations/0001_watch.sql"),
-        proof: "SELECT 1 FROM watchers, subjects, stand_downs, requests, actions, journal WHERE 1 = 0",
-    },
-    Migration {
-        sql: include_str!("../migrations/0002_ledger.sql"),
-        proof: "SELECT 1 FROM watchers, subjects, stand_downs, requests, actions, journal, gpus, gpu_events, gpu_evidence WHERE 1 = 0",
-    },
-    Migration {
-        sql: include_str!("../migrations/0003_gate.sql"),
-        proof: "SELECT 1 FROM watchers, subjects, stand_downs, requests, actions, journal, gpus, gpu_events, gpu_evidence,
-            gates, nodes, gate_orders, gate_spending, agents, agent_calls WHERE 1 = 0",
-    },
-    Migration {
-        sql: include_str!("../migrations/0004_service.sql"),
+        sql: include_str!("../migrations/0004_baseline.sql"),
         proof: "SELECT 1 FROM watchers, subjects, stand_downs, requests, actions, journal, gpus, gpu_events, gpu_evidence,
             gates, nodes, gate_orders, gate_spending, agents, agent_calls, findings, alerts, receivers, outbox WHERE 1 = 0",
     },
@@ -38,8 +28,13 @@ pub const MIGRATIONS: &[Migration] = &[
     },
 ];
 
+/// The format of a store that has had all of these.
+fn latest_format(migrations: &[Migration]) -> i64 {
+FIRST_FORMAT + migrations.len() as i64 - 1
+}
+
 pub(crate) fn refuse_newer(found: i64, migrations: &[Migration]) -> Result<(), OpenError> {
-    let known = migrations.len() as i64;
+    let known = latest_format(migrations);
     if found > known {
         Err(OpenError::Newer { found, known })
     } else {
@@ -52,18 +47,17 @@ pub(crate) async fn version(
     connection: &mut AnyConnection,
     migrations: &[Migration],
 ) -> Result<i64, OpenError> {
-    let applied: Vec<i64> =
-        sqlx::query_scalar("SELECT version FROM wattchdog_migrations ORDER BY version")
-            .fetch_all(&mut *connection)
-            .await?;
-    let version = applied.last().copied().unwrap_or(0);
+    // The first release also lists the steps by which it built its format.
+let query = "SELECT version FROM wattchdog_migrations WHERE version >= $1 ORDER BY version";
+let applied: Vec<i64> = sqlx::query_scalar(query).bind(FIRST_FORMAT).fetch_all(&mut *connection).await?;
+let version = applied.last().copied().unwrap_or(0);
     refuse_newer(version, migrations)?;
-    if version < 1 || !applied.into_iter().eq(1..=version) {
+    if applied.is_empty() || !applied.into_iter().eq(FIRST_FORMAT..=version) {
         return Err(OpenError::Damaged(
             "its list of migrations is incomplete".into(),
         ));
     }
-    sqlx::raw_sql(migrations[version as usize - 1].proof)
+    sqlx::raw_sql(migrations[(version - FIRST_FORMAT) as usize].proof)
         .execute(connection)
         .await?;
     Ok(version)
@@ -95,7 +89,7 @@ pub(crate) async fn apply(
     if from == 0 {
         script += "CREATE TABLE wattchdog_migrations (version BIGINT NOT NULL PRIMARY KEY);";
     }
-    for (version, migration) in (1..).zip(migrations).skip(from as usize) {
+    for (version, migration) in (FIRST_FORMAT..).zip(migrations).filter(|(version, _)| *version > from) {
         script += &format!(
             "{}\n; INSERT INTO wattchdog_migrations (version) VALUES ({version});",
             migration.sql
@@ -104,7 +98,7 @@ pub(crate) async fn apply(
     let script = match backend {
         Backend::Sqlite { .. } => {
             script.replace("{id}", "INTEGER PRIMARY KEY AUTOINCREMENT")
-                + &format!("PRAGMA user_version = {}", migrations.len())
+                + &format!("PRAGMA user_version = {}", latest_format(migrations))
         }
         Backend::Postgres { .. } => {
             "SET LOCAL statement_timeout = 0;".to_owned()
@@ -127,7 +121,7 @@ impl SqlStore {
         seen: i64,
         migrations: &[Migration],
     ) -> Result<Self, OpenError> {
-        if seen == migrations.len() as i64 {
+        if seen == latest_format(migrations) {
             return Ok(self);
         }
         let mut tx = self.write().await?;
@@ -136,7 +130,7 @@ impl SqlStore {
             Backend::Sqlite { .. } => version(&mut tx, migrations).await?,
             Backend::Postgres { .. } => postgres_version(&mut tx, migrations).await?,
         };
-        if from < migrations.len() as i64 {
+        if from < latest_format(migrations) {
             if from > 0
                 && let Some(older) = liveness::members(&mut tx, &self.backend).await?.any_alive()
             {

@@ -68,7 +68,7 @@ async fn an_upgrade_keeps_the_data_and_shuts_older_releases_out(site: Site) {
         let store = SqlStore::open_with(&site.location, &later).await.unwrap();
         assert_eq!(store.subjects(None).await.unwrap()[0].name, "a");
         store.close().await;
-        let (found, known) = (later.len() as i64, MIGRATIONS.len() as i64);
+        let (found, known) = (6, 5);
         assert!(
             matches!(SqlStore::open(&site.location).await, Err(OpenError::Newer { found: f, known: k }) if (f, k) == (found, known))
         );

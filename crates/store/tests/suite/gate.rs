@@ -10,7 +10,7 @@ use wattchdog_health::ledger::{Batch, Event, Kind, Status};
 use wattchdog_health::{GpuUuid, Phase, Serial, Verdict};
 use wattchdog_runtime::gate::{GateClaim, GateLease, GateStore, LeasedGate};
 use wattchdog_runtime::store::StoreError;
-use wattchdog_store::{MIGRATIONS, Session};
+use wattchdog_store::Session;
 
 use super::*;
 
@@ -20,7 +20,6 @@ on_both_databases! {
     the_authority_reads_the_budget_the_orders_and_the_stand_downs,
     the_authority_reads_and_writes_the_ledger,
     sessions_that_start_together_do_not_take_each_other_for_dead,
-    a_store_of_format_2_gains_the_gate_and_keeps_its_ledger,
 }
 
 const UUID: &str = "GPU-1b2c3d4e-5f60-7182-93a4-b5c6d7e8f901";
@@ -406,31 +405,6 @@ async fn the_authority_reads_and_writes_the_ledger(site: Site) {
         .await,
         Some(Refusal::Condemned(_))
     ));
-}
-
-async fn a_store_of_format_2_gains_the_gate_and_keeps_its_ledger(site: Site) {
-    SqlStore::open_with(&site.location, &MIGRATIONS[..2])
-        .await
-        .unwrap()
-        .close()
-        .await;
-    let event = format!(
-        r#"{{"time":"2026-01-01T00:00:00Z","kind":"condemn","uuid":"{UUID}","reason":"old"}}"#
-    );
-    let rows = format!(
-        "INSERT INTO gpus VALUES ('{UUID}', '', '', '', 'condemned', 1767225600000000, 'old', 0, 0);
-         INSERT INTO gpu_events VALUES ('{UUID}', 1767225600000000, 'condemn', '', '{event}')"
-    );
-    execute(&site.url, &rows).await;
-    let (session, LeasedGate { lease, .. }) = gate_claim(&site, true).await;
-    assert!(matches!(
-        ask(&session, &lease, at(1), "a", Act::Admit, gpu()).await,
-        Err(Refusal::Condemned(_))
-    ));
-    assert_eq!(
-        site.open().await.history(None).await.unwrap()[0].reason,
-        "old"
-    );
 }
 
 async fn sessions_that_start_together_do_not_take_each_other_for_dead(site: Site) {

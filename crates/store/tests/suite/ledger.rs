@@ -18,7 +18,6 @@ on_both_databases! {
     a_lookup_finds_a_gpu_its_serial_and_its_board,
     a_batch_that_fails_leaves_nothing,
     writers_at_once_lose_no_decision,
-    a_store_of_format_1_keeps_its_data_and_gains_a_ledger,
     only_the_output_of_old_passes_is_aged,
     a_store_of_format_4_keeps_all_its_output,
     a_check_leaves_the_ageing_to_a_service,
@@ -166,35 +165,6 @@ async fn writers_at_once_lose_no_decision(site: Site) {
     );
 }
 
-async fn a_store_of_format_1_keeps_its_data_and_gains_a_ledger(site: Site) {
-    SqlStore::open_with(&site.location, &MIGRATIONS[..1])
-        .await
-        .unwrap()
-        .close()
-        .await;
-    let subject = "INSERT INTO subjects (name, url, recipe, may_restore, epoch, updated_at) VALUES ('a', 'http://gpu', '', 1, 1, 1);
-        INSERT INTO journal (at, subject, kind, version, level, message, fields) VALUES (1, 'a', 'operator.restore', 1, 'notice', 'asked', '{\"by\":\"me\"}')";
-    execute(&site.url, subject).await;
-    let store = site.open().await;
-    let page = wattchdog_runtime::store::Page {
-        after: 0,
-        limit: 9,
-        routine: true,
-    };
-    assert_eq!(store.subjects(None).await.unwrap()[0].url, "http://gpu");
-    assert_eq!(
-        store.journal("a", page).await.unwrap()[0].1.text("by"),
-        Some("me")
-    );
-    assert_eq!(
-        store
-            .record(&batch([event(1, Kind::Condemn, 1)]))
-            .await
-            .unwrap(),
-        1
-    );
-}
-
 fn pass(card: u32, second: u64) -> Event {
     Event {
         verdict: Some(Verdict::Ok),
@@ -297,7 +267,7 @@ async fn only_the_output_of_old_passes_is_aged(site: Site) {
 }
 
 async fn a_store_of_format_4_keeps_all_its_output(site: Site) {
-    SqlStore::open_with(&site.location, &MIGRATIONS[..4])
+    SqlStore::open_with(&site.location, &MIGRATIONS[..1])
         .await
         .unwrap()
         .close()
