@@ -20,8 +20,8 @@ use crate::error::{Error, Result};
 use crate::settings::Time;
 
 pub const USUAL_SPAN: Duration = Duration::from_secs(7 * 86_400);
-/// So many replies may wait to be parsed while the next is fetched.
-const REPLIES_AHEAD: usize = 2;
+/// So many replies may wait to be parsed while the next are fetched. It is about two pages, or 50 MB.
+const REPLIES_AHEAD: usize = 8;
 
 pub struct Sources {
     pub files: Vec<PathBuf>,

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::path::Path;
 
+use futures_util::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use wattchdog_adapters::engines::ApiKey;
 use wattchdog_adapters::http::{Address, Client, Headers, Trust};
@@ -23,6 +24,8 @@ const TOKEN_VARIABLE: &str = "WATTCHDOG_PROMETHEUS_TOKEN";
 const HEADER_FILE_LIMIT: u64 = 64 << 10;
 /// About what a sample takes in a reply.
 const BYTES_A_SAMPLE: usize = 24;
+/// A server spends one core on each query. More would take too much of it from its dashboards and rules.
+const QUERIES_AT_ONCE: usize = 2;
 const MOST_OF_THE_SPAN: f64 = 0.9;
 
 pub struct Session {
@@ -124,15 +127,19 @@ impl Session {
     ) -> Result<()> {
         let mut progress = Progress::of_steps(&self.name, (self.span.end - self.span.start) as u64);
         let mut pager = Pager::new(&self.span);
-        'pages: while let Some(page) = pager.page() {
-            let mut replies = Vec::new();
-            for selector in selectors {
-                match self.prometheus.samples(selector, &page).await {
-                    Ok(json) => replies.push(json),
-                    Err(Refusal::TooMuch(_)) if pager.shorten() => continue 'pages,
-                    Err(why) => return Err(refusal(&self.name, why)),
-                }
-            }
+        while let Some(page) = pager.page() {
+            let queries = selectors
+                .iter()
+                .map(|selector| self.prometheus.samples(selector, &page));
+            let replies: Vec<_> = match stream::iter(queries)
+                .buffered(QUERIES_AT_ONCE)
+                .try_collect()
+                .await
+            {
+                Ok(replies) => replies,
+                Err(Refusal::TooMuch(_)) if pager.shorten() => continue,
+                Err(why) => return Err(refusal(&self.name, why)),
+            };
             pager.advance(replies.iter().map(Vec::len).sum::<usize>() / BYTES_A_SAMPLE / 2);
             progress.advance((page.end - page.start) as u64);
             if !take(&page, replies) {
