@@ -8,25 +8,15 @@ pub struct NotText {
 
 /// Reads UTF-8 with or without a byte-order mark, and UTF-16 with one. Line ends become `\n`.
 pub fn decode(bytes: &[u8]) -> Result<String, NotText> {
-    let text = match bytes {
-        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
-        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
-        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => str::from_utf8(rest)
-            .map_err(|error| NotText {
-                line: line_at(rest, error.valid_up_to()),
-            })?
-            .to_owned(),
-    };
-    if let Some(at) = text.find('\0') {
+    let (text, _, is_broken) = encoding_rs::UTF_8.decode(bytes);
+    let is_no_text =
+        |character| character == '\0' || is_broken && character == char::REPLACEMENT_CHARACTER;
+    if let Some(at) = text.find(is_no_text) {
         return Err(NotText {
             line: line_at(text.as_bytes(), at),
         });
     }
-    Ok(if text.contains('\r') {
-        text.replace("\r\n", "\n").replace('\r', "\n")
-    } else {
-        text
-    })
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 /// The line, counted from 1, that holds the byte at `offset`.
@@ -36,22 +26,6 @@ pub fn line_at(text: &[u8], offset: usize) -> usize {
         .take(offset)
         .filter(|&&byte| byte == b'\n')
         .count()
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, NotText> {
-    let (pairs, odd) = bytes.as_chunks::<2>();
-    let mut text = String::with_capacity(pairs.len());
-    let broken = |text: &str| NotText {
-        line: line_at(text.as_bytes(), text.len()),
-    };
-    for character in char::decode_utf16(pairs.iter().copied().map(unit)) {
-        text.push(character.map_err(|_| broken(&text))?);
-    }
-    if odd.is_empty() {
-        Ok(text)
-    } else {
-        Err(broken(&text))
-    }
 }
 
 #[cfg(test)]

@@ -26,29 +26,25 @@ impl<'a> Stream<'a> {
         if magic.starts_with(&[0x1F, 0x8B]) {
             (magic, source) = peek(Box::new(MultiGzDecoder::new(source)))?;
         }
-        let refusal = match magic[..] {
+        match magic[..] {
             [b'P', b'K', 3, 4] | [0xD0, 0xCF, 0x11, 0xE0] => {
-                "this is a workbook or a zip file; save it as CSV"
+                return Err(io::Error::other(
+                    "this is a workbook or a zip file; save it as CSV",
+                ));
             }
             [0x28, 0xB5, 0x2F, 0xFD] | [0xFD, b'7', b'z', b'X'] | [b'B', b'Z', b'h', _] => {
-                "only gzip is unpacked here; unpack this file, and pipe it in"
+                return Err(io::Error::other(
+                    "only gzip is unpacked here; unpack this file, and pipe it in",
+                ));
             }
-            [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] | [0xEF, 0xBB, 0xBF, ..] => {
-                source = Box::new(
-                    DecodeReaderBytesBuilder::new()
-                        .utf8_passthru(true)
-                        .strip_bom(true)
-                        .build(source),
-                );
-                ""
-            }
-            _ => "",
-        };
-        if !refusal.is_empty() {
-            return Err(io::Error::other(refusal));
+            _ => {}
         }
+        let decoded = DecodeReaderBytesBuilder::new()
+            .utf8_passthru(true)
+            .strip_bom(true)
+            .build(source);
         let mut stream = Self {
-            source,
+            source: Box::new(decoded),
             held: Vec::new(),
             ended: false,
         };
