@@ -1,8 +1,9 @@
 //! The one place that allows a destructive action.
 //!
-//! A store reads a [`Situation`] inside a write transaction, calls [`rule`], records the answer
+//! A store reads a [`Situation`] inside a write transaction, calls [`decide`], records the answer
 //! and commits. Only then does it turn the [`Grant`] into a [`Permit`].
 
+mod actions;
 pub mod gate;
 pub mod outage;
 
@@ -148,7 +149,7 @@ pub struct Decision {
     pub is_queued: bool,
 }
 
-pub fn rule(now: Moment, request: &Request, situation: &Situation) -> Decision {
+pub fn decide(now: Moment, request: &Request, situation: &Situation) -> Decision {
     let Fleet {
         watched, failing, ..
     } = situation.fleet;

@@ -175,7 +175,7 @@ impl<St: Store, W: World, S: Server> Duty<St, W, S> {
         }
         let Some(answer) = answer else {
             let refusal = Refusal::StoreUnwritable(self.store_error());
-            self.note(journal::ruled(request, Err(&refusal)));
+            self.note(journal::decided(request, Err(&refusal)));
             return Ok(Input::Refused(journal::shown(&refusal)));
         };
         self.world.announce(&answer.record);

@@ -581,7 +581,7 @@ impl Tables {
         request: &Request,
     ) -> Result<Answer> {
         self.held(watcher, lease)?;
-        let decision = authority::rule(
+        let decision = authority::decide(
             now,
             request,
             &self.situation(&lease.subject, now, request.onset()),
@@ -590,7 +590,8 @@ impl Tables {
             row.restores.in_outage |=
                 decision.declare_outage && row.in_trouble() && !row.restores.gave_up;
         }
-        let record = journal::ruled(request, decision.answer.as_ref()).about(&*lease.subject, now);
+        let record =
+            journal::decided(request, decision.answer.as_ref()).about(&*lease.subject, now);
         self.journal.push(record.clone());
         let id = self.actions.len() as i64;
         let row = self.held(watcher, lease)?;

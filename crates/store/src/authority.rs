@@ -36,7 +36,7 @@ impl Session {
         if is_conviction {
             outage::note_conviction(&mut tx, subject, decision.is_queued).await?;
         }
-        let record = journal::ruled(request, decision.answer.as_ref()).about(subject, now);
+        let record = journal::decided(request, decision.answer.as_ref()).about(subject, now);
         rows::append(&mut tx, &record).await?;
         let granted = match decision.answer {
             Ok(grant) => Ok((grant, spend(&mut tx, lease, now, request).await?)),

@@ -30,7 +30,7 @@ pub const MIGRATIONS: &[Migration] = &[
 
 /// The format of a store that has had all of these.
 fn latest_format(migrations: &[Migration]) -> i64 {
-FIRST_FORMAT + migrations.len() as i64 - 1
+    FIRST_FORMAT + migrations.len() as i64 - 1
 }
 
 pub(crate) fn refuse_newer(found: i64, migrations: &[Migration]) -> Result<(), OpenError> {
@@ -48,9 +48,12 @@ pub(crate) async fn version(
     migrations: &[Migration],
 ) -> Result<i64, OpenError> {
     // The first release also lists the steps by which it built its format.
-let query = "SELECT version FROM wattchdog_migrations WHERE version >= $1 ORDER BY version";
-let applied: Vec<i64> = sqlx::query_scalar(query).bind(FIRST_FORMAT).fetch_all(&mut *connection).await?;
-let version = applied.last().copied().unwrap_or(0);
+    let query = "SELECT version FROM wattchdog_migrations WHERE version >= $1 ORDER BY version";
+    let applied: Vec<i64> = sqlx::query_scalar(query)
+        .bind(FIRST_FORMAT)
+        .fetch_all(&mut *connection)
+        .await?;
+    let version = applied.last().copied().unwrap_or(0);
     refuse_newer(version, migrations)?;
     if applied.is_empty() || !applied.into_iter().eq(FIRST_FORMAT..=version) {
         return Err(OpenError::Damaged(
@@ -89,7 +92,10 @@ pub(crate) async fn apply(
     if from == 0 {
         script += "CREATE TABLE wattchdog_migrations (version BIGINT NOT NULL PRIMARY KEY);";
     }
-    for (version, migration) in (FIRST_FORMAT..).zip(migrations).filter(|(version, _)| *version > from) {
+    for (version, migration) in (FIRST_FORMAT..)
+        .zip(migrations)
+        .filter(|(version, _)| *version > from)
+    {
         script += &format!(
             "{}\n; INSERT INTO wattchdog_migrations (version) VALUES ({version});",
             migration.sql

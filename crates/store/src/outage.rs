@@ -52,7 +52,7 @@ impl Session {
             && now.since(census.at) < RECOUNT_AFTER
         {
             census.fill_in(&mut situation.fleet);
-            let decision = authority::rule(now, request, &situation);
+            let decision = authority::decide(now, request, &situation);
             if decision.answer.is_err() {
                 return Ok(Decision {
                     declare_outage: false,
@@ -63,7 +63,7 @@ impl Session {
         let census = count(tx, now, request.onset(), &absent).await?;
         *last_census = Some(census);
         census.fill_in(&mut situation.fleet);
-        Ok(authority::rule(now, request, &situation))
+        Ok(authority::decide(now, request, &situation))
     }
 }
 

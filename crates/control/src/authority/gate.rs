@@ -1,13 +1,16 @@
-//! Rules on the gate's requests. They come many at a time, and each grant spends before the next is weighed.
+//! Grants or refuses the gate's requests. `check` has every condition.
+//!
+//! Requests come many at a time, and each grant spends its budget before the next request is checked.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use strum::{EnumString, IntoStaticStr};
 use wattchdog_health::Verdict;
 use wattchdog_health::ledger::{Entries, Event, Status};
 
+use super::actions::ActionKind;
+pub use super::actions::Budget;
 use super::{BUDGET_WINDOW, FRESH_FOR, Grant, Permit, frees_at};
 use crate::Moment;
 use crate::node::{Gpu, Target, TerminationReason, Uid};
@@ -36,14 +39,6 @@ pub enum Act {
         /// For the cards that a node is replaced for. They are written only if it may be.
         condemnations: Vec<Event>,
     },
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, EnumString, IntoStaticStr)]
-#[strum(serialize_all = "snake_case", const_into_str)]
-pub enum Budget {
-    Terminations,
-    Returners,
-    Remedies,
 }
 
 /// A change to one of the gate's own decisions. It lapses if anyone has decided on the card since.
@@ -135,20 +130,21 @@ impl Decisions {
 }
 
 impl Act {
-    fn draws_on(&self) -> Option<Budget> {
+    fn kind(&self) -> ActionKind {
         match self {
-            Self::Admit | Self::Condemn(_) => None,
-            Self::Remedy(_) => Some(Budget::Remedies),
+            Self::Admit => ActionKind::Admit,
+            Self::Condemn(_) => ActionKind::Condemn,
+            Self::Remedy(_) => ActionKind::Remedy,
             Self::Terminate {
                 termination_reason: TerminationReason::Returner,
                 ..
-            } => Some(Budget::Returners),
-            Self::Terminate { .. } => Some(Budget::Terminations),
+            } => ActionKind::TerminateReturner,
+            Self::Terminate { .. } => ActionKind::Terminate,
         }
     }
 }
 
-pub fn rule(
+pub fn decide(
     now: Moment,
     revisions: &[Revision],
     requests: &[Request],
@@ -180,17 +176,17 @@ pub fn rule(
         }
     }
     for request in requests {
-        let (uid, budget) = (&request.target.uid, request.act.draws_on());
-        let answer = match refusal(now, request, &situation) {
-            Some(refusal) => Err(refusal),
-            None => Ok(grant(now, request, &mut decisions.events)),
-        };
-        // One that lacks only its inspection keeps its place, so that no more are inspected than can go.
-        if let (Some(budget), Ok(_) | Err(Refusal::Uninspected)) = (budget, &answer) {
-            situation.spent.insert((budget, uid.clone()), now);
-            decisions
-                .spend
-                .extend(answer.is_ok().then(|| (budget, uid.clone())));
+        let uid = &request.target.uid;
+        let answer =
+            check(now, request, &situation).map(|()| grant(now, request, &mut decisions.events));
+        if let Some(budget) = request.act.kind().limits().budget {
+            // One that lacks only its inspection keeps its place, so that no more are inspected than can go.
+            if matches!(answer, Ok(_) | Err(Refusal::Uninspected)) {
+                situation.spent.insert((budget, uid.clone()), now);
+            }
+            if answer.is_ok() {
+                decisions.spend.push((budget, uid.clone()));
+            }
         }
         decisions.answers.push((uid.clone(), answer));
     }
@@ -241,70 +237,109 @@ fn grant(now: Moment, request: &Request, events: &mut Vec<Event>) -> Granted {
     }
 }
 
-fn refusal(now: Moment, request: &Request, situation: &Situation) -> Option<Refusal> {
-    let Request {
-        target,
-        act,
-        gpus,
-        inspected,
-        budget,
-    } = request;
-    let with = |status: Status| {
-        let decision = |gpu: &Gpu| {
-            situation
-                .ledger
-                .decision_against(gpu.uuid.as_ref(), gpu.serial.as_ref())
-        };
-        gpus.iter()
-            .find(|gpu| Status::of(decision(gpu), now.wall) == status)
-    };
-    if situation.ordered.contains(&target.name) {
-        return Some(Refusal::OrdersChanged);
+/// Decides whether an action is taken. A node is terminated only if all of these hold:
+///
+/// 1. No operator has given an order for it that the gate has not read.
+/// 2. The ledger condemns one of its cards, unless it is to be replaced for being overdue.
+/// 3. The breaker has not tripped.
+/// 4. No stand-down covers the node or its gate, and a provider is configured.
+/// 5. This hour's budget has room.
+/// 6. An inspection has just found the same node, still tainted, and with nobody's work on it.
+///
+/// [`ActionKind::limits`] says which of the last four bind each other action.
+/// The gate asks for a termination only in the states `Rejected` and `Terminating`, and
+/// [`Transition::route`](crate::gate::Transition::route) has the ways into those.
+fn check(now: Moment, request: &Request, situation: &Situation) -> Result<(), Refusal> {
+    let limits = request.act.kind().limits();
+    if situation.ordered.contains(&request.target.name) {
+        return Err(Refusal::OrdersChanged);
     }
-    match act {
-        Act::Admit => return with(Status::Condemned).map(|gpu| Refusal::Condemned(gpu.name())),
+    check_ledger(now, request, situation)?;
+    if limits.is_stopped_by_breaker && situation.is_tripped {
+        return Err(Refusal::Tripped);
+    }
+    if limits.budget.is_some() && request.budget.is_none() {
+        return Err(Refusal::NoProvider);
+    }
+    if limits.is_stopped_by_stand_down {
+        check_stand_downs(now, &request.target, situation)?;
+    }
+    if let (Some(kind), Some(budget)) = (limits.budget, request.budget) {
+        check_budget(now, &request.target.uid, kind, budget, situation)?;
+    }
+    // The permit runs out with the inspection, so half of that time is left for the action.
+    let is_inspected = request
+        .inspected
+        .is_some_and(|at| now.since(at) <= FRESH_FOR / 2);
+    if limits.needs_idle_node && !is_inspected {
+        return Err(Refusal::Uninspected);
+    }
+    Ok(())
+}
+
+/// The ledger may have changed since the node's test.
+fn check_ledger(now: Moment, request: &Request, situation: &Situation) -> Result<(), Refusal> {
+    let card_that_is = |status: Status| {
+        request.gpus.iter().find(|gpu| {
+            let decision = situation
+                .ledger
+                .decision_against(gpu.uuid.as_ref(), gpu.serial.as_ref());
+            Status::of(decision, now.wall) == status
+        })
+    };
+    match request.act {
+        Act::Admit => match card_that_is(Status::Condemned) {
+            Some(gpu) => Err(Refusal::Condemned(gpu.name())),
+            None => Ok(()),
+        },
         Act::Terminate {
             termination_reason: TerminationReason::Failed | TerminationReason::Returner,
             ..
         } => {
-            let is_in_doubt = situation.is_tripped && with(Status::Suspended).is_some();
-            if with(Status::Condemned).is_none() && !is_in_doubt {
-                return Some(Refusal::Cleared);
+            // A card that the breaker has suspended is not cleared yet. The breaker refuses it instead.
+            let is_in_doubt = situation.is_tripped && card_that_is(Status::Suspended).is_some();
+            if card_that_is(Status::Condemned).is_some() || is_in_doubt {
+                Ok(())
+            } else {
+                Err(Refusal::Cleared)
             }
         }
-        _ => {}
+        Act::Terminate { .. } | Act::Condemn(_) | Act::Remedy(_) => Ok(()),
     }
-    if situation.is_tripped {
-        return Some(Refusal::Tripped);
-    }
-    let kind = act.draws_on()?;
-    let Some(budget) = *budget else {
-        return Some(Refusal::NoProvider);
-    };
-    let covers = |stand_down: &&StandDown| {
-        stand_down.covers(&target.name) || stand_down.covers(&situation.gate)
-    };
-    let covering = situation.stand_downs.iter().filter(covers);
-    if let Some(stand_down) = StandDown::longest(covering, now) {
-        let until = now.wall_after(stand_down.remaining(now));
-        return Some(Refusal::StoodDown {
-            until,
+}
+
+fn check_stand_downs(now: Moment, target: &Target, situation: &Situation) -> Result<(), Refusal> {
+    let covering = situation
+        .stand_downs
+        .iter()
+        .filter(|stand_down| stand_down.covers(&target.name) || stand_down.covers(&situation.gate));
+    match StandDown::longest(covering, now) {
+        Some(stand_down) => Err(Refusal::StoodDown {
+            until: now.wall_after(stand_down.remaining(now)),
             by: stand_down.by.clone(),
-        });
+        }),
+        None => Ok(()),
     }
+}
+
+fn check_budget(
+    now: Moment,
+    node: &Uid,
+    kind: Budget,
+    budget: u32,
+    situation: &Situation,
+) -> Result<(), Refusal> {
     // Trying one node again is no second node.
     let others = situation
         .spent
         .iter()
-        .filter(|((spent_kind, uid), _)| *spent_kind == kind && *uid != target.uid);
-    if let Some(frees_at) = frees_at(now, budget, others.map(|(_, at)| *at)) {
-        return Some(Refusal::BudgetSpent {
+        .filter(|((spent_kind, uid), _)| *spent_kind == kind && uid != node);
+    match frees_at(now, budget, others.map(|(_, at)| *at)) {
+        Some(frees_at) => Err(Refusal::BudgetSpent {
             kind,
             budget,
             frees_at,
-        });
+        }),
+        None => Ok(()),
     }
-    inspected
-        .is_none_or(|at| now.since(at) > FRESH_FOR / 2)
-        .then_some(Refusal::Uninspected)
 }

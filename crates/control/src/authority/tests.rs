@@ -31,7 +31,7 @@ fn by_hand() -> Request {
 }
 
 fn refused(request: &Request, situation: &Situation) -> Option<Refusal> {
-    rule(Moment::at(NOW), request, situation).answer.err()
+    decide(Moment::at(NOW), request, situation).answer.err()
 }
 
 fn restored(ages: &[u64]) -> Situation {
@@ -131,7 +131,7 @@ fn failures_from_before_an_order_do_not_count() {
 #[test]
 fn a_watcher_that_was_paused_cannot_act_on_waking() {
     for request in [convicted(), by_hand()] {
-        let late = rule(Moment::at(NOW + 31), &request, &Situation::default());
+        let late = decide(Moment::at(NOW + 31), &request, &Situation::default());
         assert_eq!(
             late.answer.unwrap_err(),
             Refusal::StaleEvidence {
@@ -139,7 +139,7 @@ fn a_watcher_that_was_paused_cannot_act_on_waking() {
             }
         );
     }
-    let permit = rule(Moment::at(NOW), &convicted(), &Situation::default())
+    let permit = decide(Moment::at(NOW), &convicted(), &Situation::default())
         .answer
         .unwrap()
         .committed(1);
@@ -169,7 +169,7 @@ fn setting_the_clock_ahead_refills_no_budget() {
         wall: Moment::at(NOW + 86_400).wall,
         ..Moment::at(NOW)
     };
-    let decision = rule(now, &convicted(), &restored(&[10, 20, 30]));
+    let decision = decide(now, &convicted(), &restored(&[10, 20, 30]));
     assert!(matches!(decision.answer, Err(Refusal::BudgetSpent { .. })));
 }
 
@@ -180,20 +180,20 @@ fn three_restores_that_did_not_help_stop_everything_but_an_operator() {
         ..Situation::default()
     };
     assert_eq!(
-        rule(Moment::at(NOW), &convicted(), &after(2))
+        decide(Moment::at(NOW), &convicted(), &after(2))
             .answer
             .unwrap()
             .attempt(),
         3
     );
-    assert!(rule(Moment::at(NOW), &convicted(), &after(3)).give_up);
+    assert!(decide(Moment::at(NOW), &convicted(), &after(3)).give_up);
     assert_eq!(refused(&by_hand(), &after(3)), None);
 
     let recovered_since = Situation {
         gave_up: true,
         ..Situation::default()
     };
-    let decision = rule(Moment::at(NOW), &convicted(), &recovered_since);
+    let decision = decide(Moment::at(NOW), &convicted(), &recovered_since);
     assert_eq!(
         decision.answer.unwrap_err(),
         Refusal::GaveUp { restores: 3 }
@@ -204,7 +204,7 @@ fn three_restores_that_did_not_help_stop_everything_but_an_operator() {
 #[test]
 fn an_outage_needs_three_subjects_and_over_half() {
     for (failing, watched, outage) in [(2, 2, false), (3, 6, false), (3, 5, true), (3, 3, true)] {
-        let decision = rule(Moment::at(NOW), &convicted(), &fleet(failing, watched));
+        let decision = decide(Moment::at(NOW), &convicted(), &fleet(failing, watched));
         assert_eq!(
             (decision.declare_outage, decision.answer.is_err()),
             (outage, outage),
@@ -217,7 +217,7 @@ fn an_outage_needs_three_subjects_and_over_half() {
 fn subjects_not_heard_from_hold_restores_back_and_declare_no_outage() {
     let mut situation = fleet(3, 10);
     situation.fleet.unheard = 5;
-    let decision = rule(Moment::at(NOW), &convicted(), &situation);
+    let decision = decide(Moment::at(NOW), &convicted(), &situation);
     assert_eq!(
         (decision.declare_outage, decision.answer.is_err()),
         (false, true)
@@ -320,7 +320,7 @@ fn every_third_restore_within_six_hours_calls_for_a_look_at_the_gpus() {
 
 #[test]
 fn evidence_of_thirty_seconds_earns_a_permit_for_that_action_and_its_time() {
-    let permit = rule(Moment::at(NOW + 30), &convicted(), &Situation::default())
+    let permit = decide(Moment::at(NOW + 30), &convicted(), &Situation::default())
         .answer
         .unwrap()
         .committed(7);
@@ -349,7 +349,7 @@ fn a_termination_needs_a_look_within_fifteen_seconds_and_a_card_that_is_still_co
             is_tripped,
             ..gate::Situation::default()
         };
-        gate::rule(Moment::at(NOW), &[], &[request], situation)
+        gate::decide(Moment::at(NOW), &[], &[request], situation)
             .committed()
             .remove(0)
             .1

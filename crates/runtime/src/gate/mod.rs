@@ -135,7 +135,7 @@ impl<St: GateStore + 'static, W: World + 'static, S: Site + 'static> Controller<
                     tokio::select! {
                         biased;
                         LeaseLost = self.read_orders(&lease, inbox.clone()) => {}
-                        Err(LeaseLost) = self.rule(*leased, inbox, inputs) => {}
+                        Err(LeaseLost) = self.run_with_lease(*leased, inbox, inputs) => {}
                     }
                     said = false;
                 }
@@ -175,7 +175,7 @@ impl<St: GateStore + 'static, W: World + 'static, S: Site + 'static> Controller<
         }
     }
 
-    async fn rule(
+    async fn run_with_lease(
         &self,
         LeasedGate {
             lease,

@@ -91,7 +91,7 @@ pub fn reason(request: &Request) -> String {
     }
 }
 
-pub fn ruled(request: &Request, answer: Result<&Grant, &Refusal>) -> Entry {
+pub fn decided(request: &Request, answer: Result<&Grant, &Refusal>) -> Entry {
     let reason = reason(request);
     let entry = match answer {
         Ok(grant) => {

@@ -174,7 +174,7 @@ impl Harness {
     }
 
     /// An operator's condemnation or pardon.
-    pub fn rule(&self, kind: Kind, uuid: &str) {
+    pub fn write_to_ledger(&self, kind: Kind, uuid: &str) {
         let before = self.tables().entries([Some(uuid.to_owned())].into_iter());
         let (time, uuid) = (
             before.time_after(self.cloud.clock.now().wall),

@@ -179,7 +179,7 @@ impl Session {
                 ),
             ),
         };
-        let decisions = authority::rule(now, &changes.revisions, &changes.requests, situation);
+        let decisions = authority::decide(now, &changes.revisions, &changes.requests, situation);
         decisions
             .events
             .iter()

@@ -191,7 +191,7 @@ fn failures_that_are_upheld_go_ahead_untested_but_overturn_no_operator() {
             )
         };
         let before = tests();
-        harness.rule(
+        harness.write_to_ledger(
             Kind::Pardon,
             &harness.cloud.instance(&names[0]).host.suspect(),
         );
@@ -215,7 +215,7 @@ fn a_trip_suspends_no_decision_of_an_operator() {
         let first = harness.cloud.join(Flaw::BadCard);
         harness.cloud.join(Flaw::None);
         harness.pass(minutes(20)).await;
-        harness.rule(
+        harness.write_to_ledger(
             Kind::Condemn,
             &harness.cloud.instance(&first).host.suspect(),
         );

@@ -200,7 +200,7 @@ impl Play<'_> {
             }
             (1, Some(node)) => self.give_work(node),
             (2, Some(node)) => {
-                harness.rule(Kind::Condemn, &node.host.suspect());
+                harness.write_to_ledger(Kind::Condemn, &node.host.suspect());
                 self.history.condemned_by_hand.insert(node.host.suspect());
             }
             (3, Some(_)) => harness.cloud.cloud_state().protected.push(name.into()),
@@ -289,7 +289,7 @@ impl Play<'_> {
             0 => self.order(Verb::Retest, &node),
             1 => self.order(Verb::Recheck, &node),
             2 => {
-                harness.rule(Kind::Condemn, &card);
+                harness.write_to_ledger(Kind::Condemn, &card);
                 self.history.condemned_by_hand.insert(card);
                 self.unfit.push(node);
             }

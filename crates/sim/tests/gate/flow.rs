@@ -168,7 +168,7 @@ fn a_card_that_is_condemned_during_its_test_is_not_admitted() {
         let name = harness.cloud.join(Flaw::None);
         harness.gate(&enforcing());
         harness.pass(minutes(5)).await;
-        harness.rule(Kind::Condemn, &harness.cloud.instance(&name).host.suspect());
+        harness.write_to_ledger(Kind::Condemn, &harness.cloud.instance(&name).host.suspect());
         harness.pass(minutes(15)).await;
         assert_eq!(
             (harness.cloud.instance(&name).admitted, terminated(harness)),

@@ -164,7 +164,7 @@ fn one_identity_on_two_live_nodes_keeps_both_back_even_if_it_is_condemned() {
         simulate_gate(async |harness| {
             let host = harness.cloud.new_host(Flaw::None);
             if is_condemned {
-                harness.rule(Kind::Condemn, &host.suspect());
+                harness.write_to_ledger(Kind::Condemn, &host.suspect());
             }
             let twins = [(); 2].map(|()| harness.cloud.join_on(host, None));
             harness.gate(&Policy {
@@ -238,7 +238,7 @@ fn a_card_on_parole_must_pass_the_full_tests() {
     ] {
         simulate_gate(async |harness| {
             let name = harness.cloud.join(Flaw::None);
-            harness.rule(Kind::Condemn, &harness.cloud.instance(&name).host.suspect());
+            harness.write_to_ledger(Kind::Condemn, &harness.cloud.instance(&name).host.suspect());
             let mut event = harness.tables().events[0].1.clone();
             event.parole = Some(event.time);
             harness.tables().append(harness.elapsed(), &event);

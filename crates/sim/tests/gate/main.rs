@@ -40,7 +40,7 @@ fn sprinkle(harness: &Harness, count: usize, flaw: Flaw) -> Vec<String> {
 /// A node with a card that an operator has condemned.
 fn returner(harness: &Harness) -> String {
     let host = harness.cloud.new_host(Flaw::BadCard);
-    harness.rule(Kind::Condemn, &host.suspect());
+    harness.write_to_ledger(Kind::Condemn, &host.suspect());
     harness.cloud.join_on(host, None)
 }
 

@@ -444,7 +444,7 @@ fn a_card_that_is_condemned_in_service_ends_its_node_only_when_the_work_has_gone
     simulate_gate(async |harness| {
         let (names, _gate) = serving(harness, 5, &policy()).await;
         give_work(harness, &names[0]);
-        harness.rule(
+        harness.write_to_ledger(
             Kind::Condemn,
             &harness.cloud.instance(&names[0]).host.suspect(),
         );

@@ -19,7 +19,7 @@ fn what_was_reported_is_acted_on_when_enforce_is_turned_on() {
         let good = join_untainted(harness, 10, Flaw::None);
         let bad = join_untainted(harness, 4, Flaw::FailedRemap);
         let known = join_untainted(harness, 1, Flaw::None).remove(0);
-        harness.rule(
+        harness.write_to_ledger(
             Kind::Condemn,
             &harness.cloud.instance(&known).host.suspect(),
         );
@@ -155,7 +155,7 @@ fn the_floor_holds_back_doubts_and_never_a_lost_or_condemned_card() {
         ),
         (
             |harness, name| {
-                harness.rule(Kind::Condemn, &harness.cloud.instance(name).host.suspect())
+                harness.write_to_ledger(Kind::Condemn, &harness.cloud.instance(name).host.suspect())
             },
             4,
         ),

@@ -182,7 +182,7 @@ fn a_pardon_saves_a_node_that_is_waiting_to_be_terminated() {
             &our_condition(harness, &name),
             "not terminated: terminate_with",
         );
-        harness.rule(Kind::Pardon, &harness.cloud.instance(&name).host.suspect());
+        harness.write_to_ledger(Kind::Pardon, &harness.cloud.instance(&name).host.suspect());
         harness.pass(minutes(16)).await;
         assert_eq!((admitted(harness), terminated(harness)), (1, 0));
     });

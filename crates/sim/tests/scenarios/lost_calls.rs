@@ -87,7 +87,7 @@ fn a_gates_retried_commits_count_each_returner_once() {
             harness.cloud.faults.start(seed, 0.1);
             for _ in 0..RETURNERS {
                 let host = harness.cloud.new_host(Flaw::BadCard);
-                harness.rule(Kind::Condemn, &host.suspect());
+                harness.write_to_ledger(Kind::Condemn, &host.suspect());
                 harness.cloud.join_on(host, None);
                 harness.pass(minutes(10)).await;
             }

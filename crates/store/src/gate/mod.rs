@@ -180,7 +180,7 @@ impl Session {
                 is_tripped,
                 ..situation(&mut tx, gate, changes).await?
             };
-            decisions = authority::rule(now, &changes.revisions, &changes.requests, situation);
+            decisions = authority::decide(now, &changes.revisions, &changes.requests, situation);
             enact(&mut tx, gate, now, &decisions).await?;
         }
         tx.commit().await?;

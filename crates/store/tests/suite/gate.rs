@@ -305,7 +305,7 @@ async fn the_authority_reads_the_budget_the_orders_and_the_stand_downs(site: Sit
 async fn the_authority_reads_and_writes_the_ledger(site: Site) {
     let (store, (session, LeasedGate { lease, .. })) =
         (site.open().await, gate_claim(&site, true).await);
-    let rule = async |act, gpu| ask(&session, &lease, at(9), "a", act, gpu).await.err();
+    let decide = async |act, gpu| ask(&session, &lease, at(9), "a", act, gpu).await.err();
     let Gpu { uuid, serial, .. } = gpu();
     let status = async || {
         Status::of(
@@ -325,18 +325,18 @@ async fn the_authority_reads_and_writes_the_ledger(site: Site) {
         ..Event::default()
     };
     assert_eq!(
-        rule(terminate(TerminationReason::Failed), gpu()).await,
+        decide(terminate(TerminationReason::Failed), gpu()).await,
         Some(Refusal::Cleared)
     );
     assert_eq!(
         [
-            rule(Act::Condemn(vec![event.clone()]), gpu()).await,
-            rule(terminate(TerminationReason::Failed), gpu()).await
+            decide(Act::Condemn(vec![event.clone()]), gpu()).await,
+            decide(terminate(TerminationReason::Failed), gpu()).await
         ],
         [None, None]
     );
     assert_eq!(
-        rule(
+        decide(
             Act::Admit,
             Gpu {
                 uuid: None,
@@ -394,7 +394,7 @@ async fn the_authority_reads_and_writes_the_ledger(site: Site) {
         .await
         .unwrap();
     assert!(matches!(
-        rule(
+        decide(
             Act::Admit,
             Gpu {
                 uuid: other,

@@ -136,50 +136,63 @@ async fn opens_whole(site: Site) {
 }
 
 async fn released_on_sqlite() -> Site {
-let site = Site::sqlite().await;
-let file = site.url.strip_prefix("sqlite:").unwrap();
-std::fs::copy(format!("{FOLDER}/4.db"), file).unwrap();
-site
+    let site = Site::sqlite().await;
+    let file = site.url.strip_prefix("sqlite:").unwrap();
+    std::fs::copy(format!("{FOLDER}/4.db"), file).unwrap();
+    site
 }
 
 #[tokio::test]
 async fn format_4_on_sqlite() {
-opens_whole(released_on_sqlite().await).await;
+    opens_whole(released_on_sqlite().await).await;
 }
 
 #[tokio::test]
 async fn a_new_store_has_the_schema_of_an_upgraded_one() {
-let schema = async |site: Site| {
-site.open().await.close().await;
-let query = "SELECT tables.name || ' ' || columns.name || ' ' || columns.type || ' ' || columns.\"notnull\"
+    let schema = async |site: Site| {
+        site.open().await.close().await;
+        let query = "SELECT tables.name || ' ' || columns.name || ' ' || columns.type || ' ' || columns.\"notnull\"
                 || ' ' || coalesce(columns.dflt_value, '') || ' ' || columns.pk
             FROM sqlite_schema AS tables, pragma_table_info(tables.name) AS columns
             UNION SELECT coalesce(sql, name) FROM sqlite_schema WHERE type = 'index' ORDER BY 1";
-let mut connection = AnyConnection::connect(&site.url).await.unwrap();
-sqlx::query_scalar::<_, String>(query).fetch_all(&mut connection).await.unwrap()
-};
-let upgraded = schema(released_on_sqlite().await).await;
-assert!(upgraded.len() > 100);
-assert_eq!(schema(Site::sqlite().await).await, upgraded);
+        let mut connection = AnyConnection::connect(&site.url).await.unwrap();
+        sqlx::query_scalar::<_, String>(query)
+            .fetch_all(&mut connection)
+            .await
+            .unwrap()
+    };
+    let upgraded = schema(released_on_sqlite().await).await;
+    assert!(upgraded.len() > 100);
+    assert_eq!(schema(Site::sqlite().await).await, upgraded);
 }
 
 #[tokio::test]
 async fn a_refusal_that_format_4_kept_only_as_text_still_shows_a_spent_budget() {
-for (text, trouble, code) in [
-("the budget of 3 restores an hour is spent", "budget", RefusalCode::BudgetSpent),
-("this watcher only reports", "other", RefusalCode::Unknown),
-] {
-let site = released_on_sqlite().await;
-let refuse = format!(
+    for (text, trouble, code) in [
+        (
+            "the budget of 3 restores an hour is spent",
+            "budget",
+            RefusalCode::BudgetSpent,
+        ),
+        ("this watcher only reports", "other", RefusalCode::Unknown),
+    ] {
+        let site = released_on_sqlite().await;
+        let refuse = format!(
 "UPDATE subjects SET refusal = '{text}';
              UPDATE nodes SET trouble = '{trouble}', details = json_set(details, '$.refusal', '{text}')"
 );
-execute(&site.url, &refuse).await;
-let store = site.open().await;
-let expected = Some(code.with_text(text));
-assert_eq!(store.subjects(None).await.unwrap()[0].snapshot.refusal, expected);
-assert_eq!(store.gates(None).await.unwrap()[0].nodes[0].refusal, expected);
-}
+        execute(&site.url, &refuse).await;
+        let store = site.open().await;
+        let expected = Some(code.with_text(text));
+        assert_eq!(
+            store.subjects(None).await.unwrap()[0].snapshot.refusal,
+            expected
+        );
+        assert_eq!(
+            store.gates(None).await.unwrap()[0].nodes[0].refusal,
+            expected
+        );
+    }
 }
 
 #[tokio::test]

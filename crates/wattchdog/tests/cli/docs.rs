@@ -1,7 +1,11 @@
 //! Runs the docs' commands as they stand, against a mock server. Those that need more are only parsed, by
 //! a test beside the flags, and the live suite runs their like.
 
+use std::collections::BTreeMap;
 use std::process::Command;
+
+use strum::VariantArray;
+use wattchdog_control::gate::{State, Transition};
 
 use crate::manual::{self, ROOT};
 use crate::mock::Mock;
@@ -112,4 +116,38 @@ fn the_tests_that_the_safety_page_names_exist() {
     for name in names {
         assert!(functions.contains(&format!("fn {name}(")), "{name}");
     }
+}
+
+/// The table of transitions in Mermaid. One that can happen in any state starts from `any`.
+fn state_diagram() -> String {
+    let mut labels = BTreeMap::<_, Vec<String>>::new();
+    for transition in Transition::VARIANTS {
+        let (sources, next) = transition.route();
+        let sources = if sources == State::VARIANTS {
+            vec!["any"]
+        } else {
+            sources.iter().map(State::into_str).collect()
+        };
+        for source in sources {
+            labels
+                .entry((source, next.into_str()))
+                .or_default()
+                .push(transition.to_string());
+        }
+    }
+    let mut diagram = String::from("stateDiagram-v2\n    [*] --> outside\n");
+    for ((source, next), names) in labels {
+        diagram += &format!("    {source} --> {next}: {}\n", names.join(", "));
+    }
+    diagram
+}
+
+#[test]
+fn the_state_diagram_is_the_table_of_transitions() {
+    let page = std::fs::read_to_string(format!("{ROOT}/docs/architecture.md")).unwrap();
+    let diagram = format!("```mermaid\n{}```", state_diagram());
+    assert!(
+        page.contains(&diagram),
+        "docs/architecture.md should have:\n{diagram}"
+    );
 }

@@ -299,7 +299,7 @@ impl Rig {
             ledger: self.ledger(),
             ..Situation::default()
         };
-        let decisions = authority::rule(
+        let decisions = authority::decide(
             self.moment(),
             &changes.revisions,
             &changes.requests,
