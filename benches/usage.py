@@ -18,8 +18,8 @@ import urllib.request
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 from audit import Use, run
+from numpy.typing import NDArray
 from processes import free_port, running
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -155,11 +155,15 @@ def main() -> None:
     parser.add_argument("--days", type=int, default=30)
     parser.add_argument("--interval", type=int, default=60, help="seconds between scrapes")
     parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--server", choices=["prometheus", "victoria-metrics"], default="prometheus")
+    parser.add_argument(
+        "--server", choices=["prometheus", "victoria-metrics"], default="prometheus"
+    )
     parser.add_argument("--binary", type=Path, help="default: a release build")
     args = parser.parse_args()
     if not args.binary:
-        subprocess.run(["cargo", "build", "-q", "--release", "-p", "wattchdog"], cwd=ROOT, check=True)
+        subprocess.run(
+            ["cargo", "build", "-q", "--release", "-p", "wattchdog"], cwd=ROOT, check=True
+        )
     binary = args.binary or ROOT / "target" / "release" / "wattchdog"
 
     address = f"127.0.0.1:{free_port()}"

@@ -33,7 +33,7 @@ fn victoria_metrics(sandbox: &Sandbox, telemetry: &Telemetry) -> (Process, Strin
     ]);
     let server = Process::serve(&mut command, &format!("{url}/api/v1/labels"));
 
-    let line = |(labels, samples): (&Vec<(&str, String)>, &Vec<(f64, f64)>)| {
+    let line = |labels: &[(&str, String)], samples: &[(f64, f64)]| {
         let metric = BTreeMap::from_iter(labels.iter().cloned());
         let times = Vec::from_iter(samples.iter().map(|sample| (sample.0 * 1e3) as i64));
         let values = Vec::from_iter(samples.iter().map(|sample| sample.1));
@@ -44,7 +44,12 @@ fn victoria_metrics(sandbox: &Sandbox, telemetry: &Telemetry) -> (Process, Strin
     };
     sandbox.write(
         "import.jsonl",
-        String::from_iter(telemetry.series.iter().map(line)),
+        String::from_iter(
+            telemetry
+                .series
+                .iter()
+                .map(|(labels, samples)| line(labels, samples)),
+        ),
     );
     let file = format!("@{}", sandbox.path("import.jsonl").display());
     assert!(

@@ -3,8 +3,7 @@
 
 mod guard;
 
-use wattchdog_health::{Evidence, Finding, Judgement, Phase, Verdict};
-use wattchdog_health::{Property, RuleId};
+use wattchdog_health::{Evidence, Finding, Judgement, Phase, Property, RuleId, Verdict};
 use wattchdog_text::display::excerpt;
 
 pub use guard::{

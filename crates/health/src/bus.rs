@@ -1,12 +1,11 @@
 //! Holds the GPUs on the PCI bus against those that the driver lists. A card that fails to start is in no
 //! tool's list, and only the bus shows it.
 
-use crate::RuleId;
 use std::collections::{BTreeMap, BTreeSet};
 
 use wattchdog_text::display::count;
 
-use crate::{Card, Evidence, PciAddress};
+use crate::{Card, Evidence, PciAddress, RuleId};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Binding {

@@ -1,11 +1,10 @@
 //! Everything that is known of one machine, before any of it is weighed.
 
-use crate::{Property, RuleId};
 use std::collections::{BTreeMap, BTreeSet};
 
 use wattchdog_text::display::excerpt;
 
-use crate::{GpuUuid, PciAddress, Phase, Readings, Serial, Slowdown, Verdict};
+use crate::{GpuUuid, PciAddress, Phase, Property, Readings, RuleId, Serial, Slowdown, Verdict};
 
 /// More cards than this are no one machine's.
 pub(crate) const MOST_CARDS: usize = 1024;

@@ -1,9 +1,8 @@
 //! Gives the evidence of one machine its verdict.
 
-use crate::RuleId;
 use std::collections::BTreeMap;
 
-use crate::{Evidence, Phase, Profile, Verdict, rules, siblings, slowdown};
+use crate::{Evidence, Phase, Profile, RuleId, Verdict, rules, siblings, slowdown};
 
 #[derive(Clone, Default)]
 pub struct Judge {

@@ -1,11 +1,10 @@
 //! Judges a machine's RDMA ports: tells a fabric port that is down or slow from a spare one.
 
-use crate::RuleId;
 use std::collections::BTreeMap;
 
 use crate::evidence::{Link, Port};
 use crate::profile::Shortfall;
-use crate::{Evidence, Profile};
+use crate::{Evidence, Profile, RuleId};
 
 /// So many ports of one kind are a fabric with a port for each GPU, and no unused adapter.
 const FABRIC_PORTS: usize = 8;

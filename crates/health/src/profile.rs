@@ -1,10 +1,9 @@
 //! What a machine of one type should have.
 
-use crate::RuleId;
 use serde::Deserialize;
 
 use crate::evidence::Evidence;
-use crate::{bandwidth, instance_types, ports};
+use crate::{RuleId, bandwidth, instance_types, ports};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]

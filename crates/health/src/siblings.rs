@@ -1,10 +1,9 @@
 //! Compares each card with its siblings: the machine's other cards of the same model and memory size.
 
-use crate::RuleId;
 use std::collections::BTreeMap;
 
 use crate::profile::Shortfall;
-use crate::{Card, Evidence, Profile, slowdown};
+use crate::{Card, Evidence, Profile, RuleId, slowdown};
 
 /// Words in the names of cards for desktops and workstations.
 const DESKTOP_WORDS: [&str; 6] = ["GEFORCE", "GTX", "RTX", "QUADRO", "TITAN", "RADEON"];

@@ -2,9 +2,8 @@
 //!
 //! NVML also reports a hardware slowdown while a card changes its clocks, so the flag alone is no fault.
 
-use crate::RuleId;
 use crate::profile::Shortfall;
-use crate::{Card, Evidence};
+use crate::{Card, Evidence, RuleId};
 
 /// A healthy card's counters stay at zero, or at a few seconds.
 const LASTING_SECONDS: f64 = 60.0;

@@ -1,10 +1,11 @@
 //! What `check` answers. Its JSON fields are listed in `docs/check.md`.
 
 use std::fmt::{self, Display, Formatter};
-use wattchdog_health::RuleId;
 
 use serde::Serialize;
-use wattchdog_health::{Card, Evidence, GpuUuid, Judge, Judgement, Phase, Serial, Verdict, rules};
+use wattchdog_health::{
+    Card, Evidence, GpuUuid, Judge, Judgement, Phase, RuleId, Serial, Verdict, rules,
+};
 use wattchdog_text::display::count;
 
 use crate::document::{Block, Document, Table};

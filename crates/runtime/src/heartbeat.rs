@@ -20,17 +20,7 @@ pub const SILENT_AFTER: Duration = Duration::from_secs(30);
 
 /// Why one row is out of date although its watcher writes heartbeats.
 #[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    EnumString,
-    IntoStaticStr,
-    VariantArray,
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, EnumString, IntoStaticStr, VariantArray,
 )]
 #[strum(serialize_all = "snake_case", const_into_str)]
 pub enum Lag {

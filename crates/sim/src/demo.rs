@@ -6,9 +6,8 @@ use wattchdog_control::evidence::Route;
 use wattchdog_control::sentinel::{Mode, Policy};
 use wattchdog_runtime::journal::Record;
 
-use crate::{Condition, Fleet, Machine, ServerConfig, hours, minutes, simulate};
-
 pub use crate::server::{CARDS, FLOOR_WATTS};
+use crate::{Condition, Fleet, Machine, ServerConfig, hours, minutes, simulate};
 
 /// How long the idle fleet's power is measured.
 pub const IDLE_FOR: Duration = hours(31);

@@ -20,9 +20,7 @@ use wattchdog_store::Location;
 use wattchdog_text::encoding::line_at;
 
 use crate::check::settings::CheckSettings;
-use crate::console;
 use crate::error::{Error, Result};
-use crate::gate;
 use crate::global::Global;
 use crate::service::jobs::{Jobs, Stamps};
 use crate::service::power::{Metering, Power};
@@ -30,6 +28,7 @@ use crate::service::settings::ServiceSettings;
 use crate::settings::{Invalid, Name, ProbeSettings, Time, WatchSettings};
 use crate::state::State;
 use crate::workload::Watches;
+use crate::{console, gate};
 
 const DEFAULT_PATH: &str = "/etc/wattchdog/config.toml";
 const LIMIT: u64 = 8 << 20;

@@ -1,10 +1,9 @@
 //! The restore command. Whatever it leaves running is neither waited for nor killed.
 
-use std::fs;
-use std::io;
 use std::path::Path;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
+use std::{fs, io};
 
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::AsyncWriteExt;

@@ -11,7 +11,7 @@ pub const DEFAULT_MAX_TOKENS: u32 = 4;
 /// What a custom body that names no limit is taken to generate.
 const ASSUMED_CUSTOM_TOKENS: u64 = 256;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoStaticStr, VariantArray)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "snake_case", const_into_str)]
 pub enum Kind {
     Chat,

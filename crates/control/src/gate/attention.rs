@@ -13,7 +13,7 @@ const UNVERIFIED_AFTER: Duration = Duration::from_secs(300);
 /// For how long an alert tells of a node that is no more.
 const TELL_FOR: Duration = Duration::from_secs(3600);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, EnumString, IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, EnumString, IntoStaticStr)]
 #[strum(const_into_str)]
 pub enum AlertKind {
     #[strum(serialize = "GpuFault")]

@@ -4,7 +4,7 @@ use strum::IntoStaticStr;
 
 use super::Target;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr)]
 #[strum(serialize_all = "snake_case", prefix = "gate.", const_into_str)]
 pub enum Kind {
     Admitted,

@@ -6,7 +6,7 @@ use super::routine::Routine;
 use super::trips::Failures;
 use super::{Cause, Event, Gate, Kind, State, Transition, Uid, Work};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, EnumString, IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, EnumString, IntoStaticStr)]
 #[strum(serialize_all = "snake_case", const_into_str)]
 pub enum Verb {
     Retest,

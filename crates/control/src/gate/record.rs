@@ -9,7 +9,7 @@ use crate::node::{Gpu, Node, OurCondition, Target, TerminationReason};
 use crate::{Moment, RefusalCode, ShownRefusal};
 
 /// How a node counts towards the breaker.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, EnumString, IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, EnumString, IntoStaticStr)]
 #[strum(serialize_all = "snake_case", const_into_str)]
 pub enum Outcome {
     Pending,

@@ -2,10 +2,9 @@
 
 use std::collections::HashMap;
 use std::time::Duration;
-use wattchdog_health::RuleId;
 
 use wattchdog_health::ledger::{self, Batch, Check, Entries};
-use wattchdog_health::{Card, Evidence, Verdict, read};
+use wattchdog_health::{Card, Evidence, RuleId, Verdict, read};
 use wattchdog_text::display::excerpt;
 
 use super::breaker::is_most;

@@ -4,10 +4,9 @@
 //! node is known to have had, and by those that the kernel's log names.
 
 use std::collections::BTreeSet;
-use wattchdog_health::RuleId;
 
-use wattchdog_health::Verdict;
 use wattchdog_health::ledger::{self, Batch, Event};
+use wattchdog_health::{RuleId, Verdict};
 
 use super::hindrances::Task;
 use super::lookups::LEDGER_RETRY;

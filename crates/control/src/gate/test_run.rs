@@ -3,11 +3,12 @@
 use std::cmp::Reverse;
 use std::mem::take;
 use std::rc::Rc;
-use wattchdog_health::{Property, RuleId};
 
 use jiff::Timestamp;
 use wattchdog_health::ledger::{self, Batch, Check, Entries, Place};
-use wattchdog_health::{Card, Evidence, Finding, Judge, Phase, Profile, Verdict, read};
+use wattchdog_health::{
+    Card, Evidence, Finding, Judge, Phase, Profile, Property, RuleId, Verdict, read,
+};
 use wattchdog_text::display::excerpt;
 
 use super::peers::Equipment;

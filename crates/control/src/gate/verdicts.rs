@@ -2,10 +2,9 @@
 
 use std::collections::BTreeSet;
 use std::time::Duration;
-use wattchdog_health::Property;
 
 use wattchdog_health::ledger::{self, Batch};
-use wattchdog_health::{Phase, Verdict};
+use wattchdog_health::{Phase, Property, Verdict};
 use wattchdog_text::display::{count, excerpt};
 use wattchdog_text::duration::show;
 

@@ -6,9 +6,8 @@ use jiff::Timestamp;
 use strum::{EnumString, IntoStaticStr, VariantArray};
 
 use super::Policy;
-use crate::Moment;
-use crate::ShownRefusal;
 use crate::evidence::{Fault, Identity};
+use crate::{Moment, ShownRefusal};
 
 /// Starts in quick succession that still get their probe at once.
 const FREE_STARTS: u32 = 4;
@@ -82,7 +81,7 @@ pub struct Unproved {
     pub is_overdue: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, EnumString, IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, EnumString, IntoStaticStr)]
 #[strum(serialize_all = "snake_case", const_into_str)]
 pub enum Witness {
     Completion,
@@ -90,17 +89,7 @@ pub enum Witness {
 }
 
 #[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    EnumString,
-    IntoStaticStr,
-    VariantArray,
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, EnumString, IntoStaticStr, VariantArray,
 )]
 #[strum(serialize_all = "snake_case", const_into_str)]
 pub enum State {

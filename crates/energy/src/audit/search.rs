@@ -5,12 +5,11 @@
 
 use super::beat::Beat;
 use super::cohort::{Levels, Pool};
-use super::drift;
 use super::fold::{self, Fold};
 use super::pulse::{Contrast, Pulse, Zone};
 use super::spectrum::{Analyser, Line, Spectrum};
 use super::tune::{self, QUICK};
-use super::{FEWEST_CYCLES, LONGEST_PERIOD, spells};
+use super::{FEWEST_CYCLES, LONGEST_PERIOD, drift, spells};
 
 const MOST_BEATS: usize = 8;
 /// In one cycle. More is the fold of something slower.

@@ -1,13 +1,12 @@
 //! What the ledger adds to a check, and what a check adds to the ledger.
 
-use crate::{Property, RuleId};
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
 
 use super::{Entries, Event, Kind, Place, Status};
-use crate::{Evidence, Finding, Id, Judgement, Verdict};
+use crate::{Evidence, Finding, Id, Judgement, Property, RuleId, Verdict};
 
 #[derive(Clone, Copy)]
 pub struct Policy {

@@ -1,11 +1,10 @@
 //! The JSON of amd-smi (`list`, `static`, `metric`) and of rocm-smi.
 
-use crate::RuleId;
 use serde_json::Value;
 use wattchdog_text::number;
 
 use super::json::{self, items};
-use crate::{Card, Evidence, GpuUuid, PciAddress, Phase, Readings, Serial};
+use crate::{Card, Evidence, GpuUuid, PciAddress, Phase, Readings, RuleId, Serial};
 
 pub fn read(text: &str, evidence: &mut Evidence) -> bool {
     if !["\"gpu\"", "\"gpu_data\"", "\"card0\""]

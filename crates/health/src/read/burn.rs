@@ -1,9 +1,8 @@
 //! gpu-burn. It begins with `nvidia-smi -L`, prints lines of progress, and ends with a result for each GPU.
 
-use crate::RuleId;
 use std::borrow::Cow;
 
-use crate::{Evidence, Phase};
+use crate::{Evidence, Phase, RuleId};
 
 const PROGRESS: &str = "proc'd: ";
 const FAILURES: [&str; 3] = [

@@ -1,10 +1,9 @@
 //! One NVIDIA GPU's fields, which XML, text and CSV spell differently and drivers rename.
 
-use crate::RuleId;
 use wattchdog_text::number;
 
 use super::{figures, leading_number, squash};
-use crate::{Card, Evidence, GpuUuid, PciAddress, Phase, Serial};
+use crate::{Card, Evidence, GpuUuid, PciAddress, Phase, RuleId, Serial};
 
 /// DCGM's limit.
 const MOST_RETIRED_PAGES: f64 = 63.0;

@@ -1,8 +1,7 @@
 //! `lscpu`, `/proc/meminfo`, `df -Pk`, `grep -r` of EDAC's `ue_count`, and a refusal of the kernel's log.
 
 use super::leading_number;
-use crate::RuleId;
-use crate::{Evidence, Phase};
+use crate::{Evidence, Phase, RuleId};
 
 /// What `dmesg` says before the reason why it cannot read the log.
 pub const KERNEL_LOG_UNREAD: &str = "dmesg: read kernel buffer failed:";

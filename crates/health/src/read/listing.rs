@@ -1,8 +1,7 @@
 //! nvidia-smi's single lines: `-L`, `nvlink --status`, and its errors, which may stand among any output.
 
 use super::fields;
-use crate::RuleId;
-use crate::{Card, Evidence, PciAddress};
+use crate::{Card, Evidence, PciAddress, RuleId};
 
 /// The first that a line holds decides.
 const FAILURES: [(&str, RuleId); 16] = [

@@ -19,10 +19,9 @@ mod report;
 mod table;
 mod xml;
 
-use crate::RuleId;
 use wattchdog_text::display::without_colours;
 
-use crate::{Evidence, Phase};
+use crate::{Evidence, Phase, RuleId};
 
 pub use host::KERNEL_LOG_UNREAD;
 pub use pci::WITHHELD;

@@ -1,13 +1,12 @@
 //! nccl-tests and rccl-tests.
 
-use crate::RuleId;
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use regex::Regex;
 
 use crate::evidence::Bandwidth;
-use crate::{Evidence, Phase};
+use crate::{Evidence, Phase, RuleId};
 
 const HEAD: &str = "# nThread ";
 const FOOTER: &str = "# Avg bus bandwidth";

@@ -1,9 +1,8 @@
 //! `ibstat`.
 
 use super::leading_number;
-use crate::RuleId;
 use crate::evidence::{Link, Port};
-use crate::{Evidence, Phase};
+use crate::{Evidence, Phase, RuleId};
 
 /// `ibstat` prints nothing on a machine without ports, so a live reading says this.
 pub const NO_PORTS: &str = "There is no RDMA device in /sys/class/infiniband.";

@@ -1,11 +1,10 @@
 //! `nvidia-smi --query-gpu --format=csv`, and `--query-remapped-rows`.
 
-use crate::RuleId;
 use wattchdog_text::table::for_each_row;
 
 use super::fields::{self, Fields};
 use super::{leading_number, squash};
-use crate::{Card, Evidence, GpuUuid, PciAddress, Serial};
+use crate::{Card, Evidence, GpuUuid, PciAddress, RuleId, Serial};
 
 const NAMES: [&str; 9] = [
     "uuid",

@@ -2,8 +2,7 @@
 
 use super::fields::{self, Fields};
 use super::leading_number;
-use crate::RuleId;
-use crate::{Card, Evidence, PciAddress};
+use crate::{Card, Evidence, PciAddress, RuleId};
 
 const DEEPEST: usize = 8;
 /// Every whole report has these, the first near its start and the last near its end.

@@ -5,11 +5,10 @@
 //! | N/A   31C    P0    58W / 400W |      0MiB / 40960MiB |      0%      Default |
 //! ```
 
-use crate::RuleId;
 use std::collections::BTreeMap;
 
 use super::fields::{self, Fields};
-use crate::{Card, Evidence, PciAddress, Phase};
+use crate::{Card, Evidence, PciAddress, Phase, RuleId};
 
 /// What the table shows in place of a value that the driver could not read.
 const ERROR: &str = "ERR!";

@@ -1,11 +1,10 @@
 //! `nvidia-smi -q -x`.
 
-use crate::RuleId;
 use roxmltree::{Document, Node};
 
 use super::fields::{self, Fields};
 use super::leading_number;
-use crate::{Card, Evidence, PciAddress};
+use crate::{Card, Evidence, PciAddress, RuleId};
 
 const OPEN: &str = "<nvidia_smi_log>";
 const CLOSE: &str = "</nvidia_smi_log>";

@@ -1,8 +1,7 @@
 //! `dcgmi diag`. The layouts follow dcgmi's source, and the messages `dcgm_errors.h`.
 
 use serde_json::{Value, json};
-use wattchdog_health::Judge;
-use wattchdog_health::RuleId;
+use wattchdog_health::{Judge, RuleId};
 
 use crate::{dcgm, evidence, verdicts};
 

@@ -1,8 +1,7 @@
 //! The kernel log. The lines follow the formats in the drivers' source.
 
-use wattchdog_health::Judge;
-use wattchdog_health::RuleId;
 use wattchdog_health::read::kernel::is_from_gpu_driver;
+use wattchdog_health::{Judge, RuleId};
 
 use crate::{evidence, findings, uuid, verdicts, with, xml};
 

@@ -1,5 +1,4 @@
-use wattchdog_health::RuleId;
-use wattchdog_health::{Judge, Profile, Verdict};
+use wattchdog_health::{Judge, Profile, RuleId, Verdict};
 
 use crate::{REMAP_FAILED, dcgm, evidence, uuid, verdicts, with, xml};
 

@@ -1,5 +1,4 @@
-use wattchdog_health::RuleId;
-use wattchdog_health::{Evidence, Judge, Phase, Profile};
+use wattchdog_health::{Evidence, Judge, Phase, Profile, RuleId};
 
 use crate::{dcgm, evidence, uuid, verdicts, with, xml};
 

@@ -1,5 +1,4 @@
-use wattchdog_health::RuleId;
-use wattchdog_health::{Judge, Profile};
+use wattchdog_health::{Judge, Profile, RuleId};
 
 use crate::{evidence, with, xml};
 

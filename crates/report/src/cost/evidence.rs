@@ -3,7 +3,6 @@
 use wattchdog_energy::cost::{Fit, Floor, Load, Measured};
 use wattchdog_energy::read::Scope;
 use wattchdog_energy::units::{Watts, figure, percent};
-
 use wattchdog_text::display::{count, excerpt};
 
 use super::figures::{self, joules, tokens};

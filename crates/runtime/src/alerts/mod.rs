@@ -35,7 +35,7 @@ pub const WATCHER_DIED: &str = "WatcherDied";
 const BUDGET_SPENT: &str = "BudgetSpent";
 const LONGEST_REASON: usize = 400;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr)]
 #[strum(serialize_all = "snake_case", const_into_str)]
 pub enum Severity {
     Critical,

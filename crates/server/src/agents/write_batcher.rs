@@ -2,13 +2,12 @@
 
 use std::convert::Infallible;
 use std::time::Duration;
-use wattchdog_health::RuleId;
 
 use tokio::sync::{mpsc, oneshot};
 use wattchdog_adapters::agent::ReportReply;
 use wattchdog_adapters::host;
 use wattchdog_control::agent_report::AgentReport;
-use wattchdog_health::{Evidence, ledger};
+use wattchdog_health::{Evidence, RuleId, ledger};
 use wattchdog_runtime::store;
 use wattchdog_store::{Answer, Post, SqlStore};
 

@@ -1,6 +1,7 @@
 //! Seeded storms over a few servers, with calm between them. `rules` checks that nothing wrong is done, and
 //! this that what is due is done in time.
 
+use Condition::*;
 use fastrand::Rng;
 use jiff::SignedDuration;
 use wattchdog_control::evidence::Grain;
@@ -10,7 +11,6 @@ use wattchdog_sim::{Fact, LATEST, WatcherHandle};
 
 use super::rules::{self, History};
 use super::*;
-use Condition::*;
 
 const PROBE_TIMEOUT: Duration = minutes(1);
 const SERVERS: u32 = 4;

@@ -3,12 +3,12 @@
 
 use std::collections::BTreeSet;
 
+use Condition::*;
 use fastrand::Rng;
 use wattchdog_control::evidence::{Grain, IdleTimer};
 use wattchdog_sim::campaign::seeds;
 
 use super::*;
-use Condition::*;
 
 const LOOKS_WELL: [&str; 3] = ["healthy", "busy", "asleep"];
 const SAMPLE_EVERY: Duration = Duration::from_secs(10);

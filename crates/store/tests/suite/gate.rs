@@ -1,8 +1,7 @@
 use wattchdog_control::RefusalCode;
 use wattchdog_control::authority::gate::{Act, Granted, Refusal, Request, Revision};
-use wattchdog_control::gate::Cause;
 use wattchdog_control::gate::{
-    Changes, Cursor, Flags, Gpu, NodeRecord, Order, Outcome, Problem, State, Target,
+    Cause, Changes, Cursor, Flags, Gpu, NodeRecord, Order, Outcome, Problem, State, Target,
     TerminationReason, Trip, Verb,
 };
 use wattchdog_control::orders::StandDown;

@@ -4,10 +4,9 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use wattchdog_control::RefusalCode;
 use wattchdog_control::authority::Refusal;
-use wattchdog_control::gate;
 use wattchdog_control::sentinel::{Event, Snapshot, State};
+use wattchdog_control::{RefusalCode, gate};
 use wattchdog_runtime::alerts::{
     Alert, AlertStore, Change, Handover, Notification, Severity, Survey, Waste,
 };

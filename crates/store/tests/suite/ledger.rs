@@ -5,9 +5,8 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use wattchdog_health::ledger::digest;
 use wattchdog_health::ledger::import::Item;
-use wattchdog_health::ledger::{Batch, Event, Kind, Place};
+use wattchdog_health::ledger::{Batch, Event, Kind, Place, digest};
 use wattchdog_health::{GpuUuid, Serial, Verdict};
 use wattchdog_store::{EventCursor, MIGRATIONS, Spool};
 

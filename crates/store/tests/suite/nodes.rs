@@ -2,8 +2,9 @@
 
 use wattchdog_control::RefusalCode;
 use wattchdog_control::authority::Refusal;
-use wattchdog_control::gate::Cause;
-use wattchdog_control::gate::{self, Changes, Flags, Gpu, NodeRecord, Problem, TerminationReason};
+use wattchdog_control::gate::{
+    self, Cause, Changes, Flags, Gpu, NodeRecord, Problem, TerminationReason,
+};
 use wattchdog_health::{GpuUuid, Verdict};
 use wattchdog_runtime::alerts::Survey;
 use wattchdog_runtime::gate::{GateClaim, GateLease, GateStore};

@@ -2,7 +2,6 @@
 
 use std::path::Path;
 use std::time::Instant;
-use wattchdog_health::{Property, RuleId};
 
 use wattchdog_adapters::commands::{self, failure};
 use wattchdog_adapters::machine::collector::{
@@ -10,7 +9,7 @@ use wattchdog_adapters::machine::collector::{
 };
 use wattchdog_adapters::machine::{Machine, kernel_log_refusal};
 use wattchdog_control::evidence::CommandEnd;
-use wattchdog_health::{GpuUuid, Phase, Verdict};
+use wattchdog_health::{GpuUuid, Phase, Property, RuleId, Verdict};
 
 use super::Inquiry;
 use super::settings::{CheckSettings, Custom};

@@ -1,12 +1,11 @@
 //! A check's dealings with the ledger.
 
 use std::time::Duration;
-use wattchdog_health::RuleId;
 
 use jiff::Timestamp;
 use wattchdog_adapters::host;
 use wattchdog_health::ledger::{self, Batch, Check, Entries, Kind, Place, Policy};
-use wattchdog_health::{Evidence, Judge, PciAddress};
+use wattchdog_health::{Evidence, Judge, PciAddress, RuleId};
 use wattchdog_report::check::{Conduct, Ledger};
 use wattchdog_runtime::store::Result;
 use wattchdog_store::SqlStore;

@@ -6,8 +6,7 @@ pub mod settings;
 pub mod slurm;
 
 use wattchdog_adapters::secrets::scrub;
-use wattchdog_health::RuleId;
-use wattchdog_health::{Evidence, Judge, Phase, read};
+use wattchdog_health::{Evidence, Judge, Phase, RuleId, read};
 use wattchdog_report::check::{Conduct, Ledger};
 use wattchdog_runtime::store::Result;
 

@@ -9,14 +9,12 @@ use wattchdog_report::probe::Probe;
 use wattchdog_runtime::{Subject, once};
 
 use crate::config::find_state;
-use crate::console;
 use crate::error::{Error, Result};
 use crate::global::Global;
-use crate::service;
 use crate::service::jobs::Jobs;
 use crate::settings::{Invalid, ProbeSettings, WatchSettings};
-use crate::subject;
 use crate::workload::Watches;
+use crate::{console, service, subject};
 
 pub async fn probe(global: &Global, probe: ProbeSettings) -> Result<Exit> {
     let subject = subject::build(

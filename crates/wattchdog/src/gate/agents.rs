@@ -15,11 +15,10 @@ use wattchdog_runtime::vitals::Vitals;
 use wattchdog_server::agents::{self, Auth, ServiceAccount};
 use wattchdog_server::{Listener, Tls};
 
-use crate::console;
 use crate::error::Error;
 use crate::settings::{Time, key_pair};
 use crate::state::State;
-use crate::threads;
+use crate::{console, threads};
 
 /// An agent holds one, and a second while it speaks.
 const CONNECTIONS: u64 = 40_000;

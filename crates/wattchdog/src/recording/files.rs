@@ -1,8 +1,7 @@
 //! Names and finds a recording's files.
 
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use jiff::Timestamp;
 use jiff::civil::DateTime;

@@ -1,7 +1,8 @@
 //! Condemning, remedying and terminating, and what operators say to that.
 
-use super::*;
 use Phase::{Diagnostics, Hardware, Identity};
+
+use super::*;
 
 fn returner(policy: Policy) -> Rig {
     Rig::new(policy, "a").condemning("a")

@@ -1,7 +1,8 @@
 //! Batches, and what is made of each node's output.
 
-use super::*;
 use Phase::{Diagnostics, Hardware, Host, Identity, Network};
+
+use super::*;
 
 /// Its state, its cause, and how the breaker counts it.
 fn fate(phases: &[Phase], answers: &[(Phase, &str)]) -> String {

@@ -1,7 +1,8 @@
 //! The cluster's word on its nodes, and ours to it.
 
-use super::*;
 use Phase::Hardware;
+
+use super::*;
 
 #[test]
 fn a_gate_at_rest_writes_nothing_and_a_node_that_is_not_ours_is_left_alone() {

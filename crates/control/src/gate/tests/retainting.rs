@@ -1,7 +1,8 @@
 //! Reports on nodes from agents and other monitors.
 
-use super::*;
 use Phase::{Hardware, Identity};
+
+use super::*;
 
 fn with_agents(policy: Policy, names: &str) -> Rig {
     let mut policy = Policy {

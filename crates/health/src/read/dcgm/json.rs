@@ -1,13 +1,12 @@
 //! `dcgmi diag -j`, of versions 2 to 4.
 
-use crate::RuleId;
 use std::collections::BTreeSet;
 
 use serde_json::Value;
 
 use super::{PERSISTENCE_MODE, Run, Status, TestError, TestResult, messages};
 use crate::read::json::{self, items};
-use crate::{Evidence, Serial};
+use crate::{Evidence, RuleId, Serial};
 
 const ROOTS: [&str; 2] = ["DCGM Diagnostic", "DCGM GPU Diagnostic"];
 

@@ -4,10 +4,9 @@ mod json;
 mod messages;
 mod table;
 
-use crate::RuleId;
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Card, Evidence, Phase, Serial, Verdict};
+use crate::{Card, Evidence, Phase, RuleId, Serial, Verdict};
 
 const NOT_RUN: [&str; 6] = [
     "Unable to connect to host engine",

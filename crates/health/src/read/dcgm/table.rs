@@ -3,12 +3,11 @@
 //! Version 3 gives `Fail - GPUs: 1, 2` and then the test's messages. Version 4 gives the test's result, and
 //! then `GPU1: Fail` and the messages of each GPU in turn.
 
-use crate::RuleId;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Run, Status, TestError, TestResult, messages};
-use crate::Evidence;
 use crate::read::squash;
+use crate::{Evidence, RuleId};
 
 /// dcgmi breaks a message after this many characters, even in mid-word.
 const CELL_WIDTH: usize = 45;

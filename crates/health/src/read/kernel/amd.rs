@@ -3,8 +3,7 @@
 use super::message::{Meaning, Message, Vendor, has_any};
 use super::pcie;
 use super::record::Record;
-use crate::PciAddress;
-use crate::RuleId;
+use crate::{PciAddress, RuleId};
 
 /// The first phrase that a line has gives its rule. They are in lower case, and match any case.
 const ERRORS: &[(&str, RuleId)] = &[

@@ -1,8 +1,7 @@
 //! Follows one boot's messages, to find the errors that still stand at its end.
 
 use super::message::{Meaning, Message, Vendor};
-use crate::RuleId;
-use crate::{Card, Evidence, PciAddress, Verdict};
+use crate::{Card, Evidence, PciAddress, RuleId, Verdict};
 
 /// Far more than the distinct errors of one machine. It bounds the time that a log of anything else takes.
 const MOST_EVENTS: usize = 1024;

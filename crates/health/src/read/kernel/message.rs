@@ -2,8 +2,7 @@
 
 use super::record::Record;
 use super::{amd, nvidia, xid};
-use crate::RuleId;
-use crate::{GpuUuid, PciAddress, Serial};
+use crate::{GpuUuid, PciAddress, RuleId, Serial};
 
 /// The drivers that log much when all is well mark their errors with these, in any case.
 const ERROR_WORDS: &[&str] = &[

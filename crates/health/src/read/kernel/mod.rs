@@ -14,8 +14,7 @@ mod xid;
 
 pub use message::{Topic, is_from_gpu_driver};
 
-use crate::RuleId;
-use crate::{Card, Evidence, PciAddress, Phase};
+use crate::{Card, Evidence, PciAddress, Phase, RuleId};
 use events::{Answers, Event};
 use message::{Meaning, Message};
 use record::Record;

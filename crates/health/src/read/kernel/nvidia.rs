@@ -6,8 +6,7 @@
 use super::message::{Meaning, Message, Vendor, has_any};
 use super::pcie;
 use super::record::Record;
-use crate::RuleId;
-use crate::{GpuUuid, PciAddress, Serial};
+use crate::{GpuUuid, PciAddress, RuleId, Serial};
 
 const OTHER_MODULES: [&str; 4] = [
     "nvidia-uvm: ",

@@ -1,9 +1,8 @@
 //! NVIDIA's numbered errors: a GPU's Xids and an NVSwitch's SXids.
 
 use super::message::{Meaning, Message, Vendor};
-use crate::RuleId;
 use crate::read::fields;
-use crate::{PciAddress, Verdict};
+use crate::{PciAddress, RuleId, Verdict};
 
 /// Each of these stands for many errors, and its line says whether this one is fatal.
 const NVLINK_XIDS: [u32; 8] = [74, 144, 145, 146, 147, 148, 149, 150];
