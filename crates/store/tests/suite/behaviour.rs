@@ -39,7 +39,7 @@ pub fn snapshot(state: State) -> Snapshot {
         state,
         detail: "it's \"odd\"; -- ü".into(),
         cause: Some("timeout".into()),
-        refusal: Some(RefusalCode::BudgetSpent.with_text("no budget")),
+        refusal: Some(RefusalCode::Correlated.with_text("not its turn")),
         failing: state == State::Failing,
         failures: 2,
         next_probe: Some(at(600).wall),

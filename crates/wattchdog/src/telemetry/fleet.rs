@@ -32,6 +32,12 @@ pub struct Sources {
     pub change_at: Option<String>,
 }
 
+struct Logs {
+    /// Each with the name of its file.
+    powers: Vec<(String, Log)>,
+    tokens: Option<Log>,
+}
+
 struct Reply {
     subject: Subject,
     page: Range<i64>,
@@ -102,7 +108,7 @@ impl Sources {
     }
 
     /// A file of metrics may hold the engines' counters too, and is read a second time for those.
-    fn read_logs(&self) -> Result<(Vec<(String, Log)>, Option<Log>)> {
+    fn read_logs(&self) -> Result<Logs> {
         let token_options = self.tokens.options(None, &self.options);
         let mut powers = Vec::new();
         let mut tokens = None::<Log>;
@@ -122,7 +128,7 @@ impl Sources {
         if powers.iter().any(|(_, log)| log.has_power()) {
             powers.retain(|(_, log)| log.has_power() || !log.is_of_metrics());
         }
-        Ok((powers, tokens))
+        Ok(Logs { powers, tokens })
     }
 
     async fn read_files(&self) -> Result<(String, Fleet)> {
@@ -130,7 +136,10 @@ impl Sources {
             [one] => name_of(one),
             all => format!("{} files", all.len()),
         };
-        let (powers, token_metrics) = self.read_logs()?;
+        let Logs {
+            powers,
+            tokens: token_metrics,
+        } = self.read_logs()?;
         let trace = assemble(origin.clone(), powers, &self.options)?.into_trace()?;
         let whole = usage::span_of(&trace);
         let asked = if self.server.cuts_files() {

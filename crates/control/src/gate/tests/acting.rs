@@ -427,7 +427,7 @@ fn nobody_can_take_back_a_termination_that_has_begun() {
     );
     released.pass(7200);
     assert_eq!(
-        (&*released.states(), released.asked("recall").len()),
+        (&*released.states(), released.asked("retaint").len()),
         ("released", 0)
     );
     assert_eq!(
@@ -587,7 +587,7 @@ fn upholding_retaints_no_node_for_a_good_card_that_stood_beside_the_bad_one() {
     rig.change("d", |_| {});
     rig.order(Verb::Uphold, "");
     assert_eq!(
-        (rig.of("d").state, rig.asked("recall").len()),
+        (rig.of("d").state, rig.asked("retaint").len()),
         (State::Admitted, 0)
     );
 }

@@ -141,7 +141,7 @@ fn a_retest_that_overtakes_an_admission_puts_the_taint_back() {
     rig.release();
     assert_eq!(
         (
-            rig.asked("recall").len(),
+            rig.asked("retaint").len(),
             rig.said(Kind::Released).len(),
             &*rig.states()
         ),

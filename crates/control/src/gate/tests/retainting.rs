@@ -57,7 +57,7 @@ fn a_report_counts_only_from_this_boot_and_goes_with_its_node() {
         let mut rig = with_agents(policy(), "a").started().holding(&["identity"]);
         rig.change("a", |node| node.boot = boot.into());
         rig.tell("a", |agent_report| xid(agent_report, 5, 79));
-        assert_eq!(rig.asked("recall").len(), recalls);
+        assert_eq!(rig.asked("retaint").len(), recalls);
     }
     for (uid, is_kept) in [("a", false), ("its successor", true)] {
         let mut rig = with_agents(policy(), "a").started();
@@ -185,7 +185,7 @@ fn the_floor_counts_nodes_that_are_known_for_their_gpus_in_any_way() {
         rig.change("a", |node| {
             node.monitor_conditions = monitor_condition("worn")
         });
-        assert_eq!(rig.asked("recall").len(), usize::from(is_spared));
+        assert_eq!(rig.asked("retaint").len(), usize::from(is_spared));
         if !is_spared {
             assert_eq!(
                 (rig.asked("show").pop(), rig.wake),
@@ -266,7 +266,7 @@ fn a_condition_that_only_raises_a_doubt_goes_in_no_ledger() {
         }]
     });
     assert_eq!(
-        (rig.asked("recall").len(), rig.decisions.len()),
+        (rig.asked("retaint").len(), rig.decisions.len()),
         (1, written)
     );
 }
@@ -281,11 +281,11 @@ fn a_driver_that_is_away_in_service_is_a_fault_only_after_the_deadline() {
     rig.pass(1799);
     assert_eq!(
         (
-            rig.asked("recall").len(),
+            rig.asked("retaint").len(),
             rig.of("a").is_refused_for(crate::RefusalCode::Unchecked)
         ),
         (0, true)
     );
     rig.pass(300);
-    assert_eq!(rig.asked("recall").len(), 1);
+    assert_eq!(rig.asked("retaint").len(), 1);
 }
