@@ -438,7 +438,7 @@ fn nobody_can_take_back_a_termination_that_has_begun() {
 
 #[test]
 fn an_order_needs_the_list_and_a_node_that_it_can_apply_to() {
-    let mut rig = Rig::new(policy(), "a").holding(&["hardware", "recall"]);
+    let mut rig = Rig::new(policy(), "a").holding(&["hardware", "retaint"]);
     let order = Order {
         id: 1,
         verb: Verb::Hold,
