@@ -288,6 +288,7 @@ mod tests {
             "recovery.reboot",
             "kernel.init_failed",
             "sxid.12028",
+            "of.a_later_release",
         ] {
             let reason = format!("{rule} (reboot); gpus=0 boot=a1");
             assert!(

@@ -42,8 +42,17 @@ type Outcomes = BTreeMap<String, ActionOutcome>;
 
 enum Instance {
     Running { is_tagged: bool },
-    ActionOutcome,
+    ShuttingDown,
     Gone,
+}
+
+fn confirmation(instance: Option<&Instance>) -> ActionOutcome {
+    match instance {
+        Some(Instance::Gone) => ActionOutcome::Done,
+        Some(Instance::Running { .. } | Instance::ShuttingDown) => ActionOutcome::Begun,
+        // EC2 forgets an instance about an hour after its end, and never knows one of another account.
+        None => ActionOutcome::NotFound,
+    }
 }
 
 /// The region and the instance of `aws:///us-west-2-lax-1a/i-0123`.
@@ -222,7 +231,7 @@ impl RegionRequest<'_> {
             let tags = child("tagSet").into_iter().flat_map(|tags| tags.children());
             let instance = match text(child("instanceState")?, "name")? {
                 "terminated" => Instance::Gone,
-                "shutting-down" => Instance::ActionOutcome,
+                "shutting-down" => Instance::ShuttingDown,
                 _ => Instance::Running {
                     is_tagged: tags
                         .into_iter()
@@ -287,7 +296,7 @@ impl RegionRequest<'_> {
                     self.region
                 )),
                 (Some(Instance::Gone), _) => ActionOutcome::Done,
-                (Some(Instance::ActionOutcome), _) => ActionOutcome::Begun,
+                (Some(Instance::ShuttingDown), _) => ActionOutcome::Begun,
                 (Some(Instance::Running { is_tagged: true }), Err(failure)) => {
                     failure.clone().into()
                 }
@@ -424,15 +433,10 @@ impl Provider for Aws {
     async fn confirm(&self, nodes: &[Target]) -> Vec<ActionOutcome> {
         let request = async |request: &RegionRequest, ids: &[String]| {
             let found = request.describe(ids).await?;
-            // EC2 forgets an instance about an hour after its end.
-            let outcome = |id| {
-                if matches!(found.get(id), None | Some(Instance::Gone)) {
-                    ActionOutcome::Done
-                } else {
-                    ActionOutcome::Begun
-                }
-            };
-            Ok(ids.iter().map(|id| (id.clone(), outcome(id))).collect())
+            Ok(ids
+                .iter()
+                .map(|id| (id.clone(), confirmation(found.get(id))))
+                .collect())
         };
         self.by_region(&Vec::from_iter(nodes), &[], None, request)
             .await
@@ -442,6 +446,19 @@ impl Provider for Aws {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_an_instance_that_ec2_calls_terminated_is_confirmed_as_gone() {
+        let instances = [Some(&Instance::Gone), Some(&Instance::ShuttingDown), None];
+        assert_eq!(
+            instances.map(confirmation),
+            [
+                ActionOutcome::Done,
+                ActionOutcome::Begun,
+                ActionOutcome::NotFound
+            ]
+        );
+    }
 
     #[test]
     fn a_provider_id_gives_its_region_and_nothing_else_passes_for_one() {

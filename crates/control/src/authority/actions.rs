@@ -22,10 +22,11 @@ pub enum Budget {
 }
 
 pub struct Limits {
+    /// An action with a budget also needs a provider or a command that carries it out.
     pub budget: Option<Budget>,
     pub is_stopped_by_breaker: bool,
     pub is_stopped_by_stand_down: bool,
-    /// An inspection must just have found the same node, still tainted, and with nobody's work on it.
+    /// A fresh inspection must have raised no objection, such as someone's work on the node.
     pub needs_idle_node: bool,
 }
 

@@ -1,4 +1,5 @@
-//! Grants or refuses the gate's requests. `check` has every condition.
+//! Grants or refuses the gate's requests. `authorise` has the last conditions for each action. The gate has
+//! already chosen the node, and judged its inspection.
 //!
 //! Requests come many at a time, and each grant spends its budget before the next request is checked.
 
@@ -22,7 +23,7 @@ pub struct Request {
     pub act: Act,
     /// All of the node's for an admission, and otherwise those at fault.
     pub gpus: Vec<Gpu>,
-    /// When the node was last found to be the same one, still tainted, and free of anyone's work.
+    /// When an inspection of the node last raised no objection.
     pub inspected: Option<Moment>,
     /// How many nodes an hour may draw on this act's budget. `None` if there is no way to do it.
     pub budget: Option<u32>,
@@ -177,8 +178,8 @@ pub fn decide(
     }
     for request in requests {
         let uid = &request.target.uid;
-        let answer =
-            check(now, request, &situation).map(|()| grant(now, request, &mut decisions.events));
+        let answer = authorise(now, request, &situation)
+            .map(|()| grant(now, request, &mut decisions.events));
         if let Some(budget) = request.act.kind().limits().budget {
             // One that lacks only its inspection keeps its place, so that no more are inspected than can go.
             if matches!(answer, Ok(_) | Err(Refusal::Uninspected)) {
@@ -242,14 +243,15 @@ fn grant(now: Moment, request: &Request, events: &mut Vec<Event>) -> Granted {
 /// 1. No operator has given an order for it that the gate has not read.
 /// 2. The ledger condemns one of its cards, unless it is to be replaced for being overdue.
 /// 3. The breaker has not tripped.
-/// 4. No stand-down covers the node or its gate, and a provider is configured.
+/// 4. A provider is configured, and no stand-down covers the node or its gate.
 /// 5. This hour's budget has room.
-/// 6. An inspection has just found the same node, still tainted, and with nobody's work on it.
+/// 6. An inspection at most 15 s old raised no objection in `Gate::inspected`: it found the same node in the
+///    same boot, still tainted, with nobody's work on it and no other node on its instance.
 ///
 /// [`ActionKind::limits`] says which of the last four bind each other action.
 /// The gate asks for a termination only in the states `Rejected` and `Terminating`, and
 /// [`Transition::route`](crate::gate::Transition::route) has the ways into those.
-fn check(now: Moment, request: &Request, situation: &Situation) -> Result<(), Refusal> {
+fn authorise(now: Moment, request: &Request, situation: &Situation) -> Result<(), Refusal> {
     let limits = request.act.kind().limits();
     if situation.ordered.contains(&request.target.name) {
         return Err(Refusal::OrdersChanged);

@@ -54,33 +54,39 @@ impl Gate {
         self.due.insert(uid.clone(), inspected);
     }
 
+    /// Puts every action that is due, and whose node is not being written to, into this step's changes.
     pub(super) fn ask(&mut self) {
-        // A node is marked before it is acted on, and its batch waits with it, to share one call.
-        let is_marking = |uid: &&Uid| self.reconciler.is_writing(uid);
-        let is_passed = |uid: &Uid| self.entries[uid].record.state == State::Passed;
-        let marking = self
+        // A node's condition is written before it is acted on, and its batch waits with it, to share one call.
+        let mut waiting_batches = BTreeSet::new();
+        for uid in self
             .due
             .keys()
-            .filter(is_marking)
-            .filter(|uid| !is_passed(uid));
-        let marking = BTreeSet::from_iter(marking.map(|uid| self.entries[uid].batch));
+            .filter(|uid| self.reconciler.is_writing(uid))
+        {
+            let entry = &self.entries[uid];
+            if entry.record.state != State::Passed {
+                waiting_batches.insert(entry.batch);
+            }
+        }
         let is_ready = |uid: &&Uid| match self.entries[*uid].record.state {
-            State::Passed => !is_marking(uid),
+            State::Passed => !self.reconciler.is_writing(uid),
             State::Failed => true,
-            _ => !marking.contains(&self.entries[*uid].batch),
+            _ => !waiting_batches.contains(&self.entries[*uid].batch),
         };
-        let mut fleet = None;
+        let mut fleet_size = None;
         for uid in Vec::from_iter(self.due.keys().filter(is_ready).cloned()) {
             let inspected = self.due.remove(&uid).flatten();
-            let (act, budget) = self.act(&uid, &mut fleet);
-            let record = &self.entries[&uid].record;
-            let gpus = if matches!(act, Act::Admit) {
-                record.gpus.clone()
-            } else {
-                record.faulty().cloned().collect()
+            let Some((act, budget)) = self.action_due(&uid, &mut fleet_size) else {
+                continue;
             };
+            let record = &self.entries[&uid].record;
+            let gpus = match act {
+                Act::Admit => record.gpus.clone(),
+                _ => record.faulty().cloned().collect(),
+            };
+            let target = record.target.clone();
             self.out.changes.requests.push(Request {
-                target: record.target.clone(),
+                target,
                 act,
                 gpus,
                 inspected,
@@ -89,38 +95,60 @@ impl Gate {
         }
     }
 
-    fn act(&mut self, uid: &Uid, fleet: &mut Option<usize>) -> (Act, Option<u32>) {
+    /// What the node's state calls for, with its hourly budget. `fleet_size` is counted when it is first needed.
+    fn action_due(
+        &mut self,
+        uid: &Uid,
+        fleet_size: &mut Option<usize>,
+    ) -> Option<(Act, Option<u32>)> {
         let entry = &self.entries[uid];
-        match (entry.record.state, entry.record.termination_reason) {
-            (State::Passed, _) => (Act::Admit, None),
-            (State::Remedy, _) => (Act::Remedy(entry.remedy), Some(self.policy.remedies)),
-            (State::Failed, _) => (Act::Condemn(self.date_condemnations(uid)), None),
-            (_, termination_reason) => {
-                let is_fleet = |entry: &&Entry| {
-                    entry.record.is_live() && (entry.node.has_gpus || entry.node.is_gated())
-                };
-                let fleet =
-                    *fleet.get_or_insert_with(|| self.entries.values().filter(is_fleet).count());
-                let termination_reason = termination_reason.unwrap_or(TerminationReason::Failed);
-                let allowance = if termination_reason == TerminationReason::Returner {
-                    self.policy.returners
-                } else {
-                    self.policy.terminations
-                };
-                let reason = entry.record.reason.clone();
-                let condemnations = if self.is_replaced_for_a_card(uid) {
-                    self.date_condemnations(uid)
-                } else {
-                    Vec::new()
-                };
-                let act = Act::Terminate {
-                    termination_reason,
-                    reason,
-                    condemnations,
-                };
-                (act, self.policy.can_terminate.then(|| allowance.of(fleet)))
+        match entry.record.state {
+            State::Passed => Some((Act::Admit, None)),
+            State::Remedy => Some((Act::Remedy(entry.remedy), Some(self.policy.remedies))),
+            State::Failed => Some((Act::Condemn(self.date_condemnations(uid)), None)),
+            State::Rejected | State::Terminating => {
+                let fleet_size = *fleet_size.get_or_insert_with(|| self.fleet_size());
+                Some(self.termination(uid, fleet_size))
+            }
+            state => {
+                debug_assert!(false, "no action is due in the state {state:?}");
+                None
             }
         }
+    }
+
+    fn fleet_size(&self) -> usize {
+        let counts = |entry: &&Entry| {
+            entry.record.is_live() && (entry.node.has_gpus || entry.node.is_gated())
+        };
+        self.entries.values().filter(counts).count()
+    }
+
+    fn termination(&mut self, uid: &Uid, fleet_size: usize) -> (Act, Option<u32>) {
+        let record = &self.entries[uid].record;
+        let reason = record.reason.clone();
+        // `Failed` asks the most of the authority: a card that is still condemned.
+        let termination_reason = record
+            .termination_reason
+            .unwrap_or(TerminationReason::Failed);
+        let allowance = match termination_reason {
+            TerminationReason::Returner => self.policy.returners,
+            TerminationReason::Failed | TerminationReason::Overdue => self.policy.terminations,
+        };
+        let condemnations = if self.is_replaced_for_a_card(uid) {
+            self.date_condemnations(uid)
+        } else {
+            Vec::new()
+        };
+        let act = Act::Terminate {
+            termination_reason,
+            reason,
+            condemnations,
+        };
+        (
+            act,
+            self.policy.can_terminate.then(|| allowance.of(fleet_size)),
+        )
     }
 
     /// The time is saved with the request, so that after a crash the breaker can still find the decision.
@@ -171,7 +199,9 @@ impl Gate {
                     );
                     remedies.push(permit);
                 }
-                Ok(Granted::Terminate(permit)) if self.is_to_report(&uid) => reports.push(permit),
+                Ok(Granted::Terminate(permit)) if self.owes_report_or_hold(&uid) => {
+                    reports.push(permit)
+                }
                 Ok(Granted::Terminate(permit)) => {
                     if self.is_replaced_for_a_card(&uid) {
                         self.emit_condemned(&uid);
@@ -186,7 +216,7 @@ impl Gate {
                     calls.push(permit);
                 }
                 Err(Refusal::Uninspected) => uninspected.push(uid),
-                Err(refusal) => self.refused(&uid, &refusal),
+                Err(refusal) => self.handle_refusal(&uid, &refusal),
             }
         }
         self.inspect(&uninspected);
@@ -208,10 +238,10 @@ impl Gate {
     }
 
     pub(super) fn refuse_for_breaker(&mut self, uid: &Uid) {
-        self.refused(uid, &Refusal::Tripped);
+        self.handle_refusal(uid, &Refusal::Tripped);
     }
 
-    fn refused(&mut self, uid: &Uid, refusal: &Refusal) {
+    fn handle_refusal(&mut self, uid: &Uid, refusal: &Refusal) {
         let why = refusal.shown();
         let state = self.entries[uid].record.state;
         let was_to_condemn = state == State::Failed || self.is_replaced_for_a_card(uid);
@@ -258,8 +288,14 @@ impl Gate {
     }
 
     pub(super) fn show_refusal(&mut self, uid: &Uid, refusal: ShownRefusal) {
-        if self.entries[uid].record.refusal.as_ref() != Some(&refusal) {
-            self.edit(uid).refusal = Some(refusal.clone());
+        let shown = self.entries[uid].record.refusal.as_ref();
+        if shown == Some(&refusal) {
+            return;
+        }
+        // One that was stored without its code only gains it.
+        let is_new = shown.is_none_or(|shown| shown.text != refusal.text);
+        self.edit(uid).refusal = Some(refusal.clone());
+        if is_new {
             let event = self.emit(uid, Kind::Refused, refusal.text);
             event.cause = Some(refusal.code.into_str().into());
         }
@@ -329,6 +365,7 @@ impl Gate {
             }
             let failure = match &outcome {
                 ActionOutcome::Done | ActionOutcome::Begun => None,
+                ActionOutcome::NotFound => Some("the provider has no such instance"),
                 ActionOutcome::Failed(why) | ActionOutcome::Throttled(why) => Some(why.as_str()),
             };
             match self.entries[&uid].record.state {
@@ -342,7 +379,7 @@ impl Gate {
                     }
                     self.emit(&uid, Kind::Retest, format!("testing it again: {message}"));
                 }
-                State::Terminating => self.terminated(&uid, outcome),
+                State::Terminating => self.termination_answered(&uid, outcome),
                 _ => self.reported_to_provider(&uid, failure),
             }
         }

@@ -38,7 +38,7 @@ pub(super) enum Prospect {
 /// Whether the failures around one node look like a broken test, and not like broken cards.
 pub(super) enum BreakerStatus {
     /// They do not, however the open tests end.
-    Closed,
+    CannotTrip,
     /// They will, if enough of the open tests fail.
     Undecided,
     /// They do, in these windows. The worst comes first.
@@ -139,7 +139,7 @@ impl Breaker {
         } else if may_trip {
             BreakerStatus::Undecided
         } else {
-            BreakerStatus::Closed
+            BreakerStatus::CannotTrip
         }
     }
 }
@@ -160,7 +160,7 @@ mod tests {
             _ => Prospect::WillNotFail,
         };
         match breaker.status(1, horizon, prospect) {
-            BreakerStatus::Closed => "closed",
+            BreakerStatus::CannotTrip => "cannot trip",
             BreakerStatus::Undecided => "undecided",
             BreakerStatus::Tripped(_) => "tripped",
         }
@@ -169,13 +169,13 @@ mod tests {
     #[test]
     fn it_trips_on_most_of_a_window_and_waits_while_open_tests_could_make_it_so() {
         for (nodes, expected) in [
-            ("FF", "closed"),
+            ("FF", "cannot trip"),
             ("FF?", "undecided"),
             ("FFF..", "tripped"),
-            ("FFF...", "closed"),
+            ("FFF...", "cannot trip"),
             ("FFF?..", "undecided"),
             ("FFFFFFFFFFF...................", "tripped"),
-            ("F..........FFFFFFFFFFFFFFFFFFF", "closed"),
+            ("F..........FFFFFFFFFFFFFFFFFFF", "cannot trip"),
         ] {
             assert_eq!(status(nodes, 100), expected, "{nodes}");
         }

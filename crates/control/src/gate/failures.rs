@@ -3,8 +3,8 @@
 //! A failure is believed when both of these hold:
 //!
 //! 1. A control has shown that the test works. See [`super::controls`].
-//! 2. The [`super::breaker`] is closed, and no test that is still open could trip it. Failures finish sooner
-//!    than passes, so each also waits for the other nodes of its own batch run.
+//! 2. The [`super::breaker`] has not tripped, and no test that is still open could trip it. Failures finish sooner
+//!    than passes, so a card that failed in a batch run also waits for that run to end.
 
 use std::collections::BTreeMap;
 
@@ -26,7 +26,7 @@ const WAITS_FOR_NEIGHBOURS: &str =
 pub(super) struct OpenFailures {
     pub cards: BTreeMap<Uid, FailedCard>,
     /// Each is weighed once, in the next step.
-    pub unattributed: Vec<UnattributedFailure>,
+    pub kept_back: Vec<KeptBackFailure>,
 }
 
 #[derive(Clone, Copy)]
@@ -37,8 +37,8 @@ pub(super) struct FailedCard {
     horizon: i64,
 }
 
-/// A node has failed, and no one card is to blame.
-pub(super) struct UnattributedFailure {
+/// A node has failed its test and is kept back, since no card can be condemned for that.
+pub(super) struct KeptBackFailure {
     pub uid: Uid,
     /// It is past its deadline, and the config says to replace such nodes.
     pub is_to_be_replaced: bool,
@@ -61,8 +61,8 @@ impl Gate {
     }
 
     pub(super) fn settle_failures(&mut self) {
-        for failure in std::mem::take(&mut self.failures.unattributed) {
-            self.settle_unattributed(failure);
+        for failure in std::mem::take(&mut self.failures.kept_back) {
+            self.settle_kept_back(failure);
         }
         for (uid, failure) in self.failures.cards.clone() {
             if !failure
@@ -83,7 +83,7 @@ impl Gate {
     ) -> BreakerStatus {
         // A failure that an operator has upheld has no place.
         let Some((place, _)) = self.entries[uid].record.trial else {
-            return BreakerStatus::Closed;
+            return BreakerStatus::CannotTrip;
         };
         self.breaker.status(place, horizon, |other| {
             let other = &self.entries[other].record;
@@ -97,7 +97,7 @@ impl Gate {
         })
     }
 
-    fn settle_unattributed(&mut self, failure: UnattributedFailure) {
+    fn settle_kept_back(&mut self, failure: KeptBackFailure) {
         let uid = &failure.uid;
         let status = self.breaker_status(uid, self.breaker.latest(), NodeRecord::may_yet_fail);
         if let BreakerStatus::Tripped(windows) = &status {
@@ -109,7 +109,7 @@ impl Gate {
         if !is_due {
             return;
         }
-        if let BreakerStatus::Closed = status {
+        if let BreakerStatus::CannotTrip = status {
             self.enter(uid, Transition::Overdue).termination_reason =
                 Some(TerminationReason::Overdue);
         } else if !self.breaker.is_tripped() {
@@ -139,7 +139,7 @@ impl Gate {
             .scheduler
             .is_in_phase(*batch, phase.unwrap_or(Phase::Identity));
         match self.control_stage(uid) {
-            Stage::Confirmed if matches!(status, BreakerStatus::Closed) => {
+            Stage::Confirmed if matches!(status, BreakerStatus::CannotTrip) => {
                 self.failures.cards.remove(uid);
                 self.request_action(uid, None);
             }

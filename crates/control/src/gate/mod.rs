@@ -13,6 +13,7 @@ mod controls;
 mod event;
 mod failures;
 mod hindrances;
+mod kept_back;
 mod lookups;
 mod orders;
 mod peers;

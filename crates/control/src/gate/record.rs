@@ -86,8 +86,11 @@ pub struct Flags {
     pub is_remedied: bool,
     /// The provider has been told of the fault.
     pub is_reported: bool,
-    /// The provider has accepted its termination.
+    /// The provider has accepted its termination, or its Node left meanwhile. Either way, it is only asked
+    /// whether the instance has gone.
     pub is_shutting_down: bool,
+    /// The provider has shown that it has this instance, so if it no longer does, the instance has gone.
+    pub is_known_to_provider: bool,
     pub is_suspended: bool,
     /// An operator has said that its failure is real, so the breaker counts it no more.
     pub is_upheld: bool,

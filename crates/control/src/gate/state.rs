@@ -58,7 +58,7 @@ pub enum Transition {
     KeptBack,
     NeedsRemedy,
     RemedyEnded,
-    /// The authority has refused a remedy or a replacement, so its tests go on meanwhile.
+    /// The authority or an inspection has refused a remedy or a replacement, so its tests go on meanwhile.
     ActionRefused,
 
     CardFailed,
@@ -78,8 +78,8 @@ pub enum Transition {
     WaitEnded,
     TerminationGranted,
     InstanceGone,
-    /// Its instance is still there long after the provider accepted its termination.
-    InstanceLingers,
+    /// Its instance is still there long after the call, or the provider has never known it.
+    Unconfirmed,
 
     /// It is to be tested as if it were new: for a fault in service, a reboot or an operator's order.
     StartOver,
@@ -130,7 +130,7 @@ impl Transition {
             // A call to the provider that failed is granted anew.
             Self::TerminationGranted => (&[Rejected, Terminating], Terminating),
             Self::InstanceGone => (&[Terminating], Terminated),
-            Self::InstanceLingers => (&[Terminating], Rejected),
+            Self::Unconfirmed => (&[Terminating], Rejected),
 
             Self::StartOver => (ANY, Waiting),
             Self::HeldByHand => (ANY, Held),

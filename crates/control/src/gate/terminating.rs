@@ -22,15 +22,21 @@ pub enum ActionOutcome {
     Done,
     /// Accepted, and not finished yet.
     Begun,
+    /// When it was asked whether the instance has gone, the provider knew of none with that id.
+    NotFound,
     Failed(String),
     /// The provider wants fewer calls, so smaller ones would make it worse.
     Throttled(String),
 }
 
 impl Gate {
-    pub(super) fn is_to_report(&self, uid: &Uid) -> bool {
+    /// If so, the node's permit goes to that, and it then asks again to be terminated. Once its termination has
+    /// begun it owes neither, or the answer to the report would be taken for the answer to the termination.
+    pub(super) fn owes_report_or_hold(&self, uid: &Uid) -> bool {
         let record = &self.entries[uid].record;
-        (self.policy.can_report || self.policy.hold_for_replacement.is_some())
+        let is_configured = self.policy.can_report || self.policy.hold_for_replacement.is_some();
+        is_configured
+            && record.state == State::Rejected
             && record.termination_reason != Some(TerminationReason::Overdue)
             && !record.flags.is_reported
     }
@@ -124,49 +130,60 @@ impl Gate {
         }
     }
 
-    pub(super) fn terminated(&mut self, uid: &Uid, outcome: ActionOutcome) {
+    /// The provider has answered a call to terminate the node, or to say whether it has gone.
+    pub(super) fn termination_answered(&mut self, uid: &Uid, outcome: ActionOutcome) {
         let record = &self.entries[uid].record;
-        let (flags, waited) = (record.flags, self.now.since(record.since));
+        let flags = record.flags;
+        let waited = self.now.since(record.since);
+        if outcome == ActionOutcome::Begun && !flags.is_known_to_provider {
+            self.edit(uid).flags.is_known_to_provider = true;
+        }
         match outcome {
-            ActionOutcome::Done => {
+            ActionOutcome::NotFound if !flags.is_known_to_provider => {
+                let warning = "not terminated: the provider has never known its instance, which may be running in another account";
+                let record = self.enter(uid, Transition::Unconfirmed);
+                record.flags.is_shutting_down = false;
+                record.refusal = Some(RefusalCode::TerminateFailed.with_text(warning));
+                self.emit(uid, Kind::TerminateFailed, warning.into());
+            }
+            ActionOutcome::Done | ActionOutcome::NotFound => {
                 self.enter(uid, Transition::InstanceGone);
                 self.free_held(uid);
                 self.emit(uid, Kind::Terminated, "terminated".into());
             }
             _ if flags.is_shutting_down && waited >= LINGERING => {
-                self.enter(uid, Transition::InstanceLingers)
+                self.enter(uid, Transition::Unconfirmed)
                     .flags
                     .is_shutting_down = false;
-                self.emit(
-                    uid,
-                    Kind::Lingers,
-                    format!(
-                        "its instance is still there {} after its termination",
-                        show(LINGERING)
-                    ),
+                let warning = format!(
+                    "its instance is still there {} after its termination",
+                    show(LINGERING)
                 );
+                self.emit(uid, Kind::Lingers, warning);
             }
             _ if flags.is_shutting_down => self.rest(uid, CONFIRM_EVERY),
             ActionOutcome::Begun => {
                 self.edit(uid).flags.is_shutting_down = true;
                 self.rest(uid, Duration::ZERO);
             }
-            ActionOutcome::Failed(ref why) | ActionOutcome::Throttled(ref why) => {
-                let entry = self.entry(uid);
-                entry.shared_failures += u32::from(matches!(outcome, ActionOutcome::Failed(_)));
-                entry.failed_calls += 1;
-                let pause = back_off(Duration::from_secs(2), entry.failed_calls);
-                // The call may have done its work for all that, so the card may come back.
-                self.edit(uid).refusal =
-                    Some(RefusalCode::TerminateFailed.with_text(format!("not terminated: {why}")));
-                self.emit(
-                    uid,
-                    Kind::TerminateFailed,
-                    format!("not terminated, and trying again in {}: {why}", show(pause)),
-                );
-                self.rest(uid, pause);
+            ActionOutcome::Failed(why) => {
+                self.entry(uid).shared_failures += 1;
+                self.retry_termination(uid, &why);
             }
+            ActionOutcome::Throttled(why) => self.retry_termination(uid, &why),
         }
+    }
+
+    /// The node stays `Terminating`, since the call may have done its work and its card may come back.
+    fn retry_termination(&mut self, uid: &Uid, why: &str) {
+        let entry = self.entry(uid);
+        entry.failed_calls += 1;
+        let pause = back_off(Duration::from_secs(2), entry.failed_calls);
+        self.edit(uid).refusal =
+            Some(RefusalCode::TerminateFailed.with_text(format!("not terminated: {why}")));
+        let message = format!("not terminated, and trying again in {}: {why}", show(pause));
+        self.emit(uid, Kind::TerminateFailed, message);
+        self.rest(uid, pause);
     }
 
     pub(super) fn confirm(&mut self, mut uids: Vec<Uid>) {

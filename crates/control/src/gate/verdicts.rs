@@ -3,23 +3,19 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use wattchdog_health::Verdict;
 use wattchdog_health::ledger::{self, Batch};
-use wattchdog_health::{Phase, Property, Verdict};
 use wattchdog_text::display::{count, excerpt};
-use wattchdog_text::duration::show;
 
-use super::controls::{Failure, Stage};
-use super::failures::UnattributedFailure;
-use super::policy::back_off;
+use super::controls::Failure;
 use super::routine::{CHECK_EVERY, Routine};
 use super::test_run::{Blame, PhaseResult, TestRun, Trouble};
 use super::{
     Cause, Gate, Gpu, Kind, NodeRecord, Outcome, RequestId, State, TerminationReason, Transition,
     Uid, Work,
 };
-use crate::RefusalCode;
 
-const LONGEST_REASON: usize = 700;
+pub(super) const LONGEST_REASON: usize = 700;
 
 fn faults<'a>(gpus: impl IntoIterator<Item = &'a Gpu>, verb: &str) -> String {
     let each = gpus
@@ -29,7 +25,7 @@ fn faults<'a>(gpus: impl IntoIterator<Item = &'a Gpu>, verb: &str) -> String {
 }
 
 impl Gate {
-    /// `call` is the one that it shared with its batch.
+    /// Acts on the result of the node's latest phase. `batch_run` is the run that it shared with its batch.
     pub(super) fn conclude(&mut self, uid: &Uid, batch_run: Option<RequestId>) {
         let entry = self
             .entries
@@ -60,7 +56,7 @@ impl Gate {
                 self.offer_control(uid);
                 self.pass(uid);
             }
-            PhaseResult::Returner => self.refuse(uid),
+            PhaseResult::Returner => self.reject_returner(uid),
             PhaseResult::Fault(trouble) => self.fail(uid, trouble.cause, batch_run),
             PhaseResult::Trouble(trouble) if trouble.verdict.is_strike() && counts_strikes => {
                 (test_run.needs_history, entry.work) = (true, Work::Queued);
@@ -83,7 +79,7 @@ impl Gate {
         }
     }
 
-    fn test_run(&self, uid: &Uid) -> Option<&TestRun> {
+    pub(super) fn test_run(&self, uid: &Uid) -> Option<&TestRun> {
         self.entries[uid].test_run.as_deref()
     }
 
@@ -160,7 +156,7 @@ impl Gate {
         record.flags.has_failed_card = false;
     }
 
-    fn refuse(&mut self, uid: &Uid) {
+    fn reject_returner(&mut self, uid: &Uid) {
         let gpus = self.test_run(uid).map(TestRun::gpus).unwrap_or_default();
         let reason = faults(&gpus, " is condemned");
         self.identify(uid, gpus);
@@ -308,167 +304,7 @@ impl Gate {
         Some(Trouble::new(Cause::DuplicateGpu, reason, Blame::Ours))
     }
 
-    pub(super) fn keep_back(&mut self, uid: &Uid, trouble: Trouble) {
-        if self.entries[uid].record.flags.is_gone {
-            self.enter(uid, Transition::TestVoided);
-            return;
-        } else if self.entries[uid].is_in_routine_check() {
-            return self.end_routine_check(uid, PhaseResult::Trouble(trouble));
-        }
-        // A wrong profile gives such findings too, and its mending calls for no load test.
-        let may_be_profile = trouble.verdict == Verdict::Config || trouble.is_short_of_profile();
-        let Trouble {
-            cause,
-            mut reason,
-            verdict,
-            blame,
-            ..
-        } = trouble;
-        let missing = Vec::from_iter(self.missing_cards(uid).into_iter().map(Gpu::name));
-        if verdict == Verdict::Lost && !missing.is_empty() {
-            reason += &format!("; missing: {}", missing.join(", "));
-        }
-        let (now, reason, output) = (
-            self.now,
-            excerpt(&reason, LONGEST_REASON),
-            self.test_run(uid).and_then(TestRun::tail),
-        );
-        let findings = self
-            .test_run(uid)
-            .map(TestRun::finding_ids)
-            .unwrap_or_default();
-        let blamed = self.test_run(uid).map(TestRun::blamed).unwrap_or_default();
-        let record = self.edit(uid);
-        record.note_problem(now, &cause, &reason, verdict);
-        if !findings.is_empty() {
-            record.findings = findings;
-        }
-        // The time for which it could not be tested is not held against it.
-        if record.flags.is_blameless && blame != Blame::Ours {
-            record.kept_since = None;
-        }
-        record.flags.is_blameless = blame == Blame::Ours;
-        record.attempts += 1;
-        record.flags.may_skip_tests &= blame != Blame::Test
-            || may_be_profile
-                && record.flags.failed_in_service
-                && record.phase.is_some_and(Phase::is_cheap);
-        let (kept_for, attempts) = (
-            now.since(*record.kept_since.get_or_insert(now)),
-            record.attempts,
-        );
-        let (is_new, flags) = (record.cause.as_ref() != Some(&cause), record.flags);
-        let pause = back_off(self.policy.retry, attempts);
-        if !self.policy.enforce {
-            return self.would(uid, Transition::WouldKeepBack, cause, reason, pause);
-        }
-        // Strikes are counted by boots, so the same fault is new again in each.
-        let boot = self.place(uid).boot;
-        if verdict > Verdict::Inconclusive && (is_new || boot != self.entries[uid].recorded_boot) {
-            self.write_down(uid, self.sightings(uid));
-            self.entry(uid).recorded_boot = boot;
-        }
-        let is_mendable = matches!(verdict, Verdict::Reset | Verdict::Reboot)
-            && self.policy.can_remedy
-            && !flags.is_remedied;
-        let left = self.policy.deadline.saturating_sub(kept_for);
-        let is_overdue = left.is_zero();
-        let has_failed =
-            !is_mendable && (blame == Blame::Test || is_overdue && blame != Blame::Ours);
-
-        let record = self.enter(
-            uid,
-            if is_mendable {
-                Transition::NeedsRemedy
-            } else {
-                Transition::KeptBack
-            },
-        );
-        (record.cause, record.reason, record.termination_reason) =
-            (Some(cause.clone()), reason.clone(), None);
-        (record.flags.is_overdue, record.condemned_at) = (
-            is_overdue,
-            record.condemned_at.filter(|_| flags.is_suspended),
-        );
-        if is_new {
-            self.emit(uid, Kind::KeptBack, format!("kept back: {reason}"))
-                .output = output;
-        }
-        if is_overdue && !flags.is_overdue {
-            self.emit(
-                uid,
-                Kind::Overdue,
-                format!(
-                    "still kept back after {}: {reason}",
-                    show(self.policy.deadline)
-                ),
-            );
-        }
-        // What happened to a node at work says nothing of our tests, and only the unlucky are called back.
-        let is_passive = flags.has_served && cause.is(Property::Passive);
-        // A node that is only busy says nothing either, so no failure need wait for it.
-        let counts = !flags.is_upheld
-            && !is_passive
-            && cause != Cause::InUse
-            && self.counts_toward_breaker(uid);
-        self.set_outcome(
-            uid,
-            counts.then_some(if has_failed {
-                Outcome::Failed
-            } else {
-                Outcome::Unsure
-            }),
-        );
-        if self.entries[uid].record.state == State::Remedy {
-            self.entry(uid).remedy = verdict;
-            return;
-        }
-        // The deadline is met with a fresh test, so that no node is replaced on an old result.
-        self.rest(uid, if is_overdue { pause } else { pause.min(left) });
-        // A cause that is new may be one lost answer from a node that has just been mended.
-        let is_to_be_replaced =
-            is_overdue && self.policy.replace && blame != Blame::Ours && !is_new;
-        if has_failed {
-            self.failures.unattributed.push(UnattributedFailure {
-                uid: uid.clone(),
-                is_to_be_replaced,
-            });
-        }
-        if is_to_be_replaced {
-            self.prepare_replacement(uid, cause, &blamed);
-        } else if blame == Blame::Ours {
-            self.controls.forget(uid);
-        }
-    }
-
-    fn prepare_replacement(&mut self, uid: &Uid, cause: Cause, blamed: &[Gpu]) {
-        let record = self.edit(uid);
-        if !record.flags.is_suspended {
-            for gpu in &mut record.gpus {
-                gpu.fault = blamed
-                    .iter()
-                    .find(|card| card.is(gpu))
-                    .and_then(|card| card.fault.clone());
-            }
-        }
-        let was_waiting = self.controls.stage(uid) == Some(Stage::NoControl);
-        self.ask_for_control(uid, Failure::Overdue(cause));
-        match self.control_stage(uid) {
-            Stage::Confirmed => {}
-            Stage::Retest(_) => self.rest(uid, Duration::ZERO),
-            Stage::NoControl => {
-                let refusal = RefusalCode::NoControl
-                    .with_text(format!("not terminated: {}", self.waiting_for_control(uid)));
-                if was_waiting {
-                    self.edit(uid).refusal = Some(refusal);
-                } else {
-                    self.show_refusal(uid, refusal);
-                }
-            }
-        }
-    }
-
-    fn would(
+    pub(super) fn would(
         &mut self,
         uid: &Uid,
         transition: Transition,

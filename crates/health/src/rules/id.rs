@@ -159,10 +159,15 @@ impl RuleId {
     /// Reads an id as it is displayed.
     pub fn parse(text: &str) -> Self {
         let (family, name) = text.split_once('.').unwrap_or_default();
-        match (family, name.parse()) {
-            ("xid", Ok(number)) => Self::Xid(number),
-            ("sxid", Ok(number)) => Self::Sxid(number),
-            ("dcgm", Ok(number)) => Self::Dcgm(number),
+        // A number is read only as it is displayed, so `xid.079` is no id.
+        let number = name
+            .parse::<u32>()
+            .ok()
+            .filter(|number| number.to_string() == name);
+        match (family, number) {
+            ("xid", Some(number)) => Self::Xid(number),
+            ("sxid", Some(number)) => Self::Sxid(number),
+            ("dcgm", Some(number)) => Self::Dcgm(number),
             ("condition", _) => Self::Condition(name.into()),
             ("custom", _) => Self::Custom(name.into()),
             _ => match text.parse::<Self>() {

@@ -205,6 +205,8 @@ impl RuleId {
         let properties = match self {
             Self::Condition(_) => &[Passive],
             Self::Custom(_) => &[MayBeSetWrong],
+            // This release cannot read such a fault, so its absence from a reading shows nothing.
+            Self::Unknown(_) => &[OnlyLogged],
             _ => self.rule().map_or(&[][..], |rule| rule.properties),
         };
         properties.contains(&property)
@@ -258,7 +260,15 @@ mod tests {
 
     #[test]
     fn text_that_is_no_id_is_kept_as_it_is() {
-        for text in ["gpu.melted", "xid.{0}", "{0}", "xid.-1", "GPU.LOST", "xid"] {
+        for text in [
+            "gpu.melted",
+            "xid.{0}",
+            "{0}",
+            "xid.-1",
+            "xid.079",
+            "GPU.LOST",
+            "xid",
+        ] {
             assert_eq!(RuleId::parse(text), RuleId::Unknown(text.into()));
         }
     }

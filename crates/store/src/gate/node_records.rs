@@ -70,7 +70,7 @@ fn read_moment((wall, boot, uptime): StoredMoment) -> Moment {
     }
 }
 
-fn named(flags: &mut Flags) -> [(&'static str, &mut bool); 20] {
+fn named(flags: &mut Flags) -> [(&'static str, &mut bool); 21] {
     let Flags {
         has_served,
         owes_taint,
@@ -78,6 +78,7 @@ fn named(flags: &mut Flags) -> [(&'static str, &mut bool); 20] {
         is_remedied,
         is_reported,
         is_shutting_down,
+        is_known_to_provider,
         is_suspended,
         is_upheld,
         is_suspect,
@@ -101,6 +102,7 @@ fn named(flags: &mut Flags) -> [(&'static str, &mut bool); 20] {
         ("remedied", is_remedied),
         ("reported", is_reported),
         ("ending", is_shutting_down),
+        ("known_to_provider", is_known_to_provider),
         ("suspended", is_suspended),
         ("upheld", is_upheld),
         ("suspect", is_suspect),

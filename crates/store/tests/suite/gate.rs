@@ -135,6 +135,7 @@ async fn a_node_record_and_the_breaker_come_back_whole_and_the_old_holder_is_fen
         is_overdue: true,
         is_reported: true,
         is_shutting_down: true,
+        is_known_to_provider: true,
         may_skip_tests: true,
         owes_second_pass: true,
         failed_in_service: true,

@@ -611,8 +611,8 @@ fn a_run_is_twenty_starts_that_hold_the_failure() {
         }
         rig.gate
             .failures
-            .unattributed
-            .push(crate::gate::failures::UnattributedFailure {
+            .kept_back
+            .push(crate::gate::failures::KeptBackFailure {
                 uid: "21".into(),
                 is_to_be_replaced: false,
             });
@@ -727,5 +727,40 @@ fn output_for_a_name_that_another_node_now_has_condemns_no_card_of_the_one_that_
         }
         rig.release();
         assert_eq!(rig.said(Kind::Condemned).len(), usize::from(!is_replaced));
+    }
+}
+
+#[test]
+fn a_report_that_is_configured_during_a_termination_is_not_taken_for_its_end() {
+    let mut rig = Rig::new(policy(), "a").condemning("a");
+    rig.outcomes[0] = ActionOutcome::Failed("denied".into());
+    rig.pass(0);
+    rig.gate.policy.can_report = true;
+    rig.restart();
+    assert_eq!(rig.of("a").state, State::Terminating);
+    assert_eq!(
+        (rig.asked("report").len(), rig.asked("terminate").len()),
+        (0, 2)
+    );
+}
+
+#[test]
+fn an_instance_that_is_not_found_has_gone_only_if_the_provider_once_had_it() {
+    for (answer, terminated) in [
+        (ActionOutcome::Failed("no such instance".into()), 0),
+        (ActionOutcome::Begun, 1),
+    ] {
+        let mut rig = Rig::new(policy(), "a")
+            .condemning("a")
+            .holding(&["confirm"]);
+        rig.outcomes = [answer, ActionOutcome::NotFound];
+        rig.pass(0);
+        rig.remove("a");
+        rig.restart();
+        rig.release();
+        rig.pass(60);
+        assert_eq!(rig.said(Kind::Terminated).len(), terminated);
+        let last = rig.saved.node_records.last().unwrap();
+        assert_eq!(last.state, [State::Rejected, State::Terminated][terminated]);
     }
 }

@@ -1,0 +1,209 @@
+//! A node that has not passed, and has no card to condemn: it is tested again, remedied, or in the end replaced.
+
+use std::time::Duration;
+
+use wattchdog_health::{Phase, Property, Verdict};
+use wattchdog_text::display::excerpt;
+use wattchdog_text::duration::show;
+
+use super::controls::{Failure, Stage};
+use super::failures::KeptBackFailure;
+use super::policy::back_off;
+use super::test_run::{Blame, PhaseResult, TestRun, Trouble};
+use super::verdicts::LONGEST_REASON;
+use super::{Cause, Gate, Gpu, Kind, Outcome, Transition, Uid};
+use crate::RefusalCode;
+
+impl Gate {
+    pub(super) fn keep_back(&mut self, uid: &Uid, mut trouble: Trouble) {
+        let entry = &self.entries[uid];
+        if entry.record.flags.is_gone {
+            self.enter(uid, Transition::TestVoided);
+            return;
+        }
+        if entry.is_in_routine_check() {
+            return self.end_routine_check(uid, PhaseResult::Trouble(trouble));
+        }
+        let is_new_cause = entry.record.cause.as_ref() != Some(&trouble.cause);
+        trouble.reason = self.reason_with_missing_cards(uid, &trouble);
+        let time_left = self.note_attempt(uid, &trouble);
+        let pause = back_off(self.policy.retry, self.entries[uid].record.attempts);
+        if !self.policy.enforce {
+            return self.would(
+                uid,
+                Transition::WouldKeepBack,
+                trouble.cause,
+                trouble.reason,
+                pause,
+            );
+        }
+
+        self.record_sightings(uid, &trouble, is_new_cause);
+        let blamed = self.test_run(uid).map(TestRun::blamed).unwrap_or_default();
+        let is_overdue = time_left.is_zero();
+        let needs_remedy = matches!(trouble.verdict, Verdict::Reset | Verdict::Reboot)
+            && self.policy.can_remedy
+            && !self.entries[uid].record.flags.is_remedied;
+        if needs_remedy {
+            self.end_test(uid, Transition::NeedsRemedy, &trouble, is_overdue);
+            self.count_trouble(uid, &trouble, Outcome::Unsure);
+            self.entry(uid).remedy = trouble.verdict;
+            return;
+        }
+
+        self.end_test(uid, Transition::KeptBack, &trouble, is_overdue);
+        let has_failed = match trouble.blame {
+            Blame::Test => true,
+            Blame::Unknown => is_overdue,
+            Blame::Ours => false,
+        };
+        self.count_trouble(
+            uid,
+            &trouble,
+            if has_failed {
+                Outcome::Failed
+            } else {
+                Outcome::Unsure
+            },
+        );
+        // The deadline is met with a fresh test, so that no node is replaced on an old result.
+        self.rest(
+            uid,
+            if is_overdue {
+                pause
+            } else {
+                pause.min(time_left)
+            },
+        );
+        if !has_failed {
+            if trouble.blame == Blame::Ours {
+                self.controls.forget(uid);
+            }
+            return;
+        }
+        // A node is replaced only if `replace` is set, and it fails after its deadline as it did the time before.
+        // A cause that is new may be one lost answer from a node that has just been mended.
+        let is_to_be_replaced = self.policy.replace && is_overdue && !is_new_cause;
+        self.failures.kept_back.push(KeptBackFailure {
+            uid: uid.clone(),
+            is_to_be_replaced,
+        });
+        if is_to_be_replaced {
+            self.prepare_replacement(uid, trouble.cause, &blamed);
+        }
+    }
+
+    fn reason_with_missing_cards(&self, uid: &Uid, trouble: &Trouble) -> String {
+        let mut reason = trouble.reason.clone();
+        let missing = Vec::from_iter(self.missing_cards(uid).into_iter().map(Gpu::name));
+        if trouble.verdict == Verdict::Lost && !missing.is_empty() {
+            reason += &format!("; missing: {}", missing.join(", "));
+        }
+        excerpt(&reason, LONGEST_REASON)
+    }
+
+    /// Adds this test to the node's record. Returns the time that is left until its deadline.
+    fn note_attempt(&mut self, uid: &Uid, trouble: &Trouble) -> Duration {
+        let now = self.now;
+        let findings = self
+            .test_run(uid)
+            .map(TestRun::finding_ids)
+            .unwrap_or_default();
+        let record = self.edit(uid);
+        record.note_problem(now, &trouble.cause, &trouble.reason, trouble.verdict);
+        record.attempts += 1;
+        if !findings.is_empty() {
+            record.findings = findings;
+        }
+        // A wrong profile gives such findings too, and its mending calls for no load test.
+        let may_be_profile = (trouble.verdict == Verdict::Config || trouble.is_short_of_profile())
+            && record.flags.failed_in_service
+            && record.phase.is_some_and(Phase::is_cheap);
+        if trouble.blame == Blame::Test && !may_be_profile {
+            record.flags.may_skip_tests = false;
+        }
+        // The time for which it could not be tested is not held against it.
+        if record.flags.is_blameless && trouble.blame != Blame::Ours {
+            record.kept_since = None;
+        }
+        record.flags.is_blameless = trouble.blame == Blame::Ours;
+        let kept_for = now.since(*record.kept_since.get_or_insert(now));
+        self.policy.deadline.saturating_sub(kept_for)
+    }
+
+    /// Tells the ledger of a fault. Strikes are counted by boots, so the same fault is told again in each.
+    fn record_sightings(&mut self, uid: &Uid, trouble: &Trouble, is_new_cause: bool) {
+        let boot = self.place(uid).boot;
+        if trouble.verdict > Verdict::Inconclusive
+            && (is_new_cause || boot != self.entries[uid].recorded_boot)
+        {
+            self.write_down(uid, self.sightings(uid));
+            self.entry(uid).recorded_boot = boot;
+        }
+    }
+
+    /// Moves the node on, and says whatever is new about it.
+    fn end_test(&mut self, uid: &Uid, transition: Transition, trouble: &Trouble, is_overdue: bool) {
+        let Trouble { cause, reason, .. } = trouble;
+        let output = self.test_run(uid).and_then(TestRun::tail);
+        let record = self.enter(uid, transition);
+        let is_new_cause = record.cause.as_ref() != Some(cause);
+        let was_overdue = record.flags.is_overdue;
+        record.cause = Some(cause.clone());
+        record.reason = reason.clone();
+        record.termination_reason = None;
+        record.flags.is_overdue = is_overdue;
+        if !record.flags.is_suspended {
+            record.condemned_at = None;
+        }
+        if is_new_cause {
+            self.emit(uid, Kind::KeptBack, format!("kept back: {reason}"))
+                .output = output;
+        }
+        if is_overdue && !was_overdue {
+            let message = format!(
+                "still kept back after {}: {reason}",
+                show(self.policy.deadline)
+            );
+            self.emit(uid, Kind::Overdue, message);
+        }
+    }
+
+    /// Gives the breaker this outcome, if the trouble says anything of our tests.
+    fn count_trouble(&mut self, uid: &Uid, trouble: &Trouble, outcome: Outcome) {
+        let flags = self.entries[uid].record.flags;
+        // What happened to a node at work is no test's doing, and only the unlucky are tainted again.
+        let is_passive = flags.has_served && trouble.cause.is(Property::Passive);
+        let is_only_busy = trouble.cause == Cause::InUse;
+        let counts =
+            !flags.is_upheld && !is_passive && !is_only_busy && self.counts_toward_breaker(uid);
+        self.set_outcome(uid, counts.then_some(outcome));
+    }
+
+    fn prepare_replacement(&mut self, uid: &Uid, cause: Cause, blamed: &[Gpu]) {
+        let record = self.edit(uid);
+        if !record.flags.is_suspended {
+            for gpu in &mut record.gpus {
+                gpu.fault = blamed
+                    .iter()
+                    .find(|card| card.is(gpu))
+                    .and_then(|card| card.fault.clone());
+            }
+        }
+        let was_waiting = self.controls.stage(uid) == Some(Stage::NoControl);
+        self.ask_for_control(uid, Failure::Overdue(cause));
+        match self.control_stage(uid) {
+            Stage::Confirmed => {}
+            Stage::Retest(_) => self.rest(uid, Duration::ZERO),
+            Stage::NoControl => {
+                let refusal = RefusalCode::NoControl
+                    .with_text(format!("not terminated: {}", self.waiting_for_control(uid)));
+                if was_waiting {
+                    self.edit(uid).refusal = Some(refusal);
+                } else {
+                    self.show_refusal(uid, refusal);
+                }
+            }
+        }
+    }
+}
