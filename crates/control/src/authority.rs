@@ -5,6 +5,7 @@
 
 mod actions;
 pub mod gate;
+pub mod history;
 pub mod outage;
 
 use std::time::Duration;

@@ -87,16 +87,17 @@ impl Node {
         let is_in_service = record.is_in_service();
         let gone = record.has_left_the_cluster();
         let agent_gone = record.has_lost_its_agent();
+        let state = record.state.name();
+        let termination_reason = record.state.termination_reason();
+        let is_stranded = record.is_stranded();
         let NodeRecord {
             target,
-            state,
             phase,
             cause,
             reason,
             refusal,
             evidence,
             gpus,
-            termination_reason,
             attempts,
             flags,
             ..
@@ -119,7 +120,7 @@ impl Node {
             overdue: flags.is_overdue,
             gone,
             agent_gone,
-            is_stranded: flags.is_stranded,
+            is_stranded,
             is_in_service,
             gate: gate.into(),
             gpus: gpus

@@ -7,10 +7,11 @@ use std::collections::BTreeMap;
 use std::mem::take;
 use std::rc::Rc;
 use std::time::Duration;
+use wattchdog_control::authority::history::{Member, RestoreHistory};
 
 use jiff::Timestamp;
 use wattchdog_control::Moment;
-use wattchdog_control::authority::outage::{Queue, Tried};
+use wattchdog_control::authority::outage::Queue;
 use wattchdog_control::authority::{self, Fleet, Request, RestoreReason, Situation, Unfinished};
 use wattchdog_control::evidence::Fault;
 use wattchdog_control::orders::{Orders, StandDown};
@@ -90,36 +91,18 @@ impl Action {
     }
 }
 
-/// What a pod takes over from the one that was deleted for it.
-#[derive(Clone, Copy, Default)]
-struct Restores {
-    unconfirmed: u32,
-    last: Option<i64>,
-    convicted_after: Option<i64>,
-    gave_up: bool,
-    in_outage: bool,
-    in_streak: bool,
-}
-
 struct Row {
     claim: Claim,
     watcher: Option<usize>,
     epoch: i64,
     serial: i64,
-    restores: Restores,
-    is_queued: bool,
+    restores: RestoreHistory,
     lag: Option<Lag>,
     records_saved: u64,
     is_departed: bool,
     probe_joules: Option<f64>,
     snapshot: Snapshot,
     updated: Moment,
-}
-
-impl Row {
-    fn in_trouble(&self) -> bool {
-        self.snapshot.failing || self.restores.unconfirmed > 0
-    }
 }
 
 impl MemoryStore {
@@ -290,30 +273,15 @@ impl Tables {
     fn queue(&self, is_present: impl Fn(&Row) -> bool) -> Queue {
         let mut queue = Queue::default();
         for row in self.subjects.values().filter(|row| row.watcher.is_some()) {
-            let Restores {
-                unconfirmed,
-                last,
-                convicted_after,
-                gave_up,
-                in_outage,
-                in_streak,
-            } = row.restores;
-            if let Some(restore) = last.filter(|_| unconfirmed > 0 && (in_outage || !gave_up)) {
-                queue.tried.push(Tried {
-                    name: row.claim.name.clone(),
-                    restore,
-                    started: self.actions[restore as usize].permit.started,
-                    is_convicted_again: convicted_after >= last,
-                    is_in_streak: in_streak,
-                    is_queued: row.is_queued,
-                });
+            if let Some(last) = row.restores.last {
+                queue.add_restored(
+                    &row.claim.name,
+                    row.restores,
+                    self.actions[last as usize].permit.started,
+                );
             }
-            if row.is_queued
-                && unconfirmed == 0
-                && row.snapshot.state == State::Failing
-                && is_present(row)
-            {
-                queue.untried.get_or_insert_with(|| row.claim.name.clone());
+            if is_present(row) {
+                queue.add_watched(&row.claim.name, row.restores, row.snapshot.state);
             }
         }
         queue
@@ -363,7 +331,7 @@ impl Tables {
         self.sweep();
     }
 
-    fn legacy(&mut self, claim: &Claim) -> Restores {
+    fn inherit(&mut self, claim: &Claim) -> RestoreHistory {
         let is_new = !self.subjects.contains_key(&claim.name);
         let waits = |row: &&mut Row| {
             is_new
@@ -376,8 +344,12 @@ impl Tables {
             .values_mut()
             .filter(waits)
             .min_by_key(|row| row.restores.last);
-        let legacy = eldest.map(|row| take(&mut row.restores));
-        legacy.inspect(|_| self.sweep()).unwrap_or_default()
+        let Some(eldest) = eldest else {
+            return RestoreHistory::default();
+        };
+        let history = eldest.restores.hand_over();
+        self.sweep();
+        history
     }
 
     fn claim(&mut self, watcher: usize, now: Moment, claim: &Claim) -> Claimed {
@@ -406,7 +378,7 @@ impl Tables {
                 .clone()
                 .map(|workload| (claim.name.clone(), workload)),
         );
-        let restores = self.legacy(claim);
+        let restores = self.inherit(claim);
         let row = self
             .subjects
             .entry(claim.name.clone())
@@ -416,7 +388,6 @@ impl Tables {
                 epoch: 0,
                 serial: 0,
                 restores,
-                is_queued: false,
                 lag: None,
                 records_saved: 0,
                 is_departed: false,
@@ -432,7 +403,7 @@ impl Tables {
         (row.claim, row.watcher, row.snapshot, row.updated) =
             (claim.clone(), Some(watcher), starting(memory.clone()), now);
         (row.epoch, row.is_departed) = (row.epoch + 1, false);
-        (row.is_queued, row.lag, row.records_saved) = (false, None, 0);
+        (row.restores.is_queued, row.lag, row.records_saved) = (false, None, 0);
         let lease = Lease {
             subject: claim.name.clone(),
             epoch: row.epoch,
@@ -497,22 +468,19 @@ impl Tables {
         for action in &mut self.actions {
             if action.is_open(&lease.subject) && action.epoch == lease.epoch {
                 action.result = Some(journal::NOT_STARTED);
-                restores.unconfirmed = restores.unconfirmed.saturating_sub(1);
-                restores.last = action.previous;
+                restores.take_back(action.previous);
             }
         }
     }
 
     fn confirm(&mut self, subject: &str) {
-        let is_cure = self.subjects[subject].restores.unconfirmed > 0;
-        for (name, row) in &mut self.subjects {
-            row.restores.in_streak &= !is_cure;
-            if name == subject {
-                (
-                    row.restores.unconfirmed,
-                    row.restores.in_outage,
-                    row.is_queued,
-                ) = (0, false, false);
+        let is_cure = self
+            .subjects
+            .get_mut(subject)
+            .is_some_and(|row| row.restores.confirm());
+        if is_cure {
+            for row in self.subjects.values_mut() {
+                row.restores.end_streak();
             }
         }
     }
@@ -526,7 +494,7 @@ impl Tables {
         } = self.orders(subject);
         let Row {
             watcher: asking,
-            restores: Restores {
+            restores: RestoreHistory {
                 gave_up, in_outage, ..
             },
             ..
@@ -540,16 +508,18 @@ impl Tables {
             ..Fleet::default()
         };
         for row in self.subjects.values() {
-            if is_present(row) && !matches!(row.snapshot.state, State::Asleep | State::Disarmed) {
-                fleet.watched += 1;
-                fleet.failing += u32::from(row.in_trouble());
-                let heard = row
+            let member = Member {
+                is_watched: is_present(row),
+                state: row.snapshot.state,
+                is_failing: row.snapshot.failing,
+                has_unconfirmed_restore: row.restores.unconfirmed > 0,
+                is_heard: row
                     .snapshot
                     .memory
                     .proof
-                    .is_some_and(|proof| proof.at >= onset);
-                fleet.unheard += u32::from(!row.in_trouble() && !heard);
-            }
+                    .is_some_and(|proof| proof.at >= onset),
+            };
+            fleet.add(member, 1);
         }
         let workload = self.workloads.get(subject);
         let shares_budget = |other: &str| {
@@ -586,21 +556,18 @@ impl Tables {
             request,
             &self.situation(&lease.subject, now, request.onset()),
         );
-        for row in self.subjects.values_mut() {
-            row.restores.in_outage |=
-                decision.declare_outage && row.in_trouble() && !row.restores.gave_up;
+        if decision.declare_outage {
+            for row in self.subjects.values_mut() {
+                row.restores.join_outage(row.snapshot.failing);
+            }
         }
         let record =
             journal::decided(request, decision.answer.as_ref()).about(&*lease.subject, now);
         self.journal.push(record.clone());
         let id = self.actions.len() as i64;
         let row = self.held(watcher, lease)?;
-        row.restores.gave_up |= decision.give_up;
+        row.restores.decided(&request.reason, &decision);
         let is_by_hand = matches!(request.reason, RestoreReason::Operator { .. });
-        if !is_by_hand {
-            row.restores.convicted_after = row.restores.last;
-            row.is_queued = decision.is_queued;
-        }
         let grant = match decision.answer {
             Ok(grant) => grant,
             Err(refusal) => {
@@ -626,11 +593,10 @@ impl Tables {
                 .as_deref()
                 .and_then(|name| name.parse::<Fault>().ok()),
             is_by_hand,
-            previous: row.restores.last.replace(id),
+            previous: row.restores.last,
         };
-        row.restores.in_streak |= row.restores.unconfirmed == 0;
-        row.restores.unconfirmed += 1;
-        (row.is_queued, row.snapshot.refusal) = (false, None);
+        row.restores.granted(id);
+        row.snapshot.refusal = None;
         (row.snapshot.state, row.snapshot.next_probe, row.updated) = (State::Restoring, None, now);
         self.actions.push(action);
         Ok(Answer {
@@ -827,8 +793,8 @@ impl AdminStore for MemoryStore {
             armed
                 .resumed
                 .extend(row.restores.gave_up.then(|| row.claim.name.clone()));
-            (row.serial, row.restores.gave_up, row.restores.unconfirmed) =
-                (row.serial + 1, false, 0);
+            row.serial += 1;
+            row.restores.arm();
         }
         tables.sweep();
         tables

@@ -1,5 +1,6 @@
 //! The operator's side of the store.
 
+use crate::restore_history;
 use sqlx::AssertSqlSafe;
 use wattchdog_control::Moment;
 use wattchdog_control::orders::{Reach, StandDown};
@@ -18,6 +19,10 @@ const COVERED: &str = "
         WHERE coalesce($1, name) IN (name, workload, node) AND detail <> $2 AND (departed = 0 OR workload = $1)
     UNION SELECT watcher FROM gates
         WHERE coalesce($1, name) = name OR id IN (SELECT gate FROM nodes WHERE name = $1 AND gone = 0)";
+
+/// Tells the watchers of the subjects that `$1` covers that there is a new order.
+const RAISE_SERIAL: &str =
+    "UPDATE subjects SET serial = serial + 1 WHERE coalesce($1, name) IN (name, workload, node)";
 
 impl SqlStore {
     /// Whether no service is running on it, and it holds no server, gate or Slurm node.
@@ -87,9 +92,8 @@ impl AdminStore for SqlStore {
             .bind(reason.as_deref().map(storable))
             .execute(&mut *tx)
             .await?;
-            let tell = "UPDATE subjects SET serial = serial + 1 WHERE coalesce($1, name) IN (name, workload, node)";
-            sqlx::query(tell).bind(subject.clone()).execute(&mut *tx).await?;
-            rows::append(&mut tx, &journal::disarmed(stand_down).about(subject.as_deref(), *since)).await?;
+            sqlx::query(RAISE_SERIAL).bind(subject.clone()).execute(&mut *tx).await?;
+rows::append(&mut tx, &journal::disarmed(stand_down).about(subject.as_deref(), *since)).await?;
             Ok(tx.commit().await?)
         })
         .await
@@ -112,15 +116,30 @@ impl AdminStore for SqlStore {
             }
             lifted.retain(|stand_down| !stand_down.remaining(now).is_zero());
 
-            let stopped = "SELECT name FROM subjects WHERE gave_up = 1 AND coalesce($1, name) IN (name, workload, node)";
-            let mut resumed: Vec<String> = sqlx::query_scalar(stopped).bind(subject.clone()).fetch_all(&mut *tx).await?;
+            let mut resumed = Vec::new();
+            let covered = restore_history::select("coalesce($1, name) IN (name, workload, node)")
+                .bind(subject.clone());
+            restore_history::update(&mut tx, covered, |history, row| {
+                if history.gave_up {
+                    resumed.push(row.text("name")?);
+                }
+                history.arm();
+                Ok(())
+            })
+            .await?;
             resumed.sort();
-            let tell = "UPDATE subjects SET serial = serial + 1, gave_up = 0, unconfirmed_restores = 0 WHERE coalesce($1, name) IN (name, workload, node)";
-            sqlx::query(tell).bind(subject).execute(&mut *tx).await?;
+            sqlx::query(RAISE_SERIAL)
+                .bind(subject)
+                .execute(&mut *tx)
+                .await?;
             pods::sweep(&mut tx).await?;
 
             let armed = Armed { lifted, resumed };
-            rows::append(&mut tx, &journal::armed(by, reason, &armed).about(scope.subject(), now)).await?;
+            rows::append(
+                &mut tx,
+                &journal::armed(by, reason, &armed).about(scope.subject(), now),
+            )
+            .await?;
             tx.commit().await?;
             Ok(armed)
         })

@@ -1,7 +1,10 @@
 //! The transaction that asks the authority. Only its commit yields a permit.
 
+use crate::restore_history;
 use sqlx::AnyConnection;
+use sqlx::any::AnyRow;
 use wattchdog_control::Moment;
+use wattchdog_control::authority::history::RestoreHistory;
 use wattchdog_control::authority::{Fleet, Request, RestoreReason, Situation};
 use wattchdog_runtime::journal;
 use wattchdog_runtime::store::{Answer, Lease};
@@ -20,28 +23,27 @@ impl Session {
         let subject = lease.subject.as_str();
         let _turn = self.wait_for_turn().await?;
         let mut tx = self.store.write_for(Purpose::Action).await?;
-        let situation = self.situation(&mut tx, lease, request).await?;
+        let row = self.fence(&mut tx, lease).await?;
+        let mut history = restore_history::read(&Fields(&row))?;
+        let situation = self.situation(&mut tx, lease, &row, request).await?;
         let decision = self.rule_in_fleet(&mut tx, now, request, situation).await?;
 
         if decision.declare_outage {
             outage::declare(&mut tx).await?;
+            history.join_outage(Fields(&row).flag("failing")?);
         }
-        if decision.give_up {
-            sqlx::query("UPDATE subjects SET gave_up = 1 WHERE name = $1")
-                .bind(subject)
-                .execute(&mut *tx)
-                .await?;
-        }
+        history.decided(&request.reason, &decision);
         let is_conviction = matches!(request.reason, RestoreReason::Convicted { .. });
-        if is_conviction {
-            outage::note_conviction(&mut tx, subject, decision.is_queued).await?;
-        }
         let record = journal::decided(request, decision.answer.as_ref()).about(subject, now);
         rows::append(&mut tx, &record).await?;
         let granted = match decision.answer {
             Ok(grant) => Ok((grant, spend(&mut tx, lease, now, request).await?)),
             Err(refusal) => Err(refusal),
         };
+        if let Ok((_, action)) = granted {
+            history.granted(action);
+        }
+        restore_history::save(&mut tx, subject, history).await?;
         if granted.is_ok() && is_conviction {
             self.suspect_node(&mut tx, subject, now).await?;
         }
@@ -57,10 +59,10 @@ impl Session {
         &self,
         tx: &mut AnyConnection,
         lease: &Lease,
+        row: &AnyRow,
         request: &Request,
     ) -> Result<Situation> {
-        let row = self.fence(tx, lease).await?;
-        let row = Fields(&row);
+        let row = Fields(row);
         let restores = sqlx::query(
             "SELECT * FROM actions WHERE (subject = $1 OR workload = $3) AND kind = 'restore'
                  AND coalesce(result, '') <> 'not_started' ORDER BY id DESC LIMIT $2",
@@ -111,21 +113,21 @@ async fn spend(
     .await?;
     let action = Fields(&row).int("id")?;
     sqlx::query(
-        "UPDATE subjects SET unconfirmed_restores = unconfirmed_restores + 1, last_restore = $1, queued = 0,
-             in_streak = CASE WHEN unconfirmed_restores = 0 THEN 1 ELSE in_streak END,
-             state = 'restoring', refusal = NULL, next_probe_at = NULL, updated_at = $2
-         WHERE name = $3",
-    )
-    .bind(action)
-    .bind(now.wall.as_microsecond())
+        "UPDATE subjects SET state = 'restoring', refusal = NULL, next_probe_at = NULL, updated_at = $1
+         WHERE name = $2").bind(now.wall.as_microsecond())
     .bind(lease.subject.as_str())
     .execute(tx)
     .await?;
     Ok(action)
 }
 
-/// Closes the lease's open restore, if it has one, as if that had never been allowed. Returns how many.
-pub(crate) async fn take_back(tx: &mut AnyConnection, lease: &Lease, now: Moment) -> Result<u32> {
+/// Closes the lease's open restore, if it has one, as if that had never been allowed.
+pub(crate) async fn take_back(
+    tx: &mut AnyConnection,
+    lease: &Lease,
+    now: Moment,
+    history: &mut RestoreHistory,
+) -> Result<()> {
     let close = sqlx::query_scalar(
         "UPDATE actions SET result = 'not_started', finished_at = $1
          WHERE result IS NULL AND subject = $2 AND epoch = $3 RETURNING previous",
@@ -135,15 +137,8 @@ pub(crate) async fn take_back(tx: &mut AnyConnection, lease: &Lease, now: Moment
         .bind(lease.subject.as_str())
         .bind(lease.epoch);
     let closed: Vec<i64> = close.fetch_all(&mut *tx).await?;
-    for &previous in &closed {
-        let undo = sqlx::query(
-            "UPDATE subjects SET unconfirmed_restores = unconfirmed_restores - 1, last_restore = $1
-             WHERE name = $2 AND unconfirmed_restores > 0",
-        );
-        undo.bind(previous)
-            .bind(lease.subject.as_str())
-            .execute(&mut *tx)
-            .await?;
+    for previous in closed {
+        history.take_back(restore_history::action_id(previous));
     }
-    Ok(closed.len() as u32)
+    Ok(())
 }

@@ -21,6 +21,7 @@ mod outage;
 mod outbox;
 mod pods;
 mod relocate;
+mod restore_history;
 mod rows;
 mod session;
 mod slurm;

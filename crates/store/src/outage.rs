@@ -1,20 +1,24 @@
 //! The fleet around a subject: how much of it is failing, and whose turn it is.
 
+use crate::restore_history::{self, COLUMNS};
 use std::time::Duration;
+use wattchdog_control::authority::history::Member;
 
 use jiff::Timestamp;
 use sqlx::{AnyConnection, AssertSqlSafe};
 use wattchdog_control::Moment;
-use wattchdog_control::authority::outage::{Queue, Tried};
+use wattchdog_control::authority::outage::Queue;
 use wattchdog_control::authority::{self, Decision, Fleet, Request, Situation};
 
 use crate::heartbeats::Watchers;
-use crate::rows::{Fields, id_list};
+use crate::rows::Fields;
 use crate::{Result, Session};
 
 /// Counting reads every subject, so in a fleet of this size each refusal doing so would add up.
 const LARGE_FLEET: u32 = 100;
 const RECOUNT_AFTER: Duration = Duration::from_secs(10);
+
+const QUEUED_A_PAGE: usize = 8;
 
 /// The figures of a [`Fleet`], and when they were counted.
 #[derive(Clone, Copy)]
@@ -67,94 +71,98 @@ impl Session {
     }
 }
 
+/// Subjects that are alike come as one row, since a large fleet is counted for every grant.
 async fn count(
     tx: &mut AnyConnection,
     now: Moment,
     onset: Timestamp,
     absent: &[i64],
 ) -> Result<Census> {
-    let query = sqlx::query(AssertSqlSafe(format!(
-        "SELECT count(*) AS watched,
-             count(*) FILTER (WHERE failing + unconfirmed_restores > 0) AS failing,
-             count(*) FILTER (WHERE failing + unconfirmed_restores = 0 AND coalesce(proof_at, 0) < $1) AS unheard
-         FROM subjects WHERE watcher NOT IN ({}) AND state NOT IN ('asleep', 'disarmed')",
-        id_list(absent.iter().copied())
-    )));
-    let row = query.bind(onset.as_microsecond()).fetch_one(tx).await?;
-    let row = Fields(&row);
+    let groups = sqlx::query(
+        "SELECT watcher, state, failing, unconfirmed_restores,
+             CAST(CASE WHEN proof_at >= $1 THEN 1 ELSE 0 END AS bigint) AS heard, count(*) AS subjects
+         FROM subjects GROUP BY 1, 2, 3, 4, 5",
+    );
+    let groups = groups.bind(onset.as_microsecond()).fetch_all(tx).await?;
+    let mut fleet = Fleet::default();
+    for group in groups.iter().map(Fields) {
+        let member = Member {
+            is_watched: is_watched(&group, absent)?,
+            state: group.named("state")?,
+            is_failing: group.flag("failing")?,
+            has_unconfirmed_restore: group.count("unconfirmed_restores")? > 0,
+            is_heard: group.flag("heard")?,
+        };
+        fleet.add(member, group.count("subjects")?);
+    }
     Ok(Census {
         at: now,
-        watched: row.count("watched")?,
-        failing: row.count("failing")?,
-        unheard: row.count("unheard")?,
+        watched: fleet.watched,
+        failing: fleet.failing,
+        unheard: fleet.unheard,
     })
 }
 
-/// A restore stays unconfirmed when its watcher crashes, so an absent watcher's subjects count as tried.
-/// They do not count as untried, since they will not take their turn.
+fn is_watched(row: &Fields, absent: &[i64]) -> sqlx::Result<bool> {
+    Ok(row
+        .maybe_int("watcher")?
+        .is_some_and(|watcher| !absent.contains(&watcher)))
+}
+
 pub(crate) async fn queue(connection: &mut AnyConnection, absent: &[i64]) -> Result<Queue> {
     let mut queue = Queue::default();
-    let tried = sqlx::query(
-        "SELECT name, last_restore, convicted_after, in_streak, queued, started_at, started_boot, started_uptime
+    let restored = sqlx::query(AssertSqlSafe(format!(
+        "SELECT name, {COLUMNS}, started_at, started_boot, started_uptime
          FROM subjects JOIN actions ON actions.id = last_restore
-         WHERE unconfirmed_restores > 0 AND watcher IS NOT NULL AND (in_outage = 1 OR gave_up = 0)",
-    );
-    for row in tried.fetch_all(&mut *connection).await?.iter().map(Fields) {
-        queue.tried.push(Tried {
-            name: row.text("name")?,
-            restore: row.int("last_restore")?,
-            started: row.moment("started")?,
-            is_convicted_again: row.int("convicted_after")? >= row.int("last_restore")?,
-            is_in_streak: row.flag("in_streak")?,
-            is_queued: row.flag("queued")?,
-        });
+         WHERE unconfirmed_restores > 0 AND watcher IS NOT NULL"
+    )));
+    for row in restored
+        .fetch_all(&mut *connection)
+        .await?
+        .iter()
+        .map(Fields)
+    {
+        queue.add_restored(
+            &row.text("name")?,
+            restore_history::read(&row)?,
+            row.moment("started")?,
+        );
     }
-    let untried = format!(
-        "SELECT name FROM subjects WHERE queued = 1 AND unconfirmed_restores = 0 AND state = 'failing'
-             AND watcher NOT IN ({}) ORDER BY name LIMIT 1",
-        id_list(absent.iter().copied())
-    );
-    queue.untried = sqlx::query_scalar(AssertSqlSafe(untried))
-        .fetch_optional(connection)
-        .await?;
+    // Thousands may be queued, and the first is nearly always the one.
+    let mut after = String::new();
+    while queue.untried.is_none() {
+        let page = sqlx::query(AssertSqlSafe(format!(
+            "SELECT name, watcher, state, {COLUMNS} FROM subjects
+             WHERE queued = 1 AND name > $1 ORDER BY name LIMIT {QUEUED_A_PAGE}"
+        )));
+        let page = page.bind(after.clone()).fetch_all(&mut *connection).await?;
+        for row in page.iter().map(Fields) {
+            after = row.text("name")?;
+            if is_watched(&row, absent)? {
+                queue.add_watched(&after, restore_history::read(&row)?, row.named("state")?);
+            }
+        }
+        if page.len() < QUEUED_A_PAGE {
+            break;
+        }
+    }
     Ok(queue)
 }
 
-/// The subject has been convicted, and the authority has decided on it.
-pub(crate) async fn note_conviction(
-    tx: &mut AnyConnection,
-    subject: &str,
-    is_queued: bool,
-) -> Result<()> {
-    let note = sqlx::query(
-        "UPDATE subjects SET convicted_after = last_restore, queued = $1 WHERE name = $2",
-    );
-    note.bind(i64::from(is_queued))
-        .bind(subject)
-        .execute(tx)
-        .await?;
-    Ok(())
+pub(crate) async fn end_streak(tx: &mut AnyConnection) -> sqlx::Result<()> {
+    let selected = restore_history::select("unconfirmed_restores > 0 AND in_streak = 1");
+    restore_history::update(tx, selected, |history, _| {
+        history.end_streak();
+        Ok(())
+    })
+    .await
 }
 
-/// A completion has passed. If it was restored, that ends the streak of restores that did not help.
-pub(crate) async fn confirm(
-    tx: &mut AnyConnection,
-    subject: &str,
-    was_restored: bool,
-) -> Result<()> {
-    if was_restored {
-        let end_streak =
-            "UPDATE subjects SET in_streak = 0 WHERE unconfirmed_restores > 0 AND in_streak = 1";
-        sqlx::query(end_streak).execute(&mut *tx).await?;
-    }
-    let confirm =
-        "UPDATE subjects SET unconfirmed_restores = 0, in_outage = 0, queued = 0 WHERE name = $1";
-    sqlx::query(confirm).bind(subject).execute(tx).await?;
-    Ok(())
-}
-
-pub(crate) async fn declare(tx: &mut AnyConnection) -> Result<()> {
-    let mark = "UPDATE subjects SET in_outage = 1
-        WHERE in_outage = 0 AND gave_up = 0 AND failing + unconfirmed_restores > 0";
-    Ok(sqlx::query(mark).execute(tx).await.map(drop)?)
+pub(crate) async fn declare(tx: &mut AnyConnection) -> sqlx::Result<()> {
+    let selected = restore_history::select("in_outage = 0 AND failing + unconfirmed_restores > 0");
+    restore_history::update(tx, selected, |history, row| {
+        history.join_outage(row.flag("failing")?);
+        Ok(())
+    })
+    .await
 }

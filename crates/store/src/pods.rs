@@ -1,5 +1,7 @@
 //! Pods as subjects. A restore deletes one, so it is the next one that shows whether that has helped.
 
+use crate::restore_history;
+use crate::rows::Fields;
 use sqlx::AnyConnection;
 use wattchdog_runtime::store::{Claim, DEPARTED};
 
@@ -49,29 +51,31 @@ pub(crate) async fn succeed(
     claim: &Claim,
     workload: &str,
 ) -> sqlx::Result<()> {
-    let eldest = sqlx::query_scalar(
-        "SELECT name FROM subjects WHERE workload = $1 AND departed = 1 AND unconfirmed_restores > 0
+    let eldest = restore_history::select(
+        "workload = $1 AND departed = 1 AND unconfirmed_restores > 0
              AND NOT EXISTS (SELECT 1 FROM subjects WHERE name = $2)
          ORDER BY last_restore LIMIT 1",
     );
-    let eldest: Option<String> = eldest
+    let eldest = eldest
         .bind(workload)
         .bind(claim.name.as_str())
         .fetch_optional(&mut *tx)
         .await?;
-    let Some(eldest) = eldest else { return Ok(()) };
-    sqlx::query(
-        "INSERT INTO subjects (name, url, recipe, may_restore, updated_at, unconfirmed_restores, last_restore, gave_up, in_outage,
-             convicted_after, in_streak)
-         SELECT $1, '', '', 0, updated_at, unconfirmed_restores, last_restore, gave_up, in_outage,
-             convicted_after, in_streak FROM subjects WHERE name = $2",
-    )
-    .bind(claim.name.as_str())
-    .bind(eldest.clone())
-    .execute(&mut *tx)
-    .await?;
-    let settle =
-        "UPDATE subjects SET unconfirmed_restores = 0, in_outage = 0, failing = 0 WHERE name = $1";
-    sqlx::query(settle).bind(eldest).execute(&mut *tx).await?;
+    let Some(eldest) = eldest.as_ref().map(Fields) else {
+        return Ok(());
+    };
+    let mut history = restore_history::read(&eldest)?;
+    let eldest = eldest.text("name")?;
+    let insert = "INSERT INTO subjects (name, url, recipe, may_restore, updated_at) VALUES ($1, '', '', 0, 0)";
+    sqlx::query(insert)
+        .bind(claim.name.as_str())
+        .execute(&mut *tx)
+        .await?;
+    restore_history::save(tx, &claim.name, history.hand_over()).await?;
+    restore_history::save(tx, &eldest, history).await?;
+    sqlx::query("UPDATE subjects SET failing = 0 WHERE name = $1")
+        .bind(eldest)
+        .execute(&mut *tx)
+        .await?;
     sweep(tx).await
 }

@@ -1,5 +1,6 @@
 //! A watcher's side of the store.
 
+use crate::restore_history;
 use std::time::Duration;
 
 use sqlx::any::AnyRow;
@@ -89,7 +90,8 @@ impl Session {
         lease: &Lease,
     ) -> Result<AnyRow> {
         sqlx::query(
-            "SELECT serial, unconfirmed_restores, gave_up, in_outage, workload, node, gate, probe_price,
+            "SELECT serial, failing, unconfirmed_restores, last_restore, convicted_after, gave_up, in_outage, in_streak, queued,
+                 workload, node, gate, probe_price,
                  records_saved,
                  (SELECT count(*) FROM stand_downs WHERE closed_at IS NULL AND subject IS NULL)
                  + (SELECT count(*) FROM stand_downs WHERE closed_at IS NULL AND subject IN ($1, workload, node)) AS stand_downs
@@ -205,16 +207,20 @@ impl Store for Session {
                 .bind(lease.subject.as_str())
                 .execute(&mut *tx)
                 .await?;
-            let mut unconfirmed = row.count("unconfirmed_restores")?;
+            let before = restore_history::read(&row)?;
+            let mut history = before;
             if changes.never_started {
-                unconfirmed =
-                    unconfirmed.saturating_sub(authority::take_back(&mut tx, lease, now).await?);
+                authority::take_back(&mut tx, lease, now, &mut history).await?;
+            }
+            if changes.passed && history.confirm() {
+                history.end_streak();
+                outage::end_streak(&mut tx).await?;
+            }
+            if history != before {
+                restore_history::save(&mut tx, &lease.subject, history).await?;
             }
             if let Some(snapshot) = &changes.snapshot {
                 rows::save_snapshot(&mut tx, &lease.subject, now, snapshot).await?;
-            }
-            if changes.passed {
-                outage::confirm(&mut tx, &lease.subject, unconfirmed > 0).await?;
             }
             for &id in &changes.expired_stand_downs {
                 rows::close_stand_down(&mut tx, id, now).await?;

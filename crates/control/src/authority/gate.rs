@@ -250,7 +250,7 @@ fn grant(now: Moment, request: &Request, events: &mut Vec<Event>) -> Granted {
 ///
 /// [`ActionKind::limits`] says which of the last four bind each other action.
 /// The gate asks for a termination only in the states `Rejected` and `Terminating`, and
-/// [`Transition::route`](crate::gate::Transition::route) has the ways into those.
+/// [`NodeState::after`](crate::gate::NodeState::after) has the ways into those.
 fn authorise(now: Moment, request: &Request, situation: &Situation) -> Result<(), Refusal> {
     let limits = request.act.kind().limits();
     if situation.ordered.contains(&request.target.name) {

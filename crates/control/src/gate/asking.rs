@@ -8,7 +8,7 @@ use wattchdog_health::{Verdict, ledger};
 use super::policy::back_off;
 use super::reconciler::Write;
 use super::{
-    ActionOutcome, Effect, Entry, Gate, Inspection, Kind, RequestId, State, TaintChange,
+    ActionOutcome, Effect, Entry, Gate, Inspection, Kind, NodeState, RequestId, TaintChange,
     TerminationReason, Transition, Uid, Work,
 };
 use crate::authority::gate::{Act, Answers, Budget, Granted, Refusal, Request};
@@ -64,13 +64,13 @@ impl Gate {
             .filter(|uid| self.reconciler.is_writing(uid))
         {
             let entry = &self.entries[uid];
-            if entry.record.state != State::Passed {
+            if entry.record.state != NodeState::Passed {
                 waiting_batches.insert(entry.batch);
             }
         }
         let is_ready = |uid: &&Uid| match self.entries[*uid].record.state {
-            State::Passed => !self.reconciler.is_writing(uid),
-            State::Failed => true,
+            NodeState::Passed => !self.reconciler.is_writing(uid),
+            NodeState::Failed => true,
             _ => !waiting_batches.contains(&self.entries[*uid].batch),
         };
         let mut fleet_size = None;
@@ -103,12 +103,12 @@ impl Gate {
     ) -> Option<(Act, Option<u32>)> {
         let entry = &self.entries[uid];
         match entry.record.state {
-            State::Passed => Some((Act::Admit, None)),
-            State::Remedy => Some((Act::Remedy(entry.remedy), Some(self.policy.remedies))),
-            State::Failed => Some((Act::Condemn(self.date_condemnations(uid)), None)),
-            State::Rejected | State::Terminating => {
+            NodeState::Passed => Some((Act::Admit, None)),
+            NodeState::Remedy(verdict) => Some((Act::Remedy(verdict), Some(self.policy.remedies))),
+            NodeState::Failed => Some((Act::Condemn(self.date_condemnations(uid)), None)),
+            NodeState::Rejected(reason) | NodeState::Terminating { reason, .. } => {
                 let fleet_size = *fleet_size.get_or_insert_with(|| self.fleet_size());
-                Some(self.termination(uid, fleet_size))
+                Some(self.termination(uid, reason, fleet_size))
             }
             state => {
                 debug_assert!(false, "no action is due in the state {state:?}");
@@ -124,13 +124,14 @@ impl Gate {
         self.entries.values().filter(counts).count()
     }
 
-    fn termination(&mut self, uid: &Uid, fleet_size: usize) -> (Act, Option<u32>) {
+    fn termination(
+        &mut self,
+        uid: &Uid,
+        termination_reason: TerminationReason,
+        fleet_size: usize,
+    ) -> (Act, Option<u32>) {
         let record = &self.entries[uid].record;
         let reason = record.reason.clone();
-        // `Failed` asks the most of the authority: a card that is still condemned.
-        let termination_reason = record
-            .termination_reason
-            .unwrap_or(TerminationReason::Failed);
         let allowance = match termination_reason {
             TerminationReason::Returner => self.policy.returners,
             TerminationReason::Failed | TerminationReason::Overdue => self.policy.terminations,
@@ -161,8 +162,7 @@ impl Gate {
     /// Such a card is condemned as its node goes, or it would come back and wait out the deadline again.
     fn is_replaced_for_a_card(&self, uid: &Uid) -> bool {
         let record = &self.entries[uid].record;
-        record.state == State::Rejected
-            && record.termination_reason == Some(TerminationReason::Overdue)
+        record.state == NodeState::Rejected(TerminationReason::Overdue)
             && record.faulty().next().is_some()
     }
 
@@ -244,7 +244,7 @@ impl Gate {
     fn handle_refusal(&mut self, uid: &Uid, refusal: &Refusal) {
         let why = refusal.shown();
         let state = self.entries[uid].record.state;
-        let was_to_condemn = state == State::Failed || self.is_replaced_for_a_card(uid);
+        let was_to_condemn = state == NodeState::Failed || self.is_replaced_for_a_card(uid);
         if was_to_condemn && self.entries[uid].record.condemned_at.is_some() {
             self.edit(uid).condemned_at = None;
         }
@@ -255,7 +255,7 @@ impl Gate {
             }
             Refusal::Condemned(_) | Refusal::Cleared => self.start_over(uid, &why.text),
             // Only a reset moves it.
-            Refusal::Tripped if state == State::Failed => self.defer(uid, why, Duration::MAX),
+            Refusal::Tripped if state == NodeState::Failed => self.defer(uid, why, Duration::MAX),
             _ => self.defer(uid, why, ASK_EVERY),
         }
     }
@@ -264,19 +264,18 @@ impl Gate {
     fn defer(&mut self, uid: &Uid, why: ShownRefusal, every: Duration) {
         let record = &self.entries[uid].record;
         let (step, may_mend) = match record.state {
-            State::Failed => ("condemned", false),
-            State::Remedy => ("remedied", true),
+            NodeState::Failed => ("condemned", false),
+            NodeState::Remedy(_) => ("remedied", true),
             _ => (
                 "terminated",
-                record.termination_reason == Some(TerminationReason::Overdue),
+                record.state.termination_reason() == Some(TerminationReason::Overdue),
             ),
         };
         let refusal = why.code.with_text(format!("not {step}: {why}"));
         let attempts = record.attempts;
         if may_mend {
             // Its tests go on meanwhile, and it may yet pass.
-            self.enter(uid, Transition::ActionRefused)
-                .termination_reason = None;
+            self.enter(uid, Transition::ActionRefused);
             self.rest(uid, back_off(self.policy.retry, attempts));
         } else if every == Duration::MAX {
             self.rest(uid, every);
@@ -369,7 +368,7 @@ impl Gate {
                 ActionOutcome::Failed(why) | ActionOutcome::Throttled(why) => Some(why.as_str()),
             };
             match self.entries[&uid].record.state {
-                State::Remedy => {
+                NodeState::Remedy(_) => {
                     let message = failure.map_or("the remedy has run".into(), |why| {
                         format!("the remedy failed ({why})")
                     });
@@ -379,7 +378,7 @@ impl Gate {
                     }
                     self.emit(&uid, Kind::Retest, format!("testing it again: {message}"));
                 }
-                State::Terminating => self.termination_answered(&uid, outcome),
+                NodeState::Terminating { .. } => self.termination_answered(&uid, outcome),
                 _ => self.reported_to_provider(&uid, failure),
             }
         }

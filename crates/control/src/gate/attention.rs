@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use strum::{EnumString, IntoStaticStr};
 use wattchdog_health::Verdict;
 
-use super::{NodeRecord, State, TerminationReason};
+use super::{NodeRecord, NodeState, TerminationReason};
 
 /// Most nodes that give no verdict are only slow to boot.
 const UNVERIFIED_AFTER: Duration = Duration::from_secs(300);
@@ -40,14 +40,17 @@ pub struct NodeAlert {
 
 impl NodeRecord {
     pub fn needs_a_person(&self) -> bool {
-        let is_retesting = matches!(self.state, State::Waiting | State::Testing)
+        let is_retesting = matches!(self.state, NodeState::Waiting | NodeState::Testing)
             && (self.attempts > 0 || self.has_fault());
         matches!(
             self.state,
-            State::KeptBack | State::Failed | State::WouldKeepBack | State::WouldTerminate
+            NodeState::KeptBack
+                | NodeState::Failed
+                | NodeState::WouldKeepBack
+                | NodeState::WouldTerminate
         ) || self.refusal.is_some()
             || is_retesting
-            || self.flags.is_stranded
+            || self.is_stranded()
             || self.has_lost_its_agent()
     }
 
@@ -80,31 +83,31 @@ impl NodeRecord {
         };
         let is_condemned = matches!(
             self.state,
-            State::Rejected | State::Quarantined | State::Terminating
-        ) && self.termination_reason != Some(TerminationReason::Overdue);
+            NodeState::Rejected(_) | NodeState::Quarantined(_) | NodeState::Terminating { .. }
+        ) && self.state.termination_reason() != Some(TerminationReason::Overdue);
         match self.state {
-            State::Terminated if self.refusal.is_some() && !self.flags.is_gone => {
+            NodeState::Terminated(_) if self.refusal.is_some() && !self.is_gone() => {
                 lasting(AlertKind::Terminated)
             }
-            State::Terminated => passing(AlertKind::Terminated),
-            _ if self.flags.is_stranded => lasting(AlertKind::Stranded),
-            State::Terminating if self.flags.is_shutting_down => lasting(AlertKind::Terminated),
-            _ if self.flags.is_gone && is_condemned => passing(AlertKind::Condemned),
-            State::Failed if self.flags.is_gone => passing(AlertKind::Fault),
-            _ if self.flags.is_gone => None,
+            NodeState::Terminated(_) => passing(AlertKind::Terminated),
+            _ if self.is_stranded() => lasting(AlertKind::Stranded),
+            _ if self.state.is_shutting_down() => lasting(AlertKind::Terminated),
+            _ if self.is_gone() && is_condemned => passing(AlertKind::Condemned),
+            NodeState::Failed if self.is_gone() => passing(AlertKind::Fault),
+            _ if self.is_gone() => None,
             _ if is_condemned => lasting(AlertKind::Condemned),
             // An operator has it in hand.
-            State::Held => None,
-            State::Failed | State::WouldTerminate => lasting(AlertKind::Fault),
+            NodeState::Held => None,
+            NodeState::Failed | NodeState::WouldTerminate => lasting(AlertKind::Fault),
             _ if self.has_fault() => lasting(AlertKind::Fault),
             _ if self.has_lost_its_agent() => lasting(AlertKind::AgentGone),
             // It has the taint, and the gate only reports.
-            State::Waiting | State::Testing | State::WouldAdmit
+            NodeState::Waiting | NodeState::Testing | NodeState::WouldAdmit
                 if self.refusal.is_some() && self.problem.is_none() =>
             {
                 lasting(AlertKind::Stranded)
             }
-            _ if self.needs_a_person() || self.termination_reason.is_some() => {
+            _ if self.needs_a_person() || self.state.termination_reason().is_some() => {
                 let from = self.troubled_since().wall_after(UNVERIFIED_AFTER);
                 Some(NodeAlert {
                     kind: AlertKind::Unverified,

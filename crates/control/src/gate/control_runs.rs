@@ -7,7 +7,7 @@ use wattchdog_health::Phase;
 
 use super::controls::{Failure, PhaseRun, Stage, Suspect};
 use super::{
-    Cause, Effect, Entry, Gate, Inspection, Kind, NOW, RequestId, State, Transition, Uid, Work,
+    Cause, Effect, Entry, Gate, Inspection, Kind, NOW, NodeState, RequestId, Transition, Uid, Work,
 };
 
 const SEARCH_EVERY: Duration = Duration::from_secs(15);
@@ -75,7 +75,7 @@ impl Gate {
     pub(super) fn test_again_for_control(&mut self, uid: &Uid) {
         let is_retest_due = matches!(self.controls.stage(uid), Some(Stage::Retest(_)));
         let entry = self.entry(uid);
-        if entry.record.state == State::KeptBack && matches!(entry.work, Work::Rest(_)) {
+        if entry.record.state == NodeState::KeptBack && matches!(entry.work, Work::Rest(_)) {
             entry.work = NOW;
         } else if entry.record.is_in_service() && is_retest_due {
             self.check_at_once(uid);
@@ -101,7 +101,7 @@ impl Gate {
                 && other.node.instance_type == node.instance_type
                 && other.is_gpu_node()
         };
-        let has_peers = !record.flags.is_gone && self.entries.iter().any(is_peer);
+        let has_peers = !record.is_gone() && self.entries.iter().any(is_peer);
         let scope = has_peers.then(|| node.instance_type.clone());
         self.controls
             .failed(uid, scope, run, failure, self.now.uptime);
@@ -140,10 +140,10 @@ impl Gate {
             },
         ) in self.controls.without_control()
         {
-            let flags = self.entries[uid].record.flags;
+            let record = &self.entries[uid].record;
             // Its own batch may still bring one.
-            if !flags.is_gone
-                && !flags.is_upheld
+            if !record.is_gone()
+                && !record.flags.is_upheld
                 && !self.scheduler.is_in_phase(run.batch, run.phase)
             {
                 wanted
@@ -181,8 +181,8 @@ impl Gate {
                     record.is_live() && record.attempts == 0 && !record.flags.has_failed_card;
                 match record.state {
                     _ if !is_first_test || !suspect.accepts(&node.instance_type) => false,
-                    State::Waiting => *work == Work::Queued || record.flags.owes_taint,
-                    State::Testing => run.is_none_or(is_in_time),
+                    NodeState::Waiting => *work == Work::Queued || record.flags.owes_taint,
+                    NodeState::Testing => run.is_none_or(is_in_time),
                     _ => false,
                 }
             },
@@ -239,7 +239,7 @@ impl Gate {
             let record = &entry.record;
             record.flags.is_control
                 && record.is_live()
-                && (record.is_undecided() || record.state == State::Failed)
+                && (record.is_undecided() || record.state == NodeState::Failed)
         };
         let control_nodes = self.entries.values().filter(is_out).count();
         if self.search.inspection.is_some()

@@ -12,10 +12,7 @@ use wattchdog_health::Phase;
 
 use super::breaker::{BreakerStatus, Prospect};
 use super::controls::Stage;
-use super::{
-    Entry, Gate, NOW, NodeRecord, Outcome, RequestId, State, TerminationReason, Transition, Uid,
-    Work,
-};
+use super::{Entry, Gate, NOW, NodeRecord, NodeState, Outcome, RequestId, Transition, Uid, Work};
 use crate::RefusalCode;
 
 const WAITS_FOR_NEIGHBOURS: &str =
@@ -105,13 +102,12 @@ impl Gate {
         }
         let is_due = failure.is_to_be_replaced
             && self.control_stage(uid) == Stage::Confirmed
-            && self.entries[uid].record.state == State::KeptBack;
+            && self.entries[uid].record.state == NodeState::KeptBack;
         if !is_due {
             return;
         }
         if let BreakerStatus::CannotTrip = status {
-            self.enter(uid, Transition::Overdue).termination_reason =
-                Some(TerminationReason::Overdue);
+            self.enter(uid, Transition::Overdue);
         } else if !self.breaker.is_tripped() {
             let text = format!("not terminated: {WAITS_FOR_NEIGHBOURS}");
             self.show_refusal(uid, RefusalCode::Neighbours.with_text(text));
@@ -149,7 +145,7 @@ impl Gate {
             }
             Stage::Retest(_) if is_batch_pending => {}
             // It cannot be tested again. The ledger has the failure as a sighting, with its evidence.
-            _ if record.flags.is_gone && !is_batch_pending => {
+            _ if record.is_gone() && !is_batch_pending => {
                 self.controls.forget(uid);
                 self.failures.cards.remove(uid);
                 self.entry(uid).work = NOW;

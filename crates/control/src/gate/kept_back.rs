@@ -1,5 +1,6 @@
 //! A node that has not passed, and has no card to condemn: it is tested again, remedied, or in the end replaced.
 
+use super::intents::{Intent, Setback};
 use std::time::Duration;
 
 use wattchdog_health::{Phase, Property, Verdict};
@@ -17,7 +18,7 @@ use crate::RefusalCode;
 impl Gate {
     pub(super) fn keep_back(&mut self, uid: &Uid, mut trouble: Trouble) {
         let entry = &self.entries[uid];
-        if entry.record.flags.is_gone {
+        if entry.record.is_gone() {
             self.enter(uid, Transition::TestVoided);
             return;
         }
@@ -28,26 +29,38 @@ impl Gate {
         trouble.reason = self.reason_with_missing_cards(uid, &trouble);
         let time_left = self.note_attempt(uid, &trouble);
         let pause = back_off(self.policy.retry, self.entries[uid].record.attempts);
-        if !self.policy.enforce {
-            return self.would(
-                uid,
-                Transition::WouldKeepBack,
-                trouble.cause,
-                trouble.reason,
+        self.act_on(
+            uid,
+            Intent::KeepBack(Setback {
+                trouble,
+                is_new_cause,
+                time_left,
                 pause,
-            );
-        }
+            }),
+        );
+    }
 
+    /// Plans what comes next for the node: a remedy, another test, or its replacement.
+    pub(super) fn plan_after_setback(&mut self, uid: &Uid, setback: Setback) {
+        let Setback {
+            trouble,
+            is_new_cause,
+            time_left,
+            pause,
+        } = setback;
         self.record_sightings(uid, &trouble, is_new_cause);
         let blamed = self.test_run(uid).map(TestRun::blamed).unwrap_or_default();
         let is_overdue = time_left.is_zero();
-        let needs_remedy = matches!(trouble.verdict, Verdict::Reset | Verdict::Reboot)
-            && self.policy.can_remedy
-            && !self.entries[uid].record.flags.is_remedied;
-        if needs_remedy {
-            self.end_test(uid, Transition::NeedsRemedy, &trouble, is_overdue);
+        let needs_remedy = match trouble.verdict {
+            Verdict::Reset => Some(Transition::NeedsReset),
+            Verdict::Reboot => Some(Transition::NeedsReboot),
+            _ => None,
+        };
+        let may_remedy = self.policy.can_remedy && !self.entries[uid].record.flags.is_remedied;
+        if may_remedy && let Some(transition) = needs_remedy {
+            self.end_test(uid, transition, &trouble, is_overdue);
             self.count_trouble(uid, &trouble, Outcome::Unsure);
-            self.entry(uid).remedy = trouble.verdict;
+
             return;
         }
 
@@ -151,7 +164,7 @@ impl Gate {
         let was_overdue = record.flags.is_overdue;
         record.cause = Some(cause.clone());
         record.reason = reason.clone();
-        record.termination_reason = None;
+
         record.flags.is_overdue = is_overdue;
         if !record.flags.is_suspended {
             record.condemned_at = None;

@@ -39,9 +39,7 @@ impl Gate {
     /// The ledger has answered, so the identity phase can be judged.
     pub(super) fn consulted(&mut self, uid: &Uid, entries: Rc<Entries>) {
         let entry = &self.entries[uid];
-        if !entry.is_in_routine_check()
-            && !entry.record.flags.is_gone
-            && self.keep_back_duplicates(uid)
+        if !entry.is_in_routine_check() && !entry.record.is_gone() && self.keep_back_duplicates(uid)
         {
             return;
         }

@@ -13,6 +13,7 @@ mod controls;
 mod event;
 mod failures;
 mod hindrances;
+mod intents;
 mod kept_back;
 mod lookups;
 mod orders;
@@ -20,6 +21,7 @@ mod peers;
 mod policy;
 mod reconciler;
 mod record;
+mod report_only;
 mod reports;
 mod retaint;
 mod roster;
@@ -42,8 +44,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use jiff::Timestamp;
+use wattchdog_health::Phase;
 use wattchdog_health::ledger::{self, Batch, Entries};
-use wattchdog_health::{Phase, Verdict};
 
 use crate::Moment;
 use crate::agent_report::AgentReport;
@@ -60,7 +62,7 @@ pub use orders::{Order, Verb};
 pub use policy::{Allowance, Policy};
 pub use record::{AGENT_GONE, Cursor, Flags, NodeRecord, Outcome, Problem, STRANDED};
 pub use reports::BatchRunEnd;
-pub use state::{State, Transition};
+pub use state::{NodeState, Presence, State, Transition};
 pub use terminating::ActionOutcome;
 pub use test_run::Report;
 use test_run::TestRun;
@@ -195,8 +197,7 @@ struct Entry {
     failed_calls: u32,
     /// A condemnation must be dated after the decisions that it overturns, whatever their clocks said.
     decided_after: Timestamp,
-    /// What the remedy is for.
-    remedy: Verdict,
+
     /// Without `enforce`: it had the taint when it was last seen, which has been said.
     was_gated: bool,
     /// Counted from its first sight, so that nodes are tested in the order that they came.
@@ -366,7 +367,7 @@ impl Gate {
             .filter_map(|uid| Some(&self.entries.get(uid)?.record));
         self.out.changes.node_records.extend(
             node_records
-                .filter(|record| record.state != State::Outside)
+                .filter(|record| record.state != NodeState::Outside)
                 .cloned(),
         );
         let timer = self
@@ -394,17 +395,14 @@ impl Gate {
         let entry = &self.entries[uid];
         match entry.work {
             Work::Rest(until) if until > self.now.uptime => self.wake(uid, until),
-            Work::Rest(_)
-                if entry.record.state == State::Terminating
-                    && entry.record.flags.is_shutting_down =>
-            {
+            Work::Rest(_) if entry.record.state.is_shutting_down() => {
                 confirm.push(uid.clone());
             }
             // Its card can be condemned without it.
-            Work::Rest(_) if entry.record.flags.is_gone && self.controls.stage(uid).is_some() => {
+            Work::Rest(_) if entry.record.is_gone() && self.controls.stage(uid).is_some() => {
                 self.open_failure(uid, None);
             }
-            Work::Rest(_) if !entry.record.flags.is_gone && !entry.record.flags.owes_taint => {
+            Work::Rest(_) if !entry.record.is_gone() && !entry.record.flags.owes_taint => {
                 self.begin(uid)
             }
             _ => {}
@@ -415,22 +413,27 @@ impl Gate {
     fn begin(&mut self, uid: &Uid) {
         let state = self.entries[uid].record.state;
         match state {
-            State::Waiting if self.awaits_agent(uid) => {}
-            State::Waiting | State::KeptBack => self.enqueue(uid),
-            State::WouldAdmit | State::WouldKeepBack | State::WouldTerminate => self.enqueue(uid),
-            State::Failed => {
+            NodeState::Waiting if self.awaits_agent(uid) => {}
+            NodeState::Waiting | NodeState::KeptBack => self.enqueue(uid),
+            NodeState::WouldAdmit | NodeState::WouldKeepBack | NodeState::WouldTerminate => {
+                self.enqueue(uid)
+            }
+            NodeState::Failed => {
                 if self.controls.stage(uid).is_none() {
                     self.ask_for_control(uid, controls::Failure::Card);
                 }
                 self.open_failure(uid, None);
             }
-            State::Passed | State::Remedy | State::Rejected | State::Terminating => {
-                self.request_action(uid, None)
+            NodeState::Passed
+            | NodeState::Remedy(_)
+            | NodeState::Rejected(_)
+            | NodeState::Terminating { .. } => self.request_action(uid, None),
+            NodeState::Quarantined(_) => self.serve_quarantine(uid),
+            NodeState::Terminated(_) => self.look_for_lingering(uid),
+            NodeState::Outside | NodeState::Admitted | NodeState::Released { .. } => {
+                self.plan_routine_check(uid)
             }
-            State::Quarantined => self.serve_quarantine(uid),
-            State::Terminated => self.look_for_lingering(uid),
-            State::Outside | State::Admitted | State::Released => self.plan_routine_check(uid),
-            State::Testing | State::Held => {}
+            NodeState::Testing | NodeState::Held => {}
         }
     }
 
@@ -449,7 +452,7 @@ impl Gate {
     /// Moves the node to its next state, and abandons whatever was under way.
     fn enter(&mut self, uid: &Uid, transition: Transition) -> &mut NodeRecord {
         let record = self.restart_state(uid);
-        record.state = record.state.after(transition);
+        record.apply(transition);
         record
     }
 

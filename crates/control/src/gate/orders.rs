@@ -4,7 +4,7 @@ use strum::{EnumString, IntoStaticStr};
 
 use super::routine::Routine;
 use super::trips::Failures;
-use super::{Cause, Event, Gate, Kind, State, Transition, Uid, Work};
+use super::{Cause, Event, Gate, Kind, NodeState, Transition, Uid, Work};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, EnumString, IntoStaticStr)]
 #[strum(serialize_all = "snake_case", const_into_str)]
@@ -42,7 +42,7 @@ impl Gate {
         let named = |uid: &&Uid| {
             let record = &self.entries[*uid].record;
             record.target.name == order.node
-                && !record.flags.is_gone
+                && !record.is_gone()
                 && order
                     .uid
                     .as_ref()
@@ -116,8 +116,8 @@ impl Gate {
             )
         };
         let (transition, said) = match verb {
-            _ if state == State::Terminating
-                && (is_busy || entry.record.flags.is_shutting_down) =>
+            _ if matches!(state, NodeState::Terminating { .. })
+                && (is_busy || entry.record.state.is_shutting_down()) =>
             {
                 return Err("its termination has begun".into());
             }
@@ -135,10 +135,14 @@ impl Gate {
             }
             Verb::Hold => (Transition::HeldByHand, done("held it")),
             _ if !is_gated => return Err("it does not have the taint".into()),
-            _ if matches!(state, State::Terminating | State::Terminated) => {
+            _ if matches!(
+                state,
+                NodeState::Terminating { .. } | NodeState::Terminated(_)
+            ) =>
+            {
                 return Err("it was terminated".into());
             }
-            _ if state == State::Failed || entry.record.flags.has_failed_card => {
+            _ if state == NodeState::Failed || entry.record.flags.has_failed_card => {
                 let why = entry
                     .record
                     .problem

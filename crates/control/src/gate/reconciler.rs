@@ -7,9 +7,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use super::policy::back_off;
-use super::{
-    Cause, Node, NodeRecord, OurCondition, Policy, State, TaintChange, TerminationReason, Uid,
-};
+use super::{Cause, Node, NodeRecord, NodeState, OurCondition, Policy, TaintChange, Uid};
 use crate::Moment;
 
 /// A test that is over sooner is not worth a write of its own.
@@ -95,8 +93,8 @@ impl Reconciler {
     }
 
     /// The watch has shown this Node.
-    pub fn seen(&mut self, node: &Node, state: State) {
-        if node.held_taint.is_some() && state != State::Terminated {
+    pub fn seen(&mut self, node: &Node, state: NodeState) {
+        if node.held_taint.is_some() && !matches!(state, NodeState::Terminated(_)) {
             self.held.insert(node.target.uid.clone());
         }
     }
@@ -129,8 +127,8 @@ impl Reconciler {
         let uid = &record.target.uid;
         let writes = self.writes(uid);
         // A node can pass before a taint that it is owed has been put back. Its admission waits for that.
-        let is_being_admitted = record.state == State::Passed && !record.flags.owes_taint;
-        if !policy.enforce || record.flags.is_gone || writes.is_busy || is_being_admitted {
+        let is_being_admitted = record.state == NodeState::Passed && !record.flags.owes_taint;
+        if !policy.enforce || record.is_gone() || writes.is_busy || is_being_admitted {
             return Next::default();
         }
         if writes.not_before > now.uptime {
@@ -209,9 +207,15 @@ impl Reconciler {
 /// `None` if the node's state calls for no held taint.
 fn time_until_held(record: &NodeRecord, policy: &Policy, now: Moment) -> Option<Duration> {
     match (record.state, record.kept_since) {
-        (State::KeptBack, Some(since)) => Some(policy.held_after.saturating_sub(now.since(since))),
-        (State::KeptBack | State::Held | State::Quarantined, _) => Some(Duration::ZERO),
-        (State::Failed | State::Rejected | State::Terminating, _) if record.refusal.is_some() => {
+        (NodeState::KeptBack, Some(since)) => {
+            Some(policy.held_after.saturating_sub(now.since(since)))
+        }
+        (NodeState::KeptBack | NodeState::Held | NodeState::Quarantined(_), _) => {
+            Some(Duration::ZERO)
+        }
+        (NodeState::Failed | NodeState::Rejected(_) | NodeState::Terminating { .. }, _)
+            if record.refusal.is_some() =>
+        {
             Some(Duration::ZERO)
         }
         _ => None,
@@ -230,7 +234,7 @@ fn wanted_condition(
         reason: reason.into(),
         message: message.into(),
     };
-    if !matches!(record.state, State::Waiting | State::Testing) {
+    if !matches!(record.state, NodeState::Waiting | NodeState::Testing) {
         return Some((record.our_condition()?, Duration::ZERO));
     }
     if writes.may_be_untainted {
@@ -238,7 +242,7 @@ fn wanted_condition(
         return Some((unknown("Testing", message), Duration::ZERO));
     }
     // Between two attempts, why it was kept back stays on show. An earlier pass does not.
-    if record.attempts > 0 || record.termination_reason == Some(TerminationReason::Failed) {
+    if record.attempts > 0 || record.is_confirming_failure() {
         return None;
     }
     if record.cause == Some(Cause::Retainted) {
@@ -246,7 +250,7 @@ fn wanted_condition(
     }
     let left = match node.our_condition {
         Some(_) => Duration::ZERO,
-        None if record.state == State::Waiting => return None,
+        None if record.state == NodeState::Waiting => return None,
         None => SHOW_TESTING_AFTER.saturating_sub(now.since(record.since)),
     };
     Some((unknown("Testing", "its GPUs are being tested"), left))

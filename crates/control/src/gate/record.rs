@@ -1,10 +1,11 @@
 //! What the gate keeps of a node across a restart.
 
+use super::{Presence, Transition};
 use jiff::Timestamp;
 use strum::{EnumString, IntoStaticStr};
 use wattchdog_health::{Phase, Verdict};
 
-use super::{Cause, State};
+use super::{Cause, NodeState};
 use crate::node::{Gpu, Node, OurCondition, Target, TerminationReason};
 use crate::{Moment, RefusalCode, ShownRefusal};
 
@@ -25,7 +26,9 @@ pub const AGENT_GONE: &str = "its agent has stopped calling, so a fault would go
 #[derive(Clone, Debug, PartialEq)]
 pub struct NodeRecord {
     pub target: Target,
-    pub state: State,
+    /// The gate changes it only through `NodeRecord::apply`.
+    pub state: NodeState,
+    pub presence: Presence,
     pub since: Moment,
     /// The latest that was begun.
     pub phase: Option<Phase>,
@@ -38,7 +41,7 @@ pub struct NodeRecord {
     pub gpus: Vec<Gpu>,
     /// The cluster's id for the boot in which it was last tested, if it has one.
     pub boot: String,
-    pub termination_reason: Option<TerminationReason>,
+
     /// The time on the condemnations that we asked for.
     pub condemned_at: Option<Timestamp>,
     /// Its place in the order of starts.
@@ -86,9 +89,6 @@ pub struct Flags {
     pub is_remedied: bool,
     /// The provider has been told of the fault.
     pub is_reported: bool,
-    /// The provider has accepted its termination, or its Node left meanwhile. Either way, it is only asked
-    /// whether the instance has gone.
-    pub is_shutting_down: bool,
     /// The provider has shown that it has this instance, so if it no longer does, the instance has gone.
     pub is_known_to_provider: bool,
     pub is_suspended: bool,
@@ -109,21 +109,14 @@ pub struct Flags {
     pub failed_in_service: bool,
 
     pub is_agent_gone: bool,
-    /// Someone took its taint off with a failed or condemned card. The gate leaves it off for a day.
-    pub is_released_unfit: bool,
-    /// It had a taint of ours when it went, and is not known to have been deleted.
-    pub may_be_stranded: bool,
-    /// It is known to be outside the selector, with a taint of ours.
-    pub is_stranded: bool,
-    /// The cluster, or our selector, no longer has it.
-    pub is_gone: bool,
 }
 
 impl NodeRecord {
     pub fn new(target: Target, now: Moment) -> Self {
         Self {
             target,
-            state: State::Outside,
+            state: NodeState::Outside,
+            presence: Presence::Present,
             since: now,
             phase: None,
             cause: None,
@@ -132,7 +125,7 @@ impl NodeRecord {
             evidence: None,
             gpus: Vec::new(),
             boot: String::new(),
-            termination_reason: None,
+
             condemned_at: None,
             trial: None,
             kept_since: None,
@@ -142,6 +135,33 @@ impl NodeRecord {
             problem: None,
             findings: Vec::new(),
         }
+    }
+
+    /// Tests and the storms fail on a move that cannot happen. A release build tests the node again, since a
+    /// gate that stops admits no node.
+    pub(super) fn apply(&mut self, transition: Transition) {
+        let next = self.state.after(transition);
+        debug_assert!(next.is_some(), "{transition} in the state {:?}", self.state);
+        self.state = next.unwrap_or(NodeState::Waiting);
+    }
+
+    pub fn is_gone(&self) -> bool {
+        self.presence != Presence::Present
+    }
+
+    pub fn is_stranded(&self) -> bool {
+        self.presence == Presence::Stranded
+    }
+
+    pub(super) fn may_be_stranded(&self) -> bool {
+        matches!(self.presence, Presence::MayBeStranded | Presence::Stranded)
+    }
+
+    /// A card has failed, and the node is tested again to confirm it.
+    pub fn is_confirming_failure(&self) -> bool {
+        matches!(self.state, NodeState::Waiting | NodeState::Testing)
+            && self.attempts == 0
+            && matches!(self.cause, Some(Cause::Rule(_)))
     }
 
     /// A test that gives no verdict does not hide the fault that an earlier one found.
@@ -185,7 +205,8 @@ impl NodeRecord {
     /// When its problem began. For a node that has none, or has ended, when its state began.
     pub fn troubled_since(&self) -> Moment {
         match (&self.problem, self.state) {
-            (_, State::Held | State::Terminating | State::Terminated) | (None, _) => self.since,
+            (_, NodeState::Held | NodeState::Terminating { .. } | NodeState::Terminated(_))
+            | (None, _) => self.since,
             (Some(problem), _) => problem.since,
         }
     }
@@ -198,13 +219,13 @@ impl NodeRecord {
     pub fn is_in_service(&self) -> bool {
         matches!(
             self.state,
-            State::Outside | State::Admitted | State::Released
+            NodeState::Outside | NodeState::Admitted | NodeState::Released { .. }
         )
     }
 
     /// Deleted, as far as the gate knows.
     pub fn has_left_the_cluster(&self) -> bool {
-        self.flags.is_gone && !self.flags.is_stranded
+        self.is_gone() && !self.is_stranded()
     }
 
     pub fn faulty(&self) -> impl Iterator<Item = &Gpu> {
@@ -213,14 +234,17 @@ impl NodeRecord {
 
     /// A restore there would be wasted.
     pub fn is_leaving(&self) -> bool {
-        self.flags.is_draining && !self.flags.is_stranded
-            || matches!(self.state, State::Terminating | State::Terminated)
+        self.flags.is_draining && !self.is_stranded()
+            || matches!(
+                self.state,
+                NodeState::Terminating { .. } | NodeState::Terminated(_)
+            )
     }
 
     pub fn is_undecided(&self) -> bool {
         matches!(
             self.state,
-            State::Waiting | State::Testing | State::KeptBack | State::Remedy
+            NodeState::Waiting | NodeState::Testing | NodeState::KeptBack | NodeState::Remedy(_)
         )
     }
 
@@ -246,18 +270,22 @@ impl NodeRecord {
 
     /// Whether its cards can be nowhere else.
     pub fn is_live(&self) -> bool {
-        !self.flags.is_gone && !matches!(self.state, State::Terminating | State::Terminated)
+        !self.is_gone()
+            && !matches!(
+                self.state,
+                NodeState::Terminating { .. } | NodeState::Terminated(_)
+            )
     }
 
     /// What its condition should say. `None` leaves it as it is.
     pub fn our_condition(&self) -> Option<OurCondition> {
-        let rejection = match self.termination_reason {
+        let rejection = match self.state.termination_reason() {
             Some(TerminationReason::Returner) => "CondemnedGPU",
             Some(TerminationReason::Overdue) => "Overdue",
             _ => "HardwareFailed",
         };
         let (is_healthy, reason) = match self.state {
-            State::Admitted | State::Released if self.refusal.is_some() => {
+            NodeState::Admitted | NodeState::Released { .. } if self.refusal.is_some() => {
                 let reason = if self.is_refused_for(RefusalCode::Unchecked) {
                     "Unchecked"
                 } else {
@@ -269,19 +297,19 @@ impl NodeRecord {
                     message: self.refusal.clone()?.text,
                 });
             }
-            State::Admitted | State::Released if self.has_lost_its_agent() => {
+            NodeState::Admitted | NodeState::Released { .. } if self.has_lost_its_agent() => {
                 return Some(OurCondition {
                     is_healthy: None,
                     reason: "AgentGone".into(),
                     message: AGENT_GONE.into(),
                 });
             }
-            State::Admitted if self.is_by_hand() => (Some(true), "AdmittedByHand"),
-            State::Admitted => (Some(true), "Passed"),
-            State::Released => (None, "Released"),
-            State::Held => (None, "HeldByHand"),
-            State::Remedy => (Some(false), "Remedy"),
-            State::KeptBack => (
+            NodeState::Admitted if self.is_by_hand() => (Some(true), "AdmittedByHand"),
+            NodeState::Admitted => (Some(true), "Passed"),
+            NodeState::Released { .. } => (None, "Released"),
+            NodeState::Held => (None, "HeldByHand"),
+            NodeState::Remedy(_) => (Some(false), "Remedy"),
+            NodeState::KeptBack => (
                 Some(false),
                 if self.flags.is_overdue {
                     "Overdue"
@@ -289,10 +317,11 @@ impl NodeRecord {
                     "KeptBack"
                 },
             ),
-            State::Failed | State::Rejected | State::Quarantined | State::Terminating => {
-                (Some(false), rejection)
-            }
-            State::Terminated => (Some(false), "Terminated"),
+            NodeState::Failed
+            | NodeState::Rejected(_)
+            | NodeState::Quarantined(_)
+            | NodeState::Terminating { .. } => (Some(false), rejection),
+            NodeState::Terminated(_) => (Some(false), "Terminated"),
             _ => return None,
         };
         let refusal = self

@@ -7,7 +7,7 @@ use wattchdog_health::Phase;
 use super::scheduler::{Draft, Lane, batch_size};
 use super::signals::PassiveSignals;
 use super::test_run::{Blame, PhaseResult, TestRun, Trouble};
-use super::{Cause, Gate, Report, RequestId, State, Uid, Work};
+use super::{Cause, Gate, NodeState, Report, RequestId, Uid, Work};
 
 #[derive(Clone, Debug)]
 pub enum BatchRunEnd {
@@ -76,7 +76,7 @@ impl Gate {
         };
         let rests_on_pass = matches!(
             record.state,
-            State::Testing | State::Passed | State::Admitted | State::WouldAdmit
+            NodeState::Testing | NodeState::Passed | NodeState::Admitted | NodeState::WouldAdmit
         );
         if rests_on_pass && record.is_live() {
             let why = format!("it printed more in the {phase} phase after it had gone ahead");

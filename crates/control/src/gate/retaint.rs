@@ -12,7 +12,7 @@ use super::controls::Stage;
 use super::record::AGENT_GONE;
 use super::signals::PassiveSignals;
 use super::{
-    Cause, Entry, Gate, Gpu, Kind, MonitorCondition, NOW, NodeRecord, State, Transition, Uid, Work,
+    Cause, Entry, Gate, Gpu, Kind, MonitorCondition, NOW, NodeState, Transition, Uid, Work,
 };
 use crate::agent_report::AgentReport;
 use crate::{RefusalCode, ShownRefusal, floor};
@@ -130,8 +130,9 @@ impl Gate {
 
     pub(super) fn agents_calling(&mut self, agents: &HashMap<String, bool>) {
         let has_changed = |entry: &&Entry| {
-            let NodeRecord { target, flags, .. } = &entry.record;
-            !flags.is_gone && agents.get(&target.name) == Some(&flags.is_agent_gone)
+            let record = &entry.record;
+            !record.is_gone()
+                && agents.get(&record.target.name) == Some(&record.flags.is_agent_gone)
         };
         for uid in Vec::from_iter(
             self.entries
@@ -281,7 +282,7 @@ impl Gate {
 
     /// Only a node that has a state of its own is stored, where `status` and the watchers can see it.
     pub(super) fn put_on_record(&mut self, uid: &Uid) {
-        if self.entries[uid].record.state == State::Outside && self.policy.enforce {
+        if self.entries[uid].record.state == NodeState::Outside && self.policy.enforce {
             let record = self.enter(uid, Transition::FoundInService);
             (record.reason, record.flags.has_served) =
                 ("it was in service before the gate saw it".into(), true);
@@ -291,7 +292,7 @@ impl Gate {
     pub(super) fn follow_signals(&mut self, uid: &Uid) {
         let Entry { record, node, .. } = &self.entries[uid];
         if record.flags.is_draining != node.is_draining
-            && (node.has_gpus || record.state != State::Outside)
+            && (node.has_gpus || record.state != NodeState::Outside)
         {
             self.edit(uid).flags.is_draining ^= true;
             self.put_on_record(uid);
@@ -312,25 +313,30 @@ impl Gate {
             && !has_problem;
         match record.state {
             _ if is_quiet && !record.flags.is_suspect
-                || record.flags.is_gone
+                || record.is_gone()
                 || record.flags.owes_taint => {}
-            State::Outside | State::Admitted | State::Released if self.policy.enforce => {
+            NodeState::Outside | NodeState::Admitted | NodeState::Released { .. }
+                if self.policy.enforce =>
+            {
                 self.watch_over(uid)
             }
-            State::Passed if !record.is_by_hand() => {
+            NodeState::Passed if !record.is_by_hand() => {
                 if let Some(concern) = self.concerns(uid).pop() {
                     self.start_over(uid, &concern.reason);
                 }
             }
             // There is no sense in waiting out a back-off.
-            State::KeptBack | State::WouldKeepBack | State::WouldAdmit | State::WouldTerminate => {
+            NodeState::KeptBack
+            | NodeState::WouldKeepBack
+            | NodeState::WouldAdmit
+            | NodeState::WouldTerminate => {
                 let has_changed = |agent_report: &AgentReport| {
                     agent_report.boot != record.cursor.boot
                         || agent_report.is_refused
                         || !Gpu::are_same(&agent_report.gpus(), &record.gpus)
                 };
                 let is_due = self.unread(uid).is_some_and(has_changed)
-                    || record.state == State::WouldAdmit && !self.concerns(uid).is_empty();
+                    || record.state == NodeState::WouldAdmit && !self.concerns(uid).is_empty();
                 if is_due && matches!(work, Work::Rest(_)) {
                     self.entry(uid).work = NOW;
                 }
@@ -347,10 +353,9 @@ impl Gate {
             .flags
             .is_suspect
             .then(|| Concern::recheck(Cause::Restores, "its servers keep needing restores"));
-        let failure = record
-            .problem
-            .as_ref()
-            .filter(|_| record.flags.has_failed_card && record.state == State::Released);
+        let failure = record.problem.as_ref().filter(|_| {
+            record.flags.has_failed_card && matches!(record.state, NodeState::Released { .. })
+        });
         let failure = failure.map(|failure| {
             Concern::new(
                 failure.cause.clone(),
@@ -382,8 +387,8 @@ impl Gate {
             Certainty::Certain => true,
         };
         let Entry { record, node, .. } = &self.entries[uid];
-        let is_just_released =
-            record.flags.is_released_unfit && self.now.since(record.since) < RELEASE_LASTS;
+        let is_just_released = record.state == (NodeState::Released { is_unfit: true })
+            && self.now.since(record.since) < RELEASE_LASTS;
         if self.breaker.is_tripped() && concern.verdict <= Verdict::Inconclusive {
             // With the tests in doubt, a node that is only to be looked at might never come back.
             Some(RefusalCode::Tripped.with_text("the breaker has tripped"))

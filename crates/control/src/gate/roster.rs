@@ -1,18 +1,17 @@
 //! Which nodes there are, and which cards each has.
 
+use super::Presence;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use wattchdog_health::Verdict;
 
 use super::hindrances::Task;
 use super::routine::Routine;
 use super::{
-    Cause, Entry, Flags, Gate, Gpu, Kind, NOW, Node, NodeRecord, Outcome, State, TerminationReason,
-    Transition, Uid, Work,
+    Cause, Entry, Flags, Gate, Gpu, Kind, NOW, Node, NodeRecord, NodeState, Outcome,
+    TerminationReason, Transition, Uid, Work,
 };
-use crate::RefusalCode;
 
 impl Gate {
     fn add(&mut self, record: NodeRecord) {
@@ -32,7 +31,7 @@ impl Gate {
             shared_failures: 0,
             failed_calls: 0,
             decided_after: Timestamp::default(),
-            remedy: Verdict::Ok,
+
             was_gated: false,
             arrival,
         };
@@ -42,21 +41,22 @@ impl Gate {
     /// Takes up a node where an earlier process left it. No test that was under way counts.
     pub(super) fn resume(&mut self, mut record: NodeRecord) {
         let (uid, gpus) = (record.target.uid.clone(), std::mem::take(&mut record.gpus));
-        match (record.state, record.termination_reason) {
-            (State::Testing | State::Remedy, _)
-            | (State::Rejected, Some(TerminationReason::Overdue)) => {
-                record.state = record.state.after(Transition::TestVoided);
+        match record.state {
+            NodeState::Testing
+            | NodeState::Remedy(_)
+            | NodeState::Rejected(TerminationReason::Overdue) => {
+                record.apply(Transition::TestVoided)
             }
             // The ledger may or may not have it, which the authority will find out.
-            (State::Failed, _) if record.condemned_at.is_some() => {
-                record.state = record.state.after(Transition::CardCondemned);
+            NodeState::Failed if record.condemned_at.is_some() => {
+                record.apply(Transition::CardCondemned)
             }
             _ => {}
         }
         if let Some((place, _)) = record.trial {
             self.breaker.insert(place, uid.clone());
         }
-        if record.state == State::Quarantined && !record.flags.is_gone {
+        if matches!(record.state, NodeState::Quarantined(_)) && !record.is_gone() {
             self.quarantined.insert(uid.clone());
         }
         let has_no_agents = self.policy.agent_wait.is_none() && record.flags.is_agent_gone;
@@ -83,7 +83,7 @@ impl Gate {
         if !std::mem::replace(&mut self.is_listed, true) {
             // A pass that was never acted on may be any age by now.
             let is_stale = |entry: &&Entry| {
-                entry.record.state == State::Passed
+                entry.record.state == NodeState::Passed
                     && !entry.record.is_by_hand()
                     && entry.node.is_gated()
             };
@@ -114,17 +114,17 @@ impl Gate {
         if node.version < entry.node.version && is_echo {
             return;
         }
-        if entry.record.flags.is_gone {
-            self.end_stranding(&uid);
+        if entry.record.is_gone() {
             // Nobody knows what was done to it meanwhile, so a test that was under way counts no more.
             if self.entries[&uid].test_run.is_some() {
                 self.enter(&uid, Transition::TestVoided);
             }
         }
         let entry = &self.entries[&uid];
-        if entry.record.target != node.target || entry.record.flags.is_gone {
+        if entry.record.target != node.target || entry.record.is_gone() {
             let record = self.edit(&uid);
-            (record.target, record.flags.is_gone) = (node.target.clone(), false);
+            record.target = node.target.clone();
+            record.presence = Presence::Present;
         }
         self.reconciler.seen(&node, self.entries[&uid].record.state);
         self.entry(&uid).node = node;
@@ -137,23 +137,29 @@ impl Gate {
         };
         self.touched.insert(uid.clone());
         self.departed.insert(uid.clone());
-        if record.flags.is_gone {
+        if record.is_gone() {
             return;
         }
         let (state, is_reported) = (record.state, record.flags.is_reported);
-        let is_out_of_service = !record.is_in_service() && state != State::Terminated;
-        if self.policy.enforce && is_out_of_service {
-            self.edit(uid).flags.may_be_stranded = true;
-            self.entry(uid).locate_at = Duration::ZERO;
-        }
+        let is_out_of_service =
+            !record.is_in_service() && !matches!(state, NodeState::Terminated(_));
+        let presence = if self.policy.enforce && is_out_of_service {
+            Presence::MayBeStranded
+        } else {
+            Presence::Gone
+        };
+        self.entry(uid).locate_at = Duration::ZERO;
         match state {
-            State::Outside | State::Admitted | State::Released | State::WouldAdmit => {
+            NodeState::Outside
+            | NodeState::Admitted
+            | NodeState::Released { .. }
+            | NodeState::WouldAdmit => {
                 let entry = self.entry(uid);
                 (entry.work, entry.test_run, entry.routine) = (NOW, None, Routine::default());
             }
-            State::Terminated => {}
+            NodeState::Terminated(_) => {}
             // Only the provider can say whether the instance went with it.
-            State::Terminating => self.edit(uid).flags.is_shutting_down = true,
+            NodeState::Terminating { .. } => self.edit(uid).apply(Transition::ShutdownBegan),
             _ => {
                 let doubt = if is_reported {
                     "; its instance may still be running"
@@ -165,23 +171,23 @@ impl Gate {
                     Kind::Gone,
                     format!(
                         "it left the cluster, or our selector, in the state {}{doubt}",
-                        state.into_str()
+                        state.name().into_str()
                     ),
                 );
                 match (state, self.entries[uid].work) {
                     // What it has printed may yet show a failed card.
-                    (State::Testing, Work::Busy(batch_run))
+                    (NodeState::Testing, Work::Busy(batch_run))
                         if self.scheduler.is_running(batch_run) =>
                     {
-                        self.edit(uid).state = state.after(Transition::TestVoided);
+                        self.edit(uid).apply(Transition::TestVoided);
                     }
-                    (State::Testing, _) => _ = self.enter(uid, Transition::TestVoided),
-                    (State::Failed, _) => {}
+                    (NodeState::Testing, _) => _ = self.enter(uid, Transition::TestVoided),
+                    (NodeState::Failed, _) => {}
                     _ => _ = self.restart_state(uid),
                 }
             }
         }
-        if state != State::Failed {
+        if state != NodeState::Failed {
             self.controls.forget(uid);
         }
         self.peers.forget(uid);
@@ -191,7 +197,7 @@ impl Gate {
         ) {
             self.set_outcome(uid, None);
         }
-        self.edit(uid).flags.is_gone = true;
+        self.edit(uid).presence = presence;
         self.entry(uid).node = Node::default();
         self.forget_agent_report(uid);
         self.free_held(uid);
@@ -205,23 +211,23 @@ impl Gate {
         } = &self.entries[uid];
         let (state, is_gated) = (record.state, node.is_gated());
         match state {
-            _ if record.flags.is_gone => {}
+            _ if record.is_gone() => {}
             _ if !self.policy.enforce => self.observe(uid),
             _ if record.flags.owes_taint && is_gated && !self.reconciler.is_writing(uid) => {
                 self.edit(uid).flags.owes_taint = false
             }
             _ if record.flags.owes_taint => {}
-            State::Outside if is_gated => _ = self.enter(uid, Transition::Arrived),
-            State::Admitted | State::Released if is_gated => {
+            NodeState::Outside if is_gated => _ = self.enter(uid, Transition::Arrived),
+            NodeState::Admitted | NodeState::Released { .. } if is_gated => {
                 self.start_over(uid, "it has the taint again")
             }
-            State::Testing
-            | State::Passed
-            | State::Failed
-            | State::Rejected
-            | State::Quarantined
-            | State::Terminating
-            | State::Terminated
+            NodeState::Testing
+            | NodeState::Passed
+            | NodeState::Failed
+            | NodeState::Rejected(_)
+            | NodeState::Quarantined(_)
+            | NodeState::Terminating { .. }
+            | NodeState::Terminated(_)
                 if is_gated
                     && record.has_rebooted(node)
                     && !record.is_by_hand()
@@ -232,14 +238,17 @@ impl Gate {
                     "it has booted since its test, and may be another machine",
                 );
             }
-            State::Outside if !record.flags.has_served => {
+            NodeState::Outside if !record.flags.has_served => {
                 self.entry(uid).record.flags.has_served = true
             }
-            State::Outside | State::Admitted | State::Released | State::Terminated => {}
-            State::Terminating
-                if record.flags.is_shutting_down || matches!(work, Work::Busy(_)) => {}
+            NodeState::Outside
+            | NodeState::Admitted
+            | NodeState::Released { .. }
+            | NodeState::Terminated(_) => {}
+            NodeState::Terminating { .. }
+                if record.state.is_shutting_down() || matches!(work, Work::Busy(_)) => {}
             _ if is_gated => {}
-            State::Passed => {
+            NodeState::Passed => {
                 self.reconciler.untainting_arrived(uid);
                 let record = self.enter(uid, Transition::Untainted);
                 record.flags.has_served = true;
@@ -258,7 +267,7 @@ impl Gate {
             _ => {
                 let reason = format!(
                     "someone else took its taint off, in the state {}",
-                    state.into_str()
+                    state.name().into_str()
                 );
                 let is_unfit = record.flags.has_failed_card || record.faulty().next().is_some();
                 // An unfit node is checked at once, so that its card stays on show.
@@ -267,13 +276,17 @@ impl Gate {
                 } else {
                     Routine::after_order(self.now.uptime)
                 };
-                let record = self.enter(uid, Transition::UntaintedByOther);
-                record.flags.is_released_unfit = is_unfit;
+                let transition = if is_unfit {
+                    Transition::UntaintedWhileUnfit
+                } else {
+                    Transition::UntaintedByOther
+                };
+                let record = self.enter(uid, transition);
                 (record.reason, record.flags.has_served) = (reason.clone(), true);
                 if !record.flags.has_failed_card {
                     record.clear_problem();
                 }
-                record.termination_reason = None;
+
                 self.controls.forget(uid);
                 self.emit(uid, Kind::Released, reason);
                 if self.entries[uid].record.outcome() == Some(Outcome::Pending) {
@@ -281,25 +294,6 @@ impl Gate {
                 }
                 self.waive_all(uid);
             }
-        }
-    }
-
-    fn observe(&mut self, uid: &Uid) {
-        let entry = self.entry(uid);
-        let is_gated = entry.node.is_gated();
-        let is_new = std::mem::replace(&mut entry.was_gated, is_gated) != is_gated;
-        if entry.record.state == State::Outside && (is_gated || entry.node.has_gpus) {
-            self.enter(uid, Transition::Arrived);
-        }
-        let warning = is_gated.then(|| {
-            RefusalCode::Stranded
-                .with_text("it has the taint, and without `enforce` nobody will release it")
-        });
-        if self.entries[uid].record.refusal != warning {
-            self.edit(uid).refusal = warning.clone();
-        }
-        if let Some(warning) = warning.filter(|_| is_new) {
-            self.emit(uid, Kind::Stranded, warning.text);
         }
     }
 
@@ -316,7 +310,7 @@ impl Gate {
         self.entry(uid).routine = Routine::default();
         let Entry { record, node, .. } = &self.entries[uid];
         // An untainting that is under way would otherwise look like someone else's.
-        let is_untainting = record.state == State::Passed && self.reconciler.is_writing(uid);
+        let is_untainting = record.state == NodeState::Passed && self.reconciler.is_writing(uid);
         let owes_taint = self.policy.enforce && (!node.is_gated() || is_untainting);
         let record = self.enter(uid, transition);
         let (old, is_suspended) = (record.flags, record.flags.is_suspended);
@@ -329,17 +323,12 @@ impl Gate {
             failed_in_service: old.failed_in_service,
             is_control: old.is_control,
             is_agent_gone: old.is_agent_gone,
-            may_be_stranded: old.may_be_stranded,
-            is_stranded: old.is_stranded,
-            is_gone: old.is_gone,
+
             ..Flags::default()
         };
-        (
-            record.termination_reason,
-            record.kept_since,
-            record.attempts,
-            record.phase,
-        ) = (None, None, 0, None);
+        record.kept_since = None;
+        record.attempts = 0;
+        record.phase = None;
         record.cause = None;
         // A suspension is settled from these.
         if !is_suspended {
@@ -417,11 +406,11 @@ impl Gate {
             let Entry {
                 record, test_run, ..
             } = &self.entries[*uid];
-            record.flags.is_gone
+            record.is_gone()
                 && test_run.is_none()
                 && self.controls.stage(uid).is_none()
-                && !record.flags.may_be_stranded
-                && record.state != State::Terminating
+                && !record.may_be_stranded()
+                && !matches!(record.state, NodeState::Terminating { .. })
                 && !record.flags.is_suspended
                 && !self.edited.contains(uid)
         };

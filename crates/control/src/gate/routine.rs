@@ -10,7 +10,7 @@ use super::controls::Failure;
 use super::policy::back_off;
 use super::retaint::{Certainty, Concern};
 use super::test_run::{PhaseResult, Trouble};
-use super::{Entry, Gate, Kind, NOW, State, Transition, Uid};
+use super::{Entry, Gate, Kind, NOW, NodeState, Transition, Uid};
 
 pub(super) const CHECK_EVERY: Duration = Duration::from_secs(3600);
 /// Not at once, or a flood of errors would keep a node under check.
@@ -80,7 +80,7 @@ impl Routine {
 impl Entry {
     /// In service, as the gate and the cluster both see it.
     pub(super) fn is_serving(&self) -> bool {
-        self.record.is_in_service() && !self.record.flags.is_gone && !self.node.is_gated()
+        self.record.is_in_service() && !self.record.is_gone() && !self.node.is_gated()
     }
 
     pub(super) fn is_gpu_node(&self) -> bool {
@@ -239,8 +239,10 @@ impl Gate {
         else {
             return;
         };
-        let is_untested = record.state == State::Outside
-            || record.state == State::Released && record.phase.is_none() && record.cause.is_none();
+        let is_untested = record.state == NodeState::Outside
+            || matches!(record.state, NodeState::Released { .. })
+                && record.phase.is_none()
+                && record.cause.is_none();
         // Only an operator's acceptance lets it pass with fewer cards than it had.
         let cards = test_run.gpus();
         if cards.len() < record.gpus.len() {

@@ -1,12 +1,18 @@
 //! A node's states, and every move between them. `docs/architecture.md` draws this table.
 
-use strum::{EnumString, IntoStaticStr, VariantArray};
+use strum::{EnumDiscriminants, EnumString, IntoStaticStr, VariantArray};
+use wattchdog_health::Verdict;
 
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, EnumString, IntoStaticStr, VariantArray,
+use super::TerminationReason;
+
+#[derive(Clone, Copy, Debug, PartialEq, EnumDiscriminants)]
+#[strum_discriminants(
+    name(State),
+    doc = "The name of a [`NodeState`], as it is stored and shown.",
+    derive(PartialOrd, Ord, EnumString, IntoStaticStr, VariantArray),
+    strum(serialize_all = "snake_case", const_into_str)
 )]
-#[strum(serialize_all = "snake_case", const_into_str)]
-pub enum State {
+pub enum NodeState {
     /// It has never had the taint. This is not stored.
     Outside,
     Waiting,
@@ -15,20 +21,29 @@ pub enum State {
     Passed,
     Admitted,
     /// Someone else took the taint off.
-    Released,
+    Released {
+        /// It had a failed or condemned card. The gate leaves the taint off for a day.
+        is_unfit: bool,
+    },
     /// It will be tested again.
     KeptBack,
     /// By an operator, until another order.
     Held,
-    Remedy,
+    /// The remedy is due or running, for this verdict.
+    Remedy(Verdict),
     /// A card failed, and is not condemned yet.
     Failed,
     /// It is to be terminated.
-    Rejected,
+    Rejected(TerminationReason),
     /// Rejected, and left running until its replacement has come.
-    Quarantined,
-    Terminating,
-    Terminated,
+    Quarantined(TerminationReason),
+    Terminating {
+        reason: TerminationReason,
+        /// The provider has accepted the call, or the Node left meanwhile. Either way, the provider is only
+        /// asked whether the instance has gone.
+        is_shutting_down: bool,
+    },
+    Terminated(TerminationReason),
     WouldAdmit,
     WouldKeepBack,
     WouldTerminate,
@@ -56,7 +71,8 @@ pub enum Transition {
 
     /// It did not pass, and no card is to be condemned.
     KeptBack,
-    NeedsRemedy,
+    NeedsReset,
+    NeedsReboot,
     RemedyEnded,
     /// The authority or an inspection has refused a remedy or a replacement, so its tests go on meanwhile.
     ActionRefused,
@@ -77,6 +93,8 @@ pub enum Transition {
     /// Its replacement has come, or the wait for one is over.
     WaitEnded,
     TerminationGranted,
+    /// The provider has accepted the call, or the Node has left the cluster.
+    ShutdownBegan,
     InstanceGone,
     /// Its instance is still there long after the call, or the provider has never known it.
     Unconfirmed,
@@ -87,6 +105,8 @@ pub enum Transition {
     AdmittedByHand,
     /// Someone else took its taint off.
     UntaintedByOther,
+    /// The same, while it had a failed or condemned card.
+    UntaintedWhileUnfit,
 
     // Without `enforce`, a test ends in one of these.
     WouldAdmit,
@@ -94,65 +114,99 @@ pub enum Transition {
     WouldTerminate,
 }
 
-impl Transition {
-    /// The states in which it can happen, and the state that it leads to.
+impl NodeState {
+    /// The one function that gives a node its next state. `None` if this cannot happen in this state.
     #[rustfmt::skip]
-    pub fn route(self) -> (&'static [State], State) {
-        use State::*;
-        const ANY: &[State] = State::VARIANTS;
-        match self {
-            Self::Arrived => (&[Outside], Waiting),
-            Self::FoundInService => (&[Outside], Released),
-            Self::PassedInService => (&[Outside, Released], Admitted),
+    pub fn after(self, transition: Transition) -> Option<Self> {
+        use NodeState::*;
+        use Transition as On;
+        Some(match (transition, self) {
+            (On::Arrived, Outside) => Waiting,
+            (On::FoundInService, Outside) => Released { is_unfit: false },
+            (On::PassedInService, Outside | Released { .. }) => Admitted,
 
-            Self::TestStarted => (&[Waiting, KeptBack, WouldAdmit, WouldKeepBack, WouldTerminate], Testing),
-            Self::TestVoided => (&[Waiting, Testing, Passed, Remedy, Rejected], Waiting),
-            Self::TestPassed => (&[Testing], Passed),
-            Self::PassedOnce => (&[Testing], Waiting),
-            Self::Untainted => (&[Passed], Admitted),
+            (On::TestStarted, Waiting | KeptBack) => Testing,
+            (On::TestVoided, Waiting | Testing | Passed | Remedy(_) | Rejected(_)) => Waiting,
+            (On::TestPassed, Testing) => Passed,
+            (On::PassedOnce, Testing) => Waiting,
+            (On::Untainted, Passed) => Admitted,
 
             // A duplicate GPU id also keeps back the other node, whose test may have ended.
-            Self::KeptBack => (&[Testing, Passed, Failed, Rejected, Quarantined], KeptBack),
-            Self::NeedsRemedy => (&[Testing], Remedy),
-            Self::RemedyEnded => (&[Remedy], Waiting),
-            Self::ActionRefused => (&[Remedy, Rejected, Terminating], KeptBack),
+            (On::KeptBack, Testing | Passed | Failed | Rejected(_) | Quarantined(_)) => KeptBack,
+            (On::NeedsReset, Testing) => Remedy(Verdict::Reset),
+            (On::NeedsReboot, Testing) => Remedy(Verdict::Reboot),
+            (On::RemedyEnded, Remedy(_)) => Waiting,
+            (On::ActionRefused, Remedy(_) | Rejected(_) | Terminating { .. }) => KeptBack,
 
             // A node that leaves during its test is `Waiting`, and its output may still show a failed card.
-            Self::CardFailed => (&[Testing, Waiting], Failed),
-            Self::ControlPassed => (&[Failed], Waiting),
-            Self::CardCondemned => (&[Failed], Rejected),
-            Self::CameBack => (&[Testing], Rejected),
-            Self::Overdue => (&[KeptBack], Rejected),
+            (On::CardFailed, Testing | Waiting) => Failed,
+            (On::ControlPassed, Failed) => Waiting,
 
-            Self::Reported => (&[Rejected], Rejected),
-            Self::AwaitsReplacement => (&[Rejected], Quarantined),
-            Self::WaitEnded => (&[Quarantined], Rejected),
+            // The three ways to a termination.
+            (On::CardCondemned, Failed) => Rejected(TerminationReason::Failed),
+            (On::CameBack, Testing) => Rejected(TerminationReason::Returner),
+            (On::Overdue, KeptBack) => Rejected(TerminationReason::Overdue),
+
+            (On::Reported, Rejected(reason)) => Rejected(reason),
+            (On::AwaitsReplacement, Rejected(reason)) => Quarantined(reason),
+            (On::WaitEnded, Quarantined(reason)) => Rejected(reason),
+            (On::TerminationGranted, Rejected(reason)) => Terminating { reason, is_shutting_down: false },
             // A call to the provider that failed is granted anew.
-            Self::TerminationGranted => (&[Rejected, Terminating], Terminating),
-            Self::InstanceGone => (&[Terminating], Terminated),
-            Self::Unconfirmed => (&[Terminating], Rejected),
+            (On::TerminationGranted, Terminating { .. }) => self,
+            (On::ShutdownBegan, Terminating { reason, .. }) => Terminating { reason, is_shutting_down: true },
+            (On::InstanceGone, Terminating { reason, .. }) => Terminated(reason),
+            (On::Unconfirmed, Terminating { reason, .. }) => Rejected(reason),
 
-            Self::StartOver => (ANY, Waiting),
-            Self::HeldByHand => (ANY, Held),
-            Self::AdmittedByHand => (ANY, Passed),
-            Self::UntaintedByOther => (ANY, Released),
+            (On::StartOver, _) => Waiting,
+            (On::HeldByHand, _) => Held,
+            (On::AdmittedByHand, _) => Passed,
+            (On::UntaintedByOther, _) => Released { is_unfit: false },
+            (On::UntaintedWhileUnfit, _) => Released { is_unfit: true },
 
-            Self::WouldAdmit => (&[Testing], WouldAdmit),
-            Self::WouldKeepBack => (&[Testing], WouldKeepBack),
-            Self::WouldTerminate => (&[Testing], WouldTerminate),
+            (On::WouldAdmit, Testing) => WouldAdmit,
+            (On::WouldKeepBack, Testing) => WouldKeepBack,
+            (On::WouldTerminate, Testing) => WouldTerminate,
+            (On::TestStarted, WouldAdmit | WouldKeepBack | WouldTerminate) => Testing,
+
+            _ => return None,
+        })
+    }
+
+    pub fn name(self) -> State {
+        self.into()
+    }
+
+    /// Why the node is terminated, or would be once its card is condemned.
+    pub fn termination_reason(self) -> Option<TerminationReason> {
+        match self {
+            Self::Failed => Some(TerminationReason::Failed),
+            Self::Rejected(reason)
+            | Self::Quarantined(reason)
+            | Self::Terminating { reason, .. }
+            | Self::Terminated(reason) => Some(reason),
+            _ => None,
         }
+    }
+
+    pub fn is_shutting_down(self) -> bool {
+        matches!(
+            self,
+            Self::Terminating {
+                is_shutting_down: true,
+                ..
+            }
+        )
     }
 }
 
-impl State {
-    /// The one function that gives a node its next state. Tests and the storms fail on a move that the table
-    /// lacks. A release build makes the move all the same, since a gate that stops admits no node.
-    pub(super) fn after(self, transition: Transition) -> Self {
-        let (sources, next) = transition.route();
-        debug_assert!(
-            sources.contains(&self),
-            "{transition} in the state {self:?}"
-        );
-        next
-    }
+/// Whether the gate's watch of the cluster shows a node.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Presence {
+    Present,
+    /// It had a taint of ours when it went, and is not known to have been deleted.
+    MayBeStranded,
+    /// It is known to be outside the selector, with a taint of ours.
+    Stranded,
+    /// The cluster, or our selector, no longer has it.
+    Gone,
 }

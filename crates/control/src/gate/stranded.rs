@@ -3,6 +3,7 @@
 //! The watch shows such a node as deleted. The gate may no longer act on it, and taking the taint off would
 //! admit a node that has not passed. So it stays on show until its taint or the Node has gone.
 
+use super::Presence;
 use std::time::Duration;
 
 use super::{Effect, Gate, Kind, STRANDED, Uid};
@@ -13,7 +14,7 @@ impl Gate {
     pub(super) fn look_for_stranded(&mut self, uid: &Uid) {
         let now = self.now.uptime;
         let entry = self.entry(uid);
-        if !entry.record.flags.may_be_stranded {
+        if !entry.record.may_be_stranded() {
             return;
         }
         if entry.locate_at > now {
@@ -30,22 +31,17 @@ impl Gate {
             return;
         };
         entry.locate_at = self.now.uptime + LOOK_EVERY;
-        let flags = entry.record.flags;
+        let presence = entry.record.presence;
         self.touched.insert(uid.clone());
-        match is_tainted {
-            _ if !flags.may_be_stranded => {}
-            Ok(true) if !flags.is_stranded => {
-                self.edit(uid).flags.is_stranded = true;
+        match (presence, is_tainted) {
+            (Presence::MayBeStranded, Ok(true)) => {
+                self.edit(uid).presence = Presence::Stranded;
                 self.emit(uid, Kind::Stranded, STRANDED.into());
             }
-            Ok(false) => self.end_stranding(uid),
-            Ok(true) | Err(_) => {}
+            (Presence::MayBeStranded | Presence::Stranded, Ok(false)) => {
+                self.edit(uid).presence = Presence::Gone
+            }
+            _ => {}
         }
-    }
-
-    pub(super) fn end_stranding(&mut self, uid: &Uid) {
-        let record = self.edit(uid);
-        record.flags.may_be_stranded = false;
-        record.flags.is_stranded = false;
     }
 }

@@ -6,7 +6,7 @@ use wattchdog_text::duration::show;
 
 use super::policy::back_off;
 use super::{
-    Effect, Entry, Gate, Kind, Node, RequestId, State, TerminationReason, Transition, Uid,
+    Effect, Entry, Gate, Kind, Node, NodeState, RequestId, TerminationReason, Transition, Uid,
 };
 use crate::RefusalCode;
 use crate::authority::Permit;
@@ -36,8 +36,7 @@ impl Gate {
         let record = &self.entries[uid].record;
         let is_configured = self.policy.can_report || self.policy.hold_for_replacement.is_some();
         is_configured
-            && record.state == State::Rejected
-            && record.termination_reason != Some(TerminationReason::Overdue)
+            && matches!(record.state, NodeState::Rejected(reason) if reason != TerminationReason::Overdue)
             && !record.flags.is_reported
     }
 
@@ -134,6 +133,7 @@ impl Gate {
     pub(super) fn termination_answered(&mut self, uid: &Uid, outcome: ActionOutcome) {
         let record = &self.entries[uid].record;
         let flags = record.flags;
+        let is_shutting_down = record.state.is_shutting_down();
         let waited = self.now.since(record.since);
         if outcome == ActionOutcome::Begun && !flags.is_known_to_provider {
             self.edit(uid).flags.is_known_to_provider = true;
@@ -142,7 +142,7 @@ impl Gate {
             ActionOutcome::NotFound if !flags.is_known_to_provider => {
                 let warning = "not terminated: the provider has never known its instance, which may be running in another account";
                 let record = self.enter(uid, Transition::Unconfirmed);
-                record.flags.is_shutting_down = false;
+
                 record.refusal = Some(RefusalCode::TerminateFailed.with_text(warning));
                 self.emit(uid, Kind::TerminateFailed, warning.into());
             }
@@ -151,19 +151,17 @@ impl Gate {
                 self.free_held(uid);
                 self.emit(uid, Kind::Terminated, "terminated".into());
             }
-            _ if flags.is_shutting_down && waited >= LINGERING => {
-                self.enter(uid, Transition::Unconfirmed)
-                    .flags
-                    .is_shutting_down = false;
+            _ if is_shutting_down && waited >= LINGERING => {
+                self.enter(uid, Transition::Unconfirmed);
                 let warning = format!(
                     "its instance is still there {} after its termination",
                     show(LINGERING)
                 );
                 self.emit(uid, Kind::Lingers, warning);
             }
-            _ if flags.is_shutting_down => self.rest(uid, CONFIRM_EVERY),
+            _ if is_shutting_down => self.rest(uid, CONFIRM_EVERY),
             ActionOutcome::Begun => {
-                self.edit(uid).flags.is_shutting_down = true;
+                self.edit(uid).apply(Transition::ShutdownBegan);
                 self.rest(uid, Duration::ZERO);
             }
             ActionOutcome::Failed(why) => {
@@ -189,7 +187,12 @@ impl Gate {
     pub(super) fn confirm(&mut self, mut uids: Vec<Uid>) {
         uids.sort();
         uids.dedup();
-        uids.retain(|uid| self.entries[uid].record.state == State::Terminating);
+        uids.retain(|uid| {
+            matches!(
+                self.entries[uid].record.state,
+                NodeState::Terminating { .. }
+            )
+        });
         if !uids.is_empty() {
             let request_id = self.begin_request(&uids);
             self.out

@@ -48,7 +48,7 @@ impl Gate {
         self.breaker.insert(place, uid.clone());
         self.edit(uid).trial = Some((place, Outcome::Pending));
         if let Some(oldest) = self.breaker.just_aged_out()
-            && self.entries[oldest].record.flags.is_gone
+            && self.entries[oldest].record.is_gone()
         {
             self.departed.insert(oldest.clone());
         }
@@ -65,7 +65,7 @@ impl Gate {
         self.edit(uid).trial = outcome.map(|outcome| (place, outcome));
         if outcome.is_none() {
             self.breaker.remove(place);
-            if self.entries[uid].record.flags.is_gone {
+            if self.entries[uid].record.is_gone() {
                 self.departed.insert(uid.clone());
             }
         }

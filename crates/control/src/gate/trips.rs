@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use wattchdog_health::ledger;
 
 use super::breaker::{Trip, Window};
-use super::{Event, Gate, Gpu, Kind, Outcome, State, Uid};
+use super::{Event, Gate, Gpu, Kind, NodeState, Outcome, Uid};
 use crate::authority::gate::Revision;
 
 /// What the operator who resets the breaker says of the failures that tripped it.
@@ -83,7 +83,7 @@ impl Gate {
             kind: ledger::Kind::Condemn,
             uuid: gpu.uuid.clone(),
             serial: gpu.serial.clone(),
-            place: (!record.flags.is_gone).then(|| self.place(uid)),
+            place: (!record.is_gone()).then(|| self.place(uid)),
             reason: gpu.fault.clone().unwrap_or_default(),
             by: self.policy.name.clone(),
             parole: self
@@ -107,11 +107,12 @@ impl Gate {
             let record = &self.entries[&uid].record;
             let state = record.state;
             let flags = record.flags;
+            let is_gone = record.is_gone();
             if flags.is_suspended {
                 cards.extend(record.faulty().map(Gpu::name));
                 // A suspended card may have come back in another node, and been admitted.
                 for (gpu, other) in self.duplicate_gpus(&uid) {
-                    if is_upheld && gpu.fault.is_some() && other.state == State::Admitted {
+                    if is_upheld && gpu.fault.is_some() && other.state == NodeState::Admitted {
                         admitted_with_card.insert(other.target.uid.clone());
                     }
                 }
@@ -123,15 +124,15 @@ impl Gate {
             }
             match state {
                 // Its card is condemned without it, or its failure is dropped.
-                State::Failed if flags.is_gone && is_upheld => _ = self.restart_state(&uid),
-                _ if flags.is_gone => self.controls.forget(&uid),
-                State::Failed if !is_upheld => {
+                NodeState::Failed if is_gone && is_upheld => _ = self.restart_state(&uid),
+                _ if is_gone => self.controls.forget(&uid),
+                NodeState::Failed if !is_upheld => {
                     self.start_over(&uid, &format!("{by} has reset the breaker"));
                     let record = self.edit(&uid);
                     record.flags.has_failed_card = false;
                     record.flags.may_skip_tests = flags.may_skip_tests;
                 }
-                State::Failed | State::KeptBack => _ = self.restart_state(&uid),
+                NodeState::Failed | NodeState::KeptBack => _ = self.restart_state(&uid),
                 _ => {}
             }
         }

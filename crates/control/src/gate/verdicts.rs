@@ -1,18 +1,17 @@
 //! What follows when a phase has been judged.
 
+use super::intents::{CardFailure, Intent};
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use wattchdog_health::Verdict;
 use wattchdog_health::ledger::{self, Batch};
 use wattchdog_text::display::{count, excerpt};
 
 use super::controls::Failure;
-use super::routine::{CHECK_EVERY, Routine};
+use super::routine::Routine;
 use super::test_run::{Blame, PhaseResult, TestRun, Trouble};
 use super::{
-    Cause, Gate, Gpu, Kind, NodeRecord, Outcome, RequestId, State, TerminationReason, Transition,
-    Uid, Work,
+    Cause, Gate, Gpu, Kind, NodeRecord, NodeState, Outcome, RequestId, Transition, Uid, Work,
 };
 
 pub(super) const LONGEST_REASON: usize = 700;
@@ -37,12 +36,12 @@ impl Gate {
         test_run.compare_with_peers(self.peers.profile(uid));
         let (result, is_routine) = (test_run.result(&self.policy), test_run.is_routine);
         let counts_strikes =
-            self.policy.ledger.strikes > 0 && !is_routine && !entry.record.flags.is_gone;
+            self.policy.ledger.strikes > 0 && !is_routine && !entry.record.is_gone();
         match result {
-            PhaseResult::Fault(trouble) if entry.record.flags.is_gone => {
+            PhaseResult::Fault(trouble) if entry.record.is_gone() => {
                 self.fail_after_leaving(uid, trouble, batch_run)
             }
-            _ if entry.record.flags.is_gone => _ = self.enter(uid, Transition::TestVoided),
+            _ if entry.record.is_gone() => _ = self.enter(uid, Transition::TestVoided),
             PhaseResult::Pass if !test_run.is_at_last_phase(&self.policy) => {
                 (test_run.step, entry.work) = (test_run.step + 1, Work::Queued);
                 self.offer_control(uid);
@@ -71,7 +70,7 @@ impl Gate {
         if self
             .entries
             .values()
-            .any(|other| other.record.target.name == *name && !other.record.flags.is_gone)
+            .any(|other| other.record.target.name == *name && !other.record.is_gone())
         {
             self.enter(uid, Transition::TestVoided);
         } else {
@@ -104,36 +103,24 @@ impl Gate {
         findings
             .events
             .retain(|event| event.kind != ledger::Kind::Condemn);
-        if self.policy.enforce {
-            if let Some(digest) = findings.evidence.keys().next() {
-                self.edit(uid).evidence = Some(digest.clone());
-            }
-            self.out.changes.ledger.events.extend(findings.events);
-            self.out.changes.ledger.evidence.extend(findings.evidence);
+        if let Some(digest) = findings.evidence.keys().next() {
+            self.edit(uid).evidence = Some(digest.clone());
         }
+        self.out.changes.ledger.events.extend(findings.events);
+        self.out.changes.ledger.evidence.extend(findings.evidence);
     }
 
     pub(super) fn pass(&mut self, uid: &Uid) {
-        // Dated to the lookup, so that the end of a parole overturns no decision that was made since.
-        let looked_up = self
-            .test_run(uid)
-            .and_then(|test_run| test_run.ledger.as_ref())
-            .map_or(self.now.wall, |lookup| lookup.1);
         let cards = count(self.entries[uid].record.gpus.len() as u64, "known GPU");
         let reason = format!(
             "it passed {}, with {cards}{}",
             self.phases_run(uid),
             self.unread_by(uid)
         );
-        if !self.policy.enforce {
-            return self.would(
-                uid,
-                Transition::WouldAdmit,
-                Cause::Passed,
-                reason,
-                CHECK_EVERY,
-            );
-        }
+        self.act_on(uid, Intent::Admit { reason });
+    }
+
+    pub(super) fn admit(&mut self, uid: &Uid, reason: String) {
         if self.entries[uid].record.flags.owes_second_pass {
             self.enter(uid, Transition::PassedOnce)
                 .flags
@@ -143,6 +130,11 @@ impl Gate {
             self.emit(uid, Kind::Retest, message.into());
             return;
         }
+        // Dated to the lookup, so that the end of a parole overturns no decision that was made since.
+        let looked_up = self
+            .test_run(uid)
+            .and_then(|test_run| test_run.ledger.as_ref())
+            .map_or(self.now.wall, |lookup| lookup.1);
         self.write_down(uid, self.findings(uid, looked_up));
         self.controls.forget(uid);
         self.entry(uid).routine = Routine::after_pass(self.now.uptime);
@@ -151,7 +143,7 @@ impl Gate {
         let record = self.enter(uid, Transition::TestPassed);
         record.cause = None;
         record.reason = reason;
-        record.termination_reason = None;
+
         record.findings.clear();
         record.flags.has_failed_card = false;
     }
@@ -163,22 +155,17 @@ impl Gate {
         let now = self.now;
         self.edit(uid)
             .note_problem(now, &Cause::CONDEMNED, &reason, Verdict::Condemn);
-        if !self.policy.enforce {
-            return self.would(
-                uid,
-                Transition::WouldTerminate,
-                Cause::CONDEMNED,
-                reason,
-                CHECK_EVERY,
-            );
-        }
+        self.act_on(uid, Intent::Reject { reason });
+    }
+
+    pub(super) fn reject(&mut self, uid: &Uid, reason: String) {
         self.write_down(uid, self.findings(uid, self.now.wall));
         self.set_outcome(uid, None);
         self.controls.forget(uid);
         self.entry(uid).shared_failures = 0;
         let record = self.enter(uid, Transition::CameBack);
         (record.cause, record.reason) = (Some(Cause::CONDEMNED), reason.clone());
-        record.termination_reason = Some(TerminationReason::Returner);
+
         record.flags.has_failed_card = false;
         self.emit(
             uid,
@@ -229,9 +216,25 @@ impl Gate {
         self.identify(uid, gpus);
         self.edit(uid)
             .note_problem(now, &cause, &reason, Verdict::Condemn);
-        if !self.policy.enforce {
-            return self.would(uid, Transition::WouldTerminate, cause, reason, CHECK_EVERY);
-        }
+        self.act_on(
+            uid,
+            Intent::Condemn(CardFailure {
+                cause,
+                reason,
+                findings,
+                batch_run,
+            }),
+        );
+    }
+
+    /// The card is condemned once [`Gate::settle_failures`] believes the failure.
+    pub(super) fn open_condemnation(&mut self, uid: &Uid, failure: CardFailure) {
+        let CardFailure {
+            cause,
+            reason,
+            findings,
+            batch_run,
+        } = failure;
         self.entry(uid).decided_after = findings
             .events
             .iter()
@@ -243,8 +246,8 @@ impl Gate {
         self.set_outcome(uid, counts.then_some(Outcome::Failed));
         self.entry(uid).shared_failures = 0;
         let record = self.enter(uid, Transition::CardFailed);
-        (record.cause, record.reason, record.termination_reason) =
-            (Some(cause), reason.clone(), Some(TerminationReason::Failed));
+        record.cause = Some(cause);
+        record.reason = reason.clone();
         record.flags.has_failed_card = true;
         if record.phase.is_some_and(|phase| !phase.is_cheap()) {
             record.flags.may_skip_tests = false;
@@ -266,18 +269,19 @@ impl Gate {
         let is_stoppable = |state| {
             matches!(
                 state,
-                State::Testing
-                    | State::Passed
-                    | State::Failed
-                    | State::Rejected
-                    | State::Quarantined
+                NodeState::Testing
+                    | NodeState::Passed
+                    | NodeState::Failed
+                    | NodeState::Rejected(_)
+                    | NodeState::Quarantined(_)
             )
         };
         let Some(this_trouble) = self.duplicate_gpu_trouble(uid) else {
             return false;
         };
         let is_leaving = |other_node: &NodeRecord| {
-            other_node.state == State::Passed && self.reconciler.is_writing(&other_node.target.uid)
+            other_node.state == NodeState::Passed
+                && self.reconciler.is_writing(&other_node.target.uid)
         };
         let duplicate_gpus = self
             .duplicate_gpus(uid)
@@ -302,35 +306,5 @@ impl Gate {
         };
         let reason = format!("{} is on {} too, {so}", gpu.name(), other_node.target.name);
         Some(Trouble::new(Cause::DuplicateGpu, reason, Blame::Ours))
-    }
-
-    pub(super) fn would(
-        &mut self,
-        uid: &Uid,
-        transition: Transition,
-        cause: Cause,
-        reason: String,
-        pause: Duration,
-    ) {
-        let record = self.enter(uid, transition);
-        let state = record.state;
-        let is_new = record.cause.replace(cause.clone()) != Some(cause);
-        record.reason = reason.clone();
-        if state != State::WouldKeepBack {
-            (record.attempts, record.kept_since) = (0, None);
-        }
-        if state == State::WouldAdmit {
-            record.clear_problem();
-        }
-        let (kind, would) = match state {
-            State::WouldAdmit => (Kind::WouldAdmit, "admit it"),
-            State::WouldKeepBack => (Kind::WouldKeepBack, "keep it back"),
-            _ if self.policy.can_terminate => (Kind::WouldTerminate, "terminate it"),
-            _ => (Kind::WouldTerminate, "reject it"),
-        };
-        if is_new {
-            self.emit(uid, kind, format!("would {would}: {reason}"));
-        }
-        self.rest(uid, pause);
     }
 }

@@ -2,7 +2,7 @@
 
 use super::hindrances::Task;
 use super::reconciler::Write;
-use super::{Effect, Entry, Gate, NOW, Node, State, Uid, Work};
+use super::{Effect, Entry, Gate, NOW, Node, NodeState, Uid, Work};
 
 impl Gate {
     pub(super) fn reconcile(&mut self, uid: &Uid) {
@@ -44,14 +44,14 @@ impl Gate {
         };
         let (node, retry) = match result {
             Ok(Some(node)) => {
-                let node = (!entry.record.flags.is_gone).then_some(*node);
+                let node = (!entry.record.is_gone()).then_some(*node);
                 self.reconciler.write_succeeded(uid, node.as_ref(), now);
                 (node, NOW)
             }
             // A write that found no Node must not be repeated at once either.
             Ok(None) | Err(_) => (None, Work::Rest(self.reconciler.write_failed(uid, now))),
         };
-        if entry.record.state == State::Passed && !self.due.contains_key(uid) {
+        if entry.record.state == NodeState::Passed && !self.due.contains_key(uid) {
             entry.work = retry;
         }
         self.touched.insert(uid.clone());

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::errors::is_error;
-use super::traffic::Stirring;
+use super::traffic::EngineActivity;
 use super::{Conviction, Event, Excuse, Mode, RouteMemory, Sentinel, Trigger, Verdict, Witness};
 use crate::Moment;
 use crate::evidence::{Blindness, Fault, Outcome, ProbeReport};
@@ -16,7 +16,7 @@ impl Sentinel {
         alive: bool,
         orders_changed: bool,
     ) {
-        let Some((trigger, started)) = self.last_probe else {
+        let Some((trigger, started)) = self.probes.last() else {
             return;
         };
         let took = report.took;
@@ -28,7 +28,7 @@ impl Sentinel {
             }
             // Traffic has had its say on the streak already, and wrong answers outlast it.
             Verdict::Failed { .. } | Verdict::Busy { .. } => {}
-            _ => self.drop_case(),
+            _ => self.clear_failures(),
         }
         self.events.push(Event::Probed {
             trigger,
@@ -48,7 +48,7 @@ impl Sentinel {
         if trigger == Trigger::Extra
             && let Some(gap) = self.backoff.widen(&self.policy)
             && !is_first_failure
-            && (!self.dirt.is_empty()
+            && (!self.checks.troubles().is_empty()
                 || !matches!(verdict, Verdict::Healthy { .. })
                 || gap > 2 * self.policy.tick)
         {
@@ -60,16 +60,15 @@ impl Sentinel {
     fn passed(&mut self, now: Moment, model: Option<String>) {
         self.prove(now, Witness::Completion);
         self.grace = None;
-        self.slumber.is_unloaded_by_us = false;
+        self.sleep_state.is_unloaded_by_us = false;
         self.load.is_ours = false;
-        self.load.last_answer = self.last_probe.map(|(_, sent)| sent);
-        self.restore_failure = None;
-        self.unconfirmed_restores = 0;
+        self.load.last_answer = self.probes.last().map(|(_, sent)| sent);
+
         self.memory.passed = Some(model);
-        if self.route == RouteMemory::NotReady {
-            self.route = RouteMemory::Discredited;
+        if self.checks.route == RouteMemory::NotReady {
+            self.checks.route = RouteMemory::Discredited;
         }
-        if let Some(restored) = self.restored.take() {
+        if let Some(restored) = std::mem::take(&mut self.restores).ended_at {
             self.events.push(Event::Recovered {
                 after: now.uptime.saturating_sub(restored),
             });
@@ -84,14 +83,17 @@ impl Sentinel {
         alive: bool,
         orders_changed: bool,
     ) -> Verdict {
-        let stirring = self.traffic.take_stirring();
+        let activity = self.traffic.take_activity();
         // Loading only postpones: when its time is up, the outcome is weighed as it is.
         if !alive && let Some(detail) = self.excuse_as_load(started, &report.outcome) {
             return Verdict::Loading { detail };
         }
         let last_tick = now.uptime.saturating_sub(self.policy.tick / 2);
         let is_queue_stuck = self.traffic.flat_for() >= self.policy.tick / 2
-            || self.traffic.stuck_rank(self.check.1, last_tick).is_some();
+            || self
+                .traffic
+                .stuck_rank(self.checks.sent_at, last_tick)
+                .is_some();
         let (fault, detail) = match report.outcome {
             Outcome::Passed { tokens } => return self.weigh_pass(now, tokens),
             Outcome::Blind(why, detail) => return Verdict::Blind { why, detail },
@@ -110,7 +112,8 @@ impl Sentinel {
         };
         // An error comes at once, so the counters have had no time to move since the check before it.
         let follows_traffic = self
-            .traffic_seen
+            .traffic_proof
+            .seen_at
             .is_some_and(|seen| started <= seen + self.policy.tick / 2)
             && !self
                 .errors
@@ -127,18 +130,18 @@ impl Sentinel {
         }
         let excuse = if orders_changed || self.stand_downs.in_force(now).is_some() {
             Excuse::Orders
-        } else if self.slumber.is_asleep {
+        } else if self.sleep_state.is_asleep {
             Excuse::Asleep
         } else if self.grace_at(started).is_some() {
             Excuse::Grace
         } else {
             self.streak.time(started, report.took);
-            let (count, of) = self.streak.add(fault, &detail, stirring, &self.policy);
-            let detail = match stirring {
-                Stirring::Working => {
+            let (count, of) = self.streak.add(fault, &detail, activity, &self.policy);
+            let detail = match activity {
+                EngineActivity::Working => {
                     format!("{detail}, while its engine is at work on something long")
                 }
-                Stirring::Still | Stirring::Unclear => detail,
+                EngineActivity::Still | EngineActivity::Unclear => detail,
             };
             return Verdict::Failed {
                 fault,
@@ -174,7 +177,7 @@ impl Sentinel {
         let long_ago = now
             .uptime
             .checked_sub(self.policy.tick.saturating_mul(self.policy.failures));
-        match long_ago.and_then(|time| self.traffic.stuck_rank(self.check.1, time)) {
+        match long_ago.and_then(|time| self.traffic.stuck_rank(self.checks.sent_at, time)) {
             Some(rank) => Verdict::Blind {
                 why: Blindness::RankUnreached,
                 detail: format!(

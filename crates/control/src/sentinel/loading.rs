@@ -18,6 +18,7 @@ const SAME_START_WITHIN: Duration = Duration::from_secs(30);
 /// Times are uptimes.
 #[derive(Debug, Default)]
 pub(super) struct Load {
+    watched_since: Duration,
     /// When the first probe that met this load was sent.
     pub since: Option<Duration>,
     startup: Startup,
@@ -34,8 +35,9 @@ pub(super) struct Load {
 }
 
 impl Load {
-    pub fn new(is_ours: bool) -> Self {
+    pub fn new(watched_since: Duration, is_ours: bool) -> Self {
         Self {
+            watched_since,
             is_ours,
             ..Self::default()
         }
@@ -45,9 +47,11 @@ impl Load {
 impl Sentinel {
     /// A process from before this uptime is no new server.
     pub(super) fn new_process_since(&self) -> Duration {
-        self.load
-            .last_answer
-            .unwrap_or(self.watched_since.saturating_sub(self.policy.load_limit))
+        self.load.last_answer.unwrap_or(
+            self.load
+                .watched_since
+                .saturating_sub(self.policy.load_limit),
+        )
     }
 
     pub(super) fn follow_startup(
@@ -66,8 +70,8 @@ impl Sentinel {
             self.silence.processes = None;
         }
         if *route == Route::Answers {
-            match self.restored {
-                None => self.load.last_answer = Some(self.check.1),
+            match self.restores.ended_at {
+                None => self.load.last_answer = Some(self.checks.sent_at),
                 // The old server may answer for a moment after our restore has started the new one.
                 Some(restored) => {
                     self.load.is_ours &= now.uptime < restored + self.policy.grace / 2
@@ -143,7 +147,9 @@ impl Sentinel {
             Startup::Pod | Startup::Unknown if is_closed && self.load.is_ours => {
                 "its port has not opened since our restore"
             }
-            _ if self.route == RouteMemory::NotReady => "the server last said that it is not ready",
+            _ if self.checks.route == RouteMemory::NotReady => {
+                "the server last said that it is not ready"
+            }
             _ => return None,
         };
         Some(format!("{sign} ({detail})"))

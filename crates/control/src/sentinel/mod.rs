@@ -7,12 +7,14 @@
 mod backoff;
 mod errors;
 mod event;
+mod free_checks;
 mod judge;
 mod loading;
 mod memory;
 mod observe;
 mod pace;
 mod policy;
+mod probes;
 mod publish;
 mod ranks;
 mod replicas;
@@ -37,16 +39,20 @@ pub use policy::{Mode, Policy};
 use crate::authority::{Request, RestoreReason};
 use crate::evidence::{Observation, ProbeReport};
 use crate::orders::Orders;
-use crate::sight::Sight;
 use crate::{Moment, ShownRefusal};
 use backoff::Backoff;
 use errors::Errors;
+use free_checks::{FreeChecks, RouteMemory};
 use loading::Load;
+use pace::Pacing;
+use probes::Probes;
+use publish::Publisher;
+use restore::Restores;
 use silence::Silence;
-use sleep::Slumber;
+use sleep::SleepState;
 use stand_downs::StandDowns;
 use streak::Streak;
-use traffic::Traffic;
+use traffic::{Traffic, TrafficProof};
 
 #[derive(Debug)]
 #[expect(
@@ -116,63 +122,35 @@ pub struct Step {
     pub effect: Effect,
 }
 
-/// Times of type `Duration` are uptimes.
+/// Each part owns its own state, and has a file of its own.
 #[derive(Debug)]
 pub struct Sentinel {
     policy: Policy,
-    /// As configured. A budget changes the policy's.
-    usual_interval: Duration,
-    pace_said: Option<Pace>,
+    pacing: Pacing,
     memory: Memory,
-    traffic: Traffic,
-    errors: Errors,
-    streak: Streak,
+
+    // What we send.
+    checks: FreeChecks,
+    probes: Probes,
     backoff: Backoff,
-    stand_downs: StandDowns,
-    /// The stand-down that we last reported as in force.
-    disarmed_by: Option<i64>,
-    serial: Option<i64>,
-    unconfirmed_restores: u32,
-    /// When the restore that no completion has confirmed yet ended.
-    restored: Option<Duration>,
-    /// How its command failed, if it did.
-    restore_failure: Option<String>,
-    grace: Option<Grace>,
-    watched_since: Duration,
+
+    // What the server shows.
+    traffic: Traffic,
+    traffic_proof: TrafficProof,
+    errors: Errors,
     load: Load,
-    route: RouteMemory,
-    slumber: Slumber,
+    sleep_state: SleepState,
     silence: Silence,
-    /// A silence has begun or ended, and the store has yet to hear of it.
-    has_silence_changed: bool,
-    /// As last reported.
-    sight: Vec<Sight>,
-    /// What the last tick's free checks found.
-    dirt: Vec<(Trouble, String)>,
-    dirt_reported: bool,
-    queue_pairs_known: bool,
+
+    // What that comes to.
     verdict: Option<Verdict>,
-    /// A probe to send whatever the traffic says, and not before this time.
-    owed_probe: Option<(Trigger, Duration)>,
-    last_probe: Option<(Trigger, Duration)>,
-    /// The ranks that the last probe went to.
-    probed_ranks: Vec<u32>,
-    /// The last probe has no verdict yet.
-    probe_out: bool,
-    /// The last probe's report, until the check after it has been weighed with it.
-    unjudged: Option<ProbeReport>,
+    streak: Streak,
     conviction: Conviction,
-    /// Traffic last made progress at some time after this.
-    alive_after: Option<Duration>,
-    /// When a check last showed that.
-    traffic_seen: Option<Duration>,
-    /// It did so at the last check, which makes any probe needless.
-    deferred: bool,
-    /// The last check that we asked for, and when.
-    check: (Check, Duration),
-    next_tick: Duration,
-    /// What the store last heard: the state, and when the next probe was due.
-    published: Option<(State, Option<Duration>)>,
+    grace: Option<Grace>,
+    restores: Restores,
+    stand_downs: StandDowns,
+
+    publisher: Publisher,
     events: Vec<Event>,
 }
 
@@ -181,17 +159,6 @@ struct Grace {
     until: Duration,
     /// Probe at every tick, to see the server come up. Off when restarts keep coming.
     eager: bool,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-enum RouteMemory {
-    #[default]
-    Unknown,
-    Answers,
-    Refused,
-    NotReady,
-    /// Says "not ready" although a completion has passed since, so that is no excuse any more.
-    Discredited,
 }
 
 /// Whether the server is convicted, and what the authority has said to that.
@@ -207,44 +174,25 @@ impl Sentinel {
     pub fn new(now: Moment, policy: Policy, memory: Memory, orders: &Orders) -> Self {
         let first_probe = now.uptime + memory.first_probe_wait(now, &policy);
         let mut sentinel = Self {
-            usual_interval: policy.probe_every,
-            pace_said: None,
+            pacing: Pacing::new(policy.probe_every),
             traffic: Traffic::new(memory.unproved.is_some()),
             silence: Silence::resume(now, memory.unproved),
             policy,
             memory,
-            errors: Errors::default(),
-            streak: Streak::default(),
+            checks: FreeChecks::new(now.uptime),
+            probes: Probes::new(first_probe),
             backoff: Backoff::default(),
-            stand_downs: StandDowns::default(),
-            disarmed_by: None,
-            serial: None,
-            unconfirmed_restores: orders.unconfirmed_restores,
-            restored: (orders.unconfirmed_restores > 0).then_some(now.uptime),
-            restore_failure: None,
-            grace: None,
-            watched_since: now.uptime,
-            load: Load::new(orders.unconfirmed_restores > 0),
-            route: RouteMemory::default(),
-            slumber: Slumber::default(),
-            has_silence_changed: false,
-            sight: Vec::new(),
-            dirt: Vec::new(),
-            dirt_reported: false,
-            queue_pairs_known: true,
+            traffic_proof: TrafficProof::default(),
+            errors: Errors::default(),
+            load: Load::new(now.uptime, orders.unconfirmed_restores > 0),
+            sleep_state: SleepState::default(),
             verdict: None,
-            owed_probe: Some((Trigger::Start, first_probe)),
-            last_probe: None,
-            probed_ranks: Vec::new(),
-            probe_out: false,
-            unjudged: None,
+            streak: Streak::default(),
             conviction: Conviction::None,
-            alive_after: None,
-            traffic_seen: None,
-            deferred: false,
-            check: (Check::default(), now.uptime),
-            next_tick: now.uptime,
-            published: None,
+            grace: None,
+            restores: Restores::resume(now.uptime, orders.unconfirmed_restores),
+            stand_downs: StandDowns::default(),
+            publisher: Publisher::default(),
             events: Vec::new(),
         };
         sentinel.stand_downs.update(now, orders.stand_downs.clone());
@@ -264,10 +212,7 @@ impl Sentinel {
             }
             Input::Probed(report) => self.probed(now, report),
             Input::Asked { by, at } => {
-                self.unjudged = None;
-                if take(&mut self.probe_out) {
-                    self.owed_probe = self.last_probe;
-                }
+                self.probes.abandon();
                 self.ask(RestoreReason::Operator { by, asked: at })
             }
             Input::Refused(why) => self.refused(now, why),
@@ -283,8 +228,7 @@ impl Sentinel {
                 }
             )
         });
-        let has_changed = take(&mut self.has_silence_changed) || !events.is_empty();
-        let snapshot = self.publish(now, has_changed);
+        let snapshot = self.publish(now, !events.is_empty());
         Step {
             events,
             snapshot,
@@ -299,13 +243,14 @@ impl Sentinel {
     }
 
     fn look(&mut self, now: Moment, patient: bool) -> Effect {
-        let routine = self.unjudged.is_none() && !patient;
+        let routine = !self.probes.is_unjudged() && !patient;
         let check = Check {
             let_sleep: routine && self.lets_sleep(),
             patient,
             new_process_since: self.new_process_since(),
         };
-        self.check = (check, now.uptime);
+        self.checks.latest = check;
+        self.checks.sent_at = now.uptime;
         Effect::Check(check)
     }
 
@@ -313,17 +258,18 @@ impl Sentinel {
         self.traffic.owe(report.own_progress);
         self.traffic
             .ranks
-            .probed(now.uptime, &self.probed_ranks, &report.failed_ranks);
-        self.errors.probed(&report, self.probed_ranks.len().max(1));
-        self.unjudged = Some(report);
+            .probed(now.uptime, self.probes.ranks(), &report.failed_ranks);
+        self.errors
+            .probed(&report, self.probes.ranks().len().max(1));
+        self.probes.answered(report);
         self.look(now, false)
     }
 
     fn checked(&mut self, now: Moment, observation: Observation, orders: Option<Orders>) -> Effect {
-        self.skip_ticks_before(now.uptime + self.policy.tick / 2);
+        self.checks
+            .skip_ticks_before(now.uptime + self.policy.tick / 2, self.policy.tick);
         let orders_changed = self.obey(now, orders);
-        let report = self.unjudged.take();
-        self.probe_out = false;
+        let report = self.probes.take_report();
         let seen = self.observe(now, observation, report.is_some());
         if let Some(report) = report {
             self.judge(now, report, seen.alive, orders_changed);
@@ -334,30 +280,30 @@ impl Sentinel {
         if seen.unsure {
             self.streak.doubt(now.uptime, &self.policy);
         }
-        self.deferred =
+        self.traffic_proof.defers_probe =
             seen.alive && self.traffic_defers() && !self.needs_probe_despite_traffic(now);
-        let troubled = !self.dirt.is_empty() || self.unsettled();
+        let troubled = !self.checks.troubles().is_empty() || self.unsettled();
         self.backoff.tick(now.uptime, troubled, &self.policy);
 
         if self.conviction == Conviction::Open && !self.is_resting() {
-            return self.hear_traffic(now, seen.silent);
+            return self.await_traffic(now, seen.silent);
         }
         self.probe_or_wait(now)
     }
 
     /// Evidence follows the process that it was about.
-    fn new_incarnation(&mut self, now: Moment, eager: bool) -> Duration {
-        self.drop_case();
+    fn follow_new_process(&mut self, now: Moment, eager: bool) -> Duration {
+        self.clear_failures();
         self.traffic.forget();
         self.errors = Errors::default();
-        self.traffic_seen = None;
+        self.traffic_proof.seen_at = None;
         self.load.since = None;
-        self.slumber.waits_in_vain = 0;
+        self.sleep_state.sleepless_waits = 0;
         self.start_grace(now, eager)
     }
 
     fn start_grace(&mut self, now: Moment, eager: bool) -> Duration {
-        let did_not_help = self.unconfirmed_restores.saturating_sub(1).min(8);
+        let did_not_help = self.restores.unconfirmed.saturating_sub(1).min(8);
         let length = self.policy.grace * (1 << did_not_help);
         self.grace = Some(Grace {
             until: now.uptime + length,
@@ -370,13 +316,13 @@ impl Sentinel {
         self.grace.filter(|grace| uptime < grace.until)
     }
 
-    fn drop_case(&mut self) {
+    fn clear_failures(&mut self) {
         self.streak = Streak::default();
         self.conviction = Conviction::None;
     }
 
     fn is_resting(&self) -> bool {
-        self.disarmed_by.is_some() || self.slumber.is_asleep
+        self.stand_downs.is_disarmed() || self.sleep_state.is_asleep
     }
 
     /// The last real verdict was not healthy.
@@ -385,8 +331,9 @@ impl Sentinel {
     }
 
     fn alive_since_probe(&self) -> bool {
-        self.alive_after
-            .zip(self.last_probe)
+        self.traffic_proof
+            .alive_after
+            .zip(self.probes.last())
             .is_some_and(|(alive, (_, probed))| alive >= probed)
     }
 }

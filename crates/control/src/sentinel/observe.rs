@@ -40,89 +40,99 @@ impl Sentinel {
         }
         self.follow_sleep(now, sleep, wakes, idle_timer, &route);
 
-        let mut dirt = Vec::new();
+        let mut troubles = Vec::new();
         let silent = counters == Reading::Silent;
         match (&route, &counters) {
             (Route::Answers, Reading::Silent) => {
-                dirt.push((Trouble::Counters, "the metrics page hangs".into()))
+                troubles.push((Trouble::Counters, "the metrics page hangs".into()))
             }
-            (Route::Answers, Reading::Broken(why)) => dirt.push((Trouble::Counters, why.clone())),
+            (Route::Answers, Reading::Broken(why)) => {
+                troubles.push((Trouble::Counters, why.clone()))
+            }
             _ => {}
         }
-        dirt.extend(self.follow_startup(now, &route, startup));
+        troubles.extend(self.follow_startup(now, &route, startup));
         let may_be_loading = matches!(route, Route::NotReadyOrUnhealthy(_));
-        let restart = self.follow_route(route, &mut dirt);
+        let restart = self.follow_route(route, &mut troubles);
         if restart.is_some() {
             self.traffic.replicas.forget_readings();
         }
-        if counters == Reading::Skipped && self.check.0.let_sleep {
+        if counters == Reading::Skipped && self.checks.latest.let_sleep {
             self.traffic.leave_out_reading();
         }
-        let testimony = self.traffic.read(self.check.1, counters.clone());
+        let signs = self.traffic.read(self.checks.sent_at, counters.clone());
         // Our own probe may still show as running.
         let is_in_use = if after_probe {
             self.traffic.has_others_work
         } else {
             self.traffic.is_in_use
         };
-        self.slumber.is_disturbed |= is_in_use;
-        if !self.check.0.let_sleep {
-            self.slumber.last_touched = now.uptime;
+        self.sleep_state.is_disturbed |= is_in_use;
+        if !self.checks.latest.let_sleep {
+            self.sleep_state.last_touched = now.uptime;
         }
         self.report_sight(sight);
         // Straight after a probe, the request that still shows as running may be our own.
-        if testimony.stalled && !after_probe && !self.slumber.is_asleep {
-            dirt.push((
+        if signs.stalled && !after_probe && !self.sleep_state.is_asleep {
+            troubles.push((
                 Trouble::Stalled,
                 "requests are waiting and the progress counters stand still".into(),
             ));
         }
         // Straight after a probe, the request that has failed may be our own.
         if self.has_only_new_errors(&counters) && !after_probe {
-            dirt.push((
+            troubles.push((
                 Trouble::Errors,
                 "the engine counts failed requests, and none that succeed".into(),
             ));
         }
-        dirt.extend(self.count_queue_pairs(queue_pairs));
-        dirt.extend(command_failure.map(|failure| (Trouble::Command, failure)));
+        let expected = self.policy.queue_pairs;
+        troubles.extend(
+            self.checks
+                .count_queue_pairs(queue_pairs, expected, &mut self.events),
+        );
+        troubles.extend(command_failure.map(|failure| (Trouble::Command, failure)));
 
         if may_be_loading {
             let has_served = matches!(&counters, Reading::Read(read) if read.delivered.is_some_and(|sum| sum > 0.0));
             if has_served {
-                self.route = RouteMemory::Discredited;
-            } else if testimony.restarted {
-                self.route = RouteMemory::NotReady;
+                self.checks.route = RouteMemory::Discredited;
+            } else if signs.restarted {
+                self.checks.route = RouteMemory::NotReady;
             }
         }
         // While we wait for our own restore, a restart is that restore.
-        let ours = self.restored.is_some() && self.grace_at(now.uptime).is_some();
-        let restart = restart.or(testimony.restarted.then_some("its counters started again"));
+        let ours = self.restores.ended_at.is_some() && self.grace_at(now.uptime).is_some();
+        let restart = restart.or(signs.restarted.then_some("its counters started again"));
         if let Some(sign) = restart.filter(|_| !ours) {
             self.follow_restart(now, sign);
-            self.traffic.read(self.check.1, counters);
-            dirt.push((Trouble::Restarted, "the server was restarted".into()));
+            self.traffic.read(self.checks.sent_at, counters);
+            troubles.push((Trouble::Restarted, "the server was restarted".into()));
         }
-        self.report_dirt(dirt, after_probe);
+        self.checks
+            .note_troubles(troubles, &mut self.backoff, &mut self.events);
+        if !after_probe {
+            self.checks.report_if_clean(&mut self.events);
+        }
 
         let is_void = restart.is_some()
             || self
                 .errors
                 .fails_everyone(self.policy.failures, self.longest_on_traffic());
-        let alive_after = testimony.alive_after.filter(|_| !is_void);
+        let alive_after = signs.alive_after.filter(|_| !is_void);
         if let Some(after) = alive_after {
-            self.alive_after = Some(after);
+            self.traffic_proof.alive_after = Some(after);
             self.load.since = None;
             self.prove(now, Witness::Traffic);
             self.veto();
-            self.traffic_seen = Some(now.uptime);
+            self.traffic_proof.seen_at = Some(now.uptime);
             if !after_probe {
                 self.recheck_error(now);
             }
         }
         Seen {
             alive: alive_after.is_some(),
-            unsure: testimony.unsure,
+            unsure: signs.unsure,
             silent,
         }
     }
@@ -134,7 +144,7 @@ impl Sentinel {
             Reading::Read(_) | Reading::Absent => None,
             Reading::Skipped | Reading::Silent | Reading::Broken(_) => return false,
         };
-        self.errors.read(self.check.1, finished)
+        self.errors.read(self.checks.sent_at, finished)
     }
 
     /// A server gets one grace period for each time that it has shown life.
@@ -143,7 +153,7 @@ impl Sentinel {
         let is_repeat = self.silence.restarts > 0;
         let earlier_grace = self.grace;
         self.silence.restarts += 1;
-        self.new_incarnation(now, is_first_in_spell);
+        self.follow_new_process(now, is_first_in_spell);
         if is_repeat {
             self.grace = earlier_grace;
         }
@@ -165,40 +175,37 @@ impl Sentinel {
             sight.retain(|sight| !matches!(sight, Sight::Tokens | Sight::Slots | Sight::Ranks));
             sight.push(Sight::SeveralServers);
         }
-        if sight != self.sight {
-            self.sight.clone_from(&sight);
-            self.events.push(Event::Sighted(sight));
-        }
+        self.checks.note_sight(sight, &mut self.events);
     }
 
     /// Returns the sign of a restart, if the route gave one.
     fn follow_route(
         &mut self,
         route: Route,
-        dirt: &mut Vec<(Trouble, String)>,
+        troubles: &mut Vec<(Trouble, String)>,
     ) -> Option<&'static str> {
         use RouteMemory as Was;
-        let before = self.route;
+        let before = self.checks.route;
         match route {
-            Route::Failed(why) | Route::NoServer(why) => dirt.push((Trouble::Route, why)),
+            Route::Failed(why) | Route::NoServer(why) => troubles.push((Trouble::Route, why)),
             Route::Refused(why) => {
-                self.route = Was::Refused;
-                dirt.push((Trouble::Refused, why));
+                self.checks.route = Was::Refused;
+                troubles.push((Trouble::Refused, why));
             }
             // A process that has been ready does not warm up again.
             Route::NotReadyOrUnhealthy(why) if before == Was::Answers => {
-                self.route = Was::Discredited;
-                dirt.push((Trouble::NotReady, why));
+                self.checks.route = Was::Discredited;
+                troubles.push((Trouble::NotReady, why));
             }
             Route::NotReady(why) | Route::NotReadyOrUnhealthy(why) => {
                 if before != Was::Discredited {
-                    self.route = Was::NotReady;
+                    self.checks.route = Was::NotReady;
                 }
-                dirt.push((Trouble::NotReady, why));
+                troubles.push((Trouble::NotReady, why));
             }
-            Route::Answers => self.route = Was::Answers,
+            Route::Answers => self.checks.route = Was::Answers,
         }
-        match (before, self.route) {
+        match (before, self.checks.route) {
             (Was::Refused, Was::Answers | Was::NotReady) => {
                 self.load.is_ours = false;
                 Some("its port opened again")
@@ -208,44 +215,11 @@ impl Sentinel {
             }
             (Was::NotReady, Was::Answers) => {
                 self.load.since = None;
-                dirt.push((Trouble::Loaded, "the server has finished loading".into()));
+                troubles.push((Trouble::Loaded, "the server has finished loading".into()));
                 None
             }
             _ => None,
         }
-    }
-
-    fn count_queue_pairs(
-        &mut self,
-        count: Option<Result<u64, String>>,
-    ) -> Option<(Trouble, String)> {
-        let (count, expected) = count.zip(self.policy.queue_pairs)?;
-        let known_before = std::mem::replace(&mut self.queue_pairs_known, count.is_ok());
-        match count {
-            Ok(count) if count < expected => Some((
-                Trouble::QueuePairs,
-                format!("{count} RDMA queue pairs where {expected} are expected"),
-            )),
-            Err(why) if known_before => {
-                self.events.push(Event::QueuePairsUnknown(why));
-                None
-            }
-            _ => None,
-        }
-    }
-
-    /// A check that flaps is reported once a spell, not at every flap.
-    fn report_dirt(&mut self, dirt: Vec<(Trouble, String)>, after_probe: bool) {
-        for (trouble, detail) in &dirt {
-            if self.backoff.note(*trouble) && *trouble != Trouble::Loaded {
-                self.dirt_reported = true;
-                self.events.push(Event::Dirty(*trouble, detail.clone()));
-            }
-        }
-        if dirt.is_empty() && !after_probe && std::mem::take(&mut self.dirt_reported) {
-            self.events.push(Event::Clean);
-        }
-        self.dirt = dirt;
     }
 
     /// Traffic cancels a probe's error without showing that it is over, so another probe is sent.
@@ -253,7 +227,8 @@ impl Sentinel {
         if let Some(Verdict::Failed { fault, .. } | Verdict::Excused { fault, .. }) = self.verdict
             && is_error(fault)
         {
-            self.owed_probe
+            self.probes
+                .owed
                 .get_or_insert((Trigger::Confirm, now.uptime));
         }
     }

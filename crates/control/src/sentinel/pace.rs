@@ -26,17 +26,41 @@ pub struct Pace {
     pub detects_in: Duration,
 }
 
+/// What a budget in watts has done to the slow interval.
+#[derive(Debug)]
+pub(super) struct Pacing {
+    /// As configured. A budget changes the policy's.
+    usual_interval: Duration,
+    pub reported: Option<Pace>,
+}
+
+impl Pacing {
+    pub fn new(usual_interval: Duration) -> Self {
+        Self {
+            usual_interval,
+            reported: None,
+        }
+    }
+
+    /// The interval that the budget alone would set. Zero without a budget or a price.
+    pub fn affordable_interval(&self) -> Duration {
+        let joules_and_watts = self
+            .reported
+            .and_then(|pace| Some((pace.price?.0, pace.budget.watts)));
+        joules_and_watts.map_or(Duration::ZERO, |(joules, watts)| {
+            time_to_afford(joules, watts)
+        })
+    }
+}
+
+fn time_to_afford(joules: f64, watts: f64) -> Duration {
+    Duration::try_from_secs_f64(joules / watts).unwrap_or(Duration::MAX)
+}
+
 impl Pace {
     pub fn watts(&self) -> Option<f64> {
         self.price
             .map(|(joules, _)| joules / self.every.as_secs_f64())
-    }
-
-    /// The interval that the budget alone would set. Zero without a price.
-    pub(super) fn affordable_interval(&self) -> Duration {
-        self.price.map_or(Duration::ZERO, |(joules, _)| {
-            Duration::try_from_secs_f64(joules / self.budget.watts).unwrap_or(Duration::MAX)
-        })
     }
 
     pub fn is_over_budget(&self) -> bool {
@@ -74,9 +98,7 @@ impl Pace {
             .map(|joules| (joules, true))
             .or(budget.joules.map(|joules| (joules, false)));
         let wanted = price.map_or(usual, |(joules, _)| {
-            Duration::try_from_secs_f64(joules / budget.watts)
-                .unwrap_or(Duration::MAX)
-                .max(shortest)
+            time_to_afford(joules, budget.watts).max(shortest)
         });
         let every = wanted
             .min(budget.detect_within.saturating_sub(rest))
@@ -119,7 +141,7 @@ impl Sentinel {
         let pace = Pace::of(
             &self.policy,
             budget,
-            self.usual_interval,
+            self.pacing.usual_interval,
             measured,
             has_counters,
         );
@@ -129,8 +151,8 @@ impl Sentinel {
                 && (old.is_over_budget(), old.price.map(|price| price.1))
                     == (pace.is_over_budget(), pace.price.map(|price| price.1))
         };
-        if !self.pace_said.as_ref().is_some_and(is_alike) {
-            self.pace_said = Some(pace);
+        if !self.pacing.reported.as_ref().is_some_and(is_alike) {
+            self.pacing.reported = Some(pace);
             self.events.push(Event::Paced(pace));
         }
     }

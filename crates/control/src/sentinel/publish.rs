@@ -3,13 +3,39 @@
 use super::{Sentinel, Snapshot, State, Verdict};
 use crate::Moment;
 use crate::evidence::Blindness;
+use std::time::Duration;
+
+/// What the store has heard.
+#[derive(Debug, Default)]
+pub(super) struct Publisher {
+    /// The state, and the uptime at which the next probe was due.
+    last: Option<(State, Option<Duration>)>,
+    /// The sentinel's memory has changed since then.
+    has_new_memory: bool,
+}
+
+impl Publisher {
+    /// The next step writes a snapshot, whatever it holds.
+    pub fn forget(&mut self) {
+        self.last = None;
+    }
+
+    pub fn note_new_memory(&mut self) {
+        self.has_new_memory = true;
+    }
+
+    /// When `status` says that the next probe is due.
+    pub fn promised_probe(&self) -> Option<Duration> {
+        self.last?.1
+    }
+}
 
 impl Sentinel {
     fn state(&self) -> State {
-        if self.disarmed_by.is_some() {
+        if self.stand_downs.is_disarmed() {
             return State::Disarmed;
         }
-        if self.slumber.is_asleep {
+        if self.sleep_state.is_asleep {
             return State::Asleep;
         }
         let outlived = self.alive_since_probe();
@@ -24,22 +50,24 @@ impl Sentinel {
             Some(Verdict::Busy { .. }) => State::Busy,
             Some(_) if outlived => State::Busy,
             Some(Verdict::Loading { .. }) => State::Loading,
-            _ if self.restored.is_some() => State::Recovering,
+            _ if self.restores.ended_at.is_some() => State::Recovering,
             _ => State::Starting,
         }
     }
 
-    pub(super) fn publish(&mut self, now: Moment, eventful: bool) -> Option<Snapshot> {
+    pub(super) fn publish(&mut self, now: Moment, has_events: bool) -> Option<Snapshot> {
         let state = self.state();
-        if !eventful
+        let has_changed = std::mem::take(&mut self.publisher.has_new_memory) || has_events;
+        if !has_changed
             && self
-                .published
+                .publisher
+                .last
                 .is_some_and(|(published, _)| published == state)
         {
             return None;
         }
         let next_probe = self.next_probe(now);
-        self.published = Some((state, next_probe));
+        self.publisher.last = Some((state, next_probe));
         let resting = matches!(state, State::Disarmed | State::Asleep);
         let detail = match self.verdict.as_ref().map(Verdict::detail) {
             _ if state == State::Asleep && self.memory.sleeps_on_purpose => {
@@ -48,13 +76,14 @@ impl Sentinel {
             _ if resting => String::new(),
             Some(detail) if !detail.is_empty() => detail.to_owned(),
             _ => self
-                .dirt
+                .checks
+                .troubles()
                 .iter()
                 .map(|(_, detail)| detail.as_str())
                 .collect::<Vec<_>>()
                 .join("; "),
         };
-        let detail = match &self.restore_failure {
+        let detail = match &self.restores.failure {
             Some(failure) if detail.is_empty() => failure.clone(),
             Some(failure) => format!("{detail}; {failure}"),
             None => detail,

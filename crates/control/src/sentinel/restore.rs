@@ -1,20 +1,42 @@
 //! From enough failures to a request for a restore, and what follows it.
 
-use super::traffic::Stirring;
+use super::traffic::EngineActivity;
 use super::{Backoff, Conviction, Effect, Mode, Policy, RouteMemory, Sentinel, Trigger};
 use crate::authority::{Request, RestoreReason};
 use crate::{Moment, ShownRefusal};
+use std::time::Duration;
+
+/// Our restores that no completion has confirmed yet.
+#[derive(Debug, Default)]
+pub(super) struct Restores {
+    pub unconfirmed: u32,
+    /// The uptime at which the latest one ended.
+    pub ended_at: Option<Duration>,
+    /// How its command failed, if it did.
+    pub failure: Option<String>,
+}
+
+impl Restores {
+    /// An earlier watcher's restore counts as having just ended.
+    pub fn resume(now: Duration, unconfirmed: u32) -> Self {
+        Self {
+            unconfirmed,
+            ended_at: (unconfirmed > 0).then_some(now),
+            failure: None,
+        }
+    }
+}
 
 impl Sentinel {
     /// Gives traffic its last chance to veto, and then asks.
-    pub(super) fn hear_traffic(&mut self, now: Moment, silent: bool) -> Effect {
+    pub(super) fn await_traffic(&mut self, now: Moment, silent: bool) -> Effect {
         if self.streak.convicts_on_answers(&self.policy) {
             return self.convict(now);
         }
-        if silent && !self.check.0.patient {
+        if silent && !self.checks.latest.patient {
             return self.look(now, true);
         }
-        if self.traffic.take_stirring() == Stirring::Working {
+        if self.traffic.take_activity() == EngineActivity::Working {
             self.streak.credit_to_work();
             if !self.streak.convicts(&self.policy) {
                 self.conviction = Conviction::None;
@@ -24,14 +46,14 @@ impl Sentinel {
         if now.uptime < self.streak.doubt_until {
             // Send nothing. Our share of the movement is finite, so the counters either stop or
             // prove to be someone else's.
-            return Effect::Wait(self.next_tick);
+            return Effect::Wait(self.checks.next_tick);
         }
         self.convict(now)
     }
 
     pub(super) fn refused(&mut self, now: Moment, why: ShownRefusal) -> Effect {
         // The store says `restoring` if the authority agreed and the command then never started.
-        self.published = None;
+        self.publisher.forget();
         if self.conviction != Conviction::Open {
             // It was an operator's request, so take up again what that interrupted.
             return self.tick(now);
@@ -48,7 +70,7 @@ impl Sentinel {
             // A tick earlier, since subjects that are probed together are never quite in step.
             onset: now.wall_at(self.streak.began.saturating_sub(self.policy.tick)),
             seen: now,
-            serial: self.serial.unwrap_or(-1),
+            serial: self.stand_downs.serial.unwrap_or(-1),
         })
     }
 
@@ -77,19 +99,21 @@ impl Sentinel {
         attempt: u32,
         failure: Option<String>,
     ) -> Effect {
-        self.unconfirmed_restores = attempt;
-        self.restored = Some(now.uptime);
         self.load.is_ours = failure.is_none();
-        self.restore_failure = failure;
-        self.slumber.is_unloaded_by_us = !self.slumber.is_asleep;
+        self.restores = Restores {
+            unconfirmed: attempt,
+            ended_at: Some(now.uptime),
+            failure,
+        };
+        self.sleep_state.is_unloaded_by_us = !self.sleep_state.is_asleep;
         self.silence.processes = None;
         self.traffic.replicas.forget_readings();
-        self.new_incarnation(now, true);
+        self.follow_new_process(now, true);
         self.backoff = Backoff::default();
-        self.route = RouteMemory::Unknown;
+        self.checks.route = RouteMemory::Unknown;
         self.verdict = None;
-        self.owed_probe = Some((Trigger::Restore, now.uptime));
-        self.published = None;
+        self.probes.owed = Some((Trigger::Restore, now.uptime));
+        self.publisher.forget();
         self.tick(now)
     }
 }

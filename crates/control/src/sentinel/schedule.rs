@@ -13,14 +13,14 @@ const INTERVALS_ON_TRAFFIC: u32 = 6;
 impl Sentinel {
     /// `None` while no probe may be sent at all.
     pub(super) fn due(&self) -> Option<(Trigger, Duration)> {
-        if self.disarmed_by.is_some() {
+        if self.stand_downs.is_disarmed() {
             return None;
         }
-        if self.slumber.is_asleep {
-            return self.slumber.wake_at.map(|at| (Trigger::Wake, at));
+        if self.sleep_state.is_asleep {
+            return self.sleep_state.wake_at.map(|at| (Trigger::Wake, at));
         }
-        let (None, Some((_, last))) = (self.owed_probe, self.last_probe) else {
-            return self.owed_probe;
+        let (None, Some((_, last))) = (self.probes.owed, self.probes.last()) else {
+            return self.probes.owed;
         };
         let confirm = last + self.policy.tick;
         let coming_up = matches!(
@@ -33,10 +33,11 @@ impl Sentinel {
         if coming_up || confirming {
             return Some((Trigger::Confirm, confirm));
         }
-        if self.unsettled() || !self.dirt.is_empty() {
+        if self.unsettled() || !self.checks.troubles().is_empty() {
             return Some((Trigger::Extra, last + self.backoff.gap(&self.policy)));
         }
         let proof = self
+            .traffic_proof
             .alive_after
             .filter(|_| self.traffic_defers())
             .map_or(last, |alive| alive.max(last));
@@ -56,7 +57,8 @@ impl Sentinel {
 
     /// When traffic can no longer put the next probe off.
     fn end_of_deferral(&self) -> Option<Duration> {
-        self.last_probe
+        self.probes
+            .last()
             .map(|(_, last)| last + self.longest_on_traffic())
     }
 
@@ -64,7 +66,8 @@ impl Sentinel {
         self.is_a_rank_due(now)
             || self.end_of_deferral().is_some_and(|end| end <= now.uptime)
             || self
-                .dirt
+                .checks
+                .troubles()
                 .iter()
                 .any(|(trouble, _)| *trouble == Trouble::Errors)
     }
@@ -86,13 +89,13 @@ impl Sentinel {
         };
         let could_be_queued = self.traffic.shows_tokens != Some(true)
             || self.streak.is_unclear()
-            || self.slumber.is_being_woken;
+            || self.sleep_state.is_being_woken;
         let is_followed_up = self.policy.mode != Mode::Once;
         Probe {
             ranks: self
                 .traffic
                 .ranks
-                .unproved(self.check.1, now.uptime.saturating_sub(stale_after)),
+                .unproved(self.checks.sent_at, now.uptime.saturating_sub(stale_after)),
             leave_waiting: (could_be_queued && is_followed_up).then_some(2 * self.policy.tick),
         }
     }
@@ -100,31 +103,29 @@ impl Sentinel {
     /// Traffic proves life. It does not prove a right answer, a recovery, or that our probe works.
     pub(super) fn traffic_defers(&self) -> bool {
         let blind = matches!(self.verdict, Some(Verdict::Blind { why, .. }) if why != Blindness::Overloaded);
-        let awaits_pass = self.restored.is_some() || self.memory.passed.is_none();
-        !self.policy.expects_text && self.owed_probe.is_none() && !awaits_pass && !blind
+        let awaits_pass = self.restores.ended_at.is_some() || self.memory.passed.is_none();
+        !self.policy.expects_text && self.probes.owed.is_none() && !awaits_pass && !blind
     }
 
     pub(super) fn probe_or_wait(&mut self, now: Moment) -> Effect {
         match self.due() {
-            Some((trigger, at)) if at <= now.uptime && !self.deferred => {
+            Some((trigger, at)) if at <= now.uptime && !self.traffic_proof.defers_probe => {
                 if trigger == Trigger::Start {
                     self.memory.note_first_probe(now, &self.policy);
-                    self.published = None;
+                    self.publisher.forget();
                 }
                 if trigger == Trigger::Wake {
                     self.begin_waking(now);
                 }
-                self.owed_probe = None;
-                self.probe_out = true;
-                self.last_probe = Some((trigger, now.uptime));
-                self.next_tick = now.uptime + self.policy.tick;
+
+                self.checks.next_tick = now.uptime + self.policy.tick;
                 self.backoff.probed();
                 let probe = self.next_request(now);
-                self.probed_ranks.clone_from(&probe.ranks);
+                self.probes.sent(trigger, now.uptime, &probe.ranks);
                 Effect::Probe(probe)
             }
             _ => {
-                let promised = self.published.and_then(|(_, next_probe)| next_probe);
+                let promised = self.publisher.promised_probe();
                 if self.alive_since_probe()
                     && !self.is_resting()
                     && self.events.is_empty()
@@ -141,27 +142,19 @@ impl Sentinel {
     pub(super) fn next_probe(&self, now: Moment) -> Option<Duration> {
         let (_, at) = self.due()?;
         let outlook = self
+            .traffic_proof
             .alive_after
-            .filter(|_| self.deferred)
+            .filter(|_| self.traffic_proof.defers_probe)
             .map(|alive| alive + self.policy.probe_every);
         let outlook = outlook.map(|time| self.end_of_deferral().map_or(time, |end| end.min(time)));
         Some(outlook.unwrap_or(at).max(now.uptime))
-    }
-
-    /// Counters that were read a moment ago would seem to stand still, so checks keep their
-    /// distance. Staying on the grid keeps a fleet's ticks staggered.
-    pub(super) fn skip_ticks_before(&mut self, earliest: Duration) {
-        if let Some(behind) = earliest.checked_sub(self.next_tick) {
-            let tick = self.policy.tick.as_nanos();
-            self.next_tick += Duration::from_nanos_u128(behind.as_nanos().div_ceil(tick) * tick);
-        }
     }
 
     pub(super) fn wait(&self, now: Moment) -> Effect {
         let due = self
             .due()
             .map(|(_, at)| at)
-            .filter(|&at| at > now.uptime && !self.deferred);
-        Effect::Wait(due.map_or(self.next_tick, |at| at.min(self.next_tick)))
+            .filter(|&at| at > now.uptime && !self.traffic_proof.defers_probe);
+        Effect::Wait(due.map_or(self.checks.next_tick, |at| at.min(self.checks.next_tick)))
     }
 }

@@ -60,10 +60,12 @@ impl Silence {
 impl Sentinel {
     pub(super) fn prove(&mut self, now: Moment, by: Witness) {
         self.silence = Silence::default();
-        self.slumber.is_being_woken = false;
+        self.sleep_state.is_being_woken = false;
         self.memory.worked = true;
         self.memory.proof = Some(Proof { at: now.wall, by });
-        self.has_silence_changed |= self.memory.unproved.take().is_some();
+        if self.memory.unproved.take().is_some() {
+            self.publisher.note_new_memory();
+        }
     }
 
     pub(super) fn lack_proof(&mut self, now: Moment) {
@@ -73,7 +75,7 @@ impl Sentinel {
                 is_overdue: false,
             });
             self.silence.timed = Some((now.uptime, Duration::ZERO));
-            self.has_silence_changed = true;
+            self.publisher.note_new_memory();
         }
     }
 
@@ -83,7 +85,7 @@ impl Sentinel {
             self.silence.last_rest = Some(now.uptime);
         }
         // The server has its say first.
-        if self.verdict.is_none() && self.probe_out {
+        if self.verdict.is_none() && self.probes.awaits_verdict() {
             return;
         }
         let length = self.silence.length(now);

@@ -15,7 +15,7 @@ const MOST_DOUBLINGS_UNSEEN: u32 = 3;
 const TIMER_SLACK: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Default)]
-pub(super) struct Slumber {
+pub(super) struct SleepState {
     /// The model is left alone.
     pub is_asleep: bool,
     /// Checks in a row that could not tell whether it is.
@@ -28,7 +28,7 @@ pub(super) struct Slumber {
     pub wake_at: Option<Duration>,
     timer: IdleTimer,
     /// Slow intervals through which the server was idle and untouched, and stayed awake.
-    pub waits_in_vain: u32,
+    pub sleepless_waits: u32,
     /// Something has restarted its idle timer since the last probe.
     pub is_disturbed: bool,
     /// The uptime of the last check that may have restarted its idle timer.
@@ -48,26 +48,26 @@ impl Sentinel {
         let sleep = sleep.filter(|sleep| {
             *sleep == Sleep::Awake || !matches!(route, Route::Failed(_) | Route::NoServer(_))
         });
-        let slumber = &mut self.slumber;
-        slumber.timer = timer.unwrap_or(slumber.timer);
-        slumber.unknown_checks = if sleep.is_some() {
+        let sleep_state = &mut self.sleep_state;
+        sleep_state.timer = timer.unwrap_or(sleep_state.timer);
+        sleep_state.unknown_checks = if sleep.is_some() {
             0
         } else {
-            slumber.unknown_checks.saturating_add(1)
+            sleep_state.unknown_checks.saturating_add(1)
         };
         let is_asleep = match sleep {
             Some(Sleep::Awake) => false,
-            Some(_) if wakes && std::mem::take(&mut slumber.is_unloaded_by_us) => {
-                self.owed_probe = Some((Trigger::Restore, now.uptime));
-                slumber.is_being_woken = true;
+            Some(_) if wakes && std::mem::take(&mut sleep_state.is_unloaded_by_us) => {
+                self.probes.owed = Some((Trigger::Restore, now.uptime));
+                sleep_state.is_being_woken = true;
                 false
             }
-            Some(Sleep::Idle) => !slumber.is_being_woken,
+            Some(Sleep::Idle) => !sleep_state.is_being_woken,
             Some(Sleep::Unloaded | Sleep::OnPurpose) => true,
             // One slow check must not wake a sleeper, and a zombie must not hide as one for good.
             None => {
-                slumber.is_asleep
-                    && slumber.unknown_checks < SLEEP_UNKNOWN_LIMIT
+                sleep_state.is_asleep
+                    && sleep_state.unknown_checks < SLEEP_UNKNOWN_LIMIT
                     && !matches!(route, Route::Refused(_))
             }
         };
@@ -76,54 +76,52 @@ impl Sentinel {
             Some(Sleep::OnPurpose) if is_asleep => self.memory.sleeps_on_purpose = true,
             _ => {}
         }
-        if is_asleep != self.slumber.is_asleep {
+        if is_asleep != self.sleep_state.is_asleep {
             self.change_sleep(is_asleep);
         }
         let may_wake = is_asleep && sleep == Some(Sleep::Idle) && !self.memory.sleeps_on_purpose;
-        self.slumber.wake_at = self.wake_interval().filter(|_| may_wake).map(|interval| {
+        self.sleep_state.wake_at = self.wake_interval().filter(|_| may_wake).map(|interval| {
             now.uptime
                 .saturating_add(interval.saturating_sub(self.silence.length(now)))
         });
     }
 
     fn change_sleep(&mut self, is_asleep: bool) {
-        self.slumber.is_asleep = is_asleep;
-        self.slumber.is_disturbed = true;
+        self.sleep_state.is_asleep = is_asleep;
+        self.sleep_state.is_disturbed = true;
         self.events.push(if is_asleep {
             Event::Asleep
         } else {
             Event::Awake
         });
         if is_asleep {
-            self.slumber.is_being_woken = false;
+            self.sleep_state.is_being_woken = false;
             self.memory.sleeps = true;
             self.memory.worked = true;
-            self.drop_case();
+            self.clear_failures();
         }
     }
 
     /// A budget in watts can only make it longer.
     pub(super) fn wake_interval(&self) -> Option<Duration> {
-        let affordable = self
-            .pace_said
-            .map_or(Duration::ZERO, |pace| pace.affordable_interval());
+        let affordable = self.pacing.affordable_interval();
         self.policy.wake_every.map(|every| every.max(affordable))
     }
 
     /// The model has to load first, so its probes get a grace period.
     pub(super) fn begin_waking(&mut self, now: Moment) {
-        self.slumber.is_asleep = false;
-        self.slumber.is_being_woken = true;
-        self.slumber.wake_at = None;
+        self.sleep_state.is_asleep = false;
+        self.sleep_state.is_being_woken = true;
+        self.sleep_state.wake_at = None;
         self.verdict = None;
         self.start_grace(now, true);
     }
 
     /// Whether a routine check must leave out what would restart the server's idle timer.
     pub(super) fn lets_sleep(&self) -> bool {
-        let may_sleep = match self.slumber.timer {
+        let may_sleep = match self.sleep_state.timer {
             IdleTimer::None => false,
-            IdleTimer::Possible => self.memory.sleeps || self.slumber.waits_in_vain == 0,
+            IdleTimer::Possible => self.memory.sleeps || self.sleep_state.sleepless_waits == 0,
             IdleTimer::Declared | IdleTimer::Known(_) => true,
         };
         let is_in_doubt = matches!(
@@ -136,30 +134,30 @@ impl Sentinel {
     /// Takes note of a probe that passed. One that follows an undisturbed wait shows that the wait
     /// was too short for the model to fall asleep.
     pub(super) fn note_wait(&mut self, trigger: Trigger) {
-        let was_disturbed = std::mem::take(&mut self.slumber.is_disturbed);
+        let was_disturbed = std::mem::take(&mut self.sleep_state.is_disturbed);
         let may_double =
-            self.traffic.has_reading() || self.slumber.waits_in_vain < MOST_DOUBLINGS_UNSEEN;
+            self.traffic.has_reading() || self.sleep_state.sleepless_waits < MOST_DOUBLINGS_UNSEEN;
         if trigger == Trigger::Interval && !was_disturbed && may_double {
-            self.slumber.waits_in_vain = self.slumber.waits_in_vain.saturating_add(1);
+            self.sleep_state.sleepless_waits = self.sleep_state.sleepless_waits.saturating_add(1);
         }
     }
 
     /// The uptime until which an idle server must go unprobed, if it is known to fall asleep.
     pub(super) fn undisturbed_until(&self) -> Option<Duration> {
-        let needed = match self.slumber.timer {
+        let needed = match self.sleep_state.timer {
             // One in use is awake anyway.
             _ if !self.lets_sleep() => return None,
             IdleTimer::Known(timer) => timer.saturating_add(self.policy.tick + TIMER_SLACK),
             IdleTimer::Declared => self
                 .policy
                 .probe_every
-                .saturating_mul(2u32.saturating_pow(self.slumber.waits_in_vain)),
+                .saturating_mul(2u32.saturating_pow(self.sleep_state.sleepless_waits)),
             IdleTimer::None | IdleTimer::Possible => return None,
         };
         let detect_within = self
             .policy
             .watt_budget
             .map_or(Duration::MAX, |budget| budget.detect_within);
-        Some(self.slumber.last_touched + needed.min(USUAL_WAKE_INTERVAL).min(detect_within))
+        Some(self.sleep_state.last_touched + needed.min(USUAL_WAKE_INTERVAL).min(detect_within))
     }
 }

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use super::Policy;
-use super::traffic::Stirring;
+use super::traffic::EngineActivity;
 use crate::ShownRefusal;
 use crate::evidence::Fault;
 
@@ -34,7 +34,7 @@ impl Streak {
         &mut self,
         fault: Fault,
         detail: &str,
-        stirring: Stirring,
+        activity: EngineActivity,
         policy: &Policy,
     ) -> (u32, u32) {
         self.all += 1;
@@ -44,12 +44,14 @@ impl Streak {
             fault,
             Fault::Timeout | Fault::ConnectTimeout | Fault::GatewayTimeout | Fault::QueueStuck
         );
-        match stirring {
-            Stirring::Working if could_be_load => {
+        match activity {
+            EngineActivity::Working if could_be_load => {
                 self.while_working += 1;
                 (self.all, timeouts_while_working(policy))
             }
-            Stirring::Unclear if could_be_load => (self.all - self.while_working, timeouts(policy)),
+            EngineActivity::Unclear if could_be_load => {
+                (self.all - self.while_working, timeouts(policy))
+            }
             _ => {
                 self.clear += 1;
                 (self.clear, policy.failures)

@@ -381,12 +381,8 @@ fn a_request_is_stalled_when_nothing_moves_and_stuck_when_its_lane_held_one_befo
             lanes: vec![lane(0), lane(1)],
             ..Counters::default()
         };
-        let testimony = traffic.read(Duration::ZERO, Reading::Read(counters));
-        (
-            testimony.unsure,
-            testimony.stalled,
-            testimony.alive_after.is_some(),
-        )
+        let signs = traffic.read(Duration::ZERO, Reading::Read(counters));
+        (signs.unsure, signs.stalled, signs.alive_after.is_some())
     };
     let traffic = &mut Traffic::default();
     assert_eq!(
@@ -445,14 +441,14 @@ fn a_cache_that_fills_earns_patience_only_until_traffic_has_proved_life() {
             ..Counters::default()
         })
     };
-    for (progress, stirring) in [
-        (0.0, traffic::Stirring::Working),
-        (50.0, traffic::Stirring::Still),
+    for (progress, activity) in [
+        (0.0, traffic::EngineActivity::Working),
+        (50.0, traffic::EngineActivity::Still),
     ] {
         let mut traffic = Traffic::default();
         traffic.read(seconds(0), reading(0.0, 0.1));
         traffic.read(seconds(60), reading(progress, 0.2));
-        assert_eq!(traffic.take_stirring(), stirring);
+        assert_eq!(traffic.take_activity(), activity);
     }
 }
 
@@ -729,7 +725,7 @@ fn paces(watts: f64, detect_within: u64, meter_window: Option<Duration>) -> (Ben
         meter_window,
         ..Policy::default()
     });
-    let pace = bench.sentinel.pace_said.unwrap();
+    let pace = bench.sentinel.pacing.reported.unwrap();
     (bench, pace)
 }
 

@@ -27,14 +27,25 @@ pub(super) struct Traffic {
     /// The uptime of the first reading that had the counters where they are now.
     flat_since: Option<Duration>,
     /// The best sign short of proof since the last probe was judged.
-    stirring: Stirring,
+    activity: EngineActivity,
     pub ranks: Ranks,
     pub replicas: Replicas,
 }
 
+/// When other people's requests last showed that the server works. Times are uptimes.
+#[derive(Debug, Default)]
+pub(super) struct TrafficProof {
+    /// Traffic last made progress at some time after this.
+    pub alive_after: Option<Duration>,
+    /// When a check last showed that.
+    pub seen_at: Option<Duration>,
+    /// It did so at the last check, which makes any probe needless.
+    pub defers_probe: bool,
+}
+
 /// What the counters say of a probe that timed out, where they prove no life.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Stirring {
+pub(super) enum EngineActivity {
     /// A busy server would have shown it.
     #[default]
     Still,
@@ -45,7 +56,7 @@ pub(super) enum Stirring {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) struct Testimony {
+pub(super) struct CounterSigns {
     /// Other requests made progress, at some time after this uptime.
     pub alive_after: Option<Duration>,
     /// Requests wait on counters that stand still.
@@ -96,16 +107,16 @@ impl Traffic {
     }
 
     /// Each probe is judged on the signs since the one before.
-    pub fn take_stirring(&mut self) -> Stirring {
+    pub fn take_activity(&mut self) -> EngineActivity {
         let least = if self.shows_tokens == Some(true) {
-            Stirring::Still
+            EngineActivity::Still
         } else {
-            Stirring::Unclear
+            EngineActivity::Unclear
         };
-        std::mem::take(&mut self.stirring).max(least)
+        std::mem::take(&mut self.activity).max(least)
     }
 
-    pub fn read(&mut self, at: Duration, reading: Reading) -> Testimony {
+    pub fn read(&mut self, at: Duration, reading: Reading) -> CounterSigns {
         match reading {
             Reading::Read(counters) => {
                 self.replicas.note(&counters, self.owed);
@@ -123,7 +134,7 @@ impl Traffic {
             Reading::Silent => self.shows_tokens = self.shows_tokens.or(Some(true)),
             Reading::Skipped => {}
         }
-        Testimony::default()
+        CounterSigns::default()
     }
 
     fn go_without(&mut self) {
@@ -134,25 +145,25 @@ impl Traffic {
         self.flat_since = None;
     }
 
-    fn take_in(&mut self, at: Duration, counters: Counters) -> Testimony {
+    fn take_in(&mut self, at: Duration, counters: Counters) -> CounterSigns {
         self.shows_tokens = Some(counters.grain == Grain::Tokens);
         self.has_others_work = false;
         self.is_in_use = counters.lanes.iter().any(|lane| lane.demand > 0.0);
         self.ranks.read(at, &counters.lanes);
-        let testimony = match self.last.take() {
+        let signs = match self.last.take() {
             Some((then, before)) => self.compare(then, &before, &counters),
-            None => Testimony {
+            None => CounterSigns {
                 unsure: true,
-                ..Testimony::default()
+                ..CounterSigns::default()
             },
         };
         self.flat_since.get_or_insert(at);
         self.has_gap = false;
         self.last = Some((at, counters));
-        testimony
+        signs
     }
 
-    fn compare(&mut self, then: Duration, before: &Counters, now: &Counters) -> Testimony {
+    fn compare(&mut self, then: Duration, before: &Counters, now: &Counters) -> CounterSigns {
         let mut restarted = before
             .started
             .zip(now.started)
@@ -178,9 +189,9 @@ impl Traffic {
             self.flat_since = None;
         }
         if restarted {
-            return Testimony {
+            return CounterSigns {
                 restarted,
-                ..Testimony::default()
+                ..CounterSigns::default()
             };
         }
         let is_others = moved > self.owed;
@@ -197,16 +208,16 @@ impl Traffic {
             let is_held_up =
                 now.delivered.is_none() || now.lanes.iter().any(|lane| lane.queued > 0.0);
             let sign = if is_held_up {
-                Stirring::Working
+                EngineActivity::Working
             } else {
-                Stirring::Unclear
+                EngineActivity::Unclear
             };
-            self.stirring = self.stirring.max(sign);
+            self.activity = self.activity.max(sign);
         }
         if now.grain == Grain::Arrivals {
-            return Testimony {
+            return CounterSigns {
                 stalled: stuck,
-                ..Testimony::default()
+                ..CounterSigns::default()
             };
         }
         // A live lane does not speak for one that has held requests through a whole interval, or
@@ -215,9 +226,9 @@ impl Traffic {
         let is_doubtful = is_others && (std::mem::take(&mut self.doubts_next_rise) || self.has_gap);
         let is_proof = is_others && is_delivering && is_whole && !is_doubtful;
         if is_proof {
-            self.stirring = Stirring::Still;
+            self.activity = EngineActivity::Still;
         }
-        Testimony {
+        CounterSigns {
             alive_after: is_proof.then_some(then),
             stalled: stuck || (waiting && moved == 0.0),
             unsure: moved > 0.0 && (!is_others || is_doubtful) && is_whole,

@@ -31,7 +31,7 @@ pub struct AlertingNodes {
 fn cause(kind: AlertKind, node: &NodeRecord) -> &str {
     match (kind, &node.problem) {
         (AlertKind::AgentGone, _) => AGENT_GONE,
-        (AlertKind::Stranded, _) if node.flags.is_stranded => STRANDED,
+        (AlertKind::Stranded, _) if node.is_stranded() => STRANDED,
         (AlertKind::Stranded, _) => node.refusal.as_ref().map_or("", |refusal| &refusal.text),
         (_, Some(problem)) => &problem.reason,
         (_, None) => &node.reason,
@@ -39,11 +39,11 @@ fn cause(kind: AlertKind, node: &NodeRecord) -> &str {
 }
 
 fn standing(kind: AlertKind, node: &NodeRecord) -> &'static str {
-    match (kind, node.state) {
+    match (kind, node.state.name()) {
         (AlertKind::Terminated, _) => "is terminated",
         (AlertKind::Stranded, _) => "keeps the gate's taint",
         (AlertKind::Condemned, _) => "has a condemned card",
-        _ if node.flags.is_gone => "failed, and has left the cluster",
+        _ if node.is_gone() => "failed, and has left the cluster",
         (AlertKind::AgentGone, _) => "is not watched",
         (_, State::WouldKeepBack | State::WouldTerminate) => {
             "would be kept out, but the gate only reports"
@@ -70,7 +70,7 @@ fn next_step(gate: &GateSummary, kind: AlertKind, node: &NodeRecord) -> String {
     match kind {
         AlertKind::Terminated if node.refusal.is_some() => "Terminate its instance at the provider.".into(),
         AlertKind::Terminated => claim,
-        AlertKind::Fault | AlertKind::Condemned if gate.trip.is_some() && node.termination_reason.is_some() => {
+        AlertKind::Fault | AlertKind::Condemned if gate.trip.is_some() && (node.state.termination_reason().is_some() || node.is_confirming_failure()) => {
             "The breaker has tripped. Find out whether the test works, and run `wattchdog gate reset`.".into()
         }
         AlertKind::Condemned if node.refusal.is_some() => {
@@ -80,7 +80,7 @@ fn next_step(gate: &GateSummary, kind: AlertKind, node: &NodeRecord) -> String {
         AlertKind::Stranded if !gate.enforce => "Set `enforce = true`, or take the taint off.".into(),
         AlertKind::Stranded => "Put it back in the selector, take the taint off, or delete the Node.".into(),
         AlertKind::AgentGone => "Look at the agent's pod or service on that node.".into(),
-        _ if node.termination_reason == Some(TerminationReason::Failed)
+        _ if node.state.termination_reason() == Some(TerminationReason::Failed)
             || problem.is_some_and(|problem| problem.verdict == Verdict::Condemn) =>
         {
             format!(

@@ -149,7 +149,7 @@ impl Harness {
         // The order is for the node that has the name now, and not for a later one.
         let known = node_records
             .values()
-            .find(|record| record.target.name == node && !record.flags.is_gone);
+            .find(|record| record.target.name == node && !record.is_gone());
         let uid = known.map(|record| record.target.uid.clone());
         orders.push(Order {
             id,

@@ -240,7 +240,7 @@ impl Play<'_> {
             .node_records
             .get(&node.node.target.uid)
             .map(|record| record.state);
-        match state {
+        match state.map(|state| state.name()) {
             Some(State::Failed) if node.host.flaw != Flaw::None => {}
             Some(State::KeptBack) => {
                 *self
@@ -431,7 +431,7 @@ impl Play<'_> {
                 .tables()
                 .node_records
                 .get(&instance.node.target.uid)
-                .is_some_and(|record| record.state == State::Held)
+                .is_some_and(|record| record.state.name() == State::Held)
         };
         for node in self.nodes(is_held) {
             self.order(Verb::Retest, &node);

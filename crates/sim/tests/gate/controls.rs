@@ -62,7 +62,7 @@ fn a_lone_bad_node_is_replaced_once_an_idle_node_has_passed_its_test() {
         let bad = harness.cloud.join(Flaw::BadCard);
         harness.pass(minutes(10)).await;
         assert_eq!(
-            (record(harness, &bad).state, condemned(harness)),
+            (record(harness, &bad).state.name(), condemned(harness)),
             (State::Failed, 0)
         );
         assert_has(

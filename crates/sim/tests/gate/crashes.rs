@@ -70,7 +70,7 @@ fn a_pass_is_not_acted_on_after_a_restart() {
         harness.pass(minutes(1)).await;
         harness.set_api_down(true);
         harness.pass(minutes(20)).await;
-        assert_eq!(record(harness, &name).state, State::Passed);
+        assert_eq!(record(harness, &name).state.name(), State::Passed);
         gate.kill();
         harness.set_api_down(false);
         harness
@@ -79,7 +79,7 @@ fn a_pass_is_not_acted_on_after_a_restart() {
         harness.gate(&enforcing());
         harness.pass(minutes(20)).await;
         assert_eq!(
-            (admitted(harness), record(harness, &name).state),
+            (admitted(harness), record(harness, &name).state.name()),
             (0, State::Failed)
         );
     });

@@ -120,7 +120,7 @@ fn a_node_that_hangs_holds_up_no_pass_in_its_batch() {
             harness.gate(&enforcing());
             harness.pass(DIAGNOSTICS_PASS + seconds(20)).await;
             assert_eq!(
-                (admitted(harness), record(harness, &slow).state),
+                (admitted(harness), record(harness, &slow).state.name()),
                 (5, State::Testing)
             );
             harness.pass(TIME_LIMIT).await;

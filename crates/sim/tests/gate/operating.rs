@@ -26,7 +26,7 @@ fn an_operator_can_admit_a_node_that_is_kept_back_but_no_condemned_card() {
         );
         assert_eq!(
             (
-                record(harness, &known).state,
+                record(harness, &known).state.name(),
                 harness.records("gate.declined").len()
             ),
             (State::Rejected, 1)
@@ -48,7 +48,7 @@ fn a_hold_outlasts_a_restart_and_beats_a_termination_that_is_due() {
         harness.gate(&enforcing());
         harness.pass(hours(2)).await;
         assert_eq!(
-            (terminated(harness), record(harness, &name).state),
+            (terminated(harness), record(harness, &name).state.name()),
             (0, State::Held)
         );
         harness.order(Verb::Retest, &name);
@@ -102,7 +102,7 @@ fn whoever_takes_the_taint_off_has_admitted_the_node_and_whoever_puts_it_on_asks
         harness.pass(hours(1)).await;
         assert_eq!(
             (
-                record(harness, &name).state,
+                record(harness, &name).state.name(),
                 harness.cloud.instance(&name).node.held_taint
             ),
             (State::Released, None)

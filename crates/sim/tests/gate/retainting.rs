@@ -523,7 +523,7 @@ fn without_enforce_a_fault_in_service_is_only_reported() {
         harness.pass(seconds(10)).await;
         assert_eq!(
             (
-                record(harness, &name).state,
+                record(harness, &name).state.name(),
                 harness.cloud.instance(&name).writes
             ),
             (State::WouldKeepBack, 0)

@@ -507,7 +507,7 @@ fn a_failed_card_that_someone_releases_stays_on_show_and_is_tainted_after_a_day(
         );
         harness.pass(hours(2)).await;
         assert_eq!(
-            (admitted(harness), record(harness, &name).state),
+            (admitted(harness), record(harness, &name).state.name()),
             (0, State::Failed)
         );
     });

@@ -98,7 +98,7 @@ fn a_gates_retried_commits_count_each_returner_once() {
                 tables
                     .node_records
                     .values()
-                    .all(|node| node.state == NodeState::Terminated)
+                    .all(|node| node.state.name() == NodeState::Terminated)
             );
             assert_eq!(
                 tables

@@ -1,6 +1,7 @@
 //! A node's record as a row. The shapes here are the stored format, apart from the gate's own types.
 
 use std::time::Duration;
+use wattchdog_control::gate::{NodeState, Presence};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -35,6 +36,8 @@ struct Details {
     boot: String,
     #[serde(rename = "grounds")]
     termination_reason: Option<String>,
+    /// What the state `remedy` is for. Format 4 has none.
+    remedy: Option<Verdict>,
     condemned_at: Option<Timestamp>,
     trial: Option<(i64, String)>,
     kept_since: Option<StoredMoment>,
@@ -70,14 +73,13 @@ fn read_moment((wall, boot, uptime): StoredMoment) -> Moment {
     }
 }
 
-fn named(flags: &mut Flags) -> [(&'static str, &mut bool); 21] {
+fn named(flags: &mut Flags) -> [(&'static str, &mut bool); 17] {
     let Flags {
         has_served,
         owes_taint,
         is_overdue,
         is_remedied,
         is_reported,
-        is_shutting_down,
         is_known_to_provider,
         is_suspended,
         is_upheld,
@@ -89,11 +91,7 @@ fn named(flags: &mut Flags) -> [(&'static str, &mut bool); 21] {
         is_control,
         failed_in_service,
         is_agent_gone,
-        may_be_stranded,
-        is_stranded,
-        is_released_unfit,
         is_blameless,
-        is_gone: _,
     } = flags;
     [
         ("served", has_served),
@@ -101,7 +99,6 @@ fn named(flags: &mut Flags) -> [(&'static str, &mut bool); 21] {
         ("overdue", is_overdue),
         ("remedied", is_remedied),
         ("reported", is_reported),
-        ("ending", is_shutting_down),
         ("known_to_provider", is_known_to_provider),
         ("suspended", is_suspended),
         ("upheld", is_upheld),
@@ -113,11 +110,84 @@ fn named(flags: &mut Flags) -> [(&'static str, &mut bool); 21] {
         ("control", is_control),
         ("failed_in_service", failed_in_service),
         ("agent_gone", is_agent_gone),
-        ("may_be_stranded", may_be_stranded),
-        ("released_unfit", is_released_unfit),
         ("blameless", is_blameless),
-        ("stranded", is_stranded),
     ]
+}
+
+// These are stored as flags, and are part of a node's state or of its presence.
+const SHUTTING_DOWN: &str = "ending";
+const RELEASED_UNFIT: &str = "released_unfit";
+const MAY_BE_STRANDED: &str = "may_be_stranded";
+const STRANDED: &str = "stranded";
+
+fn flag_names(record: &NodeRecord) -> Vec<String> {
+    let mut flags = record.flags;
+    let plain = named(&mut flags).map(|(name, is_set)| (name, *is_set));
+    let derived = [
+        (SHUTTING_DOWN, record.state.is_shutting_down()),
+        (
+            RELEASED_UNFIT,
+            record.state == NodeState::Released { is_unfit: true },
+        ),
+        (MAY_BE_STRANDED, record.presence == Presence::MayBeStranded),
+        (STRANDED, record.presence == Presence::Stranded),
+    ];
+    let set = plain
+        .into_iter()
+        .chain(derived)
+        .filter(|(_, is_set)| *is_set);
+    set.map(|(name, _)| name.into()).collect()
+}
+
+impl Details {
+    fn has_flag(&self, name: &str) -> bool {
+        self.flags.iter().any(|stored| stored == name)
+    }
+
+    fn state(&self, name: State) -> Result<NodeState> {
+        let reason = match &self.termination_reason {
+            Some(reason) => Fields::valid("details", reason.parse().ok())?,
+            // This one asks the most of the authority: a card that is still condemned.
+            None => TerminationReason::Failed,
+        };
+        Ok(match name {
+            State::Outside => NodeState::Outside,
+            State::Waiting => NodeState::Waiting,
+            State::Testing => NodeState::Testing,
+            State::Passed => NodeState::Passed,
+            State::Admitted => NodeState::Admitted,
+            State::Released => NodeState::Released {
+                is_unfit: self.has_flag(RELEASED_UNFIT),
+            },
+            State::KeptBack => NodeState::KeptBack,
+            State::Held => NodeState::Held,
+            State::Remedy => NodeState::Remedy(self.remedy.unwrap_or(Verdict::Inconclusive)),
+            State::Failed => NodeState::Failed,
+            State::Rejected => NodeState::Rejected(reason),
+            State::Quarantined => NodeState::Quarantined(reason),
+            State::Terminating => NodeState::Terminating {
+                reason,
+                is_shutting_down: self.has_flag(SHUTTING_DOWN),
+            },
+            State::Terminated => NodeState::Terminated(reason),
+            State::WouldAdmit => NodeState::WouldAdmit,
+            State::WouldKeepBack => NodeState::WouldKeepBack,
+            State::WouldTerminate => NodeState::WouldTerminate,
+        })
+    }
+
+    /// The column `gone` is for those who list nodes, and a stranded one stays on their lists.
+    fn presence(&self, is_gone: bool) -> Presence {
+        if self.has_flag(STRANDED) {
+            Presence::Stranded
+        } else if self.has_flag(MAY_BE_STRANDED) {
+            Presence::MayBeStranded
+        } else if is_gone {
+            Presence::Gone
+        } else {
+            Presence::Present
+        }
+    }
 }
 
 fn details(record: &NodeRecord) -> String {
@@ -129,12 +199,10 @@ fn details(record: &NodeRecord) -> String {
         evidence,
         gpus,
         boot,
-        termination_reason,
         condemned_at,
         trial,
         kept_since,
         attempts,
-        mut flags,
         cursor,
         problem,
         findings,
@@ -155,7 +223,14 @@ fn details(record: &NodeRecord) -> String {
             .map(|gpu| (gpu.uuid, gpu.serial, gpu.fault))
             .collect(),
         boot,
-        termination_reason: termination_reason.map(|reason| reason.into_str().into()),
+        remedy: match record.state {
+            NodeState::Remedy(verdict) => Some(verdict),
+            _ => None,
+        },
+        termination_reason: record
+            .state
+            .termination_reason()
+            .map(|reason| reason.into_str().into()),
         condemned_at,
         trial: trial.map(|(place, outcome)| (place, outcome.into_str().into())),
         kept_since: kept_since.map(write_moment),
@@ -175,11 +250,7 @@ fn details(record: &NodeRecord) -> String {
         findings,
         attempts,
         cursor: (cursor.serial, cursor.boot, cursor.log_from, cursor.waived),
-        flags: named(&mut flags)
-            .into_iter()
-            .filter(|flag| *flag.1)
-            .map(|flag| flag.0.into())
-            .collect(),
+        flags: flag_names(record),
     };
     serde_json::to_string(&details).expect("it has only string keys")
 }
@@ -197,15 +268,12 @@ pub(crate) fn read(row: &AnyRow) -> Result<NodeRecord> {
     let row = Fields(row);
     let details: Details =
         Fields::valid("details", serde_json::from_str(&row.text("details")?).ok())?;
-    let mut flags = Flags {
-        is_gone: row.flag("gone")?,
-        ..Flags::default()
-    };
-    named(&mut flags)
-        .into_iter()
-        .for_each(|(name, flag)| *flag = details.flags.iter().any(|stored| stored == name));
-    // The column is for those who list nodes, and a stranded one stays on their lists.
-    flags.is_gone |= flags.is_stranded;
+    let mut flags = Flags::default();
+    for (name, flag) in named(&mut flags) {
+        *flag = details.has_flag(name);
+    }
+    let state = details.state(row.named("state")?)?;
+    let presence = details.presence(row.flag("gone")?);
     let trial = |(place, outcome): (i64, String)| {
         Fields::valid(
             "details",
@@ -227,7 +295,8 @@ pub(crate) fn read(row: &AnyRow) -> Result<NodeRecord> {
             name: row.text("name")?,
             provider_id: details.provider_id,
         },
-        state: row.named("state")?,
+        state,
+        presence,
         since: row.moment("since")?,
         phase: details.phase,
         cause: (!details.cause.is_empty()).then(|| Cause::parse(&details.cause)),
@@ -243,10 +312,6 @@ pub(crate) fn read(row: &AnyRow) -> Result<NodeRecord> {
                 fault,
             })
             .collect(),
-        termination_reason: details
-            .termination_reason
-            .map(|name| Fields::valid("details", name.parse::<TerminationReason>().ok()))
-            .transpose()?,
         boot: details.boot,
         condemned_at: details.condemned_at,
         trial: details.trial.map(trial).transpose()?,
@@ -298,14 +363,14 @@ pub(super) async fn save(
                 .bind(gate)
                 .bind(storable(&record.target.uid.0))
                 .bind(storable(&record.target.name)))
-            .bind(record.state.into_str())
+            .bind(record.state.name().into_str())
             .bind_moment(record.since)
             .bind(i64::from(record.has_left_the_cluster()))
             .bind(details(record))
             .bind(
                 record
                     .phase
-                    .filter(|_| record.state == State::Testing)
+                    .filter(|_| record.state == NodeState::Testing)
                     .map_or(String::new(), |phase| phase.to_string()),
             )
             .bind(trouble(record))

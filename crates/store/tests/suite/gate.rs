@@ -1,9 +1,10 @@
 use wattchdog_control::RefusalCode;
 use wattchdog_control::authority::gate::{Act, Granted, Refusal, Request, Revision};
 use wattchdog_control::gate::{
-    Cause, Changes, Cursor, Flags, Gpu, NodeRecord, Order, Outcome, Problem, State, Target,
+    Cause, Changes, Cursor, Flags, Gpu, NodeRecord, Order, Outcome, Problem, Target,
     TerminationReason, Trip, Verb,
 };
+use wattchdog_control::gate::{NodeState, Presence};
 use wattchdog_control::orders::StandDown;
 use wattchdog_health::ledger::{Batch, Event, Kind, Status};
 use wattchdog_health::{GpuUuid, Phase, Serial, Verdict};
@@ -90,14 +91,15 @@ async fn a_node_record_and_the_breaker_come_back_whole_and_the_old_holder_is_fen
 ) {
     let (first, LeasedGate { lease, .. }) = gate_claim(&site, true).await;
     let full = NodeRecord {
-        state: State::Quarantined,
+        state: NodeState::Quarantined(TerminationReason::Returner),
+        presence: Presence::Stranded,
         phase: Some(Phase::Network),
         cause: Some(Cause::parse("dcgm.58")),
         reason: "'; DROP TABLE nodes; \0".into(),
         refusal: Some(RefusalCode::NoControl.with_text("why")),
         evidence: Some("abc".into()),
         gpus: vec![gpu()],
-        termination_reason: Some(TerminationReason::Returner),
+
         condemned_at: Some(at(3).wall),
         trial: Some((7, Outcome::Unsure)),
         kept_since: Some(at(2)),
@@ -121,9 +123,7 @@ async fn a_node_record_and_the_breaker_come_back_whole_and_the_old_holder_is_fen
             is_remedied: true,
             is_upheld: true,
             is_suspended: true,
-            is_gone: true,
-            is_stranded: true,
-            may_be_stranded: true,
+
             has_failed_card: true,
             is_control: true,
             ..Flags::default()
@@ -134,20 +134,25 @@ async fn a_node_record_and_the_breaker_come_back_whole_and_the_old_holder_is_fen
         owes_taint: true,
         is_overdue: true,
         is_reported: true,
-        is_shutting_down: true,
+
         is_known_to_provider: true,
         may_skip_tests: true,
         owes_second_pass: true,
         failed_in_service: true,
         is_blameless: true,
         is_agent_gone: true,
-        is_released_unfit: true,
+
         ..Flags::default()
     };
     let node_records = vec![
         full,
         NodeRecord {
             flags,
+            state: NodeState::Terminating {
+                reason: TerminationReason::Overdue,
+                is_shutting_down: true,
+            },
+            presence: Presence::MayBeStranded,
             ..NodeRecord::new(target("b"), at(2))
         },
         NodeRecord::new(target("c"), at(3)),

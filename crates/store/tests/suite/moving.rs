@@ -1,7 +1,8 @@
 //! From SQLite to PostgreSQL.
 
 use wattchdog_control::authority::{Refusal, Request, RestoreReason};
-use wattchdog_control::gate::{Changes, NodeRecord, State, Trip};
+use wattchdog_control::gate::NodeState;
+use wattchdog_control::gate::{Changes, NodeRecord, Trip};
 use wattchdog_control::orders::StandDown;
 use wattchdog_health::GpuUuid;
 use wattchdog_health::ledger::{Batch, Event, Kind};
@@ -83,7 +84,7 @@ async fn a_store_arrives_whole_and_goes_on_where_it_was() {
     };
     let changes = Changes {
         node_records: vec![NodeRecord {
-            state: State::Held,
+            state: NodeState::Held,
             ..NodeRecord::new(target("n"), at(1))
         }],
         breaker: Some(Some(Trip {

@@ -2,9 +2,8 @@
 
 use wattchdog_control::RefusalCode;
 use wattchdog_control::authority::Refusal;
-use wattchdog_control::gate::{
-    self, Cause, Changes, Flags, Gpu, NodeRecord, Problem, TerminationReason,
-};
+use wattchdog_control::gate::{Cause, Changes, Flags, Gpu, NodeRecord, Problem, TerminationReason};
+use wattchdog_control::gate::{NodeState, Presence};
 use wattchdog_health::{GpuUuid, Verdict};
 use wattchdog_runtime::alerts::Survey;
 use wattchdog_runtime::gate::{GateClaim, GateLease, GateStore};
@@ -32,7 +31,7 @@ fn faulty(name: &str) -> NodeRecord {
         verdict: Verdict::Lost,
     });
     NodeRecord {
-        state: gate::State::KeptBack,
+        state: NodeState::KeptBack,
         problem,
         ..NodeRecord::new(target(name), at(0))
     }
@@ -87,18 +86,15 @@ async fn a_fault_a_condemnation_and_a_termination_each_name_the_node_the_card_th
         fault: Some("lost".into()),
     }];
     let condemned = NodeRecord {
-        state: gate::State::Rejected,
-        termination_reason: Some(TerminationReason::Failed),
+        state: NodeState::Rejected(TerminationReason::Failed),
+
         gpus,
         ..faulty("gpu-7")
     };
-    let flags = Flags {
-        is_gone: true,
-        ..Flags::default()
-    };
+
     let terminated = NodeRecord {
-        state: gate::State::Terminated,
-        flags,
+        state: NodeState::Terminated(TerminationReason::Failed),
+        presence: Presence::Gone,
         ..condemned.clone()
     };
     for (node, name, step) in [
@@ -185,7 +181,7 @@ async fn a_server_heeds_and_suspects_only_the_node_in_its_own_cluster(site: Site
             ..Flags::default()
         };
         let node = NodeRecord {
-            state: gate::State::Admitted,
+            state: NodeState::Admitted,
             flags,
             ..NodeRecord::new(target("n"), at(0))
         };

@@ -3,7 +3,8 @@
 use tokio::time::sleep;
 use wattchdog_control::authority::gate::{self, Act};
 use wattchdog_control::authority::{Refusal, Request, RestoreReason};
-use wattchdog_control::gate::{Changes, Flags, NodeRecord};
+use wattchdog_control::gate::Presence;
+use wattchdog_control::gate::{Changes, NodeRecord};
 use wattchdog_control::orders::{Reach, StandDown};
 use wattchdog_health::Verdict;
 use wattchdog_runtime::gate::GateStore;
@@ -170,10 +171,7 @@ async fn a_name_reaches_only_what_is_there(site: Site) {
     assert_eq!(store.reach(None).await.unwrap(), Reach::Nothing);
     let (session, leased) = gate_claim(&site, true).await;
     let gone = NodeRecord {
-        flags: Flags {
-            is_gone: true,
-            ..Flags::default()
-        },
+        presence: Presence::Gone,
         ..NodeRecord::new(target("gone"), at(0))
     };
     let changes = Changes {

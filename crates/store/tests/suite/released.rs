@@ -79,7 +79,7 @@ async fn opens_whole(site: Site) {
             gates
                 .iter()
                 .flat_map(|gate| &gate.nodes)
-                .filter(|node| !node.flags.is_gone)
+                .filter(|node| !node.is_gone())
                 .count(),
         ),
         ("alerts", store.alerts().await.unwrap().len()),

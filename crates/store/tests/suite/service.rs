@@ -2,6 +2,7 @@
 
 use wattchdog_control::RefusalCode;
 use wattchdog_control::authority::{Refusal, Request, RestoreReason};
+use wattchdog_control::gate::NodeState;
 use wattchdog_control::gate::{self, Flags, NodeRecord, Verb};
 use wattchdog_control::orders::StandDown;
 use wattchdog_control::sentinel::{Snapshot, State};
@@ -37,7 +38,7 @@ async fn a_node_that_is_leaving_holds_restores_back_and_three_ask_for_a_recheck(
     .lease;
     for is_draining in [true, false] {
         let node = NodeRecord {
-            state: gate::State::Admitted,
+            state: NodeState::Admitted,
             flags: Flags {
                 is_draining,
                 ..Flags::default()

@@ -94,7 +94,7 @@ pub async fn order(global: &Global, Arguments { command, gate }: Arguments) -> R
         let mut drafts = Vec::new();
         for node in nodes {
             let gate = choose(&state, store.gates(Some(&node)).await?, gate.as_ref())?;
-            let record = gate.nodes.iter().find(|record| !record.flags.is_gone);
+            let record = gate.nodes.iter().find(|record| !record.is_gone());
             match verb {
                 Verb::Admit => {
                     refuse_condemned(store, record).await?;
@@ -165,7 +165,7 @@ fn choose(
     name: Option<&Name>,
 ) -> Result<GateStanding> {
     let all = Vec::from_iter(gates.iter().map(|gate| gate.name.clone())).join(", ");
-    let knows = |gate: &GateStanding| gate.nodes.iter().any(|record| !record.flags.is_gone);
+    let knows = |gate: &GateStanding| gate.nodes.iter().any(|record| !record.is_gone());
     gates.retain(|gate| name.is_none_or(|name| name.0 == gate.name));
     let knowing = Vec::from_iter(
         gates

@@ -2,10 +2,11 @@
 //! a test beside the flags, and the live suite runs their like.
 
 use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::process::Command;
 
 use strum::VariantArray;
-use wattchdog_control::gate::{State, Transition};
+use wattchdog_control::gate::{NodeState, State, Transition};
 
 use crate::manual::{self, ROOT};
 use crate::mock::Mock;
@@ -118,19 +119,47 @@ fn the_tests_that_the_safety_page_names_exist() {
     }
 }
 
-/// The table of transitions in Mermaid. One that can happen in any state starts from `any`.
+fn reachable_states() -> Vec<NodeState> {
+    let mut states = vec![NodeState::Outside];
+    let mut visited = 0;
+    while let Some(state) = states.get(visited).copied() {
+        for next in Transition::VARIANTS
+            .iter()
+            .filter_map(|transition| state.after(*transition))
+        {
+            if !states.contains(&next) {
+                states.push(next);
+            }
+        }
+        visited += 1;
+    }
+    states
+}
+
+/// The transition function in Mermaid. One that can happen in any state starts from `any`.
 fn state_diagram() -> String {
     let mut labels = BTreeMap::<_, Vec<String>>::new();
+    let reachable = reachable_states();
+    let every = BTreeSet::from_iter(reachable.iter().map(|state| state.name()));
+    assert_eq!(
+        every.len(),
+        State::VARIANTS.len(),
+        "a state cannot be reached"
+    );
     for transition in Transition::VARIANTS {
-        let (sources, next) = transition.route();
-        let sources = if sources == State::VARIANTS {
-            vec!["any"]
-        } else {
-            sources.iter().map(State::into_str).collect()
-        };
-        for source in sources {
+        let moves = reachable.iter().filter_map(|state| {
+            Some((
+                state.name().into_str(),
+                state.after(*transition)?.name().into_str(),
+            ))
+        });
+        let mut moves = BTreeSet::from_iter(moves);
+        if moves.len() == every.len() {
+            moves = moves.into_iter().map(|(_, next)| ("any", next)).collect();
+        }
+        for route in moves {
             labels
-                .entry((source, next.into_str()))
+                .entry(route)
                 .or_default()
                 .push(transition.to_string());
         }

@@ -246,7 +246,7 @@ fn an_unread_order_holds_a_condemnation_back_in_silence() {
     );
     rig.ordered.clear();
     rig.pass(1);
-    assert!(rig.of("a").state == State::Rejected && rig.of("a").condemned_at.is_some());
+    assert!(rig.of("a").state.name() == State::Rejected && rig.of("a").condemned_at.is_some());
 }
 
 #[test]
@@ -257,7 +257,7 @@ fn a_condemnation_that_was_asked_for_before_a_crash_is_not_made_again() {
         .started();
     rig.saved
         .node_records
-        .retain(|record| record.state == State::Failed);
+        .retain(|record| record.state.name() == State::Failed);
     rig.restart();
     assert_eq!(
         (&*rig.states(), rig.said(Kind::Condemned).len()),
@@ -381,7 +381,7 @@ fn only_the_provider_can_say_that_an_instance_went_with_its_node() {
     rig.remove("a");
     rig.pass(15);
     assert!(
-        rig.of("a").state == State::Terminating
+        rig.of("a").state.name() == State::Terminating
             && !rig.asked("confirm").is_empty()
             && rig.said(Kind::Gone).is_empty()
     );
@@ -587,7 +587,7 @@ fn upholding_retaints_no_node_for_a_good_card_that_stood_beside_the_bad_one() {
     rig.change("d", |_| {});
     rig.order(Verb::Uphold, "");
     assert_eq!(
-        (rig.of("d").state, rig.asked("retaint").len()),
+        (rig.of("d").state.name(), rig.asked("retaint").len()),
         (State::Admitted, 0)
     );
 }
@@ -737,7 +737,7 @@ fn a_report_that_is_configured_during_a_termination_is_not_taken_for_its_end() {
     rig.pass(0);
     rig.gate.policy.can_report = true;
     rig.restart();
-    assert_eq!(rig.of("a").state, State::Terminating);
+    assert_eq!(rig.of("a").state.name(), State::Terminating);
     assert_eq!(
         (rig.asked("report").len(), rig.asked("terminate").len()),
         (0, 2)
@@ -761,6 +761,9 @@ fn an_instance_that_is_not_found_has_gone_only_if_the_provider_once_had_it() {
         rig.pass(60);
         assert_eq!(rig.said(Kind::Terminated).len(), terminated);
         let last = rig.saved.node_records.last().unwrap();
-        assert_eq!(last.state, [State::Rejected, State::Terminated][terminated]);
+        assert_eq!(
+            last.state.name(),
+            [State::Rejected, State::Terminated][terminated]
+        );
     }
 }

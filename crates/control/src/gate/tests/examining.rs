@@ -20,7 +20,7 @@ fn fate(phases: &[Phase], answers: &[(Phase, &str)]) -> String {
     let NodeRecord { state, trial, .. } = rig.of("a");
     format!(
         "{} {} {}",
-        state.into_str(),
+        state.name().into_str(),
         rig.of("a").cause_name(),
         trial.map_or("uncounted", |(_, outcome)| outcome.into_str())
     )
@@ -352,7 +352,7 @@ fn while_output_is_idle_only_a_whole_pass_goes_ahead() {
     ] {
         let (mut rig, call) = went_idle(&output);
         assert_eq!(
-            (rig.of("a").state, rig.of("a").phase),
+            (rig.of("a").state.name(), rig.of("a").phase),
             (State::Testing, Some(phase))
         );
         rig.take(Input::Reported(call, "a".into(), text(output)));
@@ -362,7 +362,7 @@ fn while_output_is_idle_only_a_whole_pass_goes_ahead() {
         ));
         assert_eq!(
             rig.of("a").cause_name() == "gate.timed_out",
-            rig.of("a").state == State::KeptBack
+            rig.of("a").state.name() == State::KeptBack
         );
     }
     assert_eq!(

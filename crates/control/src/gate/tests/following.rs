@@ -10,7 +10,7 @@ fn a_gate_at_rest_writes_nothing_and_a_node_that_is_not_ours_is_left_alone() {
     rig.change("b", |node| (node.gate_taint, node.has_gpus) = (None, false));
     assert!(rig.gate.step(rig.moment()).changes.is_empty());
     assert!(
-        rig.of("b").state == State::Outside
+        rig.of("b").state.name() == State::Outside
             && rig.of("b").flags.has_served
             && !rig.of("a").needs_a_person()
     );
@@ -81,10 +81,10 @@ fn a_node_that_leaves_in_mid_test_and_comes_back_is_tested_anew_under_its_presen
     });
     assert_eq!(rig.of("a").target.provider_id, "aws:///zone/i-set");
     rig.gate.take(rig.moment(), Input::Gone("a".into()));
-    assert_eq!(rig.of("a").state, State::Waiting);
+    assert_eq!(rig.of("a").state.name(), State::Waiting);
     rig.change("a", |_| {});
     assert_eq!(
-        (rig.asked("identity").len(), rig.of("a").flags.is_gone),
+        (rig.asked("identity").len(), rig.of("a").is_gone()),
         (2, false)
     );
 }
@@ -106,7 +106,7 @@ fn a_node_that_has_gone_is_not_released_and_is_forgotten_only_once_that_is_saved
             rig.saved
                 .node_records
                 .last()
-                .map(|record| (record.state, record.flags.is_gone)),
+                .map(|record| (record.state.name(), record.is_gone())),
             rig.saved.closed.len()
         ),
         (Some((State::Rejected, true)), 0)
@@ -122,7 +122,7 @@ fn a_node_that_has_gone_stays_for_a_thousand_starts() {
     rig.pass(0);
     for (place, closed) in [(1000, 0), (1001, 1)] {
         let record = NodeRecord {
-            state: State::Held,
+            state: NodeState::Held,
             trial: Some((place, Outcome::Passed)),
             ..NodeRecord::new(node("z").target, Moment::at(0))
         };

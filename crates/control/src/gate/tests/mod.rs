@@ -510,7 +510,7 @@ impl Rig {
             self.gate
                 .entries
                 .values()
-                .map(|entry| entry.record.state.into_str()),
+                .map(|entry| entry.record.state.name().into_str()),
         )
         .join(" ")
     }

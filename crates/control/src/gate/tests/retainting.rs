@@ -12,7 +12,7 @@ fn with_agents(policy: Policy, names: &str) -> Rig {
     };
     policy.judge.verdicts.insert(
         wattchdog_health::RuleId::parse("condition.Bad"),
-        Verdict::Reset,
+        wattchdog_health::Verdict::Reset,
     );
     Rig::new(policy, names)
 }
