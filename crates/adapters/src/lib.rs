@@ -1,7 +1,7 @@
 //! One module for each outside system.
 
 pub mod agent;
-pub mod aws;
+
 pub mod commands;
 pub mod engines;
 pub mod files;
@@ -12,6 +12,7 @@ pub mod machine;
 pub mod notify;
 mod processes;
 pub mod prometheus;
+pub mod providers;
 pub mod rdma;
 pub mod scrape;
 pub mod secrets;

@@ -4,22 +4,15 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use wattchdog_control::authority::Permit;
 use wattchdog_control::authority::gate::{Remedy, Terminate};
 use wattchdog_control::gate::{ActionOutcome, BatchRunEnd, RequestId, Target};
 use wattchdog_health::Phase;
 use wattchdog_runtime::gate::{Agents, Cluster, Inbox, Mailbox, Provider, Site, Transport};
 
-use crate::aws::Aws;
 use crate::commands::Commands;
 use crate::kubernetes::{Jobs, Nodes};
-
-pub enum Terminator {
-    Aws(Rc<Aws>),
-    DeleteNode,
-    Command,
-}
+use crate::providers;
 
 pub struct Kubernetes<M> {
     pub nodes: Nodes,
@@ -27,7 +20,7 @@ pub struct Kubernetes<M> {
     pub jobs: Option<Jobs>,
     /// With the time limit of each phase that they run.
     pub agents: Option<(Agents<M>, BTreeMap<Phase, Duration>)>,
-    pub terminator: Terminator,
+    pub provider: Rc<providers::Provider>,
 }
 
 impl<M: Mailbox> Site for Kubernetes<M> {
@@ -69,7 +62,7 @@ impl<M: Mailbox> Transport for Kubernetes<M> {
         }
     }
 
-    async fn remedy(&self, permits: &[Permit<Remedy>]) -> ActionOutcome {
+    async fn remedy(&self, permits: Vec<Permit<Remedy>>) -> ActionOutcome {
         self.commands.remedy(permits).await
     }
 }
@@ -77,46 +70,33 @@ impl<M: Mailbox> Transport for Kubernetes<M> {
 impl<M> Provider for Kubernetes<M> {
     async fn report(
         &self,
-        permits: &[Permit<Terminate>],
+        permits: Vec<Permit<Terminate>>,
         send_replacements: bool,
     ) -> Vec<ActionOutcome> {
         let by_command = async {
             match self.commands.report {
-                Some(_) => self.commands.report(permits).await,
+                Some(_) => self.commands.report(&permits).await,
                 None => vec![ActionOutcome::Done; permits.len()],
             }
         };
-        let Terminator::Aws(aws) = &self.terminator else {
-            return by_command.await;
+        let (by_command, by_provider) = tokio::join!(
+            by_command,
+            self.provider.report(&permits, send_replacements)
+        );
+        let worse = |(by_command, by_provider)| match by_command {
+            ActionOutcome::Done => by_provider,
+            failure => failure,
         };
-        let (by_command, aws) = tokio::join!(by_command, aws.report(permits, send_replacements));
-        by_command
-            .into_iter()
-            .zip(aws)
-            .map(|(by_command, aws)| {
-                if by_command == ActionOutcome::Done {
-                    aws
-                } else {
-                    by_command
-                }
-            })
-            .collect()
+        by_command.into_iter().zip(by_provider).map(worse).collect()
     }
 
-    async fn terminate(&self, permits: &[Permit<Terminate>]) -> Vec<ActionOutcome> {
-        match &self.terminator {
-            Terminator::Aws(aws) => aws.terminate(permits).await,
-            Terminator::DeleteNode => self.nodes.delete(permits).await,
-            Terminator::Command => self.commands.terminate(permits).await,
-        }
+    async fn terminate(&self, permits: Vec<Permit<Terminate>>) -> Vec<ActionOutcome> {
+        self.provider
+            .terminate(permits, &self.nodes, &self.commands)
+            .await
     }
 
     async fn confirm(&self, nodes: &[Target]) -> Vec<ActionOutcome> {
-        match &self.terminator {
-            Terminator::Aws(aws) => aws.confirm(nodes).await,
-            Terminator::DeleteNode | Terminator::Command => {
-                join_all(nodes.iter().map(|node| self.nodes.is_gone(node))).await
-            }
-        }
+        self.provider.confirm(nodes, &self.nodes).await
     }
 }

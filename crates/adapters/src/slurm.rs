@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use wattchdog_control::authority::Permit;
+use wattchdog_control::authority::slurm::{Availability, ClusterNode, DrainChange};
 use wattchdog_control::evidence::CommandEnd;
-use wattchdog_control::slurm::{Availability, ClusterNode, Standing};
+use wattchdog_control::slurm::Standing;
 
 use crate::commands::{capture, failure};
 
@@ -123,20 +125,16 @@ impl SlurmNode {
         read_cluster(&shown[shown.find("NodeName=")?..])
     }
 
-    pub async fn drain(&self, reason: &str) -> Result<(), String> {
-        self.scontrol(
-            r#"update nodename="$NODE" state=drain reason="$REASON""#,
-            reason,
-        )
-        .await
-        .map(drop)
-    }
-
-    /// `resume` would also bring up a node that is down.
-    pub async fn undrain(&self) -> Result<(), String> {
-        self.scontrol(r#"update nodename="$NODE" state=undrain"#, "")
-            .await
-            .map(drop)
+    pub async fn change(&self, permit: Permit<DrainChange>) -> Result<(), String> {
+        let (arguments, reason) = match permit.on() {
+            DrainChange::Drain(reason) => (
+                r#"update nodename="$NODE" state=drain reason="$REASON""#,
+                reason.as_str(),
+            ),
+            // `resume` would also bring up a node that is down.
+            DrainChange::Resume => (r#"update nodename="$NODE" state=undrain"#, ""),
+        };
+        self.scontrol(arguments, reason).await.map(drop)
     }
 }
 

@@ -1,15 +1,20 @@
 //! The one place that allows a destructive action.
 //!
-//! A store reads a [`Situation`] inside a write transaction, calls [`decide`], records the answer
-//! and commits. Only then does it turn the [`Grant`] into a [`Permit`].
+//! [`actions`] has the table of limits that binds them all. [`decide`] adds what is particular to a restore,
+//! [`gate`] to the gate's actions, and [`slurm`] to a drain. Only these make a [`Permit`].
+//!
+//! For a restore, a store reads a [`Situation`] inside a write transaction, calls [`decide`], records the
+//! answer and commits. Only then does it turn the [`Grant`] into a permit.
 
-mod actions;
+pub mod actions;
 pub mod gate;
 pub mod history;
 pub mod outage;
+pub mod slurm;
 
 use std::time::Duration;
 
+use actions::{ActionKind, Facts, Obstacle};
 use jiff::Timestamp;
 
 use crate::orders::StandDown;
@@ -91,10 +96,8 @@ pub struct Fleet {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Refusal {
     ObserveOnly,
-    StoodDown {
-        until: Timestamp,
-        by: String,
-    },
+    /// A stand-down or the budget.
+    Blocked(Obstacle),
     /// A `disarm` or `arm` came after the first failure.
     OrdersChanged,
     StaleEvidence {
@@ -103,10 +106,7 @@ pub enum Refusal {
     GaveUp {
         restores: u32,
     },
-    BudgetSpent {
-        budget: u32,
-        frees_at: Timestamp,
-    },
+
     Correlated {
         failing: u32,
         of: u32,
@@ -125,11 +125,11 @@ impl Refusal {
     pub fn code(&self) -> RefusalCode {
         match self {
             Self::ObserveOnly => RefusalCode::ObserveOnly,
-            Self::StoodDown { .. } => RefusalCode::StoodDown,
+            Self::Blocked(obstacle) => obstacle.code(),
             Self::OrdersChanged => RefusalCode::OrdersChanged,
             Self::StaleEvidence { .. } => RefusalCode::StaleEvidence,
             Self::GaveUp { .. } => RefusalCode::GaveUp,
-            Self::BudgetSpent { .. } => RefusalCode::BudgetSpent,
+
             Self::Correlated { .. } => RefusalCode::Correlated,
             Self::OutageUncured { .. } => RefusalCode::OutageUncured,
             Self::NodeLeaving(_) => RefusalCode::NodeLeaving,
@@ -190,12 +190,16 @@ fn refusal(now: Moment, request: &Request, situation: &Situation) -> Option<Refu
     if !request.may_act {
         return Some(Refusal::ObserveOnly);
     }
-    if let Some(stand_down) = StandDown::longest(&situation.stand_downs, now) {
-        let until = now.wall_after(stand_down.remaining(now));
-        return Some(Refusal::StoodDown {
-            until,
-            by: stand_down.by.clone(),
-        });
+    let facts = Facts {
+        stand_down: StandDown::longest(&situation.stand_downs, now),
+        allowance: Some(request.budget),
+        spent: &situation.restores,
+        ..Facts::default()
+    };
+    let obstacle = actions::check(now, ActionKind::Restore, &facts).err();
+    // A stand-down is named before all else. The budget comes last, since it frees itself.
+    if let Some(Obstacle::StoodDown { .. }) = obstacle {
+        return obstacle.map(Refusal::Blocked);
     }
     let (RestoreReason::Convicted { seen: dated, .. }
     | RestoreReason::Operator { asked: dated, .. }) = request.reason;
@@ -241,20 +245,7 @@ fn refusal(now: Moment, request: &Request, situation: &Situation) -> Option<Refu
             }
         }
     }
-    let frees_at = frees_at(now, request.budget, situation.restores.iter().copied())?;
-    Some(Refusal::BudgetSpent {
-        budget: request.budget,
-        frees_at,
-    })
-}
-
-/// When a budget will have room again, if it has none now.
-fn frees_at(now: Moment, budget: u32, spent: impl Iterator<Item = Moment>) -> Option<Timestamp> {
-    let left = spent.map(|action| BUDGET_WINDOW.saturating_sub(now.since(action)));
-    let mut left = Vec::from_iter(left.filter(|left| !left.is_zero()));
-    let excess = left.len().checked_sub(budget as usize)?;
-    left.sort();
-    Some(now.wall_after(left.get(excess).copied().unwrap_or(BUDGET_WINDOW)))
+    obstacle.map(Refusal::Blocked)
 }
 
 /// A yes that is not on record yet, and so allows nothing.
@@ -284,7 +275,7 @@ impl Grant {
 #[derive(Debug)]
 pub struct Restore;
 
-/// Leave to act once, soon. It cannot be cloned, and acting consumes it.
+/// Allows one action, soon. It cannot be cloned, and acting consumes it.
 #[derive(Debug)]
 pub struct Permit<Action> {
     grant: Grant,
@@ -293,6 +284,19 @@ pub struct Permit<Action> {
 }
 
 impl<Action> Permit<Action> {
+    /// For an action on a node, which is known in the store by its node and its kind.
+    fn for_node(at: Moment, on: Action) -> Self {
+        Self {
+            grant: Grant {
+                at,
+                attempt: 1,
+                time_limit: Duration::MAX,
+            },
+            action: 0,
+            on,
+        }
+    }
+
     /// What it allows, and on what.
     pub fn on(&self) -> &Action {
         &self.on

@@ -1,14 +1,10 @@
 //! What a check does to its Slurm node. A drain has one reason, which a second drain would overwrite, so
 //! the reason is how we know ours from an administrator's.
 
-mod guard;
-
 use wattchdog_health::{Evidence, Finding, Judgement, Phase, Property, RuleId, Verdict};
 use wattchdog_text::display::excerpt;
 
-pub use guard::{
-    Availability, Capacity, ClusterNode, Orders, Withheld, fails_prolog, guard, is_under_floor,
-};
+use crate::authority::slurm::Withheld;
 
 const MARK: &str = "wattchdog/";
 
@@ -133,7 +129,7 @@ fn doubt(rule: &RuleId, standing: &Standing, cards: usize, now: Circumstances) -
     }
 }
 
-/// What the check calls for. It goes through [`guard`] before it is carried out.
+/// What the check calls for. It goes through [`crate::authority::slurm::authorise`] before it is carried out.
 pub fn decide(
     evidence: &Evidence,
     judgement: &Judgement,

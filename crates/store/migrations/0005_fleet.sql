@@ -91,3 +91,23 @@ CREATE INDEX outbox_by_subject ON outbox (receiver, subject, id);
 -- The stable name of a subject's `refusal`, while it has one.
 ALTER TABLE subjects ADD COLUMN refusal_code TEXT NOT NULL DEFAULT 'unknown';
 UPDATE subjects SET refusal_code = 'budget_spent' WHERE refusal LIKE 'the budget of%';
+
+-- Actions on nodes join the restores. Their `subject` is the node's name and `gate` is the gate's.
+-- `budget` is the one that the action draws on, until its hour is over.
+ALTER TABLE actions ADD COLUMN uid TEXT;
+ALTER TABLE actions ADD COLUMN budget TEXT NOT NULL DEFAULT '';
+INSERT INTO actions (kind, subject, uid, gate, budget, epoch, time_limit, result,
+                     started_at, started_boot, started_uptime)
+SELECT CASE WHEN budget = 'remedies' THEN 'remedy' ELSE 'terminate' END,
+       coalesce(nodes.name, gate_spending.uid), gate_spending.uid, gates.name, budget, 0, 0, 'unknown',
+       spent_at, spent_boot, spent_uptime
+FROM gate_spending
+JOIN gates ON gates.id = gate_spending.gate
+LEFT JOIN nodes ON nodes.gate = gate_spending.gate AND nodes.uid = gate_spending.uid;
+DROP TABLE gate_spending;
+CREATE UNIQUE INDEX actions_open_on_nodes ON actions (gate, uid, kind) WHERE result IS NULL;
+CREATE INDEX actions_on_budgets ON actions (gate) WHERE budget <> '';
+CREATE INDEX actions_by_result ON actions (kind, result);
+
+-- The tools whose output an agent's answer holds, as JSON.
+ALTER TABLE agent_calls ADD COLUMN tools TEXT NOT NULL DEFAULT '[]';

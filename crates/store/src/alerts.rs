@@ -83,7 +83,7 @@ async fn restores(
     );
     let recent = sqlx::query_as(
         "SELECT subject, cause FROM actions
-         WHERE started_at > $1 AND by_hand = 0 AND coalesce(result, '') <> 'not_started' ORDER BY started_at",
+         WHERE kind = 'restore' AND started_at > $1 AND by_hand = 0 AND coalesce(result, '') <> 'not_started' ORDER BY started_at",
     );
     let mut all = HashMap::new();
     for (query, is_recent) in [(unconfirmed, false), (recent.bind(lately), true)] {

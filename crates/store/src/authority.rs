@@ -130,7 +130,7 @@ pub(crate) async fn take_back(
 ) -> Result<()> {
     let close = sqlx::query_scalar(
         "UPDATE actions SET result = 'not_started', finished_at = $1
-         WHERE result IS NULL AND subject = $2 AND epoch = $3 RETURNING previous",
+         WHERE kind = 'restore' AND result IS NULL AND subject = $2 AND epoch = $3 RETURNING previous",
     );
     let close = close
         .bind(now.wall.as_microsecond())

@@ -3,6 +3,7 @@
 //! Writers take turns (`BEGIN IMMEDIATE`, or one advisory lock), so a transaction that reads a
 //! budget and then spends it needs no further care. `write_lock` says whose turn is next.
 
+mod actions;
 mod admin;
 mod alerts;
 mod authority;

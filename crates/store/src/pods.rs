@@ -29,7 +29,7 @@ impl Session {
             .execute(&mut *tx)
             .await?;
             if !watcher.is_some_and(|id| id == self.id || members.is_alive(id)) {
-                let close = "UPDATE actions SET result = 'interrupted' WHERE subject = $1 AND result IS NULL";
+                let close = "UPDATE actions SET result = 'interrupted' WHERE subject = $1 AND kind = 'restore' AND result IS NULL";
                 sqlx::query(close).bind(name).execute(&mut *tx).await?;
             }
         }
@@ -41,7 +41,7 @@ impl Session {
 /// Removes the pods that have gone and left nothing open.
 pub(crate) async fn sweep(tx: &mut AnyConnection) -> sqlx::Result<()> {
     let delete = "DELETE FROM subjects WHERE departed = 1 AND unconfirmed_restores = 0
-        AND name NOT IN (SELECT subject FROM actions WHERE result IS NULL)";
+        AND name NOT IN (SELECT subject FROM actions WHERE kind = 'restore' AND result IS NULL)";
     sqlx::query(delete).execute(tx).await.map(drop)
 }
 

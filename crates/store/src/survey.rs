@@ -105,7 +105,7 @@ impl SqlStore {
             "SELECT * FROM subjects WHERE state IN ('restoring', 'recovering', 'blind')
                  OR refusal IS NOT NULL OR gave_up = 1 OR overdue = 1 OR lag IS NOT NULL
                  OR coalesce(workload, name) IN (SELECT subject FROM alerts)
-                 OR name IN (SELECT subject FROM actions WHERE started_at > $1)
+                 OR name IN (SELECT subject FROM actions WHERE kind = 'restore' AND started_at > $1)
                  OR name IN (SELECT min(name) FROM subjects WHERE watcher IN ({absent}) GROUP BY watcher)"
         )));
         self.standings(connection, query.bind(restored_after)).await
@@ -220,7 +220,7 @@ impl SqlStore {
     pub async fn restore_counts(&self) -> Result<Vec<(String, i64)>> {
         let query = sqlx::query_as(
             "SELECT coalesce(workload, subject), count(*) FROM actions
-             WHERE coalesce(result, '') <> 'not_started' GROUP BY 1",
+             WHERE kind = 'restore' AND coalesce(result, '') <> 'not_started' GROUP BY 1",
         );
         run(async { Ok(query.fetch_all(&self.readers).await?) }).await
     }

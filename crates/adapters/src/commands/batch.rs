@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::Mutex;
 use wattchdog_control::authority::Permit;
+use wattchdog_control::authority::actions::ActionKind;
 use wattchdog_control::authority::gate::{Remedy, Terminate};
 use wattchdog_control::evidence::CommandEnd;
 use wattchdog_control::gate::{ActionOutcome, BatchRunEnd, Input, Report, RequestId, Target};
@@ -33,7 +34,7 @@ pub struct Timed {
 #[derive(Default)]
 pub struct Commands {
     pub phases: BTreeMap<Phase, Timed>,
-    pub remedy: Option<Timed>,
+    pub remedies: BTreeMap<ActionKind, Timed>,
     pub report: Option<Timed>,
     pub terminate: Option<Timed>,
     /// A command that prints nothing for this long has idle output. Zero is never.
@@ -310,16 +311,17 @@ impl Transport for Commands {
         }
     }
 
-    async fn remedy(&self, permits: &[Permit<Remedy>]) -> ActionOutcome {
-        let verdict = permits
-            .first()
-            .map(|permit| permit.on().verdict.to_string())
-            .unwrap_or_default();
+    async fn remedy(&self, permits: Vec<Permit<Remedy>>) -> ActionOutcome {
+        let Some(remedy) = permits.first().map(|permit| permit.on().kind) else {
+            return ActionOutcome::Done;
+        };
+        let action = remedy.action();
         let names = permits.iter().map(|permit| permit.on().target.name.clone());
+        let environment = [("WATTCHDOG_VERDICT", remedy.into_str())];
         act(
-            "remedy",
-            self.remedy.as_ref(),
-            &[("WATTCHDOG_VERDICT", &verdict)],
+            action.into_str(),
+            self.remedies.get(&action),
+            &environment,
             names,
         )
         .await

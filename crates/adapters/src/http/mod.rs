@@ -21,7 +21,7 @@ use hyper::{Method, Request};
 use hyper_util::rt::TokioIo;
 use tokio::time::{Instant, timeout_at};
 
-use crate::aws::Signer;
+use crate::providers::aws::Signer;
 pub use address::Address;
 pub use headers::Headers;
 pub(crate) use send_guard::SendGuard;

@@ -4,16 +4,15 @@
 //! Requests come many at a time, and each grant spends its budget before the next request is checked.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
 use jiff::Timestamp;
-use wattchdog_health::Verdict;
 use wattchdog_health::ledger::{Entries, Event, Status};
 
-use super::actions::ActionKind;
 pub use super::actions::Budget;
-use super::{BUDGET_WINDOW, FRESH_FOR, Grant, Permit, frees_at};
+use super::actions::{self, ActionKind, Facts, Obstacle, RemedyKind};
+use super::{BUDGET_WINDOW, Permit};
 use crate::Moment;
+use crate::floor::Capacity;
 use crate::node::{Gpu, Target, TerminationReason, Uid};
 use crate::orders::StandDown;
 
@@ -33,7 +32,13 @@ pub struct Request {
 pub enum Act {
     Admit,
     Condemn(Vec<Event>),
-    Remedy(Verdict),
+    Remedy(RemedyKind),
+    /// Take a node out of service. `kind` is `Retaint`, `RetaintOnDoubt` or `Recheck`.
+    Retaint {
+        kind: ActionKind,
+        floor: f64,
+        capacity: Capacity,
+    },
     Terminate {
         termination_reason: TerminationReason,
         reason: String,
@@ -72,19 +77,7 @@ pub enum Refusal {
     /// The card is no longer condemned.
     Cleared,
     OrdersChanged,
-    Tripped,
-    NoProvider,
-    StoodDown {
-        until: Timestamp,
-        by: String,
-    },
-    BudgetSpent {
-        kind: Budget,
-        budget: u32,
-        frees_at: Timestamp,
-    },
-    /// Nothing else stands in the way: look at the node, and ask again.
-    Uninspected,
+    Blocked(Obstacle),
 }
 
 #[derive(Debug)]
@@ -93,7 +86,7 @@ pub struct Admit;
 #[derive(Debug)]
 pub struct Remedy {
     pub target: Target,
-    pub verdict: Verdict,
+    pub kind: RemedyKind,
 }
 
 #[derive(Debug)]
@@ -107,6 +100,8 @@ pub enum Granted {
     Admit(Permit<Admit>),
     /// The same transaction has written the ledger.
     Condemned,
+    /// The gate now owes the node its taint, which the reconciler writes.
+    Retaint,
     Remedy(Permit<Remedy>),
     Terminate(Permit<Terminate>),
 }
@@ -117,7 +112,8 @@ pub type Answers = Vec<(Uid, Result<Granted, Refusal>)>;
 #[derive(Debug, Default)]
 pub struct Decisions {
     pub events: Vec<Event>,
-    pub spend: Vec<(Budget, Uid)>,
+    /// Those that were granted. Each draws on the budget of its kind.
+    pub actions: Vec<(ActionKind, Target)>,
     /// Draws that no longer count.
     pub lapsed: Vec<(Budget, Uid)>,
     answers: Answers,
@@ -131,11 +127,12 @@ impl Decisions {
 }
 
 impl Act {
-    fn kind(&self) -> ActionKind {
+    pub fn kind(&self) -> ActionKind {
         match self {
             Self::Admit => ActionKind::Admit,
             Self::Condemn(_) => ActionKind::Condemn,
-            Self::Remedy(_) => ActionKind::Remedy,
+            Self::Remedy(remedy) => remedy.action(),
+            Self::Retaint { kind, .. } => *kind,
             Self::Terminate {
                 termination_reason: TerminationReason::Returner,
                 ..
@@ -180,14 +177,15 @@ pub fn decide(
         let uid = &request.target.uid;
         let answer = authorise(now, request, &situation)
             .map(|()| grant(now, request, &mut decisions.events));
-        if let Some(budget) = request.act.kind().limits().budget {
-            // One that lacks only its inspection keeps its place, so that no more are inspected than can go.
-            if matches!(answer, Ok(_) | Err(Refusal::Uninspected)) {
-                situation.spent.insert((budget, uid.clone()), now);
-            }
-            if answer.is_ok() {
-                decisions.spend.push((budget, uid.clone()));
-            }
+        let kind = request.act.kind();
+        // One that lacks only its inspection keeps its place, so that no more are inspected than can go.
+        if let Some(budget) = kind.budget()
+            && matches!(answer, Ok(_) | Err(Refusal::Blocked(Obstacle::Uninspected)))
+        {
+            situation.spent.insert((budget, uid.clone()), now);
+        }
+        if answer.is_ok() {
+            decisions.actions.push((kind, request.target.clone()));
         }
         decisions.answers.push((uid.clone(), answer));
     }
@@ -195,30 +193,21 @@ pub fn decide(
 }
 
 fn grant(now: Moment, request: &Request, events: &mut Vec<Event>) -> Granted {
-    // It runs out with the inspection that it rests on.
-    fn permit<Action>(at: Moment, on: Action) -> Permit<Action> {
-        Permit {
-            grant: Grant {
-                at,
-                attempt: 1,
-                time_limit: Duration::MAX,
-            },
-            action: 0,
-            on,
-        }
-    }
-    let (at, target) = (request.inspected.unwrap_or(now), request.target.clone());
+    // A permit runs out with the inspection that it rests on.
+    let at = request.inspected.unwrap_or(now);
+    let target = request.target.clone();
     match &request.act {
-        Act::Admit => Granted::Admit(permit(now, Admit)),
+        Act::Admit => Granted::Admit(Permit::for_node(now, Admit)),
         Act::Condemn(condemnations) => {
             events.extend(condemnations.iter().cloned());
             Granted::Condemned
         }
-        Act::Remedy(verdict) => Granted::Remedy(permit(
+        Act::Retaint { .. } => Granted::Retaint,
+        Act::Remedy(kind) => Granted::Remedy(Permit::for_node(
             at,
             Remedy {
                 target,
-                verdict: *verdict,
+                kind: *kind,
             },
         )),
         Act::Terminate {
@@ -227,7 +216,7 @@ fn grant(now: Moment, request: &Request, events: &mut Vec<Event>) -> Granted {
             ..
         } => {
             events.extend(condemnations.iter().cloned());
-            Granted::Terminate(permit(
+            Granted::Terminate(Permit::for_node(
                 at,
                 Terminate {
                     target,
@@ -248,35 +237,46 @@ fn grant(now: Moment, request: &Request, events: &mut Vec<Event>) -> Granted {
 /// 6. An inspection at most 15 s old raised no objection in `Gate::inspected`: it found the same node in the
 ///    same boot, still tainted, with nobody's work on it and no other node on its instance.
 ///
-/// [`ActionKind::limits`] says which of the last four bind each other action.
+/// The last four are [`actions::check`], whose table says which of them bind each other action.
 /// The gate asks for a termination only in the states `Rejected` and `Terminating`, and
 /// [`NodeState::after`](crate::gate::NodeState::after) has the ways into those.
 fn authorise(now: Moment, request: &Request, situation: &Situation) -> Result<(), Refusal> {
-    let limits = request.act.kind().limits();
     if situation.ordered.contains(&request.target.name) {
         return Err(Refusal::OrdersChanged);
     }
     check_ledger(now, request, situation)?;
-    if limits.is_stopped_by_breaker && situation.is_tripped {
-        return Err(Refusal::Tripped);
+    let kind = request.act.kind();
+    let Target { name, uid, .. } = &request.target;
+    let covering = situation
+        .stand_downs
+        .iter()
+        .filter(|stand_down| stand_down.covers(name) || stand_down.covers(&situation.gate));
+    let spent = kind
+        .budget()
+        .map_or(Vec::new(), |budget| spent_on_others(budget, uid, situation));
+    let mut facts = Facts {
+        is_tripped: situation.is_tripped,
+        stand_down: StandDown::longest(covering, now),
+        allowance: request.budget,
+        spent: &spent,
+        inspected: request.inspected,
+        ..Facts::default()
+    };
+    if let Act::Retaint {
+        floor, capacity, ..
+    } = request.act
+    {
+        facts.floor = floor;
+        facts.capacity = Some(capacity);
     }
-    if limits.budget.is_some() && request.budget.is_none() {
-        return Err(Refusal::NoProvider);
-    }
-    if limits.is_stopped_by_stand_down {
-        check_stand_downs(now, &request.target, situation)?;
-    }
-    if let (Some(kind), Some(budget)) = (limits.budget, request.budget) {
-        check_budget(now, &request.target.uid, kind, budget, situation)?;
-    }
-    // The permit runs out with the inspection, so half of that time is left for the action.
-    let is_inspected = request
-        .inspected
-        .is_some_and(|at| now.since(at) <= FRESH_FOR / 2);
-    if limits.needs_idle_node && !is_inspected {
-        return Err(Refusal::Uninspected);
-    }
-    Ok(())
+    actions::check(now, kind, &facts).map_err(Refusal::Blocked)
+}
+
+/// Trying one node again is no second draw on a budget.
+fn spent_on_others(budget: Budget, node: &Uid, situation: &Situation) -> Vec<Moment> {
+    let draws = situation.spent.iter();
+    let others = draws.filter(|((drawn_on, uid), _)| *drawn_on == budget && uid != node);
+    others.map(|(_, at)| *at).collect()
 }
 
 /// The ledger may have changed since the node's test.
@@ -306,42 +306,6 @@ fn check_ledger(now: Moment, request: &Request, situation: &Situation) -> Result
                 Err(Refusal::Cleared)
             }
         }
-        Act::Terminate { .. } | Act::Condemn(_) | Act::Remedy(_) => Ok(()),
-    }
-}
-
-fn check_stand_downs(now: Moment, target: &Target, situation: &Situation) -> Result<(), Refusal> {
-    let covering = situation
-        .stand_downs
-        .iter()
-        .filter(|stand_down| stand_down.covers(&target.name) || stand_down.covers(&situation.gate));
-    match StandDown::longest(covering, now) {
-        Some(stand_down) => Err(Refusal::StoodDown {
-            until: now.wall_after(stand_down.remaining(now)),
-            by: stand_down.by.clone(),
-        }),
-        None => Ok(()),
-    }
-}
-
-fn check_budget(
-    now: Moment,
-    node: &Uid,
-    kind: Budget,
-    budget: u32,
-    situation: &Situation,
-) -> Result<(), Refusal> {
-    // Trying one node again is no second node.
-    let others = situation
-        .spent
-        .iter()
-        .filter(|((spent_kind, uid), _)| *spent_kind == kind && uid != node);
-    match frees_at(now, budget, others.map(|(_, at)| *at)) {
-        Some(frees_at) => Err(Refusal::BudgetSpent {
-            kind,
-            budget,
-            frees_at,
-        }),
-        None => Ok(()),
+        Act::Terminate { .. } | Act::Condemn(_) | Act::Remedy(_) | Act::Retaint { .. } => Ok(()),
     }
 }

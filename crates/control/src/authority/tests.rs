@@ -1,5 +1,6 @@
 use super::outage::Tried;
 use super::*;
+use crate::authority::actions::{Budget, Obstacle};
 
 const NOW: u64 = 10_000;
 
@@ -107,10 +108,10 @@ fn a_stand_down_binds_operators_too_and_ends_on_time() {
     for request in [convicted(), by_hand()] {
         assert_eq!(
             refused(&request, &stood_down(99)),
-            Some(Refusal::StoodDown {
+            Some(Refusal::Blocked(Obstacle::StoodDown {
                 until,
                 by: "ops".into()
-            })
+            }))
         );
         assert_eq!(refused(&request, &stood_down(100)), None);
     }
@@ -154,10 +155,11 @@ fn the_fourth_restore_in_an_hour_waits_for_the_oldest_to_age() {
         assert_eq!(refused(&request, &restored(&[10, 20])), None);
         assert_eq!(
             refused(&request, &restored(&[10, 20, 3599])),
-            Some(Refusal::BudgetSpent {
+            Some(Refusal::Blocked(Obstacle::BudgetSpent {
+                kind: Budget::Restores,
                 budget: 3,
                 frees_at
-            })
+            }))
         );
         assert_eq!(refused(&request, &restored(&[10, 20, 3600])), None);
     }
@@ -170,7 +172,10 @@ fn setting_the_clock_ahead_refills_no_budget() {
         ..Moment::at(NOW)
     };
     let decision = decide(now, &convicted(), &restored(&[10, 20, 30]));
-    assert!(matches!(decision.answer, Err(Refusal::BudgetSpent { .. })));
+    assert!(matches!(
+        decision.answer,
+        Err(Refusal::Blocked(Obstacle::BudgetSpent { .. }))
+    ));
 }
 
 #[test]
@@ -332,7 +337,7 @@ fn evidence_of_thirty_seconds_earns_a_permit_for_that_action_and_its_time() {
 
 #[test]
 fn a_termination_needs_a_look_within_fifteen_seconds_and_a_card_that_is_still_condemned() {
-    use gate::Refusal::{Cleared, Uninspected};
+    use gate::Refusal::{Blocked, Cleared};
     let refused = |termination_reason, age: u64, is_tripped| {
         let request = gate::Request {
             target: crate::node::Target::default(),
@@ -356,7 +361,7 @@ fn a_termination_needs_a_look_within_fifteen_seconds_and_a_card_that_is_still_co
             .err()
     };
     let overdue = [15, 16].map(|age| refused(crate::node::TerminationReason::Overdue, age, false));
-    assert_eq!(overdue, [None, Some(Uninspected)]);
+    assert_eq!(overdue, [None, Some(Blocked(Obstacle::Uninspected))]);
     for is_tripped in [false, true] {
         assert_eq!(
             refused(crate::node::TerminationReason::Failed, 0, is_tripped),

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use wattchdog_health::{Verdict, ledger};
+use strum::VariantArray;
+use wattchdog_health::ledger;
 
 use super::policy::back_off;
 use super::reconciler::Write;
@@ -11,6 +12,7 @@ use super::{
     ActionOutcome, Effect, Entry, Gate, Inspection, Kind, NodeState, RequestId, TaintChange,
     TerminationReason, Transition, Uid, Work,
 };
+use crate::authority::actions::{ActionKind, ActionResult, Obstacle, RemedyKind};
 use crate::authority::gate::{Act, Answers, Budget, Granted, Refusal, Request};
 use crate::{Moment, RefusalCode, ShownRefusal};
 
@@ -20,7 +22,7 @@ const INSPECT_EVERY: Duration = Duration::from_secs(15);
 
 impl Refusal {
     /// Its text is a clause that stays the same for as long as it holds.
-    fn shown(&self) -> ShownRefusal {
+    pub(super) fn shown(&self) -> ShownRefusal {
         match self {
             Self::Condemned(gpu) => {
                 RefusalCode::Condemned.with_text(format!("the ledger condemns {gpu}"))
@@ -29,22 +31,28 @@ impl Refusal {
             Self::OrdersChanged => {
                 RefusalCode::OrdersChanged.with_text("an operator has given an order")
             }
-            Self::Tripped => RefusalCode::Tripped.with_text("the breaker has tripped"),
-            Self::NoProvider => RefusalCode::NoProvider.with_text("terminate_with is \"none\""),
-            Self::StoodDown { until, by } => {
-                let until = until.strftime("%Y-%m-%d %H:%M UTC");
-                RefusalCode::StoodDown.with_text(format!("{by} disarmed it until {until}"))
-            }
-            Self::BudgetSpent { kind, .. } => {
-                let kind = match kind {
-                    Budget::Returners => "known-bad returners",
-                    other => other.into_str(),
-                };
-                RefusalCode::BudgetSpent
-                    .with_text(format!("this hour's budget for {kind} is spent"))
-            }
-            Self::Uninspected => RefusalCode::Uninspected.with_text("it has not been inspected"),
+            Self::Blocked(obstacle) => obstacle.code().with_text(in_words(obstacle)),
         }
+    }
+}
+
+fn in_words(obstacle: &Obstacle) -> String {
+    match obstacle {
+        Obstacle::Tripped => "the breaker has tripped".into(),
+        Obstacle::NoProvider => "terminate_with is \"none\"".into(),
+        Obstacle::StoodDown { until, by } => format!(
+            "{by} disarmed it until {}",
+            until.strftime("%Y-%m-%d %H:%M UTC")
+        ),
+        Obstacle::BudgetSpent { kind, .. } => {
+            let kind = match kind {
+                Budget::Returners => "known-bad returners",
+                other => other.into_str(),
+            };
+            format!("this hour's budget for {kind} is spent")
+        }
+        Obstacle::Floor(_) | Obstacle::Uncounted => "too few nodes would be left".into(),
+        Obstacle::Uninspected => "it has not been inspected".into(),
     }
 }
 
@@ -54,8 +62,14 @@ impl Gate {
         self.due.insert(uid.clone(), inspected);
     }
 
+    /// Gives the node's open action of this kind its result, if it has one.
+    pub(super) fn finish_action(&mut self, uid: &Uid, kind: ActionKind, result: ActionResult) {
+        self.out.changes.finished.push((uid.clone(), kind, result));
+    }
+
     /// Puts every action that is due, and whose node is not being written to, into this step's changes.
     pub(super) fn ask(&mut self) {
+        self.ask_for_retaints();
         // A node's condition is written before it is acted on, and its batch waits with it, to share one call.
         let mut waiting_batches = BTreeSet::new();
         for uid in self
@@ -104,7 +118,10 @@ impl Gate {
         let entry = &self.entries[uid];
         match entry.record.state {
             NodeState::Passed => Some((Act::Admit, None)),
-            NodeState::Remedy(verdict) => Some((Act::Remedy(verdict), Some(self.policy.remedies))),
+            NodeState::Remedy(remedy) => Some((
+                Act::Remedy(remedy),
+                self.policy.remedies.get(&remedy.action()).copied(),
+            )),
             NodeState::Failed => Some((Act::Condemn(self.date_condemnations(uid)), None)),
             NodeState::Rejected(reason) | NodeState::Terminating { reason, .. } => {
                 let fleet_size = *fleet_size.get_or_insert_with(|| self.fleet_size());
@@ -179,11 +196,17 @@ impl Gate {
         let (mut uninspected, mut remedies, mut reports, mut calls) =
             (vec![], vec![], vec![], vec![]);
         for (uid, answer) in answers {
+            if let Some(retaint) = self.retaints.remove(&uid) {
+                self.retaint_decided(&uid, retaint, answer.map(drop));
+                continue;
+            }
             match answer {
                 Ok(Granted::Admit(permit)) => {
                     self.write_node(&uid, Write::Taints(TaintChange::Admit(permit)))
                 }
+                Ok(Granted::Retaint) => {}
                 Ok(Granted::Condemned) => {
+                    self.finish_action(&uid, ActionKind::Condemn, ActionResult::Succeeded);
                     self.controls.forget(&uid);
                     self.enter(&uid, Transition::CardCondemned)
                         .flags
@@ -195,7 +218,7 @@ impl Gate {
                     self.emit(
                         &uid,
                         Kind::Remedy,
-                        format!("running the remedy, for a {}", permit.on().verdict),
+                        format!("running the remedy, for a {}", permit.on().kind.into_str()),
                     );
                     remedies.push(permit);
                 }
@@ -215,14 +238,14 @@ impl Gate {
                     );
                     calls.push(permit);
                 }
-                Err(Refusal::Uninspected) => uninspected.push(uid),
+                Err(Refusal::Blocked(Obstacle::Uninspected)) => uninspected.push(uid),
                 Err(refusal) => self.handle_refusal(&uid, &refusal),
             }
         }
         self.inspect(&uninspected);
-        for verdict in [Verdict::Reset, Verdict::Reboot] {
+        for kind in RemedyKind::VARIANTS {
             let permits =
-                Vec::from_iter(remedies.extract_if(.., |permit| permit.on().verdict == verdict));
+                Vec::from_iter(remedies.extract_if(.., |permit| permit.on().kind == *kind));
             if !permits.is_empty() {
                 let request_id = self.begin_request(&Vec::from_iter(
                     permits.iter().map(|permit| permit.on().target.uid.clone()),
@@ -238,7 +261,7 @@ impl Gate {
     }
 
     pub(super) fn refuse_for_breaker(&mut self, uid: &Uid) {
-        self.handle_refusal(uid, &Refusal::Tripped);
+        self.handle_refusal(uid, &Refusal::Blocked(Obstacle::Tripped));
     }
 
     fn handle_refusal(&mut self, uid: &Uid, refusal: &Refusal) {
@@ -255,7 +278,9 @@ impl Gate {
             }
             Refusal::Condemned(_) | Refusal::Cleared => self.start_over(uid, &why.text),
             // Only a reset moves it.
-            Refusal::Tripped if state == NodeState::Failed => self.defer(uid, why, Duration::MAX),
+            Refusal::Blocked(Obstacle::Tripped) if state == NodeState::Failed => {
+                self.defer(uid, why, Duration::MAX)
+            }
             _ => self.defer(uid, why, ASK_EVERY),
         }
     }
@@ -368,7 +393,13 @@ impl Gate {
                 ActionOutcome::Failed(why) | ActionOutcome::Throttled(why) => Some(why.as_str()),
             };
             match self.entries[&uid].record.state {
-                NodeState::Remedy(_) => {
+                NodeState::Remedy(remedy) => {
+                    let result = if failure.is_none() {
+                        ActionResult::Succeeded
+                    } else {
+                        ActionResult::Failed
+                    };
+                    self.finish_action(&uid, remedy.action(), result);
                     let message = failure.map_or("the remedy has run".into(), |why| {
                         format!("the remedy failed ({why})")
                     });

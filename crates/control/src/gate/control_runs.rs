@@ -5,10 +5,12 @@ use std::time::Duration;
 
 use wattchdog_health::Phase;
 
+use super::concerns::Concern;
 use super::controls::{Failure, PhaseRun, Stage, Suspect};
 use super::{
     Cause, Effect, Entry, Gate, Inspection, Kind, NOW, NodeState, RequestId, Transition, Uid, Work,
 };
+use crate::authority::actions::ActionKind;
 
 const SEARCH_EVERY: Duration = Duration::from_secs(15);
 /// Each is two calls to the API server.
@@ -127,7 +129,9 @@ impl Gate {
         if self.breaker.is_tripped() || self.controls.without_control().next().is_none() {
             self.search.wake = None;
             return;
-        } else if self.search.wake.is_some_and(|at| at > self.now.uptime) {
+        }
+        // A node that is about to be tainted may be the control, which the next step will show.
+        if !self.retaints.is_empty() || self.search.wake.is_some_and(|at| at > self.now.uptime) {
             return;
         }
         let mut wanted = BTreeMap::new();
@@ -293,7 +297,7 @@ impl Gate {
         }
         let is_still_wanted =
             self.controls.stage(&suspect) == Some(Stage::NoControl) && !self.breaker.is_tripped();
-        self.capacity = None;
+        self.fleet = None;
         if let Some(uid) = idle
             && is_still_wanted
             && self.can_spare_a_node()
@@ -308,17 +312,10 @@ impl Gate {
         let reason =
             format!("it is idle, and can show whether the test that {suspect} failed works");
         self.entry(uid).control_from = self.now.uptime + TAINT_AGAIN_AFTER;
-        self.send_back(uid, Transition::StartOver);
-        let record = self.edit(uid);
-        record.cause = Some(Cause::Retainted);
-        record.reason = reason.clone();
-        record.flags.is_control = true;
-        record.flags.may_skip_tests = true;
-        self.emit(
-            uid,
-            Kind::Retainted,
-            format!("tainted, and testing it again: {reason}"),
-        )
-        .cause = Some(Cause::Control.to_string());
+        self.request_retaint(uid, Concern::recheck(Cause::Control, &reason));
+    }
+
+    fn can_spare_a_node(&mut self) -> bool {
+        self.preview(ActionKind::Recheck, self.policy.floor).is_ok()
     }
 }

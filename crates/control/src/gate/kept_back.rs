@@ -1,6 +1,7 @@
 //! A node that has not passed, and has no card to condemn: it is tested again, remedied, or in the end replaced.
 
 use super::intents::{Intent, Setback};
+use crate::authority::actions::RemedyKind;
 use std::time::Duration;
 
 use wattchdog_health::{Phase, Property, Verdict};
@@ -52,12 +53,14 @@ impl Gate {
         let blamed = self.test_run(uid).map(TestRun::blamed).unwrap_or_default();
         let is_overdue = time_left.is_zero();
         let needs_remedy = match trouble.verdict {
-            Verdict::Reset => Some(Transition::NeedsReset),
-            Verdict::Reboot => Some(Transition::NeedsReboot),
+            Verdict::Reset => Some((RemedyKind::Reset, Transition::NeedsReset)),
+            Verdict::Reboot => Some((RemedyKind::Reboot, Transition::NeedsReboot)),
             _ => None,
         };
-        let may_remedy = self.policy.can_remedy && !self.entries[uid].record.flags.is_remedied;
-        if may_remedy && let Some(transition) = needs_remedy {
+        if let Some((remedy, transition)) = needs_remedy
+            && self.policy.remedies.contains_key(&remedy.action())
+            && !self.entries[uid].record.flags.is_remedied
+        {
             self.end_test(uid, transition, &trouble, is_overdue);
             self.count_trouble(uid, &trouble, Outcome::Unsure);
 

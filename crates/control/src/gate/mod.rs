@@ -3,11 +3,13 @@
 //! [`Gate::take`] notes what has happened, and [`Gate::step`] proposes what follows. A step's
 //! [`Changes`] are committed before any of its effects, and [`Input::Decided`] comes next after it.
 
+mod agent_reports;
 mod asking;
 mod attention;
 mod batches;
 mod breaker;
 mod cause;
+mod concerns;
 mod control_runs;
 mod controls;
 mod event;
@@ -50,6 +52,7 @@ use wattchdog_health::ledger::{self, Batch, Entries};
 use crate::Moment;
 use crate::agent_report::AgentReport;
 use crate::authority::Permit;
+use crate::authority::actions::{ActionKind, ActionResult};
 use crate::authority::gate::{Admit, Answers, Remedy, Request, Revision, Terminate};
 pub use crate::node::{
     Gpu, Inspection, MonitorCondition, Node, OurCondition, Pod, Target, TerminationReason, Uid,
@@ -149,6 +152,8 @@ pub struct Changes {
     pub hindrances: Option<Vec<String>>,
     /// Every order up to this one has been carried out or declined.
     pub obeyed: Option<i64>,
+    /// The results of actions that were granted earlier.
+    pub finished: Vec<(Uid, ActionKind, ActionResult)>,
     pub revisions: Vec<Revision>,
     pub requests: Vec<Request>,
 }
@@ -188,6 +193,8 @@ struct Entry {
     routine: routine::Routine,
     /// The uptime from which it may be taken out of service as a control.
     control_from: Duration,
+    /// The uptime from which the authority may be asked again to take it out of service.
+    retaint_from: Duration,
     /// The uptime at which to look for it, if it may be stranded.
     locate_at: Duration,
     /// The boot in which the ledger was last told why it is kept back.
@@ -225,7 +232,7 @@ pub struct Gate {
     controls: controls::Controls,
     search: control_runs::Search,
     peers: peers::Peers,
-    /// Counted once a step, like `capacity`.
+    /// Counted once a step, like `fleet`.
     problems: Option<trials::Problems>,
     /// To be put to the authority, with the time of their inspection.
     due: BTreeMap<Uid, Option<Moment>>,
@@ -233,7 +240,9 @@ pub struct Gate {
     quarantined: BTreeSet<Uid>,
     /// By the node's name.
     agent_reports: HashMap<String, AgentReport>,
-    capacity: Option<retaint::Capacity>,
+    /// Nodes in service that are to be tainted, until the authority answers in the same step.
+    retaints: BTreeMap<Uid, retaint::Retaint>,
+    fleet: Option<retaint::FleetCount>,
     /// What is failing just now, each said once.
     hindrances: BTreeMap<hindrances::Task, hindrances::Hindrance>,
     obeyed: i64,
@@ -250,6 +259,7 @@ impl Changes {
             && self.breaker.is_none()
             && self.hindrances.is_none()
             && self.obeyed.is_none()
+            && self.finished.is_empty()
             && self.revisions.is_empty()
             && self.requests.is_empty()
     }
@@ -287,7 +297,8 @@ impl Gate {
             reconciler: reconciler::Reconciler::default(),
             quarantined: BTreeSet::new(),
             agent_reports: HashMap::new(),
-            capacity: None,
+            retaints: BTreeMap::new(),
+            fleet: None,
             hindrances: BTreeMap::new(),
             obeyed: 0,
             serial: 0,
@@ -331,7 +342,7 @@ impl Gate {
 
     pub fn step(&mut self, now: Moment) -> Step {
         self.now = now;
-        self.capacity = None;
+        self.fleet = None;
         self.problems = None;
         if self.is_listed {
             while let Some((_, uid)) = self
@@ -391,6 +402,10 @@ impl Gate {
         }
         self.follow_taint(uid);
         self.follow_signals(uid);
+        if self.retaints.contains_key(uid) {
+            // Nothing is begun on a node that is about to start over.
+            return;
+        }
         self.look_for_stranded(uid);
         let entry = &self.entries[uid];
         match entry.work {

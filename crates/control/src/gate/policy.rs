@@ -4,6 +4,7 @@ use std::time::Duration;
 use wattchdog_health::{Judge, Phase, Profile, ledger};
 
 use super::Node;
+use crate::authority::actions::ActionKind;
 
 #[derive(Clone)]
 pub struct Policy {
@@ -26,8 +27,8 @@ pub struct Policy {
     pub hold_for_replacement: Option<Duration>,
     pub terminations: Allowance,
     pub returners: Allowance,
-    pub remedies: u32,
-    pub can_remedy: bool,
+    /// The remedies that have a command, each with the nodes an hour that it may run on.
+    pub remedies: BTreeMap<ActionKind, u32>,
     pub can_report: bool,
     pub can_terminate: bool,
     /// Where there are agents: how long a new node's may take to find its driver.
@@ -76,8 +77,7 @@ impl Default for Policy {
                 nodes: 50,
                 share: 0.25,
             },
-            remedies: 10,
-            can_remedy: false,
+            remedies: BTreeMap::new(),
             can_report: false,
             can_terminate: false,
             agent_wait: None,

@@ -1,6 +1,7 @@
 //! Which nodes there are, and which cards each has.
 
 use super::Presence;
+use crate::authority::actions::{ActionKind, ActionResult};
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -26,6 +27,7 @@ impl Gate {
             run: None,
             routine: Routine::default(),
             control_from: Duration::ZERO,
+            retaint_from: Duration::ZERO,
             locate_at: Duration::ZERO,
             recorded_boot: String::new(),
             shared_failures: 0,
@@ -214,7 +216,8 @@ impl Gate {
             _ if record.is_gone() => {}
             _ if !self.policy.enforce => self.observe(uid),
             _ if record.flags.owes_taint && is_gated && !self.reconciler.is_writing(uid) => {
-                self.edit(uid).flags.owes_taint = false
+                self.edit(uid).flags.owes_taint = false;
+                self.finish_action(uid, ActionKind::Retaint, ActionResult::Succeeded);
             }
             _ if record.flags.owes_taint => {}
             NodeState::Outside if is_gated => _ = self.enter(uid, Transition::Arrived),
@@ -250,6 +253,7 @@ impl Gate {
             _ if is_gated => {}
             NodeState::Passed => {
                 self.reconciler.untainting_arrived(uid);
+                self.finish_action(uid, ActionKind::Admit, ActionResult::Succeeded);
                 let record = self.enter(uid, Transition::Untainted);
                 record.flags.has_served = true;
                 record.clear_problem();

@@ -6,9 +6,9 @@ use std::time::Duration;
 use wattchdog_health::{Phase, Property, Verdict};
 use wattchdog_text::display::count;
 
+use super::concerns::{Certainty, Concern};
 use super::controls::Failure;
 use super::policy::back_off;
-use super::retaint::{Certainty, Concern};
 use super::test_run::{PhaseResult, Trouble};
 use super::{Entry, Gate, Kind, NOW, NodeState, Transition, Uid};
 

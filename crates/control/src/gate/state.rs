@@ -1,9 +1,9 @@
 //! A node's states, and every move between them. `docs/architecture.md` draws this table.
 
 use strum::{EnumDiscriminants, EnumString, IntoStaticStr, VariantArray};
-use wattchdog_health::Verdict;
 
 use super::TerminationReason;
+use crate::authority::actions::RemedyKind;
 
 #[derive(Clone, Copy, Debug, PartialEq, EnumDiscriminants)]
 #[strum_discriminants(
@@ -29,8 +29,8 @@ pub enum NodeState {
     KeptBack,
     /// By an operator, until another order.
     Held,
-    /// The remedy is due or running, for this verdict.
-    Remedy(Verdict),
+    /// The remedy is due or running.
+    Remedy(RemedyKind),
     /// A card failed, and is not condemned yet.
     Failed,
     /// It is to be terminated.
@@ -133,8 +133,8 @@ impl NodeState {
 
             // A duplicate GPU id also keeps back the other node, whose test may have ended.
             (On::KeptBack, Testing | Passed | Failed | Rejected(_) | Quarantined(_)) => KeptBack,
-            (On::NeedsReset, Testing) => Remedy(Verdict::Reset),
-            (On::NeedsReboot, Testing) => Remedy(Verdict::Reboot),
+            (On::NeedsReset, Testing) => Remedy(RemedyKind::Reset),
+            (On::NeedsReboot, Testing) => Remedy(RemedyKind::Reboot),
             (On::RemedyEnded, Remedy(_)) => Waiting,
             (On::ActionRefused, Remedy(_) | Rejected(_) | Terminating { .. }) => KeptBack,
 

@@ -10,6 +10,7 @@ use super::{
 };
 use crate::RefusalCode;
 use crate::authority::Permit;
+use crate::authority::actions::{ActionKind, ActionResult};
 use crate::authority::gate::Terminate;
 
 const CONFIRM_EVERY: Duration = Duration::from_secs(10);
@@ -63,6 +64,7 @@ impl Gate {
     }
 
     pub(super) fn reported_to_provider(&mut self, uid: &Uid, failure: Option<&str>) {
+        self.finish_action(uid, ActionKind::Terminate, ActionResult::Reported);
         self.enter(uid, Transition::Reported).flags.is_reported = true;
         match failure {
             Some(why) => {
@@ -140,6 +142,7 @@ impl Gate {
         }
         match outcome {
             ActionOutcome::NotFound if !flags.is_known_to_provider => {
+                self.finish_action(uid, ActionKind::Terminate, ActionResult::Failed);
                 let warning = "not terminated: the provider has never known its instance, which may be running in another account";
                 let record = self.enter(uid, Transition::Unconfirmed);
 
@@ -147,11 +150,14 @@ impl Gate {
                 self.emit(uid, Kind::TerminateFailed, warning.into());
             }
             ActionOutcome::Done | ActionOutcome::NotFound => {
+                self.finish_action(uid, ActionKind::Terminate, ActionResult::Succeeded);
                 self.enter(uid, Transition::InstanceGone);
                 self.free_held(uid);
                 self.emit(uid, Kind::Terminated, "terminated".into());
             }
             _ if is_shutting_down && waited >= LINGERING => {
+                self.finish_action(uid, ActionKind::Terminate, ActionResult::Failed);
+
                 self.enter(uid, Transition::Unconfirmed);
                 let warning = format!(
                     "its instance is still there {} after its termination",
@@ -165,6 +171,8 @@ impl Gate {
                 self.rest(uid, Duration::ZERO);
             }
             ActionOutcome::Failed(why) => {
+                self.finish_action(uid, ActionKind::Terminate, ActionResult::Failed);
+
                 self.entry(uid).shared_failures += 1;
                 self.retry_termination(uid, &why);
             }

@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use futures_util::future::join_all;
 use tokio::sync::Semaphore;
+use wattchdog_control::authority::FRESH_FOR;
 use wattchdog_control::authority::Permit;
 use wattchdog_control::authority::gate::Terminate;
 use wattchdog_control::gate::{
@@ -123,31 +124,28 @@ impl<St: GateStore, W: World, S: Site> Executor<St, W, S> {
                 )
             }
             Effect::Remedy(request_id, permits) => {
-                let outcome = match self.any_expired(&permits) {
-                    true => ActionOutcome::Failed(EXPIRED.into()),
-                    false => Box::pin(self.site.transport().remedy(&permits)).await,
+                let uids =
+                    Vec::from_iter(permits.iter().map(|permit| permit.on().target.uid.clone()));
+                let now = self.world.now();
+                let outcome = if permits.iter().any(|permit| permit.expired(now)) {
+                    ActionOutcome::Failed(EXPIRED.into())
+                } else {
+                    Box::pin(self.site.transport().remedy(permits)).await
                 };
                 Input::Acted(
                     request_id,
-                    permits
-                        .iter()
-                        .map(|permit| (permit.on().target.uid.clone(), outcome.clone()))
-                        .collect(),
+                    uids.into_iter().map(|uid| (uid, outcome.clone())).collect(),
                 )
             }
-            Effect::Report(request_id, permits, send_replacements) => Input::Acted(
-                request_id,
-                self.in_time(
-                    &permits,
-                    Box::pin(provider.report(&permits, send_replacements)),
-                )
-                .await,
-            ),
-            Effect::Terminate(request_id, permits) => Input::Acted(
-                request_id,
-                self.in_time(&permits, Box::pin(provider.terminate(&permits)))
-                    .await,
-            ),
+            Effect::Report(request_id, permits, send_replacements) => {
+                let report =
+                    async |permits| Box::pin(provider.report(permits, send_replacements)).await;
+                Input::Acted(request_id, self.in_time(permits, report).await)
+            }
+            Effect::Terminate(request_id, permits) => {
+                let terminate = async |permits| Box::pin(provider.terminate(permits)).await;
+                Input::Acted(request_id, self.in_time(permits, terminate).await)
+            }
             Effect::Confirm(request_id, nodes) => {
                 let outcomes = Box::pin(provider.confirm(&nodes)).await;
                 Input::Acted(
@@ -182,28 +180,22 @@ impl<St: GateStore, W: World, S: Site> Executor<St, W, S> {
         }
     }
 
-    fn any_expired<Action>(&self, permits: &[Permit<Action>]) -> bool {
-        permits
-            .iter()
-            .any(|permit| permit.expired(self.world.now()))
-    }
-
     /// Makes the call only if its permits still hold.
     async fn in_time(
         &self,
-        permits: &[Permit<Terminate>],
-        call: impl Future<Output = Vec<ActionOutcome>>,
+        permits: Vec<Permit<Terminate>>,
+        call: impl AsyncFnOnce(Vec<Permit<Terminate>>) -> Vec<ActionOutcome>,
     ) -> Vec<(Uid, ActionOutcome)> {
-        let outcomes = self
-            .fence
-            .unless_stale(|| self.any_expired(permits), call)
-            .await;
-        let outcomes = outcomes
-            .unwrap_or_else(|| vec![ActionOutcome::Throttled(EXPIRED.into()); permits.len()]);
-        permits
-            .iter()
-            .map(|permit| permit.on().target.uid.clone())
-            .zip(outcomes)
-            .collect()
+        let uids = Vec::from_iter(permits.iter().map(|permit| permit.on().target.uid.clone()));
+        let dates = Vec::from_iter(permits.iter().map(Permit::dated));
+        let has_expired = || {
+            dates
+                .iter()
+                .any(|date| self.world.now().since(*date) > FRESH_FOR)
+        };
+        let outcomes = self.fence.unless_stale(has_expired, call(permits)).await;
+        let outcomes =
+            outcomes.unwrap_or_else(|| vec![ActionOutcome::Throttled(EXPIRED.into()); uids.len()]);
+        uids.into_iter().zip(outcomes).collect()
     }
 }

@@ -49,19 +49,19 @@ pub trait Transport {
         inbox: &Inbox,
     ) -> BatchRunEnd;
 
-    /// The permits are all for the same verdict.
-    async fn remedy(&self, permits: &[Permit<Remedy>]) -> ActionOutcome;
+    /// The permits are all for the same remedy.
+    async fn remedy(&self, permits: Vec<Permit<Remedy>>) -> ActionOutcome;
 }
 
-/// Each answer has one ending for each node, in order.
+/// Each answer has one outcome for each node, in order.
 pub trait Provider {
     async fn report(
         &self,
-        permits: &[Permit<Terminate>],
+        permits: Vec<Permit<Terminate>>,
         send_replacements: bool,
     ) -> Vec<ActionOutcome>;
 
-    async fn terminate(&self, permits: &[Permit<Terminate>]) -> Vec<ActionOutcome>;
+    async fn terminate(&self, permits: Vec<Permit<Terminate>>) -> Vec<ActionOutcome>;
 
     /// `Done` for an instance that is gone.
     async fn confirm(&self, nodes: &[Target]) -> Vec<ActionOutcome>;

@@ -1,5 +1,6 @@
 //! Records of acting: operators' orders, the authority's answers and commands' results.
 
+use wattchdog_control::authority::actions::Obstacle;
 use wattchdog_control::authority::{Grant, Refusal, Request, RestoreReason, Unfinished};
 use wattchdog_control::evidence::{CommandEnd, CommandReport};
 use wattchdog_control::orders::StandDown;
@@ -121,9 +122,11 @@ fn refused(reason: &str, refusal: &Refusal) -> Entry {
     let entry =
         Entry::new(RESTORE_REFUSED, Warning, message).with("refusal", refusal.code().into_str());
     match refusal {
-        Refusal::StoodDown { until, .. } => entry.with_time("until", *until),
+        Refusal::Blocked(Obstacle::StoodDown { until, .. }) => entry.with_time("until", *until),
         Refusal::StaleEvidence { age } => entry.with_seconds("age_s", *age),
-        Refusal::BudgetSpent { frees_at, .. } => entry.with_time("until", *frees_at),
+        Refusal::Blocked(Obstacle::BudgetSpent { frees_at, .. }) => {
+            entry.with_time("until", *frees_at)
+        }
         Refusal::Correlated {
             failing,
             of,
@@ -137,6 +140,7 @@ fn refused(reason: &str, refusal: &Refusal) -> Entry {
         Refusal::ObserveOnly
         | Refusal::OrdersChanged
         | Refusal::GaveUp { .. }
+        | Refusal::Blocked(_)
         | Refusal::StoreUnwritable(_) => entry,
     }
 }
@@ -149,19 +153,24 @@ pub fn shown(refusal: &Refusal) -> ShownRefusal {
 pub fn why(refusal: &Refusal) -> String {
     match refusal {
         Refusal::ObserveOnly => "this watcher only reports".into(),
-        Refusal::StoodDown { until, by } => format!("{by} disarmed it until {}", clock(*until)),
+        Refusal::Blocked(Obstacle::StoodDown { until, by }) => {
+            format!("{by} disarmed it until {}", clock(*until))
+        }
         Refusal::OrdersChanged => "a disarm or arm has voided those failures".into(),
         Refusal::StaleEvidence { age } => format!("that was {} ago", show(*age)),
         Refusal::GaveUp { restores } => {
             format!("{restores} restores in a row did not help; `wattchdog arm` allows more")
         }
-        Refusal::BudgetSpent { budget, frees_at } => {
+        Refusal::Blocked(Obstacle::BudgetSpent {
+            budget, frees_at, ..
+        }) => {
             format!(
                 "the budget of {} an hour is spent until {}",
                 count(*budget, "restore"),
                 clock(*frees_at)
             )
         }
+        Refusal::Blocked(other) => other.code().into_str().replace('_', " "),
         Refusal::Correlated {
             failing,
             of,

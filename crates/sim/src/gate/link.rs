@@ -339,7 +339,7 @@ impl Transport for Link {
         }
     }
 
-    async fn remedy(&self, permits: &[Permit<Remedy>]) -> ActionOutcome {
+    async fn remedy(&self, permits: Vec<Permit<Remedy>>) -> ActionOutcome {
         let mend = |instance: &mut Instance| {
             instance.remedies += 1;
             if instance.host.flaw == Flaw::NeedsReset(true) {
@@ -365,7 +365,7 @@ fn uids(permits: &[Permit<Terminate>]) -> impl Iterator<Item = &Uid> {
 impl Provider for Link {
     async fn report(
         &self,
-        permits: &[Permit<Terminate>],
+        permits: Vec<Permit<Terminate>>,
         send_replacements: bool,
     ) -> Vec<ActionOutcome> {
         let report = |uid: &Uid| {
@@ -380,11 +380,13 @@ impl Provider for Link {
             }
             ActionOutcome::Done
         };
-        self.ask(permits.len(), async { uids(permits).map(report).collect() })
-            .await
+        self.ask(permits.len(), async {
+            uids(&permits).map(report).collect()
+        })
+        .await
     }
 
-    async fn terminate(&self, permits: &[Permit<Terminate>]) -> Vec<ActionOutcome> {
+    async fn terminate(&self, permits: Vec<Permit<Terminate>>) -> Vec<ActionOutcome> {
         let call = async {
             let takes = self.cloud.cloud_state().provider_takes;
             if !takes.is_zero() {
@@ -399,7 +401,7 @@ impl Provider for Link {
             }) {
                 return ActionOutcome::Failed("an instance is protected".into());
             }
-            uids(permits).for_each(|uid| self.cloud.terminate(uid));
+            uids(&permits).for_each(|uid| self.cloud.terminate(uid));
             ActionOutcome::Begun
         };
         self.ask(permits.len(), async { vec![call.await; permits.len()] })

@@ -188,9 +188,11 @@ impl Session {
             .lapsed
             .iter()
             .for_each(|key| _ = tables.spent.remove(key));
-        tables
-            .spent
-            .extend(decisions.spend.iter().map(|key| (key.clone(), now)));
+        for (kind, node) in &decisions.actions {
+            if let Some(budget) = kind.budget() {
+                tables.spent.insert((budget, node.uid.clone()), now);
+            }
+        }
         Ok(decisions.committed())
     }
 }

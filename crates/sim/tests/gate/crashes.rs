@@ -2,7 +2,7 @@ use super::*;
 
 fn policy() -> Policy {
     Policy {
-        can_remedy: true,
+        remedies: remedies(10),
         can_report: true,
         ..enforcing()
     }

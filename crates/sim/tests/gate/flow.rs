@@ -255,7 +255,7 @@ fn without_enforce_it_looks_cheaply_and_changes_nothing() {
             .change(&plain, |instance| instance.node.has_gpus = false);
         harness.gate(&Policy {
             enforce: false,
-            can_remedy: true,
+            remedies: remedies(10),
             ..enforcing()
         });
         harness.pass(hours(3) + minutes(1)).await;

@@ -113,8 +113,7 @@ fn a_remedy_runs_once_within_its_budget_and_never_beside_work() {
             .cloud
             .change(&busy, |instance| instance.pods.push(Default::default()));
         harness.gate(&Policy {
-            can_remedy: true,
-            remedies: 3,
+            remedies: remedies(3),
             ..enforcing()
         });
         harness.pass(minutes(1)).await;

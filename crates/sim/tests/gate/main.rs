@@ -12,8 +12,10 @@ mod rules;
 mod serving;
 mod terminating;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
+use wattchdog_control::authority::actions::ActionKind;
 use wattchdog_control::gate::{AlertKind, Pod, Policy, State, Verb};
 use wattchdog_health::Phase;
 use wattchdog_health::ledger::{Kind, Status};
@@ -23,6 +25,10 @@ use wattchdog_sim::{hours, minutes};
 
 fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
+}
+
+fn remedies(an_hour: u32) -> BTreeMap<ActionKind, u32> {
+    [(ActionKind::Remedy, an_hour)].into()
 }
 
 fn join(harness: &Harness, count: usize, flaw: Flaw) -> Vec<String> {

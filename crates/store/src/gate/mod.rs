@@ -17,9 +17,9 @@ use wattchdog_runtime::heartbeat::Lag;
 use wattchdog_runtime::store::{self, Numbered, Watcher};
 
 use crate::ledger::{self, Packed};
-use crate::rows::{self, BindMoment, Fields, storable};
+use crate::rows::{self, Fields, storable};
 use crate::write_lock::Purpose;
-use crate::{Error, Result, Session, liveness, run};
+use crate::{Error, Result, Session, actions, liveness, run};
 
 pub(crate) fn trip(row: &Fields) -> sqlx::Result<Option<Trip>> {
     Ok(row
@@ -174,14 +174,19 @@ impl Session {
             let done = sqlx::query("DELETE FROM gate_orders WHERE gate = $1 AND id <= $2");
             done.bind(gate).bind(last).execute(&mut *tx).await?;
         }
+        let name = sqlx::query_scalar("SELECT name FROM gates WHERE id = $1").bind(gate);
+        let name: String = name.fetch_one(&mut *tx).await?;
+        actions::finish(&mut tx, &name, now, &changes.finished, &changes.closed).await?;
         let mut decisions = Decisions::default();
         if !changes.requests.is_empty() || !changes.revisions.is_empty() {
             let situation = Situation {
                 is_tripped,
-                ..situation(&mut tx, gate, changes).await?
+                ..situation(&mut tx, gate, &name, changes).await?
             };
             decisions = authority::decide(now, &changes.revisions, &changes.requests, situation);
-            enact(&mut tx, gate, now, &decisions).await?;
+            ledger::append_all(&mut tx, &decisions.events).await?;
+            actions::lapse(&mut tx, &name, &decisions.lapsed).await?;
+            actions::begin(&mut tx, &name, lease, now, &decisions.actions).await?;
         }
         tx.commit().await?;
         Ok(decisions.committed())
@@ -207,6 +212,7 @@ async fn append_new(tx: &mut AnyConnection, gate: i64, records: Numbered<'_>) ->
 async fn situation(
     tx: &mut AnyConnection,
     gate: i64,
+    name: &str,
     changes: &Changes,
 ) -> sqlx::Result<Situation> {
     let gpus = changes
@@ -222,23 +228,11 @@ async fn situation(
     );
     let uuids = Vec::from_iter(gpus.clone().filter_map(|gpu| gpu.0.as_ref()));
     let serials = Vec::from_iter(gpus.filter_map(|gpu| gpu.1.as_ref()));
-    let draw = |row: &AnyRow| {
-        let row = Fields(row);
-        Ok((
-            (row.named("budget")?, row.text("uid")?.as_str().into()),
-            row.moment("spent")?,
-        ))
-    };
-    let spent = sqlx::query("SELECT * FROM gate_spending WHERE gate = $1")
-        .bind(gate)
-        .fetch_all(&mut *tx)
-        .await?;
-    let name = sqlx::query_scalar("SELECT name FROM gates WHERE id = $1").bind(gate);
     Ok(Situation {
-        gate: name.fetch_one(&mut *tx).await?,
+        gate: name.into(),
         stand_downs: rows::stand_downs(tx, None).await?,
         is_tripped: false,
-        spent: spent.iter().map(draw).collect::<sqlx::Result<_>>()?,
+        spent: actions::spent(tx, name).await?,
         ordered: orders(tx, gate)
             .await?
             .into_iter()
@@ -248,44 +242,11 @@ async fn situation(
     })
 }
 
-async fn enact(
-    tx: &mut AnyConnection,
-    gate: i64,
-    now: Moment,
-    decisions: &Decisions,
-) -> sqlx::Result<()> {
-    ledger::append_all(tx, &decisions.events).await?;
-    for (budget, uid) in decisions.lapsed.iter().chain(&decisions.spend) {
-        let delete =
-            sqlx::query("DELETE FROM gate_spending WHERE gate = $1 AND budget = $2 AND uid = $3");
-        delete
-            .bind(gate)
-            .bind(budget.into_str())
-            .bind(storable(&uid.0))
-            .execute(&mut *tx)
-            .await?;
-    }
-    for (budget, uid) in &decisions.spend {
-        let insert = sqlx::query(
-            "INSERT INTO gate_spending (gate, budget, uid, spent_at, spent_boot, spent_uptime) VALUES ($1, $2, $3, $4, $5, $6)",
-        );
-        insert
-            .bind(gate)
-            .bind(budget.into_str())
-            .bind(storable(&uid.0))
-            .bind_moment(now)
-            .execute(&mut *tx)
-            .await?;
-    }
-    Ok(())
-}
-
-/// Takes a gate and its nodes off the list. Their journal and the ledger stay.
+/// Takes a gate and its nodes off the list. Their journal, their actions and the ledger stay.
 async fn forget(tx: &mut AnyConnection, gate: i64) -> sqlx::Result<()> {
     for delete in [
         "DELETE FROM nodes WHERE gate = $1",
         "DELETE FROM gate_orders WHERE gate = $1",
-        "DELETE FROM gate_spending WHERE gate = $1",
         "DELETE FROM gates WHERE id = $1",
     ] {
         sqlx::query(delete).bind(gate).execute(&mut *tx).await?;

@@ -1,6 +1,7 @@
 //! A node's record as a row. The shapes here are the stored format, apart from the gate's own types.
 
 use std::time::Duration;
+use wattchdog_control::authority::actions::RemedyKind;
 use wattchdog_control::gate::{NodeState, Presence};
 
 use jiff::Timestamp;
@@ -37,7 +38,7 @@ struct Details {
     #[serde(rename = "grounds")]
     termination_reason: Option<String>,
     /// What the state `remedy` is for. Format 4 has none.
-    remedy: Option<Verdict>,
+    remedy: Option<String>,
     condemned_at: Option<Timestamp>,
     trial: Option<(i64, String)>,
     kept_since: Option<StoredMoment>,
@@ -161,7 +162,11 @@ impl Details {
             },
             State::KeptBack => NodeState::KeptBack,
             State::Held => NodeState::Held,
-            State::Remedy => NodeState::Remedy(self.remedy.unwrap_or(Verdict::Inconclusive)),
+            State::Remedy => {
+                // A gate that starts tests such a node again, whichever remedy it was.
+                let remedy = self.remedy.as_deref().and_then(|name| name.parse().ok());
+                NodeState::Remedy(remedy.unwrap_or(RemedyKind::Reset))
+            }
             State::Failed => NodeState::Failed,
             State::Rejected => NodeState::Rejected(reason),
             State::Quarantined => NodeState::Quarantined(reason),
@@ -224,7 +229,7 @@ fn details(record: &NodeRecord) -> String {
             .collect(),
         boot,
         remedy: match record.state {
-            NodeState::Remedy(verdict) => Some(verdict),
+            NodeState::Remedy(remedy) => Some(remedy.into_str().into()),
             _ => None,
         },
         termination_reason: record

@@ -1,6 +1,7 @@
 //! What watchers and operators can rely on.
 
 use wattchdog_control::RefusalCode;
+use wattchdog_control::authority::actions::{Budget, Obstacle};
 use wattchdog_control::authority::{Refusal, Request, RestoreReason};
 use wattchdog_control::evidence::Identity;
 use wattchdog_control::orders::StandDown;
@@ -262,10 +263,11 @@ async fn the_budget_counts_unfinished_restores_and_outlives_the_subject(bench: i
     assert_eq!(unfinished, [(at(20), Some("p".into())), (at(30), None)]);
     assert_eq!(
         convict(&second, &lease, 3609).await,
-        Err(Refusal::BudgetSpent {
+        Err(Refusal::Blocked(Obstacle::BudgetSpent {
+            kind: Budget::Restores,
             budget: 3,
             frees_at: at(3610).wall
-        })
+        }))
     );
     assert!(convict(&second, &lease, 3610).await.is_ok());
     assert!(
@@ -390,10 +392,10 @@ async fn a_stand_down_is_seen_by_the_authority_without_a_tick(bench: impl Bench)
         };
         assert_eq!(
             ask(59).await,
-            Refusal::StoodDown {
+            Refusal::Blocked(Obstacle::StoodDown {
                 until: at(60).wall,
                 by: "ops@host".into()
-            }
+            })
         );
         assert_eq!(ask(60).await, Refusal::OrdersChanged);
 
@@ -589,7 +591,7 @@ async fn a_workload_has_one_budget_and_each_pod_takes_over_the_last_ones_restore
     );
     assert!(matches!(
         convict(&watcher, &bystander, 20).await,
-        Err(Refusal::BudgetSpent { .. })
+        Err(Refusal::Blocked(Obstacle::BudgetSpent { .. }))
     ));
     assert!(convict(&watcher, &other, 20).await.is_ok());
 
@@ -627,7 +629,7 @@ async fn a_workloads_stand_down_covers_its_pods_and_no_namesake(bench: impl Benc
     assert_eq!(new.orders.stand_downs.len(), 1);
     assert!(matches!(
         convict(&watcher, &new.lease, 10).await,
-        Err(Refusal::StoodDown { .. })
+        Err(Refusal::Blocked(Obstacle::StoodDown { .. }))
     ));
     assert!(convict(&watcher, &apart, 10).await.is_ok());
 }

@@ -1,4 +1,5 @@
 use wattchdog_control::RefusalCode;
+use wattchdog_control::authority::actions::Obstacle;
 use wattchdog_control::authority::gate::{Act, Granted, Refusal, Request, Revision};
 use wattchdog_control::gate::{
     Cause, Changes, Cursor, Flags, Gpu, NodeRecord, Order, Outcome, Problem, Target,
@@ -246,7 +247,7 @@ async fn the_authority_reads_the_budget_the_orders_and_the_stand_downs(site: Sit
         [None, None, None]
     );
     assert!(
-        matches!(end(3601, "c").await, Some(Refusal::BudgetSpent { frees_at, .. }) if frees_at == at(3602).wall)
+        matches!(end(3601, "c").await, Some(Refusal::Blocked(Obstacle::BudgetSpent { frees_at, .. })) if frees_at == at(3602).wall)
     );
     assert_eq!(end(3602, "c").await, None);
 
@@ -291,7 +292,7 @@ async fn the_authority_reads_the_budget_the_orders_and_the_stand_downs(site: Sit
         .unwrap();
     assert!(matches!(
         end(3606, "c").await,
-        Some(Refusal::StoodDown { .. })
+        Some(Refusal::Blocked(Obstacle::StoodDown { .. }))
     ));
     let trip = Changes {
         breaker: Some(Some(Trip {
@@ -304,7 +305,10 @@ async fn the_authority_reads_the_budget_the_orders_and_the_stand_downs(site: Sit
         .commit_gate(&lease, at(3700), &trip, Default::default())
         .await
         .unwrap();
-    assert_eq!(end(3701, "c").await, Some(Refusal::Tripped));
+    assert_eq!(
+        end(3701, "c").await,
+        Some(Refusal::Blocked(Obstacle::Tripped))
+    );
 }
 
 async fn the_authority_reads_and_writes_the_ledger(site: Site) {

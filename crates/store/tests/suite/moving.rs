@@ -1,5 +1,6 @@
 //! From SQLite to PostgreSQL.
 
+use wattchdog_control::authority::actions::Obstacle;
 use wattchdog_control::authority::{Refusal, Request, RestoreReason};
 use wattchdog_control::gate::NodeState;
 use wattchdog_control::gate::{Changes, NodeRecord, Trip};
@@ -131,7 +132,7 @@ async fn a_store_arrives_whole_and_goes_on_where_it_was() {
     let watcher = to.register("a new one").await.unwrap();
     assert!(matches!(
         restore(&watcher).await,
-        Err(Refusal::BudgetSpent { .. })
+        Err(Refusal::Blocked(Obstacle::BudgetSpent { .. }))
     ));
     to.post("gate", true)
         .hear(&[agent_report("m", &[])])

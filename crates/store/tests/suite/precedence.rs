@@ -1,12 +1,12 @@
 //! Who gets the write lock first, and what a name in an order reaches.
 
 use tokio::time::sleep;
+use wattchdog_control::authority::actions::{Obstacle, RemedyKind};
 use wattchdog_control::authority::gate::{self, Act};
 use wattchdog_control::authority::{Refusal, Request, RestoreReason};
 use wattchdog_control::gate::Presence;
 use wattchdog_control::gate::{Changes, NodeRecord};
 use wattchdog_control::orders::{Reach, StandDown};
-use wattchdog_health::Verdict;
 use wattchdog_runtime::gate::GateStore;
 use wattchdog_runtime::store;
 use wattchdog_store::OrderFlag;
@@ -68,7 +68,10 @@ async fn a_disarm_passes_a_restore_and_a_gate_that_have_waited_longer(site: Site
     let answer = race(&site, "a", watcher.authorise(&lease, at(1), &request))
         .await
         .unwrap();
-    assert!(matches!(answer.permit, Err(Refusal::StoodDown { .. })));
+    assert!(matches!(
+        answer.permit,
+        Err(Refusal::Blocked(Obstacle::StoodDown { .. }))
+    ));
 
     let lease = take(&watcher, &claim("b")).await.lease;
     let permit = watcher
@@ -88,7 +91,7 @@ async fn a_disarm_passes_a_restore_and_a_gate_that_have_waited_longer(site: Site
     assert_eq!(race(&site, "b", start).await, 1);
 
     let (session, leased) = gate_claim(&site, true).await;
-    let act = Act::Remedy(Verdict::Reboot);
+    let act = Act::Remedy(RemedyKind::Reboot);
     let request = gate::Request {
         target: target("n"),
         act,
@@ -108,7 +111,10 @@ async fn a_disarm_passes_a_restore_and_a_gate_that_have_waited_longer(site: Site
     .await
     .unwrap();
     assert!(
-        matches!(answers[0].1, Err(gate::Refusal::StoodDown { .. })),
+        matches!(
+            answers[0].1,
+            Err(gate::Refusal::Blocked(Obstacle::StoodDown { .. }))
+        ),
         "{answers:?}"
     );
 }

@@ -1,6 +1,7 @@
 //! What joins the jobs: hosts, alerts, turns and ageing.
 
 use wattchdog_control::RefusalCode;
+use wattchdog_control::authority::actions::Obstacle;
 use wattchdog_control::authority::{Refusal, Request, RestoreReason};
 use wattchdog_control::gate::NodeState;
 use wattchdog_control::gate::{self, Flags, NodeRecord, Verb};
@@ -194,7 +195,7 @@ async fn a_nodes_stand_down_covers_its_servers_and_no_others(site: Site) {
     assert_eq!((orders.stand_downs.len(), orders.serial), (1, 1));
     assert!(matches!(
         convict(&watcher, &here, 10).await,
-        Err(Refusal::StoodDown { .. })
+        Err(Refusal::Blocked(Obstacle::StoodDown { .. }))
     ));
     assert!(convict(&watcher, &elsewhere, 10).await.is_ok());
 }

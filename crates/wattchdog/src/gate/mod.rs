@@ -10,10 +10,11 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use serde::Deserialize;
-use wattchdog_adapters::aws::{self, Aws};
 use wattchdog_adapters::commands::{Commands, Timed};
 use wattchdog_adapters::kubernetes::{CONDITION, Keys, is_key};
-use wattchdog_adapters::site::Terminator;
+use wattchdog_adapters::providers::{Provider, ProviderName, aws};
+use wattchdog_control::authority::actions::ActionKind;
+
 use wattchdog_control::gate::{Allowance, MonitorCondition, Policy};
 use wattchdog_energy::cost::Share;
 use wattchdog_health::{Phase, Profile, Verdict};
@@ -51,7 +52,7 @@ pub struct GateSettings {
     replace: bool,
     max_held: Option<usize>,
     held_after: Option<Time>,
-    terminate_with: TerminateWith,
+    terminate_with: ProviderName,
     aws_region: Option<String>,
     hold_for_replacement: Option<Time>,
     budget: Option<u32>,
@@ -72,16 +73,6 @@ pub struct GateSettings {
 enum Platform {
     #[default]
     Kubernetes,
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-enum TerminateWith {
-    Aws,
-    DeleteNode,
-    Command,
-    #[default]
-    None,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
@@ -237,7 +228,7 @@ impl GateSettings {
                 "this is from 1 to 1000",
             )?;
         }
-        let is_command = self.terminate_with == TerminateWith::Command;
+        let is_command = self.terminate_with == ProviderName::Command;
         require(
             "terminate_with",
             !is_command || has(Step::Terminate),
@@ -246,7 +237,7 @@ impl GateSettings {
         let why = "this needs a terminate_with other than \"none\"";
         require(
             "replace",
-            !self.replace || self.terminate_with != TerminateWith::None,
+            !self.replace || self.terminate_with != ProviderName::None,
             why,
         )?;
         require(
@@ -286,7 +277,11 @@ impl GateSettings {
             phases: steps()
                 .filter_map(|(phase, step)| Some((phase, self.timed(step, folder)?)))
                 .collect(),
-            remedy: self.timed(Step::Remedy, folder),
+            remedies: self
+                .timed(Step::Remedy, folder)
+                .map(|timed| (ActionKind::Remedy, timed))
+                .into_iter()
+                .collect(),
             report: self.timed(Step::Report, folder),
             terminate: self.timed(Step::Terminate, folder),
             linger: self.linger.map_or(LINGER, |time| time.0),
@@ -359,26 +354,25 @@ impl GateSettings {
                 self.returner_budget_share.as_deref(),
                 usual.returners,
             )?,
-            remedies: self.remedy_budget.unwrap_or(usual.remedies),
-            can_remedy: commands.remedy.is_some(),
-            can_report: commands.report.is_some() || self.terminate_with == TerminateWith::Aws,
-            can_terminate: self.terminate_with != TerminateWith::None,
+            remedies: commands
+                .remedies
+                .keys()
+                .map(|kind| (*kind, self.remedy_budget.unwrap_or(10)))
+                .collect(),
+            can_report: commands.report.is_some() || self.terminate_with.can_report(),
+            can_terminate: self.terminate_with != ProviderName::None,
             agent_wait: agents.as_ref().map(|agents| agents.wait),
             floor: floor.map_or(usual.floor, Share::get),
             judge,
             profiles: check.profiles.clone(),
             ledger: check.policy(),
         };
-        let is_idle = commands.terminate.is_some() && self.terminate_with != TerminateWith::Command;
+        let is_idle = commands.terminate.is_some() && self.terminate_with != ProviderName::Command;
         let mut warnings = Vec::from_iter(is_idle.then(|| {
             "the terminate command is not used unless terminate_with = \"command\"".into()
         }));
         warnings.extend(agents.as_ref().and_then(agents::Plan::warning));
-        let terminator = match self.terminate_with {
-            TerminateWith::Aws => Terminator::Aws(Rc::new(Aws::new(self.aws_region))),
-            TerminateWith::DeleteNode => Terminator::DeleteNode,
-            TerminateWith::Command | TerminateWith::None => Terminator::Command,
-        };
+        let provider = Rc::new(Provider::new(self.terminate_with, self.aws_region));
         Ok(Plan {
             policy,
             warnings,
@@ -388,7 +382,7 @@ impl GateSettings {
             commands,
             jobs,
             agents,
-            terminator,
+            provider,
         })
     }
 }

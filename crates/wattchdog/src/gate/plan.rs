@@ -1,10 +1,12 @@
 //! From a `[gate]` that has been checked to the cluster, the transports and the listener.
 
 use std::convert::Infallible;
+use std::rc::Rc;
 
 use wattchdog_adapters::commands::Commands;
 use wattchdog_adapters::kubernetes::{Client, Keys, Nodes};
-use wattchdog_adapters::site::{Kubernetes, Terminator};
+use wattchdog_adapters::providers::Provider;
+use wattchdog_adapters::site::Kubernetes;
 use wattchdog_control::gate::Policy;
 use wattchdog_runtime::gate::Agents;
 use wattchdog_store::{Post, SqlStore};
@@ -23,7 +25,7 @@ pub struct Plan {
     pub(super) commands: Commands,
     pub(super) jobs: Option<jobs::Plan>,
     pub(super) agents: Option<agents::Plan>,
-    pub(super) terminator: Terminator,
+    pub(super) provider: Rc<Provider>,
 }
 
 impl Plan {
@@ -75,14 +77,15 @@ impl Plan {
             commands,
             jobs,
             agents,
-            terminator,
+            provider,
             ..
         } = self;
-        if let (Terminator::Aws(aws), true) = (&terminator, policy.enforce) {
+        if policy.enforce {
             // Said now, and not only when the first bad node comes.
-            let aws = aws.clone();
+            let provider = provider.clone();
             tokio::task::spawn_local(async move {
-                aws.has_credentials()
+                provider
+                    .has_credentials()
                     .await
                     .inspect_err(|why| console::warn(why))
             });
@@ -103,7 +106,7 @@ impl Plan {
             commands,
             jobs,
             agents: transport,
-            terminator,
+            provider,
         };
         (site, policy)
     }

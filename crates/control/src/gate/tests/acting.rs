@@ -289,11 +289,10 @@ fn a_condemned_card_stops_an_admission_whoever_asks_for_it() {
 
 #[test]
 fn a_remedy_is_shown_and_one_over_budget_is_refused() {
-    let rig = |remedies| {
+    let rig = |an_hour| {
         Rig::new(
             Policy {
-                can_remedy: true,
-                remedies,
+                remedies: remedies(an_hour),
                 ..policy()
             },
             "a",

@@ -67,6 +67,10 @@ fn policy() -> Policy {
     }
 }
 
+fn remedies(an_hour: u32) -> BTreeMap<ActionKind, u32> {
+    [(ActionKind::Remedy, an_hour)].into()
+}
+
 fn node(name: &str) -> Node {
     let target = Target {
         uid: name.into(),

@@ -2,11 +2,13 @@
 
 use wattchdog_adapters::slurm::SlurmNode;
 use wattchdog_adapters::{host, secrets};
-use wattchdog_control::orders::StandDown;
-use wattchdog_control::slurm::{
-    Action, Capacity, Circumstances, Fault, Orders, Standing, decide, fails_prolog, guard,
-    is_under_floor,
+use wattchdog_control::authority::actions::ActionResult;
+use wattchdog_control::authority::slurm::{
+    Decision, Orders, authorise, fails_prolog, is_under_floor, kind_of,
 };
+use wattchdog_control::floor::Capacity;
+use wattchdog_control::orders::StandDown;
+use wattchdog_control::slurm::{Action, Circumstances, Fault, Standing, decide};
 use wattchdog_health::{Evidence, Judge, Judgement};
 use wattchdog_report::check::Slurm;
 use wattchdog_runtime::{AdminStore, journal, store};
@@ -125,8 +127,9 @@ impl CheckedNode<'_> {
         })
     }
 
-    fn guarded(&self, proposal: &Proposal, orders: &Orders) -> Action {
-        guard(
+    fn authorise(&self, proposal: &Proposal, orders: &Orders) -> Decision {
+        authorise(
+            host::now(),
             proposal.action.clone(),
             &proposal.standing,
             orders,
@@ -139,7 +142,11 @@ impl CheckedNode<'_> {
     /// under the drain lock. The first look takes no lock, so nodes that are held back do not queue for it.
     async fn settle(&self, orders: &Orders) -> Result<Outcome, String> {
         let first = self.propose().await?;
-        let needs_lock = is_under_floor(&self.guarded(&first, orders), &first.standing, self.floor);
+        let needs_lock = is_under_floor(
+            &self.authorise(&first, orders).action,
+            &first.standing,
+            self.floor,
+        );
         let Some(store) = self.store.filter(|_| needs_lock) else {
             return self.carry_out(&first, orders).await;
         };
@@ -155,18 +162,31 @@ impl CheckedNode<'_> {
     }
 
     async fn carry_out(&self, proposal: &Proposal, orders: &Orders) -> Result<Outcome, String> {
-        let action = self.guarded(proposal, orders);
-        let is_drained = match &action {
-            Action::Drain(_, reason) => {
-                self.node.drain(reason).await?;
-                true
-            }
-            Action::Resume => {
-                self.node.undrain().await?;
-                false
-            }
-            Action::Withheld(..) | Action::Leave(_) => proposal.standing.is_drained,
+        let Decision { action, permit } = self.authorise(proposal, orders);
+        let Some(permit) = permit else {
+            return Ok(Outcome {
+                action,
+                is_drained: proposal.standing.is_drained,
+            });
         };
+        let began = host::now();
+        let changed = self.node.change(permit).await;
+        // Slurm's own state is what the next check goes by, so a row that cannot be written stops nothing.
+        if let Some(store) = self.store
+            && *orders != Orders::Unknown
+            && let Some(kind) = kind_of(&action, &proposal.standing)
+        {
+            let result = if changed.is_ok() {
+                ActionResult::Succeeded
+            } else {
+                ActionResult::Failed
+            };
+            let _ = store
+                .record_action(kind, &self.node.name, began, result)
+                .await;
+        }
+        changed?;
+        let is_drained = action != Action::Resume;
         Ok(Outcome { action, is_drained })
     }
 

@@ -10,7 +10,6 @@ use futures_util::future::join_all;
 use wattchdog_control::authority::Permit;
 use wattchdog_control::authority::gate::Terminate;
 use wattchdog_control::gate::{ActionOutcome, Target};
-use wattchdog_runtime::gate::Provider;
 
 use crate::http::SendGuard;
 use query::{AUTO_SCALING, EC2, Failure, Parameters, Query, Service, text};
@@ -394,8 +393,8 @@ fn targets(permits: &[Permit<Terminate>]) -> Vec<&Target> {
     permits.iter().map(|permit| &permit.on().target).collect()
 }
 
-impl Provider for Aws {
-    async fn report(
+impl Aws {
+    pub async fn report(
         &self,
         permits: &[Permit<Terminate>],
         send_replacements: bool,
@@ -421,7 +420,7 @@ impl Provider for Aws {
         .await
     }
 
-    async fn terminate(&self, permits: &[Permit<Terminate>]) -> Vec<ActionOutcome> {
+    pub async fn terminate(&self, permits: &[Permit<Terminate>]) -> Vec<ActionOutcome> {
         let nodes = targets(permits);
         SendGuard::run(permits, async |guard| {
             self.by_region(&nodes, permits, Some(guard), RegionRequest::terminate)
@@ -430,7 +429,7 @@ impl Provider for Aws {
         .await
     }
 
-    async fn confirm(&self, nodes: &[Target]) -> Vec<ActionOutcome> {
+    pub async fn confirm(&self, nodes: &[Target]) -> Vec<ActionOutcome> {
         let request = async |request: &RegionRequest, ids: &[String]| {
             let found = request.describe(ids).await?;
             Ok(ids

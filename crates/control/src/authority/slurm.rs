@@ -1,12 +1,15 @@
-//! What holds a drain back: a stand-down, or the floor.
+//! Grants or withholds the drain of a Slurm node, and its end.
 
 use std::fmt::{self, Display, Formatter};
 
 use wattchdog_text::display::excerpt;
 
-use super::{Action, Certainty, Fault, Standing};
-use crate::floor::can_spare;
+use super::Permit;
+use super::actions::{self, ActionKind, Facts, Limit, Obstacle};
+use crate::Moment;
+use crate::floor::Capacity;
 use crate::orders::StandDown;
+use crate::slurm::{Action, Certainty, Fault, Standing};
 
 /// A node of the cluster, as the controller lists it.
 #[derive(Clone, Debug, PartialEq)]
@@ -26,13 +29,6 @@ pub enum Availability {
     OutOfService,
     /// Switched off to save power, or only defined for later. It is no capacity, and no loss of any.
     Dormant,
-}
-
-/// The nodes that the floor is a share of.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Capacity {
-    pub in_service: usize,
-    pub all: usize,
 }
 
 impl Capacity {
@@ -129,53 +125,60 @@ pub enum Orders {
 }
 
 impl Orders {
-    fn withheld(&self) -> Option<Withheld> {
-        let Self::StoodDown(StandDown { by, reason, .. }) = self else {
-            return None;
-        };
-        Some(Withheld::StoodDown {
-            by: by.clone(),
-            reason: reason.clone(),
-        })
+    fn stand_down(&self) -> Option<&StandDown> {
+        match self {
+            Self::StoodDown(stand_down) => Some(stand_down),
+            Self::Armed | Self::Unknown => None,
+        }
     }
 }
 
-/// Whether the floor has a say in this action. If so, the caller counts the nodes for [`guard`], and lets no other
-/// node drain between that count and its own drain.
-pub fn is_under_floor(action: &Action, standing: &Standing, floor: f64) -> bool {
-    let is_doubt = matches!(
-        action,
-        Action::Drain(
-            Fault {
-                certainty: Certainty::Doubt,
-                ..
-            },
-            _
-        )
-    );
-    is_doubt && !standing.is_drained && floor > 0.0
+/// What `scontrol` is to do to the node.
+#[derive(Debug)]
+pub enum DrainChange {
+    /// With the reason to give Slurm.
+    Drain(String),
+    Resume,
 }
 
-/// Gives the action that may be carried out, of the one that [`decide`](super::decide) proposed.
-pub fn guard(
-    action: Action,
+/// What a check may do, and the permit for it if that changes the node.
+pub struct Decision {
+    pub action: Action,
+    pub permit: Option<Permit<DrainChange>>,
+}
+
+/// `None` if it changes no node's service. A node that is drained already only gets a new reason.
+pub fn kind_of(action: &Action, standing: &Standing) -> Option<ActionKind> {
+    match action {
+        Action::Drain(..) if standing.is_drained => None,
+        Action::Drain(fault, _) => Some(match fault.certainty {
+            Certainty::Certain => ActionKind::Drain,
+            Certainty::Doubt => ActionKind::DrainOnDoubt,
+        }),
+        Action::Resume => Some(ActionKind::Resume),
+        Action::Withheld(..) | Action::Leave(_) => None,
+    }
+}
+
+/// Whether the floor has a say in this action. If so, the caller counts the nodes for [`authorise`], and lets no
+/// other node drain between that count and its own drain.
+pub fn is_under_floor(action: &Action, standing: &Standing, floor: f64) -> bool {
+    floor > 0.0 && kind_of(action, standing).is_some_and(|kind| kind.is_bound_by(Limit::Floor))
+}
+
+/// Decides on the action that [`crate::slurm::decide`] proposed.
+pub fn authorise(
+    now: Moment,
+    proposed: Action,
     standing: &Standing,
     orders: &Orders,
     capacity: Option<Capacity>,
     floor: f64,
-) -> Action {
-    let floor_hold = match (orders, capacity) {
-        _ if !is_under_floor(&action, standing, floor) => None,
-        (Orders::Unknown, _) => Some(Withheld::NoStore),
-        (_, None) => Some(Withheld::Uncounted),
-        (_, Some(capacity)) if can_spare(capacity.in_service, capacity.all, floor) => None,
-        (_, Some(capacity)) => Some(Withheld::Floor(capacity)),
-    };
-    match (action, orders.withheld().or(floor_hold)) {
-        // A node that is drained already only gets a new reason, which takes nothing out of service.
-        (Action::Drain(fault, _), Some(withheld)) if !standing.is_drained => {
-            Action::Withheld(fault, withheld)
-        }
+) -> Decision {
+    let withheld =
+        kind_of(&proposed, standing).and_then(|kind| withheld(now, kind, orders, capacity, floor));
+    let action = match (proposed, withheld) {
+        (Action::Drain(fault, _), Some(withheld)) => Action::Withheld(fault, withheld),
         (Action::Resume, Some(withheld)) => {
             Action::Leave(Some(format!("it stays drained, as {withheld}")))
         }
@@ -183,7 +186,43 @@ pub fn guard(
             "it stays drained, as the store cannot say whether it is disarmed".into(),
         )),
         (action, _) => action,
+    };
+    let change = match &action {
+        Action::Drain(_, reason) => Some(DrainChange::Drain(reason.clone())),
+        Action::Resume => Some(DrainChange::Resume),
+        Action::Withheld(..) | Action::Leave(_) => None,
+    };
+    Decision {
+        action,
+        permit: change.map(|change| Permit::for_node(now, change)),
     }
+}
+
+fn withheld(
+    now: Moment,
+    kind: ActionKind,
+    orders: &Orders,
+    capacity: Option<Capacity>,
+    floor: f64,
+) -> Option<Withheld> {
+    let has_store = *orders != Orders::Unknown;
+    let stand_down = orders.stand_down();
+    // A count holds only under the store's lock.
+    let facts = Facts {
+        stand_down,
+        floor,
+        capacity: capacity.filter(|_| has_store),
+        ..Facts::default()
+    };
+    Some(match actions::check(now, kind, &facts).err()? {
+        Obstacle::StoodDown { by, .. } => Withheld::StoodDown {
+            by,
+            reason: stand_down.and_then(|stand_down| stand_down.reason.clone()),
+        },
+        Obstacle::Floor(capacity) => Withheld::Floor(capacity),
+        _ if has_store => Withheld::Uncounted,
+        _ => Withheld::NoStore,
+    })
 }
 
 /// Whether the check exits with a failure. Slurm drains a node whose prolog fails, so a failure is a drain too.
@@ -192,7 +231,7 @@ pub fn guard(
 /// from landing on a lost card, as when `scontrol` does not work. That means knows no floor, so a doubt never uses it.
 pub fn fails_prolog(fault: Option<&Fault>, is_drained: bool, orders: &Orders) -> bool {
     let Some(fault) = fault else { return false };
-    is_drained || fault.certainty == Certainty::Certain && orders.withheld().is_none()
+    is_drained || fault.certainty == Certainty::Certain && orders.stand_down().is_none()
 }
 
 #[cfg(test)]
@@ -200,7 +239,6 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::Moment;
 
     const IN_SERVICE: Standing = Standing {
         is_drained: false,
@@ -239,6 +277,22 @@ mod tests {
             by: "root".into(),
             reason: None,
         })
+    }
+
+    fn guard(
+        action: Action,
+        standing: &Standing,
+        orders: &Orders,
+        capacity: Option<Capacity>,
+        floor: f64,
+    ) -> Action {
+        let Decision { action, permit } =
+            authorise(Moment::at(0), action, standing, orders, capacity, floor);
+        assert_eq!(
+            permit.is_some(),
+            matches!(action, Action::Drain(..) | Action::Resume)
+        );
+        action
     }
 
     /// The name of what holds back the drain of a node in service.
