@@ -33,8 +33,5 @@ pub fn read_output(path: &Path, limit: u64) -> Result<String, String> {
         File::open(path).and_then(|mut file| read(&mut file))
     };
     let bytes = bytes.map_err(|error| format!("{}: {error}", path.display()))?;
-    Ok(bytes
-        .split_inclusive(|byte| *byte == b'\n')
-        .map(stream::text)
-        .collect())
+    Ok(stream::text(&bytes).into_owned())
 }

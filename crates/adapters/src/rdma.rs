@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::Value;
-use wattchdog_control::evidence::CommandEnd;
+use wattchdog_health::checks::CommandEnd;
 
 use crate::commands;
 use crate::secrets::quote;

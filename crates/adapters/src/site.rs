@@ -1,13 +1,11 @@
 //! A real cluster, with the transports that reach its nodes and the provider that ends them.
 
-use std::collections::BTreeMap;
 use std::rc::Rc;
-use std::time::Duration;
 
 use wattchdog_control::authority::Permit;
 use wattchdog_control::authority::gate::{Remedy, Terminate};
 use wattchdog_control::gate::{ActionOutcome, BatchRunEnd, RequestId, Target};
-use wattchdog_health::Phase;
+use wattchdog_health::checks::{CheckSpec, Runner};
 use wattchdog_runtime::gate::{Agents, Cluster, Inbox, Mailbox, Provider, Site, Transport};
 
 use crate::commands::Commands;
@@ -18,8 +16,7 @@ pub struct Kubernetes<M> {
     pub nodes: Nodes,
     pub commands: Commands,
     pub jobs: Option<Jobs>,
-    /// With the time limit of each phase that they run.
-    pub agents: Option<(Agents<M>, BTreeMap<Phase, Duration>)>,
+    pub agents: Option<Agents<M>>,
     pub provider: Rc<providers::Provider>,
 }
 
@@ -39,7 +36,7 @@ impl<M: Mailbox> Site for Kubernetes<M> {
 
 impl<M: Mailbox> Transport for Kubernetes<M> {
     async fn follow(&self, inbox: &Inbox) {
-        if let Some((agents, _)) = &self.agents {
+        if let Some(agents) = &self.agents {
             agents.follow(inbox).await;
         }
     }
@@ -47,18 +44,23 @@ impl<M: Mailbox> Transport for Kubernetes<M> {
     async fn run(
         &self,
         request_id: RequestId,
-        phase: Phase,
+        check: &CheckSpec,
         nodes: &[Target],
         inbox: &Inbox,
     ) -> BatchRunEnd {
-        match (&self.jobs, &self.agents) {
-            (Some(jobs), _) if jobs.phases.contains_key(&phase) => {
-                jobs.run(request_id, phase, nodes, inbox).await
+        match (&check.runner, &self.jobs, &self.agents) {
+            (Runner::Command { command, .. }, ..) => {
+                self.commands
+                    .run(request_id, check, command, nodes, inbox)
+                    .await
             }
-            (_, Some((agents, limits))) if let Some(limit) = limits.get(&phase) => {
-                agents.run(request_id, phase, nodes, *limit, inbox).await
+            (Runner::Job, Some(jobs), _) => jobs.run(request_id, check, nodes, inbox).await,
+            (Runner::Collector, _, Some(agents)) => {
+                agents
+                    .run(request_id, check.phase, nodes, check.time_limit, inbox)
+                    .await
             }
-            _ => self.commands.run(request_id, phase, nodes, inbox).await,
+            _ => BatchRunEnd::NotStarted(format!("nothing is configured to run the {check}")),
         }
     }
 

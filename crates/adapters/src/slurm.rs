@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use wattchdog_control::authority::Permit;
 use wattchdog_control::authority::slurm::{Availability, ClusterNode, DrainChange};
-use wattchdog_control::evidence::CommandEnd;
 use wattchdog_control::slurm::Standing;
+use wattchdog_health::checks::CommandEnd;
 
 use crate::commands::{capture, failure};
 

@@ -5,10 +5,11 @@ use std::time::Duration;
 use tokio::time::timeout;
 use wattchdog_control::authority::{Permit, Restore};
 use wattchdog_control::evidence::{
-    CommandEnd, CommandReport, Identity, Observation, ProbeReport, Route, Startup,
+    CommandReport, Identity, Observation, ProbeReport, Route, Startup,
 };
 use wattchdog_control::sentinel::{Check, Probe};
 use wattchdog_control::sight::Sight;
+use wattchdog_health::checks::CommandEnd;
 use wattchdog_runtime::{HeldCommand, Server};
 
 use crate::commands::{self, HeldRestore};

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use strum::{EnumString, IntoStaticStr};
+use wattchdog_health::checks::CommandEnd;
 
 use crate::sight::Sight;
 
@@ -261,12 +262,4 @@ pub struct CommandReport {
     /// The file that a process left running still writes to.
     pub output_file: Option<String>,
     pub took: Duration,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum CommandEnd {
-    Exited(i32),
-    Signalled(i32),
-    TimedOut,
-    NotStarted(String),
 }

@@ -5,6 +5,7 @@
 
 mod bandwidth;
 mod bus;
+pub mod checks;
 mod evidence;
 mod identity;
 mod instance_types;

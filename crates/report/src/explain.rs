@@ -1,6 +1,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use serde::Serialize;
+use utoipa::ToSchema;
 use wattchdog_runtime::journal::{Record, clock};
 use wattchdog_text::display::inert;
 
@@ -11,7 +12,8 @@ use crate::{Exit, View};
 /// The end of a command's output is where its error is. JSON has all that was kept.
 const OUTPUT_LINES: usize = 12;
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
+#[schema(as = Story)]
 pub struct Explanation {
     pub store: String,
     pub name: String,

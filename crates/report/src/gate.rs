@@ -5,6 +5,7 @@ use std::fmt::{self, Display, Formatter};
 
 use jiff::Timestamp;
 use serde::Serialize;
+use utoipa::ToSchema;
 use wattchdog_control::Moment;
 use wattchdog_control::gate::{AGENT_GONE, NodeRecord, STRANDED, State};
 use wattchdog_health::{GpuUuid, Phase, Serial};
@@ -18,7 +19,7 @@ use crate::{Exit, View, between, columns};
 
 const MOST_ROWS: usize = 40;
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Gate {
     name: String,
     enforce: bool,
@@ -34,13 +35,13 @@ pub struct Gate {
     nodes: Vec<Node>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct Breaker {
     since: Timestamp,
     reason: String,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Node {
     /// It stands for the cluster.
     pub(crate) gate: String,
@@ -49,6 +50,7 @@ pub struct Node {
     pub(crate) provider_id: Option<String>,
     pub(crate) state: &'static str,
     pub(crate) since: Timestamp,
+    #[schema(value_type = Option<String>)]
     pub(crate) phase: Option<Phase>,
     pub(crate) cause: Option<String>,
     pub(crate) reason: Option<String>,
@@ -73,9 +75,12 @@ pub struct Node {
     pub(crate) age: String,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
+#[schema(as = NodeGpu)]
 pub(crate) struct Gpu {
+    #[schema(value_type = Option<String>)]
     pub(crate) uuid: Option<GpuUuid>,
+    #[schema(value_type = Option<String>)]
     pub(crate) serial: Option<Serial>,
     pub(crate) fault: Option<String>,
 }

@@ -6,7 +6,7 @@ pub mod audit;
 pub mod check;
 pub mod cost;
 pub mod dashboard;
-pub mod demo;
+
 pub mod document;
 pub mod explain;
 pub mod gate;
@@ -73,7 +73,7 @@ impl Exit {
     }
 }
 
-fn seconds(duration: Duration) -> f64 {
+pub fn seconds(duration: Duration) -> f64 {
     duration.as_millis() as f64 / 1000.0
 }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::Serialize;
+use utoipa::ToSchema;
 use wattchdog_control::Moment;
 use wattchdog_control::orders::StandDown;
 use wattchdog_runtime::journal::clock;
@@ -20,7 +21,8 @@ pub const NOT_DISARMED: &str = "NOT disarmed";
 pub const NOT_ARMED: &str = "NOT armed";
 
 /// A stand-down.
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
+#[schema(as = StandDown)]
 pub struct StandDownView {
     /// `None` for every subject.
     pub(crate) subject: Option<String>,
@@ -219,6 +221,8 @@ pub struct ValidatedGate {
     pub name: String,
     pub enforce: bool,
     pub phases: Vec<wattchdog_health::Phase>,
+    /// By name, in the order in which they run.
+    pub checks: Vec<String>,
 }
 
 impl View for Validated {}
@@ -236,7 +240,7 @@ impl Display for Validated {
             .iter()
             .try_for_each(|sight| writeln!(out, "  {sight}"))?;
         self.gate.iter().try_for_each(|gate| {
-            let phases = Vec::from_iter(gate.phases.iter().map(ToString::to_string)).join(", ");
+            let phases = gate.checks.join(", ");
             writeln!(
                 out,
                 "Its gate {}, with the phases {phases}.",

@@ -2,6 +2,7 @@ use std::fmt::{self, Display, Formatter};
 
 use jiff::Timestamp;
 use serde::Serialize;
+use utoipa::ToSchema;
 use wattchdog_control::Moment;
 use wattchdog_control::evidence::Blindness;
 use wattchdog_control::orders::StandDown;
@@ -25,7 +26,8 @@ pub struct Status {
     stand_downs: Vec<StandDownView>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
+#[schema(as = Server)]
 pub struct Subject {
     pub(crate) name: String,
     pub(crate) workload: Option<String>,
@@ -59,7 +61,7 @@ pub struct Subject {
     pub(crate) now: Timestamp,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub(crate) struct Proof {
     pub(crate) time: Timestamp,
     pub(crate) by: &'static str,

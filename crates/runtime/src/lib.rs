@@ -11,6 +11,7 @@ pub mod alerts;
 pub mod gate;
 pub mod heartbeat;
 pub mod journal;
+pub mod latencies;
 pub mod once;
 mod pace;
 mod service;

@@ -5,13 +5,16 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use tokio::sync::watch;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
+use tracing::Instrument;
 use wattchdog_control::authority::{Permit, Refusal, Request, Restore, Unfinished};
-use wattchdog_control::evidence::{CommandEnd, CommandReport};
+use wattchdog_control::evidence::CommandReport;
 use wattchdog_control::orders::{Orders, StandDown};
 use wattchdog_control::sentinel::{Effect, Input, Sentinel};
+use wattchdog_health::checks::CommandEnd;
 
 use crate::journal::{self, Entry};
+use crate::latencies;
 use crate::pace::Pace;
 use crate::store::{
     Asked, Changes, LEASE_HOLDS, Lease, LeasedSubject, PATIENCE, StoreError, in_time,
@@ -71,7 +74,8 @@ impl<St: Store, W: World, S: Server> Duty<St, W, S> {
         let delay = self.pace.wait(now, now + self.pace.delay);
         self.progress.next_step_within(delay);
         sleep(delay).await;
-        let Err(Relieved) = self.watch(*leased).await;
+        let span = tracing::debug_span!("watch", subject = self.lease.subject);
+        let Err(Relieved) = self.watch(*leased).instrument(span).await;
         self.subject
     }
 
@@ -130,6 +134,7 @@ impl<St: Store, W: World, S: Server> Duty<St, W, S> {
             }
             Effect::Probe(probe) => unless_asked(&mut self.inbox, Box::pin(server.probe(probe)))
                 .await?
+                .inspect(latencies::probe)
                 .map_or_else(|asked| asked, Input::Probed),
             Effect::Restore(request) => Box::pin(self.restore(&request)).await?,
         })
@@ -297,11 +302,13 @@ impl<St: Store, W: World, S: Server> Duty<St, W, S> {
     async fn save(&mut self) -> Result<(), Relieved> {
         while !self.unsaved.is_empty() {
             self.progress.next_step_within(PATIENCE);
+            let began = Instant::now();
             let result = in_time(
                 self.store
                     .commit(&self.lease, self.world.now(), &self.unsaved),
             )
             .await;
+            latencies::commit("watch", &result, began.elapsed());
             if self.heed(result)?.is_none() {
                 break;
             }

@@ -3,7 +3,10 @@
 use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
+use serde::Serialize;
+use utoipa::ToSchema;
 use wattchdog_adapters::secrets::quote;
+use wattchdog_app::orders::OrderError;
 use wattchdog_report::orders::NOT_DISARMED;
 use wattchdog_runtime::store::StoreError;
 
@@ -21,6 +24,12 @@ pub enum ApiError {
     BadBody(StatusCode, String),
     /// A `disarm` failed, so its caller must be told that nothing was stopped.
     NotDisarmed(Box<ApiError>),
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = Error)]
+pub(crate) struct ErrorBody {
+    error: String,
 }
 
 impl ApiError {
@@ -57,7 +66,9 @@ impl ApiError {
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        let body = Json(serde_json::json!({"error": self.message()}));
+        let body = Json(ErrorBody {
+            error: self.message(),
+        });
         (self.status(), body).into_response()
     }
 }
@@ -65,5 +76,15 @@ impl IntoResponse for ApiError {
 impl From<StoreError> for ApiError {
     fn from(error: StoreError) -> Self {
         Self::unavailable("the store cannot be used", error)
+    }
+}
+
+impl From<OrderError> for ApiError {
+    fn from(error: OrderError) -> Self {
+        match error {
+            OrderError::NotFound(error) => Self::NotFound(error.message().into()),
+            OrderError::Conflict(error) => Self::Conflict(error.message().into()),
+            OrderError::Store(error) => error.into(),
+        }
     }
 }

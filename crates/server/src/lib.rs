@@ -3,10 +3,10 @@
 pub mod agents;
 pub mod dashboard;
 mod error;
-pub mod findings;
+
 mod health;
 mod listen;
-pub mod story;
+
 mod tls;
 
 pub use listen::Listener;

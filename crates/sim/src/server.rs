@@ -7,10 +7,11 @@ use std::time::Duration;
 use tokio::time::sleep;
 use wattchdog_control::authority::{Permit, Restore};
 use wattchdog_control::evidence::{
-    Blindness, CommandEnd, CommandReport, Counters, Fault, Finished, Grain, Identity, IdleTimer,
-    Lane, Observation, Outcome, ProbeReport, Reading, Route, Sleep, Startup,
+    Blindness, CommandReport, Counters, Fault, Finished, Grain, Identity, IdleTimer, Lane,
+    Observation, Outcome, ProbeReport, Reading, Route, Sleep, Startup,
 };
 use wattchdog_control::sentinel::{Check, Probe};
+use wattchdog_health::checks::CommandEnd;
 use wattchdog_runtime::{HeldCommand, Server};
 
 use crate::clock::Clock;

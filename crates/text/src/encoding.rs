@@ -19,6 +19,15 @@ pub fn decode(bytes: &[u8]) -> Result<String, NotText> {
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
+/// As [`decode`], with U+FFFD for each byte that is no text.
+pub fn decode_lossy(bytes: &[u8]) -> String {
+    encoding_rs::UTF_8
+        .decode(bytes)
+        .0
+        .replace("\r\n", "\n")
+        .replace('\r', "\n")
+}
+
 /// The line, counted from 1, that holds the byte at `offset`.
 pub fn line_at(text: &[u8], offset: usize) -> usize {
     1 + text

@@ -1,9 +1,10 @@
-//! A file of any size as blocks of whole lines, whether it is gzipped, UTF-16 or has old line ends.
+//! A file of any size as blocks of whole lines, whatever its encoding, and whether it is gzipped or has old line ends.
 
 use std::borrow::Cow;
 use std::io::{self, Cursor, Read};
 
-use encoding_rs::WINDOWS_1252;
+use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
+use encoding_rs::UTF_8;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 use memchr::{memchr, memchr_iter, memrchr};
@@ -22,9 +23,9 @@ pub struct Stream<'a> {
 
 impl<'a> Stream<'a> {
     pub fn open(source: impl Read + Send + 'a) -> io::Result<Self> {
-        let (mut magic, mut source) = peek(Box::new(source))?;
+        let (mut magic, mut source) = peek(Box::new(source), 4)?;
         if magic.starts_with(&[0x1F, 0x8B]) {
-            (magic, source) = peek(Box::new(MultiGzDecoder::new(source)))?;
+            (magic, source) = peek(Box::new(MultiGzDecoder::new(source)), 4)?;
         }
         match magic[..] {
             [b'P', b'K', 3, 4] | [0xD0, 0xCF, 0x11, 0xE0] => {
@@ -39,7 +40,13 @@ impl<'a> Stream<'a> {
             }
             _ => {}
         }
+        let (start, source) = peek(source, BLOCK)?;
+        let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
+        detector.feed(&start, start.len() < BLOCK);
+        let encoding = detector.guess(None, Utf8Detection::Allow);
         let decoded = DecodeReaderBytesBuilder::new()
+            .encoding(Some(encoding).filter(|encoding| *encoding != UTF_8))
+            .bom_override(true)
             .utf8_passthru(true)
             .strip_bom(true)
             .build(source);
@@ -138,9 +145,10 @@ impl<'a> Stream<'a> {
     }
 }
 
-fn peek(mut source: Source<'_>) -> io::Result<(Vec<u8>, Source<'_>)> {
+/// Gives the first `count` bytes, and a source that still has them.
+fn peek(mut source: Source<'_>, count: usize) -> io::Result<(Vec<u8>, Source<'_>)> {
     let mut magic = Vec::new();
-    (&mut source).take(4).read_to_end(&mut magic)?;
+    (&mut source).take(count as u64).read_to_end(&mut magic)?;
     Ok((magic.clone(), Box::new(Cursor::new(magic).chain(source))))
 }
 
@@ -169,12 +177,9 @@ pub fn mend_line_ends(block: &mut [u8]) {
     }
 }
 
-/// UTF-8, or else Windows-1252, which is what a spreadsheet on Windows saves.
+/// A [`Stream`] gives UTF-8. A byte that is none becomes U+FFFD.
 pub fn text(bytes: &[u8]) -> Cow<'_, str> {
-    str::from_utf8(bytes).map_or_else(
-        |_| WINDOWS_1252.decode_without_bom_handling(bytes).0,
-        Cow::Borrowed,
-    )
+    String::from_utf8_lossy(bytes)
 }
 
 /// Each line of a block with its number from 0, trimmed. Empty ones are left out.
@@ -215,7 +220,19 @@ mod tests {
 
     #[test]
     fn a_spreadsheets_plain_csv_keeps_its_dashes_and_currency() {
-        assert_eq!(text(b"caf\xE9 \x96 \x80 50"), "café – € 50");
+        for (saved, meant) in [
+            (&b"caf\xE9 \x96 \x80 50"[..], "café – € 50"),
+            (
+                b"time;temp [\xB0C];power\n1;45;70\n",
+                "time;temp [°C];power\n1;45;70\n",
+            ),
+            (b"owner,watts\nM\xFCller,70\n", "owner,watts\nMüller,70\n"),
+            (b"price\n\xA350\n", "price\n£50\n"),
+            (b"W\n1\xA0234,5\n", "W\n1\u{a0}234,5\n"),
+            (b"\x80/kWh\n0,3\n", "€/kWh\n0,3\n"),
+        ] {
+            assert_eq!(text(&blocks(saved).unwrap().concat()), meant);
+        }
     }
 
     #[test]

@@ -6,7 +6,8 @@ use clap::{Args, Parser, Subcommand};
 
 use crate::commands::{agent, audit, check, cost, demo, gate, ledger, plan, record, store, usage};
 use crate::global::Global;
-use crate::settings::{Name, ProbeSettings, Time, WatchSettings};
+use crate::settings::{ProbeSettings, WatchSettings};
+use wattchdog_app::values::{Name, Time};
 
 /// Catches LLM servers that answer /health and complete nothing, finds what keeps idle GPUs hot, prices tokens, and remembers broken GPUs.
 #[derive(Parser)]

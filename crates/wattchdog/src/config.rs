@@ -1,78 +1,49 @@
-//! The config file. An error names the file, the line and the cause, and never quotes the line,
-//! which may hold a password.
+//! The config file, in three stages.
+//!
+//! 1. Raw: [`RawConfig`] is the text as types. Operators' commands and `check` need no more.
+//! 2. Validated: [`Config::validate`] checks the keys against each other, and reads no file.
+//! 3. Built: [`Config::jobs`] reads the keys, certificates and Jobs that the config names.
 
+mod raw;
 mod salvage;
+mod source;
 
-use std::collections::{BTreeMap, HashMap};
-use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::collections::HashMap;
+use std::path::Path;
 use std::time::Duration;
 
-use clap::Args;
-use serde::Deserialize;
-use serde::de::IntoDeserializer;
-use toml::Spanned;
-use toml::de::{DeTable, DeValue};
+use source::Source;
 use wattchdog_adapters::files;
 use wattchdog_adapters::http::Trust;
 use wattchdog_control::orders::DEFAULT_LONGEST_STAND_DOWN;
 use wattchdog_store::Location;
-use wattchdog_text::encoding::line_at;
 
-use crate::check::settings::CheckSettings;
-use crate::error::{Error, Result};
+use crate::gate;
 use crate::global::Global;
 use crate::service::jobs::{Jobs, Stamps};
-use crate::service::power::{Metering, Power};
-use crate::service::settings::ServiceSettings;
-use crate::settings::{Invalid, Name, ProbeSettings, Time, WatchSettings};
+use crate::service::settings::ServicePlan;
 use crate::state::State;
+use crate::workload::WatchPlan;
 use crate::workload::Watches;
-use crate::{console, gate};
+pub use raw::RawConfig;
+use wattchdog_app::error::{Error, Result};
+use wattchdog_app::values::Name;
 
 const DEFAULT_PATH: &str = "/etc/wattchdog/config.toml";
 const LIMIT: u64 = 8 << 20;
-const TOP_KEYS: &[&str] = &[
-    "state",
-    "max_disarm",
-    "listen",
-    "token_file",
-    "tls_cert",
-    "tls_key",
-    "keep_routine",
-    "check",
-    "gate",
-    "power",
-    "savings",
-    "notify",
-    "watch",
-];
 
 pub struct Config {
     source: Source,
+    pub raw: RawConfig,
     state: Option<Location>,
-    max_disarm: Duration,
-    pub check: CheckSettings,
-    pub gate: Option<gate::Plan>,
-    service: ServiceSettings,
     stamps: Stamps,
-    /// Where each key of the top, and each `[[notify]]`, is in the text.
-    places: Vec<(String, usize)>,
-    entries: Vec<Entry>,
 }
 
-struct Source {
-    path: PathBuf,
-    text: String,
-}
-
-/// One `[[watch]]`, and where it and its keys are in the text.
-struct Entry {
-    probe: ProbeSettings,
-    watch: WatchSettings,
-    metering: Metering,
-    at: usize,
-    keys: Vec<(String, usize)>,
+struct Validated {
+    gate: Option<gate::Plan>,
+    service: ServicePlan,
+    /// In the order of their tables.
+    watches: Vec<WatchPlan>,
 }
 
 /// The default config is read only if nothing before it names a store.
@@ -100,7 +71,7 @@ impl Essentials {
             Ok(config) => {
                 let max_disarm = config
                     .as_ref()
-                    .map_or(DEFAULT_LONGEST_STAND_DOWN, |config| config.max_disarm);
+                    .map_or(DEFAULT_LONGEST_STAND_DOWN, |config| config.raw.max_disarm());
                 return Ok(Self {
                     state: State::find(global, config.and_then(|config| config.state))?,
                     max_disarm,
@@ -118,10 +89,10 @@ impl Essentials {
             }
             salvage::Store::InDoubt => return Err(Self::in_doubt(&mistake)),
         };
-        console::warn(&format!(
+        tracing::warn!(
             "{}; this command does not depend on that",
             mistake.message()
-        ));
+        );
         let max_disarm = salvaged.max_disarm.unwrap_or(DEFAULT_LONGEST_STAND_DOWN);
         Ok(Self {
             state: State::find(global, configured)?,
@@ -179,62 +150,19 @@ impl Config {
             path: path.to_owned(),
             text: files::read_text(path, LIMIT).map_err(Error::new)?,
         };
-        let top = DeTable::parse(&source.text)
-            .map_err(|error| source.toml_error(&error, 0..0))?
-            .into_inner();
-        source.refuse_unknown(&top, TOP_KEYS)?;
-
-        let service = source.read(Spanned::new(0..0, DeValue::Table(top.clone())))?;
-        let (stamps, mut places) = (stamps(&top), Vec::new());
-        let (mut state, mut max_disarm, mut entries) =
-            (None, DEFAULT_LONGEST_STAND_DOWN, Vec::new());
-        let (mut check, mut gate) = (CheckSettings::default(), None);
-        for (key, value) in top {
-            let wrong =
-                |why: &str| source.error(key.span().start, &format!("{}: {why}", key.get_ref()));
-            let items = value
-                .get_ref()
-                .as_array()
-                .map(|all| Vec::from_iter(all.iter().map(|item| item.span().start)));
-            places.extend(
-                items
-                    .unwrap_or(vec![key.span().start])
-                    .into_iter()
-                    .map(|at| (key.get_ref().to_string(), at)),
-            );
-            match (key.get_ref().as_ref(), value.get_ref()) {
-                ("state", _) => {
-                    let text: String = source.read(value)?;
-                    state = Some(location(path, &text).map_err(wrong)?);
-                }
-                ("check", _) => check = source.read(value)?,
-                ("gate", DeValue::Table(_)) => gate = Some(value),
-                ("gate", _) => return Err(wrong("this is one table, which begins with [gate]")),
-                ("max_disarm", _) => {
-                    max_disarm = Some(source.read::<Time>(value)?.0)
-                        .filter(|time| !time.is_zero())
-                        .ok_or_else(|| wrong("this must be more than zero"))?;
-                }
-                ("watch", DeValue::Array(tables)) => entries = source.entries(tables)?,
-                ("watch", _) => {
-                    return Err(wrong(
-                        "each server is a table that begins with [[watch]], in double brackets",
-                    ));
-                }
-                _ => {}
-            }
+        let (raw, stamps) = source.parse()?;
+        let state = raw.state.as_deref().map(|text| location(path, text));
+        let state = state
+            .transpose()
+            .map_err(|why| source.refuse("state", 0, why))?;
+        if raw.max_disarm().is_zero() {
+            return Err(source.refuse("max_disarm", 0, "this must be more than zero"));
         }
-        let gate = gate.map(|table| source.gate(table, &check)).transpose()?;
         Ok(Self {
             source,
+            raw,
             state,
-            max_disarm,
-            check,
-            gate,
-            service,
             stamps,
-            places,
-            entries,
         })
     }
 
@@ -242,85 +170,33 @@ impl Config {
         self.state.clone()
     }
 
-    /// How long the output of a check that passed is kept.
-    pub fn keep_routine(config: Option<&Self>) -> Duration {
-        config.map_or_else(
-            || ServiceSettings::default().keep_routine(),
-            |config| config.service.keep_routine(),
-        )
-    }
-
-    /// Reads every key and file that is named, as only `run` and `validate` need to.
-    pub fn jobs(mut self) -> Result<Jobs> {
-        let settings = std::mem::take(&mut self.service);
-        let mut service = settings
-            .plan(self.source.folder(), self.max_disarm)
-            .map_err(|(index, Invalid { key, why })| {
-                let place = self
-                    .places
-                    .iter()
-                    .filter(|(known, _)| known == key)
-                    .nth(index);
-                self.source
-                    .error(place.map_or(0, |found| found.1), &format!("{key}: {why}"))
-            })?;
-        let watches = self.subjects(None, service.power.as_mut())?;
-        let Self {
-            source,
-            gate,
-            stamps,
-            ..
-        } = self;
-        Ok(Jobs {
-            file: Some(source.path),
-            watches,
-            gate,
-            service,
-            stamps,
-        })
-    }
-
-    /// Reads the keys and files that one subject names.
-    pub fn watch(mut self, name: &str) -> Result<Watches> {
-        let folder = self.source.folder();
-        let mut power = self
-            .service
-            .power
+    fn validate(&mut self) -> Result<Validated> {
+        let Self { source, raw, .. } = self;
+        let folder = source.folder();
+        let gate = raw
+            .gate
             .take()
-            .and_then(|power| power.plan(folder).ok());
-        self.subjects(Some(name), power.as_mut())
-    }
+            .map(|gate| gate.validate(&raw.check, folder));
+        let gate = gate
+            .transpose()
+            .map_err(|invalid| source.refuse_in("gate", 0, invalid))?;
+        let mut service = ServicePlan::validate(raw, folder)
+            .map_err(|(index, invalid)| source.refuse(invalid.key, index, &invalid.why))?;
 
-    fn subjects(&mut self, only: Option<&str>, mut power: Option<&mut Power>) -> Result<Watches> {
-        let (source, entries) = (&self.source, std::mem::take(&mut self.entries));
-        let mut trust = Trust::default();
+        let mut watches = Vec::new();
         let mut seen = HashMap::new();
-        let mut watches = Watches::default();
-        for Entry {
-            probe,
-            mut watch,
-            metering,
-            at,
-            keys,
-        } in entries
+        for (
+            index,
+            raw::RawWatch {
+                probe,
+                mut watch,
+                metering,
+            },
+        ) in raw.watch.drain(..).enumerate()
         {
-            if watch
-                .name
-                .as_ref()
-                .zip(only)
-                .is_some_and(|(name, only)| name.0 != only)
-            {
-                continue;
-            }
-            let place = |key: &str| {
-                keys.iter()
-                    .find(|(name, _)| name == key)
-                    .map_or(at, |(_, at)| *at)
-            };
-            let refuse = |Invalid { key, why }| source.error(place(key), &format!("{key}: {why}"));
-            watch.meter_window = metering.window(power.as_deref()).map_err(refuse)?;
-            let own_gate = self
-                .gate
+            let refuse = |invalid| source.refuse_in("watch", index, invalid);
+            watch.meter_window = metering.window(service.power.as_ref()).map_err(refuse)?;
+            let own_gate = gate
                 .as_ref()
                 .filter(|gate| watch.selector.is_none() || gate.context == watch.context);
             watch.gate = watch
@@ -331,169 +207,63 @@ impl Config {
                 watch.meter_window,
                 watch.gate.as_ref().map(|gate| &gate.0)
             );
-            let name = watches
-                .add(probe, watch, source.folder(), &mut trust)
-                .map_err(refuse)?;
-            if let Some(power) = power.as_deref_mut() {
-                power.add(&name, metering, source.folder());
+            let plan = WatchPlan::validate(probe, watch, folder).map_err(refuse)?;
+            let name = plan.name();
+            if let Some(power) = &mut service.power {
+                power.add(name, metering, folder);
             }
-            if let Some(first) = seen.insert(name.clone(), at) {
-                let why = format!(
-                    "the subject {name:?} is on line {} already",
-                    source.line(first)
-                );
-                return Err(source
-                    .error(place("name"), &why)
-                    .help("give each [[watch]] a name of its own"));
+            if let Some(first) = seen.insert(name.to_owned(), index) {
+                let first = source.line_of("watch", first, None);
+                let why = format!("the subject {name:?} is on line {first} already");
+                let error =
+                    source.error_on_line(source.line_of("watch", index, Some("name")), &why);
+                return Err(error.help("give each [[watch]] a name of its own"));
+            }
+            watches.push(plan);
+        }
+        Ok(Validated {
+            gate,
+            service,
+            watches,
+        })
+    }
+
+    /// Reads every key and file that is named, as only `run` and `validate` need to.
+    pub fn jobs(mut self) -> Result<Jobs> {
+        let Validated {
+            gate,
+            service,
+            watches,
+        } = self.validate()?;
+        let source = &self.source;
+        let gate = gate.map(gate::Plan::build).transpose();
+        Ok(Jobs {
+            gate: gate.map_err(|invalid| source.refuse_in("gate", 0, invalid))?,
+            service: service
+                .build()
+                .map_err(|(index, invalid)| source.refuse(invalid.key, index, &invalid.why))?,
+            watches: self.build_watches(watches, None)?,
+            file: Some(self.source.path),
+            stamps: self.stamps,
+        })
+    }
+
+    /// Reads the keys and files that one subject names, and no other's.
+    pub fn watch(mut self, name: &str) -> Result<Watches> {
+        let watches = self.validate()?.watches;
+        self.build_watches(watches, Some(name))
+    }
+
+    fn build_watches(&self, plans: Vec<WatchPlan>, only: Option<&str>) -> Result<Watches> {
+        let mut trust = Trust::default();
+        let mut watches = Watches::default();
+        for (index, plan) in plans.into_iter().enumerate() {
+            if only.is_none_or(|name| name == plan.name()) {
+                watches
+                    .add(plan, &mut trust)
+                    .map_err(|invalid| self.source.refuse_in("watch", index, invalid))?;
             }
         }
-        watches
-            .subjects
-            .retain(|subject| only.is_none_or(|only| only == subject.claim.name));
         Ok(watches)
-    }
-}
-
-/// The same for the same settings, wherever they stand and however they are laid out.
-fn stamp(value: &DeValue) -> String {
-    match value {
-        DeValue::Table(table) => {
-            format!(
-                "{:?}",
-                BTreeMap::from_iter(
-                    table
-                        .iter()
-                        .map(|(key, item)| (key.get_ref(), stamp(item.get_ref())))
-                )
-            )
-        }
-        DeValue::Array(all) => format!(
-            "{:?}",
-            Vec::from_iter(all.iter().map(|item| stamp(item.get_ref())))
-        ),
-        plain => format!("{plain:?}"),
-    }
-}
-
-fn stamps(top: &DeTable) -> Stamps {
-    let of = |path: &str| {
-        let (first, second) = path
-            .split_once('.')
-            .map_or((path, None), |parts| (parts.0, Some(parts.1)));
-        let value = top
-            .get(first)
-            .and_then(|section| second.map_or(Some(section), |key| section.get_ref().get(key)));
-        value.map(|item| stamp(item.get_ref())).unwrap_or_default()
-    };
-    // The agents' listener judges what they say, in the gate's name.
-    let for_agents = ["gate.name", "gate.context", "check"]
-        .into_iter()
-        .filter(|_| !of("gate.agents").is_empty());
-    let fixed = ["state", "listen", "tls_cert", "tls_key", "gate.agents"]
-        .into_iter()
-        .chain(for_agents);
-    Stamps {
-        fixed: fixed.map(|key| (key, of(key))).collect(),
-        gate: of("gate") + &of("check"),
-    }
-}
-
-impl Source {
-    fn folder(&self) -> &Path {
-        self.path.parent().unwrap_or(Path::new(""))
-    }
-
-    fn line(&self, at: usize) -> usize {
-        line_at(self.text.as_bytes(), at)
-    }
-
-    fn error(&self, at: usize, why: &str) -> Error {
-        Error::new(format!(
-            "{}, line {}: {why}",
-            self.path.display(),
-            self.line(at)
-        ))
-    }
-
-    fn toml_error(&self, error: &toml::de::Error, around: Range<usize>) -> Error {
-        self.error(error.span().unwrap_or(around).start, error.message())
-    }
-
-    fn read<'a, T: Deserialize<'a>>(&self, value: Spanned<DeValue<'a>>) -> Result<T> {
-        let span = value.span();
-        T::deserialize(value.into_deserializer()).map_err(|error| self.toml_error(&error, span))
-    }
-
-    fn gate(&self, table: Spanned<DeValue>, check: &CheckSettings) -> Result<gate::Plan> {
-        let settings: gate::GateSettings = self.read(table.clone())?;
-        settings
-            .plan(check, self.folder())
-            .map_err(|Invalid { key, why }| {
-                let value = table.get_ref().get(key).unwrap_or(&table);
-                self.error(value.span().start, &format!("{key}: {why}"))
-            })
-    }
-
-    fn entries(&self, tables: &[Spanned<DeValue>]) -> Result<Vec<Entry>> {
-        let flags =
-            WatchSettings::augment_args(ProbeSettings::augment_args(clap::Command::new("")));
-        let known: Vec<&str> = flags
-            .get_arguments()
-            .map(|flag| flag.get_id().as_str())
-            .chain(Metering::KEYS)
-            .collect();
-        let entry = |value: &Spanned<DeValue>| {
-            let at = value.span().start;
-            let table = value.get_ref().as_table().ok_or_else(|| {
-                self.error(at, "each server is a table that begins with [[watch]]")
-            })?;
-            self.refuse_unknown(table, &known)?;
-            let keys = table
-                .keys()
-                .map(|key| (key.get_ref().to_string(), key.span().start))
-                .collect();
-            let probe = self.read(value.clone())?;
-            let watch = WatchSettings {
-                stamp: stamp(value.get_ref()),
-                ..self.read(value.clone())?
-            };
-            Ok(Entry {
-                probe,
-                watch,
-                metering: self.read(value.clone())?,
-                at,
-                keys,
-            })
-        };
-        tables.iter().map(entry).collect()
-    }
-
-    fn refuse_unknown(&self, table: &DeTable, known: &[&str]) -> Result<()> {
-        let unknown = table
-            .keys()
-            .filter(|key| !known.contains(&key.get_ref().as_ref()))
-            .min_by_key(|key| key.span().start);
-        let Some(key) = unknown else { return Ok(()) };
-        let plain = key.get_ref().to_lowercase().replace('-', "_");
-        let nearest = known
-            .iter()
-            .map(|name| (strsim::jaro(name, &plain), name))
-            .max_by(|a, b| a.0.total_cmp(&b.0));
-        let help = match nearest {
-            _ if TOP_KEYS.contains(&key.get_ref().as_ref()) => {
-                "move it above the first [[watch]]".to_owned()
-            }
-            _ if plain == "api_key" => {
-                "keep the key out of the config: use api_key_env or api_key_file".to_owned()
-            }
-            Some((likeness, name)) if likeness > 0.8 => format!("did you mean {name}?"),
-            _ => format!("the keys here are {}", known.join(", ")),
-        };
-        Err(self
-            .error(
-                key.span().start,
-                &format!("unknown key {:?}", key.get_ref()),
-            )
-            .help(help))
     }
 }

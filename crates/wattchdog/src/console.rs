@@ -3,16 +3,20 @@
 use std::cell::Cell;
 use std::io::{self, ErrorKind, Write, stderr, stdout};
 use std::sync::OnceLock;
-use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::mpsc;
 use std::time::Duration;
 
-use wattchdog_adapters::{host, secrets};
+use tracing_appender::non_blocking::{NonBlocking, NonBlockingBuilder, WorkerGuard};
+use wattchdog_adapters::host;
+use wattchdog_app::error::Error;
 use wattchdog_control::Moment;
 use wattchdog_report::explain::Line;
 use wattchdog_report::{Exit, View};
 use wattchdog_runtime::World;
 use wattchdog_runtime::journal::{Level, Record};
 use wattchdog_text::display::inert;
+
+use crate::logging;
 
 /// Lines that may wait for a slow reader. The journal has those that are dropped beyond it.
 const QUEUE: usize = 4096;
@@ -47,12 +51,19 @@ pub fn lost_output() -> Option<&'static str> {
     LOST_OUTPUT.get().map(String::as_str)
 }
 
-pub fn note(message: &str) {
-    let _ = writeln!(stderr(), "{}", inert(message));
+pub fn error(message: &str) {
+    let _ = writeln!(stderr(), "error: {}", inert(message));
 }
 
-pub fn warn(message: &str) {
-    note(&format!("warning: {message}"));
+pub fn report(failure: &Error, json: bool) {
+    error(failure.message());
+    if let Some(help) = failure.advice() {
+        let _ = writeln!(stderr(), "  help: {}", inert(help));
+    }
+    if json {
+        let object = serde_json::json!({ "error": failure.message(), "help": failure.advice() });
+        let _ = writeln!(stdout(), "{object}");
+    }
 }
 
 pub fn progress(record: &Record) {
@@ -86,11 +97,19 @@ pub struct Host {
 
 impl Host {
     pub fn new(style: Style) -> Self {
+        let err = Stream::to(stderr());
+        logging::set_queue(Some(err.queue.clone()));
         Self {
             style,
-            out: Stream::to(print),
-            err: Stream::to(|line| _ = stderr().write_all(line.as_bytes())),
+            out: Stream::to(Stdout),
+            err,
         }
+    }
+}
+
+impl Drop for Host {
+    fn drop(&mut self) {
+        logging::set_queue(None);
     }
 }
 
@@ -123,8 +142,7 @@ impl World for Host {
     }
 
     fn warn(&self, message: &str) {
-        self.err
-            .send(format!("warning: {}\n", inert(&secrets::scrub(message))));
+        tracing::warn!("{message}");
     }
 
     fn is_running(&self, process: &str) -> Option<bool> {
@@ -132,45 +150,58 @@ impl World for Host {
     }
 }
 
+/// Standard output, with its failures noted.
+struct Stdout;
+
+impl Write for Stdout {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        print(&String::from_utf8_lossy(line));
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 /// Writes from a thread of its own, so that a full pipe delays no tick.
 struct Stream {
-    lines: Option<SyncSender<String>>,
-    drained: Receiver<()>,
-    dropped: Cell<u64>,
+    queue: NonBlocking,
+    worker: Option<WorkerGuard>,
+    /// How many dropped lines have been told of.
+    reported: Cell<usize>,
 }
 
 impl Stream {
-    fn to(write: fn(&str)) -> Self {
-        let (lines, queue) = mpsc::sync_channel::<String>(QUEUE);
-        let (done, drained) = mpsc::channel();
-        std::thread::spawn(move || {
-            queue.iter().for_each(|line| write(&line));
-            drop(done);
-        });
+    fn to(output: impl Write + Send + 'static) -> Self {
+        let (queue, worker) = NonBlockingBuilder::default()
+            .buffered_lines_limit(QUEUE)
+            .finish(output);
         Self {
-            lines: Some(lines),
-            drained,
-            dropped: Cell::new(0),
+            queue,
+            worker: Some(worker),
+            reported: Cell::new(0),
         }
     }
 
     /// Returns how many lines were dropped just before this one.
-    fn send(&self, line: String) -> u64 {
-        if self
-            .lines
-            .as_ref()
-            .is_some_and(|lines| lines.try_send(line).is_ok())
-        {
-            return self.dropped.take();
+    fn send(&self, line: String) -> usize {
+        let dropped = self.queue.error_counter();
+        let before = dropped.dropped_lines();
+        let _ = self.queue.clone().write_all(line.as_bytes());
+        if dropped.dropped_lines() > before {
+            return 0;
         }
-        self.dropped.set(self.dropped.get() + 1);
-        0
+        before - self.reported.replace(before)
     }
 }
 
 impl Drop for Stream {
+    /// With a full queue the worker's guard prints to standard output, which may be the very pipe that is full.
     fn drop(&mut self) {
-        self.lines = None;
-        let _ = self.drained.recv_timeout(Duration::from_secs(1));
+        let worker = self.worker.take();
+        let (done, drained) = mpsc::channel::<()>();
+        std::thread::spawn(move || drop((worker, done)));
+        let _ = drained.recv_timeout(Duration::from_secs(1));
     }
 }

@@ -4,6 +4,8 @@ use std::path::PathBuf;
 
 use clap::Args;
 
+use crate::logging::LogLevel;
+
 #[derive(Args)]
 #[command(next_help_heading = "Everywhere")]
 pub struct Global {
@@ -16,4 +18,7 @@ pub struct Global {
     /// Print one JSON object, or one event a line
     #[arg(long, global = true)]
     pub json: bool,
+    /// How much is said on standard error; debug adds each probe, check, commit and API call
+    #[arg(long, global = true, value_name = "LEVEL", default_value = "info")]
+    pub log_level: LogLevel,
 }

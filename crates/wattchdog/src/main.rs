@@ -1,25 +1,24 @@
 //! Arguments, config and wiring.
 
-mod agent;
 mod args;
-mod check;
+
 mod commands;
 mod config;
 mod console;
-mod error;
+
 mod export;
 mod gate;
 mod global;
-mod mlperf;
+
+mod logging;
 mod pricing;
-mod recording;
+
 mod service;
 mod settings;
 mod signals;
 mod state;
 mod subject;
-mod telemetry;
-mod threads;
+
 mod workload;
 
 use std::process::ExitCode;
@@ -39,12 +38,13 @@ fn main() -> ExitCode {
 }
 
 fn run(cli: Cli) -> Exit {
+    logging::start(cli.global.log_level);
     let json = cli.global.json;
     let is_disarm = matches!(cli.command, Command::Disarm(_));
     // Slurm drains a node whose prolog fails, and a full disk under its log is no GPU's fault.
     let is_for_slurm = matches!(&cli.command, Command::Check(args) if args.slurm.is_hook());
     let exit = commands::run(cli).unwrap_or_else(|error| {
-        error.report(json);
+        console::report(&error, json);
         error.exit
     });
     let lost = if is_disarm && exit == Exit::Good {
@@ -70,7 +70,7 @@ fn explain_usage(error: &clap::Error) -> Exit {
         .skip(1)
         .find(|word| definition.find_subcommand(word).is_some());
     if subcommand.is_some_and(|name| name == "disarm") {
-        console::note(&format!("error: {NOT_DISARMED}"));
+        console::error(NOT_DISARMED);
     }
     Exit::Unusable
 }
@@ -80,7 +80,7 @@ fn fail_if_output_was_lost(exit: Exit, what: &str) -> Exit {
     let Some(why) = console::lost_output() else {
         return exit;
     };
-    console::note(&format!("error: {what}: {why}"));
+    console::error(&format!("{what}: {why}"));
     if exit == Exit::Good {
         Exit::Unusable
     } else {

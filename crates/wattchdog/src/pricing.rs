@@ -12,9 +12,10 @@ use wattchdog_energy::units::Watts;
 use wattchdog_report::{Exit, Report};
 use wattchdog_text::number::{self, Mark};
 
-use crate::error::{Error, Result};
-use crate::mlperf::{self, Described};
-use crate::{console, export, telemetry};
+use crate::{console, export};
+use wattchdog_app::error::{Error, Result};
+use wattchdog_app::mlperf::{self, Described};
+use wattchdog_app::telemetry;
 
 #[derive(Args)]
 #[command(next_help_heading = "The machine (for cost, all that is priced; for plan, one node)")]
@@ -171,7 +172,10 @@ impl Output {
         if !self.csv {
             return Ok(console::show(&report, json));
         }
-        report.document.caveats().for_each(console::warn);
+        report
+            .document
+            .caveats()
+            .for_each(|warning| tracing::warn!("{warning}"));
         console::print(&csv());
         Ok(Exit::Good)
     }

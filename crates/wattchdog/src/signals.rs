@@ -1,6 +1,6 @@
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use crate::error::{Error, Result};
+use wattchdog_app::error::{Error, Result};
 
 pub fn listen(kind: SignalKind) -> Result<Signal> {
     signal(kind).map_err(|error| Error::new(format!("cannot listen for signals: {error}")))

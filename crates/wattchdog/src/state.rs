@@ -5,9 +5,8 @@ use etcetera::base_strategy::Xdg;
 use wattchdog_adapters::secrets;
 use wattchdog_store::{Location, OpenError, SqlStore};
 
-use crate::console;
-use crate::error::{Error, Result};
 use crate::global::Global;
+use wattchdog_app::error::{Error, Result};
 
 const VARIABLE: &str = "WATTCHDOG_STATE";
 
@@ -96,10 +95,10 @@ impl State {
             matches!(&self.location, Location::Folder(folder) if !SqlStore::exists_in(folder));
         let store = self.open().await?;
         if is_new {
-            console::warn(&format!(
+            tracing::warn!(
                 "there was no store at {}, so a new one was made",
                 self.location
-            ));
+            );
         }
         Ok(store)
     }

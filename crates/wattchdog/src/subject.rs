@@ -1,6 +1,6 @@
-//! Turns settings as written into a checked subject, once, at the edge.
+//! Turns settings as written into a subject: [`validate`] reads no file, and [`SubjectPlan::build`] does.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use strum::VariantArray;
@@ -13,9 +13,8 @@ use wattchdog_energy::units::Watts;
 use wattchdog_runtime::Subject;
 use wattchdog_runtime::store::Claim;
 
-use crate::settings::{
-    Invalid, Parsed, ProbeSettings, Time, TimeOrOff, WatchSettings, blame, require,
-};
+use crate::settings::{ProbeSettings, WatchSettings};
+use wattchdog_app::values::{Invalid, Parsed, Time, TimeOrOff, blame, require};
 
 const DEFAULT_KEY_VARIABLE: &str = "WATTCHDOG_API_KEY";
 const PROBE_TIMEOUT: Duration = Duration::from_secs(60);
@@ -33,58 +32,147 @@ fn invalid<T>(key: &'static str, why: impl Into<String>) -> Result<T> {
     })
 }
 
-/// Relative paths start from `base`.
-pub fn build(
-    probe: ProbeSettings,
+pub struct SubjectPlan {
+    pub name: String,
     watch: WatchSettings,
-    base: &Path,
-    trust: &mut Trust,
-) -> Result<Subject<Watched>> {
-    let settings = engine_settings(probe, base, trust)?;
-    let policy = policy(&watch, &settings)?;
+    policy: Policy,
+    engine: EnginePlan,
+}
+
+struct EnginePlan {
+    address: Address,
+    key: KeySource,
+    ca_file: Option<PathBuf>,
+    metrics: MetricsPlan,
+    engine: Option<Engine>,
+    sleeps: bool,
+    check_timeout: Duration,
+    probe_timeout: Duration,
+    model: Option<String>,
+    recipe: Recipe,
+    /// It has the recipe's body.
+    body_file: Option<PathBuf>,
+}
+
+enum KeySource {
+    /// The URL has a password.
+    None,
+    /// The usual variable, if that is set.
+    Default,
+    Variable(String),
+    File(PathBuf),
+}
+
+enum MetricsPlan {
+    Usual,
+    Off,
+    At(Box<Address>),
+}
+
+/// Relative paths start from `base`.
+pub fn validate(probe: ProbeSettings, watch: WatchSettings, base: &Path) -> Result<SubjectPlan> {
+    let engine = engine_plan(probe, base)?;
+    let policy = policy(&watch, &engine)?;
     if watch.rdma_device.is_some() && watch.rdma_queue_pairs.is_none() {
         return invalid(
             "rdma_device",
             "this needs the number of queue pairs to expect as well",
         );
     }
-    let address = &settings.server.address;
-    let place = match watch.selector {
-        Some(_) => Place::Pod,
-        None => LocalServer::at(address).map_or(Place::Elsewhere, Place::ThisHost),
-    };
-    let (name, url) = (
-        watch
-            .name
-            .map_or_else(|| address.host_and_port(), |name| name.0),
-        address.to_string(),
-    );
-    Ok(Subject {
-        claim: Claim {
-            name: name.clone(),
-            workload: None,
-            node: watch.node.map(|name| name.0),
-            gate: watch.gate.map(|name| name.0),
-            url: url.clone(),
-            recipe: settings.digest(),
-            may_restore: policy.mode == Mode::Restore,
-        },
+    text("check_command", watch.check_command.clone())?;
+    text("starting_command", watch.starting_command.clone())?;
+    text("restore", watch.restore.clone())?;
+    let name = watch
+        .name
+        .clone()
+        .map_or_else(|| engine.address.host_and_port(), |name| name.0);
+    Ok(SubjectPlan {
+        name,
+        watch,
         policy,
-        stamp: watch.stamp,
-        call_limit: 2 * settings.probe_timeout + 4 * settings.check_timeout + PROCESSES_TIMEOUT,
-        server: Watched {
-            name,
-            url,
-            check_timeout: settings.check_timeout,
-            check_command: text("check_command", watch.check_command)?,
-            starting_command: text("starting_command", watch.starting_command)?,
-            place,
-            rdma: watch.rdma_queue_pairs.map(|_| watch.rdma_device),
-            restorer: text("restore", watch.restore)?.map(Restorer::Command),
-            pod: Default::default(),
-            engine: EngineClient::new(settings),
-        },
+        engine,
     })
+}
+
+impl SubjectPlan {
+    pub fn build(self, trust: &mut Trust) -> Result<Subject<Watched>> {
+        let Self {
+            name,
+            watch,
+            policy,
+            engine,
+        } = self;
+        let engine = engine.build(trust)?;
+        let address = &engine.server.address;
+        let url = address.to_string();
+        let place = match watch.selector {
+            Some(_) => Place::Pod,
+            None => LocalServer::at(address).map_or(Place::Elsewhere, Place::ThisHost),
+        };
+        Ok(Subject {
+            claim: Claim {
+                name: name.clone(),
+                workload: None,
+                node: watch.node.map(|name| name.0),
+                gate: watch.gate.map(|name| name.0),
+                url: url.clone(),
+                recipe: engine.digest(),
+                may_restore: policy.mode == Mode::Restore,
+            },
+            policy,
+            stamp: watch.stamp,
+            call_limit: 2 * engine.probe_timeout + 4 * engine.check_timeout + PROCESSES_TIMEOUT,
+            server: Watched {
+                name,
+                url,
+                check_timeout: engine.check_timeout,
+                check_command: watch.check_command,
+                starting_command: watch.starting_command,
+                place,
+                rdma: watch.rdma_queue_pairs.map(|_| watch.rdma_device),
+                restorer: watch.restore.map(Restorer::Command),
+                pod: Default::default(),
+                engine: EngineClient::new(engine),
+            },
+        })
+    }
+}
+
+impl EnginePlan {
+    fn build(mut self, trust: &mut Trust) -> Result<EngineOptions> {
+        let from_env = |variable: &str| ApiKey::from_env(variable).map_err(blame("api_key_env"));
+        let has_default_key =
+            std::env::var_os(DEFAULT_KEY_VARIABLE).is_some_and(|key| !key.is_empty());
+        let key = match self.key {
+            KeySource::Default if has_default_key => Some(from_env(DEFAULT_KEY_VARIABLE)?),
+            KeySource::Default | KeySource::None => None,
+            KeySource::Variable(variable) => Some(from_env(&variable)?),
+            KeySource::File(file) => Some(ApiKey::from_file(file).map_err(blame("api_key_file"))?),
+        };
+        if let Some(file) = &self.body_file {
+            let json = files::read_text(file, BODY_LIMIT).map_err(blame("request_body"))?;
+            self.recipe.body = Some(json_body(&json, file.display())?);
+        }
+        let mut client = |address| {
+            Client::new(address, trust, self.ca_file.as_deref()).map_err(blame("ca_file"))
+        };
+        let metrics = match self.metrics {
+            MetricsPlan::Usual => Metrics::Usual,
+            MetricsPlan::Off => Metrics::Off,
+            MetricsPlan::At(address) => Metrics::At(Box::new(client(*address)?)),
+        };
+        Ok(EngineOptions {
+            server: client(self.address)?.into(),
+            engine: self.engine,
+            key,
+            metrics,
+            sleeps: self.sleeps,
+            check_timeout: self.check_timeout,
+            probe_timeout: self.probe_timeout,
+            model: self.model,
+            recipe: self.recipe,
+        })
+    }
 }
 
 fn watt_budget(watch: &WatchSettings, probe_timeout: Duration) -> Result<Option<WattBudget>> {
@@ -111,7 +199,7 @@ fn watt_budget(watch: &WatchSettings, probe_timeout: Duration) -> Result<Option<
     }))
 }
 
-fn policy(watch: &WatchSettings, engine: &EngineOptions) -> Result<Policy> {
+fn policy(watch: &WatchSettings, engine: &EnginePlan) -> Result<Policy> {
     let usual = Policy::default();
     let tick = positive("tick", watch.tick)?;
     let probe_every = positive("probe_every", watch.probe_every)?
@@ -148,71 +236,62 @@ fn policy(watch: &WatchSettings, engine: &EngineOptions) -> Result<Policy> {
     })
 }
 
-fn engine_settings(probe: ProbeSettings, base: &Path, trust: &mut Trust) -> Result<EngineOptions> {
+fn engine_plan(probe: ProbeSettings, base: &Path) -> Result<EnginePlan> {
     let address = Address::of_server(&probe.url).map_err(blame("url"))?;
-    let key = api_key(&probe, &address, base)?;
-    let ca_file = probe.ca_file.as_ref().map(|file| base.join(file));
-    let mut client =
-        |address| Client::new(address, trust, ca_file.as_deref()).map_err(blame("ca_file"));
+    let key = key_source(&probe, &address, base)?;
     let metrics = match probe.metrics_url.as_deref() {
-        None => Metrics::Usual,
-        Some(off) if off.eq_ignore_ascii_case("off") => Metrics::Off,
+        None => MetricsPlan::Usual,
+        Some(off) if off.eq_ignore_ascii_case("off") => MetricsPlan::Off,
         Some(url) if !url.contains("://") => {
             return invalid("metrics_url", "this is a whole URL, or \"off\"");
         }
-        Some(url) => Metrics::At(Box::new(client(
+        Some(url) => MetricsPlan::At(Box::new(
             Address::of_page(url).map_err(blame("metrics_url"))?,
-        )?)),
+        )),
     };
     let probe_timeout = positive("probe_timeout", probe.probe_timeout)?.unwrap_or(PROBE_TIMEOUT);
-    Ok(EngineOptions {
-        server: client(address)?.into(),
+    let check_timeout = positive("check_timeout", probe.check_timeout)?;
+    let body_file = probe
+        .request_body
+        .as_deref()
+        .and_then(|body| body.strip_prefix('@'));
+    Ok(EnginePlan {
+        address,
+        key,
+        metrics,
+        probe_timeout,
+        ca_file: probe.ca_file.as_ref().map(|file| base.join(file)),
         engine: choice(
             "engine",
             probe.engine.as_deref(),
             Engine::VARIANTS,
             Engine::into_str,
         )?,
-        key,
-        metrics,
         sleeps: probe.sleeps,
-        check_timeout: positive("check_timeout", probe.check_timeout)?
-            .unwrap_or(CHECK_TIMEOUT.min(probe_timeout)),
-        probe_timeout,
+        check_timeout: check_timeout.unwrap_or(CHECK_TIMEOUT.min(probe_timeout)),
         model: text("model", probe.model.clone())?,
-        recipe: recipe(probe, base)?,
+        body_file: body_file.map(|file| base.join(file)),
+        recipe: recipe(probe)?,
     })
 }
 
-fn api_key(probe: &ProbeSettings, address: &Address, base: &Path) -> Result<Option<ApiKey>> {
-    let from_env = |variable| {
-        ApiKey::from_env(variable)
-            .map(Some)
-            .map_err(blame("api_key_env"))
-    };
+fn key_source(probe: &ProbeSettings, address: &Address, base: &Path) -> Result<KeySource> {
     match (&probe.api_key_env, &probe.api_key_file) {
         (Some(_), Some(_)) => invalid(
             "api_key_file",
             "give the key in a variable or in a file, not both",
         ),
-        (None, None) if address.has_credentials() => Ok(None),
+        (None, None) if address.has_credentials() => Ok(KeySource::None),
         _ if address.has_credentials() => {
             invalid("url", "give a password in the URL or an API key, not both")
         }
-        (Some(variable), None) => from_env(variable),
-        (None, Some(file)) => ApiKey::from_file(base.join(file))
-            .map(Some)
-            .map_err(blame("api_key_file")),
-        (None, None)
-            if std::env::var_os(DEFAULT_KEY_VARIABLE).is_some_and(|key| !key.is_empty()) =>
-        {
-            from_env(DEFAULT_KEY_VARIABLE)
-        }
-        (None, None) => Ok(None),
+        (Some(variable), None) => Ok(KeySource::Variable(variable.clone())),
+        (None, Some(file)) => Ok(KeySource::File(base.join(file))),
+        (None, None) => Ok(KeySource::Default),
     }
 }
 
-fn recipe(probe: ProbeSettings, base: &Path) -> Result<Recipe> {
+fn recipe(probe: ProbeSettings) -> Result<Recipe> {
     let counting = probe.expect.is_some() && probe.prompt.is_none() && probe.request_body.is_none();
     let usual = if counting {
         Kind::Completion
@@ -259,21 +338,15 @@ fn recipe(probe: ProbeSettings, base: &Path) -> Result<Recipe> {
         path: probe.request_path,
         body: probe
             .request_body
-            .map(|body| json_body(body, base))
-            .transpose()
-            .map_err(blame("request_body"))?,
+            .filter(|body| !body.starts_with('@'))
+            .map(|body| json_body(&body, "this"))
+            .transpose()?,
     })
 }
 
-fn json_body(body: String, base: &Path) -> std::result::Result<serde_json::Value, String> {
-    let (source, json) = match body.strip_prefix('@').map(|file| base.join(file)) {
-        Some(file) => (
-            file.display().to_string(),
-            files::read_text(&file, BODY_LIMIT)?,
-        ),
-        None => ("this".to_owned(), body),
-    };
-    serde_json::from_str(&json).map_err(|error| format!("{source} is not JSON: {error}"))
+fn json_body(json: &str, source: impl std::fmt::Display) -> Result<serde_json::Value> {
+    serde_json::from_str(json)
+        .or_else(|error| invalid("request_body", format!("{source} is not JSON: {error}")))
 }
 
 /// Letter case and punctuation do not matter: `vLLM`, `llamacpp`.

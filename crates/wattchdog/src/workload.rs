@@ -13,8 +13,9 @@ use wattchdog_adapters::{Restorer, Watched};
 use wattchdog_control::sight::Sight;
 use wattchdog_runtime::{Roster, Subject, World};
 
-use crate::settings::{Invalid, Name, ProbeSettings, WatchSettings, blame, require};
-use crate::subject;
+use crate::settings::{ProbeSettings, WatchSettings};
+use crate::subject::{self, SubjectPlan};
+use wattchdog_app::values::{Invalid, Name, blame, require};
 
 const WARN_EVERY: Duration = Duration::from_secs(600);
 const PLACEHOLDER: &str = "{ip}";
@@ -33,15 +34,19 @@ pub struct Workload {
     base: PathBuf,
 }
 
-impl Watches {
-    /// Relative paths start from `base`. Returns its name.
-    pub fn add(
-        &mut self,
+/// Validated, with no file read.
+pub enum WatchPlan {
+    Server(Box<SubjectPlan>),
+    Pods(Box<Workload>),
+}
+
+impl WatchPlan {
+    /// Relative paths start from `base`.
+    pub fn validate(
         probe: ProbeSettings,
         watch: WatchSettings,
         base: &Path,
-        trust: &mut Trust,
-    ) -> Result<String, Invalid> {
+    ) -> Result<Self, Invalid> {
         let (has_selector, has_ip) = (watch.selector.is_some(), probe.url.contains(PLACEHOLDER));
         let for_pods = [
             ("url", has_ip),
@@ -57,19 +62,34 @@ impl Watches {
                 "this is for pods, and needs a selector",
             )?;
         }
-        Ok(match has_selector {
-            true => self
-                .workloads
-                .push_mut(Workload::new(probe, watch, base, trust)?)
-                .name
-                .clone(),
-            false => self
-                .subjects
-                .push_mut(subject::build(probe, watch, base, trust)?)
-                .claim
-                .name
-                .clone(),
-        })
+        if has_selector {
+            Ok(Self::Pods(Box::new(Workload::new(probe, watch, base)?)))
+        } else {
+            Ok(Self::Server(Box::new(subject::validate(
+                probe, watch, base,
+            )?)))
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Server(plan) => &plan.name,
+            Self::Pods(workload) => &workload.name,
+        }
+    }
+}
+
+impl Watches {
+    /// Reads the files that the plan names.
+    pub fn add(&mut self, plan: WatchPlan, trust: &mut Trust) -> Result<(), Invalid> {
+        match plan {
+            WatchPlan::Server(plan) => self.subjects.push(plan.build(trust)?),
+            WatchPlan::Pods(workload) => {
+                workload.subject(&example_pod(), trust)?;
+                self.workloads.push(*workload);
+            }
+        }
+        Ok(())
     }
 
     pub fn is_empty(&self) -> bool {
@@ -78,12 +98,7 @@ impl Watches {
 }
 
 impl Workload {
-    fn new(
-        probe: ProbeSettings,
-        watch: WatchSettings,
-        base: &Path,
-        trust: &mut Trust,
-    ) -> Result<Self, Invalid> {
+    fn new(probe: ProbeSettings, watch: WatchSettings, base: &Path) -> Result<Self, Invalid> {
         let selector = watch.selector.as_deref().unwrap_or_default().trim();
         require(
             "selector",
@@ -137,7 +152,7 @@ impl Workload {
             .as_deref()
             .filter(|url| url.contains("://"));
         require("metrics_url", metrics.is_none_or(is_at_pod), why)?;
-        workload.subject(&example_pod(), trust)?;
+        workload.plan(&example_pod())?;
         Ok(workload)
     }
 
@@ -151,28 +166,25 @@ impl Workload {
         pod.map(|pod| pod.server.sight()).unwrap_or_default()
     }
 
-    fn subject(&self, pod: &PodRef, trust: &mut Trust) -> Result<Subject<Watched>, Invalid> {
-        let (mut probe, name) = (
-            self.probe.clone(),
-            Some(Name(format!("{}/{}", self.name, pod.name))),
-        );
-        (probe.url, probe.metrics_url) = (
-            at(&probe.url, pod.ip),
-            probe.metrics_url.map(|url| at(&url, pod.ip)),
-        );
-        let mut subject = subject::build(
+    fn plan(&self, pod: &PodRef) -> Result<SubjectPlan, Invalid> {
+        let mut probe = self.probe.clone();
+        probe.url = at(&probe.url, pod.ip);
+        probe.metrics_url = probe.metrics_url.map(|url| at(&url, pod.ip));
+        let name = Some(Name(format!("{}/{}", self.name, pod.name)));
+        subject::validate(
             probe,
             WatchSettings {
                 name,
                 ..self.watch.clone()
             },
             &self.base,
-            trust,
-        )?;
-        (subject.claim.workload, subject.claim.node) = (
-            Some(self.name.clone()),
-            Some(pod.node.clone()).filter(|node| !node.is_empty()),
-        );
+        )
+    }
+
+    fn subject(&self, pod: &PodRef, trust: &mut Trust) -> Result<Subject<Watched>, Invalid> {
+        let mut subject = self.plan(pod)?.build(trust)?;
+        subject.claim.workload = Some(self.name.clone());
+        subject.claim.node = Some(pod.node.clone()).filter(|node| !node.is_empty());
         subject.claim.recipe += &format!(" {} {}", pod.uid, pod.restarts);
         Ok(subject)
     }

@@ -7,8 +7,11 @@ mod link;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use wattchdog_control::gate::{Report, ReportPart};
 use wattchdog_health::Phase;
+use wattchdog_health::checks::{CommandEnd, Tool};
 
+use crate::secrets::{quote, scrub};
 pub use link::{Link, read_token};
 
 pub const VERSION: u32 = 1;
@@ -63,4 +66,60 @@ pub struct Answered {
     pub output: String,
     /// How the tool failed, if it did.
     pub remark: Option<String>,
+    /// The tools whose output `output` holds, in order.
+    #[serde(default)]
+    pub tools: Vec<ToolPart>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ToolPart {
+    pub tool: Tool,
+    pub status: CommandEnd,
+    pub bytes: usize,
+}
+
+impl From<ReportPart> for ToolPart {
+    fn from(part: ReportPart) -> Self {
+        Self {
+            tool: part.tool,
+            status: part.end,
+            bytes: part.bytes,
+        }
+    }
+}
+
+impl Answered {
+    /// Without secrets. If `tools` does not account for the output, as when that was cut, the report has no parts.
+    pub fn into_report(self) -> Report {
+        let to_part = |part: ToolPart| ReportPart {
+            tool: part.tool,
+            end: part.status,
+            bytes: part.bytes,
+        };
+        let sent = Report {
+            text: self.output,
+            parts: self.tools.into_iter().map(to_part).collect(),
+            ..Report::default()
+        };
+        let mut report = Report {
+            remark: self.remark.as_deref().map(quote),
+            is_final: true,
+            ..Report::default()
+        };
+        let Some(parts) = sent.split() else {
+            return Report {
+                text: scrub(&sent.text),
+                ..report
+            };
+        };
+        for (part, text) in parts {
+            let text = scrub(text);
+            report.parts.push(ReportPart {
+                bytes: text.len(),
+                ..part.clone()
+            });
+            report.text += &text;
+        }
+        report
+    }
 }

@@ -11,10 +11,10 @@ use tokio::sync::Mutex;
 use wattchdog_control::authority::Permit;
 use wattchdog_control::authority::actions::ActionKind;
 use wattchdog_control::authority::gate::{Remedy, Terminate};
-use wattchdog_control::evidence::CommandEnd;
 use wattchdog_control::gate::{ActionOutcome, BatchRunEnd, Input, Report, RequestId, Target};
-use wattchdog_health::Phase;
-use wattchdog_runtime::gate::{Inbox, Transport};
+use wattchdog_health::checks::CheckSpec;
+use wattchdog_health::checks::CommandEnd;
+use wattchdog_runtime::gate::Inbox;
 use wattchdog_text::display::excerpt;
 
 use super::labelled::{NODE_LIMIT, Sorter};
@@ -33,7 +33,8 @@ pub struct Timed {
 
 #[derive(Default)]
 pub struct Commands {
-    pub phases: BTreeMap<Phase, Timed>,
+    /// Where the checks' commands run.
+    pub folder: PathBuf,
     pub remedies: BTreeMap<ActionKind, Timed>,
     pub report: Option<Timed>,
     pub terminate: Option<Timed>,
@@ -70,6 +71,16 @@ impl Outputs {
 
     fn files(&self) -> io::Result<Vec<File>> {
         self.0.iter().map(|output| output.sink().file()).collect()
+    }
+
+    /// Standard output and then standard error, up to one node's limit.
+    fn text(&self) -> io::Result<String> {
+        let mut bytes = Vec::new();
+        for file in self.files()? {
+            let room = NODE_LIMIT - bytes.len();
+            From(&file, 0).take(room as u64).read_to_end(&mut bytes)?;
+        }
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 }
 
@@ -207,20 +218,12 @@ impl Commands {
         let names = Vec::from_iter(nodes.iter().map(|node| node.name.clone()));
         let files = outputs.files()?;
         let sorter = tokio::task::spawn_blocking(move || sort(&files, &names)).await??;
-        for (
-            node,
-            Report {
-                text,
-                remark,
-                is_final,
-            },
-        ) in nodes.iter().zip(sorter.reports)
-        {
-            if !text.is_empty() || remark.is_some() {
+        for (node, report) in nodes.iter().zip(sorter.reports) {
+            if !report.text.is_empty() || report.remark.is_some() {
                 let report = Report {
-                    text: scrub(&text),
-                    remark: remark.as_deref().map(scrub),
-                    is_final,
+                    text: scrub(&report.text),
+                    remark: report.remark.as_deref().map(scrub),
+                    ..report
                 };
                 inbox
                     .send(Input::Reported(request_id, node.uid.clone(), report))
@@ -236,29 +239,78 @@ fn limit(nodes: usize) -> u64 {
     (nodes as u64 + 1) * NODE_LIMIT as u64
 }
 
-impl Transport for Commands {
-    async fn run(
+async fn report_to_group(
+    request_id: RequestId,
+    what: &str,
+    end: &CommandEnd,
+    nodes: &[Target],
+    outputs: &Outputs,
+    inbox: &Inbox,
+) -> BatchRunEnd {
+    let text = match outputs.text() {
+        Ok(text) => scrub(&text),
+        Err(error) => {
+            return BatchRunEnd::NotStarted(format!(
+                "the output of {what} cannot be read ({error})"
+            ));
+        }
+    };
+    let how = failure(what, end, &text);
+    let remark = match end {
+        CommandEnd::Exited(126 | 127) | CommandEnd::NotStarted(_) => {
+            return BatchRunEnd::NotStarted(how);
+        }
+        _ if outputs.size() > NODE_LIMIT as u64 => Some(format!("{what} printed too much")),
+        CommandEnd::Exited(0) => None,
+        _ => Some(how.clone()),
+    };
+    let report = Report {
+        text,
+        remark,
+        is_final: true,
+        ..Report::default()
+    };
+    for node in nodes {
+        inbox
+            .send(Input::Reported(
+                request_id,
+                node.uid.clone(),
+                report.clone(),
+            ))
+            .await;
+    }
+    BatchRunEnd::Ended(how)
+}
+
+impl Commands {
+    /// For a check of a group, all that the command prints is the report of each node.
+    pub async fn run(
         &self,
         request_id: RequestId,
-        phase: Phase,
+        check: &CheckSpec,
+        command: &str,
         nodes: &[Target],
         inbox: &Inbox,
     ) -> BatchRunEnd {
-        let what = format!("the {phase} command");
-        let Some(timed) = self.phases.get(&phase) else {
-            return BatchRunEnd::NotStarted(format!("{what} is not configured"));
+        let what = format!("the {} command", check.name);
+        let is_group = check.group.is_some();
+        let timed = &Timed {
+            command: command.into(),
+            folder: self.folder.clone(),
+            time_limit: check.time_limit,
         };
         let names = nodes.iter().map(|node| node.name.clone());
         // clush would otherwise keep every answer to itself until its slowest node is done.
         let environment = [
-            ("WATTCHDOG_PHASE", &*phase.to_string()),
+            ("WATTCHDOG_PHASE", &*check.phase.to_string()),
+            ("WATTCHDOG_CHECK", &check.name),
             ("PYTHONUNBUFFERED", "1"),
         ];
         let begin = || {
             let (outputs, writers) = Outputs::new(limit(nodes.len()))?;
             Ok::<_, io::Error>((start(timed, &environment, names, writers)?, outputs))
         };
-        let (mut check, mut outputs) = match begin() {
+        let (mut running, mut outputs) = match begin() {
             Ok((shell, outputs)) => (
                 Check {
                     shell,
@@ -273,14 +325,14 @@ impl Transport for Commands {
         let (started, mut size, mut grew) = (Instant::now(), 0, None);
         let end = loop {
             let left = timed.time_limit.saturating_sub(started.elapsed());
-            match check.shell.wait(left.min(POLL)).await {
+            match running.shell.wait(left.min(POLL)).await {
                 CommandEnd::TimedOut if !left.is_zero() && size <= limit(nodes.len()) => {}
                 end => break end,
             }
             if std::mem::replace(&mut size, outputs.size()) != size {
                 grew = Some(Instant::now());
             } else if grew
-                .take_if(|at| !self.linger.is_zero() && at.elapsed() >= self.linger)
+                .take_if(|at| !is_group && !self.linger.is_zero() && at.elapsed() >= self.linger)
                 .is_some()
                 && self
                     .deliver(request_id, nodes, &outputs, inbox)
@@ -290,9 +342,12 @@ impl Transport for Commands {
                 inbox.send(Input::OutputIdle(request_id)).await;
             }
         };
-        check.ended = end != CommandEnd::TimedOut;
-        drop(check);
+        running.ended = end != CommandEnd::TimedOut;
+        drop(running);
         outputs.0.iter_mut().for_each(Output::finish);
+        if is_group {
+            return report_to_group(request_id, &what, &end, nodes, &outputs, inbox).await;
+        }
         let how = |stray: &str| failure(&what, &end, stray);
         match (self.deliver(request_id, nodes, &outputs, inbox).await, &end) {
             (Err(error), _) => {
@@ -311,7 +366,7 @@ impl Transport for Commands {
         }
     }
 
-    async fn remedy(&self, permits: Vec<Permit<Remedy>>) -> ActionOutcome {
+    pub async fn remedy(&self, permits: Vec<Permit<Remedy>>) -> ActionOutcome {
         let Some(remedy) = permits.first().map(|permit| permit.on().kind) else {
             return ActionOutcome::Done;
         };

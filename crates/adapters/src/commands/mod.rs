@@ -14,7 +14,8 @@ use std::time::Duration;
 
 use process_wrap::tokio::{ChildWrapper, CommandWrap, ProcessSession};
 use rustix::process::{Pid, Signal, kill_process_group};
-use wattchdog_control::evidence::CommandEnd;
+use wattchdog_health::checks::CommandEnd;
+use wattchdog_health::checks::{Tool, ToolOutput};
 
 use crate::secrets::quote;
 pub use batch::{Commands, Timed};
@@ -149,5 +150,21 @@ pub fn failure(what: &str, end: &CommandEnd, output: &str) -> String {
     match output.lines().rfind(|line| !line.trim().is_empty()) {
         Some(line) => format!("{what} {how}: {}", quote(line)),
         None => format!("{what} {how}"),
+    }
+}
+
+/// `name` heads the output where it is kept, and `program` is who its summary speaks of.
+pub fn tool_output(
+    tool: Tool,
+    name: &str,
+    program: &str,
+    (end, text): (CommandEnd, String),
+) -> ToolOutput {
+    ToolOutput {
+        tool,
+        name: name.into(),
+        summary: failure(program, &end, &text),
+        end,
+        text,
     }
 }

@@ -8,7 +8,8 @@ use std::{fs, io};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::AsyncWriteExt;
 use wattchdog_control::authority::{Permit, Restore};
-use wattchdog_control::evidence::{CommandEnd, CommandReport};
+use wattchdog_control::evidence::CommandReport;
+use wattchdog_health::checks::CommandEnd;
 use wattchdog_runtime::HeldCommand;
 
 use super::{Environment, Output, Shell, Tail};

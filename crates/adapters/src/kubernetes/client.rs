@@ -1,7 +1,7 @@
 //! Calls to the API server, each under a deadline.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hyper::header::{CONTENT_TYPE, HeaderValue, USER_AGENT};
 use hyper::{Method, Request};
@@ -9,6 +9,7 @@ use kube::client::ClientBuilder;
 use kube::config::KubeConfigOptions;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
+use wattchdog_runtime::latencies;
 
 use crate::http::SendGuard;
 use crate::secrets::{in_full, quote};
@@ -147,7 +148,11 @@ impl Client {
             status: 0,
             why: error.to_string(),
         })?;
-        in_time(self.inner.request(request)).await
+        let call = format!("{} {}", request.method(), request.uri().path());
+        let began = Instant::now();
+        let result = in_time(self.inner.request(request)).await;
+        latencies::api_call("kubernetes", &call, &result, began.elapsed());
+        result
     }
 
     pub(super) async fn text(&self, path: &str) -> Result<String, Failure> {

@@ -6,11 +6,14 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::iter;
 use hyper::Method;
+use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1::Pod;
+use kube::Resource;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 use wattchdog_control::gate::{BatchRunEnd, Input, Report, RequestId, Target};
-use wattchdog_health::Phase;
+use wattchdog_health::checks::CheckSpec;
 use wattchdog_runtime::gate::Inbox;
 use wattchdog_text::duration::show;
 
@@ -53,7 +56,8 @@ pub struct Jobs {
     pub namespace: String,
     /// All of the node's go to the first container. Empty asks for none, and `auto` for the GPUs of any vendor.
     pub resource: String,
-    pub phases: BTreeMap<Phase, JobSpec>,
+    /// By the names of their checks.
+    pub specs: BTreeMap<String, JobSpec>,
 }
 
 impl JobSpec {
@@ -209,11 +213,11 @@ fn gpus_to_request<'a>(
 
 impl Jobs {
     fn jobs(&self) -> String {
-        format!("/apis/batch/v1/namespaces/{}/jobs", self.namespace)
+        Job::url_path(&(), Some(&self.namespace))
     }
 
     fn pods(&self) -> String {
-        format!("/api/v1/namespaces/{}/pods", self.namespace)
+        Pod::url_path(&(), Some(&self.namespace))
     }
 
     async fn delete(&self, selector: &str) -> Result<(), Failure> {
@@ -315,6 +319,7 @@ impl Jobs {
                             text: scrub(&log) + cut,
                             remark,
                             is_final: true,
+                            ..Report::default()
                         };
                         return Some(Input::Reported(request_id, run.node.uid.clone(), report));
                     }
@@ -328,11 +333,12 @@ impl Jobs {
     pub async fn run(
         &self,
         request_id: RequestId,
-        phase: Phase,
+        check: &CheckSpec,
         nodes: &[Target],
         inbox: &Inbox,
     ) -> BatchRunEnd {
-        let spec = &self.phases[&phase];
+        let spec = &self.specs[&check.name];
+        let phase = check.phase;
         let (deadline, uids) = (
             Instant::now() + spec.time_limit,
             Vec::from_iter(nodes.iter().map(|node| &*node.uid.0)),

@@ -11,7 +11,9 @@ mod watch;
 
 use futures_util::future::join_all;
 use hyper::Method;
-use kube::Api;
+use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
+use kube::{Api, Resource};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use wattchdog_control::authority::Permit;
@@ -309,15 +311,42 @@ impl Cluster for Nodes {
             reason,
             message,
         } = our_condition;
-        let now = format!("{:.0}", host::now().wall);
-        let event = json!({
-            "metadata": {"name": format!("{uid}.{:x}", fastrand::u64(..))},
-            "involvedObject": {"apiVersion": "v1", "kind": "Node", "name": name, "uid": &*uid.0},
-            "type": if *is_healthy == Some(true) { "Normal" } else { "Warning" },
-            "reason": reason, "message": message, "source": {"component": "wattchdog"},
-            "firstTimestamp": now, "lastTimestamp": now, "count": 1,
-        });
-        let path = "/api/v1/namespaces/default/events";
+        // k8s-openapi has another version of jiff.
+        let now = k8s_openapi::jiff::Timestamp::from_second(host::now().wall.as_second());
+        let now = Time(now.map_err(|error| error.to_string())?);
+        let event = Event {
+            metadata: ObjectMeta {
+                name: Some(format!("{uid}.{:x}", fastrand::u64(..))),
+                ..ObjectMeta::default()
+            },
+            involved_object: ObjectReference {
+                api_version: Some("v1".into()),
+                kind: Some("Node".into()),
+                name: Some(name.clone()),
+                uid: Some(uid.to_string()),
+                ..ObjectReference::default()
+            },
+            type_: Some(
+                if *is_healthy == Some(true) {
+                    "Normal"
+                } else {
+                    "Warning"
+                }
+                .into(),
+            ),
+            reason: Some(reason.clone()),
+            message: Some(message.clone()),
+            source: Some(EventSource {
+                component: Some("wattchdog".into()),
+                host: None,
+            }),
+            first_timestamp: Some(now.clone()),
+            last_timestamp: Some(now),
+            count: Some(1),
+            ..Event::default()
+        };
+        let event = json!(event);
+        let path = &Event::url_path(&(), Some("default"));
         self.client
             .call::<IgnoredAny>(Method::POST, path, Some(("application/json", &event)))
             .await?;

@@ -8,7 +8,8 @@ use std::time::Instant;
 use futures_util::future::join_all;
 use kube::Api;
 use wattchdog_control::authority::{Permit, Restore};
-use wattchdog_control::evidence::{CommandEnd, CommandReport};
+use wattchdog_control::evidence::CommandReport;
+use wattchdog_health::checks::CommandEnd;
 
 use super::client::{Deleted, GuardedClient};
 use super::objects::PodObject;

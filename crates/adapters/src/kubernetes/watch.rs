@@ -4,6 +4,7 @@ use std::fmt::Debug;
 use std::pin::pin;
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use futures_util::StreamExt;
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Resource};
@@ -15,6 +16,12 @@ use crate::secrets::in_full;
 /// In seconds. A connection that has died in silence is noticed after this.
 const WATCH_FOR: u32 = 60;
 const PAGE: u32 = 250;
+/// With its jitter, a pause is from 0.5 s to 5 s.
+const RETRY: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(500))
+    .with_max_delay(Duration::from_millis(2500))
+    .with_jitter()
+    .without_max_times();
 
 pub(super) enum Change<T> {
     Listed(Vec<T>),
@@ -37,7 +44,8 @@ pub(super) async fn follow<K, T>(
         .timeout(WATCH_FOR)
         .page_size(PAGE);
     let mut listing = Vec::new();
-    for failures in 0_u32.. {
+    let mut pauses = RETRY.build();
+    loop {
         let (mut events, mut has_listed) =
             (pin!(watcher::watcher(api.clone(), config.clone())), false);
         while let Some(event) = events.next().await {
@@ -59,9 +67,10 @@ pub(super) async fn follow<K, T>(
             }
         }
         // A new list, and no resumed watch: after a restore from backup, our place means nothing.
-        let pause = if has_listed { 1 } else { failures.clamp(1, 5) };
-        tokio::time::sleep(Duration::from_secs(pause.into()).mul_f64(0.5 + fastrand::f64() / 2.0))
-            .await;
+        if has_listed {
+            pauses = RETRY.build();
+        }
+        tokio::time::sleep(pauses.next().unwrap_or_default()).await;
     }
 }
 

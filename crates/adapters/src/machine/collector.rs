@@ -1,15 +1,16 @@
 //! Collects what the GPUs' driver and the kernel say of the cards, for `check` and for the agent alike.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
-use wattchdog_control::evidence::CommandEnd;
 use wattchdog_health::Card;
+use wattchdog_health::checks::CommandEnd;
+use wattchdog_health::checks::{Tool, ToolOutput};
 
-use super::Machine;
-use crate::commands::{capture, failure};
+use super::{Machine, kernel_log_refusal};
+use crate::commands::{capture, tool_output};
 
 const NVIDIA_REPORT: &str = "nvidia-smi -q -x";
 const NVIDIA_IDENTITY: &str =
@@ -66,36 +67,9 @@ pub enum TimeLimit {
     AllBy(Instant),
 }
 
-/// What one command printed, or what was read from some files.
-pub struct Output {
-    /// The command, or a name for the files.
-    pub name: &'static str,
-    pub end: CommandEnd,
-    pub text: String,
-}
-
-impl Output {
-    /// `None` if the files had nothing.
-    fn of_files(name: &'static str, text: String) -> Option<Self> {
-        (!text.is_empty()).then_some(Self {
-            name,
-            end: CommandEnd::Exited(0),
-            text,
-        })
-    }
-
-    pub fn has_succeeded(&self) -> bool {
-        self.end == CommandEnd::Exited(0)
-    }
-
-    /// One line on how it ended.
-    pub fn failure(&self) -> String {
-        let tool = match self.name {
-            NVML => "NVML",
-            command => command.split([' ', '\'']).next().unwrap_or_default(),
-        };
-        failure(tool, &self.end, &self.text)
-    }
+/// `None` if the files had nothing.
+fn of_files(tool: Tool, name: &str, text: String) -> Option<ToolOutput> {
+    (!text.is_empty()).then(|| ToolOutput::of_files(tool, name, text))
 }
 
 pub struct Collector<'a> {
@@ -107,51 +81,79 @@ pub struct Collector<'a> {
 
 impl Collector<'_> {
     /// Lists the cards. `None` if the machine has no source at all.
-    pub async fn list(&self, detail: Detail) -> Option<(Source, Vec<Output>)> {
+    pub async fn list(&self, detail: Detail) -> Option<(Source, Vec<ToolOutput>)> {
         let nvidia = if detail == Detail::Full {
             NVIDIA_REPORT
         } else {
             NVIDIA_IDENTITY
         };
-        if let Some(output) = self.run(nvidia).await {
+        if let Some(output) = self.run(Tool::Nvidia, nvidia).await {
             return Some((Source::NvidiaSmi, vec![output]));
         }
         // This program is not under the machine's root.
         if !self.chroot
-            && let Some(output) = self.run(NVML).await
+            && let Some(output) = self.run(Tool::Nvidia, NVML).await
         {
             return Some((Source::Nvml, vec![output]));
         }
-        if let Some(list) = self.run(AMD_LIST).await {
+        if let Some(list) = self.run(Tool::Amd, AMD_LIST).await {
             let details = if list.has_succeeded() {
-                self.run(AMD_STATIC).await
+                self.run(Tool::Amd, AMD_STATIC).await
             } else {
                 None
             };
             return Some((Source::AmdSmi, [list].into_iter().chain(details).collect()));
         }
-        if let Some(output) = self.run(ROCM_IDENTITY).await {
+        if let Some(output) = self.run(Tool::Amd, ROCM_IDENTITY).await {
             return Some((Source::RocmSmi, vec![output]));
         }
-        let output = Output::of_files(AMDGPU_FILES, self.machine.amd_identity()?)?;
+        let output = of_files(Tool::Amd, AMDGPU_FILES, self.machine.amd_identity()?)?;
         Some((Source::AmdgpuFiles, vec![output]))
     }
 
+    pub fn host(&self, disk: &Path) -> Result<ToolOutput, String> {
+        match self.machine.host(disk) {
+            Ok(text) => Ok(ToolOutput::of_files(Tool::Host, "the host", text)),
+            Err(error) => Err(format!(
+                "/proc or {} cannot be read: {error}",
+                disk.display()
+            )),
+        }
+    }
+
+    pub fn ports(&self) -> ToolOutput {
+        ToolOutput::of_files(Tool::Ports, "/sys/class/infiniband", self.machine.ports())
+    }
+
+    /// Or the line that says why it cannot be read.
+    pub fn kernel_log(&self) -> ToolOutput {
+        let log = self
+            .machine
+            .kernel_log()
+            .unwrap_or_else(|error| kernel_log_refusal(&error));
+        ToolOutput::of_files(Tool::KernelLog, "/dev/kmsg", log)
+    }
+
     /// To be read after the list, which it is held against.
-    pub fn pci_bus(&self) -> Option<Output> {
-        Output::of_files(
+    pub fn pci_bus(&self) -> Option<ToolOutput> {
+        of_files(
+            Tool::PciBus,
             "/sys/bus/pci",
             self.machine.pci_bus(&self.tools_root().join("dev")),
         )
     }
 
     /// What a full list leaves out of the health of its `cards`.
-    pub async fn health(&self, source: Source, cards: &[Card]) -> Vec<Output> {
+    pub async fn health(&self, source: Source, cards: &[Card]) -> Vec<ToolOutput> {
         let mut outputs = Vec::new();
         match source {
             Source::NvidiaSmi => {
                 if cards.len() > 1 {
-                    outputs.extend(self.run(NVIDIA_LINKS).await.filter(says_anything_of_links));
+                    outputs.extend(
+                        self.run(Tool::Nvidia, NVIDIA_LINKS)
+                            .await
+                            .filter(says_anything_of_links),
+                    );
                 }
                 if !outputs
                     .iter()
@@ -162,7 +164,7 @@ impl Collector<'_> {
             }
             Source::Nvml => outputs.extend(self.second_reading(NVML, cards).await),
             Source::AmdSmi => {
-                outputs.extend(self.run(AMD_ERRORS).await);
+                outputs.extend(self.run(Tool::Amd, AMD_ERRORS).await);
                 outputs.extend(self.amdgpu_files(Machine::amd_readings, cards).await);
             }
             Source::RocmSmi | Source::AmdgpuFiles => {
@@ -175,12 +177,14 @@ impl Collector<'_> {
 
     /// If the hardware was slowing a card down, shows whether it still is. Should the command fail, the
     /// first reading stands alone.
-    async fn second_reading(&self, command: &'static str, cards: &[Card]) -> Option<Output> {
+    async fn second_reading(&self, command: &'static str, cards: &[Card]) -> Option<ToolOutput> {
         if cards.iter().all(|card| card.slowdown.slowed_readings == 0) {
             return None;
         }
         sleep(BEFORE_A_SECOND_READING).await;
-        self.run(command).await.filter(Output::has_succeeded)
+        self.run(Tool::Nvidia, command)
+            .await
+            .filter(ToolOutput::has_succeeded)
     }
 
     /// These files ask the card, and a read of a hung one cannot be interrupted, so it has a thread that
@@ -189,18 +193,19 @@ impl Collector<'_> {
         &self,
         read: fn(&Machine, &[Card]) -> String,
         cards: &[Card],
-    ) -> Option<Output> {
+    ) -> Option<ToolOutput> {
         let (sender, receiver) = oneshot::channel();
         let machine = Machine(self.machine.0.clone());
         let cards = cards.to_vec();
         std::thread::spawn(move || sender.send(read(&machine, &cards)));
         match timeout(self.time_left(), receiver).await {
-            Ok(text) => Output::of_files(AMDGPU_FILES, text.ok()?),
-            Err(_) => Some(Output {
-                name: AMDGPU_FILES,
-                end: CommandEnd::TimedOut,
-                text: String::new(),
-            }),
+            Ok(text) => of_files(Tool::Amd, AMDGPU_FILES, text.ok()?),
+            Err(_) => Some(tool_output(
+                Tool::Amd,
+                AMDGPU_FILES,
+                "amdgpu",
+                (CommandEnd::TimedOut, String::new()),
+            )),
         }
     }
 
@@ -222,7 +227,7 @@ impl Collector<'_> {
     }
 
     /// `None` if there is no such tool.
-    async fn run(&self, command: &'static str) -> Option<Output> {
+    async fn run(&self, tool: Tool, command: &'static str) -> Option<ToolOutput> {
         let (end, text) = if self.chroot {
             let root = self.tools_root();
             let environment = [
@@ -245,16 +250,19 @@ impl Collector<'_> {
             )
             .await
         };
-        (end != CommandEnd::Exited(NOT_FOUND.into())).then_some(Output {
-            name: command,
-            end,
-            text,
-        })
+        if end == CommandEnd::Exited(NOT_FOUND.into()) {
+            return None;
+        }
+        let program = match command {
+            NVML => "NVML",
+            command => command.split(' ').next().unwrap_or_default(),
+        };
+        Some(tool_output(tool, command, program, (end, text)))
     }
 }
 
 /// The tool fails on cards that have no NVLink, which is no fault. A hang is one.
-fn says_anything_of_links(output: &Output) -> bool {
+fn says_anything_of_links(output: &ToolOutput) -> bool {
     let has_links = output.text.contains("Link ") || output.text.contains("inActive");
     output.has_succeeded() && has_links || output.end == CommandEnd::TimedOut
 }

@@ -55,7 +55,7 @@ pub(super) fn is_the_drivers(line: &str) -> bool {
 }
 
 impl Machine {
-    pub(super) fn open_kernel_log(&self) -> io::Result<File> {
+    pub fn open_kernel_log(&self) -> io::Result<File> {
         File::options()
             .read(true)
             .custom_flags(OFlags::NONBLOCK.bits() as i32)

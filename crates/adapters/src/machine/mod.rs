@@ -6,7 +6,6 @@ pub mod collector;
 pub mod kmsg;
 pub mod nvml;
 mod pci;
-pub mod tools;
 
 use std::fmt::Write;
 use std::fs;

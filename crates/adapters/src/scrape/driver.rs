@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tokio::time::Instant;
-use wattchdog_control::evidence::CommandEnd;
+use wattchdog_health::checks::CommandEnd;
 
 use super::Poll;
 use crate::commands::{capture, failure};

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use wattchdog_health::{Judge, Phase, Verdict};
+use wattchdog_health::{Judge, Verdict};
 
 use super::controls::PhaseRun;
 use super::scheduler::{Batch, Lane};
-use super::test_run::{Blame, TestRun, Trouble};
+use super::test_run::{Blame, NodeTestRun, Trouble};
 use super::{Cause, Effect, Entry, Gate, Transition, Uid, Work};
 
 /// A node that is older than this when its test begins may not have had the taint from birth.
@@ -41,13 +41,14 @@ impl Gate {
 
     /// Moves the running batches on, and starts as many new ones as there is room for.
     pub(super) fn run_batches(&mut self) {
+        let mut for_groups = Vec::new();
         for (id, mut batch) in self.scheduler.take_batches() {
             batch.nodes.retain(|uid| {
                 self.entries
                     .get(uid)
                     .is_some_and(|entry| entry.is_under_test_in(id))
             });
-            self.advance_batch(id, &mut batch);
+            self.advance_batch(id, &mut batch, &mut for_groups);
             if !batch.nodes.is_empty() || self.scheduler.has_run(id) {
                 self.scheduler.keep(id, batch);
             } else {
@@ -60,10 +61,11 @@ impl Gate {
                 for uid in &batch.nodes {
                     self.start_test(uid, id);
                 }
-                self.advance_batch(id, &mut batch);
+                self.advance_batch(id, &mut batch, &mut for_groups);
                 self.scheduler.keep(id, batch);
             }
         }
+        self.run_groups(for_groups);
     }
 
     fn next_batch(&mut self, lane: Lane) -> Option<Batch> {
@@ -94,13 +96,13 @@ impl Gate {
             } else {
                 record.findings.clone()
             };
-            TestRun::routine(judge, self.place(uid), accepted)
+            NodeTestRun::routine(judge, self.place(uid), accepted)
         } else {
             let is_young = node
                 .created
                 .is_some_and(|created| self.now.wall < created + YOUNG);
             let test_run =
-                TestRun::new(judge, self.place(uid), is_young && !record.flags.has_served);
+                NodeTestRun::new(judge, self.place(uid), is_young && !record.flags.has_served);
             if record.trial.is_none() && self.policy.enforce {
                 self.begin_trial(uid);
             }
@@ -115,12 +117,12 @@ impl Gate {
         entry.run = None;
     }
 
-    /// One effect for all of a batch's nodes that need the same thing next.
-    fn advance_batch(&mut self, id: u64, batch: &mut Batch) {
+    /// One effect for all of a batch's nodes that need the same thing next. Those that need a group are added to `for_groups`.
+    fn advance_batch(&mut self, id: u64, batch: &mut Batch, for_groups: &mut Vec<Uid>) {
         let mut need_lookup = Vec::new();
         let mut need_history = Vec::new();
         let mut need_inspection = Vec::new();
-        let mut ready = BTreeMap::<Phase, Vec<Uid>>::new();
+        let mut ready = BTreeMap::<usize, Vec<Uid>>::new();
         for uid in &batch.nodes {
             let entry = &self.entries[uid];
             let is_due = match entry.work {
@@ -131,27 +133,29 @@ impl Gate {
             let Some(test_run) = entry.test_run.as_ref().filter(|_| is_due) else {
                 continue;
             };
-            let phase = self.policy.phases[test_run.step];
+            let check = &self.policy.checks[test_run.step];
             if test_run.is_identified && test_run.ledger.is_none() {
                 need_lookup.push(uid.clone());
             } else if test_run.needs_history {
                 need_history.push(uid.clone());
-            } else if !phase.is_cheap()
-                && let Some(card) = test_run.in_use()
+            } else if check.needs_idle
+                && let Some(why) = test_run.idle_objection()
             {
-                self.keep_busy_node_back(uid, &format!("{card} is in use"));
-            } else if !phase.is_cheap() && !test_run.is_idle {
+                self.keep_busy_node_back(uid, &why);
+            } else if check.needs_idle && !test_run.is_idle {
                 need_inspection.push(uid.clone());
+            } else if check.group.is_some() {
+                for_groups.push(uid.clone());
             } else {
-                ready.entry(phase).or_default().push(uid.clone());
+                ready.entry(test_run.step).or_default().push(uid.clone());
             }
         }
         self.look_up(need_lookup);
         self.read_histories(need_history);
         self.inspect(&need_inspection);
-        for (phase, nodes) in ready {
-            if phase.is_cheap() || !self.keeps_gathering(id, batch, &nodes) {
-                self.run_phase(id, phase, nodes);
+        for (step, nodes) in ready {
+            if !self.policy.checks[step].needs_idle || !self.keeps_gathering(id, batch, &nodes) {
+                self.run_check(id, step, nodes);
             }
         }
     }
@@ -163,12 +167,16 @@ impl Gate {
             .keeps_gathering(id, batch, is_any_behind, self.now.uptime)
     }
 
-    fn run_phase(&mut self, batch: u64, phase: Phase, nodes: Vec<Uid>) {
+    pub(super) fn run_check(&mut self, batch: u64, step: usize, nodes: Vec<Uid>) {
+        let check = Box::new(self.policy.checks[step].clone());
+        let phase = check.phase;
         let begun = self.now.uptime;
         for uid in &nodes {
-            self.entry(uid).run = Some(PhaseRun {
+            let entry = self.entry(uid);
+            entry.run = Some(PhaseRun {
                 phase,
-                batch,
+                step,
+                batch: entry.batch,
                 begun,
             });
             if !self.entries[uid].is_in_routine_check() {
@@ -178,7 +186,7 @@ impl Gate {
         let request_id = self.begin_request(&nodes);
         self.out
             .effects
-            .push(Effect::Run(request_id, phase, self.targets(&nodes)));
+            .push(Effect::Run(request_id, check, self.targets(&nodes)));
         self.scheduler.begin_run(request_id, batch, phase, nodes);
     }
 

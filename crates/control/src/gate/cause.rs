@@ -44,6 +44,9 @@ pub enum Cause {
     /// Its batch's command timed out, so its output may be cut off.
     #[strum(serialize = "gate.timed_out")]
     TimedOut,
+    /// No other node came to take a check for a group with it.
+    #[strum(serialize = "gate.no_group")]
+    NoGroup,
     /// A card failed, and the output does not say which.
     #[strum(serialize = "gate.unnamed")]
     UnnamedGpu,

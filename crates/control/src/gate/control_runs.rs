@@ -92,8 +92,15 @@ impl Gate {
         } = &self.entries[uid];
         // After a restart the run is not known, and only a control that begins from now on counts.
         let phase = record.phase.unwrap_or(Phase::Identity);
+        let step = self
+            .policy
+            .checks
+            .iter()
+            .position(|check| check.phase >= phase)
+            .unwrap_or(0);
         let run = run.unwrap_or(PhaseRun {
             phase,
+            step,
             batch: 0,
             begun: self.now.uptime,
         });
@@ -170,9 +177,9 @@ impl Gate {
         let Some(suspect) = self.controls.suspect(suspect) else {
             return false;
         };
-        let phase = suspect.latest_run.phase;
+        let step = suspect.latest_run.step;
         let is_in_time =
-            |run: PhaseRun| run.phase < phase || run.phase == phase && run.begun >= suspect.since;
+            |run: PhaseRun| run.step < step || run.step == step && run.begun >= suspect.since;
         self.entries.values().any(
             |Entry {
                  record,

@@ -1,6 +1,6 @@
 //! Tells a bad node from a broken test.
 //!
-//! A control is a pass of the same phase on another node. Where the fleet has other nodes of the failed one's
+//! A control is a pass of the same check on another node. Where the fleet has other nodes of the failed one's
 //! instance type, it must be one of those. A failure is confirmed in one of two ways:
 //!
 //! 1. Nodes of its own batch passed, in runs that began with its run or on both sides of it.
@@ -20,10 +20,12 @@ use super::{Cause, Uid};
 /// A second failure must begin this soon after its control, or the test may have changed again.
 const CONTROL_LASTS: Duration = Duration::from_secs(3600);
 
-/// One phase on one node.
+/// One check on one node.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct PhaseRun {
     pub phase: Phase,
+    /// The check's place in the policy.
+    pub step: usize,
     pub batch: u64,
     /// An uptime.
     pub begun: Duration,
@@ -60,10 +62,10 @@ pub(super) struct Suspect {
 /// The runs that have passed in one scope.
 #[derive(Default)]
 struct Passes {
-    /// When the latest of each phase began.
-    latest: BTreeMap<Phase, Duration>,
-    /// When the first and the last of a batch's phase began.
-    by_batch: BTreeMap<(u64, Phase), RangeInclusive<Duration>>,
+    /// When the latest of each check began.
+    latest: BTreeMap<usize, Duration>,
+    /// When the first and the last of a batch's check began.
+    by_batch: BTreeMap<(u64, usize), RangeInclusive<Duration>>,
 }
 
 #[derive(Default)]
@@ -74,24 +76,24 @@ pub(super) struct Controls {
 
 impl Passes {
     fn add(&mut self, run: PhaseRun) {
-        let latest = self.latest.entry(run.phase).or_default();
+        let latest = self.latest.entry(run.step).or_default();
         *latest = run.begun.max(*latest);
         let span = self
             .by_batch
-            .entry((run.batch, run.phase))
+            .entry((run.batch, run.step))
             .or_insert(run.begun..=run.begun);
         *span = run.begun.min(*span.start())..=run.begun.max(*span.end());
     }
 
     fn surround(&self, run: PhaseRun) -> bool {
         self.by_batch
-            .get(&(run.batch, run.phase))
+            .get(&(run.batch, run.step))
             .is_some_and(|span| span.contains(&run.begun))
     }
 
     fn follow(&self, run: PhaseRun) -> bool {
         self.latest
-            .get(&run.phase)
+            .get(&run.step)
             .is_some_and(|begun| *begun >= run.begun)
     }
 }
@@ -113,8 +115,7 @@ impl Controls {
 
         let mut controlled = Vec::new();
         for (uid, suspect) in &mut self.suspects {
-            let is_open =
-                suspect.latest_run.phase == run.phase && suspect.stage != Stage::Confirmed;
+            let is_open = suspect.latest_run.step == run.step && suspect.stage != Stage::Confirmed;
             if !is_open || uid == node || !suspect.accepts(instance_type) {
                 continue;
             }
@@ -146,7 +147,7 @@ impl Controls {
                     begun: earlier.since,
                     ..run
                 });
-            earlier.failure == failure && earlier.latest_run.phase == run.phase && is_in_scope
+            earlier.failure == failure && earlier.latest_run.step == run.step && is_in_scope
         };
         let earlier = self.suspects.remove(node).filter(still_holds);
         let (stage, since) = match earlier.map(|earlier| (earlier.stage, earlier.since)) {
@@ -213,6 +214,7 @@ mod tests {
 
     fn run(batch: u64, begun: u64) -> PhaseRun {
         PhaseRun {
+            step: 2,
             phase: Phase::Diagnostics,
             batch,
             begun: at(begun),
@@ -253,6 +255,7 @@ mod tests {
     #[test]
     fn a_pass_counts_by_when_it_began_and_not_by_when_it_ended() {
         let other_phase = PhaseRun {
+            step: 1,
             phase: Phase::Hardware,
             ..run(1, 100)
         };

@@ -11,7 +11,7 @@ use wattchdog_text::duration::show;
 use super::controls::{Failure, Stage};
 use super::failures::KeptBackFailure;
 use super::policy::back_off;
-use super::test_run::{Blame, PhaseResult, TestRun, Trouble};
+use super::test_run::{Blame, NodeTestRun, PhaseResult, Trouble};
 use super::verdicts::LONGEST_REASON;
 use super::{Cause, Gate, Gpu, Kind, Outcome, Transition, Uid};
 use crate::RefusalCode;
@@ -50,7 +50,10 @@ impl Gate {
             pause,
         } = setback;
         self.record_sightings(uid, &trouble, is_new_cause);
-        let blamed = self.test_run(uid).map(TestRun::blamed).unwrap_or_default();
+        let blamed = self
+            .test_run(uid)
+            .map(NodeTestRun::blamed)
+            .unwrap_or_default();
         let is_overdue = time_left.is_zero();
         let needs_remedy = match trouble.verdict {
             Verdict::Reset => Some((RemedyKind::Reset, Transition::NeedsReset)),
@@ -123,7 +126,7 @@ impl Gate {
         let now = self.now;
         let findings = self
             .test_run(uid)
-            .map(TestRun::finding_ids)
+            .map(NodeTestRun::finding_ids)
             .unwrap_or_default();
         let record = self.edit(uid);
         record.note_problem(now, &trouble.cause, &trouble.reason, trouble.verdict);
@@ -161,7 +164,7 @@ impl Gate {
     /// Moves the node on, and says whatever is new about it.
     fn end_test(&mut self, uid: &Uid, transition: Transition, trouble: &Trouble, is_overdue: bool) {
         let Trouble { cause, reason, .. } = trouble;
-        let output = self.test_run(uid).and_then(TestRun::tail);
+        let output = self.test_run(uid).and_then(NodeTestRun::tail);
         let record = self.enter(uid, transition);
         let is_new_cause = record.cause.as_ref() != Some(cause);
         let was_overdue = record.flags.is_overdue;

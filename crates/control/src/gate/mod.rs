@@ -14,10 +14,12 @@ mod control_runs;
 mod controls;
 mod event;
 mod failures;
+mod groups;
 mod hindrances;
 mod intents;
 mod kept_back;
 mod lookups;
+mod node_report;
 mod orders;
 mod peers;
 mod policy;
@@ -46,7 +48,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use wattchdog_health::Phase;
+use wattchdog_health::checks::CheckSpec;
 use wattchdog_health::ledger::{self, Batch, Entries};
 
 use crate::Moment;
@@ -61,14 +63,14 @@ pub use attention::{AlertKind, NodeAlert};
 pub use breaker::Trip;
 pub use cause::Cause;
 pub use event::{Event, Kind};
+pub use node_report::{Report, ReportPart};
 pub use orders::{Order, Verb};
 pub use policy::{Allowance, Policy};
 pub use record::{AGENT_GONE, Cursor, Flags, NodeRecord, Outcome, Problem, STRANDED};
 pub use reports::BatchRunEnd;
 pub use state::{NodeState, Presence, State, Transition};
 pub use terminating::ActionOutcome;
-pub use test_run::Report;
-use test_run::TestRun;
+use test_run::NodeTestRun;
 
 /// Ties a result to the effect that it answers. One that comes after the node has moved on is dropped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -107,8 +109,8 @@ pub enum Input {
 
 #[derive(Debug)]
 pub enum Effect {
-    /// Run one phase on these nodes.
-    Run(RequestId, Phase, Vec<Target>),
+    /// Run one check on these nodes. For a check of a group, they are the group.
+    Run(RequestId, Box<CheckSpec>, Vec<Target>),
     LookUp(RequestId, Vec<Gpu>),
     /// Read the ledger's events for these cards.
     ReadHistory(RequestId, Vec<Gpu>),
@@ -185,7 +187,7 @@ struct Entry {
     /// Only a node that has gone, or is not listed yet, has a default one.
     node: Node,
     work: Work,
-    test_run: Option<Box<TestRun>>,
+    test_run: Option<Box<NodeTestRun>>,
     /// The batch that it was last in.
     batch: u64,
     /// The latest phase that its present test, or else its last one, has begun.
@@ -202,6 +204,8 @@ struct Entry {
     /// Calls for it that failed with nobody to blame. Each puts it in a smaller batch.
     shared_failures: u32,
     failed_calls: u32,
+    /// How often a group that it was in has failed, since it was last admitted.
+    group_failures: u32,
     /// A condemnation must be dated after the decisions that it overturns, whatever their clocks said.
     decided_after: Timestamp,
 
@@ -273,8 +277,8 @@ impl Gate {
         trip: Option<Trip>,
     ) -> Self {
         policy
-            .phases
-            .retain(|phase| policy.enforce || phase.is_cheap());
+            .checks
+            .retain(|check| policy.enforce || !check.needs_idle);
         let mut gate = Self {
             policy,
             now,

@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use wattchdog_health::checks::CheckSpec;
 use wattchdog_health::{Judge, Phase, Profile, ledger};
 
 use super::Node;
@@ -12,7 +13,7 @@ pub struct Policy {
     pub name: String,
     pub enforce: bool,
     /// In order, beginning with identity.
-    pub phases: Vec<Phase>,
+    pub checks: Vec<CheckSpec>,
     pub batch_size: usize,
     /// Batches at once.
     pub parallel: usize,
@@ -59,7 +60,7 @@ impl Default for Policy {
         Self {
             name: "gate".into(),
             enforce: false,
-            phases: vec![Phase::Identity],
+            checks: CheckSpec::list(&[Phase::Identity]),
             batch_size: 50,
             parallel: 20,
             gather: Duration::from_millis(500),

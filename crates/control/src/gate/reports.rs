@@ -6,7 +6,7 @@ use wattchdog_health::Phase;
 
 use super::scheduler::{Draft, Lane, batch_size};
 use super::signals::PassiveSignals;
-use super::test_run::{Blame, PhaseResult, TestRun, Trouble};
+use super::test_run::{Blame, NodeTestRun, PhaseResult, Trouble};
 use super::{Cause, Gate, NodeState, Report, RequestId, Uid, Work};
 
 #[derive(Clone, Debug)]
@@ -135,7 +135,12 @@ impl Gate {
                 }
                 (None, BatchRunEnd::Ended(how) | BatchRunEnd::TimedOut(how)) => {
                     let reason = format!("it gave no answer in the {phase} phase ({how})");
-                    self.keep_back(uid, Trouble::new(Cause::NoAnswer, reason, Blame::Unknown));
+                    let blame = if self.is_in_group_check(uid) {
+                        Blame::Ours
+                    } else {
+                        Blame::Unknown
+                    };
+                    self.keep_back(uid, Trouble::new(Cause::NoAnswer, reason, blame));
                 }
                 (Some(test_run), BatchRunEnd::TimedOut(how))
                     if !(is_trusted && test_run.looks_whole) && self.passes(&test_run) =>
@@ -147,7 +152,7 @@ impl Gate {
         }
     }
 
-    fn passes(&self, test_run: &TestRun) -> bool {
+    fn passes(&self, test_run: &NodeTestRun) -> bool {
         matches!(test_run.result(&self.policy), PhaseResult::Pass)
     }
 
@@ -164,7 +169,7 @@ impl Gate {
     }
 
     /// The node's report of this phase is final.
-    fn accept(&mut self, uid: &Uid, test_run: TestRun, batch_run: RequestId) {
+    fn accept(&mut self, uid: &Uid, test_run: NodeTestRun, batch_run: RequestId) {
         let is_identity = test_run.step == 0;
         let is_routine = test_run.is_routine;
         let gpus = test_run.gpus();

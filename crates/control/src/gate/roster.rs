@@ -32,6 +32,7 @@ impl Gate {
             recorded_boot: String::new(),
             shared_failures: 0,
             failed_calls: 0,
+            group_failures: 0,
             decided_after: Timestamp::default(),
 
             was_gated: false,

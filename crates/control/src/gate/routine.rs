@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use wattchdog_health::{Phase, Property, Verdict};
+use wattchdog_health::{Property, Verdict};
 use wattchdog_text::display::count;
 
 use super::concerns::{Certainty, Concern};
@@ -318,13 +318,11 @@ impl Gate {
 
     /// The phases that its present test has begun, for a message.
     pub(super) fn phases_run(&self, uid: &Uid) -> String {
-        let latest = self.entries[uid].run.map(|run| run.phase);
-        let run = self
-            .policy
-            .phases
+        let begun = self.entries[uid].run.map_or(0, |run| run.step + 1);
+        let names = self.policy.checks[..begun]
             .iter()
-            .filter(|phase| Some(**phase) <= latest);
-        Vec::from_iter(run.map(Phase::to_string)).join(", ")
+            .map(|check| check.name.as_str());
+        Vec::from_iter(names).join(", ")
     }
 
     /// A clause for what its present test could not read, or nothing.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use wattchdog_health::Phase;
 
-use super::test_run::TestRun;
+use super::test_run::NodeTestRun;
 use super::{Policy, RequestId, Uid};
 
 /// How long a load test waits for the rest of its batch. Runs that begin together are controls for each other.
@@ -57,7 +57,7 @@ pub(super) struct BatchRun {
 
 /// A node's test run as it would stand with its report so far.
 pub(super) struct Draft {
-    pub test_run: TestRun,
+    pub test_run: NodeTestRun,
     pub report_size: usize,
 }
 
@@ -97,7 +97,7 @@ impl Scheduler {
         self.wake
     }
 
-    fn wake_by(&mut self, time: Duration) {
+    pub fn wake_by(&mut self, time: Duration) {
         self.wake = Some(self.wake.map_or(time, |other| other.min(time)));
     }
 

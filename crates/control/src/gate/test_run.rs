@@ -1,40 +1,24 @@
-//! One node's way through the phases: what it printed, and what that comes to.
+//! One node's way through the gate's checks. It adds to the shared [`TestRun`] what only the gate must doubt:
+//! whether the check ran, on all the cards, and on this very node.
 
 use std::cmp::Reverse;
 use std::mem::take;
 use std::rc::Rc;
+use std::time::Duration;
 
 use jiff::Timestamp;
+use wattchdog_health::checks::{CheckSpec, Group, TestRun, Tool, judge_group};
 use wattchdog_health::ledger::{self, Batch, Check, Entries, Place};
-use wattchdog_health::{
-    Card, Evidence, Finding, Judge, Phase, Profile, Property, RuleId, Verdict, read,
-};
+use wattchdog_health::{Card, Evidence, Finding, Judge, Phase, Profile, Property, RuleId, Verdict};
 use wattchdog_text::display::excerpt;
 
 use super::peers::Equipment;
 use super::signals::PassiveSignals;
-use super::{Cause, Gpu, Policy};
+use super::{Cause, Gpu, Policy, Report};
 
 /// Of an identity that passed, this much is kept to stand beside a later phase's evidence.
 const IDENTITY_KEPT: usize = 16 << 10;
 const TAIL: usize = 2 << 10;
-
-/// What one node printed in one phase, whatever carried it.
-#[derive(Clone, Debug, Default)]
-pub struct Report {
-    pub text: String,
-    /// What the carrier says went wrong on this node, such as an exit status.
-    pub remark: Option<String>,
-    /// The carrier knows that no more will come, so the node need not wait for the others.
-    pub is_final: bool,
-}
-
-impl Report {
-    /// Changes if more is printed.
-    pub(super) fn size(&self) -> usize {
-        self.text.len() + self.remark.as_ref().map_or(0, String::len)
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Blame {
@@ -82,11 +66,11 @@ pub(super) enum PhaseResult {
 }
 
 #[derive(Clone)]
-pub(super) struct TestRun {
+pub(super) struct NodeTestRun {
     judge: Rc<Judge>,
     /// The judge's profile before the node's peers filled its gaps.
     profile: Rc<Profile>,
-    evidence: Evidence,
+    run: TestRun,
     pub place: Place,
     /// The node is in service, and only the cheap phases run.
     pub is_routine: bool,
@@ -96,7 +80,7 @@ pub(super) struct TestRun {
     pub needs_history: bool,
     /// Of the first card, as the identity phase gave it.
     model: String,
-    /// Its place among the policy's phases.
+    /// Its place among the policy's checks.
     pub step: usize,
     pub is_identified: bool,
     /// How many of the evidence's cards the identity phase named. Only those can be condemned.
@@ -110,17 +94,20 @@ pub(super) struct TestRun {
     pub looks_whole: bool,
     /// The ledger's answer, and its time.
     pub ledger: Option<(Rc<Entries>, Timestamp)>,
-    paroled: Vec<usize>,
+    /// The uptime since which it has waited for a group.
+    pub waits_since: Option<Duration>,
+    /// How many nodes take its present check together.
+    pub group_size: usize,
     /// It is known to have no work on it.
     pub is_idle: bool,
 }
 
-impl TestRun {
+impl NodeTestRun {
     pub fn new(judge: Judge, place: Place, is_idle: bool) -> Self {
         Self {
             profile: Rc::new(judge.profile.clone()),
             judge: Rc::new(judge),
-            evidence: Evidence::default(),
+            run: TestRun::default(),
             place,
             is_routine: false,
             accepted: Vec::new(),
@@ -134,7 +121,8 @@ impl TestRun {
             flaw: None,
             looks_whole: false,
             ledger: None,
-            paroled: Vec::new(),
+            waits_since: None,
+            group_size: 0,
             is_idle,
         }
     }
@@ -147,118 +135,29 @@ impl TestRun {
         }
     }
 
-    pub fn is_at_last_phase(&self, policy: &Policy) -> bool {
+    pub fn is_at_last_check(&self, policy: &Policy) -> bool {
         policy
-            .phases
+            .checks
             .get(self.step + 1)
-            .is_none_or(|next| self.is_routine && !next.is_cheap())
+            .is_none_or(|next| self.is_routine && next.needs_idle)
     }
 
     /// This test run as it would stand with the report taken.
     pub fn with(&self, policy: &Policy, report: Report, signals: &PassiveSignals) -> Self {
-        let (mut next, phase) = (self.clone(), policy.phases[self.step]);
-        let earlier = take(&mut next.evidence.phases);
-        let examined = Vec::from_iter(
-            next.evidence
-                .cards
-                .iter_mut()
-                .map(|card| take(&mut card.is_examined)),
-        );
-        let kinds = read::known(&[&report.text], &mut next.evidence).concat();
-        let has_evidence = match phase {
-            Phase::Identity => next.evidence.cards.iter().any(|card| card.is_listed),
-            Phase::Host | Phase::Hardware => next
-                .evidence
-                .phases
-                .iter()
-                .any(|phase| *phase != Phase::Identity),
-            // What only reads the cards stands in for no test of them.
-            _ => next.evidence.phases.last() >= Some(&phase),
-        };
-        // A kernel log names only the cards that it has errors for.
-        let is_survey = phase != Phase::Identity
-            && kinds
-                .iter()
-                .any(|kind| kind.contains("smi") || kind.contains("dcgm"));
-        let covered = next
-            .evidence
-            .cards
-            .iter()
-            .filter(|card| is_survey && card.is_examined)
-            .count();
-        // DCGM gives no UUIDs, so without serials or indexes only the count says that it saw them all.
-        let is_all = covered > 0 && covered >= self.identified;
-        next.evidence
-            .cards
-            .iter_mut()
-            .zip(examined)
-            .for_each(|(card, before)| card.is_examined |= before || is_all);
-        let is_named = phase == Phase::Identity || next.evidence.phases.contains(&phase);
-        next.looks_whole = has_evidence && is_named && !next.evidence.has(&RuleId::ReportCut);
-        next.evidence.phases.extend(earlier);
-        if phase == Phase::Identity {
-            (next.identified, next.evidence.has_card_list) =
-                (next.evidence.cards.len(), has_evidence);
-            next.is_identified = true;
-            next.model = next
-                .evidence
-                .cards
-                .iter()
-                .find_map(|card| card.model.clone())
-                .unwrap_or_default();
-            next.identity = report.text[..report.text.floor_char_boundary(IDENTITY_KEPT)].into();
+        let mut next = self.clone();
+        let check = &policy.checks[self.step];
+        match check.group {
+            Some(group) => next.flaw = self.group_trouble(check, group, &report),
+            None => next.take_report(check, &report),
         }
-
-        let last_line = report.text.lines().rfind(|line| !line.trim().is_empty());
-        let said = Vec::from_iter(
-            last_line
-                .filter(|_| !has_evidence)
-                .into_iter()
-                .chain(report.remark.as_deref()),
-        );
-        let said = excerpt(&said.join("; "), 300);
-        let flaw = |cause, reason| Some(Trouble::new(cause, reason, Blame::Unknown));
-        let missing_tool = report
-            .text
-            .lines()
-            .find(|line| line.trim_end().ends_with(": command not found"));
-        next.flaw = match (has_evidence, last_line, &report.remark) {
-            (true, _, None) if (1..self.identified).contains(&covered) => flaw(
-                Cause::Rule(RuleId::PhaseNotRun),
-                format!(
-                    "the {phase} phase covered {covered} of its {} GPUs",
-                    self.identified
-                ),
-            ),
-            (true, _, None) if let Some(line) = missing_tool.filter(|_| !phase.is_cheap()) => flaw(
-                Cause::Rule(RuleId::PhaseNotRun),
-                format!(
-                    "part of the {phase} phase did not run ({})",
-                    excerpt(line, 300)
-                ),
-            ),
-            (true, _, None) => None,
-            (true, _, Some(_)) => flaw(
-                Cause::Rule(RuleId::CommandFailed),
-                format!("the {phase} command failed on it ({said})"),
-            ),
-            (false, None, _) => flaw(
-                Cause::NoAnswer,
-                format!("it gave no answer in the {phase} phase ({said})"),
-            ),
-            (false, Some(_), _) => flaw(
-                Cause::Rule(RuleId::PhaseNotRun),
-                format!("the {phase} phase did not run ({said})"),
-            ),
-        };
         next.output = report.text;
         // Any sooner, it would end the test before the hardware phase could show something worse.
-        if !policy
-            .phases
+        if policy
+            .checks
             .get(self.step + 1)
-            .is_some_and(|next| next.is_cheap())
+            .is_none_or(|next| next.needs_idle)
         {
-            signals.add_to(&mut next.evidence);
+            signals.add_to(&mut next.run.evidence);
             next.output += &signals.text();
         }
         if matches!(next.result(policy), PhaseResult::Pass) {
@@ -267,18 +166,163 @@ impl TestRun {
         next
     }
 
+    /// Any node of a group may be the one at fault, so none is blamed, and none is ever replaced for it.
+    fn group_trouble(&self, check: &CheckSpec, group: Group, report: &Report) -> Option<Trouble> {
+        let failed = format!("its group of {} did not pass the {check}", self.group_size);
+        if let Some(finding) = judge_group(group, self.group_size, &report.text, &self.judge) {
+            let reason = format!("{failed}: {} ({})", finding.meaning, finding.detail);
+            return Some(Trouble {
+                cause: Cause::Rule(finding.rule),
+                reason,
+                verdict: finding.verdict,
+                blame: Blame::Ours,
+            });
+        }
+        let reason = format!("{failed} ({})", report.remark.as_ref()?);
+        Some(Trouble::new(
+            Cause::Rule(RuleId::CommandFailed),
+            reason,
+            Blame::Ours,
+        ))
+    }
+
+    fn take_report(&mut self, check: &CheckSpec, report: &Report) {
+        // What this report shows is told apart from what earlier ones did.
+        let earlier_phases = take(&mut self.run.evidence.phases);
+        let were_examined = Vec::from_iter(
+            self.run
+                .evidence
+                .cards
+                .iter_mut()
+                .map(|card| take(&mut card.is_examined)),
+        );
+        self.run.formats.clear();
+        match report.tool_outputs() {
+            // An agent's tools only read, so each that has a part has run.
+            Some(outputs) => {
+                for output in &outputs {
+                    let _ = self.run.take(output);
+                }
+            }
+            None => _ = self.run.read(&Tool::Unknown, &report.text),
+        }
+
+        let is_identity = check.phase == Phase::Identity;
+        let is_survey = !is_identity
+            && self
+                .run
+                .formats
+                .iter()
+                .any(|format| format.covers_every_card());
+        let evidence = &mut self.run.evidence;
+        let has_evidence = match check.phase {
+            Phase::Identity => evidence.cards.iter().any(|card| card.is_listed),
+            Phase::Host | Phase::Hardware => evidence
+                .phases
+                .iter()
+                .any(|phase| *phase != Phase::Identity),
+            // What only reads the cards stands in for no test of them.
+            Phase::Diagnostics | Phase::Network => evidence.phases.last() >= Some(&check.phase),
+        };
+        let covered = evidence
+            .cards
+            .iter()
+            .filter(|card| is_survey && card.is_examined)
+            .count();
+        // DCGM gives no UUIDs, so without serials or indexes only the count says that it saw them all.
+        let is_all = covered > 0 && covered >= self.identified;
+        for (card, was_examined) in evidence.cards.iter_mut().zip(were_examined) {
+            card.is_examined |= was_examined || is_all;
+        }
+        let is_named = is_identity || evidence.phases.contains(&check.phase);
+        self.looks_whole = has_evidence && is_named && !evidence.has(&RuleId::ReportCut);
+        evidence.phases.extend(earlier_phases);
+
+        self.flaw = self.flaw_in(check, report, has_evidence, covered);
+        if is_identity {
+            self.note_identity(report, has_evidence);
+        }
+    }
+
+    fn note_identity(&mut self, report: &Report, has_cards: bool) {
+        let evidence = &mut self.run.evidence;
+        evidence.has_card_list = has_cards;
+        self.identified = evidence.cards.len();
+        self.is_identified = true;
+        self.model = evidence
+            .cards
+            .iter()
+            .find_map(|card| card.model.clone())
+            .unwrap_or_default();
+        self.identity = report.text[..report.text.floor_char_boundary(IDENTITY_KEPT)].into();
+    }
+
+    /// `covered` is how many cards the report has examined.
+    fn flaw_in(
+        &self,
+        check: &CheckSpec,
+        report: &Report,
+        has_evidence: bool,
+        covered: usize,
+    ) -> Option<Trouble> {
+        let last_line = report.text.lines().rfind(|line| !line.trim().is_empty());
+        let said = Vec::from_iter(
+            last_line
+                .filter(|_| !has_evidence)
+                .into_iter()
+                .chain(report.remark.as_deref()),
+        );
+        let said = excerpt(&said.join("; "), 300);
+        let missing_tool = report
+            .text
+            .lines()
+            .find(|line| line.trim_end().ends_with(": command not found"));
+        let not_run = Cause::Rule(RuleId::PhaseNotRun);
+        let (cause, reason) = if !has_evidence && last_line.is_none() {
+            (
+                Cause::NoAnswer,
+                format!("it gave no answer in the {check} ({said})"),
+            )
+        } else if !has_evidence {
+            (not_run, format!("the {check} did not run ({said})"))
+        } else if report.remark.is_some() {
+            (
+                Cause::Rule(RuleId::CommandFailed),
+                format!("the {} command failed on it ({said})", check.name),
+            )
+        } else if (1..self.identified).contains(&covered) {
+            (
+                not_run,
+                format!(
+                    "the {check} covered {covered} of its {} GPUs",
+                    self.identified
+                ),
+            )
+        } else if let Some(line) = missing_tool
+            && check.needs_idle
+        {
+            (
+                not_run,
+                format!("part of the {check} did not run ({})", excerpt(line, 300)),
+            )
+        } else {
+            return None;
+        };
+        Some(Trouble::new(cause, reason, Blame::Unknown))
+    }
+
     pub fn consult(&mut self, entries: Rc<Entries>, now: Timestamp) {
-        self.paroled = ledger::consult(&mut self.evidence, &entries, now);
+        self.run.consult(&entries, now);
         self.ledger = Some((entries, now));
     }
 
     fn identified_cards(&self) -> &[Card] {
-        &self.evidence.cards[..self.identified]
+        &self.run.evidence.cards[..self.identified]
     }
 
     pub fn gpus(&self) -> Vec<Gpu> {
         let gpu = |(at, card): (usize, &Card)| {
-            let against = self.evidence.observations.iter().find(|observation| {
+            let against = self.run.evidence.observations.iter().find(|observation| {
                 observation.card == Some(at) && observation.rule == RuleId::LedgerCondemned
             });
             Gpu {
@@ -323,12 +367,12 @@ impl TestRun {
     }
 
     pub fn unread(&self) -> Vec<&'static str> {
-        self.judge.weigh(&self.evidence).unread()
+        self.judge.weigh(&self.run.evidence).unread()
     }
 
     /// What makes two findings the same one. The host's readings, such as its free disk space, drift.
     fn finding_id(&self, finding: &Finding) -> String {
-        let subject = match finding.card.map(|at| &self.evidence.cards[at]) {
+        let subject = match finding.card.map(|at| &self.run.evidence.cards[at]) {
             Some(card) => {
                 ledger::key(card.uuid.as_ref(), card.serial.as_ref()).unwrap_or_else(|| card.name())
             }
@@ -340,7 +384,7 @@ impl TestRun {
 
     /// The findings that an operator may accept, which a failed card is not.
     pub fn finding_ids(&self) -> Vec<String> {
-        let findings = self.judge.weigh(&self.evidence).findings;
+        let findings = self.judge.weigh(&self.run.evidence).findings;
         let acceptable = findings
             .iter()
             .filter(|finding| !matches!(finding.verdict, Verdict::Ok | Verdict::Condemn));
@@ -350,7 +394,7 @@ impl TestRun {
     /// The cards that its faults name, each with its fault. What every one of several cards has is the
     /// host's fault or the image's. What a reset or a reboot should mend counts as a strike instead.
     pub fn blamed(&self) -> Vec<Gpu> {
-        let findings = self.judge.weigh(&self.evidence).findings;
+        let findings = self.judge.weigh(&self.run.evidence).findings;
         let cards_with = |rule: &RuleId| {
             findings
                 .iter()
@@ -381,12 +425,8 @@ impl TestRun {
             .collect()
     }
 
-    pub fn in_use(&self) -> Option<String> {
-        self.evidence
-            .cards
-            .iter()
-            .find(|card| card.is_in_use)
-            .map(Card::name)
+    pub fn idle_objection(&self) -> Option<String> {
+        self.run.idle_objection()
     }
 
     /// A card that a later phase names and the identity did not: the name has reached two machines.
@@ -399,29 +439,33 @@ impl TestRun {
                         .iter()
                         .all(|known| known.serial.is_some() && known.serial != card.serial)
         };
-        self.evidence.cards[self.identified..]
+        self.run.evidence.cards[self.identified..]
             .iter()
             .find(is_strange)
     }
 
     pub fn result(&self, policy: &Policy) -> PhaseResult {
-        let (phase, is_last) = (policy.phases[self.step], self.is_at_last_phase(policy));
-        if self.evidence.has(&RuleId::LedgerCondemned) {
+        let check = &policy.checks[self.step];
+        let phase = check.phase;
+        let is_last = self.is_at_last_check(policy);
+        if self.run.evidence.has(&RuleId::LedgerCondemned) {
             return PhaseResult::Returner;
         }
         if let Some(card) = self.unknown_gpu() {
             let reason = format!(
-                "the {phase} phase shows {}, which its identity did not",
+                "the {check} shows {}, which its identity did not",
                 card.name()
             );
             return PhaseResult::Trouble(Trouble::new(Cause::GpusChanged, reason, Blame::Unknown));
         }
         // Only the phases that were configured can be missed.
-        let wants_health = policy.phases[..=self.step]
+        let wants_health = policy.checks[..=self.step]
             .iter()
-            .any(|phase| matches!(phase, Phase::Hardware | Phase::Diagnostics));
+            .any(|check| matches!(check.phase, Phase::Hardware | Phase::Diagnostics));
         // The hardware phase shows the PCI bus, which tells a lost card from one that is only out of reach.
-        let is_hardware_to_come = policy.phases[self.step + 1..].contains(&Phase::Hardware);
+        let is_hardware_to_come = policy.checks[self.step + 1..]
+            .iter()
+            .any(|check| check.phase == Phase::Hardware);
         let counts = |finding: &Finding| {
             finding.verdict > Verdict::Ok
                 && (finding.rule != RuleId::GpuCount || !is_hardware_to_come)
@@ -432,24 +476,20 @@ impl TestRun {
         };
         let findings = self
             .judge
-            .weigh(&self.evidence)
+            .weigh(&self.run.evidence)
             .findings
             .into_iter()
             .filter(counts);
         let worst = findings
             .min_by_key(|finding| (Reverse(finding.verdict), finding.rule == RuleId::GpuCount));
-        let is_untested = |at: &&usize| {
-            !(self.evidence.cards[**at].is_tested
-                && self.evidence.phases.contains(&Phase::Hardware))
-        };
-        match (worst, &self.flaw, self.paroled.iter().find(is_untested)) {
+        match (worst, &self.flaw, self.run.untested_on_parole().first()) {
             (Some(finding), _, _) if finding.verdict == Verdict::Condemn => {
                 PhaseResult::Fault(self.trouble(phase, finding))
             }
             (Some(finding), _, _) => PhaseResult::Trouble(self.trouble(phase, finding)),
             (None, Some(flaw), _) => PhaseResult::Trouble(flaw.clone()),
             (None, None, Some(at)) if is_last && policy.enforce && !self.is_routine => {
-                let card = self.evidence.cards[*at].name();
+                let card = self.run.evidence.cards[*at].name();
                 let reason =
                     format!("{card} is on parole, and needs the hardware and diagnostics phases");
                 PhaseResult::Trouble(Trouble::new(
@@ -463,7 +503,8 @@ impl TestRun {
     }
 
     fn trouble(&self, phase: Phase, finding: Finding) -> Trouble {
-        let (reason, Finding { rule, verdict, .. }) = (finding.in_words(&self.evidence), finding);
+        let (reason, Finding { rule, verdict, .. }) =
+            (finding.in_words(&self.run.evidence), finding);
         // A driver or a fabric that is still coming up fails the first phases for a while.
         let is_settling = phase == Phase::Identity || rule.is(Property::Driver);
         let is_failure =
@@ -497,7 +538,7 @@ impl TestRun {
         else {
             return Batch::default();
         };
-        let mut judgement = self.judge.weigh(&self.evidence);
+        let mut judgement = self.judge.weigh(&self.run.evidence);
         // The rest are what a tool mentioned and we could not match to a card of this node.
         let evidence = Evidence {
             cards: self.identified_cards().to_vec(),
@@ -509,7 +550,7 @@ impl TestRun {
             0 => format!("$ identity\n{}", self.identity),
             _ => format!(
                 "$ identity\n{}\n$ {}\n{}",
-                self.identity, policy.phases[self.step], self.output
+                self.identity, policy.checks[self.step].name, self.output
             ),
         });
         let digest = raw.as_deref().map(ledger::digest);

@@ -9,7 +9,7 @@ use wattchdog_text::display::{count, excerpt};
 
 use super::controls::Failure;
 use super::routine::Routine;
-use super::test_run::{Blame, PhaseResult, TestRun, Trouble};
+use super::test_run::{Blame, NodeTestRun, PhaseResult, Trouble};
 use super::{
     Cause, Gate, Gpu, Kind, NodeRecord, NodeState, Outcome, RequestId, Transition, Uid, Work,
 };
@@ -42,7 +42,7 @@ impl Gate {
                 self.fail_after_leaving(uid, trouble, batch_run)
             }
             _ if entry.record.is_gone() => _ = self.enter(uid, Transition::TestVoided),
-            PhaseResult::Pass if !test_run.is_at_last_phase(&self.policy) => {
+            PhaseResult::Pass if !test_run.is_at_last_check(&self.policy) => {
                 (test_run.step, entry.work) = (test_run.step + 1, Work::Queued);
                 self.offer_control(uid);
             }
@@ -60,7 +60,11 @@ impl Gate {
             PhaseResult::Trouble(trouble) if trouble.verdict.is_strike() && counts_strikes => {
                 (test_run.needs_history, entry.work) = (true, Work::Queued);
             }
-            PhaseResult::Trouble(trouble) => self.keep_back(uid, trouble),
+            PhaseResult::Trouble(trouble) => {
+                entry.group_failures +=
+                    u32::from(self.policy.checks[test_run.step].group.is_some());
+                self.keep_back(uid, trouble);
+            }
         }
     }
 
@@ -78,7 +82,7 @@ impl Gate {
         }
     }
 
-    pub(super) fn test_run(&self, uid: &Uid) -> Option<&TestRun> {
+    pub(super) fn test_run(&self, uid: &Uid) -> Option<&NodeTestRun> {
         self.entries[uid].test_run.as_deref()
     }
 
@@ -139,6 +143,7 @@ impl Gate {
         self.controls.forget(uid);
         self.entry(uid).routine = Routine::after_pass(self.now.uptime);
         self.set_outcome(uid, Some(Outcome::Passed));
+        self.entry(uid).group_failures = 0;
         self.entry(uid).shared_failures = 0;
         let record = self.enter(uid, Transition::TestPassed);
         record.cause = None;
@@ -149,7 +154,10 @@ impl Gate {
     }
 
     fn reject_returner(&mut self, uid: &Uid) {
-        let gpus = self.test_run(uid).map(TestRun::gpus).unwrap_or_default();
+        let gpus = self
+            .test_run(uid)
+            .map(NodeTestRun::gpus)
+            .unwrap_or_default();
         let reason = faults(&gpus, " is condemned");
         self.identify(uid, gpus);
         let now = self.now;

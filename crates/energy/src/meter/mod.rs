@@ -6,6 +6,7 @@ mod price;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::audit::{Audit, Source, timeline};
 use crate::cost::{Machine, Measured, Point, Tariff};
@@ -19,7 +20,7 @@ const COLUMNS: usize = 480;
 const CLOSE_UP: i64 = 3 * 3_600_000_000;
 
 /// Total power in equal columns. Times are Unix seconds.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Timeline {
     pub start_s: f64,
     pub end_s: f64,
@@ -27,7 +28,7 @@ pub struct Timeline {
 }
 
 /// Of one watched server.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct Metered {
     pub name: String,
@@ -41,7 +42,7 @@ pub struct Metered {
     pub power: Timeline,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Cost {
     #[serde(flatten)]
     pub measured: Costed,
@@ -51,7 +52,7 @@ pub struct Cost {
     pub curve: Vec<Costed>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Costed {
     pub tokens_per_second: f64,
     pub utilisation: Option<f64>,
@@ -61,7 +62,7 @@ pub struct Costed {
 }
 
 /// Of every device.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct Audited {
     pub devices: usize,
@@ -72,7 +73,7 @@ pub struct Audited {
     pub power: Timeline,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Waste {
     pub period_s: f64,
     pub hot_s: f64,

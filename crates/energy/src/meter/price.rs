@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::stats;
 use crate::trace::{Device, Level, Samples};
@@ -16,7 +17,7 @@ const IDLE: f64 = 1.15;
 const NEGLIGIBLE: f64 = 36.0;
 
 /// In joules, with its 95% interval.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Price {
     pub joules: f64,
     pub low_joules: f64,

@@ -19,6 +19,7 @@ mod report;
 mod table;
 mod xml;
 
+use strum::{IntoStaticStr, VariantArray};
 use wattchdog_text::display::without_colours;
 
 use crate::{Evidence, Phase, RuleId};
@@ -30,29 +31,67 @@ pub use ports::NO_PORTS;
 /// Whoever cuts a tool's output short puts this there, so that it cannot pass for whole.
 pub const CUT: &str = "\n[truncated]\n";
 
-const KERNEL_LOG: &str = "kernel log";
+/// A kind of output that has a reader. Those that name cards fully come first.
+#[derive(Clone, Copy, Debug, PartialEq, IntoStaticStr, VariantArray)]
+#[strum(const_into_str)]
+pub enum Format {
+    #[strum(serialize = "nvidia-smi -q -x")]
+    NvidiaXml,
+    #[strum(serialize = "nvidia-smi -q")]
+    NvidiaReport,
+    #[strum(serialize = "nvidia-smi --query-gpu")]
+    NvidiaQuery,
+    #[strum(serialize = "nvidia-smi")]
+    NvidiaListing,
+    #[strum(serialize = "nvidia-smi's table")]
+    NvidiaTable,
+    #[strum(serialize = "amd-smi or rocm-smi")]
+    AmdSmi,
+    #[strum(serialize = "lspci")]
+    Lspci,
+    #[strum(serialize = "dcgmi diag")]
+    Dcgm,
+    #[strum(serialize = "gpu-burn")]
+    GpuBurn,
+    #[strum(serialize = "kernel log")]
+    KernelLog,
+    #[strum(serialize = "host")]
+    Host,
+    #[strum(serialize = "ibstat")]
+    Ibstat,
+    #[strum(serialize = "nccl-tests")]
+    NcclTests,
+}
 
-/// Notes what it finds, and says whether it found its tool's output.
-type Reader = fn(&str, &mut Evidence) -> bool;
+impl Format {
+    /// Notes what it finds, and says whether `text` holds this format.
+    fn read(self, text: &str, evidence: &mut Evidence) -> bool {
+        match self {
+            Self::NvidiaXml => xml::read(text, evidence),
+            Self::NvidiaReport => report::read(text, evidence),
+            Self::NvidiaQuery => query::read(text, evidence),
+            Self::NvidiaListing => listing::read(&burn::without_results(text), evidence),
+            Self::NvidiaTable => table::read(text, evidence),
+            Self::AmdSmi => amd::read(text, evidence),
+            Self::Lspci => pci::read(text, evidence),
+            Self::Dcgm => dcgm::read(text, evidence),
+            Self::GpuBurn => burn::read(text, evidence),
+            Self::KernelLog => kernel::read(text, evidence),
+            Self::Host => host::read(text, evidence),
+            Self::Ibstat => ports::read(text, evidence),
+            Self::NcclTests => nccl::read(text, evidence),
+        }
+    }
 
-/// Those that name cards fully come first.
-const READERS: &[(&str, Reader)] = &[
-    ("nvidia-smi -q -x", xml::read),
-    ("nvidia-smi -q", report::read),
-    ("nvidia-smi --query-gpu", query::read),
-    ("nvidia-smi", |text, evidence| {
-        listing::read(&burn::without_results(text), evidence)
-    }),
-    ("nvidia-smi's table", table::read),
-    ("amd-smi or rocm-smi", amd::read),
-    ("lspci", pci::read),
-    ("dcgmi diag", dcgm::read),
-    ("gpu-burn", burn::read),
-    (KERNEL_LOG, kernel::read),
-    ("host", host::read),
-    ("ibstat", ports::read),
-    ("nccl-tests", nccl::read),
-];
+    /// Whether it speaks of every card. A kernel log names only those that it has errors for.
+    pub fn covers_every_card(self) -> bool {
+        use Format::*;
+        matches!(
+            self,
+            NvidiaXml | NvidiaReport | NvidiaQuery | NvidiaListing | NvidiaTable | AmdSmi | Dcgm
+        )
+    }
+}
 
 fn clean(text: &str) -> String {
     let mut clean = String::with_capacity(text.len());
@@ -67,18 +106,25 @@ fn clean(text: &str) -> String {
     bug_report::relevant_parts(&clean).unwrap_or(clean)
 }
 
-/// For each text, the kinds of output that it holds, which may be none. Each reader goes through all
-/// the texts in turn, so their order decides nothing.
-pub fn known(texts: &[&str], evidence: &mut Evidence) -> Vec<Vec<&'static str>> {
-    let (texts, mut kinds) = (
-        Vec::from_iter(texts.iter().map(|text| clean(text))),
-        vec![Vec::new(); texts.len()],
-    );
-    for &(kind, read) in READERS {
-        texts
-            .iter()
-            .zip(&mut kinds)
-            .for_each(|(text, kinds)| kinds.extend(read(text, evidence).then_some(kind)));
+/// For each text, the formats that it holds, which may be none.
+pub fn known(texts: &[&str], evidence: &mut Evidence) -> Vec<Vec<Format>> {
+    as_formats(Format::VARIANTS, texts, evidence)
+}
+
+/// As [`known`], with only these readers. Each goes through all the texts in turn, so their order decides nothing.
+pub(crate) fn as_formats(
+    formats: &[Format],
+    texts: &[&str],
+    evidence: &mut Evidence,
+) -> Vec<Vec<Format>> {
+    let texts = Vec::from_iter(texts.iter().map(|text| clean(text)));
+    let mut kinds = vec![Vec::new(); texts.len()];
+    for format in formats {
+        for (text, kinds) in texts.iter().zip(&mut kinds) {
+            if format.read(text, evidence) {
+                kinds.push(*format);
+            }
+        }
     }
     for (text, _) in texts
         .iter()
@@ -110,7 +156,7 @@ pub fn known(texts: &[&str], evidence: &mut Evidence) -> Vec<Vec<&'static str>> 
 }
 
 /// As [`known`], for files with their names. One of no known kind is itself a finding.
-pub fn all(files: &[(&str, &str)], evidence: &mut Evidence) -> Vec<Vec<&'static str>> {
+pub fn all(files: &[(&str, &str)], evidence: &mut Evidence) -> Vec<Vec<Format>> {
     let kinds = known(&Vec::from_iter(files.iter().map(|file| file.1)), evidence);
     for ((name, text), _) in files
         .iter()
@@ -133,12 +179,12 @@ pub fn all(files: &[(&str, &str)], evidence: &mut Evidence) -> Vec<Vec<&'static 
 }
 
 /// A verdict on saved output must not seem to cover what nobody saved.
-fn not_given(kinds: &[&str], evidence: &Evidence) -> Vec<&'static str> {
+fn not_given(kinds: &[Format], evidence: &Evidence) -> Vec<&'static str> {
     let mut lacking = Vec::new();
     if !evidence.phases.contains(&Phase::Identity) && !evidence.has_card_list {
         lacking.push("the GPUs' state");
     }
-    if !kinds.contains(&KERNEL_LOG) {
+    if !kinds.contains(&Format::KernelLog) {
         lacking.push("the kernel log");
     }
     lacking

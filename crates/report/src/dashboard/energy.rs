@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use maud::{Markup, html};
 use serde::Serialize;
+use utoipa::ToSchema;
 use wattchdog_energy::meter::{Audited, Cost, Costed, Metered, Timeline, Waste};
 use wattchdog_energy::money::Price;
 use wattchdog_energy::units::{Joules, Seconds, Watts, figure, percent};
@@ -16,7 +17,7 @@ use super::frame::{link, next, page};
 use crate::between;
 use crate::document::{Axis, Block, Chart, Mark, Series, Style, blocks};
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Energy {
     pub time: Timestamp,
     /// When the power was last read.

@@ -7,6 +7,7 @@ mod overview;
 mod story;
 
 use serde::Serialize;
+use utoipa::ToSchema;
 
 pub use energy::Energy;
 pub use frame::{SCRIPT, encoded, failure};
@@ -14,7 +15,7 @@ pub use lists::{fleet, gpus, servers};
 pub use overview::{GateFigures, Monitoring, Overview, Savings};
 pub use story::Story;
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Paged<T> {
     pub items: Vec<T>,
     /// What to give as `after` for the next page. `None` on the last.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use maud::{Markup, html};
 use serde::Serialize;
+use utoipa::ToSchema;
 use wattchdog_control::Moment;
 use wattchdog_energy::money::Price;
 use wattchdog_energy::units::{Watts, figure};
@@ -19,7 +20,7 @@ use crate::orders::StandDownView;
 
 const MOST_ALERTS: usize = 50;
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Overview {
     pub time: Timestamp,
     pub alerts: Vec<Alert>,
@@ -33,7 +34,7 @@ pub struct Overview {
     pub undelivered: BTreeMap<String, i64>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct GateFigures {
     pub name: String,
     pub enforce: bool,
@@ -44,21 +45,21 @@ pub struct GateFigures {
     pub counts: Vec<Count>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Count {
     pub state: String,
     pub phase: Option<String>,
     pub nodes: u64,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Monitoring {
     /// What the probes of the priced servers draw. `None` while none has a price.
     pub watts: Option<f64>,
     pub priced_servers: usize,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Savings {
     pub condemned_gpus: u64,
     pub returners: u64,

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde::Serialize;
+use utoipa::ToSchema;
 use wattchdog_health::ledger::{Entries, Entry, Event, Kind, Status};
 use wattchdog_health::{GpuUuid, Id, Serial};
 use wattchdog_text::display::{count, excerpt};
@@ -15,10 +16,13 @@ use crate::{Report, spreadsheet};
 
 const MOST_ROWS: usize = 100;
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Gpu {
+    #[schema(value_type = Option<String>)]
     pub(crate) uuid: Option<GpuUuid>,
+    #[schema(value_type = Option<String>)]
     pub(crate) serial: Option<Serial>,
+    #[schema(value_type = String)]
     pub status: Status,
     pub(crate) model: Option<String>,
     pub(crate) since: Option<Timestamp>,

@@ -12,6 +12,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use strum::IntoStaticStr;
+use utoipa::ToSchema;
 use wattchdog_control::Moment;
 use wattchdog_control::evidence::Fault;
 use wattchdog_control::gate::Trip;
@@ -44,7 +45,7 @@ pub enum Severity {
 }
 
 /// Stored and served: a field may be added, and none changed.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Alert {
     pub name: String,
     /// A server's, a workload's, a node's, a gate's or a host's name. Empty for the whole fleet.

@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use futures_util::future::join_all;
 use tokio::sync::Semaphore;
+use tokio::time::Instant;
 use wattchdog_control::authority::FRESH_FOR;
 use wattchdog_control::authority::Permit;
 use wattchdog_control::authority::gate::Terminate;
@@ -16,6 +17,7 @@ use wattchdog_control::gate::{
 use super::fence::Fence;
 use super::{Cluster, GateStore, Inbox, Provider, Site, Transport};
 use crate::World;
+use crate::latencies;
 use crate::store::in_time;
 
 /// Calls to the cluster at once. Reads have places of their own, so that a wave of admissions cannot
@@ -90,10 +92,13 @@ impl<St: GateStore, W: World, S: Site> Executor<St, W, S> {
                 }
                 Input::NodeWritten(node.target.uid, result.map(|node| node.map(Box::new)))
             }
-            Effect::Run(request_id, phase, nodes) => Input::Ended(
-                request_id,
-                Box::pin(self.site.transport().run(request_id, phase, &nodes, inbox)).await,
-            ),
+            Effect::Run(request_id, check, nodes) => {
+                let began = Instant::now();
+                let end =
+                    Box::pin(self.site.transport().run(request_id, &check, &nodes, inbox)).await;
+                latencies::check(&check.name, nodes.len(), &end, began.elapsed());
+                Input::Ended(request_id, end)
+            }
             Effect::LookUp(request_id, gpus) => Input::LookedUp(
                 request_id,
                 in_time(self.store.consult(&gpus))

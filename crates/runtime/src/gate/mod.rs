@@ -14,12 +14,14 @@ use std::time::Duration;
 
 use tokio::sync::mpsc;
 use tokio::task::{JoinSet, yield_now};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
+use tracing::Instrument;
 use wattchdog_control::gate::{Changes, Gate, Input, Policy};
 
 use crate::World;
 use crate::heartbeat::HEARTBEAT_EVERY;
 use crate::journal::{self, Record};
+use crate::latencies;
 use crate::store::{Numbered, PATIENCE, Result, StoreError, in_time, within};
 use crate::vitals::{Loop, Progress, Vitals};
 pub use agents::{Agents, Mailbox};
@@ -60,6 +62,7 @@ pub async fn keep_gate<St, W, S>(
     S: Site + 'static,
 {
     let progress = vitals.follow(Loop::Gate);
+    let span = tracing::debug_span!("gate", name = policy.name);
     let controller = Controller {
         executor: Rc::new(Executor::new(store, world, site)),
         policy,
@@ -68,7 +71,7 @@ pub async fn keep_gate<St, W, S>(
     tokio::select! {
         biased;
         _ = pin!(stop) => {}
-        never = controller.run() => match never {},
+        never = controller.run().instrument(span) => match never {},
     }
     controller.progress.next_step_within(PATIENCE);
     let Executor { store, world, .. } = &*controller.executor;
@@ -204,7 +207,12 @@ impl<St: GateStore + 'static, W: World + 'static, S: Site + 'static> Controller<
             );
             let answers = self.commit(&lease, &step.changes, &mut unsaved).await?;
             for effect in step.effects {
-                tasks.spawn_local(self.executor.clone().perform(effect, inbox.clone()));
+                tasks.spawn_local(
+                    self.executor
+                        .clone()
+                        .perform(effect, inbox.clone())
+                        .in_current_span(),
+                );
             }
             while let Some(ended) = tasks.try_join_next() {
                 ended.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
@@ -255,12 +263,14 @@ impl<St: GateStore + 'static, W: World + 'static, S: Site + 'static> Controller<
                 before: *before,
                 records,
             };
-            match within(
+            let began = Instant::now();
+            let result = within(
                 TRANSACTION_TIME,
                 store.commit_gate(lease, world.now(), changes, numbered),
             )
-            .await
-            {
+            .await;
+            latencies::commit("gate", &result, began.elapsed());
+            match result {
                 Ok(answers) => {
                     *before = numbered.end();
                     self.progress.saved();

@@ -7,7 +7,7 @@ use wattchdog_control::gate::{
     ActionOutcome, BatchRunEnd, Input, Inspection, Node, OurCondition, RequestId, TaintChange,
     Target,
 };
-use wattchdog_health::Phase;
+use wattchdog_health::checks::CheckSpec;
 
 pub trait Site {
     fn cluster(&self) -> &impl Cluster;
@@ -44,7 +44,7 @@ pub trait Transport {
     async fn run(
         &self,
         request_id: RequestId,
-        phase: Phase,
+        check: &CheckSpec,
         nodes: &[Target],
         inbox: &Inbox,
     ) -> BatchRunEnd;

@@ -2,9 +2,10 @@
 
 use wattchdog_control::authority::actions::Obstacle;
 use wattchdog_control::authority::{Grant, Refusal, Request, RestoreReason, Unfinished};
-use wattchdog_control::evidence::{CommandEnd, CommandReport};
+use wattchdog_control::evidence::CommandReport;
 use wattchdog_control::orders::StandDown;
 use wattchdog_control::{RefusalCode, ShownRefusal};
+use wattchdog_health::checks::CommandEnd;
 use wattchdog_text::display::count;
 use wattchdog_text::duration::show;
 

@@ -17,6 +17,7 @@ use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 use serde_json::{Map, Value};
 use strum::{EnumString, IntoStaticStr};
+use utoipa::ToSchema;
 use wattchdog_control::Moment;
 
 pub use actions::*;
@@ -27,16 +28,19 @@ pub use sight::*;
 pub use slurm::*;
 pub use watch::*;
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+#[schema(as = Event)]
 pub struct Record {
     pub time: Timestamp,
     pub kind: String,
     /// `None` for the whole fleet.
     pub subject: Option<String>,
     pub version: u32,
+    #[schema(value_type = String)]
     pub level: Level,
     pub message: String,
     #[serde(flatten)]
+    #[schema(value_type = std::collections::BTreeMap<String, Value>)]
     pub fields: Map<String, Value>,
 }
 

@@ -102,7 +102,8 @@ impl Auth {
         headers: &HeaderMap,
         node: String,
     ) -> Result<Speaker, ApiError> {
-        let bearer = match (crate::dashboard::bearer(headers), &self.account) {
+        let token = crate::dashboard::bearer(headers);
+        let bearer = match (token.as_deref(), &self.account) {
             (Some(token), _) if Some(hash(token)) == self.shared => {
                 return Ok(Speaker { node, uid: None });
             }

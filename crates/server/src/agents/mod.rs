@@ -25,7 +25,6 @@ use wattchdog_adapters::agent::{
 use wattchdog_adapters::kubernetes::is_name;
 use wattchdog_adapters::secrets::{quote, scrub};
 use wattchdog_control::agent_report::{AgentReport, KernelLog};
-use wattchdog_control::gate::Report;
 use wattchdog_health::Judge;
 use wattchdog_runtime::vitals::Vitals;
 use wattchdog_store::{Answer, SqlStore};
@@ -140,12 +139,9 @@ async fn answer(
 ) -> Result<Json<Value>, ApiError> {
     let _turn = api.answering.acquire().await;
     // JSON's escapes make it longer than the output.
-    let Answered { id, output, remark } = read(body, 2 * OUTPUT_LIMIT).await?;
-    let report = Report {
-        text: scrub(&output),
-        remark: remark.as_deref().map(quote),
-        is_final: true,
-    };
+    let answered: Answered = read(body, 2 * OUTPUT_LIMIT).await?;
+    let id = answered.id;
+    let report = answered.into_report();
     let Speaker { node, uid } = speaker;
     api.write_batcher
         .file(Answer {

@@ -9,8 +9,8 @@ use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue, Method};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
+use headers::authorization::{Basic, Bearer};
+use headers::{Authorization, HeaderMapExt};
 use sha2::{Digest, Sha256};
 use wattchdog_adapters::secrets;
 
@@ -52,16 +52,23 @@ fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name)?.to_str().ok()
 }
 
-pub(crate) fn bearer(headers: &HeaderMap) -> Option<&str> {
-    text(headers, "authorization")?.strip_prefix("Bearer ")
+pub(crate) fn bearer(headers: &HeaderMap) -> Option<String> {
+    Some(
+        headers
+            .typed_get::<Authorization<Bearer>>()?
+            .token()
+            .to_owned(),
+    )
 }
 
 /// A browser sends this by itself, whichever page asks, so it is good for reading alone.
 fn password(headers: &HeaderMap) -> Option<String> {
-    let pair = STANDARD
-        .decode(text(headers, "authorization")?.strip_prefix("Basic ")?)
-        .ok()?;
-    Some(String::from_utf8(pair).ok()?.split_once(':')?.1.to_owned())
+    Some(
+        headers
+            .typed_get::<Authorization<Basic>>()?
+            .password()
+            .to_owned(),
+    )
 }
 
 /// Another site can point a name of its own at 127.0.0.1, and would then be our origin.
@@ -97,9 +104,7 @@ fn objection(site: &Shared, request: &Request) -> Option<Response> {
             ApiError::Forbidden("another site's page cannot give orders".into()).into_response()
         });
     }
-    let given = bearer(headers)
-        .map(String::from)
-        .or_else(|| password(headers));
+    let given = bearer(headers).or_else(|| password(headers));
     // `Host` is the caller's word, and a proxy in front of us may say localhost for anyone.
     let is_open = token.is_none() || is_open_to_read;
     match token {

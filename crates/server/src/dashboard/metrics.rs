@@ -1,79 +1,102 @@
 //! `/metrics`. The series grow with the config and with long stand-downs, and never with the fleet.
 
 use std::collections::BTreeMap;
-use std::fmt::Write;
+use std::fmt;
 
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, NoLabelSet, prometheus_text};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::registry::Registry;
 use strum::VariantArray;
 use wattchdog_adapters::host;
 use wattchdog_control::gate;
 use wattchdog_runtime::AdminStore;
 use wattchdog_runtime::heartbeat::Shown;
+use wattchdog_runtime::latencies;
 
 use super::Shared;
 use crate::error::ApiError;
-use crate::findings::{self, UsageSaving};
+use wattchdog_app::findings::{self, UsageSaving};
 
 /// Of one metric.
 const MOST_SERIES: usize = 10_000;
 
-#[derive(Default)]
-struct Page(String);
+/// The figures of one scrape.
+#[derive(Debug, Default)]
+struct Page(Vec<Metric>);
+
+#[derive(Debug)]
+struct Metric {
+    name: &'static str,
+    help: &'static str,
+    series: Vec<(Vec<(&'static str, String)>, f64)>,
+}
+
+impl Collector for Page {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        for Metric { name, help, series } in &self.0 {
+            let counter = name.strip_suffix("_total");
+            let kind = if counter.is_some() {
+                MetricType::Counter
+            } else {
+                MetricType::Gauge
+            };
+            let mut metric =
+                encoder.encode_descriptor(counter.unwrap_or(name), help, None, kind)?;
+            for (labels, value) in series {
+                let mut sample = metric.encode_family(labels)?;
+                match counter {
+                    Some(_) => {
+                        sample.encode_counter::<NoLabelSet, _, f64>(&(*value as u64), None)?
+                    }
+                    None if value.fract() == 0.0 => sample.encode_gauge(&(*value as i64))?,
+                    None => sample.encode_gauge(value)?,
+                }
+            }
+        }
+        for (name, help, latencies) in latencies::all() {
+            latencies.encode(encoder.encode_descriptor(
+                name,
+                help,
+                None,
+                MetricType::Histogram,
+            )?)?;
+        }
+        Ok(())
+    }
+}
 
 impl Page {
     fn add<const N: usize>(
         &mut self,
-        name: &str,
-        help: &str,
-        labels: [&str; N],
+        name: &'static str,
+        help: &'static str,
+        labels: [&'static str; N],
         series: impl IntoIterator<Item = ([impl AsRef<str>; N], f64)>,
     ) {
-        let kind = if name.ends_with("_total") {
-            "counter"
-        } else {
-            "gauge"
-        };
-        let _ = writeln!(
-            self.0,
-            "# HELP wattchdog_{name} {help}\n# TYPE wattchdog_{name} {kind}"
-        );
-        for (values, number) in series.into_iter().take(MOST_SERIES) {
-            let pair = |(label, value): (&&str, &str)| {
-                format!(
-                    "{label}=\"{}\"",
-                    value
-                        .replace('\\', r"\\")
-                        .replace('"', "\\\"")
-                        .replace('\n', r"\n")
-                )
-            };
-            let pairs = Vec::from_iter(
-                labels
-                    .iter()
-                    .zip(values.iter().map(AsRef::as_ref))
-                    .map(pair),
-            )
-            .join(",");
-            let _ = writeln!(
-                self.0,
-                "wattchdog_{name}{} {number}",
-                if N == 0 {
-                    pairs
-                } else {
-                    format!("{{{pairs}}}")
-                }
-            );
-        }
+        let series = series
+            .into_iter()
+            .take(MOST_SERIES)
+            .map(|(values, number)| {
+                let values = values.iter().map(|value| value.as_ref().to_owned());
+                (labels.into_iter().zip(values).collect(), number)
+            });
+        self.0.push(Metric {
+            name,
+            help,
+            series: series.collect(),
+        });
     }
 
-    fn one(&mut self, name: &str, help: &str, value: Option<f64>) {
+    fn one(&mut self, name: &'static str, help: &'static str, value: Option<f64>) {
         self.add(name, help, [], value.map(|value| ([""; 0], value)));
     }
 }
 
-/// The only figures that differ between replicas.
+/// These and the latencies are the only figures that differ between replicas.
 fn this_process(site: &Shared, page: &mut Page) {
     let (vitals, now) = (&site.vitals, host::now());
     page.one(
@@ -300,8 +323,24 @@ pub(super) async fn metrics(State(site): State<Shared>) -> Result<impl IntoRespo
     watch(&site, &mut page).await?;
     usage(&site, &mut page).await?;
     gates(&site, &mut page).await?;
+    let actions = site.store.action_counts().await?;
+    let actions = actions
+        .iter()
+        .map(|(kind, result, count)| ([kind, result], *count as f64));
+    page.add(
+        "actions_total",
+        "Actions that have ended.",
+        ["kind", "result"],
+        actions,
+    );
+
+    let mut registry = Registry::with_prefix("wattchdog");
+    registry.register_collector(Box::new(page));
+    let mut text = String::new();
+    prometheus_text::encode(&mut text, &registry)
+        .map_err(|error| ApiError::unavailable("the metrics cannot be written", error))?;
     Ok((
         [(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")],
-        page.0,
+        text,
     ))
 }

@@ -2,6 +2,7 @@
 
 mod guard;
 mod metrics;
+mod openapi;
 mod orders;
 mod views;
 
@@ -13,9 +14,10 @@ use axum::extract::rejection::QueryRejection;
 use axum::extract::{DefaultBodyLimit, Query, State};
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{Html, IntoResponse, Response};
-use axum::routing::{MethodRouter, get, post};
+use axum::routing::{MethodRouter, get};
 use axum::{Json, Router, middleware};
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 use wattchdog_adapters::host;
 use wattchdog_control::orders::DEFAULT_LONGEST_STAND_DOWN;
 use wattchdog_energy::money::Price;
@@ -28,7 +30,6 @@ use crate::Listener;
 use crate::error::ApiError;
 pub use guard::Token;
 pub(crate) use guard::bearer;
-use views::Ask;
 
 const BODY_LIMIT: usize = 16 << 10;
 
@@ -103,7 +104,7 @@ fn as_page(error: ApiError) -> Response {
 }
 
 /// A route that reads. `view` gives the reply, and `refuse` shows why it could not.
-fn read<Reply, Later>(
+fn read<Ask: DeserializeOwned + Send + 'static, Reply, Later>(
     view: fn(Shared, Ask) -> Later,
     show: fn(Reply) -> Response,
     refuse: fn(ApiError) -> Response,
@@ -122,14 +123,18 @@ where
     )
 }
 
-fn page<Later>(view: fn(Shared, Ask) -> Later) -> MethodRouter<Shared>
+fn page<Ask: DeserializeOwned + Send + 'static, Later>(
+    view: fn(Shared, Ask) -> Later,
+) -> MethodRouter<Shared>
 where
     Later: Future<Output = Result<String, ApiError>> + Send + 'static,
 {
     read(view, |page| Html(page).into_response(), as_page)
 }
 
-fn api<Reply: Serialize + 'static, Later>(view: fn(Shared, Ask) -> Later) -> MethodRouter<Shared>
+fn api<Ask: DeserializeOwned + Send + 'static, Reply: Serialize + 'static, Later>(
+    view: fn(Shared, Ask) -> Later,
+) -> MethodRouter<Shared>
 where
     Later: Future<Output = Result<Reply, ApiError>> + Send + 'static,
 {
@@ -184,11 +189,10 @@ pub async fn serve(
         )
         .route("/explain", page(views::story))
         .route("/live.js", file("text/javascript", SCRIPT))
-        .route("/orders/{*verb}", post(orders::from_form))
         .route("/metrics", get(metrics::metrics))
         .route(
             "/api/v1/openapi.json",
-            file("application/json", include_str!("openapi.json")),
+            get(async || Json(openapi::document())),
         )
         .route("/api/v1/overview", api(views::overview))
         .route("/api/v1/servers", api(views::servers))
@@ -197,7 +201,7 @@ pub async fn serve(
         .route("/api/v1/energy", api(views::energy))
         .route("/api/v1/events", api(views::events))
         .route("/api/v1/explain", api(views::explain))
-        .route("/api/v1/orders/{*verb}", post(orders::from_json))
+        .merge(orders::routes())
         .fallback(async || ApiError::NotFound("there is no such route".into()))
         .layer(middleware::from_fn_with_state(site.clone(), guard::guard))
         .merge(crate::health::routes(&site.vitals))

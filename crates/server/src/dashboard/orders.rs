@@ -1,90 +1,234 @@
-//! The four changes. Each needs the token and a reason, and none carries a command.
+//! The four changes, as JSON and as forms. Each needs the token and a reason, and none carries a command.
+//!
+//! An unknown field is refused: with its name in the wrong field, an order would be one for the whole fleet.
 
 use std::time::Duration;
 
+use axum::extract::State;
 use axum::extract::rejection::{FormRejection, JsonRejection};
-use axum::extract::{Path, State};
 use axum::http::HeaderMap;
 use axum::response::{IntoResponse, Redirect, Response};
-use axum::{Form, Json};
-use serde::Deserialize;
-use serde_json::{Value, json};
-use strum::EnumString;
-use wattchdog_adapters::host;
-use wattchdog_adapters::secrets::{quote, scrub};
-use wattchdog_control::gate::{self, Verb};
-use wattchdog_control::orders::{DEFAULT_STAND_DOWN, LONGEST_REASON, Reach, StandDown};
+use axum::routing::post;
+use axum::{Form, Json, Router};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use wattchdog_adapters::secrets::quote;
+use wattchdog_app::orders::{Operator, stand_downs};
+use wattchdog_control::gate::Verb;
 use wattchdog_health::Id;
-use wattchdog_health::ledger::{Batch, Event, Kind};
 use wattchdog_report::dashboard::encoded;
-use wattchdog_runtime::AdminStore;
-use wattchdog_runtime::store::{Page, Scope};
-use wattchdog_text::duration::{self, show};
+use wattchdog_runtime::store::Scope;
+use wattchdog_text::duration::show;
 
 use super::guard::bearer;
 use super::{Shared, Site, as_page};
-use crate::error::ApiError;
-use crate::story;
+use crate::error::{ApiError, ErrorBody};
 
 /// Less than any request is allowed, so that the answer to an order is ours.
 const TIME_LIMIT: Duration = Duration::from_secs(28);
 
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(super) struct Order {
-    reason: String,
-    by: String,
+type Result<T> = std::result::Result<T, ApiError>;
+type JsonBody<T> = std::result::Result<Json<T>, JsonRejection>;
+
+/// What every order has.
+struct Signature<'a> {
+    reason: &'a str,
+    by: &'a str,
+    token: Option<&'a str>,
+    /// The name whose page a form leads to.
+    about: Option<&'a str>,
+}
+
+trait Order: DeserializeOwned + Send + Sync + 'static {
+    fn signature(&self) -> Signature<'_>;
+
+    /// Says what was done.
+    fn give(
+        &self,
+        site: &Site,
+        operator: Operator<'_>,
+    ) -> impl Future<Output = Result<String>> + Send;
+
+    fn explain_failure(error: ApiError) -> ApiError {
+        error
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct Done {
+    message: String,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Disarm {
     name: Option<String>,
     #[serde(rename = "for")]
+    #[schema(examples("1h"))]
     length: Option<String>,
-    id: String,
-    gate: Option<String>,
-    uphold: bool,
+    #[serde(default)]
+    #[schema(required, min_length = 1, max_length = 1000)]
+    reason: String,
+    #[serde(default)]
+    by: String,
+    /// A form's. JSON has it as a bearer token.
+    #[schema(ignore)]
     token: Option<String>,
 }
 
-/// The last part of an order's path.
-#[derive(Clone, Copy, PartialEq, EnumString)]
-#[strum(serialize_all = "lowercase")]
-enum OrderKind {
-    Disarm,
-    Arm,
-    Pardon,
-    #[strum(serialize = "gate/reset")]
-    ResetBreaker,
+impl Order for Disarm {
+    fn signature(&self) -> Signature<'_> {
+        Signature {
+            reason: &self.reason,
+            by: &self.by,
+            token: self.token.as_deref(),
+            about: self.name.as_deref(),
+        }
+    }
+
+    async fn give(&self, site: &Site, operator: Operator<'_>) -> Result<String> {
+        let longest = site.settings().max_disarm;
+        let length = stand_downs::length(self.length.as_deref(), longest)
+            .map_err(|error| wrong(error.message()))?;
+        let stand_down = operator.disarm(self.name.clone(), length).await?;
+        let view = operator.disarmed(&stand_down).await;
+        if view.error.is_some() {
+            return Err(ApiError::NotFound(NO_SUCH_NAME.into()));
+        }
+        let whom = self.name.as_deref().unwrap_or("the fleet");
+        let mut parts = vec![format!("{whom} is disarmed for {}", show(length))];
+        parts.extend(view.warnings);
+        Ok(parts.join("; "))
+    }
+
+    /// Whatever goes wrong with a `disarm`, its answer says that nothing was stopped.
+    fn explain_failure(error: ApiError) -> ApiError {
+        ApiError::NotDisarmed(Box::new(error))
+    }
 }
 
-type Result<T> = std::result::Result<T, ApiError>;
-
-fn wrong(why: impl ToString) -> ApiError {
-    ApiError::BadRequest(quote(&why.to_string()))
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Arm {
+    name: Option<String>,
+    #[serde(default)]
+    #[schema(required, min_length = 1, max_length = 1000)]
+    reason: String,
+    #[serde(default)]
+    by: String,
+    /// A form's. JSON has it as a bearer token.
+    #[schema(ignore)]
+    token: Option<String>,
 }
 
-fn conflict(why: &str) -> ApiError {
-    ApiError::Conflict(why.into())
+impl Order for Arm {
+    fn signature(&self) -> Signature<'_> {
+        Signature {
+            reason: &self.reason,
+            by: &self.by,
+            token: self.token.as_deref(),
+            about: self.name.as_deref(),
+        }
+    }
+
+    async fn give(&self, _: &Site, operator: Operator<'_>) -> Result<String> {
+        let view = operator
+            .arm(self.name.as_deref().map_or(Scope::Fleet, Scope::Subject))
+            .await?;
+        if view.error.is_some() {
+            return Err(ApiError::NotFound(NO_SUCH_NAME.into()));
+        }
+        let whom = self.name.as_deref().unwrap_or("the fleet");
+        let is_armed = self.name.is_none() || view.still_disarmed.is_empty();
+        let state = if is_armed {
+            "is armed"
+        } else {
+            "stays disarmed with the fleet"
+        };
+        Ok(format!(
+            "{whom} {state}; stand-downs lifted: {}",
+            view.lifted.len()
+        ))
+    }
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Pardon {
+    #[serde(default)]
+    #[schema(required)]
+    id: String,
+    #[serde(default)]
+    #[schema(required, min_length = 1, max_length = 1000)]
+    reason: String,
+    #[serde(default)]
+    by: String,
+    /// A form's. JSON has it as a bearer token.
+    #[schema(ignore)]
+    token: Option<String>,
+}
+
+impl Order for Pardon {
+    fn signature(&self) -> Signature<'_> {
+        Signature {
+            reason: &self.reason,
+            by: &self.by,
+            token: self.token.as_deref(),
+            about: Some(&self.id),
+        }
+    }
+
+    async fn give(&self, _: &Site, operator: Operator<'_>) -> Result<String> {
+        let id: Id = self.id.parse().map_err(|why| wrong(&format!("id {why}")))?;
+        operator.pardon(&id).await?;
+        Ok(format!("{id} is pardoned"))
+    }
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ResetBreaker {
+    gate: Option<String>,
+    #[serde(default)]
+    uphold: bool,
+    #[serde(default)]
+    #[schema(required, min_length = 1, max_length = 1000)]
+    reason: String,
+    #[serde(default)]
+    by: String,
+    /// A form's. JSON has it as a bearer token.
+    #[schema(ignore)]
+    token: Option<String>,
+}
+
+impl Order for ResetBreaker {
+    fn signature(&self) -> Signature<'_> {
+        Signature {
+            reason: &self.reason,
+            by: &self.by,
+            token: self.token.as_deref(),
+            about: None,
+        }
+    }
+
+    async fn give(&self, _: &Site, operator: Operator<'_>) -> Result<String> {
+        let verb = if self.uphold {
+            Verb::Uphold
+        } else {
+            Verb::Reset
+        };
+        operator
+            .order_gate(verb, Vec::new(), self.gate.as_deref())
+            .await?;
+        Ok("the gate has the order to reset its breaker".into())
+    }
 }
 
 const NO_SUCH_NAME: &str = "no server, workload, node or gate has this name now";
 
-fn unknown(why: &str) -> ApiError {
-    ApiError::NotFound(why.into())
-}
-
-/// Whatever goes wrong with a `disarm`, its answer says that nothing was stopped.
-async fn answer<T>(verb: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
-    let late = |_| {
-        Err(ApiError::unavailable(
-            "the store cannot be used",
-            "it did not answer in time",
-        ))
-    };
-    let result = tokio::time::timeout(TIME_LIMIT, work)
-        .await
-        .unwrap_or_else(late);
-    result.map_err(|error| match verb.parse() {
-        Ok(OrderKind::Disarm) => ApiError::NotDisarmed(Box::new(error)),
-        _ => error,
-    })
+fn wrong(why: &str) -> ApiError {
+    ApiError::BadRequest(quote(why))
 }
 
 impl Site {
@@ -98,206 +242,110 @@ impl Site {
         }
     }
 
-    /// Gives what was done.
-    async fn obey(&self, verb: &str, order: &Order) -> Result<String> {
-        let Ok(kind) = verb.parse::<OrderKind>() else {
-            return Err(unknown("the orders are disarm, arm, pardon and gate/reset"));
+    async fn obey(&self, order: &impl Order) -> Result<String> {
+        let Signature { reason, by, .. } = order.signature();
+        let by = Some(quote(by)).filter(|by| !by.is_empty());
+        let operator = Operator {
+            store: &self.store,
+            store_name: "of the service".into(),
+            by: format!("{} (over HTTP)", by.as_deref().unwrap_or("someone")),
+            reason: Some(reason.parse().map_err(ApiError::BadRequest)?),
         };
-        let store = &self.store;
-        let now = host::now();
-        let reason = scrub(order.reason.trim());
-        if !(1..=LONGEST_REASON).contains(&reason.chars().count()) {
-            return Err(wrong(format!(
-                "a reason has 1 to {LONGEST_REASON} characters"
-            )));
-        }
-        let by = format!(
-            "{} (over HTTP)",
-            Some(quote(&order.by))
-                .filter(|by| !by.is_empty())
-                .unwrap_or("someone".into())
-        );
-        // With its name in the wrong field, an order would be one for the whole fleet.
-        let fields = [
-            (
-                "name",
-                order.name.is_some(),
-                matches!(kind, OrderKind::Disarm | OrderKind::Arm),
-            ),
-            ("for", order.length.is_some(), kind == OrderKind::Disarm),
-            ("id", !order.id.is_empty(), kind == OrderKind::Pardon),
-            (
-                "gate or uphold",
-                order.gate.is_some() || order.uphold,
-                kind == OrderKind::ResetBreaker,
-            ),
-        ];
-        if let Some((field, ..)) = fields
-            .iter()
-            .find(|(_, is_given, is_taken)| *is_given && !is_taken)
-        {
-            return Err(wrong(format!("this order takes no {field}")));
-        }
-        let whom = order.name.as_deref().unwrap_or("the fleet");
-        match kind {
-            OrderKind::Disarm => {
-                let longest = self.settings().max_disarm;
-                let length = order
-                    .length
-                    .as_deref()
-                    .map_or(Ok(DEFAULT_STAND_DOWN.min(longest)), duration::parse)
-                    .map_err(wrong)?;
-                if length.as_millis() == 0 || length > longest {
-                    return Err(wrong(format!(
-                        "a stand-down lasts more than no time, and at most {}",
-                        show(longest)
-                    )));
-                }
-                let remark = match (store.reach(order.name.as_deref()).await?, &order.name) {
-                    (Reach::Watched, _) => "",
-                    (Reach::Unwatched, _) | (_, None) => "; nothing is watching it just now",
-                    (Reach::Gpu, Some(_)) => return Err(unknown("this is a GPU; disarm its node")),
-                    (Reach::Nothing, Some(_)) => return Err(unknown(NO_SUCH_NAME)),
-                };
-                store
-                    .disarm(&StandDown {
-                        id: 0,
-                        subject: order.name.clone(),
-                        since: now,
-                        length,
-                        by,
-                        reason: Some(reason),
-                    })
-                    .await?;
-                Ok(format!("{whom} is disarmed for {}{remark}", show(length)))
-            }
-            OrderKind::Arm => {
-                // What has gone may still have a stand-down to lift.
-                if let Some(name) = &order.name
-                    && store.reach(Some(name)).await? == Reach::Nothing
-                    && story::tell(
-                        store,
-                        name,
-                        Page {
-                            after: 0,
-                            limit: 1,
-                            routine: true,
-                        },
-                        now,
-                    )
-                    .await?
-                    .is_none()
-                {
-                    return Err(unknown(NO_SUCH_NAME));
-                }
-                let armed = store
-                    .arm(
-                        now,
-                        order.name.as_deref().map_or(Scope::Fleet, Scope::Subject),
-                        &by,
-                        Some(&reason),
-                    )
-                    .await?;
-                let is_on_fleet = |stand_down: &StandDown| {
-                    stand_down.subject.is_none() && !stand_down.remaining(now).is_zero()
-                };
-                let state = match store.stand_downs().await?.iter().any(is_on_fleet) {
-                    true => "stays disarmed with the fleet",
-                    false => "is armed",
-                };
-                Ok(format!(
-                    "{whom} {state}; stand-downs lifted: {}",
-                    armed.lifted.len()
-                ))
-            }
-            OrderKind::Pardon => {
-                let id: Id = order.id.parse().map_err(|why| wrong(format!("id {why}")))?;
-                let (uuid, serial) = id.parts();
-                let entries = store.look_up(uuid.as_slice(), serial.as_slice()).await?;
-                let pardon = Event {
-                    time: entries.time_after(now.wall),
-                    kind: Kind::Pardon,
-                    reason,
-                    by,
-                    ..Event::default()
-                };
-                let events =
-                    Some(entries.pardons(&id, &pardon)).filter(|events| !events.is_empty());
-                store
-                    .record(&Batch {
-                        events: events.ok_or_else(|| conflict("it is not condemned"))?,
-                        ..Batch::default()
-                    })
-                    .await?;
-                Ok(format!("{id} is pardoned"))
-            }
-            OrderKind::ResetBreaker => {
-                let mut gates = store.gate_summaries().await?;
-                gates.retain(|gate| {
-                    gate.trip.is_some() && order.gate.as_ref().is_none_or(|name| *name == gate.name)
-                });
-                let [tripped] = &gates[..] else {
-                    return Err(conflict(
-                        "no breaker has tripped, or several have and no gate is named",
-                    ));
-                };
-                let verb = if order.uphold {
-                    Verb::Uphold
-                } else {
-                    Verb::Reset
-                };
-                store
-                    .order(
-                        tripped.id,
-                        &gate::Order {
-                            id: 0,
-                            verb,
-                            node: String::new(),
-                            uid: None,
-                            by,
-                            reason,
-                        },
-                    )
-                    .await?;
-                Ok("the gate has the order to reset its breaker".into())
-            }
+        match tokio::time::timeout(TIME_LIMIT, order.give(self, operator)).await {
+            Ok(result) => result,
+            Err(_) => Err(ApiError::unavailable(
+                "the store cannot be used",
+                "it did not answer in time",
+            )),
         }
     }
 }
 
-pub(super) async fn from_json(
-    State(site): State<Shared>,
-    Path(verb): Path<String>,
-    headers: HeaderMap,
-    order: std::result::Result<Json<Order>, JsonRejection>,
-) -> Result<Json<Value>> {
+async fn from_json<O: Order>(
+    site: &Site,
+    headers: &HeaderMap,
+    order: JsonBody<O>,
+) -> Result<Json<Done>> {
     let obey = async {
-        site.admit(bearer(&headers))?;
+        site.admit(bearer(headers).as_deref())?;
         let Json(order) =
             order.map_err(|error| ApiError::BadBody(error.status(), quote(&error.body_text())))?;
-        Ok(Json(json!({"message": site.obey(&verb, &order).await?})))
+        site.obey(&order).await
     };
-    answer(&verb, obey).await
+    let message = obey.await.map_err(O::explain_failure)?;
+    Ok(Json(Done { message }))
 }
 
-pub(super) async fn from_form(
+async fn from_form<O: Order>(
     State(site): State<Shared>,
-    Path(verb): Path<String>,
-    order: std::result::Result<Form<Order>, FormRejection>,
+    order: std::result::Result<Form<O>, FormRejection>,
 ) -> Response {
     let obey = async {
         let Form(order) =
             order.map_err(|error| ApiError::BadBody(error.status(), quote(&error.body_text())))?;
+        let Signature { token, about, .. } = order.signature();
         // A 401 would have the browser forget the password that it reads with.
-        site.admit(order.token.as_deref())
+        site.admit(token)
             .map_err(|error| ApiError::Forbidden(error.message()))?;
-        site.obey(&verb, &order).await?;
-        let about = order.name.or(Some(order.id).filter(|id| !id.is_empty()));
-        Ok(Redirect::to(&about.map_or("/".into(), |name| {
-            format!("/explain?name={}", encoded(&name))
-        })))
+        site.obey(&order).await?;
+        let page = about.map_or("/".into(), |name| {
+            format!("/explain?name={}", encoded(name))
+        });
+        Ok(Redirect::to(&page))
     };
-    answer(&verb, obey)
-        .await
+    obey.await
+        .map_err(O::explain_failure)
         .map_or_else(as_page, IntoResponse::into_response)
+}
+
+/// Stand a server, a node or without `name` the fleet down
+#[utoipa::path(post, path = "/orders/disarm", request_body = inline(Disarm), security(("token" = [])), responses((status = 200, description = "Done.", body = Done), (status = "default", description = "Why not.", body = ErrorBody)))]
+async fn disarm(
+    State(site): State<Shared>,
+    headers: HeaderMap,
+    order: JsonBody<Disarm>,
+) -> Result<Json<Done>> {
+    from_json(&site, &headers, order).await
+}
+
+/// End a stand-down
+#[utoipa::path(post, path = "/orders/arm", request_body = inline(Arm), security(("token" = [])), responses((status = 200, description = "Done.", body = Done), (status = "default", description = "Why not.", body = ErrorBody)))]
+async fn arm(
+    State(site): State<Shared>,
+    headers: HeaderMap,
+    order: JsonBody<Arm>,
+) -> Result<Json<Done>> {
+    from_json(&site, &headers, order).await
+}
+
+/// Pardon a GPU
+#[utoipa::path(post, path = "/orders/pardon", request_body = inline(Pardon), security(("token" = [])), responses((status = 200, description = "Done.", body = Done), (status = "default", description = "Why not.", body = ErrorBody)))]
+async fn pardon(
+    State(site): State<Shared>,
+    headers: HeaderMap,
+    order: JsonBody<Pardon>,
+) -> Result<Json<Done>> {
+    from_json(&site, &headers, order).await
+}
+
+/// Reset a tripped breaker
+#[utoipa::path(post, path = "/orders/gate/reset", request_body = inline(ResetBreaker), security(("token" = [])), responses((status = 200, description = "Done.", body = Done), (status = "default", description = "Why not.", body = ErrorBody)))]
+async fn reset(
+    State(site): State<Shared>,
+    headers: HeaderMap,
+    order: JsonBody<ResetBreaker>,
+) -> Result<Json<Done>> {
+    from_json(&site, &headers, order).await
+}
+
+pub(super) fn routes() -> Router<Shared> {
+    Router::new()
+        .route("/api/v1/orders/disarm", post(disarm))
+        .route("/orders/disarm", post(from_form::<Disarm>))
+        .route("/api/v1/orders/arm", post(arm))
+        .route("/orders/arm", post(from_form::<Arm>))
+        .route("/api/v1/orders/pardon", post(pardon))
+        .route("/orders/pardon", post(from_form::<Pardon>))
+        .route("/api/v1/orders/gate/reset", post(reset))
+        .route("/orders/gate/reset", post(from_form::<ResetBreaker>))
 }

@@ -20,8 +20,9 @@ use wattchdog_runtime::store::Page;
 use wattchdog_store::NodeQuery;
 
 use super::Shared;
-use crate::error::ApiError;
-use crate::{findings, story};
+use crate::error::{ApiError, ErrorBody};
+use utoipa::IntoParams;
+use wattchdog_app::{findings, story};
 
 const LARGEST_PAGE: u32 = 1000;
 /// For a server's plots.
@@ -29,28 +30,65 @@ const LATEST: u32 = 300;
 
 type Result<T> = std::result::Result<T, ApiError>;
 
-/// The query of any route.
-#[derive(Default, Deserialize)]
+#[derive(Deserialize)]
+pub(super) struct NoQuery {}
+
+#[derive(Default, Deserialize, IntoParams)]
 #[serde(default)]
-pub(super) struct Ask {
+#[into_params(parameter_in = Query)]
+pub(super) struct Paging {
+    /// The `next` of the page before.
     after: String,
+    /// The most items.
+    #[param(minimum = 1, maximum = 1000)]
     limit: Option<u32>,
-    name: String,
-    all: bool,
+}
+
+#[derive(Default, Deserialize, IntoParams)]
+#[serde(default)]
+#[into_params(parameter_in = Query)]
+pub(super) struct NodeFilter {
+    /// The `next` of the page before.
+    after: String,
+    /// The most items.
+    #[param(minimum = 1, maximum = 1000)]
+    limit: Option<u32>,
+    /// By default the first that enforces.
     gate: String,
+    /// Of two gates with one name.
     enforce: Option<bool>,
+    /// Only those in this state.
     state: String,
+    /// Only those under test in this phase.
     phase: String,
+    /// Only those that need a person.
     trouble: bool,
 }
 
-impl Ask {
-    fn limit(&self, usual: u32) -> Result<u32> {
-        let limit =
-            Some(self.limit.unwrap_or(usual)).filter(|limit| (1..=LARGEST_PAGE).contains(limit));
-        limit.ok_or_else(|| ApiError::BadRequest(format!("limit is from 1 to {LARGEST_PAGE}")))
-    }
+#[derive(Default, Deserialize, IntoParams)]
+#[serde(default)]
+#[into_params(parameter_in = Query)]
+pub(super) struct StoryQuery {
+    /// A name, a UUID or a serial.
+    #[param(required = true)]
+    name: String,
+    /// The most items.
+    #[param(minimum = 1, maximum = 1000)]
+    limit: Option<u32>,
+    /// With routine records.
+    all: bool,
+}
 
+fn page_size(limit: Option<u32>, usual: u32) -> Result<u32> {
+    match limit.unwrap_or(usual) {
+        limit @ 1..=LARGEST_PAGE => Ok(limit),
+        _ => Err(ApiError::BadRequest(format!(
+            "limit is from 1 to {LARGEST_PAGE}"
+        ))),
+    }
+}
+
+impl NodeFilter {
     fn gate(&self, gates: &[GateSummary]) -> Result<Option<usize>> {
         let is_meant = |gate: &GateSummary| {
             ["", &gate.name].contains(&&*self.gate)
@@ -65,7 +103,9 @@ impl Ask {
     }
 }
 
-pub(super) async fn overview(site: Shared, _: Ask) -> Result<Overview> {
+/// What needs a person, stand-downs, counts, watts and savings
+#[utoipa::path(get, path = "/overview", responses((status = 200, description = "Done.", body = Overview), (status = "default", description = "Why not.", body = ErrorBody)))]
+pub(super) async fn overview(site: Shared, _: NoQuery) -> Result<Overview> {
     let (store, now, settings) = (&site.store, host::now(), site.settings());
     let prices = findings::digest(store).await?.prices;
     Ok(Overview {
@@ -93,8 +133,10 @@ pub(super) async fn overview(site: Shared, _: Ask) -> Result<Overview> {
     })
 }
 
-pub(super) async fn servers(site: Shared, ask: Ask) -> Result<Paged<Subject>> {
-    let (limit, stand_downs) = (ask.limit(100)?, site.store.stand_downs().await?);
+/// Servers and pods, by name
+#[utoipa::path(get, path = "/servers", params(Paging), responses((status = 200, description = "Done.", body = Paged<Subject>), (status = "default", description = "Why not.", body = ErrorBody)))]
+pub(super) async fn servers(site: Shared, ask: Paging) -> Result<Paged<Subject>> {
+    let (limit, stand_downs) = (page_size(ask.limit, 100)?, site.store.stand_downs().await?);
     let all = site.store.subjects_after(&ask.after, limit + 1).await?;
     Ok(Paged::of(
         all,
@@ -104,17 +146,21 @@ pub(super) async fn servers(site: Shared, ask: Ask) -> Result<Paged<Subject>> {
     ))
 }
 
-async fn nodes_of(site: &Shared, ask: &Ask, gate: Option<&GateSummary>) -> Result<Paged<Node>> {
+async fn nodes_of(
+    site: &Shared,
+    ask: &NodeFilter,
+    gate: Option<&GateSummary>,
+) -> Result<Paged<Node>> {
     let (
         limit,
-        Ask {
+        NodeFilter {
             state,
             phase,
             after,
             trouble,
             ..
         },
-    ) = (ask.limit(100)?, ask);
+    ) = (page_size(ask.limit, 100)?, ask);
     let query = NodeQuery {
         state,
         phase,
@@ -134,14 +180,16 @@ async fn nodes_of(site: &Shared, ask: &Ask, gate: Option<&GateSummary>) -> Resul
     ))
 }
 
-pub(super) async fn nodes(site: Shared, ask: Ask) -> Result<Paged<Node>> {
+/// One gate's nodes, by name
+#[utoipa::path(get, path = "/nodes", params(NodeFilter), responses((status = 200, description = "Done.", body = Paged<Node>), (status = "default", description = "Why not.", body = ErrorBody)))]
+pub(super) async fn nodes(site: Shared, ask: NodeFilter) -> Result<Paged<Node>> {
     let gates = site.store.gate_summaries().await?;
     nodes_of(&site, &ask, ask.gate(&gates)?.map(|place| &gates[place])).await
 }
 
-pub(super) async fn fleet(site: Shared, ask: Ask) -> Result<String> {
+pub(super) async fn fleet(site: Shared, ask: NodeFilter) -> Result<String> {
     let (ask, gates) = (
-        Ask {
+        NodeFilter {
             trouble: ask.state.is_empty(),
             ..ask
         },
@@ -159,8 +207,10 @@ pub(super) async fn fleet(site: Shared, ask: Ask) -> Result<String> {
     ))
 }
 
-pub(super) async fn gpus(site: Shared, ask: Ask) -> Result<Paged<Gpu>> {
-    let limit = ask.limit(100)?;
+/// GPUs that have been condemned or pardoned
+#[utoipa::path(get, path = "/gpus", params(Paging), responses((status = 200, description = "Done.", body = Paged<Gpu>), (status = "default", description = "Why not.", body = ErrorBody)))]
+pub(super) async fn gpus(site: Shared, ask: Paging) -> Result<Paged<Gpu>> {
+    let limit = page_size(ask.limit, 100)?;
     let entries = site.store.decided_after(&ask.after, limit + 1).await?;
     let view = |(_, entry)| Gpu::of(std::iter::once(entry), &entries, host::now().wall).remove(0);
     Ok(Paged::of(
@@ -171,8 +221,10 @@ pub(super) async fn gpus(site: Shared, ask: Ask) -> Result<Paged<Gpu>> {
     ))
 }
 
-pub(super) async fn energy(site: Shared, ask: Ask) -> Result<Energy> {
-    let (store, limit) = (&site.store, ask.limit(20)?);
+/// The scheduled audit, and each metered server
+#[utoipa::path(get, path = "/energy", params(Paging), responses((status = 200, description = "Done.", body = Energy), (status = "default", description = "Why not.", body = ErrorBody)))]
+pub(super) async fn energy(site: Shared, ask: Paging) -> Result<Energy> {
+    let (store, limit) = (&site.store, page_size(ask.limit, 20)?);
     let (read, audit) = findings::audit(store)
         .await?
         .map(|finding| (finding.at, finding.body))
@@ -196,8 +248,9 @@ pub(super) async fn energy(site: Shared, ask: Ask) -> Result<Energy> {
     })
 }
 
-/// There is always a `next`, from which later records will follow.
-pub(super) async fn events(site: Shared, ask: Ask) -> Result<Paged<Record>> {
+/// The journal, oldest first. There is always a `next`, to poll with
+#[utoipa::path(get, path = "/events", params(Paging), responses((status = 200, description = "Done.", body = Paged<Record>), (status = "default", description = "Why not.", body = ErrorBody)))]
+pub(super) async fn events(site: Shared, ask: Paging) -> Result<Paged<Record>> {
     let after = if ask.after.is_empty() {
         Ok(0)
     } else {
@@ -207,7 +260,7 @@ pub(super) async fn events(site: Shared, ask: Ask) -> Result<Paged<Record>> {
         after.map_err(|_| ApiError::BadRequest("after is the `next` of the page before".into()))?;
     let (ids, items): (Vec<_>, _) = site
         .store
-        .records_after(after, ask.limit(100)?)
+        .records_after(after, page_size(ask.limit, 100)?)
         .await?
         .into_iter()
         .unzip();
@@ -217,17 +270,19 @@ pub(super) async fn events(site: Shared, ask: Ask) -> Result<Paged<Record>> {
     })
 }
 
-pub(super) async fn explain(site: Shared, ask: Ask) -> Result<Explanation> {
+/// The story of a server, workload, node, gate or GPU
+#[utoipa::path(get, path = "/explain", params(StoryQuery), responses((status = 200, description = "Done.", body = Explanation), (status = "default", description = "Why not.", body = ErrorBody)))]
+pub(super) async fn explain(site: Shared, ask: StoryQuery) -> Result<Explanation> {
     let page = Page {
         after: 0,
-        limit: ask.limit(50)?,
+        limit: page_size(ask.limit, 50)?,
         routine: ask.all,
     };
     let told = story::tell(&site.store, ask.name.trim(), page, host::now()).await?;
     told.ok_or_else(|| ApiError::NotFound("no server, node or GPU has this name".into()))
 }
 
-pub(super) async fn story(site: Shared, ask: Ask) -> Result<String> {
+pub(super) async fn story(site: Shared, ask: StoryQuery) -> Result<String> {
     let (explanation, store) = (explain(site.clone(), ask).await?, &site.store);
     let mut story = Story {
         time: host::now().wall,

@@ -92,6 +92,8 @@ pub struct CloudState {
     pub pauses: Option<Duration>,
     /// The size of each call, by phase; `None` is a termination.
     pub calls: Vec<(Option<Phase>, usize)>,
+    /// The names in each group that took a check together.
+    pub groups: Vec<Vec<String>>,
     /// What each node's agent last said.
     pub(super) agent_report: BTreeMap<String, AgentReport>,
     hosts: u32,

@@ -12,6 +12,7 @@ use wattchdog_control::gate::{
     TaintChange, Target, Uid,
 };
 use wattchdog_health::Phase;
+use wattchdog_health::checks::CheckSpec;
 use wattchdog_runtime::gate::{Cluster, Inbox, Provider, Site, Transport};
 
 use super::{Admission, Cloud, Flaw, Host, Instance};
@@ -104,6 +105,42 @@ impl Link {
         if let Some(instance) = named.filter(|instance| instance.terminated.is_none()) {
             visit(instance);
         }
+    }
+
+    /// It fails for all of them if one has a bad collective.
+    async fn run_group(
+        &self,
+        request_id: RequestId,
+        nodes: &[Target],
+        inbox: &Inbox,
+    ) -> BatchRunEnd {
+        let names = nodes.iter().map(|node| node.name.clone()).collect();
+        self.cloud.cloud_state().groups.push(names);
+        let mut report = Report {
+            is_final: true,
+            ..Report::default()
+        };
+        for node in nodes {
+            self.reach(node, |instance| {
+                if instance.host.flaw == Flaw::BadCollective {
+                    report.text = instance
+                        .host
+                        .prints(Phase::Network, false)
+                        .unwrap_or_default();
+                }
+            });
+        }
+        sleep(minutes(1)).await;
+        for node in nodes {
+            inbox
+                .send(Input::Reported(
+                    request_id,
+                    node.uid.clone(),
+                    report.clone(),
+                ))
+                .await;
+        }
+        BatchRunEnd::Ended("the command has ended".into())
     }
 }
 
@@ -244,11 +281,15 @@ impl Transport for Link {
     async fn run(
         &self,
         request_id: RequestId,
-        phase: Phase,
+        check: &CheckSpec,
         nodes: &[Target],
         inbox: &Inbox,
     ) -> BatchRunEnd {
         self.crash_point.step().await;
+        if check.group.is_some() {
+            return self.run_group(request_id, nodes, inbox).await;
+        }
+        let phase = check.phase;
         let (began, (is_broken, pauses)) = (self.cloud.clock.elapsed(), {
             let mut cloud_state = self.cloud.cloud_state();
             cloud_state.calls.push((Some(phase), nodes.len()));

@@ -14,6 +14,7 @@ use tokio::task::spawn_local;
 use wattchdog_control::Moment;
 use wattchdog_control::gate::{Order, Policy, Verb};
 use wattchdog_control::orders::StandDown;
+use wattchdog_health::checks::CheckSpec;
 use wattchdog_health::ledger::{Event, Kind, Status};
 use wattchdog_health::{GpuUuid, Phase};
 use wattchdog_runtime::World;
@@ -46,11 +47,11 @@ pub fn simulate_gate<T>(scenario: impl AsyncFnOnce(&Harness) -> T) -> T {
 
 /// Identity, hardware and diagnostics, with a provider that can terminate.
 pub fn enforcing() -> Policy {
-    let phases = vec![Phase::Identity, Phase::Hardware, Phase::Diagnostics];
+    let phases = [Phase::Identity, Phase::Hardware, Phase::Diagnostics];
     Policy {
         enforce: true,
         can_terminate: true,
-        phases,
+        checks: CheckSpec::list(&phases),
         ..Policy::default()
     }
 }

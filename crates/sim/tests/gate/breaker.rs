@@ -267,11 +267,11 @@ fn waves_with_three_percent_truly_bad_rarely_trip_it() {
                     [1, 5, 50][random.usize(..3)],
                     [0, 60_000, 1_200_000][random.usize(..3)],
                 );
-                let phases = vec![Phase::Identity, Phase::Diagnostics];
+                let phases = [Phase::Identity, Phase::Diagnostics];
                 harness.gate(&Policy {
                     batch_size,
                     parallel: 1000,
-                    phases,
+                    checks: CheckSpec::list(&phases),
                     ..enforcing()
                 });
                 for _ in 0..size {

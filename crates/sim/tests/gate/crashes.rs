@@ -153,7 +153,7 @@ fn a_card_may_come_back_after_the_node_that_it_served_in_is_forgotten() {
     simulate_gate(async |harness| {
         let name = harness.cloud.join(Flaw::None);
         harness.gate(&Policy {
-            phases: vec![Phase::Identity],
+            checks: CheckSpec::list(&[Phase::Identity]),
             ..enforcing()
         });
         harness.pass(minutes(1)).await;

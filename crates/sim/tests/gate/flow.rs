@@ -52,7 +52,7 @@ fn calls_grow_with_batches_and_not_with_nodes() {
             (0..3).for_each(|_| _ = returner(harness));
         }
         harness.gate(&Policy {
-            phases: vec![Phase::Identity, Phase::Hardware],
+            checks: CheckSpec::list(&[Phase::Identity, Phase::Hardware]),
             ..enforcing()
         });
         harness.pass(seconds(30)).await;
@@ -101,7 +101,7 @@ fn batches_run_in_parallel_up_to_the_limit() {
 fn a_lone_node_waits_for_nobody_and_identity_alone_is_enough() {
     simulate_gate(async |harness| {
         harness.gate(&Policy {
-            phases: vec![Phase::Identity],
+            checks: CheckSpec::list(&[Phase::Identity]),
             ..enforcing()
         });
         harness.pass(minutes(1)).await;
@@ -138,7 +138,7 @@ fn a_pause_in_the_output_admits_nobody_early_unless_a_straggler_explains_it_and_
     simulate_gate(async |harness| {
         harness.cloud.cloud_state().pauses = Some(minutes(5));
         harness.gate(&Policy {
-            phases: vec![Phase::Identity, Phase::Hardware],
+            checks: CheckSpec::list(&[Phase::Identity, Phase::Hardware]),
             ..enforcing()
         });
         join(harness, 2, Flaw::None);

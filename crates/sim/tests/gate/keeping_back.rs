@@ -23,7 +23,7 @@ fn nothing_but_a_failed_card_condemns() {
         simulate_gate(async |harness| {
             let name = sprinkle(harness, 1, flaw).remove(0);
             harness.gate(&Policy {
-                phases: Phase::ALL.into(),
+                checks: CheckSpec::list(&Phase::ALL),
                 ..enforcing()
             });
             harness.pass(hours(3)).await;
@@ -233,7 +233,10 @@ fn a_node_that_we_terminated_is_no_duplicate_of_its_own_return() {
 fn a_card_on_parole_must_pass_the_full_tests() {
     for (phases, status) in [
         (vec![Phase::Identity, Phase::Hardware], Status::Parole),
-        (enforcing().phases, Status::Pardoned),
+        (
+            vec![Phase::Identity, Phase::Hardware, Phase::Diagnostics],
+            Status::Pardoned,
+        ),
     ] {
         simulate_gate(async |harness| {
             let name = harness.cloud.join(Flaw::None);
@@ -242,7 +245,7 @@ fn a_card_on_parole_must_pass_the_full_tests() {
             event.parole = Some(event.time);
             harness.tables().append(harness.elapsed(), &event);
             harness.gate(&Policy {
-                phases,
+                checks: CheckSpec::list(&phases),
                 ..enforcing()
             });
             harness.pass(minutes(20)).await;

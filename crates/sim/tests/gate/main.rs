@@ -18,6 +18,7 @@ use std::time::Duration;
 use wattchdog_control::authority::actions::ActionKind;
 use wattchdog_control::gate::{AlertKind, Pod, Policy, State, Verb};
 use wattchdog_health::Phase;
+use wattchdog_health::checks::CheckSpec;
 use wattchdog_health::ledger::{Kind, Status};
 use wattchdog_sim::campaign::seeds;
 use wattchdog_sim::gate::{Flaw, Harness, enforcing, simulate_gate};

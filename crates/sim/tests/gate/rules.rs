@@ -116,8 +116,9 @@ pub fn check_history(harness: &Harness, history: &History, what: &str) {
         {
             let is_due = |phase: &&Phase| phase.is_cheap() || !was_at_work;
             let is_tested = enforcing()
-                .phases
+                .checks
                 .iter()
+                .map(|check| &check.phase)
                 .filter(is_due)
                 .all(|phase| answered.contains(phase));
             if *flaw != Flaw::None || !is_tested {

@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, AssertSqlSafe};
 use wattchdog_control::agent_report::{AgentReport, KernelLog};
-use wattchdog_control::gate::{Report, Target, Uid};
+use wattchdog_control::gate::{Report, ReportPart, Target, Uid};
 use wattchdog_health::Phase;
+use wattchdog_health::checks::{CommandEnd, Tool};
 use wattchdog_runtime::gate::Mailbox;
 use wattchdog_runtime::store::Result;
 
@@ -91,6 +92,20 @@ fn write_report(
 
 fn uid_text(uid: &Option<Uid>) -> String {
     uid.as_ref().map_or(String::new(), |uid| storable(&uid.0))
+}
+
+fn write_parts(parts: &[ReportPart]) -> String {
+    let stored = Vec::from_iter(parts.iter().map(|part| (&part.tool, &part.end, part.bytes)));
+    serde_json::to_string(&stored).expect("an agent runs no command of the user's")
+}
+
+fn read_parts(row: &Fields) -> sqlx::Result<Vec<ReportPart>> {
+    let stored: Vec<(Tool, CommandEnd, usize)> =
+        Fields::valid("tools", serde_json::from_str(&row.text("tools")?).ok())?;
+    Ok(stored
+        .into_iter()
+        .map(|(tool, end, bytes)| ReportPart { tool, end, bytes })
+        .collect())
 }
 
 impl SqlStore {
@@ -248,7 +263,7 @@ impl Post {
             let mut tx = self.store.write().await?;
             for Answer { call, node, uid, report } in answers {
                 sqlx::query(
-                    "UPDATE agent_calls SET answer = $1, remark = $2
+                    "UPDATE agent_calls SET answer = $1, remark = $2, tools = $7
                      WHERE id = $3 AND gate = $4 AND node = $5 AND $6 IN ('', uid) AND answer IS NULL",
                 )
                 .bind(storable(&report.text))
@@ -256,8 +271,7 @@ impl Post {
                 .bind(*call)
                 .bind(self.gate.clone())
                 .bind(storable(node))
-                .bind(uid_text(uid))
-                .execute(&mut *tx)
+                .bind(uid_text(uid)).bind(write_parts(&report.parts)).execute(&mut *tx)
                 .await?;
             }
             Ok(tx.commit().await?)
@@ -319,11 +333,12 @@ impl Mailbox for Post {
                     text: row.text("answer")?,
                     remark: row.maybe_text("remark")?,
                     is_final: true,
+                    parts: read_parts(&row)?,
                 },
             ))
         };
         let answered = sqlx::query(
-            "SELECT id, remark, answer FROM agent_calls WHERE gate = $1 AND enforce = $2 AND answer IS NOT NULL
+            "SELECT id, remark, answer, tools FROM agent_calls WHERE gate = $1 AND enforce = $2 AND answer IS NOT NULL
              ORDER BY id LIMIT $3",
         );
         let answered = answered

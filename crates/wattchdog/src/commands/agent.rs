@@ -7,14 +7,13 @@ use wattchdog_adapters::agent::Link;
 use wattchdog_adapters::http::Address;
 use wattchdog_adapters::kubernetes::is_name;
 use wattchdog_adapters::machine::Machine;
-use wattchdog_adapters::machine::tools::Tools;
 use wattchdog_adapters::{host, systemd};
+use wattchdog_agent::{Agent, Tools};
 use wattchdog_report::Exit;
 
-use crate::agent::Agent;
-use crate::console::{self, Host, Style};
-use crate::error::{Error, Result};
+use crate::console::{Host, Style};
 use crate::signals;
+use wattchdog_app::error::{Error, Result};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -77,7 +76,7 @@ pub async fn agent(
         signals::stop()?,
         Host::new(if json { Style::Json } else { Style::Text }),
     );
-    console::note(&format!("Service: {address}"));
+    tracing::info!("Service: {address}");
     let agent = Agent::new(
         link,
         Tools {

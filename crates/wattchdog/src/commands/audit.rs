@@ -14,12 +14,12 @@ use wattchdog_report::Exit;
 use wattchdog_report::audit::{Findings, Report, Setting};
 use wattchdog_text::stamp;
 
-use crate::error::{Error, Result};
-use crate::settings::Time;
-use crate::telemetry::args::{PowerServer, Reading, moment, moment_within, positive, zone};
-use crate::telemetry::server::Session;
-use crate::telemetry::{self, Input, Power};
 use crate::{console, export};
+use wattchdog_app::error::{Error, Result};
+use wattchdog_app::telemetry::args::{PowerServer, Reading, moment, moment_within, positive, zone};
+use wattchdog_app::telemetry::server::Session;
+use wattchdog_app::telemetry::{self, Input, Power};
+use wattchdog_app::values::Time;
 
 #[derive(Args)]
 pub struct Arguments {

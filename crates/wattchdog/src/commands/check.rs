@@ -15,15 +15,16 @@ use wattchdog_health::{Phase, Profile};
 use wattchdog_report::Exit;
 use wattchdog_report::check::{self, Check};
 
-use crate::check::live::Live;
-use crate::check::memory::Memory;
-use crate::check::settings::CheckSettings;
-use crate::check::{Inquiry, slurm};
 use crate::config::Config;
-use crate::error::{Error, Result};
-use crate::settings::Time;
+use crate::console;
 use crate::state::State;
-use crate::{console, telemetry};
+use wattchdog_app::check::live::Live;
+use wattchdog_app::check::memory::Memory;
+use wattchdog_app::check::settings::CheckSettings;
+use wattchdog_app::check::{Inquiry, slurm};
+use wattchdog_app::error::{Error, Result};
+use wattchdog_app::telemetry;
+use wattchdog_app::values::Time;
 
 const FILE_LIMIT: u64 = 64 << 20;
 
@@ -104,8 +105,9 @@ pub async fn check(
     config: Option<Config>,
     json: bool,
 ) -> Result<Exit> {
-    let keep_routine = Config::keep_routine(config.as_ref());
-    let mut settings = config.map(|config| config.check).unwrap_or_default();
+    let raw = config.map(|config| config.raw).unwrap_or_default();
+    let keep_routine = raw.keep_routine();
+    let mut settings = raw.check;
     let on_slurm = args
         .slurm
         .node(args.sighting.node.clone(), args.from.is_empty());
@@ -158,7 +160,7 @@ pub async fn check(
     let place = args.sighting.place(
         machine.as_ref(),
         &judge.profile,
-        inquiry.evidence.boot.clone(),
+        inquiry.run.evidence.boot.clone(),
     );
     let memory = store.as_ref().map(|store| Memory {
         store,
@@ -243,8 +245,8 @@ pub async fn check(
     }
     Ok(console::show(
         &Check::new(
-            &inquiry.evidence,
-            judge.weigh(&inquiry.evidence),
+            &inquiry.run.evidence,
+            judge.weigh(&inquiry.run.evidence),
             inquiry.conduct,
         ),
         json,

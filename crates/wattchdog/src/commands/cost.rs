@@ -11,13 +11,13 @@ use wattchdog_energy::units::percent;
 use wattchdog_report::Exit;
 use wattchdog_report::cost::{Basis, Estimate, Fleet};
 
-use crate::error::{Error, Result};
-use crate::mlperf::Described;
 use crate::pricing::{self, MachineFlags, Output, Prices};
-use crate::telemetry::args::{PowerServer, Reading, moment_within};
-use crate::telemetry::server::Session;
-use crate::telemetry::tokens::TokenFlags;
-use crate::telemetry::{self, times};
+use wattchdog_app::error::{Error, Result};
+use wattchdog_app::mlperf::Described;
+use wattchdog_app::telemetry::args::{PowerServer, Reading, moment_within};
+use wattchdog_app::telemetry::server::Session;
+use wattchdog_app::telemetry::tokens::TokenFlags;
+use wattchdog_app::telemetry::{self, times};
 
 #[derive(Args)]
 pub struct Arguments {

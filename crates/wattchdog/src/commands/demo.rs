@@ -6,12 +6,13 @@ use std::rc::Rc;
 use std::sync::{Arc, RwLock};
 use std::time::Duration;
 
+use super::demo_story::Demo;
 use clap::Args;
 use wattchdog_adapters::host;
+use wattchdog_app::background::{BackgroundTasks, BackgroundWork};
 use wattchdog_control::gate::Policy;
 use wattchdog_energy::money::Price;
 use wattchdog_report::Exit;
-use wattchdog_report::demo::Demo;
 use wattchdog_runtime::gate::keep_gate;
 use wattchdog_runtime::serve_rosters;
 use wattchdog_runtime::vitals::Vitals;
@@ -20,13 +21,13 @@ use wattchdog_sim::{gate, stage};
 use wattchdog_store::Location;
 
 use crate::console::{self, Host, Style};
-use crate::error::{Error, Result};
-use crate::service::power::{self, Metering, Power};
-use crate::service::settings::{Pages, Service};
-use crate::service::{self, BackgroundTasks};
-use crate::settings::{Parsed, Time};
+use crate::service;
+use crate::service::settings::Pages;
 use crate::signals;
 use crate::state::State;
+use wattchdog_app::background::power::{self, Metering, Power};
+use wattchdog_app::error::{Error, Result};
+use wattchdog_app::values::{Parsed, Time};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -47,7 +48,7 @@ impl Arguments {
 
 pub fn tell(json: bool) -> Exit {
     let exit = console::show(&Demo::from(wattchdog_sim::demo::story()), json);
-    console::note("`wattchdog demo --serve` shows the pages over a simulated fleet.");
+    tracing::info!("`wattchdog demo --serve` shows the pages over a simulated fleet.");
     exit
 }
 
@@ -74,7 +75,7 @@ fn power(folder: &Path, past: &stage::Past) -> std::result::Result<Power, String
         price_per_kwh: Some(Parsed(dollars(0.12))),
         ..Default::default()
     }
-    .plan(folder)?;
+    .validate(folder)?;
     let cards = |name| Metering {
         cards: vec![format!("{name}/*")],
         ..Metering::default()
@@ -104,9 +105,9 @@ pub async fn serve(address: SocketAddr) -> Result<Exit> {
     let past = std::thread::spawn(move || stage::past(now))
         .join()
         .map_err(|_| Error::new("the simulation failed"))?;
-    let service = Service {
+    let service = BackgroundWork {
         power: Some(power(folder.path(), &past).map_err(Error::new)?),
-        ..Service::default()
+        ..BackgroundWork::default()
     };
     let store = state.open().await?;
     store.note(&past.records).await?;
@@ -119,8 +120,8 @@ pub async fn serve(address: SocketAddr) -> Result<Exit> {
         price_per_hour,
         ..Default::default()
     };
-    console::note(&format!("This fleet is simulated. Store: {}", state.name()));
-    console::note(&format!("Token: {token}"));
+    tracing::info!("This fleet is simulated. Store: {}", state.name());
+    tracing::info!("Token: {token}");
     let vitals = Vitals::default();
     let pages = Pages { address, tls: None }.listen(
         &state.location,

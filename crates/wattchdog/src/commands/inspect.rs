@@ -1,19 +1,19 @@
 //! `status` and `explain`.
 
 use wattchdog_adapters::host;
+use wattchdog_app::story;
 use wattchdog_report::Exit;
 use wattchdog_report::explain::Explanation;
 use wattchdog_report::status::Status;
 use wattchdog_runtime::AdminStore;
 use wattchdog_runtime::store::Page;
-use wattchdog_server::story;
 
 use super::{unknown_subject, with_admin_store};
 use crate::args::Explain;
 use crate::config::find_state_despite_mistakes;
 use crate::console;
-use crate::error::Result;
 use crate::global::Global;
+use wattchdog_app::error::Result;
 
 pub async fn status(global: &Global) -> Result<Exit> {
     let state = find_state_despite_mistakes(global)?;

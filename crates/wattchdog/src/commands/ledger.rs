@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Subcommand;
 use wattchdog_adapters::host;
+use wattchdog_app::orders::{Operator, Reason};
 use wattchdog_energy::money::Price;
 use wattchdog_health::Id;
 use wattchdog_health::ledger::claim::Claim;
@@ -18,12 +19,13 @@ use wattchdog_report::ledger::{Gpu, Listing};
 use wattchdog_store::{Location, SqlStore};
 use wattchdog_text::display::{count, inert};
 
-use crate::error::{Error, Result};
+use crate::console;
 use crate::pricing::Output;
-use crate::settings::Time;
 use crate::state::State;
-use crate::telemetry::args::Order;
-use crate::{console, telemetry};
+use wattchdog_app::error::{Error, Result};
+use wattchdog_app::telemetry;
+use wattchdog_app::telemetry::args::Order;
+use wattchdog_app::values::Time;
 
 const MOST_WARNINGS: usize = 20;
 
@@ -45,8 +47,8 @@ pub enum Command {
         /// Its UUID, or a serial number for every GPU on that board
         id: Id,
         /// Why it can be trusted again
-        #[arg(long, value_name = "TEXT", allow_hyphen_values = true, value_parser = reason)]
-        reason: String,
+        #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+        reason: Reason,
     },
     /// List the GPUs, with those to refuse first
     List {
@@ -151,23 +153,24 @@ impl LedgerCommand<'_> {
                     parole,
                     ..decision(Kind::Condemn, reason)
                 };
-                self.rule(&id, vec![event], "condemned").await
+                let added = self
+                    .store
+                    .record(&Batch {
+                        events: vec![event],
+                        ..Batch::default()
+                    })
+                    .await?;
+                self.show_decision(&id, added, "condemned").await
             }
             Command::Pardon { id, reason } => {
-                let entries = self.look_up(&id).await?;
-                match entries
-                    .pardons(&id, &Event { time: entries.time_after(now), ..decision(Kind::Pardon, reason) })
-                {
-                    events if events.is_empty() => Err(Error::new(format!(
-                        "{id} is not condemned in {}",
-                        self.name
-                    ))
-                    .help(
-                        "a ruling on a serial reaches a UUID only once a check has recorded the two together",
-                    )
-                    .exit(Exit::Bad)),
-                    events => self.rule(&id, events, "pardoned").await,
-                }
+                let operator = Operator {
+                    store: self.store,
+                    store_name: self.name.clone(),
+                    by: host::operator(),
+                    reason: Some(reason),
+                };
+                self.show_decision(&id, operator.pardon(&id).await?, "pardoned")
+                    .await
             }
             Command::List { condemned } => {
                 let mut gpus = Gpu::all(&self.store.entries(condemned).await?, now);
@@ -236,15 +239,8 @@ impl LedgerCommand<'_> {
             .collect())
     }
 
-    async fn rule(&self, id: &Id, events: Vec<Event>, verb: &str) -> Result<Exit> {
-        let added = Some(
-            self.store
-                .record(&Batch {
-                    events,
-                    ..Batch::default()
-                })
-                .await?,
-        );
+    async fn show_decision(&self, id: &Id, added: u64, verb: &str) -> Result<Exit> {
+        let added = Some(added);
         let gpus = self.gpus(id).await.unwrap_or_default();
         let board = if matches!(id, Id::Serial(_)) {
             "Every GPU with the serial "
@@ -304,7 +300,9 @@ impl LedgerCommand<'_> {
                 count(aged as u64, "old check")
             ));
         }
-        warnings.iter().for_each(|warning| console::warn(warning));
+        warnings
+            .iter()
+            .for_each(|warning| tracing::warn!("{warning}"));
         let raw = String::from_iter(
             evidence
                 .iter()
@@ -348,12 +346,12 @@ impl LedgerCommand<'_> {
         warnings
             .iter()
             .take(MOST_WARNINGS)
-            .for_each(|warning| console::warn(&format!("{name}, {warning}")));
+            .for_each(|warning| tracing::warn!("{name}, {warning}"));
         if warnings.len() > MOST_WARNINGS {
-            console::warn(&format!(
+            tracing::warn!(
                 "--json has {} more warnings",
                 warnings.len() - MOST_WARNINGS
-            ));
+            );
         }
         let answer = format!(
             "Read {} of {name}, with {}, and added {added} to {}.",

@@ -8,7 +8,7 @@ use wattchdog_report::Exit;
 
 use crate::args::Cli;
 use crate::console;
-use crate::error::{Error, Result};
+use wattchdog_app::error::{Error, Result};
 
 pub fn completions(shell: Shell) -> Exit {
     let mut script = Vec::new();

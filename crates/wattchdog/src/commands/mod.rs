@@ -5,6 +5,7 @@ pub mod audit;
 pub mod check;
 pub mod cost;
 pub mod demo;
+mod demo_story;
 pub mod gate;
 mod inspect;
 pub mod ledger;
@@ -19,16 +20,18 @@ pub mod usage;
 mod watch;
 
 use tokio::task::LocalSet;
+use wattchdog_adapters::host;
+use wattchdog_app::orders::stand_downs::some_names;
+use wattchdog_app::orders::{Operator, Reason};
 use wattchdog_report::Exit;
 use wattchdog_report::orders::NOT_DISARMED;
 use wattchdog_runtime::AdminStore;
-use wattchdog_runtime::store::Standing;
 use wattchdog_store::SqlStore;
 
 use crate::args::{Cli, Command};
 use crate::config::{Config, find_state, find_state_despite_mistakes};
-use crate::error::{Error, Result};
 use crate::state::State;
+use wattchdog_app::error::{Error, Result};
 
 pub fn run(Cli { global, command }: Cli) -> Result<Exit> {
     let global = &global;
@@ -111,20 +114,6 @@ async fn with_admin_store(
     result
 }
 
-/// A few names, to show what a store does hold.
-fn some_names(subjects: &[Standing]) -> String {
-    let names: Vec<&str> = subjects
-        .iter()
-        .take(8)
-        .map(|subject| subject.name.as_str())
-        .collect();
-    match subjects.len() - names.len() {
-        _ if names.is_empty() => "it has no subjects; is it the watcher's store?".to_owned(),
-        0 => format!("its subjects are: {}", names.join(", ")),
-        more => format!("its subjects are: {} and {more} more", names.join(", ")),
-    }
-}
-
 async fn unknown_subject(state: &State, store: &SqlStore, name: &str) -> Error {
     let help = some_names(&store.subjects(None).await.unwrap_or_default());
     Error::new(format!(
@@ -132,4 +121,14 @@ async fn unknown_subject(state: &State, store: &SqlStore, name: &str) -> Error {
         state.name()
     ))
     .help(help)
+}
+
+/// Whoever runs this command.
+fn operator<'a>(state: &State, store: &'a SqlStore, reason: Option<Reason>) -> Operator<'a> {
+    Operator {
+        store,
+        store_name: state.name(),
+        by: host::operator(),
+        reason,
+    }
 }

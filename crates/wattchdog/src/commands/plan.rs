@@ -9,14 +9,14 @@ use wattchdog_energy::units::Seconds;
 use wattchdog_report::Exit;
 use wattchdog_report::plan::Plan;
 
-use crate::error::{Error, Result};
-use crate::mlperf::Described;
 use crate::pricing::{self, MachineFlags, Output, Prices};
-use crate::settings::Time;
-use crate::telemetry::args::{Server, Spelling};
-use crate::telemetry::server::Session;
-use crate::telemetry::tokens::TokenFlags;
-use crate::telemetry::{self, name_of, refusal};
+use wattchdog_app::error::{Error, Result};
+use wattchdog_app::mlperf::Described;
+use wattchdog_app::telemetry::args::{Server, Spelling};
+use wattchdog_app::telemetry::server::Session;
+use wattchdog_app::telemetry::tokens::TokenFlags;
+use wattchdog_app::telemetry::{self, name_of, refusal};
+use wattchdog_app::values::Time;
 
 #[derive(Args)]
 pub struct Arguments {

@@ -19,14 +19,14 @@ use wattchdog_adapters::{host, systemd};
 use wattchdog_report::Exit;
 use wattchdog_report::record::Recorded;
 
-use crate::error::{Error, Result};
-use crate::recording::selection::{Scrape, Selection};
-use crate::recording::target::{Source, Target};
-use crate::recording::writer::{Rotation, Writer};
-use crate::settings::Time;
-use crate::telemetry::args::positive;
-use crate::telemetry::server::given_headers;
 use crate::{console, signals};
+use wattchdog_app::error::{Error, Result};
+use wattchdog_app::recording::selection::{Scrape, Selection};
+use wattchdog_app::recording::target::{Source, Target};
+use wattchdog_app::recording::writer::{Rotation, Writer};
+use wattchdog_app::telemetry::args::positive;
+use wattchdog_app::telemetry::server::given_headers;
+use wattchdog_app::values::Time;
 
 /// A recording's times are whole milliseconds, and no exporter refreshes this often.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
@@ -104,9 +104,7 @@ fn metric_name(text: &str) -> std::result::Result<String, &'static str> {
 pub async fn record(args: Arguments, json: bool) -> Result<Exit> {
     let mut targets = args.targets()?;
     if let Err(limit) = host::allow_open_files(targets.len() as u64 + OTHER_OPEN_FILES) {
-        console::warn(&format!(
-            "only {limit} files may be open, so polls may fail; raise `ulimit -n`"
-        ));
+        tracing::warn!("only {limit} files may be open, so polls may fail; raise `ulimit -n`");
     }
     let stop = signals::stop()?;
     let rotation = Rotation {

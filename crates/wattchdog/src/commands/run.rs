@@ -2,19 +2,20 @@
 
 use std::path::PathBuf;
 
+use wattchdog_health::Phase;
 use wattchdog_report::Exit;
 use wattchdog_report::orders::{Validated, ValidatedGate};
 use wattchdog_report::sight::SharedSight;
 
 use crate::config::Config;
 use crate::console;
-use crate::error::Result;
 use crate::gate::Plan;
 use crate::global::Global;
 use crate::service::jobs::Jobs;
 use crate::service::{self, warnings};
 use crate::state::State;
 use crate::workload::Watches;
+use wattchdog_app::error::Result;
 
 pub async fn run(global: &Global) -> Result<Exit> {
     let config = Config::require(global.config.as_deref())?;
@@ -27,9 +28,9 @@ pub fn validate(global: &Global, file: Option<PathBuf>) -> Result<Exit> {
     let jobs = Config::require(file.as_deref().or(global.config.as_deref()))?.jobs()?;
     let file = jobs.name();
     if jobs.require_work().is_err() {
-        console::warn(&format!(
+        tracing::warn!(
             "{file} has no [[watch]] or [gate] table, so `wattchdog run` would have nothing to do"
-        ));
+        );
     }
     let Jobs {
         watches: Watches {
@@ -45,15 +46,20 @@ pub fn validate(global: &Global, file: Option<PathBuf>) -> Result<Exit> {
         .pages
         .iter()
         .filter_map(|pages| pages.warning())
-        .for_each(console::warn);
+        .for_each(|warning| tracing::warn!("{warning}"));
+    let gate = gate.map(|gate| gate.plan);
     gate.iter().try_for_each(Plan::check_secrets)?;
     gate.iter()
         .flat_map(|gate| &gate.warnings)
-        .for_each(|warning| console::warn(warning));
+        .for_each(|warning| tracing::warn!("{warning}"));
     let gate = gate.map(|Plan { policy, .. }| ValidatedGate {
         name: policy.name,
         enforce: policy.enforce,
-        phases: policy.phases,
+        phases: Phase::ALL
+            .into_iter()
+            .filter(|phase| policy.checks.iter().any(|check| check.phase == *phase))
+            .collect(),
+        checks: policy.checks.into_iter().map(|check| check.name).collect(),
     });
     let restoring = subjects
         .iter()

@@ -7,8 +7,8 @@ use wattchdog_report::orders::Moved;
 use wattchdog_store::{Location, MoveError, SqlStore};
 
 use crate::console;
-use crate::error::{Error, Result};
 use crate::state::State;
+use wattchdog_app::error::{Error, Result};
 
 #[derive(Subcommand)]
 pub enum Command {

@@ -10,12 +10,12 @@ use wattchdog_energy::usage::{Question, Scaler};
 use wattchdog_report::Exit;
 use wattchdog_report::usage::Statement;
 
-use crate::error::{Error, Result};
 use crate::pricing::{self, Output};
-use crate::settings::Time;
-use crate::telemetry::args::{PowerServer, Reading};
-use crate::telemetry::fleet::Sources;
-use crate::telemetry::tokens::TokenFlags;
+use wattchdog_app::error::{Error, Result};
+use wattchdog_app::telemetry::args::{PowerServer, Reading};
+use wattchdog_app::telemetry::fleet::Sources;
+use wattchdog_app::telemetry::tokens::TokenFlags;
+use wattchdog_app::values::Time;
 
 #[derive(Args)]
 #[command(mut_arg("since", |flag| flag.help("How far back from the end to read [default: 7d, or the whole of a file]")))]

@@ -9,20 +9,17 @@ use wattchdog_report::probe::Probe;
 use wattchdog_runtime::{Subject, once};
 
 use crate::config::find_state;
-use crate::error::{Error, Result};
 use crate::global::Global;
 use crate::service::jobs::Jobs;
-use crate::settings::{Invalid, ProbeSettings, WatchSettings};
-use crate::workload::Watches;
+use crate::settings::{ProbeSettings, WatchSettings};
+use crate::workload::{WatchPlan, Watches};
 use crate::{console, service, subject};
+use wattchdog_app::error::{Error, Result};
+use wattchdog_app::values::Invalid;
 
 pub async fn probe(global: &Global, probe: ProbeSettings) -> Result<Exit> {
-    let subject = subject::build(
-        probe,
-        WatchSettings::default(),
-        Path::new(""),
-        &mut Trust::default(),
-    );
+    let subject = subject::validate(probe, WatchSettings::default(), Path::new(""))
+        .and_then(|plan| plan.build(&mut Trust::default()));
     let Subject {
         claim,
         policy,
@@ -35,9 +32,8 @@ pub async fn probe(global: &Global, probe: ProbeSettings) -> Result<Exit> {
 
 pub async fn watch(global: &Global, probe: ProbeSettings, watch: WatchSettings) -> Result<Exit> {
     let mut watches = Watches::default();
-    watches
-        .add(probe, watch, Path::new(""), &mut Trust::default())
-        .map_err(as_flag)?;
+    let plan = WatchPlan::validate(probe, watch, Path::new("")).map_err(as_flag)?;
+    watches.add(plan, &mut Trust::default()).map_err(as_flag)?;
     service::serve(
         global,
         &find_state(global)?,

@@ -11,7 +11,8 @@ use std::time::Duration;
 use toml::de::DeTable;
 use wattchdog_text::{duration, encoding};
 
-use super::{LIMIT, TOP_KEYS};
+use super::LIMIT;
+use super::raw::TOP_KEYS;
 
 const STATE: &str = "state";
 /// From this likeness on, a word is taken for a mistyped key.
@@ -43,12 +44,7 @@ pub fn read(path: &Path) -> Salvaged {
         };
     }
     // A byte of another encoding spoils only its own line.
-    let lossy = |_| {
-        String::from_utf8_lossy(&bytes)
-            .trim_start_matches('\u{feff}')
-            .replace('\r', "\n")
-    };
-    salvage(&encoding::decode(&bytes).unwrap_or_else(lossy))
+    salvage(&encoding::decode_lossy(&bytes))
 }
 
 fn salvage(text: &str) -> Salvaged {

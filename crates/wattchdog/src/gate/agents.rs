@@ -1,6 +1,5 @@
 //! The config's `[gate.agents]` table, and the listener that it asks for.
 
-use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -10,15 +9,15 @@ use serde::Deserialize;
 use wattchdog_adapters::host;
 use wattchdog_adapters::kubernetes::{Client, is_name, is_namespace};
 use wattchdog_control::gate::Policy;
-use wattchdog_health::Phase;
+use wattchdog_health::checks::Runner;
 use wattchdog_runtime::vitals::Vitals;
 use wattchdog_server::agents::{self, Auth, ServiceAccount};
 use wattchdog_server::{Listener, Tls};
 
-use crate::error::Error;
-use crate::settings::{Time, key_pair};
 use crate::state::State;
-use crate::{console, threads};
+use wattchdog_app::error::Error;
+use wattchdog_app::threads;
+use wattchdog_app::values::{Time, key_pair};
 
 /// An agent holds one, and a second while it speaks.
 const CONNECTIONS: u64 = 40_000;
@@ -39,8 +38,6 @@ pub struct AgentSettings {
 
 #[derive(Clone)]
 pub struct Plan {
-    /// Those that the agents run, with their time limits.
-    pub phases: BTreeMap<Phase, Duration>,
     pub wait: Duration,
     listen: SocketAddr,
     account: Option<(String, String)>,
@@ -49,7 +46,8 @@ pub struct Plan {
 }
 
 impl AgentSettings {
-    pub fn plan(self, folder: &Path, phases: BTreeMap<Phase, Duration>) -> Result<Plan, String> {
+    /// `identity` is what runs the identity phase.
+    pub fn validate(self, folder: &Path, identity: &Runner) -> Result<Plan, String> {
         let account = |text: String| {
             let parts = text
                 .split_once('/')
@@ -66,7 +64,7 @@ impl AgentSettings {
             );
         }
         let tls = key_pair(self.tls_cert, self.tls_key, folder)?;
-        let usual = if phases.contains_key(&Phase::Identity) {
+        let usual = if *identity == Runner::Collector {
             WAIT
         } else {
             Duration::ZERO
@@ -78,7 +76,6 @@ impl AgentSettings {
             self.token_file.map(|file| folder.join(file)),
         );
         Ok(Plan {
-            phases,
             wait,
             listen: self.listen,
             account,
@@ -128,12 +125,10 @@ impl Plan {
             limit.saturating_sub(files).max(limit / 2)
         });
         if connections < FEW_CONNECTIONS {
-            console::warn(&format!(
-                "there is room for only {connections} agents; raise `ulimit -n`"
-            ));
+            tracing::warn!("there is room for only {connections} agents; raise `ulimit -n`");
         }
         let listener = Listener::bind(self.listen, tls, connections as usize).map_err(failed)?;
-        console::note(&format!("Agents: {}", listener.url().map_err(failed)?));
+        tracing::info!("Agents: {}", listener.url().map_err(failed)?);
         let (location, name, judge) = (
             state.location.clone(),
             policy.name.clone(),

@@ -1,17 +1,17 @@
 //! The config's `[gate.jobs]` table.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::path::PathBuf;
 
 use serde::Deserialize;
 use wattchdog_adapters::files;
 use wattchdog_adapters::kubernetes::{Client, JobSpec, Jobs, is_key, is_namespace};
 use wattchdog_health::Phase;
+use wattchdog_health::checks::CheckSpec;
 
 const FILE_LIMIT: u64 = 256 << 10;
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct JobSettings {
     namespace: Option<String>,
@@ -20,60 +20,50 @@ pub struct JobSettings {
     network: Option<PathBuf>,
 }
 
-pub struct Plan {
-    namespace: Option<String>,
-    resource: String,
-    pub phases: BTreeMap<Phase, JobSpec>,
-}
-
 impl JobSettings {
-    pub fn plan(self, folder: &Path, limits: &BTreeMap<Phase, Duration>) -> Result<Plan, String> {
-        let resource = self.resource.unwrap_or("auto".into());
-        if !resource.is_empty() && !is_key(&resource) {
+    pub fn validate(&self) -> Result<(), String> {
+        if self
+            .resource
+            .as_deref()
+            .is_some_and(|name| !name.is_empty() && !is_key(name))
+        {
             return Err("a resource is like nvidia.com/gpu, or auto, or \"\" for none".into());
-        } else if self
+        }
+        if self
             .namespace
             .as_deref()
             .is_some_and(|name| !is_namespace(name))
         {
             return Err("the namespace's name is not valid".into());
         }
-        let mut phases = BTreeMap::new();
-        for (phase, file) in [
-            (Phase::Diagnostics, self.diagnostics),
-            (Phase::Network, self.network),
-        ] {
-            let Some(file) = file.map(|file| folder.join(file)) else {
-                continue;
-            };
-            let spec = JobSpec::parse(&files::read_text(&file, FILE_LIMIT)?, limits[&phase])
-                .map_err(|(line, why)| {
-                    format!(
-                        "{}{}: {why}",
-                        file.display(),
-                        line.map_or(String::new(), |line| format!(", line {line}"))
-                    )
-                })?;
-            phases.insert(phase, spec);
+        Ok(())
+    }
+
+    /// The file of a phase's usual test, if that is a Job.
+    pub fn file(&self, phase: Phase) -> Option<&PathBuf> {
+        match phase {
+            Phase::Diagnostics => self.diagnostics.as_ref(),
+            Phase::Network => self.network.as_ref(),
+            Phase::Identity | Phase::Host | Phase::Hardware => None,
         }
-        Ok(Plan {
-            namespace: self.namespace,
-            resource,
-            phases,
-        })
+    }
+
+    pub fn on(self, client: &Client, specs: BTreeMap<String, JobSpec>) -> Jobs {
+        Jobs {
+            client: client.clone(),
+            namespace: self
+                .namespace
+                .unwrap_or_else(|| client.namespace().to_owned()),
+            resource: self.resource.unwrap_or("auto".into()),
+            specs,
+        }
     }
 }
 
-impl Plan {
-    pub fn on(self, client: &Client) -> Jobs {
-        let namespace = self
-            .namespace
-            .unwrap_or_else(|| client.namespace().to_owned());
-        Jobs {
-            client: client.clone(),
-            namespace,
-            resource: self.resource,
-            phases: self.phases,
-        }
-    }
+pub fn read(file: &std::path::Path, check: &CheckSpec) -> Result<JobSpec, String> {
+    let text = files::read_text(file, FILE_LIMIT)?;
+    JobSpec::parse(&text, check.time_limit).map_err(|(line, why)| match line {
+        Some(line) => format!("{}, line {line}: {why}", file.display()),
+        None => format!("{}: {why}", file.display()),
+    })
 }

@@ -1,11 +1,12 @@
 //! The config's `[gate]` table.
 
 mod agents;
+mod checks;
 mod jobs;
 mod plan;
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -14,14 +15,15 @@ use wattchdog_adapters::commands::{Commands, Timed};
 use wattchdog_adapters::kubernetes::{CONDITION, Keys, is_key};
 use wattchdog_adapters::providers::{Provider, ProviderName, aws};
 use wattchdog_control::authority::actions::ActionKind;
+use wattchdog_health::checks::{CheckSpec, Runner, Tool};
 
 use wattchdog_control::gate::{Allowance, MonitorCondition, Policy};
 use wattchdog_energy::cost::Share;
 use wattchdog_health::{Phase, Profile, Verdict};
 
-use crate::check;
-use crate::settings::{Invalid, Name, Time, blame, require};
-pub use plan::Plan;
+pub use plan::{Gate, Plan};
+use wattchdog_app::check;
+use wattchdog_app::values::{Invalid, Name, Time, blame, require};
 
 const STEPS: [Step; 5] = [
     Step::Identity,
@@ -30,6 +32,8 @@ const STEPS: [Step; 5] = [
     Step::Diagnostics,
     Step::Network,
 ];
+/// Nodes an hour.
+const REMEDY_BUDGET: u32 = 10;
 const LINGER: Duration = Duration::from_secs(10);
 const LONGEST_TIME: Duration = Duration::from_secs(30 * 86_400);
 
@@ -63,7 +67,8 @@ pub struct GateSettings {
     floor: Option<String>,
     conditions: BTreeMap<String, Verdict>,
     agents: Option<agents::AgentSettings>,
-    jobs: Option<jobs::JobSettings>,
+    jobs: jobs::JobSettings,
+    checks: Vec<checks::ExtraCheck>,
     commands: BTreeMap<Step, String>,
     timeouts: BTreeMap<Step, Time>,
 }
@@ -247,8 +252,57 @@ impl GateSettings {
         )
     }
 
-    pub fn plan(
-        self,
+    /// Every check in the order in which they run, and the files of those that are Jobs.
+    fn checks(
+        &mut self,
+        folder: &Path,
+    ) -> Result<(Vec<CheckSpec>, BTreeMap<String, PathBuf>), Invalid> {
+        self.jobs.validate().map_err(blame("jobs"))?;
+        let mut specs = Vec::new();
+        let mut job_files = BTreeMap::new();
+        for (phase, step) in Phase::ALL.into_iter().zip(STEPS) {
+            let runner = match (self.commands.get(&step), self.jobs.file(phase)) {
+                (Some(_), Some(_)) => {
+                    return Err(blame("jobs")(
+                        "a phase is a Job or a command, not both".into(),
+                    ));
+                }
+                (Some(command), None) => Runner::Command {
+                    command: command.clone(),
+                    tool: Tool::Unknown,
+                },
+                (None, Some(file)) => {
+                    job_files.insert(phase.to_string(), folder.join(file));
+                    Runner::Job
+                }
+                (None, None) if self.agents.is_some() && phase.is_cheap() => Runner::Collector,
+                (None, None) => continue,
+            };
+            specs.push(CheckSpec::of_phase(phase, runner, self.time_limit(step)));
+        }
+        let usual = Policy::default();
+        let most_nodes =
+            self.batch_size.unwrap_or(usual.batch_size) * self.parallel.unwrap_or(usual.parallel);
+        for extra in std::mem::take(&mut self.checks) {
+            let time_limit = self.time_limit(STEPS[extra.phase() as usize]);
+            let (spec, job_file) = extra
+                .validate(time_limit, most_nodes)
+                .map_err(blame("checks"))?;
+            let is_new = specs.iter().all(|other| other.name != spec.name);
+            require("checks", is_new, &format!("two are named {:?}", spec.name))?;
+            if let Some(file) = job_file {
+                job_files.insert(spec.name.clone(), folder.join(file));
+            }
+            specs.push(spec);
+        }
+        // A node that fails by itself must not take a group with it.
+        specs.sort_by_key(|spec| (spec.phase, spec.group.is_some()));
+        Ok((specs, job_files))
+    }
+
+    /// It reads no file. Relative paths start from `folder`.
+    pub fn validate(
+        mut self,
         check: &check::settings::CheckSettings,
         folder: &Path,
     ) -> Result<Plan, Invalid> {
@@ -272,11 +326,9 @@ impl GateSettings {
             keys.gate != keys.held,
             "the two taints must differ",
         )?;
-        let steps = || Phase::ALL.into_iter().zip(STEPS);
+        let (checks, job_files) = self.checks(folder)?;
         let commands = Commands {
-            phases: steps()
-                .filter_map(|(phase, step)| Some((phase, self.timed(step, folder)?)))
-                .collect(),
+            folder: Path::new(".").join(folder),
             remedies: self
                 .timed(Step::Remedy, folder)
                 .map(|timed| (ActionKind::Remedy, timed))
@@ -287,36 +339,13 @@ impl GateSettings {
             linger: self.linger.map_or(LINGER, |time| time.0),
             ..Commands::default()
         };
-        let mut limits =
-            BTreeMap::from_iter(steps().map(|(phase, step)| (phase, self.time_limit(step))));
-        let jobs = self
-            .jobs
-            .map(|jobs| jobs.plan(folder, &limits).map_err(blame("jobs")))
-            .transpose()?;
-        let as_jobs = Vec::from_iter(jobs.iter().flat_map(|jobs| jobs.phases.keys().copied()));
-        let why = "a phase is a Job or a command, not both";
-        require(
-            "jobs",
-            as_jobs
-                .iter()
-                .all(|phase| !commands.phases.contains_key(phase)),
-            why,
-        )?;
-        limits.retain(|phase, _| {
-            self.agents.is_some() && phase.is_cheap() && !commands.phases.contains_key(phase)
-        });
-        let mut phases = Vec::from_iter(
-            commands
-                .phases
-                .keys()
-                .chain(limits.keys())
-                .copied()
-                .chain(as_jobs),
-        );
-        phases.sort();
         let agents = self
             .agents
-            .map(|agents| agents.plan(folder, limits).map_err(blame("agents")))
+            .map(|agents| {
+                agents
+                    .validate(folder, &checks[0].runner)
+                    .map_err(blame("agents"))
+            })
             .transpose()?;
         let mut judge = check.judge(Profile::default());
         judge.verdicts.extend(
@@ -332,7 +361,7 @@ impl GateSettings {
         let policy = Policy {
             name: self.name.map_or(usual.name, |name| name.0),
             enforce: self.enforce,
-            phases,
+            checks,
             batch_size: self.batch_size.unwrap_or(usual.batch_size),
             parallel: self.parallel.unwrap_or(usual.parallel),
             gather: time(self.gather, usual.gather),
@@ -357,7 +386,7 @@ impl GateSettings {
             remedies: commands
                 .remedies
                 .keys()
-                .map(|kind| (*kind, self.remedy_budget.unwrap_or(10)))
+                .map(|kind| (*kind, self.remedy_budget.unwrap_or(REMEDY_BUDGET)))
                 .collect(),
             can_report: commands.report.is_some() || self.terminate_with.can_report(),
             can_terminate: self.terminate_with != ProviderName::None,
@@ -380,7 +409,8 @@ impl GateSettings {
             selector: self.selector,
             keys,
             commands,
-            jobs,
+            jobs: self.jobs,
+            job_files,
             agents,
             provider,
         })

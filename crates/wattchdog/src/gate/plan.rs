@@ -1,9 +1,12 @@
 //! From a `[gate]` that has been checked to the cluster, the transports and the listener.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use wattchdog_adapters::commands::Commands;
+use wattchdog_adapters::kubernetes::JobSpec;
 use wattchdog_adapters::kubernetes::{Client, Keys, Nodes};
 use wattchdog_adapters::providers::Provider;
 use wattchdog_adapters::site::Kubernetes;
@@ -12,10 +15,11 @@ use wattchdog_runtime::gate::Agents;
 use wattchdog_store::{Post, SqlStore};
 
 use super::{agents, jobs};
-use crate::console;
-use crate::error::{Error, Result};
 use crate::state::State;
+use wattchdog_app::error::{Error, Result};
+use wattchdog_app::values::{Invalid, blame};
 
+/// Validated, with no file read.
 pub struct Plan {
     pub policy: Policy,
     pub warnings: Vec<String>,
@@ -23,12 +27,43 @@ pub struct Plan {
     pub(super) selector: String,
     pub(super) keys: Keys,
     pub(super) commands: Commands,
-    pub(super) jobs: Option<jobs::Plan>,
+    pub(super) jobs: jobs::JobSettings,
+    /// By the names of their checks.
+    pub(super) job_files: BTreeMap<String, PathBuf>,
     pub(super) agents: Option<agents::Plan>,
     pub(super) provider: Rc<Provider>,
 }
 
+/// A plan with the files that it names.
+pub struct Gate {
+    pub plan: Plan,
+    job_specs: BTreeMap<String, JobSpec>,
+}
+
 impl Plan {
+    pub fn build(self) -> std::result::Result<Gate, Invalid> {
+        let mut job_specs = BTreeMap::new();
+        for check in &self.policy.checks {
+            let Some(file) = self.job_files.get(&check.name) else {
+                continue;
+            };
+            let key =
+                if self.jobs.file(check.phase).is_some() && check.name == check.phase.to_string() {
+                    "jobs"
+                } else {
+                    "checks"
+                };
+            job_specs.insert(
+                check.name.clone(),
+                jobs::read(file, check).map_err(blame(key))?,
+            );
+        }
+        Ok(Gate {
+            plan: self,
+            job_specs,
+        })
+    }
+
     pub fn check_secrets(&self) -> Result<()> {
         self.agents
             .iter()
@@ -40,11 +75,11 @@ impl Plan {
     pub async fn cluster(&self) -> Result<Client> {
         self.warnings
             .iter()
-            .for_each(|warning| console::warn(warning));
+            .for_each(|warning| tracing::warn!("{warning}"));
         let client = Client::new(self.context.clone())
             .await
             .map_err(|why| Error::no_cluster("the gate", &why))?;
-        console::note(&format!("Cluster: {}", client.server));
+        tracing::info!("Cluster: {}", client.server);
         Ok(client)
     }
 
@@ -68,9 +103,11 @@ impl Plan {
             })
             .transpose()
     }
+}
 
+impl Gate {
     pub fn start(self, client: Client, store: &SqlStore) -> (Kubernetes<Post>, Policy) {
-        let Self {
+        let Plan {
             policy,
             selector,
             keys,
@@ -79,7 +116,7 @@ impl Plan {
             agents,
             provider,
             ..
-        } = self;
+        } = self.plan;
         if policy.enforce {
             // Said now, and not only when the first bad node comes.
             let provider = provider.clone();
@@ -87,16 +124,11 @@ impl Plan {
                 provider
                     .has_credentials()
                     .await
-                    .inspect_err(|why| console::warn(why))
+                    .inspect_err(|why| tracing::warn!("{why}"))
             });
         }
-        let transport = agents.as_ref().map(|listener| {
-            (
-                Agents::new(store.post(&policy.name, policy.enforce)),
-                listener.phases.clone(),
-            )
-        });
-        let jobs = jobs.map(|jobs| jobs.on(&client));
+        let transport = agents.map(|_| Agents::new(store.post(&policy.name, policy.enforce)));
+        let jobs = Some(jobs.on(&client, self.job_specs));
         let site = Kubernetes {
             nodes: Nodes {
                 client,

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use wattchdog_adapters::host;
 
 use super::settings::{Pages, Service};
-use crate::error::{Error, Result};
+use crate::gate;
 use crate::workload::Watches;
-use crate::{console, gate};
+use wattchdog_app::error::{Error, Result};
 
 /// A subject whose checks all hang holds three sockets and a waiting probe, and pipes for its commands.
 const FILES_PER_SUBJECT: u64 = 8;
@@ -20,7 +20,7 @@ pub struct Jobs {
     /// Without one, this is `watch`, which does nothing else.
     pub file: Option<PathBuf>,
     pub watches: Watches,
-    pub gate: Option<gate::Plan>,
+    pub gate: Option<gate::Gate>,
     pub service: Service,
     pub stamps: Stamps,
 }
@@ -39,7 +39,7 @@ impl Jobs {
     }
 
     pub fn require_work(&self) -> Result<()> {
-        match self.watches.is_empty() && self.gate.is_none() && self.service.is_idle() {
+        match self.watches.is_empty() && self.gate.is_none() && self.service.work.is_idle() {
             true => Err(Error::new(format!("{} has no job to run", self.name()))
                 .help("add a [[watch]] table with a url, or a [gate]")),
             false => Ok(()),
@@ -58,9 +58,9 @@ impl Jobs {
                 .as_ref()
                 .map_or(0, |_| Pages::CONNECTIONS as u64);
         if let Err(limit) = host::allow_open_files(files) {
-            console::warn(&format!(
+            tracing::warn!(
                 "only {limit} files may be open, so probes will be blind if many servers hang; raise `ulimit -n`"
-            ));
+            );
         }
         files
     }

@@ -1,13 +1,10 @@
 //! Runs the jobs until a signal stops them.
 
-mod background_tasks;
 pub mod jobs;
-mod meter;
-mod notifier;
-pub mod power;
+
 mod reload;
 pub mod settings;
-mod usage;
+
 pub mod warnings;
 
 use std::rc::Rc;
@@ -20,44 +17,49 @@ use wattchdog_adapters::kubernetes::Client;
 use wattchdog_adapters::{host, systemd};
 use wattchdog_report::Exit;
 use wattchdog_runtime::gate::keep_gate;
-use wattchdog_runtime::store::in_time;
+use wattchdog_runtime::store::{StoreError, in_time};
 use wattchdog_runtime::vitals::Vitals;
 use wattchdog_runtime::{AdminStore, World, serve_rosters};
 use wattchdog_store::{Session, SqlStore};
 
-use crate::console::{self, Host, Style};
-use crate::error::{Error, Result};
+use crate::console::{Host, Style};
 use crate::global::Global;
 use crate::state::State;
 use crate::workload::Watches;
 use crate::{gate, signals};
-pub use background_tasks::BackgroundTasks;
+use backon::{ConstantBuilder, Retryable};
 use jobs::Jobs;
 use reload::Running;
+use wattchdog_app::background::BackgroundTasks;
+use wattchdog_app::error::{Error, Result};
 
 const REGISTER_AGAIN_AFTER: Duration = Duration::from_secs(1);
 
-type Gate = Option<(Client, gate::Plan)>;
+type Gate = Option<(Client, gate::Gate)>;
 
-async fn connect(plan: Option<gate::Plan>) -> Result<Gate> {
-    let Some(plan) = plan else { return Ok(None) };
-    Ok(Some((Box::pin(plan.cluster()).await?, plan)))
+async fn connect(gate: Option<gate::Gate>) -> Result<Gate> {
+    let Some(gate) = gate else { return Ok(None) };
+    Ok(Some((Box::pin(gate.plan.cluster()).await?, gate)))
 }
 
 /// Waits for a store that is away, as it may be at a reload.
 async fn register_gate(store: &SqlStore, world: &Host) -> Session {
+    let description = host::this_process();
     let mut has_warned = false;
-    loop {
-        match in_time(store.register(&host::this_process())).await {
-            Ok(session) => return session,
-            Err(error) if !has_warned => {
-                world.warn(&format!("the gate waits for the store: {error}"))
-            }
-            Err(_) => {}
+    let warn_once = |error: &StoreError, _| {
+        if !std::mem::replace(&mut has_warned, true) {
+            world.warn(&format!("the gate waits for the store: {error}"));
         }
-        has_warned = true;
-        tokio::time::sleep(REGISTER_AGAIN_AFTER).await;
-    }
+    };
+    let for_ever = ConstantBuilder::new()
+        .with_delay(REGISTER_AGAIN_AFTER)
+        .without_max_times();
+    let register = || in_time(store.register(&description));
+    register
+        .retry(for_ever)
+        .notify(warn_once)
+        .await
+        .expect("it is tried until it works")
 }
 
 /// A gate that is replaced stops as at a shutdown, and the next takes up its records.
@@ -79,10 +81,10 @@ async fn keep_gates(
                 }
             });
             let start = async {
-                let Some((client, plan)) = gate else {
+                let Some((client, gate)) = gate else {
                     return std::future::pending().await;
                 };
-                (register_gate(store, world).await, plan.start(client, store))
+                (register_gate(store, world).await, gate.start(client, store))
             };
             tokio::select! {
                 () = &mut end => {}
@@ -135,11 +137,11 @@ pub async fn serve(global: &Global, state: &State, jobs: Jobs) -> Result<Exit> {
     let store = state.open().await?;
     warnings::of_twins(&subjects, &store.subjects(None).await?);
     warnings::of_children(&subjects);
-    console::note(&format!("Store: {}", state.name()));
+    tracing::info!("Store: {}", state.name());
     let vitals = Vitals::default();
     let agents = gate
         .as_ref()
-        .map(|(_, plan)| plan.listen(state, files, &vitals))
+        .map(|(_, gate)| gate.plan.listen(state, files, &vitals))
         .transpose()?
         .flatten();
     let shown = Arc::new(RwLock::new(service.shown.clone()));
@@ -151,7 +153,7 @@ pub async fn serve(global: &Global, state: &State, jobs: Jobs) -> Result<Exit> {
 
     let ((roster, rosters), (gate_change, gate_changes)) =
         (mpsc::unbounded_channel(), mpsc::unbounded_channel());
-    let (service, services) = watch::channel(Rc::new(service));
+    let (service, services) = watch::channel(Rc::new(service.work));
     let mut running = Running {
         stamps,
         world: world.clone(),

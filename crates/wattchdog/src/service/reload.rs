@@ -15,12 +15,12 @@ use wattchdog_server::dashboard;
 use wattchdog_store::SqlStore;
 
 use super::jobs::{Jobs, Stamps};
-use super::settings::Service;
 use super::{Gate, warnings};
 use crate::config::Config;
 use crate::console::Host;
-use crate::error::{Error, Result};
 use crate::workload::{Watches, Workload};
+use wattchdog_app::background::BackgroundWork;
+use wattchdog_app::error::{Error, Result};
 
 type Connected = Vec<(Workload, kubernetes::Workload)>;
 
@@ -29,7 +29,7 @@ pub(super) struct Running {
     pub world: Rc<Host>,
     pub roster: mpsc::UnboundedSender<Roster<Watched>>,
     pub gate: mpsc::UnboundedSender<Gate>,
-    pub service: watch::Sender<Rc<Service>>,
+    pub service: watch::Sender<Rc<BackgroundWork>>,
     pub shown: Arc<RwLock<dashboard::DashboardOptions>>,
     pub followers: Vec<(String, JoinHandle<()>)>,
 }
@@ -124,7 +124,7 @@ impl Running {
         });
         self.follow(workloads);
         *self.shown.write().unwrap_or_else(PoisonError::into_inner) = service.shown.clone();
-        self.service.send_replace(Rc::new(service));
+        self.service.send_replace(Rc::new(service.work));
         self.stamps = stamps;
         Ok(())
     }

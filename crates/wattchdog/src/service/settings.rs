@@ -11,45 +11,32 @@ use wattchdog_adapters::engines::ApiKey;
 use wattchdog_adapters::files;
 use wattchdog_adapters::http::Headers;
 use wattchdog_adapters::notify::{Kind, Receiver};
+use wattchdog_app::background::BackgroundWork;
 use wattchdog_energy::money::Price;
 use wattchdog_runtime::vitals::Vitals;
 use wattchdog_server::dashboard::{self, Token};
 use wattchdog_server::{Listener, Tls};
 use wattchdog_store::Location;
 
-use super::power::{self, Power};
-use crate::error::Error;
-use crate::settings::{Invalid, Name, Parsed, Time, blame, key_pair, require};
-use crate::{console, threads};
+use crate::config::RawConfig;
+use wattchdog_app::background::power::Power;
+use wattchdog_app::error::Error;
+use wattchdog_app::threads;
+use wattchdog_app::values::{Invalid, Name, Parsed, Time, blame, key_pair};
 
-const DAY: Duration = Duration::from_secs(86_400);
-const KEEP_ROUTINE: Duration = DAY.saturating_mul(30);
+const HOUR: Duration = Duration::from_secs(3600);
 const FILE_LIMIT: u64 = 64 << 10;
-
-/// Read from the top of the config, whose other keys it passes over.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct ServiceSettings {
-    listen: Option<SocketAddr>,
-    token_file: Option<PathBuf>,
-    tls_cert: Option<PathBuf>,
-    tls_key: Option<PathBuf>,
-    keep_routine: Option<Time>,
-    savings: Savings,
-    pub power: Option<power::PowerSettings>,
-    notify: Vec<Notify>,
-}
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Savings {
+pub struct Savings {
     test_time: Option<Time>,
     price_per_hour: Option<Parsed<Price>>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Notify {
+pub struct Notify {
     kind: Kind,
     name: Option<Name>,
     url: Option<String>,
@@ -58,140 +45,170 @@ struct Notify {
     ca_file: Option<PathBuf>,
 }
 
+/// Validated, with no file read. Its paths start from the config's folder.
+pub struct ServicePlan {
+    pages: Option<Pages>,
+    token_file: Option<PathBuf>,
+    shown: dashboard::DashboardOptions,
+    keep_routine: Duration,
+    pub power: Option<Power>,
+    receivers: Vec<ReceiverPlan>,
+}
+
+struct ReceiverPlan {
+    name: String,
+    kind: Kind,
+    url: UrlSource,
+    bearer_token_file: Option<PathBuf>,
+    ca_file: Option<PathBuf>,
+}
+
+enum UrlSource {
+    Given(String),
+    File(PathBuf),
+}
+
 #[derive(Default)]
 pub struct Service {
     pub pages: Option<Pages>,
     pub shown: dashboard::DashboardOptions,
-    pub keep_routine: Option<Duration>,
-    pub power: Option<Power>,
-    pub receivers: Vec<Receiver>,
+    pub work: BackgroundWork,
+}
+
+/// A mistake, and which of the tables under its key is meant.
+type InTable = (usize, Invalid);
+
+fn at_top(key: &'static str) -> impl Fn(String) -> InTable {
+    move |why| (0, blame(key)(why))
+}
+
+impl Notify {
+    fn validate(self, folder: &Path) -> Result<ReceiverPlan, String> {
+        let url = match (self.url, self.url_file) {
+            (Some(url), None) => UrlSource::Given(url),
+            (None, Some(file)) => UrlSource::File(folder.join(file)),
+            _ => return Err("give a url or a url_file".into()),
+        };
+        Ok(ReceiverPlan {
+            name: self
+                .name
+                .map_or_else(|| format!("{:?}", self.kind).to_lowercase(), |name| name.0),
+            kind: self.kind,
+            url,
+            bearer_token_file: self.bearer_token_file.map(|file| folder.join(file)),
+            ca_file: self.ca_file.map(|file| folder.join(file)),
+        })
+    }
+}
+
+impl ReceiverPlan {
+    fn build(self) -> Result<Receiver, String> {
+        let url = match self.url {
+            UrlSource::Given(url) => url,
+            UrlSource::File(file) => files::read_text(&file, FILE_LIMIT)?,
+        };
+        let mut headers = Headers::default();
+        if let Some(file) = self.bearer_token_file {
+            headers.add_key(&ApiKey::from_file(file)?);
+        }
+        Receiver::new(self.name, self.kind, &url, headers, self.ca_file.as_deref())
+    }
+}
+
+impl ServicePlan {
+    pub fn validate(raw: &mut RawConfig, folder: &Path) -> Result<Self, InTable> {
+        let mut receivers: Vec<ReceiverPlan> = Vec::new();
+        for (place, notify) in raw.notify.drain(..).enumerate() {
+            let refuse = |why| (place, blame("notify")(why));
+            let receiver = notify.validate(folder).map_err(refuse)?;
+            if receivers.iter().any(|other| other.name == receiver.name) {
+                return Err(refuse("give each [[notify]] a name of its own".into()));
+            }
+            receivers.push(receiver);
+        }
+
+        let is_exposed = raw
+            .listen
+            .is_some_and(|address| !address.ip().is_loopback());
+        if is_exposed && raw.token_file.is_none() {
+            return Err(at_top("listen")(
+                "a listener beyond loopback needs a token_file".into(),
+            ));
+        }
+        let tls_key = if raw.tls_cert.is_some() {
+            "tls_cert"
+        } else {
+            "tls_key"
+        };
+        let tls =
+            key_pair(raw.tls_cert.take(), raw.tls_key.take(), folder).map_err(at_top(tls_key))?;
+
+        let power = raw.power.take().map(|power| power.validate(folder));
+        let power = power.transpose().map_err(at_top("power"))?;
+        let keep_routine = raw.keep_routine();
+        if keep_routine
+            < power
+                .as_ref()
+                .map_or(HOUR, |power| power.history().max(HOUR))
+        {
+            let why = "this is at least 1h, and no less than the power's history, whose probes are routine records";
+            return Err(at_top("keep_routine")(why.into()));
+        }
+
+        let usual = dashboard::DashboardOptions::default();
+        let shown = dashboard::DashboardOptions {
+            max_disarm: raw.max_disarm(),
+            test_time: raw.savings.test_time.map_or(usual.test_time, |time| time.0),
+            price_per_hour: raw.savings.price_per_hour.take().map(|price| price.0),
+            ..usual
+        };
+        Ok(Self {
+            pages: raw.listen.map(|address| Pages { address, tls }),
+            token_file: raw.token_file.as_ref().map(|file| folder.join(file)),
+            shown,
+            keep_routine,
+            power,
+            receivers,
+        })
+    }
+
+    pub fn build(self) -> Result<Service, InTable> {
+        let mut receivers = Vec::new();
+        for (place, receiver) in self.receivers.into_iter().enumerate() {
+            receivers.push(
+                receiver
+                    .build()
+                    .map_err(|why| (place, blame("notify")(why)))?,
+            );
+        }
+        let token = self.token_file.as_deref().map(Token::read);
+        let token = token.transpose().map_err(at_top("token_file"))?;
+        if let Some(pages) = &self.pages {
+            pages.tls().map_err(at_top("tls_cert"))?;
+        }
+        if let Some(power) = &self.power {
+            power.check_files().map_err(at_top("power"))?;
+        }
+        let work = BackgroundWork {
+            has_pages: self.pages.is_some(),
+            keep_routine: Some(self.keep_routine),
+            power: self.power,
+            receivers,
+        };
+        Ok(Service {
+            pages: self.pages,
+            shown: dashboard::DashboardOptions {
+                token,
+                ..self.shown
+            },
+            work,
+        })
+    }
 }
 
 pub struct Pages {
     pub address: SocketAddr,
     pub tls: Option<[PathBuf; 2]>,
-}
-
-impl Notify {
-    fn plan(self, folder: &Path) -> Result<Receiver, String> {
-        let url = match (self.url, self.url_file) {
-            (Some(url), None) => url,
-            (None, Some(file)) => files::read_text(&folder.join(file), FILE_LIMIT)?,
-            _ => return Err("give a url or a url_file".into()),
-        };
-        let (mut headers, key) = (
-            Headers::default(),
-            self.bearer_token_file
-                .map(|file| ApiKey::from_file(folder.join(file))),
-        );
-        key.transpose()?.inspect(|key| headers.add_key(key));
-        let name = self
-            .name
-            .map_or_else(|| format!("{:?}", self.kind).to_lowercase(), |name| name.0);
-        Receiver::new(
-            name,
-            self.kind,
-            &url,
-            headers,
-            self.ca_file.map(|file| folder.join(file)).as_deref(),
-        )
-    }
-}
-
-impl ServiceSettings {
-    pub fn keep_routine(&self) -> Duration {
-        self.keep_routine.map_or(KEEP_ROUTINE, |time| time.0)
-    }
-
-    /// An error says which of the tables under its key is meant.
-    pub fn plan(
-        mut self,
-        folder: &Path,
-        max_disarm: Duration,
-    ) -> Result<Service, (usize, Invalid)> {
-        let mut receivers: Vec<Receiver> = Vec::new();
-        for (place, notify) in std::mem::take(&mut self.notify).into_iter().enumerate() {
-            let receiver = notify
-                .plan(folder)
-                .map_err(|why| (place, blame("notify")(why)))?;
-            let is_new = receivers.iter().all(|other| other.name != receiver.name);
-            require("notify", is_new, "give each [[notify]] a name of its own")
-                .map_err(|why| (place, why))?;
-            receivers.push(receiver);
-        }
-        Ok(Service {
-            receivers,
-            ..self.rest(folder, max_disarm).map_err(|why| (0, why))?
-        })
-    }
-
-    fn rest(self, folder: &Path, max_disarm: Duration) -> Result<Service, Invalid> {
-        let token = self
-            .token_file
-            .map(|file| Token::read(&folder.join(file)))
-            .transpose()
-            .map_err(blame("token_file"))?;
-        let why = "a listener beyond loopback needs a token_file";
-        require(
-            "listen",
-            token.is_some() || self.listen.is_none_or(|address| address.ip().is_loopback()),
-            why,
-        )?;
-        let key = if self.tls_cert.is_some() {
-            "tls_cert"
-        } else {
-            "tls_key"
-        };
-        let tls = key_pair(self.tls_cert, self.tls_key, folder).map_err(blame(key))?;
-        let pages = self.listen.map(|address| Pages { address, tls });
-        pages
-            .as_ref()
-            .map(Pages::tls)
-            .transpose()
-            .map_err(blame(key))?;
-
-        let power = self
-            .power
-            .map(|power| power.plan(folder).map_err(blame("power")))
-            .transpose()?;
-        let keep = self.keep_routine.map_or(KEEP_ROUTINE, |time| time.0);
-        let why = "this is at least 1h, and no less than the power's history, whose probes are routine records";
-        require(
-            "keep_routine",
-            keep >= power
-                .as_ref()
-                .map_or(DAY / 24, |power| power.history.max(DAY / 24)),
-            why,
-        )?;
-        let (
-            usual,
-            Savings {
-                test_time,
-                price_per_hour,
-            },
-        ) = (dashboard::DashboardOptions::default(), self.savings);
-        let test_time = test_time.map_or(usual.test_time, |time| time.0);
-        let shown = dashboard::DashboardOptions {
-            token,
-            is_open_to_read: false,
-            max_disarm,
-            test_time,
-            price_per_hour: price_per_hour.map(|price| price.0),
-        };
-        Ok(Service {
-            pages,
-            shown,
-            keep_routine: Some(keep),
-            power,
-            receivers: Vec::new(),
-        })
-    }
-}
-
-impl Service {
-    pub fn is_idle(&self) -> bool {
-        self.pages.is_none() && self.power.is_none() && self.receivers.is_empty()
-    }
 }
 
 impl Pages {
@@ -218,7 +235,8 @@ impl Pages {
         shown: Arc<RwLock<dashboard::DashboardOptions>>,
         vitals: Vitals,
     ) -> Result<impl Future<Output = Result<Infallible, String>> + use<>, Error> {
-        self.warning().inspect(|warning| console::warn(warning));
+        self.warning()
+            .inspect(|warning| tracing::warn!("{warning}"));
         let failed = |error| Error::new(format!("cannot listen on {}: {error}", self.address));
         let listener = Listener::bind(
             self.address,
@@ -226,7 +244,7 @@ impl Pages {
             Self::CONNECTIONS,
         )
         .map_err(failed)?;
-        console::note(&format!("Pages: {}", listener.url().map_err(failed)?));
+        tracing::info!("Pages: {}", listener.url().map_err(failed)?);
         Ok(threads::apart(store.clone(), async |store| {
             dashboard::serve(listener, store, shown, vitals)
                 .await

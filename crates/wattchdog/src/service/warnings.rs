@@ -6,8 +6,6 @@ use wattchdog_adapters::{Restorer, Watched, systemd};
 use wattchdog_runtime::Subject;
 use wattchdog_runtime::store::{Claim, Standing, Watcher};
 
-use crate::console;
-
 /// Leases and budgets follow the name, so one server under two names could be restored twice at once.
 pub fn of_twins(ours: &[Subject<Watched>], stored: &[Standing]) {
     let running = stored
@@ -20,9 +18,9 @@ pub fn of_twins(ours: &[Subject<Watched>], stored: &[Standing]) {
         .filter(|claim| claim.may_restore)
     {
         if let Some(twin) = names.insert(url, name).filter(|twin| twin != name) {
-            console::warn(&format!(
+            tracing::warn!(
                 "{name} and {twin} are both {url}, and each may restore it; give only one a restore command"
-            ));
+            );
         }
     }
 }
@@ -37,10 +35,10 @@ pub fn of_children(subjects: &[Subject<Watched>]) {
     };
     for Subject { claim, server, .. } in subjects.iter().filter(|_| systemd::is_supervised()) {
         if matches!(&server.restorer, Some(Restorer::Command(command)) if detaches(command)) {
-            console::warn(&format!(
+            tracing::warn!(
                 "{}: a server that its restore command starts would end with this unit; have `systemctl` start it",
                 claim.name
-            ));
+            );
         }
     }
 }

@@ -21,6 +21,7 @@ use aws_smithy_types::body::SdkBody;
 use http_body_util::{BodyExt, Limited};
 use hyper::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use tokio::sync::{Mutex, OnceCell};
+use wattchdog_runtime::latencies;
 
 use crate::http::SendGuard;
 use crate::secrets::{self, in_full, quote};
@@ -150,6 +151,22 @@ impl Query {
 
     /// Gives the reply's XML.
     pub async fn call(
+        &self,
+        service: &Service,
+        region: &str,
+        action: &str,
+        parameters: &Parameters,
+        guard: Option<&SendGuard>,
+    ) -> Result<String, Failure> {
+        let began = std::time::Instant::now();
+        let result = self
+            .call_in_time(service, region, action, parameters, guard)
+            .await;
+        latencies::api_call("aws", action, &result, began.elapsed());
+        result
+    }
+
+    async fn call_in_time(
         &self,
         service: &Service,
         region: &str,

@@ -624,7 +624,7 @@ fn a_run_is_twenty_starts_that_hold_the_failure() {
 fn a_node_that_someone_lets_in_during_its_test_is_waited_for_no_more() {
     let mut rig = Rig::new(
         Policy {
-            phases: ALL_GO.into(),
+            checks: CheckSpec::list(&ALL_GO),
             ..policy()
         },
         "a b",

@@ -8,7 +8,7 @@ use super::*;
 fn fate(phases: &[Phase], answers: &[(Phase, &str)]) -> String {
     let rig = Rig::new(
         Policy {
-            phases: phases.into(),
+            checks: CheckSpec::list(phases),
             ..policy()
         },
         "a",
@@ -109,7 +109,7 @@ fn a_kernel_log_that_names_one_card_is_no_survey_of_the_rest() {
     );
     let rig = Rig::new(
         Policy {
-            phases: ALL_GO.into(),
+            checks: CheckSpec::list(&ALL_GO),
             ..policy()
         },
         "a",
@@ -181,7 +181,7 @@ fn no_test_takes_a_card_in_use_and_only_an_old_node_is_asked_for_its_pods() {
             now: Duration::from_secs(age),
             ..Rig::new(
                 Policy {
-                    phases: ALL_GO.into(),
+                    checks: CheckSpec::list(&ALL_GO),
                     ..policy()
                 },
                 "a",
@@ -330,7 +330,7 @@ fn a_node_that_keeps_timing_out_gets_ever_less_company() {
 fn went_idle(output: &str) -> (Rig, RequestId) {
     let mut rig = Rig::new(
         Policy {
-            phases: ALL_GO.into(),
+            checks: CheckSpec::list(&ALL_GO),
             ..policy()
         },
         "a b",

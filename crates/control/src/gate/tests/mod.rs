@@ -5,6 +5,7 @@ mod examining;
 mod following;
 mod retainting;
 
+use wattchdog_health::Phase;
 use wattchdog_health::ledger::{self, Event as Decision};
 use wattchdog_health::{GpuUuid, Serial};
 
@@ -57,11 +58,11 @@ fn diagnosis(serial: &str, error: Option<u32>) -> String {
 }
 
 fn policy() -> Policy {
-    let phases = vec![Phase::Identity, Phase::Hardware];
+    let phases = [Phase::Identity, Phase::Hardware];
     Policy {
         enforce: true,
         can_terminate: true,
-        phases,
+        checks: CheckSpec::list(&phases),
         gather: Duration::ZERO,
         ..Policy::default()
     }
@@ -125,7 +126,7 @@ fn name_of(effect: &Effect) -> String {
         })
     }
     match effect {
-        Effect::Run(_, phase, nodes) => of(phase, nodes.iter()),
+        Effect::Run(_, check, nodes) => of(&check.name, nodes.iter()),
         Effect::LookUp(..) => "look up".into(),
         Effect::ReadHistory(..) => "read history".into(),
         Effect::Locate(node) => format!("locate {}", node.name),
@@ -334,7 +335,8 @@ impl Rig {
                 .collect()
         };
         match effect {
-            Effect::Run(request_id, phase, nodes) => {
+            Effect::Run(request_id, check, nodes) => {
+                let phase = check.phase;
                 let report = |Target { uid, name, .. }| {
                     let pass = match phase {
                         Phase::Identity => identity(&name),

@@ -204,7 +204,7 @@ fn a_rebooted_node_at_work_is_let_off_its_tests_unless_it_has_failed_one() {
     ] {
         let mut rig = with_agents(
             Policy {
-                phases: ALL_GO.into(),
+                checks: CheckSpec::list(&ALL_GO),
                 ..policy()
             },
             "a",

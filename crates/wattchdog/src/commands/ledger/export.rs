@@ -10,7 +10,7 @@ use wattchdog_runtime::store::StoreError;
 use wattchdog_store::{EventCursor, SqlStore};
 
 use crate::console;
-use crate::error::Result;
+use wattchdog_app::error::Result;
 
 const BUFFER: usize = 64 << 10;
 

@@ -10,8 +10,8 @@ use wattchdog_store::{Location, Spool, SqlStore};
 use wattchdog_text::stamp::DateOrder;
 use wattchdog_text::stream::{self, Stream};
 
-use crate::error::{Error, Result};
-use crate::telemetry;
+use wattchdog_app::error::{Error, Result};
+use wattchdog_app::telemetry;
 
 /// A list is read whole, since its layout shows only then. An export has no limit.
 const LIST_LIMIT: usize = 1 << 30;
@@ -93,10 +93,7 @@ pub async fn read(
     }
 
     let bytes = source.rest(LIST_LIMIT).map_err(unreadable)?;
-    let text: String = bytes
-        .split_inclusive(|byte| *byte == b'\n')
-        .map(stream::text)
-        .collect();
+    let text = stream::text(&bytes);
     let mut imported = import::read(&text, template, order).map_err(refuse)?;
     let rows = imported.batch.events.len() as u64;
     if imported.is_list {

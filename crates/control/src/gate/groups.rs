@@ -1,0 +1,120 @@
+//! Forms the groups for a check that several nodes take together.
+//!
+//! Nodes of one instance type and zone are pooled, whichever batches they are in. Those whose groups have failed
+//! least go together, so a good node is soon parted from a bad one.
+
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::time::Duration;
+
+use wattchdog_text::duration::show;
+
+use super::test_run::{Blame, Trouble};
+use super::{Cause, Gate, Uid};
+
+/// Nodes that passed the check before together are ready within this of each other.
+const GATHER: Duration = Duration::from_secs(3);
+/// After this, a group runs with fewer nodes than it should have.
+const LONGEST_WAIT: Duration = Duration::from_secs(600);
+
+struct Waiting {
+    uid: Uid,
+    /// An uptime.
+    since: Duration,
+    failures: u32,
+}
+
+#[derive(Default)]
+struct Formed {
+    groups: Vec<Vec<Uid>>,
+    /// It has waited long enough, and nobody has come.
+    alone: Option<Uid>,
+    /// The uptime at which to look again.
+    wake: Option<Duration>,
+}
+
+fn form(mut pool: Vec<Waiting>, size: usize, now: Duration) -> Formed {
+    let earliest = |nodes: &[Waiting]| nodes.iter().map(|node| node.since).min().unwrap_or(now);
+    let uids = |nodes: &[Waiting]| Vec::from_iter(nodes.iter().map(|node| node.uid.clone()));
+    let mut formed = Formed::default();
+    if now < earliest(&pool) + GATHER {
+        formed.wake = Some(earliest(&pool) + GATHER);
+        return formed;
+    }
+    // Nodes that have failed equally often are in another order each time.
+    let shuffle = BuildHasherDefault::<DefaultHasher>::default();
+    pool.sort_by_key(|node| (node.failures, shuffle.hash_one((&node.uid, node.failures))));
+    let (full, left_over) = pool.split_at(pool.len() - pool.len() % size);
+    formed.groups = full.chunks(size).map(uids).collect();
+    if left_over.is_empty() {
+        return formed;
+    }
+    // One that has failed would make the group that it joins fail again.
+    let may_join = left_over.iter().all(|node| node.failures == 0);
+    let deadline = earliest(left_over) + LONGEST_WAIT;
+    match (formed.groups.last_mut(), left_over) {
+        (Some(last), _) if may_join => last.extend(uids(left_over)),
+        _ if now < deadline => formed.wake = Some(deadline),
+        (_, [alone]) => formed.alone = Some(alone.uid.clone()),
+        _ => formed.groups.push(uids(left_over)),
+    }
+    formed
+}
+
+impl Gate {
+    /// `ready` are the nodes whose next check is for a group.
+    pub(super) fn run_groups(&mut self, ready: Vec<Uid>) {
+        let now = self.now.uptime;
+        let mut pools = BTreeMap::<_, Vec<Waiting>>::new();
+        for uid in ready {
+            let entry = self.entry(&uid);
+            let Some(test_run) = &mut entry.test_run else {
+                continue;
+            };
+            let since = *test_run.waits_since.get_or_insert(now);
+            let alike = (
+                test_run.step,
+                entry.node.instance_type.clone(),
+                entry.node.zone.clone(),
+            );
+            pools.entry(alike).or_default().push(Waiting {
+                uid,
+                since,
+                failures: entry.group_failures,
+            });
+        }
+        for ((step, ..), pool) in pools {
+            let check = &self.policy.checks[step];
+            let Some(group) = check.group else { continue };
+            let formed = form(pool, group.nodes, now);
+            if let Some(uid) = formed.alone {
+                let reason = format!(
+                    "the {check} needs another node of its type and zone, and none came in {}",
+                    show(LONGEST_WAIT)
+                );
+                self.keep_back(&uid, Trouble::new(Cause::NoGroup, reason, Blame::Ours));
+            }
+            if let Some(at) = formed.wake {
+                self.scheduler.wake_by(at);
+            }
+            for nodes in formed.groups {
+                self.start_group(step, nodes);
+            }
+        }
+    }
+
+    fn start_group(&mut self, step: usize, nodes: Vec<Uid>) {
+        for uid in &nodes {
+            if let Some(test_run) = &mut self.entry(uid).test_run {
+                test_run.waits_since = None;
+                test_run.group_size = nodes.len();
+            }
+        }
+        self.run_check(self.entries[&nodes[0]].batch, step, nodes);
+    }
+
+    pub(super) fn is_in_group_check(&self, uid: &Uid) -> bool {
+        self.test_run(uid)
+            .is_some_and(|test_run| self.policy.checks[test_run.step].group.is_some())
+    }
+}
