@@ -87,11 +87,11 @@ pub(crate) fn check(check: &str, nodes: usize, end: &BatchRunEnd, took: Duration
     observe(&CHECKS, &[("check", check), ("result", result)], took);
 }
 
-/// `job` is `watch` or `gate`.
-pub(crate) fn commit<T, E>(job: &'static str, result: &Result<T, E>, took: Duration) {
+/// `of_loop` is `watch` or `gate`.
+pub(crate) fn commit<T, E>(of_loop: &'static str, result: &Result<T, E>, took: Duration) {
     let result = result_of(result);
     tracing::debug!(result, ?took, "commit");
-    observe(&COMMITS, &[("job", job), ("result", result)], took);
+    observe(&COMMITS, &[("loop", of_loop), ("result", result)], took);
 }
 
 /// `call` is for the debug line alone.

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::io::{self, Cursor, Read};
 
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
-use encoding_rs::UTF_8;
+use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 use memchr::{memchr, memchr_iter, memrchr};
@@ -23,9 +23,9 @@ pub struct Stream<'a> {
 
 impl<'a> Stream<'a> {
     pub fn open(source: impl Read + Send + 'a) -> io::Result<Self> {
-        let (mut magic, mut source) = peek(Box::new(source), 4)?;
+        let (mut magic, mut source) = peek(Box::new(source))?;
         if magic.starts_with(&[0x1F, 0x8B]) {
-            (magic, source) = peek(Box::new(MultiGzDecoder::new(source)), 4)?;
+            (magic, source) = peek(Box::new(MultiGzDecoder::new(source)))?;
         }
         match magic[..] {
             [b'P', b'K', 3, 4] | [0xD0, 0xCF, 0x11, 0xE0] => {
@@ -40,31 +40,34 @@ impl<'a> Stream<'a> {
             }
             _ => {}
         }
-        let (start, source) = peek(source, BLOCK)?;
-        let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
-        detector.feed(&start, start.len() < BLOCK);
-        let encoding = detector.guess(None, Utf8Detection::Allow);
-        let decoded = DecodeReaderBytesBuilder::new()
-            .encoding(Some(encoding).filter(|encoding| *encoding != UTF_8))
-            .bom_override(true)
-            .utf8_passthru(true)
-            .strip_bom(true)
-            .build(source);
-        let mut stream = Self {
-            source: Box::new(decoded),
-            held: Vec::new(),
-            ended: false,
-        };
-        stream.ended = (&mut stream.source)
-            .take(BLOCK as u64)
-            .read_to_end(&mut stream.held)?
-            < BLOCK;
+        let mut stream = Self::decoding(source, None)?;
+        let encoding = guess_encoding(&stream.held);
+        if encoding != UTF_8 {
+            let whole = Cursor::new(stream.held).chain(stream.source);
+            stream = Self::decoding(Box::new(whole), Some(encoding))?;
+        }
         if memchr(0, &stream.held[..stream.held.len().min(16)]).is_some() {
             return Err(io::Error::other(
                 "this is not UTF-8 or UTF-16 text; save the file as UTF-8",
             ));
         }
         Ok(stream)
+    }
+
+    /// Reads the first block. Without an `encoding`, a byte-order mark says which it is, or else it is UTF-8.
+    fn decoding(source: Source<'a>, encoding: Option<&'static Encoding>) -> io::Result<Self> {
+        let mut decoded = DecodeReaderBytesBuilder::new()
+            .encoding(encoding)
+            .utf8_passthru(true)
+            .strip_bom(true)
+            .build(source);
+        let mut held = Vec::new();
+        let ended = (&mut decoded).take(BLOCK as u64).read_to_end(&mut held)? < BLOCK;
+        Ok(Self {
+            source: Box::new(decoded),
+            held,
+            ended,
+        })
     }
 
     /// The start of the file, in whole lines where it has any, for telling what it is.
@@ -145,11 +148,19 @@ impl<'a> Stream<'a> {
     }
 }
 
-/// Gives the first `count` bytes, and a source that still has them.
-fn peek(mut source: Source<'_>, count: usize) -> io::Result<(Vec<u8>, Source<'_>)> {
+/// Gives the first four bytes, and a source that still has them.
+fn peek(mut source: Source<'_>) -> io::Result<(Vec<u8>, Source<'_>)> {
     let mut magic = Vec::new();
-    (&mut source).take(count as u64).read_to_end(&mut magic)?;
+    (&mut source).take(4).read_to_end(&mut magic)?;
     Ok((magic.clone(), Box::new(Cursor::new(magic).chain(source))))
+}
+
+fn guess_encoding(start: &[u8]) -> &'static Encoding {
+    let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
+    // Not as the end, so that a file that is cut off inside a letter is still UTF-8.
+    detector.feed(start, false);
+    // A log has few letters to go by. The hint settles a doubt for Windows-1252, or a lone £ would be read as Ł.
+    detector.guess(Some(b"uk"), Utf8Detection::Allow)
 }
 
 fn last_line_end(block: &[u8], quoted: bool) -> Option<usize> {

@@ -68,13 +68,19 @@ impl Essentials {
     /// a running service. It is an error only if it leaves the store in doubt.
     pub fn find(global: &Global) -> Result<Self> {
         let mistake = match Config::find(global.config.as_deref()) {
-            Ok(config) => {
-                let max_disarm = config
-                    .as_ref()
-                    .map_or(DEFAULT_LONGEST_STAND_DOWN, |config| config.raw.max_disarm());
+            Ok(None) => {
                 return Ok(Self {
-                    state: State::find(global, config.and_then(|config| config.state))?,
-                    max_disarm,
+                    state: State::find(global, None)?,
+                    max_disarm: DEFAULT_LONGEST_STAND_DOWN,
+                });
+            }
+            Ok(Some(mut config)) => {
+                if let Err(mistake) = config.validate() {
+                    Self::warn_of(&mistake);
+                }
+                return Ok(Self {
+                    max_disarm: config.raw.max_disarm(),
+                    state: State::find(global, config.state)?,
                 });
             }
             Err(mistake) => mistake,
@@ -89,15 +95,19 @@ impl Essentials {
             }
             salvage::Store::InDoubt => return Err(Self::in_doubt(&mistake)),
         };
-        tracing::warn!(
-            "{}; this command does not depend on that",
-            mistake.message()
-        );
+        Self::warn_of(&mistake);
         let max_disarm = salvaged.max_disarm.unwrap_or(DEFAULT_LONGEST_STAND_DOWN);
         Ok(Self {
             state: State::find(global, configured)?,
             max_disarm,
         })
+    }
+
+    fn warn_of(mistake: &Error) {
+        tracing::warn!(
+            "{}; this command does not depend on that",
+            mistake.message()
+        );
     }
 
     fn in_doubt(mistake: &Error) -> Error {

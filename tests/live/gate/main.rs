@@ -7,6 +7,7 @@ mod cluster;
 mod controls;
 mod crashes;
 mod emulator;
+mod groups;
 mod jobs;
 #[path = "../../../crates/wattchdog/tests/cli/machine.rs"]
 mod machine;

@@ -36,12 +36,13 @@ impl<'a> Live<'a> {
     /// Runs each check of the phase. Gives the first reason that one of them did not run.
     pub async fn run(&mut self, phase: Phase, inquiry: &mut Inquiry) -> Result<(), NotRun> {
         let checks = self.settings.checks(phase, self.level, self.is_amd());
-        let Some(first) = checks.first() else {
-            return Err("no diagnostics are chosen".into());
-        };
-        self.deadline = Instant::now() + first.time_limit;
         // It is read once, since a check that has run may leave a finding that hides it.
         let objection = self.idle_objection(inquiry);
+        let Some(first) = checks.first() else {
+            return Err(objection.unwrap_or("no diagnostics are chosen".into()));
+        };
+        self.deadline = Instant::now() + first.time_limit;
+
         let mut outcome = Ok(());
         for check in &checks {
             let ran = match (&objection, &check.runner) {

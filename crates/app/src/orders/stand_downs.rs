@@ -1,7 +1,4 @@
 //! `disarm` and `arm`.
-//!
-//! A stand-down is made even for a name that nothing has now, since in an emergency the server may be about to
-//! come back. The answer then has an `error`, as the name may be mistyped.
 
 use std::time::Duration;
 
@@ -17,6 +14,8 @@ use wattchdog_text::duration::{self, show};
 
 use super::{Operator, OrderError, Result};
 use crate::error::Error;
+
+pub const NO_SUCH_NAME: &str = "no server, workload, node or gate has this name now";
 
 /// `longest` is the config's `max_disarm`.
 pub fn length(text: Option<&str>, longest: Duration) -> std::result::Result<Duration, Error> {
@@ -38,11 +37,30 @@ pub fn length(text: Option<&str>, longest: Duration) -> std::result::Result<Dura
     Err(Error::new(why).help(help))
 }
 
+/// What to do about a name that nothing has now.
+#[derive(Clone, Copy, PartialEq)]
+pub enum UnknownName {
+    /// The command line's way: in an emergency, the server may be about to come back. The answer then has an
+    /// `error`, as the name may be mistyped.
+    Keep,
+    /// HTTP's way, where an error means that nothing has changed.
+    Refuse,
+}
+
 impl Operator<'_> {
     /// `None` is the whole fleet. An error means that no stand-down was made.
-    pub async fn disarm(&self, subject: Option<String>, length: Duration) -> Result<StandDown> {
+    pub async fn disarm(
+        &self,
+        subject: Option<String>,
+        length: Duration,
+        unknown: UnknownName,
+    ) -> Result<StandDown> {
         // A store that cannot answer this may still take the order.
-        if self.store.reach(subject.as_deref()).await == Ok(Reach::Gpu) {
+        let reach = self.store.reach(subject.as_deref()).await;
+        if reach == Ok(Reach::Nothing) && subject.is_some() && unknown == UnknownName::Refuse {
+            return Err(OrderError::NotFound(Error::new(NO_SUCH_NAME)));
+        }
+        if reach == Ok(Reach::Gpu) {
             let error =
                 Error::new("this is a GPU, and a stand-down is for a server, a node or a gate")
                     .help("disarm its node, which `wattchdog explain` names");

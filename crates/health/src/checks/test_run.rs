@@ -28,6 +28,9 @@ pub struct TestRun {
 impl TestRun {
     /// Reads one tool's output, and notes a failure that the output itself does not explain.
     pub fn take(&mut self, output: &ToolOutput) -> Result<(), NotRun> {
+        if output.tool == Tool::Dcgm && output.end == CommandEnd::Exited(NOT_FOUND) {
+            return Err("dcgmi is not installed".into());
+        }
         let noted_before = self.evidence.observations.len();
         let formats = self.read(&output.tool, &output.text);
         match &output.tool {
@@ -69,9 +72,6 @@ impl TestRun {
         formats: &[Format],
         noted_before: usize,
     ) -> Result<(), NotRun> {
-        if output.end == CommandEnd::Exited(NOT_FOUND) {
-            return Err("dcgmi is not installed".into());
-        }
         // dcgmi fails for any finding, even for persistence mode being off.
         let is_explained =
             output.has_succeeded() || self.evidence.observations.len() > noted_before;

@@ -4,6 +4,7 @@ mod bug_report;
 mod bus;
 mod degraded;
 mod diagnostics;
+mod groups;
 mod importing;
 mod kernel_log;
 mod load_tests;

@@ -2,6 +2,7 @@
 
 use utoipa::OpenApi;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
+use wattchdog_energy::meter::Metered;
 
 use super::{orders, views};
 
@@ -10,6 +11,7 @@ use super::{orders, views};
     info(title = "wattchdog", version = "1", description = "Later releases may add fields and values."),
     servers((url = "/api/v1")),
     security((), ("token" = [])),
+    components(schemas(Metered)),
     paths(
         views::overview, views::servers, views::nodes, views::gpus, views::energy, views::events, views::explain,
         orders::disarm, orders::arm, orders::pardon, orders::reset,

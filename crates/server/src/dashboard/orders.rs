@@ -14,7 +14,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use wattchdog_adapters::secrets::quote;
-use wattchdog_app::orders::{Operator, stand_downs};
+use wattchdog_app::orders::Operator;
+use wattchdog_app::orders::stand_downs::{self, NO_SUCH_NAME, UnknownName};
 use wattchdog_control::gate::Verb;
 use wattchdog_health::Id;
 use wattchdog_report::dashboard::encoded;
@@ -91,11 +92,10 @@ impl Order for Disarm {
         let longest = site.settings().max_disarm;
         let length = stand_downs::length(self.length.as_deref(), longest)
             .map_err(|error| wrong(error.message()))?;
-        let stand_down = operator.disarm(self.name.clone(), length).await?;
+        let stand_down = operator
+            .disarm(self.name.clone(), length, UnknownName::Refuse)
+            .await?;
         let view = operator.disarmed(&stand_down).await;
-        if view.error.is_some() {
-            return Err(ApiError::NotFound(NO_SUCH_NAME.into()));
-        }
         let whom = self.name.as_deref().unwrap_or("the fleet");
         let mut parts = vec![format!("{whom} is disarmed for {}", show(length))];
         parts.extend(view.warnings);
@@ -224,8 +224,6 @@ impl Order for ResetBreaker {
         Ok("the gate has the order to reset its breaker".into())
     }
 }
-
-const NO_SUCH_NAME: &str = "no server, workload, node or gate has this name now";
 
 fn wrong(why: &str) -> ApiError {
     ApiError::BadRequest(quote(why))

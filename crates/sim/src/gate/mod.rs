@@ -29,7 +29,7 @@ pub use cloud::{Admission, Cloud, CloudState, Instance};
 pub use host::{Flaw, Host};
 pub(crate) use link::Link;
 pub use link::{DIAGNOSTICS_FAIL, DIAGNOSTICS_PASS, TIME_LIMIT};
-pub use store::Tables;
+pub use store::{Tables, session};
 
 const OPERATOR: &str = "operator";
 
@@ -176,7 +176,9 @@ impl Harness {
 
     /// An operator's condemnation or pardon.
     pub fn write_to_ledger(&self, kind: Kind, uuid: &str) {
-        let before = self.tables().entries([Some(uuid.to_owned())].into_iter());
+        let before = self
+            .tables()
+            .entries([(GpuUuid::parse(uuid).as_ref(), None)].into_iter());
         let (time, uuid) = (
             before.time_after(self.cloud.clock.now().wall),
             GpuUuid::parse(uuid),

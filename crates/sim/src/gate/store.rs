@@ -6,10 +6,11 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use wattchdog_control::Moment;
-use wattchdog_control::authority::gate::{self as authority, Answers, Budget, Situation};
+use wattchdog_control::authority::gate::{self as authority, Answers, Budget, Revision, Situation};
 use wattchdog_control::gate::{Changes, Gpu, NodeRecord, Order, Trip, Uid};
 use wattchdog_control::orders::StandDown;
-use wattchdog_health::ledger::{Entries, Event};
+use wattchdog_health::ledger::{self, Entries, Event};
+use wattchdog_health::{GpuUuid, Serial};
 use wattchdog_runtime::gate::{GateClaim, GateLease, GateStore, LeasedGate};
 use wattchdog_runtime::heartbeat::Lag;
 use wattchdog_runtime::journal::Record;
@@ -68,12 +69,32 @@ impl Tables {
         self.events.push((at, event.clone()));
     }
 
-    pub(super) fn entries(&self, keys: impl Iterator<Item = Option<String>>) -> Entries {
-        Entries(
-            keys.filter_map(|key| self.ledger.0.get_key_value(&key?))
-                .map(|(key, entry)| (key.clone(), entry.clone()))
-                .collect(),
-        )
+    /// Of these cards, and of the boards that they are on.
+    pub(super) fn entries<'a>(
+        &self,
+        cards: impl Iterator<Item = (Option<&'a GpuUuid>, Option<&'a Serial>)>,
+    ) -> Entries {
+        let mut keys = Vec::new();
+        for (uuid, serial) in cards {
+            let key = uuid.and_then(|uuid| ledger::key(Some(uuid), None));
+            let known = key.as_ref().and_then(|key| self.ledger.0.get(key));
+            let serial = serial.or(known.and_then(|entry| entry.serial.as_ref()));
+            keys.extend(key);
+            keys.extend(ledger::key(None, serial));
+            if uuid.is_none() {
+                let on_board = self
+                    .ledger
+                    .0
+                    .iter()
+                    .filter(|(_, entry)| entry.serial.as_ref() == serial);
+                keys.extend(on_board.map(|(key, _)| key.clone()));
+            }
+        }
+        let entry = |key: String| {
+            let entry = self.ledger.0.get(&key)?.clone();
+            Some((key, entry))
+        };
+        Entries(keys.into_iter().filter_map(entry).collect())
     }
 }
 
@@ -82,6 +103,20 @@ pub(super) struct Session {
     pub crash_point: Rc<CrashPoint>,
     pub clock: Clock,
     pub faults: FaultInjection,
+}
+
+fn ids(gpu: &Gpu) -> (Option<&GpuUuid>, Option<&Serial>) {
+    (gpu.uuid.as_ref(), gpu.serial.as_ref())
+}
+
+/// A session with no faults. The store's test suite runs on this too, so it cannot drift from the real one.
+pub fn session(tables: Rc<RefCell<Tables>>) -> impl GateStore {
+    Session {
+        tables,
+        crash_point: Rc::default(),
+        clock: Clock::start(),
+        faults: FaultInjection::default(),
+    }
 }
 
 impl Session {
@@ -159,26 +194,24 @@ impl Session {
             .requests
             .iter()
             .flat_map(|request| &request.gpus)
-            .map(Gpu::key);
-        let situation = Situation {
-            gate: tables.gate.clone(),
-            stand_downs: tables.stand_downs.clone(),
-            is_tripped: tables.trip.is_some(),
-            spent: tables.spent.clone(),
-            ordered: tables
-                .orders
-                .iter()
-                .map(|order| order.node.clone())
-                .collect(),
-            ledger: tables.entries(
-                gpus.chain(
-                    changes
-                        .revisions
-                        .iter()
-                        .map(|revision| revision.event.key()),
+            .map(ids);
+        let situation =
+            Situation {
+                gate: tables.gate.clone(),
+                stand_downs: tables.stand_downs.clone(),
+                is_tripped: tables.trip.is_some(),
+                spent: tables.spent.clone(),
+                ordered: tables
+                    .orders
+                    .iter()
+                    .map(|order| order.node.clone())
+                    .collect(),
+                ledger: tables.entries(
+                    gpus.chain(changes.revisions.iter().map(|Revision { event, .. }| {
+                        (event.uuid.as_ref(), event.serial.as_ref())
+                    })),
                 ),
-            ),
-        };
+            };
         let decisions = authority::decide(now, &changes.revisions, &changes.requests, situation);
         decisions
             .events
@@ -261,7 +294,7 @@ impl GateStore for Session {
         let look = async {
             let mut tables = self.open(None)?;
             tables.lookups += 1;
-            Ok(tables.entries(gpus.iter().filter(|_| !tables.is_forgetful).map(Gpu::key)))
+            Ok(tables.entries(gpus.iter().filter(|_| !tables.is_forgetful).map(ids)))
         };
         self.crash_point.around(self.carry(look)).await
     }

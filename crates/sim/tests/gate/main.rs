@@ -5,6 +5,7 @@ mod chaos;
 mod controls;
 mod crashes;
 mod flow;
+mod groups;
 mod keeping_back;
 mod operating;
 mod retainting;

@@ -1,5 +1,9 @@
+use std::cell::RefCell;
+use std::rc::Rc;
+
 use wattchdog_control::RefusalCode;
 use wattchdog_control::authority::actions::Obstacle;
+use wattchdog_control::authority::actions::{ActionKind, ActionResult};
 use wattchdog_control::authority::gate::{Act, Granted, Refusal, Request, Revision};
 use wattchdog_control::gate::{
     Cause, Changes, Cursor, Flags, Gpu, NodeRecord, Order, Outcome, Problem, Target,
@@ -18,14 +22,78 @@ use super::*;
 on_both_databases! {
     a_node_record_and_the_breaker_come_back_whole_and_the_old_holder_is_fenced_off,
     a_gate_that_only_reports_neither_blocks_nor_outlives_one_that_enforces,
-    the_authority_reads_the_budget_the_orders_and_the_stand_downs,
-    the_authority_reads_and_writes_the_ledger,
+    the_authority_reads_the_budget_the_orders_and_the_stand_downs, the_authority_reads_and_writes_the_ledger,
+an_action_on_a_node_keeps_one_row_and_is_no_restore,
     sessions_that_start_together_do_not_take_each_other_for_dead,
+}
+
+/// What these tests need of a store beside a gate's session.
+trait GateBench {
+    async fn claim(&self) -> (impl GateStore, LeasedGate);
+    /// Returns the order's id.
+    async fn order(&self, gate: i64, order: &Order) -> i64;
+    async fn disarm(&self, stand_down: &StandDown);
+    async fn record(&self, events: Vec<Event>);
+}
+
+impl GateBench for Site {
+    async fn claim(&self) -> (impl GateStore, LeasedGate) {
+        gate_claim(self, true).await
+    }
+    async fn order(&self, gate: i64, order: &Order) -> i64 {
+        self.open().await.order(gate, order).await.unwrap().0
+    }
+    async fn disarm(&self, stand_down: &StandDown) {
+        self.open().await.disarm(stand_down).await.unwrap()
+    }
+    async fn record(&self, events: Vec<Event>) {
+        self.open()
+            .await
+            .record(&Batch {
+                events,
+                ..Batch::default()
+            })
+            .await
+            .unwrap();
+    }
+}
+
+type Memory = Rc<RefCell<wattchdog_sim::gate::Tables>>;
+
+impl GateBench for Memory {
+    async fn claim(&self) -> (impl GateStore, LeasedGate) {
+        let session = wattchdog_sim::gate::session(self.clone());
+        let Ok(GateClaim::Ours(leased)) = session.take_gate("gate", true).await else {
+            panic!("it is not free")
+        };
+        (session, *leased)
+    }
+    async fn order(&self, _: i64, order: &Order) -> i64 {
+        self.borrow_mut().orders.push(Order {
+            id: 1,
+            ..order.clone()
+        });
+        1
+    }
+    async fn disarm(&self, stand_down: &StandDown) {
+        self.borrow_mut().stand_downs.push(stand_down.clone());
+    }
+    async fn record(&self, events: Vec<Event>) {
+        for event in &events {
+            self.borrow_mut().append(Duration::ZERO, event);
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_simulations_store_gives_the_authority_the_same_facts() {
+    the_authority_reads_the_budget_the_orders_and_the_stand_downs(Memory::default()).await;
+    the_authority_reads_and_writes_the_ledger(Memory::default()).await;
 }
 
 const UUID: &str = "GPU-1b2c3d4e-5f60-7182-93a4-b5c6d7e8f901";
 
-fn gpu() -> Gpu {
+pub fn gpu() -> Gpu {
     Gpu {
         uuid: GpuUuid::parse(UUID),
         serial: Serial::parse("0322218049033"),
@@ -52,8 +120,8 @@ pub async fn gate_claim(site: &Site, enforce: bool) -> (Session, LeasedGate) {
     panic!("the gate never became free")
 }
 
-async fn ask(
-    session: &Session,
+pub async fn ask(
+    session: &impl GateStore,
     lease: &GateLease,
     now: Moment,
     name: &str,
@@ -79,7 +147,7 @@ async fn ask(
         .1
 }
 
-fn terminate(termination_reason: TerminationReason) -> Act {
+pub fn terminate(termination_reason: TerminationReason) -> Act {
     Act::Terminate {
         termination_reason,
         reason: String::new(),
@@ -227,9 +295,8 @@ async fn a_gate_that_only_reports_neither_blocks_nor_outlives_one_that_enforces(
     assert_eq!(store.forget_gate("gate").await, Ok(1));
 }
 
-async fn the_authority_reads_the_budget_the_orders_and_the_stand_downs(site: Site) {
-    let (store, (session, LeasedGate { lease, .. })) =
-        (site.open().await, gate_claim(&site, true).await);
+async fn the_authority_reads_the_budget_the_orders_and_the_stand_downs(store: impl GateBench) {
+    let (session, LeasedGate { lease, .. }) = store.claim().await;
     let end = async |now, name| {
         ask(
             &session,
@@ -259,7 +326,7 @@ async fn the_authority_reads_the_budget_the_orders_and_the_stand_downs(site: Sit
         by: "me".into(),
         reason: "x".into(),
     };
-    let (id, _) = store.order(lease.gate, &order).await.unwrap();
+    let id = store.order(lease.gate, &order).await;
     assert_eq!(
         session.gate_orders(&lease).await.unwrap(),
         [Order { id, ..order }]
@@ -288,8 +355,7 @@ async fn the_authority_reads_the_budget_the_orders_and_the_stand_downs(site: Sit
             by: "me".into(),
             reason: None,
         })
-        .await
-        .unwrap();
+        .await;
     assert!(matches!(
         end(3606, "c").await,
         Some(Refusal::Blocked(Obstacle::StoodDown { .. }))
@@ -311,9 +377,8 @@ async fn the_authority_reads_the_budget_the_orders_and_the_stand_downs(site: Sit
     );
 }
 
-async fn the_authority_reads_and_writes_the_ledger(site: Site) {
-    let (store, (session, LeasedGate { lease, .. })) =
-        (site.open().await, gate_claim(&site, true).await);
+async fn the_authority_reads_and_writes_the_ledger(store: impl GateBench) {
+    let (session, LeasedGate { lease, .. }) = store.claim().await;
     let decide = async |act, gpu| ask(&session, &lease, at(9), "a", act, gpu).await.err();
     let Gpu { uuid, serial, .. } = gpu();
     let status = async || {
@@ -390,18 +455,14 @@ async fn the_authority_reads_and_writes_the_ledger(site: Site) {
         ..event.clone()
     };
     store
-        .record(&Batch {
-            events: vec![
-                seen,
-                Event {
-                    uuid: None,
-                    ..event
-                },
-            ],
-            ..Batch::default()
-        })
-        .await
-        .unwrap();
+        .record(vec![
+            seen,
+            Event {
+                uuid: None,
+                ..event
+            },
+        ])
+        .await;
     assert!(matches!(
         decide(
             Act::Admit,
@@ -430,4 +491,63 @@ async fn sessions_that_start_together_do_not_take_each_other_for_dead(site: Site
         let (first, second, third) = tokio::join!(start(), start(), start());
         assert_eq!([first.err(), second.err(), third.err()], [None, None, None]);
     }
+}
+
+async fn an_action_on_a_node_keeps_one_row_and_is_no_restore(site: Site) {
+    let store = site.open().await;
+    let (session, LeasedGate { lease, .. }) = gate_claim(&site, true).await;
+    let grant =
+        async |name, act| assert!(ask(&session, &lease, at(1), name, act, gpu()).await.is_ok());
+    let commit = async |changes: Changes| {
+        session
+            .commit_gate(&lease, at(2), &changes, Default::default())
+            .await
+            .unwrap();
+    };
+    let finished = |name: &str, kind, result| Changes {
+        finished: vec![(name.into(), kind, result)],
+        ..Changes::default()
+    };
+    let end = || terminate(TerminationReason::Overdue);
+
+    // As when the reply to the first commit was lost.
+    grant("a", end()).await;
+    grant("a", end()).await;
+    commit(finished("a", ActionKind::Terminate, ActionResult::Failed)).await;
+    grant("a", end()).await;
+    grant("a", Act::Admit).await;
+    grant("b", Act::Admit).await;
+    commit(finished(
+        "a",
+        ActionKind::TerminateReturner,
+        ActionResult::Succeeded,
+    ))
+    .await;
+    commit(Changes {
+        closed: vec!["a".into()],
+        ..Changes::default()
+    })
+    .await;
+    store
+        .record_action(
+            ActionKind::DrainOnDoubt,
+            "a",
+            at(3),
+            ActionResult::Succeeded,
+        )
+        .await
+        .unwrap();
+
+    let expected = [
+        ("admit", "interrupted"),
+        ("drain", "succeeded"),
+        ("terminate", "failed"),
+        ("terminate", "succeeded"),
+    ];
+    assert_eq!(
+        store.action_counts().await.unwrap(),
+        expected.map(|(kind, result)| (kind.to_owned(), result.to_owned(), 1))
+    );
+    assert_eq!(store.restore_counts().await.unwrap(), []);
+    assert_eq!(take(&session, &claim("b")).await.unfinished, []);
 }

@@ -207,3 +207,40 @@ async fn format_4_on_postgres() {
     .await;
     opens_whole(site).await;
 }
+
+#[tokio::test]
+async fn a_budget_that_format_4_had_drawn_on_is_still_spent() {
+    use wattchdog_control::authority::actions::Obstacle;
+    use wattchdog_control::authority::gate::Refusal;
+    use wattchdog_control::gate::TerminationReason;
+    let site = released_on_sqlite().await;
+    let spent = at(0);
+    let (wall, boot, uptime) = (
+        spent.wall.as_microsecond(),
+        spent.boot,
+        spent.uptime.as_micros(),
+    );
+    let spend = format!(
+        "DELETE FROM gate_spending; INSERT INTO gate_spending SELECT id, 'terminations', uid, {wall}, {boot}, {uptime} FROM gates, (SELECT 'x' AS uid UNION SELECT 'y') WHERE enforce = 1"
+    );
+    execute(&site.url, &spend).await;
+    let (session, leased) = super::gate::gate_claim(&site, true).await;
+    let end = async |now| {
+        let act = super::gate::terminate(TerminationReason::Overdue);
+        super::gate::ask(
+            &session,
+            &leased.lease,
+            at(now),
+            "z",
+            act,
+            super::gate::gpu(),
+        )
+        .await
+        .err()
+    };
+    assert!(matches!(
+        end(3599).await,
+        Some(Refusal::Blocked(Obstacle::BudgetSpent { .. }))
+    ));
+    assert_eq!(end(3600).await, None);
+}

@@ -31,7 +31,13 @@ pub async fn disarm(
     let flag = OrderFlag::raise(&state.location).await;
     with_admin_store(&state, async |store| {
         let operator = operator(&state, store, reason);
-        let stand_down = operator.disarm(name.map(|name| name.0), length).await?;
+        let stand_down = operator
+            .disarm(
+                name.map(|name| name.0),
+                length,
+                stand_downs::UnknownName::Keep,
+            )
+            .await?;
         drop(flag);
         let view = operator.disarmed(&stand_down).await;
         for warning in &view.warnings {

@@ -54,7 +54,9 @@ impl ExtraCheck {
         };
         let group = match self.nodes {
             None | Some(1) if self.bus_bandwidth.is_some() => {
-                return refuse("bus_bandwidth is for 2 nodes or more; one node's is in its profile");
+                return refuse(
+                    "bus_bandwidth is for 2 nodes or more; one node's is in its profile",
+                );
             }
             None | Some(1) => None,
             Some(_) if runner == Runner::Job || self.phase != Phase::Network => {

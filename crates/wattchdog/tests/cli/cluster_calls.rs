@@ -414,3 +414,32 @@ fn a_pod_that_changed_on_the_way_is_deleted_unless_it_has_restarted() {
         assert_eq!(json!(sent), versions);
     }
 }
+
+#[test]
+fn a_gates_actions_and_latencies_are_counted_and_its_debug_lines_hold_no_secret() {
+    let sandbox = sandbox();
+    let _api = cluster_with_a_returner(&sandbox);
+    let settings = "commands.terminate = 'true'\nterminate_with = 'command'";
+    let mut first = run_gate(&sandbox, "");
+    first.wait_for("gate.refused");
+    first.stop();
+    sandbox.write("c.toml", sandbox.read("c.toml") + settings);
+    let gate = sandbox.start(&["run", "--config", "c.toml", "--log-level", "debug"]);
+    gate.wait_for("gate.terminated");
+    let metrics = call(
+        &gate,
+        "/metrics",
+        &[&format!("Authorization: Bearer {TOKEN}")],
+        "",
+    )
+    .1;
+    for series in [
+        r#"wattchdog_actions_total{kind="terminate",result="succeeded"} 1"#,
+        r#"wattchdog_api_call_duration_seconds_count{api="kubernetes",result="ok"}"#,
+        r#"wattchdog_commit_duration_seconds_count{loop="gate",result="ok"}"#,
+    ] {
+        assert!(metrics.contains(series), "{series}\n{metrics}");
+    }
+    gate.said(r#"debug: gate{name="east"}: API call"#);
+    assert!(!gate.output().contains(TOKEN));
+}

@@ -176,7 +176,7 @@ fn the_example_is_valid_and_the_docs_name_every_setting() {
     assert!(flags.len() > 25);
     for flag in flags
         .iter()
-        .filter(|flag| !["config", "json"].contains(flag))
+        .filter(|flag| !["config", "json", "log-level"].contains(flag))
     {
         assert!(
             docs.contains(&format!("`{}`", flag.replace('-', "_"))),

@@ -124,7 +124,7 @@ fn a_mistake_elsewhere_in_the_config_stops_no_order() {
         b"[[watch]]\nurl = 'http://127.0.0.1:1'\ntik = '1s'",
         b"[[watch]\nurl = 'http://127.0.0.1:1",
         b"[gate]\nbatch_size = 0",
-        b"[gate]\ncommands.identity = 'a'\njobs.diagnostics = 'missing.yaml'",
+        b"[gate]\ncommands.identity = 'a'\njobs.namespace = 'No Name'",
         b"# caf\xE9",
     ];
     for mistake in mistakes {

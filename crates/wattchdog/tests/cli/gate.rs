@@ -45,6 +45,42 @@ fn a_mistake_names_its_line_and_its_cause() {
         ("budget_share = '5'", "write 5%"),
         ("retry = '0s'", "more than zero"),
         ("aws_region = 'example.org'", "no region"),
+        (
+            "checks = [{name = 'a', phase = 'identity', command = 'x'}]",
+            "has one test",
+        ),
+        (
+            "checks = [{name = 'host', phase = 'host', command = 'x'}]",
+            "no phase's",
+        ),
+        (
+            "checks = [{name = 'a', phase = 'host'}]",
+            "a command or a job",
+        ),
+        (
+            "checks = [{name = 'a', phase = 'host', job = 'x'}]",
+            "a Job is for",
+        ),
+        (
+            "checks = [{name = 'a', phase = 'network', job = 'missing.yaml'}]",
+            "missing.yaml",
+        ),
+        (
+            "checks = [{name = 'a', phase = 'diagnostics', command = 'x', nodes = 2}]",
+            "in the network phase",
+        ),
+        (
+            "checks = [{name = 'a', phase = 'network', command = 'x', nodes = 0}]",
+            "nodes is from 1",
+        ),
+        (
+            "checks = [{name = 'a', phase = 'network', command = 'x', bus_bandwidth = 4}]",
+            "2 nodes or more",
+        ),
+        (
+            "checks = [{name = 'a', phase = 'host', command = 'x'}, {name = 'a', phase = 'host', command = 'y'}]",
+            "two are named",
+        ),
         ("commands.diagnostic = 'x'", "unknown variant `diagnostic`"),
     ] {
         sandbox.write("a.toml", format!("{LEAST}{line}\n"));
@@ -217,4 +253,17 @@ fn the_example_commands_reach_every_instance_and_fail_if_one_does() {
         status == Some(1) && calls.contains("terminate --force --instance-id ocid1.instance.oc1.a"),
         "{calls}"
     );
+}
+
+#[test]
+fn a_check_needs_none_of_the_gates_files() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "a.toml",
+        format!("{LEAST}jobs.diagnostics = 'missing.yaml'"),
+    );
+    sandbox
+        .line("validate a.toml")
+        .says(2, &["line 3", "missing.yaml"]);
+    assert_eq!(sandbox.line("check --rules --config a.toml").code, 0);
 }

@@ -65,7 +65,7 @@ fn released() -> Sandbox {
 fn config_keys() {
     let (sandbox, mut keys) = (Sandbox::new(), BTreeSet::new());
     let tables = "[[watch]] [[notify]] [power] [savings] [check] [[check.commands]] [check.profiles.NAME] [gate] \
-        [gate.commands] [gate.timeouts] [gate.agents] [gate.jobs]";
+        [gate.commands] [gate.timeouts] [gate.agents] [gate.jobs] [[gate.checks]]";
     for table in tables.split(' ').chain([""]) {
         sandbox.write("a.toml", format!("{table}\nzzz = '1s'"));
         let said = sandbox.line("validate a.toml").err;
@@ -205,11 +205,19 @@ fn routes() {
         );
     }
     for (name, schema) in spec["components"]["schemas"].as_object().unwrap() {
+        let parts = schema["allOf"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .chain([schema]);
         lines.extend(
-            schema["properties"]
-                .as_object()
-                .unwrap()
-                .keys()
+            parts
+                .flat_map(|part| {
+                    part["properties"]
+                        .as_object()
+                        .into_iter()
+                        .flat_map(|all| all.keys())
+                })
                 .map(|key| format!("schema {name}.{key}")),
         );
     }

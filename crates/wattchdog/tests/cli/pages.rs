@@ -147,7 +147,7 @@ fn a_change_needs_the_token_a_reason_and_our_own_page() {
         (json!({"name": "a"}), 400),
         (json!({"reason": "a", "for": "25h"}), 400),
         (json!({"reason": "a", "name": "b"}), 404),
-        (json!({"reason": "a", "id": "a"}), 400),
+        (json!({"reason": "a", "id": "a"}), 422),
         (json!({"reason": "a", "command": "true"}), 422),
         (json!({"reason": "a".repeat(17_000)}), 413),
     ] {

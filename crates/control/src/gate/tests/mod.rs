@@ -1,6 +1,7 @@
 //! The gate with each reply under the test's control, for the races and limits that a simulated cloud seldom meets.
 
 mod acting;
+mod checks;
 mod examining;
 mod following;
 mod retainting;
@@ -105,6 +106,8 @@ struct Rig {
     nodes: BTreeMap<String, Node>,
     /// In place of a pass.
     answers: BTreeMap<(&'static str, Phase), Report>,
+    /// If set, the other checks of a phase pass whatever `answers` says.
+    scripted_check: Option<&'static str>,
     /// The starts of the effects' names.
     held: Vec<&'static str>,
     waiting: Vec<Effect>,
@@ -167,6 +170,7 @@ impl Rig {
             wake,
             nodes,
             answers,
+            scripted_check: None,
             held,
             waiting,
             busy,
@@ -295,6 +299,7 @@ impl Rig {
         self.saved.ledger.evidence.extend(changes.ledger.evidence);
         self.saved.node_records.extend(changes.node_records);
         self.saved.closed.extend(changes.closed);
+        self.saved.finished.extend(changes.finished);
         self.saved.void_reports.extend(changes.void_reports);
         self.saved.hindrances = changes.hindrances.or(self.saved.hindrances.take());
         let (is_tripped, ordered) = (self.gate.breaker.is_tripped(), self.ordered.clone());
@@ -347,6 +352,8 @@ impl Rig {
                         .answers
                         .iter()
                         .find(|(key, _)| **key == (&*name, phase));
+                    let scripted = scripted
+                        .filter(|_| self.scripted_check.is_none_or(|only| only == check.name));
                     Input::Reported(
                         request_id,
                         uid,
