@@ -112,7 +112,12 @@ pub struct Circumstances<'a> {
 }
 
 /// A sign can vanish while its fault stays: with the card, with the kernel's old lines, or with the ledger.
-fn doubt(rule: &RuleId, standing: &Standing, cards: usize, now: Circumstances) -> Option<String> {
+fn reason_to_stay_drained(
+    rule: &RuleId,
+    standing: &Standing,
+    cards: usize,
+    now: Circumstances,
+) -> Option<String> {
     let (had, boot) = standing.at_drain()?;
     let is_same_boot = !boot.is_empty() && now.boot.starts_with(boot);
     match rule {
@@ -179,7 +184,9 @@ pub fn decide(
         {
             leave("it stays drained, as the kernel log could not be read".into())
         }
-        (None, Some((_, rule))) => doubt(&rule, standing, cards, now).map_or(Action::Resume, leave),
+        (None, Some((_, rule))) => {
+            reason_to_stay_drained(&rule, standing, cards, now).map_or(Action::Resume, leave)
+        }
     }
 }
 

@@ -67,6 +67,16 @@ impl Gate {
         self.out.changes.finished.push((uid.clone(), kind, result));
     }
 
+    /// The node is about to leave its state, so the result of its remedy or termination will never be known.
+    pub(super) fn interrupt_action(&mut self, uid: &Uid) {
+        let kind = match self.entries[uid].record.state {
+            NodeState::Remedy(remedy) => remedy.action(),
+            NodeState::Terminating { .. } => ActionKind::Terminate,
+            _ => return,
+        };
+        self.finish_action(uid, kind, ActionResult::Interrupted);
+    }
+
     /// Puts every action that is due, and whose node is not being written to, into this step's changes.
     pub(super) fn ask(&mut self) {
         self.ask_for_retaints();

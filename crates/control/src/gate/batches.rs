@@ -101,8 +101,9 @@ impl Gate {
             let is_young = node
                 .created
                 .is_some_and(|created| self.now.wall < created + YOUNG);
-            let test_run =
+            let mut test_run =
                 NodeTestRun::new(judge, self.place(uid), is_young && !record.flags.has_served);
+            test_run.skips_groups = record.skips_groups();
             if record.trial.is_none() && self.policy.enforce {
                 self.begin_trial(uid);
             }
@@ -119,6 +120,7 @@ impl Gate {
 
     /// One effect for all of a batch's nodes that need the same thing next. Those that need a group are added to `for_groups`.
     fn advance_batch(&mut self, id: u64, batch: &mut Batch, for_groups: &mut Vec<Uid>) {
+        let mut need_group = Vec::new();
         let mut need_lookup = Vec::new();
         let mut need_history = Vec::new();
         let mut need_inspection = Vec::new();
@@ -139,17 +141,19 @@ impl Gate {
             } else if test_run.needs_history {
                 need_history.push(uid.clone());
             } else if check.needs_idle
-                && let Some(why) = test_run.idle_objection()
+                && let Some(why) = test_run.card_in_use()
             {
                 self.keep_busy_node_back(uid, &why);
             } else if check.needs_idle && !test_run.is_idle {
                 need_inspection.push(uid.clone());
             } else if check.group.is_some() {
-                for_groups.push(uid.clone());
+                need_group.push(uid.clone());
             } else {
                 ready.entry(test_run.step).or_default().push(uid.clone());
             }
         }
+        batch.is_parked = !need_group.is_empty() && need_group.len() == batch.nodes.len();
+        for_groups.extend(need_group);
         self.look_up(need_lookup);
         self.read_histories(need_history);
         self.inspect(&need_inspection);

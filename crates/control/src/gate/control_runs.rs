@@ -318,8 +318,12 @@ impl Gate {
         let suspect = &self.entries[suspect].record.target.name;
         let reason =
             format!("it is idle, and can show whether the test that {suspect} failed works");
-        self.entry(uid).control_from = self.now.uptime + TAINT_AGAIN_AFTER;
+
         self.request_retaint(uid, Concern::recheck(Cause::Control, &reason));
+    }
+
+    pub(super) fn note_taken_as_control(&mut self, uid: &Uid) {
+        self.entry(uid).control_from = self.now.uptime + TAINT_AGAIN_AFTER;
     }
 
     fn can_spare_a_node(&mut self) -> bool {

@@ -10,7 +10,7 @@ use std::time::Duration;
 use wattchdog_text::duration::show;
 
 use super::test_run::{Blame, Trouble};
-use super::{Cause, Gate, Uid};
+use super::{Cause, Entry, Gate, NOW, NodeState, Outcome, Uid, Work};
 
 /// Nodes that passed the check before together are ready within this of each other.
 const GATHER: Duration = Duration::from_secs(3);
@@ -27,8 +27,8 @@ struct Waiting {
 #[derive(Default)]
 struct Formed {
     groups: Vec<Vec<Uid>>,
-    /// It has waited long enough, and nobody has come.
-    alone: Option<Uid>,
+    /// It has waited long enough, since this uptime, and nobody has come.
+    alone: Option<(Uid, Duration)>,
     /// The uptime at which to look again.
     wake: Option<Duration>,
 }
@@ -55,7 +55,7 @@ fn form(mut pool: Vec<Waiting>, size: usize, now: Duration) -> Formed {
     match (formed.groups.last_mut(), left_over) {
         (Some(last), _) if may_join => last.extend(uids(left_over)),
         _ if now < deadline => formed.wake = Some(deadline),
-        (_, [alone]) => formed.alone = Some(alone.uid.clone()),
+        (_, [alone]) => formed.alone = Some((alone.uid.clone(), alone.since)),
         _ => formed.groups.push(uids(left_over)),
     }
     formed
@@ -67,6 +67,10 @@ impl Gate {
         let now = self.now.uptime;
         let mut pools = BTreeMap::<_, Vec<Waiting>>::new();
         for uid in ready {
+            // The breaker weighs the checks of single nodes, and those are over.
+            if self.entries[&uid].record.outcome() != Some(Outcome::Passed) {
+                self.set_outcome(&uid, Some(Outcome::Passed));
+            }
             let entry = self.entry(&uid);
             let Some(test_run) = &mut entry.test_run else {
                 continue;
@@ -84,15 +88,12 @@ impl Gate {
             });
         }
         for ((step, ..), pool) in pools {
-            let check = &self.policy.checks[step];
-            let Some(group) = check.group else { continue };
+            let Some(group) = self.policy.checks[step].group else {
+                continue;
+            };
             let formed = form(pool, group.nodes, now);
-            if let Some(uid) = formed.alone {
-                let reason = format!(
-                    "the {check} needs another node of its type and zone, and none came in {}",
-                    show(LONGEST_WAIT)
-                );
-                self.keep_back(&uid, Trouble::new(Cause::NoGroup, reason, Blame::Ours));
+            if let Some((uid, since)) = formed.alone {
+                self.wait_for_partner(&uid, step, since);
             }
             if let Some(at) = formed.wake {
                 self.scheduler.wake_by(at);
@@ -101,6 +102,47 @@ impl Gate {
                 self.start_group(step, nodes);
             }
         }
+    }
+
+    /// A lone node waits on while a partner is on its way, for as long as that one's checks may take.
+    fn wait_for_partner(&mut self, uid: &Uid, step: usize, since: Duration) {
+        let limits = self.policy.checks.iter().map(|check| check.time_limit);
+        let deadline = limits.fold(since + LONGEST_WAIT, Duration::saturating_add);
+        let partners = self.partners(uid);
+        if partners.is_empty() || self.now.uptime >= deadline {
+            let reason = format!(
+                "the {} needs another node of its type and zone, and none came in {}",
+                self.policy.checks[step],
+                show(LONGEST_WAIT)
+            );
+            return self.keep_back(uid, Trouble::new(Cause::NoGroup, reason, Blame::Ours));
+        }
+        if deadline < Duration::MAX {
+            self.scheduler.wake_by(deadline);
+        }
+        for partner in partners {
+            let entry = self.entry(&partner);
+            if entry.record.state == NodeState::KeptBack && matches!(entry.work, Work::Rest(_)) {
+                entry.work = NOW;
+                self.touched.insert(partner);
+            }
+        }
+    }
+
+    /// The other nodes of its type and zone that are being tested, or that lack only a group themselves.
+    fn partners(&self, uid: &Uid) -> Vec<Uid> {
+        let own = &self.entries[uid].node;
+        let is_partner = |(other, Entry { record, node, .. }): &(&Uid, &Entry)| {
+            let is_coming = match record.state {
+                NodeState::Waiting | NodeState::Testing => true,
+                NodeState::KeptBack => record.cause == Some(Cause::NoGroup),
+                _ => false,
+            };
+            let is_alike = node.instance_type == own.instance_type && node.zone == own.zone;
+            *other != uid && is_coming && is_alike && !record.is_gone() && !record.skips_groups()
+        };
+        let partners = self.entries.iter().filter(is_partner);
+        partners.map(|(uid, _)| uid.clone()).collect()
     }
 
     fn start_group(&mut self, step: usize, nodes: Vec<Uid>) {

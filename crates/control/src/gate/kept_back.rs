@@ -70,21 +70,21 @@ impl Gate {
             return;
         }
 
+        let is_of_group = trouble.blame == Blame::Ours && self.is_in_group_check(uid);
         self.end_test(uid, Transition::KeptBack, &trouble, is_overdue);
         let has_failed = match trouble.blame {
             Blame::Test => true,
             Blame::Unknown => is_overdue,
             Blame::Ours => false,
         };
-        self.count_trouble(
-            uid,
-            &trouble,
-            if has_failed {
-                Outcome::Failed
-            } else {
-                Outcome::Unsure
-            },
-        );
+        let outcome = if has_failed {
+            Outcome::Failed
+        } else if is_of_group {
+            Outcome::Passed
+        } else {
+            Outcome::Unsure
+        };
+        self.count_trouble(uid, &trouble, outcome);
         // The deadline is met with a fresh test, so that no node is replaced on an old result.
         self.rest(
             uid,

@@ -405,6 +405,7 @@ impl Gate {
             return;
         }
         self.follow_taint(uid);
+        self.drop_stale_retaint(uid);
         self.follow_signals(uid);
         if self.retaints.contains_key(uid) {
             // Nothing is begun on a node that is about to start over.

@@ -223,6 +223,11 @@ impl NodeRecord {
         )
     }
 
+    /// The gate itself took it out of service, so no other node is coming to take a check with it.
+    pub(super) fn skips_groups(&self) -> bool {
+        self.flags.may_skip_tests || self.flags.is_control || self.flags.failed_in_service
+    }
+
     /// Deleted, as far as the gate knows.
     pub fn has_left_the_cluster(&self) -> bool {
         self.is_gone() && !self.is_stranded()

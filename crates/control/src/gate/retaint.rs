@@ -226,13 +226,15 @@ impl Gate {
         );
     }
 
+    /// A node may have been sent back for another reason, or have gone, since its request.
+    pub(super) fn drop_stale_retaint(&mut self, uid: &Uid) {
+        let record = &self.entries[uid].record;
+        if !record.is_in_service() || record.is_gone() {
+            self.retaints.remove(uid);
+        }
+    }
+
     pub(super) fn ask_for_retaints(&mut self) {
-        // A node may have been sent back for another reason, or have gone, since its request.
-        self.retaints.retain(|uid, _| {
-            self.entries
-                .get(uid)
-                .is_some_and(|entry| entry.record.is_in_service() && !entry.record.is_gone())
-        });
         for (uid, retaint) in &self.retaints {
             let act = Act::Retaint {
                 kind: retaint.kind,
@@ -258,7 +260,12 @@ impl Gate {
     ) {
         let is_control = concern.cause == Cause::Control;
         match answer {
-            Ok(()) => self.retaint(uid, concern),
+            Ok(()) => {
+                if is_control {
+                    self.note_taken_as_control(uid);
+                }
+                self.retaint(uid, concern);
+            }
             // The search for a control goes on by itself.
             Err(_) if is_control => _ = self.touched.insert(uid.clone()),
             Err(refusal) => {

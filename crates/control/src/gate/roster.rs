@@ -1,6 +1,5 @@
 //! Which nodes there are, and which cards each has.
 
-use super::Presence;
 use crate::authority::actions::{ActionKind, ActionResult};
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -10,7 +9,7 @@ use jiff::Timestamp;
 use super::hindrances::Task;
 use super::routine::Routine;
 use super::{
-    Cause, Entry, Flags, Gate, Gpu, Kind, NOW, Node, NodeRecord, NodeState, Outcome,
+    Cause, Entry, Flags, Gate, Gpu, Kind, NOW, Node, NodeRecord, NodeState, Outcome, Presence,
     TerminationReason, Transition, Uid, Work,
 };
 
@@ -45,9 +44,11 @@ impl Gate {
     pub(super) fn resume(&mut self, mut record: NodeRecord) {
         let (uid, gpus) = (record.target.uid.clone(), std::mem::take(&mut record.gpus));
         match record.state {
-            NodeState::Testing
-            | NodeState::Remedy(_)
-            | NodeState::Rejected(TerminationReason::Overdue) => {
+            NodeState::Remedy(remedy) => {
+                self.finish_action(&uid, remedy.action(), ActionResult::Interrupted);
+                record.apply(Transition::TestVoided)
+            }
+            NodeState::Testing | NodeState::Rejected(TerminationReason::Overdue) => {
                 record.apply(Transition::TestVoided)
             }
             // The ledger may or may not have it, which the authority will find out.
@@ -286,6 +287,7 @@ impl Gate {
                 } else {
                     Transition::UntaintedByOther
                 };
+                self.interrupt_action(uid);
                 let record = self.enter(uid, transition);
                 (record.reason, record.flags.has_served) = (reason.clone(), true);
                 if !record.flags.has_failed_card {
@@ -310,6 +312,7 @@ impl Gate {
     }
 
     pub(super) fn send_back(&mut self, uid: &Uid, transition: Transition) {
+        self.interrupt_action(uid);
         self.set_outcome(uid, None);
         self.controls.forget(uid);
         self.entry(uid).routine = Routine::default();

@@ -43,6 +43,8 @@ pub(super) struct Batch {
     pub nodes: Vec<Uid>,
     /// Until then, those that are ready for a load test wait for the others.
     gathers_until: Option<Duration>,
+    /// All its nodes wait for a group. It takes no place, or their partners might never be started.
+    pub is_parked: bool,
 }
 
 /// One phase, run on some nodes of a batch by one command.
@@ -118,7 +120,12 @@ impl Scheduler {
             .values()
             .filter(|batch| batch.lane == Lane::Routine)
             .count();
-        self.batches.len() < parallel && (lane == Lane::Test || routine < parallel.div_ceil(2))
+        let active = self
+            .batches
+            .values()
+            .filter(|batch| !batch.is_parked)
+            .count();
+        active < parallel && (lane == Lane::Test || routine < parallel.div_ceil(2))
     }
 
     /// The next batch, once there is room for it and it is full or has waited for `policy.gather`.
@@ -160,6 +167,7 @@ impl Scheduler {
             lane,
             nodes,
             gathers_until: None,
+            is_parked: false,
         })
     }
 

@@ -20,7 +20,7 @@ pub enum NodeState {
     /// Its taint is about to go.
     Passed,
     Admitted,
-    /// Someone else took the taint off.
+    /// In service without a pass: someone else took the taint off, or it was there before the gate.
     Released {
         /// It had a failed or condemned card. The gate leaves the taint off for a day.
         is_unfit: bool,

@@ -98,6 +98,8 @@ pub(super) struct NodeTestRun {
     pub waits_since: Option<Duration>,
     /// How many nodes take its present check together.
     pub group_size: usize,
+    /// Its test ends before the checks for groups, which come last.
+    pub skips_groups: bool,
     /// It is known to have no work on it.
     pub is_idle: bool,
 }
@@ -123,6 +125,7 @@ impl NodeTestRun {
             ledger: None,
             waits_since: None,
             group_size: 0,
+            skips_groups: false,
             is_idle,
         }
     }
@@ -136,10 +139,10 @@ impl NodeTestRun {
     }
 
     pub fn is_at_last_check(&self, policy: &Policy) -> bool {
-        policy
-            .checks
-            .get(self.step + 1)
-            .is_none_or(|next| self.is_routine && next.needs_idle)
+        let is_skipped = |check: &CheckSpec| {
+            self.is_routine && check.needs_idle || self.skips_groups && check.group.is_some()
+        };
+        policy.checks.get(self.step + 1).is_none_or(is_skipped)
     }
 
     /// This test run as it would stand with the report taken.
@@ -425,8 +428,9 @@ impl NodeTestRun {
             .collect()
     }
 
-    pub fn idle_objection(&self) -> Option<String> {
-        self.run.idle_objection()
+    /// The cluster says which pods it has, so a gap in the readings is no sign of work.
+    pub fn card_in_use(&self) -> Option<String> {
+        self.run.card_in_use()
     }
 
     /// A card that a later phase names and the identity did not: the name has reached two machines.

@@ -12,9 +12,11 @@ pub fn judge_group(group: Group, nodes: usize, output: &str, judge: &Judge) -> O
     let mut evidence = Evidence::default();
     let formats = read::as_formats(&[Format::NcclTests], &[output], &mut evidence).concat();
     if formats.is_empty() {
-        return None;
+        group.bus_bandwidth?;
+        let detail = "bus_bandwidth is set, and the output has no log of nccl-tests";
+        evidence.note(RuleId::PhaseNotRun, None, detail);
     }
-    let hosts = evidence.bandwidths.iter().map(|run| run.hosts).max();
+    let hosts = evidence.bandwidths.iter().map(|run| run.hosts).min();
     if let Some(hosts) = hosts
         && hosts < nodes
     {

@@ -156,18 +156,22 @@ impl TestRun {
         }
     }
 
+    /// As a clause that names the card.
+    pub fn card_in_use(&self) -> Option<String> {
+        let card = self.evidence.cards.iter().find(|card| card.is_in_use)?;
+        Some(format!("{} is in use", card.name()))
+    }
+
     /// Why no check that needs idle cards may run, as far as the cards' own readings show.
     pub fn idle_objection(&self) -> Option<String> {
-        if let Some(card) = self.evidence.cards.iter().find(|card| card.is_in_use) {
-            return Some(format!("{} is in use", card.name()));
-        }
         let hides_use = |rule: &RuleId| rule.is(Property::Gap) || rule.is(Property::Driver);
         let is_unknown = self
             .evidence
             .observations
             .iter()
             .any(|noted| hides_use(&noted.rule));
-        is_unknown.then(|| "it is not known whether the GPUs are in use".into())
+        self.card_in_use()
+            .or(is_unknown.then(|| "it is not known whether the GPUs are in use".into()))
     }
 
     /// Notes what the ledger has against the cards, in place of what it had before.

@@ -45,7 +45,14 @@ fn a_groups_log_is_held_to_its_own_floor_and_must_span_its_nodes() {
             log(["a", "a"], 450, 0),
             Some((RuleId::PhaseNotRun, Verdict::Inconclusive)),
         ),
-        ("NVRM: Xid (PCI:0000:11:00): 79, pid=7".into(), None),
+        (
+            log(["a", "b"], 45, 0) + &log(["a", "a"], 450, 0),
+            Some((RuleId::PhaseNotRun, Verdict::Inconclusive)),
+        ),
+        (
+            "mpirun: nothing to do".into(),
+            Some((RuleId::PhaseNotRun, Verdict::Inconclusive)),
+        ),
     ] {
         let finding = judge_group(group, 2, &output, &judge);
         assert_eq!(
@@ -54,4 +61,14 @@ fn a_groups_log_is_held_to_its_own_floor_and_must_span_its_nodes() {
             "{output}"
         );
     }
+}
+
+#[test]
+fn without_a_floor_other_output_is_left_to_the_exit_status() {
+    let group = Group {
+        nodes: 2,
+        bus_bandwidth: None,
+    };
+    let output = "NVRM: Xid (PCI:0000:11:00): 79, pid=7";
+    assert!(judge_group(group, 2, output, &Judge::default()).is_none());
 }

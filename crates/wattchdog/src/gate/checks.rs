@@ -28,12 +28,8 @@ impl ExtraCheck {
         self.phase
     }
 
-    /// Gives its spec, and its Job's file if it has one. `most_nodes` is how many can be under test at once.
-    pub fn validate(
-        self,
-        usual_limit: Duration,
-        most_nodes: usize,
-    ) -> Result<(CheckSpec, Option<PathBuf>), String> {
+    /// Gives its spec, and its Job's file if it has one.
+    pub fn validate(self, usual_limit: Duration) -> Result<(CheckSpec, Option<PathBuf>), String> {
         let refuse = |why: &str| Err(format!("{:?}: {why}", self.name));
         if !is_namespace(&self.name) || self.name.parse::<Phase>().is_ok() {
             return refuse("a name has lower-case letters, digits and hyphens, and is no phase's");
@@ -62,8 +58,8 @@ impl ExtraCheck {
             Some(_) if runner == Runner::Job || self.phase != Phase::Network => {
                 return refuse("several nodes take a command, in the network phase");
             }
-            Some(nodes) if !(2..=most_nodes).contains(&nodes) => {
-                return refuse("nodes is from 1 to batch_size times parallel");
+            Some(nodes) if !(2..=1000).contains(&nodes) => {
+                return refuse("nodes is from 1 to 1000");
             }
             Some(nodes) => Some(Group {
                 nodes,

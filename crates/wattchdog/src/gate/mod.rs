@@ -280,14 +280,10 @@ impl GateSettings {
             };
             specs.push(CheckSpec::of_phase(phase, runner, self.time_limit(step)));
         }
-        let usual = Policy::default();
-        let most_nodes =
-            self.batch_size.unwrap_or(usual.batch_size) * self.parallel.unwrap_or(usual.parallel);
+
         for extra in std::mem::take(&mut self.checks) {
             let time_limit = self.time_limit(STEPS[extra.phase() as usize]);
-            let (spec, job_file) = extra
-                .validate(time_limit, most_nodes)
-                .map_err(blame("checks"))?;
+            let (spec, job_file) = extra.validate(time_limit).map_err(blame("checks"))?;
             let is_new = specs.iter().all(|other| other.name != spec.name);
             require("checks", is_new, &format!("two are named {:?}", spec.name))?;
             if let Some(file) = job_file {

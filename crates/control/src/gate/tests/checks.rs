@@ -152,3 +152,38 @@ fn a_node_is_not_tainted_while_an_order_for_it_is_unread() {
     rig.pass(1);
     assert_eq!(rig.asked("retaint"), ["retaint a"]);
 }
+
+#[test]
+fn a_remedy_that_is_abandoned_is_recorded_as_interrupted() {
+    let abandon: [fn(&mut Rig); 3] = [
+        |rig| _ = rig.order(Verb::Hold, "a"),
+        |rig| rig.change("a", |node| node.gate_taint = None),
+        Rig::restart,
+    ];
+    for abandon in abandon {
+        let policy = Policy {
+            remedies: remedies(5),
+            ..policy()
+        };
+        let rig = Rig::new(policy, "a").answer("a", Phase::Hardware, needs("a", "Reset"));
+        let mut rig = rig.holding(&["remedy"]).started();
+        assert_eq!(rig.states(), "remedy");
+        abandon(&mut rig);
+        assert_eq!(
+            rig.saved.finished[0],
+            ("a".into(), ActionKind::Remedy, ActionResult::Interrupted)
+        );
+    }
+}
+
+#[test]
+fn a_termination_that_is_called_off_is_recorded_as_interrupted() {
+    let mut rig = Rig::new(policy(), "a").condemning("a");
+    rig.outcomes[0] = ActionOutcome::Throttled("slow down".into());
+    rig.pass(0);
+    rig.order(Verb::Hold, "a");
+    assert_eq!(
+        rig.saved.finished,
+        [("a".into(), ActionKind::Terminate, ActionResult::Interrupted)]
+    );
+}

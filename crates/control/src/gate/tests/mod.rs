@@ -4,6 +4,7 @@ mod acting;
 mod checks;
 mod examining;
 mod following;
+mod groups;
 mod retainting;
 
 use wattchdog_health::Phase;
