@@ -26,7 +26,7 @@ ROOT = Path(__file__).resolve().parents[2]
 FILES = [
     "crates/control/**",
     "crates/health/src/{bandwidth,judge,ports,profile,verdict}.rs",
-    "crates/health/src/rules/**",
+    "crates/health/src/{checks,rules}/**",
 ]
 PACKAGES = ["-pwattchdog-control", "-pwattchdog-health"]
 OWN_TESTS = [*PACKAGES, "--lib", "--test=judging"]

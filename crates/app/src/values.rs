@@ -35,22 +35,35 @@ impl<'de, T: FromStr<Err: std::fmt::Display>> Deserialize<'de> for Parsed<T> {
 /// A setting that cannot be used. `key` is spelled as in the config.
 pub struct Invalid {
     pub key: &'static str,
+    /// The place of the table at fault, if the key holds a list of them.
+    pub item: Option<usize>,
     pub why: String,
+}
+
+impl Invalid {
+    pub fn new(key: &'static str, why: impl Into<String>) -> Self {
+        Self {
+            key,
+            item: None,
+            why: why.into(),
+        }
+    }
+
+    pub fn in_item(self, item: Option<usize>) -> Self {
+        Self { item, ..self }
+    }
 }
 
 pub fn require(key: &'static str, holds: bool, why: &str) -> Result<(), Invalid> {
     if holds {
         Ok(())
     } else {
-        Err(Invalid {
-            key,
-            why: why.to_owned(),
-        })
+        Err(Invalid::new(key, why))
     }
 }
 
 pub fn blame(key: &'static str) -> impl Fn(String) -> Invalid {
-    move |why| Invalid { key, why }
+    move |why| Invalid::new(key, why)
 }
 
 pub fn key_pair(

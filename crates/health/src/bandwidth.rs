@@ -25,7 +25,7 @@ pub fn shortfall(run: &Bandwidth, floor: Option<f64>) -> Option<Shortfall> {
     let model = run.model.to_uppercase();
     let fits = |(words, ranks, _): &&(&[&str], usize, f64)| {
         run.is_all_reduce
-            && run.hosts == 1
+            && run.hosts.len() == 1
             && run.ranks == *ranks
             && words.iter().all(|word| model.contains(word))
             && !model.contains("NVL")

@@ -78,7 +78,8 @@ pub struct Bandwidth {
     /// The test compared the results with the right values.
     pub is_checked: bool,
     pub ranks: usize,
-    pub hosts: usize,
+    /// Those that its ranks ran on, as they name themselves.
+    pub hosts: BTreeSet<String>,
     pub model: String,
 }
 

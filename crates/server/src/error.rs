@@ -16,6 +16,7 @@ pub enum ApiError {
     Unauthorized(String),
     Forbidden(String),
     NotFound(String),
+    MethodNotAllowed,
     /// The order does not fit the present state, as when it pardons a card that is not condemned.
     Conflict(String),
     /// The fault is ours, and the caller should try again.
@@ -43,6 +44,7 @@ impl ApiError {
             Self::Unauthorized(_) => StatusCode::UNAUTHORIZED,
             Self::Forbidden(_) => StatusCode::FORBIDDEN,
             Self::NotFound(_) => StatusCode::NOT_FOUND,
+            Self::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
             Self::Conflict(_) => StatusCode::CONFLICT,
             Self::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
             Self::BadBody(status, _) => *status,
@@ -59,6 +61,7 @@ impl ApiError {
             | Self::Conflict(why)
             | Self::Unavailable(why)
             | Self::BadBody(_, why) => why.clone(),
+            Self::MethodNotAllowed => "this route takes another method".into(),
             Self::NotDisarmed(error) => format!("{NOT_DISARMED}: {}", error.message()),
         }
     }

@@ -1,7 +1,7 @@
 //! Turns a saved file into text, whichever way its editor marked it.
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("this is not UTF-8 or UTF-16 text; save the file as UTF-8")]
+#[error("this is not UTF-8 text, nor UTF-16 with a byte-order mark; save the file as UTF-8")]
 pub struct NotText {
     pub line: usize,
 }

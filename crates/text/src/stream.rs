@@ -48,7 +48,7 @@ impl<'a> Stream<'a> {
         }
         if memchr(0, &stream.held[..stream.held.len().min(16)]).is_some() {
             return Err(io::Error::other(
-                "this is not UTF-8 or UTF-16 text; save the file as UTF-8",
+                "this is not UTF-8 text, nor UTF-16 with a byte-order mark; save the file as UTF-8",
             ));
         }
         Ok(stream)

@@ -26,10 +26,7 @@ const BODY_LIMIT: u64 = 1 << 20;
 type Result<T> = std::result::Result<T, Invalid>;
 
 fn invalid<T>(key: &'static str, why: impl Into<String>) -> Result<T> {
-    Err(Invalid {
-        key,
-        why: why.into(),
-    })
+    Err(Invalid::new(key, why))
 }
 
 pub struct SubjectPlan {

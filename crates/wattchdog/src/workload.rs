@@ -218,7 +218,7 @@ impl Workload {
         let mut subject = |pod: PodRef| {
             let mut subject = self
                 .subject(&pod, &mut trust)
-                .map_err(|Invalid { key, why }| format!("{key}: {why}"))?;
+                .map_err(|Invalid { key, why, .. }| format!("{key}: {why}"))?;
             subject.server.pod = [cluster.namespace.clone(), pod.name.clone()];
             if self.watch.delete_pods {
                 subject.server.restorer = Some(Restorer::DeletePod(

@@ -208,10 +208,10 @@ impl Metering {
         let Some(power) = power.filter(|_| has_cards) else {
             return Ok(None);
         };
-        power.tariff(self).checked().map_err(|fault| Invalid {
-            key: "price_per_hour",
-            why: fault.to_string(),
-        })?;
+        power
+            .tariff(self)
+            .checked()
+            .map_err(|fault| Invalid::new("price_per_hour", fault.to_string()))?;
         Ok(Some(power.window))
     }
 }

@@ -114,6 +114,14 @@ impl Operator<'_> {
     ) -> Result<GateStanding> {
         let all = Vec::from_iter(gates.iter().map(|gate| gate.name.clone())).join(", ");
         gates.retain(|gate| name.is_none_or(|name| name == gate.name));
+        if let Some(name) = name
+            && gates.is_empty()
+            && !all.is_empty()
+        {
+            let error = Error::new(format!("no gate is named {name:?}"))
+                .help(format!("give --gate with one of: {all}"));
+            return Err(OrderError::NotFound(error));
+        }
         if is_for_breaker && gates.iter().any(|gate| gate.trip.is_some()) {
             gates.retain(|gate| gate.trip.is_some());
         }

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::rc::Rc;
 use std::time::Duration;
 
 use wattchdog_text::duration::show;
@@ -67,9 +68,11 @@ impl Gate {
         let now = self.now.uptime;
         let mut pools = BTreeMap::<_, Vec<Waiting>>::new();
         for uid in ready {
-            // The breaker weighs the checks of single nodes, and those are over.
-            if self.entries[&uid].record.outcome() != Some(Outcome::Passed) {
-                self.set_outcome(&uid, Some(Outcome::Passed));
+            if self
+                .test_run(&uid)
+                .is_some_and(|test_run| test_run.waits_since.is_none())
+            {
+                self.begin_waiting(&uid);
             }
             let entry = self.entry(&uid);
             let Some(test_run) = &mut entry.test_run else {
@@ -102,6 +105,13 @@ impl Gate {
                 self.start_group(step, nodes);
             }
         }
+    }
+
+    fn begin_waiting(&mut self, uid: &Uid) {
+        // The breaker weighs the checks of single nodes, and those are over.
+        self.set_outcome(uid, Some(Outcome::Passed));
+        self.edit(uid).reason =
+            "it waits for other nodes of its type and zone, to take a check with them".into();
     }
 
     /// A lone node waits on while a partner is on its way, for as long as that one's checks may take.
@@ -146,11 +156,22 @@ impl Gate {
     }
 
     fn start_group(&mut self, step: usize, nodes: Vec<Uid>) {
+        let names: Rc<[String]> = self
+            .targets(&nodes)
+            .into_iter()
+            .map(|node| node.name)
+            .collect();
+        let reason = format!(
+            "it takes the {} in a group of {}",
+            self.policy.checks[step],
+            nodes.len()
+        );
         for uid in &nodes {
             if let Some(test_run) = &mut self.entry(uid).test_run {
                 test_run.waits_since = None;
-                test_run.group_size = nodes.len();
+                test_run.group = names.clone();
             }
+            self.edit(uid).reason = reason.clone();
         }
         self.run_check(self.entries[&nodes[0]].batch, step, nodes);
     }

@@ -96,8 +96,8 @@ pub(super) struct NodeTestRun {
     pub ledger: Option<(Rc<Entries>, Timestamp)>,
     /// The uptime since which it has waited for a group.
     pub waits_since: Option<Duration>,
-    /// How many nodes take its present check together.
-    pub group_size: usize,
+    /// The names of the nodes that take its present check together.
+    pub group: Rc<[String]>,
     /// Its test ends before the checks for groups, which come last.
     pub skips_groups: bool,
     /// It is known to have no work on it.
@@ -124,7 +124,7 @@ impl NodeTestRun {
             looks_whole: false,
             ledger: None,
             waits_since: None,
-            group_size: 0,
+            group: Rc::default(),
             skips_groups: false,
             is_idle,
         }
@@ -171,8 +171,12 @@ impl NodeTestRun {
 
     /// Any node of a group may be the one at fault, so none is blamed, and none is ever replaced for it.
     fn group_trouble(&self, check: &CheckSpec, group: Group, report: &Report) -> Option<Trouble> {
-        let failed = format!("its group of {} did not pass the {check}", self.group_size);
-        if let Some(finding) = judge_group(group, self.group_size, &report.text, &self.judge) {
+        let failed = format!("its group of {} did not pass the {check}", self.group.len());
+        let finding = judge_group(group, &self.group, &report.text, &self.judge);
+        // How the command failed says more than that its log is missing.
+        let is_telling =
+            |finding: &Finding| finding.rule != RuleId::PhaseNotRun || report.remark.is_none();
+        if let Some(finding) = finding.filter(is_telling) {
             let reason = format!("{failed}: {} ({})", finding.meaning, finding.detail);
             return Some(Trouble {
                 cause: Cause::Rule(finding.rule),

@@ -1,14 +1,25 @@
 //! Judges a test that several nodes took together.
 
+use std::collections::BTreeSet;
+
 use super::Group;
 use crate::read::{self, Format};
 use crate::{Evidence, Finding, Judge, Profile, RuleId, Verdict};
 
-/// The worst finding in the output of a run on so many `nodes`, if it has one.
+/// nccl-tests prints a host's name without its domain.
+fn short_name(name: &str) -> String {
+    let is_address = name.parse::<std::net::IpAddr>().is_ok();
+    match name.split_once('.') {
+        Some((host, _)) if !is_address => host.to_lowercase(),
+        _ => name.to_lowercase(),
+    }
+}
+
+/// The worst finding in the output of a run on these `nodes`, if it has one.
 ///
 /// Only nccl-tests' log is read, since nothing else in it can be told to be one node's. A finding names no card,
 /// so it calls for no reset and condemns nothing, whatever the config makes of its rule.
-pub fn judge_group(group: Group, nodes: usize, output: &str, judge: &Judge) -> Option<Finding> {
+pub fn judge_group(group: Group, nodes: &[String], output: &str, judge: &Judge) -> Option<Finding> {
     let mut evidence = Evidence::default();
     let formats = read::as_formats(&[Format::NcclTests], &[output], &mut evidence).concat();
     if formats.is_empty() {
@@ -16,15 +27,18 @@ pub fn judge_group(group: Group, nodes: usize, output: &str, judge: &Judge) -> O
         let detail = "bus_bandwidth is set, and the output has no log of nccl-tests";
         evidence.note(RuleId::PhaseNotRun, None, detail);
     }
-    let hosts = evidence.bandwidths.iter().map(|run| run.hosts).min();
-    if let Some(hosts) = hosts
-        && hosts < nodes
-    {
-        evidence.note(
-            RuleId::PhaseNotRun,
-            None,
-            &format!("the log has ranks on {hosts} of the group's {nodes} nodes"),
-        );
+    for run in evidence.bandwidths.clone() {
+        let hosts = BTreeSet::from_iter(run.hosts.iter().map(|host| short_name(host)));
+        let mut unclaimed = hosts.clone();
+        if let Some(node) = nodes
+            .iter()
+            .find(|node| !unclaimed.remove(&short_name(node)))
+        {
+            let hosts = Vec::from_iter(hosts).join(", ");
+            let detail = format!("the log has no rank on {node}; its hosts are {hosts}");
+            evidence.note(RuleId::PhaseNotRun, None, &detail);
+            break;
+        }
     }
     // A profile's floor is for the links inside one node.
     let profile = Profile {

@@ -244,8 +244,9 @@ pub fn read(text: &str, template: &Event, order: Option<DateOrder>) -> Result<Im
 
 /// Spreadsheets keep a cell as text with `'` or `="…"`.
 fn unescape(cell: &str) -> String {
-    let cell =
-        cell.trim_matches(|character: char| character.is_whitespace() || character == '\u{200b}');
+    let cell = cell.trim_matches(|character: char| {
+        character.is_whitespace() || matches!(character, '\u{200b}' | '\u{feff}')
+    });
     let quoted = cell
         .strip_prefix("=\"")
         .and_then(|rest| rest.strip_suffix('"'));

@@ -238,7 +238,7 @@ fn judge(lines: &[&str], failure: Option<&str>, evidence: &mut Evidence) {
             .any(|line| line.starts_with("# Reducing maxBytes")),
         is_checked: out_of_place.wrong.is_some() || in_place.wrong.is_some(),
         ranks: ranks.len(),
-        hosts: BTreeSet::from_iter(ranks.iter().map(|rank| rank.host)).len(),
+        hosts: BTreeSet::from_iter(ranks.iter().map(|rank| rank.host.to_owned())),
         model: ranks[0].model.into(),
     });
 }

@@ -3,6 +3,10 @@
 use wattchdog_health::checks::{Group, judge_group};
 use wattchdog_health::{Judge, Profile, RuleId, Verdict};
 
+fn nodes() -> [String; 2] {
+    ["a".into(), "b.ec2.internal".into()]
+}
+
 fn log(hosts: [&str; 2], bus_gbps: u32, wrong: u32) -> String {
     let [first, second] = hosts;
     let half = format!("1000.0 {bus_gbps}.00 {bus_gbps}.00 {wrong}");
@@ -33,6 +37,11 @@ fn a_groups_log_is_held_to_its_own_floor_and_must_span_its_nodes() {
     };
     for (output, expected) in [
         (log(["a", "b"], 45, 0), None),
+        (log(["A.local", "b"], 45, 0), None),
+        (
+            log(["a", "launcher"], 45, 0),
+            Some((RuleId::PhaseNotRun, Verdict::Inconclusive)),
+        ),
         (
             log(["a", "b"], 35, 0),
             Some((RuleId::NcclSlow, Verdict::Config)),
@@ -54,7 +63,7 @@ fn a_groups_log_is_held_to_its_own_floor_and_must_span_its_nodes() {
             Some((RuleId::PhaseNotRun, Verdict::Inconclusive)),
         ),
     ] {
-        let finding = judge_group(group, 2, &output, &judge);
+        let finding = judge_group(group, &nodes(), &output, &judge);
         assert_eq!(
             finding.map(|finding| (finding.rule, finding.verdict)),
             expected,
@@ -70,5 +79,25 @@ fn without_a_floor_other_output_is_left_to_the_exit_status() {
         bus_bandwidth: None,
     };
     let output = "NVRM: Xid (PCI:0000:11:00): 79, pid=7";
-    assert!(judge_group(group, 2, output, &Judge::default()).is_none());
+    assert!(judge_group(group, &nodes(), output, &Judge::default()).is_none());
+}
+
+#[test]
+fn one_host_in_the_log_stands_for_one_node() {
+    let group = Group {
+        nodes: 2,
+        bus_bandwidth: None,
+    };
+    let passes = |nodes: [&str; 2], hosts| {
+        judge_group(
+            group,
+            &nodes.map(String::from),
+            &log(hosts, 45, 0),
+            &Judge::default(),
+        )
+        .is_none()
+    };
+    assert!(!passes(["a.east", "a.west"], ["a", "other"]));
+    assert!(passes(["10.0.0.1", "10.0.0.2"], ["10.0.0.1", "10.0.0.2"]));
+    assert!(!passes(["10.0.0.1", "10.0.0.2"], ["10.0.0.1", "10.0.0.3"]));
 }

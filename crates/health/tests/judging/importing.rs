@@ -33,6 +33,7 @@ fn a_list_reads_the_same_however_it_is_kept() {
         "GPU\tS/N\tUUID\tComment\n3\t\tUUID0\thot\n5\t1,650,000,000,107\t\tECC\n",
         "| id | reason |\n|---|---|\n| UUID0 | hot |\n| '1650000000107.0 | ECC |\n",
         "UUID0,hot\n1650000000107,ECC",
+        "UUID0,hot\n\u{feff}1650000000107,ECC",
     ] {
         assert_eq!(read(list), "UUID0 hot; serial:1650000000107 ECC", "{list}");
     }

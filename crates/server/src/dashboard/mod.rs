@@ -203,6 +203,7 @@ pub async fn serve(
         .route("/api/v1/explain", api(views::explain))
         .merge(orders::routes())
         .fallback(async || ApiError::NotFound("there is no such route".into()))
+        .method_not_allowed_fallback(async || ApiError::MethodNotAllowed)
         .layer(middleware::from_fn_with_state(site.clone(), guard::guard))
         .merge(crate::health::routes(&site.vitals))
         .layer(DefaultBodyLimit::max(BODY_LIMIT))

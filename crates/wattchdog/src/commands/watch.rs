@@ -45,7 +45,7 @@ pub async fn watch(global: &Global, probe: ProbeSettings, watch: WatchSettings) 
     .await
 }
 
-fn as_flag(Invalid { key, why }: Invalid) -> Error {
+fn as_flag(Invalid { key, why, .. }: Invalid) -> Error {
     let flag = if key == "url" {
         "URL".to_owned()
     } else {

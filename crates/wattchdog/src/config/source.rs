@@ -54,6 +54,17 @@ impl Source {
 
     /// The line of a key at the top, or of the table with this `index` under it, or of that table's `key`.
     pub fn line_of(&self, top_key: &str, index: usize, key: Option<&str>) -> usize {
+        self.line_of_item(top_key, index, key, None)
+    }
+
+    /// With `item`, the key holds a list, and the line is that item's.
+    fn line_of_item(
+        &self,
+        top_key: &str,
+        index: usize,
+        key: Option<&str>,
+        item: Option<usize>,
+    ) -> usize {
         let find = || {
             let top = DeTable::parse(&self.text).ok()?.into_inner();
             let (name, value) = top.get_key_value(top_key)?;
@@ -62,7 +73,11 @@ impl Source {
                 None => (name.span().start, value),
             };
             let inner = key.and_then(|key| table.get_ref().as_table()?.get_key_value(key));
-            Some(inner.map_or(at, |(name, _)| name.span().start))
+            let Some((name, value)) = inner else {
+                return Some(at);
+            };
+            let item = item.and_then(|item| value.get_ref().as_array()?.get(item));
+            Some(item.map_or(name.span(), |item| item.span()).start)
         };
         line_at(self.text.as_bytes(), find().unwrap_or(0))
     }
@@ -80,9 +95,14 @@ impl Source {
     }
 
     /// For a key in a table.
-    pub fn refuse_in(&self, top_key: &str, index: usize, Invalid { key, why }: Invalid) -> Error {
+    pub fn refuse_in(
+        &self,
+        top_key: &str,
+        index: usize,
+        Invalid { key, item, why }: Invalid,
+    ) -> Error {
         self.error_on_line(
-            self.line_of(top_key, index, Some(key)),
+            self.line_of_item(top_key, index, Some(key), item),
             &format!("{key}: {why}"),
         )
     }

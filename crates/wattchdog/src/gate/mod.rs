@@ -6,7 +6,7 @@ mod jobs;
 mod plan;
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -21,6 +21,7 @@ use wattchdog_control::gate::{Allowance, MonitorCondition, Policy};
 use wattchdog_energy::cost::Share;
 use wattchdog_health::{Phase, Profile, Verdict};
 
+use plan::JobFile;
 pub use plan::{Gate, Plan};
 use wattchdog_app::check;
 use wattchdog_app::values::{Invalid, Name, Time, blame, require};
@@ -256,7 +257,7 @@ impl GateSettings {
     fn checks(
         &mut self,
         folder: &Path,
-    ) -> Result<(Vec<CheckSpec>, BTreeMap<String, PathBuf>), Invalid> {
+    ) -> Result<(Vec<CheckSpec>, BTreeMap<String, JobFile>), Invalid> {
         self.jobs.validate().map_err(blame("jobs"))?;
         let mut specs = Vec::new();
         let mut job_files = BTreeMap::new();
@@ -272,7 +273,13 @@ impl GateSettings {
                     tool: Tool::Unknown,
                 },
                 (None, Some(file)) => {
-                    job_files.insert(phase.to_string(), folder.join(file));
+                    job_files.insert(
+                        phase.to_string(),
+                        JobFile {
+                            path: folder.join(file),
+                            item: None,
+                        },
+                    );
                     Runner::Job
                 }
                 (None, None) if self.agents.is_some() && phase.is_cheap() => Runner::Collector,
@@ -281,13 +288,21 @@ impl GateSettings {
             specs.push(CheckSpec::of_phase(phase, runner, self.time_limit(step)));
         }
 
-        for extra in std::mem::take(&mut self.checks) {
+        for (item, extra) in std::mem::take(&mut self.checks).into_iter().enumerate() {
+            let invalid = |why| Invalid::new("checks", why).in_item(Some(item));
             let time_limit = self.time_limit(STEPS[extra.phase() as usize]);
-            let (spec, job_file) = extra.validate(time_limit).map_err(blame("checks"))?;
-            let is_new = specs.iter().all(|other| other.name != spec.name);
-            require("checks", is_new, &format!("two are named {:?}", spec.name))?;
+            let (spec, job_file) = extra.validate(time_limit).map_err(invalid)?;
+            if specs.iter().any(|other| other.name == spec.name) {
+                return Err(invalid(format!("two are named {:?}", spec.name)));
+            }
             if let Some(file) = job_file {
-                job_files.insert(spec.name.clone(), folder.join(file));
+                job_files.insert(
+                    spec.name.clone(),
+                    JobFile {
+                        path: folder.join(file),
+                        item: Some(item),
+                    },
+                );
             }
             specs.push(spec);
         }

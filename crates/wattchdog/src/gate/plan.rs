@@ -17,7 +17,7 @@ use wattchdog_store::{Post, SqlStore};
 use super::{agents, jobs};
 use crate::state::State;
 use wattchdog_app::error::{Error, Result};
-use wattchdog_app::values::{Invalid, blame};
+use wattchdog_app::values::Invalid;
 
 /// Validated, with no file read.
 pub struct Plan {
@@ -29,7 +29,7 @@ pub struct Plan {
     pub(super) commands: Commands,
     pub(super) jobs: jobs::JobSettings,
     /// By the names of their checks.
-    pub(super) job_files: BTreeMap<String, PathBuf>,
+    pub(super) job_files: BTreeMap<String, JobFile>,
     pub(super) agents: Option<agents::Plan>,
     pub(super) provider: Rc<Provider>,
 }
@@ -40,6 +40,12 @@ pub struct Gate {
     job_specs: BTreeMap<String, JobSpec>,
 }
 
+pub(super) struct JobFile {
+    pub path: PathBuf,
+    /// Its place among `[[gate.checks]]`. A phase's usual Job has none.
+    pub item: Option<usize>,
+}
+
 impl Plan {
     pub fn build(self) -> std::result::Result<Gate, Invalid> {
         let mut job_specs = BTreeMap::new();
@@ -47,15 +53,15 @@ impl Plan {
             let Some(file) = self.job_files.get(&check.name) else {
                 continue;
             };
-            let key =
-                if self.jobs.file(check.phase).is_some() && check.name == check.phase.to_string() {
-                    "jobs"
-                } else {
-                    "checks"
-                };
+            let key = if file.item.is_some() {
+                "checks"
+            } else {
+                "jobs"
+            };
+            let invalid = |why| Invalid::new(key, why).in_item(file.item);
             job_specs.insert(
                 check.name.clone(),
-                jobs::read(file, check).map_err(blame(key))?,
+                jobs::read(&file.path, check).map_err(invalid)?,
             );
         }
         Ok(Gate {

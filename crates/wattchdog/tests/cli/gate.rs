@@ -95,6 +95,23 @@ fn a_mistake_names_its_line_and_its_cause() {
 }
 
 #[test]
+fn a_mistake_in_a_later_check_has_that_checks_line() {
+    let sandbox = Sandbox::new();
+    let first = "[[gate.checks]]\nname = 'a'\nphase = 'host'\ncommand = 'x'\n";
+    for second in [
+        "name = 'a'\ncommand = 'x'",
+        "name = 'b'",
+        "name = 'b'\njob = 'missing.yaml'",
+    ] {
+        sandbox.write(
+            "a.toml",
+            format!("{LEAST}{first}[[gate.checks]]\nphase = 'network'\n{second}\n"),
+        );
+        sandbox.line("validate a.toml").says(2, &["a.toml, line 7"]);
+    }
+}
+
+#[test]
 fn a_kubeconfig_that_cannot_be_read_is_refused_without_quoting_it() {
     let sandbox = Sandbox::new().env("KUBECONFIG", "kubeconfig");
     sandbox.write("a.toml", LEAST);
@@ -151,6 +168,9 @@ fn a_cluster_that_does_not_answer_is_reported_and_outlasted() {
     sandbox
         .line("gate hold gpu-1")
         .says(2, &["does not know gpu-1"]);
+    sandbox
+        .line("gate hold gpu-1 --gate other")
+        .says(2, &["no gate is named"]);
     sandbox.line("forget gate").says(0, &[]);
 }
 

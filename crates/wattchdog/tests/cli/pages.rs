@@ -153,6 +153,8 @@ fn a_change_needs_the_token_a_reason_and_our_own_page() {
     ] {
         assert_eq!(order(&[JSON, BEARER], body), status);
     }
+    let (status, reply) = call(&service, "/api/v1/orders/disarm", &[BEARER], "");
+    assert!(status == 405 && reply.contains(r#"{"error":"#), "{reply}");
     let form = "Content-Type: application/x-www-form-urlencoded";
     assert_eq!(
         call(&service, "/orders/disarm", &[form, password], "reason=a").0,

@@ -1,5 +1,6 @@
 //! Checks that several nodes take together: who waits for whom, and for how long.
 
+use wattchdog_health::RuleId;
 use wattchdog_health::checks::{Group, Runner};
 
 use super::*;
@@ -116,4 +117,23 @@ fn to_the_breaker_a_node_has_passed_whatever_becomes_of_its_group() {
     rig.pass(600);
     assert_eq!(rig.states(), "kept_back");
     assert_eq!(rig.of("a").outcome(), Some(Outcome::Passed));
+}
+
+#[test]
+fn a_command_that_fails_is_the_cause_and_not_its_missing_log() {
+    for (remark, rule) in [
+        (Some("it timed out".into()), RuleId::CommandFailed),
+        (None, RuleId::PhaseNotRun),
+    ] {
+        let mut policy = with_groups_of(2);
+        policy.checks[2].group = Some(Group {
+            nodes: 2,
+            bus_bandwidth: Some(40.0),
+        });
+        let mut rig = Rig::new(policy, "a b");
+        rig.answers
+            .insert(("a", Phase::Network), Report { remark, ..text("") });
+        rig.pass(5);
+        assert_eq!(rig.of("a").cause, Some(Cause::Rule(rule)));
+    }
 }
