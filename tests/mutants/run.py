@@ -32,7 +32,7 @@ PACKAGES = ["-pwattchdog-control", "-pwattchdog-health"]
 OWN_TESTS = [*PACKAGES, "--lib", "--test=judging"]
 ALL_TESTS = [*OWN_TESTS, "-pwattchdog-sim", "--test=gate", "--test=scenarios"]
 # These take seconds each. Without them a mutant has a better chance.
-SLOW = re.compile("chaos::|at_any_step|every_single_step|waves|within_a_twentieth")
+SLOW = re.compile("chaos::|no_death_of|at_any_step|every_single_step|waves|within_a_twentieth")
 SWITCH = """
 pub(crate) fn mutant(function: usize) -> usize {
     use std::sync::{LazyLock, atomic::{AtomicBool, Ordering}};
@@ -86,7 +86,10 @@ def read_mutant(number: int, listed: Any) -> Mutant:
     (start, end), body, new = offsets(listed["span"]), None, listed["replacement"]
     if function:
         head, last = offsets(function["span"])
-        brace = re.compile(r"\bfn \w.*?\{\n", re.DOTALL).search(text, head)
+        # A pattern among the arguments has braces too, but they are indented further.
+        indent = function["span"]["start"]["column"] - 1
+        opening = re.compile(rf"^ {{{indent}}}([^ /].*)?\{{\n", re.MULTILINE)
+        brace = opening.search(text, head - indent)
         assert brace
         body = (brace.end() - 2, last)
     before, after = text[text.rfind("\n", 0, start) + 1 : start], text[end : text.find("\n", end)]
@@ -232,7 +235,10 @@ def main() -> None:
         sys.exit(f"These fail without a mutant: {failing}")
     resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))
     with ThreadPoolExecutor(os.cpu_count()) as threads:
-        list(threads.map(lambda own: hunt(own, tests), [o for o in left if o.fate == "survived"]))
+        viable = [own for own in left if own.fate == "survived"]
+        for done, _ in enumerate(threads.map(lambda own: hunt(own, tests), viable)):
+            if done % 100 == 0:
+                print(f"{done} of {len(viable)}", file=sys.stderr)
 
     # Where two have one key, the survivor counts.
     ordered = sorted(mutants, key=lambda own: own.fate == "survived")
