@@ -140,3 +140,70 @@ impl Queue {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_outage_takes_in_those_that_fail_or_await_a_cure_unless_they_were_given_up() {
+        for (gave_up, is_failing, unconfirmed, expected) in [
+            (false, true, 0, true),
+            (false, false, 1, true),
+            (false, false, 0, false),
+            (true, true, 1, false),
+        ] {
+            let mut history = RestoreHistory {
+                gave_up,
+                unconfirmed,
+                ..RestoreHistory::default()
+            };
+            history.join_outage(is_failing);
+            assert_eq!(history.in_outage, expected);
+        }
+    }
+
+    #[test]
+    fn a_restore_that_is_confirmed_already_is_not_taken_back() {
+        let mut history = RestoreHistory {
+            last: Some(2),
+            ..RestoreHistory::default()
+        };
+        history.take_back(Some(1));
+        assert_eq!((history.unconfirmed, history.last), (0, Some(2)));
+    }
+
+    #[test]
+    fn a_pod_hands_over_its_restores_and_not_its_turn() {
+        let restored = RestoreHistory {
+            unconfirmed: 2,
+            ..RestoreHistory::default()
+        };
+        let mut old = RestoreHistory {
+            is_queued: true,
+            ..restored
+        };
+        assert_eq!(old.hand_over(), restored);
+        assert_eq!(old, RestoreHistory::default());
+    }
+
+    #[test]
+    fn the_fleet_counts_only_those_that_are_watched_and_probed() {
+        for (is_watched, state, expected) in [
+            (true, State::Failing, 1),
+            (false, State::Failing, 0),
+            (true, State::Asleep, 0),
+        ] {
+            let mut fleet = Fleet::default();
+            let member = Member {
+                is_watched,
+                state,
+                is_failing: true,
+                has_unconfirmed_restore: false,
+                is_heard: false,
+            };
+            fleet.add(member, 1);
+            assert_eq!(fleet.watched, expected);
+        }
+    }
+}

@@ -437,4 +437,31 @@ mod tests {
         );
         assert_eq!(Capacity::around("gpu5", &cluster), None);
     }
+
+    #[test]
+    fn the_nodes_are_counted_only_for_a_doubt_under_a_floor() {
+        assert!(is_under_floor(&drain(Certainty::Doubt), &IN_SERVICE, 0.8));
+        assert!(!is_under_floor(&drain(Certainty::Doubt), &IN_SERVICE, 0.0));
+        assert!(!is_under_floor(
+            &drain(Certainty::Certain),
+            &IN_SERVICE,
+            0.8
+        ));
+    }
+
+    #[test]
+    fn a_drain_that_the_floor_withholds_has_the_count() {
+        let action = guard(
+            drain(Certainty::Doubt),
+            &IN_SERVICE,
+            &Orders::Armed,
+            AT_FLOOR,
+            0.8,
+        );
+        let Action::Withheld(_, withheld) = action else {
+            panic!("{action:?}")
+        };
+        assert_eq!(withheld.name(), "floor");
+        assert!(withheld.to_string().contains("8 of 10"));
+    }
 }

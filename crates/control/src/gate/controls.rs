@@ -325,4 +325,23 @@ mod tests {
         );
         assert_eq!(controls.stage(&"lone".into()), Some(Stage::NoControl));
     }
+
+    #[test]
+    fn the_passes_of_a_batch_go_when_it_ends_and_no_others_do() {
+        let run = |batch| PhaseRun {
+            phase: Phase::Hardware,
+            step: 1,
+            batch,
+            begun: Duration::ZERO,
+        };
+        let mut controls = Controls::default();
+        for batch in [1, 2] {
+            controls.passed(&"z".into(), "", run(batch), Duration::ZERO);
+        }
+        controls.batch_ended(1);
+        assert_eq!(
+            [1, 2].map(|batch| controls.passes[&None].surround(run(batch))),
+            [false, true]
+        );
+    }
 }

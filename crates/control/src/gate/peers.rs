@@ -168,4 +168,23 @@ mod tests {
             assert_eq!(expected(instance_type, &[("H100", 8); 3]), None);
         }
     }
+
+    #[test]
+    fn only_a_node_that_is_still_there_shows_that_its_type_has_more() {
+        let mut peers = Peers::default();
+        for (name, gpus, width) in [("a", 7, 8), ("b", 8, 16), ("c", 8, 16)] {
+            let equipment = Equipment {
+                gpus: Some(gpus),
+                pcie_width: Some(width),
+            };
+            peers.note(&name.into(), "big", "H100", equipment);
+        }
+        let a = &"a".into();
+        assert_eq!(peers.profile(a).pcie_width, Some(16));
+        assert!(peers.has_more_gpus(a, 7));
+        assert!(!peers.has_more_gpus(a, 8));
+        peers.forget(&"b".into());
+        peers.forget(&"c".into());
+        assert!(!peers.has_more_gpus(a, 7));
+    }
 }

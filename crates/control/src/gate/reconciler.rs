@@ -255,3 +255,44 @@ fn wanted_condition(
     };
     Some((unknown("Testing", "its GPUs are being tested"), left))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_place_under_the_cap_goes_to_the_node_that_waits_for_it() {
+        let mut reconciler = Reconciler::default();
+        assert!(reconciler.claim_held(&"a".into(), 1));
+        assert!(!reconciler.claim_held(&"b".into(), 1));
+        reconciler.free_held(&"a".into());
+        assert_eq!(reconciler.take_unblocked(), ["b".into()].into());
+    }
+
+    #[test]
+    fn the_pause_after_a_failed_write_doubles_until_the_node_is_forgotten() {
+        let mut reconciler = Reconciler::default();
+        let a = &"a".into();
+        assert_eq!(reconciler.write_failed(a, Duration::ZERO), FIRST_RETRY);
+        assert_eq!(reconciler.write_failed(a, Duration::ZERO), 2 * FIRST_RETRY);
+        reconciler.forget(a);
+        assert_eq!(reconciler.write_failed(a, Duration::ZERO), FIRST_RETRY);
+    }
+
+    #[test]
+    fn a_node_is_held_when_an_operator_says_so_and_not_on_its_way_to_termination() {
+        for (state, expected) in [
+            (NodeState::Held, Some(Duration::ZERO)),
+            (NodeState::Failed, None),
+        ] {
+            let record = NodeRecord {
+                state,
+                ..NodeRecord::new(Default::default(), Moment::at(0))
+            };
+            assert_eq!(
+                time_until_held(&record, &Policy::default(), Moment::at(0)),
+                expected
+            );
+        }
+    }
+}

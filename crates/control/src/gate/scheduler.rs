@@ -248,3 +248,57 @@ impl Scheduler {
             .is_some_and(|run| run.has_straggler() && !self.pausing.contains(&run.phase))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_batch_is_in_a_phase_until_its_own_runs_have_passed_it() {
+        let mut scheduler = Scheduler::default();
+        scheduler.begin_run(RequestId(1), 7, Phase::Hardware, vec!["a".into()]);
+        assert!(scheduler.is_in_phase(7, Phase::Hardware));
+        assert!(!scheduler.is_in_phase(7, Phase::Identity));
+        assert!(!scheduler.is_in_phase(8, Phase::Hardware));
+        assert_eq!(scheduler.run_with(&"a".into()), Some(RequestId(1)));
+    }
+
+    #[test]
+    fn a_phase_that_has_paused_once_is_not_trusted_again() {
+        let mut scheduler = Scheduler::default();
+        scheduler.begin_run(RequestId(1), 7, Phase::Hardware, vec!["a".into()]);
+        assert!(scheduler.trusts_whole_reports(RequestId(1)));
+        scheduler.note_pause(Phase::Hardware);
+        assert!(!scheduler.trusts_whole_reports(RequestId(1)));
+    }
+
+    #[test]
+    fn routine_checks_take_half_of_the_places() {
+        let mut scheduler = Scheduler::default();
+        for id in 0..2 {
+            assert!(scheduler.has_room(Lane::Routine, 4));
+            let batch = Batch {
+                lane: Lane::Routine,
+                nodes: Vec::new(),
+                gathers_until: None,
+                is_parked: false,
+            };
+            scheduler.keep(id, batch);
+        }
+        assert!(!scheduler.has_room(Lane::Routine, 4));
+        assert!(scheduler.has_room(Lane::Test, 4));
+    }
+
+    #[test]
+    fn a_batch_waits_for_its_slower_nodes_while_its_run_goes_on() {
+        let mut scheduler = Scheduler::default();
+        let mut batch = Batch {
+            lane: Lane::Test,
+            nodes: Vec::new(),
+            gathers_until: None,
+            is_parked: false,
+        };
+        scheduler.begin_run(RequestId(1), 7, Phase::Hardware, vec!["a".into()]);
+        assert!(scheduler.keeps_gathering(7, &mut batch, true, Duration::ZERO));
+    }
+}

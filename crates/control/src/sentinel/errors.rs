@@ -89,3 +89,35 @@ impl Errors {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn failed(failed: f64) -> Option<Finished> {
+        Some(Finished {
+            succeeded: 7.0,
+            failed,
+        })
+    }
+
+    #[test]
+    fn only_more_failures_than_our_probes_can_have_caused_are_other_peoples() {
+        let mut errors = Errors::default();
+        errors.read(Duration::ZERO, failed(100.0));
+        assert!(!errors.read(Duration::ZERO, failed(100.0)));
+        let report = ProbeReport {
+            outcome: Outcome::Failed(Fault::ServerError, String::new()),
+            model: None,
+            own_progress: 0.0,
+            failed_ranks: Vec::new(),
+            is_admitted: false,
+            took: Duration::ZERO,
+        };
+        errors.probed(&report, 1);
+        for (count, expected) in [(105.0, false), (106.0, true)] {
+            assert!(errors.read(Duration::ZERO, failed(count)));
+            assert_eq!(errors.fails_everyone(1, Duration::ZERO), expected);
+        }
+    }
+}

@@ -78,3 +78,16 @@ impl Probes {
         self.stage = Stage::Judged;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_probe_that_is_abandoned_is_owed_again() {
+        let mut probes = Probes::new(Duration::ZERO);
+        probes.sent(Trigger::Interval, Duration::ZERO, &[]);
+        probes.abandon();
+        assert_eq!(probes.owed, Some((Trigger::Interval, Duration::ZERO)));
+    }
+}

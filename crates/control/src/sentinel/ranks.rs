@@ -117,3 +117,39 @@ impl Rank {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    fn lane(rank: u32, demand: f64) -> Lane {
+        Lane {
+            rank: Some(rank),
+            demand,
+            ..Lane::default()
+        }
+    }
+
+    #[test]
+    fn a_rank_that_holds_requests_is_probed_although_its_proof_is_fresh() {
+        let mut ranks = Ranks::default();
+        ranks.read(SECOND, &[lane(0, 0.0), lane(1, 1.0)]);
+        ranks.probed(2 * SECOND, &[0, 1], &[]);
+        assert_eq!(ranks.unproved(2 * SECOND, SECOND), [0; 0]);
+        assert_eq!(ranks.unproved(3 * SECOND, SECOND), [1]);
+    }
+
+    #[test]
+    fn only_the_rank_that_failed_speaks_for_the_probe() {
+        let lanes = [lane(0, 0.0), lane(1, 0.0)];
+        let mut ranks = Ranks::default();
+        ranks.read(SECOND, &lanes);
+        ranks.probed(SECOND, &[0, 1], &[1]);
+        assert_eq!(
+            lanes.map(|lane| ranks.speaks_for_probe(&lane)),
+            [false, true]
+        );
+    }
+}

@@ -79,3 +79,64 @@ impl Replicas {
         self.readings.push_back(new);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::evidence::Lane;
+
+    /// Notes each progress, from a process with that start.
+    fn note(replicas: &mut Replicas, readings: &[(f64, Option<f64>)]) {
+        for (progress, started) in readings.iter().copied() {
+            let lanes = vec![Lane {
+                progress,
+                ..Lane::default()
+            }];
+            replicas.note(
+                &Counters {
+                    lanes,
+                    started,
+                    ..Counters::default()
+                },
+                1.0,
+            );
+        }
+    }
+
+    #[test]
+    fn a_process_that_comes_back_is_one_of_several_and_a_new_one_is_a_restart() {
+        let mut replicas = Replicas::default();
+        note(
+            &mut replicas,
+            &[
+                (10.0, Some(1000.0)),
+                (20.0, Some(2000.0)),
+                (30.0, Some(3000.0)),
+            ],
+        );
+        assert!(!replicas.are_several());
+        note(&mut replicas, &[(40.0, Some(1000.0))]);
+        assert!(replicas.are_several());
+    }
+
+    #[test]
+    fn the_same_count_after_a_known_restart_is_no_other_server() {
+        let mut replicas = Replicas::default();
+        note(&mut replicas, &[(50.0, None)]);
+        replicas.forget_readings();
+        note(&mut replicas, &[(0.0, None), (50.0, None)]);
+        assert!(!replicas.are_several());
+    }
+
+    #[test]
+    fn counts_that_fall_keep_up_the_distrust_and_those_that_rise_or_stand_end_it() {
+        for (step, expected) in [(-2.0, true), (2.0, false), (0.0, false)] {
+            let mut replicas = Replicas::default();
+            note(&mut replicas, &[(500.0, None), (0.0, None), (500.0, None)]);
+            for count in 1..=TRUSTED_AFTER {
+                note(&mut replicas, &[(500.0 + step * f64::from(count), None)]);
+            }
+            assert_eq!(replicas.are_several(), expected, "{step}");
+        }
+    }
+}

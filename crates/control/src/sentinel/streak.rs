@@ -116,3 +116,39 @@ fn timeouts(policy: &Policy) -> u32 {
 fn timeouts_while_working(policy: &Policy) -> u32 {
     timeouts(policy).saturating_mul(PATIENCE_WHILE_WORKING)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_fault_that_load_could_cause_is_counted_against_the_longer_limits() {
+        let policy = Policy {
+            failures: 3,
+            timeouts: 10,
+            ..Policy::default()
+        };
+        let mut streak = Streak::default();
+        let mut add = |fault, activity| {
+            let count = streak.add(fault, "", activity, &policy);
+            (count, streak.is_unclear())
+        };
+        assert_eq!(
+            add(Fault::ServerError, EngineActivity::Working),
+            ((1, 3), false)
+        );
+        assert_eq!(
+            add(Fault::Timeout, EngineActivity::Working),
+            ((2, 60), true)
+        );
+        assert_eq!(
+            add(Fault::Timeout, EngineActivity::Unclear),
+            ((2, 10), true)
+        );
+        streak.credit_to_work();
+        assert_eq!(
+            streak.add(Fault::Timeout, "", EngineActivity::Unclear, &policy),
+            (2, 10)
+        );
+    }
+}

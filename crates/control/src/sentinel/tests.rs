@@ -1,5 +1,8 @@
 //! What a sentinel says, and its exact moments. The simulation tests what it does.
 
+mod loading;
+mod seeing;
+
 use super::*;
 use crate::evidence::{
     Blindness, Counters, Fault, Grain, Identity, IdleTimer, Lane, Outcome, Reading, Route, Sleep,

@@ -236,3 +236,102 @@ impl Traffic {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::evidence::Lane;
+
+    fn lane(progress: f64, demand: f64) -> Lane {
+        Lane {
+            progress,
+            demand,
+            ..Lane::default()
+        }
+    }
+
+    fn read(traffic: &mut Traffic, second: u64, lane: Lane, rest: Counters) -> CounterSigns {
+        let counters = Counters {
+            lanes: vec![lane],
+            ..rest
+        };
+        traffic.read(Duration::from_secs(second), Reading::Read(counters))
+    }
+
+    /// Its counter stood at 10 at the start.
+    fn idle() -> Traffic {
+        let mut traffic = Traffic::default();
+        read(&mut traffic, 0, lane(10.0, 0.0), Counters::default());
+        traffic
+    }
+
+    #[test]
+    fn a_server_is_in_use_if_it_has_requests_or_has_moved_and_flat_only_if_it_has_not() {
+        for (lane, is_in_use, flat_for) in [
+            (lane(10.0, 0.0), false, 60),
+            (lane(10.0, 1.0), true, 60),
+            (lane(20.0, 0.0), true, 0),
+            (lane(0.0, 0.0), false, 0),
+        ] {
+            let mut traffic = idle();
+            read(&mut traffic, 60, lane, Counters::default());
+            assert!(traffic.has_reading());
+            assert_eq!(
+                (traffic.is_in_use, traffic.flat_for().as_secs()),
+                (is_in_use, flat_for)
+            );
+        }
+    }
+
+    #[test]
+    fn a_rise_across_a_reading_that_was_left_out_proves_nothing() {
+        let mut traffic = idle();
+        traffic.leave_out_reading();
+        assert_eq!(
+            read(&mut traffic, 60, lane(20.0, 0.0), Counters::default()).alive_after,
+            None
+        );
+        assert!(
+            read(&mut traffic, 120, lane(30.0, 0.0), Counters::default())
+                .alive_after
+                .is_some()
+        );
+    }
+
+    #[test]
+    fn an_engine_that_delivers_nothing_is_at_work_only_if_requests_are_queued() {
+        for (queued, expected) in [
+            (0.0, EngineActivity::Unclear),
+            (1.0, EngineActivity::Working),
+        ] {
+            let mut traffic = Traffic::default();
+            for (second, progress) in [(0, 10.0), (60, 20.0)] {
+                let rest = Counters {
+                    delivered: Some(5.0),
+                    ..Counters::default()
+                };
+                read(
+                    &mut traffic,
+                    second,
+                    Lane {
+                        queued,
+                        ..lane(progress, 1.0)
+                    },
+                    rest,
+                );
+            }
+            assert_eq!(traffic.take_activity(), expected);
+        }
+    }
+
+    #[test]
+    fn a_count_of_arrivals_that_stands_while_requests_wait_is_a_stall() {
+        let mut traffic = Traffic::default();
+        let rest = || Counters {
+            grain: Grain::Arrivals,
+            ..Counters::default()
+        };
+        read(&mut traffic, 0, lane(10.0, 1.0), rest());
+        assert!(read(&mut traffic, 60, lane(10.0, 1.0), rest()).stalled);
+    }
+}

@@ -14,6 +14,7 @@ mod ports;
 mod profiles;
 mod remembering;
 mod table;
+mod test_run;
 
 use wattchdog_health::{Evidence, Judge, read};
 

@@ -137,3 +137,26 @@ fn a_command_that_fails_is_the_cause_and_not_its_missing_log() {
         assert_eq!(rig.of("a").cause, Some(Cause::Rule(rule)));
     }
 }
+
+#[test]
+fn a_node_that_is_ready_a_moment_later_is_in_the_same_group() {
+    let mut rig = Rig::new(with_groups_of(2), "a b").started();
+    rig.pass(1);
+    rig.change("c", |_| {});
+    rig.pass(2);
+    assert_eq!(rig.asked("fabric").len(), 1);
+    assert_eq!(rig.states(), "admitted admitted admitted");
+}
+
+#[test]
+fn a_node_whose_command_cannot_start_has_not_passed() {
+    let mut rig = Rig::new(with_groups_of(2), "a")
+        .holding(&["identity"])
+        .started();
+    let request_id = rig.call();
+    rig.take(Input::Ended(
+        request_id,
+        BatchRunEnd::NotStarted("no shell".into()),
+    ));
+    assert_eq!(rig.of("a").outcome(), Some(Outcome::Unsure));
+}

@@ -2,10 +2,13 @@
 
 mod acting;
 mod checks;
+mod control_runs;
 mod examining;
 mod following;
 mod groups;
+mod records;
 mod retainting;
+mod routine;
 
 use wattchdog_health::Phase;
 use wattchdog_health::ledger::{self, Event as Decision};
