@@ -130,3 +130,9 @@ fn a_table_that_lacks_a_part_is_never_ok() {
         assert!(verdicts(text).starts_with("inconclusive"), "{text}");
     }
 }
+
+#[test]
+fn another_monitors_condition_is_no_tests_doing() {
+    let rule = wattchdog_health::RuleId::parse("condition.Bad");
+    assert!(rule.is(wattchdog_health::Property::Passive));
+}

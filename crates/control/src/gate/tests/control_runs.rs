@@ -118,7 +118,7 @@ fn a_control_that_someone_else_taints_first_is_tested_all_the_same() {
     }
     rig.held.clear();
     rig.change("x", |node| node.gate_taint = Some(0));
-    assert_eq!(rig.asked("retaint"), [""; 0]);
+    assert_eq!(rig.said(Kind::Retainted), [""; 0]);
     assert_eq!(rig.asked("diagnostics x").len(), 1);
 }
 
@@ -141,4 +141,48 @@ fn a_node_that_was_let_in_with_findings_is_no_control() {
     });
     rig.pass(60);
     assert_eq!(rig.asked("inspect"), [""; 0]);
+}
+
+#[test]
+fn after_a_restart_a_pass_of_an_earlier_phase_is_no_control() {
+    let mut rig = failing_beside("x", 1.0, |_| {});
+    rig.restart();
+    rig.pass(60);
+    assert_eq!(rig.asked("diagnostics"), ["diagnostics a"]);
+    assert!(rig.of("a").is_refused_for(crate::RefusalCode::NoControl));
+}
+
+#[test]
+fn no_second_node_is_taken_while_the_first_awaits_its_taint() {
+    let mut rig = failing_beside("x y", 0.0, |rig| rig.held.push("retaint"));
+    rig.pass(60);
+    assert_eq!(rig.asked("retaint"), ["retaint x"]);
+}
+
+#[test]
+fn a_lost_answer_in_the_second_test_keeps_its_control() {
+    let rig = failing_beside("x", 0.0, |rig| rig.held.push("retaint"));
+    let mut rig = rig.answer("a", Phase::Hardware, "");
+    rig.release();
+    assert_eq!(rig.of("a").cause, Some(Cause::NoAnswer));
+    assert!(rig.gate.controls.stage(&"a".into()).is_some());
+}
+
+#[test]
+fn a_failure_that_waits_names_the_type_that_its_control_must_have() {
+    let mut rig = Rig::new(policy(), "a x")
+        .answer("a", Phase::Hardware, broken("a"))
+        .answer("x", Phase::Hardware, "");
+    rig.nodes
+        .values_mut()
+        .for_each(|node| node.instance_type = "p5".into());
+    assert!(
+        rig.started()
+            .of("a")
+            .refusal
+            .as_ref()
+            .unwrap()
+            .text
+            .contains("p5")
+    );
 }

@@ -9,6 +9,7 @@ mod groups;
 mod records;
 mod retainting;
 mod routine;
+mod setbacks;
 
 use wattchdog_health::Phase;
 use wattchdog_health::ledger::{self, Event as Decision};

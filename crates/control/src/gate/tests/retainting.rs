@@ -289,3 +289,53 @@ fn a_driver_that_is_away_in_service_is_a_fault_only_after_the_deadline() {
     rig.pass(300);
     assert_eq!(rig.asked("retaint").len(), 1);
 }
+
+#[test]
+fn a_lost_card_in_the_log_is_certain_however_many_nodes_have_a_condition() {
+    let mut rig = with_agents(policy(), "a b c d")
+        .started()
+        .holding(&["identity"]);
+    rig.gate.policy.floor = 1.0;
+    for name in ["a", "b", "c", "d"] {
+        rig.change(name, |node| node.monitor_conditions = monitor_condition(""));
+    }
+    rig.tell("d", |agent_report| xid(agent_report, 5, 79));
+    assert_eq!(rig.asked("retaint"), ["retaint a", "retaint d"]);
+}
+
+#[test]
+fn an_error_that_is_no_fault_brings_a_check_in_a_minute_and_a_quiet_report_brings_none() {
+    let mut rig = with_agents(policy(), "a").started();
+    rig.tell("a", |_| {});
+    rig.tell("a", |_| {});
+    rig.pass(100);
+    rig.tell("a", |agent_report| xid(agent_report, 5, 47));
+    rig.pass(59);
+    assert_eq!(rig.asked("identity").len(), 1);
+    rig.pass(1);
+    assert_eq!(rig.asked("identity").len(), 2);
+}
+
+#[test]
+fn a_gate_that_only_reports_counts_a_new_nodes_old_errors() {
+    let policy = Policy {
+        enforce: false,
+        ..policy()
+    };
+    let mut rig = with_agents(policy, "a").holding(&["identity"]).started();
+    rig.tell("a", |agent_report| xid(agent_report, 5, 95));
+    rig.release();
+    assert_eq!(rig.states(), "would_keep_back");
+}
+
+#[test]
+fn of_two_doubts_the_one_that_needs_a_load_test_counts() {
+    let mut rig = with_agents(policy(), "a").started().holding(&["identity"]);
+    rig.gate.policy.floor = 1.0;
+    rig.order(Verb::Recheck, "a");
+    rig.tell("a", |agent_report| agent_report.identity = identity("b"));
+    assert_eq!(
+        rig.of("a").problem.as_ref().unwrap().cause,
+        Cause::GpusChanged
+    );
+}

@@ -7,6 +7,9 @@ use super::*;
 use crate::RefusalCode;
 
 const HOUR: u64 = 3600;
+const LOST: &str = "Unable to determine the device handle for GPU0000:11:00.0: GPU is lost.";
+const NO_DRIVER: &str =
+    "NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver.";
 
 /// The floor keeps every node in service, unless its fault is certain.
 fn at_the_floor(names: &str) -> Rig {
@@ -50,10 +53,10 @@ fn the_second_check_without_an_answer_is_shown_and_said_once() {
 
 #[test]
 fn a_lost_card_takes_a_node_out_of_service_below_the_floor() {
-    let lost = "Unable to determine the device handle for GPU0000:11:00.0: GPU is lost.";
-    let mut rig = at_the_floor("a").started().answer("a", Hardware, lost);
+    let mut rig = at_the_floor("a").started().answer("a", Hardware, LOST);
     rig.pass(HOUR);
     assert_eq!(rig.asked("retaint"), ["retaint a"]);
+    assert!(!rig.of("a").reason.contains("missing"));
 }
 
 #[test]
@@ -192,4 +195,119 @@ fn a_node_that_needs_a_reboot_gets_that_remedy() {
         rig.of("a").state,
         NodeState::Remedy(crate::authority::actions::RemedyKind::Reboot)
     );
+}
+
+#[test]
+fn the_one_card_that_is_missing_gets_the_strike_for_a_loss() {
+    let rig = with_cards(Rig::new(policy(), "a"), &["a", "b"]).started();
+    let mut rig = with_cards(rig, &["a"]).answer("a", Hardware, cards(&["a"]) + LOST);
+    rig.order(Verb::Retest, "a");
+    let strikes = Vec::from_iter(rig.decisions.iter().filter(|event| event.strike));
+    let [strike] = strikes[..] else {
+        panic!("{strikes:?}")
+    };
+    assert_eq!(
+        (strike.key(), &strike.serial),
+        (Some(uuid("b")), &Serial::parse(&serial("b")))
+    );
+    assert_eq!((strike.verdict, &*strike.by), (Some(Verdict::Lost), "gate"));
+    assert!(!strike.reason.is_empty() && rig.of("a").reason.starts_with(&strike.reason));
+}
+
+#[test]
+fn a_reset_that_is_found_in_service_calls_for_a_load_test() {
+    let rig = Rig::new(
+        Policy {
+            floor: 0.0,
+            ..policy()
+        },
+        "a",
+    )
+    .started();
+    let mut rig = rig
+        .answer("a", Hardware, needs("a", "Reset"))
+        .holding(&["retaint"]);
+    rig.pass(HOUR);
+    assert_eq!(
+        (&*rig.states(), rig.of("a").flags.may_skip_tests),
+        ("waiting", false)
+    );
+}
+
+#[test]
+fn a_recheck_is_no_problem_of_the_nodes() {
+    let mut rig = Rig::new(
+        Policy {
+            floor: 0.0,
+            ..policy()
+        },
+        "a",
+    )
+    .started()
+    .holding(&["retaint"]);
+    rig.order(Verb::Recheck, "a");
+    assert_eq!((&*rig.states(), &rig.of("a").problem), ("waiting", &None));
+}
+
+#[test]
+fn misses_of_any_kind_add_up_and_only_the_drivers_own_count_toward_its_deadline() {
+    let silent = || {
+        Rig::new(
+            Policy {
+                floor: 0.0,
+                ..policy()
+            },
+            "a",
+        )
+        .started()
+        .answer("a", Identity, "")
+    };
+    let mut rig = silent();
+    rig.pass(HOUR);
+    rig = rig.answer("a", Identity, NO_DRIVER);
+    rig.pass(10);
+    assert!(rig.of("a").is_refused_for(RefusalCode::Unchecked));
+
+    let mut rig = silent();
+    rig.pass(2 * HOUR);
+    rig = rig.answer("a", Identity, NO_DRIVER);
+    rig.pass(HOUR / 2);
+    assert_eq!(rig.asked("retaint"), [""; 0]);
+    rig.pass(600);
+    assert_eq!(rig.asked("retaint"), ["retaint a"]);
+}
+
+#[test]
+fn an_admission_says_what_was_not_read() {
+    let output = needs("a", "None") + wattchdog_health::read::KERNEL_LOG_UNREAD + " /dev/kmsg\n";
+    let rig = Rig::new(policy(), "a")
+        .answer("a", Hardware, output)
+        .started();
+    assert_eq!(rig.states(), "admitted");
+    assert!(rig.of("a").reason.contains("the kernel log"));
+}
+
+#[test]
+fn an_accepted_finding_of_the_host_may_drift_and_any_other_must_stay_the_same() {
+    let host = |kib| format!("{}HardwareCorrupted: {kib} kB\n", needs("a", "None"));
+    let lost = |bus| LOST.replace(":11:", bus).replace("GPU0000", "GPU 0000");
+    for (accepted, later, is_the_same) in [
+        (host(4), host(8), true),
+        (lost(":11:"), lost(":12:"), false),
+    ] {
+        let mut rig = Rig::new(
+            Policy {
+                floor: 0.0,
+                ..policy()
+            },
+            "a",
+        )
+        .answer("a", Hardware, accepted)
+        .started();
+        assert_eq!(rig.states(), "kept_back");
+        rig.order(Verb::Admit, "a");
+        rig = rig.answer("a", Hardware, later);
+        rig.pass(HOUR);
+        assert_eq!(rig.asked("retaint").is_empty(), is_the_same);
+    }
 }

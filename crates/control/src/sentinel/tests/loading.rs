@@ -94,3 +94,14 @@ fn an_answer_ends_our_load_only_after_half_of_the_grace_period() {
         assert_eq!(sentinel.load.is_ours, is_ours);
     }
 }
+
+#[test]
+fn the_third_process_behind_a_closed_port_is_a_crash_loop() {
+    let mut sentinel = sentinel();
+    for (second, since) in [(100, None), (200, None), (300, Some(seconds(100)))] {
+        sentinel.follow_startup(Moment::at(second), &closed(), process(0));
+        assert_eq!(sentinel.silence.dying_in_loads_since(), since);
+    }
+    assert!(sentinel.excuse_as_load(seconds(3699), &timeout()).is_some());
+    assert!(sentinel.excuse_as_load(seconds(3700), &timeout()).is_none());
+}

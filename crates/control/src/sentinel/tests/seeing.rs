@@ -48,3 +48,30 @@ fn a_probe_is_left_waiting_only_where_it_could_be_queued_unseen() {
         assert_eq!(probe.leave_waiting.is_some(), is_left_waiting);
     }
 }
+
+#[test]
+fn a_server_with_a_timer_is_left_alone_for_longer_than_that_unless_it_is_in_use() {
+    let mut bench = Bench::new();
+    bench.seen.idle_timer = Some(IdleTimer::Known(seconds(900)));
+    bench.until(60);
+    assert!(
+        bench.sentinel.undisturbed_until()
+            > Some(bench.sentinel.sleep_state.last_touched + seconds(900 + 60))
+    );
+    bench.sentinel.traffic.is_in_use = true;
+    assert_eq!(bench.sentinel.undisturbed_until(), None);
+}
+
+#[test]
+fn a_rise_is_proof_unless_the_reading_before_it_was_left_out_for_sleep() {
+    for (idle_timer, is_proof) in [(IdleTimer::Declared, false), (IdleTimer::None, true)] {
+        let mut bench = Bench::new();
+        bench.seen.idle_timer = Some(idle_timer);
+        bench.until(60);
+        bench.seen.counters = Reading::Skipped;
+        bench.until(120);
+        bench.seen.counters = counters(50.0, 0.0, None);
+        bench.until(180);
+        assert_eq!(bench.sentinel.traffic_proof.seen_at.is_some(), is_proof);
+    }
+}
