@@ -129,3 +129,11 @@ fn a_fabric_port_that_trained_at_a_lower_rate_is_not_ok_and_a_storage_port_is() 
         NONE
     );
 }
+
+#[test]
+fn a_slow_port_counts_only_if_most_of_the_fabric_is_fast() {
+    for (slow, expected) in [(3, vec!["port.slow"]), (4, vec![])] {
+        let text = ibstat(1, "u u u u u u u u").replacen("Rate: 400", "Rate: 200", slow);
+        assert_eq!(found(None, &[&text]), expected);
+    }
+}

@@ -136,3 +136,9 @@ fn another_monitors_condition_is_no_tests_doing() {
     let rule = wattchdog_health::RuleId::parse("condition.Bad");
     assert!(rule.is(wattchdog_health::Property::Passive));
 }
+
+#[test]
+fn output_without_a_card_or_a_phase_does_not_count_its_cards() {
+    let judgement = wattchdog_health::Judge::default().weigh(&Default::default());
+    assert!(!judgement.findings[0].detail.contains('0'));
+}

@@ -322,10 +322,9 @@ fn a_gate_that_only_reports_counts_a_new_nodes_old_errors() {
         enforce: false,
         ..policy()
     };
-    let mut rig = with_agents(policy, "a").holding(&["identity"]).started();
-    rig.tell("a", |agent_report| xid(agent_report, 5, 95));
-    rig.release();
-    assert_eq!(rig.states(), "would_keep_back");
+    let mut rig = with_agents(policy, "a");
+    rig.tell("a", |agent_report| xid(agent_report, 5, 156));
+    assert_eq!(rig.started().states(), "would_keep_back");
 }
 
 #[test]

@@ -200,12 +200,17 @@ fn a_node_that_needs_a_reboot_gets_that_remedy() {
 #[test]
 fn the_one_card_that_is_missing_gets_the_strike_for_a_loss() {
     let rig = with_cards(Rig::new(policy(), "a"), &["a", "b"]).started();
-    let mut rig = with_cards(rig, &["a"]).answer("a", Hardware, cards(&["a"]) + LOST);
+    let mut rig = with_cards(rig, &["a"]).answer("a", Hardware, needs("a", "Reset") + LOST);
     rig.order(Verb::Retest, "a");
     let strikes = Vec::from_iter(rig.decisions.iter().filter(|event| event.strike));
     let [strike] = strikes[..] else {
         panic!("{strikes:?}")
     };
+    assert!(
+        rig.decisions
+            .iter()
+            .any(|event| event.verdict == Some(Verdict::Reset))
+    );
     assert_eq!(
         (strike.key(), &strike.serial),
         (Some(uuid("b")), &Serial::parse(&serial("b")))
@@ -288,26 +293,82 @@ fn an_admission_says_what_was_not_read() {
 }
 
 #[test]
-fn an_accepted_finding_of_the_host_may_drift_and_any_other_must_stay_the_same() {
+fn an_accepted_finding_of_the_host_may_drift() {
     let host = |kib| format!("{}HardwareCorrupted: {kib} kB\n", needs("a", "None"));
-    let lost = |bus| LOST.replace(":11:", bus).replace("GPU0000", "GPU 0000");
-    for (accepted, later, is_the_same) in [
-        (host(4), host(8), true),
-        (lost(":11:"), lost(":12:"), false),
-    ] {
-        let mut rig = Rig::new(
+    let rig = Rig::new(
+        Policy {
+            floor: 0.0,
+            ..policy()
+        },
+        "a",
+    );
+    let mut rig = rig.answer("a", Hardware, host(4)).started();
+    rig.order(Verb::Admit, "a");
+    rig = rig.answer("a", Hardware, host(8));
+    rig.pass(HOUR);
+    assert_eq!(
+        (&*rig.states(), rig.asked("identity").len()),
+        ("admitted", 2)
+    );
+    assert_eq!(rig.asked("retaint"), [""; 0]);
+}
+
+#[test]
+fn to_accept_one_missing_card_accepts_no_second() {
+    let mut rig = with_cards(
+        Rig::new(
             Policy {
                 floor: 0.0,
                 ..policy()
             },
             "a",
-        )
-        .answer("a", Hardware, accepted)
-        .started();
-        assert_eq!(rig.states(), "kept_back");
-        rig.order(Verb::Admit, "a");
-        rig = rig.answer("a", Hardware, later);
-        rig.pass(HOUR);
-        assert_eq!(rig.asked("retaint").is_empty(), is_the_same);
+        ),
+        &["a", "b"],
+    );
+    rig.nodes.get_mut("a").unwrap().gpus = Some(3);
+    rig.pass(0);
+    rig.order(Verb::Admit, "a");
+    rig = with_cards(rig, &["a"]);
+    rig.pass(HOUR);
+    assert_eq!(rig.asked("retaint"), ["retaint a"]);
+}
+
+#[test]
+fn cards_with_different_findings_are_each_blamed_when_their_node_is_replaced() {
+    let mut policy = Policy {
+        replace: true,
+        deadline: Duration::ZERO,
+        ..policy()
+    };
+    for rule in [RuleId::RecoveryReset, RuleId::RecoveryReboot] {
+        policy.judge.verdicts.insert(rule, Verdict::Config);
     }
+    let findings = cards(&["a", "b"])
+        .replacen("None", "Reset", 1)
+        .replacen("None", "Reboot", 1);
+    let rig = with_cards(Rig::new(policy, "a").with_control(), &["a", "b"]);
+    let mut rig = rig.answer("a", Hardware, findings).started();
+    rig.pass(60);
+    assert_eq!(
+        (rig.asked("terminate").len(), rig.of("a").faulty().count()),
+        (1, 2)
+    );
+}
+
+#[test]
+fn a_driver_that_is_still_away_gives_a_fresh_finding() {
+    let mut rig = at_the_floor("a").started().answer("a", Identity, NO_DRIVER);
+    rig.pass(2 * HOUR);
+    let concern = |rig: &Rig| {
+        rig.gate.entries[&"a".into()]
+            .routine
+            .concern()
+            .unwrap()
+            .reason
+            .clone()
+    };
+    let first = concern(&rig);
+    rig = rig.answer("a", Identity, format!("{NO_DRIVER} Again."));
+    rig.pass(HOUR);
+    assert_ne!(concern(&rig), first);
 }

@@ -97,7 +97,7 @@ fn an_overdue_node_says_that_it_waits_for_its_neighbours() {
 
 #[test]
 fn a_reset_drops_the_failure_of_a_node_that_has_gone() {
-    let mut rig = Rig::new(policy(), "a b c");
+    let mut rig = Rig::new(policy(), "a b c").with_control();
     for name in ["a", "b", "c"] {
         rig = rig.answer(name, Hardware, broken(name));
     }
@@ -105,7 +105,11 @@ fn a_reset_drops_the_failure_of_a_node_that_has_gone() {
     rig.remove("a");
     rig.order(Verb::Reset, "");
     assert!(!rig.gate.breaker.is_tripped());
-    assert_eq!(rig.gate.controls.stage(&"a".into()), None);
+    assert!(
+        rig.decisions
+            .iter()
+            .all(|event| event.kind != ledger::Kind::Condemn)
+    );
 }
 
 #[test]
@@ -162,4 +166,37 @@ fn a_terminated_node_goes_without_a_word() {
     assert_eq!(rig.states(), "terminated");
     rig.remove("a");
     assert_eq!(rig.said(Kind::Gone), [""; 0]);
+}
+
+#[test]
+fn a_problem_is_on_most_nodes_of_those_with_gpus_that_have_served() {
+    let mut rig = Rig::new(policy(), "a b c").started().holding(&["identity"]);
+    for name in ["n", "o", "p"] {
+        rig.change(name, |_| {});
+    }
+    for name in ["u", "v", "w"] {
+        rig.change(name, |node| {
+            (node.has_gpus, node.gate_taint) = (false, None)
+        });
+    }
+    for name in ["a", "b", "c"] {
+        let record = &mut rig.gate.entry(&name.into()).record;
+        record.flags.failed_in_service = true;
+        record.note_problem(Moment::at(0), &Cause::NoAnswer, "", Verdict::Reset);
+    }
+    assert!(rig.gate.counts_toward_breaker(&"a".into()));
+}
+
+#[test]
+fn no_node_is_checked_for_a_control_while_the_breaker_is_tripped() {
+    let mut rig = Rig::new(policy(), "x").started();
+    rig.pass(10);
+    for name in ["a", "b", "c"] {
+        rig = rig.answer(name, Hardware, broken(name));
+        rig.nodes.insert(name.into(), node(name));
+    }
+    rig.take(Input::Listed(rig.nodes.values().cloned().collect()));
+    rig.pass(60);
+    assert!(rig.gate.breaker.is_tripped());
+    assert_eq!(rig.asked("identity x").len(), 1);
 }

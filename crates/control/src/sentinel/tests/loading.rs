@@ -105,3 +105,13 @@ fn the_third_process_behind_a_closed_port_is_a_crash_loop() {
     assert!(sentinel.excuse_as_load(seconds(3699), &timeout()).is_some());
     assert!(sentinel.excuse_as_load(seconds(3700), &timeout()).is_none());
 }
+
+#[test]
+fn a_load_that_is_none_of_ours_is_probed_with_a_back_off() {
+    let mut bench = Bench {
+        outcome: Outcome::Loading("loading".into()),
+        ..Bench::new()
+    };
+    bench.until(1500);
+    assert_eq!(bench.probes, [0, 600, 660, 780, 1020, 1500]);
+}

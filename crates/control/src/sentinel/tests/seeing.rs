@@ -35,11 +35,16 @@ fn only_a_server_that_was_put_to_sleep_is_said_to_be_left_so() {
 
 #[test]
 fn a_probe_is_left_waiting_only_where_it_could_be_queued_unseen() {
-    for (reading, is_left_waiting) in [(counters(0.0, 0.0, None), false), (Reading::Absent, true)] {
+    for (reading, is_being_woken, is_left_waiting) in [
+        (counters(0.0, 0.0, None), false, false),
+        (counters(0.0, 0.0, None), true, true),
+        (Reading::Absent, false, true),
+    ] {
         let mut bench = Bench::new();
         bench.seen.counters = reading;
         bench.until(599);
         bench.now = 600;
+        bench.sentinel.sleep_state.is_being_woken = is_being_woken;
         bench.feed(Input::Woke);
         bench.feed(Input::Checked(bench.seen.clone(), None));
         let Effect::Probe(probe) = &bench.next else {
@@ -64,14 +69,63 @@ fn a_server_with_a_timer_is_left_alone_for_longer_than_that_unless_it_is_in_use(
 
 #[test]
 fn a_rise_is_proof_unless_the_reading_before_it_was_left_out_for_sleep() {
-    for (idle_timer, is_proof) in [(IdleTimer::Declared, false), (IdleTimer::None, true)] {
+    for (idle_timer, reading, is_proof) in [
+        (IdleTimer::Declared, Reading::Skipped, false),
+        (IdleTimer::None, Reading::Skipped, true),
+        (IdleTimer::Declared, counters(0.0, 0.0, None), true),
+    ] {
         let mut bench = Bench::new();
         bench.seen.idle_timer = Some(idle_timer);
         bench.until(60);
-        bench.seen.counters = Reading::Skipped;
+        bench.seen.counters = reading;
         bench.until(120);
         bench.seen.counters = counters(50.0, 0.0, None);
         bench.until(180);
         assert_eq!(bench.sentinel.traffic_proof.seen_at.is_some(), is_proof);
     }
+}
+
+#[test]
+fn other_peoples_requests_disturb_a_wait_for_sleep() {
+    let mut bench = Bench::new();
+    bench.seen.counters = counters(50.0, 0.0, None);
+    assert!(!bench.sentinel.sleep_state.is_disturbed);
+    bench.until(60);
+    assert!(bench.sentinel.sleep_state.is_disturbed);
+}
+
+#[test]
+fn the_errors_of_several_servers_behind_one_url_are_not_compared() {
+    let mut bench = Bench::new();
+    let mut events = Vec::new();
+    for (end, started, failed) in [
+        (60, 1000.0, 0.0),
+        (120, 2000.0, 0.0),
+        (180, 1000.0, 0.0),
+        (240, 2000.0, 9.0),
+    ] {
+        let finished = Some(crate::evidence::Finished {
+            succeeded: 0.0,
+            failed,
+        });
+        bench.seen.counters = Reading::Read(Counters {
+            started: Some(started),
+            finished,
+            ..Counters::default()
+        });
+        events.extend(bench.until(end));
+    }
+    assert!(
+        !events
+            .iter()
+            .any(|event| matches!(event, Event::Dirty(Trouble::Errors, _)))
+    );
+}
+
+#[test]
+fn a_silence_that_begins_is_stored_although_nothing_else_has_changed() {
+    let mut sentinel = Bench::new().sentinel;
+    assert!(sentinel.publish(Moment::at(0), false).is_none());
+    sentinel.lack_proof(Moment::at(0));
+    assert!(sentinel.publish(Moment::at(0), false).is_some());
 }
