@@ -219,13 +219,14 @@ def main() -> None:
         listing.append(f"--in-diff={args.tree / 'change'}")
     listed = json.loads(output(*listing) or "[]")
     mutants = [read_mutant(number, own) for number, own in enumerate(listed, 1)]
+    mutants = [own for own in mutants if own.body or not args.no_constants]
     record = args.tree / "fates.json"
     fates = json.loads(record.read_text()) if args.again else {}
     for own in mutants:
         own.fate = fates.get(own.key, own.fate)
     left = [own for own in mutants if own.fate == "survived"]
 
-    for constant in [own for own in left if not own.body and not args.no_constants]:
+    for constant in [own for own in left if not own.body]:
         builds = (build(args.tree, suites, [], constant) for suites in [OWN_TESTS, ALL_TESTS])
         if not all(test.passes for programs in builds for test in survey(programs)):
             constant.fate = "caught"

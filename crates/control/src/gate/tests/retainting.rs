@@ -323,7 +323,10 @@ fn a_gate_that_only_reports_counts_a_new_nodes_old_errors() {
         ..policy()
     };
     let mut rig = with_agents(policy, "a");
-    rig.tell("a", |agent_report| xid(agent_report, 5, 156));
+    rig.tell("a", |agent_report| {
+        xid(agent_report, 5, 156);
+        agent_report.log.followed_from = 6;
+    });
     assert_eq!(rig.started().states(), "would_keep_back");
 }
 
