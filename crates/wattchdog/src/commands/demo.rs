@@ -1,5 +1,6 @@
 //! `demo`: the story in words, or the real service and its pages over a simulated fleet.
 
+use std::io::Write;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::rc::Rc;
@@ -121,7 +122,8 @@ pub async fn serve(address: SocketAddr) -> Result<Exit> {
         ..Default::default()
     };
     tracing::info!("This fleet is simulated. Store: {}", state.name());
-    tracing::info!("Token: {token}");
+    // The log would hide it, as it does every secret.
+    let _ = writeln!(std::io::stderr(), "Token: {token}");
     let vitals = Vitals::default();
     let pages = Pages { address, tls: None }.listen(
         &state.location,

@@ -288,3 +288,13 @@ fn the_demo_answers_every_route_that_the_api_describes_and_tells_a_cards_whole_s
     assert_eq!(call(&demo, "/", &[], "").0, 200);
     assert_eq!(demo.stop(), Some(0));
 }
+
+#[test]
+fn the_token_that_the_demo_prints_gives_orders() {
+    let sandbox = Sandbox::without_state();
+    let demo = sandbox.start(&["demo", "--listen", "127.0.0.1:0"]);
+    let bearer = format!("Authorization: Bearer {}", demo.said("Token: "));
+    let order = json!({"reason": "fans"}).to_string();
+    let (status, reply) = call(&demo, "/api/v1/orders/disarm", &[JSON, &bearer], &order);
+    assert_eq!(status, 200, "{reply}");
+}
