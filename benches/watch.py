@@ -61,8 +61,10 @@ class Fleet:
                 await reader.readexactly(int(head.split("content-length: ")[1].split("\r")[0]))
             if page == "health":
                 self.checks[int(server)].append(time.monotonic())
-            body = PAGES[page]
-            writer.write(f"HTTP/1.1 200 OK\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())
+            status = "200 OK" if page in PAGES else "404 Not Found"
+            body = PAGES.get(page, "")
+            head = f"HTTP/1.1 {status}\r\nContent-Length: {len(body)}\r\n\r\n"
+            writer.write((head + body).encode())
             await writer.drain()
 
     def lateness(self) -> list[float]:
