@@ -106,16 +106,10 @@ fn parts_that_do_not_account_for_the_output_are_not_believed() {
 #[test]
 fn each_action_gets_its_result() {
     use ActionKind::{Admit, Condemn, Retaint, Terminate};
-    let mut rig = Rig::new(
-        Policy {
-            floor: 0.0,
-            ..policy()
-        },
-        "a",
-    )
-    .with_control()
-    .answer("a", Phase::Hardware, broken("a"))
-    .started();
+    let mut rig = Rig::new(without_floor(), "a")
+        .with_control()
+        .answer("a", Phase::Hardware, broken("a"))
+        .started();
     rig.order(Verb::Recheck, "z");
     let results = |name: &str| {
         let of_node = rig
@@ -132,14 +126,7 @@ fn each_action_gets_its_result() {
 
 #[test]
 fn a_node_is_not_tainted_while_an_order_for_it_is_unread() {
-    let mut rig = Rig::new(
-        Policy {
-            floor: 0.0,
-            ..policy()
-        },
-        "a",
-    )
-    .started();
+    let mut rig = Rig::new(without_floor(), "a").started();
     rig.ordered.insert("a".into());
     rig.order(Verb::Recheck, "a");
     rig.pass(5);

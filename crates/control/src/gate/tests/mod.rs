@@ -74,6 +74,14 @@ fn policy() -> Policy {
     }
 }
 
+/// Any node may be taken out of service, even the last.
+fn without_floor() -> Policy {
+    Policy {
+        floor: 0.0,
+        ..policy()
+    }
+}
+
 fn remedies(an_hour: u32) -> BTreeMap<ActionKind, u32> {
     [(ActionKind::Remedy, an_hour)].into()
 }

@@ -98,16 +98,10 @@ fn a_node_that_is_let_in_without_a_card_is_known_by_those_that_it_has() {
 
 #[test]
 fn a_card_that_fails_in_service_bars_an_admission_by_hand() {
-    let mut rig = Rig::new(
-        Policy {
-            floor: 0.0,
-            ..policy()
-        },
-        "a",
-    )
-    .started()
-    .answer("a", Hardware, broken("a"))
-    .holding(&["retaint"]);
+    let mut rig = Rig::new(without_floor(), "a")
+        .started()
+        .answer("a", Hardware, broken("a"))
+        .holding(&["retaint"]);
     rig.pass(HOUR);
     assert_eq!(rig.states(), "waiting");
     assert!(rig.of("a").flags.has_failed_card);
@@ -221,14 +215,7 @@ fn the_one_card_that_is_missing_gets_the_strike_for_a_loss() {
 
 #[test]
 fn a_reset_that_is_found_in_service_calls_for_a_load_test() {
-    let rig = Rig::new(
-        Policy {
-            floor: 0.0,
-            ..policy()
-        },
-        "a",
-    )
-    .started();
+    let rig = Rig::new(without_floor(), "a").started();
     let mut rig = rig
         .answer("a", Hardware, needs("a", "Reset"))
         .holding(&["retaint"]);
@@ -241,15 +228,9 @@ fn a_reset_that_is_found_in_service_calls_for_a_load_test() {
 
 #[test]
 fn a_recheck_is_no_problem_of_the_nodes() {
-    let mut rig = Rig::new(
-        Policy {
-            floor: 0.0,
-            ..policy()
-        },
-        "a",
-    )
-    .started()
-    .holding(&["retaint"]);
+    let mut rig = Rig::new(without_floor(), "a")
+        .started()
+        .holding(&["retaint"]);
     rig.order(Verb::Recheck, "a");
     assert_eq!((&*rig.states(), &rig.of("a").problem), ("waiting", &None));
 }
@@ -257,15 +238,9 @@ fn a_recheck_is_no_problem_of_the_nodes() {
 #[test]
 fn misses_of_any_kind_add_up_and_only_the_drivers_own_count_toward_its_deadline() {
     let silent = || {
-        Rig::new(
-            Policy {
-                floor: 0.0,
-                ..policy()
-            },
-            "a",
-        )
-        .started()
-        .answer("a", Identity, "")
+        Rig::new(without_floor(), "a")
+            .started()
+            .answer("a", Identity, "")
     };
     let mut rig = silent();
     rig.pass(HOUR);
@@ -295,13 +270,7 @@ fn an_admission_says_what_was_not_read() {
 #[test]
 fn an_accepted_finding_of_the_host_may_drift() {
     let host = |kib| format!("{}HardwareCorrupted: {kib} kB\n", needs("a", "None"));
-    let rig = Rig::new(
-        Policy {
-            floor: 0.0,
-            ..policy()
-        },
-        "a",
-    );
+    let rig = Rig::new(without_floor(), "a");
     let mut rig = rig.answer("a", Hardware, host(4)).started();
     rig.order(Verb::Admit, "a");
     rig = rig.answer("a", Hardware, host(8));
@@ -315,16 +284,7 @@ fn an_accepted_finding_of_the_host_may_drift() {
 
 #[test]
 fn to_accept_one_missing_card_accepts_no_second() {
-    let mut rig = with_cards(
-        Rig::new(
-            Policy {
-                floor: 0.0,
-                ..policy()
-            },
-            "a",
-        ),
-        &["a", "b"],
-    );
+    let mut rig = with_cards(Rig::new(without_floor(), "a"), &["a", "b"]);
     rig.nodes.get_mut("a").unwrap().gpus = Some(3);
     rig.pass(0);
     rig.order(Verb::Admit, "a");
