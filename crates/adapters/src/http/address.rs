@@ -109,6 +109,8 @@ impl Address {
             .flatten();
         let _ = (url.set_username(""), url.set_password(None));
         url.set_fragment(None);
+        let segments = url.path().split('/');
+        segments.filter(|segment| may_be_key(segment)).for_each(secrets::register);
         Ok(Self { url, basic_auth })
     }
 
@@ -121,9 +123,19 @@ impl Address {
         )
     }
 
-    /// The path of a metrics page, unless it is the usual one.
-    pub fn unusual_metrics_path(&self) -> Option<&str> {
-        Some(self.url.path().trim_end_matches('/')).filter(|path| *path != METRICS_PATH)
+    /// A short digest of the path of a metrics page, unless that is the usual one. Any part of a path may be a key.
+    pub fn metrics_path_id(&self) -> Option<String> {
+        let path = self.url.path().trim_end_matches('/');
+        (path != METRICS_PATH).then(|| wattchdog_health::ledger::digest(path)[..8].to_owned())
+    }
+
+    /// A metrics page without its path.
+    pub fn metrics_page_name(&self) -> String {
+        let origin = &self.url[..Position::BeforePath];
+        match self.metrics_path_id() {
+            Some(id) => format!("{origin}/[{id}]"),
+            None => format!("{origin}{METRICS_PATH}"),
+        }
     }
 
     pub fn is_loopback(&self) -> bool {
@@ -185,6 +197,13 @@ impl Address {
     }
 }
 
+/// Some proxies take their key as a part of the path. The name of a model or a route has no word so long.
+fn may_be_key(segment: &str) -> bool {
+    const SHORTEST_KEY: usize = 16;
+    let mut words = segment.split(|character: char| !character.is_ascii_alphanumeric());
+    words.any(|word| word.len() >= SHORTEST_KEY)
+}
+
 fn basic_auth(url: &Url) -> Option<HeaderValue> {
     let decode = |part| percent_decode_str(part).decode_utf8_lossy();
     let (user, password) = (
@@ -205,7 +224,9 @@ fn basic_auth(url: &Url) -> Option<HeaderValue> {
 
 impl fmt::Display for Address {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(self.url[..Position::AfterPath].trim_end_matches('/'))
+        let path = self.url.path().trim_end_matches('/').split('/');
+        let shown = path.map(|segment| if may_be_key(segment) { "[secret]" } else { segment });
+        write!(out, "{}{}", &self.url[..Position::BeforePath], Vec::from_iter(shown).join("/"))
     }
 }
 
@@ -254,5 +275,13 @@ mod tests {
                 "{text}"
             );
         }
+    }
+
+    #[test]
+    fn a_key_in_the_path_is_sent_and_not_shown() {
+        let address = Address::of_server("http://gpu/k3y9f8a7b6c5d4e3f2a1/llama-3-70b-instruct").unwrap();
+        assert_eq!(address.to_string(), "http://gpu/[secret]/llama-3-70b-instruct");
+        assert!(address.target("/v1").starts_with("/k3y9f8a7b6c5d4e3f2a1/"));
+        assert_eq!(secrets::scrub("no k3y9f8a7b6c5d4e3f2a1"), "no [secret]");
     }
 }

@@ -13,7 +13,7 @@ use crate::LocalServer;
 use crate::engines::ApiKey;
 use crate::engines::metrics::PAGE_LIMIT;
 use crate::http::{Call, Client, End, Failure, Reply};
-use crate::secrets::quote;
+
 
 #[derive(Clone, Copy)]
 pub struct PageSettings {
@@ -169,13 +169,8 @@ impl Page {
 fn check_whole(reply: &Reply) -> Result<(), String> {
     match reply.end {
         _ if (300..400).contains(&reply.status) => {
-            let place = reply
-                .header("location")
-                .and_then(|place| place.split('?').next());
-            Err(format!(
-                "it redirects to {}; give that URL",
-                quote(place.unwrap_or("another place"))
-            ))
+            // The place may repeat a key that is in the path.
+            Err("it redirects; give the URL that `curl -I` shows as its location".into())
         }
         _ if !reply.is_ok() => Err(status_in_words(reply.status)),
         End::Complete => Ok(()),

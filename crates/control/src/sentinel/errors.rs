@@ -20,7 +20,9 @@ pub(super) struct Errors {
     last: Option<Finished>,
     /// The first reading that had the count of successes where it is now.
     no_success_since: Duration,
-    last_read: Duration,
+        last_read: Duration,
+    /// When a probe first failed, of those since the last that passed.
+    probes_failing_since: Option<Duration>,
 }
 
 /// Whether a long queue cannot explain this fault. A wrong answer is weighed apart.
@@ -37,6 +39,10 @@ pub(super) fn is_error(fault: Fault) -> bool {
 impl Errors {
     /// `requests` is how many the probe sent: one, or one for each rank.
     pub fn probed(&mut self, report: &ProbeReport, requests: usize) {
+        match report.outcome {
+            Outcome::Passed { .. } => self.probes_failing_since = None,
+            _ => _ = self.probes_failing_since.get_or_insert(self.last_read),
+        }
         if !matches!(report.outcome, Outcome::Failed(fault, _) if is_error(fault)) {
             self.probes = 0;
             return;
@@ -82,11 +88,13 @@ impl Errors {
             && now.failed - before.failed > MOST_TRIES * self.own_requests
     }
 
-    /// How long the engine has counted no success. Zero if it does not count them.
+    /// How long no request is known to have succeeded. If the engine does not count them, only our probes can tell.
     pub fn time_without_success(&self, now: Duration) -> Duration {
-        self.last.map_or(Duration::ZERO, |_| {
-            now.saturating_sub(self.no_success_since)
-        })
+        let since = match self.last {
+            Some(_) => Some(self.no_success_since),
+            None => self.probes_failing_since,
+        };
+        since.map_or(Duration::ZERO, |since| now.saturating_sub(since))
     }
 }
 

@@ -162,7 +162,7 @@ impl Sentinel {
         let doubt = if is_error(fault) {
             "other requests make tokens, and may end in the same way"
         } else if self.errors.time_without_success(now.uptime) >= self.longest_on_traffic() {
-            "other requests make tokens, and none has succeeded for a long time"
+            "other requests make tokens, and none is known to have succeeded for a long time"
         } else {
             return Verdict::Busy { detail };
         };

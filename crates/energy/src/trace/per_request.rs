@@ -12,6 +12,8 @@ use crate::stats;
 const STEP: i64 = SECOND;
 /// No usual request has more output tokens. A running total soon has.
 const LONGEST_ANSWER: f64 = 100_000.0;
+/// Few servers allow a longer one.
+const LONGEST_USUAL_ANSWER: f64 = 32_768.0;
 /// What a benchmark may fix the length of its answers at.
 const FIXED_LENGTHS: std::ops::RangeInclusive<f64> = 1.0..=8192.0;
 /// Fewer falls may be a counter's resets.
@@ -105,6 +107,19 @@ pub fn is_so(all: &[Series]) -> bool {
     // A benchmark fixes the length of its answers, and its prompts still differ.
     input.all > 0 && output.wanders_often()
         || input.wanders_often() && (output.wanders() || output.stands_still())
+}
+
+/// Whether counts that [`is_so`] did not take for each request's own may still be that, as in a sweep from short
+/// answers to long ones: they come at uneven times, and all are of the size of one answer.
+pub fn may_be_so(all: &[Series]) -> bool {
+    let mut names = all.iter().map(|series| &series.meaning.name);
+    let outputs = sequences(all, Quantity::OutputTokens);
+    let steps = Steps::of(&outputs);
+    let is_an_answer = |row: &(i64, f64)| (1.0..=LONGEST_USUAL_ANSWER).contains(&row.1);
+    !names.any(|name| name.ends_with("_total"))
+        && steps.is_uneven()
+        && steps.rises > 0
+        && outputs.iter().flatten().all(is_an_answer)
 }
 
 /// Each series' rows. Series of one row, as where a column has each request's id, are taken together.

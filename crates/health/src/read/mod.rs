@@ -19,6 +19,8 @@ mod report;
 mod table;
 mod xml;
 
+use std::collections::BTreeSet;
+
 use strum::{IntoStaticStr, VariantArray};
 use wattchdog_text::display::without_colours;
 
@@ -131,6 +133,10 @@ pub(crate) fn as_formats(
         .zip(&kinds)
         .filter(|(_, kinds)| !kinds.is_empty())
     {
+                if is_garbled(text) {
+            let detail = "part of it was saved in another encoding; save each part as a file of its own";
+            evidence.note(RuleId::ReportMangled, None, detail);
+        }
         text.lines()
             .find(|line| is_elision(line))
             .inspect(|line| evidence.note(RuleId::ReportCut, None, line));
@@ -188,6 +194,20 @@ fn not_given(kinds: &[Format], evidence: &Evidence) -> Vec<&'static str> {
         lacking.push("the kernel log");
     }
     lacking
+}
+
+/// Whether a stretch of `text` is in no language: each of its characters stands for two of ASCII's. A log that was
+/// added to a UTF-16 file reads so, and may hide an error.
+fn is_garbled(text: &str) -> bool {
+    /// Shorter than any error's line. About one Chinese character in three is such a pair.
+    const SHORTEST: usize = 16;
+    let is_plain = |byte: u8| byte.is_ascii_graphic() || byte.is_ascii_whitespace();
+    let is_pair = |character: char| {
+        u16::try_from(character).is_ok_and(|unit| unit.to_le_bytes().into_iter().all(is_plain))
+    };
+    // The lines of a table that is drawn with box characters are pairs too, but of few kinds.
+    let is_varied = |stretch: &str| BTreeSet::from_iter(stretch.chars()).len() >= SHORTEST;
+    !text.is_ascii() && text.split(|character| !is_pair(character)).any(is_varied)
 }
 
 /// A mark that someone, or something, has left a part out.

@@ -606,3 +606,14 @@ fn a_ring_buffer_that_has_wrapped_is_named_among_what_was_not_read() {
         assert_eq!(judgement.unread().len(), unread);
     }
 }
+
+#[test]
+fn a_log_that_was_added_to_a_utf_16_file_does_not_pass_and_chinese_prose_does() {
+    let saved = format!("\u{feff}{}", xml(&[""]));
+    let mut bytes = Vec::from_iter(saved.encode_utf16().flat_map(u16::to_le_bytes));
+    bytes.extend(b"NVRM: Xid (PCI:0000:10:00): 79, GPU has fallen off the bus.\n");
+    let mixed = wattchdog_text::encoding::decode_lossy(&bytes);
+    assert_eq!(verdicts(&mixed), "inconclusive: ok");
+    let prose = "这台机器昨天晚上重新启动以后一直运行正常但是我们仍然希望确认所有显卡都没有任何问题\n";
+    assert_eq!(verdicts(&(xml(&[""]) + prose + &"┼──".repeat(40))), "ok: ok");
+}

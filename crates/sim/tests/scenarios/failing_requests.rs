@@ -99,9 +99,9 @@ fn errors_under_traffic_restore_nothing_while_anyone_may_be_served() {
 }
 
 #[test]
-fn a_saturated_server_is_busy_for_as_long_as_its_requests_may_succeed() {
+fn a_saturated_server_is_busy_only_while_its_requests_are_known_to_succeed() {
     for (requests, expected) in [
-        (Requests::NotCounted, State::Busy),
+        (Requests::NotCounted, State::Blind),
         (Requests::Succeed, State::Busy),
         (Requests::HalfFail, State::Busy),
         (Requests::RunOn, State::Blind),

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep};
 use wattchdog_adapters::engines::ApiKey;
 use wattchdog_adapters::http::{Address, Client, Trust};
 use wattchdog_adapters::scrape::{Driver, Page, PageSettings};
-use wattchdog_adapters::secrets::scrub;
+
 use wattchdog_adapters::{host, systemd};
 use wattchdog_report::Exit;
 use wattchdog_report::record::Recorded;
@@ -223,7 +223,7 @@ impl Arguments {
             let page = Page::new(client.with_headers(headers.clone()), key, settings);
             let selection = Selection::new(labels, self.metric.clone());
             targets.push(Target::new(
-                scrub(&address.to_string()),
+                address.metrics_page_name(),
                 Source::Page(page.into()),
                 selection,
             ));
@@ -250,8 +250,8 @@ impl Place {
         };
         let mut labels = vec![("instance".to_owned(), instance)];
         // One proxy may serve the pages of several engines.
-        if let Some(path) = address.unusual_metrics_path() {
-            labels.push(("metrics_path".into(), scrub(path)));
+        if let Some(id) = address.metrics_path_id() {
+            labels.push(("metrics_path".into(), id));
         }
         for label in given.split(',').filter(|label| !label.is_empty()) {
             let is_name = |name: &str| {

@@ -539,18 +539,18 @@ fn credentials_are_sent_and_never_saved_or_printed() {
     };
     let (sandbox, basic, bearer) = (Sandbox::new(), Mock::listen(None), Mock::listen(None));
     basic.set("/metrics", computed(echo));
-    bearer.set("/team/metrics", computed(echo));
+    bearer.set("/hush-path/metrics", computed(echo));
     sandbox.write("token", "hush-first");
     let with_password = basic.url.replace("://", "://ops:hush-word@");
-    let urls = format!("{with_password} {}/team/metrics?key=hush-query", bearer.url);
+    let urls = format!("{with_password} {}/hush-path/metrics?key=hush-query", bearer.url);
     let mut recorder = start(
         &sandbox,
         &format!("{urls} --bearer-token-file token --header X-Key:hush-head"),
     );
     await_more(&sandbox, 2, "Basic [secret]");
-    await_more(&sandbox, 2, "metrics_path=\"/team/metrics\"");
+    await_more(&sandbox, 2, "metrics_path=\"");
     sandbox.write("token", "hush-second");
-    let last = || bearer.asked("/team/metrics").pop().unwrap();
+    let last = || bearer.asked("/hush-path/metrics").pop().unwrap();
     assert!(comes_true(|| last().authorization == "Bearer hush-second"));
     await_more(&sandbox, 2, "Bearer [secret]");
     recorder.stop();
@@ -562,7 +562,7 @@ fn credentials_are_sent_and_never_saved_or_printed() {
         basic.asked("/metrics")[0].authorization,
         "Basic b3BzOmh1c2gtd29yZA=="
     );
-    assert_eq!(bearer.asked("/team/props").len(), 1);
+    assert_eq!(bearer.asked("/hush-path/props").len(), 1);
     let everything = saved(&sandbox) + &recorder.output();
     assert!(
         !everything.contains("hush") && !everything.contains("b3Bz"),
