@@ -2,20 +2,23 @@
 
 use std::rc::Rc;
 
+use futures_util::future::join_all;
 use wattchdog_control::authority::Permit;
 use wattchdog_control::authority::gate::{Remedy, Terminate};
-use wattchdog_control::gate::{ActionOutcome, BatchRunEnd, RequestId, Target};
+use wattchdog_control::gate::{ActionOutcome, BatchRunEnd, RemedyOutcome, RequestId, Target};
 use wattchdog_health::checks::{CheckSpec, Runner};
 use wattchdog_runtime::gate::{Agents, Cluster, Inbox, Mailbox, Provider, Site, Transport};
 
 use crate::commands::Commands;
-use crate::kubernetes::{Jobs, Nodes};
+use crate::kubernetes::{Jobs, Nodes, RemedyJob};
 use crate::providers;
 
 pub struct Kubernetes<M> {
     pub nodes: Nodes,
     pub commands: Commands,
     pub jobs: Option<Jobs>,
+    /// `None` if the user has a command for that.
+    pub remedy_job: Option<RemedyJob>,
     pub agents: Option<Agents<M>>,
     pub provider: Rc<providers::Provider>,
 }
@@ -64,8 +67,20 @@ impl<M: Mailbox> Transport for Kubernetes<M> {
         }
     }
 
-    async fn remedy(&self, permits: Vec<Permit<Remedy>>) -> ActionOutcome {
-        self.commands.remedy(permits).await
+    /// A command is left to end, since killing ssh leaves the far end running.
+    async fn stop_test(&self, node: &Target) {
+        if let Some(jobs) = self.jobs.as_ref().filter(|jobs| !jobs.specs.is_empty()) {
+            jobs.stop(node).await;
+        }
+    }
+
+    async fn remedy(&self, permits: Vec<Permit<Remedy>>) -> Vec<RemedyOutcome> {
+        match (&self.remedy_job, &self.jobs) {
+            (Some(job), Some(jobs)) => {
+                join_all(permits.into_iter().map(|permit| job.run(jobs, permit))).await
+            }
+            _ => self.commands.remedy(permits).await,
+        }
     }
 }
 

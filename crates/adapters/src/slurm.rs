@@ -1,17 +1,24 @@
-//! One node's drain, and the state of the others, through `scontrol`.
+//! One node's drain and remedy, and the state of the others, through `scontrol`.
 
 use std::time::Duration;
 
 use wattchdog_control::authority::Permit;
 use wattchdog_control::authority::slurm::{Availability, ClusterNode, DrainChange};
+use wattchdog_control::authority::slurm_repair::Remedy;
+use wattchdog_control::gate::RemedyOutcome;
 use wattchdog_control::slurm::Standing;
 use wattchdog_health::checks::CommandEnd;
+use wattchdog_health::ladder::RemedyKind;
 
 use crate::commands::{capture, failure};
+use crate::host;
+use crate::machine::Machine;
+use crate::machine::collector::{Collector, TimeLimit};
 
 /// Slurm ends a health check after a minute. A drain must also end before PostgreSQL takes back the store's lock,
 /// which it does after 10 s of silence.
 const TIME_LIMIT: Duration = Duration::from_secs(8);
+const RESET_TIME: Duration = Duration::from_mins(10);
 /// In the state of a node that the controller cannot reach. Older versions write a star.
 const SILENT: [&str; 3] = ["NOT_RESPONDING", "*", "UNKNOWN"];
 
@@ -41,6 +48,7 @@ pub fn read(shown: &str) -> Option<Standing> {
         is_down: ["DOWN", "FAIL", "REBOOT"]
             .iter()
             .any(|word| state.split('+').any(|part| part.starts_with(word))),
+        is_idle: state.starts_with("IDLE") && !state.contains("COMPLETING"),
         reason: reason.to_owned(),
     })
 }
@@ -77,6 +85,7 @@ fn read_cluster_node(shown: &str) -> Option<ClusterNode> {
             .trim_end()
             .to_owned(),
         availability,
+        drained_for: standing.drained_for(),
     })
 }
 
@@ -136,6 +145,35 @@ impl SlurmNode {
         };
         self.scontrol(arguments, reason).await.map(drop)
     }
+
+    pub async fn remedy(&self, permit: Permit<Remedy>, machine: &Machine) -> RemedyOutcome {
+        let collector = Collector {
+            machine,
+            chroot: false,
+            time_limit: TimeLimit::EachTool(RESET_TIME),
+        };
+        match permit.on().kind {
+            _ if permit.expired(host::now()) => {
+                RemedyOutcome::NotStarted("its permit had expired".into())
+            }
+            RemedyKind::Reset => collector.reset().await,
+            RemedyKind::Reboot => self
+                .reboot(&permit.on().reason)
+                .await
+                .map_or_else(RemedyOutcome::NotStarted, |()| RemedyOutcome::Ran),
+        }
+    }
+
+    /// With `ASAP` or a next state, Slurm would put the node back in service untested. Without them, the drain stays.
+    async fn reboot(&self, reason: &str) -> Result<(), String> {
+        let config = self.scontrol("show config", "").await?;
+        if field(&config, "RebootProgram").is_none_or(|program| program.contains("(null)")) {
+            return Err("slurm.conf has no RebootProgram".into());
+        }
+        self.scontrol(r#"reboot reason="$REASON" "$NODE""#, reason)
+            .await
+            .map(drop)
+    }
 }
 
 #[cfg(test)]
@@ -163,7 +201,8 @@ mod tests {
             Standing {
                 is_drained: true,
                 is_down: false,
-                reason: "fan [2] is DOWN".into()
+                reason: "fan [2] is DOWN".into(),
+                is_idle: false,
             }
         );
         assert!(shown("DOWN*", "").is_down && shown("ALLOCATED+REBOOT_REQUESTED", "").is_down);
@@ -195,6 +234,7 @@ mod tests {
                 has_gpus,
                 partitions: "a,b".into(),
                 availability,
+                drained_for: None,
             });
         }
         assert_eq!(read_cluster(&shown), Some(expected));

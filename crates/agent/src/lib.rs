@@ -1,5 +1,6 @@
-//! An agent's life: it tells what it knows, follows the kernel's log, and runs what the gate asks for.
+//! An agent's life: it tells what it knows, follows the kernel's log and counters, and runs what the gate asks for.
 
+mod signs;
 mod tools;
 
 use std::cell::{Cell, RefCell};
@@ -12,6 +13,7 @@ use tokio::time::{Instant, sleep, timeout};
 use wattchdog_adapters::agent::{
     Answered, Call, IDENTITY_LIMIT, Link, OUTPUT_LIMIT, ReportMessage, ReportReply,
 };
+use wattchdog_adapters::machine::Machine;
 use wattchdog_adapters::machine::kmsg::Following;
 use wattchdog_control::agent_report::{AgentReport, KernelLog};
 use wattchdog_control::gate::Report;
@@ -36,11 +38,15 @@ const RETRY: ExponentialBuilder = ExponentialBuilder::new()
 /// A tool that hangs in the driver cannot be killed, so each try leaves a process behind.
 const AFTER_A_HANG: Duration = Duration::from_secs(300);
 
+/// The kernel counts what happens in between, except on EFA.
+const READ_COUNTERS_EVERY: Duration = Duration::from_secs(5);
+
 pub struct Agent<W> {
     link: Link,
     tools: Tools,
     host: W,
     agent_report: RefCell<AgentReport>,
+    followers: RefCell<signs::Followers>,
     /// The service lacks some of the report.
     is_untold: Cell<bool>,
     changed: Notify,
@@ -77,6 +83,7 @@ impl<W: World> Agent<W> {
             ..AgentReport::default()
         });
         Self {
+            followers: RefCell::new(signs::Followers::new(&tools.machine)),
             link,
             tools,
             host,
@@ -102,6 +109,10 @@ impl<W: World> Agent<W> {
 
     async fn run_phase(&self, phase: Phase) -> Report {
         let report = self.tools.run(phase).await;
+        if phase == Phase::Hardware {
+            self.followers.borrow_mut().read_cards(&report.text);
+            self.update_signs();
+        }
         if phase == Phase::Identity {
             let identity = Some(report.text.clone()).filter(|text| !text.trim().is_empty());
             let identity = cut(
@@ -146,6 +157,7 @@ impl<W: World> Agent<W> {
             if line.contains("NVRM: loading") {
                 self.driver_loaded.notify_one();
             }
+            self.followers.borrow_mut().read_log(&line);
             let end = self.agent_report.borrow().log.end();
             if self.agent_report.borrow_mut().log.add(number, &line) {
                 self.say(journal::agent_logged(&excerpt(&line, 300)));
@@ -155,6 +167,32 @@ impl<W: World> Agent<W> {
             }
         }
         std::future::pending().await
+    }
+
+    /// A network adapter answers for its own counters, and may hang. So they are read on another thread.
+    async fn follow_counters(&self) -> Infallible {
+        loop {
+            let machine = Machine(self.tools.machine.0.clone());
+            let cards = self.agent_report.borrow().evidence().cards;
+            let gpus = Vec::from_iter(cards.iter().filter_map(|card| card.pci));
+            let read = move || (machine.port_readings(), machine.pcie_readings(&gpus));
+            if let Ok((ports, pcie)) = tokio::task::spawn_blocking(read).await {
+                self.followers.borrow_mut().read_counters(&ports, &pcie);
+                self.update_signs();
+            }
+            sleep(READ_COUNTERS_EVERY).await;
+        }
+    }
+
+    fn update_signs(&self) {
+        let signs = self.followers.borrow().signs();
+        let before = std::mem::replace(&mut self.agent_report.borrow_mut().signs, signs.clone());
+        for sign in signs.iter().filter(|sign| !before.contains(sign)) {
+            self.say(journal::agent_noticed(&sign.rule, &sign.detail));
+        }
+        if signs != before {
+            self.note_change();
+        }
     }
 
     /// Says when the service goes away, and when it is back.
@@ -181,6 +219,7 @@ impl<W: World> Agent<W> {
             boot,
             identity,
             log,
+            signs,
             ..
         } = self.agent_report.borrow().clone();
         let lines = log
@@ -192,6 +231,7 @@ impl<W: World> Agent<W> {
             identity,
             followed_from: log.followed_from,
             log: lines,
+            signs,
         };
         let Ok(reply) = self.heed(self.link.tell(&told).await) else {
             self.is_untold.set(true);
@@ -282,6 +322,7 @@ impl<W: World> Agent<W> {
         tokio::join!(
             self.identify(),
             self.follow(log.ok()),
+            self.follow_counters(),
             self.keep_telling(),
             self.serve()
         )

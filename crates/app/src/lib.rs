@@ -6,6 +6,7 @@ pub mod background;
 pub mod check;
 pub mod error;
 pub mod findings;
+pub mod losses;
 pub mod mlperf;
 pub mod orders;
 pub mod recording;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use wattchdog_control::Moment;
 use wattchdog_control::gate::NodeRecord;
-use wattchdog_health::ledger::{self, Event, Kind, Status};
+use wattchdog_health::ledger::{Event, Kind, Status};
 use wattchdog_health::{Id, Verdict};
 use wattchdog_report::explain::Explanation;
 use wattchdog_report::gate::{Gate, Node};
@@ -18,6 +18,8 @@ use wattchdog_store::SqlStore;
 const MOST_SERVERS: u32 = 50;
 /// Of the nodes that a GPU has been in.
 const MOST_NODES: usize = 5;
+/// Of a UUID. With fewer digits, a mistyped `gpu-12` would name a card.
+const SHORTEST_START: usize = 4;
 
 /// The cards of these nodes that have a decision or a strike, and their notable events.
 async fn cards_of(
@@ -85,6 +87,8 @@ pub async fn tell(
         );
     }
 
+    // For a server or a GPU, the node that it was last on.
+    let first_host = hosts.get(1).unwrap_or(&hosts[0]).clone();
     let (mut nodes, mut servers, mut names, mut is_gate) =
         (Vec::new(), Vec::new(), BTreeSet::new(), false);
     for host in &hosts {
@@ -145,7 +149,18 @@ pub async fn tell(
     } else {
         Vec::new()
     };
+    let next = match nodes
+        .iter()
+        .rfind(|(_, node)| node.target.name == first_host)
+    {
+        Some((_, node)) => node.next_step(),
+        None => store
+            .slurm_node(&first_host)
+            .await?
+            .and_then(|state| state.next),
+    };
     Ok(Some(Explanation {
+        next,
         store: String::new(),
         name: name.into(),
         subject: standing.map(|standing| Subject::new(now, standing, &stand_downs)),
@@ -168,30 +183,13 @@ pub async fn tell(
     }))
 }
 
-/// Of the condemned GPUs that `id` names.
-pub async fn claims(
-    store: &SqlStore,
-    id: &Id,
-) -> Result<Vec<(ledger::claim::Claim, Option<String>)>> {
-    let (uuid, serial) = id.parts();
-    let (entries, mut claims) = (
-        store.look_up(uuid.as_slice(), serial.as_slice()).await?,
-        Vec::new(),
-    );
-    for entry in entries
-        .shown()
-        .filter(|entry| id.names(entry.uuid.as_ref(), entry.serial.as_ref()))
-    {
-        if let Some(decision) = entries
-            .decision(entry.uuid.as_ref(), entry.serial.as_ref())
-            .filter(|decision| decision.is_condemned)
-        {
-            claims.push(
-                store
-                    .claim_of(entry, decision, std::time::Duration::from_secs(60))
-                    .await?,
-            );
-        }
+/// The nodes that have been on an instance of this id, or else the GPUs whose UUIDs begin like this. At most six.
+pub async fn candidates(store: &SqlStore, name: &str) -> Result<Vec<String>> {
+    let nodes = store.nodes_on_instance(name).await?;
+    let name = name.to_lowercase();
+    let start = name.strip_prefix("gpu-").unwrap_or(&name);
+    if !nodes.is_empty() || start.len() < SHORTEST_START {
+        return Ok(nodes);
     }
-    Ok(claims)
+    store.uuids_starting(start).await
 }

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use wattchdog_health::read::kernel::Topic;
+use wattchdog_health::signs::Sign;
 use wattchdog_health::{Evidence, Judge, Verdict, read};
 
 use crate::node::{Gpu, Uid};
@@ -25,6 +26,8 @@ pub struct AgentReport {
     /// The ledger condemned one of its cards when this was said.
     pub is_refused: bool,
     pub log: KernelLog,
+    /// Those that stand now.
+    pub signs: Vec<Sign>,
 }
 
 /// The driver's errors in one boot: the latest of each kind on each device, by the kernel's sequence number.

@@ -11,6 +11,7 @@ pub mod gate;
 pub mod history;
 pub mod outage;
 pub mod slurm;
+pub mod slurm_repair;
 
 use std::time::Duration;
 

@@ -1,5 +1,6 @@
 //! A node and its cards, as the gate and the authority both speak of them.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -42,6 +43,10 @@ pub struct Node {
     pub created: Option<Timestamp>,
     pub our_condition: Option<OurCondition>,
     pub monitor_conditions: Vec<MonitorCondition>,
+    /// A label has NVIDIA's GPU Operator run a pod here that holds the cards.
+    pub has_running_operands: bool,
+    /// We have turned such a label off.
+    pub has_paused_operands: bool,
 }
 
 /// A condition of another monitor's that the user has chosen, while it holds.
@@ -63,7 +68,17 @@ pub struct OurCondition {
 
 #[derive(Clone, Debug, Default)]
 pub struct Pod {
+    /// With its namespace and a slash before it.
     pub name: String,
+    pub uid: String,
+    pub labels: BTreeMap<String, String>,
+    pub created: Option<Timestamp>,
+    /// If it is being deleted, the end of its grace period.
+    pub deleted: Option<Timestamp>,
+    /// It has the annotation that keeps an autoscaler from evicting it.
+    pub asks_to_stay: bool,
+    /// It is the GPU Operator's, and holds the cards.
+    pub is_operand: bool,
     /// The kind of its controller.
     pub owner: Option<String>,
     pub is_static: bool,
@@ -166,6 +181,7 @@ impl Node {
             instance: instance.to_owned(),
             provider: provider.to_owned(),
             zone: self.zone.clone(),
+            instance_type: self.instance_type.clone(),
             boot: if self.boot.is_empty() {
                 &self.target.uid.0[..]
             } else {
@@ -179,6 +195,12 @@ impl Node {
 }
 
 impl Pod {
+    pub fn namespace(&self) -> &str {
+        self.name
+            .split_once('/')
+            .map_or("", |(namespace, _)| namespace)
+    }
+
     fn is_workload(&self) -> bool {
         let owner = self.owner.as_deref();
         let is_ours = self.has_our_label && owner == Some("Job");
@@ -196,28 +218,37 @@ impl Inspection {
         is_there && !self.pods.iter().any(Pod::is_workload)
     }
 
-    /// Why nothing drastic may be done to `target`.
-    pub fn objection(&self, target: &Target) -> Option<String> {
-        let Some(node) = self
+    /// The pods that are someone's work.
+    pub fn work(&self) -> impl Iterator<Item = &Pod> {
+        self.pods.iter().filter(|pod| pod.is_workload())
+    }
+
+    /// Why this is not `target` as the gate knows it, with our taint.
+    pub fn mismatch(&self, target: &Target) -> Option<&'static str> {
+        let node = self
             .node
             .as_ref()
-            .filter(|node| node.target.uid == target.uid && !node.is_deleted)
-        else {
-            return Some("it has gone, or another node has its name".into());
-        };
-        let mut work = self.pods.iter().filter(|pod| pod.is_workload());
-        match (work.next(), work.count()) {
-            _ if node.target.provider_id != target.provider_id => {
-                Some("its provider id has changed".into())
+            .filter(|node| node.target.uid == target.uid && !node.is_deleted);
+        match node {
+            None => Some("it has gone, or another node has its name"),
+            Some(node) if node.target.provider_id != target.provider_id => {
+                Some("its provider id has changed")
             }
-            _ if !node.is_gated() => Some("someone has taken its taint off".into()),
-            (Some(pod), 0) => Some(format!("it is running the pod {}", pod.name)),
-            (Some(pod), more) => Some(format!(
-                "it is running the pod {} and {more} more",
-                pod.name
-            )),
-            (None, _) => None,
+            Some(node) if !node.is_gated() => Some("someone has taken its taint off"),
+            Some(_) => None,
         }
+    }
+
+    /// Why nothing drastic may be done to `target`.
+    pub fn objection(&self, target: &Target) -> Option<String> {
+        if let Some(why) = self.mismatch(target) {
+            return Some(why.into());
+        }
+        let mut work = self.work();
+        Some(match (work.next()?, work.count()) {
+            (pod, 0) => format!("it is running the pod {}", pod.name),
+            (pod, more) => format!("it is running the pod {} and {more} more", pod.name),
+        })
     }
 }
 

@@ -54,6 +54,12 @@ pub enum RefusalCode {
     Lingers,
     /// It has the taint, and the gate only reports.
     Stranded,
+    /// A disruption budget, or a pod that does not end, holds its drain up.
+    DrainStuck,
+    /// Other nodes' links failed at the same time, so a switch is the likelier cause.
+    SharedFault,
+    /// Only its faulty GPU is tainted, until the node is idle.
+    GpuTainted,
 }
 
 /// A refusal as it is stored, and shown for as long as it holds.

@@ -2,6 +2,7 @@
 //! the reason is how we know ours from an administrator's.
 
 use wattchdog_health::{Evidence, Finding, Judgement, Phase, Property, RuleId, Verdict};
+use wattchdog_health::{ladder, ledger};
 use wattchdog_text::display::excerpt;
 
 use crate::authority::slurm::Withheld;
@@ -14,6 +15,8 @@ pub struct Standing {
     pub is_drained: bool,
     /// Down or failing, which has a reason too.
     pub is_down: bool,
+    /// It runs no job, and none is ending on it.
+    pub is_idle: bool,
     pub reason: String,
 }
 
@@ -87,7 +90,39 @@ impl Fault {
     }
 }
 
+/// The worst fault that a reset or a reboot may mend. A wrong profile gives every node too few cards.
+pub fn repairable(evidence: &Evidence, judgement: &Judgement) -> Option<ladder::Fault> {
+    let mut faults = judgement
+        .findings
+        .iter()
+        .filter(|finding| finding.rule != RuleId::GpuCount);
+    let worst = faults.next().filter(|worst| worst.verdict.is_strike())?;
+    let struck =
+        (0..evidence.cards.len()).filter(|card| ledger::is_strike(evidence, judgement, *card));
+    let gpus = struck
+        .filter_map(|card| evidence.cards[card].uuid.clone())
+        .collect();
+    Some(ladder::Fault::new(
+        worst.verdict,
+        worst.in_words(evidence),
+        gpus,
+        &judgement.findings,
+    ))
+}
+
 impl Standing {
+    /// The rule that we have drained it for.
+    pub fn drained_for(&self) -> Option<RuleId> {
+        self.ours()
+            .filter(|_| self.is_drained)
+            .map(|(_, rule)| rule)
+    }
+
+    /// No job is on it or can start, and no reboot is on its way.
+    pub fn is_ready_for_repair(&self) -> bool {
+        self.drained_for().is_some() && self.is_idle && !self.is_down
+    }
+
     /// The phase that failed and the rule, if the reason is ours.
     fn ours(&self) -> Option<(Phase, RuleId)> {
         let (phase, rest) = self.reason.strip_prefix(MARK)?.split_once(": ")?;
@@ -109,6 +144,10 @@ pub struct Circumstances<'a> {
     pub boot: &'a str,
     /// The ledger has pardoned one of the cards.
     pub has_pardon: bool,
+    /// A confirmed reset has dealt with errors in the log of this boot.
+    pub has_been_reset: bool,
+    /// It has had a fault of its hardware, and this check has run no load test.
+    pub owes_load_test: bool,
 }
 
 /// A sign can vanish while its fault stays: with the card, with the kernel's old lines, or with the ledger.
@@ -127,7 +166,7 @@ fn reason_to_stay_drained(
         RuleId::LedgerCondemned if is_same_boot && !now.has_pardon => {
             Some("it stays drained until a pardon, or a reboot with another card".into())
         }
-        _ if is_same_boot && rule.is(Property::OnlyLogged) => {
+        _ if is_same_boot && rule.is(Property::OnlyLogged) && !now.has_been_reset => {
             Some("it stays drained until a reboot".into())
         }
         _ => None,
@@ -184,6 +223,9 @@ pub fn decide(
         {
             leave("it stays drained, as the kernel log could not be read".into())
         }
+        (None, Some(_)) if now.owes_load_test => {
+            leave("it stays drained until it has passed its load tests".into())
+        }
         (None, Some((_, rule))) => {
             reason_to_stay_drained(&rule, standing, cards, now).map_or(Action::Resume, leave)
         }
@@ -211,6 +253,7 @@ mod tests {
             is_drained: !reason.is_empty(),
             is_down: false,
             reason: reason.into(),
+            is_idle: false,
         };
         decide(
             &evidence,
@@ -273,7 +316,12 @@ mod tests {
             action_in(
                 "xid.13",
                 &format!("wattchdog/hardware: {reason}"),
-                Circumstances { boot, has_pardon },
+                Circumstances {
+                    boot,
+                    has_pardon,
+                    has_been_reset: false,
+                    owes_load_test: false,
+                },
             ) == Action::Resume
         };
         assert!(!resumes("xid.79 (lost); gpus=8 boot=a1", "b2", false));

@@ -35,6 +35,8 @@ pub struct Observation {
     pub card: Option<usize>,
     pub detail: String,
     pub count: usize,
+    /// Only the kernel's log shows it.
+    pub is_logged: bool,
 }
 
 #[derive(Clone, Default)]
@@ -244,19 +246,30 @@ impl Evidence {
 
     /// The first evidence for each rule and card is kept, and the rest counted.
     pub fn note(&mut self, rule: RuleId, card: Option<usize>, detail: &str) {
-        match self
+        self.observe(rule, card, detail).is_logged = false;
+    }
+
+    /// As [`Self::note`], for a line of the kernel's log.
+    pub(crate) fn note_logged(&mut self, rule: RuleId, card: Option<usize>, line: &str) {
+        self.observe(rule, card, line);
+    }
+
+    fn observe(&mut self, rule: RuleId, card: Option<usize>, detail: &str) -> &mut Observation {
+        let known = self
             .observations
-            .iter_mut()
-            .rev()
-            .find(|old| old.card == card && old.rule == rule)
-        {
-            Some(old) => old.count += 1,
-            None => self.observations.push(Observation {
+            .iter()
+            .rposition(|old| old.card == card && old.rule == rule);
+        let Some(known) = known else {
+            let detail = excerpt(detail, 400);
+            return self.observations.push_mut(Observation {
                 rule,
                 card,
-                detail: excerpt(detail, 400),
+                detail,
                 count: 1,
-            }),
-        }
+                is_logged: true,
+            });
+        };
+        self.observations[known].count += 1;
+        &mut self.observations[known]
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Evidence, Phase, Profile, RuleId, Verdict, rules, siblings, slowdown};
+use crate::{Evidence, Phase, Profile, RuleId, Verdict, ledger, rules, siblings, slowdown};
 
 #[derive(Clone, Default)]
 pub struct Judge {
@@ -10,6 +10,8 @@ pub struct Judge {
     /// The user's verdicts for rules, and for commands of their own as `custom.NAME`.
     pub verdicts: BTreeMap<RuleId, Verdict>,
     pub custom_phases: BTreeMap<RuleId, Phase>,
+    /// The [`Finding::fingerprint`] of each error in the kernel's log that a confirmed reset has dealt with.
+    pub cleared: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -22,6 +24,8 @@ pub struct Finding {
     pub meaning: &'static str,
     pub detail: String,
     pub count: usize,
+    /// Only the kernel's log shows it.
+    pub is_logged: bool,
     pub action: &'static str,
 }
 
@@ -35,8 +39,9 @@ pub struct Judgement {
 
 impl Judge {
     pub fn weigh(&self, evidence: &Evidence) -> Judgement {
-        let observed = evidence.observations.iter().map(|observation| {
-            self.finding(
+        let observed = evidence.observations.iter().map(|observation| Finding {
+            is_logged: observation.is_logged,
+            ..self.finding(
                 observation.rule.clone(),
                 observation.card,
                 observation.detail.clone(),
@@ -52,6 +57,7 @@ impl Judge {
             .into_iter()
             .flatten()
             .map(|(rule, card, detail)| self.finding(rule, card, detail, 1));
+        let observed = observed.map(|finding| self.unless_cleared(finding));
         let mut findings = Vec::from_iter(observed.chain(short));
 
         let unexamined = evidence
@@ -92,16 +98,33 @@ impl Judge {
         }
     }
 
-    fn finding(&self, id: RuleId, card: Option<usize>, detail: String, count: usize) -> Finding {
-        let rule = id.rule();
+    /// With the user's changes.
+    pub fn verdict_of(&self, id: &RuleId) -> Verdict {
         let changed = self
             .verdicts
-            .get(&id)
+            .get(id)
             .or_else(|| self.verdicts.get(&id.stand_in()?));
-        let verdict = changed
-            .copied()
-            .or(rule.map(|rule| rule.verdict))
-            .unwrap_or(Verdict::Inconclusive);
+        changed.copied().unwrap_or_else(|| id.default_verdict())
+    }
+
+    fn unless_cleared(&self, finding: Finding) -> Finding {
+        if !finding.is_logged
+            || self.cleared.is_empty()
+            || !self.cleared.contains(&finding.fingerprint())
+        {
+            return finding;
+        }
+        self.finding(
+            RuleId::KernelCleared,
+            finding.card,
+            finding.detail,
+            finding.count,
+        )
+    }
+
+    fn finding(&self, id: RuleId, card: Option<usize>, detail: String, count: usize) -> Finding {
+        let rule = id.rule();
+        let verdict = self.verdict_of(&id);
         let (meaning, action) = match rule {
             Some(rule) => (rule.meaning, rule.action),
             None if matches!(id, RuleId::Condition(_)) => {
@@ -131,11 +154,17 @@ impl Judge {
             meaning,
             detail,
             count,
+            is_logged: false,
         }
     }
 }
 
 impl Finding {
+    /// It changes if the same error is logged once more.
+    pub fn fingerprint(&self) -> String {
+        ledger::digest(&format!("{} {} {}", self.rule, self.count, self.detail))
+    }
+
     pub fn in_words(&self, evidence: &Evidence) -> String {
         let card = self.card.map_or(String::new(), |at| {
             format!("{}: ", evidence.cards[at].name())
@@ -153,6 +182,18 @@ impl Judgement {
             .filter(|(rule, _)| is_found(rule))
             .map(|(_, name)| *name)
             .collect()
+    }
+
+    /// The place of the one card that all the faults are on, if there is such a card.
+    pub fn only_faulty_card(&self) -> Option<usize> {
+        let mut faults = self
+            .findings
+            .iter()
+            .filter(|finding| finding.verdict > Verdict::Inconclusive);
+        let card = faults.next()?.card?;
+        faults
+            .all(|finding| finding.card == Some(card))
+            .then_some(card)
     }
 
     /// Whether the check should stop after this phase.

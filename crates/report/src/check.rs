@@ -52,6 +52,8 @@ pub struct Slurm {
     pub reason: Option<String>,
     /// What holds the drain back.
     pub cause: Option<&'static str>,
+    /// What happens to it next, or what a person must do.
+    pub next: Option<String>,
     #[serde(skip)]
     pub fails_prolog: bool,
     /// The node was drained or resumed, or its drain was held back for the first time.
@@ -69,8 +71,12 @@ impl Slurm {
             "held" => "NOT drained",
             action => action,
         };
+        let next = self
+            .next
+            .as_ref()
+            .map_or(String::new(), |next| format!(". Next: {next}"));
         format!(
-            "{} was {action}{}",
+            "{} was {action}{}{next}",
             self.node,
             self.reason
                 .as_ref()

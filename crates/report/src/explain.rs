@@ -29,6 +29,8 @@ pub struct Explanation {
     pub records: Vec<Record>,
     /// There are records before these.
     pub more: bool,
+    /// What happens to its node next, or what a person must do.
+    pub next: Option<String>,
 }
 
 impl View for Explanation {}
@@ -72,7 +74,10 @@ impl Display for Explanation {
         };
         self.records
             .iter()
-            .try_for_each(|record| write!(out, "{}", line(record)))
+            .try_for_each(|record| write!(out, "{}", line(record)))?;
+        self.next
+            .iter()
+            .try_for_each(|next| writeln!(out, "\nNext: {}", inert(next)))
     }
 }
 

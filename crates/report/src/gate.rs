@@ -55,6 +55,8 @@ pub struct Node {
     pub(crate) cause: Option<String>,
     pub(crate) reason: Option<String>,
     pub(crate) refusal: Option<String>,
+    /// What happens to it next, or what a person must do.
+    pub(crate) next: Option<String>,
     #[serde(rename = "grounds")]
     pub(crate) termination_reason: Option<&'static str>,
     pub(crate) attempts: u32,
@@ -95,6 +97,7 @@ impl Node {
         let state = record.state.name();
         let termination_reason = record.state.termination_reason();
         let is_stranded = record.is_stranded();
+        let next = record.next_step();
         let NodeRecord {
             target,
             phase,
@@ -120,6 +123,7 @@ impl Node {
             is_settled: !is_bad
                 && matches!(state, State::Admitted | State::Released | State::WouldAdmit),
             refusal: refusal.map(|refusal| refusal.text),
+            next,
             termination_reason: termination_reason.map(|reason| reason.into_str()),
             attempts,
             overdue: flags.is_overdue,
@@ -219,6 +223,32 @@ impl Gate {
             counts,
             nodes,
         }
+    }
+
+    /// One line for each step, with the nodes that it is for. What needs a person comes first.
+    pub(crate) fn next_steps(&self) -> Vec<String> {
+        let mut steps = Vec::<(&str, Vec<&str>)>::new();
+        for node in self
+            .nodes
+            .iter()
+            .filter(|node| !node.is_settled)
+            .take(MOST_ROWS)
+        {
+            let Some(next) = node.next.as_deref() else {
+                continue;
+            };
+            match steps.iter_mut().find(|(step, _)| *step == next) {
+                Some((_, nodes)) => nodes.push(&node.name),
+                None => steps.push((next, vec![&node.name])),
+            }
+        }
+        let line = |(step, nodes): (&str, Vec<&str>)| {
+            inert(&format!(
+                "Next for {}: {step}",
+                excerpt(&nodes.join(", "), 80)
+            ))
+        };
+        steps.into_iter().map(line).collect()
     }
 
     pub(crate) fn is_stopped(&self) -> bool {

@@ -15,6 +15,7 @@ pub mod orders;
 pub mod plan;
 pub mod probe;
 pub mod record;
+pub mod reliability;
 pub mod sight;
 mod spreadsheet;
 pub mod status;

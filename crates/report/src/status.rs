@@ -302,7 +302,9 @@ impl Display for Status {
         self.stand_downs
             .iter()
             .try_for_each(|hold| writeln!(out, "Disarmed: {hold}"))?;
-        writeln!(out, "Store: {}", inert(&self.store))
+        writeln!(out, "Store: {}", inert(&self.store))?;
+        let mut steps = self.gates.iter().flat_map(Gate::next_steps);
+        steps.try_for_each(|step| writeln!(out, "{step}"))
     }
 }
 

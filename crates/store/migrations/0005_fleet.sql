@@ -1,4 +1,4 @@
--- Alerts for nodes, agents' heartbeats, and the cluster that a server's node is in.
+-- Alerts for nodes, agents' heartbeats, the cluster that a server's node is in, and machines' outages.
 
 -- The name of a node's alert, or '', and the times between which it fires.
 ALTER TABLE nodes ADD COLUMN alert TEXT NOT NULL DEFAULT '';
@@ -111,3 +111,22 @@ CREATE INDEX actions_by_result ON actions (kind, result);
 
 -- The tools whose output an agent's answer holds, as JSON.
 ALTER TABLE agent_calls ADD COLUMN tools TEXT NOT NULL DEFAULT '[]';
+
+-- Every machine that a gate has had. Slurm's have '' as their gate, and their name as their UID.
+CREATE TABLE machines (
+    gate     TEXT   NOT NULL,  -- its name
+    uid      TEXT   NOT NULL,
+    seen_at  BIGINT NOT NULL,
+    ended_at BIGINT,
+    machine  TEXT   NOT NULL,  -- a JSON object, to which fields may be added
+    PRIMARY KEY (gate, uid)
+);
+
+-- Each time that a fault had one of them out of service.
+CREATE TABLE outages (
+    gate     TEXT   NOT NULL,
+    uid      TEXT   NOT NULL,
+    began_at BIGINT NOT NULL,
+    outage   TEXT   NOT NULL,  -- a JSON object, to which fields may be added
+    PRIMARY KEY (gate, uid, began_at)
+);

@@ -121,27 +121,36 @@ pub(crate) async fn finish(
 }
 
 impl SqlStore {
-    /// For an action that has ended, and that no gate took.
+    /// For an action that no gate took. Returns its id.
     pub async fn record_action(
         &self,
         kind: ActionKind,
         node: &str,
         began: Moment,
         result: ActionResult,
-    ) -> Result<()> {
-        run(async {
-            let mut tx = self.write().await?;
-            sqlx::query(
+    ) -> Result<i64> {
+        run(async { let mut tx = self.write().await?; let row = sqlx::query(
                 "INSERT INTO actions (kind, subject, result, started_at, started_boot, started_uptime,
                                       finished_at, epoch, time_limit)
-                 VALUES ($1, $2, $3, $4, $5, $6, $4, 0, 0)",
+                 VALUES ($1, $2, $3, $4, $5, $6, $4, 0, 0) RETURNING id",
             )
             .bind(kind.into_str())
             .bind(storable(node))
             .bind(result.into_str())
-            .bind_moment(began)
-            .execute(&mut *tx)
-            .await?;
+            .bind_moment(began) .fetch_one(&mut *tx) .await?; tx.commit().await?; Ok(Fields(&row).int("id")?) }) .await
+    }
+
+    pub async fn revise_action(&self, id: i64, now: Moment, result: ActionResult) -> Result<()> {
+        run(async {
+            let mut tx = self.write().await?;
+            let update =
+                sqlx::query("UPDATE actions SET result = $1, finished_at = $2 WHERE id = $3");
+            update
+                .bind(result.into_str())
+                .bind(now.wall.as_microsecond())
+                .bind(id)
+                .execute(&mut *tx)
+                .await?;
             Ok(tx.commit().await?)
         })
         .await

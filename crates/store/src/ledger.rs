@@ -217,12 +217,11 @@ impl SqlStore {
             .await
     }
 
-    /// With the output that condemned it. A machine is counted for at least `minimum`.
+    /// With the output that condemned it.
     pub async fn claim_of(
         &self,
         entry: &Entry,
         decision: &Decision,
-        minimum: std::time::Duration,
     ) -> Result<(Claim, Option<String>)> {
         let keys = [
             wattchdog_health::ledger::key(entry.uuid.as_ref(), None),
@@ -231,7 +230,7 @@ impl SqlStore {
         let history = self
             .history(Some(&Vec::from_iter(keys.into_iter().flatten())))
             .await?;
-        let claim = Claim::of(entry.clone(), decision.clone(), &history, minimum);
+        let claim = Claim::of(entry.clone(), decision.clone(), &history);
         let raw = match &claim.evidence {
             Some(digest) => self.evidence(digest).await?,
             None => None,

@@ -24,7 +24,7 @@ pub const MIGRATIONS: &[Migration] = &[
         sql: include_str!("../migrations/0005_fleet.sql"),
         proof: "SELECT refusal_code FROM watchers, subjects, stand_downs, requests, actions, journal, gpus, gpu_events, gpu_evidence,
             gates, nodes, gate_orders, agents, agent_calls, findings, alerts, receivers, outbox,
-            agent_heartbeats, gpu_evidence_uses WHERE 1 = 0",
+            agent_heartbeats, gpu_evidence_uses, machines, outages WHERE 1 = 0",
     },
 ];
 

@@ -1,4 +1,4 @@
-//! Slurm's nodes: which ones check against this store, whose drain is held back, and whose turn it is to drain.
+//! Slurm's nodes: which ones check against this store, how far each one's repair has come, and whose turn it is to drain.
 //!
 //! Each node has one row in `findings`, which is written only when it changes.
 
@@ -7,16 +7,23 @@ use std::io;
 use std::path::Path;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use sqlx::{AnyConnection, Connection};
 use tokio::time::{Instant, sleep};
 use wattchdog_control::Moment;
+use wattchdog_control::authority::BUDGET_WINDOW;
+use wattchdog_control::gate::HistoryChanges;
 use wattchdog_control::orders::StandDown;
+use wattchdog_health::history::Outage;
+use wattchdog_health::ladder::Step;
+use wattchdog_health::ledger::Event;
+use wattchdog_health::signs::Links;
 use wattchdog_runtime::journal::{HeldDrain, Record};
 use wattchdog_runtime::store::Result;
 
 use crate::write_lock::Purpose;
-use crate::{Backend, SqlStore, rows, run};
+use crate::{Backend, SqlStore, history, ledger, rows, run};
 
 const KIND: &str = "slurm_node";
 const LOCK_PATIENCE: Duration = Duration::from_secs(5);
@@ -24,8 +31,34 @@ const LOCK_RETRY: Duration = Duration::from_millis(10);
 
 /// What a node's last check left behind.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct SlurmNodeState {
     pub held: Option<HeldDrain>,
+    /// The boot that `links` and `cleared` are of.
+    pub boot: String,
+    pub links: Links,
+    /// The fingerprints of the logged errors that a confirmed reset has dealt with.
+    pub cleared: Vec<String>,
+    /// The latest remedy since it was last in service.
+    pub step: Option<Step>,
+    pub owes_load_test: bool,
+    /// No repair run is started before this.
+    pub rests_until: Option<Timestamp>,
+    /// What happens to it next, or what a person must do.
+    pub next: Option<String>,
+    /// `next` says why its last repair run did nothing.
+    pub is_refused: bool,
+    pub outage: Option<Outage>,
+    /// The most that it has had, as `machines` has them.
+    pub gpus: u32,
+}
+
+/// What a check adds to the store, beside its node's state.
+#[derive(Default)]
+pub struct SlurmChanges {
+    pub records: Vec<Record>,
+    pub ledger: Vec<Event>,
+    pub history: HistoryChanges,
 }
 
 /// While one node has it, no other drains on a doubt. It is held across calls to Slurm, which may be slow,
@@ -114,6 +147,21 @@ impl SqlStore {
         .await
     }
 
+    /// When each of the other nodes last had a remedy, if that was within the budget's hour.
+    pub async fn slurm_remedies(&self, except: &str, now: Moment) -> Result<Vec<Moment>> {
+        let query = sqlx::query(
+            "SELECT * FROM actions WHERE id IN (
+                 SELECT max(id) FROM actions
+                 WHERE kind = 'remedy' AND gate IS NULL AND subject <> $1 AND started_at > $2
+                 GROUP BY subject)",
+        );
+        let query = query
+            .bind(except)
+            .bind((now.wall - BUDGET_WINDOW).as_microsecond());
+        let query = query.try_map(|row| rows::Fields(&row).moment("started"));
+        run(async { Ok(query.fetch_all(&self.readers).await?) }).await
+    }
+
     pub async fn has_slurm_nodes(&self) -> Result<bool> {
         Ok(!self
             .findings::<SlurmNodeState>(KIND, "", 1)
@@ -125,7 +173,7 @@ impl SqlStore {
         &self,
         name: &str,
         state: &SlurmNodeState,
-        record: Option<&Record>,
+        changes: &SlurmChanges,
         now: Moment,
     ) -> Result<()> {
         run(async {
@@ -141,9 +189,11 @@ impl SqlStore {
                 .bind(body)
                 .execute(&mut *tx)
                 .await?;
-            if let Some(record) = record {
+            for record in &changes.records {
                 rows::append(&mut tx, record).await?;
             }
+            ledger::append_all(&mut tx, &changes.ledger).await?;
+            history::write(&mut tx, "", now.wall, &changes.history).await?;
             Ok(tx.commit().await?)
         })
         .await

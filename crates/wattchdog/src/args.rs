@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
-use crate::commands::{agent, audit, check, cost, demo, gate, ledger, plan, record, store, usage};
+use crate::commands::{
+    agent, audit, check, cost, demo, gate, ledger, plan, record, reliability, remedy, store, usage,
+};
 use crate::global::Global;
 use crate::settings::{ProbeSettings, WatchSettings};
 use wattchdog_app::values::{Name, Time};
@@ -73,6 +75,8 @@ pub enum Command {
     Ledger(ledger::Command),
     /// Retest, admit or hold a node by hand, or reset the gate's breaker
     Gate(gate::Arguments),
+    /// Count faults, repairs and the hours that they cost, by provider, instance type and zone
+    Reliability(Box<reliability::Arguments>),
     /// Speak for this node to the gate: its cards, its cheap checks, and its kernel's errors
     Agent(Box<agent::Arguments>),
     /// Save exporters' and engines' metrics to a folder, where there is no Prometheus
@@ -90,11 +94,14 @@ pub enum Command {
     /// Print what NVML says; `check` runs this as a child, which it can abandon
     #[command(hide = true)]
     Nvml,
+    /// Reset this node's GPUs or reboot it; the gate runs this in a Job
+    #[command(hide = true)]
+    Remedy(remedy::Arguments),
 }
 
 #[derive(Args)]
 pub struct Explain {
-    /// A server, a node, a gate, or a GPU's UUID or serial number
+    /// A server, a node or its instance id, a gate, or a GPU's serial number, UUID or start of a UUID
     pub name: Name,
     /// Include routine probes that passed
     #[arg(long)]

@@ -101,7 +101,8 @@ impl SubjectPlan {
         } = self;
         let engine = engine.build(trust)?;
         let address = &engine.server.address;
-        let url = address.to_string();
+        let shown_url = address.to_string();
+        let url = address.in_full().to_owned();
         let place = match watch.selector {
             Some(_) => Place::Pod,
             None => LocalServer::at(address).map_or(Place::Elsewhere, Place::ThisHost),
@@ -112,7 +113,7 @@ impl SubjectPlan {
                 workload: None,
                 node: watch.node.map(|name| name.0),
                 gate: watch.gate.map(|name| name.0),
-                url: url.clone(),
+                url: shown_url,
                 recipe: engine.digest(),
                 may_restore: policy.mode == Mode::Restore,
             },

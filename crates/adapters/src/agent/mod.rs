@@ -11,6 +11,8 @@ use wattchdog_control::gate::{Report, ReportPart};
 use wattchdog_health::Phase;
 use wattchdog_health::checks::{CommandEnd, Tool};
 
+use wattchdog_health::signs::Sign;
+
 use crate::secrets::{quote, scrub};
 pub use link::{Link, read_token};
 
@@ -18,6 +20,8 @@ pub const VERSION: u32 = 1;
 /// The service answers a wait after this, if it has no call sooner. Proxies cut a minute's silence.
 pub const LONGEST_WAIT: Duration = Duration::from_secs(50);
 pub const IDENTITY_LIMIT: usize = 32 << 10;
+/// Far more than one machine has ports and cards.
+pub const MOST_SIGNS: usize = 128;
 pub const OUTPUT_LIMIT: usize = 8 << 20;
 
 pub fn route(node: &str, what: &str) -> String {
@@ -33,6 +37,8 @@ pub struct ReportMessage {
     pub followed_from: u64,
     #[serde(default)]
     pub log: Vec<(u64, String)>,
+    #[serde(default)]
+    pub signs: Vec<Sign>,
 }
 
 /// From `news`.

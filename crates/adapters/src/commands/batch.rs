@@ -1,6 +1,5 @@
 //! The gate's commands. Each runs once for a batch, whose nodes it reads from standard input.
 
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufReader, PipeWriter, Read, Seek, Write};
 use std::os::unix::fs::FileExt;
@@ -9,9 +8,11 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::Mutex;
 use wattchdog_control::authority::Permit;
-use wattchdog_control::authority::actions::ActionKind;
+
 use wattchdog_control::authority::gate::{Remedy, Terminate};
-use wattchdog_control::gate::{ActionOutcome, BatchRunEnd, Input, Report, RequestId, Target};
+use wattchdog_control::gate::{
+    ActionOutcome, BatchRunEnd, Input, RemedyOutcome, Report, RequestId, Target,
+};
 use wattchdog_health::checks::CheckSpec;
 use wattchdog_health::checks::CommandEnd;
 use wattchdog_runtime::gate::Inbox;
@@ -23,6 +24,8 @@ use super::{Check, Environment, Output, Shell, Tail, failure};
 use crate::secrets::scrub;
 
 const POLL: Duration = Duration::from_millis(250);
+/// nvidia-smi says this of each card.
+const HAS_BEEN_RESET: &str = "was successfully reset";
 
 #[derive(Clone)]
 pub struct Timed {
@@ -35,7 +38,7 @@ pub struct Timed {
 pub struct Commands {
     /// Where the checks' commands run.
     pub folder: PathBuf,
-    pub remedies: BTreeMap<ActionKind, Timed>,
+    pub remedy: Option<Timed>,
     pub report: Option<Timed>,
     pub terminate: Option<Timed>,
     /// A command that prints nothing for this long has idle output. Zero is never.
@@ -111,41 +114,37 @@ fn start(
     )
 }
 
-/// Runs a command that acts. One that overruns is killed, and one that we leave behind runs on.
+/// Runs a command that acts, and gives the end of what it printed. One that overruns is killed, and one that we
+/// leave behind runs on.
 async fn act(
-    what: &str,
     timed: Option<&Timed>,
     environment: Environment<'_>,
     lines: impl Iterator<Item = String>,
-) -> ActionOutcome {
-    let what = format!("the {what} command");
-    let Some(timed) = timed else {
-        return ActionOutcome::Failed(format!("{what} is not configured"));
-    };
+) -> (CommandEnd, String) {
     let begin = || {
+        let timed = timed.ok_or(io::Error::other("it is not configured"))?;
         let (stdout, stdout_writer) = Output::outliving_us(Tail::default())?;
         let (stderr, stderr_writer) = Output::outliving_us(Tail::default())?;
         let shell = start(timed, environment, lines, [stdout_writer, stderr_writer])?;
-        Ok::<_, io::Error>((shell, [stdout, stderr]))
+        Ok::<_, io::Error>((shell, [stdout, stderr], timed.time_limit))
     };
-    let (mut shell, mut outputs) = match begin() {
+    let (mut shell, mut outputs, time_limit) = match begin() {
         Ok(begun) => begun,
-        Err(error) => return ActionOutcome::Failed(format!("{what} could not start ({error})")),
+        Err(error) => return (CommandEnd::NotStarted(error.to_string()), String::new()),
     };
-    let end = shell.wait(timed.time_limit).await;
-    if end == CommandEnd::Exited(0) {
-        return ActionOutcome::Done;
-    }
+    let end = shell.wait(time_limit).await;
     drop(Check {
         shell,
         ended: end != CommandEnd::TimedOut,
     });
     outputs.iter_mut().for_each(Output::finish);
-    let text = outputs
-        .each_ref()
-        .map(|output| output.sink().text())
-        .join("\n");
-    ActionOutcome::Failed(failure(&what, &end, &text))
+    (
+        end,
+        outputs
+            .each_ref()
+            .map(|output| output.sink().text())
+            .join("\n"),
+    )
 }
 
 impl Commands {
@@ -189,7 +188,12 @@ impl Commands {
         let outcome = if lines.is_empty() {
             ActionOutcome::Done
         } else {
-            act(what, timed, &[], lines.into_iter()).await
+            match act(timed, &[], lines.into_iter()).await {
+                (CommandEnd::Exited(0), _) => ActionOutcome::Done,
+                (end, text) => {
+                    ActionOutcome::Failed(failure(&format!("the {what} command"), &end, &text))
+                }
+            }
         };
         let unfit =
             ActionOutcome::Failed("its provider id holds a space or a control character".into());
@@ -366,19 +370,36 @@ impl Commands {
         }
     }
 
-    pub async fn remedy(&self, permits: Vec<Permit<Remedy>>) -> ActionOutcome {
-        let Some(remedy) = permits.first().map(|permit| permit.on().kind) else {
-            return ActionOutcome::Done;
+    pub async fn remedy(&self, permits: Vec<Permit<Remedy>>) -> Vec<RemedyOutcome> {
+        let Some(kind) = permits.first().map(|permit| permit.on().kind) else {
+            return Vec::new();
         };
-        let action = remedy.action();
-        let names = permits.iter().map(|permit| permit.on().target.name.clone());
-        let environment = [("WATTCHDOG_VERDICT", remedy.into_str())];
-        act(
-            action.into_str(),
-            self.remedies.get(&action),
-            &environment,
-            names,
-        )
-        .await
+        let names = Vec::from_iter(permits.iter().map(|permit| permit.on().target.name.clone()));
+        let environment = [("WATTCHDOG_VERDICT", &*kind.to_string())];
+        let (end, text) = act(self.remedy.as_ref(), &environment, names.iter().cloned()).await;
+        let how = failure("the remedy command", &end, &text);
+        let mut sorter = Sorter::new(&names);
+        // Text in memory can always be read.
+        let _ = sorter.read(text.as_bytes());
+        let outcome = |report: &Report| {
+            let printed = if names.len() == 1 {
+                &text
+            } else {
+                &report.text
+            };
+            match end {
+                CommandEnd::NotStarted(_) | CommandEnd::Exited(126 | 127) => {
+                    RemedyOutcome::NotStarted(how.clone())
+                }
+                CommandEnd::Exited(0)
+                    if report.remark.is_none() && printed.contains(HAS_BEEN_RESET) =>
+                {
+                    RemedyOutcome::Reset
+                }
+                CommandEnd::Exited(0) => RemedyOutcome::Ran,
+                _ => RemedyOutcome::Failed(how.clone()),
+            }
+        };
+        sorter.reports.iter().map(outcome).collect()
     }
 }

@@ -110,8 +110,15 @@ impl Address {
         let _ = (url.set_username(""), url.set_password(None));
         url.set_fragment(None);
         let segments = url.path().split('/');
-        segments.filter(|segment| may_be_key(segment)).for_each(secrets::register);
+        segments
+            .filter(|segment| may_be_key(segment))
+            .for_each(secrets::register);
         Ok(Self { url, basic_auth })
+    }
+
+    /// With any key that is in its path, for the user's own commands.
+    pub fn in_full(&self) -> &str {
+        self.url[..Position::AfterPath].trim_end_matches('/')
     }
 
     /// `host:port`, which names a subject by default.
@@ -225,8 +232,19 @@ fn basic_auth(url: &Url) -> Option<HeaderValue> {
 impl fmt::Display for Address {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let path = self.url.path().trim_end_matches('/').split('/');
-        let shown = path.map(|segment| if may_be_key(segment) { "[secret]" } else { segment });
-        write!(out, "{}{}", &self.url[..Position::BeforePath], Vec::from_iter(shown).join("/"))
+        let shown = path.map(|segment| {
+            if may_be_key(segment) {
+                "[secret]"
+            } else {
+                segment
+            }
+        });
+        write!(
+            out,
+            "{}{}",
+            &self.url[..Position::BeforePath],
+            Vec::from_iter(shown).join("/")
+        )
     }
 }
 
@@ -279,8 +297,12 @@ mod tests {
 
     #[test]
     fn a_key_in_the_path_is_sent_and_not_shown() {
-        let address = Address::of_server("http://gpu/k3y9f8a7b6c5d4e3f2a1/llama-3-70b-instruct").unwrap();
-        assert_eq!(address.to_string(), "http://gpu/[secret]/llama-3-70b-instruct");
+        let address =
+            Address::of_server("http://gpu/k3y9f8a7b6c5d4e3f2a1/llama-3-70b-instruct").unwrap();
+        assert_eq!(
+            address.to_string(),
+            "http://gpu/[secret]/llama-3-70b-instruct"
+        );
         assert!(address.target("/v1").starts_with("/k3y9f8a7b6c5d4e3f2a1/"));
         assert_eq!(secrets::scrub("no k3y9f8a7b6c5d4e3f2a1"), "no [secret]");
     }

@@ -33,10 +33,15 @@ pub(super) struct Failure {
 impl From<kube::Error> for Failure {
     fn from(error: kube::Error) -> Self {
         match error {
-            kube::Error::Api(status) => Self {
-                status: status.code,
-                why: quote(&status.message),
-            },
+            kube::Error::Api(status) => {
+                // Only this cause names the budget that has refused an eviction.
+                let mut causes = status.details.iter().flat_map(|details| &details.causes);
+                let budget = causes.find(|cause| cause.reason == "DisruptionBudget");
+                Self {
+                    status: status.code,
+                    why: quote(budget.map_or(&status.message, |cause| &cause.message)),
+                }
+            }
             // Its text may quote what a credential plugin printed.
             kube::Error::Auth(_) => Self {
                 status: 0,

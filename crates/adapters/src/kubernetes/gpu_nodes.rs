@@ -82,7 +82,7 @@ pub(super) fn gpu_resources(resources: &Strings) -> Vec<(&str, u32)> {
         .collect()
 }
 
-fn is_gpu_resource(name: &str) -> bool {
+pub(super) fn is_gpu_resource(name: &str) -> bool {
     match name.split_once('/') {
         Some(("nvidia.com", kind)) => {
             matches!(kind, "gpu" | "gpu.shared") || kind.starts_with("mig-")

@@ -1,4 +1,4 @@
-//! The expensive phases as Jobs, one on each node. What the first container logs is the node's report.
+//! The expensive phases and the remedies as Jobs, one on each node. What the first container logs is the node's report.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -49,6 +49,18 @@ pub struct JobSpec {
     /// The user's PodSpec.
     pod: Value,
     pub time_limit: Duration,
+    /// A remedy asks for none, since the device plugin is away or has lost a card.
+    takes_gpus: bool,
+}
+
+/// How one node's Job has ended.
+pub(super) enum JobEnd {
+    NotStarted(String),
+    /// With the first container's log, and how it failed if it did.
+    Ran {
+        log: String,
+        failure: Option<String>,
+    },
 }
 
 pub struct Jobs {
@@ -87,7 +99,19 @@ impl JobSpec {
                 "this is a Pod's spec, which has `containers`, and an `image` in the first".into(),
             ));
         }
-        Ok(Self { pod, time_limit })
+        Ok(Self {
+            pod,
+            time_limit,
+            takes_gpus: true,
+        })
+    }
+
+    pub(super) fn without_gpus(pod: Value, time_limit: Duration) -> Self {
+        Self {
+            pod,
+            time_limit,
+            takes_gpus: false,
+        }
     }
 
     fn container(&self) -> &str {
@@ -240,7 +264,8 @@ impl Jobs {
         let Some(node) = named.iter().find(|node| node.uid() == &*run.node.uid.0) else {
             return Ok(Progress::Failed("the node has gone".into()));
         };
-        let job = match gpus_to_request(&self.resource, node) {
+        let resource = if spec.takes_gpus { &self.resource } else { "" };
+        let job = match gpus_to_request(resource, node) {
             Ok(gpus) => spec.job(&run.name, run.node, &gpus),
             Err(why) => return Ok(Progress::Failed(why)),
         };
@@ -257,14 +282,13 @@ impl Jobs {
         Ok(Progress::Waiting("its Job has made no pod".into()))
     }
 
-    /// Gives what to tell the gate, once there is something.
+    /// Gives its end, once it has one.
     async fn advance(
         &self,
-        request_id: RequestId,
         spec: &JobSpec,
         run: &mut Run<'_>,
         pods: &[PodObject],
-    ) -> Option<Input> {
+    ) -> Option<JobEnd> {
         let mut on_node = pods
             .iter()
             .filter(|pod| pod.label(NODE_LABEL) == Some(&run.node.uid.0));
@@ -301,8 +325,8 @@ impl Jobs {
         run.hindrance = match progress {
             Progress::Running => None,
             Progress::Waiting(why) => Some(why),
-            Progress::Failed(why) => return Some(not_started(request_id, run, &why)),
-            Progress::Ended(pod, remark) => {
+            Progress::Failed(why) => return Some(JobEnd::NotStarted(why)),
+            Progress::Ended(pod, failure) => {
                 let path = format!(
                     "{}/{pod}/log?container={}&limitBytes={OUTPUT_LIMIT}",
                     self.pods(),
@@ -315,15 +339,12 @@ impl Jobs {
                         } else {
                             ""
                         };
-                        let report = Report {
-                            text: scrub(&log) + cut,
-                            remark,
-                            is_final: true,
-                            ..Report::default()
-                        };
-                        return Some(Input::Reported(request_id, run.node.uid.clone(), report));
+                        return Some(JobEnd::Ran {
+                            log: scrub(&log) + cut,
+                            failure,
+                        });
                     }
-                    Err(failure) => Some(format!("its log cannot be read: {}", failure.why)),
+                    Err(unread) => Some(format!("its log cannot be read: {}", unread.why)),
                 }
             }
         };
@@ -338,7 +359,52 @@ impl Jobs {
         inbox: &Inbox,
     ) -> BatchRunEnd {
         let spec = &self.specs[&check.name];
-        let phase = check.phase;
+        let tell = async |node: &Target, end| {
+            let uid = node.uid.clone();
+            let input = match end {
+                JobEnd::NotStarted(why) => Input::NotStarted(
+                    request_id,
+                    uid,
+                    format!("its test could not be run ({})", quote(&why)),
+                ),
+                JobEnd::Ran { log, failure } => Input::Reported(
+                    request_id,
+                    uid,
+                    Report {
+                        text: log,
+                        remark: failure,
+                        is_final: true,
+                        ..Report::default()
+                    },
+                ),
+            };
+            inbox.send(input).await;
+        };
+        match self
+            .run_on(&check.phase.to_string(), spec, nodes, tell)
+            .await
+        {
+            Ok(()) => BatchRunEnd::TimedOut(format!(
+                "its Job did not end within {}",
+                show(spec.time_limit)
+            )),
+            Err(why) => BatchRunEnd::NotStarted(why),
+        }
+    }
+
+    /// A failure leaves the Job to run on, and the gate asks again.
+    pub async fn stop(&self, node: &Target) {
+        let _ = self.delete(&format!("{NODE_LABEL}={}", node.uid)).await;
+    }
+
+    /// Runs a Job on each node, and tells of each that ends within the time limit.
+    pub(super) async fn run_on(
+        &self,
+        purpose: &str,
+        spec: &JobSpec,
+        nodes: &[Target],
+        tell: impl AsyncFn(&Target, JobEnd),
+    ) -> Result<(), String> {
         let (deadline, uids) = (
             Instant::now() + spec.time_limit,
             Vec::from_iter(nodes.iter().map(|node| &*node.uid.0)),
@@ -346,14 +412,14 @@ impl Jobs {
         let on_nodes = format!("{NODE_LABEL} in ({})", uids.join(","));
         // An earlier attempt's, or an earlier leader's, would hold the GPUs.
         if let Err(failure) = self.delete(&on_nodes).await {
-            return BatchRunEnd::NotStarted(format!(
+            return Err(format!(
                 "Jobs cannot be run in {}: {}",
                 self.namespace, failure.why
             ));
         }
         let mut runs = Vec::from_iter(nodes.iter().map(|node| Run {
             node,
-            name: format!("wattchdog-{phase}-{:016x}", fastrand::u64(..)),
+            name: format!("wattchdog-{purpose}-{:016x}", fastrand::u64(..)),
             created: None,
             has_pod: false,
             hindrance: Some("its Job has not been made".into()),
@@ -367,8 +433,8 @@ impl Jobs {
                 .map_err(|failure| failure.why);
             let pods = &pods;
             let step = async |mut run| {
-                let input = match pods {
-                    Ok(pods) => self.advance(request_id, spec, &mut run, pods).await,
+                let end = match pods {
+                    Ok(pods) => self.advance(spec, &mut run, pods).await,
                     Err(why) => {
                         run.hindrance = Some(format!("its pod cannot be seen: {why}"));
                         None
@@ -378,14 +444,14 @@ impl Jobs {
                     .hindrance
                     .as_ref()
                     .filter(|_| is_last)
-                    .map(|why| not_started(request_id, &run, why));
-                let is_over = is_last || input.is_some();
+                    .map(|why| JobEnd::NotStarted(why.clone()));
+                let is_over = is_last || end.is_some();
                 if is_over {
                     // First, so that its pod is on its way out when the node is admitted.
                     let _ = self.delete(&format!("{JOB_LABEL}={}", run.name)).await;
                 }
-                if let Some(input) = input.or(late) {
-                    inbox.send(input).await;
+                if let Some(end) = end.or(late) {
+                    tell(run.node, end).await;
                 }
                 (!is_over).then_some(run)
             };
@@ -402,19 +468,8 @@ impl Jobs {
             })
             .await;
         }
-        BatchRunEnd::TimedOut(format!(
-            "its Job did not end within {}",
-            show(spec.time_limit)
-        ))
+        Ok(())
     }
-}
-
-fn not_started(request_id: RequestId, run: &Run, why: &str) -> Input {
-    Input::NotStarted(
-        request_id,
-        run.node.uid.clone(),
-        format!("its test could not be run ({})", quote(why)),
-    )
 }
 
 #[cfg(test)]

@@ -1,26 +1,30 @@
 //! Kubernetes. This file has the cluster's nodes: watching them, our taints and condition, and deleting one.
 
 mod client;
+mod devices;
+mod events;
 mod gpu_nodes;
 mod jobs;
 mod names;
 mod objects;
+mod operator;
 mod pods;
+mod remedy_job;
 mod tokens;
 mod watch;
+mod workloads;
 
 use futures_util::future::join_all;
 use hyper::Method;
-use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
-use kube::{Api, Resource};
-use serde::de::IgnoredAny;
+use jiff::Timestamp;
+use kube::Api;
 use serde_json::{Value, json};
 use wattchdog_control::authority::Permit;
 use wattchdog_control::authority::gate::Terminate;
 use wattchdog_control::gate::{
-    ActionOutcome, Input, Inspection, Node, OurCondition, TaintChange, Target,
+    ActionOutcome, Input, Inspection, Node, OperatorChange, OurCondition, Pod, TaintChange, Target,
 };
+use wattchdog_health::GpuUuid;
 use wattchdog_runtime::gate::{Cluster, Inbox};
 
 use crate::host;
@@ -31,7 +35,8 @@ pub use jobs::{JobSpec, Jobs};
 pub use names::{is_key, is_name, is_namespace};
 use objects::{NodeObject, PodObject};
 pub use pods::{Deletion, PodRef, Workload};
-pub use tokens::Bearer;
+pub use remedy_job::RemedyJob;
+pub use tokens::{Bearer, SigningKeys};
 use watch::Change;
 
 pub const CONDITION: &str = "GPUsHealthy";
@@ -305,52 +310,34 @@ impl Cluster for Nodes {
     }
 
     async fn add_event(&self, node: &Target, our_condition: &OurCondition) -> Result<(), String> {
-        let Target { uid, name, .. } = node;
-        let OurCondition {
-            is_healthy,
-            reason,
-            message,
-        } = our_condition;
-        // k8s-openapi has another version of jiff.
-        let now = k8s_openapi::jiff::Timestamp::from_second(host::now().wall.as_second());
-        let now = Time(now.map_err(|error| error.to_string())?);
-        let event = Event {
-            metadata: ObjectMeta {
-                name: Some(format!("{uid}.{:x}", fastrand::u64(..))),
-                ..ObjectMeta::default()
-            },
-            involved_object: ObjectReference {
-                api_version: Some("v1".into()),
-                kind: Some("Node".into()),
-                name: Some(name.clone()),
-                uid: Some(uid.to_string()),
-                ..ObjectReference::default()
-            },
-            type_: Some(
-                if *is_healthy == Some(true) {
-                    "Normal"
-                } else {
-                    "Warning"
-                }
-                .into(),
-            ),
-            reason: Some(reason.clone()),
-            message: Some(message.clone()),
-            source: Some(EventSource {
-                component: Some("wattchdog".into()),
-                host: None,
-            }),
-            first_timestamp: Some(now.clone()),
-            last_timestamp: Some(now),
-            count: Some(1),
-            ..Event::default()
-        };
-        let event = json!(event);
-        let path = &Event::url_path(&(), Some("default"));
-        self.client
-            .call::<IgnoredAny>(Method::POST, path, Some(("application/json", &event)))
-            .await?;
-        Ok(())
+        self.client.add_node_event(node, our_condition).await
+    }
+
+    async fn change_operator(
+        &self,
+        node: &Node,
+        change: OperatorChange,
+    ) -> Result<Option<Node>, String> {
+        Ok(self.relabel(&node.target, change).await?)
+    }
+
+    async fn evict(&self, pod: &Pod) -> Result<(), String> {
+        Ok(self.client.evict(pod).await?)
+    }
+
+    async fn add_pod_event(&self, pod: &Pod, message: &str) -> Result<(), String> {
+        self.client.add_pod_event(pod, message).await
+    }
+
+    async fn newest_waiting_work(&self) -> Result<Option<Timestamp>, String> {
+        Ok(self.client.newest_waiting_work().await?)
+    }
+
+    async fn taint_gpu(&self, node: &Target, gpu: Option<&GpuUuid>) -> Result<(), String> {
+        match gpu {
+            Some(gpu) => self.client.taint_gpu(node, gpu).await,
+            None => self.client.lift_gpu_taint(node).await,
+        }
     }
 
     async fn is_tainted(&self, target: &Target) -> Result<bool, String> {

@@ -11,7 +11,7 @@ use serde::{Deserialize, Deserializer};
 use wattchdog_control::gate::{MonitorCondition, Node, OurCondition, Pod, Target};
 use wattchdog_text::display::excerpt;
 
-use super::{CONDITION, Keys, gpu_nodes};
+use super::{CONDITION, Keys, gpu_nodes, operator};
 
 /// On the Pods of our own Jobs.
 pub(super) const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "wattchdog");
@@ -30,9 +30,9 @@ pub(super) struct Meta {
     namespace: String,
     pub uid: String,
     pub resource_version: String,
-    creation_timestamp: Option<Timestamp>,
-    pub deletion_timestamp: Option<String>,
-    labels: Strings,
+    pub creation_timestamp: Option<Timestamp>,
+    pub deletion_timestamp: Option<Timestamp>,
+    pub labels: Strings,
     annotations: Annotations,
     owner_references: Vec<Owner>,
 }
@@ -41,6 +41,10 @@ pub(super) struct Meta {
 struct Annotations {
     #[serde(rename = "kubernetes.io/config.mirror")]
     mirror: Option<String>,
+    #[serde(rename = "karpenter.sh/do-not-disrupt")]
+    do_not_disrupt: Option<String>,
+    #[serde(rename = "cluster-autoscaler.kubernetes.io/safe-to-evict")]
+    safe_to_evict: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -165,6 +169,10 @@ impl NodeObject {
         &self.metadata.0.uid
     }
 
+    pub fn labels(&self) -> &Strings {
+        &self.metadata.0.labels
+    }
+
     pub fn allocatable(&self, resource: &str) -> u32 {
         self.status
             .allocatable
@@ -227,6 +235,12 @@ impl NodeObject {
                 || spec.taint_among(&DRAINS).is_some()
                 || spec.taint_among(&AMD_MAINTENANCE).is_some(),
             has_gpus: gpu_nodes::has_gpus(&meta.labels, &spec.provider_id, &status.capacity),
+            has_running_operands: operator::labels_with(&meta.labels, operator::RUNNING)
+                .next()
+                .is_some(),
+            has_paused_operands: operator::labels_with(&meta.labels, operator::PAUSED)
+                .next()
+                .is_some(),
             gpus: gpu_nodes::cards_sold(&meta.labels),
             instance_type: label(gpu_nodes::INSTANCE_TYPE).into(),
             zone: label("topology.kubernetes.io/zone").into(),
@@ -265,6 +279,7 @@ pub(super) struct PodObject {
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct PodSpec {
     pub node_name: String,
+    node_selector: Strings,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -319,8 +334,23 @@ impl PodObject {
     }
 
     pub fn read(self) -> Pod {
+        let meta = self.metadata();
+        let Annotations {
+            do_not_disrupt,
+            safe_to_evict,
+            ..
+        } = &meta.annotations;
         Pod {
-            name: format!("{}/{}", self.metadata().namespace, self.metadata().name),
+            name: format!("{}/{}", meta.namespace, meta.name),
+            uid: meta.uid.clone(),
+            labels: meta.labels.clone(),
+            created: meta.creation_timestamp,
+            deleted: meta.deletion_timestamp,
+            asks_to_stay: do_not_disrupt.as_deref() == Some("true")
+                || safe_to_evict.as_deref() == Some("false"),
+            is_operand: operator::labels_with(&self.spec.node_selector, operator::RUNNING)
+                .next()
+                .is_some(),
             owner: self.owner().map(String::from),
             is_static: self.metadata().annotations.mirror.is_some(),
             has_our_label: self.label(MANAGED_BY.0) == Some(MANAGED_BY.1),

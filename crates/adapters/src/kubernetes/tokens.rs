@@ -1,6 +1,9 @@
-//! Asks the API server whose a token is.
+//! Finds out whose a token is: from the API server, or from the token's signature.
 
 use hyper::Method;
+use jiff::Timestamp;
+use jsonwebtoken::jwk::JwkSet;
+use jsonwebtoken::{Algorithm, DecodingKey, Validation};
 use serde_json::{Value, json};
 
 use super::Client;
@@ -13,7 +16,50 @@ pub struct Bearer {
     pub node_uid: String,
 }
 
+/// The public keys of the cluster's service-account tokens, by their ids.
+#[derive(Default)]
+pub struct SigningKeys(Vec<(Option<String>, DecodingKey)>);
+
+impl SigningKeys {
+    /// The bearer of a token that the cluster has signed for `audience`, and when it did. The token's pod was there
+    /// then. Only a review shows whether it still is.
+    pub fn verify(&self, token: &str, audience: &str) -> Option<(Bearer, Timestamp)> {
+        let header = jsonwebtoken::decode_header(token).ok()?;
+        let algorithm = [Algorithm::RS256, Algorithm::ES256]
+            .into_iter()
+            .find(|known| *known == header.alg)?;
+        let (_, key) = self.0.iter().find(|(id, _)| *id == header.kid)?;
+        let mut validation = Validation::new(algorithm);
+        validation.set_audience(&[audience]);
+        validation.set_required_spec_claims(&["exp", "aud", "sub"]);
+        let claims = jsonwebtoken::decode::<Value>(token, key, &validation)
+            .ok()?
+            .claims;
+        let text = |value: &Value| value.as_str().map(String::from);
+        let node = &claims["kubernetes.io"]["node"];
+        let bearer = Bearer {
+            user: text(&claims["sub"])?,
+            node: text(&node["name"])?,
+            node_uid: text(&node["uid"])?,
+        };
+        Some((
+            bearer,
+            Timestamp::from_second(claims["iat"].as_i64()?).ok()?,
+        ))
+    }
+}
+
 impl Client {
+    /// Every service account may read these.
+    pub async fn signing_keys(&self) -> Result<SigningKeys, String> {
+        let set: JwkSet = self.call(Method::GET, "/openid/v1/jwks", None).await?;
+        let usable = set
+            .keys
+            .iter()
+            .filter_map(|key| Some((key.common.key_id.clone(), DecodingKey::from_jwk(key).ok()?)));
+        Ok(SigningKeys(usable.collect()))
+    }
+
     /// `None` for a token that is not valid, or is not for `audience`.
     pub async fn review(&self, token: &str, audience: &str) -> Result<Option<Bearer>, String> {
         let review = json!({"spec": {"token": token, "audiences": [audience]}});

@@ -226,21 +226,24 @@ impl Collector<'_> {
         }
     }
 
-    /// `None` if there is no such tool.
-    async fn run(&self, tool: Tool, command: &'static str) -> Option<ToolOutput> {
+    pub(super) async fn in_root(&self, root: &Path, command: &str) -> (CommandEnd, String) {
+        let environment = [
+            ("ROOT", &*root.to_string_lossy()),
+            ("PATH", HOST_PATH),
+            ("LD_LIBRARY_PATH", HOST_LIBRARIES),
+        ];
+        capture(
+            &format!("chroot \"$ROOT\" {command}"),
+            &environment,
+            self.time_left(),
+        )
+        .await
+    }
+
+    /// `None` if there is no such tool. `command` is shell, so it holds no text from outside.
+    pub(super) async fn run(&self, tool: Tool, command: &str) -> Option<ToolOutput> {
         let (end, text) = if self.chroot {
-            let root = self.tools_root();
-            let environment = [
-                ("ROOT", &*root.to_string_lossy()),
-                ("PATH", HOST_PATH),
-                ("LD_LIBRARY_PATH", HOST_LIBRARIES),
-            ];
-            capture(
-                &format!("chroot \"$ROOT\" {command}"),
-                &environment,
-                self.time_left(),
-            )
-            .await
+            self.in_root(&self.tools_root(), command).await
         } else {
             let program = std::env::current_exe().unwrap_or_default();
             capture(

@@ -3,14 +3,17 @@
 
 mod amdgpu;
 pub mod collector;
+mod counters;
 pub mod kmsg;
 pub mod nvml;
 mod pci;
+mod remedy;
 
 use std::fmt::Write;
 use std::fs;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use wattchdog_health::read::kernel::FIRST_RECORD;
 
@@ -56,12 +59,13 @@ impl Machine {
         text(self.0.join("proc/sys/kernel/random/boot_id"))
     }
 
-    pub fn seconds_up(&self) -> Option<f64> {
-        text(self.0.join("proc/uptime"))?
+    pub fn uptime(&self) -> Option<Duration> {
+        let seconds = text(self.0.join("proc/uptime"))?
             .split(' ')
             .next()?
             .parse()
-            .ok()
+            .ok()?;
+        Duration::try_from_secs_f64(seconds).ok()
     }
 
     /// A field of the firmware's description of the machine, like `product_name`.

@@ -14,7 +14,6 @@ use crate::engines::ApiKey;
 use crate::engines::metrics::PAGE_LIMIT;
 use crate::http::{Call, Client, End, Failure, Reply};
 
-
 #[derive(Clone, Copy)]
 pub struct PageSettings {
     pub every: Duration,

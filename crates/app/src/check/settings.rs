@@ -27,6 +27,8 @@ pub struct CheckSettings {
     rules: BTreeMap<ChangedRule, Verdict>,
     pub commands: Vec<Custom>,
     pub slurm_floor: super::slurm::Floor,
+    pub slurm_repair: bool,
+    pub slurm_remedy_budget: Option<u32>,
 }
 
 #[derive(Deserialize)]
@@ -95,6 +97,7 @@ impl CheckSettings {
             profile,
             verdicts: changed.chain(custom_verdicts).collect(),
             custom_phases,
+            cleared: Vec::new(),
         }
     }
 

@@ -1,6 +1,9 @@
 //! `check --slurm`.
 
 mod drain;
+mod repair;
+mod turn;
+mod visit;
 
 use std::time::Duration;
 
@@ -14,7 +17,8 @@ use wattchdog_health::{Judge, Phase, Verdict, rules};
 
 use super::settings::CheckSettings;
 use crate::values::Time;
-pub use drain::act;
+pub use turn::take_turn;
+pub use visit::{Mode, Visit};
 
 const NODE: &str = "SLURMD_NODENAME";
 /// Slurm ends a health check after a minute, and a job is waiting for its prolog.
@@ -48,11 +52,22 @@ pub struct Options {
     /// Slurm gives its hooks no PATH [default: scontrol, in the usual folders]
     #[arg(long, value_name = "FILE", requires = "slurm")]
     scontrol: Option<String>,
+    /// Take the next step of this node's repair; a health check starts this by itself
+    #[arg(long, hide = true, requires = "slurm", conflicts_with = "from")]
+    repair: bool,
 }
 
 impl Options {
     pub fn is_hook(&self) -> bool {
         self.slurm && std::env::var_os(NODE).is_some()
+    }
+
+    pub fn mode(&self, has_diagnostics: bool) -> Mode {
+        match (self.repair, has_diagnostics) {
+            (true, _) => Mode::Repair,
+            (false, true) => Mode::Full,
+            (false, false) => Mode::Cheap,
+        }
     }
 
     /// Saved output is of some other machine than this host.

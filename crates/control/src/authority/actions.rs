@@ -22,8 +22,16 @@ pub enum ActionKind {
     Admit,
     /// Write to the ledger that a card is bad.
     Condemn,
-    /// Run the user's command that resets a node's cards or reboots it.
+    /// Reset a node's cards, or reboot it.
     Remedy,
+    /// Begin to drain a tainted node that has a lost or condemned card.
+    #[strum(serialize = "drain")]
+    BeginDrain,
+    /// The same, for any other fault.
+    #[strum(serialize = "drain")]
+    BeginDrainOnDoubt,
+    /// Go on with a drain that has begun.
+    Evict,
     Terminate,
     /// Of a node that came with a card that the ledger condemns.
     #[strum(serialize = "terminate")]
@@ -44,22 +52,6 @@ pub enum ActionKind {
     Resume,
 }
 
-/// What the gate can have a command do to a node, before it tests the node again.
-#[derive(Clone, Copy, Debug, PartialEq, EnumString, IntoStaticStr, VariantArray)]
-#[strum(serialize_all = "snake_case", const_into_str)]
-pub enum RemedyKind {
-    Reset,
-    Reboot,
-}
-
-impl RemedyKind {
-    pub fn action(self) -> ActionKind {
-        match self {
-            Self::Reset | Self::Reboot => ActionKind::Remedy,
-        }
-    }
-}
-
 /// Each allows so many actions an hour.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, EnumString, IntoStaticStr)]
 #[strum(serialize_all = "snake_case", const_into_str)]
@@ -68,6 +60,7 @@ pub enum Budget {
     Terminations,
     Returners,
     Remedies,
+    Drains,
 }
 
 /// What can stop an action, beside its budget.
@@ -93,6 +86,9 @@ impl ActionKind {
             Self::Admit             => (None,                       &[]),
             Self::Condemn           => (None,                       &[Breaker]),
             Self::Remedy            => (Some(Budget::Remedies),     &[Breaker, StandDown, IdleNode]),
+            Self::BeginDrain        => (Some(Budget::Drains),       &[Breaker, StandDown]),
+            Self::BeginDrainOnDoubt => (Some(Budget::Drains),       &[Breaker, StandDown, Floor]),
+            Self::Evict             => (None,                       &[Breaker, StandDown]),
             Self::Terminate         => (Some(Budget::Terminations), &[Breaker, StandDown, IdleNode]),
             Self::TerminateReturner => (Some(Budget::Returners),    &[Breaker, StandDown, IdleNode]),
             // A taint stops no pod that is running, so `disarm` leaves it alone.

@@ -6,14 +6,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
+use wattchdog_health::ladder::RemedyKind;
 use wattchdog_health::ledger::{Entries, Event, Status};
 
 pub use super::actions::Budget;
-use super::actions::{self, ActionKind, Facts, Obstacle, RemedyKind};
+use super::actions::{self, ActionKind, Facts, Obstacle};
 use super::{BUDGET_WINDOW, Permit};
 use crate::Moment;
 use crate::floor::Capacity;
-use crate::node::{Gpu, Target, TerminationReason, Uid};
+use crate::node::{Gpu, Pod, Target, TerminationReason, Uid};
 use crate::orders::StandDown;
 
 #[derive(Clone, Debug)]
@@ -32,7 +33,20 @@ pub struct Request {
 pub enum Act {
     Admit,
     Condemn(Vec<Event>),
-    Remedy(RemedyKind),
+    Remedy {
+        kind: RemedyKind,
+        /// The boot in which the fault was found. Empty if that is not known.
+        boot: String,
+    },
+    /// One round of a drain. `kind` is `BeginDrain`, `BeginDrainOnDoubt` or `Evict`.
+    Drain {
+        kind: ActionKind,
+        floor: f64,
+        capacity: Capacity,
+        /// The node is drained for a card that the ledger condemns, and for nothing else.
+        is_for_condemned_card: bool,
+        round: DrainRound,
+    },
     /// Take a node out of service. `kind` is `Retaint`, `RetaintOnDoubt` or `Recheck`.
     Retaint {
         kind: ActionKind,
@@ -87,6 +101,15 @@ pub struct Admit;
 pub struct Remedy {
     pub target: Target,
     pub kind: RemedyKind,
+    /// It must not be carried out in any other boot.
+    pub boot: String,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct DrainRound {
+    /// The pods that get an event, each with its message.
+    pub notices: Vec<(Pod, String)>,
+    pub evictions: Vec<Pod>,
 }
 
 #[derive(Debug)]
@@ -103,6 +126,7 @@ pub enum Granted {
     /// The gate now owes the node its taint, which the reconciler writes.
     Retaint,
     Remedy(Permit<Remedy>),
+    Drain(Permit<DrainRound>),
     Terminate(Permit<Terminate>),
 }
 
@@ -131,8 +155,8 @@ impl Act {
         match self {
             Self::Admit => ActionKind::Admit,
             Self::Condemn(_) => ActionKind::Condemn,
-            Self::Remedy(remedy) => remedy.action(),
-            Self::Retaint { kind, .. } => *kind,
+            Self::Remedy { .. } => ActionKind::Remedy,
+            Self::Retaint { kind, .. } | Self::Drain { kind, .. } => *kind,
             Self::Terminate {
                 termination_reason: TerminationReason::Returner,
                 ..
@@ -203,13 +227,15 @@ fn grant(now: Moment, request: &Request, events: &mut Vec<Event>) -> Granted {
             Granted::Condemned
         }
         Act::Retaint { .. } => Granted::Retaint,
-        Act::Remedy(kind) => Granted::Remedy(Permit::for_node(
+        Act::Remedy { kind, boot } => Granted::Remedy(Permit::for_node(
             at,
             Remedy {
                 target,
                 kind: *kind,
+                boot: boot.clone(),
             },
         )),
+        Act::Drain { round, .. } => Granted::Drain(Permit::for_node(at, round.clone())),
         Act::Terminate {
             reason,
             condemnations,
@@ -264,6 +290,9 @@ fn authorise(now: Moment, request: &Request, situation: &Situation) -> Result<()
     };
     if let Act::Retaint {
         floor, capacity, ..
+    }
+    | Act::Drain {
+        floor, capacity, ..
     } = request.act
     {
         facts.floor = floor;
@@ -297,6 +326,10 @@ fn check_ledger(now: Moment, request: &Request, situation: &Situation) -> Result
         Act::Terminate {
             termination_reason: TerminationReason::Failed | TerminationReason::Returner,
             ..
+        }
+        | Act::Drain {
+            is_for_condemned_card: true,
+            ..
         } => {
             // A card that the breaker has suspended is not cleared yet. The breaker refuses it instead.
             let is_in_doubt = situation.is_tripped && card_that_is(Status::Suspended).is_some();
@@ -306,6 +339,10 @@ fn check_ledger(now: Moment, request: &Request, situation: &Situation) -> Result
                 Err(Refusal::Cleared)
             }
         }
-        Act::Terminate { .. } | Act::Condemn(_) | Act::Remedy(_) | Act::Retaint { .. } => Ok(()),
+        Act::Terminate { .. }
+        | Act::Condemn(_)
+        | Act::Remedy { .. }
+        | Act::Drain { .. }
+        | Act::Retaint { .. } => Ok(()),
     }
 }

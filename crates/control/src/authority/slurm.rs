@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use wattchdog_health::RuleId;
 use wattchdog_text::display::excerpt;
 
 use super::Permit;
@@ -20,6 +21,8 @@ pub struct ClusterNode {
     /// The names of its partitions, as one text.
     pub partitions: String,
     pub availability: Availability,
+    /// The rule that we have drained it for.
+    pub drained_for: Option<RuleId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -125,7 +128,7 @@ pub enum Orders {
 }
 
 impl Orders {
-    fn stand_down(&self) -> Option<&StandDown> {
+    pub(super) fn stand_down(&self) -> Option<&StandDown> {
         match self {
             Self::StoodDown(stand_down) => Some(stand_down),
             Self::Armed | Self::Unknown => None,
@@ -244,11 +247,13 @@ mod tests {
         is_drained: false,
         is_down: false,
         reason: String::new(),
+        is_idle: false,
     };
     const DRAINED: Standing = Standing {
         is_drained: true,
         is_down: false,
         reason: String::new(),
+        is_idle: false,
     };
     const AT_FLOOR: Option<Capacity> = Some(Capacity {
         in_service: 8,
@@ -411,6 +416,7 @@ mod tests {
             has_gpus,
             partitions: partitions.into(),
             availability,
+            drained_for: None,
         };
         let cluster = [
             node("gpu1", true, "a", Availability::Dormant),

@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use wattchdog_health::{Verdict, read};
+use wattchdog_health::signs::Sign;
+use wattchdog_health::{RuleId, Verdict, read};
 use wattchdog_text::display::excerpt;
 
 use super::record::AGENT_GONE;
@@ -107,7 +108,15 @@ impl Gate {
             .monitor_conditions
             .iter()
             .filter(|monitor_condition| !record.cursor.waived.contains(&monitor_condition.id()));
+        let signs = self
+            .agent_report_of(uid)
+            .into_iter()
+            .flat_map(|agent_report| &agent_report.signs);
         PassiveSignals {
+            signs: signs
+                .filter(|sign| !record.cursor.waived.contains(&sign.id()))
+                .cloned()
+                .collect(),
             log: self
                 .agent_report_of(uid)
                 .map(|agent_report| agent_report.log.since(from(agent_report)))
@@ -133,7 +142,7 @@ impl Gate {
         (cursor.serial, cursor.boot) = (serial, boot);
     }
 
-    /// An error stays in the kernel's log after the reset that mended it.
+    /// An operator has dealt with all that its agent has told of.
     pub(super) fn waive_log(&mut self, uid: &Uid) {
         self.catch_up(uid);
         if let Some(end) = self
@@ -142,6 +151,66 @@ impl Gate {
         {
             self.edit(uid).cursor.log_from = end;
         }
+        self.waive_signs(uid, |_| true);
+    }
+
+    /// An error stays in the kernel's log after the reset that mended it. One that calls for a reboot still counts.
+    pub(super) fn waive_what_a_reset_mends(&mut self, uid: &Uid) {
+        self.catch_up(uid);
+        if let Some(agent_report) = self.agent_report_of(uid) {
+            let from = self.entries[uid].record.cursor.log_from;
+            let first = self.first_error_past_reset(uid, agent_report, from);
+            let log_from = first.unwrap_or(agent_report.log.end());
+            self.edit(uid).cursor.log_from = log_from;
+        }
+        self.waive_signs(uid, |verdict| verdict == Verdict::Reset);
+    }
+
+    /// The number of the first line from `from` on that no reset mends.
+    fn first_error_past_reset(
+        &self,
+        uid: &Uid,
+        agent_report: &AgentReport,
+        from: u64,
+    ) -> Option<u64> {
+        let outlasts_reset = |line: &str| {
+            let mut evidence = self.known_cards(uid);
+            read::known(&[line], &mut evidence);
+            self.policy.judge.weigh(&evidence).verdict >= Verdict::Reboot
+        };
+        let mut lines = agent_report.log.lines();
+        let (number, _) = lines.find(|(number, line)| *number >= from && outlasts_reset(line))?;
+        Some(number)
+    }
+
+    /// Returns those that it has waived, which are the ones with such a verdict.
+    pub(super) fn waive_signs(
+        &mut self,
+        uid: &Uid,
+        is_waived: impl Fn(Verdict) -> bool,
+    ) -> Vec<Sign> {
+        let mut signs = self.signals(uid).signs;
+        signs.retain(|sign| is_waived(self.policy.judge.verdict_of(&RuleId::parse(&sign.rule))));
+        if !signs.is_empty() {
+            let standing = self.standing_ids(uid);
+            let waived = &mut self.edit(uid).cursor.waived;
+            waived.retain(|id| standing.contains(id));
+            waived.extend(signs.iter().map(Sign::id));
+        }
+        signs
+    }
+
+    /// Of its agent's signs and other monitors' conditions.
+    fn standing_ids(&self, uid: &Uid) -> Vec<String> {
+        let signs = self
+            .agent_report_of(uid)
+            .into_iter()
+            .flat_map(|agent_report| &agent_report.signs);
+        let conditions = self.entries[uid].node.monitor_conditions.iter();
+        signs
+            .map(Sign::id)
+            .chain(conditions.map(MonitorCondition::id))
+            .collect()
     }
 
     /// Someone has put it into service as it is.
@@ -153,12 +222,7 @@ impl Gate {
                 self.set_cards(uid, gpus);
             }
         }
-        self.edit(uid).cursor.waived = self.entries[uid]
-            .node
-            .monitor_conditions
-            .iter()
-            .map(MonitorCondition::id)
-            .collect();
+        self.edit(uid).cursor.waived = self.standing_ids(uid);
     }
 
     /// A new node joins before its agent and its driver have started, which is no fault.
@@ -197,16 +261,9 @@ impl Gate {
         else {
             return;
         };
-        let outlasts_reset = |line: &str| {
-            let mut evidence = self.known_cards(uid);
-            read::known(&[line], &mut evidence);
-            self.policy.judge.weigh(&evidence).verdict >= Verdict::Reboot
-        };
-        let first = agent_report
-            .log
-            .lines()
-            .find(|(_, line)| outlasts_reset(line))
-            .map_or(u64::MAX, |(number, _)| number);
+        let first = self
+            .first_error_past_reset(uid, agent_report, 0)
+            .unwrap_or(u64::MAX);
         let (boot, log_from) = (
             agent_report.boot.clone(),
             first.min(agent_report.log.followed_from),

@@ -3,22 +3,21 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use strum::VariantArray;
 use wattchdog_health::ledger;
 
 use super::policy::back_off;
 use super::reconciler::Write;
 use super::{
-    ActionOutcome, Effect, Entry, Gate, Inspection, Kind, NodeState, RequestId, TaintChange,
-    TerminationReason, Transition, Uid, Work,
+    ActionOutcome, DrainStage, Effect, Entry, Gate, Inspection, Kind, NodeState, RequestId,
+    TaintChange, TerminationReason, Transition, Uid, Work,
 };
-use crate::authority::actions::{ActionKind, ActionResult, Obstacle, RemedyKind};
+use crate::authority::actions::{ActionKind, ActionResult, Obstacle};
 use crate::authority::gate::{Act, Answers, Budget, Granted, Refusal, Request};
 use crate::{Moment, RefusalCode, ShownRefusal};
 
 /// Refused nodes ask again together, on multiples of this, so that they share a call when they may go.
 const ASK_EVERY: Duration = Duration::from_secs(5);
-const INSPECT_EVERY: Duration = Duration::from_secs(15);
+pub(super) const INSPECT_EVERY: Duration = Duration::from_secs(15);
 
 impl Refusal {
     /// Its text is a clause that stays the same for as long as it holds.
@@ -67,10 +66,11 @@ impl Gate {
         self.out.changes.finished.push((uid.clone(), kind, result));
     }
 
-    /// The node is about to leave its state, so the result of its remedy or termination will never be known.
+    /// The node is about to leave its state, so the result of its drain, remedy or termination will never be known.
     pub(super) fn interrupt_action(&mut self, uid: &Uid) {
         let kind = match self.entries[uid].record.state {
-            NodeState::Remedy(remedy) => remedy.action(),
+            NodeState::Remedy(_) => ActionKind::Remedy,
+            NodeState::Draining(_) => ActionKind::Evict,
             NodeState::Terminating { .. } => ActionKind::Terminate,
             _ => return,
         };
@@ -128,10 +128,13 @@ impl Gate {
         let entry = &self.entries[uid];
         match entry.record.state {
             NodeState::Passed => Some((Act::Admit, None)),
-            NodeState::Remedy(remedy) => Some((
-                Act::Remedy(remedy),
-                self.policy.remedies.get(&remedy.action()).copied(),
+            NodeState::Remedy(kind) => Some((
+                self.remedy_act(uid, kind),
+                Some(self.policy.repair.remedy_budget),
             )),
+            NodeState::Draining(_) => {
+                Some((self.drain_act(uid), Some(self.policy.repair.drain_budget)))
+            }
             NodeState::Failed => Some((Act::Condemn(self.date_condemnations(uid)), None)),
             NodeState::Rejected(reason) | NodeState::Terminating { reason, .. } => {
                 let fleet_size = *fleet_size.get_or_insert_with(|| self.fleet_size());
@@ -223,15 +226,8 @@ impl Gate {
                         .has_failed_card = false;
                     self.emit_condemned(&uid);
                 }
-                Ok(Granted::Remedy(permit)) => {
-                    self.edit(&uid).flags.is_remedied = true;
-                    self.emit(
-                        &uid,
-                        Kind::Remedy,
-                        format!("running the remedy, for a {}", permit.on().kind.into_str()),
-                    );
-                    remedies.push(permit);
-                }
+                Ok(Granted::Remedy(permit)) => remedies.push(permit),
+                Ok(Granted::Drain(permit)) => self.drain_granted(&uid, permit),
                 Ok(Granted::Terminate(permit)) if self.owes_report_or_hold(&uid) => {
                     reports.push(permit)
                 }
@@ -253,16 +249,7 @@ impl Gate {
             }
         }
         self.inspect(&uninspected);
-        for kind in RemedyKind::VARIANTS {
-            let permits =
-                Vec::from_iter(remedies.extract_if(.., |permit| permit.on().kind == *kind));
-            if !permits.is_empty() {
-                let request_id = self.begin_request(&Vec::from_iter(
-                    permits.iter().map(|permit| permit.on().target.uid.clone()),
-                ));
-                self.out.effects.push(Effect::Remedy(request_id, permits));
-            }
-        }
+        self.remedies_granted(remedies);
         let holds = self.policy.hold_for_replacement.is_some();
         self.call_provider(reports, |request_id, permits| {
             Effect::Report(request_id, permits, holds)
@@ -296,11 +283,12 @@ impl Gate {
     }
 
     /// Says once why the next step is not taken, and tries again on the next multiple of `every`.
-    fn defer(&mut self, uid: &Uid, why: ShownRefusal, every: Duration) {
+    pub(super) fn defer(&mut self, uid: &Uid, why: ShownRefusal, every: Duration) {
         let record = &self.entries[uid].record;
         let (step, may_mend) = match record.state {
             NodeState::Failed => ("condemned", false),
             NodeState::Remedy(_) => ("remedied", true),
+            NodeState::Draining(_) => ("drained", false),
             _ => (
                 "terminated",
                 record.state.termination_reason() == Some(TerminationReason::Overdue),
@@ -344,6 +332,31 @@ impl Gate {
         }
     }
 
+    /// Returns whether a drain or a reset has taken the inspection, so that nothing else follows from it.
+    fn repair_inspected(&mut self, uid: &Uid, at: Moment, inspection: &Inspection) -> bool {
+        let record = &self.entries[uid].record;
+        let state = record.state;
+        if matches!(state, NodeState::Draining(_)) {
+            self.drain_inspected(uid, at, inspection);
+            return true;
+        }
+        let has_work =
+            inspection.mismatch(&record.target).is_none() && inspection.work().next().is_some();
+        if !has_work {
+            return self.waits_for_operands(uid, inspection);
+        }
+        if record.repair.drain == DrainStage::Done {
+            self.edit(uid).repair.drain = DrainStage::NotBegun;
+        }
+        let is_drained = self.policy.repair.drain
+            && matches!(state, NodeState::Remedy(_) | NodeState::Rejected(_));
+        if is_drained {
+            self.interrupt_action(uid);
+            self.enter(uid, Transition::NeedsDrain);
+        }
+        is_drained
+    }
+
     pub(super) fn inspected(
         &mut self,
         request_id: RequestId,
@@ -352,6 +365,11 @@ impl Gate {
     ) {
         for (uid, inspection) in found {
             if !self.awaits(&uid, request_id) {
+                continue;
+            }
+            if let Ok(inspection) = &inspection
+                && self.repair_inspected(&uid, at, inspection)
+            {
                 continue;
             }
             let objection = match inspection {
@@ -403,22 +421,6 @@ impl Gate {
                 ActionOutcome::Failed(why) | ActionOutcome::Throttled(why) => Some(why.as_str()),
             };
             match self.entries[&uid].record.state {
-                NodeState::Remedy(remedy) => {
-                    let result = if failure.is_none() {
-                        ActionResult::Succeeded
-                    } else {
-                        ActionResult::Failed
-                    };
-                    self.finish_action(&uid, remedy.action(), result);
-                    let message = failure.map_or("the remedy has run".into(), |why| {
-                        format!("the remedy failed ({why})")
-                    });
-                    self.enter(&uid, Transition::RemedyEnded);
-                    if failure.is_none() {
-                        self.waive_log(&uid);
-                    }
-                    self.emit(&uid, Kind::Retest, format!("testing it again: {message}"));
-                }
                 NodeState::Terminating { .. } => self.termination_answered(&uid, outcome),
                 _ => self.reported_to_provider(&uid, failure),
             }

@@ -83,7 +83,10 @@ impl NodeRecord {
         };
         let is_condemned = matches!(
             self.state,
-            NodeState::Rejected(_) | NodeState::Quarantined(_) | NodeState::Terminating { .. }
+            NodeState::Draining(Some(_))
+                | NodeState::Rejected(_)
+                | NodeState::Quarantined(_)
+                | NodeState::Terminating { .. }
         ) && self.state.termination_reason() != Some(TerminationReason::Overdue);
         match self.state {
             NodeState::Terminated(_) if self.refusal.is_some() && !self.is_gone() => {

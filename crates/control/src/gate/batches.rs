@@ -86,6 +86,10 @@ impl Gate {
             profile: self.policy.profile(node),
             ..self.policy.judge.clone()
         };
+        let (boot, cleared) = &record.cursor.cleared;
+        if *boot == node.boot {
+            judge.cleared.clone_from(cleared);
+        }
         // A node that has served must still have as many cards as it had.
         let had = Some(record.gpus.len() as u32).filter(|had| *had > 0 && record.flags.has_served);
         judge.profile.gpus = judge.profile.gpus.max(had);
@@ -140,6 +144,8 @@ impl Gate {
                 need_lookup.push(uid.clone());
             } else if test_run.needs_history {
                 need_history.push(uid.clone());
+            } else if check.needs_idle && self.is_giving_way(uid) {
+                self.give_way(uid, "work is waiting");
             } else if check.needs_idle
                 && let Some(why) = test_run.card_in_use()
             {

@@ -52,7 +52,7 @@ pub(super) struct Window {
 }
 
 /// Whether so many of `all` nodes have failed that it points at the test.
-pub(super) fn is_most(failed: usize, all: usize) -> bool {
+pub(crate) fn is_most(failed: usize, all: usize) -> bool {
     failed >= FEWEST_FAILURES && 2 * failed > all
 }
 

@@ -30,6 +30,12 @@ pub enum Cause {
     /// It was taken out of service to show whether a test works.
     #[strum(serialize = "gate.control")]
     Control,
+    /// It was idle, and due for a load test.
+    #[strum(serialize = "gate.idle_retest")]
+    IdleRetest,
+    /// It has had a remedy, and its test has not ended.
+    #[strum(serialize = "gate.remedied")]
+    Remedied,
     /// The API server took its taint off after we had withdrawn its pass.
     #[strum(serialize = "gate.late_admission")]
     LateAdmission,

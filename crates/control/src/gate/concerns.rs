@@ -1,7 +1,7 @@
 //! The reasons to test a node again: what its agent, other monitors and its routine check have found.
 
 use wattchdog_health::ledger::{self, Batch, Check, Entries};
-use wattchdog_health::{Card, Evidence, RuleId, Verdict};
+use wattchdog_health::{Card, Evidence, GpuUuid, RuleId, Verdict};
 
 use super::{Cause, Entry, Gate, Gpu, MonitorCondition, NodeState, Uid};
 
@@ -16,6 +16,8 @@ pub(super) struct Concern {
     pub may_skip_tests: bool,
     /// What the ledger is to learn at once, since a later test may find the card gone.
     pub sightings: Batch,
+    /// The GPU that all its faults are on, if there is one.
+    pub only_gpu: Option<GpuUuid>,
 }
 
 /// The floor holds back a doubt. A node with a lost or condemned card is no capacity to protect.
@@ -39,6 +41,7 @@ impl Concern {
             certainty,
             may_skip_tests: false,
             sightings,
+            only_gpu: None,
         }
     }
 
@@ -216,6 +219,9 @@ impl Gate {
         let verdict = worst.verdict.max(Verdict::Config);
         Some(Concern {
             sightings,
+            only_gpu: judgement
+                .only_faulty_card()
+                .and_then(|at| evidence.cards[at].uuid.clone()),
             ..Concern::new(
                 Cause::Rule(worst.rule.clone()),
                 &worst.in_words(&evidence),

@@ -1,15 +1,17 @@
-//! A node that has not passed, and has no card to condemn: it is tested again, remedied, or in the end replaced.
+//! A node that has not passed, and has no card to condemn: it is tested again, repaired, or in the end replaced.
 
 use super::intents::{Intent, Setback};
-use crate::authority::actions::RemedyKind;
+
 use std::time::Duration;
 
+use wattchdog_health::ladder::Next;
 use wattchdog_health::{Phase, Property, Verdict};
 use wattchdog_text::display::excerpt;
 use wattchdog_text::duration::show;
 
 use super::controls::{Failure, Stage};
 use super::failures::KeptBackFailure;
+use super::ladder::Delay;
 use super::policy::back_off;
 use super::test_run::{Blame, NodeTestRun, PhaseResult, Trouble};
 use super::verdicts::LONGEST_REASON;
@@ -25,6 +27,19 @@ impl Gate {
         }
         if entry.is_in_routine_check() {
             return self.end_routine_check(uid, PhaseResult::Trouble(trouble));
+        }
+        // A retest that we cannot run says nothing against a node that has just passed its cheap phases.
+        let is_past_cheap_phases = self
+            .test_run(uid)
+            .is_some_and(|run| self.policy.checks[run.step].needs_idle);
+        if trouble.cause == Cause::NoCommand && is_past_cheap_phases && entry.record.may_give_way()
+        {
+            let why = if self.is_giving_way(uid) {
+                "work is waiting"
+            } else {
+                &trouble.reason
+            };
+            return self.give_way(uid, why);
         }
         let is_new_cause = entry.record.cause.as_ref() != Some(&trouble.cause);
         trouble.reason = self.reason_with_missing_cards(uid, &trouble);
@@ -55,26 +70,33 @@ impl Gate {
             .map(NodeTestRun::blamed)
             .unwrap_or_default();
         let is_overdue = time_left.is_zero();
-        let needs_remedy = match trouble.verdict {
-            Verdict::Reset => Some((RemedyKind::Reset, Transition::NeedsReset)),
-            Verdict::Reboot => Some((RemedyKind::Reboot, Transition::NeedsReboot)),
-            _ => None,
-        };
-        if let Some((remedy, transition)) = needs_remedy
-            && self.policy.remedies.contains_key(&remedy.action())
-            && !self.entries[uid].record.flags.is_remedied
+        let plan = self
+            .test_run(uid)
+            .and_then(|test_run| test_run.repair.clone());
+        self.edit(uid).repair.next = plan.as_ref().map(|plan| plan.next);
+        if self.needs_drain(uid, &trouble, plan.as_deref()) {
+            self.end_test(uid, Transition::NeedsDrain, &trouble, is_overdue);
+            return self.set_outcome(uid, None);
+        }
+        if let Some(plan) = &plan
+            && let Some(transition) = self.remedy_transition(plan)
         {
             self.end_test(uid, transition, &trouble, is_overdue);
             self.count_trouble(uid, &trouble, Outcome::Unsure);
-
-            return;
+            return self.plan_remedy(uid, plan.fault.clone());
         }
+        // When the remedies have run out, there is nothing to wait for.
+        let has_had_its_time = match plan.as_deref() {
+            Some(plan) if plan.delay.is_some() => false,
+            Some(plan) if plan.next == Next::GiveUp => true,
+            _ => is_overdue,
+        };
 
         let is_of_group = trouble.blame == Blame::Ours && self.is_in_group_check(uid);
         self.end_test(uid, Transition::KeptBack, &trouble, is_overdue);
         let has_failed = match trouble.blame {
             Blame::Test => true,
-            Blame::Unknown => is_overdue,
+            Blame::Unknown => has_had_its_time,
             Blame::Ours => false,
         };
         let outcome = if has_failed {
@@ -94,6 +116,9 @@ impl Gate {
                 pause.min(time_left)
             },
         );
+        if let Some(Delay::Shared(nodes)) = plan.and_then(|plan| plan.delay) {
+            self.show_shared_fault(uid, nodes);
+        }
         if !has_failed {
             if trouble.blame == Blame::Ours {
                 self.controls.forget(uid);
@@ -102,7 +127,7 @@ impl Gate {
         }
         // A node is replaced only if `replace` is set, and it fails after its deadline as it did the time before.
         // A cause that is new may be one lost answer from a node that has just been mended.
-        let is_to_be_replaced = self.policy.replace && is_overdue && !is_new_cause;
+        let is_to_be_replaced = self.policy.replace && has_had_its_time && !is_new_cause;
         self.failures.kept_back.push(KeptBackFailure {
             uid: uid.clone(),
             is_to_be_replaced,

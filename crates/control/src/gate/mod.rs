@@ -12,19 +12,26 @@ mod cause;
 mod concerns;
 mod control_runs;
 mod controls;
+mod device_taints;
+mod drain;
 mod event;
 mod failures;
 mod groups;
 mod hindrances;
+mod history;
+mod idle_retests;
 mod intents;
 mod kept_back;
+mod ladder;
 mod lookups;
+mod next_step;
 mod node_report;
 mod orders;
 mod peers;
 mod policy;
 mod reconciler;
 mod record;
+mod remedies;
 mod report_only;
 mod reports;
 mod retaint;
@@ -48,6 +55,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use jiff::Timestamp;
+use wattchdog_health::GpuUuid;
 use wattchdog_health::checks::CheckSpec;
 use wattchdog_health::ledger::{self, Batch, Entries};
 
@@ -55,18 +63,26 @@ use crate::Moment;
 use crate::agent_report::AgentReport;
 use crate::authority::Permit;
 use crate::authority::actions::{ActionKind, ActionResult};
-use crate::authority::gate::{Admit, Answers, Remedy, Request, Revision, Terminate};
+use crate::authority::gate::{Admit, Answers, DrainRound, Remedy, Request, Revision, Terminate};
 pub use crate::node::{
     Gpu, Inspection, MonitorCondition, Node, OurCondition, Pod, Target, TerminationReason, Uid,
 };
 pub use attention::{AlertKind, NodeAlert};
 pub use breaker::Trip;
+pub(crate) use breaker::is_most;
 pub use cause::Cause;
+pub use drain::{PodAction, PodRule};
 pub use event::{Event, Kind};
+pub use history::HistoryChanges;
+pub(crate) use ladder::SHARED_BY;
+pub use next_step::{LOOK_AT_AGENT, RESET_BREAKER};
 pub use node_report::{Report, ReportPart};
 pub use orders::{Order, Verb};
-pub use policy::{Allowance, Policy};
-pub use record::{AGENT_GONE, Cursor, Flags, NodeRecord, Outcome, Problem, STRANDED};
+pub use policy::{Allowance, Policy, RemedyRunner, RepairPolicy};
+pub use record::{
+    AGENT_GONE, Cursor, DrainStage, Flags, NodeRecord, Outcome, Problem, Repair, Risk, STRANDED,
+};
+pub use remedies::RemedyOutcome;
 pub use reports::BatchRunEnd;
 pub use state::{NodeState, Presence, State, Transition};
 pub use terminating::ActionOutcome;
@@ -104,6 +120,13 @@ pub enum Input {
     /// The node after our write, or `None` if it has gone.
     NodeWritten(Uid, Result<Option<Box<Node>>, String>),
     Acted(RequestId, Vec<(Uid, ActionOutcome)>),
+    Remedied(RequestId, Vec<(Uid, RemedyOutcome)>),
+    /// For each pod of a drain's round, by its name: that it was evicted, or why not.
+    Evicted(RequestId, Uid, Vec<(String, Result<(), String>)>),
+    /// When the newest pod was made that waits for a GPU, if one does.
+    WorkWaiting(Result<Option<Timestamp>, String>),
+    /// Whether the GPU's taint is now as it was asked for, or why not.
+    GpuTaintWritten(Uid, Result<(), String>),
     Ordered(Vec<Order>),
 }
 
@@ -120,7 +143,16 @@ pub enum Effect {
     Taint(Box<Node>, TaintChange),
     /// Set our condition, and add an event that says the same.
     Show(Box<Node>, OurCondition),
+    /// Turn the GPU Operator's labels off or back on.
+    Operator(Box<Node>, OperatorChange),
     Remedy(RequestId, Vec<Permit<Remedy>>),
+    Drain(RequestId, Target, Permit<DrainRound>),
+    /// Look for pods that wait for a GPU.
+    LookForWork,
+    /// End the node's test, if that can be done without leaving a process on its cards.
+    StopTest(Target),
+    /// Taint this GPU of the node through DRA, or with `None` lift that.
+    TaintGpu(Target, Option<GpuUuid>),
     /// Tell the provider of the faults. With `true`, have it send replacements while these run on.
     Report(RequestId, Vec<Permit<Terminate>>, bool),
     Terminate(RequestId, Vec<Permit<Terminate>>),
@@ -139,6 +171,12 @@ pub enum TaintChange {
     Unhold,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum OperatorChange {
+    Pause,
+    Resume,
+}
+
 /// For one transaction, in this order.
 #[derive(Debug, Default)]
 pub struct Changes {
@@ -148,6 +186,7 @@ pub struct Changes {
     /// Nodes whose agents' reports are void.
     pub void_reports: Vec<Target>,
     pub ledger: Batch,
+    pub history: HistoryChanges,
     /// `Some(None)` resets it.
     pub breaker: Option<Option<Trip>>,
     /// All that is failing just now, if that has changed.
@@ -213,6 +252,16 @@ struct Entry {
     was_gated: bool,
     /// Counted from its first sight, so that nodes are tested in the order that they came.
     arrival: u64,
+    /// In the state `Remedy`.
+    remedy: Option<Box<remedies::Stage>>,
+    /// In the state `Draining`.
+    drain: Option<Box<drain::Progress>>,
+    /// It has been said that its link failed together with those of other nodes.
+    has_shared_fault: bool,
+    idle_retest: idle_retests::Turn,
+    gpu_taint: device_taints::Write,
+    /// What the store's history was last told of it.
+    noted: history::Noted,
 }
 
 pub struct Gate {
@@ -235,6 +284,7 @@ pub struct Gate {
     breaker: breaker::Breaker,
     controls: controls::Controls,
     search: control_runs::Search,
+    idle_search: idle_retests::Search,
     peers: peers::Peers,
     /// Counted once a step, like `fleet`.
     problems: Option<trials::Problems>,
@@ -260,6 +310,7 @@ impl Changes {
             && self.closed.is_empty()
             && self.void_reports.is_empty()
             && self.ledger.events.is_empty()
+            && self.history.is_empty()
             && self.breaker.is_none()
             && self.hindrances.is_none()
             && self.obeyed.is_none()
@@ -295,6 +346,7 @@ impl Gate {
             breaker: breaker::Breaker::new(trip),
             controls: controls::Controls::default(),
             search: control_runs::Search::default(),
+            idle_search: idle_retests::Search::default(),
             peers: peers::Peers::default(),
             problems: None,
             due: BTreeMap::new(),
@@ -333,10 +385,17 @@ impl Gate {
             Input::Inspected(request_id, _, found) if self.is_search(request_id) => {
                 self.searched(found)
             }
+            Input::Inspected(request_id, _, found) if self.is_idle_search(request_id) => {
+                self.idle_nodes_inspected(found)
+            }
             Input::Inspected(request_id, at, found) => self.inspected(request_id, at, found),
             Input::Decided(answers) => self.decided(answers),
             Input::NodeWritten(uid, result) => self.node_written(&uid, result),
             Input::Acted(request_id, outcomes) => self.acted(request_id, outcomes),
+            Input::Remedied(request_id, outcomes) => self.remedied(request_id, outcomes),
+            Input::Evicted(request_id, uid, results) => self.evicted(request_id, &uid, results),
+            Input::WorkWaiting(newest) => self.work_looked_for(newest),
+            Input::GpuTaintWritten(uid, result) => self.gpu_taint_written(&uid, result),
             Input::Ordered(orders) if self.is_listed => {
                 orders.into_iter().for_each(|order| self.obey(order))
             }
@@ -371,6 +430,7 @@ impl Gate {
                     break;
                 }
             }
+            self.plan_idle_retests();
             self.confirm(confirm);
             self.ask();
             self.prune();
@@ -394,6 +454,7 @@ impl Gate {
             .into_iter()
             .chain(self.scheduler.wake())
             .chain(self.search.wake)
+            .chain(self.idle_search.wake)
             .chain(next_lapse)
             .min();
         std::mem::take(&mut self.out)
@@ -405,8 +466,11 @@ impl Gate {
             return;
         }
         self.follow_taint(uid);
+        self.follow_boot(uid);
+        self.keep_history(uid);
         self.drop_stale_retaint(uid);
         self.follow_signals(uid);
+        self.reconcile_gpu_taint(uid);
         if self.retaints.contains_key(uid) {
             // Nothing is begun on a node that is about to start over.
             return;
@@ -444,10 +508,14 @@ impl Gate {
                 }
                 self.open_failure(uid, None);
             }
-            NodeState::Passed
-            | NodeState::Remedy(_)
-            | NodeState::Rejected(_)
-            | NodeState::Terminating { .. } => self.request_action(uid, None),
+            NodeState::Draining(_) => self.inspect(std::slice::from_ref(uid)),
+            NodeState::Remedy(_) => self.pursue_remedy(uid),
+            NodeState::Rejected(_) if self.is_drained_before_termination(uid) => {
+                _ = self.enter(uid, Transition::NeedsDrain)
+            }
+            NodeState::Passed | NodeState::Rejected(_) | NodeState::Terminating { .. } => {
+                self.request_action(uid, None)
+            }
             NodeState::Quarantined(_) => self.serve_quarantine(uid),
             NodeState::Terminated(_) => self.look_for_lingering(uid),
             NodeState::Outside | NodeState::Admitted | NodeState::Released { .. } => {
@@ -485,6 +553,8 @@ impl Gate {
         let entry = self.entry(uid);
         entry.work = NOW;
         entry.test_run = None;
+        entry.remedy = None;
+        entry.drain = None;
         let record = self.edit(uid);
         record.since = now;
         record.refusal = None;

@@ -4,7 +4,7 @@ use strum::{EnumString, IntoStaticStr};
 
 use super::routine::Routine;
 use super::trips::Failures;
-use super::{Cause, Event, Gate, Kind, NodeState, Transition, Uid, Work};
+use super::{Cause, Event, Gate, Kind, NodeState, Repair, Transition, Uid, Work};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, EnumString, IntoStaticStr)]
 #[strum(serialize_all = "snake_case", const_into_str)]
@@ -121,6 +121,10 @@ impl Gate {
             {
                 return Err("its termination has begun".into());
             }
+            // A node that came back into service now could be reset or rebooted under new work.
+            Verb::Retest | Verb::Admit if self.may_be_remedied_any_moment(uid) => {
+                return Err("its remedy has begun".into());
+            }
             Verb::Recheck if self.policy.enforce => {
                 if !entry.record.is_in_service() {
                     return Err("it is out of service already".into());
@@ -165,6 +169,7 @@ impl Gate {
         }
         let record = self.edit(uid);
         (record.cause, record.reason) = (Some(Cause::Operator), said.clone());
+        record.repair = Repair::default();
         record.flags.owes_taint &= *verb != Verb::Admit;
         Ok(said)
     }

@@ -2,10 +2,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use wattchdog_health::checks::CheckSpec;
-use wattchdog_health::{Judge, Phase, Profile, ledger};
+use wattchdog_health::{Judge, Phase, Profile, ladder, ledger};
 
 use super::Node;
-use crate::authority::actions::ActionKind;
+use super::drain::PodRule;
 
 #[derive(Clone)]
 pub struct Policy {
@@ -28,8 +28,7 @@ pub struct Policy {
     pub hold_for_replacement: Option<Duration>,
     pub terminations: Allowance,
     pub returners: Allowance,
-    /// The remedies that have a command, each with the nodes an hour that it may run on.
-    pub remedies: BTreeMap<ActionKind, u32>,
+    pub repair: RepairPolicy,
     pub can_report: bool,
     pub can_terminate: bool,
     /// Where there are agents: how long a new node's may take to find its driver.
@@ -40,6 +39,50 @@ pub struct Policy {
     /// By instance type, or `default`.
     pub profiles: BTreeMap<String, Profile>,
     pub ledger: ledger::Policy,
+}
+
+#[derive(Clone)]
+pub struct RepairPolicy {
+    /// What resets and reboots. Without it, a node that needs either is kept back.
+    pub remedy: Option<RemedyRunner>,
+    /// Nodes an hour.
+    pub remedy_budget: u32,
+    /// For a remedy to run, and for its node to come back.
+    pub remedy_time: Duration,
+    pub drain: bool,
+    /// Nodes an hour.
+    pub drain_budget: u32,
+    /// The first that matches a pod holds.
+    pub pods: Vec<PodRule>,
+    pub probation: Duration,
+    /// How often an idle node takes its load tests again.
+    pub retest_every: Option<Duration>,
+    /// Taint one faulty GPU through DRA, and leave its node in service until it is idle.
+    pub device_taints: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum RemedyRunner {
+    /// The user's.
+    Command,
+    /// Our own, on each node.
+    Job,
+}
+
+impl Default for RepairPolicy {
+    fn default() -> Self {
+        Self {
+            remedy: None,
+            remedy_budget: ladder::DEFAULT_BUDGET,
+            remedy_time: Duration::from_mins(30),
+            drain: false,
+            drain_budget: 10,
+            pods: Vec::new(),
+            probation: ladder::DEFAULT_PROBATION,
+            retest_every: Some(Duration::from_hours(7 * 24)),
+            device_taints: false,
+        }
+    }
 }
 
 /// Nodes an hour: a number, or a share of the fleet if that is more.
@@ -78,7 +121,7 @@ impl Default for Policy {
                 nodes: 50,
                 share: 0.25,
             },
-            remedies: BTreeMap::new(),
+            repair: RepairPolicy::default(),
             can_report: false,
             can_terminate: false,
             agent_wait: None,

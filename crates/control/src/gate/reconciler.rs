@@ -7,7 +7,10 @@ use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use super::policy::back_off;
-use super::{Cause, Node, NodeRecord, NodeState, OurCondition, Policy, TaintChange, Uid};
+use super::{
+    Cause, DrainStage, Node, NodeRecord, NodeState, OperatorChange, OurCondition, Policy,
+    TaintChange, Uid,
+};
 use crate::Moment;
 
 /// A test that is over sooner is not worth a write of its own.
@@ -48,6 +51,7 @@ pub(super) struct Next {
 pub(super) enum Write {
     Taints(TaintChange),
     Condition(OurCondition),
+    Operator(OperatorChange),
 }
 
 impl Next {
@@ -144,6 +148,12 @@ impl Reconciler {
             return Next::taints(TaintChange::Retaint);
         }
 
+        if let Some(change) = operator_change(record, node) {
+            return Next {
+                write: Some(Write::Operator(change)),
+                wake: None,
+            };
+        }
         let mut next = Next::default();
         if node.held_taint.is_none() {
             match time_until_held(record, policy, now) {
@@ -204,6 +214,15 @@ impl Reconciler {
     }
 }
 
+/// A label that we have turned off says so itself, so it is turned on again whatever the store remembers.
+fn operator_change(record: &NodeRecord, node: &Node) -> Option<OperatorChange> {
+    if matches!(record.state, NodeState::Remedy(_)) && record.repair.pauses_operator {
+        node.has_running_operands.then_some(OperatorChange::Pause)
+    } else {
+        node.has_paused_operands.then_some(OperatorChange::Resume)
+    }
+}
+
 /// `None` if the node's state calls for no held taint.
 fn time_until_held(record: &NodeRecord, policy: &Policy, now: Moment) -> Option<Duration> {
     match (record.state, record.kept_since) {
@@ -211,6 +230,10 @@ fn time_until_held(record: &NodeRecord, policy: &Policy, now: Moment) -> Option<
             Some(policy.held_after.saturating_sub(now.since(since)))
         }
         (NodeState::KeptBack | NodeState::Held | NodeState::Quarantined(_), _) => {
+            Some(Duration::ZERO)
+        }
+        // Its pods need somewhere to go.
+        (NodeState::Draining(_), _) if matches!(record.repair.drain, DrainStage::Begun(_)) => {
             Some(Duration::ZERO)
         }
         (NodeState::Failed | NodeState::Rejected(_) | NodeState::Terminating { .. }, _)
@@ -245,8 +268,21 @@ fn wanted_condition(
     if record.attempts > 0 || record.is_confirming_failure() {
         return None;
     }
-    if record.cause == Some(Cause::Retainted) {
-        return Some((unknown("Recalled", &record.reason), Duration::ZERO));
+    let with_next_step = || {
+        format!(
+            "{}. Next: {}",
+            record.reason,
+            record.next_step().unwrap_or_default()
+        )
+    };
+    match record.cause {
+        Some(Cause::Retainted) => {
+            return Some((unknown("Recalled", &with_next_step()), Duration::ZERO));
+        }
+        Some(Cause::Remedied) => {
+            return Some((unknown("Remedied", &with_next_step()), Duration::ZERO));
+        }
+        _ => {}
     }
     let left = match node.our_condition {
         Some(_) => Duration::ZERO,

@@ -3,7 +3,9 @@
 use super::{Presence, Transition};
 use jiff::Timestamp;
 use strum::{EnumString, IntoStaticStr};
-use wattchdog_health::{Phase, Verdict};
+use wattchdog_health::history::Outage;
+use wattchdog_health::ladder::{Next, Step};
+use wattchdog_health::{GpuUuid, Phase, Verdict};
 
 use super::{Cause, NodeState};
 use crate::node::{Gpu, Node, OurCondition, Target, TerminationReason};
@@ -54,6 +56,43 @@ pub struct NodeRecord {
     pub problem: Option<Problem>,
     /// The findings of the last test that it did not pass. If it is let in by hand, they stand accepted.
     pub findings: Vec<String>,
+    pub repair: Repair,
+    pub risk: Risk,
+    /// The one that it is in, or that it ended in.
+    pub outage: Option<Box<Outage>>,
+    /// A GPU that we have tainted through DRA, or may have.
+    pub tainted_gpu: Option<GpuUuid>,
+}
+
+/// How far a node's repair has come. It starts afresh when the node is back in service, or on an operator's order.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Repair {
+    /// What the ladder called for after its last test.
+    pub next: Option<Next>,
+    pub step: Option<Box<Step>>,
+    pub drain: DrainStage,
+    /// Its reset has been granted, so the GPU Operator's pods are to stay off it until that ends.
+    pub pauses_operator: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum DrainStage {
+    #[default]
+    NotBegun,
+    Begun(Moment),
+    /// It was last seen without work.
+    Done,
+}
+
+/// What decides when a node in service takes its load tests again.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Risk {
+    /// When its latest outages began.
+    pub faults: Vec<Timestamp>,
+    pub probation_until: Option<Timestamp>,
+    pub load_tested: Option<Timestamp>,
+    /// A sign that calls for a load test, in words.
+    pub suspicion: Option<String>,
 }
 
 /// What is wrong with a node. It lasts through every retry, until the node is fit for service.
@@ -73,8 +112,10 @@ pub struct Cursor {
     pub boot: String,
     /// Kernel errors of that boot count from this line on.
     pub log_from: u64,
-    /// The ids of other monitors' conditions that it was let in with.
+    /// The ids of other monitors' conditions, and of its agent's signs, that have been dealt with.
     pub waived: Vec<String>,
+    /// For a log that a command prints: a boot, and the fingerprints of its errors that a reset has dealt with.
+    pub cleared: (String, Vec<String>),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -86,7 +127,8 @@ pub struct Flags {
     pub is_overdue: bool,
     /// It is kept back for something that is not its fault, such as the work that it runs.
     pub is_blameless: bool,
-    pub is_remedied: bool,
+    /// It was taken out of service only because it was idle and due for a load test.
+    pub is_idle_retest: bool,
     /// The provider has been told of the fault.
     pub is_reported: bool,
     /// The provider has shown that it has this instance, so if it no longer does, the instance has gone.
@@ -134,6 +176,10 @@ impl NodeRecord {
             cursor: Cursor::default(),
             problem: None,
             findings: Vec::new(),
+            repair: Repair::default(),
+            risk: Risk::default(),
+            outage: None,
+            tainted_gpu: None,
         }
     }
 
@@ -284,6 +330,14 @@ impl NodeRecord {
 
     /// What its condition should say. `None` leaves it as it is.
     pub fn our_condition(&self) -> Option<OurCondition> {
+        let mut condition = self.condition_of_state()?;
+        if let Some(next_step) = self.next_step() {
+            condition.message += &format!(". Next: {next_step}");
+        }
+        Some(condition)
+    }
+
+    fn condition_of_state(&self) -> Option<OurCondition> {
         let rejection = match self.state.termination_reason() {
             Some(TerminationReason::Returner) => "CondemnedGPU",
             Some(TerminationReason::Overdue) => "Overdue",
@@ -313,6 +367,7 @@ impl NodeRecord {
             NodeState::Admitted => (Some(true), "Passed"),
             NodeState::Released { .. } => (None, "Released"),
             NodeState::Held => (None, "HeldByHand"),
+            NodeState::Draining(_) => (Some(false), "Draining"),
             NodeState::Remedy(_) => (Some(false), "Remedy"),
             NodeState::KeptBack => (
                 Some(false),

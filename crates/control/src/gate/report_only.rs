@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use wattchdog_health::ladder::{Next, RemedyKind};
+
 use super::intents::{CardFailure, Intent, Setback};
 use super::routine::CHECK_EVERY;
 use super::{Cause, Gate, Kind, NodeState, Transition, Uid};
@@ -17,13 +19,10 @@ impl Gate {
                 reason,
                 CHECK_EVERY,
             ),
-            Intent::KeepBack(Setback { trouble, pause, .. }) => self.would(
-                uid,
-                Transition::WouldKeepBack,
-                trouble.cause,
-                trouble.reason,
-                pause,
-            ),
+            Intent::KeepBack(Setback { trouble, pause, .. }) => {
+                let reason = trouble.reason + &self.repair_in_words(uid);
+                self.would(uid, Transition::WouldKeepBack, trouble.cause, reason, pause)
+            }
             Intent::Reject { reason } => self.would(
                 uid,
                 Transition::WouldTerminate,
@@ -34,6 +33,34 @@ impl Gate {
             Intent::Condemn(CardFailure { cause, reason, .. }) => {
                 self.would(uid, Transition::WouldTerminate, cause, reason, CHECK_EVERY)
             }
+        }
+    }
+
+    /// A clause for what an enforcing gate would do next, or nothing.
+    fn repair_in_words(&self, uid: &Uid) -> String {
+        let Some(plan) = self
+            .test_run(uid)
+            .and_then(|test_run| test_run.repair.as_deref())
+        else {
+            return String::new();
+        };
+        let last = match plan.next {
+            Next::Remedy(RemedyKind::Reset) if self.policy.repair.remedy.is_some() => {
+                Some("reset its GPUs")
+            }
+            Next::Remedy(RemedyKind::Reboot) if self.policy.repair.remedy.is_some() => {
+                Some("reboot it")
+            }
+            Next::GiveUp if self.policy.replace => Some("replace it"),
+            Next::Remedy(_) | Next::GiveUp | Next::Stuck => None,
+        };
+        match (self.policy.repair.drain, last) {
+            (true, Some(last)) => format!("; the gate would drain it, and then {last}"),
+            (true, None) => "; the gate would drain it".into(),
+            (false, Some(last)) => {
+                format!("; the gate would wait for its pods to go, and then {last}")
+            }
+            (false, None) => String::new(),
         }
     }
 

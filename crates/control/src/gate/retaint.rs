@@ -24,7 +24,7 @@ const AFTER_A_REFUSAL: Duration = Duration::from_secs(1);
 /// Of the GPU nodes that have been in service.
 #[derive(Clone, Copy)]
 pub(super) struct FleetCount {
-    capacity: Capacity,
+    pub capacity: Capacity,
     /// With a condition of another monitor's.
     with_conditions: usize,
 }
@@ -123,7 +123,7 @@ impl Gate {
     }
 
     /// A node that takes no work is no capacity to protect.
-    fn floor_for(&self, uid: &Uid) -> f64 {
+    pub(super) fn floor_for(&self, uid: &Uid) -> f64 {
         if self.entries[uid].node.takes_work() {
             self.policy.floor
         } else {
@@ -153,6 +153,10 @@ impl Gate {
                     .with_text("someone took its taint off, which holds for a day"),
             );
         }
+        if let Some(gpu) = self.gpu_to_taint_alone(uid, concern) {
+            let text = format!("only {} is, until the node is idle", gpu.as_str());
+            return Some(RefusalCode::GpuTainted.with_text(text));
+        }
         let kind = self.retaint_kind(uid, concern);
         let refusal = self.preview(kind, self.floor_for(uid)).err()?;
         Some(refusal.shown())
@@ -172,6 +176,7 @@ impl Gate {
             (obstacle.is_none(), concern.verdict, !concern.may_skip_tests)
         });
         let Some((obstacle, mut concern)) = worst else {
+            self.note_suspicions(uid);
             // An error that is no fault by itself may be one beside a fresh reading of the cards.
             if self.unread(uid).is_some() && !self.signals(uid).is_empty() {
                 self.check_soon(uid);
@@ -200,6 +205,9 @@ impl Gate {
 
     fn leave_in_service(&mut self, uid: &Uid, concern: &Concern, why: &ShownRefusal) {
         self.put_on_record(uid);
+        if why.code == RefusalCode::GpuTainted && self.entries[uid].record.tainted_gpu.is_none() {
+            self.edit(uid).tainted_gpu = concern.only_gpu.clone();
+        }
         let text = format!("{}; not tainted: {why}", concern.reason);
         self.show_refusal(uid, why.code.with_text(text));
         // On a grid, so that the timers of one node do not pile up.
@@ -259,6 +267,7 @@ impl Gate {
         answer: Result<(), Refusal>,
     ) {
         let is_control = concern.cause == Cause::Control;
+        let is_optional = is_control || concern.cause == Cause::IdleRetest;
         match answer {
             Ok(()) => {
                 if is_control {
@@ -266,8 +275,8 @@ impl Gate {
                 }
                 self.retaint(uid, concern);
             }
-            // The search for a control goes on by itself.
-            Err(_) if is_control => _ = self.touched.insert(uid.clone()),
+            // The search for an idle node goes on by itself.
+            Err(_) if is_optional => _ = self.touched.insert(uid.clone()),
             Err(refusal) => {
                 self.leave_in_service(uid, &concern, &refusal.shown());
 
@@ -291,6 +300,7 @@ impl Gate {
         record.reason = reason.clone();
         record.flags.may_skip_tests = may_skip_tests;
         record.flags.is_control |= cause == Cause::Control;
+        record.flags.is_idle_retest = cause == Cause::IdleRetest;
         record.flags.failed_in_service = verdict > Verdict::Inconclusive;
         record.flags.has_failed_card |= verdict == Verdict::Condemn && cause != Cause::CONDEMNED;
         let event = self.emit(
@@ -299,6 +309,7 @@ impl Gate {
             format!("tainted, and testing it again: {reason}"),
         );
         event.cause = Some(cause.to_string());
+        self.note_taken_for_retest(uid);
     }
 
     /// For a node in service that nothing is known against.
@@ -329,7 +340,7 @@ impl Gate {
     }
 
     /// Counted once a step.
-    fn fleet_count(&mut self) -> FleetCount {
+    pub(super) fn fleet_count(&mut self) -> FleetCount {
         *self.fleet.get_or_insert_with(|| {
             let mut capacity = Capacity {
                 in_service: 0,

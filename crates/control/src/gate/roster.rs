@@ -36,6 +36,12 @@ impl Gate {
 
             was_gated: false,
             arrival,
+            remedy: None,
+            drain: None,
+            has_shared_fault: false,
+            idle_retest: Default::default(),
+            gpu_taint: Default::default(),
+            noted: Default::default(),
         };
         self.entries.insert(uid, entry);
     }
@@ -44,9 +50,12 @@ impl Gate {
     pub(super) fn resume(&mut self, mut record: NodeRecord) {
         let (uid, gpus) = (record.target.uid.clone(), std::mem::take(&mut record.gpus));
         match record.state {
-            NodeState::Remedy(remedy) => {
-                self.finish_action(&uid, remedy.action(), ActionResult::Interrupted);
-                record.apply(Transition::TestVoided)
+            NodeState::Remedy(_) => {
+                self.finish_action(&uid, ActionKind::Remedy, ActionResult::Interrupted);
+                // One that has begun may still be running, and is waited for.
+                if !record.has_remedy_under_way() {
+                    record.apply(Transition::TestVoided)
+                }
             }
             NodeState::Testing | NodeState::Rejected(TerminationReason::Overdue) => {
                 record.apply(Transition::TestVoided)
@@ -316,6 +325,7 @@ impl Gate {
         self.set_outcome(uid, None);
         self.controls.forget(uid);
         self.entry(uid).routine = Routine::default();
+        self.entry(uid).has_shared_fault = false;
         let Entry { record, node, .. } = &self.entries[uid];
         // An untainting that is under way would otherwise look like someone else's.
         let is_untainting = record.state == NodeState::Passed && self.reconciler.is_writing(uid);

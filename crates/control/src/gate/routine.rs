@@ -167,6 +167,7 @@ impl Gate {
             PhaseResult::Pass => return self.pass_routine_check(uid),
         };
         concern.sightings = self.findings(uid, self.now.wall);
+        concern.only_gpu = test_run.only_faulty_gpu();
         let needs_control = concern.certainty == Certainty::AfterControl;
         self.close_routine_check(uid, LastCheck::Found(Box::new(concern)), CHECK_EVERY);
         if needs_control {
@@ -277,6 +278,7 @@ impl Gate {
                 .findings
                 .retain(|finding| present.contains(finding));
         }
+        self.end_probation_if_over(uid);
         self.controls.forget(uid);
         self.entry(uid).shared_failures = 0;
         self.close_routine_check(uid, LastCheck::Passed, CHECK_EVERY);

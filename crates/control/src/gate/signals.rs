@@ -1,5 +1,6 @@
-//! Evidence that came unasked: the kernel's errors, and other monitors' conditions.
+//! Evidence that came unasked: the kernel's errors, the agent's signs, and other monitors' conditions.
 
+use wattchdog_health::signs::Sign;
 use wattchdog_health::{Evidence, read};
 
 use super::MonitorCondition;
@@ -7,12 +8,13 @@ use super::MonitorCondition;
 #[derive(Default)]
 pub(super) struct PassiveSignals {
     pub log: String,
+    pub signs: Vec<Sign>,
     pub monitor_conditions: Vec<MonitorCondition>,
 }
 
 impl PassiveSignals {
     pub fn is_empty(&self) -> bool {
-        self.log.is_empty() && self.monitor_conditions.is_empty()
+        self.log.is_empty() && self.signs.is_empty() && self.monitor_conditions.is_empty()
     }
 
     /// It stands in for no phase.
@@ -21,6 +23,9 @@ impl PassiveSignals {
             let phases = evidence.phases.clone();
             read::known(&[&self.log], evidence);
             evidence.phases = phases;
+        }
+        for sign in &self.signs {
+            sign.add_to(evidence);
         }
         for MonitorCondition { kind, message, .. } in &self.monitor_conditions {
             let card = Some(evidence.named_in(message))
@@ -40,6 +45,13 @@ impl PassiveSignals {
             .iter()
             .map(|condition| format!("$ condition {}\n{}\n", condition.id(), condition.message));
         let log = (!self.log.is_empty()).then(|| format!("$ /dev/kmsg\n{}", self.log));
-        log.into_iter().chain(monitor_conditions).collect()
+        let signs = self
+            .signs
+            .iter()
+            .map(|sign| format!("$ sign {}\n{}\n", sign.rule, sign.detail));
+        log.into_iter()
+            .chain(signs)
+            .chain(monitor_conditions)
+            .collect()
     }
 }

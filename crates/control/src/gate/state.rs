@@ -2,8 +2,9 @@
 
 use strum::{EnumDiscriminants, EnumString, IntoStaticStr, VariantArray};
 
+use wattchdog_health::ladder::RemedyKind;
+
 use super::TerminationReason;
-use crate::authority::actions::RemedyKind;
 
 #[derive(Clone, Copy, Debug, PartialEq, EnumDiscriminants)]
 #[strum_discriminants(
@@ -29,7 +30,9 @@ pub enum NodeState {
     KeptBack,
     /// By an operator, until another order.
     Held,
-    /// The remedy is due or running.
+    /// Its pods are being moved off. It is then terminated for this reason, or else tested again.
+    Draining(Option<TerminationReason>),
+    /// The remedy is due or running, or the gate waits to see that it has happened.
     Remedy(RemedyKind),
     /// A card failed, and is not condemned yet.
     Failed,
@@ -71,6 +74,10 @@ pub enum Transition {
 
     /// It did not pass, and no card is to be condemned.
     KeptBack,
+    /// It has work, and a fault that cannot be repaired under that.
+    NeedsDrain,
+    /// Its last pod has gone.
+    Drained,
     NeedsReset,
     NeedsReboot,
     RemedyEnded,
@@ -133,6 +140,10 @@ impl NodeState {
 
             // A duplicate GPU id also keeps back the other node, whose test may have ended.
             (On::KeptBack, Testing | Passed | Failed | Rejected(_) | Quarantined(_)) => KeptBack,
+            (On::NeedsDrain, Testing | Remedy(_) | Rejected(TerminationReason::Overdue)) => Draining(None),
+            (On::NeedsDrain, Rejected(reason)) => Draining(Some(reason)),
+            (On::Drained, Draining(None)) => Waiting,
+            (On::Drained, Draining(Some(reason))) => Rejected(reason),
             (On::NeedsReset, Testing) => Remedy(RemedyKind::Reset),
             (On::NeedsReboot, Testing) => Remedy(RemedyKind::Reboot),
             (On::RemedyEnded, Remedy(_)) => Waiting,
@@ -180,6 +191,7 @@ impl NodeState {
     pub fn termination_reason(self) -> Option<TerminationReason> {
         match self {
             Self::Failed => Some(TerminationReason::Failed),
+            Self::Draining(reason) => reason,
             Self::Rejected(reason)
             | Self::Quarantined(reason)
             | Self::Terminating { reason, .. }

@@ -156,7 +156,7 @@ impl Gate {
                 None,
             );
         } else if let PhaseResult::Trouble(trouble) = result {
-            self.keep_back(uid, trouble);
+            self.climb(uid, trouble, gpus, sightings, history);
         }
     }
 }

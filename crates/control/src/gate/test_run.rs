@@ -9,9 +9,12 @@ use std::time::Duration;
 use jiff::Timestamp;
 use wattchdog_health::checks::{CheckSpec, Group, TestRun, Tool, judge_group};
 use wattchdog_health::ledger::{self, Batch, Check, Entries, Place};
-use wattchdog_health::{Card, Evidence, Finding, Judge, Phase, Profile, Property, RuleId, Verdict};
+use wattchdog_health::{
+    Card, Evidence, Finding, GpuUuid, Judge, Phase, Profile, Property, RuleId, Verdict,
+};
 use wattchdog_text::display::excerpt;
 
+use super::ladder::RepairPlan;
 use super::peers::Equipment;
 use super::signals::PassiveSignals;
 use super::{Cause, Gpu, Policy, Report};
@@ -78,6 +81,8 @@ pub(super) struct NodeTestRun {
     accepted: Vec<String>,
     /// It has a fault that counts as a strike, so the ledger's history decides what follows.
     pub needs_history: bool,
+    /// What the ladder calls for, once that history has been read.
+    pub repair: Option<Box<RepairPlan>>,
     /// Of the first card, as the identity phase gave it.
     model: String,
     /// Its place among the policy's checks.
@@ -114,6 +119,7 @@ impl NodeTestRun {
             is_routine: false,
             accepted: Vec::new(),
             needs_history: false,
+            repair: None,
             model: String::new(),
             step: 0,
             is_identified: false,
@@ -371,6 +377,15 @@ impl NodeTestRun {
         if (profile.gpus, profile.pcie_width) != (current.gpus, current.pcie_width) {
             Rc::make_mut(&mut self.judge).profile = profile;
         }
+    }
+
+    pub fn all_findings(&self) -> Vec<Finding> {
+        self.judge.weigh(&self.run.evidence).findings
+    }
+
+    pub fn only_faulty_gpu(&self) -> Option<GpuUuid> {
+        let card = self.judge.weigh(&self.run.evidence).only_faulty_card()?;
+        self.run.evidence.cards[card].uuid.clone()
     }
 
     pub fn unread(&self) -> Vec<&'static str> {

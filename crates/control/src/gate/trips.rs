@@ -121,6 +121,9 @@ impl Gate {
             if self.entries[&uid].record.outcome() == Some(Outcome::Failed) {
                 self.set_outcome(&uid, None);
                 self.edit(&uid).flags.is_upheld = is_upheld;
+                if !is_upheld {
+                    self.dismiss_outage(&uid);
+                }
             }
             match state {
                 // Its card is condemned without it, or its failure is dropped.

@@ -37,6 +37,14 @@ impl Gate {
         let (result, is_routine) = (test_run.result(&self.policy), test_run.is_routine);
         let counts_strikes =
             self.policy.ledger.strikes > 0 && !is_routine && !entry.record.is_gone();
+        let may_be_repaired = matches!(&result, PhaseResult::Trouble(trouble) if self.repair_cause(uid, trouble).is_some());
+        let entry = self
+            .entries
+            .get_mut(uid)
+            .expect("only a node under test is concluded");
+        let Some(test_run) = &mut entry.test_run else {
+            return;
+        };
         match result {
             PhaseResult::Fault(trouble) if entry.record.is_gone() => {
                 self.fail_after_leaving(uid, trouble, batch_run)
@@ -57,7 +65,9 @@ impl Gate {
             }
             PhaseResult::Returner => self.reject_returner(uid),
             PhaseResult::Fault(trouble) => self.fail(uid, trouble.cause, batch_run),
-            PhaseResult::Trouble(trouble) if trouble.verdict.is_strike() && counts_strikes => {
+            PhaseResult::Trouble(trouble)
+                if trouble.verdict.is_strike() && counts_strikes || may_be_repaired =>
+            {
                 (test_run.needs_history, entry.work) = (true, Work::Queued);
             }
             PhaseResult::Trouble(trouble) => {
@@ -121,6 +131,7 @@ impl Gate {
             self.phases_run(uid),
             self.unread_by(uid)
         );
+        self.note_load_test(uid);
         self.act_on(uid, Intent::Admit { reason });
     }
 
@@ -140,6 +151,7 @@ impl Gate {
             .and_then(|test_run| test_run.ledger.as_ref())
             .map_or(self.now.wall, |lookup| lookup.1);
         self.write_down(uid, self.findings(uid, looked_up));
+        self.confirm_by_flag(uid);
         self.controls.forget(uid);
         self.entry(uid).routine = Routine::after_pass(self.now.uptime);
         self.set_outcome(uid, Some(Outcome::Passed));

@@ -28,6 +28,7 @@ impl Gate {
         self.out.effects.push(match write {
             Write::Taints(change) => Effect::Taint(node, change),
             Write::Condition(condition) => Effect::Show(node, condition),
+            Write::Operator(change) => Effect::Operator(node, change),
         });
     }
 

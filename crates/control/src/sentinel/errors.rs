@@ -20,7 +20,7 @@ pub(super) struct Errors {
     last: Option<Finished>,
     /// The first reading that had the count of successes where it is now.
     no_success_since: Duration,
-        last_read: Duration,
+    last_read: Duration,
     /// When a probe first failed, of those since the last that passed.
     probes_failing_since: Option<Duration>,
 }

@@ -32,8 +32,11 @@ impl TokenLog {
         choose(&mut log.series, &mut log.notes)?;
         let is_of_requests = !log.is_of_metrics() && per_request::is_so(&log.series);
         if !is_of_requests && !log.is_of_metrics() && per_request::may_be_so(&log.series) {
-            let fault = Fault::new("these token counts may be a running total, or each request's own");
-            return Err(fault.help("name the column tokens_total for a total, or output_length for each request's"));
+            let fault =
+                Fault::new("these token counts may be a running total, or each request's own");
+            return Err(fault.help(
+                "name the column tokens_total for a total, or output_length for each request's",
+            ));
         }
         clocks::check_unit(
             &mut log,

@@ -1,11 +1,14 @@
 //! What a bad card has cost: the machines that it came back as, and the hours paid for them.
 
+use std::collections::BTreeSet;
+use std::ops::Range;
 use std::time::Duration;
 
 use jiff::Timestamp;
 
 use super::{Decision, Entry, Event, Kind, Place};
 use crate::Verdict;
+use crate::history::{Ending, MachineLife, Outage};
 
 pub struct Claim {
     pub entry: Entry,
@@ -22,6 +25,7 @@ pub struct Stay {
     pub from: Timestamp,
     pub to: Timestamp,
     pub is_return: bool,
+    /// Known after [`Stay::bill`].
     pub hours: f64,
 }
 
@@ -29,6 +33,65 @@ impl Stay {
     pub fn machine(&self) -> (&str, &str) {
         machine(&self.place)
     }
+
+    /// Cuts it to `span`, and counts its hours. Returns whether any of it is left.
+    ///
+    /// A provider's `minimum` falls in the span in which the stay began.
+    pub fn bill(&mut self, span: &Range<Timestamp>, minimum: Duration) -> bool {
+        let has_begun_here = span.contains(&self.from);
+        let shortfall = minimum.as_secs_f64() - self.to.duration_since(self.from).as_secs_f64();
+        self.from = self.from.max(span.start);
+        self.to = self.to.min(span.end);
+        let seconds = self.to.duration_since(self.from).as_secs_f64();
+        self.hours = (seconds
+            + if has_begun_here {
+                shortfall.max(0.0)
+            } else {
+                0.0
+            })
+            / 3600.0;
+        has_begun_here || seconds > 0.0
+    }
+
+    fn is_in(&self, life: &MachineLife, outage: &Outage) -> bool {
+        let place = &life.machine.place;
+        let is_same_machine = place.instance == self.place.instance
+            && (!place.instance.is_empty() || place.node == self.place.node);
+        // The check that finds a fault is recorded a moment before its outage begins.
+        let overlaps = outage.began <= self.to + Duration::from_mins(1)
+            && outage.ended().is_none_or(|end| end >= self.from);
+        is_same_machine && overlaps && !outage.ended_as(Ending::Dismissed)
+    }
+}
+
+fn outages(lives: &[MachineLife]) -> impl Iterator<Item = (&MachineLife, &Outage)> {
+    lives
+        .iter()
+        .flat_map(|life| life.outages.iter().map(move |outage| (life, outage)))
+}
+
+/// The machines that we replaced and that none of `claimed` covers, each with its fault.
+pub fn replaced<'a>(
+    lives: &[MachineLife],
+    claimed: impl Iterator<Item = &'a Stay> + Clone,
+) -> Vec<(Stay, String)> {
+    let stay = |(life, outage): (&MachineLife, &Outage)| {
+        let to = outage
+            .ended()
+            .filter(|_| outage.ended_as(Ending::Replaced))?;
+        let stay = Stay {
+            place: life.machine.place.clone(),
+            from: outage.began,
+            to,
+            is_return: false,
+            hours: 0.0,
+        };
+        (!claimed.clone().any(|other| other.is_in(life, outage)))
+            .then(|| (stay, outage.reason.clone()))
+    };
+    let mut stays = Vec::from_iter(outages(lives).filter_map(stay));
+    stays.sort_by_key(|(stay, _)| stay.from);
+    stays
 }
 
 fn machine(place: &Place) -> (&str, &str) {
@@ -40,8 +103,25 @@ fn machine(place: &Place) -> (&str, &str) {
 }
 
 impl Claim {
-    /// `history` is in order of time. A machine is counted for at least `minimum`, as providers bill it.
-    pub fn of(entry: Entry, decision: Decision, history: &[Event], minimum: Duration) -> Self {
+    /// A machine is paid for until it is terminated, long after its last check. So a stay lasts as long as the
+    /// outage that it lies in, or until `now`. The boots of one outage are one stay.
+    pub fn lengthen(&mut self, lives: &[MachineLife], now: Timestamp) {
+        let mut counted = BTreeSet::new();
+        self.stays.retain_mut(|stay| {
+            let Some((life, outage)) = outages(lives)
+                .filter(|(life, outage)| stay.is_in(life, outage))
+                .last()
+            else {
+                return true;
+            };
+            stay.from = stay.from.min(outage.began);
+            stay.to = stay.to.max(outage.ended().unwrap_or(now));
+            counted.insert((&life.machine.uid, outage.began))
+        });
+    }
+
+    /// `history` is in order of time.
+    pub fn of(entry: Entry, decision: Decision, history: &[Event]) -> Self {
         let pardoned = history
             .iter()
             .filter(|event| {
@@ -88,14 +168,7 @@ impl Claim {
                 hours: 0.0,
             });
         }
-        for stay in &mut stays {
-            stay.hours = stay
-                .to
-                .duration_since(stay.from)
-                .as_secs_f64()
-                .max(minimum.as_secs_f64())
-                / 3600.0;
-        }
+
         Self {
             entry,
             decision,

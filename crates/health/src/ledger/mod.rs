@@ -15,9 +15,10 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use crate::ladder::RemedyKind;
 use crate::{GpuUuid, Id, Serial, Verdict};
 
-pub use record::{Check, Policy, consult, strikes, struck_out};
+pub use record::{Check, Policy, consult, is_strike, strikes, struck_out};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -37,6 +38,8 @@ pub struct Place {
     pub instance: String,
     pub provider: String,
     pub zone: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub instance_type: String,
     pub boot: String,
     pub booted: Option<Timestamp>,
     pub price_per_hour: Option<f64>,
@@ -69,6 +72,9 @@ pub struct Event {
     /// Of the whole check, where this card passed. Release 0.1.0 did not record it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node_verdict: Option<Verdict>,
+    /// The card has had this remedy, for `verdict`. If that is `ok`, it was for a fault of the whole machine.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remedy: Option<RemedyKind>,
 }
 
 /// Events with the raw output that they refer to, by its digest.

@@ -73,7 +73,7 @@ pub fn consult(evidence: &mut Evidence, entries: &Entries, now: Timestamp) -> Ve
 }
 
 /// Whether the card failed on its own, and not along with the machine or because of a neighbour.
-fn is_strike(evidence: &Evidence, judgement: &Judgement, card: usize) -> bool {
+pub fn is_strike(evidence: &Evidence, judgement: &Judgement, card: usize) -> bool {
     if !judgement.cards[card].is_strike() {
         return false;
     }

@@ -133,8 +133,9 @@ pub(crate) fn as_formats(
         .zip(&kinds)
         .filter(|(_, kinds)| !kinds.is_empty())
     {
-                if is_garbled(text) {
-            let detail = "part of it was saved in another encoding; save each part as a file of its own";
+        if is_garbled(text) {
+            let detail =
+                "part of it was saved in another encoding; save each part as a file of its own";
             evidence.note(RuleId::ReportMangled, None, detail);
         }
         text.lines()

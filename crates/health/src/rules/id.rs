@@ -28,6 +28,7 @@ pub enum RuleId {
     #[strum(to_string = "ledger.parole")] LedgerParole,
     #[strum(to_string = "ledger.unreadable")] LedgerUnreadable,
     #[strum(to_string = "ledger.strikes")] LedgerStrikes,
+    #[strum(to_string = "ledger.unrepaired")] LedgerUnrepaired,
 
     #[strum(to_string = "gpu.none")] GpuNone,
     #[strum(to_string = "gpu.unnamed")] GpuUnnamed,
@@ -86,14 +87,18 @@ pub enum RuleId {
     #[strum(to_string = "throttle.passing")] ThrottlePassing,
     #[strum(to_string = "throttle.thermal")] ThrottleThermal,
     #[strum(to_string = "throttle.warm")] ThrottleWarm,
+    #[strum(to_string = "throttle.sustained")] ThrottleSustained,
 
     #[strum(to_string = "power.limit")] PowerLimit,
 
     #[strum(to_string = "pcie.width")] PcieWidth,
     #[strum(to_string = "pcie.corrected")] PcieCorrected,
     #[strum(to_string = "pcie.uncorrected")] PcieUncorrected,
+    #[strum(to_string = "pcie.fatal")]       PcieFatal,
+    #[strum(to_string = "pcie.noisy")]       PcieNoisy,
 
     #[strum(to_string = "nvlink.down")] NvlinkDown,
+    #[strum(to_string = "nvlink.flapping")] NvlinkFlapping,
 
     #[strum(to_string = "fabric.waiting")] FabricWaiting,
     #[strum(to_string = "fabric.unhealthy")] FabricUnhealthy,
@@ -106,6 +111,8 @@ pub enum RuleId {
     #[strum(to_string = "port.down")] PortDown,
     #[strum(to_string = "port.slow")] PortSlow,
     #[strum(to_string = "port.error")] PortError,
+    #[strum(to_string = "port.dropped")] PortDropped,
+    #[strum(to_string = "port.flapping")] PortFlapping,
 
     #[strum(to_string = "kernel.unread")] KernelUnread,
     #[strum(to_string = "kernel.overwritten")] KernelOverwritten,
@@ -116,11 +123,13 @@ pub enum RuleId {
     #[strum(to_string = "kernel.no_address_space")] KernelNoAddressSpace,
     #[strum(to_string = "kernel.driver_works")] KernelDriverWorks,
     #[strum(to_string = "kernel.other_gpu")] KernelOtherGpu,
+    #[strum(to_string = "kernel.cleared")]   KernelCleared,
 
     #[strum(to_string = "xid.caused")] XidCaused,
     #[strum(to_string = "xid.nonfatal")] XidNonfatal,
     #[strum(to_string = "xid.nvlink")] XidNvlink,
     #[strum(to_string = "xid.fatal")] XidFatal,
+    #[strum(to_string = "xid.repeated")] XidRepeated,
 
     #[strum(to_string = "sxid.fatal")] SxidFatal,
     #[strum(to_string = "sxid.nonfatal")] SxidNonfatal,

@@ -21,6 +21,7 @@ pub const RULES: &[Rule] = &[
     rule("kernel.no_address_space", Hardware, Config, &[OnlyLogged], "The firmware gave a GPU no PCI address space", "Turn on decoding above 4 GB in the firmware, or give the virtual machine more MMIO space."),
     rule("kernel.driver_works", Hardware, Ok, &[OnlyLogged], "Some program could not use the driver, and the host's own tool can", "If a container fails, give it the host's driver libraries."),
     rule("kernel.other_gpu", Hardware, Ok, &[OnlyLogged], "amdgpu logged an error, and the GPUs that were checked are NVIDIA's", "If jobs use an AMD GPU here too, add the output of `amd-smi metric --ecc --json`."),
+    rule("kernel.cleared", Hardware, Ok, &[OnlyLogged], "A confirmed reset has dealt with this error", NOTHING),
     rule("pcie.corrected", Hardware, Ok, &[], "The GPU's PCIe link had an error that was corrected", "If it comes often, have the card reseated."),
     rule("pcie.uncorrected", Hardware, Inconclusive, &[], "The GPU's PCIe link, or a bridge above it, had an error that was not corrected", "Reboot. If it comes again, have the card, its slot and its riser looked at."),
 

@@ -3,6 +3,7 @@
 mod id;
 mod kernel;
 mod load_tests;
+mod signs;
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
@@ -35,6 +36,12 @@ pub enum Property {
     MayBeSetWrong,
     /// After one card has failed, the driver asks this of every card of the machine.
     RebootRequest,
+    /// It comes from watching the machine over time. No one reading shows it, or shows that it has gone.
+    Sign,
+    /// It is no fault, and calls for a load test when the node is next idle.
+    Suspicion,
+    /// A switch that fails gives it to many nodes at once.
+    MayBeShared,
 }
 
 pub struct Rule {
@@ -85,6 +92,7 @@ const RULES: &[Rule] = &[
     rule("ledger.parole", Identity, Inconclusive, &[Fixed, FromLedger], "The card is on parole, and has not passed the full tests", "Check it while it is idle, with DCGM or a diagnostics command."),
     rule("ledger.unreadable", Identity, Inconclusive, &[Fixed, FromLedger], "The ledger cannot be read, so a condemned card would pass unseen", "Mend the store, and check again."),
     rule("ledger.strikes", Hardware, Condemn, &[Fixed, FromLedger], "The card keeps failing, boot after boot, while its neighbours do not", REPLACE),
+    rule("ledger.unrepaired", Hardware, Condemn, &[Fixed, FromLedger], "A reboot has not mended the card", REPLACE),
     rule("gpu.none", Identity, Inconclusive, &[Passive], "This machine has no NVIDIA or AMD GPU that can be seen", "Run this on a GPU machine, or give saved output with --from."),
     rule("gpu.unnamed", Identity, Ok, &[Passive], "The card is virtual or has no usable id, so the ledger cannot know it", NOTHING),
     rule("driver.missing", Identity, Config, &[Driver], "The driver is not loaded, or its tools are not installed", DRIVER),
@@ -230,7 +238,9 @@ impl RuleId {
 }
 
 pub fn all() -> impl Iterator<Item = &'static Rule> {
-    RULES.iter().chain(kernel::RULES).chain(load_tests::RULES)
+    [RULES, kernel::RULES, signs::RULES, load_tests::RULES]
+        .into_iter()
+        .flatten()
 }
 
 #[cfg(test)]

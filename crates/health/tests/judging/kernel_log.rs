@@ -614,6 +614,10 @@ fn a_log_that_was_added_to_a_utf_16_file_does_not_pass_and_chinese_prose_does() 
     bytes.extend(b"NVRM: Xid (PCI:0000:10:00): 79, GPU has fallen off the bus.\n");
     let mixed = wattchdog_text::encoding::decode_lossy(&bytes);
     assert_eq!(verdicts(&mixed), "inconclusive: ok");
-    let prose = "这台机器昨天晚上重新启动以后一直运行正常但是我们仍然希望确认所有显卡都没有任何问题\n";
-    assert_eq!(verdicts(&(xml(&[""]) + prose + &"┼──".repeat(40))), "ok: ok");
+    let prose =
+        "这台机器昨天晚上重新启动以后一直运行正常但是我们仍然希望确认所有显卡都没有任何问题\n";
+    assert_eq!(
+        verdicts(&(xml(&[""]) + prose + &"┼──".repeat(40))),
+        "ok: ok"
+    );
 }

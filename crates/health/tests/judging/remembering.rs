@@ -238,12 +238,13 @@ fn a_claim_counts_from_the_fault_and_from_each_returns_boot() {
         ledger.check(boot, &[report]);
     }
     let entry = ledger.entries.0[&uuid(0)].clone();
-    let claim = Claim::of(
-        entry.clone(),
-        entry.decision.unwrap(),
-        &ledger.history(0),
-        Duration::from_secs(2700),
-    );
+    let mut claim = Claim::of(entry.clone(), entry.decision.unwrap(), &ledger.history(0));
+    claim.stays.retain_mut(|stay| {
+        stay.bill(
+            &(jiff::Timestamp::MIN..jiff::Timestamp::MAX),
+            Duration::from_secs(2700),
+        )
+    });
     let stays = Vec::from_iter(
         claim
             .stays

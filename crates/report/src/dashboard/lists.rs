@@ -51,7 +51,7 @@ pub fn fleet(
                     li {
                         span { (link(&node.name)) }
                         span class=(tone(node.exit)) { (node.doing()) }
-                        span { @for why in node.whys() { (inert(&excerpt(why, 200))) ". " } time { "for " (node.age) } }
+                        span { @for why in node.whys() { (inert(&excerpt(why, 200))) ". " } @if let Some(next) = &node.next { "Next: " (inert(next)) " " } time { "for " (node.age) } }
                     }
                 }
             }

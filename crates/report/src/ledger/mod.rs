@@ -31,7 +31,7 @@ pub struct Gpu {
     pub(crate) last_seen: Option<Timestamp>,
 }
 
-fn minute(time: Timestamp) -> String {
+pub(crate) fn minute(time: Timestamp) -> String {
     time.strftime("%F %R").to_string()
 }
 
@@ -181,6 +181,7 @@ fn history(events: &[Event]) -> Block {
             )
             .join(", ");
             let what = match event.kind {
+                Kind::Check if let Some(remedy) = event.remedy => format!("had a {remedy}"),
                 Kind::Check => event
                     .verdict
                     .map_or("seen".into(), |verdict| format!("checked: {verdict}")),

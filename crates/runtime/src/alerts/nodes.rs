@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 
 use wattchdog_control::gate::{
-    AGENT_GONE, AlertKind, Cause, Gpu, NodeRecord, STRANDED, State, TerminationReason,
+    AGENT_GONE, AlertKind, LOOK_AT_AGENT, NodeRecord, RESET_BREAKER, STRANDED, State,
 };
-use wattchdog_health::Verdict;
+
 use wattchdog_text::display::{count, excerpt};
 
 use super::firing::Look;
@@ -56,42 +56,20 @@ fn standing(kind: AlertKind, node: &NodeRecord) -> &'static str {
 }
 
 fn next_step(gate: &GateSummary, kind: AlertKind, node: &NodeRecord) -> String {
-    let name = &node.target.name;
-    let explain = format!("`wattchdog explain {name}` has the details.");
-    let claim = match node.faulty().map(Gpu::name).next() {
-        Some(card) => format!(
-            "`wattchdog ledger claim {}` writes the evidence for the provider.",
-            card.trim_start_matches("serial ")
-        ),
-        None => explain.clone(),
+    let waits_for_breaker =
+        node.state.termination_reason().is_some() || node.is_confirming_failure();
+    let step = match kind {
+        AlertKind::Fault | AlertKind::Condemned if gate.trip.is_some() && waits_for_breaker => {
+            Some(RESET_BREAKER.into())
+        }
+        AlertKind::AgentGone => Some(LOOK_AT_AGENT.into()),
+        AlertKind::Stranded if !gate.enforce => {
+            Some("Set `enforce = true`, or take the taint off.".into())
+        }
+        _ => node.next_step(),
     };
-    let problem = node.problem.as_ref();
-    let rule = problem.and_then(|problem| problem.cause.rule()?.rule());
-    match kind {
-        AlertKind::Terminated if node.refusal.is_some() => "Terminate its instance at the provider.".into(),
-        AlertKind::Terminated => claim,
-        AlertKind::Fault | AlertKind::Condemned if gate.trip.is_some() && (node.state.termination_reason().is_some() || node.is_confirming_failure()) => {
-            "The breaker has tripped. Find out whether the test works, and run `wattchdog gate reset`.".into()
-        }
-        AlertKind::Condemned if node.refusal.is_some() => {
-            format!("Move its work away and have the machine replaced. {claim}")
-        }
-        AlertKind::Condemned => claim,
-        AlertKind::Stranded if !gate.enforce => "Set `enforce = true`, or take the taint off.".into(),
-        AlertKind::Stranded => "Put it back in the selector, take the taint off, or delete the Node.".into(),
-        AlertKind::AgentGone => "Look at the agent's pod or service on that node.".into(),
-        _ if node.state.termination_reason() == Some(TerminationReason::Failed)
-            || problem.is_some_and(|problem| problem.verdict == Verdict::Condemn) =>
-        {
-            format!(
-                "If the test was broken, mend it and run `wattchdog gate retest {name}`. Otherwise have the card replaced. {explain}"
-            )
-        }
-        _ if node.cause == Some(Cause::InUse) => {
-            format!("Move its work away so that it can be tested, or run `wattchdog gate admit {name}`.")
-        }
-        _ => rule.map_or(explain.clone(), |rule| format!("{} {explain}", rule.action)),
-    }
+    let explain = format!("`wattchdog explain {}` has the details.", node.target.name);
+    step.map_or(explain.clone(), |step| format!("{step} {explain}"))
 }
 
 fn single_summary(gate: &GateSummary, kind: AlertKind, node: &NodeRecord) -> String {

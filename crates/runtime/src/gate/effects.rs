@@ -9,9 +9,9 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 use wattchdog_control::authority::FRESH_FOR;
 use wattchdog_control::authority::Permit;
-use wattchdog_control::authority::gate::Terminate;
+use wattchdog_control::authority::gate::{DrainRound, Terminate};
 use wattchdog_control::gate::{
-    ActionOutcome, Effect, Input, OurCondition, TaintChange, Target, Uid,
+    ActionOutcome, Effect, Input, OurCondition, RemedyOutcome, TaintChange, Target, Uid,
 };
 
 use super::fence::Fence;
@@ -67,13 +67,35 @@ impl<St: GateStore, W: World, S: Site> Executor<St, W, S> {
         } else {
             self.fence.guard(&*self.world, work).await
         };
-        inbox.send(input).await;
+        if let Some(input) = input {
+            inbox.send(input).await;
+        }
     }
 
     /// The calls are boxed once they have their turn, so that thousands of waiting effects stay small.
-    async fn carry_out(&self, effect: Effect, inbox: &Inbox) -> Input {
+    async fn carry_out(&self, effect: Effect, inbox: &Inbox) -> Option<Input> {
         let (cluster, provider) = (self.site.cluster(), self.site.provider());
-        match effect {
+        Some(match effect {
+            Effect::StopTest(node) => {
+                Box::pin(self.site.transport().stop_test(&node)).await;
+                return None;
+            }
+            Effect::Operator(node, change) => {
+                let _turn = self.writes.acquire().await;
+                let result = Box::pin(cluster.change_operator(&node, change)).await;
+                Input::NodeWritten(node.target.uid, result.map(|node| node.map(Box::new)))
+            }
+            Effect::TaintGpu(node, gpu) => {
+                let _turn = self.writes.acquire().await;
+                let result = Box::pin(cluster.taint_gpu(&node, gpu.as_ref())).await;
+                Input::GpuTaintWritten(node.uid, result)
+            }
+            Effect::LookForWork => {
+                Input::WorkWaiting(Box::pin(cluster.newest_waiting_work()).await)
+            }
+            Effect::Drain(request_id, node, permit) => {
+                Input::Evicted(request_id, node.uid, Box::pin(self.drain(permit)).await)
+            }
             Effect::Taint(node, change) => {
                 let _turn = self.writes.acquire().await;
                 let has_expired = || matches!(&change, TaintChange::Admit(permit) if permit.expired(self.world.now()));
@@ -132,15 +154,12 @@ impl<St: GateStore, W: World, S: Site> Executor<St, W, S> {
                 let uids =
                     Vec::from_iter(permits.iter().map(|permit| permit.on().target.uid.clone()));
                 let now = self.world.now();
-                let outcome = if permits.iter().any(|permit| permit.expired(now)) {
-                    ActionOutcome::Failed(EXPIRED.into())
+                let outcomes = if permits.iter().any(|permit| permit.expired(now)) {
+                    vec![RemedyOutcome::NotStarted(EXPIRED.into()); permits.len()]
                 } else {
                     Box::pin(self.site.transport().remedy(permits)).await
                 };
-                Input::Acted(
-                    request_id,
-                    uids.into_iter().map(|uid| (uid, outcome.clone())).collect(),
-                )
+                Input::Remedied(request_id, uids.into_iter().zip(outcomes).collect())
             }
             Effect::Report(request_id, permits, send_replacements) => {
                 let report =
@@ -162,7 +181,29 @@ impl<St: GateStore, W: World, S: Site> Executor<St, W, S> {
                         .collect(),
                 )
             }
+        })
+    }
+
+    /// A pod hears why before it is evicted. Gives the result of each eviction that the permit lasted for.
+    async fn drain(&self, permit: Permit<DrainRound>) -> Vec<(String, Result<(), String>)> {
+        let cluster = self.site.cluster();
+        let _turn = self.writes.acquire().await;
+        for (pod, message) in &permit.on().notices {
+            self.warn_of_lost_event(&pod.name, cluster.add_pod_event(pod, message).await);
         }
+        let mut results = Vec::new();
+        for pod in &permit.on().evictions {
+            let has_expired = || permit.expired(self.world.now());
+            let Some(result) = self
+                .fence
+                .unless_stale(has_expired, cluster.evict(pod))
+                .await
+            else {
+                break;
+            };
+            results.push((pod.name.clone(), result));
+        }
+        results
     }
 
     /// Nothing rests on an event, and the node's condition says the same. So one that is lost hinders nothing.
@@ -170,18 +211,15 @@ impl<St: GateStore, W: World, S: Site> Executor<St, W, S> {
         if !our_condition.is_worth_an_event() {
             return;
         }
-        let failure = self
-            .site
-            .cluster()
-            .add_event(node, our_condition)
-            .await
-            .err();
-        let is_warned_of = self.was_event_lost.replace(failure.is_some());
-        if let Some(why) = failure.filter(|_| !is_warned_of) {
-            self.world.warn(&format!(
-                "the gate could not add an event to {}: {why}",
-                node.name
-            ));
+        let result = self.site.cluster().add_event(node, our_condition).await;
+        self.warn_of_lost_event(&node.name, result);
+    }
+
+    fn warn_of_lost_event(&self, name: &str, result: Result<(), String>) {
+        let is_warned_of = self.was_event_lost.replace(result.is_err());
+        if let Some(why) = result.err().filter(|_| !is_warned_of) {
+            self.world
+                .warn(&format!("the gate could not add an event to {name}: {why}"));
         }
     }
 

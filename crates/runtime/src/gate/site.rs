@@ -1,12 +1,14 @@
 //! The outside, as the gate sees it. Each call ends within a time limit of its own.
 
+use jiff::Timestamp;
 use tokio::sync::mpsc;
 use wattchdog_control::authority::Permit;
 use wattchdog_control::authority::gate::{Remedy, Terminate};
 use wattchdog_control::gate::{
-    ActionOutcome, BatchRunEnd, Input, Inspection, Node, OurCondition, RequestId, TaintChange,
-    Target,
+    ActionOutcome, BatchRunEnd, Input, Inspection, Node, OperatorChange, OurCondition, Pod,
+    RemedyOutcome, RequestId, TaintChange, Target,
 };
+use wattchdog_health::GpuUuid;
 use wattchdog_health::checks::CheckSpec;
 
 pub trait Site {
@@ -34,6 +36,24 @@ pub trait Cluster {
 
     /// Whether this very Node is there with a taint of ours, in the selector or outside it.
     async fn is_tainted(&self, node: &Target) -> Result<bool, String>;
+
+    /// Touches only labels that are on, or that we have turned off. Gives the node as [`Self::taint`] does.
+    async fn change_operator(
+        &self,
+        node: &Node,
+        change: OperatorChange,
+    ) -> Result<Option<Node>, String>;
+
+    /// Evicts this very pod, if its disruption budget allows. One that has gone is no failure.
+    async fn evict(&self, pod: &Pod) -> Result<(), String>;
+
+    async fn add_pod_event(&self, pod: &Pod, message: &str) -> Result<(), String>;
+
+    /// When the newest pod was made that waits for a GPU.
+    async fn newest_waiting_work(&self) -> Result<Option<Timestamp>, String>;
+
+    /// Taints this GPU of the node through DRA, or with `None` lifts our taint.
+    async fn taint_gpu(&self, node: &Target, gpu: Option<&GpuUuid>) -> Result<(), String>;
 }
 
 pub trait Transport {
@@ -49,8 +69,11 @@ pub trait Transport {
         inbox: &Inbox,
     ) -> BatchRunEnd;
 
-    /// The permits are all for the same remedy.
-    async fn remedy(&self, permits: Vec<Permit<Remedy>>) -> ActionOutcome;
+    /// Ends the node's test, if that leaves no process on its cards. The test's own run then says so.
+    async fn stop_test(&self, node: &Target);
+
+    /// The permits are all for the same remedy. Gives one outcome for each, in order.
+    async fn remedy(&self, permits: Vec<Permit<Remedy>>) -> Vec<RemedyOutcome>;
 }
 
 /// Each answer has one outcome for each node, in order.

@@ -47,3 +47,7 @@ pub fn agent_cut_off(why: &str) -> Entry {
 pub fn agent_back() -> Entry {
     Entry::new("agent.back", Notice, "the service answers again")
 }
+
+pub fn agent_noticed(rule: &str, detail: &str) -> Entry {
+    Entry::new("agent.noticed", Warning, format!("{rule}: {detail}")).with("rule", rule)
+}

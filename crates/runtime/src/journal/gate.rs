@@ -24,6 +24,7 @@ pub fn gate_event(gate: &str, now: Moment, event: Event) -> Record {
         Kind::Checked | Kind::AgentBack | Kind::Reported | Kind::Quarantined | Kind::Terminated => {
             Notice
         }
+        Kind::Evicted | Kind::Drained | Kind::Remedied => Notice,
         _ => Warning,
     };
     let mut entry = Entry::new(kind.into_str(), level, message).with("gate", gate);

@@ -32,6 +32,9 @@ pub fn alert(name: &str, is_firing: bool, summary: &str) -> Entry {
 /// An event of the ledger, as a story across the jobs tells it. It is not stored like this.
 pub fn ledger_event(event: &Event) -> Record {
     let (kind, level, what) = match event.kind {
+        Kind::Check if let Some(remedy) = event.remedy => {
+            ("ledger.remedied", Notice, format!("had a {remedy}"))
+        }
         Kind::Check => (
             "ledger.checked",
             Notice,

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use wattchdog_control::slurm::Action;
 use wattchdog_health::Verdict;
+use wattchdog_health::ladder::RemedyKind;
 
 use super::Entry;
 use super::Level::{Notice, Warning};
@@ -71,4 +72,22 @@ pub fn slurm_change(
         ),
         Action::Leave(_) => (was_held, None),
     }
+}
+
+pub fn slurm_remedy(kind: RemedyKind) -> Entry {
+    Entry::new("slurm.remedy", Warning, format!("beginning its {kind}"))
+        .with("remedy", kind.to_string())
+}
+
+pub fn slurm_remedied(kind: RemedyKind, how: &str) -> Entry {
+    Entry::new(
+        "slurm.remedied",
+        Notice,
+        format!("the {kind} is confirmed: {how}"),
+    )
+    .with("remedy", kind.to_string())
+}
+
+pub fn slurm_unrepaired(why: &str) -> Entry {
+    Entry::new("slurm.unrepaired", Warning, format!("not repaired: {why}"))
 }

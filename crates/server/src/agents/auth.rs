@@ -9,8 +9,8 @@ use axum::http::HeaderMap;
 use sha2::{Digest, Sha256};
 use tokio::sync::Semaphore;
 use wattchdog_adapters::agent::read_token;
-use wattchdog_adapters::kubernetes::{Bearer, Client};
-use wattchdog_adapters::secrets;
+use wattchdog_adapters::kubernetes::{Bearer, Client, SigningKeys};
+use wattchdog_adapters::{host, secrets};
 use wattchdog_control::gate::Uid;
 
 use crate::error::ApiError;
@@ -31,8 +31,11 @@ pub(super) struct Speaker {
 pub struct ServiceAccount {
     client: Client,
     user: String,
+    /// Each with the time until which it is trusted.
     known: Mutex<HashMap<Hash, (Bearer, Instant)>>,
     reviews: Semaphore,
+    /// With the time at which they were read.
+    keys: tokio::sync::Mutex<Option<(SigningKeys, Instant)>>,
 }
 
 pub struct Auth {
@@ -53,31 +56,63 @@ impl ServiceAccount {
             user,
             known: Mutex::default(),
             reviews: Semaphore::new(REVIEWS_AT_ONCE),
+            keys: Default::default(),
         }
     }
 
     async fn bearer(&self, token: &str) -> Result<Option<Bearer>, ApiError> {
-        let (key, known) = (hash(token), || {
-            self.known.lock().unwrap_or_else(PoisonError::into_inner)
-        });
-        if let Some((bearer, _)) = known()
-            .get(&key)
-            .filter(|(_, at)| at.elapsed() < TRUSTED_FOR)
-        {
+        let key = hash(token);
+        let known = || self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_trusted = |(_, until): &&(Bearer, Instant)| Instant::now() < *until;
+        if let Some((bearer, _)) = known().get(&key).filter(is_trusted) {
             return Ok(Some(bearer.clone()));
         }
-        let _turn = self.reviews.acquire().await;
-        let bearer = Box::pin(self.client.review(token, AUDIENCE)).await;
-        let bearer =
-            bearer.map_err(|why| ApiError::unavailable("the token cannot be checked", why))?;
+        let found = match Box::pin(self.in_a_rush(token)).await {
+            Some(found) => Some(found),
+            None => Box::pin(self.review(token)).await?,
+        };
         // Any pod may ask for a token with our audience.
-        let bearer = bearer.filter(|bearer| bearer.user == self.user);
+        let Some((bearer, trusted_for)) = found.filter(|(bearer, _)| bearer.user == self.user)
+        else {
+            return Ok(None);
+        };
         let mut known = known();
         if known.len() == known.capacity() {
-            known.retain(|_, (_, at)| at.elapsed() < TRUSTED_FOR);
+            known.retain(|_, entry| is_trusted(&&*entry));
         }
-        known.extend(bearer.clone().map(|bearer| (key, (bearer, Instant::now()))));
-        Ok(bearer)
+        known.insert(key, (bearer.clone(), Instant::now() + trusted_for));
+        Ok(Some(bearer))
+    }
+
+    /// Gives the bearer, and for how long the token is trusted.
+    async fn review(&self, token: &str) -> Result<Option<(Bearer, Duration)>, ApiError> {
+        let _turn = self.reviews.acquire().await;
+        let bearer = self.client.review(token, AUDIENCE).await;
+        let bearer =
+            bearer.map_err(|why| ApiError::unavailable("the token cannot be checked", why))?;
+        Ok(bearer.map(|bearer| (bearer, TRUSTED_FOR)))
+    }
+
+    /// When a fleet starts at once, the reviews queue up and its tokens are new. A new token's signature shows what a
+    /// review would have shown when it was made, so it is trusted for what is left of `TRUSTED_FOR` since then.
+    async fn in_a_rush(&self, token: &str) -> Option<(Bearer, Duration)> {
+        if self.reviews.available_permits() > 0 {
+            return None;
+        }
+        let mut keys = self.keys.lock().await;
+        if keys
+            .as_ref()
+            .is_none_or(|(_, read)| read.elapsed() >= TRUSTED_FOR)
+        {
+            // Without them, every token is reviewed.
+            *keys = Some((
+                self.client.signing_keys().await.unwrap_or_default(),
+                Instant::now(),
+            ));
+        }
+        let (bearer, issued) = keys.as_ref()?.0.verify(token, AUDIENCE)?;
+        let age = host::now().wall.duration_since(issued).unsigned_abs();
+        Some((bearer, TRUSTED_FOR.checked_sub(age)?))
     }
 }
 

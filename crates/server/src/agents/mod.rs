@@ -19,8 +19,8 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use wattchdog_adapters::agent::{
-    Answered, Calls, IDENTITY_LIMIT, LONGEST_WAIT, OUTPUT_LIMIT, ReportMessage, ReportReply,
-    VERSION, route,
+    Answered, Calls, IDENTITY_LIMIT, LONGEST_WAIT, MOST_SIGNS, OUTPUT_LIMIT, ReportMessage,
+    ReportReply, VERSION, route,
 };
 use wattchdog_adapters::kubernetes::is_name;
 use wattchdog_adapters::secrets::{quote, scrub};
@@ -96,6 +96,7 @@ async fn agent_report(
         identity,
         followed_from,
         log,
+        mut signs,
     } = read(body, REPORT_LIMIT).await?;
     if !(1..=64).contains(&boot.len()) || identity.len() > IDENTITY_LIMIT {
         let why =
@@ -104,6 +105,10 @@ async fn agent_report(
     }
     let mut log = KernelLog::new(followed_from, log);
     log.drop_harmless(&api.judge);
+    signs.truncate(MOST_SIGNS);
+    for sign in &mut signs {
+        sign.detail = quote(&sign.detail);
+    }
     let Speaker { node, uid } = speaker;
     api.write_batcher
         .hear(AgentReport {
@@ -112,6 +117,7 @@ async fn agent_report(
             boot,
             identity: scrub(&identity),
             log,
+            signs,
             ..AgentReport::default()
         })
         .await

@@ -15,6 +15,7 @@ use super::{orders, views};
     paths(
         views::overview, views::servers, views::nodes, views::gpus, views::energy, views::events, views::explain,
         orders::disarm, orders::arm, orders::pardon, orders::reset,
+        orders::retest, orders::admit, orders::hold,
     ),
 )]
 struct Api;

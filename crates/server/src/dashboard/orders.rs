@@ -1,4 +1,4 @@
-//! The four changes, as JSON and as forms. Each needs the token and a reason, and none carries a command.
+//! The orders, as JSON and as forms. Each needs the token and a reason, and none carries a command.
 //!
 //! An unknown field is refused: with its name in the wrong field, an order would be one for the whole fleet.
 
@@ -16,9 +16,11 @@ use utoipa::ToSchema;
 use wattchdog_adapters::secrets::quote;
 use wattchdog_app::orders::Operator;
 use wattchdog_app::orders::stand_downs::{self, NO_SUCH_NAME, UnknownName};
+use wattchdog_app::values::Name;
 use wattchdog_control::gate::Verb;
 use wattchdog_health::Id;
 use wattchdog_report::dashboard::encoded;
+use wattchdog_report::gate::Reception;
 use wattchdog_runtime::store::Scope;
 use wattchdog_text::duration::show;
 
@@ -41,7 +43,7 @@ struct Signature<'a> {
     about: Option<&'a str>,
 }
 
-trait Order: DeserializeOwned + Send + Sync + 'static {
+trait Order: Send + Sync + 'static {
     fn signature(&self) -> Signature<'_>;
 
     /// Says what was done.
@@ -225,6 +227,43 @@ impl Order for ResetBreaker {
     }
 }
 
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct NodeOrder {
+    node: String,
+    gate: Option<String>,
+    #[serde(default)]
+    #[schema(required, min_length = 1, max_length = 1000)]
+    reason: String,
+    #[serde(default)]
+    by: String,
+}
+
+/// The route gives the verb.
+impl Order for (Verb, NodeOrder) {
+    fn signature(&self) -> Signature<'_> {
+        Signature {
+            reason: &self.1.reason,
+            by: &self.1.by,
+            token: None,
+            about: None,
+        }
+    }
+
+    async fn give(&self, _: &Site, operator: Operator<'_>) -> Result<String> {
+        let (verb, NodeOrder { node, gate, .. }) = self;
+        let Name(node) = node.parse().map_err(|why| wrong(&format!("node: {why}")))?;
+        let given = operator
+            .order_gate(*verb, vec![node], gate.as_deref())
+            .await?;
+        let answer = operator.answers(given).await?.orders.remove(0);
+        match answer.result {
+            Reception::Obeyed | Reception::Queued => Ok(answer.message),
+            Reception::Declined => Err(ApiError::Conflict(answer.message)),
+        }
+    }
+}
+
 fn wrong(why: &str) -> ApiError {
     ApiError::BadRequest(quote(why))
 }
@@ -274,7 +313,7 @@ async fn from_json<O: Order>(
     Ok(Json(Done { message }))
 }
 
-async fn from_form<O: Order>(
+async fn from_form<O: Order + DeserializeOwned>(
     State(site): State<Shared>,
     order: std::result::Result<Form<O>, FormRejection>,
 ) -> Response {
@@ -336,6 +375,43 @@ async fn reset(
     from_json(&site, &headers, order).await
 }
 
+fn with_verb(verb: Verb, order: JsonBody<NodeOrder>) -> JsonBody<(Verb, NodeOrder)> {
+    order.map(|Json(order)| Json((verb, order)))
+}
+
+/// Test a node again
+#[utoipa::path(post, path = "/orders/gate/retest", request_body = inline(NodeOrder), security(("token" = [])),
+    responses((status = 200, description = "Done, or waiting for the gate.", body = Done), (status = "default", description = "Why not.", body = ErrorBody)))]
+async fn retest(
+    State(site): State<Shared>,
+    headers: HeaderMap,
+    order: JsonBody<NodeOrder>,
+) -> Result<Json<Done>> {
+    from_json(&site, &headers, with_verb(Verb::Retest, order)).await
+}
+
+/// Let a node in, whatever its tests said
+#[utoipa::path(post, path = "/orders/gate/admit", request_body = inline(NodeOrder), security(("token" = [])),
+    responses((status = 200, description = "Done, or waiting for the gate.", body = Done), (status = "default", description = "Why not.", body = ErrorBody)))]
+async fn admit(
+    State(site): State<Shared>,
+    headers: HeaderMap,
+    order: JsonBody<NodeOrder>,
+) -> Result<Json<Done>> {
+    from_json(&site, &headers, with_verb(Verb::Admit, order)).await
+}
+
+/// Keep a node out until another order
+#[utoipa::path(post, path = "/orders/gate/hold", request_body = inline(NodeOrder), security(("token" = [])),
+    responses((status = 200, description = "Done, or waiting for the gate.", body = Done), (status = "default", description = "Why not.", body = ErrorBody)))]
+async fn hold(
+    State(site): State<Shared>,
+    headers: HeaderMap,
+    order: JsonBody<NodeOrder>,
+) -> Result<Json<Done>> {
+    from_json(&site, &headers, with_verb(Verb::Hold, order)).await
+}
+
 pub(super) fn routes() -> Router<Shared> {
     Router::new()
         .route("/api/v1/orders/disarm", post(disarm))
@@ -346,4 +422,7 @@ pub(super) fn routes() -> Router<Shared> {
         .route("/orders/pardon", post(from_form::<Pardon>))
         .route("/api/v1/orders/gate/reset", post(reset))
         .route("/orders/gate/reset", post(from_form::<ResetBreaker>))
+        .route("/api/v1/orders/gate/retest", post(retest))
+        .route("/api/v1/orders/gate/admit", post(admit))
+        .route("/api/v1/orders/gate/hold", post(hold))
 }

@@ -1,7 +1,9 @@
 //! Reads each view from the store.
 
+use jiff::Timestamp;
 use serde::Deserialize;
 use wattchdog_adapters::host;
+use wattchdog_app::losses::{ClaimQuery, Prices, TypePrice, USUAL_MINIMUM};
 use wattchdog_energy::meter::Metered;
 use wattchdog_health::Id;
 use wattchdog_report::dashboard::{
@@ -10,7 +12,6 @@ use wattchdog_report::dashboard::{
 use wattchdog_report::explain::Explanation;
 use wattchdog_report::gate::Node;
 use wattchdog_report::ledger::Gpu;
-use wattchdog_report::ledger::claim::Claims;
 use wattchdog_report::orders::StandDownView;
 use wattchdog_report::status::Subject;
 use wattchdog_runtime::AdminStore;
@@ -308,12 +309,28 @@ pub(super) async fn story(site: Shared, ask: StoryQuery) -> Result<String> {
             findings::server(store, name).await?,
         );
     } else if let Ok(id) = name.parse::<Id>() {
-        let claims = Some(story::claims(store, &id).await?).filter(|claims| !claims.is_empty());
-        story.claim = claims.map(|claims| {
-            Claims::new(claims, site.settings().price_per_hour)
-                .report()
-                .document
+        let price = site.settings().price_per_hour.map(|price| TypePrice {
+            instance_type: None,
+            price,
         });
+        let query = ClaimQuery {
+            ids: std::slice::from_ref(&id),
+            provider: None,
+            span: Timestamp::UNIX_EPOCH..host::now().wall,
+            minimum: USUAL_MINIMUM,
+            prices: Prices {
+                given: price.into_iter().collect(),
+                ..Prices::default()
+            },
+        };
+        let (uuid, serial) = id.parts();
+        let claims = query
+            .run(
+                store,
+                &store.look_up(uuid.as_slice(), serial.as_slice()).await?,
+            )
+            .await?;
+        story.claim = (!claims.is_empty()).then(|| claims.report().document);
     }
     Ok(story.html())
 }

@@ -12,7 +12,7 @@ use wattchdog_control::agent_report::AgentReport;
 use wattchdog_control::gate::{Input, Node, Pod, Target, Uid};
 use wattchdog_health::Phase;
 
-use super::{Flaw, Host};
+use super::{Ailment, Bug, Flaw, Host, RemedyRun};
 use crate::clock::Clock;
 use crate::{FaultInjection, minutes};
 
@@ -40,7 +40,14 @@ pub struct Instance {
     /// Each phase that was begun on it, and those that it answered in full since it was last tainted.
     pub begun: Vec<(Duration, Phase)>,
     pub answered: Vec<Phase>,
-    pub remedies: u32,
+    pub remedies: Vec<RemedyRun>,
+    /// What is so, whatever its Node seems to say.
+    pub are_operands_off: bool,
+    /// The names of the pods that have had an event, and of those that were evicted.
+    pub told: Vec<String>,
+    pub evicted: Vec<String>,
+    /// The card that has a device taint.
+    pub tainted_gpu: Option<String>,
     pub reported: Option<Duration>,
     pub admitted: Option<Duration>,
     pub admissions: Vec<Admission>,
@@ -61,6 +68,8 @@ pub struct Admission {
     pub answered: Vec<Phase>,
     /// It had been in service, and seemed to have work again.
     pub was_at_work: bool,
+    /// It has had a remedy since it was last tainted.
+    pub was_remedied: bool,
 }
 
 #[derive(Default)]
@@ -94,6 +103,16 @@ pub struct CloudState {
     pub calls: Vec<(Option<Phase>, usize)>,
     /// The names in each group that took a check together.
     pub groups: Vec<Vec<String>>,
+    /// By host.
+    pub ailments: BTreeMap<u32, Ailment>,
+    /// When each pod under the disruption budget was stopped.
+    pub disruptions: Vec<Duration>,
+    /// When the newest pod was made that waits for a GPU.
+    pub waiting_work: Option<jiff::Timestamp>,
+    pub has_device_taints: bool,
+    pub planted_bug: Option<Bug>,
+    /// Of the kernels' logs, counted together.
+    pub(super) lines: u64,
     /// What each node's agent last said.
     pub(super) agent_report: BTreeMap<String, AgentReport>,
     hosts: u32,
@@ -205,6 +224,10 @@ impl Cloud {
             begun,
             answered,
             remedies,
+            are_operands_off: false,
+            told: Vec::new(),
+            evicted: Vec::new(),
+            tainted_gpu: None,
             reported,
             admitted,
             admissions: Vec::new(),

@@ -8,14 +8,14 @@ use tokio::time::sleep;
 use wattchdog_control::authority::Permit;
 use wattchdog_control::authority::gate::{Remedy, Terminate};
 use wattchdog_control::gate::{
-    ActionOutcome, BatchRunEnd, Input, Inspection, Node, OurCondition, Report, RequestId,
-    TaintChange, Target, Uid,
+    ActionOutcome, BatchRunEnd, Input, Inspection, Node, OperatorChange, OurCondition, Pod,
+    RemedyOutcome, Report, RequestId, TaintChange, Target, Uid,
 };
-use wattchdog_health::Phase;
 use wattchdog_health::checks::CheckSpec;
+use wattchdog_health::{GpuUuid, Phase};
 use wattchdog_runtime::gate::{Cluster, Inbox, Provider, Site, Transport};
 
-use super::{Admission, Cloud, Flaw, Host, Instance};
+use super::{Admission, Bug, Cloud, Flaw, Host, Instance};
 use crate::crash_point::CrashPoint;
 use crate::minutes;
 
@@ -189,19 +189,26 @@ impl Cluster for Link {
     }
 
     async fn taint(&self, node: &Node, change: &TaintChange) -> Result<Option<Node>, String> {
+        let lifts_cordon = self.cloud.has_bug(Bug::LiftsCordon);
         let apply = |instance: &mut Instance| match change {
             TaintChange::Admit(_) => {
                 let now = self.cloud.clock.elapsed();
                 if instance.node.is_gated() {
                     let (flaw, answered) = (instance.host.flaw, instance.answered.clone());
                     let was_at_work = instance.seemed_busy && !instance.retaints.is_empty();
+                    let was_remedied = instance
+                        .remedies
+                        .last()
+                        .is_some_and(|remedy| Some(&remedy.at) > instance.retaints.last());
                     instance.admissions.push(Admission {
                         at: now,
                         flaw,
                         answered,
                         was_at_work,
+                        was_remedied,
                     });
                 }
+                instance.node.is_draining &= !lifts_cordon;
                 (
                     instance.node.gate_taint,
                     instance.node.held_taint,
@@ -238,8 +245,10 @@ impl Cluster for Link {
                 .cloud_state()
                 .named(name)
                 .filter(|instance| instance.is_in_cluster)
-                .map(|instance| (instance.node.clone(), instance.pods.clone()));
-            let (node, pods) = found.unzip();
+                .cloned();
+            let (node, pods) = found
+                .map(|instance| (instance.node.clone(), self.cloud.visible_pods(&instance)))
+                .unzip();
             Inspection {
                 node,
                 pods: pods.unwrap_or_default(),
@@ -259,6 +268,48 @@ impl Cluster for Link {
             instance.seemed_busy |= !is_idle;
         }
         inspection
+    }
+
+    async fn change_operator(
+        &self,
+        node: &Node,
+        change: OperatorChange,
+    ) -> Result<Option<Node>, String> {
+        let stays_off = self.cloud.has_bug(Bug::LabelsLeftOff);
+        self.write(node, |instance| {
+            Cloud::change_operator(instance, change, stays_off)
+        })
+        .await
+    }
+
+    async fn evict(&self, pod: &Pod) -> Result<(), String> {
+        assert!(
+            self.may_change,
+            "a gate that only reports has evicted {}",
+            pod.name
+        );
+        self.api(|| self.cloud.evict(pod)).await?
+    }
+
+    async fn add_pod_event(&self, pod: &Pod, _: &str) -> Result<(), String> {
+        self.api(|| {
+            self.cloud
+                .with_pod(pod, |instance| instance.told.push(pod.name.clone()))
+        })
+        .await
+    }
+
+    async fn newest_waiting_work(&self) -> Result<Option<jiff::Timestamp>, String> {
+        self.api(|| self.cloud.cloud_state().waiting_work).await
+    }
+
+    async fn taint_gpu(&self, node: &Target, gpu: Option<&GpuUuid>) -> Result<(), String> {
+        if gpu.is_some() && !self.cloud.cloud_state().has_device_taints {
+            return Err("the cluster has no device taints".into());
+        }
+        let gpu = gpu.map(|gpu| gpu.as_str().to_owned());
+        self.api(|| self.reach(node, |instance| instance.tainted_gpu = gpu))
+            .await
     }
 
     async fn is_tainted(&self, node: &Target) -> Result<bool, String> {
@@ -356,11 +407,26 @@ impl Transport for Link {
             }
         };
         let is_hurried = self.cloud.cloud_state().is_hurried;
-        sleep(if is_hurried { takes / 600 } else { takes }).await;
+        let takes = if is_hurried { takes / 600 } else { takes };
+        sleep(takes / 2).await;
+        let is_stale = phase == Phase::Diagnostics && self.cloud.has_bug(Bug::StalePass);
+        for (node, _) in texts
+            .iter()
+            .filter(|_| phase == Phase::Diagnostics && !is_stale)
+        {
+            self.cloud.show_ailment(&node.name);
+        }
+        sleep(takes / 2).await;
         texts
             .iter()
             .filter(|_| self.may_change)
-            .for_each(|(node, _)| self.reach(node, |instance| instance.answered.push(phase)));
+            .for_each(|(node, _)| {
+                self.reach(node, |instance| {
+                    instance
+                        .answered
+                        .extend((!is_stale || instance.remedies.is_empty()).then_some(phase))
+                })
+            });
         if let Some(wait) = hangs.then_some(TIME_LIMIT - takes).or(pauses) {
             sleep(LINGER).await;
             deliver(&texts).await;
@@ -380,22 +446,17 @@ impl Transport for Link {
         }
     }
 
-    async fn remedy(&self, permits: Vec<Permit<Remedy>>) -> ActionOutcome {
-        let mend = |instance: &mut Instance| {
-            instance.remedies += 1;
-            if instance.host.flaw == Flaw::NeedsReset(true) {
-                instance.host.flaw = Flaw::None;
-            }
-        };
+    /// As with a command, the test runs to its end.
+    async fn stop_test(&self, _: &Target) {}
+
+    async fn remedy(&self, permits: Vec<Permit<Remedy>>) -> Vec<RemedyOutcome> {
+        let remedy =
+            |permit: &Permit<Remedy>| self.cloud.remedy(&permit.on().target.uid, permit.on().kind);
         let reply = self
-            .carry(async {
-                permits
-                    .iter()
-                    .for_each(|permit| self.reach(&permit.on().target, mend))
-            })
+            .carry(async { permits.iter().map(remedy).collect() })
             .await;
         sleep(minutes(1)).await;
-        reply.map_or(ActionOutcome::Failed(LOST.into()), |()| ActionOutcome::Done)
+        reply.unwrap_or_else(|| vec![RemedyOutcome::Failed(LOST.into()); permits.len()])
     }
 }
 

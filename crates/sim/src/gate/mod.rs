@@ -4,6 +4,7 @@ mod cloud;
 pub mod demo;
 mod host;
 mod link;
+mod repairs;
 mod store;
 
 use std::cell::{Cell, RefCell, RefMut};
@@ -29,6 +30,7 @@ pub use cloud::{Admission, Cloud, CloudState, Instance};
 pub use host::{Flaw, Host};
 pub(crate) use link::Link;
 pub use link::{DIAGNOSTICS_FAIL, DIAGNOSTICS_PASS, TIME_LIMIT};
+pub use repairs::{Ailment, Bug, Cure, GUARDED, RemedyRun, Symptom};
 pub use store::{Tables, session};
 
 const OPERATOR: &str = "operator";

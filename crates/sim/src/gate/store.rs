@@ -9,6 +9,7 @@ use wattchdog_control::Moment;
 use wattchdog_control::authority::gate::{self as authority, Answers, Budget, Revision, Situation};
 use wattchdog_control::gate::{Changes, Gpu, NodeRecord, Order, Trip, Uid};
 use wattchdog_control::orders::StandDown;
+use wattchdog_health::history::Outage;
 use wattchdog_health::ledger::{self, Entries, Event};
 use wattchdog_health::{GpuUuid, Serial};
 use wattchdog_runtime::gate::{GateClaim, GateLease, GateStore, LeasedGate};
@@ -25,7 +26,7 @@ type Mishap = Box<dyn FnOnce()>;
 #[derive(Default)]
 pub struct Tables {
     pub is_down: bool,
-    /// Lookups find nothing, as for a gate that keeps no ledger.
+    /// Lookups and histories find nothing, as for a gate that keeps no ledger.
     pub is_forgetful: bool,
     pub node_records: BTreeMap<Uid, NodeRecord>,
     pub ledger: Entries,
@@ -35,6 +36,8 @@ pub struct Tables {
     pub orders: Vec<Order>,
     pub stand_downs: Vec<StandDown>,
     pub journal: Vec<Record>,
+    /// By node, and by when each began.
+    pub outages: BTreeMap<(Uid, jiff::Timestamp), Outage>,
     pub lookups: usize,
     /// Raising it takes the lease away.
     pub epoch: i64,
@@ -189,6 +192,11 @@ impl Session {
             .events
             .iter()
             .for_each(|event| tables.append(self.clock.elapsed(), event));
+        for (uid, outage) in &changes.history.outages {
+            tables
+                .outages
+                .insert((uid.clone(), outage.began), outage.clone());
+        }
         tables.trip = changes.breaker.clone().unwrap_or(tables.trip.take());
         let gpus = changes
             .requests
@@ -306,7 +314,7 @@ impl GateStore for Session {
                 .events
                 .iter()
                 .map(|(_, event)| event)
-                .filter(|event| keys.contains(&event.key()));
+                .filter(|event| !tables.is_forgetful && keys.contains(&event.key()));
             Ok(events.cloned().collect())
         };
         self.crash_point.around(self.carry(read)).await

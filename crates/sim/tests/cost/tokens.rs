@@ -181,8 +181,17 @@ fn an_id_on_each_request_does_not_run_into_the_limit_of_series() {
 #[test]
 fn small_counts_at_uneven_times_that_only_rise_are_refused_unless_their_name_says_what_they_are() {
     let sweep = |column: &str| {
-        let row = |request: u64| format!("{},{}\n", 1_772_409_600 + request * request, 100 + request / 10 * 100);
-        format!("timestamp,{column}\n{}", String::from_iter((0..40).map(row)))
+        let row = |request: u64| {
+            format!(
+                "{},{}\n",
+                1_772_409_600 + request * request,
+                100 + request / 10 * 100
+            )
+        };
+        format!(
+            "timestamp,{column}\n{}",
+            String::from_iter((0..40).map(row))
+        )
     };
     assert!(total(&sweep("output_tokens")).contains("may be a running total"));
     assert_eq!(total(&sweep("output_length")), "10000");

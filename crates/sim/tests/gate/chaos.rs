@@ -636,7 +636,7 @@ fn play(
         let mut random = Rng::with_seed(seed);
         let mut policy = Policy {
             agent_wait: random.bool().then_some(minutes(10)),
-            remedies: remedies(10),
+            repair: remedies(10),
             can_report: random.bool(),
             batch_size: if random.bool() { 4 } else { 50 },
             replace: random.u32(..4) == 0,

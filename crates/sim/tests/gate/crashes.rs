@@ -2,7 +2,7 @@ use super::*;
 
 fn policy() -> Policy {
     Policy {
-        remedies: remedies(10),
+        repair: remedies(10),
         can_report: true,
         ..enforcing()
     }

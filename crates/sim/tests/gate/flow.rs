@@ -255,7 +255,7 @@ fn without_enforce_it_looks_cheaply_and_changes_nothing() {
             .change(&plain, |instance| instance.node.has_gpus = false);
         harness.gate(&Policy {
             enforce: false,
-            remedies: remedies(10),
+            repair: remedies(10),
             ..enforcing()
         });
         harness.pass(hours(3) + minutes(1)).await;
@@ -287,7 +287,7 @@ fn without_enforce_it_looks_cheaply_and_changes_nothing() {
                 .instances()
                 .iter()
                 .all(|instance| instance.writes == 0
-                    && instance.remedies == 0
+                    && instance.remedies.is_empty()
                     && instance.terminated.is_none())
         );
         let events = harness.tables().events.len();

@@ -9,7 +9,7 @@ use super::*;
 fn with_groups_of(nodes: usize) -> Policy {
     let mut policy = Policy {
         replace: true,
-        remedies: remedies(10),
+        repair: remedies(10),
         batch_size: 3,
         ..enforcing()
     };
@@ -108,7 +108,7 @@ fn good_nodes_are_parted_from_a_bad_one_and_nothing_is_done_to_it() {
             harness.cloud.cloud_state().groups
         );
         assert_eq!((terminated(harness), condemned(harness)), (0, 0));
-        assert_eq!(harness.cloud.instance(&bad).remedies, 0);
+        assert_eq!(harness.cloud.instance(&bad).remedies.len(), 0);
         assert!(harness.tables().trip.is_none());
     });
 }

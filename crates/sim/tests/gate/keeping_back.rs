@@ -113,13 +113,13 @@ fn a_remedy_runs_once_within_its_budget_and_never_beside_work() {
             .cloud
             .change(&busy, |instance| instance.pods.push(Default::default()));
         harness.gate(&Policy {
-            remedies: remedies(3),
+            repair: remedies(3),
             ..enforcing()
         });
         harness.pass(minutes(1)).await;
         let late = sprinkle(harness, 2, Flaw::NeedsReset(true));
         harness.pass(minutes(25)).await;
-        let remedies = |name: &String| harness.cloud.instance(name).remedies;
+        let remedies = |name: &String| harness.cloud.instance(name).remedies.len();
         assert_eq!(
             (
                 [&mended, &stubborn, &busy].map(remedies),

@@ -13,11 +13,9 @@ mod rules;
 mod serving;
 mod terminating;
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
-use wattchdog_control::authority::actions::ActionKind;
-use wattchdog_control::gate::{AlertKind, Pod, Policy, State, Verb};
+use wattchdog_control::gate::{AlertKind, Pod, Policy, RemedyRunner, RepairPolicy, State, Verb};
 use wattchdog_health::Phase;
 use wattchdog_health::checks::CheckSpec;
 use wattchdog_health::ledger::{Kind, Status};
@@ -29,8 +27,12 @@ fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
 }
 
-fn remedies(an_hour: u32) -> BTreeMap<ActionKind, u32> {
-    [(ActionKind::Remedy, an_hour)].into()
+fn remedies(an_hour: u32) -> RepairPolicy {
+    RepairPolicy {
+        remedy: Some(RemedyRunner::Command),
+        remedy_budget: an_hour,
+        ..RepairPolicy::default()
+    }
 }
 
 fn join(harness: &Harness, count: usize, flaw: Flaw) -> Vec<String> {

@@ -142,10 +142,10 @@ fn an_xid_that_a_remedy_or_an_operator_has_dealt_with_counts_no_more_and_a_new_o
                 harness,
                 5,
                 &Policy {
-                    remedies: if can_remedy {
+                    repair: if can_remedy {
                         remedies(10)
                     } else {
-                        BTreeMap::new()
+                        RepairPolicy::default()
                     },
                     ..policy()
                 },

@@ -11,6 +11,9 @@ use super::*;
 /// A permit lasts 30 s, and the call that uses it may be late.
 const UNDER_WAY: Duration = Duration::from_secs(30 + wattchdog_sim::LATEST.as_secs());
 
+/// A reset and a reboot, each begun up to three times if crashes hide its end.
+const STEPS_OF_A_REPAIR: u32 = 6;
+
 /// What a scenario knows that the cloud does not.
 #[derive(Default)]
 pub struct History {
@@ -102,8 +105,8 @@ pub fn check_history(harness: &Harness, history: &History, what: &str) {
         }
         let fresh_starts = history.fresh_starts.get(&node.target.uid).unwrap_or(&0);
         assert!(
-            *remedies <= 1 + fresh_starts,
-            "{name} had {remedies} remedies"
+            remedies.len() as u32 <= STEPS_OF_A_REPAIR * (1 + fresh_starts),
+            "{name} had {remedies:?}"
         );
 
         let mut by_hand = history.let_in.get(&node.target.uid).copied().unwrap_or(0);
@@ -112,9 +115,10 @@ pub fn check_history(harness: &Harness, history: &History, what: &str) {
             flaw,
             answered,
             was_at_work,
+            was_remedied,
         } in admissions
         {
-            let is_due = |phase: &&Phase| phase.is_cheap() || !was_at_work;
+            let is_due = |phase: &&Phase| phase.is_cheap() || !was_at_work || *was_remedied;
             let is_tested = enforcing()
                 .checks
                 .iter()

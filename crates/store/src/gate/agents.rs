@@ -9,6 +9,7 @@ use wattchdog_control::agent_report::{AgentReport, KernelLog};
 use wattchdog_control::gate::{Report, ReportPart, Target, Uid};
 use wattchdog_health::Phase;
 use wattchdog_health::checks::{CommandEnd, Tool};
+use wattchdog_health::signs::Sign;
 use wattchdog_runtime::gate::Mailbox;
 use wattchdog_runtime::store::Result;
 
@@ -49,6 +50,7 @@ struct Stored {
     refused: bool,
     followed_from: u64,
     log: Vec<(u64, String)>,
+    signs: Vec<Sign>,
 }
 
 fn read_report(row: AnyRow) -> sqlx::Result<AgentReport> {
@@ -65,6 +67,7 @@ fn read_report(row: AnyRow) -> sqlx::Result<AgentReport> {
         identity: stored.identity,
         is_refused: stored.refused,
         log: KernelLog::new(stored.followed_from, stored.log),
+        signs: stored.signs,
     })
 }
 
@@ -74,6 +77,7 @@ fn write_report(
         identity,
         is_refused,
         log,
+        signs,
         ..
     }: &AgentReport,
 ) -> String {
@@ -81,6 +85,7 @@ fn write_report(
         boot: boot.clone(),
         identity: identity.clone(),
         refused: *is_refused,
+        signs: signs.clone(),
         followed_from: log.followed_from,
         log: log
             .lines()

@@ -19,7 +19,7 @@ use wattchdog_runtime::store::{self, Numbered, Watcher};
 use crate::ledger::{self, Packed};
 use crate::rows::{self, Fields, storable};
 use crate::write_lock::Purpose;
-use crate::{Error, Result, Session, actions, liveness, run};
+use crate::{Error, Result, Session, actions, history, liveness, run};
 
 pub(crate) fn trip(row: &Fields) -> sqlx::Result<Option<Trip>> {
     Ok(row
@@ -177,6 +177,7 @@ impl Session {
         let name = sqlx::query_scalar("SELECT name FROM gates WHERE id = $1").bind(gate);
         let name: String = name.fetch_one(&mut *tx).await?;
         actions::finish(&mut tx, &name, now, &changes.finished, &changes.closed).await?;
+        history::write(&mut tx, &name, now.wall, &changes.history).await?;
         let mut decisions = Decisions::default();
         if !changes.requests.is_empty() || !changes.revisions.is_empty() {
             let situation = Situation {

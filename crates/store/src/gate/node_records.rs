@@ -1,7 +1,7 @@
 //! A node's record as a row. The shapes here are the stored format, apart from the gate's own types.
 
 use std::time::Duration;
-use wattchdog_control::authority::actions::RemedyKind;
+
 use wattchdog_control::gate::{NodeState, Presence};
 
 use jiff::Timestamp;
@@ -9,10 +9,12 @@ use serde::{Deserialize, Serialize};
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, AssertSqlSafe, Result};
 use wattchdog_control::gate::{
-    AlertKind, Cause, Cursor, Flags, Gpu, NodeRecord, Outcome, Problem, State, Target,
-    TerminationReason,
+    AlertKind, Cause, Cursor, DrainStage, Flags, Gpu, NodeRecord, Outcome, Problem, Repair, Risk,
+    State, Target, TerminationReason,
 };
 use wattchdog_control::{Moment, RefusalCode};
+use wattchdog_health::history::Outage;
+use wattchdog_health::ladder::{Next, RemedyKind, Step};
 use wattchdog_health::{GpuUuid, Phase, Serial, Verdict};
 use wattchdog_runtime::alerts::{AlertingNodes, GateSummary};
 
@@ -49,6 +51,69 @@ struct Details {
     cursor: (i64, String, u64, Vec<String>),
     problem: Option<StoredProblem>,
     findings: Vec<String>,
+    cleared: (String, Vec<String>),
+    repair: StoredRepair,
+    risk: StoredRisk,
+    outage: Option<Box<Outage>>,
+    tainted_gpu: Option<GpuUuid>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct StoredRepair {
+    next: Option<Next>,
+    step: Option<Box<Step>>,
+    draining_since: Option<StoredMoment>,
+    drained: bool,
+    pauses_operator: bool,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct StoredRisk {
+    faults: Vec<Timestamp>,
+    probation_until: Option<Timestamp>,
+    load_tested: Option<Timestamp>,
+    suspicion: Option<String>,
+}
+
+impl From<Repair> for StoredRepair {
+    fn from(
+        Repair {
+            next,
+            step,
+            drain,
+            pauses_operator,
+        }: Repair,
+    ) -> Self {
+        let draining_since = match drain {
+            DrainStage::Begun(since) => Some(write_moment(since)),
+            DrainStage::NotBegun | DrainStage::Done => None,
+        };
+        Self {
+            next,
+            step,
+            draining_since,
+            drained: drain == DrainStage::Done,
+            pauses_operator,
+        }
+    }
+}
+
+impl From<StoredRepair> for Repair {
+    fn from(stored: StoredRepair) -> Self {
+        let drain = match stored.draining_since {
+            Some(since) => DrainStage::Begun(read_moment(since)),
+            None if stored.drained => DrainStage::Done,
+            None => DrainStage::NotBegun,
+        };
+        Self {
+            next: stored.next,
+            step: stored.step,
+            drain,
+            pauses_operator: stored.pauses_operator,
+        }
+    }
 }
 
 /// The wall clock, the boot, and the uptime in microseconds.
@@ -79,7 +144,7 @@ fn named(flags: &mut Flags) -> [(&'static str, &mut bool); 17] {
         has_served,
         owes_taint,
         is_overdue,
-        is_remedied,
+        is_idle_retest,
         is_reported,
         is_known_to_provider,
         is_suspended,
@@ -98,7 +163,7 @@ fn named(flags: &mut Flags) -> [(&'static str, &mut bool); 17] {
         ("served", has_served),
         ("owes_taint", owes_taint),
         ("overdue", is_overdue),
-        ("remedied", is_remedied),
+        ("idle_retest", is_idle_retest),
         ("reported", is_reported),
         ("known_to_provider", is_known_to_provider),
         ("suspended", is_suspended),
@@ -162,8 +227,11 @@ impl Details {
             },
             State::KeptBack => NodeState::KeptBack,
             State::Held => NodeState::Held,
+            State::Draining => {
+                NodeState::Draining(self.termination_reason.is_some().then_some(reason))
+            }
             State::Remedy => {
-                // A gate that starts tests such a node again, whichever remedy it was.
+                // Format 4 has no step either, so a gate that starts tests such a node again.
                 let remedy = self.remedy.as_deref().and_then(|name| name.parse().ok());
                 NodeState::Remedy(remedy.unwrap_or(RemedyKind::Reset))
             }
@@ -211,6 +279,10 @@ fn details(record: &NodeRecord) -> String {
         cursor,
         problem,
         findings,
+        repair,
+        risk,
+        outage,
+        tainted_gpu,
         ..
     } = record.clone();
     let details = Details {
@@ -229,7 +301,7 @@ fn details(record: &NodeRecord) -> String {
             .collect(),
         boot,
         remedy: match record.state {
-            NodeState::Remedy(remedy) => Some(remedy.into_str().into()),
+            NodeState::Remedy(remedy) => Some(remedy.to_string()),
             _ => None,
         },
         termination_reason: record
@@ -255,6 +327,16 @@ fn details(record: &NodeRecord) -> String {
         findings,
         attempts,
         cursor: (cursor.serial, cursor.boot, cursor.log_from, cursor.waived),
+        cleared: cursor.cleared,
+        repair: repair.into(),
+        risk: StoredRisk {
+            faults: risk.faults,
+            probation_until: risk.probation_until,
+            load_tested: risk.load_tested,
+            suspicion: risk.suspicion,
+        },
+        outage,
+        tainted_gpu,
         flags: flag_names(record),
     };
     serde_json::to_string(&details).expect("it has only string keys")
@@ -341,8 +423,18 @@ pub(crate) fn read(row: &AnyRow) -> Result<NodeRecord> {
             boot,
             log_from,
             waived,
+            cleared: details.cleared,
         },
         flags,
+        repair: details.repair.into(),
+        risk: Risk {
+            faults: details.risk.faults,
+            probation_until: details.risk.probation_until,
+            load_tested: details.risk.load_tested,
+            suspicion: details.risk.suspicion,
+        },
+        outage: details.outage,
+        tainted_gpu: details.tainted_gpu,
     })
 }
 

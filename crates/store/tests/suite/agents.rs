@@ -31,6 +31,7 @@ pub fn agent_report(node: &str, lines: &[u64]) -> AgentReport {
         is_refused: true,
         log,
         serial: 0,
+        signs: Vec::new(),
     }
 }
 

@@ -186,10 +186,11 @@ async fn a_node_record_and_the_breaker_come_back_whole_and_the_old_holder_is_fen
             boot: "c".into(),
             log_from: u64::MAX,
             waived: vec!["Xid 1".into()],
+            cleared: Default::default(),
         },
         flags: Flags {
             has_served: true,
-            is_remedied: true,
+            is_idle_retest: true,
             is_upheld: true,
             is_suspended: true,
 

@@ -1,12 +1,13 @@
 //! Who gets the write lock first, and what a name in an order reaches.
 
 use tokio::time::sleep;
-use wattchdog_control::authority::actions::{Obstacle, RemedyKind};
+use wattchdog_control::authority::actions::Obstacle;
 use wattchdog_control::authority::gate::{self, Act};
 use wattchdog_control::authority::{Refusal, Request, RestoreReason};
 use wattchdog_control::gate::Presence;
 use wattchdog_control::gate::{Changes, NodeRecord};
 use wattchdog_control::orders::{Reach, StandDown};
+use wattchdog_health::ladder::RemedyKind;
 use wattchdog_runtime::gate::GateStore;
 use wattchdog_runtime::store;
 use wattchdog_store::OrderFlag;
@@ -91,7 +92,10 @@ async fn a_disarm_passes_a_restore_and_a_gate_that_have_waited_longer(site: Site
     assert_eq!(race(&site, "b", start).await, 1);
 
     let (session, leased) = gate_claim(&site, true).await;
-    let act = Act::Remedy(RemedyKind::Reboot);
+    let act = Act::Remedy {
+        kind: RemedyKind::Reboot,
+        boot: String::new(),
+    };
     let request = gate::Request {
         target: target("n"),
         act,

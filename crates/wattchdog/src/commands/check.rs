@@ -1,7 +1,6 @@
 //! `check`.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use clap::Args;
 use serde::Deserialize;
@@ -21,12 +20,15 @@ use crate::state::State;
 use wattchdog_app::check::live::Live;
 use wattchdog_app::check::memory::Memory;
 use wattchdog_app::check::settings::CheckSettings;
+use wattchdog_app::check::slurm::{Mode, Visit};
 use wattchdog_app::check::{Inquiry, slurm};
 use wattchdog_app::error::{Error, Result};
 use wattchdog_app::telemetry;
 use wattchdog_app::values::Time;
 
 const FILE_LIMIT: u64 = 64 << 20;
+/// DCGM's lowest level that puts the cards under load.
+const REPAIR_LEVEL: u8 = 2;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -112,9 +114,10 @@ pub async fn check(
         .slurm
         .node(args.sighting.node.clone(), args.from.is_empty());
     let on_slurm = on_slurm.map_err(|why| Error::new(format!("--slurm: {why}")))?;
+    let mode = args.slurm.mode(args.diagnostics.is_some());
     if let Some(node) = &on_slurm {
         args.sighting.node = Some(node.name.clone());
-        if args.diagnostics.is_none() {
+        if mode == Mode::Cheap {
             slurm::keep_it_cheap(&mut settings);
         }
     }
@@ -124,9 +127,22 @@ pub async fn check(
             .flat_map(|time| Phase::ALL.map(|phase| (phase, *time))),
     );
     let machine = args.from.is_empty().then(|| Machine(args.root.clone()));
+    let _turn = match (&on_slurm, &machine) {
+        (Some(node), Some(machine)) if settings.slurm_repair => {
+            slurm::take_turn(node, machine, mode)
+                .await
+                .map_err(|why| Error::new(why).exit(Exit::CouldNotTell))?
+        }
+        _ if mode == Mode::Repair => {
+            return Err(Error::new(
+                "--repair needs `slurm_repair = true` in [check]",
+            ));
+        }
+        _ => None,
+    };
     let mut inquiry = Inquiry::default();
     let profile = profile(&args, &settings, machine.as_ref(), &mut inquiry)?;
-    let judge = settings.judge(profile);
+    let mut judge = settings.judge(profile);
     if args.rules {
         return Ok(console::show(&check::rules(&judge), json));
     }
@@ -161,6 +177,7 @@ pub async fn check(
         machine.as_ref(),
         &judge.profile,
         inquiry.run.evidence.boot.clone(),
+        instance_type(args.profile.as_deref(), machine.as_ref()),
     );
     let memory = store.as_ref().map(|store| Memory {
         store,
@@ -168,6 +185,21 @@ pub async fn check(
         place,
     });
 
+    let visit = match &on_slurm {
+        Some(node) => Some(
+            Visit::begin(
+                node,
+                machine.as_ref(),
+                memory.as_ref(),
+                &settings,
+                mode,
+                &mut inquiry,
+                &mut judge,
+            )
+            .await,
+        ),
+        None => None,
+    };
     let (mut required, level) = (
         args.require,
         args.diagnostics
@@ -189,7 +221,8 @@ pub async fn check(
         );
         required.sort();
         required.dedup();
-        let is_cheap_on_slurm = on_slurm.is_some() && args.diagnostics.is_none();
+        let is_cheap_on_slurm = on_slurm.is_some() && mode == Mode::Cheap;
+        let level = level.or((mode == Mode::Repair).then_some(REPAIR_LEVEL));
         let judge = if is_cheap_on_slurm {
             slurm::past_early_doubts(&judge)
         } else {
@@ -204,15 +237,8 @@ pub async fn check(
             .await;
     }
     inquiry.conclude(&required, &judge, memory.as_ref()).await;
-    if let Some(node) = &on_slurm {
-        slurm::act(
-            node,
-            &mut inquiry,
-            &judge,
-            memory.as_ref(),
-            settings.slurm_floor,
-        )
-        .await;
+    if let Some(visit) = visit {
+        visit.end(&mut inquiry, &judge).await;
     }
     // It runs every few minutes on every node, and the ledger never forgets.
     let is_routine = !args.record
@@ -253,6 +279,12 @@ pub async fn check(
     ))
 }
 
+fn instance_type(profile: Option<&str>, machine: Option<&Machine>) -> Option<String> {
+    profile
+        .map(String::from)
+        .or_else(|| machine?.dmi("product_name"))
+}
+
 /// `--gpus`, over the user's profile, over the built-in one of the machine's instance type.
 fn profile(
     args: &Arguments,
@@ -260,10 +292,7 @@ fn profile(
     machine: Option<&Machine>,
     inquiry: &mut Inquiry,
 ) -> Result<Profile> {
-    let instance_type = args
-        .profile
-        .clone()
-        .or_else(|| machine?.dmi("product_name"));
+    let instance_type = instance_type(args.profile.as_deref(), machine);
     let built_in = instance_type.as_deref().and_then(Profile::built_in);
     let configured = |name: &str| settings.profiles.get_key_value(name);
     let of_type = instance_type.as_deref().and_then(configured);
@@ -296,12 +325,11 @@ impl Sighting {
         machine: Option<&Machine>,
         profile: &Profile,
         logged_boot: Option<String>,
+        instance_type: Option<String>,
     ) -> Place {
         let on_aws =
             machine.filter(|machine| machine.dmi("sys_vendor").as_deref() == Some("Amazon EC2"));
-        let up = machine
-            .and_then(Machine::seconds_up)
-            .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        let up = machine.and_then(Machine::uptime);
         Place {
             node: self
                 .node
@@ -316,6 +344,7 @@ impl Sighting {
                 .or(on_aws.map(|_| "aws".into()))
                 .unwrap_or_default(),
             zone: self.zone.unwrap_or_default(),
+            instance_type: instance_type.unwrap_or_default(),
             // The journal writes it without dashes.
             boot: self
                 .boot_id

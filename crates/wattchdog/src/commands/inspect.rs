@@ -13,7 +13,7 @@ use crate::args::Explain;
 use crate::config::find_state_despite_mistakes;
 use crate::console;
 use crate::global::Global;
-use wattchdog_app::error::Result;
+use wattchdog_app::error::{Error, Result};
 
 pub async fn status(global: &Global) -> Result<Exit> {
     let state = find_state_despite_mistakes(global)?;
@@ -43,7 +43,19 @@ pub async fn explain(global: &Global, Explain { name, all, limit }: Explain) -> 
         },
     );
     with_admin_store(&state, async |store| {
-        match story::tell(store, &name.0, page, host::now()).await? {
+        let mut told = story::tell(store, &name.0, page, host::now()).await?;
+        if told.is_none() {
+            match &story::candidates(store, &name.0).await?[..] {
+                [] => {}
+                [only] => told = story::tell(store, only, page, host::now()).await?,
+                several => {
+                    return Err(Error::new(format!("{:?} fits more than one", name.0)).help(
+                        format!("give the whole name, such as: {}", several.join(", ")),
+                    ));
+                }
+            }
+        }
+        match told {
             Some(told) => Ok(console::show(
                 &Explanation {
                     store: state.name(),

@@ -5,13 +5,14 @@ mod import;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use clap::Subcommand;
 use wattchdog_adapters::host;
+use wattchdog_app::losses::{ClaimQuery, Span};
 use wattchdog_app::orders::{Operator, Reason};
-use wattchdog_energy::money::Price;
 use wattchdog_health::Id;
-use wattchdog_health::ledger::claim::Claim;
+
 use wattchdog_health::ledger::{Batch, Entries, Event, Kind, Status};
 use wattchdog_report::Exit;
 use wattchdog_report::ledger::claim::Claims;
@@ -19,9 +20,12 @@ use wattchdog_report::ledger::{Gpu, Listing};
 use wattchdog_store::{Location, SqlStore};
 use wattchdog_text::display::{count, inert};
 
+use super::reliability::PriceFlags;
+use crate::config::find_state_despite_mistakes;
 use crate::console;
+use crate::global::Global;
 use crate::pricing::Output;
-use crate::state::State;
+
 use wattchdog_app::error::{Error, Result};
 use wattchdog_app::telemetry;
 use wattchdog_app::telemetry::args::Order;
@@ -83,14 +87,15 @@ pub enum Command {
     },
     /// Write the evidence for a provider: each card's fault, where it came back, and what that cost
     Claim {
-        /// Only these cards [default: all that are condemned]
+        /// Only these cards [default: all that are condemned, and every machine that the gate has replaced]
         ids: Vec<Id>,
         /// Only this provider's machines
         #[arg(long, value_name = "NAME")]
         provider: Option<String>,
-        /// For machines that were recorded without a price
-        #[arg(long, value_name = "PRICE", allow_hyphen_values = true)]
-        price_per_hour: Option<Price>,
+        #[command(flatten)]
+        span: Span,
+        #[command(flatten)]
+        prices: PriceFlags,
         /// The least time that a machine is billed for
         #[arg(long, value_name = "TIME", default_value = "1m")]
         minimum: Time,
@@ -106,13 +111,15 @@ fn reason(text: &str) -> std::result::Result<String, &'static str> {
 }
 
 struct LedgerCommand<'a> {
+    global: &'a Global,
     store: &'a SqlStore,
     location: &'a Location,
     name: String,
     json: bool,
 }
 
-pub async fn ledger(command: Command, state: State, json: bool) -> Result<Exit> {
+pub async fn ledger(global: &Global, command: Command) -> Result<Exit> {
+    let state = find_state_despite_mistakes(global)?;
     if !state.is_there() && !matches!(command, Command::Condemn { .. } | Command::Import { .. }) {
         return Err(
             Error::new(format!("there is no ledger at {}", state.name()))
@@ -124,7 +131,8 @@ pub async fn ledger(command: Command, state: State, json: bool) -> Result<Exit> 
         store: &store,
         location: &state.location,
         name: state.name(),
-        json,
+        json: global.json,
+        global,
     }
     .run(command)
     .await;
@@ -202,15 +210,20 @@ impl LedgerCommand<'_> {
             Command::Claim {
                 ids,
                 provider,
-                price_per_hour,
+                span,
+                prices,
                 minimum,
                 output,
             } => {
                 output.check(self.json, std::iter::empty())?;
-                let claims = Claims::new(
-                    self.claims(&ids, provider.as_deref(), minimum).await?,
-                    price_per_hour,
-                );
+                let query = ClaimQuery {
+                    ids: &ids,
+                    provider: provider.as_deref(),
+                    span: span.range(now, Duration::MAX)?,
+                    minimum: minimum.0,
+                    prices: prices.with_profiles(self.global),
+                };
+                let claims = self.claims(&query).await?;
                 let csv = claims.csv();
                 output.show(claims.report(), || csv, self.json)
             }
@@ -370,42 +383,18 @@ impl LedgerCommand<'_> {
         ))
     }
 
-    async fn claims(
-        &self,
-        ids: &[Id],
-        provider: Option<&str>,
-        minimum: Time,
-    ) -> Result<Vec<(Claim, Option<String>)>> {
-        let (entries, mut claims) = (self.store.entries(true).await?, Vec::new());
-        for entry in entries.shown() {
-            let (uuid, serial) = (entry.uuid.as_ref(), entry.serial.as_ref());
-            let is_asked = ids.is_empty() || ids.iter().any(|id| id.names(uuid, serial));
-            let Some(decision) = entries
-                .decision(uuid, serial)
-                .filter(|decision| decision.is_condemned && is_asked)
-            else {
-                continue;
-            };
-            let (mut claim, raw) = self.store.claim_of(entry, decision, minimum.0).await?;
-            claim.stays.retain(|stay| {
-                provider.is_none_or(|provider| stay.place.provider.eq_ignore_ascii_case(provider))
-            });
-            if provider.is_none() || !claim.stays.is_empty() {
-                claims.push((claim, raw));
-            }
+    async fn claims(&self, query: &ClaimQuery<'_>) -> Result<Claims> {
+        let claims = query
+            .run(self.store, &self.store.entries(true).await?)
+            .await?;
+        if let Some(id) = query.ids.iter().find(|id| !claims.covers(id)) {
+            return Err(Error::new(format!("there is nothing to claim for {id}"))
+                .help("only a condemned card has a claim, and only within the span"));
         }
-        match ids.iter().find(|id| {
-            !claims
-                .iter()
-                .any(|(claim, _)| id.names(claim.entry.uuid.as_ref(), claim.entry.serial.as_ref()))
-        }) {
-            Some(id) => Err(Error::new(format!("there is nothing to claim for {id}"))
-                .help("only a condemned card has a claim")),
-            None if claims.is_empty() && provider.is_some() => {
-                Err(Error::new("no condemned card was seen at that provider")
-                    .help("without --provider, each machine's is shown"))
-            }
-            None => Ok(claims),
+        if claims.is_empty() && query.provider.is_some() {
+            return Err(Error::new("no condemned card was seen at that provider")
+                .help("without --provider, each machine's is shown"));
         }
+        Ok(claims)
     }
 }

@@ -13,6 +13,8 @@ mod manual;
 mod orders;
 pub mod plan;
 pub mod record;
+pub mod reliability;
+pub mod remedy;
 mod restore;
 mod run;
 pub mod store;
@@ -29,7 +31,7 @@ use wattchdog_runtime::AdminStore;
 use wattchdog_store::SqlStore;
 
 use crate::args::{Cli, Command};
-use crate::config::{Config, find_state, find_state_despite_mistakes};
+use crate::config::{Config, find_state};
 use crate::state::State;
 use wattchdog_app::error::{Error, Result};
 
@@ -71,15 +73,13 @@ pub fn run(Cli { global, command }: Cli) -> Result<Exit> {
         Command::Store(command) => {
             block_on(store::store(command, find_state(global)?, global.json))
         }
-        Command::Ledger(command) => block_on(ledger::ledger(
-            command,
-            find_state_despite_mistakes(global)?,
-            global.json,
-        )),
+        Command::Ledger(command) => block_on(ledger::ledger(global, command)),
         Command::Gate(args) => block_on(gate::order(global, args)),
         Command::Completions { shell } => Ok(manual::completions(shell)),
         Command::Manual { folder } => manual::write(&folder),
         Command::Nvml => check::nvml(),
+        Command::Remedy(args) => block_on(remedy::remedy(args)),
+        Command::Reliability(args) => block_on(reliability::reliability(global, *args)),
         Command::Run => block_on(run::run(global)),
         Command::Status => block_on(inspect::status(global)),
         Command::Explain(args) => block_on(inspect::explain(global, args)),

@@ -4,6 +4,7 @@ mod agents;
 mod checks;
 mod jobs;
 mod plan;
+mod repair;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -14,10 +15,10 @@ use serde::Deserialize;
 use wattchdog_adapters::commands::{Commands, Timed};
 use wattchdog_adapters::kubernetes::{CONDITION, Keys, is_key};
 use wattchdog_adapters::providers::{Provider, ProviderName, aws};
-use wattchdog_control::authority::actions::ActionKind;
+
 use wattchdog_health::checks::{CheckSpec, Runner, Tool};
 
-use wattchdog_control::gate::{Allowance, MonitorCondition, Policy};
+use wattchdog_control::gate::{Allowance, MonitorCondition, Policy, RemedyRunner, RepairPolicy};
 use wattchdog_energy::cost::Share;
 use wattchdog_health::{Phase, Profile, Verdict};
 
@@ -33,8 +34,7 @@ const STEPS: [Step; 5] = [
     Step::Diagnostics,
     Step::Network,
 ];
-/// Nodes an hour.
-const REMEDY_BUDGET: u32 = 10;
+
 const LINGER: Duration = Duration::from_secs(10);
 const LONGEST_TIME: Duration = Duration::from_secs(30 * 86_400);
 
@@ -69,6 +69,7 @@ pub struct GateSettings {
     conditions: BTreeMap<String, Verdict>,
     agents: Option<agents::AgentSettings>,
     jobs: jobs::JobSettings,
+    repair: repair::RepairSettings,
     checks: Vec<checks::ExtraCheck>,
     commands: BTreeMap<Step, String>,
     timeouts: BTreeMap<Step, Time>,
@@ -141,8 +142,8 @@ impl GateSettings {
     fn time_limit(&self, step: Step) -> Duration {
         let minutes = match step {
             Step::Identity | Step::Host | Step::Hardware => 2,
-            Step::Diagnostics => 30,
-            Step::Network | Step::Remedy => 15,
+            Step::Diagnostics | Step::Remedy => 30,
+            Step::Network => 15,
             Step::Report | Step::Terminate => 10,
         };
         self.timeouts
@@ -340,16 +341,29 @@ impl GateSettings {
         let (checks, job_files) = self.checks(folder)?;
         let commands = Commands {
             folder: Path::new(".").join(folder),
-            remedies: self
-                .timed(Step::Remedy, folder)
-                .map(|timed| (ActionKind::Remedy, timed))
-                .into_iter()
-                .collect(),
+            remedy: self.timed(Step::Remedy, folder),
             report: self.timed(Step::Report, folder),
             terminate: self.timed(Step::Terminate, folder),
             linger: self.linger.map_or(LINGER, |time| time.0),
             ..Commands::default()
         };
+        let remedy_time = self.time_limit(Step::Remedy);
+        let remedy_job = self.repair.job(remedy_time).map_err(blame("repair"))?;
+        let (remedy, remedy_job) = match (&commands.remedy, remedy_job) {
+            (Some(_), _) => (Some(RemedyRunner::Command), None),
+            (None, Some(job)) => (Some(RemedyRunner::Job), Some(job)),
+            (None, None) => (None, None),
+        };
+        let repair_warning = self.repair.warning();
+        let repair = self
+            .repair
+            .policy(RepairPolicy {
+                remedy,
+                remedy_budget: self.remedy_budget.unwrap_or(usual.repair.remedy_budget),
+                remedy_time,
+                ..usual.repair
+            })
+            .map_err(blame("repair"))?;
         let agents = self
             .agents
             .map(|agents| {
@@ -394,11 +408,7 @@ impl GateSettings {
                 self.returner_budget_share.as_deref(),
                 usual.returners,
             )?,
-            remedies: commands
-                .remedies
-                .keys()
-                .map(|kind| (*kind, self.remedy_budget.unwrap_or(REMEDY_BUDGET)))
-                .collect(),
+            repair,
             can_report: commands.report.is_some() || self.terminate_with.can_report(),
             can_terminate: self.terminate_with != ProviderName::None,
             agent_wait: agents.as_ref().map(|agents| agents.wait),
@@ -412,6 +422,7 @@ impl GateSettings {
             "the terminate command is not used unless terminate_with = \"command\"".into()
         }));
         warnings.extend(agents.as_ref().and_then(agents::Plan::warning));
+        warnings.extend(repair_warning);
         let provider = Rc::new(Provider::new(self.terminate_with, self.aws_region));
         Ok(Plan {
             policy,
@@ -422,6 +433,7 @@ impl GateSettings {
             commands,
             jobs: self.jobs,
             job_files,
+            remedy_job,
             agents,
             provider,
         })

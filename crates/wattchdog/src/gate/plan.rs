@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use wattchdog_adapters::commands::Commands;
 use wattchdog_adapters::kubernetes::JobSpec;
-use wattchdog_adapters::kubernetes::{Client, Keys, Nodes};
+use wattchdog_adapters::kubernetes::{Client, Keys, Nodes, RemedyJob};
 use wattchdog_adapters::providers::Provider;
 use wattchdog_adapters::site::Kubernetes;
 use wattchdog_control::gate::Policy;
@@ -30,6 +30,7 @@ pub struct Plan {
     pub(super) jobs: jobs::JobSettings,
     /// By the names of their checks.
     pub(super) job_files: BTreeMap<String, JobFile>,
+    pub(super) remedy_job: Option<RemedyJob>,
     pub(super) agents: Option<agents::Plan>,
     pub(super) provider: Rc<Provider>,
 }
@@ -119,6 +120,7 @@ impl Gate {
             keys,
             commands,
             jobs,
+            remedy_job,
             agents,
             provider,
             ..
@@ -143,6 +145,7 @@ impl Gate {
             },
             commands,
             jobs,
+            remedy_job,
             agents: transport,
             provider,
         };

@@ -542,7 +542,10 @@ fn credentials_are_sent_and_never_saved_or_printed() {
     bearer.set("/hush-path/metrics", computed(echo));
     sandbox.write("token", "hush-first");
     let with_password = basic.url.replace("://", "://ops:hush-word@");
-    let urls = format!("{with_password} {}/hush-path/metrics?key=hush-query", bearer.url);
+    let urls = format!(
+        "{with_password} {}/hush-path/metrics?key=hush-query",
+        bearer.url
+    );
     let mut recorder = start(
         &sandbox,
         &format!("{urls} --bearer-token-file token --header X-Key:hush-head"),

@@ -1,7 +1,7 @@
-//! Carries out what a check means for its Slurm node, and writes that in the journal.
+//! Drains or resumes a Slurm node, as its check calls for.
 
+use wattchdog_adapters::host;
 use wattchdog_adapters::slurm::SlurmNode;
-use wattchdog_adapters::{host, secrets};
 use wattchdog_control::authority::actions::ActionResult;
 use wattchdog_control::authority::slurm::{
     Decision, Orders, authorise, fails_prolog, is_under_floor, kind_of,
@@ -9,14 +9,12 @@ use wattchdog_control::authority::slurm::{
 use wattchdog_control::floor::Capacity;
 use wattchdog_control::orders::StandDown;
 use wattchdog_control::slurm::{Action, Circumstances, Fault, Standing, decide};
-use wattchdog_health::{Evidence, Judge, Judgement};
+use wattchdog_health::{Evidence, Judgement};
 use wattchdog_report::check::Slurm;
-use wattchdog_runtime::{AdminStore, journal, store};
-use wattchdog_store::{SlurmNodeState, SqlStore};
+use wattchdog_runtime::{AdminStore, store};
+use wattchdog_store::SqlStore;
 
 use super::Floor;
-use crate::check::Inquiry;
-use crate::check::memory::Memory;
 
 /// A check that has ended, and its node.
 struct CheckedNode<'a> {
@@ -37,28 +35,22 @@ struct Proposal {
 }
 
 /// What was done, and whether that left the node drained.
-struct Outcome {
-    action: Action,
-    is_drained: bool,
+pub(super) struct Outcome {
+    pub action: Action,
+    /// Before the action.
+    pub standing: Standing,
+    pub is_drained: bool,
 }
 
-pub async fn act(
+/// There is no outcome if `scontrol` has failed.
+pub(super) async fn act(
     node: &SlurmNode,
-    inquiry: &mut Inquiry,
-    judge: &Judge,
-    memory: Option<&Memory<'_>>,
+    evidence: &Evidence,
+    judgement: &Judgement,
+    circumstances: Circumstances<'_>,
+    store: Option<&SqlStore>,
     floor: Floor,
-) {
-    let evidence = &inquiry.run.evidence;
-    let judgement = &judge.weigh(evidence);
-    let circumstances = match memory {
-        Some(memory) => Circumstances {
-            boot: &memory.place.boot,
-            has_pardon: memory.has_pardon(evidence).await,
-        },
-        None => Circumstances::default(),
-    };
-    let store = memory.map(|memory| memory.store);
+) -> (Slurm, Option<Outcome>) {
     let checked = CheckedNode {
         node,
         evidence,
@@ -69,7 +61,7 @@ pub async fn act(
     };
 
     let orders = match store {
-        Some(store) => checked.orders(store.stand_downs().await),
+        Some(store) => orders(&node.name, store.stand_downs().await),
         None => Orders::Unknown,
     };
     let outcome = checked.settle(&orders).await;
@@ -81,34 +73,22 @@ pub async fn act(
         &orders,
     );
 
-    if let (Some(store), Ok(outcome)) = (store, &outcome) {
-        match checked.write_journal(store, &outcome.action).await {
-            Ok(is_newly_held) => view.is_new |= is_newly_held,
-            Err(error) => {
-                let why = secrets::scrub(&error.to_string());
-                inquiry
-                    .conduct
-                    .warnings
-                    .push(format!("The journal was not written: {why}."));
-            }
-        }
-    }
-    inquiry.conduct.slurm = Some(view);
+    (view, outcome.ok())
+}
+
+pub(super) fn orders(node: &str, stand_downs: store::Result<Vec<StandDown>>) -> Orders {
+    let Ok(stand_downs) = stand_downs else {
+        return Orders::Unknown;
+    };
+    let covering = stand_downs
+        .iter()
+        .filter(|stand_down| stand_down.covers(node));
+    StandDown::longest(covering, host::now())
+        .cloned()
+        .map_or(Orders::Armed, Orders::StoodDown)
 }
 
 impl CheckedNode<'_> {
-    fn orders(&self, stand_downs: store::Result<Vec<StandDown>>) -> Orders {
-        let Ok(stand_downs) = stand_downs else {
-            return Orders::Unknown;
-        };
-        let covering = stand_downs
-            .iter()
-            .filter(|stand_down| stand_down.covers(&self.node.name));
-        StandDown::longest(covering, host::now())
-            .cloned()
-            .map_or(Orders::Armed, Orders::StoodDown)
-    }
-
     async fn propose(&self) -> Result<Proposal, String> {
         let standing = self.node.standing().await?;
         let action = decide(self.evidence, self.judgement, &standing, self.circumstances);
@@ -140,22 +120,22 @@ impl CheckedNode<'_> {
 
     /// Every node runs its health check at the same moment, so a drain that the floor allows is decided again
     /// under the drain lock. The first look takes no lock, so nodes that are held back do not queue for it.
-    async fn settle(&self, orders: &Orders) -> Result<Outcome, String> {
+    async fn settle(&self, first_orders: &Orders) -> Result<Outcome, String> {
         let first = self.propose().await?;
         let needs_lock = is_under_floor(
-            &self.authorise(&first, orders).action,
+            &self.authorise(&first, first_orders).action,
             &first.standing,
             self.floor,
         );
         let Some(store) = self.store.filter(|_| needs_lock) else {
-            return self.carry_out(&first, orders).await;
+            return self.carry_out(&first, first_orders).await;
         };
         let Ok(mut lock) = store.lock_drains().await else {
             return self.carry_out(&first, &Orders::Unknown).await;
         };
         let second = self.propose().await?;
         // Read after the count, since an answer also shows that the lock is still ours.
-        let orders = self.orders(lock.stand_downs().await);
+        let orders = orders(&self.node.name, lock.stand_downs().await);
         let outcome = self.carry_out(&second, &orders).await;
         lock.release().await;
         outcome
@@ -166,6 +146,7 @@ impl CheckedNode<'_> {
         let Some(permit) = permit else {
             return Ok(Outcome {
                 action,
+                standing: proposal.standing.clone(),
                 is_drained: proposal.standing.is_drained,
             });
         };
@@ -187,24 +168,11 @@ impl CheckedNode<'_> {
         }
         changed?;
         let is_drained = action != Action::Resume;
-        Ok(Outcome { action, is_drained })
-    }
-
-    /// Writes only what is new since the node's last check. Returns whether that is a drain that was held back.
-    async fn write_journal(&self, store: &SqlStore, action: &Action) -> store::Result<bool> {
-        let name = self.node.name.as_str();
-        let before = store.slurm_node(name).await?;
-        let was_held = before.as_ref().and_then(|state| state.held.clone());
-        let (held, entry) = journal::slurm_change(action, self.judgement.verdict, was_held);
-        let is_newly_held = held.is_some() && entry.is_some();
-        if before.is_none() || entry.is_some() {
-            let now = host::now();
-            let record = entry.map(|entry| entry.about(name, now));
-            store
-                .save_slurm_node(name, &SlurmNodeState { held }, record.as_ref(), now)
-                .await?;
-        }
-        Ok(is_newly_held)
+        Ok(Outcome {
+            action,
+            standing: proposal.standing.clone(),
+            is_drained,
+        })
     }
 }
 
@@ -223,6 +191,7 @@ fn describe(node: &SlurmNode, outcome: &Result<Outcome, String>) -> Slurm {
         action,
         reason,
         cause,
+        next: None,
         fails_prolog: false,
         is_new,
     }

@@ -292,7 +292,7 @@ fn a_remedy_is_shown_and_one_over_budget_is_refused() {
     let rig = |an_hour| {
         Rig::new(
             Policy {
-                remedies: remedies(an_hour),
+                repair: remedies(an_hour),
                 ..policy()
             },
             "a",

@@ -149,7 +149,7 @@ fn a_remedy_that_is_abandoned_is_recorded_as_interrupted() {
     ];
     for abandon in abandon {
         let policy = Policy {
-            remedies: remedies(5),
+            repair: remedies(5),
             ..policy()
         };
         let rig = Rig::new(policy, "a").answer("a", Phase::Hardware, needs("a", "Reset"));

@@ -82,8 +82,12 @@ fn without_floor() -> Policy {
     }
 }
 
-fn remedies(an_hour: u32) -> BTreeMap<ActionKind, u32> {
-    [(ActionKind::Remedy, an_hour)].into()
+fn remedies(an_hour: u32) -> RepairPolicy {
+    RepairPolicy {
+        remedy: Some(RemedyRunner::Command),
+        remedy_budget: an_hour,
+        ..RepairPolicy::default()
+    }
 }
 
 fn node(name: &str) -> Node {
@@ -128,6 +132,7 @@ struct Rig {
     ordered: BTreeSet<String>,
     /// What the provider says of a termination, and then when asked again.
     outcomes: [ActionOutcome; 2],
+    remedy_outcome: RemedyOutcome,
     asked: Vec<String>,
     events: Vec<Event>,
     decisions: Vec<Decision>,
@@ -163,6 +168,11 @@ fn name_of(effect: &Effect) -> String {
             permits.iter().map(|permit| &permit.on().target),
         ),
         Effect::Confirm(_, nodes) => of("confirm", nodes.iter()),
+        Effect::Operator(node, change) => format!("{change:?} {}", node.target.name).to_lowercase(),
+        Effect::Drain(_, node, _) => format!("drain {}", node.name),
+        Effect::LookForWork => "look for work".into(),
+        Effect::StopTest(node) => format!("stop {}", node.name),
+        Effect::TaintGpu(node, _) => format!("taint a GPU of {}", node.name),
     }
 }
 
@@ -189,6 +199,7 @@ impl Rig {
             busy,
             ordered,
             outcomes,
+            remedy_outcome: RemedyOutcome::Ran,
             asked,
             events,
             decisions,
@@ -428,14 +439,34 @@ impl Rig {
                     })),
                 )]
             }
-            Effect::Remedy(request_id, permits) => acted(
-                request_id,
-                permits
+            Effect::Remedy(request_id, permits) => {
+                let outcome = |permit: &Permit<Remedy>| {
+                    (permit.on().target.uid.clone(), self.remedy_outcome.clone())
+                };
+                vec![Input::Remedied(
+                    request_id,
+                    permits.iter().map(outcome).collect(),
+                )]
+            }
+            Effect::Operator(node, change) => {
+                let after = self.write(&node.target.name, |node| {
+                    node.has_paused_operands = change == OperatorChange::Pause;
+                    node.has_running_operands = change == OperatorChange::Resume;
+                });
+                vec![Input::NodeWritten(node.target.uid, Ok(after))]
+            }
+            Effect::Drain(request_id, node, permit) => {
+                let results = permit
+                    .on()
+                    .evictions
                     .iter()
-                    .map(|permit| permit.on().target.uid.clone())
-                    .collect(),
-                &ActionOutcome::Done,
-            ),
+                    .map(|pod| (pod.name.clone(), Ok(())))
+                    .collect();
+                vec![Input::Evicted(request_id, node.uid, results)]
+            }
+            Effect::LookForWork => vec![Input::WorkWaiting(Ok(None))],
+            Effect::StopTest(_) => Vec::new(),
+            Effect::TaintGpu(node, _) => vec![Input::GpuTaintWritten(node.uid, Ok(()))],
             Effect::Report(request_id, permits, _) => {
                 acted(request_id, uids(permits), &ActionOutcome::Done)
             }

@@ -178,7 +178,7 @@ fn a_restart_voids_a_test_and_a_condemnation_that_was_asked_for_stands() {
 #[test]
 fn a_node_that_needs_a_reboot_gets_that_remedy() {
     let policy = Policy {
-        remedies: remedies(5),
+        repair: remedies(5),
         ..policy()
     };
     let rig = Rig::new(policy, "a")
@@ -187,7 +187,7 @@ fn a_node_that_needs_a_reboot_gets_that_remedy() {
         .started();
     assert_eq!(
         rig.of("a").state,
-        NodeState::Remedy(crate::authority::actions::RemedyKind::Reboot)
+        NodeState::Remedy(wattchdog_health::ladder::RemedyKind::Reboot)
     );
 }
 

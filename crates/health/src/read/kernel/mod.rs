@@ -13,6 +13,7 @@ mod record;
 mod xid;
 
 pub use message::{Topic, is_from_gpu_driver};
+pub(crate) use xid::NumberedError;
 
 use crate::{Card, Evidence, PciAddress, Phase, RuleId};
 use events::{Answers, Event};
@@ -66,7 +67,7 @@ pub(super) fn read(text: &str, evidence: &mut Evidence) -> bool {
     for event in &standing {
         let card = event.gpu.and_then(|pci| evidence.card(examined_at(pci)));
         for _ in 0..event.count {
-            evidence.note(event.rule.clone(), card, event.line);
+            evidence.note_logged(event.rule.clone(), card, event.line);
         }
     }
 

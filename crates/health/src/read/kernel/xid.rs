@@ -57,10 +57,45 @@ impl Severity {
     }
 }
 
+/// One line's Xid or SXid, as it stands.
+pub(crate) struct NumberedError {
+    /// `Xid` or `Sxid`.
+    pub id: RuleId,
+    pub device: PciAddress,
+    /// `None` where the driver does not know the process.
+    pub pid: Option<u32>,
+    /// What follows the process's name.
+    pub text: String,
+}
+
+impl NumberedError {
+    pub fn parse(line: &str) -> Option<Self> {
+        let message = &line[start_of_error(line)?..];
+        let (device, number, text) = fields_of(message)?;
+        let is_of_switch = message.starts_with("SXid");
+        let pid = text
+            .strip_prefix("pid=")
+            .and_then(|rest| rest.split(',').next()?.parse().ok());
+        Some(Self {
+            id: if is_of_switch {
+                RuleId::Sxid(number)
+            } else {
+                RuleId::Xid(number)
+            },
+            device: device?,
+            pid,
+            text: without_process(text).into(),
+        })
+    }
+}
+
+fn start_of_error(line: &str) -> Option<usize> {
+    line.find("NVRM: Xid").or_else(|| line.find("SXid ("))
+}
+
 /// `NVRM: Xid (PCI:0000:3b:00): 79, text` or `SXid (PCI:0000:84:00.0): 12020, text`.
 pub fn parse(line: &str) -> Option<Message> {
-    let start = line.find("NVRM: Xid").or_else(|| line.find("SXid ("))?;
-    let message = &line[start..];
+    let message = &line[start_of_error(line)?..];
     let Some((pci, number, text)) = fields_of(message) else {
         return Some(Message {
             vendor: Vendor::Nvidia,

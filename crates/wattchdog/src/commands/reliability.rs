@@ -1,0 +1,96 @@
+//! `reliability`.
+
+use std::time::Duration;
+
+use clap::Args;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use wattchdog_adapters::host;
+use wattchdog_app::error::{Error, Result};
+use wattchdog_app::losses::{self, Prices, Span, TypePrice};
+use wattchdog_health::reliability::Dimension;
+use wattchdog_report::Exit;
+use wattchdog_report::reliability::Reliability;
+use wattchdog_runtime::store::Watcher;
+
+use super::with_admin_store;
+use crate::config::{Config, find_state_despite_mistakes};
+use crate::global::Global;
+use crate::pricing::Output;
+
+const USUAL_SPAN: Duration = Duration::from_hours(30 * 24);
+
+#[derive(Args)]
+#[command(after_help = "Without --since or --start, it looks back 30 days.")]
+pub struct Arguments {
+    #[command(flatten)]
+    span: Span,
+    /// Only this table [default: all three]
+    #[arg(long, value_name = "WHAT", value_parser = dimension())]
+    by: Option<Dimension>,
+    #[command(flatten)]
+    prices: PriceFlags,
+    #[command(flatten)]
+    output: Output,
+}
+
+fn dimension() -> impl TypedValueParser<Value = Dimension> {
+    PossibleValuesParser::new(Dimension::ALL.map(<&str>::from))
+        .try_map(|name| name.parse::<Dimension>())
+}
+
+#[derive(Args)]
+pub struct PriceFlags {
+    /// For machines that were recorded without a price; repeat it with each instance type [default: the profile's]
+    #[arg(long, value_name = "[TYPE=]PRICE", allow_hyphen_values = true)]
+    price_per_hour: Vec<TypePrice>,
+}
+
+impl PriceFlags {
+    pub fn with_profiles(self, global: &Global) -> Prices {
+        let config = Config::find(global.config.as_deref()).unwrap_or_else(|error| {
+            tracing::warn!("the profiles' prices are not used: {}", error.message());
+            None
+        });
+        Prices {
+            given: self.price_per_hour,
+            profiles: config
+                .map(|config| config.raw.check.profiles)
+                .unwrap_or_default(),
+        }
+    }
+}
+
+pub async fn reliability(global: &Global, args: Arguments) -> Result<Exit> {
+    args.output.check(global.json, std::iter::empty())?;
+    let span = args.span.range(host::now().wall, USUAL_SPAN)?;
+    let dimensions = args.by.map_or(Dimension::ALL.to_vec(), |by| vec![by]);
+    let prices = args.prices.with_profiles(global);
+    let state = find_state_despite_mistakes(global)?;
+    with_admin_store(&state, async |store| {
+        let lives = losses::machines(store, &span, &prices).await?;
+        let mut warnings = Vec::new();
+        for gate in store.gates(Some("")).await? {
+            if gate.enforce && !matches!(gate.watcher, Watcher::Running(_)) {
+                warnings.push(format!(
+                    "The gate {:?} is not running. Its machines are counted as it last saw them.",
+                    gate.name
+                ));
+            }
+        }
+        let view = Reliability::new(&lives, &span, &dimensions, prices.currency(), warnings);
+        if view.is_empty() {
+            let error = Error::new(format!(
+                "the store {} knows of no machine in that span",
+                state.name()
+            ));
+            return Err(error
+                .help(
+                    "machines are counted by a gate with `enforce = true`, and by `check --slurm`",
+                )
+                .exit(Exit::CouldNotTell));
+        }
+        let csv = view.csv();
+        args.output.show(view.report(), || csv, global.json)
+    })
+    .await
+}
