@@ -25,6 +25,7 @@ store:
 gate: {}
 #   terminate_with: delete-node
 #   conditions: {GpuXidError: reset}
+#   repair: {drain: true}
 check: {}
 #   profiles: {p5.48xlarge: {gpus: 8, pcie_width: 16}}
 watch: []
@@ -34,6 +35,11 @@ power: {}
 notify: []
 #   - {kind: alertmanager, url: "http://alertmanager.monitoring:9093"}
 savings: {}
+
+remedy:
+  # With enforce, a privileged Job resets or reboots a faulty node once it has no work. See docs/repair.md.
+  # gate.commands.remedy takes its place.
+  enabled: true
 
 pages:
   # A Secret whose key `token` has 16 characters or more. With it, the Service has the pages and /metrics.

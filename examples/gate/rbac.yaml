@@ -12,6 +12,11 @@ rules:
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
+  # Only for [gate.repair] drain.
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  # Only for [gate.repair] device_taints.
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list]}
+  - {apiGroups: [resource.k8s.io], resources: [devicetaintrules], verbs: [create, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -50,6 +50,7 @@ start_api() {
         --service-account-issuer https://127.0.0.1 \
         --service-account-key-file tokens.key --service-account-signing-key-file tokens.key \
         --kubelet-client-certificate admin.crt --kubelet-client-key admin.key \
+        --feature-gates DRADeviceTaints=true --runtime-config resource.k8s.io/v1alpha3=true \
         --audit-policy-file audit.yaml --audit-log-path audit.log --audit-log-maxsize 10000
     await api answers --cacert ca.crt "https://127.0.0.1:$(<api.port)/readyz"
 }
@@ -75,7 +76,8 @@ start_all() {
     start_api
     kubeconfig admin "client-certificate: $PWD/admin.crt, client-key: $PWD/admin.key"
     kubeconfig kubelet "client-certificate: $PWD/kubelet.crt, client-key: $PWD/kubelet.key"
-    spawn scheduler kube-scheduler --kubeconfig admin.conf --secure-port 0 --leader-elect=false
+    spawn scheduler kube-scheduler --kubeconfig admin.conf --secure-port 0 --leader-elect=false \
+        --feature-gates DRADeviceTaints=true
     # It lifts the not-ready taint from new Nodes, which races with the gate as in a real cluster.
     spawn controllers kube-controller-manager --kubeconfig admin.conf --secure-port 0 --leader-elect=false \
         --root-ca-file ca.crt --service-account-private-key-file tokens.key --flex-volume-plugin-dir flex \

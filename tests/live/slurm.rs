@@ -300,3 +300,83 @@ fn a_prolog_whose_drain_is_held_back_lets_the_job_run() {
     );
     assert_eq!(drained(), [""; 0]);
 }
+
+#[test]
+#[ignore = "needs Slurm: run tests/live/run"]
+fn a_node_is_reset_rebooted_and_given_up_with_no_manual_step_although_its_runs_are_killed() {
+    let cluster = Cluster::new("health", &["gpu1"], &postgres());
+    let (sandbox, host) = (&cluster.sandbox, Host::new(1, Flaw::None));
+    let machine = Machine::new(sandbox, "gpu1")
+        .equip(host)
+        .with_addresses(host);
+    machine.count_link_failures(0);
+    sandbox.write(
+        "passes",
+        host.prints(wattchdog_health::Phase::Diagnostics, false)
+            .unwrap(),
+    );
+    // The first run that comes to each stage dies there, by kill -9.
+    sandbox.script("stage", r#"/bin/mkdir "died-in-$1" 2>&- || exit 0
+        for process in /proc/[0-9]*; do
+            /bin/grep -qsa -e --repair $process/cmdline && [ $process/cwd -ef . ] && kill -9 ${process#/proc/}
+        done; exit 1"#);
+    std::fs::rename(
+        sandbox.path("gpu1/usr/bin/nvidia-smi"),
+        sandbox.path("gpu1/usr/bin/real"),
+    )
+    .unwrap();
+    sandbox.script(
+        "gpu1/usr/bin/nvidia-smi",
+        r#"[ "$1" != --gpu-reset ] || ./stage reset || exit; exec "${0%/*}/real" "$@""#,
+    );
+    sandbox.script("scontrol", r#"./stage "$(echo "$*" | grep -o '^reboot\|undrain' || echo none)" || exit; exec /usr/bin/scontrol "$@""#);
+    sandbox.write("died-in-none/a", "");
+    sandbox.write("config.toml", "[check]\nslurm_repair = true\ndiagnostics_command = './stage test && echo test >>gpu1/remedies && cat passes'");
+    let reboot = format!(
+        "cd {}; echo reboot >>remedies; : >dev/kmsg; cat /proc/sys/kernel/random/uuid >proc/sys/kernel/random/boot_id; echo gpu1",
+        machine.root()
+    );
+    sandbox.script(&cluster.hook.replace("/health", "/reboot"), &reboot);
+    let until = |remedies: &str, state: &str| {
+        let has_come = || machine.remedies() == remedies && shown("gpu1").starts_with(state);
+        assert!(
+            comes_true(has_come),
+            "{:?}, {}\n{}",
+            machine.remedies(),
+            shown("gpu1"),
+            sandbox.line("explain gpu1").out
+        );
+    };
+    cluster.await_checks();
+
+    let job = format!(
+        "while [ ! -e {} ]; do sleep 0.2; done",
+        sandbox.path("finish").display()
+    );
+    Command::new("sbatch")
+        .args(["-w", "gpu1", "-o", "/dev/null", "--wrap", &job])
+        .current_dir("/")
+        .output()
+        .unwrap();
+    until("", "alloc");
+    machine.log(&Host::xid(1, 48));
+    cluster.await_checks();
+    until("", "draining:wattchdog/hardware: xid.48");
+    sandbox.write("finish", "");
+    until("reset test test", "idle:none");
+
+    machine.count_link_failures(3);
+    until("reset test test reboot test", "idle:none");
+    machine.log(&Host::xid(1, 79));
+    until("reset test test reboot test reboot test", "idle:none");
+    machine.log(&Host::xid(1, 79));
+    until(
+        "reset test test reboot test reboot test",
+        "drained:wattchdog/identity: ledger.condemned",
+    );
+    assert!(
+        ["reset", "test", "reboot", "undrain"]
+            .iter()
+            .all(|stage| sandbox.path(&format!("died-in-{stage}")).exists())
+    );
+}

@@ -2,7 +2,7 @@
 # Runs a command beside a real Slurm on loopback, with the nodes gpu1 to gpu10 and cpu1 to cpu5. Needs root.
 #
 # The command finds SLURM_CONF, and in WATTCHDOG_TEST_SLURM a folder. Slurm runs the executables that are put
-# there as `health`, every two seconds, and as `prolog`.
+# there as `health`, every two seconds, as `prolog`, and as `reboot`, which prints the node whose slurmd is to start anew.
 set -euo pipefail
 # shellcheck source-path=SCRIPTDIR
 source "$(dirname "$0")/lib.sh"
@@ -30,6 +30,14 @@ for hook in health prolog; do
     printf '#!/bin/sh\nexport SLURM_CONF=%s\n[ ! -x %s ] || exec %s\n' "$SLURM_CONF" "$state/hooks/$hook"{,} |
         install /dev/stdin "$hook"
 done
+# `slurmd -b` tells the controller that its node has booted.
+install /dev/stdin reboot <<END
+#!/bin/sh
+export SLURM_CONF=$SLURM_CONF
+cd $state
+node=\$(hooks/reboot)
+setsid -f sh -c 'kill -KILL \$(cat \$0.pid); sleep 1; echo \$\$ >\$0.pid; exec /usr/sbin/slurmd -D -b -N \$0' "\$node" >>"\$node.log" 2>&1
+END
 cat >slurm.conf <<END
 ClusterName=test
 SlurmctldHost=$(hostname -s)(127.0.0.1)
@@ -48,6 +56,7 @@ MailProg=/bin/true
 HealthCheckProgram=$state/health
 HealthCheckInterval=2
 Prolog=$state/prolog
+RebootProgram=$state/reboot
 GresTypes=gpu
 $(for node in gpu{1..10}; do echo "NodeName=$node NodeAddr=127.0.0.1 Port=$(free_port) Gres=gpu:1"; done)
 $(for node in cpu{1..5}; do echo "NodeName=$node NodeAddr=127.0.0.1 Port=$(free_port)"; done)

@@ -190,8 +190,12 @@ mod tests {
         };
         assert_eq!(
             shown("IDLE+POWERING_DOWN", "   Comment=State=DRAIN\n"),
-            Standing::default()
+            Standing {
+                is_idle: true,
+                ..Standing::default()
+            }
         );
+        assert!(!shown("IDLE+COMPLETING+DRAIN", "").is_idle);
         let drained = shown(
             "MIXED+DRAIN",
             "   Reason=fan [2] is DOWN [root@2026-01-01T00:00:00]\n",

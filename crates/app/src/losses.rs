@@ -116,9 +116,10 @@ impl Prices {
 
     /// It shows amounts with the currency sign that was given.
     pub fn currency(&self) -> Price {
-        self.given
-            .first()
-            .map(|given| given.price.clone())
+        let mut prices = self.given.iter().map(|given| &given.price);
+        prices
+            .find(|price| price.currency.is_some())
+            .cloned()
             .unwrap_or_default()
     }
 }

@@ -14,8 +14,12 @@ app.kubernetes.io/instance: {{ (index . 0).Release.Name | quote }}
 app.kubernetes.io/component: {{ index . 1 }}
 {{- end }}
 
+{{- define "wattchdog.imageName" -}}
+{{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion | toString) }}
+{{- end }}
+
 {{- define "wattchdog.image" -}}
-image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion | toString) | quote }}
+image: {{ include "wattchdog.imageName" . | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 
@@ -57,6 +61,12 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- if index $.Values.jobs $phase }}{{ $_ := set $jobs $phase (printf "%s.yaml" $phase) }}{{ end }}
 {{- end }}
 {{- if hasKey $gate "jobs" }}{{ fail "jobs is a value of its own, and not a key of gate" }}{{ end }}
+{{- $repair := dict }}
+{{- if .Values.remedy.enabled }}
+{{- $secrets := list }}
+{{- range .Values.imagePullSecrets }}{{ $secrets = append $secrets .name }}{{ end }}
+{{- $repair = dict "image" (include "wattchdog.imageName" .) "image_pull_secrets" $secrets "host_root" .Values.agent.hostRoot }}
+{{- end }}
 {{- $top := dict }}
 {{- range $key := list "power" "notify" "savings" }}{{ with index $.Values $key }}{{ $_ := set $top $key . }}{{ end }}{{ end }}
 {{- if .Values.pages.tokenSecret }}
@@ -69,7 +79,7 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 
 [gate]
 enforce = {{ .Values.enforce }}
-{{- include "wattchdog.keys" (merge $gate (dict "agents" $agents "jobs" $jobs)) }}
+{{- include "wattchdog.keys" (merge $gate (dict "agents" $agents "jobs" $jobs "repair" $repair)) }}
 {{- range .Values.watch }}
 
 [[watch]]

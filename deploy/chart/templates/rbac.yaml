@@ -23,10 +23,18 @@ automountServiceAccountToken: false
 {{- if eq (toString .Values.gate.terminate_with) "delete-node" }}
 {{- $rules = append $rules (dict "apiGroups" $core "resources" (list "nodes") "verbs" (list "delete")) }}
 {{- end }}
+{{- $repair := .Values.gate.repair | default dict }}
+{{- if $repair.drain }}
+{{- $rules = append $rules (dict "apiGroups" $core "resources" (list "pods/eviction" "events") "verbs" (list "create")) }}
+{{- end }}
+{{- if $repair.device_taints }}
+{{- $rules = append $rules (dict "apiGroups" (list "resource.k8s.io") "resources" (list "resourceslices") "verbs" (list "list")) }}
+{{- $rules = append $rules (dict "apiGroups" (list "resource.k8s.io") "resources" (list "devicetaintrules") "verbs" (list "create" "delete")) }}
+{{- end }}
 {{- /* That is where the events of a Node are kept. */}}
 {{- include "wattchdog.grant" (list . (printf "%s-events" $wide) "default" (list
     (dict "apiGroups" $core "resources" (list "events") "verbs" (list "create")))) }}
-{{- if or .Values.jobs.diagnostics .Values.jobs.network }}
+{{- if or .Values.jobs.diagnostics .Values.jobs.network .Values.remedy.enabled $repair.image }}
 {{- include "wattchdog.grant" (list . (printf "%s-jobs" $wide) (.Values.jobs.namespace | default .Release.Namespace) (list
     (dict "apiGroups" (list "batch") "resources" (list "jobs") "verbs" (list "create" "deletecollection"))
     (dict "apiGroups" $core "resources" (list "pods/log") "verbs" (list "get")))) }}

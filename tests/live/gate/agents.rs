@@ -9,7 +9,7 @@ use crate::release::Release;
 use crate::sandbox::Running;
 
 /// Speaks for `node`, with the token that these arguments of `kubectl create token` give.
-fn agent(pool: &Pool, release: &Release, machine: &Machine, token: &str) -> Running {
+pub fn agent(pool: &Pool, release: &Release, machine: &Machine, token: &str) -> Running {
     let file = format!("token-{}", fastrand::u32(..));
     pool.sandbox
         .write(&file, release.kubectl(&format!("create token {token}")));
@@ -19,11 +19,11 @@ fn agent(pool: &Pool, release: &Release, machine: &Machine, token: &str) -> Runn
     )
 }
 
-fn bound(account: &str, pod: &str) -> String {
+pub fn bound(account: &str, pod: &str) -> String {
     format!("{account} --audience wattchdog --bound-object-kind Pod --bound-object-name {pod}")
 }
 
-fn join<'a>(pool: &'a Pool, short: &str, host: Host) -> Machine<'a> {
+pub fn join<'a>(pool: &'a Pool, short: &str, host: Host) -> Machine<'a> {
     Machine::new(&pool.sandbox, &pool.join(short, host)).equip(host)
 }
 
@@ -97,7 +97,10 @@ fn an_agent_speaks_for_its_own_node_and_no_other() {
 fn a_fault_while_the_service_is_away_a_reboot_and_another_monitor_each_bring_a_check() {
     let pool = Pool::new();
     let gate = json!({"floor": "0%", "conditions": {"AcceleratedHardwareReady=False": "condemn"}});
-    let release = Release::install(&pool, &json!({"enforce": true, "gate": gate}));
+    let release = Release::install(
+        &pool,
+        &json!({"enforce": true, "gate": gate, "remedy": {"enabled": false}}),
+    );
     let host = host(Flaw::None);
     let (machine, service) = (join(&pool, "a", host), release.serve());
     let (name, token) = (

@@ -27,7 +27,7 @@ fn it_reports_until_it_enforces_and_then_tests_admits_and_retaints_a_node() {
     let test =
         json!({"image": "shell:test", "command": ["echo", host.prints(Phase::Diagnostics, false)]});
     let mut values = json!({
-        "replicas": 1, "gate": {"floor": "0%"}, "jobs": {"resource": "", "diagnostics": {"containers": [test]}},
+        "replicas": 1, "gate": {"floor": "0%"}, "remedy": {"enabled": false}, "jobs": {"resource": "", "diagnostics": {"containers": [test]}},
         "service": {"hostNetwork": true, "nodeSelector": {&pool.label: ""}, "tolerations": [{"operator": "Exists"}]},
         "agent": {"hostNetwork": true, "hostRoot": machine.root()},
     });

@@ -18,6 +18,7 @@ mod pods;
 mod pool;
 mod relay;
 mod release;
+mod repair;
 mod replicas;
 #[path = "../../../crates/wattchdog/tests/cli/sandbox.rs"]
 mod sandbox;

@@ -266,18 +266,37 @@ mod tests {
             reason: None,
         };
         let spent = [Moment::at(0)];
-        let with_budget = [Restore, Remedy, Terminate, TerminateReturner];
-        let under_floor = [RetaintOnDoubt, Recheck, DrainOnDoubt];
+        let with_budget = [
+            Restore,
+            Remedy,
+            BeginDrain,
+            BeginDrainOnDoubt,
+            Terminate,
+            TerminateReturner,
+        ];
+        let under_floor = [BeginDrainOnDoubt, RetaintOnDoubt, Recheck, DrainOnDoubt];
         assert_eq!(stopped(|_| {}), []);
         assert_eq!(
             stopped(|facts| facts.is_tripped = true),
-            [Condemn, Remedy, Terminate, TerminateReturner, Recheck]
+            [
+                Condemn,
+                Remedy,
+                BeginDrain,
+                BeginDrainOnDoubt,
+                Evict,
+                Terminate,
+                TerminateReturner,
+                Recheck
+            ]
         );
         assert_eq!(
             stopped(|facts| facts.stand_down = Some(&stand_down)),
             [
                 Restore,
                 Remedy,
+                BeginDrain,
+                BeginDrainOnDoubt,
+                Evict,
                 Terminate,
                 TerminateReturner,
                 Drain,

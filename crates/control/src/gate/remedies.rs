@@ -232,6 +232,8 @@ impl Gate {
         };
         step.progress = match outcome {
             RemedyOutcome::NotStarted(_) => Progress::NotStarted,
+            // If no new boot comes, the order was lost, and is given again.
+            RemedyOutcome::Failed(_) if step.kind == RemedyKind::Reboot => Progress::NotStarted,
             _ => Progress::Unconfirmed,
         };
         let Step { kind, tries, .. } = **step;

@@ -7,12 +7,15 @@ mod diagnostics;
 mod groups;
 mod importing;
 mod kernel_log;
+mod ladder;
 mod load_tests;
+mod losses;
 mod nvidia;
 mod others;
 mod ports;
 mod profiles;
 mod remembering;
+mod signs;
 mod table;
 mod test_run;
 

@@ -81,23 +81,26 @@ impl Cloud {
     }
 
     pub(super) fn show_ailment(&self, name: &str) {
-        let (host, line) = {
-            let mut cloud_state = self.cloud_state();
-            cloud_state.lines += 1;
-            (
-                cloud_state.named(name).map(|instance| instance.host.number),
-                100 + cloud_state.lines,
-            )
+        let ailment = {
+            let cloud_state = self.cloud_state();
+            cloud_state
+                .named(name)
+                .and_then(|instance| cloud_state.ailments.get(&instance.host.number).copied())
         };
-        let ailment = host.and_then(|host| self.cloud_state().ailments.get(&host).copied());
-        match ailment.map(|ailment| ailment.symptom) {
-            Some(Symptom::Xid(code)) => self.tell(name, |report| {
+        if let Some(ailment) = ailment {
+            self.show(name, ailment.symptom);
+        }
+    }
+
+    /// The node's agent tells of this, once.
+    pub fn show(&self, name: &str, symptom: Symptom) {
+        self.cloud_state().lines += 1;
+        let line = 100 + self.cloud_state().lines;
+        match symptom {
+            Symptom::Xid(code) => self.tell(name, |report| {
                 _ = report.log.add(line, &Host::xid(line, code))
             }),
-            Some(Symptom::FlappingLink) => {
-                self.flap(name, minutes(60) + Duration::from_millis(line))
-            }
-            None => {}
+            Symptom::FlappingLink => self.flap(name, minutes(60) + Duration::from_millis(line)),
         }
     }
 

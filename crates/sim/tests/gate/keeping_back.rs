@@ -102,7 +102,7 @@ fn only_so_many_get_the_second_taint_and_a_freed_place_is_passed_on() {
 }
 
 #[test]
-fn a_remedy_runs_once_within_its_budget_and_never_beside_work() {
+fn each_remedy_runs_once_within_the_budget_and_never_beside_work() {
     simulate_gate(async |harness| {
         let (mended, stubborn) = (
             sprinkle(harness, 1, Flaw::NeedsReset(true)).remove(0),
@@ -125,7 +125,7 @@ fn a_remedy_runs_once_within_its_budget_and_never_beside_work() {
                 [&mended, &stubborn, &busy].map(remedies),
                 late.iter().map(remedies).sum()
             ),
-            ([1, 1, 0], 1)
+            ([1, 2, 0], 1)
         );
         assert!(harness.cloud.instance(&mended).admitted.is_some());
         harness.pass(hours(3)).await;
@@ -135,7 +135,7 @@ fn a_remedy_runs_once_within_its_budget_and_never_beside_work() {
                 late.iter().map(remedies).sum(),
                 condemned(harness)
             ),
-            (1, 2, 0)
+            (2, 2, 0)
         );
     });
 }

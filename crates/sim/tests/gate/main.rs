@@ -4,10 +4,14 @@ mod breaker;
 mod chaos;
 mod controls;
 mod crashes;
+mod draining;
 mod flow;
 mod groups;
+mod idle_retests;
 mod keeping_back;
 mod operating;
+mod repair_chaos;
+mod repairing;
 mod retainting;
 mod rules;
 mod serving;
@@ -18,9 +22,10 @@ use std::time::Duration;
 use wattchdog_control::gate::{AlertKind, Pod, Policy, RemedyRunner, RepairPolicy, State, Verb};
 use wattchdog_health::Phase;
 use wattchdog_health::checks::CheckSpec;
+use wattchdog_health::ladder::RemedyKind::{self, Reboot, Reset};
 use wattchdog_health::ledger::{Kind, Status};
 use wattchdog_sim::campaign::seeds;
-use wattchdog_sim::gate::{Flaw, Harness, enforcing, simulate_gate};
+use wattchdog_sim::gate::{Ailment, Cure, Flaw, Harness, Host, Symptom, enforcing, simulate_gate};
 use wattchdog_sim::{hours, minutes};
 
 fn seconds(count: u64) -> Duration {
@@ -33,6 +38,77 @@ fn remedies(an_hour: u32) -> RepairPolicy {
         remedy_budget: an_hour,
         ..RepairPolicy::default()
     }
+}
+
+/// As the chart sets a gate up, with `drain` and `replace` on.
+fn repairing() -> Policy {
+    let repair = RepairPolicy {
+        remedy: Some(RemedyRunner::Job),
+        drain: true,
+        ..RepairPolicy::default()
+    };
+    Policy {
+        agent_wait: Some(minutes(10)),
+        replace: true,
+        repair,
+        ..enforcing()
+    }
+}
+
+/// With an agent, and the GPU Operator's pods.
+fn join_equipped(harness: &Harness, host: Host) -> String {
+    harness.cloud.cloud_state().has_agents = true;
+    let name = harness.cloud.join_on(Host { cards: 2, ..host }, None);
+    harness
+        .cloud
+        .change(&name, |instance| instance.node.has_running_operands = true);
+    name
+}
+
+/// Nodes that have passed this gate.
+async fn serving(
+    harness: &Harness,
+    count: usize,
+    policy: &Policy,
+) -> (Vec<String>, wattchdog_sim::WatcherHandle) {
+    let names = Vec::from_iter(
+        (0..count).map(|_| join_equipped(harness, harness.cloud.new_host(Flaw::None))),
+    );
+    let gate = harness.gate(policy);
+    harness.pass(minutes(20)).await;
+    (names, gate)
+}
+
+fn xid(code: u32, cure: Cure) -> Ailment {
+    Ailment {
+        symptom: Symptom::Xid(code),
+        cure,
+    }
+}
+
+/// `name` has its namespace.
+fn pod(name: &str) -> Pod {
+    Pod {
+        name: name.into(),
+        uid: name.into(),
+        ..Pod::default()
+    }
+}
+
+fn schedule(harness: &Harness, node: &str, pods: impl IntoIterator<Item = Pod>) {
+    harness
+        .cloud
+        .change(node, |instance| instance.pods.extend(pods));
+}
+
+fn remedies_of(harness: &Harness, name: &str) -> Vec<RemedyKind> {
+    harness
+        .cloud
+        .instance(name)
+        .remedies
+        .iter()
+        .map(|remedy| remedy.kind)
+        .collect()
 }
 
 fn join(harness: &Harness, count: usize, flaw: Flaw) -> Vec<String> {

@@ -70,10 +70,13 @@ fn a_probe_that_times_out_while_counters_move_means_busy() {
             failures: 1,
             ..restoring()
         });
-        fleet.pass(hours(3)).await;
+        fleet.pass(minutes(50)).await;
+        assert_eq!(state(fleet).await, State::Busy);
+        // This engine does not count its successes, so after an hour nothing shows that it serves anyone.
+        fleet.pass(minutes(130)).await;
         assert_eq!(
             (server.restores(), state(fleet).await),
-            (vec![], State::Busy)
+            (vec![], State::Blind)
         );
         assert!(
             server.probes().len() < 24,

@@ -17,6 +17,9 @@ use wattchdog_runtime::gate::{GateClaim, GateLease, GateStore, LeasedGate};
 use wattchdog_runtime::store::StoreError;
 use wattchdog_store::Session;
 
+use wattchdog_control::gate::{DrainStage, Repair, Risk};
+use wattchdog_health::ladder::{Fault, Next, RemedyKind, Step};
+
 use super::*;
 
 on_both_databases! {
@@ -180,13 +183,38 @@ async fn a_node_record_and_the_breaker_come_back_whole_and_the_old_holder_is_fen
             verdict: Verdict::Lost,
         }),
         findings: vec!["pcie.width GPU-1".into()],
+        repair: Repair {
+            next: Some(Next::Remedy(RemedyKind::Reboot)),
+            step: Some(Box::new(Step::begin(
+                RemedyKind::Reset,
+                Fault::new(
+                    Verdict::Reset,
+                    "why".into(),
+                    Vec::from_iter(gpu().uuid),
+                    &[],
+                ),
+                "b".into(),
+                None,
+                at(4).wall,
+            ))),
+            drain: DrainStage::Begun(at(5)),
+            pauses_operator: true,
+        },
+        risk: Risk {
+            faults: vec![at(6).wall],
+            probation_until: Some(at(7).wall),
+            load_tested: Some(at(8).wall),
+            suspicion: Some("noisy".into()),
+        },
+        outage: Some(Box::new(super::history::outage(9))),
+        tainted_gpu: gpu().uuid,
         boot: "b".into(),
         cursor: Cursor {
             serial: 3,
             boot: "c".into(),
             log_from: u64::MAX,
             waived: vec!["Xid 1".into()],
-            cleared: Default::default(),
+            cleared: ("b".into(), vec!["digest".into()]),
         },
         flags: Flags {
             has_served: true,

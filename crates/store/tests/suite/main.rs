@@ -5,6 +5,7 @@ mod behaviour;
 mod formats;
 mod gate;
 mod health;
+mod history;
 mod ledger;
 mod moving;
 mod nodes;

@@ -68,6 +68,27 @@ fn an_agent_waits_for_its_driver_and_is_told_what_the_ledger_says() {
 }
 
 #[test]
+fn a_flapping_link_is_noticed_without_reading_a_gpu() {
+    let sandbox = sandbox();
+    let service = serve(&sandbox, LEAST);
+    let machine = Machine::new(&sandbox, "a").equip(Host::new(1, Flaw::None));
+    machine.count_link_failures(40);
+    let agent = machine.agent(&service.agents_url(), &[]);
+    agent.wait_for("agent.cleared");
+    let readings = machine.readings();
+    machine.count_link_failures(43);
+    let noticed = agent.wait_for("agent.noticed");
+    assert!(
+        noticed["message"]
+            .as_str()
+            .unwrap()
+            .contains("mlx5_0 port 1 went down"),
+        "{noticed}"
+    );
+    assert_eq!(machine.readings(), readings);
+}
+
+#[test]
 fn findings_outlast_the_service_and_no_gpu_is_read_for_them() {
     let (sandbox, address) = (sandbox(), format!("127.0.0.1:{}", free_port()));
     let machine = Machine::new(&sandbox, "a").equip(Host::new(1, Flaw::None));

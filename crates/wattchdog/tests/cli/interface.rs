@@ -65,7 +65,8 @@ fn released() -> Sandbox {
 fn config_keys() {
     let (sandbox, mut keys) = (Sandbox::new(), BTreeSet::new());
     let tables = "[[watch]] [[notify]] [power] [savings] [check] [[check.commands]] [check.profiles.NAME] [gate] \
-        [gate.commands] [gate.timeouts] [gate.agents] [gate.jobs] [[gate.checks]]";
+        [gate.commands] [gate.timeouts] [gate.agents] [gate.jobs] [[gate.checks]] [gate.repair] \
+        [[gate.repair.pods]]";
     for table in tables.split(' ').chain([""]) {
         sandbox.write("a.toml", format!("{table}\nzzz = '1s'"));
         let said = sandbox.line("validate a.toml").err;

@@ -28,9 +28,15 @@ impl<'a> Machine<'a> {
         };
         machine.write("proc/meminfo", "MemTotal: 64000000 kB\n");
         machine.write("proc/cpuinfo", "processor : 0\n");
+        machine.write("proc/uptime", "9000.00 1.00\n");
         machine.boot("first");
         let tool = r#"cd "${0%/*}/../.."; { echo "$1" >>calls; } 2>&-
-            case $1 in --query*) file=identity ;; -q) file=hardware ;; *) exit 6 ;; esac
+            case $1 in
+              --query-gpu=index,persistence_mode) echo '0, Enabled'; exit ;;
+              -i) echo "persistence $4" >>remedies; exit ;;
+              --gpu-reset) [ ! -e in-use ] || { echo 'GPU 0 is in use'; exit 255; }
+                echo reset >>remedies; echo 'GPU 00000000:11:00.0 was successfully reset.'; exit ;;
+              --query*) file=identity ;; -q) file=hardware ;; *) exit 6 ;; esac
             [ -e $file ] || { echo "NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver."; exit 9; }
             cat $file"#;
         sandbox.script(&format!("{name}/usr/bin/nvidia-smi"), tool);
@@ -64,6 +70,19 @@ impl<'a> Machine<'a> {
         self
     }
 
+    /// Its full report then has the cards' addresses, by which an Xid names one.
+    pub fn with_addresses(self, host: Host) -> Self {
+        self.write(
+            "hardware",
+            &format!(
+                "{}\n{}",
+                host.identity(),
+                host.prints(Phase::Hardware, false).unwrap()
+            ),
+        );
+        self
+    }
+
     pub fn log(&self, line: &str) {
         let log = std::fs::File::options()
             .append(true)
@@ -71,6 +90,26 @@ impl<'a> Machine<'a> {
         log.unwrap()
             .write_all(format!("{line}\n").as_bytes())
             .unwrap();
+    }
+
+    /// Its one InfiniBand port is up, and has gone down so often.
+    pub fn count_link_failures(&self, count: u32) {
+        let port = "sys/class/infiniband/mlx5_0/ports/1";
+        self.write(&format!("{port}/counters/link_downed"), &count.to_string());
+        for (file, text) in [
+            ("link_layer", "InfiniBand"),
+            ("phys_state", "5: LinkUp"),
+            ("rate", "400 Gb/sec (4X NDR)"),
+            ("state", "4: ACTIVE"),
+        ] {
+            self.write(&format!("{port}/{file}"), text);
+        }
+    }
+
+    /// Its resets and reboots, without the changes of persistence mode.
+    pub fn remedies(&self) -> String {
+        let all = self.sandbox.read(&format!("{}/remedies", self.name));
+        Vec::from_iter(all.lines().filter(|line| !line.starts_with("persistence"))).join(" ")
     }
 
     /// How often its GPUs have been read.

@@ -22,6 +22,7 @@ mod operating;
 mod pages;
 mod prometheus;
 mod record;
+mod repair;
 mod restoring;
 mod sandbox;
 mod secrets;

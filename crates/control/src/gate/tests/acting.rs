@@ -125,9 +125,14 @@ fn a_node_is_marked_before_it_is_ended_and_its_card_is_condemned_meanwhile() {
         ("rejected admitted", 0)
     );
     rig.release();
+    // The second says that its next step is now the termination.
     assert_eq!(
         rig.asked("show a"),
-        ["show a HardwareFailed", "show a Terminated"]
+        [
+            "show a HardwareFailed",
+            "show a HardwareFailed",
+            "show a Terminated"
+        ]
     );
 }
 
@@ -302,7 +307,7 @@ fn a_remedy_is_shown_and_one_over_budget_is_refused() {
     };
     assert_eq!(
         (rig(1).asked("show")[0], rig(1).asked("remedy")),
-        ("show a Remedy", vec!["remedy a"])
+        ("show a Remedy", vec!["remedy a"; 2])
     );
     assert_eq!(
         rig(0).said(Kind::Refused),
@@ -321,7 +326,7 @@ fn the_provider_is_said_to_be_told_only_if_it_can_be() {
         .started();
         assert_eq!(
             (rig.said(Kind::Reported).len(), rig.asked("show")),
-            (usize::from(can_report), vec!["show a CondemnedGPU"])
+            (usize::from(can_report), vec!["show a CondemnedGPU"; 2])
         );
     }
 }
@@ -765,4 +770,60 @@ fn an_instance_that_is_not_found_has_gone_only_if_the_provider_once_had_it() {
             [State::Rejected, State::Terminated][terminated]
         );
     }
+}
+
+#[test]
+fn a_remedy_that_only_exits_0_clears_no_xid() {
+    for (outcome, state) in [
+        (RemedyOutcome::Ran, "remedy"),
+        (RemedyOutcome::Reset, "admitted"),
+    ] {
+        let policy = Policy {
+            repair: remedies(5),
+            agent_wait: Some(Duration::ZERO),
+            ..without_floor()
+        };
+        let mut rig = Rig::new(policy, "a").started();
+        rig.remedy_outcome = outcome;
+        rig.tell("a", |_| {});
+        rig.tell("a", |report| {
+            _ = report
+                .log
+                .add(5, "4,5,5000,-;NVRM: Xid (PCI:0000:11:00): 48, pid=7")
+        });
+        rig.pass(60);
+        assert_eq!(rig.states(), state);
+        rig.pass(7200);
+        assert_eq!(rig.of("a").is_in_service(), state == "admitted");
+    }
+}
+
+#[test]
+fn a_retest_gives_way_to_work_that_comes_while_it_runs() {
+    let repair = RepairPolicy {
+        retest_every: Some(Duration::from_mins(30)),
+        ..RepairPolicy::default()
+    };
+    let mut rig = Rig::new(
+        Policy {
+            checks: CheckSpec::list(&ALL_GO),
+            repair,
+            ..without_floor()
+        },
+        "a",
+    )
+    .started()
+    .holding(&["diagnostics"]);
+    rig.pass(3700);
+    assert_eq!(rig.states(), "testing");
+    let test = rig.call();
+    rig.take(Input::WorkWaiting(Ok(Some(rig.moment().wall))));
+    assert_eq!(rig.asked("stop"), ["stop a"]);
+    rig.take(Input::NotStarted(
+        test,
+        "a".into(),
+        "its Job was deleted".into(),
+    ));
+    assert_eq!(rig.states(), "admitted");
+    assert!(rig.of("a").reason.ends_with("put off: work is waiting"));
 }

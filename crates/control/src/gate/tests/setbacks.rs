@@ -125,16 +125,8 @@ fn the_ledger_is_asked_again_only_after_a_pause() {
 }
 
 #[test]
-fn a_history_is_read_only_if_strikes_count_and_only_for_the_test_that_asked() {
+fn a_history_is_read_only_for_the_test_that_asked() {
     let needing_reset = |policy| Rig::new(policy, "a").answer("a", Hardware, needs("a", "Reset"));
-    let mut without_strikes = policy();
-    without_strikes.ledger.strikes = 0;
-    assert_eq!(
-        needing_reset(without_strikes)
-            .started()
-            .asked("read history"),
-        [""; 0]
-    );
 
     let mut rig = needing_reset(policy()).holding(&["read history"]).started();
     let Some(Effect::ReadHistory(request_id, gpus)) = rig.waiting.pop() else {
