@@ -137,9 +137,11 @@ fn replay(faults: &[Fault], has_ledger: bool, year: &mut Year) {
         });
         harness.pass(minutes(20)).await;
 
+        let mut skipped = Duration::ZERO;
         for (number, fault) in faults.iter().enumerate() {
             // The calm between two faults passes in no time.
-            let calm = fault.at.saturating_sub(harness.elapsed());
+            let calm = fault.at.saturating_sub(harness.elapsed() + skipped);
+            skipped += calm;
             harness.suspender(calm)();
 
             harness.pass(minutes(1)).await;

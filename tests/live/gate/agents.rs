@@ -1,5 +1,10 @@
 //! The service and its agents, under the chart's service accounts.
 
+use std::process::{Command, Stdio};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
 use serde_json::json;
 use wattchdog_sim::gate::{Flaw, Host};
 
@@ -146,4 +151,79 @@ fn a_fault_while_the_service_is_away_a_reboot_and_another_monitor_each_bring_a_c
     );
     service.wait_for("gate.condemned");
     assert!(pool.card(host) == "condemned" && taints(name).contains(&GATE.to_owned()));
+}
+
+#[test]
+#[ignore = "needs a cluster: run tests/live/run"]
+fn while_reviews_queue_up_only_a_new_token_that_the_cluster_has_signed_for_us_passes() {
+    static QUEUED: AtomicUsize = AtomicUsize::new(0);
+    let pool = Pool::new().with_api_relay(|request| {
+        request.contains("tokenreviews").then(|| {
+            QUEUED.fetch_add(1, Relaxed);
+            std::thread::sleep(Duration::from_secs(20));
+            (503, String::new())
+        })
+    });
+    let name = pool.join("a", host(Flaw::None));
+    let pod = json!({"metadata": {"name": name}, "spec": {"nodeName": name, "containers": [{"name": "a", "image": "a"}]}});
+    create("/api/v1/namespaces/default/pods", &pod);
+    let token = |flags: &str| {
+        kubectl(&Vec::from_iter(
+            ["create", "token"].into_iter().chain(flags.split(' ')),
+        ))
+        .trim()
+        .to_owned()
+    };
+    let good = token(&bound("default", &name));
+    let for_others = token(&bound("default", &name).replace("wattchdog", "others"));
+    let forged = format!(
+        "{}.{}",
+        good.rsplit_once('.').unwrap().0,
+        for_others.rsplit_once('.').unwrap().1
+    );
+
+    let service =
+        pool.start("agents = {listen = '127.0.0.1:0', service_account = 'default/default'}");
+    let url = service.agents_url();
+    let call = |node: &str, token: &str, seconds: &str| {
+        let mut curl = Command::new("curl");
+        curl.args([
+            "-s",
+            "--noproxy",
+            "*",
+            "-o",
+            "/dev/null",
+            "-w",
+            "%{http_code}",
+            "-m",
+            seconds,
+        ]);
+        curl.args([
+            "--oauth2-bearer",
+            token,
+            "--json",
+            r#"{"boot": "a", "identity": ""}"#,
+        ]);
+        curl.arg(format!("{url}/agent/v1/nodes/{node}/news"))
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap()
+    };
+    let crowd = Vec::from_iter((0..64).map(|_| call("a", "a.b.c", "15")));
+    until(&service, "the reviews are held up", || {
+        QUEUED.load(Relaxed) == 64
+    });
+    let calls = [
+        call(&name, &good, "10"),
+        call("other", &good, "10"),
+        call(&name, &for_others, "2"),
+        call(&name, &forged, "2"),
+    ];
+    let statuses =
+        calls.map(|call| String::from_utf8(call.wait_with_output().unwrap().stdout).unwrap());
+    assert_eq!(statuses, ["200", "403", "000", "000"]);
+    for mut call in crowd {
+        call.kill().unwrap();
+        call.wait().unwrap();
+    }
 }

@@ -255,13 +255,7 @@ fn xid_48_a_flapping_link_and_xid_79_are_repaired_beside_a_budget_with_a_kill_at
 #[test]
 #[ignore = "needs a cluster: run tests/live/run"]
 fn a_device_taint_keeps_the_scheduler_off_one_gpu_until_its_node_is_repaired() {
-    let (pool, host) = (
-        Pool::new(),
-        Host {
-            cards: 2,
-            ..host(Flaw::None)
-        },
-    );
+    let (pool, host) = (Pool::new(), host(Flaw::None));
     let remedy = "read node; $node/usr/bin/nvidia-smi --gpu-reset";
     let gate =
         json!({"floor": "0%", "repair": {"device_taints": true}, "commands": {"remedy": remedy}});

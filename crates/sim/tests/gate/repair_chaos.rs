@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
+use wattchdog_runtime::journal::Record;
 use wattchdog_sim::WatcherHandle;
 use wattchdog_sim::campaign::{self, Life, Tally};
 use wattchdog_sim::gate::{Bug, Cloud, GUARDED, Instance};
@@ -212,8 +213,21 @@ impl Storm<'_> {
                 .iter()
                 .map(|admission| admission.at)
                 .find(is_well_since);
-            let is_given_up =
-                terminated.is_some() || self.harness.status(&host.suspect()) == Status::Condemned;
+            // With `replace`, a machine that three orders to reboot have not reached is replaced. Its card is not condemned.
+            let is_order = |record: &&Record| {
+                record.subject.as_ref() == Some(&node.target.name)
+                    && record.message.ends_with("for a reboot")
+            };
+            let is_out_of_reach = self
+                .harness
+                .records("gate.remedy")
+                .iter()
+                .filter(is_order)
+                .count()
+                >= 3
+                && remedies.iter().all(|remedy| remedy.kind != Reboot);
+            let is_given_up = terminated.is_some() && !is_out_of_reach
+                || self.harness.status(&host.suspect()) == Status::Condemned;
             let is_needless = remedies
                 .iter()
                 .any(|remedy| cure.is_none() || back.is_some_and(|back| remedy.at > back));
@@ -223,7 +237,7 @@ impl Storm<'_> {
                     .iter()
                     .all(|check| answered.contains(&check.phase))
             };
-            let is_done = if is_beyond_cure {
+            let is_done = if is_beyond_cure || is_out_of_reach {
                 terminated.is_some()
             } else {
                 !node.is_gated()
