@@ -25,6 +25,8 @@ from processes import free_port, megabytes, running
 
 AGENTS = 10_000
 CONDEMNED = 300
+# Seconds. The service has the API server review every token that is older.
+NEW_FOR = 300
 TOKEN = "a-shared-token-for-the-benchmark"
 OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -113,7 +115,7 @@ def idle(binary: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, default=Path("target/release"))
-    parser.add_argument("parts", nargs="*", default=["idle", "sqlite", "postgres", "bound"])
+    parser.add_argument("parts", nargs="*", default=["idle", "sqlite", "postgres", "bound", "old"])
     args = parser.parse_args()
     os.environ["KUBECONFIG"] = str(CLUSTER / "admin.conf")
     binary, fleet = (str(args.folder.resolve() / name) for name in ["wattchdog", "examples/fleet"])
@@ -132,14 +134,17 @@ def main() -> None:
                 make = ["psql", "-q", f"{server}/postgres", "-c", f"CREATE DATABASE {name}"]
                 subprocess.run(make, check=True)
                 state = f"{server}/{name}"
-            if part == "bound" and not Path("bound").exists():
+            is_bound = part in ("bound", "old")
+            if is_bound and not Path("bound").exists():
                 bind_tokens()
+            if part == "old":
+                time.sleep(max(0, Path("bound").stat().st_mtime + NEW_FOR - time.time()))
             with service(binary, state, port) as pid:
-                run = start_fleet(fleet, port, "bound" if part == "bound" else "shared")
+                run = start_fleet(fleet, port, "bound" if is_bound else "shared")
                 assert run["refused"] == CONDEMNED, run
                 print(f"{part}: the last after {run['last_s']:.1f} s, nginx's after {floor:.1f} s;")
                 print(f"  a peak of {megabytes(pid, 'VmHWM'):.0f} MB; {run}", flush=True)
-            if part == "bound":
+            if is_bound:
                 time.sleep(15)  # until the API server has forgotten its answers
                 print(f"  curl has the same tokens reviewed in {reviews():.1f} s", flush=True)
 

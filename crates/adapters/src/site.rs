@@ -69,7 +69,11 @@ impl<M: Mailbox> Transport for Kubernetes<M> {
 
     /// A command is left to end, since killing ssh leaves the far end running.
     async fn stop_test(&self, node: &Target) {
-        if let Some(jobs) = self.jobs.as_ref().filter(|jobs| !jobs.specs.is_empty()) {
+        if let Some(jobs) = self
+            .jobs
+            .as_ref()
+            .filter(|jobs| !jobs.specs.is_empty() || self.remedy_job.is_some())
+        {
             jobs.stop(node).await;
         }
     }

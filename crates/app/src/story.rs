@@ -149,18 +149,18 @@ pub async fn tell(
     } else {
         Vec::new()
     };
+    let slurm_node = store.slurm_node(&first_host).await?;
+    let is_slurm_node = slurm_node.is_some();
     let next = match nodes
         .iter()
         .rfind(|(_, node)| node.target.name == first_host)
     {
         Some((_, node)) => node.next_step(),
-        None => store
-            .slurm_node(&first_host)
-            .await?
-            .and_then(|state| state.next),
+        None => slurm_node.and_then(|state| state.next),
     };
     Ok(Some(Explanation {
         next,
+        is_slurm_node,
         store: String::new(),
         name: name.into(),
         subject: standing.map(|standing| Subject::new(now, standing, &stand_downs)),

@@ -58,6 +58,15 @@ impl Certainty {
     }
 }
 
+/// How many cards the driver lists. DCGM gives no UUIDs, and adds each card that it cannot be matched to once more.
+pub fn listed(evidence: &Evidence) -> usize {
+    let cards = evidence.cards.iter().filter(|card| card.is_listed);
+    match cards.clone().filter(|card| card.uuid.is_some()).count() {
+        0 => cards.count(),
+        named => named,
+    }
+}
+
 /// The worst finding that is certain, or else the worst that is a fault at all.
 fn worst_fault(judgement: &Judgement) -> Option<&Finding> {
     let certain = judgement
@@ -90,12 +99,17 @@ impl Fault {
     }
 }
 
-/// The worst fault that a reset or a reboot may mend. A wrong profile gives every node too few cards.
-pub fn repairable(evidence: &Evidence, judgement: &Judgement) -> Option<ladder::Fault> {
+/// The worst fault that a reset or a reboot may mend. A wrong profile gives every node too few cards, so that counts
+/// only if the node has had more.
+pub fn repairable(
+    evidence: &Evidence,
+    judgement: &Judgement,
+    had_more_cards: bool,
+) -> Option<ladder::Fault> {
     let mut faults = judgement
         .findings
         .iter()
-        .filter(|finding| finding.rule != RuleId::GpuCount);
+        .filter(|finding| had_more_cards || finding.rule != RuleId::GpuCount);
     let worst = faults.next().filter(|worst| worst.verdict.is_strike())?;
     let struck =
         (0..evidence.cards.len()).filter(|card| ledger::is_strike(evidence, judgement, *card));
@@ -116,6 +130,17 @@ impl Standing {
         self.ours()
             .filter(|_| self.is_drained)
             .map(|(_, rule)| rule)
+    }
+
+    /// Our drain is for what a remedy or a new card mends.
+    pub fn is_drained_for_hardware(&self) -> bool {
+        self.drained_for().is_some_and(|rule| {
+            rule.default_verdict() >= Verdict::Reset && rule != RuleId::GpuCount
+        })
+    }
+
+    pub fn had_more_cards_than(&self, cards: usize) -> bool {
+        self.at_drain().is_some_and(|(had, _)| cards < had)
     }
 
     /// No job is on it or can start, and no reboot is on its way.
@@ -144,10 +169,12 @@ pub struct Circumstances<'a> {
     pub boot: &'a str,
     /// The ledger has pardoned one of the cards.
     pub has_pardon: bool,
-    /// A confirmed reset has dealt with errors in the log of this boot.
+    /// It has had a confirmed reset since it was drained.
     pub has_been_reset: bool,
-    /// It has had a fault of its hardware, and this check has run no load test.
-    pub owes_load_test: bool,
+    /// Repairs are on, and this check has run no load test.
+    pub lacks_load_test: bool,
+    /// It has had a fault of its hardware since it was drained, whatever its reason says now.
+    pub had_hardware_fault: bool,
 }
 
 /// A sign can vanish while its fault stays: with the card, with the kernel's old lines, or with the ledger.
@@ -166,8 +193,16 @@ fn reason_to_stay_drained(
         RuleId::LedgerCondemned if is_same_boot && !now.has_pardon => {
             Some("it stays drained until a pardon, or a reboot with another card".into())
         }
-        _ if is_same_boot && rule.is(Property::OnlyLogged) && !now.has_been_reset => {
+        _ if is_same_boot
+            && rule.is(Property::OnlyLogged)
+            && !(now.has_been_reset && rule.default_verdict() <= Verdict::Reset) =>
+        {
             Some("it stays drained until a reboot".into())
+        }
+        _ if now.lacks_load_test
+            && (now.had_hardware_fault || standing.is_drained_for_hardware()) =>
+        {
+            Some("it stays drained until it has passed its load tests".into())
         }
         _ => None,
     }
@@ -180,7 +215,7 @@ pub fn decide(
     standing: &Standing,
     now: Circumstances,
 ) -> Action {
-    let cards = evidence.cards.iter().filter(|card| card.is_listed).count();
+    let cards = listed(evidence);
     let (ours, leave) = (standing.ours(), |why: String| Action::Leave(Some(why)));
     if ours.is_none() && (standing.is_drained || standing.is_down) {
         return leave(format!(
@@ -223,9 +258,7 @@ pub fn decide(
         {
             leave("it stays drained, as the kernel log could not be read".into())
         }
-        (None, Some(_)) if now.owes_load_test => {
-            leave("it stays drained until it has passed its load tests".into())
-        }
+
         (None, Some((_, rule))) => {
             reason_to_stay_drained(&rule, standing, cards, now).map_or(Action::Resume, leave)
         }
@@ -319,8 +352,7 @@ mod tests {
                 Circumstances {
                     boot,
                     has_pardon,
-                    has_been_reset: false,
-                    owes_load_test: false,
+                    ..Circumstances::default()
                 },
             ) == Action::Resume
         };

@@ -12,7 +12,7 @@ pub mod money;
 pub mod plan;
 pub mod read;
 pub mod requests;
-pub mod stats;
+mod stats;
 mod times;
 pub mod trace;
 pub mod units;

@@ -1,8 +1,8 @@
 //! Gives the evidence of one machine its verdict.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Evidence, Phase, Profile, RuleId, Verdict, ledger, rules, siblings, slowdown};
+use crate::{Evidence, Phase, Profile, RuleId, Verdict, ledger, ports, rules, siblings, slowdown};
 
 #[derive(Clone, Default)]
 pub struct Judge {
@@ -12,6 +12,8 @@ pub struct Judge {
     pub custom_phases: BTreeMap<RuleId, Phase>,
     /// The [`Finding::fingerprint`] of each error in the kernel's log that a confirmed reset has dealt with.
     pub cleared: Vec<String>,
+    /// Ports that have failed, and must be up again.
+    pub repaired_ports: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -52,6 +54,7 @@ impl Judge {
             self.profile.shortfalls(evidence),
             siblings::shortfalls(evidence, &self.profile),
             slowdown::shortfalls(evidence),
+            ports::still_down(evidence, &self.repaired_ports),
         ];
         let short = shortfalls
             .into_iter()

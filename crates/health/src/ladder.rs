@@ -3,12 +3,14 @@
 //! The gate and Slurm both climb it. A step "did not help" if it was confirmed, and the same card failed again
 //! within the probation. The ledger remembers such steps by card, so a new instance id hides nothing.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::ledger::{Event, Kind, Place};
+use crate::signs::Sign;
 use crate::{Finding, GpuUuid, Property, RuleId, Verdict};
 
 pub const DEFAULT_PROBATION: Duration = Duration::from_hours(7 * 24);
@@ -52,6 +54,9 @@ pub struct Fault {
     pub has_flag: bool,
     /// The fingerprints of its errors in the kernel's log that a reset deals with.
     pub logged: Vec<String>,
+    /// The ports that have failed in this repair. After a reboot, a dead one would pass for a spare.
+    #[serde(default)]
+    pub ports: BTreeSet<String>,
 }
 
 /// The latest remedy of a repair.
@@ -111,7 +116,22 @@ impl Fault {
                 .filter(is_cleared_by_reset)
                 .map(Finding::fingerprint)
                 .collect(),
+            ports: BTreeSet::new(),
         }
+    }
+
+    /// Adds the ports that `signs` name, and those of the repair's `last` step.
+    pub fn with_ports(mut self, signs: &[Sign], last: Option<&Step>) -> Self {
+        self.ports
+            .extend(signs.iter().filter_map(|sign| sign.port.clone()));
+        self.ports
+            .extend(last.into_iter().flat_map(|step| step.fault.ports.clone()));
+        self
+    }
+
+    /// The card to give up. A fault that several have may be of what joins them, such as an NVLink bridge.
+    pub fn only_gpu(&self) -> Option<&GpuUuid> {
+        self.gpus.first().filter(|_| self.gpus.len() == 1)
     }
 
     fn first_remedy(&self) -> RemedyKind {
@@ -153,7 +173,8 @@ fn after(remedy: Option<RemedyKind>) -> Option<RemedyKind> {
     }
 }
 
-/// A pardon wipes the slate.
+/// A pardon wipes the slate. A lone reboot that only stood in for a reset counts as one, or a fleet whose resets
+/// cannot work would give its cards up a step sooner.
 fn hardest_remedy<'a>(
     events: impl Iterator<Item = &'a Event> + Clone,
     since: Timestamp,
@@ -161,10 +182,14 @@ fn hardest_remedy<'a>(
 ) -> Option<RemedyKind> {
     let pardons = events.clone().filter(|event| event.kind == Kind::Pardon);
     let since = pardons.map(|event| event.time).fold(since, Timestamp::max);
-    events
-        .filter(|event| event.time > since && counts(event))
-        .filter_map(|event| event.remedy)
-        .max()
+    let remedies =
+        events.filter(|event| event.time > since && event.remedy.is_some() && counts(event));
+    match Vec::from_iter(remedies)[..] {
+        [only] if only.node_verdict.or(only.verdict) == Some(Verdict::Reset) => {
+            Some(RemedyKind::Reset)
+        }
+        ref all => all.iter().filter_map(|event| event.remedy).max(),
+    }
 }
 
 /// What to do about `fault`. `last` is the latest step of the present repair, and `since` is when a probation would

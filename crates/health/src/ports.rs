@@ -1,6 +1,6 @@
 //! Judges a machine's RDMA ports: tells a fabric port that is down or slow from a spare one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::evidence::{Link, Port};
 use crate::profile::Shortfall;
@@ -20,6 +20,24 @@ impl Tally {
         self.up += usize::from(port.link == Link::Up);
         self.all += 1;
     }
+}
+
+/// Those of `names` that the machine's ports do not show up, if they were read.
+pub(crate) fn still_down(evidence: &Evidence, names: &BTreeSet<String>) -> Vec<Shortfall> {
+    let Some(ports) = &evidence.ports else {
+        return Vec::new();
+    };
+    let down = names
+        .iter()
+        .filter(|name| ports.get(*name).is_none_or(|port| port.link != Link::Up));
+    down.map(|name| {
+        (
+            RuleId::PortDropped,
+            None,
+            format!("{name} has not come back"),
+        )
+    })
+    .collect()
 }
 
 pub(crate) fn shortfall(evidence: &Evidence, profile: &Profile) -> Option<Shortfall> {

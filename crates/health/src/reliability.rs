@@ -99,6 +99,22 @@ impl Figures {
         (self.gpu_hours > 0.0).then(|| 1000.0 * self.faults as f64 / self.gpu_hours)
     }
 
+    pub fn mean_repair_hours(&self) -> Option<f64> {
+        let total = self
+            .repair_hours
+            .iter()
+            .copied()
+            .reduce(|sum, hours| sum + hours)?;
+        Some(total / self.repair_hours.len() as f64)
+    }
+
+    pub fn median_repair_hours(&self) -> Option<f64> {
+        let mut hours = self.repair_hours.clone();
+        hours.sort_by(f64::total_cmp);
+        let last = hours.len().checked_sub(1)?;
+        Some(hours[last / 2].midpoint(hours[hours.len() / 2]))
+    }
+
     fn add(&mut self, life: &MachineLife, returns: &Returns, span: &Range<Timestamp>) {
         let gpus = f64::from(life.machine.gpus);
         self.machines += 1;

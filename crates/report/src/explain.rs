@@ -31,6 +31,8 @@ pub struct Explanation {
     pub more: bool,
     /// What happens to its node next, or what a person must do.
     pub next: Option<String>,
+    #[serde(skip)]
+    pub is_slurm_node: bool,
 }
 
 impl View for Explanation {}
@@ -39,7 +41,8 @@ impl Display for Explanation {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
         match &self.subject {
             Some(subject) => writeln!(out, "{subject}")?,
-            None if !self.gpus.is_empty()
+            None if self.is_slurm_node
+                || !self.gpus.is_empty()
                 || !self.pods.is_empty()
                 || !self.nodes.is_empty()
                 || !self.gates.is_empty() => {}

@@ -5,7 +5,7 @@ use std::ops::Range;
 use jiff::Timestamp;
 use serde::Serialize;
 use wattchdog_energy::money::Price;
-use wattchdog_energy::stats::{mean, median};
+
 use wattchdog_energy::units::figure;
 use wattchdog_health::history::MachineLife;
 use wattchdog_health::reliability::{Dimension, Figures, by_group};
@@ -90,8 +90,8 @@ impl Row {
             faults_per_1000_gpu_hours: figures.faults_per_1000_gpu_hours(),
             repeats: figures.repeats,
             repaired: figures.repair_hours.len() as u64,
-            median_repair_hours: median(figures.repair_hours.iter().copied()),
-            mean_repair_hours: mean(figures.repair_hours.iter().copied()),
+            median_repair_hours: figures.median_repair_hours(),
+            mean_repair_hours: figures.mean_repair_hours(),
             replaced: figures.replaced,
             bad_on_arrival: figures.bad_on_arrival,
             still_out: figures.open,

@@ -53,7 +53,7 @@ pub(crate) async fn write(
     }
     for (uid, at) in &changes.ended {
         sqlx::query(
-            "UPDATE machines SET ended_at = $1 WHERE gate = $2 AND uid = $3 AND ended_at IS NULL",
+            "UPDATE machines SET ended_at = $1 WHERE gate = $2 AND uid = $3 AND coalesce(ended_at, $1) >= $1",
         )
         .bind(at.as_microsecond())
         .bind(gate)

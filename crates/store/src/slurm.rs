@@ -15,8 +15,8 @@ use wattchdog_control::Moment;
 use wattchdog_control::authority::BUDGET_WINDOW;
 use wattchdog_control::gate::HistoryChanges;
 use wattchdog_control::orders::StandDown;
-use wattchdog_health::history::Outage;
-use wattchdog_health::ladder::Step;
+use wattchdog_health::history::{Machine, Outage};
+use wattchdog_health::ladder::{Fault, Step};
 use wattchdog_health::ledger::Event;
 use wattchdog_health::signs::Links;
 use wattchdog_runtime::journal::{HeldDrain, Record};
@@ -34,8 +34,12 @@ const LOCK_RETRY: Duration = Duration::from_millis(10);
 #[serde(default)]
 pub struct SlurmNodeState {
     pub held: Option<HeldDrain>,
-    /// The boot that `links` and `cleared` are of.
+    /// The boot that the next four are of.
     pub boot: String,
+    /// The most that it has listed.
+    pub gpus: u32,
+    /// Its last fault, if that could vanish from the kernel's log unmended.
+    pub logged_fault: Option<Fault>,
     pub links: Links,
     /// The fingerprints of the logged errors that a confirmed reset has dealt with.
     pub cleared: Vec<String>,
@@ -49,8 +53,8 @@ pub struct SlurmNodeState {
     /// `next` says why its last repair run did nothing.
     pub is_refused: bool,
     pub outage: Option<Outage>,
-    /// The most that it has had, as `machines` has them.
-    pub gpus: u32,
+    /// As `machines` has it, and when that was written.
+    pub machine: Option<(Machine, Timestamp)>,
 }
 
 /// What a check adds to the store, beside its node's state.
@@ -160,6 +164,14 @@ impl SqlStore {
             .bind((now.wall - BUDGET_WINDOW).as_microsecond());
         let query = query.try_map(|row| rows::Fields(&row).moment("started"));
         run(async { Ok(query.fetch_all(&self.readers).await?) }).await
+    }
+
+    pub async fn held_drains(&self) -> Result<Vec<HeldDrain>> {
+        let nodes = self.findings::<SlurmNodeState>(KIND, "", u32::MAX).await?;
+        Ok(nodes
+            .into_iter()
+            .filter_map(|node| node.body.held)
+            .collect())
     }
 
     pub async fn has_slurm_nodes(&self) -> Result<bool> {

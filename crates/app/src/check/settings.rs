@@ -97,7 +97,7 @@ impl CheckSettings {
             profile,
             verdicts: changed.chain(custom_verdicts).collect(),
             custom_phases,
-            cleared: Vec::new(),
+            ..Judge::default()
         }
     }
 

@@ -1,6 +1,7 @@
 //! `check --slurm`.
 
 mod drain;
+mod history;
 mod repair;
 mod turn;
 mod visit;

@@ -128,7 +128,7 @@ pub enum Orders {
 }
 
 impl Orders {
-    pub(super) fn stand_down(&self) -> Option<&StandDown> {
+    pub fn stand_down(&self) -> Option<&StandDown> {
         match self {
             Self::StoodDown(stand_down) => Some(stand_down),
             Self::Armed | Self::Unknown => None,

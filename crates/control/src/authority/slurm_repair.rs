@@ -1,7 +1,7 @@
 //! Grants or refuses a step of a Slurm node's repair.
 
-use wattchdog_health::Property;
 use wattchdog_health::ladder::RemedyKind;
+use wattchdog_health::{Property, RuleId};
 
 use super::Permit;
 use super::actions::{self, ActionKind, Facts, Obstacle};
@@ -18,6 +18,8 @@ pub struct Situation<'a> {
     /// When `standing` was asked for.
     pub inspected: Moment,
     pub cluster: &'a [ClusterNode],
+    /// The rules for which other nodes would be drained, but for the floor.
+    pub held: &'a [RuleId],
     pub orders: &'a Orders,
     /// Remedies an hour, and when each of the other nodes last had one.
     pub budget: u32,
@@ -33,7 +35,7 @@ pub struct Remedy {
 
 #[derive(Debug, PartialEq)]
 pub enum Refusal {
-    /// So many nodes are drained for a link.
+    /// So many nodes have lost a link.
     SharedFault(usize),
     Blocked(Obstacle),
 }
@@ -91,7 +93,8 @@ impl Situation<'_> {
         let rules = self
             .cluster
             .iter()
-            .filter_map(|node| node.drained_for.as_ref());
+            .filter_map(|node| node.drained_for.as_ref())
+            .chain(self.held);
         let without_link = rules.filter(|rule| rule.is(Property::MayBeShared)).count();
         let has_lost_link = self
             .standing
@@ -114,8 +117,6 @@ impl Situation<'_> {
 #[cfg(test)]
 mod tests {
     use std::time::Duration;
-
-    use wattchdog_health::RuleId;
 
     use super::*;
     use crate::authority::slurm::Availability;
@@ -159,6 +160,7 @@ mod tests {
             standing,
             inspected: now,
             cluster,
+            held: &[],
             orders,
             budget: 2,
             spent: &vec![now; spent],

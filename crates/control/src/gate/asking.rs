@@ -68,7 +68,14 @@ impl Gate {
 
     /// The node is about to leave its state, so the result of its drain, remedy or termination will never be known.
     pub(super) fn interrupt_action(&mut self, uid: &Uid) {
-        let kind = match self.entries[uid].record.state {
+        let record = &self.entries[uid].record;
+        if record.has_remedy_under_way() {
+            // Its Job may not have started yet, and must not do so under new work.
+            self.out
+                .effects
+                .push(Effect::StopTest(record.target.clone()));
+        }
+        let kind = match record.state {
             NodeState::Remedy(_) => ActionKind::Remedy,
             NodeState::Draining(_) => ActionKind::Evict,
             NodeState::Terminating { .. } => ActionKind::Terminate,
@@ -278,6 +285,9 @@ impl Gate {
             Refusal::Blocked(Obstacle::Tripped) if state == NodeState::Failed => {
                 self.defer(uid, why, Duration::MAX)
             }
+            Refusal::Blocked(obstacle) if matches!(state, NodeState::Draining(_)) => {
+                self.defer(uid, why, self.pause_after_refused_drain(obstacle))
+            }
             _ => self.defer(uid, why, ASK_EVERY),
         }
     }
@@ -348,8 +358,15 @@ impl Gate {
         if record.repair.drain == DrainStage::Done {
             self.edit(uid).repair.drain = DrainStage::NotBegun;
         }
-        let is_drained = self.policy.repair.drain
-            && matches!(state, NodeState::Remedy(_) | NodeState::Rejected(_));
+        let is_for_a_fault = match state {
+            // A wrong setting is no reason to evict anything.
+            NodeState::Rejected(TerminationReason::Overdue) => {
+                self.entries[uid].record.repair.next.is_some()
+            }
+            NodeState::Remedy(_) | NodeState::Rejected(_) => true,
+            _ => false,
+        };
+        let is_drained = self.policy.repair.drain && is_for_a_fault;
         if is_drained {
             self.interrupt_action(uid);
             self.enter(uid, Transition::NeedsDrain);

@@ -90,6 +90,9 @@ impl Gate {
         if *boot == node.boot {
             judge.cleared.clone_from(cleared);
         }
+        if let Some(step) = &record.repair.step {
+            judge.repaired_ports.clone_from(&step.fault.ports);
+        }
         // A node that has served must still have as many cards as it had.
         let had = Some(record.gpus.len() as u32).filter(|had| *had > 0 && record.flags.has_served);
         judge.profile.gpus = judge.profile.gpus.max(had);
@@ -202,7 +205,9 @@ impl Gate {
 
     /// A test takes all of a card, so someone's job would die of it.
     pub(super) fn keep_busy_node_back(&mut self, uid: &Uid, why: &str) {
-        if self.entries[uid].record.flags.may_skip_tests {
+        let record = &self.entries[uid].record;
+        // A switch's fault calls for no load test of each node on it.
+        if record.flags.may_skip_tests || record.repair.is_shared && record.repair.step.is_none() {
             return self.pass(uid);
         }
         // What failed in service was a cheap phase, which has now passed. So an operator may let it in.

@@ -7,20 +7,21 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use wattchdog_health::Verdict;
+use wattchdog_health::{RuleId, Verdict};
 use wattchdog_text::display::{count, excerpt};
 use wattchdog_text::duration::show;
 
 use super::asking::INSPECT_EVERY;
 use super::ladder::RepairPlan;
 use super::policy::back_off;
+use super::retaint::FleetCount;
 use super::test_run::Trouble;
 use super::{
-    Cause, DrainStage, Effect, Gate, Inspection, Kind, NodeState, Pod, RequestId,
-    TerminationReason, Transition, Uid,
+    Cause, DrainStage, Effect, Gate, Inspection, Kind, Pod, RequestId, TerminationReason,
+    Transition, Uid,
 };
 use crate::authority::Permit;
-use crate::authority::actions::{ActionKind, ActionResult};
+use crate::authority::actions::{ActionKind, ActionResult, Obstacle};
 use crate::authority::gate::{Act, DrainRound};
 use crate::{Moment, RefusalCode};
 
@@ -59,6 +60,18 @@ pub(super) struct Progress {
 }
 
 impl PodRule {
+    /// Whether it fits every pod that `other` does.
+    pub fn covers(&self, other: &Self) -> bool {
+        let covers_label = |(key, value): &(String, Option<String>)| {
+            other
+                .label
+                .as_ref()
+                .is_some_and(|label| label.0 == *key && (value.is_none() || label.1 == *value))
+        };
+        (self.namespace.is_none() || self.namespace == other.namespace)
+            && self.label.as_ref().is_none_or(covers_label)
+    }
+
     fn matches(&self, pod: &Pod) -> bool {
         let has_label = |(key, wanted): &(String, Option<String>)| {
             pod.labels
@@ -97,9 +110,22 @@ impl Gate {
         let is_due = match plan {
             Some(plan) => plan.delay.is_none() && record.flags.has_served,
             // Its fault has gone, and it must show that under load.
-            None => trouble.cause == Cause::InUse && record.flags.failed_in_service,
+            None => trouble.cause == Cause::InUse && self.has_needed_a_remedy(uid),
         };
         self.policy.repair.drain && is_due && record.repair.drain != DrainStage::Done
+    }
+
+    /// Its present outage began with a fault of its own that a reset or a reboot mends.
+    fn has_needed_a_remedy(&self, uid: &Uid) -> bool {
+        let record = &self.entries[uid].record;
+        let first_rule = record
+            .outage
+            .as_ref()
+            .map(|outage| RuleId::parse(&outage.cause));
+        record.flags.failed_in_service
+            && first_rule.is_some_and(|rule| {
+                self.policy.judge.verdict_of(&rule).is_strike() && rule != RuleId::GpuCount
+            })
     }
 
     /// Work is moved off a condemned card even where nothing can terminate its node.
@@ -141,14 +167,13 @@ impl Gate {
 
     pub(super) fn drain_act(&mut self, uid: &Uid) -> Act {
         // Its pods still work, so for the floor it is in service until its drain begins.
-        let mut capacity = self.fleet_count().capacity;
+        let FleetCount {
+            mut capacity,
+            undrained,
+            ..
+        } = self.fleet_count();
         let record = &self.entries[uid].record;
-        let is_undrained = |entry: &&super::Entry| {
-            let record = &entry.record;
-            matches!(record.state, NodeState::Draining(_))
-                && record.repair.drain == DrainStage::NotBegun
-                && record.is_live()
-        };
+
         let began = match record.repair.drain {
             DrainStage::Begun(began) => Some(began),
             DrainStage::NotBegun | DrainStage::Done => None,
@@ -167,7 +192,7 @@ impl Gate {
                     request.act.kind() == ActionKind::BeginDrainOnDoubt
                 };
                 let ahead = self.out.changes.requests.iter().filter(is_asking).count();
-                let undrained = self.entries.values().filter(is_undrained).count();
+
                 capacity.in_service =
                     (capacity.in_service + undrained.saturating_sub(ahead)).min(capacity.all);
                 ActionKind::BeginDrainOnDoubt
@@ -227,6 +252,15 @@ impl Gate {
             }
         }
         round
+    }
+
+    /// Each try costs an inspection, and thousands of nodes may wait for the budget for days.
+    pub(super) fn pause_after_refused_drain(&self, obstacle: &Obstacle) -> Duration {
+        let retries = match obstacle {
+            Obstacle::BudgetSpent { .. } | Obstacle::Floor(_) => 30,
+            _ => 6,
+        };
+        self.policy.retry.saturating_mul(retries)
     }
 
     pub(super) fn drain_granted(&mut self, uid: &Uid, permit: Permit<DrainRound>) {

@@ -116,8 +116,8 @@ impl Gate {
                 pause.min(time_left)
             },
         );
-        if let Some(Delay::Shared(nodes)) = plan.and_then(|plan| plan.delay) {
-            self.show_shared_fault(uid, nodes);
+        if let Some(Delay::Shared) = plan.and_then(|plan| plan.delay) {
+            self.show_shared_fault(uid);
         }
         if !has_failed {
             if trouble.blame == Blame::Ours {

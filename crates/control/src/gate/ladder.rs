@@ -15,6 +15,8 @@ pub(crate) const SHARED_BY: usize = 3;
 const TOGETHER: Duration = Duration::from_mins(10);
 /// A link's repair waits this many times `retry`, so that the other agents have had their say.
 const RETRIES_FOR_NEIGHBOURS: u32 = 3;
+/// After a remedy, links have this many times `retry` to train.
+const RETRIES_TO_TRAIN: u32 = 30;
 /// Another monitor takes a while to see that a remedy has worked.
 const MONITORS_LAG: Duration = Duration::from_mins(5);
 
@@ -30,8 +32,8 @@ pub(super) struct RepairPlan {
 pub(super) enum Delay {
     /// More evidence is on its way.
     TooEarly,
-    /// So many nodes lost a link together.
-    Shared(usize),
+    /// Several nodes lost a link together.
+    Shared,
 }
 
 /// The worst of what a remedy may mend.
@@ -109,6 +111,7 @@ impl Gate {
             .checked_sub(self.policy.repair.probation)
             .unwrap_or(jiff::Timestamp::MIN);
         let last = self.entries[uid].record.repair.step.as_deref();
+        let fault = fault.with_ports(&self.signals(uid).signs, last);
         // The ledger's answer may be for a whole batch.
         let is_ours = |event: &&Event| {
             gpus.iter()
@@ -121,11 +124,10 @@ impl Gate {
             next => next,
         };
         if next == Next::GiveUp && self.policy.ledger.strikes > 0 {
-            for gpu in gpus.iter_mut().filter(|gpu| {
-                gpu.uuid
-                    .as_ref()
-                    .is_some_and(|uuid| fault.gpus.contains(uuid))
-            }) {
+            for gpu in gpus
+                .iter_mut()
+                .filter(|gpu| gpu.uuid.is_some() && gpu.uuid.as_ref() == fault.only_gpu())
+            {
                 gpu.fault = Some(format!("a reboot has not mended it: {}", fault.reason));
             }
             if gpus.iter().any(|gpu| gpu.fault.is_some()) {
@@ -174,6 +176,15 @@ impl Gate {
         if !cause.is(Property::MayBeShared) {
             return None;
         }
+        if record.repair.is_shared {
+            return Some(Delay::Shared);
+        }
+        if record.repair.step.is_some() {
+            let is_training = record.kept_since.is_none_or(|since| {
+                self.now.since(since) < self.policy.retry.saturating_mul(RETRIES_TO_TRAIN)
+            });
+            return is_training.then_some(Delay::TooEarly);
+        }
         let since = record
             .problem
             .as_ref()
@@ -187,7 +198,7 @@ impl Gate {
                 && other.since.since(since).max(since.since(other.since)) <= TOGETHER
         });
         match together.count() {
-            nodes @ SHARED_BY.. => Some(Delay::Shared(nodes)),
+            SHARED_BY.. => Some(Delay::Shared),
             _ if self.now.since(since)
                 < self.policy.retry.saturating_mul(RETRIES_FOR_NEIGHBOURS) =>
             {
@@ -208,11 +219,11 @@ impl Gate {
     }
 
     /// It is said once for each node, and shown after each of its tests.
-    pub(super) fn show_shared_fault(&mut self, uid: &Uid, nodes: usize) {
-        let text =
-            format!("not repaired: {nodes} nodes lost a link together, which points at a switch");
-        let refusal = RefusalCode::SharedFault.with_text(text);
-        if std::mem::replace(&mut self.entry(uid).has_shared_fault, true) {
+    pub(super) fn show_shared_fault(&mut self, uid: &Uid) {
+        let refusal = RefusalCode::SharedFault.with_text(
+            "not repaired: several nodes lost a link together, which points at a switch",
+        );
+        if std::mem::replace(&mut self.edit(uid).repair.is_shared, true) {
             self.edit(uid).refusal = Some(refusal);
         } else {
             self.show_refusal(uid, refusal);

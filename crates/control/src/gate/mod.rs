@@ -149,7 +149,7 @@ pub enum Effect {
     Drain(RequestId, Target, Permit<DrainRound>),
     /// Look for pods that wait for a GPU.
     LookForWork,
-    /// End the node's test, if that can be done without leaving a process on its cards.
+    /// End the node's test or remedy, if that can be done without leaving a process on its cards.
     StopTest(Target),
     /// Taint this GPU of the node through DRA, or with `None` lift that.
     TaintGpu(Target, Option<GpuUuid>),
@@ -256,8 +256,7 @@ struct Entry {
     remedy: Option<Box<remedies::Stage>>,
     /// In the state `Draining`.
     drain: Option<Box<drain::Progress>>,
-    /// It has been said that its link failed together with those of other nodes.
-    has_shared_fault: bool,
+
     idle_retest: idle_retests::Turn,
     gpu_taint: device_taints::Write,
     /// What the store's history was last told of it.

@@ -121,8 +121,8 @@ impl Gate {
             {
                 return Err("its termination has begun".into());
             }
-            // A node that came back into service now could be reset or rebooted under new work.
-            Verb::Retest | Verb::Admit if self.may_be_remedied_any_moment(uid) => {
+            // A node that came back into service now, or after a hold, could be reset or rebooted under new work.
+            Verb::Retest | Verb::Admit | Verb::Hold if self.may_be_remedied_any_moment(uid) => {
                 return Err("its remedy has begun".into());
             }
             Verb::Recheck if self.policy.enforce => {
@@ -169,7 +169,10 @@ impl Gate {
         }
         let record = self.edit(uid);
         (record.cause, record.reason) = (Some(Cause::Operator), said.clone());
-        record.repair = Repair::default();
+        record.repair = Repair {
+            is_shared: record.repair.is_shared,
+            ..Repair::default()
+        };
         record.flags.owes_taint &= *verb != Verb::Admit;
         Ok(said)
     }

@@ -73,6 +73,8 @@ pub struct Repair {
     pub drain: DrainStage,
     /// Its reset has been granted, so the GPU Operator's pods are to stay off it until that ends.
     pub pauses_operator: bool,
+    /// It lost a link together with other nodes. That holds while they come back one by one.
+    pub is_shared: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

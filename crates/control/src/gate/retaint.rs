@@ -7,7 +7,7 @@ use wattchdog_health::Verdict;
 use super::breaker::is_most;
 use super::concerns::{Certainty, Concern};
 use super::controls::Stage;
-use super::{Cause, Entry, Gate, Gpu, Kind, NOW, NodeState, Transition, Uid, Work};
+use super::{Cause, DrainStage, Entry, Gate, Gpu, Kind, NOW, NodeState, Transition, Uid, Work};
 use crate::agent_report::AgentReport;
 use crate::authority::actions::{self, ActionKind, Facts};
 use crate::authority::gate::{Act, Refusal, Request};
@@ -27,6 +27,8 @@ pub(super) struct FleetCount {
     pub capacity: Capacity,
     /// With a condition of another monitor's.
     with_conditions: usize,
+    /// They are due to be drained, and their pods still work.
+    pub undrained: usize,
 }
 
 /// A node that is to be taken out of service.
@@ -347,6 +349,7 @@ impl Gate {
                 all: 0,
             };
             let mut with_conditions = 0;
+            let mut undrained = 0;
             for (uid, entry) in &self.entries {
                 if !entry.record.is_live() || !entry.is_gpu_node() {
                     continue;
@@ -354,11 +357,16 @@ impl Gate {
                 let stays = entry.is_serving() && !self.retaints.contains_key(uid);
                 capacity.in_service += usize::from(stays && entry.node.takes_work());
                 capacity.all += usize::from(entry.is_serving() || entry.record.flags.has_served);
+                undrained += usize::from(
+                    matches!(entry.record.state, NodeState::Draining(_))
+                        && entry.record.repair.drain == DrainStage::NotBegun,
+                );
                 with_conditions += usize::from(!entry.node.monitor_conditions.is_empty());
             }
             FleetCount {
                 capacity,
                 with_conditions,
+                undrained,
             }
         })
     }

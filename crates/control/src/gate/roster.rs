@@ -38,7 +38,7 @@ impl Gate {
             arrival,
             remedy: None,
             drain: None,
-            has_shared_fault: false,
+
             idle_retest: Default::default(),
             gpu_taint: Default::default(),
             noted: Default::default(),
@@ -325,7 +325,7 @@ impl Gate {
         self.set_outcome(uid, None);
         self.controls.forget(uid);
         self.entry(uid).routine = Routine::default();
-        self.entry(uid).has_shared_fault = false;
+
         let Entry { record, node, .. } = &self.entries[uid];
         // An untainting that is under way would otherwise look like someone else's.
         let is_untainting = record.state == NodeState::Passed && self.reconciler.is_writing(uid);

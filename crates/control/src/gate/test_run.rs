@@ -425,6 +425,7 @@ impl NodeTestRun {
         };
         let is_cards_own = |finding: &&Finding| {
             finding.verdict == Verdict::Config
+                && !finding.rule.is(Property::Sign)
                 && (self.identified == 1 || cards_with(&finding.rule) < self.identified)
         };
         let blame = |(at, card): (usize, &Card)| {

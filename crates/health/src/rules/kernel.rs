@@ -1,7 +1,7 @@
 //! The rules for the kernel log. The Xids' classes follow NVIDIA's Xid catalogue and the driver's
 //! `nverror.h`, and the SXids' follow Fabric Manager's guide and the switch driver's list of errors.
 
-use super::Property::{OnlyLogged, Passive};
+use super::Property::{MayBeShared, OnlyLogged, Passive};
 use super::{FABRIC, HOST, NOTHING, POWER_CYCLE, REBOOT, RESET, Rule, rule};
 use crate::Phase::Hardware;
 use crate::Verdict::{Config, Inconclusive, Lost, Ok, Reboot, Reset};
@@ -44,7 +44,7 @@ pub const RULES: &[Rule] = &[
     rule("xid.151", Hardware, Reboot, &[Passive, OnlyLogged], "Key rotation failed", REBOOT),
     rule("xid.54", Hardware, Config, &[Passive, OnlyLogged], "Auxiliary power is missing", "Have the power cables looked at."),
     rule("xid.78", Hardware, Config, &[Passive, OnlyLogged], "A virtual GPU could not start", "Use a guest driver that suits the host's."),
-    rule("xid.74,144,145,146,147,148,149,150", Hardware, Reset, &[Passive, OnlyLogged], "An NVLink error that the driver calls fatal", RESET),
+    rule("xid.74,144,145,146,147,148,149,150", Hardware, Reset, &[Passive, OnlyLogged, MayBeShared], "An NVLink error that the driver calls fatal", RESET),
     rule("xid.136,155,173", Hardware, Reset, &[Passive, OnlyLogged], "A link to another chip failed", RESET),
     rule("xid.nonfatal", Hardware, Ok, &[Passive, OnlyLogged], "An NVLink error that the driver calls non-fatal", NOTHING),
     rule("xid.nvlink", Hardware, Inconclusive, &[Passive, OnlyLogged], "An NVLink error whose line does not say whether it is fatal", "nvidia-smi's recovery action says what is due."),
@@ -61,7 +61,7 @@ pub const RULES: &[Rule] = &[
     rule("sxid.23013,23014,23015,23016,23017", Hardware, Reboot, &[Passive, OnlyLogged], "An NVSwitch's crossbar failed, which stops the whole fabric", POWER_CYCLE),
     rule("sxid.10003,10006,10007,10008,10009", Hardware, Reboot, &[Passive, OnlyLogged], "An NVSwitch shut down, or did not start", POWER_CYCLE),
     rule("sxid.11004,12028", Hardware, Reset, &[Passive, OnlyLogged], "An NVSwitch error that stalls traffic", RESET_FABRIC),
-    rule("sxid.20034", Hardware, Reset, &[Passive, OnlyLogged], "A link of an NVSwitch went down", RESET_FABRIC),
+    rule("sxid.20034", Hardware, Reset, &[Passive, OnlyLogged, MayBeShared], "A link of an NVSwitch went down", RESET_FABRIC),
     rule("sxid.26001,26002,26006,26007,26008", Hardware, Reset, &[Passive, OnlyLogged], "An NVSwitch's firmware stopped", RESET_FABRIC),
     rule("sxid.fatal", Hardware, Reset, &[Passive, OnlyLogged], "An NVSwitch error that the driver calls fatal", RESET_FABRIC),
     rule("sxid.19084,20012,22012", Hardware, Inconclusive, &[Passive, OnlyLogged], "An NVSwitch lost a link, by a bad connection or an abrupt shutdown", FABRIC),

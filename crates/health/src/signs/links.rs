@@ -96,7 +96,12 @@ impl Links {
     pub fn signs(&self, now: Duration) -> Vec<Sign> {
         self.0
             .iter()
-            .filter_map(|(name, port)| port.sign(name, now))
+            .filter_map(|(name, port)| {
+                Some(Sign {
+                    port: Some(name.clone()),
+                    ..port.sign(name, now)?
+                })
+            })
             .collect()
     }
 }

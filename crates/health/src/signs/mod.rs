@@ -29,6 +29,9 @@ pub struct Sign {
     pub rule: String,
     /// The PCI address of the GPU at fault.
     pub gpu: Option<String>,
+    /// The name of the port at fault.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub port: Option<String>,
     pub detail: String,
     /// The uptime of its latest event, in milliseconds.
     pub at: u64,
@@ -39,6 +42,7 @@ impl Sign {
         Self {
             rule: rule.to_string(),
             gpu: gpu.map(|pci| pci.to_string()),
+            port: None,
             detail,
             at: at.as_millis() as u64,
         }

@@ -16,7 +16,8 @@ const SHARE: f64 = 0.05;
 pub struct Slowdowns {
     /// The time of each card's last reading, and its seconds of slowdown so far.
     readings: BTreeMap<PciAddress, (Duration, f64)>,
-    /// When each card was last found to have been slowed, and for how many seconds.
+    /// The cards whose last reading found that they had been slowed: when, and for how many seconds. A slowdown that
+    /// has ended must not fail every test of its node until that is replaced.
     found: BTreeMap<PciAddress, (Duration, f64)>,
 }
 
@@ -37,6 +38,8 @@ impl Slowdowns {
             let slowed = seconds - before;
             if slowed >= SECONDS.max(SHARE * now.saturating_sub(then).as_secs_f64()) {
                 self.found.insert(gpu, (now, slowed));
+            } else {
+                self.found.remove(&gpu);
             }
         }
     }

@@ -32,13 +32,17 @@ fn step(kind: RemedyKind, fault: &Fault, last: Option<&Step>, progress: Progress
 
 /// What the ledger has of a remedy at second 10, on a machine with the cards 0 and 1.
 fn history(kind: RemedyKind, numbers: &[usize]) -> Vec<Event> {
-    step(
-        kind,
-        &fault(Verdict::Reset, numbers),
-        None,
-        Progress::Confirmed,
+    let verdict = if kind == Reset {
+        Verdict::Reset
+    } else {
+        Verdict::Lost
+    };
+    step(kind, &fault(verdict, numbers), None, Progress::Confirmed).events(
+        &cards(&[0, 1]),
+        &Place::default(),
+        "",
+        at(10),
     )
-    .events(&cards(&[0, 1]), &Place::default(), "", at(10))
 }
 
 /// The steps of a repair in which each ends like this, and what comes after them.
@@ -144,5 +148,29 @@ fn only_another_boot_id_confirms_a_step() {
             ..begun
         }
         .is_confirmed_by("two")
+    );
+}
+
+#[test]
+fn a_reboot_in_place_of_a_reset_counts_as_that_reset() {
+    let needs_reset = fault(Verdict::Reset, &[0]);
+    let reboot = step(Reboot, &needs_reset, None, Progress::Confirmed).events(
+        &[],
+        &Place::default(),
+        "",
+        at(10),
+    );
+    assert_eq!(
+        next(&needs_reset, None, &reboot, at(0)),
+        Next::Remedy(Reboot)
+    );
+    assert_eq!(
+        next(
+            &needs_reset,
+            None,
+            &[reboot.clone(), reboot].concat(),
+            at(0)
+        ),
+        Next::GiveUp
     );
 }

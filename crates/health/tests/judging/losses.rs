@@ -233,3 +233,18 @@ fn two_spans_share_a_stay_and_its_minimum_is_billed_once() {
         [Some(0.75), Some(0.25), None, None]
     );
 }
+
+#[test]
+fn the_median_of_an_even_count_lies_between_its_middle_two() {
+    let of = |hours: &[f64]| Figures {
+        repair_hours: hours.into(),
+        ..Figures::default()
+    };
+    assert_eq!(
+        [&[][..], &[9.0, 1.0, 2.0], &[9.0, 1.0, 4.0, 2.0]].map(|hours| (
+            of(hours).median_repair_hours(),
+            of(hours).mean_repair_hours()
+        )),
+        [(None, None), (Some(2.0), Some(4.0)), (Some(3.0), Some(4.0))]
+    );
+}

@@ -128,6 +128,7 @@ fn a_slowdown_is_sustained_by_its_minutes_and_by_its_share() {
     );
     assert_eq!(signs(&[(0, 9000.0), (60, 9360.0)], 780), "");
     assert_eq!(signs(&[(0, 0.0), (600, 1700.0)], 600), "");
+    assert_eq!(signs(&[(0, 0.0), (60, 900.0), (61, 900.0)], 61), "");
 }
 
 /// Each error is its second, its bus, its number and its text. The signs are those of a minute after the last.

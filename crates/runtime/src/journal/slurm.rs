@@ -12,7 +12,7 @@ use super::Level::{Notice, Warning};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct HeldDrain {
     /// The rule that would drain the node.
-    rule: String,
+    pub rule: String,
     /// The name of what holds the drain back.
     cause: String,
 }

@@ -145,7 +145,7 @@ fn drains_keep_to_their_budget_and_stop_for_a_stand_down() {
             schedule(harness, name, [pod(&format!("a/{name}"))]);
             harness.cloud.afflict(name, xid(48, Cure::Reset));
         }
-        for (time, drained) in [(9, 0), (55, 1), (10, 2)] {
+        for (time, drained) in [(9, 0), (55, 1), (15, 2)] {
             harness.pass(minutes(time)).await;
             assert_eq!(
                 names
@@ -175,10 +175,7 @@ fn an_operators_hold_ends_a_drain_and_no_remedy_follows() {
 #[test]
 fn a_wrong_setting_evicts_nothing() {
     simulate_gate(async |harness| {
-        let mut policy = Policy {
-            replace: false,
-            ..repairing()
-        };
+        let mut policy = repairing();
         policy.profiles.insert(
             "default".into(),
             wattchdog_health::Profile {
@@ -193,5 +190,33 @@ fn a_wrong_setting_evicts_nothing() {
             .change(&names[0], |instance| instance.host.flaw = Flaw::NarrowLink);
         harness.pass(hours(3)).await;
         assert!(is_gated(harness, &names[0]) && evicted(harness, &names[0]).is_empty());
+        harness
+            .cloud
+            .change(&names[0], |instance| instance.host.flaw = Flaw::None);
+        harness.pass(hours(1)).await;
+        assert!(evicted(harness, &names[0]).is_empty());
+    });
+}
+
+#[test]
+fn a_node_that_has_rebooted_by_itself_is_drained_for_its_load_test() {
+    simulate_gate(async |harness| {
+        let (names, _) = serving(harness, 5, &repairing()).await;
+        let name = &names[0];
+        schedule(harness, name, [pod("a/training")]);
+        harness.cloud.show(name, Symptom::Xid(79));
+        harness.pass(seconds(1)).await;
+        harness.cloud.tell(name, |report| {
+            (report.boot, report.log) = ("second".into(), Default::default())
+        });
+        harness.pass(hours(1)).await;
+        assert_eq!(
+            (
+                evicted(harness, name).len(),
+                remedies_of(harness, name).len(),
+                is_gated(harness, name)
+            ),
+            (1, 0, false)
+        );
     });
 }

@@ -91,6 +91,7 @@ fn a_repeated_xid_of_an_application_orders_one_load_test_and_evicts_nothing() {
         let sign = Sign {
             rule: "xid.repeated".into(),
             gpu: Some("0000:11:00".into()),
+            port: None,
             detail: "Xid 31 twice".into(),
             at: 5,
         };

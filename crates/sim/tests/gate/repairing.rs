@@ -1,6 +1,7 @@
 //! The ladder: which remedy a fault gets, what confirms it, and when a card is given up.
 
 use wattchdog_health::history::Ending;
+use wattchdog_sim::gate::Instance;
 
 use super::*;
 
@@ -131,6 +132,55 @@ fn links_that_fail_together_point_at_a_switch_and_nothing_is_rebooted() {
                 "points at a switch. Next: Check the switch",
             );
         }
+
+        // The switch is mended. One node is retested, and the others' signs end later.
+        harness.cloud.cloud_state().ailments.clear();
+        harness.order(Verb::Retest, &names[0]);
+        harness.pass(hours(1)).await;
+        assert_eq!(admitted(harness), 18);
+        names[1..3]
+            .iter()
+            .for_each(|name| harness.cloud.tell(name, |report| report.signs.clear()));
+        harness.pass(hours(1)).await;
+        let is_untouched = |node: &Instance| {
+            node.remedies.is_empty() && node.evicted.is_empty() && !node.node.is_gated()
+        };
+        assert!(harness.cloud.instances().iter().all(is_untouched));
+    });
+}
+
+#[test]
+fn a_fault_at_both_ends_of_a_link_condemns_neither_card() {
+    simulate_gate(async |harness| {
+        let mut policy = Policy {
+            replace: false,
+            ..repairing()
+        };
+        policy.ledger.strikes = 9;
+        harness.cloud.cloud_state().has_agents = true;
+        let names = join(harness, 5, Flaw::None);
+        harness.gate(&policy);
+        for minute in 1000..1180 {
+            harness.pass(minutes(1)).await;
+            for (line, bus) in [(2 * minute, "0000:11"), (2 * minute + 1, "0000:12")]
+                .into_iter()
+                .filter(|_| minute > 1020)
+            {
+                harness.cloud.tell(&names[0], |report| {
+                    _ = report
+                        .log
+                        .add(line, &Host::xid(line, 155).replace("0000:11", bus))
+                });
+            }
+        }
+        assert_eq!(
+            (remedies_of(harness, &names[0]), condemned(harness)),
+            (vec![Reset, Reboot], 0)
+        );
+        assert_has(
+            &our_condition(harness, &names[0]),
+            "A reboot has not helped",
+        );
     });
 }
 

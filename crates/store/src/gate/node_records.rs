@@ -66,6 +66,7 @@ struct StoredRepair {
     draining_since: Option<StoredMoment>,
     drained: bool,
     pauses_operator: bool,
+    shared: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -84,6 +85,7 @@ impl From<Repair> for StoredRepair {
             step,
             drain,
             pauses_operator,
+            is_shared,
         }: Repair,
     ) -> Self {
         let draining_since = match drain {
@@ -96,6 +98,7 @@ impl From<Repair> for StoredRepair {
             draining_since,
             drained: drain == DrainStage::Done,
             pauses_operator,
+            shared: is_shared,
         }
     }
 }
@@ -112,6 +115,7 @@ impl From<StoredRepair> for Repair {
             step: stored.step,
             drain,
             pauses_operator: stored.pauses_operator,
+            is_shared: stored.shared,
         }
     }
 }

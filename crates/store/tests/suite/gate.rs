@@ -199,6 +199,7 @@ async fn a_node_record_and_the_breaker_come_back_whole_and_the_old_holder_is_fen
             ))),
             drain: DrainStage::Begun(at(5)),
             pauses_operator: true,
+            is_shared: true,
         },
         risk: Risk {
             faults: vec![at(6).wall],

@@ -200,10 +200,15 @@ pub async fn check(
         ),
         None => None,
     };
+    let has_own_load_test = settings
+        .commands
+        .iter()
+        .any(|custom| custom.phase == Phase::Diagnostics);
     let (mut required, level) = (
         args.require,
         args.diagnostics
-            .or(settings.diagnostics_level.map(|level| level.0)),
+            .or(settings.diagnostics_level.map(|level| level.0))
+            .or((mode == Mode::Repair && !has_own_load_test).then_some(REPAIR_LEVEL)),
     );
     if let Some(machine) = &machine {
         if required.is_empty() {
@@ -222,7 +227,7 @@ pub async fn check(
         required.sort();
         required.dedup();
         let is_cheap_on_slurm = on_slurm.is_some() && mode == Mode::Cheap;
-        let level = level.or((mode == Mode::Repair).then_some(REPAIR_LEVEL));
+
         let judge = if is_cheap_on_slurm {
             slurm::past_early_doubts(&judge)
         } else {

@@ -221,7 +221,7 @@ impl LedgerCommand<'_> {
                     provider: provider.as_deref(),
                     span: span.range(now, Duration::MAX)?,
                     minimum: minimum.0,
-                    prices: prices.with_profiles(self.global),
+                    prices: prices.with_profiles(self.global)?,
                 };
                 let claims = self.claims(&query).await?;
                 let csv = claims.csv();

@@ -1,5 +1,6 @@
 //! `reliability`.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use clap::Args;
@@ -46,17 +47,27 @@ pub struct PriceFlags {
 }
 
 impl PriceFlags {
-    pub fn with_profiles(self, global: &Global) -> Prices {
+    pub fn with_profiles(self, global: &Global) -> Result<Prices> {
+        let signs = BTreeSet::from_iter(
+            self.price_per_hour
+                .iter()
+                .filter_map(|given| given.price.currency),
+        );
+        if signs.len() > 1 {
+            return Err(Error::new(
+                "--price-per-hour: the prices are in different currencies",
+            ));
+        }
         let config = Config::find(global.config.as_deref()).unwrap_or_else(|error| {
             tracing::warn!("the profiles' prices are not used: {}", error.message());
             None
         });
-        Prices {
+        Ok(Prices {
             given: self.price_per_hour,
             profiles: config
                 .map(|config| config.raw.check.profiles)
                 .unwrap_or_default(),
-        }
+        })
     }
 }
 
@@ -64,7 +75,7 @@ pub async fn reliability(global: &Global, args: Arguments) -> Result<Exit> {
     args.output.check(global.json, std::iter::empty())?;
     let span = args.span.range(host::now().wall, USUAL_SPAN)?;
     let dimensions = args.by.map_or(Dimension::ALL.to_vec(), |by| vec![by]);
-    let prices = args.prices.with_profiles(global);
+    let prices = args.prices.with_profiles(global)?;
     let state = find_state_despite_mistakes(global)?;
     with_admin_store(&state, async |store| {
         let lives = losses::machines(store, &span, &prices).await?;

@@ -32,21 +32,17 @@ impl TryFrom<Time> for Span {
 
     fn try_from(Time(time): Time) -> Result<Self, Self::Error> {
         if time.is_zero() || time > LONGEST_TIME {
-            return Err("this is more than zero, and at most 365 days");
+            return Err("this must be more than zero, and at most 365 days");
         }
         Ok(Self(time))
     }
 }
 
 #[derive(Deserialize)]
-#[serde(try_from = "RawPods")]
-struct Pods(PodRule);
-
-#[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct RawPods {
-    namespace: Option<String>,
-    label: Option<String>,
+struct Pods {
+    namespace: Option<Namespace>,
+    label: Option<Label>,
     action: Action,
     deadline: Option<Span>,
 }
@@ -58,37 +54,69 @@ enum Action {
     Wait,
 }
 
-/// A selector of any other form would match no pod, and those that it was meant to protect would be evicted.
-fn label(text: &str) -> Result<(String, Option<String>), &'static str> {
-    let (key, value) = text
-        .split_once('=')
-        .map_or((text, None), |(key, value)| (key, Some(value)));
-    let is_value = |value: &str| value.is_empty() || is_key(value) && !value.contains('/');
-    if !is_key(key) || !value.is_none_or(is_value) {
-        return Err("a label is one KEY or KEY=VALUE");
-    }
-    Ok((key.into(), value.map(String::from)))
-}
+/// A pattern would match no pod, and those that it was meant to protect would be evicted.
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+struct Namespace(String);
 
-impl TryFrom<RawPods> for Pods {
+impl TryFrom<String> for Namespace {
     type Error = &'static str;
 
-    fn try_from(raw: RawPods) -> Result<Self, Self::Error> {
-        if !raw.namespace.as_deref().is_none_or(is_namespace) {
-            return Err("a namespace is one whole name");
+    fn try_from(name: String) -> Result<Self, Self::Error> {
+        if is_namespace(&name) {
+            Ok(Self(name))
+        } else {
+            Err("a namespace is one whole name")
         }
-        let action = match (raw.action, raw.deadline) {
+    }
+}
+
+/// So would a selector of any other form.
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+struct Label(String, Option<String>);
+
+impl TryFrom<String> for Label {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let (key, value) = text
+            .split_once('=')
+            .map_or((&*text, None), |(key, value)| (key, Some(value)));
+        let is_value = |value: &str| value.is_empty() || is_key(value) && !value.contains('/');
+        if !is_key(key) || !value.is_none_or(is_value) {
+            return Err("a label is one KEY or KEY=VALUE");
+        }
+        Ok(Self(key.into(), value.map(String::from)))
+    }
+}
+
+fn pod_rules(all: Vec<Pods>) -> Result<Vec<PodRule>, String> {
+    let mut rules = Vec::<PodRule>::new();
+    for pods in all {
+        let this = format!("rule {} of [[gate.repair.pods]]", rules.len() + 1);
+        let action = match (pods.action, pods.deadline) {
             (Action::Evict, None) => PodAction::EvictAfter(Duration::ZERO),
-            (Action::Evict, Some(_)) => return Err("a deadline goes with action = \"wait\""),
+            (Action::Evict, Some(_)) => {
+                return Err(format!("{this}: a deadline goes with action = \"wait\""));
+            }
             (Action::Wait, None) => PodAction::LetFinish,
             (Action::Wait, Some(deadline)) => PodAction::EvictAfter(deadline.0),
         };
-        Ok(Self(PodRule {
-            namespace: raw.namespace,
-            label: raw.label.as_deref().map(label).transpose()?,
+        let rule = PodRule {
+            namespace: pods.namespace.map(|name| name.0),
+            label: pods.label.map(|Label(key, value)| (key, value)),
             action,
-        }))
+        };
+        if let Some(earlier) = rules.iter().position(|earlier| earlier.covers(&rule)) {
+            return Err(format!(
+                "{this} can never hold, since rule {} fits all its pods first",
+                earlier + 1
+            ));
+        }
+        rules.push(rule);
     }
+    Ok(rules)
 }
 
 impl RepairSettings {
@@ -134,7 +162,7 @@ impl RepairSettings {
         Ok(RepairPolicy {
             drain: self.drain,
             drain_budget: self.drain_budget.unwrap_or(usual.drain_budget),
-            pods: self.pods.into_iter().map(|pods| pods.0).collect(),
+            pods: pod_rules(self.pods)?,
             probation: self.probation.map_or(usual.probation, |span| span.0),
             retest_every,
             device_taints: self.device_taints,

@@ -12,7 +12,8 @@ use crate::manual::{self, ROOT};
 use crate::mock::Mock;
 use crate::sandbox::Sandbox;
 
-const NEED_MORE: [&str; 10] = [
+const NEED_MORE: [&str; 11] = [
+    "wattchdog reliability",
     "--prometheus",
     "postgres://",
     "--selector",

@@ -27,6 +27,7 @@ fn cluster() -> Sandbox {
     sandbox.script("a/usr/bin/scontrol", SCONTROL);
     sandbox.write("base", "IDLE");
     sandbox.write("reboot-program", "/sbin/reboot");
+    sandbox.write("instance", "i-0abc");
     sandbox.write("a.toml", CONFIG);
     sandbox.write(
         "passes",
@@ -42,7 +43,8 @@ fn cluster() -> Sandbox {
 fn check(sandbox: &Sandbox) -> Ran {
     let root = sandbox.path("a").display().to_string();
     let ran = sandbox.line(&format!(
-        "check --slurm --root {root} --config a.toml --provider acme --instance-id i-0abc"
+        "check --slurm --root {root} --config a.toml --provider acme --instance-id {}",
+        sandbox.read("instance")
     ));
     let is_ours = |process: std::fs::DirEntry| {
         String::from_utf8_lossy(&std::fs::read(process.path().join("cmdline")).unwrap_or_default())
@@ -216,7 +218,7 @@ fn a_stand_down_holds_a_remedy_back_and_a_failed_load_test_is_not_repeated_at_on
     check(&sandbox);
     come_back(&sandbox, &machine, "second");
     std::fs::remove_file(sandbox.path("passes")).unwrap();
-    checks(&sandbox, 3).says(0, &["takes them again after"]);
+    checks(&sandbox, 3).says(0, &["has not passed its tests", "takes them again after"]);
     assert_eq!(
         (machine.remedies(), is_drained(&sandbox)),
         ("reboot test".into(), true)
@@ -257,7 +259,172 @@ fn a_rule_that_could_match_no_pod_is_refused() {
         ("namespace = 'team-*'\naction = 'wait'", "one whole name"),
         ("action = 'evict'\ndeadline = '1h'", "a deadline goes with"),
         ("action = 'wait'\ndeadline = '0s'", "more than zero"),
+        (
+            "label = 'a'\naction = 'evict'\n[[gate.repair.pods]]\nnamespace = 'b'\nlabel = 'a=c'\naction = 'wait'",
+            "rule 2 of [[gate.repair.pods]] can never hold",
+        ),
     ] {
         validate(rule).says(2, &["line ", why]);
     }
+}
+
+#[test]
+fn a_port_that_is_dead_after_its_reboot_does_not_pass_for_a_spare() {
+    let sandbox = cluster();
+    let machine = Machine::new(&sandbox, "a").equip(host());
+    for (file, text) in [
+        ("state", "4: ACTIVE"),
+        ("phys_state", "5: LinkUp"),
+        ("rate", "400"),
+        ("link_layer", "InfiniBand"),
+    ] {
+        machine.write(&format!("sys/class/infiniband/mlx5_0/ports/2/{file}"), text);
+    }
+    for count in [0, 3, 3] {
+        machine.count_link_failures(count);
+        check(&sandbox);
+    }
+    come_back(&sandbox, &machine, "second");
+    machine.write("sys/class/infiniband/mlx5_0/ports/1/state", "1: DOWN");
+    machine.write(
+        "sys/class/infiniband/mlx5_0/ports/1/phys_state",
+        "2: Polling",
+    );
+    checks(&sandbox, 2).says(1, &["mlx5_0 port 1 has not come back"]);
+    machine.count_link_failures(0);
+    check(&sandbox);
+    assert_eq!(
+        (machine.remedies(), is_drained(&sandbox)),
+        ("reboot test".into(), false)
+    );
+}
+
+#[test]
+fn no_node_is_resumed_without_a_load_test_of_all_its_cards() {
+    let partial = Host {
+        flaw: Flaw::PartlyTested,
+        ..host()
+    }
+    .prints(wattchdog_health::Phase::Diagnostics, false)
+    .unwrap();
+    for (config, why) in [
+        ("[check]\nslurm_repair = true", "dcgmi"),
+        (CONFIG, "covered 1 of its 8 GPUs"),
+    ] {
+        let sandbox = cluster();
+        let machine = Machine::new(&sandbox, "a").equip(host());
+        sandbox.write("a.toml", config);
+        sandbox.write("passes", &partial);
+        machine.log(&Host::xid(1, 48));
+        checks(&sandbox, 4).says(0, &["has not passed its tests", why]);
+        assert!(is_drained(&sandbox));
+    }
+}
+
+#[test]
+fn a_disarmed_node_takes_no_load_test_and_loses_no_time_by_that() {
+    let sandbox = cluster();
+    let machine = Machine::new(&sandbox, "a").equip(host());
+    machine.log(&Host::xid(1, 48));
+    checks(&sandbox, 2);
+    sandbox.line("disarm gpu1").says(0, &[]);
+    checks(&sandbox, 2);
+    assert_eq!(machine.remedies(), "reset");
+    sandbox.line("arm gpu1").says(0, &[]);
+    check(&sandbox);
+    assert!(!is_drained(&sandbox));
+}
+
+#[test]
+fn a_fault_that_drops_out_of_the_log_still_gets_its_reboot_and_a_card_that_stays_away_is_condemned()
+{
+    let sandbox = cluster();
+    let machine = Machine::new(&sandbox, "a")
+        .equip(host())
+        .with_addresses(host());
+    machine.log(&Host::xid(1, 48).replace("0000:11", "0000:12"));
+    checks(&sandbox, 3);
+    sandbox.write("base", "MIXED");
+    machine.log(&Host::xid(2, 79).replace("0000:11", "0000:17"));
+    check(&sandbox);
+    machine.boot("first");
+    sandbox.write("base", "IDLE");
+    checks(&sandbox, 2);
+    assert_eq!(
+        (machine.remedies(), is_drained(&sandbox)),
+        ("reset test test reboot".into(), true)
+    );
+
+    let fewer = Host { cards: 7, ..host() };
+    let machine = machine.equip(fewer).with_addresses(fewer);
+    come_back(&sandbox, &machine, "second");
+    checks(&sandbox, 2).says(0, &["fewer GPUs than it had"]);
+    sandbox
+        .line("ledger list --condemned")
+        .says(0, &[&host().uuid(7)]);
+}
+
+#[test]
+fn a_card_that_silently_leaves_the_list_is_missed() {
+    let sandbox = cluster();
+    let machine = Machine::new(&sandbox, "a").equip(host());
+    check(&sandbox).says(0, &["ok:"]);
+    machine.equip(Host { cards: 7, ..host() });
+    check(&sandbox).says(1, &["gpu.count", "it gets a reboot"]);
+}
+
+#[test]
+fn a_drain_that_the_store_has_missed_is_counted_and_owes_its_load_test() {
+    let sandbox = cluster();
+    let machine = Machine::new(&sandbox, "a").equip(host());
+    sandbox.write(
+        "reason",
+        "wattchdog/hardware: xid.79 (lost) a; gpus=8 boot=earlier",
+    );
+    check(&sandbox);
+    assert_eq!(
+        (machine.remedies(), is_drained(&sandbox)),
+        ("test".into(), false)
+    );
+    assert_eq!(
+        sandbox.line("reliability --json").json()["total"]["repaired"],
+        1
+    );
+}
+
+#[test]
+fn a_new_instance_under_an_old_name_is_another_machine() {
+    let sandbox = cluster();
+    Machine::new(&sandbox, "a").equip(host());
+    checks(&sandbox, 2);
+    sandbox.write("instance", "i-0new");
+    checks(&sandbox, 2);
+    assert_eq!(
+        sandbox.line("reliability --json").json()["total"]["machines"],
+        2
+    );
+}
+
+#[test]
+fn nodes_that_the_floor_keeps_in_service_count_toward_a_switchs_fault() {
+    let sandbox = cluster();
+    let machine = Machine::new(&sandbox, "a").equip(host());
+    sandbox.write("strict.toml", "[check]\nslurm_floor = '100%'");
+    for count in [0, 3] {
+        machine.count_link_failures(count);
+        check(&sandbox);
+        for node in ["gpu2", "gpu3"] {
+            sandbox.script(
+                "others",
+                &format!(
+                    "[ \"$3\" ] && echo 'NodeName={node}\n State=IDLE' || exec scontrol \"$@\""
+                ),
+            );
+            sandbox.line(&format!(
+                "check --slurm --root a --config strict.toml --scontrol ./others --node {node}"
+            ));
+        }
+    }
+    checks(&sandbox, 2).says(1, &["3 nodes have lost a link"]);
+    assert_eq!(machine.remedies(), "");
 }

@@ -40,6 +40,8 @@ pub(super) struct Outcome {
     /// Before the action.
     pub standing: Standing,
     pub is_drained: bool,
+    /// Who has disarmed it.
+    pub disarmed_by: Option<String>,
 }
 
 /// There is no outcome if `scontrol` has failed.
@@ -143,11 +145,13 @@ impl CheckedNode<'_> {
 
     async fn carry_out(&self, proposal: &Proposal, orders: &Orders) -> Result<Outcome, String> {
         let Decision { action, permit } = self.authorise(proposal, orders);
+        let disarmed_by = orders.stand_down().map(|stand_down| stand_down.by.clone());
         let Some(permit) = permit else {
             return Ok(Outcome {
                 action,
                 standing: proposal.standing.clone(),
                 is_drained: proposal.standing.is_drained,
+                disarmed_by,
             });
         };
         let began = host::now();
@@ -172,6 +176,7 @@ impl CheckedNode<'_> {
             action,
             standing: proposal.standing.clone(),
             is_drained,
+            disarmed_by,
         })
     }
 }

@@ -5,21 +5,24 @@
 
 use std::time::Duration;
 
+use wattchdog_adapters::machine::Machine;
 use wattchdog_adapters::{host, secrets};
 use wattchdog_control::Moment;
 use wattchdog_control::authority::Permit;
 use wattchdog_control::authority::actions::{ActionKind, ActionResult};
 use wattchdog_control::authority::slurm_repair::{Refusal, Remedy, Situation};
 use wattchdog_control::gate::RemedyOutcome;
-use wattchdog_control::slurm::{Action, repairable};
+use wattchdog_control::slurm::{Action, listed, repairable};
 use wattchdog_health::ladder::{self, Fault, Next, Progress, RemedyKind, Step};
-use wattchdog_health::{Evidence, GpuUuid, Judge, RuleId, Verdict};
+use wattchdog_health::{Card, Evidence, GpuUuid, Judge, Judgement, Property, RuleId, Verdict};
 use wattchdog_runtime::journal;
 use wattchdog_runtime::store::StoreError;
 use wattchdog_store::SqlStore;
+use wattchdog_text::display::excerpt;
 
 use super::drain::{Outcome, orders};
 use super::turn::start_repair_run;
+
 use super::{Mode, Visit};
 
 /// After load tests that have neither resumed the node nor called for a remedy.
@@ -61,6 +64,7 @@ impl Visit<'_> {
         };
         step.progress = Progress::Confirmed;
         let kind = step.kind;
+        self.state.logged_fault = None;
         self.changes.ledger.extend(step.events(
             &uuids(evidence),
             &memory.place,
@@ -74,7 +78,8 @@ impl Visit<'_> {
     /// What the ladder calls for. Where a repair run gives a card up, `evidence` now condemns that card.
     pub(super) async fn plan(&mut self, evidence: &mut Evidence, judge: &Judge) -> Option<Plan> {
         let memory = self.memory?;
-        let fault = repairable(evidence, &judge.weigh(evidence))?;
+        self.note_missing_card(evidence);
+        let fault = self.fault(evidence, judge)?;
         let keys = Vec::from_iter(uuids(evidence).iter().map(|uuid| uuid.as_str().to_owned()));
         let history = memory.store.history(Some(&keys)).await.ok()?;
         let since = host::now().wall - ladder::DEFAULT_PROBATION;
@@ -103,12 +108,65 @@ impl Visit<'_> {
             }
         }
         self.state.step = None;
+        self.state.logged_fault = None;
         None
+    }
+
+    /// After a reboot, nothing may name the lost card that the reboot was for. It is then only missing.
+    fn note_missing_card(&self, evidence: &mut Evidence) {
+        let (Some(step), Some(outage)) = (&self.state.step, &self.state.outage) else {
+            return;
+        };
+        let lost = step
+            .fault
+            .only_gpu()
+            .filter(|gpu| step.fault.verdict == Verdict::Lost && !uuids(evidence).contains(gpu));
+        if let Some(gpu) = lost
+            && step.progress == Progress::Confirmed
+            && listed(evidence) + 1 == outage.cards.len()
+            && listed(evidence) > 0
+        {
+            evidence.cards.push(Card {
+                uuid: Some(gpu.clone()),
+                ..Card::default()
+            });
+            evidence.note(
+                RuleId::GpuLost,
+                Some(evidence.cards.len() - 1),
+                "it has not come back after its reboot",
+            );
+        }
+    }
+
+    /// The kernel's log may drop an error while the node's jobs run to their end, so such a fault is remembered.
+    fn fault(&mut self, evidence: &Evidence, judge: &Judge) -> Option<Fault> {
+        let judgement = judge.weigh(evidence);
+        let Some(fault) = repairable(
+            evidence,
+            &judgement,
+            listed(evidence) < self.state.gpus as usize,
+        ) else {
+            return self
+                .state
+                .logged_fault
+                .clone()
+                .filter(|_| judgement.verdict == Verdict::Ok);
+        };
+        let is_logged = judgement
+            .findings
+            .first()
+            .is_some_and(|worst| worst.rule.is(Property::OnlyLogged));
+        self.state.logged_fault = is_logged.then(|| fault.clone());
+        let signs = self
+            .machine
+            .and_then(Machine::uptime)
+            .map(|uptime| self.state.links.signs(uptime));
+        Some(fault.with_ports(&signs.unwrap_or_default(), self.state.step.as_ref()))
     }
 
     fn calls_for_condemnation(&self, plan: &Plan) -> bool {
         plan.next == Next::GiveUp
-            && !plan.fault.gpus.is_empty()
+            && plan.fault.only_gpu().is_some()
             && self.settings.policy().strikes > 0
     }
 
@@ -123,12 +181,14 @@ impl Visit<'_> {
         let name = &self.node.name;
         let mut lock = store.lock_drains().await.map_err(in_words)?;
         let cluster = self.node.cluster().await.unwrap_or_default();
+        let held = store.held_drains().await.map_err(in_words)?;
         let inspected = host::now();
         let situation = Situation {
             name,
             standing: &self.node.standing().await?,
             inspected,
             cluster: &cluster,
+            held: &Vec::from_iter(held.iter().map(|held| RuleId::parse(&held.rule))),
             budget: self
                 .settings
                 .slurm_remedy_budget
@@ -172,7 +232,7 @@ impl Visit<'_> {
     pub(super) async fn go_on_with_repair(
         &mut self,
         evidence: &Evidence,
-        verdict: Verdict,
+        judgement: &Judgement,
         outcome: &Outcome,
         plan: Option<Plan>,
     ) {
@@ -210,25 +270,32 @@ impl Visit<'_> {
             Some(Plan {
                 next: Next::Stuck, ..
             }) => return self.announce("The remedies have not taken effect. Reboot it by hand."),
-            None if verdict == Verdict::Condemn => {
+            None if judgement.verdict == Verdict::Condemn => {
                 return self.announce(
                     "Have the card replaced. `wattchdog ledger claim` writes the evidence.",
                 );
             }
-            None if self.settings.slurm_repair && self.state.owes_load_test => {
-                if self.mode == Mode::Repair {
-                    self.state.rests_until = Some(host::now().wall_after(TEST_AGAIN_AFTER));
-                }
-                match self.state.rests_until {
-                    Some(until) => format!("It has not passed all its tests, and takes them again after {}.", journal::clock(until)),
-                    None => "When its jobs have ended, it takes its load tests, and is resumed if it passes.".into(),
-                }
+            None if outcome.standing.had_more_cards_than(listed(evidence)) => {
+                return self.announce(
+                    "It has fewer GPUs than it had. Have it mended, or resume it by hand.",
+                );
+            }
+            None if self.mode == Mode::Repair => return self.fail_tests(evidence, judgement),
+            None if self.settings.slurm_repair
+                && self.state.owes_load_test
+                && judgement.verdict == Verdict::Ok =>
+            {
+                "When its jobs have ended, it takes its load tests, and is resumed if it passes."
+                    .into()
             }
             None => {
                 return self
                     .announce("Mend what is named here. It is resumed when it passes its check.");
             }
         };
+        if let Some(by) = &outcome.disarmed_by {
+            return self.announce(format!("Its repair waits, as {by} has disarmed it."));
+        }
         // Why the last repair run did nothing stays on show.
         if !self.state.is_refused {
             self.announce(next);
@@ -245,6 +312,24 @@ impl Visit<'_> {
         if starts && let Err(error) = start_repair_run() {
             self.refuse(&format!("its repair run cannot be started ({error})"));
         }
+    }
+
+    /// A repair run has neither resumed the node nor found a remedy for it.
+    fn fail_tests(&mut self, evidence: &Evidence, judgement: &Judgement) {
+        let Some(worst) = judgement
+            .findings
+            .first()
+            .filter(|worst| worst.verdict > Verdict::Ok)
+        else {
+            return;
+        };
+        let until = host::now().wall_after(TEST_AGAIN_AFTER);
+        self.state.rests_until = Some(until);
+        self.refuse(&format!(
+            "it has not passed its tests ({}). It takes them again after {}",
+            excerpt(&worst.in_words(evidence), 400),
+            journal::clock(until)
+        ));
     }
 
     async fn remedy(&mut self, evidence: &Evidence, kind: RemedyKind, fault: Fault) {

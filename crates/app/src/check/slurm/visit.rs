@@ -3,13 +3,13 @@
 use wattchdog_adapters::machine::Machine;
 use wattchdog_adapters::slurm::SlurmNode;
 use wattchdog_adapters::{host, secrets};
-use wattchdog_control::slurm::{Action, Circumstances};
-use wattchdog_health::history::{self, Ending, Outage, OutageEnd};
-use wattchdog_health::{Evidence, Judge, Verdict, ledger};
+use wattchdog_control::slurm::{Circumstances, listed};
+use wattchdog_health::ladder::Progress;
+use wattchdog_health::{Evidence, Judge, RuleId, Verdict};
 use wattchdog_runtime::{journal, store};
 use wattchdog_store::{SlurmChanges, SlurmNodeState};
 
-use super::drain::{self, Outcome};
+use super::drain;
 use crate::check::Inquiry;
 use crate::check::memory::Memory;
 use crate::check::settings::CheckSettings;
@@ -39,7 +39,7 @@ pub struct Visit<'a> {
 }
 
 impl<'a> Visit<'a> {
-    /// Adds what only the node's earlier checks can show: links that flap, and errors that a reset has dealt with.
+    /// Adds what only the node's earlier checks can show: links that flap, cards that have gone, and errors that a reset has dealt with.
     pub async fn begin(
         node: &'a SlurmNode,
         machine: Option<&'a Machine>,
@@ -59,27 +59,8 @@ impl<'a> Visit<'a> {
                 }
             }
         }
-        let mut state = saved.clone().unwrap_or_default();
-        if let (Some(memory), Some(machine)) = (memory, machine) {
-            if state.boot != memory.place.boot {
-                state = SlurmNodeState {
-                    boot: memory.place.boot.clone(),
-                    links: Default::default(),
-                    cleared: Vec::new(),
-                    rests_until: None,
-                    is_refused: false,
-                    ..state
-                };
-            }
-            judge.cleared.clone_from(&state.cleared);
-            if let Some(uptime) = machine.uptime() {
-                state.links.read(&machine.port_readings(), uptime);
-                for sign in state.links.signs(uptime) {
-                    sign.add_to(&mut inquiry.run.evidence);
-                }
-            }
-        }
-        Self {
+        let state = saved.clone().unwrap_or_default();
+        let mut visit = Self {
             node,
             machine,
             memory,
@@ -88,23 +69,77 @@ impl<'a> Visit<'a> {
             state,
             changes: SlurmChanges::default(),
             saved,
+        };
+        if let (Some(memory), Some(machine)) = (memory, machine) {
+            visit.forget_earlier_instance();
+            visit.recall(
+                machine,
+                &memory.place.boot,
+                &mut inquiry.run.evidence,
+                judge,
+            );
+        }
+        visit
+    }
+
+    fn recall(
+        &mut self,
+        machine: &Machine,
+        boot: &str,
+        evidence: &mut Evidence,
+        judge: &mut Judge,
+    ) {
+        let state = &mut self.state;
+        if state.boot != boot {
+            *state = SlurmNodeState {
+                boot: boot.into(),
+                gpus: 0,
+                logged_fault: None,
+                links: Default::default(),
+                cleared: Vec::new(),
+                rests_until: None,
+                is_refused: false,
+                ..std::mem::take(state)
+            };
+        }
+        judge.cleared.clone_from(&state.cleared);
+        if let Some(step) = &state.step {
+            judge.repaired_ports.clone_from(&step.fault.ports);
+        }
+        // A prolog may run in its job's cgroup, which hides the other cards.
+        if state.gpus > 0 && std::env::var_os("SLURM_JOB_ID").is_none() {
+            judge.profile.gpus = judge.profile.gpus.max(Some(state.gpus));
+        }
+        if let Some(uptime) = machine.uptime() {
+            state.links.read(&machine.port_readings(), uptime);
+            for sign in state.links.signs(uptime) {
+                sign.add_to(evidence);
+            }
         }
     }
 
     /// Carries out what the check means for the node.
     pub async fn end(mut self, inquiry: &mut Inquiry, judge: &Judge) {
         let evidence = &mut inquiry.run.evidence;
+        self.state.gpus = self.state.gpus.max(listed(evidence) as u32);
+        self.note_machine();
         self.confirm_reboot(evidence);
+        if self.mode == Mode::Repair {
+            note_untested_cards(evidence);
+        }
         let plan = self.plan(evidence, judge).await;
         let judgement = judge.weigh(evidence);
         let circumstances = match self.memory {
             Some(memory) => Circumstances {
                 boot: &memory.place.boot,
                 has_pardon: memory.has_pardon(evidence).await,
-                has_been_reset: !self.state.cleared.is_empty(),
-                owes_load_test: self.settings.slurm_repair
-                    && self.state.owes_load_test
-                    && self.mode == Mode::Cheap,
+                has_been_reset: self
+                    .state
+                    .step
+                    .as_ref()
+                    .is_some_and(|step| step.progress == Progress::Confirmed),
+                lacks_load_test: self.settings.slurm_repair && self.mode == Mode::Cheap,
+                had_hardware_fault: self.state.owes_load_test,
             },
             None => Circumstances::default(),
         };
@@ -128,13 +163,15 @@ impl<'a> Visit<'a> {
             }
             self.follow_outage(evidence, &outcome);
             if outcome.is_drained {
-                self.state.owes_load_test |=
-                    plan.is_some() || judgement.verdict == Verdict::Condemn;
-                self.go_on_with_repair(evidence, judgement.verdict, &outcome, plan)
+                self.state.owes_load_test |= plan.is_some()
+                    || judgement.verdict == Verdict::Condemn
+                    || outcome.standing.is_drained_for_hardware();
+                self.go_on_with_repair(evidence, &judgement, &outcome, plan)
                     .await;
             } else {
                 self.state = SlurmNodeState {
                     step: None,
+                    logged_fault: None,
                     owes_load_test: false,
                     rests_until: None,
                     next: None,
@@ -173,56 +210,16 @@ impl<'a> Visit<'a> {
         }
         Ok(())
     }
+}
 
-    /// An outage lasts from our drain until the node is in service, whoever puts it back.
-    fn follow_outage(&mut self, evidence: &Evidence, outcome: &Outcome) {
-        let Some(memory) = self.memory else { return };
-        let gpus = evidence.cards.iter().filter(|card| card.is_listed).count() as u32;
-        if gpus > self.state.gpus {
-            self.state.gpus = gpus;
-            let place = memory.place.clone();
-            self.changes.history.machines.push(history::Machine {
-                uid: self.node.name.clone(),
-                place,
-                gpus,
-            });
-        }
-        let now = host::now().wall;
-        if !outcome.standing.is_drained && !outcome.standing.is_down || !outcome.is_drained {
-            self.change_outage(|outage| {
-                outage.end = Some(OutageEnd {
-                    at: now,
-                    how: Ending::Returned,
-                })
-            });
-            self.state.outage = None;
-            self.state.step = None;
-        }
-        if let (Action::Drain(fault, _), None) = (&outcome.action, &self.state.outage) {
-            let cards = evidence
-                .cards
-                .iter()
-                .filter_map(|card| ledger::key(card.uuid.as_ref(), card.serial.as_ref()));
-            self.state.outage = Some(Outage {
-                began: now,
-                end: None,
-                cause: fault.rule.to_string(),
-                reason: fault.words.clone(),
-                is_on_arrival: false,
-                cards: cards.collect(),
-                remedies: Vec::new(),
-            });
-            self.change_outage(|_| {});
-        }
-    }
-
-    pub(super) fn change_outage(&mut self, change: impl FnOnce(&mut Outage)) {
-        if let Some(outage) = &mut self.state.outage {
-            change(outage);
-            self.changes
-                .history
-                .outages
-                .push((self.node.name.as_str().into(), outage.clone()));
-        }
+/// A load test that names its cards must name them all.
+fn note_untested_cards(evidence: &mut Evidence) {
+    let tested = evidence.cards.iter().filter(|card| card.is_tested).count();
+    if (1..listed(evidence)).contains(&tested) {
+        let detail = format!(
+            "the diagnostics covered {tested} of its {} GPUs",
+            listed(evidence)
+        );
+        evidence.note(RuleId::PhaseNotRun, None, &detail);
     }
 }

@@ -827,3 +827,21 @@ fn a_retest_gives_way_to_work_that_comes_while_it_runs() {
     assert_eq!(rig.states(), "admitted");
     assert!(rig.of("a").reason.ends_with("put off: work is waiting"));
 }
+
+#[test]
+fn no_order_overtakes_a_remedy_and_its_job_is_stopped_if_someone_takes_the_taint_off() {
+    let rig = Rig::new(
+        Policy {
+            repair: remedies(5),
+            ..policy()
+        },
+        "a",
+    )
+    .answer("a", Hardware, needs("a", "Reset"));
+    let mut rig = rig.holding(&["remedy"]).started();
+    for verb in [Verb::Hold, Verb::Admit, Verb::Retest] {
+        assert!(rig.order(verb, "a").ends_with("its remedy has begun"));
+    }
+    rig.change("a", |node| node.gate_taint = None);
+    assert_eq!(rig.asked("stop"), ["stop a"]);
+}

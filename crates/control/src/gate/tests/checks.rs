@@ -142,8 +142,7 @@ fn a_node_is_not_tainted_while_an_order_for_it_is_unread() {
 
 #[test]
 fn a_remedy_that_is_abandoned_is_recorded_as_interrupted() {
-    let abandon: [fn(&mut Rig); 3] = [
-        |rig| _ = rig.order(Verb::Hold, "a"),
+    let abandon: [fn(&mut Rig); 2] = [
         |rig| rig.change("a", |node| node.gate_taint = None),
         Rig::restart,
     ];
