@@ -25,8 +25,8 @@ from typing import Any
 ROOT = Path(__file__).resolve().parents[2]
 FILES = [
     "crates/control/**",
-    "crates/health/src/{bandwidth,judge,ports,profile,verdict}.rs",
-    "crates/health/src/{checks,rules}/**",
+    "crates/health/src/{bandwidth,judge,ladder,ports,profile,verdict}.rs",
+    "crates/health/src/{checks,rules,signs}/**",
 ]
 PACKAGES = ["-pwattchdog-control", "-pwattchdog-health"]
 OWN_TESTS = [*PACKAGES, "--lib", "--test=judging"]

@@ -71,3 +71,44 @@ fn a_node_that_leaves_the_selector_with_the_taint_stays_on_show() {
     until_admitted(&gate, &left);
     pool.sandbox.line("status").says(0, &["1 admitted"]);
 }
+
+#[test]
+#[ignore = "needs a cluster: run tests/live/run"]
+fn orders_over_http_reach_the_gate_and_every_view_ends_with_the_next_step() {
+    let pool = Pool::new();
+    let name = pool.join_as("a", host(Flaw::Silent), "i-0next");
+    pool.sandbox.write("token", crate::machine::TOKEN);
+    let gate = pool.start_with(&format!("{PAGES}\ntoken_file = 'token'"), "");
+    until_shown(&gate, &name, "KeptBack");
+    let order = |verb: &str| {
+        let url = format!(
+            "{}/api/v1/orders/gate/{verb}",
+            gate.said("Pages: ").trim_end_matches('/')
+        );
+        let body = serde_json::json!({"node": name, "reason": "a look"}).to_string();
+        let mut curl = std::process::Command::new("curl");
+        curl.args([
+            "-s",
+            "--noproxy",
+            "*",
+            "-w",
+            " %{http_code}",
+            "--oauth2-bearer",
+            crate::machine::TOKEN,
+            "--json",
+            &body,
+            &url,
+        ]);
+        String::from_utf8(curl.output().unwrap().stdout).unwrap()
+    };
+    assert!(order("hold").ends_with("held it: a look\"} 200"));
+    let next = format!("Run `wattchdog gate retest {name}` when you are done with it.");
+    until_shown(&gate, &name, &next);
+    for line in ["status", "explain i-0next"] {
+        let said = pool.sandbox.line(line).out;
+        assert!(said.trim_end().ends_with(&next), "{said}");
+    }
+    assert!(order("retest").ends_with(" 200") && order("admit").ends_with(" 200"));
+    until_admitted(&gate, &name);
+    assert!(order("admit").ends_with("it does not have the taint\"} 409"));
+}

@@ -142,6 +142,16 @@ fn json_fields() {
             &mut lines,
         );
     }
+    let repaired = crate::repair::with_history();
+    for command in ["reliability", "ledger claim"] {
+        fields(
+            &format!("{command} "),
+            &repaired
+                .line(&format!("{command} --price-per-hour 1 --since 1d --json"))
+                .json(),
+            &mut lines,
+        );
+    }
     keep("json", typed(lines));
 }
 

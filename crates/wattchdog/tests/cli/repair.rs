@@ -70,6 +70,20 @@ fn come_back(sandbox: &Sandbox, machine: &Machine, boot: &str) {
     sandbox.write("base", "IDLE");
 }
 
+/// Its store has one repair, and a condemned card on a machine that is still out.
+pub fn with_history() -> Sandbox {
+    let sandbox = cluster();
+    let machine = Machine::new(&sandbox, "a").equip(host());
+    machine.log(&Host::xid(1, 48));
+    checks(&sandbox, 3);
+    sandbox.line(&format!(
+        "ledger condemn {} --reason worn",
+        host().suspect()
+    ));
+    check(&sandbox);
+    sandbox
+}
+
 #[test]
 fn one_card_is_reset_then_rebooted_and_then_condemned_and_all_of_it_is_counted() {
     let sandbox = cluster();
