@@ -175,6 +175,10 @@ pub struct Circumstances<'a> {
     pub lacks_load_test: bool,
     /// It has had a fault of its hardware since it was drained, whatever its reason says now.
     pub had_hardware_fault: bool,
+    /// An error that the kernel's log has dropped since still waits for its remedy.
+    pub has_logged_fault: bool,
+    /// The most that it has listed in this boot.
+    pub most_cards: usize,
 }
 
 /// A sign can vanish while its fault stays: with the card, with the kernel's old lines, or with the ledger.
@@ -199,6 +203,7 @@ fn reason_to_stay_drained(
         {
             Some("it stays drained until a reboot".into())
         }
+        _ if now.has_logged_fault => Some("it stays drained until its remedy".into()),
         _ if now.lacks_load_test
             && (now.had_hardware_fault || standing.is_drained_for_hardware()) =>
         {
@@ -238,7 +243,8 @@ pub fn decide(
             let had = standing
                 .at_drain()
                 .filter(|_| ours.is_some())
-                .map_or(cards, |drain| cards.max(drain.0));
+                .map_or(cards, |drain| cards.max(drain.0))
+                .max(now.most_cards);
             let boot =
                 String::from_iter(now.boot.chars().filter(char::is_ascii_alphanumeric).take(8));
             Action::Drain(
@@ -384,6 +390,75 @@ mod tests {
             !resumes(condemned, "a1", false)
                 && resumes(condemned, "a1", true)
                 && resumes(condemned, "b2", false)
+        );
+    }
+
+    #[test]
+    fn a_reset_ends_a_drain_only_for_what_a_reset_mends() {
+        let now = Circumstances {
+            boot: "a1",
+            has_been_reset: true,
+            ..Circumstances::default()
+        };
+        let after = |rule: &str, now| {
+            action_in(
+                "xid.13",
+                &format!("wattchdog/hardware: {rule}; gpus=0 boot=a1"),
+                now,
+            )
+        };
+        assert_eq!(after("xid.48 (reset)", now), Action::Resume);
+        assert!(is_left(after("xid.79 (lost)", now)));
+        assert!(is_left(after(
+            "host.cpus (config)",
+            Circumstances {
+                has_logged_fault: true,
+                ..now
+            }
+        )));
+    }
+
+    #[test]
+    fn a_fault_of_the_hardware_needs_a_load_test_before_the_node_resumes() {
+        let resumes = |rule: &str, had_hardware_fault| {
+            let now = Circumstances {
+                boot: "b2",
+                lacks_load_test: true,
+                had_hardware_fault,
+                ..Circumstances::default()
+            };
+            action_in(
+                "xid.13",
+                &format!("wattchdog/hardware: {rule} (any); gpus=0 boot=a1"),
+                now,
+            ) == Action::Resume
+        };
+        assert!(!resumes("xid.48", false) && !resumes("host.cpus", true));
+        assert!(resumes("host.cpus", false) && resumes("gpu.count", false));
+    }
+
+    #[test]
+    fn too_few_cards_are_repaired_only_if_the_node_has_had_more() {
+        let is_repairable = |rule, had_more_cards| {
+            let mut evidence = Evidence::default();
+            evidence.note(RuleId::parse(rule), None, "");
+            repairable(
+                &evidence,
+                &Judge::default().weigh(&evidence),
+                had_more_cards,
+            )
+            .is_some()
+        };
+        assert!(is_repairable("xid.79", false) && is_repairable("gpu.count", true));
+        assert!(!is_repairable("gpu.count", false) && !is_repairable("host.cpus", true));
+
+        let standing = Standing {
+            reason: "wattchdog/hardware: gpu.count; gpus=8 boot=a1".into(),
+            ..Standing::default()
+        };
+        assert_eq!(
+            [7, 8, 9].map(|cards| standing.had_more_cards_than(cards)),
+            [true, false, false]
         );
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use wattchdog_health::{Judge, Verdict};
+use wattchdog_health::{Judge, Property, Verdict};
 
 use super::controls::PhaseRun;
 use super::scheduler::{Batch, Lane};
@@ -207,7 +207,13 @@ impl Gate {
     pub(super) fn keep_busy_node_back(&mut self, uid: &Uid, why: &str) {
         let record = &self.entries[uid].record;
         // A switch's fault calls for no load test of each node on it.
-        if record.flags.may_skip_tests || record.repair.is_shared && record.repair.step.is_none() {
+        let has_only_lost_a_link = record.repair.is_shared
+            && record.flags.has_served
+            && record
+                .problem
+                .as_ref()
+                .is_some_and(|problem| problem.cause.is(Property::MayBeShared));
+        if record.flags.may_skip_tests || has_only_lost_a_link {
             return self.pass(uid);
         }
         // What failed in service was a cheap phase, which has now passed. So an operator may let it in.

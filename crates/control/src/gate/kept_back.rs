@@ -166,6 +166,9 @@ impl Gate {
         if trouble.blame == Blame::Test && !may_be_profile {
             record.flags.may_skip_tests = false;
         }
+        if trouble.blame == Blame::Test && !trouble.cause.is(Property::MayBeShared) {
+            record.repair.is_shared = false;
+        }
         // The time for which it could not be tested is not held against it.
         if record.flags.is_blameless && trouble.blame != Blame::Ours {
             record.kept_since = None;

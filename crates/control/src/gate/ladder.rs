@@ -151,14 +151,15 @@ impl Gate {
         let record = &self.entries[uid].record;
         let struck = sightings.events.iter().filter(|event| event.strike);
         let struck = Vec::from_iter(struck.filter_map(|event| event.uuid.clone()));
-        let Some(last) = record
-            .repair
-            .step
-            .as_ref()
-            .filter(|_| struck.is_empty() && verdict == Verdict::Lost)
-        else {
+        let Some(last) = record.repair.step.as_ref().filter(|_| struck.is_empty()) else {
             return struck;
         };
+        if self.is_only_an_old_condition(uid) {
+            return last.fault.gpus.clone();
+        }
+        if verdict != Verdict::Lost {
+            return Vec::new();
+        }
         // After a reboot, nothing may name the card that the reboot was for. It is then only missing.
         let missing = self.missing_cards(uid);
         let is_missing = |uuid: &&GpuUuid| {

@@ -61,7 +61,7 @@ impl Gate {
     }
 
     /// Another monitor may leave its condition standing through our reboot, which is no second fault.
-    fn is_only_an_old_condition(&self, uid: &Uid) -> bool {
+    pub(super) fn is_only_an_old_condition(&self, uid: &Uid) -> bool {
         let findings = self
             .test_run(uid)
             .map(|test_run| test_run.all_findings())

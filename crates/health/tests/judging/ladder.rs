@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use wattchdog_health::ladder::RemedyKind::{Reboot, Reset};
 use wattchdog_health::ladder::{Fault, Next, Progress, RemedyKind, Step, next};
 use wattchdog_health::ledger::{Event, Kind, Place};
-use wattchdog_health::{GpuUuid, Verdict};
+use wattchdog_health::{GpuUuid, Judge, Verdict};
 
 use super::uuid;
 
@@ -172,5 +172,39 @@ fn a_reboot_in_place_of_a_reset_counts_as_that_reset() {
             at(0)
         ),
         Next::GiveUp
+    );
+}
+
+const XID_48: &str = "NVRM: Xid (PCI:0000:11:00): 48, pid=7, An uncorrectable double bit error\n";
+
+#[test]
+fn a_reset_clears_the_logged_error_that_it_was_for_and_no_later_one() {
+    let cards = super::xml(&["", ""]);
+    let judgement = Judge::default().weigh(&super::evidence(&[&cards, XID_48]));
+    let judge = Judge {
+        cleared: vec![judgement.findings[0].fingerprint()],
+        ..Judge::default()
+    };
+    assert_eq!(super::with(&judge, &[&cards, XID_48]), "ok: ok ok");
+    assert_eq!(
+        super::with(&judge, &[&cards, &XID_48.repeat(2)]),
+        "reset: ok reset"
+    );
+}
+
+#[test]
+fn a_fault_is_one_cards_only_if_no_other_card_has_one() {
+    let only_card = |log: &str| {
+        Judge::default()
+            .weigh(&super::evidence(&[&super::xml(&["", ""]), log]))
+            .only_faulty_card()
+    };
+    assert_eq!(
+        only_card(&format!("{XID_48}{}", XID_48.replace(" 48,", " 95,"))),
+        Some(1)
+    );
+    assert_eq!(
+        only_card(&format!("{XID_48}{}", XID_48.replace(":11:", ":10:"))),
+        None
     );
 }

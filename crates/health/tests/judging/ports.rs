@@ -137,3 +137,16 @@ fn a_slow_port_counts_only_if_most_of_the_fabric_is_fast() {
         assert_eq!(found(None, &[&text]), expected);
     }
 }
+
+#[test]
+fn a_port_that_was_repaired_must_be_up_again() {
+    let judge = Judge {
+        repaired_ports: ["mlx5_700 port 1".to_owned()].into(),
+        ..Judge::default()
+    };
+    let is_dropped = |model, ports| {
+        findings(&judge, &[&ibstat(model, ports)]).contains(&"port.dropped".to_owned())
+    };
+    assert!(!is_dropped(7, "u"));
+    assert!(is_dropped(7, "p") && is_dropped(8, "u"));
+}

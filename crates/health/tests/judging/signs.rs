@@ -179,3 +179,71 @@ fn an_nvlink_flaps_at_its_third_loss() {
         [0, 100, 200].map(|second| (second, 11, 74, "NVLink: fatal error detected on link 3"));
     assert_eq!([xids(&losses[..2]), xids(&losses)], ["", "nvlink.flapping"]);
 }
+
+#[test]
+fn only_a_lost_link_counts_among_the_errors_that_share_its_number() {
+    let thrice = |code, text| xids(&[0, 100, 200].map(|second| (second, 11, code, text)));
+    assert_eq!(
+        [
+            thrice(149, "NETIR_LINK_EVT Fatal"),
+            thrice(149, "NETIR_MFDE_EVT Fatal")
+        ],
+        ["nvlink.flapping", ""]
+    );
+    for (code, signs) in [(20034, "nvlink.flapping"), (12028, "")] {
+        let mut followed = RepeatedXids::default();
+        for at in 0..3 {
+            followed.read(
+                &format!("nvidia-nvswitch3: SXid (PCI:0000:c1:00.0): {code}, Fatal, Link 30"),
+                minute(at),
+            );
+        }
+        assert_eq!(rules(followed.signs(minute(5))), signs);
+    }
+}
+
+#[test]
+fn a_page_fault_is_one_cards_whatever_else_other_cards_have_logged() {
+    let twice = [(90_000, 11, 31, "MMU Fault"), (90_100, 11, 31, "MMU Fault")];
+    assert_eq!(
+        xids(&[
+            (0, 12, 31, "MMU Fault"),
+            (89_000, 13, 13, "Exception"),
+            twice[0],
+            twice[1]
+        ]),
+        "xid.repeated"
+    );
+}
+
+#[test]
+fn a_link_flaps_within_twelve_hours_and_an_applications_xid_repeats_within_a_day() {
+    let apart = |code, text| xids(&[0, 25_000, 50_000].map(|second| (second, 11, code, text)));
+    assert_eq!(
+        [apart(74, "NVLink"), apart(31, "MMU Fault")],
+        ["", "xid.repeated"]
+    );
+}
+
+#[test]
+fn a_link_that_stays_noisy_is_one_occurrence_in_twelve_hours_and_names_its_card() {
+    let mut errors = PcieErrors::default();
+    let gpu = PciAddress::find("0000:11:00.0").unwrap();
+    let signs = [0, 5, 10, 724, 725].map(|at| {
+        errors.read(
+            &[PcieReading {
+                gpu,
+                fatal: 0,
+                others: at * 100,
+            }],
+            minute(at),
+        );
+        errors.signs(minute(at)).pop()
+    });
+    let ids = signs.each_ref().map(|sign| sign.as_ref().map(Sign::id));
+    assert!(ids[1] == ids[2] && ids[2] == ids[3] && ids[3] != ids[4] && ids[4].is_some());
+
+    let mut evidence = super::evidence(&[&super::xml(&["", ""])]);
+    signs[4].as_ref().unwrap().add_to(&mut evidence);
+    assert_eq!(evidence.observations.last().unwrap().card, Some(1));
+}

@@ -304,3 +304,60 @@ fn a_crash_at_any_step_of_a_repair_only_delays_it() {
         (0..steps).for_each(|step| _ = repair_with_crash(ailment, step));
     }
 }
+
+#[test]
+fn a_second_faulty_gpu_or_a_lost_one_takes_the_whole_node_out() {
+    simulate_gate(async |harness| {
+        harness.cloud.cloud_state().has_device_taints = true;
+        let mut policy = repairing();
+        policy.repair.device_taints = true;
+        let (names, _) = serving(harness, 5, &policy).await;
+        schedule(harness, &names[0], [pod("a/training")]);
+        harness.cloud.show(&names[0], Symptom::Xid(48));
+        harness.pass(minutes(10)).await;
+        let on_first_card = Host::xid(900, 48).replace("0000:11:00", "0000:10:00");
+        harness
+            .cloud
+            .tell(&names[0], |report| _ = report.log.add(900, &on_first_card));
+        schedule(harness, &names[1], [pod("a/other")]);
+        harness.cloud.show(&names[1], Symptom::Xid(79));
+        harness.pass(minutes(10)).await;
+        assert!(
+            names[..2]
+                .iter()
+                .all(|name| harness.cloud.instance(name).evicted.len() == 1)
+        );
+    });
+}
+
+#[test]
+fn with_no_strikes_a_card_that_no_reboot_mends_is_not_condemned() {
+    simulate_gate(async |harness| {
+        let mut policy = repairing();
+        policy.ledger.strikes = 0;
+        let (names, _) = serving(harness, 10, &policy).await;
+        harness.cloud.afflict(&names[0], xid(48, Cure::Replacement));
+        harness.pass(hours(3)).await;
+        assert_eq!(
+            (remedies_of(harness, &names[0]), condemned(harness)),
+            (vec![Reset, Reboot], 0)
+        );
+    });
+}
+
+#[test]
+fn a_link_that_fails_first_waits_to_see_whether_others_follow() {
+    simulate_gate(async |harness| {
+        let (names, _) = serving(harness, 20, &repairing()).await;
+        for name in &names[..3] {
+            harness.cloud.afflict(name, FLAPPING);
+            harness.pass(seconds(12)).await;
+        }
+        harness.pass(hours(1)).await;
+        assert!(
+            names
+                .iter()
+                .all(|name| remedies_of(harness, name).is_empty())
+        );
+    });
+}

@@ -383,8 +383,10 @@ fn a_card_that_silently_leaves_the_list_is_missed() {
     let sandbox = cluster();
     let machine = Machine::new(&sandbox, "a").equip(host());
     check(&sandbox).says(0, &["ok:"]);
-    machine.equip(Host { cards: 7, ..host() });
+    let machine = machine.equip(Host { cards: 7, ..host() });
     check(&sandbox).says(1, &["gpu.count", "it gets a reboot"]);
+    come_back(&sandbox, &machine, "second");
+    checks(&sandbox, 2).says(0, &["it has 7 of its 8 GPUs"]);
 }
 
 #[test]

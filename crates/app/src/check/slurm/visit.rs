@@ -107,8 +107,12 @@ impl<'a> Visit<'a> {
             judge.repaired_ports.clone_from(&step.fault.ports);
         }
         // A prolog may run in its job's cgroup, which hides the other cards.
-        if state.gpus > 0 && std::env::var_os("SLURM_JOB_ID").is_none() {
-            judge.profile.gpus = judge.profile.gpus.max(Some(state.gpus));
+        if state.gpus > judge.profile.gpus.unwrap_or(0)
+            && std::env::var_os("SLURM_JOB_ID").is_none()
+        {
+            judge.profile.gpus = Some(state.gpus);
+            // A card that has only gone to another driver is still on the bus.
+            judge.profile.counts_whole_machine = true;
         }
         if let Some(uptime) = machine.uptime() {
             state.links.read(&machine.port_readings(), uptime);
@@ -140,6 +144,8 @@ impl<'a> Visit<'a> {
                     .is_some_and(|step| step.progress == Progress::Confirmed),
                 lacks_load_test: self.settings.slurm_repair && self.mode == Mode::Cheap,
                 had_hardware_fault: self.state.owes_load_test,
+                has_logged_fault: self.settings.slurm_repair && self.state.logged_fault.is_some(),
+                most_cards: self.state.gpus as usize,
             },
             None => Circumstances::default(),
         };

@@ -3,10 +3,15 @@
 mod acting;
 mod checks;
 mod control_runs;
+mod draining;
 mod examining;
 mod following;
 mod groups;
+mod history;
+mod idle_retests;
+mod next_steps;
 mod records;
+mod remedying;
 mod retainting;
 mod routine;
 mod setbacks;
@@ -129,6 +134,8 @@ struct Rig {
     held: Vec<&'static str>,
     waiting: Vec<Effect>,
     busy: Vec<&'static str>,
+    /// On the node `a`.
+    pods: Vec<Pod>,
     ordered: BTreeSet<String>,
     /// What the provider says of a termination, and then when asked again.
     outcomes: [ActionOutcome; 2],
@@ -197,6 +204,7 @@ impl Rig {
             held,
             waiting,
             busy,
+            pods: Vec::new(),
             ordered,
             outcomes,
             remedy_outcome: RemedyOutcome::Ran,
@@ -323,6 +331,9 @@ impl Rig {
         self.saved.ledger.evidence.extend(changes.ledger.evidence);
         self.saved.node_records.extend(changes.node_records);
         self.saved.closed.extend(changes.closed);
+        self.saved.history.machines.extend(changes.history.machines);
+        self.saved.history.ended.extend(changes.history.ended);
+        self.saved.history.outages.extend(changes.history.outages);
         self.saved.finished.extend(changes.finished);
         self.saved.void_reports.extend(changes.void_reports);
         self.saved.hindrances = changes.hindrances.or(self.saved.hindrances.take());
@@ -412,7 +423,9 @@ impl Rig {
                         uid,
                         Ok(Inspection {
                             node: self.nodes.get(&name).cloned(),
-                            pods: pods.collect(),
+                            pods: pods
+                                .chain(self.pods.iter().filter(|_| name == "a").cloned())
+                                .collect(),
                         }),
                     )
                 };
