@@ -22,6 +22,7 @@ pub mod rules;
 mod siblings;
 pub mod signs;
 mod slowdown;
+pub mod speed;
 mod verdict;
 
 pub use evidence::{Card, Evidence};

@@ -20,19 +20,22 @@ use wattchdog_energy::requests::RequestLog;
 use wattchdog_energy::trace::{TokenLog, Trace};
 use wattchdog_energy::units::{Joules, Watts};
 use wattchdog_health::ledger::{Event, import};
+use wattchdog_health::speed::table::{self, Columns};
+use wattchdog_health::speed::{Better, Method};
 use wattchdog_health::{Evidence, Id, Judge, Verdict};
 use wattchdog_text::number::{self, Mark};
 use wattchdog_text::{display, duration, encoding, stamp};
 
 pub type Parser = fn(&[u8]) -> bool;
 
-pub const ALL: [(&str, Parser); 10] = [
+pub const ALL: [(&str, Parser); 11] = [
     ("power", power),
     ("tokens", tokens),
     ("requests", requests),
     ("runs", runs),
     ("reports", reports),
     ("ledger", ledger),
+    ("speeds", speeds),
     ("metrics", metrics),
     ("replies", replies),
     ("commands", commands),
@@ -89,6 +92,30 @@ fn reports(bytes: &[u8]) -> bool {
     );
     KernelLog::new(0, (0..).zip(text.lines().map(String::from))).drop_harmless(&Judge::default());
     !kinds[0].is_empty()
+}
+
+fn speeds(bytes: &[u8]) -> bool {
+    let columns = Columns {
+        devices: vec!["gpu".into()],
+        value: "time".into(),
+        groups: vec!["model".into()],
+        time: Some("day".into()),
+        date_order: None,
+    };
+    let method = Method {
+        better: Better::Higher,
+        threshold: 0.05,
+        is_in_order: true,
+    };
+    let Ok(table) = table::read(&String::from_utf8_lossy(bytes), &columns, method.better) else {
+        return false;
+    };
+    let mut cards = method
+        .judge(&table.cards)
+        .into_iter()
+        .flat_map(|peers| peers.cards);
+    assert!(cards.all(|card| card.slowdown.is_none_or(f64::is_finite)));
+    true
 }
 
 fn ledger(bytes: &[u8]) -> bool {

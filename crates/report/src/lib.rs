@@ -4,6 +4,7 @@
 
 pub mod audit;
 pub mod check;
+pub mod compare;
 pub mod cost;
 pub mod dashboard;
 

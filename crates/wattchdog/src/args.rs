@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 
 use crate::commands::{
-    agent, audit, check, cost, demo, gate, ledger, plan, record, reliability, remedy, store, usage,
+    agent, audit, check, compare, cost, demo, gate, ledger, plan, record, reliability, remedy,
+    store, usage,
 };
 use crate::global::Global;
 use crate::settings::{ProbeSettings, WatchSettings};
@@ -70,6 +71,8 @@ pub enum Command {
     Usage(Box<usage::Arguments>),
     /// Judge this machine's GPUs, or saved output of their tools
     Check(Box<check::Arguments>),
+    /// Find the slow GPUs in a table of benchmark results
+    Compare(Box<compare::Arguments>),
     /// Remember bad GPUs by what they are, whatever instance they come back in
     #[command(subcommand)]
     Ledger(ledger::Command),

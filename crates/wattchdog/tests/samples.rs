@@ -189,3 +189,48 @@ fn every_gpu_tools_output_gets_its_identities_and_its_verdict() {
     }
     assert!(all.len() > 90 && wrong.is_empty(), "{}", wrong.join("\n"));
 }
+
+#[test]
+#[ignore = "needs WATTCHDOG_SAMPLES"]
+fn among_392_v100s_the_worst_is_named_and_so_are_slowdowns_of_a_tenth() {
+    let text = std::fs::read_to_string(sample("fleet/v100-sgemm.csv")).unwrap();
+    let sandbox = Sandbox::without_state();
+    let compare = |planted: &[&str]| {
+        let slow_down = |row: &str| {
+            let mut cells = Vec::from_iter(row.split(',').map(String::from));
+            if planted.contains(&&*cells[0]) {
+                cells[4] = (1.1 * cells[4].parse::<f64>().unwrap()).to_string();
+            }
+            cells.join(",") + "\n"
+        };
+        sandbox.write("a.csv", String::from_iter(text.lines().map(slow_down)));
+        let found = sandbox
+            .line("compare a.csv --device-column uuid --value-column perf --better lower --json")
+            .json();
+        found["gpus"].as_array().unwrap().clone()
+    };
+    let id = |gpu: &Value| gpu["id"].as_str().unwrap().to_owned();
+    let fleet = compare(&[]);
+    let slow = Vec::from_iter(fleet.iter().filter(|gpu| gpu["slow"] == true).map(id));
+    assert!(
+        slow[0].starts_with("GPU-87570fdd") && 1000 * slow.len() <= 15 * fleet.len(),
+        "{slow:?}"
+    );
+
+    // Every card is slowed once, together with a fortieth of the others.
+    let ids = Vec::from_iter(fleet.iter().map(id));
+    let mut found = 0;
+    for turn in 0..40 {
+        let planted = Vec::from_iter(ids.iter().skip(turn).step_by(40).map(String::as_str));
+        found += compare(&planted)
+            .iter()
+            .filter(|gpu| gpu["slow"] == true && planted.contains(&&*id(gpu)))
+            .count();
+    }
+    println!(
+        "{} of {} are slow, and {found} planted slowdowns were found",
+        slow.len(),
+        ids.len()
+    );
+    assert!(100 * found >= 95 * ids.len());
+}

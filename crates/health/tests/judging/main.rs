@@ -16,6 +16,7 @@ mod ports;
 mod profiles;
 mod remembering;
 mod signs;
+mod speed;
 mod table;
 mod test_run;
 

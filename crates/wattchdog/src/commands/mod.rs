@@ -3,6 +3,7 @@
 pub mod agent;
 pub mod audit;
 pub mod check;
+pub mod compare;
 pub mod cost;
 pub mod demo;
 mod demo_story;
@@ -68,6 +69,7 @@ pub fn run(Cli { global, command }: Cli) -> Result<Exit> {
                 }
             })
         }
+        Command::Compare(args) => compare::compare(*args, global.json),
         Command::Agent(args) => block_on(agent::agent(*args, global.json)),
         Command::Record(args) => block_on(record::record(*args, global.json)),
         Command::Store(command) => {

@@ -62,6 +62,10 @@ fn furnished() -> Sandbox {
         "ticket.txt",
         format!("uuid, remapped_rows.pending, remapped_rows.failure\n{card}, No, No\n"),
     );
+    sandbox.write(
+        "results.csv",
+        "uuid,model,tflops\na,H100,700\nb,H100,705\nc,H100,698\n",
+    );
     sandbox.write("bad-cards.csv", "serial,reason\n1650000000101,worn\n");
     sandbox.env("PATH", &path)
 }

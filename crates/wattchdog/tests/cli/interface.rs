@@ -88,6 +88,12 @@ fn config_keys() {
 #[test]
 fn json_fields() {
     let (sandbox, server, mut lines) = (released(), Mock::vllm(), BTreeSet::new());
+    let runs =
+        (0..18).map(|run| format!("gpu{},a,{},2026-01-{:02}\n", run % 3, 100 + run, run + 1));
+    sandbox.write(
+        "speeds.csv",
+        format!("gpu,model,ms,day\n{}", String::from_iter(runs)),
+    );
     let card = sandbox.line("ledger list --condemned --json").json()["gpus"][0]["uuid"]
         .as_str()
         .unwrap()
@@ -134,7 +140,8 @@ fn json_fields() {
             "usage",
             format!("{ROOT}/examples/power.csv.gz --price-per-gpu-hour $2 --change-at 1h"),
         ),
-        ("demo", String::new()),
+        ("compare", "speeds.csv --device-column gpu --value-column ms --group-column model --time-column day --better lower".into()),
+("demo", String::new()),
     ] {
         fields(
             &format!("{command} "),

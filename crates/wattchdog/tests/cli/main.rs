@@ -5,6 +5,7 @@ mod audit;
 mod check;
 mod cluster_calls;
 mod command_output;
+mod compare;
 mod config;
 mod cost;
 mod docs;
