@@ -463,6 +463,19 @@ mod tests {
     }
 
     #[test]
+    fn a_card_that_the_driver_does_not_list_is_not_counted() {
+        let card = |is_listed| wattchdog_health::Card {
+            is_listed,
+            ..Default::default()
+        };
+        let evidence = Evidence {
+            cards: vec![card(true), card(false), card(true)],
+            ..Evidence::default()
+        };
+        assert_eq!(listed(&evidence), 2);
+    }
+
+    #[test]
     fn an_inconclusive_check_changes_nothing() {
         assert!(is_left(action("driver.hung", "")));
         assert!(is_left(action(

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use wattchdog_text::display::excerpt;
+use wattchdog_text::display::{count, excerpt};
 use wattchdog_text::number::{self, Mark, NumberError};
 use wattchdog_text::stamp::{DateOrder, Format};
 use wattchdog_text::table::{Layout, for_each_row};
@@ -129,8 +129,8 @@ impl Header {
             return Err((
                 line,
                 format!(
-                    "this row has {} cells, and the header has {}",
-                    cells.len(),
+                    "this row has {}, and the header has {}",
+                    count(cells.len() as u64, "cell"),
                     self.names.len()
                 ),
             ));

@@ -28,7 +28,9 @@ fn port(readings: &[(u64, bool, Option<u64>)], now: u64) -> String {
             minute(at),
         );
     }
-    rules(links.signs(minute(now)))
+    let signs = links.signs(minute(now));
+    assert!(signs.iter().all(|sign| sign.port.as_deref() == Some("a")));
+    rules(signs)
 }
 
 #[test]

@@ -58,7 +58,8 @@ fn check(sandbox: &Sandbox) -> Ran {
 }
 
 fn checks(sandbox: &Sandbox, count: usize) -> Ran {
-    (0..count).map(|_| check(sandbox)).last().unwrap()
+    (1..count).for_each(|_| _ = check(sandbox));
+    check(sandbox)
 }
 
 fn is_drained(sandbox: &Sandbox) -> bool {

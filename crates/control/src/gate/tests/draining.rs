@@ -168,3 +168,28 @@ fn a_pod_is_stuck_two_minutes_after_its_grace_period_and_is_not_evicted_again() 
         rig.of("a").is_refused_for(RefusalCode::DrainStuck) && rig.said(Kind::Evicted).is_empty()
     );
 }
+
+#[test]
+fn a_load_test_that_no_remedy_called_for_evicts_nothing() {
+    for has_had_a_wrong_setting in [false, true] {
+        let mut policy = Policy {
+            checks: CheckSpec::list(&ALL_GO),
+            ..draining(0.0)
+        };
+        policy.judge.verdicts.insert(
+            wattchdog_health::RuleId::RecoveryReset,
+            wattchdog_health::Verdict::Config,
+        );
+        let mut rig = Rig::new(policy, "a z").started();
+        rig.busy.push("a");
+        if has_had_a_wrong_setting {
+            rig = rig.answer("a", Hardware, needs("a", "Reset"));
+            rig.pass(2 * HOUR);
+            rig.answers.clear();
+        }
+        rig.order(Verb::Retest, "a");
+        rig.pass(HOUR);
+        assert_eq!(rig.of("a").cause, Some(Cause::InUse));
+        assert!(rig.asked("drain").is_empty());
+    }
+}

@@ -315,3 +315,130 @@ fn a_gate_that_only_reports_promises_no_remedy_that_it_lacks() {
         );
     }
 }
+
+#[test]
+fn a_permit_names_the_boot_that_it_is_for() {
+    let rig = needing("Reboot", RemedyRunner::Job)
+        .holding(&["remedy"])
+        .started();
+    let [Effect::Remedy(_, permits)] = &rig.waiting[..] else {
+        panic!("{:?}", rig.asked)
+    };
+    assert_eq!(permits[0].on().boot, "one");
+}
+
+#[test]
+fn a_pod_that_lands_while_a_remedy_waits_is_evicted_first() {
+    let mut rig = beside_operand(false);
+    rig.gate.policy.repair.drain = true;
+    rig.busy.push("a");
+    rig.pass(300);
+    assert!(steps(&rig).is_empty());
+    assert_eq!(rig.said(Kind::Evicted)[0], "evicted work");
+}
+
+#[test]
+fn without_an_agent_a_reset_clears_its_xid_for_that_boot_alone() {
+    let logged = format!(
+        "NVRM: Xid (PCI:0000:11:00): 48, pid=7, name=python, A double bit error\n{}",
+        needs("a", "None")
+    );
+    let mut rig = needing("None", RemedyRunner::Command).answer("a", Hardware, logged);
+    rig.remedy_outcome = RemedyOutcome::Reset;
+    rig.pass(2 * 3600);
+    assert_eq!((steps(&rig), &*rig.states()), (vec!["reset"], "admitted"));
+    rig.change("a", |node| node.boot = "two".into());
+    rig.pass(3600);
+    assert!(steps(&rig).len() > 1);
+}
+
+#[test]
+fn a_machines_fault_is_not_judged_by_its_neighbours_remedies() {
+    let mut policy = repairing(RemedyRunner::Command);
+    policy
+        .judge
+        .verdicts
+        .insert(RuleId::parse("condition.Bad"), Verdict::Reboot);
+    let mut rig = Rig::new(policy, "a b y z").started();
+    let fall_ill = |node: &mut Node| {
+        node.boot = "one".into();
+        node.monitor_conditions = vec![MonitorCondition {
+            kind: "Bad".into(),
+            message: String::new(),
+            since: "noon".into(),
+        }];
+    };
+    rig.change("b", fall_ill);
+    rig.pass(60);
+    rig.change("b", |node| {
+        (node.boot, node.monitor_conditions) = ("two".into(), Vec::new())
+    });
+    rig.pass(600);
+    let remedy = rig
+        .decisions
+        .iter()
+        .find(|event| event.remedy.is_some())
+        .unwrap();
+    assert_eq!(remedy.node_verdict, Some(Verdict::Reboot));
+    rig.change("a", fall_ill);
+    rig.pass(60);
+    assert_eq!(rig.asked("remedy"), ["remedy b", "remedy a"]);
+}
+
+#[test]
+fn a_lost_card_that_is_missing_after_its_reboot_is_condemned_and_its_neighbour_is_not() {
+    let listing = |cards: &[(&str, u8)]| {
+        let rows = cards.iter().map(|(name, bus)| {
+            format!(
+                "{}, {}, 00000000:{bus}:00.0, None\n",
+                uuid(name),
+                serial(name)
+            )
+        });
+        format!(
+            "uuid, serial, pci.bus_id, gpu_recovery_action\n{}",
+            String::from_iter(rows)
+        )
+    };
+    let (both, one) = (listing(&[("a", 10), ("b", 11)]), listing(&[("a", 10)]));
+    let mut rig = Rig::new(repairing(RemedyRunner::Command), "a y z")
+        .answer("a", Phase::Identity, &both)
+        .answer("a", Hardware, &both);
+    rig.write("a", |node| node.boot = "one".into());
+    let mut rig = rig.started().answer(
+        "a",
+        Hardware,
+        format!("{both}\nNVRM: Xid (PCI:0000:11:00): 79, GPU has fallen off the bus.\n"),
+    );
+    while steps(&rig).is_empty() {
+        assert!(rig.now.as_secs() < 2 * 3600);
+        rig.pass(10);
+    }
+    let mut rig = rig
+        .answer("a", Phase::Identity, &one)
+        .answer("a", Hardware, &one);
+    rig.change("a", |node| node.boot = "two".into());
+    rig.pass(3600);
+    let condemned = rig
+        .decisions
+        .iter()
+        .filter(|event| event.kind == ledger::Kind::Condemn);
+    assert_eq!(
+        Vec::from_iter(condemned.map(|event| event.uuid.clone())),
+        [GpuUuid::parse(&uuid("b"))]
+    );
+    assert_eq!(steps(&rig), ["reboot"]);
+}
+
+#[test]
+fn a_gpus_taint_that_cannot_be_lifted_is_tried_again_after_15_seconds() {
+    let mut rig = Rig::new(policy(), "a").started().holding(&["taint a GPU"]);
+    rig.gate.edit(&"a".into()).tainted_gpu = GpuUuid::parse(&uuid("a"));
+    rig.pass(100);
+    rig.change("a", |_| {});
+    rig.take(Input::GpuTaintWritten("a".into(), Err("no answer".into())));
+    rig.pass(14);
+    assert_eq!(rig.asked("taint a GPU").len(), 1);
+    rig.pass(1);
+    assert_eq!(rig.asked("taint a GPU").len(), 2);
+}
