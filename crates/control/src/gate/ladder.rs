@@ -102,7 +102,7 @@ impl Gate {
         let fault = Fault::new(
             verdict,
             reason,
-            self.cards_at_fault(uid, verdict, &sightings),
+            self.cards_at_fault(uid, &cause, verdict, &sightings),
             &findings,
         );
         let since = self
@@ -147,14 +147,23 @@ impl Gate {
         self.keep_back(uid, trouble);
     }
 
-    fn cards_at_fault(&self, uid: &Uid, verdict: Verdict, sightings: &Batch) -> Vec<GpuUuid> {
+    fn cards_at_fault(
+        &self,
+        uid: &Uid,
+        cause: &Cause,
+        verdict: Verdict,
+        sightings: &Batch,
+    ) -> Vec<GpuUuid> {
         let record = &self.entries[uid].record;
         let struck = sightings.events.iter().filter(|event| event.strike);
         let struck = Vec::from_iter(struck.filter_map(|event| event.uuid.clone()));
         let Some(last) = record.repair.step.as_ref().filter(|_| struck.is_empty()) else {
             return struck;
         };
-        if self.is_only_an_old_condition(uid) {
+        if cause
+            .rule()
+            .is_some_and(|rule| self.is_old_condition(uid, rule))
+        {
             return last.fault.gpus.clone();
         }
         if verdict != Verdict::Lost {

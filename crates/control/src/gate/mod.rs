@@ -26,6 +26,7 @@ mod ladder;
 mod lookups;
 mod next_step;
 mod node_report;
+mod old_conditions;
 mod orders;
 mod peers;
 mod policy;
@@ -466,6 +467,7 @@ impl Gate {
         }
         self.follow_taint(uid);
         self.follow_boot(uid);
+        self.follow_conditions(uid);
         self.keep_history(uid);
         self.drop_stale_retaint(uid);
         self.follow_signals(uid);

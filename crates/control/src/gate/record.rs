@@ -1,5 +1,7 @@
 //! What the gate keeps of a node across a restart.
 
+use std::collections::BTreeMap;
+
 use super::{Presence, Transition};
 use jiff::Timestamp;
 use strum::{EnumString, IntoStaticStr};
@@ -118,6 +120,8 @@ pub struct Cursor {
     pub waived: Vec<String>,
     /// For a log that a command prints: a boot, and the fingerprints of its errors that a reset has dealt with.
     pub cleared: (String, Vec<String>),
+    /// By the id of each condition that stands, the boot in which it was first seen.
+    pub first_boots: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

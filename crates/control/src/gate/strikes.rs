@@ -51,28 +51,7 @@ impl Gate {
                 batch.events.push(strike);
             }
         }
-        if self.is_only_an_old_condition(uid) {
-            batch
-                .events
-                .iter_mut()
-                .for_each(|event| event.strike = false);
-        }
         batch
-    }
-
-    /// Another monitor may leave its condition standing through our reboot, which is no second fault.
-    pub(super) fn is_only_an_old_condition(&self, uid: &Uid) -> bool {
-        let findings = self
-            .test_run(uid)
-            .map(|test_run| test_run.all_findings())
-            .unwrap_or_default();
-        let mut strikes = findings
-            .iter()
-            .filter(|finding| finding.verdict.is_strike())
-            .peekable();
-        self.entries[uid].record.repair.step.is_some()
-            && strikes.peek().is_some()
-            && strikes.all(|finding| matches!(finding.rule, RuleId::Condition(_)))
     }
 
     /// The cards that the node has had, and that its present test does not list beside the others.

@@ -97,9 +97,14 @@ impl Gate {
     }
 
     pub(super) fn findings(&self, uid: &Uid, time: jiff::Timestamp) -> Batch {
-        self.test_run(uid)
-            .map(|test_run| test_run.record(&self.policy, time))
-            .unwrap_or_default()
+        let Some(test_run) = self.test_run(uid) else {
+            return Batch::default();
+        };
+        let mut batch = test_run.record(&self.policy, time);
+        if !self.entries[uid].node.monitor_conditions.is_empty() {
+            self.spare_old_conditions(uid, &test_run.all_findings(), &mut batch.events);
+        }
+        batch
     }
 
     /// Where its cards are, for the ledger. An agent knows of a boot before the kubelet has told of it.

@@ -1,5 +1,6 @@
 //! A node's record as a row. The shapes here are the stored format, apart from the gate's own types.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use wattchdog_control::gate::{NodeState, Presence};
@@ -52,6 +53,7 @@ struct Details {
     problem: Option<StoredProblem>,
     findings: Vec<String>,
     cleared: (String, Vec<String>),
+    first_boots: BTreeMap<String, String>,
     repair: StoredRepair,
     risk: StoredRisk,
     outage: Option<Box<Outage>>,
@@ -332,6 +334,7 @@ fn details(record: &NodeRecord) -> String {
         attempts,
         cursor: (cursor.serial, cursor.boot, cursor.log_from, cursor.waived),
         cleared: cursor.cleared,
+        first_boots: cursor.first_boots,
         repair: repair.into(),
         risk: StoredRisk {
             faults: risk.faults,
@@ -428,6 +431,7 @@ pub(crate) fn read(row: &AnyRow) -> Result<NodeRecord> {
             log_from,
             waived,
             cleared: details.cleared,
+            first_boots: details.first_boots,
         },
         flags,
         repair: details.repair.into(),

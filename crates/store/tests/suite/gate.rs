@@ -211,6 +211,7 @@ async fn a_node_record_and_the_breaker_come_back_whole_and_the_old_holder_is_fen
         tainted_gpu: gpu().uuid,
         boot: "b".into(),
         cursor: Cursor {
+            first_boots: [("Bad noon".into(), "one".into())].into(),
             serial: 3,
             boot: "c".into(),
             log_from: u64::MAX,

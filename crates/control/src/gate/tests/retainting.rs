@@ -341,3 +341,37 @@ fn of_two_doubts_the_one_that_needs_a_load_test_counts() {
         Cause::GpusChanged
     );
 }
+
+#[test]
+fn a_condition_strikes_once_however_many_boots_it_stands_through() {
+    let mut rig = Rig::new(
+        Policy {
+            agent_wait: None,
+            ..with_agents(policy(), "").gate.policy
+        },
+        "a y z",
+    )
+    .started();
+    let boots_struck = |rig: &Rig| {
+        let strikes = rig.decisions.iter().filter(|event| event.strike);
+        Vec::from_iter(BTreeSet::from_iter(
+            strikes.map(|event| event.place.clone().unwrap().boot),
+        ))
+    };
+    for boot in ["one", "two", "three", "four"] {
+        rig.change("a", |node| {
+            (node.boot, node.monitor_conditions) = (boot.into(), monitor_condition(&uuid("a")))
+        });
+        rig.pass(600);
+        rig.restart();
+        rig.order(Verb::Retest, "a");
+        rig.pass(600);
+    }
+    assert_eq!(boots_struck(&rig), ["one"]);
+    rig.change("a", |node| {
+        node.monitor_conditions[0].since = "midnight".into()
+    });
+    rig.order(Verb::Retest, "a");
+    rig.pass(600);
+    assert_eq!(boots_struck(&rig), ["four", "one"]);
+}

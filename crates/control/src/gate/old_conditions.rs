@@ -1,0 +1,57 @@
+//! Another monitor may leave its condition standing through any number of boots. That is one fault, and one strike.
+
+use wattchdog_health::ledger::Event;
+use wattchdog_health::{Finding, RuleId};
+
+use super::{Gate, MonitorCondition, Uid};
+
+impl Gate {
+    /// Remembers the boot in which each of the node's conditions was first seen.
+    pub(super) fn follow_conditions(&mut self, uid: &Uid) {
+        let entry = &self.entries[uid];
+        let (standing, known) = (
+            &entry.node.monitor_conditions,
+            &entry.record.cursor.first_boots,
+        );
+        if standing.is_empty() && known.is_empty() {
+            return;
+        }
+        let boot = self.place(uid).boot;
+        let with_first_boot = |condition: &MonitorCondition| {
+            let first = known.get(&condition.id()).unwrap_or(&boot);
+            (!first.is_empty()).then(|| (condition.id(), first.clone()))
+        };
+        let first_boots = standing.iter().filter_map(with_first_boot).collect();
+        if *known != first_boots {
+            self.edit(uid).cursor.first_boots = first_boots;
+        }
+    }
+
+    /// `rule` is that of a condition which has stood since an earlier boot.
+    pub(super) fn is_old_condition(&self, uid: &Uid, rule: &RuleId) -> bool {
+        let entry = &self.entries[uid];
+        let conditions = entry.node.monitor_conditions.iter();
+        conditions
+            .filter(|condition| MonitorCondition::rule(&condition.kind) == *rule)
+            .filter_map(|condition| entry.record.cursor.first_boots.get(&condition.id()))
+            .any(|first| *first != self.place(uid).boot)
+    }
+
+    /// Takes the strikes off `events`, if only old conditions among their `findings` would give any.
+    pub(super) fn spare_old_conditions(
+        &self,
+        uid: &Uid,
+        findings: &[Finding],
+        events: &mut [Event],
+    ) {
+        let mut strikes = findings
+            .iter()
+            .filter(|finding| finding.verdict.is_strike())
+            .peekable();
+        if strikes.peek().is_some()
+            && strikes.all(|finding| self.is_old_condition(uid, &finding.rule))
+        {
+            events.iter_mut().for_each(|event| event.strike = false);
+        }
+    }
+}
