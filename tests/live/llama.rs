@@ -219,7 +219,13 @@ fn without_metrics_its_slots_show_a_queue_that_moves_and_one_that_does_not() {
         "5",
     ];
     let watcher = llama.watch(&sandbox, &flags);
-    watcher.nth(6, "probe.busy");
+    watcher.wait_for("probe.busy");
+    // After six intervals without a probe that passed, nothing shows that any request succeeds.
+    watcher.nth(3, "probe.blind");
+    assert_eq!(
+        watcher.wait_for("probe.blind")["cause"],
+        "fails_under_traffic"
+    );
     assert_eq!(
         watcher.wait_for("watch.sight")["seen"],
         json!(["slots", "process"])

@@ -10,8 +10,8 @@ use wattchdog_text::duration::show;
 
 use super::policy::back_off;
 use super::{
-    Cause, Effect, Gate, Inspection, Kind, NOW, NodeRecord, NodeState, RemedyRunner, RequestId,
-    Transition, Uid, Work,
+    Cause, Effect, Entry, Gate, Inspection, Kind, NOW, NodeRecord, NodeState, RemedyRunner,
+    RequestId, Transition, Uid, Work,
 };
 use crate::authority::Permit;
 use crate::authority::actions::{ActionKind, ActionResult};
@@ -294,8 +294,13 @@ impl Gate {
 
     /// A boot confirms a remedy whenever it comes.
     pub(super) fn follow_boot(&mut self, uid: &Uid) {
-        let step = self.entries[uid].record.repair.step.as_ref();
+        let Entry { record, node, .. } = &self.entries[uid];
+        let step = record.repair.step.as_ref();
         if !step.is_some_and(|step| step.is_confirmed_by(self.boot_of(uid))) {
+            return;
+        }
+        // The step may have the agent's id, which the kubelet's can lag behind. So the kubelet's must have changed too.
+        if self.agent_report_of(uid).is_none() && node.boot == record.boot {
             return;
         }
         if let Some(step) = &mut self.edit(uid).repair.step {

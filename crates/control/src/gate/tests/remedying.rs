@@ -442,3 +442,24 @@ fn a_gpus_taint_that_cannot_be_lifted_is_tried_again_after_15_seconds() {
     rig.pass(1);
     assert_eq!(rig.asked("taint a GPU").len(), 2);
 }
+
+#[test]
+fn a_kubelet_that_lags_behind_the_agent_confirms_no_reboot_while_the_agents_report_is_not_loaded() {
+    let mut rig = needing("Reset", RemedyRunner::Command)
+        .holding(&["identity", "remedy"])
+        .started();
+    rig.tell("a", |report| {
+        (report.uid, report.boot) = (Some("a".into()), "two".into())
+    });
+    rig.held = vec!["remedy"];
+    rig.pass(10);
+    assert_eq!(rig.of("a").repair.step.as_ref().unwrap().boot, "two");
+    rig.restart();
+    rig.pass(10);
+    assert!(rig.said(Kind::Remedied).is_empty());
+    rig.change("a", |node| node.boot = "three".into());
+    assert_eq!(
+        rig.said(Kind::Remedied),
+        ["the reboot is confirmed: it has a new boot id"]
+    );
+}
