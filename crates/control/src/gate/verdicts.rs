@@ -35,16 +35,6 @@ impl Gate {
         };
         test_run.compare_with_peers(self.peers.profile(uid));
         let (result, is_routine) = (test_run.result(&self.policy), test_run.is_routine);
-        let counts_strikes =
-            self.policy.ledger.strikes > 0 && !is_routine && !entry.record.is_gone();
-        let may_be_repaired = matches!(&result, PhaseResult::Trouble(trouble) if self.repair_cause(uid, trouble).is_some());
-        let entry = self
-            .entries
-            .get_mut(uid)
-            .expect("only a node under test is concluded");
-        let Some(test_run) = &mut entry.test_run else {
-            return;
-        };
         match result {
             PhaseResult::Fault(trouble) if entry.record.is_gone() => {
                 self.fail_after_leaving(uid, trouble, batch_run)
@@ -65,16 +55,22 @@ impl Gate {
             }
             PhaseResult::Returner => self.reject_returner(uid),
             PhaseResult::Fault(trouble) => self.fail(uid, trouble.cause, batch_run),
-            PhaseResult::Trouble(trouble)
-                if trouble.verdict.is_strike() && counts_strikes || may_be_repaired =>
-            {
+            PhaseResult::Trouble(trouble) => self.conclude_trouble(uid, trouble),
+        }
+    }
+
+    /// After a strike, or a fault that a remedy may mend, the ledger's history decides what follows.
+    fn conclude_trouble(&mut self, uid: &Uid, trouble: Trouble) {
+        let is_strike = trouble.verdict.is_strike() && self.policy.ledger.strikes > 0;
+        if is_strike || self.repair_cause(uid, &trouble).is_some() {
+            let entry = self.entry(uid);
+            if let Some(test_run) = &mut entry.test_run {
                 (test_run.needs_history, entry.work) = (true, Work::Queued);
             }
-            PhaseResult::Trouble(trouble) => {
-                entry.group_failures +=
-                    u32::from(self.policy.checks[test_run.step].group.is_some());
-                self.keep_back(uid, trouble);
-            }
+        } else {
+            let is_of_group = self.is_in_group_check(uid);
+            self.entry(uid).group_failures += u32::from(is_of_group);
+            self.keep_back(uid, trouble);
         }
     }
 
