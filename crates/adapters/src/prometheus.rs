@@ -62,6 +62,22 @@ impl Prometheus {
             .await
     }
 
+    /// A query's values at each step of a span of microseconds, as JSON.
+    pub async fn range(
+        &self,
+        query: &str,
+        span: &Range<i64>,
+        step: Duration,
+    ) -> Result<Vec<u8>, Refusal> {
+        let parameters = [
+            ("query", query.to_owned()),
+            ("start", seconds(span.start)),
+            ("end", seconds(span.end)),
+            ("step", step.as_secs().to_string()),
+        ];
+        self.get("query_range", &parameters).await
+    }
+
     async fn get(&self, route: &str, parameters: &[(&str, String)]) -> Result<Vec<u8>, Refusal> {
         // A signature takes a `+` for itself, where the server takes it for a space.
         let query = Serializer::new(String::new())

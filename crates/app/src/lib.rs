@@ -5,6 +5,7 @@
 pub mod background;
 pub mod check;
 pub mod error;
+pub mod fabric;
 pub mod findings;
 pub mod losses;
 pub mod mlperf;

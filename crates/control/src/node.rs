@@ -39,6 +39,8 @@ pub struct Node {
     pub gpus: Option<u32>,
     pub instance_type: String,
     pub zone: String,
+    /// Its leaf switch, or whatever else a label says that it shares with its near neighbours.
+    pub rack: String,
     pub boot: String,
     pub created: Option<Timestamp>,
     pub our_condition: Option<OurCondition>,

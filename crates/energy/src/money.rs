@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use wattchdog_text::number::{self, Mark};
 
-use crate::units::figure;
+use wattchdog_text::display::figure;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Price {

@@ -5,6 +5,7 @@ use std::iter::Sum;
 use std::ops::{Add, Mul, Sub};
 use std::str::FromStr;
 
+use wattchdog_text::display::figure;
 use wattchdog_text::number::{self, Mark, NumberError};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
@@ -113,32 +114,6 @@ impl Seconds {
     pub fn of_micros(micros: i64) -> Self {
         Self(micros as f64 / 1e6)
     }
-}
-
-/// At least so many significant digits, all of the whole part, and commas between thousands.
-pub fn figure(value: f64, digits: i32) -> String {
-    let size = if value == 0.0 || !value.is_finite() {
-        digits - 1
-    } else {
-        value.abs().log10().floor() as i32
-    };
-    let text = format!(
-        "{:.*}",
-        (digits - 1 - size).clamp(0, 12) as usize,
-        value.abs()
-    );
-    let (whole, fraction) = text.split_at(text.find('.').unwrap_or(text.len()));
-    let groups: Vec<&str> = whole
-        .as_bytes()
-        .rchunks(3)
-        .rev()
-        .filter_map(|group| str::from_utf8(group).ok())
-        .collect();
-    format!(
-        "{}{}{fraction}",
-        if value < 0.0 { "-" } else { "" },
-        groups.join(",")
-    )
 }
 
 /// `33%`, `0.8%`, `99.7%`: never 0 or 100 unless it is.

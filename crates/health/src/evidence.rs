@@ -1,9 +1,12 @@
 //! Everything that is known of one machine, before any of it is weighed.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use wattchdog_text::display::excerpt;
 
+use crate::burn;
+use crate::speed::cards::{Measured, PastRun};
 use crate::{GpuUuid, PciAddress, Phase, Property, Readings, RuleId, Serial, Slowdown, Verdict};
 
 /// More cards than this are no one machine's.
@@ -26,6 +29,7 @@ pub struct Card {
     pub active_nvlinks: Option<u32>,
     pub readings: Readings,
     pub slowdown: Slowdown,
+    pub measured: Option<Box<Measured>>,
 }
 
 #[derive(Clone)]
@@ -74,6 +78,8 @@ pub enum Link {
 pub struct Bandwidth {
     pub bytes: f64,
     pub bus_gbps: f64,
+    /// How long one collective of that size took, if the log says.
+    pub seconds: Option<f64>,
     pub is_all_reduce: bool,
     /// The test cut its largest message down to what the cards' memory holds.
     pub is_reduced: bool,
@@ -107,6 +113,10 @@ pub struct Evidence {
     pub boot: Option<String>,
     /// Short names of what a live check reads, and the saved output lacks.
     pub not_given: Vec<&'static str>,
+    /// From the ledger: those that the measured cards are compared with.
+    pub past_runs: Arc<[PastRun]>,
+    /// The latest run of `burn`.
+    pub burn: Option<Arc<burn::Results>>,
 }
 
 impl Card {
@@ -140,6 +150,7 @@ impl Card {
             active_nvlinks: other.active_nvlinks.or(self.active_nvlinks),
             readings: other.readings.or(self.readings),
             slowdown: self.slowdown.and(other.slowdown),
+            measured: other.measured.or(self.measured.take()),
         };
     }
 }

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Evidence, Phase, Profile, RuleId, Verdict, ledger, ports, rules, siblings, slowdown};
+use crate::{
+    Evidence, Phase, Profile, RuleId, Verdict, ledger, ports, rules, siblings, slowdown, speed,
+};
 
 #[derive(Clone, Default)]
 pub struct Judge {
@@ -54,6 +56,7 @@ impl Judge {
             self.profile.shortfalls(evidence),
             siblings::shortfalls(evidence, &self.profile),
             slowdown::shortfalls(evidence),
+            speed::cards::shortfalls(evidence),
             ports::still_down(evidence, &self.repaired_ports),
         ];
         let short = shortfalls

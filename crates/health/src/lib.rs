@@ -4,9 +4,11 @@
 //! [`Profile`] and what the [`ledger`] remembers.
 
 mod bandwidth;
+pub mod burn;
 mod bus;
 pub mod checks;
 mod evidence;
+pub mod fabric;
 pub mod history;
 mod identity;
 mod instance_types;
@@ -23,6 +25,7 @@ mod siblings;
 pub mod signs;
 mod slowdown;
 pub mod speed;
+pub mod suspects;
 mod verdict;
 
 pub use evidence::{Card, Evidence};

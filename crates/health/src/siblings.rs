@@ -16,7 +16,7 @@ const LEAST_SLOTTED_CARDS: usize = 4;
 const LEAST_POWER_SHARE: f64 = 0.9;
 
 #[derive(Clone, Copy, PartialEq)]
-enum FormFactor {
+pub(crate) enum FormFactor {
     /// On a baseboard, which wires, powers and cools every module alike.
     Module,
     /// A data-centre card in a PCIe slot. Servers mostly have slots of one kind.
@@ -26,7 +26,7 @@ enum FormFactor {
 }
 
 impl FormFactor {
-    fn of(model: &str) -> Self {
+    pub fn of(model: &str) -> Self {
         let model = model.to_uppercase();
         let has = |words: &[&str]| words.iter().any(|word| model.contains(word));
         if has(&DESKTOP_WORDS) && !has(&["SERVER"]) {

@@ -1,5 +1,6 @@
 //! What `check` answers. Its JSON fields are listed in `docs/check.md`.
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 
 use serde::Serialize;
@@ -8,6 +9,7 @@ use wattchdog_health::{
 };
 use wattchdog_text::display::count;
 
+use crate::burn::{self, Measurements, Trace};
 use crate::document::{Block, Document, Table};
 use crate::{Exit, Report, View};
 
@@ -24,6 +26,8 @@ pub struct Check {
     gpus: Vec<Gpu>,
     findings: Vec<Finding>,
     phases: Vec<PhaseResult>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    burn: Option<burn::Run>,
     #[serde(flatten)]
     conduct: Conduct,
 }
@@ -42,6 +46,9 @@ pub struct Conduct {
     pub slurm: Option<Slurm>,
     #[serde(skip)]
     pub not_run: Vec<(Phase, String)>,
+    /// What `burn` read of each card under load.
+    #[serde(skip)]
+    pub traces: BTreeMap<GpuUuid, Trace>,
 }
 
 #[derive(Serialize)]
@@ -110,12 +117,14 @@ struct Gpu {
     pcie_width: Option<u32>,
     ecc_corrected: Option<u64>,
     ecc_uncorrected: Option<u64>,
+    measurements: Option<Measurements>,
 }
 
 type Row = Vec<(&'static str, Option<String>)>;
 
 impl Gpu {
-    fn new(card: &Card, verdict: Verdict) -> Self {
+    fn new(card: &Card, verdict: Verdict, evidence: &Evidence) -> Self {
+        let burnt = evidence.burn.as_ref().zip(card.uuid.as_ref());
         Self {
             uuid: card.uuid.clone(),
             serial: card.serial.clone(),
@@ -130,6 +139,7 @@ impl Gpu {
             pcie_width: card.pcie_width,
             ecc_corrected: card.readings.ecc_corrected,
             ecc_uncorrected: card.readings.ecc_uncorrected,
+            measurements: burnt.and_then(|(results, uuid)| Measurements::of(results, uuid)),
         }
     }
 
@@ -235,7 +245,7 @@ impl Check {
             .iter()
             .zip(&judgement.cards)
             .filter(|(card, _)| card.is_listed);
-        let gpus = listed.map(|(card, verdict)| Gpu::new(card, *verdict));
+        let gpus = listed.map(|(card, verdict)| Gpu::new(card, *verdict, evidence));
         let findings = judgement.findings.iter().cloned().map(|finding| Finding {
             gpu: finding.card.map(|at| evidence.cards[at].name()),
             uuid: finding.card.and_then(|at| evidence.cards[at].uuid.clone()),
@@ -263,13 +273,18 @@ impl Check {
             gpus: gpus.collect(),
             findings: findings.collect(),
             phases: phases.into(),
+            burn: evidence
+                .burn
+                .as_ref()
+                .map(|results| burn::Run::new(results, evidence)),
             conduct,
         }
     }
 
-    fn headline(&self) -> String {
+    pub fn headline(&self) -> String {
         let answer = match self.findings.first().filter(|_| self.verdict > Verdict::Ok) {
             Some(worst) => format!("{}: {}.", self.verdict, worst.meaning),
+            None if let Some(burn) = &self.burn => burn.pass_in_words(self.gpus.len()),
             None if self.gpus.is_empty() => {
                 "ok: nothing that was checked stands in the way of work.".into()
             }
@@ -310,8 +325,11 @@ impl Check {
         }
     }
 
-    fn tell(&self) -> Document {
-        let mut document = Document::default();
+    pub fn tell(&self) -> Document {
+        let mut document = Document {
+            title: "GPU test".into(),
+            blocks: Vec::new(),
+        };
         document.push(Block::Answer(vec![self.headline()]));
         let mut rules: Vec<Vec<&Finding>> = Vec::new();
         for finding in &self.findings {
@@ -365,6 +383,9 @@ impl Check {
             .warnings
             .iter()
             .for_each(|warning| document.caveat(warning));
+        if let Some(burn) = &self.burn {
+            burn.tell(&mut document, &self.conduct.traces);
+        }
         document
     }
 }
@@ -482,7 +503,7 @@ pub fn rules(judge: &Judge) -> Report<impl Serialize + use<>> {
     };
     table.rows.extend(all.iter().map(row));
     Report {
-        json: std::collections::BTreeMap::from([("rules", all)]),
+        json: BTreeMap::from([("rules", all)]),
         document: Document {
             title: String::new(),
             blocks: vec![Block::Table(table)],

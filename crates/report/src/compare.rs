@@ -1,9 +1,8 @@
 //! Which cards are slow among their peers.
 
 use serde::Serialize;
-use wattchdog_energy::units::figure;
 use wattchdog_health::speed::{self, Better, FEWEST_PEERS, Method, Peers};
-use wattchdog_text::display::{count, excerpt};
+use wattchdog_text::display::{count, excerpt, figure};
 
 use crate::document::{Axis, Block, Chart, Document, Series, Style, Table};
 use crate::{Exit, Report, spreadsheet};
@@ -154,7 +153,11 @@ impl Comparison {
                 spreadsheet::text(&gpu.id),
                 spreadsheet::text(gpu.group.as_deref().unwrap_or_default()),
                 gpu.runs.to_string(),
-                gpu.value.to_string(),
+                // A median of two values has the noise of a float's last digit.
+                format!("{:.11e}", gpu.value)
+                    .parse()
+                    .unwrap_or(gpu.value)
+                    .to_string(),
                 number(gpu.slowdown),
                 number(gpu.own_slowdown),
                 gpu.slow.to_string(),

@@ -3,6 +3,7 @@
 //! JSON field names are a public format, listed in `docs/commands.md`.
 
 pub mod audit;
+pub mod burn;
 pub mod check;
 pub mod compare;
 pub mod cost;
@@ -10,6 +11,7 @@ pub mod dashboard;
 
 pub mod document;
 pub mod explain;
+pub mod fabric;
 pub mod gate;
 pub mod ledger;
 pub mod orders;

@@ -6,10 +6,9 @@ use jiff::Timestamp;
 use serde::Serialize;
 use wattchdog_energy::money::Price;
 
-use wattchdog_energy::units::figure;
 use wattchdog_health::history::MachineLife;
 use wattchdog_health::reliability::{Dimension, Figures, by_group};
-use wattchdog_text::display::count;
+use wattchdog_text::display::{count, figure};
 
 use crate::document::{Bars, Block, Document, Table};
 use crate::ledger::minute;

@@ -130,3 +130,13 @@ CREATE TABLE outages (
     outage   TEXT   NOT NULL,  -- a JSON object, to which fields may be added
     PRIMARY KEY (gate, uid, began_at)
 );
+
+-- What `burn` measured on each card that passed. It follows from `gpu_events`, and finds a card's peers.
+CREATE TABLE gpu_runs (
+    peers   TEXT   NOT NULL,
+    gpu     TEXT   NOT NULL,
+    at      BIGINT NOT NULL,
+    figures TEXT   NOT NULL,  -- a JSON object of numbers
+    PRIMARY KEY (peers, gpu, at)
+);
+CREATE INDEX gpu_runs_by_time ON gpu_runs (peers, at);

@@ -3,6 +3,7 @@
 pub(crate) mod ageing;
 pub(crate) mod import;
 pub(crate) mod pages;
+mod runs;
 
 use std::collections::BTreeSet;
 use std::io::{Read, Write};
@@ -351,6 +352,7 @@ impl<'a> Packed<'a> {
 
 pub(crate) async fn append_all(tx: &mut AnyConnection, events: &[Event]) -> sqlx::Result<u64> {
     ageing::note_uses(tx, events).await?;
+    runs::append(tx, events).await?;
     let mut added = 0;
     for events in events.chunks(ROWS_A_STATEMENT) {
         added += append(tx, events).await?;

@@ -43,6 +43,32 @@ pub fn without_colours(line: &str) -> String {
     anstream::adapter::strip_str(line).collect()
 }
 
+/// At least so many significant digits, all of the whole part, and commas between thousands.
+pub fn figure(value: f64, digits: i32) -> String {
+    let size = if value == 0.0 || !value.is_finite() {
+        digits - 1
+    } else {
+        value.abs().log10().floor() as i32
+    };
+    let text = format!(
+        "{:.*}",
+        (digits - 1 - size).clamp(0, 12) as usize,
+        value.abs()
+    );
+    let (whole, fraction) = text.split_at(text.find('.').unwrap_or(text.len()));
+    let groups: Vec<&str> = whole
+        .as_bytes()
+        .rchunks(3)
+        .rev()
+        .filter_map(|group| str::from_utf8(group).ok())
+        .collect();
+    format!(
+        "{}{}{fraction}",
+        if value < 0.0 { "-" } else { "" },
+        groups.join(",")
+    )
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

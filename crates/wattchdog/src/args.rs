@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 
 use crate::commands::{
-    agent, audit, check, compare, cost, demo, gate, ledger, plan, record, reliability, remedy,
-    store, usage,
+    agent, audit, burn, check, compare, cost, demo, fabric, gate, ledger, plan, record,
+    reliability, remedy, store, usage,
 };
 use crate::global::Global;
 use crate::settings::{ProbeSettings, WatchSettings};
@@ -71,8 +71,12 @@ pub enum Command {
     Usage(Box<usage::Arguments>),
     /// Judge this machine's GPUs, or saved output of their tools
     Check(Box<check::Arguments>),
+    /// Test this machine's GPUs under load, against known answers; it needs only NVIDIA's driver
+    Burn(Box<burn::Arguments>),
     /// Find the slow GPUs in a table of benchmark results
     Compare(Box<compare::Arguments>),
+    /// Find the slow nodes and links of a network, with nccl-tests on pairs of nodes
+    Fabric(Box<fabric::Arguments>),
     /// Remember bad GPUs by what they are, whatever instance they come back in
     #[command(subcommand)]
     Ledger(ledger::Command),
@@ -97,6 +101,9 @@ pub enum Command {
     /// Print what NVML says; `check` runs this as a child, which it can abandon
     #[command(hide = true)]
     Nvml,
+    /// Test one GPU; `burn` runs this as a child, which it can abandon
+    #[command(hide = true)]
+    BurnChild { order: String },
     /// Reset this node's GPUs or reboot it; the gate runs this in a Job
     #[command(hide = true)]
     Remedy(remedy::Arguments),

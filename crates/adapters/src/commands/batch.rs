@@ -243,47 +243,63 @@ fn limit(nodes: usize) -> u64 {
     (nodes as u64 + 1) * NODE_LIMIT as u64
 }
 
-async fn report_to_group(
-    request_id: RequestId,
+/// The error is why the command says nothing of its nodes.
+async fn run_group(
+    timed: &Timed,
     what: &str,
-    end: &CommandEnd,
-    nodes: &[Target],
-    outputs: &Outputs,
-    inbox: &Inbox,
-) -> BatchRunEnd {
-    let text = match outputs.text() {
-        Ok(text) => scrub(&text),
-        Err(error) => {
-            return BatchRunEnd::NotStarted(format!(
-                "the output of {what} cannot be read ({error})"
-            ));
-        }
-    };
-    let how = failure(what, end, &text);
+    environment: Environment<'_>,
+    names: &[String],
+) -> Result<Report, String> {
+    let (mut running, mut outputs) = start_check(timed, what, environment, names)?;
+    let end = running.shell.wait(timed.time_limit).await;
+    running.ended = end != CommandEnd::TimedOut;
+    drop(running);
+    outputs.0.iter_mut().for_each(Output::finish);
+    let text = scrub(
+        &outputs
+            .text()
+            .map_err(|error| format!("the output of {what} cannot be read ({error})"))?,
+    );
+    let how = failure(what, &end, &text);
     let remark = match end {
-        CommandEnd::Exited(126 | 127) | CommandEnd::NotStarted(_) => {
-            return BatchRunEnd::NotStarted(how);
-        }
+        CommandEnd::Exited(126 | 127) | CommandEnd::NotStarted(_) => return Err(how),
         _ if outputs.size() > NODE_LIMIT as u64 => Some(format!("{what} printed too much")),
         CommandEnd::Exited(0) => None,
-        _ => Some(how.clone()),
+        _ => Some(how),
     };
-    let report = Report {
+    Ok(Report {
         text,
         remark,
         is_final: true,
         ..Report::default()
+    })
+}
+
+fn start_check(
+    timed: &Timed,
+    what: &str,
+    environment: Environment,
+    names: &[String],
+) -> Result<(Check, Outputs), String> {
+    let begin = || {
+        let (outputs, writers) = Outputs::new(limit(names.len()))?;
+        let shell = start(timed, environment, names.iter().cloned(), writers)?;
+        Ok::<_, io::Error>((
+            Check {
+                shell,
+                ended: false,
+            },
+            outputs,
+        ))
     };
-    for node in nodes {
-        inbox
-            .send(Input::Reported(
-                request_id,
-                node.uid.clone(),
-                report.clone(),
-            ))
-            .await;
+    begin().map_err(|error| format!("{what} could not start ({error})"))
+}
+
+impl Timed {
+    /// Runs it once for all these nodes, whose names it reads. Its report is all that it prints.
+    pub async fn run_together(&self, names: &[String]) -> Result<Report, String> {
+        run_group(self, "the command", &[], names).await
     }
-    BatchRunEnd::Ended(how)
 }
 
 impl Commands {
@@ -297,34 +313,38 @@ impl Commands {
         inbox: &Inbox,
     ) -> BatchRunEnd {
         let what = format!("the {} command", check.name);
-        let is_group = check.group.is_some();
+
         let timed = &Timed {
             command: command.into(),
             folder: self.folder.clone(),
             time_limit: check.time_limit,
         };
-        let names = nodes.iter().map(|node| node.name.clone());
+        let names = Vec::from_iter(nodes.iter().map(|node| node.name.clone()));
         // clush would otherwise keep every answer to itself until its slowest node is done.
         let environment = [
             ("WATTCHDOG_PHASE", &*check.phase.to_string()),
             ("WATTCHDOG_CHECK", &check.name),
             ("PYTHONUNBUFFERED", "1"),
         ];
-        let begin = || {
-            let (outputs, writers) = Outputs::new(limit(nodes.len()))?;
-            Ok::<_, io::Error>((start(timed, &environment, names, writers)?, outputs))
-        };
-        let (mut running, mut outputs) = match begin() {
-            Ok((shell, outputs)) => (
-                Check {
-                    shell,
-                    ended: false,
-                },
-                outputs,
-            ),
-            Err(error) => {
-                return BatchRunEnd::NotStarted(format!("{what} could not start ({error})"));
+        if check.group.is_some() {
+            let report = match run_group(timed, &what, &environment, &names).await {
+                Ok(report) => report,
+                Err(why) => return BatchRunEnd::NotStarted(why),
+            };
+            for node in nodes {
+                inbox
+                    .send(Input::Reported(
+                        request_id,
+                        node.uid.clone(),
+                        report.clone(),
+                    ))
+                    .await;
             }
+            return BatchRunEnd::Ended(format!("{what} has ended"));
+        }
+        let (mut running, mut outputs) = match start_check(timed, &what, &environment, &names) {
+            Ok(started) => started,
+            Err(why) => return BatchRunEnd::NotStarted(why),
         };
         let (started, mut size, mut grew) = (Instant::now(), 0, None);
         let end = loop {
@@ -336,7 +356,7 @@ impl Commands {
             if std::mem::replace(&mut size, outputs.size()) != size {
                 grew = Some(Instant::now());
             } else if grew
-                .take_if(|at| !is_group && !self.linger.is_zero() && at.elapsed() >= self.linger)
+                .take_if(|at| !self.linger.is_zero() && at.elapsed() >= self.linger)
                 .is_some()
                 && self
                     .deliver(request_id, nodes, &outputs, inbox)
@@ -349,9 +369,7 @@ impl Commands {
         running.ended = end != CommandEnd::TimedOut;
         drop(running);
         outputs.0.iter_mut().for_each(Output::finish);
-        if is_group {
-            return report_to_group(request_id, &what, &end, nodes, &outputs, inbox).await;
-        }
+
         let how = |stray: &str| failure(&what, &end, stray);
         match (self.deliver(request_id, nodes, &outputs, inbox).await, &end) {
             (Err(error), _) => {

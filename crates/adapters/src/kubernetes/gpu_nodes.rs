@@ -39,7 +39,25 @@ const GKE_GPU: &str = "cloud.google.com/gke-accelerator";
 /// On a node without `GKE_GPU`, this label counts TPU chips.
 const GKE_COUNT: &str = "cloud.google.com/gke-accelerator-count";
 
+/// Labels that name the switch nearest to a node: Topograph's, GKE's, EKS's and OKE's.
+const RACKS: [&str; 5] = [
+    "fabric.topograph.run/tier-0",
+    "network.topology.nvidia.com/leaf",
+    "cloud.google.com/gce-topology-subblock",
+    "topology.k8s.aws/network-node-layer-3",
+    "oci.oraclecloud.com/rdma.local_block_id",
+];
+
 type Strings = BTreeMap<String, String>;
+
+/// Empty if no label says. `own_label` is the user's choice.
+pub(super) fn rack(labels: &Strings, own_label: Option<&str>) -> String {
+    let found = match own_label {
+        Some(key) => labels.get(key),
+        None => RACKS.iter().find_map(|key| labels.get(*key)),
+    };
+    found.cloned().unwrap_or_default()
+}
 
 fn above_zero(count: &str) -> Option<u32> {
     count.parse().ok().filter(|count| *count > 0)

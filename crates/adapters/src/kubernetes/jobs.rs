@@ -24,10 +24,10 @@ use crate::agent::OUTPUT_LIMIT;
 use crate::secrets::{quote, scrub};
 
 const NODE_LABEL: &str = "wattchdog/node-uid";
-const JOB_LABEL: &str = "wattchdog/job";
+pub(super) const JOB_LABEL: &str = "wattchdog/job";
 /// As `Jobs::resource`. No real resource of a device has a name without a slash.
 const ANY_GPU: &str = "auto";
-const POLL: Duration = Duration::from_secs(1);
+pub(super) const POLL: Duration = Duration::from_secs(1);
 /// For each batch.
 const CALLS_AT_ONCE: usize = 4;
 /// For a Job to make its pod. Admission and quotas refuse one in silence.
@@ -114,6 +114,21 @@ impl JobSpec {
         }
     }
 
+    /// The same, with this host name, and these variables in its first container.
+    pub(super) fn with(&self, host_name: &str, variables: &[(&str, &str)]) -> Self {
+        let mut spec = self.clone();
+        spec.pod["hostname"] = host_name.into();
+        let environment = &mut spec.pod["containers"][0]["env"];
+        // Ours come first, so that the user's own may refer to them.
+        let ours = variables
+            .iter()
+            .map(|(name, value)| json!({"name": name, "value": value}));
+        *environment = ours
+            .chain(environment.as_array().into_iter().flatten().cloned())
+            .collect();
+        spec
+    }
+
     fn container(&self) -> &str {
         self.pod["containers"][0]["name"].as_str().unwrap_or("test")
     }
@@ -152,13 +167,33 @@ impl JobSpec {
 }
 
 /// One node's Job.
-struct Run<'a> {
+pub(super) struct Run<'a> {
     node: &'a Target,
-    name: String,
+    pub name: String,
     created: Option<Instant>,
     has_pod: bool,
     /// Why its test is not running, if it is not.
-    hindrance: Option<String>,
+    pub hindrance: Option<String>,
+}
+
+impl<'a> Run<'a> {
+    pub fn new(purpose: &str, node: &'a Target) -> Self {
+        Self {
+            node,
+            name: format!("wattchdog-{purpose}-{:016x}", fastrand::u64(..)),
+            created: None,
+            has_pod: false,
+            hindrance: Some("its Job has not been made".into()),
+        }
+    }
+}
+
+/// Selects our Jobs and pods on these nodes.
+pub(super) fn on_nodes(nodes: &[Target]) -> String {
+    format!(
+        "{NODE_LABEL} in ({})",
+        Vec::from_iter(nodes.iter().map(|node| &*node.uid.0)).join(",")
+    )
 }
 
 enum Progress {
@@ -244,7 +279,7 @@ impl Jobs {
         Pod::url_path(&(), Some(&self.namespace))
     }
 
-    async fn delete(&self, selector: &str) -> Result<(), Failure> {
+    pub(super) async fn delete(&self, selector: &str) -> Result<(), Failure> {
         let selector: String = url::form_urlencoded::byte_serialize(selector.as_bytes()).collect();
         let path = format!(
             "{}?propagationPolicy=Background&labelSelector={selector}",
@@ -283,7 +318,7 @@ impl Jobs {
     }
 
     /// Gives its end, once it has one.
-    async fn advance(
+    pub(super) async fn advance(
         &self,
         spec: &JobSpec,
         run: &mut Run<'_>,
@@ -380,10 +415,16 @@ impl Jobs {
             };
             inbox.send(input).await;
         };
-        match self
-            .run_on(&check.phase.to_string(), spec, nodes, tell)
-            .await
-        {
+        let ran = match nodes {
+            [launcher, worker] if check.is_in_pairs() => {
+                self.run_pair(spec, launcher, worker, tell).await
+            }
+            _ => {
+                self.run_on(&check.phase.to_string(), spec, nodes, tell)
+                    .await
+            }
+        };
+        match ran {
             Ok(()) => BatchRunEnd::TimedOut(format!(
                 "its Job did not end within {}",
                 show(spec.time_limit)
@@ -397,6 +438,20 @@ impl Jobs {
         let _ = self.delete(&format!("{NODE_LABEL}={}", node.uid)).await;
     }
 
+    /// An earlier attempt's Jobs, or an earlier leader's, would hold the GPUs.
+    pub(super) async fn clear(&self, selector: &str) -> Result<(), String> {
+        self.delete(selector)
+            .await
+            .map_err(|failure| format!("Jobs cannot be run in {}: {}", self.namespace, failure.why))
+    }
+
+    pub(super) async fn list_pods(&self, selector: &str) -> Result<Vec<PodObject>, String> {
+        self.client
+            .list(&self.pods(), "", selector)
+            .await
+            .map_err(|failure| failure.why)
+    }
+
     /// Runs a Job on each node, and tells of each that ends within the time limit.
     pub(super) async fn run_on(
         &self,
@@ -405,33 +460,13 @@ impl Jobs {
         nodes: &[Target],
         tell: impl AsyncFn(&Target, JobEnd),
     ) -> Result<(), String> {
-        let (deadline, uids) = (
-            Instant::now() + spec.time_limit,
-            Vec::from_iter(nodes.iter().map(|node| &*node.uid.0)),
-        );
-        let on_nodes = format!("{NODE_LABEL} in ({})", uids.join(","));
-        // An earlier attempt's, or an earlier leader's, would hold the GPUs.
-        if let Err(failure) = self.delete(&on_nodes).await {
-            return Err(format!(
-                "Jobs cannot be run in {}: {}",
-                self.namespace, failure.why
-            ));
-        }
-        let mut runs = Vec::from_iter(nodes.iter().map(|node| Run {
-            node,
-            name: format!("wattchdog-{purpose}-{:016x}", fastrand::u64(..)),
-            created: None,
-            has_pod: false,
-            hindrance: Some("its Job has not been made".into()),
-        }));
+        let deadline = Instant::now() + spec.time_limit;
+        let on_nodes = on_nodes(nodes);
+        self.clear(&on_nodes).await?;
+        let mut runs = Vec::from_iter(nodes.iter().map(|node| Run::new(purpose, node)));
         while !runs.is_empty() {
             let is_last = Instant::now() >= deadline;
-            let pods = self
-                .client
-                .list::<PodObject>(&self.pods(), "", &on_nodes)
-                .await
-                .map_err(|failure| failure.why);
-            let pods = &pods;
+            let pods = &self.list_pods(&on_nodes).await;
             let step = async |mut run| {
                 let end = match pods {
                     Ok(pods) => self.advance(spec, &mut run, pods).await,

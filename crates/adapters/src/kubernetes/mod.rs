@@ -8,6 +8,7 @@ mod jobs;
 mod names;
 mod objects;
 mod operator;
+mod pair_jobs;
 mod pods;
 mod remedy_job;
 mod tokens;
@@ -44,13 +45,15 @@ const NODES: &str = "/api/v1/nodes";
 /// Times that a patch is made again on a fresh reading, after losing a race.
 const RACES: usize = 5;
 
-/// Our two taints, and the conditions that we heed.
+/// Our two taints, and the conditions and the label that we heed.
 #[derive(Clone)]
 pub struct Keys {
     pub gate: String,
     pub held: String,
     /// Other monitors' conditions, each with the status that is a fault.
     pub monitor_conditions: Vec<(String, String)>,
+    /// The label that names a node's rack, in place of the usual ones.
+    pub rack: Option<String>,
 }
 
 impl Default for Keys {
@@ -59,6 +62,7 @@ impl Default for Keys {
             gate: "health-check-NotStarted".into(),
             held: "wattchdog/held".into(),
             monitor_conditions: Vec::new(),
+            rack: None,
         }
     }
 }

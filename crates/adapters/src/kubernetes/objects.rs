@@ -244,6 +244,7 @@ impl NodeObject {
             gpus: gpu_nodes::cards_sold(&meta.labels),
             instance_type: label(gpu_nodes::INSTANCE_TYPE).into(),
             zone: label("topology.kubernetes.io/zone").into(),
+            rack: gpu_nodes::rack(&meta.labels, keys.rack.as_deref()),
             created: meta.creation_timestamp,
             our_condition: condition(CONDITION).map(|found| OurCondition {
                 is_healthy: found.status.to_lowercase().parse().ok(),

@@ -2,6 +2,7 @@
 //! one reader serves a live check and a saved one, and the ledger can keep it as evidence.
 
 mod amdgpu;
+pub mod burn;
 pub mod collector;
 mod counters;
 pub mod kmsg;

@@ -4,6 +4,7 @@
 mod meter;
 mod notifier;
 pub mod power;
+mod suspects;
 mod usage;
 
 use std::convert::Infallible;
@@ -129,6 +130,7 @@ impl<'a, W: World + 'static> BackgroundTasks<'a, W> {
                     self.review(&wanted),
                     self.meter(wanted.power.as_ref()),
                     self.account(wanted.power.as_ref()),
+                    self.find_suspects(wanted.power.as_ref()),
                     join_all(
                         wanted
                             .receivers
@@ -207,6 +209,16 @@ impl<'a, W: World + 'static> BackgroundTasks<'a, W> {
         let every = power.usage.every;
         let work = async move |store: &SqlStore| power.account(store).await;
         self.in_turns("usage", "the GPUs' usage cannot be counted", every, work)
+            .await;
+    }
+
+    async fn find_suspects(&self, power: Option<&Power>) {
+        let Some(power) = power.filter(|power| power.finds_suspects).cloned() else {
+            return;
+        };
+        let every = power.every;
+        let work = async move |store: &SqlStore| power.find_suspects(store).await;
+        self.in_turns("suspects", "the GPUs' clocks cannot be read", every, work)
             .await;
     }
 

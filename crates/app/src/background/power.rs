@@ -38,6 +38,7 @@ pub struct PowerSettings {
     pub usage_history: Option<Time>,
     pub absent_after: Option<Time>,
     pub usage_digest: Option<bool>,
+    pub suspects: Option<bool>,
 }
 
 /// `{node}` and `{pod}` in its texts stand for each server's own.
@@ -61,6 +62,7 @@ pub struct Power {
     pub(super) history: Duration,
     pub(super) window: Duration,
     pub(super) usage: Schedule,
+    pub(super) finds_suspects: bool,
     /// Its hourly price is one GPU's.
     pub(super) gpu_tariff: Tariff,
     /// By a server's or a workload's name.
@@ -141,6 +143,7 @@ impl PowerSettings {
             return Err("usage_every is at least 1s, and usage_history at least 1d".into());
         }
         Ok(Power {
+            finds_suspects: file.is_none() && self.suspects.unwrap_or(true),
             file,
             server,
             selector: self.selector,

@@ -1,22 +1,32 @@
 //! Runs checks on this machine, and hands their output to the test run.
 
 use std::path::Path;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use wattchdog_adapters::commands::{self, tool_output};
 use wattchdog_adapters::machine::Machine;
 use wattchdog_adapters::machine::collector::{Collector, Detail, Source, TimeLimit};
-use wattchdog_health::checks::{CheckSpec, NotRun, Runner, Tool};
-use wattchdog_health::{Phase, RuleId};
+use wattchdog_health::checks::{CheckSpec, NotRun, Runner, TestRun, Tool, ToolOutput};
+use wattchdog_health::{Judge, Phase, RuleId};
 
-use super::Inquiry;
 use super::settings::CheckSettings;
+use super::{Inquiry, burn};
+
+/// How long `burn` runs in place of each of DCGM's levels, from 1 on.
+const BURN_LENGTHS: [Duration; 4] = [
+    Duration::from_secs(30),
+    burn::USUAL_LENGTH,
+    Duration::from_mins(10),
+    Duration::from_mins(30),
+];
 
 pub struct Live<'a> {
     machine: &'a Machine,
     settings: &'a CheckSettings,
     /// DCGM's, if one was chosen.
     pub level: Option<u8>,
+    /// The diagnostics phase must run, whatever the level.
+    pub needs_diagnostics: bool,
     source: Option<Source>,
     /// The checks of a phase share it.
     deadline: Instant,
@@ -28,13 +38,19 @@ impl<'a> Live<'a> {
             machine,
             settings,
             level,
+            needs_diagnostics: false,
             source: None,
             deadline: Instant::now(),
         }
     }
 
     /// Runs each check of the phase. Gives the first reason that one of them did not run.
-    pub async fn run(&mut self, phase: Phase, inquiry: &mut Inquiry) -> Result<(), NotRun> {
+    pub async fn run(
+        &mut self,
+        phase: Phase,
+        judge: &Judge,
+        inquiry: &mut Inquiry,
+    ) -> Result<(), NotRun> {
         let checks = self.settings.checks(phase, self.level, self.is_amd());
         // It is read once, since a check that has run may leave a finding that hides it.
         let objection = self.idle_objection(inquiry);
@@ -47,6 +63,13 @@ impl<'a> Live<'a> {
         for check in &checks {
             let ran = match (&objection, &check.runner) {
                 (Some(why), _) if check.needs_idle => Err(why.clone()),
+                (
+                    _,
+                    Runner::Command {
+                        command,
+                        tool: Tool::Dcgm,
+                    },
+                ) => self.dcgm(check, command, judge, inquiry).await,
                 (_, Runner::Command { command, tool }) => {
                     self.command(check, command, tool, inquiry).await
                 }
@@ -93,16 +116,90 @@ impl<'a> Live<'a> {
             }
             _ => check.name.clone(),
         };
-        let ran = inquiry.take(&tool_output(tool.clone(), &name, &check.name, captured));
+        inquiry.take(&tool_output(tool.clone(), &name, &check.name, captured))
+    }
+
+    /// Where diagnostics were asked for, `burn` tests the cards that DCGM does not.
+    async fn dcgm(
+        &mut self,
+        check: &CheckSpec,
+        command: &str,
+        judge: &Judge,
+        inquiry: &mut Inquiry,
+    ) -> Result<(), NotRun> {
+        let ran = self.command(check, command, &Tool::Dcgm, inquiry).await;
         // DCGM that nobody asked for need not be there, if a command of the user's tests the cards.
-        let is_optional = *tool == Tool::Dcgm
-            && self.level.is_none()
+        if self.level.is_none()
             && self
                 .settings
                 .commands
                 .iter()
-                .any(|custom| custom.phase == check.phase);
-        if is_optional { Ok(()) } else { ran }
+                .any(|custom| custom.phase == check.phase)
+        {
+            return Ok(());
+        }
+        let is_asked_for = self.level.is_some() || self.needs_diagnostics;
+        let has_gap = ran.is_err() || inquiry.run.has_card_that_dcgm_skipped();
+        if !is_asked_for || !has_gap || inquiry.run.idle_objection().is_some() {
+            return ran;
+        }
+        let length =
+            BURN_LENGTHS[usize::from(self.level.unwrap_or(1)) - 1].min(check.time_limit / 2);
+        let mut plan = burn::Plan::new(length);
+        plan.silence = plan.silence.min(check.time_limit);
+        let cards = &inquiry.run.evidence.cards;
+        if cards.iter().any(|card| card.is_tested) {
+            let untested = cards
+                .iter()
+                .filter(|card| !card.is_tested)
+                .filter_map(|card| card.uuid.as_ref());
+            plan.only = untested.map(|uuid| uuid.as_str().to_owned()).collect();
+        }
+        if let Err(why) = &ran {
+            inquiry
+                .conduct
+                .warnings
+                .push(format!("`burn` was run in place of DCGM: {why}."));
+        }
+        self.burn(&plan, judge, inquiry).await.or(ran)
+    }
+
+    /// The cards and the kernel's log have been read. They are read again after the load.
+    pub async fn burn(
+        &mut self,
+        plan: &burn::Plan,
+        judge: &Judge,
+        inquiry: &mut Inquiry,
+    ) -> Result<(), NotRun> {
+        let before = &inquiry.run.evidence;
+        if self.is_amd() {
+            return Err("burn tests only NVIDIA's cards".into());
+        }
+        if let Some(why) = inquiry.run.unknown_use() {
+            return Err(why);
+        }
+        if let Some(card) = burn::unnamed_card(plan, before) {
+            return Err(format!(
+                "{} has no UUID, by which burn would know it",
+                card.name()
+            ));
+        }
+        let (mut results, traces) = burn::run(plan, before, &judge.weigh(before)).await;
+
+        self.deadline = Instant::now() + self.settings.timeout(Phase::Hardware, 0);
+        let mut after = TestRun::default();
+        let list = self.collector().list(Detail::Full).await;
+        for output in list
+            .into_iter()
+            .flat_map(|(_, list)| list)
+            .chain([self.collector().kernel_log()])
+        {
+            after.take(&output)?;
+        }
+        burn::compare_readings(&mut results, before, &after.evidence);
+        inquiry.conduct.traces = traces;
+        let text = serde_json::to_string(&results).expect("the results have only string keys");
+        inquiry.take(&ToolOutput::of_files(Tool::Burn, "wattchdog burn", text))
     }
 
     fn collector(&self) -> Collector<'a> {

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use wattchdog_adapters::host;
 use wattchdog_health::checks::TestRun;
 use wattchdog_health::ledger::{self, Batch, Check, Entries, Kind, Place, Policy};
+use wattchdog_health::speed::cards::Wanted;
 use wattchdog_health::{Evidence, Judge, PciAddress};
 use wattchdog_report::check::{Conduct, Ledger};
 use wattchdog_runtime::store::Result;
@@ -98,6 +99,13 @@ impl Memory<'_> {
                     (seen.uuid, seen.serial, seen.model, true);
             }
         }
+        Ok(())
+    }
+
+    pub async fn read_past_runs(&self, evidence: &mut Evidence) -> Result<()> {
+        let mut wanted = Wanted::default();
+        wanted.add(evidence);
+        evidence.past_runs = self.store.past_runs(&wanted).await?.into();
         Ok(())
     }
 

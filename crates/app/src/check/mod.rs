@@ -1,5 +1,7 @@
 //! One check: of saved output, or of this machine phase by phase.
 
+pub mod burn;
+mod burn_progress;
 pub mod live;
 pub mod memory;
 pub mod settings;
@@ -97,7 +99,7 @@ impl Inquiry {
                 self.conduct.not_run.push((phase, String::clone(why)));
                 continue;
             }
-            if let Err(why) = live.run(phase, self).await {
+            if let Err(why) = live.run(phase, judge, self).await {
                 self.conduct.not_run.push((phase, why));
             }
             if phase == Phase::Identity {
@@ -122,6 +124,33 @@ impl Inquiry {
         }
     }
 
+    /// Reads the cards, and then loads them, whatever else is wrong with the machine. The error is a name of no card.
+    pub async fn burn(
+        &mut self,
+        mut live: Live<'_>,
+        plan: &burn::Plan,
+        judge: &Judge,
+    ) -> std::result::Result<(), String> {
+        for phase in Phase::ALL {
+            let cards = &self.run.evidence.cards;
+            let ran = match phase {
+                Phase::Host | Phase::Network => Err("it is no part of burn".into()),
+                Phase::Hardware | Phase::Diagnostics if self.run.has_no_cards() => {
+                    Err("no GPU answered".into())
+                }
+                Phase::Identity | Phase::Hardware => live.run(phase, judge, self).await,
+                Phase::Diagnostics => match plan.unknown_name(cards) {
+                    Some(name) => return Err(name.clone()),
+                    None => live.burn(plan, judge, self).await,
+                },
+            };
+            if let Err(why) = ran {
+                self.conduct.not_run.push((phase, why));
+            }
+        }
+        Ok(())
+    }
+
     /// Adds what the ledger knows of the cards as they now stand, and what was required and is missing.
     pub async fn conclude(
         &mut self,
@@ -135,6 +164,8 @@ impl Inquiry {
         }
         self.consult(memory).await;
         if let Some(memory) = memory {
+            let read = memory.read_past_runs(&mut self.run.evidence).await;
+            self.or_unreadable(read);
             let counted = memory.count_strikes(&mut self.run.evidence, judge).await;
             self.or_unreadable(counted);
         }

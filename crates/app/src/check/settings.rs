@@ -153,7 +153,7 @@ impl CheckSettings {
         checks
     }
 
-    fn timeout(&self, phase: Phase, level: u8) -> Duration {
+    pub(super) fn timeout(&self, phase: Phase, level: u8) -> Duration {
         let minutes = match phase {
             Phase::Identity | Phase::Host | Phase::Hardware => 1,
             Phase::Diagnostics if self.diagnostics_command.is_some() => 60,

@@ -20,10 +20,10 @@ const PATIENCE: Duration = Duration::from_secs(15);
 
 /// An order that is in the store.
 pub struct Given {
-    gate: GateStanding,
-    order: Order,
+    pub(super) gate: GateStanding,
+    pub(super) order: Order,
     /// The journal's position before it.
-    after: i64,
+    pub(super) after: i64,
 }
 
 impl Operator<'_> {
@@ -53,6 +53,12 @@ impl Operator<'_> {
                 return Err(OrderError::Conflict(error));
             }
             let uid = record.map(|known| known.target.uid.clone());
+            // Someone waits for its result, and would not expect their nodes to be tainted at the gate's next start.
+            if verb == Verb::Fabric && !is_running(&gate) {
+                return Err(OrderError::Conflict(
+                    Error::new("the gate is not running").help("start it first, or give --command"),
+                ));
+            }
             if uid.is_none() && !is_for_breaker && !is_running(&gate) {
                 let error =
                     Error::new(format!("the gate is not running, and does not know {node}"));
@@ -146,7 +152,7 @@ impl Operator<'_> {
     }
 }
 
-fn is_running(gate: &GateStanding) -> bool {
+pub(super) fn is_running(gate: &GateStanding) -> bool {
     matches!(gate.watcher, Watcher::Running(_))
 }
 

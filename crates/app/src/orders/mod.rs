@@ -1,5 +1,6 @@
 //! Operators' orders, with one set of rules for the command line and for HTTP.
 
+mod fabric;
 pub mod gate;
 pub mod stand_downs;
 

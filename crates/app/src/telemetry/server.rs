@@ -60,6 +60,14 @@ impl Session {
         }))
     }
 
+    /// The query's values at each step of the session's span, as JSON.
+    pub async fn range(&self, query: &str, step: std::time::Duration) -> Result<Vec<u8>> {
+        self.prometheus
+            .range(query, &self.span, step)
+            .await
+            .map_err(|why| refusal(&self.name, why))
+    }
+
     pub fn has_power(&self, given: &[String]) -> bool {
         !metrics::selectors(given, &self.metrics).is_empty()
     }

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use wattchdog_health::{Judge, Property, Verdict};
+use wattchdog_health::{Judge, Property, RuleId, Verdict};
 
 use super::controls::PhaseRun;
 use super::scheduler::{Batch, Lane};
-use super::test_run::{Blame, NodeTestRun, Trouble};
-use super::{Cause, Effect, Entry, Gate, Transition, Uid, Work};
+use super::test_run::{Blame, NodeTestRun, PastRuns, Trouble};
+use super::{Cause, Effect, Entry, Gate, RequestId, Transition, Uid, Work};
 
 /// A node that is older than this when its test begins may not have had the taint from birth.
 const YOUNG: Duration = Duration::from_secs(3600);
@@ -86,6 +86,11 @@ impl Gate {
             profile: self.policy.profile(node),
             ..self.policy.judge.clone()
         };
+        // The gate finds a control for every failed card, on another node.
+        judge
+            .verdicts
+            .entry(RuleId::BurnNoControl)
+            .or_insert(Verdict::Condemn);
         let (boot, cleared) = &record.cursor.cleared;
         if *boot == node.boot {
             judge.cleared.clone_from(cleared);
@@ -110,7 +115,7 @@ impl Gate {
                 .is_some_and(|created| self.now.wall < created + YOUNG);
             let mut test_run =
                 NodeTestRun::new(judge, self.place(uid), is_young && !record.flags.has_served);
-            test_run.skips_groups = record.skips_groups();
+            test_run.skips = record.skips();
             if record.trial.is_none() && self.policy.enforce {
                 self.begin_trial(uid);
             }
@@ -130,6 +135,7 @@ impl Gate {
         let mut need_group = Vec::new();
         let mut need_lookup = Vec::new();
         let mut need_history = Vec::new();
+        let mut need_past_runs = Vec::new();
         let mut need_inspection = Vec::new();
         let mut ready = BTreeMap::<usize, Vec<Uid>>::new();
         for uid in &batch.nodes {
@@ -147,6 +153,8 @@ impl Gate {
                 need_lookup.push(uid.clone());
             } else if test_run.needs_history {
                 need_history.push(uid.clone());
+            } else if test_run.past_runs == PastRuns::Due {
+                need_past_runs.push(uid.clone());
             } else if check.needs_idle && self.is_giving_way(uid) {
                 self.give_way(uid, "work is waiting");
             } else if check.needs_idle
@@ -165,6 +173,7 @@ impl Gate {
         for_groups.extend(need_group);
         self.look_up(need_lookup);
         self.read_histories(need_history);
+        self.read_past_runs(need_past_runs);
         self.inspect(&need_inspection);
         for (step, nodes) in ready {
             if !self.policy.checks[step].needs_idle || !self.keeps_gathering(id, batch, &nodes) {
@@ -180,11 +189,11 @@ impl Gate {
             .keeps_gathering(id, batch, is_any_behind, self.now.uptime)
     }
 
-    pub(super) fn run_check(&mut self, batch: u64, step: usize, nodes: Vec<Uid>) {
-        let check = Box::new(self.policy.checks[step].clone());
-        let phase = check.phase;
+    /// Sets these nodes to wait for the result of the check at `step`.
+    pub(super) fn begin_check(&mut self, step: usize, nodes: &[Uid]) -> RequestId {
+        let phase = self.policy.checks[step].phase;
         let begun = self.now.uptime;
-        for uid in &nodes {
+        for uid in nodes {
             let entry = self.entry(uid);
             entry.run = Some(PhaseRun {
                 phase,
@@ -196,7 +205,13 @@ impl Gate {
                 self.edit(uid).phase = Some(phase);
             }
         }
-        let request_id = self.begin_request(&nodes);
+        self.begin_request(nodes)
+    }
+
+    pub(super) fn run_check(&mut self, batch: u64, step: usize, nodes: Vec<Uid>) {
+        let check = Box::new(self.policy.checks[step].clone());
+        let phase = check.phase;
+        let request_id = self.begin_check(step, &nodes);
         self.out
             .effects
             .push(Effect::Run(request_id, check, self.targets(&nodes)));

@@ -30,6 +30,9 @@ pub enum Cause {
     /// It was taken out of service to show whether a test works.
     #[strum(serialize = "gate.control")]
     Control,
+    /// It was idle, and was taken out of service as another node's partner.
+    #[strum(serialize = "gate.partner")]
+    Partner,
     /// It was idle, and due for a load test.
     #[strum(serialize = "gate.idle_retest")]
     IdleRetest,

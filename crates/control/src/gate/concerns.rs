@@ -204,7 +204,7 @@ impl Gate {
         // A decision has no verdict, and is left to the test and the authority.
         let mut events = check.events().0;
         events.retain(|event| event.verdict > Some(Verdict::Inconclusive));
-        self.spare_old_conditions(uid, &judgement.findings, &mut events);
+        self.spare_old_conditions(uid, &judgement.findings, &evidence.cards, &mut events);
         let sightings = Batch {
             events,
             evidence: [(check.digest, raw)].into(),

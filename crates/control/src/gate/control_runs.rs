@@ -200,19 +200,20 @@ impl Gate {
         )
     }
 
-    /// Nodes in service that passed their last check, with those that have been left alone longest first.
     fn control_candidates(&self, suspect: &Uid, is_fit: impl Fn(&Entry) -> bool) -> Vec<Uid> {
         let Some(suspect) = self.controls.suspect(suspect) else {
             return Vec::new();
         };
+        self.well_nodes(|entry| suspect.accepts(&entry.node.instance_type) && is_fit(entry))
+    }
+
+    /// Nodes in service that passed their last check, with those that have been left alone longest first.
+    pub(super) fn well_nodes(&self, is_fit: impl Fn(&Entry) -> bool) -> Vec<Uid> {
         let is_candidate = |entry: &&Entry| {
             let is_well = entry.routine.has_passed()
                 && entry.record.problem.is_none()
                 && entry.record.findings.is_empty();
-            entry.is_serving()
-                && is_well
-                && suspect.accepts(&entry.node.instance_type)
-                && is_fit(entry)
+            entry.is_serving() && is_well && is_fit(entry)
         };
         let mut candidates = Vec::from_iter(self.entries.values().filter(is_candidate));
         candidates.sort_by_key(|entry| entry.control_from);
@@ -220,6 +221,14 @@ impl Gate {
             .into_iter()
             .map(|entry| entry.record.target.uid.clone())
             .collect()
+    }
+
+    /// Whether a well node may be taken out of service for another's sake.
+    pub(super) fn may_be_taken(&self, entry: &Entry) -> bool {
+        // A full test would keep back a node that someone has let in, or that has a doubtful line in its log.
+        let is_clean =
+            entry.record.cause.is_none() && self.signals(&entry.record.target.uid).is_empty();
+        entry.control_from <= self.now.uptime && !entry.node.is_draining && is_clean
     }
 
     /// The cheap phases only read, so a busy node will do.
@@ -259,14 +268,7 @@ impl Gate {
         {
             return;
         }
-        let now = self.now.uptime;
-        // A full test would keep back a node that someone has let in, or that has a doubtful line in its log.
-        let is_fit = |entry: &Entry| {
-            let is_clean =
-                entry.record.cause.is_none() && self.signals(&entry.record.target.uid).is_empty();
-            entry.control_from <= now && !entry.node.is_draining && is_clean
-        };
-        let mut candidates = self.control_candidates(suspect, is_fit);
+        let mut candidates = self.control_candidates(suspect, |entry| self.may_be_taken(entry));
         candidates.truncate(INSPECTIONS_A_SEARCH);
         if candidates.is_empty() {
             return;
@@ -326,7 +328,7 @@ impl Gate {
         self.entry(uid).control_from = self.now.uptime + TAINT_AGAIN_AFTER;
     }
 
-    fn can_spare_a_node(&mut self) -> bool {
+    pub(super) fn can_spare_a_node(&mut self) -> bool {
         self.preview(ActionKind::Recheck, self.policy.floor).is_ok()
     }
 }

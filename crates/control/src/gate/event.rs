@@ -2,6 +2,8 @@
 
 use strum::IntoStaticStr;
 
+use wattchdog_health::fabric::Conclusion;
+
 use super::Target;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr)]
@@ -19,6 +21,7 @@ pub enum Kind {
     KeptBack,
     Overdue,
     Suspected,
+    Paired,
     GpuTainted,
     Draining,
     Evicted,
@@ -63,6 +66,8 @@ pub struct Event {
     pub output: Option<String>,
     /// The operator's order that this answers.
     pub order: Option<i64>,
+    /// What a run in pairs came to, for this node alone.
+    pub pairs: Option<Box<Conclusion>>,
 }
 
 impl Event {
@@ -76,6 +81,7 @@ impl Event {
             evidence: None,
             output: None,
             order: None,
+            pairs: None,
         }
     }
 }

@@ -8,20 +8,21 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::rc::Rc;
 use std::time::Duration;
 
+use wattchdog_health::checks::Grouping;
 use wattchdog_text::duration::show;
 
 use super::test_run::{Blame, Trouble};
 use super::{Cause, Entry, Gate, NOW, NodeState, Outcome, Uid, Work};
 
 /// Nodes that passed the check before together are ready within this of each other.
-const GATHER: Duration = Duration::from_secs(3);
+pub(super) const GATHER: Duration = Duration::from_secs(3);
 /// After this, a group runs with fewer nodes than it should have.
-const LONGEST_WAIT: Duration = Duration::from_secs(600);
+pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(600);
 
-struct Waiting {
-    uid: Uid,
+pub(super) struct Waiting {
+    pub uid: Uid,
     /// An uptime.
-    since: Duration,
+    pub since: Duration,
     failures: u32,
 }
 
@@ -91,10 +92,15 @@ impl Gate {
             });
         }
         for ((step, ..), pool) in pools {
-            let Some(group) = self.policy.checks[step].group else {
-                continue;
+            let size = match self.policy.checks[step].group.map(|group| group.grouping) {
+                Some(Grouping::Together(size)) => size,
+                Some(Grouping::Pairs { .. }) => {
+                    self.gather_for_pairs(step, pool);
+                    continue;
+                }
+                None => continue,
             };
-            let formed = form(pool, group.nodes, now);
+            let formed = form(pool, size, now);
             if let Some((uid, since)) = formed.alone {
                 self.wait_for_partner(&uid, step, since);
             }
@@ -149,7 +155,7 @@ impl Gate {
                 _ => false,
             };
             let is_alike = node.instance_type == own.instance_type && node.zone == own.zone;
-            *other != uid && is_coming && is_alike && !record.is_gone() && !record.skips_groups()
+            *other != uid && is_coming && is_alike && !record.is_gone() && !record.skips().groups
         };
         let partners = self.entries.iter().filter(is_partner);
         partners.map(|(uid, _)| uid.clone()).collect()

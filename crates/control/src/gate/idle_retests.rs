@@ -82,26 +82,28 @@ impl Gate {
                 .rule()
                 .map_or("A sign", |rule| rule.meaning);
             let text = format!("{meaning} ({})", excerpt(&sign.detail, 400));
-            self.put_on_record(uid);
-            let then = if self.has_load_tests() {
-                self.edit(uid).risk.suspicion = Some(text.clone());
-                self.entry(uid).idle_retest.not_before = Duration::ZERO;
-                self.idle_search.not_before = Duration::ZERO;
-                "it takes its load tests when it is next idle"
-            } else {
-                "no load test is configured"
-            };
+            let then = self.suspect(uid, &text);
             self.emit(uid, Kind::Suspected, format!("{text}; {then}"))
                 .cause = Some(sign.rule);
         }
     }
 
+    /// Gives what will come of it, as a clause.
+    pub(super) fn suspect(&mut self, uid: &Uid, suspicion: &str) -> &'static str {
+        self.put_on_record(uid);
+        if !self.has_load_tests() {
+            return "no load test is configured";
+        }
+        self.edit(uid).risk.suspicion = Some(suspicion.into());
+        self.entry(uid).idle_retest.not_before = Duration::ZERO;
+        self.idle_search.not_before = Duration::ZERO;
+        "it takes its load tests when it is next idle"
+    }
+
     /// The node has passed its latest check.
     pub(super) fn note_load_test(&mut self, uid: &Uid) {
-        if self.entries[uid]
-            .run
-            .is_some_and(|run| !run.phase.is_cheap())
-        {
+        let Entry { record, run, .. } = &self.entries[uid];
+        if run.is_some_and(|run| !run.phase.is_cheap()) && !record.skips().diagnostics {
             let now = self.now.wall;
             let risk = &mut self.edit(uid).risk;
             risk.load_tested = Some(now);

@@ -28,6 +28,9 @@ mod next_step;
 mod node_report;
 mod old_conditions;
 mod orders;
+mod pairs;
+mod partners;
+mod past_runs;
 mod peers;
 mod policy;
 mod reconciler;
@@ -59,6 +62,8 @@ use jiff::Timestamp;
 use wattchdog_health::GpuUuid;
 use wattchdog_health::checks::CheckSpec;
 use wattchdog_health::ledger::{self, Batch, Entries};
+
+use wattchdog_health::speed::cards::{PastRun, Wanted};
 
 use crate::Moment;
 use crate::agent_report::AgentReport;
@@ -113,6 +118,7 @@ pub enum Input {
     Ended(RequestId, BatchRunEnd),
     LookedUp(RequestId, Result<Entries, String>),
     HistoryRead(RequestId, Result<Vec<ledger::Event>, String>),
+    PastRunsRead(RequestId, Result<Vec<PastRun>, String>),
     /// Whether the Node is still there with a taint of ours.
     Located(Uid, Result<bool, String>),
     /// With the time at which the inspections began.
@@ -138,6 +144,8 @@ pub enum Effect {
     LookUp(RequestId, Vec<Gpu>),
     /// Read the ledger's events for these cards.
     ReadHistory(RequestId, Vec<Gpu>),
+    /// Read the runs of `burn` that cards are to be compared with.
+    ReadPastRuns(RequestId, Wanted),
     /// Look for a node that has gone, outside the selector too.
     Locate(Target),
     Inspect(RequestId, Vec<Target>),
@@ -286,6 +294,8 @@ pub struct Gate {
     search: control_runs::Search,
     idle_search: idle_retests::Search,
     peers: peers::Peers,
+    pairs: pairs::Searches,
+    recruiting: partners::Recruiting,
     /// Counted once a step, like `fleet`.
     problems: Option<trials::Problems>,
     /// To be put to the authority, with the time of their inspection.
@@ -348,6 +358,8 @@ impl Gate {
             search: control_runs::Search::default(),
             idle_search: idle_retests::Search::default(),
             peers: peers::Peers::default(),
+            pairs: pairs::Searches::default(),
+            recruiting: partners::Recruiting::default(),
             problems: None,
             due: BTreeMap::new(),
             reconciler: reconciler::Reconciler::default(),
@@ -373,6 +385,15 @@ impl Gate {
             Input::Seen(node) => self.seen(*node),
             Input::Gone(uid) => self.gone(&uid),
             Input::Blind(why) => self.hindered(hindrances::Task::Watch, Some(&why)),
+            Input::Reported(request_id, _, report) if self.pairs.is_running(request_id) => {
+                self.pair_reported(request_id, &report)
+            }
+            Input::NotStarted(request_id, _, why) if self.pairs.is_running(request_id) => {
+                self.pair_not_started(request_id, why)
+            }
+            Input::Ended(request_id, end) if self.pairs.is_running(request_id) => {
+                self.pair_ended(request_id, end)
+            }
             Input::Reported(request_id, uid, report) => self.reported(request_id, &uid, report),
             Input::AgentReports(agent_report) => self.take_agent_reports(agent_report),
             Input::NotStarted(request_id, uid, why) => self.not_started(request_id, &uid, why),
@@ -381,12 +402,16 @@ impl Gate {
             Input::LookedUp(request_id, entries) => self.looked_up(request_id, entries),
             Input::AgentsCalling(agents) => self.agents_calling(&agents),
             Input::HistoryRead(request_id, history) => self.history_read(request_id, history),
+            Input::PastRunsRead(request_id, runs) => self.past_runs_read(request_id, runs),
             Input::Located(uid, is_tainted) => self.located(&uid, is_tainted),
             Input::Inspected(request_id, _, found) if self.is_search(request_id) => {
                 self.searched(found)
             }
             Input::Inspected(request_id, _, found) if self.is_idle_search(request_id) => {
                 self.idle_nodes_inspected(found)
+            }
+            Input::Inspected(request_id, _, found) if self.recruiting.awaits(request_id) => {
+                self.partners_inspected(found)
             }
             Input::Inspected(request_id, at, found) => self.inspected(request_id, at, found),
             Input::Decided(answers) => self.decided(answers),

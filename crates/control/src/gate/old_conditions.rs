@@ -1,7 +1,7 @@
 //! Another monitor may leave its condition standing through any number of boots. That is one fault, and one strike.
 
-use wattchdog_health::ledger::Event;
-use wattchdog_health::{Finding, RuleId};
+use wattchdog_health::ledger::{self, Event};
+use wattchdog_health::{Card, Finding, RuleId};
 
 use super::{Gate, MonitorCondition, Uid};
 
@@ -37,21 +37,26 @@ impl Gate {
             .any(|first| *first != self.place(uid).boot)
     }
 
-    /// Takes the strikes off `events`, if only old conditions among their `findings` would give any.
+    /// Takes the strike off each card in `events` that only old conditions would give one. `findings` are of `cards`.
     pub(super) fn spare_old_conditions(
         &self,
         uid: &Uid,
         findings: &[Finding],
+        cards: &[Card],
         events: &mut [Event],
     ) {
-        let mut strikes = findings
+        let is_fresh = |finding: &&Finding| {
+            finding.verdict.is_strike() && !self.is_old_condition(uid, &finding.rule)
+        };
+        let struck = findings
             .iter()
-            .filter(|finding| finding.verdict.is_strike())
-            .peekable();
-        if strikes.peek().is_some()
-            && strikes.all(|finding| self.is_old_condition(uid, &finding.rule))
-        {
-            events.iter_mut().for_each(|event| event.strike = false);
+            .filter(is_fresh)
+            .filter_map(|finding| cards.get(finding.card?));
+        let keys = Vec::from_iter(
+            struck.map(|card| ledger::key(card.uuid.as_ref(), card.serial.as_ref())),
+        );
+        for event in events {
+            event.strike &= keys.contains(&event.key());
         }
     }
 }

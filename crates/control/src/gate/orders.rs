@@ -2,6 +2,8 @@
 
 use strum::{EnumString, IntoStaticStr};
 
+use wattchdog_health::checks::CheckSpec;
+
 use super::routine::Routine;
 use super::trips::Failures;
 use super::{Cause, Event, Gate, Kind, NodeState, Repair, Transition, Uid, Work};
@@ -12,6 +14,10 @@ pub enum Verb {
     Retest,
     /// A watcher's: within the floor, and with the cheap phases alone while it has work.
     Recheck,
+    /// The service's: its load tests are due when it is next idle.
+    Suspect,
+    /// Run it in pairs with the other nodes that are given this order.
+    Fabric,
     Admit,
     Hold,
     /// The test or the image was at fault.
@@ -108,6 +114,8 @@ impl Gate {
     ) -> Result<String, String> {
         let entry = &self.entries[uid];
         let (state, is_busy) = (entry.record.state, matches!(entry.work, Work::Busy(_)));
+        let was_in_service = entry.record.is_in_service();
+        let is_well = was_in_service && entry.record.problem.is_none();
         let is_gated = entry.node.is_gated() || entry.record.flags.owes_taint;
         let done = |what: &str| {
             format!(
@@ -122,7 +130,9 @@ impl Gate {
                 return Err("its termination has begun".into());
             }
             // A node that came back into service now, or after a hold, could be reset or rebooted under new work.
-            Verb::Retest | Verb::Admit | Verb::Hold if self.may_be_remedied_any_moment(uid) => {
+            Verb::Retest | Verb::Fabric | Verb::Admit | Verb::Hold
+                if self.may_be_remedied_any_moment(uid) =>
+            {
                 return Err("its remedy has begun".into());
             }
             Verb::Recheck if self.policy.enforce => {
@@ -137,6 +147,23 @@ impl Gate {
             _ if !self.policy.enforce => {
                 return Err("without `enforce`, the gate changes nothing".into());
             }
+            Verb::Suspect => {
+                return Ok(format!(
+                    "{}; {}",
+                    done("suspects it"),
+                    self.suspect(uid, reason)
+                ));
+            }
+            Verb::Fabric if !self.policy.checks.iter().any(CheckSpec::is_in_pairs) => {
+                return Err("the gate's config has no [gate.fabric]".into());
+            }
+            Verb::Fabric if !was_in_service && state != NodeState::KeptBack => {
+                return Err(format!(
+                    "it is {}, and not in service",
+                    state.name().into_str()
+                ));
+            }
+            Verb::Fabric => (Transition::StartOver, done("asked for a run in pairs")),
             Verb::Hold => (Transition::HeldByHand, done("held it")),
             _ if !is_gated => return Err("it does not have the taint".into()),
             _ if matches!(
@@ -165,6 +192,11 @@ impl Gate {
                 self.entry(uid).routine = Routine::after_order(self.now.uptime);
             }
             Verb::Retest => self.waive_log(uid),
+            Verb::Fabric => {
+                let flags = &mut self.edit(uid).flags;
+                flags.is_for_pairs = true;
+                flags.may_skip_tests = is_well;
+            }
             _ => {}
         }
         let record = self.edit(uid);

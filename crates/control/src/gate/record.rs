@@ -7,8 +7,9 @@ use jiff::Timestamp;
 use strum::{EnumString, IntoStaticStr};
 use wattchdog_health::history::Outage;
 use wattchdog_health::ladder::{Next, Step};
-use wattchdog_health::{GpuUuid, Phase, Verdict};
+use wattchdog_health::{GpuUuid, Phase, RuleId, Verdict};
 
+use super::test_run::Skips;
 use super::{Cause, NodeState};
 use crate::node::{Gpu, Node, OurCondition, Target, TerminationReason};
 use crate::{Moment, RefusalCode, ShownRefusal};
@@ -153,6 +154,8 @@ pub struct Flags {
     pub owes_second_pass: bool,
     /// It was taken out of service to show whether a test works.
     pub is_control: bool,
+    /// It was taken out of service only to run in pairs: as a partner, or by an order.
+    pub is_for_pairs: bool,
     /// It was taken out of service for a fault.
     pub failed_in_service: bool,
 
@@ -251,6 +254,7 @@ impl NodeRecord {
         self.flags.has_failed_card = false;
         self.flags.owes_second_pass = false;
         self.flags.is_control = false;
+        self.flags.is_for_pairs = false;
         self.flags.failed_in_service = false;
     }
 
@@ -275,9 +279,28 @@ impl NodeRecord {
         )
     }
 
-    /// The gate itself took it out of service, so no other node is coming to take a check with it.
-    pub(super) fn skips_groups(&self) -> bool {
-        self.flags.may_skip_tests || self.flags.is_control || self.flags.failed_in_service
+    pub(super) fn skips(&self) -> Skips {
+        // The gate itself took it out of service, so no other node is coming to take a check with it.
+        let is_alone =
+            self.flags.may_skip_tests || self.flags.is_control || self.flags.failed_in_service;
+        Skips {
+            diagnostics: self.flags.is_for_pairs && self.flags.may_skip_tests,
+            groups: is_alone,
+            pairs: is_alone && !self.flags.is_for_pairs && !self.was_blamed_in_pairs(),
+        }
+    }
+
+    /// It was taken out of service for another node's sake, and nothing has gone against it.
+    pub(super) fn is_only_a_partner(&self) -> bool {
+        self.flags.is_for_pairs && self.flags.may_skip_tests && !self.is_by_hand()
+    }
+
+    pub(super) fn was_blamed_in_pairs(&self) -> bool {
+        let rule = self
+            .problem
+            .as_ref()
+            .and_then(|problem| problem.cause.rule());
+        matches!(rule, Some(RuleId::PairsSlow | RuleId::PairsFailed))
     }
 
     /// Deleted, as far as the gate knows.

@@ -269,7 +269,7 @@ impl Gate {
         answer: Result<(), Refusal>,
     ) {
         let is_control = concern.cause == Cause::Control;
-        let is_optional = is_control || concern.cause == Cause::IdleRetest;
+        let is_optional = is_control || matches!(concern.cause, Cause::IdleRetest | Cause::Partner);
         match answer {
             Ok(()) => {
                 if is_control {
@@ -303,6 +303,7 @@ impl Gate {
         record.flags.may_skip_tests = may_skip_tests;
         record.flags.is_control |= cause == Cause::Control;
         record.flags.is_idle_retest = cause == Cause::IdleRetest;
+        record.flags.is_for_pairs = cause == Cause::Partner;
         record.flags.failed_in_service = verdict > Verdict::Inconclusive;
         record.flags.has_failed_card |= verdict == Verdict::Condemn && cause != Cause::CONDEMNED;
         let event = self.emit(

@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use wattchdog_health::checks::CheckSpec;
 use wattchdog_health::{Property, Verdict};
 use wattchdog_text::display::count;
 
@@ -321,8 +322,13 @@ impl Gate {
     /// The phases that its present test has begun, for a message.
     pub(super) fn phases_run(&self, uid: &Uid) -> String {
         let begun = self.entries[uid].run.map_or(0, |run| run.step + 1);
+        let was_taken = |check: &&CheckSpec| {
+            self.test_run(uid)
+                .is_none_or(|test_run| test_run.takes(check))
+        };
         let names = self.policy.checks[..begun]
             .iter()
+            .filter(was_taken)
             .map(|check| check.name.as_str());
         Vec::from_iter(names).join(", ")
     }

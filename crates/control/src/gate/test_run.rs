@@ -9,6 +9,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use wattchdog_health::checks::{CheckSpec, Group, TestRun, Tool, judge_group};
 use wattchdog_health::ledger::{self, Batch, Check, Entries, Place};
+use wattchdog_health::read::Format;
+use wattchdog_health::speed::cards::PastRun;
 use wattchdog_health::{
     Card, Evidence, Finding, GpuUuid, Judge, Phase, Profile, Property, RuleId, Verdict,
 };
@@ -58,6 +60,23 @@ impl Trouble {
     }
 }
 
+/// The ledger's runs of `burn`, which the cards of the latest report are compared with.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum PastRuns {
+    NotNeeded,
+    Unread,
+    /// The report passes without them, so they are to be asked for.
+    Due,
+}
+
+/// The checks that a node's test leaves out.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Skips {
+    pub diagnostics: bool,
+    pub groups: bool,
+    pub pairs: bool,
+}
+
 /// What a test run comes to after its latest phase.
 pub(super) enum PhaseResult {
     Pass,
@@ -103,8 +122,8 @@ pub(super) struct NodeTestRun {
     pub waits_since: Option<Duration>,
     /// The names of the nodes that take its present check together.
     pub group: Rc<[String]>,
-    /// Its test ends before the checks for groups, which come last.
-    pub skips_groups: bool,
+    pub skips: Skips,
+    pub past_runs: PastRuns,
     /// It is known to have no work on it.
     pub is_idle: bool,
 }
@@ -131,7 +150,8 @@ impl NodeTestRun {
             ledger: None,
             waits_since: None,
             group: Rc::default(),
-            skips_groups: false,
+            skips: Skips::default(),
+            past_runs: PastRuns::NotNeeded,
             is_idle,
         }
     }
@@ -144,11 +164,32 @@ impl NodeTestRun {
         }
     }
 
-    pub fn is_at_last_check(&self, policy: &Policy) -> bool {
-        let is_skipped = |check: &CheckSpec| {
-            self.is_routine && check.needs_idle || self.skips_groups && check.group.is_some()
+    pub fn takes(&self, check: &CheckSpec) -> bool {
+        let is_skipped = match check.group {
+            Some(_) if check.is_in_pairs() => self.skips.pairs,
+            Some(_) => self.skips.groups,
+            None => self.skips.diagnostics && check.phase == Phase::Diagnostics,
         };
-        policy.checks.get(self.step + 1).is_none_or(is_skipped)
+        !(is_skipped || self.is_routine && check.needs_idle)
+    }
+
+    /// The place of its next check, unless this one is its last.
+    pub fn next_step(&self, policy: &Policy) -> Option<usize> {
+        (self.step + 1..policy.checks.len()).find(|step| self.takes(&policy.checks[*step]))
+    }
+
+    pub fn evidence(&self) -> &Evidence {
+        &self.run.evidence
+    }
+
+    pub fn compare_with(&mut self, past_runs: Vec<PastRun>) {
+        self.run.evidence.past_runs = past_runs.into();
+        self.past_runs = PastRuns::NotNeeded;
+    }
+
+    /// For a check whose result comes from several runs, and not from one report.
+    pub fn end_check_with(&mut self, trouble: Option<Trouble>) {
+        self.flaw = trouble;
     }
 
     /// This test run as it would stand with the report taken.
@@ -220,6 +261,9 @@ impl NodeTestRun {
             None => _ = self.run.read(&Tool::Unknown, &report.text),
         }
 
+        if self.run.formats.contains(&Format::Burn) {
+            self.past_runs = PastRuns::Unread;
+        }
         let is_identity = check.phase == Phase::Identity;
         let is_survey = !is_identity
             && self
@@ -426,6 +470,7 @@ impl NodeTestRun {
         let is_cards_own = |finding: &&Finding| {
             finding.verdict == Verdict::Config
                 && !finding.rule.is(Property::Sign)
+                && !finding.rule.is(Property::SparesCard)
                 && (self.identified == 1 || cards_with(&finding.rule) < self.identified)
         };
         let blame = |(at, card): (usize, &Card)| {
@@ -471,7 +516,7 @@ impl NodeTestRun {
     pub fn result(&self, policy: &Policy) -> PhaseResult {
         let check = &policy.checks[self.step];
         let phase = check.phase;
-        let is_last = self.is_at_last_check(policy);
+        let is_last = self.next_step(policy).is_none();
         if self.run.evidence.has(&RuleId::LedgerCondemned) {
             return PhaseResult::Returner;
         }
@@ -483,9 +528,13 @@ impl NodeTestRun {
             return PhaseResult::Trouble(Trouble::new(Cause::GpusChanged, reason, Blame::Unknown));
         }
         // Only the phases that were configured can be missed.
-        let wants_health = policy.checks[..=self.step]
-            .iter()
-            .any(|check| matches!(check.phase, Phase::Hardware | Phase::Diagnostics));
+        let wants_health = policy.checks[..=self.step].iter().any(|check| {
+            matches!(check.phase, Phase::Hardware | Phase::Diagnostics) && self.takes(check)
+        });
+        // A further load test may be our own, which makes up for a card that DCGM skipped.
+        let is_load_test_to_come = self
+            .next_step(policy)
+            .is_some_and(|step| policy.checks[step].phase == Phase::Diagnostics);
         // The hardware phase shows the PCI bus, which tells a lost card from one that is only out of reach.
         let is_hardware_to_come = policy.checks[self.step + 1..]
             .iter()
@@ -493,6 +542,7 @@ impl NodeTestRun {
         let counts = |finding: &Finding| {
             finding.verdict > Verdict::Ok
                 && (finding.rule != RuleId::GpuCount || !is_hardware_to_come)
+                && !(finding.rule.is(Property::BurnMayStandIn) && is_load_test_to_come)
                 && (finding.verdict == Verdict::Condemn
                     || !self.accepted.contains(&self.finding_id(finding)))
                 && (finding.rule != RuleId::ReportSilent

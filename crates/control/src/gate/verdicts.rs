@@ -9,7 +9,7 @@ use wattchdog_text::display::{count, excerpt};
 
 use super::controls::Failure;
 use super::routine::Routine;
-use super::test_run::{Blame, NodeTestRun, PhaseResult, Trouble};
+use super::test_run::{Blame, NodeTestRun, PastRuns, PhaseResult, Trouble};
 use super::{
     Cause, Gate, Gpu, Kind, NodeRecord, NodeState, Outcome, RequestId, Transition, Uid, Work,
 };
@@ -40,8 +40,13 @@ impl Gate {
                 self.fail_after_leaving(uid, trouble, batch_run)
             }
             _ if entry.record.is_gone() => _ = self.enter(uid, Transition::TestVoided),
-            PhaseResult::Pass if !test_run.is_at_last_check(&self.policy) => {
-                (test_run.step, entry.work) = (test_run.step + 1, Work::Queued);
+            PhaseResult::Pass if test_run.past_runs == PastRuns::Unread => {
+                test_run.past_runs = PastRuns::Due;
+                entry.work = Work::Queued;
+            }
+            PhaseResult::Pass if let Some(step) = test_run.next_step(&self.policy) => {
+                test_run.step = step;
+                entry.work = Work::Queued;
                 self.offer_control(uid);
             }
             PhaseResult::Pass if is_routine => {
@@ -98,7 +103,12 @@ impl Gate {
         };
         let mut batch = test_run.record(&self.policy, time);
         if !self.entries[uid].node.monitor_conditions.is_empty() {
-            self.spare_old_conditions(uid, &test_run.all_findings(), &mut batch.events);
+            self.spare_old_conditions(
+                uid,
+                &test_run.all_findings(),
+                &test_run.evidence().cards,
+                &mut batch.events,
+            );
         }
         batch
     }

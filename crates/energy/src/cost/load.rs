@@ -5,7 +5,8 @@ use std::str::FromStr;
 
 use wattchdog_text::number::{self, Mark};
 
-use crate::units::{figure, percent};
+use crate::units::percent;
+use wattchdog_text::display::figure;
 
 /// From 0 to 1.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]

@@ -8,8 +8,9 @@ use super::windows::{Grid, Window};
 use super::{Fit, Load, Machine, Point, Share};
 use crate::read::Scope;
 use crate::trace::{Level, TokenLog, Trace};
-use crate::units::{Seconds, Watts, figure, percent};
+use crate::units::{Seconds, Watts, percent};
 use crate::{Fault, stats};
+use wattchdog_text::display::figure;
 
 /// How the idle power is known.
 #[derive(Clone, Copy, Debug, PartialEq)]

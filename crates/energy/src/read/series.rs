@@ -11,7 +11,7 @@ use super::{Identity, Log, Meaning, Owner, Quantity};
 use crate::Fault;
 use crate::times::{Times, make_room};
 use crate::trace::Allocation;
-use crate::units::figure;
+use wattchdog_text::display::figure;
 
 const SERIES_LIMIT: usize = 500_000;
 const READING_LIMIT: usize = 1_000_000_000;

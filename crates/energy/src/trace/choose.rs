@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use wattchdog_text::display::excerpt;
 use wattchdog_text::stamp::Clock;
 
 use super::activity::{activities, gauges};
@@ -14,7 +13,8 @@ use super::{Counts, Device, PeerGroup, Samples, Trace};
 use crate::read::vocabulary::Words;
 use crate::read::{Identity, Options, Quantity, Scope, Series};
 use crate::stats;
-use crate::units::{figure, percent};
+use crate::units::percent;
+use wattchdog_text::display::{excerpt, figure};
 
 /// A name with so few readings, where the others have twenty times as many, is a slip and no device.
 const STRAY_READINGS: u64 = 3;

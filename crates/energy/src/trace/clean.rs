@@ -8,8 +8,8 @@ use super::counter::Counter;
 use super::{Allocation, Counts, Refusal, Samples, per_row};
 use crate::read::vocabulary::Words;
 use crate::read::{Options, Quantity, Scope, Series, Values, is_card, metrics};
-use crate::units::figure;
 use crate::{Fault, stats};
+use wattchdog_text::display::figure;
 
 /// A whole data centre, in watts.
 const MOST_POWER: f64 = 1e9;

@@ -6,8 +6,9 @@ use super::Refusal;
 use super::clean::File;
 use super::counter::Counter;
 use crate::read::{Identity, Log, Options, Quantity, Series};
-use crate::units::{Seconds, figure};
+use crate::units::Seconds;
 use crate::{Fault, stats};
+use wattchdog_text::display::figure;
 
 /// The year 2001. An earlier time in a log counts from some start, such as the host's boot.
 const EARLIEST_DATE: i64 = 1_000_000_000 * SECOND;

@@ -6,8 +6,8 @@ use wattchdog_text::stamp::{Clock, DAY, SECOND};
 
 use super::counter::{Counter, Rise};
 use crate::read::{Owner, Quantity, Series};
-use crate::units::figure;
 use crate::{Fault, stats};
+use wattchdog_text::display::figure;
 
 pub struct Count {
     pub owner: Owner,

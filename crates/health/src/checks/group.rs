@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Group;
+use crate::evidence::Bandwidth;
 use crate::read::{self, Format};
 use crate::{Evidence, Finding, Judge, Profile, RuleId, Verdict};
 
@@ -13,6 +14,19 @@ fn short_name(name: &str) -> String {
         Some((host, _)) if !is_address => host.to_lowercase(),
         _ => name.to_lowercase(),
     }
+}
+
+/// A build of nccl-tests without MPI runs on each node alone, and its log looks fine but for its hosts.
+pub(crate) fn missing_node(run: &Bandwidth, nodes: &[String]) -> Option<String> {
+    let hosts = BTreeSet::from_iter(run.hosts.iter().map(|host| short_name(host)));
+    let mut unclaimed = hosts.clone();
+    let node = nodes
+        .iter()
+        .find(|node| !unclaimed.remove(&short_name(node)))?;
+    Some(format!(
+        "the log has no rank on {node}; its hosts are {}",
+        Vec::from_iter(hosts).join(", ")
+    ))
 }
 
 /// The worst finding in the output of a run on these `nodes`, if it has one.
@@ -27,18 +41,12 @@ pub fn judge_group(group: Group, nodes: &[String], output: &str, judge: &Judge) 
         let detail = "bus_bandwidth is set, and the output has no log of nccl-tests";
         evidence.note(RuleId::PhaseNotRun, None, detail);
     }
-    for run in evidence.bandwidths.clone() {
-        let hosts = BTreeSet::from_iter(run.hosts.iter().map(|host| short_name(host)));
-        let mut unclaimed = hosts.clone();
-        if let Some(node) = nodes
-            .iter()
-            .find(|node| !unclaimed.remove(&short_name(node)))
-        {
-            let hosts = Vec::from_iter(hosts).join(", ");
-            let detail = format!("the log has no rank on {node}; its hosts are {hosts}");
-            evidence.note(RuleId::PhaseNotRun, None, &detail);
-            break;
-        }
+    if let Some(detail) = evidence
+        .bandwidths
+        .iter()
+        .find_map(|run| missing_node(run, nodes))
+    {
+        evidence.note(RuleId::PhaseNotRun, None, &detail);
     }
     // A profile's floor is for the links inside one node.
     let profile = Profile {

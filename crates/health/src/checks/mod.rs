@@ -8,6 +8,7 @@ mod test_run;
 mod tool;
 
 pub use group::judge_group;
-pub use spec::{CheckSpec, Group, Runner};
+pub(crate) use group::missing_node;
+pub use spec::{CheckSpec, Group, Grouping, Runner};
 pub use test_run::{NotRun, TestRun};
 pub use tool::{CommandEnd, Tool, ToolOutput};

@@ -20,12 +20,20 @@ pub struct CheckSpec {
     pub time_limit: Duration,
 }
 
-/// For a test that several nodes take together, and that has one result for them all.
+/// For a test that several nodes take together.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Group {
-    pub nodes: usize,
+    pub grouping: Grouping,
     /// The least that nccl-tests must show, in GB/s.
     pub bus_bandwidth: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Grouping {
+    /// So many take it once, and have one result.
+    Together(usize),
+    /// In rounds of pairs, which name the slow node. A pair is slow if it is behind the others by this share.
+    Pairs { threshold: f64 },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -49,6 +57,12 @@ impl CheckSpec {
             runner,
             time_limit,
         }
+    }
+
+    /// Whether it runs in rounds of pairs.
+    pub fn is_in_pairs(&self) -> bool {
+        self.group
+            .is_some_and(|group| matches!(group.grouping, Grouping::Pairs { .. }))
     }
 
     /// Each of these phases by the collector, with no time limit.

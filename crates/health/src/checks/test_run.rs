@@ -39,7 +39,12 @@ impl TestRun {
             Tool::Diagnostics => self.judge_diagnostics(output, &formats, noted_before)?,
             Tool::Nccl => self.judge_nccl(output, &formats)?,
             Tool::Custom(name) => self.judge_custom(name, output),
-            Tool::PciBus | Tool::Host | Tool::KernelLog | Tool::Ports | Tool::Unknown => {}
+            Tool::Burn
+            | Tool::PciBus
+            | Tool::Host
+            | Tool::KernelLog
+            | Tool::Ports
+            | Tool::Unknown => {}
         }
         Ok(())
     }
@@ -156,6 +161,14 @@ impl TestRun {
         }
     }
 
+    /// Whether DCGM has left some card untested, which our own load test could make up for.
+    pub fn has_card_that_dcgm_skipped(&self) -> bool {
+        self.evidence
+            .observations
+            .iter()
+            .any(|noted| noted.rule.is(Property::BurnMayStandIn))
+    }
+
     /// As a clause that names the card.
     pub fn card_in_use(&self) -> Option<String> {
         let card = self.evidence.cards.iter().find(|card| card.is_in_use)?;
@@ -164,14 +177,18 @@ impl TestRun {
 
     /// Why no check that needs idle cards may run, as far as the cards' own readings show.
     pub fn idle_objection(&self) -> Option<String> {
+        self.card_in_use().or_else(|| self.unknown_use())
+    }
+
+    /// A gap in the readings may hide someone's work.
+    pub fn unknown_use(&self) -> Option<String> {
         let hides_use = |rule: &RuleId| rule.is(Property::Gap) || rule.is(Property::Driver);
         let is_unknown = self
             .evidence
             .observations
             .iter()
             .any(|noted| hides_use(&noted.rule));
-        self.card_in_use()
-            .or(is_unknown.then(|| "it is not known whether the GPUs are in use".into()))
+        is_unknown.then(|| "it is not known whether the GPUs are in use".into())
     }
 
     /// Notes what the ledger has against the cards, in place of what it had before.

@@ -18,6 +18,8 @@ pub enum Tool {
     KernelLog,
     Ports,
     Dcgm,
+    /// Our own load test.
+    Burn,
     /// The config's `diagnostics_command`.
     Diagnostics,
     /// The config's `nccl_command`.
@@ -49,6 +51,7 @@ impl Tool {
             Self::KernelLog => &[KernelLog, Host],
             Self::Ports => &[Ibstat],
             Self::Dcgm => &[Dcgm],
+            Self::Burn => &[Burn],
             Self::Custom(_) => &[],
             Self::Diagnostics | Self::Nccl | Self::Unknown => Format::VARIANTS,
         }

@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::ladder::RemedyKind;
+use crate::speed::cards::Measurements;
 use crate::{GpuUuid, Id, Serial, Verdict};
 
 pub use record::{Check, Policy, consult, is_strike, strikes, struck_out};
@@ -75,6 +76,9 @@ pub struct Event {
     /// The card has had this remedy, for `verdict`. If that is `ok`, it was for a fault of the whole machine.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub remedy: Option<RemedyKind>,
+    /// What `burn` measured.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub measurements: Option<Measurements>,
 }
 
 /// Events with the raw output that they refer to, by its digest.

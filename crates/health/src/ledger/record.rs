@@ -229,12 +229,14 @@ impl Check<'_> {
                 .join("; "),
                 by: self.by.clone(),
                 evidence: Some(self.digest.clone()),
+                measurements: card.measured.as_ref().map(|measured| measured.for_ledger()),
                 ..Event::default()
             };
             let decision = Event {
                 time: entries.time_after(*now),
                 verdict: None,
                 strike: false,
+                measurements: None,
                 ..seen.clone()
             };
             match Status::of(

@@ -1,162 +1,219 @@
-//! gpu-burn. It begins with `nvidia-smi -L`, prints lines of progress, and ends with a result for each GPU.
+//! The results of our own `burn`, as one line of JSON.
 
-use std::borrow::Cow;
+use std::time::Duration;
 
-use crate::{Evidence, Phase, RuleId};
+use wattchdog_text::duration::show;
 
-const PROGRESS: &str = "proc'd: ";
-const FAILURES: [&str; 3] = [
-    "Couldn't init a GPU test",
-    "Failure during compute",
-    "No clients are alive",
-];
+use crate::burn::{Conditions, End, FORMAT, GpuResults, Load, Results, TestResult, Throttle};
+use crate::speed::cards::Measured;
+use crate::{Card, Evidence, Phase, Property, RuleId};
 
-/// What a run showed of one GPU.
-#[derive(Clone, Copy, Default)]
-struct Worker<'a> {
-    has_computed: bool,
-    is_ok: bool,
-    /// The first line that shows it.
-    wrong: Option<&'a str>,
-    died: Option<&'a str>,
-}
+const MARK: &str = "{\"wattchdog_burn\":";
+/// A pass must have covered more than this share of the memory that was free.
+const LEAST_MEMORY_SHARE: f64 = 0.9;
+/// One or two readings may catch a moment that says nothing of the cooling or the power supply.
+const LASTING_READINGS: u32 = 3;
 
 pub fn read(text: &str, evidence: &mut Evidence) -> bool {
-    if !text.contains(PROGRESS)
-        && !text
-            .lines()
-            .any(|line| tested_count(line).is_some() || is_failure(line))
-    {
-        return false;
-    }
-    evidence.phases.insert(Phase::Diagnostics);
-    let lines = Vec::from_iter(text.lines().map(str::trim).filter(|line| !line.is_empty()));
-    let ends_run = |last: &&str, next: &&str| result(last).is_some() && result(next).is_none();
-    for run in lines.chunk_by(|last, next| !ends_run(last, next)) {
-        judge(run, evidence);
-    }
-    true
-}
-
-/// `GPU 1: OK` looks like a line of `nvidia-smi -L` that was cut short.
-pub fn without_results(text: &str) -> Cow<'_, str> {
-    if !text.lines().any(|line| tested_count(line).is_some()) {
-        return text.into();
-    }
-    text.split_inclusive('\n')
-        .filter(|line| result(line).is_none())
-        .collect()
-}
-
-fn is_failure(line: &str) -> bool {
-    FAILURES.iter().any(|failure| line.contains(failure))
-}
-
-/// `Tested 2 GPUs:`.
-fn tested_count(line: &str) -> Option<usize> {
-    line.trim()
-        .strip_prefix("Tested ")?
-        .strip_suffix(" GPUs:")?
-        .parse()
-        .ok()
-}
-
-/// `GPU 1: FAULTY`, as the number and whether it is OK.
-fn result(line: &str) -> Option<(usize, bool)> {
-    let (number, word) = line.trim().strip_prefix("GPU ")?.split_once(": ")?;
-    let number = number.parse::<u8>().ok()?;
-    ["OK", "FAULTY"]
-        .contains(&word)
-        .then_some((number.into(), word == "OK"))
-}
-
-/// `proc'd: 91 (162 Gflop/s) - -1 (0 Gflop/s)   errors: 7  (WARNING!)- 0  (DIED!)  temps: …`.
-fn add_progress<'a>(line: &'a str, workers: &mut Vec<Worker<'a>>) -> Option<()> {
-    let (counts, rest) = line.split_once(PROGRESS)?.1.split_once("errors: ")?;
-    let errors = rest.split("temps:").next()?;
-    for (number, (count, errors)) in counts.split("- ").zip(errors.split("- ")).enumerate() {
-        let worker = worker(workers, number);
-        worker.has_computed |= count.starts_with(|digit| ('1'..='9').contains(&digit));
-        if errors.contains("DIED") {
-            worker.died.get_or_insert(line);
-        } else if errors.contains("WARNING") {
-            worker.wrong.get_or_insert(line);
-        }
-    }
-    Some(())
-}
-
-fn worker<'a, 'b>(workers: &'b mut Vec<Worker<'a>>, number: usize) -> &'b mut Worker<'a> {
-    if workers.len() <= number {
-        workers.resize(number + 1, Worker::default());
-    }
-    &mut workers[number]
-}
-
-fn judge(lines: &[&str], evidence: &mut Evidence) {
-    let mut workers = Vec::new();
-    let mut results = 0;
-    for line in lines {
-        add_progress(line, &mut workers);
-        if is_failure(line) {
-            evidence.note(RuleId::BurnNotRun, None, line);
-        }
-        if let Some((number, is_ok)) = result(line) {
-            results += 1;
-            let worker = worker(&mut workers, number);
-            worker.is_ok = is_ok;
-            if !is_ok {
-                worker.wrong = Some(line);
+    let mut is_found = false;
+    for line in text.lines() {
+        let Some(start) = line.find(MARK) else {
+            continue;
+        };
+        is_found = true;
+        match serde_json::from_str::<Results>(&line[start..]) {
+            Ok(results) if results.format == FORMAT => judge(&results, evidence),
+            Ok(_) => evidence.note(
+                RuleId::ReportMangled,
+                None,
+                "burn's results are from a newer release",
+            ),
+            Err(error) => {
+                let rule = if error.is_eof() {
+                    RuleId::ReportCut
+                } else {
+                    RuleId::ReportMangled
+                };
+                evidence.note(rule, None, &format!("burn's results: {error}"));
             }
         }
     }
-    let tested = lines.iter().find_map(|line| tested_count(line));
-    if (tested.is_some() || !workers.is_empty()) && tested != Some(results) {
-        evidence.note(
-            RuleId::ReportCut,
-            None,
-            "gpu-burn's output lacks some of its results",
-        );
+    is_found
+}
+
+/// The results quote UUIDs and the kernel's errors, which other readers would take for their own.
+pub fn without_results(text: &str) -> String {
+    text.split_inclusive('\n')
+        .filter(|line| !line.contains(MARK))
+        .collect()
+}
+
+fn judge(results: &Results, evidence: &mut Evidence) {
+    for gpu in &results.gpus {
+        let card = Card {
+            uuid: Some(gpu.uuid.clone()),
+            model: Some(gpu.model.clone()).filter(|model| !model.is_empty()),
+            is_listed: true,
+            is_examined: true,
+            ..Card::default()
+        };
+        let Some(card) = evidence.card(card) else {
+            return;
+        };
+        let mut faults = faults(gpu, results);
+        let has_passed = faults.is_empty();
+        faults.extend(remarks(gpu));
+        for (rule, detail) in faults {
+            evidence.note(rule, Some(card), &detail);
+        }
+        if has_passed {
+            evidence.cards[card].is_tested = true;
+            evidence.cards[card].measured = Some(Box::new(Measured {
+                peers: peers(gpu, results),
+                results: gpu.clone(),
+            }));
+        }
+        evidence.phases.insert(Phase::Diagnostics);
     }
-    // A run that ends before its first result calls every GPU OK. A paste of the results alone cannot show that.
-    let shows_work = lines
+    for late in &results.after {
+        let card = evidence
+            .cards
+            .iter()
+            .position(|card| late.uuid.is_some() && card.uuid == late.uuid);
+        let rule = RuleId::parse(&late.rule);
+        if !rule.is(Property::FromLedger) {
+            evidence.note(rule, card, &format!("after the load: {}", late.detail));
+        }
+    }
+    stand_in_for_dcgm(evidence);
+    evidence.burn = Some(results.clone().into());
+}
+
+/// Cards are compared only if all this is the same. A short run ends before the card is hot.
+fn peers(gpu: &GpuResults, results: &Results) -> String {
+    let limit = gpu
+        .power_limit_w
+        .map_or(String::new(), |watts| format!(" at {watts:.0} W"));
+    let length = show(Duration::try_from_secs_f64(results.seconds).unwrap_or_default());
+    format!(
+        "{}{limit}, {} for {length}, kernels {}",
+        gpu.model, gpu.load.main_test, results.kernels
+    )
+}
+
+/// A card that DCGM skipped has now been tested after all.
+fn stand_in_for_dcgm(evidence: &mut Evidence) {
+    let cards = &evidence.cards;
+    let is_tested = |card: Option<usize>| match card {
+        Some(card) => cards[card].is_tested,
+        None => cards.iter().all(|card| card.is_tested),
+    };
+    evidence
+        .observations
+        .retain(|noted| !(noted.rule.is(Property::BurnMayStandIn) && is_tested(noted.card)));
+}
+
+/// Whatever keeps the card from passing.
+fn faults(gpu: &GpuResults, results: &Results) -> Vec<(RuleId, String)> {
+    let mut faults = Vec::new();
+    for test in gpu.load.tests.iter().filter(|test| test.wrong_runs > 0) {
+        let detail = format!(
+            "{} was wrong in {} of {} runs: {}",
+            test.name,
+            test.wrong_runs,
+            test.runs,
+            test.evidence.as_deref().unwrap_or_default()
+        );
+        faults.push((rule_for_wrong_answer(gpu, test, results), detail));
+    }
+    if let Some(copy) = &gpu.links.wrong {
+        faults.push((RuleId::BurnLink, copy.clone()));
+    }
+    match &gpu.end {
+        End::Finished => faults.extend(gap(&gpu.load).map(|gap| (RuleId::BurnPartial, gap))),
+        End::Skipped(why) => faults.push((RuleId::BurnSkipped, why.clone())),
+        End::Hung(how) => faults.push((RuleId::BurnHung, how.clone())),
+        End::Crashed(how) => faults.push((RuleId::BurnCrashed, how.clone())),
+    }
+    faults
+}
+
+/// A wrong answer condemns its card only if all of these hold:
+///
+/// 1. It repeats on that card.
+/// 2. These kernels have passed on a real GPU of its generation.
+/// 3. Another card of its model has passed the same test, in this run.
+fn rule_for_wrong_answer(gpu: &GpuResults, test: &TestResult, results: &Results) -> RuleId {
+    let siblings = results
+        .gpus
         .iter()
-        .any(|line| line.contains(PROGRESS) || line.contains("Initialized device "));
-    let cards = cards(&workers, evidence);
-    for (number, worker) in workers.iter().enumerate() {
-        let card = cards.get(number).copied();
-        let idle = format!("GPU {number} computed nothing");
-        let stopped = worker
-            .died
-            .or((shows_work && !worker.has_computed).then_some(&idle));
-        match (worker.wrong, stopped) {
-            (Some(line), _) => evidence.note(RuleId::BurnFaulty, card, line),
-            (None, Some(line)) => evidence.note(RuleId::BurnNotRun, card, line),
-            (None, None) => {}
-        }
-        if let Some(card) = card.map(|at| &mut evidence.cards[at]) {
-            card.is_examined = true;
-            card.is_tested |= worker.is_ok && worker.wrong.is_none() && stopped.is_none();
-        }
+        .filter(|other| other.uuid != gpu.uuid && other.model == gpu.model);
+    let controls = Vec::from_iter(siblings.filter_map(|other| other.load.test(&test.name)));
+    let has_control_passed = controls
+        .iter()
+        .any(|control| control.runs > 0 && control.wrong_runs == 0);
+    if !controls.is_empty() && !has_control_passed {
+        RuleId::BurnAllAlike
+    } else if test.wrong_runs == 1 {
+        RuleId::BurnWrongOnce
+    } else if !gpu.load.is_proven {
+        RuleId::BurnUnproven
+    } else if has_control_passed {
+        RuleId::BurnWrong
+    } else {
+        RuleId::BurnNoControl
     }
 }
 
-/// The card of each worker, or none at all. gpu-burn numbers the cards as CUDA does, which agrees with
-/// nvidia-smi only if it ran on all of them, and they are of one model.
-fn cards(workers: &[Worker], evidence: &Evidence) -> Vec<usize> {
-    let mut listed =
-        Vec::from_iter((0..evidence.cards.len()).filter(|at| evidence.cards[*at].is_listed));
-    listed.sort_by_key(|at| evidence.cards[*at].index);
-    let are_alike = listed
-        .windows(2)
-        .all(|pair| evidence.cards[pair[0]].model == evidence.cards[pair[1]].model);
-    // Where every card did well, their order does not matter.
-    let all_ok = workers
-        .iter()
-        .all(|worker| worker.is_ok && worker.died.is_none());
-    if listed.len() == workers.len() && (are_alike || all_ok) {
-        listed
-    } else {
-        Vec::new()
+/// What a run that came to its end has not reached.
+fn gap(load: &Load) -> Option<String> {
+    if load.tests.is_empty() {
+        return Some("no test ran".into());
     }
+    for test in &load.tests {
+        if let Some(sms) = test.sms.filter(|sms| *sms < load.sms) {
+            return Some(format!("{} ran on {sms} of {} SMs", test.name, load.sms));
+        }
+    }
+    let share = load.tested_share();
+    (share <= LEAST_MEMORY_SHARE)
+        .then(|| format!("only {:.0}% of the free memory could be had", 100.0 * share))
+}
+
+/// What else the run has shown of the card.
+fn remarks(gpu: &GpuResults) -> Vec<(RuleId, String)> {
+    let mut remarks = throttling(&gpu.load.steady, "the steady load");
+    remarks.extend(throttling(&gpu.load.steps, "the steps of load"));
+    if !gpu.load.left_out.is_empty() {
+        remarks.push((RuleId::BurnOldDriver, gpu.load.left_out.join(", ")));
+    }
+    if let (Some(before), Some(after)) = (gpu.ecc_before.corrected, gpu.ecc_after.corrected)
+        && after > before
+    {
+        remarks.push((
+            RuleId::BurnCorrected,
+            format!("the count rose from {before} to {after}"),
+        ));
+    }
+    remarks
+}
+
+fn throttling(conditions: &Conditions, load: &str) -> Vec<(RuleId, String)> {
+    let mut remarks = Vec::new();
+    for (throttle, readings) in &conditions.throttled {
+        let rule = match throttle {
+            _ if *readings < LASTING_READINGS => continue,
+            Throttle::PowerLimit => continue,
+            Throttle::SoftwareThermal => RuleId::ThrottleWarm,
+            Throttle::HardwareThermal | Throttle::PowerBrake => RuleId::ThrottleHardware,
+        };
+        remarks.push((
+            rule,
+            format!(
+                "{throttle} in {readings} of {} readings under {load}",
+                conditions.readings
+            ),
+        ));
+    }
+    remarks
 }

@@ -7,6 +7,7 @@ mod burn;
 mod dcgm;
 mod fields;
 mod figures;
+mod gpu_burn;
 mod host;
 mod json;
 pub mod kernel;
@@ -55,6 +56,8 @@ pub enum Format {
     Dcgm,
     #[strum(serialize = "gpu-burn")]
     GpuBurn,
+    #[strum(serialize = "wattchdog burn")]
+    Burn,
     #[strum(serialize = "kernel log")]
     KernelLog,
     #[strum(serialize = "host")]
@@ -72,12 +75,13 @@ impl Format {
             Self::NvidiaXml => xml::read(text, evidence),
             Self::NvidiaReport => report::read(text, evidence),
             Self::NvidiaQuery => query::read(text, evidence),
-            Self::NvidiaListing => listing::read(&burn::without_results(text), evidence),
+            Self::NvidiaListing => listing::read(&gpu_burn::without_results(text), evidence),
             Self::NvidiaTable => table::read(text, evidence),
             Self::AmdSmi => amd::read(text, evidence),
             Self::Lspci => pci::read(text, evidence),
             Self::Dcgm => dcgm::read(text, evidence),
-            Self::GpuBurn => burn::read(text, evidence),
+            Self::GpuBurn => gpu_burn::read(text, evidence),
+            Self::Burn => burn::read(text, evidence),
             Self::KernelLog => kernel::read(text, evidence),
             Self::Host => host::read(text, evidence),
             Self::Ibstat => ports::read(text, evidence),
@@ -90,7 +94,14 @@ impl Format {
         use Format::*;
         matches!(
             self,
-            NvidiaXml | NvidiaReport | NvidiaQuery | NvidiaListing | NvidiaTable | AmdSmi | Dcgm
+            NvidiaXml
+                | NvidiaReport
+                | NvidiaQuery
+                | NvidiaListing
+                | NvidiaTable
+                | AmdSmi
+                | Dcgm
+                | Burn
         )
     }
 }
@@ -121,7 +132,13 @@ pub(crate) fn as_formats(
 ) -> Vec<Vec<Format>> {
     let texts = Vec::from_iter(texts.iter().map(|text| clean(text)));
     let mut kinds = vec![Vec::new(); texts.len()];
+    let others = Vec::from_iter(texts.iter().map(|text| burn::without_results(text)));
     for format in formats {
+        let texts = if *format == Format::Burn {
+            &texts
+        } else {
+            &others
+        };
         for (text, kinds) in texts.iter().zip(&mut kinds) {
             if format.read(text, evidence) {
                 kinds.push(*format);

@@ -119,6 +119,7 @@ struct Row {
 }
 
 struct Half {
+    microseconds: Option<f64>,
     algorithm_gbps: f64,
     bus_gbps: f64,
     /// `None` if the values were not checked.
@@ -144,7 +145,8 @@ fn row(line: &str, layout: Option<Layout>) -> Option<Row> {
         .get(usize::from(has_root) + index * width..)?
         .get(..width)?
     {
-        [_time, algorithm, bus, wrong, ..] => Some(Half {
+        [time, algorithm, bus, wrong, ..] => Some(Half {
+            microseconds: time.parse().ok(),
             algorithm_gbps: algorithm.parse().ok()?,
             bus_gbps: bus.parse().ok()?,
             wrong: wrong.parse().ok(),
@@ -232,6 +234,12 @@ fn judge(lines: &[&str], failure: Option<&str>, evidence: &mut Evidence) {
     evidence.bandwidths.push(Bandwidth {
         bytes: largest.bytes,
         bus_gbps: out_of_place.bus_gbps.max(in_place.bus_gbps),
+        seconds: largest
+            .halves
+            .iter()
+            .filter_map(|half| half.microseconds)
+            .reduce(f64::min)
+            .map(|time| time / 1e6),
         is_all_reduce: (ratio - 2.0 * (count - 1.0) / count).abs() < RATIO_SLACK,
         is_reduced: lines
             .iter()

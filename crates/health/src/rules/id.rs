@@ -89,6 +89,9 @@ pub enum RuleId {
     #[strum(to_string = "throttle.warm")] ThrottleWarm,
     #[strum(to_string = "throttle.sustained")] ThrottleSustained,
 
+    #[strum(to_string = "telemetry.clock")] TelemetryClock,
+    #[strum(to_string = "telemetry.heat")] TelemetryHeat,
+
     #[strum(to_string = "power.limit")] PowerLimit,
 
     #[strum(to_string = "pcie.width")] PcieWidth,
@@ -152,6 +155,24 @@ pub enum RuleId {
 
     #[strum(to_string = "burn.faulty")] BurnFaulty,
     #[strum(to_string = "burn.not_run")] BurnNotRun,
+    #[strum(to_string = "burn.wrong")] BurnWrong,
+    #[strum(to_string = "burn.no_control")] BurnNoControl,
+    #[strum(to_string = "burn.unproven")] BurnUnproven,
+    #[strum(to_string = "burn.wrong_once")] BurnWrongOnce,
+    #[strum(to_string = "burn.all_alike")] BurnAllAlike,
+    #[strum(to_string = "burn.link")] BurnLink,
+    #[strum(to_string = "burn.slow")] BurnSlow,
+    #[strum(to_string = "burn.slow_link")] BurnSlowLink,
+    #[strum(to_string = "burn.hung")] BurnHung,
+    #[strum(to_string = "burn.crashed")] BurnCrashed,
+    #[strum(to_string = "burn.skipped")] BurnSkipped,
+    #[strum(to_string = "burn.partial")] BurnPartial,
+    #[strum(to_string = "burn.old_driver")] BurnOldDriver,
+    #[strum(to_string = "burn.corrected")] BurnCorrected,
+
+    #[strum(to_string = "pairs.slow")] PairsSlow,
+    #[strum(to_string = "pairs.failed")] PairsFailed,
+    #[strum(to_string = "pairs.unknown")] PairsUnknown,
 
     #[strum(to_string = "command.failed")] CommandFailed,
 

@@ -1,6 +1,6 @@
 //! The rules for tests that put the cards under load. DCGM's numbers are those of `dcgm_errors.h`.
 
-use super::Property::{FailedRun, RebootRequest};
+use super::Property::{BurnMayStandIn, FailedRun, RebootRequest, SparesCard};
 use super::{FABRIC, HOST, NOTHING, POWER_CYCLE, REBOOT, REPLACE, RESET, Rule, rule};
 use crate::Phase::{Diagnostics, Network};
 use crate::Verdict::{Condemn, Config, Inconclusive, Lost, Ok, Reboot, Reset};
@@ -32,13 +32,30 @@ pub const RULES: &[Rule] = &[
     rule("dcgm.21,26,44,47,53,69,75,76,77,82,91,92,93,94,97", Diagnostics, Inconclusive, &[FailedRun], "The test itself broke, or was stopped", "Read the message and DCGM's log, and test again."),
     rule("dcgm.passed_with_error", Diagnostics, Inconclusive, &[], "A test reports an error, and did not fail", "Read the message, and test again."),
     rule("dcgm.all_alike", Diagnostics, Inconclusive, &[FailedRun], "Every card failed the same test, which points at the test or the host", "Check the driver and DCGM, and test again."),
-    rule("dcgm.not_run", Diagnostics, Inconclusive, &[], "The diagnostic did not run", "Start nv-hostengine, or mend what the error names."),
-    rule("dcgm.skipped", Diagnostics, Inconclusive, &[], "No test of the hardware ran on this card", "See DCGM's log for why; GeForce cards and MIG are not supported."),
+    rule("dcgm.not_run", Diagnostics, Inconclusive, &[BurnMayStandIn], "The diagnostic did not run", "Start nv-hostengine, or mend what the error names."),
+    rule("dcgm.skipped", Diagnostics, Inconclusive, &[BurnMayStandIn], "No test of the hardware ran on this card", "See DCGM's log for why; it does not support GeForce cards and MIG. `wattchdog burn` tests any whole card."),
     rule("dcgm.some_skipped,warning", Diagnostics, Ok, &[], "A test was skipped, or warned and named no error", NOTHING),
     rule("dcgm.*", Diagnostics, Inconclusive, &[FailedRun], "A test failed, for a reason that need not be the card's", "Read the message. `dcgmi diag -j` gives an error id, which can have a rule."),
     rule("burn.faulty", Diagnostics, Config, &[], "gpu-burn computed wrong values", "Confirm it with `dcgmi diag -r 3`, since gpu-burn's numbers for the cards need not be nvidia-smi's."),
     rule("burn.not_run", Diagnostics, Inconclusive, &[], "gpu-burn died on a card, or computed nothing there", "Read its error and the kernel log, and run it again for longer."),
+    rule("burn.wrong", Diagnostics, Condemn, &[FailedRun], "The card keeps giving wrong answers, where another of its model gives the right ones", REPLACE),
+    rule("burn.no_control", Diagnostics, Config, &[FailedRun, SparesCard], "The card keeps giving wrong answers, and no other of its model took the test", "Run the same seed on another card of its model. If that passes, have this one replaced."),
+    rule("burn.unproven", Diagnostics, Config, &[FailedRun, SparesCard], "The card keeps giving wrong answers", "Give it no work. These kernels have no recorded pass on its generation, so confirm it on another card of its model or with `dcgmi diag -r 3`, and then run `wattchdog ledger condemn`."),
+    rule("burn.wrong_once", Diagnostics, Config, &[FailedRun, SparesCard], "The card gave a wrong answer, which did not repeat", "Test it for longer, as with `wattchdog burn --for 30m`."),
+    rule("burn.all_alike", Diagnostics, Inconclusive, &[FailedRun], "Every card of its model gave wrong answers in the same test, which points at the test or the host", "Run the same seed on another machine."),
+    rule("burn.link", Diagnostics, Config, &[FailedRun, SparesCard], "A copy to or from the card changed its data", "Check the host's ACS and IOMMU settings, its memory and the links. Either end may be at fault."),
+    rule("burn.slow", Diagnostics, Config, &[SparesCard], "The card is clearly slower than it should be", "Have its cooling and its power looked at. It slows every job that it joins."),
+    rule("burn.slow_link", Diagnostics, Config, &[SparesCard], "Copies between the card and the host are far slower than its siblings'", "Have the card reseated, and check its slot's PCIe generation."),
+    rule("burn.hung", Diagnostics, Inconclusive, &[FailedRun], "The card stopped answering under load", "Read the kernel log. Reset the card, and test it again."),
+    rule("burn.crashed", Diagnostics, Inconclusive, &[FailedRun], "The load test broke off on the card", "Read the message and the kernel log, and test again."),
+    rule("burn.skipped", Diagnostics, Inconclusive, &[], "The card was not tested under load", "Mend what the message names, and test again."),
+    rule("burn.partial", Diagnostics, Inconclusive, &[], "The load test did not reach all of the card", "Turn MPS off, stop other users of the card, and test again."),
+    rule("burn.old_driver", Diagnostics, Ok, &[], "The driver is too old for some of the tests", "Driver 550 or later runs them all."),
+    rule("burn.corrected", Diagnostics, Ok, &[], "ECC corrected errors in the card's memory during the load", "A few are normal. Test again if the count keeps rising."),
     rule("command.failed", Diagnostics, Inconclusive, &[], "The command failed, and its output does not say why", "Run it by hand."),
+    rule("pairs.slow", Network, Config, &[FailedRun], "The node is slow with partners that are fast with others", "Check its network ports, cables and NCCL settings. No card is named."),
+    rule("pairs.failed", Network, Config, &[FailedRun], "nccl-tests fails on the node with partners that pass with others", "Run it again with NCCL_DEBUG=WARN, and check its network ports. No card is named."),
+    rule("pairs.unknown", Network, Inconclusive, &[], "The runs in pairs could not show whether the node is good", "Read the message. If every pair fails, mend the command or the Job."),
     rule("nccl.slow", Network, Config, &[], "The bus bandwidth is below the floor for this hardware", "Check NCCL's settings, the topology and the links; no one card is named."),
     rule("nccl.wrong", Network, Config, &[], "A collective gave wrong values, and names no card", "Run `dcgmi diag -r 3` to find it."),
     rule("nccl.setup", Network, Config, &[], "The test could not start on this driver", "Use a build of nccl-tests that suits the driver."),

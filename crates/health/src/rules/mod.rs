@@ -42,6 +42,10 @@ pub enum Property {
     Suspicion,
     /// A switch that fails gives it to many nodes at once.
     MayBeShared,
+    /// The test, or the card's slot, may be at fault. So the card is not condemned when its node is replaced for this.
+    SparesCard,
+    /// DCGM has not tested a card. A pass of our own load test makes up for that.
+    BurnMayStandIn,
 }
 
 pub struct Rule {
@@ -174,6 +178,10 @@ pub(crate) const UNREAD: &[(RuleId, &str)] = &[
     (RuleId::RemapHidden, "the row-remapping flags"),
     (RuleId::DcgmSomeSkipped, "the tests that DCGM skipped"),
     (RuleId::DcgmSkipped, "DCGM's tests of the hardware"),
+    (
+        RuleId::BurnOldDriver,
+        "the tests that the driver is too old for",
+    ),
     (RuleId::PortError, "a network device"),
     (RuleId::LedgerUnreadable, "the ledger"),
 ];

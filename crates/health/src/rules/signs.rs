@@ -1,6 +1,6 @@
 //! The rules for what shows only over time. See [`crate::signs`].
 
-use super::Property::{MayBeShared, Passive, Sign, Suspicion};
+use super::Property::{Fixed, MayBeShared, Passive, Sign, Suspicion};
 use super::{HOST, PORTS, Rule, rule};
 use crate::Phase::Hardware;
 use crate::Verdict::{Config, Ok, Reboot, Reset};
@@ -16,4 +16,6 @@ pub const RULES: &[Rule] = &[
     rule("pcie.noisy", Hardware, Ok, &[Passive, Sign, Suspicion], "The GPU's PCIe link keeps having errors", LOAD_TEST),
     rule("throttle.sustained", Hardware, Config, &[Passive, Sign], "The hardware has been cutting the clocks for minutes", HOST),
     rule("xid.repeated", Hardware, Ok, &[Passive, Sign, Suspicion], "An application's fault keeps falling on one unit", LOAD_TEST),
+    rule("telemetry.clock", Hardware, Ok, &[Fixed, Passive, Suspicion], "Under load, the card's clock is lower than its peers'", LOAD_TEST),
+    rule("telemetry.heat", Hardware, Ok, &[Fixed, Passive, Suspicion], "Under load, the card is hotter than those in the same slot of other nodes", LOAD_TEST),
 ];

@@ -1,5 +1,6 @@
 //! Finds the cards that are clearly and repeatedly behind their peers, or behind their own past.
 
+pub mod cards;
 pub mod table;
 
 use std::collections::BTreeMap;
@@ -70,10 +71,15 @@ pub struct Peers<'a> {
 }
 
 /// `values` is not empty.
-fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     let mut values = Vec::from_iter(values);
     values.sort_by(f64::total_cmp);
     values[(values.len() - 1) / 2].midpoint(values[values.len() / 2])
+}
+
+/// How far a value may be from the median by chance, given how far each is. A few that are far off do not raise it.
+pub(crate) fn noise(differences: impl Iterator<Item = f64>) -> f64 {
+    DEVIATIONS * MAD_TO_DEVIATION * median(differences.map(f64::abs))
 }
 
 impl Standing<'_> {
@@ -111,11 +117,9 @@ impl Method {
     }
 
     fn threshold_among(self, values: &[f64], usual: f64) -> f64 {
-        let deviations = values
-            .iter()
-            .map(|value| self.slowdown(*value, usual).abs());
-        self.threshold
-            .max(DEVIATIONS * MAD_TO_DEVIATION * median(deviations))
+        self.threshold.max(noise(
+            values.iter().map(|value| self.slowdown(*value, usual)),
+        ))
     }
 
     fn judge_peers<'a>(self, group: &'a str, all: &[&'a Results]) -> Peers<'a> {

@@ -3,8 +3,8 @@
 use wattchdog_energy::audit::{Audit, Change, FEWEST_CYCLES, Nature, Source, Suspect};
 use wattchdog_energy::read::Quantity;
 use wattchdog_energy::requests::{Naming, Timer, Verdict};
-use wattchdog_energy::units::{Seconds, Watts, figure, percent};
-use wattchdog_text::display::count;
+use wattchdog_energy::units::{Seconds, Watts, percent};
+use wattchdog_text::display::{count, figure};
 
 use super::words::{self, period};
 use super::{Findings, charts, idle, summary};

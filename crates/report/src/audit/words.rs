@@ -4,8 +4,8 @@ use wattchdog_energy::audit::Source;
 use wattchdog_energy::read::Scope;
 use wattchdog_energy::requests::{Metronome, Timer, Verdict};
 use wattchdog_energy::trace::Counts;
-use wattchdog_energy::units::{Seconds, Watts, figure};
-use wattchdog_text::display::{count, excerpt};
+use wattchdog_energy::units::{Seconds, Watts};
+use wattchdog_text::display::{count, excerpt, figure};
 use wattchdog_text::stamp;
 
 use super::Findings;

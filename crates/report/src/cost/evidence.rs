@@ -2,8 +2,8 @@
 
 use wattchdog_energy::cost::{Fit, Floor, Load, Measured};
 use wattchdog_energy::read::Scope;
-use wattchdog_energy::units::{Watts, figure, percent};
-use wattchdog_text::display::{count, excerpt};
+use wattchdog_energy::units::{Watts, percent};
+use wattchdog_text::display::{count, excerpt, figure};
 
 use super::figures::{self, joules, tokens};
 use super::{Basis, Estimate, charts, groups};

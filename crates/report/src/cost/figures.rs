@@ -3,7 +3,8 @@
 
 use serde::Serialize;
 use wattchdog_energy::cost::{AtLoad, Bill, Group, Load, PerToken, Tariff};
-use wattchdog_energy::units::{figure, percent};
+use wattchdog_energy::units::percent;
+use wattchdog_text::display::figure;
 
 #[derive(Clone, Default, Serialize)]
 pub struct Figures {

@@ -1,8 +1,8 @@
 //! Who pays what, in words.
 
 use wattchdog_energy::cost::{Group, Measured, Payer, PerToken, Split, Weight};
-use wattchdog_energy::units::{figure, percent};
-use wattchdog_text::display::excerpt;
+use wattchdog_energy::units::percent;
+use wattchdog_text::display::{excerpt, figure};
 
 use super::Estimate;
 use super::figures::{joules, tokens};

@@ -1,7 +1,8 @@
 //! The cost in words, with the whole cost of a million tokens first.
 
 use wattchdog_energy::cost::{Bill, Comparison, PerToken, Reasons, Tariff};
-use wattchdog_energy::units::{Watts, figure, percent};
+use wattchdog_energy::units::{Watts, percent};
+use wattchdog_text::display::figure;
 
 use super::figures::{self, covers, joules};
 use super::{Estimate, Fleet, charts, groups};

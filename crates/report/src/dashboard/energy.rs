@@ -9,8 +9,8 @@ use serde::Serialize;
 use utoipa::ToSchema;
 use wattchdog_energy::meter::{Audited, Cost, Costed, Metered, Timeline, Waste};
 use wattchdog_energy::money::Price;
-use wattchdog_energy::units::{Joules, Seconds, Watts, figure, percent};
-use wattchdog_text::display::{count, excerpt, inert};
+use wattchdog_energy::units::{Joules, Seconds, Watts, percent};
+use wattchdog_text::display::{count, excerpt, figure, inert};
 
 use super::Paged;
 use super::frame::{link, next, page};

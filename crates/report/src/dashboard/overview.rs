@@ -9,9 +9,9 @@ use serde::Serialize;
 use utoipa::ToSchema;
 use wattchdog_control::Moment;
 use wattchdog_energy::money::Price;
-use wattchdog_energy::units::{Watts, figure};
+use wattchdog_energy::units::Watts;
 use wattchdog_runtime::alerts::{Alert, GateSummary};
-use wattchdog_text::display::{count, inert};
+use wattchdog_text::display::{count, figure, inert};
 use wattchdog_text::duration::show;
 
 use super::frame::{arming, encoded, link, order, page};

@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use jiff::tz::TimeZone;
-use wattchdog_energy::units::{Seconds, figure};
+use wattchdog_energy::units::Seconds;
+use wattchdog_text::display::figure;
 use wattchdog_text::stamp;
 
 pub struct Axis {

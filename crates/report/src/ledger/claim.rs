@@ -6,10 +6,9 @@ use std::ops::Range;
 use jiff::Timestamp;
 use serde::Serialize;
 use wattchdog_energy::money::Price;
-use wattchdog_energy::units::figure;
 use wattchdog_health::ledger::claim::{Claim, Stay};
 use wattchdog_health::{GpuUuid, Id, Serial};
-use wattchdog_text::display::count;
+use wattchdog_text::display::{count, figure};
 
 use super::minute;
 use crate::document::{Block, Document, Table};

@@ -7,9 +7,11 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::Serialize;
 use utoipa::ToSchema;
+use wattchdog_health::burn::Figure;
 use wattchdog_health::ledger::{Entries, Entry, Event, Kind, Status};
+use wattchdog_health::speed::cards::Measurements;
 use wattchdog_health::{GpuUuid, Id, Serial};
-use wattchdog_text::display::{count, excerpt};
+use wattchdog_text::display::{count, excerpt, figure};
 
 use crate::document::{Block, Document, Table};
 use crate::{Report, spreadsheet};
@@ -164,6 +166,22 @@ impl Gpu {
     }
 }
 
+/// The figures of `burn` by which cards are compared.
+fn speeds(measurements: &Measurements) -> Option<String> {
+    let speed = |what: Figure| {
+        Some(format!(
+            "{} {}",
+            figure(*measurements.figures.get(what.into_str())?, 3),
+            what.unit()
+        ))
+    };
+    Some(format!(
+        "{}, {}",
+        speed(Figure::SustainedTflops)?,
+        speed(Figure::MemoryGbPerS)?
+    ))
+}
+
 fn history(events: &[Event]) -> Block {
     let rows = events[events.len().saturating_sub(MOST_ROWS)..]
         .iter()
@@ -194,8 +212,9 @@ fn history(events: &[Event]) -> Block {
                 ("Time (UTC)", Some(minute(event.time))),
                 ("Event", Some(what)),
                 ("Where", known(place)),
+                ("Measured", event.measurements.as_ref().and_then(speeds)),
                 ("Why", known(excerpt(&event.reason, 160))),
             ]
         });
-    Block::Table(Table::of_known(rows.collect(), 4))
+    Block::Table(Table::of_known(rows.collect(), 5))
 }

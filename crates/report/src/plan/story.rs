@@ -2,7 +2,8 @@
 
 use wattchdog_energy::cost::{Bill, PerToken};
 use wattchdog_energy::plan::{Demand, Fleet, Strategy};
-use wattchdog_energy::units::{figure, percent};
+use wattchdog_energy::units::percent;
+use wattchdog_text::display::figure;
 
 use super::{Plan, name_of};
 use crate::cost::charts;

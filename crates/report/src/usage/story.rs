@@ -1,8 +1,8 @@
 //! The statement for a terminal and for a page: the total, the largest savings, and then the detail.
 
-use wattchdog_energy::units::{figure, percent};
+use wattchdog_energy::units::percent;
 use wattchdog_energy::usage::{Amount, Column, Kind, Row, Saving, State, Tally};
-use wattchdog_text::display::excerpt;
+use wattchdog_text::display::{excerpt, figure};
 
 use super::words::{self, gpu_hours, hours};
 use super::{Statement, caveats, change};

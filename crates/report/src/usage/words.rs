@@ -1,8 +1,8 @@
 //! Names, amounts, and each saving's evidence and fix.
 
-use wattchdog_energy::units::{Seconds, figure};
+use wattchdog_energy::units::Seconds;
 use wattchdog_energy::usage::{Amount, BareFrom, Group, Kind, Party, Saving, State, Usage, Value};
-use wattchdog_text::display::count;
+use wattchdog_text::display::{count, figure};
 use wattchdog_text::stamp;
 
 use super::Statement;

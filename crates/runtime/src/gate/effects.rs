@@ -59,7 +59,10 @@ impl<St: GateStore, W: World, S: Site> Executor<St, W, S> {
 
     pub async fn perform(self: Rc<Self>, effect: Effect, inbox: Inbox) {
         let (only_reads_store, work) = (
-            matches!(effect, Effect::LookUp(..) | Effect::ReadHistory(..)),
+            matches!(
+                effect,
+                Effect::LookUp(..) | Effect::ReadHistory(..) | Effect::ReadPastRuns(..)
+            ),
             pin!(self.carry_out(effect, &inbox)),
         );
         let input = if only_reads_store {
@@ -130,6 +133,10 @@ impl<St: GateStore, W: World, S: Site> Executor<St, W, S> {
             Effect::ReadHistory(request_id, gpus) => {
                 let history = in_time(self.store.history(&gpus)).await;
                 Input::HistoryRead(request_id, history.map_err(|error| error.to_string()))
+            }
+            Effect::ReadPastRuns(request_id, wanted) => {
+                let runs = in_time(self.store.past_runs(&wanted)).await;
+                Input::PastRunsRead(request_id, runs.map_err(|error| error.to_string()))
             }
             Effect::Locate(node) => {
                 let _turn = self.reads.acquire().await;

@@ -6,6 +6,7 @@ use wattchdog_control::Moment;
 use wattchdog_control::authority::gate::Answers;
 use wattchdog_control::gate::{Changes, Gpu, NodeRecord, Order, Trip};
 use wattchdog_health::ledger::{Entries, Event};
+use wattchdog_health::speed::cards::{PastRun, Wanted};
 
 use crate::heartbeat::{Heartbeat, Lag};
 use crate::store::{LEASE_HOLDS, Numbered, Result, Watcher};
@@ -33,6 +34,8 @@ pub trait GateStore {
 
     /// The ledger's events for these cards.
     async fn history(&self, gpus: &[Gpu]) -> Result<Vec<Event>>;
+
+    async fn past_runs(&self, wanted: &Wanted) -> Result<Vec<PastRun>>;
 
     /// Writes the changes, asks the authority about their requests, and writes what that grants.
     /// It may be repeated when its reply was lost.

@@ -16,6 +16,7 @@ pub fn gate_event(gate: &str, now: Moment, event: Event) -> Record {
         evidence,
         output,
         order,
+        pairs,
     } = event;
     let level = match kind {
         Kind::Admitted | Kind::Retest | Kind::Obeyed | Kind::WouldAdmit | Kind::Unhindered => {
@@ -24,7 +25,7 @@ pub fn gate_event(gate: &str, now: Moment, event: Event) -> Record {
         Kind::Checked | Kind::AgentBack | Kind::Reported | Kind::Quarantined | Kind::Terminated => {
             Notice
         }
-        Kind::Evicted | Kind::Drained | Kind::Remedied => Notice,
+        Kind::Paired | Kind::Evicted | Kind::Drained | Kind::Remedied => Notice,
         _ => Warning,
     };
     let mut entry = Entry::new(kind.into_str(), level, message).with("gate", gate);
@@ -45,6 +46,12 @@ pub fn gate_event(gate: &str, now: Moment, event: Event) -> Record {
     entry
         .fields
         .extend(order.map(|order| ("order".to_owned(), order.into())));
+    if let Some(pairs) = pairs {
+        entry = entry.with(
+            "pairs",
+            serde_json::to_value(pairs).expect("it has only string keys"),
+        );
+    }
     entry.about(node.as_ref().map_or(gate, |node| &node.name), now)
 }
 

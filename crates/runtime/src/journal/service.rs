@@ -1,6 +1,7 @@
 //! Records of the service as a whole.
 
 use wattchdog_health::ledger::{Event, Kind};
+use wattchdog_health::suspects::Suspect;
 
 use super::Level::{Notice, Warning};
 use super::{Entry, Record};
@@ -27,6 +28,12 @@ pub fn alert(name: &str, is_firing: bool, summary: &str) -> Entry {
         ("alert.resolved", Notice, "over: ")
     };
     Entry::new(kind, level, format!("{word}{summary}")).with("alert", name)
+}
+
+pub fn suspect(suspect: &Suspect) -> Entry {
+    Entry::new("gpu.suspected", Warning, suspect.in_words())
+        .with("gpu", suspect.uuid.as_str())
+        .with("cause", suspect.rule.to_string())
 }
 
 /// An event of the ledger, as a story across the jobs tells it. It is not stored like this.

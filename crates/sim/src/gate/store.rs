@@ -11,6 +11,7 @@ use wattchdog_control::gate::{Changes, Gpu, NodeRecord, Order, Trip, Uid};
 use wattchdog_control::orders::StandDown;
 use wattchdog_health::history::Outage;
 use wattchdog_health::ledger::{self, Entries, Event};
+use wattchdog_health::speed::cards::{PastRun, Wanted};
 use wattchdog_health::{GpuUuid, Serial};
 use wattchdog_runtime::gate::{GateClaim, GateLease, GateStore, LeasedGate};
 use wattchdog_runtime::heartbeat::Lag;
@@ -316,6 +317,20 @@ impl GateStore for Session {
                 .map(|(_, event)| event)
                 .filter(|event| !tables.is_forgetful && keys.contains(&event.key()));
             Ok(events.cloned().collect())
+        };
+        self.crash_point.around(self.carry(read)).await
+    }
+
+    async fn past_runs(&self, wanted: &Wanted) -> Result<Vec<PastRun>> {
+        let read = async {
+            let tables = self.open(None)?;
+            let runs = tables
+                .events
+                .iter()
+                .filter_map(|(_, event)| PastRun::of(event));
+            Ok(runs
+                .filter(|run| wanted.0.contains_key(&run.measurements.peers))
+                .collect())
         };
         self.crash_point.around(self.carry(read)).await
     }

@@ -12,6 +12,7 @@ use wattchdog_control::Moment;
 use wattchdog_control::authority::gate::{self as authority, Answers, Decisions, Situation};
 use wattchdog_control::gate::{Changes, Gpu, Order, Trip};
 use wattchdog_health::ledger::{Entries, Event};
+use wattchdog_health::speed::cards::{PastRun, Wanted};
 use wattchdog_runtime::gate::{GateClaim, GateLease, GateStore, LeasedGate};
 use wattchdog_runtime::heartbeat::Lag;
 use wattchdog_runtime::store::{self, Numbered, Watcher};
@@ -292,6 +293,10 @@ impl GateStore for Session {
         self.store
             .history(Some(&Vec::from_iter(gpus.iter().filter_map(Gpu::key))))
             .await
+    }
+
+    async fn past_runs(&self, wanted: &Wanted) -> store::Result<Vec<PastRun>> {
+        self.store.past_runs(wanted).await
     }
 
     async fn commit_gate(

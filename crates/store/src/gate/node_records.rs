@@ -145,7 +145,7 @@ fn read_moment((wall, boot, uptime): StoredMoment) -> Moment {
     }
 }
 
-fn named(flags: &mut Flags) -> [(&'static str, &mut bool); 17] {
+fn named(flags: &mut Flags) -> [(&'static str, &mut bool); 18] {
     let Flags {
         has_served,
         owes_taint,
@@ -164,6 +164,7 @@ fn named(flags: &mut Flags) -> [(&'static str, &mut bool); 17] {
         failed_in_service,
         is_agent_gone,
         is_blameless,
+        is_for_pairs,
     } = flags;
     [
         ("served", has_served),
@@ -183,6 +184,7 @@ fn named(flags: &mut Flags) -> [(&'static str, &mut bool); 17] {
         ("failed_in_service", failed_in_service),
         ("agent_gone", is_agent_gone),
         ("blameless", is_blameless),
+        ("for_pairs", is_for_pairs),
     ]
 }
 

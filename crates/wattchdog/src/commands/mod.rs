@@ -2,12 +2,15 @@
 
 pub mod agent;
 pub mod audit;
+pub mod burn;
 pub mod check;
 pub mod compare;
 pub mod cost;
 pub mod demo;
 mod demo_story;
+pub mod fabric;
 pub mod gate;
+mod inquiry;
 mod inspect;
 pub mod ledger;
 mod manual;
@@ -69,7 +72,14 @@ pub fn run(Cli { global, command }: Cli) -> Result<Exit> {
                 }
             })
         }
+        Command::Burn(args) => {
+            let config = Config::find(global.config.as_deref())?;
+            let state = State::find(global, config.as_ref().and_then(Config::state))?;
+            block_on(burn::burn(*args, state, config, global.json))
+        }
+        Command::BurnChild { order } => burn::child(&order),
         Command::Compare(args) => compare::compare(*args, global.json),
+        Command::Fabric(args) => block_on(fabric::fabric(global, *args)),
         Command::Agent(args) => block_on(agent::agent(*args, global.json)),
         Command::Record(args) => block_on(record::record(*args, global.json)),
         Command::Store(command) => {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use wattchdog_adapters::kubernetes::is_namespace;
 use wattchdog_health::Phase;
-use wattchdog_health::checks::{CheckSpec, Group, Runner, Tool};
+use wattchdog_health::checks::{CheckSpec, Group, Grouping, Runner, Tool};
 
 use super::LONGEST_TIME;
 use wattchdog_app::values::Time;
@@ -56,13 +56,15 @@ impl ExtraCheck {
             }
             None | Some(1) => None,
             Some(_) if runner == Runner::Job || self.phase != Phase::Network => {
-                return refuse("several nodes take a command, in the network phase");
+                return refuse(
+                    "several nodes take a command, in the network phase; [gate.fabric] also takes a job",
+                );
             }
             Some(nodes) if !(2..=1000).contains(&nodes) => {
                 return refuse("nodes is from 1 to 1000");
             }
             Some(nodes) => Some(Group {
-                nodes,
+                grouping: Grouping::Together(nodes),
                 bus_bandwidth: self.bus_bandwidth,
             }),
         };

@@ -2,6 +2,7 @@
 
 mod agents;
 mod checks;
+mod fabric;
 mod jobs;
 mod plan;
 mod repair;
@@ -71,6 +72,7 @@ pub struct GateSettings {
     jobs: jobs::JobSettings,
     repair: repair::RepairSettings,
     checks: Vec<checks::ExtraCheck>,
+    fabric: Option<fabric::FabricSettings>,
     commands: BTreeMap<Step, String>,
     timeouts: BTreeMap<Step, Time>,
 }
@@ -278,6 +280,7 @@ impl GateSettings {
                         phase.to_string(),
                         JobFile {
                             path: folder.join(file),
+                            key: "jobs",
                             item: None,
                         },
                     );
@@ -289,6 +292,22 @@ impl GateSettings {
             specs.push(CheckSpec::of_phase(phase, runner, self.time_limit(step)));
         }
 
+        if let Some(fabric) = &self.fabric {
+            let spec = fabric
+                .validate(self.time_limit(Step::Network))
+                .map_err(blame("fabric"))?;
+            if let Some(file) = &fabric.job {
+                job_files.insert(
+                    spec.name.clone(),
+                    JobFile {
+                        path: folder.join(file),
+                        key: "fabric",
+                        item: None,
+                    },
+                );
+            }
+            specs.push(spec);
+        }
         for (item, extra) in std::mem::take(&mut self.checks).into_iter().enumerate() {
             let invalid = |why| Invalid::new("checks", why).in_item(Some(item));
             let time_limit = self.time_limit(STEPS[extra.phase() as usize]);
@@ -301,6 +320,7 @@ impl GateSettings {
                     spec.name.clone(),
                     JobFile {
                         path: folder.join(file),
+                        key: "checks",
                         item: Some(item),
                     },
                 );
@@ -322,6 +342,10 @@ impl GateSettings {
         let (usual, keys) = (Policy::default(), Keys::default());
         let monitor_conditions = self.monitor_conditions()?;
         let keys = Keys {
+            rack: self
+                .fabric
+                .as_ref()
+                .and_then(|fabric| fabric.rack_label.clone()),
             monitor_conditions: monitor_conditions
                 .iter()
                 .map(|(kind, status, _)| (kind.clone(), status.clone()))

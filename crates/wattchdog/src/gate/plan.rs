@@ -43,6 +43,8 @@ pub struct Gate {
 
 pub(super) struct JobFile {
     pub path: PathBuf,
+    /// The table of `[gate]` that names it.
+    pub key: &'static str,
     /// Its place among `[[gate.checks]]`. A phase's usual Job has none.
     pub item: Option<usize>,
 }
@@ -54,12 +56,8 @@ impl Plan {
             let Some(file) = self.job_files.get(&check.name) else {
                 continue;
             };
-            let key = if file.item.is_some() {
-                "checks"
-            } else {
-                "jobs"
-            };
-            let invalid = |why| Invalid::new(key, why).in_item(file.item);
+
+            let invalid = |why| Invalid::new(file.key, why).in_item(file.item);
             job_specs.insert(
                 check.name.clone(),
                 jobs::read(&file.path, check).map_err(invalid)?,

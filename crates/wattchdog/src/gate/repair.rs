@@ -150,6 +150,9 @@ impl RepairSettings {
 
     /// What this table does not set is taken from `usual`.
     pub fn policy(self, usual: RepairPolicy) -> Result<RepairPolicy, String> {
+        if self.drain && self.drain_budget == Some(0) {
+            return Err("drain_budget must be at least 1; drain = false turns draining off".into());
+        }
         let retest_every = match self.retest_every.map(|parsed| parsed.0) {
             Some(TimeOrOff(Some(time))) => Some(
                 Span::try_from(time)

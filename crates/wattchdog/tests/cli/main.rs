@@ -2,6 +2,7 @@
 
 mod agent;
 mod audit;
+mod burn;
 mod check;
 mod cluster_calls;
 mod command_output;
@@ -29,6 +30,7 @@ mod sandbox;
 mod secrets;
 mod service;
 mod slurm;
+mod stand_in;
 mod starting;
 mod sysfs;
 mod systemd;
