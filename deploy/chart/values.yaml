@@ -46,13 +46,22 @@ pages:
   tokenSecret: ""
   port: 9477
 
-# The expensive phases, each as a Pod's spec. deploy/examples/jobs.yaml has both.
+# The load tests. deploy/examples/jobs.yaml has a Pod's spec for each of diagnostics, network and fabric.
 jobs:
   namespace: "" # the release's
   # A Job takes all that its node has of this. auto is its GPUs, MIG slices or partitions, NVIDIA's or AMD's.
   resource: auto
   diagnostics: {}
   network: {}
+  # nccl-tests on pairs of nodes. See docs/fabric.md.
+  fabric: {}
+  # Our own load test, from our own image, after any diagnostics above. See docs/burn.md.
+  burn:
+    enabled: false
+    for: 2m
+    # Further fields of its Pod, such as runtimeClassName, and of its container.
+    pod: {}
+    container: {}
 
 tls:
   # A Secret with tls.crt, tls.key and ca.crt, as cert-manager writes. Without it the chart makes one.

@@ -2,7 +2,9 @@
 
 mod browser;
 mod database;
+mod fabric;
 mod gateways;
+mod gpu_script;
 mod llama;
 #[path = "../../crates/wattchdog/tests/cli/machine.rs"]
 mod machine;
@@ -16,4 +18,7 @@ mod request_logs;
 mod sandbox;
 mod servers;
 mod slurm;
+#[path = "../../crates/wattchdog/tests/cli/stand_in.rs"]
+mod stand_in;
+mod suspects;
 mod usage;

@@ -60,6 +60,10 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- range $phase := list "diagnostics" "network" }}
 {{- if index $.Values.jobs $phase }}{{ $_ := set $jobs $phase (printf "%s.yaml" $phase) }}{{ end }}
 {{- end }}
+{{- if .Values.jobs.burn.enabled }}
+{{- $_ := set $gate "checks" (prepend ($gate.checks | default list) (dict "name" "burn" "phase" "diagnostics" "job" "burn.yaml")) }}
+{{- end }}
+{{- if .Values.jobs.fabric }}{{ $_ := set $gate "fabric" (merge (dict "job" "fabric.yaml") ($gate.fabric | default dict)) }}{{ end }}
 {{- if hasKey $gate "jobs" }}{{ fail "jobs is a value of its own, and not a key of gate" }}{{ end }}
 {{- $repair := dict }}
 {{- if .Values.remedy.enabled }}
@@ -86,6 +90,18 @@ enforce = {{ .Values.enforce }}
 {{- $watch := ternary . (omit . "restore" "delete_pods" "group_label") $.Values.enforce }}
 {{- include "wattchdog.keys" (merge (deepCopy $watch) (ternary (dict "namespace" $.Release.Namespace) dict (hasKey . "selector"))) }}
 {{- end }}
+{{- end }}
+
+{{/* The Pod's spec for our own load test. NVIDIA's container toolkit mounts libcuda only where it is asked to. */}}
+{{- define "wattchdog.burnPod" -}}
+{{- $burn := .Values.jobs.burn }}
+{{- $container := merge (deepCopy $burn.container) (include "wattchdog.image" . | fromYaml) (dict
+    "name" "burn"
+    "command" (list "wattchdog" "burn" "--raw" "--for" $burn.for)
+    "securityContext" (dict "allowPrivilegeEscalation" false "capabilities" (dict "drop" (list "ALL")))) }}
+{{- $driver := dict "name" "NVIDIA_DRIVER_CAPABILITIES" "value" "compute,utility" }}
+{{- $_ := set $container "env" (prepend ($container.env | default list) $driver) }}
+{{- toYaml (merge (deepCopy $burn.pod) (dict "containers" (list $container) "imagePullSecrets" .Values.imagePullSecrets "enableServiceLinks" false)) }}
 {{- end }}
 
 {{/* Takes the root, a name, a namespace or "", and rules. */}}

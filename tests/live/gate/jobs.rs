@@ -141,3 +141,42 @@ fn a_job_is_pinned_and_asks_for_all_the_nodes_gpus() {
         (&json!(name), &json!({"nvidia.com/gpu": "8"}))
     );
 }
+
+#[test]
+#[ignore = "needs a cluster: run tests/live/run"]
+fn the_charts_own_load_test_keeps_a_wrong_card_out_and_admits_it_once_it_is_right() {
+    let pool = Pool::new();
+    let card = "GPU-1b2c3d4e-5f60-7182-93a4-b5c6d7e80000";
+    let node = real_node(&pool);
+    for phase in ["identity", "hardware"] {
+        pool.sandbox.write(
+            &format!("nodes/real/{phase}"),
+            format!("uuid, remapped_rows.pending\n{card}, No\n"),
+        );
+    }
+    pool.sandbox.write("nodes/real/host", "CPU(s): 2\n");
+    kubectl(&["taint", "node", node, &format!("{GATE}:NoSchedule")]);
+    let values = |faults: &str| {
+        let container = json!({
+            "env": [{"name": "LD_LIBRARY_PATH", "value": "/driver"}, {"name": "STAND_IN_FAULTS", "value": faults}],
+            "volumeMounts": [{"name": "driver", "mountPath": "/driver"}],
+        });
+        let pod = json!({"volumes": [{"name": "driver", "hostPath": {"path": *crate::stand_in::DRIVER}}]});
+        json!({
+            "enforce": true, "agent": {"nodeLabels": ["none"]},
+            "gate": {"commands": {"identity": PDSH, "host": PDSH, "hardware": PDSH}},
+            "jobs": {"resource": "", "burn": {"enabled": true, "for": "1s", "container": container, "pod": pod}},
+        })
+    };
+    let release = Release::install(&pool, &values("0:wrong_sm=fp32"));
+    let service = release.serve();
+    until_shown(&service, node, "SM 1 differs from the CPU");
+    drop(service);
+    release.upgrade(&values(""));
+    let service = release.serve();
+    until_admitted(&service, node);
+    until_shown(&service, node, "it passed identity, host, hardware, burn");
+    pool.sandbox
+        .line(&format!("ledger show {card}"))
+        .says(0, &["checked: config", "checked: ok", "TFLOP/s"]);
+}

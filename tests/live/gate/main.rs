@@ -7,6 +7,7 @@ mod cluster;
 mod controls;
 mod crashes;
 mod emulator;
+mod fabric;
 mod groups;
 mod jobs;
 #[path = "../../../crates/wattchdog/tests/cli/machine.rs"]
@@ -23,6 +24,8 @@ mod replicas;
 #[path = "../../../crates/wattchdog/tests/cli/sandbox.rs"]
 mod sandbox;
 mod serving;
+#[path = "../../../crates/wattchdog/tests/cli/stand_in.rs"]
+mod stand_in;
 mod story;
 
 fn setting(name: &str) -> String {

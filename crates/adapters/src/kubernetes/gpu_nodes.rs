@@ -39,8 +39,9 @@ const GKE_GPU: &str = "cloud.google.com/gke-accelerator";
 /// On a node without `GKE_GPU`, this label counts TPU chips.
 const GKE_COUNT: &str = "cloud.google.com/gke-accelerator-count";
 
-/// Labels that name the switch nearest to a node: Topograph's, GKE's, EKS's and OKE's.
-const RACKS: [&str; 5] = [
+/// Labels that name a node's NVLink domain, or else the switch nearest to it: Topograph's, GKE's, EKS's and OKE's.
+const RACKS: [&str; 6] = [
+    "nvidia.com/gpu.clique",
     "fabric.topograph.run/tier-0",
     "network.topology.nvidia.com/leaf",
     "cloud.google.com/gce-topology-subblock",

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use wattchdog_adapters::commands::{self, tool_output};
 use wattchdog_adapters::machine::Machine;
 use wattchdog_adapters::machine::collector::{Collector, Detail, Source, TimeLimit};
+use wattchdog_health::burn::{End, GpuResults, Results};
 use wattchdog_health::checks::{CheckSpec, NotRun, Runner, TestRun, Tool, ToolOutput};
 use wattchdog_health::{Judge, Phase, RuleId};
 
@@ -30,6 +31,20 @@ pub struct Live<'a> {
     source: Option<Source>,
     /// The checks of a phase share it.
     deadline: Instant,
+}
+
+fn take_results(results: &Results, inquiry: &mut Inquiry) -> Result<(), NotRun> {
+    let text = serde_json::to_string(results).expect("the results have only string keys");
+    inquiry.take(&ToolOutput::of_files(Tool::Burn, "wattchdog burn", text))
+}
+
+/// The error is why the first card was skipped.
+fn unless_all_skipped(results: Results) -> Result<Results, NotRun> {
+    let is_skipped = |gpu: &GpuResults| matches!(gpu.end, End::Skipped(_));
+    match results.gpus.first().map(|gpu| &gpu.end) {
+        Some(End::Skipped(why)) if results.gpus.iter().all(is_skipped) => Err(why.clone()),
+        _ => Ok(results),
+    }
 }
 
 impl<'a> Live<'a> {
@@ -155,22 +170,45 @@ impl<'a> Live<'a> {
                 .filter_map(|card| card.uuid.as_ref());
             plan.only = untested.map(|uuid| uuid.as_str().to_owned()).collect();
         }
-        if let Err(why) = &ran {
-            inquiry
-                .conduct
-                .warnings
-                .push(format!("`burn` was run in place of DCGM: {why}."));
+        let loaded = self.load(&plan, judge, inquiry).await;
+        match (loaded.and_then(unless_all_skipped), ran) {
+            (Ok(results), Ok(())) => take_results(&results, inquiry),
+            (Ok(results), Err(why)) => {
+                inquiry
+                    .conduct
+                    .warnings
+                    .push(format!("`burn` was run in place of DCGM: {why}."));
+                take_results(&results, inquiry)
+            }
+            (Err(why_not), Ok(())) => {
+                inquiry
+                    .conduct
+                    .warnings
+                    .push(format!("`burn` could not take DCGM's place: {why_not}."));
+                Ok(())
+            }
+            (Err(why_not), Err(why)) => Err(format!(
+                "{why}, and `burn` could not take its place: {why_not}"
+            )),
         }
-        self.burn(&plan, judge, inquiry).await.or(ran)
     }
 
-    /// The cards and the kernel's log have been read. They are read again after the load.
     pub async fn burn(
         &mut self,
         plan: &burn::Plan,
         judge: &Judge,
         inquiry: &mut Inquiry,
     ) -> Result<(), NotRun> {
+        take_results(&self.load(plan, judge, inquiry).await?, inquiry)
+    }
+
+    /// The cards and the kernel's log have been read. They are read again after the load.
+    async fn load(
+        &mut self,
+        plan: &burn::Plan,
+        judge: &Judge,
+        inquiry: &mut Inquiry,
+    ) -> Result<Results, NotRun> {
         let before = &inquiry.run.evidence;
         if self.is_amd() {
             return Err("burn tests only NVIDIA's cards".into());
@@ -198,8 +236,7 @@ impl<'a> Live<'a> {
         }
         burn::compare_readings(&mut results, before, &after.evidence);
         inquiry.conduct.traces = traces;
-        let text = serde_json::to_string(&results).expect("the results have only string keys");
-        inquiry.take(&ToolOutput::of_files(Tool::Burn, "wattchdog burn", text))
+        Ok(results)
     }
 
     fn collector(&self) -> Collector<'a> {

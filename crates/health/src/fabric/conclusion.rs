@@ -76,6 +76,11 @@ impl Standing<'_> {
                     (Some(floor), _) if *bus_gbps < floor => {
                         format!("{}, under the floor of {}", gbps(*bus_gbps), gbps(floor))
                     }
+                    (_, Some(usual)) if self.grades[run] == Grade::Outdone => format!(
+                        "{} like most pairs, where a few reach {}; give a floor, or the racks",
+                        gbps(*bus_gbps),
+                        gbps(usual.fastest_gbps)
+                    ),
                     (_, Some(usual)) => format!(
                         "{}, where good pairs reach {}",
                         gbps(*bus_gbps),

@@ -10,6 +10,8 @@ const FEWEST_FOR_SPREAD: usize = 12;
 const DEVIATIONS: f64 = 5.0;
 /// However much good nodes differ, half the speed is slow.
 const HIGHEST_THRESHOLD: f64 = 0.5;
+/// Chance puts no pair so far behind the fastest.
+const FAR_BEHIND_FASTEST: f64 = 0.25;
 /// With so many partners that have passed, a node's bad runs are its own.
 const WITNESSES: usize = 2;
 
@@ -18,6 +20,8 @@ pub(super) enum Grade {
     Good,
     Slow,
     Failed,
+    /// It is as fast as most, and far behind a few. Either most are slow, or those few have a better way by design.
+    Outdone,
     /// It ran well, and there is no other pair to hold its speed against.
     Unjudged,
     NotRun,
@@ -28,6 +32,7 @@ pub(super) enum Grade {
 pub(super) struct Reference {
     pub gbps: f64,
     pub threshold: f64,
+    pub fastest_gbps: f64,
 }
 
 /// By setup.
@@ -66,6 +71,7 @@ impl Reference {
         };
         Self {
             gbps,
+            fastest_gbps: quantile(100),
             threshold: least_threshold.max(noise.min(HIGHEST_THRESHOLD)),
         }
     }
@@ -103,12 +109,18 @@ impl Search {
 
     pub(super) fn standing(&self) -> Standing<'_> {
         let mut within_racks = self.references(|pair| !self.crosses_racks(pair));
-        for (setup, reference) in self.references(|_| true) {
-            within_racks.entry(setup).or_insert(reference);
+        // What a pair reaches across racks, one within a rack must reach too.
+        for (setup, overall) in self.references(|_| true) {
+            let within = within_racks.entry(setup).or_insert(overall);
+            if overall.gbps > within.gbps {
+                *within = overall;
+            }
+            within.fastest_gbps = overall.fastest_gbps;
         }
         for (setup, gbps) in &self.limits.earlier {
             within_racks.entry(setup).or_insert(Reference {
                 gbps: *gbps,
+                fastest_gbps: *gbps,
                 threshold: self.limits.threshold,
             });
         }
@@ -144,6 +156,17 @@ impl Standing<'_> {
         across.or(self.within_racks.get(setup)).copied()
     }
 
+    /// A floor settles which speed is the right one.
+    fn is_outdone(&self, pair: Pair, setup: &str, gbps: f64) -> bool {
+        let is_by_design = self.search.crosses_racks(pair) && self.across_racks.contains_key(setup);
+        let is_far_behind = |usual: &Reference| {
+            gbps < usual.fastest_gbps * (1.0 - FAR_BEHIND_FASTEST.max(2.0 * usual.threshold))
+        };
+        self.search.limits.floor.is_none()
+            && !is_by_design
+            && self.within_racks.get(setup).is_some_and(is_far_behind)
+    }
+
     fn grade(&self, run: &Run) -> Grade {
         let (gbps, setup) = match &run.outcome {
             Outcome::Measured { bus_gbps, setup } => (*bus_gbps, setup),
@@ -159,6 +182,7 @@ impl Standing<'_> {
             .reduce(f64::max)
         {
             Some(least) if gbps < least => Grade::Slow,
+            Some(_) if self.is_outdone(run.pair, setup, gbps) => Grade::Outdone,
             Some(_) => Grade::Good,
             None => Grade::Unjudged,
         }

@@ -109,18 +109,19 @@ pub(crate) fn shortfalls(evidence: &Evidence) -> Vec<Shortfall> {
         (FormFactor::of(model) != FormFactor::Desktop)
             .then(|| format!("{model} {:?}", card.pcie_width))
     };
-    for figure in [Figure::FromHostGbPerS, Figure::ToHostGbPerS] {
-        let slow = behind_peers(
+    let mut slow = BTreeMap::new();
+    for figure in [Figure::ToHostGbPerS, Figure::FromHostGbPerS] {
+        slow.extend(behind_peers(
             evidence,
             figure,
             &present(evidence, figure, alike),
             LINK_THRESHOLD,
-        );
-        shortfalls.extend(
-            slow.into_iter()
-                .map(|(card, detail)| (RuleId::BurnSlowLink, Some(card), detail)),
-        );
+        ));
     }
+    shortfalls.extend(
+        slow.into_iter()
+            .map(|(card, detail)| (RuleId::BurnSlowLink, Some(card), detail)),
+    );
     shortfalls
 }
 

@@ -1,13 +1,13 @@
 //! nccl-tests on several nodes.
 
-use wattchdog_health::checks::{Group, judge_group};
+use wattchdog_health::checks::{Group, Grouping, judge_group};
 use wattchdog_health::{Judge, Profile, RuleId, Verdict};
 
 fn nodes() -> [String; 2] {
     ["a".into(), "b.ec2.internal".into()]
 }
 
-fn log(hosts: [&str; 2], bus_gbps: u32, wrong: u32) -> String {
+pub fn log(hosts: [&str; 2], bus_gbps: u32, wrong: u32) -> String {
     let [first, second] = hosts;
     let half = format!("1000.0 {bus_gbps}.00 {bus_gbps}.00 {wrong}");
     format!(
@@ -32,7 +32,7 @@ fn a_groups_log_is_held_to_its_own_floor_and_must_span_its_nodes() {
         ..Judge::default()
     };
     let group = Group {
-        nodes: 2,
+        grouping: Grouping::Together(2),
         bus_bandwidth: Some(40.0),
     };
     for (output, expected) in [
@@ -75,7 +75,7 @@ fn a_groups_log_is_held_to_its_own_floor_and_must_span_its_nodes() {
 #[test]
 fn without_a_floor_other_output_is_left_to_the_exit_status() {
     let group = Group {
-        nodes: 2,
+        grouping: Grouping::Together(2),
         bus_bandwidth: None,
     };
     let output = "NVRM: Xid (PCI:0000:11:00): 79, pid=7";
@@ -85,7 +85,7 @@ fn without_a_floor_other_output_is_left_to_the_exit_status() {
 #[test]
 fn one_host_in_the_log_stands_for_one_node() {
     let group = Group {
-        nodes: 2,
+        grouping: Grouping::Together(2),
         bus_bandwidth: None,
     };
     let passes = |nodes: [&str; 2], hosts| {

@@ -4,6 +4,7 @@ mod bug_report;
 mod bus;
 mod degraded;
 mod diagnostics;
+mod fabric;
 mod groups;
 mod importing;
 mod kernel_log;
@@ -17,6 +18,7 @@ mod profiles;
 mod remembering;
 mod signs;
 mod speed;
+mod suspects;
 mod table;
 mod test_run;
 

@@ -20,6 +20,8 @@ pub enum Flaw {
     Setting,
     /// Its collective fails, naming no card.
     BadCollective,
+    /// Its network has half the speed of the others'.
+    SlowNetwork,
     MissingCard,
     /// Its last card is missing, and nvidia-smi says that it cannot reach one.
     LostCard,
@@ -42,6 +44,28 @@ pub struct Host {
     pub number: u32,
     pub cards: u32,
     pub flaw: Flaw,
+}
+
+/// What `all_reduce_perf` prints for one message of 8 GiB, with a rank on each host.
+pub fn nccl_log(hosts: &[&str], bus_gbps: f64) -> String {
+    const BYTES: u64 = 8 << 30;
+    let mut log = format!(
+        "# nThread 1 nGpus 1 minBytes {BYTES} maxBytes {BYTES} step: 2(factor) warmup iters: 1 iters: 20 agg iters: 1 validation: 1 graph: 0\n#\n# Using devices\n"
+    );
+    for (rank, host) in hosts.iter().enumerate() {
+        log += &format!(
+            "#  Rank {rank:2} Group  0 Pid      7 on {host:>10} device  0 [0000:18:00] NVIDIA H100 80GB HBM3\n"
+        );
+    }
+    let half = format!(
+        "{:7.0}  {bus_gbps:6.2}  {bus_gbps:6.2}       0",
+        BYTES as f64 / bus_gbps / 1e3
+    );
+    log += "#       size         count      type   redop    root     time   algbw   busbw  #wrong     time   algbw   busbw  #wrong\n";
+    log + &format!(
+        "{BYTES:12}  {:12}     float     sum      -1  {half}  {half}\n# Out of bounds values : 0 OK\n# Avg bus bandwidth    : {bus_gbps}\n",
+        BYTES / 4
+    )
 }
 
 impl Host {

@@ -107,7 +107,7 @@ impl Link {
         }
     }
 
-    /// It fails for all of them if one has a bad collective.
+    /// It fails for all of them if one has a bad collective, and is as slow as the slowest.
     async fn run_group(
         &self,
         request_id: RequestId,
@@ -116,20 +116,31 @@ impl Link {
     ) -> BatchRunEnd {
         let names = nodes.iter().map(|node| node.name.clone()).collect();
         self.cloud.cloud_state().groups.push(names);
-        let mut report = Report {
-            is_final: true,
-            ..Report::default()
-        };
+        let mut failure = None;
+        let mut bus_gbps = 400.0;
         for node in nodes {
             self.reach(node, |instance| {
-                if instance.host.flaw == Flaw::BadCollective {
-                    report.text = instance
-                        .host
-                        .prints(Phase::Network, false)
-                        .unwrap_or_default();
+                instance
+                    .begun
+                    .push((self.cloud.clock.elapsed(), Phase::Network));
+                assert!(
+                    instance.pods.is_empty(),
+                    "a group has run on {}, which has work",
+                    node.name
+                );
+                match instance.host.flaw {
+                    Flaw::BadCollective => failure = instance.host.prints(Phase::Network, false),
+                    Flaw::SlowNetwork => bus_gbps = 200.0,
+                    _ => {}
                 }
             });
         }
+        let hosts = Vec::from_iter(nodes.iter().map(|node| &*node.name));
+        let report = Report {
+            text: failure.unwrap_or_else(|| super::nccl_log(&hosts, bus_gbps)),
+            is_final: true,
+            ..Report::default()
+        };
         sleep(minutes(1)).await;
         for node in nodes {
             inbox

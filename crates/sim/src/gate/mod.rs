@@ -27,7 +27,7 @@ use crate::clock::Clock;
 use crate::crash_point::CrashPoint;
 use crate::fleet::on_virtual_time;
 pub use cloud::{Admission, Cloud, CloudState, Instance};
-pub use host::{Flaw, Host};
+pub use host::{Flaw, Host, nccl_log};
 pub(crate) use link::Link;
 pub use link::{DIAGNOSTICS_FAIL, DIAGNOSTICS_PASS, TIME_LIMIT};
 pub use repairs::{Ailment, Bug, Cure, GUARDED, RemedyRun, Symptom};

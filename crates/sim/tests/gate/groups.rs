@@ -1,7 +1,7 @@
 //! Checks that several nodes take together, and phases with several checks.
 
 use wattchdog_control::gate::Cause;
-use wattchdog_health::checks::Group;
+use wattchdog_health::checks::{Group, Grouping};
 
 use super::*;
 
@@ -20,7 +20,7 @@ fn with_groups_of(nodes: usize) -> Policy {
     policy.checks.push(CheckSpec {
         name: "fabric".into(),
         group: Some(Group {
-            nodes,
+            grouping: Grouping::Together(nodes),
             bus_bandwidth: None,
         }),
         ..CheckSpec::list(&[Phase::Network]).remove(0)

@@ -1,6 +1,7 @@
 //! The real gate and its runtime, on the simulated cloud.
 
 mod breaker;
+mod burning;
 mod chaos;
 mod controls;
 mod crashes;
@@ -10,6 +11,7 @@ mod groups;
 mod idle_retests;
 mod keeping_back;
 mod operating;
+mod pairs;
 mod repair_chaos;
 mod repairing;
 mod retainting;

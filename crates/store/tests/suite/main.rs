@@ -11,6 +11,7 @@ mod moving;
 mod nodes;
 mod precedence;
 mod released;
+mod runs;
 mod service;
 mod sqlite_files;
 

@@ -288,32 +288,31 @@ fn each_planted_fault_is_found_on_its_own_card_and_named() {
 
 #[test]
 fn a_stuck_bit_and_an_aliased_address_are_told_apart() {
-    let ran = burn(&machine(2, "0:stuck_bit 1:alias"), "");
-    // Both cards fail the same tests, so neither has a control.
-    assert_eq!(ran.code, 3);
-    let faults = faults(&ran);
-    assert!(
-        faults[0].starts_with("burn.all_alike 0") && faults[0].contains("(bit 17; 1 of"),
-        "{faults:#?}"
-    );
-    assert!(
-        faults
-            .iter()
-            .any(|fault| fault.contains(" 1 memory addresses")
-                && fault.contains("holds what was written to byte")),
-        "{faults:#?}"
-    );
     assert_only_fault(
         &burn(&machine(2, "1:stuck_bit"), ""),
         1,
         "burn.unproven 1",
-        &["bit 17"],
+        &["(bit 17; 1 of"],
     );
     assert_only_fault(
         &burn(&machine(2, "1:alias"), ""),
         1,
         "burn.unproven 1",
-        &["512 of"],
+        &["holds what was written to byte", "512 of"],
+    );
+}
+
+#[test]
+fn cards_that_all_fail_alike_point_at_the_test() {
+    let ran = burn(&machine(2, "0:wrong_card=fp32 1:wrong_card=fp32"), "");
+    let faults = faults(&ran);
+    assert!(
+        ran.code == 3
+            && faults.len() == 2
+            && faults
+                .iter()
+                .all(|fault| fault.starts_with("burn.all_alike")),
+        "{faults:#?}"
     );
 }
 

@@ -185,7 +185,7 @@ fn a_missing_tool_is_shown_and_matters_only_if_its_phase_is_required() {
     );
     assert_eq!(
         [node.phases(""), node.phases("--diagnostics 1")],
-        ["ok: ok ok ok - -", "inconclusive: ok ok ok inconclusive -"]
+        ["ok: ok ok ok - -", "inconclusive: ok ok ok - -"]
     );
     std::fs::remove_file(node.0.path("bin/dcgmi")).unwrap();
     node.check("")

@@ -12,6 +12,7 @@ mod cost;
 mod docs;
 mod emergency_stop;
 mod engines;
+mod fabric;
 mod gate;
 mod health;
 mod interface;

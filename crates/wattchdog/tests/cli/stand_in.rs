@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
 
-/// It has `libcuda.so` and `libnvidia-ml.so.1`, and goes into `LD_LIBRARY_PATH`.
+/// The folder with its libraries, which goes into `LD_LIBRARY_PATH`.
 pub static DRIVER: LazyLock<PathBuf> = LazyLock::new(|| {
     let folder = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("stand-in");
     std::fs::create_dir_all(&folder).unwrap();
@@ -15,6 +15,8 @@ pub static DRIVER: LazyLock<PathBuf> = LazyLock::new(|| {
     assert!(compiler.arg(&built).status().unwrap().success());
     // This name is tried first, so a real driver on this machine is not found.
     std::fs::rename(built, folder.join("libcuda.so")).unwrap();
-    let _ = std::os::unix::fs::symlink("libcuda.so", folder.join("libnvidia-ml.so.1"));
+    for name in ["libcuda.so.1", "libnvidia-ml.so.1"] {
+        let _ = std::os::unix::fs::symlink("libcuda.so", folder.join(name));
+    }
     folder
 });

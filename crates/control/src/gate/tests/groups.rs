@@ -1,7 +1,7 @@
 //! Checks that several nodes take together: who waits for whom, and for how long.
 
 use wattchdog_health::RuleId;
-use wattchdog_health::checks::{Group, Runner};
+use wattchdog_health::checks::{Group, Grouping, Runner};
 
 use super::*;
 
@@ -13,7 +13,7 @@ fn with_groups_of(nodes: usize) -> Policy {
     let fabric = CheckSpec {
         name: "fabric".into(),
         group: Some(Group {
-            nodes,
+            grouping: Grouping::Together(nodes),
             bus_bandwidth: None,
         }),
         ..spec(Phase::Network)
@@ -127,7 +127,7 @@ fn a_command_that_fails_is_the_cause_and_not_its_missing_log() {
     ] {
         let mut policy = with_groups_of(2);
         policy.checks[2].group = Some(Group {
-            nodes: 2,
+            grouping: Grouping::Together(2),
             bus_bandwidth: Some(40.0),
         });
         let mut rig = Rig::new(policy, "a b");

@@ -157,6 +157,7 @@ fn name_of(effect: &Effect) -> String {
         Effect::Run(_, check, nodes) => of(&check.name, nodes.iter()),
         Effect::LookUp(..) => "look up".into(),
         Effect::ReadHistory(..) => "read history".into(),
+        Effect::ReadPastRuns(..) => "read past runs".into(),
         Effect::Locate(node) => format!("locate {}", node.name),
         Effect::Inspect(_, nodes) => of("inspect", nodes.iter()),
         Effect::Taint(node, TaintChange::Admit(_)) => format!("admit {}", node.target.name),
@@ -407,6 +408,9 @@ impl Rig {
             Effect::LookUp(request_id, _) => vec![Input::LookedUp(request_id, Ok(self.ledger()))],
             Effect::ReadHistory(request_id, _) => {
                 vec![Input::HistoryRead(request_id, Ok(self.decisions.clone()))]
+            }
+            Effect::ReadPastRuns(request_id, _) => {
+                vec![Input::PastRunsRead(request_id, Ok(Vec::new()))]
             }
             Effect::Locate(node) => vec![Input::Located(node.uid, Ok(false))],
             Effect::Inspect(request_id, nodes) => {

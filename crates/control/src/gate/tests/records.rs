@@ -171,7 +171,8 @@ fn each_reason_for_which_the_gate_takes_a_node_out_of_service_skips_groups() {
                 flags,
                 ..record(NodeState::Waiting)
             }
-            .skips_groups()
+            .skips()
+            .groups
         );
     }
 }

@@ -375,3 +375,43 @@ fn a_condition_strikes_once_however_many_boots_it_stands_through() {
     rig.pass(600);
     assert_eq!(boots_struck(&rig), ["four", "one"]);
 }
+
+#[test]
+fn an_old_condition_gives_its_card_no_strike_beside_another_cards_fresh_fault() {
+    let policy = Policy {
+        agent_wait: None,
+        ..with_agents(policy(), "").gate.policy
+    };
+    let identity = format!(
+        "uuid, name\n{}, H100\n{}, H100\n{}, H100\n",
+        uuid("a"),
+        uuid("b"),
+        uuid("c")
+    );
+    let hardware = format!(
+        "uuid, remapped_rows.pending\n{}, No\n{}, Yes\n{}, No\n",
+        uuid("a"),
+        uuid("b"),
+        uuid("c")
+    );
+    let mut rig = Rig::new(policy, "a y z")
+        .answer("a", Phase::Identity, identity)
+        .answer("a", Phase::Hardware, hardware)
+        .started();
+    for boot in ["one", "two"] {
+        rig.change("a", |node| {
+            (node.boot, node.monitor_conditions) = (boot.into(), monitor_condition(&uuid("a")))
+        });
+        rig.order(Verb::Retest, "a");
+        rig.pass(600);
+    }
+    let strikes = rig.decisions.iter().filter(|event| event.strike);
+    let struck = BTreeSet::from_iter(
+        strikes.map(|event| (event.key().unwrap(), event.place.clone().unwrap().boot)),
+    );
+    let has_strike = |(card, boot): (&str, &str)| struck.contains(&(uuid(card), boot.to_owned()));
+    assert_eq!(
+        [("a", "one"), ("a", "two"), ("b", "two")].map(has_strike),
+        [true, false, true]
+    );
+}
