@@ -1,6 +1,6 @@
 //! The service finds suspects in a real Prometheus.
 
-use crate::mock::Mock;
+use crate::mock::{Mock, ok};
 use crate::prometheus::Metrics;
 use crate::sandbox::{Sandbox, comes_true};
 
@@ -51,6 +51,7 @@ fn cards_are_suspected_once_and_only_for_what_they_do_under_load() {
     let sandbox = Sandbox::new();
     let (_server, url) = fleet().serve(&sandbox, &[]);
     let receiver = Mock::listen(None);
+receiver.set("/", ok(""));
     sandbox.write(
         "config.toml",
         format!(
@@ -86,6 +87,9 @@ fn cards_are_suspected_once_and_only_for_what_they_do_under_load() {
         vec![],
     ];
     assert_eq!(["node0", "node1", "node2", "node3"].map(told), expected);
+    let notices = receiver.asked("/");
+    let suspects = notices.iter().filter(|notice| notice.body.contains("GpuSuspect"));
+    assert_eq!(suspects.count(), 2);
     assert!(
         sandbox.line("ledger list --json").json()["gpus"]
             .as_array()

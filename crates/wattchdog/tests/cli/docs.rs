@@ -12,7 +12,9 @@ use crate::manual::{self, ROOT};
 use crate::mock::Mock;
 use crate::sandbox::Sandbox;
 
-const NEED_MORE: [&str; 11] = [
+const NEED_MORE: [&str; 13] = [
+    "wattchdog burn",
+    "wattchdog fabric",
     "wattchdog reliability",
     "--prometheus",
     "postgres://",
