@@ -5,7 +5,7 @@ use std::thread::sleep;
 use std::time::{Duration, SystemTime};
 
 use fastrand::Rng;
-use wattchdog_health::burn::{End, Load, TestResult};
+use wattchdog_health::burn::{DataSets, End, Load, TestResult};
 
 use crate::arithmetic::{Bench, Data, Launch, SPECS, Test};
 use crate::driver::{Capability, Gpu};
@@ -28,13 +28,14 @@ const LONGEST_STEP: Duration = Duration::from_secs(2);
 const FEWEST_STEPS: u32 = 3;
 /// The sensors are read so many times in a run, but no more often than once a launch.
 const READINGS: u32 = 400;
+/// Our own context and the driver take less. NVML may not list the processes of other containers.
+const IDLE_BYTES: usize = 2 << 30;
 
 struct Card<'a, 'b> {
     reporter: &'a mut Reporter<'b>,
     sensors: Sensors,
     seed: u32,
-    /// Each run takes its data from the next of these keys.
-    keys: Rng,
+
     length: Duration,
     since_reading: Duration,
     /// Of the present stage.
@@ -49,6 +50,14 @@ pub fn test(order: &Order, length: Duration, reporter: &mut Reporter) -> Result<
     load.capability = format!("{major}.{minor}");
     load.is_proven = kernels::is_proven(&load.capability);
     load.sms = gpu.sms;
+    load.shares_host_memory = gpu.shares_host_memory;
+    let (free, total) = gpu.free_and_total_bytes()?;
+    if !gpu.shares_host_memory && total - free > IDLE_BYTES.max(total / 20) {
+        let taken = (total - free) >> 20;
+        return Err(End::Skipped(format!(
+            "it is in use: {taken} MiB of its memory are taken"
+        )));
+    }
     if !Ptx::Memory.is_for(gpu.capability) {
         return Err(End::Skipped("it is older than Pascal".into()));
     }
@@ -62,7 +71,7 @@ pub fn test(order: &Order, length: Duration, reporter: &mut Reporter) -> Result<
         reporter,
         sensors,
         seed: order.seed,
-        keys: Rng::with_seed(order.seed.into()),
+
         length,
         since_reading: length,
         readings: Vec::new(),
@@ -103,6 +112,17 @@ fn load_tests(gpu: &Gpu, reporter: &mut Reporter) -> Result<Vec<Test>> {
         reporter.send();
     }
     Ok(tests)
+}
+
+/// The same on every card, however many launches each has had time for in its earlier tests.
+fn key(seed: u32, test: &str, set: DataSets) -> u64 {
+    let parts = test
+        .bytes()
+        .map(u32::from)
+        .chain([set.known, set.full_mantissas]);
+    parts.fold(seed.into(), |key, part| {
+        Rng::with_seed(key ^ u64::from(part) << 32).u64(..)
+    })
 }
 
 /// In 10^12 operations a second, for up to `stretches` equal parts of the launches.
@@ -253,9 +273,28 @@ impl Card<'_, '_> {
     }
 
     fn launch(&mut self, bench: &Bench, test: &mut Test, data: Data) -> Result<Launch> {
-        let key = self.keys.u64(..);
+        let name = test.spec.name;
+        let sets = &mut self.result(name).data_sets;
+        let this_set = match data {
+            Data::Known => {
+                sets.known += 1;
+                DataSets {
+                    known: sets.known,
+                    ..DataSets::default()
+                }
+            }
+            Data::FullMantissas => {
+                sets.full_mantissas += 1;
+                DataSets {
+                    full_mantissas: sets.full_mantissas,
+                    ..DataSets::default()
+                }
+            }
+        };
+        let key = key(self.seed, name, this_set);
         let (launch, is_first_wrong) = self.launch_once(bench, test, data, key)?;
         if is_first_wrong {
+            self.result(name).sets_until_wrong = this_set;
             for _ in 0..REPEATS {
                 self.launch_once(bench, test, data, key)?;
             }

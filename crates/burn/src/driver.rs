@@ -61,6 +61,8 @@ pub struct Gpu {
     events: [sys::CUevent; 2],
     pub capability: Capability,
     pub sms: u32,
+    /// As on a GB10 or a Jetson.
+    pub shares_host_memory: bool,
 }
 
 /// Memory on a GPU.
@@ -159,6 +161,7 @@ impl Gpu {
                 attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
             ),
             sms: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+            shares_host_memory: attribute(Attribute::CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0,
         })
     }
 
@@ -166,10 +169,10 @@ impl Gpu {
         call!(cuCtxSetCurrent(self.context))
     }
 
-    pub fn free_bytes(&self) -> Result<usize> {
+    pub fn free_and_total_bytes(&self) -> Result<(usize, usize)> {
         let mut free = 0;
         let mut total = 0;
-        call!(cuMemGetInfo_v2(&mut free, &mut total)).map(|()| free)
+        call!(cuMemGetInfo_v2(&mut free, &mut total)).map(|()| (free, total))
     }
 
     /// `None` if there is no room.

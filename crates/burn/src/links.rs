@@ -28,7 +28,7 @@ pub fn test(order: &Order, peer: Option<&GpuUuid>, reporter: &mut Reporter) -> R
     reporter.begin(Stage::Links);
     Sensors::of_idle_card(&order.gpu)?;
     let gpu = Gpu::open(&order.gpu)?;
-    let words = MOST_BYTES.min(gpu.free_bytes()? / 16) / size_of::<u64>();
+    let words = MOST_BYTES.min(gpu.free_and_total_bytes()?.0 / 16) / size_of::<u64>();
     let buffer = gpu.allocate(words * size_of::<u64>())?;
     let sent = gpu.allocate_on_host(words)?;
     let came = gpu.allocate_on_host(words)?;

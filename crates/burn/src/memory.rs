@@ -91,8 +91,9 @@ impl<'a> Memory<'a> {
         let fill = gpu.kernel(module, "fill")?;
         let check = gpu.kernel(module, "check")?;
         let tally = gpu.allocate(size_of::<Tally>())?;
-        let free_bytes = gpu.free_bytes()?;
-        let mut wanted = free_bytes - free_bytes / PARTS;
+        let (free_bytes, _) = gpu.free_and_total_bytes()?;
+        let left_free = free_bytes / if gpu.shares_host_memory { 2 } else { PARTS };
+        let mut wanted = free_bytes - left_free;
         let mut size = LARGEST_CHUNK.min(free_bytes / 4);
         let smallest = (free_bytes / 1024).max(ALIGNMENT);
         let mut chunks = Vec::new();

@@ -15,10 +15,11 @@ typedef struct { char bytes[16]; } CUuuid;
     each(INVALID_VALUE, 1) each(OUT_OF_MEMORY, 2) each(INVALID_CONTEXT, 201) each(NO_BINARY_FOR_GPU, 209) \
     each(UNSUPPORTED_PTX_VERSION, 222) each(NOT_FOUND, 500) each(ILLEGAL_ADDRESS, 700) each(SYSTEM_NOT_READY, 802)
 #define DEFINE(name, number) name = number,
-enum { ERRORS(DEFINE) SM_COUNT = 16, MAJOR = 75, MINOR = 76 };
+enum { ERRORS(DEFINE) SM_COUNT = 16, INTEGRATED = 18, MAJOR = 75, MINOR = 76 };
 #ifdef WITH_CUDA_H
 #define COMPARE(name, number) _Static_assert(CUDA_ERROR_##name == number, #name);
 ERRORS(COMPARE)
+_Static_assert(CU_DEVICE_ATTRIBUTE_INTEGRATED == 18, "");
 _Static_assert(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT == 16 && CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR == 75, "");
 #endif
 
@@ -62,6 +63,10 @@ CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device) {
 
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
     int capability = setting("STAND_IN_CAPABILITY", 90), which = attribute;
+    if (which == INTEGRATED) {
+        *value = fault(device, "integrated") != 0;
+        return 0;
+    }
     *value = which == SM_COUNT ? SMS : which == MAJOR ? capability / 10 : capability % 10;
     return device < MOST_GPUS && (which == SM_COUNT || which == MAJOR || which == MINOR) ? 0 : INVALID_VALUE;
 }
@@ -87,7 +92,7 @@ CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags) {
 }
 
 CUresult cuMemGetInfo_v2(size_t *available, size_t *total) {
-    *total = MEMORY_BYTES;
+    *total = MEMORY_BYTES + (fault(current, "busy_unseen") ? 8ull << 30 : 0);
     *available = MEMORY_BYTES - gpus[current].used;
     return 0;
 }
@@ -144,7 +149,7 @@ CUresult cuMemcpyDtoDAsync_v2(CUdeviceptr to, CUdeviceptr from, size_t bytes, CU
 
 CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext peer, CUdeviceptr from, CUcontext own, size_t bytes, CUstream stream) {
     if (stream || !is_allocated((struct Gpu *)peer, to, bytes) || !is_allocated((struct Gpu *)own, from, bytes)) return INVALID_VALUE;
-    return copy((void *)to, (void *)from, bytes, PEER_RATE, "bad_peer");
+    return copy((void *)to, (void *)from, bytes, PEER_RATE * speed("slow_peer"), "bad_peer");
 }
 
 /* An event belongs to the context that made it. */

@@ -19,10 +19,12 @@
  *   idle_sm              one SM gets no block
  *   blind_check          the kernel that checks memory finds nothing
  *   hoarded              a fifth of the memory that is free cannot be had
- *   slow=SHARE           arithmetic runs at that share of its speed; slow_memory and slow_host are alike
+ *   slow=SHARE           arithmetic runs at that share of its speed; slow_memory, slow_host and slow_peer are alike
  *   hang, crash, error   the driver does not return, kills the process or fails, in the twelfth arithmetic launch
  *   bad_host, bad_peer   a copy from the host, or to a peer, changes a bit
  *   busy, joined         another process uses the GPU, from the start or from the first launch
+ *   busy_unseen          a process that NVML does not list holds 8 GiB
+ *   integrated           its memory is the host's, which is no fault
  *   not_ready            Fabric Manager is not running
  *   brake                the power brake is on under load
  *   corrected, uncorrected, xid   the load brings ECC errors, or Xid 48 */

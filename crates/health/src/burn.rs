@@ -21,6 +21,9 @@ pub struct Results {
     /// The length that was asked for.
     pub seconds: f64,
     pub gpus: Vec<GpuResults>,
+    /// No card that the driver lists was left out.
+    #[serde(default)]
+    pub has_every_card: bool,
     /// What the driver and the kernel's log showed after the load, and not before it.
     pub after: Vec<LateFinding>,
 }
@@ -75,6 +78,8 @@ pub struct Load {
     pub left_out: Vec<String>,
     pub free_bytes: u64,
     pub tested_bytes: u64,
+    /// The GPU's memory is the host's, so only half of what is free is taken.
+    pub shares_host_memory: bool,
     pub memory_gb_per_s: Vec<f64>,
     /// The test that makes the steady load and the steps.
     pub main_test: String,
@@ -85,6 +90,7 @@ pub struct Load {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct TestResult {
     pub name: String,
     pub runs: u32,
@@ -95,6 +101,22 @@ pub struct TestResult {
     pub rate: Option<f64>,
     /// Of its first wrong run, with the unit and the seed.
     pub evidence: Option<String>,
+    /// How many sets of data it has run. Each card takes them in the same order.
+    pub data_sets: DataSets,
+    /// A control must have run these, to have met the data of the first wrong run.
+    pub sets_until_wrong: DataSets,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DataSets {
+    pub known: u32,
+    pub full_mantissas: u32,
+}
+
+impl DataSets {
+    pub fn covers(self, other: Self) -> bool {
+        self.known >= other.known && self.full_mantissas >= other.full_mantissas
+    }
 }
 
 /// What NVML read during one kind of load. Medians are of its second half, when the card is warm.

@@ -29,6 +29,8 @@ pub struct Run {
     seconds: f64,
     kernels: String,
     #[serde(skip)]
+    has_no_standard: bool,
+    #[serde(skip)]
     gpus: Vec<(String, GpuResults)>,
 }
 
@@ -98,18 +100,23 @@ impl Run {
             seed: results.seed,
             seconds: results.seconds,
             kernels: results.kernels.clone(),
+            has_no_standard: wattchdog_health::speed::cards::has_no_standard(evidence),
             gpus: loaded.map(named).collect(),
         }
     }
 
     /// For a machine that has passed, and has so many cards.
     pub fn pass_in_words(&self, cards: usize) -> String {
-        let tested = match self.gpus.len() {
-            tested if tested < cards => format!("{tested} of {cards} GPUs"),
-            tested => count(tested as u64, "GPU"),
+        let tested = count(self.gpus.len() as u64, "GPU");
+        let rest = match cards.saturating_sub(self.gpus.len()) {
+            0 => String::new(),
+            others => format!(
+                " Not tested under load: {}.",
+                count(others as u64, "other GPU")
+            ),
         };
         let length = show(Duration::try_from_secs_f64(self.seconds).unwrap_or_default());
-        format!("ok: {tested} gave no wrong answer in {length} of load.")
+        format!("ok: {tested} gave no wrong answer in {length} of load.{rest}")
     }
 
     fn table(
@@ -193,18 +200,18 @@ impl Run {
         unit: &str,
         sensor: fn(&Point) -> Option<f64>,
     ) -> Option<Block> {
-        let series = |(name, gpu): &(String, GpuResults)| {
+        let series = |(place, (name, gpu)): (usize, &(String, GpuResults))| {
             let points = traces
                 .get(&gpu.uuid)?
                 .iter()
                 .map(|point| (point.seconds, sensor(point)));
             Some(Series {
                 name: format!("GPU {name}"),
-                style: Style::Main,
+                style: Style::OneOf(place),
                 points: points.collect(),
             })
         };
-        let series = Vec::from_iter(self.gpus.iter().filter_map(series));
+        let series = Vec::from_iter(self.gpus.iter().enumerate().filter_map(series));
         let length = traces
             .values()
             .flatten()
@@ -297,6 +304,9 @@ impl Run {
         document.heading("What was covered");
         document.push(Block::Facts(self.coverage()));
         document.caveat("A pass covers only these tests. A fault that needs other instructions, other data or more time can still corrupt a job.");
+        if self.has_no_standard {
+            document.caveat("Speed was not judged for a card that has no like card here, and no like run in the ledger.");
+        }
         let unproven = distinct(
             self.gpus
                 .iter()

@@ -4,15 +4,11 @@
 
 use tokio::time::{Instant, sleep};
 use wattchdog_control::gate::Target;
+use wattchdog_health::checks::short_name;
 
 use super::jobs::{JOB_LABEL, JobEnd, POLL, Run, on_nodes};
 use super::objects::PodObject;
 use super::{JobSpec, Jobs};
-
-/// nccl-tests prints it, and it must show that the run was on this node.
-fn host_name(node: &Target) -> &str {
-    node.name.split('.').next().unwrap_or_default()
-}
 
 fn address<'a>(pods: &'a [PodObject], run: &Run) -> Option<&'a str> {
     let pod = pods
@@ -53,7 +49,7 @@ impl Jobs {
         selector: &str,
     ) -> Option<JobEnd> {
         let deadline = Instant::now() + spec.time_limit;
-        let worker_spec = spec.with(host_name(worker), &[("WATTCHDOG_ROLE", "worker")]);
+        let worker_spec = spec.with(&short_name(&worker.name), &[("WATTCHDOG_ROLE", "worker")]);
         let mut launcher_spec = None;
         while Instant::now() < deadline {
             match (self.list_pods(selector).await, &launcher_spec) {
@@ -81,7 +77,7 @@ impl Jobs {
                     let variables =
                         |peer| [("WATTCHDOG_ROLE", "launcher"), ("WATTCHDOG_PEER", peer)];
                     launcher_spec = address(&pods, working)
-                        .map(|peer| spec.with(host_name(launcher), &variables(peer)));
+                        .map(|peer| spec.with(&short_name(&launcher.name), &variables(peer)));
                 }
             }
             sleep(POLL).await;

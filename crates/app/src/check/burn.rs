@@ -168,6 +168,7 @@ pub async fn run(
         kernels: wattchdog_burn::kernels_digest(),
         seed: plan.seed,
         seconds: plan.length.as_secs_f64(),
+        has_every_card: gpus.len() == evidence.cards.iter().filter(|card| card.is_listed).count(),
         gpus,
         after: Vec::new(),
     };

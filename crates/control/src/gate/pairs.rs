@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use wattchdog_health::checks::{Group, Grouping};
 use wattchdog_health::fabric::{
-    Conclusion, Limits, Member, NodeResult, NodeVerdict, Outcome, Pair, Search, Usual,
+    Conclusion, FEW_NODES, Limits, Member, NodeResult, NodeVerdict, Outcome, Pair, Search, Usual,
 };
 use wattchdog_health::{RuleId, Verdict};
 
+use super::partners::FEWEST_WITNESSES;
 use super::test_run::{Blame, Trouble};
 use super::{BatchRunEnd, Cause, Effect, Gate, Kind, Report, RequestId, Uid, Work};
 
@@ -40,6 +41,10 @@ impl Searches {
     pub fn is_running(&self, run: RequestId) -> bool {
         self.runs.contains_key(&run)
     }
+
+    pub fn knows_usual(&self, pool: &(String, String)) -> bool {
+        self.usual.get(pool).is_some_and(|usual| !usual.is_empty())
+    }
 }
 
 impl Gate {
@@ -59,12 +64,15 @@ impl Gate {
                 is_doubted: entry.record.was_blamed_in_pairs(),
             }
         };
-        let earlier = self
-            .pairs
-            .usual
-            .get(&self.entries[&nodes[0]].pool())
-            .cloned()
-            .unwrap_or_default();
+        // Two nodes from service show what is usual now, as after a change to the network.
+        let served = nodes
+            .iter()
+            .filter(|uid| self.entries[*uid].is_good_in_service());
+        let pool = self.entries[&nodes[0]].pool();
+        if served.count() >= FEWEST_WITNESSES && nodes.len() <= FEW_NODES {
+            self.pairs.usual.remove(&pool);
+        }
+        let earlier = self.pairs.usual.get(&pool).cloned().unwrap_or_default();
         let search = Search::new(
             nodes.iter().map(member).collect(),
             Limits {
@@ -174,11 +182,15 @@ impl Gate {
             if !self.awaits(uid, id) {
                 continue;
             }
-            self.pairs
+            let usual = self
+                .pairs
                 .usual
                 .entry(self.entries[uid].pool())
-                .or_default()
-                .extend(conclusion.usual.clone());
+                .or_default();
+            for (setup, gbps) in &conclusion.usual {
+                let known = usual.entry(setup.clone()).or_default();
+                *known = known.max(*gbps);
+            }
             self.tell_of_pairs(uid, result, &conclusion);
             self.conclude_pairs(uid, result);
         }

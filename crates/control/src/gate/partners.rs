@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use wattchdog_health::fabric::FEW_NODES;
 use wattchdog_text::duration::show;
 
 use super::concerns::Concern;
@@ -13,7 +14,7 @@ use super::{Cause, Effect, Entry, Gate, Inspection, NodeState, RequestId, Uid};
 /// Fewer nodes make only one pair, which has no other to be judged by.
 const FEWEST_NODES: usize = 3;
 /// Of those, so many must never have been blamed. Nodes that are all slow would agree with each other.
-const FEWEST_WITNESSES: usize = 2;
+pub(super) const FEWEST_WITNESSES: usize = 2;
 const SEARCH_EVERY: Duration = Duration::from_secs(15);
 /// Each is two calls to the API server.
 const INSPECTIONS_A_SEARCH: usize = 10;
@@ -51,6 +52,11 @@ impl Entry {
         (self.node.instance_type.clone(), self.node.zone.clone())
     }
 
+    /// It was taken out of service for these runs, and has never been blamed in any.
+    pub(super) fn is_good_in_service(&self) -> bool {
+        self.record.flags.may_skip_tests && !self.record.was_blamed_in_pairs()
+    }
+
     /// It is in its first test, and has yet to reach the check at `step`.
     fn is_on_its_way(&self, step: usize) -> bool {
         let is_early = match (self.record.state, &self.test_run) {
@@ -81,7 +87,14 @@ impl Gate {
             .iter()
             .filter(|entry| !entry.record.was_blamed_in_pairs())
             .count();
-        let lacking = FEWEST_NODES
+        // With no earlier figure, two new nodes that are both slow would pass beside one partner. So they get two.
+        let are_all_new = !entries.iter().any(|entry| entry.is_good_in_service());
+        let wanted = if are_all_new && uids.len() == 2 && !self.pairs.knows_usual(&pool) {
+            FEW_NODES
+        } else {
+            FEWEST_NODES
+        };
+        let lacking = wanted
             .saturating_sub(uids.len())
             .max(FEWEST_WITNESSES.saturating_sub(witnesses));
 
@@ -101,12 +114,14 @@ impl Gate {
         if now < deadline && self.entries.values().any(is_awaited) {
             return self.scheduler.wake_by(deadline);
         }
-        if lacking == 0 {
-            return self.start_pairs(step, uids);
-        }
+
         let is_needed = entries
             .iter()
             .any(|entry| !entry.record.is_only_a_partner());
+
+        if lacking == 0 {
+            return self.start_pairs(step, uids);
+        }
         if is_needed && now < deadline + SEARCH_EVERY && self.recruit(&pool, lacking, &uids[0]) {
             return;
         }

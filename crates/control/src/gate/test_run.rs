@@ -585,6 +585,8 @@ impl NodeTestRun {
             rule.is(Property::FailedRun) || verdict > Verdict::Inconclusive && !is_settling;
         let blame = if is_failure {
             Blame::Test
+        } else if rule.is(Property::Untestable) {
+            Blame::Ours
         } else {
             Blame::Unknown
         };

@@ -7,12 +7,12 @@ use crate::evidence::Bandwidth;
 use crate::read::{self, Format};
 use crate::{Evidence, Finding, Judge, Profile, RuleId, Verdict};
 
-/// nccl-tests prints a host's name without its domain.
-fn short_name(name: &str) -> String {
+/// nccl-tests prints a host's name up to its first dot. So a Job on a node that is named by its address has dashes there.
+pub fn short_name(name: &str) -> String {
     let is_address = name.parse::<std::net::IpAddr>().is_ok();
     match name.split_once('.') {
         Some((host, _)) if !is_address => host.to_lowercase(),
-        _ => name.to_lowercase(),
+        _ => name.to_lowercase().replace('.', "-"),
     }
 }
 

@@ -9,6 +9,7 @@ mod tool;
 
 pub use group::judge_group;
 pub(crate) use group::missing_node;
+pub use group::short_name;
 pub use spec::{CheckSpec, Group, Grouping, Runner};
 pub use test_run::{NotRun, TestRun};
 pub use tool::{CommandEnd, Tool, ToolOutput};

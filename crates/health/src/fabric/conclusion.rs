@@ -70,7 +70,7 @@ impl Standing<'_> {
     fn run_in_words(&self, run: usize) -> String {
         let pair = self.search.runs[run].pair;
         match &self.search.runs[run].outcome {
-            Outcome::Failed(why) | Outcome::NotRun(why) => why.clone(),
+            Outcome::Failed(why) | Outcome::Wrong(why) | Outcome::NotRun(why) => why.clone(),
             Outcome::Measured { bus_gbps, setup } => {
                 match (self.search.limits.floor, self.reference(pair, setup)) {
                     (Some(floor), _) if *bus_gbps < floor => {
@@ -113,10 +113,39 @@ impl Standing<'_> {
             Outcome::Measured { bus_gbps, .. } => Some(bus_gbps),
             _ => None,
         };
-        let lacks_only_peers =
-            !runs.is_empty() && runs.iter().all(|run| self.grades[*run] == Grade::Unjudged);
+        // A bad run with a node that is blamed is that node's.
+        let own = Vec::from_iter(runs.iter().copied().filter(|run| {
+            !self.grades[*run].is_bad() || !self.is_blamed(self.partner(member, *run))
+        }));
+        let is_unjudged =
+            !own.is_empty() && own.iter().all(|run| self.grades[*run] == Grade::Unjudged);
+        let wrong = own
+            .iter()
+            .find(|run| matches!(self.search.runs[**run].outcome, Outcome::Wrong(_)));
         let good = runs.iter().find(|run| self.grades[**run] == Grade::Good);
-        let (verdict, reason) = match (good, runs.last()) {
+        let (verdict, reason) = match (good, own.last().or(runs.last())) {
+            _ if let Some(run) = wrong
+                && !self.is_blamed(member) =>
+            {
+                (
+                    NodeVerdict::Unknown,
+                    format!(
+                        "{}; run `wattchdog burn` on both nodes",
+                        self.with_partner(member, *run)
+                    ),
+                )
+            }
+            (Some(run), _) if self.is_erratic(member) => {
+                let runs = std::iter::once(*run).chain(self.runs_against(member));
+                let each = Vec::from_iter(runs.map(|run| self.with_partner(member, run)));
+                (
+                    NodeVerdict::Unknown,
+                    format!(
+                        "it is good only at times, or with some partners: {}",
+                        each.join("; ")
+                    ),
+                )
+            }
             (Some(run), _) => (NodeVerdict::Ok, self.with_partner(member, *run)),
             (None, _) if self.is_blamed(member) => {
                 let against = self.runs_against(member);
@@ -124,10 +153,24 @@ impl Standing<'_> {
                     Vec::from_iter(against.iter().map(|run| self.with_partner(member, *run)));
                 (self.verdict_of_bad(&against), each.join("; "))
             }
-            (None, Some(run)) if lacks_only_peers => (
+            (None, Some(run)) if is_unjudged && !self.within_racks.is_empty() => (
+                NodeVerdict::Unknown,
+                format!(
+                    "{}, but with another size, number of ranks or model than the other pairs",
+                    self.with_partner(member, *run)
+                ),
+            ),
+            (None, Some(run)) if is_unjudged => (
                 NodeVerdict::Unknown,
                 format!(
                     "{}, and no other pair to judge that by",
+                    self.with_partner(member, *run)
+                ),
+            ),
+            (None, Some(run)) if self.may_be_oversubscribed(member) => (
+                NodeVerdict::Unknown,
+                format!(
+                    "{}; it ran only across racks, which may be slower by design, so give a floor",
                     self.with_partner(member, *run)
                 ),
             ),
@@ -146,7 +189,7 @@ impl Standing<'_> {
             verdict,
             bus_bandwidth: runs.iter().filter_map(speed).reduce(f64::max),
             reason,
-            lacks_only_peers,
+            lacks_only_peers: is_unjudged && self.within_racks.is_empty(),
         }
     }
 

@@ -12,6 +12,7 @@ use std::collections::BTreeMap;
 
 pub use conclusion::{BadLink, Conclusion, NodeResult, NodeVerdict};
 pub use outcome::Outcome;
+pub use rounds::FEW_NODES;
 
 /// One of eight network adapters that has stopped costs an eighth.
 pub const DEFAULT_THRESHOLD: f64 = 0.1;
@@ -37,7 +38,7 @@ pub struct Limits {
     pub threshold: f64,
     /// In GB/s. A pair under it is slow, whatever the others reach.
     pub floor: Option<f64>,
-    /// From an earlier search, for a pair that has no others to be judged by.
+    /// From an earlier search. It counts where there are no other pairs, or all of them are far behind it.
     pub earlier: Usual,
 }
 

@@ -19,8 +19,10 @@ pub enum Outcome {
         /// Only runs with the same collective, size, ranks and model are compared.
         setup: String,
     },
-    /// It broke off, or gave wrong values. One of the two nodes, or the way between them, may be at fault.
+    /// It broke off. One of the two nodes, or the way between them, may be at fault.
     Failed(String),
+    /// It gave wrong values. Unlike a bad moment of the network, no later run makes up for that.
+    Wrong(String),
     /// It says nothing of either node.
     NotRun(String),
 }
@@ -38,7 +40,7 @@ impl Outcome {
             noted.map(|noted| excerpt(&noted.detail, 200))
         };
         if let Some(line) = noted(&[RuleId::NcclWrong]) {
-            return Self::Failed(format!("it gave wrong values: {line}"));
+            return Self::Wrong(format!("it gave wrong values: {line}"));
         }
         if let Some(line) =
             noted(&[RuleId::NcclFailed, RuleId::NcclSetup]).or(failure.map(String::from))
@@ -76,7 +78,17 @@ impl Outcome {
             }
             Some(run) => Self::Measured {
                 bus_gbps: exact_gbps(run),
-                setup: format!("{} x {}, {} bytes", run.ranks, run.model, run.bytes),
+                setup: format!(
+                    "{} x {}, {} bytes{}",
+                    run.ranks,
+                    run.model,
+                    run.bytes,
+                    if run.is_all_reduce {
+                        ""
+                    } else {
+                        ", not all-reduce"
+                    }
+                ),
             },
         }
     }

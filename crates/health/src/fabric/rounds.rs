@@ -4,16 +4,17 @@
 //! 2. After it, each node that has not passed is paired with one that has.
 //! 3. The second round also gives every other node a new partner, in another rack. That finds a fault between two racks.
 //! 4. A bad pair of two nodes that have passed is run once more, to tell a bad link from a bad moment.
+//! 5. If it is bad again, each of the two gets a new partner, to tell a bad link from a node that has gone bad.
 
 use std::collections::BTreeMap;
 
-use super::standing::{Grade, Standing};
+use super::standing::{Grade, Standing, WITNESSES};
 use super::{Pair, Search};
 
 /// Three are enough unless most nodes are bad. What is still open after these is `unknown`.
 const MOST_ROUNDS: usize = 6;
 /// So few nodes run every pair, since one slow node may be in half of any others.
-const FEW_NODES: usize = 4;
+pub const FEW_NODES: usize = 4;
 /// A node whose runs have said nothing so often is given up.
 const MOST_WASTED_RUNS: usize = 2;
 
@@ -125,10 +126,29 @@ impl Search {
             let wasted = standing.runs_of[member]
                 .iter()
                 .filter(|run| standing.grades[**run] == Grade::NotRun);
-            !standing.has_passed[member] && (wasted.count() < MOST_WASTED_RUNS || self.rounds < 3)
+            // More runs across racks would say no more.
+            let is_spent = wasted.count() >= MOST_WASTED_RUNS
+                || standing.may_be_oversubscribed(member)
+                    && standing.witnesses(member).len() >= WITNESSES;
+            !standing.has_passed[member] && (!is_spent || self.rounds < 3)
         };
         let is_near = |_: &Standing, pair| !self.crosses_racks(pair);
+        let is_in_bad_link = |standing: &Standing, member: usize| {
+            let [.., before, last] = standing.runs_of[member][..] else {
+                return false;
+            };
+            standing.has_passed[member]
+                && standing.partner(member, before) == standing.partner(member, last)
+                && [before, last]
+                    .iter()
+                    .all(|run| standing.grades[*run].is_bad())
+        };
         round.retry_links();
+        round.pair_up(is_in_bad_link, |standing, pair| {
+            standing.has_passed[pair[1]]
+                && !is_in_bad_link(standing, pair[1])
+                && is_near(standing, pair)
+        });
         round.pair_up(is_open, |standing, pair| {
             standing.has_passed[pair[1]] && is_near(standing, pair)
         });

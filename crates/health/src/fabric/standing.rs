@@ -13,7 +13,7 @@ const HIGHEST_THRESHOLD: f64 = 0.5;
 /// Chance puts no pair so far behind the fastest.
 const FAR_BEHIND_FASTEST: f64 = 0.25;
 /// With so many partners that have passed, a node's bad runs are its own.
-const WITNESSES: usize = 2;
+pub(super) const WITNESSES: usize = 2;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Grade {
@@ -78,15 +78,18 @@ impl Reference {
 }
 
 impl Search {
-    /// A setup needs two runs, and one of them between nodes that are not doubted.
+    /// A setup needs a run between nodes that are not doubted. And no one node may be in all of its runs, or that would set its own standard.
     fn references(&self, counts: impl Fn(Pair) -> bool) -> References<'_> {
-        let mut run_counts = BTreeMap::<&str, usize>::new();
+        let mut in_every_run = BTreeMap::<&str, Vec<usize>>::new();
         let mut best = BTreeMap::<&str, BTreeMap<usize, f64>>::new();
         for Run { pair, outcome } in self.runs.iter().filter(|run| counts(run.pair)) {
             let Outcome::Measured { bus_gbps, setup } = outcome else {
                 continue;
             };
-            *run_counts.entry(setup).or_default() += 1;
+            in_every_run
+                .entry(setup)
+                .or_insert(pair.to_vec())
+                .retain(|member| pair.contains(member));
             if pair.iter().any(|member| self.members[*member].is_doubted) {
                 continue;
             }
@@ -96,7 +99,7 @@ impl Search {
             }
         }
         best.into_iter()
-            .filter(|(setup, _)| run_counts[setup] > 1)
+            .filter(|(setup, _)| in_every_run[setup].is_empty())
             .map(|(setup, best)| {
                 (
                     setup,
@@ -118,11 +121,16 @@ impl Search {
             within.fastest_gbps = overall.fastest_gbps;
         }
         for (setup, gbps) in &self.limits.earlier {
-            within_racks.entry(setup).or_insert(Reference {
+            let earlier = Reference {
                 gbps: *gbps,
                 fastest_gbps: *gbps,
                 threshold: self.limits.threshold,
-            });
+            };
+            let present = within_racks.entry(setup).or_insert(earlier);
+            // Nodes that are all slow agree with each other.
+            if present.gbps < gbps * (1.0 - FAR_BEHIND_FASTEST) {
+                *present = earlier;
+            }
         }
         let mut standing = Standing {
             search: self,
@@ -170,7 +178,7 @@ impl Standing<'_> {
     fn grade(&self, run: &Run) -> Grade {
         let (gbps, setup) = match &run.outcome {
             Outcome::Measured { bus_gbps, setup } => (*bus_gbps, setup),
-            Outcome::Failed(_) => return Grade::Failed,
+            Outcome::Failed(_) | Outcome::Wrong(_) => return Grade::Failed,
             Outcome::NotRun(_) => return Grade::NotRun,
         };
         let of_peers = self
@@ -206,10 +214,19 @@ impl Standing<'_> {
             .any(|run| self.partner(member, *run) == other)
     }
 
-    /// The member's bad runs with partners that have passed.
+    fn has_run_well(&self, member: usize) -> bool {
+        self.runs_of[member]
+            .iter()
+            .any(|run| matches!(self.grades[*run], Grade::Good | Grade::Unjudged))
+    }
+
+    /// The member's slow runs with partners that have passed, and its failed runs with partners that run well.
     pub fn runs_against(&self, member: usize) -> Vec<usize> {
-        let counts =
-            |run: &usize| self.grades[*run].is_bad() && self.has_passed[self.partner(member, *run)];
+        let counts = |run: &usize| match self.grades[*run] {
+            Grade::Slow => self.has_passed[self.partner(member, *run)],
+            Grade::Failed => self.has_run_well(self.partner(member, *run)),
+            _ => false,
+        };
         self.runs_of[member]
             .iter()
             .copied()
@@ -218,12 +235,49 @@ impl Standing<'_> {
     }
 
     pub fn is_blamed(&self, member: usize) -> bool {
-        let partners = BTreeSet::from_iter(
-            self.runs_against(member)
-                .into_iter()
-                .map(|run| self.partner(member, run)),
-        );
-        !self.has_passed[member] && partners.len() >= WITNESSES
+        !self.has_run_well(member)
+            && self.witnesses(member).len() >= WITNESSES
+            && !self.may_be_oversubscribed(member)
+    }
+
+    /// It has been slow only across racks, and no good pair shows what is usual there.
+    pub fn may_be_oversubscribed(&self, member: usize) -> bool {
+        let is_excused = |run: &usize| {
+            let Run {
+                pair,
+                outcome: Outcome::Measured { bus_gbps, setup },
+            } = &self.search.runs[*run]
+            else {
+                return false;
+            };
+            self.search.crosses_racks(*pair)
+                && !self.across_racks.contains_key(setup.as_str())
+                && self
+                    .search
+                    .limits
+                    .floor
+                    .is_none_or(|floor| *bus_gbps >= floor)
+        };
+        let mut bad = self.runs_of[member]
+            .iter()
+            .filter(|run| self.grades[**run].is_bad())
+            .peekable();
+        bad.peek().is_some() && bad.all(is_excused)
+    }
+
+    /// The partners that have passed, and with which the member has had a bad run.
+    pub fn witnesses(&self, member: usize) -> BTreeSet<usize> {
+        self.runs_against(member)
+            .into_iter()
+            .map(|run| self.partner(member, run))
+            .collect()
+    }
+
+    /// It has passed, and has also been bad with several partners that are good with others.
+    pub fn is_erratic(&self, member: usize) -> bool {
+        self.has_passed[member]
+            && self.witnesses(member).len() >= WITNESSES
+            && !self.may_be_oversubscribed(member)
     }
 
     /// The pairs that have had a bad run although both nodes have passed, each with all of its runs.

@@ -1,9 +1,5 @@
 //! The results of our own `burn`, as one line of JSON.
 
-use std::time::Duration;
-
-use wattchdog_text::duration::show;
-
 use crate::burn::{Conditions, End, FORMAT, GpuResults, Load, Results, TestResult, Throttle};
 use crate::speed::cards::Measured;
 use crate::{Card, Evidence, Phase, Property, RuleId};
@@ -13,6 +9,8 @@ const MARK: &str = "{\"wattchdog_burn\":";
 const LEAST_MEMORY_SHARE: f64 = 0.9;
 /// One or two readings may catch a moment that says nothing of the cooling or the power supply.
 const LASTING_READINGS: u32 = 3;
+/// By then a card has reached the clock that it can keep.
+const WARM_SECONDS: f64 = 60.0;
 
 pub fn read(text: &str, evidence: &mut Evidence) -> bool {
     let mut is_found = false;
@@ -85,6 +83,7 @@ fn judge(results: &Results, evidence: &mut Evidence) {
             evidence.note(rule, card, &format!("after the load: {}", late.detail));
         }
     }
+    evidence.has_card_list |= results.has_every_card;
     stand_in_for_dcgm(evidence);
     evidence.burn = Some(results.clone().into());
 }
@@ -94,7 +93,11 @@ fn peers(gpu: &GpuResults, results: &Results) -> String {
     let limit = gpu
         .power_limit_w
         .map_or(String::new(), |watts| format!(" at {watts:.0} W"));
-    let length = show(Duration::try_from_secs_f64(results.seconds).unwrap_or_default());
+    let length = if results.seconds < WARM_SECONDS {
+        "under a minute"
+    } else {
+        "a minute or more"
+    };
     format!(
         "{}{limit}, {} for {length}, kernels {}",
         gpu.model, gpu.load.main_test, results.kernels
@@ -142,7 +145,7 @@ fn faults(gpu: &GpuResults, results: &Results) -> Vec<(RuleId, String)> {
 ///
 /// 1. It repeats on that card.
 /// 2. These kernels have passed on a real GPU of its generation.
-/// 3. Another card of its model has passed the same test, in this run.
+/// 3. Another card of its model has passed the same test on the same data, in this run.
 fn rule_for_wrong_answer(gpu: &GpuResults, test: &TestResult, results: &Results) -> RuleId {
     let siblings = results
         .gpus
@@ -152,14 +155,21 @@ fn rule_for_wrong_answer(gpu: &GpuResults, test: &TestResult, results: &Results)
     let has_control_passed = controls
         .iter()
         .any(|control| control.runs > 0 && control.wrong_runs == 0);
+    let has_control_met_the_data = controls.iter().any(|control| {
+        control.runs > 0
+            && control.wrong_runs == 0
+            && control.data_sets.covers(test.sets_until_wrong)
+    });
     if !controls.is_empty() && !has_control_passed {
         RuleId::BurnAllAlike
     } else if test.wrong_runs == 1 {
         RuleId::BurnWrongOnce
     } else if !gpu.load.is_proven {
         RuleId::BurnUnproven
-    } else if has_control_passed {
+    } else if has_control_met_the_data {
         RuleId::BurnWrong
+    } else if has_control_passed {
+        RuleId::BurnUnproven
     } else {
         RuleId::BurnNoControl
     }
@@ -176,8 +186,12 @@ fn gap(load: &Load) -> Option<String> {
         }
     }
     let share = load.tested_share();
-    (share <= LEAST_MEMORY_SHARE)
-        .then(|| format!("only {:.0}% of the free memory could be had", 100.0 * share))
+    let least = if load.shares_host_memory {
+        LEAST_MEMORY_SHARE / 2.0
+    } else {
+        LEAST_MEMORY_SHARE
+    };
+    (share <= least).then(|| format!("only {:.0}% of the free memory could be had", 100.0 * share))
 }
 
 /// What else the run has shown of the card.

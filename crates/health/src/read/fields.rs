@@ -106,6 +106,18 @@ pub fn is_virtual(model: &str) -> bool {
         || size.is_some_and(|size| size.parse::<u8>().is_ok())
 }
 
+/// An X server has a graphics process on every card. If that does any work, the card's memory and utilisation show it.
+fn has_working_process(fields: &[(String, &str)]) -> bool {
+    let of_processes = |name: &'static str| {
+        fields
+            .iter()
+            .filter(move |(path, _)| path.starts_with("processes") && path.ends_with(name))
+    };
+    let is_only_graphics =
+        of_processes("type").count() > 0 && of_processes("type").all(|(_, kind)| *kind == "G");
+    of_processes("id").count() > 0 && !is_only_graphics
+}
+
 /// `known` is what the format says of the card outside its fields. Returns the card's place.
 pub fn judge(fields: &Fields, known: Card, evidence: &mut Evidence) -> Option<usize> {
     let squashed = Vec::from_iter(
@@ -138,9 +150,7 @@ pub fn judge(fields: &Fields, known: Card, evidence: &mut Evidence) -> Option<us
             .or(get(&["pcibusid", "gpubusid"]).and_then(PciAddress::find)),
         index: figure(&["index"]).map(|index| index as u32).or(known.index),
         is_listed: true,
-        is_in_use: squashed
-            .iter()
-            .any(|(path, _)| path.starts_with("processes") && path.ends_with("id"))
+        is_in_use: has_working_process(&squashed)
             || figure(&["fbmemoryusageused", "memoryusedmib", "memoryused"])
                 .is_some_and(|used| used > IDLE_MIB)
             || figure(&["utilizationgpuutil", "utilizationgpu", "processcount"])
@@ -300,5 +310,25 @@ pub fn check_whole(fields: &Fields, card: usize, is_spliced: bool, evidence: &mu
             Some(card),
             "its remapped rows lack their failure flag",
         );
+    }
+}
+
+#[cfg(test)]
+mod process_tests {
+    use super::has_working_process;
+
+    #[test]
+    fn only_an_x_server_leaves_a_card_idle() {
+        let has = |kinds: &[&str]| {
+            let fields = kinds.iter().flat_map(|kind| {
+                [
+                    ("processesprocessinfopid".into(), "7"),
+                    ("processesprocessinfotype".into(), *kind),
+                ]
+            });
+            has_working_process(&Vec::from_iter(fields))
+        };
+        assert!(!has(&[]) && !has(&["G", "G"]));
+        assert!(has(&["G", "C"]) && has(&["C+G"]));
     }
 }

@@ -1,6 +1,6 @@
 //! The rules for tests that put the cards under load. DCGM's numbers are those of `dcgm_errors.h`.
 
-use super::Property::{BurnMayStandIn, FailedRun, RebootRequest, SparesCard};
+use super::Property::{BurnMayStandIn, FailedRun, RebootRequest, SparesCard, Untestable};
 use super::{FABRIC, HOST, NOTHING, POWER_CYCLE, REBOOT, REPLACE, RESET, Rule, rule};
 use crate::Phase::{Diagnostics, Network};
 use crate::Verdict::{Condemn, Config, Inconclusive, Lost, Ok, Reboot, Reset};
@@ -45,11 +45,11 @@ pub const RULES: &[Rule] = &[
     rule("burn.all_alike", Diagnostics, Inconclusive, &[FailedRun], "Every card of its model gave wrong answers in the same test, which points at the test or the host", "Run the same seed on another machine."),
     rule("burn.link", Diagnostics, Config, &[FailedRun, SparesCard], "A copy to or from the card changed its data", "Check the host's ACS and IOMMU settings, its memory and the links. Either end may be at fault."),
     rule("burn.slow", Diagnostics, Config, &[SparesCard], "The card is clearly slower than it should be", "Have its cooling and its power looked at. It slows every job that it joins."),
-    rule("burn.slow_link", Diagnostics, Config, &[SparesCard], "Copies between the card and the host are far slower than its siblings'", "Have the card reseated, and check its slot's PCIe generation."),
+    rule("burn.slow_link", Diagnostics, Config, &[SparesCard], "Copies between the card and the host, or another card, are far slower than its siblings'", "Have the card reseated, and check its slot's PCIe generation or its NVLinks."),
     rule("burn.hung", Diagnostics, Inconclusive, &[FailedRun], "The card stopped answering under load", "Read the kernel log. Reset the card, and test it again."),
     rule("burn.crashed", Diagnostics, Inconclusive, &[FailedRun], "The load test broke off on the card", "Read the message and the kernel log, and test again."),
-    rule("burn.skipped", Diagnostics, Inconclusive, &[], "The card was not tested under load", "Mend what the message names, and test again."),
-    rule("burn.partial", Diagnostics, Inconclusive, &[], "The load test did not reach all of the card", "Turn MPS off, stop other users of the card, and test again."),
+    rule("burn.skipped", Diagnostics, Inconclusive, &[Untestable], "The card was not tested under load", "Mend what the message names, and test again."),
+    rule("burn.partial", Diagnostics, Inconclusive, &[Untestable], "The load test did not reach all of the card", "Turn MPS off, stop other users of the card, and test again."),
     rule("burn.old_driver", Diagnostics, Ok, &[], "The driver is too old for some of the tests", "Driver 550 or later runs them all."),
     rule("burn.corrected", Diagnostics, Ok, &[], "ECC corrected errors in the card's memory during the load", "A few are normal. Test again if the count keeps rising."),
     rule("command.failed", Diagnostics, Inconclusive, &[], "The command failed, and its output does not say why", "Run it by hand."),

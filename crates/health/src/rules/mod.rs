@@ -46,6 +46,8 @@ pub enum Property {
     SparesCard,
     /// DCGM has not tested a card. A pass of our own load test makes up for that.
     BurnMayStandIn,
+    /// Something in the way that the node is set up kept a test from running. A new node would fare no better.
+    Untestable,
 }
 
 pub struct Rule {

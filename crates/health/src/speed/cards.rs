@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use wattchdog_text::display::figure;
+use wattchdog_text::display::{count, figure};
 
-use super::{Better, LATEST_RUNS, Method, Results, Standing, median};
+use super::{Better, LATEST_RUNS, Method, Results, median};
 use crate::burn::{Figure, GpuResults};
 use crate::ledger::Event;
 use crate::profile::Shortfall;
@@ -16,6 +16,8 @@ use crate::{Card, Evidence, GpuUuid, RuleId, Verdict};
 const THRESHOLD: f64 = 0.08;
 /// A link that is one generation short has half the speed. The other CPU's memory costs less than this.
 const LINK_THRESHOLD: f64 = 0.4;
+/// Several slow cards lower the median and widen the spread. Good cards are never this far behind the faster ones.
+const FAR_BEHIND: f64 = 0.15;
 
 /// A card's run of `burn`, if that gave right answers to its end.
 #[derive(Clone, Debug)]
@@ -80,6 +82,28 @@ impl Wanted {
     }
 }
 
+/// Whether some card's speed could be held neither against another's, nor against its own past.
+pub fn has_no_standard(evidence: &Evidence) -> bool {
+    let measured = Vec::from_iter(
+        evidence
+            .cards
+            .iter()
+            .filter_map(|card| card.measured.as_ref()),
+    );
+    let is_alone = |peers: &String| {
+        measured
+            .iter()
+            .filter(|other| other.peers == *peers)
+            .count()
+            == 1
+            && evidence
+                .past_runs
+                .iter()
+                .all(|run| run.measurements.peers != *peers)
+    };
+    measured.iter().any(|card| is_alone(&card.peers))
+}
+
 fn method(threshold: f64) -> Method {
     Method {
         better: Better::Higher,
@@ -97,6 +121,7 @@ pub(crate) fn shortfalls(evidence: &Evidence) -> Vec<Shortfall> {
         let mut all = present(evidence, figure, |_, measured| Some(measured.peers.clone()));
         all.extend(absent(evidence, figure));
         let mut slow = behind_own_past(evidence, figure);
+        slow.extend(far_behind(evidence, figure, &all));
         slow.extend(behind_peers(evidence, figure, &all, THRESHOLD));
         shortfalls.extend(
             slow.into_iter()
@@ -118,6 +143,22 @@ pub(crate) fn shortfalls(evidence: &Evidence) -> Vec<Shortfall> {
             LINK_THRESHOLD,
         ));
     }
+    // From Ampere on, every pair of modules on a baseboard has the same links.
+    let on_baseboard = |_: &Card, measured: &Measured| {
+        let GpuResults { model, load, .. } = &measured.results;
+        let is_symmetric = load
+            .capability
+            .parse()
+            .is_ok_and(|capability: f64| capability >= 8.0);
+        (FormFactor::of(model) == FormFactor::Module && is_symmetric).then(|| model.clone())
+    };
+    let to_peers = present(evidence, Figure::ToPeerGbPerS, on_baseboard);
+    slow.extend(behind_peers(
+        evidence,
+        Figure::ToPeerGbPerS,
+        &to_peers,
+        LINK_THRESHOLD,
+    ));
     shortfalls.extend(
         slow.into_iter()
             .map(|(card, detail)| (RuleId::BurnSlowLink, Some(card), detail)),
@@ -180,6 +221,40 @@ fn in_words(what: Figure, value: f64, slowdown: f64, behind: &str, usual: f64) -
     )
 }
 
+/// `None` for a card of the ledger.
+fn place(evidence: &Evidence, results: &Results) -> Option<usize> {
+    let is_it = |measured: &Measured| measured.results.uuid.as_str() == results.id;
+    evidence
+        .cards
+        .iter()
+        .position(|card| card.measured.as_deref().is_some_and(is_it))
+}
+
+/// Against the upper quartile of like cards, which of up to four is the fastest.
+fn far_behind(evidence: &Evidence, figure: Figure, all: &[Results]) -> BTreeMap<usize, String> {
+    let method = method(FAR_BEHIND);
+    let mut slow = BTreeMap::new();
+    for peers in method.judge(all) {
+        let mut values = Vec::from_iter(peers.cards.iter().map(|standing| standing.value));
+        values.sort_by(f64::total_cmp);
+        let fast = values[(3 * (values.len() - 1)).div_ceil(4)];
+        let behind = format!("the faster of {} like cards", values.len());
+        for standing in &peers.cards {
+            let runs = &standing.results.runs;
+            if 2 * method.runs_behind(runs, fast, FAR_BEHIND) > runs.len()
+                && let Some(card) = place(evidence, standing.results)
+            {
+                let slowdown = method.slowdown(standing.value, fast);
+                slow.insert(
+                    card,
+                    in_words(figure, standing.value, slowdown, &behind, fast),
+                );
+            }
+        }
+    }
+    slow
+}
+
 /// By each card's place in the evidence.
 fn behind_peers(
     evidence: &Evidence,
@@ -187,13 +262,6 @@ fn behind_peers(
     all: &[Results],
     threshold: f64,
 ) -> BTreeMap<usize, String> {
-    let place = |standing: &Standing| {
-        let is_it = |measured: &Measured| measured.results.uuid.as_str() == standing.results.id;
-        evidence
-            .cards
-            .iter()
-            .position(|card| card.measured.as_deref().is_some_and(is_it))
-    };
     let mut slow = BTreeMap::new();
     for peers in method(threshold).judge(all) {
         let behind = format!("the median of {} like cards", peers.cards.len());
@@ -202,7 +270,9 @@ fn behind_peers(
             .iter()
             .filter(|standing| standing.is_behind_peers)
         {
-            if let (Some(card), Some(slowdown)) = (place(standing), standing.slowdown) {
+            if let (Some(card), Some(slowdown)) =
+                (place(evidence, standing.results), standing.slowdown)
+            {
                 slow.insert(
                     card,
                     in_words(figure, standing.value, slowdown, &behind, peers.median),
@@ -232,15 +302,25 @@ fn behind_own_past(evidence: &Evidence, figure: Figure) -> BTreeMap<usize, Strin
         let Some(latest) = samples.last_chunk::<LATEST_RUNS>() else {
             continue;
         };
-        let in_order = Method {
-            is_in_order: true,
-            ..method(THRESHOLD)
+        if past.is_empty() {
+            continue;
+        }
+        let usual = median(past.iter().copied());
+        // One or two earlier runs do not show how much a card varies.
+        let method = method(THRESHOLD);
+        let threshold = match past.len() < LATEST_RUNS {
+            true => FAR_BEHIND,
+            false => method.threshold_among(&past, usual).min(FAR_BEHIND),
         };
-        if let Some((slowdown, true)) = in_order.against_own_past(&[&past[..], latest].concat()) {
-            let behind = format!("its own median in {} earlier runs", past.len());
+        if method.runs_behind(latest, usual, threshold) == LATEST_RUNS {
+            let value = median(*latest);
+            let behind = format!(
+                "its own median in {}",
+                count(past.len() as u64, "earlier run")
+            );
             slow.insert(
                 card,
-                in_words(figure, median(*latest), slowdown, &behind, median(past)),
+                in_words(figure, value, method.slowdown(value, usual), &behind, usual),
             );
         }
     }

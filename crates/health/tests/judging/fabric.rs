@@ -113,7 +113,12 @@ fn every_choice_of_up_to_three_slow_nodes_is_named_exactly() {
             let slow = BTreeSet::from_iter((0..count).filter(|node| choice >> node & 1 == 1));
             for rack_size in [count, 4, 1] {
                 let found = search(count, rack_size, slow_among(&slow));
-                let is_exact = with(&found, NodeVerdict::Slow) == slow
+                // Alone in the second of two racks, a slow node looks just like an oversubscribed switch.
+                let mut named = slow.clone();
+                if (count, rack_size) == (5, 4) {
+                    named.remove(&4);
+                }
+                let is_exact = with(&found, NodeVerdict::Slow) == named
                     && with(&found, NodeVerdict::Ok).len() == count - slow.len();
                 assert!(
                     is_exact && found.rounds <= 4 && found.links.is_empty(),
@@ -335,11 +340,7 @@ fn a_log_counts_only_if_it_is_whole_right_and_of_both_nodes() {
     for (output, failure, start) in [
         (good.clone(), None, "Measured { bus_gbps: 45.0"),
         (good.clone(), Some("it timed out"), "Failed(\"it timed out"),
-        (
-            log(["a", "b"], 45, 3),
-            None,
-            "Failed(\"it gave wrong values",
-        ),
+        (log(["a", "b"], 45, 3), None, "Wrong(\"it gave wrong values"),
         (
             log(["a", "a"], 450, 0),
             None,
@@ -373,4 +374,106 @@ fn a_log_counts_only_if_it_is_whole_right_and_of_both_nodes() {
             read(&output, failure)
         );
     }
+}
+
+#[test]
+fn nodes_that_are_all_far_behind_an_earlier_figure_do_not_pass() {
+    let limits = Limits {
+        earlier: [(String::new(), 400.0)].into(),
+        ..limits()
+    };
+    let found = run(Search::new(members(3, 3), limits), |_| measured(10.0));
+    assert_eq!(with(&found, NodeVerdict::Unknown).len(), 3);
+    assert_eq!(found.usual[""], 400.0);
+}
+
+#[test]
+fn a_node_with_a_setup_of_its_own_does_not_set_its_own_standard() {
+    let found = search(6, 6, |pair| match pair.contains(&2) {
+        true => Outcome::Measured {
+            bus_gbps: 10.0,
+            setup: "smaller".into(),
+        },
+        false => measured(400.0),
+    });
+    assert_eq!(with(&found, NodeVerdict::Ok), [0, 1, 3, 4, 5].into());
+    assert!(!found.nodes[2].lacks_only_peers && found.nodes[2].reason.contains("another size"));
+}
+
+#[test]
+fn wrong_values_are_not_forgiven_and_fall_on_the_node_that_keeps_giving_them() {
+    let wrong = || Outcome::Wrong("it gave wrong values".into());
+    let mut runs = 0;
+    let once = search(8, 8, |_| {
+        runs += 1;
+        if runs == 1 { wrong() } else { measured(400.0) }
+    });
+    assert_eq!(with(&once, NodeVerdict::Unknown), [0, 1].into());
+    let always = search(8, 8, |pair| {
+        if pair.contains(&3) {
+            wrong()
+        } else {
+            measured(400.0)
+        }
+    });
+    assert_eq!(
+        (
+            with(&always, NodeVerdict::Failed),
+            with(&always, NodeVerdict::Ok).len()
+        ),
+        ([3].into(), 7)
+    );
+}
+
+#[test]
+fn a_failing_node_is_named_among_three() {
+    let found = search(3, 3, |pair| match pair.contains(&2) {
+        true => Outcome::Failed("no route".into()),
+        false => measured(400.0),
+    });
+    assert_eq!(with(&found, NodeVerdict::Failed), [2].into());
+    assert!(found.nodes[..2].iter().all(|node| node.lacks_only_peers));
+}
+
+#[test]
+fn a_node_that_is_named_by_its_address_is_found_under_its_jobs_host_name() {
+    let nodes = ["10.0.0.1", "10.0.0.2"].map(String::from);
+    let [a, b] = nodes
+        .each_ref()
+        .map(|node| wattchdog_health::checks::short_name(node));
+    assert_eq!(a, "10-0-0-1");
+    assert!(matches!(
+        Outcome::read(&nodes, &log([&a, &b], 45, 0), None),
+        Outcome::Measured { .. }
+    ));
+}
+
+#[test]
+fn a_node_that_is_alone_in_its_rack_is_not_blamed_for_the_switches() {
+    let mut all = members(7, 4);
+    for (member, rack) in all[4..].iter_mut().zip(["b", "c", "d"]) {
+        member.rack = rack.into();
+    }
+    let found = run(Search::new(all, limits()), slow_among(&[4, 5, 6].into()));
+    assert_eq!(with(&found, NodeVerdict::Unknown), [4, 5, 6].into());
+}
+
+#[test]
+fn one_good_run_does_not_clear_a_node_that_is_slow_after_it() {
+    let mut runs = 0;
+    let found = search(6, 6, |pair| {
+        runs += usize::from(pair.contains(&2));
+        measured(if pair.contains(&2) && runs > 1 {
+            100.0
+        } else {
+            400.0
+        })
+    });
+    assert_eq!(
+        (
+            with(&found, NodeVerdict::Unknown),
+            with(&found, NodeVerdict::Ok).len()
+        ),
+        ([2].into(), 5)
+    );
 }

@@ -104,6 +104,8 @@ pub enum Style {
     Dots,
     /// Dots that stand out.
     Faults,
+    /// One of several alike, by its place among them.
+    OneOf(usize),
 }
 
 pub struct HeatMap {

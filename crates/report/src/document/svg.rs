@@ -9,6 +9,9 @@ use super::{Axis, Chart, HeatMap, Mark, Series, Style};
 
 const SIDE: f64 = 1000.0;
 const SHADES: usize = 8;
+const HUES: [&str; 8] = [
+    "main", "second", "hue3", "hue4", "hue5", "hue6", "hue7", "hue8",
+];
 
 fn offset(side: &str, share: f64) -> String {
     format!("{side}:{:.2}%", share * 100.0)
@@ -21,6 +24,7 @@ fn class(style: Style) -> &'static str {
         Style::Reference => "reference",
         Style::Dots => "dots",
         Style::Faults => "dots faults",
+        Style::OneOf(place) => HUES[place % HUES.len()],
     }
 }
 

@@ -321,3 +321,18 @@ fn through_chaos_only_bad_nodes_are_ended_and_every_good_one_gets_in() {
         });
     }
 }
+
+#[test]
+fn two_slow_nodes_that_come_together_do_not_pass_beside_their_partners() {
+    simulate_gate(async |harness| {
+        join_untainted(harness, 20, Flaw::None);
+        harness.gate(&in_pairs());
+        harness.pass(minutes(5)).await;
+        let mut slow = join(harness, 2, Flaw::SlowNetwork);
+        harness.pass(minutes(25)).await;
+        slow.sort();
+        for node in &slow {
+            assert_eq!(problem(harness, node), Some(Cause::Rule(RuleId::PairsSlow)));
+        }
+    });
+}

@@ -62,8 +62,8 @@ fn members(nodes: &[Name]) -> Result<Vec<Member>> {
         if name.is_empty() || name.starts_with('-') || name.contains([' ', ',', '[']) {
             return Err(Error::new(format!("{node:?} is not one node's name")).help("give each as an argument of its own; `scontrol show hostnames` expands Slurm's lists"));
         }
-        if !names.insert(name.to_lowercase()) {
-            return Err(Error::new(format!("{name} is given twice")));
+        if !names.insert(wattchdog_health::checks::short_name(name)) {
+            return Err(Error::new(format!("{name} is given twice")).help("nccl-tests shows a name only up to its first dot, so the names must differ before that"));
         }
         members.push(Member {
             name: name.into(),

@@ -105,7 +105,8 @@ fn a_pass_has_the_measurements_and_says_what_was_covered() {
     ran.says(
         0,
         &[
-            "ok: 1 of 2 GPUs gave no wrong answer in 1s of load",
+            "ok: 1 GPU gave no wrong answer in 1s of load. Not tested under load: 1 other GPU",
+            "Speed was not judged",
             "on every SM",
             "A pass covers only these tests",
             "condemn no card",
@@ -274,6 +275,18 @@ fn each_planted_fault_is_found_on_its_own_card_and_named() {
             &["of the free memory could be had"],
         ),
         ("busy", 3, "burn.skipped", &["it is in use"]),
+        (
+            "busy_unseen",
+            3,
+            "burn.skipped",
+            &["8192 MiB of its memory are taken"],
+        ),
+        (
+            "slow_peer=0.2",
+            1,
+            "burn.slow_link",
+            &["To peer", "80% under"],
+        ),
         ("joined", 3, "burn.skipped", &["the test gave way"]),
     ] {
         let ran = burn(&machine(3, &format!("1:{fault}")), "");
@@ -427,6 +440,24 @@ fn unproven_kernels_condemn_nothing_and_proven_ones_do_so_only_with_a_control() 
         &[],
     );
     assert!(!sandbox.line(&show).out.contains("condemned"));
+    let mut unmet: Value = serde_json::from_str(&proven("")).unwrap();
+    for test in unmet["gpus"][0]["load"]["tests"].as_array_mut().unwrap() {
+        test["data_sets"]["known"] = 0.into();
+    }
+    let rest = unmet.to_string().replace(",\"wattchdog_burn\":1", "");
+    sandbox.write(
+        "unmet.txt",
+        format!(
+            "{{\"wattchdog_burn\":1,{}",
+            rest[1..].replace("\"wattchdog_burn\":1,", "")
+        ),
+    );
+    assert_only_fault(
+        &sandbox.line("check --from unmet.txt --json"),
+        1,
+        "burn.unproven 1",
+        &[],
+    );
     sandbox.write("both.txt", proven(""));
     assert_only_fault(
         &sandbox.line("check --from both.txt --record --json"),
@@ -448,6 +479,9 @@ fn saved_results_that_are_cut_short_or_judged_already_do_not_pass() {
     sandbox
         .line("check --from whole.txt")
         .says(0, &["2 GPUs gave no wrong answer"]);
+    sandbox
+        .line("check --from whole.txt --gpus 8")
+        .says(1, &["lost"]);
     sandbox.write("cut.txt", &raw[..raw.len() - 200]);
     sandbox.line("check --from cut.txt").says(3, &["cut off"]);
     sandbox.write("judged.json", burn(&machine(2, "1:stuck_bit"), "").out);
@@ -532,4 +566,46 @@ fn it_stands_in_for_dcgm_only_where_diagnostics_are_asked_for() {
         (0, vec![], [false, true])
     );
     assert!(skipped.json()["gpus"][0]["verdict"] == "ok");
+}
+
+#[test]
+fn slow_cards_do_not_hide_each_other() {
+    for (gpus, planted, slow) in [
+        (2, "0:slow=0.8", 1),
+        (4, "0:slow=0.5 1:slow=0.5", 2),
+        (3, "0:slow=0.5 1:slow=0.8", 2),
+    ] {
+        let faults = faults(&burn(&machine(gpus, planted), ""));
+        assert_eq!(faults.len(), slow, "{faults:?}");
+        assert!((0..slow).all(|gpu| {
+            faults
+                .iter()
+                .any(|fault| fault.starts_with(&format!("burn.slow {gpu}")))
+        }));
+    }
+}
+
+#[test]
+fn a_gpu_that_shares_the_hosts_memory_leaves_half_of_it() {
+    let ran = burn(&machine(1, "0:integrated"), "");
+    assert_eq!(ran.code, 0);
+    let share = ran.json()["gpus"][0]["measurements"]["memory_tested_share"]
+        .as_f64()
+        .unwrap();
+    assert!((0.45..=0.5).contains(&share), "{share}");
+}
+
+#[test]
+fn one_earlier_pass_shows_a_card_that_is_far_slower_in_a_run_of_another_length() {
+    let sandbox = machine(1, "");
+    assert_eq!(burn(&sandbox, "--record").code, 0);
+    let ran = sandbox
+        .env("STAND_IN_FAULTS", "0:slow=0.5")
+        .line("burn --for 2s --root root --json");
+    assert_only_fault(
+        &ran,
+        1,
+        "burn.slow 0",
+        &["50% under its own median in 1 earlier run"],
+    );
 }
