@@ -34,7 +34,7 @@ automountServiceAccountToken: false
 {{- /* That is where the events of a Node are kept. */}}
 {{- include "wattchdog.grant" (list . (printf "%s-events" $wide) "default" (list
     (dict "apiGroups" $core "resources" (list "events") "verbs" (list "create")))) }}
-{{- if or .Values.jobs.diagnostics .Values.jobs.network .Values.remedy.enabled $repair.image }}
+{{- if or .Values.jobs.diagnostics .Values.jobs.network .Values.jobs.fabric .Values.jobs.burn.enabled .Values.remedy.enabled $repair.image }}
 {{- include "wattchdog.grant" (list . (printf "%s-jobs" $wide) (.Values.jobs.namespace | default .Release.Namespace) (list
     (dict "apiGroups" (list "batch") "resources" (list "jobs") "verbs" (list "create" "deletecollection"))
     (dict "apiGroups" $core "resources" (list "pods/log") "verbs" (list "get")))) }}
