@@ -45,6 +45,21 @@ pages:
   # A Secret whose key `token` has 16 characters or more. With it, the Service has the pages and /metrics.
   tokenSecret: ""
   port: 9477
+  # Where people open the pages, such as https://wattchdog.example.com. Alerts link to their runbooks there.
+  publicUrl: ""
+
+# For the Prometheus Operator, whose CRDs must be installed.
+monitoring:
+  # Scrapes /metrics with the pages' token, so it needs pages.tokenSecret.
+  serviceMonitor:
+    enabled: false
+    interval: 30s
+    # What your Prometheus selects by, such as {release: kube-prometheus-stack}.
+    labels: {}
+  # The rules of alerts.yml.
+  prometheusRule:
+    enabled: false
+    labels: {}
 
 # The load tests. deploy/examples/jobs.yaml has a Pod's spec for each of diagnostics, network and fabric.
 jobs:

@@ -11,7 +11,9 @@ tests:
         eval_time: 20m
         exp_alerts:
           - exp_labels: {subject: a, severity: critical}
-            exp_annotations: {summary: "a answers its health route and completes nothing."}
+            exp_annotations:
+              summary: "a answers its health route and completes nothing."
+              runbook_url: "http://127.0.0.1:9477/runbooks#zombie"
   - interval: 1m
     input_series:
       - {series: 'wattchdog_alert{alert="ProbeBlind",subject="a",instance="x"}', values: _ _ 1x20}
@@ -22,7 +24,9 @@ tests:
         eval_time: 20m
         exp_alerts:
           - exp_labels: {subject: a, severity: warning}
-            exp_annotations: {summary: "The probe says nothing of a, so it would not be restored."}
+            exp_annotations:
+              summary: "The probe says nothing of a, so it would not be restored."
+              runbook_url: "http://127.0.0.1:9477/runbooks#probeblind"
   - interval: 1m
     input_series:
       - {series: 'wattchdog_alert{alert="BudgetSpent",subject="a",instance="x"}', values: _ _ 1x20}
@@ -33,7 +37,9 @@ tests:
         eval_time: 20m
         exp_alerts:
           - exp_labels: {subject: a, severity: critical}
-            exp_annotations: {summary: "a has spent its budget, and needs more."}
+            exp_annotations:
+              summary: "a has spent its budget, and needs more."
+              runbook_url: "http://127.0.0.1:9477/runbooks#budgetspent"
   - interval: 1m
     input_series:
       - {series: 'wattchdog_alert{alert="GaveUp",subject="a",instance="x"}', values: _ _ 1x20}
@@ -44,7 +50,9 @@ tests:
         eval_time: 20m
         exp_alerts:
           - exp_labels: {subject: a, severity: critical}
-            exp_annotations: {summary: "Restores did not help a, and are off until it is armed."}
+            exp_annotations:
+              summary: "Restores did not help a, and are off until it is armed."
+              runbook_url: "http://127.0.0.1:9477/runbooks#gaveup"
   - interval: 1m
     input_series:
       - {series: 'wattchdog_alert{alert="LongStandDown"}', values: _x245 1x10}
@@ -54,7 +62,9 @@ tests:
         eval_time: 250m
         exp_alerts:
           - exp_labels: {severity: warning}
-            exp_annotations: {summary: "The fleet has been disarmed for over 4 hours."}
+            exp_annotations:
+              summary: "The fleet has been disarmed for over 4 hours."
+              runbook_url: "http://127.0.0.1:9477/runbooks#longstanddown"
   - interval: 1m
     input_series:
       - {series: 'wattchdog_alert{alert="BreakerTripped",subject="gate"}', values: _ _ 1 1}
@@ -64,7 +74,9 @@ tests:
         eval_time: 3m
         exp_alerts:
           - exp_labels: {subject: gate, severity: critical}
-            exp_annotations: {summary: "The breaker of gate has tripped, and waits for an operator."}
+            exp_annotations:
+              summary: "The breaker of gate has tripped, and waits for an operator."
+              runbook_url: "http://127.0.0.1:9477/runbooks#breakertripped"
   - interval: 1m
     input_series:
       - {series: 'up{job="wattchdog",instance="x"}', values: 0x30}
@@ -75,7 +87,9 @@ tests:
         eval_time: 20m
         exp_alerts:
           - exp_labels: {severity: critical}
-            exp_annotations: {summary: "No wattchdog answers, so nothing is restored and new nodes wait."}
+            exp_annotations:
+              summary: "No wattchdog answers, so nothing is restored and new nodes wait."
+              runbook_url: "http://127.0.0.1:9477/runbooks#quiet"
   - interval: 1m
     input_series:
       - {series: 'wattchdog_alert{alert="WatcherDied"}', values: 1x10}
@@ -85,7 +99,9 @@ tests:
         eval_time: 8m
         exp_alerts:
           - exp_labels: {severity: critical}
-            exp_annotations: {summary: "A watcher or a gate has died or stalled, and no other has taken over."}
+            exp_annotations:
+              summary: "A watcher or a gate has died or stalled, and no other has taken over."
+              runbook_url: "http://127.0.0.1:9477/runbooks#watcherdied"
   - interval: 1m
     input_series:
       - {series: 'wattchdog_notifications_waiting{receiver="slack"}', values: 2x30}
@@ -95,7 +111,9 @@ tests:
         eval_time: 20m
         exp_alerts:
           - exp_labels: {receiver: slack, severity: warning}
-            exp_annotations: {summary: "slack is not taking notifications."}
+            exp_annotations:
+              summary: "slack is not taking notifications."
+              runbook_url: "http://127.0.0.1:9477/runbooks#notificationswaiting"
   - interval: 1m
     input_series:
       - {series: 'wattchdog_alert{alert="GpuFault",subject="gpu-0"}', values: 1x10}
@@ -110,37 +128,51 @@ tests:
         eval_time: 1m
         exp_alerts:
           - exp_labels: {subject: gpu-0, severity: critical}
-            exp_annotations: {summary: "gpu-0 has a GPU fault. Run wattchdog status."}
+            exp_annotations:
+              summary: "gpu-0 has a GPU fault. Run wattchdog status."
+              runbook_url: "http://127.0.0.1:9477/runbooks#gpufault"
       - alertname: WattchdogGpuCondemned
         eval_time: 1m
         exp_alerts:
           - exp_labels: {subject: gpu-1, severity: critical}
-            exp_annotations: {summary: "gpu-1 has a condemned GPU. Run wattchdog status."}
+            exp_annotations:
+              summary: "gpu-1 has a condemned GPU. Run wattchdog status."
+              runbook_url: "http://127.0.0.1:9477/runbooks#gpucondemned"
       - alertname: WattchdogNodeTerminated
         eval_time: 1m
         exp_alerts:
           - exp_labels: {subject: gpu-2, severity: warning}
-            exp_annotations: {summary: "gpu-2 has been terminated by the gate. Run wattchdog status."}
+            exp_annotations:
+              summary: "gpu-2 has been terminated by the gate. Run wattchdog status."
+              runbook_url: "http://127.0.0.1:9477/runbooks#nodeterminated"
       - alertname: WattchdogAgentGone
         eval_time: 1m
         exp_alerts:
           - exp_labels: {subject: gpu-3, severity: warning}
-            exp_annotations: {summary: "gpu-3 has lost its agent, so a fault would go unseen. Run wattchdog status."}
+            exp_annotations:
+              summary: "gpu-3 has lost its agent, so a fault would go unseen. Run wattchdog status."
+              runbook_url: "http://127.0.0.1:9477/runbooks#agentgone"
       - alertname: WattchdogNodeUnverified
         eval_time: 1m
         exp_alerts:
           - exp_labels: {subject: gpu-4, severity: warning}
-            exp_annotations: {summary: "gpu-4 has given its checks no verdict. Run wattchdog status."}
+            exp_annotations:
+              summary: "gpu-4 has given its checks no verdict. Run wattchdog status."
+              runbook_url: "http://127.0.0.1:9477/runbooks#nodeunverified"
       - alertname: WattchdogNodeStranded
         eval_time: 1m
         exp_alerts:
           - exp_labels: {subject: gpu-5, severity: warning}
-            exp_annotations: {summary: "gpu-5 has a taint that the gate will not take off. Run wattchdog status."}
+            exp_annotations:
+              summary: "gpu-5 has a taint that the gate will not take off. Run wattchdog status."
+              runbook_url: "http://127.0.0.1:9477/runbooks#nodestranded"
       - alertname: WattchdogAbandonedGpus
         eval_time: 1m
         exp_alerts:
           - exp_labels: {subject: lab/notebook, severity: warning}
-            exp_annotations: {summary: "lab/notebook holds GPUs that it has not used for days. Run wattchdog usage."}
+            exp_annotations:
+              summary: "lab/notebook holds GPUs that it has not used for days. Run wattchdog usage."
+              runbook_url: "http://127.0.0.1:9477/runbooks#abandonedgpus"
   - interval: 1m
     input_series:
       - {series: 'wattchdog_alert{alert="ServerDown",subject="a",instance="x"}', values: 1x9}
@@ -157,22 +189,32 @@ tests:
         eval_time: 1m
         exp_alerts:
           - exp_labels: {subject: a, severity: critical}
-            exp_annotations: {summary: "a takes no connections."}
+            exp_annotations:
+              summary: "a takes no connections."
+              runbook_url: "http://127.0.0.1:9477/runbooks#serverdown"
       - alertname: WattchdogNoProofOfLife
         eval_time: 1m
         exp_alerts:
           - exp_labels: {subject: b, severity: warning}
-            exp_annotations: {summary: "b has shown no life for too long. Run wattchdog status."}
+            exp_annotations:
+              summary: "b has shown no life for too long. Run wattchdog status."
+              runbook_url: "http://127.0.0.1:9477/runbooks#noproofoflife"
       - alertname: WattchdogStoreDown
         eval_time: 1m
         exp_alerts:
           - exp_labels: {subject: host, severity: critical}
-            exp_annotations: {summary: "wattchdog on host cannot use its store, so it restores nothing."}
+            exp_annotations:
+              summary: "wattchdog on host cannot use its store, so it restores nothing."
+              runbook_url: "http://127.0.0.1:9477/runbooks#storedown"
       - {alertname: WattchdogUnhealthy, eval_time: 4m}
       - alertname: WattchdogUnhealthy
         eval_time: 6m
         exp_alerts:
           - exp_labels: {instance: x, severity: warning}
-            exp_annotations: {summary: "x has a loop that is stuck, or cannot write to its store."}
+            exp_annotations:
+              summary: "x has a loop that is stuck, or cannot write to its store."
+              runbook_url: "http://127.0.0.1:9477/runbooks#unhealthy"
           - exp_labels: {instance: y, severity: warning}
-            exp_annotations: {summary: "y has a loop that is stuck, or cannot write to its store."}
+            exp_annotations:
+              summary: "y has a loop that is stuck, or cannot write to its store."
+              runbook_url: "http://127.0.0.1:9477/runbooks#unhealthy"

@@ -3,6 +3,7 @@
 #
 #   cluster.sh run COMMAND...   runs the command beside them, and removes them afterwards
 #   cluster.sh restart          from within that command: kills the API server, and starts it again
+#   cluster.sh install          only installs the programs, which include helm and kubectl
 #
 # The command finds:
 #   WATTCHDOG_TEST_CLUSTER   a folder with audit.log, admin.conf, and gate.conf, which has only the
@@ -117,5 +118,6 @@ restart)
     sleep 2
     start_api
     ;;
-*) die "usage: cluster.sh run COMMAND... | restart" ;;
+install) install_all ;;
+*) die "usage: cluster.sh run COMMAND... | restart | install" ;;
 esac

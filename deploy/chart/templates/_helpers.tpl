@@ -27,6 +27,10 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{ .Values.tls.existingSecret | default (printf "%s-tls" (include "wattchdog.name" .)) }}
 {{- end }}
 
+{{- define "wattchdog.publicUrl" -}}
+{{ .Values.pages.publicUrl | default "" | trimSuffix "/" }}
+{{- end }}
+
 {{/* A value as TOML. JSON's strings, numbers and booleans are TOML's too. */}}
 {{- define "wattchdog.value" -}}
 {{- if kindIs "map" . -}}
@@ -73,6 +77,7 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 {{- $top := dict }}
 {{- range $key := list "power" "notify" "savings" }}{{ with index $.Values $key }}{{ $_ := set $top $key . }}{{ end }}{{ end }}
+{{- with include "wattchdog.publicUrl" . }}{{ $_ := set $top "public_url" . }}{{ end }}
 {{- if .Values.pages.tokenSecret }}
 {{- $_ := set $top "listen" (printf "0.0.0.0:%d" (int .Values.pages.port)) }}
 {{- $_ := set $top "token_file" "/etc/wattchdog-pages/token" }}

@@ -14,6 +14,7 @@ apiVersion: v1
 kind: Service
 metadata:
   name: {{ $name }}
+  labels: {{- $labels | nindent 4 }}
 spec:
   selector: {{- $labels | nindent 4 }}
   ports:
