@@ -2,13 +2,14 @@
 # A real kubelet and containerd, for a command that cluster.sh runs. Needs root.
 #
 #   kubelet.sh start BINARY   makes the Node "real" run pods. It has the images shell:test, which is busybox,
-#                             and wattchdog:test, which has BINARY too
+#                             and wattchdog:test, which is deploy/Containerfile with BINARY
 #   kubelet.sh tidy           for cluster.sh, once it has killed them
 #
 # Only a pod with hostNetwork can reach anything, and no registry's name resolves.
 set -euo pipefail
 # shellcheck source-path=SCRIPTDIR
 source "$(dirname "$0")/lib.sh"
+here=$(cd "$(dirname "$0")" && pwd)
 cluster=$WATTCHDOG_TEST_CLUSTER
 
 admin() { kubectl --kubeconfig "$cluster/admin.conf" --cache-dir "$cluster/cache" "$@"; }
@@ -19,7 +20,7 @@ load() {
     cat >config.json <<END
 {"os": "linux", "architecture": "$(dpkg --print-architecture)",
  "rootfs": {"type": "layers", "diff_ids": ["sha256:$(sha256sum <layer.tar | cut -c-64)"]},
- "config": {"Env": ["PATH=/usr/local/bin:/bin"], "Entrypoint": $3}}
+ "config": {"Env": ["PATH=/bin"], "Entrypoint": $3}}
 END
     echo "[{\"Config\": \"config.json\", \"RepoTags\": [\"$1\"], \"Layers\": [\"layer.tar\"]}]" >manifest.json
     tar -c layer.tar config.json manifest.json |
@@ -83,7 +84,7 @@ is_ready() { [[ $(admin get node real -o 'jsonpath={.status.conditions[*].reason
 
 start() {
     [[ -x /usr/bin/containerd && -x /usr/sbin/runc && -x /bin/busybox ]] || apt_install containerd runc busybox-static
-    mkdir -p /var/lib/kubelet "$cluster"/node/{cni,image/{bin,tmp,usr/local/bin}}
+    mkdir -p /var/lib/kubelet "$cluster"/node/{cni,image/{bin,tmp}}
     cd "$cluster/node"
     configure
     spawn ../node env -i PATH="$PATH" unshare --mount --pid --mount-proc --kill-child bash -e init
@@ -92,9 +93,8 @@ start() {
     chroot image /bin/busybox --install -s /bin
     load pause:test image '["sleep", "inf"]'
     load shell:test image '[]'
-    strip -o image/usr/local/bin/wattchdog "$1"
-    ldd "$1" | grep -o '/[^ ]*' | xargs cp -L --parents -t image
-    load wattchdog:test image '["wattchdog"]'
+    "$here/image.sh" "$1" wattchdog.tar
+    ctr --address containerd.sock --namespace k8s.io images import wattchdog.tar >/dev/null
 
     # Pods read the API's address from this Service, and no kube-proxy runs to translate its port.
     admin patch service kubernetes --type json \
